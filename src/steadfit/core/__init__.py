@@ -1,0 +1,1 @@
+"""What every model shares: findings, summaries, columns, passes over rows and the archive."""

@@ -1,0 +1,176 @@
+"""A pass over the data as a sum of per-chunk statistics.
+
+Chunks have a fixed size and are added in order, so a sum does not depend on the thread count,
+nor on whether the rows lie in memory or on disk.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from steadfit.core.parallel import Workers
+
+#: Arrays whose first axis runs along the same rows.
+Arrays = tuple[np.ndarray, ...]
+Total = TypeVar("Total")
+
+# Long enough to hide the cost of a Python call, and short enough to share a small table out.
+CHUNK_ROWS = 8192
+# How many results may wait, for each thread, to be added in order.
+_CHUNKS_IN_FLIGHT = 32
+
+
+def add_fields(first: Any, second: Any) -> Any:
+    """Add two numbers or arrays, or two tuples of them field by field."""
+    if not isinstance(first, tuple):
+        return first + second
+    return getattr(first, "_make", tuple)(map(add_fields, first, second))
+
+
+def sample_indices(n_rows: int, limit: int, seed: int) -> np.ndarray:
+    """At most `limit` row numbers, in order, drawn evenly from the whole table."""
+    if n_rows <= limit:
+        return np.arange(n_rows)
+    return np.sort(np.random.default_rng(seed).choice(n_rows, limit, replace=False, shuffle=False))
+
+
+def split_indices(indices: np.ndarray, lengths: Sequence[int]) -> list[np.ndarray]:
+    """Rising row numbers as positions within consecutive parts of these lengths."""
+    ends = np.cumsum(lengths)
+    pieces = np.split(indices, np.searchsorted(indices, ends[:-1]))
+    return [piece - start for piece, start in zip(pieces, ends - lengths, strict=True)]
+
+
+class Rows(ABC):
+    """The numbers that a fit works on, wherever they lie."""
+
+    #: The rows held, and the rows of the table that they were prepared from.
+    n_rows: int
+    n_read: int
+
+    @abstractmethod
+    def sum(
+        self, statistic: Callable[..., Total], add: Callable[[Total, Total], Total] = add_fields
+    ) -> Total:
+        """Add up `statistic(*chunk)` in row order. A chunk's arrays are read-only and C-ordered.
+
+        For a cluster, both functions must be module-level ones or `partial`s of such.
+        """
+
+    @abstractmethod
+    def take(self, indices: np.ndarray) -> Arrays:
+        """Copies of the rows with these numbers, which must be in rising order."""
+
+    def sample(self, limit: int, seed: int = 0) -> Arrays:
+        """Copies of at most `limit` rows, the same however the table is stored or split."""
+        return self.take(sample_indices(self.n_rows, limit, seed))
+
+
+class _LocalRows(Rows):
+    def __init__(self, workers: Workers | None, chunk_rows: int) -> None:
+        self._workers = workers
+        self._chunk_rows = chunk_rows
+
+    @abstractmethod
+    def _chunk(self, start: int) -> Arrays: ...
+
+    def sum(
+        self, statistic: Callable[..., Total], add: Callable[[Total, Total], Total] = add_fields
+    ) -> Total:
+        return reduce(add, self._each(lambda start: statistic(*self._chunk(start))))
+
+    def _each(self, of_chunk: Callable[[int], Total]) -> Iterator[Total]:
+        starts = range(0, max(self.n_rows, 1), self._chunk_rows)
+        if self._workers is None or len(starts) == 1:
+            yield from map(of_chunk, starts)
+            return
+        window = _CHUNKS_IN_FLIGHT * self._workers.count
+        for first in range(0, len(starts), window):
+            yield from self._workers.map(of_chunk, starts[first : first + window])
+
+
+class MemoryRows(_LocalRows):
+    """Arrays in memory. Without `workers`, sums run on the calling thread."""
+
+    def __init__(
+        self,
+        arrays: Arrays,
+        workers: Workers | None = None,
+        chunk_rows: int = CHUNK_ROWS,
+        n_read: int | None = None,
+    ) -> None:
+        super().__init__(workers, chunk_rows)
+        self._arrays = tuple(map(read_only, arrays))
+        self.n_rows = len(arrays[0])
+        self.n_read = self.n_rows if n_read is None else n_read
+
+    def _chunk(self, start: int) -> Arrays:
+        return tuple(array[start : start + self._chunk_rows] for array in self._arrays)
+
+    def take(self, indices: np.ndarray) -> Arrays:
+        return tuple(array[indices] for array in self._arrays)
+
+    def __sizeof__(self) -> int:
+        """What Dask weighs when it decides where a task runs and what to spill to disk."""
+        return sum(array.nbytes for array in self._arrays)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _arrays=tuple(map(read_only, state["_arrays"])))
+
+
+class SpooledRows(_LocalRows):
+    """Arrays written once to raw files in `folder`, so that no pass parses the table again."""
+
+    def __init__(
+        self, parts: Iterable[tuple[int, Arrays]], folder: Path, workers: Workers, chunk_rows: int
+    ) -> None:
+        """Each part is the number of rows read, and the arrays prepared from them."""
+        super().__init__(workers, chunk_rows)
+        self._folder = folder
+        self._row_types: list[np.dtype] = []
+        self.n_rows = self.n_read = 0
+        for n_read, arrays in parts:
+            self._append(arrays)
+            self.n_read += n_read
+
+    def _append(self, arrays: Arrays) -> None:
+        if not self._row_types:
+            self._row_types = [np.dtype((array.dtype, array.shape[1:])) for array in arrays]
+        for index, (array, row_type) in enumerate(zip(arrays, self._row_types, strict=True)):
+            with (self._folder / str(index)).open("ab") as file:
+                file.write(np.ascontiguousarray(array, dtype=row_type.base).data)
+        self.n_rows += len(arrays[0])
+
+    def _chunk(self, start: int) -> Arrays:
+        # Read, not mapped: mapped pages would count as the process's memory.
+        count = min(self._chunk_rows, self.n_rows - start)
+        return tuple(
+            read_only(
+                np.fromfile(self._folder / str(index), row, count, offset=start * row.itemsize)
+            )
+            for index, row in enumerate(self._row_types)
+        )
+
+    def take(self, indices: np.ndarray) -> Arrays:
+        def within(start: int) -> Arrays:
+            first, last = np.searchsorted(indices, [start, start + self._chunk_rows])
+            if first == last:
+                return tuple(np.empty(0, row) for row in self._row_types)
+            return tuple(array[indices[first:last] - start] for array in self._chunk(start))
+
+        return concatenated(self._each(within))
+
+
+def concatenated(pieces: Iterable[Arrays]) -> Arrays:
+    return tuple(np.concatenate(arrays) for arrays in zip(*pieces, strict=True))
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """A read-only, C-ordered view. Numba compiles a kernel anew for each other kind of array."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view

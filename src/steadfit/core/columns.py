@@ -1,0 +1,127 @@
+"""Any input as a DataFrame, and its columns found by name."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
+
+from steadfit.core.errors import SteadfitError
+from steadfit.core.origin import origin_of
+from steadfit.core.text import folded, listed, nearest, quoted
+
+
+def has_names(X: Any) -> bool:
+    """Whether the input names its own columns, so that they are matched by name."""
+    if isinstance(X, pd.DataFrame):
+        return not all(isinstance(name, int | np.integer) for name in X.columns)
+    return (isinstance(X, Mapping) and not issparse(X)) or hasattr(X, "to_pandas")
+
+
+def as_frame(X: Any) -> pd.DataFrame:
+    """The input as a DataFrame with unique text names, without copying its values.
+
+    Columns that have no names are called x1, x2 and so on.
+    """
+    frame = _to_pandas(X)
+    if frame.shape[1] == 0:
+        raise SteadfitError(
+            f"The table has no columns: 0 feature(s) (shape={frame.shape}) while a minimum of 1 "
+            "is required."
+        )
+    names = list(map(str, frame.columns)) if has_names(X) else default_names(frame.shape[1])
+    if len(set(names)) < len(names):
+        repeated = dict.fromkeys(pd.Index(names)[pd.Index(names).duplicated()])
+        raise SteadfitError(f"More than one column is called {listed(repeated)}. Rename them.")
+    return frame if names == list(frame.columns) else frame.set_axis(names, axis=1)
+
+
+def default_names(count: int) -> list[str]:
+    return [f"x{position}" for position in range(1, count + 1)]
+
+
+def _to_pandas(X: Any) -> pd.DataFrame:
+    if isinstance(X, pd.DataFrame):
+        return X
+    if issparse(X):
+        raise SteadfitError("Sparse input is not supported. Convert it with X.toarray().")
+    if hasattr(X, "to_pandas"):
+        return pd.DataFrame(X.to_pandas())
+    try:
+        if isinstance(X, Mapping):
+            return pd.DataFrame(X)
+        values = np.asarray(X)
+    except ValueError as error:
+        raise SteadfitError(f"The input is not a rectangular table: {error}") from None
+    if values.ndim != 2:
+        raise SteadfitError(
+            f"Expected a table of rows and columns, but the input has {values.ndim} dimension(s). "
+            "Reshape your data with X.reshape(-1, 1) for one column or X.reshape(1, -1) for one "
+            "row, or read a file with steadfit.read_table."
+        )
+    if values.dtype.kind == "c":
+        raise SteadfitError("Complex data not supported.")
+    if values.dtype.kind in "US" and isinstance(X, list | tuple):
+        values = np.array(X, dtype=object)  # NumPy would turn the numbers beside a word into text
+    return pd.DataFrame(values, copy=False)
+
+
+def require_rows(frame: pd.DataFrame) -> None:
+    if len(frame) == 0:
+        raise SteadfitError("The table is empty: it has no rows.")
+
+
+def find_column(name: str, columns: pd.DataFrame | Iterable[str], role: str = "") -> str:
+    """The column that a setting names, in any letter case if only one matches.
+
+    `role` says where the name came from, such as "--target".
+    """
+    known = list(columns)
+    if name in known:
+        return name
+    key = folded(str(name)).strip().casefold()
+    matches = [other for other in known if folded(other).casefold() == key]
+    if len(matches) == 1:
+        return matches[0]
+    raise SteadfitError(no_such_column(str(name), columns, role))
+
+
+def no_such_column(name: str, columns: pd.DataFrame | Iterable[str], role: str = "") -> str:
+    """The message for a name that is not among the columns.
+
+    Given the table itself, it also says how the file was read, which may be the cause.
+    """
+    known = list(columns)
+    origin = origin_of(columns) if isinstance(columns, pd.DataFrame) else None
+    account = f" The file was read as: {origin.account}" if origin and origin.account else ""
+    close = nearest(name, known)
+    named_by = f" ({role})" if role else ""
+    suggestion = f" Did you mean {quoted(close)}?" if close else ""
+    return (
+        f"There is no column {quoted(name)}{named_by}.{suggestion} "
+        f"The columns are {listed(known, most=20)}.{account}"
+    )
+
+
+def select(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """The columns that a fitted model needs, in its order, wherever they stand in the frame."""
+    if list(frame.columns) == list(names):
+        return frame
+    by_spelling = {folded(name): name for name in frame.columns}
+    found = [name if name in frame.columns else by_spelling.get(folded(name)) for name in names]
+    if missing := [name for name, match in zip(names, found, strict=True) if match is None]:
+        others = f" It also needs {listed(missing[1:])}." if missing[1:] else ""
+        role = "the model needs it"
+        raise SteadfitError(no_such_column(missing[0], frame, role) + others)
+    return frame[found].set_axis(list(names), axis=1)
+
+
+def unused_name(wanted: str, taken: Iterable[str]) -> str:
+    """`wanted`, or else the first of `wanted_2`, `wanted_3`... that is not taken."""
+    known = set(taken)
+    name, suffix = wanted, 1
+    while name in known:
+        suffix += 1
+        name = f"{wanted}_{suffix}"
+    return name

@@ -1,0 +1,99 @@
+"""Whether new rows look like those that a regression was fitted to."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar, Protocol, Self
+
+import numpy as np
+import pandas as pd
+
+from steadfit.core.archive import State
+from steadfit.core.cells import kind_of, labels, numbers
+from steadfit.core.findings import Finding, note, warning
+from steadfit.core.text import counted, number
+
+# The next row from the same source often lies just past the extremes seen so far.
+RANGE_MARGIN = 0.05
+# Of rows from the training source a few percent are flagged. Far more means that the source moved.
+_USUAL_SHARE = 0.03
+_MOVED_SHARE = 0.10
+
+
+class Judge(Protocol):
+    """Tells familiar rows from others. It is also a `Part`, as it is saved with its model."""
+
+    def reasons(self, frame: pd.DataFrame) -> np.ndarray:
+        """For each row, why it is unfamiliar, or "" if it is not. Shape (n,), of objects."""
+
+
+@dataclass(frozen=True)
+class RangeJudge:
+    """Judges each column alone: a number by the range seen, a category by the labels seen."""
+
+    archive_kind: ClassVar[str] = "ranges"
+    archive_version: ClassVar[int] = 1
+
+    ranges: Mapping[str, tuple[float, float]]
+    categories: Mapping[str, list[str]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, categorical: Collection[str] = ()) -> Self:
+        """From the columns that a model uses. Dates are not judged: a forecast lies beyond them."""
+        ranges, categories = {}, {}
+        for name, column in frame.items():
+            kind = "text" if name in categorical else kind_of(column)
+            if kind == "text":
+                categories[name] = labels(column).dropna().unique().tolist()
+            elif kind in ("number", "boolean"):
+                values = numbers(column)
+                ranges[name] = (float(np.nanmin(values)), float(np.nanmax(values)))
+        return cls(ranges, categories)
+
+    def reasons(self, frame: pd.DataFrame) -> np.ndarray:
+        reasons = np.full(len(frame), "", dtype=object)
+        for name, (low, high) in self.ranges.items():
+            values, margin = numbers(frame[name]), RANGE_MARGIN * (high - low)
+            outside = (values < low - margin) | (values > high + margin)
+            span = f"{number(low)} to {number(high)}"
+            _add_reason(reasons, outside, f"{name} is outside the range seen ({span})")
+        for name, seen in self.categories.items():
+            found = labels(frame[name])
+            unseen = (found.notna() & ~found.isin(seen)).to_numpy()
+            _add_reason(reasons, unseen, f"{name} has an unseen category")
+        return reasons
+
+    def _to_state(self) -> State:
+        return {"ranges": self.ranges, "categories": self.categories}
+
+    @classmethod
+    def _from_state(cls, state: State, version: int) -> Self:
+        ranges = {name: (float(low), float(high)) for name, (low, high) in state["ranges"].items()}
+        return cls(ranges, {name: list(seen) for name, seen in state["categories"].items()})
+
+
+def _add_reason(reasons: np.ndarray, rows: np.ndarray, reason: str) -> None:
+    if rows.any():
+        earlier = reasons[rows]
+        reasons[rows] = np.where(earlier == "", reason, earlier + f"; {reason}")
+
+
+def unfamiliar_findings(counts: Mapping[str, int], n_rows: int) -> list[Finding]:
+    """Report the share of unfamiliar rows, given how many rows had each reason."""
+    flagged = sum(counts.values())
+    if not flagged:
+        return []
+    share = (
+        f"{flagged:,} of {counted(n_rows, 'row')} ({flagged / n_rows:.1%}) "
+        f"{'is' if flagged == 1 else 'are'} unlike the training data, most often because "
+        f"{max(counts, key=counts.__getitem__)}."
+    )
+    by_chance = _USUAL_SHARE * n_rows + 3 * np.sqrt(_USUAL_SHARE * n_rows)
+    if flagged > max(_MOVED_SHARE * n_rows, by_chance):
+        advice = "The table as a whole has moved, so fit again on rows like these."
+        return [warning("table_moved", f"{share} {advice}")]
+    return [note("unfamiliar_rows", f"{share} Trust their predictions less.")]
+
+
+def reason_counts(reasons: pd.Series) -> dict[str, int]:
+    """How many rows have each reason for being unfamiliar."""
+    return {reason: int(count) for reason, count in reasons.value_counts().items() if reason}

@@ -1,0 +1,73 @@
+"""Where a table's rows came from, so that a message can name a line of the user's file."""
+
+import json
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import lru_cache
+from numbers import Integral
+
+import pandas as pd
+
+from steadfit.core.findings import Finding
+
+_ATTRIBUTE = "steadfit"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a reader learned about a file. It travels in the DataFrame's `attrs`."""
+
+    source: str
+    #: One line on how the file was read.
+    account: str = ""
+    #: Sorted pairs (row label, line). The labels after one lie on the lines after it.
+    line_runs: Sequence[Sequence[int]] = ()
+    #: What the file calls a line: a workbook has rows.
+    line_word: str = "line"
+    #: Pairs (column, finding). A column of None means the whole table.
+    findings: Sequence[tuple[str | None, Finding]] = ()
+    #: Why a column must not be fitted as it was read, by column.
+    refusals: Mapping[str, str] = field(default_factory=dict)
+
+    def attach(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Record this origin on the frame, and return the frame."""
+        # pandas deep-copies attrs at every step and writes them to Parquet. Text suits both.
+        frame.attrs[_ATTRIBUTE] = json.dumps(vars(self), default=asdict)
+        return frame
+
+    def line_of(self, label: int) -> int | None:
+        """The line on which the row with this index label stands."""
+        run = bisect_right(self.line_runs, label, key=lambda pair: pair[0]) - 1
+        if run < 0:
+            return None
+        first_label, first_line = self.line_runs[run]
+        return first_line + label - first_label
+
+
+def origin_of(table: pd.DataFrame | pd.Series) -> Origin | None:
+    """The origin of a table, or of one of its columns, if it was read from a file."""
+    text = table.attrs.get(_ATTRIBUTE)
+    return _decoded(text) if isinstance(text, str) else None
+
+
+@lru_cache(maxsize=8)
+def _decoded(text: str) -> Origin:
+    fields = json.loads(text)
+    fields["findings"] = [(name, Finding(**finding)) for name, finding in fields["findings"]]
+    return Origin(**fields)
+
+
+def place(table: pd.DataFrame | pd.Series, label: object) -> str:
+    """`line 12` for a row that came from a file, or else `row 10` by its index label."""
+    origin = origin_of(table)
+    if origin and isinstance(label, Integral) and (line := origin.line_of(int(label))):
+        return f"{origin.line_word} {line}"
+    return f"row {label}"
+
+
+def reading_findings(table: pd.DataFrame, used: Iterable[str]) -> list[Finding]:
+    """What the reader found about the whole table and about the columns that a fit uses."""
+    origin = origin_of(table)
+    wanted = {None, *used}
+    return [finding for name, finding in origin.findings if name in wanted] if origin else []

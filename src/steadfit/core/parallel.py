@@ -1,0 +1,131 @@
+"""Who runs a list of independent tasks: this machine's threads, or a cluster."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from numbers import Integral
+from typing import Any, Protocol, TypeVar
+
+import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS before the libraries are listed)
+from joblib import cpu_count
+from threadpoolctl import ThreadpoolController
+
+from steadfit.core.errors import SteadfitError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_running = threading.local()
+
+
+class Workers(Protocol):
+    """Runs tasks side by side. For a cluster, `function` and the items must be picklable."""
+
+    count: int
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """The results in the items' order. Bind shared data with `partial`: it travels once."""
+
+
+class Threads:
+    """The calling thread and `count - 1` others, each taking the next task when it is free."""
+
+    def __init__(self, count: int, pool: ThreadPoolExecutor) -> None:
+        self.count = count
+        self._pool = pool
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        results: list[Any] = [None] * len(items)
+        waiting = iter(range(len(items)))
+        cancelled = threading.Event()
+        errors: dict[int, BaseException] = {}
+
+        def work() -> None:
+            outer = getattr(_running, "cancelled", None)
+            _running.cancelled = cancelled
+            try:
+                for index in waiting:
+                    if cancelled.is_set():
+                        return
+                    results[index] = function(items[index])
+            except CancelledError:
+                pass
+            except Exception as error:
+                errors[index] = error
+                cancelled.set()
+            finally:
+                _running.cancelled = outer
+
+        others = [self._pool.submit(work) for _ in range(min(self.count, len(items)) - 1)]
+        try:
+            work()
+            for other in others:
+                if not other.cancel():
+                    other.result()
+        except BaseException:
+            cancelled.set()
+            wait(others)
+            raise
+        if errors:
+            raise errors[min(errors)]
+        return results
+
+
+def stop_if_cancelled() -> None:
+    """End a long task early, once the user has interrupted its `map` or another task has failed."""
+    cancelled = getattr(_running, "cancelled", None)
+    if cancelled is not None and cancelled.is_set():
+        raise CancelledError
+
+
+@contextmanager
+def threads(n_jobs: int | None) -> Iterator[Threads]:
+    """A pool for the length of the block, so that no thread outlives a fit or meets a fork."""
+    count = thread_count(n_jobs)
+    with one_blas_thread(), ThreadPoolExecutor(max(count - 1, 1)) as pool:
+        yield Threads(count, pool)
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """None and -1 mean every core, -2 all but one, and so on."""
+    if n_jobs is None:
+        return _cores()
+    if not isinstance(n_jobs, Integral) or n_jobs == 0:
+        raise SteadfitError(f"n_jobs= (--jobs) must be a number of threads or -1, not {n_jobs!r}.")
+    return int(n_jobs) if n_jobs > 0 else max(_cores() + 1 + int(n_jobs), 1)
+
+
+@cache
+def _cores() -> int:
+    return int(cpu_count())
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+class _BlasLimit:
+    """The limit is process-wide, so the first of several concurrent fits sets it for them all."""
+
+    lock = threading.Lock()
+    holders = 0
+    restore = ExitStack()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep BLAS from starting threads of its own, which would fight ours and change the sums."""
+    with _BlasLimit.lock:
+        if _BlasLimit.holders == 0:
+            _BlasLimit.restore.enter_context(_libraries().limit(limits=1, user_api="blas"))
+        _BlasLimit.holders += 1
+    try:
+        yield
+    finally:
+        with _BlasLimit.lock:
+            _BlasLimit.holders -= 1
+            if _BlasLimit.holders == 0:
+                _BlasLimit.restore.close()

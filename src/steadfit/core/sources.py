@@ -1,0 +1,153 @@
+"""One face for every table that a model is given: in memory, streamed, or on a cluster."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory, gettempdir
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from steadfit.core.chunks import CHUNK_ROWS, Arrays, MemoryRows, Rows, SpooledRows, sample_indices
+from steadfit.core.columns import require_rows
+from steadfit.core.errors import SteadfitError
+from steadfit.core.parallel import Workers, threads
+from steadfit.core.progress import task
+from steadfit.core.targets import as_column
+
+#: Turns any run of a table's rows into a model's arrays. It may leave rows out.
+Prepare = Callable[[pd.DataFrame], Arrays]
+
+
+class Table(ABC):
+    """A table that may be too large to hold. `open_table` makes one from any input."""
+
+    #: The whole table if it is `in_memory`, or else its first rows.
+    head: pd.DataFrame
+    in_memory = False
+    #: Whether the columns' names are the user's own.
+    named = True
+
+    @abstractmethod
+    def parts(self) -> Iterator[pd.DataFrame]:
+        """The rows, in order, a part at a time."""
+
+    @abstractmethod
+    def rows(
+        self, prepare: Prepare, n_jobs: int | None, chunk_rows: int = CHUNK_ROWS
+    ) -> AbstractContextManager[Rows]:
+        """The table as arrays, ready for many passes. `prepare` sees each row once."""
+
+    @abstractmethod
+    def with_column(self, name: str, values: Any, role: str = "y") -> "Table":
+        """This table with one more column, such as the target, matched by position."""
+
+    def workers(self, n_jobs: int | None) -> AbstractContextManager[Workers]:
+        """Who runs a fit's independent tasks."""
+        return threads(n_jobs)
+
+    @cached_property
+    def n_rows(self) -> int:
+        """The number of rows, which may take a pass to count."""
+        return sum(map(len, self.parts()))
+
+    def collect(self) -> pd.DataFrame:
+        """The whole table in memory."""
+        return self._joined(self.parts())
+
+    def sample(self, limit: int, seed: int = 0) -> pd.DataFrame:
+        """At most `limit` rows from the whole table, in order, however it is split."""
+        return self._take(sample_indices(self.n_rows, limit, seed))
+
+    def _take(self, indices: np.ndarray) -> pd.DataFrame:
+        def picked() -> Iterator[pd.DataFrame]:
+            start = 0
+            for part in self.parts():
+                first, last = np.searchsorted(indices, [start, start + len(part)])
+                yield part.take(indices[first:last] - start)
+                start += len(part)
+
+        return self._joined(picked())
+
+    def _joined(self, parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
+        whole = pd.concat(parts)
+        whole.attrs = self.head.attrs
+        return whole
+
+
+class FrameTable(Table):
+    """A DataFrame in memory."""
+
+    in_memory = True
+
+    def __init__(self, frame: pd.DataFrame, named: bool = True) -> None:
+        require_rows(frame)
+        self.head = frame
+        self.named = named
+
+    def parts(self) -> Iterator[pd.DataFrame]:
+        yield self.head
+
+    @contextmanager
+    def rows(
+        self, prepare: Prepare, n_jobs: int | None, chunk_rows: int = CHUNK_ROWS
+    ) -> Iterator[Rows]:
+        with threads(n_jobs) as workers:
+            yield MemoryRows(prepare(self.head), workers, chunk_rows, len(self.head))
+
+    def with_column(self, name: str, values: Any, role: str = "y") -> Table:
+        column = as_column(values, len(self.head), role)
+        return FrameTable(beside(self.head, name, column), self.named)
+
+    def collect(self) -> pd.DataFrame:
+        return self.head
+
+
+class StreamedTable(Table):
+    """A table that `read` gives a part at a time, from the start, whenever it is called."""
+
+    def __init__(self, read: Callable[[], Iterable[pd.DataFrame]]) -> None:
+        self._read = read
+        self.head = next(self.parts(), pd.DataFrame())
+        require_rows(self.head)
+
+    def parts(self) -> Iterator[pd.DataFrame]:
+        return (part for part in self._read() if len(part))
+
+    @contextmanager
+    def rows(
+        self, prepare: Prepare, n_jobs: int | None, chunk_rows: int = CHUNK_ROWS
+    ) -> Iterator[Rows]:
+        with TemporaryDirectory(prefix="steadfit-") as folder, threads(n_jobs) as workers:
+            prepared = ((len(part), prepare(part)) for part in self.parts())
+            try:
+                with task("Reading"):
+                    rows = SpooledRows(prepared, Path(folder), workers, chunk_rows)
+            except OSError as error:
+                raise SteadfitError(
+                    f"Cannot keep the table's numbers in {gettempdir()}: {error.strerror}. Set "
+                    "TMPDIR to a folder with room for 8 bytes a value."
+                ) from error
+            self.n_rows = rows.n_read
+            yield rows
+
+    def with_column(self, name: str, values: Any, role: str = "y") -> Table:
+        column = as_column(values, self.n_rows, role)
+
+        def read() -> Iterator[pd.DataFrame]:
+            start = 0
+            for part in self.parts():
+                yield beside(part, name, column.iloc[start : start + len(part)])
+                start += len(part)
+
+        return StreamedTable(read)
+
+
+def beside(frame: pd.DataFrame, name: str, column: pd.Series) -> pd.DataFrame:
+    """A shallow copy of the frame with the column set by position, whatever its index."""
+    extended = frame.copy(deep=False)
+    extended[name] = column.set_axis(frame.index)
+    return extended

@@ -1,0 +1,209 @@
+"""A model's account of itself, as plain data from which text, JSON and HTML are rendered."""
+
+import html
+import math
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from numbers import Integral, Real
+from typing import Any
+
+from rich.cells import cell_len
+
+from steadfit.core.findings import Finding, warnings_first
+from steadfit.core.text import counted, number, printable, with_uncertainty
+
+TEXT_WIDTH = 100
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value that is shown rounded to its standard error."""
+
+    value: float
+    error: float
+
+
+Cell = str | int | float | Estimate | None
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Labelled values. Those that are not `on_screen` appear only in HTML."""
+
+    title: str
+    items: Mapping[str, Cell]
+    on_screen: bool = True
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A table. Text shows its first `screen_rows` rows (0 leaves it out), and HTML `page_rows`."""
+
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    screen_rows: int = 12
+    page_rows: int = 400
+
+
+Section = Facts | Grid
+
+
+class Summary(dict[str, Any]):
+    """A dict of what `--json` prints, which displays as a title, findings and sections."""
+
+    def __init__(
+        self,
+        title: str,
+        findings: Iterable[Finding],
+        data: Mapping[str, Any],
+        sections: Sequence[Section],
+    ) -> None:
+        self.title = title
+        self.findings = warnings_first(findings)
+        self.sections = list(sections)
+        super().__init__(plain(data), findings=[asdict(finding) for finding in self.findings])
+
+    def extended(
+        self,
+        findings: Iterable[Finding] = (),
+        data: Mapping[str, Any] | None = None,
+        sections: Sequence[Section] = (),
+    ) -> "Summary":
+        """A copy with more to say."""
+        return Summary(
+            self.title,
+            [*self.findings, *findings],
+            {**self, **(data or {})},
+            [*self.sections, *sections],
+        )
+
+    def text(self, width: int = TEXT_WIDTH) -> str:
+        """For a terminal or a pipe. The findings come last, where the eye rests."""
+        findings = [
+            textwrap.fill(str(finding), width, subsequent_indent="  ", break_on_hyphens=False)
+            for finding in self.findings
+        ]
+        blocks = [
+            printable(self.title),
+            *(_section_text(section, width) for section in self.sections),
+            "\n".join(findings) or "No findings.",
+        ]
+        return "\n\n".join(filter(None, blocks))
+
+    def __repr__(self) -> str:
+        return self.text()
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(self.text())
+
+    def _repr_html_(self) -> str:
+        findings = "".join(
+            f"<li><b>{finding.severity}</b>: {_escaped(finding.message)}</li>"
+            for finding in self.findings
+        )
+        sections = "".join(map(section_html, self.sections))
+        return f"<div><h3>{_escaped(self.title)}</h3><ul>{findings}</ul>{sections}</div>"
+
+
+def plain(value: Any) -> Any:
+    """The value in JSON's own types. A number that is not finite becomes None."""
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if hasattr(value, "tolist"):
+        return plain(value.tolist())
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, str | int) else str(value)
+
+
+def cell_text(cell: Cell) -> str:
+    """One value as it is shown."""
+    if cell is None:
+        return ""
+    if isinstance(cell, Estimate):
+        return with_uncertainty(cell.value, cell.error)
+    if isinstance(cell, bool):
+        return "yes" if cell else "no"
+    if isinstance(cell, Integral):
+        return f"{cell:,}"
+    return number(float(cell)) if isinstance(cell, Real) else printable(str(cell))
+
+
+def section_html(section: Section) -> str:
+    """A section as an HTML fragment, in which all text is escaped."""
+    if isinstance(section, Facts):
+        head, rest = "", ""
+        body = "".join(
+            f"<tr><th>{_escaped(label)}</th><td>{_escaped(value)}</td></tr>"
+            for label, value in section.items.items()
+        )
+    else:
+        head = f"<thead>{_row_html('th', section.columns)}</thead>"
+        body = "".join(_row_html("td", row) for row in section.rows[: section.page_rows])
+        rest = "".join(f"<p>{line}</p>" for line in _left_out(section, section.page_rows))
+    title = f"<h4>{_escaped(section.title)}</h4>" if section.title else ""
+    kind = type(section).__name__.lower()
+    return f'{title}<table class="{kind}">{head}<tbody>{body}</tbody></table>{rest}'
+
+
+def _escaped(cell: Cell) -> str:
+    # The span stops a notebook from typesetting what lies between two dollar signs.
+    return html.escape(cell_text(cell)).replace("$", "<span>$</span>")
+
+
+def _row_html(tag: str, cells: Sequence[Cell]) -> str:
+    return "<tr>" + "".join(f"<{tag}>{_escaped(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+
+def _left_out(grid: Grid, shown: int) -> list[str]:
+    rest = len(grid.rows) - shown
+    return [f"... and {counted(rest, 'more row')}"] if rest > 0 else []
+
+
+def _section_text(section: Section, width: int) -> str:
+    if isinstance(section, Facts):
+        lines = _facts_lines(section, width - 2) if section.on_screen else []
+    else:
+        lines = _grid_lines(section, width - 2) if section.screen_rows and section.rows else []
+    if not lines:
+        return ""
+    title = [printable(section.title)] if section.title else []
+    return "\n".join([*title, *(f"  {line}".rstrip() for line in lines)])
+
+
+def _facts_lines(facts: Facts, width: int) -> list[str]:
+    """Facts flow along the line, so that a dozen of them take two or three."""
+    lines: list[str] = []
+    for label, value in facts.items.items():
+        fact = f"{printable(label)}: {cell_text(value)}"
+        if lines and cell_len(lines[-1]) + 3 + cell_len(fact) <= width:
+            lines[-1] += f"   {fact}"
+        else:
+            lines += textwrap.wrap(fact, width, subsequent_indent="  ", break_long_words=False)
+    return lines
+
+
+def _grid_lines(grid: Grid, width: int) -> list[str]:
+    rows = grid.rows[: grid.screen_rows]
+    lines = [""] * (len(rows) + 1)
+    rest = _left_out(grid, grid.screen_rows)
+    for index, name in enumerate(grid.columns):
+        column = _aligned(name, [row[index] for row in rows])
+        if index > 1 and cell_len(lines[0] + column[0]) > width:
+            hidden = counted(len(grid.columns) - index, "more column")
+            return [*lines, *rest, f"... and {hidden}, which --json and --report give"]
+        lines = [f"{line}{cell}  " for line, cell in zip(lines, column, strict=True)]
+    return [*lines, *rest]
+
+
+def _aligned(name: str, cells: Sequence[Cell]) -> list[str]:
+    """A column padded to one width: words to the left, numbers to the right."""
+    texts = [printable(name), *map(cell_text, cells)]
+    widest = max(map(cell_len, texts))
+    if any(isinstance(cell, str) for cell in cells):
+        return [text + " " * (widest - cell_len(text)) for text in texts]
+    return [" " * (widest - cell_len(text)) + text for text in texts]

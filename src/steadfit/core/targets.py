@@ -1,0 +1,63 @@
+"""The target and the row weights of a fit, given as values or as the name of a column."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import column_or_1d
+
+from steadfit.core.cells import numbers
+from steadfit.core.errors import SteadfitError
+from steadfit.core.findings import Finding, note
+from steadfit.core.origin import place
+from steadfit.core.text import counted, listed
+
+NO_TARGET = "This fit requires y to be passed, but the target y is None."
+
+
+def as_column(values: Any, n_rows: int | None, role: str) -> pd.Series:
+    """One value a row, such as `y`, as a Series. It is named `role` unless it has a name."""
+    if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
+        values = values.iloc[:, 0]
+    if not isinstance(values, pd.Series):
+        array = np.asarray(values)
+        if array.ndim == 0 or array.shape[1:] not in ((), (1,)):
+            raise SteadfitError(f"{role} should be a 1d array, but its shape is {array.shape}.")
+        values = pd.Series(column_or_1d(array, warn=True) if array.ndim == 2 else array, copy=False)
+    if n_rows is not None and len(values) != n_rows:
+        raise SteadfitError(
+            f"{role} has {counted(len(values), 'value')}, but the table has "
+            f"{counted(n_rows, 'row')}."
+        )
+    return values if isinstance(values.name, str) else values.rename(role)
+
+
+def weights_of(column: pd.Series) -> np.ndarray:
+    """A column of row weights as floats. Each must be present and not negative."""
+    weights = numbers(column)
+    if (bad := ~(weights >= 0)).any():
+        raise SteadfitError(
+            f"The weight at {place(column, column.index[bad.argmax()])} is empty or negative. "
+            "Give each row a weight of zero or more."
+        )
+    return weights
+
+
+def require_weight(total: float) -> None:
+    if total <= 0:
+        raise SteadfitError("Every row's weight is zero, so there is nothing to fit.")
+
+
+def rows_left_out(n_read: int, n_kept: int, columns: list[str]) -> list[Finding]:
+    """Count the rows that were left out for an empty cell in one of `columns`."""
+    if n_kept == 0:
+        raise SteadfitError(f"No row has a value for {listed(columns)}, so nothing can be fitted.")
+    if n_kept == n_read:
+        return []
+    return [
+        note(
+            "rows_left_out",
+            f"Left out {n_read - n_kept:,} of {counted(n_read, 'row')} for an empty cell in "
+            f"{listed(columns).replace(' and ', ' or ')}. Fill the cells to use those rows.",
+        )
+    ]

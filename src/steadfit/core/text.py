@@ -1,0 +1,75 @@
+"""Wording for messages: names, lists, counts and numbers."""
+
+import difflib
+import math
+import re
+import unicodedata
+from collections.abc import Iterable
+
+# Control characters, and those that reverse the direction of the text after them.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_LONGEST_QUOTE = 60
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelt out, so that a terminal cannot act on them."""
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def quoted(value: object) -> str:
+    """A user's name or cell, as it stands in a message."""
+    text = printable(str(value))
+    return f"'{text}'" if len(text) <= _LONGEST_QUOTE else f"'{text[:_LONGEST_QUOTE]}...'"
+
+
+def listed(values: Iterable[object], most: int = 8, quote: bool = True) -> str:
+    """`'a', 'b' and 'c'`, cut short after `most` of them."""
+    items = list(values)
+    words = [quoted(item) if quote else str(item) for item in items[:most]]
+    if len(items) > most:
+        words.append(f"{len(items) - most:,} more")
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """`1 row` or `1,200 rows`."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def folded(name: str) -> str:
+    """One spelling for names that look the same, such as the micro sign and the Greek mu."""
+    return unicodedata.normalize("NFKC", name)
+
+
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    """The known name that `name` is most likely a misspelling of."""
+    by_key = {folded(other).casefold(): other for other in known}
+    close = difflib.get_close_matches(folded(name).casefold(), by_key, n=1, cutoff=0.7)
+    return by_key[close[0]] if close else None
+
+
+def number(value: float, digits: int = 4) -> str:
+    """A number to `digits` significant digits, without an exponent at everyday sizes."""
+    if math.isnan(value):
+        return "unknown"
+    if 10**digits - 0.5 <= abs(value) < 1e9:
+        return f"{value:,.0f}"
+    return f"{value + 0.0:.{digits}g}"
+
+
+def with_uncertainty(value: float, error: float) -> str:
+    """`value ± error`, both rounded at the error's second significant digit."""
+    if not (math.isfinite(value) and math.isfinite(error) and error > 0):
+        return f"{number(value, 6)} ± {number(error, 2)}"
+    last_place = math.floor(math.log10(float(f"{error:.1e}"))) - 1
+    first_place = math.floor(math.log10(max(abs(value), error)))
+    # An exact fit has an error at the level of rounding, and no use for 17 digits.
+    if first_place - last_place > 10 or abs(first_place) > 290:
+        return f"{value:.10g} ± {error:.2g}"
+    exponent = 0 if -4 <= first_place < 7 and last_place < 4 else first_place
+    decimals = exponent - last_place
+    pair = " ± ".join(
+        f"{round(part / 10.0**exponent, decimals) + 0.0:.{max(decimals, 0)}f}"
+        for part in (value, error)
+    )
+    return f"({pair})e{exponent}" if exponent else pair

@@ -1,0 +1,35 @@
+"""Opening a saved model, through the closed table of the kinds that an archive may hold."""
+
+from importlib import import_module
+from typing import Any
+
+from steadfit.core.archive import Part, read_archive
+from steadfit.core.errors import SteadfitError
+from steadfit.core.files import PathLike
+from steadfit.core.model import Model
+
+# A file names only a key of this table. Its module is imported when a file needs it, so that
+# opening a formula does not load the boosters.
+_KINDS = {
+    "formula": ("steadfit.formula", "FormulaRegressor"),
+    "groups": ("steadfit.formula", "GroupFits"),
+    "cascade": ("steadfit.cascade", "CascadeRegressor"),
+    "mixture": ("steadfit.mixture", "GaussianMixture"),
+    "ranges": ("steadfit.core.familiar", "RangeJudge"),
+    "density": ("steadfit.combine.unfamiliar", "DensityJudge"),
+}
+
+
+def load(path: PathLike) -> Any:
+    """The model that `save` or `--save` wrote, as the class that was saved. No code is run."""
+    model = read_archive(path, _class_of)
+    if not (isinstance(model, Model) and model.__sklearn_is_fitted__()):
+        raise SteadfitError(f"'{path}' is damaged: it holds no fitted model.")
+    return model
+
+
+def _class_of(kind: str) -> type[Part] | None:
+    if kind not in _KINDS:
+        return None
+    module, name = _KINDS[kind]
+    return getattr(import_module(module), name)

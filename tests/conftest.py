@@ -1,0 +1,47 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# SciPy reads this when it is imported. Without it one of scikit-learn's checks skips.
+os.environ.setdefault("SCIPY_ARRAY_API", "1")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    """The folder of public reference data, which is not part of the project."""
+    if "STEADFIT_DATA" not in os.environ:
+        pytest.skip("STEADFIT_DATA is not set")
+    return Path(os.environ["STEADFIT_DATA"])
+
+
+@pytest.fixture(scope="session")
+def examples():
+    return Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture
+def steadfit_command(capsys):
+    """Runs the command in this process: `status, out, err = steadfit_command("show", path)`."""
+    from steadfit.cli.app import run
+
+    def call(*arguments):
+        capsys.readouterr()
+        status = run([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return call
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """In CI everything that a test needs is installed, so a skip means that something broke."""
+    report = yield
+    if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"A test may not skip in CI: {report.longrepr}"
+    return report
