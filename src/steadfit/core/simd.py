@@ -1,0 +1,255 @@
+"""Explicit vectors for Numba kernels.
+
+Left to itself, LLVM neither keeps a tile of sums in registers nor vectorises `exp` and `log`. The
+`Lanes` type is a plain LLVM vector, which every processor's back end splits into whatever registers
+it has. It supports `+ - * /`, with scalars broadcast, and a product that feeds a sum is fused.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2]
+VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32
+STRIP_VECTORS = 4  # Four independent sums hide the latency of a fused multiply-add.
+
+_INT32 = ir.IntType(32)
+# Terms of each series that reach full precision, by the width of the float in bits.
+_EXP_TERMS = {32: 8, 64: 13}
+_LOG_TERMS = {32: 5, 64: 11}
+
+
+class Lanes(types.Type):
+    """The Numba type of `count` numbers that are worked on together."""
+
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(name=f"Lanes({dtype}, {count})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
+
+
+def _constant(kind: Any, value: float) -> Any:
+    return ir.Constant(kind, [value] * kind.count)
+
+
+def _broadcast(builder: Any, scalar: Any, count: int) -> Any:
+    empty = ir.Constant(ir.VectorType(scalar.type, count), ir.Undefined)
+    first = builder.insert_element(empty, scalar, _INT32(0))
+    return builder.shuffle_vector(first, empty, _constant(ir.VectorType(_INT32, count), 0))
+
+
+def _first_lanes(kinds: Sequence[Any]) -> Any:
+    return next((kind for kind in kinds if isinstance(kind, Lanes)), None)
+
+
+def _operands(context: Any, builder: Any, kinds: Sequence[Any], values: Sequence[Any]) -> list[Any]:
+    """The arguments as vectors of one type, with scalars broadcast."""
+    lanes = _first_lanes(kinds)
+    return [
+        value
+        if isinstance(kind, Lanes)
+        else _broadcast(builder, context.cast(builder, value, kind, lanes.dtype), lanes.count)
+        for kind, value in zip(kinds, values, strict=True)
+    ]
+
+
+def _call(builder: Any, name: str, result: Any, *args: Any, **flags: Any) -> Any:
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    function = cgutils.get_or_insert_function(builder.module, signature, name)
+    return builder.call(function, args, **flags)
+
+
+def _suffix(lanes: Lanes) -> str:
+    return f"v{lanes.count}f{lanes.dtype.bitwidth}"
+
+
+def _define_arithmetic(symbols: Sequence[Callable[..., Any]], instruction: str) -> None:
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        left, right = _operands(context, builder, signature.args, args)
+        return getattr(builder, instruction)(left, right, flags=("contract",))
+
+    for symbol in symbols:
+        type_callable(symbol)(lambda context: lambda left, right: _first_lanes((left, right)))
+        for pair in ((Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)):
+            lower_builtin(symbol, *pair)(lower)
+
+
+_define_arithmetic((operator.add, operator.iadd), "fadd")
+_define_arithmetic((operator.sub,), "fsub")
+_define_arithmetic((operator.mul,), "fmul")
+_define_arithmetic((operator.truediv,), "fdiv")
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
+    """The address of `array[row, column]`, which are the first three arguments."""
+    array = context.make_array(signature.args[0])(context, builder, args[0])
+    index = [context.cast(builder, args[n], signature.args[n], types.intp) for n in (1, 2)]
+    pointer = cgutils.get_item_pointer(context, builder, signature.args[0], array, index)
+    return builder.bitcast(pointer, pointee.as_pointer())
+
+
+def _define_load(size: int) -> Any:
+    @intrinsic
+    def load(typing: Any, array: Any, row: Any, column: Any) -> Any:
+        lanes = Lanes(array.dtype, 8 * size // array.dtype.bitwidth)
+
+        def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            kind = context.get_value_type(lanes)
+            return builder.load(_address(context, builder, signature, args, kind), align=1)
+
+        return lanes(array, row, column), lower
+
+    return load
+
+
+# Each reads along a row from `array[row, column]`, with no bounds check.
+vector = _define_load(VECTOR_BYTES)
+strip = _define_load(VECTOR_BYTES * STRIP_VECTORS)
+
+
+@intrinsic
+def store(typing: Any, array: Any, row: Any, column: Any, lanes: Any) -> Any:
+    """Write along a row from `array[row, column]`."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[3], _address(context, builder, signature, args, args[3].type), align=1)
+
+    return (types.void(array, row, column, lanes), lower) if array.dtype == lanes.dtype else None
+
+
+@intrinsic
+def add_into(typing: Any, array: Any, row: Any, column: Any, lanes: Any) -> Any:
+    """Add to a row of float64 totals, from `array[row, column]`."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        kind = ir.VectorType(ir.DoubleType(), lanes.count)
+        address = _address(context, builder, signature, args, kind)
+        total = builder.fadd(builder.load(address, align=1), builder.fpext(args[3], kind))
+        builder.store(total, address, align=1)
+
+    return types.void(array, row, column, lanes), lower
+
+
+@intrinsic
+def append_positive(
+    typing: Any, array: Any, row: Any, column: Any, lanes: Any, selector: Any
+) -> Any:
+    """Pack the lanes whose `selector` is positive at `array[row, column]`, and count them.
+
+    A whole vector is written, so the row needs that much room.
+    """
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = args[3].type
+        mask = builder.fcmp_ordered(">", args[4], _constant(kind, 0.0))
+        name = f"llvm.experimental.vector.compress.{_suffix(lanes)}"
+        packed = _call(builder, name, kind, args[3], mask, ir.Constant(kind, ir.Undefined))
+        builder.store(packed, _address(context, builder, signature, args, kind), align=1)
+        bits = builder.bitcast(mask, ir.IntType(lanes.count))
+        return builder.ctpop(builder.zext(bits, context.get_value_type(types.intp)))
+
+    return types.intp(array, row, column, lanes, selector), lower
+
+
+@intrinsic
+def filled(typing: Any, like: Any, value: Any) -> Any:
+    """`value` in every lane of a vector of the same type as `like`."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _operands(context, builder, signature.args, args)[1]
+
+    return like(like, value), lower
+
+
+@intrinsic
+def if_less(typing: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    """`then if left < right else otherwise`, lane by lane. NaN is not less than anything."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        a, b, yes, no = _operands(context, builder, signature.args, args)
+        return builder.select(builder.fcmp_ordered("<", a, b), yes, no)
+
+    return _first_lanes((left, right))(left, right, then, otherwise), lower
+
+
+@intrinsic
+def lane_sum(typing: Any, lanes: Any) -> Any:
+    """The sum of the lanes."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        element = args[0].type.element
+        name = f"llvm.vector.reduce.fadd.{_suffix(lanes)}"
+        return _call(builder, name, element, element(0.0), args[0], fastmath=("reassoc",))
+
+    return lanes.dtype(lanes), lower
+
+
+def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    return builder.fadd(builder.fmul(a, b, flags=("contract",)), c, flags=("contract",))
+
+
+def _polynomial(builder: Any, x: Any, coefficients: Sequence[float]) -> Any:
+    result = _constant(x.type, coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        result = _multiply_add(builder, result, x, _constant(x.type, coefficient))
+    return result
+
+
+def _float_layout(lanes: Lanes) -> tuple[Any, int, int]:
+    """The integer vector of the same size, the bits of the mantissa and the exponent's bias."""
+    info = np.finfo(lanes.dtype.name)
+    return ir.VectorType(ir.IntType(info.bits), lanes.count), info.nmant, info.maxexp - 1
+
+
+@intrinsic
+def exp(typing: Any, lanes: Any) -> Any:
+    """e**x, for x whose result is a normal number: 2**n times a Taylor series of the rest."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (x,) = args
+        integers, mantissa, bias = _float_layout(lanes)
+        # Adding this rounds to a whole number, and leaves the biased exponent in the low bits.
+        rounder = _constant(x.type, 1.5 * 2.0**mantissa + bias)
+        rounded = _multiply_add(builder, x, _constant(x.type, 1 / math.log(2)), rounder)
+        whole = builder.fsub(rounded, rounder)
+        rest = _multiply_add(builder, whole, _constant(x.type, -math.log(2)), x)
+        terms = [1 / math.factorial(n) for n in range(_EXP_TERMS[lanes.dtype.bitwidth])]
+        power = builder.shl(builder.bitcast(rounded, integers), _constant(integers, mantissa))
+        return builder.fmul(_polynomial(builder, rest, terms), builder.bitcast(power, x.type))
+
+    return lanes(lanes), lower
+
+
+@intrinsic
+def log(typing: Any, lanes: Any) -> Any:
+    """The logarithm of a positive normal x = 2**n * m: n log 2 + 2 atanh((m - 1) / (m + 1))."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (x,) = args
+        integers, mantissa, _ = _float_layout(lanes)
+        bits, places = builder.bitcast(x, integers), _constant(integers, mantissa)
+        root_half = builder.bitcast(_constant(x.type, math.sqrt(0.5)), integers)
+        whole = builder.ashr(builder.sub(bits, root_half), places)
+        m = builder.bitcast(builder.sub(bits, builder.shl(whole, places)), x.type)
+        one = _constant(x.type, 1.0)
+        ratio = builder.fdiv(builder.fsub(m, one), builder.fadd(m, one))
+        terms = [2 / (2 * n + 1) for n in range(_LOG_TERMS[lanes.dtype.bitwidth])]
+        rest = builder.fmul(ratio, _polynomial(builder, builder.fmul(ratio, ratio), terms))
+        log_two = _constant(x.type, math.log(2))
+        return _multiply_add(builder, builder.sitofp(whole, x.type), log_two, rest)
+
+    return lanes(lanes), lower
