@@ -78,7 +78,7 @@ class DaskTable(Table):
         return cls([dask.delayed(client.scatter([part], hash=False)[0]) for part in table.parts()])
 
     @cached_property
-    def head(self) -> pd.DataFrame:  # type: ignore[override]
+    def head(self) -> pd.DataFrame:
         heads = (partition.head(_HEAD_ROWS).compute() for partition in self._partitions)
         first = next((head for head in heads if len(head)), pd.DataFrame())
         require_rows(first)
@@ -95,8 +95,7 @@ class DaskTable(Table):
     def parts(self) -> Iterator[pd.DataFrame]:
         return (partition.compute() for partition in self._partitions)
 
-    def mapped(self, function: Callable[[pd.DataFrame], pd.DataFrame]) -> "DaskTable":
-        """The table that `function` makes of each partition, where the partition lies."""
+    def mapped(self, function: Callable[[pd.DataFrame], pd.DataFrame]) -> Table:
         return DaskTable(_each(function, self._partitions), self.named)
 
     def _take(self, indices: np.ndarray) -> pd.DataFrame:

@@ -45,6 +45,10 @@ class Table(ABC):
     def with_column(self, name: str, values: Any, role: str = "y") -> "Table":
         """This table with one more column, such as the target, matched by position."""
 
+    @abstractmethod
+    def mapped(self, function: Callable[[pd.DataFrame], pd.DataFrame]) -> "Table":
+        """The table that `function` makes of each part, by choosing rows or columns."""
+
     def workers(self, n_jobs: int | None) -> AbstractContextManager[Workers]:
         """Who runs a fit's independent tasks."""
         return threads(n_jobs)
@@ -102,6 +106,9 @@ class FrameTable(Table):
         column = as_column(values, len(self.head), role)
         return FrameTable(beside(self.head, name, column), self.named)
 
+    def mapped(self, function: Callable[[pd.DataFrame], pd.DataFrame]) -> Table:
+        return FrameTable(function(self.head), self.named)
+
     def collect(self) -> pd.DataFrame:
         return self.head
 
@@ -144,6 +151,9 @@ class StreamedTable(Table):
                 start += len(part)
 
         return StreamedTable(read)
+
+    def mapped(self, function: Callable[[pd.DataFrame], pd.DataFrame]) -> Table:
+        return StreamedTable(lambda: map(function, self.parts()))
 
 
 def beside(frame: pd.DataFrame, name: str, column: pd.Series) -> pd.DataFrame:

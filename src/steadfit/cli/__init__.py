@@ -1,0 +1,1 @@
+"""The `steadfit` command. Numeric libraries are imported only once a command runs."""

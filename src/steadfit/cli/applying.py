@@ -1,0 +1,84 @@
+"""A saved model applied to a table's parts, with one account of all of them at the end."""
+
+import sys
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from steadfit.cli.data import Data
+from steadfit.cli.options import Printing
+from steadfit.cli.results import exit_if_strict, print_summary, with_account, write_results
+from steadfit.core.errors import SteadfitError
+from steadfit.core.familiar import reason_counts, unfamiliar_findings
+from steadfit.core.findings import Finding
+from steadfit.core.model import Regressor
+from steadfit.core.origin import reading_findings
+from steadfit.core.summary import Facts, Summary
+from steadfit.core.text import counted
+
+STANDARD_OUTPUT = Path("-")
+# JSON is built in memory, at some hundreds of bytes a row.
+MAX_JSON_ROWS = 1_000_000
+
+
+@dataclass
+class Prediction:
+    """Applies the model, and counts what it has seen."""
+
+    model: Any
+    columns: list[str]
+    level: float | None
+    inverse: bool
+    n_rows: int = 0
+    reasons: Counter[str] = field(default_factory=Counter)
+
+    def __post_init__(self) -> None:
+        if self.inverse and not hasattr(self.model, "invert_table"):
+            raise SteadfitError("--inverse needs a model that `steadfit formula` saved.")
+        if self.level is not None and not isinstance(self.model, Regressor):
+            raise SteadfitError(
+                "--level is for a formula or a cascade. A mixture has no intervals."
+            )
+
+    def __call__(self, part: pd.DataFrame) -> pd.DataFrame:
+        method = self.model.invert_table if self.inverse else self.model.predict_table
+        results = method(
+            part[self.columns], **({} if self.level is None else {"level": self.level})
+        )
+        self.n_rows += len(results)
+        if "unfamiliar_reason" in results:
+            self.reasons.update(reason_counts(results["unfamiliar_reason"]))
+        return results
+
+    def summary(self, data: Data, findings: list[Finding]) -> Summary:
+        found = [
+            *findings,
+            *reading_findings(data.table.head, self.model._used_columns),
+            *unfamiliar_findings(self.reasons, self.n_rows),
+        ]
+        figures: dict[str, float] = {"n_rows": self.n_rows}
+        sections = []
+        if isinstance(self.model, Regressor) and not self.inverse:
+            figures["unfamiliar_share"] = share = self.reasons.total() / self.n_rows
+            sections.append(Facts("", {"Unfamiliar rows": f"{share:.1%}"}))
+        title = f"Results for {counted(self.n_rows, 'row')}"
+        return with_account(Summary(title, found, figures, sections), data)
+
+
+def deliver(prediction: Prediction, data: Data, out: Path | None, printing: Printing) -> None:
+    """Send the results to --out, or else to standard output, as JSON or CSV."""
+    if out:
+        print_summary(prediction.summary(data, write_results(out, data, prediction)), printing)
+    elif printing.json:
+        if data.table.n_rows > MAX_JSON_ROWS:
+            raise SteadfitError(f"--json prints at most {MAX_JSON_ROWS:,} rows. Add --out.")
+        rows = [row for part in data.table.parts() for row in prediction(part).to_dict("records")]
+        print_summary(prediction.summary(data, []).extended(data={"rows": rows}), printing)
+    else:
+        summary = prediction.summary(data, write_results(STANDARD_OUTPUT, data, prediction))
+        for finding in summary.findings:
+            print(finding, file=sys.stderr)
+        exit_if_strict(summary.findings, printing)

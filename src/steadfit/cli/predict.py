@@ -1,0 +1,45 @@
+"""`steadfit predict`."""
+
+from typing import Annotated
+
+import typer
+
+from steadfit.cli.options import (
+    ColumnChoice,
+    Level,
+    ModelArgument,
+    Out,
+    Printing,
+    Reading,
+    TableArgument,
+)
+
+
+def predict(
+    saved: ModelArgument,
+    source: TableArgument,
+    out: Out = None,
+    level: Level = None,
+    inverse: Annotated[
+        bool,
+        typer.Option("--inverse", help="Read a formula backwards: find x for each measured y."),
+    ] = False,
+    *,
+    choice: ColumnChoice,
+    reading: Reading,
+    printing: Printing,
+) -> None:
+    """Apply a saved model to a table. Without --out, the rows and results are printed as CSV.
+
+    Example: steadfit predict houses.steadfit new.csv --out priced.csv
+    """
+    from steadfit.cli.applying import Prediction, deliver
+    from steadfit.cli.data import open_data
+    from steadfit.cli.results import check_outputs
+    from steadfit.loading import load
+
+    check_outputs(printing, [saved, source], [out])
+    model = load(saved)
+    with open_data(source, reading) as data:
+        columns = list(data.chosen(choice).head.columns)
+        deliver(Prediction(model, columns, level, inverse), data, out, printing)
