@@ -77,7 +77,7 @@ def demand(rng):
     dates = pd.date_range("2023-01-01", periods=730)
     day = np.arange(len(dates))
     promotion = (rng.random(len(dates)) < 0.1).astype(int)
-    weekly = np.array([0, -8, -10, -4, 14, 40, 25])[dates.dayofweek]
+    weekly = np.array([0, -8, -10, -4, 14, 40, 25])[dates.day_of_week]
     level = 200 + 0.2 * day + weekly + 20 * np.sin(2 * np.pi * day / 365.25) + 35 * promotion
     sold = (level + rng.normal(0, 8, len(dates))).round().astype(int)
     return pd.DataFrame({"date": dates, "promotion": promotion, "demand": sold})

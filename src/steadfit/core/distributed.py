@@ -19,6 +19,7 @@ from steadfit.core.chunks import (
     split_indices,
 )
 from steadfit.core.columns import as_frame, has_names, require_rows
+from steadfit.core.datasets import dataset_pieces, read_piece
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import quietly
 from steadfit.core.parallel import Item, Result, Workers, one_blas_thread
@@ -70,6 +71,11 @@ class DaskTable(Table):
         if X.ndim != 2:
             raise SteadfitError("Expected a table of rows and columns. Reshape your data.")
         return cls(_each(as_frame, X.rechunk({1: -1}).to_delayed().ravel()), named=False)
+
+    @classmethod
+    def of_dataset(cls, dataset: Any) -> Self:
+        """From Parquet files that every worker can read at the same path."""
+        return cls([dask.delayed(_applied)(read_piece, piece) for piece in dataset_pieces(dataset)])
 
     @classmethod
     def scattered(cls, table: Table) -> Self:

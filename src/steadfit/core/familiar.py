@@ -22,6 +22,10 @@ _MOVED_SHARE = 0.10
 class Judge(Protocol):
     """Tells familiar rows from others. It is also a `Part`, as it is saved with its model."""
 
+    @property
+    def numeric_columns(self) -> list[str]:
+        """The columns that it judges as numbers."""
+
     def reasons(self, frame: pd.DataFrame) -> np.ndarray:
         """For each row, why it is unfamiliar, or "" if it is not. Shape (n,), of objects."""
 
@@ -48,6 +52,10 @@ class RangeJudge:
                 values = numbers(column)
                 ranges[name] = (float(np.nanmin(values)), float(np.nanmax(values)))
         return cls(ranges, categories)
+
+    @property
+    def numeric_columns(self) -> list[str]:
+        return list(self.ranges)
 
     def reasons(self, frame: pd.DataFrame) -> np.ndarray:
         reasons = np.full(len(frame), "", dtype=object)

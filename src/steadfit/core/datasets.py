@@ -1,0 +1,101 @@
+"""A PyArrow dataset in parts of bounded size, each indexed by its rows' numbers in the whole."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset as ds
+
+from steadfit.core.errors import SteadfitError
+from steadfit.core.text import listed
+
+# A part of about 16 MB keeps the reader busy and the process small.
+_CELLS_IN_A_PART = 2_000_000
+# Each task on a cluster costs about a millisecond, so a worker takes 128 MB at a time.
+_CELLS_IN_A_PIECE = 16_000_000
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some row groups of a Parquet file, which another machine can be asked to read."""
+
+    fragment: Any
+    schema: pa.Schema
+    first_row: int
+
+
+def dataset_parts(dataset: Any) -> Iterator[pd.DataFrame]:
+    """Every row, in order. A part that is damaged or has other columns is named."""
+    size = max(_CELLS_IN_A_PART // max(len(dataset.schema), 1), 1)
+    start = 0
+    for fragment in _fragments(dataset):
+        options = {"batch_size": size, "batch_readahead": 1, "fragment_readahead": 1}
+        if fragment is not dataset:
+            options["schema"] = dataset.schema
+        if isinstance(getattr(fragment, "format", None), ds.ParquetFileFormat):
+            # By default a whole file's columns are fetched ahead of the batch that needs them.
+            options["fragment_scan_options"] = ds.ParquetFragmentScanOptions(
+                pre_buffer=False, use_buffered_stream=True, buffer_size=2**20
+            )
+        with _naming(fragment):
+            for batch in fragment.to_batches(**options):
+                yield _frame(batch, start)
+                start += batch.num_rows
+
+
+def dataset_pieces(dataset: Any) -> Iterator[Piece]:
+    """A Parquet dataset divided among tasks, from its files' footers alone."""
+    start = 0
+    for fragment in _fragments(dataset):
+        groups, n_rows = [], 0
+        for group in fragment.row_groups:
+            groups.append(group.id)
+            n_rows += group.num_rows
+            last = group.id == fragment.num_row_groups - 1
+            if last or n_rows * len(dataset.schema) >= _CELLS_IN_A_PIECE:
+                yield Piece(fragment.subset(row_group_ids=groups), dataset.schema, start)
+                groups, start, n_rows = [], start + n_rows, 0
+
+
+def read_piece(piece: Piece) -> pd.DataFrame:
+    with _naming(piece.fragment):
+        return _frame(piece.fragment.to_table(schema=piece.schema), piece.first_row)
+
+
+def _fragments(dataset: Any) -> Iterator[Any]:
+    try:
+        fragments = dataset.get_fragments()
+    except ValueError:  # a filtered dataset hides its files, and is read as one
+        yield dataset
+        return
+    for fragment in fragments:
+        with _naming(fragment):
+            held = {*fragment.physical_schema.names}
+        held.update(ds.get_partition_keys(fragment.partition_expression))
+        # PyArrow would fill a missing column with empty cells, and drop an extra one, unasked.
+        if different := sorted(held ^ {*dataset.schema.names}):
+            raise SteadfitError(
+                f"{_name(fragment)} has other columns than the rest: it differs in "
+                f"{listed(different)}."
+            )
+        yield fragment
+
+
+@contextmanager
+def _naming(fragment: Any) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        raise SteadfitError(f"{_name(fragment)} cannot be read: {error}") from None
+
+
+def _name(fragment: Any) -> str:
+    return f"The part '{fragment.path}'" if hasattr(fragment, "path") else "The dataset"
+
+
+def _frame(rows: pa.RecordBatch | pa.Table, start: int) -> pd.DataFrame:
+    frame = rows.to_pandas(ignore_metadata=True, date_as_object=False, split_blocks=True)
+    return frame.set_axis(pd.RangeIndex(start, start + len(frame)))
