@@ -1,0 +1,170 @@
+"""A small mixture of a regression's input columns, which judges combinations of values."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from steadfit.combine.surprise import Density, surprise
+from steadfit.core.archive import State, checked_array
+from steadfit.core.cells import matrix
+from steadfit.core.errors import SteadfitError
+from steadfit.core.familiar import Judge
+from steadfit.core.findings import quietly
+from steadfit.core.inputs import open_table
+from steadfit.core.model import Regressor
+from steadfit.core.parallel import one_blas_thread
+
+Fitted = TypeVar("Fitted", bound=Regressor)
+
+# These keep the mixture's fit to a fraction of a second, whatever the table's size.
+_SAMPLE_ROWS = 4000
+_MOST_COLUMNS = 40
+_MOST_COMPONENTS = 6
+_EM_STEPS = 20
+# Fewer rows say too little about which combinations occur.
+_FEWEST_ROWS = 30
+_ROWS_A_COMPONENT_AND_COLUMN = 20
+# In standard deviations squared. It keeps exactly collinear columns from flagging their rounding.
+_LEAST_VARIANCE = 1e-4
+# A combination must be at least 1,000 times rarer than if its columns were unrelated...
+_LEAST_SURPRISE = float(np.log(1000))
+# ...and rarer than all but this share of the training rows, when they are held out.
+_FALSE_ALARMS = 0.005
+_FOLDS = 3
+
+
+def remember_inputs(model: Fitted, X: Any) -> Fitted:
+    """Give a fitted regression a mixture of the rows X that it was fitted to, and return it.
+
+    Its `predict_table` then also flags a row whose values are each usual, but not together.
+    The mixture is saved with the model. With fewer than two numeric columns there is none.
+    """
+    if not isinstance(model, Regressor):
+        raise SteadfitError("remember_inputs takes a fitted formula or cascade.")
+    table = open_table(X)
+    sample = table.sample(_SAMPLE_ROWS)
+    frame = model._inputs(sample if table.named else sample.to_numpy())
+    judge = model._judge.by_column if isinstance(model._judge, DensityJudge) else model._judge
+    columns = _related_columns(frame, judge.numeric_columns)
+    if len(columns) >= 2 and len(frame) >= _FEWEST_ROWS:
+        with one_blas_thread():
+            judge = DensityJudge.of(frame, columns, judge)
+    model._judge = judge
+    return model
+
+
+@dataclass(frozen=True)
+class DensityJudge:
+    """Asks of each row that passes the judge `by_column` whether its values go together."""
+
+    archive_kind: ClassVar[str] = "density"
+    archive_version: ClassVar[int] = 1
+
+    by_column: Judge
+    numeric_columns: list[str]
+    centre: np.ndarray
+    scale: np.ndarray
+    #: Of the standardised columns.
+    density: Density
+    #: For each column, the surprise above which a row is unfamiliar.
+    limits: np.ndarray
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, columns: list[str], by_column: Judge) -> Self:
+        values = matrix(frame, columns)
+        centre = np.nanmean(values, axis=0)
+        scale = np.nanmean(np.abs(values - centre), axis=0)
+        standard = (values - centre) / scale
+        return cls(by_column, columns, centre, scale, _density(standard), _limits(standard))
+
+    def reasons(self, frame: pd.DataFrame) -> np.ndarray:
+        reasons = self.by_column.reasons(frame)
+        passed = np.flatnonzero(reasons == "")
+        standard = (matrix(frame, self.numeric_columns)[passed] - self.centre) / self.scale
+        with one_blas_thread():
+            surprises = surprise(self.density, standard)
+        flagged = (surprises > self.limits).any(axis=1)
+        pairs = np.sort(np.argsort(-surprises[flagged], axis=1)[:, :2], axis=1)
+        names = np.array(self.numeric_columns, dtype=object)[pairs]
+        reasons[passed[flagged]] = (
+            names[:, 0] + " and " + names[:, 1] + " are each in range, but unusual in combination"
+        )
+        return reasons
+
+    def _to_state(self) -> State:
+        return {
+            "by_column": self.by_column,
+            "columns": self.numeric_columns,
+            "centre": self.centre,
+            "scale": self.scale,
+            "limits": self.limits,
+            **self.density._asdict(),
+        }
+
+    @classmethod
+    def _from_state(cls, state: State, version: int) -> Self:
+        d, k = len(state["columns"]), len(state["weights"])
+        centre, scale, limits = (
+            checked_array(state[x], (d,)) for x in ("centre", "scale", "limits")
+        )
+        density = Density(
+            checked_array(state["weights"], (k,)),
+            checked_array(state["means"], (k, d)),
+            checked_array(state["covariances"], (k, d, d)),
+        )
+        np.linalg.cholesky(density.covariances)
+        return cls(state["by_column"], list(state["columns"]), centre, scale, density, limits)
+
+
+def _related_columns(frame: pd.DataFrame, candidates: list[str]) -> list[str]:
+    """The columns that vary. Of too many, those most strongly tied to another."""
+    values = pd.DataFrame(matrix(frame, candidates), columns=candidates)
+    values = values.loc[:, (values.max() > values.min()) & (values.count() >= _FEWEST_ROWS)]
+    if values.shape[1] <= _MOST_COLUMNS:
+        return list(values.columns)
+    ties = np.abs(np.corrcoef(values.rank(pct=True).fillna(0.5), rowvar=False))
+    np.fill_diagonal(ties, 0)
+    return list(values.columns[np.sort(np.argsort(-ties.max(axis=0))[:_MOST_COLUMNS])])
+
+
+def _density(standard: np.ndarray) -> Density:
+    from steadfit.mixture import GaussianMixture  # a saved judge works without its compiled code
+
+    n, d = standard.shape
+    distinct = len(np.unique(np.nan_to_num(standard), axis=0))
+    k = int(
+        np.clip(min(n // (_ROWS_A_COMPONENT_AND_COLUMN * d), distinct // 2), 1, _MOST_COMPONENTS)
+    )
+    mixture = GaussianMixture(
+        k,
+        covariance_type="full",
+        search=False,
+        prior_strength=0,
+        reg_covar=_LEAST_VARIANCE,
+        max_iter=_EM_STEPS,
+        n_jobs=1,
+    )
+    with quietly():
+        mixture.fit(standard)
+    used = mixture.weights_ > 0
+    # A value rounded to a step has a variance of step² / 12, even where a component saw one value.
+    steps = np.array([_step(column) for column in standard.T])
+    covariances = mixture.covariances_[used] + np.diag(steps**2 / 12)
+    return Density(mixture.weights_[used], mixture.means_[used], covariances)
+
+
+def _step(column: np.ndarray) -> float:
+    gaps = np.diff(np.unique(column[~np.isnan(column)]))
+    return float(np.median(gaps)) if len(gaps) else 1.0
+
+
+def _limits(standard: np.ndarray) -> np.ndarray:
+    """Real columns are not Gaussian, so the limits come from rows that a mixture did not see."""
+    fold = np.random.default_rng(0).permutation(len(standard)) % _FOLDS
+    held_out = np.vstack(
+        [surprise(_density(standard[fold != i]), standard[fold == i]) for i in range(_FOLDS)]
+    )
+    level = 1 - _FALSE_ALARMS / standard.shape[1]
+    return np.maximum(np.quantile(held_out, level, axis=0, method="higher"), _LEAST_SURPRISE)
