@@ -1,0 +1,1 @@
+"""Fitting the user's own formula."""

@@ -1,0 +1,247 @@
+"""Compiled Levenberg–Marquardt for a batch of problems, each a range of rows and a start.
+
+One kernel serves many starts on one table and one start on each of many groups. It sees the model
+only through *passes*: C functions that give the sums of products of the residual and the columns
+of the Jacobian, as the lower triangle of a matrix whose first row and column are the residual's.
+Parameters are numbered with the linear ones first.
+
+With `projected` linear parameters this is variable projection in Kaufman's form: they are solved
+for exactly at every trial point, and only the others are damped.
+"""
+
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic
+
+from steadfit.formula.expression import Array
+
+kernel = njit(nogil=True, cache=True, error_model="numpy")
+inner = njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+_FIRST_DAMPING = 1e-3
+_LEAST_DAMPING = 1e-14
+_MOST_DAMPING = 1e20
+_FASTEST_RELIEF = 0.05  # What a step that the model predicted well multiplies the damping by.
+_SCALE_MEMORY = 0.5  # A parameter whose effect fades stays damped for a few steps, or it runs off.
+_SMALLEST_PIVOT = 1e-15  # Relative to its diagonal entry, a smaller pivot is rounding error.
+
+
+class Status(IntEnum):
+    CONVERGED = 0
+    STALLED = 1  # No step helps: an exact fit, a kink or the edge of the formula's domain.
+    STEP_LIMIT = 2
+    INVALID = 3  # The formula is not finite at the start.
+
+
+class Task(NamedTuple):
+    """What the problems of a batch have in common."""
+
+    full: tuple[int, int]  # The addresses of the pass with all columns, and of its context.
+    linear: tuple[int, int]  # The same for the pass with only the linear parameters' columns.
+    order: Array  # (p,): where each of the solver's parameters lies in a row of parameters.
+    lower: Array  # (p,), in the solver's order
+    upper: Array
+    held: Array  # (p,): parameters that keep their starting values.
+    projected: int
+    max_steps: int
+    tolerance: float  # Stop when a step is expected to gain less than this share of the cost.
+
+
+class _Scratch(NamedTuple):
+    sums: Array  # (p + 1, p + 1) at the current point
+    trial_sums: Array
+    factor: Array
+    trial: Array  # (p,)
+    step: Array
+    scale: Array
+    pinned: Array
+
+
+@intrinsic
+def _call(typing: Any, addresses: Any, params: Any, first: Any, end: Any, out: Any) -> Any:
+    """Run a pass over the rows from `first` to `end`, into the matrix `out`."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        vector = context.make_array(params)(context, builder, args[1])
+        matrix = context.make_array(out)(context, builder, args[4])
+        pass_context = builder.inttoptr(builder.extract_value(args[0], 1), vector.data.type)
+        stride = builder.extract_value(matrix.shape, 1)
+        operands = [pass_context, vector.data, args[2], args[3], matrix.data, stride]
+        kind = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
+        function = builder.inttoptr(builder.extract_value(args[0], 0), kind.as_pointer())
+        builder.call(function, operands)
+
+    return types.void(addresses, params, types.intp, types.intp, out), lower
+
+
+@inner
+def _factorise(sums: Array, size: int, damping: float, task: Task, work: _Scratch) -> None:
+    """LDLᵀ of the damped normal equations, with the right side carried along in column 0.
+
+    The damping is in proportion to each parameter's effect once the projected ones have adapted.
+    A pinned parameter, or one that repeats earlier ones, gets a zero for its inverse pivot.
+    """
+    factor = work.factor
+    for i in range(1, size + 1):
+        for j in range(i + 1):
+            factor[i, j] = sums[i, j]
+    for k in range(1, size + 1):
+        if work.pinned[k - 1] and work.step[k - 1] != 0:
+            for i in range(1, size + 1):
+                factor[i, 0] -= sums[max(i, k), min(i, k)] * work.step[k - 1]
+    for k in range(1, size + 1):
+        if k == task.projected + 1:
+            for i in range(k, size + 1):
+                work.scale[i - 1] = max(work.scale[i - 1], factor[i, i])
+                factor[i, i] += damping * work.scale[i - 1]
+        usable = not work.pinned[k - 1] and factor[k, k] > _SMALLEST_PIVOT * sums[k, k]
+        factor[k, k] = inverse = 1 / factor[k, k] if usable else 0.0
+        for i in range(k + 1, size + 1):
+            multiple = factor[i, k] * inverse
+            factor[i, 0] -= multiple * factor[k, 0]
+            for j in range(k + 1, i + 1):
+                factor[i, j] -= multiple * factor[j, k]
+
+
+@inner
+def _step(sums: Array, size: int, damping: float, at: Array, task: Task, work: _Scratch) -> float:
+    """Find a step from `at` in the first `size` parameters, and return its expected gain.
+
+    A parameter that would cross a bound is pinned to it, and the others are solved for again.
+    """
+    step, pinned, factor = work.step, work.pinned, work.factor
+    for k in range(size):
+        value, pull = at[task.order[k]], sums[k + 1, 0]
+        blocked = value <= task.lower[k] if pull < 0 else value >= task.upper[k]
+        step[k], pinned[k] = 0.0, task.held[k] or blocked
+    while True:
+        _factorise(sums, size, damping, task, work)
+        worst, share, shortened = -1, 1.0, 0.0
+        for k in range(size - 1, -1, -1):
+            if pinned[k]:
+                continue
+            total = factor[k + 1, 0]
+            for i in range(k + 1, size):
+                total -= 0.0 if pinned[i] else factor[i + 1, k + 1] * step[i]
+            step[k] = total * factor[k + 1, k + 1]
+            room = (task.lower[k] if step[k] < 0 else task.upper[k]) - at[task.order[k]]
+            if abs(room) < share * abs(step[k]):
+                worst, share, shortened = k, abs(room / step[k]), room
+        if worst < 0:
+            break
+        pinned[worst], step[worst] = True, shortened
+    gain = 0.0
+    for k in range(size):
+        total = sums[k + 1, 0] - 0.5 * sums[k + 1, k + 1] * step[k]
+        for j in range(k):
+            total -= sums[k + 1, j + 1] * step[j]
+        gain += 2 * total * step[k]
+    return gain
+
+
+@inner
+def _move(params: Array, size: int, task: Task, step: Array) -> None:
+    for k in range(size):
+        at = task.order[k]
+        params[at] = min(max(params[at] + step[k], task.lower[k]), task.upper[k])
+
+
+@inner
+def _project(params: Array, first: int, end: int, task: Task, work: _Scratch) -> float:
+    """Set the linear parameters to their best values, and return the cost there."""
+    _call(task.linear, params, first, end, work.trial_sums)
+    gain = _step(work.trial_sums, task.projected, 0.0, params, task, work)
+    if not (np.isfinite(gain) and np.isfinite(work.trial_sums[0, 0])):
+        return np.inf
+    _move(params, task.projected, task, work.step)
+    return abs(work.trial_sums[0, 0] - gain)
+
+
+@inner
+def _try_step(params: Array, first: int, end: int, task: Task, work: _Scratch) -> float:
+    """Take the step if it lowers the cost, and return by how much it does."""
+    size, cost = len(params), work.sums[0, 0]
+    for k in range(size):
+        work.trial[k] = params[k]
+    _move(work.trial, size, task, work.step)
+    if task.projected and _project(work.trial, first, end, task, work) > 2 * cost:
+        return 0.0
+    _call(task.full, work.trial, first, end, work.trial_sums)
+    if not work.trial_sums[0, 0] < cost:
+        return 0.0
+    for k in range(size):
+        params[k] = work.trial[k]
+        work.scale[k] *= _SCALE_MEMORY
+    for i in range(size + 1):
+        for j in range(i + 1):
+            work.sums[i, j] = work.trial_sums[i, j]
+    return cost - work.sums[0, 0]
+
+
+@inner
+def _descend(params: Array, first: int, end: int, task: Task, work: _Scratch) -> tuple[float, int]:
+    """Improve `params` in place, and return the cost and the status."""
+    if task.projected:
+        cost = _project(params, first, end, task, work)
+        if cost == np.inf:
+            return cost, Status.INVALID.value
+        if task.max_steps == 0:
+            return cost, Status.STEP_LIMIT.value
+    _call(task.full if task.max_steps else task.linear, params, first, end, work.sums)
+    if not np.isfinite(work.sums[0, 0]):
+        return np.inf, Status.INVALID.value
+    for k in range(len(params)):
+        work.scale[k] = 0.0
+    damping, growth = _FIRST_DAMPING, 2.0
+    for _ in range(task.max_steps):
+        cost = work.sums[0, 0]
+        expected = _step(work.sums, len(params), damping, params, task, work)
+        if 0 <= expected <= task.tolerance * cost or damping > _MOST_DAMPING:
+            if growth > 2:
+                return cost, Status.STALLED.value
+            # The step may be small only because it is damped.
+            damping = _LEAST_DAMPING
+            expected = _step(work.sums, len(params), damping, params, task, work)
+            if 0 <= expected <= 2 * task.tolerance * cost:
+                return cost, Status.CONVERGED.value
+        gain = _try_step(params, first, end, task, work) if expected > 0 else 0.0
+        if gain > 0:  # Nielsen's rule.
+            relief = max(_FASTEST_RELIEF, 1 - (2 * gain / expected - 1) ** 3)
+            damping, growth = max(damping * relief, _LEAST_DAMPING), 2.0
+        else:
+            damping, growth = damping * growth, growth * 2
+    return work.sums[0, 0], Status.STEP_LIMIT.value
+
+
+@kernel
+def solve_each(
+    task: Task, work: _Scratch, rows: Array, params: Array, cost: Array, status: Array, sums: Array
+) -> None:
+    """Solve problem i on the rows from rows[i, 0] to rows[i, 1], from and into params[i].
+
+    `sums` gets each problem's last sums of products, unless it is empty.
+    """
+    for i in range(len(params)):
+        cost[i], status[i] = _descend(params[i], rows[i, 0], rows[i, 1], task, work)
+        if len(sums):
+            for j in range(len(work.sums)):
+                for k in range(j + 1):
+                    sums[i, j, k] = sums[i, k, j] = work.sums[j, k]
+
+
+@kernel
+def run_each(addresses: tuple[int, int], rows: Array, params: Array, out: Array) -> None:
+    """Run a pass on the rows from rows[i, 0] to rows[i, 1] with params[i], for each i."""
+    for i in range(len(params)):
+        _call(addresses, params[i], rows[i, 0], rows[i, 1], out)
+
+
+def scratch(size: int) -> _Scratch:
+    """Room for one thread to solve problems of `size` parameters."""
+    sums, trial_sums, factor = np.zeros((3, size + 1, size + 1))
+    trial, step, scale = np.zeros((3, size))
+    return _Scratch(sums, trial_sums, factor, trial, step, scale, np.zeros(size, bool))
