@@ -1,0 +1,163 @@
+"""A block of rows as text, and the removal of the rows in it that are not data."""
+
+import re
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from steadfit.core.errors import SteadfitError
+from steadfit.tables.layout import Record
+from steadfit.tables.spelling import PADDING, Look, is_comment, is_rule, look_of
+
+_TOTAL = re.compile(
+    r"(?:(?:grand|sub)[ -]?)?(?:totals?|sums?|summe|gesamt|totale|somme|mean|average|avg|median"
+    r"|std\.? ?dev\.?|合计|总计|合計|平均|итого)\s*[:.]?",
+    re.IGNORECASE,
+)
+# Rows at the end of a file that may be notes or totals.
+_CLOSING_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Columns of text, the line of each row, and the lines that were set aside or filled up."""
+
+    columns: list[pa.ChunkedArray]
+    lines: np.ndarray
+    short_lines: tuple[int, ...] = ()
+    remark_lines: tuple[int, ...] = ()
+    totals: dict[int, str] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def row(self, index: int) -> list[str]:
+        return [column[index].as_py().strip(PADDING) for column in self.columns]
+
+    def without(self, rows: list[int] | np.ndarray) -> "Cells":
+        if not len(rows):
+            return self
+        keep = np.ones(len(self), dtype=bool)
+        keep[rows] = False
+        mask = pa.array(keep)
+        columns = [column.filter(mask) for column in self.columns]
+        return replace(self, columns=columns, lines=self.lines[keep])
+
+
+def from_records(records: list[Record], width: int) -> Cells:
+    """Rows of any length as `width` columns. Blank rows and comments are dropped."""
+    remarks = tuple(record.line for record in records if _is_remark(record.cells, width))
+    skipped = set(remarks)
+    rows = [record for record in records if any(record.cells) and record.line not in skipped]
+    for line, cells in rows:
+        if any(cells[width:]):
+            raise SteadfitError(
+                f"Line {line} has {len(cells)} cells, but the table has {width} columns. Put "
+                "quotes around a cell that holds the separator, or say where the table is with "
+                "separator= (--separator), header= (--header) or rows= (--rows)."
+            )
+    columns = list(zip_longest(*(cells for _, cells in rows), fillvalue=""))[:width]
+    columns += [("",) * len(rows)] * (width - len(columns))
+    return Cells(
+        [pa.chunked_array([pa.array(column, pa.string())]) for column in columns],
+        np.array([line for line, _ in rows], dtype=np.int64),
+        tuple(line for line, cells in rows if len(cells) < width),
+        remarks,
+    )
+
+
+def _is_remark(cells: list[str], width: int) -> bool:
+    return is_comment(cells + [""] * (width - len(cells)))
+
+
+def joined(blocks: list[Cells]) -> Cells:
+    columns = zip(*(block.columns for block in blocks), strict=True)
+    return Cells(
+        [pa.chunked_array([c for part in parts for c in part.chunks]) for parts in columns],
+        np.concatenate([block.lines for block in blocks]),
+        tuple(line for block in blocks for line in block.short_lines),
+        tuple(line for block in blocks for line in block.remark_lines),
+        {line: label for block in blocks for line, label in block.totals.items()},
+    )
+
+
+def line_runs(lines: np.ndarray, first_label: int) -> list[list[int]]:
+    """The rows at which the lines stop counting up by one, as `Origin` keeps them."""
+    starts = np.flatnonzero(np.diff(lines, prepend=-1) != 1)
+    runs: list[list[int]] = np.column_stack([starts + first_label, lines[starts]]).tolist()
+    return runs
+
+
+def without_filler(cells: Cells, headings: tuple[str, ...]) -> Cells:
+    """Drop blank rows, comments, and the header where joined files repeat it."""
+    if not len(cells):
+        return cells
+    cells = cells.without(_blank_rows(cells))
+    first = cells.columns[0]
+    suspect = pc.starts_with(first, "#")
+    if headings[0]:
+        suspect = pc.or_(suspect, pc.equal(first, headings[0]))
+    rows = np.flatnonzero(suspect.to_numpy())
+    texts = zip(*(column.take(rows).to_pylist() for column in cells.columns), strict=True)
+    stripped = ([cell.strip(PADDING) for cell in text] for text in texts)
+    is_filler = [is_comment(row) or (len(row) > 1 and tuple(row) == headings) for row in stripped]
+    filler = rows[np.array(is_filler, dtype=bool)]
+    remarks = cells.remark_lines + tuple(cells.lines[filler].tolist())
+    return replace(cells.without(filler), remark_lines=remarks)
+
+
+def _blank_rows(cells: Cells) -> np.ndarray:
+    rows = None
+    for column in cells.columns:
+        candidates = column if rows is None else column.take(rows)
+        blank = np.flatnonzero(pc.equal(pc.ascii_trim(candidates, " \t\0\x1a"), "").to_numpy())
+        rows = blank if rows is None else rows[blank]
+        if not len(rows):
+            break
+    return np.asarray(rows)
+
+
+def without_closing_rows(cells: Cells) -> Cells:
+    """Set aside the notes and the labelled totals below the data."""
+    notes, totals = [], {}
+    end = len(cells)
+    for index in range(len(cells) - 1, max(0, len(cells) - 1 - _CLOSING_ROWS), -1):
+        row, line = cells.row(index), int(cells.lines[index])
+        if label := _total_label(row, cells):
+            totals[line] = label
+        elif _is_note(row, index, cells):
+            notes.append(line)
+        else:
+            break
+        end = index
+    return replace(
+        cells.without(np.arange(end, len(cells))),
+        short_lines=tuple(n for n in cells.short_lines if n not in notes and n not in totals),
+        remark_lines=cells.remark_lines + tuple(reversed(notes)),
+        totals=totals,
+    )
+
+
+def _total_label(row: list[str], cells: Cells) -> str | None:
+    """The word that opens a row of totals, unless other rows use it as a label."""
+    position, label = next(((i, cell) for i, cell in enumerate(row) if cell), (0, ""))
+    if _TOTAL.fullmatch(label) and pc.sum(pc.equal(cells.columns[position], label)).as_py() <= 1:
+        return label
+    return None
+
+
+def _is_note(row: list[str], index: int, cells: Cells) -> bool:
+    """Whether a closing row is a lone text that cannot be the label of a row of empty cells."""
+    filled = [position for position, cell in enumerate(row) if cell]
+    if is_rule(row) and all(len(row[position]) > 2 for position in filled):
+        return True
+    if len(row) == 1 or len(filled) != 1 or look_of(row[filled[0]]) is not Look.LABEL:
+        return False
+    line = cells.lines[index]
+    set_apart = line > cells.lines[index - 1] + 1 or line in cells.short_lines
+    first_row = cells.row(0)
+    leads = not any(first_row[: filled[0]])
+    return leads and (set_apart or look_of(first_row[filled[0]]).is_value or " " in row[filled[0]])

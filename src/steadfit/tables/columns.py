@@ -1,0 +1,220 @@
+"""One column of text as numbers, dates, truth values or labels."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from steadfit.core.findings import Finding, note
+from steadfit.core.text import folded, quoted
+from steadfit.tables.dates import Dates, dates, own_order
+from steadfit.tables.distinct import Distinct, Place
+from steadfit.tables.numbers import DecimalMark, Numerals, numerals
+from steadfit.tables.spelling import matches
+
+# A column with more labels than this holds names or notes, in which near twins are no surprise.
+_COMPARED_LABELS = 1000
+# Numbers this varied are measurements, even when most cells hold a word such as "n.d.".
+_MEASURED_VALUES = 5
+_CENSORED = r"[<>≤≥]=? ?[-+]?[.,]?\d.*"
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """What holds for every column of a file."""
+
+    decimal: DecimalMark
+    date_order: str | None
+    markers: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A column's values, why a fit must not use them, and what else is worth saying."""
+
+    values: Any
+    refusal: str | None = None
+    findings: tuple[Finding, ...] = ()
+
+
+class Column(ABC):
+    """A column whose kind is known, and whose values await the file's conventions."""
+
+    @abstractmethod
+    def read(self, name: str, conventions: Conventions, place: Place) -> Reading: ...
+
+
+@dataclass(frozen=True)
+class Empty(Column):
+    length: int
+
+    def read(self, name: str, conventions: Conventions, place: Place) -> Reading:
+        return Reading(np.full(self.length, np.nan))
+
+
+@dataclass(frozen=True)
+class Clean(Column):
+    """Numbers or dates as a program writes them."""
+
+    cells: pa.ChunkedArray
+    values: np.ndarray
+
+    def read(self, name: str, conventions: Conventions, place: Place) -> Reading:
+        if self.values.dtype.kind == "M":
+            return Reading(self.values)
+        decimal = conventions.decimal
+        if self.values.dtype.kind == "f" and (decimal.mark == "," or "." in decimal.doubted):
+            return Numbers(Distinct.of(self.cells, ()).among_values()).read(
+                name, conventions, place
+            )
+        return Reading(_without_markers(self.values, conventions))
+
+
+@dataclass(frozen=True)
+class Numbers(Column):
+    distinct: Distinct
+
+    @cached_property
+    def numerals(self) -> Numerals:
+        return numerals(self.distinct.texts)
+
+    def is_plausible(self) -> bool:
+        numeric = self.numerals.valid(".") | self.numerals.valid(",")
+        censored = matches(self.distinct.texts, _CENSORED)
+        varied = numeric.sum() >= max(_MEASURED_VALUES, 2 * (~numeric).sum())
+        return bool(numeric.any() and (varied or self.distinct.share(numeric | censored) >= 0.5))
+
+    def read(self, name: str, conventions: Conventions, place: Place) -> Reading:
+        distinct, mark = self.distinct, conventions.decimal.mark
+        if refusal := self._doubt(name, conventions.decimal, place):
+            return Reading(distinct.labels(distinct.texts), refusal)
+        values = _without_markers(self.numerals.values(mark), conventions)
+        stray = ~self.numerals.valid(mark)
+        if not stray.any():
+            return Reading(distinct.spread(values, np.nan), None, self._notes(name))
+        mixed = np.where(stray, distinct.texts.to_numpy(False), values.astype(object))
+        # Core refuses a stray word too, unless so many make it take the column for labels.
+        if distinct.share(stray) >= 0.5 or self.numerals.affix:
+            refusal = _stray(name, distinct.example(stray, place), "a number like the others")
+        return Reading(distinct.spread(mixed, np.nan), refusal)
+
+    def _doubt(self, name: str, decimal: DecimalMark, place: Place) -> str | None:
+        if (foreign := self.numerals.only_with(decimal.other)).any():
+            return (
+                f"Column {quoted(name)} has {self.distinct.example(foreign, place)}, but the "
+                f"file's decimal mark is taken to be '{decimal.mark}'. Write every number with "
+                "one mark, or name it with decimal= (--decimal)."
+            )
+        if not decimal.doubted or self.numerals.only_with(decimal.mark).any():
+            return None
+        if (ambiguous := self.numerals.ambiguous(decimal.doubted)).any():
+            return (
+                f"Column {quoted(name)} has {self.distinct.example(ambiguous, place)}, which is "
+                "ambiguous: the mark may stand before decimals or before thousands. Name the "
+                "decimal mark with decimal= (--decimal), as ',' or '.'."
+            )
+        return None
+
+    def _notes(self, name: str) -> tuple[Finding, ...]:
+        said = []
+        if affix := self.numerals.affix:
+            said.append("5% is read as 0.05" if affix == "%" else f"{quoted(affix)} is left off")
+        if self.numerals.accounting:
+            said.append("a number written as (5) or 5- is read as -5")
+        return tuple(note("number_spelling", f"In column {quoted(name)}, {s}.") for s in said)
+
+
+@dataclass(frozen=True)
+class Times(Column):
+    distinct: Distinct
+
+    @cached_property
+    def dates(self) -> Dates:
+        return dates(self.distinct.texts)
+
+    def is_plausible(self) -> bool:
+        valid = self.dates.valid("dmy") | self.dates.valid("mdy")
+        # Times of day such as 10.00.00 pass for dates in part, so nearly all must be dates.
+        dated = self.distinct.share(valid | (self.dates.year == 0))
+        return self.distinct.share(valid) > 0.5 and (dated > 0.9 or (~valid).sum() == 1)
+
+    def read(self, name: str, conventions: Conventions, place: Place) -> Reading:
+        distinct = self.distinct
+        order = conventions.date_order or own_order(self.dates)
+        if order is None and self.dates.ambiguous.any():
+            refusal = (
+                f"Column {quoted(name)} has {distinct.example(self.dates.ambiguous, place)}, "
+                "which is ambiguous: the day or the month may come first. Say which with "
+                "date_order= (--date-order), as 'dmy' or 'mdy'."
+            )
+            return Reading(distinct.labels(distinct.texts), refusal)
+        values = self.dates.values(order or "dmy")
+        if (stray := np.isnat(values)).any():
+            swappable = self.dates.either_order[stray].any()
+            what = f"a date in the order {order or 'dmy'} (--date-order)" if swappable else "a date"
+            refusal = _stray(name, distinct.example(stray, place), what)
+            return Reading(distinct.labels(distinct.texts), refusal)
+        return Reading(distinct.spread(values, np.datetime64("NaT", "us")))
+
+
+@dataclass(frozen=True)
+class Truths(Column):
+    distinct: Distinct
+
+    def is_plausible(self) -> bool:
+        return bool(matches(self.distinct.texts, "(?i:true|false)").all())
+
+    def read(self, name: str, conventions: Conventions, place: Place) -> Reading:
+        values = self.distinct.spread(matches(self.distinct.texts, "(?i:true)"), False)
+        empty = self.distinct.codes < 0
+        return Reading(pd.arrays.BooleanArray(values, empty) if empty.any() else values)
+
+
+@dataclass(frozen=True)
+class Labels(Column):
+    distinct: Distinct
+
+    def read(self, name: str, conventions: Conventions, place: Place) -> Reading:
+        texts = self.distinct.texts
+        if not pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
+            texts = pc.utf8_normalize(texts, "NFC")
+        few = texts.unique().to_pylist() if len(texts) <= _COMPARED_LABELS else []
+        return Reading(self.distinct.labels(texts), None, _similar_labels(name, few))
+
+
+def marker_values(markers: tuple[str, ...]) -> np.ndarray:
+    """The markers that are numbers, so that -200 also stands for -200.0."""
+    texts = pd.Series([marker.replace(",", ".") for marker in markers], dtype=object)
+    return np.asarray(pd.to_numeric(texts, errors="coerce").dropna(), dtype=float)
+
+
+def _without_markers(values: np.ndarray, conventions: Conventions) -> np.ndarray:
+    if not conventions.markers:
+        return values
+    marked = np.isin(values, marker_values(conventions.markers))
+    return np.where(marked, np.nan, values) if marked.any() else values
+
+
+def _stray(name: str, example: str, what: str) -> str:
+    return (
+        f"Column {quoted(name)} has {example}, which is not {what}. Correct it, or name it with "
+        "missing= (--missing) if it marks an empty cell."
+    )
+
+
+def _similar_labels(name: str, labels: list[str]) -> tuple[Finding, ...]:
+    seen: dict[str, str] = {}
+    for label in labels:
+        twin = seen.setdefault(folded(label).casefold().rstrip("."), label)
+        if twin != label:
+            message = (
+                f"Column {quoted(name)} has both {quoted(twin)} and {quoted(label)}, which count "
+                "as different labels. Spell them alike if they are the same."
+            )
+            return (note("similar_labels", message),)
+    return ()

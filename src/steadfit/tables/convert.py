@@ -1,0 +1,237 @@
+"""Blocks of cells as typed tables, with the file's conventions decided once."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from steadfit.core.errors import SteadfitError
+from steadfit.core.findings import Finding, note
+from steadfit.core.origin import Origin
+from steadfit.core.text import counted, listed, quoted
+from steadfit.tables.cells import Cells, line_runs
+from steadfit.tables.checks import marker_findings, totals_finding
+from steadfit.tables.columns import Clean, Column, Conventions, Empty, Labels, Numbers, Times
+from steadfit.tables.dates import find_date_order
+from steadfit.tables.kinds import study
+from steadfit.tables.layout import Layout
+from steadfit.tables.numbers import DecimalMark, Numerals, find_decimal_mark
+from steadfit.tables.options import ReadOptions
+from steadfit.tables.spelling import matches
+from steadfit.tables.wide import remember_replicates
+
+# Rows of a clean column that vote on the decimal mark, unless they leave it in doubt.
+_VOTING_ROWS = 100
+
+
+class Grid(Protocol):
+    """Rows and columns of text: a text file or a sheet."""
+
+    name: str
+    description: str
+    line_word: str
+    separator: str
+    layout: Layout
+    #: The decimal mark, if it is known before the cells are read.
+    decimal: DecimalMark | None
+
+    def blocks(self) -> Iterator[Cells]: ...
+
+
+@dataclass(frozen=True)
+class Block:
+    """A typed part of a table, and the cells that it was read from."""
+
+    frame: pd.DataFrame
+    cells: dict[str, pa.ChunkedArray]
+    columns: dict[str, Column]
+    conventions: Conventions
+
+    def as_typed(self) -> pd.DataFrame:
+        """The user's cells for a file with types. Markers stay, and so do zeros in front."""
+        frame = self.frame.copy(deep=False)
+        frame.attrs = {}
+        unmarked = replace(self.conventions, markers=())
+        for name, cells in self.cells.items():
+            if self.conventions.markers:
+                kind = Labels if isinstance(self.columns[name], Labels) else None
+                frame[name] = study(cells, (), kind).read(name, unmarked, str).values
+            if frame[name].dtype.kind in "if" and _has_leading_zeros(cells, self.columns[name]):
+                frame[name] = pd.array(cells, dtype="str")
+        return frame
+
+    def as_text(self) -> pd.DataFrame:
+        """The user's cells for a text file, in which the decimal mark is always a point."""
+        columns = {}
+        for name, cells in self.cells.items():
+            if self.conventions.decimal.mark == "," and self.frame[name].dtype != "str":
+                plain = Numerals(pc.ascii_trim_whitespace(cells)).plain(",")
+                cells = pc.coalesce(plain, cells)
+            columns[name] = pd.array(cells, dtype="str")
+        return pd.DataFrame(columns, index=self.frame.index)
+
+
+def _has_leading_zeros(cells: pa.ChunkedArray, column: Column) -> bool:
+    return not isinstance(column, Empty) and bool(matches(cells[:_VOTING_ROWS], r"0\d+").any())
+
+
+class Converter:
+    """Converts the blocks of one grid in order. What the first settles holds for the rest."""
+
+    def __init__(self, grid: Grid, options: ReadOptions) -> None:
+        self._grid = grid
+        self._markers = options.markers
+        self._decimal = grid.decimal
+        self._date_order = options.date_order
+        self._names = _column_names(grid.layout.headings)
+        self._kinds: dict[str, type[Column]] = {}
+        self._kept: list[str] | None = None
+        self._rows_done = 0
+
+    def convert(self, cells: Cells) -> Block:
+        def place(row: int) -> str:
+            return f"{self._grid.line_word} {cells.lines[row]}"
+
+        texts = dict(zip(self._names, cells.columns, strict=True))
+        columns = self._study(texts)
+        conventions = self._settle(list(columns.values()))
+        readings = {name: column.read(name, conventions, place) for name, column in columns.items()}
+        index = pd.RangeIndex(self._rows_done, self._rows_done + len(cells))
+        series = {
+            name: pd.Series(reading.values, index, dtype=reading.values.dtype, copy=False)
+            for name, reading in readings.items()
+        }
+        frame = pd.DataFrame(series, index=index)
+        findings = [
+            *(
+                (name, finding)
+                for name, reading in readings.items()
+                for finding in reading.findings
+            ),
+            *self._layout_findings(cells),
+            *marker_findings(frame),
+            *totals_finding(frame, place(-1)),
+        ]
+        Origin(
+            self._grid.name,
+            self._account(cells, columns, conventions),
+            line_runs(cells.lines, self._rows_done),
+            self._grid.line_word,
+            findings,
+            {name: reading.refusal for name, reading in readings.items() if reading.refusal},
+        ).attach(frame)
+        remember_replicates(frame, dict(zip(self._names, self._grid.layout.headings, strict=True)))
+        self._rows_done += len(cells)
+        return Block(frame, {name: texts[name] for name in columns}, columns, conventions)
+
+    def _study(self, texts: dict[str, pa.ChunkedArray]) -> dict[str, Column]:
+        """The kind of each column, leaving out those with neither a name nor a value."""
+        columns = {
+            name: study(cells, self._markers, self._kinds.get(name))
+            for name, cells in texts.items()
+        }
+        filled = {name for name, column in columns.items() if not isinstance(column, Empty)}
+        if self._kept is None:
+            named = zip(self._names, self._grid.layout.headings, strict=True)
+            self._kept = [name for name, heading in named if heading or name in filled]
+        if late := filled.difference(self._kept):
+            raise SteadfitError(
+                f"Column {listed(sorted(late))} of {self._grid.name} has no name, and no values "
+                f"in its first {self._rows_done:,} rows. Give it a name in the header."
+            )
+        for name in filled:
+            self._kinds.setdefault(name, _kind(columns[name]))
+        return {name: columns[name] for name in self._kept}
+
+    def _settle(self, columns: list[Column]) -> Conventions:
+        if self._decimal is None or (self._decimal.doubted and self._grid.decimal is None):
+            self._decimal = _decimal_mark(columns, self._grid.separator)
+        if self._date_order is None:
+            self._date_order = find_date_order(c.dates for c in columns if isinstance(c, Times))
+        return Conventions(self._decimal, self._date_order, self._markers)
+
+    def _layout_findings(self, cells: Cells) -> Iterator[tuple[str | None, Finding]]:
+        word = self._grid.line_word
+        for line, label in sorted(cells.totals.items()):
+            message = (
+                f"{word.title()} {line} ({quoted(label)}) is a row of totals, and was left out."
+            )
+            yield None, note("totals_row", message)
+        if cells.short_lines:
+            message = (
+                f"The table has more columns than {_lines(cells.short_lines, word)}. The cells "
+                "that are lacking were taken to be the last ones, and empty."
+            )
+            yield None, note("short_rows", message)
+        for name, heading in zip(self._names, self._grid.layout.headings, strict=True):
+            if heading and name != heading:
+                message = f"A further column called {quoted(heading)} is read as {quoted(name)}."
+                yield name, note("repeated_name", message)
+
+    def _account(self, cells: Cells, columns: dict[str, Column], conventions: Conventions) -> str:
+        layout, word = self._grid.layout, self._grid.line_word
+        facts = [self._grid.description]
+        if conventions.decimal.mark == ",":
+            facts.append("decimal commas")
+        if layout.header_line is None:
+            facts.append(f"no header, data from {word} {layout.data_line}")
+        else:
+            facts.append(f"header on {word} {layout.header_line}")
+        if layout.units_line:
+            facts.append(f"units on {word} {layout.units_line}")
+        in_doubt = (c.dates.either_order.any() for c in columns.values() if isinstance(c, Times))
+        if conventions.date_order and any(in_doubt):
+            facts.append(
+                "day before month" if conventions.date_order == "dmy" else "month before day"
+            )
+        if self._markers:
+            facts.append(f"{listed(self._markers)} as empty")
+        if cells.remark_lines:
+            facts.append(f"remarks on {_lines(sorted(cells.remark_lines), word)} skipped")
+        return ", ".join(facts)
+
+
+def _kind(column: Column) -> type[Column]:
+    if isinstance(column, Clean):
+        return Times if column.values.dtype.kind == "M" else Numbers
+    return type(column)
+
+
+def _decimal_mark(columns: list[Column], separator: str) -> DecimalMark:
+    irregular = [column.numerals for column in columns if isinstance(column, Numbers)]
+    floats = [c.cells for c in columns if isinstance(c, Clean) and c.values.dtype.kind == "f"]
+
+    def vote(rows: int | None) -> DecimalMark:
+        chunks = [chunk for cells in floats for chunk in cells[:rows].chunks]
+        clean = Numerals(pa.chunked_array(chunks, pa.string()))
+        return find_decimal_mark([*irregular, clean], separator)
+
+    early = vote(_VOTING_ROWS)
+    in_doubt = early.doubted and (irregular or "." in early.doubted)
+    return vote(None) if in_doubt or early.mark == "," else early
+
+
+def _column_names(headings: tuple[str, ...]) -> list[str]:
+    """Unique names: c3 for a third column without one, and x_2 for a second x."""
+    reserved, names = set(headings), []
+    uses: Counter[str] = Counter()
+    for position, heading in enumerate(headings, 1):
+        name = stem = heading or f"c{position}"
+        uses[stem] += 1
+        if uses[stem] > 1 or not heading:
+            while name in reserved:
+                uses[stem] = max(uses[stem], 2) + (name != stem)
+                name = f"{stem}_{uses[stem]}"
+            reserved.add(name)
+        names.append(name)
+    return names
+
+
+def _lines(lines: tuple[int, ...] | list[int], word: str) -> str:
+    if len(lines) > 3:
+        return f"{counted(len(lines), word)} from {word} {lines[0]} on"
+    return f"{word}{'s' * (len(lines) > 1)} {listed(lines, quote=False)}"

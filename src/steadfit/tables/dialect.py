@@ -1,0 +1,180 @@
+"""How the lines of a text file divide into cells."""
+
+import csv
+import re
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from steadfit.tables.layout import Record
+from steadfit.tables.spelling import PADDING, is_comment, is_rule, look_of
+
+# In order of preference: a tab is seldom anything but a separator, and a comma or space often is.
+_CANDIDATES = ("\t", ";", "|", ",", " ")
+_NAMES = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+# No line holds this, so it leaves each line whole.
+_ONE_COLUMN = "\x1f"
+# Lines on which the candidates are compared.
+_TRIAL_LINES = 200
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """A separator, where ' ' means any run of blanks; or the offsets at which columns start."""
+
+    separator: str
+    starts: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        if self.starts:
+            return "aligned columns"
+        if self.separator == _ONE_COLUMN:
+            return "one value a line"
+        return f"separated by {_NAMES.get(self.separator, repr(self.separator))}"
+
+    def records(self, lines: list[str], first_line: int) -> Iterator[tuple[Record, int]]:
+        """Each row in `lines`, with the number of lines that it takes."""
+        if self.starts:
+            for line, text in enumerate(lines, first_line):
+                yield Record(line, self._cut(text)), 1
+            return
+        reader = self._reader(lines, strict=False)
+        done = 0
+        for cells in reader:
+            stripped = [cell.strip(PADDING) for cell in cells]
+            yield Record(first_line + done, stripped), reader.line_num - done
+            done = reader.line_num
+
+    def is_well_quoted(self, lines: list[str]) -> bool:
+        try:
+            list(self._reader(lines, strict=True))
+        except csv.Error:
+            return False
+        return True
+
+    def _reader(self, lines: list[str], strict: bool) -> Any:
+        prepared = (self._prepared(line) + "\n" for line in lines)
+        return csv.reader(prepared, delimiter=self.separator, skipinitialspace=True, strict=strict)
+
+    def _prepared(self, line: str) -> str:
+        if self.separator != " ":
+            return line.replace('"', "'") if line.startswith("# ") and line.count('"') % 2 else line
+        line = line.replace("\t", " ").strip()
+        # The mark of a comment stays with its first word.
+        return re.sub(r"^#+ +(\S+)", r'"# \1"', line.replace('"', "")) if line[:1] == "#" else line
+
+    def _cut(self, text: str) -> list[str]:
+        if text.startswith("#"):
+            return [text, ""]
+        return [text[a:b].strip(PADDING) for a, b in pairwise((*self.starts, None))]
+
+
+@dataclass(frozen=True, order=True)
+class _Merit:
+    """How well a dialect explains the lines. The fields are in order of weight."""
+
+    has_header: bool
+    regularity: float
+    only_values: bool
+
+
+def find_dialect(lines: list[str], separator: str | None) -> Dialect:
+    """The dialect under which `lines` look most like a table with a header."""
+    if separator is None and (declared := re.match(r'"?sep=(.)', lines[0] if lines else "")):
+        separator = declared[1]
+    trial = _trial_lines(lines)
+    if separator is not None:
+        dialect = Dialect(separator)
+    else:
+        candidates = [Dialect(mark) for mark in (*_CANDIDATES, _ONE_COLUMN)]
+        merits = {each: merit for each in candidates if (merit := _merit(each, trial))}
+        dialect = max(merits, key=merits.__getitem__, default=_most_frequent(trial))
+    if dialect.separator in (" ", _ONE_COLUMN):
+        return _aligned(dialect, lines) or dialect
+    return dialect
+
+
+def _trial_lines(lines: list[str]) -> list[str]:
+    """The top of the file and the end of the lines at hand, where a long preamble is over."""
+    filled = [line for line in lines if line.strip(PADDING) and not line.startswith("# ")]
+    if len(filled) <= _TRIAL_LINES:
+        return filled
+    return filled[: _TRIAL_LINES // 4] + filled[-3 * _TRIAL_LINES // 4 :]
+
+
+def _most_frequent(lines: list[str]) -> Dialect:
+    counts = {mark: sum(mark in line for line in lines) for mark in _CANDIDATES[:-1]}
+    mark = max(counts, key=counts.__getitem__)
+    return Dialect(mark if 2 * counts[mark] > len(lines) else _ONE_COLUMN)
+
+
+def _merit(dialect: Dialect, lines: list[str]) -> _Merit | None:
+    rows = [record.cells for record, _ in dialect.records(lines, 1)]
+    rows = [cells for cells in rows if any(cells) and not is_comment(cells) and not is_rule(cells)]
+    if not rows:
+        return None
+    width = max(statistics.multimode(map(len, rows[len(rows) // 2 :])))
+    top = next(i for i, cells in enumerate(rows) if _fits(cells, width))
+    body = [cells for cells in rows[top:] if _fits(cells, width)]
+    data = [cell for cells in body[len(body) // 2 :] for cell in cells]
+    words = [cell for cell in data if look_of(cell).name == "LABEL"]
+    if dialect.separator == _ONE_COLUMN:
+        viable = 2 * len(words) < len(data)
+    elif dialect.separator == " ":
+        unsplit = sum(bool(re.search(r"[,;|]", word)) for word in words)
+        viable = width > 1 and len(words) < len(data) and 4 * unsplit < len(body)
+    else:
+        viable = width > 1
+    if not viable:
+        return None
+    has_header = any(_is_words(cells) for cells in body[: len(body) // 2 + 1])
+    return _Merit(has_header, len(body) / len(rows[top:]), not words)
+
+
+def _fits(cells: list[str], width: int) -> bool:
+    """Whether a row has the table's width, give or take a separator at the end of the line."""
+    return len(cells) == width or (len(cells) == width + 1 and not cells[-1])
+
+
+def _is_words(cells: list[str]) -> bool:
+    return not any(look_of(cell).is_value for cell in cells)
+
+
+def _aligned(dialect: Dialect, lines: list[str]) -> Dialect | None:
+    """Columns by position, for a table laid out with spaces that has gaps or spaces in cells."""
+    table = [line for line in lines if line.strip() and not line.startswith("#")]
+    table = [line for line in table if not is_rule(line.split())]
+    if len(table) < 3 or any("\t" in line or '"' in line for line in table):
+        return None
+    starts = _column_starts(table[len(table) // 2 :])
+    if len(starts) < 2 or not any("  " in line.strip() for line in table):
+        return None
+    # Grow the table upwards for as long as the lines respect its gutters.
+    top = len(table) // 2
+    for candidate in (0, *range(min(top, _TRIAL_LINES // 4))):
+        if len(grown := _column_starts(table[candidate:])) >= len(starts):
+            top, starts = candidate, grown
+            break
+    widths = {len(line.split()) for line in table[top:]}
+    if dialect.separator == " " and len(widths) == 1 and widths.pop() <= len(starts):
+        return None
+    return Dialect(" ", starts)
+
+
+def _column_starts(lines: list[str]) -> tuple[int, ...]:
+    """Where a column begins after a gutter that every line leaves blank."""
+    width = max(map(len, lines))
+    grid = np.array([line.ljust(width) for line in lines]).view("U1").reshape(len(lines), width)
+    inked = grid != " "
+    edges = np.flatnonzero(np.diff(inked.any(axis=0), prepend=False, append=False))
+    starts = [0]
+    for (previous, end), (start, stop) in pairwise(edges.reshape(-1, 2)):
+        # Across a single space, a part that is often blank continues a name or a label.
+        both = inked[:, previous:end].any(axis=1) & inked[:, start:stop].any(axis=1)
+        if start - end > 1 or both.all():
+            starts.append(int(start))
+    return tuple(starts)

@@ -1,0 +1,58 @@
+"""A column as its distinct texts, so that each spelling is studied once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from steadfit.core.text import quoted
+from steadfit.tables.spelling import MISSING_AMONG_VALUES, MISSING_ANYWHERE, PADDING
+
+#: Names a row by its position, as in "line 12".
+Place = Callable[[int], str]
+
+
+@dataclass(frozen=True)
+class Distinct:
+    """A column as its distinct texts. `codes` indexes them, with -1 for an empty cell."""
+
+    texts: pa.Array
+    codes: np.ndarray
+
+    @classmethod
+    def of(cls, cells: pa.ChunkedArray, markers: tuple[str, ...]) -> "Distinct":
+        encoded = cells.dictionary_encode().combine_chunks()
+        whole = cls(pc.utf8_trim(encoded.dictionary, PADDING), encoded.indices.to_numpy())
+        return whole.without(pc.is_in(whole.texts, pa.array(MISSING_ANYWHERE + markers)))
+
+    def without(self, empty: pa.Array) -> "Distinct":
+        keep = ~empty.to_numpy(zero_copy_only=False)
+        if keep.all():
+            return self
+        renumbered = np.append(np.where(keep, np.cumsum(keep) - 1, -1), -1)
+        return Distinct(self.texts.filter(keep), renumbered[self.codes])
+
+    def among_values(self) -> "Distinct":
+        """Without the texts that mean an empty cell where numbers or dates are expected."""
+        return self.without(pc.is_in(pc.ascii_lower(self.texts), pa.array(MISSING_AMONG_VALUES)))
+
+    def share(self, chosen: np.ndarray) -> float:
+        """The share of the filled cells that hold one of the chosen texts."""
+        counts = np.bincount(self.codes + 1, minlength=len(self.texts) + 1)[1:]
+        return float(counts[chosen].sum() / counts.sum())
+
+    def spread(self, values: np.ndarray, empty: Any) -> np.ndarray:
+        """One value a cell, from one value a text."""
+        return (np.append(values, empty) if (self.codes < 0).any() else values)[self.codes]
+
+    def example(self, chosen: np.ndarray, place: Place) -> str:
+        """The first cell that holds one of the chosen texts, as in "'1,234' at line 2"."""
+        row = int(np.append(chosen, False)[self.codes].argmax())
+        return f"{quoted(self.texts[int(self.codes[row])].as_py())} at {place(row)}"
+
+    def labels(self, texts: pa.Array) -> Any:
+        return pd.array(texts.take(pa.array(self.codes, mask=self.codes < 0)), dtype="str")

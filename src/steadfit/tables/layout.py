@@ -1,0 +1,268 @@
+"""Find the header and the first row of data among the rows at the top of a file or sheet."""
+
+import re
+import statistics
+import unicodedata
+from collections import Counter
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+from steadfit.core.errors import SteadfitError
+from steadfit.tables.options import ReadOptions
+from steadfit.tables.spelling import Look, is_comment, is_rule, is_unit, look_of
+
+# Rows studied to find the layout: more than any instrument writes above its data.
+HEAD_ROWS = 2000
+# Rows from which the look of each column is taken.
+_PROFILE_ROWS = 50
+MAX_COLUMNS = 20_000
+
+
+class Record(NamedTuple):
+    """One row of cells, without their padding, and the line on which it starts."""
+
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+    def cell(self, position: int) -> str:
+        return self.cells[position] if position < len(self.cells) else ""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`headings` has one entry a column, empty where the column has no name."""
+
+    headings: tuple[str, ...]
+    header_line: int | None
+    units_line: int | None
+    data_line: int
+
+
+@dataclass(frozen=True)
+class _Profile:
+    """What a row of data looks like: how full it is, and which columns hold numbers or dates."""
+
+    width: int
+    filled: int
+    values: dict[int, Look]
+    markers: tuple[str, ...]
+
+    def looks(self, record: Record) -> list[Look]:
+        cells = map(record.cell, self.values)
+        return [Look.EMPTY if cell in self.markers else look_of(cell) for cell in cells]
+
+    def labels(self, record: Record) -> int:
+        """How many of the row's cells are words where the data has values."""
+        return self.looks(record).count(Look.LABEL)
+
+    def is_typical(self, record: Record) -> bool:
+        pairs = zip(self.looks(record), self.values.values(), strict=True)
+        return (
+            record.filled >= self.filled
+            and not record.cell(0).endswith((":", "="))
+            and all(look in (usual, Look.EMPTY) for look, usual in pairs)
+            and (not self.values or any(look.is_value for look in self.looks(record)))
+        )
+
+    def is_wide(self, record: Record) -> bool:
+        """Whether the row spans the table, as a title or a 'key, value' line does not."""
+        reach = max((i + 1 for i, cell in enumerate(record.cells) if cell), default=0)
+        spans = record.filled >= min(2, self.filled) and reach > max(self.values, default=0) / 2
+        return spans and (2 * record.filled > self.filled or reach > 2)
+
+    def may_be_header(self, record: Record) -> bool:
+        return self.is_wide(record) and self.labels(record) > 0
+
+
+def find_layout(records: list[Record], options: ReadOptions) -> Layout | None:
+    """The layout of the table in `records`, or None if they are all blank or comments.
+
+    Records above `options.first_line` can supply the header but no data.
+    """
+    rows = [r for r in records if r.filled and not is_comment(r.cells) and not is_rule(r.cells)]
+    start = max(options.first_line, (options.header_line or 0) + 1)
+    block = [row for row in rows if row.line >= start]
+    if not block:
+        return None
+    profile = _profile(block, options.markers)
+    if options.header_line:
+        header: Record | None = _given_header(records, options.header_line)
+        units = block[0] if _is_units(block[0], profile) else None
+    elif options.header is False:
+        header = units = None
+    else:
+        header, units = _find_header(rows, block, profile)
+        header = header or _commented_header(records, block[0], profile)
+    if header is None:
+        first = next(row for row in block if _may_be_data(row, profile))
+        return Layout(("",) * _checked_width(profile.width), None, None, first.line)
+    headings = _headings(header, rows)
+    below = [row.line for row in block if row.line > (units or header).line]
+    data_line = below[0] if below else max(start, (units or header).line + 1)
+    return Layout(headings, header.line, units.line if units else None, data_line)
+
+
+def _profile(block: list[Record], markers: tuple[str, ...]) -> _Profile:
+    """Study the lower part of the rows at hand, which is data whatever stands above it."""
+    lower = block[len(block) // 2 :] if len(block) > 4 else block[1:] or block
+    fullest = max(row.filled for row in lower)
+    sample = [row for row in lower if row.filled >= min(2, fullest)][-_PROFILE_ROWS:]
+    if sum(row.filled == 1 for row in lower) > 2 * len(sample):
+        sample = lower[-_PROFILE_ROWS:]
+    width = _checked_width(max(statistics.multimode(len(row.cells) for row in sample)))
+    values = {}
+    for position in range(width):
+        cells = (row.cell(position) for row in sample)
+        looks = Counter(look_of(cell) for cell in cells if cell not in markers)
+        usual = max(Look.NUMBER, Look.DATE, key=looks.__getitem__)
+        if looks[usual] and 2 * looks[usual] >= looks[Look.LABEL]:
+            values[position] = usual
+    return _Profile(width, statistics.median_low(row.filled for row in sample), values, markers)
+
+
+def _checked_width(width: int) -> int:
+    if width > MAX_COLUMNS:
+        raise SteadfitError(f"The table has {width:,} columns, and the limit is {MAX_COLUMNS:,}.")
+    return width
+
+
+def _given_header(records: list[Record], line: int) -> Record:
+    for record in records:
+        if record.line == line and record.filled:
+            return _uncommented(record) if is_comment(record.cells) else record
+    raise SteadfitError(f"header= (--header) names line {line}, which holds no column names.")
+
+
+def _find_header(
+    rows: list[Record], block: list[Record], profile: _Profile
+) -> tuple[Record | None, Record | None]:
+    """The header and the row of units: the nearest rows of words above the first typical row."""
+    if not profile.values:
+        return next((row for row in block if row.filled >= profile.filled), block[0]), None
+    typical = _first_typical(block, profile)
+    above = [row for row in rows if row.line < typical.line and profile.may_be_header(row)]
+    if not above:
+        return (typical if _is_numbered_header(typical, block, profile) else None), None
+    # A row with a stray word has labels too, but fewer than the header.
+    lower = max(reversed(above), key=lambda row: min(profile.labels(row), _most(profile)))
+    upper = next((row for row in reversed(above) if row.line < lower.line), None)
+    while upper and _is_dirty_data(lower, upper, rows, profile):
+        lower = upper
+        upper = next((row for row in reversed(above) if row.line < lower.line), None)
+    if upper and _follows(lower, upper, rows) and _describes(lower, upper, profile):
+        return upper, lower
+    following = next((row for row in rows if row.line > lower.line), None)
+    return lower, following if following and _is_units(following, profile) else None
+
+
+def _most(profile: _Profile) -> int:
+    return len(profile.values) // 2 + 1
+
+
+def _first_typical(block: list[Record], profile: _Profile) -> Record:
+    """The first row of data, passing over details like 'Points, 500' that a header follows."""
+    typical = [row for row in block if profile.is_typical(row)]
+    if not typical:
+        return block[-1]
+    if profile.filled == 2 and len(profile.values) == 1:
+        for before, row in pairwise(block[: len(block) // 2 + 1]):
+            if row.line > before.line + 1 and profile.may_be_header(row):
+                return next((later for later in typical if later.line > row.line), typical[0])
+    return typical[0]
+
+
+def _follows(lower: Record, upper: Record, rows: list[Record]) -> bool:
+    return not any(upper.line < row.line < lower.line for row in rows)
+
+
+def _is_names(record: Record, profile: _Profile) -> bool:
+    """Whether a row has a name of its own for each column."""
+    names = [cell for cell in record.cells if cell]
+    complete = all(record.cell(position) for position in profile.values if position)
+    return complete and len(set(names)) == len(names) and not names[0].endswith((":", "="))
+
+
+def _is_dirty_data(lower: Record, upper: Record, rows: list[Record], profile: _Profile) -> bool:
+    """Whether `lower` is a first row with stray words, which must be refused and not skipped."""
+    if _is_units(lower, profile):
+        return False
+    words = [lower.cell(position) for position in profile.values]
+    if all(re.match(r"[<>≤≥#~]|n\.?d\.?$", word, re.IGNORECASE) for word in words):
+        return True
+    before = [row for row in rows if row.line < upper.line]
+    opens_block = not before or before[-1].line < upper.line - 1 or not profile.is_wide(before[-1])
+    repeats = len(set(words)) == 1
+    return repeats and opens_block and upper.line == lower.line - 1 and _is_names(upper, profile)
+
+
+def _is_units(record: Record, profile: _Profile) -> bool:
+    cells = [cell for cell in map(record.cell, profile.values) if cell not in profile.markers]
+    if any(look_of(cell).is_value and cell != "1" for cell in cells):
+        return False
+    words = [cell for cell in cells if look_of(cell) is Look.LABEL]
+    return bool(words) and 2 * sum(map(is_unit, words)) > len(words)
+
+
+def _describes(lower: Record, upper: Record, profile: _Profile) -> bool:
+    """Whether `lower` gives the units of the names in `upper`, and is not the header."""
+    if upper.filled < lower.filled - 1 or upper.cell(0).endswith((":", "=")):
+        return False
+    return _is_units(lower, profile) and profile.labels(upper) >= _most(profile)
+
+
+def _may_be_data(record: Record, profile: _Profile) -> bool:
+    looks = profile.looks(record)
+    has_value = any(look.is_value for look in looks) and Look.LABEL not in looks
+    return record.filled >= profile.filled or (has_value and not record.cell(0).endswith(":"))
+
+
+def _is_numbered_header(first: Record, block: list[Record], profile: _Profile) -> bool:
+    """Whether a first row of evenly rising whole numbers names the columns: years, wavelengths."""
+
+    def is_series(record: Record) -> bool:
+        cells = [record.cell(position) for position in profile.values]
+        cells = cells if cells[0] else cells[1:]
+        if len(cells) < 3 or not all(re.fullmatch(r"\d{1,9}", cell) for cell in cells):
+            return False
+        steps = {int(right) - int(left) for left, right in pairwise(cells)}
+        return len(steps) == 1 and steps.pop() > 0
+
+    others = [row for row in block if row.line > first.line][:_PROFILE_ROWS]
+    labelled = 0 not in profile.values or not first.cell(0)
+    measured = any(re.search(r"\d[.,]\d", cell) for row in others for cell in row.cells)
+    plausible = labelled or (first.cell(0) == "0" and measured)
+    return plausible and bool(others) and is_series(first) and not any(map(is_series, others))
+
+
+def _commented_header(records: list[Record], first: Record, profile: _Profile) -> Record | None:
+    """The names in a comment just above the data, as NumPy and gnuplot write them."""
+    above = [r for r in records if r.line < first.line and r.filled]
+    if not above or not is_comment(above[-1].cells):
+        return None
+    header = _uncommented(above[-1])
+    fits = header.filled == profile.filled > 1 and profile.labels(header) == len(profile.values)
+    return header if fits else None
+
+
+def _uncommented(record: Record) -> Record:
+    return Record(record.line, [record.cells[0].lstrip("#/ "), *record.cells[1:]])
+
+
+def _headings(header: Record, rows: list[Record]) -> tuple[str, ...]:
+    """The header's cells. Names that repeat take the name of the group written above them."""
+    cells = [unicodedata.normalize("NFC", re.sub(r"\s*\n\s*", " ", cell)) for cell in header.cells]
+    _checked_width(len(cells))
+    repeated = {cell for cell, count in Counter(cells).items() if count > 1 and cell}
+    groups = next((row for row in rows if row.line == header.line - 1), None)
+    if groups is None or groups.filled < 2 or not repeated:
+        return tuple(cells)
+    headings, group = [], ""
+    for position, cell in enumerate(cells):
+        group = groups.cell(position) or group
+        headings.append(f"{group} {cell}".strip() if cell in repeated else cell)
+    return tuple(headings)

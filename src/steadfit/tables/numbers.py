@@ -1,0 +1,126 @@
+"""Numbers as people write them: decimal commas, thousands marks, currencies and percentages."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from steadfit.tables.spelling import UNIT, matches
+
+_EXPONENT = r"(?:[eE][-+]?\d+)?"
+_PATTERNS = {
+    ".": r"[-+]?(?:(?:\d+|[1-9]\d{0,2}(?:[,' ]\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.\d*)?|\.\d+)"
+    rf"{_EXPONENT}|(?i:[-+]?inf(?:inity)?)",
+    ",": rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[.' ]\d{{3}})+)(?:,\d+)?|,\d+){_EXPONENT}"
+    r"|(?i:[-+]?inf(?:inity)?)",
+}
+_CURRENCY = "[$€£¥₹]"
+_AFFIXED = (
+    rf"^(?P<sign>[-+]?)(?P<before>{_CURRENCY}?) ?(?P<digits>[-+]?[\d.,' ]*\d)"
+    rf"(?: ?(?P<symbol>%|{_CURRENCY}|°[CF]?)| (?P<unit>(?:{UNIT})(?:/(?:{UNIT}))?))?$"
+)
+_ACCOUNTING = r"\([^-+()]*\d[^()]*\)|[^-+]*\d-"
+_RESPELLINGS = (
+    ("[−–]", "-"),
+    ("[\u00a0\u2009\u202f]", " "),
+    ("\u2019", "'"),
+    (r"^([-+]?\d*\.\d*)[dD]([-+]\d+)$", r"\1e\2"),  # Fortran's exponent
+)
+_FULL_WIDTH = "[-+.\u2212\uff0b\uff0d\uff0e0-9\uff10-\uff19]+"
+
+
+@dataclass(frozen=True)
+class DecimalMark:
+    """A file's decimal mark, and the marks that leave `1,234` or `1.234` in doubt."""
+
+    mark: str
+    doubted: str = ""
+
+    @property
+    def other(self) -> str:
+        return "," if self.mark == "." else "."
+
+
+@dataclass(frozen=True)
+class Numerals:
+    """Texts stripped to sign, digits and marks, and what was taken off them to get there."""
+
+    texts: pa.Array
+    affix: str = ""
+    accounting: bool = False
+
+    def valid(self, mark: str) -> np.ndarray:
+        return matches(self.texts, _PATTERNS[mark])
+
+    def only_with(self, mark: str) -> np.ndarray:
+        """The texts that are numbers with this decimal mark, and not with the other."""
+        return self.valid(mark) & ~self.valid(DecimalMark(mark).other)
+
+    def ambiguous(self, marks: str) -> np.ndarray:
+        """The texts in which one of `marks` may stand before decimals or before thousands."""
+        return matches(self.texts, rf"[-+]?[1-9]\d{{0,2}}[{marks}]\d{{3}}")
+
+    def plain(self, mark: str) -> pa.Array:
+        """The texts as a program writes numbers, with null for those that are none."""
+        texts = pc.if_else(self.valid(mark), self.texts, None)
+        texts = pc.replace_substring_regex(texts, f"[{DecimalMark(mark).other}' +]", "")
+        return pc.replace_substring(texts, ",", ".")
+
+    def values(self, mark: str) -> np.ndarray:
+        """Integers if every text is one, or else floats with NaN for those that are no number."""
+        texts = self.plain(mark)
+        if self.affix == "%":
+            texts = pc.replace_substring_regex(texts, r"^([^eEiI]*)$", r"\1e-2")
+        whole = matches(texts, r"-?\d{1,18}").all()
+        values: np.ndarray = texts.cast("int64" if whole else "float64").to_numpy(False)
+        return values
+
+
+def numerals(texts: pa.Array) -> Numerals:
+    """Prepare the distinct, trimmed texts of one column."""
+    if matches(texts, r"[-+]?[\d.,]+").all():
+        return Numerals(texts)
+    texts = pc.if_else(matches(texts, _FULL_WIDTH), pc.utf8_normalize(texts, "NFKC"), texts)
+    for pattern, replacement in _RESPELLINGS:
+        texts = pc.replace_substring_regex(texts, pattern, replacement)
+    negated = matches(texts, _ACCOUNTING)
+    # Beside ordinary negative numbers, brackets must mean something else.
+    accounting = bool(negated.any() and not matches(texts, r"-.*\d").any())
+    if accounting:
+        bare = pc.ascii_trim(texts, "()-")
+        texts = pc.if_else(negated, pc.binary_join_element_wise("-", bare, ""), texts)
+    texts, affix = _without_affix(texts)
+    return Numerals(texts, affix, accounting)
+
+
+def _without_affix(texts: pa.Array) -> tuple[pa.Array, str]:
+    """Take off the currency, percent sign or unit that most of the column's numbers carry."""
+    sign, before, digits, symbol, unit = pc.extract_regex(texts, _AFFIXED).flatten()
+    affixes = pc.binary_join_element_wise(before, symbol, unit, "")
+    counts = pc.value_counts(affixes.drop_null()).to_pylist()
+    usual = max(counts, key=lambda entry: (entry["counts"], not entry["values"]), default=None)
+    if usual is None or not usual["values"]:
+        return texts, ""
+    bare = pc.binary_join_element_wise(sign, digits, "")
+    carries = pc.equal(affixes, usual["values"]).fill_null(False)
+    # A bare 5 among percentages could be 5% or 500%, so it must not pass as a number.
+    rest = pc.if_else(matches(texts, "0"), texts, "") if usual["values"] == "%" else texts
+    return pc.if_else(carries, bare, rest), usual["values"]
+
+
+def find_decimal_mark(columns: Iterable[Numerals], separator: str) -> DecimalMark:
+    """Decide for the whole file, by the numbers that only one mark can explain."""
+    points = commas = 0
+    dotted = False
+    for column in columns:
+        points += int(column.only_with(".").sum())
+        commas += int(column.only_with(",").sum())
+        dotted |= bool(column.ambiguous(".").any())
+    if commas and (points or (dotted and separator == ",")):
+        return DecimalMark("," if commas > points else ".", doubted=",.")
+    if commas or points:
+        return DecimalMark("," if commas else ".")
+    # Semicolons are the habit of countries that write a thousand as 1.000.
+    return DecimalMark(".", doubted=",." if separator == ";" else ",")

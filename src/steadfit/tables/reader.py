@@ -1,0 +1,172 @@
+"""Open a table file, and give it whole or a part at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from steadfit.core.errors import SteadfitError
+from steadfit.core.files import PathLike
+from steadfit.tables.cells import Cells, joined, without_closing_rows, without_filler
+from steadfit.tables.convert import Block, Converter, Grid
+from steadfit.tables.options import Markers, ReadOptions
+from steadfit.tables.parquet import ParquetParts
+from steadfit.tables.source import PathOrFile, Source, as_source
+from steadfit.tables.text import TextGrid
+from steadfit.tables.workbook import SheetGrid
+from steadfit.tables.writer import is_text_output
+
+# Beyond these sizes, loading a table and fitting it would take most of a gigabyte.
+LARGE_TEXT = 128 << 20
+LARGE_CELLS = 16_000_000
+# How much a table of numbers grows when it is unpacked.
+_GZIP_RATIO = 4
+
+
+class TableFile(ABC):
+    """A table that can be read any number of times. Row labels count its rows from 0."""
+
+    name: str
+    #: Whether the table is better streamed than loaded.
+    is_large: bool
+
+    @abstractmethod
+    def frame(self) -> pd.DataFrame:
+        """The whole table."""
+
+    @abstractmethod
+    def parts(self) -> Iterator[pd.DataFrame]:
+        """The table in parts of bounded size."""
+
+    @abstractmethod
+    def cells(self, out: PathLike) -> pd.DataFrame:
+        """The rows of `frame` as the user wrote them, in the form that suits the file `out`."""
+
+    @abstractmethod
+    def parts_with_cells(self, out: PathLike) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
+        """Each of `parts`, with its `cells`."""
+
+
+class _GridFile(TableFile):
+    def __init__(self, grid: Grid, options: ReadOptions, is_large: bool) -> None:
+        self.name, self.is_large = grid.name, is_large
+        self._grid, self._options = grid, options
+
+    def frame(self) -> pd.DataFrame:
+        return self._whole().frame
+
+    def parts(self) -> Iterator[pd.DataFrame]:
+        return (block.frame for block in self._blocks())
+
+    def cells(self, out: PathLike) -> pd.DataFrame:
+        return _own_cells(self._whole(), out)
+
+    def parts_with_cells(self, out: PathLike) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
+        return ((block.frame, _own_cells(block, out)) for block in self._blocks())
+
+    def _whole(self) -> Block:
+        return Converter(self._grid, self._options).convert(joined(list(self._data())))
+
+    def _blocks(self) -> Iterator[Block]:
+        return map(Converter(self._grid, self._options).convert, self._data())
+
+    def _data(self) -> Iterator[Cells]:
+        """Blocks with rows in them. Each waits for the next, as the last may end in totals."""
+        held = None
+        for block in self._grid.blocks():
+            cells = without_filler(block, self._grid.layout.headings)
+            if held is not None and len(held) and 2 * len(cells) > len(held):
+                yield held
+                held = None
+            held = cells if held is None else joined([held, cells])
+        if held is None or not len(held):
+            raise SteadfitError(f"{self.name} is empty: it has a header, but no rows of data.")
+        yield held if self._options.last_line else without_closing_rows(held)
+
+
+def _own_cells(block: Block, out: PathLike) -> pd.DataFrame:
+    return block.as_text() if is_text_output(out) else block.as_typed()
+
+
+class _ParquetFile(TableFile):
+    def __init__(self, source: Source, options: ReadOptions) -> None:
+        self.name = source.name
+        self._parts = ParquetParts(source, options.markers)
+        self.is_large = self._parts.n_cells > LARGE_CELLS
+        if not self._parts.n_cells:
+            raise SteadfitError(f"{self.name} is empty: it has no rows of data.")
+
+    def frame(self) -> pd.DataFrame:
+        return self._parts.frame(pa.concat_tables(self._parts.tables()), 0)
+
+    def parts(self) -> Iterator[pd.DataFrame]:
+        return (self._parts.frame(table, start) for table, start in self._numbered())
+
+    def cells(self, out: PathLike) -> pd.DataFrame:
+        return self._parts.as_typed(pa.concat_tables(self._parts.tables()), 0)
+
+    def parts_with_cells(self, out: PathLike) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
+        for table, start in self._numbered():
+            yield self._parts.frame(table, start), self._parts.as_typed(table, start)
+
+    def _numbered(self) -> Iterator[tuple[pa.Table, int]]:
+        start = 0
+        for table in self._parts.tables():
+            yield table, start
+            start += len(table)
+
+
+def open_file(source: PathOrFile, options: ReadOptions | None = None) -> TableFile:
+    """Find out what kind of table a path, "-" or a binary file holds, and how it is laid out."""
+    options = options or ReadOptions()
+    opened = as_source(source)
+    is_folder = isinstance(opened.content, Path) and opened.content.is_dir()
+    kind = "parquet" if is_folder else opened.kind
+    if options.sheet is not None and kind != "workbook":
+        raise SteadfitError(f"sheet= (--sheet) was given, but {opened.name} is not a workbook.")
+    if kind == "parquet":
+        if options.rows or options.header is not None:
+            raise SteadfitError(
+                f"{opened.name} is Parquet, which has no lines for rows= (--rows) or header= "
+                "(--header) to name. Choose rows with --where."
+            )
+        return _ParquetFile(opened, options)
+    if kind == "workbook":
+        return _GridFile(SheetGrid(opened, options), options, is_large=False)
+    size = opened.size * (_GZIP_RATIO if kind == "gzip" else 1)
+    return _GridFile(TextGrid(opened, options), options, is_large=size > LARGE_TEXT)
+
+
+def read_table(
+    source: PathOrFile,
+    *,
+    sheet: str | int | None = None,
+    encoding: str = "utf-8-sig",
+    separator: str | None = None,
+    decimal: str | None = None,
+    header: int | bool | None = None,
+    date_order: str | None = None,
+    missing: Markers = (),
+    rows: str | None = None,
+) -> pd.DataFrame:
+    """Read a table from CSV or other text, gzip, a workbook, or Parquet.
+
+    Everything but the encoding is found from the file. Where a column could be read in two ways,
+    it is left as text, and a fit that uses it names the keyword that settles it.
+
+    Parameters
+    ----------
+    source : a path, "-" for standard input, or a file opened in binary mode.
+    sheet : a sheet's name, or its number from 1. By default, the first that holds a table.
+    encoding : the encoding of a text file.
+    separator : one character, "tab", or "space" for any run of blanks.
+    decimal : the decimal mark, "." or ",".
+    header : the line that holds the names, from 1, or False for none (c1, c2 and so on).
+    date_order : "dmy" or "mdy", for dates such as 03/04/2020.
+    missing : further markers of an empty cell, such as -200 or "n.d.".
+    rows : the first and last line of the block to read, as in "12:340".
+    """
+    options = ReadOptions(sheet, encoding, separator, decimal, header, date_order, missing, rows)
+    return open_file(source, options).frame()

@@ -1,0 +1,100 @@
+"""What a single cell looks like: empty, a number, a date, a unit or a label.
+
+These rough tests find a file's separator and header. The exact reading of a column is in
+`numbers` and `dates`.
+"""
+
+import re
+from enum import Enum
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+# Empty in any column. Letter case counts, as "Na" and "nan" are not the same thing.
+MISSING_ANYWHERE = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", r"\N")
+# Empty among numbers or dates, in any letter case. Among labels "None" or "-" may be a real one.
+MISSING_AMONG_VALUES = (
+    *("na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "(null)", "none"),
+    *("nil", "missing", "-", "--", "---", "–", "—", "−", ".", "..", "?"),
+)
+PADDING = " \t\n\0\x1a\u00a0\u2009\u202f\u200b\u3000\ufeff"
+
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+MONTH_NAME = (
+    r"jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?"
+)
+
+_NUMBER = re.compile(
+    r"[-+−–(]?[$€£¥]?\s?-?(?:(?:\d{1,3}(?:[,.'\u2019 \u00a0\u202f]\d{2,3})+|\d+)(?:[.,]\d*)?"
+    r"|[.,]\d+)(?:[ed][-+−]?\d+)?\s?[%$€£¥]?[-)]?|[-+]?inf(?:inity)?",
+    re.IGNORECASE,
+)
+_CLOCK = r"\d{1,2}[:.]\d\d(?:[:.]\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?(?: ?(?:z|utc|gmt|[-+][\d:]+))?"
+_DATE = re.compile(
+    rf"(?:\d{{1,4}}[-/.年]\d{{1,2}}[-/.月]\d{{1,4}}日?|\d{{4}}-\d\d"
+    rf"|(?:[a-z]{{3,9}}, )?(?:\d{{1,2}}\w{{0,2}}[-. ]+)?(?:{MONTH_NAME})[-. ]+(?:\w{{1,4}},? )?"
+    rf"\d{{2,4}})(?:[t, ]+{_CLOCK})?|{_CLOCK}",
+    re.IGNORECASE,
+)
+UNIT = (
+    r"[kMGcdmµμunpf]?(?:m|g|s|l|L|M|mol|V|A|W|Wh|J|N|Pa|Hz|eV|Da|bar|Ω|S|T|F)[23²³]?|h?Pa|K|°?[CF]"
+    r"|h|hrs?|min|secs?|d|yrs?|ppm|ppb|psi|rpm|atm|dB|deg[CF]?|rad|mph|ft|in|lbs?|oz|ha|Å|cps|pcs"
+    r"|AU|a\.u\.|OD|R[FL]U|USD|EUR|GBP|(?:second|minute|hour|day|week|month|year|count|unit"
+    r"|degree|volt|gram|meter|metre|dollar)s?|percent|kelvin|celsius"
+)
+_UNIT_CELL = re.compile(
+    rf"[(\[].*[)\]]|.*[°%‰℃$€£¥].*|(?:1|{UNIT})(?:[/·* ](?:{UNIT})|\^?-\d|\^\d)*|\w+/\w+"
+)
+# No number or date is longer, and the patterns need not be tried on a paragraph.
+_LONGEST_VALUE = 60
+
+
+class Look(Enum):
+    EMPTY = "empty"
+    NUMBER = "number"
+    DATE = "date"
+    LABEL = "label"
+
+    @property
+    def is_value(self) -> bool:
+        return self in (Look.NUMBER, Look.DATE)
+
+
+def look_of(cell: str) -> Look:
+    return Look.LABEL if len(cell) > _LONGEST_VALUE else _look_of_short(cell)
+
+
+@lru_cache(maxsize=1 << 14)
+def _look_of_short(cell: str) -> Look:
+    if cell in MISSING_ANYWHERE or cell.lower() in MISSING_AMONG_VALUES:
+        return Look.EMPTY
+    if _NUMBER.fullmatch(cell):
+        return Look.NUMBER
+    return Look.DATE if _DATE.fullmatch(cell) else Look.LABEL
+
+
+def is_unit(cell: str) -> bool:
+    return len(cell) <= _LONGEST_VALUE and bool(_UNIT_CELL.fullmatch(cell))
+
+
+def is_rule(cells: list[str]) -> bool:
+    """Whether a row is a line drawn under the header."""
+    drawn = [cell for cell in cells if cell]
+    return bool(drawn) and all(set(cell) <= set("-=_+:| ") and len(cell) >= 2 for cell in drawn)
+
+
+def is_comment(cells: list[str]) -> bool:
+    """Whether a row is a remark. '#N/A' or '#12' beside other cells is data."""
+    if not cells or not cells[0].startswith(("#", "//")) or cells[0] in MISSING_ANYWHERE:
+        return False
+    alone = len(cells) > 1 and not any(cells[1:])
+    return alone or cells[0].startswith(("# ", "##", "// "))
+
+
+def matches(texts: pa.Array | pa.ChunkedArray, pattern: str) -> np.ndarray:
+    """Which of the texts match a regular expression from end to end."""
+    found = pc.match_substring_regex(texts, f"^(?:{pattern})$").fill_null(False)
+    return np.asarray(found.to_numpy(zero_copy_only=False))

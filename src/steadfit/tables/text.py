@@ -1,0 +1,225 @@
+"""CSV and other text files, as blocks of cells.
+
+Arrow splits a regular block quickly. A block with ragged rows or with line breaks inside cells
+goes to Python's reader, which keeps count of the lines.
+"""
+
+import csv
+import io
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import islice
+from typing import TextIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from steadfit.core.errors import SteadfitError
+from steadfit.tables.cells import Cells, from_records
+from steadfit.tables.dialect import Dialect, find_dialect
+from steadfit.tables.layout import HEAD_ROWS, Layout, Record, find_layout
+from steadfit.tables.numbers import DecimalMark
+from steadfit.tables.options import ReadOptions
+from steadfit.tables.source import Source
+from steadfit.tables.spelling import look_of
+
+# Characters in a block: large enough to spread the cost a column, small beside a machine's memory.
+BLOCK_SIZE = 1 << 23
+MAX_LINE = 1 << 22
+# Characters studied to find the layout, so that a very wide file is not parsed twice.
+_HEAD_SIZE = 1 << 18
+# Lines by which a block may grow to close a quotation.
+_QUOTED_LINES = 1000
+
+
+class TextGrid:
+    """A text file whose dialect and layout have been found."""
+
+    line_word = "line"
+
+    def __init__(self, source: Source, options: ReadOptions) -> None:
+        self.name = source.name
+        self._source, self._options = source, options
+        self._packed = source.kind == "gzip"
+        with self._open() as stream:
+            runs = _head(stream, options)
+        block_start, block = runs[-1]
+        below_header = block[max(0, (options.header_line or 0) - block_start) :]
+        self._dialect = find_dialect(below_header, options.separator)
+        with _splitting(source.name):
+            records = [r for start, lines in runs for r, _ in self._dialect.records(lines, start)]
+        layout = find_layout(records, options)
+        if layout is None:
+            raise SteadfitError(_nothing_to_read(source.name, options))
+        self.layout = _with_unnamed_columns(layout, records, self._dialect)
+        self.separator = self._dialect.separator
+        self.description = ("gzip text, " if self._packed else "text, ") + str(self._dialect)
+        self.decimal = DecimalMark(options.decimal) if options.decimal else None
+
+    def blocks(self) -> Iterator[Cells]:
+        line, last = self.layout.data_line, self._options.last_line
+        with self._open() as stream:
+            deque(islice(_lines(stream), line - 1), maxlen=0)
+            while (last is None or line <= last) and (text := _next_block(stream)):
+                count = text.count("\n")
+                if last is not None and line + count - 1 > last:
+                    count = last - line + 1
+                    text = "\n".join(text.split("\n", count)[:count]) + "\n"
+                yield self._split(text, line, count)
+                line += count
+
+    def _split(self, text: str, first_line: int, count: int) -> Cells:
+        width = len(self.layout.headings)
+        columns = _split_regular(text, self._dialect, width)
+        if columns and len(columns[0]) == count:
+            return Cells(columns, np.arange(first_line, first_line + count))
+        lines = text.split("\n")[:-1]
+        with _splitting(self.name):
+            records = list(_checked_records(lines, first_line, self._dialect))
+        return from_records(records, width)
+
+    @contextmanager
+    def _open(self) -> Iterator[TextIO]:
+        encoding = self._options.encoding
+        try:
+            with self._source.open(unpack=self._packed) as stream:
+                yield io.TextIOWrapper(stream, encoding=encoding)
+        except UnicodeError:
+            raise SteadfitError(
+                f"{self.name} is not {encoding.removesuffix('-sig')} text. Name its "
+                "encoding with encoding= (--encoding), such as cp1252, utf-16 or gb18030, "
+                "or save it as UTF-8."
+            ) from None
+
+
+@contextmanager
+def _splitting(name: str) -> Iterator[None]:
+    try:
+        yield
+    except csv.Error as error:
+        raise SteadfitError(
+            f"{name} cannot be divided into cells ({error}). Look for a quotation mark "
+            "that is never closed."
+        ) from None
+
+
+def _nothing_to_read(name: str, options: ReadOptions) -> str:
+    if options.rows or options.header_line:
+        return f"{name} has no rows where rows= (--rows) or header= (--header) points."
+    return f"{name} is empty: it has no rows of data."
+
+
+def _read_line(stream: TextIO) -> str:
+    line = stream.readline(MAX_LINE)
+    if len(line) == MAX_LINE:
+        raise SteadfitError(f"A line is longer than the limit of {MAX_LINE:,} characters.")
+    return line
+
+
+def _lines(stream: TextIO) -> Iterator[str]:
+    while line := _read_line(stream):
+        yield line.removesuffix("\n")
+
+
+def _head(stream: TextIO, options: ReadOptions) -> list[tuple[int, list[str]]]:
+    """Runs of lines, each with its first number: what may hold the header, then the block's top."""
+    lines = _lines(stream)
+    first = max(options.first_line, options.header_line or 1)
+    top = max(1, (options.header_line or 1) - 1)
+    deque(islice(lines, top - 1), maxlen=0)
+    opening = list(islice(lines, min(first - top, HEAD_ROWS)))
+    nearest = list(deque(islice(lines, first - top - len(opening)), maxlen=HEAD_ROWS))
+    wanted = HEAD_ROWS if options.last_line is None else options.last_line - first + 1
+    block, size = [], 0
+    for line in islice(lines, max(0, min(wanted, HEAD_ROWS))):
+        block.append(line)
+        size += len(line)
+        if size > _HEAD_SIZE and len(block) >= 10:
+            break
+    if 4 * sum(line.count("\0") for line in block) > size:
+        raise UnicodeError("UTF-16 and binary files can pass as UTF-8 that is full of NULs")
+    return [(top, opening), (first - len(nearest), nearest), (first, block)]
+
+
+def _with_unnamed_columns(layout: Layout, records: list[Record], dialect: Dialect) -> Layout:
+    """Make room for columns that every row has and the header lacks."""
+    rows = [r.cells for r in records if r.line >= layout.data_line and r.filled > 1]
+    named = len(layout.headings)
+    if not rows or (width := min(map(len, rows))) <= named:
+        return layout
+    if not any(any(cells[named:]) for cells in rows):
+        return replace(layout, headings=layout.headings + ("",) * (width - named))
+    # R and pandas print row names under no heading. With commas, the extra cell is more likely
+    # the second half of a decimal number.
+    row_names = [cells[0] for cells in rows]
+    numbered = all(map(str.isdigit, row_names)) and dialect.separator != ","
+    labelled = not any(look_of(name).is_value for name in row_names) and dialect.separator != ","
+    if width == named + 1 and len(set(row_names)) == len(rows) and (numbered or labelled):
+        return replace(layout, headings=("", *layout.headings))
+    return layout
+
+
+def _next_block(stream: TextIO) -> str:
+    """About BLOCK_SIZE characters of whole rows, ending in a line break."""
+    pieces = [stream.read(BLOCK_SIZE), _read_line(stream)]
+    quotes = sum(piece.count('"') for piece in pieces if '"' in piece)
+    while quotes % 2 and len(pieces) < _QUOTED_LINES and (line := _read_line(stream)):
+        pieces.append(line)
+        quotes += line.count('"')
+    text = "".join(pieces)
+    return text if not text or text.endswith("\n") else text + "\n"
+
+
+def _split_regular(text: str, dialect: Dialect, width: int) -> list[pa.ChunkedArray] | None:
+    """The columns of a block whose rows all have `width` cells, or else None."""
+    separator = dialect.separator
+    if dialect.starts or ('"' in text and not _has_plain_quotes(text, separator)):
+        return None
+    content = pa.py_buffer(text.encode())
+    if separator == " ":
+        content = _single_spaced(content)
+    names = [str(position) for position in range(width)]
+    try:
+        table = pyarrow.csv.read_csv(
+            content,
+            pyarrow.csv.ReadOptions(
+                column_names=names, use_threads=False, block_size=content.size + 1
+            ),
+            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()), check_utf8=False
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    return list(table.columns)
+
+
+def _has_plain_quotes(text: str, separator: str) -> bool:
+    last_line = text[text.rfind("\n", 0, -1) + 1 :]
+    return separator != " " and f'{separator} "' not in text and last_line.count('"') % 2 == 0
+
+
+def _single_spaced(content: pa.Buffer) -> pa.Buffer:
+    """The text with one space between cells and none at the ends of a line."""
+    codes = np.frombuffer(content, dtype=np.uint8)
+    blank = (codes == ord(" ")) | (codes == ord("\t"))
+    after_text = np.append(False, ~blank[:-1] & (codes[:-1] != ord("\n")))
+    codes = np.where(blank, np.uint8(ord(" ")), codes)[~blank | after_text]
+    before_end = np.append(codes[1:] == ord("\n"), True)
+    return pa.py_buffer(codes[~(before_end & (codes == ord(" ")))])
+
+
+def _checked_records(lines: list[str], first_line: int, dialect: Dialect) -> Iterator[Record]:
+    """The rows of a block, refusing a stray quotation mark that would swallow other rows."""
+    for record, span in dialect.records(lines, first_line):
+        start = record.line - first_line
+        if span > 1 and not dialect.is_well_quoted(lines[start : start + span]):
+            raise SteadfitError(
+                f"Line {record.line} has a quotation mark that is never closed. Remove it, or "
+                'write it twice ("") inside a quoted cell.'
+            )
+        yield record

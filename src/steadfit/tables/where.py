@@ -1,0 +1,174 @@
+"""The `--where` filter: a condition on the rows, worked out from its syntax tree."""
+
+import ast
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from steadfit.core.cells import kind_of, labels, numbers, refuse_if_ambiguous
+from steadfit.core.columns import find_column
+from steadfit.core.errors import SteadfitError
+from steadfit.core.syntax import parse
+from steadfit.core.text import listed, quoted
+from steadfit.tables.dates import dates
+
+_KEYWORDS = ("and", "or", "not", "in")
+_COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+_ARITHMETIC: dict[type, np.ufunc] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.Mod: np.mod,
+    ast.Pow: np.power,
+}
+_FUNCTIONS: dict[str, np.ufunc] = {
+    "abs": np.abs,
+    "sqrt": np.sqrt,
+    "exp": np.exp,
+    "log": np.log,
+    "ln": np.log,
+    "log10": np.log10,
+}
+_TRUTHS = {"true": 1.0, "false": 0.0}
+
+#: A column, the numbers worked out from columns, or a constant.
+Operand: TypeAlias = pd.Series | np.ndarray | float | str
+Form = Literal["number", "date", "text"]
+
+
+def filter_rows(frame: pd.DataFrame, text: str) -> np.ndarray:
+    """Which rows meet a condition such as `400 < nm < 700 and site != "north"`.
+
+    As in SQL, a comparison with an empty cell is neither true nor false, and keeps no row.
+    """
+    tree = parse(text, "filter", _KEYWORDS).tree
+    with np.errstate(all="ignore"):
+        return np.asarray(_Filter(frame, text).condition(tree).to_numpy(bool, na_value=False))
+
+
+@dataclass(frozen=True)
+class _Filter:
+    frame: pd.DataFrame
+    text: str
+
+    def condition(self, node: ast.expr) -> pd.arrays.BooleanArray:
+        match node:
+            case ast.BoolOp(op, values):
+                join = operator.and_ if isinstance(op, ast.And) else operator.or_
+                return reduce(join, map(self.condition, values))
+            case ast.BinOp(left, ast.BitAnd() | ast.BitOr() as op, right):
+                join = operator.and_ if isinstance(op, ast.BitAnd) else operator.or_
+                return join(self.condition(left), self.condition(right))
+            case ast.UnaryOp(ast.Not() | ast.Invert(), operand):
+                return ~self.condition(operand)
+            case ast.Compare(left, ops, rights):
+                links = map(self.comparison, [left, *rights], ops, rights)
+                return reduce(operator.and_, links)
+            case ast.Call(ast.Name("empty"), [ast.Name(name)], []):
+                return self.truths(self.column(name).isna().to_numpy(), False)
+            case ast.Name(name) if kind_of(column := self.column(name)) in ("boolean", "empty"):
+                return pd.array(column, dtype="boolean")
+        raise self.refusal("each part must be a comparison, such as x > 0")
+
+    def comparison(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> pd.arrays.BooleanArray:
+        if isinstance(op, ast.In | ast.NotIn):
+            choices = right.elts if isinstance(right, ast.List | ast.Tuple) else [right]
+            each = (self.comparison(left, ast.Eq(), choice) for choice in choices)
+            found = reduce(operator.or_, each, self.truths(False, False))
+            return found if isinstance(op, ast.In) else ~found
+        operands = [self.operand(left), self.operand(right)]
+        form = self.common_form(operands, op)
+        first, second = (self.converted(operand, form) for operand in operands)
+        unknown = pd.isna(first) | pd.isna(second)
+        return self.truths(_COMPARISONS[type(op)](first, second), unknown)
+
+    def operand(self, node: ast.expr) -> Operand:
+        match node:
+            case ast.Constant(float() | str() as value):
+                return value
+            case ast.Name(name) if name.lower() in _TRUTHS and name not in self.frame.columns:
+                return _TRUTHS[name.lower()]
+            case ast.Name(name):
+                return self.column(name)
+            case ast.UnaryOp(ast.USub() | ast.UAdd() as op, operand):
+                return self.number(operand) * (-1 if isinstance(op, ast.USub) else 1)
+            case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
+                return _ARITHMETIC[type(op)](self.number(left), self.number(right))
+            case ast.BinOp(_, ast.BitAnd() | ast.BitOr()):
+                raise self.refusal("join comparisons with 'and' or 'or', or put each in brackets")
+            case ast.Call(ast.Name(name), [argument], []) if name in _FUNCTIONS:
+                return _FUNCTIONS[name](self.number(argument))
+            case ast.Call():
+                raise self.refusal(
+                    f"the functions are {listed([*_FUNCTIONS, 'empty'], quote=False)}, each of "
+                    "one value. Put a name with brackets in backticks, as in `CO(GT)`"
+                )
+        raise self.refusal("only columns, numbers, quoted text and arithmetic can be compared")
+
+    def column(self, name: str) -> pd.Series:
+        try:
+            return self.frame[find_column(name, self.frame.columns, "--where")]
+        except SteadfitError as error:
+            raise SteadfitError(f"{error} Put text in quotes, as in site = 'north'.") from None
+
+    def number(self, node: ast.expr) -> Any:
+        return self.converted(self.operand(node), "number")
+
+    def common_form(self, operands: list[Operand], op: ast.cmpop) -> Form:
+        """Whether two sides are compared as numbers, as dates or as text."""
+        columns = [operand for operand in operands if isinstance(operand, pd.Series)]
+        for column in columns:
+            refuse_if_ambiguous(column)
+        kinds = {kind_of(column) for column in columns}
+        if "date" in kinds:
+            return "date"
+        texts = [operand for operand in operands if isinstance(operand, str)]
+        equality = isinstance(op, ast.Eq | ast.NotEq)
+        # Comparing with the very word that strays into a column of numbers is a way to drop it.
+        stray = equality and any(column.dtype == object for column in columns)
+        if texts and (kinds <= {"text", "empty"} or stray):
+            return "text"
+        return "text" if len(columns) == 2 and kinds <= {"text", "empty"} else "number"
+
+    def converted(self, operand: Operand, form: Form) -> Any:
+        if form == "date":
+            return self.as_dates(operand)
+        if isinstance(operand, pd.Series):
+            return labels(operand).array if form == "text" else numbers(operand)
+        if not isinstance(operand, str) or form == "text":
+            return operand
+        try:
+            return _TRUTHS[operand.lower()] if operand.lower() in _TRUTHS else float(operand)
+        except ValueError:
+            raise self.refusal(f"{quoted(operand)} stands where a number is needed") from None
+
+    def as_dates(self, operand: Operand) -> Any:
+        if isinstance(operand, pd.Series) and kind_of(operand) in ("date", "empty"):
+            return pd.to_datetime(operand).dt.tz_localize(None).to_numpy()
+        if isinstance(operand, str):
+            found = dates(pa.array([operand.strip()]))
+            values = [found.values(order)[0] for order in ("dmy", "mdy") if found.valid(order)[0]]
+            if len(set(values)) == 1:
+                return values[0]
+        raise self.refusal("compare a date with one in quotes, year first, as in '2020-03-31'")
+
+    def truths(self, values: Any, unknown: Any) -> pd.arrays.BooleanArray:
+        rows = len(self.frame)
+        return pd.arrays.BooleanArray(np.full(rows, values, bool), np.full(rows, unknown, bool))
+
+    def refusal(self, reason: str) -> SteadfitError:
+        return SteadfitError(f"Cannot use the filter {quoted(self.text)} (--where): {reason}.")

@@ -1,0 +1,85 @@
+"""A table with one column a sample, as a table with one row a reading."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from steadfit.core.cells import kind_of, numbers
+from steadfit.core.columns import find_column
+from steadfit.core.errors import SteadfitError
+from steadfit.core.findings import note
+from steadfit.core.origin import Origin, origin_of
+from steadfit.core.text import listed, quoted
+from steadfit.tables.cells import line_runs
+from steadfit.tables.spelling import Look, look_of
+
+_ATTRIBUTE = "steadfit_replicates"
+
+
+def remember_replicates(frame: pd.DataFrame, headings: Mapping[str, str]) -> None:
+    """Record which columns had one heading in the file, before they were given distinct names."""
+    counts = Counter(headings.values())
+    if shared := {name: text for name, text in headings.items() if text and counts[text] > 1}:
+        frame.attrs[_ATTRIBUTE] = json.dumps(shared)
+
+
+def to_long(
+    frame: pd.DataFrame, keep: Sequence[str], name_column: str, value_column: str
+) -> pd.DataFrame:
+    """Stack the columns of numbers that are not in `keep`, one below another.
+
+    `name_column` says which column a reading came from, and `value_column` holds it. Columns of
+    labels or dates are kept too, and columns that shared a heading become replicates of it.
+    """
+    named = [find_column(name, frame.columns, "--wide") for name in keep]
+    kinds = {name: kind_of(frame[name]) for name in frame.columns if name not in named}
+    readings = [name for name, kind in kinds.items() if _holds_readings(frame[name], kind)]
+    kept = [name for name in frame.columns if name not in readings and kinds.get(name) != "empty"]
+    if not readings:
+        raise SteadfitError(
+            f"--wide needs columns of readings, but there is no column of numbers besides "
+            f"{listed(named)}."
+        )
+    for name in (name_column, value_column):
+        if name in kept or name_column == value_column:
+            raise SteadfitError(
+                f"--wide cannot make a column {quoted(name)}, as there is one already."
+            )
+    headings = json.loads(frame.attrs.get(_ATTRIBUTE, "{}"))
+    rows = np.tile(np.arange(len(frame)), len(readings))
+    long = frame[kept].take(rows).reset_index(drop=True)
+    long[name_column] = np.repeat([headings.get(name, name) for name in readings], len(frame))
+    long[value_column] = np.concatenate([numbers(frame[name]) for name in readings])
+    long.attrs = {}
+    if origin := origin_of(frame):
+        empty = [name for name, kind in kinds.items() if kind == "empty"]
+        _stacked_origin(origin, frame.index, readings, value_column, empty).attach(long)
+    return long
+
+
+def _holds_readings(column: pd.Series, kind: str) -> bool:
+    """Numbers count even where the reader left them as text, so that its objection is heard."""
+    if kind != "text":
+        return kind == "number"
+    origin = origin_of(column)
+    refused = origin is not None and column.name in origin.refusals
+    return refused and any(look_of(str(cell)) is Look.NUMBER for cell in column.dropna())
+
+
+def _stacked_origin(
+    origin: Origin, labels: pd.Index, readings: list[str], value_column: str, empty: list[str]
+) -> Origin:
+    lines = np.tile([origin.line_of(label) or 0 for label in labels], len(readings))
+    findings = [
+        (value_column if name in readings else name, finding)
+        for name, finding in origin.findings
+        if finding.code != "repeated_name"
+    ]
+    if empty:
+        findings.append((None, note("empty_sample", f"There are no readings in {listed(empty)}.")))
+    account = f"{origin.account}, {len(readings)} columns stacked as {quoted(value_column)}"
+    return replace(origin, account=account, line_runs=line_runs(lines, 0), findings=findings)

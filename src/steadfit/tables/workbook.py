@@ -1,0 +1,167 @@
+"""A sheet of a workbook as cells of text, so that it is read by the same rules as a CSV file."""
+
+import datetime
+import re
+import zipfile
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
+
+from steadfit.core.errors import SteadfitError
+from steadfit.core.text import listed, quoted
+from steadfit.tables.cells import Cells, from_records
+from steadfit.tables.columns import Numbers
+from steadfit.tables.kinds import study
+from steadfit.tables.layout import HEAD_ROWS, Layout, Record, find_layout
+from steadfit.tables.numbers import DecimalMark, find_decimal_mark
+from steadfit.tables.options import ReadOptions
+from steadfit.tables.source import Source
+from steadfit.tables.spelling import PADDING, look_of
+
+MAX_UNPACKED = 2 << 30
+# A sheet is held as a full rectangle, so one cell in a far corner can exhaust the memory.
+MAX_CELLS = 100_000_000
+_FILLED_CELL = re.compile(rb'<(?:\w+:)?c r="([A-Z]{1,3})(\d{1,7})"[^>]*(?<!/)>')
+_DIMENSION = re.compile(rb'dimension ref="\w+:([A-Z]{1,3})(\d{1,7})"')
+# Rows of each sheet that are searched for a table.
+_TRIAL_ROWS = 200
+
+
+class SheetGrid:
+    """The sheet that was asked for, or else the first that holds a table."""
+
+    line_word = "row"
+    separator = "\t"
+
+    def __init__(self, source: Source, options: ReadOptions) -> None:
+        self.name = source.name
+        sheet, self.description = _load_sheet(source, options.sheet)
+        rows = sheet.to_python(skip_empty_area=False, nrows=options.last_line)
+        mark = DecimalMark(options.decimal) if options.decimal else _decimal_mark(rows)
+        self.decimal: DecimalMark | None = mark
+        margin = sheet.start[1] if sheet.start else 0
+        self._records = [
+            Record(line, [_text(cell, mark.mark) for cell in row[margin:]])
+            for line, row in enumerate(rows, 1)
+        ]
+        head = max(options.first_line, options.header_line or 0) + HEAD_ROWS
+        layout = find_layout(self._records[:head], options)
+        if layout is None:
+            raise SteadfitError(f"{source.name} has no rows of data in {self.description}.")
+        self.layout = _with_merged_headings(layout, sheet, margin)
+
+    def blocks(self) -> Iterator[Cells]:
+        yield from_records(self._records[self.layout.data_line - 1 :], len(self.layout.headings))
+
+
+def _load_sheet(source: Source, wanted: str | int | None) -> tuple[CalamineSheet, str]:
+    try:
+        with source.open() as stream:
+            _check_size(stream, source.name)
+            stream.seek(0)
+            book = CalamineWorkbook.from_filelike(stream)
+        names = [s.name for s in book.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
+        sheet = _first_table(book) if wanted is None else _named_sheet(book, names, wanted)
+    except (CalamineError, zipfile.BadZipFile, IndexError) as error:
+        raise SteadfitError(
+            f"{source.name} is damaged, locked with a password, or not a workbook ({error})."
+        ) from None
+    among = f" ({names.index(sheet.name) + 1} of {len(names)})" if len(names) > 1 else ""
+    return sheet, f"sheet {quoted(sheet.name)}{among}"
+
+
+def _check_size(stream: BinaryIO, name: str) -> None:
+    if not zipfile.is_zipfile(stream):
+        return
+    with zipfile.ZipFile(stream) as archive:
+        if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED:
+            raise SteadfitError(
+                f"{name} unpacks to more than the limit of {MAX_UNPACKED >> 30} GiB. "
+                "Save the table as CSV or Parquet."
+            )
+        for part in archive.namelist():
+            if re.search(r"worksheets/[^/]*\.xml$", part) and _area(archive, part) > MAX_CELLS:
+                raise SteadfitError(
+                    f"A sheet of {name} spans more than the limit of {MAX_CELLS:,} cells. Delete "
+                    "stray cells far from the table, or save it as CSV or Parquet."
+                )
+
+
+def _area(archive: zipfile.ZipFile, part: str) -> int:
+    """The rectangle that a sheet declares, or if that is too large, the one that it fills."""
+
+    def rectangle(corners: list[tuple[bytes, bytes]]) -> int:
+        letters = max((len(column), column) for column, _ in corners)[1]
+        width = sum((code - 64) * 26**place for place, code in enumerate(reversed(letters)))
+        return width * max(int(row) for _, row in corners)
+
+    with archive.open(part) as sheet:
+        declared = _DIMENSION.findall(sheet.read(4096))
+    if declared and rectangle(declared) <= MAX_CELLS:
+        return rectangle(declared)
+    return rectangle(_FILLED_CELL.findall(archive.read(part)) or [(b"A", b"1")])
+
+
+def _named_sheet(book: CalamineWorkbook, names: list[str], wanted: str | int) -> CalamineSheet:
+    text = str(wanted)
+    numbered = {str(number): name for number, name in enumerate(names, 1)}
+    by_name = {name.strip().casefold(): name for name in names}
+    found = None if isinstance(wanted, int) else by_name.get(text.strip().casefold())
+    if name := found or numbered.get(text):
+        return book.get_sheet_by_name(name)
+    raise SteadfitError(
+        f"There is no sheet {quoted(text)}. Give sheet= (--sheet) one of {listed(names, most=20)}, "
+        "or its number, counting from 1."
+    )
+
+
+def _first_table(book: CalamineWorkbook) -> CalamineSheet:
+    """The first visible sheet with a column of values. Failing that, the fullest."""
+    seen = []
+    for entry in book.sheets_metadata:
+        if entry.typ != SheetTypeEnum.WorkSheet or entry.visible != SheetVisibleEnum.Visible:
+            continue
+        sheet = book.get_sheet_by_name(entry.name)
+        columns = zip(*sheet.to_python(nrows=_TRIAL_ROWS), strict=True)
+        counts = [sum(look_of(_text(cell, ".")).is_value for cell in cells) for cells in columns]
+        if max(counts, default=0) >= 3:
+            return sheet
+        seen.append(((sum(counts), sheet.height * sheet.width), sheet))
+    return max(seen, key=lambda pair: pair[0])[1] if seen else book.get_sheet_by_index(0)
+
+
+def _decimal_mark(rows: list[list[Any]]) -> DecimalMark:
+    """The mark in numbers that are stored as text. True numbers say nothing about it."""
+    texts = ([cell for cell in cells if isinstance(cell, str)] for cells in zip(*rows, strict=True))
+    columns = (study(pa.chunked_array([t[1:]], pa.string()), (), None) for t in texts if t[1:])
+    found = find_decimal_mark((c.numerals for c in columns if isinstance(c, Numbers)), "\t")
+    return replace(found, doubted=found.doubted.replace(found.mark, ""))
+
+
+def _text(cell: Any, mark: str) -> str:
+    if isinstance(cell, str):
+        return cell.replace("\r\n", "\n").strip(PADDING)
+    if isinstance(cell, datetime.timedelta):
+        cell = cell.total_seconds()
+    if isinstance(cell, float):
+        return repr(cell).removesuffix(".0").replace(".", mark)
+    return str(cell)
+
+
+def _with_merged_headings(layout: Layout, sheet: CalamineSheet, margin: int) -> Layout:
+    """A heading that is merged across columns names them all."""
+    headings = list(layout.headings)
+    for (row, left), (_, right) in sheet.merged_cell_ranges or ():
+        if row + 1 == layout.header_line and margin <= left < margin + len(headings):
+            for position in range(left - margin, min(right - margin + 1, len(headings))):
+                headings[position] = headings[left - margin]
+    return replace(layout, headings=tuple(headings))
