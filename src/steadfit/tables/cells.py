@@ -141,10 +141,14 @@ def without_closing_rows(cells: Cells) -> Cells:
     )
 
 
+def is_total(label: str) -> bool:
+    return bool(_TOTAL.fullmatch(label))
+
+
 def _total_label(row: list[str], cells: Cells) -> str | None:
     """The word that opens a row of totals, unless other rows use it as a label."""
     position, label = next(((i, cell) for i, cell in enumerate(row) if cell), (0, ""))
-    if _TOTAL.fullmatch(label) and pc.sum(pc.equal(cells.columns[position], label)).as_py() <= 1:
+    if is_total(label) and pc.sum(pc.equal(cells.columns[position], label)).as_py() <= 1:
         return label
     return None
 

@@ -1,5 +1,6 @@
 """One column of text as numbers, dates, truth values or labels."""
 
+import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +22,9 @@ from steadfit.tables.spelling import matches
 _COMPARED_LABELS = 1000
 # Numbers this varied are measurements, even when most cells hold a word such as "n.d.".
 _MEASURED_VALUES = 5
+_DATE_NAME = re.compile(r"(?i:(?<![a-z])(date|datum|fecha))|[a-z]Date|日期")
+# A spreadsheet's numbers for the years 1970 to 2050.
+_SERIAL_DAYS = (25569, 55153)
 _CENSORED = r"[<>≤≥]=? ?[-+]?[.,]?\d.*"
 
 
@@ -72,7 +76,8 @@ class Clean(Column):
             return Numbers(Distinct.of(self.cells, ()).among_values()).read(
                 name, conventions, place
             )
-        return Reading(_without_markers(self.values, conventions))
+        values = _without_markers(self.values, conventions)
+        return _date_numbers(name, values) or Reading(values)
 
 
 @dataclass(frozen=True)
@@ -185,6 +190,24 @@ class Labels(Column):
             texts = pc.utf8_normalize(texts, "NFC")
         few = texts.unique().to_pylist() if len(texts) <= _COMPARED_LABELS else []
         return Reading(self.distinct.labels(texts), None, _similar_labels(name, few))
+
+
+def _date_numbers(name: str, values: np.ndarray) -> Reading | None:
+    """Under a heading that says so, 20240131 is a date, and 45322 probably was one."""
+    if not _DATE_NAME.search(name):
+        return None
+    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    if low >= 19000101 and high <= 21001231:
+        texts = pd.array(pa.array(values, from_pandas=True).cast("string"), dtype="str")
+        days = pd.to_datetime(texts, format="%Y%m%d", errors="coerce").as_unit("us").to_numpy()
+        return Reading(days) if (np.isnat(days) == np.isnan(values)).all() else None
+    if _SERIAL_DAYS[0] <= low and high <= _SERIAL_DAYS[1]:
+        message = (
+            f"Column {quoted(name)} seems to hold a spreadsheet's day numbers, such as {low:.0f}, "
+            "and is read as numbers. Format it as dates before saving, if it should be dates."
+        )
+        return Reading(values, None, (note("date_numbers", message),))
+    return None
 
 
 def marker_values(markers: tuple[str, ...]) -> np.ndarray:

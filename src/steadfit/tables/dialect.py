@@ -6,12 +6,11 @@ import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from steadfit.tables.layout import Record
-from steadfit.tables.spelling import PADDING, is_comment, is_rule, look_of
+from steadfit.tables.spelling import PADDING, Look, is_comment, is_rule, look_of
 
 # In order of preference: a tab is seldom anything but a separator, and a comma or space often is.
 _CANDIDATES = ("\t", ";", "|", ",", " ")
@@ -20,6 +19,7 @@ _NAMES = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spa
 _ONE_COLUMN = "\x1f"
 # Lines on which the candidates are compared.
 _TRIAL_LINES = 200
+_CLOSING_LINES = 7
 
 
 @dataclass(frozen=True)
@@ -42,30 +42,31 @@ class Dialect:
             for line, text in enumerate(lines, first_line):
                 yield Record(line, self._cut(text)), 1
             return
-        reader = self._reader(lines, strict=False)
         done = 0
+        # A line can be a comment only where a row starts, and not inside a quoted cell.
+        prepared = (self._prepared(text, index == done) for index, text in enumerate(lines))
+        reader = csv.reader(prepared, delimiter=self.separator, skipinitialspace=True)
         for cells in reader:
             stripped = [cell.strip(PADDING) for cell in cells]
             yield Record(first_line + done, stripped), reader.line_num - done
             done = reader.line_num
 
     def is_well_quoted(self, lines: list[str]) -> bool:
+        prepared = (self._prepared(text, starts_row=False) for text in lines)
         try:
-            list(self._reader(lines, strict=True))
+            list(csv.reader(prepared, delimiter=self.separator, skipinitialspace=True, strict=True))
         except csv.Error:
             return False
         return True
 
-    def _reader(self, lines: list[str], strict: bool) -> Any:
-        prepared = (self._prepared(line) + "\n" for line in lines)
-        return csv.reader(prepared, delimiter=self.separator, skipinitialspace=True, strict=strict)
-
-    def _prepared(self, line: str) -> str:
-        if self.separator != " ":
-            return line.replace('"', "'") if line.startswith("# ") and line.count('"') % 2 else line
-        line = line.replace("\t", " ").strip()
-        # The mark of a comment stays with its first word.
-        return re.sub(r"^#+ +(\S+)", r'"# \1"', line.replace('"', "")) if line[:1] == "#" else line
+    def _prepared(self, line: str, starts_row: bool) -> str:
+        if self.separator == " ":
+            line = line.replace("\t", " ").strip()
+        if starts_row and line.startswith(("# ", "##")):
+            # The mark of a comment stays with its first word, and its quotes enclose nothing.
+            first, separator, rest = line.lstrip("# ").replace('"', "").partition(self.separator)
+            line = f'"# {first}"{separator}{rest}'
+        return line + "\n"
 
     def _cut(self, text: str) -> list[str]:
         if text.startswith("#"):
@@ -113,25 +114,29 @@ def _most_frequent(lines: list[str]) -> Dialect:
 
 
 def _merit(dialect: Dialect, lines: list[str]) -> _Merit | None:
-    rows = [record.cells for record, _ in dialect.records(lines, 1)]
-    rows = [cells for cells in rows if any(cells) and not is_comment(cells) and not is_rule(cells)]
-    if not rows:
-        return None
-    width = max(statistics.multimode(map(len, rows[len(rows) // 2 :])))
+    records = [record.cells for record, _ in dialect.records(lines, 1)]
+    rows = [cells for cells in records if any(cells) and not (is_comment(cells) or is_rule(cells))]
+    # The table fills the lower half, or comes last after a preamble that is longer than it is.
+    places = (rows[len(rows) // 2 :], rows[-_CLOSING_LINES:])
+    widths = {max(statistics.multimode(map(len, place))) for place in places if place}
+    return max(filter(None, (_merit_at(width, dialect, rows) for width in widths)), default=None)
+
+
+def _merit_at(width: int, dialect: Dialect, rows: list[list[str]]) -> _Merit | None:
     top = next(i for i, cells in enumerate(rows) if _fits(cells, width))
     body = [cells for cells in rows[top:] if _fits(cells, width)]
     data = [cell for cells in body[len(body) // 2 :] for cell in cells]
-    words = [cell for cell in data if look_of(cell).name == "LABEL"]
+    words = [cell for cell in data if look_of(cell) is Look.LABEL]
     if dialect.separator == _ONE_COLUMN:
         viable = 2 * len(words) < len(data)
     elif dialect.separator == " ":
         unsplit = sum(bool(re.search(r"[,;|]", word)) for word in words)
         viable = width > 1 and len(words) < len(data) and 4 * unsplit < len(body)
     else:
-        viable = width > 1
+        viable = width > 1 and (len(body) > 1 or len(rows) <= 2)
     if not viable:
         return None
-    has_header = any(_is_words(cells) for cells in body[: len(body) // 2 + 1])
+    has_header = len(words) < len(data) and any(map(_is_words, body[: len(body) // 2 + 1]))
     return _Merit(has_header, len(body) / len(rows[top:]), not words)
 
 

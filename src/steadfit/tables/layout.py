@@ -72,6 +72,8 @@ class _Profile:
     def is_wide(self, record: Record) -> bool:
         """Whether the row spans the table, as a title or a 'key, value' line does not."""
         reach = max((i + 1 for i, cell in enumerate(record.cells) if cell), default=0)
+        if not record.cell(0) and record.filled == self.filled - 1:  # over a column of row names
+            return True
         spans = record.filled >= min(2, self.filled) and reach > max(self.values, default=0) / 2
         return spans and (2 * record.filled > self.filled or reach > 2)
 
@@ -89,7 +91,7 @@ def find_layout(records: list[Record], options: ReadOptions) -> Layout | None:
     block = [row for row in rows if row.line >= start]
     if not block:
         return None
-    profile = _profile(block, options.markers)
+    profile = _profile(_below_details(block), options.markers)
     if options.header_line:
         header: Record | None = _given_header(records, options.header_line)
         units = block[0] if _is_units(block[0], profile) else None
@@ -105,6 +107,21 @@ def find_layout(records: list[Record], options: ReadOptions) -> Layout | None:
     below = [row.line for row in block if row.line > (units or header).line]
     data_line = below[0] if below else max(start, (units or header).line + 1)
     return Layout(headings, header.line, units.line if units else None, data_line)
+
+
+def _below_details(block: list[Record]) -> list[Record]:
+    """The rows from the header on, where lines like 'Gain, 50' may outnumber the data."""
+
+    def is_detail(row: Record) -> bool:
+        return row.filled <= 2 and look_of(row.cell(0)) is Look.LABEL
+
+    first = next((index for index, row in enumerate(block) if not is_detail(row)), 0)
+    rest = block[first:]
+    headed = any(
+        row.filled > 1 and not any(look_of(cell).is_value for cell in row.cells)
+        for row in block[max(first - 1, 0) : first + 1]
+    )
+    return rest if headed and len(rest) > max(2, 2 * sum(map(is_detail, rest))) else block
 
 
 def _profile(block: list[Record], markers: tuple[str, ...]) -> _Profile:
@@ -157,6 +174,8 @@ def _find_header(
     if upper and _follows(lower, upper, rows) and _describes(lower, upper, profile):
         return upper, lower
     following = next((row for row in rows if row.line > lower.line), None)
+    if following and following in above and _completes(following, lower, profile):
+        return following, None
     return lower, following if following and _is_units(following, profile) else None
 
 
@@ -205,7 +224,15 @@ def _is_units(record: Record, profile: _Profile) -> bool:
     if any(look_of(cell).is_value and cell != "1" for cell in cells):
         return False
     words = [cell for cell in cells if look_of(cell) is Look.LABEL]
-    return bool(words) and 2 * sum(map(is_unit, words)) > len(words)
+    if not words:
+        return set(record.cells) - {""} == {"-"}
+    return 2 * sum(map(is_unit, words)) > len(words)
+
+
+def _completes(lower: Record, upper: Record, profile: _Profile) -> bool:
+    """Whether `lower` numbers the replicates of groups in `upper`, and names the other columns."""
+    looks = zip(profile.values, profile.looks(lower), strict=True)
+    return not any(upper.cell(position) for position, look in looks if look is Look.LABEL)
 
 
 def _describes(lower: Record, upper: Record, profile: _Profile) -> bool:
@@ -257,6 +284,7 @@ def _headings(header: Record, rows: list[Record]) -> tuple[str, ...]:
     """The header's cells. Names that repeat take the name of the group written above them."""
     cells = [unicodedata.normalize("NFC", re.sub(r"\s*\n\s*", " ", cell)) for cell in header.cells]
     _checked_width(len(cells))
+    cells[0] = re.sub(r"^#(?=[^\W\d])", "", cells[0])
     repeated = {cell for cell, count in Counter(cells).items() if count > 1 and cell}
     groups = next((row for row in rows if row.line == header.line - 1), None)
     if groups is None or groups.filled < 2 or not repeated:

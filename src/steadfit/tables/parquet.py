@@ -81,7 +81,9 @@ class ParquetParts:
 
 
 def _folder_value(text: str) -> pa.Scalar:
-    return pa.scalar(None if text == "__HIVE_DEFAULT_PARTITION__" else text)
+    if text == "__HIVE_DEFAULT_PARTITION__":
+        return pa.scalar(None)
+    return pa.scalar(int(text) if re.fullmatch(r"0|-?[1-9]\d{0,17}", text) else text)
 
 
 def _files_in(source: Source) -> list[Source]:

@@ -90,6 +90,8 @@ def is_comment(cells: list[str]) -> bool:
     """Whether a row is a remark. '#N/A' or '#12' beside other cells is data."""
     if not cells or not cells[0].startswith(("#", "//")) or cells[0] in MISSING_ANYWHERE:
         return False
+    if cells[0].startswith("# of ") and any(cells[1:]):  # a heading such as "# of cells"
+        return False
     alone = len(cells) > 1 and not any(cells[1:])
     return alone or cells[0].startswith(("# ", "##", "// "))
 

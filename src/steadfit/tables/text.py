@@ -18,7 +18,8 @@ import pyarrow as pa
 import pyarrow.csv
 
 from steadfit.core.errors import SteadfitError
-from steadfit.tables.cells import Cells, from_records
+from steadfit.core.text import counted
+from steadfit.tables.cells import Cells, from_records, is_total
 from steadfit.tables.dialect import Dialect, find_dialect
 from steadfit.tables.layout import HEAD_ROWS, Layout, Record, find_layout
 from steadfit.tables.numbers import DecimalMark
@@ -79,7 +80,10 @@ class TextGrid:
         lines = text.split("\n")[:-1]
         with _splitting(self.name):
             records = list(_checked_records(lines, first_line, self._dialect))
-        return from_records(records, width)
+        cells = from_records(records, width)
+        if self._dialect == Dialect(" "):
+            _refuse_gaps(records, cells)
+        return cells
 
     @contextmanager
     def _open(self) -> Iterator[TextIO]:
@@ -211,6 +215,18 @@ def _single_spaced(content: pa.Buffer) -> pa.Buffer:
     codes = np.where(blank, np.uint8(ord(" ")), codes)[~blank | after_text]
     before_end = np.append(codes[1:] == ord("\n"), True)
     return pa.py_buffer(codes[~(before_end & (codes == ord(" ")))])
+
+
+def _refuse_gaps(records: list[Record], cells: Cells) -> None:
+    """Between spaces, nothing shows which cell of a short row is the empty one."""
+    short = set(cells.short_lines)
+    for line, row in records:
+        if line in short and look_of(row[-1]).is_value and not is_total(row[0]):
+            raise SteadfitError(
+                f"Line {line} has {counted(len(row), 'cell')}, but the table has "
+                f"{len(cells.columns)} columns. Write NA in its empty cells, or leave it out "
+                "with rows= (--rows)."
+            )
 
 
 def _checked_records(lines: list[str], first_line: int, dialect: Dialect) -> Iterator[Record]:

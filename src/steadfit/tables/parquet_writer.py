@@ -1,0 +1,67 @@
+"""A table as Parquet, whose types widen when a later part needs it."""
+
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from steadfit.core.cells import labels
+
+
+def to_arrow(column: pd.Series) -> pa.Array:
+    """A column with NaN as null. Numbers mixed with words become text."""
+    try:
+        values = pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        values = pa.array(labels(column))
+    if values.null_count == len(values) and column.dtype == float:
+        return pa.nulls(len(values))  # an empty part says nothing of the column's type
+    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+
+
+class ParquetWriter:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._writer: pq.ParquetWriter | None = None
+
+    def write(self, frame: pd.DataFrame) -> None:
+        table = pa.table({str(name): to_arrow(column) for name, column in frame.items()})
+        if self._writer is None:
+            self._writer = self._start(table.schema)
+        elif table.schema != self._writer.schema:
+            pairs = zip(self._writer.schema, table.columns, strict=True)
+            schema = pa.schema([_wide_enough(field, column) for field, column in pairs])
+            if schema != self._writer.schema:
+                self._writer = self._rewritten(schema)
+            table = table.cast(schema, safe=False)
+        self._writer.write_table(table)
+
+    def close(self) -> None:
+        if self._writer is not None:
+            self._writer.close()
+
+    def _start(self, schema: pa.Schema) -> pq.ParquetWriter:
+        repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
+        return pq.ParquetWriter(self._path, schema, use_dictionary=repeating)
+
+    def _rewritten(self, schema: pa.Schema) -> pq.ParquetWriter:
+        """Copy what is written to wider types, as when a column's first fraction comes late."""
+        self.close()
+        earlier = self._path.replace(self._path.with_suffix(".earlier"))
+        try:
+            writer = self._start(schema)
+            with pq.ParquetFile(earlier) as reader:
+                for group in range(reader.num_row_groups):
+                    writer.write_table(reader.read_row_group(group).cast(schema, safe=False))
+        finally:
+            earlier.unlink()
+        return writer
+
+
+def _wide_enough(field: pa.Field, column: pa.ChunkedArray) -> pa.Field:
+    both = [pa.schema([field]), pa.schema([field.with_type(column.type)])]
+    try:
+        return pa.unify_schemas(both, promote_options="permissive").field(0)
+    except pa.ArrowException:
+        return field.with_type(pa.large_string())

@@ -1,0 +1,94 @@
+"""A table as CSV or TSV, with text defused that a spreadsheet would run."""
+
+import gzip
+from pathlib import Path
+from typing import BinaryIO, cast
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from steadfit.tables.parquet_writer import to_arrow
+
+# What a spreadsheet runs: text that starts with one of these signs and is not a number or a dash.
+_FORMULA_START = r"^\s*[-=+@]|^[\t\r]"
+_HARMLESS = (
+    r"^\s*(?:[-+][$€£¥]?[\d.,' ]*\d\.?(?:[eE][-+]?\d+)?\s?%?|(?i:[-+](?:inf|nan))|-+|\+)\s*$"
+)
+# Rows turned into text at a time, which bounds the memory that it takes.
+_TEXT_ROWS = 1 << 16
+
+
+class TextWriter:
+    def __init__(self, path: Path, separator: str, packed: bool) -> None:
+        self._separator = separator
+        self._file = cast(BinaryIO, gzip.GzipFile(path, "wb", 3) if packed else path.open("wb"))
+        self._has_header = False
+
+    def write(self, frame: pd.DataFrame) -> None:
+        if not self._has_header:
+            self._write_lines([pa.array([str(name)]) for name in frame.columns])
+            self._has_header = True
+        columns = [to_arrow(column) for _, column in frame.items()]
+        for start in range(0, len(frame), _TEXT_ROWS):
+            self._write_lines([column.slice(start, _TEXT_ROWS) for column in columns])
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _write_lines(self, columns: list[pa.Array]) -> None:
+        cells = [self._cells(column).fill_null("") for column in columns]
+        if len(cells) == 1:  # an empty line would not count as a row
+            cells = [pc.if_else(pc.equal(cells[0], ""), "NA", cells[0])]
+        cells[-1] = pc.binary_join_element_wise(cells[-1], "\n", "")
+        self._file.write(_bytes_of(pc.binary_join_element_wise(*cells, self._separator)))
+
+    def _cells(self, column: pa.Array) -> pa.Array:
+        kind = column.type
+        if pa.types.is_timestamp(kind):
+            return _time_texts(column)
+        if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+            return column.cast(pa.string())
+        try:
+            texts = column.cast(pa.string())
+        except pa.ArrowException:
+            texts = pa.array([None if v is None else str(v) for v in column.to_pylist()], "string")
+        content = _bytes_of(texts).to_pybytes()
+        if any(sign in content for sign in (b"-", b"=", b"+", b"@", b"\t", b"\r")):
+            texts = _defused(texts)
+        if any(sign in content for sign in (b'"', b"\n", b"\r", b";", self._separator.encode())):
+            texts = _quoted(texts, self._separator)
+        return texts
+
+
+def _bytes_of(texts: pa.Array) -> pa.Buffer:
+    """The characters of an array of text, end to end."""
+    _, offsets, content = texts.buffers()
+    first, last = np.frombuffer(offsets, np.int32)[[texts.offset, texts.offset + len(texts)]]
+    return content.slice(first, last - first) if content else pa.py_buffer(b"")
+
+
+def _time_texts(times: pa.Array) -> pa.Array:
+    """ISO dates, without the parts of the clock that are zero throughout."""
+    for coarser in (pa.date32(), pa.timestamp("s", times.type.tz)):
+        rounded = times.cast(coarser, safe=False)
+        if rounded.cast(times.type).equals(times):
+            return rounded.cast(pa.string())
+    return times.cast(pa.string())
+
+
+def _defused(texts: pa.Array) -> pa.Array:
+    """An apostrophe before each text that a spreadsheet would take for a formula."""
+    signed = pc.match_substring_regex(texts, _FORMULA_START)
+    runs = pc.and_not(signed, pc.match_substring_regex(texts, _HARMLESS))
+    if not pc.any(runs).as_py():
+        return texts
+    return pc.if_else(runs, pc.binary_join_element_wise("'", texts, ""), texts)
+
+
+def _quoted(texts: pa.Array, separator: str) -> pa.Array:
+    # Semicolons too, as some spreadsheets split a CSV file at them.
+    needs_quotes = pc.match_substring_regex(texts, f'["\n\r;{separator}]')
+    enclosed = pc.binary_join_element_wise('"', pc.replace_substring(texts, '"', '""'), '"', "")
+    return pc.if_else(needs_quotes, enclosed, texts)

@@ -1,0 +1,25 @@
+import io
+
+import pytest
+
+from steadfit.core.cells import kind_of, numbers, refuse_if_ambiguous
+from steadfit.tables import read_table
+
+
+@pytest.fixture(scope="session")
+def read():
+    """Read a table from text."""
+    return lambda text, **keywords: read_table(io.BytesIO(text.encode()), **keywords)
+
+
+@pytest.fixture(scope="session")
+def use_every_column():
+    """Take each column of a table as a fit would."""
+
+    def use(table):
+        for _, column in table.items():
+            refuse_if_ambiguous(column)
+            if kind_of(column) == "number":
+                numbers(column)
+
+    return use
