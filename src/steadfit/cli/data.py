@@ -73,7 +73,8 @@ def open_data(source: str, reading: Reading) -> Iterator[Data]:
             from steadfit.core.distributed import DaskTable, connect
 
             stack.enter_context(connect(reading.scheduler))
-            table = DaskTable.scattered(table)
+            readers = file.readers()
+            table = DaskTable.read_by(readers) if readers else DaskTable.scattered(table)
         if reading.where:
             table = _filtered(table, reading.where)
         yield Data(table, file, reading.where)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -14,17 +13,6 @@ from steadfit.core.text import listed
 
 # A part of about 16 MB keeps the reader busy and the process small.
 _CELLS_IN_A_PART = 2_000_000
-# Each task on a cluster costs about a millisecond, so a worker takes 128 MB at a time.
-_CELLS_IN_A_PIECE = 16_000_000
-
-
-@dataclass(frozen=True)
-class Piece:
-    """Some row groups of a Parquet file, which another machine can be asked to read."""
-
-    fragment: Any
-    schema: pa.Schema
-    first_row: int
 
 
 def dataset_parts(dataset: Any) -> Iterator[pd.DataFrame]:
@@ -44,25 +32,6 @@ def dataset_parts(dataset: Any) -> Iterator[pd.DataFrame]:
             for batch in fragment.to_batches(**options):
                 yield _frame(batch, start)
                 start += batch.num_rows
-
-
-def dataset_pieces(dataset: Any) -> Iterator[Piece]:
-    """A Parquet dataset divided among tasks, from its files' footers alone."""
-    start = 0
-    for fragment in _fragments(dataset):
-        groups, n_rows = [], 0
-        for group in fragment.row_groups:
-            groups.append(group.id)
-            n_rows += group.num_rows
-            last = group.id == fragment.num_row_groups - 1
-            if last or n_rows * len(dataset.schema) >= _CELLS_IN_A_PIECE:
-                yield Piece(fragment.subset(row_group_ids=groups), dataset.schema, start)
-                groups, start, n_rows = [], start + n_rows, 0
-
-
-def read_piece(piece: Piece) -> pd.DataFrame:
-    with _naming(piece.fragment):
-        return _frame(piece.fragment.to_table(schema=piece.schema), piece.first_row)
 
 
 def _fragments(dataset: Any) -> Iterator[Any]:
@@ -96,6 +65,6 @@ def _name(fragment: Any) -> str:
     return f"The part '{fragment.path}'" if hasattr(fragment, "path") else "The dataset"
 
 
-def _frame(rows: pa.RecordBatch | pa.Table, start: int) -> pd.DataFrame:
+def _frame(rows: pa.RecordBatch, start: int) -> pd.DataFrame:
     frame = rows.to_pandas(ignore_metadata=True, date_as_object=False, split_blocks=True)
     return frame.set_axis(pd.RangeIndex(start, start + len(frame)))

@@ -1,5 +1,6 @@
 """Dask as the mapper of chunks and tasks. Partitions stay where they are, and only sums travel."""
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property, partial, reduce
@@ -19,7 +20,6 @@ from steadfit.core.chunks import (
     split_indices,
 )
 from steadfit.core.columns import as_frame, has_names, require_rows
-from steadfit.core.datasets import dataset_pieces, read_piece
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import quietly
 from steadfit.core.parallel import Item, Result, Workers, one_blas_thread
@@ -73,9 +73,9 @@ class DaskTable(Table):
         return cls(_each(as_frame, X.rechunk({1: -1}).to_delayed().ravel()), named=False)
 
     @classmethod
-    def of_dataset(cls, dataset: Any) -> Self:
-        """From Parquet files that every worker can read at the same path."""
-        return cls([dask.delayed(_applied)(read_piece, piece) for piece in dataset_pieces(dataset)])
+    def read_by(cls, readers: Iterable[Callable[[], pd.DataFrame]]) -> Self:
+        """From functions that each read one part, on whichever worker calls them."""
+        return cls(_each(operator.call, [dask.delayed(_unwrapped)(_Opaque(r)) for r in readers]))
 
     @classmethod
     def scattered(cls, table: Table) -> Self:

@@ -3,7 +3,7 @@
 import json
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import lru_cache
 from numbers import Integral
 
@@ -71,3 +71,13 @@ def reading_findings(table: pd.DataFrame, used: Iterable[str]) -> list[Finding]:
     origin = origin_of(table)
     wanted = {None, *used}
     return [finding for name, finding in origin.findings if name in wanted] if origin else []
+
+
+def gather_findings(head: pd.DataFrame, part: pd.DataFrame) -> None:
+    """Add to the head's origin each kind of finding that a later part is the first to have."""
+    first, later = origin_of(head), origin_of(part)
+    if first is None or later is None:
+        return
+    known = {(name, finding.code) for name, finding in first.findings}
+    if new := [pair for pair in later.findings if (pair[0], pair[1].code) not in known]:
+        replace(first, findings=[*first.findings, *new]).attach(head)

@@ -14,6 +14,7 @@ import pandas as pd
 from steadfit.core.chunks import CHUNK_ROWS, Arrays, MemoryRows, Rows, SpooledRows, sample_indices
 from steadfit.core.columns import require_rows
 from steadfit.core.errors import SteadfitError
+from steadfit.core.origin import gather_findings
 from steadfit.core.parallel import Workers, threads
 from steadfit.core.progress import task
 from steadfit.core.targets import as_column
@@ -118,11 +119,14 @@ class StreamedTable(Table):
 
     def __init__(self, read: Callable[[], Iterable[pd.DataFrame]]) -> None:
         self._read = read
-        self.head = next(self.parts(), pd.DataFrame())
+        self.head = next(filter(len, read()), pd.DataFrame())
         require_rows(self.head)
 
     def parts(self) -> Iterator[pd.DataFrame]:
-        return (part for part in self._read() if len(part))
+        for part in self._read():
+            gather_findings(self.head, part)
+            if len(part):
+                yield part
 
     @contextmanager
     def rows(
