@@ -1,0 +1,5 @@
+"""A cascade of boosted trees and other learners, for a column to predict and no equation."""
+
+from steadfit.cascade.estimator import CascadeRegressor
+
+__all__ = ["CascadeRegressor"]

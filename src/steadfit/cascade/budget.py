@@ -1,0 +1,48 @@
+"""The time that a fit has left."""
+
+import math
+import time
+from dataclasses import dataclass
+
+from steadfit.core.parallel import stop_if_cancelled
+
+# The time of day, as a deadline may travel to another machine.
+clock = time.time
+
+
+class OutOfTime(Exception):
+    """A node's time ran out before it had anything to predict with."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A deadline. Long loops ask it at every turn, which also lets an interrupt end them."""
+
+    end: float = math.inf
+
+    @classmethod
+    def of(cls, seconds: float | None) -> "Budget":
+        return cls() if seconds is None else cls(clock() + seconds)
+
+    @property
+    def limited(self) -> bool:
+        return self.end < math.inf
+
+    def left(self) -> float:
+        return max(self.end - clock(), 0.0)
+
+    def within(self, seconds: float) -> "Budget":
+        """This budget, but ending no more than `seconds` from now."""
+        return Budget(min(self.end, clock() + seconds))
+
+    def share(self, fraction: float) -> "Budget":
+        """The first `fraction` of the time that is left."""
+        return self.within(fraction * self.left())
+
+    def spent(self) -> bool:
+        stop_if_cancelled()
+        return clock() >= self.end
+
+    def check(self) -> None:
+        if self.spent():
+            raise OutOfTime

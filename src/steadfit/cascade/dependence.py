@@ -1,0 +1,125 @@
+"""Rows that are not independent, so that holding them out at random flatters the score."""
+
+import numpy as np
+import pandas as pd
+
+from steadfit.cascade.blend import gain
+from steadfit.cascade.budget import Budget
+from steadfit.cascade.folds import leave_each_out
+from steadfit.cascade.forecast import PROBE, PROBE_ROWS, Clock
+from steadfit.cascade.validation import Problem, cross_validate
+from steadfit.core.findings import Finding, note, warning
+from steadfit.core.metrics import root_mean_square
+from steadfit.core.parallel import Workers
+from steadfit.core.text import number, quoted
+
+_LEAST_DUPLICATES = 0.01
+# Where rows with the same inputs mostly differ in their target, the equal ones are coincidences.
+_COPIED_PAIRS = 0.5
+# An RMSE that is this many times the reported one is worth a warning.
+_FLATTERED = 1.05
+_LEAST_ROWS, _LEAST_SINGLES = 60, 20
+_SERIAL = 0.3  # The correlation between neighbouring rows from which it is looked into.
+_BLOCKS, _PROBE_FOLDS = 30, 3
+# Holding out runs of rows also costs a little where they are merely sorted by an input. Dependence
+# costs more: this share of the error, and this share of the target's variance.
+_BLOCK_COST, _BLOCK_COST_OF_VARIANCE, _BLOCK_SIGMAS = 0.15, 0.015, 2.0
+
+
+def duplicate_findings(problem: Problem, errors: np.ndarray, scale: float) -> list[Finding]:
+    """Rows that were held out while a copy of them was learned from."""
+    inputs = pd.util.hash_pandas_object(pd.DataFrame(problem.X, copy=False), index=False).to_numpy()
+    rows = pd.factorize(inputs ^ pd.util.hash_array(problem.y))[0]
+    if _pairs(rows) <= _COPIED_PAIRS * _pairs(pd.factorize(inputs)[0]):
+        return []
+    seen = np.concatenate(
+        [np.isin(rows[fold.test], rows[fold.train], kind="table") for fold in problem.folds]
+    )
+    if seen.mean() < _LEAST_DUPLICATES:
+        return []
+    cause = f"{seen.mean():.0%} of the held-out rows have a duplicate among the rows learned from"
+    advice = "Remove the duplicates, or keep them together with group= (--group)."
+    if (~seen).sum() < _LEAST_SINGLES:
+        return [warning("duplicate_rows", f"{cause}, so the score is flattered. {advice}")]
+    reported, others = (scale * root_mean_square(part) for part in (errors, errors[~seen]))
+    if others <= _FLATTERED * reported and seen.mean() < 0.5:
+        return [note("some_duplicates", f"{cause}, which barely changes the score. {advice}")]
+    return [
+        warning(
+            "duplicate_rows",
+            f"{cause}, so the score is flattered: the other rows have an RMSE of "
+            f"{number(others, 3)}, against {number(reported, 3)} in all. {advice}",
+        )
+    ]
+
+
+def _pairs(codes: np.ndarray) -> int:
+    counts = np.bincount(codes)
+    return int(counts @ (counts - 1))
+
+
+def serial_findings(
+    problem: Problem,
+    errors: np.ndarray,
+    date: Clock | None,
+    workers: Workers,
+    budget: Budget,
+) -> list[Finding]:
+    """Neighbouring rows that resemble each other, in the table's order or in that of a date."""
+    if len(problem.y) < _LEAST_ROWS:
+        return []
+    orders = {"the table's order": np.arange(len(problem.y))}
+    if date:
+        by_date = np.argsort(problem.X[:, date.column], kind="stable")
+        orders = {f"the order of {quoted(date.name)}": by_date, **orders}
+    by_row = np.empty(len(errors))
+    by_row[problem.held_out] = errors
+    advice = (
+        "To predict later times or other groups, validate with time= (--time) or group= (--group)."
+    )
+    for name, order in orders.items():
+        of_errors = _neighbour_correlation(by_row[order])
+        if max(_neighbour_correlation(problem.y[order]), of_errors) < _SERIAL:
+            continue
+        cause = f"Rows that are neighbours in {name} are serially dependent"
+        if cost := _cost_of_blocks(problem, order, workers, budget):
+            return [
+                warning(
+                    "serial_rows",
+                    f"{cause}, so random folds flatter the score: a quick model's error is "
+                    f"{cost:.0%} larger when runs of rows are held out together. {advice}",
+                )
+            ]
+        if of_errors >= _SERIAL:
+            return [
+                note(
+                    "serial_errors",
+                    f"{cause}: their errors have a correlation of {of_errors:.2f}. Random folds "
+                    f"may flatter the score. {advice}",
+                )
+            ]
+    return []
+
+
+def _neighbour_correlation(values: np.ndarray) -> float:
+    centred = values - values.mean()
+    return float(centred[1:] @ centred[:-1] / (centred @ centred or 1.0))
+
+
+def _cost_of_blocks(problem: Problem, order: np.ndarray, workers: Workers, budget: Budget) -> float:
+    """How much a quick learner's RMSE grows from random folds to runs of rows. 0 if not clearly."""
+    rows = order[-PROBE_ROWS:]
+    blocks = np.arange(len(rows)) * _BLOCKS // len(rows)
+    errors = []
+    for labels in (blocks, np.random.default_rng(problem.seed).permutation(blocks)):
+        trial = problem.part(rows, leave_each_out(labels % _PROBE_FOLDS))
+        if not (probes := cross_validate(trial, [PROBE], workers, budget)):
+            return 0.0
+        errors.append((trial.remainder - probes[0].predicted)[np.argsort(trial.held_out)])
+    in_blocks, at_random = errors
+    flattery = gain(in_blocks, at_random, np.ones(len(rows)), blocks)
+    added = flattery.share * np.mean(in_blocks**2)
+    clear = flattery.share > _BLOCK_COST and flattery.sigmas > _BLOCK_SIGMAS
+    if not clear or added < _BLOCK_COST_OF_VARIANCE * problem.y[rows].var():
+        return 0.0
+    return root_mean_square(in_blocks) / (root_mean_square(at_random) or np.inf) - 1

@@ -1,0 +1,139 @@
+"""Reasons to doubt a cascade or its score."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from steadfit.cascade.blend import gain
+from steadfit.cascade.budget import Budget
+from steadfit.cascade.dependence import duplicate_findings, serial_findings
+from steadfit.cascade.encoding import CategoryColumn, NumberColumn
+from steadfit.cascade.features import some_rows
+from steadfit.cascade.forecast import by_fold, trend_findings
+from steadfit.cascade.leaks import leak_findings, leak_warning
+from steadfit.cascade.offsets import clock_of
+from steadfit.cascade.outcome import Outcome
+from steadfit.cascade.settings import Settings
+from steadfit.core.cells import numbers
+from steadfit.core.findings import Finding, note, warning
+from steadfit.core.parallel import Workers
+from steadfit.core.text import counted, number, quoted
+
+#: The least share of the squared error that counts as signal, and in how many standard errors.
+SIGNAL = (0.005, 2.0)
+_LEAK_ROWS = 3_000
+# A category column that leaves this little of the variance, and holds this much of the
+# importance, is the target under another name.
+_RELABELLED, _ALL_IMPORTANCE = 1e-4, 0.99
+_WORSE_THAN_NAIVE = 1.1
+
+
+def diagnose(
+    outcome: Outcome,
+    importance: Mapping[str, float],
+    settings: Settings,
+    workers: Workers,
+    budget: Budget,
+) -> list[Finding]:
+    data = outcome.data
+    if np.ptp(data.y) == 0:
+        value = f"{quoted(data.target)} is {number(data.y[0])} in every row"
+        return [warning("constant_target", f"{value}, so that is all the model can predict.")]
+    return [
+        *_signal(outcome),
+        *_leaks(outcome, importance),
+        *_dependence(outcome, workers, budget),
+        *_forecasts(outcome),
+        *_shape(outcome),
+        *_time_limit(outcome, settings),
+    ]
+
+
+def _signal(outcome: Outcome) -> list[Finding]:
+    y = outcome.y
+    won = gain(y - outcome.mean, y - outcome.predicted, outcome.weights, outcome.units)
+    if won.is_real(*SIGNAL):
+        return []
+    ours, plain = (number(outcome.scores(p)["rmse"], 3) for p in (outcome.predicted, outcome.mean))
+    return [
+        warning(
+            "no_signal",
+            f"There is no signal: the model predicts {quoted(outcome.data.target)} no better than "
+            f"the plain mean does, beyond chance (held-out RMSE {ours} against {plain}). It needs "
+            "other columns or more rows.",
+        )
+    ]
+
+
+def _leaks(outcome: Outcome, importance: Mapping[str, float]) -> list[Finding]:
+    data = outcome.data
+    rows = some_rows(len(data.y), _LEAK_ROWS)
+    columns = {
+        column.name: numbers(data.frame[column.name].iloc[rows])
+        for column in outcome.encoding.columns
+        if isinstance(column, NumberColumn) and not column.time_of_day and column.name != data.time
+    }
+    found = leak_findings(columns, data.y[rows], data.target, outcome.offsets.base is not None)
+    if found or np.mean((outcome.y - outcome.predicted) ** 2) > _RELABELLED:
+        return found
+    categories = outcome.encoding.named(CategoryColumn)
+    return [leak_warning([c], data.target) for c in categories if importance[c] > _ALL_IMPORTANCE]
+
+
+def _dependence(outcome: Outcome, workers: Workers, budget: Budget) -> list[Finding]:
+    problem, data, errors = outcome.problem, outcome.data, outcome.y - outcome.predicted
+    if data.time or not outcome.trained.steps:
+        return []
+    findings = duplicate_findings(problem, errors, outcome.target.scale)
+    scattered = all(np.ptp(fold.test) >= len(fold.test) for fold in problem.folds)
+    if data.groups is None and problem.partitioned and scattered:
+        clock = clock_of(outcome.encoding, None)
+        findings += serial_findings(problem, errors, clock, workers, budget)
+    return findings
+
+
+def _forecasts(outcome: Outcome) -> list[Finding]:
+    clock = clock_of(outcome.encoding, outcome.data.time)
+    if clock is None:
+        return []
+    if outcome.naive is None:
+        return trend_findings(outcome.offsets.forecast_errors, clock.name, outcome.target.scale)
+    errors = by_fold(outcome.y - outcome.predicted, outcome.problem.folds)
+    findings = trend_findings(errors, clock.name, outcome.target.scale)
+    period, forecast = outcome.naive
+    ours, naive = (outcome.scores(p)["rmse"] for p in (outcome.predicted, forecast))
+    if ours > _WORSE_THAN_NAIVE * naive + 1e-3 * outcome.target.scale:
+        findings.append(
+            warning(
+                "worse_than_naive",
+                f"Repeating the last {counted(period, 'step')} of {quoted(clock.name)} forecasts "
+                f"better than the model does (RMSE {number(naive, 3)} against {number(ours, 3)}). "
+                "Use that, or add the target's earlier values as columns.",
+            )
+        )
+    return findings
+
+
+def _shape(outcome: Outcome) -> list[Finding]:
+    n_rows, width = len(outcome.data.y), len(outcome.encoding.columns)
+    if width < n_rows:
+        return []
+    return [
+        note(
+            "wide_table",
+            f"There are {width:,} columns and only {n_rows:,} rows, so the score and the "
+            "importances are rough. More rows, or fewer columns (--columns), would firm them up.",
+        )
+    ]
+
+
+def _time_limit(outcome: Outcome, settings: Settings) -> list[Finding]:
+    if not outcome.trained.hurried:
+        return []
+    return [
+        note(
+            "time_limit",
+            f"The limit of {settings.time_limit:g} s cut the training short. The score is that of "
+            "the model as it stands, and a longer time_limit= (--time-limit) may improve it.",
+        )
+    ]

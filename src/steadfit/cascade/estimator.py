@@ -1,0 +1,214 @@
+"""The cascade as a scikit-learn regressor."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from steadfit.cascade.budget import Budget
+from steadfit.cascade.dataset import Dataset, read_dataset
+from steadfit.cascade.encoding import CategoryColumn, NumberColumn
+from steadfit.cascade.features import some_rows
+from steadfit.cascade.folds import N_FOLDS
+from steadfit.cascade.predictor import Fit
+from steadfit.cascade.progress import with_progress
+from steadfit.cascade.settings import Settings
+from steadfit.cascade.state import from_state, to_state
+from steadfit.cascade.summary import summarise
+from steadfit.cascade.training import train
+from steadfit.core.archive import State, checked_array
+from steadfit.core.familiar import RangeJudge
+from steadfit.core.inputs import by_parts, open_table
+from steadfit.core.model import Regressor
+from steadfit.core.origin import reading_findings
+from steadfit.core.parallel import one_blas_thread, thread_count, threads
+from steadfit.core.settings import check_level
+from steadfit.core.summary import Summary
+
+_PLOTTED_ROWS = 2_000
+
+
+class CascadeRegressor(Regressor):
+    """Predicts a column from the others, with no tuning, and measures its own error.
+
+    Boosted trees, extra trees, and linear and kernel models are trained on folds and blended.
+    Hidden layers then boost what the blend leaves over, for as long as held-out error falls.
+
+    Parameters
+    ----------
+    effort : "fast", "good" or "best"
+        How many nodes are trained, and how finely.
+    recipe : "default" or "paper"
+        "paper" is the published algorithm of Qu, Chen, Li and Wang.
+    base : regressor, optional
+        Fitted inside each fold, such as a `FormulaRegressor`. The cascade learns the remainder.
+    nodes : list of regressors, optional
+        More input nodes. A model that holds a foreign regressor cannot be saved.
+    categorical : list of column names or positions, optional
+        Columns whose numbers are codes.
+    group, time : column name, optional
+        Hold out whole groups, or validate forward in time.
+    cv : int, splitter or list of (train, test) positions
+        The number of folds, or the folds themselves.
+    time_limit : float, optional
+        Seconds after which the fit returns the best model that it has.
+    sample : int, optional
+        Train on at most this many rows, drawn at random.
+    allow_negative : bool
+        Allow negative predictions and bounds for a target that was never negative.
+    n_nodes, subspace : int, optional
+        The number of input nodes on random subspaces, and the columns that each sees.
+    epsilon : float, optional
+        The published recipe stops when two hidden layers differ by at most this (0.015).
+    max_layers : int, optional
+        The most hidden layers: 3, or 10 for the published recipe.
+    random_state, n_jobs
+        A fixed seed and every core by default. The result does not depend on `n_jobs`.
+
+    Attributes
+    ----------
+    n_hidden_layers_ : int
+    feature_importances_ : array
+        Each input column's share of the error that shuffling adds on held-out rows.
+    oof_prediction_ : array
+        Each training row's prediction by models that never saw it, or NaN. It is not saved.
+    held_out_ : DataFrame
+        `actual` and `predicted` for at most 2,000 of those rows.
+    base_ : regressor or None
+        The base, fitted to all rows.
+    findings_ : list of Finding
+    """
+
+    archive_kind = "cascade"
+    default_level = 0.9
+
+    def __init__(
+        self,
+        effort: str = "good",
+        *,
+        recipe: str = "default",
+        base: Any = None,
+        nodes: Sequence[Any] | None = None,
+        categorical: Sequence[str | int] | None = None,
+        group: str | None = None,
+        time: str | None = None,
+        cv: Any = N_FOLDS,
+        time_limit: float | None = None,
+        sample: int | None = None,
+        allow_negative: bool = False,
+        n_nodes: int | None = None,
+        subspace: int | None = None,
+        epsilon: float | None = None,
+        max_layers: int | None = None,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.effort = effort
+        self.recipe = recipe
+        self.base = base
+        self.nodes = nodes
+        self.categorical = categorical
+        self.group = group
+        self.time = time
+        self.cv = cv
+        self.time_limit = time_limit
+        self.sample = sample
+        self.allow_negative = allow_negative
+        self.n_nodes = n_nodes
+        self.subspace = subspace
+        self.epsilon = epsilon
+        self.max_layers = max_layers
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
+        """`y`, `sample_weight` and `groups` are each one value a row, or a column's name."""
+        settings = Settings.of(self.get_params(deep=False))
+        budget = Budget.of(settings.time_limit)
+        table = open_table(X)
+        data = read_dataset(table, y, sample_weight, groups, settings, thread_count(self.n_jobs))
+        with one_blas_thread(), table.workers(self.n_jobs) as pool, with_progress(pool) as workers:
+            training = train(data, settings, workers, budget)
+
+        fit = training.fit
+        wanted = {*fit.encoding.names, *(fit.base.columns if fit.base else ())}
+        used = [name for name in data.frame.columns if name in wanted]
+        self._remember_columns(data.frame.columns, used, data.named)
+        self._judge = _range_judge(fit, data)
+        self.oof_prediction_ = training.held_out
+        pairs = np.column_stack([data.y, training.held_out[data.kept]])
+        pairs = pairs[~np.isnan(pairs[:, 1])]
+        self._keep(fit, training.account, pairs[some_rows(len(pairs), _PLOTTED_ROWS)])
+        self._report([*reading_findings(table.head, [*used, data.target]), *training.findings])
+        return self
+
+    @by_parts
+    def predict(self, X: Any) -> np.ndarray:
+        """One prediction for each row."""
+        return self._predict(self._inputs(X), None)[:, 0]
+
+    @by_parts
+    def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
+        """Bounds that hold this share of new rows' targets. Shape (n, 2)."""
+        check_level(level)
+        return self._predict(self._inputs(X), level)[:, 1:]
+
+    def summary(self) -> Summary:
+        """The held-out error beside the baselines', the layers, the nodes and the importances."""
+        check_is_fitted(self)
+        return summarise(self._account, self.base_, self.findings_)
+
+    def _predict(self, frame: pd.DataFrame, level: float | None) -> np.ndarray:
+        with threads(self.n_jobs) as workers:
+            return self._fit.predict(frame, workers, level)
+
+    def _prediction_columns(self, frame: pd.DataFrame, level: float) -> dict[str, np.ndarray]:
+        columns = self._predict(frame, level).T
+        return dict(zip(("prediction", "lower", "upper"), columns, strict=True))
+
+    def _keep(self, fit: Fit, account: dict[str, Any], held_out: np.ndarray) -> None:
+        self._fit, self._account = fit, account
+        self.base_ = fit.base.regressor if fit.base else None
+        self.n_hidden_layers_ = int(account["n_hidden_layers"])
+        self.held_out_ = pd.DataFrame(held_out, columns=["actual", "predicted"])
+        shares = account["importance"]
+        self.feature_importances_ = np.array([shares.get(c, 0.0) for c in self._given_columns])
+
+    def _saved_settings(self) -> State:
+        settings = super()._saved_settings()
+        if not isinstance(self.cv, Integral):  # Folds belong to one table, and the fit is done.
+            settings["cv"] = N_FOLDS
+        if self.categorical is not None:
+            settings["categorical"] = Settings.of(settings).categorical
+        return settings
+
+    def _fitted_state(self) -> State:
+        held_out = self.held_out_.to_numpy()
+        return {"fit": to_state(self._fit), "account": self._account, "held_out": held_out}
+
+    def _restore(self, state: State, version: int) -> None:
+        fit = from_state(state["fit"])
+        self._keep(fit, state["account"], checked_array(state["held_out"], (None, 2)))
+        # Pieces that do not fit together fail here, and not in the middle of the user's work.
+        fit.of_chunk(self.default_level, (np.zeros((1, len(fit.encoding.levels))), np.zeros(1)))
+        summarise(self._account, self.base_, [])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.string = True
+        return tags
+
+
+def _range_judge(fit: Fit, data: Dataset) -> RangeJudge:
+    """Of the numbers and categories that the model uses. A later time alone is not unfamiliar."""
+    categories = fit.encoding.named(CategoryColumn)
+    measures = [
+        column.name
+        for column in fit.encoding.columns
+        if isinstance(column, NumberColumn) and not column.time_of_day and column.name != data.time
+    ]
+    return RangeJudge.of(data.frame[[*measures, *categories]], categories)

@@ -1,0 +1,128 @@
+"""Which rows are held out together: at random, by group, or forward in time."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import GroupKFold, KFold
+
+from steadfit.core.errors import SteadfitError
+from steadfit.core.settings import check_count
+
+N_FOLDS = 5
+MAX_FOLDS = 100
+# The first forecast is made from half of the times, so that it says something about the last.
+_FIRST_FORECAST = 0.5
+_LEAST_TIMES = 4
+_LEAST_TRAINING_ROWS = 2
+
+
+class Fold(NamedTuple):
+    """Positions of the rows to learn from, and of those to predict."""
+
+    train: np.ndarray
+    test: np.ndarray
+
+
+def make_folds(
+    n_rows: int,
+    n_folds: int = N_FOLDS,
+    *,
+    groups: Any = None,
+    times: Any = None,
+    seed: int = 0,
+) -> list[Fold]:
+    """Forward in `times` if they are given, or else by `groups`, or else at random.
+
+    Forward folds hold out only the later half of the times, and never split a tie. There are
+    fewer than `n_folds` where there are too few rows, groups or times.
+    """
+    check_count("cv= (--folds)", n_folds, least=2, most=MAX_FOLDS)
+    if times is not None:
+        return _forward(pd.factorize(pd.Series(times), sort=True)[0], n_folds)
+    rows = np.arange(n_rows)
+    if groups is None:
+        pairs = KFold(min(n_folds, n_rows), shuffle=True, random_state=seed).split(rows)
+        return [Fold(*pair) for pair in pairs]
+    codes, distinct = pd.factorize(pd.Series(groups), use_na_sentinel=False)
+    if len(distinct) < 2:
+        raise SteadfitError("group= (--group) needs at least two groups, to hold one of them out.")
+    return [
+        Fold(*pair) for pair in GroupKFold(min(n_folds, len(distinct))).split(rows, None, codes)
+    ]
+
+
+def _forward(ranks: np.ndarray, n_folds: int) -> list[Fold]:
+    n_times = ranks.max() + 1
+    if n_times < _LEAST_TIMES:
+        raise SteadfitError(
+            f"time= (--time) needs at least {_LEAST_TIMES} different times to validate forward, "
+            f"but there are {n_times}."
+        )
+    later = np.arange(int(_FIRST_FORECAST * n_times), n_times)
+    return [
+        Fold(
+            np.flatnonzero(ranks < span[0]),
+            np.flatnonzero((ranks >= span[0]) & (ranks <= span[-1])),
+        )
+        for span in np.array_split(later, min(n_folds, len(later)))
+    ]
+
+
+def given_folds(cv: Any, y: np.ndarray, groups: Any, kept: np.ndarray, n_given: int) -> list[Fold]:
+    """The user's folds, as positions among the `kept` rows.
+
+    A splitter is shown the kept rows. Pairs of indices count all `n_given` rows.
+    """
+    if hasattr(cv, "split") and not isinstance(cv, str):
+        try:
+            return [Fold(*pair) for pair in cv.split(y[:, None], y, groups)]
+        except ValueError as error:
+            raise SteadfitError(f"cv= cannot split these rows: {error}") from None
+    position = np.full(n_given, -1)
+    position[kept] = np.arange(len(kept))
+    try:
+        pairs = [(position[np.asarray(train)], position[np.asarray(test)]) for train, test in cv]
+    except (TypeError, ValueError, IndexError):
+        raise SteadfitError(
+            "cv= (--folds) must be a number of folds, a scikit-learn splitter, or a list of "
+            f"(train, test) row positions below {n_given:,}."
+        ) from None
+    return [Fold(train[train >= 0], test[test >= 0]) for train, test in pairs]
+
+
+def usable(folds: Sequence[Fold]) -> list[Fold]:
+    """The folds that hold out any row. One that would test on its training rows is refused."""
+    filled = [fold for fold in folds if len(fold.test)]
+    if not filled or min(len(fold.train) for fold in filled) < _LEAST_TRAINING_ROWS:
+        raise SteadfitError(
+            f"Each fold needs rows to hold out and at least {_LEAST_TRAINING_ROWS} to learn from. "
+            "Change cv= (--folds), group= (--group) or time= (--time)."
+        )
+    if any(np.isin(fold.test, fold.train, kind="table").any() for fold in filled):
+        raise SteadfitError("A fold of cv= holds out rows that it also learns from.")
+    return filled
+
+
+def held_out_rows(folds: Sequence[Fold]) -> np.ndarray:
+    """Each fold's test rows, end to end. Every held-out array in this package has this order."""
+    return np.concatenate([fold.test for fold in folds])
+
+
+def fold_numbers(folds: Sequence[Fold]) -> np.ndarray:
+    """Which fold each of the `held_out_rows` belongs to."""
+    return np.repeat(np.arange(len(folds)), [len(fold.test) for fold in folds])
+
+
+def is_partition(folds: Sequence[Fold], n_rows: int) -> bool:
+    """Whether every row is held out exactly once."""
+    return bool((np.bincount(held_out_rows(folds), minlength=n_rows) == 1).all())
+
+
+def leave_each_out(labels: np.ndarray) -> list[Fold]:
+    """One fold for each distinct label."""
+    return [
+        Fold(np.flatnonzero(labels != label), np.flatnonzero(labels == label))
+        for label in np.unique(labels)
+    ]

@@ -1,0 +1,217 @@
+"""One form for the trees of LightGBM, XGBoost and scikit-learn.
+
+A saved model then holds plain arrays that can be checked, and predicts without a booster's library.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit, types
+
+from steadfit.core.archive import checked_array
+
+LEAF = -1
+_BLOCK_ROWS = 256  # Rows that stay in cache while each tree in turn passes over them.
+_LANES = 8  # Rows that descend a tree together, so that their loads overlap.
+
+
+class Tree(NamedTuple):
+    """A row goes left where its `feature` is at most `value`. A leaf's `value` is its answer."""
+
+    feature: np.ndarray
+    value: np.ndarray
+    left: np.ndarray
+    right: np.ndarray
+    missing_left: np.ndarray
+
+
+@dataclass(frozen=True)
+class Forest:
+    """A sum of trees, whose nodes lie end to end. A leaf is its own child."""
+
+    roots: np.ndarray
+    feature: np.ndarray
+    value: np.ndarray
+    children: np.ndarray  # (nodes, 2), as steps forward from the node
+    missing_left: np.ndarray
+
+    def __post_init__(self) -> None:
+        size = len(checked_array(self.value, (None,)))
+        checked_array(self.roots, (None,), "i")
+        checked_array(self.feature, (size,), "i")
+        checked_array(self.missing_left, (size,), "b")
+        steps = checked_array(self.children, (size, 2), "i")
+        # Every step is forward and stays inside, so each descent ends.
+        inside = (steps >= 0) & (steps < size - np.arange(size)[:, None])
+        roots_inside = (self.roots >= 0) & (self.roots < size)
+        if not (inside.all() and roots_inside.all() and (self.feature >= 0).all()):
+            raise ValueError("a tree points outside itself")
+
+    @classmethod
+    def of(cls, trees: Sequence[Tree], factor: float = 1.0) -> "Forest":
+        """`factor` times the sum of the trees."""
+        nodes = Tree(*map(np.concatenate, zip(*trees, strict=True)))
+        return cls.of_nodes(nodes, np.array([len(tree.value) for tree in trees]), factor)
+
+    @classmethod
+    def of_nodes(cls, nodes: Tree, sizes: np.ndarray, factor: float = 1.0) -> "Forest":
+        """From trees of these sizes that already lie end to end."""
+        feature, value, left, right, missing_left = nodes
+        position = _positions(sizes)
+        leaf = feature == LEAF
+        steps = np.where(leaf[:, None], 0, np.column_stack([left, right]) - position[:, None])
+        return cls(
+            np.flatnonzero(position == 0).astype(np.int32),
+            np.where(leaf, 0, feature).astype(np.int32),
+            np.where(leaf, factor * value, _rounded_down(value)).astype(np.float32),
+            steps.astype(np.int32),
+            missing_left.astype(bool),
+        )
+
+    def head(self, n_trees: int) -> "Forest":
+        """The first trees alone."""
+        if n_trees >= len(self.roots):
+            return self
+        nodes = ("feature", "value", "children", "missing_left")
+        kept = {name: getattr(self, name)[: self.roots[n_trees]].copy() for name in nodes}
+        return replace(self, roots=self.roots[:n_trees].copy(), **kept)
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        if self.feature.max() >= X.shape[1]:
+            raise ValueError("a tree asks for a column that is not there")
+        total = np.zeros(len(X))
+        nodes = (self.feature, self.value, self.children, self.missing_left)
+        _add_trees(np.ascontiguousarray(X, np.float32), self.roots, *nodes, total)
+        return total
+
+
+def _positions(sizes: np.ndarray) -> np.ndarray:
+    """Each node's position in its own tree."""
+    return np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+
+
+def _rounded_down(thresholds: np.ndarray) -> np.ndarray:
+    """In single precision, such that every single-precision value falls on the same side."""
+    largest = np.finfo(np.float32).max
+    near = np.clip(thresholds, -largest, largest).astype(np.float32)
+    return np.nextafter(near, -largest, out=near, where=near > thresholds)
+
+
+def _read(dtype: Any, ndim: int) -> Any:
+    return types.Array(dtype, ndim, "C", readonly=True)
+
+
+# With a signature it is compiled on import, and so never eats into a time limit.
+@njit(
+    types.void(
+        _read(types.float32, 2),
+        _read(types.int32, 1),
+        _read(types.int32, 1),
+        _read(types.float32, 1),
+        _read(types.int32, 2),
+        _read(types.boolean, 1),
+        types.float64[::1],
+    ),
+    nogil=True,
+    cache=True,
+)
+def _add_trees(
+    X: np.ndarray,
+    roots: np.ndarray,
+    feature: np.ndarray,
+    value: np.ndarray,
+    children: np.ndarray,
+    missing_left: np.ndarray,
+    total: np.ndarray,
+) -> None:
+    at = np.empty(_LANES, np.uint32)
+    for block in range(0, len(X), _BLOCK_ROWS):
+        end = min(block + _BLOCK_ROWS, len(X))
+        for root in roots:
+            for first in range(block, end, _LANES):
+                lanes = min(_LANES, end - first)
+                at[:] = root
+                moved = 1
+                while moved:
+                    moved = 0
+                    for lane in range(lanes):
+                        node = at[lane]
+                        x = X[np.uint64(first + lane), np.uint32(feature[node])]
+                        right = (x > value[node]) | ((x != x) & (not missing_left[node]))
+                        step = children[node, np.uint8(right)]
+                        at[lane] = node + step
+                        moved |= step
+                for lane in range(lanes):
+                    total[first + lane] += value[at[lane]]
+
+
+def lightgbm_forest(booster: Any) -> Forest:
+    """From a LightGBM regressor with numeric splits. All trees are read at once, for speed."""
+    text = booster.model_to_string().partition("end of trees")[0]
+
+    def field(name: str, dtype: type) -> np.ndarray:
+        return np.array(" ".join(re.findall(f"\n{name}=(.*)", text)).split(), dtype=dtype)
+
+    n_splits = field("num_leaves", int) - 1
+    sizes = 2 * n_splits + 1
+    is_split = _positions(sizes) < np.repeat(n_splits, sizes)
+    first_leaf = np.repeat(n_splits, n_splits)
+
+    def by_node(of_splits: np.ndarray, of_leaves: Any = LEAF) -> np.ndarray:
+        values = np.empty(len(is_split), dtype=of_splits.dtype)
+        values[is_split], values[~is_split] = of_splits, of_leaves
+        return values
+
+    def child(name: str) -> np.ndarray:  # LightGBM calls leaf k "−k − 1"
+        index = field(name, int)
+        return by_node(np.where(index < 0, first_leaf + ~index, index))
+
+    # Bit 1 says where empty cells go. Without bit 3 none was seen, and one is read as zero.
+    decision, thresholds = field("decision_type", int), field("threshold", float)
+    nodes = Tree(
+        by_node(field("split_feature", int)),
+        by_node(thresholds, field("leaf_value", float)),
+        child("left_child"),
+        child("right_child"),
+        by_node(np.where(decision & 8, decision & 2, thresholds >= 0)),
+    )
+    return Forest.of_nodes(nodes, sizes)
+
+
+def xgboost_forest(booster: Any, columns: np.ndarray) -> Forest:
+    """From an XGBoost regressor that started from zero and was shown only these `columns`."""
+    trees = []
+    for tree in json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"][
+        "trees"
+    ]:
+        left, value = np.array(tree["left_children"]), np.float32(tree["split_conditions"])
+        trees.append(
+            Tree(
+                np.where(left < 0, LEAF, columns[tree["split_indices"]]),
+                np.where(left < 0, value, np.nextafter(value, np.float32(-np.inf))),  # it tests <
+                left,
+                np.array(tree["right_children"]),
+                np.array(tree["default_left"]),
+            )
+        )
+    return Forest.of(trees)
+
+
+def sklearn_tree(estimator: Any, fill: np.ndarray) -> Tree:
+    """From a scikit-learn tree that was shown `fill` in place of each column's empty cells."""
+    tree = estimator.tree_
+    leaf = tree.children_left < 0
+    feature = np.where(leaf, LEAF, tree.feature)
+    value = np.where(leaf, tree.value[:, 0, 0], tree.threshold)
+    return Tree(feature, value, tree.children_left, tree.children_right, fill[feature] <= value)
+
+
+def filled(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """X with its empty cells below all others, where a split can find them, and those values."""
+    empty = np.isnan(X)
+    fill = np.where(empty.any(axis=0), np.fmin.reduce(X, axis=0, initial=0) - 1, 0)
+    return np.where(empty, fill, X), fill

@@ -1,0 +1,54 @@
+"""What a layer asks of a node."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Protocol
+
+import numpy as np
+
+from steadfit.cascade.budget import Budget
+from steadfit.cascade.features import Sample
+
+
+class Predictor(Protocol):
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        """Shape (n,), in double precision."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What a node learned from one fold.
+
+    A node that learns in stages gives its held-out predictions after each, shape (stages, n), so
+    that all folds can stop at the same one.
+    """
+
+    predictor: Predictor
+    stages: np.ndarray | None = None
+    hurried: bool = False
+
+
+@dataclass(frozen=True)
+class Node(ABC):
+    """A learner and its settings. It runs on one thread, so a fit is the same on any number."""
+
+    name: str
+    #: Whether it learns a power of a skewed target, in which the errors are more even.
+    unskewed: bool = False
+
+    #: Whether the mean of its folds' models does as well as one more model of all rows.
+    averages: ClassVar[bool] = False
+    #: Whether common categories are given to it as columns of their own.
+    indicators: ClassVar[bool] = True
+
+    @abstractmethod
+    def fit(self, train: Sample, held_out: Sample | None, seed: int, budget: Budget) -> Trial:
+        """Learn a target of mean 0 and variance 1. `held_out` serves only to stop."""
+
+    def cut(self, predictor: Predictor, stage: int) -> Predictor:
+        """The predictor as it was at one of its trial's stages."""
+        return predictor
+
+    def like(self, predictor: Predictor) -> "Node":
+        """This node with the settings that it found in one fit, for use in the next."""
+        return self

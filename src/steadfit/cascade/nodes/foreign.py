@@ -1,0 +1,65 @@
+"""Any scikit-learn regressor as a node."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils.validation import has_fit_parameter
+
+from steadfit.cascade.budget import Budget
+from steadfit.cascade.features import Sample, Warp, warp_columns
+from steadfit.cascade.nodes.base import Node, Trial
+from steadfit.core.errors import SteadfitError
+from steadfit.core.findings import quietly
+
+
+@dataclass(frozen=True)
+class ForeignPredictor:
+    warp: Warp
+    regressor: Any
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return np.ravel(self.regressor.predict(_shown(self.warp, X))).astype(float)
+
+
+@dataclass(frozen=True)
+class Foreign(Node):
+    """The regressor is shown standardised, complete columns, which any of them can take."""
+
+    regressor: Any = None
+
+    def fit(self, train: Sample, held_out: Sample | None, seed: int, budget: Budget) -> Trial:
+        warp, _ = warp_columns(train, ranked=False)
+        weights = train.weights if np.ptp(train.weights) > 0 else None
+        fitted = fit_clone(self.regressor, _shown(warp, train.X), train.y, weights, seed, "nodes=")
+        return Trial(ForeignPredictor(warp, fitted))
+
+
+def _shown(warp: Warp, X: np.ndarray) -> np.ndarray:
+    """The warped columns, back in the table's order."""
+    order = np.argsort(np.concatenate([warp.columns, X.shape[1] + warp.gappy]))
+    return warp.apply(X)[:, order].astype(float)
+
+
+def fit_clone(
+    regressor: Any, X: Any, y: np.ndarray, weights: np.ndarray | None, seed: int, role: str
+) -> Any:
+    """A fitted copy of the user's regressor, seeded if the user left it unseeded."""
+    copy = clone(regressor)
+    unseeded = [
+        name
+        for name, value in copy.get_params().items()
+        if name.endswith("random_state") and value is None
+    ]
+    copy.set_params(**dict.fromkeys(unseeded, seed))
+    weighted = weights is not None and has_fit_parameter(copy, "sample_weight")
+    try:
+        with quietly():
+            copy.fit(X, y, **({"sample_weight": weights} if weighted else {}))
+    except SteadfitError:
+        raise
+    except (ValueError, TypeError) as error:
+        name = type(regressor).__name__
+        raise SteadfitError(f"The {name} given in {role} could not be fitted: {error}") from error
+    return copy

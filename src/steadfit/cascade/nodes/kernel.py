@@ -1,0 +1,144 @@
+"""Kernel ridge regression under a learned metric: the mean of a Gaussian process.
+
+An exact fit costs the cube of the rows, so a large table is halved until each region is small
+enough, and each region has a fit of its own.
+"""
+
+from dataclasses import dataclass, replace
+from typing import cast
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from steadfit.cascade.budget import Budget
+from steadfit.cascade.features import Sample, Warp, warp_columns
+from steadfit.cascade.nodes.base import Node, Predictor, Trial
+from steadfit.cascade.nodes.metric import JITTER, Metric, learn_metric
+
+# The model keeps its rows, so this bounds its size.
+_MOST_ROWS = 100_000
+# From this many rows on, a metric cannot overfit enough to flatter other folds that reuse it.
+_ROWS_TO_SHARE_A_METRIC = 2_000
+_PANEL = 256  # Columns factorised at a time.
+_TILE_CELLS = 32_768  # Kernel values computed at a time, which stay in cache.
+
+
+@dataclass(frozen=True)
+class Region:
+    X: np.ndarray
+    coefficients: np.ndarray
+
+
+@dataclass(frozen=True)
+class KernelMachine:
+    """`cuts` is a binary heap of planes (normal, then offset), whose leaves are the `regions`."""
+
+    warp: Warp
+    metric: Metric
+    cuts: np.ndarray
+    regions: list[Region]
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        X = self.warp.apply(X)
+        at = np.zeros(len(X), dtype=int)
+        for _ in range(len(self.cuts).bit_length()):
+            at = 2 * at + 1 + ((X * self.cuts[at, :-1]).sum(axis=1) > self.cuts[at, -1])
+        predicted = np.empty(len(X))
+        for leaf in np.unique(at):
+            region = self.regions[leaf - len(self.cuts)]
+            rows = np.flatnonzero(at == leaf)
+            left, right = self.metric.sides(X[rows])[0], self.metric.sides(region.X)[1]
+            for tile in _tiles(len(rows), len(region.X)):
+                kernel = self.metric.kernel(left[:, tile], right)
+                predicted[rows[tile]] = kernel.astype(float) @ region.coefficients
+        return predicted
+
+
+@dataclass(frozen=True)
+class KernelRidge(Node):
+    steps: int = 100
+    batch: int = 256
+    region_rows: int = 6_000
+    ranked: bool = True
+    #: The scales by column of the matrix, and the sizes, if an earlier fit found them.
+    known: tuple[Warp, Metric] | None = None
+
+    def fit(self, train: Sample, held_out: Sample | None, seed: int, budget: Budget) -> Trial:
+        warp, rows = warp_columns(train.at_most(_MOST_ROWS, seed), self.ranked)
+        metric = self._known_metric(warp) or learn_metric(
+            rows, self.steps, self.batch, seed, budget
+        )
+        cuts, parts = _regions(rows, metric, self.region_rows)
+        regions = [Region(part.X, _solve(part, metric, budget)) for part in parts]
+        return Trial(KernelMachine(warp, metric, cuts, regions))
+
+    def like(self, predictor: Predictor) -> Node:
+        machine = cast(KernelMachine, predictor)
+        if sum(len(region.X) for region in machine.regions) < _ROWS_TO_SHARE_A_METRIC:
+            return self
+        return replace(self, known=(machine.warp, machine.metric))
+
+    def _known_metric(self, warp: Warp) -> Metric | None:
+        """The earlier metric in the order of these columns. One that it lacks is ignored."""
+        if self.known is None:
+            return None
+        earlier, metric = self.known
+        scales = dict(zip(_column_keys(earlier), metric.scales.T, strict=True))
+        ordered = [scales.get(key, np.zeros(2)) for key in _column_keys(warp)]
+        return Metric(np.transpose(ordered), metric.sizes)
+
+
+def _column_keys(warp: Warp) -> list[int]:
+    return [*warp.columns, *(-1 - warp.gappy)]
+
+
+def _tiles(n_rows: int, n_columns: int) -> list[slice]:
+    height = max(_TILE_CELLS // n_columns, 16)
+    return [slice(start, start + height) for start in range(0, n_rows, height)]
+
+
+def _regions(rows: Sample, metric: Metric, most: int) -> tuple[np.ndarray, list[Sample]]:
+    """Halve the rows across the direction in which the kernel changes most, until they are few."""
+    scales = np.sqrt(metric.sizes[:2] @ metric.scales**2)
+    cuts, parts = [], [rows]
+    while len(parts[-1]) > most:
+        halves = []
+        for part in parts:
+            scaled = (part.X - part.X.mean(axis=0)) * scales
+            normal = np.linalg.eigh(scaled.T @ scaled)[1][:, -1] * scales
+            position = part.X @ normal
+            low, high = np.split(np.argsort(position, kind="stable"), [len(part) // 2])
+            cuts.append([*normal, (position[low[-1]] + position[high[0]]) / 2])
+            halves += [part.take(low), part.take(high)]
+        parts = halves
+    return np.array(cuts).reshape(-1, rows.X.shape[1] + 1), parts
+
+
+def _solve(rows: Sample, metric: Metric, budget: Budget, jitter: float = JITTER) -> np.ndarray:
+    try:
+        factor = _cholesky(rows, metric, metric.noise(rows.weights, jitter), budget)
+    except np.linalg.LinAlgError:
+        return _solve(rows, metric, budget, 10 * jitter)
+    half = solve_triangular(factor, np.float32(rows.y), lower=True, check_finite=False)
+    return solve_triangular(factor, half, lower=True, trans="T", check_finite=False).astype(float)
+
+
+def _cholesky(rows: Sample, metric: Metric, noise: np.ndarray, budget: Budget) -> np.ndarray:
+    """The lower factor of the kernel plus noise, built a panel at a time.
+
+    SciPy's own holds the interpreter's lock throughout, so folds could neither overlap nor stop.
+    """
+    n = len(rows)
+    left, right = metric.sides(rows.X)
+    factor = np.zeros((n, n), dtype=np.float32)
+    for start in range(0, n, _PANEL):
+        budget.check()
+        own, width = slice(start, start + _PANEL), min(_PANEL, n - start)
+        panel = factor[start:, :start] @ -factor[own, :start].T
+        for tile in _tiles(n - start, width):
+            panel[tile] += metric.kernel(left[:, start:][:, tile], right[:, own])
+        corner = np.linalg.cholesky(panel[:width] + np.diag(noise[own]))
+        inverse = solve_triangular(corner, np.eye(width), lower=True, check_finite=False)
+        factor[own, own] = corner
+        factor[start + width :, own] = panel[width:] @ inverse.T.astype(np.float32)
+    return factor

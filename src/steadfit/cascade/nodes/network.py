@@ -1,0 +1,116 @@
+"""A small neural network on piecewise-linear codes of the columns (Gorishniy et al., 2022)."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from steadfit.cascade.budget import Budget
+from steadfit.cascade.features import Sample, Warp, warp_columns
+from steadfit.cascade.nodes.base import Node, Trial
+
+_HIDDEN = (128, 128, 128)
+_PIECES, _CODED_COLUMNS = 12, 32
+_BATCH = 128
+_MOST_ROWS, _MOST_STEPS = 100_000, 20_000
+_RATE, _WARM_UP, _DECAY, _MOMENTUM, _MEMORY = 4e-3, 0.1, 0.05, 0.9, 0.99
+# Keeps the moments of a dead unit from fading into subnormal numbers, which are slow.
+_TINY = 1e-12
+
+Layers = list[tuple[np.ndarray, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Perceptron:
+    warp: Warp
+    coded: np.ndarray
+    pieces: np.ndarray  # (2, k): where each piece of a coded column begins and ends
+    centre: np.ndarray
+    layers: Layers
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        codes = _codes(self.warp.apply(X), self.coded, self.pieces) - self.centre
+        return _forward(self.layers, codes.astype(float))[-1][:, 0]
+
+
+@dataclass(frozen=True)
+class Network(Node):
+    epochs: int = 40
+
+    averages = True
+
+    def fit(self, train: Sample, held_out: Sample | None, seed: int, budget: Budget) -> Trial:
+        warp, rows = warp_columns(train.at_most(_MOST_ROWS, seed), ranked=True)
+        coded, pieces = _pieces(rows.X[:, :_CODED_COLUMNS])
+        codes = _codes(rows.X, coded, pieces)
+        centre = codes.mean(axis=0)
+        steps = min(self.epochs * -(-len(rows) // _BATCH), _MOST_STEPS)
+        layers = _train(codes - centre, rows, steps, np.random.default_rng(seed), budget)
+        return Trial(Perceptron(warp, coded, pieces, centre, layers))
+
+
+def _pieces(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    quantiles = np.quantile(X, np.linspace(0, 1, _PIECES + 1), axis=0, method="lower").T
+    found = [
+        (column, low, high)
+        for column, edges in enumerate(map(np.unique, quantiles))
+        for low, high in pairwise(edges)
+        if len(edges) > 2
+    ]
+    table = np.array(found, dtype=np.float32).reshape(-1, 3).T
+    return table[0].astype(int), table[1:]
+
+
+def _codes(X: np.ndarray, coded: np.ndarray, pieces: np.ndarray) -> np.ndarray:
+    low, high = pieces
+    return np.hstack([X, np.clip((X[:, coded] - low) / (high - low), 0, 1)])
+
+
+def _forward(layers: Layers, X: np.ndarray) -> list[np.ndarray]:
+    """The input, and the output of each layer."""
+    outputs = [X]
+    for depth, (weights, bias) in enumerate(layers, start=1):
+        total = outputs[-1] @ weights + bias
+        outputs.append(total if depth == len(layers) else np.maximum(total, 0, out=total))
+    return outputs
+
+
+def _backward(layers: Layers, outputs: list[np.ndarray], error: np.ndarray, slopes: Layers) -> None:
+    for depth in reversed(range(len(layers))):
+        np.matmul(outputs[depth].T, error, out=slopes[depth][0])
+        error.sum(axis=0, out=slopes[depth][1])
+        if depth:
+            error = (error @ layers[depth][0].T) * (outputs[depth] > 0)
+
+
+def _views(flat: np.ndarray, shapes: list[tuple[int, int]]) -> Layers:
+    """Each layer's weights and bias inside one array, which the optimiser then updates at once."""
+    ends = np.cumsum([(inputs + 1) * outputs for inputs, outputs in shapes])
+    parts = zip(np.split(flat, ends[:-1]), shapes, strict=True)
+    return [(part[: -shape[1]].reshape(shape), part[-shape[1] :]) for part, shape in parts]
+
+
+def _train(
+    X: np.ndarray, rows: Sample, steps: int, rng: np.random.Generator, budget: Budget
+) -> Layers:
+    """AdamW, with a rate that rises and then falls to nothing."""
+    shapes = list(pairwise([X.shape[1], *_HIDDEN, 1]))
+    size = sum((inputs + 1) * outputs for inputs, outputs in shapes)
+    values, slope, mean, square = (np.zeros(size, dtype=np.float32) for _ in range(4))
+    layers, slopes = _views(values, shapes), _views(slope, shapes)
+    for weights, _ in layers:
+        weights[:] = rng.normal(size=weights.shape) / np.sqrt(len(weights))
+    y = rows.y.astype(np.float32)[:, None]
+    batches = rng.choice(len(y), (steps, _BATCH), p=rows.weights / rows.weights.sum())
+    for step, batch in enumerate(batches, start=1):
+        budget.check()
+        outputs = _forward(layers, X[batch])
+        _backward(layers, outputs, (outputs[-1] - y[batch]) / _BATCH, slopes)
+        slope += _TINY
+        mean += (1 - _MOMENTUM) * (slope - mean)
+        square += (1 - _MEMORY) * (slope * slope - square)
+        rate = _RATE * min(step / steps / _WARM_UP, (1 - step / steps) / (1 - _WARM_UP))
+        unbiased = (1 - _MEMORY**step) ** 0.5 / (1 - _MOMENTUM**step)
+        values *= 1 - rate * _DECAY
+        values -= rate * unbiased * mean / (np.sqrt(square) + 1e-7)
+    return layers

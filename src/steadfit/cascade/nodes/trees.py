@@ -1,0 +1,155 @@
+"""Boosted trees and extremely randomised trees."""
+
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+from sklearn.tree import ExtraTreeRegressor
+
+from steadfit.cascade.budget import Budget
+from steadfit.cascade.features import Sample
+from steadfit.cascade.forest import Forest, Tree, filled, lightgbm_forest, sklearn_tree
+from steadfit.cascade.nodes.base import Node, Predictor, Trial
+
+# The rounds after which held-out error is read. More would make a larger model for little gain.
+_CHECKPOINTS = np.unique(np.geomspace(1, 2_000, 64).round().astype(int))
+# Boosting stops once this many rounds, and a fifth of those so far, have gained next to nothing.
+_PATIENCE, _PATIENT_SHARE, _LEAST_GAIN = 15, 0.2, 1e-3
+# A fit to all rows has more to learn than a fold's.
+_MORE_ROUNDS = 1.1
+_LEAF_ROWS = 5
+_ROWS_FOR_BINS = 50_000
+# Deep trees grow with their rows. Beyond this each gets a sample of its own.
+_ROWS_FOR_A_DEEP_TREE = 10_000
+
+
+@dataclass(frozen=True)
+class Booster(Node):
+    """Gradient boosted trees, by LightGBM."""
+
+    rate: float = 0.1
+    leaves: int = 31
+    leaf_rows: int = _LEAF_ROWS
+    #: The shares of the columns that a split chooses from, and of the rows that a tree sees.
+    split_share: float = 0.5
+    row_share: float = 1.0
+    random_splits: bool = False
+    #: The share of the columns, drawn once, to which the node is confined.
+    subspace: float = 1.0
+    rounds: int = int(_CHECKPOINTS[-1])
+    #: The rounds for a fit that has no held-out rows to stop it.
+    settled_rounds: int = 100
+
+    averages = True
+
+    def fit(self, train: Sample, held_out: Sample | None, seed: int, budget: Budget) -> Trial:
+        import lightgbm
+
+        columns = self._columns(train)
+        settings = self._settings(len(train), len(columns), seed)
+        shown = slice(None) if self.subspace == 1 else columns
+        rows = lightgbm.Dataset(train.X[:, shown], train.y, weight=train.weights, params=settings)
+        booster = lightgbm.Booster(settings, rows)
+        if held_out is None:
+            stages, hurried = None, not _boost(booster, self.settled_rounds, budget)
+        else:
+            booster.add_valid(
+                rows.create_valid(held_out.X[:, shown], held_out.y, params=settings), "held out"
+            )
+            stages, hurried = _boost_while_it_helps(booster, held_out, self.rounds, budget)
+        forest = lightgbm_forest(booster)
+        feature = columns[forest.feature].astype(np.int32)
+        return Trial(replace(forest, feature=feature), stages, hurried)
+
+    def cut(self, predictor: Predictor, stage: int) -> Predictor:
+        return cast(Forest, predictor).head(_CHECKPOINTS[stage])
+
+    def like(self, predictor: Predictor) -> Node:
+        rounds = round(_MORE_ROUNDS * len(cast(Forest, predictor).roots))
+        return replace(self, settled_rounds=rounds)
+
+    def _columns(self, train: Sample) -> np.ndarray:
+        """The subspace. The node's name draws it, so that it is the same in every fold."""
+        families = np.unique(train.families)
+        draws = np.random.default_rng(list(self.name.encode())).random(families.max() + 1)
+        count = max(round(self.subspace * len(families)), 1)
+        chosen = families[np.argsort(draws[families])[:count]]
+        return np.flatnonzero(np.isin(train.families, chosen))
+
+    def _settings(self, n_rows: int, n_columns: int, seed: int) -> dict[str, Any]:
+        return {
+            "objective": "regression",
+            "metric": "none",
+            "learning_rate": self.rate,
+            "num_leaves": self.leaves,
+            "min_data_in_leaf": min(self.leaf_rows, max(n_rows // 8, 1)),
+            "min_data_in_bin": 1,
+            "lambda_l2": 1.0,
+            "feature_fraction_bynode": min(max(self.split_share, 2 / n_columns), 1.0),
+            "bagging_fraction": self.row_share,
+            "bagging_freq": int(self.row_share < 1),
+            "extra_trees": self.random_splits,
+            "bin_construct_sample_cnt": _ROWS_FOR_BINS,
+            "feature_pre_filter": False,
+            "force_col_wise": True,  # Left to itself LightGBM chooses by timing both ways.
+            "num_threads": 1,  # OpenMP then starts no threads, on which a forked child would hang.
+            "seed": seed,
+            "verbosity": -1,
+        }
+
+
+def _boost(booster: Any, rounds: int, budget: Budget) -> bool:
+    """Add trees, and say whether there was time for them all."""
+    for _ in range(rounds):
+        booster.update()
+        if budget.spent():
+            return False
+    return True
+
+
+def _boost_while_it_helps(
+    booster: Any, held_out: Sample, most: int, budget: Budget
+) -> tuple[np.ndarray, bool]:
+    """The held-out predictions at each checkpoint, and whether time ran out."""
+    stages = []
+
+    def record(predicted: np.ndarray, _: Any) -> tuple[str, float, bool]:
+        stages.append(predicted.astype(np.float32))
+        return "loss", float(held_out.weights @ (held_out.y - predicted) ** 2), False
+
+    done, best_round, best_loss, in_time = 0, 0, np.inf, True
+    for checkpoint in _CHECKPOINTS[most >= _CHECKPOINTS]:
+        in_time = _boost(booster, checkpoint - done, budget)
+        done, loss = checkpoint, booster.eval_valid(record)[0][2]
+        if loss < (1 - _LEAST_GAIN) * best_loss:
+            best_round, best_loss = done, loss
+        if not in_time or done - best_round > max(_PATIENCE, _PATIENT_SHARE * done):
+            break
+    return np.array(stages), not in_time
+
+
+@dataclass(frozen=True)
+class ExtraTrees(Node):
+    """The mean of deep trees whose splits are drawn at random (Geurts et al., 2006)."""
+
+    trees: int = 16
+    leaf_rows: int = 2
+    split_share: float = 0.6
+
+    averages = True
+    indicators = False
+
+    def fit(self, train: Sample, held_out: Sample | None, seed: int, budget: Budget) -> Trial:
+        trees: list[Tree] = []
+        for tree_seed in np.random.default_rng(seed).integers(2**31, size=self.trees):
+            if trees and budget.spent():
+                break
+            some = train.at_most(_ROWS_FOR_A_DEEP_TREE, tree_seed)
+            X, fill = filled(some.X)
+            tree = ExtraTreeRegressor(
+                min_samples_leaf=self.leaf_rows,
+                max_features=self.split_share,
+                random_state=tree_seed,
+            )
+            trees.append(sklearn_tree(tree.fit(X, some.y, some.weights), fill))
+        return Trial(Forest.of(trees, factor=1 / len(trees)), hurried=len(trees) < self.trees)

@@ -1,0 +1,97 @@
+"""A cascade's settings, checked once and with their defaults filled in."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from steadfit.cascade import layers, paper
+from steadfit.cascade.efforts import EFFORTS
+from steadfit.core.errors import SteadfitError
+from steadfit.core.settings import check_choice, check_count, check_number, seed_of
+from steadfit.core.text import quoted
+
+RECIPES = ("default", "paper")
+MAX_NODES, MAX_DEPTH = 200, 100
+LEAST_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Settings:
+    effort: str
+    recipe: str
+    base: Any
+    nodes: list[Any]
+    categorical: list[Any]
+    group: str | None
+    time: str | None
+    cv: Any
+    time_limit: float | None
+    sample: int | None
+    allow_negative: bool
+    n_nodes: int | None
+    subspace: int | None
+    epsilon: float
+    max_layers: int
+    seed: int
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> "Settings":
+        """From an estimator's parameters."""
+        own = {name: value for name, value in given.items() if name in cls.__annotations__}
+        _check_values(own)
+        is_paper = own["recipe"] == "paper"
+        own["nodes"], own["categorical"] = _as_list(own["nodes"]), _as_list(own["categorical"])
+        for node in own["nodes"]:
+            _check_regressor("Each of nodes=", node)
+        if own["base"] is not None:
+            _check_regressor("base=", own["base"])
+        if is_paper and own["nodes"]:
+            raise SteadfitError("recipe='paper' has only its own nodes, so it cannot take nodes=.")
+        if not is_paper and own["epsilon"] is not None:
+            raise SteadfitError(
+                "epsilon= (--epsilon) sets the depth of recipe='paper' (--recipe paper). The "
+                "default recipe chooses its depth by held-out error."
+            )
+        if own["epsilon"] is None:
+            own["epsilon"] = paper.EPSILON
+        if own["max_layers"] is None:
+            own["max_layers"] = paper.MAX_LAYERS if is_paper else layers.MAX_LAYERS
+        return cls(**own, seed=seed_of(given["random_state"]))
+
+
+def _check_values(own: dict[str, Any]) -> None:
+    check_choice("effort= (--effort)", own["effort"], EFFORTS)
+    check_choice("recipe= (--recipe)", own["recipe"], RECIPES)
+    least = int(own["recipe"] == "paper")
+    counts = {
+        "n_nodes": ("--nodes", least, MAX_NODES),
+        "max_layers": ("--max-layers", least, MAX_DEPTH),
+        "subspace": ("--subspace", 1, math.inf),
+        "sample": ("--sample", LEAST_ROWS, math.inf),
+    }
+    for name, (flag, low, high) in counts.items():
+        if own[name] is not None:
+            check_count(f"{name}= ({flag})", own[name], low, high)
+    if own["epsilon"] is not None:
+        check_number("epsilon= (--epsilon)", own["epsilon"])
+    if own["time_limit"] is not None:
+        check_number("time_limit= (--time-limit)", own["time_limit"], positive=True)
+    for name in ("group", "time"):
+        if not isinstance(own[name], str | None):
+            raise SteadfitError(f"{name}= must be the name of a column, such as '{name}'.")
+
+
+def _as_list(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    one = isinstance(value, str) or hasattr(value, "fit") or not hasattr(value, "__iter__")
+    return [value] if one else list(value)
+
+
+def _check_regressor(name: str, value: Any) -> None:
+    methods = ("fit", "predict", "get_params")
+    if isinstance(value, type) or not all(hasattr(value, method) for method in methods):
+        raise SteadfitError(
+            f"{name} must be a scikit-learn regressor, such as Ridge() or FormulaRegressor(text), "
+            f"not {quoted(value)}."
+        )

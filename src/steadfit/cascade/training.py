@@ -1,0 +1,164 @@
+"""One fit from start to end: encode, take off a base or trend, train, and examine the result."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from steadfit.cascade import paper
+from steadfit.cascade.blend import gain
+from steadfit.cascade.budget import Budget
+from steadfit.cascade.dataset import Dataset
+from steadfit.cascade.diagnosis import SIGNAL, diagnose
+from steadfit.cascade.efforts import EFFORTS, input_nodes
+from steadfit.cascade.encoding import Encoding, Standard, learn_encoding
+from steadfit.cascade.importance import column_importance
+from steadfit.cascade.intervals import learn_intervals
+from steadfit.cascade.layers import Trained, train_layers
+from steadfit.cascade.model import Cascade, Root
+from steadfit.cascade.offsets import Offsets, base_offsets, clock_of, trend_offsets
+from steadfit.cascade.outcome import Outcome
+from steadfit.cascade.predictor import Fit
+from steadfit.cascade.settings import Settings
+from steadfit.cascade.summary import account_of
+from steadfit.cascade.validation import Problem
+from steadfit.core.findings import Finding
+from steadfit.core.metrics import root_mean_square
+from steadfit.core.parallel import Workers
+
+# Shares of the time that is left.
+_TREND_TIME, _RECIPE_TIME, _INTERVAL_TIME, _IMPORTANCE_TIME = 0.15, 0.85, 0.5, 0.6
+# Forecast errors run in spells, so only this many stretches of time count as independent.
+_SPELLS = 30
+# A cascade is not made to learn the rounding errors of a base that is exact.
+_ROUNDING = 1e-20
+
+
+@dataclass(frozen=True)
+class Training:
+    fit: Fit
+    #: What the summary says, as plain data.
+    account: dict[str, Any]
+    #: The prediction of each row of the table by a model that never saw it, or NaN.
+    held_out: np.ndarray
+    findings: list[Finding]
+
+
+def train(data: Dataset, settings: Settings, workers: Workers, budget: Budget) -> Training:
+    # With a time as well, the groups are series that go on, and so worth telling apart.
+    inputs = data.frame.drop(columns=data.group) if data.group and not data.time else data.frame
+    encoding, findings = learn_encoding(inputs, data.categorical, data.time)
+    weights = np.ones(len(data.y)) if data.weights is None else data.weights / data.weights.max()
+    target = _target_standard(data.y, weights)
+    X, y = encoding.matrix(inputs), target.apply(data.y)
+    problem = Problem(X, encoding.levels, y, weights / weights.mean(), data.folds, settings.seed)
+
+    offsets = _offsets(problem, data, encoding, target, settings, workers, budget)
+    root = None if offsets.values else Root.suited_to(y)
+    problem = replace(problem, offsets=offsets.values, root=root)
+    units = _units(data, problem)
+    trained = _run_recipe(problem, settings, units, workers, budget.share(_RECIPE_TIME))
+    if offsets.base and settings.recipe != "paper":
+        trained = _only_if_it_helps(problem, trained, units)
+
+    never_negative = not settings.allow_negative and bool(data.y.min() >= 0)
+    outcome = Outcome(data, encoding, target, never_negative, problem, offsets, trained, units)
+    intervals = learn_intervals(problem, outcome.predicted, workers, budget.share(_INTERVAL_TIME))
+    importance = column_importance(
+        problem,
+        trained.by_fold,
+        encoding.places,
+        offsets.trend.column if offsets.trend else None,
+        EFFORTS[settings.effort].shuffles,
+        workers,
+        budget.share(_IMPORTANCE_TIME),
+    )
+    findings += diagnose(outcome, importance, settings, workers, budget)
+    return Training(
+        Fit(
+            encoding,
+            target,
+            offsets.base,
+            offsets.trend,
+            trained.cascade,
+            intervals,
+            never_negative,
+        ),
+        account_of(outcome, importance, settings),
+        outcome.by_given_row(),
+        [*data.findings, *findings, *offsets.findings],
+    )
+
+
+def _target_standard(y: np.ndarray, weights: np.ndarray) -> Standard:
+    mean = float(y[0] + np.average(y - y[0], weights=weights))
+    return Standard(mean, root_mean_square(y - mean, weights) or 1.0)
+
+
+def _offsets(
+    problem: Problem,
+    data: Dataset,
+    encoding: Encoding,
+    target: Standard,
+    settings: Settings,
+    workers: Workers,
+    budget: Budget,
+) -> Offsets:
+    if settings.base is not None:
+        return base_offsets(settings.base, data, target, settings.seed, workers)
+    clock = clock_of(encoding, data.time)
+    if clock is None or settings.recipe == "paper":
+        return Offsets()
+    return trend_offsets(problem, clock, target, workers, budget.share(_TREND_TIME))
+
+
+def _units(data: Dataset, problem: Problem) -> np.ndarray:
+    """A number for each held-out row. Rows whose errors go together share one."""
+    rows = problem.held_out
+    if data.times is not None:
+        rank = np.unique(data.times[rows], return_inverse=True)[1]
+        return rank * _SPELLS // (rank.max() + 1)
+    return rows if data.groups is None else data.groups[rows]
+
+
+def _run_recipe(
+    problem: Problem, settings: Settings, units: np.ndarray, workers: Workers, budget: Budget
+) -> Trained:
+    nothing = np.zeros(len(problem.held_out))
+    if problem.X.shape[1] == 0 or problem.loss(nothing) < _ROUNDING:
+        return Trained(Cascade([]), nothing)
+    if settings.recipe == "paper":
+        recipe = paper.PaperRecipe(
+            "paper",
+            n_nodes=settings.n_nodes or paper.N_NODES,
+            subspace=settings.subspace,
+            epsilon=settings.epsilon,
+            max_layers=settings.max_layers,
+            workers=workers,
+        )
+        trained = paper.train_paper(problem, recipe, budget)
+        if trained is not None:
+            return trained
+    effort = EFFORTS[settings.effort]
+    nodes = input_nodes(
+        effort, problem.X.shape, settings.n_nodes, settings.subspace, settings.nodes
+    )
+    trained = train_layers(
+        problem, nodes, effort.hidden, settings.max_layers, units, workers, budget
+    )
+    # The published recipe comes this far only when it ran out of time.
+    return replace(trained, hurried=trained.hurried or settings.recipe == "paper")
+
+
+def _only_if_it_helps(problem: Problem, trained: Trained, units: np.ndarray) -> Trained:
+    """Where the base is the whole truth, anything added to it is noise."""
+    left, weights = problem.remainder, problem.weights[problem.held_out]
+    if gain(left, left - trained.predicted, weights, units).is_real(*SIGNAL):
+        return trained
+    return Trained(
+        Cascade([]),
+        np.zeros_like(left),
+        [replace(step, kept=False) for step in trained.steps],
+        [replace(n, weight=0.0, status="no weight") if n.weight else n for n in trained.nodes],
+        hurried=trained.hurried,
+    )
