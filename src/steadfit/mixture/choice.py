@@ -1,0 +1,147 @@
+"""Choosing the number of components, and the form of their covariances.
+
+Evidence alone adds components to any cluster that is not quite Gaussian. Subtracting the whole
+entropy of the memberships, as the integrated completed likelihood does (Biernacki, Celeux and
+Govaert, 2000), stops that, but joins real clusters that touch. So the score charges only a part of
+the entropy, and charges heavily for a component that lies inside another.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+
+from steadfit.core.parallel import Workers
+from steadfit.mixture.components import Mixture
+from steadfit.mixture.forms import Form
+from steadfit.mixture.kernels import Array
+from steadfit.mixture.sample import Sample
+from steadfit.mixture.search import Candidate, Search, best_of
+from steadfit.mixture.settings import MAX_COVARIANCE_CELLS
+
+# The numbers of components that are scored on each side of the best.
+_NEIGHBOURS = 3
+# Many clusters on a grid look like one until most are resolved, so k is doubled at least this far.
+_LEAST_PROBE = 32
+_ROWS_A_PROBED_COMPONENT = 8
+# Two equal round clusters then count as two from about 3 standard deviations apart.
+_ENTROPY_SHARE = 0.2
+# A component inside another must make each of its rows about twice as likely.
+_NESTED_ROW_COST = 0.7
+# A correlation matrix is ill-conditioned when an eigenvalue is below this.
+_LEAST_EIGENVALUE = 1e-8
+_COMPONENT_COST = 3.0  # A further cluster needs odds of 20 to 1.
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """Every candidate that was fitted, and what each component costs in their scores."""
+
+    candidates: tuple[Candidate, ...]
+    component_cost: float = _COMPONENT_COST
+
+    def criterion(self, candidate: Candidate) -> float:
+        charges = _ENTROPY_SHARE * candidate.moments.entropy + self.component_cost * candidate.k
+        return candidate.evidence - charges - _NESTED_ROW_COST * candidate.nested_rows
+
+    @property
+    def best(self) -> Candidate:
+        return max(self.candidates, key=self.criterion)
+
+    def scores(self) -> dict[int, float]:
+        """The best score for each k that was tried, less the best of all."""
+        ranked = sorted(self.candidates, key=lambda one: (one.k, self.criterion(one)))
+        top = self.criterion(self.best)
+        return {one.k: self.criterion(one) - top for one in ranked}
+
+    def charged_for(self, candidate: Candidate) -> "Scan":
+        """With a higher cost for components, if this candidate's heavy tails show that the clusters
+        are not Gaussian. Evidence then flatters small ones, so each mean pays BIC's price again."""
+        if candidate.mixture.tail == math.inf:
+            return self
+        price = 0.5 * candidate.mixture.d * math.log(max(candidate.moments.total, 1))
+        return Scan(self.candidates, _COMPONENT_COST + price)
+
+    def including(self, *candidates: Candidate) -> "Scan":
+        return Scan(self.candidates + candidates, self.component_cost)
+
+
+def scan_counts(search: Search, most: int, rng: Generator, workers: Workers) -> Scan:
+    """Fresh starts at k = 2, 4, 8... find the region, and splits and merges the best k in it."""
+    scan = Scan((search.single(),))
+    k, largest = 2, min(most, len(search.sample.points) // _ROWS_A_PROBED_COMPONENT)
+    while k <= largest and k <= max(_LEAST_PROBE, 2 * scan.best.k):
+        scan = scan.including(search.retail(best_of(search.starts(k, 2, rng, workers))))
+        k *= 2
+    scan = _climb(search, scan, most)
+    stricter = scan.charged_for(scan.best)
+    return scan if stricter is scan else _climb(search, stricter, most)
+
+
+def _climb(search: Search, scan: Scan, most: int) -> Scan:
+    """Walk outward from the best candidate and improve it, until neither finds a better one."""
+    walked: set[Candidate] = set()
+    improved: set[int] = set()
+    while True:
+        best = scan.best
+        if best not in walked:
+            walked.add(best)
+            scan = scan.including(*_walk(search, best, most, scan.criterion))
+        elif best.k not in improved:
+            improved.add(best.k)
+            scan = scan.including(search.improve(best))
+        else:
+            return scan
+
+
+def _walk(
+    search: Search, origin: Candidate, most: int, score: Callable[[Candidate], float]
+) -> Iterator[Candidate]:
+    """Candidates with fewer and then with more components, until a few in a row are no better."""
+    for step, end in ((search.smaller, 1), (search.larger, most)):
+        current, peak, misses = origin, score(origin), 0
+        while misses < _NEIGHBOURS and current.k != end and (options := list(step(current, 2))):
+            current = max(options, key=score)
+            if misses == 0:
+                current = max(current, search.retail(current), key=score)
+            yield current
+            misses = 0 if score(current) > peak else misses + 1
+            peak = max(peak, score(current))
+        if peak > score(origin):
+            return
+
+
+def choose_form(
+    sample: Sample, starts: list[Mixture], forms: list[Form]
+) -> tuple[list[Mixture], dict[str, float]]:
+    """The starts in the form with the lowest BIC, and each form's BIC less that one.
+
+    A form of matrices is passed over where they would be ill-conditioned, if another remains.
+    """
+
+    def in_form(form: Form, start: Mixture) -> Candidate:
+        return Search(sample, form).from_cells(sample.data.partition(start, form), math.inf)
+
+    counts = sample.data.moments(starts[0]).counts
+    supported = [form for form in forms if _has_rows_for(form, counts, starts[0].d)] or forms
+    fits = [in_form(form, starts[0]) for form in supported]
+    fits = [fit for fit in fits if _is_well_conditioned(fit.mixture)] or fits
+    price = math.log(max(sample.total, 2))
+    bics = [price * fit.mixture.n_parameters - 2 * fit.moments.log_likelihood for fit in fits]
+    best = fits[int(np.argmin(bics))].mixture
+    scores = {fit.mixture.form.name: bic - min(bics) for fit, bic in zip(fits, bics, strict=True)}
+    return [best, *(in_form(best.form, start).mixture for start in starts[1:])], scores
+
+
+def _has_rows_for(form: Form, counts: Array, d: int) -> bool:
+    rows = counts.sum() - len(counts) if form.shared else counts.min() - 1
+    return not form.dense or (rows > d and len(counts) * d * d <= MAX_COVARIANCE_CELLS)
+
+
+def _is_well_conditioned(mixture: Mixture) -> bool:
+    if not mixture.form.dense:
+        return True
+    correlations = mixture.covariances / mixture.form.outer(np.sqrt(mixture.variances))
+    return bool(np.linalg.eigvalsh(correlations).min() > _LEAST_EIGENVALUE)

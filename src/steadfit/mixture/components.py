@@ -1,0 +1,157 @@
+"""A mixture's parameters, and the standardised frame in which they are fitted."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from steadfit.core.simd import VECTOR_BYTES
+from steadfit.mixture.forms import FORMS, Form
+from steadfit.mixture.kernels import Array, Packed
+
+# Stands for the log of a zero weight: below any real term, yet safe to add to in float32.
+_LOG_ZERO = -1e37
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """Weights (k,), means (k, d) and one covariance for each component, in the shape of `form`.
+
+    The search gives its components Student's t with `tail` degrees of freedom. A model that is
+    handed to the user is always Gaussian.
+    """
+
+    form: Form
+    weights: Array
+    means: Array
+    covariances: Array
+    tail: float = math.inf
+
+    @property
+    def k(self) -> int:
+        return len(self.weights)
+
+    @property
+    def d(self) -> int:
+        return int(self.means.shape[1])
+
+    @property
+    def n_parameters(self) -> int:
+        return self.form.n_parameters(self.k, self.d) + self.k * self.d + self.k - 1
+
+    @property
+    def variances(self) -> Array:
+        return self.form.variances(self.covariances)
+
+    @cached_property
+    def factors(self) -> Array:
+        return self.form.factors(self.covariances)
+
+    @cached_property
+    def log_peaks(self) -> Array:
+        """The log of each component's weight times its density at its mean."""
+        if self.tail == math.inf:
+            norm = -0.5 * self.d * math.log(2 * math.pi)
+        else:
+            norm = math.lgamma((self.tail + self.d) / 2) - math.lgamma(self.tail / 2)
+            norm -= 0.5 * self.d * math.log(self.tail * math.pi)
+        log_weights = np.log(self.weights, where=self.weights > 0, out=np.full(self.k, _LOG_ZERO))
+        return log_weights + norm - 0.5 * self.form.log_determinants(self.factors)
+
+    @cached_property
+    def separations(self) -> Array:
+        """At [a, b], how many of a's standard deviations away b's mean is. Infinite at [a, a]."""
+        offsets = self.form.whiten(self.factors, self.means[None] - self.means[:, None])
+        return np.linalg.norm(offsets, axis=-1) + np.diag(np.full(self.k, np.inf))
+
+    def take(self, components: Array) -> Self:
+        """These components, in this order, with their weights as they are."""
+        return replace(
+            self,
+            weights=self.weights[components],
+            means=self.means[components],
+            covariances=self.covariances[components],
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """Standardised coordinates: a row x of the table is u = (x[columns] - shift) * scale.
+
+    Everything is fitted in a frame, so that neither units nor offsets can matter.
+    """
+
+    columns: Array
+    shift: Array
+    scale: Array
+
+    @classmethod
+    def identity(cls, d: int) -> Self:
+        return cls(np.arange(d), np.zeros(d), np.ones(d))
+
+    @classmethod
+    def around(cls, mixture: Mixture, dtype: DTypeLike) -> Self:
+        """A frame that suits a finished model, for rows of this float type."""
+        centre = mixture.means[mixture.weights.argmax()]
+        spread = np.sqrt(mixture.weights @ mixture.variances)
+        return cls(np.arange(mixture.d), centre, 1 / spread).exact_in(dtype)
+
+    def exact_in(self, dtype: DTypeLike) -> Self:
+        """Rounded to numbers of this float type, so that its kernels use the very same frame."""
+        info = np.finfo(np.dtype(dtype))
+        scale = self.scale.clip(info.tiny, info.max).astype(dtype).astype(float)
+        shift = self.shift.clip(-info.max, info.max).astype(dtype).astype(float)
+        return replace(self, shift=shift, scale=scale)
+
+    def take(self, positions: Array) -> Self:
+        return type(self)(self.columns[positions], self.shift[positions], self.scale[positions])
+
+    @property
+    def log_jacobian(self) -> float:
+        """What turns a complete row's log density in the frame into one in the user's units."""
+        return float(np.log(self.scale).sum())
+
+    def standardise(self, x: Array) -> Array:
+        return (x[:, self.columns] - self.shift) * self.scale
+
+    def enter(self, mixture: Mixture) -> Mixture:
+        """A mixture of all the table's columns, as one of the frame's."""
+        form = mixture.form
+        covariances = self.enter_covariances(form, mixture.covariances)
+        return Mixture(
+            form.scaled(self.scale), mixture.weights, self.standardise(mixture.means), covariances
+        )
+
+    def enter_covariances(self, form: Form, covariances: Array) -> Array:
+        return form.select(covariances, self.columns) * form.outer(self.scale)
+
+    def leave(self, mixture: Mixture) -> Mixture:
+        """A mixture of the frame's columns, in the user's units."""
+        form = FORMS[mixture.form.name]
+        covariances = mixture.covariances / form.outer(self.scale)
+        covariances = form.expand(form.compact(covariances), mixture.k, mixture.d)
+        return Mixture(form, mixture.weights, mixture.means / self.scale + self.shift, covariances)
+
+
+def pack(mixture: Mixture, frame: Frame, dtype: DTypeLike, smallest: float) -> Packed:
+    """For the kernels. A membership below `smallest` times the row's largest counts as zero."""
+    k, d = mixture.means.shape
+    lanes = VECTOR_BYTES // np.dtype(dtype).itemsize
+    means = np.zeros((k, d + -d % lanes), dtype)
+    means[:, :d] = mixture.means
+    offsets = -mixture.form.whiten(mixture.factors, mixture.means[:, None, :])[:, 0]
+    return Packed(
+        np.array(frame.columns, np.intp),
+        np.array(frame.shift, dtype),
+        np.array(frame.scale, dtype),
+        means,
+        np.array(mixture.factors.reshape(k, -1, d), dtype, order="C"),
+        np.array(offsets, dtype, order="C"),
+        np.array(mixture.log_peaks, dtype),
+        float(mixture.tail),
+        float(np.finfo(np.dtype(dtype)).max) * 1e-3,
+        math.log(smallest),
+    )

@@ -1,0 +1,229 @@
+"""What a fit has to say about itself."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from steadfit.core.findings import Finding, note, warning
+from steadfit.core.text import counted, listed, quoted
+from steadfit.mixture.fitting import Fit
+from steadfit.mixture.kernels import Array
+from steadfit.mixture.settings import Settings
+from steadfit.mixture.survey import Survey
+
+# In observations: a component below the first is empty, and one below the second is tiny.
+_EMPTY, _TINY = 0.5, 4.5
+# Rows have no spread in a direction whose variance is below this share of the widest one's. The
+# component has collapsed there unless the prior or a floor holds it above the second share.
+_FLAT, _HELD_OPEN = 1e-10, 1e-4
+# Shared probability, as a part of the smaller component. Two equal Gaussians reach this at two
+# standard deviations apart, where their two peaks become one.
+_OVERLAP = 0.22
+# Another k is a serious rival within this much of the best score, which is odds of 7 to 1.
+_RIVAL_SCORE = 2.0
+# A given k is worth a remark when its neighbour scores this much more, in all and for each row.
+_BETTER_SCORE, _BETTER_A_ROW = 10.0, 0.05
+# More than this share of outlying rows, and more than a few, is a sign of the wrong model.
+_OUTLYING_SHARE, _FEW_OUTLIERS = 0.03, 5
+
+
+def diagnose(
+    fit: Fit,
+    columns: Survey,
+    settings: Settings,
+    names: Sequence[str],
+    place_of: Callable[[int], str],
+) -> Iterator[Finding]:
+    """`place_of` names a row of the table by its position."""
+    yield from _about_columns(fit, columns, names)
+    yield from _about_components(fit, settings)
+    yield from _about_overlap(fit)
+    yield from _about_count(fit, settings)
+    yield from _about_outliers(fit, columns, settings, place_of)
+    if settings.max_iter and not fit.run.converged:
+        yield warning(
+            "not_converged",
+            f"EM was still moving after {counted(settings.max_iter, 'step')}. Raise max_iter= "
+            "(--max-iter) or tol= (--tol), or ask for fewer clusters.",
+        )
+
+
+def _names(names: Sequence[str], chosen: Array) -> str:
+    return listed(name for name, is_chosen in zip(names, chosen, strict=True) if is_chosen)
+
+
+def _clusters(chosen: Array) -> str:
+    numbers = np.flatnonzero(chosen)
+    return f"cluster{'s' * (len(numbers) > 1)} {listed(numbers, quote=False)}"
+
+
+def _about_columns(fit: Fit, columns: Survey, names: Sequence[str]) -> Iterator[Finding]:
+    empty, redundancy = np.isnan(columns.low), fit.redundancy
+    if empty.any():
+        yield note(
+            "empty_column",
+            f"There is no value in {_names(names, empty)}, so the clusters owe nothing to it. "
+            "Leave it out with --drop.",
+        )
+    if (constant := redundancy.constant & ~empty).any():
+        rare = " in all but rare rows" if (columns.low < columns.high)[constant].any() else ""
+        yield note(
+            "constant_column",
+            f"The value of {_names(names, constant)} is constant{rare}, so the clusters owe "
+            "nothing to it. Leave it out with --drop.",
+        )
+    if redundancy.dependent.any():
+        yield note(
+            "collinear_column",
+            f"{_names(names, redundancy.dependent)} can be computed from earlier columns (it is "
+            "collinear with them), so it adds no information. Leave it out with --drop.",
+        )
+    if columns.incomplete and not empty.any():
+        yield note(
+            "empty_cells",
+            f"There are empty cells in {counted(columns.incomplete, 'row')}. Such a row is fitted "
+            "and assigned by the cells that it has.",
+        )
+    rows, d = fit.sample.total / fit.mixture.k, len(redundancy.kept)
+    if rows <= d:
+        yield note(
+            "few_rows",
+            f"With about {rows:.0f} distinct rows a cluster and {counted(d, 'column')}, the data "
+            "cannot settle each cluster's shape. Rely on the centres, or use fewer columns.",
+        )
+
+
+def _about_components(fit: Fit, settings: Settings) -> Iterator[Finding]:
+    rows = fit.run.moments.counts / min(fit.sample.unit, 1.0)
+    empty = rows < _EMPTY
+    collapsed = _collapsed(fit, settings) & ~empty
+    tiny = (rows < _TINY) & ~empty & ~collapsed
+    if empty.any():
+        yield warning(
+            "empty_component",
+            f"No row belongs to {_clusters(empty)}. Lower n_components= (-k), or give other "
+            "starting centres.",
+        )
+    if collapsed.any():
+        yield warning(
+            "collapsed_component",
+            f"The rows of {_clusters(collapsed)} have collapsed onto a point or a flat slice, as "
+            "repeated rows, rounded values or too few rows cause. The density there means "
+            "little. Lower n_components= (-k), or set var_floor= (--var-floor).",
+        )
+    if tiny.any():
+        yield warning(
+            "tiny_component",
+            f"Fewer than 5 rows make up {_clusters(tiny)}, which may be outliers and not a "
+            "cluster. Look at those rows, or lower n_components= (-k).",
+        )
+
+
+def _collapsed(fit: Fit, settings: Settings) -> Array:
+    mixture, moments = fit.run.mixture, fit.run.moments
+    form = mixture.form
+    observed = form.constrain(moments.scatter / form.by_component(moments.counts), moments.counts)
+    varying = np.flatnonzero(~fit.redundancy.constant[fit.redundancy.kept])
+    if len(varying) == 0:
+        return np.ones(mixture.k, bool)
+    seen, held = (form.select(each, varying) for each in (observed, mixture.covariances))
+    if form.dense:
+        seen, held = np.linalg.eigvalsh(seen), np.linalg.eigvalsh(held)
+    noise = np.finfo(fit.sample.dtype).eps
+    point = seen.max(axis=1) < np.maximum(_FLAT * held.max(axis=1), (10 * noise) ** 2)
+    flat = seen.min(axis=1) < _FLAT * seen.max(axis=1)
+    unheld = held.min(axis=1) < _HELD_OPEN * held.max(axis=1)
+    return point | (flat & (unheld | settings.textbook))
+
+
+def _about_overlap(fit: Fit) -> Iterator[Finding]:
+    shared = fit.census.shared
+    sizes = shared.sum(axis=1)
+    real = sizes / min(fit.sample.unit, 1.0) >= _TINY
+    overlap = np.triu(shared, 1) > _OVERLAP * np.minimum.outer(sizes, sizes)
+    # A tight cluster inside a broad one shares many rows, but is plainly a cluster of its own.
+    peaks = fit.mixture.log_peaks - np.log(sizes.clip(min=1e-300))
+    alike = np.abs(np.subtract.outer(peaks, peaks)) < np.log(10)
+    if pairs := [f"{a} with {b}" for a, b in np.argwhere(overlap & alike & np.outer(real, real))]:
+        yield warning(
+            "overlapping_components",
+            f"Clusters overlap heavily ({listed(pairs, quote=False)}), so many rows could belong "
+            "to either. Use the probabilities and not the labels, or lower n_components= (-k).",
+        )
+
+
+def _about_count(fit: Fit, settings: Settings) -> Iterator[Finding]:
+    if fit.discovery is None:
+        return
+    k, scores = fit.mixture.k, fit.discovery.scan.scores()
+    own = scores.pop(k)
+    rival = max(scores, key=scores.__getitem__, default=None)
+    if settings.k is None:
+        yield from _about_chosen_count(
+            k, settings, [j for j in scores if scores[j] > -_RIVAL_SCORE]
+        )
+    elif k > 1 and scores[1] >= own:
+        yield warning(
+            "no_clusters",
+            f"There is no sign of any clusters: one group describes the rows as well as {k} do, so "
+            "this division is arbitrary. Try other columns.",
+        )
+    elif rival and scores[rival] - own > _BETTER_SCORE + _BETTER_A_ROW * fit.sample.total:
+        yield note(
+            "other_k",
+            f"The rows are described clearly better by {rival} clusters than by {k}. Try "
+            "n_components='auto' (-k auto).",
+        )
+    if (index := fit.discovery.disagreement()) is not None:
+        yield warning(
+            "starts_disagree",
+            f"Another start led to different clusters (adjusted Rand index {index:.2f}) that fit "
+            "about as well. Compare a few values of random_state= (--seed), or try another k.",
+        )
+
+
+def _about_chosen_count(k: int, settings: Settings, rivals: list[int]) -> Iterator[Finding]:
+    if k == 1:
+        yield note(
+            "no_clusters",
+            "There is no sign of any clusters: one group describes the rows best. Try other "
+            "columns, or the logarithm of skewed ones.",
+        )
+    if rivals:
+        yield warning(
+            "unclear_k",
+            f"The number of clusters is unclear: k = {listed(rivals, quote=False)} scores almost "
+            f"as well as k = {k}. Choose with n_components= (-k).",
+        )
+    elif k == settings.max_components:
+        yield warning(
+            "unclear_k",
+            f"The best number of clusters was the largest allowed, {k}. Raise max_components= "
+            "(--max-k).",
+        )
+
+
+def _about_outliers(
+    fit: Fit, columns: Survey, settings: Settings, place_of: Callable[[int], str]
+) -> Iterator[Finding]:
+    outliers = fit.census.outliers
+    if outliers.found == 0:
+        return
+    where = listed((place_of(int(row)) for row in outliers.rows[:5]), quote=False)
+    text = f"Found {counted(outliers.found, 'outlying row')}, far from every cluster"
+    text += f": {where}." if outliers.found <= 5 else f". The farthest are {where}."
+    if settings.search and fit.census.n_far:
+        text += f" The fit left out {counted(fit.census.n_far, 'extreme outlier')}."
+    text += " Outliers still get the likeliest cluster, and a low log_density. Check their values"
+    if outliers.found > max(_OUTLYING_SHARE * columns.n_rows, _FEW_OUTLIERS):
+        yield warning("outlying_rows", f"{text}, or raise n_components= (-k).")
+    else:
+        yield note("outlying_rows", f"{text}.")
+
+
+def left_out(kinds: dict[str, str]) -> list[Finding]:
+    """The note on the columns that were not used, from what each one holds."""
+    if not kinds:
+        return []
+    columns = listed((f"{quoted(name)} ({kind})" for name, kind in kinds.items()), 20, quote=False)
+    return [note("columns_left_out", f"Left out {columns}: clusters are made of measurements.")]

@@ -1,0 +1,135 @@
+"""The whole search for a table's clusters, including those too small to show in a sample."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.random import Generator
+
+from steadfit.core.parallel import Workers
+from steadfit.mixture.choice import Scan, scan_counts
+from steadfit.mixture.neighbours import neighbour_distances
+from steadfit.mixture.passes import Data
+from steadfit.mixture.sample import DENSITY_NEIGHBOUR, Sample, distinct_rows
+from steadfit.mixture.search import Candidate, Search, best_of
+from steadfit.mixture.settings import Settings
+from steadfit.mixture.starts import first_cells
+from steadfit.mixture.survey import far_limit, find_outliers, outlying_limit
+
+_OWN_STARTS = 5  # Beside the user's. Moves mend a poor start more cheaply than further starts do.
+# The most rows that one pass brings in for being far from every cluster, and the most such passes.
+_MOST_STRAYS, _STRAY_PASSES = 1000, 3
+# Two fits are the same clustering above this adjusted Rand index.
+_SAME_CLUSTERS = 0.8
+# A rival is as good as the best within this much log evidence, and this much more a row.
+_CLOSE, _CLOSE_A_ROW = 2.0, 1e-3
+# A far component below this share may be outliers, if other clusters plainly need its place: a
+# split must gain this much a row, and leave so little entropy for each unit of gain.
+_CLUMP_SHARE, _PLAIN_GAIN, _PLAIN_ENTROPY = 0.03, 0.05, 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Discovery:
+    """The best fit that a search found, and all the others."""
+
+    search: Search
+    best: Candidate
+    scan: Scan
+
+    def disagreement(self) -> float | None:
+        """The adjusted Rand index of another clustering that fits as well, if there is one."""
+        bar = self.best.evidence - _CLOSE - _CLOSE_A_ROW * self.search.sample.total
+        rivals = (one for one in self.scan.candidates if one.k == self.best.k)
+        indices = (_agreement(self.search, self.best, one) for one in rivals if one.evidence > bar)
+        least = min(indices, default=1.0)
+        return least if least < _SAME_CLUSTERS else None
+
+
+def discover(
+    data: Data, search: Search, settings: Settings, rng: Generator, workers: Workers
+) -> Discovery:
+    """Search the sample, and again whenever the table has a cluster that the sample missed."""
+    found = _search(search, settings, rng, workers)
+    for _ in range(_STRAY_PASSES if found.search.sample.partial else 0):
+        if (sample := _with_strays(data, found)) is None:
+            break
+        found = _search(replace(search, sample=sample), settings, rng, workers)
+    return found if settings.k is None else _without_clumps(found, settings, rng, workers)
+
+
+def _search(search: Search, settings: Settings, rng: Generator, workers: Workers) -> Discovery:
+    k, sample = settings.k, search.sample
+    if k is None:
+        scan = scan_counts(search, min(settings.max_components, len(sample.points)), rng, workers)
+        return Discovery(search, scan.best, scan)
+    single = search.single()
+    if k == 1:
+        return Discovery(search, single, Scan((single,)))
+    starts = search.starts(k, _OWN_STARTS, rng, workers)
+    starts += workers.map(
+        lambda child: search.from_cells(
+            first_cells(sample.data, sample, settings, k, search.form, child)
+        ),
+        rng.spawn(settings.n_init),
+    )
+    starts.sort(key=lambda start: -start.evidence)
+    ends = [search.improve(starts[0])]
+    unlike = (start for start in starts[1:] if _agreement(search, ends[0], start) < _SAME_CLUSTERS)
+    if (other := next(unlike, None)) is not None:
+        ends.append(search.improve(other))
+    best = best_of(ends)
+    scan = Scan((single, *ends, *search.smaller(best, 1), *search.larger(best, 1)))
+    return Discovery(search, best, scan.charged_for(best))
+
+
+def _agreement(search: Search, first: Candidate, second: Candidate) -> float:
+    """The adjusted Rand index of two candidates' clusterings of the sample."""
+    data, points = search.sample.data, search.sample.points
+    a, b = (data.evaluator(one.mixture).scores(points).labels for one in (first, second))
+    both, in_a, in_b = ((np.bincount(cells) ** 2).sum() for cells in (a * second.k + b, a, b))
+    chance = in_a / len(points) ** 2 * in_b
+    room = (in_a + in_b) / 2 - chance
+    return float((both - chance) / room) if room > 0 else 1.0
+
+
+def _with_strays(data: Data, found: Discovery) -> Sample | None:
+    """The sample with the table's unexplained rows that clump together, if there are any."""
+    sample, mixture = found.search.sample, replace(found.best.mixture, tail=math.inf)
+    rows = np.sort(find_outliers(data, mixture, _MOST_STRAYS).rows)
+    strays = sample.frame.standardise(data.rows.take(rows)[0])
+    strays = strays[(np.abs(strays) < 1e100).all(axis=1)]  # complete, and safe to square
+    if len(strays) <= DENSITY_NEIGHBOUR:
+        return None
+    nearest = sample.data.evaluator(mixture).scores(sample.points).nearest
+    explained = nearest <= outlying_limit(mixture.d, data.rows.n_rows)
+    strays = distinct_rows(strays, np.ones(len(strays)))[0]
+    spacing = neighbour_distances(strays, strays, DENSITY_NEIGHBOUR + 1)[:, -1]
+    clumped = spacing < neighbour_distances(strays, sample.points[explained], 1)[:, 0] / 2
+    clumped &= neighbour_distances(strays, sample.points, 1)[:, 0] > 0
+    if clumped.sum() <= DENSITY_NEIGHBOUR:
+        return None
+    return sample.with_points(strays[clumped], spacing[clumped])
+
+
+def _without_clumps(
+    found: Discovery, settings: Settings, rng: Generator, workers: Workers
+) -> Discovery:
+    """Take a component back from a far clump of rows, if that parts two real clusters."""
+    sample, mixture = found.search.sample, found.best.mixture
+    labels = sample.data.evaluator(mixture).scores(sample.points).labels
+    shares = np.bincount(labels, sample.weights * sample.drawn, mixture.k)
+    large = shares >= min(_CLUMP_SHARE, 0.2 / mixture.k) * shares.sum()
+    far = mixture.separations[large].min(axis=0) ** 2 > far_limit(mixture.d)
+    clumps = far & ~large
+    if not clumps.any():
+        return found
+    search = replace(found.search, sample=sample.of_rows(~clumps[labels]))
+    if len(search.sample.points) < mixture.k:
+        return found
+    fewer = _search(search, replace(settings, k=int((~clumps).sum())), rng, workers).best
+    rival = _search(search, replace(settings, k=fewer.k + 1), rng, workers).best
+    gain = rival.evidence - fewer.evidence
+    plain = rival.moments.entropy - fewer.moments.entropy < _PLAIN_ENTROPY * gain
+    if plain and gain > _PLAIN_GAIN * search.sample.total:
+        return _search(search, settings, rng, workers)
+    return found

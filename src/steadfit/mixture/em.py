@@ -1,0 +1,75 @@
+"""Expectation-maximisation, the same for a sample, a table in memory and one on a cluster."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from steadfit.core.parallel import stop_if_cancelled
+from steadfit.mixture.components import Mixture
+from steadfit.mixture.forms import Form
+from steadfit.mixture.kernels import Array
+from steadfit.mixture.passes import Data, Moments
+from steadfit.mixture.prior import Prior
+
+
+@dataclass(frozen=True, eq=False)
+class Safeguards:
+    """What keeps a covariance from collapsing: a prior, and in the frame's units, a variance (d,)
+    that is `added` to its diagonal and one that the diagonal is held `at_least`."""
+
+    prior: Prior
+    added: Array | float
+    at_least: Array | float
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Where EM ended, the moments that led there, and each step's mean log-likelihood."""
+
+    mixture: Mixture
+    moments: Moments
+    history: list[float]
+    converged: bool
+
+
+def maximise(form: Form, moments: Moments, guards: Safeguards, tail: float = math.inf) -> Mixture:
+    """The M-step."""
+    covariances = guards.prior.covariances(form, moments)
+    variances = form.variances(covariances)
+    raised = np.maximum(guards.added, guards.at_least - variances)
+    covariances = form.constrain(covariances + form.of_variances(raised), moments.counts)
+    return Mixture(form, moments.counts / moments.total, moments.means, covariances, tail)
+
+
+def run_em(
+    data: Data,
+    mixture: Mixture,
+    guards: Safeguards,
+    tol: float,
+    max_iter: int,
+    limit: float = math.inf,
+    previous: float = -math.inf,
+    on_step: Callable[[int, float], None] | None = None,
+) -> Run:
+    """Step until the mean log-likelihood changes by less than `tol`, as scikit-learn does.
+
+    Rows at a squared distance of `limit` from every component sit out. `previous` is the mean
+    log-likelihood of an earlier run that this one continues.
+    """
+    history: list[float] = []
+    converged = False
+    moments = data.moments(mixture, limit)
+    for step in range(1, max_iter + 1):
+        stop_if_cancelled()
+        if step > 1:
+            moments = data.moments(mixture, limit)
+        mixture = maximise(mixture.form, moments, guards, mixture.tail)
+        history.append(moments.log_likelihood / moments.total)
+        change, previous = history[-1] - previous, history[-1]
+        if on_step:
+            on_step(step, change)
+        if converged := abs(change) < tol:
+            break
+    return Run(mixture, moments, history, converged)

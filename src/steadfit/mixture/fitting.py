@@ -1,0 +1,192 @@
+"""A whole fit: from a table's rows and the settings to a mixture in the user's units."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.random import Generator
+
+from steadfit.core.chunks import Rows
+from steadfit.core.errors import SteadfitError
+from steadfit.core.parallel import threads
+from steadfit.core.progress import task
+from steadfit.core.text import counted
+from steadfit.mixture.choice import choose_form
+from steadfit.mixture.components import Frame, Mixture
+from steadfit.mixture.discovery import Discovery, discover
+from steadfit.mixture.em import Run, Safeguards, maximise, run_em
+from steadfit.mixture.forms import FORMS, SPHERICAL, Form
+from steadfit.mixture.passes import Data, Moments
+from steadfit.mixture.prior import Prior, learn_prior
+from steadfit.mixture.redundancy import Redundancy, find_redundancy
+from steadfit.mixture.sample import Sample, draw_sample
+from steadfit.mixture.search import Search
+from steadfit.mixture.settings import Settings
+from steadfit.mixture.starts import count_from_threshold, first_cells, with_given
+from steadfit.mixture.survey import Census, Survey, far_limit, take_census
+
+# The learned prior may be strong while searching. In the model it weighs at most this many rows a
+# column, so that a cluster with enough rows keeps its own shape.
+_PRIOR_ROWS_A_COLUMN = 2.0
+# Without a floor from the user, a standard deviation is at least this many roundings of a value.
+_LEAST_ROUNDINGS = 100.0
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """The model in the user's units, and all that the findings and the summary are drawn from."""
+
+    mixture: Mixture
+    #: Each step's mean log-likelihood, in the user's units.
+    history: list[float]
+    #: In the sample's frame, with the components in the model's order.
+    run: Run
+    sample: Sample
+    redundancy: Redundancy
+    census: Census
+    discovery: Discovery | None
+    #: The BIC of each form that was compared, less the lowest.
+    form_scores: dict[str, float]
+
+
+@dataclass(frozen=True, eq=False)
+class _Problem:
+    data: Data
+    sample: Sample
+    settings: Settings
+
+    def limit(self, start: Mixture) -> float:
+        """The squared distance from every component at which a row is left out."""
+        if not self.settings.search:
+            return math.inf
+        if not self.settings.given.present:
+            return far_limit(start.d)
+        # Given values may be far from the data, and must not shut out the rows of the sample.
+        nearest = self.sample.data.evaluator(start).scores(self.sample.points).nearest
+        return max(far_limit(start.d), 2 * float(nearest.max()))
+
+    def guards(self, form: Form, moments: Moments) -> Safeguards:
+        """For the final EM, from the moments of the sample."""
+        settings, sample, k = self.settings, self.sample, len(moments.counts)
+        if settings.prior_strength is None:
+            most = _PRIOR_ROWS_A_COLUMN * len(sample.steps)
+            prior = learn_prior(form, moments)[0].weakened(most).in_units_of(sample.unit)
+        else:
+            prior = Prior.fixed(settings.prior_strength, k)
+        squares = sample.frame.scale**2
+        roundings = 1.0 if settings.var_floor else _LEAST_ROUNDINGS
+        floor = np.maximum(settings.var_floor * squares, (roundings * self.data.epsilon) ** 2)
+        if not settings.textbook:
+            floor = np.maximum(floor, sample.steps**2 / 12)
+        return Safeguards(prior, settings.reg_covar * squares, floor)
+
+
+def fit_mixture(
+    rows: Rows,
+    columns: Survey,
+    settings: Settings,
+    previous: float = -math.inf,
+    on_step: Callable[[int, float], None] | None = None,
+) -> Fit:
+    """`previous` is the mean log-likelihood at the end of a fit that this one continues."""
+    rng = np.random.default_rng(settings.seed)
+    sample = draw_sample(rows, columns.n_rows, settings.k or 1, settings.search, settings.seed)
+    redundancy = _redundancy(sample, columns, settings)
+    sample = sample.of_columns(redundancy.kept)
+    if settings.maxmin_threshold is not None:
+        seeding = settings.seeding if "maxmin" in settings.seeding else "maxmin"
+        settings = replace(settings, k=count_from_threshold(sample, settings), seeding=seeding)
+    problem = _Problem(Data(rows, sample.frame, sample.dtype), sample, settings)
+    discovery = None
+    if settings.search and not settings.given.present:
+        discovery = _discover(problem, rng)
+        problem = replace(problem, sample=discovery.search.sample)
+        starts = [discovery.search.refine(discovery.best.moments, math.inf).mixture]
+    else:
+        starts = _plain_starts(problem, rng)
+    form_scores: dict[str, float] = {}
+    if settings.choose_form:
+        forms = _forms_on_offer(redundancy, sample.frame)
+        starts, form_scores = choose_form(problem.sample, starts, forms)
+    offset = sample.frame.log_jacobian + redundancy.log_density
+    runs = [_finish(problem, start, previous - offset, on_step) for start in starts]
+    run = max(runs, key=lambda run: run.history[-1:])
+    if discovery:
+        run = _renumbered(run)
+    mixture = redundancy.restore(run.mixture)
+    frame = Frame.around(mixture, sample.dtype)
+    census = take_census(Data(rows, frame, sample.dtype), frame.enter(mixture))
+    history = [value + offset for value in run.history]
+    return Fit(mixture, history, run, problem.sample, redundancy, census, discovery, form_scores)
+
+
+def _redundancy(sample: Sample, columns: Survey, settings: Settings) -> Redundancy:
+    # A spherical covariance has no room for a column with a variance of its own.
+    drop = not settings.textbook and settings.form is not SPHERICAL
+    least_variance = max(settings.var_floor, settings.reg_covar)
+    return find_redundancy(sample, columns, drop, drop and settings.form.dense, least_variance)
+
+
+def _forms_on_offer(redundancy: Redundancy, frame: Frame) -> list[Form]:
+    """Those that can hold the columns that were set aside."""
+    aside = redundancy.noise > 0
+    return [
+        form.scaled(frame.scale)
+        for form in FORMS.values()
+        if (form.dense or not (aside & redundancy.dependent).any())
+        and not (form is SPHERICAL and aside.any())
+    ]
+
+
+def _discover(problem: _Problem, rng: Generator) -> Discovery:
+    sample, settings = problem.sample, problem.settings
+    if len(sample.points) < (settings.k or 1):
+        where = "A sample of the table" if sample.partial else "The table"
+        raise SteadfitError(
+            f"{where} has only {counted(len(sample.points), 'distinct row')}, too few for "
+            f"{settings.k} clusters. Lower n_components= (-k)."
+        )
+    search = Search(sample, settings.form.scaled(sample.frame.scale))
+    with task("Searching"), threads(settings.n_jobs) as workers:
+        return discover(problem.data, search, settings, rng, workers)
+
+
+def _plain_starts(problem: _Problem, rng: Generator) -> list[Mixture]:
+    """One start for each of `n_init`, or just one if the centres are given."""
+    sample, settings, given = problem.sample, problem.settings, problem.settings.given
+    form, frame = settings.form.scaled(sample.frame.scale), sample.frame
+    if given.weights is not None and given.means is not None and given.covariances is not None:
+        whole = frame.enter(Mixture(settings.form, given.weights, given.means, given.covariances))
+        if settings.kmeans_steps == 0:
+            return [whole]
+    # Only the sample is free of the far outliers, which would drag a centre away.
+    data = sample.data if settings.search else problem.data
+    starts = []
+    for child in rng.spawn(settings.n_init if given.means is None else 1):
+        cells = first_cells(data, sample, settings, settings.k or 1, form, child)
+        start = maximise(form, cells, problem.guards(form, cells))
+        starts.append(with_given(start, given, frame))
+    return starts
+
+
+def _finish(
+    problem: _Problem,
+    start: Mixture,
+    previous: float,
+    on_step: Callable[[int, float], None] | None,
+) -> Run:
+    """EM on all the rows."""
+    settings = problem.settings
+    guards = problem.guards(start.form, problem.sample.data.moments(start))
+    limit = problem.limit(start)
+    with task("Fitting"):
+        return run_em(
+            problem.data, start, guards, settings.tol, settings.max_iter, limit, previous, on_step
+        )
+
+
+def _renumbered(run: Run) -> Run:
+    """With the components in the order of their means: by the first column, then the second."""
+    order = np.lexsort(run.mixture.means.round(6).T[::-1])
+    return replace(run, mixture=run.mixture.take(order), moments=run.moments.take(order))

@@ -1,0 +1,230 @@
+"""The four forms of covariance, each with the algebra of its own shape.
+
+Inside the package, a mixture's covariances are always one for each component: matrices (k, d, d)
+for the full and tied forms, and diagonals (k, d) for the diagonal and spherical ones.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from scipy.linalg.lapack import dtrtri
+
+from steadfit.mixture.kernels import Array
+
+# Below this many columns, one batched general inverse is faster than a triangular one for each.
+_BATCHED_INVERSE_COLUMNS = 12
+
+
+class Form(ABC):
+    name: ClassVar[str]
+    #: Whether covariances are matrices, and whether all components share one.
+    dense: ClassVar[bool]
+    shared: ClassVar[bool] = False
+
+    def scaled(self, scale: Array) -> "Form":
+        """The same form, for columns that were multiplied by `scale`."""
+        return self
+
+    def constrain(self, covariances: Array, counts: Array) -> Array:
+        """The likeliest covariances of this form, given each component's unconstrained one."""
+        return covariances
+
+    def compact(self, covariances: Array) -> Array:
+        """In scikit-learn's shape for this form."""
+        return covariances
+
+    def expand(self, compact: Array, k: int, d: int) -> Array:
+        """The inverse of `compact`."""
+        return compact
+
+    @abstractmethod
+    def compact_shape(self, k: int, d: int) -> tuple[int, ...]: ...
+
+    @abstractmethod
+    def n_parameters(self, k: int, d: int) -> int:
+        """The free parameters of the covariances."""
+
+    @abstractmethod
+    def variances(self, covariances: Array) -> Array:
+        """The diagonals (..., d)."""
+
+    @abstractmethod
+    def of_variances(self, variances: Array) -> Array:
+        """Covariances with these diagonals and no correlation."""
+
+    @abstractmethod
+    def outer(self, vectors: Array) -> Array:
+        """Each vector's outer product with itself, or the diagonal of that."""
+
+    @abstractmethod
+    def matrices(self, covariances: Array) -> Array:
+        """As full matrices (k, d, d)."""
+
+    @abstractmethod
+    def select(self, covariances: Array, columns: Array) -> Array:
+        """The covariances of some of the columns."""
+
+    @abstractmethod
+    def factors(self, covariances: Array) -> Array:
+        """The lower triangular F of each covariance, whose precision is F'F."""
+
+    @abstractmethod
+    def precisions(self, factors: Array) -> Array: ...
+
+    @abstractmethod
+    def whiten(self, factors: Array, vectors: Array) -> Array:
+        """F v for vectors (..., n, d), with the factors (...) broadcast."""
+
+    @abstractmethod
+    def spectra(self, scatter: Array, factor: Array) -> tuple[Array, int]:
+        """Each scatter's eigenvalues, relative to the covariance that has this factor.
+
+        They are grouped (k, blocks, size) by the independent blocks of the form's covariance. The
+        number is how many observations of a block one row supplies.
+        """
+
+    def log_determinants(self, factors: Array) -> Array:
+        """The log determinant of each covariance, from its factor."""
+        return -2 * np.log(self.variances(factors)).sum(axis=-1)
+
+    def by_component(self, values: Array) -> Array:
+        """One number for each component, shaped to multiply its covariance."""
+        return values.reshape(-1, *(1,) * (1 + self.dense))
+
+
+class Full(Form):
+    name = "full"
+    dense = True
+
+    def compact_shape(self, k: int, d: int) -> tuple[int, ...]:
+        return (k, d, d)
+
+    def n_parameters(self, k: int, d: int) -> int:
+        return k * d * (d + 1) // 2
+
+    def variances(self, covariances: Array) -> Array:
+        return covariances.diagonal(axis1=-2, axis2=-1)
+
+    def of_variances(self, variances: Array) -> Array:
+        return variances[..., None] * np.eye(variances.shape[-1])
+
+    def outer(self, vectors: Array) -> Array:
+        return vectors[..., :, None] * vectors[..., None, :]
+
+    def matrices(self, covariances: Array) -> Array:
+        return covariances
+
+    def select(self, covariances: Array, columns: Array) -> Array:
+        return covariances[:, columns[:, None], columns]
+
+    def factors(self, covariances: Array) -> Array:
+        roots = np.linalg.cholesky(covariances)
+        if roots.shape[-1] < _BATCHED_INVERSE_COLUMNS:
+            # An upper triangle needs no pivoting, so its inverse is exactly triangular too.
+            return np.linalg.inv(roots.swapaxes(-1, -2)).swapaxes(-1, -2)
+        each = roots.reshape(-1, *roots.shape[-2:])
+        return np.array([dtrtri(root.T)[0].T for root in each]).reshape(roots.shape)
+
+    def precisions(self, factors: Array) -> Array:
+        return factors.swapaxes(-1, -2) @ factors
+
+    def whiten(self, factors: Array, vectors: Array) -> Array:
+        return vectors @ factors.swapaxes(-1, -2)
+
+    def spectra(self, scatter: Array, factor: Array) -> tuple[Array, int]:
+        return np.linalg.eigvalsh(factor @ scatter @ factor.T).clip(min=0)[:, None, :], 1
+
+
+class Tied(Full):
+    name = "tied"
+    shared = True
+
+    def constrain(self, covariances: Array, counts: Array) -> Array:
+        mean = np.tensordot(counts / counts.sum(), covariances, axes=1)
+        return self.expand(mean, *covariances.shape[:2])
+
+    def compact(self, covariances: Array) -> Array:
+        return covariances[0]
+
+    def expand(self, compact: Array, k: int, d: int) -> Array:
+        return np.repeat(compact[None], k, axis=0)
+
+    def compact_shape(self, k: int, d: int) -> tuple[int, ...]:
+        return (d, d)
+
+    def n_parameters(self, k: int, d: int) -> int:
+        return d * (d + 1) // 2
+
+
+class Diagonal(Form):
+    name = "diag"
+    dense = False
+
+    def compact_shape(self, k: int, d: int) -> tuple[int, ...]:
+        return (k, d)
+
+    def n_parameters(self, k: int, d: int) -> int:
+        return k * d
+
+    def variances(self, covariances: Array) -> Array:
+        return covariances
+
+    def of_variances(self, variances: Array) -> Array:
+        return variances
+
+    def outer(self, vectors: Array) -> Array:
+        return vectors * vectors
+
+    def matrices(self, covariances: Array) -> Array:
+        return FULL.of_variances(covariances)
+
+    def select(self, covariances: Array, columns: Array) -> Array:
+        return covariances[:, columns]
+
+    def factors(self, covariances: Array) -> Array:
+        return 1 / np.sqrt(covariances)
+
+    def precisions(self, factors: Array) -> Array:
+        return factors * factors
+
+    def whiten(self, factors: Array, vectors: Array) -> Array:
+        return vectors * factors[..., None, :]
+
+    def spectra(self, scatter: Array, factor: Array) -> tuple[Array, int]:
+        return (scatter * factor**2)[:, :, None], 1
+
+
+@dataclass(frozen=True, eq=False)
+class Spherical(Diagonal):
+    """Round in the user's units, where a variance of 1 is `unit` (d,) in the columns at hand."""
+
+    name = "spherical"
+    unit: Array | float = 1.0
+
+    def scaled(self, scale: Array) -> Form:
+        return Spherical(self.unit * scale**2)
+
+    def constrain(self, covariances: Array, counts: Array) -> Array:
+        radii = (covariances / self.unit).mean(axis=1, keepdims=True)
+        return radii * np.broadcast_to(self.unit, covariances.shape[1])
+
+    def compact(self, covariances: Array) -> Array:
+        return covariances[:, 0]
+
+    def expand(self, compact: Array, k: int, d: int) -> Array:
+        return np.repeat(compact[:, None], d, axis=1)
+
+    def compact_shape(self, k: int, d: int) -> tuple[int, ...]:
+        return (k,)
+
+    def n_parameters(self, k: int, d: int) -> int:
+        return k
+
+    def spectra(self, scatter: Array, factor: Array) -> tuple[Array, int]:
+        return (scatter @ factor**2)[:, None, None], scatter.shape[1]
+
+
+FULL, TIED, DIAGONAL, SPHERICAL = Full(), Tied(), Diagonal(), Spherical()
+FORMS: dict[str, Form] = {form.name: form for form in (FULL, TIED, DIAGONAL, SPHERICAL)}

@@ -1,0 +1,140 @@
+"""The compiled passes over rows with empty cells, which are marginalised, not filled in.
+
+With P a component's precision, M a row's empty cells and O the others, the empty cells have the
+conditional mean -inv(P_MM) P_MO d_O about the component's mean, and the covariance inv(P_MM). The
+density of the observed cells is the full density at that mean, divided by the conditional density
+at its peak. So only a matrix the size of M is factored (Ghahramani and Jordan, 1994).
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from steadfit.mixture.kernels import Array, Packed, Sums, inner, kernel
+
+_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+@inner
+def _standardise(x: Array, row: int, model: Packed, u: Array, empty: Array) -> int:
+    """Fill `u` with the row in the model's frame, list its empty cells, and count them."""
+    count = 0
+    for j in range(len(u)):
+        u[j] = (np.float64(x[row, model.columns[j]]) - model.shift[j]) * model.scale[j]
+        if np.isnan(u[j]):
+            empty[count] = j
+            count += 1
+    return count
+
+
+@inner
+def _invert(precision: Array, empty: Array, out: Array) -> float:
+    """Put inv(P_MM) in `out` by Gauss-Jordan sweeps, and return log det P_MM."""
+    m = len(empty)
+    for a in range(m):
+        for b in range(m):
+            out[a, b] = precision[empty[a], empty[b]]
+    log_det = 0.0
+    for p in range(m):
+        pivot = max(out[p, p], 1e-15 * precision[empty[p], empty[p]])
+        log_det += math.log(pivot)
+        out[p, p] = 1.0
+        for b in range(m):
+            out[p, b] /= pivot
+        for a in range(m):
+            if a != p:
+                ratio, out[a, p] = out[a, p], 0.0
+                for b in range(m):
+                    out[a, b] -= ratio * out[p, b]
+    return log_det
+
+
+@inner
+def _complete(
+    u: Array,
+    empty: Array,
+    model: Packed,
+    precisions: Array,
+    c: int,
+    deviation: Array,
+    spread: Array,
+) -> tuple[float, float]:
+    """Fill in the row's deviation from component c, and the covariance of its empty cells.
+
+    Returns the log joint density and the squared distance of the observed cells.
+    """
+    d, m, factor = len(u), len(empty), model.factors[c]
+    for j in range(d):
+        deviation[j] = 0.0 if np.isnan(u[j]) else u[j] - model.means[c, j]
+    distance = log_det = 0.0
+    if len(factor) == 1:
+        for a in range(m):
+            spread[a, a] = 1 / factor[0, empty[a]] ** 2
+            log_det -= math.log(spread[a, a])
+        for j in range(d):
+            distance += (factor[0, j] * deviation[j]) ** 2
+    else:
+        log_det = _invert(precisions[c], empty, spread)
+        pulls = spread[-1]  # a spare row
+        for a in range(m):
+            pulls[a] = 0.0
+            for j in range(d):
+                pulls[a] += precisions[c, empty[a], j] * deviation[j]
+        for a in range(m):
+            for b in range(m):
+                deviation[empty[a]] -= spread[a, b] * pulls[b]
+        for i in range(d):
+            z = 0.0
+            for j in range(i + 1):
+                z += factor[i, j] * deviation[j]
+            distance += z * z
+    distance = distance if distance < model.largest else model.largest
+    return model.constants[c] + m * _LOG_ROOT_TWO_PI - 0.5 * (log_det + distance), distance
+
+
+@kernel
+def log_joints(
+    x: Array, packed: tuple[Any, ...], precisions: Array, joints: Array, distances: Array
+) -> None:
+    """Fill `joints` and `distances` (n, k) for the observed cells of each row."""
+    model = Packed(*packed)
+    k, d = model.offsets.shape
+    u, deviation, spread = np.empty(d), np.empty(d), np.empty((d + 1, d))
+    cells = np.empty(d, np.intp)
+    for row in range(len(x)):
+        empty = cells[: _standardise(x, row, model, u, cells)]
+        for c in range(k):
+            joints[row, c], distances[row, c] = _complete(
+                u, empty, model, precisions, c, deviation, spread
+            )
+
+
+@kernel
+def add_moments(
+    x: Array, shares: Array, packed: tuple[Any, ...], precisions: Array, sums: Sums
+) -> None:
+    """Add the expected moments of the rows, which belong to the components by `shares` (n, k)."""
+    model = Packed(*packed)
+    _, counts, masses, first, second = sums
+    k, d = model.offsets.shape
+    u, deviation, spread = np.empty(d), np.empty(d), np.empty((d + 1, d))
+    cells = np.empty(d, np.intp)
+    dense, correlated = second.shape[1] > 1, model.factors.shape[1] > 1
+    for row in range(len(x)):
+        empty = cells[: _standardise(x, row, model, u, cells)]
+        for c in range(k):
+            share = shares[row, c]
+            if share == 0:
+                continue
+            _complete(u, empty, model, precisions, c, deviation, spread)
+            counts[c] += share
+            masses[c] += share
+            for i in range(d):
+                weighted = share * deviation[i]
+                first[c, i] += weighted
+                for j in range(0 if dense else i, i + 1):
+                    second[c, i if dense else 0, j] += weighted * deviation[j]
+            for a in range(len(empty)):
+                for b in range(0 if dense and correlated else a, a + 1):
+                    second[c, empty[a] if dense else 0, empty[b]] += share * spread[a, b]

@@ -1,0 +1,115 @@
+"""From the user's table to the rows of numbers that a fit works on."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_numeric_dtype
+
+from steadfit.core.cells import is_identifier, kind_of, matrix
+from steadfit.core.chunks import Arrays, Rows
+from steadfit.core.columns import find_column, unused_name
+from steadfit.core.errors import SteadfitError
+from steadfit.core.inputs import open_table
+from steadfit.core.origin import place
+from steadfit.core.sources import Table
+from steadfit.core.targets import require_weight, weights_of
+from steadfit.core.text import counted, listed, quoted
+from steadfit.mixture.survey import Survey
+
+# A chunk of about this many cells makes Python's share of a pass small, and still fits in cache.
+_CHUNK_CELLS, _CHUNK_ROWS = 2**17, (2048, 16_384)
+# The square of a column's range must be a number, with room for a narrow cluster within it.
+_NARROWEST, _WIDEST = 1e-130, 1e150
+_ROWS_TO_TELL_AN_ID = 10_000
+
+
+@dataclass(frozen=True)
+class Intake:
+    table: Table
+    #: The user's columns apart from the weights, those that are fitted, and what the others hold.
+    given: list[str]
+    used: list[str]
+    left_out: dict[str, str]
+    weights: str | None
+
+    @contextmanager
+    def rows(self, n_jobs: int | None) -> Iterator[Rows]:
+        """Chunks (x,) or (x, weights)."""
+        dtype = float_type(self.table.head[self.used])
+        prepare = partial(_arrays, self.used, self.weights, dtype)
+        with self.table.rows(prepare, n_jobs, chunk_rows(len(self.used))) as rows:
+            yield rows
+
+    def restricted_to(self, names: list[str]) -> "Intake":
+        """With the columns of an earlier fit, in its order."""
+        used = [find_column(name, self.table.head, "the model to continue from") for name in names]
+        return replace(self, used=used)
+
+    def place_of(self, position: int) -> str:
+        head = self.table.head
+        return place(head, head.index[position]) if self.table.in_memory else f"row {position}"
+
+    def check(self, columns: Survey, k: int) -> None:
+        """Refuse a table that no mixture of k components can be fitted to."""
+        require_weight(columns.weight)
+        if max(columns.n_rows, columns.weight) < max(k, 2):
+            raise SteadfitError(
+                f"Too few rows: the table has {counted(columns.n_rows, 'sample')} (rows), but "
+                f"{counted(k, 'cluster')} cannot be fitted to fewer than {max(k, 2)}."
+            )
+        if np.isnan(columns.low).all():
+            raise SteadfitError(f"Every cell of {listed(self.used)} is empty.")
+        for name, low, high in zip(self.used, columns.low, columns.high, strict=True):
+            size = max(abs(low), abs(high))
+            if size > _WIDEST or 0 < size < _NARROWEST:
+                raise SteadfitError(
+                    f"Column {quoted(name)} has values of size {size:.0e}, whose variance no "
+                    "float can hold. Change its units, or name a marker with --missing."
+                )
+
+
+def take_in(X: Any, sample_weight: Any) -> Intake:
+    """`sample_weight` is one number a row, or the name of a column."""
+    table, weights = open_table(X), None
+    if isinstance(sample_weight, str):
+        weights = find_column(sample_weight, table.head, "sample_weight=, --weights")
+    elif sample_weight is not None:
+        weights = unused_name("sample_weight", table.head.columns)
+        table = table.with_column(weights, sample_weight, "sample_weight")
+    given = [name for name in table.head.columns if name != weights]
+    left_out = non_numeric(table.head[given])
+    used = [name for name in given if name not in left_out]
+    if not used:
+        raise SteadfitError(f"Clusters need columns of numbers, but {listed(given)} hold none.")
+    return Intake(table, given, used, left_out, weights)
+
+
+def non_numeric(frame: pd.DataFrame) -> dict[str, str]:
+    """The columns of text or dates, with which of those each holds."""
+    others = (name for name, dtype in frame.dtypes.items() if not is_numeric_dtype(dtype))
+    kinds = {name: kind_of(frame[name]) for name in others}
+    return {name: kind for name, kind in kinds.items() if kind in ("text", "date")}
+
+
+def identifiers(frame: pd.DataFrame, names: Sequence[str]) -> list[str]:
+    """Those of the columns that name or number the rows."""
+    head = frame.head(_ROWS_TO_TELL_AN_ID)
+    return [name for name in names if is_identifier(head[name])]
+
+
+def float_type(frame: pd.DataFrame) -> type[np.floating[Any]]:
+    return np.float32 if (frame.dtypes == np.float32).all() else np.float64
+
+
+def chunk_rows(d: int) -> int:
+    return int(np.clip(_CHUNK_CELLS >> (d - 1).bit_length(), *_CHUNK_ROWS))
+
+
+def _arrays(names: list[str], weights: str | None, dtype: Any, frame: pd.DataFrame) -> Arrays:
+    x = matrix(frame[names], names, dtype)
+    return (x,) if weights is None else (x, weights_of(frame[weights]))

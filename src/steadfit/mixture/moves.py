@@ -1,0 +1,156 @@
+"""The ways to change a fit's number of components by one, ranked by what each should gain.
+
+A move edits the fit's moments. EM then decides whether it was a good one.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import xlogy
+
+from steadfit.mixture.components import Mixture
+from steadfit.mixture.kernels import Array
+from steadfit.mixture.passes import Moments
+from steadfit.mixture.sample import DENSITY_NEIGHBOUR, Sample
+from steadfit.mixture.seeding import weighted_moments
+
+# A cut is judged on at most this many of a component's rows, and leaves each side a few.
+_CUT_ROWS, _FEWEST_ROWS = 600, 3
+# Pairs for which a merge is costed, for each component: its nearest neighbours.
+_MERGE_PARTNERS = 2
+
+
+def splits(sample: Sample, mixture: Mixture, moments: Moments, count: int) -> Iterator[Moments]:
+    """The `count` most promising cuts of a component in two, then a dense core inside one."""
+    scores = sample.data.evaluator(mixture).scores(sample.points)
+    cuts = []
+    for c in range(mixture.k):
+        rows = np.flatnonzero(scores.labels == c)
+        if len(rows) >= 2:
+            found = _cuts(sample, rows, mixture, c, math.ceil(count / mixture.k))
+            cuts += [(gain, c, rows, side) for gain, side in found]
+    for _, c, rows, side in sorted(cuts, key=lambda cut: -cut[0])[:count]:
+        yield _divided(sample, mixture, moments, c, rows, side)
+    if len(sample.points) > 4 * DENSITY_NEIGHBOUR:
+        centre = _densest_excess(sample, scores.log_density, scores.nearest)
+        c = int(scores.labels[centre])
+        rows = np.flatnonzero(scores.labels == c)
+        distances = np.linalg.norm(sample.points[rows] - sample.points[centre], axis=1)
+        if not (side := distances <= 2 * sample.spacing[centre]).all():
+            yield _divided(sample, mixture, moments, c, rows, side)
+
+
+def _densest_excess(sample: Sample, log_density: Array, nearest: Array) -> int:
+    """The row whose neighbours are closest, for the density that the mixture gives it."""
+    d = sample.points.shape[1]
+    excess = -d * np.log(sample.spacing + 1e-300) - log_density
+    # In the far tails, neighbours overstate the density.
+    return int(np.where(nearest <= np.quantile(nearest, 0.95), excess, -np.inf).argmax())
+
+
+def _cuts(
+    sample: Sample, rows: Array, mixture: Mixture, c: int, count: int
+) -> list[tuple[float, Array]]:
+    """The best cuts of a component's rows by a plane: the gain, and which side each row is on."""
+    deviations = sample.points[rows] - mixture.means[c]
+    stride = 1 + len(rows) // _CUT_ROWS
+    directions = _directions(deviations[::stride], mixture, c)
+    blur = sample.steps**2 / 6 @ directions**2
+    gains, thresholds = _best_thresholds(deviations[::stride] @ directions, blur)
+    weight = sample.weights[rows].sum()
+    found = []
+    for best in np.argsort(-gains)[:count]:
+        side = deviations @ directions[:, best] > thresholds[best]
+        if side.any() and not side.all():
+            found.append((weight * gains[best], side))
+    return found
+
+
+def _directions(deviations: Array, mixture: Mixture, c: int) -> Array:
+    """Columns (d, m) along which the rows may fall into two groups.
+
+    These are the table's own columns and the widest axis, and for a covariance matrix also the
+    directions of least kurtosis (two equal groups) and of most skew (a small group to one side).
+    """
+    widest = deviations[np.argmax((deviations**2).sum(axis=1))]
+    for _ in range(8):  # power iteration
+        widest = deviations.T @ (deviations @ widest)
+        widest /= np.linalg.norm(widest) or 1.0
+    directions = [*np.eye(mixture.d), widest]
+    if mixture.form.dense:
+        factor = mixture.factors[c]
+        white = deviations @ factor.T
+        weighted = white * (white**2).sum(axis=1, keepdims=True)
+        flattest = np.linalg.eigh(weighted.T @ white)[1][:, 0]
+        directions += [flattest @ factor, weighted.sum(axis=0) @ factor]
+    return np.array(directions).T
+
+
+def _best_thresholds(projections: Array, blur: Array) -> tuple[Array, Array]:
+    """For each column, the cut with the best log-likelihood gain a row for two groups of one
+    variance, and where it lies."""
+    n = len(projections)
+    ordered = np.sort(projections, axis=0)
+    centred = ordered - ordered.mean(axis=0)
+    share = np.arange(1, n)[:, None] / n
+    between = (np.cumsum(centred, axis=0)[:-1] / n) ** 2 / (share * (1 - share))
+    explained = between / ((centred**2).mean(axis=0) + blur + 1e-300)
+    gains = -0.5 * np.log1p(-explained.clip(max=1 - 1e-12))
+    gains += xlogy(share, share) + xlogy(1 - share, 1 - share)
+    # Shaving off a Gaussian's tail costs almost nothing, but leads nowhere either.
+    gains += _GAUSSIAN_LOSS * 4 * share * (1 - share)
+    if n >= 2 * _FEWEST_ROWS:
+        gains[: _FEWEST_ROWS - 1] = gains[n - _FEWEST_ROWS :] = -np.inf
+    best, columns = gains.argmax(axis=0), np.arange(projections.shape[1])
+    return gains[best, columns], (ordered[best, columns] + ordered[best + 1, columns]) / 2
+
+
+# What a row loses when a Gaussian is cut in half: log 2 for the label, less the narrower variance.
+_GAUSSIAN_LOSS = math.log(2) + 0.5 * math.log(1 - 2 / math.pi)
+
+
+def _divided(
+    sample: Sample, mixture: Mixture, moments: Moments, c: int, rows: Array, side: Array
+) -> Moments:
+    shares = np.array([side, ~side]) * sample.weights[rows]
+    halves = weighted_moments(sample.points[rows], shares, mixture.form)
+    blur = mixture.form.of_variances(sample.steps**2 / 6)
+    scatter = halves.scatter + mixture.form.by_component(halves.counts) * blur
+    return _replaced(moments, [c], halves.counts, halves.means, scatter)
+
+
+def merges(mixture: Mixture, moments: Moments, count: int) -> Iterator[Moments]:
+    """The `count` joinings of two components that should lose the least likelihood."""
+    form, counts = mixture.form, moments.counts
+    partners = np.argsort(mixture.separations.T, axis=1)[:, : min(_MERGE_PARTNERS, mixture.k - 1)]
+    pairs = {(min(a, b), max(a, b)) for a, row in enumerate(partners) for b in row}
+    a, b = np.array(sorted(pairs)).T
+    total = counts[a] + counts[b]
+    offsets = moments.means[a] - moments.means[b]
+    between = form.by_component(counts[a] * counts[b] / total) * form.outer(offsets)
+    within = form.by_component(counts) * mixture.covariances
+    joined = (within[a] + within[b] + between) / form.by_component(total)
+    joined += form.of_variances(1e-12 * form.variances(joined))
+    volumes = counts * (0.5 * form.log_determinants(mixture.factors) - np.log(counts))
+    costs = total * (0.5 * form.log_determinants(form.factors(joined)) - np.log(total))
+    for pair in np.argsort(costs - volumes[a] - volumes[b], kind="stable")[:count]:
+        both = [a[pair], b[pair]]
+        mean = counts[both] @ moments.means[both] / total[pair]
+        scatter = moments.scatter[both].sum(axis=0) + between[pair]
+        yield _replaced(moments, both, total[pair, None], mean[None], scatter[None])
+
+
+def _replaced(
+    moments: Moments, removed: list[int], counts: Array, means: Array, scatter: Array
+) -> Moments:
+    def edited(old: Array, new: Array) -> Array:
+        return np.concatenate([np.delete(old, removed, axis=0), new])
+
+    return replace(
+        moments,
+        counts=edited(moments.counts, counts),
+        means=edited(moments.means, means),
+        scatter=edited(moments.scatter, scatter),
+    )

@@ -1,0 +1,200 @@
+"""What one pass over the rows yields: the moments for an M-step, or each row's scores."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy.special import logsumexp
+
+from steadfit.core.chunks import Rows, read_only
+from steadfit.mixture import gaps, kernels
+from steadfit.mixture.components import Frame, Mixture, pack
+from steadfit.mixture.forms import Form
+from steadfit.mixture.kernels import Array, Packed, Sums
+
+NO_WEIGHTS = read_only(np.empty(0))
+# Keeps an empty component's mean finite, as a share of all the weight.
+_LEAST_SHARE = 1e-30
+# A sum of squares is trusted to this many roundings. Adding as much keeps a scatter positive.
+_ROUNDINGS = 64
+# Beyond this squared distance, float32 has too few digits left to compare components.
+_FLOAT32_REACH = 1e4
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """Each component's weight of rows (k,), their mean (k, d) and their scatter about it."""
+
+    counts: Array
+    means: Array
+    scatter: Array
+    log_likelihood: float
+    #: Of the rows' memberships: zero where every row clearly belongs to one component.
+    entropy: float
+
+    @property
+    def total(self) -> float:
+        return float(self.counts.sum())
+
+    def take(self, components: Array) -> "Moments":
+        parts = (self.counts[components], self.means[components], self.scatter[components])
+        return Moments(*parts, self.log_likelihood, self.entropy)
+
+
+class Scores(NamedTuple):
+    """For each row: its log density in the frame, its likeliest component, its least squared
+    distance, and if they were asked for, its probabilities or log joint densities (n, k)."""
+
+    log_density: Array
+    labels: Array
+    nearest: Array
+    by_component: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluator:
+    """A mixture in a frame, ready to be run over chunks of one float type."""
+
+    mixture: Mixture
+    frame: Frame
+    dtype: DTypeLike
+    #: A membership below this share of the row's largest counts as zero.
+    smallest: float
+
+    @cached_property
+    def packed(self) -> Packed:
+        return pack(self.mixture, self.frame, self.dtype, self.smallest)
+
+    @cached_property
+    def _exact(self) -> tuple[tuple[Any, ...], Array]:
+        """The float64 parameters and the precisions, for the kernels that take empty cells."""
+        packed = pack(self.mixture, self.frame, np.float64, self.smallest)
+        precisions = self.mixture.form.precisions(self.mixture.factors)
+        return tuple(packed), np.array(precisions.reshape(packed.factors.shape), order="C")
+
+    def sums(
+        self, dense: bool, limit: float, hard: bool, x: Array, weights: Array = NO_WEIGHTS
+    ) -> Sums:
+        """One chunk's moments about the components' means, as `kernels.accumulate` defines them."""
+        (k, padded), d = self.packed.means.shape, self.mixture.d
+        height = d + -d % kernels.SCATTER_TILE if dense else 1
+        sums = (
+            np.zeros(3),
+            np.zeros(k),
+            np.zeros(k),
+            np.zeros((k, padded)),
+            np.zeros((k, height, padded)),
+        )
+        kernels.accumulate(x, weights, tuple(self.packed), limit, hard, sums)
+        if sums[0][kernels.INCOMPLETE]:
+            rows = np.isnan(x[:, self.frame.columns]).any(axis=1)
+            weights = weights[rows] if len(weights) else np.ones(rows.sum())
+            self._add_incomplete(read_only(x[rows]), weights, limit, hard, sums)
+        return sums
+
+    def _add_incomplete(
+        self, x: Array, weights: Array, limit: float, hard: bool, sums: Sums
+    ) -> None:
+        joints, distances = self._log_joints(x)
+        log_density = logsumexp(joints, axis=1)
+        shares = np.exp(joints - log_density[:, None])
+        if hard:
+            shares = np.eye(self.mixture.k)[distances.argmin(axis=1)]
+        weights = weights * (distances.min(axis=1) < limit)
+        shares = np.where(shares > self.smallest, shares * weights[:, None], 0.0)
+        sums[0][kernels.LOG_LIKELIHOOD] += weights @ (log_density - self._absent_jacobian(x))
+        gaps.add_moments(x, shares, *self._exact, sums)
+
+    def _log_joints(self, x: Array) -> tuple[Array, Array]:
+        joints, distances = np.empty((2, len(x), self.mixture.k))
+        gaps.log_joints(x, *self._exact, joints, distances)
+        return joints, distances
+
+    def _absent_jacobian(self, x: Array) -> Array:
+        """The part of the frame's log Jacobian that belongs to each row's empty cells."""
+        return np.isnan(x[:, self.frame.columns]) @ np.log(self.frame.scale)
+
+    def room_for(self, n: int, by_component: bool) -> Scores:
+        return Scores(
+            np.empty(n, self.dtype),
+            np.empty(n, np.intp),
+            np.empty(n, self.dtype),
+            np.empty((n * by_component, self.mixture.k), self.dtype),
+        )
+
+    def scores(self, x: Array, by_component: bool = False) -> Scores:
+        """One chunk's scores. Adding the frame's Jacobian puts densities in the user's units."""
+        scores = self.room_for(len(x), by_component)
+        self.fill(x, scores)
+        return scores
+
+    def fill(self, x: Array, scores: Scores, normalise: bool = True) -> None:
+        kernels.evaluate(x, tuple(self.packed), normalise, tuple(scores))
+        reach = _FLOAT32_REACH if self.dtype == np.float32 else math.inf
+        if (rows := ~(scores.nearest < reach)).any():
+            self._rescore(read_only(x[rows]), rows, normalise, scores)
+
+    def _rescore(self, x: Array, rows: Array, normalise: bool, scores: Scores) -> None:
+        joints, distances = self._log_joints(x)
+        joints -= self._absent_jacobian(x)[:, None]
+        odds = np.exp(joints - joints.max(axis=1, keepdims=True))
+        scores.labels[rows] = joints.argmax(axis=1)
+        with np.errstate(over="ignore"):  # float32 holds a far row's distance as infinity
+            scores.log_density[rows] = logsumexp(joints, axis=1)
+            scores.nearest[rows] = distances.min(axis=1)
+            if len(scores.by_component):
+                shares = odds / odds.sum(axis=1, keepdims=True)
+                scores.by_component[rows] = shares if normalise else joints
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """Rows, as chunks (x,) or (x, weights), and the frame in which they are seen."""
+
+    rows: Rows
+    frame: Frame
+    dtype: DTypeLike = np.float64
+    #: Memberships below this are dropped from the moments. By default, those lost in rounding.
+    smallest: float | None = None
+
+    def evaluator(self, mixture: Mixture) -> Evaluator:
+        return Evaluator(mixture, self.frame, self.dtype, self.smallest or self.epsilon)
+
+    @property
+    def epsilon(self) -> float:
+        return float(np.finfo(np.dtype(self.dtype)).eps)
+
+    def moments(self, mixture: Mixture, limit: float = math.inf) -> Moments:
+        """The E-step. Rows whose squared distance from every component reaches `limit` sit out."""
+        return self._moments(mixture, mixture.form, limit, hard=False)
+
+    def partition(self, mixture: Mixture, form: Form) -> Moments:
+        """The moments, in the shape of `form`, when each row goes wholly to its best component."""
+        return self._moments(mixture, form, math.inf, hard=True)
+
+    def _moments(self, mixture: Mixture, form: Form, limit: float, hard: bool) -> Moments:
+        evaluator = self.evaluator(mixture)
+        statistic: Callable[..., Sums] = partial(evaluator.sums, form.dense, limit, hard)
+        totals, counts, masses, first, second = self.rows.sum(statistic)
+        d, least = mixture.d, _LEAST_SHARE * (counts.sum() or 1.0)
+        counts, masses = counts + least, masses + least
+        if form.dense:
+            second = second[:, :d, :d]
+            second = np.where(np.tri(d, dtype=bool), second, second.swapaxes(1, 2))
+        else:
+            second = second[:, 0, :d]
+        steps = first[:, :d] / masses[:, None]
+        rounding = form.of_variances(_ROUNDINGS * self.epsilon * form.variances(second))
+        scatter = second - form.by_component(masses) * form.outer(steps) + rounding
+        return Moments(
+            counts,
+            evaluator.packed.means[:, :d] + steps,
+            # Dividing by the mass, not the count, speeds up EM for t (Kent, Tyler and Vardi, 1994).
+            scatter * form.by_component(counts / masses),
+            float(totals[kernels.LOG_LIKELIHOOD]),
+            float(totals[kernels.ENTROPY]),
+        )

@@ -1,0 +1,62 @@
+"""A finished mixture applied to rows, or drawn from."""
+
+import math
+from typing import Literal
+
+import numpy as np
+from numpy.random import Generator
+
+from steadfit.core.chunks import read_only
+from steadfit.core.parallel import threads
+from steadfit.mixture.components import Frame, Mixture
+from steadfit.mixture.forms import DIAGONAL
+from steadfit.mixture.intake import chunk_rows
+from steadfit.mixture.kernels import Array
+from steadfit.mixture.passes import Evaluator, Scores
+from steadfit.mixture.seeding import nearest_centre
+
+ByComponent = Literal["nothing", "probabilities", "log joints"]
+
+
+def score_rows(mixture: Mixture, x: Array, wanted: ByComponent, n_jobs: int | None) -> Scores:
+    """The scores of the rows (n, d), with densities in the user's units."""
+    frame = Frame.around(mixture, x.dtype)
+    # Small probabilities are kept down to the smallest number that the floats can hold.
+    smallest = float(np.finfo(x.dtype).tiny) * math.e * mixture.k
+    evaluator = Evaluator(frame.enter(mixture), frame, x.dtype, smallest)
+    scores = evaluator.room_for(len(x), wanted != "nothing")
+    x, step = read_only(x), chunk_rows(mixture.d)
+
+    def score_chunk(start: int) -> None:
+        part = Scores(*(array[start : start + step] for array in scores))
+        evaluator.fill(x[start : start + step], part, normalise=wanted != "log joints")
+        part.log_density[:] += frame.log_jacobian
+        if wanted == "log joints":
+            part.by_component[:] += frame.log_jacobian
+
+    with threads(n_jobs) as workers:
+        workers.map(score_chunk, range(0, len(x), step))
+    return scores
+
+
+def component_log_densities(mixture: Mixture, x: Array, n_jobs: int | None) -> Array:
+    """Each component's own log density (n, k), without its weight."""
+    even = Mixture(mixture.form, np.ones(mixture.k), mixture.means, mixture.covariances)
+    return score_rows(even, x, "log joints", n_jobs).by_component
+
+
+def nearest_means(mixture: Mixture, x: Array, n_jobs: int | None) -> Array:
+    """The component whose mean is nearest to each row, by Euclidean distance."""
+    variance = np.full(mixture.d, mixture.variances.max())
+    centres = nearest_centre(mixture.means, DIAGONAL, variance)
+    return score_rows(centres, x, "nothing", n_jobs).labels
+
+
+def draw_rows(mixture: Mixture, n: int, rng: Generator) -> tuple[Array, Array]:
+    """Rows (n, d) and their components, grouped by component as scikit-learn gives them."""
+    sizes = rng.multinomial(n, mixture.weights / mixture.weights.sum())
+    form, groups = mixture.form, []
+    roots = np.linalg.cholesky(mixture.covariances) if form.dense else np.sqrt(mixture.covariances)
+    for size, mean, root in zip(sizes, mixture.means, roots, strict=True):
+        groups.append(mean + form.whiten(root, rng.standard_normal((size, mixture.d))))
+    return np.concatenate(groups), np.repeat(np.arange(mixture.k), sizes)

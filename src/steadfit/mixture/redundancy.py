@@ -1,0 +1,101 @@
+"""Columns that add nothing: constant ones, and exact linear functions of earlier ones.
+
+They are set aside for the fit and put back afterwards, with a small variance that is the same in
+every component, so that they cannot sway a row's cluster.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from steadfit.mixture.components import Frame, Mixture
+from steadfit.mixture.kernels import Array
+from steadfit.mixture.sample import Sample
+from steadfit.mixture.survey import Survey
+
+# The standard deviation that a redundant column is given about its prediction, in its own spreads.
+_NOISE = 1e-3
+# A residual within this many roundings of the values is no information.
+_ROUNDINGS = 30
+# With few more rows than columns, any column is nearly a function of the others.
+_SPARE_ROWS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Redundancy:
+    """In `frame`, every column is `loadings` (d, kept) times the kept columns, plus `intercepts`
+    (d,), plus noise of the variance `noise` (d,)."""
+
+    frame: Frame
+    constant: Array
+    dependent: Array
+    loadings: Array
+    intercepts: Array
+    noise: Array
+
+    @property
+    def kept(self) -> Array:
+        return np.flatnonzero(self.noise == 0)
+
+    @property
+    def log_density(self) -> float:
+        """What the columns set aside add to a row's log density, in the user's units."""
+        aside = self.noise > 0
+        spreads = np.sqrt(2 * math.pi * self.noise[aside]) / self.frame.scale[aside]
+        return -float(np.log(spreads).sum())
+
+    def restore(self, mixture: Mixture) -> Mixture:
+        """A mixture of the kept columns, as one of all columns in the user's units."""
+        form, covariances = mixture.form, mixture.covariances
+        if not self.noise.any():
+            return self.frame.leave(mixture)
+        if form.dense:
+            covariances = self.loadings @ covariances @ self.loadings.T
+        else:
+            covariances = covariances @ self.loadings.T**2
+        means = mixture.means @ self.loadings.T + self.intercepts
+        covariances = covariances + form.of_variances(self.noise)
+        return self.frame.leave(Mixture(form, mixture.weights, means, covariances))
+
+
+def find_redundancy(
+    sample: Sample,
+    columns: Survey,
+    drop_constant: bool,
+    drop_dependent: bool,
+    least_variance: float,
+) -> Redundancy:
+    """Name the redundant columns, and set aside the kinds that are asked for.
+
+    `least_variance` is in the user's units.
+    """
+    frame, d = sample.frame, len(sample.steps)
+    constant = np.ptp(sample.points, axis=0) == 0
+    precision = _ROUNDINGS * np.finfo(sample.dtype).eps * (1 + np.abs(frame.shift * frame.scale))
+    dependent = _dependent(sample.points[sample.complete], ~constant, precision)
+    aside = (constant & drop_constant & ~constant.all()) | (dependent & drop_dependent)
+    loadings, intercepts = np.zeros((d, 0)), np.where(aside & constant, sample.points[0], 0.0)
+    if aside.any():
+        loadings = np.eye(d)[:, ~aside]
+    if (derived := aside & dependent).any():
+        rows = sample.points[sample.complete]
+        design = np.c_[rows[:, ~aside], np.ones(len(rows))]
+        solution = np.linalg.lstsq(design, rows[:, derived])[0].T
+        loadings[derived], intercepts[derived] = solution[:, :-1], solution[:, -1]
+    # A column that is constant in the sample may still have a rare other value.
+    ranges = np.nan_to_num(columns.high - columns.low) * frame.scale
+    spreads = np.where(constant & (ranges > 0), ranges, 1.0)
+    noise = np.maximum((_NOISE * spreads) ** 2, least_variance * frame.scale**2) * aside
+    return Redundancy(frame, constant, dependent, loadings, intercepts, noise)
+
+
+def _dependent(rows: Array, varying: Array, precision: Array) -> Array:
+    dependent = np.zeros(len(varying), bool)
+    if len(rows) >= varying.sum() + _SPARE_ROWS and varying.any():
+        centred = rows[:, varying] - rows[:, varying].mean(axis=0)
+        residuals = np.abs(np.linalg.qr(centred, mode="r").diagonal()) / math.sqrt(len(rows))
+        tolerance = np.maximum.accumulate(precision[varying]).clip(max=_NOISE / 10)
+        # A column that varies only in the incomplete rows is no function of the others.
+        dependent[varying] = (residuals < tolerance) & (centred.std(axis=0) > _NOISE)
+    return dependent

@@ -1,0 +1,233 @@
+"""The sample that the search works on: distinct, standardised, complete and free of far outliers.
+
+Repeated rows become one row with a weight, in sorted order. So weighting rows and repeating them
+give the same sample, and so does any order of a small table's rows.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from steadfit.core.chunks import MemoryRows, Rows, read_only
+from steadfit.core.errors import SteadfitError
+from steadfit.mixture.components import Frame
+from steadfit.mixture.kernels import Array
+from steadfit.mixture.neighbours import neighbour_distances
+from steadfit.mixture.passes import Data
+
+# A sample has this many rows for each component, within these bounds.
+_ROWS_A_COMPONENT, _SAMPLE_ROWS = 150, (8192, 65_536)
+# Where most rows have no weight, up to this many times as many are drawn.
+_MOST_OVERDRAWN = 200
+# A clump of this many rows or fewer, far from the rest, is outliers and not a cluster.
+LARGEST_CLUMP = 4
+# The neighbour whose distance measures the density around a row.
+DENSITY_NEIGHBOUR = 8
+# A row is isolated when its neighbours are farther than this many radii of the sample's bulk.
+_ISOLATION = 2.5
+# An isolated row that is repeated to this share of the table is a cluster of its own.
+_HEAVY_SHARE = 0.05
+# With fewer distinct rows than this, repeats can only be separate observations.
+_FEW_DISTINCT = 30
+# Memberships below this cannot sway a search, and dropping them makes a t's pass sparse.
+_SEARCH_PRECISION = 1e-4
+# Empty cells are filled from this many rows, in blocks that keep the distances in cache.
+_DONORS, _FILL_BLOCK = 1000, 256
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Points (n, d) in `frame`. Their `weights` count observations, each of which has the weight
+    `unit` in the table."""
+
+    frame: Frame
+    points: Array
+    weights: Array
+    unit: float
+    #: The step (d,) to which each column seems to be rounded, or 0.
+    steps: Array
+    #: Each point's distance to its `DENSITY_NEIGHBOUR`.
+    spacing: Array
+    #: Whether each point had no empty cell.
+    complete: Array
+    #: Whether each point was drawn at random, and not added for being unusual.
+    drawn: Array
+    #: Whether the table has rows that were not drawn.
+    partial: bool
+    #: The table's float type.
+    dtype: np.dtype[Any]
+
+    @property
+    def total(self) -> float:
+        return float(self.weights.sum())
+
+    @cached_property
+    def data(self) -> Data:
+        rows = MemoryRows((self.points, self.weights), chunk_rows=len(self.points))
+        return Data(rows, Frame.identity(self.points.shape[1]), smallest=_SEARCH_PRECISION)
+
+    def of_columns(self, positions: Array) -> "Sample":
+        return replace(
+            self,
+            frame=self.frame.take(positions),
+            points=read_only(self.points[:, positions]),
+            steps=self.steps[positions],
+        )
+
+    def of_rows(self, rows: Array) -> "Sample":
+        return replace(self, **{name: read_only(getattr(self, name)[rows]) for name in _BY_ROW})
+
+    def with_points(self, points: Array, spacing: Array) -> "Sample":
+        """With more complete points, each one observation, that were not drawn at random."""
+        yes = np.ones(len(points), bool)
+        added = zip(_BY_ROW, (points, yes, spacing, yes, ~yes), strict=True)
+        joined = {name: np.concatenate([getattr(self, name), more]) for name, more in added}
+        return replace(self, **{name: read_only(values) for name, values in joined.items()})
+
+
+_BY_ROW = ("points", "weights", "spacing", "complete", "drawn")
+
+
+def draw_sample(rows: Rows, n_weighted: int, k: int, screen: bool, seed: int) -> Sample:
+    """For k components, from a table in which `n_weighted` rows have weight."""
+    size = int(np.clip(_ROWS_A_COMPONENT * k, *_SAMPLE_ROWS))
+    size = int(size * min(rows.n_rows / n_weighted, _MOST_OVERDRAWN))
+    x, *weighted = rows.sample(size, seed)
+    dtype = x.dtype
+    x, weights = distinct_rows(x.astype(float), weighted[0] if weighted else np.ones(len(x)))
+    if len(x) == 0:
+        raise SteadfitError(
+            "Too few rows have both a value and a weight. Choose the rows that do with --where."
+        )
+    frame = _robust_frame(x)
+    points = fill_gaps(frame.standardise(x).clip(-1e100, 1e100))
+    heavy = np.zeros(len(x), bool)
+    if screen:
+        isolated = _isolated(points)
+        heavy = isolated & (weights >= max(_HEAVY_SHARE * weights.sum(), 2 * np.median(weights)))
+        if (kept := heavy | ~isolated).sum() >= k:
+            x, weights, points, heavy = x[kept], weights[kept], points[kept], heavy[kept]
+    filled = np.where(np.isnan(x), points / frame.scale + frame.shift, x)
+    frame = _standard_frame(filled, frame).exact_in(dtype)
+    points = read_only(frame.standardise(filled))
+    steps = np.array([_rounding_step(column) for column in x.T]) * frame.scale
+    neighbours = np.ones((len(points), 2))
+    if screen:
+        neighbours = neighbour_distances(points, points, DENSITY_NEIGHBOUR + 1)
+    counted, unit = _observations(weights, heavy, _repeats_are_natural(points, steps))
+    complete = ~np.isnan(x).any(axis=1)
+    drawn, spacing = np.ones(len(x), bool), neighbours[:, -1]
+    return Sample(
+        frame,
+        points,
+        read_only(counted),
+        unit,
+        steps,
+        spacing,
+        complete,
+        drawn,
+        size < rows.n_rows,
+        dtype,
+    )
+
+
+def distinct_rows(x: Array, weights: Array) -> tuple[Array, Array]:
+    """The distinct rows that have weight and a value, sorted, and the total weight of each."""
+    useful = (weights > 0) & ~np.isnan(x).all(axis=1)
+    x, weights = np.nan_to_num(x[useful], nan=np.inf), weights[useful]
+    order = np.lexsort(x.T[::-1])
+    x, weights = x[order], weights[order]
+    firsts = np.flatnonzero(np.r_[True, (x[1:] != x[:-1]).any(axis=1)])
+    return np.where(np.isinf(x[firsts]), np.nan, x[firsts]), np.add.reduceat(weights, firsts)
+
+
+def _robust_frame(x: Array) -> Frame:
+    """Centres and spreads that a tenth of the rows, however wild, cannot move far."""
+    shift, spread = np.zeros(x.shape[1]), np.ones(x.shape[1])
+    for j, column in enumerate(x.T):
+        if len(values := column[~np.isnan(column)]):
+            shift[j] = np.quantile(values, 0.5, method="lower")
+            offsets = np.abs(values - shift[j])
+            usual = np.quantile(offsets, 0.85, method="lower")
+            rare = np.median(offsets[offsets > 0]) if offsets.any() else abs(shift[j]) or 1.0
+            spread[j] = usual or rare
+    return Frame(np.arange(x.shape[1]), shift, 1 / spread)
+
+
+def _standard_frame(x: Array, robust: Frame) -> Frame:
+    points = robust.standardise(x).clip(-1e100, 1e100)
+    spread = points.std(axis=0)
+    shift = robust.shift + points.mean(axis=0) / robust.scale
+    return Frame(robust.columns, shift, robust.scale / np.where(spread > 0, spread, 1))
+
+
+def _isolated(points: Array) -> Array:
+    radii = np.linalg.norm(points, axis=1)
+    reach = _ISOLATION * np.quantile(radii, 0.85, method="higher")
+    rank = int(np.clip(len(points) // 10, 1, LARGEST_CLUMP))
+    isolated = radii > reach / 2  # a nearer row has the bulk within reach
+    if isolated.any():
+        isolated[isolated] = neighbour_distances(points[isolated], points, rank + 1)[:, -1] > reach
+    return isolated
+
+
+def fill_gaps(points: Array) -> Array:
+    """Each empty cell takes its value from the nearest row that has one.
+
+    Unlike a column's mean, that puts no false cluster between the real ones. Only the search sees
+    these values: the final fit marginalises.
+    """
+    empty = np.isnan(points)
+    filled = np.nan_to_num(points)
+    donors = np.linspace(0, len(points) - 1, min(len(points), _DONORS)).astype(int)
+    values, known = filled[donors], 1.0 - empty[donors]
+    incomplete = np.flatnonzero(empty.any(axis=1))
+    for start in range(0, len(incomplete), _FILL_BLOCK):
+        rows = incomplete[start : start + _FILL_BLOCK]
+        own, seen = filled[rows], 1.0 - empty[rows]
+        squares = own**2 @ known.T - 2 * own @ values.T + seen @ (values**2).T
+        # A cell that the donor lacks costs as much as a usual difference.
+        distances = squares + seen @ (1 - known).T
+        for j in np.flatnonzero(empty[rows].any(axis=0) & known.any(axis=0)):
+            needy = np.flatnonzero(empty[rows, j])
+            nearest = np.where(known[:, j], distances[needy], np.inf).argmin(axis=1)
+            filled[rows[needy], j] = values[nearest, j]
+    return filled
+
+
+def _rounding_step(column: Array) -> float:
+    """The spacing of a column's values, if they lie on a grid or are often tied."""
+    values = column[~np.isnan(column)]
+    gaps = np.diff(np.unique(values))
+    if len(gaps) == 0:
+        return 0.0
+    if 2 * len(gaps) < len(values):
+        return float(np.quantile(gaps, 0.25, method="lower"))
+    multiples = gaps / max(gaps.min(), 1e-9 * gaps.max())
+    return float(gaps.min()) if np.allclose(multiples, multiples.round(), atol=1e-3) else 0.0
+
+
+def _repeats_are_natural(points: Array, steps: Array) -> bool:
+    """Whether rows fill a coarse grid, so that equal ones are a coincidence and not copies."""
+    varying = np.ptp(points, axis=0) > 0
+    if len(points) < _FEW_DISTINCT:
+        return True
+    if not steps[varying].all():
+        return False
+    cells = points[:, varying] / steps[varying]
+    return bool(np.median(neighbour_distances(cells[::8], cells, 2)[:, 1]) < 1.5)
+
+
+def _observations(weights: Array, heavy: Array, natural: bool) -> tuple[Array, float]:
+    """Weights as counts of independent observations, and the weight of one.
+
+    A copy of a row is no new evidence, and a component would collapse onto a row that counted
+    many times. So no row counts more than once, unless rounding explains the repeats.
+    """
+    if natural:
+        unit = min(float(weights.mean()), 1.0)
+        return weights / unit, unit
+    unit = float(np.quantile(weights, 0.9, method="lower"))
+    return np.where(heavy, weights / unit, np.minimum(weights / unit, 1.0)), unit

@@ -1,0 +1,176 @@
+"""The search for the best mixture of a sample: several starts, then split-and-merge moves.
+
+Two things keep it on the real clusters rather than merely the highest likelihood. Candidates are
+compared by their evidence under the learned prior. And their components are Student's t wherever
+that fits better, so that nothing is gained by spending a component on another's heavy tails.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.random import Generator
+
+from steadfit.core.parallel import Workers, stop_if_cancelled
+from steadfit.mixture import moves
+from steadfit.mixture.components import Mixture
+from steadfit.mixture.em import Safeguards, maximise
+from steadfit.mixture.forms import DIAGONAL, Form
+from steadfit.mixture.kernels import Array
+from steadfit.mixture.passes import Moments
+from steadfit.mixture.prior import learn_prior, occam_factor
+from steadfit.mixture.sample import Sample
+from steadfit.mixture.seeding import greedy_plus_plus, k_means, nearest_centre, weighted_moments
+
+# Degrees of freedom, from very heavy tails to none. Starts use the first, as it is the safest.
+TAILS = (4.0, 12.0, math.inf)
+# EM on a candidate stops at this gain in mean log-likelihood, or after this many steps.
+_TOLERANCE, _MOST_STEPS = 2e-4, 60
+_STEPS_BETWEEN_PRIORS = 6  # Learning the prior costs about as much as a step or two.
+_K_MEANS_STEPS = 10
+# A move must gain this much log evidence, and this much a row, to be more than EM's own slack.
+_LEAST_GAIN, _LEAST_GAIN_A_ROW = 0.5, 5e-4
+_SPLITS_TRIED, _MERGES_TRIED = 3, 2
+# A component of fewer rows than this is no cluster. Each missing row costs this much evidence.
+_FEWEST_ROWS, _MISSING_ROW_COST = 3.0, 10.0
+# A mean is inside another component at the first of these distances, and outside at the second.
+_NESTED_WITHIN = (2.0, 2.8)
+_LEAST_VARIANCE = 1e-20
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A converged fit to the sample, with its moments and its log evidence."""
+
+    mixture: Mixture
+    moments: Moments
+    evidence: float
+
+    @property
+    def k(self) -> int:
+        return self.mixture.k
+
+    @cached_property
+    def nested_rows(self) -> float:
+        """The rows of the smaller component, in each pair of which one lies inside the other."""
+        separations = self.mixture.separations
+        inside = np.interp(np.minimum(separations, separations.T), _NESTED_WITHIN, (1, 0))
+        return float(
+            (np.minimum.outer(self.moments.counts, self.moments.counts) * inside).sum() / 2
+        )
+
+
+def best_of(candidates: Iterable[Candidate]) -> Candidate:
+    return max(candidates, key=lambda candidate: candidate.evidence)
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """The steps of a search on one sample, with covariances of one form."""
+
+    sample: Sample
+    form: Form
+
+    @cached_property
+    def _blur(self) -> Array:
+        """The variance that rounding hides. It is twice that of an even spread over one step, at
+        which splitting a cluster by a 0/1 column would gain as much as it costs."""
+        return self.form.of_variances(self.sample.steps**2 / 6)
+
+    @cached_property
+    def _whole(self) -> Moments:
+        sample = self.sample
+        return self._blurred(weighted_moments(sample.points, sample.weights[None], self.form))
+
+    def _blurred(self, moments: Moments) -> Moments:
+        hidden = self.form.by_component(moments.counts) * self._blur
+        return replace(moments, scatter=moments.scatter + hidden)
+
+    def _expectation(self, mixture: Mixture) -> Moments:
+        """The E-step as if each value were spread over its rounding step."""
+        if not self._blur.any():
+            return self.sample.data.moments(mixture)
+        costs = 0.5 * (self.form.precisions(mixture.factors) * self._blur).reshape(mixture.k, -1)
+        charged = replace(mixture, weights=mixture.weights * np.exp(-costs.sum(axis=1)))
+        return self._blurred(self.sample.data.moments(charged))
+
+    def refine(self, moments: Moments, tail: float) -> Candidate:
+        """EM from these moments, with the prior learned anew every few steps."""
+        previous = -math.inf
+        for step in range(_MOST_STEPS):
+            stop_if_cancelled()
+            if step % _STEPS_BETWEEN_PRIORS == 0:
+                guards = Safeguards(learn_prior(self.form, moments)[0], 0.0, _LEAST_VARIANCE)
+            mixture = maximise(self.form, moments, guards, tail)
+            moments = self._expectation(mixture)
+            if abs(moments.log_likelihood - previous) < _TOLERANCE * moments.total:
+                break
+            previous = moments.log_likelihood
+        evidence = moments.log_likelihood + occam_factor(mixture, moments)
+        evidence -= _MISSING_ROW_COST * (_FEWEST_ROWS - moments.counts).clip(min=0).sum()
+        return Candidate(mixture, moments, evidence)
+
+    def single(self) -> Candidate:
+        """The best fit with one component."""
+        return self.retail(self.refine(self._whole, TAILS[-1]))
+
+    def from_cells(self, cells: Moments, tail: float = TAILS[0]) -> Candidate:
+        return self.refine(self._blurred(cells), tail)
+
+    def start(self, k: int, whitened: bool, rng: Generator) -> Candidate:
+        """From k-means on standardised columns or, for clusters that lie side by side like
+        cigars, on columns that are also decorrelated."""
+        form, metric = DIAGONAL, np.ones(self.sample.points.shape[1])
+        if whitened and self.form.dense:
+            prior = learn_prior(self.form, self._whole)[0]
+            whole = maximise(self.form, self._whole, Safeguards(prior, 1e-9, 0.0))
+            form, metric = self.form, whole.covariances[0]
+        points = form.whiten(form.factors(metric), self.sample.points)
+        rows = greedy_plus_plus(points, self.sample.weights, k, rng)
+        centres = nearest_centre(self.sample.points[rows], form, metric)
+        return self.from_cells(k_means(self.sample.data, centres, _K_MEANS_STEPS, self.form))
+
+    def starts(self, k: int, count: int, rng: Generator, workers: Workers) -> list[Candidate]:
+        """Every third start is whitened."""
+        tasks = [(k, n % 3 == 1, child) for n, child in enumerate(rng.spawn(count))]
+        return workers.map(lambda task: self.start(*task), tasks)
+
+    def retail(self, candidate: Candidate) -> Candidate:
+        """The same clusters with the tails that suit them best."""
+        position = TAILS.index(candidate.mixture.tail)
+        for others in (TAILS[position + 1 :], TAILS[:position][::-1]):
+            best = candidate
+            for tail in others:
+                rival = self.refine(best.moments, tail)
+                if rival.evidence <= best.evidence:
+                    break
+                best = rival
+            if best is not candidate:
+                return best
+        return candidate
+
+    def larger(self, candidate: Candidate, count: int) -> Iterable[Candidate]:
+        for moments in moves.splits(self.sample, candidate.mixture, candidate.moments, count):
+            yield self.refine(moments, candidate.mixture.tail)
+
+    def smaller(self, candidate: Candidate, count: int) -> Iterable[Candidate]:
+        for moments in moves.merges(candidate.mixture, candidate.moments, count):
+            yield self.refine(moments, candidate.mixture.tail)
+
+    def improve(self, candidate: Candidate) -> Candidate:
+        """Split one component and merge two, for as long as that gains evidence."""
+        margin = _LEAST_GAIN + _LEAST_GAIN_A_ROW * self.sample.total
+        candidate = self.retail(candidate)
+        while candidate.k > 1:
+            rivals = (
+                rival
+                for larger in self.larger(candidate, _SPLITS_TRIED)
+                for rival in self.smaller(larger, _MERGES_TRIED)
+            )
+            bar = candidate.evidence + margin
+            if (better := next((one for one in rivals if one.evidence > bar), None)) is None:
+                break
+            candidate = self.retail(better)
+        return candidate

@@ -1,0 +1,126 @@
+"""First centres, and the k-means steps that follow them.
+
+A seeding takes points (n, d) in which distance is Euclidean, their weights, k and a generator, and
+returns the numbers of the rows that become centres.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+import numpy as np
+from numpy.random import Generator
+
+from steadfit.mixture.components import Mixture
+from steadfit.mixture.forms import DIAGONAL, Form
+from steadfit.mixture.kernels import Array
+from steadfit.mixture.passes import Data, Moments
+
+Seeding = Callable[[Array, Array, int, Generator], Array]
+
+
+def greedy_plus_plus(points: Array, weights: Array, k: int, rng: Generator) -> Array:
+    """k-means++ that keeps the best of a few draws (Arthur and Vassilvitskii, 2007)."""
+    norms = np.einsum("ij,ij->i", points, points)
+    nearest, chosen = np.full(len(points), np.inf), []
+    for _ in range(k):
+        odds = np.cumsum(weights * nearest if chosen else weights)
+        draws = rng.random(2 + int(math.log(k)) if chosen else 1)
+        candidates = np.searchsorted(odds, draws * odds[-1])
+        distances = norms[candidates, None] - 2 * points[candidates] @ points.T + norms
+        distances = distances.clip(0, nearest)
+        best = (distances @ weights).argmin()
+        nearest = distances[best]
+        chosen.append(candidates[best])
+    return np.array(chosen)
+
+
+def _farthest_first(points: Array, first: int) -> Iterator[tuple[int, float]]:
+    """Each next row that is farthest from its nearest centre, with that distance."""
+    nearest, row = np.full(len(points), np.inf), first
+    while True:
+        yield row, math.sqrt(nearest[row])
+        nearest = np.minimum(nearest, ((points - points[row]) ** 2).sum(axis=1))
+        row = int(nearest.argmax())
+
+
+def _central_row(points: Array, weights: Array) -> int:
+    return int(((points - np.average(points, axis=0, weights=weights)) ** 2).sum(axis=1).argmin())
+
+
+def max_min(points: Array, weights: Array, k: int, rng: Generator) -> Array:
+    """Farthest first, from the row nearest the mean. Nothing in it is random."""
+    rows = _farthest_first(points, _central_row(points, weights))
+    return np.array([row for row, _ in islice(rows, k)])
+
+
+def random_max_min(points: Array, weights: Array, k: int, rng: Generator) -> Array:
+    rows = _farthest_first(points, int(random_rows(points, weights, 1, rng)[0]))
+    return np.array([row for row, _ in islice(rows, k)])
+
+
+def random_rows(points: Array, weights: Array, k: int, rng: Generator) -> Array:
+    return rng.choice(len(points), k, replace=k > len(points), p=weights / weights.sum())
+
+
+def evenly_spaced(points: Array, weights: Array, k: int, rng: Generator) -> Array:
+    """Rows at even steps through the sample, which is sorted by its columns."""
+    return ((np.arange(k) + 0.5) * len(points) / k).astype(int)
+
+
+def count_by_threshold(points: Array, weights: Array, threshold: float, most: int) -> int:
+    """How many max-min centres bring every row within `threshold` of one, up to `most` + 1."""
+    rows = islice(_farthest_first(points, _central_row(points, weights)), most + 1)
+    return next((k for k, (_, gap) in enumerate(rows) if gap <= threshold), most + 1)
+
+
+#: By `init_params`, with the k-means steps that follow unless `kmeans_steps` says otherwise.
+#: "random" draws memberships and no centres.
+SEEDINGS: dict[str, tuple[Seeding | None, int]] = {
+    "kmeans": (greedy_plus_plus, 10),
+    "k-means++": (greedy_plus_plus, 0),
+    "random": (None, 0),
+    "random_from_data": (random_rows, 0),
+    "maxmin": (max_min, 10),
+    "random_maxmin": (random_max_min, 10),
+    "evenly_spaced": (evenly_spaced, 10),
+}
+
+
+def nearest_centre(centres: Array, form: Form, metric: Array) -> Mixture:
+    """The mixture whose best component is the nearest centre, under one covariance `metric`."""
+    k = len(centres)
+    return Mixture(form, np.full(k, 1 / k), centres, np.repeat(metric[None], k, axis=0))
+
+
+def k_means(data: Data, centres: Mixture, steps: int, form: Form) -> Moments:
+    """Lloyd's steps from a `nearest_centre` mixture, and then the moments of its cells in the
+    shape of `form`. The means are those after the last step, so with no steps, the centres."""
+    for _ in range(steps):
+        means = data.partition(centres, DIAGONAL).means
+        settled = np.allclose(means, centres.means, rtol=0, atol=100 * data.epsilon)
+        centres = nearest_centre(means, centres.form, centres.covariances[0])
+        if settled:
+            break
+    cells = data.partition(centres, form)
+    return Moments(cells.counts, centres.means, cells.scatter, -math.inf, 0.0)
+
+
+def random_memberships(
+    points: Array, weights: Array, k: int, form: Form, rng: Generator
+) -> Moments:
+    """The moments under memberships drawn at random, which is scikit-learn's "random" start."""
+    shares = rng.random((k, len(points)))
+    shares *= weights / shares.sum(axis=0)
+    return weighted_moments(points, shares, form)
+
+
+def weighted_moments(points: Array, shares: Array, form: Form) -> Moments:
+    """The moments of a few groups, to which the points (n, d) belong by `shares` (groups, n)."""
+    counts = shares.sum(axis=1)
+    means = shares @ points / counts[:, None]
+    deviations = (
+        (points - mean) * np.sqrt(share)[:, None] for mean, share in zip(means, shares, strict=True)
+    )
+    scatter = [rows.T @ rows if form.dense else (rows * rows).sum(axis=0) for rows in deviations]
+    return Moments(counts, means, np.array(scatter), -math.inf, 0.0)

@@ -1,0 +1,148 @@
+"""The passes that look at the whole table: at its columns before a fit, and at its rows after."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtri
+
+from steadfit.core.chunks import Rows
+from steadfit.mixture.components import Mixture
+from steadfit.mixture.kernels import Array
+from steadfit.mixture.passes import NO_WEIGHTS, Data, Evaluator
+
+# The chance that a table drawn from the mixture has any outlying row.
+_FALSE_ALARM = 1e-3
+LISTED_OUTLIERS = 100
+
+
+class Survey(NamedTuple):
+    """Of the rows that have weight: their number and weight, how many have an empty cell, and
+    each column's least and greatest value, which are NaN for an empty column."""
+
+    n_rows: int
+    weight: float
+    incomplete: int
+    low: Array
+    high: Array
+
+
+def survey(rows: Rows) -> Survey:
+    return rows.sum(_survey_chunk, _join_surveys)
+
+
+def _survey_chunk(x: Array, weights: Array = NO_WEIGHTS) -> Survey:
+    if len(weights):
+        x = x[weights > 0]
+    by_column = np.ascontiguousarray(x.T)
+    low = np.fmin.reduce(by_column, axis=1, initial=np.nan).astype(float)
+    high = np.fmax.reduce(by_column, axis=1, initial=np.nan).astype(float)
+    incomplete = int(np.isnan(by_column).any(axis=0).sum())
+    return Survey(len(x), float(weights.sum() if len(weights) else len(x)), incomplete, low, high)
+
+
+def _join_surveys(a: Survey, b: Survey) -> Survey:
+    return Survey(
+        a.n_rows + b.n_rows,
+        a.weight + b.weight,
+        a.incomplete + b.incomplete,
+        np.fmin(a.low, b.low),
+        np.fmax(a.high, b.high),
+    )
+
+
+def outlying_limit(d: int, n_rows: int) -> float:
+    """The squared distance from every component beyond which a row is reported."""
+    return float(chdtri(d, _FALSE_ALARM / n_rows))
+
+
+def far_limit(d: int) -> float:
+    """The squared distance from every component beyond which a row is left out of the fit.
+
+    It is twice as far as one Gaussian row in a billion strays, so that mere heavy tails stay in.
+    """
+    return 4 * float(chdtri(d, 1e-9))
+
+
+class Outliers(NamedTuple):
+    """Among `n_rows`: how many are outlying, and the farthest ones' numbers and distances."""
+
+    n_rows: int
+    found: int
+    rows: Array
+    distances: Array
+
+
+def _outliers_of(nearest: Array, weights: Array, limit: float, most: int) -> Outliers:
+    rows = np.flatnonzero(nearest > limit)
+    if len(weights):
+        rows = rows[weights[rows] > 0]
+    return _farthest(Outliers(len(nearest), len(rows), rows, nearest[rows]), most)
+
+
+def _farthest(outliers: Outliers, most: int) -> Outliers:
+    order = np.argsort(-outliers.distances, kind="stable")[:most]
+    return outliers._replace(rows=outliers.rows[order], distances=outliers.distances[order])
+
+
+def _join_outliers(most: int, a: Outliers, b: Outliers) -> Outliers:
+    rows, distances = np.r_[a.rows, b.rows + a.n_rows], np.r_[a.distances, b.distances]
+    return _farthest(Outliers(a.n_rows + b.n_rows, a.found + b.found, rows, distances), most)
+
+
+def find_outliers(data: Data, mixture: Mixture, most: int) -> Outliers:
+    limit = outlying_limit(mixture.d, data.rows.n_rows)
+    statistic = partial(_outliers_in_chunk, data.evaluator(mixture), limit, most)
+    return data.rows.sum(statistic, partial(_join_outliers, most))
+
+
+def _outliers_in_chunk(
+    evaluator: Evaluator, limit: float, most: int, x: Array, weights: Array = NO_WEIGHTS
+) -> Outliers:
+    return _outliers_of(evaluator.scores(x).nearest, weights, limit, most)
+
+
+@dataclass(frozen=True, eq=False)
+class Census:
+    """How the table's rows fall into a finished mixture."""
+
+    #: The weight of the rows assigned to each component (k,).
+    sizes: Array
+    #: At [a, b], the weighted sum over the rows of the product of their two probabilities.
+    shared: Array
+    log_likelihood: float
+    outliers: Outliers
+    #: How many of the outliers are beyond the `far_limit`.
+    n_far: int
+
+
+def take_census(data: Data, mixture: Mixture) -> Census:
+    limit = outlying_limit(mixture.d, data.rows.n_rows)
+    return data.rows.sum(partial(_census_of_chunk, data.evaluator(mixture), limit), _join_censuses)
+
+
+def _census_of_chunk(
+    evaluator: Evaluator, limit: float, x: Array, weights: Array = NO_WEIGHTS
+) -> Census:
+    log_density, labels, nearest, shares = evaluator.scores(x, by_component=True)
+    weights = weights if len(weights) else np.ones(len(x))
+    counted = weights > 0
+    return Census(
+        np.bincount(labels, weights, evaluator.mixture.k),
+        (shares.T * weights) @ shares,
+        float(weights[counted] @ log_density[counted])
+        + float(weights.sum()) * evaluator.frame.log_jacobian,
+        _outliers_of(nearest, weights, limit, LISTED_OUTLIERS),
+        int((nearest[counted] >= far_limit(evaluator.mixture.d)).sum()),
+    )
+
+
+def _join_censuses(a: Census, b: Census) -> Census:
+    return Census(
+        a.sizes + b.sizes,
+        a.shared + b.shared,
+        a.log_likelihood + b.log_likelihood,
+        _join_outliers(LISTED_OUTLIERS, a.outliers, b.outliers),
+        a.n_far + b.n_far,
+    )
