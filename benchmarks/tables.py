@@ -11,12 +11,11 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from steadfit.tables import open_writer, read_table
 
 SIZE = 100_000_000
-REPEATS = 3
+REPEATS = 5
 
 
 def shapes(rows):
@@ -84,6 +83,5 @@ def write(path, _):
 if __name__ == "__main__":
     if sys.argv[1:2] not in (["read"], ["write"]):
         sys.exit(__doc__)
-    pa.set_cpu_count(1)  # as pandas has one thread
     with TemporaryDirectory() as folder:
         {"read": read, "write": write}[sys.argv[1]](Path(folder) / "table.csv", sys.argv[2:])

@@ -1,6 +1,7 @@
 """A table read in parts is the table read whole."""
 
 import gzip
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -43,6 +44,14 @@ def test_parts_join_to_the_whole(tmp_path, table, name):
     pd.testing.assert_frame_equal(file.frame(), table)
     pd.testing.assert_frame_equal(pd.concat(file.parts()), table)
     pd.testing.assert_frame_equal(pd.concat(cells for _, cells in pairs), file.cells("out.csv"))
+
+
+def test_readers_for_workers_cover_the_table(tmp_path, table, monkeypatch):
+    monkeypatch.setattr(parquet, "PIECE_CELLS", 400)
+    table.to_parquet(tmp_path / "t.parquet", row_group_size=70)
+    parts = [read() for read in pickle.loads(pickle.dumps(open_file(tmp_path).readers()))]
+    assert list(map(len, parts)) == [140, 140, 20]
+    pd.testing.assert_frame_equal(pd.concat(parts), table)
 
 
 def test_the_first_part_settles_the_decimal_mark_and_the_last_has_the_totals(tmp_path):
@@ -99,7 +108,10 @@ def test_partition_folders_become_columns(tmp_path):
     ("spoil", "message"),
     [
         (lambda path: path.write_bytes(path.read_bytes()[:-20]), "damaged"),
-        (lambda path: path.write_bytes(b"PAR1" + b"\xff" * 60 + path.read_bytes()[64:]), "damaged"),
+        (
+            lambda path: path.write_bytes(b"PAR1" + b"\xff" * 60 + path.read_bytes()[64:]),
+            "damaged",
+        ),
         (lambda path: path.write_bytes(b""), "damaged"),
         (pd.DataFrame({"x": [1], "z": [2.0]}).to_parquet, "other columns.*'y' and 'z'"),
         (pd.DataFrame({"x": [1], "y": ["a"]}).to_parquet, "other columns.*'y' is"),
@@ -107,7 +119,7 @@ def test_partition_folders_become_columns(tmp_path):
 )
 def test_a_bad_part_is_named(folder, spoil, message):
     spoil(folder / "part-7.parquet")
-    with pytest.raises(SteadfitError, match=rf"part-7\.parquet .*{message}"):
+    with pytest.raises(SteadfitError, match=rf"part-7\.parquet.*{message}"):
         list(open_file(folder).parts())
 
 

@@ -141,8 +141,8 @@ def test_lines_are_counted_across_blank_lines_comments_and_broken_cells(read):
 def test_the_account_says_how_the_file_was_read(read):
     table = read("Trial\nx;y\ns;m\n1,5;-200\n# pause\n2,5;3\n", missing=[-200])
     assert origin_of(table).account == (
-        "text, separated by semicolons, decimal commas, header on line 2, units on line 3, "
-        "'-200' as empty, remarks on line 5 skipped"
+        "text separated by semicolons, decimal commas, header on line 2, units on line 3, "
+        "'-200' as empty, remarks on line 5 skipped, 2 rows of 2 columns"
     )
 
 
@@ -280,7 +280,10 @@ def test_sheets_by_name_and_number(tmp_path):
     with xlsxwriter.Workbook(path) as book:
         book.add_worksheet("First").write_column(0, 0, ["x", 1, 2, 3])
         book.add_worksheet("Second").write_column(1, 0, ["y", 4, 5, "oops"])
-    assert origin_of(read_table(path)).account == "sheet 'First' (1 of 2), header on row 1"
+    assert (
+        origin_of(read_table(path)).account
+        == "sheet 'First' (1 of 2), header on row 1, 3 rows of 1 column"
+    )
     for sheet in ("second", 2, "2"):
         with pytest.raises(SteadfitError, match="'oops' at row 5"):
             numbers(read_table(path, sheet=sheet)["y"])

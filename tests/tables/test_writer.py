@@ -52,6 +52,12 @@ def test_parquet_gets_numbers_and_dates_but_keeps_codes_and_markers(tmp_path):
     assert list(first.values()) == ["007", "01", datetime.datetime(2020, 1, 31), 1.5, -200]
 
 
+def test_a_dash_is_standard_output(capsys):
+    check_output("-")
+    echo("-")
+    assert capsys.readouterr().out == OWN.decode()
+
+
 def test_floats_are_written_exactly(tmp_path):
     values = np.random.default_rng(0).normal(size=70_000) * np.logspace(-300, 300, 70_000)
     path = write(tmp_path / "t.tsv", {"x": values[:10], "y": 1}, {"x": values[10:], "y": 2})

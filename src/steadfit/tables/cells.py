@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -26,7 +27,7 @@ class Cells:
     """Columns of text, the line of each row, and the lines that were set aside or filled up."""
 
     columns: list[pa.ChunkedArray]
-    lines: np.ndarray
+    lines: np.ndarray | pd.Index
     short_lines: tuple[int, ...] = ()
     remark_lines: tuple[int, ...] = ()
     totals: dict[int, str] = field(default_factory=dict)
@@ -84,8 +85,10 @@ def joined(blocks: list[Cells]) -> Cells:
     )
 
 
-def line_runs(lines: np.ndarray, first_label: int) -> list[list[int]]:
+def line_runs(lines: np.ndarray | pd.Index, first_label: int) -> list[list[int]]:
     """The rows at which the lines stop counting up by one, as `Origin` keeps them."""
+    if isinstance(lines, pd.RangeIndex) and lines.step == 1:
+        return [[first_label, lines.start]]
     starts = np.flatnonzero(np.diff(lines, prepend=-1) != 1)
     runs: list[list[int]] = np.column_stack([starts + first_label, lines[starts]]).tolist()
     return runs

@@ -1,7 +1,8 @@
 """Numbers that read without trouble but are probably not data: markers and totals."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,15 +14,16 @@ _NINES = re.compile(r"-?9{2,}(\.9+)?|-9\.9+|-?8{4,}|-?3276[78]|65535|-?(1|9\.9+)
 _ROUND_NEGATIVE = re.compile(r"-1|-9|-[1-9]00+")
 # A marker stands this many typical steps away from the nearest other value.
 _GAP_IN_STEPS = 5
+_SAMPLE_ROWS = 2000
 # Fewer rows add up to the last one by chance too often.
 _ROWS_TO_TOTAL = 4
 
 
-def marker_findings(frame: pd.DataFrame) -> Iterator[tuple[str, Finding]]:
+def marker_findings(columns: Mapping[str, np.ndarray]) -> Iterator[tuple[str, Finding]]:
     """Warn of an extreme value such as -999 that stands apart from the rest of its column."""
-    for name, values in _numeric_columns(frame):
-        for extreme in {np.fmin.reduce(values), np.fmax.reduce(values)}:
-            if _is_marker(float(extreme), values):
+    for name, values in columns.items():
+        for extreme in _extremes(values):
+            if _is_marker(extreme, values):
                 text = f"{extreme:.10g}"
                 message = (
                     f"Column {quoted(name)} has {text} in "
@@ -31,14 +33,25 @@ def marker_findings(frame: pd.DataFrame) -> Iterator[tuple[str, Finding]]:
                 yield name, warning("missing_marker", message)
 
 
+def _extremes(values: np.ndarray) -> set[float]:
+    least, most = (np.fmin, np.fmax) if values.dtype.kind == "f" else (np.minimum, np.maximum)
+    return {float(least.reduce(values)), float(most.reduce(values))}
+
+
 def _is_marker(value: float, values: np.ndarray) -> bool:
     text = f"{value:.10g}"
     nines = _NINES.fullmatch(text)
     if not nines and not _ROUND_NEGATIVE.fullmatch(text):
         return False
-    others = np.unique(values[np.isfinite(values) & (values != value)])
+    # A sample that has the value close to the others settles it, without a pass over the column.
+    samples = (values[:: len(values) // _SAMPLE_ROWS + 1], values)
+    return all(_stands_apart(value, sample, values, bool(nines)) for sample in samples)
+
+
+def _stands_apart(value: float, sample: np.ndarray, values: np.ndarray, nines: bool) -> bool:
+    others = np.sort(pd.unique(sample[np.isfinite(sample) & (sample != value)]))
     if len(others) < 3:
-        return False
+        return len(sample) < len(values)
     gap, span = np.abs(others - value).min(), others[-1] - others[0]
     if value > 0:
         return bool(gap > 2 * max(span, abs(others[-1])))
@@ -48,13 +61,12 @@ def _is_marker(value: float, values: np.ndarray) -> bool:
     return bool(gap > span and (nines or (repeated and value <= -100)))
 
 
-def totals_finding(frame: pd.DataFrame, place: str) -> Iterator[tuple[str, Finding]]:
+def totals_finding(columns: Mapping[str, np.ndarray], place: str) -> Iterator[tuple[str, Finding]]:
     """Warn of a last row without a label that holds the sums of the rows above it."""
-    if len(frame) <= _ROWS_TO_TOTAL:
-        return
-    closed = [(name, values) for name, values in _numeric_columns(frame) if _closes(values)]
+    closed = [(name, values) for name, values in columns.items() if _closes(values)]
     sums = [name for name, values in closed if _ends_in_sum(values)]
-    if sums and (2 * len(sums) > len(closed) or frame.iloc[-1].isna().any()):
+    has_gap = any(np.isnan(values[-1]) for values in columns.values())
+    if sums and (has_gap or 2 * len(sums) > len(closed)):
         message = (
             f"The last row ({place}) holds the sum of the rows above it in column "
             f"{quoted(sums[0])}, so it looks like a row of totals. It was kept. Leave it out "
@@ -69,13 +81,18 @@ def _closes(values: np.ndarray) -> bool:
 
 def _ends_in_sum(values: np.ndarray) -> bool:
     above = values[:-1]
+    first = above[:_SAMPLE_ROWS]
+    if np.count_nonzero(np.abs(first) > abs(values[-1])) > _SAMPLE_ROWS // 100:
+        return False  # the sum of a long column is seldom one of its smaller values
     with np.errstate(all="ignore"):
         # Totals are often shown with fewer digits than the rows.
         agrees = abs(np.nansum(above, dtype=float) - values[-1]) <= 2e-4 * abs(values[-1])
     return bool(agrees and np.count_nonzero(np.nan_to_num(above)) >= _ROWS_TO_TOTAL)
 
 
-def _numeric_columns(frame: pd.DataFrame) -> Iterator[tuple[str, np.ndarray]]:
-    for name, column in frame.items():
-        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "if" and len(column):
-            yield name, column.to_numpy()
+def numeric_columns(table: pd.DataFrame | Mapping[str, Any]) -> dict[str, np.ndarray]:
+    return {
+        name: np.asarray(column)
+        for name, column in table.items()
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "if" and len(column)
+    }

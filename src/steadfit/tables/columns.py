@@ -16,12 +16,13 @@ from steadfit.core.text import folded, quoted
 from steadfit.tables.dates import Dates, dates, own_order
 from steadfit.tables.distinct import Distinct, Place
 from steadfit.tables.numbers import DecimalMark, Numerals, numerals
-from steadfit.tables.spelling import matches
+from steadfit.tables.spelling import MISSING_ANYWHERE, PADDING, contains, is_ascii, matches
 
 # A column with more labels than this holds names or notes, in which near twins are no surprise.
 _COMPARED_LABELS = 1000
 # Numbers this varied are measurements, even when most cells hold a word such as "n.d.".
 _MEASURED_VALUES = 5
+_ASCII_PADDING = "".join(filter(str.isascii, PADDING))
 _DATE_NAME = re.compile(r"(?i:(?<![a-z])(date|datum|fecha))|[a-z]Date|日期")
 # A spreadsheet's numbers for the years 1970 to 2050.
 _SERIAL_DAYS = (25569, 55153)
@@ -65,15 +66,20 @@ class Empty(Column):
 class Clean(Column):
     """Numbers or dates as a program writes them."""
 
+    #: The texts, or at least enough of them to show the decimal mark.
     cells: pa.ChunkedArray
     values: np.ndarray
 
+    @property
+    def is_numeric(self) -> bool:
+        return self.values.dtype.kind != "M"
+
     def read(self, name: str, conventions: Conventions, place: Place) -> Reading:
-        if self.values.dtype.kind == "M":
+        if not self.is_numeric:
             return Reading(self.values)
         decimal = conventions.decimal
         if self.values.dtype.kind == "f" and (decimal.mark == "," or "." in decimal.doubted):
-            return Numbers(Distinct.of(self.cells, ()).among_values()).read(
+            return Numbers(Distinct.of(self.cells, conventions.markers).among_values()).read(
                 name, conventions, place
             )
         values = _without_markers(self.values, conventions)
@@ -182,14 +188,28 @@ class Truths(Column):
 
 @dataclass(frozen=True)
 class Labels(Column):
-    distinct: Distinct
+    cells: pa.ChunkedArray
 
     def read(self, name: str, conventions: Conventions, place: Place) -> Reading:
-        texts = self.distinct.texts
-        if not pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
-            texts = pc.utf8_normalize(texts, "NFC")
-        few = texts.unique().to_pylist() if len(texts) <= _COMPARED_LABELS else []
-        return Reading(self.distinct.labels(texts), None, _similar_labels(name, few))
+        texts = self.cells
+        if not is_ascii(texts):
+            texts = pc.utf8_normalize(pc.utf8_trim(texts, PADDING), "NFC")
+        elif contains(texts, _ASCII_PADDING.encode()):
+            texts = pc.ascii_trim(texts, _ASCII_PADDING)
+        texts = emptied(texts, conventions.markers)
+        varied = len(texts[: 2 * _COMPARED_LABELS].unique()) > _COMPARED_LABELS
+        few = [] if varied else texts.unique().drop_null()[:_COMPARED_LABELS].to_pylist()
+        return Reading(pd.array(texts, dtype="str"), None, _similar_labels(name, few))
+
+
+def emptied(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> pa.ChunkedArray:
+    """The cells with null for those that are empty in any column."""
+    markers = MISSING_ANYWHERE + markers
+    lengths = pc.binary_length(cells)
+    if (pc.min(lengths).as_py() or 0) > max(len(marker.encode()) for marker in markers):
+        return cells
+    is_empty = pc.is_in(cells, pa.array(markers, cells.type))
+    return pc.if_else(is_empty, None, cells) if pc.any(is_empty).as_py() else cells
 
 
 def _date_numbers(name: str, values: np.ndarray) -> Reading | None:

@@ -14,18 +14,20 @@ from steadfit.core.findings import Finding, note
 from steadfit.core.origin import Origin
 from steadfit.core.text import counted, listed, quoted
 from steadfit.tables.cells import Cells, line_runs
-from steadfit.tables.checks import marker_findings, totals_finding
+from steadfit.tables.checks import marker_findings, numeric_columns, totals_finding
 from steadfit.tables.columns import Clean, Column, Conventions, Empty, Labels, Numbers, Times
 from steadfit.tables.dates import find_date_order
 from steadfit.tables.kinds import study
 from steadfit.tables.layout import Layout
 from steadfit.tables.numbers import DecimalMark, Numerals, find_decimal_mark
 from steadfit.tables.options import ReadOptions
-from steadfit.tables.spelling import matches
+from steadfit.tables.spelling import contains, matches
 from steadfit.tables.wide import remember_replicates
 
-# Rows of a clean column that vote on the decimal mark, unless they leave it in doubt.
-_VOTING_ROWS = 100
+# Cells of clean columns that vote on the decimal mark, unless they leave it in doubt.
+_VOTING_CELLS = 1000
+# pandas complains of a frame whose columns lie in more separate arrays than about this.
+_LOOSE_COLUMNS = 80
 
 
 class Grid(Protocol):
@@ -48,7 +50,6 @@ class Block:
 
     frame: pd.DataFrame
     cells: dict[str, pa.ChunkedArray]
-    columns: dict[str, Column]
     conventions: Conventions
 
     def as_typed(self) -> pd.DataFrame:
@@ -58,9 +59,9 @@ class Block:
         unmarked = replace(self.conventions, markers=())
         for name, cells in self.cells.items():
             if self.conventions.markers:
-                kind = Labels if isinstance(self.columns[name], Labels) else None
+                kind = Labels if frame[name].dtype == "str" else None
                 frame[name] = study(cells, (), kind).read(name, unmarked, str).values
-            if frame[name].dtype.kind in "if" and _has_leading_zeros(cells, self.columns[name]):
+            if frame[name].dtype.kind in "if" and _has_leading_zeros(cells):
                 frame[name] = pd.array(cells, dtype="str")
         return frame
 
@@ -75,15 +76,15 @@ class Block:
         return pd.DataFrame(columns, index=self.frame.index)
 
 
-def _has_leading_zeros(cells: pa.ChunkedArray, column: Column) -> bool:
-    return not isinstance(column, Empty) and bool(matches(cells[:_VOTING_ROWS], r"0\d+").any())
+def _has_leading_zeros(cells: pa.ChunkedArray) -> bool:
+    return not contains(cells, b".,") and bool(matches(cells, r"0\d+").any())
 
 
 class Converter:
     """Converts the blocks of one grid in order. What the first settles holds for the rest."""
 
-    def __init__(self, grid: Grid, options: ReadOptions) -> None:
-        self._grid = grid
+    def __init__(self, grid: Grid, options: ReadOptions, is_whole: bool) -> None:
+        self._grid, self._is_whole = grid, is_whole
         self._markers = options.markers
         self._decimal = grid.decimal
         self._date_order = options.date_order
@@ -93,19 +94,25 @@ class Converter:
         self._rows_done = 0
 
     def convert(self, cells: Cells) -> Block:
+        kinds = (self._kinds.get(name) for name in self._names)
+        columns = [study(c, self._markers, k) for c, k in zip(cells.columns, kinds, strict=True)]
+        frame, conventions = self.assemble(columns, cells)
+        texts = dict(zip(self._names, cells.columns, strict=True))
+        return Block(frame, {name: texts[name] for name in frame.columns}, conventions)
+
+    def assemble(self, studied: list[Column], cells: Cells) -> tuple[pd.DataFrame, Conventions]:
+        """The table of columns whose kinds are known. `cells` tells of their lines."""
+
         def place(row: int) -> str:
             return f"{self._grid.line_word} {cells.lines[row]}"
 
-        texts = dict(zip(self._names, cells.columns, strict=True))
-        columns = self._study(texts)
+        columns = self._kept_columns(dict(zip(self._names, studied, strict=True)))
         conventions = self._settle(list(columns.values()))
         readings = {name: column.read(name, conventions, place) for name, column in columns.items()}
+        values = {name: reading.values for name, reading in readings.items()}
         index = pd.RangeIndex(self._rows_done, self._rows_done + len(cells))
-        series = {
-            name: pd.Series(reading.values, index, dtype=reading.values.dtype, copy=False)
-            for name, reading in readings.items()
-        }
-        frame = pd.DataFrame(series, index=index)
+        frame = pd.DataFrame(values, index=index, copy=len(values) > _LOOSE_COLUMNS)
+        numeric = numeric_columns(values)
         findings = [
             *(
                 (name, finding)
@@ -113,8 +120,8 @@ class Converter:
                 for finding in reading.findings
             ),
             *self._layout_findings(cells),
-            *marker_findings(frame),
-            *totals_finding(frame, place(-1)),
+            *marker_findings(numeric),
+            *totals_finding(numeric, place(-1)),
         ]
         Origin(
             self._grid.name,
@@ -126,14 +133,10 @@ class Converter:
         ).attach(frame)
         remember_replicates(frame, dict(zip(self._names, self._grid.layout.headings, strict=True)))
         self._rows_done += len(cells)
-        return Block(frame, {name: texts[name] for name in columns}, columns, conventions)
+        return frame, conventions
 
-    def _study(self, texts: dict[str, pa.ChunkedArray]) -> dict[str, Column]:
-        """The kind of each column, leaving out those with neither a name nor a value."""
-        columns = {
-            name: study(cells, self._markers, self._kinds.get(name))
-            for name, cells in texts.items()
-        }
+    def _kept_columns(self, columns: dict[str, Column]) -> dict[str, Column]:
+        """Remember each column's kind, and leave out those with neither a name nor a value."""
         filled = {name for name, column in columns.items() if not isinstance(column, Empty)}
         if self._kept is None:
             named = zip(self._names, self._grid.layout.headings, strict=True)
@@ -149,7 +152,7 @@ class Converter:
 
     def _settle(self, columns: list[Column]) -> Conventions:
         if self._decimal is None or (self._decimal.doubted and self._grid.decimal is None):
-            self._decimal = _decimal_mark(columns, self._grid.separator)
+            self._decimal = decimal_mark(columns, self._grid.separator)
         if self._date_order is None:
             self._date_order = find_date_order(c.dates for c in columns if isinstance(c, Times))
         return Conventions(self._decimal, self._date_order, self._markers)
@@ -192,25 +195,27 @@ class Converter:
             facts.append(f"{listed(self._markers)} as empty")
         if cells.remark_lines:
             facts.append(f"remarks on {_lines(sorted(cells.remark_lines), word)} skipped")
+        if self._is_whole:
+            facts.append(f"{counted(len(cells), 'row')} of {counted(len(columns), 'column')}")
         return ", ".join(facts)
 
 
 def _kind(column: Column) -> type[Column]:
     if isinstance(column, Clean):
-        return Times if column.values.dtype.kind == "M" else Numbers
+        return Numbers if column.is_numeric else Times
     return type(column)
 
 
-def _decimal_mark(columns: list[Column], separator: str) -> DecimalMark:
+def decimal_mark(columns: list[Column], separator: str) -> DecimalMark:
     irregular = [column.numerals for column in columns if isinstance(column, Numbers)]
     floats = [c.cells for c in columns if isinstance(c, Clean) and c.values.dtype.kind == "f"]
 
     def vote(rows: int | None) -> DecimalMark:
-        chunks = [chunk for cells in floats for chunk in cells[:rows].chunks]
+        chunks = [chunk for cells in floats for chunk in cells[:rows].cast("string").chunks]
         clean = Numerals(pa.chunked_array(chunks, pa.string()))
         return find_decimal_mark([*irregular, clean], separator)
 
-    early = vote(_VOTING_ROWS)
+    early = vote(_VOTING_CELLS // (len(floats) + 1) + 1)
     in_doubt = early.doubted and (irregular or "." in early.doubted)
     return vote(None) if in_doubt or early.mark == "," else early
 

@@ -18,7 +18,7 @@ _NAMES = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spa
 # No line holds this, so it leaves each line whole.
 _ONE_COLUMN = "\x1f"
 # Lines on which the candidates are compared.
-_TRIAL_LINES = 200
+_TRIAL_LINES = 100
 _CLOSING_LINES = 7
 
 
@@ -31,9 +31,9 @@ class Dialect:
 
     def __str__(self) -> str:
         if self.starts:
-            return "aligned columns"
+            return "in aligned columns"
         if self.separator == _ONE_COLUMN:
-            return "one value a line"
+            return "in one column"
         return f"separated by {_NAMES.get(self.separator, repr(self.separator))}"
 
     def records(self, lines: list[str], first_line: int) -> Iterator[tuple[Record, int]]:
@@ -91,7 +91,8 @@ def find_dialect(lines: list[str], separator: str | None) -> Dialect:
     if separator is not None:
         dialect = Dialect(separator)
     else:
-        candidates = [Dialect(mark) for mark in (*_CANDIDATES, _ONE_COLUMN)]
+        present = [mark for mark in _CANDIDATES if any(mark in line for line in trial)]
+        candidates = [Dialect(mark) for mark in (*present, _ONE_COLUMN)]
         merits = {each: merit for each in candidates if (merit := _merit(each, trial))}
         dialect = max(merits, key=merits.__getitem__, default=_most_frequent(trial))
     if dialect.separator in (" ", _ONE_COLUMN):

@@ -26,7 +26,9 @@ class Distinct:
     @classmethod
     def of(cls, cells: pa.ChunkedArray, markers: tuple[str, ...]) -> "Distinct":
         encoded = cells.dictionary_encode().combine_chunks()
-        whole = cls(pc.utf8_trim(encoded.dictionary, PADDING), encoded.indices.to_numpy())
+        whole = cls(
+            pc.utf8_trim(encoded.dictionary.cast("string"), PADDING), encoded.indices.to_numpy()
+        )
         return whole.without(pc.is_in(whole.texts, pa.array(MISSING_ANYWHERE + markers)))
 
     def without(self, empty: pa.Array) -> "Distinct":

@@ -3,44 +3,51 @@
 Arrow converts a clean column in one call. Any other is studied through its distinct texts.
 """
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from steadfit.tables.columns import Clean, Column, Empty, Labels, Numbers, Times, Truths
+from steadfit.tables.columns import Clean, Column, Empty, Labels, Numbers, Times, Truths, emptied
 from steadfit.tables.dates import dates
 from steadfit.tables.distinct import Distinct
 from steadfit.tables.numbers import numerals
-from steadfit.tables.spelling import MISSING_ANYWHERE, matches
+from steadfit.tables.spelling import matches
 
 # Cells tried before a whole column is, as a conversion that fails is slow.
 _TRIAL_CELLS = 200
-# Distinct texts that must all be words for a column to be taken as labels without further study.
+# Cells that must all be words for a column to be taken as labels without further study.
 _TRIAL_TEXTS = 1000
 
 
 def study(cells: pa.ChunkedArray, markers: tuple[str, ...], earlier: type[Column] | None) -> Column:
     """Find a column's kind. Labels in an `earlier` part of the file stay labels."""
-    if earlier is not Labels and (clean := _clean(cells, markers, coded=earlier is None)):
-        return clean
-    distinct = Distinct.of(cells, markers)
     if earlier is Labels:
-        return Labels(distinct)
-    if len(distinct.texts) > _TRIAL_TEXTS and not _has_values(distinct.texts[:_TRIAL_TEXTS]):
-        return Labels(distinct)
+        return Labels(cells)
+    if clean := _clean(cells, markers, coded=earlier is None):
+        return clean
+    if earlier is None and len(cells) > _TRIAL_TEXTS and _only_words(cells, markers):
+        return Labels(cells)
+    distinct = Distinct.of(cells, markers)
     filled = distinct.among_values()
     if not len(filled.texts):
         return Empty(len(cells))
     if earlier is None and _are_codes(filled):
-        return Labels(distinct)
+        return Labels(cells)
     for candidate in (Numbers(filled), Times(filled), Truths(filled)):
         if candidate.is_plausible():
             return candidate
-    return Times(filled) if earlier is Times else Numbers(filled) if earlier else Labels(distinct)
+    return Times(filled) if earlier is Times else Numbers(filled) if earlier else Labels(cells)
 
 
-def _has_values(texts: pa.Array) -> bool:
-    found = numerals(texts)
-    return bool((found.valid(".") | found.valid(",")).any() or dates(texts).year.any())
+def _only_words(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> bool:
+    """Whether cells from all along the column are varied words, with no number or date."""
+    step = len(cells) // _TRIAL_TEXTS
+    picked = [chunk.take(np.arange(0, len(chunk), step)) for chunk in cells.chunks]
+    sample = Distinct.of(pa.chunked_array(picked), markers).among_values()
+    if len(sample.texts) < 2 or Truths(sample).is_plausible():
+        return False
+    found = numerals(sample.texts)
+    return not ((found.valid(".") | found.valid(",")).any() or dates(sample.texts).year.any())
 
 
 def _are_codes(filled: Distinct) -> bool:
@@ -52,9 +59,8 @@ def _are_codes(filled: Distinct) -> bool:
 
 
 def _clean(cells: pa.ChunkedArray, markers: tuple[str, ...], coded: bool) -> Clean | None:
-    empty = pa.array(MISSING_ANYWHERE + markers)
-    trial = _emptied(cells[:_TRIAL_CELLS], empty)
-    filled = _emptied(cells, empty) if trial.null_count or markers else cells
+    trial = emptied(cells[:_TRIAL_CELLS], markers)
+    filled = emptied(cells, markers) if trial.null_count or markers else cells
     if trial.null_count == len(trial):
         trial = filled.drop_null()[:_TRIAL_CELLS]
     for dtype in (pa.int64(), pa.float64(), pa.timestamp("us")):
@@ -62,11 +68,11 @@ def _clean(cells: pa.ChunkedArray, markers: tuple[str, ...], coded: bool) -> Cle
             continue
         values = _cast(filled, dtype)
         if values is None and filled is cells:
-            filled = _emptied(cells, empty)
+            filled = emptied(cells, markers)
             values = _cast(filled, dtype)
         if values is not None:
             lossy = dtype != pa.timestamp("us") and coded and _may_be_codes(filled, trial, values)
-            return None if lossy else Clean(filled.fill_null(""), values.to_numpy())
+            return None if lossy else Clean(cells, np.require(values.to_numpy(), requirements="W"))
     return None
 
 
@@ -76,11 +82,6 @@ def _may_be_codes(cells: pa.ChunkedArray, trial: pa.ChunkedArray, values: pa.Chu
     length = pc.binary_length(cells)
     zeros = pc.any(pc.and_(pc.starts_with(cells, "0"), pc.greater(length, 2))).as_py()
     return bool(zeros or (values.null_count and pc.max(length).as_py() > 15))
-
-
-def _emptied(cells: pa.ChunkedArray, empty: pa.Array) -> pa.ChunkedArray:
-    is_empty = pc.is_in(cells, empty)
-    return pc.if_else(is_empty, None, cells) if pc.any(is_empty).as_py() else cells
 
 
 def _cast(cells: pa.ChunkedArray, dtype: pa.DataType) -> pa.ChunkedArray | None:

@@ -13,7 +13,7 @@ from steadfit.tables.options import ReadOptions
 from steadfit.tables.spelling import Look, is_comment, is_rule, is_unit, look_of
 
 # Rows studied to find the layout: more than any instrument writes above its data.
-HEAD_ROWS = 2000
+HEAD_ROWS = 600
 # Rows from which the look of each column is taken.
 _PROFILE_ROWS = 50
 MAX_COLUMNS = 20_000
@@ -27,7 +27,7 @@ class Record(NamedTuple):
 
     @property
     def filled(self) -> int:
-        return sum(map(bool, self.cells))
+        return len(self.cells) - self.cells.count("")
 
     def cell(self, position: int) -> str:
         return self.cells[position] if position < len(self.cells) else ""
@@ -61,12 +61,13 @@ class _Profile:
         return self.looks(record).count(Look.LABEL)
 
     def is_typical(self, record: Record) -> bool:
-        pairs = zip(self.looks(record), self.values.values(), strict=True)
+        looks = self.looks(record)
+        pairs = zip(looks, self.values.values(), strict=True)
         return (
             record.filled >= self.filled
             and not record.cell(0).endswith((":", "="))
             and all(look in (usual, Look.EMPTY) for look, usual in pairs)
-            and (not self.values or any(look.is_value for look in self.looks(record)))
+            and (not self.values or any(look.is_value for look in looks))
         )
 
     def is_wide(self, record: Record) -> bool:
@@ -185,14 +186,12 @@ def _most(profile: _Profile) -> int:
 
 def _first_typical(block: list[Record], profile: _Profile) -> Record:
     """The first row of data, passing over details like 'Points, 500' that a header follows."""
-    typical = [row for row in block if profile.is_typical(row)]
-    if not typical:
-        return block[-1]
+    start = 0
     if profile.filled == 2 and len(profile.values) == 1:
-        for before, row in pairwise(block[: len(block) // 2 + 1]):
-            if row.line > before.line + 1 and profile.may_be_header(row):
-                return next((later for later in typical if later.line > row.line), typical[0])
-    return typical[0]
+        pairs = pairwise(block[: len(block) // 2 + 1])
+        set_apart = (row for before, row in pairs if row.line > before.line + 1)
+        start = next((row.line for row in set_apart if profile.may_be_header(row)), 0)
+    return next((r for r in block if r.line > start and profile.is_typical(r)), block[-1])
 
 
 def _follows(lower: Record, upper: Record, rows: list[Record]) -> bool:

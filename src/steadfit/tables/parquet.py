@@ -1,8 +1,10 @@
 """A Parquet file, or a folder of them, a batch of rows at a time."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -13,42 +15,48 @@ import pyarrow.parquet as pq
 from steadfit.core.errors import SteadfitError
 from steadfit.core.origin import Origin
 from steadfit.core.text import counted, listed, quoted
-from steadfit.tables.checks import marker_findings
+from steadfit.tables.checks import marker_findings, numeric_columns
 from steadfit.tables.columns import marker_values
 from steadfit.tables.source import Source
 
 # Cells in a part: 16 MB of floats.
 PART_CELLS = 1 << 21
+# Each task on a cluster costs about a millisecond, so a worker takes 128 MB at a time.
+PIECE_CELLS = 1 << 24
 _READ_BUFFER = 1 << 20
 _INDEX_NAMES = ("__index_level_", "__null_dask_index__")
 
 
-class ParquetParts:
-    """Files with the same columns. A folder called `site=north` adds the column `site`."""
+@dataclass(frozen=True)
+class _File:
+    source: Source
+    #: The columns that the folders above it give, as in `site=north`.
+    keys: dict[str, pa.Scalar]
 
-    def __init__(self, source: Source, markers: tuple[str, ...]) -> None:
-        self._source, self._markers = source, markers
-        self._files = _files_in(source)
-        schemas, self.n_rows = [], 0
-        for file in self._files:
-            with _opened(file) as reader:
-                schemas.append(self._with_folders(reader.schema_arrow.empty_table(), file).schema)
-                self.n_rows += reader.metadata.num_rows
-        self._schema = _common_schema(schemas, self._files)
-        self.n_cells = self.n_rows * len(self._schema)
+    def completed(self, table: pa.Table) -> pa.Table:
+        """The file's columns, without the row labels that pandas stores, and its folders'."""
+        table = table.drop_columns([n for n in table.column_names if n.startswith(_INDEX_NAMES)])
+        for key, value in self.keys.items():
+            if key not in table.column_names:
+                table = table.append_column(key, pa.repeat(value, len(table)))
+        return table.replace_schema_metadata()
 
-    def tables(self) -> Iterator[pa.Table]:
-        rows = max(1, PART_CELLS // max(1, len(self._schema)))
-        for file in self._files:
-            with _opened(file) as reader:
-                for batch in reader.iter_batches(rows, use_threads=False):
-                    table = self._with_folders(pa.Table.from_batches([batch]), file)
-                    yield table.select(self._schema.names).cast(self._schema)
+    def tables(self, schema: pa.Schema, groups: range | None = None) -> Iterator[pa.Table]:
+        rows = max(1, PART_CELLS // len(schema))
+        with _opened(self.source) as reader:
+            for batch in reader.iter_batches(rows, groups, use_threads=False):
+                table = self.completed(pa.Table.from_batches([batch]))
+                yield table.select(schema.names).cast(schema)
 
-    def as_typed(self, table: pa.Table, first_row: int) -> pd.DataFrame:
-        """The cells with Arrow's own types, to be written out again."""
-        frame = table.to_pandas(types_mapper=pd.ArrowDtype)
-        return frame.set_axis(pd.RangeIndex(first_row, first_row + len(table)))
+
+@dataclass(frozen=True)
+class _Framing:
+    """How rows of the files become a DataFrame. It is small enough to send to a worker."""
+
+    name: str
+    account: str
+    schema: pa.Schema
+    markers: tuple[str, ...]
 
     def frame(self, table: pa.Table, first_row: int) -> pd.DataFrame:
         fields = [
@@ -56,28 +64,69 @@ class ParquetParts:
         ]
         frame = table.cast(pa.schema(fields)).to_pandas(date_as_object=False, use_threads=False)
         frame.index = pd.RangeIndex(first_row, first_row + len(table))
-        account = "Parquet" + (f", {counted(len(self._files), 'file')}" if self._files[1:] else "")
-        if self._markers:
+        if self.markers:
             frame = frame.apply(self._without_markers)
-            account += f", {listed(self._markers)} as empty"
-        runs = [[first_row, first_row + 1]]
-        findings = list(marker_findings(frame))
-        return Origin(self._source.name, account, runs, "row", findings).attach(frame)
+        findings = list(marker_findings(numeric_columns(frame)))
+        return Origin(self.name, self.account, [[0, 1]], "row", findings).attach(frame)
+
+    def read(self, file: _File, groups: range, first_row: int) -> pd.DataFrame:
+        return self.frame(pa.concat_tables(file.tables(self.schema, groups)), first_row)
 
     def _without_markers(self, column: pd.Series) -> pd.Series:
         numeric = column.dtype.kind in "iuf"
-        marked = column.isin(marker_values(self._markers) if numeric else self._markers)
+        marked = column.isin(marker_values(self.markers) if numeric else self.markers)
         return column.mask(marked) if marked.any() else column
 
-    def _with_folders(self, table: pa.Table, file: Source) -> pa.Table:
-        """The table's own columns, without a stored pandas index, and those of its folders."""
-        table = table.drop_columns([n for n in table.column_names if n.startswith(_INDEX_NAMES)])
-        if isinstance(file.content, Path) and file is not self._source:
-            for folder in file.content.relative_to(str(self._source.content)).parent.parts:
-                key, is_pair, value = map(unquote, folder.partition("="))
-                if is_pair and key not in table.column_names:
-                    table = table.append_column(key, pa.repeat(_folder_value(value), len(table)))
-        return table.replace_schema_metadata()
+
+class ParquetParts:
+    """Files with the same columns, checked by their footers before any row is read."""
+
+    def __init__(self, source: Source, markers: tuple[str, ...]) -> None:
+        self._files = _files_in(source)
+        schemas, self._group_rows = [], []
+        for file in self._files:
+            with _opened(file.source) as reader:
+                schemas.append(file.completed(reader.schema_arrow.empty_table()).schema)
+                groups = map(reader.metadata.row_group, range(reader.num_row_groups))
+                self._group_rows.append([group.num_rows for group in groups])
+        self._schema = _common_schema(schemas, [file.source for file in self._files])
+        n_rows = sum(map(sum, self._group_rows))
+        self.n_cells = n_rows * len(self._schema)
+        files = [counted(len(self._files), "file")] if self._files[1:] else []
+        marked = [f"{listed(markers)} as empty"] if markers else []
+        shape = f"{counted(n_rows, 'row')} of {counted(len(self._schema), 'column')}"
+        account = ", ".join(["Parquet", *files, *marked, shape])
+        self._framing = _Framing(source.name, account, self._schema, markers)
+
+    def tables(self) -> Iterator[pa.Table]:
+        return (table for file in self._files for table in file.tables(self._schema))
+
+    def frame(self, table: pa.Table, first_row: int) -> pd.DataFrame:
+        return self._framing.frame(table, first_row)
+
+    def as_typed(self, table: pa.Table, first_row: int) -> pd.DataFrame:
+        """The cells with Arrow's own types, to be written out again."""
+        frame = table.to_pandas(types_mapper=pd.ArrowDtype)
+        return frame.set_axis(pd.RangeIndex(first_row, first_row + len(table)))
+
+    def readers(self) -> list[Callable[[], pd.DataFrame]]:
+        readers: list[Callable[[], pd.DataFrame]] = []
+        first_row = 0
+        for file, sizes in zip(self._files, self._group_rows, strict=True):
+            if isinstance(file.source.content, bytes):
+                return []
+            start = rows = 0
+            for stop, size in enumerate(sizes, 1):
+                rows += size
+                if rows and (stop == len(sizes) or rows * len(self._schema) >= PIECE_CELLS):
+                    readers.append(partial(self._framing.read, file, range(start, stop), first_row))
+                    start, first_row, rows = stop, first_row + rows, 0
+        return readers
+
+
+def _folder_keys(folders: tuple[str, ...]) -> dict[str, pa.Scalar]:
+    pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
+    return {unquote(key): _folder_value(unquote(value)) for key, value in pairs}
 
 
 def _folder_value(text: str) -> pa.Scalar:
@@ -86,11 +135,13 @@ def _folder_value(text: str) -> pa.Scalar:
     return pa.scalar(int(text) if re.fullmatch(r"0|-?[1-9]\d{0,17}", text) else text)
 
 
-def _files_in(source: Source) -> list[Source]:
+def _files_in(source: Source) -> list[_File]:
     """The files of a folder in the order of their numbers, without hidden ones like _SUCCESS."""
     folder = source.content
-    if not isinstance(folder, Path) or not folder.is_dir():
-        return [source]
+    if not isinstance(folder, Path):
+        return [_File(source, {})]
+    if not folder.is_dir():
+        return [_File(Source(source.name, folder.absolute()), {})]
     paths = [
         path
         for path in folder.rglob("*")
@@ -98,7 +149,10 @@ def _files_in(source: Source) -> list[Source]:
     ]
     if not paths:
         raise SteadfitError(f"The folder {source.name} holds no Parquet files.")
-    return [Source(str(path), path) for path in sorted(paths, key=_natural_order)]
+    return [
+        _File(Source(str(path), path.absolute()), _folder_keys(path.relative_to(folder).parts[:-1]))
+        for path in sorted(paths, key=_natural_order)
+    ]
 
 
 def _natural_order(path: Path) -> str:

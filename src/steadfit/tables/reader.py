@@ -1,7 +1,7 @@
 """Open a table file, and give it whole or a part at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pandas as pd
@@ -13,6 +13,7 @@ from steadfit.tables.cells import Cells, joined, without_closing_rows, without_f
 from steadfit.tables.convert import Block, Converter, Grid
 from steadfit.tables.options import Markers, ReadOptions
 from steadfit.tables.parquet import ParquetParts
+from steadfit.tables.quick import quick_columns
 from steadfit.tables.source import PathOrFile, Source, as_source
 from steadfit.tables.text import TextGrid
 from steadfit.tables.workbook import SheetGrid
@@ -23,6 +24,8 @@ LARGE_TEXT = 128 << 20
 LARGE_CELLS = 16_000_000
 # How much a table of numbers grows when it is unpacked.
 _GZIP_RATIO = 4
+# A smaller file is read in no time either way.
+QUICK_TEXT = 1 << 22
 
 
 class TableFile(ABC):
@@ -48,6 +51,10 @@ class TableFile(ABC):
     def parts_with_cells(self, out: PathLike) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
         """Each of `parts`, with its `cells`."""
 
+    def readers(self) -> list[Callable[[], pd.DataFrame]]:
+        """Calls with which other machines can each read a part, if the format allows it."""
+        return []
+
 
 class _GridFile(TableFile):
     def __init__(self, grid: Grid, options: ReadOptions, is_large: bool) -> None:
@@ -67,10 +74,13 @@ class _GridFile(TableFile):
         return ((block.frame, _own_cells(block, out)) for block in self._blocks())
 
     def _whole(self) -> Block:
-        return Converter(self._grid, self._options).convert(joined(list(self._data())))
+        return self._converter(is_whole=True).convert(joined(list(self._data())))
 
     def _blocks(self) -> Iterator[Block]:
-        return map(Converter(self._grid, self._options).convert, self._data())
+        return map(self._converter(is_whole=False).convert, self._data())
+
+    def _converter(self, is_whole: bool) -> Converter:
+        return Converter(self._grid, self._options, is_whole)
 
     def _data(self) -> Iterator[Cells]:
         """Blocks with rows in them. Each waits for the next, as the last may end in totals."""
@@ -84,6 +94,23 @@ class _GridFile(TableFile):
         if held is None or not len(held):
             raise SteadfitError(f"{self.name} is empty: it has a header, but no rows of data.")
         yield held if self._options.last_line else without_closing_rows(held)
+
+
+class _TextFile(_GridFile):
+    def __init__(self, source: Source, options: ReadOptions) -> None:
+        self._source, self._text = source, TextGrid(source, options)
+        size = source.size * (_GZIP_RATIO if source.kind == "gzip" else 1)
+        super().__init__(self._text, options, is_large=size > LARGE_TEXT)
+
+    def frame(self) -> pd.DataFrame:
+        path, options = self._source.content, self._options
+        if not isinstance(path, Path) or self._source.size <= QUICK_TEXT:
+            return super().frame()
+        quick = quick_columns(path, self._text, options.encoding, options.markers)
+        if quick is None:
+            return super().frame()
+        columns, lines = quick
+        return self._converter(is_whole=True).assemble(columns, Cells([], lines))[0]
 
 
 def _own_cells(block: Block, out: PathLike) -> pd.DataFrame:
@@ -111,6 +138,9 @@ class _ParquetFile(TableFile):
         for table, start in self._numbered():
             yield self._parts.frame(table, start), self._parts.as_typed(table, start)
 
+    def readers(self) -> list[Callable[[], pd.DataFrame]]:
+        return self._parts.readers()
+
     def _numbered(self) -> Iterator[tuple[pa.Table, int]]:
         start = 0
         for table in self._parts.tables():
@@ -135,8 +165,7 @@ def open_file(source: PathOrFile, options: ReadOptions | None = None) -> TableFi
         return _ParquetFile(opened, options)
     if kind == "workbook":
         return _GridFile(SheetGrid(opened, options), options, is_large=False)
-    size = opened.size * (_GZIP_RATIO if kind == "gzip" else 1)
-    return _GridFile(TextGrid(opened, options), options, is_large=size > LARGE_TEXT)
+    return _TextFile(opened, options)
 
 
 def read_table(

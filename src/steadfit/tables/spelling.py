@@ -82,8 +82,8 @@ def is_unit(cell: str) -> bool:
 
 def is_rule(cells: list[str]) -> bool:
     """Whether a row is a line drawn under the header."""
-    drawn = [cell for cell in cells if cell]
-    return bool(drawn) and all(set(cell) <= set("-=_+:| ") and len(cell) >= 2 for cell in drawn)
+    drawn = "".join(cells)
+    return bool(drawn) and not drawn.strip("-=_+:| ") and all(len(cell) != 1 for cell in cells)
 
 
 def is_comment(cells: list[str]) -> bool:
@@ -94,6 +94,25 @@ def is_comment(cells: list[str]) -> bool:
         return False
     alone = len(cells) > 1 and not any(cells[1:])
     return alone or cells[0].startswith(("# ", "##", "// "))
+
+
+def bytes_of(texts: pa.Array) -> pa.Buffer:
+    """The characters of an array of text, end to end."""
+    _, offsets, content = texts.buffers()
+    width = np.int64 if pa.types.is_large_string(texts.type) else np.int32
+    first, last = np.frombuffer(offsets, width)[[texts.offset, texts.offset + len(texts)]]
+    return content.slice(first, last - first) if content else pa.py_buffer(b"")
+
+
+def contains(texts: pa.Array | pa.ChunkedArray, signs: bytes) -> bool:
+    """Whether any text holds one of these ASCII signs. This is far quicker than a pattern."""
+    chunks = texts.chunks if isinstance(texts, pa.ChunkedArray) else [texts]
+    contents = (bytes_of(chunk).to_pybytes() for chunk in chunks if len(chunk))
+    return any(sign in content for content in contents for sign in signs)
+
+
+def is_ascii(texts: pa.ChunkedArray) -> bool:
+    return all(bytes_of(chunk).to_pybytes().isascii() for chunk in texts.chunks if len(chunk))
 
 
 def matches(texts: pa.Array | pa.ChunkedArray, pattern: str) -> np.ndarray:

@@ -31,7 +31,7 @@ from steadfit.tables.spelling import look_of
 BLOCK_SIZE = 1 << 23
 MAX_LINE = 1 << 22
 # Characters studied to find the layout, so that a very wide file is not parsed twice.
-_HEAD_SIZE = 1 << 18
+_HEAD_SIZE = 1 << 16
 # Lines by which a block may grow to close a quotation.
 _QUOTED_LINES = 1000
 
@@ -57,20 +57,31 @@ class TextGrid:
             raise SteadfitError(_nothing_to_read(source.name, options))
         self.layout = _with_unnamed_columns(layout, records, self._dialect)
         self.separator = self._dialect.separator
-        self.description = ("gzip text, " if self._packed else "text, ") + str(self._dialect)
+        self.description = ("gzipped " if self._packed else "") + f"text {self._dialect}"
         self.decimal = DecimalMark(options.decimal) if options.decimal else None
 
     def blocks(self) -> Iterator[Cells]:
         line, last = self.layout.data_line, self._options.last_line
         with self._open() as stream:
             deque(islice(_lines(stream), line - 1), maxlen=0)
-            while (last is None or line <= last) and (text := _next_block(stream)):
+            while (last is None or line <= last) and (text := _next_block(stream, BLOCK_SIZE)):
                 count = text.count("\n")
                 if last is not None and line + count - 1 > last:
                     count = last - line + 1
                     text = "\n".join(text.split("\n", count)[:count]) + "\n"
                 yield self._split(text, line, count)
                 line += count
+
+    def regular_head(self) -> list[pa.ChunkedArray] | None:
+        """The columns of the first rows, if the file opens as a plain CSV file does."""
+        if self._packed or self._options.rows or self.separator == " ":
+            return None
+        with self._open() as stream:
+            preamble = list(islice(_lines(stream), self.layout.data_line - 1))
+            text = _next_block(stream, _HEAD_SIZE)
+        if any(line.count('"') % 2 for line in preamble):
+            return None
+        return _split_regular(text, self._dialect, len(self.layout.headings))
 
     def _split(self, text: str, first_line: int, count: int) -> Cells:
         width = len(self.layout.headings)
@@ -166,9 +177,9 @@ def _with_unnamed_columns(layout: Layout, records: list[Record], dialect: Dialec
     return layout
 
 
-def _next_block(stream: TextIO) -> str:
-    """About BLOCK_SIZE characters of whole rows, ending in a line break."""
-    pieces = [stream.read(BLOCK_SIZE), _read_line(stream)]
+def _next_block(stream: TextIO, size: int) -> str:
+    """About `size` characters of whole rows, ending in a line break."""
+    pieces = [stream.read(size), _read_line(stream)]
     quotes = sum(piece.count('"') for piece in pieces if '"' in piece)
     while quotes % 2 and len(pieces) < _QUOTED_LINES and (line := _read_line(stream)):
         pieces.append(line)

@@ -1,15 +1,14 @@
 """A table as CSV or TSV, with text defused that a spreadsheet would run."""
 
-import gzip
-from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from steadfit.core.text import printable
 from steadfit.tables.parquet_writer import to_arrow
+from steadfit.tables.spelling import bytes_of, contains
 
 # What a spreadsheet runs: text that starts with one of these signs and is not a number or a dash.
 _FORMULA_START = r"^\s*[-=+@]|^[\t\r]"
@@ -21,9 +20,9 @@ _TEXT_ROWS = 1 << 16
 
 
 class TextWriter:
-    def __init__(self, path: Path, separator: str, packed: bool) -> None:
-        self._separator = separator
-        self._file = cast(BinaryIO, gzip.GzipFile(path, "wb", 3) if packed else path.open("wb"))
+    def __init__(self, file: BinaryIO, separator: str) -> None:
+        self._file, self._separator = file, separator
+        self._on_terminal = file.isatty()
         self._has_header = False
 
     def write(self, frame: pd.DataFrame) -> None:
@@ -35,14 +34,14 @@ class TextWriter:
             self._write_lines([column.slice(start, _TEXT_ROWS) for column in columns])
 
     def close(self) -> None:
-        self._file.close()
+        self._file.flush()
 
     def _write_lines(self, columns: list[pa.Array]) -> None:
         cells = [self._cells(column).fill_null("") for column in columns]
         if len(cells) == 1:  # an empty line would not count as a row
             cells = [pc.if_else(pc.equal(cells[0], ""), "NA", cells[0])]
         cells[-1] = pc.binary_join_element_wise(cells[-1], "\n", "")
-        self._file.write(_bytes_of(pc.binary_join_element_wise(*cells, self._separator)))
+        self._file.write(bytes_of(pc.binary_join_element_wise(*cells, self._separator)))
 
     def _cells(self, column: pa.Array) -> pa.Array:
         kind = column.type
@@ -54,19 +53,13 @@ class TextWriter:
             texts = column.cast(pa.string())
         except pa.ArrowException:
             texts = pa.array([None if v is None else str(v) for v in column.to_pylist()], "string")
-        content = _bytes_of(texts).to_pybytes()
-        if any(sign in content for sign in (b"-", b"=", b"+", b"@", b"\t", b"\r")):
+        if contains(texts, b"-=+@\t\r"):
             texts = _defused(texts)
-        if any(sign in content for sign in (b'"', b"\n", b"\r", b";", self._separator.encode())):
+        if self._on_terminal:
+            texts = pa.array([printable(text or "") for text in texts.to_pylist()], pa.string())
+        if contains(texts, b'"\n\r;' + self._separator.encode()):
             texts = _quoted(texts, self._separator)
         return texts
-
-
-def _bytes_of(texts: pa.Array) -> pa.Buffer:
-    """The characters of an array of text, end to end."""
-    _, offsets, content = texts.buffers()
-    first, last = np.frombuffer(offsets, np.int32)[[texts.offset, texts.offset + len(texts)]]
-    return content.slice(first, last - first) if content else pa.py_buffer(b"")
 
 
 def _time_texts(times: pa.Array) -> pa.Array:

@@ -1,8 +1,11 @@
 """Write a table a part at a time, as text, a workbook or Parquet."""
 
+import gzip
+import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from typing import Protocol
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from pathlib import Path
+from typing import BinaryIO, Protocol, cast
 
 import pandas as pd
 
@@ -13,6 +16,9 @@ from steadfit.tables.parquet_writer import ParquetWriter
 from steadfit.tables.sheet_writer import SheetWriter
 from steadfit.tables.text_writer import TextWriter
 
+STANDARD_OUTPUT = "-"
+# Higher levels take several times as long, and save a few percent.
+_GZIP_LEVEL = 3
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 _FORMATS = (*_SEPARATORS, *(f"{text}.gz" for text in _SEPARATORS), ".xlsx", ".parquet", ".pq")
 
@@ -27,7 +33,8 @@ class Writer(Protocol):
 def check_output(path: PathLike) -> None:
     """Refuse a path that no table can be written to, before the work that would fill it."""
     _format_of(path)
-    check_writable(path)
+    if str(path) != STANDARD_OUTPUT:
+        check_writable(path)
 
 
 def is_text_output(path: PathLike) -> bool:
@@ -36,19 +43,38 @@ def is_text_output(path: PathLike) -> bool:
 
 @contextmanager
 def open_writer(path: PathLike) -> Iterator[Writer]:
-    """Write a table in the format that the extension names. The file appears when complete."""
+    """Write a table in the format that the extension names. The file appears when complete.
+
+    "-" is CSV on standard output.
+    """
     form = _format_of(path)
-    with atomic_write(path) as draft:
-        writer: Writer
-        if is_text_output(path):
-            writer = TextWriter(draft, _SEPARATORS[form.removesuffix(".gz")], form.endswith(".gz"))
+    writer: Writer
+    with ExitStack() as stack:
+        if str(path) == STANDARD_OUTPUT:
+            sys.stdout.flush()
+            writer = TextWriter(sys.stdout.buffer, ",")
         else:
-            writer = SheetWriter(draft) if form == ".xlsx" else ParquetWriter(draft)
-        with closing(writer):
-            yield writer
+            draft = stack.enter_context(atomic_write(path))
+            if is_text_output(path):
+                file = stack.enter_context(_opened(draft, packed=form.endswith(".gz")))
+                writer = TextWriter(file, _SEPARATORS[form.removesuffix(".gz")])
+            else:
+                writer = SheetWriter(draft) if form == ".xlsx" else ParquetWriter(draft)
+        yield stack.enter_context(closing(writer))
+
+
+@contextmanager
+def _opened(path: Path, packed: bool) -> Iterator[BinaryIO]:
+    with (
+        path.open("wb") as file,
+        gzip.GzipFile("", "wb", _GZIP_LEVEL, file) if packed else nullcontext(file) as stream,
+    ):
+        yield cast(BinaryIO, stream)
 
 
 def _format_of(path: PathLike) -> str:
+    if str(path) == STANDARD_OUTPUT:
+        return ".csv"
     for form in _FORMATS:
         if str(path).lower().endswith(form):
             return form

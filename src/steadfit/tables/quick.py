@@ -1,0 +1,132 @@
+"""A large, clean CSV file in one call to pandas, whose parser uses every core.
+
+The first rows say which columns hold plain numbers. Whatever else turns up further down (a stray
+word, a comment, a ragged row) makes this give up, and the careful reader takes the file.
+"""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from steadfit.tables.cells import is_total
+from steadfit.tables.columns import Clean, Column, Labels, Numbers, Times
+from steadfit.tables.convert import decimal_mark
+from steadfit.tables.kinds import study
+from steadfit.tables.spelling import MISSING_ANYWHERE, PADDING, contains, matches
+from steadfit.tables.text import TextGrid
+
+# Integers beyond this lose digits as floats.
+_EXACT_INTEGERS = 2**53
+_COUNTING_BLOCK = 1 << 20
+
+
+def quick_columns(
+    path: Path, grid: TextGrid, encoding: str, markers: tuple[str, ...]
+) -> tuple[list[Column], pd.Index] | None:
+    """Every column of the file and the line of each row, or None if it is not clean."""
+    if (head := grid.regular_head()) is None:
+        return None
+    trial = [study(cells, markers, None) for cells in head]
+    numeric = {i: c for i, c in enumerate(trial) if isinstance(c, Clean) and c.is_numeric}
+    if not numeric or len(trial) == 1 or any(isinstance(column, Numbers) for column in trial):
+        return None
+    decimal = grid.decimal or decimal_mark(trial, grid.separator)
+    if decimal.mark != "." or "." in decimal.doubted:
+        return None
+    table = _parsed(path, grid, encoding, markers, trial)
+    if table is None or not all(_is_like(column, numeric.get(i)) for i, column in table.items()):
+        return None
+    gaps = pd.isna(table[len(trial) - 1].array)
+    if gaps.any():
+        table = _without_blank_rows(table, gaps)
+    texts = {i: _cells(table[i]) for i in table.columns if i not in numeric}
+    if _has_other_rows(table, texts) or (gaps.any() and _is_ragged(path, grid, table, texts)):
+        return None
+    columns = [
+        study(texts[i], markers, None)
+        if i in texts
+        else Clean(numeric[i].cells, np.asarray(column.array))
+        for i, column in table.items()
+    ]
+    if any(isinstance(column, Numbers) for column in columns):
+        return None
+    return columns, table.index + grid.layout.data_line
+
+
+def _parsed(
+    path: Path, grid: TextGrid, encoding: str, markers: tuple[str, ...], trial: list[Column]
+) -> pd.DataFrame | None:
+    # Naming a type slows pandas down, so it is done only where pandas would choose another.
+    as_text = {position: "str" for position, column in enumerate(trial) if _may_convert(column)}
+    try:
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            return pd.read_csv(
+                path,
+                sep=grid.separator,
+                names=range(len(trial)),
+                skiprows=grid.layout.data_line - 1,
+                dtype=as_text or None,
+                na_values=MISSING_ANYWHERE + markers,
+                keep_default_na=False,
+                skip_blank_lines=False,
+                encoding=encoding,
+                compression=None,
+            )
+    except (ValueError, OverflowError):
+        return None
+
+
+def _may_convert(column: Column) -> bool:
+    if isinstance(column, Labels):
+        return bool(matches(column.cells, r"[-+.\deE ]+").any())
+    return not isinstance(column, Clean | Times)
+
+
+def _is_like(column: pd.Series, first_rows: Clean | None) -> bool:
+    """Whether the column is text throughout, or numbers of which none is a rounded code."""
+    if first_rows is None:
+        return isinstance(column.dtype, pd.StringDtype)
+    if column.dtype != np.float64:
+        return bool(column.dtype == np.int64)
+    values = column.to_numpy()
+    return first_rows.values.dtype.kind == "f" or np.fmax.reduce(values) < _EXACT_INTEGERS
+
+
+def _without_blank_rows(table: pd.DataFrame, gaps: np.ndarray) -> pd.DataFrame:
+    blank = table.index[gaps][table[gaps].isna().all(axis=1)]
+    return table.drop(index=blank) if len(blank) else table
+
+
+def _cells(column: pd.Series) -> pa.ChunkedArray:
+    cells = pa.chunked_array(pa.array(column))
+    return cells.fill_null("") if cells.null_count else cells
+
+
+def _has_other_rows(table: pd.DataFrame, texts: dict[int, pa.ChunkedArray]) -> bool:
+    """Whether text hides a row of several lines, a comment, a closing note or totals."""
+    last = table.iloc[-1]
+    return bool(
+        any(contains(cells, b"\n\r") for cells in texts.values())
+        or (0 in texts and pc.any(pc.starts_with(texts[0], "#")).as_py())
+        or any(is_total(str(last[position]).strip(PADDING)) for position in texts)
+        or last.drop(list(texts)).isna().all()
+    )
+
+
+def _is_ragged(
+    path: Path, grid: TextGrid, table: pd.DataFrame, texts: dict[int, pa.ChunkedArray]
+) -> bool:
+    """Whether the file lacks separators. pandas fills up a short row without a word."""
+    separator, found = ord(grid.separator), 0
+    with path.open("rb") as stream:
+        for _ in range(grid.layout.data_line - 1):
+            stream.readline()
+        while block := stream.read(_COUNTING_BLOCK):
+            found += int(np.count_nonzero(np.frombuffer(block, np.uint8) == separator))
+    for cells in texts.values():
+        found -= pc.sum(pc.count_substring(cells, grid.separator)).as_py()
+    return found != len(table) * (table.shape[1] - 1)
