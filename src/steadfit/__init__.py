@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from steadfit.cascade import CascadeRegressor
-    from steadfit.combine import compare, remember_inputs
+    from steadfit.combine.comparing import compare
+    from steadfit.combine.unfamiliar import remember_inputs
     from steadfit.core.errors import FitWarning, SteadfitError
     from steadfit.core.findings import Finding
     from steadfit.core.metrics import mape, percentile_error
@@ -44,13 +45,13 @@ _HOMES = {
     "GaussianMixture": "mixture",
     "SteadfitError": "core.errors",
     "add_noise": "formula",
-    "compare": "combine",
+    "compare": "combine.comparing",
     "fit_groups": "formula",
     "load": "loading",
     "mape": "core.metrics",
     "percentile_error": "core.metrics",
     "read_table": "tables",
-    "remember_inputs": "combine",
+    "remember_inputs": "combine.unfamiliar",
     "show_progress": "core.progress",
 }
 

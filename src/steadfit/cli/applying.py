@@ -49,15 +49,23 @@ class Prediction:
             part[self.columns], **({} if self.level is None else {"level": self.level})
         )
         self.n_rows += len(results)
-        if "unfamiliar_reason" in results:
-            self.reasons.update(reason_counts(results["unfamiliar_reason"]))
+        if isinstance(self.model, Regressor):
+            reasons = results["flag" if self.inverse else "unfamiliar_reason"]
+            self.reasons.update(reason_counts(reasons))
         return results
+
+    def _flag_findings(self) -> list[Finding]:
+        if self.inverse:
+            from steadfit.formula.inversion import inversion_findings
+
+            return inversion_findings(self.reasons, self.n_rows)
+        return unfamiliar_findings(self.reasons, self.n_rows)
 
     def summary(self, data: Data, findings: list[Finding]) -> Summary:
         found = [
             *findings,
             *reading_findings(data.table.head, self.model._used_columns),
-            *unfamiliar_findings(self.reasons, self.n_rows),
+            *self._flag_findings(),
         ]
         figures: dict[str, float] = {"n_rows": self.n_rows}
         sections = []

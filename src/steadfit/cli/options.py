@@ -14,9 +14,18 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.text import quoted
 
 
-def option(panel: str, *names: str, help: str, metavar: str | None = None) -> Any:
+def option(panel: str, *names: str, help: str, metavar: str | None = None, **more: Any) -> Any:
     """An option listed under the heading `panel` in --help."""
-    return typer.Option(*names, help=help, metavar=metavar, rich_help_panel=panel)
+    return typer.Option(*names, help=help, metavar=metavar, rich_help_panel=panel, **more)
+
+
+def _checked_level(level: float | None) -> float | None:
+    """Refused at once, not after the fit that comes before the intervals."""
+    if level is not None:
+        from steadfit.core.settings import check_level
+
+        check_level(level)
+    return level
 
 
 _CHOOSING, _READING, _OUTPUT = "Choosing the data", "Reading the file", "Output"
@@ -42,6 +51,7 @@ Level = Annotated[
         _OUTPUT,
         "--level",
         metavar="P",
+        callback=_checked_level,
         help="Level of the intervals. By default, 0.95 for a formula and 0.9 for a cascade.",
     ),
 ]

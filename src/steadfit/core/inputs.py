@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import pandas as pd
 
-from steadfit.core.columns import as_frame, has_names
+from steadfit.core.columns import as_frame, find_column, has_names, unused_name
 from steadfit.core.datasets import dataset_parts
 from steadfit.core.sources import FrameTable, StreamedTable, Table
 
@@ -25,6 +25,20 @@ def open_table(X: Any) -> Table:
     if _is_dataset(X):
         return StreamedTable(partial(dataset_parts, X))
     return FrameTable(as_frame(X), has_names(X))
+
+
+def with_role(table: Table, values: Any, role: str) -> tuple[Table, str | None]:
+    """The table with `values` as a column, and that column's name. `role` is "y" or the like.
+
+    `values` is one value a row, the name of a column that the table has, or None.
+    """
+    if values is None:
+        return table, None
+    if isinstance(values, str):
+        return table, find_column(values, table.head, role)
+    own = values.name if isinstance(values, pd.Series) else None
+    name = own if isinstance(own, str) and own not in table.head else unused_name(role, table.head)
+    return table.with_column(name, values, role), name
 
 
 def by_parts(method: Method) -> Method:

@@ -134,6 +134,10 @@ class Regressor(RegressorMixin, Model):
         """`prediction`, `lower` and `upper` for a frame from `_inputs`. It emits nothing."""
         raise NotImplementedError
 
+    def _reasons(self, frame: pd.DataFrame) -> np.ndarray:
+        """Why each row of a frame from `_inputs` is unfamiliar, or "" if it is not."""
+        return self._judge.reasons(frame)
+
     @by_parts
     def predict_table(self, X: Any, level: float | None = None) -> pd.DataFrame:
         """`prediction`, `lower`, `upper`, `unfamiliar` and `unfamiliar_reason` for each row."""
@@ -141,7 +145,7 @@ class Regressor(RegressorMixin, Model):
         level = self.default_level if level is None else level
         check_level(level)
         table = pd.DataFrame(self._prediction_columns(frame, level), index=frame.index)
-        reasons = self._judge.reasons(frame)
+        reasons = self._reasons(frame)
         table["unfamiliar"] = reasons != ""
         table["unfamiliar_reason"] = pd.array(reasons, dtype="str")
         emit(unfamiliar_findings(reason_counts(table["unfamiliar_reason"]), len(table)), 4)

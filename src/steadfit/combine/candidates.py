@@ -1,0 +1,74 @@
+"""The models that a comparison tries, each fitted to all rows and to the same folds."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from steadfit.core.errors import SteadfitError
+from steadfit.core.model import Regressor
+
+
+class Kind(IntEnum):
+    """In order of complexity. Formulas and the linear model rank by their parameters."""
+
+    mean = 0
+    formula = 1
+    linear = 2
+    cascade = 3
+    combined = 4
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    kind: Kind
+    model: Regressor
+    #: None for trees.
+    n_parameters: int | None
+    #: Each row's prediction by the model of all rows (None for trees), and by its fold's model.
+    fitted: np.ndarray | None
+    held_out: np.ndarray
+    #: The rows that have every cell that the model needs.
+    answerable: np.ndarray
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Contest:
+    """The rows on which every candidate is judged. There are no folds if they are too few."""
+
+    inputs: pd.DataFrame
+    y: pd.Series
+    folds: Sequence[tuple[np.ndarray, np.ndarray]]
+
+    def formula(self, name: str, kind: Kind, model: Regressor) -> Candidate:
+        started = time.perf_counter()
+        model.fit(self.inputs, self.y)
+        held_out = np.full(len(self.y), np.nan)
+        for train, test in self.folds:
+            # The search has found the valley, so each fold need only walk down it.
+            refit = clone(model).set_params(start=model.params_)
+            refit.fit(self.inputs.iloc[train], self.y.iloc[train])
+            held_out[test] = refit.predict(self.inputs.iloc[test])
+        answerable = self.inputs[model._used_columns].notna().all(axis=1).to_numpy()
+        if not all(np.isfinite(held_out[test][answerable[test]]).all() for _, test in self.folds):
+            raise SteadfitError("It has no finite prediction for some held-out rows.")
+        fitted, seconds = model.predict(self.inputs), time.perf_counter() - started
+        return Candidate(
+            name, kind, model, len(model.params_), fitted, held_out, answerable, seconds
+        )
+
+    def cascade(self, name: str, kind: Kind, model: Regressor) -> Candidate:
+        """A cascade predicts each fold on its way to the final model, so it is fitted once."""
+        started = time.perf_counter()
+        model.fit(self.inputs, self.y)
+        n_parameters = len(model._used_columns) + 1 if kind is Kind.linear else None
+        held_out, seconds = model.oof_prediction_, time.perf_counter() - started
+        return Candidate(
+            name, kind, model, n_parameters, None, held_out, np.full(len(self.y), True), seconds
+        )

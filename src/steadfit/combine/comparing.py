@@ -1,0 +1,206 @@
+"""Which model a table calls for: the simplest that does well on the folds that all of them face."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from steadfit.cascade import CascadeRegressor
+from steadfit.cascade.dataset import Dataset, independent_units, read_dataset
+from steadfit.cascade.folds import held_out_rows
+from steadfit.cascade.settings import Settings
+from steadfit.combine.candidates import Candidate, Contest, Kind
+from steadfit.combine.comparison import Comparison
+from steadfit.combine.verdicts import Score, score_by_aicc, score_held_out, simplest
+from steadfit.core.cells import is_identifier, kind_of, numbers
+from steadfit.core.columns import unused_name
+from steadfit.core.errors import SteadfitError
+from steadfit.core.findings import Finding, emit, note, quietly, warning, warnings_first
+from steadfit.core.inputs import open_table, with_role
+from steadfit.core.origin import reading_findings
+from steadfit.core.parallel import thread_count
+from steadfit.core.progress import task
+from steadfit.core.targets import rows_left_out
+from steadfit.core.text import counted, quoted
+from steadfit.formula import FormulaRegressor
+from steadfit.formula.equation import spelt, written_equation
+
+# With fewer, a fold holds out three rows or less, and its error is mostly luck.
+ROWS_FOR_FOLDS = 20
+# The mean's AICc needs this many.
+FEWEST_ROWS = 4
+# What the cascade finds about the table itself holds for every candidate's score.
+_ABOUT_THE_TABLE = ("leaking_column", "duplicate_rows", "serial_rows")
+
+
+def compare(
+    X: Any,
+    y: Any = None,
+    formulas: Sequence[str] | str = (),
+    *,
+    group: str | None = None,
+    time: str | None = None,
+    categorical: Sequence[str] | None = None,
+    effort: str = "good",
+    cv: Any = 5,
+    sample: int | None = None,
+    random_state: Any = 0,
+    n_jobs: int | None = None,
+) -> Comparison:
+    """Score the mean, a linear model, each formula, a cascade, and a cascade on the best formula.
+
+    `y` is one value a row or a column's name, and by default the first formula's left side.
+    The other settings are those of `CascadeRegressor`.
+    """
+    texts = list(dict.fromkeys([formulas] if isinstance(formulas, str) else formulas))
+    cascade = CascadeRegressor(
+        effort,
+        group=group,
+        time=time,
+        categorical=categorical,
+        cv=cv,
+        sample=sample,
+        random_state=random_state,
+        n_jobs=n_jobs,
+    )
+    settings = Settings.of(cascade.get_params(deep=False))
+    contest, data, findings = _contest(X, y, texts, settings, n_jobs)
+    field = _Field(contest, data, cascade.set_params(sample=None, random_state=settings.seed))
+    with quietly(), task("Comparing", len(texts) + 4) as advance:
+        field.enter_all(texts, advance)
+    scores = field.scores()
+    findings = warnings_first([*findings, *field.findings(scores)])
+    emit(findings)
+    validation = None if data is None else _validation(data)
+    return Comparison(scores, str(contest.y.name), len(contest.y), validation, findings)
+
+
+def _contest(
+    X: Any, y: Any, texts: list[str], settings: Settings, n_jobs: int | None
+) -> tuple[Contest, Dataset | None, list[Finding]]:
+    """The rows with a target, and their folds if they are enough."""
+    table, target = with_role(open_table(X), y, "y")
+    if target is None:
+        if not texts:
+            raise SteadfitError("Name the column to predict with y= (--target), or give a formula.")
+        target = written_equation(texts[0], table.head).target
+    read = reading_findings(table.head, table.head.columns)
+    present = ~np.isnan(numbers(table.head[target]))
+    if table.n_rows > len(table.head) or present.sum() >= ROWS_FOR_FOLDS:
+        data = read_dataset(table, target, None, None, settings, thread_count(n_jobs))
+        values = pd.Series(data.y, index=data.frame.index, name=target)
+        return Contest(data.frame, values, data.folds), data, [*read, *data.findings]
+    frame = table.head[present]
+    left_out = rows_left_out(len(present), len(frame), [target])
+    if len(frame) < FEWEST_ROWS:
+        raise SteadfitError(
+            f"There are too few rows: a comparison needs at least {FEWEST_ROWS} with a target, but "
+            f"got {len(frame)}."
+        )
+    few = note(
+        "too_few_for_folds",
+        f"With {counted(len(frame), 'row')}, fewer than {ROWS_FOR_FOLDS}, no rows are held out and "
+        "no cascade is tried. AICc decides.",
+    )
+    return Contest(frame.drop(columns=target), frame[target], []), None, [*read, *left_out, few]
+
+
+class _Field:
+    """The candidates that have been entered so far, and the findings of those that failed."""
+
+    def __init__(self, contest: Contest, data: Dataset | None, cascade: CascadeRegressor) -> None:
+        self._contest, self._data = contest, data
+        self._cascade = cascade.set_params(cv=contest.folds)
+        self._candidates: list[Candidate] = []
+        self._failures: list[Finding] = []
+
+    def enter_all(self, texts: list[str], advance: Callable[[float], None]) -> None:
+        inputs, target = self._contest.inputs, str(self._contest.y.name)
+        mean = f"{spelt(target)} = {unused_name('mean', [*inputs, target])}"
+        self._candidates.append(self._contest.formula("mean", Kind.mean, self._formula(mean)))
+        self._enter("linear", Kind.linear, self._linear)
+        advance(2)
+        for text in texts:
+            self._enter(text, Kind.formula, lambda text=text: self._users_formula(text))
+            advance(1)
+        if self._data is None:
+            return
+        self._enter("cascade", Kind.cascade, lambda: clone(self._cascade))
+        advance(1)
+        if own := [score for score in self.scores() if score.candidate.kind is Kind.formula]:
+            best = min(own, key=lambda score: score.rmse).candidate
+            base = clone(best.model).set_params(n_jobs=1)  # the folds already share the cores
+            on_formula = clone(self._cascade).set_params(base=base)
+            self._enter(f"cascade on {best.name}", Kind.combined, lambda: on_formula)
+        advance(1)
+
+    def scores(self) -> list[Score]:
+        y = numbers(self._contest.y)
+        if self._data is None:
+            return score_by_aicc(self._candidates, y)
+        rows = held_out_rows(self._data.folds)
+        shared = self._shared_rows()[rows]
+        if not shared.any():
+            raise SteadfitError(
+                "No held-out row has a value in every column that the formulas use."
+            )
+        units = independent_units(self._data)[shared]
+        return score_held_out(self._candidates, y, rows[shared], units, self._cascade.random_state)
+
+    def findings(self, scores: list[Score]) -> list[Finding]:
+        findings = [*self._failures, *simplest(scores).candidate.model.findings_]
+        for one in self._candidates:
+            if one.kind is Kind.cascade:
+                findings += [f for f in one.model.findings_ if f.code in _ABOUT_THE_TABLE]
+        if unscored := int((~self._shared_rows()).sum()):
+            message = (
+                f"No candidate is scored on {counted(unscored, 'row')} with an empty cell that a "
+                "formula needs, so that all face the same rows."
+            )
+            findings.append(note("rows_not_compared", message))
+        return findings
+
+    def _enter(self, name: str, kind: Kind, build: Callable[..., Any]) -> None:
+        try:
+            model = build()
+            is_cascade = isinstance(model, CascadeRegressor)
+            fit = self._contest.cascade if is_cascade else self._contest.formula
+            self._candidates.append(fit(name, kind, model))
+        except SteadfitError as error:
+            message = f"The candidate {quoted(name)} failed, and is not compared. {error}"
+            self._failures.append(warning("candidate_failed", message))
+
+    def _shared_rows(self) -> np.ndarray:
+        return np.logical_and.reduce([one.answerable for one in self._candidates])
+
+    def _formula(self, text: str | None) -> FormulaRegressor:
+        seed, n_jobs = self._cascade.random_state, self._cascade.n_jobs
+        return FormulaRegressor(text, random_state=seed, n_jobs=n_jobs)
+
+    def _users_formula(self, text: str) -> FormulaRegressor:
+        # fit(X, y) would take another column on the left for a name of y.
+        inputs, target = self._contest.inputs, str(self._contest.y.name)
+        predicted = written_equation(text, inputs, target).target
+        if predicted in inputs:
+            raise SteadfitError(f"It predicts {quoted(predicted)}, not {quoted(target)}.")
+        return self._formula(text)
+
+    def _linear(self) -> FormulaRegressor | CascadeRegressor:
+        """Least squares where every column is a measurement, and else a cascade's linear node."""
+        inputs, data = self._contest.inputs, self._data
+        plain = all(
+            kind_of(column) == "number" and column.notna().all() and not is_identifier(column)
+            for _, column in inputs.items()
+        )
+        if data is None or (plain and not data.categorical and not data.group):
+            return self._formula(None)
+        return clone(self._cascade).set_params(recipe="linear")
+
+
+def _validation(data: Dataset) -> str:
+    folds = counted(len(data.folds), "fold")
+    if data.time:
+        return f"{folds}, forward in {data.time}"
+    return f"{folds}, by {data.group}" if data.group else folds

@@ -1,0 +1,111 @@
+"""Each candidate's error, and which candidates are clearly worse than the best."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from steadfit.combine.candidates import Candidate, Kind
+from steadfit.core.metrics import root_mean_square
+
+_RESAMPLES = 2000
+# Rows are resampled in at most this many blocks, which costs nothing in a large table.
+_MOST_BLOCKS = 500
+# Several simpler models face the best, which was picked for its luck too, so the test is strict.
+_CHANCE = 0.01
+# An error this close to the best is no reason for a more complex model, however certain it is...
+_NEGLIGIBLE = 1.01
+# ...and one this far above it is clearly worse, even where a single wild prediction is the cause.
+_GROSS = 1.5
+# A model whose AICc is this much higher has less than a seventh of the best one's support.
+_CLEAR_AICC = 4.0
+# Errors this small beside the target's spread are rounding, and rank nothing.
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Score:
+    candidate: Candidate
+    rmse: float
+    rmse_stderr: float
+    r2: float
+    aicc: float
+    clearly_worse: bool
+
+
+def score_held_out(
+    candidates: Sequence[Candidate], y: np.ndarray, rows: np.ndarray, units: np.ndarray, seed: int
+) -> list[Score]:
+    """By a paired bootstrap of the held-out `rows`. Rows that share a unit are drawn together."""
+    spread = _spread(y[rows])
+    squares = np.array([((one.held_out[rows] - y[rows]) / spread) ** 2 for one in candidates])
+    squares = np.maximum(squares, _ROUNDING**2)
+    errors = np.sqrt(squares.mean(axis=1))
+    resampled = _resampled_errors(squares, units, seed)
+    best = errors.argmin()
+    by_chance = (resampled <= resampled[best]).mean(axis=1) >= _CHANCE
+    ratios = errors / errors[best]
+    worse = (ratios > _GROSS) | ((ratios > _NEGLIGIBLE) & ~by_chance)
+    criteria = _criteria(candidates, y)
+    return [
+        Score(one, spread * error, spread * draws.std(), 1 - error**2, criterion, bool(is_worse))
+        for one, error, draws, criterion, is_worse in zip(
+            candidates, errors, resampled, criteria, worse, strict=True
+        )
+    ]
+
+
+def score_by_aicc(candidates: Sequence[Candidate], y: np.ndarray) -> list[Score]:
+    criteria = _criteria(candidates, y)
+    limit = min(filter(math.isfinite, criteria), default=math.inf) + _CLEAR_AICC
+    return [
+        Score(one, math.nan, math.nan, math.nan, criterion, not criterion <= limit)
+        for one, criterion in zip(candidates, criteria, strict=True)
+    ]
+
+
+def simplest(scores: Sequence[Score]) -> Score:
+    """The simplest candidate that is not clearly worse. Of equally simple ones, the better."""
+
+    def complexity(score: Score) -> tuple[float, ...]:
+        one = score.candidate
+        if one.n_parameters is None:
+            return (one.kind, 0, 0)
+        # Rounded, so that the user's own line wins against the same line found as "linear".
+        error = score.aicc if math.isnan(score.rmse) else score.rmse
+        return (min(one.kind, Kind.formula), one.n_parameters, float(f"{error:.5g}"), one.kind)
+
+    return min(scores, key=lambda score: (score.clearly_worse, complexity(score)))
+
+
+def _resampled_errors(squares: np.ndarray, units: np.ndarray, seed: int) -> np.ndarray:
+    """Each candidate's RMSE in each resample, shape (candidates, resamples)."""
+    blocks = np.unique(units, return_inverse=True)[1] % _MOST_BLOCKS
+    sizes = np.bincount(blocks)
+    sums = np.array([np.bincount(blocks, weights=own) for own in squares])
+    chances = np.full(len(sizes), 1 / len(sizes))
+    counts = np.random.default_rng(seed).multinomial(len(sizes), chances, _RESAMPLES).T
+    return np.sqrt(sums @ counts / (sizes @ counts))
+
+
+def _criteria(candidates: Sequence[Candidate], y: np.ndarray) -> list[float]:
+    """AICc from the errors in the target's units, on the rows that every candidate predicts.
+
+    A formula's own figure would not do: that of `log(y) = ...` describes other numbers.
+    """
+    rows = np.logical_and.reduce([one.answerable for one in candidates])
+    n, least = int(rows.sum()), _ROUNDING * _spread(y[rows])
+    criteria = []
+    for one in candidates:
+        k = (one.n_parameters or 0) + 1  # the noise is estimated too
+        if one.fitted is None or n <= k + 1:
+            criteria.append(math.nan)
+            continue
+        rmse = max(root_mean_square(one.fitted[rows] - y[rows]), least)
+        criteria.append(2 * n * math.log(rmse) + 2 * k * n / (n - k - 1))
+    return criteria
+
+
+def _spread(y: np.ndarray) -> float:
+    return root_mean_square(y - y.mean()) or abs(float(y[0])) or 1.0
