@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -25,6 +25,7 @@ class Batch:
     y: Array  # (n,), on the scale of the formula's left side
     weight: Array | None  # (n,): what multiplies each residual, such as 1/σ
     edges: Array  # (groups + 1,)
+    _sortings: dict[int, tuple[Array, Array]] = field(default_factory=dict, repr=False)
 
     @classmethod
     def of(cls, x: Array, y: Array, weight: Array | None, edges: Array | None = None) -> "Batch":
@@ -46,8 +47,36 @@ class Batch:
         """Each group's value, repeated for each of its rows."""
         return np.repeat(values, self.sizes, axis=0)
 
-    def weighted(self, values: Array) -> Array:
+    def weighted(self, values: Any) -> Any:
         return values if self.weight is None else values * self.weight
+
+    def rows_of(self, groups: Array) -> Array:
+        """The numbers of these groups' rows."""
+        sizes = self.sizes[groups]
+        return np.repeat(self.edges[groups] - np.cumsum(sizes) + sizes, sizes) + np.arange(
+            sizes.sum()
+        )
+
+    def take(self, groups: Array) -> "Batch":
+        """A batch of only these groups, which must be in rising order."""
+        if len(groups) == len(self.sizes):
+            return self
+        rows, edges = self.rows_of(groups), np.r_[0, np.cumsum(self.sizes[groups])]
+        weight = None if self.weight is None else self.weight[rows]
+        return Batch.of(self.x[:, rows], self.y[rows], weight, edges)
+
+    def sorting(self, position: int) -> tuple[Array, Array]:
+        """The row numbers that sort each group along a column, and each row's place in them."""
+        if position not in self._sortings:
+            order = ranks = np.arange(len(self.y))
+            values = self.x[position] if len(self.x) else order
+            falls = np.diff(values) < 0
+            falls[self.edges[1:-1] - 1] = False
+            if falls.any():
+                order = np.lexsort([values, self.per_row(np.arange(len(self.sizes)))])
+                ranks[order] = ranks.copy()
+            self._sortings[position] = order, ranks
+        return self._sortings[position]
 
 
 class Curve(ABC):
@@ -86,6 +115,10 @@ class Curve(ABC):
     @abstractmethod
     def sums(self, batch: Batch, linear_only: bool) -> Pass:
         """A pass for the compiled solver: see levenberg.py."""
+
+    def informed_by(self, x: Array, start: Array) -> "Curve":
+        """The same curve, with what can only be learned of it by trials on the data."""
+        return self
 
 
 class TapeCurve(Curve):

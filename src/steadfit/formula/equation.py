@@ -77,7 +77,9 @@ def written_equation(text: str, table: pd.DataFrame, given: str | None = None) -
     def on_left(name: str, backticked: bool) -> Node:
         if given is None:
             return column(find_column(name, table, "on the formula's left side"))
-        return column(known.get(name, name))
+        found = known.get(name, known.get(folded(name)))
+        is_given = folded(name).casefold() == folded(given).casefold()
+        return column(found or (given if is_given else name))
 
     left, right = read_equation(text, on_left, on_right)
     if left is None:

@@ -14,6 +14,7 @@ from steadfit.formula.levenberg import Task, scratch, solve_each
 # The rows × parameters × steps of one task: about a millisecond, which repays a thread's wake-up.
 _TASK_WORK = 2_000_000
 _USUAL_STEPS = 10
+_SAME_COST = 1e-7
 _ROUNDING = 64 * np.finfo(float).eps  # How exactly a long formula can be evaluated.
 
 
@@ -88,8 +89,19 @@ class Problem:
         """The weighted residuals, given parameters of shape (groups, p)."""
         return self.batch.weighted(self.batch.y - self.fitted(params))
 
+    def take(self, groups: Array) -> "Problem":
+        """The problem of only these groups, which must be in rising order."""
+        batch = self.batch.take(groups)
+        return self if batch is self.batch else replace(self, batch=batch)
+
     def reweighted(self, weight: Array) -> "Problem":
         return replace(self, batch=Batch.of(self.batch.x, self.batch.y, weight, self.batch.edges))
+
+    def same_cost(self, first: Array, second: Array, groups: Array) -> Array:
+        """Whether two costs of these groups differ by no more than a solver leaves open."""
+        least, rounding = np.minimum(first, second), self.rounding_cost[groups]
+        slack = _SAME_COST * least + np.sqrt(least) * np.sqrt(rounding) + rounding
+        return np.isfinite(least) & (np.maximum(first, second) <= least + slack)
 
     @cached_property
     def rounding_cost(self) -> Array:

@@ -1,0 +1,87 @@
+"""A whole fit of one table: reading its rows, fitting them, and gathering the findings."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from steadfit.core.cells import numbers
+from steadfit.core.findings import Finding
+from steadfit.core.origin import reading_findings
+from steadfit.core.parallel import threads
+from steadfit.core.progress import task
+from steadfit.core.targets import require_weight, rows_left_out
+from steadfit.formula.diagnostics import diagnose
+from steadfit.formula.expression import Array
+from steadfit.formula.fitting import SAMPLE_ROWS, Fit, Outcome, fit_rows, require_enough_rows
+from steadfit.formula.losses import SQUARED
+from steadfit.formula.naming import naming_findings, refuse_misspelling
+from steadfit.formula.profile import Profile
+from steadfit.formula.quality import outlier_labels
+from steadfit.formula.reading import Inputs
+from steadfit.formula.solving import working_problem
+from steadfit.formula.specification import Specification
+
+_CHUNK_ROWS = 16_384  # A chunk's Jacobian stays in the second-level cache.
+
+
+@dataclass(frozen=True)
+class Analysis:
+    fit: Fit
+    findings: list[Finding]
+    profile: Profile | None
+    outliers: list[Any]
+    history: Array
+
+
+def analyse(spec: Specification, inputs: Inputs, seed: int, n_jobs: int | None) -> Analysis:
+    table, head = inputs.table, inputs.table.head
+    called = spec.curve.expression is None
+    chunk_rows = len(head) if called and table.in_memory else _CHUNK_ROWS
+    with table.rows(spec.prepare, n_jobs, chunk_rows) as rows, threads(n_jobs) as pool:
+        if spec.noise.weight is not None and rows.n_rows == 0:
+            require_weight(numbers(head[spec.noise.weight]).sum())
+        weight = [spec.noise.weight] if spec.noise.weight else []
+        left_out = rows_left_out(rows.n_read, rows.n_rows, [*spec.needed_columns, *weight])
+        if not inputs.implied:
+            require_enough_rows(spec, rows.n_rows)
+        with task("Fitting") if spec.solver.name == "lm" else nullcontext():
+            outcome = fit_rows(spec, rows, head, seed, pool)
+            naming = _naming(outcome, inputs)
+            profile = _profile(outcome)
+            findings = diagnose(outcome, profile, head)
+    read = reading_findings(head, [*spec.needed_columns, *weight])
+    descent = outcome.route.descent
+    return Analysis(
+        outcome.fit,
+        [*read, *inputs.findings, *left_out, *naming, *findings],
+        profile,
+        outlier_labels(outcome.fit.quality, head),
+        descent.history if descent else np.empty(0),
+    )
+
+
+def _profile(outcome: Outcome) -> Profile | None:
+    """None where the linear intervals are exact, or the rows are so many that they nearly are."""
+    fit, loss, curve = outcome.fit, outcome.loss, outcome.spec.curve
+    bounded = np.isfinite([curve.lower, curve.upper]).any()
+    exact = curve.linear.all() and not (loss.sets_variance or bounded)
+    if exact or fit.quality.n_rows > SAMPLE_ROWS or not outcome.route.finished:
+        return None
+    problem = replace(outcome.sample, threads=None)
+    if not loss.sets_variance:  # Only counts have a likelihood beyond their weights.
+        problem, loss = working_problem(problem, loss, fit.params[None]), SQUARED
+    return Profile(problem, loss, fit.params, fit.uncertainty)
+
+
+def _naming(outcome: Outcome, inputs: Inputs) -> list[Finding]:
+    """Catch a column's name that was misspelt, and so became a parameter."""
+    spec, uncertainty = outcome.spec, outcome.fit.uncertainty
+    if inputs.implied or inputs.signature:
+        return []
+    names, curve = np.array(spec.curve.parameters), spec.curve
+    undeclared = np.isnan(spec.start) & np.isinf(curve.lower) & np.isinf(curve.upper)
+    columns = [name for name in inputs.given if name != spec.equation.target]
+    refuse_misspelling(names[undeclared & uncertainty.confounded].tolist(), columns)
+    return list(naming_findings(spec.equation, names[undeclared].tolist(), columns))

@@ -1,0 +1,48 @@
+"""The frequencies that a series holds, and those that its sampling can show."""
+
+import numpy as np
+from scipy.fft import next_fast_len, rfft
+
+from steadfit.formula.expression import Array
+
+_OVERSAMPLING = 8  # Frequencies tried for each extra cycle across the data.
+_MOST_CYCLES_A_ROW = 8  # Irregular times can show more than the half cycle a row of regular ones.
+_GRID_TOLERANCE = 0.02  # Times this near to a grid, in steps, alias as if they were on it.
+# Shares of the draws: at half the frequency, as sin² needs, and with no regard to the spectrum.
+_HALVED, _BLIND = 0.12, 0.2
+
+
+def draw_frequencies(times: Array, values: Array, count: int, rng: np.random.Generator) -> Array:
+    """Angular frequencies, drawn mostly from the peaks of the periodogram and never aliased."""
+    span = np.ptp(times)
+    if not (0 < span < np.inf and np.isfinite(values).all()):
+        return np.full(count, np.nan)
+    times = (times - times.min()) / span
+    gaps = np.diff(np.unique(times))
+    most_cycles = min(0.5 / np.quantile(gaps, 0.1), _MOST_CYCLES_A_ROW * len(times))
+    # Moving each value to the nearest of these cells shifts the fastest wave by 1/16 of a cycle.
+    cells = int(8 * most_cycles) + 1
+    centred = times - times.mean()
+    level = values - values.mean() - centred * (centred @ values) / (centred @ centred)
+    binned = np.bincount(np.rint(times * cells).astype(np.intp), level)
+    length = next_fast_len(_OVERSAMPLING * cells, real=True)
+    heights = np.abs(rfft(binned, length)[1 : int(most_cycles * length / cells) + 1])
+    cumulative = np.cumsum((heights / (heights.max() or 1.0)) ** 4)
+    peaks = np.searchsorted(cumulative, rng.random(count) * cumulative[-1])
+    cycles = (peaks + 0.5 + rng.random(count)) * cells / length
+    choice = rng.random(count)
+    cycles[choice < _HALVED] /= 2
+    blind = 0.05 * (most_cycles / 0.05) ** np.sqrt(rng.random(count))
+    return 2 * np.pi / span * np.where(choice > 1 - _BLIND, blind, cycles)
+
+
+def grid_step(times: Array) -> float:
+    """The step of the regular grid that all the times lie on, or NaN if there is none."""
+    distinct = np.unique(times)
+    if len(distinct) < 3 or not np.isfinite(distinct).all():
+        return np.nan
+    gaps = np.diff(distinct)
+    steps = np.cumsum(np.rint(gaps / gaps.min()))
+    step = (distinct[-1] - distinct[0]) / steps[-1]
+    off_grid = np.abs((distinct[1:] - distinct[0]) / step - steps).max()
+    return step if off_grid < _GRID_TOLERANCE else np.nan

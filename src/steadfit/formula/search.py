@@ -1,0 +1,195 @@
+"""The search for the best fit, for every group of a batch at once.
+
+Each round draws many starts, scores them with their linear parameters projected out, and runs
+Levenberg–Marquardt from the most promising. The first round draws whole starts. Later rounds
+redraw a part of one of the best fits so far, such as one peak, near the rows that it misses. A
+group is done when several rounds have brought nothing better.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from steadfit.formula.curve import Curve
+from steadfit.formula.draws import Sampler
+from steadfit.formula.expression import Array
+from steadfit.formula.levenberg import Status
+from steadfit.formula.patterns import serial_scores
+from steadfit.formula.problem import Problem
+from steadfit.formula.roles import PLACES, Structure, structure_of
+
+_KEPT = 6  # Distinct fits kept for each group, as parents and as rivals to the best.
+_FROM_BEST = 0.6  # The share of later starts whose parent is the best fit.
+_PROGRESS = 1e-4  # A smaller relative gain does not prolong the search.
+_DISTINCT = 1e-5  # Fits whose costs are closer than this are taken for the same.
+_PATTERNED = 3.0  # A serial score above this suggests that a better fit remains to be found.
+_LOOSE_TOLERANCE = 1e-8
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How hard to look. Rounds are counted for each nonlinear parameter beyond the first."""
+
+    starts: int  # solved in each round
+    draws: int  # scored for each start
+    steps: int  # of the solver, for each start
+    patience: float  # rounds without progress before giving up
+    stubbornness: float  # the same, while the residuals show a pattern
+
+
+#: For one table, where a tenth of a second is nothing beside a wrong answer.
+THOROUGH = Effort(starts=16, draws=12, steps=40, patience=0.8, stubbornness=2.5)
+#: For thousands of groups: one round, and more only for a group whose residuals show a pattern.
+QUICK = Effort(starts=2, draws=8, steps=30, patience=0, stubbornness=2.5)
+
+
+class Candidates(NamedTuple):
+    """Distinct fits of each group, best first. Places that are not filled cost inf."""
+
+    params: Array  # (groups, k, p)
+    cost: Array  # (groups, k)
+    status: Array  # (groups, k)
+
+
+def read_structure(curve: Curve) -> Structure:
+    if curve.expression is not None:
+        return structure_of(curve.expression)
+    return Structure.unknown([curve.parameters[i] for i in np.flatnonzero(~curve.linear)])
+
+
+def search(
+    problem: Problem, seed: int, effort: Effort = THOROUGH, hint: Array | None = None
+) -> Candidates:
+    """The best fits found. `hint` (p,) or (groups, p) holds starting values, with NaN for none."""
+    curve, count = problem.curve, len(problem.batch.sizes)
+    structure = read_structure(curve)
+    rng = np.random.default_rng(seed)
+    hints = np.broadcast_to(np.nan if hint is None else hint, (count, len(curve.parameters)))
+    found = Candidates(
+        np.repeat(np.where(np.isnan(hints), ~curve.linear, hints)[:, None], _KEPT, axis=1),
+        np.full((count, _KEPT), np.inf),
+        np.full((count, _KEPT), Status.INVALID, np.int8),
+    )
+    difficulty = min(max(len(structure.roles) - 1, 1), 12)
+    active, idle = np.arange(count if structure.roles else 0), np.zeros(count)
+    with np.errstate(all="ignore"):
+        residuals = _unexplained(problem, found)
+        for number in range(20 * difficulty):
+            if len(active) == 0:
+                break
+            part, before = problem.take(active), Candidates(*(field[active] for field in found))
+            sampler = Sampler(part, structure, residuals, rng)
+            after = _round(sampler, before, effort, hints[active] if number == 0 else None)
+            for field, values in zip(found, after, strict=True):
+                field[active] = values
+            gained = after.cost[:, 0] < before.cost[:, 0] * (1 - _PROGRESS)
+            idle[active] = np.where(gained, 0, idle[active] + 1)
+            residuals = _unexplained(part, after)
+            doubtful = serial_scores(part.batch, residuals) > _PATTERNED
+            doubtful |= after.cost[:, 0] == np.inf
+            allowed = difficulty * np.where(doubtful, effort.stubbornness, effort.patience)
+            going = (idle[active] < allowed) & (after.cost[:, 0] > part.rounding_cost)
+            active, residuals = active[going], residuals[part.batch.per_row(going)]
+        return _polished(
+            problem, found, 1 if effort.patience == 0 or not structure.roles else _KEPT
+        )
+
+
+def _unexplained(problem: Problem, found: Candidates) -> Array:
+    """The residuals of each group's best fit, or of its mean while it has none."""
+    batch, solved = problem.batch, np.isfinite(found.cost[:, 0])
+    if solved.all():
+        return problem.residuals(found.params[:, 0])
+    centred = batch.weighted(batch.y - batch.per_row(batch.per_group(batch.y) / batch.sizes))
+    if not solved.any():
+        return centred
+    return np.where(batch.per_row(solved), problem.residuals(found.params[:, 0]), centred)
+
+
+def _round(sampler: Sampler, found: Candidates, effort: Effort, hints: Array | None) -> Candidates:
+    """Draw, score and solve. `hints` is None after the first round."""
+    problem, count = sampler.problem, len(found.cost)
+    groups = np.repeat(np.arange(count), effort.starts)
+    if hints is None:
+        parents, chosen, shaken = _variations(sampler, found, groups)
+    else:
+        parents = found.params[groups, 0]
+        keeps_hint = np.arange(len(groups)) % 2 == 0
+        chosen = np.isnan(hints[groups]) | ~keeps_hint[:, None]
+        shaken = np.zeros_like(chosen)
+    parents = np.where(problem.curve.linear, 0.0, parents)
+    each = np.repeat(np.arange(len(groups)), effort.draws)
+    draws = sampler.redraw(parents[each], groups[each], chosen[each])
+    if shaken.any():
+        draws = _shake(sampler, draws, groups[each], shaken[each])
+    scored = problem.solve(draws, groups[each], max_steps=0)
+    winners = scored.cost.reshape(-1, effort.draws).argmin(axis=1)
+    starts = scored.params[np.arange(len(groups)) * effort.draws + winners]
+    solved = problem.solve(starts, groups, max_steps=effort.steps, tolerance=_LOOSE_TOLERANCE)
+    fresh = (field.reshape(count, effort.starts, *field.shape[1:]) for field in solved[:3])
+    return _best(Candidates(*(np.hstack(pair) for pair in zip(found, fresh, strict=True))))
+
+
+def _variations(sampler: Sampler, found: Candidates, groups: Array) -> tuple[Array, Array, Array]:
+    """For each new start: its parent, which parameters to redraw, and which only to shake."""
+    rng, curve, structure = sampler.rng, sampler.problem.curve, sampler.structure
+    count, names = len(groups), np.array(curve.parameters)
+    filled = np.isfinite(found.cost).sum(axis=1)[groups]
+    rank = np.where(rng.random(count) < _FROM_BEST, 0, rng.random(count) * filled)
+    parents = found.params[groups, rank.astype(np.intp)]
+    singles = np.eye(len(names), dtype=bool)[~curve.linear]
+    blocks = np.array([np.isin(names, block) for block in structure.blocks] or singles)
+
+    def any_of(masks: Array, chance: float) -> Array:
+        return masks[rng.integers(len(masks), size=count)] & (rng.random((count, 1)) < chance)
+
+    chosen = any_of(blocks, 0.7) | any_of(blocks, 0.2) | any_of(singles, 0.3)
+    chosen |= any_of(singles, 1) & ~chosen.any(axis=1, keepdims=True)
+    move = rng.random(count)
+    chosen[(move < 0.15) | (filled == 0)] = True
+    shaken = chosen & ((move > 0.85) & (filled > 0))[:, None]
+    if structure.twins:
+        # One term joins its twin, and the two are shaken apart: this splits a merged peak.
+        splitting = np.flatnonzero((move > 0.65) & (move <= 0.85) & (filled > 0))
+        pairs = rng.integers(2 * len(structure.twins), size=len(splitting))
+        for pair in np.unique(pairs):
+            rows, twins = splitting[pairs == pair, None], structure.twins[pair // 2]
+            source, target = ([curve.parameters.index(n) for n in block] for block in twins)
+            source, target = (source, target) if pair % 2 else (target, source)
+            parents[rows, target] = parents[rows, source]
+            chosen[rows] = shaken[rows] = np.isin(names, [*twins[0], *twins[1]])
+    return parents, chosen & ~shaken, shaken
+
+
+def _shake(sampler: Sampler, params: Array, groups: Array, chosen: Array) -> Array:
+    """Move the chosen parameters a little: a place towards a fresh draw, and a size by a factor."""
+    rng, names = sampler.rng, sampler.problem.curve.parameters
+    places = [role.name for role in sampler.structure.roles if role.kind in PLACES]
+    is_place = np.isin(names, places)
+    fresh = sampler.redraw(params, groups, chosen & is_place)
+    amount = rng.normal(size=params.shape) * 0.5 * 0.1 ** rng.random((len(params), 1))
+    moved = np.where(is_place, params + (fresh - params) * amount, params * np.exp(2 * amount))
+    return np.where(chosen, moved, params)
+
+
+def _best(found: Candidates) -> Candidates:
+    """The best few distinct fits of each group."""
+    rows = np.arange(len(found.cost))[:, None]
+    order = np.argsort(found.cost, axis=1, kind="stable")
+    cost = found.cost[rows, order]
+    cost[:, 1:][cost[:, 1:] <= cost[:, :-1] * (1 + _DISTINCT)] = np.inf
+    kept = np.argsort(cost, axis=1, kind="stable")[:, :_KEPT]
+    order = order[rows, kept]
+    return Candidates(found.params[rows, order], cost[rows, kept], found.status[rows, order])
+
+
+def _polished(problem: Problem, found: Candidates, depth: int) -> Candidates:
+    """Solve each group's first `depth` candidates to full accuracy."""
+    wanted = np.isfinite(found.cost[:, :depth])
+    wanted[:, 0] = True
+    groups, ranks = np.nonzero(wanted)
+    solved = problem.solve(found.params[groups, ranks], groups, max_steps=500)
+    for field, values in zip(found, solved[:3], strict=True):
+        field[groups, ranks] = values
+    return _best(found)
