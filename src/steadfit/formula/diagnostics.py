@@ -83,7 +83,7 @@ def _identifiability(outcome: Outcome) -> Iterator[Finding]:
         side = "lower" if point.params[index] == point.curve.lower[index] else "upper"
         yield warning(
             "at_bound",
-            f"{quoted(point.curve.parameters[index])} is at its {side} bound of "
+            f"{quoted(outcome.spec.curve.parameters[index])} is at its {side} bound of "
             f"{number(point.params[index])}, so the bound and not the data sets it. Its error is "
             "unknown, and the others' take it as fixed. Widen bounds= (--bounds), or fix it.",
         )

@@ -85,7 +85,7 @@ def _weideman_series(terms: int) -> tuple[float, tuple[float, ...]]:
     )
 
 
-_FADDEEVA_SCALE, _FADDEEVA_SERIES = _weideman_series(40)  # Forty terms reach rounding error.
+FADDEEVA_SCALE, FADDEEVA_SERIES = _weideman_series(40)  # Forty terms reach rounding error.
 
 
 def _pointer_to(kind: Any) -> Any:
@@ -153,14 +153,14 @@ def _sine(x: Any, shift: float) -> Any:
 @inner
 def _faddeeva(x: Any, y: Any, imaginary: bool) -> Any:
     """w(z) = (2p(Z)u + 1/√π)u, where u = 1/(L − iz), Z = 2Lu − 1 and z = x + i|y|."""
-    along = _FADDEEVA_SCALE + _abs(y)
+    along = FADDEEVA_SCALE + _abs(y)
     inverse = 1.0 / (along * along + x * x)
     u_re, u_im = along * inverse, x * inverse
-    z_re, z_im = 2 * _FADDEEVA_SCALE * u_re - 1.0, 2 * _FADDEEVA_SCALE * u_im
+    z_re, z_im = 2 * FADDEEVA_SCALE * u_re - 1.0, 2 * FADDEEVA_SCALE * u_im
     # A real polynomial at a complex point needs only its remainder by a real quadratic.
     trace, norm = 2.0 * z_re, z_re * z_re + z_im * z_im
     high = low = filled(x, 0.0)
-    for coefficient in _FADDEEVA_SERIES:
+    for coefficient in FADDEEVA_SERIES:
         high, low = trace * high + low, coefficient - norm * high
     p_re, p_im = z_re * high + low, z_im * high
     q_re = 2.0 * (p_re * u_re - p_im * u_im) + 1 / math.sqrt(math.pi)

@@ -6,7 +6,7 @@ A pass is a sum over chunks, so the rows may be in memory, on disk or on a clust
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.optimize import lsq_linear
@@ -31,11 +31,26 @@ class _Sums(NamedTuple):
     size: float  # The sum of the weighted curve's squares.
 
 
+class Domain(Protocol):
+    """What a step needs to know of the parameters. A `Curve` is one."""
+
+    lower: Array
+    upper: Array
+    linear: Array
+    precision: float
+
+
+class Landscape(Protocol):
+    """A cost that `refine` can lower."""
+
+    def at(self, params: Array) -> "Point": ...
+
+
 @dataclass(frozen=True)
 class Point:
     """The fit at `params`, to first order: a step s leaves |residual − factor·s|² to explain."""
 
-    curve: Curve
+    curve: Domain
     params: Array
     factor: Array  # (p, p)
     residual: Array  # (p,)
@@ -108,7 +123,7 @@ class Objective:
         if not (np.isfinite(sums.matrix).all() and np.isfinite(sums.cost)):
             return Point(self.curve, params, np.zeros((size, size)), np.zeros(size), np.inf, 0)
         if self.by_products:
-            factor, residual = _root(sums.matrix)
+            factor, residual = root_of_products(sums.matrix)
         else:
             factor, residual = sums.matrix[:size, :size], sums.matrix[:size, size]
         return Point(self.curve, params, factor, residual, sums.cost, _ROUNDING**2 * sums.size)
@@ -151,7 +166,7 @@ def _stack(first: _Sums, second: _Sums) -> _Sums:
     return _Sums(triangle, first.cost + second.cost, first.size + second.size)
 
 
-def _root(products: Array) -> tuple[Array, Array]:
+def root_of_products(products: Array) -> tuple[Array, Array]:
     """A factor and a residual that have these sums of products."""
     scale = np.sqrt(np.diag(products)[:-1])
     scale[scale == 0] = 1
@@ -160,7 +175,7 @@ def _root(products: Array) -> tuple[Array, Array]:
     return roots[:, None] * vectors.T * scale, (products[-1, :-1] / scale) @ vectors / roots
 
 
-def refine(objective: Objective, params: Array, max_steps: int) -> tuple[Point, bool]:
+def refine(objective: Landscape, params: Array, max_steps: int) -> tuple[Point, bool]:
     """Levenberg–Marquardt to full accuracy. Also gives whether it ran out of useful steps."""
     point, level = objective.at(params), 0
     for _ in range(max_steps):
@@ -183,9 +198,9 @@ def refine(objective: Objective, params: Array, max_steps: int) -> tuple[Point, 
     return point, False
 
 
-def _step_along_kink(objective: Objective, point: Point, blur: float) -> Point | None:
+def _step_along_kink(objective: Landscape, point: Point, blur: float) -> Point | None:
     """A parameter that sits on a kink spoils every step, so try holding each one in turn."""
-    for held in np.flatnonzero(~objective.curve.linear):
+    for held in np.flatnonzero(~point.curve.linear):
         trial = objective.at(point.moved(point.step(0, held)))
         if trial.cost < point.cost - blur:
             return trial
