@@ -20,6 +20,7 @@ from steadfit.tables.spelling import MISSING_ANYWHERE, PADDING, contains, is_asc
 
 # A column with more labels than this holds names or notes, in which near twins are no surprise.
 _COMPARED_LABELS = 1000
+_COMPARED_ROWS = 50_000
 # Numbers this varied are measurements, even when most cells hold a word such as "n.d.".
 _MEASURED_VALUES = 5
 _ASCII_PADDING = "".join(filter(str.isascii, PADDING))
@@ -188,18 +189,20 @@ class Truths(Column):
 
 @dataclass(frozen=True)
 class Labels(Column):
-    cells: pa.ChunkedArray
+    texts: pa.ChunkedArray
+
+    @classmethod
+    def of(cls, cells: pa.ChunkedArray, markers: tuple[str, ...]) -> "Labels":
+        if not is_ascii(cells):
+            cells = pc.utf8_normalize(pc.utf8_trim(cells, PADDING), "NFC")
+        elif contains(cells, _ASCII_PADDING.encode()):
+            cells = pc.ascii_trim(cells, _ASCII_PADDING)
+        return cls(emptied(cells, markers))
 
     def read(self, name: str, conventions: Conventions, place: Place) -> Reading:
-        texts = self.cells
-        if not is_ascii(texts):
-            texts = pc.utf8_normalize(pc.utf8_trim(texts, PADDING), "NFC")
-        elif contains(texts, _ASCII_PADDING.encode()):
-            texts = pc.ascii_trim(texts, _ASCII_PADDING)
-        texts = emptied(texts, conventions.markers)
-        varied = len(texts[: 2 * _COMPARED_LABELS].unique()) > _COMPARED_LABELS
-        few = [] if varied else texts.unique().drop_null()[:_COMPARED_LABELS].to_pylist()
-        return Reading(pd.array(texts, dtype="str"), None, _similar_labels(name, few))
+        first = self.texts[:_COMPARED_ROWS].unique().drop_null()
+        few = first.to_pylist() if len(first) <= _COMPARED_LABELS else []
+        return Reading(pd.array(self.texts, dtype="str"), None, _similar_labels(name, few))
 
 
 def emptied(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> pa.ChunkedArray:

@@ -26,8 +26,8 @@ from steadfit.tables.wide import remember_replicates
 
 # Cells of clean columns that vote on the decimal mark, unless they leave it in doubt.
 _VOTING_CELLS = 1000
-# pandas complains of a frame whose columns lie in more separate arrays than about this.
-_LOOSE_COLUMNS = 80
+# A short table is copied into one block, as pandas warns of many loose columns when one is added.
+_COPIED_ROWS = 5000
 
 
 class Grid(Protocol):
@@ -111,7 +111,7 @@ class Converter:
         readings = {name: column.read(name, conventions, place) for name, column in columns.items()}
         values = {name: reading.values for name, reading in readings.items()}
         index = pd.RangeIndex(self._rows_done, self._rows_done + len(cells))
-        frame = pd.DataFrame(values, index=index, copy=len(values) > _LOOSE_COLUMNS)
+        frame = pd.DataFrame(values, index=index, copy=len(cells) < _COPIED_ROWS)
         numeric = numeric_columns(values)
         findings = [
             *(
@@ -212,7 +212,7 @@ def decimal_mark(columns: list[Column], separator: str) -> DecimalMark:
 
     def vote(rows: int | None) -> DecimalMark:
         chunks = [chunk for cells in floats for chunk in cells[:rows].cast("string").chunks]
-        clean = Numerals(pa.chunked_array(chunks, pa.string()))
+        clean = Numerals(pa.chunked_array(chunks, pa.string()).combine_chunks())
         return find_decimal_mark([*irregular, clean], separator)
 
     early = vote(_VOTING_CELLS // (len(floats) + 1) + 1)

@@ -11,32 +11,40 @@ from steadfit.tables.columns import Clean, Column, Empty, Labels, Numbers, Times
 from steadfit.tables.dates import dates
 from steadfit.tables.distinct import Distinct
 from steadfit.tables.numbers import numerals
-from steadfit.tables.spelling import matches
+from steadfit.tables.spelling import MONTH_NAME, matches
 
 # Cells tried before a whole column is, as a conversion that fails is slow.
 _TRIAL_CELLS = 200
 # Cells that must all be words for a column to be taken as labels without further study.
-_TRIAL_TEXTS = 1000
+_TRIAL_TEXTS = 500
+# Every number and date has a digit before any letter, or the name of a month.
+_MAY_BE_VALUE = rf"(?is)\PL*\pN.*|.*(?:{MONTH_NAME}).*\d.*"
 
 
 def study(cells: pa.ChunkedArray, markers: tuple[str, ...], earlier: type[Column] | None) -> Column:
     """Find a column's kind. Labels in an `earlier` part of the file stay labels."""
     if earlier is Labels:
-        return Labels(cells)
+        return Labels.of(cells, markers)
     if clean := _clean(cells, markers, coded=earlier is None):
         return clean
     if earlier is None and len(cells) > _TRIAL_TEXTS and _only_words(cells, markers):
-        return Labels(cells)
+        return Labels.of(cells, markers)
     distinct = Distinct.of(cells, markers)
     filled = distinct.among_values()
     if not len(filled.texts):
         return Empty(len(cells))
     if earlier is None and _are_codes(filled):
-        return Labels(cells)
+        return Labels.of(cells, markers)
     for candidate in (Numbers(filled), Times(filled), Truths(filled)):
         if candidate.is_plausible():
             return candidate
-    return Times(filled) if earlier is Times else Numbers(filled) if earlier else Labels(cells)
+    return (
+        Times(filled)
+        if earlier is Times
+        else Numbers(filled)
+        if earlier
+        else Labels.of(cells, markers)
+    )
 
 
 def _only_words(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> bool:
@@ -46,6 +54,8 @@ def _only_words(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> bool:
     sample = Distinct.of(pa.chunked_array(picked), markers).among_values()
     if len(sample.texts) < 2 or Truths(sample).is_plausible():
         return False
+    if not matches(sample.texts, _MAY_BE_VALUE).any():
+        return True
     found = numerals(sample.texts)
     return not ((found.valid(".") | found.valid(",")).any() or dates(sample.texts).year.any())
 

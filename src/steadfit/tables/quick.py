@@ -5,6 +5,7 @@ word, a comment, a ragged row) makes this give up, and the careful reader takes 
 """
 
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from steadfit.core.parallel import thread_count
 from steadfit.tables.cells import is_total
 from steadfit.tables.columns import Clean, Column, Labels, Numbers, Times
 from steadfit.tables.convert import decimal_mark
@@ -46,10 +48,10 @@ def quick_columns(
     texts = {i: _cells(table[i]) for i in table.columns if i not in numeric}
     if _has_other_rows(table, texts) or (gaps.any() and _is_ragged(path, grid, table, texts)):
         return None
+    with ThreadPoolExecutor(thread_count(None)) as pool:
+        studied = {i: pool.submit(study, cells, markers, None) for i, cells in texts.items()}
     columns = [
-        study(texts[i], markers, None)
-        if i in texts
-        else Clean(numeric[i].cells, np.asarray(column.array))
+        studied[i].result() if i in texts else Clean(numeric[i].cells, np.asarray(column.array))
         for i, column in table.items()
     ]
     if any(isinstance(column, Numbers) for column in columns):
@@ -82,7 +84,7 @@ def _parsed(
 
 def _may_convert(column: Column) -> bool:
     if isinstance(column, Labels):
-        return bool(matches(column.cells, r"[-+.\deE ]+").any())
+        return bool(matches(column.texts, r"[-+.\deE ]+").any())
     return not isinstance(column, Clean | Times)
 
 

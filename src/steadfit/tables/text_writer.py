@@ -1,5 +1,6 @@
 """A table as CSV or TSV, with text defused that a spreadsheet would run."""
 
+from contextlib import suppress
 from typing import BinaryIO
 
 import pandas as pd
@@ -73,10 +74,13 @@ def _time_texts(times: pa.Array) -> pa.Array:
 
 def _defused(texts: pa.Array) -> pa.Array:
     """An apostrophe before each text that a spreadsheet would take for a formula."""
-    signed = pc.match_substring_regex(texts, _FORMULA_START)
-    runs = pc.and_not(signed, pc.match_substring_regex(texts, _HARMLESS))
-    if not pc.any(runs).as_py():
+    signed = pc.is_in(pc.utf8_slice_codeunits(texts, 0, 1), pa.array(list("-=+@ \t\r\n")))
+    with suppress(pa.ArrowInvalid):  # the usual case of negative numbers needs no pattern
+        texts.filter(signed).cast(pa.float64())
         return texts
+    runs = pc.and_not(
+        pc.match_substring_regex(texts, _FORMULA_START), pc.match_substring_regex(texts, _HARMLESS)
+    )
     return pc.if_else(runs, pc.binary_join_element_wise("'", texts, ""), texts)
 
 
