@@ -81,7 +81,7 @@ class Uncertainty:
         """The standard error that each column of `gradients` (p, m) gets from what is seen."""
         with np.errstate(all="ignore"):
             errors = np.hypot.reduce(self.root.T @ gradients, axis=0, initial=0.0)
-        return errors if self.rank else errors * np.nan
+        return errors * np.nan if self.rank == 0 < len(self.held) else errors
 
     def error_of(self, gradients: Array) -> Array:
         """As `spread`, but NaN for a quantity that depends on what the data cannot see."""
