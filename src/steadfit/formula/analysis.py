@@ -20,6 +20,8 @@ from steadfit.formula.naming import naming_findings, refuse_misspelling
 from steadfit.formula.profile import Profile
 from steadfit.formula.quality import outlier_labels
 from steadfit.formula.reading import Inputs
+from steadfit.formula.replicates import FTest, lack_of_fit, misfit_flags
+from steadfit.formula.sigmoids import sigmoid_flags
 from steadfit.formula.solving import working_problem
 from steadfit.formula.specification import Specification
 
@@ -33,6 +35,8 @@ class Analysis:
     profile: Profile | None
     outliers: list[Any]
     history: Array
+    #: The lack-of-fit test, which is empty without replicates.
+    lack_of_fit: dict[str, float]
 
 
 def analyse(spec: Specification, inputs: Inputs, seed: int, n_jobs: int | None) -> Analysis:
@@ -48,18 +52,29 @@ def analyse(spec: Specification, inputs: Inputs, seed: int, n_jobs: int | None) 
             require_enough_rows(spec, rows.n_rows)
         with task("Fitting") if spec.solver.name == "lm" else nullcontext():
             outcome = fit_rows(spec, rows, head, seed, pool)
-            naming = _naming(outcome, inputs)
+            named = naming(outcome.spec, outcome.fit.uncertainty.confounded, inputs)
             profile = _profile(outcome)
             findings = diagnose(outcome, profile, head)
+            test = _lack_of_fit(outcome)
+    flags = sigmoid_flags(spec.curve, outcome.fit.params[None], outcome.fit.ranges[None])
+    findings += [finding for finding, hit in (flags | misfit_flags(test.p)).items() if hit[0]]
     read = reading_findings(head, [*spec.needed_columns, *weight])
     descent = outcome.route.descent
     return Analysis(
         outcome.fit,
-        [*read, *inputs.findings, *left_out, *naming, *findings],
+        [*read, *inputs.findings, *left_out, *named, *findings],
         profile,
         outlier_labels(outcome.fit.quality, head),
         descent.history if descent else np.empty(0),
+        {name: float(value[0]) for name, value in test._asdict().items() if test.p[0] >= 0},
     )
+
+
+def _lack_of_fit(outcome: Outcome) -> FTest:
+    params = outcome.fit.params[None]
+    working = working_problem(outcome.sample, outcome.loss, params)
+    rank = outcome.fit.uncertainty.rank
+    return lack_of_fit(working.batch, working.residuals(params), rank, outcome.loss)
 
 
 def _profile(outcome: Outcome) -> Profile | None:
@@ -75,13 +90,12 @@ def _profile(outcome: Outcome) -> Profile | None:
     return Profile(problem, loss, fit.params, fit.uncertainty)
 
 
-def _naming(outcome: Outcome, inputs: Inputs) -> list[Finding]:
+def naming(spec: Specification, confounded: Array, inputs: Inputs) -> list[Finding]:
     """Catch a column's name that was misspelt, and so became a parameter."""
-    spec, uncertainty = outcome.spec, outcome.fit.uncertainty
     if inputs.implied or inputs.signature:
         return []
     names, curve = np.array(spec.curve.parameters), spec.curve
     undeclared = np.isnan(spec.start) & np.isinf(curve.lower) & np.isinf(curve.upper)
     columns = [name for name in inputs.given if name != spec.equation.target]
-    refuse_misspelling(names[undeclared & uncertainty.confounded].tolist(), columns)
+    refuse_misspelling(names[undeclared & confounded].tolist(), columns)
     return list(naming_findings(spec.equation, names[undeclared].tolist(), columns))

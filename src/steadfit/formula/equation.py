@@ -22,6 +22,7 @@ from steadfit.formula.expression import (
 )
 from steadfit.formula.inverses import undo
 from steadfit.formula.parsing import read_equation
+from steadfit.formula.shapes import Use
 
 MAX_PARAMETERS = 500
 
@@ -39,6 +40,7 @@ class Equation:
     #: The columns that a prediction needs.
     columns: tuple[str, ...]
     parameters: tuple[str, ...]
+    shapes: tuple[Use, ...] = ()
 
     def __post_init__(self) -> None:
         if len(self.parameters) > MAX_PARAMETERS:
@@ -81,7 +83,7 @@ def written_equation(text: str, table: pd.DataFrame, given: str | None = None) -
         is_given = folded(name).casefold() == folded(given).casefold()
         return column(found or (given if is_given else name))
 
-    left, right = read_equation(text, on_left, on_right)
+    left, right, shapes = read_equation(text, on_left, on_right)
     if left is None:
         if given is None:
             raise SteadfitError(
@@ -93,7 +95,8 @@ def written_equation(text: str, table: pd.DataFrame, given: str | None = None) -
     others = [name for name in left.names("column") if name != target]
     columns = tuple(dict.fromkeys([*right.names("column"), *others]))
     inverse = _inverse(text, left, target)
-    return Equation(text, target, left, inverse, right, columns, right.names("parameter"))
+    parameters = right.names("parameter")
+    return Equation(text, target, left, inverse, right, columns, parameters, tuple(shapes))
 
 
 def linear_equation(target: str, columns: Sequence[str], intercept: bool) -> Equation:

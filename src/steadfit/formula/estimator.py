@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -15,23 +16,24 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.familiar import RangeJudge
 from steadfit.core.findings import emit
 from steadfit.core.inputs import by_parts
-from steadfit.core.model import Regressor
 from steadfit.core.settings import check_choice, check_level, seed_of
 from steadfit.core.summary import Summary
 from steadfit.formula.analysis import analyse
 from steadfit.formula.bands import confidence_band, extrapolation, prediction_band, predictions
 from steadfit.formula.expression import Array
 from steadfit.formula.fitting import Fit
+from steadfit.formula.inversion import Invertible, Standards
+from steadfit.formula.measures import peak_table, shape_quantities
 from steadfit.formula.profile import Profile
 from steadfit.formula.quantities import derived_quantities, estimate, parameter_estimates
 from steadfit.formula.reading import as_table, read_inputs
 from steadfit.formula.specification import Solver, Specification, specify
 from steadfit.formula.state import fit_from, specification_from, specification_state
-from steadfit.formula.summary import summarise
+from steadfit.formula.summary import summarise, with_peaks_and_replicates
 from steadfit.formula.uncertainty import Quantity
 
 
-class FormulaRegressor(Regressor):
+class FormulaRegressor(Invertible):
     """Fits a formula to a table, with no need of starting values, and says what is wrong.
 
     >>> fit = FormulaRegressor("rate = Vm*conc/(K+conc)").fit(table)
@@ -60,7 +62,8 @@ class FormulaRegressor(Regressor):
     ----------
     params_, stderr_ : dicts by parameter name. An error that is unknown is NaN.
     covariance_, correlation_ : arrays, in the order of `params_`.
-    derived_ : a dict of (value, stderr, lower, upper) by name.
+    derived_ : a dict of (value, stderr, lower, upper) by name, including a shape's, such as ec90.
+    peaks_ : a DataFrame of each named peak's centre, height, fwhm and area, with their errors.
     rss_ : the residual sum of squares, unweighted and on the scale of the left side.
     aic_, aicc_, bic_ : information criteria.
     outliers_ : under a robust loss, the index labels of the outlying rows.
@@ -148,6 +151,7 @@ class FormulaRegressor(Regressor):
             dict(zip(spec.curve.columns, map(tuple, result.fit.ranges.tolist()), strict=True))
         )
         self._profile, self._saved_intervals = result.profile, None
+        self._lack_of_fit = result.lack_of_fit
         self._keep(spec, result.fit, result.outliers, result.history)
         self._report(result.findings)
         return self
@@ -207,7 +211,8 @@ class FormulaRegressor(Regressor):
         level = self.default_level
         parameters = parameter_estimates(self._spec, self._fit, level, self._profile_ends(level))
         steps = len(self.cost_history_) - 1 if len(self.cost_history_) else None
-        return summarise(self._spec, self._fit, parameters, self.derived_, self.findings_, steps)
+        summary = summarise(self._spec, self._fit, parameters, self.derived_, self.findings_, steps)
+        return with_peaks_and_replicates(summary, self.peaks_, self._lack_of_fit)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -226,10 +231,10 @@ class FormulaRegressor(Regressor):
         self.correlation_ = np.full((len(estimates),) * 2, np.nan)
         self.covariance_[free] = fit.uncertainty.covariance
         self.correlation_[free] = fit.uncertainty.correlation
-        self.derived_ = {
-            name: estimate(node, spec, fit, self.default_level)
-            for name, node in derived_quantities(spec, self.derived).items()
-        }
+        measure = partial(estimate, spec=spec, fit=fit, level=self.default_level)
+        quantities = shape_quantities(spec) | derived_quantities(spec, self.derived)
+        self.derived_ = {name: measure(node) for name, node in quantities.items()}
+        self.peaks_ = peak_table(spec, measure)
         quality = fit.quality
         self.rss_, self.aic_, self.aicc_, self.bic_ = (
             quality.rss,
@@ -267,6 +272,9 @@ class FormulaRegressor(Regressor):
         lower, upper = prediction_band(self._spec, self._fit, x, level, sigmas).T
         return {"prediction": predictions(self._spec, self._fit, x), "lower": lower, "upper": upper}
 
+    def _standards(self, frame: pd.DataFrame, level: float) -> Standards:
+        return Standards.of_fit(self._spec, self._fit, len(frame), level)
+
     def _saved_settings(self) -> State:
         settings = super()._saved_settings()
         if np.ndim(self.sigma):  # One for each training row, and of no use to new rows.
@@ -282,6 +290,7 @@ class FormulaRegressor(Regressor):
                 label if isinstance(label, int) else str(label) for label in self.outliers_
             ],
             "history": self.cost_history_,
+            "lack_of_fit": self._lack_of_fit,
         }
 
     def _restore(self, state: State, version: int) -> None:
@@ -290,6 +299,7 @@ class FormulaRegressor(Regressor):
         if list(spec.curve.columns) != self._used_columns:
             raise ValueError("the formula does not match its columns")
         self._profile = None
+        self._lack_of_fit = {name: float(value) for name, value in state["lack_of_fit"].items()}
         self._saved_intervals = None if ends is None else checked_array(ends, (size, 2))
         history = checked_array(state["history"], (None,))
         self._keep(spec, fit_from(state["fit"], spec), list(state["outliers"]), history)

@@ -3,13 +3,14 @@
 import ast
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial, reduce
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.syntax import parse
 from steadfit.core.text import counted, listed, nearest, quoted
-from steadfit.formula.expression import Node, apply, constant
+from steadfit.formula.expression import Node, apply, constant, parameter
+from steadfit.formula.shapes import SHAPES, Use, name_parameters
 
 #: Gives the node for a name, and is told whether the name stood in backticks.
 Resolver = Callable[[str, bool], Node]
@@ -63,19 +64,23 @@ _COMPARISONS: Mapping[type, Callable[[Node, Node], Node]] = {
 }
 
 
-def read_equation(text: str, left: Resolver, right: Resolver) -> tuple[Node | None, Node]:
-    """The two sides of a formula, left first. The left is None if there is no `=`."""
+def read_equation(
+    text: str, left: Resolver, right: Resolver
+) -> tuple[Node | None, Node, list[Use]]:
+    """A formula's left side (None if there is no `=`), its right side, and the shapes in that."""
     parsed = parse(text, "formula")
     builder = partial(_Builder, "formula", text, parsed.backticked)
+    new = name_parameters(parsed.tree)
+    on_right = builder(lambda name, ticks: parameter(name) if name in new else right(name, ticks))
     match parsed.tree:
         case ast.Compare(first, [ast.Eq()], [second]):
-            return builder(left).build(first), builder(right).build(second)
+            return builder(left).build(first), on_right.build(second), on_right.shapes
         case ast.Compare():
             raise SteadfitError(
                 f"The formula {quoted(text)} must have a single = between its two sides. A "
                 "comparison belongs inside where(x < x0, a, b)."
             )
-    return None, builder(right).build(parsed.tree)
+    return None, on_right.build(parsed.tree), on_right.shapes
 
 
 def read_expression(text: str, what: str, resolve: Resolver) -> Node:
@@ -90,6 +95,7 @@ class _Builder:
     text: str
     backticked: frozenset[str]
     resolve: Resolver
+    shapes: list[Use] = field(default_factory=list)
 
     def build(self, tree: ast.expr) -> Node:
         node = self._translate(tree)
@@ -124,9 +130,13 @@ class _Builder:
         )
 
     def _call(self, name: str, args: Sequence[ast.expr]) -> Node:
+        if name in SHAPES and self.what == "formula":
+            variable, *arguments = map(self.build, args)
+            self.shapes.append(Use(name, variable, tuple(arguments)))
+            return self.shapes[-1].node
         function = FUNCTIONS.get(name)
         if function is None:
-            close = nearest(name, FUNCTIONS)
+            close = nearest(name, [*FUNCTIONS, *SHAPES.keys() - {name}])
             known = listed(sorted(FUNCTIONS.keys() - _SYNONYMS.keys()), len(FUNCTIONS), quote=False)
             advice = f"Did you mean {quoted(close)}?" if close else f"The functions are {known}."
             raise self._refusal(

@@ -3,7 +3,7 @@
 import ast
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -139,11 +139,11 @@ SHAPES = {
 }
 
 
-def name_parameters(tree: ast.expr, columns: Iterable[str]) -> None:
-    """Complete each call such as `gaussian(x)` with new parameters, in place.
+def name_parameters(tree: ast.expr) -> set[str]:
+    """Complete each call such as `gaussian(x)` with new parameters, in place, and give their names.
 
     They take the shape's own names, numbered from the left where several calls want the same one,
-    and never a name that the formula or the table already has.
+    and never a name that the formula already has.
     """
     calls = sorted(
         (node for node in ast.walk(tree) if isinstance(node, ast.Call)),
@@ -151,7 +151,8 @@ def name_parameters(tree: ast.expr, columns: Iterable[str]) -> None:
     )
     wanted = {call: names for call in calls if (names := _missing(call))}
     demand = Counter(name for names in wanted.values() for name in names)
-    taken = {*columns, *(node.id for node in ast.walk(tree) if isinstance(node, ast.Name))}
+    written = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    new: set[str] = set()
     numbers: Counter[str] = Counter()
     for call, names in wanted.items():
         if any(demand[name] > 1 for name in names):
@@ -159,8 +160,9 @@ def name_parameters(tree: ast.expr, columns: Iterable[str]) -> None:
             names = tuple(numbered(name, numbers[kind]) for name in names)
         del call.args[1:]
         for name in names:
-            taken.add(free := unused_name(name, taken))
+            new.add(free := unused_name(name, written | new))
             call.args.append(ast.Name(free))
+    return new
 
 
 def numbered(name: str, number: int) -> str:

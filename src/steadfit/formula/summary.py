@@ -5,11 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from itertools import combinations
 
+import pandas as pd
+
 from steadfit.core.findings import Finding
 from steadfit.core.summary import Cell, Estimate, Facts, Grid, Section, Summary
 from steadfit.core.text import number, printable
 from steadfit.formula.fitting import Fit
 from steadfit.formula.losses import SQUARED, Robust
+from steadfit.formula.measures import peak_grid, shape_quantities
+from steadfit.formula.replicates import FTest
 from steadfit.formula.specification import Specification
 from steadfit.formula.uncertainty import Quantity
 
@@ -58,9 +62,11 @@ def summarise(
     }
     pairs = [(free[i], free[j], correlation[i, j]) for i, j in combinations(range(len(free)), 2)]
     strong = sorted((p for p in pairs if abs(p[2]) > _STRONG_CORRELATION), key=lambda p: -abs(p[2]))
+    of_peaks = shape_quantities(spec, ["peak"])
+    shown = {name: one for name, one in derived.items() if name not in of_peaks}
     sections: list[Section] = [
         _estimates("Parameters", parameters, spec.fixed),
-        *([_estimates("Derived", derived, {})] if derived else []),
+        *([_estimates("Derived", shown, {})] if shown else []),
         Facts("Fit", _facts(spec, fit, steps)),
         *(
             [Grid("Correlations", ["parameter", "with", "correlation"], strong, 0)]
@@ -71,6 +77,17 @@ def summarise(
     text = printable(" ".join(equation.text.split()))
     title = text if len(text) <= _LONGEST_TITLE else f"{text[:_LONGEST_TITLE]}..."
     return Summary(title, findings, data, sections)
+
+
+def with_peaks_and_replicates(
+    summary: Summary, peaks: pd.DataFrame, lack_of_fit: Mapping[str, float]
+) -> Summary:
+    if len(peaks):
+        summary = summary.extended((), {"peaks": peaks.to_dict("records")}, [peak_grid(peaks)])
+    if lack_of_fit:
+        facts = Facts("", {"Lack of fit, against the replicates": FTest(**lack_of_fit).text()})
+        summary = summary.extended((), {"lack_of_fit": lack_of_fit}, [facts])
+    return summary
 
 
 def _estimates(title: str, estimates: Mapping[str, Quantity], fixed: Mapping[str, float]) -> Grid:

@@ -1,0 +1,137 @@
+"""What is read off a named shape, such as a peak's area, as expressions of the free parameters."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+
+import pandas as pd
+
+from steadfit.core.columns import unused_name
+from steadfit.core.summary import Cell, Estimate, Grid
+from steadfit.formula.derivatives import gradient
+from steadfit.formula.expression import ONE, Node, apply, column, constant, parameter, substitute
+from steadfit.formula.shapes import SHAPES, Use, numbered
+from steadfit.formula.specification import Specification
+from steadfit.formula.uncertainty import Quantity
+
+_HALF_WIDTH = math.sqrt(2 * math.log(2))  # Of a Gaussian, in standard deviations.
+_NEWTON_STEPS = 2  # From 2e-4, each step squares the error.
+_TITLES = {"centre": "centre", "height": "height", "fwhm": "FWHM", "area": "area"}
+
+
+@dataclass(frozen=True)
+class Peak:
+    shape: str
+    #: The peak alone, as a function of the columns.
+    curve: Node
+    #: Its centre, height, fwhm and area.
+    measures: Mapping[str, Node]
+
+
+def _gaussian(height: Node, centre: Node, sigma: Node) -> dict[str, Node]:
+    width = apply("abs", sigma)
+    return {"fwhm": 2 * _HALF_WIDTH * width, "area": height * width * math.sqrt(2 * math.pi)}
+
+
+def _lorentzian(height: Node, centre: Node, gamma: Node) -> dict[str, Node]:
+    width = apply("abs", gamma)
+    return {"fwhm": 2 * width, "area": height * width * math.pi}
+
+
+def _voigt(height: Node, centre: Node, sigma: Node, gamma: Node) -> dict[str, Node]:
+    """The FWHM is Olivero and Longbothum's (1977) approximation, made exact by Newton's method."""
+    sigma, gamma = apply("abs", sigma), apply("abs", gamma)
+    half = 0.5346 * gamma + apply("sqrt", 0.2166 * gamma**2 + (_HALF_WIDTH * sigma) ** 2)
+    x = column("x")
+    excess = SHAPES["voigt"].build(x, ONE, constant(0), sigma, gamma) - 0.5
+    improved = x - excess / gradient(excess, [x])[0]
+    for _ in range(_NEWTON_STEPS):
+        half = substitute(improved, {x: half})
+    summit = apply("faddeeva_re", 0, gamma / (sigma * math.sqrt(2)))
+    return {"fwhm": 2 * half, "area": height * sigma * math.sqrt(2 * math.pi) / summit}
+
+
+def _hill(bottom: Node, top: Node, ec50: Node, slope: Node) -> dict[str, Node]:
+    """The doses that give 10% and 90% of the effect, whether the response rises or falls."""
+    factor = 9 ** (1 / apply("abs", slope))
+    return {"ec10": ec50 / factor, "ec90": ec50 * factor}
+
+
+_MEASURES: dict[str, Callable[..., dict[str, Node]]] = {
+    "gaussian": _gaussian,
+    "lorentzian": _lorentzian,
+    "voigt": _voigt,
+    "hill": _hill,
+}
+
+
+def peaks_of(spec: Specification) -> list[Peak]:
+    """The formula's peaks from left to right. A constant factor, or a minus sign, counts in each."""
+    peaks = []
+    for use in _measurable(spec):
+        if use.kind == "peak":
+            height, centre, *_ = use.arguments
+            measures = {"centre": centre, "height": height, **_MEASURES[use.name](*use.arguments)}
+            peaks.append(Peak(use.name, use.node, measures))
+    return peaks
+
+
+def shape_quantities(
+    spec: Specification, kinds: Collection[str] = ("peak", "sigmoid")
+) -> dict[str, Node]:
+    """Each peak's FWHM and area, and each Hill curve's EC10 and EC90, numbered if several."""
+    uses = [use for use in _measurable(spec) if use.kind in kinds]
+    totals, numbers = Counter(use.kind for use in uses), Counter[str]()
+    quantities: dict[str, Node] = {}
+    for use in uses:
+        numbers[use.kind] += 1
+        for name, node in _MEASURES[use.name](*use.arguments).items():
+            wanted = numbered(name, numbers[use.kind]) if totals[use.kind] > 1 else name
+            quantities[unused_name(wanted, [*spec.equation.parameters, *quantities])] = node
+    return quantities
+
+
+def doses(spec: Specification) -> set[Node]:
+    """Each Hill curve's EC50, EC10 and EC90, whose errors are symmetric on a logarithmic scale."""
+    curves = (use.arguments for use in _measurable(spec) if use.name == "hill")
+    return {node for arguments in curves for node in (arguments[2], *_hill(*arguments).values())}
+
+
+def peak_table(spec: Specification, estimate: Callable[[Node], Quantity]) -> pd.DataFrame:
+    """One fit's peaks, with each measure's error and interval."""
+    records = []
+    for peak in peaks_of(spec):
+        record: dict[str, str | float] = {"shape": peak.shape}
+        for name, node in peak.measures.items():
+            record |= dict(zip(estimate_columns(name), estimate(node), strict=True))
+        records.append(record)
+    return pd.DataFrame(records)
+
+
+def estimate_columns(name: str) -> list[str]:
+    """What a table calls a quantity's value, standard error and interval."""
+    return [name, f"{name}_stderr", f"{name}_lower", f"{name}_upper"]
+
+
+def peak_grid(peaks: pd.DataFrame) -> Grid:
+    rows: list[list[Cell]] = [
+        [f"{number} {peak['shape']}", *(Estimate(peak[n], peak[f"{n}_stderr"]) for n in _TITLES)]
+        for number, peak in enumerate(peaks.to_dict("records"), 1)
+    ]
+    return Grid("Peaks", ["peak", *_TITLES.values()], rows)
+
+
+def _measurable(spec: Specification) -> list[Use]:
+    """The shapes that are the same in every row, with the fixed parameters filled in."""
+    right, uses = spec.equation.right, []
+    fixed = {parameter(name): constant(value) for name, value in spec.fixed.items()}
+    for use in spec.equation.shapes:
+        if right and use.name in _MEASURES and not any(arg.varies for arg in use.arguments):
+            first, *rest = use.arguments
+            (factor,) = gradient(right, [use.node])
+            if use.kind == "peak" and not factor.varies:
+                first = factor * first
+            arguments = tuple(substitute(arg, fixed) for arg in (first, *rest))
+            uses.append(Use(use.name, substitute(use.variable, fixed), arguments))
+    return uses
