@@ -9,13 +9,14 @@ import pandas as pd
 import psutil
 
 from steadfit.cascade.dates import days, hours, is_date, is_time_of_day
-from steadfit.cascade.folds import Fold, given_folds, make_folds, usable
+from steadfit.cascade.folds import Fold, given_folds, held_out_rows, make_folds, usable
 from steadfit.cascade.settings import LEAST_ROWS, Settings
 from steadfit.core.cells import labels, numbers
 from steadfit.core.chunks import sample_indices
-from steadfit.core.columns import find_column, unused_name
+from steadfit.core.columns import find_column
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note
+from steadfit.core.inputs import with_role
 from steadfit.core.sources import Table
 from steadfit.core.targets import NO_TARGET, require_weight, rows_left_out, weights_of
 from steadfit.core.text import counted, quoted
@@ -24,6 +25,8 @@ from steadfit.core.text import counted, quoted
 _BYTES_A_CELL, _BYTES_A_CELL_AND_THREAD, _BYTES_A_ROW = 24, 10, 700
 # What one second of a time limit can bin and boost. With more, setting up would use it all.
 _CELLS_A_SECOND, _LEAST_TIMED_ROWS = 500_000, 5_000
+# Forecast errors run in spells, so only this many stretches of time count as independent.
+_SPELLS = 30
 
 
 @dataclass(frozen=True)
@@ -54,11 +57,13 @@ def read_dataset(
         raise SteadfitError(NO_TARGET)
     if groups is not None and settings.group is not None:
         raise SteadfitError("Give either group= or groups=, not both.")
-    table, target = _with_role(table, y, "y")
-    table, weight = _with_role(table, sample_weight, "sample_weight")
-    table, given_group = _with_role(table, groups, "groups")
+    table, target = with_role(table, y, "y")
+    table, weight = with_role(table, sample_weight, "sample_weight")
+    table, given_group = with_role(table, groups, "groups")
     assert target is not None
     inputs = table.head.drop(columns=list(filter(None, {target, weight, given_group})))
+    if inputs.shape[1] == 0:
+        raise SteadfitError(f"The table has {quoted(target)}, but no column to predict it from.")
     group = _named(settings.group, inputs, "group= (--group)")
     time = _named(settings.time, inputs, "time= (--time)")
     categorical = [_categorical(name, inputs) for name in settings.categorical]
@@ -99,15 +104,13 @@ def read_dataset(
     )
 
 
-def _with_role(table: Table, values: Any, role: str) -> tuple[Table, str | None]:
-    """The table with these values as a column, and that column's name."""
-    if values is None:
-        return table, None
-    if isinstance(values, str):
-        return table, find_column(values, table.head, role)
-    own = values.name if isinstance(values, pd.Series) else None
-    name = own if isinstance(own, str) and own not in table.head else unused_name(role, table.head)
-    return table.with_column(name, values, role), name
+def independent_units(data: Dataset) -> np.ndarray:
+    """A number for each held-out row. Rows whose errors go together share one."""
+    rows = held_out_rows(data.folds)
+    if data.times is not None:
+        rank = np.unique(data.times[rows], return_inverse=True)[1]
+        return rank * _SPELLS // (rank.max() + 1)
+    return rows if data.groups is None else data.groups[rows]
 
 
 def _named(name: str | None, inputs: pd.DataFrame, role: str) -> str | None:

@@ -30,11 +30,11 @@ class _Part(NamedTuple):
 # Each lies between −1 and 1.
 _PARTS = {
     "hour": _Part(1.5, lambda at: (at.hour + at.minute / 60) / 12 - 1),
-    "weekday": _Part(10, lambda at: at.dayofweek / 3 - 1),
+    "weekday": _Part(10, lambda at: at.day_of_week / 3 - 1),
     "day": _Part(90, lambda at: at.day / 16 - 1),
     "month": _Part(1.25 * YEAR, lambda at: at.month / 6 - 1),
-    "season": _Part(1.25 * YEAR, lambda at: np.cos(2 * np.pi * at.dayofyear / YEAR)),
-    "day of year": _Part(1.25 * YEAR, lambda at: at.dayofyear / 183 - 1),
+    "season": _Part(1.25 * YEAR, lambda at: np.cos(2 * np.pi * at.day_of_year / YEAR)),
+    "day of year": _Part(1.25 * YEAR, lambda at: at.day_of_year / 183 - 1),
 }
 
 

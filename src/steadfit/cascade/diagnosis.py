@@ -1,8 +1,9 @@
 """Reasons to doubt a cascade or its score."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 
 from steadfit.cascade.blend import gain
 from steadfit.cascade.budget import Budget
@@ -15,6 +16,7 @@ from steadfit.cascade.offsets import clock_of
 from steadfit.cascade.outcome import Outcome
 from steadfit.cascade.settings import Settings
 from steadfit.core.cells import numbers
+from steadfit.core.familiar import RANGE_MARGIN
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.parallel import Workers
 from steadfit.core.text import counted, number, quoted
@@ -70,8 +72,7 @@ def _leaks(outcome: Outcome, importance: Mapping[str, float]) -> list[Finding]:
     rows = some_rows(len(data.y), _LEAK_ROWS)
     columns = {
         column.name: numbers(data.frame[column.name].iloc[rows])
-        for column in outcome.encoding.columns
-        if isinstance(column, NumberColumn) and not column.time_of_day and column.name != data.time
+        for column in outcome.encoding.measures(data.time)
     }
     found = leak_findings(columns, data.y[rows], data.target, outcome.offsets.base is not None)
     if found or np.mean((outcome.y - outcome.predicted) ** 2) > _RELABELLED:
@@ -137,3 +138,22 @@ def _time_limit(outcome: Outcome, settings: Settings) -> list[Finding]:
             "the model as it stands, and a longer time_limit= (--time-limit) may improve it.",
         )
     ]
+
+
+def beyond_the_data(measures: Sequence[NumberColumn], frame: pd.DataFrame) -> list[Finding]:
+    """Warn of a column in which most new rows lie outside the range that was learned from."""
+    for column in measures:
+        (low, high), values = column.span, numbers(frame[column.name])
+        margin = RANGE_MARGIN * (high - low)
+        outside = np.count_nonzero((values < low - margin) | (values > high + margin))
+        if 2 * outside > len(frame):
+            return [
+                warning(
+                    "flat_beyond_data",
+                    f"{quoted(column.name)} is outside the range seen ({number(low)} to "
+                    f"{number(high)}) in {outside:,} of {counted(len(frame), 'row')}, and a "
+                    "cascade is flat out there. To carry a trend on, fit with time= (--time) or "
+                    "base= (--formula).",
+                )
+            ]
+    return []

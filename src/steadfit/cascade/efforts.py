@@ -30,7 +30,7 @@ class Effort:
     shuffles: int
 
 
-_LINEAR = Ridge("linear")
+LINEAR = Ridge("linear")
 _ADDITIVE = Ridge("additive", unskewed=True, bends=6)
 _SUBSPACE_NODE = Booster("subspace", rate=0.15, leaves=12, split_share=0.7, rounds=300)
 _HIDDEN = Booster("boosted trees", rate=0.1, leaves=12, leaf_rows=20, rounds=300)
@@ -38,7 +38,7 @@ _HIDDEN = Booster("boosted trees", rate=0.1, leaves=12, leaf_rows=20, rounds=300
 EFFORTS = {
     "fast": Effort(
         nodes=[
-            _LINEAR,
+            LINEAR,
             Booster("boosted trees", rate=0.12, split_share=0.4, rounds=500),
             _ADDITIVE,
             ExtraTrees("extra trees", trees=8),
@@ -49,7 +49,7 @@ EFFORTS = {
     ),
     "good": Effort(
         nodes=[
-            _LINEAR,
+            LINEAR,
             Booster("boosted trees", rate=0.1, split_share=0.4, rounds=1_000),
             KernelRidge("kernel", unskewed=True),
             _ADDITIVE,
@@ -61,14 +61,14 @@ EFFORTS = {
     ),
     "best": Effort(
         nodes=[
-            _LINEAR,
+            LINEAR,
             Booster("boosted trees", rate=0.05, row_share=0.8),
-            KernelRidge("kernel", unskewed=True, steps=250, region_rows=8_000),
+            KernelRidge("kernel", unskewed=True, steps=160, region_rows=8_000),
             _ADDITIVE,
             ExtraTrees("extra trees", trees=32),
             Network("network"),
             Booster("shallow trees", unskewed=True, rate=0.08, leaves=10, row_share=0.8),
-            KernelRidge("plain kernel", steps=150, ranked=False, region_rows=8_000),
+            KernelRidge("plain kernel", steps=100, ranked=False, region_rows=8_000),
         ],
         hidden=[_HIDDEN, replace(_HIDDEN, name="random trees", leaves=31, random_splits=True)],
         n_subspaces=2,

@@ -47,6 +47,7 @@ class Standard:
 class NumberColumn:
     name: str
     standard: Standard
+    span: list[float]
     time_of_day: bool = False
 
     @property
@@ -119,6 +120,11 @@ class Encoding:
     def named(self, kind: type) -> list[str]:
         return [column.name for column in self.columns if isinstance(column, kind)]
 
+    def measures(self, time: str | None) -> list[NumberColumn]:
+        """The numeric columns that tell no time."""
+        numeric = [column for column in self.columns if isinstance(column, NumberColumn)]
+        return [column for column in numeric if not column.time_of_day and column.name != time]
+
     def matrix(self, frame: pd.DataFrame) -> np.ndarray:
         """Shape (n, len(levels)), in single precision, with NaN for an empty number."""
         X = np.empty((len(frame), len(self.levels)), dtype=np.float32)
@@ -168,7 +174,8 @@ def _learn_column(cells: pd.Series, categorical: bool) -> Column | None:
     values = hours(cells) if time_of_day else numbers(cells)
     if not _varies(values):
         return None
-    return NumberColumn(name, Standard.of(values), time_of_day)
+    span = [float(np.nanmin(values)), float(np.nanmax(values))]
+    return NumberColumn(name, Standard.of(values), span, time_of_day)
 
 
 def _varies(values: np.ndarray) -> bool:

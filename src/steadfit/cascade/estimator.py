@@ -10,7 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.dataset import Dataset, read_dataset
-from steadfit.cascade.encoding import CategoryColumn, NumberColumn
+from steadfit.cascade.diagnosis import beyond_the_data
+from steadfit.cascade.encoding import CategoryColumn
 from steadfit.cascade.features import some_rows
 from steadfit.cascade.folds import N_FOLDS
 from steadfit.cascade.predictor import Fit
@@ -21,6 +22,7 @@ from steadfit.cascade.summary import summarise
 from steadfit.cascade.training import train
 from steadfit.core.archive import State, checked_array
 from steadfit.core.familiar import RangeJudge
+from steadfit.core.findings import emit
 from steadfit.core.inputs import by_parts, open_table
 from steadfit.core.model import Regressor
 from steadfit.core.origin import reading_findings
@@ -41,8 +43,9 @@ class CascadeRegressor(Regressor):
     ----------
     effort : "fast", "good" or "best"
         How many nodes are trained, and how finely.
-    recipe : "default" or "paper"
-        "paper" is the published algorithm of Qu, Chen, Li and Wang.
+    recipe : "default", "paper" or "linear"
+        "paper" is the published algorithm of Qu, Chen, Li and Wang. "linear" is the linear node
+        alone, as a baseline that takes the same tables.
     base : regressor, optional
         Fitted inside each fold, such as a `FormulaRegressor`. The cascade learns the remainder.
     nodes : list of regressors, optional
@@ -148,18 +151,24 @@ class CascadeRegressor(Regressor):
     @by_parts
     def predict(self, X: Any) -> np.ndarray:
         """One prediction for each row."""
-        return self._predict(self._inputs(X), None)[:, 0]
+        return self._predict(self._checked(X), None)[:, 0]
 
     @by_parts
     def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
         """Bounds that hold this share of new rows' targets. Shape (n, 2)."""
         check_level(level)
-        return self._predict(self._inputs(X), level)[:, 1:]
+        return self._predict(self._checked(X), level)[:, 1:]
 
     def summary(self) -> Summary:
         """The held-out error beside the baselines', the layers, the nodes and the importances."""
         check_is_fitted(self)
         return summarise(self._account, self.base_, self.findings_)
+
+    def _checked(self, X: Any) -> pd.DataFrame:
+        frame = self._inputs(X)
+        if self.base_ is None:  # Going beyond the data is what a base is for.
+            emit(beyond_the_data(self._fit.encoding.measures(self._account["time"]), frame), 5)
+        return frame
 
     def _predict(self, frame: pd.DataFrame, level: float | None) -> np.ndarray:
         with threads(self.n_jobs) as workers:
@@ -206,9 +215,5 @@ class CascadeRegressor(Regressor):
 def _range_judge(fit: Fit, data: Dataset) -> RangeJudge:
     """Of the numbers and categories that the model uses. A later time alone is not unfamiliar."""
     categories = fit.encoding.named(CategoryColumn)
-    measures = [
-        column.name
-        for column in fit.encoding.columns
-        if isinstance(column, NumberColumn) and not column.time_of_day and column.name != data.time
-    ]
+    measures = [column.name for column in fit.encoding.measures(data.time)]
     return RangeJudge.of(data.frame[[*measures, *categories]], categories)

@@ -8,7 +8,7 @@ import numpy as np
 # by their mean alone.
 _INDICATORS = 12
 # In a column with more categories, each row would find too much of its own target in its mean.
-_FEW_CATEGORIES = 16
+FEW_CATEGORIES = 16
 _INNER_FOLDS = 5
 # A category's mean is pulled toward zero as if by this many more rows, at the least and the most.
 _SHRINKAGE = (0.5, 1_000.0)
@@ -79,7 +79,7 @@ def encode_categories(
         table, unseen_by_own = _category_means(codes, train, levels[column], rng)
         means.append(table)
         n_labels = levels[column] - 2
-        if n_labels > _FEW_CATEGORIES:
+        if n_labels > FEW_CATEGORIES:
             own[column] = unseen_by_own
         if indicators and n_labels > 2:
             marked += [(column, code) for code in range(min(n_labels, _INDICATORS))]

@@ -29,6 +29,7 @@ _MOST_GROWTH = 50.0
 _ONE_SIDED, _SAME_SIDE_FOLDS = 0.5, 0.8
 # In steps of time: none, and a year of quarters, a week of working days or days, and so on.
 _PERIODS = (1, 4, 5, 7, 12, 24, 48, 52, 96, 168, 365)
+_AS_GOOD = 1.5  # A multiple of the true period often wins by this much, by luck.
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,7 @@ def trend_findings(errors: Sequence[np.ndarray], time: str, scale: float) -> lis
 def seasonal_naive(
     problem: Problem, times: np.ndarray, series: np.ndarray | None
 ) -> tuple[int, np.ndarray]:
-    """Held-out forecasts that repeat the last season seen, for the period at which they do best."""
+    """The shortest period that does well, and held-out forecasts that repeat its last season."""
     distinct, rank = np.unique(times, return_inverse=True)
     gaps = np.diff(distinct)
     step = np.append(0, np.cumsum(np.round(gaps / np.median(gaps))))[rank]
@@ -155,7 +156,9 @@ def seasonal_naive(
         if period <= max(np.ptp(pasts[0]["step"]), 1)
     }
     y, weights = problem.y[problem.held_out], problem.weights[problem.held_out]
-    return min(forecasts.items(), key=lambda item: weights @ (y - item[1]) ** 2)
+    losses = {period: weights @ (y - forecast) ** 2 for period, forecast in forecasts.items()}
+    period = min(p for p, loss in losses.items() if loss <= _AS_GOOD * min(losses.values()))
+    return period, forecasts[period]
 
 
 def _last_season(past: pd.DataFrame, future: pd.DataFrame, period: int) -> np.ndarray:

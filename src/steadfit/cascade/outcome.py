@@ -8,8 +8,8 @@ import numpy as np
 from steadfit.cascade.dataset import Dataset
 from steadfit.cascade.encoding import Encoding, Standard
 from steadfit.cascade.forecast import seasonal_naive
-from steadfit.cascade.layers import Trained
 from steadfit.cascade.offsets import Offsets
+from steadfit.cascade.trained import Trained
 from steadfit.cascade.validation import Problem
 from steadfit.core.metrics import scores
 

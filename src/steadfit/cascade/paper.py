@@ -14,18 +14,13 @@ import numpy as np
 from sklearn.ensemble import GradientBoostingRegressor
 
 from steadfit.cascade.budget import Budget
+from steadfit.cascade.committees import final_models, fold_cascades
 from steadfit.cascade.features import Sample
 from steadfit.cascade.forest import Forest, filled, sklearn_tree, xgboost_forest
-from steadfit.cascade.layers import (
-    NodeRecord,
-    Step,
-    Trained,
-    average_similarity,
-    final_models,
-    fold_cascades,
-)
+from steadfit.cascade.layers import average_similarity
 from steadfit.cascade.model import Cascade, Layer, Member, beside
 from steadfit.cascade.nodes.base import Node, Trial
+from steadfit.cascade.trained import NodeRecord, Step, Trained
 from steadfit.cascade.validation import Problem, cross_validate
 from steadfit.core.parallel import Workers, threads
 

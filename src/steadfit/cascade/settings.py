@@ -4,13 +4,15 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from steadfit.cascade import layers, paper
 from steadfit.cascade.efforts import EFFORTS
 from steadfit.core.errors import SteadfitError
 from steadfit.core.settings import check_choice, check_count, check_number, seed_of
 from steadfit.core.text import quoted
 
-RECIPES = ("default", "paper")
+RECIPES = ("default", "paper", "linear")
 MAX_NODES, MAX_DEPTH = 200, 100
 LEAST_ROWS = 10
 
@@ -45,8 +47,8 @@ class Settings:
             _check_regressor("Each of nodes=", node)
         if own["base"] is not None:
             _check_regressor("base=", own["base"])
-        if is_paper and own["nodes"]:
-            raise SteadfitError("recipe='paper' has only its own nodes, so it cannot take nodes=.")
+        if own["recipe"] != "default" and own["nodes"]:
+            raise SteadfitError(f"recipe={quoted(own['recipe'])} cannot take nodes=.")
         if not is_paper and own["epsilon"] is not None:
             raise SteadfitError(
                 "epsilon= (--epsilon) sets the depth of recipe='paper' (--recipe paper). The "
@@ -56,7 +58,12 @@ class Settings:
             own["epsilon"] = paper.EPSILON
         if own["max_layers"] is None:
             own["max_layers"] = paper.MAX_LAYERS if is_paper else layers.MAX_LAYERS
-        return cls(**own, seed=seed_of(given["random_state"]))
+        return cls(**own, seed=_scrambled(seed_of(given["random_state"])))
+
+
+def _scrambled(seed: int) -> int:
+    """Made-up tables are often drawn from seed 0. Folds from that stream would follow a column."""
+    return int(np.random.SeedSequence(seed).spawn(1)[0].generate_state(1)[0] // 2)
 
 
 def _check_values(own: dict[str, Any]) -> None:

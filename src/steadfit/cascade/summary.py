@@ -44,6 +44,7 @@ def account_of(
         "recipe": settings.recipe,
         "effort": settings.effort if settings.recipe == "default" else None,
         "validation": _validation(outcome, settings),
+        "time": outcome.data.time,
         "trend": offsets.trend.name if offsets.trend else None,
         "scores": outcome.scores(outcome.predicted),
         "baselines": baselines,
@@ -85,8 +86,15 @@ def summarise(account: Mapping[str, Any], base: Any, findings: Iterable[Finding]
         data["base"], shown = _base(account, base)
         data |= {key: data["base"][key] for key in ("params", "stderr") if key in data["base"]}
         sections += shown
-    sections += [_layer_grid(account), _node_grid(account), *_importance(account, base is not None)]
-    return Summary(f"Cascade for {account['target']}", findings, data, sections)
+    if account["recipe"] != "linear":
+        sections += [_layer_grid(account), _node_grid(account)]
+    sections += _importance(account, base is not None)
+    title = f"{_kind(account).capitalize()} for {account['target']}"
+    return Summary(title, findings, data, sections)
+
+
+def _kind(account: Mapping[str, Any]) -> str:
+    return "linear model" if account["recipe"] == "linear" else "cascade"
 
 
 def _overview(account: Mapping[str, Any]) -> Section:
@@ -102,7 +110,7 @@ def _overview(account: Mapping[str, Any]) -> Section:
 
 def _scores(account: Mapping[str, Any]) -> Section:
     names = {"mean": "plain mean", "seasonal_naive": "seasonal naive", "base": "base alone"}
-    models = {"cascade": account["scores"]}
+    models = {_kind(account): account["scores"]}
     models |= {names[key]: scores for key, scores in reversed(account["baselines"].items())}
     rows = [
         [name, *(_percent(own[key]) if key == "mape" else own[key] for key in _SCORES)]

@@ -8,19 +8,20 @@ import numpy as np
 from steadfit.cascade import paper
 from steadfit.cascade.blend import gain
 from steadfit.cascade.budget import Budget
-from steadfit.cascade.dataset import Dataset
+from steadfit.cascade.dataset import Dataset, independent_units
 from steadfit.cascade.diagnosis import SIGNAL, diagnose
-from steadfit.cascade.efforts import EFFORTS, input_nodes
+from steadfit.cascade.efforts import EFFORTS, LINEAR, input_nodes
 from steadfit.cascade.encoding import Encoding, Standard, learn_encoding
 from steadfit.cascade.importance import column_importance
 from steadfit.cascade.intervals import learn_intervals
-from steadfit.cascade.layers import Trained, train_layers
+from steadfit.cascade.layers import train_layers
 from steadfit.cascade.model import Cascade, Root
 from steadfit.cascade.offsets import Offsets, base_offsets, clock_of, trend_offsets
 from steadfit.cascade.outcome import Outcome
 from steadfit.cascade.predictor import Fit
 from steadfit.cascade.settings import Settings
 from steadfit.cascade.summary import account_of
+from steadfit.cascade.trained import Trained
 from steadfit.cascade.validation import Problem
 from steadfit.core.findings import Finding
 from steadfit.core.metrics import root_mean_square
@@ -28,10 +29,9 @@ from steadfit.core.parallel import Workers
 
 # Shares of the time that is left.
 _TREND_TIME, _RECIPE_TIME, _INTERVAL_TIME, _IMPORTANCE_TIME = 0.15, 0.85, 0.5, 0.6
-# Forecast errors run in spells, so only this many stretches of time count as independent.
-_SPELLS = 30
 # A cascade is not made to learn the rounding errors of a base that is exact.
 _ROUNDING = 1e-20
+_PATTERNS = ("residual_pattern", "slight_pattern", "lack_of_fit", "uneven_noise", "outliers")
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def train(data: Dataset, settings: Settings, workers: Workers, budget: Budget) -
     offsets = _offsets(problem, data, encoding, target, settings, workers, budget)
     root = None if offsets.values else Root.suited_to(y)
     problem = replace(problem, offsets=offsets.values, root=root)
-    units = _units(data, problem)
+    units = independent_units(data)
     trained = _run_recipe(problem, settings, units, workers, budget.share(_RECIPE_TIME))
     if offsets.base and settings.recipe != "paper":
         trained = _only_if_it_helps(problem, trained, units)
@@ -86,7 +86,7 @@ def train(data: Dataset, settings: Settings, workers: Workers, budget: Budget) -
         ),
         account_of(outcome, importance, settings),
         outcome.by_given_row(),
-        [*data.findings, *findings, *offsets.findings],
+        [*data.findings, *findings, *_of_base(offsets, trained)],
     )
 
 
@@ -112,15 +112,6 @@ def _offsets(
     return trend_offsets(problem, clock, target, workers, budget.share(_TREND_TIME))
 
 
-def _units(data: Dataset, problem: Problem) -> np.ndarray:
-    """A number for each held-out row. Rows whose errors go together share one."""
-    rows = problem.held_out
-    if data.times is not None:
-        rank = np.unique(data.times[rows], return_inverse=True)[1]
-        return rank * _SPELLS // (rank.max() + 1)
-    return rows if data.groups is None else data.groups[rows]
-
-
 def _run_recipe(
     problem: Problem, settings: Settings, units: np.ndarray, workers: Workers, budget: Budget
 ) -> Trained:
@@ -136,18 +127,15 @@ def _run_recipe(
             max_layers=settings.max_layers,
             workers=workers,
         )
-        trained = paper.train_paper(problem, recipe, budget)
-        if trained is not None:
+        if trained := paper.train_paper(problem, recipe, budget):
             return trained
+    if settings.recipe != "default":  # A line is also what is left when the paper's time runs out.
+        trained = train_layers(problem, [LINEAR], [], 0, units, workers, Budget())
+        return replace(trained, hurried=settings.recipe == "paper")
     effort = EFFORTS[settings.effort]
-    nodes = input_nodes(
-        effort, problem.X.shape, settings.n_nodes, settings.subspace, settings.nodes
-    )
-    trained = train_layers(
-        problem, nodes, effort.hidden, settings.max_layers, units, workers, budget
-    )
-    # The published recipe comes this far only when it ran out of time.
-    return replace(trained, hurried=trained.hurried or settings.recipe == "paper")
+    shape = problem.X.shape
+    nodes = input_nodes(effort, shape, settings.n_nodes, settings.subspace, settings.nodes)
+    return train_layers(problem, nodes, effort.hidden, settings.max_layers, units, workers, budget)
 
 
 def _only_if_it_helps(problem: Problem, trained: Trained, units: np.ndarray) -> Trained:
@@ -162,3 +150,9 @@ def _only_if_it_helps(problem: Problem, trained: Trained, units: np.ndarray) -> 
         [replace(n, weight=0.0, status="no weight") if n.weight else n for n in trained.nodes],
         hurried=trained.hurried,
     )
+
+
+def _of_base(offsets: Offsets, trained: Trained) -> list[Finding]:
+    """The base's findings, less those of a pattern in its errors that the cascade has learned."""
+    mended = _PATTERNS if trained.cascade.layers else ()
+    return [finding for finding in offsets.findings if finding.code not in mended]

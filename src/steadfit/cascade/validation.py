@@ -115,7 +115,7 @@ def _run_task(problem: Problem, whole: Budget, seconds: float, task: Task) -> Re
 def _fit(problem: Problem, task: Task, budget: Budget) -> Result:
     node, number = task
     rows = np.s_[:] if number == ALL_ROWS else problem.folds[number].train
-    seed = (problem.seed * 1_009 + number + 1) % 2**31
+    seed = (problem.seed + number + 1) % 2**31
     y = problem.left(number)
     if node.unskewed and problem.root:
         y = problem.root.apply(y)

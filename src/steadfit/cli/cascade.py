@@ -60,7 +60,10 @@ class Training:
         option(_MODEL, "--allow-negative", help="Predict below zero even if the target never was."),
     ] = False
     recipe: Annotated[
-        str, option(_LAYERS, metavar="default|paper", help="paper is the published algorithm.")
+        str,
+        option(
+            _LAYERS, metavar="NAME", help="default, paper (as published) or linear (a baseline)."
+        ),
     ] = "default"
     n_nodes: Annotated[
         int | None, option(_LAYERS, "--nodes", metavar="N", help="Input nodes on random subspaces.")
@@ -107,11 +110,8 @@ def cascade(
     from steadfit.cascade import CascadeRegressor
     from steadfit.cli.data import open_data
     from steadfit.cli.results import check_outputs, finish
-    from steadfit.core.settings import check_level
 
     check_outputs(output, [source])
-    if level is not None:
-        check_level(level)
     with open_data(source, reading) as data:
         target, base, needed = _target_and_base(data, target, formula, seed)
         group, time, weights = (

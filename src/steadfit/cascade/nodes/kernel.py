@@ -19,6 +19,8 @@ from steadfit.cascade.nodes.metric import JITTER, Metric, learn_metric
 _MOST_ROWS = 100_000
 # From this many rows on, a metric cannot overfit enough to flatter other folds that reuse it.
 _ROWS_TO_SHARE_A_METRIC = 2_000
+# Such a metric is learned only once, and from more neighbourhoods, so it gets more steps.
+_SHARED_STEPS = 3
 _PANEL = 256  # Columns factorised at a time.
 _TILE_CELLS = 32_768  # Kernel values computed at a time, which stay in cache.
 
@@ -56,7 +58,7 @@ class KernelMachine:
 
 @dataclass(frozen=True)
 class KernelRidge(Node):
-    steps: int = 100
+    steps: int = 80
     batch: int = 256
     region_rows: int = 6_000
     ranked: bool = True
@@ -65,9 +67,8 @@ class KernelRidge(Node):
 
     def fit(self, train: Sample, held_out: Sample | None, seed: int, budget: Budget) -> Trial:
         warp, rows = warp_columns(train.at_most(_MOST_ROWS, seed), self.ranked)
-        metric = self._known_metric(warp) or learn_metric(
-            rows, self.steps, self.batch, seed, budget
-        )
+        steps = self.steps * (_SHARED_STEPS if len(rows) >= _ROWS_TO_SHARE_A_METRIC else 1)
+        metric = self._known_metric(warp) or learn_metric(rows, steps, self.batch, seed, budget)
         cuts, parts = _regions(rows, metric, self.region_rows)
         regions = [Region(part.X, _solve(part, metric, budget)) for part in parts]
         return Trial(KernelMachine(warp, metric, cuts, regions))

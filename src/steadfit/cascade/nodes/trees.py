@@ -1,5 +1,6 @@
 """Boosted trees and extremely randomised trees."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -133,7 +134,8 @@ class ExtraTrees(Node):
     """The mean of deep trees whose splits are drawn at random (Geurts et al., 2006)."""
 
     trees: int = 16
-    leaf_rows: int = 2
+    #: A least size for leaves would end a branch wherever its few random splits all break it.
+    split_rows: int = 6
     split_share: float = 0.6
 
     averages = True
@@ -147,8 +149,8 @@ class ExtraTrees(Node):
             some = train.at_most(_ROWS_FOR_A_DEEP_TREE, tree_seed)
             X, fill = filled(some.X)
             tree = ExtraTreeRegressor(
-                min_samples_leaf=self.leaf_rows,
-                max_features=self.split_share,
+                min_samples_split=self.split_rows,
+                max_features=math.ceil(self.split_share * X.shape[1]),
                 random_state=tree_seed,
             )
             trees.append(sklearn_tree(tree.fit(X, some.y, some.weights), fill))
