@@ -64,9 +64,15 @@ def read(path, names):
     print("| Shape | MB | Steadfit | pandas | Ratio |\n| --- | --- | --- | --- | --- |")
     for name in names or shapes(1):
         save_shape(name, path)
-        ours, theirs = best_times(lambda: read_table(path), lambda: pd.read_csv(path))
-        size = path.stat().st_size / 1e6
-        print(f"| {name} | {size:.0f} | {ours:.2f} s | {theirs:.2f} s | {ours / theirs:.2f} |")
+        compare(name, path)
+        if name == "mixed":
+            compare("mixed, pandas also parsing the dates", path, parse_dates=["time"])
+
+
+def compare(name, path, **keywords):
+    ours, theirs = best_times(lambda: read_table(path), lambda: pd.read_csv(path, **keywords))
+    size = path.stat().st_size / 1e6
+    print(f"| {name} | {size:.0f} | {ours:.2f} s | {theirs:.2f} s | {ours / theirs:.2f} |")
 
 
 def write(path, _):

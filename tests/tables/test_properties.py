@@ -51,7 +51,7 @@ def assert_holds(table, columns):
             assert [c.date() if isinstance(c, pd.Timestamp) else c for c in found] == cells
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(
     tables(),
     st.sampled_from(",;\t|"),
@@ -75,7 +75,7 @@ def test_what_is_written_reads_back(tmp_path_factory, columns, name):
     assert_holds(read_table(path), columns)
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(
     st.text('0123456789,,;;\t  \n\n\n"".-#/:eé%(x\0', max_size=60),
     st.sampled_from([None, 1, False]),

@@ -208,8 +208,8 @@ class Labels(Column):
 def emptied(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> pa.ChunkedArray:
     """The cells with null for those that are empty in any column."""
     markers = MISSING_ANYWHERE + markers
-    lengths = pc.binary_length(cells)
-    if (pc.min(lengths).as_py() or 0) > max(len(marker.encode()) for marker in markers):
+    longest = max(len(marker.encode()) for marker in markers)
+    if len(cells) > _COMPARED_ROWS and (pc.min(pc.binary_length(cells)).as_py() or 0) > longest:
         return cells
     is_empty = pc.is_in(cells, pa.array(markers, cells.type))
     return pc.if_else(is_empty, None, cells) if pc.any(is_empty).as_py() else cells

@@ -11,7 +11,7 @@ from steadfit.tables.columns import Clean, Column, Empty, Labels, Numbers, Times
 from steadfit.tables.dates import dates
 from steadfit.tables.distinct import Distinct
 from steadfit.tables.numbers import numerals
-from steadfit.tables.spelling import MONTH_NAME, matches
+from steadfit.tables.spelling import MONTH_NAME, contains, matches
 
 # Cells tried before a whole column is, as a conversion that fails is slow.
 _TRIAL_CELLS = 200
@@ -73,7 +73,8 @@ def _clean(cells: pa.ChunkedArray, markers: tuple[str, ...], coded: bool) -> Cle
     filled = emptied(cells, markers) if trial.null_count or markers else cells
     if trial.null_count == len(trial):
         trial = filled.drop_null()[:_TRIAL_CELLS]
-    for dtype in (pa.int64(), pa.float64(), pa.timestamp("us")):
+    has_point = contains(trial, b".")
+    for dtype in (pa.int64(), pa.float64(), pa.timestamp("us"))[has_point:]:
         if not len(trial) or _cast(trial, dtype) is None:
             continue
         values = _cast(filled, dtype)
@@ -81,7 +82,8 @@ def _clean(cells: pa.ChunkedArray, markers: tuple[str, ...], coded: bool) -> Cle
             filled = emptied(cells, markers)
             values = _cast(filled, dtype)
         if values is not None:
-            lossy = dtype != pa.timestamp("us") and coded and _may_be_codes(filled, trial, values)
+            digits = coded and not has_point and dtype != pa.timestamp("us")
+            lossy = digits and _may_be_codes(filled, trial, values)
             return None if lossy else Clean(cells, np.require(values.to_numpy(), requirements="W"))
     return None
 

@@ -46,10 +46,10 @@ def quick_columns(
     if gaps.any():
         table = _without_blank_rows(table, gaps)
     texts = {i: _cells(table[i]) for i in table.columns if i not in numeric}
-    if _has_other_rows(table, texts) or (gaps.any() and _is_ragged(path, grid, table, texts)):
-        return None
     with ThreadPoolExecutor(thread_count(None)) as pool:
         studied = {i: pool.submit(study, cells, markers, None) for i, cells in texts.items()}
+        if _has_other_rows(table, texts) or (gaps.any() and _is_ragged(path, grid, table, texts)):
+            return None
     columns = [
         studied[i].result() if i in texts else Clean(numeric[i].cells, np.asarray(column.array))
         for i, column in table.items()
