@@ -151,7 +151,8 @@ def _place(probe: _Probe) -> Array:
         return np.sign(ratio) * np.abs(ratio) ** (1 / role.degree)
 
     rank, share = probe.misfit_rank(), probe.uniform()
-    inside = share * cancelling(rank) + (1 - share) * cancelling(np.minimum(rank + 1, last))
+    beside = np.clip(rank + np.where(probe.uniform() < 0.5, -1, 1), probe.first, last)
+    inside = share * cancelling(rank) + (1 - share) * cancelling(beside)
     low, high = cancelling(probe.first), cancelling(last)
     beyond = (high - low) * probe.spread(0.01, 3)
     outside = np.where(probe.uniform() < 0.5, low - beyond, high + beyond)

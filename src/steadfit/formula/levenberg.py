@@ -27,6 +27,7 @@ _LEAST_DAMPING = 1e-14
 _MOST_DAMPING = 1e20
 _FASTEST_RELIEF = 0.05  # What a step that the model predicted well multiplies the damping by.
 _SCALE_MEMORY = 0.5  # A parameter whose effect fades stays damped for a few steps, or it runs off.
+_LEAST_SCALE = 1e-10  # Damps a parameter whose effect the projected ones can wholly replace.
 _SMALLEST_PIVOT = 1e-15  # Relative to its diagonal entry, a smaller pivot is rounding error.
 
 
@@ -96,7 +97,7 @@ def _factorise(sums: Array, size: int, damping: float, task: Task, work: _Scratc
     for k in range(1, size + 1):
         if k == task.projected + 1:
             for i in range(k, size + 1):
-                work.scale[i - 1] = max(work.scale[i - 1], factor[i, i])
+                work.scale[i - 1] = max(work.scale[i - 1], factor[i, i], _LEAST_SCALE * sums[i, i])
                 factor[i, i] += damping * work.scale[i - 1]
         usable = not work.pinned[k - 1] and factor[k, k] > _SMALLEST_PIVOT * sums[k, k]
         factor[k, k] = inverse = 1 / factor[k, k] if usable else 0.0

@@ -8,8 +8,7 @@ from steadfit.formula.expression import Array
 _OVERSAMPLING = 8  # Frequencies tried for each extra cycle across the data.
 _MOST_CYCLES_A_ROW = 8  # Irregular times can show more than the half cycle a row of regular ones.
 _GRID_TOLERANCE = 0.02  # Times this near to a grid, in steps, alias as if they were on it.
-# Shares of the draws: at half the frequency, as sin² needs, and with no regard to the spectrum.
-_HALVED, _BLIND = 0.12, 0.2
+_PRODUCT, _BLIND = 0.35, 0.15  # Shares of the draws: for products, and ignoring the spectrum.
 
 
 def draw_frequencies(times: Array, values: Array, count: int, rng: np.random.Generator) -> Array:
@@ -30,8 +29,10 @@ def draw_frequencies(times: Array, values: Array, count: int, rng: np.random.Gen
     cumulative = np.cumsum((heights / (heights.max() or 1.0)) ** 4)
     peaks = np.searchsorted(cumulative, rng.random(count) * cumulative[-1])
     cycles = (peaks + 0.5 + rng.random(count)) * cells / length
+    # A product of waves, such as sin² or a beat, shows the sum and difference of its frequencies.
+    other = cycles[rng.integers(count, size=count)] * rng.choice([-1, 0, 1], count)
     choice = rng.random(count)
-    cycles[choice < _HALVED] /= 2
+    cycles = np.where(choice < _PRODUCT, np.abs(cycles + other) / 2, cycles)
     blind = 0.05 * (most_cycles / 0.05) ** np.sqrt(rng.random(count))
     return 2 * np.pi / span * np.where(choice > 1 - _BLIND, blind, cycles)
 

@@ -83,6 +83,8 @@ class Structure:
     blocks: tuple[tuple[str, ...], ...]
     #: Pairs of blocks that may be able to change places.
     twins: tuple[tuple[tuple[str, ...], tuple[str, ...]], ...]
+    #: Whether a parameter decides a comparison, where the curve may jump.
+    jumps: bool = False
 
     @classmethod
     def unknown(cls, names: Collection[str]) -> "Structure":
@@ -98,7 +100,8 @@ def structure_of(root: Node) -> Structure:
     roles = _assign_roles(paths)
     sizes = [_size(name, path, paths.keys() - {name}) for name in paths for path in paths[name][:1]]
     exact_sizes = tuple(role for role in sizes if role.doubt < _GUESSED)
-    return Structure(roles, exact_sizes, *_blocks(root, roles))
+    jumps = any(node.op in ("lt", "le", "sign") and node.parameters for node in walk([root]))
+    return Structure(roles, exact_sizes, *_blocks(root, roles), jumps)
 
 
 def _paths(root: Node) -> dict[str, list[Path]]:
@@ -138,6 +141,15 @@ def _is_known(node: Node, known: Collection[str]) -> bool:
     return all(name in known for name in node.parameters)
 
 
+def _is_pure_number(node: Node) -> bool:
+    """Whether an expression has no units, so that 1 is a fair guess at its size."""
+    if node.op in _SUMS:
+        return any(map(_is_pure_number, operands(node, _SUMS)))
+    if node.op in ("mul", "div", "neg", "pow", "sqrt", "abs"):
+        return all(map(_is_pure_number, node.args[: 1 if node.op == "pow" else 2]))
+    return node.op not in ("parameter", "column")
+
+
 def _readings(name: str, path: Path, known: Collection[str]) -> list[Role]:
     """The roles that one appearance of a parameter suggests."""
     depth = sum(not node.varies for node, _ in path)
@@ -163,8 +175,7 @@ def _solve(path: Path, value: Node, known: Collection[str]) -> tuple[Node | None
         if node.op == "abs" or (node.op == "where" and index > 0):
             continue
         if len(node.args) == 2 and not _is_known(other, known):
-            is_pure_number = other.op not in ("parameter", "mul", "div", *_SUMS)
-            doubt += _DROPPED_TERM if node.op in _SUMS or is_pure_number else _GUESSED
+            doubt += _DROPPED_TERM if node.op in _SUMS or _is_pure_number(other) else _GUESSED
             other = ZERO if node.op in _SUMS else ONE
         if node.op in ("exp", "pow") and index == len(node.args) - 1:
             value = apply("abs", value)

@@ -3,7 +3,8 @@
 Each round draws many starts, scores them with their linear parameters projected out, and runs
 Levenberg–Marquardt from the most promising. The first round draws whole starts. Later rounds
 redraw a part of one of the best fits so far, such as one peak, near the rows that it misses. A
-group is done when several rounds have brought nothing better.
+group is done when several rounds have brought nothing better. If its residuals still show a
+pattern, the search begins afresh, in case its few best fits all share one mistake.
 """
 
 from dataclasses import dataclass
@@ -24,7 +25,9 @@ _FROM_BEST = 0.6  # The share of later starts whose parent is the best fit.
 _PROGRESS = 1e-4  # A smaller relative gain does not prolong the search.
 _DISTINCT = 1e-5  # Fits whose costs are closer than this are taken for the same.
 _PATTERNED = 3.0  # A serial score above this suggests that a better fit remains to be found.
-_LOOSE_TOLERANCE = 1e-8
+_LOOSE_TOLERANCE = 1e-8  # Enough to rank fits.
+_JUMP_ROUNDS = 8  # A jump has no slope, so only draws can move it. It counts as this many more.
+_HARDEST, _MOST_ROUNDS = 12, 20  # Limits on that count of parameters, and on the rounds for each.
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,14 @@ class Effort:
     steps: int  # of the solver, for each start
     patience: float  # rounds without progress before giving up
     stubbornness: float  # the same, while the residuals show a pattern
+    attempts: int = 1  # fresh beginnings, while they still do
+    polished: int = 1  # how many of the best fits are solved to full accuracy
 
 
 #: For one table, where a tenth of a second is nothing beside a wrong answer.
-THOROUGH = Effort(starts=16, draws=12, steps=40, patience=0.8, stubbornness=2.5)
+THOROUGH = Effort(
+    starts=16, draws=24, steps=40, patience=0.8, stubbornness=2, attempts=4, polished=_KEPT
+)
 #: For thousands of groups: one round, and more only for a group whose residuals show a pattern.
 QUICK = Effort(starts=2, draws=8, steps=30, patience=0, stubbornness=2.5)
 
@@ -50,6 +57,13 @@ class Candidates(NamedTuple):
     params: Array  # (groups, k, p)
     cost: Array  # (groups, k)
     status: Array  # (groups, k)
+
+    def take(self, groups: Array) -> "Candidates":
+        return Candidates(*(field[groups] for field in self))
+
+    def put(self, groups: Array, new: "Candidates") -> None:
+        for field, values in zip(self, new, strict=True):
+            field[groups] = values
 
 
 def read_structure(curve: Curve) -> Structure:
@@ -63,37 +77,52 @@ def search(
 ) -> Candidates:
     """The best fits found. `hint` (p,) or (groups, p) holds starting values, with NaN for none."""
     curve, count = problem.curve, len(problem.batch.sizes)
-    structure = read_structure(curve)
-    rng = np.random.default_rng(seed)
+    structure, rng = read_structure(curve), np.random.default_rng(seed)
     hints = np.broadcast_to(np.nan if hint is None else hint, (count, len(curve.parameters)))
+    with np.errstate(all="ignore"):
+        found, doubtful = _attempt(problem, structure, effort, hints, rng)
+        for _ in range(min(effort.attempts, len(structure.roles)) - 1):
+            if len(groups := np.flatnonzero(doubtful)) == 0:
+                break
+            part, before = problem.take(groups), found.take(groups)
+            fresh, still = _attempt(part, structure, effort, np.nan * hints[groups], rng)
+            found.put(groups, _merged(before, fresh))
+            # The same best fit twice over means that the pattern is the formula's own fault.
+            again = np.abs(fresh.cost[:, 0] / before.cost[:, 0] - 1) < _PROGRESS
+            doubtful[groups] = still & ~again
+        return _polished(problem, found, effort.polished)
+
+
+def _attempt(
+    problem: Problem, structure: Structure, effort: Effort, hints: Array, rng: np.random.Generator
+) -> tuple[Candidates, Array]:
+    """Rounds from nothing until progress stops. Also gives the groups that remain doubtful."""
+    count = len(hints)
     found = Candidates(
-        np.repeat(np.where(np.isnan(hints), ~curve.linear, hints)[:, None], _KEPT, axis=1),
+        np.repeat(np.where(np.isnan(hints), ~problem.curve.linear, hints)[:, None], _KEPT, axis=1),
         np.full((count, _KEPT), np.inf),
         np.full((count, _KEPT), Status.INVALID, np.int8),
     )
-    difficulty = min(max(len(structure.roles) - 1, 1), 12)
-    active, idle = np.arange(count if structure.roles else 0), np.zeros(count)
-    with np.errstate(all="ignore"):
-        residuals = _unexplained(problem, found)
-        for number in range(20 * difficulty):
-            if len(active) == 0:
-                break
-            part, before = problem.take(active), Candidates(*(field[active] for field in found))
-            sampler = Sampler(part, structure, residuals, rng)
-            after = _round(sampler, before, effort, hints[active] if number == 0 else None)
-            for field, values in zip(found, after, strict=True):
-                field[active] = values
-            gained = after.cost[:, 0] < before.cost[:, 0] * (1 - _PROGRESS)
-            idle[active] = np.where(gained, 0, idle[active] + 1)
-            residuals = _unexplained(part, after)
-            doubtful = serial_scores(part.batch, residuals) > _PATTERNED
-            doubtful |= after.cost[:, 0] == np.inf
-            allowed = difficulty * np.where(doubtful, effort.stubbornness, effort.patience)
-            going = (idle[active] < allowed) & (after.cost[:, 0] > part.rounding_cost)
-            active, residuals = active[going], residuals[part.batch.per_row(going)]
-        return _polished(
-            problem, found, 1 if effort.patience == 0 or not structure.roles else _KEPT
-        )
+    difficulty = np.clip(len(structure.roles) - 1 + _JUMP_ROUNDS * structure.jumps, 1, _HARDEST)
+    active = np.arange(count if structure.roles else 0)
+    idle, doubtful = np.zeros(count), np.zeros(count, bool)
+    residuals = _unexplained(problem, found)
+    for number in range(_MOST_ROUNDS * difficulty):
+        if len(active) == 0:
+            break
+        part, before = problem.take(active), found.take(active)
+        sampler = Sampler(part, structure, residuals, rng)
+        after = _round(sampler, before, effort, hints[active] if number == 0 else None)
+        found.put(active, after)
+        cost = after.cost[:, 0]
+        idle[active] = np.where(cost < before.cost[:, 0] * (1 - _PROGRESS), 0, idle[active] + 1)
+        residuals, inexact = _unexplained(part, after), cost > part.rounding_cost
+        patterned = serial_scores(part.batch, residuals) > _PATTERNED
+        doubtful[active] = inexact & (patterned | (cost == np.inf))
+        allowed = difficulty * np.where(doubtful[active], effort.stubbornness, effort.patience)
+        going = inexact & (idle[active] < allowed)
+        active, residuals = active[going], residuals[part.batch.per_row(going)]
+    return found, doubtful
 
 
 def _unexplained(problem: Problem, found: Candidates) -> Array:
@@ -128,7 +157,7 @@ def _round(sampler: Sampler, found: Candidates, effort: Effort, hints: Array | N
     starts = scored.params[np.arange(len(groups)) * effort.draws + winners]
     solved = problem.solve(starts, groups, max_steps=effort.steps, tolerance=_LOOSE_TOLERANCE)
     fresh = (field.reshape(count, effort.starts, *field.shape[1:]) for field in solved[:3])
-    return _best(Candidates(*(np.hstack(pair) for pair in zip(found, fresh, strict=True))))
+    return _merged(found, Candidates(*fresh))
 
 
 def _variations(sampler: Sampler, found: Candidates, groups: Array) -> tuple[Array, Array, Array]:
@@ -168,9 +197,13 @@ def _shake(sampler: Sampler, params: Array, groups: Array, chosen: Array) -> Arr
     places = [role.name for role in sampler.structure.roles if role.kind in PLACES]
     is_place = np.isin(names, places)
     fresh = sampler.redraw(params, groups, chosen & is_place)
-    amount = rng.normal(size=params.shape) * 0.5 * 0.1 ** rng.random((len(params), 1))
+    amount = rng.normal(size=params.shape) * 0.5 * 0.02 ** rng.random((len(params), 1))
     moved = np.where(is_place, params + (fresh - params) * amount, params * np.exp(2 * amount))
     return np.where(chosen, moved, params)
+
+
+def _merged(first: Candidates, second: Candidates) -> Candidates:
+    return _best(Candidates(*(np.hstack(pair) for pair in zip(first, second, strict=True))))
 
 
 def _best(found: Candidates) -> Candidates:
