@@ -1,6 +1,8 @@
 """`steadfit compare`."""
 
-from typing import Annotated
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
 
 from steadfit.cli.options import (
     ColumnChoice,
@@ -12,6 +14,10 @@ from steadfit.cli.options import (
     TableArgument,
     option,
 )
+from steadfit.core.errors import SteadfitError
+
+if TYPE_CHECKING:
+    from steadfit.cli.data import Data
 
 _MODELS, _FOLDS = "Models", "Folds"
 
@@ -64,7 +70,7 @@ def compare(
         roles = {"--target": target, "--group": group, "--time": time}
         target, group, time = (name and data.column(name, flag) for flag, name in roles.items())
         comparison = combine.compare(
-            data.chosen(choice, keep=[target, group, time]),
+            data.chosen(choice, keep=[target, group, time, *_named_in(formula or (), data)]),
             target,
             formula or (),
             group=group,
@@ -78,3 +84,13 @@ def compare(
         )
         summary = comparison.summary().extended(keep(comparison.model, data, output, level))
         present(comparison, with_account(summary, data), data.table, output)
+
+
+def _named_in(formulas: Iterable[str], data: "Data") -> Iterator[str]:
+    """The formulas' columns. One that --columns left out would be taken for a parameter."""
+    from steadfit.formula.equation import written_equation
+
+    for text in formulas:
+        with suppress(SteadfitError):  # the comparison reports it, and goes on
+            equation = written_equation(text, data.table.head)
+            yield from (equation.target, *equation.columns)

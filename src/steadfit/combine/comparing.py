@@ -32,7 +32,7 @@ ROWS_FOR_FOLDS = 20
 # The mean's AICc needs this many.
 FEWEST_ROWS = 4
 # What the cascade finds about the table itself holds for every candidate's score.
-_ABOUT_THE_TABLE = ("leaking_column", "duplicate_rows", "serial_rows")
+_ABOUT_THE_TABLE = ("leak", "duplicate_rows", "serial_rows")
 
 
 def compare(
@@ -67,6 +67,7 @@ def compare(
     )
     settings = Settings.of(cascade.get_params(deep=False))
     contest, data, findings = _contest(X, y, texts, settings, n_jobs)
+    _refuse_bad_cells(contest.inputs, [*data.categorical, data.group] if data else [])
     field = _Field(contest, data, cascade.set_params(sample=None, random_state=settings.seed))
     with quietly(), task("Comparing", len(texts) + 4) as advance:
         field.enter_all(texts, advance)
@@ -105,6 +106,13 @@ def _contest(
         "no cascade is tried. AICc decides.",
     )
     return Contest(frame.drop(columns=target), frame[target], []), None, [*read, *left_out, few]
+
+
+def _refuse_bad_cells(inputs: pd.DataFrame, labels: Sequence[str | None]) -> None:
+    """A stray word is the table's fault. Left to the candidates, it would let the mean win."""
+    for name, column in inputs.items():
+        if name not in labels and kind_of(column) == "number":
+            numbers(column)
 
 
 class _Field:

@@ -1,0 +1,103 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import multivariate_normal
+from sklearn.model_selection import train_test_split
+
+from steadfit import CascadeRegressor, FitWarning, FormulaRegressor, load, remember_inputs
+from steadfit.combine.surprise import Density, surprise
+
+CONDITIONAL_SD = np.sqrt(1 - 0.99**2)
+
+
+def correlated(rng, n, off=None):
+    table = pd.DataFrame(rng.normal(size=(n, 12))).add_prefix("c")
+    noise = rng.normal(size=n) if off is None else off * rng.choice([-1, 1], n)
+    table["c7"] = 0.99 * table["c3"] + CONDITIONAL_SD * noise
+    return table
+
+
+def linear_on(table):
+    return FormulaRegressor().fit(table, np.random.default_rng(9).normal(size=len(table)))
+
+
+def test_surprise_is_the_naive_ratio_of_densities_with_empty_cells_left_out():
+    rng = np.random.default_rng(0)
+    roots = rng.normal(size=(2, 4, 4))
+    density = Density(np.array([0.3, 0.7]), rng.normal(size=(2, 4)), roots @ roots.mT + np.eye(4))
+    values = np.where(rng.random((30, 4)) < 0.25, np.nan, rng.normal(0, 3, (30, 4)))
+
+    def log_p(row, columns):
+        return np.log(
+            sum(
+                weight
+                * multivariate_normal(mean[columns], cov[columns][:, columns]).pdf(row[columns])
+                for weight, mean, cov in zip(*density, strict=True)
+            )
+        )
+
+    expected = np.zeros_like(values)
+    for i, row in enumerate(values):
+        filled = np.flatnonzero(~np.isnan(row))
+        for j in filled if len(filled) > 1 else []:
+            expected[i, j] = log_p(row, [j]) + log_p(row, filled[filled != j]) - log_p(row, filled)
+    np.testing.assert_allclose(surprise(density, values), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("unit", [1, 1e-9, 1e12])
+def test_rows_in_range_but_off_the_pattern_are_all_flagged_by_name(unit, tmp_path):
+    rng = np.random.default_rng(1)
+    train, usual, odd = (
+        unit * correlated(rng, n, off) for n, off in [(1500, None), (1000, None), (300, 6)]
+    )
+    odd = odd[((odd > train.min()) & (odd < train.max())).all(axis=1)]
+    model = linear_on(train)
+    assert not model.predict_table(odd)["unfamiliar"].any()
+
+    remember_inputs(model, train).save(tmp_path / "model")
+    for each in (model, load(tmp_path / "model")):
+        with pytest.warns(FitWarning, match="as a whole has moved"):
+            reasons = each.predict_table(odd)["unfamiliar_reason"]
+        assert reasons.str.contains("combination").all()
+        assert reasons.str.startswith("c3 and c7 ").mean() > 0.98
+        assert each.predict_table(usual)["unfamiliar"].mean() < 0.02
+
+
+def test_doses_between_those_of_a_designed_experiment_are_familiar():
+    rng = np.random.default_rng(2)
+    grid = pd.MultiIndex.from_product([[0.1, 1, 10, 100], [20, 30, 40], range(15)]).to_frame()
+    train = pd.DataFrame({"dose": grid[0].to_numpy(), "heat": grid[1].to_numpy()})
+    between = pd.DataFrame({"dose": rng.uniform(0.1, 100, 200), "heat": rng.uniform(20, 40, 200)})
+    model = remember_inputs(linear_on(train), train)
+    assert not model.predict_table(between)["unfamiliar"].any()
+
+
+def test_a_later_date_alone_is_familiar_but_a_new_category_or_size_is_not():
+    rng = np.random.default_rng(3)
+    table = pd.DataFrame(
+        {
+            "day": pd.date_range("2020-01-01", periods=303),
+            "shop": rng.choice(["north", "south"], 303),
+            "staff": rng.uniform(0, 10, 303),
+            "rain": rng.uniform(0, 1, 303),
+        }
+    )
+    train, new = table[:300], table[300:].copy()
+    new["day"] += pd.Timedelta(days=400)
+    new.loc[301, "shop"], new.loc[302, "staff"] = "east", 25
+    sales = train["staff"] + rng.normal(size=300)
+    model = remember_inputs(CascadeRegressor("fast").fit(train, sales), train)
+    with pytest.warns(FitWarning):
+        reasons = model.predict_table(new)["unfamiliar_reason"].tolist()
+    assert reasons[0] == ""
+    assert reasons[1] == "shop has an unseen category"
+    assert reasons[2].startswith("staff is outside the range")
+
+
+@pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
+@pytest.mark.parametrize("name", ["airquality", "bike", "boston", "diabetes", "prsa", "wine"])
+def test_few_held_out_rows_of_a_real_table_are_flagged(reference_data, name):
+    table = pd.read_csv(reference_data / "uci" / f"{name}.csv")
+    train, test = train_test_split(table, test_size=0.3, random_state=0)
+    model = remember_inputs(CascadeRegressor("fast", recipe="linear").fit(train, "target"), train)
+    assert model.predict_table(test)["unfamiliar"].mean() <= 0.03
