@@ -15,25 +15,43 @@ _CELLS_AT_ONCE = 2**21  # Of the Jacobian, so that a band's memory does not grow
 
 
 def predictions(spec: Specification, fit: Fit, x: Array) -> Array:
-    return spec.in_target_units(_blanked(spec.curve.values(fit.params, x), x), x)
+    return spec.in_target_units(blanked(spec.curve.values(fit.params, x), x), x)
 
 
 def confidence_band(spec: Specification, fit: Fit, x: Array, level: float) -> Array:
     """Where the true curve lies, shape (n, 2)."""
-    f, error = _curve_and_error(spec, fit, x)
+    return curve_band(spec, x, *_curve_and_error(spec, fit, x), fit.uncertainty.quantile(level))
+
+
+def curve_band(spec: Specification, x: Array, f: Array, error: Array, quantile: Any) -> Array:
     with np.errstate(all="ignore"):
-        reach = fit.uncertainty.quantile(level) * error
+        reach = quantile * error
         return _in_target_units(spec, x, f, np.column_stack([f - reach, f + reach]))
 
 
 def prediction_band(spec: Specification, fit: Fit, x: Array, level: float, sigmas: Any) -> Array:
     """Where a new reading will lie, shape (n, 2). A NaN in `sigmas` stands for the usual one."""
     f, error = _curve_and_error(spec, fit, x)
+    quantile, quality = fit.uncertainty.quantile(level), fit.quality
+    return reading_band(spec, x, f, error, quantile, quality.noise, quality.usual_weight, sigmas)
+
+
+def reading_band(
+    spec: Specification,
+    x: Array,
+    f: Array,
+    error: Array,
+    quantile: Any,
+    noise: Any,
+    usual_weight: Any,
+    sigmas: Any,
+) -> Array:
+    """The last four are each one number, or one for each row."""
     with np.errstate(all="ignore"):
         if spec.equation.transformed:
             sigmas = sigmas * spec.stretch(spec.in_target_units(f, x), x)
-        noise = fit.quality.noise * np.where(np.isnan(sigmas), 1 / fit.quality.usual_weight, sigmas)
-        ends = spec.loss.band(f, error**2, noise**2, fit.uncertainty.quantile(level))
+        noise = noise * np.where(np.isnan(sigmas), 1 / usual_weight, sigmas)
+        ends = spec.loss.band(f, error**2, noise**2, quantile)
         return _in_target_units(spec, x, f, ends)
 
 
@@ -59,10 +77,10 @@ def _curve_and_error(spec: Specification, fit: Fit, x: Array) -> tuple[Array, Ar
         rows = slice(first, first + length)
         derivatives = spec.curve.derivatives(fit.params, x[:, rows])
         f[rows], error[rows] = derivatives[0], fit.uncertainty.spread(derivatives[1:])
-    return _blanked(f, x), error
+    return blanked(f, x), error
 
 
-def _blanked(values: Array, x: Array) -> Array:
+def blanked(values: Array, x: Array) -> Array:
     """NaN for a row with an empty cell, which a comparison would otherwise hide."""
     return np.where(np.isnan(x).any(axis=0), np.nan, values)
 

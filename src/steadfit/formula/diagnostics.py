@@ -8,6 +8,7 @@ import pandas as pd
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.origin import place
 from steadfit.core.text import counted, listed, number, quoted
+from steadfit.formula.curve import Curve
 from steadfit.formula.expression import Array, walk
 from steadfit.formula.fitting import Outcome
 from steadfit.formula.levenberg import Status
@@ -26,8 +27,8 @@ _NAMED_ROWS = 8
 _HIGH_CORRELATION = 0.995
 _LOOSE = 0.5  # An interval whose half-width is this share of the value may have an open end.
 _DISTANT = 4  # A rival lies this many times further off than the errors allow, in squared terms.
-_SWITCHES = ("lt", "le", "sign")
-_KINKS = (*_SWITCHES, "min", "max", "abs")
+SWITCHES = ("lt", "le", "sign")
+_KINKS = (*SWITCHES, "min", "max", "abs")
 
 
 def diagnose(outcome: Outcome, profile: Profile | None, head: pd.DataFrame) -> list[Finding]:
@@ -49,9 +50,8 @@ def _named(outcome: Outcome, mask: Array) -> list[str]:
     return [outcome.spec.curve.parameters[i] for i in np.flatnonzero(mask)]
 
 
-def _inside(outcome: Outcome, ops: tuple[str, ...]) -> Array:
+def parameters_inside(curve: Curve, ops: tuple[str, ...]) -> Array:
     """Which parameters stand inside one of these operations, where that varies by row."""
-    curve = outcome.spec.curve
     nodes = walk([curve.expression] if curve.expression else [])
     names = {name for n in nodes if n.op in ops and n.varies for name in n.parameters}
     return np.array([name in names for name in curve.parameters], bool)
@@ -66,7 +66,9 @@ def _identifiability(outcome: Outcome) -> Iterator[Finding]:
             "by the others, so their values are arbitrary and their errors unknown. Merge them, "
             "or fix one with fixed= (--fixed).",
         )
-    thresholds = outcome.inert & _inside(outcome, _SWITCHES) & ~_changes_nothing(outcome)
+    thresholds = (
+        outcome.inert & parameters_inside(outcome.spec.curve, SWITCHES) & ~_changes_nothing(outcome)
+    )
     if names := _named(outcome, thresholds):
         yield note(
             "threshold",
@@ -153,7 +155,9 @@ def _convergence(outcome: Outcome) -> Iterator[Finding]:
     unfinished = point.gain > CLOSE_ENOUGH * variance + 1e4 * point.rounding
     if route.descent is None:
         # At a kink the slope does not vanish, though no step helps.
-        if unfinished and (route.ran_out or not _inside(outcome, _KINKS).any()):
+        if unfinished and (
+            route.ran_out or not parameters_inside(outcome.spec.curve, _KINKS).any()
+        ):
             advice = "Give a start= (--start) or bounds= (--bounds), or simplify the formula"
             if solver.max_steps or not solver.search:
                 advice = "Raise max_steps= (--max-steps), give another start, or allow the search"

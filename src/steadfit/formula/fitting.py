@@ -120,7 +120,7 @@ def fit_rows(
         route = route._replace(ran_out=not finished)
     if point.cost == np.inf:
         raise _undefined(spec, concatenated([chunk, extremes]), route.params, head)
-    inert = _inert(point, sample)
+    inert = inert_parameters(point, sample)
     uncertainty = Uncertainty.at(point, inert | point.at_bound)
     totals = add_up(rows, spec, loss, point.params, float(chunk[1].mean()))
     size = {"n_rows": rows.n_rows, "rank": uncertainty.rank}
@@ -195,7 +195,7 @@ def _promoted(fits: Fits, small: Problem, sample: Problem, spec: Specification) 
     return reweight(sample, spec.loss, best)
 
 
-def _inert(point: Point, sample: Problem) -> Array:
+def inert_parameters(point: Point, sample: Problem) -> Array:
     """Parameters whose column of the Jacobian is zero, or is only rounding error."""
     inert = ~(np.abs(point.factor) > np.finfo(float).tiny).any(axis=0)
     faint = (point.scale * point.params) ** 2 < 100 * point.rounding

@@ -83,8 +83,7 @@ def _chunk_totals(
         if isinstance(loss, Robust):
             bends = loss.bends(y, f, w)
             outliers = labels[bends * loss.bend > OUTLIER_SCALES]
-            influence = residuals * w * loss.say(bends)
-            robust[:] = influence @ influence, loss.say(bends).sum(), loss.curvature(bends).sum()
+            robust = robust_terms(loss, y, f, w).sum(axis=1)
         if loss.sets_variance:
             log_factors = (special.xlogy(y, y) - y - special.gammaln(y + 1)) @ w**2
         else:
@@ -105,6 +104,12 @@ def _chunk_totals(
         )
 
 
+def robust_terms(loss: Robust, y: Array, f: Array, w: Any) -> Array:
+    """Each row's ψ², ψ/r and ψ′, shape (3, n)."""
+    bends = loss.bends(y, f, w)
+    return np.array([((y - f) * w * loss.say(bends)) ** 2, loss.say(bends), loss.curvature(bends)])
+
+
 def _add_totals(first: Totals, second: Totals) -> Totals:
     outliers = np.concatenate([first.outliers, second.outliers])[:_MOST_OUTLIERS]
     return Totals(outliers, *add_fields(first[1:], second[1:]))
@@ -116,9 +121,14 @@ def residual_variance(totals: Totals, loss: Loss, n_rows: int, rank: int) -> flo
         return math.nan
     if not isinstance(loss, Robust):
         return totals.pearson / (n_rows - rank)
-    influence, say, curvature = totals.robust / n_rows
+    return float(huber_variance(totals.robust, n_rows, rank))
+
+
+def huber_variance(sums: Array, n_rows: Any, rank: Any) -> Any:
+    """From the sums of `robust_terms`, of one fit or of each group."""
+    influence, say, curvature = sums / n_rows
     correction = 1 + rank / n_rows * (1 - curvature) / curvature
-    return float(correction**2 * influence * n_rows / (n_rows - rank) * say / curvature**2)
+    return correction**2 * influence * n_rows / (n_rows - rank) * say / curvature**2
 
 
 def quality_of(
