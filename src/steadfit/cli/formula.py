@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from steadfit.cli.grouping import Grouping
 from steadfit.cli.options import (
     ColumnChoice,
     Jobs,
@@ -148,6 +149,7 @@ def formula(
     seed: Seed = 0,
     *,
     parameters: Parameters,
+    grouping: Grouping,
     noise: Noise,
     solving: Solving,
     choice: ColumnChoice,
@@ -160,7 +162,6 @@ def formula(
     """
     from steadfit.cli.data import open_data
     from steadfit.cli.results import check_outputs, finish
-    from steadfit.formula import FormulaRegressor
 
     if text is None and target is None:
         raise SteadfitError(
@@ -168,15 +169,21 @@ def formula(
         )
     if text is not None and not intercept:
         raise SteadfitError("--no-intercept is for the linear model. A formula has what you write.")
-    check_outputs(output, [source])
+    check_outputs(output, [source], [grouping.params_out])
     settings = parameters.settings() | vars(solving) | {"random_state": seed, "n_jobs": jobs}
     with open_data(source, reading) as data:
         settings |= noise.settings(data)
         target = target and data.column(target, "--target")
         weights = noise.weights and data.column(noise.weights, "--weights")
         sigma = settings["sigma"] if isinstance(settings["sigma"], str) else None
-        table = data.chosen(choice, keep=[*_predicted(text, target, data), sigma, weights])
-        model = FormulaRegressor(text, intercept=intercept, **settings).fit(table, target, weights)
+        if grouping.wide:
+            data, target, by = grouping.lengthened(data, choice, text, target, [sigma, weights])
+            table = data.table
+        else:
+            by = data.columns(grouping.by, "--by")
+            table = data.chosen(choice, keep=[*_predicted(text, target, data), *by, sigma, weights])
+        model = grouping.estimator(text, by, settings | {"intercept": intercept})
+        grouping.write_parameters(model.fit(table, target, weights), level)
         finish(model, data, output, level=level)
 
 

@@ -99,6 +99,17 @@ def written_equation(text: str, table: pd.DataFrame, given: str | None = None) -
     return Equation(text, target, left, inverse, right, columns, parameters, tuple(shapes))
 
 
+def names_on_each_side(text: str, table: pd.DataFrame) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The names that a formula holds, each spelt as the table's column is if there is one."""
+    known = {folded(name): name for name in table.columns}
+
+    def resolve(name: str, backticked: bool) -> Node:
+        return column(known.get(folded(name), name))
+
+    left, right, _ = read_equation(text, resolve, resolve)
+    return left.names("column") if left else (), right.names("column")
+
+
 def linear_equation(target: str, columns: Sequence[str], intercept: bool) -> Equation:
     """The model that is linear in all `columns`. The coefficient of `x` is called `b_x`."""
     terms = {"intercept": parameter("intercept")} if intercept else {}

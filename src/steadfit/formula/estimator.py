@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from steadfit.core.archive import State, checked_array
 from steadfit.core.cells import matrix
-from steadfit.core.columns import as_frame, has_names
+from steadfit.core.columns import as_frame, has_names, unused_name
 from steadfit.core.errors import SteadfitError
 from steadfit.core.familiar import RangeJudge
 from steadfit.core.findings import emit
@@ -23,7 +23,7 @@ from steadfit.formula.bands import confidence_band, extrapolation, prediction_ba
 from steadfit.formula.expression import Array
 from steadfit.formula.fitting import Fit
 from steadfit.formula.inversion import Invertible, Standards
-from steadfit.formula.measures import peak_table, shape_quantities
+from steadfit.formula.measures import one_row, peak_table, shape_quantities
 from steadfit.formula.profile import Profile
 from steadfit.formula.quantities import derived_quantities, estimate, parameter_estimates
 from steadfit.formula.reading import as_table, read_inputs
@@ -205,6 +205,16 @@ class FormulaRegressor(Invertible):
         check_is_fitted(self)
         check_level(level)
         return estimate(self._spec.quantity(expression), self._spec, self._fit, level)
+
+    def parameter_table(self, level: float = 0.95) -> pd.DataFrame:
+        """The row that --params-out writes: each parameter and derived quantity, with intervals."""
+        check_is_fitted(self)
+        check_level(level)
+        spec, fit = self._spec, self._fit
+        found = parameter_estimates(spec, fit, level, self._profile_ends(level))
+        for name, node in (shape_quantities(spec) | derived_quantities(spec, self.derived)).items():
+            found[unused_name(name, found)] = estimate(node, spec, fit, level)
+        return one_row(found, fit.quality, self.findings_)
 
     def summary(self) -> Summary:
         check_is_fitted(self)

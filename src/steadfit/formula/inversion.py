@@ -83,7 +83,7 @@ class Invertible(Regressor):
 
     @by_parts
     def invert_table(self, X: Any, level: float | None = None) -> pd.DataFrame:
-        """As `invert`, with a column `flag` that says what is wrong with each result, if anything."""
+        """As `invert`, with a column `flag` that says what is wrong with a result."""
         return self._inverted(X, self.default_level if level is None else level)
 
     def _inverted(self, readings: Any, level: float) -> pd.DataFrame:

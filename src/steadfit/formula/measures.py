@@ -2,16 +2,18 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 import pandas as pd
 
 from steadfit.core.columns import unused_name
+from steadfit.core.findings import Finding
 from steadfit.core.summary import Cell, Estimate, Grid
 from steadfit.formula.derivatives import gradient
-from steadfit.formula.expression import ONE, Node, apply, column, constant, parameter, substitute
-from steadfit.formula.shapes import SHAPES, Use, numbered
+from steadfit.formula.expression import Node, apply, constant, parameter, substitute
+from steadfit.formula.quality import Quality
+from steadfit.formula.shapes import Use, numbered
 from steadfit.formula.specification import Specification
 from steadfit.formula.uncertainty import Quantity
 
@@ -43,13 +45,13 @@ def _voigt(height: Node, centre: Node, sigma: Node, gamma: Node) -> dict[str, No
     """The FWHM is Olivero and Longbothum's (1977) approximation, made exact by Newton's method."""
     sigma, gamma = apply("abs", sigma), apply("abs", gamma)
     half = 0.5346 * gamma + apply("sqrt", 0.2166 * gamma**2 + (_HALF_WIDTH * sigma) ** 2)
-    x = column("x")
-    excess = SHAPES["voigt"].build(x, ONE, constant(0), sigma, gamma) - 0.5
-    improved = x - excess / gradient(excess, [x])[0]
+    width = sigma * math.sqrt(2)
+    u, v = half / width, gamma / width
+    summit = apply("faddeeva_re", 0, v)
     for _ in range(_NEWTON_STEPS):
-        half = substitute(improved, {x: half})
-    summit = apply("faddeeva_re", 0, gamma / (sigma * math.sqrt(2)))
-    return {"fwhm": 2 * half, "area": height * sigma * math.sqrt(2 * math.pi) / summit}
+        real, imaginary = apply("faddeeva_re", u, v), apply("faddeeva_im", u, v)
+        u = u - (real - summit / 2) / (2 * (v * imaginary - u * real))
+    return {"fwhm": 2 * u * width, "area": height * width * math.sqrt(math.pi) / summit}
 
 
 def _hill(bottom: Node, top: Node, ec50: Node, slope: Node) -> dict[str, Node]:
@@ -67,7 +69,7 @@ _MEASURES: dict[str, Callable[..., dict[str, Node]]] = {
 
 
 def peaks_of(spec: Specification) -> list[Peak]:
-    """The formula's peaks from left to right. A constant factor, or a minus sign, counts in each."""
+    """The formula's peaks from left to right. A constant factor or a minus sign counts in each."""
     peaks = []
     for use in _measurable(spec):
         if use.kind == "peak":
@@ -112,6 +114,20 @@ def peak_table(spec: Specification, estimate: Callable[[Node], Quantity]) -> pd.
 def estimate_columns(name: str) -> list[str]:
     """What a table calls a quantity's value, standard error and interval."""
     return [name, f"{name}_stderr", f"{name}_lower", f"{name}_upper"]
+
+
+def one_row(
+    estimates: Mapping[str, Quantity], quality: Quality, findings: Iterable[Finding]
+) -> pd.DataFrame:
+    """One fit, in the columns of a table of groups."""
+    row: dict[str, str | float] = {}
+    for name, found in estimates.items():
+        row |= dict(zip(estimate_columns(name), found, strict=True))
+    codes = dict.fromkeys(finding.code for finding in findings if finding.severity == "warning")
+    measures = {"n_rows": quality.n_rows, "rss": quality.rss, "r2": quality.r2}
+    for name, value in [*measures.items(), ("findings", ", ".join(codes))]:
+        row[unused_name(name, row)] = value
+    return pd.DataFrame([row])
 
 
 def peak_grid(peaks: pd.DataFrame) -> Grid:

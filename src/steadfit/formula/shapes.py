@@ -55,7 +55,7 @@ def _lorentzian(x: Node, height: Node, centre: Node, gamma: Node) -> Node:
 def _voigt(x: Node, height: Node, centre: Node, sigma: Node, gamma: Node) -> Node:
     width = sigma * math.sqrt(2)
     profile = apply("faddeeva_re", (x - centre) / width, gamma / width)
-    return height / apply("faddeeva_re", 0, gamma / width) * profile
+    return height * profile / apply("faddeeva_re", 0, gamma / width)
 
 
 def _exponential(x: Node, amplitude: Node, rate: Node) -> Node:
@@ -63,7 +63,7 @@ def _exponential(x: Node, amplitude: Node, rate: Node) -> Node:
 
 
 def _logistic(x: Node, top: Node, midpoint: Node, rate: Node) -> Node:
-    return top / (1 + apply("exp", -rate * (x - midpoint)))
+    return top / (1 + apply("exp", (midpoint - x) * rate))
 
 
 def _hill(x: Node, bottom: Node, top: Node, ec50: Node, slope: Node) -> Node:

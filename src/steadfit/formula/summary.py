@@ -65,8 +65,8 @@ def summarise(
     of_peaks = shape_quantities(spec, ["peak"])
     shown = {name: one for name, one in derived.items() if name not in of_peaks}
     sections: list[Section] = [
-        _estimates("Parameters", parameters, spec.fixed),
-        *([_estimates("Derived", shown, {})] if shown else []),
+        estimates_grid("Parameters", parameters, spec.fixed),
+        *([estimates_grid("Derived", shown, {})] if shown else []),
         Facts("Fit", _facts(spec, fit, steps)),
         *(
             [Grid("Correlations", ["parameter", "with", "correlation"], strong, 0)]
@@ -74,9 +74,12 @@ def summarise(
             else []
         ),
     ]
-    text = printable(" ".join(equation.text.split()))
-    title = text if len(text) <= _LONGEST_TITLE else f"{text[:_LONGEST_TITLE]}..."
-    return Summary(title, findings, data, sections)
+    return Summary(title_of(spec), findings, data, sections)
+
+
+def title_of(spec: Specification) -> str:
+    text = printable(" ".join(spec.equation.text.split()))
+    return text if len(text) <= _LONGEST_TITLE else f"{text[:_LONGEST_TITLE]}..."
 
 
 def with_peaks_and_replicates(
@@ -90,7 +93,9 @@ def with_peaks_and_replicates(
     return summary
 
 
-def _estimates(title: str, estimates: Mapping[str, Quantity], fixed: Mapping[str, float]) -> Grid:
+def estimates_grid(
+    title: str, estimates: Mapping[str, Quantity], fixed: Mapping[str, float]
+) -> Grid:
     rows: list[list[Cell]] = [
         [name, estimate.value, "fixed"]
         if name in fixed

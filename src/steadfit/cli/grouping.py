@@ -1,0 +1,123 @@
+"""The flags of `steadfit formula` for plates and other tables of groups."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from steadfit.cli.options import ColumnChoice, option, split_names
+from steadfit.core.errors import SteadfitError
+from steadfit.core.text import listed
+
+if TYPE_CHECKING:
+    from steadfit.cli.data import Data
+
+_GROUPS = "Groups"
+_SAMPLE, _VALUE = "sample", "value"
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Which rows are fitted together, and what their fits have in common."""
+
+    by: Annotated[
+        list[str] | None,
+        option(_GROUPS, metavar="A,B", help="Fit once for each value of these columns."),
+    ] = None
+    shared: Annotated[
+        list[str] | None,
+        option(
+            _GROUPS,
+            metavar="A,B",
+            help="Parameters with one value in all groups. An F-test says whether that holds.",
+        ),
+    ] = None
+    reference: Annotated[
+        str | None,
+        option(_GROUPS, metavar="GROUP", help="Give each group's values as ratios to this one's."),
+    ] = None
+    wide: Annotated[
+        bool,
+        option(
+            _GROUPS,
+            "--wide",
+            help="Each column that the formula's right side does not name is a sample, and "
+            "columns under one heading are its replicates.",
+        ),
+    ] = False
+    pool: Annotated[
+        bool,
+        option(_GROUPS, "--pool", help="With --wide: all columns are replicates of one sample."),
+    ] = False
+    params_out: Annotated[
+        Path | None,
+        option(
+            _GROUPS,
+            metavar="TABLE",
+            help="Write the parameters and derived quantities with intervals, one row a group.",
+        ),
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.pool and not self.wide:
+            raise SteadfitError("--pool needs --wide.")
+        if (self.shared or self.reference) and not (self.by or (self.wide and not self.pool)):
+            raise SteadfitError("--shared and --reference need groups. Give --by or --wide.")
+
+    def lengthened(
+        self,
+        data: "Data",
+        choice: ColumnChoice,
+        text: str | None,
+        target: str | None,
+        others: list[str | None],
+    ) -> tuple["Data", str | None, list[str]]:
+        """A wide table with one row a reading, its target if the formula names none, and its keys.
+
+        `others` are the names that flags give, which are not samples if they are columns.
+        """
+        from steadfit.cli.data import Data
+        from steadfit.core.columns import unused_name
+        from steadfit.core.sources import FrameTable
+        from steadfit.formula.equation import names_on_each_side
+        from steadfit.tables import to_long
+
+        if text is None or target is not None:
+            raise SteadfitError(
+                '--wide takes a formula, such as "value = hill(dose)", not --target.'
+            )
+        head = data.table.head
+        left, right = names_on_each_side(text, head)
+        named = split_names(self.by, list(head.columns))
+        by = [data.column(n, "--by") for n in named if n != _SAMPLE or n in head.columns]
+        kept = [name for name in dict.fromkeys([*right, *by, *others]) if name in head.columns]
+        if not any(name in head.columns for name in right):
+            raise SteadfitError(
+                f"--wide needs a formula that names the column of doses or times. The columns are "
+                f"{listed(head.columns, most=20)}."
+            )
+        value = next((name for name in left if name not in kept), None)
+        sample = unused_name(_SAMPLE, [*kept, *left])
+        long = to_long(data.chosen(choice, keep=kept).collect(), kept, sample, value or _VALUE)
+        return Data(FrameTable(long)), None if value else _VALUE, by + [sample] * (not self.pool)
+
+    def estimator(self, text: str | None, by: list[str], settings: dict[str, Any]) -> Any:
+        """The model for these keys, or for one fit if there are none."""
+        from steadfit.formula import FormulaRegressor, GroupFits
+
+        if not by:
+            return FormulaRegressor(text, **settings)
+        descent = [settings.pop(name) for name in ("solver", "learning_rate", "target_mape")]
+        if descent != ["lm", None, None]:
+            raise SteadfitError(
+                "Groups are fitted by Levenberg–Marquardt. Leave out --solver, --learning-rate and "
+                "--target-mape."
+            )
+        shared = split_names(self.shared) or None
+        return GroupFits(text, by, shared=shared, reference=self.reference, **settings)
+
+    def write_parameters(self, model: Any, level: float | None) -> None:
+        from steadfit.tables import open_writer
+
+        if self.params_out:
+            with open_writer(self.params_out) as writer:
+                writer.write(model.parameter_table(model.default_level if level is None else level))

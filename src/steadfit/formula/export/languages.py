@@ -1,0 +1,150 @@
+"""How each language spells an expression."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from steadfit.core.errors import SteadfitError
+from steadfit.formula.expression import Node, walk
+
+# How tightly a piece of code holds together. A negative number binds least, because Excel reads
+# -x^2 as (-x)^2.
+_NEGATIVE, _SUM, _PRODUCT, _POWER, _ATOM = range(5)
+_INFIX = {
+    "add": (" + ", _SUM),
+    "sub": (" - ", _SUM),
+    "mul": ("*", _PRODUCT),
+    "div": ("/", _PRODUCT),
+}
+_LONGEST_PIECE = 70  # A longer one gets a line of its own, where the language has variables.
+
+
+@dataclass(frozen=True)
+class Language:
+    name: str
+    #: A template for each operation but the four of arithmetic.
+    calls: Mapping[str, str]
+    infinity: str
+    nan: str
+    #: The operator for a power, if there is one.
+    power: str | None = None
+    has_variables: bool = True
+
+    def number(self, value: float) -> str:
+        if math.isinf(value):
+            return ("-" if value < 0 else "") + self.infinity
+        return self.nan if math.isnan(value) else repr(float(value))
+
+    def spell(self, root: Node, names: Mapping[Node, str]) -> tuple[dict[str, str], str]:
+        """The steps t1, t2... and the code for `root`, given the code for each name in it."""
+        nodes = walk([root])
+        uses = Counter(arg for node in nodes for arg in node.args)
+        steps: dict[str, str] = {}
+        pieces: dict[Node, tuple[str, int]] = {}
+        for node in nodes:
+            if node.op == "constant":
+                code = self.number(node.value)
+                pieces[node] = code, _NEGATIVE if code.startswith("-") else _ATOM
+            elif not node.args:
+                pieces[node] = names[node], _ATOM
+            else:
+                code, _ = pieces[node] = self._operation(node.op, [pieces[a] for a in node.args])
+                apart = uses[node] > 1 or len(code) > _LONGEST_PIECE
+                if self.has_variables and apart and node is not root:
+                    steps[step := f"t{len(steps) + 1}"] = code
+                    pieces[node] = step, _ATOM
+                elif not self.has_variables and len(code) > EXCEL_LENGTH:
+                    raise SteadfitError(
+                        f"Written out, the formula exceeds the {EXCEL_LENGTH:,} characters that a "
+                        "cell holds. Export it --to python or c."
+                    )
+        return steps, pieces[root][0]
+
+    def _operation(self, op: str, args: list[tuple[str, int]]) -> tuple[str, int]:
+        if op in _INFIX:
+            symbol, level = _INFIX[op]
+            return _within(args[0], level) + symbol + _within(args[1], level + 1), level
+        if op == "neg":
+            return "-" + _within(args[0], _ATOM), _NEGATIVE
+        if op == "pow" and self.power:
+            return self.power.join(_within(arg, _ATOM) for arg in args), _POWER
+        if op not in self.calls:
+            raise SteadfitError(
+                f"{self.name} has no Voigt profile. Export the formula --to python or c."
+            )
+        return self.calls[op].format(*(code for code, _ in args)), _ATOM
+
+
+def _within(piece: tuple[str, int], level: int) -> str:
+    code, own = piece
+    return code if own >= level else f"({code})"
+
+
+_EVERYWHERE = ["sqrt", "exp", "log10", "sin", "cos", "tan", "sinh", "cosh", "tanh"]
+_INVERSES = ["asin", "acos", "atan", "asinh", "acosh", "atanh"]
+_LOGARITHMS = ["log", "log2", "log1p", "expm1"]
+EXCEL_LENGTH = 8000  # Excel's limit is 8,192, and this leaves room for a test around the formula.
+
+PYTHON = Language(
+    "Python",
+    {
+        **{op: f"np.{op}({{0}})" for op in [*_EVERYWHERE, *_LOGARITHMS, "abs", "sign"]},
+        **{op: f"np.arc{op[1:]}({{0}})" for op in _INVERSES},
+        "atan2": "np.arctan2({0}, {1})",
+        "erf": "special.erf({0})",
+        "erfc": "special.erfc({0})",
+        "min": "np.minimum({0}, {1})",
+        "max": "np.maximum({0}, {1})",
+        "lt": "np.where({0} < {1}, 1.0, 0.0)",
+        "le": "np.where({0} <= {1}, 1.0, 0.0)",
+        "where": "np.where({0} > 0, {1}, {2})",
+        "faddeeva_re": "special.wofz({0} + 1j*np.abs({1})).real",
+    },
+    infinity="np.inf",
+    nan="np.nan",
+    power="**",
+)
+
+C = Language(
+    "C",
+    {
+        **{op: f"{op}({{0}})" for op in [*_EVERYWHERE, *_INVERSES, *_LOGARITHMS, "erf", "erfc"]},
+        "abs": "fabs({0})",
+        "sign": "({0} == 0.0 ? 0.0 : copysign(1.0, {0}))",
+        "pow": "pow({0}, {1})",
+        "atan2": "atan2({0}, {1})",
+        "min": "fmin({0}, {1})",
+        "max": "fmax({0}, {1})",
+        "lt": "({0} < {1} ? 1.0 : 0.0)",
+        "le": "({0} <= {1} ? 1.0 : 0.0)",
+        "where": "({0} > 0.0 ? {1} : {2})",
+        "faddeeva_re": "faddeeva_re({0}, {1})",
+    },
+    infinity="INFINITY",
+    nan="NAN",
+)
+
+EXCEL = Language(
+    "Excel",
+    {
+        **{
+            op: f"{op.upper()}({{0}})"
+            for op in [*_EVERYWHERE, *_INVERSES, "abs", "sign", "erf", "erfc"]
+        },
+        "log": "LN({0})",
+        "log2": "LOG({0},2)",
+        "log1p": "LN(1+({0}))",
+        "expm1": "(EXP({0})-1)",
+        "atan2": "ATAN2({1},{0})",
+        "min": "MIN({0},{1})",
+        "max": "MAX({0},{1})",
+        "lt": "IF({0}<{1},1,0)",
+        "le": "IF({0}<={1},1,0)",
+        "where": "IF({0}>0,{1},{2})",
+    },
+    infinity="NA()",
+    nan="NA()",
+    power="^",
+    has_variables=False,
+)

@@ -1,0 +1,219 @@
+"""A fitted formula as a Python module, a C file or an Excel formula."""
+
+import json
+import keyword
+import re
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from xlsxwriter.utility import xl_col_to_name
+
+from steadfit.core.columns import unused_name
+from steadfit.core.errors import SteadfitError
+from steadfit.core.text import printable
+from steadfit.formula.equation import Equation
+from steadfit.formula.estimator import FormulaRegressor
+from steadfit.formula.export.languages import EXCEL, PYTHON, C
+from steadfit.formula.expression import (
+    ZERO,
+    Array,
+    Node,
+    column,
+    constant,
+    evaluate,
+    parameter,
+    substitute,
+    walk,
+)
+from steadfit.formula.groups import GroupFits
+from steadfit.formula.interpreter import FADDEEVA_SCALE, FADDEEVA_SERIES
+
+_PYTHON_RESERVED = [*keyword.kwlist, "np", "special", "float", "group", "PARAMETERS", "__debug__"]
+
+
+@dataclass(frozen=True)
+class Program:
+    """What is exported: an equation, and its parameters' values for one fit or for each group."""
+
+    equation: Equation
+    values: Array  # (groups, parameters), in the equation's order
+    #: The columns that tell the groups apart, and each group's labels in them.
+    by: Sequence[str] = ()
+    keys: Sequence[tuple[str, ...]] = ()
+
+    @classmethod
+    def of(cls, model: FormulaRegressor | GroupFits) -> Self:
+        equation = model._spec.equation
+        if isinstance(model, FormulaRegressor):
+            return cls(equation, np.array([list(model.params_.values())]))
+        keys, estimates = model._fitted.keys, model._fitted.estimates
+        values = np.column_stack([estimates[name].value for name in equation.parameters])
+        return cls(equation, values, keys.by, list(keys.labels))
+
+    @cached_property
+    def prediction(self) -> Node:
+        equation = self.equation
+        if equation.right is None:
+            raise SteadfitError("This model is a Python function, which has no formula to export.")
+        return substitute(equation.inverse, {column(equation.target): equation.right})
+
+    def uses(self, *ops: str) -> bool:
+        return any(node.op in ops for node in walk([self.prediction]))
+
+    def names(self, prefixes: tuple[str, str], reserved: Sequence[str]) -> dict[Node, str]:
+        """A plain identifier for each column and then each parameter, whatever they are called."""
+        leaves = [*map(column, self.equation.columns), *map(parameter, self.equation.parameters)]
+        names: dict[Node, str] = {}
+        for leaf in leaves:
+            word = re.sub(r"[^A-Za-z0-9]+", "_", leaf.name).strip("_") or leaf.op
+            word = prefixes[leaf.op == "parameter"] + word
+            if re.fullmatch(r"\d.*|t\d+", word):
+                word = f"{leaf.op}_{word}"
+            names[leaf] = unused_name(word, [*reserved, *names.values()])
+        return names
+
+
+def python_source(program: Program) -> str:
+    """A module whose `predict` takes numbers or arrays, in the order of its `COLUMNS`."""
+    equation, names = program.equation, program.names(("", ""), _PYTHON_RESERVED)
+    inputs = [names[column(name)] for name in equation.columns]
+    parameters = [names[parameter(name)] for name in equation.parameters]
+    steps, result = PYTHON.spell(program.prediction, names)
+    rows = [f"[{', '.join(map(PYTHON.number, row))}]" for row in program.values]
+    if program.by:
+        keys = (ascii(key if len(key) > 1 else key[0]) for key in program.keys)
+        table = ["{", *(f"    {key}: {row}," for key, row in zip(keys, rows, strict=True)), "}"]
+    else:
+        table = rows
+    body = [
+        f"[{', '.join(parameters)}] = np.array(PARAMETERS{'[group]' if program.by else ''})",
+        *(f"{name} = np.asarray({name}, dtype=float)" for name in inputs),
+        *(f"{step} = {code}" for step, code in steps.items()),
+        f"return {result}",
+    ]
+    lines = [
+        '"""A formula fitted by Steadfit."""',
+        "",
+        "import numpy as np",
+        *["from scipy import special"] * program.uses("erf", "erfc", "faddeeva_re"),
+        "",
+        f"FORMULA = {equation.text!a}",
+        *[f"BY = {tuple(program.by)!a}"] * bool(program.by),
+        f"COLUMNS = {equation.columns!a}",
+        "PARAMETERS = " + "\n".join(table),
+        "\n",
+        '@np.errstate(all="ignore")',
+        f"def predict({', '.join(['group'] * bool(program.by) + inputs)}):",
+        *(f"    {line}" for line in body),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def c_source(program: Program) -> str:
+    """C99, which is also C++. The prefixes keep the names clear of every keyword and macro."""
+    equation, names = program.equation, program.names(("x_", "p_"), ())
+    inputs = {names[column(name)]: name for name in equation.columns}
+    steps, result = C.spell(program.prediction, names)
+    table, values = [], list(map(C.number, program.values[0]))
+    if program.by:
+        values = [f"PARAMETERS[group][{i}]" for i in range(len(values))]
+        table = [f"static const double PARAMETERS[{len(program.keys)}][{len(values)}] = {{"]
+        for group, (key, row) in enumerate(zip(program.keys, program.values, strict=True)):
+            label = _c_remark(", ".join(key))
+            table.append(f"    {{{', '.join(map(C.number, row))}}}, /* group {group}: {label} */")
+        table.append("};\n")
+    known = dict(zip((names[parameter(n)] for n in equation.parameters), values, strict=True))
+    arguments = ["int group"] * bool(program.by) + [f"double {name}" for name in inputs]
+    lines = [
+        f"/* Fitted by Steadfit: {_c_remark(equation.text)} */",
+        "#include <math.h>\n",
+        *[_c_faddeeva()] * program.uses("faddeeva_re"),
+        *table,
+        *(f"/* {name} is the column {_c_remark(text)}. */" for name, text in inputs.items()),
+        f"double predict({', '.join(arguments) or 'void'})",
+        "{",
+        *(f"    const double {name} = {code};" for name, code in (known | steps).items()),
+        f"    return {result};",
+        "}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _c_remark(text: str) -> str:
+    """The user's text on one line of ASCII that can neither open nor close a comment."""
+    return re.sub(r"(?<=\*)/|/(?=\*)|(?<=\?)\?", r" \g<0> ", json.dumps(text))
+
+
+def _c_faddeeva() -> str:
+    series = textwrap.indent(textwrap.fill(", ".join(map(repr, FADDEEVA_SERIES)), 88), " " * 8)
+    return f"""\
+/* The real part of the Faddeeva function w(x + i|y|), by Weideman's (1994) series. */
+static double faddeeva_re(double x, double y)
+{{
+    static const double series[{len(FADDEEVA_SERIES)}] = {{
+{series}}};
+    const double scale = {FADDEEVA_SCALE!r}, along = scale + fabs(y);
+    const double u_re = along/(along*along + x*x), u_im = x/(along*along + x*x);
+    const double z_re = 2*scale*u_re - 1, z_im = 2*scale*u_im;
+    double p_re = 0, p_im = 0;
+    for (int i = 0; i < {len(FADDEEVA_SERIES)}; i++) {{
+        const double next = p_re*z_re - p_im*z_im + series[i];
+        p_im = p_re*z_im + p_im*z_re;
+        p_re = next;
+    }}
+    const double q_re = 2*(p_re*u_re - p_im*u_im) + {np.pi**-0.5!r};
+    const double q_im = 2*(p_re*u_im + p_im*u_re);
+    return q_re*u_re - q_im*u_im;
+}}
+"""
+
+
+def excel_source(program: Program) -> str:
+    """One formula of the cells A2, B2... For groups, a block to paste at A1, with a row for each."""
+    if not program.by:
+        return _excel_formula(program, 0) + "\n"
+    equation = program.equation
+    rows = [list(map(_excel_text, [*program.by, *equation.columns, equation.target]))]
+    for group, key in enumerate(program.keys):
+        blanks = [""] * len(equation.columns)
+        rows.append([*map(_excel_text, key), *blanks, _excel_formula(program, group)])
+    return "".join("\t".join(row) + "\n" for row in rows)
+
+
+def excel_cells(program: Program, group: int = 0) -> dict[str, str]:
+    """The cell from which a group's formula reads each column."""
+    columns = enumerate(program.equation.columns, len(program.by))
+    return {name: f"{xl_col_to_name(position)}{group + 2}" for position, name in columns}
+
+
+def _excel_formula(program: Program, group: int) -> str:
+    if np.isnan(program.values[group]).any():
+        return f"={EXCEL.nan}"
+    values = zip(program.equation.parameters, program.values[group], strict=True)
+    curve = substitute(program.prediction, {parameter(n): constant(v) for n, v in values})
+    cells = {column(name): cell for name, cell in excel_cells(program, group).items()}
+    code = EXCEL.spell(curve, cells)[1]
+    # Excel has no infinity, through which a Hill curve passes on the way to its value at zero.
+    for leaf, cell in cells.items():
+        at_zero = substitute(curve, {leaf: ZERO})
+        if at_zero.op == "constant" and np.isfinite(at_zero.value):
+            inner = [evaluate(node, {}, {leaf.name: np.float64(0)}) for node in curve.order]
+            if np.isinf(inner).any():
+                code = f"IF({cell}=0,{EXCEL.number(at_zero.value)},{code})"
+    return "=" + code.replace(" ", "")
+
+
+def _excel_text(text: str) -> str:
+    """The user's text, kept from being read as a formula or as the start of a quoted cell."""
+    return re.sub(r'^(?=\s*[=+\-@"])', "'", printable(text))
+
+
+WRITERS: dict[str, Callable[[Program], str]] = {
+    "python": python_source,
+    "c": c_source,
+    "excel": excel_source,
+}

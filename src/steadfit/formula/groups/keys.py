@@ -1,0 +1,93 @@
+"""Which group each row belongs to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import pandas as pd
+
+from steadfit.core.cells import labels
+from steadfit.core.errors import SteadfitError
+from steadfit.core.text import listed, nearest, quoted
+from steadfit.formula.expression import Array
+
+
+@dataclass(frozen=True)
+class Keys:
+    """One row for each group, with its value in each of the columns that tell groups apart."""
+
+    frame: pd.DataFrame
+
+    @classmethod
+    def of(cls, table: pd.DataFrame, by: Sequence[str]) -> tuple[Self, Array]:
+        """The groups, and each row's number among them, or −1 where a key is empty.
+
+        Text is ordered as it first appears, which keeps A2 before A10. Other keys are sorted.
+        """
+        (codes, values), *others = (_numbered(table[name]) for name in by)
+        if not others:
+            return cls(pd.DataFrame({by[0]: values})), codes
+        levels = [values, *(distinct for _, distinct in others)]
+        each = pd.DataFrame(dict(enumerate([codes, *(numbers for numbers, _ in others)])))
+        grouped = each[(each >= 0).all(axis=1)].groupby(list(each.columns))
+        found = grouped.size().index
+        columns = {name: levels[i].take(found.get_level_values(i)) for i, name in enumerate(by)}
+        codes = grouped.ngroup().reindex(each.index, fill_value=-1).to_numpy()
+        return cls(pd.DataFrame(columns)), codes
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    @property
+    def by(self) -> list[str]:
+        return list(self.frame.columns)
+
+    @cached_property
+    def labels(self) -> pd.MultiIndex:
+        return _as_labels(self.frame)
+
+    def names(self, groups: Sequence[int] | Array) -> list[str]:
+        """The groups as they are called in a message or a plot."""
+        return ["/".join(key) for key in _as_labels(self.frame.take(groups))]
+
+    def find(self, table: pd.DataFrame) -> Array:
+        """Each row's group, or −1 for one that is not known."""
+        return self.labels.get_indexer(_as_labels(table[self.by]))
+
+    def position(self, key: Any, source: str) -> int:
+        """The group that `source`, such as "reference= (--reference)", names."""
+        parts = key if isinstance(key, tuple | list) else [key]
+        wanted = "/".join(labels(pd.Series(parts, dtype=object)).fillna(""))
+        names = self.names(range(len(self)))
+        if wanted in names:
+            return names.index(wanted)
+        close = nearest(wanted, names)
+        hint = f" Did you mean {quoted(close)}?" if close else ""
+        raise SteadfitError(
+            f"{source} names {quoted(wanted)}, which is not a group.{hint} The groups are "
+            f"{listed(names)}."
+        )
+
+    def to_state(self) -> dict[str, Array | list[str]]:
+        return {
+            name: values if (values := column.to_numpy()).dtype != object else list(labels(column))
+            for name, column in self.frame.items()
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        keys = cls(pd.DataFrame(state))
+        if not keys.labels.is_unique:
+            raise ValueError("a group is there twice")
+        return keys
+
+
+def _numbered(column: pd.Series) -> tuple[Array, pd.Index]:
+    if column.dtype == object:
+        column = labels(column)
+    return pd.factorize(column, sort=not isinstance(column.dtype, pd.StringDtype))
+
+
+def _as_labels(frame: pd.DataFrame) -> pd.MultiIndex:
+    return pd.MultiIndex.from_arrays([labels(column) for _, column in frame.items()])

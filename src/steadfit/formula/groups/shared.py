@@ -1,0 +1,170 @@
+"""Fitting parameters that all groups share, at a cost that is linear in the groups.
+
+For given shared values each group's own parameters are solved for by themselves. What is left is
+a small least-squares problem in the shared ones, whose curvature is the sum of each group's Schur
+complement.
+"""
+
+from copy import copy
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from steadfit.formula.curve import Batch, Curve
+from steadfit.formula.expression import Array
+from steadfit.formula.groups.apart import Solved, descend, thinned
+from steadfit.formula.levenberg import Status
+from steadfit.formula.losses import SQUARED, Loss
+from steadfit.formula.problem import Problem
+from steadfit.formula.refine import Point, refine, root_of_products
+from steadfit.formula.search import QUICK, THOROUGH
+from steadfit.formula.solving import from_search, improves, total_cost, working_problem
+from steadfit.formula.specification import Specification
+from steadfit.formula.symmetry import arrange
+
+_STEPS = 200
+_SEARCHES = 3  # Each may move a group to another minimum, which then moves the shared values.
+_REWEIGHTINGS = 100
+_SETTLED = 1e-12  # Reweighting stops when the curve's squared change is this share of the cost.
+_CANCELLED = 1e-11  # Of a parameter's curvature. A smaller Schur complement is rounding error.
+
+
+@dataclass
+class _Limits:
+    """What a step needs to know of the shared parameters."""
+
+    lower: Array
+    upper: Array
+    linear: Array
+    #: Sums of products keep only half the digits that the Jacobian has.
+    precision: float = 1e-10
+
+
+def fit_shared(
+    spec: Specification, problem: Problem, shared: Array, apart: Solved, seed: int, thorough: bool
+) -> Solved:
+    """The joint fit, in which the `shared` (p,) parameters are the same in every group."""
+    starts = _starts(spec, problem, shared, apart, seed)
+    tries = [_settle(problem, spec.loss, shared, start) for start in starts]
+    judge = spec.loss.rescaled(problem.batch, problem.fitted(apart.params), len(shared))
+    best = min(tries, key=lambda t: total_cost(problem, judge, problem.fitted(t.params)).sum())
+    searching = spec.solver.search and not (spec.curve.linear | shared).all()
+    for number in range(_SEARCHES if searching else 0):
+        held = _holding(problem, shared, best.params[0])
+        effort = THOROUGH if thorough else QUICK
+        found = from_search(thinned(held, seed), spec.loss, seed + number, effort).params
+        found = descend(held, spec.loss, found).params
+        better = improves(problem, spec.loss, found, best.params)
+        if not better.any():
+            break
+        best = _settle(problem, spec.loss, shared, np.where(better[:, None], found, best.params))
+    held = working_problem(_holding(problem, shared, best.params[0]), spec.loss, best.params)
+    cost = total_cost(held, SQUARED, held.fitted(best.params))
+    return best._replace(params=arrange(held, best.params, cost, spec.start))
+
+
+def schur_complements(curvature: Array, shared: Array, free: Array) -> tuple[Array, Array]:
+    """What each group says of the shared parameters once its own `free` (groups, p) ones adapt.
+
+    Gives the curvatures (groups, s, s), and how every parameter follows a change in the shared
+    ones (groups, p, s).
+    """
+    diagonal = np.diagonal(curvature, axis1=1, axis2=2)
+    unit = np.where(free & ~shared & (diagonal > np.finfo(float).tiny), diagonal**-0.5, 0)
+    scaling = unit[:, :, None] * unit[:, None, :]
+    own = np.nan_to_num(curvature * scaling, posinf=0, neginf=0)
+    inverse = np.linalg.pinv(own, rcond=1e-14, hermitian=True) * scaling
+    following = np.eye(len(shared))[:, shared] - inverse @ curvature[:, :, shared]
+    reduced = following.mT @ curvature @ following
+    seen = np.diagonal(reduced, axis1=1, axis2=2) > _CANCELLED * diagonal[:, shared]
+    return np.where(seen[:, :, None] & seen[:, None, :], reduced, 0), following
+
+
+@dataclass
+class _Reduced:
+    """The cost as a function of the shared parameters alone. It remembers its last good fit."""
+
+    problem: Problem
+    shared: Array
+    params: Array
+    following: Array
+    status: Array
+    cost: float = np.inf
+
+    @property
+    def curve(self) -> _Limits:
+        whole, shared = self.problem.curve, self.shared
+        return _Limits(whole.lower[shared], whole.upper[shared], whole.linear[shared])
+
+    def at(self, values: Array) -> Point:
+        problem, shared, batch = self.problem, self.shared, self.problem.batch
+        size, groups = len(values), np.arange(len(self.params))
+        starts = self.params + self.following @ (values - self.params[0, shared])
+        starts[:, shared] = values
+        solved = problem.solve(starts, groups, held=shared, curvature=True)
+        cost = solved.cost.sum()
+        if not (np.isfinite(cost) and np.isfinite(solved.curvature).all()):
+            return Point(self.curve, values, np.zeros((size, size)), np.zeros(size), np.inf, 0)
+        inside = (solved.params > problem.curve.lower) & (solved.params < problem.curve.upper)
+        reduced, following = schur_complements(solved.curvature, shared, inside)
+        rows = problem.curve.derivatives(solved.params, batch.x, batch.edges)
+        pulls = batch.per_group(rows[1:] * batch.weighted(batch.weighted(batch.y - rows[0])))
+        seen = np.diagonal(reduced, axis1=1, axis2=2) > 0
+        products = np.full((size + 1, size + 1), cost)
+        products[:-1, :-1] = reduced.sum(axis=0)
+        products[-1, :-1] = np.einsum("pg,gps,gs->s", pulls, following, seen)
+        if cost <= self.cost:
+            self.params, self.status, self.cost = solved.params, solved.status, cost
+            self.following = following
+        return Point(
+            self.curve, values, *root_of_products(products), cost, problem.rounding_cost.sum()
+        )
+
+
+def _settle(problem: Problem, loss: Loss, shared: Array, params: Array) -> Solved:
+    """The joint minimum nearest `params`, reweighted until the loss's weights settle."""
+    count, finished = len(params), False
+    status = np.full(count, Status.INVALID, np.int8)
+    for _ in range(_REWEIGHTINGS):
+        working = working_problem(problem, loss, params)
+        reduced = _Reduced(working, shared, params, np.zeros((*params.shape, shared.sum())), status)
+        point, finished = refine(reduced, params[0, shared], _STEPS)
+        change = working.residuals(reduced.params) - working.residuals(params)
+        params, status = reduced.params, reduced.status
+        if loss == SQUARED or not change @ change > _SETTLED * point.cost + point.rounding:
+            break
+        finished = False
+    return Solved(
+        params, status if finished else np.full(count, Status.STEP_LIMIT), np.zeros(count, bool)
+    )
+
+
+def _starts(
+    spec: Specification, problem: Problem, shared: Array, apart: Solved, seed: int
+) -> list[Array]:
+    """The groups' own fits with the middle of their shared values, and one curve through all."""
+    batch, count = problem.batch, len(apart.params)
+    usable = (batch.sizes >= len(shared)) & (apart.status != Status.INVALID)
+    starts = []
+    if usable.any():
+        middle = np.quantile(apart.params[usable], 0.5, axis=0, method="lower")
+        starts.append(np.where(shared | ~usable[:, None], middle, apart.params))
+    if np.isfinite(spec.start[shared]).any():
+        base = starts[0] if starts else np.ones_like(apart.params)
+        starts.append(np.where(np.isnan(spec.start), base, spec.start))
+    if spec.solver.search or not starts:
+        pooled = thinned(replace(problem, batch=Batch.of(batch.x, batch.y, batch.weight)), seed)
+        one = from_search(pooled, spec.loss, seed, hint=spec.start).params
+        cost = total_cost(pooled, SQUARED, pooled.fitted(one))
+        if spec.loss == SQUARED:
+            one = arrange(pooled, one, cost, spec.start)
+        starts.append(np.repeat(one, count, axis=0))
+    return starts
+
+
+def _holding(problem: Problem, shared: Array, params: Array) -> Problem:
+    """The problem with the shared parameters bounded to their values in `params` (p,)."""
+    curve: Curve = copy(problem.curve)
+    curve.lower = np.where(shared, params, curve.lower)
+    curve.upper = np.where(shared, params, curve.upper)
+    return replace(problem, curve=curve)

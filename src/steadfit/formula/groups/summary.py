@@ -1,0 +1,152 @@
+"""The fits of many groups as plain data and display sections."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from steadfit.core.findings import Finding
+from steadfit.core.summary import Cell, Estimate, Facts, Grid, Section, Summary
+from steadfit.core.text import counted, listed, number, quoted
+from steadfit.formula.expression import Array
+from steadfit.formula.groups.fitted import Fitted
+from steadfit.formula.replicates import FTest
+from steadfit.formula.summary import estimates_grid, title_of
+from steadfit.formula.uncertainty import Quantity
+
+_LEVEL = 0.95
+_SCREEN_GROUPS = 12
+_PAGE_GROUPS = 400
+_SCREEN_RATIOS = 8
+
+
+def summarise(
+    fitted: Fitted, findings: Sequence[Finding], test: FTest | None, reference: int | None
+) -> Summary:
+    """Ratios are given if there is a `reference` group."""
+    spec, results, keys = fitted.spec, fitted.results, fitted.keys
+    common = _common(fitted)
+    data: dict[str, Any] = {
+        "model": "groups",
+        "formula": spec.equation.text,
+        "target": spec.equation.target,
+        "columns": spec.equation.columns,
+        "loss": spec.loss.name,
+        "by": keys.by,
+        "n_groups": len(keys),
+        "n_fitted": results.fitted.sum(),
+        "n_rows": int(results.n_rows.sum()),
+        "rss": np.nansum(results.rss),
+        "shared": fitted.shared_names,
+        "params": {name: found.value for name, found in common.items()},
+        "stderr": {name: found.stderr for name, found in common.items()},
+        "groups": fitted.full_table(_LEVEL).to_dict("records"),
+    }
+    sections: list[Section] = [estimates_grid("In all groups", common, spec.fixed)]
+    if len(keys) > _SCREEN_GROUPS:
+        sections.append(_spread(fitted))
+    sections += [_groups(fitted), Facts("Fit", _facts(fitted))]
+    if test is not None:
+        data["f_test"] = test._asdict()
+        verdict = "too few rows or groups to tell" if np.isnan(test.p) else test.text()
+        sections.append(
+            Facts(
+                "Do the groups differ?",
+                {f"F-test of separate {listed(fitted.shared_names, quote=False)}": verdict},
+            )
+        )
+    if reference is not None:
+        data["reference"] = keys.frame.take([reference]).to_dict("records")[0]
+        data["ratios"] = fitted.ratio_table(reference, _LEVEL).to_dict("records")
+        sections.append(_ratios(fitted, reference))
+    return Summary(f"{title_of(spec)}, by {listed(keys.by, quote=False)}", findings, data, sections)
+
+
+def _common(fitted: Fitted) -> dict[str, Quantity]:
+    """The shared and fixed parameters, and what is derived from them alone."""
+    common = {}
+    for name, (value, stderr, _) in fitted.estimates.items():
+        if name not in fitted.own:
+            group = np.lexsort([np.isnan(stderr), np.isnan(value)])[0]
+            ends = fitted.interval(name, _LEVEL)[:, group]
+            common[name] = Quantity(*map(float, (value[group], stderr[group], *ends)))
+    return common
+
+
+def _spread(fitted: Fitted) -> Grid:
+    sound = fitted.codes == ""
+    chosen = sound if sound.any() else fitted.results.fitted
+    rows: list[list[Cell]] = []
+    for name in fitted.own:
+        value, stderr, _ = fitted.estimates[name]
+        rows.append(
+            [
+                name,
+                *_quantiles(value[chosen], [0.5, 0.05, 0.95]),
+                *_quantiles(stderr[chosen], [0.5]),
+            ]
+        )
+    title = f"Across {counted(int(chosen.sum()), 'group')}{' with no warning' * bool(sound.any())}"
+    return Grid(title, ["name", "median", "5%", "95%", "median error"], rows)
+
+
+def _quantiles(values: Array, shares: list[float]) -> list[float]:
+    finite = values[np.isfinite(values)]
+    return np.quantile(finite, shares).tolist() if len(finite) else [np.nan] * len(shares)
+
+
+def _groups(fitted: Fitted) -> Grid:
+    """Every group if they fit the screen, or else the worst first."""
+    few, warned = len(fitted.keys) <= _SCREEN_GROUPS, bool(fitted.warnings)
+    order = np.arange(len(fitted.keys)) if few else fitted.worst_first
+    estimates = [fitted.estimates[name] for name in fitted.own]
+    rows: list[list[Cell]] = []
+    for name, group in zip(fitted.keys.names(order[:_PAGE_GROUPS]), order, strict=False):
+        values = [Estimate(found.value[group], found.stderr[group]) for found in estimates]
+        cells: list[Cell] = [*values, number(fitted.results.r2[group], 4)]
+        cells = cells if fitted.results.fitted[group] else [None] * len(cells)
+        mark: list[Cell] = ["!" if fitted.codes[group] else ""] * warned
+        rows.append([name, *mark, *cells])
+    rows += [[]] * (len(order) - len(rows))  # Only counted.
+    title = ("Groups" if few else "Groups, worst first") + " (! has a warning)" * warned
+    columns = ["/".join(fitted.keys.by), *[""] * warned, *fitted.own, "R²"]
+    return Grid(title, columns, rows, _SCREEN_GROUPS if few else 5, _PAGE_GROUPS)
+
+
+def _facts(fitted: Fitted) -> dict[str, Cell]:
+    results = fitted.results
+    facts: dict[str, Cell] = {
+        "groups": len(fitted.keys),
+        "fitted": int(results.fitted.sum()),
+        "with a warning": int((fitted.codes != "").sum()),
+        "rows": int(results.n_rows.sum()),
+        "RSS": float(np.nansum(results.rss)),
+    }
+    if fitted.spec.loss.name != "squared":
+        facts["loss"] = fitted.spec.loss.name
+    if (tested := results.lack_of_fit[~np.isnan(results.lack_of_fit)]).size:
+        facts["lack of fit, least p"] = number(tested.min(), 2)
+    return facts
+
+
+def _ratios(fitted: Fitted, reference: int) -> Grid:
+    found = fitted.ratios(reference, _LEVEL)
+    others = np.delete(np.arange(len(fitted.keys)), reference)
+    rows: list[list[Cell]] = [
+        [name, *(_ratio_text(*ends[:, group]) for ends in found.values())]
+        for name, group in zip(fitted.keys.names(others[:_PAGE_GROUPS]), others, strict=False)
+    ]
+    rows += [[]] * (len(others) - len(rows))  # Only counted.
+    title = f"Ratios to {quoted(fitted.keys.names([reference])[0])}, with 95% intervals"
+    columns = ["/".join(fitted.keys.by), *found]
+    return Grid(title, columns, rows if found else [], _SCREEN_RATIOS, _PAGE_GROUPS)
+
+
+def _ratio_text(ratio: float, lower: float, upper: float) -> str:
+    if np.isnan(ratio):
+        return ""
+    if not np.isfinite([lower, upper]).all():
+        return f"{number(ratio, 3)} ({'unknown' if np.isnan(lower) else 'no limit'})"
+    with np.errstate(all="ignore"):
+        digits = int(np.clip(np.nan_to_num(np.log10(abs(ratio) / (upper - lower))) + 2, 3, 8))
+    return f"{number(ratio, digits)} ({number(lower, digits)} to {number(upper, digits)})"
