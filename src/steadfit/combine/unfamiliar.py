@@ -32,6 +32,8 @@ _LEAST_VARIANCE = 1e-4
 _LEAST_SURPRISE = float(np.log(1000))
 # ...and rarer than all but this share of the training rows, when they are held out.
 _FALSE_ALARMS = 0.005
+# In a small table that is just the highest surprise seen, which a heavy tail soon exceeds.
+_HEADROOM = 1.5
 _FOLDS = 3
 
 
@@ -66,9 +68,10 @@ class DensityJudge:
     numeric_columns: list[str]
     centre: np.ndarray
     scale: np.ndarray
-    #: Of the standardised columns.
-    density: Density
-    #: For each column, the surprise above which a row is unfamiliar.
+    #: Of the standardised columns: one Gaussian, which holds a straight relation to the very ends
+    #: of the data, and where there are rows enough a mixture, which follows curves and clumps.
+    densities: list[Density]
+    #: For each density and column, the surprise above which a row is unfamiliar.
     limits: np.ndarray
 
     @classmethod
@@ -77,16 +80,19 @@ class DensityJudge:
         centre = np.nanmean(values, axis=0)
         scale = np.nanmean(np.abs(values - centre), axis=0)
         standard = (values - centre) / scale
-        return cls(by_column, columns, centre, scale, _density(standard), _limits(standard))
+        sizes = sorted({1, _components(standard)})
+        densities = [_density(standard, k) for k in sizes]
+        limits = np.array([_limits(standard, k) for k in sizes])
+        return cls(by_column, columns, centre, scale, densities, limits)
 
     def reasons(self, frame: pd.DataFrame) -> np.ndarray:
         reasons = self.by_column.reasons(frame)
         passed = np.flatnonzero(reasons == "")
         standard = (matrix(frame, self.numeric_columns)[passed] - self.centre) / self.scale
         with one_blas_thread():
-            surprises = surprise(self.density, standard)
-        flagged = (surprises > self.limits).any(axis=1)
-        pairs = np.sort(np.argsort(-surprises[flagged], axis=1)[:, :2], axis=1)
+            surprises = np.array([surprise(density, standard) for density in self.densities])
+        flagged = (surprises > self.limits[:, None]).any(axis=(0, 2))
+        pairs = np.sort(np.argsort(-surprises[:, flagged].max(axis=0), axis=1)[:, :2], axis=1)
         names = np.array(self.numeric_columns, dtype=object)[pairs]
         reasons[passed[flagged]] = (
             names[:, 0] + " and " + names[:, 1] + " are each in range, but unusual in combination"
@@ -100,22 +106,26 @@ class DensityJudge:
             "centre": self.centre,
             "scale": self.scale,
             "limits": self.limits,
-            **self.density._asdict(),
+            "densities": [density._asdict() for density in self.densities],
         }
 
     @classmethod
     def _from_state(cls, state: State, version: int) -> Self:
-        d, k = len(state["columns"]), len(state["weights"])
-        centre, scale, limits = (
-            checked_array(state[x], (d,)) for x in ("centre", "scale", "limits")
+        d = len(state["columns"])
+        return cls(
+            state["by_column"],
+            list(state["columns"]),
+            checked_array(state["centre"], (d,)),
+            checked_array(state["scale"], (d,)),
+            [_checked_density(d, **density) for density in state["densities"]],
+            checked_array(state["limits"], (len(state["densities"]), d)),
         )
-        density = Density(
-            checked_array(state["weights"], (k,)),
-            checked_array(state["means"], (k, d)),
-            checked_array(state["covariances"], (k, d, d)),
-        )
-        np.linalg.cholesky(density.covariances)
-        return cls(state["by_column"], list(state["columns"]), centre, scale, density, limits)
+
+
+def _checked_density(d: int, weights: Any, means: Any, covariances: Any) -> Density:
+    k = len(checked_array(weights, (None,)))
+    np.linalg.cholesky(checked_array(covariances, (k, d, d)))
+    return Density(weights, checked_array(means, (k, d)), covariances)
 
 
 def _related_columns(frame: pd.DataFrame, candidates: list[str]) -> list[str]:
@@ -129,14 +139,15 @@ def _related_columns(frame: pd.DataFrame, candidates: list[str]) -> list[str]:
     return list(values.columns[np.sort(np.argsort(-ties.max(axis=0))[:_MOST_COLUMNS])])
 
 
-def _density(standard: np.ndarray) -> Density:
-    from steadfit.mixture import GaussianMixture  # a saved judge works without its compiled code
-
+def _components(standard: np.ndarray) -> int:
     n, d = standard.shape
     distinct = len(np.unique(np.nan_to_num(standard), axis=0))
-    k = int(
-        np.clip(min(n // (_ROWS_A_COMPONENT_AND_COLUMN * d), distinct // 2), 1, _MOST_COMPONENTS)
-    )
+    return max(min(n // (_ROWS_A_COMPONENT_AND_COLUMN * d), distinct // 4, _MOST_COMPONENTS), 1)
+
+
+def _density(standard: np.ndarray, k: int) -> Density:
+    from steadfit.mixture import GaussianMixture  # a saved judge works without its compiled code
+
     mixture = GaussianMixture(
         k,
         covariance_type="full",
@@ -160,11 +171,11 @@ def _step(column: np.ndarray) -> float:
     return float(np.median(gaps)) if len(gaps) else 1.0
 
 
-def _limits(standard: np.ndarray) -> np.ndarray:
+def _limits(standard: np.ndarray, k: int) -> np.ndarray:
     """Real columns are not Gaussian, so the limits come from rows that a mixture did not see."""
     fold = np.random.default_rng(0).permutation(len(standard)) % _FOLDS
     held_out = np.vstack(
-        [surprise(_density(standard[fold != i]), standard[fold == i]) for i in range(_FOLDS)]
+        [surprise(_density(standard[fold != i], k), standard[fold == i]) for i in range(_FOLDS)]
     )
     level = 1 - _FALSE_ALARMS / standard.shape[1]
-    return np.maximum(np.quantile(held_out, level, axis=0, method="higher"), _LEAST_SURPRISE)
+    return np.maximum(_HEADROOM * np.quantile(held_out, level, axis=0), _LEAST_SURPRISE)

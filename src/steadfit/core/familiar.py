@@ -14,6 +14,9 @@ from steadfit.core.text import counted, number
 
 # The next row from the same source often lies just past the extremes seen so far.
 RANGE_MARGIN = 0.05
+# In a sparse tail it may lie farther. Allowing the spread of the ten outermost values leaves a
+# tenth of the false alarms, if the tail falls off exponentially.
+_TAIL_ROWS, _WIDEST_MARGIN = 10, 0.25
 # Of rows from the training source a few percent are flagged. Far more means that the source moved.
 _USUAL_SHARE = 0.03
 _MOVED_SHARE = 0.10
@@ -39,19 +42,21 @@ class RangeJudge:
 
     ranges: Mapping[str, tuple[float, float]]
     categories: Mapping[str, list[str]] = field(default_factory=dict)
+    #: How far below and above its range a column is still familiar, as shares of that range.
+    margins: Mapping[str, tuple[float, float]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, frame: pd.DataFrame, categorical: Collection[str] = ()) -> Self:
         """From the columns that a model uses. Dates are not judged: a forecast lies beyond them."""
-        ranges, categories = {}, {}
+        ranges, categories, margins = {}, {}, {}
         for name, column in frame.items():
             kind = "text" if name in categorical else kind_of(column)
             if kind == "text":
                 categories[name] = labels(column).dropna().unique().tolist()
             elif kind in ("number", "boolean"):
                 values = numbers(column)
-                ranges[name] = (float(np.nanmin(values)), float(np.nanmax(values)))
-        return cls(ranges, categories)
+                ranges[name], margins[name] = _range_and_margins(values[~np.isnan(values)])
+        return cls(ranges, categories, margins)
 
     @property
     def numeric_columns(self) -> list[str]:
@@ -60,8 +65,9 @@ class RangeJudge:
     def reasons(self, frame: pd.DataFrame) -> np.ndarray:
         reasons = np.full(len(frame), "", dtype=object)
         for name, (low, high) in self.ranges.items():
-            values, margin = numbers(frame[name]), RANGE_MARGIN * (high - low)
-            outside = (values < low - margin) | (values > high + margin)
+            below, above = np.multiply(self.margins.get(name, [RANGE_MARGIN] * 2), high - low)
+            values = numbers(frame[name])
+            outside = (values < low - below) | (values > high + above)
             span = f"{number(low)} to {number(high)}"
             _add_reason(reasons, outside, f"{name} is outside the range seen ({span})")
         for name, seen in self.categories.items():
@@ -71,12 +77,26 @@ class RangeJudge:
         return reasons
 
     def _to_state(self) -> State:
-        return {"ranges": self.ranges, "categories": self.categories}
+        return {"ranges": self.ranges, "categories": self.categories, "margins": self.margins}
 
     @classmethod
     def _from_state(cls, state: State, version: int) -> Self:
-        ranges = {name: (float(low), float(high)) for name, (low, high) in state["ranges"].items()}
-        return cls(ranges, {name: list(seen) for name, seen in state["categories"].items()})
+        ranges, margins = (
+            {name: (float(low), float(high)) for name, (low, high) in state[key].items()}
+            for key in ("ranges", "margins")
+        )
+        return cls(
+            ranges, {name: list(seen) for name, seen in state["categories"].items()}, margins
+        )
+
+
+def _range_and_margins(values: np.ndarray) -> tuple[tuple[float, float], tuple[float, float]]:
+    inner = min(_TAIL_ROWS, len(values)) - 1
+    ranks = [0, inner, -1 - inner, -1]
+    low, inner_low, inner_high, high = np.partition(values, ranks)[ranks].tolist()
+    tails = np.array([inner_low - low, high - inner_high]) / (high - low or 1.0)
+    below, above = np.clip(tails, RANGE_MARGIN, _WIDEST_MARGIN).tolist()
+    return (low, high), (below, above)
 
 
 def _add_reason(reasons: np.ndarray, rows: np.ndarray, reason: str) -> None:
