@@ -13,7 +13,10 @@ import pandas as pd
 from scipy import special
 
 NAMESPACE = {
-    **{name: getattr(np, name) for name in "exp log log10 sqrt sin cos tanh where pi abs".split()},
+    **{
+        name: getattr(np, name)
+        for name in ["exp", "log", "log10", "sqrt", "sin", "cos", "tanh", "where", "pi", "abs"]
+    },
     "erf": special.erf,
     "erfc": special.erfc,
     "max": np.maximum,

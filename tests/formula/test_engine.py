@@ -21,7 +21,20 @@ from steadfit.formula.levenberg import Status
 from steadfit.formula.parsing import read_expression
 from steadfit.formula.problem import Problem
 
-BINARY = "add sub mul div pow atan2 min max lt le faddeeva_re faddeeva_im".split()
+BINARY = [
+    "add",
+    "sub",
+    "mul",
+    "div",
+    "pow",
+    "atan2",
+    "min",
+    "max",
+    "lt",
+    "le",
+    "faddeeva_re",
+    "faddeeva_im",
+]
 
 
 def read(text):
@@ -46,7 +59,24 @@ def test_each_operation_agrees_with_numpy(op, rng):
     np.testing.assert_allclose(found, evaluate(node, {}, {"x": x, "z": z}), 3e-13, floor)
 
 
-UNARY = "exp log sqrt sin cos tan asin acos atan sinh cosh tanh asinh atanh erf erfc".split()
+UNARY = [
+    "exp",
+    "log",
+    "sqrt",
+    "sin",
+    "cos",
+    "tan",
+    "asin",
+    "acos",
+    "atan",
+    "sinh",
+    "cosh",
+    "tanh",
+    "asinh",
+    "atanh",
+    "erf",
+    "erfc",
+]
 FORMULAS = [
     *(f"a*{name}(b*x)" for name in UNARY),
     "acosh(1 + a*x + b)",

@@ -35,7 +35,9 @@ def test_with_no_formula_the_model_is_linear(intercept, rng):
     y, weights = table @ [1, 2, 3] + 4 + rng.normal(size=50), rng.uniform(1, 3, 50)
     model = FormulaRegressor(intercept=intercept).fit(table, y, weights)
     peer = LinearRegression(fit_intercept=intercept).fit(table, y, weights)
-    assert list(model.params_.values()) == pytest.approx([peer.intercept_][:intercept] + [*peer.coef_])
+    assert list(model.params_.values()) == pytest.approx(
+        np.r_[[peer.intercept_][:intercept], peer.coef_]
+    )
 
 
 def test_every_way_to_give_the_data(decay):

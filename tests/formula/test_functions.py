@@ -82,7 +82,10 @@ def test_the_functions_own_error_reaches_the_user(decay, fitted):
 
 @pytest.mark.parametrize(
     ("function", "message"),
-    [(lambda x, *p: x, "name each argument"), (lambda x, a: np.ones(2), "one real number for each")],
+    [
+        (lambda x, *p: x, "name each argument"),
+        (lambda x, a: np.ones(2), "one real number for each"),
+    ],
 )
 def test_a_function_of_the_wrong_form(function, message, decay, fitted):
     with pytest.raises(SteadfitError, match=message):

@@ -55,7 +55,9 @@ def test_no_start_is_needed(problems, seed):
 )
 def test_linear_problems(name, reference_data):
     text = (reference_data / "nist-linear" / f"{name}.dat").read_text()
-    certified = {b: float(value) for b, value in re.findall(r"^\s+(B\d+)\s+(-?[\d.]\S*)", text, re.M)}
+    certified = {
+        b: float(value) for b, value in re.findall(r"^\s+(B\d+)\s+(-?[\d.]\S*)", text, re.M)
+    }
     data = np.loadtxt(text.splitlines()[60:])
     many = data.shape[1] > 2
     terms = [b if b == "B0" else f"{b}*x{b[1:]}" if many else f"{b}*x^{b[1:]}" for b in certified]

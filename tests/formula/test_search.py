@@ -48,7 +48,7 @@ def test_a_start_that_gives_nan(fitted, rng, codes):
     assert model.params_ == pytest.approx({"a": 3, "c": 1.5}, rel=0.01)
     assert not codes(model)
     assert "search_took_over" in codes(model, "note")
-    with pytest.raises(SteadfitError, match="not finite on every row at the start.*row 0"):
+    with pytest.raises(SteadfitError, match=r"not finite on every row at the start.*row 0"):
         fitted("y = a*sqrt(x-c)", x, y, start={"a": 1, "c": 5}, search=False)
 
 

@@ -114,7 +114,9 @@ def test_intervals_and_bands_cover_and_healthy_fits_are_quiet(fitted, codes, rng
         ends = [np.array(list(model.intervals().values()))]
         ends += [model.predict_interval(x, kind=kind) for kind in ("confidence", "prediction")]
         values = list(truth.values()), curve, fresh
-        hits.append([np.mean((e[:, 0] < v) & (v < e[:, 1])) for e, v in zip(ends, values, strict=True)])
+        hits.append(
+            [np.mean((e[:, 0] < v) & (v < e[:, 1])) for e, v in zip(ends, values, strict=True)]
+        )
         warned += bool(codes(model))
     assert np.mean(hits, axis=0) == pytest.approx([0.95] * 3, abs=0.02)
     assert warned <= 0.03 * trials

@@ -2,25 +2,31 @@
 
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from steadfit.core.cells import numbers
+from steadfit.core.cells import matrix
+from steadfit.core.chunks import Rows
 from steadfit.core.findings import Finding
 from steadfit.core.origin import reading_findings
 from steadfit.core.parallel import threads
 from steadfit.core.progress import task
+from steadfit.core.sources import Table
 from steadfit.core.targets import require_weight, rows_left_out
 from steadfit.formula.diagnostics import diagnose
 from steadfit.formula.expression import Array
-from steadfit.formula.fitting import SAMPLE_ROWS, Fit, Outcome, fit_rows, require_enough_rows
+from steadfit.formula.fitting import Fit, Outcome, fit_rows, require_enough_rows
 from steadfit.formula.losses import SQUARED
+from steadfit.formula.measures import peak_flags
 from steadfit.formula.naming import naming_findings, refuse_misspelling
 from steadfit.formula.profile import Profile
 from steadfit.formula.quality import outlier_labels
+from steadfit.formula.quantities import estimate
 from steadfit.formula.reading import Inputs
 from steadfit.formula.replicates import FTest, lack_of_fit, misfit_flags
+from steadfit.formula.samples import SAMPLE_ROWS
 from steadfit.formula.sigmoids import sigmoid_flags
 from steadfit.formula.solving import working_problem
 from steadfit.formula.specification import Specification
@@ -44,10 +50,7 @@ def analyse(spec: Specification, inputs: Inputs, seed: int, n_jobs: int | None) 
     called = spec.curve.expression is None
     chunk_rows = len(head) if called and table.in_memory else _CHUNK_ROWS
     with table.rows(spec.prepare, n_jobs, chunk_rows) as rows, threads(n_jobs) as pool:
-        if spec.noise.weight is not None and rows.n_rows == 0:
-            require_weight(numbers(head[spec.noise.weight]).sum())
-        weight = [spec.noise.weight] if spec.noise.weight else []
-        left_out = rows_left_out(rows.n_read, rows.n_rows, [*spec.needed_columns, *weight])
+        left_out = _left_out(spec, table, rows)
         if not inputs.implied:
             require_enough_rows(spec, rows.n_rows)
         with task("Fitting") if spec.solver.name == "lm" else nullcontext():
@@ -57,8 +60,9 @@ def analyse(spec: Specification, inputs: Inputs, seed: int, n_jobs: int | None) 
             findings = diagnose(outcome, profile, head)
             test = _lack_of_fit(outcome)
     flags = sigmoid_flags(spec.curve, outcome.fit.params[None], outcome.fit.ranges[None])
+    flags |= peak_flags(spec, partial(estimate, spec=spec, fit=outcome.fit, level=0.95))
     findings += [finding for finding, hit in (flags | misfit_flags(test.p)).items() if hit[0]]
-    read = reading_findings(head, [*spec.needed_columns, *weight])
+    read = reading_findings(head, [*spec.needed_columns, *spec.noise.columns])
     descent = outcome.route.descent
     return Analysis(
         outcome.fit,
@@ -68,6 +72,21 @@ def analyse(spec: Specification, inputs: Inputs, seed: int, n_jobs: int | None) 
         descent.history if descent else np.empty(0),
         {name: float(value[0]) for name, value in test._asdict().items() if test.p[0] >= 0},
     )
+
+
+def _left_out(spec: Specification, table: Table, rows: Rows) -> list[Finding]:
+    """Count the rows that had an empty cell. A weight of zero is the user's own doing."""
+    if rows.n_rows == rows.n_read:
+        return []
+    columns, complete = spec.needed_columns, rows.n_rows
+    if table.in_memory:
+        empty = np.isnan(matrix(table.head, columns))
+        columns = [name for name, cells in zip(columns, empty.T, strict=True) if cells.any()]
+        if complete := int((~empty.any(axis=1)).sum()):
+            require_weight(rows.n_rows)
+    elif spec.noise.weight:
+        columns = [*columns, spec.noise.weight]
+    return rows_left_out(rows.n_read, complete, columns)
 
 
 def _lack_of_fit(outcome: Outcome) -> FTest:

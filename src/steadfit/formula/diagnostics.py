@@ -11,22 +11,19 @@ from steadfit.core.text import counted, listed, number, quoted
 from steadfit.formula.curve import Curve
 from steadfit.formula.expression import Array, walk
 from steadfit.formula.fitting import Outcome
-from steadfit.formula.levenberg import Status
 from steadfit.formula.profile import Profile
 from steadfit.formula.quality import OUTLIER_SCALES, outlier_labels
 from steadfit.formula.refine import CLOSE_ENOUGH
 from steadfit.formula.residuals import residual_findings
+from steadfit.formula.rivals import rival_findings
 from steadfit.formula.roles import PLACES
 from steadfit.formula.search import read_structure
-from steadfit.formula.solving import working_problem
-from steadfit.formula.symmetry import arrange, exchangeable
 
 _LEVEL = 0.95
 _MISFIT = 0.005  # The chance below which χ² is not put down to luck.
 _NAMED_ROWS = 8
 _HIGH_CORRELATION = 0.995
 _LOOSE = 0.5  # An interval whose half-width is this share of the value may have an open end.
-_DISTANT = 4  # A rival lies this many times further off than the errors allow, in squared terms.
 SWITCHES = ("lt", "le", "sign")
 _KINKS = (*SWITCHES, "min", "max", "abs")
 
@@ -39,7 +36,7 @@ def diagnose(outcome: Outcome, profile: Profile | None, head: pd.DataFrame) -> l
             *unbounded,
             *(() if unbounded else _correlations(outcome)),
             *_convergence(outcome),
-            *_alternatives(outcome),
+            *rival_findings(outcome),
             *_goodness(outcome),
             *(residual_findings(outcome) if outcome.route.finished else ()),
             *_outliers(outcome, head),
@@ -173,7 +170,7 @@ def _convergence(outcome: Outcome) -> Iterator[Finding]:
         yield note(
             "target_reached",
             f"Descent stopped at target_mape= (--target-mape) after "
-            f"{counted(len(route.descent.history) - 1, 'step')}. Leave it out to reach the minimum.",
+            f"{counted(len(route.descent.history) - 1, 'step')}. Without it, it goes on.",
         )
     elif unfinished:
         yield warning(
@@ -181,43 +178,6 @@ def _convergence(outcome: Outcome) -> Iterator[Finding]:
             f"Descent was still short of a minimum after {len(route.descent.history) - 1:,} steps. "
             "Raise max_steps= (--max-steps), change the learning rate, or use solver='lm'.",
         )
-
-
-def _alternatives(outcome: Outcome) -> Iterator[Finding]:
-    fit, names = outcome.fit, outcome.spec.curve.parameters
-    if outcome.spec.curve.linear.all() or outcome.route.descent:
-        return
-    working = working_problem(outcome.sample, outcome.loss, fit.params[None])
-    best = working.solve(fit.params, project=False)
-    if swapping := exchangeable(working, best.params[0], best.cost[0]):
-        order = "nearest the start" if np.isfinite(outcome.spec.start).any() else "of those values"
-        yield note(
-            "equivalent_solutions",
-            f"The terms with {listed(swapping)} can change places without changing the curve. "
-            f"They are given in the order {order}.",
-        )
-    if fit.uncertainty.blind.size or len(outcome.route.others) == 0:
-        return
-    # The sample's share of the rows sees the same share of a difference in cost.
-    share = len(working.batch.y) / fit.quality.n_rows
-    allowed = fit.uncertainty.quantile(_LEVEL) ** 2 * fit.uncertainty.variance
-    others = working.solve(outcome.route.others, project=False, max_steps=20)
-    close = (others.cost - best.cost <= allowed * share) & (others.status != Status.STEP_LIMIT)
-    close &= ~working.same_cost(others.cost, best.cost, np.zeros(1, np.intp))
-    for params, cost in zip(others.params[close], others.cost[close], strict=True):
-        params = arrange(working, params[None], cost[None], fit.params)[0]
-        distance = ((params - fit.params) / fit.uncertainty.stderr) ** 2
-        if far := np.flatnonzero(
-            distance > _DISTANT * fit.uncertainty.quantile(_LEVEL) ** 2
-        ).tolist():
-            values = listed((f"{names[i]} = {number(params[i])}" for i in far), quote=False)
-            yield warning(
-                "rival_fit",
-                f"A different fit, with {values}, is nearly as good (its cost is "
-                f"{cost / best.cost[0] - 1:+.2%} off), and the errors do not cover it. Rule one out "
-                "with bounds= (--bounds), or with more data.",
-            )
-            return
 
 
 def _goodness(outcome: Outcome) -> Iterator[Finding]:

@@ -14,6 +14,7 @@ from steadfit.formula.problem import Problem
 from steadfit.formula.roles import FACTOR, Role, Structure
 
 _POSITIVE = 0.8  # People write formulas so that most parameters come out positive.
+_BLIND, _BLIND_IN_DOUBT = 0.05, 0.5  # The share of second guesses, for a clear role and a guess.
 _RESIZED = 0.4  # The share of draws in which one parameter then puts the curve through a point.
 _FAR_OUT = 0.15  # The share of scales that are drawn from a far wider range than usual.
 # How often a place is drawn among the rows, and outside them. The rest are drawn as sizes.
@@ -28,6 +29,8 @@ class Sampler:
     structure: Structure
     residuals: Array
     rng: np.random.Generator
+    #: Whether some draws ignore the roles, in case one was misread.
+    second_guess: bool
 
     def redraw(self, params: Array, groups: Array, chosen: Array) -> Array:
         """A copy of `params` (m, p), for `groups` (m,), with the `chosen` (m, p) entries new."""
@@ -58,7 +61,11 @@ class Sampler:
             return
         index = curve.parameters.index(role.name)
         probe = _Probe(self, role, params[rows], groups[rows])
-        values = _within(_DRAWS[role.kind](probe), curve.lower[index], curve.upper[index], probe)
+        values = np.array(_DRAWS[role.kind](probe))
+        if self.second_guess and role.kind != "unknown":
+            blind = np.flatnonzero(probe.uniform() < (_BLIND_IN_DOUBT if role.is_guess else _BLIND))
+            values[blind] = _unknown(probe.part(blind, Role.unknown(role.name)))
+        values = _within(values, curve.lower[index], curve.upper[index], probe)
         params[rows, index] = np.where(np.isfinite(values), values, params[rows, index])
 
 
@@ -75,8 +82,8 @@ class _Probe:
         along = (*role.carrier.names("column"), *role.reference.names("column"))
         self.order, self.ranks = self.batch.sorting(curve.columns.index(along[0]) if along else 0)
 
-    def part(self, draws: Array) -> "_Probe":
-        return _Probe(self.sampler, self.role, self._rows[draws], self.groups[draws])
+    def part(self, draws: Array, role: Role | None = None) -> "_Probe":
+        return _Probe(self.sampler, role or self.role, self._rows[draws], self.groups[draws])
 
     def uniform(self) -> Array:
         return self.rng.random(len(self.groups))

@@ -115,11 +115,11 @@ class Robust(Loss):
         raise NotImplementedError
 
     def say(self, u: Array) -> Array:
-        """The weight of such a residual's square: penalty′(u) / 2u."""
+        """The weight of such a residual's square: the slope of the penalty, over 2u."""
         raise NotImplementedError
 
     def curvature(self, u: Array) -> Array:
-        """penalty″(u) / 2."""
+        """Half the second derivative of the penalty."""
         raise NotImplementedError
 
     def bends(self, y: Array, f: Array, w: Any) -> Array:

@@ -22,6 +22,8 @@ def _likeness(first: str, second: str) -> float:
 def _suggestions(names: Collection[str], columns: Sequence[str]) -> dict[str, str]:
     """Each name that is near a column, with that column, the nearest first."""
     found = {name: close for name in names if (close := nearest(name, columns))}
+    # A numbered name, as temp0 beside the column temp, is no slip.
+    found = {name: close for name, close in found.items() if name.rstrip("_0123456789") != close}
     return dict(sorted(found.items(), key=lambda pair: -_likeness(*pair)))
 
 
@@ -56,10 +58,7 @@ def naming_findings(
     """`undeclared` are the parameters that no setting names."""
     unused = [name for name in columns if name not in equation.columns]
     for name, close in _suggestions(undeclared, unused).items():
-        numbered = name.rstrip("_0123456789") == close.rstrip(
-            "_0123456789"
-        )  # As temp0 beside temp.
-        if len(name) >= _LONG_NAME and _likeness(name, close) >= _CLOSE and not numbered:
+        if len(name) >= _LONG_NAME and _likeness(name, close) >= _CLOSE:
             yield warning(
                 "possible_misspelling",
                 f"{quoted(name)} is not a column, so it was fitted as a parameter. Did you mean "

@@ -1,4 +1,4 @@
-"""The frequencies that a series holds, and those that its sampling can show."""
+"""The frequencies that a series holds."""
 
 import numpy as np
 from scipy.fft import next_fast_len, rfft
@@ -7,7 +7,6 @@ from steadfit.formula.expression import Array
 
 _OVERSAMPLING = 8  # Frequencies tried for each extra cycle across the data.
 _MOST_CYCLES_A_ROW = 8  # Irregular times can show more than the half cycle a row of regular ones.
-_GRID_TOLERANCE = 0.02  # Times this near to a grid, in steps, alias as if they were on it.
 _PRODUCT, _BLIND = 0.35, 0.15  # Shares of the draws: for products, and ignoring the spectrum.
 
 
@@ -35,15 +34,3 @@ def draw_frequencies(times: Array, values: Array, count: int, rng: np.random.Gen
     cycles = np.where(choice < _PRODUCT, np.abs(cycles + other) / 2, cycles)
     blind = 0.05 * (most_cycles / 0.05) ** np.sqrt(rng.random(count))
     return 2 * np.pi / span * np.where(choice > 1 - _BLIND, blind, cycles)
-
-
-def grid_step(times: Array) -> float:
-    """The step of the regular grid that all the times lie on, or NaN if there is none."""
-    distinct = np.unique(times)
-    if len(distinct) < 3 or not np.isfinite(distinct).all():
-        return np.nan
-    gaps = np.diff(distinct)
-    steps = np.cumsum(np.rint(gaps / gaps.min()))
-    step = (distinct[-1] - distinct[0]) / steps[-1]
-    off_grid = np.abs((distinct[1:] - distinct[0]) / step - steps).max()
-    return step if off_grid < _GRID_TOLERANCE else np.nan

@@ -1,6 +1,7 @@
 """Profile-likelihood intervals: how far a parameter can move while the others make up for it."""
 
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 from scipy.optimize import brentq
@@ -13,7 +14,7 @@ from steadfit.formula.solving import Fits, reweight, total_cost, working_problem
 from steadfit.formula.uncertainty import Uncertainty
 
 # Where to look for an end, in half-widths of the linear interval. Beyond these it is open.
-_REACHES = (0.5, 1.05, 1.5, 2.5, 5, 12, 50, 1000)
+_REACHES = (0.8, 1.05, 1.5, 2.5, 5, 12, 50, 1000)
 _ACCURACY = 1e-5  # Of a half-width.
 _UNDEFINED = 1e3  # The score of a value at which the formula is not defined.
 
@@ -57,14 +58,15 @@ class Profile:
         if not np.isfinite(half_width):
             return bound
         least, root = self._cost(self.params), self.uncertainty.root
-        # To first order, the others follow the parameter along this line.
-        along = (
-            root @ (root[index] / self.uncertainty.stderr[index]) / self.uncertainty.stderr[index]
-        )
+        error = self.uncertainty.stderr[index]
+        along = root @ (root[index] / error) / error  # How the others follow it, to first order.
         inside = self.params
 
+        @cache  # A bracket's ends must keep their signs, though a second refit could differ.
         def excess(held_at: float) -> float:
             nonlocal inside
+            if held_at == value:
+                return -quantile
             starts = np.array([inside, inside + along * (held_at - inside[index])])
             starts[:, index] = held_at
             params = self._refit(starts, index)
@@ -76,14 +78,9 @@ class Profile:
         near = value
         for reach in _REACHES:
             far = np.clip(value + reach * half_width, curve.lower[index], curve.upper[index])
-            if (beyond := excess(far)) > 0:
-                ends = {near: -quantile, far: beyond}  # A refit could come out otherwise.
+            if excess(far) > 0:
                 tolerance = _ACCURACY * min(abs(half_width), abs(value) or np.inf)
-                return float(
-                    brentq(
-                        lambda at: ends.get(at) or excess(at), near, far, xtol=tolerance, disp=False
-                    )
-                )
+                return float(brentq(excess, near, far, xtol=tolerance, disp=False))
             if far == bound:
                 break
             near = far

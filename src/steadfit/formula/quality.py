@@ -32,7 +32,7 @@ class Totals(NamedTuple):
     relative_errors: float
     variances: float  # Of 1 / weight².
     log_factors: float  # What the log-likelihood has that does not depend on the residuals.
-    robust: Array  # Of ψ², of the weight ψ/r and of ψ′, where ψ is half the loss's slope.
+    robust: Array  # Of ψ², of the weight ψ/r and of dψ/dr, where ψ is half the loss's slope.
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ def _chunk_totals(
 
 
 def robust_terms(loss: Robust, y: Array, f: Array, w: Any) -> Array:
-    """Each row's ψ², ψ/r and ψ′, shape (3, n)."""
+    """Each row's ψ², ψ/r and dψ/dr, shape (3, n)."""
     bends = loss.bends(y, f, w)
     return np.array([((y - f) * w * loss.say(bends)) ** 2, loss.say(bends), loss.curvature(bends)])
 

@@ -13,7 +13,7 @@ from steadfit.core.cells import kind_of
 from steadfit.core.columns import find_column, unused_name
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note
-from steadfit.core.inputs import open_table
+from steadfit.core.inputs import open_table, with_role
 from steadfit.core.settings import check_number
 from steadfit.core.sources import Table
 from steadfit.core.targets import NO_TARGET
@@ -59,8 +59,8 @@ def read_inputs(
         check_number("sigma= (--sigma)", sigma, positive=True)
         sigma = float(sigma)
     else:
-        table, sigma = _with_column(table, sigma, "sigma")
-    table, weight = _with_column(table, sample_weight, "sample_weight")
+        table, sigma = with_role(table, sigma, "sigma")
+    table, weight = with_role(table, sample_weight, "sample_weight")
     noise = Noise(sigma, bool(absolute_sigma), weight)
     named = find_column(y, head, "the target") if isinstance(y, str) else None
     own_name = getattr(y, "name", None)
@@ -113,15 +113,6 @@ def as_table(X: Any, formula: Any) -> Any:
     if flat or isinstance(X, Real) or (isinstance(X, np.ndarray) and X.ndim < 2):
         return np.reshape(X, (-1, 1))
     return X
-
-
-def _with_column(table: Table, values: Any, role: str) -> tuple[Table, str | None]:
-    if values is None:
-        return table, None
-    if isinstance(values, str):
-        return table, find_column(values, table.head, f"named as {role}")
-    name = unused_name(role, table.head.columns)
-    return table.with_column(name, values, role), name
 
 
 def _linear(

@@ -70,6 +70,14 @@ class Role:
     reference: Node = ONE
     doubt: int = 0
 
+    @classmethod
+    def unknown(cls, name: str) -> "Role":
+        return cls(name, "unknown", parameter(name), FACTOR, doubt=_HOPELESS)
+
+    @property
+    def is_guess(self) -> bool:
+        return self.doubt >= _GUESSED
+
 
 @dataclass(frozen=True)
 class Structure:
@@ -89,8 +97,7 @@ class Structure:
     @classmethod
     def unknown(cls, names: Collection[str]) -> "Structure":
         """For a Python function that cannot be looked into."""
-        roles = tuple(Role(name, "unknown", parameter(name), FACTOR) for name in names)
-        return cls(roles, (), (), ())
+        return cls(tuple(map(Role.unknown, names)), (), (), ())
 
 
 @lru_cache(maxsize=128)
@@ -99,7 +106,7 @@ def structure_of(root: Node) -> Structure:
     paths = {name: found for name, found in _paths(root).items() if name not in linear}
     roles = _assign_roles(paths)
     sizes = [_size(name, path, paths.keys() - {name}) for name in paths for path in paths[name][:1]]
-    exact_sizes = tuple(role for role in sizes if role.doubt < _GUESSED)
+    exact_sizes = tuple(role for role in sizes if not role.is_guess)
     jumps = any(node.op in ("lt", "le", "sign") and node.parameters for node in walk([root]))
     return Structure(roles, exact_sizes, *_blocks(root, roles), jumps)
 
@@ -153,8 +160,7 @@ def _is_pure_number(node: Node) -> bool:
 def _readings(name: str, path: Path, known: Collection[str]) -> list[Role]:
     """The roles that one appearance of a parameter suggests."""
     depth = sum(not node.varies for node, _ in path)
-    readings = [Role(name, "unknown", parameter(name), FACTOR, doubt=_HOPELESS)]
-    readings.append(_size(name, path, known))
+    readings = [Role.unknown(name), _size(name, path, known)]
     if (role := _uniform_part(name, path[:depth], known)) and (
         anchored := _anchor(role, path[depth:], known)
     ):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from steadfit.formula.aliases import waves_of
 from steadfit.formula.curve import Curve
 from steadfit.formula.draws import Sampler
 from steadfit.formula.expression import Array
@@ -25,6 +26,7 @@ _FROM_BEST = 0.6  # The share of later starts whose parent is the best fit.
 _PROGRESS = 1e-4  # A smaller relative gain does not prolong the search.
 _DISTINCT = 1e-5  # Fits whose costs are closer than this are taken for the same.
 _PATTERNED = 3.0  # A serial score above this suggests that a better fit remains to be found.
+_ALIASED = 0.51  # Turns from row to row. A fit at exactly half a turn must not be lost.
 _LOOSE_TOLERANCE = 1e-8  # Enough to rank fits.
 _JUMP_ROUNDS = 8  # A jump has no slope, so only draws can move it. It counts as this many more.
 _HARDEST, _MOST_ROUNDS = 12, 20  # Limits on that count of parameters, and on the rounds for each.
@@ -106,13 +108,17 @@ def _attempt(
     difficulty = np.clip(len(structure.roles) - 1 + _JUMP_ROUNDS * structure.jumps, 1, _HARDEST)
     active = np.arange(count if structure.roles else 0)
     idle, doubtful = np.zeros(count), np.zeros(count, bool)
-    residuals = _unexplained(problem, found)
+    residuals, waves = _unexplained(problem, found), waves_of(problem, structure, hints)
     for number in range(_MOST_ROUNDS * difficulty):
         if len(active) == 0:
             break
         part, before = problem.take(active), found.take(active)
-        sampler = Sampler(part, structure, residuals, rng)
-        after = _round(sampler, before, effort, hints[active] if number == 0 else None)
+        sampler = Sampler(part, structure, residuals, rng, second_guess=number > 0)
+        fresh = _round(sampler, before, effort, hints[active] if number == 0 else None)
+        for wave in waves:
+            turns = wave.turns(np.vstack(fresh.params), np.repeat(active, effort.starts))
+            fresh.cost[turns.reshape(fresh.cost.shape) > _ALIASED] = np.inf
+        after = _merged(before, fresh)
         found.put(active, after)
         cost = after.cost[:, 0]
         idle[active] = np.where(cost < before.cost[:, 0] * (1 - _PROGRESS), 0, idle[active] + 1)
@@ -157,7 +163,7 @@ def _round(sampler: Sampler, found: Candidates, effort: Effort, hints: Array | N
     starts = scored.params[np.arange(len(groups)) * effort.draws + winners]
     solved = problem.solve(starts, groups, max_steps=effort.steps, tolerance=_LOOSE_TOLERANCE)
     fresh = (field.reshape(count, effort.starts, *field.shape[1:]) for field in solved[:3])
-    return _merged(found, Candidates(*fresh))
+    return Candidates(*fresh)
 
 
 def _variations(sampler: Sampler, found: Candidates, groups: Array) -> tuple[Array, Array, Array]:

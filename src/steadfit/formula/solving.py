@@ -1,4 +1,4 @@
-"""The best fit of each group under any loss: from a start, by a search, or the better of the two."""
+"""The best fit of each group under any loss: from a start, or by a search."""
 
 from typing import NamedTuple
 
@@ -74,7 +74,7 @@ def choose(keep_first: Array, first: Fits, second: Fits) -> Fits:
 
 
 def improves(problem: Problem, loss: Loss, new: Array, old: Array) -> Array:
-    """For each group, whether the `new` parameters fit better than the `old` by more than rounding."""
+    """For each group, whether `new` parameters fit better than `old` by more than rounding."""
     batch, curves = problem.batch, [problem.fitted(new), problem.fitted(old)]
     with np.errstate(all="ignore"):
         if isinstance(loss, Robust):

@@ -113,7 +113,7 @@ class Specification:
             )
         if isinstance(self.loss, Robust) and self.solver.name != "lm":
             raise SteadfitError(
-                f"loss={quoted(self.loss.name)} (--loss) estimates its scale as it goes, which only "
+                f"loss={quoted(self.loss.name)} (--loss) estimates its own scale, which only "
                 "solver='lm' (--solver) does."
             )
 
@@ -281,7 +281,7 @@ def _interval(name: str, pair: Any) -> tuple[float, float]:
         low = high = math.nan
     if not (low <= high and low < math.inf and high > -math.inf):
         raise SteadfitError(
-            f"bounds= (--bounds) must give {quoted(name)} a lower and an upper bound, in that order "
-            f"and with None for no bound, not {quoted(pair)}."
+            f"bounds= (--bounds) must give {quoted(name)} a lower and an upper bound, in that "
+            f"order and with None for no bound, not {quoted(pair)}."
         )
     return low, high

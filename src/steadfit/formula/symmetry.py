@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from steadfit.formula.aliases import Wave, waves_of
 from steadfit.formula.derivatives import gradient
 from steadfit.formula.expression import ZERO, Array, Node, evaluate, walk
-from steadfit.formula.periodogram import grid_step
 from steadfit.formula.problem import Problem
-from steadfit.formula.roles import FACTOR, PERIODIC, PLACES, Role, Structure
+from steadfit.formula.roles import PERIODIC, PLACES, Structure
 from steadfit.formula.search import read_structure
 
 # What each fault counts for. A move may mend one at the price of several lesser ones.
@@ -119,9 +119,9 @@ class _Order:
     def index(self, name: str) -> int:
         return self.problem.curve.parameters.index(name)
 
-    def value(self, node: Node, params: Array, **others: Any) -> Any:
+    def value(self, node: Node, params: Array) -> Any:
         named = dict(zip(self.problem.curve.parameters, params.T, strict=True))
-        return evaluate(node, named | others, {})
+        return evaluate(node, named, {})
 
     @cached_property
     def twins(self) -> list[tuple[list[int], list[int]]]:
@@ -150,35 +150,18 @@ class _Order:
         return [n for n in nodes if n.op == "sub" and all(arg.name in linear for arg in n.args)]
 
     @cached_property
-    def alias_gaps(self) -> list[tuple[Role, Array]]:
-        """For each frequency and group, the angular frequency between aliases, or NaN."""
-        batch, curve, gaps = self.problem.batch, self.problem.curve, []
-        for role in self.structure.roles:
-            if role.kind != "frequency":
-                continue
-            origin = dict.fromkeys(role.carrier.parameters, 0.0)
-            times = evaluate(role.carrier, origin, dict(zip(curve.columns, batch.x, strict=True)))
-            gap = 2 * np.pi / np.array([*map(grid_step, np.split(times, batch.edges[1:-1]))])
-            # A start above the limit says that the user means to undersample.
-            gap[np.abs(self.value(role.factor, self.start)) ** role.degree > gap / 2] = np.nan
-            gaps.append((role, gap))
-        return gaps
+    def waves(self) -> list[Wave]:
+        return waves_of(self.problem, self.structure, self.start)
 
     @cached_property
     def moves(self) -> list[Move]:
         return [
-            *(partial(self._unalias, role, gap) for role, gap in self.alias_gaps),
+            # A square, such as sin², repeats itself every half turn.
+            *(partial(wave.fold, period) for wave in self.waves for period in (1, 0.5)),
             *(partial(_negate, index) for index in self.signed),
             *(partial(_swap, *pair) for pair in self.twins),
             *(partial(self._turn, index, turn) for index in self.phases for turn in (0, 0.5)),
         ]
-
-    def _unalias(self, role: Role, gap: Array, params: Array, groups: Array) -> list[int]:
-        angular, gap = np.abs(self.value(role.factor, params)) ** role.degree, gap[groups]
-        lowest = np.where(angular > gap / 2, np.abs(angular - np.rint(angular / gap) * gap), np.nan)
-        factor = {FACTOR.name: lowest ** (1 / role.degree)}
-        params[:, self.index(role.name)] = self.value(role.solved, params, **factor)
-        return [self.index(role.name)]
 
     def _turn(self, index: int, turn: float, params: Array, groups: Array) -> list[int]:
         period = self.value(self.phases[index], params)
@@ -196,9 +179,9 @@ class _Order:
         wrong_sign = (params < 0) != (start < 0)
         total = _WRONG_SIGN * wrong_sign[:, self.signed].sum(axis=1, dtype=float)
         total += _WRONG_LINEAR_SIGN * wrong_sign[:, linear].sum(axis=1) * bool(self.phases)
-        for role, gap in self.alias_gaps:
-            angular = np.abs(self.value(role.factor, params)) ** role.degree
-            total += _ALIASED * (angular > gap[groups] / 2)
+        for wave in self.waves:
+            turns = wave.turns(params, groups)
+            total += _ALIASED * (turns > 0.5) + _ALIASED * (turns > 0.25)
         # A start for a nonlinear sign outranks the guess that a range rises.
         for node in self.ranges if np.isnan(start[self.signed]).all() else []:
             total += _BACKWARD_RANGE * (
