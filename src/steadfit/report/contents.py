@@ -1,0 +1,97 @@
+"""Which plots and tables a model's report has."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.text import Text
+
+from steadfit.core.cells import numbers
+from steadfit.core.columns import as_frame, has_names
+from steadfit.core.errors import SteadfitError
+from steadfit.core.findings import quietly
+from steadfit.core.model import Model
+from steadfit.core.summary import Section, Summary
+from steadfit.core.targets import as_column
+from steadfit.report.drawing import Plot
+from steadfit.report.style import styled
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A fitted model or a comparison, and the rows that it was fitted to if they are at hand."""
+
+    model: Any
+    summary: Summary
+    table: pd.DataFrame | None
+    y: np.ndarray | None
+
+    @classmethod
+    def of(cls, model: Any, table: Any, y: Any, summary: Summary | None = None) -> "Subject":
+        fitted = model if isinstance(model, Model) else getattr(model, "model", None)
+        if not isinstance(fitted, Model) or not fitted.__sklearn_is_fitted__():
+            raise SteadfitError(
+                "A report needs a Steadfit model that has been fitted, or the result of compare."
+            )
+        frame = None
+        if table is not None:
+            frame = as_frame(table) if has_names(table) else fitted._inputs(table)
+        if frame is not None and y is not None:
+            y = numbers(as_column(y, len(frame), "y"))
+        return cls(model, model.summary() if summary is None else summary, frame, y)
+
+    @property
+    def kind(self) -> str:
+        return str(self.summary["model"])
+
+    def recommended(self) -> "Subject":
+        """The model that a comparison recommends."""
+        y, target = self.y, self.summary["target"]
+        if y is None and self.table is not None and target in self.table.columns:
+            y = numbers(self.table[target])
+        return Subject(self.model.model, self.model.model.summary(), self.table, y)
+
+    def plots(self) -> list[Plot]:
+        # A plot asks for predictions at the edge of the data, which must not be warned of.
+        with styled(), quietly():
+            plots = list(self._plots())
+        for plot in plots:
+            for text in plot.figure.findobj(Text):
+                text.set_parse_math(False)
+        return plots
+
+    def sections(self) -> list[Section]:
+        """The tables that only a report has."""
+        if self.kind == "mixture" and self.table is not None:
+            from steadfit.report.mixture import least_certain_rows
+
+            return list(least_certain_rows(self.model, self.table))
+        return self.recommended().summary.sections if self.kind == "comparison" else []
+
+    def _plots(self) -> Iterator[Plot]:
+        # Each kind is imported when it is needed, so that one model never loads another.
+        given = self.model, self.table, self.y
+        if self.kind == "formula":
+            from steadfit.report.formula import formula_plots
+
+            yield from formula_plots(*given)
+        elif self.kind == "groups":
+            from steadfit.report.groups import group_plots
+
+            yield from group_plots(*given)
+        elif self.kind == "cascade":
+            from steadfit.report.cascade import cascade_plots
+
+            yield from cascade_plots(*given)
+        elif self.kind == "mixture":
+            from steadfit.report.mixture import mixture_plots
+
+            yield from mixture_plots(*given)
+        else:
+            from steadfit.report.comparison import candidates_plot
+
+            yield candidates_plot(self.summary)
+            for plot in self.recommended()._plots():
+                yield replace(plot, title=f"Recommended model: {plot.title.lower()}")

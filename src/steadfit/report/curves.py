@@ -1,0 +1,87 @@
+"""One formula's curve, bands and readings on one pair of axes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
+
+from steadfit.report.drawing import dots, rings
+from steadfit.report.readings import Readings
+from steadfit.report.scales import Scale
+from steadfit.report.style import BLUE, INK, RED
+
+# Readings span decades less often than doses do, and a linear axis is what their noise suits.
+_READINGS_RATIO = 1000
+# Error bars for more readings, or sets of replicates, than this would merge into a smear.
+_MOST_BARS = 150
+# A band may stretch the axis by this share of the data's own range.
+_BAND_ROOM = 0.35
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A curve along one column, with its 95% bands, each of shape (n, 2)."""
+
+    x: np.ndarray
+    y: np.ndarray
+    confidence: np.ndarray
+    prediction: np.ndarray
+
+    @classmethod
+    def of(cls, model: Any, column: str, x: np.ndarray, others: Mapping[str, Any]) -> Self:
+        """`others` holds the one value of each other column, and a group's key."""
+        grid = pd.DataFrame({**others, column: x})
+        bands = (model.predict_interval(grid, kind=kind) for kind in ("confidence", "prediction"))
+        return cls(x, model.predict(grid), *(np.asarray(band) for band in bands))
+
+
+def reading_scale(y: np.ndarray) -> Scale:
+    return Scale.of(y, _READINGS_RATIO)
+
+
+def draw_curve(
+    axes: Axes, trace: Trace, color: str = BLUE, text: str = "fitted curve", outer: bool = True
+) -> None:
+    """The curve and its bands. Call it last, once the readings have set the axes' limits."""
+    axes.plot(trace.x, trace.y, color=color, linewidth=1.6, label=text, zorder=2.5)
+    bands = [(trace.confidence, 0.25, "95% confidence band (the curve)" if outer else None)]
+    if outer:
+        bands.append((trace.prediction, 0.1, "95% prediction band (a new reading)"))
+    low, high = axes.dataLim.intervaly
+    if not np.isfinite([low, high]).all():
+        return
+    is_linear = axes.get_yscale() == "linear"
+    room = _BAND_ROOM * (high - low) or np.inf
+    floor, ceiling = (low - room, high + room) if is_linear else (max(low, 0) / 2, high * 2)
+    for band, opacity, name in bands:
+        lower, upper = np.clip(band, floor, ceiling).T
+        shade = to_rgba(color, opacity)
+        axes.fill_between(trace.x, lower, upper, color=shade, linewidth=0, label=name, zorder=1)
+
+
+def draw_readings(
+    axes: Axes, x: np.ndarray, readings: Readings, color: str = INK, crowd: int = 0
+) -> None:
+    """The readings. Replicates get their mean and its standard error, and known noise its σ."""
+    y = readings.y
+    sets = pd.Series(y).groupby(x).agg(["mean", "sem", "count"])
+    bar_style: dict[str, Any] = {"color": color, "fmt": "o", "markersize": 4, "elinewidth": 1}
+    if len(sets) <= _MOST_BARS and 2 * (sets["count"] > 1).sum() >= len(sets) > 0:
+        dots(axes, x, y, color, crowd, alpha=0.25, markersize=3)
+        errors = sets["sem"].fillna(0)
+        text = "mean of replicates ± standard error"
+        axes.errorbar(sets.index, sets["mean"], errors, capsize=2.5, label=text, **bar_style)
+    elif len(y) <= _MOST_BARS and np.isfinite(readings.sigma).any():
+        axes.errorbar(x, y, readings.sigma, label="readings ± σ", **bar_style)
+    else:
+        dots(axes, x, y, color, crowd, label="readings")
+    mark_outliers(axes, x, y, readings)
+
+
+def mark_outliers(axes: Axes, x: np.ndarray, y: np.ndarray, readings: Readings) -> None:
+    if 0 < readings.outlying.sum() <= _MOST_BARS:
+        rings(axes, x[readings.outlying], y[readings.outlying], RED, "outliers")

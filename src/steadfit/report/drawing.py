@@ -1,0 +1,141 @@
+"""The pieces that the plots are made of."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from steadfit.core.chunks import sample_indices
+from steadfit.core.text import counted
+from steadfit.report.style import BLUE, INK, MUTED, label
+
+# In inches. A plot is as wide as the page's text, or half of that.
+FULL, HALF = 8.6, 4.2
+# More points than this add nothing that the eye can see.
+MAX_POINTS = 20_000
+# Beyond this many in a plot, points are drawn as an image, whose size does not grow with them.
+_VECTOR_POINTS = 2500
+_EXTREME_POINTS = 50
+
+
+@dataclass(frozen=True)
+class Plot:
+    """`name` is its key in `figures`, and the stem of its file."""
+
+    name: str
+    title: str
+    caption: str
+    figure: Figure
+
+    @property
+    def is_wide(self) -> bool:
+        return bool(self.figure.get_figwidth() > HALF)
+
+
+def canvas(width: float = FULL, height: float = 3.4) -> tuple[Figure, Axes]:
+    figure = Figure((width, height), layout="constrained")
+    return figure, figure.add_subplot()
+
+
+def panels(
+    count: int, across: int = 3, height: float = 2.2, share_y: bool = False
+) -> tuple[Figure, list[Axes]]:
+    """A full-width figure of `count` small plots, in rows."""
+    rows = math.ceil(count / across)
+    across = math.ceil(count / rows)
+    figure = Figure((FULL, rows * height + 0.2), layout="constrained")
+    grid = figure.subplots(rows, across, sharey=share_y, squeeze=False).ravel()
+    for unused in grid[count:]:
+        unused.remove()
+    for axes in grid[:count]:
+        axes.locator_params(nbins=4, steps=[1, 2, 5, 10])
+    return figure, list(grid[:count])
+
+
+def shown_rows(*columns: np.ndarray) -> np.ndarray:
+    """The positions of the rows to draw: a sample that keeps each column's extremes."""
+    size = len(columns[0])
+    if size <= MAX_POINTS:
+        return np.arange(size)
+    kept = [sample_indices(size, MAX_POINTS, 0)]
+    for values in columns:
+        for ordered in (values, -values):
+            kept.append(np.argpartition(ordered, _EXTREME_POINTS)[:_EXTREME_POINTS])
+    return np.unique(np.concatenate(kept))
+
+
+def sampling_note(shown: int, total: int) -> str:
+    if shown >= total:
+        return ""
+    return f" Shown are {shown:,} of {counted(total, 'row')}: a sample, and the most extreme."
+
+
+def dots(axes: Axes, x: Any, y: Any, color: str = INK, crowd: int = 0, **style: Any) -> Any:
+    """Points that get smaller and fainter with the `crowd` of all points in the figure."""
+    crowd = max(crowd, len(x))
+    size = np.interp(np.log10(crowd + 1), [1.5, 4.3], [4.5, 1.6])
+    alpha = float(np.interp(np.log10(crowd + 1), [1.7, 4.3], [0.85, 0.25]))
+    look = {"markersize": size, "alpha": alpha, "markeredgewidth": 0, **style}
+    return axes.plot(x, y, "o", color=color, rasterized=crowd > _VECTOR_POINTS, **look)[0]
+
+
+def rings(axes: Axes, x: Any, y: Any, color: str, text: str) -> None:
+    axes.plot(x, y, "o", color=color, markersize=8, fillstyle="none", mew=0.9, label=text)
+
+
+def legend_above(figure: Figure, axes: Axes, across: int = 6) -> None:
+    """One legend for the figure, outside the data."""
+    entries = {text: handle for handle, text in zip(*axes.get_legend_handles_labels(), strict=True)}
+    if entries:
+        legend = figure.legend(
+            entries.values(), entries, loc="outside upper left", ncols=across, handlelength=1.6
+        )
+        for handle in filter(None, legend.legend_handles):
+            handle.set_alpha(None)
+
+
+def agreement(axes: Axes, actual: np.ndarray, predicted: np.ndarray, crowd: int = 0) -> None:
+    """Predicted against actual, with the line on which they are equal."""
+    dots(axes, actual, predicted, BLUE, crowd)
+    both = np.concatenate([actual, predicted])
+    if len(both := both[np.isfinite(both)]):
+        ends = [both.min(), both.max()]
+        axes.plot(ends, ends, color=MUTED, linewidth=0.9)
+
+
+def bars(
+    names: Sequence[str], values: Sequence[float], texts: Sequence[str], colours: Any = BLUE
+) -> tuple[Figure, Axes]:
+    """Horizontal bars from the top down, each with its text at its end."""
+    figure, axes = canvas(HALF, max(1.6, 0.8 + 0.25 * len(names)))
+    drawn = axes.barh(range(len(names)), values, 0.66, color=colours)
+    axes.bar_label(drawn, list(texts), padding=3, fontsize=8, color=MUTED)
+    name_rows(axes, names)
+    axes.margins(x=0.22)
+    axes.locator_params("x", nbins=4)
+    return figure, axes
+
+
+def name_rows(axes: Axes, names: Sequence[str], most: int = 24) -> None:
+    """Name the positions 0, 1, 2... of the vertical axis, from the top down."""
+    axes.set_yticks(range(len(names)), [label(name, most) for name in names], color=INK)
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.tick_params("y", length=0)
+    axes.grid(False, axis="y")
+
+
+def intervals(axes: Axes, values: Any, lower: Any, upper: Any, colours: Any = BLUE) -> None:
+    """A point and a line for each row. An end that is infinite runs off the plot."""
+    rows = np.arange(len(values))
+    ends = np.concatenate([values, lower, upper])
+    axes.scatter(values, rows, 22, colours, zorder=3)
+    if len(ends := ends[np.isfinite(ends)]):
+        axes.update_datalim([(ends.min(), 0), (ends.max(), 0)])
+        axes.autoscale_view()
+    left, right = axes.get_xlim()
+    axes.hlines(rows, np.clip(lower, left, right), np.clip(upper, left, right), colours, lw=1.4)
+    axes.set_xlim(left, right)

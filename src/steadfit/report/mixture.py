@@ -1,0 +1,232 @@
+"""The plots of a Gaussian mixture, and its least certain rows."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+from scipy import linalg, stats
+
+from steadfit.core.cells import kind_of, matrix
+from steadfit.core.chunks import sample_indices
+from steadfit.core.origin import place
+from steadfit.core.summary import Cell, Grid
+from steadfit.core.text import counted, number
+from steadfit.report import drawing
+from steadfit.report.drawing import FULL, HALF, Plot, canvas, dots
+from steadfit.report.style import BLUE, FAINT, INK, MUTED, colour, label
+
+# In standard deviations: the ellipse that holds 95% of a cluster, and the edge of the plot.
+_ELLIPSE, _REACH = float(np.sqrt(stats.chi2.ppf(0.95, 2))), 7.0
+_UNCERTAIN_ROWS = 15
+# A row is in doubt if its likeliest cluster has less than this probability.
+_DOUBTFUL = 0.9
+_PROFILE_COLUMNS, _PROFILE_CLUSTERS, _TABLE_COLUMNS = 12, 40, 5
+_ROWS_AT_ONCE = 50_000
+
+
+@dataclass(frozen=True)
+class _Clusters:
+    """A mixture in standard units, in which every column has mean 0 and variance 1."""
+
+    names: list[str]
+    centre: np.ndarray
+    unit: np.ndarray
+    weights: np.ndarray
+    means: np.ndarray  # (k, d)
+    covariances: np.ndarray  # (k, d, d)
+
+    @classmethod
+    def of(cls, model: Any) -> "_Clusters":
+        mixture = model._mixture
+        weights, centre = mixture.weights, mixture.weights @ mixture.means
+        unit = np.sqrt(weights @ (mixture.variances + (mixture.means - centre) ** 2))
+        covariances = mixture.form.matrices(mixture.covariances) / unit[:, None] / unit
+        means = (mixture.means - centre) / unit
+        return cls(model._used_columns, centre, unit, weights, means, covariances)
+
+    def telling_columns(self, most: int) -> list[int]:
+        """The columns in which the clusters' means differ most, in the table's order."""
+        return sorted(np.argsort(-self.weights @ self.means**2, kind="stable")[:most].tolist())
+
+    def separation(self, columns: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        """Fisher's discriminants in these columns: their strengths and directions, best first."""
+        means = self.means[:, columns]
+        within = np.tensordot(self.weights, self.covariances[:, columns][:, :, columns], 1)
+        between = (self.weights * means.T) @ means
+        strengths, directions = linalg.eigh(between, within + 1e-6 * np.eye(len(columns)))
+        return strengths[::-1], directions[:, ::-1]
+
+    def best_pair(self) -> list[int]:
+        pairs = map(list, combinations(self.telling_columns(_PROFILE_COLUMNS), 2))
+        return max(pairs, key=lambda pair: np.log1p(np.abs(self.separation(pair)[0])).sum())
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """The rows to draw, in standard units, with NaN for an empty cell."""
+
+    values: np.ndarray
+    cluster: np.ndarray
+    total: int
+
+
+def mixture_plots(model: Any, table: pd.DataFrame | None, y: np.ndarray | None) -> Iterator[Plot]:
+    clusters, rows = _Clusters.of(model), None
+    if table is not None:
+        frame = model._inputs(table)
+        shown = frame.take(sample_indices(len(frame), drawing.MAX_POINTS, 0))
+        values = (matrix(shown, clusters.names) - clusters.centre) / clusters.unit
+        rows = _Rows(values, np.asarray(model.predict(shown)), len(frame))
+    yield _density_plot(clusters, rows) if len(clusters.names) == 1 else _map_plot(clusters, rows)
+    summary = model.summary()
+    scores = [entry for entry in summary.get("k_scores", []) if entry["score"] is not None]
+    if len(scores) > 1:
+        yield _score_plot(scores, summary["n_components"])
+    if len(clusters.weights) > 1:
+        yield _profile_plot(clusters, is_wide=len(scores) <= 1)
+
+
+def _map_plot(clusters: _Clusters, rows: _Rows | None) -> Plot:
+    d, k = len(clusters.names), len(clusters.weights)
+    figure, grid = drawing.panels(2 if d > 2 and k > 1 else 1, height=4.0 if d > 2 else 5.0)
+    pair = clusters.best_pair()
+    to_units = np.eye(d)[:, pair] * clusters.unit[pair]
+    beyond = _draw_map(grid[0], clusters, rows, to_units, clusters.centre[pair])
+    grid[0].set(xlabel=label(clusters.names[pair[0]]), ylabel=label(clusters.names[pair[1]]))
+    caption = "Each ellipse should hold 95% of its cluster."
+    if len(grid) > 1:
+        _draw_map(grid[1], clusters, rows, clusters.separation([*range(d)])[1][:, :2], np.zeros(2))
+        grid[1].set(xlabel="first direction", ylabel="second direction")
+        grid[0].set_title("In the two most telling columns", color=MUTED)
+        grid[1].set_title(f"In the best view of all {d} columns", color=MUTED)
+        caption += " On the right, the axes combine the columns so as to set the clusters apart."
+    if rows and len(rows.values) < rows.total:
+        caption += f" Shown is a sample of {len(rows.values):,} of {rows.total:,} rows."
+    if beyond:
+        caption += f" {counted(beyond, 'row lies', 'rows lie')} far outside the plot."
+    _legend(figure, clusters)
+    return Plot("clusters", "The clusters", caption, figure)
+
+
+def _draw_map(
+    axes: Axes, clusters: _Clusters, rows: _Rows | None, view: np.ndarray, origin: np.ndarray
+) -> int:
+    """Draw the clusters through `view`, of shape (d, 2). Returns the rows too far out to show."""
+    centres, spreads = clusters.means @ view + origin, view.T @ clusters.covariances @ view
+    deviations = np.sqrt(np.diagonal(spreads, axis1=1, axis2=2))
+    beyond = 0
+    if rows:
+        # An empty cell is drawn at its cluster's mean.
+        filled = np.where(np.isnan(rows.values), clusters.means[rows.cluster], rows.values)
+        points, reach = filled @ view + origin, _REACH * deviations
+        near = ((points >= (centres - reach).min(0)) & (points <= (centres + reach).max(0))).all(1)
+        beyond = int((~near).sum())
+        for cluster in range(len(centres)):
+            x, y = points[near & (rows.cluster == cluster)].T
+            dots(axes, x, y, colour(cluster), len(points))
+    angles = np.linspace(0, 2 * np.pi, 90)
+    for cluster, (centre, spread, sd) in enumerate(zip(centres, spreads, deviations, strict=True)):
+        tilt = np.arccos(np.clip(spread[0, 1] / (sd[0] * sd[1]), -1, 1))
+        outline = centre + _ELLIPSE * sd * np.cos(angles[:, None] + [0, tilt])
+        axes.plot(*outline.T, color=colour(cluster), linewidth=1.3)
+        badge = {"boxstyle": "circle,pad=0.22", "fc": "white", "ec": colour(cluster), "alpha": 0.9}
+        axes.text(centre[0], centre[1], str(cluster), ha="center", va="center", size=8, bbox=badge)
+    return beyond
+
+
+def _density_plot(clusters: _Clusters, rows: _Rows | None) -> Plot:
+    figure, axes = canvas(FULL, 3.6)
+    (centre,), (unit,) = clusters.centre, clusters.unit
+    means = centre + unit * clusters.means[:, 0]
+    deviations = unit * np.sqrt(clusters.covariances[:, 0, 0])
+    x = np.sort((means + deviations * np.linspace(-4, 4, 100)[:, None]).ravel())
+    if rows and len(filled := rows.values[~np.isnan(rows.values)]):
+        bins = int(np.clip(2 * np.sqrt(len(filled)), 10, 120))
+        counts, edges = np.histogram(centre + unit * filled, bins, (x[0], x[-1]))
+        axes.stairs(counts / len(filled) / np.diff(edges), edges, fill=True, color=FAINT)
+    densities = clusters.weights * stats.norm.pdf(x[:, None], means, deviations)
+    axes.plot(x, densities.sum(axis=1), color=INK, linewidth=1, linestyle="--")
+    for cluster, density in enumerate(densities.T):
+        axes.plot(x, density, color=colour(cluster))
+    axes.set(xlabel=label(clusters.names[0]), ylabel="density")
+    _legend(figure, clusters)
+    caption = "Each cluster's density, and their sum as a dashed line, over the rows' histogram."
+    return Plot("clusters", "The clusters", caption, figure)
+
+
+def _legend(figure: Any, clusters: _Clusters) -> None:
+    if len(clusters.weights) <= 10:
+        texts = [f"cluster {c} ({weight:.0%})" for c, weight in enumerate(clusters.weights)]
+        handles = [Line2D([], [], color=colour(c), marker="o", ls="") for c in range(len(texts))]
+        figure.legend(handles, texts, loc="outside upper left", ncols=5, handletextpad=0.1)
+
+
+def _score_plot(scores: list[Mapping[str, Any]], chosen: int) -> Plot:
+    by_k = dict(sorted((entry["k"], entry["score"]) for entry in scores))
+    figure, axes = canvas(HALF, 2.9)
+    axes.plot(list(by_k), list(by_k.values()), "o-", color=BLUE, markersize=4, linewidth=1.2)
+    if chosen in by_k:
+        drawing.rings(axes, [chosen], [by_k[chosen]], INK, "chosen")
+    # The scores near the best decide, and those of far too few clusters would flatten them.
+    axes.set_yscale("symlog", linthresh=10)
+    axes.yaxis.set_major_formatter("{x:,.0f}")
+    axes.set_ylim(top=3)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="number of clusters", ylabel="score (0 is best)")
+    caption = "The ring marks the choice. A number that scores close to it is plausible too."
+    return Plot("scores", "Score by number of clusters", caption, figure)
+
+
+def _profile_plot(clusters: _Clusters, is_wide: bool) -> Plot:
+    columns = clusters.telling_columns(_PROFILE_COLUMNS)
+    shown = np.sort(np.argsort(-clusters.weights, kind="stable")[:_PROFILE_CLUSTERS])
+    scores = clusters.means[shown][:, columns].T
+    width = FULL if is_wide or len(shown) > 4 else HALF
+    figure, axes = canvas(width, max(2.9 if width == HALF else 1.6, 0.8 + 0.3 * len(columns)))
+    edges = np.arange(len(shown) + 1) - 0.5, np.arange(len(columns) + 1) - 0.5
+    axes.pcolormesh(*edges, scores, cmap="RdBu_r", vmin=-3, vmax=3, edgecolor="white", linewidth=1)
+    if len(shown) <= 12:
+        for (row, position), score in np.ndenumerate(scores):
+            mean = clusters.centre[columns[row]] + clusters.unit[columns[row]] * score
+            ink = "white" if abs(score) > 1.8 else INK
+            axes.text(position, row, number(mean, 3), ha="center", va="center", size=8, color=ink)
+    drawing.name_rows(axes, [clusters.names[column] for column in columns], most=20)
+    axes.set_xticks(range(len(shown)), list(map(str, shown)))
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    axes.grid(False)
+    axes.set_xlabel("cluster")
+    caption = "Each cluster's mean: red where it is above the table's mean, and blue where below."
+    if len(columns) < len(clusters.names):
+        caption += f" These {len(columns)} of {len(clusters.names)} columns differ most."
+    return Plot("profiles", "Each cluster's profile", caption, figure)
+
+
+def least_certain_rows(model: Any, table: pd.DataFrame) -> Iterator[Grid]:
+    if model.n_components_ == 1:
+        return
+    frame = model._inputs(table)
+    parts = (frame[start : start + _ROWS_AT_ONCE] for start in range(0, len(frame), _ROWS_AT_ONCE))
+    confidence = np.concatenate([np.max(model.predict_proba(part), axis=1) for part in parts])
+    rows = np.argsort(confidence, kind="stable")[:_UNCERTAIN_ROWS]
+    rows = rows[: max(5, np.count_nonzero(confidence[rows] < _DOUBTFUL))]
+    shares = np.asarray(model.predict_proba(frame.take(rows)))
+    telling = [model._used_columns[j] for j in _Clusters.of(model).telling_columns(_TABLE_COLUMNS)]
+    others = [name for name in table.columns if name not in frame.columns]
+    naming = [name for name in others if kind_of(table[name][:100]) == "text"][:1]
+    cells = [*(table[name].take(rows) for name in naming), *(frame[n].take(rows) for n in telling)]
+    lines: list[list[Cell]] = []
+    for position, (row, share) in enumerate(zip(rows, shares, strict=True)):
+        likeliest = [f"{c} ({share[c]:.1%})" for c in np.argsort(-share, kind="stable")[:2]]
+        own = (column.iloc[position] for column in cells)
+        values = [None if pd.isna(v) else label(v) if isinstance(v, str) else v for v in own]
+        lines.append([place(table, table.index[row]), *values, *likeliest])
+    doubtful = counted(int((confidence < _DOUBTFUL).sum()), "row is", "rows are")
+    title = f"The least certain rows ({doubtful} less than {_DOUBTFUL:.0%} certain)"
+    yield Grid(title, ["", *naming, *telling, "cluster", "or else"], lines)

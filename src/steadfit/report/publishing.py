@@ -1,0 +1,112 @@
+"""The page, the figures and the files that a user asks for."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from matplotlib.figure import Figure
+
+from steadfit.core.errors import SteadfitError
+from steadfit.core.files import PathLike, atomic_write
+from steadfit.core.origin import origin_of
+from steadfit.core.settings import check_choice
+from steadfit.core.summary import Facts, Section, Summary, section_html
+from steadfit.core.text import printable, quoted
+from steadfit.report import rendering
+from steadfit.report.contents import Subject
+
+_KINDS = {
+    "formula": "Formula fit",
+    "groups": "Formula fit by group",
+    "cascade": "Cascade",
+    "mixture": "Clusters",
+    "comparison": "Comparison of models",
+}
+# A longer table goes below the plots, so that they are not pushed out of sight.
+_LEADING_ROWS = 12
+# So do the sections that a plot repeats.
+_PLOTTED = ("Layers", "Input nodes", "Importance", "Score by", "Columns that explain")
+
+
+def figures(model: Any, table: Any = None, *, y: Any = None) -> dict[str, Figure]:
+    """The report's plots as Matplotlib figures, by name.
+
+    `model` is a fitted model or the result of `compare`, and `table` the rows that it was fitted
+    to. Give `y` if the target is not in the table. Without a table, the plots show the model alone.
+    """
+    return {plot.name: plot.figure for plot in Subject.of(model, table, y).plots()}
+
+
+def page(model: Any, table: Any = None, summary: Summary | None = None, *, y: Any = None) -> str:
+    """The report as self-contained HTML. `summary` takes the place of the model's own."""
+    subject = Subject.of(model, table, y, summary)
+    sections = [
+        s for s in subject.summary.sections if (s.items if isinstance(s, Facts) else s.rows)
+    ]
+    origin = None if subject.table is None else origin_of(subject.table)
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("steadfit.report"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    templates.filters.update(printable=printable, section=section_html, svg=rendering.inline_svg)
+    return templates.get_template("page.html").render(
+        summary=subject.summary,
+        kind=_KINDS[subject.kind],
+        source=origin and Path(origin.source).name,
+        account=origin and origin.account,
+        leading=[section for section in sections if _leads(section)],
+        plots=subject.plots(),
+        details=[*subject.sections(), *filter(_follows, sections)],
+        version=version("steadfit"),
+    )
+
+
+def _is_account(section: Section) -> bool:
+    """Whether this is the line on how the file was read, which the page has in its heading."""
+    return isinstance(section, Facts) and list(section.items) == ["Read"]
+
+
+def _leads(section: Section) -> bool:
+    if section.title.startswith(_PLOTTED) or _is_account(section):
+        return False
+    if isinstance(section, Facts):
+        return section.on_screen
+    return section.screen_rows > 0 and len(section.rows) <= _LEADING_ROWS
+
+
+def _follows(section: Section) -> bool:
+    return not (_leads(section) or _is_account(section))
+
+
+def write_page(
+    path: PathLike, model: Any, table: Any = None, summary: Summary | None = None, *, y: Any = None
+) -> None:
+    """Write `page` to a file, which appears only when it is complete."""
+    with atomic_write(path) as draft:
+        draft.write_text(page(model, table, summary, y=y), encoding="utf-8")
+
+
+def save_plots(
+    folder: PathLike,
+    model: Any,
+    table: Any = None,
+    format: str = "svg",
+    *,
+    y: Any = None,
+) -> list[Path]:
+    """Save each of `figures` as a file of its name, making the folder if need be."""
+    check_choice("format= (--plot-format)", format, ("svg", "pdf"))
+    plots = Subject.of(model, table, y).plots()
+    try:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise SteadfitError(f"Cannot make the folder {quoted(folder)}: {error.strerror}.") from None
+    paths = [Path(folder, f"{plot.name}.{format}") for plot in plots]
+    for path, plot in zip(paths, plots, strict=True):
+        with atomic_write(path) as draft:
+            draft.write_bytes(rendering.svg(plot) if format == "svg" else rendering.pdf(plot))
+    return paths
