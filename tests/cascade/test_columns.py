@@ -58,6 +58,8 @@ def test_a_count_of_days_is_not_an_identifier(fit, mixed_table):
     [
         lambda dates: dates.dt.strftime("%Y-%m-%d"),
         lambda dates: dates.dt.date,
+        lambda dates: dates.dt.to_period("D"),
+        lambda dates: dates.astype(str).astype("category"),
         lambda dates: dates.dt.tz_localize("Asia/Tokyo"),
         lambda dates: dates.dt.strftime("%Y-%m-%dT%H:%M:%S+09:00"),
     ],
@@ -104,6 +106,12 @@ def test_a_degenerate_table_gives_a_finite_model_and_a_finding(fit, found, X, y,
     assert code in found(model)
     assert np.isfinite(model.predict_interval(X)).all()
     assert model.summary().text()
+
+
+def test_a_mistyped_target_is_pointed_out(fit, found, mixed_table):
+    X, y = mixed_table(100)
+    y[41] = 999
+    assert "row 41, where 'y' is 999" in found(fit(X, y))["wild_row"].message
 
 
 def test_too_few_rows_are_refused(fit, mixed_table):

@@ -38,7 +38,7 @@ def final_models(
     The mean serves where it is as good, and where there is no time for the other.
     """
     alike = problem.partitioned and not problem.offsets and len(problem.y) <= _ROWS_TO_AVERAGE
-    again = [node for node in nodes if not (alike and node.node.averages)]
+    again = [node for node in nodes if not (node.hurried or (alike and node.node.averages))]
     tasks = [Task(v.node.like(v.committee.members[-1].predictor), ALL_ROWS) for v in again]
     results = run_tasks(problem, tasks, workers, budget)
     whole = {

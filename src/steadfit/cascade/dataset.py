@@ -9,7 +9,7 @@ import pandas as pd
 import psutil
 
 from steadfit.cascade.dates import days, hours, is_date, is_time_of_day
-from steadfit.cascade.folds import Fold, given_folds, held_out_rows, make_folds, usable
+from steadfit.cascade.folds import N_FOLDS, Fold, given_folds, held_out_rows, make_folds, usable
 from steadfit.cascade.settings import LEAST_ROWS, Settings
 from steadfit.core.cells import labels, numbers
 from steadfit.core.chunks import sample_indices
@@ -25,6 +25,10 @@ from steadfit.core.text import counted, quoted
 _BYTES_A_CELL, _BYTES_A_CELL_AND_THREAD, _BYTES_A_ROW = 24, 10, 700
 # What one second of a time limit can bin and boost. With more, setting up would use it all.
 _CELLS_A_SECOND, _LEAST_TIMED_ROWS = 500_000, 5_000
+# With more cells a second than this, the time is better spent on two folds, if they are large.
+_CELLS_A_SECOND_FOR_ALL_FOLDS, _ROWS_FOR_TWO_FOLDS = 100_000, 1_000
+# Half of so many rows teach nearly as much as all, and two folds cost a quarter as much as five.
+_ROWS_FOR_HALVES = 100_000
 # Forecast errors run in spells, so only this many stretches of time count as independent.
 _SPELLS = 30
 
@@ -86,6 +90,7 @@ def read_dataset(
         times = None if times is None else times[rows]
     key = group or given_group
     codes = pd.factorize(labels(frame[key]), use_na_sentinel=False)[0] if key else None
+    folds = _folds(settings, values, codes, times, positions[rows], table.n_rows)
     return Dataset(
         frame[inputs.columns],
         table.named,
@@ -97,7 +102,7 @@ def read_dataset(
         codes,
         time,
         times,
-        _folds(settings, values, codes, times, positions[rows], table.n_rows),
+        _in_time(folds, settings, frame.size),
         positions[rows],
         table.n_rows,
         findings + more,
@@ -184,7 +189,16 @@ def _folds(
     kept: np.ndarray,
     n_given: int,
 ) -> list[Fold]:
-    if isinstance(settings.cv, Integral):
-        n_folds = int(settings.cv)
-        return usable(make_folds(len(y), n_folds, groups=groups, times=times, seed=settings.seed))
-    return usable(given_folds(settings.cv, y, groups, kept, n_given))
+    if settings.own_folds:
+        return usable(given_folds(settings.cv, y, groups, kept, n_given))
+    halves = settings.effort == "fast" and times is None and len(y) >= _ROWS_FOR_HALVES
+    n_folds = (2 if halves else N_FOLDS) if settings.cv is None else settings.cv
+    return usable(make_folds(len(y), n_folds, groups=groups, times=times, seed=settings.seed))
+
+
+def _in_time(folds: list[Fold], settings: Settings, n_cells: int) -> list[Fold]:
+    """The folds that a time limit leaves room for. Those that were asked for are all kept."""
+    if settings.time_limit is None or settings.cv is not None:
+        return folds
+    tight = n_cells > settings.time_limit * _CELLS_A_SECOND_FOR_ALL_FOLDS
+    return folds[-2:] if tight and len(folds[-1].test) >= _ROWS_FOR_TWO_FOLDS else folds

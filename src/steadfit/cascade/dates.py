@@ -15,7 +15,7 @@ YEAR = 365.25
 _EPOCH = pd.Timestamp(0, unit="s")
 _DAY_SECONDS = 86_400
 # Only the spellings that cannot be misread. A file's reader settles the others.
-_ISO_DATE = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?"
+_ISO_DATE = r"\d{4}-(0\d|1[0-2])(-\d\d([T ]\d\d:\d\d.*)?)?"
 _TIME_OF_DAY = r"([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d+)?)?"
 _UTC_OFFSET = r"(:\d\d(?:\.\d+)?) ?(?:Z|[+-]\d\d:?\d\d)$"
 _CELLS_TO_TELL = 200
@@ -39,7 +39,8 @@ _PARTS = {
 
 
 def is_date(column: pd.Series) -> bool:
-    return kind_of(column) == "date" or _is_spelt(column, _ISO_DATE)
+    periods = isinstance(column.dtype, pd.PeriodDtype)
+    return periods or kind_of(column) == "date" or _is_spelt(column, _ISO_DATE)
 
 
 def is_time_of_day(column: pd.Series) -> bool:
@@ -47,7 +48,7 @@ def is_time_of_day(column: pd.Series) -> bool:
 
 
 def _is_spelt(column: pd.Series, pattern: str) -> bool:
-    if not pd.api.types.is_string_dtype(column.dtype):
+    if column.dtype.kind != "O":
         return False
     first = column.dropna().iloc[:_CELLS_TO_TELL].astype(str)
     return len(first) > 0 and bool(first.str.fullmatch(pattern).all())
@@ -56,8 +57,8 @@ def _is_spelt(column: pd.Series, pattern: str) -> bool:
 def days(column: pd.Series) -> np.ndarray:
     """Days since 1970 by the local clock, with NaN for an empty cell."""
     refuse_if_ambiguous(column)
-    stamps = column
-    if not pd.api.types.is_datetime64_any_dtype(column.dtype):
+    stamps = column.dt.to_timestamp() if isinstance(column.dtype, pd.PeriodDtype) else column
+    if not pd.api.types.is_datetime64_any_dtype(stamps.dtype):
         text = column.astype(str).str.replace(_UTC_OFFSET, r"\1", regex=True)
         stamps = pd.to_datetime(text, format="ISO8601", errors="coerce")
         _refuse_unread(column, stamps, "a date such as 2024-03-31")

@@ -18,6 +18,7 @@ from steadfit.cascade.settings import Settings
 from steadfit.core.cells import numbers
 from steadfit.core.familiar import RANGE_MARGIN
 from steadfit.core.findings import Finding, note, warning
+from steadfit.core.origin import place
 from steadfit.core.parallel import Workers
 from steadfit.core.text import counted, number, quoted
 
@@ -28,6 +29,9 @@ _LEAK_ROWS = 3_000
 # importance, is the target under another name.
 _RELABELLED, _ALL_IMPORTANCE = 1e-4, 0.99
 _WORSE_THAN_NAIVE = 1.1
+# Among this many rows, even heavy tails seldom put this much of the squared error in one.
+_ROWS_TO_TELL_A_WILD_ONE, _WILD_SHARE = 50, 0.7
+_WILD_ERROR = 0.1  # of the target's variance. With less, the fit is good in spite of that row.
 
 
 def diagnose(
@@ -43,6 +47,7 @@ def diagnose(
         return [warning("constant_target", f"{value}, so that is all the model can predict.")]
     return [
         *_signal(outcome),
+        *_wild_row(outcome),
         *_leaks(outcome, importance),
         *_dependence(outcome, workers, budget),
         *_forecasts(outcome),
@@ -53,7 +58,9 @@ def diagnose(
 
 def _signal(outcome: Outcome) -> list[Finding]:
     y = outcome.y
-    won = gain(y - outcome.mean, y - outcome.predicted, outcome.weights, outcome.units)
+    # A fold's mean leans away from its held-out rows, and even the overall mean would beat it.
+    mean = 0.0 if outcome.problem.partitioned else outcome.mean
+    won = gain(y - mean, y - outcome.predicted, outcome.weights, outcome.units)
     if won.is_real(*SIGNAL):
         return []
     ours, plain = (number(outcome.scores(p)["rmse"], 3) for p in (outcome.predicted, outcome.mean))
@@ -63,6 +70,24 @@ def _signal(outcome: Outcome) -> list[Finding]:
             f"There is no signal: the model predicts {quoted(outcome.data.target)} no better than "
             f"the plain mean does, beyond chance (held-out RMSE {ours} against {plain}). It needs "
             "other columns or more rows.",
+        )
+    ]
+
+
+def _wild_row(outcome: Outcome) -> list[Finding]:
+    squares = outcome.weights * (outcome.y - outcome.predicted) ** 2
+    worst = int(squares.argmax())
+    if len(squares) < _ROWS_TO_TELL_A_WILD_ONE or squares.mean() < _WILD_ERROR:
+        return []
+    if (share := squares[worst] / squares.sum()) < _WILD_SHARE:
+        return []
+    data, row = outcome.data, outcome.problem.held_out[worst]
+    return [
+        warning(
+            "wild_row",
+            f"One row holds {share:.0%} of the squared error, so it rules the score and may bend "
+            f"the model: {place(data.frame, data.frame.index[row])}, where {quoted(data.target)} "
+            f"is {number(data.y[row])}. Check it, or leave it out (--where).",
         )
     ]
 

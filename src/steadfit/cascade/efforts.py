@@ -33,13 +33,13 @@ class Effort:
 LINEAR = Ridge("linear")
 _ADDITIVE = Ridge("additive", unskewed=True, bends=6)
 _SUBSPACE_NODE = Booster("subspace", rate=0.15, leaves=12, split_share=0.7, rounds=300)
-_HIDDEN = Booster("boosted trees", rate=0.1, leaves=12, leaf_rows=20, rounds=300)
+_HIDDEN = Booster("boosted trees", rate=0.1, leaves=12, leaf_rows=20, rounds=300, most_rows=100_000)
 
 EFFORTS = {
     "fast": Effort(
         nodes=[
             LINEAR,
-            Booster("boosted trees", rate=0.12, split_share=0.4, rounds=500),
+            Booster("boosted trees", trusted=True, rate=0.12, split_share=0.4, rounds=500),
             _ADDITIVE,
             ExtraTrees("extra trees", trees=8),
         ],
@@ -50,7 +50,7 @@ EFFORTS = {
     "good": Effort(
         nodes=[
             LINEAR,
-            Booster("boosted trees", rate=0.1, split_share=0.4, rounds=1_000),
+            Booster("boosted trees", trusted=True, rate=0.1, split_share=0.4, rounds=1_000),
             KernelRidge("kernel", unskewed=True),
             _ADDITIVE,
             ExtraTrees("extra trees", trees=12),
@@ -62,7 +62,7 @@ EFFORTS = {
     "best": Effort(
         nodes=[
             LINEAR,
-            Booster("boosted trees", rate=0.05, row_share=0.8),
+            Booster("boosted trees", trusted=True, rate=0.05, row_share=0.8),
             KernelRidge("kernel", unskewed=True, steps=160, region_rows=8_000),
             _ADDITIVE,
             ExtraTrees("extra trees", trees=32),

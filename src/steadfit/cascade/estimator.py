@@ -13,7 +13,6 @@ from steadfit.cascade.dataset import Dataset, read_dataset
 from steadfit.cascade.diagnosis import beyond_the_data
 from steadfit.cascade.encoding import CategoryColumn
 from steadfit.cascade.features import some_rows
-from steadfit.cascade.folds import N_FOLDS
 from steadfit.cascade.predictor import Fit
 from steadfit.cascade.progress import with_progress
 from steadfit.cascade.settings import Settings
@@ -54,8 +53,8 @@ class CascadeRegressor(Regressor):
         Columns whose numbers are codes.
     group, time : column name, optional
         Hold out whole groups, or validate forward in time.
-    cv : int, splitter or list of (train, test) positions
-        The number of folds, or the folds themselves.
+    cv : int, splitter or list of (train, test) positions, optional
+        The number of folds, or the folds themselves. By default 5, or 2 for a large "fast" fit.
     time_limit : float, optional
         Seconds after which the fit returns the best model that it has.
     sample : int, optional
@@ -98,7 +97,7 @@ class CascadeRegressor(Regressor):
         categorical: Sequence[str | int] | None = None,
         group: str | None = None,
         time: str | None = None,
-        cv: Any = N_FOLDS,
+        cv: Any = None,
         time_limit: float | None = None,
         sample: int | None = None,
         allow_negative: bool = False,
@@ -189,7 +188,7 @@ class CascadeRegressor(Regressor):
     def _saved_settings(self) -> State:
         settings = super()._saved_settings()
         if not isinstance(self.cv, Integral):  # Folds belong to one table, and the fit is done.
-            settings["cv"] = N_FOLDS
+            settings["cv"] = None
         if self.categorical is not None:
             settings["categorical"] = Settings.of(settings).categorical
         return settings

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import GroupKFold, KFold
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.settings import check_count
@@ -41,16 +40,20 @@ def make_folds(
     check_count("cv= (--folds)", n_folds, least=2, most=MAX_FOLDS)
     if times is not None:
         return _forward(pd.factorize(pd.Series(times), sort=True)[0], n_folds)
-    rows = np.arange(n_rows)
-    if groups is None:
-        pairs = KFold(min(n_folds, n_rows), shuffle=True, random_state=seed).split(rows)
-        return [Fold(*pair) for pair in pairs]
-    codes, distinct = pd.factorize(pd.Series(groups), use_na_sentinel=False)
-    if len(distinct) < 2:
+    codes = np.arange(n_rows)
+    if groups is not None:
+        codes = pd.factorize(pd.Series(groups), use_na_sentinel=False)[0]
+    if codes.max() == 0:
         raise SteadfitError("group= (--group) needs at least two groups, to hold one of them out.")
-    return [
-        Fold(*pair) for pair in GroupKFold(min(n_folds, len(distinct))).split(rows, None, codes)
-    ]
+    return leave_each_out(_dealt(np.bincount(codes), n_folds, seed)[codes])
+
+
+def _dealt(sizes: np.ndarray, n_folds: int, seed: int) -> np.ndarray:
+    """Each group's fold. They are dealt largest first, back and forth, to even out the rows."""
+    shuffled = np.random.default_rng(seed).permutation(len(sizes))
+    order = shuffled[np.argsort(-sizes[shuffled], kind="stable")]
+    turns = np.concatenate([np.arange(n_folds), np.arange(n_folds)[::-1]])
+    return turns[np.argsort(order) % len(turns)]
 
 
 def _forward(ranks: np.ndarray, n_folds: int) -> list[Fold]:

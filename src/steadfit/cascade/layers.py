@@ -85,8 +85,10 @@ def _input_layer(
     if not problem.partitioned or len(problem.folds[0].test) < _ROWS_TO_SCREEN:
         return cross_validate(problem, nodes, workers, budget), []
 
-    results = run_tasks(problem, [Task(node, 0) for node in nodes], workers, budget)
-    done = {(node.name, 0): result for node, result in zip(nodes, results, strict=True) if result}
+    n_folds = len(problem.folds)
+    tasks = [Task(node, k) for node in nodes for k in range(n_folds if node.trusted else 1)]
+    results = zip(tasks, run_tasks(problem, tasks, workers, budget), strict=True)
+    done = {(task.node.name, task.fold): result for task, result in results if result}
     pilot = replace(problem, folds=problem.folds[:1])
     tried = [gather(pilot, node, [done[node.name, 0]]) for node in nodes]
     dropped = _screen(pilot, tried)
@@ -110,7 +112,7 @@ def _screen(pilot: Problem, tried: Sequence[Validated]) -> list[NodeRecord]:
         gaps = np.mean((outputs[:, better] - outputs[:, [k]]) ** 2, axis=0)
         behind = gain(errors[:, k], errors[:, np.argmin(losses)], row_weights, rows)
         weak = weights[k] == 0 and behind.share > _WEAK and behind.sigmas > _WEAK_SIGMAS
-        if weak or (gaps < _REDUNDANT * losses[k]).any():
+        if not tried[k].node.trusted and (weak or (gaps < _REDUNDANT * losses[k]).any()):
             status = "weak" if weak else "redundant"
             dropped.append(NodeRecord(tried[k].node.name, status, 0.0, losses[k], similarities[k]))
         else:

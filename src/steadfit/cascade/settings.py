@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,11 @@ class Settings:
     epsilon: float
     max_layers: int
     seed: int
+
+    @property
+    def own_folds(self) -> bool:
+        """Whether `cv` is a splitter or a list of folds, and not their number."""
+        return not (self.cv is None or isinstance(self.cv, Integral))
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Settings":

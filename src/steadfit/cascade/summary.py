@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from numbers import Integral
 from typing import Any
 
 from steadfit.cascade.outcome import Outcome
@@ -58,7 +57,7 @@ def account_of(
 def _validation(outcome: Outcome, settings: Settings) -> str:
     data = outcome.data
     folds = counted(len(data.folds), "fold")
-    if not isinstance(settings.cv, Integral):
+    if settings.own_folds:
         return f"{folds}, as given"
     if data.time:
         return f"{folds}, forward in {data.time}"

@@ -100,7 +100,9 @@ def run_tasks(
 ) -> list[Result | None]:
     """The tasks share the budget evenly. One that ran out with nothing to show gives None."""
     seconds = budget.left() / max(math.ceil(len(tasks) / workers.count), 1)
-    return workers.map(partial(_run_task, problem, budget, seconds), tasks)
+    order = np.argsort([-task.node.slowness for task in tasks], kind="stable")
+    results = workers.map(partial(_run_task, problem, budget, seconds), [tasks[k] for k in order])
+    return [results[k] for k in np.argsort(order)]
 
 
 def _run_task(problem: Problem, whole: Budget, seconds: float, task: Task) -> Result | None:

@@ -54,7 +54,9 @@ class Training:
     sample: Annotated[
         int | None, option(_MODEL, metavar="ROWS", help="Train on this many rows, drawn at random.")
     ] = None
-    cv: Annotated[int, option(_MODEL, "--folds", metavar="N", help="Folds to hold out.")] = 5
+    cv: Annotated[
+        int | None, option(_MODEL, "--folds", metavar="N", help="Folds to hold out, usually 5.")
+    ] = None
     allow_negative: Annotated[
         bool,
         option(_MODEL, "--allow-negative", help="Predict below zero even if the target never was."),

@@ -35,11 +35,15 @@ class Node(ABC):
     name: str
     #: Whether it learns a power of a skewed target, in which the errors are more even.
     unskewed: bool = False
+    #: Whether it is nearly always useful. Its folds keep the cores busy while others are tried.
+    trusted: bool = False
 
     #: Whether the mean of its folds' models does as well as one more model of all rows.
     averages: ClassVar[bool] = False
     #: Whether common categories are given to it as columns of their own.
     indicators: ClassVar[bool] = True
+    #: Slower kinds start first, so that the workers finish together.
+    slowness: ClassVar[int] = 0
 
     @abstractmethod
     def fit(self, train: Sample, held_out: Sample | None, seed: int, budget: Budget) -> Trial:

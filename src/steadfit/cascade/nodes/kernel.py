@@ -65,6 +65,8 @@ class KernelRidge(Node):
     #: The scales by column of the matrix, and the sizes, if an earlier fit found them.
     known: tuple[Warp, Metric] | None = None
 
+    slowness = 2
+
     def fit(self, train: Sample, held_out: Sample | None, seed: int, budget: Budget) -> Trial:
         warp, rows = warp_columns(train.at_most(_MOST_ROWS, seed), self.ranked)
         steps = self.steps * (_SHARED_STEPS if len(rows) >= _ROWS_TO_SHARE_A_METRIC else 1)

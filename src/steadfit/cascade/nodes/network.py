@@ -38,6 +38,7 @@ class Network(Node):
     epochs: int = 40
 
     averages = True
+    slowness = 1
 
     def fit(self, train: Sample, held_out: Sample | None, seed: int, budget: Budget) -> Trial:
         warp, rows = warp_columns(train.at_most(_MOST_ROWS, seed), ranked=True)

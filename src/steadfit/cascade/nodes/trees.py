@@ -16,10 +16,13 @@ from steadfit.cascade.nodes.base import Node, Predictor, Trial
 _CHECKPOINTS = np.unique(np.geomspace(1, 2_000, 64).round().astype(int))
 # Boosting stops once this many rounds, and a fifth of those so far, have gained next to nothing.
 _PATIENCE, _PATIENT_SHARE, _LEAST_GAIN = 15, 0.2, 1e-3
+# Under a time limit the first rounds show how many there will be. If they are few their rate is
+# raised, so that rate times rounds still comes to enough to learn the main effects.
+_ROUNDS_TO_TIME, _ENOUGH_LEARNING, _MOST_RATE = 3, 10.0, 0.5
 # A fit to all rows has more to learn than a fold's.
 _MORE_ROUNDS = 1.1
 _LEAF_ROWS = 5
-_ROWS_FOR_BINS = 50_000
+_ROWS_FOR_BINS = 20_000
 # Deep trees grow with their rows. Beyond this each gets a sample of its own.
 _ROWS_FOR_A_DEEP_TREE = 10_000
 
@@ -38,14 +41,17 @@ class Booster(Node):
     #: The share of the columns, drawn once, to which the node is confined.
     subspace: float = 1.0
     rounds: int = int(_CHECKPOINTS[-1])
+    most_rows: int | None = None
     #: The rounds for a fit that has no held-out rows to stop it.
     settled_rounds: int = 100
 
     averages = True
+    slowness = 1
 
     def fit(self, train: Sample, held_out: Sample | None, seed: int, budget: Budget) -> Trial:
         import lightgbm
 
+        train = train.at_most(self.most_rows or len(train), seed)
         columns = self._columns(train)
         settings = self._settings(len(train), len(columns), seed)
         shown = slice(None) if self.subspace == 1 else columns
@@ -57,7 +63,7 @@ class Booster(Node):
             booster.add_valid(
                 rows.create_valid(held_out.X[:, shown], held_out.y, params=settings), "held out"
             )
-            stages, hurried = _boost_while_it_helps(booster, held_out, self.rounds, budget)
+            stages, hurried = self._boost_while_it_helps(booster, held_out, budget)
         forest = lightgbm_forest(booster)
         feature = columns[forest.feature].astype(np.int32)
         return Trial(replace(forest, feature=feature), stages, hurried)
@@ -68,6 +74,31 @@ class Booster(Node):
     def like(self, predictor: Predictor) -> Node:
         rounds = round(_MORE_ROUNDS * len(cast(Forest, predictor).roots))
         return replace(self, settled_rounds=rounds)
+
+    def _boost_while_it_helps(
+        self, booster: Any, held_out: Sample, budget: Budget
+    ) -> tuple[np.ndarray, bool]:
+        """The held-out predictions at each checkpoint, and whether time was short."""
+        stages = []
+
+        def record(predicted: np.ndarray, _: Any) -> tuple[str, float, bool]:
+            stages.append(predicted.astype(np.float32))
+            return "loss", float(held_out.weights @ (held_out.y - predicted) ** 2), False
+
+        allowed, rate = budget.left(), self.rate
+        done, best_round, best_loss, in_time = 0, 0, np.inf, True
+        for checkpoint in _CHECKPOINTS[self.rounds >= _CHECKPOINTS]:
+            in_time = _boost(booster, checkpoint - done, budget)
+            done, loss = checkpoint, booster.eval_valid(record)[0][2]
+            if loss < (1 - _LEAST_GAIN) * best_loss:
+                best_round, best_loss = done, loss
+            if not in_time or done - best_round > max(_PATIENCE, _PATIENT_SHARE * done):
+                break
+            if budget.limited and done == _ROUNDS_TO_TIME:
+                used = 1 - budget.left() / allowed
+                rate = min(max(_ENOUGH_LEARNING * used / done, rate), _MOST_RATE)
+                booster.reset_parameter({"learning_rate": rate})
+        return np.array(stages), not in_time or rate > self.rate
 
     def _columns(self, train: Sample) -> np.ndarray:
         """The subspace. The node's name draws it, so that it is the same in every fold."""
@@ -106,27 +137,6 @@ def _boost(booster: Any, rounds: int, budget: Budget) -> bool:
         if budget.spent():
             return False
     return True
-
-
-def _boost_while_it_helps(
-    booster: Any, held_out: Sample, most: int, budget: Budget
-) -> tuple[np.ndarray, bool]:
-    """The held-out predictions at each checkpoint, and whether time ran out."""
-    stages = []
-
-    def record(predicted: np.ndarray, _: Any) -> tuple[str, float, bool]:
-        stages.append(predicted.astype(np.float32))
-        return "loss", float(held_out.weights @ (held_out.y - predicted) ** 2), False
-
-    done, best_round, best_loss, in_time = 0, 0, np.inf, True
-    for checkpoint in _CHECKPOINTS[most >= _CHECKPOINTS]:
-        in_time = _boost(booster, checkpoint - done, budget)
-        done, loss = checkpoint, booster.eval_valid(record)[0][2]
-        if loss < (1 - _LEAST_GAIN) * best_loss:
-            best_round, best_loss = done, loss
-        if not in_time or done - best_round > max(_PATIENCE, _PATIENT_SHARE * done):
-            break
-    return np.array(stages), not in_time
 
 
 @dataclass(frozen=True)

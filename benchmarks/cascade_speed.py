@@ -1,0 +1,116 @@
+"""The cascade's time limit, its use of a second core, a million rows, and prediction.
+
+python benchmarks/cascade_speed.py [limit] [cores] [scale] [predict]
+"""
+
+import argparse
+import multiprocessing
+import resource
+import tempfile
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import catboost
+import lightgbm  # noqa: F401  (imported here so that no fit is charged for it)
+import numpy as np
+import pandas as pd
+from cascade_tables import split
+from sklearn.datasets import make_friedman1
+
+from steadfit import CascadeRegressor, FitWarning
+
+warnings.simplefilter("ignore", FitWarning)
+
+
+def friedman(n_rows, seed=0):
+    """Twenty columns, of which five matter. The noise has a standard deviation of 1."""
+    return make_friedman1(n_rows, 20, noise=1.0, random_state=seed)
+
+
+def timed(call, *arguments):
+    start = time.perf_counter()
+    result = call(*arguments)
+    return time.perf_counter() - start, result
+
+
+def fresh_processes(count):
+    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
+
+
+def new_rows_rmse(model):
+    X, y = friedman(10_000, seed=1)
+    return np.sqrt(np.mean((model.predict(X) - y) ** 2))
+
+
+def limit():
+    cases = [(50_000, "fast", 0.5), (50_000, "good", 2), (50_000, "best", 2), (50_000, "best", 10)]
+    for n_rows, effort, seconds in [*cases, (1_000_000, "good", 5)]:
+        taken, model = timed(CascadeRegressor(effort, time_limit=seconds).fit, *friedman(n_rows))
+        print(
+            f"{n_rows:>9,} rows, {effort}, limit {seconds:>3} s: took {taken:.2f} s, "
+            f"test RMSE {new_rows_rmse(model):.3f}"
+        )
+
+
+def fit_table(name, effort, jobs):
+    X, y, X_test, _ = split(name, 0)
+    seconds, model = timed(CascadeRegressor(effort, n_jobs=jobs).fit, X, y)
+    return seconds, model.predict(X_test)
+
+
+def cores():
+    """Two independent one-thread fits show what a second core can give on this machine."""
+    with fresh_processes(2) as pool:
+        list(pool.map(fit_table, ["wine"] * 2, ["fast"] * 2, [1, 1]))
+        for name, effort in [("bike", "fast"), ("bike", "good"), ("wine", "good")]:
+            one, expected = pool.submit(fit_table, name, effort, 1).result()
+            two, predicted = pool.submit(fit_table, name, effort, 2).result()
+            pair = [seconds for seconds, _ in pool.map(fit_table, [name] * 2, [effort] * 2, [1, 1])]
+            ours, possible = one / two, 2 * one / np.mean(pair)
+            print(
+                f"{name}, {effort}: {one:.2f} s on one thread, {two:.2f} s on two. Speed-up "
+                f"{ours:.2f} of a possible {possible:.2f} ({ours / possible:.0%}). "
+                f"Same predictions: {(predicted == expected).all()}"
+            )
+
+
+def fit_large(n_rows):
+    seconds, model = timed(CascadeRegressor("fast").fit, *friedman(n_rows))
+    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, new_rows_rmse(model)
+
+
+def scale():
+    times = []
+    for n_rows in (100_000, 1_000_000):
+        with fresh_processes(1) as pool:
+            seconds, peak, rmse = pool.submit(fit_large, n_rows).result()
+        times.append(seconds)
+        print(f"{n_rows:>9,} rows: {seconds:.1f} s, peak {peak:.2f} GiB, test RMSE {rmse:.3f}")
+    print(f"ten times the rows take {times[1] / times[0]:.1f} times as long")
+
+
+def predict():
+    X, y, X_test, _ = split("bike", 0)
+    many = pd.concat([X_test] * 10)
+    models = {effort: CascadeRegressor(effort) for effort in ("fast", "good", "best")}
+    models["CatBoost"] = catboost.CatBoostRegressor(verbose=False, allow_writing_files=False)
+    for name, model in models.items():
+        model.fit(X, y)
+        rate = len(many) / timed(model.predict, many)[0]
+        single = np.median([timed(model.predict, X_test[:1])[0] for _ in range(21)])
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "model")
+            (model.save_model if name == "CatBoost" else model.save)(str(path))
+            size = path.stat().st_size / 1e6
+        print(f"{name:>8}: {rate:>9,.0f} rows/s, one row in {1e3 * single:.1f} ms, {size:.1f} MB")
+
+
+PARTS = {part.__name__: part for part in (limit, cores, scale, predict)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", help=", ".join(PARTS))
+    for part in parser.parse_args().parts or PARTS:
+        PARTS[part]()
