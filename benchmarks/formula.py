@@ -222,7 +222,8 @@ SIMULATIONS = [
 
 def coverage(options):
     rng, rows = np.random.default_rng(options.first_seed), []
-    for right, x, truth, setting in SIMULATIONS:
+    chosen = SIMULATIONS if options.case is None else [SIMULATIONS[options.case]]
+    for right, x, truth, setting in chosen:
         curve = eval(right.replace("^", "**"), NAMESPACE, truth | {"x": x})
         values, trials = np.array(list(truth.values())), []
         product = "*".join(list(truth)[:2])
@@ -293,6 +294,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=1000)
     parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--case", type=int, help="run only this simulation of coverage")
     options = parser.parse_args()
     warnings.simplefilter("ignore")  # Warnings are counted, not shown.
     parts[options.part](options)

@@ -31,7 +31,8 @@ from steadfit.formula.sigmoids import sigmoid_flags
 from steadfit.formula.solving import working_problem
 from steadfit.formula.specification import Specification
 
-_CHUNK_ROWS = 16_384  # A chunk's Jacobian stays in the second-level cache.
+# A chunk is long, so that threads seldom wait for Python, but its Jacobian has a bounded size.
+_CHUNK_ROWS, _CHUNK_CELLS = 65_536, 2**21
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ class Analysis:
 def analyse(spec: Specification, inputs: Inputs, seed: int, n_jobs: int | None) -> Analysis:
     table, head = inputs.table, inputs.table.head
     called = spec.curve.expression is None
-    chunk_rows = len(head) if called and table.in_memory else _CHUNK_ROWS
+    chunk_rows = min(_CHUNK_ROWS, _CHUNK_CELLS // (len(spec.start) + 1))
+    chunk_rows = len(head) if called and table.in_memory else chunk_rows
     with table.rows(spec.prepare, n_jobs, chunk_rows) as rows, threads(n_jobs) as pool:
         left_out = _left_out(spec, table, rows)
         if not inputs.implied:

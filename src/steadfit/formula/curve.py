@@ -116,6 +116,14 @@ class Curve(ABC):
     def sums(self, batch: Batch, linear_only: bool) -> Pass:
         """A pass for the compiled solver: see levenberg.py."""
 
+    def products(self, params: Array, batch: Batch) -> Array:
+        """The sums of products of the weighted [J | r] over all rows, shape (p + 1, p + 1)."""
+        lower = np.zeros((len(params) + 1,) * 2)
+        with self.sums(batch, False) as addresses:
+            run_each(addresses, row_ranges(None, len(batch.y)), np.array([params], float), lower)
+        back = np.r_[1 + np.argsort(self.order), 0]
+        return lower[np.maximum.outer(back, back), np.minimum.outer(back, back)]
+
     def informed_by(self, x: Array, start: Array) -> "Curve":
         """The same curve, with what can only be learned of it by trials on the data."""
         return self
@@ -160,8 +168,8 @@ class TapeCurve(Curve):
 
 def row_ranges(edges: Array | None, n_rows: int) -> Array:
     """Each group's first row and end, shape (groups, 2)."""
-    edges = np.asarray([0, n_rows] if edges is None else edges, np.intp)
-    return np.column_stack([edges[:-1], edges[1:]])
+    ranges = [[0, n_rows]] if edges is None else np.column_stack([edges[:-1], edges[1:]])
+    return np.asarray(ranges, np.intp)
 
 
 _Output = Literal["value", "residual", "weighted"]

@@ -90,15 +90,16 @@ def _on_every_row(
     """Refine the samples' fit on the whole table."""
     if route.descent or route.ran_out:
         return objective.at(route.params), route
-    params = route.params
-    if objective.rows.n_rows > len(samples.large[0]):
-        if replace(objective, rows=MemoryRows(samples.small)).at(params).well_conditioned:
-            objective = replace(objective, by_products=True)
-        # The start may know of a feature that is too narrow for any sample to show.
-        if np.isfinite(start).all() and objective.at(start).cost < objective.at(params).cost:
-            params, objective = start, replace(objective, by_products=False)
-            route = route._replace(start_failed=False)
-    point, finished = refine(objective, params, _FINAL_STEPS)
+    is_sampled = objective.rows.n_rows > len(samples.large[0])
+    on_sample = replace(objective, rows=MemoryRows(samples.small))
+    quick = replace(
+        objective, by_products=is_sampled and on_sample.at(route.params).well_conditioned
+    )
+    point, finished = refine(quick, route.params, _FINAL_STEPS)
+    # The start may know of a feature that is too narrow for any sample to show.
+    if is_sampled and np.isfinite(start).all() and quick.at(start).cost < point.cost:
+        point, finished = refine(objective, start, _FINAL_STEPS)
+        route = route._replace(start_failed=False)
     return point, route._replace(ran_out=not finished)
 
 

@@ -76,8 +76,10 @@ def _chunk_totals(
     labels: Array,
 ) -> Totals:
     f = spec.curve.values(params, x.T)
+    w = w[:1] if (w == w[:1]).all() else w  # Equal weights need no arithmetic by row.
     with np.errstate(all="ignore"):
         residuals, shifted, weights = y - f, y - shift, loss.weights(y, f, w)
+        weighted = residuals * weights
         observed, predicted = spec.in_target_units(y, x.T), spec.in_target_units(f, x.T)
         outliers, robust = labels[:0], np.zeros(3)
         if isinstance(loss, Robust):
@@ -85,23 +87,28 @@ def _chunk_totals(
             outliers = labels[bends * loss.bend > OUTLIER_SCALES]
             robust = robust_terms(loss, y, f, w).sum(axis=1)
         if loss.sets_variance:
-            log_factors = (special.xlogy(y, y) - y - special.gammaln(y + 1)) @ w**2
+            log_factors = np.sum((special.xlogy(y, y) - y - special.gammaln(y + 1)) * w**2)
         else:
             # With the stretch, likelihoods compare across left sides such as y and log(y).
             stretch = spec.stretch(observed, x.T) if spec.equation.transformed else 1
-            log_factors = np.log(weights * stretch).sum() - len(y) * math.log(2 * math.pi) / 2
+            log_factors = _sum_of_rows(np.log(weights * stretch / math.sqrt(2 * math.pi)), len(y))
         return Totals(
             outliers[:_MOST_OUTLIERS],
             len(outliers),
             residuals @ residuals,
-            np.square(residuals * weights).sum(),
+            weighted @ weighted,
             shifted.sum(),
             shifted @ shifted,
             relative_errors(observed, predicted).sum() if len(y) else 0.0,
-            (1 / w) @ (1 / w),
+            _sum_of_rows(w**-2, len(y)),
             log_factors,
             robust,
         )
+
+
+def _sum_of_rows(values: Array, n_rows: int) -> float:
+    """The sum of one value for each row, or of one value that stands for them all."""
+    return float(values.sum() * (n_rows if len(values) == 1 else 1))
 
 
 def robust_terms(loss: Robust, y: Array, f: Array, w: Any) -> Array:

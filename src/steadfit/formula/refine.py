@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import lsq_linear
 
 from steadfit.core.chunks import Rows
-from steadfit.formula.curve import Curve
+from steadfit.formula.curve import Batch, Curve
 from steadfit.formula.expression import Array
 from steadfit.formula.losses import SQUARED, Loss
 
@@ -108,7 +108,7 @@ class Point:
 
 @dataclass(frozen=True)
 class Objective:
-    """A loss summed over rows. With `by_products`, a pass skips QR and is three times as fast."""
+    """A loss summed over rows. With `by_products`, a pass skips QR and is several times as fast."""
 
     rows: Rows
     curve: Curve
@@ -117,8 +117,10 @@ class Objective:
 
     def at(self, params: Array) -> Point:
         """The cost is inf where the curve is not defined at every row."""
-        statistic = partial(_chunk_sums, self.curve, self.loss, params, self.by_products)
-        sums = self.rows.sum(statistic) if self.by_products else self.rows.sum(statistic, _stack)
+        if self.by_products:
+            sums = self.rows.sum(partial(_chunk_products, self.curve, self.loss, params))
+        else:
+            sums = self.rows.sum(partial(_chunk_factor, self.curve, self.loss, params), _stack)
         size = len(params)
         if not (np.isfinite(sums.matrix).all() and np.isfinite(sums.cost)):
             return Point(self.curve, params, np.zeros((size, size)), np.zeros(size), np.inf, 0)
@@ -129,29 +131,27 @@ class Objective:
         return Point(self.curve, params, factor, residual, sums.cost, _ROUNDING**2 * sums.size)
 
 
-def _chunk_sums(
-    curve: Curve,
-    loss: Loss,
-    params: Array,
-    by_products: bool,
-    x: Array,
-    y: Array,
-    w: Array,
-    _: Array,
+def _chunk_factor(
+    curve: Curve, loss: Loss, params: Array, x: Array, y: Array, w: Array, _: Array
 ) -> _Sums:
     with np.errstate(all="ignore"):
-        matrix = curve.derivatives(params, x.T)
-        f = matrix[0].copy()
-        matrix[0] = y - f
-        if loss != SQUARED or (w != 1).any():
-            weights = loss.weights(y, f, w)
-            cost, size = loss.cost(y, f, w).sum(), np.sum((f * weights) ** 2)
-            matrix *= weights
-        else:
-            cost, size = matrix[0] @ matrix[0], f @ f
-        if by_products:
-            return _Sums(np.roll(matrix @ matrix.T, -1, (0, 1)), cost, size)
-        return _Sums(_triangle(np.roll(matrix, -1, 0).T), cost, size)
+        f, *slopes = curve.derivatives(params, x.T)
+        weights = loss.weights(y, f, w)
+        matrix = np.array([*slopes, y - f]) * weights
+        return _Sums(_triangle(matrix.T), loss.cost(y, f, w).sum(), np.sum((f * weights) ** 2))
+
+
+def _chunk_products(
+    curve: Curve, loss: Loss, params: Array, x: Array, y: Array, w: Array, _: Array
+) -> _Sums:
+    with np.errstate(all="ignore"):
+        cost = None
+        if loss != SQUARED:
+            f = curve.values(params, x.T)
+            cost, w = loss.cost(y, f, w).sum(), loss.weights(y, f, w)
+        batch = Batch.of(x.T, y, w)
+        products, weighted = curve.products(params, batch), batch.weighted(y)
+        return _Sums(products, products[-1, -1] if cost is None else cost, weighted @ weighted)
 
 
 def _triangle(matrix: Array) -> Array:

@@ -136,7 +136,7 @@ class Specification:
         residual. The label is the row's index if that is a number, or else its position.
         """
         x, observed = matrix(frame, self.curve.columns), numbers(frame[self.observed])
-        weight = np.ones(len(frame)) / self.noise.sigmas(frame)
+        weight = np.full(len(frame), 1 / self.noise.sigmas(frame))
         if self.noise.weight is not None:
             weight *= np.sqrt(weights_of(frame[self.noise.weight]))
         usable = (weight > 0) & ~np.isnan(observed) & ~np.isnan(x).any(axis=1)
@@ -152,7 +152,7 @@ class Specification:
             flat = usable & ~((weight > 0) & (weight < np.inf))
             self._refuse(frame, flat, "its sigma cannot be carried through the left side there")
         numbered = frame.index.dtype.kind == "i"
-        arrays = x, y, weight, np.asarray(frame.index if numbered else range(len(y)), np.int64)
+        arrays = x, y, weight, np.asarray(frame.index, np.int64) if numbered else np.arange(len(y))
         return arrays if usable.all() else tuple(array[usable] for array in arrays)
 
     def in_target_units(self, values: Array, x: Array) -> Array:
