@@ -89,7 +89,11 @@ class Grouping:
         left, right = names_on_each_side(text, head)
         named = split_names(self.by, list(head.columns))
         by = [data.column(n, "--by") for n in named if n != _SAMPLE or n in head.columns]
-        kept = [name for name in dict.fromkeys([*right, *by, *others]) if name in head.columns]
+        kept = [
+            name
+            for name in dict.fromkeys([*right, *by, *filter(None, others)])
+            if name in head.columns
+        ]
         if not any(name in head.columns for name in right):
             raise SteadfitError(
                 f"--wide needs a formula that names the column of doses or times. The columns are "

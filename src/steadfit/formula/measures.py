@@ -4,14 +4,16 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from steadfit.core.columns import unused_name
-from steadfit.core.findings import Finding
+from steadfit.core.findings import Finding, warning
 from steadfit.core.summary import Cell, Estimate, Grid
 from steadfit.formula.derivatives import gradient
-from steadfit.formula.expression import Node, apply, constant, parameter, substitute
+from steadfit.formula.expression import Array, Node, apply, constant, parameter, substitute
 from steadfit.formula.quality import Quality
 from steadfit.formula.shapes import Use, numbered
 from steadfit.formula.specification import Specification
@@ -55,9 +57,8 @@ def _voigt(height: Node, centre: Node, sigma: Node, gamma: Node) -> dict[str, No
 
 
 def _hill(bottom: Node, top: Node, ec50: Node, slope: Node) -> dict[str, Node]:
-    """The doses that give 10% and 90% of the effect, whether the response rises or falls."""
-    factor = 9 ** (1 / apply("abs", slope))
-    return {"ec10": ec50 / factor, "ec90": ec50 * factor}
+    """The dose that gives 90% of the effect, whether the response rises or falls."""
+    return {"ec90": ec50 * 9 ** (1 / apply("abs", slope))}
 
 
 _MEASURES: dict[str, Callable[..., dict[str, Node]]] = {
@@ -82,7 +83,7 @@ def peaks_of(spec: Specification) -> list[Peak]:
 def shape_quantities(
     spec: Specification, kinds: Collection[str] = ("peak", "sigmoid")
 ) -> dict[str, Node]:
-    """Each peak's FWHM and area, and each Hill curve's EC10 and EC90, numbered if several."""
+    """Each peak's FWHM and area, and each Hill curve's EC90, numbered if several."""
     uses = [use for use in _measurable(spec) if use.kind in kinds]
     totals, numbers = Counter(use.kind for use in uses), Counter[str]()
     quantities: dict[str, Node] = {}
@@ -94,8 +95,23 @@ def shape_quantities(
     return quantities
 
 
+def peak_flags(spec: Specification, estimate: Callable[[Node], Any]) -> dict[Finding, Array]:
+    """A warning for each peak, with the groups that earn it. `estimate` gives value and error."""
+    flags = {}
+    for number, peak in enumerate(peaks_of(spec), 1):
+        area, error, *_ = estimate(peak.measures["area"])
+        finding = warning(
+            "unresolved_peak",
+            f"The area of peak {number} is within two standard errors of zero: the peak may not "
+            "be there, or cannot be told from its neighbours. Use fewer peaks, or give like peaks "
+            "one width.",
+        )
+        flags[finding] = np.atleast_1d(2 * error > np.abs(area))
+    return flags
+
+
 def doses(spec: Specification) -> set[Node]:
-    """Each Hill curve's EC50, EC10 and EC90, whose errors are symmetric on a logarithmic scale."""
+    """Each Hill curve's EC50 and EC90, whose errors are symmetric on a logarithmic scale."""
     curves = (use.arguments for use in _measurable(spec) if use.name == "hill")
     return {node for arguments in curves for node in (arguments[2], *_hill(*arguments).values())}
 
@@ -120,7 +136,7 @@ def one_row(
     estimates: Mapping[str, Quantity], quality: Quality, findings: Iterable[Finding]
 ) -> pd.DataFrame:
     """One fit, in the columns of a table of groups."""
-    row: dict[str, str | float] = {}
+    row: dict[str, object] = {}
     for name, found in estimates.items():
         row |= dict(zip(estimate_columns(name), found, strict=True))
     codes = dict.fromkeys(finding.code for finding in findings if finding.severity == "warning")

@@ -173,7 +173,7 @@ static double faddeeva_re(double x, double y)
 
 
 def excel_source(program: Program) -> str:
-    """One formula of the cells A2, B2... For groups, a block to paste at A1, with a row for each."""
+    """One formula of the cells A2, B2... For groups, a block of them to paste at A1."""
     if not program.by:
         return _excel_formula(program, 0) + "\n"
     equation = program.equation

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from steadfit.formula.curve import Batch
+from steadfit.formula.curve import Batch, Curve
 from steadfit.formula.expression import Array
+from steadfit.formula.groups.residuals import Residuals, typical
 from steadfit.formula.levenberg import Status
 from steadfit.formula.losses import SQUARED, Loss
-from steadfit.formula.patterns import serial_scores
 from steadfit.formula.problem import Problem
 from steadfit.formula.search import QUICK, THOROUGH, Effort
 from steadfit.formula.solving import (
@@ -24,10 +24,15 @@ from steadfit.formula.solving import (
 from steadfit.formula.specification import Specification
 from steadfit.formula.symmetry import arrange
 
-_SEARCH_ROWS = 2048  # Of a larger group, the search sees about this many.
-_FIRST_STEPS = 20  # A start that needs more is far off, and the search is quicker.
-_PATTERNED = 3.0  # A serial score that noise passes once in a thousand groups.
-_UNUSUAL = 4.0  # In standard deviations of a variance, how far above the other groups' is odd.
+_SEARCH_ROWS = 2048  # Of a much larger group, the search sees about this many.
+_FIRST_STEPS = 16  # A start that needs more is far off, and the search is quicker.
+# Neighbouring residuals show a pattern if they are this correlated, or have this serial score.
+_CORRELATED, _PATTERNED = 0.6, 4.0
+_UNUSUAL = 5.0  # In standard deviations of a variance, how far above the other groups' is odd.
+_BRISK = Effort(starts=4, draws=12, steps=30, patience=0.3, stubbornness=1.5)
+_LONE_MISS = 30.0  # In variances. One residual this large may be a corner that the curve has cut.
+# A pattern in this share of the groups is the formula's fault, and such a residual the data's.
+_USUAL_PATTERN, _USUAL_SPIKE = 0.9, 0.05
 _POOR = 0.2  # A start that leaves this share of the data unexplained has probably failed.
 
 
@@ -37,27 +42,39 @@ class Solved(NamedTuple):
     #: Whether the search found a better fit than the given start led to.
     rescued: Array
 
+    @classmethod
+    def of(cls, params: Array, status: Array) -> "Solved":
+        return cls(params, status, np.zeros(len(status), bool))
 
-def fit_apart(spec: Specification, problem: Problem, seed: int, thorough: bool) -> Solved:
+
+def fit_apart(
+    spec: Specification, problem: Problem, seed: int, thorough: bool
+) -> tuple[Solved, Residuals]:
     """With `thorough`, every group gets the search that a single fit does."""
     small = thinned(problem, seed)
-    solved = _climb(spec, small, seed, thorough)
+    solved, efforts = _first_try(spec, small, seed, thorough)
+    residuals = Residuals.at(small, spec.loss, solved.params)
+    for effort in efforts:
+        doubtful = thorough | _doubtful(solved, residuals, searched=effort is THOROUGH)
+        if _search_again(spec, small, solved, np.flatnonzero(doubtful), effort, seed + 1):
+            residuals = Residuals.at(small, spec.loss, solved.params)
     if small is not problem:
         fits = descend(problem, spec.loss, solved.params, spec.solver.max_steps or STEP_LIMIT)
         solved = Solved(fits.params, fits.status, solved.rescued)
-    working = working_problem(problem, spec.loss, solved.params)
-    groups = np.arange(len(solved.params))
-    cost = working.solve(solved.params, groups, project=False, max_steps=0).cost
-    return solved._replace(params=arrange(working, solved.params, cost, spec.start))
+        residuals = Residuals.at(problem, spec.loss, solved.params)
+    params = arrange(residuals.working, solved.params, residuals.cost, spec.start)
+    return solved._replace(params=params), residuals
 
 
-def descend(
-    problem: Problem, loss: Loss, starts: Array, max_steps: int = STEP_LIMIT, project: bool = True
-) -> Fits:
+def quick_effort(curve: Curve) -> Effort:
+    """The search for each of many groups. One round is enough only for a small formula."""
+    return QUICK if len(curve.parameters) <= 4 and (~curve.linear).sum() <= 2 else _BRISK
+
+
+def descend(problem: Problem, loss: Loss, starts: Array, max_steps: int = STEP_LIMIT) -> Fits:
     """The minimum nearest each group's start."""
-    solved = working_problem(problem, loss, starts).solve(
-        starts, np.arange(len(starts)), project=project, max_steps=max_steps
-    )
+    working = working_problem(problem, loss, starts)
+    solved = working.solve(starts, np.arange(len(starts)), max_steps=max_steps)
     others = np.empty((len(starts), 0, starts.shape[1]))
     return reweight(problem, loss, Fits(solved.params, solved.status, others))
 
@@ -76,71 +93,72 @@ def thinned(problem: Problem, seed: int) -> Problem:
     return replace(problem, batch=Batch.of(batch.x[:, kept], batch.y[kept], weight, edges))
 
 
-def _climb(spec: Specification, problem: Problem, seed: int, thorough: bool) -> Solved:
-    curve, loss, start, count = spec.curve, spec.loss, spec.start, len(problem.batch.sizes)
-    efforts: list[Effort] = [THOROUGH] if thorough else [QUICK, THOROUGH]
-    started = np.isfinite(start).any() and np.isfinite(start[~curve.linear]).all()
+def _has_start(spec: Specification) -> bool:
+    return bool(np.isfinite(spec.start).any() and np.isfinite(spec.start[~spec.curve.linear]).all())
+
+
+def _first_try(
+    spec: Specification, problem: Problem, seed: int, thorough: bool
+) -> tuple[Solved, list[Effort]]:
+    """The first fits, and the searches that stand behind them."""
+    loss, start, count = spec.loss, spec.start, len(problem.batch.sizes)
+    efforts = [THOROUGH] if thorough else [quick_effort(spec.curve), THOROUGH]
     max_steps = spec.solver.max_steps or STEP_LIMIT
-    if curve.linear.all() and loss == SQUARED:
-        fits, efforts = descend(problem, loss, np.zeros((count, len(start)))), []
-    elif not spec.solver.search:
-        fits, efforts = from_start(problem, loss, start, max_steps), []
-    elif not started:
-        fits = from_search(problem, loss, seed, efforts.pop(0), start)
-    elif loss == SQUARED and not thorough:
-        starts, project = np.tile(np.nan_to_num(start), (count, 1)), bool(np.isnan(start).any())
-        fits = descend(problem, loss, starts, min(max_steps, _FIRST_STEPS), project)
-    else:
-        fits = from_start(problem, loss, start, max_steps)
-    params, status, rescued = fits.params, fits.status, np.zeros(count, bool)
-    groups = np.arange(count)
-    for effort in efforts:
-        if not thorough:
-            groups = np.flatnonzero(_doubtful(problem, loss, fits, effort is QUICK))
-        if len(groups) == 0:
-            break
-        part = problem.take(groups)
-        found = from_search(part, loss, seed + 1, effort, start)
-        better = improves(part, loss, found.params, params[groups])
-        rescued[groups[better]] = started
-        taken = better | (
-            (status[groups] == Status.STEP_LIMIT)
-            & ~improves(part, loss, params[groups], found.params)
-        )
-        params[groups[taken]], status[groups[taken]] = found.params[taken], found.status[taken]
-    return Solved(params, status, rescued)
+    if spec.curve.linear.all() and loss == SQUARED:
+        return Solved.of(*descend(problem, loss, np.zeros((count, len(start))))[:2]), []
+    if not spec.solver.search:
+        return Solved.of(*from_start(problem, loss, start, max_steps)[:2]), []
+    if not _has_start(spec):
+        fits = from_search(problem, loss, seed, efforts[0], start)
+        return Solved.of(fits.params, fits.status), [] if thorough else efforts
+    if thorough or loss != SQUARED:
+        return Solved.of(*from_start(problem, loss, start, max_steps)[:2]), efforts
+    found = problem.solve(
+        np.tile(np.nan_to_num(start), (count, 1)),
+        np.arange(count),
+        project=bool(np.isnan(start).any()),
+        max_steps=min(max_steps, _FIRST_STEPS),
+    )
+    return Solved.of(found.params, found.status), efforts
 
 
-def _doubtful(problem: Problem, loss: Loss, fits: Fits, unsearched: bool) -> Array:
+def _doubtful(solved: Solved, residuals: Residuals, searched: bool) -> Array:
     """The groups that may have a better fit.
 
-    Once a search has been made, a pattern alone is put down to the formula. What counts then is
-    a fit that is worse than the other groups', both in size and as a share of its own data.
+    A fit is doubted if it is worse than the other groups', both in size and as a share of its own
+    data, or if its residuals show a pattern or a spike. Once the quick searches have been made,
+    those count only if they are not usual.
     """
-    working = working_problem(problem, loss, fits.params)
-    batch, residuals = working.batch, working.residuals(fits.params)
-    cost, dof = batch.per_group(residuals**2), np.maximum(batch.sizes - fits.params.shape[1], 1)
-    inexact = ~(cost <= working.rounding_cost)
-    failed = fits.status >= Status.STEP_LIMIT
-    variance, unexplained = cost / dof, cost / spread_about_mean(batch)
+    sizes, cost = residuals.problem.batch.sizes, residuals.cost
+    dof = np.maximum(sizes - solved.params.shape[1], 1)
+    variance, unexplained = cost / dof, cost / residuals.constant_cost
     limit = 1 + _UNUSUAL * np.sqrt(2 / dof)
-    worse = (variance > limit * typical(variance)) & (unexplained > limit * typical(unexplained))
-    if not unsearched:
-        return inexact & (worse | (fits.status == Status.INVALID))
-    patterned = serial_scores(batch, residuals) > _PATTERNED
-    return inexact & (failed | worse | patterned | (unexplained > _POOR))
+    doubtful = (variance > limit * typical(variance)) & (unexplained > limit * typical(unexplained))
+    doubtful |= solved.status == Status.INVALID
+    patterned = residuals.serial > np.minimum(_PATTERNED, _CORRELATED * np.sqrt(sizes))
+    spiked = residuals.largest > _LONE_MISS * (cost - residuals.largest) / dof
+    for sign, usual in [(patterned, _USUAL_PATTERN), (spiked, _USUAL_SPIKE)]:
+        doubtful |= sign & (not searched or sign.mean() < usual)
+    if not searched:
+        doubtful |= (solved.status == Status.STEP_LIMIT) | (unexplained > _POOR)
+    return doubtful & ~(cost <= residuals.working.rounding_cost)
 
 
-def spread_about_mean(batch: Batch) -> Array:
-    """What each group would cost if it were fitted by a constant."""
-    if batch.weight is None:
-        mean = batch.per_group(batch.y) / batch.sizes
-    else:
-        mean = batch.per_group(batch.y * batch.weight**2) / batch.per_group(batch.weight**2)
-    return batch.per_group(batch.weighted(batch.y - batch.per_row(mean)) ** 2)
-
-
-def typical(values: Array) -> float:
-    """The lower median of the finite values, so that of two groups it is the better one's."""
-    finite = np.sort(values[np.isfinite(values)])
-    return float(finite[(len(finite) - 1) // 2]) if len(finite) else np.nan
+def _search_again(
+    spec: Specification, problem: Problem, solved: Solved, groups: Array, effort: Effort, seed: int
+) -> bool:
+    """Improve these groups of `solved` in place, and say whether any has changed."""
+    if len(groups) == 0:
+        return False
+    part, loss, before = problem.take(groups), spec.loss, solved.params[groups]
+    found = from_search(part, loss, seed, effort, spec.start)
+    better = improves(part, loss, found.params, before)
+    unfinished = solved.status[groups] == Status.STEP_LIMIT
+    solved.rescued[groups[better]] = _has_start(spec)
+    solved.params[groups[better]] = found.params[better]
+    solved.status[groups[better]] = found.status[better]
+    if (groups := groups[unfinished & ~better]).size:
+        solved.params[groups], solved.status[groups], _ = descend(
+            problem.take(groups), loss, solved.params[groups], spec.solver.max_steps or STEP_LIMIT
+        )
+    return bool(better.any() or unfinished.any())

@@ -14,26 +14,20 @@ from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import counted, listed, quoted
 from steadfit.formula.diagnostics import SWITCHES, parameters_inside
 from steadfit.formula.expression import Array
-from steadfit.formula.groups.apart import typical
 from steadfit.formula.groups.evidence import Evidence
 from steadfit.formula.groups.keys import Keys
+from steadfit.formula.groups.residuals import typical
 from steadfit.formula.levenberg import Status
-from steadfit.formula.losses import Robust
 from steadfit.formula.replicates import FALSE_ALARMS, f_test, misfit_flags
 from steadfit.formula.sigmoids import sigmoid_flags
 from steadfit.formula.specification import Specification
 
 Flags = dict[Finding, Array]
-_Checks = Iterator[tuple[Finding, Array]]
 
 _NAMED_GROUPS = 6
-_SLIGHT = (
-    0.005**2
-)  # Of the data's variance: residuals below this matter little, whatever their shape.
+_SLIGHT = 2.5e-5  # Of the data's variance. Smaller residuals matter little, whatever their shape.
 _WEAK = 0.5  # A curve that leaves this share of the variance may be following noise...
-_SURE = (
-    1e-5  # ...unless chance is this unlikely to do as well, even with a search for the best place.
-)
+_SURE = 1e-5  # ...unless chance is this unlikely to do as well, even after a search.
 _WILD = 50  # A group whose variance is this many times the usual does not follow the formula.
 #: Why a group has no curve, by the code of its finding.
 UNFITTED = {
@@ -44,9 +38,7 @@ UNFITTED = {
 
 def check(spec: Specification, evidence: Evidence, noisy: Array) -> Flags:
     """`noisy` marks the groups with `excess_noise` in their own fits."""
-    flags = dict(
-        [*_parameters(spec, evidence), *_solving(evidence), *_residuals(spec, evidence, noisy)]
-    )
+    flags = _parameters(spec, evidence) | _solving(evidence) | _residuals(spec, evidence, noisy)
     flags |= sigmoid_flags(spec.curve, evidence.params, evidence.ranges)
     return flags | misfit_flags(evidence.lack_of_fit)
 
@@ -86,122 +78,97 @@ def excess_noise(evidence: Evidence) -> Array:
     return np.where(wild & (unexplained > np.sqrt(_WILD) * typical(unexplained)), ratio, 1.0)
 
 
-def _parameters(spec: Specification, evidence: Evidence) -> _Checks:
+def _parameters(spec: Specification, evidence: Evidence) -> Flags:
     names = np.array(spec.curve.parameters)
     thresholds = evidence.inert & parameters_inside(spec.curve, SWITCHES)
+    inert = evidence.inert & ~thresholds
 
     def among(mask: Array) -> str:
         return listed(names[mask.any(axis=0)].tolist())
 
-    yield (
+    masks = {
         warning(
             "confounded_parameters",
-            f"The parameters {among(evidence.confounded)} cannot all be told apart, so their values "
-            "are arbitrary and their errors unknown. Merge them, or fix one with fixed= (--fixed).",
-        ),
-        evidence.confounded.any(axis=1),
-    )
-    yield (
+            f"The parameters {among(evidence.confounded)} cannot all be told apart, so their "
+            "values are arbitrary and their errors unknown. Fix one with fixed= (--fixed).",
+        ): evidence.confounded,
         note(
             "threshold",
-            f"The curve jumps at {among(thresholds)}, so any value between the same two rows fits as "
-            "well, and there is no standard error. Add rows near the jump to place it better.",
-        ),
-        thresholds.any(axis=1),
-    )
-    yield (
+            f"The curve jumps at {among(thresholds)}, so any value between the same two rows fits "
+            "as well, and there is no standard error. Add rows near the jump to place it better.",
+        ): thresholds,
         warning(
             "no_effect",
-            f"The fit does not depend on {among(evidence.inert & ~thresholds)}, so the value is "
-            "arbitrary and its error unknown. Check that the readings change at all.",
-        ),
-        (evidence.inert & ~thresholds).any(axis=1),
-    )
-    yield (
+            f"The fit does not depend on {among(inert)}, so the value is arbitrary and its error "
+            "unknown. Check that the readings change at all.",
+        ): inert,
         warning(
             "poorly_determined",
-            f"The data sets no limit to {among(evidence.unbounded)}: values far from the fitted one do "
-            "about as well. Measure over a wider range, or use shared= (--shared) or fixed= (--fixed).",
-        ),
-        evidence.unbounded.any(axis=1),
-    )
-    for name, hit in zip(names, (evidence.at_bound & ~evidence.inert).T, strict=True):
-        yield (
-            warning(
-                "at_bound",
-                f"{quoted(name)} is at a bound, so the bound and not the data sets it. Its error is "
-                "unknown, and the others' take it as fixed. Widen bounds= (--bounds), or fix it.",
-            ),
-            hit,
-        )
+            f"The data sets no limit to {among(evidence.unbounded)}: values far from the fitted "
+            "one do about as well. Measure a wider range, or use shared= (--shared).",
+        ): evidence.unbounded,
+    }
+    return {finding: mask.sum(axis=1) > 0 for finding, mask in masks.items()} | {
+        warning(
+            "at_bound",
+            f"{quoted(name)} is at a bound, so the bound and not the data sets it. Its error is "
+            "unknown, and the others' take it as fixed. Widen bounds= (--bounds), or fix it.",
+        ): hit
+        for name, hit in zip(names, (evidence.at_bound & ~evidence.inert).T, strict=True)
+    }
 
 
-def _solving(evidence: Evidence) -> _Checks:
-    yield (
+def _solving(evidence: Evidence) -> Flags:
+    return {
         warning(
             "not_converged",
-            "The fit stopped short of a minimum. Give a start= (--start) or bounds= (--bounds), raise "
-            "max_steps= (--max-steps) if it is set, or simplify the formula.",
-        ),
-        evidence.status == Status.STEP_LIMIT,
-    )
-    yield (
+            "The fit stopped short of a minimum. Give a start= (--start) or bounds= (--bounds), "
+            "raise max_steps= (--max-steps) if it is set, or simplify the formula.",
+        ): evidence.status == Status.STEP_LIMIT,
         note(
             "search_took_over",
-            "The given start did not lead to the best fit, so the search took over. To keep to the "
-            "start's own minimum, set search=False (--no-search).",
-        ),
-        evidence.rescued,
-    )
-    yield (
+            "The given start did not lead straight to the best fit, so the search took over. To "
+            "keep to the start's own minimum, set search=False (--no-search).",
+        ): evidence.rescued,
         warning(
             "no_degrees_of_freedom",
             "There are no more rows than parameters, so the curve passes through every point and "
-            "nothing shows whether it is right. Add rows, or share parameters with shared= (--shared).",
-        ),
-        evidence.spare <= 0,
-    )
+            "nothing shows whether it is right. Add rows, or use shared= (--shared).",
+        ): evidence.spare <= 0,
+    }
 
 
-def _residuals(spec: Specification, evidence: Evidence, noisy: Array) -> _Checks:
-    cost, constant, spare = evidence.cost, evidence.constant_cost, evidence.spare
-    alarm, used = FALSE_ALARMS / len(cost), evidence.n_rows - spare
-    inexact = (cost > _SLIGHT * constant) & (cost > evidence.rounding)
-    weak = np.flatnonzero(inexact & (cost / spare > _WEAK * constant / (evidence.n_rows - 1)))
-    chance = f_test((constant - cost)[weak], np.maximum(used[weak] - 1, 1), cost[weak], spare[weak])
-    flat = np.zeros(len(cost), bool)
-    flat[weak] = (chance.p > _SURE) & ~spec.curve.linear.all()
-    yield (
+def _residuals(spec: Specification, evidence: Evidence, noisy: Array) -> Flags:
+    cost, alarm = evidence.cost, FALSE_ALARMS / len(evidence.cost)
+    inexact = (cost > _SLIGHT * evidence.constant_cost) & (cost > evidence.rounding)
+    return {
         warning(
             "no_signal",
-            "The curve fits hardly better than a constant, so its parameters may describe only noise. "
-            "Look at the readings (--report).",
-        ),
-        flat,
-    )
-    yield (
+            "The curve fits hardly better than a constant, so its parameters may describe only "
+            "noise. Look at the readings (--report).",
+        ): inexact & _no_better_than_constant(evidence) & ~spec.curve.linear.all(),
         warning(
             "noisy_group",
-            f"The readings lie over {np.sqrt(_WILD):.0f} times as far from the curve as other groups' "
-            "do. Look for a wrong reading (--report), or use a robust loss= (--loss).",
-        ),
-        noisy,
-    )
-    yield (
+            f"The readings lie over {np.sqrt(_WILD):.0f} times as far from the curve as other "
+            "groups' do. Look for a wrong reading (--report), or use a robust loss= (--loss).",
+        ): noisy,
         warning(
             "residual_pattern",
             "The residuals follow a pattern: the formula misses part of the shape, or neighbouring "
             "rows share their noise, and the errors are too small. Look at them (--report).",
-        ),
-        inexact & (evidence.serial > -special.ndtri(alarm)),
-    )
-    if spec.variance_known and not isinstance(spec.loss, Robust):
-        yield (
-            warning(
-                "misfit",
-                f"{'The deviance' if spec.loss.sets_variance else 'χ²'} is too large for chance: the "
-                "formula misses something, or the noise is larger than the fit was told, and the errors "
-                "are too small. Use a loss or sigma that takes the noise from the residuals.",
-            ),
-            special.chdtrc(spare, evidence.goodness) < alarm,
-        )
+        ): inexact & (evidence.serial > -special.ndtri(alarm)),
+        warning(
+            "misfit",
+            f"{'The deviance' if spec.loss.sets_variance else 'χ²'} is too large for chance: the "
+            "formula misses something, or the noise is larger than the fit was told, and the "
+            "errors are too small. Use a loss or sigma that takes the noise from the residuals.",
+        ): special.chdtrc(evidence.spare, evidence.goodness) < alarm,
+    }
+
+
+def _no_better_than_constant(evidence: Evidence) -> Array:
+    cost, constant, spare = evidence.cost, evidence.constant_cost, evidence.spare
+    weak = cost / spare > _WEAK * constant / (evidence.n_rows - 1)
+    extra = np.maximum(evidence.n_rows - spare - 1, 1)
+    weak[weak] = f_test((constant - cost)[weak], extra[weak], cost[weak], spare[weak]).p > _SURE
+    return weak

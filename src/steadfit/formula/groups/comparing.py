@@ -56,7 +56,7 @@ def sharing_findings(test: FTest, shared: Sequence[str]) -> list[Finding]:
 
 
 def ratios(
-    results: Results, found: Estimates, shared: Array, reference: int, level: float, linear: bool
+    results: Results, shared: Array, reference: int, level: float, found: Estimates, linear: bool
 ) -> Array:
     """Each group's value over the reference's, with its interval, shape (3, groups).
 

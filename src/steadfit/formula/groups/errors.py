@@ -61,7 +61,7 @@ def errors_at(working: Problem, params: Array, shared: Array, polish: Array) -> 
 
 
 def _from_other_groups(curvature: Array, shared: Array, free: Array) -> Array:
-    """What the rest say of the shared parameters. With it, a group's covariance is the joint one."""
+    """What the rest say of the shared parameters. It makes a group's covariance the joint one."""
     others = np.zeros_like(curvature)
     if shared.any():
         reduced, _ = schur_complements(curvature, shared, free)

@@ -370,8 +370,8 @@ def _prediction_findings(lacking: Array, outside: Mapping[str, Array]) -> list[F
     return findings + [
         warning(
             "extrapolation",
-            f"{quoted(name)} is outside the range of its group in {counted(rows.sum(), 'row')}. The "
-            "prediction there holds only if the formula does.",
+            f"{quoted(name)} is outside the range of its group in {counted(rows.sum(), 'row')}. "
+            "The prediction there holds only if the formula does.",
         )
         for name, rows in outside.items()
         if rows.any()

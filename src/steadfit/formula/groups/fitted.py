@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -109,19 +109,13 @@ class Fitted:
 
     def ratios(self, reference: int, level: float) -> dict[str, Array]:
         """For each quantity: its ratio to the reference's, and the interval, shape (3, groups)."""
+        compare = partial(ratios, self.results, self.shared, reference, level)
+        return {name: compare(self.estimates[name], self.is_linear(name)) for name in self.own}
+
+    def is_linear(self, name: str) -> bool:
+        """Whether this is a parameter that the curve is linear in."""
         curve = self.spec.curve
-        linear = {parameter(name) for name in np.array(curve.parameters)[curve.linear].tolist()}
-        return {
-            name: ratios(
-                self.results,
-                self.estimates[name],
-                self.shared,
-                reference,
-                level,
-                self.nodes[name] in linear,
-            )
-            for name in self.own
-        }
+        return name in curve.parameters and bool(curve.linear[curve.parameters.index(name)])
 
     def ratio_table(self, reference: int, level: float) -> pd.DataFrame:
         found = self.ratios(reference, level)

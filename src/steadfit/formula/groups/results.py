@@ -72,9 +72,14 @@ class Results:
     def estimates(self, spec: Specification, node: Node) -> Estimates:
         """An expression of the free parameters, with its error by the delta method."""
         names, blank = spec.curve.parameters, np.where(self.fitted, 0.0, np.nan)
+        if node.op == "parameter":
+            index = names.index(node.name)
+            slopes = np.broadcast_to(np.eye(len(names))[index], self.params.shape)
+            stderr = _length(self.root[:, index]) + self.unknown[:, index]
+            return Estimates(self.params[:, index], stderr, slopes)
         named = dict(zip(names, self.params.T, strict=True))
-        value, *slopes = (evaluate(n, named, {}) + blank for n in (node, *gradient(node, names)))
-        matrix = np.column_stack(slopes)
+        value, *each = (evaluate(n, named, {}) + blank for n in (node, *gradient(node, names)))
+        matrix = np.column_stack(each)
         if not node.parameters:
             return Estimates(value, blank, matrix)
         with np.errstate(all="ignore"):
@@ -127,5 +132,6 @@ class Results:
 def _length(rows: Array) -> Array:
     """Each row's norm, scaled first so that no square overflows or vanishes."""
     with np.errstate(all="ignore"):
-        largest = np.abs(rows).max(axis=1, initial=np.finfo(float).tiny)
-        return largest * np.linalg.norm(rows / largest[:, None], axis=1)
+        columns = np.abs(rows.T, order="C")
+        largest = columns.max(axis=0, initial=np.finfo(float).tiny)
+        return largest * np.linalg.norm(columns / largest, axis=0)

@@ -12,12 +12,12 @@ import numpy as np
 
 from steadfit.formula.curve import Batch, Curve
 from steadfit.formula.expression import Array
-from steadfit.formula.groups.apart import Solved, descend, thinned
+from steadfit.formula.groups.apart import Solved, descend, quick_effort, thinned
 from steadfit.formula.levenberg import Status
 from steadfit.formula.losses import SQUARED, Loss
 from steadfit.formula.problem import Problem
 from steadfit.formula.refine import Point, refine, root_of_products
-from steadfit.formula.search import QUICK, THOROUGH
+from steadfit.formula.search import THOROUGH
 from steadfit.formula.solving import from_search, improves, total_cost, working_problem
 from steadfit.formula.specification import Specification
 from steadfit.formula.symmetry import arrange
@@ -41,17 +41,20 @@ class _Limits:
 
 
 def fit_shared(
-    spec: Specification, problem: Problem, shared: Array, apart: Solved, seed: int, thorough: bool
+    spec: Specification, problem: Problem, shared: Array, apart: Array, seed: int, thorough: bool
 ) -> Solved:
-    """The joint fit, in which the `shared` (p,) parameters are the same in every group."""
+    """The joint fit, in which the `shared` (p,) parameters are the same in every group.
+
+    `apart` holds each group's own fit.
+    """
     starts = _starts(spec, problem, shared, apart, seed)
     tries = [_settle(problem, spec.loss, shared, start) for start in starts]
-    judge = spec.loss.rescaled(problem.batch, problem.fitted(apart.params), len(shared))
+    judge = spec.loss.rescaled(problem.batch, problem.fitted(apart), len(shared))
     best = min(tries, key=lambda t: total_cost(problem, judge, problem.fitted(t.params)).sum())
     searching = spec.solver.search and not (spec.curve.linear | shared).all()
     for number in range(_SEARCHES if searching else 0):
         held = _holding(problem, shared, best.params[0])
-        effort = THOROUGH if thorough else QUICK
+        effort = THOROUGH if thorough else quick_effort(spec.curve)
         found = from_search(thinned(held, seed), spec.loss, seed + number, effort).params
         found = descend(held, spec.loss, found).params
         better = improves(problem, spec.loss, found, best.params)
@@ -134,23 +137,21 @@ def _settle(problem: Problem, loss: Loss, shared: Array, params: Array) -> Solve
         if loss == SQUARED or not change @ change > _SETTLED * point.cost + point.rounding:
             break
         finished = False
-    return Solved(
-        params, status if finished else np.full(count, Status.STEP_LIMIT), np.zeros(count, bool)
-    )
+    return Solved.of(params, status if finished else np.full(count, Status.STEP_LIMIT))
 
 
 def _starts(
-    spec: Specification, problem: Problem, shared: Array, apart: Solved, seed: int
+    spec: Specification, problem: Problem, shared: Array, apart: Array, seed: int
 ) -> list[Array]:
     """The groups' own fits with the middle of their shared values, and one curve through all."""
-    batch, count = problem.batch, len(apart.params)
-    usable = (batch.sizes >= len(shared)) & (apart.status != Status.INVALID)
+    batch, count = problem.batch, len(apart)
+    usable = batch.sizes >= len(shared)
     starts = []
     if usable.any():
-        middle = np.quantile(apart.params[usable], 0.5, axis=0, method="lower")
-        starts.append(np.where(shared | ~usable[:, None], middle, apart.params))
+        middle = np.quantile(apart[usable], 0.5, axis=0, method="lower")
+        starts.append(np.where(shared | ~usable[:, None], middle, apart))
     if np.isfinite(spec.start[shared]).any():
-        base = starts[0] if starts else np.ones_like(apart.params)
+        base = starts[0] if starts else np.ones_like(apart)
         starts.append(np.where(np.isnan(spec.start), base, spec.start))
     if spec.solver.search or not starts:
         pooled = thinned(replace(problem, batch=Batch.of(batch.x, batch.y, batch.weight)), seed)

@@ -130,7 +130,9 @@ def _facts(fitted: Fitted) -> dict[str, Cell]:
 
 
 def _ratios(fitted: Fitted, reference: int) -> Grid:
-    found = fitted.ratios(reference, _LEVEL)
+    ratios = fitted.ratios(reference, _LEVEL)
+    # Levels and heights come last, where a narrow screen cuts them off.
+    found = {name: ratios[name] for name in sorted(ratios, key=fitted.is_linear)}
     others = np.delete(np.arange(len(fitted.keys)), reference)
     rows: list[list[Cell]] = [
         [name, *(_ratio_text(*ends[:, group]) for ends in found.values())]

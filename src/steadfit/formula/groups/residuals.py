@@ -1,0 +1,99 @@
+"""What each group's fit leaves over. Each measure is computed once, when it is first asked for."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from steadfit.formula.curve import Batch
+from steadfit.formula.expression import Array
+from steadfit.formula.losses import SQUARED, Loss, Robust
+from steadfit.formula.patterns import serial_scores
+from steadfit.formula.problem import Problem
+from steadfit.formula.quality import OUTLIER_SCALES
+from steadfit.formula.solving import total_cost
+
+
+@dataclass(frozen=True)
+class Residuals:
+    problem: Problem
+    #: With each group's scale, if it has one.
+    loss: Loss
+    fitted: Array  # (rows,)
+
+    @classmethod
+    def at(cls, problem: Problem, loss: Loss, params: Array) -> "Residuals":
+        fitted = problem.fitted(params)
+        return cls(problem, loss.rescaled(problem.batch, fitted, params.shape[1]), fitted)
+
+    @property
+    def terms(self) -> tuple[Array, Array, Array]:
+        """What a loss's methods take."""
+        batch = self.problem.batch
+        return batch.y, self.fitted, batch.weighted(np.ones(1))
+
+    @cached_property
+    def working(self) -> Problem:
+        """The least-squares problem that stands in for the loss near this fit."""
+        if self.loss == SQUARED:
+            return self.problem
+        return self.problem.reweighted(self.loss.weights(*self.terms))
+
+    @cached_property
+    def weighted(self) -> Array:
+        return self.working.batch.weighted(self.problem.batch.y - self.fitted)
+
+    @cached_property
+    def cost(self) -> Array:
+        """The weighted sum of squares."""
+        return self.problem.batch.per_group(self._squares)
+
+    @cached_property
+    def largest(self) -> Array:
+        """The largest of those squares."""
+        return np.maximum.reduceat(self._squares, self.problem.batch.edges[:-1])
+
+    @cached_property
+    def _squares(self) -> Array:
+        return self.weighted**2
+
+    @cached_property
+    def constant_cost(self) -> Array:
+        """The same, for the best constant."""
+        return _spread(self.working.batch)
+
+    @cached_property
+    def serial(self) -> Array:
+        return serial_scores(self.problem.batch, self.weighted)
+
+    def deviance(self) -> Array:
+        """What the loss minimises, which for least squares is χ²."""
+        return total_cost(self.problem, self.loss, self.fitted)
+
+    def unweighted(self) -> tuple[Array, Array]:
+        """The residual sum of squares, and R²."""
+        batch, rss, spread = self.working.batch, self.cost, self.constant_cost
+        if batch.weight is not None:
+            rss = batch.per_group((batch.y - self.fitted) ** 2)
+            spread = _spread(Batch.of(batch.x, batch.y, None, batch.edges))
+        return rss, np.where(spread > 0, 1 - rss / spread, np.nan)
+
+    def outlying(self) -> Array:
+        """The rows that a robust loss takes for outliers."""
+        if not isinstance(self.loss, Robust):
+            return np.zeros(len(self.fitted), bool)
+        return self.loss.bends(*self.terms) * self.loss.bend > OUTLIER_SCALES
+
+
+def _spread(batch: Batch) -> Array:
+    if batch.weight is None:
+        mean = batch.per_group(batch.y) / batch.sizes
+    else:
+        mean = batch.per_group(batch.y * batch.weight**2) / batch.per_group(batch.weight**2)
+    return batch.per_group(batch.weighted(batch.y - batch.per_row(mean)) ** 2)
+
+
+def typical(values: Array) -> float:
+    """The lower median of the finite values, so that of two groups it is the better one's."""
+    finite = np.sort(values[np.isfinite(values)])
+    return float(finite[(len(finite) - 1) // 2]) if len(finite) else np.nan
