@@ -20,8 +20,8 @@ _LOG_ZERO = -1e37
 class Mixture:
     """Weights (k,), means (k, d) and one covariance for each component, in the shape of `form`.
 
-    The search gives its components Student's t with `tail` degrees of freedom. A model that is
-    handed to the user is always Gaussian.
+    The search gives its components Student's t with `tail` degrees of freedom, and has them see each
+    row as spread out by the variances `blur` (d,). A model that is handed to the user has neither.
     """
 
     form: Form
@@ -29,6 +29,7 @@ class Mixture:
     means: Array
     covariances: Array
     tail: float = math.inf
+    blur: Array | None = None
 
     @property
     def k(self) -> int:
@@ -60,6 +61,13 @@ class Mixture:
             norm -= 0.5 * self.d * math.log(self.tail * math.pi)
         log_weights = np.log(self.weights, where=self.weights > 0, out=np.full(self.k, _LOG_ZERO))
         return log_weights + norm - 0.5 * self.form.log_determinants(self.factors)
+
+    @property
+    def blurs(self) -> Array:
+        """What the blur adds, on average, to a row's squared distance from each component."""
+        if self.blur is None:
+            return np.zeros(self.k)
+        return (self.factors**2 @ self.blur).reshape(self.k, -1).sum(axis=1)
 
     @cached_property
     def separations(self) -> Array:
@@ -151,6 +159,7 @@ def pack(mixture: Mixture, frame: Frame, dtype: DTypeLike, smallest: float) -> P
         np.array(mixture.factors.reshape(k, -1, d), dtype, order="C"),
         np.array(offsets, dtype, order="C"),
         np.array(mixture.log_peaks, dtype),
+        np.array(mixture.blurs, dtype),
         float(mixture.tail),
         float(np.finfo(np.dtype(dtype)).max) * 1e-3,
         math.log(smallest),

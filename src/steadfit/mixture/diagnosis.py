@@ -15,7 +15,8 @@ from steadfit.mixture.survey import Survey
 _EMPTY, _TINY = 0.5, 4.5
 # Rows have no spread in a direction whose variance is below this share of the widest one's. The
 # component has collapsed there unless the prior or a floor holds it above the second share.
-_FLAT, _HELD_OPEN = 1e-10, 1e-4
+_FLAT, _HELD_OPEN = 1e-9, 1e-4
+_INFLATION = 1e5  # A variance inflation factor that leaves only rounding unexplained.
 # Shared probability, as a part of the smaller component. Two equal Gaussians reach this at two
 # standard deviations apart, where their two peaks become one.
 _OVERLAP = 0.22
@@ -72,10 +73,10 @@ def _about_columns(fit: Fit, columns: Survey, names: Sequence[str]) -> Iterator[
             f"The value of {_names(names, constant)} is constant{rare}, so the clusters owe "
             "nothing to it. Leave it out with --drop.",
         )
-    if redundancy.dependent.any():
+    if (collinear := _collinear(fit)).any():
         yield note(
             "collinear_column",
-            f"{_names(names, redundancy.dependent)} can be computed from earlier columns (it is "
+            f"{_names(names, collinear)} can be computed from earlier columns (it is "
             "collinear with them), so it adds no information. Leave it out with --drop.",
         )
     if columns.incomplete and not empty.any():
@@ -120,20 +121,30 @@ def _about_components(fit: Fit, settings: Settings) -> Iterator[Finding]:
 
 
 def _collapsed(fit: Fit, settings: Settings) -> Array:
+    """Whether each component's rows lie at one point, or flat where the other rows do not."""
     mixture, moments = fit.run.mixture, fit.run.moments
     form = mixture.form
-    observed = form.constrain(moments.scatter / form.by_component(moments.counts), moments.counts)
     varying = np.flatnonzero(~fit.redundancy.constant[fit.redundancy.kept])
     if len(varying) == 0:
         return np.ones(mixture.k, bool)
-    seen, held = (form.select(each, varying) for each in (observed, mixture.covariances))
-    if form.dense:
-        seen, held = np.linalg.eigvalsh(seen), np.linalg.eigvalsh(held)
-    noise = np.finfo(fit.sample.dtype).eps
-    point = seen.max(axis=1) < np.maximum(_FLAT * held.max(axis=1), (10 * noise) ** 2)
+    observed = form.constrain(moments.scatter / form.by_component(moments.counts), moments.counts)
+    observed, held = (form.select(each, varying) for each in (observed, mixture.covariances))
+    noise = (10 * np.finfo(fit.sample.dtype).eps) ** 2
+    point = (form.variances(observed) <= _FLAT * form.variances(held) + noise).all(axis=1)
+    factor = form.factors(np.tensordot(mixture.weights, held, axes=1))
+    seen, kept = (form.spectra(each, factor)[0].reshape(mixture.k, -1) for each in (observed, held))
     flat = seen.min(axis=1) < _FLAT * seen.max(axis=1)
-    unheld = held.min(axis=1) < _HELD_OPEN * held.max(axis=1)
+    unheld = kept.min(axis=1) < _HELD_OPEN * kept.max(axis=1)
     return point | (flat & (unheld | settings.textbook))
+
+
+def _collinear(fit: Fit) -> Array:
+    """The columns that follow from earlier ones exactly or, within the clusters, very nearly."""
+    mixture, collinear = fit.run.mixture, fit.redundancy.dependent.copy()
+    form, pooled = mixture.form, np.tensordot(mixture.weights, mixture.covariances, axes=1)
+    inflation = form.variances(pooled) * form.variances(form.factors(pooled)) ** 2
+    collinear[fit.redundancy.kept] |= (inflation > _INFLATION) & (fit.sample.total > 2 * mixture.d)
+    return collinear
 
 
 def _about_overlap(fit: Fit) -> Iterator[Finding]:

@@ -26,9 +26,6 @@ from steadfit.mixture.settings import Settings
 from steadfit.mixture.starts import count_from_threshold, first_cells, with_given
 from steadfit.mixture.survey import Census, Survey, far_limit, take_census
 
-# The learned prior may be strong while searching. In the model it weighs at most this many rows a
-# column, so that a cluster with enough rows keeps its own shape.
-_PRIOR_ROWS_A_COLUMN = 2.0
 # Without a floor from the user, a standard deviation is at least this many roundings of a value.
 _LEAST_ROUNDINGS = 100.0
 
@@ -70,8 +67,8 @@ class _Problem:
         """For the final EM, from the moments of the sample."""
         settings, sample, k = self.settings, self.sample, len(moments.counts)
         if settings.prior_strength is None:
-            most = _PRIOR_ROWS_A_COLUMN * len(sample.steps)
-            prior = learn_prior(form, moments)[0].weakened(most).in_units_of(sample.unit)
+            prior = learn_prior(form, Search(sample, form).blurred(moments))[0]
+            prior = prior.for_model(len(sample.steps)).in_units_of(sample.unit)
         else:
             prior = Prior.fixed(settings.prior_strength, k)
         squares = sample.frame.scale**2

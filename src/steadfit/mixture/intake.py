@@ -12,9 +12,9 @@ from pandas.api.types import is_numeric_dtype
 
 from steadfit.core.cells import is_identifier, kind_of, matrix
 from steadfit.core.chunks import Arrays, Rows
-from steadfit.core.columns import find_column, unused_name
+from steadfit.core.columns import find_column
 from steadfit.core.errors import SteadfitError
-from steadfit.core.inputs import open_table
+from steadfit.core.inputs import open_table, with_role
 from steadfit.core.origin import place
 from steadfit.core.sources import Table
 from steadfit.core.targets import require_weight, weights_of
@@ -75,12 +75,7 @@ class Intake:
 
 def take_in(X: Any, sample_weight: Any) -> Intake:
     """`sample_weight` is one number a row, or the name of a column."""
-    table, weights = open_table(X), None
-    if isinstance(sample_weight, str):
-        weights = find_column(sample_weight, table.head, "sample_weight=, --weights")
-    elif sample_weight is not None:
-        weights = unused_name("sample_weight", table.head.columns)
-        table = table.with_column(weights, sample_weight, "sample_weight")
+    table, weights = with_role(open_table(X), sample_weight, "sample_weight")
     given = [name for name in table.head.columns if name != weights]
     left_out = non_numeric(table.head[given])
     used = [name for name in given if name not in left_out]

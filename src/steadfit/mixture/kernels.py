@@ -69,6 +69,7 @@ class Packed(NamedTuple):
     factors: Array  # (k, d, d), or (k, 1, d) for diagonals
     offsets: Array  # (k, d)
     constants: Array  # (k,): the log of the weight times the density at the mean
+    blurs: Array  # (k,): added to every squared distance
     tail: float  # The degrees of freedom of Student's t, or infinity for Gaussians.
     largest: float  # Squared distances are held below this, so that they never overflow.
     log_smallest: float  # A probability whose log is below this is zero.
@@ -157,7 +158,7 @@ def _log_joint(
     nearest = filled(strip(joint, 0, 0), np.inf)
     best, label = filled(nearest, -np.inf), filled(nearest, 0.0)
     for c in range(len(joint)):
-        distance = strip(distances, c, 0)
+        distance = strip(distances, c, 0) + model.blurs[c]
         distance = if_less(model.largest, distance, model.largest, distance)
         nearest = if_less(nearest, distance, nearest, distance)
         if model.tail < np.inf:
@@ -206,7 +207,8 @@ def _discount_tails(
     weight = strip(results, _WEIGHT, 0)
     for c in range(len(odds)):
         counts[c] += lane_sum(strip(odds, c, 0) * weight)
-        pull = (model.tail + len(model.columns)) / (model.tail + strip(distances, c, 0))
+        room = model.tail + model.blurs[c]
+        pull = (model.tail + len(model.columns)) / (room + strip(distances, c, 0))
         store(odds, c, 0, strip(odds, c, 0) * pull)
 
 

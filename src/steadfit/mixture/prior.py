@@ -19,8 +19,12 @@ from steadfit.mixture.passes import Moments
 
 # The strengths on offer. The weakest let a cluster be a thousand times narrower than the rest.
 _STRENGTHS = 2.0 ** np.r_[-20:-2:3, -2:8, 8:15:2]
-# The prior chance that a component is unlike the others, and needs a strength of its own.
-_ODD_ONE_OUT = 0.1
+# A component that is unlike the others may have a strength below the first, for this log evidence.
+_FAINT, _ODD_ONE_OUT_COST = 0.05, 5.0
+# The evidence is flat around its best strength, and the stronger side gives steadier boundaries.
+_STEADYING = 2.0
+# While searching the prior may be strong. In the model it weighs at most this many rows a column.
+_MOST_ROWS_A_COLUMN = 4.0
 # So many rows that nothing but the pooled covariance counts.
 _TIED_STRENGTH = 1e12
 # In the frame. It keeps a column in which no cluster varies from dividing by zero.
@@ -38,8 +42,11 @@ class Prior:
     def fixed(cls, strength: float, k: int) -> "Prior":
         return cls(np.full(k, float(strength)), float(strength))
 
-    def weakened(self, most: float) -> "Prior":
-        return Prior(np.minimum(self.toward_pooled, most), min(self.toward_diagonal, most))
+    def for_model(self, d: int) -> "Prior":
+        """The prior of the final fit, from the one that was learned on the sample."""
+        most = _MOST_ROWS_A_COLUMN * d
+        pooled = np.minimum(_STEADYING * self.toward_pooled, most)
+        return Prior(pooled, min(self.toward_diagonal, most))
 
     def in_units_of(self, row_weight: float) -> "Prior":
         return Prior(self.toward_pooled * row_weight, self.toward_diagonal * row_weight)
@@ -73,25 +80,37 @@ def learn_prior(form: Form, moments: Moments) -> tuple[Prior, float]:
     freedom = np.maximum(moments.counts - 1, 0)  # a row of each component goes to its mean
     rows, scatter = max(freedom.sum(), 1e-9), moments.scatter.sum(axis=0)
     factor = form.factors(_uncorrelated(form, scatter, rows))
-    evidence = _wishart_evidence(*form.spectra(scatter[None], factor), np.array([rows]))[:, 0]
-    toward_diagonal = float(_STRENGTHS[evidence.argmax()])
-    shared = float(evidence.max() - 0.5 * rows * form.log_determinants(factor))
+    tied = _wishart_evidence(*form.spectra(scatter[None], factor), np.array([rows]))[:, 0]
+    best, evidence = (
+        _STRENGTHS[tied.argmax()],
+        tied.max() - 0.5 * rows * form.log_determinants(factor),
+    )
     if form.shared or len(freedom) == 1:
-        return Prior(np.full(len(freedom), _TIED_STRENGTH), toward_diagonal), shared
-    factor = form.factors(_pooled(form, scatter, rows, toward_diagonal))
-    spectra, repeats = form.spectra(moments.scatter, factor)
+        return Prior(np.full(len(freedom), _TIED_STRENGTH), best), float(evidence)
+    # Components that differ are drawn toward a pooled covariance that is softened by at least a row
+    # a column. Its thinnest directions are the least certain, and would otherwise decide clusters.
+    softened = max(best, _STRENGTHS[(moments.means.shape[1] > _STRENGTHS[:-1]).sum()])
+    sharp, soft = (form.factors(_pooled(form, scatter, rows, each)) for each in (best, softened))
+    evidence += _fit(form, soft, rows, scatter) - _fit(form, sharp, rows, scatter)
+    spectra, repeats = form.spectra(moments.scatter, soft)
     gains = _wishart_evidence(spectra, repeats, freedom) + 0.5 * spectra.sum(axis=(1, 2))
     toward_pooled, gain = _choose_strengths(gains)
-    return Prior(toward_pooled, toward_diagonal), shared + gain
+    return Prior(toward_pooled, softened), float(evidence + gain)
+
+
+def _fit(form: Form, factors: Array, rows: Array | float, scatter: Array) -> float:
+    """The log-likelihood of so many rows with this scatter, under covariances with these factors."""
+    spread = (form.precisions(factors) * scatter).sum()
+    return -0.5 * float(np.sum(rows * form.log_determinants(factors)) + spread)
 
 
 def _choose_strengths(gains: Array) -> tuple[Array, float]:
-    """One strength for most components, and their own for any that it suits badly."""
-    alike = gains + math.log(1 - _ODD_ONE_OUT)
-    odd = np.logaddexp.reduce(gains, axis=0) + math.log(_ODD_ONE_OUT / len(gains))
-    totals = np.logaddexp(alike, odd).sum(axis=1)
+    """One strength for all components but those that are so narrow or odd as to need none."""
+    faint = gains[_STRENGTHS <= _FAINT]
+    alone = faint.max(axis=0) - _ODD_ONE_OUT_COST
+    totals = np.logaddexp(gains, alone).sum(axis=1)
     common = totals.argmax()
-    chosen = np.where(alike[common] >= odd, common, gains.argmax(axis=0))
+    chosen = np.where(gains[common] >= alone, common, faint.argmax(axis=0))
     return _STRENGTHS[chosen], float(totals[common])
 
 
@@ -117,10 +136,7 @@ def occam_factor(mixture: Mixture, moments: Moments) -> float:
     as the whole sample.
     """
     form, counts, total = mixture.form, moments.counts, moments.total
-    fitted = -0.5 * (
-        counts @ form.log_determinants(mixture.factors)
-        + (form.precisions(mixture.factors) * moments.scatter).sum()
-    )
+    fitted = _fit(form, mixture.factors, counts, moments.scatter)
     offsets = moments.means - counts @ moments.means / total
     whole = np.tensordot(counts / total, mixture.covariances + form.outer(offsets), axes=1)
     whole += form.of_variances(1e-12 * form.variances(whole))

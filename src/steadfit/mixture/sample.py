@@ -31,6 +31,8 @@ _ISOLATION = 2.5
 _HEAVY_SHARE = 0.05
 # With fewer distinct rows than this, repeats can only be separate observations.
 _FEW_DISTINCT = 30
+# A value is a pile if it holds this share of the rows, and this many times any other value.
+_PILE_SHARE, _PILE_RATIO = 0.25, 5
 # Memberships below this cannot sway a search, and dropping them makes a t's pass sparse.
 _SEARCH_PRECISION = 1e-4
 # Empty cells are filled from this many rows, in blocks that keep the distances in cache.
@@ -46,7 +48,7 @@ class Sample:
     points: Array
     weights: Array
     unit: float
-    #: The step (d,) to which each column seems to be rounded, or 0.
+    #: Each column's resolution (d,): the step to which it seems to be rounded, or 0.
     steps: Array
     #: Each point's distance to its `DENSITY_NEIGHBOUR`.
     spacing: Array
@@ -112,7 +114,7 @@ def draw_sample(rows: Rows, n_weighted: int, k: int, screen: bool, seed: int) ->
     filled = np.where(np.isnan(x), points / frame.scale + frame.shift, x)
     frame = _standard_frame(filled, frame).exact_in(dtype)
     points = read_only(frame.standardise(filled))
-    steps = np.array([_rounding_step(column) for column in x.T]) * frame.scale
+    steps = np.array([_resolution(column) for column in x.T]) * frame.scale
     neighbours = np.ones((len(points), 2))
     if screen:
         neighbours = neighbour_distances(points, points, DENSITY_NEIGHBOUR + 1)
@@ -188,8 +190,9 @@ def fill_gaps(points: Array) -> Array:
         rows = incomplete[start : start + _FILL_BLOCK]
         own, seen = filled[rows], 1.0 - empty[rows]
         squares = own**2 @ known.T - 2 * own @ values.T + seen @ (values**2).T
-        # A cell that the donor lacks costs as much as a usual difference.
-        distances = squares + seen @ (1 - known).T
+        # A cell that the donor lacks costs a usual difference. One that both lack costs more, as
+        # cells from two donors may come from two clusters.
+        distances = squares + (3 - 2 * seen) @ (1 - known).T
         for j in np.flatnonzero(empty[rows].any(axis=0) & known.any(axis=0)):
             needy = np.flatnonzero(empty[rows, j])
             nearest = np.where(known[:, j], distances[needy], np.inf).argmin(axis=1)
@@ -197,9 +200,29 @@ def fill_gaps(points: Array) -> Array:
     return filled
 
 
-def _rounding_step(column: Array) -> float:
-    """The spacing of a column's values, if they lie on a grid or are often tied."""
+def _resolution(column: Array) -> float:
+    """The step below which a column's values say nothing about clusters."""
     values = column[~np.isnan(column)]
+    return max(_rounding_step(values), _pile_width(values))
+
+
+def _pile_width(values: Array) -> float:
+    """If many rows pile up on one value, such as 0 or a detection limit, the spread of the rest.
+
+    A component would otherwise collapse onto the pile, whatever those rows' other columns say.
+    """
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) < 3:
+        return 0.0
+    second, first = np.sort(counts)[-2:]
+    if first < max(_PILE_SHARE * len(values), _PILE_RATIO * second):
+        return 0.0
+    rest = values[values != distinct[counts.argmax()]]
+    return float(np.subtract(*np.quantile(rest, [0.75, 0.25])))
+
+
+def _rounding_step(values: Array) -> float:
+    """The spacing of a column's values, if they lie on a grid or are often tied."""
     gaps = np.diff(np.unique(values))
     if len(gaps) == 0:
         return 0.0

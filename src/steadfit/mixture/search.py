@@ -30,8 +30,9 @@ TAILS = (4.0, 12.0, math.inf)
 _TOLERANCE, _MOST_STEPS = 2e-4, 60
 _STEPS_BETWEEN_PRIORS = 6  # Learning the prior costs about as much as a step or two.
 _K_MEANS_STEPS = 10
-# A move must gain this much log evidence, and this much a row, to be more than EM's own slack.
-_LEAST_GAIN, _LEAST_GAIN_A_ROW = 0.5, 5e-4
+# A move must gain this much log evidence for each column and for each row. Less is within the error
+# of the evidence and the slack of EM.
+_LEAST_GAIN_A_COLUMN, _LEAST_GAIN_A_ROW = 3.0, 5e-4
 _SPLITS_TRIED, _MERGES_TRIED = 3, 2
 # A component of fewer rows than this is no cluster. Each missing row costs this much evidence.
 _FEWEST_ROWS, _MISSING_ROW_COST = 3.0, 10.0
@@ -82,19 +83,16 @@ class Search:
     @cached_property
     def _whole(self) -> Moments:
         sample = self.sample
-        return self._blurred(weighted_moments(sample.points, sample.weights[None], self.form))
+        return self.blurred(weighted_moments(sample.points, sample.weights[None], self.form))
 
-    def _blurred(self, moments: Moments) -> Moments:
+    def blurred(self, moments: Moments) -> Moments:
         hidden = self.form.by_component(moments.counts) * self._blur
         return replace(moments, scatter=moments.scatter + hidden)
 
     def _expectation(self, mixture: Mixture) -> Moments:
         """The E-step as if each value were spread over its rounding step."""
-        if not self._blur.any():
-            return self.sample.data.moments(mixture)
-        costs = 0.5 * (self.form.precisions(mixture.factors) * self._blur).reshape(mixture.k, -1)
-        charged = replace(mixture, weights=mixture.weights * np.exp(-costs.sum(axis=1)))
-        return self._blurred(self.sample.data.moments(charged))
+        blurred = replace(mixture, blur=self.form.variances(self._blur))
+        return self.blurred(self.sample.data.moments(blurred))
 
     def refine(self, moments: Moments, tail: float) -> Candidate:
         """EM from these moments, with the prior learned anew every few steps."""
@@ -117,7 +115,7 @@ class Search:
         return self.retail(self.refine(self._whole, TAILS[-1]))
 
     def from_cells(self, cells: Moments, tail: float = TAILS[0]) -> Candidate:
-        return self.refine(self._blurred(cells), tail)
+        return self.refine(self.blurred(cells), tail)
 
     def start(self, k: int, whitened: bool, rng: Generator) -> Candidate:
         """From k-means on standardised columns or, for clusters that lie side by side like
@@ -161,7 +159,7 @@ class Search:
 
     def improve(self, candidate: Candidate) -> Candidate:
         """Split one component and merge two, for as long as that gains evidence."""
-        margin = _LEAST_GAIN + _LEAST_GAIN_A_ROW * self.sample.total
+        margin = _LEAST_GAIN_A_COLUMN * candidate.mixture.d + _LEAST_GAIN_A_ROW * self.sample.total
         candidate = self.retail(candidate)
         while candidate.k > 1:
             rivals = (
