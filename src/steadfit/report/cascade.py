@@ -16,7 +16,7 @@ from steadfit.core.text import number
 from steadfit.report import drawing
 from steadfit.report.drawing import FULL, HALF, Plot, bars, canvas, dots, legend_above
 from steadfit.report.scales import Scale
-from steadfit.report.style import BLUE, GREY, colour, label
+from steadfit.report.style import BLUE, GREY, MUTED, colour, label
 
 _MOST_BARS = 14
 _EFFECT_COLUMNS = 6
@@ -87,7 +87,8 @@ def _importance_plot(shares: Mapping[str, float], of_remainder: bool) -> Plot:
     names = list(shares)[:_MOST_BARS]
     values = [shares[name] for name in names]
     figure, axes = bars(names, values, [f"{value:.1%}" for value in values])
-    figure.set_figheight(3.4 if len(names) > 3 else 2.2)
+    figure.set_figheight(3.4)
+    axes.set_ylim(max(len(names), 6) - 0.4, -0.6)
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.set_xlabel("share of the importance")
     caption = "How much the held-out error grows when a column is shuffled."
@@ -99,12 +100,12 @@ def _importance_plot(shares: Mapping[str, float], of_remainder: bool) -> Plot:
 def _layer_plot(layers: list[dict[str, Any]]) -> Plot:
     names = ["plain mean" if layer["name"] == "mean" else layer["name"] for layer in layers]
     errors = [layer["rmse"] or 0.0 for layer in layers]
-    colours = [GREY, *(BLUE if layer["kept"] else GREY for layer in layers[1:])]
+    colours = [MUTED, *(BLUE if layer["kept"] else GREY for layer in layers[1:])]
     figure, axes = bars(names, errors, list(map(number, errors)), colours)
     axes.set_xlabel("held-out RMSE")
     caption = "The error after each layer."
     if not all(layer["kept"] for layer in layers):
-        caption += " A grey layer added no more than chance would, and was not kept."
+        caption += " A pale layer added no more than chance would, and was not kept."
     return Plot("layers", "Error by layer", caption, figure)
 
 

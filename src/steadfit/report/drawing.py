@@ -52,7 +52,7 @@ def panels(
     for unused in grid[count:]:
         unused.remove()
     for axes in grid[:count]:
-        axes.locator_params(nbins=4, steps=[1, 2, 5, 10])
+        axes.locator_params(nbins=5, steps=[1, 2, 5, 10])
     return figure, list(grid[:count])
 
 

@@ -91,7 +91,7 @@ def _together(groups: _Groups) -> Plot:
 
 def _worst_first(groups: _Groups) -> Plot:
     fitted, target = groups.fitted, label(groups.model._spec.equation.target)
-    order = fitted.worst_first()[:_MOST_PANELS]
+    order = fitted.worst_first[:_MOST_PANELS]
     figure, grid = drawing.panels(len(order), across=4, height=1.85 if order[4:].size else 2.3)
     crowd = int(fitted.results.n_rows[order].sum())
     for axes, group, name in zip(grid, order, fitted.keys.names(order), strict=True):

@@ -213,9 +213,10 @@ def least_certain_rows(model: Any, table: pd.DataFrame) -> Iterator[Grid]:
         return
     frame = model._inputs(table)
     parts = (frame[start : start + _ROWS_AT_ONCE] for start in range(0, len(frame), _ROWS_AT_ONCE))
-    confidence = np.concatenate([np.max(model.predict_proba(part), axis=1) for part in parts])
-    rows = np.argsort(confidence, kind="stable")[:_UNCERTAIN_ROWS]
-    rows = rows[: max(5, np.count_nonzero(confidence[rows] < _DOUBTFUL))]
+    # The sum of the lesser probabilities, which keeps its digits where 1 − the largest would not.
+    doubt = np.concatenate([np.sort(model.predict_proba(part))[:, :-1].sum(1) for part in parts])
+    n_doubtful = int((doubt > 1 - _DOUBTFUL).sum())
+    rows = np.argsort(-doubt, kind="stable")[: np.clip(n_doubtful, 5, _UNCERTAIN_ROWS)]
     shares = np.asarray(model.predict_proba(frame.take(rows)))
     telling = [model._used_columns[j] for j in _Clusters.of(model).telling_columns(_TABLE_COLUMNS)]
     others = [name for name in table.columns if name not in frame.columns]
@@ -227,6 +228,6 @@ def least_certain_rows(model: Any, table: pd.DataFrame) -> Iterator[Grid]:
         own = (column.iloc[position] for column in cells)
         values = [None if pd.isna(v) else label(v) if isinstance(v, str) else v for v in own]
         lines.append([place(table, table.index[row]), *values, *likeliest])
-    doubtful = counted(int((confidence < _DOUBTFUL).sum()), "row is", "rows are")
+    doubtful = counted(n_doubtful, "row is", "rows are") if n_doubtful else "none is"
     title = f"The least certain rows ({doubtful} less than {_DOUBTFUL:.0%} certain)"
     yield Grid(title, ["", *naming, *telling, "cluster", "or else"], lines)

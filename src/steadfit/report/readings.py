@@ -34,7 +34,7 @@ class Readings:
             return None
         y = numbers(table[spec.observed]) if y is None else y
         frame = model._inputs(table)
-        predicted = np.asarray(model.predict(frame), float)
+        predicted = np.asarray(model.predict(table), float)
         sigma = np.full(len(y), spec.noise.of_new_rows(frame))
         with np.errstate(all="ignore"):
             residuals, text = _residuals(spec, frame, y, predicted, sigma)

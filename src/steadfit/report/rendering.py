@@ -54,6 +54,6 @@ def _lacking_letters(figure: Figure) -> str:
     texts = figure.findobj(Text)
     lacking = {letter for text in texts for letter in text.get_text() if not letter.isascii()}
     for family in texts[0].get_fontfamily():
-        font = font_manager.get_font(font_manager.findfont(FontProperties([family])))
+        font = font_manager.get_font(font_manager.findfont(FontProperties(family=[family])))
         lacking = {letter for letter in lacking if not font.get_char_index(ord(letter))}
     return "".join(sorted(lacking))
