@@ -182,8 +182,9 @@ def formula(
         else:
             by = data.columns(grouping.by, "--by")
             table = data.chosen(choice, keep=[*_predicted(text, target, data), *by, sigma, weights])
-        model = grouping.estimator(text, by, settings | {"intercept": intercept})
-        grouping.write_parameters(model.fit(table, target, weights), level)
+        settings |= {"y": target, "sample_weight": weights, "intercept": intercept}
+        model = grouping.fit(text, table, by, **settings)
+        grouping.write_parameters(model, level)
         finish(model, data, output, level=level)
 
 

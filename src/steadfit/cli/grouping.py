@@ -104,20 +104,15 @@ class Grouping:
         long = to_long(data.chosen(choice, keep=kept).collect(), kept, sample, value or _VALUE)
         return Data(FrameTable(long)), None if value else _VALUE, by + [sample] * (not self.pool)
 
-    def estimator(self, text: str | None, by: list[str], settings: dict[str, Any]) -> Any:
-        """The model for these keys, or for one fit if there are none."""
-        from steadfit.formula import FormulaRegressor, GroupFits
+    def fit(self, text: str | None, table: Any, by: list[str], **settings: Any) -> Any:
+        """The fit of each group, or one fit if there are no keys."""
+        from steadfit.formula import FormulaRegressor, fit_groups
 
-        if not by:
-            return FormulaRegressor(text, **settings)
-        descent = [settings.pop(name) for name in ("solver", "learning_rate", "target_mape")]
-        if descent != ["lm", None, None]:
-            raise SteadfitError(
-                "Groups are fitted by Levenberg–Marquardt. Leave out --solver, --learning-rate and "
-                "--target-mape."
-            )
-        shared = split_names(self.shared) or None
-        return GroupFits(text, by, shared=shared, reference=self.reference, **settings)
+        if by:
+            shared = split_names(self.shared) or None
+            return fit_groups(text, table, by, shared, reference=self.reference, **settings)
+        y, weights = settings.pop("y"), settings.pop("sample_weight")
+        return FormulaRegressor(text, **settings).fit(table, y, weights)
 
     def write_parameters(self, model: Any, level: float | None) -> None:
         from steadfit.tables import open_writer

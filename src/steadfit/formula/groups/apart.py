@@ -7,7 +7,7 @@ import numpy as np
 
 from steadfit.formula.curve import Batch, Curve
 from steadfit.formula.expression import Array
-from steadfit.formula.groups.residuals import Residuals, typical
+from steadfit.formula.groups.residuals import Residuals, worse_than_usual
 from steadfit.formula.levenberg import Status
 from steadfit.formula.losses import SQUARED, Loss
 from steadfit.formula.problem import Problem
@@ -28,7 +28,6 @@ _SEARCH_ROWS = 2048  # Of a much larger group, the search sees about this many.
 _FIRST_STEPS = 16  # A start that needs more is far off, and the search is quicker.
 # Neighbouring residuals show a pattern if they are this correlated, or have this serial score.
 _CORRELATED, _PATTERNED = 0.6, 4.0
-_UNUSUAL = 5.0  # In standard deviations of a variance, how far above the other groups' is odd.
 _BRISK = Effort(starts=4, draws=12, steps=30, patience=0.3, stubbornness=1.5)
 _LONE_MISS = 30.0  # In variances. One residual this large may be a corner that the curve has cut.
 # A pattern in this share of the groups is the formula's fault, and such a residual the data's.
@@ -125,22 +124,20 @@ def _first_try(
 def _doubtful(solved: Solved, residuals: Residuals, searched: bool) -> Array:
     """The groups that may have a better fit.
 
-    A fit is doubted if it is worse than the other groups', both in size and as a share of its own
-    data, or if its residuals show a pattern or a spike. Once the quick searches have been made,
-    those count only if they are not usual.
+    A fit is doubted if it is worse than the other groups', or if its residuals show a pattern or a
+    spike. Once the quick searches have been made, those two count only if they are not usual.
     """
     sizes, cost = residuals.problem.batch.sizes, residuals.cost
     dof = np.maximum(sizes - solved.params.shape[1], 1)
-    variance, unexplained = cost / dof, cost / residuals.constant_cost
-    limit = 1 + _UNUSUAL * np.sqrt(2 / dof)
-    doubtful = (variance > limit * typical(variance)) & (unexplained > limit * typical(unexplained))
-    doubtful |= solved.status == Status.INVALID
+    doubtful = worse_than_usual(cost, residuals.constant_cost, dof) | (
+        solved.status == Status.INVALID
+    )
     patterned = residuals.serial > np.minimum(_PATTERNED, _CORRELATED * np.sqrt(sizes))
     spiked = residuals.largest > _LONE_MISS * (cost - residuals.largest) / dof
     for sign, usual in [(patterned, _USUAL_PATTERN), (spiked, _USUAL_SPIKE)]:
         doubtful |= sign & (not searched or sign.mean() < usual)
     if not searched:
-        doubtful |= (solved.status == Status.STEP_LIMIT) | (unexplained > _POOR)
+        doubtful |= (solved.status == Status.STEP_LIMIT) | (cost > _POOR * residuals.constant_cost)
     return doubtful & ~(cost <= residuals.working.rounding_cost)
 
 

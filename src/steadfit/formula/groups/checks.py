@@ -16,7 +16,7 @@ from steadfit.formula.diagnostics import SWITCHES, parameters_inside
 from steadfit.formula.expression import Array
 from steadfit.formula.groups.evidence import Evidence
 from steadfit.formula.groups.keys import Keys
-from steadfit.formula.groups.residuals import typical
+from steadfit.formula.groups.residuals import typical, worse_than_usual
 from steadfit.formula.levenberg import Status
 from steadfit.formula.replicates import FALSE_ALARMS, f_test, misfit_flags
 from steadfit.formula.sigmoids import sigmoid_flags
@@ -28,6 +28,7 @@ _NAMED_GROUPS = 6
 _SLIGHT = 2.5e-5  # Of the data's variance. Smaller residuals matter little, whatever their shape.
 _WEAK = 0.5  # A curve that leaves this share of the variance may be following noise...
 _SURE = 1e-5  # ...unless chance is this unlikely to do as well, even after a search.
+_FAINT = 2.0  # No lower serial score is a pattern.
 _WILD = 50  # A group whose variance is this many times the usual does not follow the formula.
 #: Why a group has no curve, by the code of its finding.
 UNFITTED = {
@@ -141,12 +142,13 @@ def _solving(evidence: Evidence) -> Flags:
 def _residuals(spec: Specification, evidence: Evidence, noisy: Array) -> Flags:
     cost, alarm = evidence.cost, FALSE_ALARMS / len(evidence.cost)
     inexact = (cost > _SLIGHT * evidence.constant_cost) & (cost > evidence.rounding)
+    flat = (evidence.constant_cost <= evidence.rounding) & (evidence.n_rows > 2)
     return {
         warning(
             "no_signal",
             "The curve fits hardly better than a constant, so its parameters may describe only "
             "noise. Look at the readings (--report).",
-        ): inexact & _no_better_than_constant(evidence) & ~spec.curve.linear.all(),
+        ): (flat | (inexact & _no_better_than_constant(evidence))) & ~spec.curve.linear.all(),
         warning(
             "noisy_group",
             f"The readings lie over {np.sqrt(_WILD):.0f} times as far from the curve as other "
@@ -156,7 +158,7 @@ def _residuals(spec: Specification, evidence: Evidence, noisy: Array) -> Flags:
             "residual_pattern",
             "The residuals follow a pattern: the formula misses part of the shape, or neighbouring "
             "rows share their noise, and the errors are too small. Look at them (--report).",
-        ): inexact & (evidence.serial > -special.ndtri(alarm)),
+        ): inexact & _patterned(evidence, alarm),
         warning(
             "misfit",
             f"{'The deviance' if spec.loss.sets_variance else 'χ²'} is too large for chance: the "
@@ -164,6 +166,17 @@ def _residuals(spec: Specification, evidence: Evidence, noisy: Array) -> Flags:
             "errors are too small. Use a loss or sigma that takes the noise from the residuals.",
         ): special.chdtrc(evidence.spare, evidence.goodness) < alarm,
     }
+
+
+def _patterned(evidence: Evidence, alarm: float) -> Array:
+    """In a group that also fits far worse than the rest, a fainter pattern is enough."""
+    patterned, n = evidence.serial > _FAINT, evidence.n_rows
+    worse = worse_than_usual(evidence.cost, evidence.constant_cost, evidence.spare)
+    # The serial score is a correlation times √(n + 1), and has the shorter tails of one.
+    correlation, half = (evidence.serial / np.sqrt(n + 1))[patterned], n[patterned] / 2
+    chance = special.betainc(half, half, np.maximum(1 - correlation, 0) / 2)
+    patterned[patterned] = chance < np.where(worse[patterned], FALSE_ALARMS, alarm)
+    return patterned
 
 
 def _no_better_than_constant(evidence: Evidence) -> Array:

@@ -59,6 +59,12 @@ def fit_groups(
     The `shared` parameters take one value in all groups. `y` and `sample_weight` are as in
     `FormulaRegressor.fit`, and `GroupFits` lists the other settings.
     """
+    descent = [settings.pop(name, None) for name in ("solver", "learning_rate", "target_mape")]
+    if descent[0] not in (None, "lm") or descent[1:] != [None, None]:
+        raise SteadfitError(
+            "Groups are fitted by Levenberg–Marquardt. Leave out solver= (--solver), and the "
+            "learning rate and MAPE target that go with it."
+        )
     model = GroupFits(formula, by, shared=shared, start=start, **settings)
     with quietly():
         model.fit(table, y, sample_weight)

@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import stats
 
 from steadfit.core.columns import unused_name
 from steadfit.formula.expression import Array, Node, constant, parameter
@@ -48,11 +49,7 @@ class Fitted:
 
     @cached_property
     def shared_names(self) -> list[str]:
-        return [
-            name
-            for name, is_shared in zip(self.spec.curve.parameters, self.shared, strict=True)
-            if is_shared
-        ]
+        return list(compress(self.spec.curve.parameters, self.shared))
 
     @cached_property
     def own(self) -> list[str]:
@@ -80,11 +77,10 @@ class Fitted:
         """Shape (2, groups)."""
         value, stderr, _ = self.estimates[name]
         with np.errstate(all="ignore"):
-            reach = np.outer(
-                [-1, 1], np.where(stderr == 0, 0, self.results.quantile(level) * stderr)
-            )
+            half = np.where(stderr == 0, 0, self.results.quantile(level) * stderr)
+            reach = np.array([-half, half])
             if self.nodes[name] in doses(self.spec):
-                return value * np.exp(reach / np.abs(value) * np.sign(value))
+                return value * np.exp(reach / value)
             return value + reach
 
     def full_table(self, level: float) -> pd.DataFrame:
@@ -98,9 +94,7 @@ class Fitted:
             ("r2", results.r2),
         ]
         if self.spec.variance_known:
-            chance = special.chdtrc(
-                np.where(results.spare > 0, results.spare, np.nan), results.goodness
-            )
+            chance = stats.chi2.sf(results.goodness, results.spare)
             word = "deviance" if self.spec.loss.sets_variance else "chi2"
             columns += [(word, results.goodness), ("dof", results.spare), ("p_value", chance)]
         if not np.isnan(results.lack_of_fit).all():
@@ -120,13 +114,9 @@ class Fitted:
     def ratio_table(self, reference: int, level: float) -> pd.DataFrame:
         found = self.ratios(reference, level)
         others = np.delete(np.arange(len(self.keys)), reference)
-        values = np.reshape(
-            [ends[:, others] for ends in found.values()], (len(found), 3, len(others))
-        )
+        values = np.hstack([np.empty((3, 0)), *(ends[:, others] for ends in found.values())])
         columns: list[tuple[str, Any]] = [("parameter", np.repeat(list(found), len(others)))]
-        columns += zip(
-            ("ratio", "lower", "upper"), values.swapaxes(0, 1).reshape(3, -1), strict=True
-        )
+        columns += zip(("ratio", "lower", "upper"), values, strict=True)
         return self._beside_keys(columns, np.tile(others, len(found)))
 
     def _findings_column(self) -> tuple[str, Any]:

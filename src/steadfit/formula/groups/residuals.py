@@ -13,6 +13,8 @@ from steadfit.formula.problem import Problem
 from steadfit.formula.quality import OUTLIER_SCALES
 from steadfit.formula.solving import total_cost
 
+_UNUSUAL = 5.0  # In standard deviations of a variance, how far above the other groups' is odd.
+
 
 @dataclass(frozen=True)
 class Residuals:
@@ -93,7 +95,21 @@ def _spread(batch: Batch) -> Array:
     return batch.per_group(batch.weighted(batch.y - batch.per_row(mean)) ** 2)
 
 
-def typical(values: Array) -> float:
+def worse_than_usual(cost: Array, constant_cost: Array, dof: Array) -> Array:
+    """Which groups fit far worse than the rest, by their variance or by their R².
+
+    Of the two, the one in which the groups are more alike decides. Its scatter is taken from the
+    better fits, since the worse may be wrong.
+    """
+    measures = [cost / dof, cost / constant_cost]
+    usual = [typical(values) for values in measures]
+    scatters = [u / typical(v[v <= u]) for u, v in zip(usual, measures, strict=True)]
+    best = np.argsort(scatters)[0]
+    limit = np.maximum(1 + _UNUSUAL * np.sqrt(2 / dof), scatters[best] ** _UNUSUAL)
+    return measures[best] > limit * usual[best]
+
+
+def typical(values: Array) -> np.float64:
     """The lower median of the finite values, so that of two groups it is the better one's."""
     finite = np.sort(values[np.isfinite(values)])
-    return float(finite[(len(finite) - 1) // 2]) if len(finite) else np.nan
+    return np.float64(finite[(len(finite) - 1) // 2] if len(finite) else np.nan)

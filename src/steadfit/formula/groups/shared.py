@@ -7,15 +7,18 @@ complement.
 
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from steadfit.core.errors import SteadfitError
 from steadfit.formula.curve import Batch, Curve
 from steadfit.formula.expression import Array
 from steadfit.formula.groups.apart import Solved, descend, quick_effort, thinned
+from steadfit.formula.groups.residuals import Residuals
 from steadfit.formula.levenberg import Status
 from steadfit.formula.losses import SQUARED, Loss
-from steadfit.formula.problem import Problem
+from steadfit.formula.problem import Problem, Solutions
 from steadfit.formula.refine import Point, refine, root_of_products
 from steadfit.formula.search import THOROUGH
 from steadfit.formula.solving import from_search, improves, total_cost, working_problem
@@ -61,9 +64,18 @@ def fit_shared(
         if not better.any():
             break
         best = _settle(problem, spec.loss, shared, np.where(better[:, None], found, best.params))
-    held = working_problem(_holding(problem, shared, best.params[0]), spec.loss, best.params)
-    cost = total_cost(held, SQUARED, held.fitted(best.params))
-    return best._replace(params=arrange(held, best.params, cost, spec.start))
+    if (best.status == Status.INVALID).any():
+        raise SteadfitError(
+            "No shared values were found for which the formula is finite in every group. Give "
+            "them a start= (--start), or fit without shared= (--shared)."
+        )
+    held = _holding(problem, shared, best.params[0])
+    return best._replace(params=_arranged(spec, held, best.params))
+
+
+def _arranged(spec: Specification, problem: Problem, params: Array) -> Array:
+    residuals = Residuals.at(problem, spec.loss, params)
+    return arrange(residuals.working, params, residuals.cost, spec.start)
 
 
 def schur_complements(curvature: Array, shared: Array, free: Array) -> tuple[Array, Array]:
@@ -83,30 +95,21 @@ def schur_complements(curvature: Array, shared: Array, free: Array) -> tuple[Arr
     return np.where(seen[:, :, None] & seen[:, None, :], reduced, 0), following
 
 
-@dataclass
 class _Reduced:
     """The cost as a function of the shared parameters alone. It remembers its last good fit."""
 
-    problem: Problem
-    shared: Array
-    params: Array
-    following: Array
-    status: Array
-    cost: float = np.inf
-
-    @property
-    def curve(self) -> _Limits:
-        whole, shared = self.problem.curve, self.shared
-        return _Limits(whole.lower[shared], whole.upper[shared], whole.linear[shared])
+    def __init__(self, problem: Problem, shared: Array, params: Array) -> None:
+        self.problem, self.shared, whole = problem, shared, problem.curve
+        self.curve = _Limits(whole.lower[shared], whole.upper[shared], whole.linear[shared])
+        invalid = np.full(len(params), Status.INVALID)
+        self.best = Solutions(params, np.full(len(params), np.inf), invalid, np.empty(0))
+        self.following = np.zeros((*params.shape, shared.sum()))
 
     def at(self, values: Array) -> Point:
         problem, shared, batch = self.problem, self.shared, self.problem.batch
-        size, groups = len(values), np.arange(len(self.params))
-        starts = self.params + self.following @ (values - self.params[0, shared])
-        starts[:, shared] = values
-        solved = problem.solve(starts, groups, held=shared, curvature=True)
+        solved, size = self._solved(values), len(values)
         cost = solved.cost.sum()
-        if not (np.isfinite(cost) and np.isfinite(solved.curvature).all()):
+        if not np.isfinite(cost):
             return Point(self.curve, values, np.zeros((size, size)), np.zeros(size), np.inf, 0)
         inside = (solved.params > problem.curve.lower) & (solved.params < problem.curve.upper)
         reduced, following = schur_complements(solved.curvature, shared, inside)
@@ -115,29 +118,41 @@ class _Reduced:
         seen = np.diagonal(reduced, axis1=1, axis2=2) > 0
         products = np.full((size + 1, size + 1), cost)
         products[:-1, :-1] = reduced.sum(axis=0)
-        products[-1, :-1] = np.einsum("pg,gps,gs->s", pulls, following, seen)
-        if cost <= self.cost:
-            self.params, self.status, self.cost = solved.params, solved.status, cost
-            self.following = following
-        return Point(
-            self.curve, values, *root_of_products(products), cost, problem.rounding_cost.sum()
-        )
+        products[-1, :-1] = np.einsum("pg,gps,gs->s", np.nan_to_num(pulls), following, seen)
+        if cost <= self.best.cost.sum():
+            self.best, self.following = solved, following
+        factor, residual = root_of_products(products)
+        return Point(self.curve, values, factor, residual, cost, problem.rounding_cost.sum())
+
+    def _solved(self, values: Array) -> Solutions:
+        """Each group starts where it is expected to move to or, failing that, where it was."""
+        solve = partial(self.problem.solve, held=self.shared, curvature=True)
+        starts = self.best.params.copy()
+        moves = self.following @ (values - starts[0, self.shared])
+        starts[:, self.shared], moves[:, self.shared] = values, 0
+        solved = solve(starts + moves, np.arange(len(starts)))
+        astray = np.flatnonzero(~(solved.cost <= 2 * self.best.cost))
+        again = solve(starts[astray], astray)
+        better = again.cost < solved.cost[astray]
+        for field, retried in zip(solved, again, strict=True):
+            field[astray[better]] = retried[better]
+        solved.curvature[~np.isfinite(solved.curvature).all(axis=(1, 2))] = 0
+        return solved
 
 
 def _settle(problem: Problem, loss: Loss, shared: Array, params: Array) -> Solved:
     """The joint minimum nearest `params`, reweighted until the loss's weights settle."""
-    count, finished = len(params), False
-    status = np.full(count, Status.INVALID, np.int8)
     for _ in range(_REWEIGHTINGS):
         working = working_problem(problem, loss, params)
-        reduced = _Reduced(working, shared, params, np.zeros((*params.shape, shared.sum())), status)
+        reduced = _Reduced(working, shared, params)
         point, finished = refine(reduced, params[0, shared], _STEPS)
-        change = working.residuals(reduced.params) - working.residuals(params)
-        params, status = reduced.params, reduced.status
-        if loss == SQUARED or not change @ change > _SETTLED * point.cost + point.rounding:
+        change = working.residuals(reduced.best.params) - working.residuals(params)
+        params = reduced.best.params
+        if not finished:
             break
-        finished = False
-    return Solved.of(params, status if finished else np.full(count, Status.STEP_LIMIT))
+        if loss == SQUARED or not change @ change > _SETTLED * point.cost + point.rounding:
+            return Solved.of(params, reduced.best.status)
+    return Solved.of(params, np.full(len(params), Status.STEP_LIMIT))
 
 
 def _starts(
@@ -156,10 +171,7 @@ def _starts(
     if spec.solver.search or not starts:
         pooled = thinned(replace(problem, batch=Batch.of(batch.x, batch.y, batch.weight)), seed)
         one = from_search(pooled, spec.loss, seed, hint=spec.start).params
-        cost = total_cost(pooled, SQUARED, pooled.fitted(one))
-        if spec.loss == SQUARED:
-            one = arrange(pooled, one, cost, spec.start)
-        starts.append(np.repeat(one, count, axis=0))
+        starts.append(np.repeat(_arranged(spec, pooled, one), count, axis=0))
     return starts
 
 

@@ -1,0 +1,133 @@
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from steadfit import load
+
+HILL, RATE = "value = hill(dose)", "rate = Vm*conc/(K+conc)"
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def printed(steadfit_command):
+    def run(*arguments):
+        status, out, err = steadfit_command(*arguments)
+        assert status == 0, err
+        return out
+
+    return run
+
+
+def test_from_a_wide_workbook_to_ec50s_and_unknowns(printed, examples):
+    flags = ["--wide", "--params-out", "p.csv", "--save", "m", "--out", "o.csv", "--strict"]
+    assert len(printed("formula", examples / "plate.xlsx", HILL, *flags).splitlines()) < 24
+    found = pd.read_csv("p.csv")
+    assert list(found["sample"]) == ["A", "B", "C"]
+    assert (abs(found["ec50"] - [0.3, 1, 2.5]) < 3 * found["ec50_stderr"]).all()
+    assert ((found["ec90_lower"] < found["ec90"]) & (found["ec90"] < found["ec90_upper"])).all()
+    assert pd.read_csv("o.csv").shape == (90, 8)
+    doses = pd.read_csv(
+        io.StringIO(printed("predict", "m", examples / "unknowns.csv", "--inverse"))
+    )
+    assert doses["lower"][2] < 1 < doses["upper"][2]
+    assert "never reaches" in doses["flag"][3]
+
+
+def test_from_a_spectrum_to_peak_areas(printed, examples):
+    formula = "absorbance = gaussian(nm) + gaussian(nm) + gaussian(nm) + polynomial(nm, 1)"
+    out = printed("formula", examples / "spectrum.csv", formula, "--json", "--params-out", "p.csv")
+    peaks, truth = (
+        pd.DataFrame(json.loads(out)["peaks"]),
+        np.array([0.8 * 14, 0.55 * 18, 0.35 * 25]),
+    )
+    assert (abs(peaks["area"] - truth * np.sqrt(2 * np.pi)) < 3 * peaks["area_stderr"]).all()
+    assert pd.read_csv("p.csv")["area2"][0] == pytest.approx(peaks["area"][1])
+
+
+def test_shared_parameters_give_a_test_and_ratios(printed, examples):
+    flags = ["--by", "well", "--shared", "Vm", "--reference", "B1", "--columns", "conc", "--json"]
+    found = json.loads(printed("formula", examples / "assay.csv", RATE, *flags, "--save", "m"))
+    assert abs(found["params"]["Vm"] - 200) < 3 * found["stderr"]["Vm"]
+    assert (found["f_test"]["df1"], found["f_test"]["df2"]) == (3, 56)
+    assert found["ratios"][0]["ratio"] == found["groups"][0]["K"] / found["groups"][2]["K"]
+    assert "Ratios to 'B1'" in printed("show", "m")
+
+
+@pytest.mark.parametrize(
+    ("formula", "flags", "keys"),
+    [
+        ("signal = a*t", [], [["r1"], ["r2"]]),
+        ("a*t", ["--by", "day"], [[1, "r1"], [1, "r2"], [2, "r1"], [2, "r2"]]),
+        ("log(v) = log(a*t)", ["--by", "day", "--pool"], [[1], [2]]),
+        ("signal = a*t", ["--pool"], [[]]),
+    ],
+)
+def test_wide_tables(printed, formula, flags, keys):
+    t = np.tile([1.0, 2, 3], 2)
+    pd.DataFrame({"day": [1] * 3 + [2] * 3, "t": t, "r1": 2 * t, "r2": 2 * t}).to_csv(
+        "w.csv", index=False
+    )
+    dropped = [] if "--by" in flags else ["--drop", "day"]
+    printed("formula", "w.csv", formula, "--wide", *flags, *dropped, "--params-out", "p.csv")
+    found = pd.read_csv("p.csv")
+    assert found.iloc[:, : len(keys[0])].to_numpy().tolist() == keys
+    assert np.allclose(found["a"], 2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ([RATE, "--by", "wel"], "Did you mean 'well'"),
+        ([RATE, "--shared", "Vm"], "need groups"),
+        ([RATE, "--pool"], "needs --wide"),
+        ([RATE, "--by", "well", "--solver", "gd"], "Levenberg"),
+        ([RATE, "--by", "well", "--reference", "Z9"], "not a group"),
+        ([RATE, "--params-out", "nowhere/p.csv"], "folder does not exist"),
+        (["--wide", "--target", "rate"], "takes a formula"),
+        ([HILL, "--wide"], "names the column of doses"),
+    ],
+)
+def test_refusals(steadfit_command, examples, arguments, words):
+    status, _, err = steadfit_command("formula", examples / "assay.csv", *arguments)
+    assert status == 2
+    assert words in err
+
+
+def test_the_shapes_are_listed(printed):
+    assert "hill(x, bottom, top, ec50, slope)" in printed("shapes")
+    assert len(json.loads(printed("shapes", "--json"))["shapes"]) == 8
+
+
+def test_a_formula_is_exported(printed, steadfit_command, examples, tmp_path):
+    printed("formula", examples / "assay.csv", RATE, "--save", "m")
+    printed("export", "m", "--to", "python", "--out", "fit.py")
+    exec((tmp_path / "fit.py").read_text(), scope := {})
+    top, half = load("m").params_.values()
+    assert scope["predict"](half) == pytest.approx(top / 2)
+    assert steadfit_command("export", "m", "--to", "excel")[1:] == (
+        f"={top}*A2/({half}+A2)\n",
+        "Cell A2 holds 'conc'.\n",
+    )
+    for flags, words in [(["json"], "python, c or excel"), (["c", "--out", "m"], "own file")]:
+        status, _, err = steadfit_command("export", "m", "--to", *flags)
+        assert status == 2
+        assert words in err
+
+
+def test_a_mixture_is_exported(printed, steadfit_command, examples, tmp_path):
+    printed(
+        "cluster", examples / "birds.csv", "-k", 3, "--columns", "leg_mm,wing_mm", "--save", "m"
+    )
+    assert json.loads(printed("export", "m", "--to", "json"))["columns"] == ["leg_mm", "wing_mm"]
+    assert "--out" in steadfit_command("export", "m", "--to", "armadillo")[2]
+    status, _, err = steadfit_command("export", "m", "--to", "armadillo", "--out", "m.gmm")
+    assert status == 0
+    assert "'leg_mm' and 'wing_mm'" in err
+    assert (tmp_path / "m.gmm").read_bytes().startswith(b"ARMA_")
