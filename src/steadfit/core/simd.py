@@ -8,6 +8,7 @@ it has. It supports `+ - * /`, with scalars broadcast, and a product that feeds 
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -122,6 +123,16 @@ strip = _define_load(VECTOR_BYTES * STRIP_VECTORS)
 
 
 @intrinsic
+def load_like(typing: Any, array: Any, row: Any, column: Any, like: Any) -> Any:
+    """The same, for as many lanes as `like` has."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args, args[3].type), align=1)
+
+    return (like(array, row, column, like), lower) if array.dtype == like.dtype else None
+
+
+@intrinsic
 def store(typing: Any, array: Any, row: Any, column: Any, lanes: Any) -> Any:
     """Write along a row from `array[row, column]`."""
 
@@ -196,6 +207,21 @@ def lane_sum(typing: Any, lanes: Any) -> Any:
         return _call(builder, name, element, element(0.0), args[0], fastmath=("reassoc",))
 
     return lanes.dtype(lanes), lower
+
+
+@intrinsic
+def fold(typing: Any, lanes: Any) -> Any:
+    """The sum of a strip's vectors, as one vector."""
+    part = Lanes(lanes.dtype, lanes.count // STRIP_VECTORS)
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        positions = ir.VectorType(_INT32, part.count)
+        starts = range(0, lanes.count, part.count)
+        masks = [positions(list(range(start, start + part.count))) for start in starts]
+        parts = [builder.shuffle_vector(args[0], args[0], mask) for mask in masks]
+        return reduce(lambda a, b: builder.fadd(a, b, flags=("contract",)), parts)
+
+    return part(lanes), lower
 
 
 def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:

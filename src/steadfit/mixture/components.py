@@ -3,14 +3,15 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from steadfit.core.simd import VECTOR_BYTES
 from steadfit.mixture.forms import FORMS, Form
 from steadfit.mixture.kernels import Array, Packed
+
+FloatType = type[np.floating[Any]]
 
 # Stands for the log of a zero weight: below any real term, yet safe to add to in float32.
 _LOG_ZERO = -1e37
@@ -72,8 +73,11 @@ class Mixture:
     @cached_property
     def separations(self) -> Array:
         """At [a, b], how many of a's standard deviations away b's mean is. Infinite at [a, a]."""
-        offsets = self.form.whiten(self.factors, self.means[None] - self.means[:, None])
-        return np.linalg.norm(offsets, axis=-1) + np.diag(np.full(self.k, np.inf))
+        rows = [
+            np.linalg.norm(self.form.whiten(factor, self.means - mean), axis=-1)
+            for factor, mean in zip(self.factors, self.means, strict=True)
+        ]
+        return np.array(rows) + np.diag(np.full(self.k, np.inf))
 
     def take(self, components: Array) -> Self:
         """These components, in this order, with their weights as they are."""
@@ -101,15 +105,15 @@ class Frame:
         return cls(np.arange(d), np.zeros(d), np.ones(d))
 
     @classmethod
-    def around(cls, mixture: Mixture, dtype: DTypeLike) -> Self:
+    def around(cls, mixture: Mixture, dtype: FloatType) -> Self:
         """A frame that suits a finished model, for rows of this float type."""
         centre = mixture.means[mixture.weights.argmax()]
         spread = np.sqrt(mixture.weights @ mixture.variances)
         return cls(np.arange(mixture.d), centre, 1 / spread).exact_in(dtype)
 
-    def exact_in(self, dtype: DTypeLike) -> Self:
+    def exact_in(self, dtype: FloatType) -> Self:
         """Rounded to numbers of this float type, so that its kernels use the very same frame."""
-        info = np.finfo(np.dtype(dtype))
+        info = np.finfo(dtype)
         scale = self.scale.clip(info.tiny, info.max).astype(dtype).astype(float)
         shift = self.shift.clip(-info.max, info.max).astype(dtype).astype(float)
         return replace(self, shift=shift, scale=scale)
@@ -144,7 +148,7 @@ class Frame:
         return Mixture(form, mixture.weights, mixture.means / self.scale + self.shift, covariances)
 
 
-def pack(mixture: Mixture, frame: Frame, dtype: DTypeLike, smallest: float) -> Packed:
+def pack(mixture: Mixture, frame: Frame, dtype: FloatType, smallest: float) -> Packed:
     """For the kernels. A membership below `smallest` times the row's largest counts as zero."""
     k, d = mixture.means.shape
     lanes = VECTOR_BYTES // np.dtype(dtype).itemsize
@@ -161,6 +165,6 @@ def pack(mixture: Mixture, frame: Frame, dtype: DTypeLike, smallest: float) -> P
         np.array(mixture.log_peaks, dtype),
         np.array(mixture.blurs, dtype),
         float(mixture.tail),
-        float(np.finfo(np.dtype(dtype)).max) * 1e-3,
+        float(np.finfo(dtype).max) * 1e-3,
         math.log(smallest),
     )

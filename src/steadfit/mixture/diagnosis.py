@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+from scipy.special import expit
 
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import counted, listed, quoted
+from steadfit.mixture.components import Mixture
 from steadfit.mixture.fitting import Fit
 from steadfit.mixture.kernels import Array
 from steadfit.mixture.settings import Settings
@@ -20,6 +22,8 @@ _INFLATION = 1e5  # A variance inflation factor that leaves only rounding unexpl
 # Shared probability, as a part of the smaller component. Two equal Gaussians reach this at two
 # standard deviations apart, where their two peaks become one.
 _OVERLAP = 0.22
+# Clusters that share this much touch. Within this many standard deviations, they have one centre.
+_TOUCHING, _CONCENTRIC = 0.02, 0.5
 # Another k is a serious rival within this much of the best score, which is odds of 7 to 1.
 _RIVAL_SCORE = 2.0
 # A given k is worth a remark when its neighbour scores this much more, in all and for each row.
@@ -155,12 +159,40 @@ def _about_overlap(fit: Fit) -> Iterator[Finding]:
     # A tight cluster inside a broad one shares many rows, but is plainly a cluster of its own.
     peaks = fit.mixture.log_peaks - np.log(sizes.clip(min=1e-300))
     alike = np.abs(np.subtract.outer(peaks, peaks)) < np.log(10)
-    if pairs := [f"{a} with {b}" for a, b in np.argwhere(overlap & alike & np.outer(real, real))]:
+    touching = np.triu(shared, 1) > _TOUCHING * np.minimum.outer(sizes, sizes)
+    apart = np.minimum(fit.mixture.separations, fit.mixture.separations.T) > _CONCENTRIC
+    both = np.outer(real, real)
+    shoulders = np.argwhere(touching & apart & both & ~(overlap & alike))
+    if pairs := [f"{a} with {b}" for a, b in shoulders if _one_peak(fit.run.mixture, a, b)]:
+        yield warning(
+            "one_peak",
+            f"The density has no dip between some clusters ({listed(pairs, quote=False)}), so they "
+            "may be parts of one skewed group. Take the logarithm of skewed columns, or lower "
+            "n_components= (-k).",
+        )
+    if pairs := [f"{a} with {b}" for a, b in np.argwhere(overlap & alike & both)]:
         yield warning(
             "overlapping_components",
             f"Clusters overlap heavily ({listed(pairs, quote=False)}), so many rows could belong "
             "to either. Use the probabilities and not the labels, or lower n_components= (-k).",
         )
+
+
+def _one_peak(mixture: Mixture, a: int, b: int) -> bool:
+    """Whether two components together have a single mode.
+
+    All their modes lie on one curve between the means, the ridgeline (Ray and Lindsay, 2005).
+    """
+    pair, form = mixture.take(np.array([a, b])), mixture.form
+    precisions = form.precisions(pair.factors)
+    blends = expit(np.outer(np.linspace(-8, 8, 65), [-1, 1]))
+    blended = np.tensordot(blends, precisions, axes=1)
+    pulls = blends @ form.whiten(precisions, pair.means[:, None])[:, 0]
+    ridge = np.linalg.solve(blended, pulls[..., None])[..., 0] if form.dense else pulls / blended
+    distances = (form.whiten(pair.factors, ridge - pair.means[:, None]) ** 2).sum(axis=-1)
+    height = np.logaddexp(*(pair.log_peaks[:, None] - distances / 2))
+    rims = np.minimum(np.maximum.accumulate(height), np.maximum.accumulate(height[::-1])[::-1])
+    return bool((rims - height).max() < 1e-9)
 
 
 def _about_count(fit: Fit, settings: Settings) -> Iterator[Finding]:

@@ -20,12 +20,14 @@ from steadfit.mixture.forms import FORMS, SPHERICAL, Form
 from steadfit.mixture.passes import Data, Moments
 from steadfit.mixture.prior import Prior, learn_prior
 from steadfit.mixture.redundancy import Redundancy, find_redundancy
-from steadfit.mixture.sample import Sample, draw_sample
+from steadfit.mixture.sample import Sample, draw_sample, sample_size
 from steadfit.mixture.search import Search
 from steadfit.mixture.settings import Settings
 from steadfit.mixture.starts import count_from_threshold, first_cells, with_given
 from steadfit.mixture.survey import Census, Survey, far_limit, take_census
 
+# Plain EM from given centres needs its sample only to standardise the columns.
+_FRAME_ROWS = 1000
 # Without a floor from the user, a standard deviation is at least this many roundings of a value.
 _LEAST_ROUNDINGS = 100.0
 
@@ -88,7 +90,9 @@ def fit_mixture(
 ) -> Fit:
     """`previous` is the mean log-likelihood at the end of a fit that this one continues."""
     rng = np.random.default_rng(settings.seed)
-    sample = draw_sample(rows, columns.n_rows, settings.k or 1, settings.search, settings.seed)
+    k = settings.k or 1
+    size = _FRAME_ROWS if settings.textbook and settings.given.means is not None else sample_size(k)
+    sample = draw_sample(rows, columns.n_rows, size, k, settings.search, settings.seed)
     redundancy = _redundancy(sample, columns, settings)
     sample = sample.of_columns(redundancy.kept)
     if settings.maxmin_threshold is not None:

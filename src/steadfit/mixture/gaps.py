@@ -116,7 +116,7 @@ def add_moments(
 ) -> None:
     """Add the expected moments of the rows, which belong to the components by `shares` (n, k)."""
     model = Packed(*packed)
-    _, counts, masses, first, second = sums
+    _, _, masses, first, second = sums
     k, d = model.offsets.shape
     u, deviation, spread = np.empty(d), np.empty(d), np.empty((d + 1, d))
     cells = np.empty(d, np.intp)
@@ -128,7 +128,6 @@ def add_moments(
             if share == 0:
                 continue
             _complete(u, empty, model, precisions, c, deviation, spread)
-            counts[c] += share
             masses[c] += share
             for i in range(d):
                 weighted = share * deviation[i]

@@ -19,6 +19,7 @@ from steadfit.core.origin import place
 from steadfit.core.sources import Table
 from steadfit.core.targets import require_weight, weights_of
 from steadfit.core.text import counted, listed, quoted
+from steadfit.mixture.components import FloatType
 from steadfit.mixture.survey import Survey
 
 # A chunk of about this many cells makes Python's share of a pass small, and still fits in cache.
@@ -97,7 +98,7 @@ def identifiers(frame: pd.DataFrame, names: Sequence[str]) -> list[str]:
     return [name for name in names if is_identifier(head[name])]
 
 
-def float_type(frame: pd.DataFrame) -> type[np.floating[Any]]:
+def float_type(frame: pd.DataFrame) -> FloatType:
     return np.float32 if (frame.dtypes == np.float32).all() else np.float64
 
 
@@ -105,6 +106,6 @@ def chunk_rows(d: int) -> int:
     return int(np.clip(_CHUNK_CELLS >> (d - 1).bit_length(), *_CHUNK_ROWS))
 
 
-def _arrays(names: list[str], weights: str | None, dtype: Any, frame: pd.DataFrame) -> Arrays:
+def _arrays(names: list[str], weights: str | None, dtype: FloatType, frame: pd.DataFrame) -> Arrays:
     x = matrix(frame[names], names, dtype)
     return (x,) if weights is None else (x, weights_of(frame[weights]))

@@ -2,8 +2,9 @@
 
 Rows are taken a *strip* at a time: a few vectors' worth, standardised and transposed, so that
 distances and probabilities are computed along the rows whatever the number of columns. Moments are
-summed a *block* of strips at a time, about each component's own mean, and only over the rows that
-belong to the component by more than a rounding error. Nothing here grows with the number of rows.
+taken about each component's own mean. A few are summed along the rows too. Many are summed a *block*
+of strips at a time, along the columns, and only over the rows that belong to the component by more
+than a rounding error. Nothing here grows with the number of rows.
 
 The whole call chain is in this file because Numba's cache watches only the caller's file.
 """
@@ -21,8 +22,10 @@ from steadfit.core.simd import (
     append_positive,
     exp,
     filled,
+    fold,
     if_less,
     lane_sum,
+    load_like,
     log,
     store,
     strip,
@@ -31,10 +34,13 @@ from steadfit.core.simd import (
 
 Array = NDArray[Any]
 #: Totals (3,), counts (k,), masses (k,), first moments (k, padded d), and second moments
-#: (k, 1 or d in whole tiles, padded d). A mass is a count in which a t's far rows weigh less.
+#: (k, 1 or d in whole tiles, padded d). A mass is a weight of rows. A t discounts its far rows in
+#: that, and so keeps counts as well.
 Sums = tuple[Array, Array, Array, Array, Array]
 #: Log densities (n,), labels (n,), least squared distances (n,), and (n or 0, k) by component.
 Outputs = tuple[Array, Array, Array, Array]
+#: For each component, the positions in the block of its rows, their shares, and how many they are.
+Lists = tuple[Array, Array, Array]
 LOG_LIKELIHOOD, ENTROPY, INCOMPLETE = range(3)  # The totals. The last is those rows' weight.
 
 # Functions that only kernels call need no reference counts and no wrappers, which compile slowly.
@@ -49,6 +55,8 @@ kernel = njit(nogil=True, cache=True, error_model="numpy")
 
 BLOCK_ROWS = 256  # A block's rows and memberships stay in the first two levels of cache.
 SCATTER_TILE = 8  # Sums held in registers while a block's outer products are added.
+# With no more moments than these, for one component or for all, listing rows does not pay.
+_FEW_TERMS, _FEW_TERMS_IN_ALL = 10, 150
 
 # The rows of the scratch array that holds a strip's results.
 _BEST, _LABEL, _NEAREST, _TOTAL, _ENTROPY, _WEIGHT, _POSITION = range(7)
@@ -85,15 +93,19 @@ def _aligned(rows: int, columns: int, like: Array) -> Array:
 
 @inner
 def _read_strip(
-    x: Array, start: int, count: int, model: Packed, by_column: Array, by_row: Array, at: int
+    x: Array, start: int, count: int, model: Packed, by_column: Array, by_row: Array
 ) -> None:
-    """Standardise `count` rows into `by_column`, and into `by_row` from its row `at`."""
+    """Standardise `count` rows into `by_column`, and into `by_row` unless that has no room."""
     for j in range(len(model.columns)):
-        source, shift, scale = np.uintp(model.columns[j]), model.shift[j], model.scale[j]
+        source = np.uintp(model.columns[j])
         for i in range(count):
-            value = (x[np.uintp(start + i), source] - shift) * scale
-            by_column[j, i] = value
-            by_row[np.uintp(at + i), j] = value
+            by_column[j, i] = x[np.uintp(start + i), source]
+        store(by_column, j, 0, (strip(by_column, j, 0) - model.shift[j]) * model.scale[j])
+        if len(by_row):
+            for i in range(count):
+                by_row[i, j] = by_column[j, i]
+        for i in range(count, by_column.shape[1]):
+            by_column[j, i] = 0.0
 
 
 @inner
@@ -209,14 +221,13 @@ def _discount_tails(
         counts[c] += lane_sum(strip(odds, c, 0) * weight)
         room = model.tail + model.blurs[c]
         pull = (model.tail + len(model.columns)) / (room + strip(distances, c, 0))
-        store(odds, c, 0, strip(odds, c, 0) * pull)
+        store(odds, c, 0, strip(odds, c, 0) * if_less(0.0, pull, pull, 0.0))  # not NaN
 
 
 @inner
-def _list_members(
-    odds: Array, results: Array, at: int, members: Array, shares: Array, sizes: Array
-) -> None:
+def _list_members(odds: Array, results: Array, at: int, lists: Lists) -> None:
     """Append to each component's list the strip's rows that belong to it, with their shares."""
+    members, shares, sizes = lists
     lanes = odds.shape[1] // STRIP_VECTORS
     for c in range(len(odds)):
         size = sizes[c]
@@ -240,17 +251,28 @@ def _add_diagonal_moments(
     by_row: Array, members: Array, shares: Array, means: Array, c: int, first: Array, second: Array
 ) -> float:
     """Add the members' weighted deviations from c's mean and their squares. Return the weight."""
-    for j in range(0, by_row.shape[1], VECTOR_BYTES // by_row.itemsize):
-        mean = vector(means, c, j)
-        total = squares = filled(mean, 0.0)
-        for n in range(len(members)):
-            deviation = vector(by_row, np.intp(members[n]), j) - mean
-            weighted = deviation * shares[n]
-            total += weighted
-            squares += weighted * deviation
-        add_into(first, c, j, total)
-        add_into(second, 0, j, squares)
+    lanes, width = VECTOR_BYTES // by_row.itemsize, by_row.shape[1]
+    in_strips = width - width % (lanes * STRIP_VECTORS)
+    for j in range(0, in_strips, lanes * STRIP_VECTORS):
+        _add_squares(by_row, members, shares, strip(means, c, j), first[c : c + 1], second, j)
+    for j in range(in_strips, width, lanes):
+        _add_squares(by_row, members, shares, vector(means, c, j), first[c : c + 1], second, j)
     return _total(shares)
+
+
+@inner
+def _add_squares(
+    by_row: Array, members: Array, shares: Array, mean: Any, first: Array, second: Array, j: int
+) -> None:
+    """For as many columns from j as `mean` has lanes."""
+    total = squares = filled(mean, 0.0)
+    for n in range(len(members)):
+        deviation = load_like(by_row, np.intp(members[n]), j, mean) - mean
+        weighted = deviation * shares[n]
+        total += weighted
+        squares += weighted * deviation
+    add_into(first, 0, j, total)
+    add_into(second, 0, j, squares)
 
 
 @inner
@@ -317,6 +339,68 @@ def _tally(results: Array, limit: float, totals: Array) -> None:
     store(results, _WEIGHT, 0, if_less(nearest, limit, weight / strip(results, _TOTAL, 0), 0.0))
 
 
+@inner
+def _add_listed_moments(
+    by_row: Array, lists: Lists, means: Array, deviations: Array, sums: Sums
+) -> None:
+    """Add each component's moments over its listed rows, and empty the lists."""
+    members, shares, sizes = lists
+    _, _, masses, first, second = sums
+    for c in range(len(sizes)):
+        if sizes[c] == 0:
+            continue
+        rows, share = members[c, : sizes[c]], shares[c, : sizes[c]]
+        if second.shape[1] == 1:
+            masses[c] += _add_diagonal_moments(by_row, rows, share, means, c, first, second[c])
+        else:
+            masses[c] += _add_full_moments(
+                by_row, rows, share, means, c, first, second[c], deviations
+            )
+        sizes[c] = 0
+
+
+@inner
+def _add_strip_moments(
+    by_column: Array, odds: Array, results: Array, means: Array, dense: bool, terms: Array
+) -> None:
+    """Add a strip's moments to `terms` along its rows, which needs no lists and wastes no lanes.
+
+    A component's terms are its mass and, column by column, the first and second moments.
+    """
+    weight, d, term = strip(results, _WEIGHT, 0), len(by_column), 0
+    for j in range(d):  # A row that has no share may hold NaN, and must still add nothing.
+        store(by_column, j, 0, if_less(0.0, weight, strip(by_column, j, 0), 0.0))
+    for c in range(len(odds)):
+        share = strip(odds, c, 0) * weight
+        add_into(terms, term, 0, fold(share))
+        term += 1
+        for i in range(d):
+            deviation = strip(by_column, i, 0) - means[c, i]
+            weighted = share * deviation
+            add_into(terms, term, 0, fold(weighted))
+            add_into(terms, term + 1, 0, fold(weighted * deviation))
+            term += 2
+            for j in range(i if dense else 0):
+                add_into(terms, term, 0, fold(weighted * (strip(by_column, j, 0) - means[c, j])))
+                term += 1
+
+
+@inner
+def _collect_terms(terms: Array, d: int, dense: bool, sums: Sums) -> None:
+    _, _, masses, first, second = sums
+    term = 0
+    for c in range(len(masses)):
+        masses[c] += _total(terms[term])
+        term += 1
+        for i in range(d):
+            first[c, i] += _total(terms[term])
+            second[c, i if dense else 0, i] += _total(terms[term + 1])
+            term += 2
+            for j in range(i if dense else 0):
+                second[c, i, j] += _total(terms[term])
+                term += 1
+
+
 @kernel
 def accumulate(
     x: Array, weights: Array, packed: tuple[Any, ...], limit: float, hard: bool, sums: Sums
@@ -327,44 +411,40 @@ def accumulate(
     are passed over. With `hard`, each row goes wholly to its best component.
     """
     model = Packed(*packed)
-    totals, counts, masses, first, second = sums
     (k, d), padded, like = model.offsets.shape, model.means.shape[1], model.shift
-    width = VECTOR_BYTES * STRIP_VECTORS // like.itemsize
-    by_column, by_row = _aligned(d, width, like), _aligned(BLOCK_ROWS, padded, like)
-    deviations = _aligned(BLOCK_ROWS, padded, like)
-    joint, results = _aligned(k, width, like), _aligned(_POSITION + 1, width, like)
+    lanes, dense = VECTOR_BYTES // like.itemsize, sums[4].shape[1] > 1
+    width, n_terms = lanes * STRIP_VECTORS, 1 + d + (d * (d + 1) // 2 if dense else d)
+    listed = n_terms > _FEW_TERMS and k * n_terms > _FEW_TERMS_IN_ALL
+    by_column, joint = _aligned(d, width, like), _aligned(k, width, like)
     distances = _aligned(k, width, like) if model.tail < np.inf else joint
-    members, shares = _aligned(k, BLOCK_ROWS + width, like), _aligned(k, BLOCK_ROWS + width, like)
-    sizes = np.zeros(k, np.intp)
+    results = _aligned(_POSITION + 1, width, like)
+    terms = _aligned(0 if listed else k * n_terms, lanes, sums[0])
+    by_row = _aligned(BLOCK_ROWS * listed, padded, like)
+    deviations = _aligned(BLOCK_ROWS * listed, padded, like)
+    room = (BLOCK_ROWS + width) * listed
+    lists = _aligned(k, room, like), _aligned(k, room, like), np.zeros(k, np.intp)
     for i in range(width):
         results[_POSITION, i] = i
-    for block in range(0, len(x), BLOCK_ROWS):
-        for start in range(block, min(block + BLOCK_ROWS, len(x)), width):
-            count = min(width, len(x) - start)
-            _read_strip(x, start, count, model, by_column, by_row, start - block)
-            _read_weights(weights, start, count, results)
-            _log_joint(by_column, model, distances, joint, results)
-            if hard:
-                _harden(joint, results)
-            else:
-                _soften(joint, results, model.log_smallest)
-            _tally(results, limit, totals)
-            if model.tail < np.inf:
-                _discount_tails(joint, distances, results, model, counts)
-            _list_members(joint, results, start - block, members, shares, sizes)
-        for c in range(k):
-            if sizes[c] == 0:
-                continue
-            rows, share = members[c, : sizes[c]], shares[c, : sizes[c]]
-            if second.shape[1] == 1:
-                mass = _add_diagonal_moments(by_row, rows, share, model.means, c, first, second[c])
-            else:
-                mass = _add_full_moments(
-                    by_row, rows, share, model.means, c, first, second[c], deviations
-                )
-            masses[c] += mass
-            counts[c] += 0.0 if model.tail < np.inf else mass
-            sizes[c] = 0
+    for start in range(0, len(x), width):
+        count, at = min(width, len(x) - start), start % BLOCK_ROWS
+        _read_strip(x, start, count, model, by_column, by_row[at:])
+        _read_weights(weights, start, count, results)
+        _log_joint(by_column, model, distances, joint, results)
+        if hard:
+            _harden(joint, results)
+        else:
+            _soften(joint, results, model.log_smallest)
+        _tally(results, limit, sums[0])
+        if model.tail < np.inf:
+            _discount_tails(joint, distances, results, model, sums[1])
+        if not listed:
+            _add_strip_moments(by_column, joint, results, model.means, dense, terms)
+            continue
+        _list_members(joint, results, at, lists)
+        if at + width == BLOCK_ROWS or start + width >= len(x):
+            _add_listed_moments(by_row, lists, model.means, deviations, sums)
+    if not listed:
+        _collect_terms(terms, d, dense, sums)
 
 
 @kernel
@@ -378,11 +458,11 @@ def evaluate(x: Array, packed: tuple[Any, ...], normalise: bool, out: Outputs) -
     log_density, labels, nearest, by_component = out
     (k, d), like = model.offsets.shape, model.shift
     width = VECTOR_BYTES * STRIP_VECTORS // like.itemsize
-    by_column, by_row = _aligned(d, width, like), _aligned(width, d, like)
+    by_column = _aligned(d, width, like)
     joint, results = _aligned(k, width, like), _aligned(_POSITION + 1, width, like)
     for start in range(0, len(x), width):
         count = min(width, len(x) - start)
-        _read_strip(x, start, count, model, by_column, by_row, np.intp(0))
+        _read_strip(x, start, count, model, by_column, by_column[:0])
         _log_joint(by_column, model, joint, joint, results)
         if len(by_component) and not normalise:
             _write_strip(joint, count, by_component[start:])

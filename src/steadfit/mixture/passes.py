@@ -7,12 +7,11 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 from scipy.special import logsumexp
 
 from steadfit.core.chunks import Rows, read_only
 from steadfit.mixture import gaps, kernels
-from steadfit.mixture.components import Frame, Mixture, pack
+from steadfit.mixture.components import FloatType, Frame, Mixture, pack
 from steadfit.mixture.forms import Form
 from steadfit.mixture.kernels import Array, Packed, Sums
 
@@ -61,7 +60,7 @@ class Evaluator:
 
     mixture: Mixture
     frame: Frame
-    dtype: DTypeLike
+    dtype: FloatType
     #: A membership below this share of the row's largest counts as zero.
     smallest: float
 
@@ -157,7 +156,7 @@ class Data:
 
     rows: Rows
     frame: Frame
-    dtype: DTypeLike = np.float64
+    dtype: FloatType = np.float64
     #: Memberships below this are dropped from the moments. By default, those lost in rounding.
     smallest: float | None = None
 
@@ -166,7 +165,7 @@ class Data:
 
     @property
     def epsilon(self) -> float:
-        return float(np.finfo(np.dtype(self.dtype)).eps)
+        return float(np.finfo(self.dtype).eps)
 
     def moments(self, mixture: Mixture, limit: float = math.inf) -> Moments:
         """The E-step. Rows whose squared distance from every component reaches `limit` sit out."""
@@ -180,6 +179,7 @@ class Data:
         evaluator = self.evaluator(mixture)
         statistic: Callable[..., Sums] = partial(evaluator.sums, form.dense, limit, hard)
         totals, counts, masses, first, second = self.rows.sum(statistic)
+        counts = masses if mixture.tail == math.inf else counts
         d, least = mixture.d, _LEAST_SHARE * (counts.sum() or 1.0)
         counts, masses = counts + least, masses + least
         if form.dense:

@@ -20,10 +20,10 @@ ByComponent = Literal["nothing", "probabilities", "log joints"]
 
 def score_rows(mixture: Mixture, x: Array, wanted: ByComponent, n_jobs: int | None) -> Scores:
     """The scores of the rows (n, d), with densities in the user's units."""
-    frame = Frame.around(mixture, x.dtype)
+    frame = Frame.around(mixture, x.dtype.type)
     # Small probabilities are kept down to the smallest number that the floats can hold.
     smallest = float(np.finfo(x.dtype).tiny) * math.e * mixture.k
-    evaluator = Evaluator(frame.enter(mixture), frame, x.dtype, smallest)
+    evaluator = Evaluator(frame.enter(mixture), frame, x.dtype.type, smallest)
     scores = evaluator.room_for(len(x), wanted != "nothing")
     x, step = read_only(x), chunk_rows(mixture.d)
 

@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import qr
 
 from steadfit.mixture.components import Frame, Mixture
 from steadfit.mixture.kernels import Array
@@ -94,7 +95,7 @@ def _dependent(rows: Array, varying: Array, precision: Array) -> Array:
     dependent = np.zeros(len(varying), bool)
     if len(rows) >= varying.sum() + _SPARE_ROWS and varying.any():
         centred = rows[:, varying] - rows[:, varying].mean(axis=0)
-        residuals = np.abs(np.linalg.qr(centred, mode="r").diagonal()) / math.sqrt(len(rows))
+        residuals = np.abs(qr(centred, mode="r")[0].diagonal()) / math.sqrt(len(rows))
         tolerance = np.maximum.accumulate(precision[varying]).clip(max=_NOISE / 10)
         # A column that varies only in the incomplete rows is no function of the others.
         dependent[varying] = (residuals < tolerance) & (centred.std(axis=0) > _NOISE)

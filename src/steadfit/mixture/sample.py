@@ -4,21 +4,21 @@ Repeated rows become one row with a weight, in sorted order. So weighting rows a
 give the same sample, and so does any order of a small table's rows.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from steadfit.core.chunks import MemoryRows, Rows, read_only
 from steadfit.core.errors import SteadfitError
-from steadfit.mixture.components import Frame
+from steadfit.mixture.components import FloatType, Frame
 from steadfit.mixture.kernels import Array
 from steadfit.mixture.neighbours import neighbour_distances
 from steadfit.mixture.passes import Data
 
 # A sample has this many rows for each component, within these bounds.
-_ROWS_A_COMPONENT, _SAMPLE_ROWS = 150, (8192, 65_536)
+_ROWS_A_COMPONENT, _SAMPLE_BOUNDS = 150, (8192, 65_536)
 # Where most rows have no weight, up to this many times as many are drawn.
 _MOST_OVERDRAWN = 200
 # A clump of this many rows or fewer, far from the rest, is outliers and not a cluster.
@@ -33,6 +33,7 @@ _HEAVY_SHARE = 0.05
 _FEW_DISTINCT = 30
 # A value is a pile if it holds this share of the rows, and this many times any other value.
 _PILE_SHARE, _PILE_RATIO = 0.25, 5
+_FINEST_GRID = 1e-5  # As a share of the usual gap between values. Any less is float error.
 # Memberships below this cannot sway a search, and dropping them makes a t's pass sparse.
 _SEARCH_PRECISION = 1e-4
 # Empty cells are filled from this many rows, in blocks that keep the distances in cache.
@@ -59,7 +60,7 @@ class Sample:
     #: Whether the table has rows that were not drawn.
     partial: bool
     #: The table's float type.
-    dtype: np.dtype[Any]
+    dtype: FloatType
 
     @property
     def total(self) -> float:
@@ -79,25 +80,33 @@ class Sample:
         )
 
     def of_rows(self, rows: Array) -> "Sample":
-        return replace(self, **{name: read_only(getattr(self, name)[rows]) for name in _BY_ROW})
+        return self._with_rows(getattr(self, name)[rows] for name in _BY_ROW)
 
     def with_points(self, points: Array, spacing: Array) -> "Sample":
         """With more complete points, each one observation, that were not drawn at random."""
         yes = np.ones(len(points), bool)
         added = zip(_BY_ROW, (points, yes, spacing, yes, ~yes), strict=True)
-        joined = {name: np.concatenate([getattr(self, name), more]) for name, more in added}
-        return replace(self, **{name: read_only(values) for name, values in joined.items()})
+        return self._with_rows(np.concatenate([getattr(self, name), more]) for name, more in added)
+
+    def _with_rows(self, arrays: Iterable[Array]) -> "Sample":
+        points, weights, spacing, complete, drawn = map(read_only, arrays)
+        return replace(
+            self, points=points, weights=weights, spacing=spacing, complete=complete, drawn=drawn
+        )
 
 
 _BY_ROW = ("points", "weights", "spacing", "complete", "drawn")
 
 
-def draw_sample(rows: Rows, n_weighted: int, k: int, screen: bool, seed: int) -> Sample:
-    """For k components, from a table in which `n_weighted` rows have weight."""
-    size = int(np.clip(_ROWS_A_COMPONENT * k, *_SAMPLE_ROWS))
+def sample_size(k: int) -> int:
+    return int(np.clip(_ROWS_A_COMPONENT * k, *_SAMPLE_BOUNDS))
+
+
+def draw_sample(rows: Rows, n_weighted: int, size: int, k: int, screen: bool, seed: int) -> Sample:
+    """About `size` of the `n_weighted` rows that have weight. Screening leaves at least k."""
     size = int(size * min(rows.n_rows / n_weighted, _MOST_OVERDRAWN))
     x, *weighted = rows.sample(size, seed)
-    dtype = x.dtype
+    dtype = x.dtype.type
     x, weights = distinct_rows(x.astype(float), weighted[0] if weighted else np.ones(len(x)))
     if len(x) == 0:
         raise SteadfitError(
@@ -118,8 +127,9 @@ def draw_sample(rows: Rows, n_weighted: int, k: int, screen: bool, seed: int) ->
     neighbours = np.ones((len(points), 2))
     if screen:
         neighbours = neighbour_distances(points, points, DENSITY_NEIGHBOUR + 1)
-    counted, unit = _observations(weights, heavy, _repeats_are_natural(points, steps))
-    complete = ~np.isnan(x).any(axis=1)
+    natural = bool((weights == 1).all()) or _repeats_are_natural(points, steps)
+    counted, unit = _observations(weights, heavy, natural)
+    complete = np.isnan(x).sum(axis=1) == 0
     drawn, spacing = np.ones(len(x), bool), neighbours[:, -1]
     return Sample(
         frame,
@@ -228,8 +238,10 @@ def _rounding_step(values: Array) -> float:
         return 0.0
     if 2 * len(gaps) < len(values):
         return float(np.quantile(gaps, 0.25, method="lower"))
-    multiples = gaps / max(gaps.min(), 1e-9 * gaps.max())
-    return float(gaps.min()) if np.allclose(multiples, multiples.round(), atol=1e-3) else 0.0
+    # On a fine grid no two values need be neighbours, but some two gaps differ by one step.
+    lengths = np.r_[gaps, np.diff(np.sort(gaps))]
+    step = lengths[lengths >= _FINEST_GRID * np.median(gaps)].min()
+    return float(step) if np.abs(gaps / step - np.round(gaps / step)).max() < 1e-2 else 0.0
 
 
 def _repeats_are_natural(points: Array, steps: Array) -> bool:

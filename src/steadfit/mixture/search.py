@@ -26,8 +26,8 @@ from steadfit.mixture.seeding import greedy_plus_plus, k_means, nearest_centre, 
 
 # Degrees of freedom, from very heavy tails to none. Starts use the first, as it is the safest.
 TAILS = (4.0, 12.0, math.inf)
-# EM on a candidate stops at this gain in mean log-likelihood, or after this many steps.
-_TOLERANCE, _MOST_STEPS = 2e-4, 60
+# EM on a candidate stops at this gain in log-likelihood for each cell, or after this many steps.
+_TOLERANCE, _MOST_STEPS = 1e-4, 60
 _STEPS_BETWEEN_PRIORS = 6  # Learning the prior costs about as much as a step or two.
 _K_MEANS_STEPS = 10
 # A move must gain this much log evidence for each column and for each row. Less is within the error
@@ -103,7 +103,7 @@ class Search:
                 guards = Safeguards(learn_prior(self.form, moments)[0], 0.0, _LEAST_VARIANCE)
             mixture = maximise(self.form, moments, guards, tail)
             moments = self._expectation(mixture)
-            if abs(moments.log_likelihood - previous) < _TOLERANCE * moments.total:
+            if abs(moments.log_likelihood - previous) < _TOLERANCE * moments.total * mixture.d:
                 break
             previous = moments.log_likelihood
         evidence = moments.log_likelihood + occam_factor(mixture, moments)
@@ -120,7 +120,8 @@ class Search:
     def start(self, k: int, whitened: bool, rng: Generator) -> Candidate:
         """From k-means on standardised columns or, for clusters that lie side by side like
         cigars, on columns that are also decorrelated."""
-        form, metric = DIAGONAL, np.ones(self.sample.points.shape[1])
+        form: Form = DIAGONAL
+        metric = np.ones(self.sample.points.shape[1])
         if whitened and self.form.dense:
             prior = learn_prior(self.form, self._whole)[0]
             whole = maximise(self.form, self._whole, Safeguards(prior, 1e-9, 0.0))

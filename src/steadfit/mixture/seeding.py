@@ -22,7 +22,8 @@ Seeding = Callable[[Array, Array, int, Generator], Array]
 def greedy_plus_plus(points: Array, weights: Array, k: int, rng: Generator) -> Array:
     """k-means++ that keeps the best of a few draws (Arthur and Vassilvitskii, 2007)."""
     norms = np.einsum("ij,ij->i", points, points)
-    nearest, chosen = np.full(len(points), np.inf), []
+    nearest = np.full(len(points), np.inf)
+    chosen: list[int] = []
     for _ in range(k):
         odds = np.cumsum(weights * nearest if chosen else weights)
         draws = rng.random(2 + int(math.log(k)) if chosen else 1)

@@ -1,0 +1,139 @@
+import inspect
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import logsumexp
+
+from steadfit import GaussianMixture, load
+from steadfit.cli.cluster import Method
+
+
+@pytest.fixture
+def birds(examples):
+    return examples / "birds.csv"
+
+
+@pytest.fixture
+def cluster(steadfit_command):
+    def as_json(*arguments):
+        status, out, err = steadfit_command("cluster", *arguments, "--json")
+        assert status == 0, err
+        return json.loads(out)
+
+    return as_json
+
+
+def means(result):
+    return np.array([list(one["mean"].values()) for one in result["clusters"]])
+
+
+def test_the_default_chooses_k_and_names_what_it_leaves_out(steadfit_command, birds):
+    status, out, _ = steadfit_command("cluster", birds, "--strict")
+    assert status == 0
+    assert "3 clusters in 4 columns" in out
+    assert "k = 2" in out
+    assert "'ring' (ID)" in out
+
+
+def test_the_flags_defaults_are_the_estimators():
+    defaults = inspect.signature(GaussianMixture).parameters
+    assert all(defaults[name].default == value for name, value in vars(Method()).items())
+
+
+def test_iris_falls_into_its_species(cluster, reference_data, tmp_path):
+    iris = reference_data / "clusters" / "iris.csv"
+    cluster(iris, "-k", 3, "--columns", "x1,x2,x3,x4", "--out", tmp_path / "out.csv")
+    rows = pd.read_csv(tmp_path / "out.csv")
+    assert pd.crosstab(rows["label"], rows["cluster"]).max().sum() >= 140
+
+
+def test_a_saved_model_predicts_what_out_wrote(cluster, steadfit_command, birds, tmp_path):
+    cluster(birds, "--save", tmp_path / "model", "--out", tmp_path / "first.csv")
+    steadfit_command("predict", tmp_path / "model", birds, "--out", tmp_path / "second.csv")
+    assert (tmp_path / "first.csv").read_text() == (tmp_path / "second.csv").read_text()
+    assert "'ring' (ID)" in steadfit_command("show", tmp_path / "model")[1]
+
+
+def test_a_numeric_id_is_left_out_unless_it_is_named(cluster, birds, tmp_path):
+    pd.read_csv(birds).rename_axis("n").assign(site="a").to_csv(path := tmp_path / "numbered.csv")
+    result = cluster(path, "-k", 3)
+    assert result["columns"] == ["wing_mm", "bill_mm", "leg_mm", "mass_g"]
+    assert all(f"'{name}'" in result["findings"][0]["message"] for name in ("n", "ring", "site"))
+    assert cluster(path, "-k", 1, "--columns", "n,leg_mm")["columns"] == ["n", "leg_mm"]
+
+
+def test_weights_come_from_a_column(cluster, birds):
+    table = pd.read_csv(birds)
+    result = cluster(birds, "-k", 1, "--columns", "leg_mm", "--weights", "mass_g")
+    assert_allclose(means(result), np.average(table["leg_mm"], weights=table["mass_g"]))
+
+
+def test_centres_come_from_the_flag_or_a_table_and_keep_their_order(cluster, birds, tmp_path):
+    (tmp_path / "centres.csv").write_text("bill_mm,wing_mm\n11.5,88\n11,62\n14.5,76\n")
+    for centres in ("88,11.5;62,11;76,14.5", tmp_path / "centres.csv"):
+        result = cluster(birds, "--columns", "wing_mm,bill_mm", "--centres", centres)
+        assert_allclose(means(result)[:, 0], [88, 62, 76], atol=1)
+
+
+def test_the_settings_reach_the_estimator(cluster, birds, tmp_path):
+    flags = "-k 2 --covariance diag --no-search --init maxmin --kmeans-steps 3 --var-floor 9"
+    cluster(birds, *flags.split(), "--prior-strength", 0, "--save", tmp_path / "model")
+    settings = {"init_params": "maxmin", "kmeans_steps": 3, "var_floor": 9, "prior_strength": 0}
+    expected = GaussianMixture(2, covariance_type="diag", search=False, **settings)
+    assert load(tmp_path / "model").get_params() == expected.get_params()
+
+
+@pytest.mark.parametrize("kind", ["steadfit", "armadillo"])
+def test_a_model_is_applied_or_continued(cluster, birds, tmp_path, kind):
+    first = cluster(birds, "--where", "mass_g > 13", "--save", path := tmp_path / "model")
+    if kind == "armadillo":
+        load(path).to_armadillo(path)
+    assert_allclose(means(cluster(birds, "--from", path, "--max-iter", 0)), means(first))
+    assert_allclose(means(cluster(birds, "--from", path)), means(cluster(birds)), atol=1e-3)
+
+
+def test_densities_assignment_by_distance_and_drawn_rows(cluster, birds, tmp_path):
+    out, drawn = tmp_path / "out.csv", tmp_path / "drawn.csv"
+    flags = ["--out", out, "--densities", "--assign", "distance", "--draw", 50, "--draw-out", drawn]
+    result = cluster(birds, *flags)
+    rows, weights = pd.read_csv(out), [one["weight"] for one in result["clusters"]]
+    total = logsumexp(rows.filter(like="log_density_"), b=weights, axis=1)
+    assert_allclose(total, rows["log_density"])
+    offsets = rows[result["columns"]].to_numpy()[:, None] - means(result)
+    assert_array_equal(rows["cluster"], (offsets**2).sum(axis=2).argmin(axis=1))
+    assert pd.read_csv(drawn).shape == (50, 5)
+
+
+def test_an_outlier_is_named_by_its_line(cluster, birds, tmp_path):
+    table = pd.read_csv(birds)
+    table.loc[10, "mass_g"] = 2470
+    table.to_csv(path := tmp_path / "typo.csv", index=False)
+    assert any("line 12" in finding["message"] for finding in cluster(path)["findings"])
+
+
+def test_strict_fails_on_a_warning(steadfit_command, birds):
+    assert steadfit_command("cluster", birds, "--max-iter", 1, "--strict")[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("-k many", "(-k)"),
+        ("-k 0", "(-k)"),
+        ("-k 301", "Too few rows"),
+        ("--columns wing", "wing_mm"),
+        ("--columns ring", "columns of numbers"),
+        ("--centres 1,2", "(--centres)"),
+        ("--centres 1,2,3,4;5", "rectangular"),
+        ("--covariance round", "'tied'"),
+        ("--from nowhere.gmm", "Cannot open"),
+        ("--assign luck", "'distance'"),
+    ],
+)
+def test_bad_input_gets_one_message(steadfit_command, birds, flags, message):
+    status, out, err = steadfit_command("cluster", birds, *flags.split())
+    assert (status, out) == (2, "")
+    assert message in err
