@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 import warnings
+import zlib
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import NamedTuple
@@ -221,13 +222,14 @@ SIMULATIONS = [
 
 
 def coverage(options):
-    rng, rows = np.random.default_rng(options.first_seed), []
+    rows = []
     chosen = SIMULATIONS if options.case is None else [SIMULATIONS[options.case]]
     for right, x, truth, setting in chosen:
         curve = eval(right.replace("^", "**"), NAMESPACE, truth | {"x": x})
         values, trials = np.array(list(truth.values())), []
         product = "*".join(list(truth)[:2])
-        for _ in range(options.trials):
+        for seed in range(options.first_seed, options.first_seed + options.trials):
+            rng = np.random.default_rng([seed, zlib.crc32(f"{right} {setting}".encode())])
             (y, settings), (fresh, _) = (_noisy(setting, curve, rng) for _ in range(2))
             model = FormulaRegressor(f"y = {right}", **settings).fit(x, y)
             ends = {
@@ -242,7 +244,7 @@ def coverage(options):
                 | {"warned": any(finding.severity == "warning" for finding in model.findings_)}
             )
         rows.append(pd.DataFrame(trials).mean().rename(f"{right}, {len(x)} rows, {setting}"))
-    print((100 * pd.DataFrame(rows)).round(1).to_string())
+    print((100 * pd.DataFrame(rows)).round(2).to_string())
 
 
 def _covered(ends, values):
@@ -263,7 +265,7 @@ def million(options):
         table["y"] = f(x, *truth) + 0.1 * rng.normal(size=len(x))
         start = dict(zip(names, start, strict=True))
         tools = {
-            "steadfit": lambda c, s: steadfit(c, s),
+            "steadfit": steadfit,
             "steadfit, one thread": lambda c, s: steadfit(c, s, n_jobs=1),
             "steadfit, no start": lambda c, s: steadfit(c, None),
             **{tool.__name__: tool for tool in PEERS},
@@ -293,7 +295,7 @@ if __name__ == "__main__":
     parser.add_argument("part", choices=parts)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=1000)
-    parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--trials", type=int, default=600)
     parser.add_argument("--case", type=int, help="run only this simulation of coverage")
     options = parser.parse_args()
     warnings.simplefilter("ignore")  # Warnings are counted, not shown.

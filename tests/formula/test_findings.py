@@ -77,6 +77,27 @@ def test_noise_that_grows_with_the_curve(fitted, rng, codes):
     assert not fitted(DECAY, x, y, loss="relative").findings_
 
 
+def test_proportional_noise_is_not_taken_for_a_pattern(fitted, rng, codes):
+    x = np.linspace(0, 10, 41)
+    readings = np.exp(-x / 3) * (1 + 0.02 * rng.normal(size=(60, 41)))
+    assert sum(bool(codes(fitted(DECAY, x, y))) for y in readings) <= 1
+
+
+def test_an_exact_fit_never_claims_an_error_of_zero(fitted):
+    x = np.arange(9.0)
+    for y in (0 * x, 0 * x + 3, 2 * x):
+        assert 0 not in fitted("y = a*x + b", x, y).stderr_.values()
+
+
+def test_a_rival_of_the_opposite_sign_is_only_a_note(fitted, rng, codes):
+    x = np.geomspace(0.01, 100, 30)
+    y = 1 / (1 + x**1.5) + 0.01 * rng.normal(size=30)
+    model = fitted("y = d + a/(1+(x/c)^b)^g", x, y, start={"c": 1, "b": 1, "g": 1})
+    assert model.params_["b"] > 0
+    assert not codes(model)
+    assert "mirror_fit" in codes(model, "note")
+
+
 def test_no_convergence(decay, fitted, codes):
     model = fitted(DECAY, decay.x, decay.y, start={"tau": 0.05}, search=False, max_steps=1)
     assert "not_converged" in codes(model)

@@ -79,6 +79,14 @@ def test_a_sinusoid_gets_the_period_that_the_sampling_can_show(period, start, fi
     assert model.params_ == pytest.approx({"a": 2, "T": period, "phi": -1}, rel=0.03)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_squared_wave_has_aliases_twice_as_close(seed, fitted, rng):
+    x = np.arange(80.0)
+    y = np.sin(0.9 * x) ** 2 + 0.02 * rng.normal(size=80)
+    model = fitted("y = a*sin(w*x)^2", x, y, random_state=seed)
+    assert model.params_["w"] == pytest.approx(0.9, rel=1e-3)
+
+
 def test_an_alias_is_kept_only_when_the_start_asks_for_it(fitted, rng):
     x = np.arange(100.0)
     y = np.sin(2 * np.pi * x / 0.9) + 0.01 * rng.normal(size=100)
@@ -130,6 +138,32 @@ def test_a_jump_is_placed_between_the_right_rows(fitted, rng, codes):
     assert np.isnan(model.stderr_["x0"])
     assert not codes(model)
     assert "threshold" in codes(model, "note")
+
+
+@pytest.mark.parametrize(
+    ("right", "truth"),
+    [
+        ("c0/(1+k*c0*x)", {"c0": 5e5, "k": 2e-6}),
+        ("4*e*((s/x)^12 - (s/x)^6)", {"e": 1e-21, "s": 1.02}),
+        ("exp(lnA - E/x)", {"lnA": 30, "E": 9}),
+        ("K/(1+(K-N0)/N0*exp(-r*x))", {"K": 1e9, "N0": 1e6, "r": 2}),
+        ("a*cos(u*x)*cos(w*x)", {"a": 3, "u": 2, "w": 31}),
+        ("a*(Tc-x)^beta", {"a": 7, "Tc": 6.1, "beta": 0.33}),
+        ("a*r^x", {"a": 1e-4, "r": 0.3}),
+        ("a*(f*exp(-x/u) + (1-f)*exp(-x/v))", {"a": 80, "f": 0.7, "u": 0.5, "v": 4}),
+    ],
+)
+def test_each_kind_of_role_is_found(right, truth, fitted):
+    x = np.linspace(1, 6, 200)
+    y = fitted(f"y = {right}", x, x, fixed=truth).predict(x)
+    assert fitted(f"y = {right}", x, y).params_ == pytest.approx(truth, rel=1e-6, abs=0)
+
+
+def test_a_start_finds_what_is_too_narrow_for_a_sample(fitted, rng):
+    x = np.arange(400_000.0)
+    y = np.exp(-(((x - 123_456) / 3) ** 2)) + 0.02 * rng.normal(size=len(x))
+    model = fitted("y = a*exp(-((x-m)/w)^2)", x, y, start={"a": 1, "m": 123_455, "w": 4})
+    assert model.params_ == pytest.approx({"a": 1, "m": 123_456, "w": 3}, abs=0.15)
 
 
 def test_several_columns(rng):

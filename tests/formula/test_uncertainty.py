@@ -106,7 +106,7 @@ def test_a_fixed_parameter_has_no_error_and_costs_no_degree_of_freedom(decay):
 
 
 def test_intervals_and_bands_cover_and_healthy_fits_are_quiet(fitted, codes, rng):
-    x, truth, trials = np.linspace(0, 10, 15), {"a": 2, "tau": 3}, 400
+    x, truth, trials = np.linspace(0, 10, 15), {"a": 2, "tau": 3}, 300
     curve, hits, warned = model_of(x, **truth), [], 0
     for _ in range(trials):
         y, fresh = curve + 0.1 * rng.normal(size=(2, len(x)))

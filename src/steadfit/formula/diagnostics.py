@@ -25,7 +25,7 @@ _NAMED_ROWS = 8
 _HIGH_CORRELATION = 0.995
 _LOOSE = 0.5  # An interval whose half-width is this share of the value may have an open end.
 SWITCHES = ("lt", "le", "sign")
-_KINKS = (*SWITCHES, "min", "max", "abs")
+_KINKS = (*SWITCHES, "min", "max", "abs", "faddeeva_re")
 
 
 def diagnose(outcome: Outcome, profile: Profile | None, head: pd.DataFrame) -> list[Finding]:

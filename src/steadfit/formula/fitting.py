@@ -78,6 +78,8 @@ def fit_rows(
     size = {"n_rows": rows.n_rows, "rank": uncertainty.rank}
     if not spec.variance_known:
         variance = residual_variance(totals, loss, **size)
+        # Residuals of exactly zero show only that the noise is below rounding.
+        variance = max(variance, point.rounding / rows.n_rows) or np.nan
         uncertainty = uncertainty.estimated(variance, rows.n_rows - uncertainty.rank)
     quality = quality_of(totals, spec, loss, sample.batch, point.params, cost=point.cost, **size)
     fit = Fit(point.params, uncertainty, quality, samples.ranges)

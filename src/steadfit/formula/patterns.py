@@ -23,39 +23,21 @@ def serial_scores(batch: Batch, residuals: Array, column: int = 0) -> Array:
         return np.nan_to_num((1 - ratio / 2) * np.sqrt((n * n - 1) / (n - 2)), posinf=0, neginf=0)
 
 
-def smooth_chance(along: Array, residuals: Array, jacobian: Array) -> float:
+def smooth_chance(along: Array, residuals: Array, basis: Array) -> float:
     """The chance that noise would follow slow waves along a column so well, by an F-test.
 
-    Unlike the serial score, it is exact on a dozen rows. `jacobian` has shape (p, n).
+    Unlike the serial score, it is exact on a dozen rows. The rows of `basis` (p, n) are
+    orthonormal, span what the fit could absorb, and are orthogonal to the residuals.
     """
-    n = len(residuals)
-    waves = min(_MOST_WAVES, (n - len(jacobian)) // 3)
-    if waves < 1:
-        return 1.0
+    n, absorbed = len(residuals), len(basis)
+    count = min(_MOST_WAVES, (n - absorbed) // 3)
     angles = np.pi * (stats.rankdata(along) - 0.5) / n
-    own = _basis(jacobian)
-    # The formula already follows the slowest waves, so look at those that it follows least.
-    extra = np.cos(np.arange(waves + min(len(jacobian), _MOST_WAVES))[:, None] * angles)
-    extra -= extra @ own.T @ own
-    _, sizes, directions = np.linalg.svd(extra, full_matrices=False)
-    directions = directions[:waves][sizes[:waves] > 1e-6 * np.sqrt(n)]
-    left = residuals - own @ residuals @ own
-    explained, spare = np.sum((directions @ left) ** 2), n - len(own) - len(directions)
-    if not (len(directions) and explained < left @ left):
+    # The formula may already follow the slowest waves, so take those that it follows least.
+    waves = np.cos(np.arange(count + min(absorbed, _MOST_WAVES))[:, None] * angles)
+    _, sizes, directions = np.linalg.svd(waves - waves @ basis.T @ basis, full_matrices=False)
+    directions = directions[:count][sizes[:count] > 1e-6 * np.sqrt(n)]
+    explained = np.sum((directions @ residuals) ** 2) / (residuals @ residuals)
+    if not (len(directions) and explained > 0):
         return 1.0
-    ratio = explained / len(directions) / ((left @ left - explained) / spare)
-    return float(special.fdtrc(len(directions), spare, ratio))
-
-
-def _basis(rows: Array) -> Array:
-    """Orthonormal rows that span the same space."""
-    sizes = np.abs(rows).max(axis=1, keepdims=True)
-    _, values, directions = np.linalg.svd(rows / np.where(sizes > 0, sizes, 1), full_matrices=False)
-    return directions[values > 1e-12 * values.max(initial=0)]
-
-
-def growth_score(fitted: Array, residuals: Array) -> float:
-    """How much the residuals' size follows the curve's, in standard deviations, by their ranks."""
-    ranks = stats.rankdata(np.abs([fitted, residuals]), axis=1) - (len(fitted) + 1) / 2
-    size = np.sqrt(np.prod(np.sum(ranks**2, axis=1)))
-    return float(ranks[0] @ ranks[1] / size * np.sqrt(len(fitted) - 1)) if size else 0.0
+    spare = n - absorbed - len(directions)
+    return float(special.betaincc(len(directions) / 2, spare / 2, min(explained, 1.0)))

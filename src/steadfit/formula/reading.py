@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from steadfit.core.cells import kind_of
+from steadfit.core.cells import kind_of, numbers
 from steadfit.core.columns import find_column, unused_name
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note
@@ -73,7 +73,7 @@ def read_inputs(
         equation = written_equation(formula, head, None if y is None else target)
         require_a_column(equation, [name for name in others if name != equation.target])
     elif formula is None:
-        equation, findings = _linear(head, target, others, intercept)
+        equation, findings = _linear(table, target, others, intercept)
     elif callable(formula):
         signature = Signature.of(formula, others)
         equation = signature.equation(target)
@@ -116,15 +116,24 @@ def as_table(X: Any, formula: Any) -> Any:
 
 
 def _linear(
-    head: pd.DataFrame, target: str, columns: list[str], intercept: bool
+    table: Table, target: str, columns: list[str], intercept: bool
 ) -> tuple[Equation, list[Finding]]:
-    usable = [name for name in columns if kind_of(head[name]) in ("number", "boolean")]
-    equation = linear_equation(target, usable, intercept)
-    if len(usable) == len(columns):
-        return equation, []
-    left_out = listed(name for name in columns if name not in usable)
-    message = (
-        f"The linear model leaves out {left_out}, where there are no numbers. A cascade can use "
-        "text and dates."
-    )
-    return equation, [note("columns_left_out", message)]
+    """The linear model in the columns that can add something to it."""
+    head = table.head
+    numeric = [name for name in columns if kind_of(head[name]) in ("number", "boolean")]
+    can_tell = intercept and table.in_memory
+    constant = [name for name in numeric if can_tell and _is_constant(numbers(head[name]))]
+    reasons = {
+        "where there are no numbers. A cascade can use text and dates": set(columns) - set(numeric),
+        "where every row is the same, as the intercept already covers that": set(constant),
+    }
+    findings = [
+        note("columns_left_out", f"The linear model leaves out {listed(sorted(names))}, {reason}.")
+        for reason, names in reasons.items()
+        if names
+    ]
+    return linear_equation(target, [n for n in numeric if n not in constant], intercept), findings
+
+
+def _is_constant(values: np.ndarray) -> bool:
+    return bool(np.nanmin(values) == np.nanmax(values))

@@ -1,6 +1,7 @@
 """Findings about what a fit leaves over: a pattern, or noise that grows with the curve."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -11,51 +12,50 @@ from steadfit.formula.curve import Batch
 from steadfit.formula.expression import Array
 from steadfit.formula.fitting import Outcome
 from steadfit.formula.losses import Robust
-from steadfit.formula.patterns import growth_score, serial_scores, smooth_chance
+from steadfit.formula.patterns import serial_scores, smooth_chance
 
 _FALSE_ALARM = 0.003  # Of each test, so that together they rarely ring in vain.
 _SLIGHT = 0.005  # Of the data's spread: residuals below this matter little, whatever their shape.
 _EXACT = 1e-9  # Of the data's size: residuals below this are rounding error.
 _EXAMINED_ROWS = 4096  # More would find patterns too faint to matter.
-_MOST_SMOOTH_TESTS = 20  # Each costs a decomposition of the Jacobian.
+# Ways for noise to grow, as (floor + curve / its peak) ** power. The first is not at all.
+_GROWTHS = ((1, 0), (1e-3, 0.5), (0.1, 1), (1e-6, 1))
+_CLEARLY_UNEVEN = 10  # Twice the gain in log-likelihood. Even noise gives this once in 1,000 fits.
+
+
+class _Evened(NamedTuple):
+    """What a fit would leave over, to first order, were its rows weighted for one kind of noise."""
+
+    deviance: float
+    residuals: Array
+    basis: Array  # Orthonormal rows that span the weighted Jacobian.
 
 
 def residual_findings(outcome: Outcome) -> Iterator[Finding]:
     curve, loss, batch = outcome.spec.curve, outcome.loss, outcome.sample.batch
-    rows = slice(None, None, -(-len(batch.y) // _EXAMINED_ROWS))
-    derivatives = curve.derivatives(outcome.fit.params, batch.x)[:, rows]
-    x, y, f = batch.x[:, rows], batch.y[rows], derivatives[0]
+    derivatives = curve.derivatives(outcome.fit.params, batch.x)
+    rows = np.arange(0, len(batch.y), -(-len(batch.y) // _EXAMINED_ROWS))
+    if loss.sets_variance:  # Nearly empty bins are far from normal.
+        rows = rows[derivatives[0, rows] > 1]
+    if len(rows) < len(derivatives) + 2:
+        return
+    x, y, f = batch.x[:, rows], batch.y[rows], derivatives[0, rows]
     miss = np.std(y - f)
-    if outcome.fit.quality.dof < 3 or not miss > _EXACT * np.abs(y).max():
+    if not miss > _EXACT * np.abs(y).max():
         return
     weights = loss.weights(y, f, batch.weighted(np.ones(len(batch.y)))[rows])
-    residuals = (y - f) * weights
-    uneven = not loss.sets_variance and special.ndtr(-growth_score(f, residuals)) < _FALSE_ALARM
+    residuals, jacobian = (y - f) * weights, derivatives[1:, rows] * weights
     if isinstance(loss, Robust):
         residuals = np.clip(residuals, -2 * loss.scale, 2 * loss.scale)
-    if loss.sets_variance:  # Nearly empty bins are far from normal.
-        x, residuals, derivatives, weights = (
-            values[..., f > 1] for values in (x, residuals, derivatives, weights)
-        )
-    jacobian = None if uneven or len(x) > _MOST_SMOOTH_TESTS else derivatives[1:] * weights
-    # Signs keep the test honest where the noise is uneven.
-    chances = [_chance(along, np.sign(residuals) if uneven else residuals, jacobian) for along in x]
+    # Uneven noise looks like a pattern, so each test is made under the likeliest kind of noise.
+    size = np.abs(f) / (np.abs(f).max() or 1.0)
+    growths = _GROWTHS[: 1 if loss.sets_variance else None]
+    kinds = [_evened(residuals, jacobian, (floor + size) ** power) for floor, power in growths]
+    likeliest = min(kinds, key=lambda kind: kind.deviance)
+    chances = [_chance(along, likeliest) for along in x]
     if chances and min(chances) < _FALSE_ALARM / len(chances):
-        along = f"The residuals follow a pattern along {quoted(curve.columns[np.argmin(chances)])}"
-        if miss < _SLIGHT * np.std(y):
-            yield note(
-                "slight_pattern",
-                f"{along}, though they are only {miss / np.std(y):.2%} of the data's spread. The "
-                "formula is close but not exact, so take the errors as lower limits.",
-            )
-        else:
-            yield warning(
-                "residual_pattern",
-                f"{along}: the formula misses part of the shape, or neighbouring rows share their "
-                "noise, and the errors are too small. Look at the residuals (--report), and add "
-                "what is missing.",
-            )
-    elif uneven:
+        yield _pattern(curve.columns[np.argmin(chances)], miss / np.std(y))
+    elif likeliest.deviance < kinds[0].deviance - _CLEARLY_UNEVEN:
         yield note(
             "uneven_noise",
             "The residuals grow with the curve. For truer errors and bands, use loss='relative' or "
@@ -63,9 +63,37 @@ def residual_findings(outcome: Outcome) -> Iterator[Finding]:
         )
 
 
-def _chance(along: Array, residuals: Array, jacobian: Array | None) -> float:
+def _evened(residuals: Array, jacobian: Array, noise: Array) -> _Evened:
+    """The deviance is that of the restricted likelihood, which allows for what the fit absorbs."""
+    sizes = np.abs(jacobian).max(axis=1, keepdims=True)
+    scaled = jacobian / np.where(sizes > 0, sizes, 1) / noise
+    _, values, directions = np.linalg.svd(scaled, full_matrices=False)
+    seen = values > 1e-13 * values.max(initial=0)
+    basis, left = directions[seen], residuals / np.abs(residuals).max() / noise
+    left = left - basis @ left @ basis
+    spread = (len(left) - len(basis)) * np.log(left @ left)
+    return _Evened(spread + 2 * np.log(noise).sum() + 2 * np.log(values[seen]).sum(), left, basis)
+
+
+def _chance(along: Array, evened: _Evened) -> float:
     """How likely noise is to look as orderly as this along a column."""
-    if len(along) < 3 or np.ptp(along) == 0:
+    if np.ptp(along) == 0:
         return 1.0
+    residuals = evened.residuals
     serial = special.ndtr(-serial_scores(Batch.of(along[None], residuals, None), residuals)[0])
-    return min(serial, 1.0 if jacobian is None else smooth_chance(along, residuals, jacobian))
+    return min(serial, smooth_chance(along, residuals, evened.basis))
+
+
+def _pattern(column: str, share: float) -> Finding:
+    along = f"The residuals follow a pattern along {quoted(column)}"
+    if share < _SLIGHT:
+        return note(
+            "slight_pattern",
+            f"{along}, though they are only {share:.2%} of the data's spread. The formula is close "
+            "but not exact, so take the errors as lower limits.",
+        )
+    return warning(
+        "residual_pattern",
+        f"{along}: the formula misses part of the shape, or neighbouring rows share their noise, "
+        "and the errors are too small. Look at the residuals (--report), and add what is missing.",
+    )

@@ -1,5 +1,6 @@
 """Choosing between where the user's start leads and what the search finds, on the samples."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from steadfit.formula.expression import Array
 from steadfit.formula.levenberg import Status
 from steadfit.formula.losses import SQUARED, Loss
 from steadfit.formula.problem import Problem
+from steadfit.formula.search import THOROUGH, Effort
 from steadfit.formula.solving import (
     STEP_LIMIT,
     Fits,
@@ -24,6 +26,8 @@ from steadfit.formula.solving import (
 from steadfit.formula.specification import Specification
 from steadfit.formula.symmetry import arrange
 
+#: After a start that converged. The search still goes on while the residuals show a pattern.
+_SECOND_OPINION = replace(THOROUGH, patience=0.4)
 _CONTENDER = 1.5  # A fit that costs more than this times the best on the small sample is dropped.
 _PROMOTION_STEPS = 100
 _SOUND_CONDITION = 1e6  # Of scaled JᵀJ. A worse minimum is a valley, and no answer to keep.
@@ -51,18 +55,21 @@ def find_route(spec: Specification, small: Problem, large: Problem, seed: int) -
     if curve.linear.all() and loss == SQUARED:
         return Route(np.clip(0.0, curve.lower, curve.upper), np.empty((0, len(start))))
 
-    def started() -> Fits:
-        return from_start(large, loss, start, solver.max_steps or STEP_LIMIT)
+    def searched(effort: Effort, hint: Array) -> Fits:
+        return _promoted(from_search(small, loss, seed, effort, hint), small, large, loss)
 
     start_failed = False
-    if not solver.search:
-        fits = started()
+    if solver.search and (np.isnan(start).all() or np.isnan(start[~curve.linear]).any()):
+        fits = searched(THOROUGH, start)
     else:
-        fits = _promoted(from_search(small, loss, seed, hint=start), small, large, loss)
-        if np.isfinite(start).any() and np.isfinite(start[~curve.linear]).all():
-            own = started()
-            start_failed = _has_failed(large, loss, own, fits)
-            fits = choose(np.array([start_failed]), fits, own)
+        fits = own = from_start(large, loss, start, solver.max_steps or STEP_LIMIT)
+        if solver.search:
+            settled = own.status[0] == Status.CONVERGED
+            found = (
+                searched(_SECOND_OPINION, own.params[0]) if settled else searched(THOROUGH, start)
+            )
+            start_failed = _has_failed(large, loss, own, found)
+            fits = choose(np.array([start_failed]), found, own)
     working = working_problem(large, loss, fits.params)
     cost = total_cost(working, SQUARED, working.fitted(fits.params))
     others = fits.others[0][np.isfinite(fits.others[0]).all(axis=1)]

@@ -7,7 +7,7 @@ group is done when several rounds have brought nothing better. If its residuals 
 pattern, the search begins afresh, in case its few best fits all share one mistake.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +26,7 @@ _FROM_BEST = 0.6  # The share of later starts whose parent is the best fit.
 _PROGRESS = 1e-4  # A smaller relative gain does not prolong the search.
 _DISTINCT = 1e-5  # Fits whose costs are closer than this are taken for the same.
 _PATTERNED = 3.0  # A serial score above this suggests that a better fit remains to be found.
+_WIDER = 5  # Times the draws, in a fresh attempt. Scoring costs little beside solving.
 _ALIASED = 0.51  # Turns from row to row. A fit at exactly half a turn must not be lost.
 _LOOSE_TOLERANCE = 1e-8  # Enough to rank fits.
 _JUMP_ROUNDS = 8  # A jump has no slope, so only draws can move it. It counts as this many more.
@@ -83,11 +84,12 @@ def search(
     hints = np.broadcast_to(np.nan if hint is None else hint, (count, len(curve.parameters)))
     with np.errstate(all="ignore"):
         found, doubtful = _attempt(problem, structure, effort, hints, rng)
+        wider = replace(effort, draws=effort.draws * _WIDER)
         for _ in range(min(effort.attempts, len(structure.roles)) - 1):
             if len(groups := np.flatnonzero(doubtful)) == 0:
                 break
             part, before = problem.take(groups), found.take(groups)
-            fresh, still = _attempt(part, structure, effort, np.nan * hints[groups], rng)
+            fresh, still = _attempt(part, structure, wider, np.nan * hints[groups], rng)
             found.put(groups, _merged(before, fresh))
             # The same best fit twice over means that the pattern is the formula's own fault.
             again = np.abs(fresh.cost[:, 0] / before.cost[:, 0] - 1) < _PROGRESS
