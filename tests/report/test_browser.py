@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
-from steadfit import report
+from steadfit import GaussianMixture, report
 
+A4_TEXT_WIDTH = 673  # pixels, between margins of 16 mm
 BOXES = """[...document.querySelectorAll("figure svg")].map(svg => {
     const {x, y, width, height} = svg.getBoundingClientRect();
     return [x, y, width, height].map(Math.round)
@@ -50,6 +51,19 @@ def test_plots_are_visible_with_no_request_and_no_error(browser, fitted, kind, t
     assert browser.evaluate("document.documentElement.scrollWidth <= innerWidth")
     assert requests(browser) == [path.as_uri()]
     assert complaints(browser) == []
+
+
+def test_a_wide_table_fits_a_printed_page(browser, tmp_path):
+    means = np.random.default_rng(0).normal(size=(3, 30))
+    model = GaussianMixture.from_parameters([0.5, 0.3, 0.2], means, np.ones((3, 30)), "diag")
+    report.write_page(tmp_path / "page.html", model)
+    browser.open(tmp_path / "page.html")
+    browser.call("Emulation.setEmulatedMedia", media="print")
+    widths = browser.evaluate('[...document.querySelectorAll(".grid")].map(t => t.offsetWidth)')
+    headings = browser.evaluate('[...document.querySelectorAll("thead th")].map(t => t.innerText)')
+    browser.call("Emulation.setEmulatedMedia", media="")
+    assert max(widths) <= A4_TEXT_WIDTH
+    assert set(headings) >= {f"x{number}" for number in range(1, 31)}
 
 
 def test_a_request_and_an_error_would_be_noticed(browser, tmp_path):

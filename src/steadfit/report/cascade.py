@@ -201,7 +201,7 @@ def _positions(column: pd.Series) -> np.ndarray:
 def _name_axis(axes: Axes, name: str, x: np.ndarray, most_ticks: int = 9) -> None:
     axes.set_xlabel(label(name, 28))
     if x.dtype.kind == "M":
-        locator = AutoDateLocator(minticks=2, maxticks=most_ticks + 1)
+        locator = AutoDateLocator(minticks=most_ticks // 2, maxticks=most_ticks + 2)
         axes.xaxis.set_major_locator(locator)
         axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
 

@@ -68,7 +68,10 @@ class Subject:
             from steadfit.report.mixture import least_certain_rows
 
             return list(least_certain_rows(self.model, self.table))
-        return self.recommended().summary.sections if self.kind == "comparison" else []
+        if self.kind == "comparison":
+            sections = self.recommended().summary.sections
+            return [replace(section, title=_of_recommended(section.title)) for section in sections]
+        return []
 
     def _plots(self) -> Iterator[Plot]:
         # Each kind is imported when it is needed, so that one model never loads another.
@@ -94,4 +97,8 @@ class Subject:
 
             yield candidates_plot(self.summary)
             for plot in self.recommended()._plots():
-                yield replace(plot, title=f"Recommended model: {plot.title.lower()}")
+                yield replace(plot, title=_of_recommended(plot.title))
+
+
+def _of_recommended(title: str) -> str:
+    return f"Recommended model: {title[:1].lower()}{title[1:]}".removesuffix(": ")

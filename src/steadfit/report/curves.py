@@ -48,9 +48,9 @@ def draw_curve(
 ) -> None:
     """The curve and its bands. Call it last, once the readings have set the axes' limits."""
     axes.plot(trace.x, trace.y, color=color, linewidth=1.6, label=text, zorder=2.5)
-    bands = [(trace.confidence, 0.25, "95% confidence band (the curve)" if outer else None)]
+    bands = [(trace.confidence, 0.25, "95% confidence band" if outer else None)]
     if outer:
-        bands.append((trace.prediction, 0.1, "95% prediction band (a new reading)"))
+        bands.append((trace.prediction, 0.1, "95% prediction band"))
     low, high = axes.dataLim.intervaly
     if not np.isfinite([low, high]).all():
         return
@@ -73,7 +73,7 @@ def draw_readings(
     if len(sets) <= _MOST_BARS and 2 * (sets["count"] > 1).sum() >= len(sets) > 0:
         dots(axes, x, y, color, crowd, alpha=0.25, markersize=3)
         errors = sets["sem"].fillna(0)
-        text = "mean of replicates ± standard error"
+        text = "mean ± SE of replicates"
         axes.errorbar(sets.index, sets["mean"], errors, capsize=2.5, label=text, **bar_style)
     elif len(y) <= _MOST_BARS and np.isfinite(readings.sigma).any():
         axes.errorbar(x, y, readings.sigma, label="readings ± σ", **bar_style)

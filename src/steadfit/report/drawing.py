@@ -77,8 +77,8 @@ def sampling_note(shown: int, total: int) -> str:
 def dots(axes: Axes, x: Any, y: Any, color: str = INK, crowd: int = 0, **style: Any) -> Any:
     """Points that get smaller and fainter with the `crowd` of all points in the figure."""
     crowd = max(crowd, len(x))
-    size = np.interp(np.log10(crowd + 1), [1.5, 4.3], [4.5, 1.6])
-    alpha = float(np.interp(np.log10(crowd + 1), [1.7, 4.3], [0.85, 0.25]))
+    size = np.interp(np.log10(crowd + 1), [1.5, 4.3], [4.5, 2.0])
+    alpha = float(np.interp(np.log10(crowd + 1), [1.7, 4.3], [0.85, 0.3]))
     look = {"markersize": size, "alpha": alpha, "markeredgewidth": 0, **style}
     return axes.plot(x, y, "o", color=color, rasterized=crowd > _VECTOR_POINTS, **look)[0]
 
@@ -87,12 +87,12 @@ def rings(axes: Axes, x: Any, y: Any, color: str, text: str) -> None:
     axes.plot(x, y, "o", color=color, markersize=8, fillstyle="none", mew=0.9, label=text)
 
 
-def legend_above(figure: Figure, axes: Axes, across: int = 6) -> None:
+def legend_above(figure: Figure, axes: Axes) -> None:
     """One legend for the figure, outside the data."""
     entries = {text: handle for handle, text in zip(*axes.get_legend_handles_labels(), strict=True)}
     if entries:
         legend = figure.legend(
-            entries.values(), entries, loc="outside upper left", ncols=across, handlelength=1.6
+            entries.values(), entries, loc="outside upper left", ncols=5, columnspacing=1.2
         )
         for handle in filter(None, legend.legend_handles):
             handle.set_alpha(None)

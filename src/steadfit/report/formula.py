@@ -59,7 +59,7 @@ def fit_plot(model: Any, readings: Readings | None) -> Plot:
             + sampling_note(len(shown), len(readings))
         )
     draw_curve(axes, trace)
-    legend_above(figure, axes, across=4)
+    legend_above(figure, axes)
     caption += _draw_peaks(axes, model, trace)
     axes.set(xlabel=label(column), ylabel=label(spec.equation.target))
     return Plot("fit", "The fit", caption, figure)
@@ -109,7 +109,7 @@ def _effects_plot(model: Any, readings: Readings | None) -> Plot:
         draw_curve(axes, Trace.of(model, name, along.grid(200), usual), outer=False)
         axes.set_xlabel(label(name, 28))
     figure.supylabel(label(spec.equation.target), size=9)
-    where = "medians" if shown else "the middle of their ranges"
+    where = "their medians" if shown else "the middle of their ranges"
     caption = (
         f"The curve and its 95% confidence band along each column, with the others at {where}."
     )

@@ -58,7 +58,8 @@ class _Clusters:
         """Fisher's discriminants in these columns: their strengths and directions, best first."""
         means = self.means[:, columns]
         within = np.tensordot(self.weights, self.covariances[:, columns][:, :, columns], 1)
-        between = (self.weights * means.T) @ means
+        # The small term turns a direction that separates nothing to where the rows spread most.
+        between = (self.weights * means.T) @ means + 1e-6 * within @ within
         strengths, directions = linalg.eigh(between, within + 1e-6 * np.eye(len(columns)))
         return strengths[::-1], directions[:, ::-1]
 
@@ -86,15 +87,19 @@ def mixture_plots(model: Any, table: pd.DataFrame | None, y: np.ndarray | None) 
     yield _density_plot(clusters, rows) if len(clusters.names) == 1 else _map_plot(clusters, rows)
     summary = model.summary()
     scores = [entry for entry in summary.get("k_scores", []) if entry["score"] is not None]
+    k = len(clusters.weights)
+    width = HALF if len(scores) > 1 and 1 < k <= 4 else FULL
     if len(scores) > 1:
-        yield _score_plot(scores, summary["n_components"])
-    if len(clusters.weights) > 1:
-        yield _profile_plot(clusters, is_wide=len(scores) <= 1)
+        yield _score_plot(scores, k, width)
+    if k > 1:
+        yield _profile_plot(clusters, width)
 
 
 def _map_plot(clusters: _Clusters, rows: _Rows | None) -> Plot:
     d, k = len(clusters.names), len(clusters.weights)
     figure, grid = drawing.panels(2 if d > 2 and k > 1 else 1, height=4.0 if d > 2 else 5.0)
+    for axes in grid:
+        axes.locator_params(nbins=7)
     pair = clusters.best_pair()
     to_units = np.eye(d)[:, pair] * clusters.unit[pair]
     beyond = _draw_map(grid[0], clusters, rows, to_units, clusters.centre[pair])
@@ -167,9 +172,9 @@ def _legend(figure: Any, clusters: _Clusters) -> None:
         figure.legend(handles, texts, loc="outside upper left", ncols=5, handletextpad=0.1)
 
 
-def _score_plot(scores: list[Mapping[str, Any]], chosen: int) -> Plot:
+def _score_plot(scores: list[Mapping[str, Any]], chosen: int, width: float) -> Plot:
     by_k = dict(sorted((entry["k"], entry["score"]) for entry in scores))
-    figure, axes = canvas(HALF, 2.9)
+    figure, axes = canvas(width, 2.9)
     axes.plot(list(by_k), list(by_k.values()), "o-", color=BLUE, markersize=4, linewidth=1.2)
     if chosen in by_k:
         drawing.rings(axes, [chosen], [by_k[chosen]], INK, "chosen")
@@ -179,15 +184,14 @@ def _score_plot(scores: list[Mapping[str, Any]], chosen: int) -> Plot:
     axes.set_ylim(top=3)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set(xlabel="number of clusters", ylabel="score (0 is best)")
-    caption = "The ring marks the choice. A number that scores close to it is plausible too."
+    caption = "The ring marks this model. A number that scores close to it is plausible too."
     return Plot("scores", "Score by number of clusters", caption, figure)
 
 
-def _profile_plot(clusters: _Clusters, is_wide: bool) -> Plot:
+def _profile_plot(clusters: _Clusters, width: float) -> Plot:
     columns = clusters.telling_columns(_PROFILE_COLUMNS)
     shown = np.sort(np.argsort(-clusters.weights, kind="stable")[:_PROFILE_CLUSTERS])
     scores = clusters.means[shown][:, columns].T
-    width = FULL if is_wide or len(shown) > 4 else HALF
     figure, axes = canvas(width, max(2.9 if width == HALF else 1.6, 0.8 + 0.3 * len(columns)))
     edges = np.arange(len(shown) + 1) - 0.5, np.arange(len(columns) + 1) - 0.5
     axes.pcolormesh(*edges, scores, cmap="RdBu_r", vmin=-3, vmax=3, edgecolor="white", linewidth=1)
@@ -228,6 +232,5 @@ def least_certain_rows(model: Any, table: pd.DataFrame) -> Iterator[Grid]:
         own = (column.iloc[position] for column in cells)
         values = [None if pd.isna(v) else label(v) if isinstance(v, str) else v for v in own]
         lines.append([place(table, table.index[row]), *values, *likeliest])
-    doubtful = counted(n_doubtful, "row is", "rows are") if n_doubtful else "none is"
-    title = f"The least certain rows ({doubtful} less than {_DOUBTFUL:.0%} certain)"
+    title = f"The least certain rows ({n_doubtful:,} of {len(frame):,} are below {_DOUBTFUL:.0%})"
     yield Grid(title, ["", *naming, *telling, "cluster", "or else"], lines)

@@ -11,10 +11,11 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike, atomic_write
 from steadfit.core.origin import origin_of
 from steadfit.core.settings import check_choice
-from steadfit.core.summary import Facts, Section, Summary, section_html
+from steadfit.core.summary import Summary, section_html
 from steadfit.core.text import printable, quoted
 from steadfit.report import rendering
 from steadfit.report.contents import Subject
+from steadfit.report.sections import arranged
 
 _KINDS = {
     "formula": "Formula fit",
@@ -23,10 +24,6 @@ _KINDS = {
     "mixture": "Clusters",
     "comparison": "Comparison of models",
 }
-# A longer table goes below the plots, so that they are not pushed out of sight.
-_LEADING_ROWS = 12
-# So do the sections that a plot repeats.
-_PLOTTED = ("Layers", "Input nodes", "Importance", "Score by", "Columns that explain")
 
 
 def figures(model: Any, table: Any = None, *, y: Any = None) -> dict[str, Figure]:
@@ -41,9 +38,7 @@ def figures(model: Any, table: Any = None, *, y: Any = None) -> dict[str, Figure
 def page(model: Any, table: Any = None, summary: Summary | None = None, *, y: Any = None) -> str:
     """The report as self-contained HTML. `summary` takes the place of the model's own."""
     subject = Subject.of(model, table, y, summary)
-    sections = [
-        s for s in subject.summary.sections if (s.items if isinstance(s, Facts) else s.rows)
-    ]
+    sections = arranged(subject.summary.sections, subject.sections())
     origin = None if subject.table is None else origin_of(subject.table)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("steadfit.report"),
@@ -58,28 +53,11 @@ def page(model: Any, table: Any = None, summary: Summary | None = None, *, y: An
         kind=_KINDS[subject.kind],
         source=origin and Path(origin.source).name,
         account=origin and origin.account,
-        leading=[section for section in sections if _leads(section)],
+        leading=sections.leading,
         plots=subject.plots(),
-        details=[*subject.sections(), *filter(_follows, sections)],
+        details=sections.details,
         version=version("steadfit"),
     )
-
-
-def _is_account(section: Section) -> bool:
-    """Whether this is the line on how the file was read, which the page has in its heading."""
-    return isinstance(section, Facts) and list(section.items) == ["Read"]
-
-
-def _leads(section: Section) -> bool:
-    if section.title.startswith(_PLOTTED) or _is_account(section):
-        return False
-    if isinstance(section, Facts):
-        return section.on_screen
-    return section.screen_rows > 0 and len(section.rows) <= _LEADING_ROWS
-
-
-def _follows(section: Section) -> bool:
-    return not (_leads(section) or _is_account(section))
 
 
 def write_page(

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
+from matplotlib.ticker import FixedLocator, FuncFormatter, NullFormatter
 
 # Values span decades if the largest is this many times the smallest...
 _LEAST_RATIO = 100
@@ -54,6 +54,9 @@ class Scale:
         first, last = math.floor(math.log10(self.least)), math.ceil(math.log10(self.high))
         step = math.ceil((last - first + 1) / most_ticks)
         ticks = [10.0**power for power in range(first, last + 1, step)]
+        between = [digit * tick for tick in ticks for digit in range(2, 10)] if step == 1 else []
+        if 2 * len(ticks) <= most_ticks:
+            ticks = sorted(ticks + [3 * tick for tick in ticks])
         if self.low:
             set_scale("log")
         else:  # linear between zero and the first decade
@@ -62,10 +65,12 @@ class Scale:
         axis = axes.xaxis if which == "x" else axes.yaxis
         axis.set_major_locator(FixedLocator(ticks))
         axis.set_major_formatter(FuncFormatter(_decade))
-        axis.set_minor_locator(NullLocator())
+        axis.set_minor_locator(FixedLocator(between))
+        axis.set_minor_formatter(NullFormatter())
 
 
 def _decade(value: float, _: int | None) -> str:
     if value <= 0 or 1e-3 <= value <= 1e4:
         return f"{value:g}"
-    return "10" + str(round(math.log10(value))).translate(_SUPERSCRIPTS)
+    digit, power = f"{value:.0e}".split("e")
+    return f"{digit}×10".removeprefix("1×") + str(int(power)).translate(_SUPERSCRIPTS)

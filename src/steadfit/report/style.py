@@ -37,6 +37,7 @@ _SETTINGS = {
     "grid.color": "#eef1f4",
     "legend.fontsize": 8.5,
     "legend.frameon": False,
+    "legend.handlelength": 1.6,
     "svg.fonttype": "none",  # text stays text, which a browser draws in any script
     "text.color": INK,
     "text.parse_math": False,
