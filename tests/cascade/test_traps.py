@@ -44,7 +44,7 @@ def test_the_targets_units_do_not_matter(fit, model, mixed_table, factor, offset
     (X, y), (X_new, y_new) = mixed_table(), mixed_table(seed=1)
     moved = fit(X, y * factor + offset, effort="good")
     score = r2_score(y_new, (moved.predict(X_new) - offset) / factor)
-    assert score == pytest.approx(model.score(X_new, y_new), abs=1e-3)
+    assert score == pytest.approx(model.score(X_new, y_new), abs=1e-5)
 
 
 def test_the_columns_units_do_not_matter(fit, model, mixed_table):

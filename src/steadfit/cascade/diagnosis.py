@@ -24,6 +24,7 @@ from steadfit.core.text import counted, number, quoted
 
 #: The least share of the squared error that counts as signal, and in how many standard errors.
 SIGNAL = (0.005, 2.0)
+_SIGNAL_ROWS = 6  # In a small table, luck alone often removes the error of nearly this many rows.
 _LEAK_ROWS = 3_000
 # A category column that leaves this little of the variance, and holds this much of the
 # importance, is the target under another name.
@@ -46,7 +47,7 @@ def diagnose(
         value = f"{quoted(data.target)} is {number(data.y[0])} in every row"
         return [warning("constant_target", f"{value}, so that is all the model can predict.")]
     return [
-        *_signal(outcome),
+        *_signal(outcome, settings),
         *_wild_row(outcome),
         *_leaks(outcome, importance),
         *_dependence(outcome, workers, budget),
@@ -56,20 +57,23 @@ def diagnose(
     ]
 
 
-def _signal(outcome: Outcome) -> list[Finding]:
+def _signal(outcome: Outcome, settings: Settings) -> list[Finding]:
     y = outcome.y
     # A fold's mean leans away from its held-out rows, and even the overall mean would beat it.
     mean = 0.0 if outcome.problem.partitioned else outcome.mean
     won = gain(y - mean, y - outcome.predicted, outcome.weights, outcome.units)
-    if won.is_real(*SIGNAL):
+    least_share, sigmas = SIGNAL
+    if won.is_real(max(least_share, _SIGNAL_ROWS / len(y)), sigmas):
         return []
+    advice = "It needs other columns or more rows."
+    if settings.recipe != "default":
+        advice = "The default recipe may find what this one does not."
     ours, plain = (number(outcome.scores(p)["rmse"], 3) for p in (outcome.predicted, outcome.mean))
     return [
         warning(
             "no_signal",
-            f"There is no signal: the model predicts {quoted(outcome.data.target)} no better than "
-            f"the plain mean does, beyond chance (held-out RMSE {ours} against {plain}). It needs "
-            "other columns or more rows.",
+            f"The model found no signal: it predicts {quoted(outcome.data.target)} no better than "
+            f"the plain mean does, beyond chance (held-out RMSE {ours} against {plain}). {advice}",
         )
     ]
 

@@ -31,6 +31,9 @@ from steadfit.core.parallel import Workers
 _TREND_TIME, _RECIPE_TIME, _INTERVAL_TIME, _IMPORTANCE_TIME = 0.15, 0.85, 0.5, 0.6
 # A cascade is not made to learn the rounding errors of a base that is exact.
 _ROUNDING = 1e-20
+# Steps in a standard deviation of the target. A change of units moves its last digits, which would
+# break ties between splits differently. On this grid the trees come out the same.
+_GRID = 2**12
 _PATTERNS = ("residual_pattern", "slight_pattern", "lack_of_fit", "uneven_noise", "outliers")
 
 
@@ -51,6 +54,8 @@ def train(data: Dataset, settings: Settings, workers: Workers, budget: Budget) -
     weights = np.ones(len(data.y)) if data.weights is None else data.weights / data.weights.max()
     target = _target_standard(data.y, weights)
     X, y = encoding.matrix(inputs), target.apply(data.y)
+    if settings.base is None:  # What a base leaves over may be finer than the grid.
+        y = np.round(y * _GRID) / _GRID
     problem = Problem(X, encoding.levels, y, weights / weights.mean(), data.folds, settings.seed)
 
     offsets = _offsets(problem, data, encoding, target, settings, workers, budget)
