@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -19,7 +20,10 @@ import numpy as np
 import pandas as pd
 import pyarrow.dataset as ds
 
-from steadfit import FormulaRegressor, GaussianMixture
+from steadfit import FitWarning, FormulaRegressor, GaussianMixture, load
+
+# The timed fits stop after a set number of steps, and say so.
+warnings.simplefilter("ignore", FitWarning)
 
 COLUMNS = list("abcdefgh")
 MEANS = np.random.default_rng(0).uniform(-6, 6, (4, 8))
@@ -67,8 +71,6 @@ def memory(scratch, *only):
 def accuracy(result, path):
     if "params" in result:
         return result["params"]
-    from steadfit import load
-
     errors = np.abs(load(path).means_[:, None] - MEANS).max(axis=2).min(axis=0)
     return f"means within {errors.max():.4f}"
 
@@ -93,7 +95,7 @@ def streaming(scratch):
         print(f"ratio {streamed / loaded:.2f}")
 
 
-STEPS, WORKER_ROWS, WIDTH, COMPONENTS = 20, 4_000_000, 16, 16
+STEPS, WORKER_ROWS, WIDTH, COMPONENTS = 10, 4_000_000, 16, 16
 
 
 def textbook_em():
@@ -150,9 +152,6 @@ def workers(scratch):
 
 
 if __name__ == "__main__":
-    import warnings
-
-    warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as temporary:
         parts = {"memory": memory, "streaming": streaming, "workers": workers}
         parts[sys.argv[1]](Path(temporary), *sys.argv[2:])
