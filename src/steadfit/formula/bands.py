@@ -60,7 +60,7 @@ def extrapolation(spec: Specification, fit: Fit, x: Array) -> list[Finding]:
     findings = []
     for name, values, (low, high) in zip(spec.curve.columns, x, fit.ranges, strict=True):
         margin = RANGE_MARGIN * (high - low)
-        if count := np.count_nonzero((values < low - margin) | (values > high + margin)):
+        if count := int(np.sum((values < low - margin) | (values > high + margin))):
             message = (
                 f"{quoted(name)} is outside the range that was fitted ({number(low)} to "
                 f"{number(high)}) in {counted(count, 'row')}. The prediction there holds only if "

@@ -81,8 +81,9 @@ def descend(objective: Objective, spec: Specification) -> Descent:
         rule = _Plain(settings.learning_rate) if settings.learning_rate else _Adaptive(_FIRST_RATE)
 
     def slope_at(params: Array) -> _Slope:
-        sums = objective.rows.sum(partial(_chunk_slope, spec, params))
-        return _Slope(*(total / objective.rows.n_rows for total in sums))
+        cost, gradient, mape = objective.rows.sum(partial(_chunk_slope, spec, params))
+        count = objective.rows.n_rows
+        return _Slope(cost / count, gradient / count, mape / count)
 
     params = best = np.clip(np.nan_to_num(spec.start, nan=1.0), curve.lower, curve.upper)
     here = slope_at(params)

@@ -118,7 +118,7 @@ def _unbounded(outcome: Outcome, profile: Profile | None) -> Iterator[Finding]:
     if profile is None:
         names = [curve.parameters[i] for i in doubtful if fit.uncertainty.stderr[i] > 10 * sizes[i]]
     else:
-        ends = {curve.parameters[i]: profile.interval(i, _LEVEL) for i in doubtful}
+        ends = {curve.parameters[i]: profile.interval(int(i), _LEVEL) for i in doubtful}
         names = [name for name, interval in ends.items() if np.isinf(interval).any()]
     if names:
         yield warning(

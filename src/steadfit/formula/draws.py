@@ -40,7 +40,7 @@ class Sampler:
             for role in self.structure.roles:
                 self._fill(params, groups, role, chosen[:, names.index(role.name)])
             sizes = self.structure.sizes
-            turn = self.rng.integers(len(sizes) / _RESIZED + 1, size=len(params)) if sizes else 0
+            turn = np.floor(self.rng.random(len(params)) * len(sizes) / _RESIZED)
             for i, role in enumerate(sizes):
                 self._fill(params, groups, role, chosen[:, names.index(role.name)] & (turn == i))
         return params

@@ -53,6 +53,7 @@ class Outcome:
     route: Route
 
 
+@np.errstate(all="ignore")
 def fit_rows(
     spec: Specification, rows: Rows, head: pd.DataFrame, seed: int, threads: Threads
 ) -> Outcome:
@@ -67,8 +68,7 @@ def fit_rows(
     else:
         descent = descend(Objective(rows, spec.curve, spec.loss), spec)
         route = Route(descent.params, np.empty((0, len(spec.start))), descent=descent)
-    with np.errstate(all="ignore"):
-        loss = spec.loss.rescaled(sample.batch, sample.fitted(route.params), len(route.params))
+    loss = spec.loss.rescaled(sample.batch, sample.fitted(route.params), len(route.params))
     point, route = _on_every_row(Objective(rows, spec.curve, loss), samples, route, spec.start)
     if point.cost == np.inf:
         raise _undefined(spec, samples.large, route.params, head)
@@ -105,9 +105,10 @@ def _on_every_row(
     return point, route._replace(ran_out=not finished)
 
 
+@np.errstate(all="ignore")
 def inert_parameters(point: Point, sample: Problem) -> Array:
     """Parameters whose column of the Jacobian is zero, or is only rounding error."""
-    inert = ~(np.abs(point.factor) > np.finfo(float).tiny).any(axis=0)
+    inert = np.abs(point.factor).max(axis=0, initial=0) <= np.finfo(float).tiny
     faint = (point.scale * point.params) ** 2 < 100 * point.rounding
     fitted = sample.fitted(point.params)
     for index in np.flatnonzero(faint & ~inert & ~point.curve.linear):
@@ -123,10 +124,9 @@ def _undefined(
 ) -> SteadfitError:
     """The refusal of a formula that is not finite, naming a row where it is not."""
     x, y, weight, labels = chunk
-    with np.errstate(all="ignore"):
-        f = spec.curve.values(params, x.T)
-        defined = np.isfinite(f)
-        bad = np.flatnonzero(~(defined & np.isfinite(spec.loss.cost(y, f, weight))))
+    f = spec.curve.values(params, x.T)
+    defined = np.isfinite(f)
+    bad = np.flatnonzero(~(defined & np.isfinite(spec.loss.cost(y, f, weight))))
     fault, where = "is not finite", ""
     if len(bad):
         cells = zip(spec.curve.columns, x[bad[0]], strict=True)

@@ -248,4 +248,4 @@ class FunctionCurve(Curve):
 
 
 def _doubles(address: int, count: int) -> Array:
-    return np.frombuffer((ctypes.c_double * count).from_address(address))
+    return np.ctypeslib.as_array((ctypes.c_double * count).from_address(address))

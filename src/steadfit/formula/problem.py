@@ -100,7 +100,8 @@ class Problem:
     def same_cost(self, first: Array, second: Array, groups: Array) -> Array:
         """Whether two costs of these groups differ by no more than a solver leaves open."""
         least, rounding = np.minimum(first, second), self.rounding_cost[groups]
-        slack = _SAME_COST * least + np.sqrt(least) * np.sqrt(rounding) + rounding
+        with np.errstate(all="ignore"):
+            slack = _SAME_COST * least + np.sqrt(least) * np.sqrt(rounding) + rounding
         return np.isfinite(least) & (np.maximum(first, second) <= least + slack)
 
     @cached_property

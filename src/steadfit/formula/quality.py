@@ -98,7 +98,7 @@ def _chunk_totals(
             residuals @ residuals,
             weighted @ weighted,
             shifted.sum(),
-            shifted @ shifted,
+            float(shifted @ shifted),
             relative_errors(observed, predicted).sum() if len(y) else 0.0,
             _sum_of_rows(w**-2, len(y)),
             log_factors,

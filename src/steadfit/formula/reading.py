@@ -68,7 +68,7 @@ def read_inputs(
         own_name if isinstance(own_name, str) else "y", table.head.columns
     )
     others = [name for name in names if name != named and name not in noise.columns]
-    signature, findings = None, []
+    signature, findings = None, list[Finding]()
     if isinstance(formula, str):
         equation = written_equation(formula, head, None if y is None else target)
         require_a_column(equation, [name for name in others if name != equation.target])

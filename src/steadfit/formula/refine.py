@@ -201,7 +201,7 @@ def refine(objective: Landscape, params: Array, max_steps: int) -> tuple[Point, 
 def _step_along_kink(objective: Landscape, point: Point, blur: float) -> Point | None:
     """A parameter that sits on a kink spoils every step, so try holding each one in turn."""
     for held in np.flatnonzero(~point.curve.linear):
-        trial = objective.at(point.moved(point.step(0, held)))
+        trial = objective.at(point.moved(point.step(0, int(held))))
         if trial.cost < point.cost - blur:
             return trial
     return None

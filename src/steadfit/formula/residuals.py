@@ -19,14 +19,14 @@ _SLIGHT = 0.005  # Of the data's spread: residuals below this matter little, wha
 _EXACT = 1e-9  # Of the data's size: residuals below this are rounding error.
 _EXAMINED_ROWS = 4096  # More would find patterns too faint to matter.
 # Ways for noise to grow, as (floor + curve / its peak) ** power. The first is not at all.
-_GROWTHS = ((1, 0), (1e-3, 0.5), (0.1, 1), (1e-6, 1))
-_CLEARLY_UNEVEN = 10  # Twice the gain in log-likelihood. Even noise gives this once in 1,000 fits.
+_GROWTHS = ((1, 0), (1e-3, 0.5), (0.1, 1), (1e-3, 1), (1e-9, 1))
+_FAINT = 0.02  # Of the largest noise. In a tail below this, the curve is no guide to the noise.
+_CLEARLY_UNEVEN = 20  # High, as neighbouring differences count the same evidence twice.
 
 
 class _Evened(NamedTuple):
     """What a fit would leave over, to first order, were its rows weighted for one kind of noise."""
 
-    deviance: float
     residuals: Array
     basis: Array  # Orthonormal rows that span the weighted Jacobian.
 
@@ -48,14 +48,15 @@ def residual_findings(outcome: Outcome) -> Iterator[Finding]:
     if isinstance(loss, Robust):
         residuals = np.clip(residuals, -2 * loss.scale, 2 * loss.scale)
     # Uneven noise looks like a pattern, so each test is made under the likeliest kind of noise.
-    size = np.abs(f) / (np.abs(f).max() or 1.0)
-    growths = _GROWTHS[: 1 if loss.sets_variance else None]
-    kinds = [_evened(residuals, jacobian, (floor + size) ** power) for floor, power in growths]
-    likeliest = min(kinds, key=lambda kind: kind.deviance)
-    chances = [_chance(along, likeliest) for along in x]
+    noise, evidence = np.ones_like(f), 0.0
+    if not loss.sets_variance:
+        noise, evidence = _likeliest_noise(x[0] if len(x) == 1 else f, f, residuals)
+    kept = noise > _FAINT * noise.max()
+    evened = _evened(residuals[kept], jacobian[:, kept], noise[kept])
+    chances = [_chance(along, evened) for along in x[:, kept]]
     if chances and min(chances) < _FALSE_ALARM / len(chances):
         yield _pattern(curve.columns[np.argmin(chances)], miss / np.std(y))
-    elif likeliest.deviance < kinds[0].deviance - _CLEARLY_UNEVEN:
+    elif evidence > _CLEARLY_UNEVEN:
         yield note(
             "uneven_noise",
             "The residuals grow with the curve. For truer errors and bands, use loss='relative' or "
@@ -63,21 +64,31 @@ def residual_findings(outcome: Outcome) -> Iterator[Finding]:
         )
 
 
+def _likeliest_noise(along: Array, f: Array, residuals: Array) -> tuple[Array, float]:
+    """Each row's relative noise, and twice its gain in log-likelihood over even noise.
+
+    It is judged by second differences, which a smooth misfit hardly touches.
+    """
+    order, size = np.argsort(along, kind="stable"), np.abs(f) / (np.abs(f).max() or 1.0)
+    roughness = np.diff(residuals[order] / np.abs(residuals).max(), 2) ** 2
+    noises = [(floor + size) ** power for floor, power in _GROWTHS]
+    variances = np.array([np.convolve(noise[order] ** 2, [1, 4, 1], "valid") for noise in noises])
+    deviances = np.sum(np.log(variances * (roughness / variances).mean(axis=1)[:, None]), axis=1)
+    return noises[deviances.argmin()], deviances[0] - deviances.min()
+
+
 def _evened(residuals: Array, jacobian: Array, noise: Array) -> _Evened:
-    """The deviance is that of the restricted likelihood, which allows for what the fit absorbs."""
-    sizes = np.abs(jacobian).max(axis=1, keepdims=True)
-    scaled = jacobian / np.where(sizes > 0, sizes, 1) / noise
-    _, values, directions = np.linalg.svd(scaled, full_matrices=False)
-    seen = values > 1e-13 * values.max(initial=0)
-    basis, left = directions[seen], residuals / np.abs(residuals).max() / noise
-    left = left - basis @ left @ basis
-    spread = (len(left) - len(basis)) * np.log(left @ left)
-    return _Evened(spread + 2 * np.log(noise).sum() + 2 * np.log(values[seen]).sum(), left, basis)
+    scaled = jacobian / noise
+    sizes = np.abs(scaled).max(axis=1, keepdims=True)
+    _, values, directions = np.linalg.svd(scaled / np.where(sizes > 0, sizes, 1), False)
+    basis = directions[values > 1e-13 * values.max(initial=0)]
+    left = residuals / np.abs(residuals).max() / noise
+    return _Evened(left - basis @ left @ basis, basis)
 
 
 def _chance(along: Array, evened: _Evened) -> float:
     """How likely noise is to look as orderly as this along a column."""
-    if np.ptp(along) == 0:
+    if len(along) < len(evened.basis) + 3 or np.ptp(along) == 0:
         return 1.0
     residuals = evened.residuals
     serial = special.ndtr(-serial_scores(Batch.of(along[None], residuals, None), residuals)[0])

@@ -44,6 +44,7 @@ Kind = Literal[
 ]
 #: The operations above a parameter, from the bottom up, each with the argument that holds it.
 Path = tuple[tuple[Node, int], ...]
+Block = tuple[str, ...]
 
 FACTOR = parameter("\0factor")  # Stands for the factor's value in `Role.solved`.
 PLACES = ("position", "offset")
@@ -88,9 +89,9 @@ class Structure:
     #: Second readings, of parameters that can also scale the whole curve.
     sizes: tuple[Role, ...]
     #: The parameters of each term, such as one peak's centre and width.
-    blocks: tuple[tuple[str, ...], ...]
+    blocks: tuple[Block, ...]
     #: Pairs of blocks that may be able to change places.
-    twins: tuple[tuple[tuple[str, ...], tuple[str, ...]], ...]
+    twins: tuple[tuple[Block, Block], ...]
     #: Whether a parameter decides a comparison, where the curve may jump.
     jumps: bool = False
 
@@ -287,11 +288,12 @@ def _must_not_vanish(path: Path) -> bool:
 
 def _blocks(
     root: Node, roles: tuple[Role, ...]
-) -> tuple[tuple[tuple[str, ...], ...], tuple[tuple[tuple[str, ...], tuple[str, ...]], ...]]:
+) -> tuple[tuple[Block, ...], tuple[tuple[Block, Block], ...]]:
     """The parameters of each term of a sum or factor of a product, and the pairs that match."""
     kinds = {role.name: role.kind for role in roles}
     leading = ("frequency", "position")  # Twins are put in order by the first of their block.
-    blocks, twins = {}, {}
+    blocks: dict[Block, None] = {}
+    twins: dict[tuple[Block, Block], None] = {}
     for parts in _runs(root):
         named = [[name for name in part.names("parameter") if name in kinds] for part in parts]
         named = [

@@ -118,7 +118,9 @@ def _attempt(
         sampler = Sampler(part, structure, residuals, rng, second_guess=number > 0)
         fresh = _round(sampler, before, effort, hints[active] if number == 0 else None)
         for wave in waves:
-            turns = wave.turns(np.vstack(fresh.params), np.repeat(active, effort.starts))
+            turns = wave.turns(
+                fresh.params.reshape(fresh.cost.size, -1), np.repeat(active, effort.starts)
+            )
             fresh.cost[turns.reshape(fresh.cost.shape) > _ALIASED] = np.inf
         after = _merged(before, fresh)
         found.put(active, after)
