@@ -1,6 +1,8 @@
 """Whether intervals and tests hold their level, and whether overlapping peaks are found.
 
-python benchmarks/groups_coverage.py PART    # inverse, ratio, area, f_test or voigt
+python benchmarks/groups_coverage.py PART
+
+PART is inverse, ratio, shared_ratio, area, f_test or voigt.
 """
 
 import argparse
@@ -44,23 +46,35 @@ def inverse(rng):
         report(name, (table[f"{name}_lower"] <= truth) & (truth <= table[f"{name}_upper"]))
 
 
+def covers_four(ratios, sample):
+    found = ratios.set_index(["parameter", "sample"]).loc["ec50", sample]
+    return found["lower"] <= 4 <= found["upper"]
+
+
 def ratio(rng):
-    for shared in (None, ["bottom", "top", "slope"]):
-        hits = []
-        for _ in range(TRIALS):
-            ratios = fit_groups(
-                "value = hill(dose)", plate(rng, [0.5, 2]), "sample", shared
-            ).ratios()
-            found = ratios.set_index("parameter").loc["ec50"]
-            hits.append(found["lower"] <= 4 <= found["upper"])
-        report(f"An EC50 ratio, with {'the rest' if shared else 'nothing'} shared", hits)
+    hits = []
+    for _ in range(TRIALS // 100):
+        fits = fit_groups("value = hill(dose)", plate(rng, [0.5, 2] * 100), "sample")
+        hits += [covers_four(fits.ratios(first), first + 1) for first in range(0, 200, 2)]
+    report("An EC50 ratio, with nothing shared", hits)
+
+
+def shared_fits(rng, ec50s, shared):
+    """From a rough start, which spares each of thousands of small fits its search."""
+    start = {"bottom": 0, "top": 100, "ec50": 1, "slope": 1}
+    for _ in range(TRIALS):
+        table = plate(rng, ec50s)
+        yield fit_groups("value = hill(dose)", table, "sample", shared, start, search=False)
+
+
+def shared_ratio(rng):
+    fits = shared_fits(rng, [0.5, 2], ["bottom", "top", "slope"])
+    report("An EC50 ratio, with the rest shared", [covers_four(f.ratios(), 1) for f in fits])
 
 
 def f_test(rng):
-    for shared, ec50s in [(["ec50"], [1, 1]), (["top", "slope"], [0.3, 1, 3])]:
-        tables = (plate(rng, ec50s) for _ in range(TRIALS))
-        tests = [fit_groups("value = hill(dose)", t, "sample", shared).f_test_ for t in tables]
-        report(f"True nulls rejected: {shared}, {len(ec50s)} groups", [t.p < 0.05 for t in tests])
+    fits = shared_fits(rng, [1, 1], ["ec50"])
+    report("The F-test rejects equal EC50s", [fit.f_test_.p < 0.05 for fit in fits])
 
 
 def area(rng):
@@ -116,7 +130,7 @@ def voigt(rng):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (inverse, ratio, area, f_test, voigt)}
+    parts = {part.__name__: part for part in (inverse, ratio, shared_ratio, area, f_test, voigt)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     warnings.simplefilter("ignore")

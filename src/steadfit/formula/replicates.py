@@ -42,9 +42,10 @@ def lack_of_fit(batch: Batch, residuals: Array, n_parameters: int | Array, loss:
     There is none under a robust loss, whose weights hide the scatter.
     """
     order, fresh = _replicates(batch)
-    distinct = batch.per_group(fresh.astype(np.intp))
+    distinct = batch.sizes
     between = pure = np.full(len(distinct), np.nan)
     if not (fresh.all() or isinstance(loss, Robust)):
+        distinct = batch.per_group(fresh.astype(np.intp))
         ordered, sets = residuals[order], np.cumsum(fresh) - 1
         weight = np.ones(len(order)) if batch.weight is None else batch.weight[order]
         with np.errstate(all="ignore"):

@@ -36,7 +36,7 @@ from steadfit.formula.specification import Specification
 
 _THOROUGH_GROUPS = 128  # Up to a plate's worth, every group gets a single fit's search.
 # The rows of one task. They do not depend on the workers, so neither does the result.
-_THOROUGH_ROWS, _QUICK_ROWS = 2048, 65_536
+_THOROUGH_ROWS, _QUICK_ROWS = 2048, 200_000
 _NAMED_ROWS = 8
 
 

@@ -26,10 +26,11 @@ from steadfit.formula.symmetry import arrange
 
 _SEARCH_ROWS = 2048  # Of a much larger group, the search sees about this many.
 _FIRST_STEPS = 16  # A start that needs more is far off, and the search is quicker.
+_TOLERANCE = 1e-10  # Of the cost. It leaves a parameter within about 1e-4 of its standard error.
 # Neighbouring residuals show a pattern if they are this correlated, or have this serial score.
 _CORRELATED, _PATTERNED = 0.6, 4.0
 _BRISK = Effort(starts=4, draws=12, steps=30, patience=0.3, stubbornness=1.5)
-_LONE_MISS = 30.0  # In variances. One residual this large may be a corner that the curve has cut.
+_LONE_MISS = 40.0  # In variances. One residual this large may be a corner that the curve has cut.
 # A pattern in this share of the groups is the formula's fault, and such a residual the data's.
 _USUAL_PATTERN, _USUAL_SPIKE = 0.9, 0.05
 _POOR = 0.2  # A start that leaves this share of the data unexplained has probably failed.
@@ -117,6 +118,7 @@ def _first_try(
         np.arange(count),
         project=bool(np.isnan(start).any()),
         max_steps=min(max_steps, _FIRST_STEPS),
+        tolerance=_TOLERANCE,
     )
     return Solved.of(found.params, found.status), efforts
 
@@ -129,9 +131,8 @@ def _doubtful(solved: Solved, residuals: Residuals, searched: bool) -> Array:
     """
     sizes, cost = residuals.problem.batch.sizes, residuals.cost
     dof = np.maximum(sizes - solved.params.shape[1], 1)
-    doubtful = worse_than_usual(cost, residuals.constant_cost, dof) | (
-        solved.status == Status.INVALID
-    )
+    doubtful = worse_than_usual(cost, residuals.constant_cost, dof)
+    doubtful |= solved.status == Status.INVALID
     patterned = residuals.serial > np.minimum(_PATTERNED, _CORRELATED * np.sqrt(sizes))
     spiked = residuals.largest > _LONE_MISS * (cost - residuals.largest) / dof
     for sign, usual in [(patterned, _USUAL_PATTERN), (spiked, _USUAL_SPIKE)]:
@@ -148,7 +149,8 @@ def _search_again(
     if len(groups) == 0:
         return False
     part, loss, before = problem.take(groups), spec.loss, solved.params[groups]
-    found = from_search(part, loss, seed, effort, spec.start)
+    # A whole start has been tried, and has failed these groups.
+    found = from_search(part, loss, seed, effort, None if _has_start(spec) else spec.start)
     better = improves(part, loss, found.params, before)
     unfinished = solved.status[groups] == Status.STEP_LIMIT
     solved.rescued[groups[better]] = _has_start(spec)

@@ -73,10 +73,11 @@ def excess_noise(evidence: Evidence) -> Array:
     variance = np.maximum(evidence.cost, evidence.rounding) / spare
     ratio = variance / typical(variance)
     unexplained = np.maximum(evidence.cost, evidence.rounding) / evidence.constant_cost
-    # With few rows the usual variance is itself uncertain, and a larger curve may be noisier.
-    chance = special.fdtrc(spare, np.nansum(spare) - spare, ratio / 2)
-    wild = (ratio > _WILD) & (chance < FALSE_ALARMS / len(ratio)) & (unexplained > _SLIGHT)
-    return np.where(wild & (unexplained > np.sqrt(_WILD) * typical(unexplained)), ratio, 1.0)
+    # A larger curve may well be noisier, and with few rows the usual variance is itself uncertain.
+    wild = (ratio > _WILD) & (unexplained > max(_SLIGHT, np.sqrt(_WILD) * typical(unexplained)))
+    chance = special.fdtrc(spare[wild], np.nansum(spare) - spare[wild], ratio[wild] / 2)
+    wild[wild] = chance < FALSE_ALARMS / len(ratio)
+    return np.where(wild, ratio, 1.0)
 
 
 def _parameters(spec: Specification, evidence: Evidence) -> Flags:
@@ -182,6 +183,7 @@ def _patterned(evidence: Evidence, alarm: float) -> Array:
 def _no_better_than_constant(evidence: Evidence) -> Array:
     cost, constant, spare = evidence.cost, evidence.constant_cost, evidence.spare
     weak = cost / spare > _WEAK * constant / (evidence.n_rows - 1)
+    weak &= evidence.n_rows > 2
     extra = np.maximum(evidence.n_rows - spare - 1, 1)
     weak[weak] = f_test((constant - cost)[weak], extra[weak], cost[weak], spare[weak]).p > _SURE
     return weak

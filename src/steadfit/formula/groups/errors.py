@@ -12,13 +12,14 @@ import numpy as np
 from steadfit.core.chunks import MemoryRows
 from steadfit.formula.expression import Array
 from steadfit.formula.fitting import inert_parameters
+from steadfit.formula.groups.kernels import inverse_roots
 from steadfit.formula.groups.shared import schur_complements
 from steadfit.formula.losses import SQUARED
 from steadfit.formula.problem import Problem
 from steadfit.formula.refine import Objective, refine
 from steadfit.formula.uncertainty import Uncertainty
 
-_RIDGE = 1e-14  # For each parameter. It lets a singular matrix be factorised, and so be noticed.
+_LEAST_EIGENVALUE = 1e-13  # Of a scaled sum of products. A smaller one is rounding error.
 _MOST_INFLATION = 1e7  # Of a variance by correlation. Beyond it, products lose digits that matter.
 _POLISHING_STEPS = 5
 
@@ -45,13 +46,13 @@ def errors_at(working: Problem, params: Array, shared: Array, polish: Array) -> 
     curvature[~defined] = 0
     at_bound = (params <= curve.lower) | (params >= curve.upper)
     others = _from_other_groups(curvature, shared, ~at_bound)
-    curvature += others
+    curvature = np.add(curvature, others, order="C")
     diagonal = np.diagonal(curvature, axis1=1, axis2=2)
     inert = ~(diagonal > np.finfo(float).tiny)
     faint = ~curve.linear & (diagonal * params**2 < working.rounding_cost[:, None])
-    root, inflation = _roots(curvature, ~(inert | at_bound))
-    rank = (~(inert | at_bound)).sum(axis=1)
-    errors = Errors(params.copy(), root, rank, np.zeros_like(inert), inert, at_bound)
+    free, root, inflation = ~(inert | at_bound), np.zeros(curvature.shape), np.empty(count)
+    inverse_roots(curvature, np.ascontiguousarray(free), root, inflation)
+    errors = Errors(params.copy(), root, free.sum(axis=1), np.zeros_like(inert), inert, at_bound)
     for group in np.flatnonzero(defined & ((inflation > _MOST_INFLATION) | faint.any(axis=1))):
         alone = working.take(np.array([group]))
         exact = _exact(alone, params[group], others[group], _POLISHING_STEPS * polish[group])
@@ -70,16 +71,6 @@ def _from_other_groups(curvature: Array, shared: Array, free: Array) -> Array:
     return others
 
 
-def _roots(curvature: Array, free: Array) -> tuple[Array, Array]:
-    """The roots of the inverses, and how far correlation inflates a variance in each group."""
-    size = curvature.shape[1]
-    unit = np.where(free, np.diagonal(curvature, axis1=1, axis2=2) ** -0.5, 0)
-    scaled = curvature * unit[:, :, None] * unit[:, None, :]
-    scaled[:, range(size), range(size)] = 1 + _RIDGE * size
-    root = np.linalg.inv(np.linalg.cholesky(scaled)).mT
-    return root * unit[:, :, None], np.einsum("gij,gij->gi", root, root).max(axis=1)
-
-
 def _exact(alone: Problem, params: Array, others: Array, steps: int) -> Errors:
     batch, size = alone.batch, len(params)
     rows = MemoryRows((batch.x.T, batch.y, batch.weighted(np.ones_like(batch.y)), batch.y))
@@ -89,7 +80,9 @@ def _exact(alone: Problem, params: Array, others: Array, steps: int) -> Errors:
     if informed.any():
         scale = np.sqrt(np.where(informed, np.diag(others), 1))
         values, vectors = np.linalg.eigh(others / scale / scale[:, None])
-        prior = np.sqrt(np.where(values > _RIDGE * size, values, 0))[:, None] * vectors.T * scale
+        prior = (
+            np.sqrt(np.where(values > _LEAST_EIGENVALUE, values, 0))[:, None] * vectors.T * scale
+        )
         point = replace(point, factor=np.vstack([point.factor, prior * informed]))
     found = Uncertainty.at(point, inert | point.at_bound)
     root = np.pad(found.root, [(0, 0), (0, size - found.rank)])

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from steadfit.core.cells import labels
@@ -86,6 +87,11 @@ class Keys:
 def _numbered(column: pd.Series) -> tuple[Array, pd.Index]:
     if column.dtype == object:
         column = labels(column)
+    if isinstance(column.dtype, np.dtype):  # Keys mostly come in runs, so look up only the first.
+        values = column.to_numpy()
+        starts = np.flatnonzero(np.r_[True, values[1:] != values[:-1]])
+        codes, distinct = pd.factorize(column.take(starts), sort=True)
+        return np.repeat(codes, np.diff(starts, append=len(values))), distinct
     return pd.factorize(column, sort=not isinstance(column.dtype, pd.StringDtype))
 
 

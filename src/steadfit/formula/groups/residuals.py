@@ -1,12 +1,14 @@
 """What each group's fit leaves over. Each measure is computed once, when it is first asked for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from steadfit.core.chunks import read_only
 from steadfit.formula.curve import Batch
 from steadfit.formula.expression import Array
+from steadfit.formula.groups.kernels import residual_sums
 from steadfit.formula.losses import SQUARED, Loss, Robust
 from steadfit.formula.patterns import serial_scores
 from steadfit.formula.problem import Problem
@@ -46,23 +48,23 @@ class Residuals:
         return self.working.batch.weighted(self.problem.batch.y - self.fitted)
 
     @cached_property
+    def _sums(self) -> Array:
+        return _sums(self.working.batch, self.fitted)
+
+    @property
     def cost(self) -> Array:
         """The weighted sum of squares."""
-        return self.problem.batch.per_group(self._squares)
+        return self._sums[0]
 
-    @cached_property
+    @property
     def largest(self) -> Array:
         """The largest of those squares."""
-        return np.maximum.reduceat(self._squares, self.problem.batch.edges[:-1])
+        return self._sums[1]
 
-    @cached_property
-    def _squares(self) -> Array:
-        return self.weighted**2
-
-    @cached_property
+    @property
     def constant_cost(self) -> Array:
-        """The same, for the best constant."""
-        return _spread(self.working.batch)
+        """What the best constant would cost."""
+        return self._sums[2]
 
     @cached_property
     def serial(self) -> Array:
@@ -74,10 +76,9 @@ class Residuals:
 
     def unweighted(self) -> tuple[Array, Array]:
         """The residual sum of squares, and R²."""
-        batch, rss, spread = self.working.batch, self.cost, self.constant_cost
+        batch, (rss, _, spread) = self.working.batch, self._sums
         if batch.weight is not None:
-            rss = batch.per_group((batch.y - self.fitted) ** 2)
-            spread = _spread(Batch.of(batch.x, batch.y, None, batch.edges))
+            rss, _, spread = _sums(replace(batch, weight=None), self.fitted)
         return rss, np.where(spread > 0, 1 - rss / spread, np.nan)
 
     def outlying(self) -> Array:
@@ -87,12 +88,11 @@ class Residuals:
         return self.loss.bends(*self.terms) * self.loss.bend > OUTLIER_SCALES
 
 
-def _spread(batch: Batch) -> Array:
-    if batch.weight is None:
-        mean = batch.per_group(batch.y) / batch.sizes
-    else:
-        mean = batch.per_group(batch.y * batch.weight**2) / batch.per_group(batch.weight**2)
-    return batch.per_group(batch.weighted(batch.y - batch.per_row(mean)) ** 2)
+def _sums(batch: Batch, fitted: Array) -> Array:
+    out = np.empty((3, len(batch.sizes)))
+    weight = np.empty(0) if batch.weight is None else batch.weight
+    residual_sums(*map(read_only, (batch.y, fitted, weight, batch.edges)), out)
+    return out
 
 
 def worse_than_usual(cost: Array, constant_cost: Array, dof: Array) -> Array:

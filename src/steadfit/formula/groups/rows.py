@@ -54,9 +54,13 @@ class GroupedRows(NamedTuple):
         return whole
 
     def slabs(self, length: int) -> list[Batch]:
-        """Runs of whole groups, each of about `length` rows."""
-        batch, slabs = self.batch, []
-        cuts = np.flatnonzero(np.diff(batch.edges[:-1] // length, prepend=-1))
+        """Runs of whole groups, of equal size and about `length` rows at most.
+
+        Their number is a power of two, so that the usual numbers of workers finish together.
+        """
+        batch, slabs, n_rows = self.batch, [], len(self.positions)
+        count = 1 << ((n_rows - 1) // length).bit_length()
+        cuts = np.flatnonzero(np.diff(batch.edges[:-1] * count // n_rows, prepend=-1))
         for first, end in pairwise([*cuts, len(self.groups)]):
             edges = batch.edges[first : end + 1]
             rows = slice(edges[0], edges[-1])
