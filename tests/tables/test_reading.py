@@ -64,6 +64,13 @@ def codes(table):
             "town       mean age\nNew York       36.5\nOslo           35.0\nLa Paz         27.5\n",
             {"town": ["New York", "Oslo", "La Paz"], "mean age": [36.5, 35, 27.5]},
         ),
+        ("x,1\n1,2\n3,4\n", {"x": [1, 3], "1": [2, 4]}),
+        ("x,y\nmg/mL,widgets\n1,2\n3,4\n", {"x": [1, 3], "y": [2, 4]}),
+        ("t (s)   U (mV)\n0.5   1\n1.5   2\n", {"t (s)": [0.5, 1.5], "U (mV)": [1, 2]}),
+        ("at   y\nNew York   1\nOslo   2\n", {"at": ["New York", "Oslo"], "y": [1, 2]}),
+        ("x\t\ty\n1\t\t2\n300000000\t4\n5\t\t6\n", {"x": [1, 300000000, 5], "y": [2, 4, 6]}),
+        ("id,Jan 2020\na,1\nb,3\n", {"id": ["a", "b"], "Jan 2020": [1, 3]}),
+        ("x,y\n1,2\n3,4\n5,6\n\nNote: dry, sieved\n", {"x": [1, 3, 5], "y": [2, 4, 6]}),
         ("id,tags\n1,a;b\n2,c;d\n", {"id": [1, 2], "tags": ["a;b", "c;d"]}),
         ("who;x\nLee, J;1,5\nRay, K;2,5\n", {"who": ["Lee, J", "Ray, K"], "x": [1.5, 2.5]}),
         ('size,x\n5" pipe,1\n6" pipe,2\n', {"size": ['5" pipe', '6" pipe'], "x": [1, 2]}),
@@ -103,9 +110,10 @@ def test_a_stray_word_is_refused_with_its_line(read, word, row, first):
         numbers(table["y"])
 
 
-def test_mostly_censored_values_do_not_become_labels(read):
-    table = read("x,y\n1,0.3\n2,<0.05\n3,<0.05\n4,<0.05\n")
-    with pytest.raises(SteadfitError, match=r"'<0.05' at line 3"):
+@pytest.mark.parametrize("word", ["<0.05", "n.d.", "#DIV/0!"])
+def test_mostly_censored_values_do_not_become_labels(read, word):
+    table = read(f"x,y\n1,0.3\n2,{word}\n3,{word}\n4,{word}\n")
+    with pytest.raises(SteadfitError, match=f"'{word}' at line 3"):
         refuse_if_ambiguous(table["y"])
 
 

@@ -15,7 +15,7 @@ from steadfit.tables.spelling import PADDING, Look, is_comment, is_rule, look_of
 
 _TOTAL = re.compile(
     r"(?:(?:grand|sub)[ -]?)?(?:totals?|sums?|summe|gesamt|totale|somme|mean|average|avg|median"
-    r"|std\.? ?dev\.?|合计|总计|合計|平均|итого)\s*[:.]?",
+    r"|std\.? ?dev\.?|合计|总计|合計|平均|итого)\s*(?:\(.*\))?[:.]?",
     re.IGNORECASE,
 )
 # Rows at the end of a file that may be notes or totals.
@@ -157,14 +157,16 @@ def _total_label(row: list[str], cells: Cells) -> str | None:
 
 
 def _is_note(row: list[str], index: int, cells: Cells) -> bool:
-    """Whether a closing row is a lone text that cannot be the label of a row of empty cells."""
+    """Whether a closing row is a text, and cannot be a row of data with empty or stray cells."""
     filled = [position for position, cell in enumerate(row) if cell]
     if is_rule(row) and all(len(row[position]) > 2 for position in filled):
         return True
-    if len(row) == 1 or len(filled) != 1 or look_of(row[filled[0]]) is not Look.LABEL:
+    if len(row) == 1 or not filled or any(look_of(row[i]) is not Look.LABEL for i in filled):
         return False
-    line = cells.lines[index]
-    set_apart = line > cells.lines[index - 1] + 1 or line in cells.short_lines
-    first_row = cells.row(0)
+    line, first_row, text = cells.lines[index], cells.row(0), row[filled[0]]
+    set_apart = line > cells.lines[index - 1] + 1
+    under_values = look_of(first_row[filled[0]]).is_value
+    if len(filled) > 1:
+        return under_values and " " in text and (set_apart or ":" in text)
     leads = not any(first_row[: filled[0]])
-    return leads and (set_apart or look_of(first_row[filled[0]]).is_value or " " in row[filled[0]])
+    return leads and (set_apart or line in cells.short_lines or under_values or " " in text)

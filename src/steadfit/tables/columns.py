@@ -27,7 +27,8 @@ _ASCII_PADDING = "".join(filter(str.isascii, PADDING))
 _DATE_NAME = re.compile(r"(?i:(?<![a-z])(date|datum|fecha))|[a-z]Date|日期")
 # A spreadsheet's numbers for the years 1970 to 2050.
 _SERIAL_DAYS = (25569, 55153)
-_CENSORED = r"[<>≤≥]=? ?[-+]?[.,]?\d.*"
+# What stands in place of a measurement that could not be made.
+_CENSORED = r"(?i)[<>≤≥]=? ?(?:[-+]?[.,]?\d.*|lo[dq])|n\.?d\.?|bdl|lo[dq]|err(?:or)?|#[a-z/0]+[!?]"
 
 
 @dataclass(frozen=True)

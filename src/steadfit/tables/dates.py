@@ -28,6 +28,7 @@ _SPELLINGS = (
     rf"{_DAY}[-./ ]*{_NAMED}[-.,/ ]*{_YEAR}",
     rf"{_NAMED}[-./ ]+{_DAY}[-,/ ]+{_YEAR}",
     rf"{_NAMED}[-./ ]+(?P<year>\d{{4}})",
+    rf"(?P<year>\d{{4}})[-./ ]{_NAMED}[-./ ]{_DAY}",
     r"(?P<year>(?:19|20)\d\d)[-/](?P<month>\d\d)",
     r"(?P<month>\d\d)/(?P<year>(?:19|20)\d\d)",
 )

@@ -12,9 +12,18 @@ import numpy as np
 from steadfit.tables.layout import Record
 from steadfit.tables.spelling import PADDING, Look, is_comment, is_rule, look_of
 
+# Two or more blanks, between which a name or a label may have single spaces.
+WIDE_GAP = "  "
 # In order of preference: a tab is seldom anything but a separator, and a comma or space often is.
-_CANDIDATES = ("\t", ";", "|", ",", " ")
-_NAMES = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+_CANDIDATES = ("\t", ";", "|", ",", " ", WIDE_GAP)
+_NAMES = {
+    "\t": "tabs",
+    ";": "semicolons",
+    "|": "bars",
+    ",": "commas",
+    " ": "spaces",
+    WIDE_GAP: "spaces",
+}
 # No line holds this, so it leaves each line whole.
 _ONE_COLUMN = "\x1f"
 # Lines on which the candidates are compared.
@@ -45,7 +54,7 @@ class Dialect:
         done = 0
         # A line can be a comment only where a row starts, and not inside a quoted cell.
         prepared = (self._prepared(text, index == done) for index, text in enumerate(lines))
-        reader = csv.reader(prepared, delimiter=self.separator, skipinitialspace=True)
+        reader = csv.reader(prepared, delimiter=self._delimiter, skipinitialspace=True)
         for cells in reader:
             stripped = [cell.strip(PADDING) for cell in cells]
             yield Record(first_line + done, stripped), reader.line_num - done
@@ -54,17 +63,25 @@ class Dialect:
     def is_well_quoted(self, lines: list[str]) -> bool:
         prepared = (self._prepared(text, starts_row=False) for text in lines)
         try:
-            list(csv.reader(prepared, delimiter=self.separator, skipinitialspace=True, strict=True))
+            list(
+                csv.reader(prepared, delimiter=self._delimiter, skipinitialspace=True, strict=True)
+            )
         except csv.Error:
             return False
         return True
 
+    @property
+    def _delimiter(self) -> str:
+        return "\t" if self.separator == WIDE_GAP else self.separator
+
     def _prepared(self, line: str, starts_row: bool) -> str:
+        if self.separator == WIDE_GAP:
+            line = re.sub(r"[ \t]{2,}", "\t", line.strip())
         if self.separator == " ":
             line = line.replace("\t", " ").strip()
         if starts_row and line.startswith(("# ", "##")):
             # The mark of a comment stays with its first word, and its quotes enclose nothing.
-            first, separator, rest = line.lstrip("# ").replace('"', "").partition(self.separator)
+            first, separator, rest = line.lstrip("# ").replace('"', "").partition(self._delimiter)
             line = f'"# {first}"{separator}{rest}'
         return line + "\n"
 
@@ -91,11 +108,14 @@ def find_dialect(lines: list[str], separator: str | None) -> Dialect:
     if separator is not None:
         dialect = Dialect(separator)
     else:
-        present = [mark for mark in _CANDIDATES if any(mark in line for line in trial)]
+        spaced = [*trial, " "]  # tabs count as blanks too
+        present = [mark for mark in _CANDIDATES if any(mark in line for line in spaced)]
         candidates = [Dialect(mark) for mark in (*present, _ONE_COLUMN)]
         merits = {each: merit for each in candidates if (merit := _merit(each, trial))}
         dialect = max(merits, key=merits.__getitem__, default=_most_frequent(trial))
-    if dialect.separator in (" ", _ONE_COLUMN):
+        if dialect.separator == WIDE_GAP and merits[dialect].regularity == 1:
+            return dialect
+    if dialect.separator in (" ", WIDE_GAP, _ONE_COLUMN):
         return _aligned(dialect, lines) or dialect
     return dialect
 
@@ -109,7 +129,7 @@ def _trial_lines(lines: list[str]) -> list[str]:
 
 
 def _most_frequent(lines: list[str]) -> Dialect:
-    counts = {mark: sum(mark in line for line in lines) for mark in _CANDIDATES[:-1]}
+    counts = {mark: sum(mark in line for line in lines) for mark in _CANDIDATES if mark.strip(" ")}
     mark = max(counts, key=counts.__getitem__)
     return Dialect(mark if 2 * counts[mark] > len(lines) else _ONE_COLUMN)
 
@@ -130,7 +150,8 @@ def _merit_at(width: int, dialect: Dialect, rows: list[list[str]]) -> _Merit | N
     words = [cell for cell in data if look_of(cell) is Look.LABEL]
     if dialect.separator == _ONE_COLUMN:
         viable = 2 * len(words) < len(data)
-    elif dialect.separator == " ":
+        body = [cells for cells in body if not re.search(r"[^\W\d],\S", cells[0])] or body
+    elif dialect.separator in (" ", WIDE_GAP):
         unsplit = sum(bool(re.search(r"[,;|]", word)) for word in words)
         viable = width > 1 and len(words) < len(data) and 4 * unsplit < len(body)
     else:

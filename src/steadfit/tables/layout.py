@@ -17,6 +17,7 @@ HEAD_ROWS = 600
 # Rows from which the look of each column is taken.
 _PROFILE_ROWS = 50
 MAX_COLUMNS = 20_000
+_DATE_OVER_NUMBERS = (Look.DATE, Look.NUMBER)
 
 
 class Record(NamedTuple):
@@ -57,8 +58,9 @@ class _Profile:
         return [Look.EMPTY if cell in self.markers else look_of(cell) for cell in cells]
 
     def labels(self, record: Record) -> int:
-        """How many of the row's cells are words where the data has values."""
-        return self.looks(record).count(Look.LABEL)
+        """How many cells are words where the data has values, or dates where it has numbers."""
+        pairs = zip(self.looks(record), self.values.values(), strict=True)
+        return sum(pair[0] is Look.LABEL or pair == _DATE_OVER_NUMBERS for pair in pairs)
 
     def is_typical(self, record: Record) -> bool:
         looks = self.looks(record)
@@ -225,18 +227,22 @@ def _is_units(record: Record, profile: _Profile) -> bool:
     words = [cell for cell in cells if look_of(cell) is Look.LABEL]
     if not words:
         return set(record.cells) - {""} == {"-"}
-    return 2 * sum(map(is_unit, words)) > len(words)
+    # "s" and "count" may well be names, but "mg" and "m/s" are not.
+    units = [word for word in words if is_unit(word)]
+    certain = [unit for unit in units if len(unit) == 2 or not unit.isalpha()]
+    return 2 * len(units) > len(words) or 2 * len(certain) >= len(words)
 
 
 def _completes(lower: Record, upper: Record, profile: _Profile) -> bool:
     """Whether `lower` numbers the replicates of groups in `upper`, and names the other columns."""
     looks = zip(profile.values, profile.looks(lower), strict=True)
-    return not any(upper.cell(position) for position, look in looks if look is Look.LABEL)
+    named = [position for position, look in looks if look is Look.LABEL]
+    return bool(named) and not any(map(upper.cell, named))
 
 
 def _describes(lower: Record, upper: Record, profile: _Profile) -> bool:
     """Whether `lower` gives the units of the names in `upper`, and is not the header."""
-    if upper.filled < lower.filled - 1 or upper.cell(0).endswith((":", "=")):
+    if not lower.filled - 1 <= upper.filled <= profile.width or upper.cell(0).endswith((":", "=")):
         return False
     return _is_units(lower, profile) and profile.labels(upper) >= _most(profile)
 

@@ -43,10 +43,11 @@ UNIT = (
     r"[kMGcdmµμunpf]?(?:m|g|s|l|L|M|mol|V|A|W|Wh|J|N|Pa|Hz|eV|Da|bar|Ω|S|T|F)[23²³]?|h?Pa|K|°?[CF]"
     r"|h|hrs?|min|secs?|d|yrs?|ppm|ppb|psi|rpm|atm|dB|deg[CF]?|rad|mph|ft|in|lbs?|oz|ha|Å|cps|pcs"
     r"|AU|a\.u\.|OD|R[FL]U|USD|EUR|GBP|(?:second|minute|hour|day|week|month|year|count|unit"
-    r"|degree|volt|gram|meter|metre|dollar)s?|percent|kelvin|celsius"
+    r"|degree|volt|gram|meter|metre|dollar)s?|percent|kelvin|celsius|Abs|(?:milli|micro|nano)?molar"
 )
 _UNIT_CELL = re.compile(
-    rf"[(\[].*[)\]]|.*[°%‰℃$€£¥].*|(?:1|{UNIT})(?:[/·* ](?:{UNIT})|\^?-\d|\^\d)*|\w+/\w+"
+    rf"[(\[].*[)\]]|\S{{0,3}}[°%‰℃$€£¥] ?\S{{0,4}}"
+    rf"|(?:1|{UNIT})(?:[/·* ](?:{UNIT})|\^?-\d|\^\d)*|\w+/\w+"
 )
 # No number or date is longer, and the patterns need not be tried on a paragraph.
 _LONGEST_VALUE = 60

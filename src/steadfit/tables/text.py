@@ -20,7 +20,7 @@ import pyarrow.csv
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import counted
 from steadfit.tables.cells import Cells, from_records, is_total
-from steadfit.tables.dialect import Dialect, find_dialect
+from steadfit.tables.dialect import WIDE_GAP, Dialect, find_dialect
 from steadfit.tables.layout import HEAD_ROWS, Layout, Record, find_layout
 from steadfit.tables.numbers import DecimalMark
 from steadfit.tables.options import ReadOptions
@@ -74,7 +74,7 @@ class TextGrid:
 
     def regular_head(self) -> list[pa.ChunkedArray] | None:
         """The columns of the first rows, if the file opens as a plain CSV file does."""
-        if self._packed or self._options.rows or self.separator == " ":
+        if self._packed or self._options.rows or self.separator in (" ", WIDE_GAP):
             return None
         with self._open() as stream:
             preamble = list(islice(_lines(stream), self.layout.data_line - 1))
@@ -92,7 +92,7 @@ class TextGrid:
         with _splitting(self.name):
             records = list(_checked_records(lines, first_line, self._dialect))
         cells = from_records(records, width)
-        if self._dialect == Dialect(" "):
+        if self._dialect in (Dialect(" "), Dialect(WIDE_GAP)):
             _refuse_gaps(records, cells)
         return cells
 
@@ -191,7 +191,11 @@ def _next_block(stream: TextIO, size: int) -> str:
 def _split_regular(text: str, dialect: Dialect, width: int) -> list[pa.ChunkedArray] | None:
     """The columns of a block whose rows all have `width` cells, or else None."""
     separator = dialect.separator
-    if dialect.starts or ('"' in text and not _has_plain_quotes(text, separator)):
+    if (
+        dialect.starts
+        or separator == WIDE_GAP
+        or ('"' in text and not _has_plain_quotes(text, separator))
+    ):
         return None
     content = pa.py_buffer(text.encode())
     if separator == " ":
