@@ -3,6 +3,7 @@
 python benchmarks/scale.py memory      # the commands on 3 and 30 million rows (Linux)
 python benchmarks/scale.py streaming   # streaming from Parquet, beside reading and fitting
 python benchmarks/scale.py workers     # a second worker, beside a second independent fit
+python benchmarks/scale.py scheduling  # what Dask adds to each partition of each pass
 """
 
 import json
@@ -13,6 +14,7 @@ import tempfile
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -108,7 +110,6 @@ def textbook_em():
         search=False,
         prior_strength=0,
         tol=0,
-        max_iter=STEPS,
         n_jobs=1,
     )
 
@@ -117,41 +118,50 @@ def independent_fit(barrier):
     values = np.random.default_rng(0).normal(size=(WORKER_ROWS, WIDTH))
     textbook_em().fit(values[:10_000])
     barrier.wait()
+    return seconds_for(values, STEPS)
+
+
+@contextmanager
+def spread_table(n_workers, n_rows, partition_rows):
+    """Random rows held by a cluster of one-thread workers on this machine."""
+    import dask.array as da
+    from distributed import Client, LocalCluster, wait
+
+    options = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
+    with LocalCluster(n_workers=n_workers, **options) as cluster, Client(cluster):
+        X = da.random.default_rng(0).normal(size=(n_rows, WIDTH), chunks=(partition_rows, WIDTH))
+        wait(X := X.persist())
+        textbook_em().set_params(max_iter=1).fit(X)  # loads the kernels on each worker
+        yield X
+
+
+def seconds_for(X, steps):
     started = time.perf_counter()
-    textbook_em().fit(values)
+    textbook_em().set_params(max_iter=steps).fit(X)
     return time.perf_counter() - started
 
 
 def workers(scratch):
-    import dask.array as da
-    from distributed import Client, LocalCluster, wait
-
     alone, spread, spawn = {}, {}, get_context("spawn")
     for count in (1, 2):
         with spawn.Manager() as manager, ProcessPoolExecutor(count, spawn) as pool:
             alone[count] = max(pool.map(independent_fit, [manager.Barrier(count)] * count))
-        options = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
-        with LocalCluster(n_workers=count, **options) as cluster, Client(cluster):
-            X = da.random.default_rng(0).normal(size=(WORKER_ROWS, WIDTH), chunks=(500_000, WIDTH))
-            wait(X := X.persist())
-            textbook_em().set_params(max_iter=1).fit(X)
-            started = time.perf_counter()
-            textbook_em().fit(X)
-            spread[count] = time.perf_counter() - started
+        with spread_table(count, WORKER_ROWS, 500_000) as X:
+            spread[count] = seconds_for(X, STEPS)
     possible, gained = 2 * alone[1] / alone[2], spread[1] / spread[2]
     print(f"one fit {alone[1]:.2f} s, two at once {alone[2]:.2f} s: speed-up {possible:.2f}")
     print(f"one worker {spread[1]:.2f} s, two {spread[2]:.2f} s: speed-up {gained:.2f}")
     print(f"share of the possible speed-up: {gained / possible:.0%}")
     print(f"one worker, a row and step: {spread[1] / STEPS / WORKER_ROWS * 1e9:.0f} ns")
-    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster):
-        X = da.random.default_rng(0).normal(size=(100_000, WIDTH), chunks=(500, WIDTH)).persist()
-        short, long = (
-            best_of(1, lambda n=n: textbook_em().set_params(max_iter=n).fit(X)) for n in (1, 11)
-        )
-    print(f"scheduling, a partition and step: {(long - short) / 10 / 200 * 1e3:.2f} ms")
+
+
+def scheduling(scratch):
+    with spread_table(2, 10_000, 100) as X:
+        extra = seconds_for(X, 11) - seconds_for(X, 1)
+    print(f"scheduling, a partition and step: {extra / 10 / X.npartitions * 1e3:.2f} ms")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        parts = {"memory": memory, "streaming": streaming, "workers": workers}
+        parts = {part.__name__: part for part in (memory, streaming, workers, scheduling)}
         parts[sys.argv[1]](Path(temporary), *sys.argv[2:])

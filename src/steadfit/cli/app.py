@@ -5,13 +5,12 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
 from steadfit import __version__
+from steadfit.cli import cascade, cluster, compare, export, formula, predict, shapes, show
 from steadfit.cli.options import with_option_groups
 from steadfit.core.errors import FitWarning, SteadfitError
 from steadfit.core.progress import show_progress
@@ -21,9 +20,17 @@ REFUSED = 2
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
-for name in ("formula", "cascade", "cluster", "compare", "predict", "show", "export", "shapes"):
-    if find_spec(f"steadfit.cli.{name}"):
-        app.command()(with_option_groups(getattr(import_module(f"steadfit.cli.{name}"), name)))
+for command in (
+    formula.formula,
+    cascade.cascade,
+    cluster.cluster,
+    compare.compare,
+    predict.predict,
+    show.show,
+    export.export,
+    shapes.shapes,
+):
+    app.command()(with_option_groups(command))
 
 
 def _print_version(asked: bool) -> None:
