@@ -100,6 +100,13 @@ def test_refusals(steadfit_command, examples, arguments, words):
     assert words in err
 
 
+def test_a_parameter_with_a_samples_name_is_refused(steadfit_command, examples):
+    formula = "y = D + (A - D)/(1 + (dose/C)^B)"
+    status, _, err = steadfit_command("formula", examples / "plate.xlsx", formula, "--wide")
+    assert status == 2
+    assert "'A', 'dose', 'C' and 'B'" in err
+
+
 def test_the_shapes_are_listed(printed):
     assert "hill(x, bottom, top, ec50, slope)" in printed("shapes")
     assert len(json.loads(printed("shapes", "--json"))["shapes"]) == 8

@@ -76,6 +76,7 @@ def test_the_f_test_holds_its_level_and_sees_a_difference(decays, grouped, warne
     assert "groups_differ" in warned(grouped(DECAY, decays([20, 20], [2, 4]), "g", ["tau"]))
 
 
+@pytest.mark.filterwarnings("error")
 def test_groups_too_small_to_fit_alone_are_fitted_together(rng):
     g, x = np.repeat(np.arange(300), 2), rng.uniform(0, 6, 600)
     y = rng.uniform(4, 8, 300)[g] * np.exp(-x / 3) + 1 + rng.normal(0, 0.01, 600)

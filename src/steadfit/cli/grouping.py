@@ -94,11 +94,7 @@ class Grouping:
             for name in dict.fromkeys([*right, *by, *filter(None, others)])
             if name in head.columns
         ]
-        if not any(name in head.columns for name in right):
-            raise SteadfitError(
-                f"--wide needs a formula that names the column of doses or times. The columns are "
-                f"{listed(head.columns, most=20)}."
-            )
+        _require_one_variable(text, [name for name in right if name in head.columns], list(head))
         value = next((name for name in left if name not in kept), None)
         sample = unused_name(_SAMPLE, [*kept, *left])
         long = to_long(data.chosen(choice, keep=kept).collect(), kept, sample, value or _VALUE)
@@ -120,3 +116,21 @@ class Grouping:
         if self.params_out:
             with open_writer(self.params_out) as writer:
                 writer.write(model.parameter_table(model.default_level if level is None else level))
+
+
+def _require_one_variable(text: str, variables: list[str], columns: list[str]) -> None:
+    """A parameter called A beside a sample called A must not be read as that sample."""
+    from steadfit.core.syntax import parse
+
+    if not variables:
+        raise SteadfitError(
+            f"--wide needs a formula that names the column of doses or times. The columns are "
+            f"{listed(columns, most=20)}."
+        )
+    plain = [name for name in variables if name not in parse(text, "formula").backticked]
+    if len(plain) > 1:
+        raise SteadfitError(
+            f"The formula names the columns {listed(plain)}, so --wide cannot tell which are "
+            "samples. Rename any that is meant as a parameter, and put a second variable in "
+            "backticks."
+        )

@@ -35,8 +35,9 @@ from steadfit.formula.replicates import FTest
 from steadfit.formula.specification import Specification
 
 _THOROUGH_GROUPS = 128  # Up to a plate's worth, every group gets a single fit's search.
-# The rows of one task. They do not depend on the workers, so neither does the result.
-_THOROUGH_ROWS, _QUICK_ROWS = 2048, 200_000
+# The rows of one task. Large tasks spend least on Python, and a thorough search repays small ones.
+# They do not depend on the workers, so neither does the result.
+_LEAST_ROWS, _MOST_ROWS, _FEWEST_TASKS = 2048, 200_000, 4
 _NAMED_ROWS = 8
 
 
@@ -66,7 +67,7 @@ def analyse(
     columns = list(dict.fromkeys([*keys.by, *frame.columns]))
     findings = rows_left_out(len(frame), int(rows.sizes.sum()), columns)
     _require_a_group(rows, keys, needed)
-    spec = replace(spec, curve=spec.curve.informed_by(rows.batch.x[:, :_THOROUGH_ROWS], spec.start))
+    spec = replace(spec, curve=spec.curve.informed_by(rows.batch.x[:, :_LEAST_ROWS], spec.start))
     plan = _Plan(spec, seed, thorough=len(rows.groups) <= _THOROUGH_GROUPS)
     # The user's own function is not known to be safe on several threads.
     n_jobs = n_jobs if spec.curve.expression else 1
@@ -97,7 +98,8 @@ class _Plan:
     thorough: bool
 
     def fit_each(self, rows: GroupedRows, workers: Workers) -> Evidence:
-        slabs = rows.slabs(_THOROUGH_ROWS if self.thorough else _QUICK_ROWS)
+        length = np.clip(len(rows.positions) // _FEWEST_TASKS + 1, _LEAST_ROWS, _MOST_ROWS)
+        slabs = rows.slabs(_LEAST_ROWS if self.thorough else int(length))
         with task("Fitting groups", len(rows.positions)) as advance:
             # A progress bar cannot travel to a cluster.
             done = advance if isinstance(workers, Threads) else None
