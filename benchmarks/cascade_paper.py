@@ -25,9 +25,9 @@ from steadfit.cascade.hidden import HiddenLayers
 from steadfit.cascade.paper import PaperRecipe
 from steadfit.core.parallel import threads
 
-SEEDS = range(3)
-NODE_COUNTS = (2, 4, 8, 16)
-PAPER_DEPTHS, DEFAULT_DEPTHS = range(1, 9), range(3)
+SPLITS = {"boston": 3, "diabetes": 3}  # One split says little of so small a table.
+NODE_COUNTS, SUBSPACE_COUNTS = (2, 4, 16), (2, 8)
+PAPER_DEPTHS, DEFAULT_DEPTHS = (1, 2, 4, 8), (0, 1, 2)
 STACKED_DEPTHS = (3, 6, 9)  # The paper stacks "several XGBoosts" and does not say which.
 # The published recipe uses folds only to report its error, which is not wanted here.
 TOKEN_FOLD = [(np.arange(20), np.arange(20, 40))]
@@ -57,7 +57,7 @@ def stacking(X, y, X_test, y_test, jobs):
 
 
 def accuracy(name, jobs):
-    """1. Test R² beside a decision tree, XGBoost and stacking, as the mean of three splits."""
+    """1. Test R² beside a decision tree, XGBoost and stacking."""
     runs = [
         {
             "decision tree": r2(DecisionTreeRegressor(random_state=0), *numeric(name, seed)),
@@ -66,7 +66,7 @@ def accuracy(name, jobs):
             "paper": r2(paper(jobs), *split(name, seed)),
             "default": r2(CascadeRegressor(n_jobs=jobs), *split(name, seed)),
         }
-        for seed in SEEDS
+        for seed in range(SPLITS.get(name, 1))
     ]
     return pd.DataFrame(runs).mean()
 
@@ -76,7 +76,7 @@ def nodes(name, jobs):
     data = split(name, 0)
     return {f"paper, {n}": r2(paper(jobs, n_nodes=n), *data) for n in NODE_COUNTS} | {
         f"default (fast), {n}": r2(CascadeRegressor("fast", n_nodes=n, n_jobs=jobs), *data)
-        for n in (0, *NODE_COUNTS)
+        for n in SUBSPACE_COUNTS
     }
 
 
@@ -84,7 +84,8 @@ def depth(name, jobs):
     """3. Test R² at forced depths, and the depth that each recipe chooses."""
     X, y, *_ = data = split(name, 0)
     found = {f"paper, {k}": r2(paper(jobs, epsilon=0, max_layers=k), *data) for k in PAPER_DEPTHS}
-    found["paper chooses"] = paper(jobs).fit(X, y).n_hidden_layers_
+    chosen = paper(jobs)
+    found |= {"paper, by ε": r2(chosen, *data), "paper chooses": chosen.n_hidden_layers_}
     # No setting makes the default recipe keep a layer that does not help, so its tests are lifted.
     with (
         mock.patch.object(Gain, "is_real", return_value=True),
