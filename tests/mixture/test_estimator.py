@@ -130,7 +130,9 @@ def test_each_seeding_can_find_the_blobs(blobs, seeding, distance):
     assert adjusted_rand_score(labels, GaussianMixture(3, n_init=8, **settings).fit_predict(X)) == 1
 
 
-@pytest.mark.parametrize(("seeding", "seeds"), [("maxmin", [6, 20, 0]), ("evenly_spaced", [1, 5, 20])])
+@pytest.mark.parametrize(
+    ("seeding", "seeds"), [("maxmin", [6, 20, 0]), ("evenly_spaced", [1, 5, 20])]
+)
 def test_the_fixed_seedings_pick_their_rows(seeding, seeds):
     X = np.array([[0.0], [1], [4], [5], [6], [20]])
     settings = {"init_params": seeding, "kmeans_steps": 0, "max_iter": 0, **TEXTBOOK}

@@ -100,6 +100,11 @@ def test_text_and_dates_are_left_out_by_name(blobs):
     assert model.predict(table).shape == (600,)
 
 
+def test_a_numeric_id_is_used_with_a_note(blobs, codes):
+    table = pd.DataFrame(blobs()[0], columns=list("abcd")).assign(id=range(600))
+    assert "identifier_used" in codes(GaussianMixture(3).fit(table), "note")
+
+
 @pytest.mark.parametrize("form", ["full", "tied", "diag", "spherical", "auto"])
 @pytest.mark.parametrize("k", [1, "auto"])
 @pytest.mark.parametrize(

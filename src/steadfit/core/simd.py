@@ -133,6 +133,26 @@ def load_like(typing: Any, array: Any, row: Any, column: Any, like: Any) -> Any:
 
 
 @intrinsic
+def vector_down(typing: Any, array: Any, row: Any, column: Any) -> Any:
+    """A vector read down a column of a C-ordered array. Plain loads beat a gather instruction."""
+    lanes = Lanes(array.dtype, 8 * VECTOR_BYTES // array.dtype.bitwidth)
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = context.get_value_type(lanes)
+        top = _address(context, builder, signature, args, kind.element)
+        stride = builder.extract_value(
+            context.make_array(array)(context, builder, args[0]).shape, 1
+        )
+        result = ir.Constant(kind, ir.Undefined)
+        for lane in range(lanes.count):
+            value = builder.load(builder.gep(top, [builder.mul(stride, stride.type(lane))]))
+            result = builder.insert_element(result, value, _INT32(lane))
+        return result
+
+    return (lanes(array, row, column), lower) if array.layout == "C" else None
+
+
+@intrinsic
 def store(typing: Any, array: Any, row: Any, column: Any, lanes: Any) -> Any:
     """Write along a row from `array[row, column]`."""
 

@@ -60,7 +60,7 @@ class Scan:
         """With a higher cost for components, if this candidate's heavy tails show that the clusters
         are not Gaussian. Evidence then flatters small ones, so each mean pays BIC's price again."""
         if candidate.mixture.tail == math.inf:
-            return self
+            return Scan(self.candidates)
         price = 0.5 * candidate.mixture.d * math.log(max(candidate.moments.total, 1))
         return Scan(self.candidates, _COMPONENT_COST + price)
 
@@ -75,9 +75,10 @@ def scan_counts(search: Search, most: int, rng: Generator, workers: Workers) -> 
     while k <= largest and k <= max(_LEAST_PROBE, 2 * scan.best.k):
         scan = scan.including(search.retail(best_of(search.starts(k, 2, rng, workers))))
         k *= 2
-    scan = _climb(search, scan, most)
-    stricter = scan.charged_for(scan.best)
-    return scan if stricter is scan else _climb(search, stricter, most)
+    # Only a good fit tells whether the tails are heavy, so the cost may change once.
+    scan = _climb(search, scan.charged_for(scan.best), most)
+    revised = scan.charged_for(scan.best)
+    return scan if revised.component_cost == scan.component_cost else _climb(search, revised, most)
 
 
 def _climb(search: Search, scan: Scan, most: int) -> Scan:

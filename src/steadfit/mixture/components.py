@@ -21,8 +21,8 @@ _LOG_ZERO = -1e37
 class Mixture:
     """Weights (k,), means (k, d) and one covariance for each component, in the shape of `form`.
 
-    The search gives its components Student's t with `tail` degrees of freedom, and has them see each
-    row as spread out by the variances `blur` (d,). A model that is handed to the user has neither.
+    The search's components are Student's t with `tail` degrees of freedom, and see each row as
+    spread out by the variances `blur` (d,). A model that is handed to the user has neither.
     """
 
     form: Form

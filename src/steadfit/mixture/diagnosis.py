@@ -24,6 +24,7 @@ _INFLATION = 1e5  # A variance inflation factor that leaves only rounding unexpl
 _OVERLAP = 0.22
 # Clusters that share this much touch. Within this many standard deviations, they have one centre.
 _TOUCHING, _CONCENTRIC = 0.02, 0.5
+_LEAST_DIP = 0.12  # In log density. Gaussians laid along one skewed group leave ripples this deep.
 # Another k is a serious rival within this much of the best score, which is odds of 7 to 1.
 _RIVAL_SCORE = 2.0
 # A given k is worth a remark when its neighbour scores this much more, in all and for each row.
@@ -166,9 +167,9 @@ def _about_overlap(fit: Fit) -> Iterator[Finding]:
     if pairs := [f"{a} with {b}" for a, b in shoulders if _one_peak(fit.run.mixture, a, b)]:
         yield warning(
             "one_peak",
-            f"The density has no dip between some clusters ({listed(pairs, quote=False)}), so they "
-            "may be parts of one skewed group. Take the logarithm of skewed columns, or lower "
-            "n_components= (-k).",
+            f"The density has no real dip between some clusters ({listed(pairs, quote=False)}), "
+            "so they may be parts of one skewed group. Take the logarithm of skewed columns, or "
+            "lower n_components= (-k).",
         )
     if pairs := [f"{a} with {b}" for a, b in np.argwhere(overlap & alike & both)]:
         yield warning(
@@ -179,7 +180,7 @@ def _about_overlap(fit: Fit) -> Iterator[Finding]:
 
 
 def _one_peak(mixture: Mixture, a: int, b: int) -> bool:
-    """Whether two components together have a single mode.
+    """Whether two components together have no real dip between their modes.
 
     All their modes lie on one curve between the means, the ridgeline (Ray and Lindsay, 2005).
     """
@@ -192,7 +193,7 @@ def _one_peak(mixture: Mixture, a: int, b: int) -> bool:
     distances = (form.whiten(pair.factors, ridge - pair.means[:, None]) ** 2).sum(axis=-1)
     height = np.logaddexp(*(pair.log_peaks[:, None] - distances / 2))
     rims = np.minimum(np.maximum.accumulate(height), np.maximum.accumulate(height[::-1])[::-1])
-    return bool((rims - height).max() < 1e-9)
+    return bool((rims - height).max() < _LEAST_DIP)
 
 
 def _about_count(fit: Fit, settings: Settings) -> Iterator[Finding]:
@@ -270,3 +271,10 @@ def left_out(kinds: dict[str, str]) -> list[Finding]:
         return []
     columns = listed((f"{quoted(name)} ({kind})" for name, kind in kinds.items()), 20, quote=False)
     return [note("columns_left_out", f"Left out {columns}: clusters are made of measurements.")]
+
+
+def identifiers_used(names: Sequence[str]) -> list[Finding]:
+    if not names:
+        return []
+    advice = "If it is no measurement, leave it out (--drop)."
+    return [note("identifier_used", f"{listed(names)} looks like an ID, but was used. {advice}")]

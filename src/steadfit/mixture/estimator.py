@@ -24,10 +24,10 @@ from steadfit.core.text import counted
 from steadfit.mixture import exchange, prediction
 from steadfit.mixture.account import Account, summarise
 from steadfit.mixture.components import Mixture
-from steadfit.mixture.diagnosis import diagnose, left_out
+from steadfit.mixture.diagnosis import diagnose, identifiers_used, left_out
 from steadfit.mixture.fitting import fit_mixture
 from steadfit.mixture.forms import FORMS
-from steadfit.mixture.intake import float_type, take_in
+from steadfit.mixture.intake import float_type, identifiers, take_in
 from steadfit.mixture.kernels import Array
 from steadfit.mixture.passes import Scores
 from steadfit.mixture.settings import check_settings, checked_mixture
@@ -118,10 +118,12 @@ class GaussianMixture(DensityMixin, Model):
             fit = fit_mixture(rows, columns, settings, previous, self._print_step)
         self._remember_columns(intake.given, intake.used, intake.table.named)
         self._adopt(fit.mixture, Account.of(fit, columns), fit.history, fit.run.converged)
+        head = intake.table.head
         self._report(
             [
-                *reading_findings(intake.table.head, intake.used),
+                *reading_findings(head, intake.used),
                 *left_out(intake.left_out),
+                *identifiers_used(identifiers(head, intake.used) if self._named else []),
                 *diagnose(fit, columns, settings, intake.used, intake.place_of),
             ]
         )

@@ -1,10 +1,11 @@
 """The compiled passes over complete rows: EM's moments, k-means' sums, and prediction.
 
 Rows are taken a *strip* at a time: a few vectors' worth, standardised and transposed, so that
-distances and probabilities are computed along the rows whatever the number of columns. Moments are
-taken about each component's own mean. A few are summed along the rows too. Many are summed a *block*
-of strips at a time, along the columns, and only over the rows that belong to the component by more
-than a rounding error. Nothing here grows with the number of rows.
+distances and probabilities are computed along the rows whatever the number of columns.
+
+Moments are taken about each component's own mean. A few are summed along the rows too. Many are
+summed a *block* of strips at a time, along the columns, and only over the rows that belong to the
+component by more than a rounding error. Nothing here grows with the number of rows.
 
 The whole call chain is in this file because Numba's cache watches only the caller's file.
 """
@@ -30,6 +31,7 @@ from steadfit.core.simd import (
     store,
     strip,
     vector,
+    vector_down,
 )
 
 Array = NDArray[Any]
@@ -96,16 +98,18 @@ def _read_strip(
     x: Array, start: int, count: int, model: Packed, by_column: Array, by_row: Array
 ) -> None:
     """Standardise `count` rows into `by_column`, and into `by_row` unless that has no room."""
-    for j in range(len(model.columns)):
-        source = np.uintp(model.columns[j])
-        for i in range(count):
-            by_column[j, i] = x[np.uintp(start + i), source]
-        store(by_column, j, 0, (strip(by_column, j, 0) - model.shift[j]) * model.scale[j])
-        if len(by_row):
-            for i in range(count):
-                by_row[i, j] = by_column[j, i]
-        for i in range(count, by_column.shape[1]):
-            by_column[j, i] = 0.0
+    d, width = by_column.shape
+    lanes = width // STRIP_VECTORS
+    whole = count - count % lanes
+    for j in range(d):
+        source, shift, scale = model.columns[j], model.shift[j], model.scale[j]
+        for i in range(0, whole, lanes):
+            store(by_column, j, i, (vector_down(x, start + i, source) - shift) * scale)
+        for i in range(whole, width):
+            by_column[j, i] = (x[start + i, source] - shift) * scale if i < count else 0.0
+    for i in range(count if len(by_row) else 0):
+        for j in range(0, by_row.shape[1], lanes):
+            store(by_row, i, j, vector_down(by_column, j, i))
 
 
 @inner
@@ -415,7 +419,8 @@ def accumulate(
     lanes, dense = VECTOR_BYTES // like.itemsize, sums[4].shape[1] > 1
     width, n_terms = lanes * STRIP_VECTORS, 1 + d + (d * (d + 1) // 2 if dense else d)
     listed = n_terms > _FEW_TERMS and k * n_terms > _FEW_TERMS_IN_ALL
-    by_column, joint = _aligned(d, width, like), _aligned(k, width, like)
+    # `_read_strip` reads whole vectors down this, so spare rows of zeros lie beyond its end.
+    by_column, joint = _aligned(padded, width, like)[:d], _aligned(k, width, like)
     distances = _aligned(k, width, like) if model.tail < np.inf else joint
     results = _aligned(_POSITION + 1, width, like)
     terms = _aligned(0 if listed else k * n_terms, lanes, sums[0])

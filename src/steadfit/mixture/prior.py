@@ -99,7 +99,7 @@ def learn_prior(form: Form, moments: Moments) -> tuple[Prior, float]:
 
 
 def _fit(form: Form, factors: Array, rows: Array | float, scatter: Array) -> float:
-    """The log-likelihood of so many rows with this scatter, under covariances with these factors."""
+    """The log-likelihood of so many rows with this scatter, under these covariances' factors."""
     spread = (form.precisions(factors) * scatter).sum()
     return -0.5 * float(np.sum(rows * form.log_determinants(factors)) + spread)
 
