@@ -70,7 +70,7 @@ def _peer(fit):
         begun = time.perf_counter()
         try:
             params, stderr, complained = fit(f, x, y, dict(zip(case.names, first, strict=True)))
-        except (RuntimeError, ValueError):
+        except (ArithmeticError, RuntimeError, ValueError):
             params = stderr = np.full(len(first), np.nan)
             complained = True
         seconds = time.perf_counter() - begun

@@ -29,6 +29,7 @@ def test_in_a_pipeline_and_a_grid_search(decay):
     assert list(search.fit(decay[["x"]], decay.y).best_params_.values()) == [DECAY]
 
 
+@pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
 @pytest.mark.parametrize("intercept", [True, False])
 def test_with_no_formula_the_model_is_linear(intercept, rng):
     table = pd.DataFrame(rng.normal(size=(50, 3)), columns=["u", "dist, km", "y"])

@@ -25,6 +25,7 @@ def test_gross_outliers_are_listed_and_ignored(loss, unit, size, rng, codes):
     assert model.outliers_ == list(table.index[bad])
     assert model.summary()["scale"] == pytest.approx(0.011 * unit, rel=0.25)
     assert "outliers" in codes(model, "note")
+    assert not codes(model)
 
 
 @pytest.mark.parametrize("loss", ["huber", "soft_l1", "cauchy"])

@@ -17,6 +17,7 @@ import numpy as np
 from numba import carray, cfunc, njit, types
 from numba.extending import intrinsic
 
+from steadfit.core.compiling import cached
 from steadfit.core.simd import (
     STRIP_VECTORS,
     VECTOR_BYTES,
@@ -357,4 +358,4 @@ def _run(context: Any, params: Any, first: int, end: int, out: Any, stride: int)
 @cache
 def compiled_pass() -> Any:
     """The interpreter as a C function, compiled or read from the cache on first use."""
-    return cfunc(PASS, cache=True, error_model="numpy")(_run)
+    return cached(cfunc, PASS, error_model="numpy")(_run)

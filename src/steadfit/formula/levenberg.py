@@ -17,9 +17,10 @@ from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic
 
+from steadfit.core.compiling import cached
 from steadfit.formula.expression import Array
 
-kernel = njit(nogil=True, cache=True, error_model="numpy")
+kernel = cached(njit, nogil=True, error_model="numpy")
 inner = njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 _FIRST_DAMPING = 1e-3

@@ -9,10 +9,11 @@ from steadfit.core.text import listed, number
 from steadfit.formula.expression import Array
 from steadfit.formula.fitting import Outcome
 from steadfit.formula.levenberg import Status
+from steadfit.formula.losses import Cauchy, Robust
 from steadfit.formula.problem import Problem
 from steadfit.formula.roles import PLACES
 from steadfit.formula.search import read_structure
-from steadfit.formula.solving import working_problem
+from steadfit.formula.solving import total_cost, working_problem
 from steadfit.formula.symmetry import arrange, exchangeable
 
 _LEVEL = 0.95
@@ -52,8 +53,19 @@ def _rivals(
     for params, own_cost in zip(others.params[close], others.cost[close], strict=True):
         params = arrange(working, params[None], own_cost[None], fit.params)[0]
         distant = np.abs(params - fit.params) > _DISTANT * quantile * stderr
-        if distant.any():
+        if distant.any() and not _chases_outliers(outcome, params, allowed):
             yield params, distant, own_cost / cost - 1
+
+
+def _chases_outliers(outcome: Outcome, params: Array, allowed: float) -> bool:
+    """Whether a rival owes its cost to fitting outliers, which Huber's weights would reward."""
+    if not isinstance(outcome.loss, Robust):
+        return False
+    sample, judge = outcome.sample, Cauchy(outcome.loss.scale)
+    ours, theirs = (
+        total_cost(sample, judge, sample.fitted(p)) for p in (outcome.fit.params, params)
+    )
+    return bool(theirs[0] > ours[0] + allowed)
 
 
 def _describe(outcome: Outcome, params: Array, distant: Array, excess: float) -> Finding:
