@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from steadfit.core.archive import State, checked_array
 from steadfit.core.cells import matrix
-from steadfit.core.columns import as_frame, has_names, unused_name
+from steadfit.core.columns import unused_name
 from steadfit.core.errors import SteadfitError
 from steadfit.core.familiar import RangeJudge
 from steadfit.core.findings import emit
@@ -20,20 +20,21 @@ from steadfit.core.settings import check_choice, check_level, seed_of
 from steadfit.core.summary import Summary
 from steadfit.formula.analysis import analyse
 from steadfit.formula.bands import confidence_band, extrapolation, prediction_band, predictions
+from steadfit.formula.base import FormulaModel
 from steadfit.formula.expression import Array
 from steadfit.formula.fitting import Fit
-from steadfit.formula.inversion import Invertible, Standards
+from steadfit.formula.inversion import Standards
 from steadfit.formula.measures import one_row, peak_table, shape_quantities
 from steadfit.formula.profile import Profile
 from steadfit.formula.quantities import derived_quantities, estimate, parameter_estimates
-from steadfit.formula.reading import as_table, read_inputs
-from steadfit.formula.specification import Solver, Specification, specify
+from steadfit.formula.reading import as_table
+from steadfit.formula.specification import Solver, Specification
 from steadfit.formula.state import fit_from, specification_from, specification_state
 from steadfit.formula.summary import summarise, with_peaks_and_replicates
 from steadfit.formula.uncertainty import Quantity
 
 
-class FormulaRegressor(Invertible):
+class FormulaRegressor(FormulaModel):
     """Fits a formula to a table, with no need of starting values, and says what is wrong.
 
     >>> fit = FormulaRegressor("rate = Vm*conc/(K+conc)").fit(table)
@@ -122,28 +123,10 @@ class FormulaRegressor(Invertible):
         `y`, `sample_weight` and `sigma` may each be values or the name of a column. A weight acts
         as a relative sigma of 1/√weight.
         """
-        inputs = read_inputs(
-            self.formula,
-            X,
-            y,
-            sigma=self.sigma if sigma is None else sigma,
-            absolute_sigma=self.absolute_sigma,
-            sample_weight=sample_weight,
-            intercept=self.intercept,
+        solver = Solver(
+            self.solver, self.search, self.max_steps, self.learning_rate, self.target_mape
         )
-        spec = specify(
-            inputs.equation,
-            inputs.observed,
-            start=self.start,
-            bounds=self.bounds,
-            fixed=self.fixed,
-            loss=self.loss,
-            noise=inputs.noise,
-            solver=Solver(
-                self.solver, self.search, self.max_steps, self.learning_rate, self.target_mape
-            ),
-            signature=inputs.signature,
-        )
+        inputs, spec = self._specified(X, y, sample_weight, solver, sigma)
         derived_quantities(spec, self.derived)  # A slip in one is refused before the work starts.
         result = analyse(spec, inputs, seed_of(self.random_state), self.n_jobs)
         self._remember_columns(inputs.given, spec.curve.columns, inputs.table.named)
@@ -266,13 +249,7 @@ class FormulaRegressor(Invertible):
         return self._saved_intervals
 
     def _inputs(self, X: Any) -> pd.DataFrame:
-        """The formula's columns, with the column of sigmas if X has it."""
-        if self.formula is not None:
-            X = as_table(X, self.formula)
-        frame, sigma = super()._inputs(X), self._spec.noise.sigma
-        if isinstance(sigma, str) and has_names(X) and sigma in (whole := as_frame(X)).columns:
-            return frame.assign(**{sigma: whole[sigma].array})
-        return frame
+        return super()._inputs(X if self.formula is None else as_table(X, self.formula))
 
     def _matrix(self, frame: pd.DataFrame) -> Array:
         return matrix(frame, self._used_columns).T
@@ -284,12 +261,6 @@ class FormulaRegressor(Invertible):
 
     def _standards(self, frame: pd.DataFrame, level: float) -> Standards:
         return Standards.of_fit(self._spec, self._fit, len(frame), level)
-
-    def _saved_settings(self) -> State:
-        settings = super()._saved_settings()
-        if np.ndim(self.sigma):  # One for each training row, and of no use to new rows.
-            settings["sigma"] = None
-        return settings
 
     def _fitted_state(self) -> State:
         return {

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from steadfit.core.archive import State, checked_array
 from steadfit.core.cells import matrix
-from steadfit.core.columns import as_frame, find_column, has_names, select
+from steadfit.core.columns import find_column, select
 from steadfit.core.errors import SteadfitError
 from steadfit.core.familiar import RANGE_MARGIN, RangeJudge
 from steadfit.core.findings import Finding, emit, quietly, warning
@@ -22,6 +22,7 @@ from steadfit.core.settings import check_choice, check_level, seed_of
 from steadfit.core.summary import Summary
 from steadfit.core.text import counted, listed, quoted
 from steadfit.formula.analysis import naming
+from steadfit.formula.base import FormulaModel
 from steadfit.formula.expression import Array
 from steadfit.formula.groups.analysis import analyse
 from steadfit.formula.groups.checks import UNFITTED
@@ -29,12 +30,11 @@ from steadfit.formula.groups.fitted import Fitted
 from steadfit.formula.groups.keys import Keys
 from steadfit.formula.groups.results import Results
 from steadfit.formula.groups.summary import summarise
-from steadfit.formula.inversion import Invertible, Standards
+from steadfit.formula.inversion import Standards
 from steadfit.formula.measures import shape_quantities
 from steadfit.formula.quantities import derived_quantities
-from steadfit.formula.reading import Inputs, read_inputs
 from steadfit.formula.replicates import FTest
-from steadfit.formula.specification import Solver, Specification, known_parameter, specify
+from steadfit.formula.specification import Solver, Specification, known_parameter
 from steadfit.formula.state import specification_from, specification_state
 
 _UNKNOWN = "its group is not one of those fitted"
@@ -72,7 +72,7 @@ def fit_groups(
     return model
 
 
-class GroupFits(Invertible):
+class GroupFits(FormulaModel):
     """A formula fitted to each group of a table. `fit_groups` makes one.
 
     Parameters
@@ -141,7 +141,10 @@ class GroupFits(Invertible):
             raise SteadfitError("by= (--by) must name the column that tells the groups apart.")
         others = [name for name in table.head.columns if name not in by]
         offered = table if isinstance(self.formula, str) else table.mapped(itemgetter(others))
-        inputs, spec = self._specified(offered, y, sample_weight)
+        solver = Solver(search=self.search, max_steps=self.max_steps)
+        inputs, spec = self._specified(offered, y, sample_weight, solver)
+        if not spec.curve.parameters:
+            raise SteadfitError("Every parameter is fixed, so the groups have nothing to fit.")
         shared, _ = _shared_mask(spec, self.shared), derived_quantities(spec, self.derived)
         used = list(dict.fromkeys([*spec.needed_columns, *spec.noise.columns]))
         frame = inputs.table.mapped(itemgetter(used)).collect()
@@ -209,31 +212,6 @@ class GroupFits(Invertible):
         reference = self._reference(None) if compared else None
         return summarise(self._fitted, self.findings_, self.f_test_, reference)
 
-    def _specified(self, X: Any, y: Any, sample_weight: Any) -> tuple[Inputs, Specification]:
-        inputs = read_inputs(
-            self.formula,
-            X,
-            y,
-            sigma=self.sigma,
-            absolute_sigma=self.absolute_sigma,
-            sample_weight=sample_weight,
-            intercept=self.intercept,
-        )
-        spec = specify(
-            inputs.equation,
-            inputs.observed,
-            start=self.start,
-            bounds=self.bounds,
-            fixed=self.fixed,
-            loss=self.loss,
-            noise=inputs.noise,
-            solver=Solver(search=self.search, max_steps=self.max_steps),
-            signature=inputs.signature,
-        )
-        if not spec.curve.parameters:
-            raise SteadfitError("Every parameter is fixed, so the groups have nothing to fit.")
-        return inputs, spec
-
     def _keep(
         self,
         spec: Specification,
@@ -253,13 +231,6 @@ class GroupFits(Invertible):
         if key is None:
             return int(self._fitted.results.fitted.argmax())
         return self._fitted.keys.position(key, _REFERENCE)
-
-    def _inputs(self, X: Any) -> pd.DataFrame:
-        """The keys and the formula's columns, with the column of sigmas if X has it."""
-        frame, sigma = super()._inputs(X), self._spec.noise.sigma
-        if isinstance(sigma, str) and has_names(X) and sigma in (whole := as_frame(X)).columns:
-            return frame.assign(**{sigma: whole[sigma].array})
-        return frame
 
     def _located(self, frame: pd.DataFrame, warn: bool = False) -> tuple[Array, Array]:
         """Each row's group, and the formula's columns."""
@@ -317,8 +288,6 @@ class GroupFits(Invertible):
         settings["shared"] = self._fitted.shared_names or None
         if self.reference is not None:
             settings["reference"] = self._fitted.keys.names([self._reference(None)])[0]
-        if np.ndim(self.sigma):  # One for each training row, and of no use to new rows.
-            settings["sigma"] = None
         return settings
 
     def _fitted_state(self) -> State:
