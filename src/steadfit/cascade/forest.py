@@ -13,6 +13,7 @@ import numpy as np
 from numba import njit, types
 
 from steadfit.core.archive import checked_array
+from steadfit.core.compiling import cached
 
 LEAF = -1
 _BLOCK_ROWS = 256  # Rows that stay in cache while each tree in turn passes over them.
@@ -106,7 +107,8 @@ def _read(dtype: Any, ndim: int) -> Any:
 
 
 # With a signature it is compiled on import, and so never eats into a time limit.
-@njit(
+@cached(
+    njit,
     types.void(
         _read(types.float32, 2),
         _read(types.int32, 1),
@@ -117,7 +119,6 @@ def _read(dtype: Any, ndim: int) -> Any:
         types.float64[::1],
     ),
     nogil=True,
-    cache=True,
 )
 def _add_trees(
     X: np.ndarray,

@@ -16,6 +16,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from steadfit.core.compiling import cached
 from steadfit.core.simd import (
     STRIP_VECTORS,
     VECTOR_BYTES,
@@ -53,7 +54,7 @@ _INNER = {
     "no_cfunc_wrapper": True,
 }
 inner = njit(**_INNER)
-kernel = njit(nogil=True, cache=True, error_model="numpy")
+kernel = cached(njit, nogil=True, error_model="numpy")
 
 BLOCK_ROWS = 256  # A block's rows and memberships stay in the first two levels of cache.
 SCATTER_TILE = 8  # Sums held in registers while a block's outer products are added.
