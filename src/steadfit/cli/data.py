@@ -67,7 +67,7 @@ class Data:
 def open_data(source: str, reading: Reading) -> Iterator[Data]:
     """Read the table. With --scheduler, the cluster is in use for the length of the block."""
     file = open_file(source, _read_options(reading))
-    table = StreamedTable(file.parts) if file.is_large else FrameTable(file.frame())
+    table: Table = StreamedTable(file.parts) if file.is_large else FrameTable(file.frame())
     with ExitStack() as stack:
         if reading.scheduler:
             from steadfit.core.distributed import DaskTable, connect

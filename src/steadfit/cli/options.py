@@ -166,7 +166,9 @@ class Output(Showing):
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer each field of a keyword-only dataclass parameter as an option of its own."""
     own = inspect.signature(command).parameters
-    groups = {name: one.annotation for name, one in own.items() if is_dataclass(one.annotation)}
+    groups: dict[str, Any] = {
+        name: one.annotation for name, one in own.items() if is_dataclass(one.annotation)
+    }
 
     @wraps(command)
     def regrouped(**values: Any) -> None:

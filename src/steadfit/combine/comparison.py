@@ -63,7 +63,7 @@ class Comparison:
             "candidates": rows,
         }
         verdict = f"{self.recommended}, the simplest that is not clearly worse than the best"
-        sections = [self._grid(rows), Facts("", {"Recommended": verdict})]
+        sections: list[Facts | Grid] = [self._grid(rows), Facts("", {"Recommended": verdict})]
         return Summary(f"Models for {self._target}", self.findings_, data, sections)
 
     def __repr__(self) -> str:
