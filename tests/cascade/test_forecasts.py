@@ -21,7 +21,7 @@ def test_the_naive_baseline_repeats_the_last_week(fit, demand, rmse):
     folds = make_folds(140, times=X.date)
     expected = np.concatenate([np.resize(y[train][-7:], len(test)) for train, test in folds])
     assert naive["period"] == 7
-    assert naive["rmse"] == pytest.approx(rmse(y[70:], expected))
+    assert naive["rmse"] == pytest.approx(rmse(y[70:], expected), abs=y.std() / 2**12)  # y's grid
 
 
 def test_a_season_that_only_the_baseline_sees_is_a_warning(fit, found):

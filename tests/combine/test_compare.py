@@ -68,8 +68,9 @@ def test_failed_candidates_get_findings_and_the_rest_go_on():
     assert comparison.recommended == SATURATION
 
 
-def test_folds_by_group_expose_a_model_that_only_recognises_the_group():
-    rng = np.random.default_rng(1)
+@pytest.mark.parametrize("seed", range(3))
+def test_folds_by_group_expose_a_model_that_only_recognises_the_group(seed):
+    rng = np.random.default_rng(seed)
     patient = np.repeat(np.arange(25), 12)
     table = pd.DataFrame(rng.normal(size=(25, 3))[patient], columns=["a", "b", "y"])
     table = (table + rng.normal(0, 0.01, table.shape)).assign(patient=patient)
@@ -85,14 +86,18 @@ def test_a_table_without_a_target_or_enough_rows_is_refused():
         compare(table_of(saturating, n=3), "y")
 
 
-def test_the_command_saves_and_reports_a_cascade_on_a_formula(steadfit_command, examples, tmp_path):
+def test_the_command_saves_and_reports_a_cascade_on_a_formula(steadfit_command, tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.uniform(1, 10, (200, 3)), columns=["speed", "load", "wear"])
+    table["power"] = 4 * table.speed**3 / table.load + 60 * (table.wear > 5) + rng.normal(size=200)
+    table.to_csv(tmp_path / "pump.csv", index=False)
     status, out, _ = steadfit_command(
-        *("compare", examples / "pump.csv", "--formula", "power = a + b*speed^3"),
+        *("compare", tmp_path / "pump.csv", "--formula", "power = a + b*speed^3/load"),
         *("--save", tmp_path / "m", "--report", tmp_path / "r.html", "--json", "--effort", "fast"),
     )
     assert status == 0
-    assert json.loads(out)["recommended"] == "cascade on power = a + b*speed^3"
+    assert json.loads(out)["recommended"] == "cascade on power = a + b*speed^3/load"
     model = load(tmp_path / "m")
     assert isinstance(model, CascadeRegressor)
-    assert model.base_.params_["b"] == pytest.approx(4e-9, rel=0.05)
+    assert model.base_.params_["b"] == pytest.approx(4, rel=0.05)
     assert "<svg" in (tmp_path / "r.html").read_text(encoding="utf-8")

@@ -88,7 +88,7 @@ def test_a_bad_formula_gets_its_reason(formula, message):
 
 def test_the_limit_on_parameters():
     with pytest.raises(SteadfitError, match="the limit is 500"):
-        FormulaRegressor().fit(np.ones((3, 600)), np.ones(3))
+        FormulaRegressor().fit(np.arange(1800).reshape(3, 600), np.arange(3))
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ def test_each_shape_recovers_its_parameters(single, name):
     assert_allclose([*fit.params_.values()], values, rtol=1e-7)
 
 
-@pytest.mark.parametrize("name", SHAPES.keys() - {"voigt"})
+@pytest.mark.parametrize("name", sorted(SHAPES.keys() - {"voigt"}))
 def test_the_listed_formula_is_the_shape(name):
     values, curve = CURVES[name]
     right = written_equation("y = " + SHAPES[name].written.removesuffix(" + ..."), TABLE).right

@@ -102,6 +102,14 @@ def test_a_collinear_column_changes_no_probability(blobs, codes):
     assert codes(GaussianMixture(3).fit(wider.round(4))) == {"collinear_column"}
 
 
+@pytest.mark.parametrize("noise", [1e-7, 1e-5, 1e-3, 1e-2])
+def test_a_nearly_collinear_column_hides_no_cluster(blobs, noise):
+    X = blobs(gap=4)[0]
+    wider = np.c_[X, X.sum(axis=1) + np.random.default_rng(1).normal(0, noise, len(X))]
+    expected = GaussianMixture(3).fit(X).predict(X)
+    assert adjusted_rand_score(expected, GaussianMixture("auto").fit(wider).predict(wider)) > 0.95
+
+
 @pytest.mark.parametrize("settings", [{}, {"n_components": "auto", "covariance_type": "auto"}])
 def test_fifty_columns_and_twenty_rows_a_cluster(blobs, settings):
     X, labels = blobs(rows=20, d=50, gap=12)

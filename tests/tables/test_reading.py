@@ -261,7 +261,7 @@ def test_refusals(read, text, keywords, message):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (gzip.compress(b"x,y\n" + b"1,2\n" * 1000)[:-10], "damaged gzip"),
+        (gzip.compress(b"x,y\n" + b"1,2\n" * 1000, mtime=0)[:-10], "damaged gzip"),
         (b"PK\x03\x04 not really", "not a workbook"),
         (b"PAR1 not really", "not a Parquet file"),
         (b"\x89PNG\r\n\x1a\n", "--encoding"),

@@ -21,13 +21,17 @@ def outputs_of(nodes: Sequence[Validated]) -> np.ndarray:
 
 
 def blended(
-    problem: Problem, nodes: Sequence[Validated]
+    problem: Problem, nodes: Sequence[Validated], rest: np.ndarray | float = 0.0
 ) -> tuple[list[Validated], np.ndarray, np.ndarray]:
-    """The nodes that earn a weight, those weights, and the blend's held-out predictions."""
-    given = outputs_of(nodes), problem.remainder, problem.weights[problem.held_out]
+    """The nodes that earn a weight, those weights, and the blend's held-out predictions.
+
+    The weight that no node earns goes to the held-out predictions `rest`.
+    """
+    outputs = outputs_of(nodes) - np.reshape(rest, (-1, 1))
+    given = outputs, problem.remainder - rest, problem.weights[problem.held_out]
     weights = blend(*given)
     kept = [node for node, weight in zip(nodes, weights, strict=True) if weight]
-    return kept, weights[weights > 0], blend_held_out(*given, fold_numbers(problem.folds))
+    return kept, weights[weights > 0], rest + blend_held_out(*given, fold_numbers(problem.folds))
 
 
 def final_models(

@@ -59,9 +59,7 @@ def diagnose(
 
 def _signal(outcome: Outcome, settings: Settings) -> list[Finding]:
     y = outcome.y
-    # A fold's mean leans away from its held-out rows, and even the overall mean would beat it.
-    mean = 0.0 if outcome.problem.partitioned else outcome.mean
-    won = gain(y - mean, y - outcome.predicted, outcome.weights, outcome.units)
+    won = gain(y - outcome.mean, y - outcome.predicted, outcome.weights, outcome.units)
     least_share, sigmas = SIGNAL
     if won.is_real(max(least_share, _SIGNAL_ROWS / len(y)), sigmas):
         return []

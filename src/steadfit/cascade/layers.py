@@ -45,7 +45,9 @@ def train_layers(
 ) -> Trained:
     """`units` numbers the held-out rows, with one number for those that are not independent."""
     validated, dropped = _input_layer(problem, nodes, workers, budget.share(_INPUT_TIME))
-    kept, weights, predicted = blended(problem, validated)
+    # The mean of all rows has seen the held-out ones, and would flatter the score.
+    rest = 0.0 if problem.offsets else problem.fold_means
+    kept, weights, predicted = blended(problem, validated, rest)
     records = [*_records(problem, validated, kept, weights), *dropped]
     hurried = len(validated) + len(dropped) < len(nodes) or any(v.hurried for v in validated)
     named = {record.name for record in records}

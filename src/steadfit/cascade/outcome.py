@@ -46,12 +46,9 @@ class Outcome:
             return self.mean
         return self.offset + self.trained.predicted
 
-    @cached_property
+    @property
     def mean(self) -> np.ndarray:
-        """The plain mean of each fold's training rows."""
-        y, weights, folds = self.problem.y, self.problem.weights, self.problem.folds
-        means = [np.average(y[fold.train], weights=weights[fold.train]) for fold in folds]
-        return np.repeat(means, [len(fold.test) for fold in folds])
+        return self.problem.fold_means
 
     @cached_property
     def naive(self) -> tuple[int, np.ndarray] | None:

@@ -50,6 +50,12 @@ class Problem:
         """What is left to predict in each held-out row."""
         return np.concatenate([self.left(k)[fold.test] for k, fold in enumerate(self.folds)])
 
+    @cached_property
+    def fold_means(self) -> np.ndarray:
+        """For each held-out row, the plain mean of its fold's training rows."""
+        means = [np.average(self.y[f.train], weights=self.weights[f.train]) for f in self.folds]
+        return np.repeat(means, [len(fold.test) for fold in self.folds])
+
     def left(self, fold: int) -> np.ndarray:
         return self.y - self.offsets[fold] if self.offsets else self.y
 

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property, partial, reduce
+from itertools import cycle
 from typing import Any, Self
 
 import numpy as np
@@ -174,9 +175,13 @@ class _ClusterWorkers:
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         # The scheduler keeps a task, where scattered data would be lost with its worker.
         shared = self._client.submit(_unwrapped, _Opaque(function), pure=False)
-        futures = self._client.map(
-            _called, [shared] * len(items), [*map(_Opaque, items)], pure=False
-        )
+        # Left to itself, Dask runs a few tasks where `shared` lies. Idle workers still take over.
+        places = [name for name, count in self._client.nthreads().items() for _ in range(count)]
+        submit = partial(self._client.submit, _called, shared, allow_other_workers=True, pure=False)
+        futures = [
+            submit(_Opaque(item), workers=place)
+            for item, place in zip(items, cycle(places or [None]))
+        ]
         return list(self._client.gather(futures))
 
 

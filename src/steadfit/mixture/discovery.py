@@ -38,9 +38,9 @@ class Discovery:
 
     def disagreement(self) -> float | None:
         """The adjusted Rand index of another clustering that fits as well, if there is one."""
-        bar = self.best.evidence - _CLOSE - _CLOSE_A_ROW * self.search.sample.total
+        bar = self.best.merit - _CLOSE - _CLOSE_A_ROW * self.search.sample.total
         rivals = (one for one in self.scan.candidates if one.k == self.best.k)
-        indices = (_agreement(self.search, self.best, one) for one in rivals if one.evidence > bar)
+        indices = (_agreement(self.search, self.best, one) for one in rivals if one.merit > bar)
         least = min(indices, default=1.0)
         return least if least < _SAME_CLUSTERS else None
 
@@ -72,7 +72,7 @@ def _search(search: Search, settings: Settings, rng: Generator, workers: Workers
         ),
         rng.spawn(settings.n_init),
     )
-    starts.sort(key=lambda start: -start.evidence)
+    starts.sort(key=lambda start: -start.merit)
     ends = [search.improve(starts[0])]
     unlike = (start for start in starts[1:] if _agreement(search, ends[0], start) < _SAME_CLUSTERS)
     if (other := next(unlike, None)) is not None:

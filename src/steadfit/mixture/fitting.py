@@ -19,7 +19,7 @@ from steadfit.mixture.em import Run, Safeguards, maximise, run_em
 from steadfit.mixture.forms import FORMS, SPHERICAL, Form
 from steadfit.mixture.passes import Data, Moments
 from steadfit.mixture.prior import Prior, learn_prior
-from steadfit.mixture.redundancy import Redundancy, find_redundancy
+from steadfit.mixture.redundancy import Redundancy, find_redundancy, suited_form
 from steadfit.mixture.sample import Sample, draw_sample, sample_size
 from steadfit.mixture.search import Search
 from steadfit.mixture.settings import Settings
@@ -108,7 +108,7 @@ def fit_mixture(
         starts = _plain_starts(problem, rng)
     form_scores: dict[str, float] = {}
     if settings.choose_form:
-        forms = _forms_on_offer(redundancy, sample.frame)
+        forms = _forms_on_offer(redundancy, sample)
         starts, form_scores = choose_form(problem.sample, starts, forms)
     offset = sample.frame.log_jacobian + redundancy.log_density
     runs = [_finish(problem, start, previous - offset, on_step) for start in starts]
@@ -129,11 +129,11 @@ def _redundancy(sample: Sample, columns: Survey, settings: Settings) -> Redundan
     return find_redundancy(sample, columns, drop, drop and settings.form.dense, least_variance)
 
 
-def _forms_on_offer(redundancy: Redundancy, frame: Frame) -> list[Form]:
+def _forms_on_offer(redundancy: Redundancy, sample: Sample) -> list[Form]:
     """Those that can hold the columns that were set aside."""
     aside = redundancy.noise > 0
     return [
-        form.scaled(frame.scale)
+        suited_form(form, sample)
         for form in FORMS.values()
         if (form.dense or not (aside & redundancy.dependent).any())
         and not (form is SPHERICAL and aside.any())
@@ -148,7 +148,7 @@ def _discover(problem: _Problem, rng: Generator) -> Discovery:
             f"{where} has only {counted(len(sample.points), 'distinct row')}, too few for "
             f"{settings.k} clusters. Lower n_components= (-k)."
         )
-    search = Search(sample, settings.form.scaled(sample.frame.scale))
+    search = Search(sample, suited_form(settings.form, sample))
     with task("Searching"), threads(settings.n_jobs) as workers:
         return discover(problem.data, search, settings, rng, workers)
 
@@ -156,11 +156,11 @@ def _discover(problem: _Problem, rng: Generator) -> Discovery:
 def _plain_starts(problem: _Problem, rng: Generator) -> list[Mixture]:
     """One start for each of `n_init`, or just one if the centres are given."""
     sample, settings, given = problem.sample, problem.settings, problem.settings.given
-    form, frame = settings.form.scaled(sample.frame.scale), sample.frame
+    form, frame = suited_form(settings.form, sample), sample.frame
     if given.weights is not None and given.means is not None and given.covariances is not None:
         whole = frame.enter(Mixture(settings.form, given.weights, given.means, given.covariances))
         if settings.kmeans_steps == 0:
-            return [whole]
+            return [replace(whole, form=form)]
     # Only the sample is free of the far outliers, which would drag a centre away.
     data = sample.data if settings.search else problem.data
     starts = []

@@ -27,6 +27,14 @@ class Form(ABC):
         """The same form, for columns that were multiplied by `scale`."""
         return self
 
+    def sheared(self, shear: Array | None) -> "Form":
+        """The same form, for columns that `shear` (d, d) frees of near collinearity."""
+        return self
+
+    def uncorrelated(self, covariance: Array) -> Array:
+        """With no correlation, but for that which makes columns nearly collinear."""
+        return self.of_variances(self.variances(covariance))
+
     def constrain(self, covariances: Array, counts: Array) -> Array:
         """The likeliest covariances of this form, given each component's unconstrained one."""
         return covariances
@@ -94,9 +102,22 @@ class Form(ABC):
         return values.reshape(-1, *(1,) * (1 + self.dense))
 
 
+@dataclass(frozen=True, eq=False)
 class Full(Form):
     name = "full"
     dense = True
+    shear: Array | None = None
+
+    def sheared(self, shear: Array | None) -> Form:
+        return type(self)(shear)
+
+    def uncorrelated(self, covariance: Array) -> Array:
+        if self.shear is None:
+            return super().uncorrelated(covariance)
+        back = np.linalg.inv(self.shear)
+        variances = ((self.shear @ covariance) * self.shear).sum(axis=1)
+        # Less than this would be lost to rounding on the way back.
+        return back * np.maximum(variances, 1e-14 * self.variances(covariance)) @ back.T
 
     def compact_shape(self, k: int, d: int) -> tuple[int, ...]:
         return (k, d, d)

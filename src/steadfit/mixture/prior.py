@@ -68,7 +68,8 @@ def _pooled(form: Form, scatter: Array, rows: float, strength: float) -> Array:
 
 
 def _uncorrelated(form: Form, scatter: Array, rows: float) -> Array:
-    diagonal = form.of_variances(form.variances(scatter) / rows + _LEAST_VARIANCE)
+    diagonal = form.uncorrelated(scatter / rows)
+    diagonal += form.of_variances(np.full(len(scatter), _LEAST_VARIANCE))
     return form.constrain(diagonal[None], np.ones(1))[0]
 
 

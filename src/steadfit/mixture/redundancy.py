@@ -11,6 +11,7 @@ import numpy as np
 from scipy.linalg import qr
 
 from steadfit.mixture.components import Frame, Mixture
+from steadfit.mixture.forms import Form
 from steadfit.mixture.kernels import Array
 from steadfit.mixture.sample import Sample
 from steadfit.mixture.survey import Survey
@@ -19,6 +20,9 @@ from steadfit.mixture.survey import Survey
 _NOISE = 1e-3
 # A residual within this many roundings of the values is no information.
 _ROUNDINGS = 30
+# Shares of a column's spread that earlier ones leave. Below the first, a covariance matrix has too
+# few digits to hold it. Below the second, the column is nearly collinear.
+_LEAST_RESIDUAL, _THIN = 1e-6, 0.03
 # With few more rows than columns, any column is nearly a function of the others.
 _SPARE_ROWS = 5
 
@@ -91,12 +95,29 @@ def find_redundancy(
     return Redundancy(frame, constant, dependent, loadings, intercepts, noise)
 
 
+def suited_form(form: Form, sample: Sample) -> Form:
+    """The form for this sample's columns.
+
+    A column such as a rounded total is all but a function of earlier ones. The prior must not pull
+    such columns apart, or the pull would outweigh the clusters. It sees their residuals instead.
+    """
+    form, (n, d) = form.scaled(sample.frame.scale), sample.points.shape
+    if not form.dense or n < 2 * d + _SPARE_ROWS:
+        return form
+    upper = qr(sample.points - sample.points.mean(axis=0), mode="r")[0][:d]
+    shares = np.abs(upper.diagonal()) / np.linalg.norm(upper, axis=0).clip(min=1e-300)
+    if not _LEAST_RESIDUAL / 10 < shares.min() < _THIN:
+        return form
+    residuals = np.linalg.inv(upper).T * upper.diagonal()[:, None]
+    return form.sheared(np.where(shares[:, None] < _THIN, residuals, np.eye(d)))
+
+
 def _dependent(rows: Array, varying: Array, precision: Array) -> Array:
     dependent = np.zeros(len(varying), bool)
     if len(rows) >= varying.sum() + _SPARE_ROWS and varying.any():
         centred = rows[:, varying] - rows[:, varying].mean(axis=0)
         residuals = np.abs(qr(centred, mode="r")[0].diagonal()) / math.sqrt(len(rows))
-        tolerance = np.maximum.accumulate(precision[varying]).clip(max=_NOISE / 10)
+        tolerance = np.maximum.accumulate(precision[varying]).clip(_LEAST_RESIDUAL, _NOISE / 10)
         # A column that varies only in the incomplete rows is no function of the others.
         dependent[varying] = (residuals < tolerance) & (centred.std(axis=0) > _NOISE)
     return dependent

@@ -38,6 +38,8 @@ _SPLITS_TRIED, _MERGES_TRIED = 3, 2
 _FEWEST_ROWS, _MISSING_ROW_COST = 3.0, 10.0
 # A mean is inside another component at the first of these distances, and outside at the second.
 _NESTED_WITHIN = (2.0, 2.8)
+# The most log evidence that nesting can outweigh, which it does from this many rows.
+_NESTING_DOUBT, _DOUBTFUL_ROWS = 25.0, 100.0
 _LEAST_VARIANCE = 1e-20
 
 
@@ -62,9 +64,17 @@ class Candidate:
             (np.minimum.outer(self.moments.counts, self.moments.counts) * inside).sum() / 2
         )
 
+    @property
+    def merit(self) -> float:
+        """What ranks candidates of one k. Evidence is inexact where clusters are not Gaussian, so
+        there a close call goes to the candidate with no component inside another."""
+        if self.mixture.tail == math.inf:
+            return self.evidence
+        return self.evidence - _NESTING_DOUBT * min(self.nested_rows / _DOUBTFUL_ROWS, 1)
+
 
 def best_of(candidates: Iterable[Candidate]) -> Candidate:
-    return max(candidates, key=lambda candidate: candidate.evidence)
+    return max(candidates, key=lambda candidate: candidate.merit)
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,8 +178,8 @@ class Search:
                 for larger in self.larger(candidate, _SPLITS_TRIED)
                 for rival in self.smaller(larger, _MERGES_TRIED)
             )
-            bar = candidate.evidence + margin
-            if (better := next((one for one in rivals if one.evidence > bar), None)) is None:
+            bar = candidate.merit + margin
+            if (better := next((one for one in rivals if one.merit > bar), None)) is None:
                 break
             candidate = self.retail(better)
         return candidate
