@@ -102,6 +102,13 @@ def test_sorted_rows_are_not_taken_for_dependent_ones(fit, mixed_table, key):
     assert [f for f in fit(table, "y").findings_ if f.severity == "warning"] == []
 
 
+def test_a_wave_in_the_order_of_its_input_is_only_a_note(fit, found):
+    rng = np.random.default_rng(0)
+    x = np.sort(rng.uniform(0, 10, 1_000))
+    findings = found(fit(pd.DataFrame({"x": x}), np.sin(x) + rng.normal(0, 0.2, 1_000)))
+    assert {code: one.severity for code, one in findings.items()} == {"sorted_rows": "note"}
+
+
 def test_duplicate_rows_split_at_random_are_reported(fit, found, mixed_table):
     X, y = mixed_table(200, noise=2)
     twice = X.assign(y=y, visit=np.arange(200)).iloc[np.tile(np.arange(200), 2)]

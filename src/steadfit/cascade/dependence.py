@@ -1,5 +1,7 @@
 """Rows that are not independent, so that holding them out at random flatters the score."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 
@@ -60,6 +62,7 @@ def _pairs(codes: np.ndarray) -> int:
 
 def serial_findings(
     problem: Problem,
+    inputs: pd.DataFrame,
     errors: np.ndarray,
     date: Clock | None,
     workers: Workers,
@@ -82,7 +85,15 @@ def serial_findings(
         if max(_neighbour_correlation(problem.y[order]), of_errors) < _SERIAL:
             continue
         cause = f"Rows that are neighbours in {name} are serially dependent"
-        if cost := _cost_of_blocks(problem, order, workers, budget):
+        cost = _cost_of_blocks(problem, order, workers, budget)
+        if cost and not date and of_errors < _SERIAL and (key := _sort_key(inputs)):
+            message = (
+                f"The rows are sorted by {quoted(key)}, and the score holds for values among them: "
+                f"across gaps in it a quick model's error is {cost:.0%} larger. If it is a time, "
+                "validate with time= (--time)."
+            )
+            return [note("sorted_rows", message)]
+        if cost:
             return [
                 warning(
                     "serial_rows",
@@ -101,15 +112,32 @@ def serial_findings(
     return []
 
 
+def _sort_key(inputs: pd.DataFrame) -> str | None:
+    """A measurement that is in order. Whole numbers are more often a clock or a group's code."""
+    for name, column in inputs.select_dtypes("floating").items():
+        in_order = column.is_monotonic_increasing or column.is_monotonic_decreasing
+        if in_order and column.nunique() > len(column) / 2 and (column % 1 != 0).any():
+            return str(name)
+    return None
+
+
 def _neighbour_correlation(values: np.ndarray) -> float:
     centred = values - values.mean()
     return float(centred[1:] @ centred[:-1] / (centred @ centred or 1.0))
 
 
+def _runs(y: np.ndarray) -> np.ndarray:
+    """Number runs of like length. Each ends at a jump in y, where a group of rows may end too."""
+    edges = (np.arange(_BLOCKS) + 0.5) * (len(y) - 1) // _BLOCKS
+    jumps = np.abs(np.diff(y))
+    ends = [first + jumps[first:last].argmax() for first, last in pairwise(edges.astype(int))]
+    return np.searchsorted(ends, np.arange(len(y)))
+
+
 def _cost_of_blocks(problem: Problem, order: np.ndarray, workers: Workers, budget: Budget) -> float:
     """How much a quick learner's RMSE grows from random folds to runs of rows. 0 if not clearly."""
     rows = order[-PROBE_ROWS:]
-    blocks = np.arange(len(rows)) * _BLOCKS // len(rows)
+    blocks = _runs(problem.y[rows])
     errors = []
     for labels in (blocks, np.random.default_rng(problem.seed).permutation(blocks)):
         trial = problem.part(rows, leave_each_out(labels % _PROBE_FOLDS))

@@ -116,7 +116,7 @@ def _dependence(outcome: Outcome, workers: Workers, budget: Budget) -> list[Find
     scattered = all(np.ptp(fold.test) >= len(fold.test) for fold in problem.folds)
     if data.groups is None and problem.partitioned and scattered:
         clock = clock_of(outcome.encoding, None)
-        findings += serial_findings(problem, errors, clock, workers, budget)
+        findings += serial_findings(problem, data.frame, errors, clock, workers, budget)
     return findings
 
 

@@ -112,12 +112,19 @@ def suited_form(form: Form, sample: Sample) -> Form:
     return form.sheared(np.where(shares[:, None] < _THIN, residuals, np.eye(d)))
 
 
+def _local_spread(rows: Array) -> Array:
+    """About each column's spread within a cluster. Far clusters alone make columns collinear."""
+    ordered, window = np.sort(rows, axis=0), max(len(rows) // 50, 1)
+    return np.median(ordered[window:] - ordered[:-window], axis=0) * len(rows) / window / 3
+
+
 def _dependent(rows: Array, varying: Array, precision: Array) -> Array:
     dependent = np.zeros(len(varying), bool)
     if len(rows) >= varying.sum() + _SPARE_ROWS and varying.any():
         centred = rows[:, varying] - rows[:, varying].mean(axis=0)
         residuals = np.abs(qr(centred, mode="r")[0].diagonal()) / math.sqrt(len(rows))
-        tolerance = np.maximum.accumulate(precision[varying]).clip(_LEAST_RESIDUAL, _NOISE / 10)
+        least = _LEAST_RESIDUAL * _local_spread(centred).clip(max=1)
+        tolerance = np.maximum.accumulate(precision[varying]).clip(least, _NOISE / 10)
         # A column that varies only in the incomplete rows is no function of the others.
         dependent[varying] = (residuals < tolerance) & (centred.std(axis=0) > _NOISE)
     return dependent
