@@ -20,6 +20,7 @@ from scipy.stats import gmean
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture as Peer
+from threadpoolctl import threadpool_info
 
 from steadfit import GaussianMixture
 
@@ -101,7 +102,8 @@ def operations(form, d, k):
 def step(spread_of=lambda d: 3.0):
     """One EM step in float64, from the same start, with every core for everyone."""
     rate, ratios = product_rate(), []
-    print(f"Matrix product: {rate / 1e9:.0f} GFLOP/s\n")
+    kernels = {pool["architecture"] for pool in threadpool_info() if "architecture" in pool}
+    print(f"Matrix product: {rate / 1e9:.0f} GFLOP/s, with OpenBLAS's kernels for {kernels}\n")
     print("| shape | rows | ours, ms | scikit-learn | Armadillo | × | × | rate | float32, ms |")
     for form, d, k, n in SHAPES:
         X, _, centres = blobs(n, d, k, spread_of(d))
