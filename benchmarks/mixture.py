@@ -29,6 +29,7 @@ def read(name):
 
 def fits(kind, X, k):
     """A fit for each seed, and the mean seconds for one."""
+    kind(k, random_state=0).fit(X)  # compiles
     start = time.perf_counter()
     models = [kind(k, random_state=seed).fit(X) for seed in SEEDS]
     return models, (time.perf_counter() - start) / len(SEEDS)
