@@ -65,10 +65,14 @@ def cores():
     with fresh_processes(2) as pool:
         list(pool.map(fit_table, ["wine"] * 2, ["fast"] * 2, [1, 1]))
         for name, effort in [("bike", "fast"), ("bike", "good"), ("wine", "good")]:
-            one, expected = pool.submit(fit_table, name, effort, 1).result()
-            two, predicted = pool.submit(fit_table, name, effort, 2).result()
-            pair = [seconds for seconds, _ in pool.map(fit_table, [name] * 2, [effort] * 2, [1, 1])]
-            ours, possible = one / two, 2 * one / np.mean(pair)
+            runs = []
+            for _ in range(5):
+                one, expected = pool.submit(fit_table, name, effort, 1).result()
+                two, predicted = pool.submit(fit_table, name, effort, 2).result()
+                pair = pool.map(fit_table, [name] * 2, [effort] * 2, [1, 1])
+                runs.append((one, two, np.mean([seconds for seconds, _ in pair])))
+            one, two, each_of_pair = np.median(runs, axis=0)
+            ours, possible = one / two, 2 * one / each_of_pair
             print(
                 f"{name}, {effort}: {one:.2f} s on one thread, {two:.2f} s on two. Speed-up "
                 f"{ours:.2f} of a possible {possible:.2f} ({ours / possible:.0%}). "
