@@ -1,16 +1,18 @@
 """The cascade's time limit, its use of a second core, a million rows, and prediction.
 
-python benchmarks/cascade_speed.py [limit] [cores] [scale] [predict]
+python benchmarks/cascade_speed.py [startup] [limit] [cores] [scale] [predict]
 """
 
 import argparse
 import multiprocessing
+import os
 import resource
 import tempfile
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import catboost
 import lightgbm  # noqa: F401  (imported here so that no fit is charged for it)
@@ -44,6 +46,19 @@ def new_rows_rmse(model):
     return np.sqrt(np.mean((model.predict(X) - y) ** 2))
 
 
+def fit_small():
+    return timed(CascadeRegressor("fast").fit, *friedman(200))[0]
+
+
+def startup():
+    """A first fit with an empty Numba cache, and the same in a second process."""
+    with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, NUMBA_CACHE_DIR=cache):
+        for label in ("empty cache", "cached"):
+            with fresh_processes(1) as pool:
+                first, second = (pool.submit(fit_small).result() for _ in range(2))
+            print(f"{label}: the first fit takes {first - second:.1f} s more than the second")
+
+
 def limit():
     cases = [(50_000, "fast", 0.5), (50_000, "good", 2), (50_000, "best", 2), (50_000, "best", 10)]
     for n_rows, effort, seconds in [*cases, (1_000_000, "good", 5)]:
@@ -71,7 +86,7 @@ def cores():
                 two, predicted = pool.submit(fit_table, name, effort, 2).result()
                 pair = pool.map(fit_table, [name] * 2, [effort] * 2, [1, 1])
                 runs.append((one, two, np.mean([seconds for seconds, _ in pair])))
-            one, two, each_of_pair = np.median(runs, axis=0)
+            one, two, each_of_pair = np.min(runs, axis=0)
             ours, possible = one / two, 2 * one / each_of_pair
             print(
                 f"{name}, {effort}: {one:.2f} s on one thread, {two:.2f} s on two. Speed-up "
@@ -111,7 +126,7 @@ def predict():
         print(f"{name:>8}: {rate:>9,.0f} rows/s, one row in {1e3 * single:.1f} ms, {size:.1f} MB")
 
 
-PARTS = {part.__name__: part for part in (limit, cores, scale, predict)}
+PARTS = {part.__name__: part for part in (startup, limit, cores, scale, predict)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

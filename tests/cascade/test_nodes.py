@@ -20,6 +20,7 @@ from steadfit.cascade.nodes.linear import Ridge
 from steadfit.cascade.nodes.metric import Metric, likelihood_slope
 from steadfit.cascade.nodes.network import Network
 from steadfit.cascade.nodes.trees import Booster, ExtraTrees
+from steadfit.core.parallel import threads
 
 
 def rows(n, seed=0, gaps=()):
@@ -76,7 +77,7 @@ def test_the_likelihoods_slope_is_its_derivative():
 
 
 def test_the_kernel_node_is_a_gaussian_process_that_ignores_an_idle_column():
-    train, new = rows(600), rows(50, seed=1).X
+    train, new = rows(1_100), rows(50, seed=1).X
     machine = KernelRidge("kernel").fit(train, None, 0, Budget()).predictor
     metric, known, asked = machine.metric, machine.warp.apply(train.X), machine.warp.apply(new)
     matrix = covariance(metric, known, known) + np.diag(metric.noise(train.weights))
@@ -84,6 +85,18 @@ def test_the_kernel_node_is_a_gaussian_process_that_ignores_an_idle_column():
     assert machine.predict(new) == pytest.approx(expected, abs=2e-3)
     scales = dict(zip(machine.warp.columns, metric.scales[0], strict=True))
     assert scales[2] < 0.1 * scales[0]
+
+
+def test_spare_threads_change_nothing_in_the_kernel_node():
+    def coefficients(train):
+        machine = KernelRidge("kernel", steps=5).fit(train, None, 0, Budget()).predictor
+        return machine.regions[0].coefficients
+
+    found = []
+    for count in (1, 3):
+        with threads(count) as pool:
+            found += pool.map(coefficients, [rows(1_500)])
+    np.testing.assert_array_equal(*found)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info
 from steadfit import SteadfitError
 from steadfit.core.cells import matrix
 from steadfit.core.inputs import open_table
-from steadfit.core.parallel import stop_if_cancelled, thread_count, threads
+from steadfit.core.parallel import stop_if_cancelled, thread_count, threads, with_spare_threads
 from steadfit.core.sources import StreamedTable
 
 
@@ -116,6 +116,17 @@ def test_a_failed_task_stops_the_others_and_is_the_error_raised():
     with threads(2) as pool, pytest.raises(SteadfitError, match="the first"):
         pool.map(job, range(4))
     assert finished == []
+
+
+def test_a_lone_task_shares_its_parts_with_the_idle_thread():
+    both_running = threading.Barrier(2, timeout=30)
+
+    def part(number):
+        both_running.wait()
+        return -number
+
+    with threads(2) as pool:
+        assert pool.map(lambda parts: with_spare_threads(part, parts), [[1, 2]]) == [[-1, -2]]
 
 
 def test_blas_has_one_thread_inside_a_pool_and_its_own_number_after():

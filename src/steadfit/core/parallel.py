@@ -17,7 +17,15 @@ from steadfit.core.errors import SteadfitError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_running = threading.local()
+
+class _Running(threading.local):
+    """What a task may know of the `map` that runs it."""
+
+    cancelled: threading.Event | None = None
+    spare: "Threads | None" = None
+
+
+_running = _Running()
 
 
 class Workers(Protocol):
@@ -41,10 +49,11 @@ class Threads:
         waiting = iter(range(len(items)))
         cancelled = threading.Event()
         errors: dict[int, BaseException] = {}
+        spare = self if len(items) < self.count else None
 
         def work() -> None:
-            outer = getattr(_running, "cancelled", None)
-            _running.cancelled = cancelled
+            outer = _running.cancelled, _running.spare
+            _running.cancelled, _running.spare = cancelled, spare
             try:
                 for index in waiting:
                     if cancelled.is_set():
@@ -56,7 +65,7 @@ class Threads:
                 errors[index] = error
                 cancelled.set()
             finally:
-                _running.cancelled = outer
+                _running.cancelled, _running.spare = outer
 
         others = [self._pool.submit(work) for _ in range(min(self.count, len(items)) - 1)]
         try:
@@ -75,9 +84,15 @@ class Threads:
 
 def stop_if_cancelled() -> None:
     """End a long task early, once the user has interrupted its `map` or another task has failed."""
-    cancelled = getattr(_running, "cancelled", None)
-    if cancelled is not None and cancelled.is_set():
+    if _running.cancelled is not None and _running.cancelled.is_set():
         raise CancelledError
+
+
+def with_spare_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """From within a task: share its parts with the threads that have no task, if there are any."""
+    if _running.spare is None:
+        return [function(item) for item in items]
+    return _running.spare.map(function, items)
 
 
 @contextmanager

@@ -30,7 +30,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Node(ABC):
-    """A learner and its settings. It runs on one thread, so a fit is the same on any number."""
+    """A learner and its settings. Its fit is the same on any number of threads."""
 
     name: str
     #: Whether it learns a power of a skewed target, in which the errors are more even.

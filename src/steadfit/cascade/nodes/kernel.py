@@ -5,6 +5,7 @@ enough, and each region has a fit of its own.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -14,6 +15,7 @@ from steadfit.cascade.budget import Budget
 from steadfit.cascade.features import Sample, Warp, warp_columns
 from steadfit.cascade.nodes.base import Node, Predictor, Trial
 from steadfit.cascade.nodes.metric import JITTER, Metric, learn_metric
+from steadfit.core.parallel import with_spare_threads
 
 # The model keeps its rows, so this bounds its size.
 _MOST_ROWS = 100_000
@@ -21,7 +23,7 @@ _MOST_ROWS = 100_000
 _ROWS_TO_SHARE_A_METRIC = 2_000
 # Such a metric is learned only once, and from more neighbourhoods, so it gets more steps.
 _SHARED_STEPS = 3
-_PANEL = 256  # Columns factorised at a time.
+_PANEL, _BLOCK = 256, 512  # Columns factorised at a time, and the rows of them that a thread takes.
 _TILE_CELLS = 32_768  # Kernel values computed at a time, which stay in cache.
 
 
@@ -134,14 +136,24 @@ def _cholesky(rows: Sample, metric: Metric, noise: np.ndarray, budget: Budget) -
     n = len(rows)
     left, right = metric.sides(rows.X)
     factor = np.zeros((n, n), dtype=np.float32)
+
+    def unexplained(block: slice, own: slice) -> np.ndarray:
+        """The kernel between these rows and a panel's, less the earlier panels' share of it."""
+        part = factor[block, : own.start] @ factor[own, : own.start].T
+        for tile in _tiles(*part.shape):
+            np.subtract(
+                metric.kernel(left[:, block][:, tile], right[:, own]), part[tile], part[tile]
+            )
+        return part
+
+    def fill(own: slice, inverse: np.ndarray, block: slice) -> None:
+        factor[block, own] = unexplained(block, own) @ inverse.T
+
     for start in range(0, n, _PANEL):
         budget.check()
-        own, width = slice(start, start + _PANEL), min(_PANEL, n - start)
-        panel = factor[start:, :start] @ -factor[own, :start].T
-        for tile in _tiles(n - start, width):
-            panel[tile] += metric.kernel(left[:, start:][:, tile], right[:, own])
-        corner = np.linalg.cholesky(panel[:width] + np.diag(noise[own]))
-        inverse = solve_triangular(corner, np.eye(width), lower=True, check_finite=False)
-        factor[own, own] = corner
-        factor[start + width :, own] = panel[width:] @ inverse.T.astype(np.float32)
+        own = slice(start, start + _PANEL)
+        corner = factor[own, own] = np.linalg.cholesky(unexplained(own, own) + np.diag(noise[own]))
+        inverse = solve_triangular(corner, np.eye(len(corner)), lower=True, check_finite=False)
+        below = [slice(top, top + _BLOCK) for top in range(own.stop, n, _BLOCK)]
+        with_spare_threads(partial(fill, own, inverse.astype(np.float32)), below)
     return factor
