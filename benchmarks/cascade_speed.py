@@ -7,12 +7,14 @@ import argparse
 import multiprocessing
 import os
 import resource
+import subprocess
+import sys
 import tempfile
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
-from unittest import mock
 
 import catboost
 import lightgbm  # noqa: F401  (imported here so that no fit is charged for it)
@@ -46,17 +48,13 @@ def new_rows_rmse(model):
     return np.sqrt(np.mean((model.predict(X) - y) ** 2))
 
 
-def fit_small():
-    return timed(CascadeRegressor("fast").fit, *friedman(200))[0]
-
-
 def startup():
-    """A first fit with an empty Numba cache, and the same in a second process."""
-    with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, NUMBA_CACHE_DIR=cache):
+    """Importing the cascade compiles its one kernel, or loads it from Numba's cache."""
+    line = [sys.executable, "-c", "from steadfit import CascadeRegressor"]
+    with tempfile.TemporaryDirectory() as cache:
+        run = partial(subprocess.check_call, env={**os.environ, "NUMBA_CACHE_DIR": cache})
         for label in ("empty cache", "cached"):
-            with fresh_processes(1) as pool:
-                first, second = (pool.submit(fit_small).result() for _ in range(2))
-            print(f"{label}: the first fit takes {first - second:.1f} s more than the second")
+            print(f"{label}: importing takes {timed(run, line)[0]:.1f} s")
 
 
 def limit():
@@ -86,11 +84,12 @@ def cores():
                 two, predicted = pool.submit(fit_table, name, effort, 2).result()
                 pair = pool.map(fit_table, [name] * 2, [effort] * 2, [1, 1])
                 runs.append((one, two, np.mean([seconds for seconds, _ in pair])))
-            one, two, each_of_pair = np.min(runs, axis=0)
-            ours, possible = one / two, 2 * one / each_of_pair
+            # A shared machine's speed drifts, so times are compared within a round.
+            one, two, each_of_pair = np.transpose(runs)
+            shares = np.sort((one / two) / (2 * one / each_of_pair))
             print(
-                f"{name}, {effort}: {one:.2f} s on one thread, {two:.2f} s on two. Speed-up "
-                f"{ours:.2f} of a possible {possible:.2f} ({ours / possible:.0%}). "
+                f"{name}, {effort}: median speed-up {np.median(one / two):.2f}. As a share of the "
+                f"possible, {np.median(shares):.0%} ({shares[0]:.0%} to {shares[-1]:.0%}). "
                 f"Same predictions: {(predicted == expected).all()}"
             )
 

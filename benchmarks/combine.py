@@ -24,6 +24,7 @@ SATURATION, DECAY = "y = a*x/(b+x)", "y = c + a*exp(-x/tau)"
 
 def flags():
     warm_up = simulated("noise", 0)
+    warm_up.loc[0, "x"] = np.nan  # Empty cells have kernels of their own.
     remember_inputs(CascadeRegressor("fast").fit(warm_up, "y"), warm_up)  # compiles
     print("set          flagged, mean and worst of 5 splits   cascade  mixture")
     for path in sorted(Path(os.environ["STEADFIT_DATA"], "uci").glob("*.csv")):

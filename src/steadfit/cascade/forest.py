@@ -4,12 +4,13 @@ A saved model then holds plain arrays that can be checked, and predicts without 
 """
 
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numba import njit, types
 
 from steadfit.core.archive import checked_array
@@ -152,10 +153,15 @@ def _add_trees(
 
 def lightgbm_forest(booster: Any) -> Forest:
     """From a LightGBM regressor with numeric splits. All trees are read at once, for speed."""
+    # Arrow parses without the interpreter's lock, which the other folds need at every round.
     text = booster.model_to_string().partition("end of trees")[0]
+    lines = pc.split_pattern(pa.array([text], pa.large_string()), "\n").flatten()
 
     def field(name: str, dtype: type) -> np.ndarray:
-        return np.array(" ".join(re.findall(f"\n{name}=(.*)", text)).split(), dtype=dtype)
+        own = lines.filter(pc.starts_with(lines, f"{name}="))
+        words = pc.split_pattern(pc.utf8_slice_codeunits(own, len(name) + 1), " ").flatten()
+        numbers = words.filter(pc.not_equal(words, ""))  # A tree of one leaf has no splits.
+        return np.asarray(numbers.cast(pa.from_numpy_dtype(dtype)).to_numpy())
 
     n_splits = field("num_leaves", int) - 1
     sizes = 2 * n_splits + 1
