@@ -1,6 +1,7 @@
 """A small mixture of a regression's input columns, which judges combinations of values."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -14,7 +15,7 @@ from steadfit.core.familiar import Judge
 from steadfit.core.findings import quietly
 from steadfit.core.inputs import open_table
 from steadfit.core.model import Regressor
-from steadfit.core.parallel import one_blas_thread
+from steadfit.core.parallel import Workers, one_blas_thread, threads
 
 Fitted = TypeVar("Fitted", bound=Regressor)
 
@@ -22,7 +23,7 @@ Fitted = TypeVar("Fitted", bound=Regressor)
 _SAMPLE_ROWS = 4000
 _MOST_COLUMNS = 40
 _MOST_COMPONENTS = 6
-_EM_STEPS = 20
+_EM_STEPS, _EM_TOLERANCE = 20, 1e-3
 # Fewer rows say too little about which combinations occur.
 _FEWEST_ROWS = 30
 _ROWS_A_COMPONENT_AND_COLUMN = 20
@@ -51,8 +52,8 @@ def remember_inputs(model: Fitted, X: Any) -> Fitted:
     judge = model._judge.by_column if isinstance(model._judge, DensityJudge) else model._judge
     columns = _related_columns(frame, judge.numeric_columns)
     if len(columns) >= 2 and len(frame) >= _FEWEST_ROWS:
-        with one_blas_thread():
-            judge = DensityJudge.of(frame, columns, judge)
+        with threads(getattr(model, "n_jobs", None)) as workers:
+            judge = DensityJudge.of(frame, columns, judge, workers)
     model._judge = judge
     return model
 
@@ -75,15 +76,16 @@ class DensityJudge:
     limits: np.ndarray
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, columns: list[str], by_column: Judge) -> Self:
+    def of(
+        cls, frame: pd.DataFrame, columns: list[str], by_column: Judge, workers: Workers
+    ) -> Self:
         values = matrix(frame, columns)
         centre = np.nanmean(values, axis=0)
         scale = np.nanmean(np.abs(values - centre), axis=0)
         standard = (values - centre) / scale
         sizes = sorted({1, _components(standard)})
-        densities = [_density(standard, k) for k in sizes]
-        limits = np.array([_limits(standard, k) for k in sizes])
-        return cls(by_column, columns, centre, scale, densities, limits)
+        densities, limits = zip(*(_calibrated(standard, k, workers) for k in sizes), strict=True)
+        return cls(by_column, columns, centre, scale, list(densities), np.array(limits))
 
     def reasons(self, frame: pd.DataFrame) -> np.ndarray:
         reasons = self.by_column.reasons(frame)
@@ -155,6 +157,7 @@ def _density(standard: np.ndarray, k: int) -> Density:
         prior_strength=0,
         reg_covar=_LEAST_VARIANCE,
         max_iter=_EM_STEPS,
+        tol=_EM_TOLERANCE,
         n_jobs=1,
     )
     with quietly():
@@ -171,11 +174,11 @@ def _step(column: np.ndarray) -> float:
     return float(np.median(gaps)) if len(gaps) else 1.0
 
 
-def _limits(standard: np.ndarray, k: int) -> np.ndarray:
-    """Real columns are not Gaussian, so the limits come from rows that a mixture did not see."""
+def _calibrated(standard: np.ndarray, k: int, workers: Workers) -> tuple[Density, np.ndarray]:
+    """A density and its limits. Real columns are not Gaussian, so held-out rows set the limits."""
     fold = np.random.default_rng(0).permutation(len(standard)) % _FOLDS
-    held_out = np.vstack(
-        [surprise(_density(standard[fold != i], k), standard[fold == i]) for i in range(_FOLDS)]
-    )
+    parts = [standard, *(standard[fold != i] for i in range(_FOLDS))]
+    whole, *by_fold = workers.map(partial(_density, k=k), parts)
+    held_out = np.vstack([surprise(own, standard[fold == i]) for i, own in enumerate(by_fold)])
     level = 1 - _FALSE_ALARMS / standard.shape[1]
-    return np.maximum(_HEADROOM * np.quantile(held_out, level, axis=0), _LEAST_SURPRISE)
+    return whole, np.maximum(_HEADROOM * np.quantile(held_out, level, axis=0), _LEAST_SURPRISE)
