@@ -141,9 +141,7 @@ def _cholesky(rows: Sample, metric: Metric, noise: np.ndarray, budget: Budget) -
         """The kernel between these rows and a panel's, less the earlier panels' share of it."""
         part = factor[block, : own.start] @ factor[own, : own.start].T
         for tile in _tiles(*part.shape):
-            np.subtract(
-                metric.kernel(left[:, block][:, tile], right[:, own]), part[tile], part[tile]
-            )
+            part[tile] = metric.kernel(left[:, block][:, tile], right[:, own]) - part[tile]
         return part
 
     def fill(own: slice, inverse: np.ndarray, block: slice) -> None:
