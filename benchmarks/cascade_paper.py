@@ -23,7 +23,7 @@ from steadfit.cascade.budget import Budget
 from steadfit.cascade.features import Sample
 from steadfit.cascade.hidden import HiddenLayers
 from steadfit.cascade.paper import PaperRecipe
-from steadfit.core.parallel import threads
+from steadfit.core.compute.threads import threads
 
 SPLITS = {"boston": 3, "diabetes": 3}  # One split says little of so small a table.
 NODE_COUNTS, SUBSPACE_COUNTS = (2, 4, 16), (2, 8)

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from steadfit import CascadeRegressor
+from steadfit.core.compute.threads import one_blas_thread
 from steadfit.core.findings import quietly
-from steadfit.core.parallel import one_blas_thread
 
 
 def _mixed_table(n=400, seed=0, noise=0.3):

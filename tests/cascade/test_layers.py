@@ -19,7 +19,7 @@ from steadfit.cascade.nodes.linear import Ridge
 from steadfit.cascade.nodes.trees import Booster
 from steadfit.cascade.paper import PaperRecipe
 from steadfit.cascade.validation import Problem
-from steadfit.core.parallel import threads
+from steadfit.core.compute.threads import threads
 
 
 def table(n, curve, seed=0):

@@ -20,7 +20,7 @@ from steadfit.cascade.nodes.linear import Ridge
 from steadfit.cascade.nodes.metric import Metric, likelihood_slope
 from steadfit.cascade.nodes.network import Network
 from steadfit.cascade.nodes.trees import Booster, ExtraTrees
-from steadfit.core.parallel import threads
+from steadfit.core.compute.threads import threads
 
 
 def rows(n, seed=0, gaps=()):

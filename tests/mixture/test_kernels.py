@@ -12,8 +12,8 @@ from sklearn.cluster import KMeans
 from sklearn.mixture import GaussianMixture as Peer
 
 from steadfit import GaussianMixture
-from steadfit.core import simd
-from steadfit.core.chunks import MemoryRows
+from steadfit.core.compute import simd
+from steadfit.core.data.chunks import MemoryRows
 from steadfit.mixture.components import Frame, Mixture
 from steadfit.mixture.forms import FULL
 from steadfit.mixture.neighbours import neighbour_distances

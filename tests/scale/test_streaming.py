@@ -4,7 +4,7 @@ import pandas as pd
 import pyarrow.dataset as ds
 import pytest
 
-from steadfit.core.sources import StreamedTable
+from steadfit.core.data.sources import StreamedTable
 from steadfit.tables import parquet, reader
 
 FORMULA = "y = top*exp(-a/tau)"

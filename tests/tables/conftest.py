@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from steadfit.core.cells import kind_of, numbers, refuse_if_ambiguous
+from steadfit.core.data.cells import kind_of, numbers, refuse_if_ambiguous
 from steadfit.tables import read_table
 
 

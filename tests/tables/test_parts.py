@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from steadfit.core.cells import numbers
+from steadfit.core.data.cells import numbers
+from steadfit.core.data.origin import place, reading_findings
 from steadfit.core.errors import SteadfitError
-from steadfit.core.origin import place, reading_findings
 from steadfit.tables import ReadOptions, open_file, parquet, read_table, reader, text
 
 

@@ -9,8 +9,8 @@ import pandas as pd
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from steadfit.core.data.origin import origin_of
 from steadfit.core.errors import SteadfitError
-from steadfit.core.origin import origin_of
 from steadfit.tables import ReadOptions, open_file, open_writer, read_table
 
 WORDS = st.text("abcXYZéß温 ,;|'\"\n", max_size=8).map(lambda text: f"q{text}z")

@@ -5,7 +5,7 @@ import io
 import pandas as pd
 import pytest
 
-from steadfit.core.origin import origin_of
+from steadfit.core.data.origin import origin_of
 from steadfit.tables import ReadOptions, open_file, quick, read_table, reader, text
 from steadfit.tables.source import as_source
 

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 import xlsxwriter
 
-from steadfit.core.cells import kind_of, numbers, refuse_if_ambiguous
+from steadfit.core.data.cells import kind_of, numbers, refuse_if_ambiguous
+from steadfit.core.data.origin import origin_of, place, reading_findings
 from steadfit.core.errors import SteadfitError
-from steadfit.core.origin import origin_of, place, reading_findings
 from steadfit.tables import read_table
 
 

@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 import xlsxwriter
 
-from steadfit.core.cells import refuse_if_ambiguous
+from steadfit.core.data.cells import refuse_if_ambiguous
 from steadfit.core.errors import SteadfitError
 from steadfit.tables import read_table
 

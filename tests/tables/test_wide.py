@@ -2,8 +2,8 @@ import pandas as pd
 import pytest
 import xlsxwriter
 
+from steadfit.core.data.origin import place, reading_findings
 from steadfit.core.errors import SteadfitError
-from steadfit.core.origin import place, reading_findings
 from steadfit.tables import read_table, to_long
 
 

@@ -4,7 +4,7 @@ import math
 import time
 from dataclasses import dataclass
 
-from steadfit.core.parallel import stop_if_cancelled
+from steadfit.core.compute.threads import stop_if_cancelled
 
 # The time of day, as a deadline may travel to another machine.
 clock = time.time

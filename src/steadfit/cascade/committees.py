@@ -10,7 +10,7 @@ from steadfit.cascade.budget import Budget
 from steadfit.cascade.folds import fold_numbers
 from steadfit.cascade.model import Cascade, Committee, Layer
 from steadfit.cascade.validation import ALL_ROWS, Problem, Task, Validated, run_tasks
-from steadfit.core.parallel import Workers
+from steadfit.core.compute.threads import Workers
 
 # Beyond this a model of all rows is as good as the folds' mean, and is five times as quick to ask.
 _ROWS_TO_AVERAGE = 20_000

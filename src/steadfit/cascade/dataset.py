@@ -11,14 +11,14 @@ import psutil
 from steadfit.cascade.dates import days, hours, is_date, is_time_of_day
 from steadfit.cascade.folds import N_FOLDS, Fold, given_folds, held_out_rows, make_folds, usable
 from steadfit.cascade.settings import LEAST_ROWS, Settings
-from steadfit.core.cells import labels, numbers
-from steadfit.core.chunks import sample_indices
-from steadfit.core.columns import find_column
+from steadfit.core.data.cells import labels, numbers
+from steadfit.core.data.chunks import sample_indices
+from steadfit.core.data.columns import find_column
+from steadfit.core.data.inputs import with_role
+from steadfit.core.data.sources import Table
+from steadfit.core.data.targets import NO_TARGET, require_weight, rows_left_out, weights_of
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note
-from steadfit.core.inputs import with_role
-from steadfit.core.sources import Table
-from steadfit.core.targets import NO_TARGET, require_weight, rows_left_out, weights_of
 from steadfit.core.text import counted, quoted
 
 # Measured peaks. A cell is held as it was read and encoded, and each thread copies and bins a fold.

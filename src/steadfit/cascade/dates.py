@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from steadfit.core.cells import kind_of, refuse_if_ambiguous
+from steadfit.core.data.cells import kind_of, refuse_if_ambiguous
+from steadfit.core.data.origin import place
 from steadfit.core.errors import SteadfitError
-from steadfit.core.origin import place
 from steadfit.core.text import quoted
 
 YEAR = 365.25

@@ -10,9 +10,9 @@ from steadfit.cascade.budget import Budget
 from steadfit.cascade.folds import leave_each_out
 from steadfit.cascade.forecast import PROBE, PROBE_ROWS, Clock
 from steadfit.cascade.validation import Problem, cross_validate
+from steadfit.core.compute.threads import Workers
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.metrics import root_mean_square
-from steadfit.core.parallel import Workers
 from steadfit.core.text import number, quoted
 
 _LEAST_DUPLICATES = 0.01

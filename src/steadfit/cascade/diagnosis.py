@@ -15,11 +15,11 @@ from steadfit.cascade.leaks import leak_findings, leak_warning
 from steadfit.cascade.offsets import clock_of
 from steadfit.cascade.outcome import Outcome
 from steadfit.cascade.settings import Settings
-from steadfit.core.cells import numbers
+from steadfit.core.compute.threads import Workers
+from steadfit.core.data.cells import numbers
+from steadfit.core.data.origin import place
 from steadfit.core.familiar import RANGE_MARGIN
 from steadfit.core.findings import Finding, note, warning
-from steadfit.core.origin import place
-from steadfit.core.parallel import Workers
 from steadfit.core.text import counted, number, quoted
 
 #: The least share of the squared error that counts as signal, and in how many standard errors.

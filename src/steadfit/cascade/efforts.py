@@ -10,7 +10,7 @@ from steadfit.cascade.nodes.kernel import KernelRidge
 from steadfit.cascade.nodes.linear import Ridge
 from steadfit.cascade.nodes.network import Network
 from steadfit.cascade.nodes.trees import Booster, ExtraTrees
-from steadfit.core.columns import unused_name
+from steadfit.core.data.columns import unused_name
 
 # Larger tables bear larger trees and steps, which keeps the number of rounds from growing.
 _LARGE_ROWS = 50_000

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.cascade.dates import calendar, days, hours, is_date, is_time_of_day, parts_for
-from steadfit.core.cells import is_identifier, kind_of, labels, numbers, refuse_if_ambiguous
+from steadfit.core.data.cells import is_identifier, kind_of, labels, numbers, refuse_if_ambiguous
 from steadfit.core.findings import Finding, note
 from steadfit.core.text import listed
 

@@ -20,12 +20,12 @@ from steadfit.cascade.state import from_state, to_state
 from steadfit.cascade.summary import summarise
 from steadfit.cascade.training import train
 from steadfit.core.archive import State, checked_array
+from steadfit.core.compute.threads import one_blas_thread, thread_count, threads
+from steadfit.core.data.inputs import by_parts, open_table
+from steadfit.core.data.origin import reading_findings
 from steadfit.core.familiar import RangeJudge
 from steadfit.core.findings import emit
-from steadfit.core.inputs import by_parts, open_table
 from steadfit.core.model import Regressor
-from steadfit.core.origin import reading_findings
-from steadfit.core.parallel import one_blas_thread, thread_count, threads
 from steadfit.core.settings import check_level
 from steadfit.core.summary import Summary
 

@@ -13,8 +13,8 @@ from steadfit.cascade.features import some_rows
 from steadfit.cascade.folds import Fold, make_folds
 from steadfit.cascade.nodes.trees import Booster
 from steadfit.cascade.validation import Problem, cross_validate
+from steadfit.core.compute.threads import Workers
 from steadfit.core.findings import Finding, warning
-from steadfit.core.parallel import Workers
 from steadfit.core.text import number, quoted
 
 #: A quick learner for questions about the table, such as whether a trend helps.

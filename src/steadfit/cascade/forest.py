@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from numba import njit, types
 
 from steadfit.core.archive import checked_array
-from steadfit.core.compiling import cached
+from steadfit.core.compute.compiling import cached
 
 LEAF = -1
 _BLOCK_ROWS = 256  # Rows that stay in cache while each tree in turn passes over them.

@@ -21,7 +21,7 @@ from steadfit.cascade.model import Cascade, Layer
 from steadfit.cascade.nodes.base import Node
 from steadfit.cascade.trained import Step
 from steadfit.cascade.validation import Problem, Validated, cross_validate
-from steadfit.core.parallel import Workers
+from steadfit.core.compute.threads import Workers
 
 # The least share of the squared error that a layer must remove, and in how many standard errors.
 _LEAST_GAIN, _SIGMAS = 0.01, 3.0

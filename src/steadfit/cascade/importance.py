@@ -10,7 +10,7 @@ from steadfit.cascade.budget import Budget
 from steadfit.cascade.features import by_relevance, some_rows
 from steadfit.cascade.model import Cascade
 from steadfit.cascade.validation import Problem
-from steadfit.core.parallel import Workers
+from steadfit.core.compute.threads import Workers
 
 _LEAST_ROWS, _MOST_ROWS = 100, 2_000
 # Each column costs a prediction of every other, so in a very wide table only these are measured.

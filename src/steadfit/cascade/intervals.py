@@ -14,7 +14,7 @@ from steadfit.cascade.folds import make_folds
 from steadfit.cascade.model import Committee, beside
 from steadfit.cascade.nodes.trees import Booster
 from steadfit.cascade.validation import Problem, cross_validate
-from steadfit.core.parallel import Workers
+from steadfit.core.compute.threads import Workers
 
 _SIZE_NODE = Booster("error size", rate=0.15, leaves=8, leaf_rows=30, split_share=0.8, rounds=60)
 _SIZE_FOLDS = 3

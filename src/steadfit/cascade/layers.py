@@ -20,7 +20,7 @@ from steadfit.cascade.validation import (
     gather,
     run_tasks,
 )
-from steadfit.core.parallel import Workers
+from steadfit.core.compute.threads import Workers
 
 MAX_LAYERS = 3
 # With fewer held-out rows than this, one fold cannot tell a weak node from an unlucky one.

@@ -14,10 +14,10 @@ from steadfit.cascade.forecast import Clock, Trend, choose_trend
 from steadfit.cascade.nodes.foreign import fit_clone
 from steadfit.cascade.predictor import Base, shown_to_base
 from steadfit.cascade.validation import Problem
+from steadfit.core.compute.threads import Workers
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note
 from steadfit.core.model import Model
-from steadfit.core.parallel import Workers
 from steadfit.core.text import counted
 
 

@@ -22,7 +22,7 @@ from steadfit.cascade.model import Cascade, Layer, Member, beside
 from steadfit.cascade.nodes.base import Node, Trial
 from steadfit.cascade.trained import NodeRecord, Step, Trained
 from steadfit.cascade.validation import Problem, cross_validate
-from steadfit.core.parallel import Workers, threads
+from steadfit.core.compute.threads import Workers, threads
 
 N_NODES, EPSILON, MAX_LAYERS = 8, 0.015, 10
 _XGBOOST_ROUNDS = 100  # the default of its scikit-learn interface

@@ -12,8 +12,8 @@ from steadfit.cascade.encoding import Encoding, Standard
 from steadfit.cascade.forecast import Trend
 from steadfit.cascade.intervals import Intervals
 from steadfit.cascade.model import Cascade
+from steadfit.core.compute.threads import Workers
 from steadfit.core.findings import quietly
-from steadfit.core.parallel import Workers
 
 _CHUNK_ROWS = 2_048
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from steadfit.core.parallel import Item, Result, Threads, Workers
+from steadfit.core.compute.threads import Item, Result, Threads, Workers
 from steadfit.core.progress import task
 
 # How many tasks a fit has depends on what they find, so each fills this share of what is left.

@@ -23,9 +23,9 @@ from steadfit.cascade.settings import Settings
 from steadfit.cascade.summary import account_of
 from steadfit.cascade.trained import Trained
 from steadfit.cascade.validation import Problem
+from steadfit.core.compute.threads import Workers
 from steadfit.core.findings import Finding
 from steadfit.core.metrics import root_mean_square
-from steadfit.core.parallel import Workers
 
 # Shares of the time that is left.
 _TREND_TIME, _RECIPE_TIME, _INTERVAL_TIME, _IMPORTANCE_TIME = 0.15, 0.85, 0.5, 0.6

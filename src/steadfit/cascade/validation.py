@@ -14,7 +14,7 @@ from steadfit.cascade.features import Sample, encode_categories
 from steadfit.cascade.folds import Fold, held_out_rows, is_partition
 from steadfit.cascade.model import Committee, Member, Root, beside
 from steadfit.cascade.nodes.base import Node
-from steadfit.core.parallel import Workers
+from steadfit.core.compute.threads import Workers
 
 #: In place of a fold's number: every row is learned from, and none is held out.
 ALL_ROWS = -1

@@ -11,11 +11,11 @@ import pandas as pd
 from steadfit.cli.data import Data
 from steadfit.cli.options import Printing
 from steadfit.cli.results import exit_if_strict, print_summary, with_account, write_results
+from steadfit.core.data.origin import reading_findings
 from steadfit.core.errors import SteadfitError
 from steadfit.core.familiar import reason_counts, unfamiliar_findings
 from steadfit.core.findings import Finding
 from steadfit.core.model import Regressor
-from steadfit.core.origin import reading_findings
 from steadfit.core.summary import Facts, Summary
 from steadfit.core.text import counted
 

@@ -190,8 +190,8 @@ def _measurements(
 
 def _centres(text: str, names: list[str]) -> Any:
     """From "1,2;3,4", or from a table with a row for each centre."""
-    from steadfit.core.cells import matrix
-    from steadfit.core.columns import select
+    from steadfit.core.data.cells import matrix
+    from steadfit.core.data.columns import select
     from steadfit.tables import read_table
 
     if any(letter.isalpha() and letter not in "eE" for letter in text):
@@ -204,7 +204,7 @@ def _write(model: "GaussianMixture", data: "Data", output: Output, extras: Extra
     import pandas as pd
 
     from steadfit.cli.results import write_results
-    from steadfit.core.columns import unused_name
+    from steadfit.core.data.columns import unused_name
     from steadfit.tables import open_writer
 
     def results(part: "pd.DataFrame") -> "pd.DataFrame":

@@ -9,9 +9,9 @@ from pathlib import Path
 import pandas as pd
 
 from steadfit.cli.options import ColumnChoice, Reading, split_names
-from steadfit.core.columns import find_column
+from steadfit.core.data.columns import find_column
+from steadfit.core.data.sources import FrameTable, StreamedTable, Table
 from steadfit.core.errors import SteadfitError
-from steadfit.core.sources import FrameTable, StreamedTable, Table
 from steadfit.core.text import quoted
 from steadfit.tables import ReadOptions, TableFile, filter_rows, open_file
 
@@ -70,7 +70,7 @@ def open_data(source: str, reading: Reading) -> Iterator[Data]:
     table: Table = StreamedTable(file.parts) if file.is_large else FrameTable(file.frame())
     with ExitStack() as stack:
         if reading.scheduler:
-            from steadfit.core.distributed import DaskTable, connect
+            from steadfit.core.data.dask_tables import DaskTable, connect
 
             stack.enter_context(connect(reading.scheduler))
             readers = file.readers()

@@ -76,8 +76,8 @@ class Grouping:
         `others` are the names that flags give, which are not samples if they are columns.
         """
         from steadfit.cli.data import Data
-        from steadfit.core.columns import unused_name
-        from steadfit.core.sources import FrameTable
+        from steadfit.core.data.columns import unused_name
+        from steadfit.core.data.sources import FrameTable
         from steadfit.formula.equation import names_on_each_side
         from steadfit.tables import to_long
 

@@ -13,14 +13,14 @@ import typer
 
 from steadfit.cli.data import Data
 from steadfit.cli.options import Output, Printing, Showing
-from steadfit.core.columns import unused_name
+from steadfit.core.data.columns import unused_name
+from steadfit.core.data.origin import origin_of
+from steadfit.core.data.sources import Table
 from steadfit.core.errors import SteadfitError
 from steadfit.core.files import check_writable
 from steadfit.core.findings import Finding, note
 from steadfit.core.model import Model, Regressor
-from steadfit.core.origin import origin_of
 from steadfit.core.progress import task
-from steadfit.core.sources import Table
 from steadfit.core.summary import TEXT_WIDTH, Facts, Summary
 from steadfit.core.text import listed, printable
 from steadfit.tables import check_output, open_writer

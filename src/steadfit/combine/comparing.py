@@ -14,15 +14,15 @@ from steadfit.cascade.settings import Settings
 from steadfit.combine.candidates import Candidate, Contest, Kind
 from steadfit.combine.comparison import Comparison
 from steadfit.combine.verdicts import Score, score_by_aicc, score_held_out, simplest
-from steadfit.core.cells import is_identifier, kind_of, numbers
-from steadfit.core.columns import unused_name
+from steadfit.core.compute.threads import thread_count
+from steadfit.core.data.cells import is_identifier, kind_of, numbers
+from steadfit.core.data.columns import unused_name
+from steadfit.core.data.inputs import open_table, with_role
+from steadfit.core.data.origin import reading_findings
+from steadfit.core.data.targets import rows_left_out
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, emit, note, quietly, warning, warnings_first
-from steadfit.core.inputs import open_table, with_role
-from steadfit.core.origin import reading_findings
-from steadfit.core.parallel import thread_count
 from steadfit.core.progress import task
-from steadfit.core.targets import rows_left_out
 from steadfit.core.text import counted, quoted
 from steadfit.formula import FormulaRegressor
 from steadfit.formula.equation import spelt, written_equation

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from steadfit.core.chunks import CHUNK_ROWS
+from steadfit.core.data.chunks import CHUNK_ROWS
 
 
 class Density(NamedTuple):

@@ -9,13 +9,13 @@ import pandas as pd
 
 from steadfit.combine.surprise import Density, surprise
 from steadfit.core.archive import State, checked_array
-from steadfit.core.cells import matrix
+from steadfit.core.compute.threads import Workers, one_blas_thread, threads
+from steadfit.core.data.cells import matrix
+from steadfit.core.data.inputs import open_table
 from steadfit.core.errors import SteadfitError
 from steadfit.core.familiar import Judge
 from steadfit.core.findings import quietly
-from steadfit.core.inputs import open_table
 from steadfit.core.model import Regressor
-from steadfit.core.parallel import Workers, one_blas_thread, threads
 
 Fitted = TypeVar("Fitted", bound=Regressor)
 

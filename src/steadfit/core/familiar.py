@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.core.archive import State
-from steadfit.core.cells import kind_of, labels, numbers
+from steadfit.core.data.cells import kind_of, labels, numbers
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import counted, number
 

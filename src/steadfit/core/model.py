@@ -10,12 +10,12 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from steadfit.core.archive import State, write_archive
-from steadfit.core.columns import as_frame, has_names, select
+from steadfit.core.data.columns import as_frame, has_names, select
+from steadfit.core.data.inputs import by_parts
 from steadfit.core.errors import SteadfitError
 from steadfit.core.familiar import Judge, reason_counts, unfamiliar_findings
 from steadfit.core.files import PathLike
 from steadfit.core.findings import Finding, emit, warnings_first
-from steadfit.core.inputs import by_parts
 from steadfit.core.settings import check_level
 from steadfit.core.summary import Summary
 

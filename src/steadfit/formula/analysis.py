@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from steadfit.core.cells import matrix
-from steadfit.core.chunks import Rows
+from steadfit.core.compute.threads import threads
+from steadfit.core.data.cells import matrix
+from steadfit.core.data.chunks import Rows
+from steadfit.core.data.origin import reading_findings
+from steadfit.core.data.sources import Table
+from steadfit.core.data.targets import require_weight, rows_left_out
 from steadfit.core.findings import Finding
-from steadfit.core.origin import reading_findings
-from steadfit.core.parallel import threads
 from steadfit.core.progress import task
-from steadfit.core.sources import Table
-from steadfit.core.targets import require_weight, rows_left_out
 from steadfit.formula.diagnostics import diagnose
 from steadfit.formula.expression import Array
 from steadfit.formula.fitting import Fit, Outcome, fit_rows, require_enough_rows

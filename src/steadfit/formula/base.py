@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.core.archive import State
-from steadfit.core.columns import as_frame, has_names
+from steadfit.core.data.columns import as_frame, has_names
 from steadfit.formula.inversion import Invertible
 from steadfit.formula.reading import Inputs, read_inputs
 from steadfit.formula.specification import Solver, Specification, specify

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from steadfit.core.data.origin import place
 from steadfit.core.findings import Finding, note, warning
-from steadfit.core.origin import place
 from steadfit.core.text import counted, listed, number, quoted
 from steadfit.formula.curve import Curve
 from steadfit.formula.expression import Array, walk

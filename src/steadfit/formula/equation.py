@@ -7,7 +7,7 @@ from operator import add
 
 import pandas as pd
 
-from steadfit.core.columns import find_column, no_such_column
+from steadfit.core.data.columns import find_column, no_such_column
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import folded, quoted
 from steadfit.formula.expression import (

@@ -10,12 +10,12 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from steadfit.core.archive import State, checked_array
-from steadfit.core.cells import matrix
-from steadfit.core.columns import unused_name
+from steadfit.core.data.cells import matrix
+from steadfit.core.data.columns import unused_name
+from steadfit.core.data.inputs import by_parts
 from steadfit.core.errors import SteadfitError
 from steadfit.core.familiar import RangeJudge
 from steadfit.core.findings import emit
-from steadfit.core.inputs import by_parts
 from steadfit.core.settings import check_choice, check_level, seed_of
 from steadfit.core.summary import Summary
 from steadfit.formula.analysis import analyse

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from steadfit.core.chunks import Arrays, MemoryRows, Rows
+from steadfit.core.compute.threads import Threads
+from steadfit.core.data.chunks import Arrays, MemoryRows, Rows
+from steadfit.core.data.origin import place
 from steadfit.core.errors import SteadfitError
-from steadfit.core.origin import place
-from steadfit.core.parallel import Threads
 from steadfit.core.text import counted, number, quoted
 from steadfit.formula.descent import descend
 from steadfit.formula.expression import Array

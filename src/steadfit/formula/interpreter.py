@@ -17,8 +17,8 @@ import numpy as np
 from numba import carray, cfunc, njit, types
 from numba.extending import intrinsic
 
-from steadfit.core.compiling import cached
-from steadfit.core.simd import (
+from steadfit.core.compute.compiling import cached
+from steadfit.core.compute.simd import (
     STRIP_VECTORS,
     VECTOR_BYTES,
     exp,

@@ -14,15 +14,15 @@ import pandas as pd
 from scipy.optimize.elementwise import find_root
 from sklearn.utils.validation import check_is_fitted
 
-from steadfit.core.cells import numbers
-from steadfit.core.columns import as_frame, find_column, has_names, unused_name
+from steadfit.core.data.cells import numbers
+from steadfit.core.data.columns import as_frame, find_column, has_names, unused_name
+from steadfit.core.data.inputs import by_parts
+from steadfit.core.data.targets import as_column
 from steadfit.core.errors import SteadfitError
 from steadfit.core.familiar import RANGE_MARGIN, reason_counts
 from steadfit.core.findings import Finding, emit, note, warning
-from steadfit.core.inputs import by_parts
 from steadfit.core.model import Regressor
 from steadfit.core.settings import check_level
-from steadfit.core.targets import as_column
 from steadfit.core.text import counted, listed
 from steadfit.formula.bands import prediction_band, predictions
 from steadfit.formula.expression import Array

@@ -17,7 +17,7 @@ from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic
 
-from steadfit.core.compiling import cached
+from steadfit.core.compute.compiling import cached
 from steadfit.formula.expression import Array
 
 kernel = cached(njit, nogil=True, error_model="numpy")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from steadfit.core.columns import unused_name
+from steadfit.core.data.columns import unused_name
 from steadfit.core.findings import Finding, warning
 from steadfit.core.summary import Cell, Estimate, Grid
 from steadfit.formula.derivatives import gradient

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from steadfit.core.parallel import Threads
+from steadfit.core.compute.threads import Threads
 from steadfit.formula.curve import Batch, Curve, row_ranges
 from steadfit.formula.expression import Array
 from steadfit.formula.levenberg import Task, scratch, solve_each

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from scipy.optimize import brentq
 
-from steadfit.core.parallel import one_blas_thread
+from steadfit.core.compute.threads import one_blas_thread
 from steadfit.formula.expression import Array
 from steadfit.formula.losses import Loss
 from steadfit.formula.problem import Problem

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from steadfit.core.chunks import Rows, add_fields
+from steadfit.core.data.chunks import Rows, add_fields
 from steadfit.core.metrics import percentile_error, relative_errors
 from steadfit.formula.curve import Batch
 from steadfit.formula.expression import Array

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from steadfit.core.cells import kind_of, numbers
-from steadfit.core.columns import find_column, unused_name
+from steadfit.core.data.cells import kind_of, numbers
+from steadfit.core.data.columns import find_column, unused_name
+from steadfit.core.data.inputs import open_table, with_role
+from steadfit.core.data.sources import Table
+from steadfit.core.data.targets import NO_TARGET
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note
-from steadfit.core.inputs import open_table, with_role
 from steadfit.core.settings import check_number
-from steadfit.core.sources import Table
-from steadfit.core.targets import NO_TARGET
 from steadfit.core.text import listed, quoted
 from steadfit.formula.equation import Equation, linear_equation, written_equation
 from steadfit.formula.functions import Signature

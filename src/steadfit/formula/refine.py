@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy.optimize import lsq_linear
 
-from steadfit.core.chunks import Rows
+from steadfit.core.data.chunks import Rows
 from steadfit.formula.curve import Batch, Curve
 from steadfit.formula.expression import Array
 from steadfit.formula.losses import SQUARED, Loss

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from steadfit.core.chunks import Arrays, Rows, concatenated, sample_indices
-from steadfit.core.parallel import Threads
+from steadfit.core.compute.threads import Threads
+from steadfit.core.data.chunks import Arrays, Rows, concatenated, sample_indices
 from steadfit.formula.curve import Batch, Curve
 from steadfit.formula.expression import Array
 from steadfit.formula.problem import Problem

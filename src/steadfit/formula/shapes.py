@@ -9,7 +9,7 @@ from functools import reduce
 from operator import add
 from typing import Literal
 
-from steadfit.core.columns import unused_name
+from steadfit.core.data.columns import unused_name
 from steadfit.core.errors import SteadfitError
 from steadfit.formula.expression import Node, apply
 

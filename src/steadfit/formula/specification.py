@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from steadfit.core.cells import matrix, numbers
-from steadfit.core.chunks import Arrays
+from steadfit.core.data.cells import matrix, numbers
+from steadfit.core.data.chunks import Arrays
+from steadfit.core.data.origin import place
+from steadfit.core.data.targets import as_column, weights_of
 from steadfit.core.errors import SteadfitError
-from steadfit.core.origin import place
 from steadfit.core.settings import check_choice, check_count, check_number
-from steadfit.core.targets import as_column, weights_of
 from steadfit.core.text import folded, listed, nearest, number, quoted
 from steadfit.formula.curve import Curve, TapeCurve
 from steadfit.formula.derivatives import gradient

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from steadfit.core.parallel import Workers
+from steadfit.core.compute.threads import Workers
 from steadfit.mixture.components import Mixture
 from steadfit.mixture.forms import Form
 from steadfit.mixture.kernels import Array

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from steadfit.core.simd import VECTOR_BYTES
+from steadfit.core.compute.simd import VECTOR_BYTES
 from steadfit.mixture.forms import FORMS, Form
 from steadfit.mixture.kernels import Array, Packed
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
-from steadfit.core.parallel import Workers
+from steadfit.core.compute.threads import Workers
 from steadfit.mixture.choice import Scan, scan_counts
 from steadfit.mixture.neighbours import neighbour_distances
 from steadfit.mixture.passes import Data

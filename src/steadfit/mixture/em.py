@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from steadfit.core.parallel import stop_if_cancelled
+from steadfit.core.compute.threads import stop_if_cancelled
 from steadfit.mixture.components import Mixture
 from steadfit.mixture.forms import Form
 from steadfit.mixture.kernels import Array

@@ -11,13 +11,13 @@ from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from steadfit.core.archive import State
-from steadfit.core.cells import matrix
-from steadfit.core.columns import default_names
+from steadfit.core.data.cells import matrix
+from steadfit.core.data.columns import default_names
+from steadfit.core.data.inputs import by_parts
+from steadfit.core.data.origin import reading_findings
 from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike, atomic_write
-from steadfit.core.inputs import by_parts
 from steadfit.core.model import Model
-from steadfit.core.origin import reading_findings
 from steadfit.core.settings import check_choice, check_count, seed_of
 from steadfit.core.summary import Summary
 from steadfit.core.text import counted

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
-from steadfit.core.chunks import Rows
+from steadfit.core.compute.threads import threads
+from steadfit.core.data.chunks import Rows
 from steadfit.core.errors import SteadfitError
-from steadfit.core.parallel import threads
 from steadfit.core.progress import task
 from steadfit.core.text import counted
 from steadfit.mixture.choice import choose_form

@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from steadfit.core.cells import is_identifier, kind_of, matrix
-from steadfit.core.chunks import Arrays, Rows
-from steadfit.core.columns import find_column
+from steadfit.core.data.cells import is_identifier, kind_of, matrix
+from steadfit.core.data.chunks import Arrays, Rows
+from steadfit.core.data.columns import find_column
+from steadfit.core.data.inputs import open_table, with_role
+from steadfit.core.data.origin import place
+from steadfit.core.data.sources import Table
+from steadfit.core.data.targets import require_weight, weights_of
 from steadfit.core.errors import SteadfitError
-from steadfit.core.inputs import open_table, with_role
-from steadfit.core.origin import place
-from steadfit.core.sources import Table
-from steadfit.core.targets import require_weight, weights_of
 from steadfit.core.text import counted, listed, quoted
 from steadfit.mixture.components import FloatType
 from steadfit.mixture.survey import Survey

@@ -16,8 +16,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from steadfit.core.compiling import cached
-from steadfit.core.simd import (
+from steadfit.core.compute.compiling import cached
+from steadfit.core.compute.simd import (
     STRIP_VECTORS,
     VECTOR_BYTES,
     add_into,

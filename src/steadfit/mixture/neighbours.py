@@ -5,8 +5,8 @@ At a sample's size this beats a tree, which degrades above a few columns.
 
 import numpy as np
 
-from steadfit.core.chunks import read_only
-from steadfit.core.simd import STRIP_VECTORS, VECTOR_BYTES, filled, if_less, store, strip
+from steadfit.core.compute.simd import STRIP_VECTORS, VECTOR_BYTES, filled, if_less, store, strip
+from steadfit.core.data.chunks import read_only
 from steadfit.mixture.kernels import Array, kernel
 
 _STRIP_ROWS = VECTOR_BYTES * STRIP_VECTORS // 8

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from steadfit.core.chunks import Rows, read_only
+from steadfit.core.data.chunks import Rows, read_only
 from steadfit.mixture import gaps, kernels
 from steadfit.mixture.components import FloatType, Frame, Mixture, pack
 from steadfit.mixture.forms import Form

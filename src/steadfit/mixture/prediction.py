@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 from numpy.random import Generator
 
-from steadfit.core.chunks import read_only
-from steadfit.core.parallel import threads
+from steadfit.core.compute.threads import threads
+from steadfit.core.data.chunks import read_only
 from steadfit.mixture.components import Frame, Mixture
 from steadfit.mixture.forms import DIAGONAL
 from steadfit.mixture.intake import chunk_rows

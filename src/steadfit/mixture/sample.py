@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from steadfit.core.chunks import MemoryRows, Rows, read_only
+from steadfit.core.data.chunks import MemoryRows, Rows, read_only
 from steadfit.core.errors import SteadfitError
 from steadfit.mixture.components import FloatType, Frame
 from steadfit.mixture.kernels import Array

@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 from numpy.random import Generator
 
-from steadfit.core.parallel import Workers, stop_if_cancelled
+from steadfit.core.compute.threads import Workers, stop_if_cancelled
 from steadfit.mixture import moves
 from steadfit.mixture.components import Mixture
 from steadfit.mixture.em import Safeguards, maximise

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri
 
-from steadfit.core.chunks import Rows
+from steadfit.core.data.chunks import Rows
 from steadfit.mixture.components import Mixture
 from steadfit.mixture.kernels import Array
 from steadfit.mixture.passes import NO_WEIGHTS, Data, Evaluator

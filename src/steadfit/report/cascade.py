@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import PercentFormatter
 
-from steadfit.core.cells import kind_of, labels, numbers
-from steadfit.core.chunks import sample_indices
+from steadfit.core.data.cells import kind_of, labels, numbers
+from steadfit.core.data.chunks import sample_indices
 from steadfit.core.text import number
 from steadfit.report import drawing
 from steadfit.report.drawing import FULL, HALF, Plot, bars, canvas, dots, legend_above

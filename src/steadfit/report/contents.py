@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.text import Text
 
-from steadfit.core.cells import numbers
-from steadfit.core.columns import as_frame, has_names
+from steadfit.core.data.cells import numbers
+from steadfit.core.data.columns import as_frame, has_names
+from steadfit.core.data.targets import as_column
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import quietly
 from steadfit.core.model import Model
 from steadfit.core.summary import Section, Summary
-from steadfit.core.targets import as_column
 from steadfit.report.drawing import Plot
 from steadfit.report.style import styled
 

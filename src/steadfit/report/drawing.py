@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from steadfit.core.chunks import sample_indices
+from steadfit.core.data.chunks import sample_indices
 from steadfit.core.text import counted
 from steadfit.report.style import BLUE, INK, MUTED, label
 

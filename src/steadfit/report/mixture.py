@@ -12,9 +12,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from scipy import linalg, stats
 
-from steadfit.core.cells import kind_of, matrix
-from steadfit.core.chunks import sample_indices
-from steadfit.core.origin import place
+from steadfit.core.data.cells import kind_of, matrix
+from steadfit.core.data.chunks import sample_indices
+from steadfit.core.data.origin import place
 from steadfit.core.summary import Cell, Grid
 from steadfit.core.text import counted, number
 from steadfit.report import drawing

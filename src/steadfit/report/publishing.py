@@ -7,9 +7,9 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
+from steadfit.core.data.origin import origin_of
 from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike, atomic_write
-from steadfit.core.origin import origin_of
 from steadfit.core.settings import check_choice
 from steadfit.core.summary import Summary, section_html
 from steadfit.core.text import printable, quoted

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from steadfit.core.cells import numbers
+from steadfit.core.data.cells import numbers
 from steadfit.formula.expression import evaluate
 from steadfit.formula.specification import Specification
 from steadfit.report.drawing import shown_rows

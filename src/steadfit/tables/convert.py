@@ -9,9 +9,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from steadfit.core.data.origin import Origin
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note
-from steadfit.core.origin import Origin
 from steadfit.core.text import counted, listed, quoted
 from steadfit.tables.cells import Cells, line_runs
 from steadfit.tables.checks import marker_findings, numeric_columns, totals_finding

@@ -12,8 +12,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from steadfit.core.data.origin import Origin
 from steadfit.core.errors import SteadfitError
-from steadfit.core.origin import Origin
 from steadfit.core.text import counted, listed, quoted
 from steadfit.tables.checks import marker_findings, numeric_columns
 from steadfit.tables.columns import marker_values

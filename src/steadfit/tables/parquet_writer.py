@@ -6,7 +6,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from steadfit.core.cells import labels
+from steadfit.core.data.cells import labels
 
 
 def to_arrow(column: pd.Series) -> pa.Array:

@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from steadfit.core.parallel import thread_count
+from steadfit.core.compute.threads import thread_count
 from steadfit.tables.cells import is_total
 from steadfit.tables.columns import Clean, Column, Labels, Numbers, Times
 from steadfit.tables.convert import decimal_mark

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from steadfit.core.cells import kind_of, labels, numbers, refuse_if_ambiguous
-from steadfit.core.columns import find_column
+from steadfit.core.data.cells import kind_of, labels, numbers, refuse_if_ambiguous
+from steadfit.core.data.columns import find_column
 from steadfit.core.errors import SteadfitError
 from steadfit.core.syntax import parse
 from steadfit.core.text import listed, quoted

@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from steadfit.core.cells import kind_of, numbers
-from steadfit.core.columns import find_column
+from steadfit.core.data.cells import kind_of, numbers
+from steadfit.core.data.columns import find_column
+from steadfit.core.data.origin import Origin, origin_of
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import note
-from steadfit.core.origin import Origin, origin_of
 from steadfit.core.text import listed, quoted
 from steadfit.tables.cells import line_runs
 from steadfit.tables.spelling import Look, look_of

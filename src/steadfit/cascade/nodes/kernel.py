@@ -15,7 +15,7 @@ from steadfit.cascade.budget import Budget
 from steadfit.cascade.features import Sample, Warp, warp_columns
 from steadfit.cascade.nodes.base import Node, Predictor, Trial
 from steadfit.cascade.nodes.metric import JITTER, Metric, learn_metric
-from steadfit.core.parallel import with_spare_threads
+from steadfit.core.compute.threads import with_spare_threads
 
 # The model keeps its rows, so this bounds its size.
 _MOST_ROWS = 100_000

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 from xlsxwriter.utility import xl_col_to_name
 
-from steadfit.core.columns import unused_name
+from steadfit.core.data.columns import unused_name
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import printable
 from steadfit.formula.equation import Equation

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from steadfit.core.compute.threads import Threads, Workers, threads
+from steadfit.core.data.origin import place
+from steadfit.core.data.sources import Table
+from steadfit.core.data.targets import rows_left_out
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note
-from steadfit.core.origin import place
-from steadfit.core.parallel import Threads, Workers, threads
 from steadfit.core.progress import task
-from steadfit.core.sources import Table
-from steadfit.core.targets import rows_left_out
 from steadfit.core.text import counted, listed
 from steadfit.formula.curve import Batch
 from steadfit.formula.expression import Array

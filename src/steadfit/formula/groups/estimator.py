@@ -11,13 +11,13 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from steadfit.core.archive import State, checked_array
-from steadfit.core.cells import matrix
-from steadfit.core.columns import find_column, select
+from steadfit.core.data.cells import matrix
+from steadfit.core.data.columns import find_column, select
+from steadfit.core.data.inputs import by_parts, open_table
+from steadfit.core.data.origin import reading_findings
 from steadfit.core.errors import SteadfitError
 from steadfit.core.familiar import RANGE_MARGIN, RangeJudge
 from steadfit.core.findings import Finding, emit, quietly, warning
-from steadfit.core.inputs import by_parts, open_table
-from steadfit.core.origin import reading_findings
 from steadfit.core.settings import check_choice, check_level, seed_of
 from steadfit.core.summary import Summary
 from steadfit.core.text import counted, listed, quoted

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from steadfit.core.columns import unused_name
+from steadfit.core.data.columns import unused_name
 from steadfit.formula.expression import Array, Node, constant, parameter
 from steadfit.formula.groups.comparing import ratios
 from steadfit.formula.groups.keys import Keys

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from steadfit.core.cells import labels
+from steadfit.core.data.cells import labels
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import listed, nearest, quoted
 from steadfit.formula.expression import Array

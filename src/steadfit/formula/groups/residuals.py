@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from steadfit.core.chunks import read_only
+from steadfit.core.data.chunks import read_only
 from steadfit.formula.curve import Batch
 from steadfit.formula.expression import Array
 from steadfit.formula.groups.kernels import residual_sums

@@ -1,6 +1,6 @@
 from numba import njit
 
-from steadfit.core.compiling import cached
+from steadfit.core.compute.compiling import cached
 
 
 def double(x):

@@ -11,13 +11,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from steadfit.core.chunks import CHUNK_ROWS, Arrays, MemoryRows, Rows, SpooledRows, sample_indices
-from steadfit.core.columns import require_rows
+from steadfit.core.compute.threads import Workers, threads
+from steadfit.core.data.chunks import (
+    CHUNK_ROWS,
+    Arrays,
+    MemoryRows,
+    Rows,
+    SpooledRows,
+    sample_indices,
+)
+from steadfit.core.data.columns import require_rows
+from steadfit.core.data.origin import gather_findings
+from steadfit.core.data.targets import as_column
 from steadfit.core.errors import SteadfitError
-from steadfit.core.origin import gather_findings
-from steadfit.core.parallel import Workers, threads
 from steadfit.core.progress import task
-from steadfit.core.targets import as_column
 
 #: Turns any run of a table's rows into a model's arrays. It may leave rows out.
 Prepare = Callable[[pd.DataFrame], Arrays]

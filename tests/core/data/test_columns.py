@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 
 from steadfit import SteadfitError
-from steadfit.core.cells import is_identifier, kind_of, labels, matrix, numbers
-from steadfit.core.columns import as_frame, find_column, select
-from steadfit.core.origin import Origin
+from steadfit.core.data.cells import is_identifier, kind_of, labels, matrix, numbers
+from steadfit.core.data.columns import as_frame, find_column, select
+from steadfit.core.data.origin import Origin
 
 
 @pytest.mark.parametrize(

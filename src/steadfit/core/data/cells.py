@@ -11,8 +11,8 @@ import pandas as pd
 from numpy.typing import DTypeLike
 from pandas.api import types
 
+from steadfit.core.data.origin import origin_of, place
 from steadfit.core.errors import CellTypeError, SteadfitError
-from steadfit.core.origin import origin_of, place
 from steadfit.core.text import counted, quoted
 
 Kind = Literal["number", "boolean", "date", "text", "empty"]

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import column_or_1d
 
-from steadfit.core.cells import numbers
+from steadfit.core.data.cells import numbers
+from steadfit.core.data.origin import place
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note
-from steadfit.core.origin import place
 from steadfit.core.text import counted, listed
 
 NO_TARGET = "This fit requires y to be passed, but the target y is None."

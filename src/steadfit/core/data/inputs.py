@@ -7,9 +7,9 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import pandas as pd
 
-from steadfit.core.columns import as_frame, find_column, has_names, unused_name
-from steadfit.core.datasets import dataset_parts
-from steadfit.core.sources import FrameTable, StreamedTable, Table
+from steadfit.core.data.columns import as_frame, find_column, has_names, unused_name
+from steadfit.core.data.datasets import dataset_parts
+from steadfit.core.data.sources import FrameTable, StreamedTable, Table
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -19,7 +19,7 @@ def open_table(X: Any) -> Table:
     if isinstance(X, Table):
         return X
     if _is_dask(X):
-        from steadfit.core.distributed import DaskTable
+        from steadfit.core.data.dask_tables import DaskTable
 
         return DaskTable.of(X)
     if _is_dataset(X):
@@ -53,7 +53,7 @@ def by_parts(method: Method) -> Method:
             return method(self, part, *args, **kwargs)
 
         if _is_dask(X):
-            from steadfit.core.distributed import map_partitions
+            from steadfit.core.data.dask_tables import map_partitions
 
             return map_partitions(X, of_part)
         if not (_is_dataset(X) or isinstance(X, Table)):

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from steadfit.core.parallel import Workers
+from steadfit.core.compute.threads import Workers
 
 #: Arrays whose first axis runs along the same rows.
 Arrays = tuple[np.ndarray, ...]

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
+from steadfit.core.data.origin import origin_of
 from steadfit.core.errors import SteadfitError
-from steadfit.core.origin import origin_of
 from steadfit.core.text import folded, listed, nearest, quoted
 
 

@@ -10,10 +10,15 @@ import pytest
 from threadpoolctl import threadpool_info
 
 from steadfit import SteadfitError
-from steadfit.core.cells import matrix
-from steadfit.core.inputs import open_table
-from steadfit.core.parallel import stop_if_cancelled, thread_count, threads, with_spare_threads
-from steadfit.core.sources import StreamedTable
+from steadfit.core.compute.threads import (
+    stop_if_cancelled,
+    thread_count,
+    threads,
+    with_spare_threads,
+)
+from steadfit.core.data.cells import matrix
+from steadfit.core.data.inputs import open_table
+from steadfit.core.data.sources import StreamedTable
 
 
 class Moments(NamedTuple):

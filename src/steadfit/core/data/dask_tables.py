@@ -10,7 +10,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from steadfit.core.chunks import (
+from steadfit.core.compute.threads import Item, Result, Workers, one_blas_thread
+from steadfit.core.data.chunks import (
     CHUNK_ROWS,
     Arrays,
     MemoryRows,
@@ -20,12 +21,11 @@ from steadfit.core.chunks import (
     concatenated,
     split_indices,
 )
-from steadfit.core.columns import as_frame, has_names, require_rows
+from steadfit.core.data.columns import as_frame, has_names, require_rows
+from steadfit.core.data.sources import Prepare, Table, beside
+from steadfit.core.data.targets import as_column
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import quietly
-from steadfit.core.parallel import Item, Result, Workers, one_blas_thread
-from steadfit.core.sources import Prepare, Table, beside
-from steadfit.core.targets import as_column
 from steadfit.core.text import counted, printable
 
 try:

@@ -1,0 +1,1 @@
+"""Who does the arithmetic: threads, a Dask cluster, vector lanes and compiled code."""
