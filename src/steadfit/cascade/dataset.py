@@ -68,8 +68,8 @@ def read_dataset(
     inputs = table.head.drop(columns=list(filter(None, {target, weight, given_group})))
     if inputs.shape[1] == 0:
         raise SteadfitError(f"The table has {quoted(target)}, but no column to predict it from.")
-    group = _named(settings.group, inputs, "group= (--group)")
-    time = _named(settings.time, inputs, "time= (--time)")
+    group = _named(settings.group, inputs, "`group=`")
+    time = _named(settings.time, inputs, "`time=`")
     categorical = [_categorical(name, inputs) for name in settings.categorical]
     if time in categorical:
         raise SteadfitError(f"{quoted(time)} cannot be both the time and categorical.")
@@ -125,7 +125,7 @@ def _named(name: str | None, inputs: pd.DataFrame, role: str) -> str | None:
 def _categorical(name: Any, inputs: pd.DataFrame) -> str:
     if isinstance(name, Integral) and 0 <= int(name) < inputs.shape[1]:
         return str(inputs.columns[name])
-    return find_column(name, inputs, "categorical= (--categorical)")
+    return find_column(name, inputs, "`categorical=`")
 
 
 def _times(column: pd.Series) -> np.ndarray:
@@ -139,11 +139,11 @@ def _in_memory(
 ) -> tuple[pd.DataFrame, np.ndarray, list[Finding]]:
     """The rows to work on, and their positions in the table."""
     n_rows, width = table.n_rows, table.head.shape[1]
-    limit, cause = settings.sample or n_rows, "as sample= (--sample) asks"
+    limit, cause = settings.sample or n_rows, "as `sample=` asks"
     if settings.time_limit is not None:
         in_time = max(int(settings.time_limit * _CELLS_A_SECOND / width), _LEAST_TIMED_ROWS)
         if in_time < limit:
-            limit, cause = in_time, "as time_limit= (--time-limit) leaves no time for more"
+            limit, cause = in_time, "as `time_limit=` leaves no time for more"
     require_memory(min(limit, n_rows), width, n_threads)
     if n_rows <= limit:
         return table.collect(), np.arange(n_rows), []

@@ -40,7 +40,7 @@ def duplicate_findings(problem: Problem, errors: np.ndarray, scale: float) -> li
     if seen.mean() < _LEAST_DUPLICATES:
         return []
     cause = f"{seen.mean():.0%} of the held-out rows have a duplicate among the rows learned from"
-    advice = "Remove the duplicates, or keep them together with group= (--group)."
+    advice = "Remove the duplicates, or keep them together with `group=`."
     if (~seen).sum() < _LEAST_SINGLES:
         return [warning("duplicate_rows", f"{cause}, so the score is flattered. {advice}")]
     reported, others = (scale * root_mean_square(part) for part in (errors, errors[~seen]))
@@ -77,9 +77,7 @@ def serial_findings(
         orders = {f"the order of {quoted(date.name)}": by_date, **orders}
     by_row = np.empty(len(errors))
     by_row[problem.held_out] = errors
-    advice = (
-        "To predict later times or other groups, validate with time= (--time) or group= (--group)."
-    )
+    advice = "To predict later times or other groups, validate with `time=` or `group=`."
     for name, order in orders.items():
         of_errors = _neighbour_correlation(by_row[order])
         if max(_neighbour_correlation(problem.y[order]), of_errors) < _SERIAL:
@@ -90,7 +88,7 @@ def serial_findings(
             message = (
                 f"The rows are sorted by {quoted(key)}, and the score holds for values among them: "
                 f"across gaps in it a quick model's error is {cost:.0%} larger. If it is a time, "
-                "validate with time= (--time)."
+                "validate with `time=`."
             )
             return [note("sorted_rows", message)]
         if cost:

@@ -89,7 +89,7 @@ def _wild_row(outcome: Outcome) -> list[Finding]:
             "wild_row",
             f"One row holds {share:.0%} of the squared error, so it rules the score and may bend "
             f"the model: {place(data.frame, data.frame.index[row])}, where {quoted(data.target)} "
-            f"is {number(data.y[row])}. Check it, or leave it out (--where).",
+            f"is {number(data.y[row])}. Check it, or leave it out (`DataFrame.query`).",
         )
     ]
 
@@ -150,7 +150,7 @@ def _shape(outcome: Outcome) -> list[Finding]:
         note(
             "wide_table",
             f"There are {width:,} columns and only {n_rows:,} rows, so the score and the "
-            "importances are rough. More rows, or fewer columns (--columns), would firm them up.",
+            "importances are rough. More rows, or fewer columns (`DataFrame.filter`), would firm them up.",
         )
     ]
 
@@ -162,7 +162,7 @@ def _time_limit(outcome: Outcome, settings: Settings) -> list[Finding]:
         note(
             "time_limit",
             f"The limit of {settings.time_limit:g} s cut the training short. The score is that of "
-            "the model as it stands, and a longer time_limit= (--time-limit) may improve it.",
+            "the model as it stands, and a longer `time_limit=` may improve it.",
         )
     ]
 
@@ -179,8 +179,8 @@ def beyond_the_data(measures: Sequence[NumberColumn], frame: pd.DataFrame) -> li
                     "flat_beyond_data",
                     f"{quoted(column.name)} is outside the range seen ({number(low)} to "
                     f"{number(high)}) in {outside:,} of {counted(len(frame), 'row')}, and a "
-                    "cascade is flat out there. To carry a trend on, fit with time= (--time) or "
-                    "base= (--formula).",
+                    "cascade is flat out there. To carry a trend on, fit with `time=` or "
+                    "`base=`.",
                 )
             ]
     return []

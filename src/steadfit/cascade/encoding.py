@@ -202,7 +202,7 @@ def _findings(constant: list[str], identifiers: list[str], dates: list[str]) -> 
             note(
                 "identifier_column",
                 f"Left out {listed(identifiers)}, which only names or numbers the rows. If it "
-                "measures time, give it as time= (--time).",
+                "measures time, give it as `time=`.",
             )
         )
     if dates:
@@ -210,7 +210,7 @@ def _findings(constant: list[str], identifiers: list[str], dates: list[str]) -> 
             note(
                 "text_as_dates",
                 f"The text in {listed(dates)} was taken as dates. To use it as labels, name it in "
-                "categorical= (--categorical).",
+                "`categorical=`.",
             )
         )
     return findings

@@ -164,7 +164,7 @@ class CascadeRegressor(Regressor):
         return summarise(self._account, self.base_, self.findings_)
 
     def _checked(self, X: Any) -> pd.DataFrame:
-        frame = self._inputs(X)
+        frame = self.select_inputs(X)
         if self.base_ is None:  # Going beyond the data is what a base is for.
             emit(beyond_the_data(self._fit.encoding.measures(self._account["time"]), frame), 5)
         return frame

@@ -37,14 +37,14 @@ def make_folds(
     Forward folds hold out only the later half of the times, and never split a tie. There are
     fewer than `n_folds` where there are too few rows, groups or times.
     """
-    check_count("cv= (--folds)", n_folds, least=2, most=MAX_FOLDS)
+    check_count("`cv=`", n_folds, least=2, most=MAX_FOLDS)
     if times is not None:
         return _forward(pd.factorize(pd.Series(times), sort=True)[0], n_folds)
     codes = np.arange(n_rows)
     if groups is not None:
         codes = pd.factorize(pd.Series(groups), use_na_sentinel=False)[0]
     if codes.max() == 0:
-        raise SteadfitError("group= (--group) needs at least two groups, to hold one of them out.")
+        raise SteadfitError("`group=` needs at least two groups, to hold one of them out.")
     return leave_each_out(_dealt(np.bincount(codes), n_folds, seed)[codes])
 
 
@@ -60,7 +60,7 @@ def _forward(ranks: np.ndarray, n_folds: int) -> list[Fold]:
     n_times = ranks.max() + 1
     if n_times < _LEAST_TIMES:
         raise SteadfitError(
-            f"time= (--time) needs at least {_LEAST_TIMES} different times to validate forward, "
+            f"`time=` needs at least {_LEAST_TIMES} different times to validate forward, "
             f"but there are {n_times}."
         )
     later = np.arange(int(_FIRST_FORECAST * n_times), n_times)
@@ -89,7 +89,7 @@ def given_folds(cv: Any, y: np.ndarray, groups: Any, kept: np.ndarray, n_given: 
         pairs = [(position[np.asarray(train)], position[np.asarray(test)]) for train, test in cv]
     except (TypeError, ValueError, IndexError):
         raise SteadfitError(
-            "cv= (--folds) must be a number of folds, a scikit-learn splitter, or a list of "
+            "`cv=` must be a number of folds, a scikit-learn splitter, or a list of "
             f"(train, test) row positions below {n_given:,}."
         ) from None
     return [Fold(train[train >= 0], test[test >= 0]) for train, test in pairs]
@@ -101,7 +101,7 @@ def usable(folds: Sequence[Fold]) -> list[Fold]:
     if not filled or min(len(fold.train) for fold in filled) < _LEAST_TRAINING_ROWS:
         raise SteadfitError(
             f"Each fold needs rows to hold out and at least {_LEAST_TRAINING_ROWS} to learn from. "
-            "Change cv= (--folds), group= (--group) or time= (--time)."
+            "Change `cv=`, `group=` or `time=`."
         )
     if any(np.isin(fold.test, fold.train, kind="table").any() for fold in filled):
         raise SteadfitError("A fold of cv= holds out rows that it also learns from.")

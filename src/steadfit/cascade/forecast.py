@@ -132,7 +132,7 @@ def trend_findings(errors: Sequence[np.ndarray], time: str, scale: float) -> lis
             f"The target moves with {quoted(time)} in a way that the model does not follow: "
             f"forecasts within the table ran too {'low' if bias > 0 else 'high'} by "
             f"{number(abs(bias) * scale, 3)} on average, and later ones will too. Give the trend "
-            "as base= (--formula), or predict the change from one period to the next.",
+            "as `base=`, or predict the change from one period to the next.",
         )
     ]
 

@@ -38,7 +38,7 @@ def leak_warning(names: Sequence[str], target: str) -> Finding:
         "leak",
         f"{listed(names)} {'gives' if one else 'together give'} {quoted(target)} almost exactly, "
         f"so the score says nothing of rows where {'it is' if one else 'they are'} not yet known. "
-        f"If so, leave {'it' if one else 'them'} out (--drop).",
+        f"If so, leave {'it' if one else 'them'} out (`DataFrame.drop`).",
     )
 
 

@@ -87,5 +87,5 @@ def _fit_base(
     fitted = fit_clone(regressor, shown, data.y[rows], weights, seed, "base=")
     base = Base(fitted, columns, as_array, float(data.y.mean()))
     if isinstance(fitted, Model) and data.named:  # New tables need only the columns that it uses.
-        base = replace(base, columns=fitted._used_columns or columns)
+        base = replace(base, columns=fitted.used_columns or columns)
     return base, base.raw(data.frame)

@@ -57,7 +57,7 @@ class Settings:
             raise SteadfitError(f"recipe={quoted(own['recipe'])} cannot take nodes=.")
         if not is_paper and own["epsilon"] is not None:
             raise SteadfitError(
-                "epsilon= (--epsilon) sets the depth of recipe='paper' (--recipe paper). The "
+                "`epsilon=` sets the depth of recipe='paper' (--recipe paper). The "
                 "default recipe chooses its depth by held-out error."
             )
         if own["epsilon"] is None:
@@ -73,8 +73,8 @@ def _scrambled(seed: int) -> int:
 
 
 def _check_values(own: dict[str, Any]) -> None:
-    check_choice("effort= (--effort)", own["effort"], EFFORTS)
-    check_choice("recipe= (--recipe)", own["recipe"], RECIPES)
+    check_choice("`effort=`", own["effort"], EFFORTS)
+    check_choice("`recipe=`", own["recipe"], RECIPES)
     least = int(own["recipe"] == "paper")
     counts = {
         "n_nodes": ("--nodes", least, MAX_NODES),
@@ -86,9 +86,9 @@ def _check_values(own: dict[str, Any]) -> None:
         if own[name] is not None:
             check_count(f"{name}= ({flag})", own[name], low, high)
     if own["epsilon"] is not None:
-        check_number("epsilon= (--epsilon)", own["epsilon"])
+        check_number("`epsilon=`", own["epsilon"])
     if own["time_limit"] is not None:
-        check_number("time_limit= (--time-limit)", own["time_limit"], positive=True)
+        check_number("`time_limit=`", own["time_limit"], positive=True)
     for name in ("group", "time"):
         if not isinstance(own[name], str | None):
             raise SteadfitError(f"{name}= must be the name of a column, such as '{name}'.")

@@ -11,6 +11,7 @@ import typer
 
 from steadfit import __version__
 from steadfit.cli import cascade, cluster, compare, export, formula, predict, shapes, show
+from steadfit.cli.flags import in_flags
 from steadfit.cli.options import with_option_groups
 from steadfit.core.errors import FitWarning, SteadfitError
 from steadfit.core.progress import show_progress
@@ -70,7 +71,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _refuse(message: str) -> int:
-    print("error:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    print("error:", "\n".join(map(printable, in_flags(message).split("\n"))), file=sys.stderr)
     return REFUSED
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from steadfit.cli.data import Data
+from steadfit.cli.flags import finding_in_flags
 from steadfit.cli.options import Printing
 from steadfit.cli.results import exit_if_strict, print_summary, with_account, write_results
 from steadfit.core.data.origin import reading_findings
@@ -64,7 +65,7 @@ class Prediction:
     def summary(self, data: Data, findings: list[Finding]) -> Summary:
         found = [
             *findings,
-            *reading_findings(data.table.head, self.model._used_columns),
+            *reading_findings(data.table.head, self.model.used_columns),
             *self._flag_findings(),
         ]
         figures: dict[str, float] = {"n_rows": self.n_rows}
@@ -88,5 +89,5 @@ def deliver(prediction: Prediction, data: Data, out: Path | None, printing: Prin
     else:
         summary = prediction.summary(data, write_results(STANDARD_OUTPUT, data, prediction))
         for finding in summary.findings:
-            print(finding, file=sys.stderr)
+            print(finding_in_flags(finding), file=sys.stderr)
         exit_if_strict(summary.findings, printing)

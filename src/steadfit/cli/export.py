@@ -55,7 +55,7 @@ def export(
     _check(model.archive_kind, to, out)
     if to == Format.armadillo:
         model.to_armadillo(out)
-        order = listed(model._used_columns, len(model._used_columns))
+        order = listed(model.used_columns, len(model.used_columns))
         print(f"The file's dimensions are, in order, {order}.", file=sys.stderr)
         return
     text = model.to_json() if to == Format.json else _source(model, to)

@@ -12,6 +12,7 @@ import pandas as pd
 import typer
 
 from steadfit.cli.data import Data
+from steadfit.cli.flags import finding_in_flags
 from steadfit.cli.options import Output, Printing, Showing
 from steadfit.core.data.columns import unused_name
 from steadfit.core.data.origin import origin_of
@@ -120,13 +121,14 @@ def present(subject: Any, summary: Summary, table: Table | None, output: Showing
         if table is not None:
             frame = table.head if table.in_memory else table.sample(_ROWS_FOR_PLOTS)
         if output.report:
-            report.write_page(output.report, subject, frame, summary)
+            report.write_page(output.report, subject, frame, summary.reworded(finding_in_flags))
         if output.plots:
             report.save_plots(output.plots, subject, frame, output.plot_format.value)
     print_summary(summary, output)
 
 
 def print_summary(summary: Summary, printing: Printing) -> None:
+    summary = summary.reworded(finding_in_flags)
     if printing.json:
         print(json.dumps(summary, indent=2, allow_nan=False))
     else:

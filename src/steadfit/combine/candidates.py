@@ -55,7 +55,7 @@ class Contest:
             refit = clone(model).set_params(start=model.params_)
             refit.fit(self.inputs.iloc[train], self.y.iloc[train])
             held_out[test] = refit.predict(self.inputs.iloc[test])
-        answerable = self.inputs[model._used_columns].notna().all(axis=1).to_numpy()
+        answerable = self.inputs[model.used_columns].notna().all(axis=1).to_numpy()
         if not all(np.isfinite(held_out[test][answerable[test]]).all() for _, test in self.folds):
             raise SteadfitError("It has no finite prediction for some held-out rows.")
         fitted, seconds = model.predict(self.inputs), time.perf_counter() - started
@@ -67,7 +67,7 @@ class Contest:
         """A cascade predicts each fold on its way to the final model, so it is fitted once."""
         started = time.perf_counter()
         model.fit(self.inputs, self.y)
-        n_parameters = len(model._used_columns) + 1 if kind is Kind.linear else None
+        n_parameters = len(model.used_columns) + 1 if kind is Kind.linear else None
         held_out, seconds = model.oof_prediction_, time.perf_counter() - started
         return Candidate(
             name, kind, model, n_parameters, None, held_out, np.full(len(self.y), True), seconds

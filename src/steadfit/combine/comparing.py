@@ -85,7 +85,7 @@ def _contest(
     table, target = with_role(open_table(X), y, "y")
     if target is None:
         if not texts:
-            raise SteadfitError("Name the column to predict with y= (--target), or give a formula.")
+            raise SteadfitError("Name the column to predict with `y=`, or give a formula.")
         target = written_equation(texts[0], table.head).target
     read = reading_findings(table.head, table.head.columns)
     present = ~np.isnan(numbers(table.head[target]))

@@ -48,7 +48,7 @@ def remember_inputs(model: Fitted, X: Any) -> Fitted:
         raise SteadfitError("remember_inputs takes a fitted formula or cascade.")
     table = open_table(X)
     sample = table.sample(_SAMPLE_ROWS)
-    frame = model._inputs(sample if table.named else sample.to_numpy())
+    frame = model.select_inputs(sample if table.named else sample.to_numpy())
     judge = model._judge.by_column if isinstance(model._judge, DensityJudge) else model._judge
     columns = _related_columns(frame, judge.numeric_columns)
     if len(columns) >= 2 and len(frame) >= _FEWEST_ROWS:

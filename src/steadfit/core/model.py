@@ -30,7 +30,7 @@ class Model(BaseEstimator):
     n_features_in_: int
     #: The columns given to `fit`, without the target, and those of them that the model uses.
     _given_columns: list[str]
-    _used_columns: list[str]
+    used_columns: list[str]
     _named: bool
 
     def summary(self) -> Summary:
@@ -58,7 +58,7 @@ class Model(BaseEstimator):
         return hasattr(self, "findings_")
 
     def _remember_columns(self, given: Sequence[str], used: Sequence[str], named: bool) -> None:
-        self._given_columns, self._used_columns, self._named = list(given), list(used), named
+        self._given_columns, self.used_columns, self._named = list(given), list(used), named
         self.n_features_in_ = len(given)
         if named:
             self.feature_names_in_ = np.array(given, dtype=object)
@@ -70,15 +70,15 @@ class Model(BaseEstimator):
         self.findings_ = warnings_first(findings)
         emit(self.findings_, stacklevel=4)
 
-    def _inputs(self, X: Any) -> pd.DataFrame:
+    def select_inputs(self, X: Any) -> pd.DataFrame:
         """The columns that the model uses: by name where both tables have names."""
         check_is_fitted(self)
         frame = as_frame(X)
-        if has_names(X) and (self._named or set(self._used_columns) <= set(frame.columns)):
-            return select(frame, self._used_columns)
-        for names in (self._given_columns, self._used_columns if self._named else []):
+        if has_names(X) and (self._named or set(self.used_columns) <= set(frame.columns)):
+            return select(frame, self.used_columns)
+        for names in (self._given_columns, self.used_columns if self._named else []):
             if frame.shape[1] == len(names):
-                return select(frame.set_axis(names, axis=1), self._used_columns)
+                return select(frame.set_axis(names, axis=1), self.used_columns)
         raise SteadfitError(
             f"X has {frame.shape[1]} features, but {type(self).__name__} is expecting "
             f"{self.n_features_in_} features as input."
@@ -99,7 +99,7 @@ class Model(BaseEstimator):
             **state,
             "columns": {
                 "given": self._given_columns,
-                "used": self._used_columns,
+                "used": self.used_columns,
                 "named": self._named,
             },
             "findings": [asdict(finding) for finding in self.findings_],
@@ -131,17 +131,17 @@ class Regressor(RegressorMixin, Model):
     _judge: Judge
 
     def _prediction_columns(self, frame: pd.DataFrame, level: float) -> dict[str, np.ndarray]:
-        """`prediction`, `lower` and `upper` for a frame from `_inputs`. It emits nothing."""
+        """`prediction`, `lower` and `upper` for a frame from `select_inputs`. It emits nothing."""
         raise NotImplementedError
 
     def _reasons(self, frame: pd.DataFrame) -> np.ndarray:
-        """Why each row of a frame from `_inputs` is unfamiliar, or "" if it is not."""
+        """Why each row of a frame from `select_inputs` is unfamiliar, or "" if it is not."""
         return self._judge.reasons(frame)
 
     @by_parts
     def predict_table(self, X: Any, level: float | None = None) -> pd.DataFrame:
         """`prediction`, `lower`, `upper`, `unfamiliar` and `unfamiliar_reason` for each row."""
-        frame = self._inputs(X)
+        frame = self.select_inputs(X)
         level = self.default_level if level is None else level
         check_level(level)
         table = pd.DataFrame(self._prediction_columns(frame, level), index=frame.index)

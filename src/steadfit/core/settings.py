@@ -1,4 +1,4 @@
-"""Checks on an estimator's settings. `name` is how the message calls one: "effort= (--effort)"."""
+"""Checks on an estimator's settings. `name` is how the message calls one, such as `effort=`."""
 
 import math
 from collections.abc import Collection
@@ -35,7 +35,7 @@ def check_number(name: str, value: Any, positive: bool = False) -> None:
 def check_level(level: Any) -> None:
     if not isinstance(level, Real) or not 0 < float(level) < 1:
         raise SteadfitError(
-            f"level= (--level) must lie between 0 and 1, such as 0.95, not {quoted(level)}."
+            f"`level=` must lie between 0 and 1, such as 0.95, not {quoted(level)}."
         )
 
 
@@ -45,5 +45,5 @@ def seed_of(random_state: Any) -> int:
         return int(random_state.randint(2**31 - 1))
     if random_state is None or isinstance(random_state, np.random.Generator):
         return int(np.random.default_rng(random_state).integers(2**31 - 1))
-    check_count("random_state= (--seed)", random_state, least=0, most=2**32 - 1)
+    check_count("`random_state=`", random_state, least=0, most=2**32 - 1)
     return int(random_state)

@@ -3,7 +3,7 @@
 import html
 import math
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -78,6 +78,10 @@ class Summary(dict[str, Any]):
             {**self, **(data or {})},
             [*self.sections, *sections],
         )
+
+    def reworded(self, reword: Callable[[Finding], Finding]) -> "Summary":
+        """A copy with each finding put in other words."""
+        return Summary(self.title, map(reword, self.findings), self, self.sections)
 
     def text(self, width: int = TEXT_WIDTH) -> str:
         """For a terminal or a pipe. The findings come last, where the eye rests."""

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from steadfit.formula.expression import Array, evaluate
+from steadfit.core.types import Array
+from steadfit.formula.expression import evaluate
 from steadfit.formula.problem import Problem
 from steadfit.formula.roles import FACTOR, Role, Structure
 

@@ -15,8 +15,8 @@ from steadfit.core.data.sources import Table
 from steadfit.core.data.targets import require_weight, rows_left_out
 from steadfit.core.findings import Finding
 from steadfit.core.progress import task
+from steadfit.core.types import Array
 from steadfit.formula.diagnostics import diagnose
-from steadfit.formula.expression import Array
 from steadfit.formula.fitting import Fit, Outcome, fit_rows, require_enough_rows
 from steadfit.formula.losses import SQUARED
 from steadfit.formula.measures import peak_flags

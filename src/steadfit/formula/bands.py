@@ -7,7 +7,7 @@ import numpy as np
 from steadfit.core.familiar import RANGE_MARGIN
 from steadfit.core.findings import Finding, warning
 from steadfit.core.text import counted, number, quoted
-from steadfit.formula.expression import Array
+from steadfit.core.types import Array
 from steadfit.formula.fitting import Fit
 from steadfit.formula.specification import Specification
 

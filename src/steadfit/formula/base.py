@@ -50,9 +50,9 @@ class FormulaModel(Invertible):
         )
         return inputs, spec
 
-    def _inputs(self, X: Any) -> pd.DataFrame:
+    def select_inputs(self, X: Any) -> pd.DataFrame:
         """The columns that the model uses, with the column of sigmas if X has it."""
-        frame, sigma = super()._inputs(X), self._spec.noise.sigma
+        frame, sigma = super().select_inputs(X), self._spec.noise.sigma
         if isinstance(sigma, str) and has_names(X) and sigma in (whole := as_frame(X)).columns:
             return frame.assign(**{sigma: whole[sigma].array})
         return frame

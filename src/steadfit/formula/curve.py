@@ -8,8 +8,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from steadfit.core.types import Array
 from steadfit.formula.derivatives import gradient
-from steadfit.formula.expression import ONE, Array, Node, column, linear_parameters
+from steadfit.formula.expression import ONE, Node, column, linear_parameters
 from steadfit.formula.levenberg import run_each
 from steadfit.formula.tape import Pass, Tape, record
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from steadfit.core.metrics import relative_errors
 from steadfit.core.progress import task
 from steadfit.core.settings import check_number, seed_of
-from steadfit.formula.expression import Array
+from steadfit.core.types import Array
 from steadfit.formula.refine import Objective
 from steadfit.formula.specification import Specification
 

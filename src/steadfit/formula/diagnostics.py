@@ -8,8 +8,9 @@ import pandas as pd
 from steadfit.core.data.origin import place
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import counted, listed, number, quoted
+from steadfit.core.types import Array
 from steadfit.formula.curve import Curve
-from steadfit.formula.expression import Array, walk
+from steadfit.formula.expression import walk
 from steadfit.formula.fitting import Outcome
 from steadfit.formula.profile import Profile
 from steadfit.formula.quality import OUTLIER_SCALES, outlier_labels
@@ -61,7 +62,7 @@ def _identifiability(outcome: Outcome) -> Iterator[Finding]:
             "confounded_parameters",
             f"The parameters {listed(names)} cannot be told apart: a change in one can be undone "
             "by the others, so their values are arbitrary and their errors unknown. Merge them, "
-            "or fix one with fixed= (--fixed).",
+            "or fix one with `fixed=`.",
         )
     thresholds = (
         outcome.inert & parameters_inside(outcome.spec.curve, SWITCHES) & ~_changes_nothing(outcome)
@@ -84,7 +85,7 @@ def _identifiability(outcome: Outcome) -> Iterator[Finding]:
             "at_bound",
             f"{quoted(outcome.spec.curve.parameters[index])} is at its {side} bound of "
             f"{number(point.params[index])}, so the bound and not the data sets it. Its error is "
-            "unknown, and the others' take it as fixed. Widen bounds= (--bounds), or fix it.",
+            "unknown, and the others' take it as fixed. Widen `bounds=`, or fix it.",
         )
     if fit.quality.dof == 0:
         yield warning(
@@ -124,7 +125,7 @@ def _unbounded(outcome: Outcome, profile: Profile | None) -> Iterator[Finding]:
         yield warning(
             "poorly_determined",
             f"The data sets no limit to {listed(names)}: values far from the fitted one do about "
-            "as well. Measure over a wider range, simplify the formula, or use fixed= (--fixed).",
+            "as well. Measure over a wider range, simplify the formula, or use `fixed=`.",
         )
 
 
@@ -136,7 +137,7 @@ def _correlations(outcome: Outcome) -> Iterator[Finding]:
         yield note(
             "correlated_parameters",
             f"{listed(names)} are highly correlated ({correlation[pair]:.4f}). Their errors allow "
-            "for it, but use derived= (--derive) for the error of anything that combines them.",
+            "for it, but use `derived=` for the error of anything that combines them.",
         )
 
 
@@ -146,7 +147,7 @@ def _convergence(outcome: Outcome) -> Iterator[Finding]:
         yield note(
             "search_took_over",
             "The given start did not lead to the best fit, so the search took over. To keep to "
-            "the start's own minimum, set search=False (--no-search).",
+            "the start's own minimum, set `search=False`.",
         )
     variance = point.cost / max(outcome.fit.quality.dof, 1)
     unfinished = point.gain > CLOSE_ENOUGH * variance + 1e4 * point.rounding
@@ -155,28 +156,28 @@ def _convergence(outcome: Outcome) -> Iterator[Finding]:
         if unfinished and (
             route.ran_out or not parameters_inside(outcome.spec.curve, _KINKS).any()
         ):
-            advice = "Give a start= (--start) or bounds= (--bounds), or simplify the formula"
+            advice = "Give a `start=` or `bounds=`, or simplify the formula"
             if solver.max_steps or not solver.search:
-                advice = "Raise max_steps= (--max-steps), give another start, or allow the search"
+                advice = "Raise `max_steps=`, give another start, or allow the search"
             yield warning("not_converged", f"The fit stopped short of a minimum. {advice}.")
     elif route.descent.stop == "diverged":
         yield warning(
             "diverged",
             f"The cost rose from {number(route.descent.history[0])} to "
             f"{number(route.descent.history[-1])}, so these are only the best parameters seen. "
-            "Lower learning_rate= (--learning-rate), or use solver='lm'.",
+            "Lower `learning_rate=`, or use solver='lm'.",
         )
     elif route.descent.stop == "target":
         yield note(
             "target_reached",
-            f"Descent stopped at target_mape= (--target-mape) after "
+            f"Descent stopped at `target_mape=` after "
             f"{counted(len(route.descent.history) - 1, 'step')}. Without it, it goes on.",
         )
     elif unfinished:
         yield warning(
             "not_converged",
             f"Descent was still short of a minimum after {len(route.descent.history) - 1:,} steps. "
-            "Raise max_steps= (--max-steps), change the learning rate, or use solver='lm'.",
+            "Raise `max_steps=`, change the learning rate, or use solver='lm'.",
         )
 
 
@@ -190,11 +191,7 @@ def _goodness(outcome: Outcome) -> Iterator[Finding]:
     )
     if quality.p_value < _MISFIT:
         cause = "the counts vary more than counts do" if counts else "sigma is too small"
-        advice = (
-            "Use a squared or relative loss"
-            if counts
-            else "Set absolute_sigma=False (--relative-sigma)"
-        )
+        advice = "Use a squared or relative loss" if counts else "Set `absolute_sigma=False`"
         yield warning(
             "misfit",
             f"{measure}: the formula misses something, or {cause}, and the errors are too small. "
@@ -204,7 +201,7 @@ def _goodness(outcome: Outcome) -> Iterator[Finding]:
         yield note(
             "sigma_too_large",
             f"{measure}: the rows lie closer to the curve than sigma says, so the errors are too "
-            "large. Set absolute_sigma=False (--relative-sigma) to take them from the residuals.",
+            "large. Set `absolute_sigma=False` to take them from the residuals.",
         )
 
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from steadfit.core.types import Array
 from steadfit.formula.curve import OBSERVED
-from steadfit.formula.expression import Array, Node, evaluate
+from steadfit.formula.expression import Node, evaluate
 from steadfit.formula.periodogram import draw_frequencies
 from steadfit.formula.problem import Problem
 from steadfit.formula.roles import FACTOR, Role, Structure

@@ -46,7 +46,7 @@ class Equation:
         if len(self.parameters) > MAX_PARAMETERS:
             raise SteadfitError(
                 f"The formula has {len(self.parameters):,} parameters, and the limit is "
-                f"{MAX_PARAMETERS}. Choose fewer columns (--columns), or use a cascade."
+                f"{MAX_PARAMETERS}. Choose fewer columns (`DataFrame.filter`), or use a cascade."
             )
 
     @property

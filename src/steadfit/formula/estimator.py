@@ -18,10 +18,10 @@ from steadfit.core.familiar import RangeJudge
 from steadfit.core.findings import emit
 from steadfit.core.settings import check_choice, check_level, seed_of
 from steadfit.core.summary import Summary
+from steadfit.core.types import Array
 from steadfit.formula.analysis import analyse
 from steadfit.formula.bands import confidence_band, extrapolation, prediction_band, predictions
 from steadfit.formula.base import FormulaModel
-from steadfit.formula.expression import Array
 from steadfit.formula.fitting import Fit
 from steadfit.formula.inversion import Standards
 from steadfit.formula.measures import one_row, peak_table, shape_quantities
@@ -142,7 +142,7 @@ class FormulaRegressor(FormulaModel):
     @by_parts
     def predict(self, X: Any) -> Array:
         """The curve in the target's units. A row with an empty cell gets NaN."""
-        x = self._matrix(self._inputs(X))
+        x = self._matrix(self.select_inputs(X))
         emit(extrapolation(self._spec, self._fit, x), stacklevel=4)
         return predictions(self._spec, self._fit, x)
 
@@ -159,7 +159,7 @@ class FormulaRegressor(FormulaModel):
 
         A reading's noise comes from `sigma`, or X's column of sigmas, or the fit's usual sigma.
         """
-        frame = self._inputs(X)
+        frame = self.select_inputs(X)
         check_level(level)
         check_choice("kind=", kind, ("prediction", "confidence"))
         x = self._matrix(frame)
@@ -248,11 +248,11 @@ class FormulaRegressor(FormulaModel):
             )
         return self._saved_intervals
 
-    def _inputs(self, X: Any) -> pd.DataFrame:
-        return super()._inputs(X if self.formula is None else as_table(X, self.formula))
+    def select_inputs(self, X: Any) -> pd.DataFrame:
+        return super().select_inputs(X if self.formula is None else as_table(X, self.formula))
 
     def _matrix(self, frame: pd.DataFrame) -> Array:
-        return matrix(frame, self._used_columns).T
+        return matrix(frame, self.used_columns).T
 
     def _prediction_columns(self, frame: pd.DataFrame, level: float) -> dict[str, Array]:
         x, sigmas = self._matrix(frame), self._spec.noise.of_new_rows(frame)
@@ -277,7 +277,7 @@ class FormulaRegressor(FormulaModel):
     def _restore(self, state: State, version: int) -> None:
         spec = specification_from(state["specification"])
         size, ends = len(spec.curve.parameters), state["intervals"]
-        if list(spec.curve.columns) != self._used_columns:
+        if list(spec.curve.columns) != self.used_columns:
             raise ValueError("the formula does not match its columns")
         self._profile = None
         self._lack_of_fit = {name: float(value) for name, value in state["lack_of_fit"].items()}

@@ -13,10 +13,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special
-
-Array = NDArray[Any]
 
 
 def _chain(left: Any, right: Any) -> Any:

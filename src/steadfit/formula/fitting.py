@@ -14,8 +14,8 @@ from steadfit.core.data.chunks import Arrays, MemoryRows, Rows
 from steadfit.core.data.origin import place
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import counted, number, quoted
+from steadfit.core.types import Array
 from steadfit.formula.descent import descend
-from steadfit.formula.expression import Array
 from steadfit.formula.losses import Loss
 from steadfit.formula.problem import Problem
 from steadfit.formula.quality import Quality, add_up, quality_of, residual_variance
@@ -134,13 +134,13 @@ def _undefined(
         where = f" (first at {place(head, labels[bad[0]])}{values})"
         if defined[bad[0]]:
             fault = f"does not give a finite cost under loss={quoted(spec.loss.name)}"
-    when, advice = "at the start", "Give another start= (--start), or let solver='lm' search"
+    when, advice = "at the start", "Give another `start=`, or let solver='lm' search"
     if spec.solver.search and spec.solver.name == "lm":
         when = "for any parameters tried"
         advice = "Look for a logarithm, root or division that the data does not allow"
     return SteadfitError(
         f"The formula {fault} on every row {when}{where}. {advice}, or leave out such rows "
-        "(--where)."
+        "(`DataFrame.query`)."
     )
 
 
@@ -149,5 +149,5 @@ def require_enough_rows(spec: Specification, n_rows: int) -> None:
     if n_rows < needed:
         raise SteadfitError(
             f"The formula has {counted(needed, 'parameter')} to fit, but the table has only "
-            f"{counted(n_rows, 'usable row')}. Give more rows, or fix some with fixed= (--fixed)."
+            f"{counted(n_rows, 'usable row')}. Give more rows, or fix some with `fixed=`."
         )

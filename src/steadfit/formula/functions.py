@@ -16,9 +16,10 @@ from typing import Any
 import numpy as np
 
 from steadfit.core.errors import SteadfitError
+from steadfit.core.types import Array
 from steadfit.formula.curve import Batch, Curve, row_ranges
 from steadfit.formula.equation import Equation
-from steadfit.formula.expression import OPERATIONS, Array, Node, apply, column, parameter
+from steadfit.formula.expression import OPERATIONS, Node, apply, column, parameter
 
 _UFUNCS: dict[Any, Callable[..., Node]] = {
     **{function: partial(apply, op) for op, function in OPERATIONS.items()},

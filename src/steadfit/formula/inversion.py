@@ -24,8 +24,8 @@ from steadfit.core.findings import Finding, emit, note, warning
 from steadfit.core.model import Regressor
 from steadfit.core.settings import check_level
 from steadfit.core.text import counted, listed
+from steadfit.core.types import Array
 from steadfit.formula.bands import prediction_band, predictions
-from steadfit.formula.expression import Array
 from steadfit.formula.fitting import Fit
 from steadfit.formula.specification import Specification
 
@@ -221,7 +221,9 @@ def _finding(flag: str, said: str) -> Finding:
     if flag == NEVER:
         return warning("never_reached", f"{said} Dilute the sample, or check the reading.")
     if flag == TWICE:
-        return warning("reached_twice", f"{said} Fit only one side of the turn (--where).")
+        return warning(
+            "reached_twice", f"{said} Fit only one side of the turn (`DataFrame.query`)."
+        )
     if flag == BEYOND:
         return warning("beyond_standards", f"{said} Add standards there, or dilute the sample.")
     if flag == OPEN:

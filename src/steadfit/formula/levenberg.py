@@ -18,7 +18,7 @@ from numba import njit, types
 from numba.extending import intrinsic
 
 from steadfit.core.compute.compiling import cached
-from steadfit.formula.expression import Array
+from steadfit.core.types import Array
 
 kernel = cached(njit, nogil=True, error_model="numpy")
 inner = njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)

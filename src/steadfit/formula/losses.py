@@ -10,8 +10,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import ndimage, special, stats
 
+from steadfit.core.types import Array
 from steadfit.formula.curve import Batch
-from steadfit.formula.expression import Array
 
 _NORMAL_MAD = 0.6744897501960817
 _LEAST_COUNT = 1e-10  # Keeps the weight of a bin that is expected to be empty finite.

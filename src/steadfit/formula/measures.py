@@ -12,8 +12,9 @@ import pandas as pd
 from steadfit.core.data.columns import unused_name
 from steadfit.core.findings import Finding, warning
 from steadfit.core.summary import Cell, Estimate, Grid
+from steadfit.core.types import Array
 from steadfit.formula.derivatives import gradient
-from steadfit.formula.expression import Array, Node, apply, constant, parameter, substitute
+from steadfit.formula.expression import Node, apply, constant, parameter, substitute
 from steadfit.formula.quality import Quality
 from steadfit.formula.shapes import Use, numbered
 from steadfit.formula.specification import Specification

@@ -48,7 +48,7 @@ def refuse_misspelling(undetermined: Collection[str], columns: Sequence[str]) ->
     for name, close in _suggestions(undetermined, columns).items():
         raise SteadfitError(
             f"{quoted(name)} is not a column, and as a parameter it cannot be determined. Did you "
-            f"mean {quoted(spelt(close))}? If it is a parameter, name it in start= (--start)."
+            f"mean {quoted(spelt(close))}? If it is a parameter, name it in `start=`."
         )
 
 
@@ -62,7 +62,7 @@ def naming_findings(
             yield warning(
                 "possible_misspelling",
                 f"{quoted(name)} is not a column, so it was fitted as a parameter. Did you mean "
-                f"{quoted(spelt(close))}? If not, name it in start= (--start).",
+                f"{quoted(spelt(close))}? If not, name it in `start=`.",
             )
     nodes = walk([equation.right] if equation.right else [])
     if "e" in undeclared and any(n.op == "pow" and n.args[0] is parameter("e") for n in nodes):

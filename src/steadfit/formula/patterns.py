@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import special, stats
 
+from steadfit.core.types import Array
 from steadfit.formula.curve import Batch
-from steadfit.formula.expression import Array
 
 _MOST_WAVES = 3
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.fft import next_fast_len, rfft
 
-from steadfit.formula.expression import Array
+from steadfit.core.types import Array
 
 _OVERSAMPLING = 8  # Frequencies tried for each extra cycle across the data.
 _MOST_CYCLES_A_ROW = 8  # Irregular times can show more than the half cycle a row of regular ones.

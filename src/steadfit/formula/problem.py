@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from steadfit.core.compute.threads import Threads
+from steadfit.core.types import Array
 from steadfit.formula.curve import Batch, Curve, row_ranges
-from steadfit.formula.expression import Array
 from steadfit.formula.levenberg import Task, scratch, solve_each
 
 # The rows × parameters × steps of one task: about a millisecond, which repays a thread's wake-up.

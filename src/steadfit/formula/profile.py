@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from steadfit.core.compute.threads import one_blas_thread
-from steadfit.formula.expression import Array
+from steadfit.core.types import Array
 from steadfit.formula.losses import Loss
 from steadfit.formula.problem import Problem
 from steadfit.formula.solving import Fits, reweight, total_cost, working_problem

@@ -11,8 +11,8 @@ from scipy import special
 
 from steadfit.core.data.chunks import Rows, add_fields
 from steadfit.core.metrics import percentile_error, relative_errors
+from steadfit.core.types import Array
 from steadfit.formula.curve import Batch
-from steadfit.formula.expression import Array
 from steadfit.formula.losses import Loss, Robust
 from steadfit.formula.specification import Specification
 

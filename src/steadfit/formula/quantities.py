@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from steadfit.core.errors import SteadfitError
+from steadfit.core.types import Array
 from steadfit.formula.derivatives import gradient
-from steadfit.formula.expression import Array, Node, evaluate
+from steadfit.formula.expression import Node, evaluate
 from steadfit.formula.fitting import Fit
 from steadfit.formula.specification import Specification
 from steadfit.formula.uncertainty import Quantity
@@ -33,8 +34,7 @@ def derived_quantities(spec: Specification, derived: Any) -> dict[str, Node]:
         return {}
     if not isinstance(derived, Mapping):
         raise SteadfitError(
-            "derived= (--derive) must be a dict of expressions by name, such as "
-            "{'half_life': 'log(2)*tau'}."
+            "`derived=` must be a dict of expressions by name, such as {'half_life': 'log(2)*tau'}."
         )
     return {str(name): spec.quantity(text) for name, text in derived.items()}
 

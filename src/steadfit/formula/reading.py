@@ -56,7 +56,7 @@ def read_inputs(
     table = open_table(X if formula is None else as_table(X, formula))
     head, names = table.head, list(table.head.columns)
     if isinstance(sigma, Real):
-        check_number("sigma= (--sigma)", sigma, positive=True)
+        check_number("`sigma=`", sigma, positive=True)
         sigma = float(sigma)
     else:
         table, sigma = with_role(table, sigma, "sigma")

@@ -12,8 +12,8 @@ import numpy as np
 from scipy.optimize import lsq_linear
 
 from steadfit.core.data.chunks import Rows
+from steadfit.core.types import Array
 from steadfit.formula.curve import Batch, Curve
-from steadfit.formula.expression import Array
 from steadfit.formula.losses import SQUARED, Loss
 
 _ROUNDING = 4 * np.finfo(float).eps

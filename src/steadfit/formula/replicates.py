@@ -7,8 +7,8 @@ from scipy import special
 
 from steadfit.core.findings import Finding, warning
 from steadfit.core.text import number
+from steadfit.core.types import Array
 from steadfit.formula.curve import Batch
-from steadfit.formula.expression import Array
 from steadfit.formula.losses import Loss, Robust
 
 #: The chance that a test raises a false alarm in a whole fit, however many groups it has.
@@ -75,6 +75,6 @@ def misfit_flags(p: Array) -> dict[Finding, Array]:
         "lack_of_fit",
         "The curve misses the means of the replicates by more than they scatter. The formula may "
         "lack a term, or the replicates may share an error, as repeated readings of one sample do. "
-        "Look at the residuals (--report).",
+        "Look at the residuals (`report.write_page`).",
     )
     return {finding: p < FALSE_ALARMS / len(p)}

@@ -8,8 +8,8 @@ from scipy import special
 
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import quoted
+from steadfit.core.types import Array
 from steadfit.formula.curve import Batch
-from steadfit.formula.expression import Array
 from steadfit.formula.fitting import Outcome
 from steadfit.formula.losses import Robust
 from steadfit.formula.patterns import serial_scores, smooth_chance
@@ -60,7 +60,7 @@ def residual_findings(outcome: Outcome) -> Iterator[Finding]:
         yield note(
             "uneven_noise",
             "The residuals grow with the curve. For truer errors and bands, use loss='relative' or "
-            "'poisson' (--loss), or give sigma= (--sigma).",
+            "'poisson' (--loss), or give `sigma=`.",
         )
 
 
@@ -106,5 +106,5 @@ def _pattern(column: str, share: float) -> Finding:
     return warning(
         "residual_pattern",
         f"{along}: the formula misses part of the shape, or neighbouring rows share their noise, "
-        "and the errors are too small. Look at the residuals (--report), and add what is missing.",
+        "and the errors are too small. Look at the residuals (`report.write_page`), and add what is missing.",
     )

@@ -6,7 +6,7 @@ import numpy as np
 
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import listed, number
-from steadfit.formula.expression import Array
+from steadfit.core.types import Array
 from steadfit.formula.fitting import Outcome
 from steadfit.formula.levenberg import Status
 from steadfit.formula.losses import Cauchy, Robust
@@ -82,10 +82,9 @@ def _describe(outcome: Outcome, params: Array, distant: Array, excess: float) ->
         return note(
             "mirror_fit",
             f"{rival}. It needs the opposite sign, so it was set aside. If that sign is possible, "
-            "give it in start= (--start).",
+            "give it in `start=`.",
         )
     return warning(
         "rival_fit",
-        f"{rival}, and the errors do not cover it. Rule one out with bounds= (--bounds), or with "
-        "more data.",
+        f"{rival}, and the errors do not cover it. Rule one out with `bounds=`, or with more data.",
     )

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from steadfit.core.types import Array
 from steadfit.formula.descent import Descent
-from steadfit.formula.expression import Array
 from steadfit.formula.levenberg import Status
 from steadfit.formula.losses import SQUARED, Loss
 from steadfit.formula.problem import Problem

@@ -6,8 +6,8 @@ import numpy as np
 
 from steadfit.core.compute.threads import Threads
 from steadfit.core.data.chunks import Arrays, Rows, concatenated, sample_indices
+from steadfit.core.types import Array
 from steadfit.formula.curve import Batch, Curve
-from steadfit.formula.expression import Array
 from steadfit.formula.problem import Problem
 
 SEARCH_ROWS = 2048  # Enough to show a curve's shape, and few enough to try thousands of starts.

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from steadfit.core.types import Array
 from steadfit.formula.aliases import waves_of
 from steadfit.formula.curve import Curve
 from steadfit.formula.draws import Sampler
-from steadfit.formula.expression import Array
 from steadfit.formula.levenberg import Status
 from steadfit.formula.patterns import serial_scores
 from steadfit.formula.problem import Problem

@@ -11,8 +11,9 @@ import numpy as np
 
 from steadfit.core.findings import Finding, warning
 from steadfit.core.text import quoted
+from steadfit.core.types import Array
 from steadfit.formula.curve import Curve
-from steadfit.formula.expression import Array, Node, evaluate, substitute, walk
+from steadfit.formula.expression import Node, evaluate, substitute, walk
 
 _REACHED = 0.8  # Data that ends short of this share of the way leaves the plateau to extrapolation.
 _FAR = 1e30  # How far the term is from the level on a plateau.
@@ -102,5 +103,5 @@ def _plateau(name: str) -> Finding:
         "plateau_not_reached",
         f"The data ends less than {_REACHED:.0%} of the way to a plateau, so that plateau and the "
         f"halfway point (EC50) are poorly known. Measure a wider range of {quoted(name)}, or give "
-        "the plateau with fixed= (--fixed).",
+        "the plateau with `fixed=`.",
     )

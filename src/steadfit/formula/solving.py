@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from steadfit.formula.expression import Array
+from steadfit.core.types import Array
 from steadfit.formula.levenberg import Status
 from steadfit.formula.losses import SQUARED, Cauchy, Loss, Robust
 from steadfit.formula.problem import Problem

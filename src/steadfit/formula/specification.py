@@ -16,18 +16,11 @@ from steadfit.core.data.targets import as_column, weights_of
 from steadfit.core.errors import SteadfitError
 from steadfit.core.settings import check_choice, check_count, check_number
 from steadfit.core.text import folded, listed, nearest, number, quoted
+from steadfit.core.types import Array
 from steadfit.formula.curve import Curve, TapeCurve
 from steadfit.formula.derivatives import gradient
 from steadfit.formula.equation import Equation
-from steadfit.formula.expression import (
-    Array,
-    Node,
-    column,
-    constant,
-    evaluate,
-    parameter,
-    substitute,
-)
+from steadfit.formula.expression import Node, column, constant, evaluate, parameter, substitute
 from steadfit.formula.functions import FunctionCurve, Signature
 from steadfit.formula.losses import LOSSES, SQUARED, Loss, Robust
 from steadfit.formula.parsing import read_expression
@@ -42,17 +35,17 @@ class Solver:
     target_mape: float | None = None
 
     def __post_init__(self) -> None:
-        check_choice("solver= (--solver)", self.name, ("lm", "gd", "adam"))
+        check_choice("`solver=`", self.name, ("lm", "gd", "adam"))
         if self.max_steps is not None:
-            check_count("max_steps= (--max-steps)", self.max_steps)
+            check_count("`max_steps=`", self.max_steps)
         for name, value in [
-            ("learning_rate= (--learning-rate)", self.learning_rate),
-            ("target_mape= (--target-mape)", self.target_mape),
+            ("`learning_rate=`", self.learning_rate),
+            ("`target_mape=`", self.target_mape),
         ]:
             if value is not None:
                 check_number(name, value, positive=True)
                 if self.name == "lm":
-                    raise SteadfitError(f"{name} needs solver= (--solver) to be 'gd' or 'adam'.")
+                    raise SteadfitError(f"{name} needs `solver=` to be 'gd' or 'adam'.")
 
 
 @dataclass(frozen=True)
@@ -74,7 +67,7 @@ class Noise:
         values = numbers(frame[self.sigma])
         if (bad := values <= 0).any():
             raise SteadfitError(
-                f"sigma= (--sigma) must be above zero, but it is {number(values[bad][0])} at "
+                f"`sigma=` must be above zero, but it is {number(values[bad][0])} at "
                 f"{place(frame, frame.index[bad.argmax()])}. Correct it, or empty the cell."
             )
         return values
@@ -108,13 +101,13 @@ class Specification:
     def __post_init__(self) -> None:
         if self.loss.sets_variance and (self.noise.sigma is not None or self.equation.transformed):
             raise SteadfitError(
-                "loss='poisson' (--loss) takes the counts as they are: give no sigma= (--sigma), "
+                "`loss='poisson'` takes the counts as they are: give no `sigma=`, "
                 "and put the column of counts alone on the formula's left side."
             )
         if isinstance(self.loss, Robust) and self.solver.name != "lm":
             raise SteadfitError(
                 f"loss={quoted(self.loss.name)} (--loss) estimates its own scale, which only "
-                "solver='lm' (--solver) does."
+                "`solver='lm'` does."
             )
 
     @property
@@ -182,7 +175,7 @@ class Specification:
             first = int(rows.argmax())
             raise SteadfitError(
                 f"Column {quoted(self.observed)} is {frame[self.observed].iloc[first]} at "
-                f"{place(frame, frame.index[first])}, and {reason}. Leave out such rows (--where), "
+                f"{place(frame, frame.index[first])}, and {reason}. Leave out such rows (`DataFrame.query`), "
                 "or fit another way."
             )
 
@@ -200,7 +193,7 @@ def specify(
     signature: Signature | None = None,
 ) -> Specification:
     """Check the settings that name parameters. A Python function also gives its `signature`."""
-    check_choice("loss= (--loss)", loss, LOSSES)
+    check_choice("`loss=`", loss, LOSSES)
     if not equation.parameters:
         raise SteadfitError(
             f"The formula {quoted(equation.text)} has no parameter to fit: each of its names is a "
@@ -234,7 +227,7 @@ def specify(
 
 
 def known_parameter(name: Any, equation: Equation, source: str) -> str:
-    """The parameter that `source`, such as "start= (--start)", names."""
+    """The parameter that `source`, such as "`start=`", names."""
     for known in equation.parameters:
         if folded(str(name)) == folded(known):
             return known
@@ -281,7 +274,7 @@ def _interval(name: str, pair: Any) -> tuple[float, float]:
         low = high = math.nan
     if not (low <= high and low < math.inf and high > -math.inf):
         raise SteadfitError(
-            f"bounds= (--bounds) must give {quoted(name)} a lower and an upper bound, in that "
+            f"`bounds=` must give {quoted(name)} a lower and an upper bound, in that "
             f"order and with None for no bound, not {quoted(pair)}."
         )
     return low, high

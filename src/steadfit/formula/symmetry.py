@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from steadfit.core.types import Array
 from steadfit.formula.aliases import Wave, waves_of
 from steadfit.formula.derivatives import gradient
-from steadfit.formula.expression import ZERO, Array, Node, evaluate, walk
+from steadfit.formula.expression import ZERO, Node, evaluate, walk
 from steadfit.formula.problem import Problem
 from steadfit.formula.roles import PERIODIC, PLACES, Structure
 from steadfit.formula.search import read_structure

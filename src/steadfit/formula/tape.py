@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from steadfit.formula.expression import ONE, Array, Node, apply, walk
+from steadfit.core.types import Array
+from steadfit.formula.expression import ONE, Node, apply, walk
 from steadfit.formula.interpreter import REGISTER, STRIP, TILE, VECTOR, Op, compiled_pass
 
 _LARGEST_EXPANDED_POWER = 64  # Up to here, repeated squaring is quicker and more exact than pow.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from steadfit.formula.expression import Array
+from steadfit.core.types import Array
 from steadfit.formula.refine import Point
 
 _LEAST_LOADING = 1e-5  # A smaller part in a direction that the data cannot see is rounding error.

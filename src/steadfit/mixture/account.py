@@ -10,9 +10,9 @@ import numpy as np
 from steadfit.core.findings import Finding
 from steadfit.core.summary import Cell, Estimate, Facts, Grid, Section, Summary
 from steadfit.core.text import counted
+from steadfit.core.types import Array
 from steadfit.mixture.components import Mixture
 from steadfit.mixture.fitting import Fit
-from steadfit.mixture.kernels import Array
 from steadfit.mixture.survey import Survey
 
 # A cluster stands out in the columns where it is this many overall standard deviations off.

@@ -14,9 +14,9 @@ import numpy as np
 from numpy.random import Generator
 
 from steadfit.core.compute.threads import Workers
+from steadfit.core.types import Array
 from steadfit.mixture.components import Mixture
 from steadfit.mixture.forms import Form
-from steadfit.mixture.kernels import Array
 from steadfit.mixture.sample import Sample
 from steadfit.mixture.search import Candidate, Search, best_of
 from steadfit.mixture.settings import MAX_COVARIANCE_CELLS

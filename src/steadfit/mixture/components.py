@@ -8,8 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from steadfit.core.compute.simd import VECTOR_BYTES
+from steadfit.core.types import Array
 from steadfit.mixture.forms import FORMS, Form
-from steadfit.mixture.kernels import Array, Packed
+from steadfit.mixture.kernels import Packed
 
 FloatType = type[np.floating[Any]]
 

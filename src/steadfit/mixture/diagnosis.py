@@ -7,9 +7,9 @@ from scipy.special import expit
 
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import counted, listed, quoted
+from steadfit.core.types import Array
 from steadfit.mixture.components import Mixture
 from steadfit.mixture.fitting import Fit
-from steadfit.mixture.kernels import Array
 from steadfit.mixture.settings import Settings
 from steadfit.mixture.survey import Survey
 
@@ -50,7 +50,7 @@ def diagnose(
         yield warning(
             "not_converged",
             f"EM was still moving after {counted(settings.max_iter, 'step')}. Raise max_iter= "
-            "(--max-iter) or tol= (--tol), or ask for fewer clusters.",
+            "(--max-iter) or `tol=`, or ask for fewer clusters.",
         )
 
 
@@ -107,7 +107,7 @@ def _about_components(fit: Fit, settings: Settings) -> Iterator[Finding]:
     if empty.any():
         yield warning(
             "empty_component",
-            f"No row belongs to {_clusters(empty)}. Lower n_components= (-k), or give other "
+            f"No row belongs to {_clusters(empty)}. Lower `n_components=`, or give other "
             "starting centres.",
         )
     if collapsed.any():
@@ -115,13 +115,13 @@ def _about_components(fit: Fit, settings: Settings) -> Iterator[Finding]:
             "collapsed_component",
             f"The rows of {_clusters(collapsed)} have collapsed onto a point or a flat slice, as "
             "repeated rows, rounded values or too few rows cause. The density there means "
-            "little. Lower n_components= (-k), or set var_floor= (--var-floor).",
+            "little. Lower `n_components=`, or set `var_floor=`.",
         )
     if tiny.any():
         yield warning(
             "tiny_component",
             f"Fewer than 5 rows make up {_clusters(tiny)}, which may be outliers and not a "
-            "cluster. Look at those rows, or lower n_components= (-k).",
+            "cluster. Look at those rows, or lower `n_components=`.",
         )
 
 
@@ -169,13 +169,13 @@ def _about_overlap(fit: Fit) -> Iterator[Finding]:
             "one_peak",
             f"The density has no real dip between some clusters ({listed(pairs, quote=False)}), "
             "so they may be parts of one skewed group. Take the logarithm of skewed columns, or "
-            "lower n_components= (-k).",
+            "lower `n_components=`.",
         )
     if pairs := [f"{a} with {b}" for a, b in np.argwhere(overlap & alike & both)]:
         yield warning(
             "overlapping_components",
             f"Clusters overlap heavily ({listed(pairs, quote=False)}), so many rows could belong "
-            "to either. Use the probabilities and not the labels, or lower n_components= (-k).",
+            "to either. Use the probabilities and not the labels, or lower `n_components=`.",
         )
 
 
@@ -222,7 +222,7 @@ def _about_count(fit: Fit, settings: Settings) -> Iterator[Finding]:
         yield warning(
             "starts_disagree",
             f"Another start led to different clusters (adjusted Rand index {index:.2f}) that fit "
-            "about as well. Compare a few values of random_state= (--seed), or try another k.",
+            "about as well. Compare a few values of `random_state=`, or try another k.",
         )
 
 
@@ -237,7 +237,7 @@ def _about_chosen_count(k: int, settings: Settings, rivals: list[int]) -> Iterat
         yield warning(
             "unclear_k",
             f"The number of clusters is unclear: k = {listed(rivals, quote=False)} scores almost "
-            f"as well as k = {k}. Choose with n_components= (-k).",
+            f"as well as k = {k}. Choose with `n_components=`.",
         )
     elif k == settings.max_components:
         yield warning(
@@ -260,7 +260,7 @@ def _about_outliers(
         text += f" The fit left out {counted(fit.census.n_far, 'extreme outlier')}."
     text += " Outliers still get the likeliest cluster, and a low log_density. Check their values"
     if outliers.found > max(_OUTLYING_SHARE * columns.n_rows, _FEW_OUTLIERS):
-        yield warning("outlying_rows", f"{text}, or raise n_components= (-k).")
+        yield warning("outlying_rows", f"{text}, or raise `n_components=`.")
     else:
         yield note("outlying_rows", f"{text}.")
 
@@ -276,5 +276,5 @@ def left_out(kinds: dict[str, str]) -> list[Finding]:
 def identifiers_used(names: Sequence[str]) -> list[Finding]:
     if not names:
         return []
-    advice = "If it is no measurement, leave it out (--drop)."
+    advice = "If it is no measurement, leave it out (`DataFrame.drop`)."
     return [note("identifier_used", f"{listed(names)} looks like an ID, but was used. {advice}")]

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from steadfit.core.compute.threads import stop_if_cancelled
+from steadfit.core.types import Array
 from steadfit.mixture.components import Mixture
 from steadfit.mixture.forms import Form
-from steadfit.mixture.kernels import Array
 from steadfit.mixture.passes import Data, Moments
 from steadfit.mixture.prior import Prior
 

@@ -21,6 +21,7 @@ from steadfit.core.model import Model
 from steadfit.core.settings import check_choice, check_count, seed_of
 from steadfit.core.summary import Summary
 from steadfit.core.text import counted
+from steadfit.core.types import Array
 from steadfit.mixture import exchange, prediction
 from steadfit.mixture.account import Account, summarise
 from steadfit.mixture.components import Mixture
@@ -28,7 +29,6 @@ from steadfit.mixture.diagnosis import diagnose, identifiers_used, left_out
 from steadfit.mixture.fitting import fit_mixture
 from steadfit.mixture.forms import FORMS
 from steadfit.mixture.intake import float_type, identifiers, take_in
-from steadfit.mixture.kernels import Array
 from steadfit.mixture.passes import Scores
 from steadfit.mixture.settings import check_settings, checked_mixture
 from steadfit.mixture.survey import survey
@@ -110,7 +110,7 @@ class GaussianMixture(DensityMixin, Model):
         if self.warm_start and self.__sklearn_is_fitted__():
             resumed, previous = self._mixture, self.lower_bound_
             if self._named and intake.table.named:
-                intake = intake.restricted_to(self._used_columns)
+                intake = intake.restricted_to(self.used_columns)
         settings = check_settings(self.get_params(), len(intake.used), resumed)
         with intake.rows(self.n_jobs) as rows:
             columns = survey(rows)
@@ -156,12 +156,12 @@ class GaussianMixture(DensityMixin, Model):
 
     def to_json(self) -> str:
         """The parameters and the order of the columns, as docs/export-mixture.md describes."""
-        return exchange.to_json(self._mixture, self._used_columns)
+        return exchange.to_json(self._mixture, self.used_columns)
 
     @by_parts
     def predict(self, X: Any, by: str = "probability") -> Array:
         """Each row's likeliest cluster or, `by="distance"`, the one whose mean is nearest."""
-        check_choice("by= (--assign)", by, ["probability", "distance"])
+        check_choice("`by=`", by, ["probability", "distance"])
         if by == "distance":
             return prediction.nearest_means(self._mixture, self._values(X), self.n_jobs)
         return self._scores(X, "nothing").labels
@@ -184,7 +184,7 @@ class GaussianMixture(DensityMixin, Model):
     @by_parts
     def predict_table(self, X: Any) -> pd.DataFrame:
         """`cluster`, `confidence`, `probability_0` and so on, and `log_density`."""
-        frame = self._inputs(X)
+        frame = self.select_inputs(X)
         log_density, labels, _, shares = self._scores(X, "probabilities")
         columns = {
             "cluster": labels,
@@ -215,14 +215,14 @@ class GaussianMixture(DensityMixin, Model):
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
         """Rows drawn from the mixture, and the cluster of each."""
         mixture = self._mixture
-        check_count("n_samples= (--draw)", n_samples, most=MAX_DRAWN_CELLS // mixture.d)
+        check_count("`n_samples=`", n_samples, most=MAX_DRAWN_CELLS // mixture.d)
         rng = np.random.default_rng(seed_of(self.random_state))
         return prediction.draw_rows(mixture, n_samples, rng)
 
     def summary(self) -> Summary:
         return summarise(
             self._mixture,
-            self._used_columns,
+            self.used_columns,
             self._account,
             self.lower_bounds_,
             self.converged_,
@@ -245,8 +245,8 @@ class GaussianMixture(DensityMixin, Model):
         return self._mixture.n_parameters
 
     def _values(self, X: Any) -> Array:
-        frame = self._inputs(X)
-        return matrix(frame, self._used_columns, float_type(frame))
+        frame = self.select_inputs(X)
+        return matrix(frame, self.used_columns, float_type(frame))
 
     def _scores(self, X: Any, wanted: prediction.ByComponent) -> Scores:
         return prediction.score_rows(self._mixture, self._values(X), wanted, self.n_jobs)
@@ -304,7 +304,7 @@ class GaussianMixture(DensityMixin, Model):
 
     def _restore(self, state: State, version: int) -> None:
         mixture = checked_mixture(**state["parameters"])
-        if mixture.d != len(self._used_columns):
+        if mixture.d != len(self.used_columns):
             raise ValueError("the means do not match the columns")
         account = state["account"] and Account.from_state(state["account"], mixture.k)
         history = [float(value) for value in state["history"]]

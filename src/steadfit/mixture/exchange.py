@@ -16,8 +16,8 @@ import numpy as np
 from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike
 from steadfit.core.text import printable
+from steadfit.core.types import Array
 from steadfit.mixture.components import Mixture
-from steadfit.mixture.kernels import Array
 from steadfit.mixture.settings import MAX_COMPONENTS, MAX_COVARIANCE_CELLS, checked_mixture
 
 JSON_VERSION = 1

@@ -146,7 +146,7 @@ def _discover(problem: _Problem, rng: Generator) -> Discovery:
         where = "A sample of the table" if sample.partial else "The table"
         raise SteadfitError(
             f"{where} has only {counted(len(sample.points), 'distinct row')}, too few for "
-            f"{settings.k} clusters. Lower n_components= (-k)."
+            f"{settings.k} clusters. Lower `n_components=`."
         )
     search = Search(sample, suited_form(settings.form, sample))
     with task("Searching"), threads(settings.n_jobs) as workers:

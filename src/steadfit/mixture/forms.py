@@ -11,7 +11,7 @@ from typing import ClassVar
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
-from steadfit.mixture.kernels import Array
+from steadfit.core.types import Array
 
 # Below this many columns, one batched general inverse is faster than a triangular one for each.
 _BATCHED_INVERSE_COLUMNS = 12

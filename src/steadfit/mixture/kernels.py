@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
-from numpy.typing import NDArray
 
 from steadfit.core.compute.compiling import cached
 from steadfit.core.compute.simd import (
@@ -34,8 +33,8 @@ from steadfit.core.compute.simd import (
     vector,
     vector_down,
 )
+from steadfit.core.types import Array
 
-Array = NDArray[Any]
 #: Totals (3,), counts (k,), masses (k,), first moments (k, padded d), and second moments
 #: (k, 1 or d in whole tiles, padded d). A mass is a weight of rows. A t discounts its far rows in
 #: that, and so keeps counts as well.

@@ -10,8 +10,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import xlogy
 
+from steadfit.core.types import Array
 from steadfit.mixture.components import Mixture
-from steadfit.mixture.kernels import Array
 from steadfit.mixture.passes import Moments
 from steadfit.mixture.sample import DENSITY_NEIGHBOUR, Sample
 from steadfit.mixture.seeding import weighted_moments

@@ -7,7 +7,8 @@ import numpy as np
 
 from steadfit.core.compute.simd import STRIP_VECTORS, VECTOR_BYTES, filled, if_less, store, strip
 from steadfit.core.data.chunks import read_only
-from steadfit.mixture.kernels import Array, kernel
+from steadfit.core.types import Array
+from steadfit.mixture.kernels import kernel
 
 _STRIP_ROWS = VECTOR_BYTES * STRIP_VECTORS // 8
 

@@ -10,10 +10,11 @@ import numpy as np
 from scipy.special import logsumexp
 
 from steadfit.core.data.chunks import Rows, read_only
+from steadfit.core.types import Array
 from steadfit.mixture import gaps, kernels
 from steadfit.mixture.components import FloatType, Frame, Mixture, pack
 from steadfit.mixture.forms import Form
-from steadfit.mixture.kernels import Array, Packed, Sums
+from steadfit.mixture.kernels import Packed, Sums
 
 NO_WEIGHTS = read_only(np.empty(0))
 # Keeps an empty component's mean finite, as a share of all the weight.

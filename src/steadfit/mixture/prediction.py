@@ -8,10 +8,10 @@ from numpy.random import Generator
 
 from steadfit.core.compute.threads import threads
 from steadfit.core.data.chunks import read_only
+from steadfit.core.types import Array
 from steadfit.mixture.components import Frame, Mixture
 from steadfit.mixture.forms import DIAGONAL
 from steadfit.mixture.intake import chunk_rows
-from steadfit.mixture.kernels import Array
 from steadfit.mixture.passes import Evaluator, Scores
 from steadfit.mixture.seeding import nearest_centre
 

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaln
 
+from steadfit.core.types import Array
 from steadfit.mixture.components import Mixture
 from steadfit.mixture.forms import Form
-from steadfit.mixture.kernels import Array
 from steadfit.mixture.passes import Moments
 
 # The strengths on offer. The weakest let a cluster be a thousand times narrower than the rest.

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import qr
 
+from steadfit.core.types import Array
 from steadfit.mixture.components import Frame, Mixture
 from steadfit.mixture.forms import Form
-from steadfit.mixture.kernels import Array
 from steadfit.mixture.sample import Sample
 from steadfit.mixture.survey import Survey
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from steadfit.core.data.chunks import MemoryRows, Rows, read_only
 from steadfit.core.errors import SteadfitError
+from steadfit.core.types import Array
 from steadfit.mixture.components import FloatType, Frame
-from steadfit.mixture.kernels import Array
 from steadfit.mixture.neighbours import neighbour_distances
 from steadfit.mixture.passes import Data
 

@@ -14,11 +14,11 @@ import numpy as np
 from numpy.random import Generator
 
 from steadfit.core.compute.threads import Workers, stop_if_cancelled
+from steadfit.core.types import Array
 from steadfit.mixture import moves
 from steadfit.mixture.components import Mixture
 from steadfit.mixture.em import Safeguards, maximise
 from steadfit.mixture.forms import DIAGONAL, Form
-from steadfit.mixture.kernels import Array
 from steadfit.mixture.passes import Moments
 from steadfit.mixture.prior import learn_prior, occam_factor
 from steadfit.mixture.sample import Sample

@@ -11,9 +11,9 @@ from itertools import islice
 import numpy as np
 from numpy.random import Generator
 
+from steadfit.core.types import Array
 from steadfit.mixture.components import Mixture
 from steadfit.mixture.forms import DIAGONAL, Form
-from steadfit.mixture.kernels import Array
 from steadfit.mixture.passes import Data, Moments
 
 Seeding = Callable[[Array, Array, int, Generator], Array]

@@ -9,9 +9,9 @@ import numpy as np
 from steadfit.core.errors import SteadfitError
 from steadfit.core.settings import check_choice, check_count, check_number, seed_of
 from steadfit.core.text import counted
+from steadfit.core.types import Array
 from steadfit.mixture.components import Mixture
 from steadfit.mixture.forms import DIAGONAL, FORMS, FULL, Form
-from steadfit.mixture.kernels import Array
 from steadfit.mixture.seeding import SEEDINGS
 
 MAX_COMPONENTS = 10_000
@@ -20,8 +20,8 @@ MAX_COVARIANCE_CELLS = 20_000_000
 MAX_STARTS = 10_000
 # Above this many columns, "auto" searches with diagonal covariances, which cost d and not d².
 _WIDE = 64
-_COMPONENTS = "n_components= (-k)"
-_COVARIANCE = "covariance_type= (--covariance)"
+_COMPONENTS = "`n_components=`"
+_COVARIANCE = "`covariance_type=`"
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,24 +109,22 @@ def _is_auto(value: Any) -> bool:
 
 def _check_plain_settings(params: Mapping[str, Any]) -> None:
     check_choice(_COVARIANCE, params["covariance_type"], [*FORMS, "auto"])
-    check_choice("init_params= (--init)", params["init_params"], SEEDINGS)
-    check_choice(
-        "kmeans_distance= (--kmeans-distance)", params["kmeans_distance"], ["scaled", "euclidean"]
-    )
-    check_count("max_components= (--max-k)", params["max_components"], most=MAX_COMPONENTS)
-    check_count("n_init= (--starts)", params["n_init"], most=MAX_STARTS)
-    check_count("max_iter= (--max-iter)", params["max_iter"], least=0)
+    check_choice("`init_params=`", params["init_params"], SEEDINGS)
+    check_choice("`kmeans_distance=`", params["kmeans_distance"], ["scaled", "euclidean"])
+    check_count("`max_components=`", params["max_components"], most=MAX_COMPONENTS)
+    check_count("`n_init=`", params["n_init"], most=MAX_STARTS)
+    check_count("`max_iter=`", params["max_iter"], least=0)
     check_count("verbose_interval=", params["verbose_interval"])
-    check_number("tol= (--tol)", params["tol"])
-    check_number("reg_covar= (--reg-covar)", params["reg_covar"])
-    check_number("var_floor= (--var-floor)", params["var_floor"])
+    check_number("`tol=`", params["tol"])
+    check_number("`reg_covar=`", params["reg_covar"])
+    check_number("`var_floor=`", params["var_floor"])
     if params["kmeans_steps"] is not None:
-        check_count("kmeans_steps= (--kmeans-steps)", params["kmeans_steps"], least=0)
+        check_count("`kmeans_steps=`", params["kmeans_steps"], least=0)
     if params["maxmin_threshold"] is not None:
-        name = "maxmin_threshold= (--maxmin-threshold)"
+        name = "`maxmin_threshold=`"
         check_number(name, params["maxmin_threshold"], positive=True)
     if not _is_auto(params["prior_strength"]):
-        check_number("prior_strength= (--prior-strength), unless 'auto',", params["prior_strength"])
+        check_number("`prior_strength=`, unless 'auto',", params["prior_strength"])
 
 
 def _form(params: Mapping[str, Any], d: int, resumed: Mixture | None) -> tuple[Form, bool]:
@@ -159,7 +157,7 @@ def _count(params: Mapping[str, Any], given: Given) -> int | None:
     by_threshold = params["maxmin_threshold"] is not None
     if by_threshold and k is not None:
         raise SteadfitError(
-            f"maxmin_threshold= (--maxmin-threshold) proposes the number of clusters. Set "
+            f"`maxmin_threshold=` proposes the number of clusters. Set "
             f"{_COMPONENTS} to 'auto', and give no starting values."
         )
     if k is None and not (by_threshold or params["search"]):
@@ -176,7 +174,7 @@ def _most_components(form: Form, d: int) -> int:
 def _check_size(form: Form, k: int, d: int) -> None:
     if d > MAX_COLUMNS:
         raise SteadfitError(
-            f"A mixture takes at most {MAX_COLUMNS:,} columns, not {d:,}. Choose fewer (--columns)."
+            f"A mixture takes at most {MAX_COLUMNS:,} columns, not {d:,}. Choose fewer (`DataFrame.filter`)."
         )
     if k > _most_components(form, d):
         raise SteadfitError(
@@ -191,7 +189,7 @@ def _given(params: Mapping[str, Any], form: Form, d: int) -> Given:
     if params["weights_init"] is not None:
         weights = checked_weights("weights_init=", params["weights_init"])
     if params["means_init"] is not None:
-        means = checked_numbers("means_init= (--centres)", params["means_init"], (None, d))
+        means = checked_numbers("`means_init=`", params["means_init"], (None, d))
     if params["precisions_init"] is not None:
         k = _count(params, Given(weights, means, None))
         if k is None:

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.random import Generator
 
 from steadfit.core.errors import SteadfitError
+from steadfit.core.types import Array
 from steadfit.mixture.components import Frame, Mixture
 from steadfit.mixture.forms import DIAGONAL, Form
-from steadfit.mixture.kernels import Array
 from steadfit.mixture.passes import Data, Moments
 from steadfit.mixture.sample import Sample
 from steadfit.mixture.seeding import (
@@ -48,8 +48,8 @@ def count_from_threshold(sample: Sample, settings: Settings) -> int:
     threshold, most = settings.maxmin_threshold or math.inf, settings.max_components
     if (k := count_by_threshold(points, sample.weights, threshold, most)) > most:
         raise SteadfitError(
-            f"maxmin_threshold= (--maxmin-threshold) of {threshold:g} proposes more than {most} "
-            "clusters. Raise it, or max_components= (--max-k)."
+            f"`maxmin_threshold=` of {threshold:g} proposes more than {most} "
+            "clusters. Raise it, or `max_components=`."
         )
     return k
 

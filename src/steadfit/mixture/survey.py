@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import chdtri
 
 from steadfit.core.data.chunks import Rows
+from steadfit.core.types import Array
 from steadfit.mixture.components import Mixture
-from steadfit.mixture.kernels import Array
 from steadfit.mixture.passes import NO_WEIGHTS, Data, Evaluator
 
 # The chance that a table drawn from the mixture has any outlying row.

@@ -40,7 +40,7 @@ def cascade_plots(model: Any, table: pd.DataFrame | None, y: np.ndarray | None) 
     if summary["nodes"]:
         yield _node_plot(summary["nodes"])
     if table is not None:
-        yield from _effects_plot(model, summary, model._inputs(table))
+        yield from _effects_plot(model, summary, model.select_inputs(table))
     yield from _base_plot(model.base_, table, y)
 
 

@@ -37,7 +37,7 @@ class Subject:
             )
         frame = None
         if table is not None:
-            frame = as_frame(table) if has_names(table) else fitted._inputs(table)
+            frame = as_frame(table) if has_names(table) else fitted.select_inputs(table)
         if frame is not None and y is not None:
             y = numbers(as_column(y, len(frame), "y"))
         return cls(model, model.summary() if summary is None else summary, frame, y)

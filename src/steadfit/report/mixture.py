@@ -48,7 +48,7 @@ class _Clusters:
         unit = np.sqrt(weights @ (mixture.variances + (mixture.means - centre) ** 2))
         covariances = mixture.form.matrices(mixture.covariances) / unit[:, None] / unit
         means = (mixture.means - centre) / unit
-        return cls(model._used_columns, centre, unit, weights, means, covariances)
+        return cls(model.used_columns, centre, unit, weights, means, covariances)
 
     def telling_columns(self, most: int) -> list[int]:
         """The columns in which the clusters' means differ most, in the table's order."""
@@ -80,7 +80,7 @@ class _Rows:
 def mixture_plots(model: Any, table: pd.DataFrame | None, y: np.ndarray | None) -> Iterator[Plot]:
     clusters, rows = _Clusters.of(model), None
     if table is not None:
-        frame = model._inputs(table)
+        frame = model.select_inputs(table)
         shown = frame.take(sample_indices(len(frame), drawing.MAX_POINTS, 0))
         values = (matrix(shown, clusters.names) - clusters.centre) / clusters.unit
         rows = _Rows(values, np.asarray(model.predict(shown)), len(frame))
@@ -215,14 +215,14 @@ def _profile_plot(clusters: _Clusters, width: float) -> Plot:
 def least_certain_rows(model: Any, table: pd.DataFrame) -> Iterator[Grid]:
     if model.n_components_ == 1:
         return
-    frame = model._inputs(table)
+    frame = model.select_inputs(table)
     parts = (frame[start : start + _ROWS_AT_ONCE] for start in range(0, len(frame), _ROWS_AT_ONCE))
     # The sum of the lesser probabilities, which keeps its digits where 1 − the largest would not.
     doubt = np.concatenate([np.sort(model.predict_proba(part))[:, :-1].sum(1) for part in parts])
     n_doubtful = int((doubt > 1 - _DOUBTFUL).sum())
     rows = np.argsort(-doubt, kind="stable")[: np.clip(n_doubtful, 5, _UNCERTAIN_ROWS)]
     shares = np.asarray(model.predict_proba(frame.take(rows)))
-    telling = [model._used_columns[j] for j in _Clusters.of(model).telling_columns(_TABLE_COLUMNS)]
+    telling = [model.used_columns[j] for j in _Clusters.of(model).telling_columns(_TABLE_COLUMNS)]
     others = [name for name in table.columns if name not in frame.columns]
     naming = [name for name in others if kind_of(table[name][:100]) == "text"][:1]
     cells = [*(table[name].take(rows) for name in naming), *(frame[n].take(rows) for n in telling)]

@@ -77,7 +77,7 @@ def save_plots(
     y: Any = None,
 ) -> list[Path]:
     """Save each of `figures` as a file of its name, making the folder if need be."""
-    check_choice("format= (--plot-format)", format, ("svg", "pdf"))
+    check_choice("`format=`", format, ("svg", "pdf"))
     plots = Subject.of(model, table, y).plots()
     try:
         Path(folder).mkdir(parents=True, exist_ok=True)

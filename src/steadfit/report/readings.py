@@ -33,7 +33,7 @@ class Readings:
         if table is None or (y is None and spec.observed not in table.columns):
             return None
         y = numbers(table[spec.observed]) if y is None else y
-        frame = model._inputs(table)
+        frame = model.select_inputs(table)
         predicted = np.asarray(model.predict(table), float)
         sigma = np.full(len(y), spec.noise.of_new_rows(frame))
         with np.errstate(all="ignore"):

@@ -58,7 +58,7 @@ def from_records(records: list[Record], width: int) -> Cells:
             raise SteadfitError(
                 f"Line {line} has {len(cells)} cells, but the table has {width} columns. Put "
                 "quotes around a cell that holds the separator, or say where the table is with "
-                "separator= (--separator), header= (--header) or rows= (--rows)."
+                "`separator=`, `header=` or `rows=`."
             )
     columns = list(zip_longest(*(cells for _, cells in rows), fillvalue=""))[:width]
     columns += [("",) * len(rows)] * (width - len(columns))

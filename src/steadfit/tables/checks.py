@@ -70,7 +70,7 @@ def totals_finding(columns: Mapping[str, np.ndarray], place: str) -> Iterator[tu
         message = (
             f"The last row ({place}) holds the sum of the rows above it in column "
             f"{quoted(sums[0])}, so it looks like a row of totals. It was kept. Leave it out "
-            "with rows= (--rows)."
+            "with `rows=`."
         )
         yield from ((name, warning("totals_row", message)) for name in sums)
 

@@ -121,7 +121,7 @@ class Numbers(Column):
             return (
                 f"Column {quoted(name)} has {self.distinct.example(foreign, place)}, but the "
                 f"file's decimal mark is taken to be '{decimal.mark}'. Write every number with "
-                "one mark, or name it with decimal= (--decimal)."
+                "one mark, or name it with `decimal=`."
             )
         if not decimal.doubted or self.numerals.only_with(decimal.mark).any():
             return None
@@ -129,7 +129,7 @@ class Numbers(Column):
             return (
                 f"Column {quoted(name)} has {self.distinct.example(ambiguous, place)}, which is "
                 "ambiguous: the mark may stand before decimals or before thousands. Name the "
-                "decimal mark with decimal= (--decimal), as ',' or '.'."
+                "decimal mark with `decimal=`, as ',' or '.'."
             )
         return None
 
@@ -163,7 +163,7 @@ class Times(Column):
             refusal = (
                 f"Column {quoted(name)} has {distinct.example(self.dates.ambiguous, place)}, "
                 "which is ambiguous: the day or the month may come first. Say which with "
-                "date_order= (--date-order), as 'dmy' or 'mdy'."
+                "`date_order=`, as 'dmy' or 'mdy'."
             )
             return Reading(distinct.labels(distinct.texts), refusal)
         values = self.dates.values(order or "dmy")
@@ -250,7 +250,7 @@ def _without_markers(values: np.ndarray, conventions: Conventions) -> np.ndarray
 def _stray(name: str, example: str, what: str) -> str:
     return (
         f"Column {quoted(name)} has {example}, which is not {what}. Correct it, or name it with "
-        "missing= (--missing) if it marks an empty cell."
+        "`missing=` if it marks an empty cell."
     )
 
 

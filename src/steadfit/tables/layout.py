@@ -155,7 +155,7 @@ def _given_header(records: list[Record], line: int) -> Record:
     for record in records:
         if record.line == line and record.filled:
             return _uncommented(record) if is_comment(record.cells) else record
-    raise SteadfitError(f"header= (--header) names line {line}, which holds no column names.")
+    raise SteadfitError(f"`header=` names line {line}, which holds no column names.")
 
 
 def _find_header(

@@ -69,7 +69,7 @@ def _check_encoding(encoding: str) -> None:
         io.TextIOWrapper(io.BytesIO(), encoding=encoding)
     except (LookupError, TypeError):
         raise SteadfitError(
-            f"encoding= (--encoding) is {encoding!r}, which is not a known text encoding. "
+            f"`encoding=` is {encoding!r}, which is not a known text encoding. "
             "Common ones are utf-8, utf-16, cp1252 and gb18030."
         ) from None
 
@@ -78,8 +78,8 @@ def _check_header(header: object) -> None:
     if header is None or header is False or (type(header) is int and header >= 1):
         return
     raise SteadfitError(
-        f"header= (--header) is {header!r}. Give the number of the line that holds the column "
-        "names, counting from 1, or header=False (--no-header) if there is none."
+        f"`header=` is {header!r}. Give the number of the line that holds the column "
+        "names, counting from 1, or `header=False` if there is none."
     )
 
 
@@ -89,22 +89,21 @@ def _separator(given: str | None) -> str | None:
     separator = _SEPARATOR_NAMES.get(str(given).lower(), str(given))
     if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
         raise SteadfitError(
-            f"separator= (--separator) is {given!r}. Give one ASCII character, 'tab' or 'space'."
+            f"`separator=` is {given!r}. Give one ASCII character, 'tab' or 'space'."
         )
     return separator
 
 
 def _decimal(given: str | None) -> str | None:
     if given is not None and given not in _DECIMAL_NAMES:
-        raise SteadfitError(f"decimal= (--decimal) is {given!r}. It must be '.' or ','.")
+        raise SteadfitError(f"`decimal=` is {given!r}. It must be '.' or ','.")
     return None if given is None else _DECIMAL_NAMES[given]
 
 
 def _date_order(given: str | None) -> str | None:
     if given is not None and str(given).lower() not in ("dmy", "mdy"):
         raise SteadfitError(
-            f"date_order= (--date-order) is {given!r}. It must be 'dmy' (day first) "
-            "or 'mdy' (month first)."
+            f"`date_order=` is {given!r}. It must be 'dmy' (day first) or 'mdy' (month first)."
         )
     return None if given is None else given.lower()
 
@@ -117,6 +116,6 @@ def _line_range(rows: str | None) -> tuple[int, int | None]:
         if first >= 1 and (last is None or last >= first):
             return first, last
     raise SteadfitError(
-        f"rows= (--rows) is {rows!r}. Give the first and the last line of the block, "
+        f"`rows=` is {rows!r}. Give the first and the last line of the block, "
         "counting from 1, as in '12:340' or '12:'."
     )

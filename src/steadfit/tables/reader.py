@@ -155,11 +155,11 @@ def open_file(source: PathOrFile, options: ReadOptions | None = None) -> TableFi
     is_folder = isinstance(opened.content, Path) and opened.content.is_dir()
     kind = "parquet" if is_folder else opened.kind
     if options.sheet is not None and kind != "workbook":
-        raise SteadfitError(f"sheet= (--sheet) was given, but {opened.name} is not a workbook.")
+        raise SteadfitError(f"`sheet=` was given, but {opened.name} is not a workbook.")
     if kind == "parquet":
         if options.rows or options.header is not None:
             raise SteadfitError(
-                f"{opened.name} is Parquet, which has no lines for rows= (--rows) or header= "
+                f"{opened.name} is Parquet, which has no lines for `rows=` or header= "
                 "(--header) to name. Choose rows with --where."
             )
         return _ParquetFile(opened, options)

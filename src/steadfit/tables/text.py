@@ -105,7 +105,7 @@ class TextGrid:
         except UnicodeError:
             raise SteadfitError(
                 f"{self.name} is not {encoding.removesuffix('-sig')} text. Name its "
-                "encoding with encoding= (--encoding), such as cp1252, utf-16 or gb18030, "
+                "encoding with `encoding=`, such as cp1252, utf-16 or gb18030, "
                 "or save it as UTF-8."
             ) from None
 
@@ -123,7 +123,7 @@ def _splitting(name: str) -> Iterator[None]:
 
 def _nothing_to_read(name: str, options: ReadOptions) -> str:
     if options.rows or options.header_line:
-        return f"{name} has no rows where rows= (--rows) or header= (--header) points."
+        return f"{name} has no rows where `rows=` or `header=` points."
     return f"{name} is empty: it has no rows of data."
 
 
@@ -240,7 +240,7 @@ def _refuse_gaps(records: list[Record], cells: Cells) -> None:
             raise SteadfitError(
                 f"Line {line} has {counted(len(row), 'cell')}, but the table has "
                 f"{len(cells.columns)} columns. Write NA in its empty cells, or leave it out "
-                "with rows= (--rows)."
+                "with `rows=`."
             )
 
 

@@ -119,7 +119,7 @@ def _named_sheet(book: CalamineWorkbook, names: list[str], wanted: str | int) ->
     if name := found or numbered.get(text):
         return book.get_sheet_by_name(name)
     raise SteadfitError(
-        f"There is no sheet {quoted(text)}. Give sheet= (--sheet) one of {listed(names, most=20)}, "
+        f"There is no sheet {quoted(text)}. Give `sheet=` one of {listed(names, most=20)}, "
         "or its number, counting from 1."
     )
 

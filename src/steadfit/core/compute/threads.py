@@ -108,7 +108,7 @@ def thread_count(n_jobs: int | None) -> int:
     if n_jobs is None:
         return _cores()
     if not isinstance(n_jobs, Integral) or n_jobs == 0:
-        raise SteadfitError(f"n_jobs= (--jobs) must be a number of threads or -1, not {n_jobs!r}.")
+        raise SteadfitError(f"`n_jobs=` must be a number of threads or -1, not {n_jobs!r}.")
     return int(n_jobs) if n_jobs > 0 else max(_cores() + 1 + int(n_jobs), 1)
 
 

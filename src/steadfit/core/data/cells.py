@@ -108,7 +108,7 @@ def _parsed(column: pd.Series) -> pd.Series:
     raise SteadfitError(
         f"Column {quoted(column.name)} has {quoted(stray.iloc[0])} at "
         f"{place(column, stray.index[0])}, which is not a number.{others} Correct it, or name it "
-        "with missing= (--missing) if it marks an empty cell."
+        "with `missing=` if it marks an empty cell."
     )
 
 

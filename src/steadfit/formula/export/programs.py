@@ -15,12 +15,12 @@ from xlsxwriter.utility import xl_col_to_name
 from steadfit.core.data.columns import unused_name
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import printable
+from steadfit.core.types import Array
 from steadfit.formula.equation import Equation
 from steadfit.formula.estimator import FormulaRegressor
 from steadfit.formula.export.languages import EXCEL, PYTHON, C
 from steadfit.formula.expression import (
     ZERO,
-    Array,
     Node,
     column,
     constant,

@@ -16,8 +16,8 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note
 from steadfit.core.progress import task
 from steadfit.core.text import counted, listed
+from steadfit.core.types import Array
 from steadfit.formula.curve import Batch
-from steadfit.formula.expression import Array
 from steadfit.formula.groups.apart import fit_apart
 from steadfit.formula.groups.checks import Flags, check, excess_noise, unfitted, worded
 from steadfit.formula.groups.comparing import sharing_findings, sharing_test
@@ -131,7 +131,7 @@ def _require_a_group(rows: GroupedRows, keys: Keys, needed: int) -> None:
         raise SteadfitError(
             f"The formula has {counted(needed, 'parameter')} to fit in each group, but no group of "
             f"{listed(keys.by)} has more than {counted(rows.sizes.max(), 'usable row')}. Check by= "
-            "(--by), or leave fewer parameters with shared= (--shared) or fixed= (--fixed)."
+            "(--by), or leave fewer parameters with `shared=` or `fixed=`."
         )
 
 
@@ -145,7 +145,7 @@ def _without_failed(
         tried = "for any parameters tried" if spec.solver.search else "at the start"
         raise SteadfitError(
             f"In no group is the formula finite on every row {tried}. Check it for a logarithm, "
-            "root or division that the data does not allow, or leave out such rows (--where)."
+            "root or division that the data does not allow, or leave out such rows (`DataFrame.query`)."
         )
     kept = Evidence(*(field[valid] for field in evidence))
     return rows.take(valid), kept._replace(outlying=evidence.outlying[rows.batch.rows_of(valid)])

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from steadfit.core.types import Array
 from steadfit.formula.curve import Batch, Curve
-from steadfit.formula.expression import Array
 from steadfit.formula.groups.residuals import Residuals, worse_than_usual
 from steadfit.formula.levenberg import Status
 from steadfit.formula.losses import SQUARED, Loss

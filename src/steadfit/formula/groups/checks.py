@@ -12,8 +12,8 @@ from scipy import special
 
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import counted, listed, quoted
+from steadfit.core.types import Array
 from steadfit.formula.diagnostics import SWITCHES, parameters_inside
-from steadfit.formula.expression import Array
 from steadfit.formula.groups.evidence import Evidence
 from steadfit.formula.groups.keys import Keys
 from steadfit.formula.groups.residuals import typical, worse_than_usual
@@ -48,7 +48,7 @@ def unfitted(too_few: Array, failed: Array, needed: int) -> Flags:
     few = warning(
         "too_few_rows",
         f"A fit needs at least {counted(needed, 'usable row')}, so there is none, and predictions "
-        "are NaN. Add rows, or leave fewer parameters with shared= (--shared) or fixed= (--fixed).",
+        "are NaN. Add rows, or leave fewer parameters with `shared=` or `fixed=`.",
     )
     undefined = warning(
         "not_finite",
@@ -92,7 +92,7 @@ def _parameters(spec: Specification, evidence: Evidence) -> Flags:
         warning(
             "confounded_parameters",
             f"The parameters {among(evidence.confounded)} cannot all be told apart, so their "
-            "values are arbitrary and their errors unknown. Fix one with fixed= (--fixed).",
+            "values are arbitrary and their errors unknown. Fix one with `fixed=`.",
         ): evidence.confounded,
         note(
             "threshold",
@@ -107,14 +107,14 @@ def _parameters(spec: Specification, evidence: Evidence) -> Flags:
         warning(
             "poorly_determined",
             f"The data sets no limit to {among(evidence.unbounded)}: values far from the fitted "
-            "one do about as well. Measure a wider range, or use shared= (--shared).",
+            "one do about as well. Measure a wider range, or use `shared=`.",
         ): evidence.unbounded,
     }
     return {finding: mask.sum(axis=1) > 0 for finding, mask in masks.items()} | {
         warning(
             "at_bound",
             f"{quoted(name)} is at a bound, so the bound and not the data sets it. Its error is "
-            "unknown, and the others' take it as fixed. Widen bounds= (--bounds), or fix it.",
+            "unknown, and the others' take it as fixed. Widen `bounds=`, or fix it.",
         ): hit
         for name, hit in zip(names, (evidence.at_bound & ~evidence.inert).T, strict=True)
     }
@@ -124,18 +124,18 @@ def _solving(evidence: Evidence) -> Flags:
     return {
         warning(
             "not_converged",
-            "The fit stopped short of a minimum. Give a start= (--start) or bounds= (--bounds), "
-            "raise max_steps= (--max-steps) if it is set, or simplify the formula.",
+            "The fit stopped short of a minimum. Give a `start=` or `bounds=`, "
+            "raise `max_steps=` if it is set, or simplify the formula.",
         ): evidence.status == Status.STEP_LIMIT,
         note(
             "search_took_over",
             "The given start did not lead straight to the best fit, so the search took over. To "
-            "keep to the start's own minimum, set search=False (--no-search).",
+            "keep to the start's own minimum, set `search=False`.",
         ): evidence.rescued,
         warning(
             "no_degrees_of_freedom",
             "There are no more rows than parameters, so the curve passes through every point and "
-            "nothing shows whether it is right. Add rows, or use shared= (--shared).",
+            "nothing shows whether it is right. Add rows, or use `shared=`.",
         ): evidence.spare <= 0,
     }
 
@@ -148,17 +148,17 @@ def _residuals(spec: Specification, evidence: Evidence, noisy: Array) -> Flags:
         warning(
             "no_signal",
             "The curve fits hardly better than a constant, so its parameters may describe only "
-            "noise. Look at the readings (--report).",
+            "noise. Look at the readings (`report.write_page`).",
         ): (flat | (inexact & _no_better_than_constant(evidence))) & ~spec.curve.linear.all(),
         warning(
             "noisy_group",
             f"The readings lie over {np.sqrt(_WILD):.0f} times as far from the curve as other "
-            "groups' do. Look for a wrong reading (--report), or use a robust loss= (--loss).",
+            "groups' do. Look for a wrong reading (`report.write_page`), or use a robust `loss=`.",
         ): noisy,
         warning(
             "residual_pattern",
             "The residuals follow a pattern: the formula misses part of the shape, or neighbouring "
-            "rows share their noise, and the errors are too small. Look at them (--report).",
+            "rows share their noise, and the errors are too small. Look at them (`report.write_page`).",
         ): inexact & _patterned(evidence, alarm),
         warning(
             "misfit",

@@ -7,7 +7,7 @@ from scipy import special
 
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import listed
-from steadfit.formula.expression import Array
+from steadfit.core.types import Array
 from steadfit.formula.groups.apart import descend
 from steadfit.formula.groups.results import Estimates, Results
 from steadfit.formula.losses import Robust
@@ -47,10 +47,10 @@ def sharing_test(
 def sharing_findings(test: FTest, shared: Sequence[str]) -> list[Finding]:
     better = f"Separate values of {listed(shared)} fit the groups better than shared ones"
     if test.p < FALSE_ALARMS:
-        advice = "The groups differ, so take out of shared= (--shared) what they do not share."
+        advice = "The groups differ, so take out of `shared=` what they do not share."
         return [warning("groups_differ", f"{better}: {test.text()}. {advice}")]
     if test.p < _SIGNIFICANT:
-        advice = "Fit without shared= (--shared) to see by how much."
+        advice = "Fit without `shared=` to see by how much."
         return [note("groups_may_differ", f"{better}: {test.text()}. {advice}")]
     return []
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from steadfit.core.data.chunks import MemoryRows
-from steadfit.formula.expression import Array
+from steadfit.core.types import Array
 from steadfit.formula.fitting import inert_parameters
 from steadfit.formula.groups.kernels import inverse_roots
 from steadfit.formula.groups.shared import schur_complements

@@ -21,9 +21,9 @@ from steadfit.core.findings import Finding, emit, quietly, warning
 from steadfit.core.settings import check_choice, check_level, seed_of
 from steadfit.core.summary import Summary
 from steadfit.core.text import counted, listed, quoted
+from steadfit.core.types import Array
 from steadfit.formula.analysis import naming
 from steadfit.formula.base import FormulaModel
-from steadfit.formula.expression import Array
 from steadfit.formula.groups.analysis import analyse
 from steadfit.formula.groups.checks import UNFITTED
 from steadfit.formula.groups.fitted import Fitted
@@ -38,7 +38,7 @@ from steadfit.formula.specification import Solver, Specification, known_paramete
 from steadfit.formula.state import specification_from, specification_state
 
 _UNKNOWN = "its group is not one of those fitted"
-_REFERENCE = "reference= (--reference)"
+_REFERENCE = "`reference=`"
 
 
 def fit_groups(
@@ -62,7 +62,7 @@ def fit_groups(
     descent = [settings.pop(name, None) for name in ("solver", "learning_rate", "target_mape")]
     if descent[0] not in (None, "lm") or descent[1:] != [None, None]:
         raise SteadfitError(
-            "Groups are fitted by Levenberg–Marquardt. Leave out solver= (--solver), and the "
+            "Groups are fitted by Levenberg–Marquardt. Leave out `solver=`, and the "
             "learning rate and MAPE target that go with it."
         )
     model = GroupFits(formula, by, shared=shared, start=start, **settings)
@@ -138,7 +138,7 @@ class GroupFits(FormulaModel):
         table = open_table(X)
         by = list(dict.fromkeys(find_column(n, table.head, "by=") for n in _names(self.by, "by")))
         if not by:
-            raise SteadfitError("by= (--by) must name the column that tells the groups apart.")
+            raise SteadfitError("`by=` must name the column that tells the groups apart.")
         others = [name for name in table.head.columns if name not in by]
         offered = table if isinstance(self.formula, str) else table.mapped(itemgetter(others))
         solver = Solver(search=self.search, max_steps=self.max_steps)
@@ -171,7 +171,7 @@ class GroupFits(FormulaModel):
     @by_parts
     def predict(self, X: Any) -> Array:
         """Each row's own group's curve. A row whose group was not fitted gets NaN and a warning."""
-        groups, x = self._located(self._inputs(X), warn=True)
+        groups, x = self._located(self.select_inputs(X), warn=True)
         return self._fitted.results.predictions(self._spec, groups, x)
 
     @by_parts
@@ -184,7 +184,7 @@ class GroupFits(FormulaModel):
         sigma: Any = None,
     ) -> Array:
         """Bounds of shape (n, 2): for a new reading, or with kind="confidence" for the curve."""
-        frame = self._inputs(X)
+        frame = self.select_inputs(X)
         check_level(level)
         check_choice("kind=", kind, ("prediction", "confidence"))
         sigmas = self._spec.noise.of_new_rows(frame, sigma) if kind == "prediction" else None
@@ -302,7 +302,7 @@ class GroupFits(FormulaModel):
 
     def _restore(self, state: State, version: int) -> None:
         spec, keys = specification_from(state["specification"]), Keys.from_state(state["keys"])
-        if {*keys.by, *spec.curve.columns} != set(self._used_columns):
+        if {*keys.by, *spec.curve.columns} != set(self.used_columns):
             raise ValueError("the formula does not match its columns")
         results = Results.from_state(state["results"], spec, len(keys))
         warnings = {
@@ -320,7 +320,7 @@ def _names(setting: Any, word: str) -> list[str]:
 
 
 def _shared_mask(spec: Specification, shared: Any) -> Array:
-    source = "shared= (--shared)"
+    source = "`shared=`"
     names = [known_parameter(name, spec.equation, source) for name in _names(shared, "shared")]
     return np.array([name in names for name in spec.curve.parameters])
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from steadfit.core.types import Array
 from steadfit.formula.diagnostics import parameters_inside
-from steadfit.formula.expression import Array
 from steadfit.formula.groups.apart import Solved
 from steadfit.formula.groups.errors import errors_at
 from steadfit.formula.groups.residuals import Residuals

@@ -11,7 +11,8 @@ import pandas as pd
 from scipy import stats
 
 from steadfit.core.data.columns import unused_name
-from steadfit.formula.expression import Array, Node, constant, parameter
+from steadfit.core.types import Array
+from steadfit.formula.expression import Node, constant, parameter
 from steadfit.formula.groups.comparing import ratios
 from steadfit.formula.groups.keys import Keys
 from steadfit.formula.groups.results import Estimates, Results

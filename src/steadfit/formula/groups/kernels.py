@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from steadfit.formula.expression import Array
+from steadfit.core.types import Array
 from steadfit.formula.levenberg import kernel
 
 

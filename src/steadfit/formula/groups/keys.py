@@ -11,7 +11,7 @@ import pandas as pd
 from steadfit.core.data.cells import labels
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import listed, nearest, quoted
-from steadfit.formula.expression import Array
+from steadfit.core.types import Array
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Keys:
         return self.labels.get_indexer(_as_labels(table[self.by]))
 
     def position(self, key: Any, source: str) -> int:
-        """The group that `source`, such as "reference= (--reference)", names."""
+        """The group that `source`, such as "`reference=`", names."""
         parts = key if isinstance(key, tuple | list) else [key]
         wanted = "/".join(labels(pd.Series(parts, dtype=object)).fillna(""))
         names = self.names(range(len(self)))

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from steadfit.core.data.chunks import read_only
+from steadfit.core.types import Array
 from steadfit.formula.curve import Batch
-from steadfit.formula.expression import Array
 from steadfit.formula.groups.kernels import residual_sums
 from steadfit.formula.losses import SQUARED, Loss, Robust
 from steadfit.formula.patterns import serial_scores

@@ -7,9 +7,10 @@ import numpy as np
 from scipy import special
 
 from steadfit.core.archive import State, checked_array
+from steadfit.core.types import Array
 from steadfit.formula.bands import blanked, curve_band, reading_band
 from steadfit.formula.derivatives import gradient
-from steadfit.formula.expression import Array, Node, evaluate
+from steadfit.formula.expression import Node, evaluate
 from steadfit.formula.groups.evidence import Evidence
 from steadfit.formula.specification import Specification
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from steadfit.core.types import Array
 from steadfit.formula.curve import Batch
-from steadfit.formula.expression import Array
 from steadfit.formula.specification import Specification
 
 

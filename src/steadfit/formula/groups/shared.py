@@ -12,8 +12,8 @@ from functools import partial
 import numpy as np
 
 from steadfit.core.errors import SteadfitError
+from steadfit.core.types import Array
 from steadfit.formula.curve import Batch, Curve
-from steadfit.formula.expression import Array
 from steadfit.formula.groups.apart import Solved, descend, quick_effort, thinned
 from steadfit.formula.groups.residuals import Residuals
 from steadfit.formula.levenberg import Status
@@ -67,7 +67,7 @@ def fit_shared(
     if (best.status == Status.INVALID).any():
         raise SteadfitError(
             "No shared values were found for which the formula is finite in every group. Give "
-            "them a start= (--start), or fit without shared= (--shared)."
+            "them a `start=`, or fit without `shared=`."
         )
     held = _holding(problem, shared, best.params[0])
     return best._replace(params=_arranged(spec, held, best.params))

@@ -8,7 +8,7 @@ import numpy as np
 from steadfit.core.findings import Finding
 from steadfit.core.summary import Cell, Estimate, Facts, Grid, Section, Summary
 from steadfit.core.text import counted, listed, number, quoted
-from steadfit.formula.expression import Array
+from steadfit.core.types import Array
 from steadfit.formula.groups.fitted import Fitted
 from steadfit.formula.replicates import FTest
 from steadfit.formula.summary import estimates_grid, title_of
