@@ -24,6 +24,12 @@ def examples():
     return Path(__file__).parents[1] / "examples"
 
 
+@pytest.fixture(scope="session")
+def cases():
+    """Small made-up files, each of a kind that other tools misread or misfit."""
+    return Path(__file__).parent / "cases"
+
+
 @pytest.fixture
 def steadfit_command(capsys):
     """Runs the command in this process: `status, out, err = steadfit_command("show", path)`."""

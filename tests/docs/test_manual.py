@@ -31,7 +31,7 @@ def test_a_walkthroughs_commands_run(page, steadfit_command, examples, tmp_path,
 def test_the_page_of_findings_lists_just_those_in_the_source():
     source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "src").rglob("*.py"))
     raised = set(re.findall(r'\b(?:note|warning)\(\s*"(\w+)"', source))
-    page = (ROOT / "docs/findings.md").read_text(encoding="utf-8")
+    page = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("docs/findings/*.md"))
     listed = set(re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE))
     assert raised - listed == set()
     assert {code for code in listed if f'"{code}"' not in source} == set()

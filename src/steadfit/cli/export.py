@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from steadfit.cli.flags import finding_in_flags
 from steadfit.cli.options import ModelArgument
 from steadfit.core.errors import SteadfitError
 from steadfit.core.files import atomic_write
@@ -89,7 +90,7 @@ def _source(model: Any, to: Format) -> str:
     text = WRITERS[to](program)
     for finding in model.findings_:
         if finding.severity == "warning":
-            print(finding, file=sys.stderr)
+            print(finding_in_flags(finding), file=sys.stderr)
     if to == Format.excel and program.by:
         print("Paste this at cell A1, and fill in the empty cells.", file=sys.stderr)
     elif to == Format.excel:

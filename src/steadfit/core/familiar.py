@@ -11,15 +11,25 @@ from steadfit.core.archive import State
 from steadfit.core.data.cells import kind_of, labels, numbers
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import counted, number
+from steadfit.core.types import Array
 
 # The next row from the same source often lies just past the extremes seen so far.
 RANGE_MARGIN = 0.05
+_MARGINS = (RANGE_MARGIN, RANGE_MARGIN)
 # In a sparse tail it may lie farther. Allowing the spread of the ten outermost values leaves a
 # tenth of the false alarms, if the tail falls off exponentially.
 _TAIL_ROWS, _WIDEST_MARGIN = 10, 0.25
 # Of rows from the training source a few percent are flagged. Far more means that the source moved.
 _USUAL_SHARE = 0.03
 _MOVED_SHARE = 0.10
+
+
+def outside(
+    values: Array, low: Array | float, high: Array | float, margins: tuple[float, float] = _MARGINS
+) -> Array:
+    """Which values lie below or above a range by more than `margins`, as shares of that range."""
+    below, above = margins
+    return (values < low - below * (high - low)) | (values > high + above * (high - low))
 
 
 class Judge(Protocol):
@@ -65,11 +75,9 @@ class RangeJudge:
     def reasons(self, frame: pd.DataFrame) -> np.ndarray:
         reasons = np.full(len(frame), "", dtype=object)
         for name, (low, high) in self.ranges.items():
-            below, above = np.multiply(self.margins.get(name, [RANGE_MARGIN] * 2), high - low)
-            values = numbers(frame[name])
-            outside = (values < low - below) | (values > high + above)
+            rows = outside(numbers(frame[name]), low, high, self.margins.get(name, _MARGINS))
             span = f"{number(low)} to {number(high)}"
-            _add_reason(reasons, outside, f"{name} is outside the range seen ({span})")
+            _add_reason(reasons, rows, f"{name} is outside the range seen ({span})")
         for name, seen in self.categories.items():
             found = labels(frame[name])
             unseen = (found.notna() & ~found.isin(seen)).to_numpy()
