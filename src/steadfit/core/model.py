@@ -130,6 +130,11 @@ class Regressor(RegressorMixin, Model):
 
     _judge: Judge
 
+    @property
+    def judge(self) -> Judge:
+        """What tells rows like the training rows from others. For the packages above a model."""
+        return self._judge
+
     def _prediction_columns(self, frame: pd.DataFrame, level: float) -> dict[str, np.ndarray]:
         """`prediction`, `lower` and `upper` for a frame from `select_inputs`. It emits nothing."""
         raise NotImplementedError
