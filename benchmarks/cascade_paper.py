@@ -18,11 +18,11 @@ from sklearn.tree import DecisionTreeRegressor
 from xgboost import XGBRegressor
 
 from steadfit import CascadeRegressor, FitWarning
-from steadfit.cascade.blend import Gain
 from steadfit.cascade.budget import Budget
-from steadfit.cascade.features import Sample
-from steadfit.cascade.hidden import HiddenLayers
-from steadfit.cascade.paper import PaperRecipe
+from steadfit.cascade.data.features import NodeRows
+from steadfit.cascade.training.blending import Gain
+from steadfit.cascade.training.hidden_layers import HiddenLayers
+from steadfit.cascade.training.paper_recipe import PaperRecipe
 from steadfit.core.compute.threads import threads
 
 SPLITS = {"boston": 3, "diabetes": 3}  # One split says little of so small a table.
@@ -111,7 +111,7 @@ def speed_up(work, jobs):
 def threading(name, jobs):
     """4. How many times as fast the input layer is on all threads as on one."""
     X, y, *_ = numeric(name, 0)
-    rows = Sample(X, (y - y.mean()) / y.std(), np.ones(len(y)), np.arange(X.shape[1]))
+    rows = NodeRows(X, (y - y.mean()) / y.std(), np.ones(len(y)), np.arange(X.shape[1]))
 
     def published(count):
         with threads(count) as workers:

@@ -14,8 +14,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from xgboost import XGBRegressor
 
 from steadfit import CascadeRegressor, SteadfitError
-from steadfit.cascade import budget, dataset
-from steadfit.cascade.folds import make_folds
+from steadfit.cascade import budget
+from steadfit.cascade.data import dataset
+from steadfit.cascade.data.folds import make_folds
 
 
 @pytest.mark.filterwarnings("ignore::steadfit.FitWarning")

@@ -9,16 +9,16 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from steadfit.cascade.budget import Budget
-from steadfit.cascade.dataset import Dataset, read_dataset
-from steadfit.cascade.diagnosis import beyond_the_data
-from steadfit.cascade.encoding import CategoryColumn
-from steadfit.cascade.features import some_rows
-from steadfit.cascade.predictor import Fit
+from steadfit.cascade.data.dataset import Dataset, read_dataset
+from steadfit.cascade.data.encoding import CategoryColumn
+from steadfit.cascade.data.features import some_rows
+from steadfit.cascade.evaluation.diagnosis import beyond_the_data
+from steadfit.cascade.evaluation.summary import summarise
+from steadfit.cascade.pipeline import train
 from steadfit.cascade.progress import with_progress
-from steadfit.cascade.settings import Settings
-from steadfit.cascade.state import from_state, to_state
-from steadfit.cascade.summary import summarise
-from steadfit.cascade.training import train
+from steadfit.cascade.serving.prediction import FittedCascade
+from steadfit.cascade.serving.state import from_state, to_state
+from steadfit.cascade.settings import CascadeSettings
 from steadfit.core.archive import State, checked_array
 from steadfit.core.compute.threads import one_blas_thread, thread_count, threads
 from steadfit.core.data.inputs import by_parts, open_table
@@ -128,7 +128,7 @@ class CascadeRegressor(Regressor):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """`y`, `sample_weight` and `groups` are each one value a row, or a column's name."""
-        settings = Settings.of(self.get_params(deep=False))
+        settings = CascadeSettings.of(self.get_params(deep=False))
         budget = Budget.of(settings.time_limit)
         table = open_table(X)
         data = read_dataset(table, y, sample_weight, groups, settings, thread_count(self.n_jobs))
@@ -177,7 +177,7 @@ class CascadeRegressor(Regressor):
         columns = self._predict(frame, level).T
         return dict(zip(("prediction", "lower", "upper"), columns, strict=True))
 
-    def _keep(self, fit: Fit, account: dict[str, Any], held_out: np.ndarray) -> None:
+    def _keep(self, fit: FittedCascade, account: dict[str, Any], held_out: np.ndarray) -> None:
         self._fit, self._account = fit, account
         self.base_ = fit.base.regressor if fit.base else None
         self.n_hidden_layers_ = int(account["n_hidden_layers"])
@@ -190,7 +190,7 @@ class CascadeRegressor(Regressor):
         if not isinstance(self.cv, Integral):  # Folds belong to one table, and the fit is done.
             settings["cv"] = None
         if self.categorical is not None:
-            settings["categorical"] = Settings.of(settings).categorical
+            settings["categorical"] = CascadeSettings.of(settings).categorical
         return settings
 
     def _fitted_state(self) -> State:
@@ -211,7 +211,7 @@ class CascadeRegressor(Regressor):
         return tags
 
 
-def _range_judge(fit: Fit, data: Dataset) -> RangeJudge:
+def _range_judge(fit: FittedCascade, data: Dataset) -> RangeJudge:
     """Of the numbers and categories that the model uses. A later time alone is not unfamiliar."""
     categories = fit.encoding.named(CategoryColumn)
     measures = [column.name for column in fit.encoding.measures(data.time)]

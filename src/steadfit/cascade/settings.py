@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from steadfit.cascade import layers, paper
-from steadfit.cascade.efforts import EFFORTS
+from steadfit.cascade.training import input_layer as layers
+from steadfit.cascade.training import paper_recipe as paper
+from steadfit.cascade.training.efforts import EFFORTS
 from steadfit.core.errors import SteadfitError
 from steadfit.core.settings import check_choice, check_count, check_number, seed_of
 from steadfit.core.text import quoted
@@ -19,7 +20,7 @@ LEAST_ROWS = 10
 
 
 @dataclass(frozen=True)
-class Settings:
+class CascadeSettings:
     effort: str
     recipe: str
     base: Any
@@ -43,7 +44,7 @@ class Settings:
         return not (self.cv is None or isinstance(self.cv, Integral))
 
     @classmethod
-    def of(cls, given: dict[str, Any]) -> "Settings":
+    def of(cls, given: dict[str, Any]) -> "CascadeSettings":
         """From an estimator's parameters."""
         own = {name: value for name, value in given.items() if name in cls.__annotations__}
         _check_values(own)

@@ -23,7 +23,7 @@ _MODEL, _COLUMNS, _LAYERS = "Model", "What the columns mean", "Layers"
 
 
 @dataclass(frozen=True)
-class Roles:
+class RoleFlags:
     """Columns that are more than inputs."""
 
     categorical: Annotated[
@@ -42,7 +42,7 @@ class Roles:
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingFlags:
     """Settings that go to the estimator as they are."""
 
     effort: Annotated[
@@ -96,8 +96,8 @@ def cascade(
         option(_MODEL, metavar="TEXT", help="A known law. The trees learn what it leaves over."),
     ] = None,
     *,
-    training: Training,
-    roles: Roles,
+    training: TrainingFlags,
+    roles: RoleFlags,
     choice: ColumnChoice,
     reading: Reading,
     output: Output,

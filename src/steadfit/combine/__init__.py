@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from steadfit.combine.comparison import Comparison
+from steadfit.combine.result import Comparison
 from steadfit.combine.unfamiliar import remember_inputs
 
 if TYPE_CHECKING:

@@ -24,7 +24,7 @@ class Kind(IntEnum):
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Contestant:
     name: str
     kind: Kind
     model: Regressor
@@ -46,7 +46,7 @@ class Contest:
     y: pd.Series
     folds: Sequence[tuple[np.ndarray, np.ndarray]]
 
-    def formula(self, name: str, kind: Kind, model: Regressor) -> Candidate:
+    def formula(self, name: str, kind: Kind, model: Regressor) -> Contestant:
         started = time.perf_counter()
         model.fit(self.inputs, self.y)
         held_out = np.full(len(self.y), np.nan)
@@ -59,16 +59,16 @@ class Contest:
         if not all(np.isfinite(held_out[test][answerable[test]]).all() for _, test in self.folds):
             raise SteadfitError("It has no finite prediction for some held-out rows.")
         fitted, seconds = model.predict(self.inputs), time.perf_counter() - started
-        return Candidate(
+        return Contestant(
             name, kind, model, len(model.params_), fitted, held_out, answerable, seconds
         )
 
-    def cascade(self, name: str, kind: Kind, model: Regressor) -> Candidate:
+    def cascade(self, name: str, kind: Kind, model: Regressor) -> Contestant:
         """A cascade predicts each fold on its way to the final model, so it is fitted once."""
         started = time.perf_counter()
         model.fit(self.inputs, self.y)
         n_parameters = len(model.used_columns) + 1 if kind is Kind.linear else None
         held_out, seconds = model.oof_prediction_, time.perf_counter() - started
-        return Candidate(
+        return Contestant(
             name, kind, model, n_parameters, None, held_out, np.full(len(self.y), True), seconds
         )

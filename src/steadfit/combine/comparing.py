@@ -8,11 +8,11 @@ import pandas as pd
 from sklearn.base import clone
 
 from steadfit.cascade import CascadeRegressor
-from steadfit.cascade.dataset import Dataset, independent_units, read_dataset
-from steadfit.cascade.folds import held_out_rows
-from steadfit.cascade.settings import Settings
-from steadfit.combine.candidates import Candidate, Contest, Kind
-from steadfit.combine.comparison import Comparison
+from steadfit.cascade.data.dataset import Dataset, independent_units, read_dataset
+from steadfit.cascade.data.folds import held_out_rows
+from steadfit.cascade.settings import CascadeSettings
+from steadfit.combine.candidates import Contest, Contestant, Kind
+from steadfit.combine.result import Comparison
 from steadfit.combine.verdicts import Score, score_by_aicc, score_held_out, simplest
 from steadfit.core.compute.threads import thread_count
 from steadfit.core.data.cells import is_identifier, kind_of, numbers
@@ -65,7 +65,7 @@ def compare(
         random_state=random_state,
         n_jobs=n_jobs,
     )
-    settings = Settings.of(cascade.get_params(deep=False))
+    settings = CascadeSettings.of(cascade.get_params(deep=False))
     contest, data, findings = _contest(X, y, texts, settings, n_jobs)
     _refuse_bad_cells(contest.inputs, [*data.categorical, data.group] if data else [])
     field = _Field(contest, data, cascade.set_params(sample=None, random_state=settings.seed))
@@ -79,7 +79,7 @@ def compare(
 
 
 def _contest(
-    X: Any, y: Any, texts: list[str], settings: Settings, n_jobs: int | None
+    X: Any, y: Any, texts: list[str], settings: CascadeSettings, n_jobs: int | None
 ) -> tuple[Contest, Dataset | None, list[Finding]]:
     """The rows with a target, and their folds if they are enough."""
     table, target = with_role(open_table(X), y, "y")
@@ -121,7 +121,7 @@ class _Field:
     def __init__(self, contest: Contest, data: Dataset | None, cascade: CascadeRegressor) -> None:
         self._contest, self._data = contest, data
         self._cascade = cascade.set_params(cv=contest.folds)
-        self._candidates: list[Candidate] = []
+        self._candidates: list[Contestant] = []
         self._failures: list[Finding] = []
 
     def enter_all(self, texts: list[str], advance: Callable[[float], None]) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from steadfit.combine.candidates import Candidate, Kind
+from steadfit.combine.candidates import Contestant, Kind
 from steadfit.core.metrics import root_mean_square
 
 _RESAMPLES = 2000
@@ -26,7 +26,7 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Score:
-    candidate: Candidate
+    candidate: Contestant
     rmse: float
     rmse_stderr: float
     r2: float
@@ -35,7 +35,7 @@ class Score:
 
 
 def score_held_out(
-    candidates: Sequence[Candidate], y: np.ndarray, rows: np.ndarray, units: np.ndarray, seed: int
+    candidates: Sequence[Contestant], y: np.ndarray, rows: np.ndarray, units: np.ndarray, seed: int
 ) -> list[Score]:
     """By a paired bootstrap of the held-out `rows`. Rows that share a unit are drawn together."""
     spread = _spread(y[rows])
@@ -56,7 +56,7 @@ def score_held_out(
     ]
 
 
-def score_by_aicc(candidates: Sequence[Candidate], y: np.ndarray) -> list[Score]:
+def score_by_aicc(candidates: Sequence[Contestant], y: np.ndarray) -> list[Score]:
     criteria = _criteria(candidates, y)
     limit = min(filter(math.isfinite, criteria), default=math.inf) + _CLEAR_AICC
     return [
@@ -89,7 +89,7 @@ def _resampled_errors(squares: np.ndarray, units: np.ndarray, seed: int) -> np.n
     return np.sqrt(sums @ counts / (sizes @ counts))
 
 
-def _criteria(candidates: Sequence[Candidate], y: np.ndarray) -> list[float]:
+def _criteria(candidates: Sequence[Contestant], y: np.ndarray) -> list[float]:
     """AICc from the errors in the target's units, on the rows that every candidate predicts.
 
     A formula's own figure would not do: that of `log(y) = ...` describes other numbers.

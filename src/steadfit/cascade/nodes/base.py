@@ -7,7 +7,7 @@ from typing import ClassVar, Protocol
 import numpy as np
 
 from steadfit.cascade.budget import Budget
-from steadfit.cascade.features import Sample
+from steadfit.cascade.data.features import NodeRows
 
 
 class Predictor(Protocol):
@@ -29,7 +29,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Node(ABC):
+class CascadeNode(ABC):
     """A learner and its settings. Its fit is the same on any number of threads."""
 
     name: str
@@ -46,13 +46,13 @@ class Node(ABC):
     slowness: ClassVar[int] = 0
 
     @abstractmethod
-    def fit(self, train: Sample, held_out: Sample | None, seed: int, budget: Budget) -> Trial:
+    def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> Trial:
         """Learn a target of mean 0 and variance 1. `held_out` serves only to stop."""
 
     def cut(self, predictor: Predictor, stage: int) -> Predictor:
         """The predictor as it was at one of its trial's stages."""
         return predictor
 
-    def like(self, predictor: Predictor) -> "Node":
+    def like(self, predictor: Predictor) -> "CascadeNode":
         """This node with the settings that it found in one fit, for use in the next."""
         return self

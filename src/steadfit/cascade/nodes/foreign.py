@@ -8,8 +8,8 @@ from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
 from steadfit.cascade.budget import Budget
-from steadfit.cascade.features import Sample, Warp, warp_columns
-from steadfit.cascade.nodes.base import Node, Trial
+from steadfit.cascade.data.features import NodeRows, Warp, warp_columns
+from steadfit.cascade.nodes.base import CascadeNode, Trial
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import quietly
 
@@ -24,12 +24,12 @@ class ForeignPredictor:
 
 
 @dataclass(frozen=True)
-class Foreign(Node):
+class Foreign(CascadeNode):
     """The regressor is shown standardised, complete columns, which any of them can take."""
 
     regressor: Any = None
 
-    def fit(self, train: Sample, held_out: Sample | None, seed: int, budget: Budget) -> Trial:
+    def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> Trial:
         warp, _ = warp_columns(train, ranked=False)
         weights = train.weights if np.ptp(train.weights) > 0 else None
         fitted = fit_clone(self.regressor, _shown(warp, train.X), train.y, weights, seed, "nodes=")

@@ -12,8 +12,8 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from steadfit.cascade.budget import Budget
-from steadfit.cascade.features import Sample, Warp, warp_columns
-from steadfit.cascade.nodes.base import Node, Predictor, Trial
+from steadfit.cascade.data.features import NodeRows, Warp, warp_columns
+from steadfit.cascade.nodes.base import CascadeNode, Predictor, Trial
 from steadfit.cascade.nodes.metric import JITTER, Metric, learn_metric
 from steadfit.core.compute.threads import with_spare_threads
 
@@ -59,7 +59,7 @@ class KernelMachine:
 
 
 @dataclass(frozen=True)
-class KernelRidge(Node):
+class KernelRidge(CascadeNode):
     steps: int = 80
     batch: int = 256
     region_rows: int = 6_000
@@ -69,7 +69,7 @@ class KernelRidge(Node):
 
     slowness = 2
 
-    def fit(self, train: Sample, held_out: Sample | None, seed: int, budget: Budget) -> Trial:
+    def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> Trial:
         warp, rows = warp_columns(train.at_most(_MOST_ROWS, seed), self.ranked)
         steps = self.steps * (_SHARED_STEPS if len(rows) >= _ROWS_TO_SHARE_A_METRIC else 1)
         metric = self._known_metric(warp) or learn_metric(rows, steps, self.batch, seed, budget)
@@ -77,7 +77,7 @@ class KernelRidge(Node):
         regions = [Region(part.X, _solve(part, metric, budget)) for part in parts]
         return Trial(KernelMachine(warp, metric, cuts, regions))
 
-    def like(self, predictor: Predictor) -> Node:
+    def like(self, predictor: Predictor) -> CascadeNode:
         machine = cast(KernelMachine, predictor)
         if sum(len(region.X) for region in machine.regions) < _ROWS_TO_SHARE_A_METRIC:
             return self
@@ -102,7 +102,7 @@ def _tiles(n_rows: int, n_columns: int) -> list[slice]:
     return [slice(start, start + height) for start in range(0, n_rows, height)]
 
 
-def _regions(rows: Sample, metric: Metric, most: int) -> tuple[np.ndarray, list[Sample]]:
+def _regions(rows: NodeRows, metric: Metric, most: int) -> tuple[np.ndarray, list[NodeRows]]:
     """Halve the rows across the direction in which the kernel changes most, until they are few."""
     scales = np.sqrt(metric.sizes[:2] @ metric.scales**2)
     cuts, parts = [], [rows]
@@ -119,7 +119,7 @@ def _regions(rows: Sample, metric: Metric, most: int) -> tuple[np.ndarray, list[
     return np.array(cuts).reshape(-1, rows.X.shape[1] + 1), parts
 
 
-def _solve(rows: Sample, metric: Metric, budget: Budget, jitter: float = JITTER) -> np.ndarray:
+def _solve(rows: NodeRows, metric: Metric, budget: Budget, jitter: float = JITTER) -> np.ndarray:
     try:
         factor = _cholesky(rows, metric, metric.noise(rows.weights, jitter), budget)
     except np.linalg.LinAlgError:
@@ -128,7 +128,7 @@ def _solve(rows: Sample, metric: Metric, budget: Budget, jitter: float = JITTER)
     return solve_triangular(factor, half, lower=True, trans="T", check_finite=False).astype(float)
 
 
-def _cholesky(rows: Sample, metric: Metric, noise: np.ndarray, budget: Budget) -> np.ndarray:
+def _cholesky(rows: NodeRows, metric: Metric, noise: np.ndarray, budget: Budget) -> np.ndarray:
     """The lower factor of the kernel plus noise, built a panel at a time.
 
     SciPy's own holds the interpreter's lock throughout, so folds could neither overlap nor stop.

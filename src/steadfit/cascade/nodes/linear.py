@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from steadfit.cascade.budget import Budget
-from steadfit.cascade.features import Sample, Warp, warp_columns
-from steadfit.cascade.nodes.base import Node, Trial
+from steadfit.cascade.data.features import NodeRows, Warp, warp_columns
+from steadfit.cascade.nodes.base import CascadeNode, Trial
 
 # For each row. With less, columns that agree only in the training rows get huge opposite slopes.
 _PENALTIES = np.geomspace(1e-4, 1e3, 29)
@@ -34,10 +34,10 @@ class BrokenLines:
 
 
 @dataclass(frozen=True)
-class Ridge(Node):
+class Ridge(CascadeNode):
     bends: int = 0
 
-    def fit(self, train: Sample, held_out: Sample | None, seed: int, budget: Budget) -> Trial:
+    def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> Trial:
         limit = max(_MOST_CELLS // train.X.shape[1], _LEAST_ROWS)
         warp, rows = warp_columns(train.at_most(limit, seed), ranked=False)
         bent, bends = _bends(rows.X[:, :_BENT_COLUMNS], self.bends)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from steadfit.cascade.budget import Budget
-from steadfit.cascade.features import Sample
+from steadfit.cascade.data.features import NodeRows
 
 # The least noise, as a share of the kernel's size, that single precision can factorise.
 JITTER = 2e-4
@@ -59,7 +59,7 @@ def _distances(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return np.sqrt(squared.clip(0, _FARTHEST**2, out=squared), out=squared)
 
 
-def learn_metric(rows: Sample, steps: int, batch: int, seed: int, budget: Budget) -> Metric:
+def learn_metric(rows: NodeRows, steps: int, batch: int, seed: int, budget: Budget) -> Metric:
     """Adam on the likelihood of small batches of neighbours (after Chen et al., 2020)."""
     rng = np.random.default_rng(seed)
     rows = rows.at_most(_ROWS_FOR_NEIGHBOURS, seed)
@@ -87,7 +87,9 @@ def _metric_of(logs: np.ndarray, families: np.ndarray) -> Metric:
     return Metric(values[:-3].reshape(2, -1)[:, families], values[-3:])
 
 
-def _batch(rows: Sample, metric: Metric, size: int, near: bool, rng: np.random.Generator) -> Sample:
+def _batch(
+    rows: NodeRows, metric: Metric, size: int, near: bool, rng: np.random.Generator
+) -> NodeRows:
     if len(rows) <= size:
         return rows
     if not near:
@@ -97,7 +99,7 @@ def _batch(rows: Sample, metric: Metric, size: int, near: bool, rng: np.random.G
     return rows.take(np.argpartition(distances, size)[:size])
 
 
-def likelihood_slope(metric: Metric, rows: Sample) -> tuple[np.ndarray, np.ndarray]:
+def likelihood_slope(metric: Metric, rows: NodeRows) -> tuple[np.ndarray, np.ndarray]:
     """The log marginal likelihood's derivatives by the logarithms of `scales` and of `sizes`."""
     left, right = metric.sides(rows.X - rows.X.mean(axis=0))
     distances = _distances(left, right)

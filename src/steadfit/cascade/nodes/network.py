@@ -6,8 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from steadfit.cascade.budget import Budget
-from steadfit.cascade.features import Sample, Warp, warp_columns
-from steadfit.cascade.nodes.base import Node, Trial
+from steadfit.cascade.data.features import NodeRows, Warp, warp_columns
+from steadfit.cascade.nodes.base import CascadeNode, Trial
 
 _HIDDEN = (128, 128, 128)
 _PIECES, _CODED_COLUMNS = 12, 32
@@ -34,13 +34,13 @@ class Perceptron:
 
 
 @dataclass(frozen=True)
-class Network(Node):
+class Network(CascadeNode):
     epochs: int = 40
 
     averages = True
     slowness = 1
 
-    def fit(self, train: Sample, held_out: Sample | None, seed: int, budget: Budget) -> Trial:
+    def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> Trial:
         warp, rows = warp_columns(train.at_most(_MOST_ROWS, seed), ranked=True)
         coded, pieces = _pieces(rows.X[:, :_CODED_COLUMNS])
         codes = _codes(rows.X, coded, pieces)
@@ -92,7 +92,7 @@ def _views(flat: np.ndarray, shapes: list[tuple[int, int]]) -> Layers:
 
 
 def _train(
-    X: np.ndarray, rows: Sample, steps: int, rng: np.random.Generator, budget: Budget
+    X: np.ndarray, rows: NodeRows, steps: int, rng: np.random.Generator, budget: Budget
 ) -> Layers:
     """AdamW, with a rate that rises and then falls to nothing."""
     shapes = list(pairwise([X.shape[1], *_HIDDEN, 1]))

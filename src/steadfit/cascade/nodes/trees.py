@@ -8,9 +8,9 @@ import numpy as np
 from sklearn.tree import ExtraTreeRegressor
 
 from steadfit.cascade.budget import Budget
-from steadfit.cascade.features import Sample
-from steadfit.cascade.forest import Forest, Tree, filled, lightgbm_forest, sklearn_tree
-from steadfit.cascade.nodes.base import Node, Predictor, Trial
+from steadfit.cascade.data.features import NodeRows
+from steadfit.cascade.nodes.base import CascadeNode, Predictor, Trial
+from steadfit.cascade.nodes.forest import Forest, Tree, filled, lightgbm_forest, sklearn_tree
 
 # The rounds after which held-out error is read. More would make a larger model for little gain.
 _CHECKPOINTS = np.unique(np.geomspace(1, 2_000, 64).round().astype(int))
@@ -28,7 +28,7 @@ _ROWS_FOR_A_DEEP_TREE = 10_000
 
 
 @dataclass(frozen=True)
-class Booster(Node):
+class Booster(CascadeNode):
     """Gradient boosted trees, by LightGBM."""
 
     rate: float = 0.1
@@ -48,7 +48,7 @@ class Booster(Node):
     averages = True
     slowness = 1
 
-    def fit(self, train: Sample, held_out: Sample | None, seed: int, budget: Budget) -> Trial:
+    def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> Trial:
         import lightgbm
 
         train = train.at_most(self.most_rows or len(train), seed)
@@ -71,12 +71,12 @@ class Booster(Node):
     def cut(self, predictor: Predictor, stage: int) -> Predictor:
         return cast(Forest, predictor).head(_CHECKPOINTS[stage])
 
-    def like(self, predictor: Predictor) -> Node:
+    def like(self, predictor: Predictor) -> CascadeNode:
         rounds = round(_MORE_ROUNDS * len(cast(Forest, predictor).roots))
         return replace(self, settled_rounds=rounds)
 
     def _boost_while_it_helps(
-        self, booster: Any, held_out: Sample, budget: Budget
+        self, booster: Any, held_out: NodeRows, budget: Budget
     ) -> tuple[np.ndarray, bool]:
         """The held-out predictions at each checkpoint, and whether time was short."""
         stages = []
@@ -100,7 +100,7 @@ class Booster(Node):
                 booster.reset_parameter({"learning_rate": rate})
         return np.array(stages), not in_time or rate > self.rate
 
-    def _columns(self, train: Sample) -> np.ndarray:
+    def _columns(self, train: NodeRows) -> np.ndarray:
         """The subspace. The node's name draws it, so that it is the same in every fold."""
         families = np.unique(train.families)
         draws = np.random.default_rng(list(self.name.encode())).random(families.max() + 1)
@@ -140,7 +140,7 @@ def _boost(booster: Any, rounds: int, budget: Budget) -> bool:
 
 
 @dataclass(frozen=True)
-class ExtraTrees(Node):
+class ExtraTrees(CascadeNode):
     """The mean of deep trees whose splits are drawn at random (Geurts et al., 2006)."""
 
     trees: int = 16
@@ -151,7 +151,7 @@ class ExtraTrees(Node):
     averages = True
     indicators = False
 
-    def fit(self, train: Sample, held_out: Sample | None, seed: int, budget: Budget) -> Trial:
+    def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> Trial:
         trees: list[Tree] = []
         for tree_seed in np.random.default_rng(seed).integers(2**31, size=self.trees):
             if trees and budget.spent():

@@ -1,0 +1,211 @@
+"""From what `fit` is given to the rows that are learned from, and their folds."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import psutil
+
+from steadfit.cascade.data.dates import days, hours, is_date, is_time_of_day
+from steadfit.cascade.data.folds import (
+    N_FOLDS,
+    Fold,
+    given_folds,
+    held_out_rows,
+    make_folds,
+    usable,
+)
+from steadfit.cascade.settings import LEAST_ROWS, CascadeSettings
+from steadfit.core.data.cells import labels, numbers
+from steadfit.core.data.chunks import sample_indices
+from steadfit.core.data.columns import find_column
+from steadfit.core.data.inputs import with_role
+from steadfit.core.data.sources import Table
+from steadfit.core.data.targets import NO_TARGET, require_weight, rows_left_out, weights_of
+from steadfit.core.errors import SteadfitError
+from steadfit.core.findings import Finding, note
+from steadfit.core.text import counted, quoted
+
+# Measured peaks. A cell is held as it was read and encoded, and each thread copies and bins a fold.
+_BYTES_A_CELL, _BYTES_A_CELL_AND_THREAD, _BYTES_A_ROW = 24, 10, 700
+# What one second of a time limit can bin and boost. With more, setting up would use it all.
+_CELLS_A_SECOND, _LEAST_TIMED_ROWS = 500_000, 5_000
+# With more cells a second than this, the time is better spent on two folds, if they are large.
+_CELLS_A_SECOND_FOR_ALL_FOLDS, _ROWS_FOR_TWO_FOLDS = 100_000, 1_000
+# Half of so many rows teach nearly as much as all, and two folds cost a quarter as much as five.
+_ROWS_FOR_HALVES = 100_000
+# Forecast errors run in spells, so only this many stretches of time count as independent.
+_SPELLS = 30
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`frame` has the input columns of the rows that are used, which lie at `kept` in the table."""
+
+    frame: pd.DataFrame
+    named: bool
+    target: str
+    y: np.ndarray
+    weights: np.ndarray | None
+    categorical: list[str]
+    group: str | None
+    groups: np.ndarray | None
+    time: str | None
+    times: np.ndarray | None
+    folds: list[Fold]
+    kept: np.ndarray
+    n_given: int
+    findings: list[Finding]
+
+
+def read_dataset(
+    table: Table, y: Any, sample_weight: Any, groups: Any, settings: CascadeSettings, n_threads: int
+) -> Dataset:
+    """`y`, `sample_weight` and `groups` are each one value a row, or the name of a column."""
+    if y is None:
+        raise SteadfitError(NO_TARGET)
+    if groups is not None and settings.group is not None:
+        raise SteadfitError("Give either group= or groups=, not both.")
+    table, target = with_role(table, y, "y")
+    table, weight = with_role(table, sample_weight, "sample_weight")
+    table, given_group = with_role(table, groups, "groups")
+    assert target is not None
+    inputs = table.head.drop(columns=list(filter(None, {target, weight, given_group})))
+    if inputs.shape[1] == 0:
+        raise SteadfitError(f"The table has {quoted(target)}, but no column to predict it from.")
+    group = _named(settings.group, inputs, "`group=`")
+    time = _named(settings.time, inputs, "`time=`")
+    categorical = [_categorical(name, inputs) for name in settings.categorical]
+    if time in categorical:
+        raise SteadfitError(f"{quoted(time)} cannot be both the time and categorical.")
+
+    frame, positions, findings = _in_memory(table, settings, n_threads)
+    values = numbers(frame[target])
+    times = _times(frame[time]) if time else None
+    present = ~np.isnan(values) if times is None else ~(np.isnan(values) | np.isnan(times))
+    findings += rows_left_out(len(frame), present.sum(), [target, *filter(None, [time])])
+    rows, weights, more = _weighted_rows(frame, np.flatnonzero(present), weight)
+    if len(rows) < LEAST_ROWS:
+        raise SteadfitError(
+            f"There are too few rows: a cascade needs at least {LEAST_ROWS} with a target, but got "
+            f"{counted(len(rows), 'row')} (n_samples={len(rows)}). Try a formula."
+        )
+    if len(rows) < len(frame):
+        frame, values = frame.iloc[rows], values[rows]
+        times = None if times is None else times[rows]
+    key = group or given_group
+    codes = pd.factorize(labels(frame[key]), use_na_sentinel=False)[0] if key else None
+    folds = _folds(settings, values, codes, times, positions[rows], table.n_rows)
+    return Dataset(
+        frame[inputs.columns],
+        table.named,
+        target,
+        values,
+        weights,
+        categorical,
+        group,
+        codes,
+        time,
+        times,
+        _in_time(folds, settings, frame.size),
+        positions[rows],
+        table.n_rows,
+        findings + more,
+    )
+
+
+def independent_units(data: Dataset) -> np.ndarray:
+    """A number for each held-out row. Rows whose errors go together share one."""
+    rows = held_out_rows(data.folds)
+    if data.times is not None:
+        rank = np.unique(data.times[rows], return_inverse=True)[1]
+        return rank * _SPELLS // (rank.max() + 1)
+    return rows if data.groups is None else data.groups[rows]
+
+
+def _named(name: str | None, inputs: pd.DataFrame, role: str) -> str | None:
+    return None if name is None else find_column(name, inputs, role)
+
+
+def _categorical(name: Any, inputs: pd.DataFrame) -> str:
+    if isinstance(name, Integral) and 0 <= int(name) < inputs.shape[1]:
+        return str(inputs.columns[name])
+    return find_column(name, inputs, "`categorical=`")
+
+
+def _times(column: pd.Series) -> np.ndarray:
+    if is_date(column):
+        return days(column)
+    return hours(column) if is_time_of_day(column) else numbers(column)
+
+
+def _in_memory(
+    table: Table, settings: CascadeSettings, n_threads: int
+) -> tuple[pd.DataFrame, np.ndarray, list[Finding]]:
+    """The rows to work on, and their positions in the table."""
+    n_rows, width = table.n_rows, table.head.shape[1]
+    limit, cause = settings.sample or n_rows, "as `sample=` asks"
+    if settings.time_limit is not None:
+        in_time = max(int(settings.time_limit * _CELLS_A_SECOND / width), _LEAST_TIMED_ROWS)
+        if in_time < limit:
+            limit, cause = in_time, "as `time_limit=` leaves no time for more"
+    require_memory(min(limit, n_rows), width, n_threads)
+    if n_rows <= limit:
+        return table.collect(), np.arange(n_rows), []
+    sampled = note("rows_sampled", f"Used {limit:,} of {n_rows:,} rows, drawn at random, {cause}.")
+    return (
+        table.sample(limit, settings.seed),
+        sample_indices(n_rows, limit, settings.seed),
+        [sampled],
+    )
+
+
+def require_memory(n_rows: int, width: int, n_threads: int) -> None:
+    per_row = _BYTES_A_ROW + width * (_BYTES_A_CELL + _BYTES_A_CELL_AND_THREAD * n_threads)
+    needed, free = n_rows * per_row, psutil.virtual_memory().available
+    if needed > free:
+        fitting = float(f"{0.8 * free / per_row:.2g}")
+        raise SteadfitError(
+            f"A cascade trains in memory. {counted(n_rows, 'row')} of {counted(width, 'column')} "
+            f"need about {needed / 2**30:.3g} GiB, and {free / 2**30:.3g} GiB are free. Train on "
+            f"a random sample with sample={fitting:.0f} (--sample {fitting:.0f})."
+        )
+
+
+def _weighted_rows(
+    frame: pd.DataFrame, rows: np.ndarray, column: str | None
+) -> tuple[np.ndarray, np.ndarray | None, list[Finding]]:
+    """Those of the rows that have any weight, and their weights."""
+    if column is None:
+        return rows, None, []
+    weights = weights_of(frame[column].iloc[rows])
+    require_weight(weights.max())
+    if (positive := weights > 0).all():
+        return rows, weights, []
+    left_out = f"Left out {counted(int((~positive).sum()), 'row')} with a weight of zero."
+    return rows[positive], weights[positive], [note("zero_weights", left_out)]
+
+
+def _folds(
+    settings: CascadeSettings,
+    y: np.ndarray,
+    groups: np.ndarray | None,
+    times: np.ndarray | None,
+    kept: np.ndarray,
+    n_given: int,
+) -> list[Fold]:
+    if settings.own_folds:
+        return usable(given_folds(settings.cv, y, groups, kept, n_given))
+    halves = settings.effort == "fast" and times is None and len(y) >= _ROWS_FOR_HALVES
+    n_folds = (2 if halves else N_FOLDS) if settings.cv is None else settings.cv
+    return usable(make_folds(len(y), n_folds, groups=groups, times=times, seed=settings.seed))
+
+
+def _in_time(folds: list[Fold], settings: CascadeSettings, n_cells: int) -> list[Fold]:
+    """The folds that a time limit leaves room for. Those that were asked for are all kept."""
+    if settings.time_limit is None or settings.cv is not None:
+        return folds
+    tight = n_cells > settings.time_limit * _CELLS_A_SECOND_FOR_ALL_FOLDS
+    return folds[-2:] if tight and len(folds[-1].test) >= _ROWS_FOR_TWO_FOLDS else folds

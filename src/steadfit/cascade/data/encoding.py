@@ -1,0 +1,216 @@
+"""A table's columns as one matrix without units, in the same way at training and prediction."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from steadfit.cascade.data.dates import calendar, days, hours, is_date, is_time_of_day, parts_for
+from steadfit.core.data.cells import is_identifier, kind_of, labels, numbers, refuse_if_ambiguous
+from steadfit.core.findings import Finding, note
+from steadfit.core.text import listed
+
+# Far inside single precision, so that sums of such values are finite too.
+_LARGEST = 1e30
+# A column called so that counts 1, 2, 3... measures something, and does not just number the rows.
+_AXIS_NAME = re.compile(
+    r"(?i)^[a-z]\d*$|(^|[\s_.-])(time|second|minute|hour|day|week|month|quarter|year|step|period"
+    r"|cycle|age)s?($|[\s_.-])"
+)
+
+
+@dataclass(frozen=True)
+class Standard:
+    """Removes a column's units. Its median becomes 0, which is what an empty cell is taken for."""
+
+    centre: float
+    scale: float
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Standard":
+        present = values[~np.isnan(values)]
+        centre = float(np.median(present))
+        return cls(centre, float(np.abs(present - centre).mean()) or 1.0)
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return np.clip((values - self.centre) / self.scale, -_LARGEST, _LARGEST)
+
+    def undo(self, values: np.ndarray) -> np.ndarray:
+        return self.centre + self.scale * values
+
+
+@dataclass(frozen=True)
+class NumberColumn:
+    name: str
+    standard: Standard
+    span: list[float]
+    time_of_day: bool = False
+
+    @property
+    def levels(self) -> list[int]:
+        return [0]
+
+    def encode(self, column: pd.Series) -> list[np.ndarray]:
+        return [self.standard.apply(hours(column) if self.time_of_day else numbers(column))]
+
+
+@dataclass(frozen=True)
+class CategoryColumn:
+    """Codes count from the commonest label. An empty cell and an unseen label have the last two."""
+
+    name: str
+    seen: list[str]
+
+    @property
+    def levels(self) -> list[int]:
+        return [len(self.seen) + 2]
+
+    def encode(self, column: pd.Series) -> list[np.ndarray]:
+        found = labels(column)
+        codes = pd.Index(self.seen, dtype="str").get_indexer(found)
+        return [np.where(codes >= 0, codes, len(self.seen) + found.notna().to_numpy())]
+
+
+@dataclass(frozen=True)
+class DateColumn:
+    """The time that has passed, then the `parts` of the calendar."""
+
+    name: str
+    standard: Standard
+    parts: list[str]
+
+    @property
+    def levels(self) -> list[int]:
+        return [0] * (1 + len(self.parts))
+
+    def encode(self, column: pd.Series) -> list[np.ndarray]:
+        elapsed = days(column)
+        return [self.standard.apply(elapsed), *calendar(elapsed, self.parts)]
+
+
+Column = NumberColumn | CategoryColumn | DateColumn
+
+
+@dataclass(frozen=True)
+class Encoding:
+    columns: list[Column]
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @cached_property
+    def levels(self) -> np.ndarray:
+        """For each column of the matrix, how many codes it has, or 0 if it is a number."""
+        return np.array([count for column in self.columns for count in column.levels], dtype=int)
+
+    @cached_property
+    def places(self) -> dict[str, np.ndarray]:
+        """Which columns of the matrix come from each of the table's."""
+        ends = np.cumsum([len(column.levels) for column in self.columns])
+        return {
+            column.name: np.arange(end - len(column.levels), end)
+            for column, end in zip(self.columns, ends, strict=True)
+        }
+
+    def named(self, kind: type) -> list[str]:
+        return [column.name for column in self.columns if isinstance(column, kind)]
+
+    def measures(self, time: str | None) -> list[NumberColumn]:
+        """The numeric columns that tell no time."""
+        numeric = [column for column in self.columns if isinstance(column, NumberColumn)]
+        return [column for column in numeric if not column.time_of_day and column.name != time]
+
+    def matrix(self, frame: pd.DataFrame) -> np.ndarray:
+        """Shape (n, len(levels)), in single precision, with NaN for an empty number."""
+        X = np.empty((len(frame), len(self.levels)), dtype=np.float32)
+        for column in self.columns:
+            encoded = column.encode(frame[column.name])
+            for place, values in zip(self.places[column.name], encoded, strict=True):
+                X[:, place] = values
+        return X
+
+
+def learn_encoding(
+    frame: pd.DataFrame, categorical: Collection[str], time: str | None
+) -> tuple[Encoding, list[Finding]]:
+    """How to encode each column that says anything, and findings for those that do not."""
+    columns: list[Column] = []
+    constant, identifiers, written_dates = [], [], []
+    for name, cells in frame.items():
+        column = _learn_column(cells, name in categorical)
+        if column is None:
+            constant.append(name)
+        elif name != time and _names_rows(cells, column, alone=frame.shape[1] == 1):
+            identifiers.append(name)
+        else:
+            columns.append(column)
+            if isinstance(column, DateColumn) and kind_of(cells) == "text":
+                written_dates.append(name)
+    return Encoding(columns), _findings(constant, identifiers, written_dates)
+
+
+def _learn_column(cells: pd.Series, categorical: bool) -> Column | None:
+    """None for a column whose rows are all alike."""
+    name = str(cells.name)
+    kind = "text" if categorical else kind_of(cells)
+    if kind == "empty":
+        return None
+    if not categorical:
+        refuse_if_ambiguous(cells)
+    if not categorical and is_date(cells):
+        elapsed = days(cells)
+        standard = Standard.of(elapsed)
+        return DateColumn(name, standard, parts_for(elapsed)) if _varies(elapsed) else None
+    time_of_day = not categorical and is_time_of_day(cells)
+    if kind == "text" and not time_of_day:
+        found = labels(cells)
+        seen = found.value_counts().sort_index().sort_values(ascending=False, kind="stable").index
+        return CategoryColumn(name, seen.tolist()) if len(seen) + found.hasnans > 1 else None
+    values = hours(cells) if time_of_day else numbers(cells)
+    if not _varies(values):
+        return None
+    span = [float(np.nanmin(values)), float(np.nanmax(values))]
+    return NumberColumn(name, Standard.of(values), span, time_of_day)
+
+
+def _varies(values: np.ndarray) -> bool:
+    empty = np.isnan(values)
+    return not empty.all() and bool(empty.any() or values.min() < values.max())
+
+
+def _names_rows(cells: pd.Series, column: Column, alone: bool) -> bool:
+    if isinstance(column, CategoryColumn):
+        return len(column.seen) == len(cells)
+    if isinstance(column, DateColumn) or column.time_of_day:
+        return False
+    return not alone and not _AXIS_NAME.search(column.name) and is_identifier(cells)
+
+
+def _findings(constant: list[str], identifiers: list[str], dates: list[str]) -> list[Finding]:
+    findings = []
+    if constant:
+        findings.append(
+            note("constant_column", f"Left out {listed(constant)}: every row is empty or alike.")
+        )
+    if identifiers:
+        findings.append(
+            note(
+                "identifier_column",
+                f"Left out {listed(identifiers)}, which only names or numbers the rows. If it "
+                "measures time, give it as `time=`.",
+            )
+        )
+    if dates:
+        findings.append(
+            note(
+                "text_as_dates",
+                f"The text in {listed(dates)} was taken as dates. To use it as labels, name it in "
+                "`categorical=`.",
+            )
+        )
+    return findings

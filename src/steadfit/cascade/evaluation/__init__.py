@@ -1,0 +1,1 @@
+"""How well the trained cascade did on held-out rows, and reasons to doubt that."""

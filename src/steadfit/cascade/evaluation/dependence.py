@@ -1,0 +1,153 @@
+"""Rows that are not independent, so that holding them out at random flatters the score."""
+
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from steadfit.cascade.budget import Budget
+from steadfit.cascade.data.folds import leave_each_out
+from steadfit.cascade.training.blending import gain
+from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
+from steadfit.cascade.training.trend import PROBE, PROBE_ROWS, Clock
+from steadfit.core.compute.threads import Workers
+from steadfit.core.findings import Finding, note, warning
+from steadfit.core.metrics import root_mean_square
+from steadfit.core.text import number, quoted
+
+_LEAST_DUPLICATES = 0.01
+# Where rows with the same inputs mostly differ in their target, the equal ones are coincidences.
+_COPIED_PAIRS = 0.5
+# An RMSE that is this many times the reported one is worth a warning.
+_FLATTERED = 1.05
+_LEAST_ROWS, _LEAST_SINGLES = 60, 20
+_SERIAL = 0.3  # The correlation between neighbouring rows from which it is looked into.
+_BLOCKS, _PROBE_FOLDS = 30, 3
+# Holding out runs of rows also costs a little where they are merely sorted by an input. Dependence
+# costs more: this share of the error, and this share of the target's variance.
+_BLOCK_COST, _BLOCK_COST_OF_VARIANCE, _BLOCK_SIGMAS = 0.15, 0.015, 2.0
+
+
+def duplicate_findings(problem: LearningProblem, errors: np.ndarray, scale: float) -> list[Finding]:
+    """Rows that were held out while a copy of them was learned from."""
+    inputs = pd.util.hash_pandas_object(pd.DataFrame(problem.X, copy=False), index=False).to_numpy()
+    rows = pd.factorize(inputs ^ pd.util.hash_array(problem.y))[0]
+    if _pairs(rows) <= _COPIED_PAIRS * _pairs(pd.factorize(inputs)[0]):
+        return []
+    seen = np.concatenate(
+        [np.isin(rows[fold.test], rows[fold.train], kind="table") for fold in problem.folds]
+    )
+    if seen.mean() < _LEAST_DUPLICATES:
+        return []
+    cause = f"{seen.mean():.0%} of the held-out rows have a duplicate among the rows learned from"
+    advice = "Remove the duplicates, or keep them together with `group=`."
+    if (~seen).sum() < _LEAST_SINGLES:
+        return [warning("duplicate_rows", f"{cause}, so the score is flattered. {advice}")]
+    reported, others = (scale * root_mean_square(part) for part in (errors, errors[~seen]))
+    if others <= _FLATTERED * reported and seen.mean() < 0.5:
+        return [note("some_duplicates", f"{cause}, which barely changes the score. {advice}")]
+    return [
+        warning(
+            "duplicate_rows",
+            f"{cause}, so the score is flattered: the other rows have an RMSE of "
+            f"{number(others, 3)}, against {number(reported, 3)} in all. {advice}",
+        )
+    ]
+
+
+def _pairs(codes: np.ndarray) -> int:
+    counts = np.bincount(codes)
+    return int(counts @ (counts - 1))
+
+
+def serial_findings(
+    problem: LearningProblem,
+    inputs: pd.DataFrame,
+    errors: np.ndarray,
+    date: Clock | None,
+    workers: Workers,
+    budget: Budget,
+) -> list[Finding]:
+    """Neighbouring rows that resemble each other, in the table's order or in that of a date."""
+    if len(problem.y) < _LEAST_ROWS:
+        return []
+    orders = {"the table's order": np.arange(len(problem.y))}
+    if date:
+        by_date = np.argsort(problem.X[:, date.column], kind="stable")
+        orders = {f"the order of {quoted(date.name)}": by_date, **orders}
+    by_row = np.empty(len(errors))
+    by_row[problem.held_out] = errors
+    advice = "To predict later times or other groups, validate with `time=` or `group=`."
+    for name, order in orders.items():
+        of_errors = _neighbour_correlation(by_row[order])
+        if max(_neighbour_correlation(problem.y[order]), of_errors) < _SERIAL:
+            continue
+        cause = f"Rows that are neighbours in {name} are serially dependent"
+        cost = _cost_of_blocks(problem, order, workers, budget)
+        if cost and not date and of_errors < _SERIAL and (key := _sort_key(inputs)):
+            message = (
+                f"The rows are sorted by {quoted(key)}, and the score holds for values among them: "
+                f"across gaps in it a quick model's error is {cost:.0%} larger. If it is a time, "
+                "validate with `time=`."
+            )
+            return [note("sorted_rows", message)]
+        if cost:
+            return [
+                warning(
+                    "serial_rows",
+                    f"{cause}, so random folds flatter the score: a quick model's error is "
+                    f"{cost:.0%} larger when runs of rows are held out together. {advice}",
+                )
+            ]
+        if of_errors >= _SERIAL:
+            return [
+                note(
+                    "serial_errors",
+                    f"{cause}: their errors have a correlation of {of_errors:.2f}. Random folds "
+                    f"may flatter the score. {advice}",
+                )
+            ]
+    return []
+
+
+def _sort_key(inputs: pd.DataFrame) -> str | None:
+    """A measurement that is in order. Whole numbers are more often a clock or a group's code."""
+    for name, column in inputs.select_dtypes("floating").items():
+        in_order = column.is_monotonic_increasing or column.is_monotonic_decreasing
+        if in_order and column.nunique() > len(column) / 2 and (column % 1 != 0).any():
+            return str(name)
+    return None
+
+
+def _neighbour_correlation(values: np.ndarray) -> float:
+    centred = values - values.mean()
+    return float(centred[1:] @ centred[:-1] / (centred @ centred or 1.0))
+
+
+def _runs(y: np.ndarray) -> np.ndarray:
+    """Number runs of like length. Each ends at a jump in y, where a group of rows may end too."""
+    edges = (np.arange(_BLOCKS) + 0.5) * (len(y) - 1) // _BLOCKS
+    jumps = np.abs(np.diff(y))
+    ends = [first + jumps[first:last].argmax() for first, last in pairwise(edges.astype(int))]
+    return np.searchsorted(ends, np.arange(len(y)))
+
+
+def _cost_of_blocks(
+    problem: LearningProblem, order: np.ndarray, workers: Workers, budget: Budget
+) -> float:
+    """How much a quick learner's RMSE grows from random folds to runs of rows. 0 if not clearly."""
+    rows = order[-PROBE_ROWS:]
+    blocks = _runs(problem.y[rows])
+    errors = []
+    for labels in (blocks, np.random.default_rng(problem.seed).permutation(blocks)):
+        trial = problem.part(rows, leave_each_out(labels % _PROBE_FOLDS))
+        if not (probes := cross_validate(trial, [PROBE], workers, budget)):
+            return 0.0
+        errors.append((trial.remainder - probes[0].predicted)[np.argsort(trial.held_out)])
+    in_blocks, at_random = errors
+    flattery = gain(in_blocks, at_random, np.ones(len(rows)), blocks)
+    added = flattery.share * np.mean(in_blocks**2)
+    clear = flattery.share > _BLOCK_COST and flattery.sigmas > _BLOCK_SIGMAS
+    if not clear or added < _BLOCK_COST_OF_VARIANCE * problem.y[rows].var():
+        return 0.0
+    return root_mean_square(in_blocks) / (root_mean_square(at_random) or np.inf) - 1

@@ -1,0 +1,100 @@
+"""How much held-out error grows when one column is shuffled."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from steadfit.cascade.budget import Budget
+from steadfit.cascade.data.features import by_relevance, some_rows
+from steadfit.cascade.nodes.ensemble import Cascade
+from steadfit.cascade.training.cross_validation import LearningProblem
+from steadfit.core.compute.threads import Workers
+
+_LEAST_ROWS, _MOST_ROWS = 100, 2_000
+# Each column costs a prediction of every other, so in a very wide table only these are measured.
+_MOST_COLUMNS = 200
+_COLUMNS_IN_A_TASK = 4
+
+
+@dataclass(frozen=True)
+class _HeldOut:
+    """Some of a fold's held-out rows, the model that never saw them, and a shuffle of them."""
+
+    cascade: Cascade
+    X: np.ndarray
+    y: np.ndarray
+    offset: np.ndarray
+    weights: np.ndarray
+    order: np.ndarray
+
+    def losses(self, shuffles: Sequence["_Shuffle"]) -> np.ndarray:
+        copies = np.repeat(self.X[None], len(shuffles), axis=0)
+        for copy, shuffle in zip(copies, shuffles, strict=True):
+            copy[:, shuffle.columns] = self.X[np.ix_(self.order, shuffle.columns)]
+        predicted = self.cascade.predict(np.concatenate(copies)).reshape(len(shuffles), -1)
+        predicted += [self.offset[self.order] if s.offset else self.offset for s in shuffles]
+        return (self.y - predicted) ** 2 @ self.weights
+
+
+@dataclass(frozen=True)
+class _Shuffle:
+    columns: np.ndarray
+    offset: bool = False
+
+
+def column_importance(
+    problem: LearningProblem,
+    by_fold: Sequence[Cascade],
+    places: Mapping[str, np.ndarray],
+    trend_column: int | None,
+    n_predictions: int,
+    workers: Workers,
+    budget: Budget,
+) -> dict[str, float]:
+    """Each column's share of the added squared error, largest first. NaN where not measured."""
+    names = _most_promising(problem, places)
+    n_rows = int(np.clip(n_predictions // max(len(names), 1), _LEAST_ROWS, _MOST_ROWS))
+    parts = _held_out_parts(problem, by_fold, n_rows)
+    shuffles = [_Shuffle(np.empty(0, dtype=int))]
+    shuffles += [_Shuffle(places[name], trend_column in places[name]) for name in names]
+    starts = range(0, len(shuffles), _COLUMNS_IN_A_TASK)
+    tasks = [shuffles[start : start + _COLUMNS_IN_A_TASK] for start in starts]
+    plain, *shuffled = np.concatenate(workers.map(partial(_losses, parts, budget), tasks))
+    added = np.maximum(np.array(shuffled) - plain, 0)
+    added[added < 1e-9 * plain] = 0  # rounding
+    shares = added / (np.nansum(added) or 1.0)
+    ranked = {names[k]: float(shares[k]) for k in np.argsort(-shares, kind="stable")}
+    return ranked | {name: np.nan for name in places if name not in ranked}
+
+
+def _losses(parts: Sequence[_HeldOut], budget: Budget, shuffles: Sequence[_Shuffle]) -> np.ndarray:
+    if budget.spent():
+        return np.full(len(shuffles), np.nan)
+    return np.sum([part.losses(shuffles) for part in parts], axis=0)
+
+
+def _most_promising(problem: LearningProblem, places: Mapping[str, np.ndarray]) -> list[str]:
+    if len(places) <= _MOST_COLUMNS:
+        return list(places)
+    rows = some_rows(len(problem.y), _MOST_ROWS)
+    rank = np.argsort(by_relevance(problem.X[rows], problem.y[rows]))
+    return sorted(places, key=lambda name: rank[places[name]].min())[:_MOST_COLUMNS]
+
+
+def _held_out_parts(
+    problem: LearningProblem, by_fold: Sequence[Cascade], n_rows: int
+) -> list[_HeldOut]:
+    """From the last fold backward, since a later forecast has seen more, until there are enough."""
+    rng, parts = np.random.default_rng(problem.seed), []
+    for number, fold in reversed(list(enumerate(problem.folds))):
+        rows = fold.test[some_rows(len(fold.test), n_rows, problem.seed)]
+        y = problem.y[rows]
+        offset = y - problem.left(number)[rows]
+        cascade = by_fold[number] if by_fold else Cascade([])
+        order = rng.permutation(len(rows))
+        parts.append(_HeldOut(cascade, problem.X[rows], y, offset, problem.weights[rows], order))
+        if (n_rows := n_rows - len(rows)) <= 0:
+            break
+    return parts

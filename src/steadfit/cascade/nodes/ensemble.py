@@ -1,0 +1,92 @@
+"""A trained cascade, as the frozen values from which it predicts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from steadfit.cascade.data.encoding import Standard
+from steadfit.cascade.data.features import CategoryMeans
+from steadfit.cascade.nodes.base import Predictor
+
+# Tamer than a logarithm, whose inverse blows up an error. It suits prices and counts alike.
+_POWER = 3
+_LEAST_SKEW = 0.7
+# The root starts this share of the way from the smallest value to the median below the smallest,
+# and a little further in case those are equal, so that it never depends on where zero lies.
+_ROOM_BELOW, _LEAST_ROOM = 0.25, 0.02
+
+
+@dataclass(frozen=True)
+class Root:
+    """The cube root of a skewed target. `gain` restores the mean, which a root pulls down."""
+
+    floor: float
+    gain: float = 1.0
+
+    @classmethod
+    def suited_to(cls, y: np.ndarray) -> "Root | None":
+        spread = y.std()
+        if np.mean((y - y.mean()) ** 3) <= _LEAST_SKEW * spread**3:
+            return None
+        return cls(float(y.min() - _ROOM_BELOW * (np.median(y) - y.min()) - _LEAST_ROOM * spread))
+
+    def apply(self, y: np.ndarray) -> np.ndarray:
+        return (y - self.floor) ** (1 / _POWER)
+
+    def undo(self, roots: np.ndarray) -> np.ndarray:
+        return self.floor + self.gain * np.maximum(roots, 0) ** _POWER
+
+    def unbiased(self, y: np.ndarray, roots: np.ndarray, weights: np.ndarray) -> "Root":
+        """With the gain at which held-out predictions have the target's mean."""
+        predicted = weights @ np.maximum(roots, 0) ** _POWER
+        return Root(self.floor, float(weights @ (y - self.floor) / predicted))
+
+
+@dataclass(frozen=True)
+class Member:
+    """One fit of one node."""
+
+    categories: CategoryMeans
+    predictor: Predictor
+    target: Standard
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return self.target.undo(self.predictor.predict(self.categories.apply(X)))
+
+
+@dataclass(frozen=True)
+class Committee:
+    """A node's models, which answer with their mean."""
+
+    members: list[Member]
+    root: Root | None = None
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        mean = np.mean([member.predict(X) for member in self.members], axis=0)
+        return self.root.undo(mean) if self.root else mean
+
+
+@dataclass(frozen=True)
+class Layer:
+    nodes: list[Committee]
+    weights: np.ndarray
+
+
+@dataclass(frozen=True)
+class Cascade:
+    """Each layer adds its blend to the total, and passes its nodes' predictions to the next."""
+
+    layers: list[Layer]
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        total, shown = np.zeros(len(X)), X
+        for layer in self.layers:
+            outputs = np.column_stack([node.predict(shown) for node in layer.nodes])
+            total += outputs @ layer.weights
+            shown = beside(X, outputs, total)
+        return total
+
+
+def beside(X: np.ndarray, *columns: np.ndarray) -> np.ndarray:
+    """The matrix with more numeric columns after its own."""
+    return np.column_stack([X, *(column.astype(np.float32) for column in columns)])

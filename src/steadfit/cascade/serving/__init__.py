@@ -1,0 +1,1 @@
+"""A fitted cascade at work: predicting new rows, checking them, and being saved."""

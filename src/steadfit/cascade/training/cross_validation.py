@@ -1,0 +1,193 @@
+"""Nodes trained on folds. Each pair of a node and a fold is one task for the workers."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from steadfit.cascade.budget import Budget, OutOfTime
+from steadfit.cascade.data.encoding import Standard
+from steadfit.cascade.data.features import NodeRows, encode_categories
+from steadfit.cascade.data.folds import Fold, held_out_rows, is_partition
+from steadfit.cascade.nodes.base import CascadeNode
+from steadfit.cascade.nodes.ensemble import Committee, Member, Root, beside
+from steadfit.core.compute.threads import Workers
+
+#: In place of a fold's number: every row is learned from, and none is held out.
+ALL_ROWS = -1
+
+
+@dataclass(frozen=True)
+class LearningProblem:
+    """A matrix, the number of codes in each of its columns, a target and folds.
+
+    The nodes learn what is left of `y` after `offsets`, one array for each fold and a last one for
+    all rows.
+    """
+
+    X: np.ndarray
+    levels: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray
+    folds: Sequence[Fold]
+    seed: int
+    offsets: Sequence[np.ndarray] = ()
+    root: Root | None = None
+
+    @cached_property
+    def held_out(self) -> np.ndarray:
+        return held_out_rows(self.folds)
+
+    @cached_property
+    def partitioned(self) -> bool:
+        return is_partition(self.folds, len(self.y))
+
+    @cached_property
+    def remainder(self) -> np.ndarray:
+        """What is left to predict in each held-out row."""
+        return np.concatenate([self.left(k)[fold.test] for k, fold in enumerate(self.folds)])
+
+    @cached_property
+    def fold_means(self) -> np.ndarray:
+        """For each held-out row, the plain mean of its fold's training rows."""
+        means = [np.average(self.y[f.train], weights=self.weights[f.train]) for f in self.folds]
+        return np.repeat(means, [len(fold.test) for fold in self.folds])
+
+    def left(self, fold: int) -> np.ndarray:
+        return self.y - self.offsets[fold] if self.offsets else self.y
+
+    def loss(self, predicted: np.ndarray) -> float:
+        """The mean squared error of held-out predictions of the remainder."""
+        errors = self.remainder - predicted
+        return float(np.average(errors**2, weights=self.weights[self.held_out]))
+
+    def part(self, rows: np.ndarray, folds: Sequence[Fold]) -> "LearningProblem":
+        """A new problem on some of the rows, without offsets."""
+        return LearningProblem(
+            self.X[rows], self.levels, self.y[rows], self.weights[rows], folds, self.seed
+        )
+
+    def of_held_out(
+        self, y: np.ndarray, folds: Sequence[Fold], *more: np.ndarray
+    ) -> "LearningProblem":
+        """A new problem on the held-out rows, with more numeric columns."""
+        X = beside(self.X[self.held_out], *more)
+        levels = np.pad(self.levels, (0, X.shape[1] - len(self.levels)))
+        return LearningProblem(X, levels, y, self.weights[self.held_out], folds, self.seed)
+
+
+class FoldTask(NamedTuple):
+    node: CascadeNode
+    fold: int
+
+
+class FoldResult(NamedTuple):
+    """A task's model, with its held-out predictions and their summed squared error by stage."""
+
+    member: Member
+    stages: np.ndarray
+    losses: np.ndarray
+    hurried: bool
+
+
+@dataclass(frozen=True)
+class Validated:
+    """A node's model of each fold, and their predictions of the held-out remainder."""
+
+    node: CascadeNode
+    committee: Committee
+    predicted: np.ndarray
+    hurried: bool
+
+
+def run_tasks(
+    problem: LearningProblem, tasks: Sequence[FoldTask], workers: Workers, budget: Budget
+) -> list[FoldResult | None]:
+    """The tasks share the budget evenly. One that ran out with nothing to show gives None."""
+    seconds = budget.left() / max(math.ceil(len(tasks) / workers.count), 1)
+    order = np.argsort([-task.node.slowness for task in tasks], kind="stable")
+    results = workers.map(partial(_run_task, problem, budget, seconds), [tasks[k] for k in order])
+    return [results[k] for k in np.argsort(order)]
+
+
+def _run_task(
+    problem: LearningProblem, whole: Budget, seconds: float, task: FoldTask
+) -> FoldResult | None:
+    budget = whole.within(seconds)
+    try:
+        budget.check()
+        return _fit(problem, task, budget)
+    except OutOfTime:
+        return None
+
+
+def _fit(problem: LearningProblem, task: FoldTask, budget: Budget) -> FoldResult:
+    node, number = task
+    rows = np.s_[:] if number == ALL_ROWS else problem.folds[number].train
+    seed = (problem.seed + number + 1) % 2**31
+    y = problem.left(number)
+    if node.unskewed and problem.root:
+        y = problem.root.apply(y)
+    weights = problem.weights[rows] / problem.weights[rows].mean()
+    target = _standard(y[rows], weights)
+    coded = NodeRows(problem.X[rows], target.apply(y[rows]), weights, np.empty(0))
+    categories, train = encode_categories(coded, problem.levels, seed, node.indicators)
+    if number == ALL_ROWS:
+        trial = node.fit(train, None, seed, budget)
+        member = Member(categories, trial.predictor, target)
+        return FoldResult(member, np.empty((0, 0)), np.empty(0), trial.hurried)
+
+    test = problem.folds[number].test
+    X = categories.apply(problem.X[test])
+    held_out = NodeRows(X, target.apply(y[test]), problem.weights[test], train.families)
+    trial = node.fit(train, held_out, seed, budget)
+    stages = trial.predictor.predict(X)[None] if trial.stages is None else trial.stages
+    losses = target.scale**2 * np.array([held_out.weights @ (s - held_out.y) ** 2 for s in stages])
+    return FoldResult(Member(categories, trial.predictor, target), stages, losses, trial.hurried)
+
+
+def _standard(y: np.ndarray, weights: np.ndarray) -> Standard:
+    """A target that does not vary gets a scale at which the node's answer is lost in rounding."""
+    mean = float(np.average(y, weights=weights))
+    spread = math.sqrt(np.average((y - mean) ** 2, weights=weights))
+    return Standard(mean, max(spread, 1e-15))
+
+
+def gather(problem: LearningProblem, node: CascadeNode, results: Sequence[FoldResult]) -> Validated:
+    """Join a node's folds at the one stage that is best for them all.
+
+    A stage for each fold would be chosen by that fold's own held-out rows, and flatter them.
+    """
+    longest = max(len(result.losses) for result in results)
+    total = sum(np.pad(r.losses, (0, longest - len(r.losses)), "edge") for r in results)
+    members, parts = [], []
+    for member, stages, _, _ in results:
+        stage = min(int(np.argmin(total)), len(stages) - 1)
+        members.append(replace(member, predictor=node.cut(member.predictor, stage)))
+        parts.append(member.target.undo(stages[stage].astype(float)))
+    predicted, root = np.concatenate(parts), problem.root if node.unskewed else None
+    if root:
+        root = root.unbiased(problem.remainder, predicted, problem.weights[problem.held_out])
+        predicted = root.undo(predicted)
+    hurried = any(result.hurried for result in results)
+    return Validated(node, Committee(members, root), predicted, hurried)
+
+
+def cross_validate(
+    problem: LearningProblem,
+    nodes: Sequence[CascadeNode],
+    workers: Workers,
+    budget: Budget,
+    done: dict[tuple[str, int], FoldResult] | None = None,
+) -> list[Validated]:
+    """The nodes that finished every fold. `done` holds results by node's name and fold."""
+    results: dict[tuple[str, int], FoldResult | None] = dict(done or {})
+    numbers = range(len(problem.folds))
+    tasks = [FoldTask(node, k) for node in nodes for k in numbers if (node.name, k) not in results]
+    for task, result in zip(tasks, run_tasks(problem, tasks, workers, budget), strict=True):
+        results[task.node.name, task.fold] = result
+    finished = [(node, [r for k in numbers if (r := results[node.name, k])]) for node in nodes]
+    return [gather(problem, node, own) for node, own in finished if len(own) == len(numbers)]

@@ -1,0 +1,109 @@
+"""Which nodes each level of effort trains."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from steadfit.cascade.nodes.base import CascadeNode
+from steadfit.cascade.nodes.foreign import Foreign
+from steadfit.cascade.nodes.kernel import KernelRidge
+from steadfit.cascade.nodes.linear import Ridge
+from steadfit.cascade.nodes.network import Network
+from steadfit.cascade.nodes.trees import Booster, ExtraTrees
+from steadfit.core.data.columns import unused_name
+
+# Larger tables bear larger trees and steps, which keeps the number of rounds from growing.
+_LARGE_ROWS = 50_000
+_LARGE_LEAVES, _LARGE_RATE, _LARGE_LEAF_ROWS = 2, 1.5, 20
+# Half of the columns leaves a subspace node both useful and unlike the others.
+_SUBSPACE = 0.5
+
+
+@dataclass(frozen=True)
+class NodePlan:
+    """The input `nodes`, in the order in which they get the time, and those of a `hidden` layer."""
+
+    nodes: Sequence[CascadeNode]
+    hidden: Sequence[CascadeNode]
+    n_subspaces: int
+    #: How many predictions may be spent on measuring the columns' importance.
+    shuffles: int
+
+
+LINEAR = Ridge("linear")
+_ADDITIVE = Ridge("additive", unskewed=True, bends=6)
+_SUBSPACE_NODE = Booster("subspace", rate=0.15, leaves=12, split_share=0.7, rounds=300)
+_HIDDEN = Booster("boosted trees", rate=0.1, leaves=12, leaf_rows=20, rounds=300, most_rows=100_000)
+
+EFFORTS = {
+    "fast": NodePlan(
+        nodes=[
+            LINEAR,
+            Booster("boosted trees", trusted=True, rate=0.12, split_share=0.4, rounds=500),
+            _ADDITIVE,
+            ExtraTrees("extra trees", trees=8),
+        ],
+        hidden=[_HIDDEN],
+        n_subspaces=0,
+        shuffles=5_000,
+    ),
+    "good": NodePlan(
+        nodes=[
+            LINEAR,
+            Booster("boosted trees", trusted=True, rate=0.1, split_share=0.4, rounds=1_000),
+            KernelRidge("kernel", unskewed=True),
+            _ADDITIVE,
+            ExtraTrees("extra trees", trees=12),
+        ],
+        hidden=[_HIDDEN],
+        n_subspaces=1,
+        shuffles=5_000,
+    ),
+    "best": NodePlan(
+        nodes=[
+            LINEAR,
+            Booster("boosted trees", trusted=True, rate=0.05, row_share=0.8),
+            KernelRidge("kernel", unskewed=True, steps=160, region_rows=8_000),
+            _ADDITIVE,
+            ExtraTrees("extra trees", trees=32),
+            Network("network"),
+            Booster("shallow trees", unskewed=True, rate=0.08, leaves=10, row_share=0.8),
+            KernelRidge("plain kernel", steps=100, ranked=False, region_rows=8_000),
+        ],
+        hidden=[_HIDDEN, replace(_HIDDEN, name="random trees", leaves=31, random_splits=True)],
+        n_subspaces=2,
+        shuffles=20_000,
+    ),
+}
+
+
+def input_nodes(
+    effort: NodePlan,
+    shape: tuple[int, int],
+    n_subspaces: int | None,
+    subspace: int | None,
+    regressors: Sequence[Any],
+) -> list[CascadeNode]:
+    """The effort's own nodes, then boosters on `subspace` columns each, then the user's."""
+    n_rows, n_columns = shape
+    share = _SUBSPACE if subspace is None else min(subspace / n_columns, 1.0)
+    count = effort.n_subspaces if n_subspaces is None else n_subspaces
+    subspaces = [
+        replace(_SUBSPACE_NODE, name=f"subspace {k + 1}", subspace=share) for k in range(count)
+    ]
+    nodes = [_for_rows(node, n_rows) for node in (*effort.nodes, *subspaces)]
+    for regressor in regressors:
+        name = unused_name(type(regressor).__name__, [node.name for node in nodes])
+        nodes.append(Foreign(name, regressor=regressor))
+    return nodes
+
+
+def _for_rows(node: CascadeNode, n_rows: int) -> CascadeNode:
+    if n_rows < _LARGE_ROWS or not isinstance(node, Booster):
+        return node
+    return replace(
+        node,
+        leaves=_LARGE_LEAVES * node.leaves,
+        rate=_LARGE_RATE * node.rate,
+        leaf_rows=_LARGE_LEAF_ROWS,
+    )

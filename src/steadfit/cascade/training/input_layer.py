@@ -1,0 +1,151 @@
+"""The default recipe: a blend of diverse nodes, then layers that boost what it leaves over."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from steadfit.cascade.budget import Budget
+from steadfit.cascade.nodes.base import CascadeNode
+from steadfit.cascade.nodes.ensemble import Cascade, Layer
+from steadfit.cascade.training.blending import blend, gain
+from steadfit.cascade.training.committees import blended, final_models, fold_cascades, outputs_of
+from steadfit.cascade.training.cross_validation import (
+    FoldTask,
+    LearningProblem,
+    Validated,
+    cross_validate,
+    gather,
+    run_tasks,
+)
+from steadfit.cascade.training.hidden_layers import HiddenLayers
+from steadfit.cascade.training.records import NodeRecord, Step, Trained
+from steadfit.core.compute.threads import Workers
+
+MAX_LAYERS = 3
+# With fewer held-out rows than this, one fold cannot tell a weak node from an unlucky one.
+_ROWS_TO_SCREEN = 400
+# A node with no weight, whose squared error the best cuts by this share and by this many standard
+# errors, will not earn any later. A lead that rests on a few outliers says nothing.
+_WEAK, _WEAK_SIGMAS = 0.05, 2.5
+# Two nodes that differ by this share of their squared error gain at most 0.1% from a blend.
+_REDUNDANT = 0.008
+# Shares of the time that is left.
+_INPUT_TIME, _HIDDEN_TIME = 0.7, 0.3
+
+
+def train_layers(
+    problem: LearningProblem,
+    nodes: Sequence[CascadeNode],
+    hidden: Sequence[CascadeNode],
+    max_layers: int,
+    units: np.ndarray,
+    workers: Workers,
+    budget: Budget,
+) -> Trained:
+    """`units` numbers the held-out rows, with one number for those that are not independent."""
+    validated, dropped = _input_layer(problem, nodes, workers, budget.share(_INPUT_TIME))
+    # The mean of all rows has seen the held-out ones, and would flatter the score.
+    rest = 0.0 if problem.offsets else problem.fold_means
+    kept, weights, predicted = blended(problem, validated, rest)
+    records = [*_records(problem, validated, kept, weights), *dropped]
+    hurried = len(validated) + len(dropped) < len(nodes) or any(v.hurried for v in validated)
+    named = {record.name for record in records}
+    records += [NodeRecord(node.name, "out of time") for node in nodes if node.name not in named]
+    steps = [Step("input layer", predicted)]
+    if not kept:
+        return Trained(Cascade([]), predicted, steps, records, hurried=hurried)
+
+    layers: list[Layer] = []
+    # The errors of other kinds of fold come from unequal models, or hold a row more than once.
+    if problem.partitioned:
+        builder = HiddenLayers(hidden, max_layers, workers, budget.share(_HIDDEN_TIME))
+        layers, more = builder.on_top_of(problem, kept, weights, predicted, units)
+        steps += more
+    first = Layer(final_models(problem, kept, workers, budget), weights)
+    return Trained(
+        Cascade([first, *layers]),
+        steps[len(layers)].predicted,
+        steps,
+        records,
+        fold_cascades(kept, weights),
+        len(layers),
+        hurried,
+    )
+
+
+def _input_layer(
+    problem: LearningProblem, nodes: Sequence[CascadeNode], workers: Workers, budget: Budget
+) -> tuple[list[Validated], list[NodeRecord]]:
+    """The nodes that were trained on every fold, and those dropped after the first."""
+    if budget.limited:
+        # One at a time, so that the time goes to the first. The very first always finishes.
+        validated = cross_validate(problem, nodes[:1], workers, Budget())
+        for node in nodes[1:]:
+            validated += cross_validate(problem, [node], workers, budget)
+        return validated, []
+    if not problem.partitioned or len(problem.folds[0].test) < _ROWS_TO_SCREEN:
+        return cross_validate(problem, nodes, workers, budget), []
+
+    n_folds = len(problem.folds)
+    tasks = [FoldTask(node, k) for node in nodes for k in range(n_folds if node.trusted else 1)]
+    results = zip(tasks, run_tasks(problem, tasks, workers, budget), strict=True)
+    done = {(task.node.name, task.fold): result for task, result in results if result}
+    pilot = replace(problem, folds=problem.folds[:1])
+    tried = [gather(pilot, node, [done[node.name, 0]]) for node in nodes]
+    dropped = _screen(pilot, tried)
+    names = {record.name for record in dropped}
+    rest = [
+        v.node.like(v.committee.members[0].predictor) for v in tried if v.node.name not in names
+    ]
+    return cross_validate(problem, rest, workers, budget, done), dropped
+
+
+def _screen(pilot: LearningProblem, tried: Sequence[Validated]) -> list[NodeRecord]:
+    """The nodes that one fold shows to be weak, or too like a better one."""
+    outputs, rows = outputs_of(tried), pilot.held_out
+    errors, row_weights = outputs - pilot.remainder[:, None], pilot.weights[rows]
+    weights = blend(outputs, pilot.remainder, row_weights)
+    losses = [pilot.loss(node.predicted) for node in tried]
+    similarities = average_similarity(errors)
+    better: list[int] = []
+    dropped = []
+    for k in np.argsort(losses, kind="stable"):
+        gaps = np.mean((outputs[:, better] - outputs[:, [k]]) ** 2, axis=0)
+        behind = gain(errors[:, k], errors[:, np.argmin(losses)], row_weights, rows)
+        weak = weights[k] == 0 and behind.share > _WEAK and behind.sigmas > _WEAK_SIGMAS
+        if not tried[k].node.trusted and (weak or (gaps < _REDUNDANT * losses[k]).any()):
+            status = "weak" if weak else "redundant"
+            dropped.append(NodeRecord(tried[k].node.name, status, 0.0, losses[k], similarities[k]))
+        else:
+            better.append(k)
+    return dropped
+
+
+def average_similarity(columns: np.ndarray) -> np.ndarray:
+    """Each column's mean correlation with the others. A constant one is like no other."""
+    centred = columns - columns.mean(axis=0)
+    size = np.linalg.norm(centred, axis=0)
+    unit = centred / np.where(size > 0, size, 1)
+    correlations = unit.T @ unit
+    return (correlations.sum(axis=1) - correlations.diagonal()) / max(len(size) - 1, 1)
+
+
+def _records(
+    problem: LearningProblem,
+    nodes: Sequence[Validated],
+    kept: Sequence[Validated],
+    weights: np.ndarray,
+) -> list[NodeRecord]:
+    by_name = {v.node.name: float(weight) for v, weight in zip(kept, weights, strict=True)}
+    similarities = average_similarity(outputs_of(nodes) - problem.remainder[:, None])
+    return [
+        NodeRecord(
+            v.node.name,
+            "kept" if v.node.name in by_name else "no weight",
+            by_name.get(v.node.name, 0.0),
+            problem.loss(v.predicted),
+            float(similarity),
+        )
+        for v, similarity in zip(nodes, similarities, strict=True)
+    ]

@@ -1,0 +1,91 @@
+"""What goes under the cascade and carries it beyond its data: the user's base, or a trend."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import has_fit_parameter
+
+from steadfit.cascade.budget import Budget
+from steadfit.cascade.data.dataset import Dataset
+from steadfit.cascade.data.encoding import DateColumn, Encoding, Standard
+from steadfit.cascade.nodes.foreign import fit_clone
+from steadfit.cascade.serving.prediction import Base, shown_to_base
+from steadfit.cascade.training.cross_validation import LearningProblem
+from steadfit.cascade.training.trend import Clock, Trend, choose_trend
+from steadfit.core.compute.threads import Workers
+from steadfit.core.errors import SteadfitError
+from steadfit.core.findings import Finding, note
+from steadfit.core.model import Model
+from steadfit.core.text import counted
+
+
+@dataclass(frozen=True)
+class Offsets:
+    """`values` holds each fold's prediction of every row, and last that of the fit to all rows."""
+
+    values: list[np.ndarray] = field(default_factory=list)
+    base: Base | None = None
+    trend: Trend | None = None
+    #: By fold, the errors of a quick learner's forecasts, where a trend was looked for.
+    forecast_errors: list[np.ndarray] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+
+def clock_of(encoding: Encoding, time: str | None) -> Clock | None:
+    """The column named as the time, or else the first that holds dates."""
+    for column in encoding.columns:
+        if column.name == time or (time is None and isinstance(column, DateColumn)):
+            unit = column.standard.scale if isinstance(column, DateColumn) else None
+            return Clock(column.name, int(encoding.places[column.name][0]), unit)
+    return None
+
+
+def trend_offsets(
+    problem: LearningProblem, clock: Clock, target: Standard, workers: Workers, budget: Budget
+) -> Offsets:
+    zero = float(target.apply(np.zeros(1))[0])
+    form, errors = choose_trend(problem, clock, zero, workers, budget)
+    if form is None:
+        return Offsets(forecast_errors=errors)
+    trend, values = form.offsets(problem)
+    return Offsets(values, trend=trend, forecast_errors=errors)
+
+
+def base_offsets(
+    regressor: Any, data: Dataset, target: Standard, seed: int, workers: Workers
+) -> Offsets:
+    """The base is fitted inside each fold, so that no held-out row has shaped it."""
+    if data.weights is not None and not has_fit_parameter(regressor, "sample_weight"):
+        raise SteadfitError(
+            f"The {type(regressor).__name__} given in base= takes no sample_weight. Leave out the "
+            "weights (--weights), or choose another base."
+        )
+    parts = [np.arange(len(data.y)), *(fold.train for fold in data.folds)]
+    (base, whole), *by_fold = workers.map(partial(_fit_base, regressor, data, seed), parts)
+    raw = [*(values for _, values in by_fold), whole]
+    values = [target.apply(np.where(np.isfinite(v), v, base.stand_in)) for v in raw]
+    findings = list(getattr(base.regressor, "findings_", []))
+    if gaps := int((~np.isfinite(whole)).sum()):
+        findings.append(
+            note(
+                "base_gaps",
+                f"The base has no value for {counted(gaps, 'row')}, as where one of its columns "
+                "is empty. In such rows the cascade starts from the target's mean.",
+            )
+        )
+    return Offsets(values, base=base, findings=findings)
+
+
+def _fit_base(
+    regressor: Any, data: Dataset, seed: int, rows: np.ndarray
+) -> tuple[Base, np.ndarray]:
+    columns, as_array = list(data.frame.columns), not data.named
+    shown = shown_to_base(data.frame.iloc[rows], columns, as_array)
+    weights = None if data.weights is None else data.weights[rows]
+    fitted = fit_clone(regressor, shown, data.y[rows], weights, seed, "base=")
+    base = Base(fitted, columns, as_array, float(data.y.mean()))
+    if isinstance(fitted, Model) and data.named:  # New tables need only the columns that it uses.
+        base = replace(base, columns=fitted.used_columns or columns)
+    return base, base.raw(data.frame)

@@ -1,0 +1,170 @@
+"""The deep gradient boosting regression model of Qu, Chen, Li and Wang, as it was published.
+
+Each layer learns from the predictions that the layer before made for its own training rows. The
+one departure is that ε is measured on the standardised target.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import cast
+
+import numpy as np
+from sklearn.ensemble import GradientBoostingRegressor
+
+from steadfit.cascade.budget import Budget
+from steadfit.cascade.data.features import NodeRows
+from steadfit.cascade.nodes.base import CascadeNode, Trial
+from steadfit.cascade.nodes.ensemble import Cascade, Layer, Member, beside
+from steadfit.cascade.nodes.forest import Forest, filled, sklearn_tree, xgboost_forest
+from steadfit.cascade.training.committees import final_models, fold_cascades
+from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
+from steadfit.cascade.training.input_layer import average_similarity
+from steadfit.cascade.training.records import NodeRecord, Step, Trained
+from steadfit.core.compute.threads import Workers, threads
+
+N_NODES, EPSILON, MAX_LAYERS = 8, 0.015, 10
+_XGBOOST_ROUNDS = 100  # the default of its scikit-learn interface
+# Shares of the time that is left.
+_FOLDS_TIME, _LAYER_TIME = 0.8, 1 / 3
+
+
+@dataclass(frozen=True)
+class PaperCascade:
+    """The kept input nodes, each hidden layer's two nodes, and the output node."""
+
+    layers: list[list[Forest]]
+    #: Of all input nodes, whether kept or not.
+    similarities: np.ndarray
+
+    def by_layer(self, X: np.ndarray) -> Iterator[np.ndarray]:
+        """The mean of each layer's nodes."""
+        shown = X
+        for layer in self.layers:
+            outputs = _outputs(layer, shown)
+            shown = beside(X, outputs)
+            yield outputs.mean(axis=1)
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return [*self.by_layer(X)][-1]
+
+
+@dataclass(frozen=True)
+class PaperRecipe(CascadeNode):
+    """The whole algorithm as one node, so that it is scored on folds like any other."""
+
+    n_nodes: int = N_NODES
+    subspace: int | None = None
+    epsilon: float = EPSILON
+    max_layers: int = MAX_LAYERS
+    workers: Workers = field(kw_only=True)
+
+    indicators = False
+
+    def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> Trial:
+        nodes, similarities = self.input_layer(train, seed, budget.share(_LAYER_TIME))
+        layers, outputs = [nodes], _outputs(nodes, train.X)
+        hurried = False
+        for depth in range(1, self.max_layers + 1):
+            shown = _with_columns(train, outputs)
+            nodes = self._hidden_layer(shown, seed, budget.share(_LAYER_TIME))
+            layers.append(nodes)
+            earlier, outputs = outputs, _outputs(nodes, shown.X)
+            hurried = any(len(node.roots) < _XGBOOST_ROUNDS for node in nodes)
+            if hurried or (depth > 1 and np.abs(outputs - earlier).mean() <= self.epsilon):
+                break
+        shown = _with_columns(train, outputs)
+        layers.append([_xgboost(shown, budget, np.arange(shown.X.shape[1]))])
+        return Trial(PaperCascade(layers, similarities), hurried=hurried)
+
+    def input_layer(
+        self, train: NodeRows, seed: int, budget: Budget
+    ) -> tuple[list[Forest], np.ndarray]:
+        """The nodes on random subspaces that are least like the rest, and each one's similarity."""
+        rng, width = np.random.default_rng(seed), train.X.shape[1]
+        size = min(self.subspace or round(math.sqrt(width)), width)
+        subspaces = [np.sort(rng.choice(width, size, replace=False)) for _ in range(self.n_nodes)]
+        nodes = self.workers.map(partial(_xgboost, train, budget), subspaces)
+        similarities = average_similarity(_outputs(nodes, train.X))
+        return [nodes[k] for k in np.flatnonzero(_is_kept(similarities))], similarities
+
+    def _hidden_layer(self, shown: NodeRows, seed: int, budget: Budget) -> list[Forest]:
+        return self.workers.map(partial(_hidden_node, shown, seed, budget), ["xgboost", "gbrt"])
+
+
+def _is_kept(similarities: np.ndarray) -> np.ndarray:
+    # The mean of equal values may round to below them all.
+    return similarities <= max(similarities.mean(), similarities.min()) + 1e-12
+
+
+def _outputs(nodes: Sequence[Forest], X: np.ndarray) -> np.ndarray:
+    return np.column_stack([node.predict(X) for node in nodes])
+
+
+def _with_columns(train: NodeRows, outputs: np.ndarray) -> NodeRows:
+    return NodeRows(beside(train.X, outputs), train.y, train.weights, train.families)
+
+
+def _hidden_node(shown: NodeRows, seed: int, budget: Budget, kind: str) -> Forest:
+    if kind == "gbrt":
+        return _gbrt(shown, seed, budget)
+    return _xgboost(shown, budget, np.arange(shown.X.shape[1]))
+
+
+def _xgboost(train: NodeRows, budget: Budget, columns: np.ndarray) -> Forest:
+    import xgboost
+
+    # One thread throughout: a forked child hangs once OpenMP has started others.
+    with xgboost.config_context(nthread=1):
+        rows = xgboost.DMatrix(train.X[:, columns], train.y, weight=train.weights, nthread=1)
+        booster = xgboost.Booster({"base_score": 0.0, "nthread": 1}, [rows])
+        for round_ in range(_XGBOOST_ROUNDS):
+            booster.update(rows, round_)
+            if budget.spent():
+                break
+        return xgboost_forest(booster, columns)
+
+
+def _gbrt(train: NodeRows, seed: int, budget: Budget) -> Forest:
+    X, fill = filled(train.X)
+    model = GradientBoostingRegressor(init="zero", random_state=seed)
+    model.fit(X, train.y, train.weights, monitor=lambda *_: budget.spent())
+    trees = [sklearn_tree(tree, fill) for tree in model.estimators_[:, 0]]
+    return Forest.of(trees, factor=model.learning_rate)
+
+
+def train_paper(problem: LearningProblem, recipe: PaperRecipe, budget: Budget) -> Trained | None:
+    """Run the algorithm on each fold, to learn its error, and on all rows. None if out of time."""
+    with threads(1) as in_turn:  # The workers are for the nodes of a layer.
+        validated = cross_validate(problem, [recipe], in_turn, budget.share(_FOLDS_TIME))
+        if not validated:
+            return None
+        (final,) = final_models(problem, validated, in_turn, budget)
+    whole = cast(PaperCascade, final.members[-1].predictor)
+    depth, kept = len(whole.layers) - 2, _is_kept(whole.similarities)
+    nodes = [
+        NodeRecord(f"subspace {k + 1}", "kept" if kept[k] else "redundant", np.nan, np.nan, alike)
+        for k, alike in enumerate(whole.similarities)
+    ]
+    return Trained(
+        Cascade([Layer([final], np.ones(1))]),
+        validated[0].predicted,
+        _steps(problem, validated[0].committee.members, depth),
+        nodes,
+        fold_cascades(validated, np.ones(1)),
+        depth,
+        validated[0].hurried,
+    )
+
+
+def _steps(problem: LearningProblem, members: Sequence[Member], depth: int) -> list[Step]:
+    """A fold that stopped short of `depth` repeats its last hidden layer."""
+    by_fold = []
+    for member, fold in zip(members, problem.folds, strict=True):
+        X = member.categories.apply(problem.X[fold.test])
+        *inner, output = cast(PaperCascade, member.predictor).by_layer(X)
+        padded = [inner[min(k, len(inner) - 1)] for k in range(depth + 1)]
+        by_fold.append(member.target.undo(np.array([*padded, output])))
+    names = ["input layer", *(f"hidden layer {k + 1}" for k in range(depth)), "output layer"]
+    return [Step(*pair) for pair in zip(names, np.hstack(by_fold), strict=True)]

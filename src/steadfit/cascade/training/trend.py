@@ -1,0 +1,167 @@
+"""What a time column adds: a trend that goes on beyond the data, and a baseline to beat."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from steadfit.cascade.budget import Budget
+from steadfit.cascade.data.dates import YEAR
+from steadfit.cascade.data.features import some_rows
+from steadfit.cascade.data.folds import Fold, make_folds
+from steadfit.cascade.nodes.trees import Booster
+from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
+from steadfit.core.compute.threads import Workers
+from steadfit.core.findings import Finding, warning
+from steadfit.core.text import number, quoted
+
+#: A quick learner for questions about the table, such as whether a trend helps.
+PROBE = Booster("probe", rate=0.25, leaves=15, split_share=1.0, rounds=50)
+PROBE_ROWS = 5_000
+_PROBE_FOLDS, _LEAST_TIMES = 3, 12
+# A wrong trend does more harm the further it goes, so each bolder one must cut the error this much.
+_TREND_GAIN = 0.93
+# Growth beyond this many e-folds is no longer a forecast, and would overflow.
+_MOST_GROWTH = 50.0
+# Forecasts miss a trend if they err to one side by this share of their RMSE, nearly every time.
+_ONE_SIDED, _SAME_SIDE_FOLDS = 0.5, 0.8
+# In steps of time: none, and a year of quarters, a week of working days or days, and so on.
+_PERIODS = (1, 4, 5, 7, 12, 24, 48, 52, 96, 168, 365)
+_AS_GOOD = 1.5  # A multiple of the true period often wins by this much, by luck.
+
+
+@dataclass(frozen=True)
+class Trend:
+    """A line in one column of the matrix, or with `zero`, growth at a steady rate above that."""
+
+    column: int
+    intercept: float
+    slope: float
+    zero: float | None = None
+
+    @property
+    def name(self) -> str:
+        return "linear" if self.zero is None else "exponential"
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        line = self.intercept + self.slope * np.nan_to_num(X[:, self.column]).astype(float)
+        return line if self.zero is None else self.zero + np.exp(np.minimum(line, _MOST_GROWTH))
+
+
+class Clock(NamedTuple):
+    """The table's time column: its place in the matrix, and the days in one of its units."""
+
+    name: str
+    column: int
+    days: float | None
+
+
+class TrendForm(NamedTuple):
+    clock: Clock
+    zero: float | None
+
+    def fit(self, problem: LearningProblem, rows: np.ndarray) -> Trend:
+        time = np.nan_to_num(problem.X[rows, self.clock.column]).astype(float)
+        y, weights = problem.y[rows], problem.weights[rows]
+        terms = [np.ones_like(time), time]
+        # Unless the seasons are allowed for, they tilt the line.
+        if self.clock.days and np.ptp(time) * self.clock.days >= YEAR:
+            angle = 2 * np.pi * time * self.clock.days / YEAR
+            terms += [np.sin(angle), np.cos(angle)]
+        line = y if self.zero is None else np.log(y - self.zero)
+        root = np.sqrt(weights)
+        intercept, slope = np.linalg.lstsq((terms * root).T, line * root)[0][:2]
+        if self.zero is not None:  # A line through logarithms runs below the mean.
+            intercept = np.log(weights @ (y - self.zero) / (weights @ np.exp(slope * time)))
+        return Trend(self.clock.column, float(intercept), float(slope), self.zero)
+
+    def offsets(self, problem: LearningProblem) -> tuple[Trend, list[np.ndarray]]:
+        """The trend of all rows, and the values of each fold's trend and then of that one."""
+        parts = [*(fold.train for fold in problem.folds), np.arange(len(problem.y))]
+        trends = [self.fit(problem, rows) for rows in parts]
+        return trends[-1], [trend.predict(problem.X) for trend in trends]
+
+
+def choose_trend(
+    problem: LearningProblem, clock: Clock, zero: float, workers: Workers, budget: Budget
+) -> tuple[TrendForm | None, list[np.ndarray]]:
+    """The trend under which a quick learner forecasts best, if any, and its errors by fold.
+
+    `zero` is where the target's own zero lies on the scale of `problem.y`.
+    """
+    dated = np.flatnonzero(~np.isnan(problem.X[:, clock.column]))
+    rows = dated[some_rows(len(dated), PROBE_ROWS, problem.seed)]
+    times = problem.X[rows, clock.column]
+    if len(np.unique(times)) < _LEAST_TIMES:
+        return None, []
+    folds = make_folds(len(rows), _PROBE_FOLDS, times=times)
+    plain = problem.part(rows, folds)
+    forms = [None, TrendForm(clock, None)]
+    if problem.y.min() > zero:
+        forms.append(TrendForm(clock, zero))
+    best, least, errors = None, np.inf, []
+    for form in forms:
+        trial = replace(plain, offsets=form.offsets(plain)[1]) if form else plain
+        for probe in cross_validate(trial, [PROBE], workers, budget):
+            if (loss := trial.loss(probe.predicted)) < _TREND_GAIN * least:
+                best, least = form, loss
+                errors = by_fold(trial.remainder - probe.predicted, folds)
+    return best, errors
+
+
+def by_fold(held_out: np.ndarray, folds: Sequence[Fold]) -> list[np.ndarray]:
+    return np.split(held_out, np.cumsum([len(fold.test) for fold in folds])[:-1])
+
+
+def trend_findings(errors: Sequence[np.ndarray], time: str, scale: float) -> list[Finding]:
+    """Warn if forecasts, whose errors are given by fold, keep falling to one side."""
+    if not errors:
+        return []
+    every = np.concatenate(errors)
+    bias, size = every.mean(), np.sqrt(np.mean(every**2))
+    agree = np.mean([part.mean() * bias > 0 for part in errors]) >= _SAME_SIDE_FOLDS
+    chance = 3 * every.std() / np.sqrt(len(every))
+    # A miss of a hundredth of the target's spread is no miss, however steady.
+    if not agree or abs(bias) <= max(_ONE_SIDED * size, chance, 0.01):
+        return []
+    return [
+        warning(
+            "trend_not_followed",
+            f"The target moves with {quoted(time)} in a way that the model does not follow: "
+            f"forecasts within the table ran too {'low' if bias > 0 else 'high'} by "
+            f"{number(abs(bias) * scale, 3)} on average, and later ones will too. Give the trend "
+            "as `base=`, or predict the change from one period to the next.",
+        )
+    ]
+
+
+def seasonal_naive(
+    problem: LearningProblem, times: np.ndarray, series: np.ndarray | None
+) -> tuple[int, np.ndarray]:
+    """The shortest period that does well, and held-out forecasts that repeat its last season."""
+    distinct, rank = np.unique(times, return_inverse=True)
+    gaps = np.diff(distinct)
+    step = np.append(0, np.cumsum(np.round(gaps / np.median(gaps))))[rank]
+    cells = pd.DataFrame({"series": 0 if series is None else series, "step": step, "y": problem.y})
+    pasts = [
+        cells.iloc[fold.train].groupby(["step", "series"], as_index=False)["y"].mean()
+        for fold in problem.folds
+    ]
+    futures = [cells.iloc[fold.test] for fold in problem.folds]
+    forecasts = {
+        period: np.concatenate(list(map(_last_season, pasts, futures, [period] * len(pasts))))
+        for period in _PERIODS
+        if period <= max(np.ptp(pasts[0]["step"]), 1)
+    }
+    y, weights = problem.y[problem.held_out], problem.weights[problem.held_out]
+    losses = {period: weights @ (y - forecast) ** 2 for period, forecast in forecasts.items()}
+    period = min(p for p, loss in losses.items() if loss <= _AS_GOOD * min(losses.values()))
+    return period, forecasts[period]
+
+
+def _last_season(past: pd.DataFrame, future: pd.DataFrame, period: int) -> np.ndarray:
+    last = past["y"].groupby(past["series"] * period + past["step"] % period).last()
+    wanted = future["series"] * period + future["step"] % period
+    return last.reindex(wanted).fillna(past["y"].iloc[-1]).to_numpy()

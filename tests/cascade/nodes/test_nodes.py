@@ -1,0 +1,150 @@
+"""Each learner's mathematics beside a library or a naive formula."""
+
+from dataclasses import replace
+
+import lightgbm
+import numpy as np
+import pytest
+import xgboost
+from scipy.optimize import approx_fprime, minimize
+from scipy.stats import multivariate_normal
+from sklearn.gaussian_process.kernels import Matern
+from sklearn.tree import ExtraTreeRegressor
+
+from steadfit.cascade.budget import Budget
+from steadfit.cascade.data.features import NodeRows, encode_categories
+from steadfit.cascade.nodes.forest import (
+    Forest,
+    filled,
+    lightgbm_forest,
+    sklearn_tree,
+    xgboost_forest,
+)
+from steadfit.cascade.nodes.kernel import KernelRidge
+from steadfit.cascade.nodes.linear import Ridge
+from steadfit.cascade.nodes.metric import Metric, likelihood_slope
+from steadfit.cascade.nodes.network import Network
+from steadfit.cascade.nodes.trees import Booster, ExtraTrees
+from steadfit.cascade.training.blending import blend
+from steadfit.core.compute.threads import threads
+
+
+def rows(n, seed=0, gaps=()):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, 3)).astype(np.float32)
+    X[:, 1] = X[:, 1].round()
+    y = np.sin(2 * X[:, 0]) + 0.7 * X[:, 1] + 0.1 * rng.normal(size=n)
+    for column in gaps:
+        X[rng.random(n) < 0.2, column] = np.nan
+    return NodeRows(X, y, rng.uniform(0.5, 1.5, n), np.arange(3))
+
+
+def covariance(metric, A, B):
+    smooth = Matern(np.sqrt(3) / metric.scales[0], nu=1.5)
+    rough = Matern(1 / metric.scales[1], nu=0.5)
+    return metric.sizes[0] * smooth(A, B) + metric.sizes[1] * rough(A, B)
+
+
+def test_a_forest_predicts_as_each_library_does():
+    train, new = rows(500, gaps=[0]), rows(1_003, seed=1, gaps=[0, 1]).X
+    settings = {"verbosity": -1, "num_threads": 1}
+    light = lightgbm.train(settings, lightgbm.Dataset(train.X, train.y), 30)
+    expected = light.predict(new, num_threads=1)
+    assert lightgbm_forest(light).predict(new) == pytest.approx(expected, abs=1e-6)
+    expected = light.predict(new, num_iteration=7, num_threads=1)
+    assert lightgbm_forest(light).head(7).predict(new) == pytest.approx(expected, abs=1e-6)
+
+    shown = np.array([1, 0])
+    other = xgboost.XGBRegressor(base_score=0, n_jobs=1).fit(train.X[:, shown], train.y)
+    forest = xgboost_forest(other.get_booster(), shown)
+    assert forest.predict(new) == pytest.approx(other.predict(new[:, shown]), abs=1e-5)
+
+    X, fill = filled(train.X)
+    tree = ExtraTreeRegressor(random_state=0).fit(X, train.y)
+    expected = tree.predict(np.where(np.isnan(new), fill, new))
+    assert Forest.of([sklearn_tree(tree, fill)]).predict(new) == pytest.approx(expected, abs=1e-6)
+
+
+def test_the_likelihoods_slope_is_its_derivative():
+    train = rows(60)
+
+    def metric_of(logs):
+        return Metric(np.exp(logs[:6]).reshape(2, 3), np.exp(logs[6:]))
+
+    def likelihood(logs):
+        metric = metric_of(logs)
+        matrix = covariance(metric, train.X, train.X) + np.diag(metric.noise(train.weights))
+        return multivariate_normal(cov=matrix).logpdf(train.y)
+
+    logs = np.random.default_rng(0).normal(-0.5, 0.5, 9)
+    by_scale, by_size = likelihood_slope(metric_of(logs), train)
+    expected = approx_fprime(logs, likelihood, 1e-6)
+    assert np.append(by_scale, by_size) == pytest.approx(expected, rel=0.01, abs=0.01)
+
+
+def test_the_kernel_node_is_a_gaussian_process_that_ignores_an_idle_column():
+    train, new = rows(1_100), rows(50, seed=1).X
+    machine = KernelRidge("kernel").fit(train, None, 0, Budget()).predictor
+    metric, known, asked = machine.metric, machine.warp.apply(train.X), machine.warp.apply(new)
+    matrix = covariance(metric, known, known) + np.diag(metric.noise(train.weights))
+    expected = covariance(metric, asked, known) @ np.linalg.solve(matrix, train.y)
+    assert machine.predict(new) == pytest.approx(expected, abs=2e-3)
+    scales = dict(zip(machine.warp.columns, metric.scales[0], strict=True))
+    assert scales[2] < 0.1 * scales[0]
+
+
+def test_spare_threads_change_nothing_in_the_kernel_node():
+    def coefficients(train):
+        machine = KernelRidge("kernel", steps=5).fit(train, None, 0, Budget()).predictor
+        return machine.regions[0].coefficients
+
+    found = []
+    for count in (1, 3):
+        with threads(count) as pool:
+            found += pool.map(coefficients, [rows(1_500)])
+    np.testing.assert_array_equal(*found)
+
+
+@pytest.mark.parametrize(
+    ("node", "most"),
+    [
+        (Ridge("linear"), 0.75),
+        (Ridge("additive", bends=6), 0.3),
+        (Booster("boosted"), 0.17),
+        (ExtraTrees("extra"), 0.25),
+        (KernelRidge("regions", steps=40, region_rows=150), 0.16),
+        (Network("network"), 0.2),
+    ],
+    ids=lambda value: getattr(value, "name", ""),
+)
+def test_each_node_learns_and_is_flat_beyond_its_data(rmse, node, most):
+    train, new = rows(1_000), rows(500, seed=1)
+    predictor = node.fit(train, None, 0, Budget()).predictor
+    assert rmse(new.y, predictor.predict(new.X)) < most
+    far = np.float32([[10, 10, 10], [1e20, 1e20, 1e20]])
+    assert np.ptp(predictor.predict(far)) < 1e-12
+
+
+def test_a_subspace_node_keeps_to_the_same_columns_in_every_fold():
+    node = Booster("subspace 1", subspace=1 / 3, settled_rounds=5)
+    forests = [node.fit(rows(200, seed), None, seed, Budget()).predictor for seed in range(4)]
+    assert len({*np.concatenate([f.feature[f.children[:, 0] > 0] for f in forests])}) == 1
+
+
+def test_no_row_finds_its_own_target_in_its_categorys_mean():
+    train = replace(rows(2_000), X=np.float32(np.arange(2_000) % 1_000)[:, None])
+    _, encoded = encode_categories(train, np.array([1_002]), seed=0, indicators=False)
+    assert abs(np.corrcoef(encoded.X[:, 0], train.y)[0, 1]) < 0.1
+
+
+def test_the_blend_is_the_best_with_weights_that_are_not_negative():
+    rng = np.random.default_rng(0)
+    y, noise = rng.normal(size=20_000), rng.normal(size=(20_000, 2))
+    outputs = np.column_stack([y + 0.5 * noise[:, 0], y + noise[:, 1], y + 2 * noise[:, 0], -y])
+    expected = minimize(
+        lambda w: np.mean((outputs @ w - y) ** 2),
+        np.zeros(4),
+        bounds=[(0, 1)] * 4,
+        constraints={"type": "ineq", "fun": lambda w: 1 - w.sum()},
+    )
+    assert blend(outputs, y, np.ones(len(y))) == pytest.approx(expected.x, abs=2e-3)
