@@ -120,12 +120,12 @@ def test_mostly_censored_values_do_not_become_labels(read, word):
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        (["1.5", "2.5", '"3,5"'], "'3,5' at line 4.*--decimal"),
+        (["1.5", "2.5", '"3,5"'], "'3,5' at line 4.*decimal="),
         (["5%", "6%", "7"], "'7' at line 4"),
         (["5 kg", "6 kg", "7 g"], "'7 g' at line 4"),
         (["2020-01-01", "2020-01-02", "soon"], "'soon' at line 4, which is not a date"),
         (["2020-01-01", "2020-01-02", "2020-02-30"], "'2020-02-30' at line 4"),
-        (["13/01/2020", "14/01/2020", "01/15/2020"], "'01/15/2020' at line 4.*--date-order"),
+        (["13/01/2020", "14/01/2020", "01/15/2020"], "'01/15/2020' at line 4.*date_order="),
     ],
 )
 def test_a_cell_unlike_the_others_is_refused_only_in_its_own_column(read, cells, message):
@@ -240,14 +240,14 @@ def test_blocks_of_an_instruments_file(read, keywords, expected):
         ("x y z\n1 2 3\n4 5\n6 7 8\n9 1 2\n", {}, "Line 3 has 2 cells"),
         ('x,y\n1,"a\n2,b\n3,c\n', {}, "Line 2 has a quotation mark"),
         ('x,y\n1,"a\n2,b\n3,"c\n4,d\n', {}, "Line 2 has a quotation mark"),
-        ("x,y\n1,2\n", {"rows": "9:12"}, "--rows"),
-        ("x,y\n1,2\n", {"rows": "5:2"}, "--rows"),
-        ("\nx,y\n1,2\n", {"header": 1}, "--header"),
-        ("x,y\n1,2\n", {"header": 0}, "--header"),
-        ("x,y\n1,2\n", {"separator": "::"}, "--separator"),
-        ("x,y\n1,2\n", {"decimal": ";"}, "--decimal"),
-        ("x,y\n1,2\n", {"date_order": "dym"}, "--date-order"),
-        ("x,y\n1,2\n", {"encoding": "zip"}, "--encoding"),
+        ("x,y\n1,2\n", {"rows": "9:12"}, "rows="),
+        ("x,y\n1,2\n", {"rows": "5:2"}, "rows="),
+        ("\nx,y\n1,2\n", {"header": 1}, "header="),
+        ("x,y\n1,2\n", {"header": 0}, "header="),
+        ("x,y\n1,2\n", {"separator": "::"}, "separator="),
+        ("x,y\n1,2\n", {"decimal": ";"}, "decimal="),
+        ("x,y\n1,2\n", {"date_order": "dym"}, "date_order="),
+        ("x,y\n1,2\n", {"encoding": "zip"}, "encoding="),
         ("x,y\n1,2\n", {"sheet": "Data"}, "not a workbook"),
         pytest.param("x" * (1 << 22), {}, "limit", id="long line"),
         pytest.param("1," * 30_000, {}, "limit", id="many columns"),
@@ -264,7 +264,7 @@ def test_refusals(read, text, keywords, message):
         (gzip.compress(b"x,y\n" + b"1,2\n" * 1000, mtime=0)[:-10], "damaged gzip"),
         (b"PK\x03\x04 not really", "not a workbook"),
         (b"PAR1 not really", "not a Parquet file"),
-        (b"\x89PNG\r\n\x1a\n", "--encoding"),
+        (b"\x89PNG\r\n\x1a\n", "encoding="),
     ],
 )
 def test_damaged_files(content, message):

@@ -239,33 +239,33 @@ EARLY_DAYS = [0, 2, 3, 5]
 NEEDS_A_FLAG = {
     "day or month first": (
         csv(rows=[NAMES, *(texts(date=lambda d: f"{d:%m/%d/%Y}")[i + 1] for i in EARLY_DAYS)]),
-        "--date-order",
+        "date_order=",
         {"date_order": "mdy"},
         CLEAN.iloc[EARLY_DAYS],
     ),
     "only thousands commas": (
         csv(rows=[[row[0], row[4]] for row in texts(number=marks(",", "."))]),
-        "--decimal",
+        "decimal=",
         {"decimal": "."},
         CLEAN[["site", "count"]],
     ),
     "only thousands points": (
         csv(";", rows=[[row[0], row[4]] for row in texts(number=marks(".", ","))]),
-        "--decimal",
+        "decimal=",
         {"decimal": ","},
         CLEAN[["site", "count"]],
     ),
-    "empty as n.d.": (csv(empty="n.d."), "--missing", {"missing": ["n.d."]}, CLEAN),
-    "empty as #DIV/0!": (csv(empty="#DIV/0!"), "--missing", {"missing": "#DIV/0!"}, CLEAN),
+    "empty as n.d.": (csv(empty="n.d."), "missing=", {"missing": ["n.d."]}, CLEAN),
+    "empty as #DIV/0!": (csv(empty="#DIV/0!"), "missing=", {"missing": "#DIV/0!"}, CLEAN),
     "a second table below": (
         csv(below=["", "run,a,b,c,d,e", "1,2,3,4,5,6"]),
-        "--rows",
+        "rows=",
         {"rows": "1:7"},
         CLEAN,
     ),
     "workbook: only thousands commas": (
         one_column_as_text(4, marks(",", ".")),
-        "--decimal",
+        "decimal=",
         {"decimal": "."},
         CLEAN,
     ),
@@ -298,6 +298,6 @@ def test_is_refused_with_the_flag_that_settles_it(way, use_every_column):
 @pytest.mark.parametrize("encoding", ["cp1252", "mac-roman", "utf-16", "utf-16-le", "gb18030"])
 def test_another_encoding_is_never_guessed(encoding):
     content = csv().encode(encoding)
-    with pytest.raises(SteadfitError, match="--encoding"):
+    with pytest.raises(SteadfitError, match="encoding="):
         read_table(io.BytesIO(content))
     assert_same(read_table(io.BytesIO(content), encoding=encoding), CLEAN)

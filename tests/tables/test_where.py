@@ -50,7 +50,7 @@ def test_rows_kept(read, condition, rows):
         ("nm > 'red'", "'red' stands where a number"),
         ("day > 2020-01-01", "in quotes"),
         ("day > '03/04/2020'", "year first"),
-        ("when > '2020-01-01'", "--date-order"),
+        ("when > '2020-01-01'", "date_order="),
         ("level > 1", "'n.d.' at line 4"),
         ("__import__('os') > 1", "the functions are"),
         ("nm.real > 1", "not allowed"),

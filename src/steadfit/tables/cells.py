@@ -9,9 +9,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from steadfit.core.data.distinct import PADDING
 from steadfit.core.errors import SteadfitError
 from steadfit.tables.layout import Record
-from steadfit.tables.spelling import PADDING, Look, is_comment, is_rule, look_of
+from steadfit.tables.spelling import Look, is_comment, is_rule, look_of
 
 _TOTAL = re.compile(
     r"(?:(?:grand|sub)[ -]?)?(?:totals?|sums?|summe|gesamt|totale|somme|mean|average|avg|median"

@@ -1,6 +1,5 @@
 """One column of text as numbers, dates, truth values or labels."""
 
-import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,12 +10,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from steadfit.core.data.dates import Dates, compact_dates, is_date_name
+from steadfit.core.data.distinct import MISSING_ANYWHERE, PADDING, Distinct, Place, stray_cell
+from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note
 from steadfit.core.text import folded, quoted
-from steadfit.tables.dates import Dates, dates, own_order
-from steadfit.tables.distinct import Distinct, Place
 from steadfit.tables.numbers import DecimalMark, Numerals, numerals
-from steadfit.tables.spelling import MISSING_ANYWHERE, PADDING, contains, is_ascii, matches
+from steadfit.tables.spelling import contains, is_ascii, matches
 
 # A column with more labels than this holds names or notes, in which near twins are no surprise.
 _COMPARED_LABELS = 1000
@@ -24,7 +24,6 @@ _COMPARED_ROWS = 50_000
 # Numbers this varied are measurements, even when most cells hold a word such as "n.d.".
 _MEASURED_VALUES = 5
 _ASCII_PADDING = "".join(filter(str.isascii, PADDING))
-_DATE_NAME = re.compile(r"(?i:(?<![a-z])(date|datum|fecha))|[a-z]Date|日期")
 # A spreadsheet's numbers for the years 1970 to 2050.
 _SERIAL_DAYS = (25569, 55153)
 # What stands in place of a measurement that could not be made.
@@ -105,7 +104,7 @@ class Numbers(Column):
     def read(self, name: str, conventions: Conventions, place: Place) -> Reading:
         distinct, mark = self.distinct, conventions.decimal.mark
         if refusal := self._doubt(name, conventions.decimal, place):
-            return Reading(distinct.labels(distinct.texts), refusal)
+            return Reading(distinct.labels(), refusal)
         values = _without_markers(self.numerals.values(mark), conventions)
         stray = ~self.numerals.valid(mark)
         if not stray.any():
@@ -113,7 +112,7 @@ class Numbers(Column):
         mixed = np.where(stray, distinct.texts.to_numpy(False), values.astype(object))
         # Core refuses a stray word too, unless so many make it take the column for labels.
         if distinct.share(stray) >= 0.5 or self.numerals.affix:
-            refusal = _stray(name, distinct.example(stray, place), "a number like the others")
+            refusal = stray_cell(name, distinct.example(stray, place), "a number like the others")
         return Reading(distinct.spread(mixed, np.nan), refusal)
 
     def _doubt(self, name: str, decimal: DecimalMark, place: Place) -> str | None:
@@ -148,31 +147,16 @@ class Times(Column):
 
     @cached_property
     def dates(self) -> Dates:
-        return dates(self.distinct.texts)
+        return Dates(self.distinct)
 
     def is_plausible(self) -> bool:
-        valid = self.dates.valid("dmy") | self.dates.valid("mdy")
-        # Times of day such as 10.00.00 pass for dates in part, so nearly all must be dates.
-        dated = self.distinct.share(valid | (self.dates.year == 0))
-        return self.distinct.share(valid) > 0.5 and (dated > 0.9 or (~valid).sum() == 1)
+        return self.dates.is_plausible()
 
     def read(self, name: str, conventions: Conventions, place: Place) -> Reading:
-        distinct = self.distinct
-        order = conventions.date_order or own_order(self.dates)
-        if order is None and self.dates.ambiguous.any():
-            refusal = (
-                f"Column {quoted(name)} has {distinct.example(self.dates.ambiguous, place)}, "
-                "which is ambiguous: the day or the month may come first. Say which with "
-                "`date_order=`, as 'dmy' or 'mdy'."
-            )
-            return Reading(distinct.labels(distinct.texts), refusal)
-        values = self.dates.values(order or "dmy")
-        if (stray := np.isnat(values)).any():
-            swappable = self.dates.either_order[stray].any()
-            what = f"a date in the order {order or 'dmy'} (--date-order)" if swappable else "a date"
-            refusal = _stray(name, distinct.example(stray, place), what)
-            return Reading(distinct.labels(distinct.texts), refusal)
-        return Reading(distinct.spread(values, np.datetime64("NaT", "us")))
+        try:
+            return Reading(self.dates.read(name, conventions.date_order, place))
+        except SteadfitError as refusal:
+            return Reading(self.distinct.labels(), str(refusal))
 
 
 @dataclass(frozen=True)
@@ -218,13 +202,11 @@ def emptied(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> pa.ChunkedArray
 
 def _date_numbers(name: str, values: np.ndarray) -> Reading | None:
     """Under a heading that says so, 20240131 is a date, and 45322 probably was one."""
-    if not _DATE_NAME.search(name):
+    if not is_date_name(name):
         return None
+    if (days := compact_dates(values)) is not None:
+        return Reading(days)
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-    if low >= 19000101 and high <= 21001231:
-        texts = pd.array(pa.array(values, from_pandas=True).cast("string"), dtype="str")
-        days = pd.to_datetime(texts, format="%Y%m%d", errors="coerce").as_unit("us").to_numpy()
-        return Reading(days) if (np.isnat(days) == np.isnan(values)).all() else None
     if _SERIAL_DAYS[0] <= low and high <= _SERIAL_DAYS[1]:
         message = (
             f"Column {quoted(name)} seems to hold a spreadsheet's day numbers, such as {low:.0f}, "
@@ -245,13 +227,6 @@ def _without_markers(values: np.ndarray, conventions: Conventions) -> np.ndarray
         return values
     marked = np.isin(values, marker_values(conventions.markers))
     return np.where(marked, np.nan, values) if marked.any() else values
-
-
-def _stray(name: str, example: str, what: str) -> str:
-    return (
-        f"Column {quoted(name)} has {example}, which is not {what}. Correct it, or name it with "
-        "`missing=` if it marks an empty cell."
-    )
 
 
 def _similar_labels(name: str, labels: list[str]) -> tuple[Finding, ...]:

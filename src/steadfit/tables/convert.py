@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from steadfit.core.data.dates import find_date_order
 from steadfit.core.data.origin import Origin
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note
@@ -16,7 +17,6 @@ from steadfit.core.text import counted, listed, quoted
 from steadfit.tables.cells import Cells, line_runs
 from steadfit.tables.checks import marker_findings, numeric_columns, totals_finding
 from steadfit.tables.columns import Clean, Column, Conventions, Empty, Labels, Numbers, Times
-from steadfit.tables.dates import find_date_order
 from steadfit.tables.kinds import study
 from steadfit.tables.layout import Layout
 from steadfit.tables.numbers import DecimalMark, Numerals, find_decimal_mark
@@ -130,6 +130,7 @@ class Converter:
             self._grid.line_word,
             findings,
             {name: reading.refusal for name, reading in readings.items() if reading.refusal},
+            [name for name, c in columns.items() if isinstance(c, Times) and c.dates.zoned],
         ).attach(frame)
         remember_replicates(frame, dict(zip(self._names, self._grid.layout.headings, strict=True)))
         self._rows_done += len(cells)

@@ -9,8 +9,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from steadfit.core.data.distinct import PADDING
 from steadfit.tables.layout import Record
-from steadfit.tables.spelling import PADDING, Look, is_comment, is_rule, look_of
+from steadfit.tables.spelling import Look, is_comment, is_rule, look_of
 
 # Two or more blanks, between which a name or a label may have single spaces.
 WIDE_GAP = "  "

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from steadfit.core.data.dates import MONTH_NAME, Dates
+from steadfit.core.data.distinct import Distinct
 from steadfit.tables.columns import Clean, Column, Empty, Labels, Numbers, Times, Truths, emptied
-from steadfit.tables.dates import dates
-from steadfit.tables.distinct import Distinct
 from steadfit.tables.numbers import numerals
-from steadfit.tables.spelling import MONTH_NAME, contains, matches
+from steadfit.tables.spelling import contains, matches
 
 # Cells tried before a whole column is, as a conversion that fails is slow.
 _TRIAL_CELLS = 200
@@ -57,7 +57,7 @@ def _only_words(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> bool:
     if not matches(sample.texts, _MAY_BE_VALUE).any():
         return True
     found = numerals(sample.texts)
-    return not ((found.valid(".") | found.valid(",")).any() or dates(sample.texts).year.any())
+    return not ((found.valid(".") | found.valid(",")).any() or Dates(sample).spelt_so.any())
 
 
 def _are_codes(filled: Distinct) -> bool:

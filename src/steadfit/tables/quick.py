@@ -14,11 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from steadfit.core.compute.threads import thread_count
+from steadfit.core.data.distinct import MISSING_ANYWHERE, PADDING
 from steadfit.tables.cells import is_total
 from steadfit.tables.columns import Clean, Column, Labels, Numbers, Times
 from steadfit.tables.convert import decimal_mark
 from steadfit.tables.kinds import study
-from steadfit.tables.spelling import MISSING_ANYWHERE, PADDING, contains, matches
+from steadfit.tables.spelling import contains, matches
 from steadfit.tables.text import TextGrid
 
 # Integers beyond this lose digits as floats.

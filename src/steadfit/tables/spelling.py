@@ -12,20 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-# Empty in any column. Letter case counts, as "Na" and "nan" are not the same thing.
-MISSING_ANYWHERE = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", r"\N")
-# Empty among numbers or dates, in any letter case. Among labels "None" or "-" may be a real one.
-MISSING_AMONG_VALUES = (
-    *("na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "(null)", "none"),
-    *("nil", "missing", "-", "--", "---", "–", "—", "−", ".", "..", "?"),
-)
-PADDING = " \t\n\0\x1a\u00a0\u2009\u202f\u200b\u3000\ufeff"
-
-MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-MONTH_NAME = (
-    r"jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
-    r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?"
-)
+from steadfit.core.data.dates import MONTH_NAME
+from steadfit.core.data.distinct import MISSING_AMONG_VALUES, MISSING_ANYWHERE
 
 _NUMBER = re.compile(
     r"[-+−–(]?[$€£¥]?\s?-?(?:(?:\d{1,3}(?:[,.'\u2019 \u00a0\u202f]\d{2,3})+|\d+)(?:[.,]\d*)?"

@@ -3,20 +3,19 @@
 import ast
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from steadfit.core.data.cells import kind_of, labels, numbers, refuse_if_ambiguous
+from steadfit.core.data.cells import as_dates, kind_of, labels, numbers, refuse_if_ambiguous
 from steadfit.core.data.columns import find_column
 from steadfit.core.errors import SteadfitError
 from steadfit.core.syntax import parse
 from steadfit.core.text import listed, quoted
-from steadfit.tables.dates import dates
 
 _KEYWORDS = ("and", "or", "not", "in")
 _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
@@ -134,7 +133,8 @@ class _Filter:
         for column in columns:
             refuse_if_ambiguous(column)
         kinds = {kind_of(column) for column in columns}
-        if "date" in kinds:
+        # Numbers such as 20240131 may be dates, and are compared as numbers all the same.
+        if "date" in kinds and not all(column.dtype.kind in "iuf" for column in columns):
             return "date"
         texts = [operand for operand in operands if isinstance(operand, str)]
         equality = isinstance(op, ast.Eq | ast.NotEq)
@@ -152,18 +152,17 @@ class _Filter:
         if not isinstance(operand, str) or form == "text":
             return operand
         try:
-            return _TRUTHS[operand.lower()] if operand.lower() in _TRUTHS else float(operand)
+            return _TRUTHS[operand.lower()] if operand.lower() in _TRUTHS else _number_in(operand)
         except ValueError:
             raise self.refusal(f"{quoted(operand)} stands where a number is needed") from None
 
     def as_dates(self, operand: Operand) -> Any:
         if isinstance(operand, pd.Series) and kind_of(operand) in ("date", "empty"):
-            return pd.to_datetime(operand).dt.tz_localize(None).to_numpy()
+            return as_dates(operand).dt.tz_localize(None).to_numpy()
         if isinstance(operand, str):
-            found = dates(pa.array([operand.strip()]))
-            values = [found.values(order)[0] for order in ("dmy", "mdy") if found.valid(order)[0]]
-            if len(set(values)) == 1:
-                return values[0]
+            with suppress(SteadfitError):
+                if (found := as_dates(pd.Series([operand]))).notna().all():
+                    return self.as_dates(found)[0]
         raise self.refusal("compare a date with one in quotes, year first, as in '2020-03-31'")
 
     def truths(self, values: Any, unknown: Any) -> pd.arrays.BooleanArray:
@@ -172,3 +171,7 @@ class _Filter:
 
     def refusal(self, reason: str) -> SteadfitError:
         return SteadfitError(f"Cannot use the filter {quoted(self.text)} (--where): {reason}.")
+
+
+def _number_in(text: str) -> float:
+    return float(numbers(pd.Series([text]))[0] if ":" in text else text)

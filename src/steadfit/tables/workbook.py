@@ -16,6 +16,7 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
+from steadfit.core.data.distinct import PADDING
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import listed, quoted
 from steadfit.tables.cells import Cells, from_records
@@ -25,7 +26,7 @@ from steadfit.tables.layout import HEAD_ROWS, Layout, Record, find_layout
 from steadfit.tables.numbers import DecimalMark, find_decimal_mark
 from steadfit.tables.options import ReadOptions
 from steadfit.tables.source import Source
-from steadfit.tables.spelling import PADDING, look_of
+from steadfit.tables.spelling import look_of
 
 MAX_UNPACKED = 2 << 30
 # A sheet is held as a full rectangle, so one cell in a far corner can exhaust the memory.

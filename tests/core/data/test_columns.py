@@ -38,9 +38,9 @@ def test_a_bad_cell_is_refused_with_its_line_even_after_filtering(cell, named):
 
 def test_an_ambiguous_column_is_refused_only_when_it_is_used():
     frame = pd.DataFrame({"a": [1.234], "b": [2.0]})
-    Origin("a.csv", refusals={"a": "Give --decimal."}).attach(frame)
+    Origin("a.csv", refusals={"a": "Give `decimal=`."}).attach(frame)
     assert matrix(frame, ["b"]).tolist() == [[2.0]]
-    with pytest.raises(SteadfitError, match="--decimal"):
+    with pytest.raises(SteadfitError, match="decimal="):
         matrix(frame, ["a", "b"])
 
 

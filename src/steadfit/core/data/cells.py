@@ -1,4 +1,4 @@
-"""What a column holds, and its cells as numbers or labels. Nothing is retyped in silence."""
+"""What a column holds, and its cells as numbers, dates or labels. Nothing is retyped in silence."""
 
 import datetime
 import re
@@ -8,9 +8,13 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import DTypeLike
 from pandas.api import types
 
+from steadfit.core.data.arrow import native
+from steadfit.core.data.dates import Dates, compact_dates, elapsed_seconds, is_date_name
+from steadfit.core.data.distinct import Distinct
 from steadfit.core.data.origin import origin_of, place
 from steadfit.core.errors import CellTypeError, SteadfitError
 from steadfit.core.text import counted, quoted
@@ -21,25 +25,61 @@ Kind = Literal["number", "boolean", "date", "text", "empty"]
 _MEASURED_VALUES = 5
 # In fewer rows, values that are all different are no sign of an identifier.
 _ROWS_TO_TELL_AN_ID = 20
+# Cells that are tried as dates or times before a whole column of text is.
+_TRIAL_CELLS = 200
 _ID_NAME = re.compile(r"(?i:(^|[\s_.-])(id|no|nr|index|key|row)$|^id[\s_.-]|^unnamed)|[a-z]I[dD]$")
 
 
 def kind_of(column: pd.Series) -> Kind:
-    """What a column holds. Numbers with a stray word are "number", so `numbers` refuses them."""
+    """What a column holds. Text that a file's reader would take for dates is "date" here too.
+
+    Numbers or dates with a stray word keep their kind, so that `numbers` or `as_dates` refuses it.
+    """
+    column = native(column)
     if not column.notna().any():
         return "empty"
     if types.is_bool_dtype(column.dtype):
         return "boolean"
     if types.is_numeric_dtype(column.dtype) or types.is_timedelta64_dtype(column.dtype):
-        return "number"
+        return (
+            "date" if is_date_name(column.name) and _compact_dates(column) is not None else "number"
+        )
     if isinstance(column.dtype, pd.CategoricalDtype):
         return "text"
     inferred = types.infer_dtype(column, skipna=True)
-    if inferred in ("datetime64", "datetime", "date"):
+    if inferred in ("datetime64", "datetime", "date", "period"):
         return "date"
     if inferred == "boolean":
         return "boolean"
-    return "number" if _mostly_numbers(column) else "text"
+    if inferred == "timedelta" or _mostly_numbers(column) or _is_elapsed(column):
+        return "number"
+    may_be_dates = Dates(_trial(column)).spelt_so.any()
+    return "date" if may_be_dates and Dates(_distinct(column)).is_plausible() else "text"
+
+
+def _distinct(column: pd.Series) -> Distinct:
+    texts = pa.table({"": column.astype(pd.StringDtype("pyarrow")).fillna("")})[0]
+    return Distinct.of(texts, ()).among_values()
+
+
+def _trial(column: pd.Series) -> Distinct:
+    """The texts with a digit, among cells from all along the column."""
+    filled = column.dropna()
+    sample = filled.iloc[:: len(filled) // _TRIAL_CELLS + 1].astype(str)
+    return _distinct(sample[sample.str.contains(r"\d")])
+
+
+def _is_elapsed(column: pd.Series) -> bool:
+    if np.isnan(elapsed_seconds(_trial(column).texts)).all():
+        return False
+    distinct = _distinct(column)
+    return distinct.share(~np.isnan(elapsed_seconds(distinct.texts))) > 0.5
+
+
+def _compact_dates(column: pd.Series) -> np.ndarray | None:
+    if column.dtype.kind not in "iuf" or column.empty:
+        return None
+    return compact_dates(column.to_numpy(float, na_value=np.nan))
 
 
 def _mostly_numbers(column: pd.Series) -> bool:
@@ -75,9 +115,11 @@ def refuse_if_ambiguous(column: pd.Series) -> None:
 def numbers(column: pd.Series, dtype: DTypeLike = np.float64) -> np.ndarray:
     """A column as floats, with NaN for empty cells. It may be a read-only view.
 
-    A word or an infinite value is refused, with its line. A duration is in seconds.
+    A word or an infinite value is refused, with its line. A duration, or text such as 1:30:00, is
+    in seconds.
     """
     refuse_if_ambiguous(column)
+    column = native(column)
     if types.is_complex_dtype(column.dtype):
         raise SteadfitError(f"Complex data not supported, as in column {quoted(column.name)}.")
     if types.is_timedelta64_dtype(column.dtype):
@@ -99,7 +141,13 @@ def _parsed(column: pd.Series) -> pd.Series:
             f"Column {quoted(column.name)} holds dates, but numbers are needed here. Give a column "
             "of elapsed time in its place."
         )
-    parsed = pd.to_numeric(column.astype(object), errors="coerce")
+    if types.infer_dtype(column, skipna=True) == "timedelta":
+        return pd.to_timedelta(column).dt.total_seconds()
+    if _is_elapsed(column):
+        distinct = _distinct(column)
+        parsed = pd.Series(distinct.spread(elapsed_seconds(distinct.texts), np.nan))
+    else:
+        parsed = pd.to_numeric(column.astype(object), errors="coerce")
     stray = column[parsed.isna().to_numpy() & column.notna().to_numpy()]
     stray = stray[stray.astype(str).str.strip().to_numpy() != ""]
     if stray.empty:
@@ -110,6 +158,34 @@ def _parsed(column: pd.Series) -> pd.Series:
         f"{place(column, stray.index[0])}, which is not a number.{others} Correct it, or name it "
         "with `missing=` if it marks an empty cell."
     )
+
+
+def as_dates(column: pd.Series, order: str | None = None) -> pd.Series:
+    """A column as pandas' times, with NaT for empty cells. Any other cell is refused.
+
+    Times keep their zone, and text that names a zone is in UTC. `order` is 'dmy' or 'mdy', for
+    text such as 03/04/2020. By default it is the one that the column itself shows.
+    """
+    if order is None:
+        refuse_if_ambiguous(column)
+    column, origin = native(column), origin_of(column)
+    in_utc = origin is not None and column.name in origin.in_utc
+    if isinstance(column.dtype, pd.PeriodDtype):
+        times = column.dt.to_timestamp()
+    elif column.dtype.kind == "M":
+        times = column
+    elif (days := _compact_dates(column)) is not None:
+        times = pd.Series(days, column.index, name=column.name)
+    else:
+        dates = Dates(_distinct(column))
+        values = dates.read(str(column.name), order, lambda row: place(column, column.index[row]))
+        times, in_utc = pd.Series(values, column.index, name=column.name), dates.zoned
+    return times.dt.tz_localize("UTC") if in_utc and times.dt.tz is None else times
+
+
+def date_order(column: pd.Series) -> str | None:
+    """'dmy' or 'mdy', if a column of text such as 13/04/2020 shows its order."""
+    return Dates(_distinct(column)).own_order() if native(column).dtype.kind == "O" else None
 
 
 def matrix(frame: pd.DataFrame, names: Sequence[str], dtype: DTypeLike = np.float64) -> np.ndarray:
@@ -143,6 +219,7 @@ def _label(value: Any) -> str:
 
 def is_identifier(column: pd.Series) -> bool:
     """Whether a column names or numbers its rows, and so says nothing about them."""
+    column = native(column)
     kind = kind_of(column)
     if kind not in ("number", "text") or column.isna().any() or not column.is_unique:
         return False

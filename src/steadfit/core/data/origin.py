@@ -29,6 +29,8 @@ class Origin:
     findings: Sequence[tuple[str | None, Finding]] = ()
     #: Why a column must not be fitted as it was read, by column.
     refusals: Mapping[str, str] = field(default_factory=dict)
+    #: The columns of times that named their zones in the file, and are now in UTC.
+    in_utc: Sequence[str] = ()
 
     def attach(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Record this origin on the frame, and return the frame."""

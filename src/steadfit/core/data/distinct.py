@@ -10,7 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from steadfit.core.text import quoted
-from steadfit.tables.spelling import MISSING_AMONG_VALUES, MISSING_ANYWHERE, PADDING
+
+# Empty in any column. Letter case counts, as "Na" and "nan" are not the same thing.
+MISSING_ANYWHERE = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", r"\N")
+# Empty among numbers or dates, in any letter case. Among labels "None" or "-" may be a real one.
+MISSING_AMONG_VALUES = (
+    *("na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "(null)", "none"),
+    *("nil", "missing", "-", "--", "---", "–", "—", "−", ".", "..", "?"),
+)
+PADDING = " \t\n\0\x1a\u00a0\u2009\u202f\u200b\u3000\ufeff"
+
 
 #: Names a row by its position, as in "line 12".
 Place = Callable[[int], str]
@@ -56,5 +65,13 @@ class Distinct:
         row = int(np.append(chosen, False)[self.codes].argmax())
         return f"{quoted(self.texts[int(self.codes[row])].as_py())} at {place(row)}"
 
-    def labels(self, texts: pa.Array) -> Any:
-        return pd.array(texts.take(pa.array(self.codes, mask=self.codes < 0)), dtype="str")
+    def labels(self) -> Any:
+        return pd.array(self.texts.take(pa.array(self.codes, mask=self.codes < 0)), dtype="str")
+
+
+def stray_cell(name: str, example: str, wanted: str) -> str:
+    """The message for a cell that is unlike the others in its column."""
+    return (
+        f"Column {quoted(name)} has {example}, which is not {wanted}. Correct it, or name it with "
+        "`missing=` if it marks an empty cell."
+    )

@@ -1,0 +1,48 @@
+"""Arrow's types as pandas' own, without changing a value on the way."""
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+#: Whole numbers beyond this lose digits as floats.
+EXACT_INTEGERS = 2**53
+
+
+def to_frame(table: pa.Table | pa.RecordBatch, first_row: int = 0) -> pd.DataFrame:
+    """The table with its rows labelled from `first_row`."""
+    columns = list(map(_without_decimals, table.columns))
+    plain = pa.table(columns, names=table.column_names)
+    frame = plain.to_pandas(date_as_object=False, use_threads=False)
+    for position, column in enumerate(columns):
+        # To make room for NaN, pandas has turned whole numbers with empty cells into floats.
+        if column.null_count and pa.types.is_integer(column.type) and _is_long(column):
+            nullable = pd.UInt64Dtype() if column.type == pa.uint64() else pd.Int64Dtype()
+            frame.isetitem(position, nullable.__from_arrow__(column))
+    return frame.set_axis(pd.RangeIndex(first_row, first_row + len(table)))
+
+
+def native(column: pd.Series) -> pd.Series:
+    """A column that pandas holds in one of Arrow's types, in the matching type of its own."""
+    if not isinstance(column.dtype, pd.ArrowDtype):
+        return column
+    converted = to_frame(pa.table({"": pa.array(column)}))[""].set_axis(column.index)
+    converted.name, converted.attrs = column.name, column.attrs
+    return converted
+
+
+def _without_decimals(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if not pa.types.is_decimal(column.type):
+        return column
+    # Arrow's own cast multiplies by a power of ten, which turns 1.15 into 1.1500000000000001.
+    texts = column.cast(pa.string())
+    floats = texts.cast(pa.float64())
+    if column.type.scale or not _is_long(floats):
+        return floats
+    try:
+        return texts.cast(pa.int64())
+    except pa.ArrowInvalid:  # too many digits for any number, so they are codes
+        return texts
+
+
+def _is_long(numbers: pa.ChunkedArray) -> bool:
+    return any(abs(end or 0) >= EXACT_INTEGERS for end in pc.min_max(numbers).as_py().values())
