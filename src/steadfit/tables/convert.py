@@ -22,7 +22,6 @@ from steadfit.tables.layout import Layout
 from steadfit.tables.numbers import DecimalMark, Numerals, find_decimal_mark
 from steadfit.tables.options import ReadOptions
 from steadfit.tables.spelling import contains, matches
-from steadfit.tables.wide import remember_replicates
 
 # Cells of clean columns that vote on the decimal mark, unless they leave it in doubt.
 _VOTING_CELLS = 1000
@@ -89,6 +88,7 @@ class Converter:
         self._decimal = grid.decimal
         self._date_order = options.date_order
         self._names = _column_names(grid.layout.headings)
+        self._headings = dict(zip(self._names, grid.layout.headings, strict=True))
         self._kinds: dict[str, type[Column]] = {}
         self._kept: list[str] | None = None
         self._rows_done = 0
@@ -123,6 +123,7 @@ class Converter:
             *marker_findings(numeric),
             *totals_finding(numeric, place(-1)),
         ]
+        uses = Counter(self._headings.values())
         Origin(
             self._grid.name,
             self._account(cells, columns, conventions),
@@ -131,8 +132,8 @@ class Converter:
             findings,
             {name: reading.refusal for name, reading in readings.items() if reading.refusal},
             [name for name, c in columns.items() if isinstance(c, Times) and c.dates.zoned],
+            {name: text for name, text in self._headings.items() if text and uses[text] > 1},
         ).attach(frame)
-        remember_replicates(frame, dict(zip(self._names, self._grid.layout.headings, strict=True)))
         self._rows_done += len(cells)
         return frame, conventions
 
@@ -140,8 +141,7 @@ class Converter:
         """Remember each column's kind, and leave out those with neither a name nor a value."""
         filled = {name for name, column in columns.items() if not isinstance(column, Empty)}
         if self._kept is None:
-            named = zip(self._names, self._grid.layout.headings, strict=True)
-            self._kept = [name for name, heading in named if heading or name in filled]
+            self._kept = [name for name, text in self._headings.items() if text or name in filled]
         if late := filled.difference(self._kept):
             raise SteadfitError(
                 f"Column {listed(sorted(late))} of {self._grid.name} has no name, and no values "
@@ -171,7 +171,7 @@ class Converter:
                 "that are lacking were taken to be the last ones, and empty."
             )
             yield None, note("short_rows", message)
-        for name, heading in zip(self._names, self._grid.layout.headings, strict=True):
+        for name, heading in self._headings.items():
             if heading and name != heading:
                 message = f"A further column called {quoted(heading)} is read as {quoted(name)}."
                 yield name, note("repeated_name", message)

@@ -1,8 +1,6 @@
 """A table with one column a sample, as a table with one row a reading."""
 
-import json
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,15 +14,6 @@ from steadfit.core.findings import note
 from steadfit.core.text import listed, quoted
 from steadfit.tables.cells import line_runs
 from steadfit.tables.spelling import Look, look_of
-
-_ATTRIBUTE = "steadfit_replicates"
-
-
-def remember_replicates(frame: pd.DataFrame, headings: Mapping[str, str]) -> None:
-    """Record which columns had one heading in the file, before they were given distinct names."""
-    counts = Counter(headings.values())
-    if shared := {name: text for name, text in headings.items() if text and counts[text] > 1}:
-        frame.attrs[_ATTRIBUTE] = json.dumps(shared)
 
 
 def to_long(
@@ -49,13 +38,14 @@ def to_long(
             raise SteadfitError(
                 f"--wide cannot make a column {quoted(name)}, as there is one already."
             )
-    headings = json.loads(frame.attrs.get(_ATTRIBUTE, "{}"))
+    origin = origin_of(frame)
+    headings = origin.replicates if origin else {}
     rows = np.tile(np.arange(len(frame)), len(readings))
     long = frame[kept].take(rows).reset_index(drop=True)
     long[name_column] = np.repeat([headings.get(name, name) for name in readings], len(frame))
     long[value_column] = np.concatenate([numbers(frame[name]) for name in readings])
     long.attrs = {}
-    if origin := origin_of(frame):
+    if origin:
         empty = [name for name, kind in kinds.items() if kind == "empty"]
         _stacked_origin(origin, frame.index, readings, value_column, empty).attach(long)
     return long

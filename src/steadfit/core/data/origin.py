@@ -31,6 +31,8 @@ class Origin:
     refusals: Mapping[str, str] = field(default_factory=dict)
     #: The columns of times that named their zones in the file, and are now in UTC.
     in_utc: Sequence[str] = ()
+    #: The heading of each column that shared it with another, and so was given a name of its own.
+    replicates: Mapping[str, str] = field(default_factory=dict)
 
     def attach(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Record this origin on the frame, and return the frame."""
