@@ -5,7 +5,8 @@ import pyarrow.dataset as ds
 import pytest
 
 from steadfit.core.data.sources import StreamedTable
-from steadfit.tables import parquet, reader
+from steadfit.tables import reader
+from steadfit.tables.formats import parquet
 
 FORMULA = "y = top*exp(-a/tau)"
 

@@ -3,6 +3,7 @@ import io
 import pytest
 
 from steadfit.core.data.cells import kind_of, numbers, refuse_if_ambiguous
+from steadfit.core.data.origin import reading_findings
 from steadfit.tables import read_table
 
 
@@ -23,3 +24,9 @@ def use_every_column():
                 numbers(column)
 
     return use
+
+
+@pytest.fixture(scope="session")
+def codes():
+    """The codes of what the reader found in a table."""
+    return lambda table: [finding.code for finding in reading_findings(table, table.columns)]

@@ -10,7 +10,8 @@ import pytest
 from steadfit.core.data.cells import numbers
 from steadfit.core.data.origin import place, reading_findings
 from steadfit.core.errors import SteadfitError
-from steadfit.tables import ReadOptions, open_file, parquet, read_table, reader, text
+from steadfit.tables import ReadOptions, open_file, read_table, reader
+from steadfit.tables.formats import parquet, text
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,7 @@ from steadfit.tables.options import ReadOptions
 from steadfit.tables.reader import TableFile, open_file, read_table
 from steadfit.tables.where import filter_rows
 from steadfit.tables.wide import to_long
-from steadfit.tables.writer import check_output, open_writer
+from steadfit.tables.writing.writer import check_output, open_writer
 
 __all__ = [
     "ReadOptions",

@@ -9,15 +9,15 @@ import pyarrow as pa
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike
-from steadfit.tables.cells import Cells, joined, without_closing_rows, without_filler
-from steadfit.tables.convert import Block, Converter, Grid
+from steadfit.tables.conversion.converter import Block, CellGrid, Converter
+from steadfit.tables.formats.parquet import ParquetParts
+from steadfit.tables.formats.quick import quick_columns
+from steadfit.tables.formats.source import PathOrFile, Source, as_source
+from steadfit.tables.formats.text import TextGrid
+from steadfit.tables.formats.workbook import SheetGrid
+from steadfit.tables.layout.rows import Cells, joined, without_closing_rows, without_filler
 from steadfit.tables.options import Markers, ReadOptions
-from steadfit.tables.parquet import ParquetParts
-from steadfit.tables.quick import quick_columns
-from steadfit.tables.source import PathOrFile, Source, as_source
-from steadfit.tables.text import TextGrid
-from steadfit.tables.workbook import SheetGrid
-from steadfit.tables.writer import is_text_output
+from steadfit.tables.writing.writer import is_text_output
 
 # Beyond these sizes, loading a table and fitting it would take most of a gigabyte.
 LARGE_TEXT = 128 << 20
@@ -57,7 +57,7 @@ class TableFile(ABC):
 
 
 class _GridFile(TableFile):
-    def __init__(self, grid: Grid, options: ReadOptions, is_large: bool) -> None:
+    def __init__(self, grid: CellGrid, options: ReadOptions, is_large: bool) -> None:
         self.name, self.is_large = grid.name, is_large
         self._grid, self._options = grid, options
 

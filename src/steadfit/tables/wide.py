@@ -12,8 +12,8 @@ from steadfit.core.data.origin import Origin, origin_of
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import note
 from steadfit.core.text import listed, quoted
-from steadfit.tables.cells import line_runs
-from steadfit.tables.spelling import Look, look_of
+from steadfit.tables.layout.rows import line_runs
+from steadfit.tables.layout.spelling import Look, look_of
 
 
 def to_long(

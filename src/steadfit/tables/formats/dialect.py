@@ -10,8 +10,8 @@ from itertools import pairwise
 import numpy as np
 
 from steadfit.core.data.distinct import PADDING
-from steadfit.tables.layout import Record
-from steadfit.tables.spelling import Look, is_comment, is_rule, look_of
+from steadfit.tables.layout.header import Record
+from steadfit.tables.layout.spelling import Look, is_comment, is_rule, look_of
 
 # Two or more blanks, between which a name or a label may have single spaces.
 WIDE_GAP = "  "

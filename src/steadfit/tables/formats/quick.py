@@ -15,12 +15,12 @@ import pyarrow.compute as pc
 
 from steadfit.core.compute.threads import thread_count
 from steadfit.core.data.distinct import MISSING_ANYWHERE, PADDING
-from steadfit.tables.cells import is_total
-from steadfit.tables.columns import Clean, Column, Labels, Numbers, Times
-from steadfit.tables.convert import decimal_mark
-from steadfit.tables.kinds import study
-from steadfit.tables.spelling import contains, matches
-from steadfit.tables.text import TextGrid
+from steadfit.tables.conversion.columns import Clean, Column, Labels, Numbers, Times
+from steadfit.tables.conversion.converter import decimal_mark
+from steadfit.tables.conversion.kinds import study
+from steadfit.tables.formats.text import TextGrid
+from steadfit.tables.layout.rows import is_total
+from steadfit.tables.layout.spelling import contains, matches
 
 # Integers beyond this lose digits as floats.
 _EXACT_INTEGERS = 2**53

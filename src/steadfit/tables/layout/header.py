@@ -9,8 +9,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from steadfit.core.errors import SteadfitError
+from steadfit.tables.layout.spelling import Look, is_comment, is_rule, is_unit, look_of
 from steadfit.tables.options import ReadOptions
-from steadfit.tables.spelling import Look, is_comment, is_rule, is_unit, look_of
 
 # Rows studied to find the layout: more than any instrument writes above its data.
 HEAD_ROWS = 600

@@ -19,14 +19,14 @@ from python_calamine import (
 from steadfit.core.data.distinct import PADDING
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import listed, quoted
-from steadfit.tables.cells import Cells, from_records
-from steadfit.tables.columns import Numbers
-from steadfit.tables.kinds import study
-from steadfit.tables.layout import HEAD_ROWS, Layout, Record, find_layout
-from steadfit.tables.numbers import DecimalMark, find_decimal_mark
+from steadfit.tables.conversion.columns import Numbers
+from steadfit.tables.conversion.kinds import study
+from steadfit.tables.conversion.numbers import DecimalMark, find_decimal_mark
+from steadfit.tables.formats.source import Source
+from steadfit.tables.layout.header import HEAD_ROWS, Layout, Record, find_layout
+from steadfit.tables.layout.rows import Cells, from_records
+from steadfit.tables.layout.spelling import look_of
 from steadfit.tables.options import ReadOptions
-from steadfit.tables.source import Source
-from steadfit.tables.spelling import look_of
 
 MAX_UNPACKED = 2 << 30
 # A sheet is held as a full rectangle, so one cell in a far corner can exhaust the memory.

@@ -6,8 +6,9 @@ import pandas as pd
 import pytest
 
 from steadfit.core.data.origin import origin_of
-from steadfit.tables import ReadOptions, open_file, quick, read_table, reader, text
-from steadfit.tables.source import as_source
+from steadfit.tables import ReadOptions, open_file, read_table, reader
+from steadfit.tables.formats import quick, text
+from steadfit.tables.formats.source import as_source
 
 ROWS = "".join(f"s{n % 7},{n},{n / 7!r},2020-01-{n % 28 + 1:02},{n % 5}.25\n" for n in range(60))
 CLEAN = {

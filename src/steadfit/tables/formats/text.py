@@ -19,13 +19,13 @@ import pyarrow.csv
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import counted
-from steadfit.tables.cells import Cells, from_records, is_total
-from steadfit.tables.dialect import WIDE_GAP, Dialect, find_dialect
-from steadfit.tables.layout import HEAD_ROWS, Layout, Record, find_layout
-from steadfit.tables.numbers import DecimalMark
+from steadfit.tables.conversion.numbers import DecimalMark
+from steadfit.tables.formats.dialect import WIDE_GAP, Dialect, find_dialect
+from steadfit.tables.formats.source import Source
+from steadfit.tables.layout.header import HEAD_ROWS, Layout, Record, find_layout
+from steadfit.tables.layout.rows import Cells, from_records, is_total
+from steadfit.tables.layout.spelling import look_of
 from steadfit.tables.options import ReadOptions
-from steadfit.tables.source import Source
-from steadfit.tables.spelling import look_of
 
 # Characters in a block: large enough to spread the cost a column, small beside a machine's memory.
 BLOCK_SIZE = 1 << 23

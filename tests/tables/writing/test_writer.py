@@ -10,7 +10,8 @@ import pytest
 from python_calamine import load_workbook
 
 from steadfit.core.errors import SteadfitError
-from steadfit.tables import ReadOptions, check_output, open_file, open_writer, sheet_writer
+from steadfit.tables import ReadOptions, check_output, open_file, open_writer
+from steadfit.tables.writing import workbook
 
 OWN = b"id,month,day,x,y\n007,01,31/01/2020,1.50,-200\n120,12,01/02/2020,-2e3,NA\n"
 HOSTILE = ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", "\t=1", "{=1}", "<script>", "http://a.b"]
@@ -103,7 +104,7 @@ def test_an_interrupted_write_leaves_the_earlier_file_whole(tmp_path, name):
 
 
 def test_more_rows_than_a_sheet_holds_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(sheet_writer, "MAX_ROWS", 3)
+    monkeypatch.setattr(workbook, "MAX_ROWS", 3)
     with pytest.raises(SteadfitError, match="at most 2 rows"):
         write(tmp_path / "t.xlsx", {"x": [1, 2]}, {"x": [3]})
     assert not list(tmp_path.iterdir())

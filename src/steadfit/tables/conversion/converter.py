@@ -14,14 +14,22 @@ from steadfit.core.data.origin import Origin
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note
 from steadfit.core.text import counted, listed, quoted
-from steadfit.tables.cells import Cells, line_runs
-from steadfit.tables.checks import marker_findings, numeric_columns, totals_finding
-from steadfit.tables.columns import Clean, Column, Conventions, Empty, Labels, Numbers, Times
-from steadfit.tables.kinds import study
-from steadfit.tables.layout import Layout
-from steadfit.tables.numbers import DecimalMark, Numerals, find_decimal_mark
+from steadfit.tables.conversion.checks import marker_findings, numeric_columns, totals_finding
+from steadfit.tables.conversion.columns import (
+    Clean,
+    Column,
+    Conventions,
+    Empty,
+    Labels,
+    Numbers,
+    Times,
+)
+from steadfit.tables.conversion.kinds import study
+from steadfit.tables.conversion.numbers import DecimalMark, Numerals, find_decimal_mark
+from steadfit.tables.layout.header import Layout
+from steadfit.tables.layout.rows import Cells, line_runs
+from steadfit.tables.layout.spelling import contains, matches
 from steadfit.tables.options import ReadOptions
-from steadfit.tables.spelling import contains, matches
 
 # Cells of clean columns that vote on the decimal mark, unless they leave it in doubt.
 _VOTING_CELLS = 1000
@@ -29,7 +37,7 @@ _VOTING_CELLS = 1000
 _COPIED_ROWS = 5000
 
 
-class Grid(Protocol):
+class CellGrid(Protocol):
     """Rows and columns of text: a text file or a sheet."""
 
     name: str
@@ -82,7 +90,7 @@ def _has_leading_zeros(cells: pa.ChunkedArray) -> bool:
 class Converter:
     """Converts the blocks of one grid in order. What the first settles holds for the rest."""
 
-    def __init__(self, grid: Grid, options: ReadOptions, is_whole: bool) -> None:
+    def __init__(self, grid: CellGrid, options: ReadOptions, is_whole: bool) -> None:
         self._grid, self._is_whole = grid, is_whole
         self._markers = options.markers
         self._decimal = grid.decimal

@@ -9,9 +9,18 @@ import pyarrow.compute as pc
 
 from steadfit.core.data.dates import MONTH_NAME, Dates
 from steadfit.core.data.distinct import Distinct
-from steadfit.tables.columns import Clean, Column, Empty, Labels, Numbers, Times, Truths, emptied
-from steadfit.tables.numbers import numerals
-from steadfit.tables.spelling import contains, matches
+from steadfit.tables.conversion.columns import (
+    Clean,
+    Column,
+    Empty,
+    Labels,
+    Numbers,
+    Times,
+    Truths,
+    emptied,
+)
+from steadfit.tables.conversion.numbers import numerals
+from steadfit.tables.layout.spelling import contains, matches
 
 # Cells tried before a whole column is, as a conversion that fails is slow.
 _TRIAL_CELLS = 200

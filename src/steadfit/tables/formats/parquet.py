@@ -15,9 +15,9 @@ import pyarrow.parquet as pq
 from steadfit.core.data.origin import Origin
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import counted, listed, quoted
-from steadfit.tables.checks import marker_findings, numeric_columns
-from steadfit.tables.columns import marker_values
-from steadfit.tables.source import Source
+from steadfit.tables.conversion.checks import marker_findings, numeric_columns
+from steadfit.tables.conversion.columns import marker_values
+from steadfit.tables.formats.source import Source
 
 # Cells in a part: 16 MB of floats.
 PART_CELLS = 1 << 21

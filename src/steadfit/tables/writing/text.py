@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from steadfit.core.text import printable
-from steadfit.tables.parquet_writer import to_arrow
-from steadfit.tables.spelling import bytes_of, contains
+from steadfit.tables.layout.spelling import bytes_of, contains
+from steadfit.tables.writing.parquet import to_arrow
 
 # What a spreadsheet runs: text that starts with one of these signs and is not a number or a dash.
 _FORMULA_START = r"^\s*[-=+@]|^[\t\r]"

@@ -12,9 +12,9 @@ import pandas as pd
 from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike, atomic_write, check_writable
 from steadfit.core.text import quoted
-from steadfit.tables.parquet_writer import ParquetWriter
-from steadfit.tables.sheet_writer import SheetWriter
-from steadfit.tables.text_writer import TextWriter
+from steadfit.tables.writing.parquet import ParquetWriter
+from steadfit.tables.writing.text import TextWriter
+from steadfit.tables.writing.workbook import SheetWriter
 
 STANDARD_OUTPUT = "-"
 # Higher levels take several times as long, and save a few percent.

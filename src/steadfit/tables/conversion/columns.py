@@ -15,8 +15,8 @@ from steadfit.core.data.distinct import MISSING_ANYWHERE, PADDING, Distinct, Pla
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note
 from steadfit.core.text import folded, quoted
-from steadfit.tables.numbers import DecimalMark, Numerals, numerals
-from steadfit.tables.spelling import contains, is_ascii, matches
+from steadfit.tables.conversion.numbers import DecimalMark, Numerals, numerals
+from steadfit.tables.layout.spelling import contains, is_ascii, matches
 
 # A column with more labels than this holds names or notes, in which near twins are no surprise.
 _COMPARED_LABELS = 1000
@@ -40,7 +40,7 @@ class Conventions:
 
 
 @dataclass(frozen=True)
-class Reading:
+class Typed:
     """A column's values, why a fit must not use them, and what else is worth saying."""
 
     values: Any
@@ -52,15 +52,15 @@ class Column(ABC):
     """A column whose kind is known, and whose values await the file's conventions."""
 
     @abstractmethod
-    def read(self, name: str, conventions: Conventions, place: Place) -> Reading: ...
+    def read(self, name: str, conventions: Conventions, place: Place) -> Typed: ...
 
 
 @dataclass(frozen=True)
 class Empty(Column):
     length: int
 
-    def read(self, name: str, conventions: Conventions, place: Place) -> Reading:
-        return Reading(np.full(self.length, np.nan))
+    def read(self, name: str, conventions: Conventions, place: Place) -> Typed:
+        return Typed(np.full(self.length, np.nan))
 
 
 @dataclass(frozen=True)
@@ -75,16 +75,16 @@ class Clean(Column):
     def is_numeric(self) -> bool:
         return self.values.dtype.kind != "M"
 
-    def read(self, name: str, conventions: Conventions, place: Place) -> Reading:
+    def read(self, name: str, conventions: Conventions, place: Place) -> Typed:
         if not self.is_numeric:
-            return Reading(self.values)
+            return Typed(self.values)
         decimal = conventions.decimal
         if self.values.dtype.kind == "f" and (decimal.mark == "," or "." in decimal.doubted):
             return Numbers(Distinct.of(self.cells, conventions.markers).among_values()).read(
                 name, conventions, place
             )
         values = _without_markers(self.values, conventions)
-        return _date_numbers(name, values) or Reading(values)
+        return _date_numbers(name, values) or Typed(values)
 
 
 @dataclass(frozen=True)
@@ -101,19 +101,19 @@ class Numbers(Column):
         varied = numeric.sum() >= max(_MEASURED_VALUES, 2 * (~numeric).sum())
         return bool(numeric.any() and (varied or self.distinct.share(numeric | censored) >= 0.5))
 
-    def read(self, name: str, conventions: Conventions, place: Place) -> Reading:
+    def read(self, name: str, conventions: Conventions, place: Place) -> Typed:
         distinct, mark = self.distinct, conventions.decimal.mark
         if refusal := self._doubt(name, conventions.decimal, place):
-            return Reading(distinct.labels(), refusal)
+            return Typed(distinct.labels(), refusal)
         values = _without_markers(self.numerals.values(mark), conventions)
         stray = ~self.numerals.valid(mark)
         if not stray.any():
-            return Reading(distinct.spread(values, np.nan), None, self._notes(name))
+            return Typed(distinct.spread(values, np.nan), None, self._notes(name))
         mixed = np.where(stray, distinct.texts.to_numpy(False), values.astype(object))
         # Core refuses a stray word too, unless so many make it take the column for labels.
         if distinct.share(stray) >= 0.5 or self.numerals.affix:
             refusal = stray_cell(name, distinct.example(stray, place), "a number like the others")
-        return Reading(distinct.spread(mixed, np.nan), refusal)
+        return Typed(distinct.spread(mixed, np.nan), refusal)
 
     def _doubt(self, name: str, decimal: DecimalMark, place: Place) -> str | None:
         if (foreign := self.numerals.only_with(decimal.other)).any():
@@ -152,11 +152,11 @@ class Times(Column):
     def is_plausible(self) -> bool:
         return self.dates.is_plausible()
 
-    def read(self, name: str, conventions: Conventions, place: Place) -> Reading:
+    def read(self, name: str, conventions: Conventions, place: Place) -> Typed:
         try:
-            return Reading(self.dates.read(name, conventions.date_order, place))
+            return Typed(self.dates.read(name, conventions.date_order, place))
         except SteadfitError as refusal:
-            return Reading(self.distinct.labels(), str(refusal))
+            return Typed(self.distinct.labels(), str(refusal))
 
 
 @dataclass(frozen=True)
@@ -166,10 +166,10 @@ class Truths(Column):
     def is_plausible(self) -> bool:
         return bool(matches(self.distinct.texts, "(?i:true|false)").all())
 
-    def read(self, name: str, conventions: Conventions, place: Place) -> Reading:
+    def read(self, name: str, conventions: Conventions, place: Place) -> Typed:
         values = self.distinct.spread(matches(self.distinct.texts, "(?i:true)"), False)
         empty = self.distinct.codes < 0
-        return Reading(pd.arrays.BooleanArray(values, empty) if empty.any() else values)
+        return Typed(pd.arrays.BooleanArray(values, empty) if empty.any() else values)
 
 
 @dataclass(frozen=True)
@@ -184,10 +184,10 @@ class Labels(Column):
             cells = pc.ascii_trim(cells, _ASCII_PADDING)
         return cls(emptied(cells, markers))
 
-    def read(self, name: str, conventions: Conventions, place: Place) -> Reading:
+    def read(self, name: str, conventions: Conventions, place: Place) -> Typed:
         first = self.texts[:_COMPARED_ROWS].unique().drop_null()
         few = first.to_pylist() if len(first) <= _COMPARED_LABELS else []
-        return Reading(pd.array(self.texts, dtype="str"), None, _similar_labels(name, few))
+        return Typed(pd.array(self.texts, dtype="str"), None, _similar_labels(name, few))
 
 
 def emptied(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> pa.ChunkedArray:
@@ -200,19 +200,19 @@ def emptied(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> pa.ChunkedArray
     return pc.if_else(is_empty, None, cells) if pc.any(is_empty).as_py() else cells
 
 
-def _date_numbers(name: str, values: np.ndarray) -> Reading | None:
+def _date_numbers(name: str, values: np.ndarray) -> Typed | None:
     """Under a heading that says so, 20240131 is a date, and 45322 probably was one."""
     if not is_date_name(name):
         return None
     if (days := compact_dates(values)) is not None:
-        return Reading(days)
+        return Typed(days)
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     if _SERIAL_DAYS[0] <= low and high <= _SERIAL_DAYS[1]:
         message = (
             f"Column {quoted(name)} seems to hold a spreadsheet's day numbers, such as {low:.0f}, "
             "and is read as numbers. Format it as dates before saving, if it should be dates."
         )
-        return Reading(values, None, (note("date_numbers", message),))
+        return Typed(values, None, (note("date_numbers", message),))
     return None
 
 

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from steadfit.core.data.distinct import PADDING
 from steadfit.core.errors import SteadfitError
-from steadfit.tables.layout import Record
-from steadfit.tables.spelling import Look, is_comment, is_rule, look_of
+from steadfit.tables.layout.header import Record
+from steadfit.tables.layout.spelling import Look, is_comment, is_rule, look_of
 
 _TOTAL = re.compile(
     r"(?:(?:grand|sub)[ -]?)?(?:totals?|sums?|summe|gesamt|totale|somme|mean|average|avg|median"

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from steadfit.tables.spelling import UNIT, matches
+from steadfit.tables.layout.spelling import UNIT, matches
 
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
 _PATTERNS = {

@@ -1,0 +1,1 @@
+"""Columns of text as numbers, dates, truth values or labels."""

@@ -1,0 +1,1 @@
+"""Which rows are the header, the units and the data."""
