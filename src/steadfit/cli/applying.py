@@ -57,7 +57,7 @@ class Prediction:
 
     def _flag_findings(self) -> list[Finding]:
         if self.inverse:
-            from steadfit.formula.inversion import inversion_findings
+            from steadfit.formula.inference.inversion import inversion_findings
 
             return inversion_findings(self.reasons, self.n_rows)
         return unfamiliar_findings(self.reasons, self.n_rows)

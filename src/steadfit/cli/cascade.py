@@ -148,7 +148,7 @@ def _target_and_base(
             raise SteadfitError("Name the column to predict with --target.")
         return target, None, ()
     from steadfit.formula import FormulaRegressor
-    from steadfit.formula.equation import written_equation
+    from steadfit.formula.language.equation import written_equation
 
     equation = written_equation(formula, data.table.head, target)
     if target not in (None, equation.target) and equation.target in data.table.head:

@@ -88,7 +88,7 @@ def compare(
 
 def _named_in(formulas: Iterable[str], data: "Data") -> Iterator[str]:
     """The formulas' columns. One that --columns left out would be taken for a parameter."""
-    from steadfit.formula.equation import written_equation
+    from steadfit.formula.language.equation import written_equation
 
     for text in formulas:
         with suppress(SteadfitError):  # the comparison reports it, and goes on

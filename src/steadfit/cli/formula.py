@@ -190,7 +190,7 @@ def formula(
 
 def _predicted(text: str | None, target: str | None, data: "Data") -> tuple[str | None, ...]:
     """The columns of the left side, which --columns need not name."""
-    from steadfit.formula.equation import written_equation
+    from steadfit.formula.language.equation import written_equation
 
     if text is None or target is not None:
         return (target,)

@@ -78,7 +78,7 @@ class Grouping:
         from steadfit.cli.data import Data
         from steadfit.core.data.columns import unused_name
         from steadfit.core.data.sources import FrameTable
-        from steadfit.formula.equation import names_on_each_side
+        from steadfit.formula.language.equation import names_on_each_side
         from steadfit.tables import to_long
 
         if text is None or target is not None:

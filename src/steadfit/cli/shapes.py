@@ -21,7 +21,7 @@ def shapes(
 
     Example: steadfit shapes
     """
-    from steadfit.formula.shapes import SHAPES
+    from steadfit.formula.language.shapes import SHAPES
 
     if as_json:
         listing = {

@@ -25,7 +25,7 @@ from steadfit.core.findings import Finding, emit, note, quietly, warning, warnin
 from steadfit.core.progress import task
 from steadfit.core.text import counted, quoted
 from steadfit.formula import FormulaRegressor
-from steadfit.formula.equation import spelt, written_equation
+from steadfit.formula.language.equation import spelt, written_equation
 
 # With fewer, a fold holds out three rows or less, and its error is mostly luck.
 ROWS_FOR_FOLDS = 20

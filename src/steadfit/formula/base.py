@@ -8,8 +8,8 @@ import pandas as pd
 
 from steadfit.core.archive import State
 from steadfit.core.data.columns import as_frame, has_names
-from steadfit.formula.inversion import Invertible
-from steadfit.formula.reading import Inputs, read_inputs
+from steadfit.formula.arguments import Inputs, read_inputs
+from steadfit.formula.inference.inversion import Invertible
 from steadfit.formula.specification import Solver, Specification, specify
 
 

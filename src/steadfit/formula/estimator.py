@@ -19,19 +19,24 @@ from steadfit.core.findings import emit
 from steadfit.core.settings import check_choice, check_level, seed_of
 from steadfit.core.summary import Summary
 from steadfit.core.types import Array
-from steadfit.formula.analysis import analyse
-from steadfit.formula.bands import confidence_band, extrapolation, prediction_band, predictions
+from steadfit.formula.arguments import as_table
 from steadfit.formula.base import FormulaModel
 from steadfit.formula.fitting import Fit
-from steadfit.formula.inversion import Standards
-from steadfit.formula.measures import one_row, peak_table, shape_quantities
-from steadfit.formula.profile import Profile
-from steadfit.formula.quantities import derived_quantities, estimate, parameter_estimates
-from steadfit.formula.reading import as_table
+from steadfit.formula.inference.bands import (
+    confidence_band,
+    extrapolation,
+    prediction_band,
+    predictions,
+)
+from steadfit.formula.inference.derived import derived_quantities, estimate, parameter_estimates
+from steadfit.formula.inference.inversion import Standards
+from steadfit.formula.inference.profiles import Profile
+from steadfit.formula.inference.shape_measures import one_row, peak_table, shape_quantities
+from steadfit.formula.inference.uncertainty import Quantity
+from steadfit.formula.pipeline import analyse
 from steadfit.formula.specification import Solver, Specification
 from steadfit.formula.state import fit_from, specification_from, specification_state
 from steadfit.formula.summary import summarise, with_peaks_and_replicates
-from steadfit.formula.uncertainty import Quantity
 
 
 class FormulaRegressor(FormulaModel):

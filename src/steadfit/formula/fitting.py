@@ -15,15 +15,15 @@ from steadfit.core.data.origin import place
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import counted, number, quoted
 from steadfit.core.types import Array
-from steadfit.formula.descent import descend
-from steadfit.formula.losses import Loss
-from steadfit.formula.problem import Problem
-from steadfit.formula.quality import Quality, add_up, quality_of, residual_variance
-from steadfit.formula.refine import Objective, Point, refine
-from steadfit.formula.route import Route, find_route
-from steadfit.formula.samples import Samples
+from steadfit.formula.inference.goodness import Quality, add_up, quality_of, residual_variance
+from steadfit.formula.inference.uncertainty import Uncertainty
+from steadfit.formula.noise.losses import Loss
+from steadfit.formula.search.samples import Samples
+from steadfit.formula.search.strategy import Route, find_route
+from steadfit.formula.solvers.descent import descend
+from steadfit.formula.solvers.least_squares import Problem
+from steadfit.formula.solvers.streamed_lm import Objective, Point, refine
 from steadfit.formula.specification import Specification
-from steadfit.formula.uncertainty import Uncertainty
 
 _FINAL_STEPS = 100
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special, stats
 
 from steadfit.core.types import Array
-from steadfit.formula.curve import Batch
+from steadfit.formula.curves.curve import Batch
 
 _MOST_WAVES = 3
 

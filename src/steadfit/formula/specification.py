@@ -17,13 +17,20 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.settings import check_choice, check_count, check_number
 from steadfit.core.text import folded, listed, nearest, number, quoted
 from steadfit.core.types import Array
-from steadfit.formula.curve import Curve, TapeCurve
-from steadfit.formula.derivatives import gradient
-from steadfit.formula.equation import Equation
-from steadfit.formula.expression import Node, column, constant, evaluate, parameter, substitute
-from steadfit.formula.functions import FunctionCurve, Signature
-from steadfit.formula.losses import LOSSES, SQUARED, Loss, Robust
-from steadfit.formula.parsing import read_expression
+from steadfit.formula.curves.curve import Curve, TapeCurve
+from steadfit.formula.curves.python_functions import FunctionCurve, Signature
+from steadfit.formula.language.derivatives import gradient
+from steadfit.formula.language.equation import Equation
+from steadfit.formula.language.expression import (
+    Node,
+    column,
+    constant,
+    evaluate,
+    parameter,
+    substitute,
+)
+from steadfit.formula.language.parsing import read_expression
+from steadfit.formula.noise.losses import LOSSES, SQUARED, Loss, Robust
 
 
 @dataclass(frozen=True)

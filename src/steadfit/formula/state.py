@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from steadfit.core.archive import State, checked_array
-from steadfit.formula.equation import linear_equation, written_equation
 from steadfit.formula.fitting import Fit
-from steadfit.formula.quality import Quality
+from steadfit.formula.inference.goodness import Quality
+from steadfit.formula.inference.uncertainty import Uncertainty
+from steadfit.formula.language.equation import linear_equation, written_equation
 from steadfit.formula.specification import Noise, Solver, Specification, specify
-from steadfit.formula.uncertainty import Uncertainty
 
 
 def specification_state(spec: Specification, formula: Any) -> State:

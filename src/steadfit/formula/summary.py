@@ -10,12 +10,12 @@ import pandas as pd
 from steadfit.core.findings import Finding
 from steadfit.core.summary import Cell, Estimate, Facts, Grid, Section, Summary
 from steadfit.core.text import number, printable
+from steadfit.formula.checks.lack_of_fit import FTest
 from steadfit.formula.fitting import Fit
-from steadfit.formula.losses import SQUARED, Robust
-from steadfit.formula.measures import peak_grid, shape_quantities
-from steadfit.formula.replicates import FTest
+from steadfit.formula.inference.shape_measures import peak_grid, shape_quantities
+from steadfit.formula.inference.uncertainty import Quantity
+from steadfit.formula.noise.losses import SQUARED, Robust
 from steadfit.formula.specification import Specification
-from steadfit.formula.uncertainty import Quantity
 
 _LONGEST_TITLE = 200
 _STRONG_CORRELATION = 0.5  # Weaker ones are in the data, but not in the table that is shown.

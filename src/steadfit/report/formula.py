@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.ticker import PercentFormatter
 
-from steadfit.formula.expression import evaluate
-from steadfit.formula.measures import peaks_of
+from steadfit.formula.inference.shape_measures import peaks_of
+from steadfit.formula.language.expression import evaluate
 from steadfit.report import drawing
 from steadfit.report.curves import Trace, draw_curve, draw_readings, mark_outliers, reading_scale
 from steadfit.report.drawing import FULL, HALF, Plot, canvas, dots, legend_above, sampling_note

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.core.data.cells import numbers
-from steadfit.formula.expression import evaluate
+from steadfit.formula.language.expression import evaluate
 from steadfit.formula.specification import Specification
 from steadfit.report.drawing import shown_rows
 from steadfit.report.style import label

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from steadfit.core.errors import SteadfitError
-from steadfit.formula.expression import Node, walk
+from steadfit.formula.language.expression import Node, walk
 
 # How tightly a piece of code holds together. A negative number binds least, because Excel reads
 # -x^2 as (-x)^2.

@@ -16,10 +16,12 @@ from steadfit.core.data.columns import unused_name
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import printable
 from steadfit.core.types import Array
-from steadfit.formula.equation import Equation
+from steadfit.formula.curves.interpreter import FADDEEVA_SCALE, FADDEEVA_SERIES
 from steadfit.formula.estimator import FormulaRegressor
 from steadfit.formula.export.languages import EXCEL, PYTHON, C
-from steadfit.formula.expression import (
+from steadfit.formula.groups import GroupFits
+from steadfit.formula.language.equation import Equation
+from steadfit.formula.language.expression import (
     ZERO,
     Node,
     column,
@@ -29,8 +31,6 @@ from steadfit.formula.expression import (
     substitute,
     walk,
 )
-from steadfit.formula.groups import GroupFits
-from steadfit.formula.interpreter import FADDEEVA_SCALE, FADDEEVA_SERIES
 
 _PYTHON_RESERVED = [*keyword.kwlist, "np", "special", "float", "group", "PARAMETERS", "__debug__"]
 

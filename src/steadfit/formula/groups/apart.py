@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from steadfit.core.types import Array
-from steadfit.formula.curve import Batch, Curve
-from steadfit.formula.groups.residuals import Residuals, worse_than_usual
-from steadfit.formula.levenberg import Status
-from steadfit.formula.losses import SQUARED, Loss
-from steadfit.formula.problem import Problem
-from steadfit.formula.search import QUICK, THOROUGH, Effort
-from steadfit.formula.solving import (
+from steadfit.formula.curves.curve import Batch, Curve
+from steadfit.formula.noise.losses import SQUARED, Loss
+from steadfit.formula.search.rounds import QUICK, THOROUGH, Effort
+from steadfit.formula.search.symmetry import arrange
+from steadfit.formula.solvers.batched_lm import Status
+from steadfit.formula.solvers.least_squares import Problem
+from steadfit.formula.solvers.residuals import Residuals, worse_than_usual
+from steadfit.formula.solvers.reweighting import (
     STEP_LIMIT,
     Fits,
     from_search,
@@ -22,7 +23,6 @@ from steadfit.formula.solving import (
     working_problem,
 )
 from steadfit.formula.specification import Specification
-from steadfit.formula.symmetry import arrange
 
 _SEARCH_ROWS = 2048  # Of a much larger group, the search sees about this many.
 _FIRST_STEPS = 16  # A start that needs more is far off, and the search is quicker.

@@ -13,13 +13,13 @@ from scipy import special
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import counted, listed, quoted
 from steadfit.core.types import Array
-from steadfit.formula.diagnostics import SWITCHES, parameters_inside
+from steadfit.formula.checks.identifiability import SWITCHES, parameters_inside
+from steadfit.formula.checks.lack_of_fit import FALSE_ALARMS, f_test, misfit_flags
+from steadfit.formula.checks.sigmoids import sigmoid_flags
 from steadfit.formula.groups.evidence import Evidence
 from steadfit.formula.groups.keys import Keys
-from steadfit.formula.groups.residuals import typical, worse_than_usual
-from steadfit.formula.levenberg import Status
-from steadfit.formula.replicates import FALSE_ALARMS, f_test, misfit_flags
-from steadfit.formula.sigmoids import sigmoid_flags
+from steadfit.formula.solvers.batched_lm import Status
+from steadfit.formula.solvers.residuals import typical, worse_than_usual
 from steadfit.formula.specification import Specification
 
 Flags = dict[Finding, Array]

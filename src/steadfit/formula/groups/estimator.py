@@ -22,18 +22,18 @@ from steadfit.core.settings import check_choice, check_level, seed_of
 from steadfit.core.summary import Summary
 from steadfit.core.text import counted, listed, quoted
 from steadfit.core.types import Array
-from steadfit.formula.analysis import naming
 from steadfit.formula.base import FormulaModel
-from steadfit.formula.groups.analysis import analyse
+from steadfit.formula.checks.lack_of_fit import FTest
 from steadfit.formula.groups.checks import UNFITTED
 from steadfit.formula.groups.fitted import Fitted
 from steadfit.formula.groups.keys import Keys
+from steadfit.formula.groups.pipeline import analyse
 from steadfit.formula.groups.results import Results
 from steadfit.formula.groups.summary import summarise
-from steadfit.formula.inversion import Standards
-from steadfit.formula.measures import shape_quantities
-from steadfit.formula.quantities import derived_quantities
-from steadfit.formula.replicates import FTest
+from steadfit.formula.inference.derived import derived_quantities
+from steadfit.formula.inference.inversion import Standards
+from steadfit.formula.inference.shape_measures import shape_quantities
+from steadfit.formula.pipeline import naming
 from steadfit.formula.specification import Solver, Specification, known_parameter
 from steadfit.formula.state import specification_from, specification_state
 

@@ -6,17 +6,17 @@ import numpy as np
 from scipy import special
 
 from steadfit.core.types import Array
-from steadfit.formula.diagnostics import parameters_inside
+from steadfit.formula.checks.identifiability import parameters_inside
+from steadfit.formula.checks.lack_of_fit import lack_of_fit
 from steadfit.formula.groups.apart import Solved
-from steadfit.formula.groups.errors import errors_at
-from steadfit.formula.groups.residuals import Residuals
-from steadfit.formula.levenberg import Status
-from steadfit.formula.losses import Robust
-from steadfit.formula.problem import Problem
-from steadfit.formula.quality import huber_variance, robust_terms
-from steadfit.formula.replicates import lack_of_fit
-from steadfit.formula.roles import PERIODIC, PLACES
-from steadfit.formula.search import read_structure
+from steadfit.formula.inference.covariance import errors_at
+from steadfit.formula.inference.goodness import huber_variance, robust_terms
+from steadfit.formula.noise.losses import Robust
+from steadfit.formula.search.roles import PERIODIC, PLACES
+from steadfit.formula.search.rounds import read_structure
+from steadfit.formula.solvers.batched_lm import Status
+from steadfit.formula.solvers.least_squares import Problem
+from steadfit.formula.solvers.residuals import Residuals
 from steadfit.formula.specification import Specification
 
 _LOOSE = 0.25  # A parameter whose error is this share of its size may have no limit.

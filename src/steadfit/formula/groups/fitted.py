@@ -12,11 +12,11 @@ from scipy import stats
 
 from steadfit.core.data.columns import unused_name
 from steadfit.core.types import Array
-from steadfit.formula.expression import Node, constant, parameter
-from steadfit.formula.groups.comparing import ratios
+from steadfit.formula.groups.comparisons import ratios
 from steadfit.formula.groups.keys import Keys
 from steadfit.formula.groups.results import Estimates, Results
-from steadfit.formula.measures import doses, estimate_columns
+from steadfit.formula.inference.shape_measures import doses, estimate_columns
+from steadfit.formula.language.expression import Node, constant, parameter
 from steadfit.formula.specification import Specification
 
 

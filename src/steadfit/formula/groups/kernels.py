@@ -3,7 +3,7 @@
 import numpy as np
 
 from steadfit.core.types import Array
-from steadfit.formula.levenberg import kernel
+from steadfit.formula.solvers.batched_lm import kernel
 
 
 @kernel

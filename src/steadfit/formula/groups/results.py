@@ -8,10 +8,10 @@ from scipy import special
 
 from steadfit.core.archive import State, checked_array
 from steadfit.core.types import Array
-from steadfit.formula.bands import blanked, curve_band, reading_band
-from steadfit.formula.derivatives import gradient
-from steadfit.formula.expression import Node, evaluate
 from steadfit.formula.groups.evidence import Evidence
+from steadfit.formula.inference.bands import blanked, curve_band, reading_band
+from steadfit.formula.language.derivatives import gradient
+from steadfit.formula.language.expression import Node, evaluate
 from steadfit.formula.specification import Specification
 
 _CELLS_AT_ONCE = 2**21  # Of the covariance roots, so that a band's memory does not grow with them.

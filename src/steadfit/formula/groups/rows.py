@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.core.types import Array
-from steadfit.formula.curve import Batch
+from steadfit.formula.curves.curve import Batch
 from steadfit.formula.specification import Specification
 
 

@@ -13,17 +13,17 @@ import numpy as np
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.types import Array
-from steadfit.formula.curve import Batch, Curve
+from steadfit.formula.curves.curve import Batch, Curve
 from steadfit.formula.groups.apart import Solved, descend, quick_effort, thinned
-from steadfit.formula.groups.residuals import Residuals
-from steadfit.formula.levenberg import Status
-from steadfit.formula.losses import SQUARED, Loss
-from steadfit.formula.problem import Problem, Solutions
-from steadfit.formula.refine import Point, refine, root_of_products
-from steadfit.formula.search import THOROUGH
-from steadfit.formula.solving import from_search, improves, total_cost, working_problem
+from steadfit.formula.noise.losses import SQUARED, Loss
+from steadfit.formula.search.rounds import THOROUGH
+from steadfit.formula.search.symmetry import arrange
+from steadfit.formula.solvers.batched_lm import Status
+from steadfit.formula.solvers.least_squares import Problem, Solutions
+from steadfit.formula.solvers.residuals import Residuals
+from steadfit.formula.solvers.reweighting import from_search, improves, total_cost, working_problem
+from steadfit.formula.solvers.streamed_lm import Point, refine, root_of_products
 from steadfit.formula.specification import Specification
-from steadfit.formula.symmetry import arrange
 
 _STEPS = 200
 _SEARCHES = 3  # Each may move a group to another minimum, which then moves the shared values.

@@ -9,10 +9,10 @@ from steadfit.core.findings import Finding
 from steadfit.core.summary import Cell, Estimate, Facts, Grid, Section, Summary
 from steadfit.core.text import counted, listed, number, quoted
 from steadfit.core.types import Array
+from steadfit.formula.checks.lack_of_fit import FTest
 from steadfit.formula.groups.fitted import Fitted
-from steadfit.formula.replicates import FTest
+from steadfit.formula.inference.uncertainty import Quantity
 from steadfit.formula.summary import estimates_grid, title_of
-from steadfit.formula.uncertainty import Quantity
 
 _LEVEL = 0.95
 _SCREEN_GROUPS = 12

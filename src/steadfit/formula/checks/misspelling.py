@@ -1,0 +1,73 @@
+"""Names in a formula that became parameters, though they were probably meant as something else."""
+
+from collections.abc import Collection, Iterator, Sequence
+from difflib import SequenceMatcher
+
+from steadfit.core.errors import SteadfitError
+from steadfit.core.findings import Finding, note, warning
+from steadfit.core.text import folded, listed, nearest, quoted
+from steadfit.formula.language.equation import Equation, spelt
+from steadfit.formula.language.expression import parameter, walk
+
+# A name is taken for a misspelling, with no other evidence, only if it is this long and this near.
+_LONG_NAME, _CLOSE = 4, 0.8
+
+
+def _likeness(first: str, second: str) -> float:
+    first, second = folded(first).casefold(), folded(second).casefold()
+    transposed = len(first) >= _LONG_NAME and sorted(first) == sorted(second)
+    return max(SequenceMatcher(None, first, second).ratio(), _CLOSE * transposed)
+
+
+def _suggestions(names: Collection[str], columns: Sequence[str]) -> dict[str, str]:
+    """Each name that is near a column, with that column, the nearest first."""
+    found = {name: close for name in names if (close := nearest(name, columns))}
+    # A numbered name, as temp0 beside the column temp, is no slip.
+    found = {name: close for name, close in found.items() if name.rstrip("_0123456789") != close}
+    return dict(sorted(found.items(), key=lambda pair: -_likeness(*pair)))
+
+
+def require_a_column(equation: Equation, columns: Sequence[str]) -> None:
+    """Refuse a right side in which no name is a column, unless it is a plain constant."""
+    if equation.right is None or equation.right.varies:
+        return
+    suggestions = _suggestions(equation.parameters, columns)
+    if suggestions or len(equation.parameters) > 1:
+        hint = "".join(
+            f" Did you mean {quoted(spelt(close))} for {quoted(name)}?"
+            for name, close in list(suggestions.items())[:1]
+        )
+        raise SteadfitError(
+            f"No name on the right side of {quoted(equation.text)} is a column.{hint} The columns "
+            f"are {listed(columns, most=20) or 'only the one to predict'}."
+        )
+
+
+def refuse_misspelling(undetermined: Collection[str], columns: Sequence[str]) -> None:
+    """Refuse a parameter that the data cannot determine, if it is nearly a column's name."""
+    for name, close in _suggestions(undetermined, columns).items():
+        raise SteadfitError(
+            f"{quoted(name)} is not a column, and as a parameter it cannot be determined. Did you "
+            f"mean {quoted(spelt(close))}? If it is a parameter, name it in `start=`."
+        )
+
+
+def naming_findings(
+    equation: Equation, undeclared: Collection[str], columns: Sequence[str]
+) -> Iterator[Finding]:
+    """`undeclared` are the parameters that no setting names."""
+    unused = [name for name in columns if name not in equation.columns]
+    for name, close in _suggestions(undeclared, unused).items():
+        if len(name) >= _LONG_NAME and _likeness(name, close) >= _CLOSE:
+            yield warning(
+                "possible_misspelling",
+                f"{quoted(name)} is not a column, so it was fitted as a parameter. Did you mean "
+                f"{quoted(spelt(close))}? If not, name it in `start=`.",
+            )
+    nodes = walk([equation.right] if equation.right else [])
+    if "e" in undeclared and any(n.op == "pow" and n.args[0] is parameter("e") for n in nodes):
+        yield note(
+            "e_is_a_parameter",
+            "'e' was fitted as a parameter, since pi is the only constant. For Euler's number, "
+            "write exp(...).",
+        )

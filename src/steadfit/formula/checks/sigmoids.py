@@ -1,0 +1,107 @@
+"""Whether the data covers an S-shaped curve: its halfway point and its plateaus.
+
+An S is read from the formula, so a Hill or logistic curve counts however it is written. It is a
+division by `level + term`, where the term runs from nothing to infinity along one column.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from steadfit.core.findings import Finding, warning
+from steadfit.core.text import quoted
+from steadfit.core.types import Array
+from steadfit.formula.curves.curve import Curve
+from steadfit.formula.language.expression import Node, evaluate, substitute, walk
+
+_REACHED = 0.8  # Data that ends short of this share of the way leaves the plateau to extrapolation.
+_FAR = 1e30  # How far the term is from the level on a plateau.
+_NEGLIGIBLE = 1e-9
+
+
+@dataclass(frozen=True)
+class _Sigmoid:
+    level: Node
+    term: Node
+
+
+def sigmoid_flags(curve: Curve, params: Array, ranges: Array) -> dict[Finding, Array]:
+    """Each warning with the groups that earn it, for `params` (groups, p).
+
+    `ranges` (groups, columns, 2) holds each column's least and greatest value.
+    """
+    flags: dict[Finding, Array] = {}
+    root = curve.expression
+    if root is None:
+        return flags
+    named = dict(zip(curve.parameters, params.T, strict=True))
+    ends = dict(zip(curve.columns, ranges.transpose(1, 2, 0), strict=True))
+    for sigmoid in _sigmoids(root):
+        (name,) = sigmoid.term.names("column")
+        share = evaluate(sigmoid.level / (sigmoid.level + sigmoid.term), named, ends)
+        least, most = share.min(axis=0), share.max(axis=0)
+        outside = (least > 0.5) | (most < 0.5)
+        at_one, at_zero = _free_plateaus(root, sigmoid, named, ends)
+        short = (at_one & (most < _REACHED)) | (at_zero & (least > 1 - _REACHED))
+        for finding, groups in [(_halfway(name), outside), (_plateau(name), short)]:
+            flags[finding] = flags.get(finding, False) | groups
+    return flags
+
+
+def _sigmoids(root: Node) -> Iterator[_Sigmoid]:
+    for node in walk([root]):
+        if node.op == "div" and node.args[1].op == "add":
+            level, term = sorted(node.args[1].args, key=lambda arg: arg.varies)
+            if not level.varies and _is_steep(term) and _is_one_way(term):
+                yield _Sigmoid(level, term)
+
+
+def _is_steep(term: Node) -> bool:
+    """Whether the term is an exponential or a power of a dose. A peak's (x − c)² is neither."""
+    if term.op not in ("exp", "pow"):
+        return False
+    base = term.args[0]
+    is_dose = base.op == "div" and any(arg.op == "column" for arg in base.args)
+    return bool(term.args[-1].parameters) or is_dose
+
+
+def _is_one_way(term: Node) -> bool:
+    """Whether the term passes one column through only operations that keep its order."""
+    varying = [node for node in term.order if node.varies]
+    keeping = ("column", "add", "sub", "mul", "div", "neg", "log", "log10", "log2")
+    return len(term.names("column")) == 1 and all(
+        node.op in keeping and sum(arg.varies for arg in node.args) <= 1 for node in varying
+    )
+
+
+def _free_plateaus(
+    root: Node, sigmoid: _Sigmoid, named: dict[str, Array], ends: dict[str, Array]
+) -> Array:
+    """Whether the plateau where the term vanishes, and the other, move with the parameters."""
+    plateaus = [substitute(root, {sigmoid.term: sigmoid.level * far}) for far in (1 / _FAR, _FAR)]
+    nudged = {name: values * 1.01 for name, values in named.items()}
+    shape = next(iter(ends.values())).shape
+    before, after = (
+        np.array([np.broadcast_to(evaluate(node, values, ends), shape)[0] for node in plateaus])
+        for values in (named, nudged)
+    )
+    with np.errstate(all="ignore"):
+        return np.abs(after - before) > _NEGLIGIBLE * np.abs(before[0] - before[1])
+
+
+def _halfway(name: str) -> Finding:
+    return warning(
+        "ec50_outside",
+        f"The curve's halfway point (EC50) lies outside the measured values of {quoted(name)}, so "
+        "it is an extrapolation. Measure on both sides of it.",
+    )
+
+
+def _plateau(name: str) -> Finding:
+    return warning(
+        "plateau_not_reached",
+        f"The data ends less than {_REACHED:.0%} of the way to a plateau, so that plateau and the "
+        f"halfway point (EC50) are poorly known. Measure a wider range of {quoted(name)}, or give "
+        "the plateau with `fixed=`.",
+    )

@@ -1,0 +1,1 @@
+"""From a graph, or a Python function, to numbers."""

@@ -1,0 +1,115 @@
+"""Turning expressions into a tape: the list of instructions that the interpreter runs."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from steadfit.core.types import Array
+from steadfit.formula.curves.interpreter import REGISTER, STRIP, TILE, VECTOR, Op, compiled_pass
+from steadfit.formula.language.expression import ONE, Node, apply, walk
+
+_LARGEST_EXPANDED_POWER = 64  # Up to here, repeated squaring is quicker and more exact than pow.
+_LOG_BASES = {"log10": 10, "log2": 2}
+
+#: Gives the addresses of a C function of the interpreter's signature and of its context. They
+#: hold inside the `with` block, for one thread.
+Pass = AbstractContextManager[tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class Tape:
+    code: Array  # (instructions, 5)
+    uniform: int
+    outputs: int
+    varying: int
+    constants: Array  # The value that each uniform register starts with.
+
+    @contextmanager
+    def bind(self, columns: Sequence[Array], *, summed: bool) -> Iterator[tuple[int, int]]:
+        """A pass over these contiguous float64 columns, with registers of its own."""
+        count = self.varying + len(self.constants) + TILE
+        buffer = np.zeros(count * REGISTER + VECTOR)
+        aligned = -(buffer.ctypes.data // 8) % VECTOR
+        registers = buffer[aligned : aligned + count * REGISTER].reshape(count, REGISTER)
+        registers[self.varying : -TILE, :STRIP] = self.constants[:, None]
+        program = [self.code.ctypes.data, self.uniform, len(self.code), registers.ctypes.data]
+        layout = [self.outputs, self.varying, summed]
+        context = np.array([*program, *layout, *(c.ctypes.data for c in columns)], dtype=np.intp)
+        yield compiled_pass().address, context.ctypes.data
+
+
+def record(outputs: Sequence[Node], parameters: Sequence[str], columns: Sequence[Node]) -> Tape:
+    """The tape that leaves `outputs` in its first registers."""
+    outputs = _in_instruction_set(outputs)
+    nodes = walk(outputs)
+    uniform = [node for node in nodes if not node.varies]
+    varying = [node for node in nodes if node.varies]
+    registers, count = _allocate(varying, outputs)
+    registers |= {node: count + i for i, node in enumerate(uniform)}
+    sources = {node: i for i, node in enumerate(columns)}
+    positions = {name: i for i, name in enumerate(parameters)}
+
+    def instruction(node: Node) -> list[int]:
+        if node.op == "parameter":
+            operands = [positions[node.name]]
+        else:
+            operands = [registers[arg] for arg in node.args] or [sources[node]]
+        return [Op[node.op], registers[node], *(operands * 3)[:3]]
+
+    prologue = [instruction(node) for node in uniform if node.op != "constant"]
+    copies = [
+        [Op["copy"], i, *[registers[node]] * 3]
+        for i, node in enumerate(outputs)
+        if registers[node] != i
+    ]
+    code = np.array([*prologue, *map(instruction, varying), *copies], dtype=np.intp)
+    return Tape(code, len(prologue), len(outputs), count, np.array([n.value for n in uniform]))
+
+
+def _allocate(nodes: list[Node], outputs: Sequence[Node]) -> tuple[dict[Node, int], int]:
+    """A register for each node, reused after the node's last use so that the cache holds them."""
+    registers = {node: i for i, node in enumerate(outputs) if node.varies}
+    last_use = {arg: node for node in nodes for arg in node.args if arg not in registers}
+    count, free = len(outputs), list[int]()
+    for node in nodes:
+        done = [arg for arg in dict.fromkeys(node.args) if arg.varies and last_use.get(arg) is node]
+        free += [registers[arg] for arg in done]
+        if node not in registers:
+            registers[node] = free.pop() if free else count
+            count = max(count, registers[node] + 1)
+    return registers, count
+
+
+def _in_instruction_set(outputs: Sequence[Node]) -> list[Node]:
+    lowered: dict[Node, Node] = {}
+    for node in walk(outputs):
+        lowered[node] = _lower(node.op, *(lowered[arg] for arg in node.args)) if node.args else node
+    return [lowered[node] for node in outputs]
+
+
+def _lower(op: str, *args: Node) -> Node:
+    if op in _LOG_BASES:
+        return apply("log", args[0]) / math.log(_LOG_BASES[op])
+    if op == "div" and args[0].varies and not args[1].varies:
+        return args[0] * (1 / args[1])
+    if op == "pow" and args[1].op == "constant":
+        halves = 2 * args[1].value
+        if halves.is_integer() and abs(halves) <= 2 * _LARGEST_EXPANDED_POWER:
+            return _expand_power(args[0], int(halves))
+    if op == "pow" and args[0].op == "constant" and args[0].value > 0:
+        return apply("exp", args[1] * math.log(args[0].value))
+    return apply(op, *args)
+
+
+def _expand_power(base: Node, halves: int) -> Node:
+    """base ** (halves / 2), by squaring."""
+    if halves < 0:
+        return 1 / _expand_power(base, -halves)
+    result = apply("sqrt", base) if halves % 2 else ONE
+    for bit in reversed(f"{halves // 2:b}"):
+        result = result * base if bit == "1" else result
+        base = base * base
+    return result

@@ -1,0 +1,1 @@
+"""What follows from a minimum: errors, intervals, bands and derived quantities."""

@@ -1,0 +1,233 @@
+"""Reading a fitted curve backwards: the x that gives a measured y.
+
+The interval holds the values of x whose prediction band holds y, so it carries both the curve's
+error and the new reading's. For a straight line this is Fieller's interval.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from scipy.optimize.elementwise import find_root
+from sklearn.utils.validation import check_is_fitted
+
+from steadfit.core.data.cells import numbers
+from steadfit.core.data.columns import as_frame, find_column, has_names, unused_name
+from steadfit.core.data.inputs import by_parts
+from steadfit.core.data.targets import as_column
+from steadfit.core.errors import SteadfitError
+from steadfit.core.familiar import RANGE_MARGIN, reason_counts
+from steadfit.core.findings import Finding, emit, note, warning
+from steadfit.core.model import Regressor
+from steadfit.core.settings import check_level
+from steadfit.core.text import counted, listed
+from steadfit.core.types import Array
+from steadfit.formula.fitting import Fit
+from steadfit.formula.inference.bands import prediction_band, predictions
+from steadfit.formula.specification import Specification
+
+#: Gives the curve and the ends of its prediction band, shape (3, n), for n curves, sigmas and x.
+Band = Callable[[Array, Array, Array], Array]
+
+NEVER = "the curve never reaches this value"
+TWICE = "the curve reaches this value more than once"
+BEYOND = "the result is outside the range of the standards"
+OPEN = "the interval is open at one end"
+EMPTY = "the cell is empty"
+
+_ROWS_AT_ONCE = 1024  # Each is compared with a whole grid.
+# Where a curve is looked at, as shares of the data's range: evenly inside it, ever closer to its
+# ends, and out to a million ranges beyond them.
+_DOUBLINGS = 2.0 ** np.arange(-40, 21)
+_INSIDE = np.r_[np.linspace(0, 1, 513)[1:-1], _DOUBLINGS[:31]]
+_TOWARDS_ZERO = np.r_[0, _DOUBLINGS[:40]]
+_RESOLVED = 1e-3  # Of the change across a cell. More is left only at a jump or a pole.
+
+
+class Standards(NamedTuple):
+    """Fitted curves, and which of them each of n readings is to be read from."""
+
+    band: Band
+    ranges: Array  # (curves, columns, 2): the least and greatest value that each was fitted to
+    curves: Array  # (n,)
+    #: Why a reading has no curve, or "".
+    lacking: Array
+
+    @classmethod
+    def of_fit(cls, spec: Specification, fit: Fit, n_readings: int, level: float) -> Self:
+        def band(curves: Array, sigmas: Array, x: Array) -> Array:
+            ends = prediction_band(spec, fit, x[None], level, sigmas)
+            return np.vstack([predictions(spec, fit, x[None]), ends.T])
+
+        return cls(band, fit.ranges[None], np.zeros(n_readings, np.intp), np.full(n_readings, ""))
+
+
+class Invertible(Regressor):
+    """A fitted formula that can be read backwards, as a standard curve is."""
+
+    _spec: Specification
+
+    def _standards(self, frame: pd.DataFrame, level: float) -> Standards:
+        raise NotImplementedError
+
+    def invert(self, y: Any, level: float = 0.95) -> pd.DataFrame:
+        """The x that gives each reading, as a table of the x column, `lower` and `upper`.
+
+        `y` is a number, a list, or a table that has the target's column. A reading that the curve
+        never reaches, or reaches twice, gets NaN and a warning.
+        """
+        return self._inverted(y, level).iloc[:, :3]
+
+    @by_parts
+    def invert_table(self, X: Any, level: float | None = None) -> pd.DataFrame:
+        """As `invert`, with a column `flag` that says what is wrong with a result."""
+        return self._inverted(X, self.default_level if level is None else level)
+
+    def _inverted(self, readings: Any, level: float) -> pd.DataFrame:
+        check_is_fitted(self)
+        check_level(level)
+        spec, columns = self._spec, self._spec.curve.columns
+        if len(columns) != 1:
+            raise SteadfitError(
+                f"Only a curve of one column can be inverted, but this formula uses "
+                f"{listed(columns) or 'none'}."
+            )
+        frame, y = _readings(readings, spec)
+        sigmas = np.broadcast_to(spec.noise.of_new_rows(frame), len(y))
+        found, flags = _invert(self._standards(frame, level), sigmas, y)
+        names = [*columns, *(unused_name(word, columns) for word in ("lower", "upper", "flag"))]
+        values = [*found, pd.array(flags, dtype="str")]
+        table = pd.DataFrame(dict(zip(names, values, strict=True)), index=frame.index)
+        emit(inversion_findings(reason_counts(table[names[-1]]), len(y)), stacklevel=4)
+        return table
+
+
+def _readings(readings: Any, spec: Specification) -> tuple[pd.DataFrame, Array]:
+    """The readings' table, which has no columns if they came alone, and their values."""
+    if not has_names(readings):
+        values = as_column([readings] if np.isscalar(readings) else readings, None, "y")
+        return pd.DataFrame(index=values.index), numbers(values)
+    frame = as_frame(readings)
+    name = spec.observed if spec.observed in frame.columns else spec.equation.target
+    return frame, numbers(frame[find_column(name, frame, "the readings to invert")])
+
+
+def _invert(standards: Standards, sigmas: Array, y: Array) -> tuple[Array, Array]:
+    """For each reading: x, lower and upper, shape (3, n), and a flag or ""."""
+    found, curves = np.full((3, len(y)), np.nan), standards.curves
+    flags = np.where(np.isnan(y), EMPTY, standards.lacking).astype(object)
+    rows = np.flatnonzero(flags == "")
+    rows = rows[np.argsort(curves[rows], kind="stable")]
+    with np.errstate(all="ignore"):
+        for first in range(0, len(rows), _ROWS_AT_ONCE):
+            part = rows[first : first + _ROWS_AT_ONCE]
+            scan = _Scan.of(standards, curves[part], sigmas[part], y[part])
+            found[:, part], flags[part] = scan.results()
+    return found, flags
+
+
+@dataclass(frozen=True)
+class _Scan:
+    """n readings, each beside its curve at k values of x."""
+
+    band: Band
+    readings: tuple[Array, Array, Array]  # Each one's curve, sigma and y.
+    ranges: Array  # (n, 2)
+    x: Array  # (n, k), rising
+    values: Array  # (3, n, k), with NaN where the curve is not followed
+
+    @classmethod
+    def of(cls, standards: Standards, curves: Array, sigmas: Array, y: Array) -> Self:
+        band, ranges = standards.band, standards.ranges[curves, 0]
+        kinds = np.c_[curves, np.nan_to_num(sigmas)]
+        _, distinct, which = np.unique(kinds, return_index=True, return_inverse=True, axis=0)
+        low, high = ranges[distinct].T[..., None]
+        span, nearest = high - low, np.clip(0, low, high)
+        beyond = [low - span * _DOUBLINGS, high + span * _DOUBLINGS, nearest * _TOWARDS_ZERO]
+        x = np.sort(np.hstack([low, high, low + span * _INSIDE, *beyond]))
+        each = np.repeat(distinct, x.shape[1])
+        values = band(curves[each], sigmas[each], x.ravel()).reshape(3, *x.shape)
+        # Beyond the standards a curve is followed until it turns, jumps or ends.
+        below = _steady(values[0, :, ::-1], x[:, ::-1] <= low)[:, ::-1]
+        values[:, ~(below & _steady(values[0], x >= high))] = np.nan
+        return cls(band, (curves, sigmas, y), ranges, x[which], values[:, which])
+
+    def results(self) -> tuple[Array, Array]:
+        rows, (low, high) = np.arange(len(self.x)), self.ranges.T
+        gaps = self.values[0] - self.readings[2][:, None]
+        crosses = np.diff(gaps > 0) & np.isfinite(np.diff(gaps))
+        among = crosses & (self.x[:, :-1] >= low[:, None]) & (self.x[:, 1:] <= high[:, None])
+        crosses = np.where(among.any(axis=1, keepdims=True), among, crosses)
+        count, cell = crosses.sum(axis=1), crosses.argmax(axis=1)
+        ends = self.x[rows, cell], self.x[rows, cell + 1]
+        root = find_root(self._gap, ends, args=self.readings)
+        met = np.abs(root.f_x) <= _RESOLVED * np.abs(gaps[rows, cell + 1] - gaps[rows, cell])
+        x = np.where((count == 1) & met, root.x, np.nan)
+        lower, upper = self._bound(x, -1), self._bound(x, 1)
+        margin = RANGE_MARGIN * (high - low)
+        faults = {
+            TWICE: count > 1,
+            NEVER: np.isnan(x),
+            BEYOND: (x < low - margin) | (x > high + margin),
+            OPEN: np.isinf(lower) | np.isinf(upper),
+        }
+        return np.array([x, lower, upper]), np.select([*faults.values()], [*faults], "")
+
+    def _bound(self, x: Array, side: int) -> Array:
+        """Where the band first lets go of y, going from x to one side."""
+        rows, grid, (_, low, high) = np.arange(len(x)), self.x[:, ::side], self.values[..., ::side]
+        y, ahead = self.readings[2][:, None], side * grid > side * x[:, None]
+        outside = ahead & ((y < low) | (y > high))
+        first = outside.argmax(axis=1)
+        inner = np.where(ahead[rows, first - 1] & (first > 0), grid[rows, first - 1], x)
+        ends = (inner, grid[rows, first])[::side]
+        root = find_root(partial(self._gap, of_band=True), ends, args=self.readings)
+        # A band that never lets go runs on for ever, or to zero if the curve ends there.
+        last = np.where(np.isnan(self.values[0]), -np.inf, side * self.x).max(axis=1)
+        unbounded = np.where(last == 0, 0.0, side * np.inf)
+        exact = self._gap(x, *self.readings, of_band=True) >= 0  # The band has no width.
+        bound = np.where(outside.any(axis=1), np.where(exact, x, root.x), unbounded)
+        return np.where(np.isnan(x) | np.isnan(low).all(axis=1), np.nan, bound)
+
+    def _gap(
+        self, x: Array, curves: Array, sigmas: Array, y: Array, of_band: bool = False
+    ) -> Array:
+        """How far the curve is above y, or how far y is outside the band."""
+        curve, low, high = self.band(curves.astype(np.intp), sigmas, x)
+        return np.maximum(low - y, y - high) if of_band else curve - y
+
+
+def _steady(curve: Array, beyond: Array) -> Array:
+    """Where a curve (groups, k) has kept its direction since it entered the part `beyond`."""
+    steps = np.diff(curve) * beyond[:, :-1]
+    noise = 1e-12 * np.abs(curve[:, 1:])
+    rose, fell = (np.logical_or.accumulate(sign * steps > noise, axis=1) for sign in (1, -1))
+    ended = np.logical_or.accumulate(beyond[:, :-1] & ~np.isfinite(curve[:, 1:]), axis=1)
+    return np.pad(~(rose & fell) & ~ended, [(0, 0), (1, 0)], constant_values=True)
+
+
+def inversion_findings(counts: Mapping[str, int], n_rows: int) -> list[Finding]:
+    """Report the flags, given how many of the readings have each."""
+    return [
+        _finding(flag, f"For {count:,} of {counted(n_rows, 'reading')}, {flag}.")
+        for flag, count in counts.items()
+    ]
+
+
+def _finding(flag: str, said: str) -> Finding:
+    if flag == NEVER:
+        return warning("never_reached", f"{said} Dilute the sample, or check the reading.")
+    if flag == TWICE:
+        return warning(
+            "reached_twice", f"{said} Fit only one side of the turn (`DataFrame.query`)."
+        )
+    if flag == BEYOND:
+        return warning("beyond_standards", f"{said} Add standards there, or dilute the sample.")
+    if flag == OPEN:
+        return warning("open_interval", f"{said} Measure where the curve is steeper.")
+    if flag == EMPTY:
+        return note("empty_readings", f"{said} Fill it to get a result.")
+    return warning("no_curve", f"{said} Fit that group's standards first.")

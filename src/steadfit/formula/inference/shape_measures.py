@@ -1,0 +1,170 @@
+"""What is read off a named shape, such as a peak's area, as expressions of the free parameters."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from steadfit.core.data.columns import unused_name
+from steadfit.core.findings import Finding, warning
+from steadfit.core.summary import Cell, Estimate, Grid
+from steadfit.core.types import Array
+from steadfit.formula.inference.goodness import Quality
+from steadfit.formula.inference.uncertainty import Quantity
+from steadfit.formula.language.derivatives import gradient
+from steadfit.formula.language.expression import Node, apply, constant, parameter, substitute
+from steadfit.formula.language.shapes import Use, numbered
+from steadfit.formula.specification import Specification
+
+_HALF_WIDTH = math.sqrt(2 * math.log(2))  # Of a Gaussian, in standard deviations.
+_NEWTON_STEPS = 2  # From 2e-4, each step squares the error.
+_TITLES = {"centre": "centre", "height": "height", "fwhm": "FWHM", "area": "area"}
+
+
+@dataclass(frozen=True)
+class Peak:
+    shape: str
+    #: The peak alone, as a function of the columns.
+    curve: Node
+    #: Its centre, height, fwhm and area.
+    measures: Mapping[str, Node]
+
+
+def _gaussian(height: Node, centre: Node, sigma: Node) -> dict[str, Node]:
+    width = apply("abs", sigma)
+    return {"fwhm": 2 * _HALF_WIDTH * width, "area": height * width * math.sqrt(2 * math.pi)}
+
+
+def _lorentzian(height: Node, centre: Node, gamma: Node) -> dict[str, Node]:
+    width = apply("abs", gamma)
+    return {"fwhm": 2 * width, "area": height * width * math.pi}
+
+
+def _voigt(height: Node, centre: Node, sigma: Node, gamma: Node) -> dict[str, Node]:
+    """The FWHM is Olivero and Longbothum's (1977) approximation, made exact by Newton's method."""
+    sigma, gamma = apply("abs", sigma), apply("abs", gamma)
+    half = 0.5346 * gamma + apply("sqrt", 0.2166 * gamma**2 + (_HALF_WIDTH * sigma) ** 2)
+    width = sigma * math.sqrt(2)
+    u, v = half / width, gamma / width
+    summit = apply("faddeeva_re", 0, v)
+    for _ in range(_NEWTON_STEPS):
+        real, imaginary = apply("faddeeva_re", u, v), apply("faddeeva_im", u, v)
+        u = u - (real - summit / 2) / (2 * (v * imaginary - u * real))
+    return {"fwhm": 2 * u * width, "area": height * width * math.sqrt(math.pi) / summit}
+
+
+def _hill(bottom: Node, top: Node, ec50: Node, slope: Node) -> dict[str, Node]:
+    """The dose that gives 90% of the effect, whether the response rises or falls."""
+    return {"ec90": ec50 * 9 ** (1 / apply("abs", slope))}
+
+
+_MEASURES: dict[str, Callable[..., dict[str, Node]]] = {
+    "gaussian": _gaussian,
+    "lorentzian": _lorentzian,
+    "voigt": _voigt,
+    "hill": _hill,
+}
+
+
+def peaks_of(spec: Specification) -> list[Peak]:
+    """The formula's peaks from left to right. A constant factor or a minus sign counts in each."""
+    peaks = []
+    for use in _measurable(spec):
+        if use.kind == "peak":
+            height, centre, *_ = use.arguments
+            measures = {"centre": centre, "height": height, **_MEASURES[use.name](*use.arguments)}
+            peaks.append(Peak(use.name, use.node, measures))
+    return peaks
+
+
+def shape_quantities(
+    spec: Specification, kinds: Collection[str] = ("peak", "sigmoid")
+) -> dict[str, Node]:
+    """Each peak's FWHM and area, and each Hill curve's EC90, numbered if several."""
+    uses = [use for use in _measurable(spec) if use.kind in kinds]
+    totals, numbers = Counter(use.kind for use in uses), Counter[str]()
+    quantities: dict[str, Node] = {}
+    for use in uses:
+        numbers[use.kind] += 1
+        for name, node in _MEASURES[use.name](*use.arguments).items():
+            wanted = numbered(name, numbers[use.kind]) if totals[use.kind] > 1 else name
+            quantities[unused_name(wanted, [*spec.equation.parameters, *quantities])] = node
+    return quantities
+
+
+def peak_flags(spec: Specification, estimate: Callable[[Node], Any]) -> dict[Finding, Array]:
+    """A warning for each peak, with the groups that earn it. `estimate` gives value and error."""
+    flags = {}
+    for number, peak in enumerate(peaks_of(spec), 1):
+        area, error, *_ = estimate(peak.measures["area"])
+        finding = warning(
+            "unresolved_peak",
+            f"The area of peak {number} is within two standard errors of zero: the peak may not "
+            "be there, or cannot be told from its neighbours. Use fewer peaks, or give like peaks "
+            "one width.",
+        )
+        flags[finding] = np.atleast_1d(2 * error > np.abs(area))
+    return flags
+
+
+def doses(spec: Specification) -> set[Node]:
+    """Each Hill curve's EC50 and EC90, whose errors are symmetric on a logarithmic scale."""
+    curves = (use.arguments for use in _measurable(spec) if use.name == "hill")
+    return {node for arguments in curves for node in (arguments[2], *_hill(*arguments).values())}
+
+
+def peak_table(spec: Specification, estimate: Callable[[Node], Quantity]) -> pd.DataFrame:
+    """One fit's peaks, with each measure's error and interval."""
+    records = []
+    for peak in peaks_of(spec):
+        record: dict[str, str | float] = {"shape": peak.shape}
+        for name, node in peak.measures.items():
+            record |= dict(zip(estimate_columns(name), estimate(node), strict=True))
+        records.append(record)
+    return pd.DataFrame(records)
+
+
+def estimate_columns(name: str) -> list[str]:
+    """What a table calls a quantity's value, standard error and interval."""
+    return [name, f"{name}_stderr", f"{name}_lower", f"{name}_upper"]
+
+
+def one_row(
+    estimates: Mapping[str, Quantity], quality: Quality, findings: Iterable[Finding]
+) -> pd.DataFrame:
+    """One fit, in the columns of a table of groups."""
+    row: dict[str, object] = {}
+    for name, found in estimates.items():
+        row |= dict(zip(estimate_columns(name), found, strict=True))
+    codes = dict.fromkeys(finding.code for finding in findings if finding.severity == "warning")
+    measures = {"n_rows": quality.n_rows, "rss": quality.rss, "r2": quality.r2}
+    for name, value in [*measures.items(), ("findings", ", ".join(codes))]:
+        row[unused_name(name, row)] = value
+    return pd.DataFrame([row])
+
+
+def peak_grid(peaks: pd.DataFrame) -> Grid:
+    rows: list[list[Cell]] = [
+        [f"{number} {peak['shape']}", *(Estimate(peak[n], peak[f"{n}_stderr"]) for n in _TITLES)]
+        for number, peak in enumerate(peaks.to_dict("records"), 1)
+    ]
+    return Grid("Peaks", ["peak", *_TITLES.values()], rows)
+
+
+def _measurable(spec: Specification) -> list[Use]:
+    """The shapes that are the same in every row, with the fixed parameters filled in."""
+    right, uses = spec.equation.right, []
+    fixed = {parameter(name): constant(value) for name, value in spec.fixed.items()}
+    for use in spec.equation.shapes:
+        if right and use.name in _MEASURES and not any(arg.varies for arg in use.arguments):
+            first, *rest = use.arguments
+            (factor,) = gradient(right, [use.node])
+            if use.kind == "peak" and not factor.varies:
+                first = factor * first
+            arguments = tuple(substitute(arg, fixed) for arg in (first, *rest))
+            uses.append(Use(use.name, substitute(use.variable, fixed), arguments))
+    return uses

@@ -1,0 +1,127 @@
+"""Exact derivatives of an expression, by the chain rule in reverse mode.
+
+Where a formula has a finite value but a link of the chain is 0 × ∞, as at the zero dose of a Hill
+curve, in the tail of a logistic or in the unused branch of `where`, the derivative along that path
+is zero. The "chain" operation is a product that says so, in place of NaN.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+from steadfit.formula.language.expression import ONE, ZERO, Node, apply, constant, parameter, walk
+
+Partials = tuple[Node | float, ...]
+
+_TWO_BY_ROOT_PI = 2 / math.sqrt(math.pi)
+
+
+def _power(out: Node, base: Node, exponent: Node) -> Partials:
+    if exponent.op == "constant" and exponent.value.is_integer():
+        return exponent * base ** (exponent - 1), 0
+    return exponent * out / base, out * apply("log", base)
+
+
+def _faddeeva_slope(x: Node, y: Node) -> tuple[Node, Node]:
+    """The real and imaginary parts of w'(z) = 2i/√π − 2zw, at z = x + i|y|."""
+    real, imaginary, height = (
+        apply("faddeeva_re", x, y),
+        apply("faddeeva_im", x, y),
+        apply("abs", y),
+    )
+    return 2 * (height * imaginary - x * real), _TWO_BY_ROOT_PI - 2 * (
+        x * imaginary + height * real
+    )
+
+
+def _faddeeva_re(out: Node, x: Node, y: Node) -> Partials:
+    real, imaginary = _faddeeva_slope(x, y)
+    return real, -imaginary * _side(y)
+
+
+def _faddeeva_im(out: Node, x: Node, y: Node) -> Partials:
+    real, imaginary = _faddeeva_slope(x, y)
+    return imaginary, real * _side(y)
+
+
+def _side(a: Node) -> Node:
+    """The slope of |a|, taken from the right at zero so that a parameter there can move."""
+    return apply("where", apply("lt", a, 0), -1, 1)
+
+
+# Each rule takes the node and its arguments, and gives the partial derivative by each argument.
+_RULES: dict[str, Callable[..., Partials]] = {
+    "add": lambda out, a, b: (1, 1),
+    "sub": lambda out, a, b: (1, -1),
+    "mul": lambda out, a, b: (b, a),
+    "div": lambda out, a, b: (1 / b, out * -(1 / b)),
+    "pow": _power,
+    "neg": lambda out, a: (-1,),
+    "abs": lambda out, a: (_side(a),),
+    "sign": lambda out, a: (0,),
+    "sqrt": lambda out, a: (0.5 / out,),
+    "exp": lambda out, a: (out,),
+    "expm1": lambda out, a: (apply("exp", a),),
+    "log": lambda out, a: (1 / a,),
+    "log10": lambda out, a: (1 / math.log(10) / a,),
+    "log2": lambda out, a: (1 / math.log(2) / a,),
+    "log1p": lambda out, a: (1 / (1 + a),),
+    "sin": lambda out, a: (apply("cos", a),),
+    "cos": lambda out, a: (-apply("sin", a),),
+    "tan": lambda out, a: (1 + out * out,),
+    "asin": lambda out, a: (1 / apply("sqrt", 1 - a * a),),
+    "acos": lambda out, a: (-1 / apply("sqrt", 1 - a * a),),
+    "atan": lambda out, a: (1 / (1 + a * a),),
+    "atan2": lambda out, a, b: (b / (a * a + b * b), -a / (a * a + b * b)),
+    "sinh": lambda out, a: (apply("cosh", a),),
+    "cosh": lambda out, a: (apply("sinh", a),),
+    "tanh": lambda out, a: (1 - out * out,),
+    "asinh": lambda out, a: (1 / apply("sqrt", a * a + 1),),
+    "acosh": lambda out, a: (1 / apply("sqrt", a * a - 1),),
+    "atanh": lambda out, a: (1 / (1 - a * a),),
+    "erf": lambda out, a: (_TWO_BY_ROOT_PI * apply("exp", -(a * a)),),
+    "erfc": lambda out, a: (-_TWO_BY_ROOT_PI * apply("exp", -(a * a)),),
+    "min": lambda out, a, b: (apply("le", a, b), apply("lt", b, a)),
+    "max": lambda out, a, b: (apply("le", b, a), apply("lt", a, b)),
+    "lt": lambda out, a, b: (0, 0),
+    "le": lambda out, a, b: (0, 0),
+    "where": lambda out, condition, a, b: (0, condition, 1 - condition),
+    "faddeeva_re": _faddeeva_re,
+    "faddeeva_im": _faddeeva_im,
+}
+
+
+def gradient(root: Node, leaves: Sequence[str | Node], factor: Node = ONE) -> list[Node]:
+    """`factor` times the derivative of `root` by each leaf: a node, or a parameter's name."""
+    # An adjoint is kept as a part that is the same in all rows times a part that is not, so that
+    # a run of constant factors costs one pass over the rows.
+    adjoints: dict[Node, tuple[Node, Node]] = {root: (ONE, factor)}
+    for node in reversed(walk([root])):
+        if node not in adjoints or not node.args:
+            continue
+        for arg, partial in zip(node.args, _RULES[node.op](node, *node.args), strict=True):
+            link = partial if isinstance(partial, Node) else constant(partial)
+            if link is ZERO:
+                continue
+            share = _extend(*adjoints[node], link)
+            if arg in adjoints:
+                share = ONE, _join(*adjoints[arg]) + _join(*share)
+            adjoints[arg] = share
+    nodes = [parameter(leaf) if isinstance(leaf, str) else leaf for leaf in leaves]
+    return [_join(*adjoints[node]) if node in adjoints else ZERO for node in nodes]
+
+
+def _extend(uniform: Node, varying: Node, link: Node) -> tuple[Node, Node]:
+    """An adjoint times one more link of the chain."""
+    if not link.varies:
+        return uniform * link, varying
+    if link.op == "mul":
+        return _extend(*_extend(uniform, varying, link.args[0]), link.args[1])
+    return uniform, varying * link
+
+
+def _join(uniform: Node, varying: Node) -> Node:
+    if uniform is ONE and (not varying.args or varying.op == "exp"):
+        return varying
+    if uniform is ONE and varying.op == "mul":
+        return apply("chain", *varying.args)
+    return apply("chain", uniform, varying)

@@ -1,0 +1,1 @@
+"""What a fit minimises: one class for each kind of noise."""

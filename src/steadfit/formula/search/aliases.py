@@ -1,0 +1,63 @@
+"""On a regular grid, many frequencies pass through the same points. Only the lowest is wanted."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from steadfit.core.types import Array
+from steadfit.formula.language.expression import evaluate
+from steadfit.formula.search.roles import FACTOR, Role, Structure
+from steadfit.formula.solvers.least_squares import Problem
+
+_GRID_TOLERANCE = 0.02  # Times this near to a grid, in steps, alias as if they were on it.
+
+
+@dataclass(frozen=True)
+class Wave:
+    """A frequency parameter. Its methods take parameters of shape (m, p), for m `groups`."""
+
+    role: Role
+    names: tuple[str, ...]
+    #: For each group, the angular frequency of its sampling. NaN where that sets no limit.
+    sampling: Array
+
+    def turns(self, params: Array, groups: Array) -> Array:
+        """The cycles from one row to the next. More than a half is an alias."""
+        factor = evaluate(self.role.factor, dict(zip(self.names, params.T, strict=True)), {})
+        return np.abs(factor) ** self.role.degree / self.sampling[groups]
+
+    def fold(self, period: float, params: Array, groups: Array) -> list[int]:
+        """Lower the frequency in place, if the formula repeats itself every `period` turns."""
+        turns = self.turns(params, groups)
+        lowest = np.abs(turns - np.rint(turns / period) * period) * self.sampling[groups]
+        values = dict(zip(self.names, params.T, strict=True))
+        values[FACTOR.name] = np.where(turns > period / 2, lowest, np.nan) ** (1 / self.role.degree)
+        index = self.names.index(self.role.name)
+        params[:, index] = evaluate(self.role.solved, values, {})
+        return [index]
+
+
+def waves_of(problem: Problem, structure: Structure, start: Array) -> list[Wave]:
+    """`start` is (p,) or (groups, p). One above the limit says that undersampling is meant."""
+    batch, curve, waves = problem.batch, problem.curve, []
+    for role in structure.roles:
+        if role.kind == "frequency":
+            origin = dict.fromkeys(role.carrier.parameters, 0.0)
+            times = evaluate(role.carrier, origin, dict(zip(curve.columns, batch.x, strict=True)))
+            steps = np.array([_grid_step(part) for part in np.split(times, batch.edges[1:-1])])
+            wave = Wave(role, curve.parameters, 2 * np.pi / steps)
+            wave.sampling[wave.turns(start, np.arange(len(steps))) > 0.5] = np.nan
+            waves.append(wave)
+    return waves
+
+
+def _grid_step(times: Array) -> float:
+    """The step of the regular grid that all the times lie on, or NaN if there is none."""
+    distinct = np.unique(times)
+    if len(distinct) < 3 or not np.isfinite(distinct).all():
+        return np.nan
+    gaps = np.diff(distinct)
+    steps = np.cumsum(np.rint(gaps / gaps.min()))
+    step = (distinct[-1] - distinct[0]) / steps[-1]
+    off_grid = np.abs((distinct[1:] - distinct[0]) / step - steps).max()
+    return step if off_grid < _GRID_TOLERANCE else np.nan

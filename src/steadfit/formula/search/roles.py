@@ -1,0 +1,326 @@
+"""Reading each parameter's role from its place in the formula.
+
+A formula's own arithmetic fixes its parameters' units. Terms of a sum are comparable, a function's
+argument changes by about one across the data, and the whole is about the size of y. Following a
+parameter up to the first such *anchor* gives a relation
+
+    carrier(x) · factor ** degree ≈ reference(x)
+
+where `factor` is the largest expression around the parameter that is the same in all rows. The
+search solves this relation at random rows, so its starts suit the data in any units.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Literal
+
+from steadfit.formula.curves.curve import OBSERVED
+from steadfit.formula.language.expression import (
+    ONE,
+    ZERO,
+    Node,
+    apply,
+    linear_parameters,
+    operands,
+    parameter,
+    walk,
+)
+from steadfit.formula.language.inverses import undo
+
+Kind = Literal[
+    "position",  # m in x − m: a place among the rows
+    "offset",  # b in x + b: a place, or a size like that of x
+    "edge",  # c in sqrt(x − c) or 1/(x + c): a place outside the rows, or a size
+    "balance",  # b in 1 + b·x: what makes two terms comparable
+    "share",  # f in 1 − f: a part of another constant
+    "rate",  # k in exp(−k·x), and a peak's width
+    "frequency",  # w in sin(w·x)
+    "exponent",  # n in x**n
+    "base",  # r in r**x
+    "size",  # what makes the curve pass through a point
+    "unknown",
+]
+#: The operations above a parameter, from the bottom up, each with the argument that holds it.
+Path = tuple[tuple[Node, int], ...]
+Block = tuple[str, ...]
+
+FACTOR = parameter("\0factor")  # Stands for the factor's value in `Role.solved`.
+PLACES = ("position", "offset")
+PERIODIC = ("sin", "cos", "tan")
+
+_SUMS = ("add", "sub")
+
+_LOGARITHMS = ("log", "log10", "log2")
+_COMPARISONS = ("lt", "le", "min", "max")
+_MOST_PATHS = 8  # A parameter's later appearances add nothing.
+# What a role is marked down for: ignoring a term, guessing at a factor, or having no anchor.
+_DROPPED_TERM, _INDIRECT, _GUESSED, _HOPELESS = 1, 3, 4, 1000
+
+
+@dataclass(frozen=True)
+class Role:
+    name: str
+    kind: Kind
+    factor: Node
+    #: The parameter, given FACTOR. For a size, it is given the row's OBSERVED value instead.
+    solved: Node
+    carrier: Node = ONE
+    degree: float = 1
+    reference: Node = ONE
+    doubt: int = 0
+
+    @classmethod
+    def unknown(cls, name: str) -> "Role":
+        return cls(name, "unknown", parameter(name), FACTOR, doubt=_HOPELESS)
+
+    @property
+    def is_guess(self) -> bool:
+        return self.doubt >= _GUESSED
+
+
+@dataclass(frozen=True)
+class Structure:
+    """What the search knows of a formula. Linear parameters need no start, and are left out."""
+
+    #: In an order in which each depends only on those before it.
+    roles: tuple[Role, ...]
+    #: Second readings, of parameters that can also scale the whole curve.
+    sizes: tuple[Role, ...]
+    #: The parameters of each term, such as one peak's centre and width.
+    blocks: tuple[Block, ...]
+    #: Pairs of blocks that may be able to change places.
+    twins: tuple[tuple[Block, Block], ...]
+    #: Whether a parameter decides a comparison, where the curve may jump.
+    jumps: bool = False
+
+    @classmethod
+    def unknown(cls, names: Collection[str]) -> "Structure":
+        """For a Python function that cannot be looked into."""
+        return cls(tuple(map(Role.unknown, names)), (), (), ())
+
+
+@lru_cache(maxsize=128)
+def structure_of(root: Node) -> Structure:
+    linear = linear_parameters(root)
+    paths = {name: found for name, found in _paths(root).items() if name not in linear}
+    roles = _assign_roles(paths)
+    sizes = [_size(name, path, paths.keys() - {name}) for name in paths for path in paths[name][:1]]
+    exact_sizes = tuple(role for role in sizes if not role.is_guess)
+    jumps = any(node.op in ("lt", "le", "sign") and node.parameters for node in walk([root]))
+    return Structure(roles, exact_sizes, *_blocks(root, roles), jumps)
+
+
+def _paths(root: Node) -> dict[str, list[Path]]:
+    above: dict[Node, list[Path]] = defaultdict(list, {root: [()]})
+    for node in reversed(walk([root])):
+        for index, arg in enumerate(node.args):
+            if arg.parameters:
+                longer = [((node, index), *path) for path in above[node]]
+                above[arg] = [*longer, *above[arg]][:_MOST_PATHS]
+    return {name: above[parameter(name)] for name in root.names("parameter")}
+
+
+def _assign_roles(paths: dict[str, list[Path]]) -> tuple[Role, ...]:
+    """Settle the clearest parameters first, as each one settled makes others clearer."""
+    roles: dict[str, Role] = {}
+    while len(roles) < len(paths):
+        best = [
+            min((role for path in found for role in _readings(name, path, roles)), key=_doubt)
+            for name, found in paths.items()
+            if name not in roles
+        ]
+        clearest = min(best, key=_doubt)
+        roles |= {role.name: role for role in best if role.doubt == 0 or role is clearest}
+    return tuple(roles.values())
+
+
+def _doubt(role: Role) -> int:
+    return role.doubt
+
+
+def _other(step: tuple[Node, int]) -> Node:
+    node, index = step
+    return node.args[-1 - index]
+
+
+def _is_known(node: Node, known: Collection[str]) -> bool:
+    return all(name in known for name in node.parameters)
+
+
+def _is_pure_number(node: Node) -> bool:
+    """Whether an expression has no units, so that 1 is a fair guess at its size."""
+    if node.op in _SUMS:
+        return any(map(_is_pure_number, operands(node, _SUMS)))
+    if node.op in ("mul", "div", "neg", "pow", "sqrt", "abs"):
+        return all(map(_is_pure_number, node.args[: 1 if node.op == "pow" else 2]))
+    return node.op not in ("parameter", "column")
+
+
+def _readings(name: str, path: Path, known: Collection[str]) -> list[Role]:
+    """The roles that one appearance of a parameter suggests."""
+    depth = sum(not node.varies for node, _ in path)
+    readings = [Role.unknown(name), _size(name, path, known)]
+    if (role := _uniform_part(name, path[:depth], known)) and (
+        anchored := _anchor(role, path[depth:], known)
+    ):
+        readings.append(anchored)
+    for i, step in enumerate(path[:depth]):
+        in_sum = step[0].op in _SUMS and _is_known(_other(step), known)
+        if in_sum and (role := _uniform_part(name, path[:i], known)):
+            doubt = role.doubt + _INDIRECT
+            readings.append(replace(role, kind="share", reference=_other(step), doubt=doubt))
+    return readings
+
+
+def _solve(path: Path, value: Node, known: Collection[str]) -> tuple[Node | None, int]:
+    """The parameter at the bottom of a path, given the value at its top, and the doubt in it."""
+    doubt = 0
+    for node, index in reversed(path):
+        other = _other((node, index))
+        if node.op == "abs" or (node.op == "where" and index > 0):
+            continue
+        if len(node.args) == 2 and not _is_known(other, known):
+            doubt += _DROPPED_TERM if node.op in _SUMS or _is_pure_number(other) else _GUESSED
+            other = ZERO if node.op in _SUMS else ONE
+        if node.op in ("exp", "pow") and index == len(node.args) - 1:
+            value = apply("abs", value)
+        solved = undo(node.op, index, value, other)
+        if solved is None:
+            return None, _HOPELESS
+        value = solved
+    return value, doubt
+
+
+def _size(name: str, path: Path, known: Collection[str]) -> Role:
+    solved, doubt = _solve(path, OBSERVED, known)
+    through_function = any(
+        node.op not in ("mul", "div", "neg", "where", *_SUMS) for node, _ in path
+    )
+    doubt += _DROPPED_TERM + through_function
+    return Role(name, "size", parameter(name), solved or ONE, doubt=doubt)
+
+
+def _uniform_part(name: str, path: Path, known: Collection[str]) -> Role | None:
+    solved, doubt = _solve(path, FACTOR, known)
+    factor = path[-1][0] if path else parameter(name)
+    return Role(name, "unknown", factor, solved, doubt=doubt) if solved else None
+
+
+def _anchor(role: Role, path: Path, known: Collection[str]) -> Role | None:
+    """Climb from the factor to the first operation that sets its scale."""
+    for height, (node, index) in enumerate(path):
+        other = _other((node, index))
+        is_known = _is_known(other, known)
+        if node.op in _SUMS and is_known:
+            reference = other if node.op == "sub" else -other
+            return replace(role, kind=_kind_in_sum(role, path[height:]), reference=reference)
+        if node.op in _COMPARISONS and is_known and not role.carrier.varies:
+            return replace(role, kind="position", reference=other)
+        if node.op == "pow" and (index == 1 or other.op != "constant"):
+            return _power_role(role, node, index)
+        if node.op in _LOGARITHMS:
+            return replace(role, kind="position")
+        climbed = _climb(role, node, index, is_known)
+        if climbed is None:
+            kind: Kind = "frequency" if node.op in PERIODIC and role.carrier.varies else "rate"
+            return replace(role, kind=kind)
+        role = climbed
+    return None
+
+
+def _climb(role: Role, node: Node, index: int, is_known: bool) -> Role | None:
+    """Take in one more operation, or give None at a function."""
+    other = _other((node, index))
+    if node.op in ("mul", "div"):
+        args = [other if is_known else ONE]
+        args.insert(index, role.carrier)
+        degree = -role.degree if node.op == "div" and index else role.degree
+        doubt = role.doubt + (0 if is_known else _GUESSED)
+        return replace(role, carrier=apply(node.op, *args), degree=degree, doubt=doubt)
+    if node.op in ("pow", "sqrt"):
+        power = other.value if node.op == "pow" else 0.5
+        size = apply("abs", role.carrier) ** power
+        return replace(role, carrier=size, degree=role.degree * power or 1)
+    if node.op in (*_SUMS, *_COMPARISONS):
+        doubt = _DROPPED_TERM if role.carrier.varies else _GUESSED + _INDIRECT
+        role = replace(role, doubt=role.doubt + doubt)
+    elif node.op not in ("neg", "abs", "where"):
+        return None
+    flips = node.op == "neg" or (node.op == "sub" and index == 1)
+    return replace(role, carrier=-role.carrier) if flips else role
+
+
+def _power_role(role: Role, node: Node, index: int) -> Role:
+    base, exponent = node.args
+    if index == 1:
+        return replace(role, kind="exponent" if base.varies else "rate")
+    if base.varies:
+        return replace(role, kind="balance")
+    return replace(
+        role, kind="base", carrier=exponent, doubt=role.doubt + bool(exponent.parameters)
+    )
+
+
+def _kind_in_sum(role: Role, path: Path) -> Kind:
+    is_difference = path[0][0].op == "sub"
+    never_cancels = role.factor.op in ("pow", "exp", "abs") and not is_difference
+    if never_cancels or abs(role.degree) != 1:
+        return "balance"
+    if _must_not_vanish(path[1:]) and (is_difference or not role.carrier.varies):
+        return "edge"
+    if role.carrier.varies:
+        return "balance"
+    return "position" if is_difference else "offset"
+
+
+def _must_not_vanish(path: Path) -> bool:
+    """Whether the path leads into a denominator, a root or a logarithm."""
+    for node, index in path:
+        if node.op == "pow":
+            exponent = node.args[1].value
+            return index == 0 and not (exponent > 0 and exponent.is_integer())
+        if node.op not in ("mul", "neg", *_SUMS) and (node.op, index) != ("div", 0):
+            return node.op in ("div", "sqrt", *_LOGARITHMS)
+    return False
+
+
+def _blocks(
+    root: Node, roles: tuple[Role, ...]
+) -> tuple[tuple[Block, ...], tuple[tuple[Block, Block], ...]]:
+    """The parameters of each term of a sum or factor of a product, and the pairs that match."""
+    kinds = {role.name: role.kind for role in roles}
+    leading = ("frequency", "position")  # Twins are put in order by the first of their block.
+    blocks: dict[Block, None] = {}
+    twins: dict[tuple[Block, Block], None] = {}
+    for parts in _runs(root):
+        named = [[name for name in part.names("parameter") if name in kinds] for part in parts]
+        named = [
+            sorted(names, key=lambda n: (*leading, kinds[n]).index(kinds[n])) for names in named
+        ]
+        named = [names for names in named if names]
+        for i, first in enumerate(named):
+            blocks[tuple(first)] = None
+            for second in named[i + 1 :]:
+                ours = tuple(name for name in first if name not in second)
+                theirs = tuple(name for name in second if name not in first)
+                if ours and [kinds[n] for n in ours] == [kinds[n] for n in theirs]:
+                    twins[ours, theirs] = None
+    return tuple(blocks), tuple(twins)
+
+
+def _runs(root: Node) -> list[list[Node]]:
+    """The operands of each whole sum and product that depends on the row."""
+    runs, seen, pending = [], set(), [root]
+    while pending:
+        node = pending.pop()
+        if node in seen or not (node.varies and node.parameters):
+            continue
+        seen.add(node)
+        ops = (*_SUMS, "neg") if node.op in _SUMS else ("mul", "div")
+        parts = operands(node, ops) if node.op in ops else list(node.args)
+        if node.op in ops:
+            runs.append([part for part in parts if part.varies])
+        pending += parts
+    return runs

@@ -1,0 +1,260 @@
+"""Random starting values that suit each parameter's role and each group's own data."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from steadfit.core.types import Array
+from steadfit.formula.curves.curve import OBSERVED
+from steadfit.formula.language.expression import Node, evaluate
+from steadfit.formula.search.frequencies import draw_frequencies
+from steadfit.formula.search.roles import FACTOR, Role, Structure
+from steadfit.formula.solvers.least_squares import Problem
+
+_POSITIVE = 0.8  # People write formulas so that most parameters come out positive.
+_BLIND, _BLIND_IN_DOUBT = 0.05, 0.5  # The share of second guesses, for a clear role and a guess.
+_RESIZED = 0.4  # The share of draws in which one parameter then puts the curve through a point.
+_FAR_OUT = 0.15  # The share of scales that are drawn from a far wider range than usual.
+# How often a place is drawn among the rows, and outside them. The rest are drawn as sizes.
+_PLACES = {"position": (0.85, 0.08), "offset": (0.4, 0.15), "edge": (0.08, 0.42)}
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Draws starts for the groups of a problem, near the rows that `residuals` show unexplained."""
+
+    problem: Problem
+    structure: Structure
+    residuals: Array
+    rng: np.random.Generator
+    #: Whether some draws ignore the roles, in case one was misread.
+    second_guess: bool
+
+    def redraw(self, params: Array, groups: Array, chosen: Array) -> Array:
+        """A copy of `params` (m, p), for `groups` (m,), with the `chosen` (m, p) entries new."""
+        params = params.copy()
+        names = self.problem.curve.parameters
+        with np.errstate(all="ignore"):
+            for role in self.structure.roles:
+                self._fill(params, groups, role, chosen[:, names.index(role.name)])
+            sizes = self.structure.sizes
+            turn = np.floor(self.rng.random(len(params)) * len(sizes) / _RESIZED)
+            for i, role in enumerate(sizes):
+                self._fill(params, groups, role, chosen[:, names.index(role.name)] & (turn == i))
+        return params
+
+    @cached_property
+    def cumulative_misfit(self) -> Array:
+        """Rises by one across each group, and fastest where the residuals are largest."""
+        batch = self.problem.batch
+        squares = self.residuals**2
+        shares = np.nan_to_num(squares / batch.per_row(batch.per_group(squares)))
+        shares += batch.per_row(0.5 / batch.sizes)
+        return np.cumsum(shares / batch.per_row(batch.per_group(shares)))
+
+    def _fill(self, params: Array, groups: Array, role: Role, wanted: Array) -> None:
+        curve = self.problem.curve
+        rows = np.flatnonzero(wanted)
+        if len(rows) == 0:
+            return
+        index = curve.parameters.index(role.name)
+        probe = _Probe(self, role, params[rows], groups[rows])
+        values = np.array(_DRAWS[role.kind](probe))
+        if self.second_guess and role.kind != "unknown":
+            blind = np.flatnonzero(probe.uniform() < (_BLIND_IN_DOUBT if role.is_guess else _BLIND))
+            values[blind] = _unknown(probe.part(blind, Role.unknown(role.name)))
+        values = _within(values, curve.lower[index], curve.upper[index], probe)
+        params[rows, index] = np.where(np.isfinite(values), values, params[rows, index])
+
+
+class _Probe:
+    """Evaluates a role's expressions at chosen rows, one row for each of m draws."""
+
+    def __init__(self, sampler: Sampler, role: Role, params: Array, groups: Array) -> None:
+        self.sampler, self.role, self.groups, self.rng = sampler, role, groups, sampler.rng
+        self.batch, curve = sampler.problem.batch, sampler.problem.curve
+        self._rows = params
+        self.params = dict(zip(curve.parameters, params.T, strict=True))
+        self.columns = dict(zip(curve.columns, self.batch.x, strict=True))
+        self.first, self.sizes = self.batch.edges[groups], self.batch.sizes[groups]
+        along = (*role.carrier.names("column"), *role.reference.names("column"))
+        self.order, self.ranks = self.batch.sorting(curve.columns.index(along[0]) if along else 0)
+
+    def part(self, draws: Array, role: Role | None = None) -> "_Probe":
+        return _Probe(self.sampler, role or self.role, self._rows[draws], self.groups[draws])
+
+    def uniform(self) -> Array:
+        return self.rng.random(len(self.groups))
+
+    def spread(self, low: float, high: float) -> Array:
+        """Evenly in the logarithm from `low` to `high`, and now and then much further out."""
+        reach = np.where(self.uniform() < _FAR_OUT, 3.0, 1.0)
+        return np.sqrt(low * high) * np.exp(np.log(high / low) * reach * (self.uniform() - 0.5))
+
+    def any_rank(self) -> Array:
+        return self.first + (self.uniform() * self.sizes).astype(np.intp)
+
+    def misfit_rank(self) -> Array:
+        rows = np.searchsorted(self.sampler.cumulative_misfit, self.groups + self.uniform())
+        return self.ranks[np.clip(rows, self.first, self.first + self.sizes - 1)]
+
+    def at(self, node: Node, ranks: Array) -> Any:
+        """An expression's value at the rows that have these ranks along the role's column."""
+        columns = self.columns | {OBSERVED.name: self.batch.y}
+        rows = self.order[ranks] if node.varies else ranks
+        return evaluate(node, self.params, {n: columns[n][rows] for n in node.names("column")})
+
+    def size(self, node: Node, changes: float) -> Any:
+        """A typical size of an expression or, in that share of the draws, of a change in it.
+
+        The change is over a distance from one row to all of them. That of (x − m)² is the square
+        of the distance, wherever m lies.
+        """
+        if not node.varies:
+            return np.abs(self.at(node, self.first))
+        distance = ((self.sizes - 1) ** np.sqrt(self.uniform())).astype(np.intp)
+        start = self.first + (self.uniform() * (self.sizes - distance)).astype(np.intp)
+        order = max(_polynomial_order(node), 1)
+        here, there = (np.abs(self.at(node, start + d)) ** (1 / order) for d in (0, distance))
+        change = np.abs(there - here)
+        level = np.where((self.uniform() < 0.5) & (here > 0), here, there)
+        return np.where((self.uniform() < changes) & (change > 0), change, level) ** order
+
+    def solve(self, factor: Array) -> Array:
+        """The parameter that gives the factor this value."""
+        solved = evaluate(self.role.solved, self.params | {FACTOR.name: factor}, {})
+        return np.broadcast_to(solved, self.groups.shape)
+
+    def solve_size(self, size: Array) -> Array:
+        """The parameter that gives factor ** degree this size, with either sign."""
+        factor = size ** (1 / self.role.degree)
+        plus, minus = self.solve(factor), self.solve(-factor)
+        usual = self.uniform() < _POSITIVE
+        return np.where(((plus >= minus) == usual) | np.isnan(minus), plus, minus)
+
+
+def _polynomial_order(node: Node) -> float:
+    orders: dict[Node, float] = {}
+    for part in (*node.order, node):
+        inner = [orders[arg] for arg in part.args]
+        if part.op == "mul":
+            orders[part] = sum(inner)
+        elif part.op == "pow" and part.args[1].op == "constant":
+            orders[part] = inner[0] * part.args[1].value
+        elif part.op in ("add", "sub", "neg", "abs", "div"):
+            orders[part] = inner[0] - inner[1] if part.op == "div" else max(inner)
+        else:
+            orders[part] = float(part.varies)
+    return orders[node]
+
+
+def _place(probe: _Probe) -> Array:
+    role, last = probe.role, probe.first + probe.sizes - 1
+
+    def cancelling(ranks: Array) -> Array:
+        ratio = probe.at(role.reference, ranks) / probe.at(role.carrier, ranks)
+        return np.sign(ratio) * np.abs(ratio) ** (1 / role.degree)
+
+    rank, share = probe.misfit_rank(), probe.uniform()
+    beside = np.clip(rank + np.where(probe.uniform() < 0.5, -1, 1), probe.first, last)
+    inside = share * cancelling(rank) + (1 - share) * cancelling(beside)
+    low, high = cancelling(probe.first), cancelling(last)
+    beyond = (high - low) * probe.spread(0.01, 3)
+    outside = np.where(probe.uniform() < 0.5, low - beyond, high + beyond)
+    among, around = _PLACES[role.kind]
+    choice = probe.uniform()
+    placed = np.array(probe.solve(np.where(choice < among, inside, outside)))
+    sized = np.flatnonzero(choice > among + around)
+    placed[sized] = _balance(probe.part(sized))
+    return placed
+
+
+def _balance(probe: _Probe) -> Array:
+    # An expression with a parameter in it, such as (x − m)², is measured by its changes.
+    reference, carrier = (
+        probe.size(node, 0.8 if node.parameters else 0.1)
+        for node in (probe.role.reference, probe.role.carrier)
+    )
+    return probe.solve_size(reference / carrier * probe.spread(0.1, 10))
+
+
+def _share(probe: _Probe) -> Array:
+    share = np.where(probe.uniform() < 0.5, probe.uniform(), probe.spread(0.003, 3))
+    return probe.solve(probe.at(probe.role.reference, probe.first) * share)
+
+
+def _rate(probe: _Probe) -> Array:
+    return probe.solve_size(probe.spread(0.3, 5) / probe.size(probe.role.carrier, 0.8))
+
+
+def _frequency(probe: _Probe) -> Array:
+    batch, angular = probe.batch, np.empty(len(probe.groups))
+    # Draws arrive group by group.
+    for part in np.split(np.arange(len(angular)), np.flatnonzero(np.diff(probe.groups)) + 1):
+        rows = slice(*batch.edges[probe.groups[part[0]] :][:2])
+        params = {name: values[part[0]] for name, values in probe.params.items()}
+        columns = {name: values[rows] for name, values in probe.columns.items()}
+        times = evaluate(probe.role.carrier, params, columns)
+        angular[part] = draw_frequencies(times, probe.sampler.residuals[rows], len(part), probe.rng)
+    factor = angular ** (1 / probe.role.degree)
+    return np.fmax(probe.solve(factor), probe.solve(-factor))
+
+
+def _exponent(probe: _Probe) -> Array:
+    return probe.solve_size(probe.spread(0.4, 4) / probe.size(probe.role.carrier, 0))
+
+
+def _base(probe: _Probe) -> Array:
+    rate = probe.spread(0.3, 5) / probe.size(probe.role.carrier, 0.8)
+    return probe.solve(np.exp(np.where(probe.uniform() < 0.5, rate, -rate)))
+
+
+def _size(probe: _Probe) -> Array:
+    ranks = np.where(probe.uniform() < 0.5, probe.misfit_rank(), probe.any_rank())
+    return np.broadcast_to(probe.at(probe.role.solved, ranks), ranks.shape)
+
+
+def _unknown(probe: _Probe) -> Array:
+    """Try each scale that the data has: those of x, its changes and y, and their ratios."""
+    batch, count = probe.batch, len(probe.groups)
+    y = batch.y[probe.order[probe.misfit_rank()]]
+    scales = [np.ones(count), np.ones(count), y]
+    places = y
+    if len(batch.x):
+        which = probe.rng.integers(len(batch.x), size=count)
+        places = batch.x[which, probe.order[probe.misfit_rank()]]
+        change = places - batch.x[which, probe.any_rank()]
+        scales += [places, change, change / 10, 1 / places, 1 / change, 10 / change, y / change]
+    scale = np.abs(np.choose(probe.rng.integers(len(scales), size=count), scales))
+    sized = probe.solve_size(scale * probe.spread(0.2, 5))
+    return np.where(probe.uniform() < 0.2, places, sized)
+
+
+_DRAWS: dict[str, Callable[[_Probe], Array]] = {
+    **dict.fromkeys(_PLACES, _place),
+    "balance": _balance,
+    "share": _share,
+    "rate": _rate,
+    "frequency": _frequency,
+    "exponent": _exponent,
+    "base": _base,
+    "size": _size,
+    "unknown": _unknown,
+}
+
+
+def _within(values: Array, lower: float, upper: float, probe: _Probe) -> Array:
+    """Replace what lies outside the bounds: by its mirror image, or else by a draw inside."""
+    outside = ~((lower <= values) & (values <= upper))
+    if not outside.any():
+        return values
+    if np.isfinite(upper - lower):
+        inside = lower + (upper - lower) * probe.uniform()
+    else:
+        bound, side = (lower, 1) if np.isfinite(lower) else (upper, -1)
+        inside = bound + side * np.abs(values - bound) * probe.spread(0.01, 1)
+    mirrored = np.where((lower <= -values) & (-values <= upper), -values, inside)
+    return np.where(outside, mirrored, values)

@@ -1,0 +1,136 @@
+"""Batch gradient descent and Adam, on the cost Σ(y − f)² / 2n and its true gradient."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from steadfit.core.metrics import relative_errors
+from steadfit.core.progress import task
+from steadfit.core.settings import check_number, seed_of
+from steadfit.core.types import Array
+from steadfit.formula.solvers.streamed_lm import Objective
+from steadfit.formula.specification import Specification
+
+STEP_LIMIT = 10_000
+_FIRST_RATE = 0.1
+_ADAM_RATE = 0.02
+_ADAM_MEMORY = 0.9, 0.999  # Of the gradient and of its square: Kingma and Ba's values.
+_GROWTH = 1.1  # Of a rate that adapts, after each step that helps.
+_CHECK_EVERY = 50  # A check for convergence costs several steps.
+_CONVERGED = 1e-14  # Of the cost: what is left to gain.
+_DIVERGED = 1e12  # Times the first cost: no step comes back from there.
+
+
+class _Slope(NamedTuple):
+    cost: float
+    gradient: Array
+    mape: float
+
+
+@dataclass(frozen=True)
+class Descent:
+    params: Array  # Those with the lowest cost seen.
+    history: Array  # The cost at the start and after each step.
+    stop: Literal["converged", "target", "diverged", "limit"]
+
+
+class _Plain:
+    """Steps down the gradient at a fixed rate."""
+
+    def __init__(self, rate: float) -> None:
+        self.rate = rate
+
+    def step(self, gradient: Array) -> Array:
+        return -self.rate * gradient
+
+    def accepts(self, before: float, after: float) -> bool:
+        return True
+
+
+class _Adaptive(_Plain):
+    """Halves the rate in place of a step that would raise the cost, and otherwise lets it grow."""
+
+    def accepts(self, before: float, after: float) -> bool:
+        self.rate *= _GROWTH if after <= before else 0.5
+        return after <= before
+
+
+class _Adam(_Plain):
+    mean: Any = 0.0
+    square: Any = 0.0
+    count = 0
+
+    def step(self, gradient: Array) -> Array:
+        first, second = _ADAM_MEMORY
+        self.count += 1
+        self.mean = first * self.mean + (1 - first) * gradient
+        self.square = second * self.square + (1 - second) * gradient**2
+        size = np.sqrt(self.square / (1 - second**self.count)) + np.finfo(float).tiny
+        return -self.rate * self.mean / (1 - first**self.count) / size
+
+
+def descend(objective: Objective, spec: Specification) -> Descent:
+    """Descend from the given start, or from 1."""
+    settings, curve = spec.solver, spec.curve
+    if settings.name == "adam":
+        rule: _Plain = _Adam(settings.learning_rate or _ADAM_RATE)
+    else:
+        rule = _Plain(settings.learning_rate) if settings.learning_rate else _Adaptive(_FIRST_RATE)
+
+    def slope_at(params: Array) -> _Slope:
+        cost, gradient, mape = objective.rows.sum(partial(_chunk_slope, spec, params))
+        count = objective.rows.n_rows
+        return _Slope(cost / count, gradient / count, mape / count)
+
+    params = best = np.clip(np.nan_to_num(spec.start, nan=1.0), curve.lower, curve.upper)
+    here = slope_at(params)
+    history, lowest, limit = [here.cost], here.cost, settings.max_steps or STEP_LIMIT
+    with task("Descending", limit) as advance, np.errstate(all="ignore"):
+        while True:
+            if not here.cost <= _DIVERGED * history[0] or here.cost == np.inf:
+                return Descent(best, np.array(history), "diverged")
+            if settings.target_mape is not None and here.mape <= settings.target_mape:
+                return Descent(best, np.array(history), "target")
+            if len(history) % _CHECK_EVERY == 0 and _has_converged(objective, best):
+                return Descent(best, np.array(history), "converged")
+            if len(history) > limit:
+                rose = min(history[-2:]) > history[0]
+                return Descent(best, np.array(history), "diverged" if rose else "limit")
+            while True:
+                trial = np.clip(params + rule.step(here.gradient), curve.lower, curve.upper)
+                there = slope_at(trial)
+                if rule.accepts(here.cost, there.cost) or rule.rate == 0:
+                    break
+            params, here = trial, there
+            history.append(here.cost)
+            if here.cost < lowest:
+                best, lowest = params, here.cost
+            advance(1)
+
+
+def _has_converged(objective: Objective, params: Array) -> bool:
+    point = objective.at(params)
+    return point.gain <= _CONVERGED * point.cost + point.rounding
+
+
+def _chunk_slope(
+    spec: Specification, params: Array, x: Array, y: Array, w: Array, _: Array
+) -> _Slope:
+    with np.errstate(all="ignore"):
+        derivatives = spec.curve.derivatives(params, x.T)
+        f, mape = derivatives[0], 0.0
+        if spec.solver.target_mape is not None and len(y):
+            mape = relative_errors(spec.in_target_units(y, x.T), spec.in_target_units(f, x.T)).sum()
+        gradient = derivatives[1:] @ ((f - y) * spec.loss.weights(y, f, w) ** 2)
+        return _Slope(spec.loss.cost(y, f, w).sum() / 2, gradient, mape)
+
+
+def add_noise(values: ArrayLike, offset: float, random_state: Any = 0) -> Array:
+    """Each value times 1 + offset or 1 − offset, at random: noise for experiments."""
+    check_number("The offset", offset)
+    clean = np.asarray(values, dtype=float)
+    signs = np.random.default_rng(seed_of(random_state)).choice([-1, 1], clean.shape)
+    return clean * (1 + offset * signs)

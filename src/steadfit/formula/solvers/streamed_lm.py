@@ -1,0 +1,207 @@
+"""The last steps of a fit, on every row, from the triangular factor of the Jacobian.
+
+A pass is a sum over chunks, so the rows may be in memory, on disk or on a cluster. A chunk is
+(x, y, weight, label), as `Specification.prepare` makes it.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from scipy.optimize import lsq_linear
+
+from steadfit.core.data.chunks import Rows
+from steadfit.core.types import Array
+from steadfit.formula.curves.curve import Batch, Curve
+from steadfit.formula.noise.losses import SQUARED, Loss
+
+_ROUNDING = 4 * np.finfo(float).eps
+_CONVERGED = 1e-19  # Of the cost: what one more step may promise. It leaves about nine digits.
+_UNRESOLVED = 1e-11  # Of the cost: a gain that rounding can hide, so that only slopes can judge it.
+_SAFE_CONDITION = 1e3  # Below this, summed products lose nothing that matters beside QR.
+_DAMPINGS = (0, 1e-12, 1e-9, 1e-6, 1e-4, 1e-2, 1, 1e2, 1e4)
+#: Of the residual variance: a fit with less than this left to gain is within a tenth of its errors.
+CLOSE_ENOUGH = 0.01
+
+
+class _Sums(NamedTuple):
+    matrix: Array  # The factor of the weighted [J | r], or its products.
+    cost: float
+    size: float  # The sum of the weighted curve's squares.
+
+
+class Domain(Protocol):
+    """What a step needs to know of the parameters. A `Curve` is one."""
+
+    lower: Array
+    upper: Array
+    linear: Array
+    precision: float
+
+
+class Landscape(Protocol):
+    """A cost that `refine` can lower."""
+
+    def at(self, params: Array) -> "Point": ...
+
+
+@dataclass(frozen=True)
+class Point:
+    """The fit at `params`, to first order: a step s leaves |residual − factor·s|² to explain."""
+
+    curve: Domain
+    params: Array
+    factor: Array  # (p, p)
+    residual: Array  # (p,)
+    cost: float
+    rounding: float  # The cost that rounding alone would leave.
+
+    @cached_property
+    def scale(self) -> Array:
+        """The length of each column of the Jacobian, or 1 where that is 0."""
+        lengths = np.hypot.reduce(self.factor, axis=0, initial=0.0)
+        return np.where(lengths > np.finfo(float).tiny, lengths, 1.0)
+
+    @cached_property
+    def at_bound(self) -> Array:
+        return (self.params <= self.curve.lower) | (self.params >= self.curve.upper)
+
+    @property
+    def rank_tolerance(self) -> float:
+        """Directions with a singular value below this, once scaled, are only error."""
+        return 1000 * self.curve.precision
+
+    @cached_property
+    def gain(self) -> float:
+        """What a full Gauss–Newton step expects to take off the cost."""
+        change = self.factor @ self.step(0)
+        return float(change @ (2 * self.residual - change))
+
+    def step(self, damping: float, held: int | None = None) -> Array:
+        """The shortest of the best steps that stay within the bounds."""
+        size = len(self.params)
+        matrix = self.factor / self.scale * (np.arange(size) != held)
+        matrix = np.vstack([matrix, np.sqrt(damping) * np.eye(size)])
+        wanted = np.r_[self.residual, np.zeros(size)]
+        step = np.linalg.lstsq(matrix, wanted, rcond=self.rank_tolerance)[0] / self.scale
+        low, high = self.curve.lower - self.params, self.curve.upper - self.params
+        if ((step < low) | (step > high)).any():
+            length = np.hypot.reduce(wanted)
+            unit = self.scale / length
+            bounded = lsq_linear(matrix, wanted / length, (low * unit, high * unit), "bvls", 1e-15)
+            sides = bounded.active_mask
+            step = np.where(sides < 0, low, np.where(sides > 0, high, bounded.x / unit))
+        return step
+
+    def moved(self, step: Array) -> Array:
+        """The parameters after a step. One that goes to a bound lands exactly on it."""
+        lower, upper = self.curve.lower, self.curve.upper
+        inside = np.where(step >= upper - self.params, upper, self.params + step)
+        return np.where(step <= lower - self.params, lower, inside)
+
+    @property
+    def well_conditioned(self) -> bool:
+        values = np.linalg.svd(self.factor / self.scale, compute_uv=False)
+        return len(values) > 0 and bool(values[-1] * _SAFE_CONDITION > values[0])
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A loss summed over rows. With `by_products`, a pass skips QR and is several times as fast."""
+
+    rows: Rows
+    curve: Curve
+    loss: Loss
+    by_products: bool = False
+
+    def at(self, params: Array) -> Point:
+        """The cost is inf where the curve is not defined at every row."""
+        if self.by_products:
+            sums = self.rows.sum(partial(_chunk_products, self.curve, self.loss, params))
+        else:
+            sums = self.rows.sum(partial(_chunk_factor, self.curve, self.loss, params), _stack)
+        size = len(params)
+        if not (np.isfinite(sums.matrix).all() and np.isfinite(sums.cost)):
+            return Point(self.curve, params, np.zeros((size, size)), np.zeros(size), np.inf, 0)
+        if self.by_products:
+            factor, residual = root_of_products(sums.matrix)
+        else:
+            factor, residual = sums.matrix[:size, :size], sums.matrix[:size, size]
+        return Point(self.curve, params, factor, residual, sums.cost, _ROUNDING**2 * sums.size)
+
+
+def _chunk_factor(
+    curve: Curve, loss: Loss, params: Array, x: Array, y: Array, w: Array, _: Array
+) -> _Sums:
+    with np.errstate(all="ignore"):
+        f, *slopes = curve.derivatives(params, x.T)
+        weights = loss.weights(y, f, w)
+        matrix = np.array([*slopes, y - f]) * weights
+        return _Sums(_triangle(matrix.T), loss.cost(y, f, w).sum(), np.sum((f * weights) ** 2))
+
+
+def _chunk_products(
+    curve: Curve, loss: Loss, params: Array, x: Array, y: Array, w: Array, _: Array
+) -> _Sums:
+    with np.errstate(all="ignore"):
+        cost = None
+        if loss != SQUARED:
+            f = curve.values(params, x.T)
+            cost, w = loss.cost(y, f, w).sum(), loss.weights(y, f, w)
+        batch = Batch.of(x.T, y, w)
+        products, weighted = curve.products(params, batch), batch.weighted(y)
+        return _Sums(products, products[-1, -1] if cost is None else cost, weighted @ weighted)
+
+
+def _triangle(matrix: Array) -> Array:
+    """The square triangular factor, even of fewer rows than columns."""
+    triangle = np.zeros((matrix.shape[1],) * 2)
+    triangle[: len(matrix)] = np.linalg.qr(matrix, mode="r")
+    return triangle
+
+
+def _stack(first: _Sums, second: _Sums) -> _Sums:
+    triangle = _triangle(np.vstack([first.matrix, second.matrix]))
+    return _Sums(triangle, first.cost + second.cost, first.size + second.size)
+
+
+def root_of_products(products: Array) -> tuple[Array, Array]:
+    """A factor and a residual that have these sums of products."""
+    scale = np.sqrt(np.diag(products)[:-1])
+    scale[scale == 0] = 1
+    values, vectors = np.linalg.eigh(products[:-1, :-1] / scale / scale[:, None])
+    roots = np.sqrt(np.maximum(values, np.finfo(float).eps))
+    return roots[:, None] * vectors.T * scale, (products[-1, :-1] / scale) @ vectors / roots
+
+
+def refine(objective: Landscape, params: Array, max_steps: int) -> tuple[Point, bool]:
+    """Levenberg–Marquardt to full accuracy. Also gives whether it ran out of useful steps."""
+    point, level = objective.at(params), 0
+    for _ in range(max_steps):
+        if point.cost == np.inf or point.gain <= _CONVERGED * point.cost + point.rounding:
+            return point, True
+        blur = _UNRESOLVED * point.cost + np.sqrt(point.cost) * np.sqrt(point.rounding)
+        trial = objective.at(point.moved(point.step(_DAMPINGS[level])))
+        if point.gain <= blur:
+            if not (trial.cost <= point.cost + blur and trial.gain < point.gain):
+                return point, True
+            point = trial
+        elif trial.cost < point.cost:
+            point, level = trial, max(level - 1, 0)
+        elif level + 1 < len(_DAMPINGS):
+            level += 1
+        elif better := _step_along_kink(objective, point, blur):
+            point, level = better, 0
+        else:
+            return point, True
+    return point, False
+
+
+def _step_along_kink(objective: Landscape, point: Point, blur: float) -> Point | None:
+    """A parameter that sits on a kink spoils every step, so try holding each one in turn."""
+    for held in np.flatnonzero(~point.curve.linear):
+        trial = objective.at(point.moved(point.step(0, int(held))))
+        if trial.cost < point.cost - blur:
+            return trial
+    return None
