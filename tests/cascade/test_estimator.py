@@ -210,9 +210,9 @@ def test_a_table_too_large_for_memory_is_refused_with_a_way_out(
     free = dataset.psutil.virtual_memory()._replace(available=200_000)
     monkeypatch.setattr(dataset.psutil, "virtual_memory", lambda: free)
     X, y = mixed_table(1_000)
-    with pytest.raises(SteadfitError, match=r"1,000 rows .* need about .* GiB.*--sample") as error:
+    with pytest.raises(SteadfitError, match=r"1,000 rows .* need about .* GiB.*sample=") as error:
         fit(X, y)
-    offered = int(str(error.value).rpartition("--sample ")[2].strip(")."))
+    offered = int(str(error.value).rpartition("sample=")[2].strip("`."))
     model = fit(X, y, sample=offered)
     assert model.summary()["n_rows"] == offered
     assert "rows_sampled" in found(model)
@@ -224,19 +224,19 @@ def test_a_table_too_large_for_memory_is_refused_with_a_way_out(
     ("settings", "message"),
     [
         ({"effort": "most"}, "'fast', 'good', 'best'"),
-        ({"recipe": "mine"}, "--recipe"),
+        ({"recipe": "mine"}, "`recipe=`"),
         ({"epsilon": 0.1}, "recipe='paper'"),
-        ({"recipe": "paper", "n_nodes": 0}, "--nodes"),
+        ({"recipe": "paper", "n_nodes": 0}, "`n_nodes=`"),
         ({"recipe": "paper", "nodes": [SVR()]}, "cannot take nodes="),
-        ({"time_limit": 0}, "--time-limit"),
-        ({"cv": 1}, "--folds"),
+        ({"time_limit": 0}, "`time_limit=`"),
+        ({"cv": 1}, "`cv=`"),
         ({"cv": "five"}, "splitter"),
         ({"cv": [(range(40), range(30, 50))]}, "also learns from"),
         ({"cv": [(range(40), [99])]}, "below 50"),
         ({"group": "sites"}, "Did you mean 'site'"),
         ({"time": "on"}, "at least 4 different times"),
         ({"time": "site"}, "not a number"),
-        ({"categorical": ["c"]}, "--categorical"),
+        ({"categorical": ["c"]}, "`categorical=`"),
         ({"base": "y = a*x"}, "FormulaRegressor"),
         ({"base": LinearRegression()}, "LinearRegression given in base= could not be fitted"),
         ({"nodes": [SVR]}, "regressor"),

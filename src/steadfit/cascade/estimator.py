@@ -10,12 +10,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.dataset import Dataset, read_dataset
-from steadfit.cascade.data.encoding import CategoryColumn
 from steadfit.cascade.data.features import some_rows
-from steadfit.cascade.evaluation.diagnosis import beyond_the_data
 from steadfit.cascade.evaluation.summary import summarise
 from steadfit.cascade.pipeline import train
 from steadfit.cascade.progress import with_progress
+from steadfit.cascade.serving.new_rows import beyond_the_data
 from steadfit.cascade.serving.prediction import FittedCascade
 from steadfit.cascade.serving.state import from_state, to_state
 from steadfit.cascade.settings import CascadeSettings
@@ -40,48 +39,60 @@ class CascadeRegressor(Regressor):
 
     Parameters
     ----------
-    effort : "fast", "good" or "best"
+    effort : {"fast", "good", "best"}, default "good"
         How many nodes are trained, and how finely.
-    recipe : "default", "paper" or "linear"
+    recipe : {"default", "paper", "linear"}, default "default"
         "paper" is the published algorithm of Qu, Chen, Li and Wang. "linear" is the linear node
         alone, as a baseline that takes the same tables.
     base : regressor, optional
         Fitted inside each fold, such as a `FormulaRegressor`. The cascade learns the remainder.
     nodes : list of regressors, optional
         More input nodes. A model that holds a foreign regressor cannot be saved.
-    categorical : list of column names or positions, optional
-        Columns whose numbers are codes.
-    group, time : column name, optional
-        Hold out whole groups, or validate forward in time.
+    categorical : list of str or int, optional
+        The names or positions of columns whose numbers are codes.
+    group : str, optional
+        A column, such as the patient, whose groups are held out whole.
+    time : str, optional
+        A column of dates or numbers. Each held-out row is predicted from earlier ones alone.
     cv : int, splitter or list of (train, test) positions, optional
         The number of folds, or the folds themselves. By default 5, or 2 for a large "fast" fit.
     time_limit : float, optional
         Seconds after which the fit returns the best model that it has.
     sample : int, optional
         Train on at most this many rows, drawn at random.
-    allow_negative : bool
+    allow_negative : bool, default False
         Allow negative predictions and bounds for a target that was never negative.
-    n_nodes, subspace : int, optional
-        The number of input nodes on random subspaces, and the columns that each sees.
+    n_nodes : int, optional
+        The number of input nodes on random subspaces. By default it follows the effort.
+    subspace : int, optional
+        How many columns each of those sees: by default half, or √d in the published recipe.
     epsilon : float, optional
         The published recipe stops when two hidden layers differ by at most this (0.015).
     max_layers : int, optional
-        The most hidden layers: 3, or 10 for the published recipe.
-    random_state, n_jobs
-        A fixed seed and every core by default. The result does not depend on `n_jobs`.
+        The most hidden layers: by default 3, or 10 in the published recipe.
+    random_state : int, Generator, RandomState or None, default 0
+        The seed of the folds and of every node.
+    n_jobs : int, optional
+        Threads to use, by default one for each core. The result does not depend on it.
 
     Attributes
     ----------
     n_hidden_layers_ : int
-    feature_importances_ : array
+        How many hidden layers were kept.
+    feature_importances_ : ndarray of shape (n_features_in_,)
         Each input column's share of the error that shuffling adds on held-out rows.
-    oof_prediction_ : array
+    oof_prediction_ : ndarray of shape (n_rows,)
         Each training row's prediction by models that never saw it, or NaN. It is not saved.
     held_out_ : DataFrame
         `actual` and `predicted` for at most 2,000 of those rows.
     base_ : regressor or None
         The base, fitted to all rows.
     findings_ : list of Finding
+        What the fit has to say about itself, with the warnings first.
+    n_features_in_ : int
+        The number of input columns.
+    feature_names_in_ : ndarray of str
+        Their names, if the table had any.
     """
 
     archive_kind = "cascade"
@@ -127,41 +138,92 @@ class CascadeRegressor(Regressor):
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
-        """`y`, `sample_weight` and `groups` are each one value a row, or a column's name."""
+        """Train the cascade, and score it on held-out rows.
+
+        Parameters
+        ----------
+        X : table
+            A DataFrame, an array, a dict of columns, a PyArrow dataset or a Dask table.
+        y : str or array of shape (n_rows,)
+            The target: the name of a column of X, or one value a row.
+        sample_weight : str or array of shape (n_rows,), optional
+            How much each row counts, in the fit and in the score.
+        groups : str or array of shape (n_rows,), optional
+            Rows with one label are held out together. A splitter in `cv` is given them too.
+
+        Returns
+        -------
+        CascadeRegressor
+            This model, fitted.
+        """
         settings = CascadeSettings.of(self.get_params(deep=False))
         budget = Budget.of(settings.time_limit)
         table = open_table(X)
         data = read_dataset(table, y, sample_weight, groups, settings, thread_count(self.n_jobs))
         with one_blas_thread(), table.workers(self.n_jobs) as pool, with_progress(pool) as workers:
-            training = train(data, settings, workers, budget)
+            result = train(data, settings, workers, budget)
 
-        fit = training.fit
+        fit = result.fit
         wanted = {*fit.encoding.names, *(fit.base.columns if fit.base else ())}
         used = [name for name in data.frame.columns if name in wanted]
         self._remember_columns(data.frame.columns, used, data.named)
         self._judge = _range_judge(fit, data)
-        self.oof_prediction_ = training.held_out
-        pairs = np.column_stack([data.y, training.held_out[data.kept]])
+        self.oof_prediction_ = result.held_out
+        pairs = np.column_stack([data.y, result.held_out[data.kept]])
         pairs = pairs[~np.isnan(pairs[:, 1])]
-        self._keep(fit, training.account, pairs[some_rows(len(pairs), _PLOTTED_ROWS)])
-        self._report([*reading_findings(table.head, [*used, data.target]), *training.findings])
+        self._keep(fit, result.account, pairs[some_rows(len(pairs), _PLOTTED_ROWS)])
+        self._report([*reading_findings(table.head, [*used, data.target]), *result.findings])
         return self
 
     @by_parts
     def predict(self, X: Any) -> np.ndarray:
-        """One prediction for each row."""
+        """Predict the target.
+
+        Parameters
+        ----------
+        X : table
+            New rows. Columns are matched by name, if they have names.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            One prediction for each row.
+        """
         return self._predict(self._checked(X), None)[:, 0]
 
     @by_parts
     def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
-        """Bounds that hold this share of new rows' targets. Shape (n, 2)."""
+        """Predict a range for the target.
+
+        Parameters
+        ----------
+        X : table
+            New rows. Columns are matched by name, if they have names.
+        level : float, default 0.9
+            The share of new rows whose target should lie between its bounds.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, 2)
+            Each row's lower and upper bound.
+        """
         check_level(level)
         return self._predict(self._checked(X), level)[:, 1:]
 
     def summary(self) -> Summary:
-        """The held-out error beside the baselines', the layers, the nodes and the importances."""
+        """Describe the fit.
+
+        Returns
+        -------
+        Summary
+            The held-out error beside the baselines', the layers, the nodes and the importances.
+        """
         check_is_fitted(self)
         return summarise(self._account, self.base_, self.findings_)
+
+    @property
+    def fitted(self) -> FittedCascade:
+        return self._fit
 
     def _checked(self, X: Any) -> pd.DataFrame:
         frame = self.select_inputs(X)
@@ -213,6 +275,6 @@ class CascadeRegressor(Regressor):
 
 def _range_judge(fit: FittedCascade, data: Dataset) -> RangeJudge:
     """Of the numbers and categories that the model uses. A later time alone is not unfamiliar."""
-    categories = fit.encoding.named(CategoryColumn)
+    categories = fit.encoding.categories
     measures = [column.name for column in fit.encoding.measures(data.time)]
     return RangeJudge.of(data.frame[[*measures, *categories]], categories)

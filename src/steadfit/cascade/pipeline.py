@@ -14,14 +14,14 @@ from steadfit.cascade.evaluation.importance import column_importance
 from steadfit.cascade.evaluation.summary import account_of
 from steadfit.cascade.nodes.ensemble import Cascade, Root
 from steadfit.cascade.serving.prediction import FittedCascade
-from steadfit.cascade.settings import CascadeSettings
-from steadfit.cascade.training import paper_recipe as paper
+from steadfit.cascade.settings import PAPER_NODES, CascadeSettings
 from steadfit.cascade.training.blending import gain
 from steadfit.cascade.training.cross_validation import LearningProblem
-from steadfit.cascade.training.efforts import EFFORTS, LINEAR, input_nodes
+from steadfit.cascade.training.efforts import LINEAR, PLANS, input_nodes
 from steadfit.cascade.training.input_layer import train_layers
 from steadfit.cascade.training.intervals import learn_intervals
 from steadfit.cascade.training.offsets import Offsets, base_offsets, clock_of, trend_offsets
+from steadfit.cascade.training.paper_recipe import PaperRecipe, train_paper
 from steadfit.cascade.training.records import Trained
 from steadfit.core.compute.threads import Workers
 from steadfit.core.findings import Finding
@@ -71,32 +71,23 @@ def train(
         trained = _only_if_it_helps(problem, trained, units)
 
     never_negative = not settings.allow_negative and bool(data.y.min() >= 0)
-    outcome = Scorecard(data, encoding, target, never_negative, problem, offsets, trained, units)
-    intervals = learn_intervals(problem, outcome.predicted, workers, budget.share(_INTERVAL_TIME))
+    card = Scorecard(data, encoding, target, never_negative, problem, offsets, trained, units)
+    intervals = learn_intervals(problem, card.predicted, workers, budget.share(_INTERVAL_TIME))
     importance = column_importance(
         problem,
         trained.by_fold,
         encoding.places,
         offsets.trend.column if offsets.trend else None,
-        EFFORTS[settings.effort].shuffles,
+        PLANS[settings.effort].shuffles,
         workers,
         budget.share(_IMPORTANCE_TIME),
     )
-    findings += diagnose(outcome, importance, settings, workers, budget)
-    return CascadeResult(
-        FittedCascade(
-            encoding,
-            target,
-            offsets.base,
-            offsets.trend,
-            trained.cascade,
-            intervals,
-            never_negative,
-        ),
-        account_of(outcome, importance, settings),
-        outcome.by_given_row(),
-        [*data.findings, *findings, *_of_base(offsets, trained)],
+    findings += diagnose(card, importance, settings, workers, budget)
+    fit = FittedCascade(
+        encoding, target, offsets.base, offsets.trend, trained.cascade, intervals, never_negative
     )
+    findings = [*data.findings, *findings, *_of_base(offsets, trained)]
+    return CascadeResult(fit, account_of(card, importance, settings), card.by_given_row(), findings)
 
 
 def _target_standard(y: np.ndarray, weights: np.ndarray) -> Standard:
@@ -132,23 +123,22 @@ def _run_recipe(
     if problem.X.shape[1] == 0 or problem.loss(nothing) < _ROUNDING:
         return Trained(Cascade([]), nothing)
     if settings.recipe == "paper":
-        recipe = paper.PaperRecipe(
+        recipe = PaperRecipe(
             "paper",
-            n_nodes=settings.n_nodes or paper.N_NODES,
+            n_nodes=settings.n_nodes or PAPER_NODES,
             subspace=settings.subspace,
             epsilon=settings.epsilon,
             max_layers=settings.max_layers,
             workers=workers,
         )
-        if trained := paper.train_paper(problem, recipe, budget):
+        if trained := train_paper(problem, recipe, budget):
             return trained
     if settings.recipe != "default":  # A line is also what is left when the paper's time runs out.
         trained = train_layers(problem, [LINEAR], [], 0, units, workers, Budget())
         return replace(trained, hurried=settings.recipe == "paper")
-    effort = EFFORTS[settings.effort]
-    shape = problem.X.shape
-    nodes = input_nodes(effort, shape, settings.n_nodes, settings.subspace, settings.nodes)
-    return train_layers(problem, nodes, effort.hidden, settings.max_layers, units, workers, budget)
+    plan = PLANS[settings.effort]
+    nodes = input_nodes(plan, problem.X.shape, settings)
+    return train_layers(problem, nodes, plan.hidden, settings.max_layers, units, workers, budget)
 
 
 def _only_if_it_helps(problem: LearningProblem, trained: Trained, units: np.ndarray) -> Trained:

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from steadfit.cascade.training import input_layer as layers
-from steadfit.cascade.training import paper_recipe as paper
-from steadfit.cascade.training.efforts import EFFORTS
 from steadfit.core.errors import SteadfitError
 from steadfit.core.settings import check_choice, check_count, check_number, seed_of
 from steadfit.core.text import quoted
 
+EFFORTS = ("fast", "good", "best")
 RECIPES = ("default", "paper", "linear")
 MAX_NODES, MAX_DEPTH = 200, 100
 LEAST_ROWS = 10
+DEFAULT_LAYERS = 3
+# As published.
+PAPER_NODES, PAPER_EPSILON, PAPER_LAYERS = 8, 0.015, 10
 
 
 @dataclass(frozen=True)
@@ -58,13 +59,13 @@ class CascadeSettings:
             raise SteadfitError(f"recipe={quoted(own['recipe'])} cannot take nodes=.")
         if not is_paper and own["epsilon"] is not None:
             raise SteadfitError(
-                "`epsilon=` sets the depth of recipe='paper' (--recipe paper). The "
-                "default recipe chooses its depth by held-out error."
+                "`epsilon=` sets the depth of `recipe='paper'`. The default recipe chooses its "
+                "depth by held-out error."
             )
         if own["epsilon"] is None:
-            own["epsilon"] = paper.EPSILON
+            own["epsilon"] = PAPER_EPSILON
         if own["max_layers"] is None:
-            own["max_layers"] = paper.MAX_LAYERS if is_paper else layers.MAX_LAYERS
+            own["max_layers"] = PAPER_LAYERS if is_paper else DEFAULT_LAYERS
         return cls(**own, seed=_scrambled(seed_of(given["random_state"])))
 
 
@@ -78,21 +79,21 @@ def _check_values(own: dict[str, Any]) -> None:
     check_choice("`recipe=`", own["recipe"], RECIPES)
     least = int(own["recipe"] == "paper")
     counts = {
-        "n_nodes": ("--nodes", least, MAX_NODES),
-        "max_layers": ("--max-layers", least, MAX_DEPTH),
-        "subspace": ("--subspace", 1, math.inf),
-        "sample": ("--sample", LEAST_ROWS, math.inf),
+        "n_nodes": (least, MAX_NODES),
+        "max_layers": (least, MAX_DEPTH),
+        "subspace": (1, math.inf),
+        "sample": (LEAST_ROWS, math.inf),
     }
-    for name, (flag, low, high) in counts.items():
+    for name, (low, high) in counts.items():
         if own[name] is not None:
-            check_count(f"{name}= ({flag})", own[name], low, high)
+            check_count(f"`{name}=`", own[name], low, high)
     if own["epsilon"] is not None:
         check_number("`epsilon=`", own["epsilon"])
     if own["time_limit"] is not None:
         check_number("`time_limit=`", own["time_limit"], positive=True)
     for name in ("group", "time"):
         if not isinstance(own[name], str | None):
-            raise SteadfitError(f"{name}= must be the name of a column, such as '{name}'.")
+            raise SteadfitError(f"`{name}=` must be the name of a column, such as '{name}'.")
 
 
 def _as_list(value: Any) -> list[Any]:

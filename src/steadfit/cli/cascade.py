@@ -116,14 +116,8 @@ def cascade(
     check_outputs(output, [source])
     with open_data(source, reading) as data:
         target, base, needed = _target_and_base(data, target, formula, seed)
-        group, time, weights = (
-            None if name is None else data.column(name, flag)
-            for name, flag in [
-                (roles.group, "--group"),
-                (roles.time, "--time"),
-                (roles.weights, "--weights"),
-            ]
-        )
+        named = {"--group": roles.group, "--time": roles.time, "--weights": roles.weights}
+        group, time, weights = (name and data.column(name, flag) for flag, name in named.items())
         table = data.chosen(choice, keep=[target, group, time, weights, *needed])
         model = CascadeRegressor(
             **asdict(training),

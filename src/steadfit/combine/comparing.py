@@ -51,8 +51,35 @@ def compare(
 ) -> Comparison:
     """Score the mean, a linear model, each formula, a cascade, and a cascade on the best formula.
 
-    `y` is one value a row or a column's name, and by default the first formula's left side.
-    The other settings are those of `CascadeRegressor`.
+    Parameters
+    ----------
+    X : table
+        The rows, in any form that `CascadeRegressor.fit` takes.
+    y : str or array of shape (n_rows,), optional
+        The target. By default it is the left side of the first formula.
+    formulas : str or list of str, optional
+        The formulas to try.
+    group : str, optional
+        A column whose groups are held out whole.
+    time : str, optional
+        A column of dates or numbers. Each held-out row is predicted from earlier ones alone.
+    categorical : list of str, optional
+        Columns whose numbers are codes.
+    effort : {"fast", "good", "best"}, default "good"
+        The effort of the cascades.
+    cv : int, splitter or list of (train, test) positions, default 5
+        The folds that every candidate faces.
+    sample : int, optional
+        Use at most this many rows, drawn at random.
+    random_state : int, Generator, RandomState or None, default 0
+        The seed of the folds and of every candidate.
+    n_jobs : int, optional
+        Threads to use, by default one for each core.
+
+    Returns
+    -------
+    Comparison
+        Each candidate's error, and the recommended model.
     """
     texts = list(dict.fromkeys([formulas] if isinstance(formulas, str) else formulas))
     cascade = CascadeRegressor(
@@ -74,7 +101,7 @@ def compare(
     scores = field.scores()
     findings = warnings_first([*findings, *field.findings(scores)])
     emit(findings)
-    validation = None if data is None else _validation(data)
+    validation = None if data is None else data.validation
     return Comparison(scores, str(contest.y.name), len(contest.y), validation, findings)
 
 
@@ -205,10 +232,3 @@ class _Field:
         if data is None or (plain and not data.categorical and not data.group):
             return self._formula(None)
         return clone(self._cascade).set_params(recipe="linear")
-
-
-def _validation(data: Dataset) -> str:
-    folds = counted(len(data.folds), "fold")
-    if data.time:
-        return f"{folds}, forward in {data.time}"
-    return f"{folds}, by {data.group}" if data.group else folds

@@ -18,7 +18,13 @@ _LONGEST_NAME = 38
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """What `compare` found."""
+    """What `compare` found. Printing it shows the summary.
+
+    Attributes
+    ----------
+    findings_ : list of Finding
+        Those of the table, of the recommended model, and of any candidate that failed.
+    """
 
     _scores: Sequence[Score]
     _target: str
@@ -44,14 +50,27 @@ class Comparison:
 
     @property
     def table(self) -> pd.DataFrame:
-        """One row a candidate."""
+        """One row a candidate, with its error, AICc, time and verdict."""
         return pd.DataFrame(map(self._row, self._scores))
 
     def save(self, path: PathLike) -> None:
-        """Save the recommended model."""
+        """Save the recommended model.
+
+        Parameters
+        ----------
+        path : str or Path
+            The file to write, which `steadfit.load` opens.
+        """
         self.model.save(path)
 
     def summary(self) -> Summary:
+        """Describe the comparison.
+
+        Returns
+        -------
+        Summary
+            The candidates and the recommendation, as plain data that prints well.
+        """
         rows = [self._row(score) for score in self._scores]
         data = {
             "model": "comparison",

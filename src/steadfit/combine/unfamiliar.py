@@ -13,7 +13,7 @@ from steadfit.core.compute.threads import Workers, one_blas_thread, threads
 from steadfit.core.data.cells import matrix
 from steadfit.core.data.inputs import open_table
 from steadfit.core.errors import SteadfitError
-from steadfit.core.familiar import Judge
+from steadfit.core.familiar import Judge, replace_judge
 from steadfit.core.findings import quietly
 from steadfit.core.model import Regressor
 
@@ -39,22 +39,34 @@ _FOLDS = 3
 
 
 def remember_inputs(model: Fitted, X: Any) -> Fitted:
-    """Give a fitted regression a mixture of the rows X that it was fitted to, and return it.
+    """Give a fitted regression a mixture of the rows X that it was fitted to.
 
     Its `predict_table` then also flags a row whose values are each usual, but not together.
     The mixture is saved with the model. With fewer than two numeric columns there is none.
+
+    Parameters
+    ----------
+    model : FormulaRegressor or CascadeRegressor
+        A fitted model, which is changed in place.
+    X : table
+        The rows that it was fitted to.
+
+    Returns
+    -------
+    FormulaRegressor or CascadeRegressor
+        The same model.
     """
     if not isinstance(model, Regressor):
         raise SteadfitError("remember_inputs takes a fitted formula or cascade.")
     table = open_table(X)
     sample = table.sample(_SAMPLE_ROWS)
     frame = model.select_inputs(sample if table.named else sample.to_numpy())
-    judge = model._judge.by_column if isinstance(model._judge, DensityJudge) else model._judge
+    judge = model.judge.by_column if isinstance(model.judge, DensityJudge) else model.judge
     columns = _related_columns(frame, judge.numeric_columns)
     if len(columns) >= 2 and len(frame) >= _FEWEST_ROWS:
         with threads(getattr(model, "n_jobs", None)) as workers:
             judge = DensityJudge.of(frame, columns, judge, workers)
-    model._judge = judge
+    replace_judge(model, judge)
     return model
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -41,6 +41,11 @@ class Judge(Protocol):
 
     def reasons(self, frame: pd.DataFrame) -> np.ndarray:
         """For each row, why it is unfamiliar, or "" if it is not. Shape (n,), of objects."""
+
+
+def replace_judge(model: Any, judge: Judge) -> None:
+    """The one change that a fitted `Regressor` allows."""
+    model._judge = judge
 
 
 @dataclass(frozen=True)

@@ -134,7 +134,7 @@ def _effects_plot(model: Any, summary: Mapping[str, Any], frame: pd.DataFrame) -
     rows = frame.take(sample_indices(len(frame), _EFFECT_ROWS, 0))
     figure, grid = drawing.panels(len(names), height=2.4, share_y=True)
     for axes, name in zip(grid, names, strict=True):
-        is_category = name in getattr(model._judge, "by_column", model._judge).categories
+        is_category = name in model.fitted.encoding.categories
         values = _trial_values(frame[name], is_category)
         trials = rows.take(np.tile(np.arange(len(rows)), len(values))).reset_index(drop=True)
         trials[name] = values.repeat(len(rows)).array

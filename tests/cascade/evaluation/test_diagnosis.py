@@ -177,7 +177,7 @@ def test_a_trend_that_is_not_followed_is_a_warning(fit, found, demand, time):
 def test_a_flat_forecast_comes_with_a_warning(fit, demand):
     _, y = demand(lambda t: 100 + 0.2 * t, n=200)
     model = fit({"day": np.arange(200)}, y)
-    with pytest.warns(FitWarning, match=r"'day' is outside .* time="):
+    with pytest.warns(FitWarning, match=r"'day' is outside .*time="):
         model.predict({"day": np.arange(200, 260)})
 
 

@@ -85,5 +85,5 @@ def test_weights_reach_the_base_or_are_refused(fit):
     weights = X.x**2
     expected = LinearRegression().fit(X, y, weights).coef_
     assert fit(X, y, weights, base=LinearRegression()).base_.coef_ == pytest.approx(expected)
-    with pytest.raises(SteadfitError, match="takes no sample_weight"):
+    with pytest.raises(SteadfitError, match="takes no weights"):
         fit(X, y, weights, base=KNeighborsRegressor())

@@ -16,7 +16,7 @@ from steadfit.cascade.nodes.foreign import Foreign
 from steadfit.cascade.nodes.linear import Ridge
 from steadfit.cascade.nodes.trees import Booster
 from steadfit.cascade.training.cross_validation import LearningProblem
-from steadfit.cascade.training.efforts import EFFORTS
+from steadfit.cascade.training.efforts import PLANS
 from steadfit.cascade.training.input_layer import train_layers
 from steadfit.cascade.training.paper_recipe import PaperRecipe
 from steadfit.core.compute.threads import threads
@@ -28,7 +28,7 @@ def table(n, curve, seed=0):
     return X, X[:, 0] + curve * np.abs(X[:, 1]) + 0.2 * rng.normal(size=n)
 
 
-def trained(X, y, nodes, hidden=EFFORTS["good"].hidden):
+def trained(X, y, nodes, hidden=PLANS["good"].hidden):
     n = len(y)
     problem = LearningProblem(X, np.zeros(4, int), y, np.ones(n), make_folds(n), seed=0)
     with threads(1) as workers:

@@ -58,6 +58,8 @@ class Dataset:
     kept: np.ndarray
     n_given: int
     findings: list[Finding]
+    #: How the folds were made, in words.
+    validation: str
 
 
 def read_dataset(
@@ -75,8 +77,8 @@ def read_dataset(
     inputs = table.head.drop(columns=list(filter(None, {target, weight, given_group})))
     if inputs.shape[1] == 0:
         raise SteadfitError(f"The table has {quoted(target)}, but no column to predict it from.")
-    group = _named(settings.group, inputs, "`group=`")
-    time = _named(settings.time, inputs, "`time=`")
+    group = settings.group and find_column(settings.group, inputs, "`group=`")
+    time = settings.time and find_column(settings.time, inputs, "`time=`")
     categorical = [_categorical(name, inputs) for name in settings.categorical]
     if time in categorical:
         raise SteadfitError(f"{quoted(time)} cannot be both the time and categorical.")
@@ -98,6 +100,8 @@ def read_dataset(
     key = group or given_group
     codes = pd.factorize(labels(frame[key]), use_na_sentinel=False)[0] if key else None
     folds = _folds(settings, values, codes, times, positions[rows], table.n_rows)
+    folds = _in_time(folds, settings, frame.size)
+    how = f"forward in {time}" if time else f"by {group or 'group'}" if key else "at random"
     return Dataset(
         frame[inputs.columns],
         table.named,
@@ -109,10 +113,11 @@ def read_dataset(
         codes,
         time,
         times,
-        _in_time(folds, settings, frame.size),
+        folds,
         positions[rows],
         table.n_rows,
         findings + more,
+        f"{counted(len(folds), 'fold')}, {'as given' if settings.own_folds else how}",
     )
 
 
@@ -123,10 +128,6 @@ def independent_units(data: Dataset) -> np.ndarray:
         rank = np.unique(data.times[rows], return_inverse=True)[1]
         return rank * _SPELLS // (rank.max() + 1)
     return rows if data.groups is None else data.groups[rows]
-
-
-def _named(name: str | None, inputs: pd.DataFrame, role: str) -> str | None:
-    return None if name is None else find_column(name, inputs, role)
 
 
 def _categorical(name: Any, inputs: pd.DataFrame) -> str:
@@ -151,7 +152,7 @@ def _in_memory(
         in_time = max(int(settings.time_limit * _CELLS_A_SECOND / width), _LEAST_TIMED_ROWS)
         if in_time < limit:
             limit, cause = in_time, "as `time_limit=` leaves no time for more"
-    require_memory(min(limit, n_rows), width, n_threads)
+    _require_memory(min(limit, n_rows), width, n_threads)
     if n_rows <= limit:
         return table.collect(), np.arange(n_rows), []
     sampled = note("rows_sampled", f"Used {limit:,} of {n_rows:,} rows, drawn at random, {cause}.")
@@ -162,7 +163,7 @@ def _in_memory(
     )
 
 
-def require_memory(n_rows: int, width: int, n_threads: int) -> None:
+def _require_memory(n_rows: int, width: int, n_threads: int) -> None:
     per_row = _BYTES_A_ROW + width * (_BYTES_A_CELL + _BYTES_A_CELL_AND_THREAD * n_threads)
     needed, free = n_rows * per_row, psutil.virtual_memory().available
     if needed > free:
@@ -170,7 +171,7 @@ def require_memory(n_rows: int, width: int, n_threads: int) -> None:
         raise SteadfitError(
             f"A cascade trains in memory. {counted(n_rows, 'row')} of {counted(width, 'column')} "
             f"need about {needed / 2**30:.3g} GiB, and {free / 2**30:.3g} GiB are free. Train on "
-            f"a random sample with sample={fitting:.0f} (--sample {fitting:.0f})."
+            f"a random sample with `sample={fitting:.0f}`."
         )
 
 

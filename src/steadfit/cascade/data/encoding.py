@@ -117,8 +117,9 @@ class Encoding:
             for column, end in zip(self.columns, ends, strict=True)
         }
 
-    def named(self, kind: type) -> list[str]:
-        return [column.name for column in self.columns if isinstance(column, kind)]
+    @property
+    def categories(self) -> list[str]:
+        return [column.name for column in self.columns if isinstance(column, CategoryColumn)]
 
     def measures(self, time: str | None) -> list[NumberColumn]:
         """The numeric columns that tell no time."""

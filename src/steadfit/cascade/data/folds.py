@@ -82,7 +82,7 @@ def given_folds(cv: Any, y: np.ndarray, groups: Any, kept: np.ndarray, n_given: 
         try:
             return [Fold(*pair) for pair in cv.split(y[:, None], y, groups)]
         except ValueError as error:
-            raise SteadfitError(f"cv= cannot split these rows: {error}") from None
+            raise SteadfitError(f"`cv=` cannot split these rows: {error}") from None
     position = np.full(n_given, -1)
     position[kept] = np.arange(len(kept))
     try:
@@ -104,7 +104,7 @@ def usable(folds: Sequence[Fold]) -> list[Fold]:
             "Change `cv=`, `group=` or `time=`."
         )
     if any(np.isin(fold.test, fold.train, kind="table").any() for fold in filled):
-        raise SteadfitError("A fold of cv= holds out rows that it also learns from.")
+        raise SteadfitError("A fold of `cv=` holds out rows that it also learns from.")
     return filled
 
 

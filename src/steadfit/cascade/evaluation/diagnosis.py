@@ -1,24 +1,22 @@
 """Reasons to doubt a cascade or its score."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
-import pandas as pd
 
 from steadfit.cascade.budget import Budget
-from steadfit.cascade.data.encoding import CategoryColumn, NumberColumn
 from steadfit.cascade.data.features import some_rows
 from steadfit.cascade.evaluation.dependence import duplicate_findings, serial_findings
+from steadfit.cascade.evaluation.forecasts import trend_findings
 from steadfit.cascade.evaluation.held_out import Scorecard
 from steadfit.cascade.evaluation.leaks import leak_findings, leak_warning
 from steadfit.cascade.settings import CascadeSettings
 from steadfit.cascade.training.blending import gain
 from steadfit.cascade.training.offsets import clock_of
-from steadfit.cascade.training.trend import by_fold, trend_findings
+from steadfit.cascade.training.trend import by_fold
 from steadfit.core.compute.threads import Workers
 from steadfit.core.data.cells import numbers
 from steadfit.core.data.origin import place
-from steadfit.core.familiar import RANGE_MARGIN
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import counted, number, quoted
 
@@ -36,54 +34,54 @@ _WILD_ERROR = 0.1  # of the target's variance. With less, the fit is good in spi
 
 
 def diagnose(
-    outcome: Scorecard,
+    card: Scorecard,
     importance: Mapping[str, float],
     settings: CascadeSettings,
     workers: Workers,
     budget: Budget,
 ) -> list[Finding]:
-    data = outcome.data
+    data = card.data
     if np.ptp(data.y) == 0:
         value = f"{quoted(data.target)} is {number(data.y[0])} in every row"
         return [warning("constant_target", f"{value}, so that is all the model can predict.")]
     return [
-        *_signal(outcome, settings),
-        *_wild_row(outcome),
-        *_leaks(outcome, importance),
-        *_dependence(outcome, workers, budget),
-        *_forecasts(outcome),
-        *_shape(outcome),
-        *_time_limit(outcome, settings),
+        *_signal(card, settings),
+        *_wild_row(card),
+        *_leaks(card, importance),
+        *_dependence(card, workers, budget),
+        *_forecasts(card),
+        *_shape(card),
+        *_time_limit(card, settings),
     ]
 
 
-def _signal(outcome: Scorecard, settings: CascadeSettings) -> list[Finding]:
-    y = outcome.y
-    won = gain(y - outcome.mean, y - outcome.predicted, outcome.weights, outcome.units)
+def _signal(card: Scorecard, settings: CascadeSettings) -> list[Finding]:
+    y = card.y
+    won = gain(y - card.mean, y - card.predicted, card.weights, card.units)
     least_share, sigmas = SIGNAL
     if won.is_real(max(least_share, _SIGNAL_ROWS / len(y)), sigmas):
         return []
     advice = "It needs other columns or more rows."
     if settings.recipe != "default":
         advice = "The default recipe may find what this one does not."
-    ours, plain = (number(outcome.scores(p)["rmse"], 3) for p in (outcome.predicted, outcome.mean))
+    ours, plain = (number(card.scores(p)["rmse"], 3) for p in (card.predicted, card.mean))
     return [
         warning(
             "no_signal",
-            f"The model found no signal: it predicts {quoted(outcome.data.target)} no better than "
+            f"The model found no signal: it predicts {quoted(card.data.target)} no better than "
             f"the plain mean does, beyond chance (held-out RMSE {ours} against {plain}). {advice}",
         )
     ]
 
 
-def _wild_row(outcome: Scorecard) -> list[Finding]:
-    squares = outcome.weights * (outcome.y - outcome.predicted) ** 2
+def _wild_row(card: Scorecard) -> list[Finding]:
+    squares = card.weights * (card.y - card.predicted) ** 2
     worst = int(squares.argmax())
     if len(squares) < _ROWS_TO_TELL_A_WILD_ONE or squares.mean() < _WILD_ERROR:
         return []
     if (share := squares[worst] / squares.sum()) < _WILD_SHARE:
         return []
-    data, row = outcome.data, outcome.problem.held_out[worst]
+    data, row = card.data, card.problem.held_out[worst]
     return [
         warning(
             "wild_row",
@@ -94,43 +92,43 @@ def _wild_row(outcome: Scorecard) -> list[Finding]:
     ]
 
 
-def _leaks(outcome: Scorecard, importance: Mapping[str, float]) -> list[Finding]:
-    data = outcome.data
+def _leaks(card: Scorecard, importance: Mapping[str, float]) -> list[Finding]:
+    data = card.data
     rows = some_rows(len(data.y), _LEAK_ROWS)
     columns = {
         column.name: numbers(data.frame[column.name].iloc[rows])
-        for column in outcome.encoding.measures(data.time)
+        for column in card.encoding.measures(data.time)
     }
-    found = leak_findings(columns, data.y[rows], data.target, outcome.offsets.base is not None)
-    if found or np.mean((outcome.y - outcome.predicted) ** 2) > _RELABELLED:
+    found = leak_findings(columns, data.y[rows], data.target, card.offsets.base is not None)
+    if found or np.mean((card.y - card.predicted) ** 2) > _RELABELLED:
         return found
-    categories = outcome.encoding.named(CategoryColumn)
+    categories = card.encoding.categories
     return [leak_warning([c], data.target) for c in categories if importance[c] > _ALL_IMPORTANCE]
 
 
-def _dependence(outcome: Scorecard, workers: Workers, budget: Budget) -> list[Finding]:
-    problem, data, errors = outcome.problem, outcome.data, outcome.y - outcome.predicted
-    if data.time or not outcome.trained.steps:
+def _dependence(card: Scorecard, workers: Workers, budget: Budget) -> list[Finding]:
+    problem, data, errors = card.problem, card.data, card.y - card.predicted
+    if data.time or not card.trained.steps:
         return []
-    findings = duplicate_findings(problem, errors, outcome.target.scale)
+    findings = duplicate_findings(problem, errors, card.target.scale)
     scattered = all(np.ptp(fold.test) >= len(fold.test) for fold in problem.folds)
     if data.groups is None and problem.partitioned and scattered:
-        clock = clock_of(outcome.encoding, None)
+        clock = clock_of(card.encoding, None)
         findings += serial_findings(problem, data.frame, errors, clock, workers, budget)
     return findings
 
 
-def _forecasts(outcome: Scorecard) -> list[Finding]:
-    clock = clock_of(outcome.encoding, outcome.data.time)
+def _forecasts(card: Scorecard) -> list[Finding]:
+    clock = clock_of(card.encoding, card.data.time)
     if clock is None:
         return []
-    if outcome.naive is None:
-        return trend_findings(outcome.offsets.forecast_errors, clock.name, outcome.target.scale)
-    errors = by_fold(outcome.y - outcome.predicted, outcome.problem.folds)
-    findings = trend_findings(errors, clock.name, outcome.target.scale)
-    period, forecast = outcome.naive
-    ours, naive = (outcome.scores(p)["rmse"] for p in (outcome.predicted, forecast))
-    if ours > _WORSE_THAN_NAIVE * naive + 1e-3 * outcome.target.scale:
+    if card.naive is None:
+        return trend_findings(card.offsets.forecast_errors, clock.name, card.target.scale)
+    errors = by_fold(card.y - card.predicted, card.problem.folds)
+    findings = trend_findings(errors, clock.name, card.target.scale)
+    period, forecast = card.naive
+    ours, naive = (card.scores(p)["rmse"] for p in (card.predicted, forecast))
+    if ours > _WORSE_THAN_NAIVE * naive + 1e-3 * card.target.scale:
         findings.append(
             warning(
                 "worse_than_naive",
@@ -142,21 +140,21 @@ def _forecasts(outcome: Scorecard) -> list[Finding]:
     return findings
 
 
-def _shape(outcome: Scorecard) -> list[Finding]:
-    n_rows, width = len(outcome.data.y), len(outcome.encoding.columns)
+def _shape(card: Scorecard) -> list[Finding]:
+    n_rows, width = len(card.data.y), len(card.encoding.columns)
     if width < n_rows:
         return []
     return [
         note(
             "wide_table",
             f"There are {width:,} columns and only {n_rows:,} rows, so the score and the "
-            "importances are rough. More rows, or fewer columns (`DataFrame.filter`), would firm them up.",
+            "importances are rough. Add rows, or choose fewer columns (`DataFrame.filter`).",
         )
     ]
 
 
-def _time_limit(outcome: Scorecard, settings: CascadeSettings) -> list[Finding]:
-    if not outcome.trained.hurried:
+def _time_limit(card: Scorecard, settings: CascadeSettings) -> list[Finding]:
+    if not card.trained.hurried:
         return []
     return [
         note(
@@ -165,22 +163,3 @@ def _time_limit(outcome: Scorecard, settings: CascadeSettings) -> list[Finding]:
             "the model as it stands, and a longer `time_limit=` may improve it.",
         )
     ]
-
-
-def beyond_the_data(measures: Sequence[NumberColumn], frame: pd.DataFrame) -> list[Finding]:
-    """Warn of a column in which most new rows lie outside the range that was learned from."""
-    for column in measures:
-        (low, high), values = column.span, numbers(frame[column.name])
-        margin = RANGE_MARGIN * (high - low)
-        outside = np.count_nonzero((values < low - margin) | (values > high + margin))
-        if 2 * outside > len(frame):
-            return [
-                warning(
-                    "flat_beyond_data",
-                    f"{quoted(column.name)} is outside the range seen ({number(low)} to "
-                    f"{number(high)}) in {outside:,} of {counted(len(frame), 'row')}, and a "
-                    "cascade is flat out there. To carry a trend on, fit with `time=` or "
-                    "`base=`.",
-                )
-            ]
-    return []

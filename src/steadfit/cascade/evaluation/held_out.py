@@ -7,10 +7,10 @@ import numpy as np
 
 from steadfit.cascade.data.dataset import Dataset
 from steadfit.cascade.data.encoding import Encoding, Standard
+from steadfit.cascade.evaluation.forecasts import seasonal_naive
 from steadfit.cascade.training.cross_validation import LearningProblem
 from steadfit.cascade.training.offsets import Offsets
 from steadfit.cascade.training.records import Trained
-from steadfit.cascade.training.trend import seasonal_naive
 from steadfit.core.metrics import scores
 
 

@@ -8,23 +8,22 @@ from steadfit.cascade.evaluation.held_out import Scorecard
 from steadfit.cascade.settings import CascadeSettings
 from steadfit.core.findings import Finding
 from steadfit.core.summary import Cell, Estimate, Facts, Grid, Section, Summary
-from steadfit.core.text import counted
 
 _SCORES = {"r2": "R²", "rmse": "RMSE", "mae": "MAE", "mse": "MSE", "mape": "MAPE", "theil": "Theil"}
 _SHOWN_SHARE, _SHOWN_COLUMNS = 0.005, 8
 
 
 def account_of(
-    outcome: Scorecard, importance: Mapping[str, float], settings: CascadeSettings
+    card: Scorecard, importance: Mapping[str, float], settings: CascadeSettings
 ) -> dict[str, Any]:
     """The part of the summary that is settled by the fit, and saved with it."""
-    trained, offsets, scale = outcome.trained, outcome.offsets, outcome.target.scale
-    baselines = {"mean": outcome.scores(outcome.mean)}
-    if outcome.naive:
-        period, forecast = outcome.naive
-        baselines["seasonal_naive"] = {**outcome.scores(forecast), "period": period}
+    trained, offsets, scale = card.trained, card.offsets, card.target.scale
+    baselines = {"mean": card.scores(card.mean)}
+    if card.naive:
+        period, forecast = card.naive
+        baselines["seasonal_naive"] = {**card.scores(forecast), "period": period}
     if offsets.base:
-        baselines["base"] = outcome.scores(outcome.offset)
+        baselines["base"] = card.scores(card.offset)
     nodes = [
         {
             "name": node.name,
@@ -37,42 +36,32 @@ def account_of(
     ]
     return {
         "model": "cascade",
-        "target": outcome.data.target,
-        "n_rows": len(outcome.data.y),
-        "columns": outcome.encoding.names,
+        "target": card.data.target,
+        "n_rows": len(card.data.y),
+        "columns": card.encoding.names,
         "recipe": settings.recipe,
         "effort": settings.effort if settings.recipe == "default" else None,
-        "validation": _validation(outcome, settings),
-        "time": outcome.data.time,
+        "validation": card.data.validation,
+        "time": card.data.time,
         "trend": offsets.trend.name if offsets.trend else None,
-        "scores": outcome.scores(outcome.predicted),
+        "scores": card.scores(card.predicted),
         "baselines": baselines,
         "n_hidden_layers": trained.n_hidden_layers,
-        "layers": _layers(outcome),
+        "layers": _layers(card),
         "nodes": nodes,
         "importance": dict(importance),
     }
 
 
-def _validation(outcome: Scorecard, settings: CascadeSettings) -> str:
-    data = outcome.data
-    folds = counted(len(data.folds), "fold")
-    if settings.own_folds:
-        return f"{folds}, as given"
-    if data.time:
-        return f"{folds}, forward in {data.time}"
-    return f"{folds}, at random" if data.groups is None else f"{folds}, by {data.group or 'group'}"
-
-
-def _layers(outcome: Scorecard) -> list[dict[str, Any]]:
+def _layers(card: Scorecard) -> list[dict[str, Any]]:
     """The error after each step, and the share of the one before that the step removed."""
-    steps = [("mean", outcome.mean, True)]
-    if outcome.offsets.values:
-        steps.append(("base" if outcome.offsets.base else "trend", outcome.offset, True))
-    steps += [(s.name, outcome.offset + s.predicted, s.kept) for s in outcome.trained.steps]
+    steps = [("mean", card.mean, True)]
+    if card.offsets.values:
+        steps.append(("base" if card.offsets.base else "trend", card.offset, True))
+    steps += [(s.name, card.offset + s.predicted, s.kept) for s in card.trained.steps]
     layers: list[dict[str, Any]] = []
     for name, predicted, kept in steps:
-        rmse = outcome.scores(predicted)["rmse"]
+        rmse = card.scores(predicted)["rmse"]
         gain = 1 - rmse / layers[-1]["rmse"] if layers and layers[-1]["rmse"] else math.nan
         layers.append({"name": name, "rmse": rmse, "gain": gain, "kept": kept})
     return layers

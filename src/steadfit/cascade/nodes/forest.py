@@ -191,10 +191,8 @@ def lightgbm_forest(booster: Any) -> Forest:
 
 def xgboost_forest(booster: Any, columns: np.ndarray) -> Forest:
     """From an XGBoost regressor that started from zero and was shown only these `columns`."""
-    trees = []
-    for tree in json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"][
-        "trees"
-    ]:
+    trees, learner = [], json.loads(booster.save_raw("json"))["learner"]
+    for tree in learner["gradient_booster"]["model"]["trees"]:
         left, value = np.array(tree["left_children"]), np.float32(tree["split_conditions"])
         trees.append(
             Tree(

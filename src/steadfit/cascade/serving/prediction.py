@@ -1,9 +1,7 @@
 """The whole of a fitted model: from the user's columns to a prediction in the target's units."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,34 +9,11 @@ import pandas as pd
 from steadfit.cascade.data.encoding import Encoding, Standard
 from steadfit.cascade.nodes.ensemble import Cascade
 from steadfit.cascade.training.intervals import Intervals
+from steadfit.cascade.training.offsets import Base
 from steadfit.cascade.training.trend import Trend
 from steadfit.core.compute.threads import Workers
-from steadfit.core.findings import quietly
 
 _CHUNK_ROWS = 2_048
-
-
-@dataclass(frozen=True)
-class Base:
-    """The user's regressor, fitted. Where it has no answer, the target's mean stands in."""
-
-    regressor: Any
-    columns: list[str]
-    as_array: bool
-    stand_in: float
-
-    def raw(self, frame: pd.DataFrame) -> np.ndarray:
-        with quietly():
-            shown = shown_to_base(frame, self.columns, self.as_array)
-            return np.ravel(np.asarray(self.regressor.predict(shown), dtype=float))
-
-    def predict(self, frame: pd.DataFrame) -> np.ndarray:
-        predicted = self.raw(frame)
-        return np.where(np.isfinite(predicted), predicted, self.stand_in)
-
-
-def shown_to_base(frame: pd.DataFrame, columns: Sequence[str], as_array: bool) -> Any:
-    return frame[list(columns)].to_numpy() if as_array else frame[list(columns)]
 
 
 @dataclass(frozen=True)
@@ -59,8 +34,8 @@ class FittedCascade:
         offset = self.target.apply(self.base.predict(frame)) if self.base else np.zeros(len(X))
         starts = range(0, max(len(X), 1), _CHUNK_ROWS)
         chunks = [(X[k : k + _CHUNK_ROWS], offset[k : k + _CHUNK_ROWS]) for k in starts]
-        standardised = np.vstack(workers.map(partial(self.of_chunk, level), chunks))
-        return self.in_units(standardised)
+        values = self.target.undo(np.vstack(workers.map(partial(self.of_chunk, level), chunks)))
+        return np.maximum(values, 0) if self.never_negative else values
 
     def of_chunk(self, level: float | None, chunk: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
         X, offset = chunk
@@ -71,7 +46,3 @@ class FittedCascade:
             return predicted[:, None]
         bounds = predicted[:, None] + self.intervals.margins(X, predicted, level)
         return np.column_stack([predicted, bounds])
-
-    def in_units(self, standardised: np.ndarray) -> np.ndarray:
-        values = self.target.undo(standardised)
-        return np.maximum(values, 0) if self.never_negative else values

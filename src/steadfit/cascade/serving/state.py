@@ -17,8 +17,9 @@ from steadfit.cascade.nodes.kernel import KernelMachine, Region
 from steadfit.cascade.nodes.linear import BrokenLines
 from steadfit.cascade.nodes.metric import Metric
 from steadfit.cascade.nodes.network import Perceptron
-from steadfit.cascade.serving.prediction import Base, FittedCascade
+from steadfit.cascade.serving.prediction import FittedCascade
 from steadfit.cascade.training.intervals import Intervals
+from steadfit.cascade.training.offsets import Base
 from steadfit.cascade.training.paper_recipe import PaperCascade
 from steadfit.cascade.training.trend import Trend
 

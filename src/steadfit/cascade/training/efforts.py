@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from steadfit.cascade.nodes.base import CascadeNode
 from steadfit.cascade.nodes.foreign import Foreign
@@ -10,6 +9,7 @@ from steadfit.cascade.nodes.kernel import KernelRidge
 from steadfit.cascade.nodes.linear import Ridge
 from steadfit.cascade.nodes.network import Network
 from steadfit.cascade.nodes.trees import Booster, ExtraTrees
+from steadfit.cascade.settings import CascadeSettings
 from steadfit.core.data.columns import unused_name
 
 # Larger tables bear larger trees and steps, which keeps the number of rounds from growing.
@@ -35,7 +35,7 @@ _ADDITIVE = Ridge("additive", unskewed=True, bends=6)
 _SUBSPACE_NODE = Booster("subspace", rate=0.15, leaves=12, split_share=0.7, rounds=300)
 _HIDDEN = Booster("boosted trees", rate=0.1, leaves=12, leaf_rows=20, rounds=300, most_rows=100_000)
 
-EFFORTS = {
+PLANS = {
     "fast": NodePlan(
         nodes=[
             LINEAR,
@@ -78,21 +78,17 @@ EFFORTS = {
 
 
 def input_nodes(
-    effort: NodePlan,
-    shape: tuple[int, int],
-    n_subspaces: int | None,
-    subspace: int | None,
-    regressors: Sequence[Any],
+    plan: NodePlan, shape: tuple[int, int], settings: CascadeSettings
 ) -> list[CascadeNode]:
-    """The effort's own nodes, then boosters on `subspace` columns each, then the user's."""
+    """The plan's own nodes, then boosters on `subspace` columns each, then the user's."""
     n_rows, n_columns = shape
-    share = _SUBSPACE if subspace is None else min(subspace / n_columns, 1.0)
-    count = effort.n_subspaces if n_subspaces is None else n_subspaces
+    share = _SUBSPACE if settings.subspace is None else min(settings.subspace / n_columns, 1.0)
+    count = plan.n_subspaces if settings.n_nodes is None else settings.n_nodes
     subspaces = [
         replace(_SUBSPACE_NODE, name=f"subspace {k + 1}", subspace=share) for k in range(count)
     ]
-    nodes = [_for_rows(node, n_rows) for node in (*effort.nodes, *subspaces)]
-    for regressor in regressors:
+    nodes = [_for_rows(node, n_rows) for node in (*plan.nodes, *subspaces)]
+    for regressor in settings.nodes:
         name = unused_name(type(regressor).__name__, [node.name for node in nodes])
         nodes.append(Foreign(name, regressor=regressor))
     return nodes

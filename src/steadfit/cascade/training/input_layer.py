@@ -22,7 +22,6 @@ from steadfit.cascade.training.hidden_layers import HiddenLayers
 from steadfit.cascade.training.records import NodeRecord, Step, Trained
 from steadfit.core.compute.threads import Workers
 
-MAX_LAYERS = 3
 # With fewer held-out rows than this, one fold cannot tell a weak node from an unlucky one.
 _ROWS_TO_SCREEN = 400
 # A node with no weight, whose squared error the best cuts by this share and by this many standard

@@ -5,20 +5,43 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.utils.validation import has_fit_parameter
 
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.dataset import Dataset
 from steadfit.cascade.data.encoding import DateColumn, Encoding, Standard
 from steadfit.cascade.nodes.foreign import fit_clone
-from steadfit.cascade.serving.prediction import Base, shown_to_base
 from steadfit.cascade.training.cross_validation import LearningProblem
 from steadfit.cascade.training.trend import Clock, Trend, choose_trend
 from steadfit.core.compute.threads import Workers
 from steadfit.core.errors import SteadfitError
-from steadfit.core.findings import Finding, note
+from steadfit.core.findings import Finding, note, quietly
 from steadfit.core.model import Model
 from steadfit.core.text import counted
+
+
+@dataclass(frozen=True)
+class Base:
+    """The user's regressor, fitted. Where it has no answer, the target's mean stands in."""
+
+    regressor: Any
+    columns: list[str]
+    as_array: bool
+    stand_in: float
+
+    def raw(self, frame: pd.DataFrame) -> np.ndarray:
+        with quietly():
+            shown = _shown(frame, self.columns, self.as_array)
+            return np.ravel(np.asarray(self.regressor.predict(shown), dtype=float))
+
+    def predict(self, frame: pd.DataFrame) -> np.ndarray:
+        predicted = self.raw(frame)
+        return np.where(np.isfinite(predicted), predicted, self.stand_in)
+
+
+def _shown(frame: pd.DataFrame, columns: list[str], as_array: bool) -> Any:
+    return frame[columns].to_numpy() if as_array else frame[columns]
 
 
 @dataclass(frozen=True)
@@ -59,8 +82,8 @@ def base_offsets(
     """The base is fitted inside each fold, so that no held-out row has shaped it."""
     if data.weights is not None and not has_fit_parameter(regressor, "sample_weight"):
         raise SteadfitError(
-            f"The {type(regressor).__name__} given in base= takes no sample_weight. Leave out the "
-            "weights (--weights), or choose another base."
+            f"The {type(regressor).__name__} given in base= takes no weights. Leave out "
+            "`sample_weight=`, or choose another base."
         )
     parts = [np.arange(len(data.y)), *(fold.train for fold in data.folds)]
     (base, whole), *by_fold = workers.map(partial(_fit_base, regressor, data, seed), parts)
@@ -82,7 +105,7 @@ def _fit_base(
     regressor: Any, data: Dataset, seed: int, rows: np.ndarray
 ) -> tuple[Base, np.ndarray]:
     columns, as_array = list(data.frame.columns), not data.named
-    shown = shown_to_base(data.frame.iloc[rows], columns, as_array)
+    shown = _shown(data.frame.iloc[rows], columns, as_array)
     weights = None if data.weights is None else data.weights[rows]
     fitted = fit_clone(regressor, shown, data.y[rows], weights, seed, "base=")
     base = Base(fitted, columns, as_array, float(data.y.mean()))

@@ -6,9 +6,9 @@ one departure is that ε is measured on the standardised target.
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from sklearn.ensemble import GradientBoostingRegressor
@@ -18,13 +18,13 @@ from steadfit.cascade.data.features import NodeRows
 from steadfit.cascade.nodes.base import CascadeNode, Trial
 from steadfit.cascade.nodes.ensemble import Cascade, Layer, Member, beside
 from steadfit.cascade.nodes.forest import Forest, filled, sklearn_tree, xgboost_forest
+from steadfit.cascade.settings import PAPER_EPSILON, PAPER_LAYERS, PAPER_NODES
 from steadfit.cascade.training.committees import final_models, fold_cascades
 from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
 from steadfit.cascade.training.input_layer import average_similarity
 from steadfit.cascade.training.records import NodeRecord, Step, Trained
 from steadfit.core.compute.threads import Workers, threads
 
-N_NODES, EPSILON, MAX_LAYERS = 8, 0.015, 10
 _XGBOOST_ROUNDS = 100  # the default of its scikit-learn interface
 # Shares of the time that is left.
 _FOLDS_TIME, _LAYER_TIME = 0.8, 1 / 3
@@ -54,10 +54,10 @@ class PaperCascade:
 class PaperRecipe(CascadeNode):
     """The whole algorithm as one node, so that it is scored on folds like any other."""
 
-    n_nodes: int = N_NODES
+    n_nodes: int = PAPER_NODES
     subspace: int | None = None
-    epsilon: float = EPSILON
-    max_layers: int = MAX_LAYERS
+    epsilon: float = PAPER_EPSILON
+    max_layers: int = PAPER_LAYERS
     workers: Workers = field(kw_only=True)
 
     indicators = False
@@ -68,14 +68,15 @@ class PaperRecipe(CascadeNode):
         hurried = False
         for depth in range(1, self.max_layers + 1):
             shown = _with_columns(train, outputs)
-            nodes = self._hidden_layer(shown, seed, budget.share(_LAYER_TIME))
+            learners = [_xgboost, partial(_gbrt, seed=seed)]
+            nodes = self.workers.map(partial(_learn, shown, budget.share(_LAYER_TIME)), learners)
             layers.append(nodes)
             earlier, outputs = outputs, _outputs(nodes, shown.X)
             hurried = any(len(node.roots) < _XGBOOST_ROUNDS for node in nodes)
             if hurried or (depth > 1 and np.abs(outputs - earlier).mean() <= self.epsilon):
                 break
         shown = _with_columns(train, outputs)
-        layers.append([_xgboost(shown, budget, np.arange(shown.X.shape[1]))])
+        layers.append([_xgboost(shown, budget)])
         return Trial(PaperCascade(layers, similarities), hurried=hurried)
 
     def input_layer(
@@ -89,9 +90,6 @@ class PaperRecipe(CascadeNode):
         similarities = average_similarity(_outputs(nodes, train.X))
         return [nodes[k] for k in np.flatnonzero(_is_kept(similarities))], similarities
 
-    def _hidden_layer(self, shown: NodeRows, seed: int, budget: Budget) -> list[Forest]:
-        return self.workers.map(partial(_hidden_node, shown, seed, budget), ["xgboost", "gbrt"])
-
 
 def _is_kept(similarities: np.ndarray) -> np.ndarray:
     # The mean of equal values may round to below them all.
@@ -103,18 +101,17 @@ def _outputs(nodes: Sequence[Forest], X: np.ndarray) -> np.ndarray:
 
 
 def _with_columns(train: NodeRows, outputs: np.ndarray) -> NodeRows:
-    return NodeRows(beside(train.X, outputs), train.y, train.weights, train.families)
+    return replace(train, X=beside(train.X, outputs))
 
 
-def _hidden_node(shown: NodeRows, seed: int, budget: Budget, kind: str) -> Forest:
-    if kind == "gbrt":
-        return _gbrt(shown, seed, budget)
-    return _xgboost(shown, budget, np.arange(shown.X.shape[1]))
+def _learn(train: NodeRows, budget: Budget, learner: Any) -> Forest:
+    return learner(train, budget)
 
 
-def _xgboost(train: NodeRows, budget: Budget, columns: np.ndarray) -> Forest:
+def _xgboost(train: NodeRows, budget: Budget, columns: np.ndarray | None = None) -> Forest:
     import xgboost
 
+    columns = np.arange(train.X.shape[1]) if columns is None else columns
     # One thread throughout: a forked child hangs once OpenMP has started others.
     with xgboost.config_context(nthread=1):
         rows = xgboost.DMatrix(train.X[:, columns], train.y, weight=train.weights, nthread=1)
@@ -126,7 +123,7 @@ def _xgboost(train: NodeRows, budget: Budget, columns: np.ndarray) -> Forest:
         return xgboost_forest(booster, columns)
 
 
-def _gbrt(train: NodeRows, seed: int, budget: Budget) -> Forest:
+def _gbrt(train: NodeRows, budget: Budget, seed: int) -> Forest:
     X, fill = filled(train.X)
     model = GradientBoostingRegressor(init="zero", random_state=seed)
     model.fit(X, train.y, train.weights, monitor=lambda *_: budget.spent())

@@ -29,7 +29,7 @@ class NodeRecord:
 
 @dataclass(frozen=True)
 class Trained:
-    """What a recipe returns. `by_fold` holds a model for each fold that never saw its rows."""
+    """`by_fold` holds a model for each fold that never saw its rows."""
 
     cascade: Cascade
     predicted: np.ndarray

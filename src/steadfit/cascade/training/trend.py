@@ -1,11 +1,10 @@
-"""What a time column adds: a trend that goes on beyond the data, and a baseline to beat."""
+"""What a time column adds: a trend that goes on beyond the data."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.dates import YEAR
@@ -14,8 +13,6 @@ from steadfit.cascade.data.folds import Fold, make_folds
 from steadfit.cascade.nodes.trees import Booster
 from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
 from steadfit.core.compute.threads import Workers
-from steadfit.core.findings import Finding, warning
-from steadfit.core.text import number, quoted
 
 #: A quick learner for questions about the table, such as whether a trend helps.
 PROBE = Booster("probe", rate=0.25, leaves=15, split_share=1.0, rounds=50)
@@ -25,11 +22,6 @@ _PROBE_FOLDS, _LEAST_TIMES = 3, 12
 _TREND_GAIN = 0.93
 # Growth beyond this many e-folds is no longer a forecast, and would overflow.
 _MOST_GROWTH = 50.0
-# Forecasts miss a trend if they err to one side by this share of their RMSE, nearly every time.
-_ONE_SIDED, _SAME_SIDE_FOLDS = 0.5, 0.8
-# In steps of time: none, and a year of quarters, a week of working days or days, and so on.
-_PERIODS = (1, 4, 5, 7, 12, 24, 48, 52, 96, 168, 365)
-_AS_GOOD = 1.5  # A multiple of the true period often wins by this much, by luck.
 
 
 @dataclass(frozen=True)
@@ -113,55 +105,3 @@ def choose_trend(
 
 def by_fold(held_out: np.ndarray, folds: Sequence[Fold]) -> list[np.ndarray]:
     return np.split(held_out, np.cumsum([len(fold.test) for fold in folds])[:-1])
-
-
-def trend_findings(errors: Sequence[np.ndarray], time: str, scale: float) -> list[Finding]:
-    """Warn if forecasts, whose errors are given by fold, keep falling to one side."""
-    if not errors:
-        return []
-    every = np.concatenate(errors)
-    bias, size = every.mean(), np.sqrt(np.mean(every**2))
-    agree = np.mean([part.mean() * bias > 0 for part in errors]) >= _SAME_SIDE_FOLDS
-    chance = 3 * every.std() / np.sqrt(len(every))
-    # A miss of a hundredth of the target's spread is no miss, however steady.
-    if not agree or abs(bias) <= max(_ONE_SIDED * size, chance, 0.01):
-        return []
-    return [
-        warning(
-            "trend_not_followed",
-            f"The target moves with {quoted(time)} in a way that the model does not follow: "
-            f"forecasts within the table ran too {'low' if bias > 0 else 'high'} by "
-            f"{number(abs(bias) * scale, 3)} on average, and later ones will too. Give the trend "
-            "as `base=`, or predict the change from one period to the next.",
-        )
-    ]
-
-
-def seasonal_naive(
-    problem: LearningProblem, times: np.ndarray, series: np.ndarray | None
-) -> tuple[int, np.ndarray]:
-    """The shortest period that does well, and held-out forecasts that repeat its last season."""
-    distinct, rank = np.unique(times, return_inverse=True)
-    gaps = np.diff(distinct)
-    step = np.append(0, np.cumsum(np.round(gaps / np.median(gaps))))[rank]
-    cells = pd.DataFrame({"series": 0 if series is None else series, "step": step, "y": problem.y})
-    pasts = [
-        cells.iloc[fold.train].groupby(["step", "series"], as_index=False)["y"].mean()
-        for fold in problem.folds
-    ]
-    futures = [cells.iloc[fold.test] for fold in problem.folds]
-    forecasts = {
-        period: np.concatenate(list(map(_last_season, pasts, futures, [period] * len(pasts))))
-        for period in _PERIODS
-        if period <= max(np.ptp(pasts[0]["step"]), 1)
-    }
-    y, weights = problem.y[problem.held_out], problem.weights[problem.held_out]
-    losses = {period: weights @ (y - forecast) ** 2 for period, forecast in forecasts.items()}
-    period = min(p for p, loss in losses.items() if loss <= _AS_GOOD * min(losses.values()))
-    return period, forecasts[period]
-
-
-def _last_season(past: pd.DataFrame, future: pd.DataFrame, period: int) -> np.ndarray:
-    last = past["y"].groupby(past["series"] * period + past["step"] % period).last()
-    wanted = future["series"] * period + future["step"] % period
-    return last.reindex(wanted).fillna(past["y"].iloc[-1]).to_numpy()
