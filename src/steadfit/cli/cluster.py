@@ -129,7 +129,7 @@ def cluster(
     from steadfit.cli.results import check_outputs, present, with_account
     from steadfit.core.settings import check_choice
     from steadfit.mixture import GaussianMixture
-    from steadfit.mixture.diagnosis import left_out
+    from steadfit.mixture.checks import left_out
 
     check_outputs(output, filter(None, [source, start_from]), [extras.draw_out])
     check_choice("--assign", extras.assign, ["probability", "distance"])
@@ -173,7 +173,7 @@ def _measurements(
     data: "Data", choice: ColumnChoice, weights: str | None
 ) -> tuple[list[str], dict[str, str]]:
     """The columns to fit, and what each of the others holds. An ID that --columns names stays."""
-    from steadfit.mixture.intake import identifiers, non_numeric
+    from steadfit.mixture.data.intake import identifiers, non_numeric
 
     head = data.chosen(choice, keep=[weights]).head
     offered = [name for name in head.columns if name != weights]

@@ -11,9 +11,9 @@ from steadfit.core.findings import Finding
 from steadfit.core.summary import Cell, Estimate, Facts, Grid, Section, Summary
 from steadfit.core.text import counted
 from steadfit.core.types import Array
-from steadfit.mixture.components import Mixture
-from steadfit.mixture.fitting import Fit
-from steadfit.mixture.survey import Survey
+from steadfit.mixture.em.census import Survey
+from steadfit.mixture.families.gaussians import Mixture
+from steadfit.mixture.pipeline import Fit
 
 # A cluster stands out in the columns where it is this many overall standard deviations off.
 _STANDS_OUT, _MOST_TRAITS = 0.5, 2

@@ -24,14 +24,14 @@ from steadfit.core.text import counted
 from steadfit.core.types import Array
 from steadfit.mixture import exchange, prediction
 from steadfit.mixture.account import Account, summarise
-from steadfit.mixture.components import Mixture
-from steadfit.mixture.diagnosis import diagnose, identifiers_used, left_out
-from steadfit.mixture.fitting import fit_mixture
-from steadfit.mixture.forms import FORMS
-from steadfit.mixture.intake import float_type, identifiers, take_in
-from steadfit.mixture.passes import Scores
+from steadfit.mixture.checks import diagnose, identifiers_used, left_out
+from steadfit.mixture.data.intake import float_type, identifiers, take_in
+from steadfit.mixture.em.census import survey
+from steadfit.mixture.em.e_step import Scores
+from steadfit.mixture.families.covariance_forms import FORMS
+from steadfit.mixture.families.gaussians import Mixture
+from steadfit.mixture.pipeline import fit_mixture
 from steadfit.mixture.settings import check_settings, checked_mixture
-from steadfit.mixture.survey import survey
 
 MAX_DRAWN_CELLS = 1_000_000_000
 

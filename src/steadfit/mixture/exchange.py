@@ -17,7 +17,7 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike
 from steadfit.core.text import printable
 from steadfit.core.types import Array
-from steadfit.mixture.components import Mixture
+from steadfit.mixture.families.gaussians import Mixture
 from steadfit.mixture.settings import MAX_COMPONENTS, MAX_COVARIANCE_CELLS, checked_mixture
 
 JSON_VERSION = 1

@@ -9,11 +9,11 @@ from numpy.random import Generator
 from steadfit.core.compute.threads import threads
 from steadfit.core.data.chunks import read_only
 from steadfit.core.types import Array
-from steadfit.mixture.components import Frame, Mixture
-from steadfit.mixture.forms import DIAGONAL
-from steadfit.mixture.intake import chunk_rows
-from steadfit.mixture.passes import Evaluator, Scores
-from steadfit.mixture.seeding import nearest_centre
+from steadfit.mixture.data.intake import chunk_rows
+from steadfit.mixture.em.e_step import Evaluator, Scores
+from steadfit.mixture.em.seeding import nearest_centre
+from steadfit.mixture.families.covariance_forms import DIAGONAL
+from steadfit.mixture.families.gaussians import Frame, Mixture
 
 ByComponent = Literal["nothing", "probabilities", "log joints"]
 

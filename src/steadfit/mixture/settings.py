@@ -10,9 +10,9 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.settings import check_choice, check_count, check_number, seed_of
 from steadfit.core.text import counted
 from steadfit.core.types import Array
-from steadfit.mixture.components import Mixture
-from steadfit.mixture.forms import DIAGONAL, FORMS, FULL, Form
-from steadfit.mixture.seeding import SEEDINGS
+from steadfit.mixture.em.seeding import SEEDINGS
+from steadfit.mixture.families.covariance_forms import DIAGONAL, FORMS, FULL, Form
+from steadfit.mixture.families.gaussians import Mixture
 
 MAX_COMPONENTS = 10_000
 MAX_COLUMNS = 10_000

@@ -7,14 +7,14 @@ import numpy as np
 from numpy.random import Generator
 
 from steadfit.core.compute.threads import Workers
-from steadfit.mixture.choice import Scan, scan_counts
-from steadfit.mixture.neighbours import neighbour_distances
-from steadfit.mixture.passes import Data
-from steadfit.mixture.sample import DENSITY_NEIGHBOUR, Sample, distinct_rows
-from steadfit.mixture.search import Candidate, Search, best_of
+from steadfit.mixture.data.neighbours import neighbour_distances
+from steadfit.mixture.em.census import far_limit, find_outliers, outlying_limit
+from steadfit.mixture.em.e_step import Data
+from steadfit.mixture.search.candidates import Candidate, Search, best_of
+from steadfit.mixture.search.choose_k import Scan, scan_counts
+from steadfit.mixture.search.sample import DENSITY_NEIGHBOUR, Sample, distinct_rows
+from steadfit.mixture.search.starts import first_cells
 from steadfit.mixture.settings import Settings
-from steadfit.mixture.starts import first_cells
-from steadfit.mixture.survey import far_limit, find_outliers, outlying_limit
 
 _OWN_STARTS = 5  # Beside the user's. Moves mend a poor start more cheaply than further starts do.
 # The most rows that one pass brings in for being far from every cluster, and the most such passes.

@@ -8,7 +8,7 @@ import numpy as np
 from steadfit.core.compute.simd import STRIP_VECTORS, VECTOR_BYTES, filled, if_less, store, strip
 from steadfit.core.data.chunks import read_only
 from steadfit.core.types import Array
-from steadfit.mixture.kernels import kernel
+from steadfit.mixture.em.kernels import kernel
 
 _STRIP_ROWS = VECTOR_BYTES * STRIP_VECTORS // 8
 

@@ -11,10 +11,11 @@ from scipy.special import logsumexp
 
 from steadfit.core.data.chunks import Rows, read_only
 from steadfit.core.types import Array
-from steadfit.mixture import gaps, kernels
-from steadfit.mixture.components import FloatType, Frame, Mixture, pack
-from steadfit.mixture.forms import Form
-from steadfit.mixture.kernels import Packed, Sums
+from steadfit.mixture.em import kernels
+from steadfit.mixture.em import missing_cells
+from steadfit.mixture.em.kernels import Packed, Sums
+from steadfit.mixture.families.covariance_forms import Form
+from steadfit.mixture.families.gaussians import FloatType, Frame, Mixture, pack
 
 NO_WEIGHTS = read_only(np.empty(0))
 # Keeps an empty component's mean finite, as a share of all the weight.
@@ -107,11 +108,11 @@ class Evaluator:
         weights = weights * (distances.min(axis=1) < limit)
         shares = np.where(shares > self.smallest, shares * weights[:, None], 0.0)
         sums[0][kernels.LOG_LIKELIHOOD] += weights @ (log_density - self._absent_jacobian(x))
-        gaps.add_moments(x, shares, *self._exact, sums)
+        missing_cells.add_moments(x, shares, *self._exact, sums)
 
     def _log_joints(self, x: Array) -> tuple[Array, Array]:
         joints, distances = np.empty((2, len(x), self.mixture.k))
-        gaps.log_joints(x, *self._exact, joints, distances)
+        missing_cells.log_joints(x, *self._exact, joints, distances)
         return joints, distances
 
     def _absent_jacobian(self, x: Array) -> Array:

@@ -11,10 +11,10 @@ import numpy as np
 from scipy.special import xlogy
 
 from steadfit.core.types import Array
-from steadfit.mixture.components import Mixture
-from steadfit.mixture.passes import Moments
-from steadfit.mixture.sample import DENSITY_NEIGHBOUR, Sample
-from steadfit.mixture.seeding import weighted_moments
+from steadfit.mixture.em.e_step import Moments
+from steadfit.mixture.em.seeding import weighted_moments
+from steadfit.mixture.families.gaussians import Mixture
+from steadfit.mixture.search.sample import DENSITY_NEIGHBOUR, Sample
 
 # A cut is judged on at most this many of a component's rows, and leaves each side a few.
 _CUT_ROWS, _FEWEST_ROWS = 600, 3

@@ -12,19 +12,19 @@ from steadfit.core.data.chunks import Rows
 from steadfit.core.errors import SteadfitError
 from steadfit.core.progress import task
 from steadfit.core.text import counted
-from steadfit.mixture.choice import choose_form
-from steadfit.mixture.components import Frame, Mixture
-from steadfit.mixture.discovery import Discovery, discover
-from steadfit.mixture.em import Run, Safeguards, maximise, run_em
-from steadfit.mixture.forms import FORMS, SPHERICAL, Form
-from steadfit.mixture.passes import Data, Moments
-from steadfit.mixture.prior import Prior, learn_prior
-from steadfit.mixture.redundancy import Redundancy, find_redundancy, suited_form
-from steadfit.mixture.sample import Sample, draw_sample, sample_size
-from steadfit.mixture.search import Search
+from steadfit.mixture.em.census import Census, Survey, far_limit, take_census
+from steadfit.mixture.em.e_step import Data, Moments
+from steadfit.mixture.em.loop import Run, Safeguards, maximise, run_em
+from steadfit.mixture.em.prior import Prior, learn_prior
+from steadfit.mixture.families.covariance_forms import FORMS, SPHERICAL, Form
+from steadfit.mixture.families.gaussians import Frame, Mixture
+from steadfit.mixture.search.candidates import Search
+from steadfit.mixture.search.choose_k import choose_form
+from steadfit.mixture.search.find_clusters import Discovery, discover
+from steadfit.mixture.search.redundancy import Redundancy, find_redundancy, suited_form
+from steadfit.mixture.search.sample import Sample, draw_sample, sample_size
+from steadfit.mixture.search.starts import count_from_threshold, first_cells, with_given
 from steadfit.mixture.settings import Settings
-from steadfit.mixture.starts import count_from_threshold, first_cells, with_given
-from steadfit.mixture.survey import Census, Survey, far_limit, take_census
 
 # Plain EM from given centres needs its sample only to standardise the columns.
 _FRAME_ROWS = 1000

@@ -15,10 +15,10 @@ from numpy.random import Generator
 
 from steadfit.core.compute.threads import Workers
 from steadfit.core.types import Array
-from steadfit.mixture.components import Mixture
-from steadfit.mixture.forms import Form
-from steadfit.mixture.sample import Sample
-from steadfit.mixture.search import Candidate, Search, best_of
+from steadfit.mixture.families.covariance_forms import Form
+from steadfit.mixture.families.gaussians import Mixture
+from steadfit.mixture.search.candidates import Candidate, Search, best_of
+from steadfit.mixture.search.sample import Sample
 from steadfit.mixture.settings import MAX_COVARIANCE_CELLS
 
 # The numbers of components that are scored on each side of the best.

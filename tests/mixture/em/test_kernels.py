@@ -14,10 +14,10 @@ from sklearn.mixture import GaussianMixture as Peer
 from steadfit import GaussianMixture
 from steadfit.core.compute import simd
 from steadfit.core.data.chunks import MemoryRows
-from steadfit.mixture.components import Frame, Mixture
-from steadfit.mixture.forms import FULL
-from steadfit.mixture.neighbours import neighbour_distances
-from steadfit.mixture.passes import Data
+from steadfit.mixture.data.neighbours import neighbour_distances
+from steadfit.mixture.em.e_step import Data
+from steadfit.mixture.families.covariance_forms import FULL
+from steadfit.mixture.families.gaussians import Frame, Mixture
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

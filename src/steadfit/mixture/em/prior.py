@@ -13,9 +13,9 @@ import numpy as np
 from scipy.special import gammaln
 
 from steadfit.core.types import Array
-from steadfit.mixture.components import Mixture
-from steadfit.mixture.forms import Form
-from steadfit.mixture.passes import Moments
+from steadfit.mixture.em.e_step import Moments
+from steadfit.mixture.families.covariance_forms import Form
+from steadfit.mixture.families.gaussians import Mixture
 
 # The strengths on offer. The weakest let a cluster be a thousand times narrower than the rest.
 _STRENGTHS = 2.0 ** np.r_[-20:-2:3, -2:8, 8:15:2]

@@ -11,10 +11,10 @@ import numpy as np
 from scipy.linalg import qr
 
 from steadfit.core.types import Array
-from steadfit.mixture.components import Frame, Mixture
-from steadfit.mixture.forms import Form
-from steadfit.mixture.sample import Sample
-from steadfit.mixture.survey import Survey
+from steadfit.mixture.em.census import Survey
+from steadfit.mixture.families.covariance_forms import Form
+from steadfit.mixture.families.gaussians import Frame, Mixture
+from steadfit.mixture.search.sample import Sample
 
 # The standard deviation that a redundant column is given about its prediction, in its own spreads.
 _NOISE = 1e-3

@@ -8,17 +8,17 @@ from numpy.random import Generator
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.types import Array
-from steadfit.mixture.components import Frame, Mixture
-from steadfit.mixture.forms import DIAGONAL, Form
-from steadfit.mixture.passes import Data, Moments
-from steadfit.mixture.sample import Sample
-from steadfit.mixture.seeding import (
+from steadfit.mixture.em.e_step import Data, Moments
+from steadfit.mixture.em.seeding import (
     SEEDINGS,
     count_by_threshold,
     k_means,
     nearest_centre,
     random_memberships,
 )
+from steadfit.mixture.families.covariance_forms import DIAGONAL, Form
+from steadfit.mixture.families.gaussians import Frame, Mixture
+from steadfit.mixture.search.sample import Sample
 from steadfit.mixture.settings import Given, Settings
 
 

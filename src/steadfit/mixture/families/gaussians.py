@@ -9,8 +9,8 @@ import numpy as np
 
 from steadfit.core.compute.simd import VECTOR_BYTES
 from steadfit.core.types import Array
-from steadfit.mixture.forms import FORMS, Form
-from steadfit.mixture.kernels import Packed
+from steadfit.mixture.em.kernels import Packed
+from steadfit.mixture.families.covariance_forms import FORMS, Form
 
 FloatType = type[np.floating[Any]]
 

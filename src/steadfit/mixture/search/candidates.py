@@ -15,14 +15,14 @@ from numpy.random import Generator
 
 from steadfit.core.compute.threads import Workers, stop_if_cancelled
 from steadfit.core.types import Array
-from steadfit.mixture import moves
-from steadfit.mixture.components import Mixture
-from steadfit.mixture.em import Safeguards, maximise
-from steadfit.mixture.forms import DIAGONAL, Form
-from steadfit.mixture.passes import Moments
-from steadfit.mixture.prior import learn_prior, occam_factor
-from steadfit.mixture.sample import Sample
-from steadfit.mixture.seeding import greedy_plus_plus, k_means, nearest_centre, weighted_moments
+from steadfit.mixture.em.e_step import Moments
+from steadfit.mixture.em.loop import Safeguards, maximise
+from steadfit.mixture.em.prior import learn_prior, occam_factor
+from steadfit.mixture.em.seeding import greedy_plus_plus, k_means, nearest_centre, weighted_moments
+from steadfit.mixture.families.covariance_forms import DIAGONAL, Form
+from steadfit.mixture.families.gaussians import Mixture
+from steadfit.mixture.search import split_merge
+from steadfit.mixture.search.sample import Sample
 
 # Degrees of freedom, from very heavy tails to none. Starts use the first, as it is the safest.
 TAILS = (4.0, 12.0, math.inf)
@@ -161,11 +161,11 @@ class Search:
         return candidate
 
     def larger(self, candidate: Candidate, count: int) -> Iterable[Candidate]:
-        for moments in moves.splits(self.sample, candidate.mixture, candidate.moments, count):
+        for moments in split_merge.splits(self.sample, candidate.mixture, candidate.moments, count):
             yield self.refine(moments, candidate.mixture.tail)
 
     def smaller(self, candidate: Candidate, count: int) -> Iterable[Candidate]:
-        for moments in moves.merges(candidate.mixture, candidate.moments, count):
+        for moments in split_merge.merges(candidate.mixture, candidate.moments, count):
             yield self.refine(moments, candidate.mixture.tail)
 
     def improve(self, candidate: Candidate) -> Candidate:

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.random import Generator
 
 from steadfit.core.types import Array
-from steadfit.mixture.components import Mixture
-from steadfit.mixture.forms import DIAGONAL, Form
-from steadfit.mixture.passes import Data, Moments
+from steadfit.mixture.em.e_step import Data, Moments
+from steadfit.mixture.families.covariance_forms import DIAGONAL, Form
+from steadfit.mixture.families.gaussians import Mixture
 
 Seeding = Callable[[Array, Array, int, Generator], Array]
 

@@ -13,9 +13,9 @@ import numpy as np
 from steadfit.core.data.chunks import MemoryRows, Rows, read_only
 from steadfit.core.errors import SteadfitError
 from steadfit.core.types import Array
-from steadfit.mixture.components import FloatType, Frame
-from steadfit.mixture.neighbours import neighbour_distances
-from steadfit.mixture.passes import Data
+from steadfit.mixture.data.neighbours import neighbour_distances
+from steadfit.mixture.em.e_step import Data
+from steadfit.mixture.families.gaussians import FloatType, Frame
 
 # A sample has this many rows for each component, within these bounds.
 _ROWS_A_COMPONENT, _SAMPLE_BOUNDS = 150, (8192, 65_536)

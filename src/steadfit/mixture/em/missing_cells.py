@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from steadfit.core.types import Array
-from steadfit.mixture.kernels import Packed, Sums, inner, kernel
+from steadfit.mixture.em.kernels import Packed, Sums, inner, kernel
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 

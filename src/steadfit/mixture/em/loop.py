@@ -8,10 +8,10 @@ import numpy as np
 
 from steadfit.core.compute.threads import stop_if_cancelled
 from steadfit.core.types import Array
-from steadfit.mixture.components import Mixture
-from steadfit.mixture.forms import Form
-from steadfit.mixture.passes import Data, Moments
-from steadfit.mixture.prior import Prior
+from steadfit.mixture.em.e_step import Data, Moments
+from steadfit.mixture.em.prior import Prior
+from steadfit.mixture.families.covariance_forms import Form
+from steadfit.mixture.families.gaussians import Mixture
 
 
 @dataclass(frozen=True, eq=False)

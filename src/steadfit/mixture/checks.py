@@ -8,10 +8,10 @@ from scipy.special import expit
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import counted, listed, quoted
 from steadfit.core.types import Array
-from steadfit.mixture.components import Mixture
-from steadfit.mixture.fitting import Fit
+from steadfit.mixture.em.census import Survey
+from steadfit.mixture.families.gaussians import Mixture
+from steadfit.mixture.pipeline import Fit
 from steadfit.mixture.settings import Settings
-from steadfit.mixture.survey import Survey
 
 # In observations: a component below the first is empty, and one below the second is tiny.
 _EMPTY, _TINY = 0.5, 4.5

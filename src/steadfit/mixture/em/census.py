@@ -9,8 +9,8 @@ from scipy.special import chdtri
 
 from steadfit.core.data.chunks import Rows
 from steadfit.core.types import Array
-from steadfit.mixture.components import Mixture
-from steadfit.mixture.passes import NO_WEIGHTS, Data, Evaluator
+from steadfit.mixture.em.e_step import NO_WEIGHTS, Data, Evaluator
+from steadfit.mixture.families.gaussians import Mixture
 
 # The chance that a table drawn from the mixture has any outlying row.
 _FALSE_ALARM = 1e-3

@@ -1,0 +1,1 @@
+"""Expectation-maximisation: the passes over the rows, the prior and the loop."""

@@ -1,0 +1,1 @@
+"""The distributions that a component may have, and their parameters."""
