@@ -11,9 +11,9 @@ from steadfit.core.findings import Finding
 from steadfit.core.summary import Cell, Estimate, Facts, Grid, Section, Summary
 from steadfit.core.text import counted
 from steadfit.core.types import Array
-from steadfit.mixture.em.census import Survey
-from steadfit.mixture.families.gaussians import Mixture
-from steadfit.mixture.pipeline import Fit
+from steadfit.mixture.em.census import ColumnSurvey
+from steadfit.mixture.families.gaussians import Gaussians
+from steadfit.mixture.pipeline import GaussianFit
 
 # A cluster stands out in the columns where it is this many overall standard deviations off.
 _STANDS_OUT, _MOST_TRAITS = 0.5, 2
@@ -37,7 +37,7 @@ class Account:
     outlying_rows: list[int]
 
     @classmethod
-    def of(cls, fit: Fit, columns: Survey) -> Self:
+    def of(cls, fit: GaussianFit, columns: ColumnSurvey) -> Self:
         census = fit.census
         return cls(
             columns.n_rows,
@@ -67,7 +67,7 @@ class Account:
 
 
 def summarise(
-    mixture: Mixture,
+    mixture: Gaussians,
     names: Sequence[str],
     account: Account | None,
     history: Sequence[float],
@@ -116,7 +116,7 @@ def summarise(
     return Summary(title, findings, data, sections)
 
 
-def _traits(mixture: Mixture, names: Sequence[str]) -> list[list[str]]:
+def _traits(mixture: Gaussians, names: Sequence[str]) -> list[list[str]]:
     offsets = mixture.means - mixture.weights @ mixture.means
     scores: Array = offsets / np.sqrt(mixture.weights @ (mixture.variances + offsets**2))
     return [
@@ -129,7 +129,7 @@ def _traits(mixture: Mixture, names: Sequence[str]) -> list[list[str]]:
     ]
 
 
-def _figures(mixture: Mixture, account: Account) -> dict[str, Any]:
+def _figures(mixture: Gaussians, account: Account) -> dict[str, Any]:
     deviance = -2 * account.log_likelihood
     return {
         "n_rows": account.n_rows,
@@ -143,7 +143,7 @@ def _figures(mixture: Mixture, account: Account) -> dict[str, Any]:
     }
 
 
-def _fit_sections(mixture: Mixture, account: Account, data: dict[str, Any]) -> list[Section]:
+def _fit_sections(mixture: Gaussians, account: Account, data: dict[str, Any]) -> list[Section]:
     facts: dict[str, Cell] = {
         "Covariance": mixture.form.name,
         "Log-likelihood": account.log_likelihood,

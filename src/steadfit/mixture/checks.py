@@ -8,10 +8,10 @@ from scipy.special import expit
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import counted, listed, quoted
 from steadfit.core.types import Array
-from steadfit.mixture.em.census import Survey
-from steadfit.mixture.families.gaussians import Mixture
-from steadfit.mixture.pipeline import Fit
-from steadfit.mixture.settings import Settings
+from steadfit.mixture.em.census import ColumnSurvey
+from steadfit.mixture.families.gaussians import Gaussians
+from steadfit.mixture.pipeline import GaussianFit
+from steadfit.mixture.settings import MixtureSettings
 
 # In observations: a component below the first is empty, and one below the second is tiny.
 _EMPTY, _TINY = 0.5, 4.5
@@ -34,9 +34,9 @@ _OUTLYING_SHARE, _FEW_OUTLIERS = 0.03, 5
 
 
 def diagnose(
-    fit: Fit,
-    columns: Survey,
-    settings: Settings,
+    fit: GaussianFit,
+    columns: ColumnSurvey,
+    settings: MixtureSettings,
     names: Sequence[str],
     place_of: Callable[[int], str],
 ) -> Iterator[Finding]:
@@ -63,7 +63,9 @@ def _clusters(chosen: Array) -> str:
     return f"cluster{'s' * (len(numbers) > 1)} {listed(numbers, quote=False)}"
 
 
-def _about_columns(fit: Fit, columns: Survey, names: Sequence[str]) -> Iterator[Finding]:
+def _about_columns(
+    fit: GaussianFit, columns: ColumnSurvey, names: Sequence[str]
+) -> Iterator[Finding]:
     empty, redundancy = np.isnan(columns.low), fit.redundancy
     if empty.any():
         yield note(
@@ -99,7 +101,7 @@ def _about_columns(fit: Fit, columns: Survey, names: Sequence[str]) -> Iterator[
         )
 
 
-def _about_components(fit: Fit, settings: Settings) -> Iterator[Finding]:
+def _about_components(fit: GaussianFit, settings: MixtureSettings) -> Iterator[Finding]:
     rows = fit.run.moments.counts / min(fit.sample.unit, 1.0)
     empty = rows < _EMPTY
     collapsed = _collapsed(fit, settings) & ~empty
@@ -125,7 +127,7 @@ def _about_components(fit: Fit, settings: Settings) -> Iterator[Finding]:
         )
 
 
-def _collapsed(fit: Fit, settings: Settings) -> Array:
+def _collapsed(fit: GaussianFit, settings: MixtureSettings) -> Array:
     """Whether each component's rows lie at one point, or flat where the other rows do not."""
     mixture, moments = fit.run.mixture, fit.run.moments
     form = mixture.form
@@ -143,7 +145,7 @@ def _collapsed(fit: Fit, settings: Settings) -> Array:
     return point | (flat & (unheld | settings.textbook))
 
 
-def _collinear(fit: Fit) -> Array:
+def _collinear(fit: GaussianFit) -> Array:
     """The columns that follow from earlier ones exactly or, within the clusters, very nearly."""
     mixture, collinear = fit.run.mixture, fit.redundancy.dependent.copy()
     form, pooled = mixture.form, np.tensordot(mixture.weights, mixture.covariances, axes=1)
@@ -152,7 +154,7 @@ def _collinear(fit: Fit) -> Array:
     return collinear
 
 
-def _about_overlap(fit: Fit) -> Iterator[Finding]:
+def _about_overlap(fit: GaussianFit) -> Iterator[Finding]:
     shared = fit.census.shared
     sizes = shared.sum(axis=1)
     real = sizes / min(fit.sample.unit, 1.0) >= _TINY
@@ -179,7 +181,7 @@ def _about_overlap(fit: Fit) -> Iterator[Finding]:
         )
 
 
-def _one_peak(mixture: Mixture, a: int, b: int) -> bool:
+def _one_peak(mixture: Gaussians, a: int, b: int) -> bool:
     """Whether two components together have no real dip between their modes.
 
     All their modes lie on one curve between the means, the ridgeline (Ray and Lindsay, 2005).
@@ -196,7 +198,7 @@ def _one_peak(mixture: Mixture, a: int, b: int) -> bool:
     return bool((rims - height).max() < _LEAST_DIP)
 
 
-def _about_count(fit: Fit, settings: Settings) -> Iterator[Finding]:
+def _about_count(fit: GaussianFit, settings: MixtureSettings) -> Iterator[Finding]:
     if fit.discovery is None:
         return
     k, scores = fit.mixture.k, fit.discovery.scan.scores()
@@ -226,7 +228,7 @@ def _about_count(fit: Fit, settings: Settings) -> Iterator[Finding]:
         )
 
 
-def _about_chosen_count(k: int, settings: Settings, rivals: list[int]) -> Iterator[Finding]:
+def _about_chosen_count(k: int, settings: MixtureSettings, rivals: list[int]) -> Iterator[Finding]:
     if k == 1:
         yield note(
             "no_clusters",
@@ -248,7 +250,10 @@ def _about_chosen_count(k: int, settings: Settings, rivals: list[int]) -> Iterat
 
 
 def _about_outliers(
-    fit: Fit, columns: Survey, settings: Settings, place_of: Callable[[int], str]
+    fit: GaussianFit,
+    columns: ColumnSurvey,
+    settings: MixtureSettings,
+    place_of: Callable[[int], str],
 ) -> Iterator[Finding]:
     outliers = fit.census.outliers
     if outliers.found == 0:

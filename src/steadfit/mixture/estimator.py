@@ -27,9 +27,9 @@ from steadfit.mixture.account import Account, summarise
 from steadfit.mixture.checks import diagnose, identifiers_used, left_out
 from steadfit.mixture.data.intake import float_type, identifiers, take_in
 from steadfit.mixture.em.census import survey
-from steadfit.mixture.em.e_step import Scores
+from steadfit.mixture.em.e_step import RowScores
 from steadfit.mixture.families.covariance_forms import FORMS
-from steadfit.mixture.families.gaussians import Mixture
+from steadfit.mixture.families.gaussians import Gaussians
 from steadfit.mixture.pipeline import fit_mixture
 from steadfit.mixture.settings import check_settings, checked_mixture
 
@@ -235,11 +235,11 @@ class GaussianMixture(DensityMixin, Model):
         return tags
 
     @property
-    def _mixture(self) -> Mixture:
+    def _mixture(self) -> Gaussians:
         check_is_fitted(self)
         form = FORMS[self.covariance_type_]
         covariances = form.expand(self.covariances_, *self.means_.shape)
-        return Mixture(form, self.weights_, self.means_, covariances)
+        return Gaussians(form, self.weights_, self.means_, covariances)
 
     def _n_parameters(self) -> int:
         return self._mixture.n_parameters
@@ -248,7 +248,7 @@ class GaussianMixture(DensityMixin, Model):
         frame = self.select_inputs(X)
         return matrix(frame, self.used_columns, float_type(frame))
 
-    def _scores(self, X: Any, wanted: prediction.ByComponent) -> Scores:
+    def _scores(self, X: Any, wanted: prediction.ByComponent) -> RowScores:
         return prediction.score_rows(self._mixture, self._values(X), wanted, self.n_jobs)
 
     def _print_step(self, step: int, change: float) -> None:
@@ -258,7 +258,7 @@ class GaussianMixture(DensityMixin, Model):
             )
 
     def _adopt(
-        self, mixture: Mixture, account: Account | None, history: list[float], converged: bool
+        self, mixture: Gaussians, account: Account | None, history: list[float], converged: bool
     ) -> None:
         form = mixture.form
         self.n_components_, self.covariance_type_ = mixture.k, form.name
@@ -272,7 +272,7 @@ class GaussianMixture(DensityMixin, Model):
         self._account = account
 
     @classmethod
-    def _of(cls, mixture: Mixture, columns: Sequence[str] | None) -> Self:
+    def _of(cls, mixture: Gaussians, columns: Sequence[str] | None) -> Self:
         names = default_names(mixture.d) if columns is None else list(map(str, columns))
         if len(set(names)) != mixture.d or len(names) != mixture.d:
             raise SteadfitError(f"columns= must give {counted(mixture.d, 'distinct name')}.")

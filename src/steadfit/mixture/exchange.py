@@ -17,7 +17,7 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike
 from steadfit.core.text import printable
 from steadfit.core.types import Array
-from steadfit.mixture.families.gaussians import Mixture
+from steadfit.mixture.families.gaussians import Gaussians
 from steadfit.mixture.settings import MAX_COMPONENTS, MAX_COVARIANCE_CELLS, checked_mixture
 
 JSON_VERSION = 1
@@ -27,7 +27,7 @@ _LARGEST_FILE = 32 * MAX_COVARIANCE_CELLS
 _LONGEST_LINE = 80
 
 
-def to_json(mixture: Mixture, columns: Sequence[str]) -> str:
+def to_json(mixture: Gaussians, columns: Sequence[str]) -> str:
     document = {
         "format": "steadfit-mixture",
         "version": JSON_VERSION,
@@ -40,7 +40,7 @@ def to_json(mixture: Mixture, columns: Sequence[str]) -> str:
     return json.dumps(document, indent=2) + "\n"
 
 
-def to_armadillo(mixture: Mixture) -> bytes:
+def to_armadillo(mixture: Gaussians) -> bytes:
     """`gmm_full` for the full and tied forms, and `gmm_diag` for the others."""
     if mixture.form.dense:
         # Armadillo warns of a covariance that is not symmetric to the last bit.
@@ -64,7 +64,7 @@ def is_armadillo(path: PathLike) -> bool:
     return _read(path, len(_FIELD)).startswith(b"ARMA_")
 
 
-def read_armadillo(path: PathLike) -> Mixture:
+def read_armadillo(path: PathLike) -> Gaussians:
     file = io.BytesIO(_read(path, _LARGEST_FILE))
     try:
         if file.getvalue().startswith(_FIELD):
@@ -88,7 +88,7 @@ def _read(path: PathLike, most: int) -> bytes:
         raise SteadfitError(f"Cannot open '{printable(str(path))}': {error.strerror}.") from None
 
 
-def _read_full(file: io.BytesIO) -> Mixture:
+def _read_full(file: io.BytesIO) -> Gaussians:
     _, rows, columns = (file.readline(_LONGEST_LINE) for _ in range(3))
     count = min(int(rows) * int(columns), MAX_COMPONENTS + 3)
     means, weights, *covariances = (_read_block(file, _MATRIX) for _ in range(count))

@@ -12,19 +12,19 @@ from steadfit.core.data.chunks import Rows
 from steadfit.core.errors import SteadfitError
 from steadfit.core.progress import task
 from steadfit.core.text import counted
-from steadfit.mixture.em.census import Census, Survey, far_limit, take_census
-from steadfit.mixture.em.e_step import Data, Moments
-from steadfit.mixture.em.loop import Run, Safeguards, maximise, run_em
+from steadfit.mixture.em.census import Census, ColumnSurvey, far_limit, take_census
+from steadfit.mixture.em.e_step import FramedRows, Moments
+from steadfit.mixture.em.loop import EmRun, Safeguards, maximise, run_em
 from steadfit.mixture.em.prior import Prior, learn_prior
 from steadfit.mixture.families.covariance_forms import FORMS, SPHERICAL, Form
-from steadfit.mixture.families.gaussians import Frame, Mixture
-from steadfit.mixture.search.candidates import Search
+from steadfit.mixture.families.gaussians import Frame, Gaussians
+from steadfit.mixture.search.candidates import MixtureSearch
 from steadfit.mixture.search.choose_k import choose_form
-from steadfit.mixture.search.find_clusters import Discovery, discover
+from steadfit.mixture.search.find_clusters import FoundClusters, discover
 from steadfit.mixture.search.redundancy import Redundancy, find_redundancy, suited_form
-from steadfit.mixture.search.sample import Sample, draw_sample, sample_size
+from steadfit.mixture.search.sample import SearchSample, draw_sample, sample_size
 from steadfit.mixture.search.starts import count_from_threshold, first_cells, with_given
-from steadfit.mixture.settings import Settings
+from steadfit.mixture.settings import MixtureSettings
 
 # Plain EM from given centres needs its sample only to standardise the columns.
 _FRAME_ROWS = 1000
@@ -33,29 +33,29 @@ _LEAST_ROUNDINGS = 100.0
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class GaussianFit:
     """The model in the user's units, and all that the findings and the summary are drawn from."""
 
-    mixture: Mixture
+    mixture: Gaussians
     #: Each step's mean log-likelihood, in the user's units.
     history: list[float]
     #: In the sample's frame, with the components in the model's order.
-    run: Run
-    sample: Sample
+    run: EmRun
+    sample: SearchSample
     redundancy: Redundancy
     census: Census
-    discovery: Discovery | None
+    discovery: FoundClusters | None
     #: The BIC of each form that was compared, less the lowest.
     form_scores: dict[str, float]
 
 
 @dataclass(frozen=True, eq=False)
-class _Problem:
-    data: Data
-    sample: Sample
-    settings: Settings
+class _FitInputs:
+    data: FramedRows
+    sample: SearchSample
+    settings: MixtureSettings
 
-    def limit(self, start: Mixture) -> float:
+    def limit(self, start: Gaussians) -> float:
         """The squared distance from every component at which a row is left out."""
         if not self.settings.search:
             return math.inf
@@ -69,7 +69,7 @@ class _Problem:
         """For the final EM, from the moments of the sample."""
         settings, sample, k = self.settings, self.sample, len(moments.counts)
         if settings.prior_strength is None:
-            prior = learn_prior(form, Search(sample, form).blurred(moments))[0]
+            prior = learn_prior(form, MixtureSearch(sample, form).blurred(moments))[0]
             prior = prior.for_model(len(sample.steps)).in_units_of(sample.unit)
         else:
             prior = Prior.fixed(settings.prior_strength, k)
@@ -83,11 +83,11 @@ class _Problem:
 
 def fit_mixture(
     rows: Rows,
-    columns: Survey,
-    settings: Settings,
+    columns: ColumnSurvey,
+    settings: MixtureSettings,
     previous: float = -math.inf,
     on_step: Callable[[int, float], None] | None = None,
-) -> Fit:
+) -> GaussianFit:
     """`previous` is the mean log-likelihood at the end of a fit that this one continues."""
     rng = np.random.default_rng(settings.seed)
     k = settings.k or 1
@@ -98,7 +98,7 @@ def fit_mixture(
     if settings.maxmin_threshold is not None:
         seeding = settings.seeding if "maxmin" in settings.seeding else "maxmin"
         settings = replace(settings, k=count_from_threshold(sample, settings), seeding=seeding)
-    problem = _Problem(Data(rows, sample.frame, sample.dtype), sample, settings)
+    problem = _FitInputs(FramedRows(rows, sample.frame, sample.dtype), sample, settings)
     discovery = None
     if settings.search and not settings.given.present:
         discovery = _discover(problem, rng)
@@ -117,19 +117,23 @@ def fit_mixture(
         run = _renumbered(run)
     mixture = redundancy.restore(run.mixture)
     frame = Frame.around(mixture, sample.dtype)
-    census = take_census(Data(rows, frame, sample.dtype), frame.enter(mixture))
+    census = take_census(FramedRows(rows, frame, sample.dtype), frame.enter(mixture))
     history = [value + offset for value in run.history]
-    return Fit(mixture, history, run, problem.sample, redundancy, census, discovery, form_scores)
+    return GaussianFit(
+        mixture, history, run, problem.sample, redundancy, census, discovery, form_scores
+    )
 
 
-def _redundancy(sample: Sample, columns: Survey, settings: Settings) -> Redundancy:
+def _redundancy(
+    sample: SearchSample, columns: ColumnSurvey, settings: MixtureSettings
+) -> Redundancy:
     # A spherical covariance has no room for a column with a variance of its own.
     drop = not settings.textbook and settings.form is not SPHERICAL
     least_variance = max(settings.var_floor, settings.reg_covar)
     return find_redundancy(sample, columns, drop, drop and settings.form.dense, least_variance)
 
 
-def _forms_on_offer(redundancy: Redundancy, sample: Sample) -> list[Form]:
+def _forms_on_offer(redundancy: Redundancy, sample: SearchSample) -> list[Form]:
     """Those that can hold the columns that were set aside."""
     aside = redundancy.noise > 0
     return [
@@ -140,7 +144,7 @@ def _forms_on_offer(redundancy: Redundancy, sample: Sample) -> list[Form]:
     ]
 
 
-def _discover(problem: _Problem, rng: Generator) -> Discovery:
+def _discover(problem: _FitInputs, rng: Generator) -> FoundClusters:
     sample, settings = problem.sample, problem.settings
     if len(sample.points) < (settings.k or 1):
         where = "A sample of the table" if sample.partial else "The table"
@@ -148,17 +152,17 @@ def _discover(problem: _Problem, rng: Generator) -> Discovery:
             f"{where} has only {counted(len(sample.points), 'distinct row')}, too few for "
             f"{settings.k} clusters. Lower `n_components=`."
         )
-    search = Search(sample, suited_form(settings.form, sample))
+    search = MixtureSearch(sample, suited_form(settings.form, sample))
     with task("Searching"), threads(settings.n_jobs) as workers:
         return discover(problem.data, search, settings, rng, workers)
 
 
-def _plain_starts(problem: _Problem, rng: Generator) -> list[Mixture]:
+def _plain_starts(problem: _FitInputs, rng: Generator) -> list[Gaussians]:
     """One start for each of `n_init`, or just one if the centres are given."""
     sample, settings, given = problem.sample, problem.settings, problem.settings.given
     form, frame = suited_form(settings.form, sample), sample.frame
     if given.weights is not None and given.means is not None and given.covariances is not None:
-        whole = frame.enter(Mixture(settings.form, given.weights, given.means, given.covariances))
+        whole = frame.enter(Gaussians(settings.form, given.weights, given.means, given.covariances))
         if settings.kmeans_steps == 0:
             return [replace(whole, form=form)]
     # Only the sample is free of the far outliers, which would drag a centre away.
@@ -172,11 +176,11 @@ def _plain_starts(problem: _Problem, rng: Generator) -> list[Mixture]:
 
 
 def _finish(
-    problem: _Problem,
-    start: Mixture,
+    problem: _FitInputs,
+    start: Gaussians,
     previous: float,
     on_step: Callable[[int, float], None] | None,
-) -> Run:
+) -> EmRun:
     """EM on all the rows."""
     settings = problem.settings
     guards = problem.guards(start.form, problem.sample.data.moments(start))
@@ -187,7 +191,7 @@ def _finish(
         )
 
 
-def _renumbered(run: Run) -> Run:
+def _renumbered(run: EmRun) -> EmRun:
     """With the components in the order of their means: by the first column, then the second."""
     order = np.lexsort(run.mixture.means.round(6).T[::-1])
     return replace(run, mixture=run.mixture.take(order), moments=run.moments.take(order))

@@ -10,25 +10,25 @@ from steadfit.core.compute.threads import threads
 from steadfit.core.data.chunks import read_only
 from steadfit.core.types import Array
 from steadfit.mixture.data.intake import chunk_rows
-from steadfit.mixture.em.e_step import Evaluator, Scores
+from steadfit.mixture.em.e_step import RowScorer, RowScores
 from steadfit.mixture.em.seeding import nearest_centre
 from steadfit.mixture.families.covariance_forms import DIAGONAL
-from steadfit.mixture.families.gaussians import Frame, Mixture
+from steadfit.mixture.families.gaussians import Frame, Gaussians
 
 ByComponent = Literal["nothing", "probabilities", "log joints"]
 
 
-def score_rows(mixture: Mixture, x: Array, wanted: ByComponent, n_jobs: int | None) -> Scores:
+def score_rows(mixture: Gaussians, x: Array, wanted: ByComponent, n_jobs: int | None) -> RowScores:
     """The scores of the rows (n, d), with densities in the user's units."""
     frame = Frame.around(mixture, x.dtype.type)
     # Small probabilities are kept down to the smallest number that the floats can hold.
     smallest = float(np.finfo(x.dtype).tiny) * math.e * mixture.k
-    evaluator = Evaluator(frame.enter(mixture), frame, x.dtype.type, smallest)
+    evaluator = RowScorer(frame.enter(mixture), frame, x.dtype.type, smallest)
     scores = evaluator.room_for(len(x), wanted != "nothing")
     x, step = read_only(x), chunk_rows(mixture.d)
 
     def score_chunk(start: int) -> None:
-        part = Scores(*(array[start : start + step] for array in scores))
+        part = RowScores(*(array[start : start + step] for array in scores))
         evaluator.fill(x[start : start + step], part, normalise=wanted != "log joints")
         part.log_density[:] += frame.log_jacobian
         if wanted == "log joints":
@@ -39,20 +39,20 @@ def score_rows(mixture: Mixture, x: Array, wanted: ByComponent, n_jobs: int | No
     return scores
 
 
-def component_log_densities(mixture: Mixture, x: Array, n_jobs: int | None) -> Array:
+def component_log_densities(mixture: Gaussians, x: Array, n_jobs: int | None) -> Array:
     """Each component's own log density (n, k), without its weight."""
-    even = Mixture(mixture.form, np.ones(mixture.k), mixture.means, mixture.covariances)
+    even = Gaussians(mixture.form, np.ones(mixture.k), mixture.means, mixture.covariances)
     return score_rows(even, x, "log joints", n_jobs).by_component
 
 
-def nearest_means(mixture: Mixture, x: Array, n_jobs: int | None) -> Array:
+def nearest_means(mixture: Gaussians, x: Array, n_jobs: int | None) -> Array:
     """The component whose mean is nearest to each row, by Euclidean distance."""
     variance = np.full(mixture.d, mixture.variances.max())
     centres = nearest_centre(mixture.means, DIAGONAL, variance)
     return score_rows(centres, x, "nothing", n_jobs).labels
 
 
-def draw_rows(mixture: Mixture, n: int, rng: Generator) -> tuple[Array, Array]:
+def draw_rows(mixture: Gaussians, n: int, rng: Generator) -> tuple[Array, Array]:
     """Rows (n, d) and their components, grouped by component as scikit-learn gives them."""
     sizes = rng.multinomial(n, mixture.weights / mixture.weights.sum())
     form, groups = mixture.form, []

@@ -12,7 +12,7 @@ from steadfit.core.text import counted
 from steadfit.core.types import Array
 from steadfit.mixture.em.seeding import SEEDINGS
 from steadfit.mixture.families.covariance_forms import DIAGONAL, FORMS, FULL, Form
-from steadfit.mixture.families.gaussians import Mixture
+from steadfit.mixture.families.gaussians import Gaussians
 
 MAX_COMPONENTS = 10_000
 MAX_COLUMNS = 10_000
@@ -25,7 +25,7 @@ _COVARIANCE = "`covariance_type=`"
 
 
 @dataclass(frozen=True, eq=False)
-class Given:
+class GivenStart:
     """Starting values in the user's units, any of which may be missing."""
 
     weights: Array | None
@@ -33,7 +33,7 @@ class Given:
     covariances: Array | None
 
     @classmethod
-    def of(cls, mixture: Mixture) -> "Given":
+    def of(cls, mixture: Gaussians) -> "GivenStart":
         return cls(mixture.weights, mixture.means, mixture.covariances)
 
     @property
@@ -42,7 +42,7 @@ class Given:
 
 
 @dataclass(frozen=True, eq=False)
-class Settings:
+class MixtureSettings:
     #: None where the data is to decide.
     k: int | None
     prior_strength: float | None
@@ -56,7 +56,7 @@ class Settings:
     kmeans_steps: int
     euclidean: bool
     n_init: int
-    given: Given
+    given: GivenStart
     tol: float
     max_iter: int
     reg_covar: float
@@ -70,18 +70,18 @@ class Settings:
         return not self.search and self.prior_strength == 0
 
 
-def check_settings(params: Mapping[str, Any], d: int, resumed: Mixture | None) -> Settings:
+def check_settings(params: Mapping[str, Any], d: int, resumed: Gaussians | None) -> MixtureSettings:
     """From `get_params()`, for a table of d columns. `resumed` is the model of a warm start."""
     _check_plain_settings(params)
     form, choose_form = _form(params, d, resumed)
-    given = Given.of(resumed) if resumed else _given(params, form, d)
+    given = GivenStart.of(resumed) if resumed else _given(params, form, d)
     k = _count(params, given)
     most = min(params["max_components"], _most_components(form, d))
     _check_size(form, k or 1, d)
     steps = params["kmeans_steps"]
     if steps is None:
         steps = 0 if given.means is not None else SEEDINGS[params["init_params"]][1]
-    return Settings(
+    return MixtureSettings(
         k=k,
         prior_strength=None if _is_auto(params["prior_strength"]) else params["prior_strength"],
         form=form,
@@ -127,7 +127,7 @@ def _check_plain_settings(params: Mapping[str, Any]) -> None:
         check_number("`prior_strength=`, unless 'auto',", params["prior_strength"])
 
 
-def _form(params: Mapping[str, Any], d: int, resumed: Mixture | None) -> tuple[Form, bool]:
+def _form(params: Mapping[str, Any], d: int, resumed: Gaussians | None) -> tuple[Form, bool]:
     name = params["covariance_type"]
     if resumed:
         if name not in ("auto", resumed.form.name) or resumed.d != d:
@@ -143,7 +143,7 @@ def _form(params: Mapping[str, Any], d: int, resumed: Mixture | None) -> tuple[F
     return (FULL if d <= _WIDE else DIAGONAL), True
 
 
-def _count(params: Mapping[str, Any], given: Given) -> int | None:
+def _count(params: Mapping[str, Any], given: GivenStart) -> int | None:
     k, sizes = params["n_components"], {len(part) for part in given.present}
     if _is_auto(k):
         k = min(sizes, default=None)
@@ -184,20 +184,20 @@ def _check_size(form: Form, k: int, d: int) -> None:
         )
 
 
-def _given(params: Mapping[str, Any], form: Form, d: int) -> Given:
+def _given(params: Mapping[str, Any], form: Form, d: int) -> GivenStart:
     weights = means = covariances = None
     if params["weights_init"] is not None:
         weights = checked_weights("weights_init=", params["weights_init"])
     if params["means_init"] is not None:
         means = checked_numbers("`means_init=`", params["means_init"], (None, d))
     if params["precisions_init"] is not None:
-        k = _count(params, Given(weights, means, None))
+        k = _count(params, GivenStart(weights, means, None))
         if k is None:
             raise SteadfitError(f"With precisions_init=, {_COMPONENTS} must be a number.")
         _check_size(form, k, d)
         precisions = checked_covariances("precisions_init=", params["precisions_init"], form, k, d)
         covariances = form.precisions(form.factors(precisions))
-    return Given(weights, means, covariances)
+    return GivenStart(weights, means, covariances)
 
 
 def checked_numbers(name: str, values: Any, shape: tuple[int | None, ...]) -> Array:
@@ -241,7 +241,7 @@ def checked_covariances(name: str, values: Any, form: Form, k: int, d: int) -> A
     return covariances
 
 
-def checked_mixture(covariance_type: str, weights: Any, means: Any, covariances: Any) -> Mixture:
+def checked_mixture(covariance_type: str, weights: Any, means: Any, covariances: Any) -> Gaussians:
     """A mixture from parameters in scikit-learn's shapes that come from a user or a file."""
     check_choice(_COVARIANCE, covariance_type, FORMS)
     form, weights = FORMS[covariance_type], checked_weights("The weights", weights)
@@ -249,6 +249,6 @@ def checked_mixture(covariance_type: str, weights: Any, means: Any, covariances:
     means = checked_numbers("The means", means, (len(weights), None))
     k, d = means.shape
     _check_size(form, k, d)
-    return Mixture(
+    return Gaussians(
         form, weights, means, checked_covariances("The covariances", covariances, form, k, d)
     )

@@ -15,9 +15,9 @@ from steadfit import GaussianMixture
 from steadfit.core.compute import simd
 from steadfit.core.data.chunks import MemoryRows
 from steadfit.mixture.data.neighbours import neighbour_distances
-from steadfit.mixture.em.e_step import Data
+from steadfit.mixture.em.e_step import FramedRows
 from steadfit.mixture.families.covariance_forms import FULL
-from steadfit.mixture.families.gaussians import Frame, Mixture
+from steadfit.mixture.families.gaussians import Frame, Gaussians
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -143,8 +143,8 @@ def test_the_searchs_t_components_match_scipy(random_parameters, d):
         [multivariate_t(*pair, df=4).pdf(X) for pair in zip(means, covariances, strict=True)]
     )
     shares = joint / joint.sum(axis=1, keepdims=True)
-    data = Data(MemoryRows((X,)), Frame.identity(d))
-    moments = data.moments(Mixture(FULL, weights, means, covariances, tail=4.0))
+    data = FramedRows(MemoryRows((X,)), Frame.identity(d))
+    moments = data.moments(Gaussians(FULL, weights, means, covariances, tail=4.0))
     assert_allclose(moments.log_likelihood, np.log(joint.sum(axis=1)).sum())
     assert_allclose(moments.counts, shares.sum(axis=0))
     assert_allclose(moments.entropy, -(shares * np.log(shares)).sum())

@@ -19,7 +19,7 @@ from steadfit.core.data.sources import Table
 from steadfit.core.data.targets import require_weight, weights_of
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import counted, listed, quoted
-from steadfit.mixture.em.census import Survey
+from steadfit.mixture.em.census import ColumnSurvey
 from steadfit.mixture.families.gaussians import FloatType
 
 # A chunk of about this many cells makes Python's share of a pass small, and still fits in cache.
@@ -30,7 +30,7 @@ _ROWS_TO_TELL_AN_ID = 10_000
 
 
 @dataclass(frozen=True)
-class Intake:
+class MixtureIntake:
     table: Table
     #: The user's columns apart from the weights, those that are fitted, and what the others hold.
     given: list[str]
@@ -46,7 +46,7 @@ class Intake:
         with self.table.rows(prepare, n_jobs, chunk_rows(len(self.used))) as rows:
             yield rows
 
-    def restricted_to(self, names: list[str]) -> "Intake":
+    def restricted_to(self, names: list[str]) -> "MixtureIntake":
         """With the columns of an earlier fit, in its order."""
         used = [find_column(name, self.table.head, "the model to continue from") for name in names]
         return replace(self, used=used)
@@ -55,7 +55,7 @@ class Intake:
         head = self.table.head
         return place(head, head.index[position]) if self.table.in_memory else f"row {position}"
 
-    def check(self, columns: Survey, k: int) -> None:
+    def check(self, columns: ColumnSurvey, k: int) -> None:
         """Refuse a table that no mixture of k components can be fitted to."""
         require_weight(columns.weight)
         if max(columns.n_rows, columns.weight) < max(k, 2):
@@ -74,7 +74,7 @@ class Intake:
                 )
 
 
-def take_in(X: Any, sample_weight: Any) -> Intake:
+def take_in(X: Any, sample_weight: Any) -> MixtureIntake:
     """`sample_weight` is one number a row, or the name of a column."""
     table, weights = with_role(open_table(X), sample_weight, "sample_weight")
     given = [name for name in table.head.columns if name != weights]
@@ -82,7 +82,7 @@ def take_in(X: Any, sample_weight: Any) -> Intake:
     used = [name for name in given if name not in left_out]
     if not used:
         raise SteadfitError(f"Clusters need columns of numbers, but {listed(given)} hold none.")
-    return Intake(table, given, used, left_out, weights)
+    return MixtureIntake(table, given, used, left_out, weights)
 
 
 def non_numeric(frame: pd.DataFrame) -> dict[str, str]:

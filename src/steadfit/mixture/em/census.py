@@ -9,15 +9,15 @@ from scipy.special import chdtri
 
 from steadfit.core.data.chunks import Rows
 from steadfit.core.types import Array
-from steadfit.mixture.em.e_step import NO_WEIGHTS, Data, Evaluator
-from steadfit.mixture.families.gaussians import Mixture
+from steadfit.mixture.em.e_step import NO_WEIGHTS, FramedRows, RowScorer
+from steadfit.mixture.families.gaussians import Gaussians
 
 # The chance that a table drawn from the mixture has any outlying row.
 _FALSE_ALARM = 1e-3
 LISTED_OUTLIERS = 100
 
 
-class Survey(NamedTuple):
+class ColumnSurvey(NamedTuple):
     """Of the rows that have weight: their number and weight, how many have an empty cell, and
     each column's least and greatest value, which are NaN for an empty column."""
 
@@ -28,22 +28,24 @@ class Survey(NamedTuple):
     high: Array
 
 
-def survey(rows: Rows) -> Survey:
+def survey(rows: Rows) -> ColumnSurvey:
     return rows.sum(_survey_chunk, _join_surveys)
 
 
-def _survey_chunk(x: Array, weights: Array = NO_WEIGHTS) -> Survey:
+def _survey_chunk(x: Array, weights: Array = NO_WEIGHTS) -> ColumnSurvey:
     if len(weights):
         x = x[weights > 0]
     by_column = np.ascontiguousarray(x.T)
     low = np.fmin.reduce(by_column, axis=1, initial=np.nan).astype(float)
     high = np.fmax.reduce(by_column, axis=1, initial=np.nan).astype(float)
     incomplete = int(np.isnan(by_column).any(axis=0).sum())
-    return Survey(len(x), float(weights.sum() if len(weights) else len(x)), incomplete, low, high)
+    return ColumnSurvey(
+        len(x), float(weights.sum() if len(weights) else len(x)), incomplete, low, high
+    )
 
 
-def _join_surveys(a: Survey, b: Survey) -> Survey:
-    return Survey(
+def _join_surveys(a: ColumnSurvey, b: ColumnSurvey) -> ColumnSurvey:
+    return ColumnSurvey(
         a.n_rows + b.n_rows,
         a.weight + b.weight,
         a.incomplete + b.incomplete,
@@ -65,7 +67,7 @@ def far_limit(d: int) -> float:
     return 4 * float(chdtri(d, 1e-9))
 
 
-class Outliers(NamedTuple):
+class OutlyingRows(NamedTuple):
     """Among `n_rows`: how many are outlying, and the farthest ones' numbers and distances."""
 
     n_rows: int
@@ -74,32 +76,32 @@ class Outliers(NamedTuple):
     distances: Array
 
 
-def _outliers_of(nearest: Array, weights: Array, limit: float, most: int) -> Outliers:
+def _outliers_of(nearest: Array, weights: Array, limit: float, most: int) -> OutlyingRows:
     rows = np.flatnonzero(nearest > limit)
     if len(weights):
         rows = rows[weights[rows] > 0]
-    return _farthest(Outliers(len(nearest), len(rows), rows, nearest[rows]), most)
+    return _farthest(OutlyingRows(len(nearest), len(rows), rows, nearest[rows]), most)
 
 
-def _farthest(outliers: Outliers, most: int) -> Outliers:
+def _farthest(outliers: OutlyingRows, most: int) -> OutlyingRows:
     order = np.argsort(-outliers.distances, kind="stable")[:most]
     return outliers._replace(rows=outliers.rows[order], distances=outliers.distances[order])
 
 
-def _join_outliers(most: int, a: Outliers, b: Outliers) -> Outliers:
+def _join_outliers(most: int, a: OutlyingRows, b: OutlyingRows) -> OutlyingRows:
     rows, distances = np.r_[a.rows, b.rows + a.n_rows], np.r_[a.distances, b.distances]
-    return _farthest(Outliers(a.n_rows + b.n_rows, a.found + b.found, rows, distances), most)
+    return _farthest(OutlyingRows(a.n_rows + b.n_rows, a.found + b.found, rows, distances), most)
 
 
-def find_outliers(data: Data, mixture: Mixture, most: int) -> Outliers:
+def find_outliers(data: FramedRows, mixture: Gaussians, most: int) -> OutlyingRows:
     limit = outlying_limit(mixture.d, data.rows.n_rows)
     statistic = partial(_outliers_in_chunk, data.evaluator(mixture), limit, most)
     return data.rows.sum(statistic, partial(_join_outliers, most))
 
 
 def _outliers_in_chunk(
-    evaluator: Evaluator, limit: float, most: int, x: Array, weights: Array = NO_WEIGHTS
-) -> Outliers:
+    evaluator: RowScorer, limit: float, most: int, x: Array, weights: Array = NO_WEIGHTS
+) -> OutlyingRows:
     return _outliers_of(evaluator.scores(x).nearest, weights, limit, most)
 
 
@@ -112,18 +114,18 @@ class Census:
     #: At [a, b], the weighted sum over the rows of the product of their two probabilities.
     shared: Array
     log_likelihood: float
-    outliers: Outliers
+    outliers: OutlyingRows
     #: How many of the outliers are beyond the `far_limit`.
     n_far: int
 
 
-def take_census(data: Data, mixture: Mixture) -> Census:
+def take_census(data: FramedRows, mixture: Gaussians) -> Census:
     limit = outlying_limit(mixture.d, data.rows.n_rows)
     return data.rows.sum(partial(_census_of_chunk, data.evaluator(mixture), limit), _join_censuses)
 
 
 def _census_of_chunk(
-    evaluator: Evaluator, limit: float, x: Array, weights: Array = NO_WEIGHTS
+    evaluator: RowScorer, limit: float, x: Array, weights: Array = NO_WEIGHTS
 ) -> Census:
     log_density, labels, nearest, shares = evaluator.scores(x, by_component=True)
     weights = weights if len(weights) else np.ones(len(x))

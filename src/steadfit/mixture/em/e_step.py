@@ -11,11 +11,10 @@ from scipy.special import logsumexp
 
 from steadfit.core.data.chunks import Rows, read_only
 from steadfit.core.types import Array
-from steadfit.mixture.em import kernels
-from steadfit.mixture.em import missing_cells
+from steadfit.mixture.em import kernels, missing_cells
 from steadfit.mixture.em.kernels import Packed, Sums
 from steadfit.mixture.families.covariance_forms import Form
-from steadfit.mixture.families.gaussians import FloatType, Frame, Mixture, pack
+from steadfit.mixture.families.gaussians import FloatType, Frame, Gaussians, pack
 
 NO_WEIGHTS = read_only(np.empty(0))
 # Keeps an empty component's mean finite, as a share of all the weight.
@@ -46,7 +45,7 @@ class Moments:
         return Moments(*parts, self.log_likelihood, self.entropy)
 
 
-class Scores(NamedTuple):
+class RowScores(NamedTuple):
     """For each row: its log density in the frame, its likeliest component, its least squared
     distance, and if they were asked for, its probabilities or log joint densities (n, k)."""
 
@@ -57,10 +56,10 @@ class Scores(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Evaluator:
+class RowScorer:
     """A mixture in a frame, ready to be run over chunks of one float type."""
 
-    mixture: Mixture
+    mixture: Gaussians
     frame: Frame
     dtype: FloatType
     #: A membership below this share of the row's largest counts as zero.
@@ -119,27 +118,27 @@ class Evaluator:
         """The part of the frame's log Jacobian that belongs to each row's empty cells."""
         return np.isnan(x[:, self.frame.columns]) @ np.log(self.frame.scale)
 
-    def room_for(self, n: int, by_component: bool) -> Scores:
-        return Scores(
+    def room_for(self, n: int, by_component: bool) -> RowScores:
+        return RowScores(
             np.empty(n, self.dtype),
             np.empty(n, np.intp),
             np.empty(n, self.dtype),
             np.empty((n * by_component, self.mixture.k), self.dtype),
         )
 
-    def scores(self, x: Array, by_component: bool = False) -> Scores:
+    def scores(self, x: Array, by_component: bool = False) -> RowScores:
         """One chunk's scores. Adding the frame's Jacobian puts densities in the user's units."""
         scores = self.room_for(len(x), by_component)
         self.fill(x, scores)
         return scores
 
-    def fill(self, x: Array, scores: Scores, normalise: bool = True) -> None:
+    def fill(self, x: Array, scores: RowScores, normalise: bool = True) -> None:
         kernels.evaluate(x, tuple(self.packed), normalise, tuple(scores))
         reach = _FLOAT32_REACH if self.dtype == np.float32 else math.inf
         if (rows := ~(scores.nearest < reach)).any():
             self._rescore(read_only(x[rows]), rows, normalise, scores)
 
-    def _rescore(self, x: Array, rows: Array, normalise: bool, scores: Scores) -> None:
+    def _rescore(self, x: Array, rows: Array, normalise: bool, scores: RowScores) -> None:
         joints, distances = self._log_joints(x)
         joints -= self._absent_jacobian(x)[:, None]
         odds = np.exp(joints - joints.max(axis=1, keepdims=True))
@@ -153,7 +152,7 @@ class Evaluator:
 
 
 @dataclass(frozen=True, eq=False)
-class Data:
+class FramedRows:
     """Rows, as chunks (x,) or (x, weights), and the frame in which they are seen."""
 
     rows: Rows
@@ -162,22 +161,22 @@ class Data:
     #: Memberships below this are dropped from the moments. By default, those lost in rounding.
     smallest: float | None = None
 
-    def evaluator(self, mixture: Mixture) -> Evaluator:
-        return Evaluator(mixture, self.frame, self.dtype, self.smallest or self.epsilon)
+    def evaluator(self, mixture: Gaussians) -> RowScorer:
+        return RowScorer(mixture, self.frame, self.dtype, self.smallest or self.epsilon)
 
     @property
     def epsilon(self) -> float:
         return float(np.finfo(self.dtype).eps)
 
-    def moments(self, mixture: Mixture, limit: float = math.inf) -> Moments:
+    def moments(self, mixture: Gaussians, limit: float = math.inf) -> Moments:
         """The E-step. Rows whose squared distance from every component reaches `limit` sit out."""
         return self._moments(mixture, mixture.form, limit, hard=False)
 
-    def partition(self, mixture: Mixture, form: Form) -> Moments:
+    def partition(self, mixture: Gaussians, form: Form) -> Moments:
         """The moments, in the shape of `form`, when each row goes wholly to its best component."""
         return self._moments(mixture, form, math.inf, hard=True)
 
-    def _moments(self, mixture: Mixture, form: Form, limit: float, hard: bool) -> Moments:
+    def _moments(self, mixture: Gaussians, form: Form, limit: float, hard: bool) -> Moments:
         evaluator = self.evaluator(mixture)
         statistic: Callable[..., Sums] = partial(evaluator.sums, form.dense, limit, hard)
         totals, counts, masses, first, second = self.rows.sum(statistic)

@@ -8,10 +8,10 @@ import numpy as np
 
 from steadfit.core.compute.threads import stop_if_cancelled
 from steadfit.core.types import Array
-from steadfit.mixture.em.e_step import Data, Moments
+from steadfit.mixture.em.e_step import FramedRows, Moments
 from steadfit.mixture.em.prior import Prior
 from steadfit.mixture.families.covariance_forms import Form
-from steadfit.mixture.families.gaussians import Mixture
+from steadfit.mixture.families.gaussians import Gaussians
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,34 +25,34 @@ class Safeguards:
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class EmRun:
     """Where EM ended, the moments that led there, and each step's mean log-likelihood."""
 
-    mixture: Mixture
+    mixture: Gaussians
     moments: Moments
     history: list[float]
     converged: bool
 
 
-def maximise(form: Form, moments: Moments, guards: Safeguards, tail: float = math.inf) -> Mixture:
+def maximise(form: Form, moments: Moments, guards: Safeguards, tail: float = math.inf) -> Gaussians:
     """The M-step."""
     covariances = guards.prior.covariances(form, moments)
     variances = form.variances(covariances)
     raised = np.maximum(guards.added, guards.at_least - variances)
     covariances = form.constrain(covariances + form.of_variances(raised), moments.counts)
-    return Mixture(form, moments.counts / moments.total, moments.means, covariances, tail)
+    return Gaussians(form, moments.counts / moments.total, moments.means, covariances, tail)
 
 
 def run_em(
-    data: Data,
-    mixture: Mixture,
+    data: FramedRows,
+    mixture: Gaussians,
     guards: Safeguards,
     tol: float,
     max_iter: int,
     limit: float = math.inf,
     previous: float = -math.inf,
     on_step: Callable[[int, float], None] | None = None,
-) -> Run:
+) -> EmRun:
     """Step until the mean log-likelihood changes by less than `tol`, as scikit-learn does.
 
     Rows at a squared distance of `limit` from every component sit out. `previous` is the mean
@@ -72,4 +72,4 @@ def run_em(
             on_step(step, change)
         if converged := abs(change) < tol:
             break
-    return Run(mixture, moments, history, converged)
+    return EmRun(mixture, moments, history, converged)

@@ -15,7 +15,7 @@ from scipy.special import gammaln
 from steadfit.core.types import Array
 from steadfit.mixture.em.e_step import Moments
 from steadfit.mixture.families.covariance_forms import Form
-from steadfit.mixture.families.gaussians import Mixture
+from steadfit.mixture.families.gaussians import Gaussians
 
 # The strengths on offer. The weakest let a cluster be a thousand times narrower than the rest.
 _STRENGTHS = 2.0 ** np.r_[-20:-2:3, -2:8, 8:15:2]
@@ -130,7 +130,7 @@ def _wishart_evidence(spectra: Array, repeats: int, rows: Array) -> Array:
     )
 
 
-def occam_factor(mixture: Mixture, moments: Moments) -> float:
+def occam_factor(mixture: Gaussians, moments: Moments) -> float:
     """The log evidence less the log-likelihood: the price of the mixture's free parameters.
 
     It integrates the parameters out with the memberships held fixed. A mean's prior is as broad

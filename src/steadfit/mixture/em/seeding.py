@@ -12,9 +12,9 @@ import numpy as np
 from numpy.random import Generator
 
 from steadfit.core.types import Array
-from steadfit.mixture.em.e_step import Data, Moments
+from steadfit.mixture.em.e_step import FramedRows, Moments
 from steadfit.mixture.families.covariance_forms import DIAGONAL, Form
-from steadfit.mixture.families.gaussians import Mixture
+from steadfit.mixture.families.gaussians import Gaussians
 
 Seeding = Callable[[Array, Array, int, Generator], Array]
 
@@ -88,13 +88,13 @@ SEEDINGS: dict[str, tuple[Seeding | None, int]] = {
 }
 
 
-def nearest_centre(centres: Array, form: Form, metric: Array) -> Mixture:
+def nearest_centre(centres: Array, form: Form, metric: Array) -> Gaussians:
     """The mixture whose best component is the nearest centre, under one covariance `metric`."""
     k = len(centres)
-    return Mixture(form, np.full(k, 1 / k), centres, np.repeat(metric[None], k, axis=0))
+    return Gaussians(form, np.full(k, 1 / k), centres, np.repeat(metric[None], k, axis=0))
 
 
-def k_means(data: Data, centres: Mixture, steps: int, form: Form) -> Moments:
+def k_means(data: FramedRows, centres: Gaussians, steps: int, form: Form) -> Moments:
     """Lloyd's steps from a `nearest_centre` mixture, and then the moments of its cells in the
     shape of `form`. The means are those after the last step, so with no steps, the centres."""
     for _ in range(steps):

@@ -19,7 +19,7 @@ _LOG_ZERO = -1e37
 
 
 @dataclass(frozen=True, eq=False)
-class Mixture:
+class Gaussians:
     """Weights (k,), means (k, d) and one covariance for each component, in the shape of `form`.
 
     The search's components are Student's t with `tail` degrees of freedom, and see each row as
@@ -106,7 +106,7 @@ class Frame:
         return cls(np.arange(d), np.zeros(d), np.ones(d))
 
     @classmethod
-    def around(cls, mixture: Mixture, dtype: FloatType) -> Self:
+    def around(cls, mixture: Gaussians, dtype: FloatType) -> Self:
         """A frame that suits a finished model, for rows of this float type."""
         centre = mixture.means[mixture.weights.argmax()]
         spread = np.sqrt(mixture.weights @ mixture.variances)
@@ -130,26 +130,28 @@ class Frame:
     def standardise(self, x: Array) -> Array:
         return (x[:, self.columns] - self.shift) * self.scale
 
-    def enter(self, mixture: Mixture) -> Mixture:
+    def enter(self, mixture: Gaussians) -> Gaussians:
         """A mixture of all the table's columns, as one of the frame's."""
         form = mixture.form
         covariances = self.enter_covariances(form, mixture.covariances)
-        return Mixture(
+        return Gaussians(
             form.scaled(self.scale), mixture.weights, self.standardise(mixture.means), covariances
         )
 
     def enter_covariances(self, form: Form, covariances: Array) -> Array:
         return form.select(covariances, self.columns) * form.outer(self.scale)
 
-    def leave(self, mixture: Mixture) -> Mixture:
+    def leave(self, mixture: Gaussians) -> Gaussians:
         """A mixture of the frame's columns, in the user's units."""
         form = FORMS[mixture.form.name]
         covariances = mixture.covariances / form.outer(self.scale)
         covariances = form.expand(form.compact(covariances), mixture.k, mixture.d)
-        return Mixture(form, mixture.weights, mixture.means / self.scale + self.shift, covariances)
+        return Gaussians(
+            form, mixture.weights, mixture.means / self.scale + self.shift, covariances
+        )
 
 
-def pack(mixture: Mixture, frame: Frame, dtype: FloatType, smallest: float) -> Packed:
+def pack(mixture: Gaussians, frame: Frame, dtype: FloatType, smallest: float) -> Packed:
     """For the kernels. A membership below `smallest` times the row's largest counts as zero."""
     k, d = mixture.means.shape
     lanes = VECTOR_BYTES // np.dtype(dtype).itemsize

@@ -20,9 +20,9 @@ from steadfit.mixture.em.loop import Safeguards, maximise
 from steadfit.mixture.em.prior import learn_prior, occam_factor
 from steadfit.mixture.em.seeding import greedy_plus_plus, k_means, nearest_centre, weighted_moments
 from steadfit.mixture.families.covariance_forms import DIAGONAL, Form
-from steadfit.mixture.families.gaussians import Mixture
+from steadfit.mixture.families.gaussians import Gaussians
 from steadfit.mixture.search import split_merge
-from steadfit.mixture.search.sample import Sample
+from steadfit.mixture.search.sample import SearchSample
 
 # Degrees of freedom, from very heavy tails to none. Starts use the first, as it is the safest.
 TAILS = (4.0, 12.0, math.inf)
@@ -44,10 +44,10 @@ _LEAST_VARIANCE = 1e-20
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
+class CandidateMixture:
     """A converged fit to the sample, with its moments and its log evidence."""
 
-    mixture: Mixture
+    mixture: Gaussians
     moments: Moments
     evidence: float
 
@@ -73,15 +73,15 @@ class Candidate:
         return self.evidence - _NESTING_DOUBT * min(self.nested_rows / _DOUBTFUL_ROWS, 1)
 
 
-def best_of(candidates: Iterable[Candidate]) -> Candidate:
+def best_of(candidates: Iterable[CandidateMixture]) -> CandidateMixture:
     return max(candidates, key=lambda candidate: candidate.merit)
 
 
 @dataclass(frozen=True, eq=False)
-class Search:
+class MixtureSearch:
     """The steps of a search on one sample, with covariances of one form."""
 
-    sample: Sample
+    sample: SearchSample
     form: Form
 
     @cached_property
@@ -99,12 +99,12 @@ class Search:
         hidden = self.form.by_component(moments.counts) * self._blur
         return replace(moments, scatter=moments.scatter + hidden)
 
-    def _expectation(self, mixture: Mixture) -> Moments:
+    def _expectation(self, mixture: Gaussians) -> Moments:
         """The E-step as if each value were spread over its rounding step."""
         blurred = replace(mixture, blur=self.form.variances(self._blur))
         return self.blurred(self.sample.data.moments(blurred))
 
-    def refine(self, moments: Moments, tail: float) -> Candidate:
+    def refine(self, moments: Moments, tail: float) -> CandidateMixture:
         """EM from these moments, with the prior learned anew every few steps."""
         previous = -math.inf
         for step in range(_MOST_STEPS):
@@ -118,16 +118,16 @@ class Search:
             previous = moments.log_likelihood
         evidence = moments.log_likelihood + occam_factor(mixture, moments)
         evidence -= _MISSING_ROW_COST * (_FEWEST_ROWS - moments.counts).clip(min=0).sum()
-        return Candidate(mixture, moments, evidence)
+        return CandidateMixture(mixture, moments, evidence)
 
-    def single(self) -> Candidate:
+    def single(self) -> CandidateMixture:
         """The best fit with one component."""
         return self.retail(self.refine(self._whole, TAILS[-1]))
 
-    def from_cells(self, cells: Moments, tail: float = TAILS[0]) -> Candidate:
+    def from_cells(self, cells: Moments, tail: float = TAILS[0]) -> CandidateMixture:
         return self.refine(self.blurred(cells), tail)
 
-    def start(self, k: int, whitened: bool, rng: Generator) -> Candidate:
+    def start(self, k: int, whitened: bool, rng: Generator) -> CandidateMixture:
         """From k-means on standardised columns or, for clusters that lie side by side like
         cigars, on columns that are also decorrelated."""
         form: Form = DIAGONAL
@@ -141,12 +141,14 @@ class Search:
         centres = nearest_centre(self.sample.points[rows], form, metric)
         return self.from_cells(k_means(self.sample.data, centres, _K_MEANS_STEPS, self.form))
 
-    def starts(self, k: int, count: int, rng: Generator, workers: Workers) -> list[Candidate]:
+    def starts(
+        self, k: int, count: int, rng: Generator, workers: Workers
+    ) -> list[CandidateMixture]:
         """Every third start is whitened."""
         tasks = [(k, n % 3 == 1, child) for n, child in enumerate(rng.spawn(count))]
         return workers.map(lambda task: self.start(*task), tasks)
 
-    def retail(self, candidate: Candidate) -> Candidate:
+    def retail(self, candidate: CandidateMixture) -> CandidateMixture:
         """The same clusters with the tails that suit them best."""
         position = TAILS.index(candidate.mixture.tail)
         for others in (TAILS[position + 1 :], TAILS[:position][::-1]):
@@ -160,15 +162,15 @@ class Search:
                 return best
         return candidate
 
-    def larger(self, candidate: Candidate, count: int) -> Iterable[Candidate]:
+    def larger(self, candidate: CandidateMixture, count: int) -> Iterable[CandidateMixture]:
         for moments in split_merge.splits(self.sample, candidate.mixture, candidate.moments, count):
             yield self.refine(moments, candidate.mixture.tail)
 
-    def smaller(self, candidate: Candidate, count: int) -> Iterable[Candidate]:
+    def smaller(self, candidate: CandidateMixture, count: int) -> Iterable[CandidateMixture]:
         for moments in split_merge.merges(candidate.mixture, candidate.moments, count):
             yield self.refine(moments, candidate.mixture.tail)
 
-    def improve(self, candidate: Candidate) -> Candidate:
+    def improve(self, candidate: CandidateMixture) -> CandidateMixture:
         """Split one component and merge two, for as long as that gains evidence."""
         margin = _LEAST_GAIN_A_COLUMN * candidate.mixture.d + _LEAST_GAIN_A_ROW * self.sample.total
         candidate = self.retail(candidate)

@@ -16,9 +16,9 @@ from numpy.random import Generator
 from steadfit.core.compute.threads import Workers
 from steadfit.core.types import Array
 from steadfit.mixture.families.covariance_forms import Form
-from steadfit.mixture.families.gaussians import Mixture
-from steadfit.mixture.search.candidates import Candidate, Search, best_of
-from steadfit.mixture.search.sample import Sample
+from steadfit.mixture.families.gaussians import Gaussians
+from steadfit.mixture.search.candidates import CandidateMixture, MixtureSearch, best_of
+from steadfit.mixture.search.sample import SearchSample
 from steadfit.mixture.settings import MAX_COVARIANCE_CELLS
 
 # The numbers of components that are scored on each side of the best.
@@ -36,18 +36,18 @@ _COMPONENT_COST = 3.0  # A further cluster needs odds of 20 to 1.
 
 
 @dataclass(frozen=True, eq=False)
-class Scan:
+class CountScan:
     """Every candidate that was fitted, and what each component costs in their scores."""
 
-    candidates: tuple[Candidate, ...]
+    candidates: tuple[CandidateMixture, ...]
     component_cost: float = _COMPONENT_COST
 
-    def criterion(self, candidate: Candidate) -> float:
+    def criterion(self, candidate: CandidateMixture) -> float:
         charges = _ENTROPY_SHARE * candidate.moments.entropy + self.component_cost * candidate.k
         return candidate.evidence - charges - _NESTED_ROW_COST * candidate.nested_rows
 
     @property
-    def best(self) -> Candidate:
+    def best(self) -> CandidateMixture:
         return max(self.candidates, key=self.criterion)
 
     def scores(self) -> dict[int, float]:
@@ -56,21 +56,21 @@ class Scan:
         top = self.criterion(self.best)
         return {one.k: self.criterion(one) - top for one in ranked}
 
-    def charged_for(self, candidate: Candidate) -> "Scan":
+    def charged_for(self, candidate: CandidateMixture) -> "CountScan":
         """With a higher cost for components, if this candidate's heavy tails show that the clusters
         are not Gaussian. Evidence then flatters small ones, so each mean pays BIC's price again."""
         if candidate.mixture.tail == math.inf:
-            return Scan(self.candidates)
+            return CountScan(self.candidates)
         price = 0.5 * candidate.mixture.d * math.log(max(candidate.moments.total, 1))
-        return Scan(self.candidates, _COMPONENT_COST + price)
+        return CountScan(self.candidates, _COMPONENT_COST + price)
 
-    def including(self, *candidates: Candidate) -> "Scan":
-        return Scan(self.candidates + candidates, self.component_cost)
+    def including(self, *candidates: CandidateMixture) -> "CountScan":
+        return CountScan(self.candidates + candidates, self.component_cost)
 
 
-def scan_counts(search: Search, most: int, rng: Generator, workers: Workers) -> Scan:
+def scan_counts(search: MixtureSearch, most: int, rng: Generator, workers: Workers) -> CountScan:
     """Fresh starts at k = 2, 4, 8... find the region, and splits and merges the best k in it."""
-    scan = Scan((search.single(),))
+    scan = CountScan((search.single(),))
     k, largest = 2, min(most, len(search.sample.points) // _ROWS_A_PROBED_COMPONENT)
     while k <= largest and k <= max(_LEAST_PROBE, 2 * scan.best.k):
         scan = scan.including(search.retail(best_of(search.starts(k, 2, rng, workers))))
@@ -81,9 +81,9 @@ def scan_counts(search: Search, most: int, rng: Generator, workers: Workers) -> 
     return scan if revised.component_cost == scan.component_cost else _climb(search, revised, most)
 
 
-def _climb(search: Search, scan: Scan, most: int) -> Scan:
+def _climb(search: MixtureSearch, scan: CountScan, most: int) -> CountScan:
     """Walk outward from the best candidate and improve it, until neither finds a better one."""
-    walked: set[Candidate] = set()
+    walked: set[CandidateMixture] = set()
     improved: set[int] = set()
     while True:
         best = scan.best
@@ -98,8 +98,11 @@ def _climb(search: Search, scan: Scan, most: int) -> Scan:
 
 
 def _walk(
-    search: Search, origin: Candidate, most: int, score: Callable[[Candidate], float]
-) -> Iterator[Candidate]:
+    search: MixtureSearch,
+    origin: CandidateMixture,
+    most: int,
+    score: Callable[[CandidateMixture], float],
+) -> Iterator[CandidateMixture]:
     """Candidates with fewer and then with more components, until a few in a row are no better."""
     for step, end in ((search.smaller, 1), (search.larger, most)):
         current, peak, misses = origin, score(origin), 0
@@ -115,15 +118,15 @@ def _walk(
 
 
 def choose_form(
-    sample: Sample, starts: list[Mixture], forms: list[Form]
-) -> tuple[list[Mixture], dict[str, float]]:
+    sample: SearchSample, starts: list[Gaussians], forms: list[Form]
+) -> tuple[list[Gaussians], dict[str, float]]:
     """The starts in the form with the lowest BIC, and each form's BIC less that one.
 
     A form of matrices is passed over where they would be ill-conditioned, if another remains.
     """
 
-    def in_form(form: Form, start: Mixture) -> Candidate:
-        return Search(sample, form).from_cells(sample.data.partition(start, form), math.inf)
+    def in_form(form: Form, start: Gaussians) -> CandidateMixture:
+        return MixtureSearch(sample, form).from_cells(sample.data.partition(start, form), math.inf)
 
     counts = sample.data.moments(starts[0]).counts
     supported = [form for form in forms if _has_rows_for(form, counts, starts[0].d)] or forms
@@ -141,7 +144,7 @@ def _has_rows_for(form: Form, counts: Array, d: int) -> bool:
     return not form.dense or (rows > d and len(counts) * d * d <= MAX_COVARIANCE_CELLS)
 
 
-def _is_well_conditioned(mixture: Mixture) -> bool:
+def _is_well_conditioned(mixture: Gaussians) -> bool:
     if not mixture.form.dense:
         return True
     correlations = mixture.covariances / mixture.form.outer(np.sqrt(mixture.variances))

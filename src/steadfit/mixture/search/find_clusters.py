@@ -9,12 +9,12 @@ from numpy.random import Generator
 from steadfit.core.compute.threads import Workers
 from steadfit.mixture.data.neighbours import neighbour_distances
 from steadfit.mixture.em.census import far_limit, find_outliers, outlying_limit
-from steadfit.mixture.em.e_step import Data
-from steadfit.mixture.search.candidates import Candidate, Search, best_of
-from steadfit.mixture.search.choose_k import Scan, scan_counts
-from steadfit.mixture.search.sample import DENSITY_NEIGHBOUR, Sample, distinct_rows
+from steadfit.mixture.em.e_step import FramedRows
+from steadfit.mixture.search.candidates import CandidateMixture, MixtureSearch, best_of
+from steadfit.mixture.search.choose_k import CountScan, scan_counts
+from steadfit.mixture.search.sample import DENSITY_NEIGHBOUR, SearchSample, distinct_rows
 from steadfit.mixture.search.starts import first_cells
-from steadfit.mixture.settings import Settings
+from steadfit.mixture.settings import MixtureSettings
 
 _OWN_STARTS = 5  # Beside the user's. Moves mend a poor start more cheaply than further starts do.
 # The most rows that one pass brings in for being far from every cluster, and the most such passes.
@@ -29,12 +29,12 @@ _CLUMP_SHARE, _PLAIN_GAIN, _PLAIN_ENTROPY = 0.03, 0.05, 0.1
 
 
 @dataclass(frozen=True, eq=False)
-class Discovery:
+class FoundClusters:
     """The best fit that a search found, and all the others."""
 
-    search: Search
-    best: Candidate
-    scan: Scan
+    search: MixtureSearch
+    best: CandidateMixture
+    scan: CountScan
 
     def disagreement(self) -> float | None:
         """The adjusted Rand index of another clustering that fits as well, if there is one."""
@@ -46,8 +46,12 @@ class Discovery:
 
 
 def discover(
-    data: Data, search: Search, settings: Settings, rng: Generator, workers: Workers
-) -> Discovery:
+    data: FramedRows,
+    search: MixtureSearch,
+    settings: MixtureSettings,
+    rng: Generator,
+    workers: Workers,
+) -> FoundClusters:
     """Search the sample, and again whenever the table has a cluster that the sample missed."""
     found = _search(search, settings, rng, workers)
     for _ in range(_STRAY_PASSES if found.search.sample.partial else 0):
@@ -57,14 +61,16 @@ def discover(
     return found if settings.k is None else _without_clumps(found, settings, rng, workers)
 
 
-def _search(search: Search, settings: Settings, rng: Generator, workers: Workers) -> Discovery:
+def _search(
+    search: MixtureSearch, settings: MixtureSettings, rng: Generator, workers: Workers
+) -> FoundClusters:
     k, sample = settings.k, search.sample
     if k is None:
         scan = scan_counts(search, min(settings.max_components, len(sample.points)), rng, workers)
-        return Discovery(search, scan.best, scan)
+        return FoundClusters(search, scan.best, scan)
     single = search.single()
     if k == 1:
-        return Discovery(search, single, Scan((single,)))
+        return FoundClusters(search, single, CountScan((single,)))
     starts = search.starts(k, _OWN_STARTS, rng, workers)
     starts += workers.map(
         lambda child: search.from_cells(
@@ -78,11 +84,11 @@ def _search(search: Search, settings: Settings, rng: Generator, workers: Workers
     if (other := next(unlike, None)) is not None:
         ends.append(search.improve(other))
     best = best_of(ends)
-    scan = Scan((single, *ends, *search.smaller(best, 1), *search.larger(best, 1)))
-    return Discovery(search, best, scan.charged_for(best))
+    scan = CountScan((single, *ends, *search.smaller(best, 1), *search.larger(best, 1)))
+    return FoundClusters(search, best, scan.charged_for(best))
 
 
-def _agreement(search: Search, first: Candidate, second: Candidate) -> float:
+def _agreement(search: MixtureSearch, first: CandidateMixture, second: CandidateMixture) -> float:
     """The adjusted Rand index of two candidates' clusterings of the sample."""
     data, points = search.sample.data, search.sample.points
     a, b = (data.evaluator(one.mixture).scores(points).labels for one in (first, second))
@@ -92,7 +98,7 @@ def _agreement(search: Search, first: Candidate, second: Candidate) -> float:
     return float((both - chance) / room) if room > 0 else 1.0
 
 
-def _with_strays(data: Data, found: Discovery) -> Sample | None:
+def _with_strays(data: FramedRows, found: FoundClusters) -> SearchSample | None:
     """The sample with the table's unexplained rows that clump together, if there are any."""
     sample, mixture = found.search.sample, replace(found.best.mixture, tail=math.inf)
     rows = np.sort(find_outliers(data, mixture, _MOST_STRAYS).rows)
@@ -112,8 +118,8 @@ def _with_strays(data: Data, found: Discovery) -> Sample | None:
 
 
 def _without_clumps(
-    found: Discovery, settings: Settings, rng: Generator, workers: Workers
-) -> Discovery:
+    found: FoundClusters, settings: MixtureSettings, rng: Generator, workers: Workers
+) -> FoundClusters:
     """Take a component back from a far clump of rows, if that parts two real clusters."""
     sample, mixture = found.search.sample, found.best.mixture
     labels = sample.data.evaluator(mixture).scores(sample.points).labels

@@ -11,10 +11,10 @@ import numpy as np
 from scipy.linalg import qr
 
 from steadfit.core.types import Array
-from steadfit.mixture.em.census import Survey
+from steadfit.mixture.em.census import ColumnSurvey
 from steadfit.mixture.families.covariance_forms import Form
-from steadfit.mixture.families.gaussians import Frame, Mixture
-from steadfit.mixture.search.sample import Sample
+from steadfit.mixture.families.gaussians import Frame, Gaussians
+from steadfit.mixture.search.sample import SearchSample
 
 # The standard deviation that a redundant column is given about its prediction, in its own spreads.
 _NOISE = 1e-3
@@ -50,7 +50,7 @@ class Redundancy:
         spreads = np.sqrt(2 * math.pi * self.noise[aside]) / self.frame.scale[aside]
         return -float(np.log(spreads).sum())
 
-    def restore(self, mixture: Mixture) -> Mixture:
+    def restore(self, mixture: Gaussians) -> Gaussians:
         """A mixture of the kept columns, as one of all columns in the user's units."""
         form, covariances = mixture.form, mixture.covariances
         if not self.noise.any():
@@ -61,12 +61,12 @@ class Redundancy:
             covariances = covariances @ self.loadings.T**2
         means = mixture.means @ self.loadings.T + self.intercepts
         covariances = covariances + form.of_variances(self.noise)
-        return self.frame.leave(Mixture(form, mixture.weights, means, covariances))
+        return self.frame.leave(Gaussians(form, mixture.weights, means, covariances))
 
 
 def find_redundancy(
-    sample: Sample,
-    columns: Survey,
+    sample: SearchSample,
+    columns: ColumnSurvey,
     drop_constant: bool,
     drop_dependent: bool,
     least_variance: float,
@@ -95,7 +95,7 @@ def find_redundancy(
     return Redundancy(frame, constant, dependent, loadings, intercepts, noise)
 
 
-def suited_form(form: Form, sample: Sample) -> Form:
+def suited_form(form: Form, sample: SearchSample) -> Form:
     """The form for this sample's columns.
 
     A column such as a rounded total is all but a function of earlier ones. The prior must not pull

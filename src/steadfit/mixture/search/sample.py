@@ -14,7 +14,7 @@ from steadfit.core.data.chunks import MemoryRows, Rows, read_only
 from steadfit.core.errors import SteadfitError
 from steadfit.core.types import Array
 from steadfit.mixture.data.neighbours import neighbour_distances
-from steadfit.mixture.em.e_step import Data
+from steadfit.mixture.em.e_step import FramedRows
 from steadfit.mixture.families.gaussians import FloatType, Frame
 
 # A sample has this many rows for each component, within these bounds.
@@ -41,7 +41,7 @@ _DONORS, _FILL_BLOCK = 1000, 256
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class SearchSample:
     """Points (n, d) in `frame`. Their `weights` count observations, each of which has the weight
     `unit` in the table."""
 
@@ -67,11 +67,11 @@ class Sample:
         return float(self.weights.sum())
 
     @cached_property
-    def data(self) -> Data:
+    def data(self) -> FramedRows:
         rows = MemoryRows((self.points, self.weights), chunk_rows=len(self.points))
-        return Data(rows, Frame.identity(self.points.shape[1]), smallest=_SEARCH_PRECISION)
+        return FramedRows(rows, Frame.identity(self.points.shape[1]), smallest=_SEARCH_PRECISION)
 
-    def of_columns(self, positions: Array) -> "Sample":
+    def of_columns(self, positions: Array) -> "SearchSample":
         return replace(
             self,
             frame=self.frame.take(positions),
@@ -79,16 +79,16 @@ class Sample:
             steps=self.steps[positions],
         )
 
-    def of_rows(self, rows: Array) -> "Sample":
+    def of_rows(self, rows: Array) -> "SearchSample":
         return self._with_rows(getattr(self, name)[rows] for name in _BY_ROW)
 
-    def with_points(self, points: Array, spacing: Array) -> "Sample":
+    def with_points(self, points: Array, spacing: Array) -> "SearchSample":
         """With more complete points, each one observation, that were not drawn at random."""
         yes = np.ones(len(points), bool)
         added = zip(_BY_ROW, (points, yes, spacing, yes, ~yes), strict=True)
         return self._with_rows(np.concatenate([getattr(self, name), more]) for name, more in added)
 
-    def _with_rows(self, arrays: Iterable[Array]) -> "Sample":
+    def _with_rows(self, arrays: Iterable[Array]) -> "SearchSample":
         points, weights, spacing, complete, drawn = map(read_only, arrays)
         return replace(
             self, points=points, weights=weights, spacing=spacing, complete=complete, drawn=drawn
@@ -102,7 +102,9 @@ def sample_size(k: int) -> int:
     return int(np.clip(_ROWS_A_COMPONENT * k, *_SAMPLE_BOUNDS))
 
 
-def draw_sample(rows: Rows, n_weighted: int, size: int, k: int, screen: bool, seed: int) -> Sample:
+def draw_sample(
+    rows: Rows, n_weighted: int, size: int, k: int, screen: bool, seed: int
+) -> SearchSample:
     """About `size` of the `n_weighted` rows that have weight. Screening leaves at least k."""
     size = int(size * min(rows.n_rows / n_weighted, _MOST_OVERDRAWN))
     x, *weighted = rows.sample(size, seed)
@@ -131,7 +133,7 @@ def draw_sample(rows: Rows, n_weighted: int, size: int, k: int, screen: bool, se
     counted, unit = _observations(weights, heavy, natural)
     complete = np.isnan(x).sum(axis=1) == 0
     drawn, spacing = np.ones(len(x), bool), neighbours[:, -1]
-    return Sample(
+    return SearchSample(
         frame,
         points,
         read_only(counted),

@@ -13,8 +13,8 @@ from scipy.special import xlogy
 from steadfit.core.types import Array
 from steadfit.mixture.em.e_step import Moments
 from steadfit.mixture.em.seeding import weighted_moments
-from steadfit.mixture.families.gaussians import Mixture
-from steadfit.mixture.search.sample import DENSITY_NEIGHBOUR, Sample
+from steadfit.mixture.families.gaussians import Gaussians
+from steadfit.mixture.search.sample import DENSITY_NEIGHBOUR, SearchSample
 
 # A cut is judged on at most this many of a component's rows, and leaves each side a few.
 _CUT_ROWS, _FEWEST_ROWS = 600, 3
@@ -22,7 +22,9 @@ _CUT_ROWS, _FEWEST_ROWS = 600, 3
 _MERGE_PARTNERS = 2
 
 
-def splits(sample: Sample, mixture: Mixture, moments: Moments, count: int) -> Iterator[Moments]:
+def splits(
+    sample: SearchSample, mixture: Gaussians, moments: Moments, count: int
+) -> Iterator[Moments]:
     """The `count` most promising cuts of a component in two, then a dense core inside one."""
     scores = sample.data.evaluator(mixture).scores(sample.points)
     cuts = []
@@ -42,7 +44,7 @@ def splits(sample: Sample, mixture: Mixture, moments: Moments, count: int) -> It
             yield _divided(sample, mixture, moments, c, rows, side)
 
 
-def _densest_excess(sample: Sample, log_density: Array, nearest: Array) -> int:
+def _densest_excess(sample: SearchSample, log_density: Array, nearest: Array) -> int:
     """The row whose neighbours are closest, for the density that the mixture gives it."""
     d = sample.points.shape[1]
     excess = -d * np.log(sample.spacing + 1e-300) - log_density
@@ -51,7 +53,7 @@ def _densest_excess(sample: Sample, log_density: Array, nearest: Array) -> int:
 
 
 def _cuts(
-    sample: Sample, rows: Array, mixture: Mixture, c: int, count: int
+    sample: SearchSample, rows: Array, mixture: Gaussians, c: int, count: int
 ) -> list[tuple[float, Array]]:
     """The best cuts of a component's rows by a plane: the gain, and which side each row is on."""
     deviations = sample.points[rows] - mixture.means[c]
@@ -68,7 +70,7 @@ def _cuts(
     return found
 
 
-def _directions(deviations: Array, mixture: Mixture, c: int) -> Array:
+def _directions(deviations: Array, mixture: Gaussians, c: int) -> Array:
     """Columns (d, m) along which the rows may fall into two groups.
 
     These are the table's own columns and the widest axis, and for a covariance matrix also the
@@ -112,7 +114,7 @@ _GAUSSIAN_LOSS = math.log(2) + 0.5 * math.log(1 - 2 / math.pi)
 
 
 def _divided(
-    sample: Sample, mixture: Mixture, moments: Moments, c: int, rows: Array, side: Array
+    sample: SearchSample, mixture: Gaussians, moments: Moments, c: int, rows: Array, side: Array
 ) -> Moments:
     shares = np.array([side, ~side]) * sample.weights[rows]
     halves = weighted_moments(sample.points[rows], shares, mixture.form)
@@ -121,7 +123,7 @@ def _divided(
     return _replaced(moments, [c], halves.counts, halves.means, scatter)
 
 
-def merges(mixture: Mixture, moments: Moments, count: int) -> Iterator[Moments]:
+def merges(mixture: Gaussians, moments: Moments, count: int) -> Iterator[Moments]:
     """The `count` joinings of two components that should lose the least likelihood."""
     form, counts = mixture.form, moments.counts
     partners = np.argsort(mixture.separations.T, axis=1)[:, : min(_MERGE_PARTNERS, mixture.k - 1)]

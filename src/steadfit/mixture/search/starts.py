@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.types import Array
-from steadfit.mixture.em.e_step import Data, Moments
+from steadfit.mixture.em.e_step import FramedRows, Moments
 from steadfit.mixture.em.seeding import (
     SEEDINGS,
     count_by_threshold,
@@ -17,13 +17,18 @@ from steadfit.mixture.em.seeding import (
     random_memberships,
 )
 from steadfit.mixture.families.covariance_forms import DIAGONAL, Form
-from steadfit.mixture.families.gaussians import Frame, Mixture
-from steadfit.mixture.search.sample import Sample
-from steadfit.mixture.settings import Given, Settings
+from steadfit.mixture.families.gaussians import Frame, Gaussians
+from steadfit.mixture.search.sample import SearchSample
+from steadfit.mixture.settings import GivenStart, MixtureSettings
 
 
 def first_cells(
-    data: Data, sample: Sample, settings: Settings, k: int, form: Form, rng: Generator
+    data: FramedRows,
+    sample: SearchSample,
+    settings: MixtureSettings,
+    k: int,
+    form: Form,
+    rng: Generator,
 ) -> Moments:
     """The moments of the rows of `data` around the first centres."""
     seeding = SEEDINGS[settings.seeding][0]
@@ -38,12 +43,12 @@ def first_cells(
     return k_means(data, nearest_centre(centres, DIAGONAL, metric), settings.kmeans_steps, form)
 
 
-def _unit_lengths(sample: Sample, settings: Settings) -> Array:
+def _unit_lengths(sample: SearchSample, settings: MixtureSettings) -> Array:
     """The length in the frame, along each column, that k-means counts as a distance of 1."""
     return sample.frame.scale if settings.euclidean else np.ones(len(sample.steps))
 
 
-def count_from_threshold(sample: Sample, settings: Settings) -> int:
+def count_from_threshold(sample: SearchSample, settings: MixtureSettings) -> int:
     points = sample.points / _unit_lengths(sample, settings)
     threshold, most = settings.maxmin_threshold or math.inf, settings.max_components
     if (k := count_by_threshold(points, sample.weights, threshold, most)) > most:
@@ -54,7 +59,7 @@ def count_from_threshold(sample: Sample, settings: Settings) -> int:
     return k
 
 
-def with_given(mixture: Mixture, given: Given, frame: Frame) -> Mixture:
+def with_given(mixture: Gaussians, given: GivenStart, frame: Frame) -> Gaussians:
     """The mixture, with the weights and covariances that the user gave in place of its own."""
     if given.weights is not None:
         mixture = replace(mixture, weights=given.weights)
