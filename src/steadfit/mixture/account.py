@@ -11,7 +11,7 @@ from steadfit.core.findings import Finding
 from steadfit.core.summary import Cell, Estimate, Facts, Grid, Section, Summary
 from steadfit.core.text import counted
 from steadfit.core.types import Array
-from steadfit.mixture.em.census import ColumnSurvey
+from steadfit.mixture.data.survey import ColumnSurvey
 from steadfit.mixture.families.gaussians import Gaussians
 from steadfit.mixture.pipeline import GaussianFit
 

@@ -8,7 +8,7 @@ from scipy.special import expit
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import counted, listed, quoted
 from steadfit.core.types import Array
-from steadfit.mixture.em.census import ColumnSurvey
+from steadfit.mixture.data.survey import ColumnSurvey
 from steadfit.mixture.families.gaussians import Gaussians
 from steadfit.mixture.pipeline import GaussianFit
 from steadfit.mixture.settings import MixtureSettings

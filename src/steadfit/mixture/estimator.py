@@ -26,7 +26,7 @@ from steadfit.mixture import exchange, prediction
 from steadfit.mixture.account import Account, summarise
 from steadfit.mixture.checks import diagnose, identifiers_used, left_out
 from steadfit.mixture.data.intake import float_type, identifiers, take_in
-from steadfit.mixture.em.census import survey
+from steadfit.mixture.data.survey import survey
 from steadfit.mixture.em.e_step import RowScores
 from steadfit.mixture.families.covariance_forms import FORMS
 from steadfit.mixture.families.gaussians import Gaussians

@@ -12,14 +12,15 @@ from steadfit.core.data.chunks import Rows
 from steadfit.core.errors import SteadfitError
 from steadfit.core.progress import task
 from steadfit.core.text import counted
-from steadfit.mixture.em.census import Census, ColumnSurvey, far_limit, take_census
+from steadfit.mixture.data.survey import ColumnSurvey
+from steadfit.mixture.em.census import Census, far_limit, take_census
 from steadfit.mixture.em.e_step import FramedRows, Moments
 from steadfit.mixture.em.loop import EmRun, Safeguards, maximise, run_em
 from steadfit.mixture.em.prior import Prior, learn_prior
 from steadfit.mixture.families.covariance_forms import FORMS, SPHERICAL, Form
 from steadfit.mixture.families.gaussians import Frame, Gaussians
 from steadfit.mixture.search.candidates import MixtureSearch
-from steadfit.mixture.search.choose_k import choose_form
+from steadfit.mixture.search.choose_form import choose_form
 from steadfit.mixture.search.find_clusters import FoundClusters, discover
 from steadfit.mixture.search.redundancy import Redundancy, find_redundancy, suited_form
 from steadfit.mixture.search.sample import SearchSample, draw_sample, sample_size

@@ -19,8 +19,7 @@ from steadfit.core.data.sources import Table
 from steadfit.core.data.targets import require_weight, weights_of
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import counted, listed, quoted
-from steadfit.mixture.em.census import ColumnSurvey
-from steadfit.mixture.families.gaussians import FloatType
+from steadfit.mixture.data.survey import ColumnSurvey, FloatType
 
 # A chunk of about this many cells makes Python's share of a pass small, and still fits in cache.
 _CHUNK_CELLS, _CHUNK_ROWS = 2**17, (2048, 16_384)

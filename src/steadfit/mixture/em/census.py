@@ -1,4 +1,4 @@
-"""The passes that look at the whole table: at its columns before a fit, and at its rows after."""
+"""The passes that see how a whole table's rows fall into a mixture."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -7,51 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri
 
-from steadfit.core.data.chunks import Rows
 from steadfit.core.types import Array
-from steadfit.mixture.em.e_step import NO_WEIGHTS, FramedRows, RowScorer
+from steadfit.mixture.data.survey import NO_WEIGHTS
+from steadfit.mixture.em.e_step import FramedRows, RowScorer
 from steadfit.mixture.families.gaussians import Gaussians
 
 # The chance that a table drawn from the mixture has any outlying row.
 _FALSE_ALARM = 1e-3
 LISTED_OUTLIERS = 100
-
-
-class ColumnSurvey(NamedTuple):
-    """Of the rows that have weight: their number and weight, how many have an empty cell, and
-    each column's least and greatest value, which are NaN for an empty column."""
-
-    n_rows: int
-    weight: float
-    incomplete: int
-    low: Array
-    high: Array
-
-
-def survey(rows: Rows) -> ColumnSurvey:
-    return rows.sum(_survey_chunk, _join_surveys)
-
-
-def _survey_chunk(x: Array, weights: Array = NO_WEIGHTS) -> ColumnSurvey:
-    if len(weights):
-        x = x[weights > 0]
-    by_column = np.ascontiguousarray(x.T)
-    low = np.fmin.reduce(by_column, axis=1, initial=np.nan).astype(float)
-    high = np.fmax.reduce(by_column, axis=1, initial=np.nan).astype(float)
-    incomplete = int(np.isnan(by_column).any(axis=0).sum())
-    return ColumnSurvey(
-        len(x), float(weights.sum() if len(weights) else len(x)), incomplete, low, high
-    )
-
-
-def _join_surveys(a: ColumnSurvey, b: ColumnSurvey) -> ColumnSurvey:
-    return ColumnSurvey(
-        a.n_rows + b.n_rows,
-        a.weight + b.weight,
-        a.incomplete + b.incomplete,
-        np.fmin(a.low, b.low),
-        np.fmax(a.high, b.high),
-    )
 
 
 def outlying_limit(d: int, n_rows: int) -> float:

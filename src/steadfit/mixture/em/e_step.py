@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
+from steadfit.core.compute.simd import VECTOR_BYTES
 from steadfit.core.data.chunks import Rows, read_only
 from steadfit.core.types import Array
+from steadfit.mixture.data.survey import NO_WEIGHTS, FloatType
 from steadfit.mixture.em import kernels, missing_cells
 from steadfit.mixture.em.kernels import Packed, Sums
 from steadfit.mixture.families.covariance_forms import Form
-from steadfit.mixture.families.gaussians import FloatType, Frame, Gaussians, pack
+from steadfit.mixture.families.gaussians import Frame, Gaussians
 
-NO_WEIGHTS = read_only(np.empty(0))
 # Keeps an empty component's mean finite, as a share of all the weight.
 _LEAST_SHARE = 1e-30
 # A sum of squares is trusted to this many roundings. Adding as much keeps a scatter positive.
@@ -53,6 +54,28 @@ class RowScores(NamedTuple):
     labels: Array
     nearest: Array
     by_component: Array
+
+
+def pack(mixture: Gaussians, frame: Frame, dtype: FloatType, smallest: float) -> Packed:
+    """For the kernels. A membership below `smallest` times the row's largest counts as zero."""
+    k, d = mixture.means.shape
+    lanes = VECTOR_BYTES // np.dtype(dtype).itemsize
+    means = np.zeros((k, d + -d % lanes), dtype)
+    means[:, :d] = mixture.means
+    offsets = -mixture.form.whiten(mixture.factors, mixture.means[:, None, :])[:, 0]
+    return Packed(
+        np.array(frame.columns, np.intp),
+        np.array(frame.shift, dtype),
+        np.array(frame.scale, dtype),
+        means,
+        np.array(mixture.factors.reshape(k, -1, d), dtype, order="C"),
+        np.array(offsets, dtype, order="C"),
+        np.array(mixture.log_peaks, dtype),
+        np.array(mixture.blurs, dtype),
+        float(mixture.tail),
+        float(np.finfo(dtype).max) * 1e-3,
+        math.log(smallest),
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,16 +3,13 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from steadfit.core.compute.simd import VECTOR_BYTES
 from steadfit.core.types import Array
-from steadfit.mixture.em.kernels import Packed
+from steadfit.mixture.data.survey import FloatType
 from steadfit.mixture.families.covariance_forms import FORMS, Form
-
-FloatType = type[np.floating[Any]]
 
 # Stands for the log of a zero weight: below any real term, yet safe to add to in float32.
 _LOG_ZERO = -1e37
@@ -149,25 +146,3 @@ class Frame:
         return Gaussians(
             form, mixture.weights, mixture.means / self.scale + self.shift, covariances
         )
-
-
-def pack(mixture: Gaussians, frame: Frame, dtype: FloatType, smallest: float) -> Packed:
-    """For the kernels. A membership below `smallest` times the row's largest counts as zero."""
-    k, d = mixture.means.shape
-    lanes = VECTOR_BYTES // np.dtype(dtype).itemsize
-    means = np.zeros((k, d + -d % lanes), dtype)
-    means[:, :d] = mixture.means
-    offsets = -mixture.form.whiten(mixture.factors, mixture.means[:, None, :])[:, 0]
-    return Packed(
-        np.array(frame.columns, np.intp),
-        np.array(frame.shift, dtype),
-        np.array(frame.scale, dtype),
-        means,
-        np.array(mixture.factors.reshape(k, -1, d), dtype, order="C"),
-        np.array(offsets, dtype, order="C"),
-        np.array(mixture.log_peaks, dtype),
-        np.array(mixture.blurs, dtype),
-        float(mixture.tail),
-        float(np.finfo(dtype).max) * 1e-3,
-        math.log(smallest),
-    )

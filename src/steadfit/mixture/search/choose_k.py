@@ -1,4 +1,4 @@
-"""Choosing the number of components, and the form of their covariances.
+"""Choosing the number of components.
 
 Evidence alone adds components to any cluster that is not quite Gaussian. Subtracting the whole
 entropy of the memberships, as the integrated completed likelihood does (Biernacki, Celeux and
@@ -10,16 +10,10 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-import numpy as np
 from numpy.random import Generator
 
 from steadfit.core.compute.threads import Workers
-from steadfit.core.types import Array
-from steadfit.mixture.families.covariance_forms import Form
-from steadfit.mixture.families.gaussians import Gaussians
 from steadfit.mixture.search.candidates import CandidateMixture, MixtureSearch, best_of
-from steadfit.mixture.search.sample import SearchSample
-from steadfit.mixture.settings import MAX_COVARIANCE_CELLS
 
 # The numbers of components that are scored on each side of the best.
 _NEIGHBOURS = 3
@@ -30,8 +24,6 @@ _ROWS_A_PROBED_COMPONENT = 8
 _ENTROPY_SHARE = 0.2
 # A component inside another must make each of its rows about twice as likely.
 _NESTED_ROW_COST = 0.7
-# A correlation matrix is ill-conditioned when an eigenvalue is below this.
-_LEAST_EIGENVALUE = 1e-8
 _COMPONENT_COST = 3.0  # A further cluster needs odds of 20 to 1.
 
 
@@ -115,37 +107,3 @@ def _walk(
             peak = max(peak, score(current))
         if peak > score(origin):
             return
-
-
-def choose_form(
-    sample: SearchSample, starts: list[Gaussians], forms: list[Form]
-) -> tuple[list[Gaussians], dict[str, float]]:
-    """The starts in the form with the lowest BIC, and each form's BIC less that one.
-
-    A form of matrices is passed over where they would be ill-conditioned, if another remains.
-    """
-
-    def in_form(form: Form, start: Gaussians) -> CandidateMixture:
-        return MixtureSearch(sample, form).from_cells(sample.data.partition(start, form), math.inf)
-
-    counts = sample.data.moments(starts[0]).counts
-    supported = [form for form in forms if _has_rows_for(form, counts, starts[0].d)] or forms
-    fits = [in_form(form, starts[0]) for form in supported]
-    fits = [fit for fit in fits if _is_well_conditioned(fit.mixture)] or fits
-    price = math.log(max(sample.total, 2))
-    bics = [price * fit.mixture.n_parameters - 2 * fit.moments.log_likelihood for fit in fits]
-    best = fits[int(np.argmin(bics))].mixture
-    scores = {fit.mixture.form.name: bic - min(bics) for fit, bic in zip(fits, bics, strict=True)}
-    return [best, *(in_form(best.form, start).mixture for start in starts[1:])], scores
-
-
-def _has_rows_for(form: Form, counts: Array, d: int) -> bool:
-    rows = counts.sum() - len(counts) if form.shared else counts.min() - 1
-    return not form.dense or (rows > d and len(counts) * d * d <= MAX_COVARIANCE_CELLS)
-
-
-def _is_well_conditioned(mixture: Gaussians) -> bool:
-    if not mixture.form.dense:
-        return True
-    correlations = mixture.covariances / mixture.form.outer(np.sqrt(mixture.variances))
-    return bool(np.linalg.eigvalsh(correlations).min() > _LEAST_EIGENVALUE)

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import qr
 
 from steadfit.core.types import Array
-from steadfit.mixture.em.census import ColumnSurvey
+from steadfit.mixture.data.survey import ColumnSurvey
 from steadfit.mixture.families.covariance_forms import Form
 from steadfit.mixture.families.gaussians import Frame, Gaussians
 from steadfit.mixture.search.sample import SearchSample

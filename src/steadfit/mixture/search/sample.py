@@ -13,9 +13,11 @@ import numpy as np
 from steadfit.core.data.chunks import MemoryRows, Rows, read_only
 from steadfit.core.errors import SteadfitError
 from steadfit.core.types import Array
-from steadfit.mixture.data.neighbours import neighbour_distances
+from steadfit.mixture.data.neighbours import fill_gaps, neighbour_distances
+from steadfit.mixture.data.resolution import resolution
+from steadfit.mixture.data.survey import FloatType
 from steadfit.mixture.em.e_step import FramedRows
-from steadfit.mixture.families.gaussians import FloatType, Frame
+from steadfit.mixture.families.gaussians import Frame
 
 # A sample has this many rows for each component, within these bounds.
 _ROWS_A_COMPONENT, _SAMPLE_BOUNDS = 150, (8192, 65_536)
@@ -31,13 +33,8 @@ _ISOLATION = 2.5
 _HEAVY_SHARE = 0.05
 # With fewer distinct rows than this, repeats can only be separate observations.
 _FEW_DISTINCT = 30
-# A value is a pile if it holds this share of the rows, and this many times any other value.
-_PILE_SHARE, _PILE_RATIO = 0.25, 5
-_FINEST_GRID = 1e-5  # As a share of the usual gap between values. Any less is float error.
 # Memberships below this cannot sway a search, and dropping them makes a t's pass sparse.
 _SEARCH_PRECISION = 1e-4
-# Empty cells are filled from this many rows, in blocks that keep the distances in cache.
-_DONORS, _FILL_BLOCK = 1000, 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +122,7 @@ def draw_sample(
     filled = np.where(np.isnan(x), points / frame.scale + frame.shift, x)
     frame = _standard_frame(filled, frame).exact_in(dtype)
     points = read_only(frame.standardise(filled))
-    steps = np.array([_resolution(column) for column in x.T]) * frame.scale
+    steps = np.array([resolution(column) for column in x.T]) * frame.scale
     neighbours = np.ones((len(points), 2))
     if screen:
         neighbours = neighbour_distances(points, points, DENSITY_NEIGHBOUR + 1)
@@ -185,65 +182,6 @@ def _isolated(points: Array) -> Array:
     if isolated.any():
         isolated[isolated] = neighbour_distances(points[isolated], points, rank + 1)[:, -1] > reach
     return isolated
-
-
-def fill_gaps(points: Array) -> Array:
-    """Each empty cell takes its value from the nearest row that has one.
-
-    Unlike a column's mean, that puts no false cluster between the real ones. Only the search sees
-    these values: the final fit marginalises.
-    """
-    empty = np.isnan(points)
-    filled = np.nan_to_num(points)
-    donors = np.linspace(0, len(points) - 1, min(len(points), _DONORS)).astype(int)
-    values, known = filled[donors], 1.0 - empty[donors]
-    incomplete = np.flatnonzero(empty.any(axis=1))
-    for start in range(0, len(incomplete), _FILL_BLOCK):
-        rows = incomplete[start : start + _FILL_BLOCK]
-        own, seen = filled[rows], 1.0 - empty[rows]
-        squares = own**2 @ known.T - 2 * own @ values.T + seen @ (values**2).T
-        # A cell that the donor lacks costs a usual difference. One that both lack costs more, as
-        # cells from two donors may come from two clusters.
-        distances = squares + (3 - 2 * seen) @ (1 - known).T
-        for j in np.flatnonzero(empty[rows].any(axis=0) & known.any(axis=0)):
-            needy = np.flatnonzero(empty[rows, j])
-            nearest = np.where(known[:, j], distances[needy], np.inf).argmin(axis=1)
-            filled[rows[needy], j] = values[nearest, j]
-    return filled
-
-
-def _resolution(column: Array) -> float:
-    """The step below which a column's values say nothing about clusters."""
-    values = column[~np.isnan(column)]
-    return max(_rounding_step(values), _pile_width(values))
-
-
-def _pile_width(values: Array) -> float:
-    """If many rows pile up on one value, such as 0 or a detection limit, the spread of the rest.
-
-    A component would otherwise collapse onto the pile, whatever those rows' other columns say.
-    """
-    distinct, counts = np.unique(values, return_counts=True)
-    if len(distinct) < 3:
-        return 0.0
-    second, first = np.sort(counts)[-2:]
-    if first < max(_PILE_SHARE * len(values), _PILE_RATIO * second):
-        return 0.0
-    rest = values[values != distinct[counts.argmax()]]
-    return float(np.subtract(*np.quantile(rest, [0.75, 0.25])))
-
-
-def _rounding_step(values: Array) -> float:
-    """The spacing of a column's values, if they lie on a grid or are often tied."""
-    gaps = np.diff(np.unique(values))
-    if len(gaps) == 0:
-        return 0.0
-    if 2 * len(gaps) < len(values):
-        return float(np.quantile(gaps, 0.25, method="lower"))
-    # On a fine grid no two values need be neighbours, but some two gaps differ by one step.
-    lengths = np.r_[gaps, np.diff(np.sort(gaps))]
-    step = lengths[lengths >= _FINEST_GRID * np.median(gaps)].min()
-    return float(step) if np.abs(gaps / step - np.round(gaps / step)).max() < 1e-2 else 0.0
 
 
 def _repeats_are_natural(points: Array, steps: Array) -> bool:
