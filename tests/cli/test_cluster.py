@@ -43,6 +43,7 @@ def test_the_flags_defaults_are_the_estimators():
     assert all(defaults[name].default == value for name, value in vars(Method()).items())
 
 
+@pytest.mark.slow
 def test_iris_falls_into_its_species(cluster, reference_data, tmp_path):
     iris = reference_data / "clusters" / "iris.csv"
     cluster(iris, "-k", 3, "--columns", "x1,x2,x3,x4", "--out", tmp_path / "out.csv")
@@ -86,6 +87,7 @@ def test_the_settings_reach_the_estimator(cluster, birds, tmp_path):
     assert load(tmp_path / "model").get_params() == expected.get_params()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["steadfit", "armadillo"])
 def test_a_model_is_applied_or_continued(cluster, birds, tmp_path, kind):
     first = cluster(birds, "--where", "mass_g > 13", "--save", path := tmp_path / "model")
@@ -121,12 +123,12 @@ def test_strict_fails_on_a_warning(steadfit_command, birds):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("-k many", "(-k)"),
-        ("-k 0", "(-k)"),
+        ("-k many", "-k, unless"),
+        ("-k 0", "-k, unless"),
         ("-k 301", "Too few rows"),
         ("--columns wing", "wing_mm"),
         ("--columns ring", "columns of numbers"),
-        ("--centres 1,2", "(--centres)"),
+        ("--centres 1,2", "--centres must"),
         ("--centres 1,2,3,4;5", "rectangular"),
         ("--covariance round", "'tied'"),
         ("--from nowhere.gmm", "Cannot open"),

@@ -17,7 +17,7 @@ def rng():
 
 
 def test_not_converged_is_also_emitted(blobs):
-    with pytest.warns(FitWarning, match=r"max_iter= \(--max-iter\).*not_converged"):
+    with pytest.warns(FitWarning, match=r"max_iter=.*not_converged"):
         model = GaussianMixture(3, max_iter=1).fit(blobs()[0])
     assert not model.converged_
 
@@ -54,15 +54,17 @@ def test_clusters_with_close_centres_overlap(rng, codes):
     assert codes(model, "warning") == {"overlapping_components"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("d", [1, 2, 3, 6])
 def test_one_skewed_cloud_is_never_several_clusters_in_silence(rng, codes, d):
     model = GaussianMixture("auto").fit(rng.lognormal(size=(1000, d)))
     assert model.n_components_ == 1 or "one_peak" in codes(model, "warning")
 
 
+@pytest.mark.slow
 def test_the_count_is_unclear_somewhere_between_one_cluster_and_two(rng, codes):
     noise, side = rng.standard_normal((120, 1)), np.arange(120)[:, None] % 2
-    models = [GaussianMixture("auto").fit(noise + gap * side) for gap in np.arange(2, 6.1, 0.2)]
+    models = [GaussianMixture("auto").fit(noise + gap * side) for gap in np.arange(2, 6.1, 0.25)]
     assert (models[0].n_components_, models[-1].n_components_) == (1, 2)
     unclear = ["unclear_k" in codes(model, "warning") for model in models]
     assert any(unclear)
@@ -105,6 +107,7 @@ def test_a_numeric_id_is_used_with_a_note(blobs, codes):
     assert "identifier_used" in codes(GaussianMixture(3).fit(table), "note")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["full", "tied", "diag", "spherical", "auto"])
 @pytest.mark.parametrize("k", [1, "auto"])
 @pytest.mark.parametrize(

@@ -35,6 +35,7 @@ def model(table):
     return GaussianMixture(3).fit(table)
 
 
+@pytest.mark.slow
 @parametrize_with_checks([GaussianMixture(), GaussianMixture(2), GaussianMixture(**TEXTBOOK)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
@@ -45,6 +46,7 @@ def test_every_argument_and_public_name_of_scikit_learns_class_is_there(model, t
     assert {name for name in dir(Peer(3).fit(table)) if name[0] != "_"} <= set(dir(model))
 
 
+@pytest.mark.slow
 def test_a_grid_search_over_a_pipeline_finds_three(table):
     pipeline = make_pipeline(StandardScaler(), GaussianMixture())
     grid = {"gaussianmixture__n_components": [1, 2, 3]}
@@ -122,6 +124,7 @@ def test_densities_by_component_assignment_by_distance_and_histograms(random_par
     assert_allclose(model.histogram(X, "distance", normalise=True), np.bincount(nearest) / 500)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("distance", ["scaled", "euclidean"])
 @pytest.mark.parametrize("seeding", sorted(set(SEEDINGS) - {"evenly_spaced"}))
 def test_each_seeding_can_find_the_blobs(blobs, seeding, distance):
@@ -139,6 +142,7 @@ def test_the_fixed_seedings_pick_their_rows(seeding, seeds):
     assert_allclose(GaussianMixture(3, **settings).fit(X).means_.ravel(), seeds, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("search", [True, False])
 def test_a_max_min_threshold_proposes_the_count(blobs, search):
     X = blobs(k=5, gap=30)[0]
@@ -159,7 +163,7 @@ def test_a_warm_start_continues_where_the_fit_stopped(blobs):
 def test_the_variance_floor_clamps_the_diagonal(blobs, form):
     X = blobs()[0]
     free, held = (
-        GaussianMixture(3, covariance_type=form, var_floor=floor, **TEXTBOOK).fit(X)._mixture
+        GaussianMixture(3, covariance_type=form, var_floor=floor, **TEXTBOOK).fit(X).fitted
         for floor in (0, 1.02)
     )
     assert_allclose(held.variances, free.variances.clip(min=1.02), atol=1e-6)
@@ -180,16 +184,16 @@ def test_verbose_prints_the_steps(blobs, capsys):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"n_components": 0}, r"\(-k\)"),
+        ({"n_components": 0}, "n_components="),
         ({"n_components": 2.5}, "whole number"),
         ({"n_components": 10**9}, "10,000"),
         ({"n_components": 601}, "Too few rows"),
         ({"n_components": "auto", "search": False}, "must be a number"),
         ({"covariance_type": "round"}, "'spherical'"),
         ({"init_params": "best"}, "'maxmin'"),
-        ({"tol": -1}, "--tol"),
-        ({"var_floor": np.nan}, "--var-floor"),
-        ({"prior_strength": "weak"}, "--prior-strength"),
+        ({"tol": -1}, "tol="),
+        ({"var_floor": np.nan}, "var_floor="),
+        ({"prior_strength": "weak"}, "prior_strength="),
         ({"means_init": [[0, 0]]}, r"shape \(k, 4\)"),
         ({"means_init": np.zeros((2, 4))}, "for 2 components"),
         ({"weights_init": [0.5]}, "add up to 1"),

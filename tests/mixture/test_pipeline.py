@@ -36,6 +36,7 @@ SPOILERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("k", [3, "auto"])
 @pytest.mark.parametrize("spoil", SPOILERS.values(), ids=SPOILERS)
 def test_the_three_blobs_are_found_without_a_warning(blobs, spoil, k):
@@ -52,6 +53,7 @@ def test_the_model_follows_a_change_of_units_and_of_row_order(blobs):
     assert_allclose(changed.covariances_ / np.outer(scale, scale), plain.covariances_, atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize("outlier", [[1e6] * 4, [0, -1e6, 0, 0], [1e30, 0, 0, 0], [200, 0, 0, 0]])
 def test_an_outlier_is_flagged_and_moves_nothing(blobs, outlier, dtype):
@@ -63,6 +65,7 @@ def test_an_outlier_is_flagged_and_moves_nothing(blobs, outlier, dtype):
     assert_allclose(model.predict_proba(np.array([outlier], dtype)).sum(), 1)
 
 
+@pytest.mark.slow
 def test_a_far_clump_gets_a_component_only_if_there_is_one_to_spare(blobs, codes):
     X, labels = blobs()
     X = np.r_[X, 1e5 + np.random.default_rng(0).standard_normal((8, 4))]
@@ -72,6 +75,7 @@ def test_a_far_clump_gets_a_component_only_if_there_is_one_to_spare(blobs, codes
     assert sorted(four.histogram(X)) == [8, 200, 200, 200]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["full", "tied", "diag", "spherical", "auto"])
 @pytest.mark.parametrize(
     ("extra", "code"),
@@ -102,6 +106,7 @@ def test_a_collinear_column_changes_no_probability(blobs, codes):
     assert codes(GaussianMixture(3).fit(wider.round(4))) == {"collinear_column"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", [1e-7, 1e-5, 1e-3, 1e-2])
 def test_a_nearly_collinear_column_hides_no_cluster(blobs, noise):
     X = blobs(gap=4)[0]
@@ -110,6 +115,7 @@ def test_a_nearly_collinear_column_hides_no_cluster(blobs, noise):
     assert adjusted_rand_score(expected, GaussianMixture("auto").fit(wider).predict(wider)) > 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, {"n_components": "auto", "covariance_type": "auto"}])
 def test_fifty_columns_and_twenty_rows_a_cluster(blobs, settings):
     X, labels = blobs(rows=20, d=50, gap=12)
@@ -143,6 +149,7 @@ def test_weights_are_the_same_as_repeated_rows(blobs, settings):
     assert abs(weighted.means_ - GaussianMixture(3, **settings).fit(X).means_).max() > 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factor", [1e-6, 1e6])
 def test_the_scale_of_the_weights_does_not_matter(blobs, factor):
     X, weights = blobs(gap=5)[0], np.random.default_rng(0).random(600)
@@ -169,6 +176,7 @@ def test_given_centres_work_in_any_units_and_keep_their_order(blobs, unit):
     assert_array_equal(order[model.predict(X[:600])], labels)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("k", [2, "auto"])
 @pytest.mark.parametrize("centre", [0.0, 0.8])
 def test_a_tight_cluster_inside_a_broad_one(k, centre):

@@ -10,7 +10,6 @@ import numpy as np
 from steadfit.core.findings import Finding
 from steadfit.core.summary import Cell, Estimate, Facts, Grid, Section, Summary
 from steadfit.core.text import counted
-from steadfit.core.types import Array
 from steadfit.mixture.data.survey import ColumnSurvey
 from steadfit.mixture.families.gaussians import Gaussians
 from steadfit.mixture.pipeline import GaussianFit
@@ -117,15 +116,14 @@ def summarise(
 
 
 def _traits(mixture: Gaussians, names: Sequence[str]) -> list[list[str]]:
-    offsets = mixture.means - mixture.weights @ mixture.means
-    scores: Array = offsets / np.sqrt(mixture.weights @ (mixture.variances + offsets**2))
+    centre, spread = mixture.overall
     return [
         [
             f"{'high' if row[j] > 0 else 'low'} {names[j]}"
             for j in np.argsort(-np.abs(row))[:_MOST_TRAITS]
             if abs(row[j]) >= _STANDS_OUT
         ]
-        for row in scores
+        for row in (mixture.means - centre) / spread
     ]
 
 

@@ -49,8 +49,8 @@ def diagnose(
     if settings.max_iter and not fit.run.converged:
         yield warning(
             "not_converged",
-            f"EM was still moving after {counted(settings.max_iter, 'step')}. Raise max_iter= "
-            "(--max-iter) or `tol=`, or ask for fewer clusters.",
+            f"EM was still moving after {counted(settings.max_iter, 'step')}. Raise `max_iter=` "
+            "or `tol=`, or ask for fewer clusters.",
         )
 
 
@@ -71,20 +71,20 @@ def _about_columns(
         yield note(
             "empty_column",
             f"There is no value in {_names(names, empty)}, so the clusters owe nothing to it. "
-            "Leave it out with --drop.",
+            "Leave it out (`DataFrame.drop`).",
         )
     if (constant := redundancy.constant & ~empty).any():
         rare = " in all but rare rows" if (columns.low < columns.high)[constant].any() else ""
         yield note(
             "constant_column",
             f"The value of {_names(names, constant)} is constant{rare}, so the clusters owe "
-            "nothing to it. Leave it out with --drop.",
+            "nothing to it. Leave it out (`DataFrame.drop`).",
         )
     if (collinear := _collinear(fit)).any():
         yield note(
             "collinear_column",
             f"{_names(names, collinear)} can be computed from earlier columns (it is "
-            "collinear with them), so it adds no information. Leave it out with --drop.",
+            "collinear with them), so it adds no information. Leave it out (`DataFrame.drop`).",
         )
     if columns.incomplete and not empty.any():
         yield note(
@@ -218,7 +218,7 @@ def _about_count(fit: GaussianFit, settings: MixtureSettings) -> Iterator[Findin
         yield note(
             "other_k",
             f"The rows are described clearly better by {rival} clusters than by {k}. Try "
-            "n_components='auto' (-k auto).",
+            "`n_components='auto'`.",
         )
     if (index := fit.discovery.disagreement()) is not None:
         yield warning(
@@ -244,8 +244,7 @@ def _about_chosen_count(k: int, settings: MixtureSettings, rivals: list[int]) ->
     elif k == settings.max_components:
         yield warning(
             "unclear_k",
-            f"The best number of clusters was the largest allowed, {k}. Raise max_components= "
-            "(--max-k).",
+            f"The best number of clusters was the largest allowed, {k}. Raise `max_components=`.",
         )
 
 

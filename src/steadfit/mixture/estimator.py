@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import KW_ONLY, asdict, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -36,79 +36,107 @@ from steadfit.mixture.settings import check_settings, checked_mixture
 MAX_DRAWN_CELLS = 1_000_000_000
 
 
+@dataclass(eq=False, repr=False)
 class GaussianMixture(DensityMixin, Model):
     """Clusters as a mixture of Gaussians, found by a search and in any units.
 
-    The arguments that scikit-learn's class also has mean the same. docs/mixture.md has them all.
-
-    n_components: the number of clusters, or "auto" to choose one up to `max_components`.
-    covariance_type: "full", "tied", "diag", "spherical", or "auto" to choose by BIC.
-    search: try several starts and split-and-merge moves, leave far outliers out, and number the
+    Parameters
+    ----------
+    n_components : int or "auto"
+        The number of clusters. "auto" chooses one up to `max_components`.
+    covariance_type : {"full", "tied", "diag", "spherical", "auto"}
+        The form of the covariances. "auto" chooses by BIC.
+    search : bool
+        Try several starts and split-and-merge moves, leave far outliers out, and number the
         clusters by their means. If False, run EM from `n_init` starts.
-    prior_strength: how many rows' worth each covariance is drawn toward the pooled one. "auto"
-        learns a weak prior from the data, and 0 has none.
-    var_floor: the least value on a covariance's diagonal. `reg_covar` is added to it.
-    kmeans_steps, kmeans_distance: the k-means steps after seeding, by "scaled" or "euclidean"
-        distance.
-    maxmin_threshold: with "auto", add max-min centres until every row is this near to one.
+    prior_strength : float or "auto"
+        How many rows' worth each covariance is drawn toward the pooled one. "auto" learns it.
+    max_components : int
+        The most clusters that "auto" may choose.
+    tol, max_iter : float, int
+        EM stops when the mean log-likelihood changes by less than `tol`, or after `max_iter` steps.
+    reg_covar, var_floor : float
+        What is added to each variance, and the least that a variance may be.
+    n_init, init_params : int, str
+        The number of starts, and their seeding: "kmeans", "k-means++", "maxmin", "random_maxmin",
+        "random_from_data", "evenly_spaced" or "random". The search adds five starts of its own.
+    kmeans_steps, kmeans_distance : int or None, {"scaled", "euclidean"}
+        The k-means steps after the seeding, and the distance that both use.
+    maxmin_threshold : float or None
+        With "auto", add max-min centres until every row is this near to one.
+    weights_init, means_init, precisions_init : array-like or None
+        Starting values, shaped as `weights_`, `means_` and `precisions_`. They replace the search.
+    random_state : int, generator or None
+        The seed of the sample and the starts.
+    warm_start : bool
+        Whether `fit` continues from the last fit.
+    verbose, verbose_interval : int
+        Print every `verbose_interval`-th step of EM and, if `verbose` is 2, its gain.
+    n_jobs : int or None
+        The threads, by default one a core. The result does not depend on it.
+
+    Attributes
+    ----------
+    n_components_, covariance_type_ : int, str
+        The number of clusters and the form, as given or chosen.
+    weights_, means_ : ndarray of shape (k,), ndarray of shape (k, d)
+        Each cluster's weight and mean.
+    covariances_, precisions_, precisions_cholesky_ : ndarray
+        (k, d, d) if full, (d, d) if tied, (k, d) if diagonal and (k,) if spherical.
+    lower_bounds_, lower_bound_ : list of float, float
+        The mean log-likelihood at each step of EM, and at the last.
+    n_iter_, converged_ : int, bool
+        The steps of EM, and whether they met `tol`.
+    n_features_in_, feature_names_in_ : int, ndarray of str
+        The columns given to `fit`.
+    findings_ : list of Finding
+        What the fit has to say about itself.
     """
 
     archive_kind = "mixture"
 
-    def __init__(
-        self,
-        n_components: int | str = 1,
-        *,
-        covariance_type: str = "full",
-        search: bool = True,
-        prior_strength: float | str = "auto",
-        max_components: int = 100,
-        tol: float = 1e-4,
-        reg_covar: float = 0.0,
-        var_floor: float = 0.0,
-        max_iter: int = 500,
-        n_init: int = 1,
-        init_params: str = "kmeans",
-        kmeans_steps: int | None = None,
-        kmeans_distance: str = "scaled",
-        maxmin_threshold: float | None = None,
-        weights_init: Any = None,
-        means_init: Any = None,
-        precisions_init: Any = None,
-        random_state: Any = 0,
-        warm_start: bool = False,
-        verbose: int = 0,
-        verbose_interval: int = 10,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.n_components = n_components
-        self.covariance_type = covariance_type
-        self.search = search
-        self.prior_strength = prior_strength
-        self.max_components = max_components
-        self.tol = tol
-        self.reg_covar = reg_covar
-        self.var_floor = var_floor
-        self.max_iter = max_iter
-        self.n_init = n_init
-        self.init_params = init_params
-        self.kmeans_steps = kmeans_steps
-        self.kmeans_distance = kmeans_distance
-        self.maxmin_threshold = maxmin_threshold
-        self.weights_init = weights_init
-        self.means_init = means_init
-        self.precisions_init = precisions_init
-        self.random_state = random_state
-        self.warm_start = warm_start
-        self.verbose = verbose
-        self.verbose_interval = verbose_interval
-        self.n_jobs = n_jobs
+    n_components: int | str = 1
+    _: KW_ONLY
+    covariance_type: str = "full"
+    search: bool = True
+    prior_strength: float | str = "auto"
+    max_components: int = 100
+    tol: float = 1e-4
+    reg_covar: float = 0.0
+    var_floor: float = 0.0
+    max_iter: int = 500
+    n_init: int = 1
+    init_params: str = "kmeans"
+    kmeans_steps: int | None = None
+    kmeans_distance: str = "scaled"
+    maxmin_threshold: float | None = None
+    weights_init: Any = None
+    means_init: Any = None
+    precisions_init: Any = None
+    random_state: Any = 0
+    warm_start: bool = False
+    verbose: int = 0
+    verbose_interval: int = 10
+    n_jobs: int | None = None
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit the numeric columns of X. `sample_weight` is a weight a row, or a column's name."""
+        """Find the clusters.
+
+        Parameters
+        ----------
+        X : table
+            An array, a DataFrame or a streamed table. Its numeric columns are used.
+        y : ignored
+        sample_weight : array-like, str or None
+            A weight for each row, or the name of a column of them.
+
+        Returns
+        -------
+        self
+        """
         intake, resumed, previous = take_in(X, sample_weight), None, -math.inf
         if self.warm_start and self.__sklearn_is_fitted__():
-            resumed, previous = self._mixture, self.lower_bound_
+            resumed, previous = self.fitted, self.lower_bound_
             if self._named and intake.table.named:
                 intake = intake.restricted_to(self.used_columns)
         settings = check_settings(self.get_params(), len(intake.used), resumed)
@@ -130,6 +158,17 @@ class GaussianMixture(DensityMixin, Model):
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Find the clusters, and give each row's.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
         return self.fit(X, y, sample_weight).predict(X)
 
     @classmethod
@@ -141,49 +180,132 @@ class GaussianMixture(DensityMixin, Model):
         covariance_type: str = "full",
         columns: Sequence[str] | None = None,
     ) -> Self:
-        """A model from parameters in the shapes of `weights_`, `means_` and `covariances_`."""
+        """Make a model from its parameters.
+
+        Parameters
+        ----------
+        weights, means, covariances : array-like
+            In the shapes of `weights_`, `means_` and `covariances_`.
+        covariance_type : str
+            The form of the covariances.
+        columns : sequence of str or None
+            The columns' names. Without them, columns are matched by position.
+
+        Returns
+        -------
+        GaussianMixture
+        """
         return cls._of(checked_mixture(covariance_type, weights, means, covariances), columns)
 
     @classmethod
     def from_armadillo(cls, path: PathLike, columns: Sequence[str] | None = None) -> Self:
-        """The model that Armadillo's `gmm_diag` or `gmm_full` saved."""
+        """Read the model that Armadillo's `gmm_diag` or `gmm_full` saved.
+
+        Parameters
+        ----------
+        path : path-like
+        columns : sequence of str or None
+            The columns' names. Without them, columns are matched by position.
+
+        Returns
+        -------
+        GaussianMixture
+        """
         return cls._of(exchange.read_armadillo(path), columns)
 
     def to_armadillo(self, path: PathLike) -> None:
-        """Write a file that `gmm_full` (full and tied) or `gmm_diag` (the others) loads."""
+        """Write a file that `gmm_full` (full and tied) or `gmm_diag` (the others) loads.
+
+        Parameters
+        ----------
+        path : path-like
+        """
         with atomic_write(path) as draft:
-            draft.write_bytes(exchange.to_armadillo(self._mixture))
+            draft.write_bytes(exchange.to_armadillo(self.fitted))
 
     def to_json(self) -> str:
-        """The parameters and the order of the columns, as docs/export-mixture.md describes."""
-        return exchange.to_json(self._mixture, self.used_columns)
+        """The parameters and the order of the columns, as JSON.
+
+        Returns
+        -------
+        str
+        """
+        return exchange.to_json(self.fitted, self.used_columns)
 
     @by_parts
     def predict(self, X: Any, by: str = "probability") -> Array:
-        """Each row's likeliest cluster or, `by="distance"`, the one whose mean is nearest."""
+        """Each row's cluster.
+
+        Parameters
+        ----------
+        X : table
+        by : {"probability", "distance"}
+            Whether to take the likeliest cluster, or the one whose mean is nearest.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
         check_choice("`by=`", by, ["probability", "distance"])
         if by == "distance":
-            return prediction.nearest_means(self._mixture, self._values(X), self.n_jobs)
+            return prediction.nearest_means(self.fitted, self._values(X), self.n_jobs)
         return self._scores(X, "nothing").labels
 
     @by_parts
     def predict_proba(self, X: Any) -> Array:
-        """The probability (n, k) that each row belongs to each cluster."""
+        """The probability that each row belongs to each cluster.
+
+        Parameters
+        ----------
+        X : table
+
+        Returns
+        -------
+        ndarray of shape (n, k)
+        """
         return self._scores(X, "probabilities").by_component
 
     @by_parts
     def score_samples(self, X: Any) -> Array:
-        """The log density of each row's cells that are not empty."""
+        """The log density of each row's cells that are not empty.
+
+        Parameters
+        ----------
+        X : table
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
         return self._scores(X, "nothing").log_density
 
     @by_parts
     def score_components(self, X: Any) -> Array:
-        """Each row's log density (n, k) under each component alone, without its weight."""
-        return prediction.component_log_densities(self._mixture, self._values(X), self.n_jobs)
+        """Each row's log density under each component alone, without its weight.
+
+        Parameters
+        ----------
+        X : table
+
+        Returns
+        -------
+        ndarray of shape (n, k)
+        """
+        return prediction.component_log_densities(self.fitted, self._values(X), self.n_jobs)
 
     @by_parts
     def predict_table(self, X: Any) -> pd.DataFrame:
-        """`cluster`, `confidence`, `probability_0` and so on, and `log_density`."""
+        """The columns that `--out` adds.
+
+        Parameters
+        ----------
+        X : table
+
+        Returns
+        -------
+        DataFrame
+            `cluster`, `confidence`, `probability_0` and so on, and `log_density`.
+        """
         frame = self.select_inputs(X)
         log_density, labels, _, shares = self._scores(X, "probabilities")
         columns = {
@@ -195,39 +317,85 @@ class GaussianMixture(DensityMixin, Model):
         return pd.DataFrame(columns, index=frame.index)
 
     def histogram(self, X: Any, by: str = "probability", normalise: bool = False) -> Array:
-        """How many rows `predict` puts in each cluster or, normalised, what share of them."""
+        """How many rows `predict` puts in each cluster.
+
+        Parameters
+        ----------
+        X, by
+            As for `predict`.
+        normalise : bool
+            Whether to give shares in place of counts.
+
+        Returns
+        -------
+        ndarray of shape (k,)
+        """
         counts = np.bincount(np.asarray(self.predict(X, by)), minlength=self.n_components_)
         return counts / counts.sum() if normalise else counts
 
     def score(self, X: Any, y: Any = None) -> float:
-        """The mean log density of the rows."""
+        """The mean log density of the rows.
+
+        Parameters
+        ----------
+        X : table
+        y : ignored
+
+        Returns
+        -------
+        float
+        """
         return float(self.score_samples(X).mean(dtype=float))
 
     def aic(self, X: Any) -> float:
-        """Akaike's information criterion on X. Lower is better."""
-        return -2 * float(self.score_samples(X).sum(dtype=float)) + 2 * self._n_parameters()
+        """Akaike's information criterion on the rows. Lower is better.
+
+        Parameters
+        ----------
+        X : table
+
+        Returns
+        -------
+        float
+        """
+        return -2 * float(self.score_samples(X).sum(dtype=float)) + 2 * self.fitted.n_parameters
 
     def bic(self, X: Any) -> float:
-        """The Bayesian information criterion on X. Lower is better."""
+        """The Bayesian information criterion on the rows. Lower is better.
+
+        Parameters
+        ----------
+        X : table
+
+        Returns
+        -------
+        float
+        """
         scores = np.asarray(self.score_samples(X))
-        return -2 * float(scores.sum(dtype=float)) + self._n_parameters() * math.log(len(scores))
+        return -2 * float(scores.sum(dtype=float)) + self.fitted.n_parameters * math.log(
+            len(scores)
+        )
 
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
-        """Rows drawn from the mixture, and the cluster of each."""
-        mixture = self._mixture
+        """Draw rows from the mixture.
+
+        Parameters
+        ----------
+        n_samples : int
+
+        Returns
+        -------
+        rows : ndarray of shape (n_samples, d)
+        clusters : ndarray of shape (n_samples,)
+        """
+        mixture = self.fitted
         check_count("`n_samples=`", n_samples, most=MAX_DRAWN_CELLS // mixture.d)
         rng = np.random.default_rng(seed_of(self.random_state))
         return prediction.draw_rows(mixture, n_samples, rng)
 
     def summary(self) -> Summary:
-        return summarise(
-            self._mixture,
-            self.used_columns,
-            self._account,
-            self.lower_bounds_,
-            self.converged_,
-            self.findings_,
-        )
+        progress = self.lower_bounds_, self.converged_
+        return summarise(self.fitted, self.used_columns, self._account, *progress, self.findings_)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -235,21 +403,19 @@ class GaussianMixture(DensityMixin, Model):
         return tags
 
     @property
-    def _mixture(self) -> Gaussians:
+    def fitted(self) -> Gaussians:
+        """The parameters as one frozen value, for the packages above this one."""
         check_is_fitted(self)
         form = FORMS[self.covariance_type_]
         covariances = form.expand(self.covariances_, *self.means_.shape)
         return Gaussians(form, self.weights_, self.means_, covariances)
-
-    def _n_parameters(self) -> int:
-        return self._mixture.n_parameters
 
     def _values(self, X: Any) -> Array:
         frame = self.select_inputs(X)
         return matrix(frame, self.used_columns, float_type(frame))
 
     def _scores(self, X: Any, wanted: prediction.ByComponent) -> RowScores:
-        return prediction.score_rows(self._mixture, self._values(X), wanted, self.n_jobs)
+        return prediction.score_rows(self.fitted, self._values(X), wanted, self.n_jobs)
 
     def _print_step(self, step: int, change: float) -> None:
         if self.verbose and step % self.verbose_interval == 0:

@@ -71,9 +71,9 @@ class _FitInputs:
         settings, sample, k = self.settings, self.sample, len(moments.counts)
         if settings.prior_strength is None:
             prior = learn_prior(form, MixtureSearch(sample, form).blurred(moments))[0]
-            prior = prior.for_model(len(sample.steps)).in_units_of(sample.unit)
+            prior = prior.for_model(len(sample.steps), sample.unit)
         else:
-            prior = Prior.fixed(settings.prior_strength, k)
+            prior = Prior(np.full(k, float(settings.prior_strength)), settings.prior_strength)
         squares = sample.frame.scale**2
         roundings = 1.0 if settings.var_floor else _LEAST_ROUNDINGS
         floor = np.maximum(settings.var_floor * squares, (roundings * self.data.epsilon) ** 2)

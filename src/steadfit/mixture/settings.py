@@ -20,6 +20,7 @@ MAX_COVARIANCE_CELLS = 20_000_000
 MAX_STARTS = 10_000
 # Above this many columns, "auto" searches with diagonal covariances, which cost d and not d².
 _WIDE = 64
+_AS_GIVEN = "maxmin_threshold", "n_init", "tol", "max_iter", "reg_covar", "var_floor", "n_jobs"
 _COMPONENTS = "`n_components=`"
 _COVARIANCE = "`covariance_type=`"
 
@@ -31,10 +32,6 @@ class GivenStart:
     weights: Array | None
     means: Array | None
     covariances: Array | None
-
-    @classmethod
-    def of(cls, mixture: Gaussians) -> "GivenStart":
-        return cls(mixture.weights, mixture.means, mixture.covariances)
 
     @property
     def present(self) -> list[Array]:
@@ -74,7 +71,10 @@ def check_settings(params: Mapping[str, Any], d: int, resumed: Gaussians | None)
     """From `get_params()`, for a table of d columns. `resumed` is the model of a warm start."""
     _check_plain_settings(params)
     form, choose_form = _form(params, d, resumed)
-    given = GivenStart.of(resumed) if resumed else _given(params, form, d)
+    if resumed:
+        given = GivenStart(resumed.weights, resumed.means, resumed.covariances)
+    else:
+        given = _given(params, form, d)
     k = _count(params, given)
     most = min(params["max_components"], _most_components(form, d))
     _check_size(form, k or 1, d)
@@ -83,27 +83,21 @@ def check_settings(params: Mapping[str, Any], d: int, resumed: Gaussians | None)
         steps = 0 if given.means is not None else SEEDINGS[params["init_params"]][1]
     return MixtureSettings(
         k=k,
-        prior_strength=None if _is_auto(params["prior_strength"]) else params["prior_strength"],
+        prior_strength=None if is_auto(params["prior_strength"]) else params["prior_strength"],
         form=form,
         choose_form=choose_form,
         search=bool(params["search"]),
         max_components=most,
-        maxmin_threshold=params["maxmin_threshold"],
         seeding=params["init_params"],
         kmeans_steps=steps,
         euclidean=params["kmeans_distance"] == "euclidean",
-        n_init=params["n_init"],
         given=given,
-        tol=params["tol"],
-        max_iter=params["max_iter"],
-        reg_covar=params["reg_covar"],
-        var_floor=params["var_floor"],
         seed=seed_of(params["random_state"]),
-        n_jobs=params["n_jobs"],
+        **{name: params[name] for name in _AS_GIVEN},
     )
 
 
-def _is_auto(value: Any) -> bool:
+def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
@@ -115,15 +109,13 @@ def _check_plain_settings(params: Mapping[str, Any]) -> None:
     check_count("`n_init=`", params["n_init"], most=MAX_STARTS)
     check_count("`max_iter=`", params["max_iter"], least=0)
     check_count("verbose_interval=", params["verbose_interval"])
-    check_number("`tol=`", params["tol"])
-    check_number("`reg_covar=`", params["reg_covar"])
-    check_number("`var_floor=`", params["var_floor"])
+    for name in ("tol", "reg_covar", "var_floor"):
+        check_number(f"`{name}=`", params[name])
     if params["kmeans_steps"] is not None:
         check_count("`kmeans_steps=`", params["kmeans_steps"], least=0)
     if params["maxmin_threshold"] is not None:
-        name = "`maxmin_threshold=`"
-        check_number(name, params["maxmin_threshold"], positive=True)
-    if not _is_auto(params["prior_strength"]):
+        check_number("`maxmin_threshold=`", params["maxmin_threshold"], positive=True)
+    if not is_auto(params["prior_strength"]):
         check_number("`prior_strength=`, unless 'auto',", params["prior_strength"])
 
 
@@ -145,7 +137,7 @@ def _form(params: Mapping[str, Any], d: int, resumed: Gaussians | None) -> tuple
 
 def _count(params: Mapping[str, Any], given: GivenStart) -> int | None:
     k, sizes = params["n_components"], {len(part) for part in given.present}
-    if _is_auto(k):
+    if is_auto(k):
         k = min(sizes, default=None)
     else:
         check_count(f"{_COMPONENTS}, unless 'auto',", k, most=MAX_COMPONENTS)
@@ -161,9 +153,7 @@ def _count(params: Mapping[str, Any], given: GivenStart) -> int | None:
             f"{_COMPONENTS} to 'auto', and give no starting values."
         )
     if k is None and not (by_threshold or params["search"]):
-        raise SteadfitError(
-            f"Without the search (search=False, --no-search), {_COMPONENTS} must be a number."
-        )
+        raise SteadfitError(f"Without the search (`search=False`), {_COMPONENTS} must be a number.")
     return None if k is None else int(k)
 
 
@@ -174,7 +164,8 @@ def _most_components(form: Form, d: int) -> int:
 def _check_size(form: Form, k: int, d: int) -> None:
     if d > MAX_COLUMNS:
         raise SteadfitError(
-            f"A mixture takes at most {MAX_COLUMNS:,} columns, not {d:,}. Choose fewer (`DataFrame.filter`)."
+            f"A mixture takes at most {MAX_COLUMNS:,} columns, not {d:,}. Choose fewer "
+            "(`DataFrame.filter`)."
         )
     if k > _most_components(form, d):
         raise SteadfitError(

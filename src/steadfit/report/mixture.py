@@ -43,12 +43,12 @@ class _Clusters:
 
     @classmethod
     def of(cls, model: Any) -> "_Clusters":
-        mixture = model._mixture
-        weights, centre = mixture.weights, mixture.weights @ mixture.means
-        unit = np.sqrt(weights @ (mixture.variances + (mixture.means - centre) ** 2))
-        covariances = mixture.form.matrices(mixture.covariances) / unit[:, None] / unit
-        means = (mixture.means - centre) / unit
-        return cls(model.used_columns, centre, unit, weights, means, covariances)
+        mixture = model.fitted
+        (centre, unit), covariances = mixture.overall, mixture.covariances
+        if not mixture.form.dense:
+            covariances = covariances[:, :, None] * np.eye(mixture.d)
+        means, covariances = (mixture.means - centre) / unit, covariances / unit[:, None] / unit
+        return cls(model.used_columns, centre, unit, mixture.weights, means, covariances)
 
     def telling_columns(self, most: int) -> list[int]:
         """The columns in which the clusters' means differ most, in the table's order."""

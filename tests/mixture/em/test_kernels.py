@@ -47,6 +47,7 @@ def in_form(covariances, form):
     return covariances.diagonal(axis1=1, axis2=2) if form == "diag" else covariances
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["full", "diag"])
 @pytest.mark.parametrize(("n", "d", "k"), SHAPES)
 @pytest.mark.parametrize(
@@ -96,6 +97,7 @@ def test_ten_textbook_steps_agree_with_scikit_learn(blobs, form):
         assert_allclose(getattr(ours, name)(X), getattr(peer, name)(X), rtol=0, atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [TEXTBOOK, {}])
 def test_the_thread_count_changes_no_bit(blobs, settings):
     X = blobs(rows=15_000, gap=3)[0]
@@ -114,6 +116,7 @@ def test_tight_clusters_far_apart_lose_no_digits(form):
     assert_allclose(model.covariances_, in_form(expected, form), rtol=0, atol=1e-13)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_rows_times_components(blobs):
     X = blobs(rows=5000, d=2, k=60)[0]
     model = GaussianMixture(60, max_iter=2, kmeans_steps=1, n_jobs=1, **TEXTBOOK)
@@ -155,6 +158,7 @@ def test_neighbour_distances_match_scipy():
     assert_allclose(neighbour_distances(rows, among, 6), np.sort(cdist(rows, among))[:, :6])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_vector_exp_and_log_are_accurate(dtype):
     @njit

@@ -69,7 +69,7 @@ class MixtureIntake:
             if size > _WIDEST or 0 < size < _NARROWEST:
                 raise SteadfitError(
                     f"Column {quoted(name)} has values of size {size:.0e}, whose variance no "
-                    "float can hold. Change its units, or name a marker with --missing."
+                    "float can hold. Change its units, or name a marker with `missing=`."
                 )
 
 

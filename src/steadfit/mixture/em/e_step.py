@@ -105,13 +105,8 @@ class RowScorer:
         """One chunk's moments about the components' means, as `kernels.accumulate` defines them."""
         (k, padded), d = self.packed.means.shape, self.mixture.d
         height = d + -d % kernels.SCATTER_TILE if dense else 1
-        sums = (
-            np.zeros(3),
-            np.zeros(k),
-            np.zeros(k),
-            np.zeros((k, padded)),
-            np.zeros((k, height, padded)),
-        )
+        shapes = 3, k, k, (k, padded), (k, height, padded)
+        sums: Any = tuple(map(np.zeros, shapes))
         kernels.accumulate(x, weights, tuple(self.packed), limit, hard, sums)
         if sums[0][kernels.INCOMPLETE]:
             rows = np.isnan(x[:, self.frame.columns]).any(axis=1)

@@ -38,18 +38,11 @@ class Prior:
     toward_pooled: Array
     toward_diagonal: float
 
-    @classmethod
-    def fixed(cls, strength: float, k: int) -> "Prior":
-        return cls(np.full(k, float(strength)), float(strength))
-
-    def for_model(self, d: int) -> "Prior":
+    def for_model(self, d: int, row_weight: float) -> "Prior":
         """The prior of the final fit, from the one that was learned on the sample."""
         most = _MOST_ROWS_A_COLUMN * d
         pooled = np.minimum(_STEADYING * self.toward_pooled, most)
-        return Prior(pooled, min(self.toward_diagonal, most))
-
-    def in_units_of(self, row_weight: float) -> "Prior":
-        return Prior(self.toward_pooled * row_weight, self.toward_diagonal * row_weight)
+        return Prior(pooled * row_weight, min(self.toward_diagonal, most) * row_weight)
 
     def covariances(self, form: Form, moments: Moments) -> Array:
         counts, scatter = moments.counts, moments.scatter

@@ -47,8 +47,8 @@ class Form(ABC):
         """The inverse of `compact`."""
         return compact
 
-    @abstractmethod
-    def compact_shape(self, k: int, d: int) -> tuple[int, ...]: ...
+    def compact_shape(self, k: int, d: int) -> tuple[int, ...]:
+        return self.compact(np.broadcast_to(0.0, (k, d, d)[: 2 + self.dense])).shape
 
     @abstractmethod
     def n_parameters(self, k: int, d: int) -> int:
@@ -65,10 +65,6 @@ class Form(ABC):
     @abstractmethod
     def outer(self, vectors: Array) -> Array:
         """Each vector's outer product with itself, or the diagonal of that."""
-
-    @abstractmethod
-    def matrices(self, covariances: Array) -> Array:
-        """As full matrices (k, d, d)."""
 
     @abstractmethod
     def select(self, covariances: Array, columns: Array) -> Array:
@@ -119,9 +115,6 @@ class Full(Form):
         # Less than this would be lost to rounding on the way back.
         return back * np.maximum(variances, 1e-14 * self.variances(covariance)) @ back.T
 
-    def compact_shape(self, k: int, d: int) -> tuple[int, ...]:
-        return (k, d, d)
-
     def n_parameters(self, k: int, d: int) -> int:
         return k * d * (d + 1) // 2
 
@@ -133,9 +126,6 @@ class Full(Form):
 
     def outer(self, vectors: Array) -> Array:
         return vectors[..., :, None] * vectors[..., None, :]
-
-    def matrices(self, covariances: Array) -> Array:
-        return covariances
 
     def select(self, covariances: Array, columns: Array) -> Array:
         return covariances[:, columns[:, None], columns]
@@ -172,9 +162,6 @@ class Tied(Full):
     def expand(self, compact: Array, k: int, d: int) -> Array:
         return np.repeat(compact[None], k, axis=0)
 
-    def compact_shape(self, k: int, d: int) -> tuple[int, ...]:
-        return (d, d)
-
     def n_parameters(self, k: int, d: int) -> int:
         return d * (d + 1) // 2
 
@@ -182,9 +169,6 @@ class Tied(Full):
 class Diagonal(Form):
     name = "diag"
     dense = False
-
-    def compact_shape(self, k: int, d: int) -> tuple[int, ...]:
-        return (k, d)
 
     def n_parameters(self, k: int, d: int) -> int:
         return k * d
@@ -197,9 +181,6 @@ class Diagonal(Form):
 
     def outer(self, vectors: Array) -> Array:
         return vectors * vectors
-
-    def matrices(self, covariances: Array) -> Array:
-        return FULL.of_variances(covariances)
 
     def select(self, covariances: Array, columns: Array) -> Array:
         return covariances[:, columns]
@@ -236,9 +217,6 @@ class Spherical(Diagonal):
 
     def expand(self, compact: Array, k: int, d: int) -> Array:
         return np.repeat(compact[:, None], d, axis=1)
-
-    def compact_shape(self, k: int, d: int) -> tuple[int, ...]:
-        return (k,)
 
     def n_parameters(self, k: int, d: int) -> int:
         return k

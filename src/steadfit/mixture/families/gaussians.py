@@ -46,6 +46,12 @@ class Gaussians:
     def variances(self) -> Array:
         return self.form.variances(self.covariances)
 
+    @property
+    def overall(self) -> tuple[Array, Array]:
+        """The mean and the standard deviation of each column, over all the components."""
+        centre = self.weights @ self.means
+        return centre, np.sqrt(self.weights @ (self.variances + (self.means - centre) ** 2))
+
     @cached_property
     def factors(self) -> Array:
         return self.form.factors(self.covariances)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
+from sklearn.metrics import adjusted_rand_score
 
 from steadfit.core.compute.threads import Workers
 from steadfit.mixture.data.neighbours import neighbour_distances
@@ -91,11 +92,8 @@ def _search(
 def _agreement(search: MixtureSearch, first: CandidateMixture, second: CandidateMixture) -> float:
     """The adjusted Rand index of two candidates' clusterings of the sample."""
     data, points = search.sample.data, search.sample.points
-    a, b = (data.evaluator(one.mixture).scores(points).labels for one in (first, second))
-    both, in_a, in_b = ((np.bincount(cells) ** 2).sum() for cells in (a * second.k + b, a, b))
-    chance = in_a / len(points) ** 2 * in_b
-    room = (in_a + in_b) / 2 - chance
-    return float((both - chance) / room) if room > 0 else 1.0
+    labels = (data.evaluator(one.mixture).scores(points).labels for one in (first, second))
+    return float(adjusted_rand_score(*labels))
 
 
 def _with_strays(data: FramedRows, found: FoundClusters) -> SearchSample | None:

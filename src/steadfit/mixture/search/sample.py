@@ -24,7 +24,7 @@ _ROWS_A_COMPONENT, _SAMPLE_BOUNDS = 150, (8192, 65_536)
 # Where most rows have no weight, up to this many times as many are drawn.
 _MOST_OVERDRAWN = 200
 # A clump of this many rows or fewer, far from the rest, is outliers and not a cluster.
-LARGEST_CLUMP = 4
+_LARGEST_CLUMP = 4
 # The neighbour whose distance measures the density around a row.
 DENSITY_NEIGHBOUR = 8
 # A row is isolated when its neighbours are farther than this many radii of the sample's bulk.
@@ -109,7 +109,7 @@ def draw_sample(
     x, weights = distinct_rows(x.astype(float), weighted[0] if weighted else np.ones(len(x)))
     if len(x) == 0:
         raise SteadfitError(
-            "Too few rows have both a value and a weight. Choose the rows that do with --where."
+            "Too few rows have both a value and a weight. Keep those (`DataFrame.query`)."
         )
     frame = _robust_frame(x)
     points = fill_gaps(frame.standardise(x).clip(-1e100, 1e100))
@@ -130,17 +130,9 @@ def draw_sample(
     counted, unit = _observations(weights, heavy, natural)
     complete = np.isnan(x).sum(axis=1) == 0
     drawn, spacing = np.ones(len(x), bool), neighbours[:, -1]
+    counted, partial = read_only(counted), size < rows.n_rows
     return SearchSample(
-        frame,
-        points,
-        read_only(counted),
-        unit,
-        steps,
-        spacing,
-        complete,
-        drawn,
-        size < rows.n_rows,
-        dtype,
+        frame, points, counted, unit, steps, spacing, complete, drawn, partial, dtype
     )
 
 
@@ -177,7 +169,7 @@ def _standard_frame(x: Array, robust: Frame) -> Frame:
 def _isolated(points: Array) -> Array:
     radii = np.linalg.norm(points, axis=1)
     reach = _ISOLATION * np.quantile(radii, 0.85, method="higher")
-    rank = int(np.clip(len(points) // 10, 1, LARGEST_CLUMP))
+    rank = int(np.clip(len(points) // 10, 1, _LARGEST_CLUMP))
     isolated = radii > reach / 2  # a nearer row has the bulk within reach
     if isolated.any():
         isolated[isolated] = neighbour_distances(points[isolated], points, rank + 1)[:, -1] > reach
