@@ -16,7 +16,8 @@ from steadfit.mixture.pipeline import GaussianFit
 
 # A cluster stands out in the columns where it is this many overall standard deviations off.
 _STANDS_OUT, _MOST_TRAITS = 0.5, 2
-_SCORES_ON_SCREEN, _TRAITS_ON_SCREEN = 7, 8
+_SCORES_ON_SCREEN, _TRAITS_ON_SCREEN, _COLUMNS_THAT_FIT = 7, 8, 4
+_WEIGHT_SHOWN = 0.005
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Account:
             columns.weight,
             census.log_likelihood,
             census.sizes.tolist(),
-            fit.discovery.scan.scores() if fit.discovery else {},
+            fit.k_scores,
             fit.form_scores,
             census.outliers.found,
             census.outliers.rows.tolist(),
@@ -87,6 +88,7 @@ def summarise(
                 "cluster": c,
                 "weight": mixture.weights[c],
                 "rows": sizes[c],
+                "share": sizes[c] / sum(sizes),
                 "stands_out": traits[c],
                 "mean": dict(zip(names, mixture.means[c], strict=True)),
                 "sd": dict(zip(names, spreads[c], strict=True)),
@@ -94,17 +96,7 @@ def summarise(
             for c in range(mixture.k)
         ],
     }
-    rows: list[list[Cell]] = [
-        [
-            c,
-            f"{mixture.weights[c]:6.1%}",
-            *([int(sizes[c]) if sizes[c].is_integer() else sizes[c]] if account else []),
-            *map(Estimate, mixture.means[c], spreads[c]),
-        ]
-        for c in range(mixture.k)
-    ]
-    headings = ["cluster", "share", *(["rows"] if account else []), *names]
-    sections: list[Section] = [Grid("Clusters (mean ± standard deviation)", headings, rows)]
+    sections: list[Section] = [_cluster_table(mixture, names, account)]
     if notable := {f"Cluster {c}": ", ".join(own) for c, own in enumerate(traits) if own}:
         sections.append(Facts("What stands out", notable, mixture.k <= _TRAITS_ON_SCREEN))
     title = f"Gaussian mixture: {counted(mixture.k, 'cluster')} in {counted(mixture.d, 'column')}"
@@ -113,6 +105,28 @@ def summarise(
         data |= _figures(mixture, account) | {"n_iter": len(history), "converged": converged}
         sections += _fit_sections(mixture, account, data)
     return Summary(title, findings, data, sections)
+
+
+def _cluster_table(mixture: Gaussians, names: Sequence[str], account: Account | None) -> Grid:
+    """Overlapping clusters are assigned other shares of the rows than their fitted weights."""
+    table: dict[str, list[Cell]] = {"cluster": list(range(mixture.k))}
+    shares = np.divide(account.sizes, sum(account.sizes)) if account else mixture.weights
+    table["share"] = [f"{share:6.1%}" for share in shares]
+    if account:
+        table["rows"] = [int(size) if size.is_integer() else size for size in account.sizes]
+    if np.abs(shares - mixture.weights).max() >= _WEIGHT_SHOWN:
+        table["fitted weight"] = [f"{weight:6.1%}" for weight in mixture.weights]
+    order = np.arange(mixture.d)
+    if mixture.d > _COLUMNS_THAT_FIT:  # The screen cuts off the last, so the telling ones lead.
+        centre, spread = mixture.overall
+        order = np.argsort(
+            -mixture.weights @ ((mixture.means - centre) / spread) ** 2, kind="stable"
+        )
+    spreads = np.sqrt(mixture.variances)
+    estimates = [list(map(Estimate, mixture.means[:, j], spreads[:, j])) for j in order]
+    rows = list(zip(*table.values(), *estimates, strict=True))
+    headings = [*table, *(names[j] for j in order)]
+    return Grid("Clusters (fitted mean ± standard deviation)", headings, rows)
 
 
 def _traits(mixture: Gaussians, names: Sequence[str]) -> list[list[str]]:

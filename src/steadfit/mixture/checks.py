@@ -10,11 +10,10 @@ from steadfit.core.text import counted, listed, quoted
 from steadfit.core.types import Array
 from steadfit.mixture.data.survey import ColumnSurvey
 from steadfit.mixture.families.gaussians import Gaussians
-from steadfit.mixture.pipeline import GaussianFit
+from steadfit.mixture.pipeline import EMPTY, GaussianFit
 from steadfit.mixture.settings import MixtureSettings
 
-# In observations: a component below the first is empty, and one below the second is tiny.
-_EMPTY, _TINY = 0.5, 4.5
+_TINY = 4.5  # In observations.
 # Rows have no spread in a direction whose variance is below this share of the widest one's. The
 # component has collapsed there unless the prior or a floor holds it above the second share.
 _FLAT, _HELD_OPEN = 1e-9, 1e-4
@@ -24,6 +23,7 @@ _INFLATION = 1e5  # A variance inflation factor that leaves only rounding unexpl
 _OVERLAP = 0.22
 # Clusters that share this much touch. Within this many standard deviations, they have one centre.
 _TOUCHING, _CONCENTRIC = 0.02, 0.5
+_NARROWER = 0.5  # In log density at the peak: two spreads that plainly differ.
 _LEAST_DIP = 0.12  # In log density. Gaussians laid along one skewed group leave ripples this deep.
 # Another k is a serious rival within this much of the best score, which is odds of 7 to 1.
 _RIVAL_SCORE = 2.0
@@ -43,14 +43,14 @@ def diagnose(
     """`place_of` names a row of the table by its position."""
     yield from _about_columns(fit, columns, names)
     yield from _about_components(fit, settings)
-    yield from _about_overlap(fit)
+    yield from _about_overlap(fit, settings)
     yield from _about_count(fit, settings)
     yield from _about_outliers(fit, columns, settings, place_of)
     if settings.max_iter and not fit.run.converged:
         yield warning(
             "not_converged",
             f"EM was still moving after {counted(settings.max_iter, 'step')}. Raise `max_iter=` "
-            "or `tol=`, or ask for fewer clusters.",
+            "or `tol=`.",
         )
 
 
@@ -61,6 +61,14 @@ def _names(names: Sequence[str], chosen: Array) -> str:
 def _clusters(chosen: Array) -> str:
     numbers = np.flatnonzero(chosen)
     return f"cluster{'s' * (len(numbers) > 1)} {listed(numbers, quote=False)}"
+
+
+def _fewer(fit: GaussianFit, settings: MixtureSettings, by: int) -> str:
+    """How to do without this many clusters, whether k was given, chosen or implied."""
+    k = max(fit.mixture.k - by, 1)
+    if settings.given.present:
+        return f"start from only {counted(k, 'centre')}"
+    return f"ask for {counted(k, 'cluster')} (`n_components={k}`)"
 
 
 def _about_columns(
@@ -92,6 +100,12 @@ def _about_columns(
             f"There are empty cells in {counted(columns.incomplete, 'row')}. Such a row is fitted "
             "and assigned by the cells that it has.",
         )
+    if fit.sample.histogram:
+        yield note(
+            "weights_are_shares",
+            "The weights look like a histogram's shares, and were taken to stand for about "
+            f"{fit.sample.total:,.0f} readings. If you know how many there were, give counts.",
+        )
     rows, d = fit.sample.total / fit.mixture.k, len(redundancy.kept)
     if rows <= d:
         yield note(
@@ -103,27 +117,29 @@ def _about_columns(
 
 def _about_components(fit: GaussianFit, settings: MixtureSettings) -> Iterator[Finding]:
     rows = fit.run.moments.counts / min(fit.sample.unit, 1.0)
-    empty = rows < _EMPTY
+    empty = rows < EMPTY
     collapsed = _collapsed(fit, settings) & ~empty
     tiny = (rows < _TINY) & ~empty & ~collapsed
     if empty.any():
         yield warning(
             "empty_component",
-            f"No row belongs to {_clusters(empty)}. Lower `n_components=`, or give other "
-            "starting centres.",
+            f"No row belongs to {_clusters(empty)}. To do without, "
+            f"{_fewer(fit, settings, empty.sum())}.",
         )
     if collapsed.any():
+        rest = f"{_fewer(fit, settings, collapsed.sum())}, or " if len(rows) > 1 else ""
         yield warning(
             "collapsed_component",
             f"The rows of {_clusters(collapsed)} have collapsed onto a point or a flat slice, as "
             "repeated rows, rounded values or too few rows cause. The density there means "
-            "little. Lower `n_components=`, or set `var_floor=`.",
+            f"little. If that matters, {rest}leave out the repeated rows (`DataFrame.query`) or "
+            "the columns that they share (`DataFrame.drop`).",
         )
     if tiny.any():
         yield warning(
             "tiny_component",
             f"Fewer than 5 rows make up {_clusters(tiny)}, which may be outliers and not a "
-            "cluster. Look at those rows, or lower `n_components=`.",
+            f"cluster. Correct or leave out those rows, and {_fewer(fit, settings, tiny.sum())}.",
         )
 
 
@@ -154,7 +170,7 @@ def _collinear(fit: GaussianFit) -> Array:
     return collinear
 
 
-def _about_overlap(fit: GaussianFit) -> Iterator[Finding]:
+def _about_overlap(fit: GaussianFit, settings: MixtureSettings) -> Iterator[Finding]:
     shared = fit.census.shared
     sizes = shared.sum(axis=1)
     real = sizes / min(fit.sample.unit, 1.0) >= _TINY
@@ -171,13 +187,23 @@ def _about_overlap(fit: GaussianFit) -> Iterator[Finding]:
             "one_peak",
             f"The density has no real dip between some clusters ({listed(pairs, quote=False)}), "
             "so they may be parts of one skewed group. Take the logarithm of skewed columns, or "
-            "lower `n_components=`.",
+            f"{_fewer(fit, settings, len(pairs))}.",
         )
-    if pairs := [f"{a} with {b}" for a, b in np.argwhere(overlap & alike & both)]:
+    layered = (
+        overlap & alike & both & ~apart & (np.abs(np.subtract.outer(peaks, peaks)) > _NARROWER)
+    )
+    if pairs := [f"{a} with {b}" for a, b in np.argwhere(layered)]:
+        yield note(
+            "one_centre",
+            f"Some clusters share a centre and differ in spread ({listed(pairs, quote=False)}). "
+            "A row near that centre could belong to either, so use the probabilities.",
+        )
+    if pairs := [f"{a} with {b}" for a, b in np.argwhere(overlap & alike & both & ~layered)]:
         yield warning(
             "overlapping_components",
             f"Clusters overlap heavily ({listed(pairs, quote=False)}), so many rows could belong "
-            "to either. Use the probabilities and not the labels, or lower `n_components=`.",
+            "to either. Use the probabilities and not the labels, or "
+            f"{_fewer(fit, settings, len(pairs))}.",
         )
 
 
@@ -201,24 +227,25 @@ def _one_peak(mixture: Gaussians, a: int, b: int) -> bool:
 def _about_count(fit: GaussianFit, settings: MixtureSettings) -> Iterator[Finding]:
     if fit.discovery is None:
         return
-    k, scores = fit.mixture.k, fit.discovery.scan.scores()
+    k, scores = fit.mixture.k, fit.k_scores
     own = scores.pop(k)
     rival = max(scores, key=scores.__getitem__, default=None)
+    margin = _BETTER_SCORE + _BETTER_A_ROW * fit.sample.total
     if settings.k is None:
         yield from _about_chosen_count(
             k, settings, [j for j in scores if scores[j] > -_RIVAL_SCORE]
         )
-    elif k > 1 and scores[1] >= own:
+    elif k > 1 and not fit.discovery.has_groups():
         yield warning(
             "no_clusters",
             f"There is no sign of any clusters: one group describes the rows as well as {k} do, so "
             "this division is arbitrary. Try other columns.",
         )
-    elif rival and scores[rival] - own > _BETTER_SCORE + _BETTER_A_ROW * fit.sample.total:
+    elif rival and scores[rival] - own > margin and fit.discovery.is_outdone_by(rival):
         yield note(
             "other_k",
-            f"The rows are described clearly better by {rival} clusters than by {k}. Try "
-            "`n_components='auto'`.",
+            f"The rows are described clearly better by {counted(rival, 'cluster')} than by {k}. "
+            "Try `n_components='auto'`.",
         )
     if (index := fit.discovery.disagreement()) is not None:
         yield warning(
@@ -264,7 +291,8 @@ def _about_outliers(
         text += f" The fit left out {counted(fit.census.n_far, 'extreme outlier')}."
     text += " Outliers still get the likeliest cluster, and a low log_density. Check their values"
     if outliers.found > max(_OUTLYING_SHARE * columns.n_rows, _FEW_OUTLIERS):
-        yield warning("outlying_rows", f"{text}, or raise `n_components=`.")
+        more = f"`n_components={fit.mixture.k + 1}`"
+        yield warning("outlying_rows", f"{text}. If they lie together, ask for {more}.")
     else:
         yield note("outlying_rows", f"{text}.")
 

@@ -27,6 +27,8 @@ from steadfit.mixture.search.sample import SearchSample, draw_sample, sample_siz
 from steadfit.mixture.search.starts import count_from_threshold, first_cells, with_given
 from steadfit.mixture.settings import MixtureSettings
 
+#: A component with fewer observations than this is empty.
+EMPTY = 0.5
 # Plain EM from given centres needs its sample only to standardise the columns.
 _FRAME_ROWS = 1000
 # Without a floor from the user, a standard deviation is at least this many roundings of a value.
@@ -48,6 +50,15 @@ class GaussianFit:
     discovery: FoundClusters | None
     #: The BIC of each form that was compared, less the lowest.
     form_scores: dict[str, float]
+
+    @property
+    def k_scores(self) -> dict[int, float]:
+        """The score of each k that was tried, less the best."""
+        if self.discovery is None:
+            return {}
+        scores = self.discovery.scan.scores()
+        scores[self.mixture.k] = scores.pop(self.discovery.best.k)
+        return dict(sorted(scores.items()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,11 +125,16 @@ def fit_mixture(
     offset = sample.frame.log_jacobian + redundancy.log_density
     runs = [_finish(problem, start, previous - offset, on_step) for start in starts]
     run = max(runs, key=lambda run: run.history[-1:])
-    if discovery:
-        run = _renumbered(run)
-    mixture = redundancy.restore(run.mixture)
-    frame = Frame.around(mixture, sample.dtype)
-    census = take_census(FramedRows(rows, frame, sample.dtype), frame.enter(mixture))
+    while True:
+        run = _renumbered(run) if discovery else run
+        mixture = redundancy.restore(run.mixture)
+        frame = Frame.around(mixture, sample.dtype)
+        census = take_census(FramedRows(rows, frame, sample.dtype), frame.enter(mixture))
+        used = (census.sizes > 0) & (run.moments.counts >= EMPTY * min(sample.unit, 1.0))
+        if settings.k or used.all() or not used.any():
+            break
+        # The sample called for a component that the whole table has no rows for.
+        run = _finish(problem, run.mixture.take(used), -math.inf, on_step)
     history = [value + offset for value in run.history]
     return GaussianFit(
         mixture, history, run, problem.sample, redundancy, census, discovery, form_scores
@@ -151,7 +167,7 @@ def _discover(problem: _FitInputs, rng: Generator) -> FoundClusters:
         where = "A sample of the table" if sample.partial else "The table"
         raise SteadfitError(
             f"{where} has only {counted(len(sample.points), 'distinct row')}, too few for "
-            f"{settings.k} clusters. Lower `n_components=`."
+            f"{settings.k} clusters. Ask for `n_components={len(sample.points)}` or fewer."
         )
     search = MixtureSearch(sample, suited_form(settings.form, sample))
     with task("Searching"), threads(settings.n_jobs) as workers:

@@ -38,6 +38,7 @@ class _Clusters:
     centre: np.ndarray
     unit: np.ndarray
     weights: np.ndarray
+    shares: list[float]  # of the rows assigned
     means: np.ndarray  # (k, d)
     covariances: np.ndarray  # (k, d, d)
 
@@ -48,7 +49,9 @@ class _Clusters:
         if not mixture.form.dense:
             covariances = covariances[:, :, None] * np.eye(mixture.d)
         means, covariances = (mixture.means - centre) / unit, covariances / unit[:, None] / unit
-        return cls(model.used_columns, centre, unit, mixture.weights, means, covariances)
+        described = model.summary()["clusters"]
+        shares = [one["weight" if one["share"] is None else "share"] for one in described]
+        return cls(model.used_columns, centre, unit, mixture.weights, shares, means, covariances)
 
     def telling_columns(self, most: int) -> list[int]:
         """The columns in which the clusters' means differ most, in the table's order."""
@@ -167,7 +170,7 @@ def _density_plot(clusters: _Clusters, rows: _Rows | None) -> Plot:
 
 def _legend(figure: Any, clusters: _Clusters) -> None:
     if len(clusters.weights) <= 10:
-        texts = [f"cluster {c} ({weight:.0%})" for c, weight in enumerate(clusters.weights)]
+        texts = [f"cluster {c} ({share:.0%})" for c, share in enumerate(clusters.shares)]
         handles = [Line2D([], [], color=colour(c), marker="o", ls="") for c in range(len(texts))]
         figure.legend(handles, texts, loc="outside upper left", ncols=5, handletextpad=0.1)
 

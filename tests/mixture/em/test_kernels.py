@@ -13,8 +13,9 @@ from sklearn.mixture import GaussianMixture as Peer
 
 from steadfit import GaussianMixture
 from steadfit.core.compute import simd
-from steadfit.core.data.chunks import MemoryRows
+from steadfit.core.data.chunks import MemoryRows, add_fields, read_only
 from steadfit.mixture.data.neighbours import neighbour_distances
+from steadfit.mixture.em import e_step
 from steadfit.mixture.em.e_step import FramedRows
 from steadfit.mixture.families.covariance_forms import FULL
 from steadfit.mixture.families.gaussians import Frame, Gaussians
@@ -171,3 +172,15 @@ def test_vector_exp_and_log_are_accurate(dtype):
     expected = np.exp(given[0].astype(float)), np.log(given[1].astype(float))
     apply(given)
     assert_allclose(given, expected, rtol=20 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dense", [True, False])
+def test_sums_from_machines_with_other_vector_widths_add_up(random_parameters, monkeypatch, dense):
+    X = read_only(np.random.default_rng(0).standard_normal((300, 3)))
+    rows = FramedRows(MemoryRows((X,)), Frame.identity(3))
+    mixture = Gaussians(FULL, *random_parameters(2, 3))
+    here = rows.evaluator(mixture).sums(dense, np.inf, False, X)
+    monkeypatch.setattr(e_step, "VECTOR_BYTES", 2 * simd.VECTOR_BYTES)
+    wider = rows.evaluator(mixture).sums(dense, np.inf, False, X)
+    for total, own in zip(add_fields(here, wider), here, strict=True):
+        assert_allclose(total, 2 * own)

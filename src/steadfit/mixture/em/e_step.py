@@ -112,7 +112,8 @@ class RowScorer:
             rows = np.isnan(x[:, self.frame.columns]).any(axis=1)
             weights = weights[rows] if len(weights) else np.ones(rows.sum())
             self._add_incomplete(read_only(x[rows]), weights, limit, hard, sums)
-        return sums
+        # The padding suits this machine's vectors, and another machine's may be wider.
+        return *sums[:3], sums[3][:, :d], sums[4][:, :d, :d]
 
     def _add_incomplete(
         self, x: Array, weights: Array, limit: float, hard: bool, sums: Sums
@@ -202,11 +203,10 @@ class FramedRows:
         d, least = mixture.d, _LEAST_SHARE * (counts.sum() or 1.0)
         counts, masses = counts + least, masses + least
         if form.dense:
-            second = second[:, :d, :d]
             second = np.where(np.tri(d, dtype=bool), second, second.swapaxes(1, 2))
         else:
-            second = second[:, 0, :d]
-        steps = first[:, :d] / masses[:, None]
+            second = second[:, 0]
+        steps = first / masses[:, None]
         rounding = form.of_variances(_ROUNDINGS * self.epsilon * form.variances(second))
         scatter = second - form.by_component(masses) * form.outer(steps) + rounding
         return Moments(

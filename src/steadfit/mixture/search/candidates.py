@@ -104,7 +104,7 @@ class MixtureSearch:
         blurred = replace(mixture, blur=self.form.variances(self._blur))
         return self.blurred(self.sample.data.moments(blurred))
 
-    def refine(self, moments: Moments, tail: float) -> CandidateMixture:
+    def refine(self, moments: Moments, tail: float, tol: float = _TOLERANCE) -> CandidateMixture:
         """EM from these moments, with the prior learned anew every few steps."""
         previous = -math.inf
         for step in range(_MOST_STEPS):
@@ -113,16 +113,20 @@ class MixtureSearch:
                 guards = Safeguards(learn_prior(self.form, moments)[0], 0.0, _LEAST_VARIANCE)
             mixture = maximise(self.form, moments, guards, tail)
             moments = self._expectation(mixture)
-            if abs(moments.log_likelihood - previous) < _TOLERANCE * moments.total * mixture.d:
+            if abs(moments.log_likelihood - previous) < tol * moments.total * mixture.d:
                 break
             previous = moments.log_likelihood
         evidence = moments.log_likelihood + occam_factor(mixture, moments)
         evidence -= _MISSING_ROW_COST * (_FEWEST_ROWS - moments.counts).clip(min=0).sum()
         return CandidateMixture(mixture, moments, evidence)
 
+    @cached_property
+    def one_gaussian(self) -> CandidateMixture:
+        return self.refine(self._whole, math.inf)
+
     def single(self) -> CandidateMixture:
         """The best fit with one component."""
-        return self.retail(self.refine(self._whole, TAILS[-1]))
+        return self.retail(self.one_gaussian)
 
     def from_cells(self, cells: Moments, tail: float = TAILS[0]) -> CandidateMixture:
         return self.refine(self.blurred(cells), tail)
@@ -169,6 +173,11 @@ class MixtureSearch:
     def smaller(self, candidate: CandidateMixture, count: int) -> Iterable[CandidateMixture]:
         for moments in split_merge.merges(candidate.mixture, candidate.moments, count):
             yield self.refine(moments, candidate.mixture.tail)
+
+    def layered(self, candidate: CandidateMixture) -> Iterable[CandidateMixture]:
+        """Gaussians, with one more component in place of one component's heavy tails."""
+        for moments in split_merge.layers(self.sample, candidate.mixture, candidate.moments):
+            yield self.refine(moments, math.inf, tol=0)  # EM creeps where components overlap
 
     def improve(self, candidate: CandidateMixture) -> CandidateMixture:
         """Split one component and merge two, for as long as that gains evidence."""

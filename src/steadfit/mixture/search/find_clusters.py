@@ -37,6 +37,17 @@ class FoundClusters:
     best: CandidateMixture
     scan: CountScan
 
+    def has_groups(self) -> bool:
+        """Whether the best fit beats one Gaussian. One group with heavy tails is no rival, as it
+        explains away any small groups at its sides."""
+        cost = self.scan.component_cost * (self.best.k - 1)
+        return self.best.evidence - cost > self.search.one_gaussian.evidence
+
+    def is_outdone_by(self, k: int) -> bool:
+        """Whether k components have more evidence, and not merely less overlap."""
+        rivals = (one.evidence for one in self.scan.candidates if one.k == k)
+        return max(rivals) > self.best.evidence + _CLOSE
+
     def disagreement(self) -> float | None:
         """The adjusted Rand index of another clustering that fits as well, if there is one."""
         bar = self.best.merit - _CLOSE - _CLOSE_A_ROW * self.search.sample.total
@@ -85,7 +96,13 @@ def _search(
     if (other := next(unlike, None)) is not None:
         ends.append(search.improve(other))
     best = best_of(ends)
-    scan = CountScan((single, *ends, *search.smaller(best, 1), *search.larger(best, 1)))
+    fewer = single if k == 2 else best_of(search.smaller(best, 1))
+    if fewer.mixture.tail < math.inf and fewer.merit > best.merit - _CLOSE:
+        # Heavy tails left a component with nothing to do, but the model's Gaussians have none.
+        plain = search.refine(best.moments, math.inf)
+        if (layered := best_of([plain, *search.layered(fewer)])) is not plain:
+            best, ends = layered, [layered]
+    scan = CountScan((single, *ends, fewer, *search.larger(best, 1)))
     return FoundClusters(search, best, scan.charged_for(best))
 
 

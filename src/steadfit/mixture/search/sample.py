@@ -33,6 +33,8 @@ _ISOLATION = 2.5
 _HEAVY_SHARE = 0.05
 # With fewer distinct rows than this, repeats can only be separate observations.
 _FEW_DISTINCT = 30
+# A histogram's shares stand for at most this many readings, however small the least of them.
+_MOST_READINGS = 5000
 # Memberships below this cannot sway a search, and dropping them makes a t's pass sparse.
 _SEARCH_PRECISION = 1e-4
 
@@ -56,6 +58,8 @@ class SearchSample:
     drawn: Array
     #: Whether the table has rows that were not drawn.
     partial: bool
+    #: Whether the table has one row for each cell of a grid, weighted by its share.
+    histogram: bool
     #: The table's float type.
     dtype: FloatType
 
@@ -107,6 +111,7 @@ def draw_sample(
     x, *weighted = rows.sample(size, seed)
     dtype = x.dtype.type
     x, weights = distinct_rows(x.astype(float), weighted[0] if weighted else np.ones(len(x)))
+    one_each = len(x) == n_weighted
     if len(x) == 0:
         raise SteadfitError(
             "Too few rows have both a value and a weight. Keep those (`DataFrame.query`)."
@@ -126,13 +131,18 @@ def draw_sample(
     neighbours = np.ones((len(points), 2))
     if screen:
         neighbours = neighbour_distances(points, points, DENSITY_NEIGHBOUR + 1)
-    natural = bool((weights == 1).all()) or _repeats_are_natural(points, steps)
+    natural = bool((weights == 1).all()) or len(x) < _FEW_DISTINCT or _fills_a_grid(points, steps)
     counted, unit = _observations(weights, heavy, natural)
+    # Each row of a histogram was seen at least once, whatever its shares add up to.
+    histogram = one_each and 0 < weights.min() < 1 and _fills_a_grid(points, steps)
+    if histogram:
+        unit = min(max(weights.min(), weights.sum() / _MOST_READINGS), unit)
+        counted = weights / unit
     complete = np.isnan(x).sum(axis=1) == 0
     drawn, spacing = np.ones(len(x), bool), neighbours[:, -1]
     counted, partial = read_only(counted), size < rows.n_rows
     return SearchSample(
-        frame, points, counted, unit, steps, spacing, complete, drawn, partial, dtype
+        frame, points, counted, unit, steps, spacing, complete, drawn, partial, histogram, dtype
     )
 
 
@@ -142,7 +152,7 @@ def distinct_rows(x: Array, weights: Array) -> tuple[Array, Array]:
     x, weights = np.nan_to_num(x[useful], nan=np.inf), weights[useful]
     order = np.lexsort(x.T[::-1])
     x, weights = x[order], weights[order]
-    firsts = np.flatnonzero(np.r_[True, (x[1:] != x[:-1]).any(axis=1)])
+    firsts = np.flatnonzero(np.r_[len(x) > 0, (x[1:] != x[:-1]).any(axis=1)])
     return np.where(np.isinf(x[firsts]), np.nan, x[firsts]), np.add.reduceat(weights, firsts)
 
 
@@ -176,12 +186,10 @@ def _isolated(points: Array) -> Array:
     return isolated
 
 
-def _repeats_are_natural(points: Array, steps: Array) -> bool:
+def _fills_a_grid(points: Array, steps: Array) -> bool:
     """Whether rows fill a coarse grid, so that equal ones are a coincidence and not copies."""
     varying = np.ptp(points, axis=0) > 0
-    if len(points) < _FEW_DISTINCT:
-        return True
-    if not steps[varying].all():
+    if not (varying.any() and steps[varying].all()):
         return False
     cells = points[:, varying] / steps[varying]
     return bool(np.median(neighbour_distances(cells[::8], cells, 2)[:, 1]) < 1.5)

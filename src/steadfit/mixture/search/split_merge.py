@@ -44,6 +44,17 @@ def splits(
             yield _divided(sample, mixture, moments, c, rows, side)
 
 
+def layers(sample: SearchSample, mixture: Gaussians, moments: Moments) -> Iterator[Moments]:
+    """Each component parted into a narrow one and a wide one about the same centre."""
+    scores = sample.data.evaluator(mixture).scores(sample.points)
+    for c in range(mixture.k):
+        rows = np.flatnonzero(scores.labels == c)
+        if len(rows) >= 4 * _FEWEST_ROWS:
+            inner = scores.log_density[rows] > np.quantile(scores.log_density[rows], 0.25)
+            if inner.any():
+                yield _divided(sample, mixture, moments, c, rows, inner)
+
+
 def _densest_excess(sample: SearchSample, log_density: Array, nearest: Array) -> int:
     """The row whose neighbours are closest, for the density that the mixture gives it."""
     d = sample.points.shape[1]
