@@ -70,7 +70,8 @@ def open_data(source: str, reading: Reading) -> Iterator[Data]:
     table: Table = StreamedTable(file.parts) if file.is_large else FrameTable(file.frame())
     with ExitStack() as stack:
         if reading.scheduler:
-            from steadfit.core.data.dask_tables import DaskTable, connect
+            from steadfit.core.compute.cluster import connect
+            from steadfit.core.data.dask_tables import DaskTable
 
             stack.enter_context(connect(reading.scheduler))
             readers = file.readers()

@@ -1,16 +1,16 @@
-"""Dask as the mapper of chunks and tasks. Partitions stay where they are, and only sums travel."""
+"""A table on a Dask cluster. Partitions stay where they are, and only sums travel."""
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property, partial, reduce
-from itertools import cycle
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from steadfit.core.compute.threads import Item, Result, Workers, one_blas_thread
+from steadfit.core.compute.cluster import ClusterWorkers, dask, delayed_value, distributed, each
+from steadfit.core.compute.threads import Workers, one_blas_thread
 from steadfit.core.data.chunks import (
     CHUNK_ROWS,
     Arrays,
@@ -25,36 +25,10 @@ from steadfit.core.data.columns import as_frame, has_names, require_rows
 from steadfit.core.data.sources import Prepare, Table, beside
 from steadfit.core.data.targets import as_column
 from steadfit.core.errors import SteadfitError
-from steadfit.core.findings import quietly
-from steadfit.core.text import counted, printable
-
-try:
-    import dask
-    import dask.array as da
-    import dask.dataframe as dd
-    import distributed
-except ImportError as error:
-    raise SteadfitError(
-        "Working on a cluster needs Dask. Install the extra steadfit[dask]: in a clone of "
-        'Steadfit, run pip install ".[dask]".'
-    ) from error
+from steadfit.core.text import counted
 
 # Enough rows for a model to tell what each column holds.
 _HEAD_ROWS = 10_000
-_CONNECT_SECONDS = 10
-
-
-@contextmanager
-def connect(address: str) -> Iterator[None]:
-    """Send the Dask work inside this block to the scheduler at `address`."""
-    try:
-        client = distributed.Client(address, timeout=_CONNECT_SECONDS)
-    except (OSError, ValueError) as error:
-        raise SteadfitError(
-            f"Cannot reach a Dask scheduler at '{printable(address)}' (--scheduler): {error}"
-        ) from None
-    with client:
-        yield
 
 
 class DaskTable(Table):
@@ -67,16 +41,16 @@ class DaskTable(Table):
     @classmethod
     def of(cls, X: Any) -> Self:
         """From a Dask DataFrame or array."""
-        if isinstance(X, dd.DataFrame):
-            return cls(_each(as_frame, X.to_delayed()), has_names(X._meta))
+        if isinstance(X, dask.dataframe.DataFrame):
+            return cls(each(as_frame, X.to_delayed()), has_names(X._meta))
         if X.ndim != 2:
             raise SteadfitError("Expected a table of rows and columns. Reshape your data.")
-        return cls(_each(as_frame, X.rechunk({1: -1}).to_delayed().ravel()), named=False)
+        return cls(each(as_frame, X.rechunk({1: -1}).to_delayed().ravel()), named=False)
 
     @classmethod
     def read_by(cls, readers: Iterable[Callable[[], pd.DataFrame]]) -> Self:
         """From functions that each read one part, on whichever worker calls them."""
-        return cls(_each(operator.call, [dask.delayed(_unwrapped)(_Opaque(r)) for r in readers]))
+        return cls(each(operator.call, map(delayed_value, readers)))
 
     @classmethod
     def scattered(cls, table: Table) -> Self:
@@ -93,7 +67,7 @@ class DaskTable(Table):
 
     @cached_property
     def _lengths(self) -> list[int]:
-        return list(dask.compute(*_each(len, self._partitions)))
+        return list(dask.compute(*each(len, self._partitions)))
 
     @cached_property
     def n_rows(self) -> int:
@@ -103,7 +77,7 @@ class DaskTable(Table):
         return (partition.compute() for partition in self._partitions)
 
     def mapped(self, function: Callable[[pd.DataFrame], pd.DataFrame]) -> Table:
-        return DaskTable(_each(function, self._partitions), self.named)
+        return DaskTable(each(function, self._partitions), self.named)
 
     def _take(self, indices: np.ndarray) -> pd.DataFrame:
         pieces = zip(self._partitions, split_indices(indices, self._lengths), strict=True)
@@ -116,14 +90,14 @@ class DaskTable(Table):
     def rows(
         self, prepare: Prepare, n_jobs: int | None, chunk_rows: int = CHUNK_ROWS
     ) -> Iterator[Rows]:
-        prepared = _each(partial(_prepared, prepare, chunk_rows), self._partitions)
+        prepared = each(partial(_prepared, prepare, chunk_rows), self._partitions)
         with one_blas_thread():
             yield _DaskRows(dask.persist(*prepared))
 
     def with_column(self, name: str, values: Any, role: str = "y") -> Table:
         if not dask.is_dask_collection(values):
-            values = da.from_array(as_column(values, self.n_rows, role).to_numpy())
-        elif not isinstance(values, da.Array):
+            values = dask.array.from_array(as_column(values, self.n_rows, role).to_numpy())
+        elif not isinstance(values, dask.array.Array):
             values = values.to_dask_array()
         if np.isnan(values.shape[0]):
             values = values.copy().compute_chunk_sizes()
@@ -141,7 +115,7 @@ class DaskTable(Table):
 
     def workers(self, n_jobs: int | None) -> AbstractContextManager[Workers]:
         try:
-            return nullcontext(_ClusterWorkers(distributed.get_client()))
+            return nullcontext(ClusterWorkers())
         except ValueError:  # no cluster was started, and Dask itself would use local threads
             return super().workers(n_jobs)
 
@@ -150,7 +124,7 @@ class _DaskRows(Rows):
     """Each partition is a `MemoryRows` that a worker holds, and can rebuild if another dies."""
 
     def __init__(self, partitions: Sequence[Any]) -> None:
-        sizes = dask.compute(*_each(_sizes, partitions))
+        sizes = dask.compute(*each(_sizes, partitions))
         self.n_rows, self.n_read = map(sum, zip(*sizes, strict=True))
         filled = [index for index, (n_rows, _) in enumerate(sizes) if n_rows] or [0]
         self._partitions = [partitions[index] for index in filled]
@@ -159,7 +133,7 @@ class _DaskRows(Rows):
     def sum(
         self, statistic: Callable[..., Total], add: Callable[[Total, Total], Total] = add_fields
     ) -> Total:
-        sums = _each(partial(_summed, statistic, add), self._partitions)
+        sums = each(partial(_summed, statistic, add), self._partitions)
         return reduce(add, dask.compute(*sums))
 
     def take(self, indices: np.ndarray) -> Arrays:
@@ -167,64 +141,21 @@ class _DaskRows(Rows):
         return concatenated(dask.compute(*(partition.take(rows) for partition, rows in pieces)))
 
 
-class _ClusterWorkers:
-    def __init__(self, client: Any) -> None:
-        self._client = client
-        self.count = max(sum(client.nthreads().values()), 1)
-
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        # The scheduler keeps a task, where scattered data would be lost with its worker.
-        shared = self._client.submit(_unwrapped, _Opaque(function), pure=False)
-        # Left to itself, Dask runs a few tasks where `shared` lies. Idle workers still take over.
-        places = [name for name, count in self._client.nthreads().items() for _ in range(count)]
-        submit = partial(self._client.submit, _called, shared, allow_other_workers=True, pure=False)
-        futures = [
-            submit(_Opaque(item), workers=place)
-            for item, place in zip(items, cycle(places or [None]))
-        ]
-        return list(self._client.gather(futures))
-
-
-class _Opaque:
-    """Keeps Dask from looking for tasks and keys inside a value."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-
 def map_partitions(X: Any, function: Callable[[Any], Any]) -> Any:
     """A row-by-row function of a Dask table, as a Dask DataFrame or array."""
     table = DaskTable.of(X)
     of_part = partial(_predicted, function, table.named)
     example = of_part(table.head.iloc[:1])
-    results = _each(partial(_or_empty, of_part, example[:0]), table._partitions)
+    results = each(partial(_or_empty, of_part, example[:0]), table._partitions)
     if isinstance(example, pd.DataFrame):
-        return dd.from_delayed(results, meta=example[:0])
-    lengths = X.chunks[0] if isinstance(X, da.Array) else table._lengths
-    return da.concatenate(
+        return dask.dataframe.from_delayed(results, meta=example[:0])
+    lengths = X.chunks[0] if isinstance(X, dask.array.Array) else table._lengths
+    return dask.array.concatenate(
         [
-            da.from_delayed(result, (length, *example.shape[1:]), example.dtype)
+            dask.array.from_delayed(result, (length, *example.shape[1:]), example.dtype)
             for result, length in zip(results, lengths, strict=True)
         ]
     )
-
-
-def _each(function: Callable[[Any], Any], partitions: Iterable[Any]) -> list[Any]:
-    shared = dask.delayed(_unwrapped)(_Opaque(function))
-    return [dask.delayed(_applied)(shared, partition) for partition in partitions]
-
-
-def _unwrapped(wrapped: _Opaque) -> Any:
-    return wrapped.value
-
-
-def _applied(function: Callable[[Any], Any], value: Any) -> Any:
-    with one_blas_thread(), quietly():
-        return function(value)
-
-
-def _called(function: Callable[[Any], Any], item: _Opaque) -> Any:
-    return _applied(function, item.value)
 
 
 def _prepared(prepare: Prepare, chunk_rows: int, part: pd.DataFrame) -> MemoryRows:

@@ -1,0 +1,89 @@
+"""A Dask cluster: the connection to it, and its workers as the runners of tasks."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import cycle
+from typing import Any
+
+from steadfit.core.compute.threads import Item, Result, one_blas_thread
+from steadfit.core.errors import SteadfitError
+from steadfit.core.findings import quietly
+from steadfit.core.text import printable
+
+try:
+    import dask
+    import dask.array
+    import dask.dataframe
+    import distributed
+except ImportError as error:
+    raise SteadfitError(
+        "Working on a cluster needs Dask. Install the extra steadfit[dask]: in a clone of "
+        'Steadfit, run pip install ".[dask]".'
+    ) from error
+
+_CONNECT_SECONDS = 10
+
+
+@contextmanager
+def connect(address: str) -> Iterator[None]:
+    """Send the Dask work inside this block to the scheduler at `address`."""
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise SteadfitError(
+            f"Cannot reach a Dask scheduler at '{printable(address)}': {error}"
+        ) from None
+    with client:
+        yield
+
+
+class ClusterWorkers:
+    """The threads of the cluster in use. It is a ValueError if there is none."""
+
+    def __init__(self) -> None:
+        self._client = client = distributed.get_client()
+        self.count = max(sum(client.nthreads().values()), 1)
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        # The scheduler keeps a task, where scattered data would be lost with its worker.
+        shared = self._client.submit(_unwrapped, _Opaque(function), pure=False)
+        # Left to itself, Dask runs a few tasks where `shared` lies. Idle workers still take over.
+        places = [name for name, count in self._client.nthreads().items() for _ in range(count)]
+        submit = partial(self._client.submit, _called, shared, allow_other_workers=True, pure=False)
+        futures = [
+            submit(_Opaque(item), workers=place)
+            for item, place in zip(items, cycle(places or [None]))
+        ]
+        return list(self._client.gather(futures))
+
+
+class _Opaque:
+    """Keeps Dask from looking for tasks and keys inside a value."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def delayed_value(value: Any) -> Any:
+    """A value that travels to the workers as it is."""
+    return dask.delayed(_unwrapped)(_Opaque(value))
+
+
+def each(function: Callable[[Any], Any], partitions: Iterable[Any]) -> list[Any]:
+    """The delayed results of one function of every partition. The function travels once."""
+    shared = delayed_value(function)
+    return [dask.delayed(_applied)(shared, partition) for partition in partitions]
+
+
+def _unwrapped(wrapped: _Opaque) -> Any:
+    return wrapped.value
+
+
+def _applied(function: Callable[[Any], Any], value: Any) -> Any:
+    with one_blas_thread(), quietly():
+        return function(value)
+
+
+def _called(function: Callable[[Any], Any], item: _Opaque) -> Any:
+    return _applied(function, item.value)
