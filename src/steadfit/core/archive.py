@@ -68,7 +68,7 @@ def read_archive(path: PathLike, resolve: Resolve) -> Any:
     with file:
         try:
             if file.read(2) != b"PK":
-                raise _Refusal("is not a Steadfit model, which --save or save() would write")
+                raise _Refusal("is not a Steadfit model, such as saving a fit would write")
             with zipfile.ZipFile(file) as archive:
                 return _Reader(archive, resolve).model()
         except _Refusal as refusal:

@@ -38,7 +38,7 @@ class Model(BaseEstimator):
         raise NotImplementedError
 
     def predict_table(self, X: Any) -> pd.DataFrame:
-        """The columns that `--out` adds, one row for each row of X."""
+        """The results as columns, one row for each row of X."""
         raise NotImplementedError
 
     def _fitted_state(self) -> State:

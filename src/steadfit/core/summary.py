@@ -51,7 +51,7 @@ Section = Facts | Grid
 
 
 class Summary(dict[str, Any]):
-    """A dict of what `--json` prints, which displays as a title, findings and sections."""
+    """A dict of plain data, fit for JSON, which displays as a title, findings and sections."""
 
     def __init__(
         self,
@@ -199,7 +199,7 @@ def _grid_lines(grid: Grid, width: int) -> list[str]:
         column = _aligned(name, [row[index] for row in rows])
         if index > 1 and cell_len(lines[0] + column[0]) > width:
             hidden = counted(len(grid.columns) - index, "more column")
-            return [*lines, *rest, f"... and {hidden}, which --json and --report give"]
+            return [*lines, *rest, f"... and {hidden}, which the JSON and the report give"]
         lines = [f"{line}{cell}  " for line, cell in zip(lines, column, strict=True)]
     return [*lines, *rest]
 

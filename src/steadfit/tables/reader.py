@@ -159,8 +159,8 @@ def open_file(source: PathOrFile, options: ReadOptions | None = None) -> TableFi
     if kind == "parquet":
         if options.rows or options.header is not None:
             raise SteadfitError(
-                f"{opened.name} is Parquet, which has no lines for `rows=` or header= "
-                "(--header) to name. Choose rows with --where."
+                f"{opened.name} is Parquet, which has no lines for `rows=` or `header=` to name. "
+                "Choose rows with `DataFrame.query`."
             )
         return _ParquetFile(opened, options)
     if kind == "workbook":

@@ -1,4 +1,4 @@
-"""The `--where` filter: a condition on the rows, worked out from its syntax tree."""
+"""The command's filter: a condition on the rows, worked out from its syntax tree."""
 
 import ast
 import operator
@@ -120,7 +120,7 @@ class _Filter:
 
     def column(self, name: str) -> pd.Series:
         try:
-            return self.frame[find_column(name, self.frame.columns, "--where")]
+            return self.frame[find_column(name, self.frame.columns, "in the filter")]
         except SteadfitError as error:
             raise SteadfitError(f"{error} Put text in quotes, as in site = 'north'.") from None
 
@@ -170,7 +170,7 @@ class _Filter:
         return pd.arrays.BooleanArray(np.full(rows, values, bool), np.full(rows, unknown, bool))
 
     def refusal(self, reason: str) -> SteadfitError:
-        return SteadfitError(f"Cannot use the filter {quoted(self.text)} (--where): {reason}.")
+        return SteadfitError(f"Cannot use the filter {quoted(self.text)}: {reason}.")
 
 
 def _number_in(text: str) -> float:

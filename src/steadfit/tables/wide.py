@@ -24,19 +24,19 @@ def to_long(
     `name_column` says which column a reading came from, and `value_column` holds it. Columns of
     labels or dates are kept too, and columns that shared a heading become replicates of it.
     """
-    named = [find_column(name, frame.columns, "--wide") for name in keep]
+    named = [find_column(name, frame.columns, "to keep beside the readings") for name in keep]
     kinds = {name: kind_of(frame[name]) for name in frame.columns if name not in named}
     readings = [name for name, kind in kinds.items() if _holds_readings(frame[name], kind)]
     kept = [name for name in frame.columns if name not in readings and kinds.get(name) != "empty"]
     if not readings:
         raise SteadfitError(
-            f"--wide needs columns of readings, but there is no column of numbers besides "
+            "A wide table needs columns of readings, but there is no column of numbers besides "
             f"{listed(named)}."
         )
     for name in (name_column, value_column):
         if name in kept or name_column == value_column:
             raise SteadfitError(
-                f"--wide cannot make a column {quoted(name)}, as there is one already."
+                f"The readings cannot be stacked as {quoted(name)}, as that column exists already."
             )
     origin = origin_of(frame)
     headings = origin.replicates if origin else {}

@@ -75,7 +75,7 @@ def require_rows(frame: pd.DataFrame) -> None:
 def find_column(name: str, columns: pd.DataFrame | Iterable[str], role: str = "") -> str:
     """The column that a setting names, in any letter case if only one matches.
 
-    `role` says where the name came from, such as "--target".
+    `role` says where the name came from, such as "the target".
     """
     known = list(columns)
     if name in known:

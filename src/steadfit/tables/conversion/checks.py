@@ -28,7 +28,7 @@ def marker_findings(columns: Mapping[str, np.ndarray]) -> Iterator[tuple[str, Fi
                 message = (
                     f"Column {quoted(name)} has {text} in "
                     f"{counted(int((values == extreme).sum()), 'row')}, far from its other values. "
-                    f"If that marks a missing value, say so with missing= (--missing {text})."
+                    f"If that marks a missing value, say so with `missing={text}`."
                 )
                 yield name, warning("missing_marker", message)
 
