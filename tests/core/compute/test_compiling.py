@@ -1,4 +1,8 @@
-from numba import njit
+import importlib.util
+import sys
+
+import pytest
+from numba import cfunc, config, njit
 
 from steadfit.core.compute.compiling import cached
 
@@ -11,3 +15,26 @@ def test_a_kernel_compiles_where_no_cache_can_be_written():
     # Numba finds no folder for a function without a file, as for one on a read-only disk.
     homeless = type(double)(double.__code__.replace(co_filename="/no/such/file.py"), globals())
     assert cached(njit, nogil=True)(homeless)(21) == 42
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("pattern", "share"), [("*.nbi", 0), ("*.nbi", 0.5), ("*.nbc", 0.5)])
+@pytest.mark.parametrize("compiler", [(njit,), (cfunc, "int64(int64)")], ids=["lazy", "eager"])
+def test_a_truncated_cache_is_mended(tmp_path, monkeypatch, compiler, share, pattern):
+    (tmp_path / "twice.py").write_text("def twice(x):\n    return 2 * x\n")
+    spec = importlib.util.spec_from_file_location("twice", tmp_path / "twice.py")
+    monkeypatch.setitem(sys.modules, "twice", module := importlib.util.module_from_spec(spec))
+    monkeypatch.setattr(config, "CACHE_DIR", str(tmp_path))
+    spec.loader.exec_module(module)
+
+    def compiled():
+        kernel = cached(*compiler)(module.twice)
+        assert getattr(kernel, "ctypes", kernel)(21) == 42
+        return kernel
+
+    compiled()
+    (file,) = tmp_path.rglob(pattern)
+    file.write_bytes(file.read_bytes()[: int(share * file.stat().st_size)])
+    compiled()
+    mended = compiled()
+    assert mended.cache_hits if compiler[1:] else mended.stats.cache_hits
