@@ -39,7 +39,7 @@ def test_a_merged_heading_gives_replicates(tmp_path):
         ("x,A,B\n1,2,3\n2,3,4\n3,4,OVER\n", "'B' has 'OVER' at line 4"),
         ('x,A,B\n1,2,"1,234"\n', "decimal="),
         ("x,A\n1,a\n", "no column of numbers"),
-        ("x,sample,A\n1,a,2\n", "there is one already"),
+        ("x,sample,A\n1,a,2\n", "exists already"),
     ],
 )
 def test_refusals(read, text, message):

@@ -2,6 +2,7 @@
 
 import ast
 import operator
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -43,10 +44,13 @@ _FUNCTIONS: dict[str, np.ufunc] = {
     "log10": np.log10,
 }
 _TRUTHS = {"true": 1.0, "false": 0.0}
+# A float cannot tell such a number from the next, so it is passed on as text.
+_LONG_NUMBER = re.compile(r"""("[^"]*"|'[^']*'|`[^`]*`)|(?<![\w.])\d{16,40}(?![\w.])""")
+_WHOLE = r"-?\d{1,40}"
 
 #: A column, the numbers worked out from columns, or a constant.
 Operand: TypeAlias = pd.Series | np.ndarray | float | str
-Form = Literal["number", "date", "text"]
+Form = Literal["number", "whole", "date", "text"]
 
 
 def filter_rows(frame: pd.DataFrame, text: str) -> np.ndarray:
@@ -54,7 +58,7 @@ def filter_rows(frame: pd.DataFrame, text: str) -> np.ndarray:
 
     As in SQL, a comparison with an empty cell is neither true nor false, and keeps no row.
     """
-    tree = parse(text, "filter", _KEYWORDS).tree
+    tree = parse(_LONG_NUMBER.sub(_in_quotes, text), "filter", _KEYWORDS).tree
     with np.errstate(all="ignore"):
         return np.asarray(_Filter(frame, text).condition(tree).to_numpy(bool, na_value=False))
 
@@ -103,6 +107,8 @@ class _Filter:
                 return _TRUTHS[name.lower()]
             case ast.Name(name):
                 return self.column(name)
+            case ast.UnaryOp(ast.USub(), ast.Constant(str() as digits)) if digits.isdigit():
+                return f"-{digits}"
             case ast.UnaryOp(ast.USub() | ast.UAdd() as op, operand):
                 return self.number(operand) * (-1 if isinstance(op, ast.USub) else 1)
             case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
@@ -128,7 +134,7 @@ class _Filter:
         return self.converted(self.operand(node), "number")
 
     def common_form(self, operands: list[Operand], op: ast.cmpop) -> Form:
-        """Whether two sides are compared as numbers, as dates or as text."""
+        """Whether two sides are compared as floats, as whole numbers, as dates or as text."""
         columns = [operand for operand in operands if isinstance(operand, pd.Series)]
         for column in columns:
             refuse_if_ambiguous(column)
@@ -136,6 +142,8 @@ class _Filter:
         # Numbers such as 20240131 may be dates, and are compared as numbers all the same.
         if "date" in kinds and not all(column.dtype.kind in "iuf" for column in columns):
             return "date"
+        if "text" not in kinds and all(map(_is_whole, operands)):
+            return "whole"
         texts = [operand for operand in operands if isinstance(operand, str)]
         equality = isinstance(op, ast.Eq | ast.NotEq)
         # Comparing with the very word that strays into a column of numbers is a way to drop it.
@@ -147,6 +155,8 @@ class _Filter:
     def converted(self, operand: Operand, form: Form) -> Any:
         if form == "date":
             return self.as_dates(operand)
+        if form == "whole":
+            return _exact(operand)
         if isinstance(operand, pd.Series):
             return labels(operand).array if form == "text" else numbers(operand)
         if not isinstance(operand, str) or form == "text":
@@ -171,6 +181,27 @@ class _Filter:
 
     def refusal(self, reason: str) -> SteadfitError:
         return SteadfitError(f"Cannot use the filter {quoted(self.text)}: {reason}.")
+
+
+def _in_quotes(match: re.Match[str]) -> str:
+    return match[1] or f"'{match[0]}'"
+
+
+def _is_whole(operand: Operand) -> bool:
+    if not isinstance(operand, pd.Series):
+        return isinstance(operand, str) and re.fullmatch(_WHOLE, operand) is not None
+    if isinstance(operand.dtype, pd.StringDtype):
+        return bool(operand.dropna().str.fullmatch(_WHOLE).all())
+    return operand.dtype.kind in "iu"
+
+
+def _exact(operand: Any) -> Any:
+    """Whole numbers with all their digits, and NaN for empty cells."""
+    if isinstance(operand, str):
+        return int(operand)
+    if isinstance(operand.dtype, np.dtype):
+        return operand.to_numpy()
+    return np.array([np.nan if pd.isna(cell) else int(cell) for cell in operand], dtype=object)
 
 
 def _number_in(text: str) -> float:

@@ -8,11 +8,13 @@ import pyarrow.compute as pc
 EXACT_INTEGERS = 2**53
 
 
-def to_frame(table: pa.Table | pa.RecordBatch, first_row: int = 0) -> pd.DataFrame:
-    """The table with its rows labelled from `first_row`."""
+def to_frame(
+    table: pa.Table | pa.RecordBatch, first_row: int = 0, split: bool = False
+) -> pd.DataFrame:
+    """The table with its rows labelled from `first_row`. With `split`, it may be read-only."""
     columns = list(map(_without_decimals, table.columns))
     plain = pa.table(columns, names=table.column_names)
-    frame = plain.to_pandas(date_as_object=False, use_threads=False)
+    frame = plain.to_pandas(date_as_object=False, split_blocks=split, use_threads=False)
     for position, column in enumerate(columns):
         # To make room for NaN, pandas has turned whole numbers with empty cells into floats.
         if column.null_count and pa.types.is_integer(column.type) and _is_long(column):

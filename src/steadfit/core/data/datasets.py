@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset as ds
 
+from steadfit.core.data.arrow import to_frame
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import listed
 
@@ -30,7 +31,7 @@ def dataset_parts(dataset: Any) -> Iterator[pd.DataFrame]:
             )
         with _naming(fragment):
             for batch in fragment.to_batches(**options):
-                yield _frame(batch, start)
+                yield to_frame(batch, start, split=True)
                 start += batch.num_rows
 
 
@@ -63,8 +64,3 @@ def _naming(fragment: Any) -> Iterator[None]:
 
 def _name(fragment: Any) -> str:
     return f"The part '{fragment.path}'" if hasattr(fragment, "path") else "The dataset"
-
-
-def _frame(rows: pa.RecordBatch, start: int) -> pd.DataFrame:
-    frame = rows.to_pandas(ignore_metadata=True, date_as_object=False, split_blocks=True)
-    return frame.set_axis(pd.RangeIndex(start, start + len(frame)))

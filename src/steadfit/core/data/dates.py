@@ -1,5 +1,6 @@
 """Dates and times in their usual spellings, for a file's cells and a DataFrame's alike."""
 
+import datetime
 import re
 from collections.abc import Iterable
 
@@ -176,3 +177,12 @@ def elapsed_seconds(texts: pa.Array) -> np.ndarray:
         pc.replace_substring(field, ",", ".").cast("float64").to_numpy(False) for field in fields
     )
     return np.where(sign.to_numpy(False) == "-", -1, 1) * (3600 * hour + 60 * minute + second)
+
+
+def elapsed_text(duration: datetime.timedelta) -> str:
+    """A duration as h:mm:ss, which `elapsed_seconds` reads back."""
+    size = abs(duration)
+    minutes, second = divmod(86_400 * size.days + size.seconds, 60)
+    nanoseconds = 1000 * size.microseconds + getattr(size, "nanoseconds", 0)
+    fraction = f".{nanoseconds:09}".rstrip(".0")
+    return f"{'-' * (duration.days < 0)}{minutes // 60}:{minutes % 60:02}:{second:02}{fraction}"

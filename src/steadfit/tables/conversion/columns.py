@@ -1,5 +1,6 @@
 """One column of text as numbers, dates, truth values or labels."""
 
+import unicodedata
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
@@ -179,7 +180,7 @@ class Labels(Column):
     @classmethod
     def of(cls, cells: pa.ChunkedArray, markers: tuple[str, ...]) -> "Labels":
         if not is_ascii(cells):
-            cells = pc.utf8_normalize(pc.utf8_trim(cells, PADDING), "NFC")
+            cells = _composed(pc.utf8_trim(cells, PADDING))
         elif contains(cells, _ASCII_PADDING.encode()):
             cells = pc.ascii_trim(cells, _ASCII_PADDING)
         return cls(emptied(cells, markers))
@@ -188,6 +189,14 @@ class Labels(Column):
         first = self.texts[:_COMPARED_ROWS].unique().drop_null()
         few = first.to_pylist() if len(first) <= _COMPARED_LABELS else []
         return Typed(pd.array(self.texts, dtype="str"), None, _similar_labels(name, few))
+
+
+def _composed(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The cells with each accent joined to its letter. Before version 26, PyArrow's NFC splits."""
+    distinct = cells.unique()
+    composed = [unicodedata.normalize("NFC", text) for text in distinct.to_pylist()]
+    respelt = pa.array(composed, cells.type)
+    return cells if respelt.equals(distinct) else pc.take(respelt, pc.index_in(cells, distinct))
 
 
 def emptied(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> pa.ChunkedArray:

@@ -1,7 +1,7 @@
 """Blocks of cells as typed tables, with the file's conventions decided once."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -47,6 +47,10 @@ class CellGrid(Protocol):
     layout: Layout
     #: The decimal mark, if it is known before the cells are read.
     decimal: DecimalMark | None
+
+    @property
+    def errors(self) -> Sequence[tuple[int, int, str]]:
+        """The line, column and text of each error cell, which the blocks give as empty."""
 
     def blocks(self) -> Iterator[Cells]: ...
 
@@ -128,6 +132,7 @@ class Converter:
                 for finding in reading.findings
             ),
             *self._layout_findings(cells),
+            *self._error_findings(),
             *marker_findings(numeric),
             *totals_finding(numeric, place(-1)),
         ]
@@ -183,6 +188,17 @@ class Converter:
             if heading and name != heading:
                 message = f"A further column called {quoted(heading)} is read as {quoted(name)}."
                 yield name, note("repeated_name", message)
+
+    def _error_findings(self) -> Iterator[tuple[str, Finding]]:
+        for position, name in enumerate(self._names):
+            if found := [cell for cell in self._grid.errors if cell[1] == position]:
+                line, _, text = found[0]
+                message = (
+                    f"Column {quoted(name)} has {counted(len(found), 'error cell')}, read as "
+                    f"empty. The first is {quoted(text)} at {self._grid.line_word} {line}. Correct "
+                    "the sheet, or name the error with `missing=` if it marks an empty cell."
+                )
+                yield name, note("error_cells", message)
 
     def _account(self, cells: Cells, columns: dict[str, Column], conventions: Conventions) -> str:
         layout, word = self._grid.layout, self._grid.line_word

@@ -47,13 +47,9 @@ def study(cells: pa.ChunkedArray, markers: tuple[str, ...], earlier: type[Column
     for candidate in (Numbers(filled), Times(filled), Truths(filled)):
         if candidate.is_plausible():
             return candidate
-    return (
-        Times(filled)
-        if earlier is Times
-        else Numbers(filled)
-        if earlier
-        else Labels.of(cells, markers)
-    )
+    if earlier is None:
+        return Labels.of(cells, markers)
+    return Times(filled) if earlier is Times else Numbers(filled)
 
 
 def _only_words(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> bool:

@@ -169,7 +169,9 @@ def _fits(cells: list[str], width: int) -> bool:
 
 
 def _is_words(cells: list[str]) -> bool:
-    return not any(look_of(cell).is_value for cell in cells)
+    """Whether a row could be a header. Split at its space, 'User: Ann' must not pass for one."""
+    is_detail = cells[0].endswith(":") and not cells[-1].endswith(":")
+    return not is_detail and not any(look_of(cell).is_value for cell in cells)
 
 
 def _aligned(dialect: Dialect, lines: list[str]) -> Dialect | None:

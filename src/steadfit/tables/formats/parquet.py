@@ -8,10 +8,12 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from steadfit.core.data.arrow import to_frame
 from steadfit.core.data.origin import Origin
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import counted, listed, quoted
@@ -33,8 +35,15 @@ class _File:
     #: The columns that the folders above it give, as in `site=north`.
     keys: dict[str, pa.Scalar]
 
-    def completed(self, table: pa.Table) -> pa.Table:
-        """The file's columns, without the row labels that pandas stores, and its folders'."""
+    def completed(self, table: pa.Table, first_row: int = 0) -> pa.Table:
+        """The file's columns and its folders'. Of pandas' row labels, only named ones are data."""
+        for index in (table.schema.pandas_metadata or {}).get("index_columns", ()):
+            # A range is stored as its ends alone.
+            if isinstance(index, dict) and index["name"] not in (None, *table.column_names):
+                steps = np.arange(first_row, first_row + len(table))
+                table = table.append_column(
+                    str(index["name"]), [index["start"] + index["step"] * steps]
+                )
         table = table.drop_columns([n for n in table.column_names if n.startswith(_INDEX_NAMES)])
         for key, value in self.keys.items():
             if key not in table.column_names:
@@ -44,8 +53,11 @@ class _File:
     def tables(self, schema: pa.Schema, groups: range | None = None) -> Iterator[pa.Table]:
         rows = max(1, PART_CELLS // len(schema))
         with _opened(self.source) as reader:
+            before = map(reader.metadata.row_group, range(groups.start if groups else 0))
+            first_row = sum(group.num_rows for group in before)
             for batch in reader.iter_batches(rows, groups, use_threads=False):
-                table = self.completed(pa.Table.from_batches([batch]))
+                table = self.completed(pa.Table.from_batches([batch]), first_row)
+                first_row += len(table)
                 yield table.select(schema.names).cast(schema)
 
 
@@ -59,11 +71,7 @@ class _Framing:
     markers: tuple[str, ...]
 
     def frame(self, table: pa.Table, first_row: int) -> pd.DataFrame:
-        fields = [
-            f.with_type(pa.float64()) if pa.types.is_decimal(f.type) else f for f in table.schema
-        ]
-        frame = table.cast(pa.schema(fields)).to_pandas(date_as_object=False, use_threads=False)
-        frame.index = pd.RangeIndex(first_row, first_row + len(table))
+        frame = to_frame(table, first_row)
         if self.markers:
             frame = frame.apply(self._without_markers)
         findings = list(marker_findings(numeric_columns(frame)))
@@ -162,9 +170,16 @@ def _natural_order(path: Path) -> str:
 @contextmanager
 def _opened(file: Source) -> Iterator[pq.ParquetFile]:
     content = pa.BufferReader(file.content) if isinstance(file.content, bytes) else file.content
+    # This makes pandas tell Arrow of its own types. Or else the period 2024-01 is read as 648.
+    pa.array(pd.array([], "period[M]"))
     try:
         with pq.ParquetFile(
-            content, buffer_size=_READ_BUFFER, pre_buffer=False, page_checksum_verification=True
+            content,
+            buffer_size=_READ_BUFFER,
+            pre_buffer=False,
+            page_checksum_verification=True,
+            # In nanoseconds, Spark's 9999-12-31 would wrap round to 1816.
+            coerce_int96_timestamp_unit="us",
         ) as reader:
             yield reader
     except (pa.ArrowException, OSError, UnicodeError) as error:

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from steadfit.core.compute.threads import thread_count
+from steadfit.core.data.arrow import EXACT_INTEGERS
 from steadfit.core.data.distinct import MISSING_ANYWHERE, PADDING
 from steadfit.tables.conversion.columns import Clean, Column, Labels, Numbers, Times
 from steadfit.tables.conversion.converter import decimal_mark
@@ -22,8 +23,6 @@ from steadfit.tables.formats.text import TextGrid
 from steadfit.tables.layout.rows import is_total
 from steadfit.tables.layout.spelling import contains, matches
 
-# Integers beyond this lose digits as floats.
-_EXACT_INTEGERS = 2**53
 _COUNTING_BLOCK = 1 << 20
 
 
@@ -96,7 +95,7 @@ def _is_like(column: pd.Series, first_rows: Clean | None) -> bool:
     if column.dtype != np.float64:
         return bool(column.dtype == np.int64)
     values = column.to_numpy()
-    return first_rows.values.dtype.kind == "f" or np.fmax.reduce(values) < _EXACT_INTEGERS
+    return first_rows.values.dtype.kind == "f" or np.fmax.reduce(values) < EXACT_INTEGERS
 
 
 def _without_blank_rows(table: pd.DataFrame, gaps: np.ndarray) -> pd.DataFrame:

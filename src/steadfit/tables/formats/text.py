@@ -40,6 +40,7 @@ class TextGrid:
     """A text file whose dialect and layout have been found."""
 
     line_word = "line"
+    errors = ()
 
     def __init__(self, source: Source, options: ReadOptions) -> None:
         self.name = source.name

@@ -1,12 +1,13 @@
 """A sheet of a workbook as cells of text, so that it is read by the same rules as a CSV file."""
 
 import datetime
-import re
 import zipfile
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, BinaryIO
+from itertools import product
+from typing import Any
 
+import pandas as pd
 import pyarrow as pa
 from python_calamine import (
     CalamineError,
@@ -16,6 +17,7 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
+from steadfit.core.data.dates import elapsed_text
 from steadfit.core.data.distinct import PADDING
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import listed, quoted
@@ -23,16 +25,12 @@ from steadfit.tables.conversion.columns import Numbers
 from steadfit.tables.conversion.kinds import study
 from steadfit.tables.conversion.numbers import DecimalMark, find_decimal_mark
 from steadfit.tables.formats.source import Source
+from steadfit.tables.formats.xlsx import check_size, error_cells
 from steadfit.tables.layout.header import HEAD_ROWS, Layout, Record, find_layout
 from steadfit.tables.layout.rows import Cells, from_records
 from steadfit.tables.layout.spelling import look_of
 from steadfit.tables.options import ReadOptions
 
-MAX_UNPACKED = 2 << 30
-# A sheet is held as a full rectangle, so one cell in a far corner can exhaust the memory.
-MAX_CELLS = 100_000_000
-_FILLED_CELL = re.compile(rb'<(?:\w+:)?c r="([A-Z]{1,3})(\d{1,7})"[^>]*(?<!/)>')
-_DIMENSION = re.compile(rb'dimension ref="\w+:([A-Z]{1,3})(\d{1,7})"')
 # Rows of each sheet that are searched for a table.
 _TRIAL_ROWS = 200
 
@@ -47,6 +45,7 @@ class SheetGrid:
         self.name = source.name
         sheet, self.description = _load_sheet(source, options.sheet)
         rows = sheet.to_python(skip_empty_area=False, nrows=options.last_line)
+        _join_clock_times(rows)
         mark = DecimalMark(options.decimal) if options.decimal else _decimal_mark(rows)
         self.decimal: DecimalMark | None = mark
         margin = sheet.start[1] if sheet.start else 0
@@ -59,6 +58,12 @@ class SheetGrid:
         if layout is None:
             raise SteadfitError(f"{source.name} has no rows of data in {self.description}.")
         self.layout = _with_merged_headings(layout, sheet, margin)
+        self.errors = [
+            (line, position - margin, text)
+            for line, position, text in error_cells(source, sheet.name)
+            if layout.data_line <= line <= (options.last_line or line)
+            and text not in options.markers
+        ]
 
     def blocks(self) -> Iterator[Cells]:
         yield from_records(self._records[self.layout.data_line - 1 :], len(self.layout.headings))
@@ -67,7 +72,7 @@ class SheetGrid:
 def _load_sheet(source: Source, wanted: str | int | None) -> tuple[CalamineSheet, str]:
     try:
         with source.open() as stream:
-            _check_size(stream, source.name)
+            check_size(stream, source.name)
             stream.seek(0)
             book = CalamineWorkbook.from_filelike(stream)
         names = [s.name for s in book.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
@@ -78,38 +83,6 @@ def _load_sheet(source: Source, wanted: str | int | None) -> tuple[CalamineSheet
         ) from None
     among = f" ({names.index(sheet.name) + 1} of {len(names)})" if len(names) > 1 else ""
     return sheet, f"sheet {quoted(sheet.name)}{among}"
-
-
-def _check_size(stream: BinaryIO, name: str) -> None:
-    if not zipfile.is_zipfile(stream):
-        return
-    with zipfile.ZipFile(stream) as archive:
-        if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED:
-            raise SteadfitError(
-                f"{name} unpacks to more than the limit of {MAX_UNPACKED >> 30} GiB. "
-                "Save the table as CSV or Parquet."
-            )
-        for part in archive.namelist():
-            if re.search(r"worksheets/[^/]*\.xml$", part) and _area(archive, part) > MAX_CELLS:
-                raise SteadfitError(
-                    f"A sheet of {name} spans more than the limit of {MAX_CELLS:,} cells. Delete "
-                    "stray cells far from the table, or save it as CSV or Parquet."
-                )
-
-
-def _area(archive: zipfile.ZipFile, part: str) -> int:
-    """The rectangle that a sheet declares, or if that is too large, the one that it fills."""
-
-    def rectangle(corners: list[tuple[bytes, bytes]]) -> int:
-        letters = max((len(column), column) for column, _ in corners)[1]
-        width = sum((code - 64) * 26**place for place, code in enumerate(reversed(letters)))
-        return width * max(int(row) for _, row in corners)
-
-    with archive.open(part) as sheet:
-        declared = _DIMENSION.findall(sheet.read(4096))
-    if declared and rectangle(declared) <= MAX_CELLS:
-        return rectangle(declared)
-    return rectangle(_FILLED_CELL.findall(archive.read(part)) or [(b"A", b"1")])
 
 
 def _named_sheet(book: CalamineWorkbook, names: list[str], wanted: str | int) -> CalamineSheet:
@@ -138,6 +111,18 @@ def _first_table(book: CalamineWorkbook) -> CalamineSheet:
             return sheet
         seen.append(((sum(counts), sheet.height * sheet.width), sheet))
     return max(seen, key=lambda pair: pair[0])[1] if seen else book.get_sheet_by_index(0)
+
+
+def _join_clock_times(rows: list[list[Any]]) -> None:
+    """In a column of h:mm:ss, a time past 24 hours comes as a date in 1900. Make it h:mm:ss too."""
+    clocks = {i for row in rows for i, cell in enumerate(row) if type(cell) is datetime.time}
+    for row, position in product(rows, clocks):
+        cell = row[position]
+        if isinstance(cell, datetime.date) and cell.year == 1900:
+            # Spreadsheets count a 29 February 1900, which never was.
+            cell = pd.Timestamp(cell) - pd.Timestamp(1899, 12, 31 if cell.month < 3 else 30)
+        if isinstance(cell, datetime.timedelta):
+            row[position] = elapsed_text(cell)
 
 
 def _decimal_mark(rows: list[list[Any]]) -> DecimalMark:

@@ -30,6 +30,10 @@ class Record(NamedTuple):
     def filled(self) -> int:
         return len(self.cells) - self.cells.count("")
 
+    @property
+    def reach(self) -> int:
+        return max((i + 1 for i, cell in enumerate(self.cells) if cell), default=0)
+
     def cell(self, position: int) -> str:
         return self.cells[position] if position < len(self.cells) else ""
 
@@ -50,6 +54,8 @@ class _Profile:
 
     width: int
     filled: int
+    #: The number of columns up to the last that any row fills.
+    reach: int
     values: dict[int, Look]
     markers: tuple[str, ...]
 
@@ -74,14 +80,19 @@ class _Profile:
 
     def is_wide(self, record: Record) -> bool:
         """Whether the row spans the table, as a title or a 'key, value' line does not."""
-        reach = max((i + 1 for i, cell in enumerate(record.cells) if cell), default=0)
+        reach = record.reach
         if not record.cell(0) and record.filled == self.filled - 1:  # over a column of row names
             return True
         spans = record.filled >= min(2, self.filled) and reach > max(self.values, default=0) / 2
         return spans and (2 * record.filled > self.filled or reach > 2)
 
     def may_be_header(self, record: Record) -> bool:
-        return self.is_wide(record) and self.labels(record) > 0
+        is_detail = record.cell(0).endswith(":") and look_of(record.cell(1)).is_value
+        return (
+            self.is_wide(record)
+            and self.labels(record) > 0
+            and not (is_detail and record.filled == 2)
+        )
 
 
 def find_layout(records: list[Record], options: ReadOptions) -> Layout | None:
@@ -107,6 +118,8 @@ def find_layout(records: list[Record], options: ReadOptions) -> Layout | None:
         first = next(row for row in block if _may_be_data(row, profile))
         return Layout(("",) * _checked_width(profile.width), None, None, first.line)
     headings = _headings(header, rows)
+    if units and (settings := _settings(units, profile)):
+        headings = (*headings[: settings[0]], *[""] * (profile.width - settings[0]))
     below = [row.line for row in block if row.line > (units or header).line]
     data_line = below[0] if below else max(start, (units or header).line + 1)
     return Layout(headings, header.line, units.line if units else None, data_line)
@@ -142,7 +155,13 @@ def _profile(block: list[Record], markers: tuple[str, ...]) -> _Profile:
         usual = max(Look.NUMBER, Look.DATE, key=looks.__getitem__)
         if looks[usual] and 2 * looks[usual] >= looks[Look.LABEL]:
             values[position] = usual
-    return _Profile(width, statistics.median_low(row.filled for row in sample), values, markers)
+    filled = statistics.median_low(row.filled for row in sample)
+    reach = max((row.reach for row in block if _starts_with_value(row, values)), default=width)
+    return _Profile(width, filled, reach, values, markers)
+
+
+def _starts_with_value(row: Record, values: dict[int, Look]) -> bool:
+    return look_of(row.cell(min(values, default=0))) is not Look.LABEL
 
 
 def _checked_width(width: int) -> int:
@@ -242,9 +261,17 @@ def _completes(lower: Record, upper: Record, profile: _Profile) -> bool:
 
 def _describes(lower: Record, upper: Record, profile: _Profile) -> bool:
     """Whether `lower` gives the units of the names in `upper`, and is not the header."""
+    if _settings(lower, profile) and upper.filled == lower.filled:
+        return not any(look_of(cell).is_value for cell in upper.cells)
     if not lower.filled - 1 <= upper.filled <= profile.width or upper.cell(0).endswith((":", "=")):
         return False
     return _is_units(lower, profile) and profile.labels(upper) >= _most(profile)
+
+
+def _settings(record: Record, profile: _Profile) -> list[int]:
+    """Where a row has numbers to the right of all data, as an oscilloscope gives its time step."""
+    beyond = [(i, cell) for i, cell in enumerate(record.cells) if cell and i >= profile.reach]
+    return [i for i, _ in beyond] if all(look_of(cell).is_value for _, cell in beyond) else []
 
 
 def _may_be_data(record: Record, profile: _Profile) -> bool:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from steadfit.core.data.distinct import PADDING
 from steadfit.core.errors import SteadfitError
 from steadfit.tables.layout.header import Record
-from steadfit.tables.layout.spelling import Look, is_comment, is_rule, look_of
+from steadfit.tables.layout.spelling import Look, is_banner, is_comment, is_rule, look_of
 
 _TOTAL = re.compile(
     r"(?:(?:grand|sub)[ -]?)?(?:totals?|sums?|summe|gesamt|totale|somme|mean|average|avg|median"
@@ -72,7 +72,7 @@ def from_records(records: list[Record], width: int) -> Cells:
 
 
 def _is_remark(cells: list[str], width: int) -> bool:
-    return is_comment(cells + [""] * (width - len(cells)))
+    return is_comment(cells + [""] * (width - len(cells))) or (width > 1 and is_banner(cells))
 
 
 def joined(blocks: list[Cells]) -> Cells:

@@ -31,12 +31,15 @@ UNIT = (
     r"[kMGcdmµμunpf]?(?:m|g|s|l|L|M|mol|V|A|W|Wh|J|N|Pa|Hz|eV|Da|bar|Ω|S|T|F)[23²³]?|h?Pa|K|°?[CF]"
     r"|h|hrs?|min|secs?|d|yrs?|ppm|ppb|psi|rpm|atm|dB|deg[CF]?|rad|mph|ft|in|lbs?|oz|ha|Å|cps|pcs"
     r"|AU|a\.u\.|OD|R[FL]U|USD|EUR|GBP|(?:second|minute|hour|day|week|month|year|count|unit"
-    r"|degree|volt|gram|meter|metre|dollar)s?|percent|kelvin|celsius|Abs|(?:milli|micro|nano)?molar"
+    r"|degree|volt|gram|meter|metre|dollar)s?|Volts?|Seconds?|percent|kelvin|celsius|Abs"
+    r"|(?:milli|micro|nano)?molar"
 )
 _UNIT_CELL = re.compile(
     rf"[(\[].*[)\]]|\S{{0,3}}[°%‰℃$€£¥] ?\S{{0,4}}"
     rf"|(?:1|{UNIT})(?:[/·* ](?:{UNIT})|\^?-\d|\^\d)*|\w+/\w+"
 )
+_FENCES = tuple(3 * sign for sign in "<>*=~-")
+_BANNER = re.compile(r"[<>*=~-]{3,} ?[^\W\d][\w :.]*[<>*=~-]{3,}")
 # No number or date is longer, and the patterns need not be tried on a paragraph.
 _LONGEST_VALUE = 60
 
@@ -70,9 +73,16 @@ def is_unit(cell: str) -> bool:
 
 
 def is_rule(cells: list[str]) -> bool:
-    """Whether a row is a line drawn under the header."""
+    """Whether a row is a line drawn under the header, or a banner."""
     drawn = "".join(cells)
-    return bool(drawn) and not drawn.strip("-=_+:| ") and all(len(cell) != 1 for cell in cells)
+    only_strokes = bool(drawn) and not drawn.strip("-=_+:| ")
+    return (only_strokes and all(len(cell) != 1 for cell in cells)) or is_banner(cells)
+
+
+def is_banner(cells: list[str]) -> bool:
+    """Whether a row marks the start or end of the data, as in '>>>>>Begin Data<<<<<'."""
+    opens = bool(cells) and cells[0].startswith(_FENCES)
+    return opens and _BANNER.fullmatch(" ".join(cells).rstrip()) is not None
 
 
 def is_comment(cells: list[str]) -> bool:

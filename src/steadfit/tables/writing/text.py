@@ -1,12 +1,14 @@
 """A table as CSV or TSV, with text defused that a spreadsheet would run."""
 
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from steadfit.core.data.dates import elapsed_text
 from steadfit.core.text import printable
 from steadfit.tables.layout.spelling import bytes_of, contains
 from steadfit.tables.writing.parquet import to_arrow
@@ -45,15 +47,16 @@ class TextWriter:
         self._file.write(bytes_of(pc.binary_join_element_wise(*cells, self._separator)))
 
     def _cells(self, column: pa.Array) -> pa.Array:
+        if pa.types.is_dictionary(column.type):
+            column = column.dictionary_decode()
         kind = column.type
+        if pa.types.is_duration(kind):
+            return _each_as(elapsed_text, column.to_pandas())
         if pa.types.is_timestamp(kind):
             return _time_texts(column)
         if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind):
             return column.cast(pa.string())
-        try:
-            texts = column.cast(pa.string())
-        except pa.ArrowException:
-            texts = pa.array([None if v is None else str(v) for v in column.to_pylist()], "string")
+        texts = _plain_texts(column)
         if contains(texts, b"-=+@\t\r"):
             texts = _defused(texts)
         if self._on_terminal:
@@ -63,9 +66,23 @@ class TextWriter:
         return texts
 
 
+def _plain_texts(column: pa.Array) -> pa.Array:
+    if isinstance(column.type, pa.BaseExtensionType):  # a cast would show how a period is stored
+        return _each_as(str, column.to_pandas())
+    try:
+        return column.cast(pa.string())
+    except pa.ArrowException:
+        return _each_as(str, column.to_pylist())
+
+
+def _each_as(text_of: Callable[[Any], str], cells: Iterable[Any]) -> pa.Array:
+    return pa.array([None if pd.isna(c) is True else text_of(c) for c in cells], pa.string())
+
+
 def _time_texts(times: pa.Array) -> pa.Array:
     """ISO dates, without the parts of the clock that are zero throughout."""
-    for coarser in (pa.date32(), pa.timestamp("s", times.type.tz)):
+    whole_seconds = pa.timestamp("s", times.type.tz)
+    for coarser in [whole_seconds] if times.type.tz else [pa.date32(), whole_seconds]:
         rounded = times.cast(coarser, safe=False)
         if rounded.cast(times.type).equals(times):
             return rounded.cast(pa.string())

@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 import xlsxwriter
 
+from steadfit.core.data.arrow import native
+from steadfit.core.data.dates import elapsed_text
 from steadfit.core.errors import SteadfitError
 
 MAX_ROWS, MAX_COLUMNS, MAX_TEXT = 1_048_576, 16_384, 32_767
@@ -23,6 +25,7 @@ class SheetWriter:
         self._sheet = self._book.add_worksheet()
         self._day = self._book.add_format({"num_format": "yyyy-mm-dd"})
         self._moment = self._book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"})
+        self._elapsed = self._book.add_format({"num_format": "[h]:mm:ss"})
         self._rows = 0
 
     def write(self, frame: pd.DataFrame) -> None:
@@ -33,7 +36,7 @@ class SheetWriter:
             )
         if not self._rows:
             self._write_header(frame)
-        for row in frame.itertuples(index=False, name=None):
+        for row in zip(*(_cells(column) for _, column in frame.items()), strict=True):
             for position, cell in enumerate(row):
                 self._write_cell(position, cell.item() if isinstance(cell, np.generic) else cell)
             self._rows += 1
@@ -62,10 +65,12 @@ class SheetWriter:
             sheet.write_boolean(row, position, cell)
         elif _is_sheet_number(cell):
             sheet.write_number(row, position, cell)
-        elif isinstance(cell, datetime.date) and cell.year >= 1900:
-            moment = pd.Timestamp(cell).tz_localize(None)
+        elif _is_sheet_date(cell):
+            moment = pd.Timestamp(cell)
             style = self._day if moment == moment.normalize() else self._moment
             sheet.write_datetime(row, position, moment, style)
+        elif isinstance(cell, datetime.timedelta):
+            sheet.write_number(row, position, cell.total_seconds() / 86_400, self._elapsed)
         else:
             self._write_text(position, str(cell))
 
@@ -81,7 +86,30 @@ class SheetWriter:
             self._sheet.write_string(self._rows, position, text)
 
 
+def _cells(column: pd.Series) -> pd.Series:
+    """A column's cells. Durations become text if a sheet could not show one of them."""
+    if column.dtype.kind not in "iu" and column.dtype.type is not Decimal:
+        column = native(column)
+    if column.dtype.kind == "m":
+        filled = column.dropna()
+        if (
+            (filled.dt.days < 0) | (filled.dt.microseconds % 1000 + filled.dt.nanoseconds > 0)
+        ).any():
+            return column.map(elapsed_text, na_action="ignore")
+    return column
+
+
 def _is_sheet_number(cell: Any) -> bool:
     if isinstance(cell, int):
         return abs(cell) < _SHEET_INTEGER
-    return isinstance(cell, float | Decimal) and math.isfinite(cell)
+    if isinstance(cell, Decimal):
+        return cell.is_finite() and Decimal(f"{cell:.15g}") == cell
+    return isinstance(cell, float) and math.isfinite(cell)
+
+
+def _is_sheet_date(cell: Any) -> bool:
+    """A sheet knows no time zone and nothing finer than a millisecond, and it miscounts 1900."""
+    if not isinstance(cell, datetime.date) or cell.year <= 1900:
+        return False
+    moment = pd.Timestamp(cell)
+    return moment.tz is None and not (moment.microsecond % 1000 or moment.nanosecond)
