@@ -41,6 +41,24 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFKC", name)
 
 
+def matched_names(wanted: Iterable[str], offered: Iterable[str]) -> dict[str, str]:
+    """The offered name for each wanted one: the same, or else the only one spelt like it.
+
+    Names are alike if they look the same or, failing that, differ only in letter case.
+    """
+    left, free, found = dict.fromkeys(wanted), dict.fromkeys(offered), {}
+    for key in (str, folded, lambda name: folded(name).casefold()):
+        twins: dict[str, tuple[list[str], list[str]]] = {}
+        for side, names in enumerate((left, free)):
+            for name in names:
+                twins.setdefault(key(str(name)), ([], []))[side].append(name)
+        for ours, theirs in twins.values():
+            if len(ours) == len(theirs) == 1:
+                found[ours[0]] = theirs[0]
+                del left[ours[0]], free[theirs[0]]
+    return found
+
+
 def nearest(name: str, known: Iterable[str]) -> str | None:
     """The known name that `name` is most likely a misspelling of."""
     by_key = {folded(other).casefold(): other for other in known}

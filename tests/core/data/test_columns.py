@@ -5,6 +5,7 @@ import pytest
 from steadfit import SteadfitError
 from steadfit.core.data.cells import is_identifier, kind_of, labels, matrix, numbers
 from steadfit.core.data.columns import as_frame, find_column, select
+from steadfit.core.data.inputs import open_table
 from steadfit.core.data.origin import Origin
 
 
@@ -84,3 +85,27 @@ def test_identifiers_are_told_from_measurements():
     assert is_identifier(pd.Series([f"R{number}" for number in shuffled], name="ring"))
     assert not is_identifier(pd.Series(shuffled, name="paid"))
     assert not is_identifier(pd.Series(shuffled / 7, name="heat index"))
+
+
+def test_a_tuple_holds_columns_only_where_rows_would_not_fit():
+    X = u, v = np.arange(3.0), np.arange(3.0, 6.0)
+    assert open_table(X, y=[1, 2, 3]).head.to_dict("list") == {"x1": [*u], "x2": [*v]}
+    assert as_frame(X, n_columns=2).shape == (3, 2)
+    for rows in (open_table(X, y=[1, 2]).head, as_frame(X), as_frame(X, n_columns=3)):
+        assert rows.to_numpy().tolist() == [[*u], [*v]]
+
+
+@pytest.mark.parametrize(
+    ("offered", "needed", "known"),
+    [(["Dose", "DOSE"], ["dose"], []), (["T"], ["t", "T"], []), (["T"], ["t"], ["T"])],
+)
+def test_letter_case_is_not_guessed_where_it_tells_names_apart(offered, needed, known):
+    with pytest.raises(SteadfitError, match="no column"):
+        select(pd.DataFrame(columns=offered), needed, known)
+
+
+def test_a_column_matched_by_letter_case_keeps_the_readers_objection():
+    frame = pd.DataFrame({"A": ["1.234"]})
+    Origin("a.csv", refusals={"A": "Give `decimal=`."}).attach(frame)
+    with pytest.raises(SteadfitError, match="decimal="):
+        matrix(select(frame, ["a"]), ["a"])

@@ -9,7 +9,7 @@ from scipy.sparse import issparse
 
 from steadfit.core.data.origin import origin_of
 from steadfit.core.errors import SteadfitError
-from steadfit.core.text import folded, listed, nearest, quoted
+from steadfit.core.text import folded, listed, matched_names, nearest, quoted
 
 
 def has_names(X: Any) -> bool:
@@ -19,12 +19,17 @@ def has_names(X: Any) -> bool:
     return (isinstance(X, Mapping) and not issparse(X)) or hasattr(X, "to_pandas")
 
 
-def as_frame(X: Any) -> pd.DataFrame:
+def as_frame(X: Any, n_rows: int | None = None, n_columns: int | None = None) -> pd.DataFrame:
     """The input as a DataFrame with unique text names, without copying its values.
 
-    Columns that have no names are called x1, x2 and so on.
+    Columns that have no names are called x1, x2 and so on. A tuple of arrays is one array a row,
+    unless only one array a column, as in SciPy's `curve_fit`, gives `n_rows` or `n_columns`.
     """
     frame = _to_pandas(X)
+    if isinstance(X, tuple):
+        count, length = frame.shape
+        if count != length and (n_rows == length or n_columns == count):
+            frame = pd.DataFrame(dict(enumerate(map(np.asarray, X))))
     if frame.shape[1] == 0:
         raise SteadfitError(
             f"The table has no columns: 0 feature(s) (shape={frame.shape}) while a minimum of 1 "
@@ -104,17 +109,21 @@ def no_such_column(name: str, columns: pd.DataFrame | Iterable[str], role: str =
     )
 
 
-def select(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
-    """The columns that a fitted model needs, in its order, wherever they stand in the frame."""
+def select(frame: pd.DataFrame, names: Sequence[str], others: Iterable[str] = ()) -> pd.DataFrame:
+    """The columns that a fitted model needs, in its order, wherever they stand in the frame.
+
+    A name may differ in letter case, unless that makes it one of the `others` that the model knows.
+    """
     if list(frame.columns) == list(names):
         return frame
-    by_spelling = {folded(name): name for name in frame.columns}
-    found = [name if name in frame.columns else by_spelling.get(folded(name)) for name in names]
-    if missing := [name for name, match in zip(names, found, strict=True) if match is None]:
-        others = f" It also needs {listed(missing[1:])}." if missing[1:] else ""
-        role = "the model needs it"
-        raise SteadfitError(no_such_column(missing[0], frame, role) + others)
-    return frame[found].set_axis(list(names), axis=1)
+    found = matched_names([*names, *others], frame.columns)
+    if missing := [name for name in names if name not in found]:
+        more = f" It also needs {listed(missing[1:])}." if missing[1:] else ""
+        raise SteadfitError(no_such_column(missing[0], frame, "the model needs it") + more)
+    chosen = frame[[found[name] for name in names]].set_axis(list(names), axis=1)
+    renamed = {found[name]: name for name in names if found[name] != name}
+    origin = origin_of(frame)
+    return origin.renamed(renamed).attach(chosen) if origin and renamed else chosen
 
 
 def unused_name(wanted: str, taken: Iterable[str]) -> str:

@@ -14,8 +14,11 @@ from steadfit.core.data.sources import FrameTable, StreamedTable, Table
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def open_table(X: Any) -> Table:
-    """A DataFrame, an array, a PyArrow dataset, or a Dask DataFrame or array, as a `Table`."""
+def open_table(X: Any, y: Any = None) -> Table:
+    """A DataFrame, an array, a PyArrow dataset, or a Dask DataFrame or array, as a `Table`.
+
+    The length of `y` tells whether a tuple of arrays holds rows or columns.
+    """
     if isinstance(X, Table):
         return X
     if _is_dask(X):
@@ -24,7 +27,8 @@ def open_table(X: Any) -> Table:
         return DaskTable.of(X)
     if _is_dataset(X):
         return StreamedTable(partial(dataset_parts, X))
-    return FrameTable(as_frame(X), has_names(X))
+    n_rows = len(y) if isinstance(X, tuple) and np.ndim(y) else None
+    return FrameTable(as_frame(X, n_rows), has_names(X))
 
 
 def with_role(table: Table, values: Any, role: str) -> tuple[Table, str | None]:

@@ -9,7 +9,8 @@ from numbers import Integral
 
 import pandas as pd
 
-from steadfit.core.findings import Finding
+from steadfit.core.findings import Finding, note
+from steadfit.core.text import folded, matched_names, quoted
 
 _ATTRIBUTE = "steadfit"
 
@@ -39,6 +40,14 @@ class Origin:
         # pandas deep-copies attrs at every step and writes them to Parquet. Text suits both.
         frame.attrs[_ATTRIBUTE] = json.dumps(vars(self), default=asdict)
         return frame
+
+    def renamed(self, names: Mapping[str, str]) -> "Origin":
+        """This origin for a table in which some columns have new names."""
+        return replace(
+            self,
+            refusals={names.get(name, name): why for name, why in self.refusals.items()},
+            in_utc=[names.get(name, name) for name in self.in_utc],
+        )
 
     def line_of(self, label: int) -> int | None:
         """The line on which the row with this index label stands."""
@@ -71,10 +80,21 @@ def place(table: pd.DataFrame | pd.Series, label: object) -> str:
 
 
 def reading_findings(table: pd.DataFrame, used: Iterable[str]) -> list[Finding]:
-    """What the reader found about the whole table and about the columns that a fit uses."""
-    origin = origin_of(table)
-    wanted = {None, *used}
-    return [finding for name, finding in origin.findings if name in wanted] if origin else []
+    """What the reader found about the whole table and about the columns that a model uses."""
+    origin, used = origin_of(table), list(used)
+    if origin is None:
+        return []
+    found = matched_names(used, table.columns)
+    wanted = {None, *used, *found.values()}
+    return [finding for name, finding in origin.findings if name in wanted] + [
+        note(
+            "name_matched",
+            f"Column {quoted(theirs)} was taken for the model's {quoted(ours)}, as they differ "
+            "only in letter case. Rename it if it is something else.",
+        )
+        for ours, theirs in found.items()
+        if folded(ours) != folded(theirs)
+    ]
 
 
 def gather_findings(head: pd.DataFrame, part: pd.DataFrame) -> None:
