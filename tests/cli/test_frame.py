@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -117,3 +118,19 @@ def test_show_prints_what_was_saved(steadfit_command, saved, examples):
 
 def test_a_listed_name_may_hold_a_comma():
     assert split_names(["a, dist, km,b", "`c`"], ["a", "dist, km"]) == ["a", "dist, km", "b", "c"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arguments", [["--version"], ["--help"]])
+def test_standard_output_on_a_full_disk_is_one_message(arguments):
+    line = [sys.executable, "-c", "from steadfit.cli.app import main; main()", *arguments]
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(line, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 2
+    assert done.stderr == "error: Cannot write to standard output: No space left on device.\n"
+
+
+def test_predict_notes_a_name_in_another_letter_case(steadfit_command, saved, tmp_path):
+    (new := tmp_path / "new.csv").write_text("CONC\n0.5\n")
+    status, out, err = steadfit_command("predict", saved, new, "--strict")
+    assert status == 0 and out.startswith("CONC,prediction") and "[name_matched]" in err

@@ -1,6 +1,8 @@
 """The command's entry point, and the one place where an error becomes a message and a status."""
 
+import errno
 import io
+import os
 import signal
 import sys
 import warnings
@@ -60,13 +62,23 @@ def run(arguments: Sequence[str]) -> int:
             warnings.catch_warnings(action="ignore", category=FitWarning),
             show_progress(sys.stderr.isatty()),
         ):
-            app(list(arguments), prog_name="steadfit")
+            try:
+                app(list(arguments), prog_name="steadfit")
+            finally:
+                sys.stdout.flush()
     except SystemExit as exit:
         return int(exit.code or 0)
     except SteadfitError as error:
         return _refuse(str(error))
     except MemoryError:
         return _refuse("There is not enough memory. Choose less data with --where or --columns.")
+    except BrokenPipeError:  # a program such as `head` has read all that it wants
+        return 1
+    except OSError as error:
+        # A file's own errors are refusals already, with its name.
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO):
+            raise
+        return _refuse(f"Cannot write to standard output: {error.strerror}.")
     return 0
 
 
@@ -80,4 +92,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    if status:  # Python would try again, and aloud, to write what a full disk has refused
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    sys.exit(status)
