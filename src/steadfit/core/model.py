@@ -9,15 +9,17 @@ import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from steadfit.core.archive import State, write_archive
-from steadfit.core.data.columns import as_frame, has_names, select
-from steadfit.core.data.inputs import by_parts
+from steadfit.core.archive import OLD_PICKLE, Part, State, write_archive
+from steadfit.core.data.cells import numbers
+from steadfit.core.data.columns import as_frame, find_column, has_names, select
+from steadfit.core.data.inputs import by_parts, open_table
 from steadfit.core.errors import SteadfitError
 from steadfit.core.familiar import Judge, reason_counts, unfamiliar_findings
 from steadfit.core.files import PathLike
 from steadfit.core.findings import Finding, emit, warnings_first
 from steadfit.core.settings import check_level
 from steadfit.core.summary import Summary
+from steadfit.core.text import counted
 
 
 class Model(BaseEstimator):
@@ -34,23 +36,56 @@ class Model(BaseEstimator):
     _named: bool
 
     def summary(self) -> Summary:
-        """The fit's results as plain data, which prints well in a terminal and a notebook."""
+        """The fit's results and findings.
+
+        Returns
+        -------
+        Summary
+            A dict of plain data, fit for JSON, which prints as text in a terminal and as tables
+            in a notebook.
+        """
         raise NotImplementedError
 
     def predict_table(self, X: Any) -> pd.DataFrame:
-        """The results as columns, one row for each row of X."""
+        """All that the model says of each row.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n, d)
+            The rows. Named columns are found by name, in any order.
+
+        Returns
+        -------
+        DataFrame
+            One row for each row of X.
+        """
         raise NotImplementedError
 
     def _fitted_state(self) -> State:
         """All that the subclass learned in `fit`, as an archive's plain state."""
         raise NotImplementedError
 
+    def _pickled_extras(self) -> State:
+        """What a pickle adds to `_fitted_state` and a model file must not hold, such as rows."""
+        return {}
+
     def _restore(self, state: State, version: int) -> None:
         """The inverse of `_fitted_state`. The settings, columns and findings are already set."""
         raise NotImplementedError
 
     def save(self, path: PathLike) -> None:
-        """Write the fitted model to a file that `steadfit.load` opens."""
+        """Write the fitted model to a file that `steadfit.load` opens.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write. It appears only when it is complete.
+
+        Raises
+        ------
+        SteadfitError
+            If the file cannot be written, or the model holds code, such as a Python function.
+        """
         check_is_fitted(self)
         write_archive(path, self)
 
@@ -73,9 +108,9 @@ class Model(BaseEstimator):
     def select_inputs(self, X: Any) -> pd.DataFrame:
         """The columns that the model uses: by name where both tables have names."""
         check_is_fitted(self)
-        frame = as_frame(X)
+        frame = as_frame(X, n_columns=self.n_features_in_)
         if has_names(X) and (self._named or set(self.used_columns) <= set(frame.columns)):
-            return select(frame, self.used_columns)
+            return select(frame, self.used_columns, self._given_columns)
         for names in (self._given_columns, self.used_columns if self._named else []):
             if frame.shape[1] == len(names):
                 return select(frame.set_axis(names, axis=1), self.used_columns)
@@ -95,8 +130,10 @@ class Model(BaseEstimator):
         state = {"settings": self._saved_settings()}
         if not self.__sklearn_is_fitted__():  # a setting of another model, such as its base
             return state
+        return state | self._learned_state()
+
+    def _learned_state(self) -> State:
         return {
-            **state,
             "columns": {
                 "given": self._given_columns,
                 "used": self.used_columns,
@@ -114,6 +151,54 @@ class Model(BaseEstimator):
             model.findings_ = [Finding(**finding) for finding in state["findings"]]
             model._restore(state["fit"], version)
         return model
+
+    def __getstate__(self) -> State:
+        """A pickle holds the archive's state, so it outlives a change of the classes inside.
+
+        Unlike an archive, it also keeps every setting as it was given, and what others attached.
+        """
+        learned = {}
+        if self.__sklearn_is_fitted__():
+            learned = self._learned_state()
+            learned["fit"] |= self._pickled_extras()
+        parts = {
+            key: (type(part), part._to_state(), part.archive_version)
+            for key, part in learned.items()
+            if isinstance(part, Part)
+        }
+        settings = self.get_params(deep=False)
+        return {
+            "archive_version": self.archive_version,
+            "state": {key: learned[key] for key in learned if key not in parts},
+            "parts": parts,
+            "settings": settings,
+            "attached": {
+                name: value
+                for name, value in vars(self).items()
+                if name not in settings and self._is_attached(name)
+            },
+        }
+
+    def __setstate__(self, pickled: State) -> None:
+        if "archive_version" not in pickled:
+            raise SteadfitError(OLD_PICKLE)
+        if pickled["archive_version"] > self.archive_version:
+            raise SteadfitError("This pickle was made by a newer Steadfit. Upgrade to open it.")
+        parts = {key: kind._from_state(*saved) for key, (kind, *saved) in pickled["parts"].items()}
+        state = {**pickled["state"], **parts, "settings": pickled["settings"]}
+        vars(self).update(vars(self._from_state(state, pickled["archive_version"])))
+        vars(self).update(pickled["attached"])
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def _is_attached(self, name: str) -> bool:
+        """Whether an attribute may have been set by the user, a subclass or scikit-learn."""
+        subclassed = not type(self).__module__.startswith("steadfit.")
+        ours = name.startswith("_") or name.endswith("_")
+        return subclassed or not ours or name.startswith(("_sklearn", "_metadata_request"))
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
         if not self.__sklearn_is_fitted__():
@@ -143,9 +228,59 @@ class Regressor(RegressorMixin, Model):
         """Why each row of a frame from `select_inputs` is unfamiliar, or "" if it is not."""
         return self._judge.reasons(frame)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², the share of the target's variance that the predictions explain.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n, d)
+            The rows to predict.
+        y : array-like of shape (n,) or str
+            The observed values, or the name of their column in X. As in `fit`, a row with an
+            empty cell in that column does not count.
+        sample_weight : array-like of shape (n,) or str, optional
+            A weight for each row, or the name of their column in X.
+
+        Returns
+        -------
+        float
+            1 for perfect predictions, 0 for those no better than the mean, and less for worse.
+        """
+        from sklearn.metrics import r2_score  # slow to import, and seldom needed
+
+        predicted = np.asarray(self.predict(X))
+        if isinstance(sample_weight, str):
+            sample_weight = _named_column(X, sample_weight, "`sample_weight=`")
+        if isinstance(y, str):
+            y = _named_column(X, y, "the target")
+            counts = ~np.isnan(y)
+            y, predicted = y[counts], predicted[counts]
+            sample_weight = None if sample_weight is None else np.asarray(sample_weight)[counts]
+        if lacking := np.isnan(predicted).sum():
+            raise SteadfitError(
+                f"There is no prediction for {counted(lacking, 'row')}, so there is no score. "
+                "Leave out the rows in which `predict` gives NaN."
+            )
+        return float(r2_score(y, predicted, sample_weight=sample_weight))
+
     @by_parts
     def predict_table(self, X: Any, level: float | None = None) -> pd.DataFrame:
-        """`prediction`, `lower`, `upper`, `unfamiliar` and `unfamiliar_reason` for each row."""
+        """Each row's prediction, with its interval and whether to trust it.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n, d)
+            The rows. Named columns are found by name, in any order.
+        level : float, optional
+            The share of new observations that the intervals should hold. By default, 0.95 for a
+            formula and 0.9 for a cascade.
+
+        Returns
+        -------
+        DataFrame
+            The columns `prediction`, `lower` and `upper`; `unfamiliar`, which is true for a row
+            unlike the training rows; and `unfamiliar_reason`, which says in what way.
+        """
         frame = self.select_inputs(X)
         level = self.default_level if level is None else level
         check_level(level)
@@ -156,9 +291,8 @@ class Regressor(RegressorMixin, Model):
         emit(unfamiliar_findings(reason_counts(table["unfamiliar_reason"]), len(table)), 4)
         return table
 
-    def _to_state(self) -> State:
-        state = super()._to_state()
-        return {**state, "judge": self._judge} if "fit" in state else state
+    def _learned_state(self) -> State:
+        return super()._learned_state() | {"judge": self._judge}
 
     @classmethod
     def _from_state(cls, state: State, version: int) -> Self:
@@ -168,3 +302,9 @@ class Regressor(RegressorMixin, Model):
                 raise ValueError("the record of the training rows is missing")
             model._judge = state["judge"]
         return model
+
+
+def _named_column(X: Any, name: str, role: str) -> np.ndarray:
+    table = open_table(X)
+    found = find_column(name, table.head, role)
+    return np.concatenate([numbers(part[found]) for part in table.parts()])
