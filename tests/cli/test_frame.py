@@ -134,3 +134,23 @@ def test_predict_notes_a_name_in_another_letter_case(steadfit_command, saved, tm
     (new := tmp_path / "new.csv").write_text("CONC\n0.5\n")
     status, out, err = steadfit_command("predict", saved, new, "--strict")
     assert status == 0 and out.startswith("CONC,prediction") and "[name_matched]" in err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "line",
+    [
+        ["formula", "assay.csv", "rate = Vm*conc/(K+conc)"],
+        ["cascade", "houses.csv", "--target", "price", "--effort", "fast", "--rows", ":200"],
+        ["cluster", "birds.csv", "-k", 3],
+    ],
+    ids=lambda line: line[0],
+)
+def test_every_model_is_fitted_saved_drawn_and_applied(steadfit_command, examples, tmp_path, line):
+    command, table, model = line[0], examples / line[1], tmp_path / "model"
+    outputs = ["--save", model, "--report", tmp_path / "r.html", "--out", tmp_path / "fit.parquet"]
+    assert steadfit_command(command, table, *line[2:], *outputs)[0] == 0
+    assert steadfit_command("predict", model, table, "--out", tmp_path / "new.parquet")[0] == 0
+    fitted, applied = (pd.read_parquet(tmp_path / f"{name}.parquet") for name in ("fit", "new"))
+    pd.testing.assert_frame_equal(applied[: len(fitted)], fitted, check_dtype=False, rtol=1e-4)
+    assert "<svg" in (tmp_path / "r.html").read_text(encoding="utf-8")

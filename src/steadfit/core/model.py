@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from steadfit.core.archive import OLD_PICKLE, Part, State, write_archive
+from steadfit.core.data.arrow import TEXT
 from steadfit.core.data.cells import numbers
 from steadfit.core.data.columns import as_frame, find_column, has_names, select
 from steadfit.core.data.inputs import by_parts, open_table
@@ -287,7 +288,7 @@ class Regressor(RegressorMixin, Model):
         table = pd.DataFrame(self._prediction_columns(frame, level), index=frame.index)
         reasons = self._reasons(frame)
         table["unfamiliar"] = reasons != ""
-        table["unfamiliar_reason"] = pd.array(reasons, dtype="str")
+        table["unfamiliar_reason"] = pd.array(reasons, dtype=TEXT)
         emit(unfamiliar_findings(reason_counts(table["unfamiliar_reason"]), len(table)), 4)
         return table
 

@@ -1,9 +1,12 @@
 """Arrow's types as pandas' own, without changing a value on the way."""
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+#: The type of text, which pandas calls "str" from version 3 on.
+TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
 #: Whole numbers beyond this lose digits as floats.
 EXACT_INTEGERS = 2**53
 
@@ -14,7 +17,10 @@ def to_frame(
     """The table with its rows labelled from `first_row`. With `split`, it may be read-only."""
     columns = list(map(_without_decimals, table.columns))
     plain = pa.table(columns, names=table.column_names)
-    frame = plain.to_pandas(date_as_object=False, split_blocks=split, use_threads=False)
+    texts = dict.fromkeys([pa.string(), pa.large_string()], TEXT)
+    frame = plain.to_pandas(
+        types_mapper=texts.get, date_as_object=False, split_blocks=split, use_threads=False
+    )
     for position, column in enumerate(columns):
         # To make room for NaN, pandas has turned whole numbers with empty cells into floats.
         if column.null_count and pa.types.is_integer(column.type) and _is_long(column):

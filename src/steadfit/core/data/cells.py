@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import DTypeLike
 from pandas.api import types
 
-from steadfit.core.data.arrow import native
+from steadfit.core.data.arrow import TEXT, native
 from steadfit.core.data.dates import Dates, compact_dates, elapsed_seconds, is_date_name
 from steadfit.core.data.distinct import Distinct
 from steadfit.core.data.origin import origin_of, place
@@ -58,7 +58,7 @@ def kind_of(column: pd.Series) -> Kind:
 
 
 def _distinct(column: pd.Series) -> Distinct:
-    texts = pa.table({"": column.astype(pd.StringDtype("pyarrow")).fillna("")})[0]
+    texts = pa.table({"": column.astype(TEXT).fillna("")})[0]
     return Distinct.of(texts, ()).among_values()
 
 
@@ -207,7 +207,7 @@ def labels(column: pd.Series) -> pd.Series:
     """A column as text, with empty cells kept empty. 3, 3.0 and "3" are one label."""
     _refuse_foreign_cells(column)
     codes, distinct = pd.factorize(column)
-    texts = pd.array([_label(value) for value in distinct], dtype="str")
+    texts = pd.array([_label(value) for value in distinct], dtype=TEXT)
     return pd.Series(texts.take(codes, allow_fill=True), index=column.index, name=column.name)
 
 

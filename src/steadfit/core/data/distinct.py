@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from steadfit.core.data.arrow import TEXT
 from steadfit.core.text import quoted
 
 # Empty in any column. Letter case counts, as "Na" and "nan" are not the same thing.
@@ -34,6 +35,8 @@ class Distinct:
 
     @classmethod
     def of(cls, cells: pa.ChunkedArray, markers: tuple[str, ...]) -> "Distinct":
+        if not len(cells):
+            return cls(pa.array([], pa.string()), np.empty(0, int))
         encoded = cells.dictionary_encode().combine_chunks()
         whole = cls(
             pc.utf8_trim(encoded.dictionary.cast("string"), PADDING), encoded.indices.to_numpy()
@@ -66,7 +69,7 @@ class Distinct:
         return f"{quoted(self.texts[int(self.codes[row])].as_py())} at {place(row)}"
 
     def labels(self) -> Any:
-        return pd.array(self.texts.take(pa.array(self.codes, mask=self.codes < 0)), dtype="str")
+        return pd.array(self.texts.take(pa.array(self.codes, mask=self.codes < 0)), dtype=TEXT)
 
 
 def stray_cell(name: str, example: str, wanted: str) -> str:

@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from steadfit.core.data.arrow import TEXT
 from steadfit.core.data.dates import Dates, compact_dates, is_date_name
 from steadfit.core.data.distinct import MISSING_ANYWHERE, PADDING, Distinct, Place, stray_cell
 from steadfit.core.errors import SteadfitError
@@ -188,7 +189,7 @@ class Labels(Column):
     def read(self, name: str, conventions: Conventions, place: Place) -> Typed:
         first = self.texts[:_COMPARED_ROWS].unique().drop_null()
         few = first.to_pylist() if len(first) <= _COMPARED_LABELS else []
-        return Typed(pd.array(self.texts, dtype="str"), None, _similar_labels(name, few))
+        return Typed(pd.array(self.texts, dtype=TEXT), None, _similar_labels(name, few))
 
 
 def _composed(cells: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from steadfit.core.data.arrow import TEXT
 from steadfit.core.data.dates import find_date_order
 from steadfit.core.data.origin import Origin
 from steadfit.core.errors import SteadfitError
@@ -70,20 +71,20 @@ class Block:
         unmarked = replace(self.conventions, markers=())
         for name, cells in self.cells.items():
             if self.conventions.markers:
-                kind = Labels if frame[name].dtype == "str" else None
+                kind = Labels if frame[name].dtype == TEXT else None
                 frame[name] = study(cells, (), kind).read(name, unmarked, str).values
             if frame[name].dtype.kind in "if" and _has_leading_zeros(cells):
-                frame[name] = pd.array(cells, dtype="str")
+                frame[name] = pd.array(cells, dtype=TEXT)
         return frame
 
     def as_text(self) -> pd.DataFrame:
         """The user's cells for a text file, in which the decimal mark is always a point."""
         columns = {}
         for name, cells in self.cells.items():
-            if self.conventions.decimal.mark == "," and self.frame[name].dtype != "str":
+            if self.conventions.decimal.mark == "," and self.frame[name].dtype != TEXT:
                 plain = Numerals(pc.ascii_trim_whitespace(cells)).plain(",")
                 cells = pc.coalesce(plain, cells)
-            columns[name] = pd.array(cells, dtype="str")
+            columns[name] = pd.array(cells, dtype=TEXT)
         return pd.DataFrame(columns, index=self.frame.index)
 
 

@@ -23,6 +23,8 @@ from steadfit.tables.formats.text import TextGrid
 from steadfit.tables.layout.rows import is_total
 from steadfit.tables.layout.spelling import contains, matches
 
+# Before pandas 3.1, its parser used one core and could miss a float's last digit.
+_PARSER_IS_EXACT = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
 _COUNTING_BLOCK = 1 << 20
 
 
@@ -30,7 +32,7 @@ def quick_columns(
     path: Path, grid: TextGrid, encoding: str, markers: tuple[str, ...]
 ) -> tuple[list[Column], pd.Index] | None:
     """Every column of the file and the line of each row, or None if it is not clean."""
-    if (head := grid.regular_head()) is None:
+    if not _PARSER_IS_EXACT or (head := grid.regular_head()) is None:
         return None
     trial = [study(cells, markers, None) for cells in head]
     numeric = {i: c for i, c in enumerate(trial) if isinstance(c, Clean) and c.is_numeric}

@@ -86,13 +86,13 @@ class _Profile:
         spans = record.filled >= min(2, self.filled) and reach > max(self.values, default=0) / 2
         return spans and (2 * record.filled > self.filled or reach > 2)
 
+    def is_detail(self, record: Record) -> bool:
+        """Whether a row is like 'Points: 40', above a table that starts with values."""
+        named = record.filled == 2 and record.cell(0).endswith(":")
+        return named and 0 in self.values and look_of(record.cell(1)).is_value
+
     def may_be_header(self, record: Record) -> bool:
-        is_detail = record.cell(0).endswith(":") and look_of(record.cell(1)).is_value
-        return (
-            self.is_wide(record)
-            and self.labels(record) > 0
-            and not (is_detail and record.filled == 2)
-        )
+        return self.is_wide(record) and self.labels(record) > 0 and not self.is_detail(record)
 
 
 def find_layout(records: list[Record], options: ReadOptions) -> Layout | None:
@@ -277,7 +277,8 @@ def _settings(record: Record, profile: _Profile) -> list[int]:
 def _may_be_data(record: Record, profile: _Profile) -> bool:
     looks = profile.looks(record)
     has_value = any(look.is_value for look in looks) and Look.LABEL not in looks
-    return record.filled >= profile.filled or (has_value and not record.cell(0).endswith(":"))
+    is_full = record.filled >= profile.filled and not profile.is_detail(record)
+    return is_full or (has_value and not record.cell(0).endswith(":"))
 
 
 def _is_numbered_header(first: Record, block: list[Record], profile: _Profile) -> bool:
