@@ -1,14 +1,18 @@
 """Models that a release saved must open, whole, in every later one. Never rewrite these files."""
 
 import json
+import pickle
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from steadfit import load
+from steadfit import SteadfitError, load
 
 SAMPLES = sorted(Path(__file__).parent.glob("format-*/*.steadfit"))
+
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
@@ -24,3 +28,11 @@ def test_a_saved_model_opens_and_predicts_as_it_did(path, tmp_path):
         # Another processor rounds its vector sums differently, and kernel nodes work in float32.
         results = model.predict_table(rows)[expected.columns]
         pd.testing.assert_frame_equal(results, expected, check_dtype=False, rtol=1e-4, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parent.glob("pickles/*.pickle")), ids=lambda path: path.stem
+)
+def test_a_pickle_of_the_first_release_says_how_to_move_on(path):
+    with pytest.raises((ImportError, SteadfitError), match="call the model's save method"):
+        pickle.loads(path.read_bytes())

@@ -21,11 +21,6 @@ MAX_BYTES = 2 * 2**30
 MAX_MANIFEST_BYTES = 128 * 2**20
 MAX_MEMBERS = 50_000
 
-OLD_PICKLE = (
-    "This pickle holds the inner classes of Steadfit 0.1.0, which have since changed. Open it with "
-    "that release and call the model's save method. steadfit.load opens the file that it writes."
-)
-
 State = dict[str, Any]
 
 

@@ -9,7 +9,8 @@ import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from steadfit.core.archive import OLD_PICKLE, Part, State, write_archive
+from steadfit.core import old_pickles
+from steadfit.core.archive import Part, State, write_archive
 from steadfit.core.data.arrow import TEXT
 from steadfit.core.data.cells import numbers
 from steadfit.core.data.columns import as_frame, find_column, has_names, select
@@ -182,7 +183,7 @@ class Model(BaseEstimator):
 
     def __setstate__(self, pickled: State) -> None:
         if "archive_version" not in pickled:
-            raise SteadfitError(OLD_PICKLE)
+            raise SteadfitError(old_pickles.ADVICE)
         if pickled["archive_version"] > self.archive_version:
             raise SteadfitError("This pickle was made by a newer Steadfit. Upgrade to open it.")
         parts = {key: kind._from_state(*saved) for key, (kind, *saved) in pickled["parts"].items()}
