@@ -16,7 +16,8 @@ from steadfit.core.data.dates import MONTH_NAME
 from steadfit.core.data.distinct import MISSING_AMONG_VALUES, MISSING_ANYWHERE
 
 _NUMBER = re.compile(
-    r"[-+−–(]?[$€£¥]?\s?-?(?:(?:\d{1,3}(?:[,.'\u2019 \u00a0\u202f]\d{2,3})+|\d+)(?:[.,]\d*)?"
+    r"[-+−–(]?[$€£¥]?\s?-?(?:(?:\d{1,3}(?:[,.'\u2019 \u00a0\u202f]\d{3}|[,.]\d\d)+|\d+)"
+    r"(?:[.,]\d*)?"
     r"|[.,]\d+)(?:[ed][-+−]?\d+)?\s?[%$€£¥]?[-)]?|[-+]?inf(?:inity)?",
     re.IGNORECASE,
 )
