@@ -31,6 +31,7 @@ def test_help_imports_no_numeric_library():
     assert not imported_by("--help") & {"numpy", "pandas", "scipy", "sklearn", "numba"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["formula", "cluster"])
 def test_only_a_cascade_imports_the_boosters(command, tmp_path):
     (tmp_path / "t.csv").write_text("x,y\n" + ROWS)

@@ -19,6 +19,8 @@ TEXT_OUTSIDE_ITS_PLOT = """[...document.querySelectorAll("svg text")].filter(tex
     return own.left < plot.left - 2 || own.right > plot.right + 2
 }).map(text => text.textContent)"""
 
+pytestmark = pytest.mark.slow
+
 
 def complaints(browser):
     return browser.seen("Log.entryAdded", "Runtime.consoleAPICalled", "Runtime.exceptionThrown")

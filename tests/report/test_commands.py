@@ -1,5 +1,9 @@
 """The report's flags, from the command line."""
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 
 def test_a_fit_and_its_saved_model_give_pages_and_plots(steadfit_command, examples, tmp_path):
     model, fitted, shown = tmp_path / "m.steadfit", tmp_path / "a.html", tmp_path / "b.html"

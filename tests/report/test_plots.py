@@ -21,7 +21,10 @@ from steadfit import (
 )
 from steadfit.report.scales import Scale
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore::steadfit.core.errors.FitWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("error", "ignore::steadfit.core.errors.FitWarning"),
+]
 
 PLOTS = {
     "formula": "fit residuals parameters",

@@ -12,6 +12,8 @@ from distributed import Client, LocalCluster, WorkerPlugin, get_task_stream
 
 from steadfit import CascadeRegressor, GaussianMixture, SteadfitError, fit_groups
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def client():

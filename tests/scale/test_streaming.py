@@ -10,6 +10,8 @@ from steadfit.tables.formats import parquet
 
 FORMULA = "y = top*exp(-a/tau)"
 
+pytestmark = pytest.mark.slow
+
 
 def stream_everything(monkeypatch):
     monkeypatch.setattr(reader, "LARGE_TEXT", 0)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from steadfit.core.data.arrow import TEXT
 from steadfit.core.data.cells import numbers
 from steadfit.core.data.origin import place, reading_findings
 from steadfit.core.errors import SteadfitError
@@ -30,7 +31,7 @@ def table():
             "note": random.choice(["a", 'say "b"', "c\nd"], 300),
             "day": pd.date_range("2020-01-13", periods=300, unit="us"),
         }
-    )
+    ).astype({"id": TEXT, "note": TEXT})
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.parquet"])

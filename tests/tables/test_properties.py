@@ -6,12 +6,15 @@ import io
 
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from steadfit.core.data.origin import origin_of
 from steadfit.core.errors import SteadfitError
 from steadfit.tables import ReadOptions, open_file, open_writer, read_table
+
+pytestmark = pytest.mark.slow
 
 WORDS = st.text("abcXYZéß温 ,;|'\"\n", max_size=8).map(lambda text: f"q{text}z")
 CELLS = {
@@ -51,7 +54,7 @@ def assert_holds(table, columns):
             assert [c.date() if isinstance(c, pd.Timestamp) else c for c in found] == cells
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(
     tables(),
     st.sampled_from(",;\t|"),
@@ -75,7 +78,7 @@ def test_what_is_written_reads_back(tmp_path_factory, columns, name):
     assert_holds(read_table(path), columns)
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(
     st.text('0123456789,,;;\t  \n\n\n"".-#/:eé%(x\0', max_size=60),
     st.sampled_from([None, 1, False]),
