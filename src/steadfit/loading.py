@@ -21,7 +21,23 @@ _KINDS = {
 
 
 def load(path: PathLike) -> Any:
-    """The model that `save` or `--save` wrote, as the class that was saved. No code is run."""
+    """Open a saved model. No code in the file is run.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A file that a model's `save` method, or the command, wrote.
+
+    Returns
+    -------
+    FormulaRegressor, GroupFits, CascadeRegressor or GaussianMixture
+        The fitted model, of the class that was saved.
+
+    Raises
+    ------
+    SteadfitError
+        If the file is not a model, is damaged or too large, or was saved by a newer Steadfit.
+    """
     model = read_archive(path, _class_of)
     if not (isinstance(model, Model) and model.__sklearn_is_fitted__()):
         raise SteadfitError(f"'{path}' is damaged: it holds no fitted model.")

@@ -2,7 +2,10 @@
 
 
 class SteadfitError(ValueError):
-    """Input that cannot be fitted. The message names the cause and the remedy."""
+    """Input that cannot be fitted. The message names the cause and the remedy.
+
+    It is a `ValueError`. The command prints its message and exits with status 2.
+    """
 
 
 class CellTypeError(SteadfitError, TypeError):
@@ -10,4 +13,8 @@ class CellTypeError(SteadfitError, TypeError):
 
 
 class FitWarning(UserWarning):
-    """The answer may be wrong. The same text is among the model's `findings_`."""
+    """The answer may be wrong. The same text is among the model's `findings_`.
+
+    It is a `UserWarning`, so ``warnings.simplefilter("error", FitWarning)`` stops a program at the
+    first doubtful fit.
+    """

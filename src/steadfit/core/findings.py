@@ -15,7 +15,18 @@ _quiet = ContextVar("quiet", default=False)
 
 @dataclass(frozen=True)
 class Finding:
-    """A stable `code`, a `severity`, and a `message` with the cause and what to do next."""
+    """One thing that a fit has to say about itself. A model lists them in `findings_`.
+
+    Parameters
+    ----------
+    code : str
+        A short name, such as "missing_marker". It stays the same between releases, so a program
+        can test for it.
+    severity : {"note", "warning"}
+        A warning means that the answer may be wrong. With a note, the fit stands.
+    message : str
+        The cause, and what to do next. Its wording may change.
+    """
 
     code: str
     severity: Literal["note", "warning"]

@@ -18,12 +18,40 @@ def relative_errors(y: ArrayLike, predicted: ArrayLike) -> np.ndarray:
 
 
 def mape(y: ArrayLike, predicted: ArrayLike) -> float:
-    """The mean of |y − f| / |y|, as a fraction, dividing by 1 where y is 0."""
+    """The mean absolute percentage error: the mean of |y − f| / |y|, dividing by 1 where y is 0.
+
+    Parameters
+    ----------
+    y : array-like of shape (n,)
+        The observed values.
+    predicted : array-like of shape (n,)
+        The predictions f, in the same order.
+
+    Returns
+    -------
+    float
+        A fraction, so 0.05 stands for 5%.
+    """
     return float(relative_errors(y, predicted).mean())
 
 
 def percentile_error(y: ArrayLike, predicted: ArrayLike, percentile: float) -> float:
-    """Of the sorted relative errors, the one at index ⌊percentile / 100 · (n − 1)⌋."""
+    """The relative error, as in `mape`, that a given share of the rows stay within.
+
+    Parameters
+    ----------
+    y : array-like of shape (n,)
+        The observed values.
+    predicted : array-like of shape (n,)
+        The predictions f, in the same order.
+    percentile : float
+        From 0 to 100. With 50, the result is the median error.
+
+    Returns
+    -------
+    float
+        Of the sorted errors, the one at index ⌊percentile / 100 · (n − 1)⌋, as a fraction.
+    """
     if not 0 <= percentile <= 100:
         raise SteadfitError(f"The percentile must lie between 0 and 100, not {percentile}.")
     errors = relative_errors(y, predicted).ravel()

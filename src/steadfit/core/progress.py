@@ -9,7 +9,17 @@ _wanted = ContextVar("progress_wanted", default=False)
 
 @contextmanager
 def show_progress(shown: bool = True) -> Iterator[None]:
-    """Show a progress bar on standard error for long work inside this block."""
+    """Show a progress bar on standard error for long work inside a `with` block.
+
+    Parameters
+    ----------
+    shown : bool, default True
+        With False, bars are hidden, even inside a block that shows them.
+
+    Yields
+    ------
+    None
+    """
     token = _wanted.set(shown)
     try:
         yield

@@ -27,16 +27,44 @@ _KINDS = {
 
 
 def figures(model: Any, table: Any = None, *, y: Any = None) -> dict[str, Figure]:
-    """The report's plots as Matplotlib figures, by name.
+    """The report's plots as Matplotlib figures.
 
-    `model` is a fitted model or the result of `compare`, and `table` the rows that it was fitted
-    to. Give `y` if the target is not in the table. Without a table, the plots show the model alone.
+    Parameters
+    ----------
+    model : fitted model or Comparison
+        A Steadfit model, or the result of `compare`.
+    table : DataFrame or array-like, optional
+        The rows that it was fitted to. Without them, the plots show the model alone.
+    y : array-like, optional
+        The target, if it is not a column of `table`.
+
+    Returns
+    -------
+    dict of str to Figure
+        The figures by name, such as "fit" and "residuals". Pyplot does not know of them.
     """
     return {plot.name: plot.figure for plot in Subject.of(model, table, y).plots()}
 
 
 def page(model: Any, table: Any = None, summary: Summary | None = None, *, y: Any = None) -> str:
-    """The report as self-contained HTML. `summary` takes the place of the model's own."""
+    """The report as one HTML page that needs no other file.
+
+    Parameters
+    ----------
+    model : fitted model or Comparison
+        A Steadfit model, or the result of `compare`.
+    table : DataFrame or array-like, optional
+        The rows that it was fitted to. Without them, the plots show the model alone.
+    summary : Summary, optional
+        Results to show in place of the model's own `summary()`.
+    y : array-like, optional
+        The target, if it is not a column of `table`.
+
+    Returns
+    -------
+    str
+        The page, with the findings first, then the results and the plots.
+    """
     subject = Subject.of(model, table, y, summary)
     sections = arranged(subject.summary.sections, subject.sections())
     origin = None if subject.table is None else origin_of(subject.table)
@@ -63,7 +91,21 @@ def page(model: Any, table: Any = None, summary: Summary | None = None, *, y: An
 def write_page(
     path: PathLike, model: Any, table: Any = None, summary: Summary | None = None, *, y: Any = None
 ) -> None:
-    """Write `page` to a file, which appears only when it is complete."""
+    """Write the report as one HTML page that needs no other file.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file to write. It appears only when it is complete.
+    model : fitted model or Comparison
+        A Steadfit model, or the result of `compare`.
+    table : DataFrame or array-like, optional
+        The rows that it was fitted to. Without them, the plots show the model alone.
+    summary : Summary, optional
+        Results to show in place of the model's own `summary()`.
+    y : array-like, optional
+        The target, if it is not a column of `table`.
+    """
     with atomic_write(path) as draft:
         draft.write_text(page(model, table, summary, y=y), encoding="utf-8")
 
@@ -76,7 +118,26 @@ def save_plots(
     *,
     y: Any = None,
 ) -> list[Path]:
-    """Save each of `figures` as a file of its name, making the folder if need be."""
+    """Save each of the report's plots as a file.
+
+    Parameters
+    ----------
+    folder : str or path-like
+        Where to put the files. It is made if it does not exist.
+    model : fitted model or Comparison
+        A Steadfit model, or the result of `compare`.
+    table : DataFrame or array-like, optional
+        The rows that it was fitted to. Without them, the plots show the model alone.
+    format : {"svg", "pdf"}, default "svg"
+        The kind of file.
+    y : array-like, optional
+        The target, if it is not a column of `table`.
+
+    Returns
+    -------
+    list of Path
+        The files, each named as its plot is in `figures`.
+    """
     check_choice("`format=`", format, ("svg", "pdf"))
     plots = Subject.of(model, table, y).plots()
     try:

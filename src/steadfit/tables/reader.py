@@ -187,15 +187,36 @@ def read_table(
 
     Parameters
     ----------
-    source : a path, "-" for standard input, or a file opened in binary mode.
-    sheet : a sheet's name, or its number from 1. By default, the first that holds a table.
-    encoding : the encoding of a text file.
-    separator : one character, "tab", or "space" for any run of blanks.
-    decimal : the decimal mark, "." or ",".
-    header : the line that holds the names, from 1, or False for none (c1, c2 and so on).
-    date_order : "dmy" or "mdy", for dates such as 03/04/2020.
-    missing : further markers of an empty cell, such as -200 or "n.d.".
-    rows : the first and last line of the block to read, as in "12:340".
+    source : str, path-like or binary file
+        A file, a folder of Parquet files, "-" for standard input, or a file opened with "rb".
+    sheet : str or int, optional
+        A workbook's sheet, by name or by number from 1. By default, the first that holds a table.
+    encoding : str, default "utf-8-sig"
+        The encoding of a text file. It is never guessed.
+    separator : str, optional
+        One character, "tab", or "space" for any run of blanks.
+    decimal : {".", ","}, optional
+        The decimal mark.
+    header : int or False, optional
+        The line that holds the columns' names, counted from 1. With False there is none, and the
+        columns are called c1, c2 and so on.
+    date_order : {"dmy", "mdy"}, optional
+        Whether the day or the month comes first in a date such as 03/04/2020.
+    missing : str, float or a list of them, optional
+        Further markers of an empty cell, such as -200 or "n.d.".
+    rows : str, optional
+        The first and the last line of the block to read, as in "12:340".
+
+    Returns
+    -------
+    DataFrame
+        The rows, labelled from 0. It remembers how the file was read, so that a fit can name the
+        line of a bad cell and pass on what the reader found.
+
+    Raises
+    ------
+    SteadfitError
+        If the file is missing, damaged or empty, or its lines do not form a table.
     """
     options = ReadOptions(sheet, encoding, separator, decimal, header, date_order, missing, rows)
     return open_file(source, options).frame()
