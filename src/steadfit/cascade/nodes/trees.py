@@ -12,7 +12,7 @@ from steadfit.cascade.data.features import NodeRows
 from steadfit.cascade.nodes.base import CascadeNode, Predictor, Trial
 from steadfit.cascade.nodes.forest import Forest, Tree, filled, lightgbm_forest, sklearn_tree
 
-# The rounds after which held-out error is read. More would make a larger model for little gain.
+# The numbers of trees at which held-out error is read. More would gain little.
 _CHECKPOINTS = np.unique(np.geomspace(1, 2_000, 64).round().astype(int))
 # Boosting stops once this many rounds, and a fifth of those so far, have gained next to nothing.
 _PATIENCE, _PATIENT_SHARE, _LEAST_GAIN = 15, 0.2, 1e-3
@@ -22,6 +22,8 @@ _ROUNDS_TO_TIME, _ENOUGH_LEARNING, _MOST_RATE = 3, 10.0, 0.5
 # A fit to all rows has more to learn than a fold's.
 _MORE_ROUNDS = 1.1
 _LEAF_ROWS = 5
+# After this many rounds in a row without a tree, no column allows a split.
+_IDLE_ROUNDS = 20
 _ROWS_FOR_BINS = 20_000
 # Deep trees grow with their rows. Beyond this each gets a sample of its own.
 _ROWS_FOR_A_DEEP_TREE = 10_000
@@ -88,11 +90,12 @@ class Booster(CascadeNode):
         allowed, rate = budget.left(), self.rate
         done, best_round, best_loss, in_time = 0, 0, np.inf, True
         for checkpoint in _CHECKPOINTS[self.rounds >= _CHECKPOINTS]:
-            in_time = _boost(booster, checkpoint - done, budget)
+            in_time = _boost(booster, checkpoint, budget)
             done, loss = checkpoint, booster.eval_valid(record)[0][2]
             if loss < (1 - _LEAST_GAIN) * best_loss:
                 best_round, best_loss = done, loss
-            if not in_time or done - best_round > max(_PATIENCE, _PATIENT_SHARE * done):
+            stalled = done - best_round > max(_PATIENCE, _PATIENT_SHARE * done)
+            if not in_time or stalled or booster.num_trees() < checkpoint:
                 break
             if budget.limited and done == _ROUNDS_TO_TIME:
                 used = 1 - budget.left() / allowed
@@ -130,10 +133,14 @@ class Booster(CascadeNode):
         }
 
 
-def _boost(booster: Any, rounds: int, budget: Budget) -> bool:
-    """Add trees, and say whether there was time for them all."""
-    for _ in range(rounds):
-        booster.update()
+def _boost(booster: Any, n_trees: int, budget: Budget) -> bool:
+    """Add trees until there are this many or none is left to find. False if time ran out.
+
+    A round adds no tree if the columns that it drew allow no split, as rare 0/1 columns may not.
+    """
+    idle = 0
+    while booster.num_trees() < n_trees and idle < _IDLE_ROUNDS:
+        idle = idle + 1 if booster.update() else 0
         if budget.spent():
             return False
     return True
