@@ -10,10 +10,10 @@ from steadfit.core.findings import Finding, warning
 from steadfit.core.text import listed, quoted
 
 # Shares of the target's variance. No measurement is as good as the first, which leaves room only
-# for rounding. The second is enough where the columns are simply added, in the target's own units.
+# for rounding. The second is enough for a plain sum or mean of columns, in the target's units.
 _EXACT, _NEAR_COPY = 1e-6, 2e-3
 _UNIT_TOLERANCE = 0.02
-_MOST_TERMS, _MOST_COLUMNS = 4, 100
+_MOST_TERMS, _MOST_PLAIN_TERMS, _MOST_COLUMNS = 4, 12, 100
 _LEAST_ROWS = 20
 # A target with fewer values may follow a column's order by chance or by design.
 _LEAST_VALUES = 20
@@ -51,12 +51,14 @@ def _sum_of_columns(X: np.ndarray, y: np.ndarray, exact: bool = True) -> list[in
     # A difference of two columns is like neither of them, and shows only when all are fitted.
     joint = np.linalg.lstsq(np.nan_to_num(X[:, relevant]), y)[0]
     for order in (relevant[:1], relevant[np.argsort(-np.abs(joint))]):
-        for count in range(1, min(len(order), _MOST_TERMS) + 1):
+        for count in range(1, min(len(order), _MOST_PLAIN_TERMS) + 1):
             chosen = order[:count]
             slopes, unexplained = _line(X[:, chosen], y)
             in_units = np.abs(slopes) * y_size / x_sizes[chosen]
-            copied = unexplained < _NEAR_COPY and np.allclose(in_units, 1, atol=_UNIT_TOLERANCE)
-            if copied or (exact and unexplained < _EXACT):
+            plain = any(np.allclose(in_units * k, 1, atol=_UNIT_TOLERANCE) for k in (1, count))
+            if (plain and unexplained < _NEAR_COPY) or (
+                exact and count <= _MOST_TERMS and unexplained < _EXACT
+            ):
                 return usable[chosen].tolist()
     return []
 
