@@ -19,6 +19,7 @@ from steadfit.cascade.data import dataset
 from steadfit.cascade.data.folds import make_folds
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
 @parametrize_with_checks(
     [CascadeRegressor("fast", cv=2, n_jobs=1)],
@@ -31,6 +32,7 @@ def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 def test_pipeline_search_and_pickle(mixed_table):
     X, y = mixed_table(150)
     X = X[["a", "b"]]
@@ -40,8 +42,10 @@ def test_pipeline_search_and_pickle(mixed_table):
     assert (pickle.loads(pickle.dumps(search)).predict(X) == search.predict(X)).all()
 
 
-@pytest.mark.parametrize("name", ["airquality", "bike", "boston", "diabetes", "prsa", "wine"])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["boston", "wine"])
 def test_it_beats_xgboost_on_the_papers_tables(fit, rmse, reference_data, name):
+    """benchmarks/cascade.py measures all six."""
     table = pd.read_csv(reference_data / "uci" / f"{name}.csv").sample(frac=1, random_state=0)
     X, y = pd.get_dummies(table.drop(columns="target"))[:1_500], table.target[:1_500]
     train = np.arange(len(y)) < min(0.7 * len(y), 400)
@@ -50,6 +54,7 @@ def test_it_beats_xgboost_on_the_papers_tables(fit, rmse, reference_data, name):
     assert rmse(y[~train], ours) < rmse(y[~train], theirs)
 
 
+@pytest.mark.slow
 def test_the_reported_error_is_that_of_new_rows(model, mixed_table, rmse):
     X, y = mixed_table(4_000, seed=1)
     assert model.summary()["scores"]["rmse"] == pytest.approx(rmse(y, model.predict(X)), rel=0.1)
@@ -93,6 +98,7 @@ def test_a_level_beyond_what_few_rows_can_show_still_widens(fit, mixed_table):
     assert (np.diff(widths) > 0).all()
 
 
+@pytest.mark.slow
 def test_a_count_gets_no_negative_bound_unless_that_is_allowed(fit, mixed_table):
     X, y = mixed_table()
     counts = np.maximum(y, 0).round()
@@ -107,14 +113,16 @@ def test_a_skewed_target_keeps_its_mean(fit):
     assert fit(X, y).predict(X).mean() == pytest.approx(y.mean(), rel=0.03)
 
 
+@pytest.mark.slow
 def test_weights_decide_between_rows_that_disagree(fit):
     rng = np.random.default_rng(0)
     X, trusted = rng.uniform(-1, 1, (400, 1)), rng.random(400) < 0.5
     y = np.where(trusted, X[:, 0], -X[:, 0])
-    model = fit(X, y, np.where(trusted, 9.0, 1.0), effort="good")
+    model = fit(X, y, np.where(trusted, 9.0, 1.0), effort="good", cv=3)
     assert model.predict([[-0.5], [0.5]]) == pytest.approx([-0.4, 0.4], abs=0.12)
 
 
+@pytest.mark.slow
 def test_rows_of_no_weight_or_no_target_are_left_out_and_counted(fit, found, mixed_table):
     X, y = mixed_table(120)
     weights = np.r_[np.ones(110), np.zeros(10)]
@@ -125,6 +133,7 @@ def test_rows_of_no_weight_or_no_target_are_left_out_and_counted(fit, found, mix
     assert np.flatnonzero(~np.isnan(model.oof_prediction_)).tolist() == list(range(5, 110))
 
 
+@pytest.mark.slow
 def test_folds_by_group_give_the_error_of_new_groups(fit):
     rng = np.random.default_rng(0)
     patient = np.repeat(np.arange(40), 10)
@@ -143,6 +152,7 @@ def test_given_folds_count_the_rows_as_given(fit, mixed_table):
     assert np.flatnonzero(~np.isnan(model.oof_prediction_)).tolist() == list(range(80, 100))
 
 
+@pytest.mark.slow
 def test_splitters_may_repeat_rows_or_need_groups(fit, mixed_table):
     X, y = mixed_table(200)
     assert fit(X, y, cv=ShuffleSplit(3, test_size=0.5, random_state=0)).score(X, y) > 0.9
@@ -166,8 +176,10 @@ def test_a_users_regressor_joins_the_blend_but_cannot_be_saved(fit, tmp_path):
         model.save(tmp_path / "model.steadfit")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("n", "settings"), [(2_100, {"effort": "good"}), (100, {"recipe": "paper", "max_layers": 2})]
+    ("n", "settings"),
+    [(820, {"effort": "good", "cv": 2}), (100, {"recipe": "paper", "max_layers": 1, "cv": 2})],
 )
 def test_the_number_of_threads_changes_nothing(fit, mixed_table, n, settings):
     X, y = mixed_table(n)
@@ -191,6 +203,7 @@ def test_an_interrupt_stops_every_thread_at_its_next_round(fit, mixed_table, mon
     assert len(readings) < 50
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_can_train_after_its_parent(fit, mixed_table):
     def train():

@@ -28,6 +28,7 @@ def cascade(steadfit_command, sales):
     return lambda *flags: steadfit_command("cascade", sales, "--effort", "fast", *flags)
 
 
+@pytest.mark.slow
 def test_train_save_and_predict(cascade, steadfit_command, sales, tmp_path):
     model, first, second = (tmp_path / name for name in ("m.steadfit", "a.csv", "b.csv"))
     status, out, _ = cascade("--target", "SALES", "--save", model, "--out", first, "--strict")
@@ -39,6 +40,7 @@ def test_train_save_and_predict(cascade, steadfit_command, sales, tmp_path):
     assert np.corrcoef(written.sales, written.prediction)[0, 1] > 0.98
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "settings"),
     [

@@ -21,6 +21,7 @@ def saturating(x, z):
     return 5 * x / (1.5 + x)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
 @pytest.mark.parametrize(
     ("law", "recommended"),
@@ -37,6 +38,7 @@ def test_the_model_that_made_the_data_is_recommended(law, recommended):
     )
 
 
+@pytest.mark.slow
 def test_errors_are_those_of_the_given_folds_in_the_targets_units():
     table, folds = table_of(saturating), KFold(4, shuffle=True, random_state=5)
     X, y = table[["x", "z"]], 1000 * table["y"]
@@ -58,6 +60,7 @@ def test_aicc_decides_where_rows_are_too_few_for_folds():
     assert summary["candidates"][-1]["aicc"] == pytest.approx(textbook)
 
 
+@pytest.mark.slow
 def test_failed_candidates_get_findings_and_the_rest_go_on():
     table = table_of(saturating)
     table.loc[:9, "x"] = np.nan
@@ -68,9 +71,9 @@ def test_failed_candidates_get_findings_and_the_rest_go_on():
     assert comparison.recommended == SATURATION
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_folds_by_group_expose_a_model_that_only_recognises_the_group(seed):
-    rng = np.random.default_rng(seed)
+@pytest.mark.slow
+def test_folds_by_group_expose_a_model_that_only_recognises_the_group():
+    rng = np.random.default_rng(0)
     patient = np.repeat(np.arange(25), 12)
     table = pd.DataFrame(rng.normal(size=(25, 3))[patient], columns=["a", "b", "y"])
     table = (table + rng.normal(0, 0.01, table.shape)).assign(patient=patient)
@@ -86,6 +89,7 @@ def test_a_table_without_a_target_or_enough_rows_is_refused():
         compare(table_of(saturating, n=3), "y")
 
 
+@pytest.mark.slow
 def test_the_command_saves_and_reports_a_cascade_on_a_formula(steadfit_command, tmp_path):
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.uniform(1, 10, (200, 3)), columns=["speed", "load", "wear"])

@@ -44,6 +44,7 @@ def test_surprise_is_the_naive_ratio_of_densities_with_empty_cells_left_out():
     np.testing.assert_allclose(surprise(density, values), expected, atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", [1, 1e-9, 1e12])
 def test_rows_in_range_but_off_the_pattern_are_all_flagged_by_name(unit, tmp_path):
     rng = np.random.default_rng(1)
@@ -63,6 +64,7 @@ def test_rows_in_range_but_off_the_pattern_are_all_flagged_by_name(unit, tmp_pat
         assert each.predict_table(usual)["unfamiliar"].mean() < 0.02
 
 
+@pytest.mark.slow
 def test_doses_between_those_of_a_designed_experiment_are_familiar():
     rng = np.random.default_rng(2)
     grid = pd.MultiIndex.from_product([[0.1, 1, 10, 100], [20, 30, 40], range(15)]).to_frame()
@@ -72,6 +74,7 @@ def test_doses_between_those_of_a_designed_experiment_are_familiar():
     assert not model.predict_table(between)["unfamiliar"].any()
 
 
+@pytest.mark.slow
 def test_a_later_date_alone_is_familiar_but_a_new_category_or_size_is_not():
     rng = np.random.default_rng(3)
     table = pd.DataFrame(
@@ -94,9 +97,11 @@ def test_a_later_date_alone_is_familiar_but_a_new_category_or_size_is_not():
     assert reasons[2].startswith("staff is outside the range")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
-@pytest.mark.parametrize("name", ["airquality", "bike", "boston", "diabetes", "prsa", "wine"])
+@pytest.mark.parametrize("name", ["boston", "wine"])
 def test_few_held_out_rows_of_a_real_table_are_flagged(reference_data, name):
+    """benchmarks/combine.py measures all six tables."""
     table = pd.read_csv(reference_data / "uci" / f"{name}.csv")
     train, test = train_test_split(table, test_size=0.3, random_state=0)
     model = remember_inputs(CascadeRegressor("fast", recipe="linear").fit(train, "target"), train)

@@ -14,7 +14,7 @@ from steadfit.cascade.data.features import some_rows
 from steadfit.cascade.evaluation.summary import summarise
 from steadfit.cascade.pipeline import train
 from steadfit.cascade.progress import with_progress
-from steadfit.cascade.serving.new_rows import beyond_the_data
+from steadfit.cascade.serving.new_rows import beyond_the_data, column_warnings
 from steadfit.cascade.serving.prediction import FittedCascade
 from steadfit.cascade.serving.state import from_state, to_state
 from steadfit.cascade.settings import CascadeSettings
@@ -96,6 +96,7 @@ class CascadeRegressor(Regressor):
     """
 
     archive_kind = "cascade"
+    archive_version = 2
     default_level = 0.9
 
     def __init__(
@@ -158,7 +159,7 @@ class CascadeRegressor(Regressor):
         """
         settings = CascadeSettings.of(self.get_params(deep=False))
         budget = Budget.of(settings.time_limit)
-        table = open_table(X)
+        table = open_table(X, y)
         data = read_dataset(table, y, sample_weight, groups, settings, thread_count(self.n_jobs))
         with one_blas_thread(), table.workers(self.n_jobs) as pool, with_progress(pool) as workers:
             result = train(data, settings, workers, budget)
@@ -225,10 +226,14 @@ class CascadeRegressor(Regressor):
     def fitted(self) -> FittedCascade:
         return self._fit
 
+    def _warn_of_columns(self, frame: pd.DataFrame) -> None:
+        emit(column_warnings(self._fit.encoding, self._account["importance"], frame), 7)
+
     def _checked(self, X: Any) -> pd.DataFrame:
         frame = self.select_inputs(X)
+        self._warn_of_columns(frame)
         if self.base_ is None:  # Going beyond the data is what a base is for.
-            emit(beyond_the_data(self._fit.encoding.measures(self._account["time"]), frame), 5)
+            emit(beyond_the_data(self._fit.encoding.measures(self._account["time"]), frame), 6)
         return frame
 
     def _predict(self, frame: pd.DataFrame, level: float | None) -> np.ndarray:
@@ -236,6 +241,7 @@ class CascadeRegressor(Regressor):
             return self._fit.predict(frame, workers, level)
 
     def _prediction_columns(self, frame: pd.DataFrame, level: float) -> dict[str, np.ndarray]:
+        self._warn_of_columns(frame)
         columns = self._predict(frame, level).T
         return dict(zip(("prediction", "lower", "upper"), columns, strict=True))
 
@@ -259,9 +265,14 @@ class CascadeRegressor(Regressor):
         held_out = self.held_out_.to_numpy()
         return {"fit": to_state(self._fit), "account": self._account, "held_out": held_out}
 
+    def _pickled_extras(self) -> State:
+        return {"oof": self.oof_prediction_} if hasattr(self, "oof_prediction_") else {}
+
     def _restore(self, state: State, version: int) -> None:
         fit = from_state(state["fit"])
         self._keep(fit, state["account"], checked_array(state["held_out"], (None, 2)))
+        if "oof" in state:
+            self.oof_prediction_ = state["oof"]
         # Pieces that do not fit together fail here, and not in the middle of the user's work.
         fit.of_chunk(self.default_level, (np.zeros((1, len(fit.encoding.levels))), np.zeros(1)))
         summarise(self._account, self.base_, [])

@@ -9,10 +9,13 @@ from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.dataset import Dataset, independent_units
 from steadfit.cascade.data.encoding import Encoding, Standard, learn_encoding
 from steadfit.cascade.evaluation.diagnosis import SIGNAL, diagnose
+from steadfit.cascade.evaluation.forecasts import seasonal_naive
 from steadfit.cascade.evaluation.held_out import Scorecard
 from steadfit.cascade.evaluation.importance import column_importance
 from steadfit.cascade.evaluation.summary import account_of
+from steadfit.cascade.nodes.base import CascadeNode
 from steadfit.cascade.nodes.ensemble import Cascade, Root
+from steadfit.cascade.nodes.season import LastSeason
 from steadfit.cascade.serving.prediction import FittedCascade
 from steadfit.cascade.settings import PAPER_NODES, CascadeSettings
 from steadfit.cascade.training.blending import gain
@@ -52,7 +55,8 @@ def train(
 ) -> CascadeResult:
     # With a time as well, the groups are series that go on, and so worth telling apart.
     inputs = data.frame.drop(columns=data.group) if data.group and not data.time else data.frame
-    encoding, findings = learn_encoding(inputs, data.categorical, data.time)
+    categorical = [*data.categorical, *filter(None, [data.group])]
+    encoding, findings = learn_encoding(inputs, data.y, categorical, data.time)
     weights = np.ones(len(data.y)) if data.weights is None else data.weights / data.weights.max()
     target = _target_standard(data.y, weights)
     X, y = encoding.matrix(inputs), target.apply(data.y)
@@ -66,12 +70,18 @@ def train(
     root = None if offsets.values else Root.suited_to(y)
     problem = replace(problem, offsets=offsets.values, root=root)
     units = independent_units(data)
-    trained = _run_recipe(problem, settings, units, workers, budget.share(_RECIPE_TIME))
+    naive = None
+    if data.times is not None and np.ptp(data.times) > 0:
+        naive = seasonal_naive(problem, data.times, data.groups)
+    seasonal = _last_season(data, encoding, naive[0]) if naive else []
+    trained = _run_recipe(problem, settings, seasonal, units, workers, budget.share(_RECIPE_TIME))
     if offsets.base and settings.recipe != "paper":
         trained = _only_if_it_helps(problem, trained, units)
 
     never_negative = not settings.allow_negative and bool(data.y.min() >= 0)
-    card = Scorecard(data, encoding, target, never_negative, problem, offsets, trained, units)
+    card = Scorecard(
+        data, encoding, target, never_negative, problem, offsets, trained, units, naive
+    )
     intervals = learn_intervals(problem, card.predicted, workers, budget.share(_INTERVAL_TIME))
     importance = column_importance(
         problem,
@@ -112,9 +122,16 @@ def _offsets(
     return trend_offsets(problem, clock, target, workers, budget.share(_TREND_TIME))
 
 
+def _last_season(data: Dataset, encoding: Encoding, period: int) -> list[CascadeNode]:
+    first = {name: int(places[0]) for name, places in encoding.places.items()}
+    series = first[data.group] if data.group in encoding.categories else None
+    return [LastSeason("last season", time=first[str(data.time)], series=series, period=period)]
+
+
 def _run_recipe(
     problem: LearningProblem,
     settings: CascadeSettings,
+    seasonal: list[CascadeNode],
     units: np.ndarray,
     workers: Workers,
     budget: Budget,
@@ -137,7 +154,8 @@ def _run_recipe(
         trained = train_layers(problem, [LINEAR], [], 0, units, workers, Budget())
         return replace(trained, hurried=settings.recipe == "paper")
     plan = PLANS[settings.effort]
-    nodes = input_nodes(plan, problem.X.shape, settings)
+    linear, *others = input_nodes(plan, problem.X.shape, settings)
+    nodes = [linear, *seasonal, *others]
     return train_layers(problem, nodes, plan.hidden, settings.max_layers, units, workers, budget)
 
 

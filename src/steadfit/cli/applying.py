@@ -35,6 +35,7 @@ class Prediction:
     inverse: bool
     n_rows: int = 0
     reasons: Counter[str] = field(default_factory=Counter)
+    findings: list[Finding] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if self.inverse and not hasattr(self.model, "invert_table"):
@@ -53,6 +54,8 @@ class Prediction:
         if isinstance(self.model, Regressor):
             reasons = results["flag" if self.inverse else "unfamiliar_reason"]
             self.reasons.update(reason_counts(reasons))
+        if self.model.archive_kind == "cascade":
+            self.findings += _column_findings(self.model, part[self.columns])
         return results
 
     def _flag_findings(self) -> list[Finding]:
@@ -65,6 +68,7 @@ class Prediction:
     def summary(self, data: Data, findings: list[Finding]) -> Summary:
         found = [
             *findings,
+            *dict.fromkeys(self.findings),
             *reading_findings(data.table.head, self.model.used_columns),
             *self._flag_findings(),
         ]
@@ -75,6 +79,14 @@ class Prediction:
             sections.append(Facts("", {"Unfamiliar rows": f"{share:.1%}"}))
         title = f"Results for {counted(self.n_rows, 'row')}"
         return with_account(Summary(title, found, figures, sections), data)
+
+
+def _column_findings(cascade: Any, part: pd.DataFrame) -> list[Finding]:
+    from steadfit.cascade.serving.new_rows import column_notes, column_warnings
+
+    encoding, frame = cascade.fitted.encoding, cascade.select_inputs(part)
+    importance = cascade.summary()["importance"]
+    return column_warnings(encoding, importance, frame) + column_notes(encoding, frame)
 
 
 def deliver(prediction: Prediction, data: Data, out: Path | None, printing: Printing) -> None:

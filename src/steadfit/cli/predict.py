@@ -6,6 +6,7 @@ import typer
 
 from steadfit.cli.options import (
     ColumnChoice,
+    Jobs,
     Level,
     ModelArgument,
     Out,
@@ -28,6 +29,7 @@ def predict(
     choice: ColumnChoice,
     reading: Reading,
     printing: Printing,
+    jobs: Jobs = None,
 ) -> None:
     """Apply a saved model to a table. Without --out, the rows and results are printed as CSV.
 
@@ -36,10 +38,13 @@ def predict(
     from steadfit.cli.applying import Prediction, deliver
     from steadfit.cli.data import open_data
     from steadfit.cli.results import check_outputs
+    from steadfit.core.compute.threads import thread_count
     from steadfit.loading import load
 
     check_outputs(printing, [saved, source], [out])
     model = load(saved)
+    if jobs is not None:
+        model.n_jobs = thread_count(jobs)
     with open_data(source, reading) as data:
         columns = list(data.chosen(choice).head.columns)
         deliver(Prediction(model, columns, level, inverse), data, out, printing)

@@ -109,7 +109,7 @@ def _contest(
     X: Any, y: Any, texts: list[str], settings: CascadeSettings, n_jobs: int | None
 ) -> tuple[Contest, Dataset | None, list[Finding]]:
     """The rows with a target, and their folds if they are enough."""
-    table, target = with_role(open_table(X), y, "y")
+    table, target = with_role(open_table(X, y), y, "y")
     if target is None:
         if not texts:
             raise SteadfitError("Name the column to predict with `y=`, or give a formula.")

@@ -1,6 +1,7 @@
 """Whether new rows look like those that a regression was fitted to."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol, Self
 
@@ -8,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from steadfit.core.archive import State
-from steadfit.core.data.cells import kind_of, labels, numbers
+from steadfit.core.data.cells import as_dates, kind_of, labels, numbers
+from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import counted, number
 from steadfit.core.types import Array
@@ -22,6 +24,8 @@ _TAIL_ROWS, _WIDEST_MARGIN = 10, 0.25
 # Of rows from the training source a few percent are flagged. Far more means that the source moved.
 _USUAL_SHARE = 0.03
 _MOVED_SHARE = 0.10
+# The share of labels seen only once is the chance that the next is new (Good, 1953).
+_OPEN_SHARE, _OPEN_LABELS = 0.05, 5
 
 
 def outside(
@@ -30,6 +34,21 @@ def outside(
     """Which values lie below or above a range by more than `margins`, as shares of that range."""
     below, above = margins
     return (values < low - below * (high - low)) | (values > high + above * (high - low))
+
+
+def labels_as_seen(column: pd.Series, seen: Sequence[str]) -> pd.Series:
+    """A column's labels, where an unknown one that respells just one of those `seen` becomes it."""
+    found = labels(column)
+    new = pd.Series(found[found.notna() & ~found.isin(seen)].unique(), name=column.name)
+    if new.empty:
+        return found
+    known = pd.Series(seen, dtype="str", name=column.name)
+    keys = [part.str.strip().str.casefold() for part in (known, new)]
+    if kind_of(new) == kind_of(known) == "date":  # A file's reader types them, and pandas does not.
+        with suppress(SteadfitError):
+            keys = [as_dates(part) for part in (known, new)]
+    meant = keys[1].map(known.set_axis(keys[0])[~keys[0].duplicated(keep=False).to_numpy()])
+    return found.map(meant.set_axis(new)).fillna(found).astype("str")
 
 
 class Judge(Protocol):
@@ -67,7 +86,8 @@ class RangeJudge:
         for name, column in frame.items():
             kind = "text" if name in categorical else kind_of(column)
             if kind == "text":
-                categories[name] = labels(column).dropna().unique().tolist()
+                if not _is_open_ended(found := labels(column).dropna()):
+                    categories[name] = found.unique().tolist()
             elif kind in ("number", "boolean"):
                 values = numbers(column)
                 ranges[name], margins[name] = _range_and_margins(values[~np.isnan(values)])
@@ -84,7 +104,7 @@ class RangeJudge:
             span = f"{number(low)} to {number(high)}"
             _add_reason(reasons, rows, f"{name} is outside the range seen ({span})")
         for name, seen in self.categories.items():
-            found = labels(frame[name])
+            found = labels_as_seen(frame[name], seen)
             unseen = (found.notna() & ~found.isin(seen)).to_numpy()
             _add_reason(reasons, unseen, f"{name} has an unseen category")
         return reasons
@@ -101,6 +121,11 @@ class RangeJudge:
         return cls(
             ranges, {name: list(seen) for name, seen in state["categories"].items()}, margins
         )
+
+
+def _is_open_ended(found: pd.Series) -> bool:
+    """Whether new labels keep coming, as in free text, so that one more is no surprise."""
+    return bool((found.value_counts() == 1).sum() >= max(_OPEN_SHARE * len(found), _OPEN_LABELS))
 
 
 def _range_and_margins(values: np.ndarray) -> tuple[tuple[float, float], tuple[float, float]]:

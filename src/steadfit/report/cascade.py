@@ -10,7 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import PercentFormatter
 
-from steadfit.core.data.cells import kind_of, labels, numbers
+from steadfit.cascade.data.dates import hours, is_date, is_time_of_day
+from steadfit.core.data.cells import as_dates, kind_of, labels, numbers
 from steadfit.core.data.chunks import sample_indices
 from steadfit.core.text import number
 from steadfit.report import drawing
@@ -159,14 +160,17 @@ def _trial_values(column: pd.Series, is_category: bool) -> pd.Series:
     filled = column.dropna()
     if is_category:
         return pd.Series(filled.value_counts().index[:_MOST_CATEGORIES])
-    if kind_of(filled) == "date":
-        first, last = pd.Timestamp(filled.min()), pd.Timestamp(filled.max())
+    if is_date(filled):
+        first, last = as_dates(filled).agg(["min", "max"])
         weeks = (last - first).days // (7 * _EFFECT_VALUES)
         # Whole weeks apart, so that the day of the week does not hide the trend.
         spacing = {"freq": f"{7 * (weeks + 1)}D"} if weeks else {"periods": _EFFECT_VALUES}
         return pd.Series(pd.date_range(first, last, **spacing))
+    if is_time_of_day(filled):
+        distinct = filled.drop_duplicates().sort_values(key=hours)
+        return distinct.iloc[:: len(distinct) // _EFFECT_VALUES + 1]
     if filled.nunique() <= 2 * _EFFECT_VALUES:
-        return filled.drop_duplicates().sort_values()
+        return filled.drop_duplicates().sort_values(key=numbers)
     return pd.Series(
         np.unique(np.quantile(numbers(filled), np.linspace(0.01, 0.99, _EFFECT_VALUES)))
     )
@@ -193,9 +197,9 @@ def _draw_effect(
 
 
 def _positions(column: pd.Series) -> np.ndarray:
-    if kind_of(column) == "date":
-        return np.asarray(pd.to_datetime(column).dt.tz_localize(None))
-    return numbers(column)
+    if is_date(column):
+        return np.asarray(as_dates(column).dt.tz_localize(None))
+    return hours(column) if is_time_of_day(column) else numbers(column)
 
 
 def _name_axis(axes: Axes, name: str, x: np.ndarray, most_ticks: int = 9) -> None:

@@ -148,3 +148,17 @@ def test_the_blend_is_the_best_with_weights_that_are_not_negative():
         constraints={"type": "ineq", "fun": lambda w: 1 - w.sum()},
     )
     assert blend(outputs, y, np.ones(len(y))) == pytest.approx(expected.x, abs=2e-3)
+
+
+def test_the_forest_that_is_kept_is_the_one_that_was_scored():
+    """Where few columns allow a split, many rounds add no tree."""
+    rng = np.random.default_rng(0)
+    X = np.float32(rng.random((600, 12)) < np.repeat([0.04, 0.005], [3, 9]))
+    y = X[:, :3] @ [3, -2, 1] + 0.3 * rng.normal(size=600)
+    whole = NodeRows(X, y - y.mean(), np.ones(600), np.arange(12))
+    train, test = whole.take(np.arange(400)), whole.take(np.arange(400, 600))
+    node = Booster("boosted", split_share=0.2, leaf_rows=8)
+    trial = node.fit(train, test, 0, Budget())
+    assert len(trial.stages) > 10
+    for stage, scored in enumerate(trial.stages):
+        assert node.cut(trial.predictor, stage).predict(test.X) == pytest.approx(scored, abs=1e-5)

@@ -1,5 +1,6 @@
 import io
 import json
+import pickle
 import subprocess
 import sys
 import zipfile
@@ -7,11 +8,13 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import KFold
 
 from steadfit import CascadeRegressor, SteadfitError, load
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -34,6 +37,7 @@ def test_a_loaded_model_is_the_same_model(fit, mixed_table, tmp_path, settings):
     assert loaded.summary().text() == model.summary().text()
 
 
+@pytest.mark.slow
 def test_a_saved_model_predicts_without_the_boosters(model, mixed_table, tmp_path):
     model.save(tmp_path / "model.steadfit")
     code = (
@@ -50,6 +54,7 @@ def first_forest(tree):
     return next(filter(None, map(first_forest, branches)), None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("field", "damage"),
     [
@@ -73,3 +78,11 @@ def test_a_damaged_tree_is_refused_before_compiled_code_runs(model, tmp_path, fi
             archive.writestr(member, content)
     with pytest.raises(SteadfitError, match="damaged"):
         load(path)
+
+
+def test_a_pickle_also_keeps_foreign_nodes_and_the_held_out_predictions(fit, mixed_table):
+    X, y = mixed_table(60)
+    model = fit(X, y, cv=2, nodes=[LinearRegression()])
+    copy = pickle.loads(pickle.dumps(model))
+    assert (copy.predict(X) == model.predict(X)).all()
+    assert (copy.oof_prediction_ == model.oof_prediction_).all()

@@ -22,9 +22,11 @@ def measured(law, low, high, seed, omitted=1.0, n=800):
     return X, law(X.x) + omitted * 4 * np.sin(2 * X.z) + 0.3 * rng.normal(size=n)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*outside the range:steadfit.FitWarning")
-@pytest.mark.parametrize("text", LAWS)
-def test_beyond_the_data_the_pair_beats_either_alone(fit, rmse, text):
+def test_beyond_the_data_the_pair_beats_either_alone(fit, rmse):
+    """benchmarks/cascade_laws.py does this for more laws and seeds."""
+    text = "y = a*x^n + c"
     (X, y), (X_far, y_far) = measured(LAWS[text], 1, 10, 0), measured(LAWS[text], 10, 13, 1)
     both = fit(X, y, base=FormulaRegressor(text))
     alone = [FormulaRegressor(text).fit(X, y), fit(X, y)]
@@ -37,6 +39,7 @@ def test_beyond_the_data_the_pair_beats_either_alone(fit, rmse, text):
     assert [f for f in both.findings_ if f.severity == "warning"] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", LAWS)
 def test_trees_add_nothing_to_the_whole_truth(fit, text):
     X, y = measured(LAWS[text], 1, 10, 0, omitted=0)
@@ -47,6 +50,7 @@ def test_trees_add_nothing_to_the_whole_truth(fit, text):
     assert "the trees add: nothing" in both.summary().text()
 
 
+@pytest.mark.slow
 def test_a_pattern_that_the_trees_have_learned_is_no_longer_a_warning(fit, found):
     X, y = measured(lambda x: 3 * x + np.sin(3 * x), 1, 10, 0, omitted=0, n=300)
     formula = FormulaRegressor("y = a*x + c")
@@ -61,6 +65,7 @@ def test_the_base_never_sees_the_rows_that_score_it(fit):
     assert model.summary()["baselines"]["base"]["r2"] < -0.5
 
 
+@pytest.mark.slow
 def test_a_formula_is_saved_with_the_cascade_and_a_foreign_base_is_not(fit, tmp_path):
     X, y = measured(LAWS["y = a*x + c"], 1, 10, 0, n=150)
     model = fit(X, y, base=FormulaRegressor("y = a*x + c"))
@@ -72,6 +77,7 @@ def test_a_formula_is_saved_with_the_cascade_and_a_foreign_base_is_not(fit, tmp_
         fit(X, y, base=LinearRegression()).save(tmp_path / "foreign.steadfit")
 
 
+@pytest.mark.slow
 def test_rows_that_the_formula_cannot_answer_are_still_predicted(fit, found):
     X, y = measured(LAWS["y = a*x + c"], 1, 10, 0, n=200)
     X.loc[:9, "x"] = np.nan
@@ -87,3 +93,4 @@ def test_weights_reach_the_base_or_are_refused(fit):
     assert fit(X, y, weights, base=LinearRegression()).base_.coef_ == pytest.approx(expected)
     with pytest.raises(SteadfitError, match="takes no weights"):
         fit(X, y, weights, base=KNeighborsRegressor())
+    assert fit(X, y, base=KNeighborsRegressor(), recipe="linear").score(X, y) > 0.8

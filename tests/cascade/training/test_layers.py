@@ -35,6 +35,7 @@ def trained(X, y, nodes, hidden=PLANS["good"].hidden):
         return train_layers(problem, nodes, hidden, 3, np.arange(n), workers, Budget())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("curve", [0, 1])
 def test_a_hidden_layer_is_kept_only_where_something_is_left_over(rmse, curve):
     result = trained(*table(1_000, curve), [Ridge("linear")])
@@ -79,6 +80,7 @@ def published(X, y, **settings):
         return PaperRecipe("paper", workers=workers, **settings).fit(rows, None, 0, Budget())
 
 
+@pytest.mark.slow
 def test_the_published_recipe_is_the_papers_algorithm():
     X, y = table(150, 1)
     ours = published(X, y, n_nodes=5, subspace=2, epsilon=0.015).predictor
@@ -102,9 +104,12 @@ def test_the_published_recipe_is_the_papers_algorithm():
     assert ours.predict(X) == pytest.approx(xgboost(np.column_stack([X, *layers[-1]])), abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("epsilon", "max_layers", "depth"), [(10, 9, 2), (0, 3, 3), (10, 1, 1)])
 def test_epsilon_and_the_limit_set_the_depth(fit, epsilon, max_layers, depth):
-    model = fit(*table(100, 1), recipe="paper", epsilon=epsilon, max_layers=max_layers, cv=2)
+    model = fit(
+        *table(100, 1), recipe="paper", epsilon=epsilon, max_layers=max_layers, cv=2, n_nodes=3
+    )
     assert model.n_hidden_layers_ == depth
     layers = model.summary()["layers"]
     assert len(layers) == depth + 3

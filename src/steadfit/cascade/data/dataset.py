@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from steadfit.cascade.data.dates import days, hours, is_date, is_time_of_day
+from steadfit.cascade.data.dates import days, hours, is_date, is_time_of_day, zone_of
 from steadfit.cascade.data.folds import (
     N_FOLDS,
     Fold,
@@ -18,7 +18,7 @@ from steadfit.cascade.data.folds import (
     usable,
 )
 from steadfit.cascade.settings import LEAST_ROWS, CascadeSettings
-from steadfit.core.data.cells import labels, numbers
+from steadfit.core.data.cells import kind_of, labels, numbers
 from steadfit.core.data.chunks import sample_indices
 from steadfit.core.data.columns import find_column
 from steadfit.core.data.inputs import with_role
@@ -26,7 +26,7 @@ from steadfit.core.data.sources import Table
 from steadfit.core.data.targets import NO_TARGET, require_weight, rows_left_out, weights_of
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note
-from steadfit.core.text import counted, quoted
+from steadfit.core.text import counted, listed, quoted
 
 # Measured peaks. A cell is held as it was read and encoded, and each thread copies and bins a fold.
 _BYTES_A_CELL, _BYTES_A_CELL_AND_THREAD, _BYTES_A_ROW = 24, 10, 700
@@ -38,6 +38,8 @@ _CELLS_A_SECOND_FOR_ALL_FOLDS, _ROWS_FOR_TWO_FOLDS = 100_000, 1_000
 _ROWS_FOR_HALVES = 100_000
 # Forecast errors run in spells, so only this many stretches of time count as independent.
 _SPELLS = 30
+# With more values than this, a word among whole numbers is more likely a slip than an answer.
+_MOST_CODES = 12
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,8 @@ def read_dataset(
         raise SteadfitError(f"{quoted(time)} cannot be both the time and categorical.")
 
     frame, positions, findings = _in_memory(table, settings, n_threads)
+    coded = [n for n in inputs if n not in (time, group, *categorical) and _is_coded(frame[n])]
+    findings += [_coded_note(frame[name]) for name in coded]
     values = numbers(frame[target])
     times = _times(frame[time]) if time else None
     present = ~np.isnan(values) if times is None else ~(np.isnan(values) | np.isnan(times))
@@ -108,7 +112,7 @@ def read_dataset(
         target,
         values,
         weights,
-        categorical,
+        categorical + coded,
         group,
         codes,
         time,
@@ -136,9 +140,27 @@ def _categorical(name: Any, inputs: pd.DataFrame) -> str:
     return find_column(name, inputs, "`categorical=`")
 
 
+def _is_coded(column: pd.Series) -> bool:
+    """Whether a column that would be refused for a word among its numbers is a set of answers."""
+    if column.dtype.kind != "O" or kind_of(column) != "number" or column.nunique() > _MOST_CODES:
+        return False
+    cells = pd.Series(column.dropna().unique()).astype(str).str.strip()
+    values = pd.to_numeric(cells[cells != ""], errors="coerce")
+    return values.count() > 0 and values.hasnans and bool((values.dropna() % 1 == 0).all())
+
+
+def _coded_note(column: pd.Series) -> Finding:
+    return note(
+        "codes_as_category",
+        f"{quoted(column.name)} mixes words and a few whole numbers "
+        f"({listed(sorted(labels(column).dropna().unique()), most=_MOST_CODES)}), so it was taken "
+        "as a category. If a word marks an empty cell, name it with `missing=`.",
+    )
+
+
 def _times(column: pd.Series) -> np.ndarray:
     if is_date(column):
-        return days(column)
+        return days(column, zone_of(column))
     return hours(column) if is_time_of_day(column) else numbers(column)
 
 

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from steadfit.core.data.cells import kind_of, refuse_if_ambiguous
+from steadfit.core.data.cells import as_dates, kind_of
+from steadfit.core.data.distinct import stray_cell
 from steadfit.core.data.origin import place
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import quoted
@@ -14,11 +16,11 @@ from steadfit.core.text import quoted
 YEAR = 365.25
 _EPOCH = pd.Timestamp(0, unit="s")
 _DAY_SECONDS = 86_400
-# Only the spellings that cannot be misread. A file's reader settles the others.
-_ISO_DATE = r"\d{4}-(0\d|1[0-2])(-\d\d([T ]\d\d:\d\d.*)?)?"
 _TIME_OF_DAY = r"([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d+)?)?"
-_UTC_OFFSET = r"(:\d\d(?:\.\d+)?) ?(?:Z|[+-]\d\d:?\d\d)$"
+_UTC_OFFSET = r"(:\d\d(?:\.\d+)?) ?(Z|[+-]\d\d:?\d\d)$"
 _CELLS_TO_TELL = 200
+# A special day is this many mean deviations (four σ of normal noise) from the days around it.
+_STANDS_OUT, _NEIGHBOURS, _MOST_SPECIAL = 5, 15, 20
 
 
 class _Part(NamedTuple):
@@ -34,35 +36,49 @@ _PARTS = {
     "day": _Part(90, lambda at: at.day / 16 - 1),
     "month": _Part(1.25 * YEAR, lambda at: at.month / 6 - 1),
     "season": _Part(1.25 * YEAR, lambda at: np.cos(2 * np.pi * at.day_of_year / YEAR)),
-    "day of year": _Part(1.25 * YEAR, lambda at: at.day_of_year / 183 - 1),
+    # By month and day, so that a date keeps its value in a leap year.
+    "date in year": _Part(1.25 * YEAR, lambda at: (31 * at.month + at.day) / 202 - 1),
+    # No table spans enough for this one. Saved models still ask for it.
+    "day of year": _Part(np.inf, lambda at: at.day_of_year / 183 - 1),
 }
 
 
 def is_date(column: pd.Series) -> bool:
-    periods = isinstance(column.dtype, pd.PeriodDtype)
-    return periods or kind_of(column) == "date" or _is_spelt(column, _ISO_DATE)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = pd.Series(column.cat.categories)
+    return kind_of(column) == "date"
 
 
 def is_time_of_day(column: pd.Series) -> bool:
-    return _is_spelt(column, _TIME_OF_DAY)
-
-
-def _is_spelt(column: pd.Series, pattern: str) -> bool:
     if column.dtype.kind != "O":
         return False
     first = column.dropna().iloc[:_CELLS_TO_TELL].astype(str)
-    return len(first) > 0 and bool(first.str.fullmatch(pattern).all())
+    return len(first) > 0 and bool(first.str.fullmatch(_TIME_OF_DAY).all())
 
 
-def days(column: pd.Series) -> np.ndarray:
-    """Days since 1970 by the local clock, with NaN for an empty cell."""
-    refuse_if_ambiguous(column)
-    stamps = column.dt.to_timestamp() if isinstance(column.dtype, pd.PeriodDtype) else column
-    if not pd.api.types.is_datetime64_any_dtype(stamps.dtype):
-        text = column.astype(str).str.replace(_UTC_OFFSET, r"\1", regex=True)
-        stamps = pd.to_datetime(text, format="ISO8601", errors="coerce")
-        _refuse_unread(column, stamps, "a date such as 2024-03-31")
-    elapsed = stamps.dt.tz_localize(None) - _EPOCH
+def zone_of(column: pd.Series, order: str | None = None) -> str | None:
+    """The name of a date column's time zone. Text with several offsets is in UTC."""
+    times = as_dates(column, order)
+    if times.dt.tz is None:
+        return None
+    if column.dtype.kind == "O":
+        offsets = column.astype(str).str.extract(_UTC_OFFSET)[1].dropna().unique()
+        if len(offsets) == 1 and offsets[0] != "Z":
+            return f"{offsets[0][:3]}:{offsets[0][-2:]}"
+    return str(pa.array(times.iloc[:0]).type.tz)
+
+
+def days(column: pd.Series, zone: str | None = None, order: str | None = None) -> np.ndarray:
+    """Days since 1970 by the clock of `zone`, with NaN for an empty cell.
+
+    Where there is no `zone`, or the times name none, they are read by their own clock.
+    """
+    if zone is None and column.dtype.kind == "O" and not isinstance(column.dtype, pd.PeriodDtype):
+        column = column.astype(str).str.replace(_UTC_OFFSET, r"\1", regex=True)
+    times = as_dates(column, order)
+    if zone and times.dt.tz:
+        times = times.dt.tz_convert(zone)
+    elapsed = times.dt.tz_localize(None) - _EPOCH
     return elapsed.dt.total_seconds().to_numpy(float, na_value=np.nan) / _DAY_SECONDS
 
 
@@ -70,23 +86,46 @@ def hours(column: pd.Series) -> np.ndarray:
     """Hours since midnight, with NaN for an empty cell."""
     text = column.astype(str)
     elapsed = pd.to_timedelta(text.mask(text.str.count(":") == 1, text + ":00"), errors="coerce")
-    _refuse_unread(column, elapsed, "a time of day such as 18:30")
+    stray = column[(elapsed.isna() & column.notna() & (text.str.strip() != "")).to_numpy()]
+    if len(stray):
+        example = f"{quoted(stray.iloc[0])} at {place(column, stray.index[0])}"
+        raise SteadfitError(stray_cell(str(column.name), example, "a time of day such as 18:30"))
     return elapsed.dt.total_seconds().to_numpy(float, na_value=np.nan) / 3600
 
 
-def _refuse_unread(column: pd.Series, parsed: pd.Series, wanted: str) -> None:
-    stray = column[parsed.isna().to_numpy() & column.notna().to_numpy()]
-    if len(stray := stray[stray.astype(str).str.strip().to_numpy() != ""]):
-        raise SteadfitError(
-            f"Column {quoted(column.name)} has {quoted(stray.iloc[0])} at "
-            f"{place(column, stray.index[0])}, which is not {wanted}. Correct or empty the cell."
-        )
+def calendar(
+    elapsed: np.ndarray, parts: Sequence[str], special: Sequence[int] = ()
+) -> list[np.ndarray]:
+    """For days since 1970, the named parts of the calendar, then a 0/1 column a special day."""
+    stamps = _stamps(elapsed)
+    values = [_PARTS[part].value(stamps) for part in parts]
+    values += [_month_and_day(stamps) == day for day in special]
+    return [np.asarray(column, dtype=float) for column in values]
 
 
-def calendar(elapsed: np.ndarray, parts: Sequence[str]) -> list[np.ndarray]:
-    """The named parts of the calendar, for days since 1970."""
-    stamps = pd.to_datetime(np.round(elapsed * _DAY_SECONDS), unit="s")
-    return [np.asarray(_PARTS[part].value(stamps), dtype=float) for part in parts]
+def _stamps(elapsed: Any) -> pd.DatetimeIndex:
+    return pd.to_datetime(np.round(elapsed * _DAY_SECONDS), unit="s")
+
+
+def _month_and_day(stamps: pd.DatetimeIndex) -> pd.Index:
+    return 100 * stamps.month + stamps.day
+
+
+def special_days(elapsed: np.ndarray, y: np.ndarray) -> list[int]:
+    """The dates, such as 1225, on which the target stands out from its neighbours year after year.
+
+    One row a year is too few for a tree to set apart, but enough for a column of its own.
+    """
+    daily = pd.Series(y).groupby(np.floor(elapsed)).mean()
+    if len(daily) <= YEAR or np.median(np.diff(daily.index)) > 1:
+        return []
+    stamps = _stamps(daily.index)
+    excess = daily - daily.rolling(_NEIGHBOURS, center=True, min_periods=1).median()
+    excess -= excess.groupby(stamps.day_of_week).transform("median")
+    far = np.sign(excess) * (excess.abs() > _STANDS_OUT * excess.abs().mean())
+    votes = far.groupby(_month_and_day(stamps)).agg(["sum", "mean"]).abs()
+    chosen = votes.loc[(votes["sum"] >= 2) & (votes["mean"] > 0.6), "sum"]
+    return sorted(chosen.nlargest(_MOST_SPECIAL).index.tolist())
 
 
 def parts_for(elapsed: np.ndarray) -> list[str]:

@@ -1,15 +1,33 @@
 """A table's columns as one matrix without units, in the same way at training and prediction."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from pandas.api import types
 
-from steadfit.cascade.data.dates import calendar, days, hours, is_date, is_time_of_day, parts_for
-from steadfit.core.data.cells import is_identifier, kind_of, labels, numbers, refuse_if_ambiguous
+from steadfit.cascade.data.dates import (
+    calendar,
+    days,
+    hours,
+    is_date,
+    is_time_of_day,
+    parts_for,
+    special_days,
+    zone_of,
+)
+from steadfit.core.data.cells import (
+    date_order,
+    is_identifier,
+    kind_of,
+    labels,
+    numbers,
+    refuse_if_ambiguous,
+)
+from steadfit.core.familiar import labels_as_seen
 from steadfit.core.findings import Finding, note
 from steadfit.core.text import listed
 
@@ -20,6 +38,9 @@ _AXIS_NAME = re.compile(
     r"(?i)^[a-z]\d*$|(^|[\s_.-])(time|second|minute|hour|day|week|month|quarter|year|step|period"
     r"|cycle|age)s?($|[\s_.-])"
 )
+_ROW_NAME = re.compile(r"(?i)^row[\s_.-]?(name|num|number|id)s?$")
+# Where chance would give this many repeats, one measured column in a thousand has none.
+_REPEATS, _GAPS_BEFORE_FIRST = 7, 7
 
 
 @dataclass(frozen=True)
@@ -49,6 +70,9 @@ class NumberColumn:
     standard: Standard
     span: list[float]
     time_of_day: bool = False
+    #: Of the training rows: the share of empty cells, and the median size of values other than 0.
+    empty: float = 0.0
+    size: float | None = None
 
     @property
     def levels(self) -> list[int]:
@@ -64,32 +88,39 @@ class CategoryColumn:
 
     name: str
     seen: list[str]
+    empty: float = 0.0
 
     @property
     def levels(self) -> list[int]:
         return [len(self.seen) + 2]
 
     def encode(self, column: pd.Series) -> list[np.ndarray]:
-        found = labels(column)
-        codes = pd.Index(self.seen, dtype="str").get_indexer(found)
+        found, known = labels(column), pd.Index(self.seen, dtype="str")
+        if ((codes := known.get_indexer(found)) < 0).any():
+            codes = known.get_indexer(labels_as_seen(column, self.seen))
         return [np.where(codes >= 0, codes, len(self.seen) + found.notna().to_numpy())]
 
 
 @dataclass(frozen=True)
 class DateColumn:
-    """The time that has passed, then the `parts` of the calendar."""
+    """The time that has passed, the `parts` of the calendar, and a mark for each `special` day."""
 
     name: str
     standard: Standard
     parts: list[str]
+    empty: float = 0.0
+    #: The time zone of the training rows, and 'dmy' or 'mdy' if their spelling showed an order.
+    zone: str | None = None
+    order: str | None = None
+    special: Sequence[int] = ()
 
     @property
     def levels(self) -> list[int]:
-        return [0] * (1 + len(self.parts))
+        return [0] * (1 + len(self.parts) + len(self.special))
 
     def encode(self, column: pd.Series) -> list[np.ndarray]:
-        elapsed = days(column)
-        return [self.standard.apply(elapsed), *calendar(elapsed, self.parts)]
+        elapsed = days(column, self.zone, self.order)
+        return [self.standard.apply(elapsed), *calendar(elapsed, self.parts, self.special)]
 
 
 Column = NumberColumn | CategoryColumn | DateColumn
@@ -137,46 +168,53 @@ class Encoding:
 
 
 def learn_encoding(
-    frame: pd.DataFrame, categorical: Collection[str], time: str | None
+    frame: pd.DataFrame, y: np.ndarray, categorical: Collection[str], time: str | None
 ) -> tuple[Encoding, list[Finding]]:
     """How to encode each column that says anything, and findings for those that do not."""
     columns: list[Column] = []
     constant, identifiers, written_dates = [], [], []
     for name, cells in frame.items():
-        column = _learn_column(cells, name in categorical)
+        column = _learn_column(cells, y, name in categorical)
         if column is None:
             constant.append(name)
         elif name != time and _names_rows(cells, column, alone=frame.shape[1] == 1):
             identifiers.append(name)
         else:
             columns.append(column)
-            if isinstance(column, DateColumn) and kind_of(cells) == "text":
+            if isinstance(column, DateColumn) and types.is_string_dtype(cells.dropna()):
                 written_dates.append(name)
     return Encoding(columns), _findings(constant, identifiers, written_dates)
 
 
-def _learn_column(cells: pd.Series, categorical: bool) -> Column | None:
+def _learn_column(cells: pd.Series, y: np.ndarray, categorical: bool) -> Column | None:
     """None for a column whose rows are all alike."""
     name = str(cells.name)
     kind = "text" if categorical else kind_of(cells)
     if kind == "empty":
         return None
+    empty = float(cells.isna().mean())
     if not categorical:
         refuse_if_ambiguous(cells)
     if not categorical and is_date(cells):
-        elapsed = days(cells)
-        standard = Standard.of(elapsed)
-        return DateColumn(name, standard, parts_for(elapsed)) if _varies(elapsed) else None
+        elapsed = days(cells, zone := zone_of(cells))
+        if not _varies(elapsed):
+            return None
+        parts, special = parts_for(elapsed), special_days(elapsed, y)
+        return DateColumn(
+            name, Standard.of(elapsed), parts, empty, zone, date_order(cells), special
+        )
     time_of_day = not categorical and is_time_of_day(cells)
     if kind == "text" and not time_of_day:
         found = labels(cells)
         seen = found.value_counts().sort_index().sort_values(ascending=False, kind="stable").index
-        return CategoryColumn(name, seen.tolist()) if len(seen) + found.hasnans > 1 else None
+        return CategoryColumn(name, seen.tolist(), empty) if len(seen) + found.hasnans > 1 else None
     values = hours(cells) if time_of_day else numbers(cells)
     if not _varies(values):
         return None
     span = [float(np.nanmin(values)), float(np.nanmax(values))]
-    return NumberColumn(name, Standard.of(values), span, time_of_day)
+    sizes = np.abs(values[np.abs(values) > 0])
+    size = float(np.median(sizes)) if len(sizes) else 0.0
+    return NumberColumn(name, Standard.of(values), span, time_of_day, empty, size)
 
 
 def _varies(values: np.ndarray) -> bool:
@@ -189,7 +227,25 @@ def _names_rows(cells: pd.Series, column: Column, alone: bool) -> bool:
         return len(column.seen) == len(cells)
     if isinstance(column, DateColumn) or column.time_of_day:
         return False
-    return not alone and not _AXIS_NAME.search(column.name) and is_identifier(cells)
+    if alone or _AXIS_NAME.search(column.name):
+        return False
+    return is_identifier(cells) or _counts_with_gaps(cells)
+
+
+def _counts_with_gaps(cells: pd.Series) -> bool:
+    """Whether a column is a row counter from 0 or 1, after rows were shuffled or left out.
+
+    A measurement in whole numbers would repeat some, as birthdays do in a room.
+    """
+    if cells.dtype.kind not in "iuf" or cells.hasnans or not cells.is_unique:
+        return False
+    values = np.sort(numbers(cells))
+    gaps = np.diff(values)
+    if (values % 1).any() or not 0 <= values[0] <= _GAPS_BEFORE_FIRST * gaps.mean():
+        return False
+    by_chance = len(values) ** 2 / (2 * np.ptp(values))
+    # Even steps of 5 or 10 are a designed experiment's.
+    return bool(_ROW_NAME.search(str(cells.name)) or (by_chance > _REPEATS and gaps.min() == 1))
 
 
 def _findings(constant: list[str], identifiers: list[str], dates: list[str]) -> list[Finding]:

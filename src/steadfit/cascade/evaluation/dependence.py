@@ -1,11 +1,14 @@
 """Rows that are not independent, so that holding them out at random flatters the score."""
 
+import re
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
 from steadfit.cascade.budget import Budget
+from steadfit.cascade.data.encoding import DateColumn, Encoding
+from steadfit.cascade.data.features import some_rows
 from steadfit.cascade.data.folds import leave_each_out
 from steadfit.cascade.training.blending import gain
 from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
@@ -26,6 +29,11 @@ _BLOCKS, _PROBE_FOLDS = 30, 3
 # Holding out runs of rows also costs a little where they are merely sorted by an input. Dependence
 # costs more: this share of the error, and this share of the target's variance.
 _BLOCK_COST, _BLOCK_COST_OF_VARIANCE, _BLOCK_SIGMAS = 0.15, 0.015, 2.0
+_KEY_NAME = re.compile(r"(?i:(^|[\s_.-])(id|subject|patient|participant)$)|[a-z]I[dD]$")
+# A key has at least this many values, and fixes this many other columns. Keys come early.
+_LEAST_GROUPS, _FIXED_COLUMNS, _KEY_COLUMNS, _VARIED = 10, 2, 100, 0.05
+# Knowing the group nearly always helps a little. It is a warning if most of the R² goes.
+_LEAST_SCORE, _SCORE_KEPT = 0.05, 0.5
 
 
 def duplicate_findings(problem: LearningProblem, errors: np.ndarray, scale: float) -> list[Finding]:
@@ -137,17 +145,70 @@ def _cost_of_blocks(
 ) -> float:
     """How much a quick learner's RMSE grows from random folds to runs of rows. 0 if not clearly."""
     rows = order[-PROBE_ROWS:]
-    blocks = _runs(problem.y[rows])
+    if not (errors := _apart_and_mixed(problem, rows, _runs(problem.y[rows]), workers, budget)):
+        return 0.0
+    return errors[0] / (errors[1] or np.inf) - 1
+
+
+def _apart_and_mixed(
+    problem: LearningProblem, rows: np.ndarray, blocks: np.ndarray, workers: Workers, budget: Budget
+) -> tuple[float, float] | None:
+    """A quick learner's RMSE with blocks held out whole and at random, if they clearly differ."""
     errors = []
     for labels in (blocks, np.random.default_rng(problem.seed).permutation(blocks)):
         trial = problem.part(rows, leave_each_out(labels % _PROBE_FOLDS))
         if not (probes := cross_validate(trial, [PROBE], workers, budget)):
-            return 0.0
+            return None
         errors.append((trial.remainder - probes[0].predicted)[np.argsort(trial.held_out)])
     in_blocks, at_random = errors
     flattery = gain(in_blocks, at_random, np.ones(len(rows)), blocks)
     added = flattery.share * np.mean(in_blocks**2)
     clear = flattery.share > _BLOCK_COST and flattery.sigmas > _BLOCK_SIGMAS
     if not clear or added < _BLOCK_COST_OF_VARIANCE * problem.y[rows].var():
-        return 0.0
-    return root_mean_square(in_blocks) / (root_mean_square(at_random) or np.inf) - 1
+        return None
+    return root_mean_square(in_blocks), root_mean_square(at_random)
+
+
+def group_findings(
+    problem: LearningProblem, encoding: Encoding, workers: Workers, budget: Budget
+) -> list[Finding]:
+    """Rows that belong to one person or thing, where the score rests on recognising which."""
+    rows = some_rows(len(problem.y), PROBE_ROWS, problem.seed)
+    if len(rows) < _LEAST_ROWS or not (found := _grouping(problem.X[rows], encoding)):
+        return []
+    name, groups = found
+    if not (errors := _apart_and_mixed(problem, rows, groups, workers, budget)):
+        return []
+    by_group, at_random = 1 - np.square(errors) / problem.y[rows].var()
+    if at_random < _LEAST_SCORE or by_group > _SCORE_KEPT * at_random:
+        return []
+    return [
+        warning(
+            "grouped_rows",
+            f"Rows that share a value of {quoted(name)} belong together, and the score holds only "
+            f"for values already seen: a quick model's R² falls from {at_random:.2f} to "
+            f"{by_group:.2f} on new ones. To predict those, validate with `group={name!r}`.",
+        )
+    ]
+
+
+def _grouping(X: np.ndarray, encoding: Encoding) -> tuple[str, np.ndarray] | None:
+    """The column that most looks like the key of some entity, and its groups' numbers.
+
+    Such a key repeats, and either its name says so, or other columns are constant within it.
+    """
+    names = [column.name for column in encoding.columns if not isinstance(column, DateColumn)]
+    X = np.nan_to_num(X[:, [encoding.places[name][0] for name in names]], nan=np.inf)
+    X, best, most = X[:, :_KEY_COLUMNS], None, 0
+    # A column that nearly always has one value is constant within any groups.
+    commonest = np.quantile(X, 0.5, axis=0, method="lower")
+    varied = np.mean(np.not_equal(X, commonest), axis=0) > _VARIED
+    for name, column in zip(names, X.T, strict=False):
+        _, first, groups = np.unique(column, return_index=True, return_inverse=True)
+        if not _LEAST_GROUPS <= len(first) <= len(X) / 2:
+            continue
+        fixed = int((np.equal(X, X[first[groups]]).all(axis=0) & varied).sum())
+        evidence = fixed + _FIXED_COLUMNS * bool(_KEY_NAME.search(name))
+        if evidence > max(most, _FIXED_COLUMNS):
+            best, most = (name, groups), evidence
+    return best

@@ -6,7 +6,11 @@ import numpy as np
 
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import some_rows
-from steadfit.cascade.evaluation.dependence import duplicate_findings, serial_findings
+from steadfit.cascade.evaluation.dependence import (
+    duplicate_findings,
+    group_findings,
+    serial_findings,
+)
 from steadfit.cascade.evaluation.forecasts import trend_findings
 from steadfit.cascade.evaluation.held_out import Scorecard
 from steadfit.cascade.evaluation.leaks import leak_findings, leak_warning
@@ -18,6 +22,7 @@ from steadfit.core.compute.threads import Workers
 from steadfit.core.data.cells import numbers
 from steadfit.core.data.origin import place
 from steadfit.core.findings import Finding, note, warning
+from steadfit.core.metrics import root_mean_square
 from steadfit.core.text import counted, number, quoted
 
 #: The least share of the squared error that counts as signal, and in how many standard errors.
@@ -27,7 +32,9 @@ _LEAK_ROWS = 3_000
 # A category column that leaves this little of the variance, and holds this much of the
 # importance, is the target under another name.
 _RELABELLED, _ALL_IMPORTANCE = 1e-4, 0.99
-_WORSE_THAN_NAIVE = 1.1
+# Ratios of RMSEs. One fold's ratio also varies by chance, by up to this over the root of its rows.
+_WORSE, _WORSE_LATELY, _BY_CHANCE = 1.02, 1.1, 3.0
+_NO_MISS = 0.01  # of the target's standard deviation
 # Among this many rows, even heavy tails seldom put this much of the squared error in one.
 _ROWS_TO_TELL_A_WILD_ONE, _WILD_SHARE = 50, 0.7
 _WILD_ERROR = 0.1  # of the target's variance. With less, the fit is good in spite of that row.
@@ -113,6 +120,7 @@ def _dependence(card: Scorecard, workers: Workers, budget: Budget) -> list[Findi
     findings = duplicate_findings(problem, errors, card.target.scale)
     scattered = all(np.ptp(fold.test) >= len(fold.test) for fold in problem.folds)
     if data.groups is None and problem.partitioned and scattered:
+        findings += group_findings(problem, card.encoding, workers, budget)
         clock = clock_of(card.encoding, None)
         findings += serial_findings(problem, data.frame, errors, clock, workers, budget)
     return findings
@@ -126,18 +134,25 @@ def _forecasts(card: Scorecard) -> list[Finding]:
         return trend_findings(card.offsets.forecast_errors, clock.name, card.target.scale)
     errors = by_fold(card.y - card.predicted, card.problem.folds)
     findings = trend_findings(errors, clock.name, card.target.scale)
-    period, forecast = card.naive
-    ours, naive = (card.scores(p)["rmse"] for p in (card.predicted, forecast))
-    if ours > _WORSE_THAN_NAIVE * naive + 1e-3 * card.target.scale:
-        findings.append(
-            warning(
-                "worse_than_naive",
-                f"Repeating the last {counted(period, 'step')} of {quoted(clock.name)} forecasts "
-                f"better than the model does (RMSE {number(naive, 3)} against {number(ours, 3)}). "
-                "Use that, or add the target's earlier values as columns.",
+    return findings + _behind_naive(card, *card.naive, clock.name)
+
+
+def _behind_naive(card: Scorecard, period: int, forecast: np.ndarray, time: str) -> list[Finding]:
+    """Over all folds, or by more in the last, which is the most like what comes next."""
+    latest = np.s_[-len(card.problem.folds[-1].test) :]
+    for rows, margin, when in ((np.s_[:], _WORSE, ""), (latest, _WORSE_LATELY, " of late")):
+        errors = [(card.y - predicted)[rows] for predicted in (card.predicted, forecast)]
+        ours, naive = (root_mean_square(part, card.weights[rows]) for part in errors)
+        chance = _BY_CHANCE / np.sqrt(len(errors[0])) if when else 0
+        if ours > (margin + chance) * naive + _NO_MISS:
+            ours, naive = ours * card.target.scale, naive * card.target.scale
+            message = (
+                f"Repeating the last {counted(period, 'step')} of {quoted(time)} forecasts better "
+                f"than the model does{when} (RMSE {number(naive, 3)} against {number(ours, 3)}). "
+                "Use that, or add the target's earlier values as columns."
             )
-        )
-    return findings
+            return [warning("worse_than_naive", message)]
+    return []
 
 
 def _shape(card: Scorecard) -> list[Finding]:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
+from steadfit.cascade.nodes.season import History
 from steadfit.cascade.training.cross_validation import LearningProblem
 from steadfit.core.findings import Finding, warning
 from steadfit.core.text import number, quoted
@@ -42,27 +42,20 @@ def seasonal_naive(
     problem: LearningProblem, times: np.ndarray, series: np.ndarray | None
 ) -> tuple[int, np.ndarray]:
     """The shortest period that does well, and held-out forecasts that repeat its last season."""
-    distinct, rank = np.unique(times, return_inverse=True)
-    gaps = np.diff(distinct)
-    step = np.append(0, np.cumsum(np.round(gaps / np.median(gaps))))[rank]
-    cells = pd.DataFrame({"series": 0 if series is None else series, "step": step, "y": problem.y})
-    pasts = [
-        cells.iloc[fold.train].groupby(["step", "series"], as_index=False)["y"].mean()
-        for fold in problem.folds
-    ]
-    futures = [cells.iloc[fold.test] for fold in problem.folds]
+    X = np.column_stack([times, np.zeros(len(times)) if series is None else series])
+    first = problem.folds[0].train
+    span = max(History.of(X[first], problem.y[first], 0, 1, 1).steps[-1], 1)
     forecasts = {
-        period: np.concatenate(list(map(_last_season, pasts, futures, [period] * len(pasts))))
+        period: np.concatenate(
+            [
+                History.of(X[train], problem.y[train], 0, 1, period).predict(X[test])
+                for train, test in problem.folds
+            ]
+        )
         for period in _PERIODS
-        if period <= max(np.ptp(pasts[0]["step"]), 1)
+        if period <= span
     }
     y, weights = problem.y[problem.held_out], problem.weights[problem.held_out]
     losses = {period: weights @ (y - forecast) ** 2 for period, forecast in forecasts.items()}
     period = min(p for p, loss in losses.items() if loss <= _AS_GOOD * min(losses.values()))
     return period, forecasts[period]
-
-
-def _last_season(past: pd.DataFrame, future: pd.DataFrame, period: int) -> np.ndarray:
-    last = past["y"].groupby(past["series"] * period + past["step"] % period).last()
-    wanted = future["series"] * period + future["step"] % period
-    return last.reindex(wanted).fillna(past["y"].iloc[-1]).to_numpy()

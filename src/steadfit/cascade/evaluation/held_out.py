@@ -7,7 +7,6 @@ import numpy as np
 
 from steadfit.cascade.data.dataset import Dataset
 from steadfit.cascade.data.encoding import Encoding, Standard
-from steadfit.cascade.evaluation.forecasts import seasonal_naive
 from steadfit.cascade.training.cross_validation import LearningProblem
 from steadfit.cascade.training.offsets import Offsets
 from steadfit.cascade.training.records import Trained
@@ -26,6 +25,8 @@ class Scorecard:
     offsets: Offsets
     trained: Trained
     units: np.ndarray
+    #: With a time, the period of the seasonal-naive forecast, and that forecast.
+    naive: tuple[int, np.ndarray] | None
 
     @cached_property
     def y(self) -> np.ndarray:
@@ -49,13 +50,6 @@ class Scorecard:
     @property
     def mean(self) -> np.ndarray:
         return self.problem.fold_means
-
-    @cached_property
-    def naive(self) -> tuple[int, np.ndarray] | None:
-        """The period of the seasonal-naive forecast, and that forecast."""
-        if self.data.times is None or np.ptp(self.data.times) == 0:
-            return None
-        return seasonal_naive(self.problem, self.data.times, self.data.groups)
 
     def in_units(self, predicted: np.ndarray) -> np.ndarray:
         values = self.target.undo(predicted)

@@ -42,6 +42,8 @@ class CascadeNode(ABC):
     averages: ClassVar[bool] = False
     #: Whether common categories are given to it as columns of their own.
     indicators: ClassVar[bool] = True
+    #: Whether it is given each category's code, and not its mean target.
+    takes_codes: ClassVar[bool] = False
     #: Slower kinds start first, so that the workers finish together.
     slowness: ClassVar[int] = 0
 

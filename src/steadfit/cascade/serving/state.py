@@ -17,6 +17,7 @@ from steadfit.cascade.nodes.kernel import KernelMachine, Region
 from steadfit.cascade.nodes.linear import BrokenLines
 from steadfit.cascade.nodes.metric import Metric
 from steadfit.cascade.nodes.network import Perceptron
+from steadfit.cascade.nodes.season import History
 from steadfit.cascade.serving.prediction import FittedCascade
 from steadfit.cascade.training.intervals import Intervals
 from steadfit.cascade.training.offsets import Base
@@ -46,6 +47,7 @@ _CLASSES: dict[str, type] = {
     "kernel machine": KernelMachine,
     "region": Region,
     "metric": Metric,
+    "history": History,
     "perceptron": Perceptron,
     "paper cascade": PaperCascade,
 }

@@ -36,8 +36,26 @@ def blended(
     outputs = outputs_of(nodes) - np.reshape(rest, (-1, 1))
     given = outputs, problem.remainder - rest, problem.weights[problem.held_out]
     weights = blend(*given)
+    predicted = rest + blend_held_out(*given, fold_numbers(problem.folds))
+    if not problem.partitioned:
+        weights, predicted = min(
+            [(weights, predicted), *_plain_means(problem, nodes)],
+            key=lambda option: problem.loss(option[1]),
+        )
     kept = [node for node, weight in zip(nodes, weights, strict=True) if weight]
-    return kept, weights[weights > 0], rest + blend_held_out(*given, fold_numbers(problem.folds))
+    return kept, weights[weights > 0], predicted
+
+
+def _plain_means(
+    problem: LearningProblem, nodes: Sequence[Validated]
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Weights and predictions for the best node, the mean of the best two, and so on.
+
+    Forecast errors run in spells, so weights fitted to some spells may lose to these in the next.
+    """
+    rank = np.argsort(np.argsort([problem.loss(node.predicted) for node in nodes]))
+    options = [(rank < count) / count for count in range(1, len(nodes) + 1)]
+    return [(weights, outputs_of(nodes) @ weights) for weights in options]
 
 
 def final_models(

@@ -11,7 +11,13 @@ import numpy as np
 from steadfit.cascade.budget import Budget, OutOfTime
 from steadfit.cascade.data.encoding import Standard
 from steadfit.cascade.data.features import NodeRows, encode_categories
-from steadfit.cascade.data.folds import Fold, held_out_rows, is_partition
+from steadfit.cascade.data.folds import (
+    Fold,
+    fold_numbers,
+    held_out_rows,
+    is_partition,
+    leave_each_out,
+)
 from steadfit.cascade.nodes.base import CascadeNode
 from steadfit.cascade.nodes.ensemble import Committee, Member, Root, beside
 from steadfit.core.compute.threads import Workers
@@ -134,7 +140,8 @@ def _fit(problem: LearningProblem, task: FoldTask, budget: Budget) -> FoldResult
     weights = problem.weights[rows] / problem.weights[rows].mean()
     target = _standard(y[rows], weights)
     coded = NodeRows(problem.X[rows], target.apply(y[rows]), weights, np.empty(0))
-    categories, train = encode_categories(coded, problem.levels, seed, node.indicators)
+    levels = np.zeros_like(problem.levels) if node.takes_codes else problem.levels
+    categories, train = encode_categories(coded, levels, seed, node.indicators)
     if number == ALL_ROWS:
         trial = node.fit(train, None, seed, budget)
         member = Member(categories, trial.predictor, target)
@@ -170,10 +177,25 @@ def gather(problem: LearningProblem, node: CascadeNode, results: Sequence[FoldRe
         parts.append(member.target.undo(stages[stage].astype(float)))
     predicted, root = np.concatenate(parts), problem.root if node.unskewed else None
     if root:
-        root = root.unbiased(problem.remainder, predicted, problem.weights[problem.held_out])
-        predicted = root.undo(predicted)
+        root, predicted = _mean_restored(problem, root, predicted)
     hurried = any(result.hurried for result in results)
     return Validated(node, Committee(members, root), predicted, hurried)
+
+
+def _mean_restored(
+    problem: LearningProblem, root: Root, roots: np.ndarray
+) -> tuple[Root, np.ndarray]:
+    """The root that undoes a node's bias, and the held-out predictions on the target's scale."""
+    y, weights = problem.remainder, problem.weights[problem.held_out]
+    whole = root.unbiased(y, roots, weights)
+    if problem.partitioned or len(problem.folds) == 1:
+        return whole, whole.undo(roots)
+    # A forecast's bias is much of its error, so a fold must not learn it from its own rows.
+    parts = [
+        root.unbiased(y[others], roots[others], weights[others]).undo(roots[own])
+        for others, own in leave_each_out(fold_numbers(problem.folds))
+    ]
+    return whole, np.concatenate(parts)
 
 
 def cross_validate(

@@ -1,0 +1,70 @@
+"""The seasonal-naive forecast: what the same series did at this point of its last season."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from steadfit.cascade.budget import Budget
+from steadfit.cascade.data.features import NodeRows
+from steadfit.cascade.nodes.base import CascadeNode, Trial
+
+
+@dataclass(frozen=True)
+class History:
+    """The mean target of each series at each step of time, sorted by series, phase and step."""
+
+    #: The columns of the matrix that hold the time, and the series if there are several.
+    time: int
+    series: int | None
+    period: int
+    origin: float
+    step: float
+    steps: np.ndarray
+    keys: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def of(cls, X: np.ndarray, y: np.ndarray, time: int, series: int | None, period: int) -> Self:
+        times = np.unique(X[:, time]).astype(float)
+        gaps = np.diff(times)
+        # The mean step, and not the commonest, as months differ in length.
+        step = np.ptp(times) / np.round(gaps / np.median(gaps)).sum() if len(gaps) else 1.0
+        steps = np.unique(np.round((times - times[0]) / step))
+        grid = time, series, period, float(times[0]), float(step), steps
+        keys, cells = np.unique(cls(*grid, steps, steps)._keys(X), return_inverse=True)
+        return cls(*grid, keys, np.bincount(cells, y) / np.bincount(cells))
+
+    def _keys(self, X: np.ndarray) -> np.ndarray:
+        times = np.nan_to_num(X[:, self.time]).astype(float)
+        steps = np.round((times - self.origin) / self.step)
+        series = 0 if self.series is None else X[:, self.series].astype(int)
+        slots = series * self.period + (steps % self.period).astype(int)
+        return slots * (len(self.steps) + 1) + np.searchsorted(self.steps, steps, "right")
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        """The latest value of the row's series and phase, or failing that, of a nearby phase."""
+        keys, size = self._keys(X), (len(self.steps) + 1) * self.period
+        after = np.searchsorted(self.keys, keys, "right")
+        before, after = np.maximum(after - 1, 0), np.minimum(after, len(self.keys) - 1)
+        # A row before the first of its slot takes that first value.
+        slot = len(self.steps) + 1
+        early = (self.keys[before] // slot != keys // slot) & (
+            self.keys[after] // size == keys // size
+        )
+        found = np.where(early, after, before)
+        return np.where(self.keys[found] // size == keys // size, self.values[found], 0.0)
+
+
+@dataclass(frozen=True)
+class LastSeason(CascadeNode):
+    """Trees blur the latest level of each series. This node knows nothing else."""
+
+    time: int = 0
+    series: int | None = None
+    period: int = 1
+
+    takes_codes = True
+
+    def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> Trial:
+        return Trial(History.of(train.X, train.y, self.time, self.series, self.period))
