@@ -103,7 +103,7 @@ def test_a_folder_is_read_in_the_order_of_its_numbers_with_types_widened(folder)
 def test_partition_folders_become_columns(tmp_path):
     table = pd.DataFrame({"x": [1, 2, 3], "site": ["a b", "a b", "c"], "year": [2020, 2021, 2021]})
     table.to_parquet(tmp_path, partition_cols=["site", "year"])
-    pd.testing.assert_frame_equal(read_table(tmp_path), table)
+    pd.testing.assert_frame_equal(read_table(tmp_path), table.astype({"site": TEXT}))
 
 
 @pytest.mark.parametrize(

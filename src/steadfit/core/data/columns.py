@@ -39,7 +39,10 @@ def as_frame(X: Any, n_rows: int | None = None, n_columns: int | None = None) ->
     if len(set(names)) < len(names):
         repeated = dict.fromkeys(pd.Index(names)[pd.Index(names).duplicated()])
         raise SteadfitError(f"More than one column is called {listed(repeated)}. Rename them.")
-    return frame if names == list(frame.columns) else frame.set_axis(names, axis=1)
+    if names != list(frame.columns):
+        frame = frame.copy(deep=False)  # before pandas 3, set_axis would copy the values
+        frame.columns = names
+    return frame
 
 
 def default_names(count: int) -> list[str]:

@@ -81,8 +81,9 @@ def _each_as(text_of: Callable[[Any], str], cells: Iterable[Any]) -> pa.Array:
 
 def _time_texts(times: pa.Array) -> pa.Array:
     """ISO dates, without the parts of the clock that are zero throughout."""
-    whole_seconds = pa.timestamp("s", times.type.tz)
-    for coarser in [whole_seconds] if times.type.tz else [pa.date32(), whole_seconds]:
+    if times.type.tz:  # pandas knows more zones than Arrow does
+        return _each_as(str, times.to_pandas())
+    for coarser in (pa.date32(), pa.timestamp("s")):
         rounded = times.cast(coarser, safe=False)
         if rounded.cast(times.type).equals(times):
             return rounded.cast(pa.string())
