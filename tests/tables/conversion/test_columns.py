@@ -93,3 +93,11 @@ def test_values_that_look_like_markers(codes, read, values, suspect):
 )
 def test_notes(codes, read, text, code):
     assert codes(read(text)) == [code]
+
+
+@pytest.mark.parametrize(
+    ("late", "expected"), [(" b ", "b"), ("NA", "?"), ("e\u0301", "\xe9"), ("c", "c")]
+)
+def test_a_late_label_among_many_repeats_is_tidied(read, late, expected):
+    table = read("site,y\n" + "a,1\nb,2\n" * 30_000 + f"{late},3\n")
+    assert table["site"].fillna("?").iloc[-1] == expected

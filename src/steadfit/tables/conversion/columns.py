@@ -180,16 +180,30 @@ class Labels(Column):
 
     @classmethod
     def of(cls, cells: pa.ChunkedArray, markers: tuple[str, ...]) -> "Labels":
-        if not is_ascii(cells):
-            cells = _composed(pc.utf8_trim(cells, PADDING))
-        elif contains(cells, _ASCII_PADDING.encode()):
-            cells = pc.ascii_trim(cells, _ASCII_PADDING)
-        return cls(emptied(cells, markers))
+        # Where labels repeat, one look at each is far quicker than a pass for every check.
+        if len(cells) > _COMPARED_ROWS and _are_few(cells):
+            distinct = pa.chunked_array([cells.unique()])
+            if _tidied(distinct, markers).equals(distinct):
+                return cls(cells)
+        return cls(_tidied(cells, markers))
 
     def read(self, name: str, conventions: Conventions, place: Place) -> Typed:
-        first = self.texts[:_COMPARED_ROWS].unique().drop_null()
-        few = first.to_pylist() if len(first) <= _COMPARED_LABELS else []
-        return Typed(pd.array(self.texts, dtype=TEXT), None, _similar_labels(name, few))
+        first = self.texts[:_COMPARED_ROWS]
+        few = first.unique().drop_null() if _are_few(first) else pa.array([])
+        similar = _similar_labels(name, few.to_pylist()) if len(few) <= _COMPARED_LABELS else ()
+        return Typed(pd.array(self.texts, dtype=TEXT), None, similar)
+
+
+def _are_few(cells: pa.ChunkedArray) -> bool:
+    return len(cells[: 2 * _COMPARED_LABELS].unique().drop_null()) <= _COMPARED_LABELS
+
+
+def _tidied(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> pa.ChunkedArray:
+    if not is_ascii(cells):
+        cells = _composed(pc.utf8_trim(cells, PADDING))
+    elif contains(cells, _ASCII_PADDING.encode()):
+        cells = pc.ascii_trim(cells, _ASCII_PADDING)
+    return emptied(cells, markers)
 
 
 def _composed(cells: pa.ChunkedArray) -> pa.ChunkedArray:

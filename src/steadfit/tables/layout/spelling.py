@@ -112,7 +112,9 @@ def contains(texts: pa.Array | pa.ChunkedArray, signs: bytes) -> bool:
 
 
 def is_ascii(texts: pa.ChunkedArray) -> bool:
-    return all(bytes_of(chunk).to_pybytes().isascii() for chunk in texts.chunks if len(chunk))
+    return all(
+        np.frombuffer(bytes_of(c), np.uint8).max(initial=0) < 128 for c in texts.chunks if len(c)
+    )
 
 
 def matches(texts: pa.Array | pa.ChunkedArray, pattern: str) -> np.ndarray:
