@@ -45,3 +45,8 @@ def test_a_merged_heading_gives_replicates(tmp_path):
 def test_refusals(read, text, message):
     with pytest.raises(SteadfitError, match=message):
         to_long(read(text), ["x"], "sample", "y")
+
+
+def test_a_time_of_day_is_no_sample(read):
+    long = to_long(read("dose,at,A\n1,9:00:00,5\n2,9:30:00,6\n"), ["dose"], "sample", "value")
+    assert long["at"].tolist() == ["9:00:00", "9:30:00"] and long["value"].tolist() == [5, 6]

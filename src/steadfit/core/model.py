@@ -188,12 +188,12 @@ class Model(BaseEstimator):
             raise SteadfitError("This pickle was made by a newer Steadfit. Upgrade to open it.")
         parts = {key: kind._from_state(*saved) for key, (kind, *saved) in pickled["parts"].items()}
         state = {**pickled["state"], **parts, "settings": pickled["settings"]}
-        vars(self).update(vars(self._from_state(state, pickled["archive_version"])))
-        vars(self).update(pickled["attached"])
+        self.__dict__.update(vars(self._from_state(state, pickled["archive_version"])))
+        self.__dict__.update(pickled["attached"])
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__.update(vars(self))
         return twin
 
     def _is_attached(self, name: str) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from steadfit.core.data.cells import kind_of, numbers
+from steadfit.core.data.cells import is_elapsed, kind_of, numbers
 from steadfit.core.data.columns import find_column
 from steadfit.core.data.origin import Origin, origin_of
 from steadfit.core.errors import SteadfitError
@@ -22,7 +22,7 @@ def to_long(
     """Stack the columns of numbers that are not in `keep`, one below another.
 
     `name_column` says which column a reading came from, and `value_column` holds it. Columns of
-    labels or dates are kept too, and columns that shared a heading become replicates of it.
+    labels or times are kept too, and columns that shared a heading become replicates of it.
     """
     named = [find_column(name, frame.columns, "to keep beside the readings") for name in keep]
     kinds = {name: kind_of(frame[name]) for name in frame.columns if name not in named}
@@ -54,7 +54,7 @@ def to_long(
 def _holds_readings(column: pd.Series, kind: str) -> bool:
     """Numbers count even where the reader left them as text, so that its objection is heard."""
     if kind != "text":
-        return kind == "number"
+        return kind == "number" and not is_elapsed(column)
     origin = origin_of(column)
     refused = origin is not None and column.name in origin.refusals
     return refused and any(look_of(str(cell)) is Look.NUMBER for cell in column.dropna())

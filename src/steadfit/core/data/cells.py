@@ -51,7 +51,7 @@ def kind_of(column: pd.Series) -> Kind:
         return "date"
     if inferred == "boolean":
         return "boolean"
-    if inferred == "timedelta" or _mostly_numbers(column) or _is_elapsed(column):
+    if inferred == "timedelta" or _mostly_numbers(column) or is_elapsed(column):
         return "number"
     may_be_dates = Dates(_trial(column)).spelt_so.any()
     return "date" if may_be_dates and Dates(_distinct(column)).is_plausible() else "text"
@@ -69,8 +69,9 @@ def _trial(column: pd.Series) -> Distinct:
     return _distinct(sample[sample.str.contains(r"\d")])
 
 
-def _is_elapsed(column: pd.Series) -> bool:
-    if np.isnan(elapsed_seconds(_trial(column).texts)).all():
+def is_elapsed(column: pd.Series) -> bool:
+    """Whether most of a column is text such as 1:30:00."""
+    if column.dtype.kind != "O" or np.isnan(elapsed_seconds(_trial(column).texts)).all():
         return False
     distinct = _distinct(column)
     return distinct.share(~np.isnan(elapsed_seconds(distinct.texts))) > 0.5
@@ -143,7 +144,7 @@ def _parsed(column: pd.Series) -> pd.Series:
         )
     if types.infer_dtype(column, skipna=True) == "timedelta":
         return pd.to_timedelta(column).dt.total_seconds()
-    if _is_elapsed(column):
+    if is_elapsed(column):
         distinct = _distinct(column)
         parsed = pd.Series(distinct.spread(elapsed_seconds(distinct.texts), np.nan))
     else:
