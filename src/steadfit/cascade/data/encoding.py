@@ -229,7 +229,8 @@ def _names_rows(cells: pd.Series, column: Column, alone: bool) -> bool:
         return False
     if alone or _AXIS_NAME.search(column.name):
         return False
-    return is_identifier(cells) or _counts_with_gaps(cells)
+    named_so = _ROW_NAME.search(column.name) is not None and cells.is_unique
+    return named_so or is_identifier(cells) or _counts_with_gaps(cells)
 
 
 def _counts_with_gaps(cells: pd.Series) -> bool:
@@ -245,7 +246,7 @@ def _counts_with_gaps(cells: pd.Series) -> bool:
         return False
     by_chance = len(values) ** 2 / (2 * np.ptp(values))
     # Even steps of 5 or 10 are a designed experiment's.
-    return bool(_ROW_NAME.search(str(cells.name)) or (by_chance > _REPEATS and gaps.min() == 1))
+    return bool(by_chance > _REPEATS and gaps.min() == 1)
 
 
 def _findings(constant: list[str], identifiers: list[str], dates: list[str]) -> list[Finding]:

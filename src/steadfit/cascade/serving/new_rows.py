@@ -35,8 +35,8 @@ def column_warnings(
     for column in encoding.columns:
         if (importance[column.name] or 0) >= _MAIN_SHARE:
             findings += _emptied(column, cells := frame[column.name])
-            if isinstance(column, NumberColumn) and not column.time_of_day:
-                findings += _shrunk(column, numbers(cells))
+            if isinstance(column, NumberColumn) and len(cells) >= _VALUES_TO_TELL:
+                findings += [] if column.time_of_day else _shrunk(column, numbers(cells))
     return findings
 
 
@@ -52,7 +52,7 @@ def column_notes(encoding: Encoding, frame: pd.DataFrame) -> list[Finding]:
 
 
 def _emptied(column: Column, cells: pd.Series) -> list[Finding]:
-    empty = int(cells.isna().sum())
+    empty = np.count_nonzero(cells.array.isna())
     if empty <= (column.empty + _EMPTIER * (1 - column.empty)) * len(cells):
         return []
     if stats.binom.sf(empty - 1, len(cells), column.empty) > _CHANCE:

@@ -8,6 +8,7 @@ import numpy as np
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.nodes.base import CascadeNode
 from steadfit.cascade.nodes.ensemble import Cascade, Layer
+from steadfit.cascade.nodes.season import LastSeason
 from steadfit.cascade.training.blending import blend, gain
 from steadfit.cascade.training.committees import blended, final_models, fold_cascades, outputs_of
 from steadfit.cascade.training.cross_validation import (
@@ -29,6 +30,7 @@ _ROWS_TO_SCREEN = 400
 _WEAK, _WEAK_SIGMAS = 0.05, 2.5
 # Two nodes that differ by this share of their squared error gain at most 0.1% from a blend.
 _REDUNDANT = 0.008
+_SEASON_SIGMAS = 2.0
 # Shares of the time that is left.
 _INPUT_TIME, _HIDDEN_TIME = 0.7, 0.3
 
@@ -47,6 +49,11 @@ def train_layers(
     # The mean of all rows has seen the held-out ones, and would flatter the score.
     rest = 0.0 if problem.offsets else problem.fold_means
     kept, weights, predicted = blended(problem, validated, rest)
+    best = min(validated, key=lambda v: problem.loss(v.predicted))
+    if isinstance(best.node, LastSeason):  # The baseline is left only for a gain beyond chance.
+        errors = problem.remainder - best.predicted, problem.remainder - predicted
+        if not gain(*errors, problem.weights[problem.held_out], units).is_real(0, _SEASON_SIGMAS):
+            kept, weights, predicted = [best], np.ones(1), best.predicted
     records = [*_records(problem, validated, kept, weights), *dropped]
     hurried = len(validated) + len(dropped) < len(nodes) or any(v.hurried for v in validated)
     named = {record.name for record in records}
