@@ -31,7 +31,6 @@ QUICK_TEXT = 1 << 22
 class TableFile(ABC):
     """A table that can be read any number of times. Row labels count its rows from 0."""
 
-    name: str
     #: Whether the table is better streamed than loaded.
     is_large: bool
 
@@ -58,8 +57,7 @@ class TableFile(ABC):
 
 class _GridFile(TableFile):
     def __init__(self, grid: CellGrid, options: ReadOptions, is_large: bool) -> None:
-        self.name, self.is_large = grid.name, is_large
-        self._grid, self._options = grid, options
+        self._grid, self._options, self.is_large = grid, options, is_large
 
     def frame(self) -> pd.DataFrame:
         return self._whole().frame
@@ -92,7 +90,9 @@ class _GridFile(TableFile):
                 held = None
             held = cells if held is None else joined([held, cells])
         if held is None or not len(held):
-            raise SteadfitError(f"{self.name} is empty: it has a header, but no rows of data.")
+            raise SteadfitError(
+                f"{self._grid.name} is empty: it has a header, but no rows of data."
+            )
         yield held if self._options.last_line else without_closing_rows(held)
 
 
@@ -119,32 +119,31 @@ def _own_cells(block: Block, out: PathLike) -> pd.DataFrame:
 
 class _ParquetFile(TableFile):
     def __init__(self, source: Source, options: ReadOptions) -> None:
-        self.name = source.name
         self._parts = ParquetParts(source, options.markers)
         self.is_large = self._parts.n_cells > LARGE_CELLS
         if not self._parts.n_cells:
-            raise SteadfitError(f"{self.name} is empty: it has no rows of data.")
+            raise SteadfitError(f"{source.name} is empty: it has no rows of data.")
 
     def frame(self) -> pd.DataFrame:
-        return self._parts.frame(pa.concat_tables(self._parts.tables()), 0)
-
-    def parts(self) -> Iterator[pd.DataFrame]:
-        return (self._parts.frame(table, start) for table, start in self._numbered())
+        return self._parts.framing.frame(pa.concat_tables(self._parts.tables()), 0)
 
     def cells(self, out: PathLike) -> pd.DataFrame:
-        return self._parts.as_typed(pa.concat_tables(self._parts.tables()), 0)
+        return pa.concat_tables(self._parts.tables()).to_pandas(types_mapper=pd.ArrowDtype)
+
+    def parts(self) -> Iterator[pd.DataFrame]:
+        return (frame for frame, _ in self._framed())
 
     def parts_with_cells(self, out: PathLike) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
-        for table, start in self._numbered():
-            yield self._parts.frame(table, start), self._parts.as_typed(table, start)
+        for frame, table in self._framed():
+            yield frame, table.to_pandas(types_mapper=pd.ArrowDtype).set_axis(frame.index)
 
     def readers(self) -> list[Callable[[], pd.DataFrame]]:
         return self._parts.readers()
 
-    def _numbered(self) -> Iterator[tuple[pa.Table, int]]:
+    def _framed(self) -> Iterator[tuple[pd.DataFrame, pa.Table]]:
         start = 0
         for table in self._parts.tables():
-            yield table, start
+            yield self._parts.framing.frame(table, start), table
             start += len(table)
 
 

@@ -14,15 +14,13 @@ from pandas.api import types
 
 from steadfit.core.data.arrow import TEXT, native
 from steadfit.core.data.dates import Dates, compact_dates, elapsed_seconds, is_date_name
-from steadfit.core.data.distinct import Distinct
+from steadfit.core.data.distinct import Distinct, are_measurements
 from steadfit.core.data.origin import origin_of, place
 from steadfit.core.errors import CellTypeError, SteadfitError
 from steadfit.core.text import counted, quoted
 
 Kind = Literal["number", "boolean", "date", "text", "empty"]
 
-# Numbers this varied are measurements, even when most cells hold a word such as "n.d.".
-_MEASURED_VALUES = 5
 # In fewer rows, values that are all different are no sign of an identifier.
 _ROWS_TO_TELL_AN_ID = 20
 # Cells that are tried as dates or times before a whole column of text is.
@@ -90,8 +88,7 @@ def _mostly_numbers(column: pd.Series) -> bool:
     numeric = pd.to_numeric(cells, errors="coerce").notna().to_numpy()
     if cells.str.match(r"0\d+$").any():  # 007 is a code
         return False
-    varied = numeric.sum() >= max(_MEASURED_VALUES, 2 * (~numeric).sum())
-    return bool(varied or 2 * counts.to_numpy()[numeric].sum() > counts.sum())
+    return bool(are_measurements(numeric) or 2 * counts.to_numpy()[numeric].sum() > counts.sum())
 
 
 def _refuse_foreign_cells(column: pd.Series) -> None:

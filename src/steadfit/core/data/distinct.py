@@ -21,6 +21,8 @@ MISSING_AMONG_VALUES = (
 )
 PADDING = " \t\n\0\x1a\u00a0\u2009\u202f\u200b\u3000\ufeff"
 
+# Numbers this varied are measurements, even when most cells hold a word such as "n.d.".
+_MEASURED_VALUES = 5
 
 #: Names a row by its position, as in "line 12".
 Place = Callable[[int], str]
@@ -70,6 +72,11 @@ class Distinct:
 
     def labels(self) -> Any:
         return pd.array(self.texts.take(pa.array(self.codes, mask=self.codes < 0)), dtype=TEXT)
+
+
+def are_measurements(numeric: np.ndarray) -> bool:
+    """Whether enough of a column's distinct texts are numbers, however rare each is."""
+    return bool(numeric.sum() >= max(_MEASURED_VALUES, 2 * (~numeric).sum()))
 
 
 def stray_cell(name: str, example: str, wanted: str) -> str:

@@ -13,7 +13,14 @@ import pyarrow.compute as pc
 
 from steadfit.core.data.arrow import TEXT
 from steadfit.core.data.dates import Dates, compact_dates, is_date_name
-from steadfit.core.data.distinct import MISSING_ANYWHERE, PADDING, Distinct, Place, stray_cell
+from steadfit.core.data.distinct import (
+    MISSING_ANYWHERE,
+    PADDING,
+    Distinct,
+    Place,
+    are_measurements,
+    stray_cell,
+)
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note
 from steadfit.core.text import folded, quoted
@@ -23,8 +30,6 @@ from steadfit.tables.layout.spelling import contains, is_ascii, matches
 # A column with more labels than this holds names or notes, in which near twins are no surprise.
 _COMPARED_LABELS = 1000
 _COMPARED_ROWS = 50_000
-# Numbers this varied are measurements, even when most cells hold a word such as "n.d.".
-_MEASURED_VALUES = 5
 _ASCII_PADDING = "".join(filter(str.isascii, PADDING))
 # A spreadsheet's numbers for the years 1970 to 2050.
 _SERIAL_DAYS = (25569, 55153)
@@ -100,7 +105,7 @@ class Numbers(Column):
     def is_plausible(self) -> bool:
         numeric = self.numerals.valid(".") | self.numerals.valid(",")
         censored = matches(self.distinct.texts, _CENSORED)
-        varied = numeric.sum() >= max(_MEASURED_VALUES, 2 * (~numeric).sum())
+        varied = are_measurements(numeric)
         return bool(numeric.any() and (varied or self.distinct.share(numeric | censored) >= 0.5))
 
     def read(self, name: str, conventions: Conventions, place: Place) -> Typed:

@@ -104,18 +104,10 @@ class ParquetParts:
         marked = [f"{listed(markers)} as empty"] if markers else []
         shape = f"{counted(n_rows, 'row')} of {counted(len(self._schema), 'column')}"
         account = ", ".join(["Parquet", *files, *marked, shape])
-        self._framing = _Framing(source.name, account, self._schema, markers)
+        self.framing = _Framing(source.name, account, self._schema, markers)
 
     def tables(self) -> Iterator[pa.Table]:
         return (table for file in self._files for table in file.tables(self._schema))
-
-    def frame(self, table: pa.Table, first_row: int) -> pd.DataFrame:
-        return self._framing.frame(table, first_row)
-
-    def as_typed(self, table: pa.Table, first_row: int) -> pd.DataFrame:
-        """The cells with Arrow's own types, to be written out again."""
-        frame = table.to_pandas(types_mapper=pd.ArrowDtype)
-        return frame.set_axis(pd.RangeIndex(first_row, first_row + len(table)))
 
     def readers(self) -> list[Callable[[], pd.DataFrame]]:
         readers: list[Callable[[], pd.DataFrame]] = []
@@ -127,7 +119,7 @@ class ParquetParts:
             for stop, size in enumerate(sizes, 1):
                 rows += size
                 if rows and (stop == len(sizes) or rows * len(self._schema) >= PIECE_CELLS):
-                    readers.append(partial(self._framing.read, file, range(start, stop), first_row))
+                    readers.append(partial(self.framing.read, file, range(start, stop), first_row))
                     start, first_row, rows = stop, first_row + rows, 0
         return readers
 
