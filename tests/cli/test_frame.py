@@ -46,6 +46,7 @@ def test_each_commands_help_has_an_example(steadfit_command, command):
     assert status == 0 and f"Example: steadfit {command}" in out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", FITS)
 @pytest.mark.parametrize(
     ("content", "flags", "cause"),

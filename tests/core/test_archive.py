@@ -56,6 +56,7 @@ trees = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(trees)
 def test_any_plain_tree_comes_back_whole(tmp_path_factory, tree):
     path = tmp_path_factory.getbasetemp() / "tree"
@@ -63,6 +64,7 @@ def test_any_plain_tree_comes_back_whole(tmp_path_factory, tree):
     assert repr(read(path).content) == repr(tree)
 
 
+@pytest.mark.slow
 def test_no_changed_byte_or_cut_gives_another_model(saved):
     whole = saved.read_bytes()
     for position in range(len(whole)):

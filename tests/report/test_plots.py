@@ -210,5 +210,5 @@ def test_refusals(fitted, tmp_path):
         report.page(FormulaRegressor(LAW))
     with pytest.raises(SteadfitError, match="no column 'x'"):
         report.page(fitted("peaks")[0], DECAY.drop(columns="x"))
-    with pytest.raises(SteadfitError, match="--plot-format"):
+    with pytest.raises(SteadfitError, match="format="):
         report.save_plots(tmp_path, *fitted("peaks"), "bmp")
