@@ -101,7 +101,7 @@ def measure(deadline, job):
         else:
             answers.append(results["prediction" if model == "cascade" else "log_density"])
             row[f"{route} columns"] = len(summary["columns"])
-            row |= {route: "fitted", **scores(model, summary, results, test[target])}
+            row |= {route: "fitted", **scores(model, summary, results, train, test, target)}
     row["agree"] = row["python"] == row["command"]
     if len(answers) == 2:
         first, second = (answer.to_numpy(float) for answer in answers)
@@ -110,14 +110,19 @@ def measure(deadline, job):
     return row | {"seconds": time.time() - started}
 
 
-def scores(model, summary, results, y):
-    """R² for a cascade. For a mixture, how sure it is of the held-out rows' clusters."""
+def scores(model, summary, results, train, test, target):
+    """R² for a cascade. For a mixture, the held-out log density above that of one Gaussian."""
     found = {"findings": " ".join(dict.fromkeys(f["code"] for f in summary["findings"]))}
+    found["uses rownames"] = float("rownames" in summary["columns"])
     if model == "mixture":
+        one = GaussianMixture(1, n_jobs=1).fit(train[summary["columns"]]).score_samples(test)
         k = sum(name.startswith("probability_") for name in results)
-        return found | {"score": float(results.confidence.mean()), "k": k}
-    known = y.notna().to_numpy()
-    y, results = y[known].to_numpy(float), results[known]
+        return found | {
+            "score": float(np.nanmean(results.log_density.to_numpy(float) - one)),
+            "k": k,
+        }
+    known = test[target].notna().to_numpy()
+    y, results = test[target][known].to_numpy(float), results[known]
     return found | {
         "score": r2_score(y, results.prediction),
         "reported": summary["scores"]["r2"],
@@ -131,7 +136,7 @@ def report(rows):
         runs = runs.dropna(axis=1, how="all").set_index("table")
         print(f"\n{model}: {len(runs)} tables, {(~runs.agree).sum()} on which the routes disagree")
         print(runs[["python", "command"]].apply(pd.Series.value_counts).fillna(0).astype(int))
-        print(runs.select_dtypes("number").agg(["median", "mean"]).round(3))
+        print(runs.select_dtypes("number").agg(["median", "mean"]).T.round(3))
         for name, row in runs[~runs.agree | (runs.python != "fitted")].iterrows():
             print(
                 name, row.python, row.command, *row.filter(regex="says|columns").dropna().unique()
