@@ -6,7 +6,7 @@ which also moves with the axis's offset. The data comes from NumPy, not from Ste
 """
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -29,11 +29,12 @@ class Instance:
     formula: str
     table: pd.DataFrame
     truth: dict[str, float]
+    clean: np.ndarray
 
 
 @dataclass(frozen=True)
 class Family:
-    field: str
+    science: str
     right: str
     x: np.ndarray
     parameters: dict[str, tuple[float, float, str]]
@@ -42,33 +43,52 @@ class Family:
     x_units: bool = True  # False where the formula itself fixes the unit, as pH does.
     y_units: bool = True
     irregular: bool = False
+    #: The range of each further column, over which its values are scattered.
+    others: dict[str, tuple[float, float]] = field(default_factory=dict)
 
-    def function(self, names):
-        """The formula as a function of x and then `names`, as SciPy and lmfit take it."""
-        return eval(f"lambda x, {', '.join(names)}: {self.right.replace('^', '**')}", NAMESPACE)
+    def values(self, columns: dict, truth: dict) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return eval(self.right.replace("^", "**"), NAMESPACE, columns | truth)
 
 
-def generate(name: str, seed: int) -> Instance:
-    family = FAMILIES[name]
-    rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
-    x_unit = 10 ** rng.uniform(-9, 6) if family.x_units else 1.0
-    y_unit = 10 ** rng.uniform(-9, 9) if family.y_units else 1.0
-    offset = family.offset * 10 ** rng.uniform(-2, 0)
+def generate(
+    name: str,
+    seed: int,
+    *,
+    rows: int | None = None,
+    noise: float = 1.0,
+    natural: bool = False,
+    units: int | None = None,
+) -> Instance:
+    """`rows` spreads another number of rows as the family's own are, and `noise` scales its noise.
+
+    The units are random unless they are `natural`. With `units`, they come from that seed instead.
+    """
+    family, key = (FAMILIES | MORE_FAMILIES)[name], zlib.crc32(name.encode())
+    rng = np.random.default_rng([seed, key])
+    scales = rng if units is None else np.random.default_rng([units, key])
+    unit = {
+        "x": 10 ** scales.uniform(-9, 6) if family.x_units and not natural else 1.0,
+        "y": 10 ** scales.uniform(-9, 9) if family.y_units and not natural else 1.0,
+    }
+    offset = 0 if natural else family.offset * 10 ** scales.uniform(-2, 0)
+    unit |= {other: 1.0 if natural else 10 ** scales.uniform(-6, 6) for other in family.others}
     truth = {}
     for parameter, (low, high, dimension) in family.parameters.items():
         value = rng.uniform(low, high)
-        if dimension == "at":
-            truth[parameter] = (value + offset) * x_unit
-        else:
-            truth[parameter] = value * eval(dimension, {"x": x_unit, "y": y_unit})
+        at = dimension == "at"
+        truth[parameter] = (value + offset) * unit["x"] if at else value * eval(dimension, {}, unit)
     x = family.x
+    if rows:
+        x = np.interp(np.linspace(0, len(x) - 1, rows), np.arange(len(x)), x)
     if family.irregular:
         x = np.sort(rng.uniform(x[0], x[-1], len(x)))
-    x = (x + offset) * x_unit
-    with np.errstate(all="ignore"):
-        clean = family.function(truth)(x, **truth)
-    y = clean + family.noise * np.ptp(clean) * rng.normal(size=len(x))
-    return Instance(f"y = {family.right}", pd.DataFrame({"x": x, "y": y}), truth)
+    columns = {"x": (x + offset) * unit["x"]}
+    for other, span in family.others.items():
+        columns[other] = rng.uniform(*span, len(x)) * unit[other]
+    clean = family.values(columns, truth)
+    y = clean + noise * family.noise * np.ptp(clean) * rng.normal(size=len(x))
+    return Instance(f"y = {family.right}", pd.DataFrame(columns | {"y": y}), truth, clean)
 
 
 def _peaks(shape: str, centres, widths, **more) -> tuple[str, dict]:
@@ -236,5 +256,45 @@ FAMILIES = {
         _line(0, 100, 500),
         {"a": (1, 2, "y"), "m": (35, 65, "at"), "s": (6, 15, "x"), "k": (0.8, 3, "1/x"),
          "phi": (-3, 3, "1")}, offset=1000),
+}
+
+# Several columns, jumps and modulated waves. Further columns are called z and v.
+MORE_FAMILIES = {
+    "competitive_inhibition": Family("chemistry", "V*x/(K*(1+z/Ki)+x)", _log(0.1, 30, 60),
+        {"V": (1, 2, "y"), "K": (0.5, 3, "x"), "Ki": (0.5, 3, "z")}, others={"z": (0, 10)}),
+    "two_substrates": Family("chemistry", "V*x*z/(Kab + Kb*x + Ka*z + x*z)", _log(0.1, 30, 80),
+        {"V": (1, 2, "y"), "Kab": (2, 6, "x*z"), "Kb": (0.5, 2, "z"), "Ka": (0.5, 3, "x")}, 0.01,
+        others={"z": (0.1, 10)}),
+    "catalytic_rate": Family("chemistry", "k*x*z/(1+Ka*x+Kb*z+Kc*v)^2", _log(0.1, 10, 120),
+        {"k": (1, 2, "y/x/z"), "Ka": (0.3, 1, "1/x"), "Kb": (0.3, 1, "1/z"),
+         "Kc": (0.2, 1, "1/v")}, 0.01, others={"z": (0.1, 8), "v": (0, 6)}),
+    "aging": Family("chemistry", "c + a*exp(-k*x*exp(-E/z))", _line(0, 50, 100),
+        {"c": (0, 0.5, "y"), "a": (1, 2, "y"), "k": (500, 3000, "1/x"), "E": (3000, 3400, "z")},
+        others={"z": (280, 380)}),
+    "production": Family("growth", "A*x^a*z^b*v^c", _log(1, 50, 80),
+        {"A": (1, 2, "y"), "a": (0.2, 0.6, "1"), "b": (0.2, 0.7, "1"), "c": (-0.5, -0.1, "1")},
+        others={"z": (1, 30), "v": (1, 10)}),
+    "logistic_surface": Family("growth", "L/(1+exp(-(b+p*x+q*z)))", _line(0, 10, 120),
+        {"L": (1, 2, "y"), "b": (-3, -1, "1"), "p": (0.6, 1.2, "1/x"), "q": (-0.8, -0.3, "1/z")},
+        others={"z": (0, 10)}),
+    "spot": Family("spectroscopy", "c + a*exp(-(x-mx)^2/(2*sx^2) - (z-mz)^2/(2*sz^2))",
+        _line(0, 10, 300),
+        {"c": (0, 1, "y"), "a": (1, 2, "y"), "mx": (3, 7, "at"), "sx": (0.8, 2, "x"),
+         "mz": (3, 7, "z"), "sz": (0.8, 2, "z")}, offset=300, others={"z": (0, 10)}),
+    "point_source": Family("spectroscopy", "q/(h^2 + (x-x0)^2 + (r*z)^2)", _line(-10, 10, 200),
+        {"q": (1, 2, "y*x**2"), "h": (1.5, 3, "x"), "x0": (-4, 4, "at"), "r": (0.5, 2, "x/z")},
+        others={"z": (-6, 6)}),
+    "plane_wave": Family("oscillation", "a*sin(kx*x+kz*z+p)+c", _line(0, 10, 250),
+        {"a": (1, 2, "y"), "kx": (0.5, 4, "1/x"), "kz": (-4, 4, "1/z"), "p": (-3, 3, "1"),
+         "c": (0, 2, "y")}, irregular=True, others={"z": (0, 10)}),
+    "standing_wave": Family("oscillation", "a*sin(k*x)*cos(w*z)*exp(-v/T)", _line(0, 10, 300),
+        {"a": (1, 2, "y"), "k": (0.5, 2, "1/x"), "w": (0.5, 3, "1/z"), "T": (3, 10, "v")},
+        others={"z": (0, 10), "v": (0, 10)}),
+    "modulated": Family("oscillation", "a*sin(wc*x+b*sin(wm*x))", _line(0, 10, 400),
+        {"a": (1, 2, "y"), "wc": (10, 25, "1/x"), "b": (0.5, 4, "1"), "wm": (0.8, 3, "1/x")}),
+    "step": Family("growth", "where(x < x0, a, b)", _line(0, 10, 100),
+        {"x0": (2, 8, "at"), "a": (0, 1, "y"), "b": (2, 3, "y")}, 0.05, 1000),
+    "pulse": Family("growth", "c + where(abs(x-m) < w, a, 0)", _line(0, 10, 200),
+        {"c": (0, 1, "y"), "m": (3, 7, "at"), "w": (0.6, 2, "x"), "a": (1, 2, "y")}, 0.05, 100),
 }
 # fmt: on

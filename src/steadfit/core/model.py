@@ -34,8 +34,13 @@ class Model(BaseEstimator):
     n_features_in_: int
     #: The columns given to `fit`, without the target, and those of them that the model uses.
     _given_columns: list[str]
-    used_columns: list[str]
+    _used_columns: list[str]
     _named: bool
+
+    @property
+    def used_columns(self) -> list[str]:
+        """The columns that a prediction needs. For the packages above a model."""
+        return self._used_columns
 
     def summary(self) -> Summary:
         """The fit's results and findings.
@@ -95,7 +100,7 @@ class Model(BaseEstimator):
         return hasattr(self, "findings_")
 
     def _remember_columns(self, given: Sequence[str], used: Sequence[str], named: bool) -> None:
-        self._given_columns, self.used_columns, self._named = list(given), list(used), named
+        self._given_columns, self._used_columns, self._named = list(given), list(used), named
         self.n_features_in_ = len(given)
         if named:
             self.feature_names_in_ = np.array(given, dtype=object)

@@ -57,6 +57,8 @@ def parse(text: str, what: str, keywords: Collection[str] = ()) -> Parsed:
     try:
         _check_tokens(tokens, keywords)
         source = " ".join(_python_token(token, keywords, names) for token in tokens)
+        # R parts a formula's sides with a tilde. Before a value, it still means "not".
+        source = re.sub(r"(?<=[\d)]) ~", " ==", source) if what == "formula" else source
         tree = _tree(source)
     except SyntaxError as error:
         raise SteadfitError(f"Cannot read the {what} {quoted(text)}: {error.msg}.") from None

@@ -1,139 +1,122 @@
-"""From what `fit` was given to a table and an equation."""
+"""The settings that name parameters, checked against the formula."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from steadfit.core.data.cells import kind_of, numbers
-from steadfit.core.data.columns import find_column, unused_name
-from steadfit.core.data.inputs import open_table, with_role
-from steadfit.core.data.sources import Table
-from steadfit.core.data.targets import NO_TARGET
 from steadfit.core.errors import SteadfitError
-from steadfit.core.findings import Finding, note
-from steadfit.core.settings import check_number
-from steadfit.core.text import listed, quoted
-from steadfit.formula.checks.misspelling import require_a_column
-from steadfit.formula.curves.python_functions import Signature
-from steadfit.formula.language.equation import Equation, linear_equation, written_equation
-from steadfit.formula.specification import Noise
+from steadfit.core.settings import check_choice
+from steadfit.core.text import listed, number, quoted
+from steadfit.formula.curves.curve import Curve, TapeCurve
+from steadfit.formula.curves.python_functions import FunctionCurve, Signature
+from steadfit.formula.language.equation import Equation
+from steadfit.formula.language.expression import constant, parameter, substitute
+from steadfit.formula.noise.choices import LOSSES
+from steadfit.formula.noise.losses import SQUARED
+from steadfit.formula.solvers.settings import Solver
+from steadfit.formula.specification import KnownNoise, Specification, known_parameter
 
 
-@dataclass(frozen=True)
-class Inputs:
-    #: X, with y, σ and the weights beside it where they were given as values.
-    table: Table
-    equation: Equation
-    signature: Signature | None
-    #: The column of `table` that holds the target.
-    observed: str
-    noise: Noise
-    #: X's own columns, without the target.
-    given: list[str]
-    #: Whether no formula was given, so that the model is linear in all columns.
-    implied: bool
-    findings: Sequence[Finding]
-
-
-def read_inputs(
-    formula: Any,
-    X: Any,
-    y: Any = None,
+def specify(
+    equation: Equation,
+    observed: str,
     *,
-    sigma: Any = None,
-    absolute_sigma: bool = True,
-    sample_weight: Any = None,
-    intercept: bool = True,
-) -> Inputs:
-    """`y`, `sigma` and `sample_weight` may each be values, or the name of a column of X."""
-    if y is None and not isinstance(formula, str):
-        raise SteadfitError(f"{NO_TARGET} Give y, or a formula that names the column to predict.")
-    table = open_table(X if formula is None else as_table(X, formula))
-    head, names = table.head, list(table.head.columns)
-    if isinstance(sigma, Real):
-        check_number("`sigma=`", sigma, positive=True)
-        sigma = float(sigma)
-    else:
-        table, sigma = with_role(table, sigma, "sigma")
-    table, weight = with_role(table, sample_weight, "sample_weight")
-    noise = Noise(sigma, bool(absolute_sigma), weight)
-    named = find_column(y, head, "the target") if isinstance(y, str) else None
-    own_name = getattr(y, "name", None)
-    target = named or unused_name(
-        own_name if isinstance(own_name, str) else "y", table.head.columns
-    )
-    others = [name for name in names if name != named and name not in noise.columns]
-    signature, findings = None, list[Finding]()
-    if isinstance(formula, str):
-        equation = written_equation(formula, head, None if y is None else target)
-        require_a_column(equation, [name for name in others if name != equation.target])
-    elif formula is None:
-        equation, findings = _linear(table, target, others, intercept)
-    elif callable(formula):
-        signature = Signature.of(formula, others)
-        equation = signature.equation(target)
-    else:
+    start: Any = None,
+    bounds: Any = None,
+    fixed: Any = None,
+    loss: Any = SQUARED.name,
+    noise: KnownNoise | None = None,
+    solver: Solver | None = None,
+    derived: Any = None,
+    signature: Signature | None = None,
+) -> Specification:
+    """Check the settings that name parameters. A Python function also gives its `signature`."""
+    check_choice("`loss=`", loss, LOSSES)
+    if not equation.parameters:
         raise SteadfitError(
-            f"The formula must be text or a function, not a {type(formula).__name__}."
+            f"The formula {quoted(equation.text)} has no parameter to fit: each of its names is a "
+            "column. Give a parameter a name that no column has."
         )
-    if y is None:
-        named = equation.target
-    elif named is None:
-        table = table.with_column(equation.target, y)
-    elif named in equation.columns or equation.target in set(names) - {named}:
-        raise SteadfitError(
-            f"The formula {quoted(equation.text)} does not predict {quoted(named)}."
-        )
-    given = [name for name in names if name != named]
-    return Inputs(
-        table,
-        equation,
-        signature,
-        named or equation.target,
-        noise,
-        given,
-        formula is None,
-        findings,
-    )
-
-
-def as_table(X: Any, formula: Any) -> Any:
-    """A single run of numbers as a table of one column. Anything else is left as it is."""
-    if isinstance(X, pd.Series):
-        in_formula = isinstance(formula, str) and re.search(
-            rf"(?<!\w){re.escape(str(X.name))}(?!\w)", formula
-        )
-        return X.to_frame(X.name if in_formula and isinstance(X.name, str) else 0)
-    flat = isinstance(X, list | tuple | range) and all(isinstance(value, Real) for value in X)
-    if flat or isinstance(X, Real) or (isinstance(X, np.ndarray) and X.ndim < 2):
-        return np.reshape(X, (-1, 1))
-    return X
-
-
-def _linear(
-    table: Table, target: str, columns: list[str], intercept: bool
-) -> tuple[Equation, list[Finding]]:
-    """The linear model in the columns that can add something to it."""
-    head = table.head
-    numeric = [name for name in columns if kind_of(head[name]) in ("number", "boolean")]
-    can_tell = intercept and table.in_memory
-    constant = [name for name in numeric if can_tell and _is_constant(numbers(head[name]))]
-    reasons = {
-        "where there are no numbers. A cascade can use text and dates": set(columns) - set(numeric),
-        "where every row is the same, as the intercept already covers that": set(constant),
+    starts = (signature.defaults if signature else {}) | _numbers(start, "start", equation)
+    fixed = _numbers(fixed, "fixed", equation)
+    limits = {
+        name: _interval(name, pair) for name, pair in _by_name(bounds, "bounds", equation).items()
     }
-    findings = [
-        note("columns_left_out", f"The linear model leaves out {listed(sorted(names))}, {reason}.")
-        for reason, names in reasons.items()
-        if names
-    ]
-    return linear_equation(target, [n for n in numeric if n not in constant], intercept), findings
+    for name, value in (starts | fixed).items():
+        low, high = limits.get(name, (-math.inf, math.inf))
+        if not low <= value <= high:
+            raise SteadfitError(
+                f"{quoted(name)} is given as {number(value)}, which is outside its `bounds=` "
+                f"of {number(low)} to {number(high)}."
+            )
+    fixed |= {name: low for name, (low, high) in limits.items() if low == high}
+    free = [name for name in equation.parameters if name not in fixed]
+    box = np.array([limits.get(name, (-math.inf, math.inf)) for name in free])
+    first = np.array([starts.get(name, math.nan) for name in free], float)
+    if equation.right is not None:
+        right = substitute(equation.right, {parameter(n): constant(v) for n, v in fixed.items()})
+        curve: Curve = TapeCurve(right, free, equation.columns, box)
+    else:
+        assert signature is not None
+        curve = FunctionCurve(signature, fixed, box, first)
+    spec = Specification(
+        equation,
+        curve,
+        first,
+        fixed,
+        LOSSES[loss],
+        observed,
+        noise or KnownNoise(),
+        solver or Solver(),
+        signature,
+    )
+    if derived is None:
+        return spec
+    if not isinstance(derived, Mapping):
+        raise SteadfitError(
+            "`derived=` must be a dict of expressions by name, such as {'half_life': 'log(2)*tau'}."
+        )
+    return replace(spec, derived={str(name): spec.quantity(text) for name, text in derived.items()})
 
 
-def _is_constant(values: np.ndarray) -> bool:
-    return bool(np.nanmin(values) == np.nanmax(values))
+def _by_name(setting: Any, word: str, equation: Equation) -> dict[str, Any]:
+    source = f"`{word}=`"
+    if setting is not None and not isinstance(setting, Mapping | pd.Series):
+        raise SteadfitError(
+            f"{source} must be a dict by parameter name, with keys from "
+            f"{listed(equation.parameters)}."
+        )
+    pairs = () if setting is None else setting.items()
+    return {known_parameter(name, equation, source): value for name, value in pairs}
+
+
+def _numbers(setting: Any, word: str, equation: Equation) -> dict[str, float]:
+    values = _by_name(setting, word, equation)
+    for name, value in values.items():
+        if not (isinstance(value, Real) and math.isfinite(value)):
+            raise SteadfitError(
+                f"`{word}=` must give {quoted(name)} a finite number, not {quoted(value)}."
+            )
+    return {name: float(value) for name, value in values.items()}
+
+
+def _interval(name: str, pair: Any) -> tuple[float, float]:
+    try:
+        low, high = pair
+        low, high = (
+            -math.inf if low is None else float(low),
+            math.inf if high is None else float(high),
+        )
+    except (TypeError, ValueError):
+        low = high = math.nan
+    if not (low <= high and low < math.inf and high > -math.inf):
+        raise SteadfitError(
+            f"`bounds=` must give {quoted(name)} a lower and an upper bound, in that "
+            f"order and with None for no bound, not {quoted(pair)}."
+        )
+    return low, high

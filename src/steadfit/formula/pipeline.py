@@ -1,122 +1,178 @@
-"""A whole fit of one table: reading its rows, fitting them, and gathering the findings."""
+"""The steps of every fit, for a batch of groups. A single fit is a batch of one.
 
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+`fit_batch` finds each group's best minimum. `examine` then finds its errors, measures its quality
+and runs the checks.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from steadfit.core.compute.threads import threads
-from steadfit.core.data.cells import matrix
-from steadfit.core.data.chunks import Rows
-from steadfit.core.data.origin import reading_findings
-from steadfit.core.data.sources import Table
-from steadfit.core.data.targets import require_weight, rows_left_out
-from steadfit.core.findings import Finding
-from steadfit.core.progress import task
+from steadfit.core.compute.threads import Threads
 from steadfit.core.types import Array
-from steadfit.formula.arguments import Inputs
-from steadfit.formula.checks.identifiability import diagnose
-from steadfit.formula.checks.lack_of_fit import FTest, lack_of_fit, misfit_flags
-from steadfit.formula.checks.misspelling import naming_findings, refuse_misspelling
+from steadfit.formula.checks.convergence import convergence_flags
+from steadfit.formula.checks.domain_edge import edge_flags, held_at_edge
+from steadfit.formula.checks.evidence import Evidence, Flag
+from steadfit.formula.checks.identifiability import identifiability_flags
+from steadfit.formula.checks.lack_of_fit import lack_of_fit_flags
+from steadfit.formula.checks.no_signal import signal_flags
+from steadfit.formula.checks.residual_patterns import pattern_flags
+from steadfit.formula.checks.rivals import rival_flags
 from steadfit.formula.checks.sigmoids import sigmoid_flags
-from steadfit.formula.fitting import Fit, Outcome, fit_rows, require_enough_rows
-from steadfit.formula.inference.derived import estimate
-from steadfit.formula.inference.goodness import outlier_labels
-from steadfit.formula.inference.profiles import Profile
-from steadfit.formula.inference.shape_measures import peak_flags
-from steadfit.formula.noise.losses import SQUARED
-from steadfit.formula.search.samples import SAMPLE_ROWS
-from steadfit.formula.solvers.reweighting import working_problem
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.inference.covariance import Optimum, optimum_at
+from steadfit.formula.inference.fits import Fits
+from steadfit.formula.inference.goodness import Quality, Totals, noise_variance
+from steadfit.formula.search.equivalents import Equivalents
+from steadfit.formula.search.every_row import on_every_row
+from steadfit.formula.search.samples import SAMPLE_ROWS, Samples
+from steadfit.formula.search.strategy import Route, find_minima
+from steadfit.formula.solvers.batched_lm import Status
+from steadfit.formula.solvers.descent import descend
+from steadfit.formula.solvers.least_squares import LeastSquares
+from steadfit.formula.solvers.residuals import Leftover, Residuals
+from steadfit.formula.solvers.reweighting import Minima
+from steadfit.formula.solvers.streamed_lm import SummedLoss
 from steadfit.formula.specification import Specification
 
+_CHECKS = (
+    identifiability_flags,
+    edge_flags,
+    convergence_flags,
+    rival_flags,
+    signal_flags,
+    lack_of_fit_flags,
+    pattern_flags,
+    sigmoid_flags,
+)
+# The streamed solver's steps: for a table or a few groups, and for each of very many.
+_FINAL_STEPS, _HASTY_STEPS = 100, 5
+_ROUNDING_SHARE = (
+    1 / 256
+)  # Of the cost below which fits cannot be compared: that of the last digit.
 # A chunk is long, so that threads seldom wait for Python, but its Jacobian has a bounded size.
 _CHUNK_ROWS, _CHUNK_CELLS = 65_536, 2**21
 
 
-@dataclass(frozen=True)
-class Analysis:
-    fit: Fit
-    findings: list[Finding]
-    profile: Profile | None
-    outliers: list[Any]
-    history: Array
-    #: The lack-of-fit test, which is empty without replicates.
-    lack_of_fit: dict[str, float]
+class Joint(NamedTuple):
+    """How a joint fit ties its groups together. They also share one estimate of the noise."""
+
+    shared: Array  # (p,)
+    #: What the other groups say of the shared parameters, as a curvature (groups, p, p).
+    prior: Array
 
 
-def analyse(spec: Specification, inputs: Inputs, seed: int, n_jobs: int | None) -> Analysis:
-    table, head = inputs.table, inputs.table.head
-    called = spec.curve.expression is None
-    chunk_rows = min(_CHUNK_ROWS, _CHUNK_CELLS // (len(spec.start) + 1))
-    chunk_rows = len(head) if called and table.in_memory else chunk_rows
-    with table.rows(spec.prepare, n_jobs, chunk_rows) as rows, threads(n_jobs) as pool:
-        left_out = _left_out(spec, table, rows)
-        if not inputs.implied:
-            require_enough_rows(spec, rows.n_rows)
-        with task("Fitting") if spec.solver.name == "lm" else nullcontext():
-            outcome = fit_rows(spec, rows, head, seed, pool)
-            named = naming(outcome.spec, outcome.fit.uncertainty.confounded, inputs)
-            profile = _profile(outcome)
-            findings = diagnose(outcome, profile, head)
-            test = _lack_of_fit(outcome)
-    flags = sigmoid_flags(spec.curve, outcome.fit.params[None], outcome.fit.ranges[None])
-    flags |= peak_flags(spec, partial(estimate, spec=spec, fit=outcome.fit, level=0.95))
-    findings += [finding for finding, hit in (flags | misfit_flags(test.p)).items() if hit[0]]
-    read = reading_findings(head, [*spec.needed_columns, *spec.noise.columns])
-    descent = outcome.route.descent
-    return Analysis(
-        outcome.fit,
-        [*read, *inputs.findings, *left_out, *named, *findings],
-        profile,
-        outlier_labels(outcome.fit.quality, head),
-        descent.history if descent else np.empty(0),
-        {name: float(value[0]) for name, value in test._asdict().items() if test.p[0] >= 0},
-    )
+class Examined(NamedTuple):
+    """The fits of those of a batch's groups on whose rows the formula is finite."""
+
+    groups: Array
+    fits: Fits
+    #: These number the groups as `fits` does.
+    flags: list[Flag]
+    #: The labels of the rows that a robust loss set aside.
+    outliers: Array
+    leftover: Leftover
 
 
-def _left_out(spec: Specification, table: Table, rows: Rows) -> list[Finding]:
-    """Count the rows that had an empty cell. A weight of zero is the user's own doing."""
-    if rows.n_rows == rows.n_read:
-        return []
-    columns, complete = spec.needed_columns, rows.n_rows
-    if table.in_memory:
-        empty = np.isnan(matrix(table.head, columns))
-        columns = [name for name, cells in zip(columns, empty.T, strict=True) if cells.any()]
-        if complete := int((~empty.any(axis=1)).sum()):
-            require_weight(rows.n_rows)
-    elif spec.noise.weight:
-        columns = [*columns, spec.noise.weight]
-    return rows_left_out(rows.n_read, complete, columns)
+def chunk_rows(spec: Specification) -> int:
+    return min(_CHUNK_ROWS, _CHUNK_CELLS // (len(spec.start) + 1))
 
 
-def _lack_of_fit(outcome: Outcome) -> FTest:
-    params = outcome.fit.params[None]
-    working = working_problem(outcome.sample, outcome.loss, params)
-    rank = outcome.fit.uncertainty.rank
-    return lack_of_fit(working.batch, working.residuals(params), rank, outcome.loss)
+def informed(spec: Specification, batch: Batch) -> Specification:
+    """With what trials can tell of the curve. A plain descent from a whole start needs none."""
+    if not spec.solver.search and np.isfinite(spec.start).all():
+        return spec
+    curve = spec.curve.informed_by(batch, spec.start)
+    return spec if curve is spec.curve else replace(spec, curve=curve)
 
 
-def _profile(outcome: Outcome) -> Profile | None:
-    """None where the linear intervals are exact, or the rows are so many that they nearly are."""
-    fit, loss, curve = outcome.fit, outcome.loss, outcome.spec.curve
-    bounded = np.isfinite([curve.lower, curve.upper]).any()
-    exact = curve.linear.all() and not (loss.sets_variance or bounded)
-    if exact or fit.quality.n_rows > SAMPLE_ROWS or not outcome.route.finished:
+@np.errstate(all="ignore")
+def fit_batch(
+    spec: Specification,
+    samples: Samples,
+    seed: int,
+    threads: Threads | None = None,
+    thorough: bool = True,
+) -> tuple[Route, Examined | None]:
+    spec.check_sizes(samples.large)
+    large = LeastSquares(spec.curve, samples.large, threads)
+    if spec.solver.descends:
+        objective = SummedLoss(samples.every_row, spec.curve, spec.loss)
+        descent = descend(objective, spec.solver, spec.start, spec.in_target_units)
+        status = Status.CONVERGED if descent.stop == "converged" else Status.STEP_LIMIT
+        route = Route.to(Minima.of(descent.params[None], np.array([status])))._replace(
+            descent=descent
+        )
+    else:
+        route = find_minima(spec, large.on(samples.small), large, seed, thorough)
+    return route, examine(spec, samples, large, route, _FINAL_STEPS if thorough else _HASTY_STEPS)
+
+
+def examine(
+    spec: Specification,
+    samples: Samples,
+    problem: LeastSquares,
+    route: Route,
+    steps: int = 0,
+    joint: Joint | None = None,
+) -> Examined | None:
+    """`problem` is on the large sample. The streamed solver may take `steps` more."""
+    here = route.residuals_of(problem, spec.loss)
+    groups = np.flatnonzero(here.cost < np.inf)
+    if len(groups) == 0:
         return None
-    problem = replace(outcome.sample, threads=None)
-    if not loss.sets_variance:  # Only counts have a likelihood beyond their weights.
-        problem, loss = working_problem(problem, loss, fit.params[None]), SQUARED
-    return Profile(problem, loss, fit.params, fit.uncertainty)
+    here, route = here.take(groups), route.take(groups)
+    limited = spec.solver.descends or spec.solver.max_steps is not None or joint is not None
+    stopped = (route.fits.status == Status.STEP_LIMIT) & limited
+    allowed = np.where(stopped | spec.solver.descends, 0, steps)
+    if samples.stream:
+        point, route = on_every_row(spec, samples, here, route, int(allowed[0]))
+        if point.cost == np.inf:
+            return None
+        optimum = Optimum.of_point(point, problem, samples.stream.n_rows)
+    else:
+        optimum = optimum_at(here, allowed, joint.prior if joint else None)
+    if optimum.params is not here.params:
+        # A step along a narrow valley, as of a sine against Unix time, can turn a phase very far.
+        order = Equivalents.of(here.working, spec.start)
+        optimum = optimum._replace(
+            params=order.unwound(optimum.params) if steps else optimum.params
+        )
+        here = here.moved(optimum.params)
+    totals = Totals.of(spec, here, samples.stream)
+    shared = joint.shared if joint else np.zeros(len(spec.start), bool)
+    if joint:
+        optimum = optimum._replace(is_short=stopped)
+    cut_off = stopped & (optimum.is_short | spec.solver.descends)
+    fits, at_edge = _fits(spec, here, optimum, totals, shared, cut_off)
+    evidence = Evidence(spec, samples, route, optimum, here, fits, shared, at_edge, cut_off)
+    flags = [flag for check in _CHECKS for flag in check(evidence)]
+    return Examined(groups, fits, flags, totals.outliers, Leftover.of(here))
 
 
-def naming(spec: Specification, confounded: Array, inputs: Inputs) -> list[Finding]:
-    """Catch a column's name that was misspelt, and so became a parameter."""
-    if inputs.implied or inputs.signature:
-        return []
-    names, curve = np.array(spec.curve.parameters), spec.curve
-    undeclared = np.isnan(spec.start) & np.isinf(curve.lower) & np.isinf(curve.upper)
-    columns = [name for name in inputs.given if name != spec.equation.target]
-    refuse_misspelling(names[undeclared & confounded].tolist(), columns)
-    return list(naming_findings(spec.equation, names[undeclared].tolist(), columns))
+def _fits(
+    spec: Specification,
+    here: Residuals,
+    optimum: Optimum,
+    totals: Totals,
+    shared: Array,
+    cut_off: Array,
+) -> tuple[Fits, Array]:
+    """Also gives the parameters that a row holds at the edge of the formula's domain."""
+    curve, uncertainty, batch = spec.curve, optimum.uncertainty, here.problem.batch
+    spare = totals.n_rows - optimum.rank * 1.0
+    if shared.any():  # Each group pays an equal part of their degrees of freedom.
+        spare += (shared & ~np.isnan(uncertainty.stderr)).sum(axis=1) * (1 - 1 / len(batch))
+    if not spec.variance_known:
+        rounding = _ROUNDING_SHARE * here.working.rounding_cost / batch.sizes
+        found = noise_variance(here.loss, totals, spare, rounding, pooled=bool(shared.any()))
+        uncertainty = uncertainty.estimated(*found)
+    if (at_edge := held_at_edge(here, uncertainty)).any():
+        uncertainty = replace(uncertainty, held=uncertainty.held | at_edge)
+    quality = Quality.of(spec, here, totals, spare, uncertainty.variance)
+    # Linear intervals are exact for a linear model, and nearly so for very many rows.
+    bounded = np.isfinite(curve.lower).any() or np.isfinite(curve.upper).any()
+    exact = curve.linear.all() and not (spec.loss.is_likelihood or bounded)
+    has_profile = ~cut_off & (totals.n_rows <= SAMPLE_ROWS) & (not (exact or shared.any()))
+    return Fits(optimum.params, batch.ranges, uncertainty, quality, has_profile), at_edge

@@ -1,68 +1,138 @@
-"""A formula's specification and fit as an archive's plain state, and back.
+"""A fit of a formula as an archive's plain state, and back.
 
 The formula is stored as its text and read again, so nothing in a file reaches compiled code that
 the parser did not build.
 """
 
-from dataclasses import asdict
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from steadfit.core.archive import State, checked_array
-from steadfit.formula.fitting import Fit
+from steadfit.core.types import Array
+from steadfit.formula.arguments import specify
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.python_functions import Signature
+from steadfit.formula.inference.fits import Fits
 from steadfit.formula.inference.goodness import Quality
+from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.inference.uncertainty import Uncertainty
 from steadfit.formula.language.equation import linear_equation, written_equation
-from steadfit.formula.specification import Noise, Solver, Specification, specify
+from steadfit.formula.result import USUAL_LEVEL, FormulaFit
+from steadfit.formula.solvers.settings import Solver
+from steadfit.formula.specification import KnownNoise, Specification
+
+_ERRORS = {"root": "pp", "blind": "pp", "scale": "p", "variance": "", "dof": ""}
+_QUALITY = (
+    "n_rows", "spare", "rss", "r2", "mape", "deviance", "goodness", "noise", "usual_weight",
+    "n_outliers",
+)  # fmt: skip
 
 
-def specification_state(spec: Specification, formula: Any) -> State:
+def fit_state(fit: FormulaFit, formula: Any) -> State:
     """`formula` is the estimator's setting. The archive refuses a Python function."""
-    curve = spec.curve
-    free = zip(curve.parameters, curve.lower, curve.upper, strict=True)
+    fits, quality = fit.fits, fit.fits.quality
+    return {
+        "specification": _specification_state(fit.spec, formula),
+        "params": fits.params,
+        "ranges": fits.ranges,
+        **{name: getattr(fits.uncertainty, name) for name in (*_ERRORS, "held")},
+        **{name: getattr(quality, name).astype(float) for name in _QUALITY},
+        "lack_of_fit": np.column_stack(quality.lack_of_fit).astype(float),
+        "has_profile": fits.has_profile,
+        "intervals": fit.profile_ends(USUAL_LEVEL),
+        "outliers": [label if isinstance(label, int) else str(label) for label in fit.outliers],
+        "history": fit.history,
+        "percentiles": list(fit.percentiles),
+    }
+
+
+def rows_state(batch: Batch | None) -> State | None:
+    """The rows, which only a pickle holds."""
+    if batch is None:
+        return None
+    names = ("x", "y", "weight", "edges", "labels", "places")
+    return {name: getattr(batch, name) for name in names} | {"context": rows_state(batch.context)}
+
+
+def fit_from(state: State, spec: Specification) -> dict[str, Any]:
+    """The fields of a `FormulaFit`, with every array checked."""
+    lengths = {"p": len(spec.curve.parameters), "c": len(spec.curve.columns), "2": 2, "4": 4}
+
+    def array(name: str, axes: str = "", kind: str = "f") -> Array:
+        return checked_array(state[name], (len(state["params"]), *map(lengths.get, axes)), kind)
+
+    errors = {name: array(name, axes) for name, axes in _ERRORS.items()}
+    quality = {name: array(name) for name in _QUALITY}
+    fits = Fits(
+        array("params", "p"),
+        array("ranges", "c2"),
+        Uncertainty(**errors, held=array("held", "p", "b")),
+        Quality(**quality, lack_of_fit=FTest(*array("lack_of_fit", "4").T)),
+        array("has_profile", kind="b"),
+    )
+    return {
+        "spec": spec,
+        "fits": fits,
+        "outliers": state.get("labels", list(state["outliers"])),
+        "rows": _rows_from(state.get("rows")),
+        "saved_ends": None if state["intervals"] is None else array("intervals", "p2"),
+        "history": checked_array(state["history"], (None,)),
+        "percentiles": tuple(map(float, state["percentiles"])),
+    }
+
+
+def _rows_from(state: State | None) -> Batch | None:
+    if state is None:
+        return None
+    # The solver trusts a batch, so its layout is checked and not taken on faith.
+    y = checked_array(state["y"], (None,))
+    x, edges = (
+        checked_array(state["x"], (None, len(y))),
+        checked_array(state["edges"], (None,), "i"),
+    )
+    weight = None if state["weight"] is None else checked_array(state["weight"], (len(y),))
+    if edges[0] != 0 or edges[-1] != len(y) or (np.diff(edges) <= 0).any():
+        raise ValueError("the rows do not match their groups")
+    batch = Batch.of(x, y, weight, edges, state["labels"])
+    return replace(batch, context=_rows_from(state["context"]), places=state["places"])
+
+
+def _specification_state(spec: Specification, formula: Any) -> State:
+    curve, noise, solver = spec.curve, spec.noise, spec.solver
+    free = list(zip(curve.parameters, spec.start, curve.lower, curve.upper, strict=True))
     return {
         "formula": formula,
         "target": spec.equation.target,
         "columns": list(curve.columns),
         "parameters": list(spec.equation.parameters),
         "observed": spec.observed,
-        "start": {
-            n: v for n, v in zip(curve.parameters, spec.start, strict=True) if not np.isnan(v)
-        },
-        "bounds": {name: [low, high] for name, low, high in free},
+        "start": {name: start for name, start, _, _ in free if not np.isnan(start)},
+        "bounds": {name: [low, high] for name, _, low, high in free},
         "fixed": dict(spec.fixed),
+        **({"as_tuple": spec.signature.as_tuple} if spec.signature else {}),
         "loss": spec.loss.name,
-        "noise": asdict(spec.noise),
-        "solver": asdict(spec.solver),
+        "noise": {"sigma": noise.sigma, "absolute": noise.absolute, "weight": noise.weight},
+        "solver": {
+            name: getattr(solver, name)
+            for name in ("name", "search", "max_steps", "learning_rate", "target_mape")
+        },
     }
 
 
-def specification_from(state: State) -> Specification:
-    target, columns = state["target"], state["columns"]
-    if state["formula"] is None:
+def specification_from(state: State, derived: Any) -> Specification:
+    formula, target, columns, signature = state["formula"], state["target"], state["columns"], None
+    if formula is None:
         equation = linear_equation(target, columns, "intercept" in state["parameters"])
+    elif callable(formula):
+        signature = Signature.of(formula, columns, state["as_tuple"])
+        equation = signature.equation(target)
     else:
-        equation = written_equation(state["formula"], pd.DataFrame(columns=columns), target)
+        equation = written_equation(formula, pd.DataFrame(columns=columns), target)
     if (list(equation.parameters), list(equation.columns)) != (state["parameters"], columns):
         raise ValueError("the formula does not match its parameters")
     settings = {name: state[name] for name in ("start", "bounds", "fixed", "loss")}
-    noise, solver = Noise(**state["noise"]), Solver(**state["solver"])
-    return specify(equation, state["observed"], **settings, noise=noise, solver=solver)
-
-
-def fit_from(state: State, spec: Specification) -> Fit:
-    """The inverse of `asdict`, with the arrays checked."""
-    size, errors = len(spec.curve.parameters), state["uncertainty"]
-    uncertainty = Uncertainty(
-        checked_array(errors["root"], (size, None)),
-        checked_array(errors["blind"], (size, None)),
-        checked_array(errors["scale"], (size,)),
-        checked_array(errors["held"], (size,), "b"),
-        float(errors["variance"]),
-        float(errors["dof"]),
-    )
-    params = checked_array(state["params"], (size,))
-    ranges = checked_array(state["ranges"], (len(spec.curve.columns), 2))
-    return Fit(params, uncertainty, Quality(**state["quality"]), ranges)
+    settings |= {"noise": KnownNoise(**state["noise"]), "solver": Solver(**state["solver"])}
+    return specify(equation, state["observed"], **settings, derived=derived, signature=signature)

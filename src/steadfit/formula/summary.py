@@ -2,39 +2,31 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from itertools import combinations
-
-import pandas as pd
+from typing import Any
 
 from steadfit.core.findings import Finding
 from steadfit.core.summary import Cell, Estimate, Facts, Grid, Section, Summary
 from steadfit.core.text import number, printable
-from steadfit.formula.checks.lack_of_fit import FTest
-from steadfit.formula.fitting import Fit
-from steadfit.formula.inference.shape_measures import peak_grid, shape_quantities
-from steadfit.formula.inference.uncertainty import Quantity
-from steadfit.formula.noise.losses import SQUARED, Robust
+from steadfit.formula.inference.fits import Quantity
+from steadfit.formula.inference.replicates import FTest
+from steadfit.formula.inference.shape_measures import shape_quantities
+from steadfit.formula.result import PERCENTILES, USUAL_LEVEL, FormulaFit
 from steadfit.formula.specification import Specification
 
 _LONGEST_TITLE = 200
+_PEAK_TITLES = {"centre": "centre", "height": "height", "fwhm": "FWHM", "area": "area"}
 _STRONG_CORRELATION = 0.5  # Weaker ones are in the data, but not in the table that is shown.
 
 
-def summarise(
-    spec: Specification,
-    fit: Fit,
-    parameters: Mapping[str, Quantity],
-    derived: Mapping[str, Quantity],
-    findings: Sequence[Finding],
-    steps: int | None,
-) -> Summary:
-    equation, quality = spec.equation, fit.quality
-    measures = asdict(quality)
-    for internal in ("goodness", "noise", "usual_weight"):
-        del measures[internal]
-    correlation = fit.uncertainty.correlation
-    free = spec.curve.parameters
+def summarise(fit: FormulaFit, findings: Sequence[Finding]) -> Summary:
+    spec, equation, free = fit.spec, fit.spec.equation, fit.spec.curve.parameters
+    parameters = {
+        name: fit.quantity(fit.nodes[name], USUAL_LEVEL, profiled=True)
+        for name in equation.parameters
+    }
+    derived = {name: fit.quantity(node, USUAL_LEVEL) for name, node in fit.derived.items()}
+    correlation, measures = fit.fits.uncertainty.correlation[0], _measures(fit)
     data = {
         "model": "formula",
         "formula": equation.text,
@@ -52,29 +44,48 @@ def summarise(
         },
         "derived": {name: estimate._asdict() for name, estimate in derived.items()},
         **measures,
-        **(
-            {"deviance" if spec.loss.sets_variance else "chi2": quality.goodness}
-            if spec.variance_known
-            else {}
-        ),
-        **({"scale": quality.noise} if isinstance(spec.loss, Robust) else {}),
-        **({} if steps is None else {"steps": steps}),
     }
-    pairs = [(free[i], free[j], correlation[i, j]) for i, j in combinations(range(len(free)), 2)]
-    strong = sorted((p for p in pairs if abs(p[2]) > _STRONG_CORRELATION), key=lambda p: -abs(p[2]))
     of_peaks = shape_quantities(spec, ["peak"])
     shown = {name: one for name, one in derived.items() if name not in of_peaks}
-    sections: list[Section] = [
-        estimates_grid("Parameters", parameters, spec.fixed),
-        *([estimates_grid("Derived", shown, {})] if shown else []),
-        Facts("Fit", _facts(spec, fit, steps)),
-        *(
-            [Grid("Correlations", ["parameter", "with", "correlation"], strong, 0)]
-            if strong
-            else []
-        ),
-    ]
+    sections: list[Section] = [estimates_grid("Parameters", parameters, spec.fixed)]
+    if shown:
+        sections.append(estimates_grid("Derived", shown, {}))
+    sections.append(Facts("Fit", _facts(fit, measures)))
+    pairs = [(free[i], free[j], correlation[i, j]) for i, j in combinations(range(len(free)), 2)]
+    if strong := sorted(
+        (p for p in pairs if abs(p[2]) > _STRONG_CORRELATION), key=lambda p: -abs(p[2])
+    ):
+        sections.append(Grid("Correlations", ["parameter", "with", "correlation"], strong, 0))
+    if peaks := fit.peak_table().to_dict("records"):
+        data["peaks"] = peaks
+        sections.append(_peak_grid(peaks))
+    if (test := FTest(*(float(values[0]) for values in fit.fits.quality.lack_of_fit))).p >= 0:
+        data["lack_of_fit"] = test._asdict()
+        sections.append(Facts("", {"Lack of fit, against the replicates": test.text()}))
     return Summary(title_of(spec), findings, data, sections)
+
+
+def _measures(fit: FormulaFit) -> dict[str, Any]:
+    spec, quality = fit.spec, fit.fits.quality
+    measures = {
+        "n_rows": int(quality.n_rows[0]),
+        "dof": int(quality.spare[0]),
+        "rss": quality.rss[0],
+        "r2": quality.r2[0],
+        "rmse": math.sqrt(quality.rss[0] / quality.n_rows[0]),
+        "mape": quality.mape[0],
+        **{f"percentile_{p}": error for p, error in zip(PERCENTILES, fit.percentiles, strict=True)},
+        **quality.criteria(spec.variance_known),
+        "p_value": quality.p_value[0],
+        "n_outliers": int(quality.n_outliers[0]),
+        "outliers": fit.outliers,
+    }
+    if spec.variance_known:
+        measures[spec.loss.statistic[0]] = quality.goodness[0]
+    measures |= spec.loss.figures(quality.noise[0])
+    if len(fit.history):
+        measures["steps"] = len(fit.history) - 1
+    return measures
 
 
 def title_of(spec: Specification) -> str:
@@ -82,15 +93,15 @@ def title_of(spec: Specification) -> str:
     return text if len(text) <= _LONGEST_TITLE else f"{text[:_LONGEST_TITLE]}..."
 
 
-def with_peaks_and_replicates(
-    summary: Summary, peaks: pd.DataFrame, lack_of_fit: Mapping[str, float]
-) -> Summary:
-    if len(peaks):
-        summary = summary.extended((), {"peaks": peaks.to_dict("records")}, [peak_grid(peaks)])
-    if lack_of_fit:
-        facts = Facts("", {"Lack of fit, against the replicates": FTest(**lack_of_fit).text()})
-        summary = summary.extended((), {"lack_of_fit": lack_of_fit}, [facts])
-    return summary
+def _peak_grid(peaks: list[dict[str, Any]]) -> Grid:
+    rows: list[list[Cell]] = [
+        [
+            f"{number} {peak['shape']}",
+            *(Estimate(peak[n], peak[f"{n}_stderr"]) for n in _PEAK_TITLES),
+        ]
+        for number, peak in enumerate(peaks, 1)
+    ]
+    return Grid("Peaks", ["peak", *_PEAK_TITLES.values()], rows)
 
 
 def estimates_grid(
@@ -121,30 +132,31 @@ def _interval(estimate: Quantity) -> str:
     return f"{end(estimate.lower)} to {end(estimate.upper)}"
 
 
-def _facts(spec: Specification, fit: Fit, steps: int | None) -> dict[str, Cell]:
-    quality = fit.quality
+def _facts(fit: FormulaFit, measures: Mapping[str, Any]) -> dict[str, Cell]:
+    spec, (statistic, word) = fit.spec, fit.spec.loss.statistic
     of_left = " of the left side" if spec.equation.transformed else ""
     facts: dict[str, Cell] = {
-        "rows": quality.n_rows,
-        "degrees of freedom": quality.dof,
-        f"R²{of_left}": number(quality.r2, 6),
-        f"RSS{of_left}": quality.rss,
-        f"RMSE{of_left}": quality.rmse,
-        "MAPE": _percent(quality.mape),
-        "80th percentile error": _percent(quality.percentile_80),
-        "90th percentile error": _percent(quality.percentile_90),
+        "rows": measures["n_rows"],
+        "degrees of freedom": measures["dof"],
+        f"R²{of_left}": number(measures["r2"], 6),
+        f"RSS{of_left}": measures["rss"],
+        f"RMSE{of_left}": measures["rmse"],
+        "MAPE": _percent(measures["mape"]),
+        **{f"{p}th percentile error": _percent(measures[f"percentile_{p}"]) for p in PERCENTILES},
     }
-    if not math.isnan(quality.aic):
-        facts |= {"AIC": f"{quality.aic:,.1f}", "BIC": f"{quality.bic:,.1f}"}
-    if spec.loss != SQUARED:
+    if not math.isnan(measures["aic"]):
+        facts |= {"AIC": f"{measures['aic']:,.1f}", "BIC": f"{measures['bic']:,.1f}"}
+    if not spec.loss.is_plain:
         facts["loss"] = spec.loss.name
-    if spec.variance_known:
-        facts["deviance" if spec.loss.sets_variance else "χ²"] = quality.goodness
-        facts["p-value"] = number(quality.p_value, 2)
-    if isinstance(spec.loss, Robust):
-        facts |= {"noise": quality.noise, "outliers": quality.n_outliers}
-    if steps is not None:
-        facts |= {"solver": spec.solver.name, "steps": steps}
+    if statistic in measures:
+        facts |= {
+            word.removeprefix("the "): measures[statistic],
+            "p-value": number(measures["p_value"], 2),
+        }
+    if "scale" in measures:
+        facts |= {"noise": measures["scale"], "outliers": measures["n_outliers"]}
+    if "steps" in measures:
+        facts |= {"solver": spec.solver.name, "steps": measures["steps"]}
     return facts
 
 

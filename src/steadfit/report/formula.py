@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.ticker import PercentFormatter
 
+from steadfit.formula.curves.batch import Batch
 from steadfit.formula.inference.shape_measures import peaks_of
 from steadfit.formula.language.expression import evaluate
 from steadfit.report import drawing
@@ -27,7 +28,7 @@ _WIDEST_INTERVAL = 1.5
 
 def formula_plots(model: Any, table: pd.DataFrame | None, y: np.ndarray | None) -> Iterator[Plot]:
     readings = Readings.of(model, table, y)
-    columns = model._spec.curve.columns
+    columns = model.fitted.spec.curve.columns
     if len(columns) == 1:
         yield fit_plot(model, readings)
     elif columns:
@@ -42,10 +43,10 @@ def formula_plots(model: Any, table: pd.DataFrame | None, y: np.ndarray | None) 
 
 
 def fit_plot(model: Any, readings: Readings | None) -> Plot:
-    spec = model._spec
+    spec = model.fitted.spec
     (column,) = spec.curve.columns
     figure, axes = canvas(FULL, 4.3)
-    along = Scale.of(readings.x(column)) if readings else Scale(*model._fit.ranges[0])
+    along = Scale.of(readings.x(column)) if readings else Scale(*model.fitted.fits.ranges[0][0])
     trace = Trace.of(model, column, along.grid(_CURVE_POINTS), {})
     along.apply(axes, "x")
     caption = "The curve over the range that was fitted."
@@ -67,13 +68,13 @@ def fit_plot(model: Any, readings: Readings | None) -> Plot:
 
 def _draw_peaks(axes: Axes, model: Any, trace: Trace) -> str:
     """Each peak alone, standing on the background that the rest of the formula gives."""
-    spec = model._spec
+    spec = model.fitted.spec
     peaks = peaks_of(spec)
     if not peaks:
         return ""
     x, columns = trace.x[None], {spec.curve.columns[0]: trace.x}
     alone = [evaluate(peak.curve, model.params_, columns) for peak in peaks]
-    rest = spec.curve.values(model._fit.params, x) - np.sum(alone, axis=0)
+    rest = spec.curve.values(model.fitted.fits.params, Batch.at(x)) - np.sum(alone, axis=0)
     background = spec.in_target_units(rest, x)
     axes.plot(trace.x, background, color=MUTED, linewidth=0.9, linestyle="--")
     for number, heights in enumerate(alone, 1):
@@ -93,7 +94,7 @@ def _is_visible(heights: np.ndarray) -> np.ndarray:
 
 
 def _effects_plot(model: Any, readings: Readings | None) -> Plot:
-    spec, ranges = model._spec, model._fit.ranges
+    spec, ranges = model.fitted.spec, model.fitted.fits.ranges[0]
     names = spec.curve.columns
     shown = readings.shown() if readings else None
     middles = [np.median(shown.x(name)) for name in names] if shown else ranges.mean(axis=1)
@@ -121,7 +122,7 @@ def _effects_plot(model: Any, readings: Readings | None) -> Plot:
 
 
 def agreement_plot(model: Any, readings: Readings) -> Plot:
-    shown, target = readings.shown(), label(model._spec.equation.target, 28)
+    shown, target = readings.shown(), label(model.fitted.spec.equation.target, 28)
     figure, axes = canvas(HALF)
     drawing.agreement(axes, shown.y, shown.predicted)
     axes.set(xlabel=f"actual {target}", ylabel=f"fitted {target}")
@@ -131,13 +132,13 @@ def agreement_plot(model: Any, readings: Readings) -> Plot:
 
 
 def residual_plot(model: Any, readings: Readings) -> Plot:
-    shown, columns = readings.shown(), model._spec.curve.columns
+    shown, columns = readings.shown(), model.fitted.spec.curve.columns
     figure, axes = canvas(HALF) if len(columns) > 1 else canvas(FULL, 2.3)
     if len(columns) == 1:
         x, name = shown.x(columns[0]), label(columns[0])
         Scale.of(x).apply(axes, "x")
     elif columns:
-        x, name = shown.predicted, f"fitted {label(model._spec.equation.target, 28)}"
+        x, name = shown.predicted, f"fitted {label(model.fitted.spec.equation.target, 28)}"
         axes.locator_params(nbins=5)
     else:
         x, name = np.arange(len(shown)) + 1, "row"

@@ -32,11 +32,11 @@ class _Groups:
 
     @property
     def fitted(self) -> Any:
-        return self.model._fitted
+        return self.model.fitted
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return tuple(self.model._spec.curve.columns)
+        return tuple(self.model.fitted.spec.curve.columns)
 
     @cached_property
     def _codes(self) -> np.ndarray:
@@ -52,8 +52,8 @@ class _Groups:
         (column,), own = self.columns, self.rows_of(group)
         if own:
             draw_readings(axes, own.x(column), own, INK if alone else color, crowd)
-        if self.fitted.results.fitted[group]:
-            along = Scale.of(own.x(column)) if own else Scale(*self.fitted.results.ranges[group, 0])
+        if self.fitted.fits.fitted[group]:
+            along = Scale.of(own.x(column)) if own else Scale(*self.fitted.fits.ranges[group, 0])
             key = self.fitted.keys.frame.iloc[[group]].to_dict("records")[0]
             trace = Trace.of(self.model, column, along.grid(_PANEL_POINTS), key)
             draw_curve(axes, trace, color, outer=alone)
@@ -82,7 +82,7 @@ def _together(groups: _Groups) -> Plot:
         groups.draw(axes, group, colour(group), len(readings or ()), alone=False)
     handles = [Line2D([], [], color=colour(group), marker="o") for group in range(len(names))]
     figure.legend(handles, [label(name, 20) for name in names], loc="outside right upper")
-    axes.set(xlabel=label(column), ylabel=label(groups.model._spec.equation.target))
+    axes.set(xlabel=label(column), ylabel=label(groups.model.fitted.spec.equation.target))
     caption = "Each group's curve, with its 95% confidence band."
     if axes.containers:
         caption += f" Error bars: {axes.containers[0].get_label()}."
@@ -90,10 +90,10 @@ def _together(groups: _Groups) -> Plot:
 
 
 def _worst_first(groups: _Groups) -> Plot:
-    fitted, target = groups.fitted, label(groups.model._spec.equation.target)
+    fitted, target = groups.fitted, label(groups.model.fitted.spec.equation.target)
     order = fitted.worst_first[:_MOST_PANELS]
     figure, grid = drawing.panels(len(order), across=4, height=1.85 if order[4:].size else 2.3)
-    crowd = int(fitted.results.n_rows[order].sum())
+    crowd = int(fitted.fits.quality.n_rows[order].sum())
     for axes, group, name in zip(grid, order, fitted.keys.names(order), strict=True):
         own, codes = groups.rows_of(group), fitted.codes[group]
         if len(groups.columns) == 1:
@@ -103,7 +103,7 @@ def _worst_first(groups: _Groups) -> Plot:
             groups.draw(axes, group, RED if codes else BLUE, crowd, alone=True)
         elif own:
             drawing.agreement(axes, own.y, own.predicted, crowd)
-        verdict = label(codes, 26) or f"R² {fitted.results.r2[group]:.4f}"
+        verdict = label(codes, 26) or f"R² {fitted.fits.quality.r2[group]:.4f}"
         axes.set_title(f"{label(name, 22)}\n{verdict}", color=RED if codes else INK, size=8.5)
         axes.tick_params(labelsize=7.5)
     single = len(groups.columns) == 1
@@ -140,7 +140,7 @@ def _parameters(fitted: Any) -> Plot:
 
 def _within_reach(fitted: Any, name: str) -> np.ndarray:
     """The intervals, with those of groups under a warning cut off where the others' end."""
-    ends = np.array(fitted.interval(name, 0.95))
+    ends = fitted.ends(fitted.nodes[name], 0.95).T
     healthy = ends[:, fitted.codes == ""]
     if np.isfinite(healthy).any():
         low, high = np.nanmin(healthy), np.nanmax(healthy)

@@ -1,5 +1,6 @@
 """The rows that a formula was fitted to, beside its curve."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -29,7 +30,7 @@ class Readings:
     @classmethod
     def of(cls, model: Any, table: pd.DataFrame | None, y: np.ndarray | None) -> Self | None:
         """None without a table, or without the readings themselves."""
-        spec = model._spec
+        spec = model.fitted.spec
         if table is None or (y is None and spec.observed not in table.columns):
             return None
         y = numbers(table[spec.observed]) if y is None else y
@@ -85,9 +86,5 @@ def _residuals(
             evaluate(equation.left, {}, columns | {equation.target: side})
             for side in (y, predicted)
         )
-        return seen - fitted, f"residual of {label(equation.text.partition('=')[0].strip())}"
-    if spec.loss.name == "relative":
-        return 100 * (y - predicted) / np.abs(predicted), "residual, % of the curve"
-    if spec.loss.name == "poisson":
-        return (y - predicted) / np.sqrt(predicted), "residual / √curve"
-    return y - predicted, "residual"
+        return seen - fitted, f"residual of {label(re.split('[=~]', equation.text)[0].strip())}"
+    return spec.loss.drawn(y - predicted, predicted)

@@ -73,14 +73,14 @@ def test_a_faint_pattern_is_a_note(fitted, codes):
 def test_noise_that_grows_with_the_curve(fitted, rng, codes):
     x = np.linspace(0, 10, 200)
     y = np.exp(-x / 3) * (1 + 0.1 * rng.normal(size=200))
-    assert codes(fitted(DECAY, x, y), "note") == {"uneven_noise"}
+    assert codes(fitted(DECAY, x, y)) == {"uneven_noise"}
     assert not fitted(DECAY, x, y, loss="relative").findings_
 
 
 def test_proportional_noise_is_not_taken_for_a_pattern(fitted, rng, codes):
     x = np.linspace(0, 10, 41)
     readings = np.exp(-x / 3) * (1 + 0.02 * rng.normal(size=(60, 41)))
-    assert sum(bool(codes(fitted(DECAY, x, y))) for y in readings) <= 1
+    assert sum("residual_pattern" in codes(fitted(DECAY, x, y)) for y in readings) <= 1
 
 
 def test_an_exact_fit_never_claims_an_error_of_zero(fitted):

@@ -8,7 +8,8 @@ import sympy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from steadfit.formula.curves.curve import Batch, TapeCurve
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.curve import TapeCurve
 from steadfit.formula.language.expression import (
     OPERATIONS,
     apply,
@@ -19,7 +20,7 @@ from steadfit.formula.language.expression import (
 )
 from steadfit.formula.language.parsing import read_expression
 from steadfit.formula.solvers.batched_lm import Status
-from steadfit.formula.solvers.least_squares import Problem
+from steadfit.formula.solvers.least_squares import LeastSquares
 
 BINARY = [
     "add",
@@ -54,7 +55,7 @@ def test_each_operation_agrees_with_numpy(op, rng):
     x, z = (values[~np.isnan(x + z)] if op == "pow" else values for values in (x, z))
     arity = 3 if op == "where" else 2 if op in BINARY else 1
     node = apply(op, *[column("x"), column("z"), column("x") + 1][:arity])
-    found = TapeCurve(node, [], ["x", "z"], []).values([], np.array([x, z]))
+    found = TapeCurve(node, [], ["x", "z"], []).values([], Batch.at(np.array([x, z])))
     floor = 1e-15 if op.startswith("faddeeva") else 1e-300
     np.testing.assert_allclose(found, evaluate(node, {}, {"x": x, "z": z}), 3e-13, floor)
 
@@ -105,7 +106,7 @@ def test_derivatives_agree_with_sympy(text):
     )
     values, x = {"a": 0.63, "b": 0.41}, np.array([0.11, 0.5, 0.93])
     curve = curve_of(read(text))
-    found = curve.derivatives([values[name] for name in curve.parameters], x[None])
+    found = curve.derivatives([values[name] for name in curve.parameters], Batch.at(x[None]))
     point = {symbols[name]: value for name, value in values.items()}
     for row, name in zip(found[1:], curve.parameters, strict=True):
         slope = exact.diff(symbols[name])
@@ -118,14 +119,16 @@ def test_derivatives_agree_with_sympy(text):
 def test_faddeeva_derivatives_agree_with_differences(op, width):
     curve = curve_of(apply(op, column("x") - parameter("m"), parameter("g")))
     x, params = np.linspace(-4, 4, 9)[None], np.array([0.3, width])
-    for row, step in zip(curve.derivatives(params, x)[1:], 1e-6 * np.eye(2), strict=True):
-        difference = (curve.values(params + step, x) - curve.values(params - step, x)) / 2e-6
+    for row, step in zip(curve.derivatives(params, Batch.at(x))[1:], 1e-6 * np.eye(2), strict=True):
+        difference = (
+            curve.values(params + step, Batch.at(x)) - curve.values(params - step, Batch.at(x))
+        ) / 2e-6
         np.testing.assert_allclose(row, difference, atol=1e-8)
 
 
 @pytest.mark.parametrize("text", ["1/(1+(x/a)^b)", "1/(1+(a/x)^b)", "1/(1+exp(a*b*(x+900)))"])
 def test_a_derivative_through_zero_times_infinity_is_zero(text):
-    assert not curve_of(read(text)).derivatives([2.0, 1.5], np.zeros((1, 1)))[1:].any()
+    assert not curve_of(read(text)).derivatives([2.0, 1.5], Batch.at(np.zeros((1, 1))))[1:].any()
 
 
 @pytest.mark.parametrize(
@@ -147,7 +150,7 @@ def test_sums_of_ragged_groups_agree_with_numpy(sizes, weighted):
     rng, edges = np.random.default_rng(0), np.cumsum([0, *sizes])
     x, y, w = rng.uniform(0.5, 2, (3, edges[-1]))
     curve = curve_of(read("exp(-k*x)*a + c + b*x^2 + d*x"))
-    problem = Problem(curve, Batch.of(x[None], y, w if weighted else None, edges))
+    problem = LeastSquares(curve, Batch.of(x[None], y, w if weighted else None, edges))
     params = rng.uniform(1, 2, (len(sizes), 5))
     held = np.ones(5, bool)
     solved = problem.solve(params, np.arange(len(sizes)), held=held, curvature=True)
@@ -164,8 +167,10 @@ def test_sums_of_ragged_groups_agree_with_numpy(sizes, weighted):
 @pytest.mark.parametrize("project", [False, True])
 def test_one_bad_problem_spoils_no_other(project):
     x = np.linspace(1, 5, 20)
-    problem = Problem(curve_of(read("a*sqrt(x-c)")), Batch.of(x[None], 2 * np.sqrt(x - 0.5), None))
-    solved = problem.solve(np.array([[1, 0], [1, 3], [9, -2.0]]), project=project)
+    problem = LeastSquares(
+        curve_of(read("a*sqrt(x-c)")), Batch.of(x[None], 2 * np.sqrt(x - 0.5), None)
+    )
+    solved = problem.solve(np.array([[1, 0], [1, 3], [9, -2.0]]), np.zeros(3, int), project=project)
     assert list(solved.status == Status.INVALID) == [False, True, False]
     np.testing.assert_allclose(solved.params[[0, 2]], [[2, 0.5]] * 2, rtol=1e-9)
 

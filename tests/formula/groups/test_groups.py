@@ -242,7 +242,7 @@ def test_a_saved_model_is_the_same_model(decays, grouped, tmp_path, keys):
 
 def test_a_model_with_an_altered_array_is_refused(decays, tmp_path):
     fits = fit_groups(DECAY, decays([20, 20]), "g")
-    object.__setattr__(fits._fitted.results, "params", np.ones((2, 9)))
+    object.__setattr__(fits.fitted.fits, "ranges", np.ones((2, 9)))
     write_archive(tmp_path / "model", fits)
     with pytest.raises(SteadfitError, match="damaged"):
         load(tmp_path / "model")

@@ -63,7 +63,7 @@ def test_a_ratio_allows_for_what_the_groups_share(decays):
 
 def test_ec50_ratios_cover_the_truth(plate):
     fits = fit_groups("value = hill(dose)", plate([0.5, 2] * 400), "sample")
-    ends = np.array([fits._fitted.ratios(g, 0.95)["ec50"][1:, g + 1] for g in range(0, 800, 2)])
+    ends = np.array([fits.fitted.ratios(g, 0.95)["ec50"][1:, g + 1] for g in range(0, 800, 2)])
     assert 0.93 <= np.mean((ends[:, 0] < 4) & (ends[:, 1] > 4)) <= 0.97
 
 

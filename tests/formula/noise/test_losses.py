@@ -5,7 +5,7 @@ from scipy import optimize, stats
 from sklearn.linear_model import GammaRegressor, PoissonRegressor
 
 from steadfit import FormulaRegressor, SteadfitError
-from steadfit.formula.noise.losses import LOSSES
+from steadfit.formula.noise.choices import LOSSES
 
 DECAY = "y = a*exp(-x/tau)"
 PEAK = "y = a*exp(-(x-m)^2/(2*s^2)) + c"
@@ -104,8 +104,8 @@ def test_the_relative_loss_agrees_with_a_gamma_glm(fitted, rng):
     [
         ([1, -2, 3], {"loss": "poisson"}, "row 1, and a count cannot be negative"),
         ([1, 2, 0], {"loss": "relative"}, "row 2, and a relative error"),
-        ([1, 2, 3], {"loss": "poisson", "sigma": 1}, "give no sigma"),
-        ([1, 2, 3], {"loss": "huber", "solver": "gd"}, "only solver='lm'"),
+        ([1, 2, 3], {"loss": "poisson", "sigma": 1}, "give no `sigma=`"),
+        ([1, 2, 3], {"loss": "huber", "solver": "gd"}, "only `solver='lm'`"),
         ([1, 2, 3], {"sigma": [1, 0, 1]}, "above zero, but it is 0 at row 1"),
     ],
 )

@@ -1,218 +1,125 @@
-"""What is wrong with a fit, or worth knowing about it."""
+"""Findings about parameters that the data does not determine."""
 
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
-from steadfit.core.data.origin import place
 from steadfit.core.findings import Finding, note, warning
-from steadfit.core.text import counted, listed, number, quoted
+from steadfit.core.text import listed, number, quoted
 from steadfit.core.types import Array
-from steadfit.formula.checks.residual_patterns import residual_findings
-from steadfit.formula.checks.rivals import rival_findings
-from steadfit.formula.curves.curve import Curve
-from steadfit.formula.fitting import Outcome
-from steadfit.formula.inference.goodness import OUTLIER_SCALES, outlier_labels
+from steadfit.formula.checks.evidence import LEVEL, Evidence, Flag, flagged
 from steadfit.formula.inference.profiles import Profile
-from steadfit.formula.language.expression import walk
-from steadfit.formula.search.roles import PLACES
-from steadfit.formula.search.rounds import read_structure
-from steadfit.formula.solvers.streamed_lm import CLOSE_ENOUGH
+from steadfit.formula.inference.shape_measures import peaks_of
+from steadfit.formula.search.structure import SWITCHES, natural_sizes
 
-_LEVEL = 0.95
-_MISFIT = 0.005  # The chance below which χ² is not put down to luck.
-_NAMED_ROWS = 8
 _HIGH_CORRELATION = 0.995
-_LOOSE = 0.5  # An interval whose half-width is this share of the value may have an open end.
-SWITCHES = ("lt", "le", "sign")
-_KINKS = (*SWITCHES, "min", "max", "abs", "faddeeva_re")
+_LOOSE = 0.2  # An interval whose half-width is this share of the value may have an open end.
+_HOPELESS = 10  # Without a profile, an error this many times the value is taken for no limit.
 
 
-def diagnose(outcome: Outcome, profile: Profile | None, head: pd.DataFrame) -> list[Finding]:
-    with np.errstate(all="ignore"):
-        unbounded = list(_unbounded(outcome, profile))
-        return [
-            *_identifiability(outcome),
-            *unbounded,
-            *(() if unbounded else _correlations(outcome)),
-            *_convergence(outcome),
-            *rival_findings(outcome),
-            *_goodness(outcome),
-            *(residual_findings(outcome) if outcome.route.finished else ()),
-            *_outliers(outcome, head),
-        ]
-
-
-def _named(outcome: Outcome, mask: Array) -> list[str]:
-    return [outcome.spec.curve.parameters[i] for i in np.flatnonzero(mask)]
-
-
-def parameters_inside(curve: Curve, ops: tuple[str, ...]) -> Array:
-    """Which parameters stand inside one of these operations, where that varies by row."""
-    nodes = walk([curve.expression] if curve.expression else [])
-    names = {name for n in nodes if n.op in ops and n.varies for name in n.parameters}
-    return np.array([name in names for name in curve.parameters], bool)
-
-
-def _identifiability(outcome: Outcome) -> Iterator[Finding]:
-    fit, point = outcome.fit, outcome.point
-    if names := _named(outcome, fit.uncertainty.confounded):
-        yield warning(
-            "confounded_parameters",
-            f"The parameters {listed(names)} cannot be told apart: a change in one can be undone "
-            "by the others, so their values are arbitrary and their errors unknown. Merge them, "
-            "or fix one with `fixed=`.",
+def identifiability_flags(evidence: Evidence) -> Iterator[Flag]:
+    confounded, optimum = evidence.fits.uncertainty.confounded, evidence.optimum
+    if confounded.any():
+        message = (
+            f"The parameters {evidence.among(confounded)} cannot be told apart: a change in one can "
+            "be undone by the others, so their values are arbitrary and their errors unknown. "
+            "Merge them, or fix one with `fixed=`."
         )
-    thresholds = (
-        outcome.inert & parameters_inside(outcome.spec.curve, SWITCHES) & ~_changes_nothing(outcome)
+        yield from flagged(confounded.any(axis=1), warning("confounded_parameters", message))
+    if optimum.inert.any():
+        yield from _without_slope(evidence)
+    if optimum.at_bound.any():
+        yield from _at_bounds(evidence)
+    message = (
+        "There are no more rows than parameters, so the curve passes through every point, and "
+        "nothing shows whether the formula is right. Add rows, or use fewer parameters."
     )
-    if names := _named(outcome, thresholds):
-        yield note(
-            "threshold",
-            f"The curve jumps at {listed(names)}, so any value between the same two rows fits as "
-            "well, and there is no standard error. Add rows near the jump to place it better.",
+    yield from flagged(evidence.fits.quality.spare <= 0, warning("no_degrees_of_freedom", message))
+    unbounded = _unbounded(evidence)
+    if unbounded.any():
+        message = (
+            f"The data sets no limit to {evidence.among(unbounded)}: values far from the fitted one "
+            "do about as well. Measure over a wider range, simplify the formula, or use `fixed=`."
         )
-    if names := _named(outcome, outcome.inert & ~thresholds):
-        yield warning(
-            "no_effect",
-            f"The fit does not depend on {listed(names)}, so the value is arbitrary and its error "
-            "unknown. Take it out of the formula, or add rows where it matters.",
+        yield from flagged(unbounded.any(axis=1), warning("poorly_determined", message))
+    yield from _correlations(evidence, ~unbounded.any(axis=1))
+    for position, peak in enumerate(peaks_of(evidence.spec), 1):
+        area = evidence.fits.estimates(evidence.spec.curve, peak.measures["area"])
+        message = (
+            f"The area of peak {position} is within two standard errors of zero: the peak may not "
+            "be there, or cannot be told from its neighbours. Use fewer peaks, or give like peaks "
+            "one width."
         )
-    for index in np.flatnonzero(point.at_bound & ~outcome.inert):
-        side = "lower" if point.params[index] == point.curve.lower[index] else "upper"
-        yield warning(
-            "at_bound",
-            f"{quoted(outcome.spec.curve.parameters[index])} is at its {side} bound of "
-            f"{number(point.params[index])}, so the bound and not the data sets it. Its error is "
-            "unknown, and the others' take it as fixed. Widen `bounds=`, or fix it.",
-        )
-    if fit.quality.dof == 0:
-        yield warning(
-            "no_degrees_of_freedom",
-            f"With only {counted(fit.quality.n_rows, 'row')} the curve passes through every point, "
-            "so nothing shows whether the formula is right. Add rows, or use fewer parameters.",
+        yield from flagged(
+            2 * area.stderr > np.abs(area.value), warning("unresolved_peak", message)
         )
 
 
-def _changes_nothing(outcome: Outcome) -> Array:
-    """The inert parameters that leave the curve alone when moved far in one direction."""
-    params, sample = outcome.fit.params, outcome.sample
-    fitted, idle = sample.fitted(params), np.zeros(len(params), bool)
-    for index in np.flatnonzero(outcome.inert):
-        far = [np.where(np.arange(len(params)) == index, end, params) for end in (-1e300, 1e300)]
-        idle[index] = any(np.array_equal(sample.fitted(moved), fitted) for moved in far)
-    return idle
+def _without_slope(evidence: Evidence) -> Iterator[Flag]:
+    inert, here = evidence.optimum.inert, evidence.residuals
+    thresholds = inert & evidence.spec.curve.inside(SWITCHES)
+    # A jump beyond the rows is none: it can be moved away for ever, and the curve stays.
+    for index in np.flatnonzero(thresholds.any(axis=0)):
+        for end in (-1e300, 1e300):
+            far = here.moved(np.where(np.arange(inert.shape[1]) == index, end, here.params))
+            thresholds[:, index] &= here.problem.batch.largest(
+                far.trial.fitted != here.trial.fitted
+            )
+    message = (
+        f"The curve jumps at {evidence.among(thresholds)}, so any value between the same two rows "
+        "fits as well, and there is no standard error. Add rows near the jump to place it better."
+    )
+    yield from flagged(thresholds.any(axis=1), note("threshold", message))
+    message = (
+        f"The fit does not depend on {evidence.among(inert & ~thresholds)}, so the value is "
+        "arbitrary and its error unknown. Take it out of the formula, or add rows where it matters."
+    )
+    yield from flagged((inert & ~thresholds).any(axis=1), warning("no_effect", message))
 
 
-def _unbounded(outcome: Outcome, profile: Profile | None) -> Iterator[Finding]:
-    fit, curve = outcome.fit, outcome.spec.curve
-    if curve.linear.all() or not outcome.route.finished:
-        return
-    half_widths = fit.uncertainty.quantile(_LEVEL) * fit.uncertainty.stderr
-    sizes = np.abs(fit.params)
-    # A place is judged against the extent of the data, as its own size is only an offset.
-    places = [role.name for role in read_structure(curve).roles if role.kind in PLACES]
-    extent = np.ptp(fit.ranges, axis=1).min(initial=np.inf)
-    sizes = np.where(np.isin(curve.parameters, places), np.minimum(sizes, extent / 2), sizes)
-    doubtful = np.flatnonzero(~curve.linear & (half_widths > _LOOSE * sizes))
-    if profile is None:
-        names = [curve.parameters[i] for i in doubtful if fit.uncertainty.stderr[i] > 10 * sizes[i]]
-    else:
-        ends = {curve.parameters[i]: profile.interval(int(i), _LEVEL) for i in doubtful}
-        names = [name for name, interval in ends.items() if np.isinf(interval).any()]
-    if names:
-        yield warning(
-            "poorly_determined",
-            f"The data sets no limit to {listed(names)}: values far from the fitted one do about "
-            "as well. Measure over a wider range, simplify the formula, or use `fixed=`.",
-        )
+def _at_bounds(evidence: Evidence) -> Iterator[Flag]:
+    curve, optimum = evidence.spec.curve, evidence.optimum
+    for side, bounds in [("lower", curve.lower), ("upper", curve.upper)]:
+        hit = (optimum.params == bounds) & ~optimum.inert
+        for index in np.flatnonzero(hit.any(axis=0)):
+            message = (
+                f"{quoted(curve.parameters[index])} is at its {side} bound of "
+                f"{number(bounds[index])}, so the bound and not the data sets it. Its error is "
+                "unknown, and the others' take it as fixed. Widen `bounds=`, or fix it."
+            )
+            yield from flagged(hit[:, index], warning("at_bound", message))
 
 
-def _correlations(outcome: Outcome) -> Iterator[Finding]:
-    correlation = np.nan_to_num(np.triu(outcome.fit.uncertainty.correlation, 1))
-    if (np.abs(correlation) > _HIGH_CORRELATION).any():
-        pair = np.unravel_index(np.abs(correlation).argmax(), correlation.shape)
-        names = [outcome.spec.curve.parameters[i] for i in pair]
-        yield note(
+def _unbounded(evidence: Evidence) -> Array:
+    """The parameters (groups, p) whose interval has an open end."""
+    fits, shared = evidence.fits, evidence.shared
+    sizes = natural_sizes(evidence.spec.curve, fits.params, fits.ranges)
+    loose = (evidence.half_widths > _LOOSE * sizes) & ~evidence.cut_off[:, None]
+    unbounded = loose & (fits.uncertainty.stderr > _HOPELESS * sizes)
+    if evidence.samples.stream is None and loose.any():
+        profile = Profile.of(evidence.residuals, fits.uncertainty, shared)
+        for index in np.flatnonzero(loose.any(axis=0) & ~shared):
+            groups = np.flatnonzero(loose[:, index])
+            unbounded[groups, index] = profile.is_open(index, groups, LEVEL)
+    return unbounded
+
+
+def _correlations(evidence: Evidence, judged: Array) -> Iterator[Flag]:
+    uncertainty = evidence.fits.uncertainty
+    # No two are so alike unless correlation has inflated a variance by at least this much.
+    inflation = (uncertainty.stderr * uncertainty.scale) ** 2 / uncertainty.variance[:, None]
+    if not (inflation > 1 / (1 - _HIGH_CORRELATION**2)).any():
+        return iter(())
+    correlation = uncertainty.correlation
+    strength = np.abs(correlation) * (1 - np.eye(correlation.shape[1]))
+
+    def worded(group: int) -> Finding:
+        pair = np.unravel_index(np.nanargmax(strength[group]), strength[group].shape)
+        names = [evidence.spec.curve.parameters[index] for index in pair]
+        return note(
             "correlated_parameters",
-            f"{listed(names)} are highly correlated ({correlation[pair]:.4f}). Their errors allow "
-            "for it, but use `derived=` for the error of anything that combines them.",
+            f"{listed(names)} are highly correlated ({correlation[group][pair]:.4f}). Their errors "
+            "allow for it, but use `derived=` for the error of anything that combines them.",
         )
 
-
-def _convergence(outcome: Outcome) -> Iterator[Finding]:
-    point, route, solver = outcome.point, outcome.route, outcome.spec.solver
-    if route.start_failed:
-        yield note(
-            "search_took_over",
-            "The given start did not lead to the best fit, so the search took over. To keep to "
-            "the start's own minimum, set `search=False`.",
-        )
-    variance = point.cost / max(outcome.fit.quality.dof, 1)
-    unfinished = point.gain > CLOSE_ENOUGH * variance + 1e4 * point.rounding
-    if route.descent is None:
-        # At a kink the slope does not vanish, though no step helps.
-        if unfinished and (
-            route.ran_out or not parameters_inside(outcome.spec.curve, _KINKS).any()
-        ):
-            advice = "Give a `start=` or `bounds=`, or simplify the formula"
-            if solver.max_steps or not solver.search:
-                advice = "Raise `max_steps=`, give another start, or allow the search"
-            yield warning("not_converged", f"The fit stopped short of a minimum. {advice}.")
-    elif route.descent.stop == "diverged":
-        yield warning(
-            "diverged",
-            f"The cost rose from {number(route.descent.history[0])} to "
-            f"{number(route.descent.history[-1])}, so these are only the best parameters seen. "
-            "Lower `learning_rate=`, or use solver='lm'.",
-        )
-    elif route.descent.stop == "target":
-        yield note(
-            "target_reached",
-            f"Descent stopped at `target_mape=` after "
-            f"{counted(len(route.descent.history) - 1, 'step')}. Without it, it goes on.",
-        )
-    elif unfinished:
-        yield warning(
-            "not_converged",
-            f"Descent was still short of a minimum after {len(route.descent.history) - 1:,} steps. "
-            "Raise `max_steps=`, change the learning rate, or use solver='lm'.",
-        )
-
-
-def _goodness(outcome: Outcome) -> Iterator[Finding]:
-    quality, counts = outcome.fit.quality, outcome.loss.sets_variance
-    if np.isnan(quality.p_value):
-        return
-    measure = (
-        f"{'The deviance' if counts else 'χ²'} is {number(quality.goodness)} on "
-        f"{counted(quality.dof, 'degree')} of freedom (p = {quality.p_value:.2g})"
-    )
-    if quality.p_value < _MISFIT:
-        cause = "the counts vary more than counts do" if counts else "sigma is too small"
-        advice = "Use a squared or relative loss" if counts else "Set `absolute_sigma=False`"
-        yield warning(
-            "misfit",
-            f"{measure}: the formula misses something, or {cause}, and the errors are too small. "
-            f"{advice} to take the noise from the residuals.",
-        )
-    elif quality.p_value > 1 - _MISFIT and not counts:
-        yield note(
-            "sigma_too_large",
-            f"{measure}: the rows lie closer to the curve than sigma says, so the errors are too "
-            "large. Set `absolute_sigma=False` to take them from the residuals.",
-        )
-
-
-def _outliers(outcome: Outcome, head: pd.DataFrame) -> Iterator[Finding]:
-    quality = outcome.fit.quality
-    if quality.n_outliers:
-        shown = [place(head, label) for label in outlier_labels(quality, head)[:_NAMED_ROWS]]
-        more = [f"{quality.n_outliers - len(shown):,} more"] * (quality.n_outliers > len(shown))
-        yield note(
-            "outliers",
-            f"{counted(quality.n_outliers, 'row lies', 'rows lie')} more than {OUTLIER_SCALES:g} "
-            f"times the noise from the curve, and had little say in the fit: "
-            f"{listed([*shown, *more], _NAMED_ROWS + 1, quote=False)}. Check those readings.",
-        )
+    return flagged(judged & (strength > _HIGH_CORRELATION).any(axis=(1, 2)), worded)

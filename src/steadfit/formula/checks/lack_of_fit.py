@@ -1,80 +1,46 @@
-"""The lack-of-fit test: does the curve miss the replicates' means by more than they scatter?"""
+"""Findings about a curve that misses by more than the known noise, or than the replicates'."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterator
 
-import numpy as np
-from scipy import special
+from steadfit.core.findings import Finding, note, warning
+from steadfit.core.text import counted, number
+from steadfit.formula.checks.evidence import Evidence, Flag, improbable
 
-from steadfit.core.findings import Finding, warning
-from steadfit.core.text import number
-from steadfit.core.types import Array
-from steadfit.formula.curves.curve import Batch
-from steadfit.formula.noise.losses import Loss, Robust
-
-#: The chance that a test raises a false alarm in a whole fit, however many groups it has.
-FALSE_ALARMS = 0.005
-_IDENTICAL = 1e-20  # Of the residual sum. Replicates that agree so well are copies.
+_CHANCE = 0.005  # Below this, a miss is not put down to luck.
 
 
-class FTest(NamedTuple):
-    """Each field is one number, or one for each group. Where there is no test, `p` is NaN."""
-
-    f: Any
-    df1: Any
-    df2: Any
-    p: Any
-
-    def text(self) -> str:
-        degrees = f"{number(self.df1)}, {'∞' if self.df2 == np.inf else number(self.df2)}"
-        return f"F({degrees}) = {number(self.f, 3)}, p = {number(self.p, 2)}"
-
-
-def f_test(extra: Array, df1: Array, rest: Array, df2: Array) -> FTest:
-    """Whether an `extra` sum of squares is more than the noise in the `rest` explains."""
-    with np.errstate(all="ignore"):
-        f = np.where((df1 > 0) & (df2 > 0), np.maximum(extra, 0) / df1 / (rest / df2), np.nan)
-    return FTest(f, df1, df2, special.fdtrc(df1, df2, f))
-
-
-def lack_of_fit(batch: Batch, residuals: Array, n_parameters: int | Array, loss: Loss) -> FTest:
-    """The test for each group, given weighted residuals. Replicates agree in every column.
-
-    There is none under a robust loss, whose weights hide the scatter.
-    """
-    order, fresh = _replicates(batch)
-    distinct = batch.sizes
-    between = pure = np.full(len(distinct), np.nan)
-    if not (fresh.all() or isinstance(loss, Robust)):
-        distinct = batch.per_group(fresh.astype(np.intp))
-        ordered, sets = residuals[order], np.cumsum(fresh) - 1
-        weight = np.ones(len(order)) if batch.weight is None else batch.weight[order]
-        with np.errstate(all="ignore"):
-            means = np.bincount(sets, weight * ordered) / np.bincount(sets, weight**2)
-            common = weight * means[sets]
-            between, pure = batch.per_group(common**2), batch.per_group((ordered - common) ** 2)
-        pure[pure <= _IDENTICAL * between] = np.nan
-    return f_test(between, distinct - n_parameters, pure, batch.sizes - distinct)
-
-
-def _replicates(batch: Batch) -> tuple[Array, Array]:
-    """An order that brings replicates together, and which rows in it differ from the one before."""
-    order = batch.sorting(0)[0]
-    if len(batch.x) > 1:
-        order = np.lexsort([*batch.x, batch.per_row(np.arange(len(batch.sizes)))])
-    fresh = np.zeros(len(order), bool)
-    for values in batch.x:
-        ordered = values[order]
-        fresh[1:] |= ordered[1:] != ordered[:-1]
-    fresh[batch.edges[:-1]] = True
-    return order, fresh
-
-
-def misfit_flags(p: Array) -> dict[Finding, Array]:
-    """The warning, with the groups that earn it by their p-values."""
-    finding = warning(
-        "lack_of_fit",
+def lack_of_fit_flags(evidence: Evidence) -> Iterator[Flag]:
+    quality, loss = evidence.fits.quality, evidence.spec.loss
+    message = (
         "The curve misses the means of the replicates by more than they scatter. The formula may "
         "lack a term, or the replicates may share an error, as repeated readings of one sample do. "
-        "Look at the residuals (`report.write_page`).",
+        "Look at the residuals (`report.write_page`)."
     )
-    return {finding: p < FALSE_ALARMS / len(p)}
+    yield from improbable(quality.lack_of_fit.p, _CHANCE, warning("lack_of_fit", message))
+    if not evidence.spec.variance_known:
+        return
+    chances, (cause, advice) = quality.p_value, loss.excess
+
+    def measure(group: int) -> str:
+        return (
+            f"The value of {loss.statistic[1]} is {number(quality.goodness[group])} on "
+            f"{counted(round(quality.spare[group]), 'degree')} of freedom (p = {chances[group]:.2g})"
+        )
+
+    def too_large(group: int) -> Finding:
+        return warning(
+            "misfit",
+            f"{measure(group)}: the formula misses something, or {cause}, and the errors are too "
+            f"small. {advice} to take the noise from the residuals.",
+        )
+
+    def too_small(group: int) -> Finding:
+        return note(
+            "sigma_too_large",
+            f"{measure(group)}: the rows lie closer to the curve than sigma says, so the errors are "
+            f"too large. {advice} to take them from the residuals.",
+        )
+
+    yield from improbable(chances, _CHANCE, too_large)
+    if evidence.spec.noise.sigma is not None:
+        yield from improbable(1 - chances, _CHANCE, too_small)

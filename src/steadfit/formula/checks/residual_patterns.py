@@ -1,110 +1,204 @@
-"""Findings about what a fit leaves over: a pattern, or noise that grows with the curve."""
+"""Whether what a fit leaves over is noise.
 
-from collections.abc import Iterator
-from typing import NamedTuple
+One quick pass clears most groups. The others are tested with care: uneven noise looks like a
+pattern, so each test is made under the likeliest kind of noise.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
+from scipy.spatial import KDTree
 
 from steadfit.core.findings import Finding, note, warning
-from steadfit.core.text import quoted
+from steadfit.core.text import listed
 from steadfit.core.types import Array
-from steadfit.formula.curves.curve import Batch
-from steadfit.formula.fitting import Outcome
-from steadfit.formula.noise.losses import Robust
-from steadfit.formula.patterns import serial_scores, smooth_chance
+from steadfit.formula.checks.evidence import Evidence, Flag, improbable
+from steadfit.formula.checks.uneven_noise import Unevenness, uneven_flags
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.curve import Trial
+from steadfit.formula.search.samples import thinned
+from steadfit.formula.search.strategy import THOROUGH_GROUPS
+from steadfit.formula.solvers.residuals import Residuals, Signs
 
-_FALSE_ALARM = 0.003  # Of each test, so that together they rarely ring in vain.
+_CHANCE = 0.002
 _SLIGHT = 0.005  # Of the data's spread: residuals below this matter little, whatever their shape.
-_EXACT = 1e-9  # Of the data's size: residuals below this are rounding error.
-_EXAMINED_ROWS = 4096  # More would find patterns too faint to matter.
-# Ways for noise to grow, as (floor + curve / its peak) ** power. The first is not at all.
-_GROWTHS = ((1, 0), (1e-3, 0.5), (0.1, 1), (1e-3, 1), (1e-9, 1))
+_EXACT = 1e10  # Times the cost of rounding. Smaller residuals are rounding error.
+_POOR = 0.02  # Of the data's variance. Only a poorer fit is searched for the rarer patterns.
 _FAINT = 0.02  # Of the largest noise. In a tail below this, the curve is no guide to the noise.
-_CLEARLY_UNEVEN = 20  # High, as neighbouring differences count the same evidence twice.
+_CORRELATED = 0.15  # Neighbours that are less alike than this hardly change an error.
+_FAST_WAVE, _FAST_SCORE = 0.3, 5.0  # The same for a wave of a few rows, and its normal score.
+_MOST_WAVES = 3
+# The serial, slow and growth scores that lead to a careful test, and the rows below which they
+# cannot tell. Among many groups, a faint finding is put down to chance unless it is common, so
+# there the scores are first tried with a margin.
+_SCORES, _MARGIN, _COMMON, _FEW_ROWS = np.array([1.8, 0.8, 1.5]), 1.2, 0.02, 24
+_MANY_COLUMNS, _ROWS_OF_MANY, _NEIGHBOUR_ROWS = 6, 1024, 4096
 
 
-class _Evened(NamedTuple):
-    """What a fit would leave over, to first order, were its rows weighted for one kind of noise."""
-
-    residuals: Array
-    basis: Array  # Orthonormal rows that span the weighted Jacobian.
-
-
-def residual_findings(outcome: Outcome) -> Iterator[Finding]:
-    curve, loss, batch = outcome.spec.curve, outcome.loss, outcome.sample.batch
-    derivatives = curve.derivatives(outcome.fit.params, batch.x)
-    rows = np.arange(0, len(batch.y), -(-len(batch.y) // _EXAMINED_ROWS))
-    if loss.sets_variance:  # Nearly empty bins are far from normal.
-        rows = rows[derivatives[0, rows] > 1]
-    if len(rows) < len(derivatives) + 2:
+def pattern_flags(evidence: Evidence) -> Iterator[Flag]:
+    here, curve = evidence.residuals, evidence.spec.curve
+    cost, _, constant_cost, _ = here.tamed_squares
+    judged = (cost > _EXACT * here.working.rounding_cost) & ~evidence.cut_off
+    if not (curve.columns and judged.any()):
         return
-    x, y, f = batch.x[:, rows], batch.y[rows], derivatives[0, rows]
-    miss = np.std(y - f)
-    if not miss > _EXACT * np.abs(y).max():
-        return
-    weights = loss.weights(y, f, batch.weighted(np.ones(len(batch.y)))[rows])
-    residuals, jacobian = (y - f) * weights, derivatives[1:, rows] * weights
-    if isinstance(loss, Robust):
-        residuals = np.clip(residuals, -2 * loss.scale, 2 * loss.scale)
-    # Uneven noise looks like a pattern, so each test is made under the likeliest kind of noise.
-    noise, evidence = np.ones_like(f), 0.0
-    if not loss.sets_variance:
-        noise, evidence = _likeliest_noise(x[0] if len(x) == 1 else f, f, residuals)
-    kept = noise > _FAINT * noise.max()
-    evened = _evened(residuals[kept], jacobian[:, kept], noise[kept])
-    chances = [_chance(along, evened) for along in x[:, kept]]
-    if chances and min(chances) < _FALSE_ALARM / len(chances):
-        yield _pattern(curve.columns[np.argmin(chances)], miss / np.std(y))
-    elif evidence > _CLEARLY_UNEVEN:
-        yield note(
-            "uneven_noise",
-            "The residuals grow with the curve. For truer errors and bands, use loss='relative' or "
-            "'poisson' (--loss), or give `sigma=`.",
+    # One row of chances for each column, and one for patterns that cross the columns.
+    chances = np.ones((len(curve.columns) + 1, len(cost)))
+    gain, excess = np.zeros((2, len(cost)))
+    poor = cost > _POOR * constant_cost
+    suspect, growing = _suspects(here, poor)
+    if len(groups := np.flatnonzero(judged & suspect)):
+        part, root = here.take(groups), evidence.fits.uncertainty.root[groups]
+        chances[:, groups], gain[groups], excess[groups] = _examined(
+            part, root, poor[groups], growing[groups]
         )
+    for position, rows in evidence.samples.close_ups().items():
+        close = Residuals(here.problem.on(rows), here.loss, Trial(curve, rows, here.params))
+        misses = close.tamed.weighted(close.tamed.y - close.trial.fitted)
+        signs = Signs.of(rows, misses, close.trial.fitted, rows.along(position))
+        chances[position] = np.fmin(chances[position], _chance(signs, rows.sizes, poor))
+    least = np.where(judged, chances.min(axis=0), 1) * (len(chances) if len(chances) > 2 else 1)
+    share = np.sqrt(cost / constant_cost)
+    if least.min() < _CHANCE:
+        yield from _worded(curve.columns, least, chances.argmin(axis=0), share)
+    if gain.any():
+        yield from uneven_flags(np.where(least < _CHANCE, 0, gain), excess)
 
 
-def _likeliest_noise(along: Array, f: Array, residuals: Array) -> tuple[Array, float]:
-    """Each row's relative noise, and twice its gain in log-likelihood over even noise.
+def _suspects(here: Residuals, poor: Array) -> tuple[Array, Array]:
+    """Which groups may have a pattern or uneven noise, and which the second."""
+    batch, signs = here.problem.batch, here.signs
+    unclear = (batch.sizes < _FEW_ROWS) | (len(batch.x) > 1)
+    scores = np.column_stack([signs.serial * np.sqrt(batch.sizes + 1), signs.slow, signs.growth])
+    high = scores > _SCORES + _MARGIN
+    if len(batch) <= THOROUGH_GROUPS or high.mean(axis=0).max() > _COMMON:
+        high = scores > _SCORES
+    suspect = unclear | high.any(axis=1) | (poor & _has_fast_wave(signs, batch.sizes))
+    return suspect, unclear | high[:, 2]
 
-    It is judged by second differences, which a smooth misfit hardly touches.
+
+def _examined(
+    here: Residuals, root: Array, poor: Array, growing: Array
+) -> tuple[Array, Array, Array]:
+    """Each group's chances along and across the columns, and how uneven its noise is."""
+    curve, batch = here.problem.curve, here.tamed.select(here.loss.nearly_normal(here.trial))
+    if len(batch.x) > _MANY_COLUMNS:
+        batch = thinned(batch, _NEIGHBOUR_ROWS, 0)
+    fitted, *slopes = curve.derivatives(here.params, batch)
+    jacobian = batch.weighted(np.reshape(slopes, (len(slopes), batch.n_rows))).T
+    misses = batch.weighted(batch.y - fitted)
+    misses /= batch.per_row(batch.largest(np.abs(misses)))
+    root = np.nan_to_num(root / np.abs(root).max(axis=(1, 2), keepdims=True, initial=0))
+    basis, noise = np.empty(jacobian.shape), np.ones(batch.n_rows)
+    gain, excess = np.zeros((2, len(batch)))
+    growing &= (batch.sizes > len(slopes) + 2) & (not here.loss.is_likelihood)
+    for groups, rows in batch.by_size():
+        found = jacobian[rows] @ root[groups]
+        basis[rows] = found / np.fmax(
+            np.abs(found).max(axis=(1, 2), keepdims=True, initial=0), 1e-300
+        )
+        groups, rows = groups[growing[groups]], rows[growing[groups]]
+        if len(groups):
+            uneven = Unevenness.of(misses[rows], basis[rows], fitted[rows], root[groups])
+            noise[rows], gain[groups], excess[groups] = uneven
+    kept = noise > _FAINT * batch.per_row(batch.largest(noise))
+    evened = (misses / noise)[kept], (basis / noise[:, None])[kept], fitted[kept]
+    return _chances(batch.select(kept), *evened, poor), gain, excess
+
+
+def _chances(batch: Batch, misses: Array, basis: Array, fitted: Array, poor: Array) -> Array:
+    """How likely noise is to look as orderly as this, shape (columns + 1, groups)."""
+    chances, several = np.ones((len(batch.x) + 1, len(batch))), len(batch.x) > 1
+    orders = [batch.sorting(position)[0] for position in range(len(batch.x))]
+    orders += [batch.order_by(fitted)] if several else []
+    enough = batch.sizes >= basis.shape[1] + 3
+    for groups, rows in batch.by_size():
+        if enough[groups[0]]:
+            # What a fit would leave, to first order, were its rows weighted for this noise.
+            absorbed = np.linalg.qr(basis[rows])[0]
+            left = misses[rows] - (absorbed @ (absorbed.mT @ misses[rows][..., None]))[..., 0]
+            misses[rows] = left
+            for along, order in enumerate(orders):
+                ranks = np.argsort(order[rows], axis=1)
+                chances[along, groups] = _smooth_chance(ranks, left, absorbed)
+    for along, order in enumerate(orders):
+        signs = Signs.of(batch, misses, fitted, order)
+        chances[along] = np.fmin(chances[along], _chance(signs, batch.sizes, poor))
+    chances[:-1][(batch.ranges[..., 0] == batch.ranges[..., 1]).T] = 1
+    if several and poor.any():
+        chances[-1] = np.fmin(chances[-1], np.where(poor, _neighbour_chance(batch, misses), 1))
+    return np.where(enough, chances, 1)
+
+
+def _has_fast_wave(signs: Signs, n_rows: Array) -> Array:
+    """A wave of two to four rows makes neighbours, or the next but one, unlike."""
+    unlike = -np.minimum(signs.serial, signs.second)
+    return (unlike > _FAST_WAVE) & (unlike * np.sqrt(n_rows) > _FAST_SCORE)
+
+
+def _chance(signs: Signs, n_rows: Array, poor: Array) -> Array:
+    """By the likeness of neighbours, which has a correlation's short tails, and of longer runs."""
+    serial = special.betainc(n_rows / 2, n_rows / 2, np.maximum(1 - signs.serial, 0) / 2)
+    slow = special.ndtr(-signs.slow) * np.log(n_rows)  # It is the best of several lengths.
+    found = np.fmin(np.where(signs.serial > _CORRELATED, serial, 1), slow)
+    return np.where(poor & _has_fast_wave(signs, n_rows), 0, found)
+
+
+def _smooth_chance(ranks: Array, misses: Array, absorbed: Array) -> Array:
+    """The chance that noise would follow slow waves so well, by an F-test exact on a dozen rows.
+
+    `absorbed` (groups, n, p) is orthonormal, and spans what the fit could take up.
     """
-    order, size = np.argsort(along, kind="stable"), np.abs(f) / (np.abs(f).max() or 1.0)
-    roughness = np.diff(residuals[order] / np.abs(residuals).max(), 2) ** 2
-    noises = [(floor + size) ** power for floor, power in _GROWTHS]
-    variances = np.array([np.convolve(noise[order] ** 2, [1, 4, 1], "valid") for noise in noises])
-    deviances = np.sum(np.log(variances * (roughness / variances).mean(axis=1)[:, None]), axis=1)
-    return noises[deviances.argmin()], deviances[0] - deviances.min()
+    _, n, size = absorbed.shape
+    count = min(_MOST_WAVES, (n - size) // 3)
+    # The formula may already follow the slowest waves, so take those that it follows least.
+    angles = np.outer(np.pi * (np.arange(n) + 0.5) / n, np.arange(count + min(size, _MOST_WAVES)))
+    waves = np.cos(angles)[ranks]
+    waves -= absorbed @ (absorbed.mT @ waves)
+    strengths, directions = np.linalg.eigh(waves.mT @ waves)
+    parts = (misses[:, None] @ waves @ directions)[:, 0, -count:] ** 2 / strengths[:, -count:]
+    explained = np.where(strengths[:, -count:] > 1e-9 * n, parts, 0).sum(axis=1)
+    share = np.minimum(explained / (misses**2).sum(axis=1), 1)
+    return special.betainc((n - size - count) / 2, count / 2, 1 - share)
 
 
-def _evened(residuals: Array, jacobian: Array, noise: Array) -> _Evened:
-    scaled = jacobian / noise
-    sizes = np.abs(scaled).max(axis=1, keepdims=True)
-    _, values, directions = np.linalg.svd(scaled / np.where(sizes > 0, sizes, 1), False)
-    basis = directions[values > 1e-13 * values.max(initial=0)]
-    left = residuals / np.abs(residuals).max() / noise
-    return _Evened(left - basis @ left @ basis, basis)
+def _neighbour_chance(batch: Batch, misses: Array) -> Array:
+    """By the likeness of rows that are near each other in all the columns at once."""
+    limit = _NEIGHBOUR_ROWS if len(batch.x) <= _MANY_COLUMNS else _ROWS_OF_MANY
+    batch = thinned(replace(batch, y=misses), limit, 0)
+    low, high = batch.per_row(batch.ranges).T
+    # Groups are set far apart along one more axis, so that a row's neighbours are its own.
+    points = np.vstack([np.nan_to_num((batch.x - low) / (high - low)), batch.owners * 1e3]).T
+    nearest = KDTree(points).query(points, k=3)[1].clip(max=batch.n_rows - 1)
+    pairs = np.sort([np.arange(batch.n_rows).repeat(3), nearest.ravel()], axis=0)
+    first, second = np.divmod(np.unique(pairs[0] * batch.n_rows + pairs[1]), batch.n_rows)
+    real = (first != second) & (batch.owners[first] == batch.owners[second])
+    products, owners = (batch.y[first] * batch.y[second])[real], batch.owners[first[real]]
+    count, total, squares = (np.bincount(owners, products**k, len(batch)) for k in range(3))
+    likeness = total / count / (batch.per_group(batch.y**2) / batch.sizes)
+    return np.where(likeness > _CORRELATED, special.ndtr(-total / np.sqrt(squares)), 1)
 
 
-def _chance(along: Array, evened: _Evened) -> float:
-    """How likely noise is to look as orderly as this along a column."""
-    if len(along) < len(evened.basis) + 3 or np.ptp(along) == 0:
-        return 1.0
-    residuals = evened.residuals
-    serial = special.ndtr(-serial_scores(Batch.of(along[None], residuals, None), residuals)[0])
-    return min(serial, smooth_chance(along, residuals, evened.basis))
+def _worded(columns: Sequence[str], chances: Array, along: Array, share: Array) -> Iterator[Flag]:
+    def seen(group: int) -> str:
+        names = columns[along[group] : along[group] + 1]
+        return f"The residuals follow a pattern {'along' if names else 'across'} {listed(names or columns)}"
 
-
-def _pattern(column: str, share: float) -> Finding:
-    along = f"The residuals follow a pattern along {quoted(column)}"
-    if share < _SLIGHT:
+    def slight(group: int) -> Finding:
         return note(
             "slight_pattern",
-            f"{along}, though they are only {share:.2%} of the data's spread. The formula is close "
-            "but not exact, so take the errors as lower limits.",
+            f"{seen(group)}, though they are only {share[group]:.2%} of the data's spread. The "
+            "formula is close but not exact, so take the errors as lower limits.",
         )
-    return warning(
-        "residual_pattern",
-        f"{along}: the formula misses part of the shape, or neighbouring rows share their noise, "
-        "and the errors are too small. Look at the residuals (`report.write_page`), and add what is missing.",
-    )
+
+    def clear(group: int) -> Finding:
+        return warning(
+            "residual_pattern",
+            f"{seen(group)}: the formula misses part of the shape, or neighbouring rows share their "
+            "noise, and the errors are too small. Look at the residuals (`report.write_page`), and "
+            "add what is missing.",
+        )
+
+    yield from improbable(np.where(share < _SLIGHT, chances, 1), _CHANCE, slight)
+    yield from improbable(np.where(share < _SLIGHT, 1, chances), _CHANCE, clear)

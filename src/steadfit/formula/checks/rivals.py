@@ -1,90 +1,173 @@
 """Findings about other solutions: those that give the same curve, and those nearly as good."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import listed, number
 from steadfit.core.types import Array
-from steadfit.formula.fitting import Outcome
-from steadfit.formula.noise.losses import Cauchy, Robust
+from steadfit.formula.checks.evidence import LEVEL, Evidence, Flag, flagged
+from steadfit.formula.search.equivalents import Equivalents
 from steadfit.formula.search.roles import PLACES
-from steadfit.formula.search.rounds import read_structure
-from steadfit.formula.search.symmetry import arrange, exchangeable
+from steadfit.formula.search.structure import structure_of
 from steadfit.formula.solvers.batched_lm import Status
-from steadfit.formula.solvers.least_squares import Problem
-from steadfit.formula.solvers.reweighting import total_cost, working_problem
+from steadfit.formula.solvers.residuals import total_cost
 
-_LEVEL = 0.95
 _DISTANT = 2  # A rival lies this many half-widths of an interval away, in some parameter.
 _STEPS = 20  # The search has already solved each rival, on the same rows or a sample of them.
+_SAME_VALUE = 1e-3, 0.05  # Of a value and of its half-width: less is a solver's imprecision.
 
 
-def rival_findings(outcome: Outcome) -> Iterator[Finding]:
-    fit, curve = outcome.fit, outcome.spec.curve
-    if curve.linear.all() or outcome.route.descent:
+def rival_flags(evidence: Evidence) -> Iterator[Flag]:
+    curve, here, others = evidence.spec.curve, evidence.residuals, evidence.route.fits.others
+    if curve.linear.all() or evidence.route.descent:
         return
-    working = working_problem(outcome.sample, outcome.loss, fit.params[None])
-    best = working.solve(fit.params, project=False)
-    if swapping := exchangeable(working, best.params[0], best.cost[0]):
-        order = "nearest the start" if np.isfinite(outcome.spec.start).any() else "of those values"
-        yield note(
-            "equivalent_solutions",
-            f"The terms with {listed(swapping)} can change places without changing the curve. "
-            f"They are given in the order {order}.",
+    params, cost, working = here.params, here.squares.cost, here.working
+    if evidence.samples.stream and (others.size or structure_of(curve).twins):
+        params, cost, *_ = working.solve(params, project=False)
+    determined = ~evidence.fits.uncertainty.confounded.any(axis=1)
+    rivals = _Rivals(evidence, params, cost)
+    leading, swapping = set[int](), np.zeros(len(params), bool)
+    if not evidence.shared.any():
+        for lead, groups, moved in Equivalents.of(working).alternatives(params, cost):
+            swapping[groups] |= bool(lead)
+            leading.update(lead if len(groups) else ())
+            rivals.meet_equal(groups, moved)
+    for rank, groups in evidence.route.fits.ranks():
+        rivals.meet(groups[determined[groups]], others[:, rank])
+    changed = determined & rivals.has("equal")
+    if (swapping & ~changed).any():
+        order = "nearest the start" if np.isfinite(evidence.spec.start).any() else "of those values"
+        message = (
+            f"The terms with {listed(curve.parameters[i] for i in sorted(leading))} can change "
+            f"places without changing the curve. They are given in the order {order}."
         )
-    if fit.uncertainty.blind.size == 0 and len(outcome.route.others):
-        rivals = [_describe(outcome, *rival) for rival in _rivals(outcome, working, best.cost[0])]
-        yield from sorted(rivals, key=lambda finding: finding.severity != "warning")[:1]
+        yield from flagged(swapping & ~changed, note("equivalent_solutions", message))
+    if rivals.found:
+        yield from flagged(changed, rivals.equal_fit)
+        yield from flagged(rivals.has("rival"), rivals.rival_fit)
+        yield from flagged(rivals.has("mirror") & ~rivals.has("rival"), rivals.mirror_fit)
 
 
-def _rivals(
-    outcome: Outcome, working: Problem, cost: float
-) -> Iterator[tuple[Array, Array, float]]:
-    """Each minimum that the data cannot reject: its parameters, the distant ones, and its cost."""
-    fit = outcome.fit
-    quantile, stderr = fit.uncertainty.quantile(_LEVEL), fit.uncertainty.stderr
-    # The sample's share of the rows sees the same share of a difference in cost.
-    allowed = quantile**2 * fit.uncertainty.variance * len(working.batch.y) / fit.quality.n_rows
-    others = working.solve(outcome.route.others, project=False, max_steps=_STEPS)
-    close = (others.cost <= cost + allowed) & (others.status != Status.STEP_LIMIT)
-    close &= ~working.same_cost(others.cost, np.array(cost), np.zeros(1, np.intp))
-    for params, own_cost in zip(others.params[close], others.cost[close], strict=True):
-        params = arrange(working, params[None], own_cost[None], fit.params)[0]
-        distant = np.abs(params - fit.params) > _DISTANT * quantile * stderr
-        if distant.any() and not _chases_outliers(outcome, params, allowed):
-            yield params, distant, own_cost / cost - 1
+class _Other(NamedTuple):
+    """Another solution of each group, or NaN."""
+
+    params: Array
+    differs: Array  # (groups, p)
+    excess: Array  # Of its cost over the fit's, as a share.
 
 
-def _chases_outliers(outcome: Outcome, params: Array, allowed: float) -> bool:
-    """Whether a rival owes its cost to fitting outliers, which Huber's weights would reward."""
-    if not isinstance(outcome.loss, Robust):
-        return False
-    sample, judge = outcome.sample, Cauchy(outcome.loss.scale)
-    ours, theirs = (
-        total_cost(sample, judge, sample.fitted(p)) for p in (outcome.fit.params, params)
-    )
-    return bool(theirs[0] > ours[0] + allowed)
+@dataclass(frozen=True)
+class _Rivals:
+    """Keeps one other solution of each kind for each group: "equal", "mirror" or "rival"."""
 
+    evidence: Evidence
+    params: Array
+    cost: Array
+    found: dict[str, _Other] = field(default_factory=dict)
 
-def _describe(outcome: Outcome, params: Array, distant: Array, excess: float) -> Finding:
-    curve, start = outcome.spec.curve, outcome.spec.start
-    values = (f"{curve.parameters[i]} = {number(params[i])}" for i in np.flatnonzero(distant))
-    rival = (
-        f"A different fit, with {listed(values, quote=False)}, is about as good (its cost is "
-        f"{abs(excess):.2%} {'higher' if excess > 0 else 'lower'})"
-    )
-    # People mean a rate or an exponent to be positive, unless their start says otherwise.
-    sizes = [role.name for role in read_structure(curve).roles if role.kind not in PLACES]
-    meant = np.isin(curve.parameters, sizes) & ((outcome.fit.params < 0) == (start < 0))
-    if (meant & distant & (params * outcome.fit.params < 0)).any():
+    def has(self, kind: str) -> Array:
+        return self.found[kind].differs.any(axis=1) if kind in self.found else self.cost < 0
+
+    def meet(self, groups: Array, others: Array) -> None:
+        """Look at one more minimum of these groups. `others` has a row for every group."""
+        if len(groups) == 0:
+            return
+        evidence, working = self.evidence, self.evidence.residuals.working
+        solved = working.solve(others[groups], groups, project=False, max_steps=_STEPS)
+        close = (solved.cost <= (self.cost + self._allowed)[groups]) & (
+            solved.status != Status.STEP_LIMIT
+        )
+        if not close.any():
+            return
+        groups, others, costs = groups[close], self.params.copy(), np.full(len(self.cost), np.inf)
+        others[groups], costs[groups] = solved.params[close], solved.cost[close]
+        others = Equivalents.of(working, self.params).arranged(others, costs)
+        same = working.same_cost(costs, self.cost)
+        self.meet_equal(np.flatnonzero(same), others[same])
+        distant = np.abs(others - self.params) > _DISTANT * evidence.half_widths
+        distant &= (~same & self._is_fair(others))[:, None]
+        # People mean a rate or an exponent to be positive, unless their start says otherwise.
+        curve, start = evidence.spec.curve, evidence.spec.start
+        sizes = ~curve.linear & ~curve.among(structure_of(curve).having(*PLACES))
+        meant = sizes & ((self.params < 0) == (start < 0))
+        mirrored = (meant & distant & (others * self.params < 0)).any(axis=1, keepdims=True)
+        for kind, chosen in [("mirror", mirrored), ("rival", ~mirrored)]:
+            self._keep(kind, _Other(others, distant & chosen, costs / self.cost - 1))
+
+    def meet_equal(self, groups: Array, moved: Array) -> None:
+        """Keep an equal fit if it has a value that the fit does not, whatever its name or sign."""
+        curve, others = self.evidence.spec.curve, self.params.copy()
+        others[groups] = moved
+        ours = np.abs(self.params[groups])
+        relative, of_error = _SAME_VALUE
+        slack = relative * ours + of_error * np.nan_to_num(
+            self.evidence.half_widths[groups], nan=np.inf
+        )
+        matched = (np.abs(np.abs(moved)[:, :, None] - ours[:, None]) <= slack[:, None]).any(axis=2)
+        new = groups[(~matched & ~curve.among(structure_of(curve).periods)).any(axis=1)]
+        differs = np.zeros(others.shape, bool)
+        differs[new] = ~np.isclose(others[new], self.params[new], relative, 0)
+        self._keep("equal", _Other(others, differs, np.zeros(len(others))))
+
+    def _keep(self, kind: str, other: _Other) -> None:
+        if len(new := np.flatnonzero(other.differs.any(axis=1) & ~self.has(kind))):
+            for kept, values in zip(
+                self.found.setdefault(kind, _Other(*map(np.copy, other))), other, strict=True
+            ):
+                kept[new] = values[new]
+
+    @cached_property
+    def _allowed(self) -> Array:
+        """The rise in cost that the data cannot reject. A sample sees its own share of it."""
+        fits, sizes = self.evidence.fits, self.evidence.residuals.problem.batch.sizes
+        uncertainty = fits.uncertainty
+        return uncertainty.quantile(LEVEL) ** 2 * uncertainty.variance * sizes / fits.quality.n_rows
+
+    def _is_fair(self, others: Array) -> Array:
+        """Whether a rival is as good by the loss's judge, and not only by the fit's own weights."""
+        here = self.evidence.residuals
+        judge = here.loss.judge(here.trial)
+        if judge is here.loss:
+            return np.ones(len(others), bool)
+        ours, theirs = (total_cost(judge, here.problem.trial(p)) for p in (self.params, others))
+        return theirs <= ours + self._allowed
+
+    def _values(self, kind: str, group: int, params: Array | None = None) -> str:
+        other, names = self.found[kind], self.evidence.spec.curve.parameters
+        values = (other.params if params is None else params)[group]
+        chosen = np.flatnonzero(other.differs[group])
+        return listed((f"{names[i]} = {number(values[i])}" for i in chosen), quote=False)
+
+    def _described(self, kind: str, group: int) -> str:
+        excess = self.found[kind].excess[group]
+        remark = f" (its cost is {excess:.2%} higher)" if excess > 0 else ""
+        if excess < 0 and self.evidence.spec.has_start:
+            remark = " (this one was kept because the start leads to it)"
+        return f"A different fit, with {self._values(kind, group)}, is about as good{remark}"
+
+    def equal_fit(self, group: int) -> Finding:
+        return note(
+            "equivalent_solutions",
+            f"Two sets of values give the same curve, so the data cannot choose between them: "
+            f"{self._values('equal', group, self.params)}, as given here, or "
+            f"{self._values('equal', group)}. If the second is meant, give it in `start=`.",
+        )
+
+    def mirror_fit(self, group: int) -> Finding:
         return note(
             "mirror_fit",
-            f"{rival}. It needs the opposite sign, so it was set aside. If that sign is possible, "
-            "give it in `start=`.",
+            f"{self._described('mirror', group)}. It needs the opposite sign, so it was set aside. "
+            "If that sign is possible, give it in `start=`.",
         )
-    return warning(
-        "rival_fit",
-        f"{rival}, and the errors do not cover it. Rule one out with `bounds=`, or with more data.",
-    )
+
+    def rival_fit(self, group: int) -> Finding:
+        return warning(
+            "rival_fit",
+            f"{self._described('rival', group)}, and the errors do not cover it. Rule one out with "
+            "`bounds=`, or with more data.",
+        )

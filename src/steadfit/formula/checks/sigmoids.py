@@ -12,8 +12,8 @@ import numpy as np
 from steadfit.core.findings import Finding, warning
 from steadfit.core.text import quoted
 from steadfit.core.types import Array
-from steadfit.formula.curves.curve import Curve
-from steadfit.formula.language.expression import Node, evaluate, substitute, walk
+from steadfit.formula.checks.evidence import Evidence, Flag, flagged
+from steadfit.formula.language.expression import Node, evaluate, substitute
 
 _REACHED = 0.8  # Data that ends short of this share of the way leaves the plateau to extrapolation.
 _FAR = 1e30  # How far the term is from the level on a plateau.
@@ -26,31 +26,23 @@ class _Sigmoid:
     term: Node
 
 
-def sigmoid_flags(curve: Curve, params: Array, ranges: Array) -> dict[Finding, Array]:
-    """Each warning with the groups that earn it, for `params` (groups, p).
-
-    `ranges` (groups, columns, 2) holds each column's least and greatest value.
-    """
-    flags: dict[Finding, Array] = {}
-    root = curve.expression
-    if root is None:
-        return flags
-    named = dict(zip(curve.parameters, params.T, strict=True))
-    ends = dict(zip(curve.columns, ranges.transpose(1, 2, 0), strict=True))
-    for sigmoid in _sigmoids(root):
+def sigmoid_flags(evidence: Evidence) -> Iterator[Flag]:
+    curve, fits = evidence.spec.curve, evidence.fits
+    for sigmoid in _sigmoids(curve.nodes):
+        named = curve.by_name(fits.params)
+        ends = dict(zip(curve.columns, fits.ranges.transpose(1, 2, 0), strict=True))
         (name,) = sigmoid.term.names("column")
         share = evaluate(sigmoid.level / (sigmoid.level + sigmoid.term), named, ends)
         least, most = share.min(axis=0), share.max(axis=0)
-        outside = (least > 0.5) | (most < 0.5)
-        at_one, at_zero = _free_plateaus(root, sigmoid, named, ends)
-        short = (at_one & (most < _REACHED)) | (at_zero & (least > 1 - _REACHED))
-        for finding, groups in [(_halfway(name), outside), (_plateau(name), short)]:
-            flags[finding] = flags.get(finding, False) | groups
-    return flags
+        yield from flagged((least > 0.5) | (most < 0.5), _halfway(name))
+        if ((most < _REACHED) | (least > 1 - _REACHED)).any():
+            at_one, at_zero = _free_plateaus(curve.nodes[-1], sigmoid, named, ends)
+            short = (at_one & (most < _REACHED)) | (at_zero & (least > 1 - _REACHED))
+            yield from flagged(short, _plateau(name))
 
 
-def _sigmoids(root: Node) -> Iterator[_Sigmoid]:
-    for node in walk([root]):
+def _sigmoids(nodes: list[Node]) -> Iterator[_Sigmoid]:
+    for node in nodes:
         if node.op == "div" and node.args[1].op == "add":
             level, term = sorted(node.args[1].args, key=lambda arg: arg.varies)
             if not level.varies and _is_steep(term) and _is_one_way(term):
@@ -86,8 +78,7 @@ def _free_plateaus(
         np.array([np.broadcast_to(evaluate(node, values, ends), shape)[0] for node in plateaus])
         for values in (named, nudged)
     )
-    with np.errstate(all="ignore"):
-        return np.abs(after - before) > _NEGLIGIBLE * np.abs(before[0] - before[1])
+    return np.abs(after - before) > _NEGLIGIBLE * np.abs(before[0] - before[1])
 
 
 def _halfway(name: str) -> Finding:

@@ -3,9 +3,6 @@
 Compiling each formula would cost a large part of a second, and could not be cached. This kernel is
 compiled once for all formulas. Each instruction is a loop of vector operations over a block of
 rows, so the cost of decoding it is shared among them.
-
-The solver calls it through a function pointer, which keeps the two kernels' caches independent and
-lets a Python function stand in its place.
 """
 
 import math
@@ -37,7 +34,6 @@ BLOCK = 128  # Rows at a time: the registers of a typical formula then fit the f
 REGISTER = BLOCK + VECTOR  # The padding keeps registers out of each other's cache sets.
 TILE = 4  # Products summed at once, to hide the latency of an addition.
 
-# The signature of a pass: (context, parameters, first row, end row, output, its row length).
 _DOUBLES = types.CPointer(types.float64)
 PASS = types.void(
     types.CPointer(types.intp), _DOUBLES, types.intp, types.intp, _DOUBLES, types.intp

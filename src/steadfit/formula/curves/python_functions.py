@@ -11,13 +11,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.types import Array
-from steadfit.formula.curves.curve import Batch, Curve, row_ranges
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.curve import Curve
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import OPERATIONS, Node, apply, column, parameter
 
@@ -36,6 +38,8 @@ _UFUNCS: dict[Any, Callable[..., Node]] = {
 # A central difference is most exact when it moves the curve by about this share of itself.
 _CHANGE = 1e-5
 _STEP_TRIES = 8
+_FARTHEST = 10.0  # The longest step of a difference, in multiples of the start.
+_CLEAR_CHANGE = 1e-3  # Of the curve. Any function looks linear over a smaller change.
 _PASS = ctypes.CFUNCTYPE(None, *[ctypes.c_ssize_t] * 6)
 
 
@@ -73,15 +77,19 @@ class Signature:
     arguments: tuple[inspect.Parameter, ...]
     #: For each argument that takes data, its columns.
     inputs: Mapping[str, tuple[str, ...]]
+    #: Whether several columns come as a tuple of arrays, as in `curve_fit`, or as rows (n, d).
+    as_tuple: bool = False
 
     @classmethod
-    def of(cls, function: Callable[..., Any], columns: Sequence[str]) -> "Signature":
+    def of(
+        cls, function: Callable[..., Any], columns: Sequence[str], as_tuple: bool = False
+    ) -> "Signature":
         """Arguments are matched to columns by name. Failing that, the first takes them all."""
         arguments = tuple(inspect.signature(function).parameters.values())
         if not arguments or any(a.kind in (a.VAR_POSITIONAL, a.VAR_KEYWORD) for a in arguments):
             raise SteadfitError("The function must name each argument, as in def f(x, a, b).")
         inputs = {a.name: (a.name,) for a in arguments if a.name in columns}
-        return cls(function, arguments, inputs or {arguments[0].name: tuple(columns)})
+        return cls(function, arguments, inputs or {arguments[0].name: tuple(columns)}, as_tuple)
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -106,34 +114,57 @@ class Signature:
         return Equation(text, target, y, y, self._traced(), columns, self.parameters)
 
     def _traced(self) -> Node | None:
-        if any(len(names) > 1 for names in self.inputs.values()):
+        if not self.as_tuple and any(len(names) > 1 for names in self.inputs.values()):
             return None
-        symbols = {name: _Symbol(parameter(name)) for name in self.parameters}
-        symbols |= {argument: _Symbol(column(name)) for argument, (name,) in self.inputs.items()}
+        symbols: dict[str, Any] = {name: _Symbol(parameter(name)) for name in self.parameters}
+        for argument, names in self.inputs.items():
+            columns = tuple(_Symbol(column(name)) for name in names)
+            symbols[argument] = columns if self.as_tuple else columns[0]
         try:
             return self.call(symbols).node
         except Exception:  # The function needs real numbers. A true fault shows when it gets them.
             return None
 
 
+class _Series(NamedTuple):
+    """What the function is called with, and which of the rows that it returns are fitted."""
+
+    x: Array  # (columns, n)
+    fitted: Array | slice
+
+    @classmethod
+    def of(cls, batch: Batch, group: int) -> "_Series":
+        rows = slice(*batch.spans[group])
+        if batch.context is None or batch.places is None:
+            return cls(batch.x[:, rows], slice(None))
+        return cls(batch.context.x[:, slice(*batch.context.spans[group])], batch.places[rows])
+
+
 class FunctionCurve(Curve):
-    """A function that can only be called."""
+    """A function that can only be called. It may look at neighbouring rows, as an integral does."""
 
     precision = 1e-10
+    thread_safe = False
+    pointwise = False
 
     def __init__(
-        self, signature: Signature, fixed: Mapping[str, float], bounds: Array, linear: Sequence[str]
+        self,
+        signature: Signature,
+        fixed: Mapping[str, float],
+        bounds: Array,
+        start: Array,
+        linear: Sequence[str] = (),
     ) -> None:
         free = [name for name in signature.parameters if name not in fixed]
         columns = [name for names in signature.inputs.values() for name in names]
         super().__init__(free, columns, bounds, linear)
-        self._signature, self._fixed = signature, fixed
+        self._signature, self._fixed, self._start = signature, fixed, start
 
-    def values(self, params: Array, x: Array, edges: Array | None = None) -> Array:
-        return self._by_group(params, x, edges, [])[0]
+    def values(self, params: Array, batch: Batch) -> Array:
+        return self._by_group(params, batch, [])[0]
 
-    def derivatives(self, params: Array, x: Array, edges: Array | None = None) -> Array:
-        return self._by_group(params, x, edges, range(len(self.parameters)))
+    def derivatives(self, params: Array, batch: Batch) -> Array:
+        return self._by_group(params, batch, range(len(self.parameters)))
 
     @contextmanager
     def sums(self, batch: Batch, linear_only: bool) -> Iterator[tuple[int, int]]:
@@ -146,7 +177,8 @@ class FunctionCurve(Curve):
             if errors:
                 return
             try:
-                rows = self._rows(_doubles(params, len(self.parameters)), batch.x[:, first:end], by)
+                series = _Series.of(batch, batch.owners[first])
+                rows = self._rows(_doubles(params, len(self.parameters)), series, by)
                 with np.errstate(all="ignore"):
                     rows[0] = batch.y[first:end] - rows[0]
                     rows *= 1 if batch.weight is None else batch.weight[first:end]
@@ -159,93 +191,121 @@ class FunctionCurve(Curve):
         if errors:
             raise errors[0]
 
-    def informed_by(self, x: Array, start: Array) -> "FunctionCurve":
+    def informed_by(self, batch: Batch, start: Array) -> "FunctionCurve":
         """Find the parameters that the function is linear in."""
-        sizes = [1.0, *np.abs(x).mean(axis=1), *(1 / np.fmax(np.abs(x).mean(axis=1), 1e-300))]
+        series, columns = _Series.of(batch, 0), np.abs(batch.x).mean(axis=1)
+        sizes = [1.0, *columns, *(1 / np.fmax(columns, 1e-300))]
         spread = np.linspace(0.7, 1.3, len(start))
-        bases = [np.where(np.isnan(start), size * spread, start) for size in sizes]
-        bases = [base for base in bases if np.isfinite(self._call(base, x)).all()]
+        guesses = [np.where(np.isnan(start), size * spread, start) for size in sizes]
+        bases = np.unique(np.clip(guesses, self.lower, self.upper), axis=0)
+        bases = [base for base in bases if np.isfinite(self._call(base, series)).all()]
         linear: list[int] = []
         for index in range(len(start)):
-            if bases and all(self._is_linear(base, x, [*linear, index]) for base in bases):
+            # Beside a linear parameter, one with little effect would pass for linear too.
+            tests = product(bases, {(index,), (*linear, index)})
+            if bases and all(self._is_linear(base, series, [*indices]) for base, indices in tests):
                 linear.append(index)
         bounds, names = np.c_[self.lower, self.upper], [self.parameters[i] for i in linear]
-        return FunctionCurve(self._signature, self._fixed, bounds, names)
+        return FunctionCurve(self._signature, self._fixed, bounds, self._start, names)
 
-    def _is_linear(self, base: Array, x: Array, indices: list[int]) -> bool:
+    def acts_pointwise(self, params: Array, batch: Batch) -> bool:
+        whole = self._call(params[0], _Series(batch.x, slice(None)))
+        try:
+            some = self._call(params[0], _Series(batch.x[:, 1::2], slice(None)))
+        except Exception:  # It was written for these rows and no others.
+            return False
+        return np.allclose(some, whole[1::2], 1e-4, 1e-6 * np.nanmax(np.abs(whole)), equal_nan=True)
+
+    def _is_linear(self, base: Array, series: _Series, indices: list[int]) -> bool:
+        """Whether the curve changes in proportion when these parameters move together.
+
+        One with a start stays near it, since a function may be slow or fail far from there. Any
+        other must be tried at every size, as nothing tells its units.
+        """
+        start, lower, upper = (ends[indices] for ends in (self._start, self.lower, self.upper))
+        near = np.isfinite(start).any() or np.isfinite([lower, upper]).any()
+        origin, direction = np.zeros(len(indices)), np.linspace(1, 1.7, len(indices))
+        sizes = (1e30, -1e15, -1, 1e-15, 1)
+        if near:
+            origin, sizes = base[indices], (1, 0.5, 0.03)
+            reach = direction * np.where(origin == 0, 1, np.abs(origin))
+            up, down = np.minimum(reach, upper - origin), np.minimum(reach, origin - lower)
+            direction = np.where(up >= down, up, -down)
+
         def at(size: float) -> Array:
             params = base.copy()
-            params[indices] = size * np.linspace(1, 1.7, len(indices))
-            return self._call(params, x)
+            params[indices] = origin + size * direction
+            return self._call(params, series)
 
         with np.errstate(all="ignore"):
-            origin = at(0)
-            slope = (at(1e30) - origin) / 1e30
-            misses = [
-                np.abs(at(size) - origin - size * slope).max()
-                / (np.abs(origin).max() + np.abs(size * slope).max() + 1e-300)
-                for size in (-1e15, -1, 1e-15, 1)
-            ]
-        return all(miss < 1e-9 for miss in misses)
+            level = at(0)
+            slope = (at(sizes[0]) - level) / sizes[0]
+            height, rise = np.abs(level).max(), np.abs(slope).max()
+            if near and not rise > _CLEAR_CHANGE * height:
+                return False
+            return all(
+                np.abs(at(size) - level - size * slope).max() <= 1e-9 * (height + abs(size) * rise)
+                for size in sizes[1:]
+            )
 
-    def _by_group(self, params: Array, x: Array, edges: Array | None, by: Sequence[int]) -> Array:
-        ranges = zip(np.atleast_2d(params), row_ranges(edges, x.shape[1]), strict=True)
-        return np.hstack([self._rows(own, x[:, first:end], by) for own, (first, end) in ranges])
+    def _by_group(self, params: Array, batch: Batch, by: Sequence[int]) -> Array:
+        each = enumerate(np.atleast_2d(params))
+        return np.hstack([self._rows(own, _Series.of(batch, group), by) for group, own in each])
 
-    def _rows(self, params: Array, x: Array, by: Sequence[int] | Array) -> Array:
-        f = self._call(params, x)
+    def _rows(self, params: Array, series: _Series, by: Sequence[int] | Array) -> Array:
+        f = self._call(params, series)
         if not np.isfinite(f).all():
             return np.array([f, *np.zeros((len(by), len(f)))])
         with np.errstate(all="ignore"):
-            rows = np.array([f, *(self._slope(params, x, index, f) for index in by)])
+            rows = np.array([f, *(self._slope(params, series, index, f) for index in by)])
         return np.where(np.isfinite(rows), rows, 0.0)
 
-    def _slope(self, params: Array, x: Array, index: int, f: Array) -> Array:
+    def _slope(self, params: Array, series: _Series, index: int, f: Array) -> Array:
         """A central difference, whose step is set by its effect and so suits any units."""
 
         def shifted(step: float) -> tuple[float, Array]:
             moved = params.copy()
             moved[index] = np.clip(moved[index] + step, self.lower[index], self.upper[index])
-            values = self._call(moved, x)
+            values = self._call(moved, series)
             return (moved[index], values) if np.isfinite(values).all() else (params[index], f)
 
-        size = np.abs(f).max(initial=0.0)
-        wanted = (
-            size if self.linear[index] else np.sqrt(size * np.ptp(f)) * _CHANGE or size * _CHANGE
-        )
-        step = (abs(params[index]) or 1.0) * (1.0 if self.linear[index] else _CHANGE)
+        size, linear = np.abs(f).max(initial=0.0), self.linear[index]
+        wanted = size if linear else np.sqrt(size * np.ptp(f)) * _CHANGE or size * _CHANGE
+        step = (abs(params[index]) or 1.0) * (1.0 if linear else _CHANGE)
+        # A start says what size is sane.
+        longest = _FARTHEST * max(abs(self._start[index]) or 1.0, abs(params[index]))
         for _ in range(_STEP_TRIES):
             (high, above), (low, below) = shifted(step), shifted(-step)
             change = np.abs(above - below).max(initial=0.0)
-            if not wanted or 0.01 * wanted < change < (
-                np.inf if self.linear[index] else 30 * wanted
-            ):
+            if not wanted or 0.01 * wanted < change < (np.inf if linear else 30 * wanted):
                 break
-            step *= min(wanted / change, 1e4) if change else 1e4
+            if step == longest and change < wanted:
+                break
+            step = np.fmin(step * (min(wanted / change, 1e4) if change else 1e4), longest)
         else:
-            if not self.linear[index]:
+            if not linear:
                 return np.zeros_like(f)  # It has no effect, or only by a jump.
         return (above - below) / (high - low)
 
-    def _call(self, params: Array, x: Array) -> Array:
+    def _call(self, params: Array, series: _Series) -> Array:
         values: dict[str, Any] = dict(zip(self.parameters, params, strict=True)) | dict(self._fixed)
-        columns = dict(zip(self.columns, x, strict=True))
+        columns, n_rows = dict(zip(self.columns, series.x, strict=True)), series.x.shape[1]
         for argument, names in self._signature.inputs.items():
-            values[argument] = (columns[names[0]] if len(names) == 1 else x.T).copy()
+            if self._signature.as_tuple:
+                values[argument] = tuple(series.x.copy())
+            else:
+                values[argument] = (columns[names[0]] if len(names) == 1 else series.x.T).copy()
         try:
             with np.errstate(all="ignore"):
                 result = np.asarray(self._signature.call(values))
         except (ArithmeticError, ValueError):  # As math.log raises outside its domain.
-            return np.full(x.shape[1], np.nan)
-        if (
-            result.shape not in ((), (x.shape[1],), (x.shape[1], 1))
-            or result.dtype.kind not in "fiub"
-        ):
+            result = np.array(np.nan)
+        if result.shape not in ((), (n_rows,), (n_rows, 1)) or result.dtype.kind not in "fiub":
             raise SteadfitError(
-                f"The function must return one real number for each of the {x.shape[1]} rows, but "
+                f"The function must return one real number for each of the {n_rows} rows, but "
                 f"it returned {result.dtype} of shape {result.shape}."
             )
-        return np.broadcast_to(result.ravel(), x.shape[1]).astype(float)
+        return np.broadcast_to(result.ravel(), n_rows).astype(float)[series.fitted]
 
 
 def _doubles(address: int, count: int) -> Array:

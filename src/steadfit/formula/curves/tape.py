@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,10 +13,6 @@ from steadfit.formula.language.expression import ONE, Node, apply, walk
 
 _LARGEST_EXPANDED_POWER = 64  # Up to here, repeated squaring is quicker and more exact than pow.
 _LOG_BASES = {"log10": 10, "log2": 2}
-
-#: Gives the addresses of a C function of the interpreter's signature and of its context. They
-#: hold inside the `with` block, for one thread.
-Pass = AbstractContextManager[tuple[int, int]]
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,9 @@ class Language:
         """The steps t1, t2... and the code for `root`, given the code for each name in it."""
         nodes = walk([root])
         uses = Counter(arg for node in nodes for arg in node.args)
+        repeated = {
+            arg for n in nodes if self.calls.get(n.op, "").count("{0}") > 1 for arg in n.args
+        }
         steps: dict[str, str] = {}
         pieces: dict[Node, tuple[str, int]] = {}
         for node in nodes:
@@ -50,14 +53,14 @@ class Language:
                 pieces[node] = names[node], _ATOM
             else:
                 code, _ = pieces[node] = self._operation(node.op, [pieces[a] for a in node.args])
-                apart = uses[node] > 1 or len(code) > _LONGEST_PIECE
+                apart = uses[node] > 1 or node in repeated or len(code) > _LONGEST_PIECE
                 if self.has_variables and apart and node is not root:
                     steps[step := f"t{len(steps) + 1}"] = code
                     pieces[node] = step, _ATOM
                 elif not self.has_variables and len(code) > EXCEL_LENGTH:
                     raise SteadfitError(
                         f"Written out, the formula exceeds the {EXCEL_LENGTH:,} characters that a "
-                        "cell holds. Export it --to python or c."
+                        "cell holds. Export it with `to='python'` or `to='c'`."
                     )
         return steps, pieces[root][0]
 
@@ -71,7 +74,7 @@ class Language:
             return self.power.join(_within(arg, _ATOM) for arg in args), _POWER
         if op not in self.calls:
             raise SteadfitError(
-                f"{self.name} has no Voigt profile. Export the formula --to python or c."
+                f"{self.name} has no Voigt profile. Export it with `to='python'` or `to='c'`."
             )
         return self.calls[op].format(*(code for code, _ in args)), _ATOM
 
@@ -111,11 +114,11 @@ C = Language(
     {
         **{op: f"{op}({{0}})" for op in [*_EVERYWHERE, *_INVERSES, *_LOGARITHMS, "erf", "erfc"]},
         "abs": "fabs({0})",
-        "sign": "({0} == 0.0 ? 0.0 : copysign(1.0, {0}))",
+        "sign": "({0} > 0.0 ? 1.0 : {0} < 0.0 ? -1.0 : {0})",
         "pow": "pow({0}, {1})",
         "atan2": "atan2({0}, {1})",
-        "min": "fmin({0}, {1})",
-        "max": "fmax({0}, {1})",
+        "min": "(isunordered({0}, {1}) ? NAN : fmin({0}, {1}))",
+        "max": "(isunordered({0}, {1}) ? NAN : fmax({0}, {1}))",
         "lt": "({0} < {1} ? 1.0 : 0.0)",
         "le": "({0} <= {1} ? 1.0 : 0.0)",
         "where": "({0} > 0.0 ? {1} : {2})",

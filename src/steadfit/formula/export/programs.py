@@ -17,9 +17,8 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.text import printable
 from steadfit.core.types import Array
 from steadfit.formula.curves.interpreter import FADDEEVA_SCALE, FADDEEVA_SERIES
-from steadfit.formula.estimator import FormulaRegressor
 from steadfit.formula.export.languages import EXCEL, PYTHON, C
-from steadfit.formula.groups import GroupFits
+from steadfit.formula.groups.result import GroupedFit
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import (
     ZERO,
@@ -31,6 +30,7 @@ from steadfit.formula.language.expression import (
     substitute,
     walk,
 )
+from steadfit.formula.model import FormulaModel
 
 _PYTHON_RESERVED = [*keyword.kwlist, "np", "special", "float", "group", "PARAMETERS", "__debug__"]
 
@@ -46,13 +46,12 @@ class Program:
     keys: Sequence[tuple[str, ...]] = ()
 
     @classmethod
-    def of(cls, model: FormulaRegressor | GroupFits) -> Self:
-        equation = model._spec.equation
-        if isinstance(model, FormulaRegressor):
-            return cls(equation, np.array([list(model.params_.values())]))
-        keys, estimates = model._fitted.keys, model._fitted.estimates
-        values = np.column_stack([estimates[name].value for name in equation.parameters])
-        return cls(equation, values, keys.by, list(keys.labels))
+    def of(cls, model: FormulaModel) -> Self:
+        fit, equation = model.fitted, model.fitted.spec.equation
+        values = np.column_stack([fit.estimates[name].value for name in equation.parameters])
+        if isinstance(fit, GroupedFit):
+            return cls(equation, values, fit.keys.by, list(fit.keys.labels))
+        return cls(equation, values)
 
     @cached_property
     def prediction(self) -> Node:
@@ -89,11 +88,13 @@ def python_source(program: Program) -> str:
         table = ["{", *(f"    {key}: {row}," for key, row in zip(keys, rows, strict=True)), "}"]
     else:
         table = rows
+    # A comparison would hide an empty cell.
+    empty = " | ".join(f"np.isnan({name})" for name in inputs)
     body = [
         f"[{', '.join(parameters)}] = np.array(PARAMETERS{'[group]' if program.by else ''})",
         *(f"{name} = np.asarray({name}, dtype=float)" for name in inputs),
         *(f"{step} = {code}" for step, code in steps.items()),
-        f"return {result}",
+        f"return np.where({empty}, np.nan, {result})[()]" if inputs else f"return {result}",
     ]
     lines = [
         '"""A formula fitted by Steadfit."""',
@@ -136,6 +137,7 @@ def c_source(program: Program) -> str:
         *(f"/* {name} is the column {_c_remark(text)}. */" for name, text in inputs.items()),
         f"double predict({', '.join(arguments) or 'void'})",
         "{",
+        *(f"    if (isnan({name})) return NAN;" for name in inputs),
         *(f"    const double {name} = {code};" for name, code in (known | steps).items()),
         f"    return {result};",
         "}",

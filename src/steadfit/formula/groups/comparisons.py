@@ -8,45 +8,42 @@ from scipy import special
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import listed
 from steadfit.core.types import Array
-from steadfit.formula.checks.lack_of_fit import FALSE_ALARMS, FTest, f_test
-from steadfit.formula.groups.apart import descend
-from steadfit.formula.groups.results import Estimates, Results
-from steadfit.formula.inference.goodness import robust_terms
-from steadfit.formula.noise.losses import Robust
-from steadfit.formula.solvers.least_squares import Problem
-from steadfit.formula.solvers.reweighting import total_cost
+from steadfit.formula.inference.fits import Estimates
+from steadfit.formula.inference.replicates import FTest, f_test
+from steadfit.formula.inference.uncertainty import Uncertainty
+from steadfit.formula.solvers.least_squares import LeastSquares
+from steadfit.formula.solvers.residuals import Residuals
+from steadfit.formula.solvers.reweighting import nearest_minima
 from steadfit.formula.specification import Specification
 
-_SIGNIFICANT = 0.05
+_CLEAR, _SIGNIFICANT = 0.005, 0.05
 
 
 def sharing_test(
-    spec: Specification, problem: Problem, apart: Array, joint: Array, n_shared: int
+    spec: Specification, problem: LeastSquares, apart: Array, joint: Array, n_shared: int
 ) -> FTest:
     """Whether separate values fit better than shared ones by more than chance.
 
     With noise of known size this is the likelihood-ratio test, whose df2 is infinite.
     """
     batch, (count, size) = problem.batch, joint.shape
-    loss = spec.loss.rescaled(batch, problem.fitted(apart), size)
+    separately = Residuals.at(problem, spec.loss, apart)
     # A group's own fit must do at least as well as its part of the joint one.
-    fits = (joint, apart, descend(problem, spec.loss, joint).params)
-    costs = np.array([total_cost(problem, loss, problem.fitted(params)) for params in fits])
+    fits = (joint, apart, nearest_minima(problem, spec.loss, joint).params)
+    costs = np.array([separately.moved(params).cost for params in fits])
     separate = costs.min(axis=0).sum()
     extra, determined = costs[0].sum() - separate, np.minimum(batch.sizes, size).sum()
     df1, df2 = determined - count * (size - n_shared) - n_shared, len(batch.y) - determined
     if spec.variance_known:
         f = extra / df1 if df1 > 0 else np.nan
         return FTest(float(f), float(df1), np.inf, float(special.chdtrc(df1, f * df1)))
-    if isinstance(loss, Robust):
-        terms = robust_terms(loss, batch.y, problem.fitted(apart), batch.weighted(1.0))
-        separate = terms[0].sum() / terms[2].mean()
+    separate = separately.loss.noise_in_cost(separately.trial, separate)
     return FTest(*map(float, f_test(extra, df1, max(separate, problem.rounding_cost.sum()), df2)))
 
 
 def sharing_findings(test: FTest, shared: Sequence[str]) -> list[Finding]:
     better = f"Separate values of {listed(shared)} fit the groups better than shared ones"
-    if test.p < FALSE_ALARMS:
+    if test.p < _CLEAR:
         advice = "The groups differ, so take out of `shared=` what they do not share."
         return [warning("groups_differ", f"{better}: {test.text()}. {advice}")]
     if test.p < _SIGNIFICANT:
@@ -56,7 +53,12 @@ def sharing_findings(test: FTest, shared: Sequence[str]) -> list[Finding]:
 
 
 def ratios(
-    results: Results, shared: Array, reference: int, level: float, found: Estimates, linear: bool
+    uncertainty: Uncertainty,
+    shared: Array,
+    reference: int,
+    level: float,
+    found: Estimates,
+    linear: bool,
 ) -> Array:
     """Each group's value over the reference's, with its interval, shape (3, groups).
 
@@ -66,8 +68,8 @@ def ratios(
     with np.errstate(all="ignore"):
         ratio = found.value / found.value[reference]
         own = (found.stderr / found.value) ** 2
-        other, common = own[reference], _relative_covariances(results, found, shared, reference)
-        dof = results.dof
+        other, common = own[reference], _relative_covariances(uncertainty, found, shared, reference)
+        dof = uncertainty.dof
         if not shared.any():  # Each group has its own noise, so this is Welch's approximation.
             dof = (own + other) ** 2 / (own**2 / dof + other**2 / dof[reference])
         squared = special.stdtrit(dof, (1 + level) / 2) ** 2
@@ -83,13 +85,13 @@ def ratios(
 
 
 def _relative_covariances(
-    results: Results, found: Estimates, shared: Array, reference: int
+    uncertainty: Uncertainty, found: Estimates, shared: Array, reference: int
 ) -> Array:
     """Of each group's value with the reference's. They are tied only by the shared parameters."""
-    tying = np.nan_to_num(results.root[:, shared])
+    tying = np.nan_to_num(uncertainty.root[:, shared])
     scale = np.linalg.norm(tying[reference], axis=1)
     tying = tying[:, scale > 0] / scale[scale > 0, None]
-    relative = np.einsum("gp,gpk->gk", found.slopes / found.value[:, None], results.root)
+    relative = np.einsum("gp,gpk->gk", found.slopes / found.value[:, None], uncertainty.root)
     with_shared = np.einsum("gsk,gk->gs", tying, relative)
     among_shared = tying[reference] @ tying[reference].T
     return with_shared @ np.linalg.pinv(among_shared, hermitian=True) @ with_shared[reference]

@@ -1,6 +1,5 @@
 """One formula, fitted to each group of a table."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from operator import itemgetter
@@ -11,33 +10,27 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from steadfit.core.archive import State, checked_array
-from steadfit.core.data.cells import matrix
-from steadfit.core.data.columns import find_column, select
-from steadfit.core.data.inputs import by_parts, open_table
+from steadfit.core.data.columns import find_column
+from steadfit.core.data.inputs import open_table
 from steadfit.core.data.origin import reading_findings
 from steadfit.core.errors import SteadfitError
-from steadfit.core.familiar import RANGE_MARGIN, RangeJudge
-from steadfit.core.findings import Finding, emit, quietly, warning
-from steadfit.core.settings import check_choice, check_level, seed_of
+from steadfit.core.findings import emit, quietly
+from steadfit.core.settings import check_level, seed_of
 from steadfit.core.summary import Summary
-from steadfit.core.text import counted, listed, quoted
 from steadfit.core.types import Array
-from steadfit.formula.base import FormulaModel
-from steadfit.formula.checks.lack_of_fit import FTest
-from steadfit.formula.groups.checks import UNFITTED
-from steadfit.formula.groups.fitted import Fitted
 from steadfit.formula.groups.keys import Keys
-from steadfit.formula.groups.pipeline import analyse
-from steadfit.formula.groups.results import Results
-from steadfit.formula.groups.summary import summarise
-from steadfit.formula.inference.derived import derived_quantities
-from steadfit.formula.inference.inversion import Standards
-from steadfit.formula.inference.shape_measures import shape_quantities
-from steadfit.formula.pipeline import naming
-from steadfit.formula.specification import Solver, Specification, known_parameter
-from steadfit.formula.state import specification_from, specification_state
+from steadfit.formula.groups.pipeline import Grouped, fit_each_group
+from steadfit.formula.groups.result import GroupedFit
+from steadfit.formula.groups.summary import summarise_groups
+from steadfit.formula.inference.replicates import FTest
+from steadfit.formula.migration import groups_from_version_1
+from steadfit.formula.model import FormulaModel
+from steadfit.formula.result import estimate_columns
+from steadfit.formula.single import naming
+from steadfit.formula.solvers.settings import Solver
+from steadfit.formula.specification import Specification, known_parameter
+from steadfit.formula.state import fit_from, specification_from
 
-_UNKNOWN = "its group is not one of those fitted"
 _REFERENCE = "`reference=`"
 
 
@@ -52,12 +45,33 @@ def fit_groups(
     sample_weight: Any = None,
     **settings: Any,
 ) -> "GroupFits":
-    """Fit the formula once for each value of the columns `by`.
+    """Fit a formula once for each group of a table's rows.
 
+    Parameters
+    ----------
+    formula : str, callable or None
+        As in `FormulaRegressor`.
+    table : DataFrame, PyArrow dataset or Dask table
+        The rows of all groups, in any order.
+    by : str or list of str
+        The column, or the columns, whose values tell the groups apart.
+    shared : list of str, optional
+        The parameters that take one value in all groups.
+    start : dict of float, optional
+        Starting values, for some parameters or all.
+    y, sample_weight : str or array-like, optional
+        As in `FormulaRegressor.fit`.
+    **settings
+        Any other setting of `GroupFits`.
+
+    Returns
+    -------
+    GroupFits
+        The fitted model.
+
+    Examples
+    --------
     >>> fit_groups("rate = Vm*conc/(K+conc)", table, by="well", shared=["Vm"]).table
-
-    The `shared` parameters take one value in all groups. `y` and `sample_weight` are as in
-    `FormulaRegressor.fit`, and `GroupFits` lists the other settings.
     """
     descent = [settings.pop(name, None) for name in ("solver", "learning_rate", "target_mape")]
     if descent[0] not in (None, "lm") or descent[1:] != [None, None]:
@@ -77,24 +91,35 @@ class GroupFits(FormulaModel):
 
     Parameters
     ----------
-    formula, start, bounds, fixed, loss, search, sigma, absolute_sigma, derived, intercept,
-    max_steps, random_state, n_jobs : as in `FormulaRegressor`.
-    by : the column, or the columns, whose values tell the groups apart.
-    shared : the parameters that take one value in all groups.
-    reference : the key of the group that ratios compare with. By default, the first one fitted.
+    formula : str, callable or None
+        As in `FormulaRegressor`.
+    by : str or list of str
+        The column, or the columns, whose values tell the groups apart.
+    shared : list of str, optional
+        The parameters that take one value in all groups.
+    reference : key, optional
+        The group that ratios compare with. By default, the first one fitted.
+    start, bounds, fixed, loss, search, sigma, absolute_sigma : optional
+        As in `FormulaRegressor`. Each holds for every group.
+    derived, intercept, max_steps, random_state, n_jobs : optional
+        Likewise.
 
     Attributes
     ----------
-    table : a DataFrame with a row for each group: its key, each parameter and derived quantity,
-        their `<name>_stderr`, `rss`, and the codes of its warnings as `findings`.
-    f_test_ : with `shared`, the test against separate values as (f, df1, df2, p). Otherwise None.
-    outliers_ : under a robust loss, the index labels of the outlying rows.
-    findings_ : a list of Finding, each of which names its groups.
+    table : DataFrame
+        A row for each group: its key, each parameter and derived quantity, their
+        ``<name>_stderr``, ``rss``, and the codes of its warnings as ``findings``.
+    f_test_ : (f, df1, df2, p) or None
+        With `shared`, the test against separate values.
+    outliers_ : list
+        Under a robust loss, the index labels of the outlying rows.
+    findings_ : list of Finding
+        Each names the groups that it is about.
     """
 
     archive_kind = "groups"
 
-    _fitted: Fitted
+    _fit: GroupedFit
 
     def __init__(
         self,
@@ -134,9 +159,22 @@ class GroupFits(FormulaModel):
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """The columns that the fit uses are held in memory, wherever X lies."""
+        """Fit each group. The columns that the fit uses are held in memory, wherever X lies.
+
+        Parameters
+        ----------
+        X : DataFrame, PyArrow dataset or Dask table
+            The keys and the formula's columns.
+        y, sample_weight : str or array-like, optional
+            As in `FormulaRegressor.fit`.
+
+        Returns
+        -------
+        GroupFits
+            This model, fitted.
+        """
         table = open_table(X)
-        by = list(dict.fromkeys(find_column(n, table.head, "by=") for n in _names(self.by, "by")))
+        by = list(dict.fromkeys(find_column(n, table.head, "`by=`") for n in _names(self.by, "by")))
         if not by:
             raise SteadfitError("`by=` must name the column that tells the groups apart.")
         others = [name for name in table.head.columns if name not in by]
@@ -145,209 +183,155 @@ class GroupFits(FormulaModel):
         inputs, spec = self._specified(offered, y, sample_weight, solver)
         if not spec.curve.parameters:
             raise SteadfitError("Every parameter is fixed, so the groups have nothing to fit.")
-        shared, _ = _shared_mask(spec, self.shared), derived_quantities(spec, self.derived)
+        shared = _shared_mask(spec, self.shared)
         used = list(dict.fromkeys([*spec.needed_columns, *spec.noise.columns]))
         frame = inputs.table.mapped(itemgetter(used)).collect()
         keys, codes = Keys.of(table.mapped(itemgetter(by)).collect(), by)
         if self.reference is not None:
             keys.position(self.reference, _REFERENCE)
-        seed = seed_of(self.random_state)
-        found = analyse(spec, table, frame, (keys, codes), shared, seed, self.n_jobs)
+        data, seed = Grouped(table, frame, keys, codes), seed_of(self.random_state)
+        fit, findings = fit_each_group(spec, data, shared, seed, self.n_jobs)
+        confounded = fit.fits.uncertainty.confounded[fit.fits.fitted].all(axis=0)
         named = naming(
-            spec, found.confounded, replace(inputs, given=[n for n in inputs.given if n not in by])
+            spec, confounded, replace(inputs, given=[n for n in inputs.given if n not in by])
         )
         given = [name for name in table.head.columns if name in by or name in inputs.given]
         self._remember_columns(given, list(dict.fromkeys([*by, *spec.curve.columns])), table.named)
-        self._judge = _overall_judge(spec, found.results)
-        warnings: dict[str, Array] = {}
-        for finding, hit in found.flags.items():
-            if finding.severity == "warning":
-                warnings[finding.code] = warnings.get(finding.code, False) | hit
-        self._keep(spec, keys, found.results, warnings, found.test, found.outliers)
+        self._judge = fit.judge()
+        self._keep(fit)
         read = reading_findings(table.head, [*by, *used])
-        self._report([*read, *inputs.findings, *named, *found.findings])
+        self._report([*read, *inputs.findings, *named, *findings])
         return self
 
-    @by_parts
-    def predict(self, X: Any) -> Array:
-        """Each row's own group's curve. A row whose group was not fitted gets NaN and a warning."""
-        groups, x = self._located(self.select_inputs(X), warn=True)
-        return self._fitted.results.predictions(self._spec, groups, x)
+    def intervals(
+        self, level: float = 0.95, method: Literal["profile", "linear"] = "profile"
+    ) -> pd.DataFrame:
+        """Each group's confidence interval for each parameter.
 
-    @by_parts
-    def predict_interval(
-        self,
-        X: Any,
-        level: float = 0.95,
-        kind: Literal["prediction", "confidence"] = "prediction",
-        *,
-        sigma: Any = None,
-    ) -> Array:
-        """Bounds of shape (n, 2): for a new reading, or with kind="confidence" for the curve."""
-        frame = self.select_inputs(X)
-        check_level(level)
-        check_choice("kind=", kind, ("prediction", "confidence"))
-        sigmas = self._spec.noise.of_new_rows(frame, sigma) if kind == "prediction" else None
-        groups, x = self._located(frame, warn=True)
-        return self._fitted.results.band(self._spec, groups, x, level, sigmas)
+        Parameters
+        ----------
+        level : float
+            The share of cases that an interval should hold.
+        method : {"profile", "linear"}
+            By the profile likelihood, or as value ± t·stderr. A fit with shared parameters has
+            only the second.
+
+        Returns
+        -------
+        DataFrame
+            A row for each group: its key, and each ``<name>_lower`` and ``<name>_upper``.
+        """
+        columns = list[tuple[str, Array]]()
+        for name, ends in self._parameter_ends(level, method).items():
+            columns += zip(estimate_columns(name)[2:], ends.T, strict=True)
+        return self._fit.beside_keys(columns)
 
     def parameter_table(self, level: float = 0.95) -> pd.DataFrame:
-        """The table that --params-out writes: `table`, with intervals and each fit's quality."""
-        check_is_fitted(self)
-        check_level(level)
-        return self._fitted.full_table(level)
+        """`table`, with intervals and each fit's quality.
 
-    def ratios(self, reference: Any = None, level: float = 0.95) -> pd.DataFrame:
-        """Each group's values over those of the group whose key is `reference`, with intervals.
+        Parameters
+        ----------
+        level : float
+            The level of the intervals. A saved model's are linear at any level but 0.95.
 
-        There is a row for each group and quantity: the key, `parameter`, `ratio`, `lower`, `upper`.
+        Returns
+        -------
+        DataFrame
+            A row for each group.
         """
         check_is_fitted(self)
         check_level(level)
-        return self._fitted.ratio_table(self._reference(reference), level)
+        return self._fit.full_table(level)
+
+    def ratios(self, reference: Any = None, level: float = 0.95) -> pd.DataFrame:
+        """Each group's values over those of one group, with intervals.
+
+        Parameters
+        ----------
+        reference : key, optional
+            That group. By default, the setting `reference`.
+        level : float
+            The level of the intervals.
+
+        Returns
+        -------
+        DataFrame
+            A row for each group and quantity: the key, ``parameter``, ``ratio``, ``lower`` and
+            ``upper``.
+        """
+        check_is_fitted(self)
+        check_level(level)
+        return self._fit.ratio_table(self._reference(reference), level)
 
     def summary(self) -> Summary:
         check_is_fitted(self)
-        compared = self._fitted.shared.any() or self.reference is not None
-        reference = self._reference(None) if compared else None
-        return summarise(self._fitted, self.findings_, self.f_test_, reference)
+        compared = self._fit.shared.any() or self.reference is not None
+        return summarise_groups(
+            self._fit, self.findings_, self._reference(None) if compared else None
+        )
 
-    def _keep(
-        self,
-        spec: Specification,
-        keys: Keys,
-        results: Results,
-        warnings: Mapping[str, Array],
-        test: FTest | None,
-        outliers: list[Any],
-    ) -> None:
-        derived = shape_quantities(spec) | derived_quantities(spec, self.derived)
-        fitted = Fitted(spec, keys, results, _shared_mask(spec, self.shared), derived, warnings)
-        self._spec, self._fitted, self.table = spec, fitted, fitted.table()
-        self.f_test_, self.outliers_ = test, outliers
+    def _keep(self, fit: GroupedFit) -> None:
+        self._fit, self.table, self.f_test_, self.outliers_ = (
+            fit,
+            fit.table(),
+            fit.test,
+            fit.outliers,
+        )
 
     def _reference(self, key: Any) -> int:
         key = self.reference if key is None else key
         if key is None:
-            return int(self._fitted.results.fitted.argmax())
-        return self._fitted.keys.position(key, _REFERENCE)
-
-    def _located(self, frame: pd.DataFrame, warn: bool = False) -> tuple[Array, Array]:
-        """Each row's group, and the formula's columns."""
-        groups, x = self._fitted.keys.find(frame), matrix(frame, self._spec.curve.columns).T
-        if warn:
-            emit(
-                _prediction_findings(self._lacking(groups), self._outside(groups, x)), stacklevel=5
-            )
-        return groups, x
-
-    def _lacking(self, groups: Array) -> Array:
-        """Why each of these groups has no curve, or ""."""
-        reasons = np.full(len(self._fitted.keys) + 1, "", dtype=object)
-        reasons[-1] = _UNKNOWN
-        for code in UNFITTED.keys() & self._fitted.warnings.keys():
-            reasons[:-1][self._fitted.warnings[code]] = UNFITTED[code]
-        return reasons[groups]
-
-    def _outside(self, groups: Array, x: Array) -> dict[str, Array]:
-        """For each column, the rows beyond the range of their own group."""
-        low, high = self._fitted.results.ranges[groups].T
-        margin = RANGE_MARGIN * (high - low)
-        outside = ((x < low - margin) | (x > high + margin)) & (groups >= 0)
-        return dict(zip(self._spec.curve.columns, outside, strict=True))
+            return int(self._fit.fits.fitted.argmax())
+        return self._fit.keys.position(key, _REFERENCE)
 
     def _reasons(self, frame: pd.DataFrame) -> Array:
-        groups, x = self._located(frame)
-        reasons, lacking = super()._reasons(frame), self._lacking(groups)
-        for name, rows in self._outside(groups, x).items():
+        forecast = self._fit.forecast(frame)
+        reasons, lacking = super()._reasons(frame), self._fit.lacking(forecast.groups)
+        for name, rows in forecast.beyond_range().items():
             reasons[rows & (reasons == "")] = f"{name} is outside the range seen in its group"
         return np.where(lacking == "", reasons, lacking)
 
-    def _prediction_columns(self, frame: pd.DataFrame, level: float) -> dict[str, Array]:
-        spec, results, (groups, x) = self._spec, self._fitted.results, self._located(frame)
-        lower, upper = results.band(spec, groups, x, level, spec.noise.of_new_rows(frame)).T
-        return {"prediction": results.predictions(spec, groups, x), "lower": lower, "upper": upper}
-
-    def _standards(self, frame: pd.DataFrame, level: float) -> Standards:
-        spec, keys, results = self._spec, self._fitted.keys, self._fitted.results
-        if frame.columns.empty:
-            raise SteadfitError(
-                f"Each group has its own curve, so give the readings as a table with the columns "
-                f"{listed([*keys.by, spec.observed])}."
-            )
-        groups = keys.find(select(frame, keys.by))
-
-        def band(curves: Array, sigmas: Array, x: Array) -> Array:
-            ends = results.band(spec, curves, x[None], level, sigmas)
-            return np.vstack([results.predictions(spec, curves, x[None]), ends.T])
-
-        return Standards(band, results.ranges, groups, self._lacking(groups))
-
     def _saved_settings(self) -> State:
-        settings = super()._saved_settings() | {"by": self._fitted.keys.by}
-        settings["shared"] = self._fitted.shared_names or None
+        settings = super()._saved_settings() | {"by": self._fit.keys.by}
+        settings["shared"] = self._fit.shared_names or None
         if self.reference is not None:
-            settings["reference"] = self._fitted.keys.names([self._reference(None)])[0]
+            settings["reference"] = self._fit.keys.names([self._reference(None)])[0]
         return settings
 
     def _fitted_state(self) -> State:
-        return {
-            "specification": specification_state(self._spec, self.formula),
-            "keys": self._fitted.keys.to_state(),
-            "results": vars(self._fitted.results),
-            "warnings": self._fitted.warnings,
-            "f_test": self.f_test_ and list(self.f_test_),
-            "outliers": [one if isinstance(one, int) else str(one) for one in self.outliers_],
+        return super()._fitted_state() | {
+            "keys": self._fit.keys.to_state(),
+            "warnings": self._fit.warnings,
+            "f_test": self._fit.test and list(self._fit.test),
         }
 
+    def _pickled_extras(self) -> State:
+        return super()._pickled_extras() | {"keys": dict(self._fit.keys.frame.items())}
+
     def _restore(self, state: State, version: int) -> None:
-        spec, keys = specification_from(state["specification"]), Keys.from_state(state["keys"])
-        if {*keys.by, *spec.curve.columns} != set(self.used_columns):
-            raise ValueError("the formula does not match its columns")
-        results = Results.from_state(state["results"], spec, len(keys))
+        spec = specification_from(state["specification"], self.derived)
+        keys = Keys.from_state(state["keys"])
+        own = fit_from(groups_from_version_1(state) if version == 1 else state, spec)
+        if {*keys.by, *spec.curve.columns} != set(self.used_columns) or len(own["fits"]) != len(
+            keys
+        ):
+            raise ValueError("the formula does not match its columns or its groups")
         warnings = {
             code: checked_array(hit, (len(keys),), "b") for code, hit in state["warnings"].items()
         }
         test = state["f_test"] and FTest(*map(float, state["f_test"]))
-        self._keep(spec, keys, results, warnings, test, list(state["outliers"]))
+        shared = _shared_mask(spec, self.shared)
+        self._keep(GroupedFit(**own, keys=keys, shared=shared, warnings=warnings, test=test))
 
 
 def _names(setting: Any, word: str) -> list[str]:
     names = [setting] if isinstance(setting, str) else [] if setting is None else setting
     if not (isinstance(names, Iterable) and all(isinstance(name, str) for name in names)):
-        raise SteadfitError(f"{word}= (--{word}) must be a name or a list of names.")
+        raise SteadfitError(f"`{word}=` must be a name or a list of names.")
     return list(names)
 
 
 def _shared_mask(spec: Specification, shared: Any) -> Array:
     source = "`shared=`"
     names = [known_parameter(name, spec.equation, source) for name in _names(shared, "shared")]
-    return np.array([name in names for name in spec.curve.parameters])
-
-
-def _overall_judge(spec: Specification, results: Results) -> RangeJudge:
-    ranges = results.ranges[results.fitted]
-    ends = zip(
-        ranges[..., 0].min(axis=0).tolist(), ranges[..., 1].max(axis=0).tolist(), strict=True
-    )
-    return RangeJudge(dict(zip(spec.curve.columns, ends, strict=True)))
-
-
-def _prediction_findings(lacking: Array, outside: Mapping[str, Array]) -> list[Finding]:
-    findings = [
-        warning(
-            "no_curve",
-            f"{counted(count, 'row has', 'rows have')} no prediction, as {reason}. Fit that group "
-            "first.",
-        )
-        for reason, count in Counter(lacking[lacking != ""]).items()
-    ]
-    return findings + [
-        warning(
-            "extrapolation",
-            f"{quoted(name)} is outside the range of its group in {counted(rows.sum(), 'row')}. "
-            "The prediction there holds only if the formula does.",
-        )
-        for name, rows in outside.items()
-        if rows.any()
-    ]
+    return spec.curve.among(names)

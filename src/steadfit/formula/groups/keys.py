@@ -57,7 +57,7 @@ class Keys:
         return self.labels.get_indexer(_as_labels(table[self.by]))
 
     def position(self, key: Any, source: str) -> int:
-        """The group that `source`, such as "`reference=`", names."""
+        """The group that the setting `source` names."""
         parts = key if isinstance(key, tuple | list) else [key]
         wanted = "/".join(labels(pd.Series(parts, dtype=object)).fillna(""))
         names = self.names(range(len(self)))

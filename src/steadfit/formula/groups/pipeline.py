@@ -1,163 +1,201 @@
-"""A whole fit of many groups: in batches, then jointly, with the findings gathered."""
+"""A whole fit of many groups: in batches, or jointly, with the findings gathered."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from steadfit.core.compute.threads import Threads, Workers, threads
-from steadfit.core.data.origin import place
+from steadfit.core.data.chunks import MemoryRows
 from steadfit.core.data.sources import Table
 from steadfit.core.data.targets import rows_left_out
 from steadfit.core.errors import SteadfitError
-from steadfit.core.findings import Finding, note
+from steadfit.core.findings import Finding
 from steadfit.core.progress import task
 from steadfit.core.text import counted, listed
 from steadfit.core.types import Array
-from steadfit.formula.checks.lack_of_fit import FTest
-from steadfit.formula.curves.curve import Batch
-from steadfit.formula.groups.apart import fit_apart
-from steadfit.formula.groups.checks import Flags, check, excess_noise, unfitted, worded
+from steadfit.formula.checks.outliers import outlier_findings
+from steadfit.formula.curves.batch import Batch
 from steadfit.formula.groups.comparisons import sharing_findings, sharing_test
-from steadfit.formula.groups.evidence import Evidence, examine
+from steadfit.formula.groups.findings import (
+    excess_noise,
+    gathered,
+    noisy_flags,
+    unfitted_flags,
+    worded,
+)
 from steadfit.formula.groups.keys import Keys
-from steadfit.formula.groups.results import Results
+from steadfit.formula.groups.result import GroupedFit
 from steadfit.formula.groups.rows import GroupedRows
-from steadfit.formula.groups.shared import fit_shared
-from steadfit.formula.inference.goodness import OUTLIER_SCALES
-from steadfit.formula.inference.shape_measures import peak_flags
-from steadfit.formula.solvers.batched_lm import Status
-from steadfit.formula.solvers.least_squares import Problem
-from steadfit.formula.solvers.residuals import Residuals
+from steadfit.formula.groups.shared import fit_shared, joint_at
+from steadfit.formula.inference.fits import Fits
+from steadfit.formula.inference.replicates import FTest
+from steadfit.formula.pipeline import Examined, chunk_rows, examine, fit_batch, informed
+from steadfit.formula.search.samples import SAMPLE_ROWS, Samples
+from steadfit.formula.search.strategy import THOROUGH_GROUPS, Route, find_minima
+from steadfit.formula.solvers.least_squares import LeastSquares
+from steadfit.formula.solvers.records import placed
+from steadfit.formula.solvers.residuals import Leftover, Residuals
 from steadfit.formula.specification import Specification
 
-_THOROUGH_GROUPS = 128  # Up to a plate's worth, every group gets a single fit's search.
 # The rows of one task. Large tasks spend least on Python, and a thorough search repays small ones.
 # They do not depend on the workers, so neither does the result.
 _LEAST_ROWS, _MOST_ROWS, _FEWEST_TASKS = 2048, 200_000, 4
-_NAMED_ROWS = 8
+
+Result = TypeVar("Result")
 
 
-@dataclass(frozen=True)
-class Analysis:
-    results: Results
-    flags: Flags
-    findings: list[Finding]
-    test: FTest | None
-    outliers: list[Any]
-    #: The parameters that no group determines.
-    confounded: Array
+class Grouped(NamedTuple):
+    """A table to be fitted by groups."""
+
+    table: Table
+    frame: pd.DataFrame  # The columns that the fit uses.
+    keys: Keys
+    codes: Array  # Each row's group, or −1.
 
 
-def analyse(
-    spec: Specification,
-    table: Table,
-    frame: pd.DataFrame,
-    grouping: tuple[Keys, Array],
-    shared: Array,
-    seed: int,
-    n_jobs: int | None,
-) -> Analysis:
-    """`frame` holds the columns of `table` that the fit uses, and `grouping` each row's group."""
-    (keys, codes), needed = grouping, max(int((~shared).sum()), 1)
-    rows = GroupedRows.of(spec, frame, codes, len(keys), needed)
-    columns = list(dict.fromkeys([*keys.by, *frame.columns]))
-    findings = rows_left_out(len(frame), int(rows.sizes.sum()), columns)
+@np.errstate(all="ignore")
+def fit_each_group(
+    spec: Specification, data: Grouped, shared: Array, seed: int, n_jobs: int | None
+) -> tuple[GroupedFit, list[Finding]]:
+    frame, keys, needed = data.frame, data.keys, max(int((~shared).sum()), 1)
+    rows = GroupedRows.of(spec, frame, data.codes, len(keys), needed)
+    findings = rows_left_out(
+        len(frame), int(rows.sizes.sum()), [*dict.fromkeys([*keys.by, *frame.columns])]
+    )
     _require_a_group(rows, keys, needed)
-    spec = replace(spec, curve=spec.curve.informed_by(rows.batch.x[:, :_LEAST_ROWS], spec.start))
-    plan = _Plan(spec, seed, thorough=len(rows.groups) <= _THOROUGH_GROUPS)
-    # The user's own function is not known to be safe on several threads.
-    n_jobs = n_jobs if spec.curve.expression else 1
-    with table.workers(n_jobs) as workers:
-        evidence = plan.fit_each(rows, workers)
-    flags = unfitted(rows.sizes < needed, rows.among_all(evidence.status == Status.INVALID), needed)
-    rows, evidence = _without_failed(spec, rows, evidence)
-    with np.errstate(all="ignore"):
-        excess, test = excess_noise(evidence), None
+    spec = informed(spec, rows.batch.take(rows.batch.sizes.argmax(keepdims=True)))
+    plan = _Plan(spec, rows, seed, thorough=len(rows.groups) <= THOROUGH_GROUPS)
+    n_jobs, test = n_jobs if spec.curve.thread_safe else 1, None
+    with data.table.workers(n_jobs) as workers:
         if shared.any():
-            with threads(n_jobs) as pool, task("Fitting shared parameters"):
-                evidence, test = plan.fit_jointly(rows.batch, evidence, excess, shared, pool)
-            findings += sharing_findings(test, np.array(spec.curve.parameters)[shared].tolist())
-        checked = check(spec, evidence, noisy=excess > 1)
-    results = Results.of(evidence, rows.groups, rows.sizes)
-    flags |= {finding: rows.among_all(hit) for finding, hit in checked.items()}
-    flags |= peak_flags(spec, partial(results.estimates, spec))
-    flags = {finding: hit for finding, hit in flags.items() if hit.any()}
-    outliers = frame.index[np.sort(rows.positions[evidence.outlying])].tolist()
-    findings += [*worded(flags, keys), *_outlier_findings(outliers, frame)]
-    return Analysis(results, flags, findings, test, outliers, evidence.confounded.min(axis=0))
+            parts, test = plan.jointly(workers, shared, n_jobs)
+            findings += sharing_findings(test, spec.curve.named(shared))
+        else:
+            parts = plan.apart(workers)
+    fits, leftover = placed(
+        len(keys), [(one.groups, _Kept(one.fits, one.leftover)) for one in parts]
+    )
+    fits = replace(fits, quality=replace(fits.quality, n_rows=rows.sizes.astype(float)))
+    too_few = rows.sizes < needed
+    flags = [
+        *unfitted_flags(too_few, ~too_few & ~fits.fitted, needed),
+        *(flag._replace(groups=one.groups[flag.groups]) for one in parts for flag in one.flags),
+        *noisy_flags(excess_noise(leftover)),
+    ]
+    flags = gathered(flags, leftover.worse_than_usual())
+    outliers = frame.index[np.sort(np.concatenate([one.outliers for one in parts]))].tolist()
+    findings += [worded(flag, keys) for flag in flags]
+    findings += outlier_findings(outliers, int(np.nansum(fits.quality.n_outliers)), frame)
+    warnings: dict[str, Array] = {}
+    for finding, groups, *_ in flags:
+        if finding.severity == "warning":
+            warnings.setdefault(finding.code, np.zeros(len(keys), bool))[groups] = True
+    profiled = np.flatnonzero(fits.has_profile[rows.groups])
+    kept = rows.batch.take(profiled) if len(profiled) else None
+    fit = GroupedFit(
+        spec, fits, outliers, kept, keys=keys, shared=shared, warnings=warnings, test=test
+    )
+    return fit, findings
+
+
+class _Kept(NamedTuple):
+    fits: Fits
+    leftover: Leftover
 
 
 @dataclass(frozen=True)
 class _Plan:
+    """Each `Examined` that it gives numbers its groups among all of the table's."""
+
     spec: Specification
+    rows: GroupedRows
     seed: int
     thorough: bool
 
-    def fit_each(self, rows: GroupedRows, workers: Workers) -> Evidence:
-        length = np.clip(len(rows.positions) // _FEWEST_TASKS + 1, _LEAST_ROWS, _MOST_ROWS)
-        slabs = rows.slabs(_LEAST_ROWS if self.thorough else int(length))
-        with task("Fitting groups", len(rows.positions)) as advance:
+    def apart(self, workers: Workers) -> list[Examined]:
+        slabs, found = self._by_slab(workers, _examined)
+        parts = [
+            one._replace(groups=self.rows.groups[slab[one.groups]])
+            for slab, one in zip(slabs, found, strict=True)
+            if one
+        ]
+        if not parts:
+            raise self._refusal()
+        return parts
+
+    def jointly(
+        self, workers: Workers, shared: Array, n_jobs: int | None
+    ) -> tuple[list[Examined], FTest]:
+        """A group with excess noise is weighted by it, so that it cannot spoil the others."""
+        spec, apart = self.spec, np.concatenate(self._by_slab(workers, _minima)[1])
+        with threads(n_jobs) as pool, task("Fitting shared parameters"):
+            here = Residuals.at(LeastSquares(spec.curve, self.rows.batch, pool), spec.loss, apart)
+            if len(valid := np.flatnonzero(here.cost < np.inf)) == 0:
+                raise self._refusal()
+            here, groups = here.take(valid), self.rows.groups[valid]
+            leftover, batch = Leftover.of(here), here.problem.batch
+            if (excess := excess_noise(leftover)).max() > 1:
+                batch = batch.reweighted(batch.weighted(batch.per_row(excess**-0.5)))
+            problem = here.problem.on(batch)
+            fits = fit_shared(spec, problem, shared, here.params, self.seed, self.thorough)
+            test = sharing_test(spec, problem, here.params, fits.params, int(shared.sum()))
+            joint = joint_at(Residuals.at(problem, spec.loss, fits.params), shared)
+            found = examine(spec, Samples(batch, batch), problem, Route.to(fits), joint=joint)
+        assert found is not None
+        return [found._replace(groups=groups, leftover=leftover)], test
+
+    def _by_slab(
+        self, workers: Workers, step: Callable[..., Result]
+    ) -> tuple[list[Array], list[Result]]:
+        batch = self.rows.batch
+        length = np.clip(batch.n_rows // _FEWEST_TASKS + 1, _LEAST_ROWS, _MOST_ROWS)
+        slabs = self.rows.slabs(_LEAST_ROWS if self.thorough else int(length))
+        with task("Fitting groups", batch.n_rows) as advance:
             # A progress bar cannot travel to a cluster.
             done = advance if isinstance(workers, Threads) else None
-            found = workers.map(partial(self._fit_slab, done), slabs)
-        return Evidence(*map(np.concatenate, zip(*found, strict=True)))
+            run = partial(_counted, partial(step, self.spec, self.seed, self.thorough), done)
+            return slabs, workers.map(run, [batch.take(slab) for slab in slabs])
 
-    def _fit_slab(self, advance: Callable[[float], None] | None, batch: Batch) -> Evidence:
-        spec = self.spec
-        with np.errstate(all="ignore"):
-            solved = fit_apart(spec, Problem(spec.curve, batch), self.seed, self.thorough)
-            evidence = examine(spec, *solved, np.zeros(len(spec.start), bool))
-        if advance:
-            advance(len(batch.y))
-        return evidence
+    def _refusal(self) -> SteadfitError:
+        tried = "for any parameters tried" if self.spec.solver.search else "at the start"
+        return SteadfitError(
+            f"In no group is the formula finite on every row {tried}. Check it for a logarithm, "
+            "root or division that the data does not allow, or leave out such rows "
+            "(`DataFrame.query`)."
+        )
 
-    def fit_jointly(
-        self, batch: Batch, apart: Evidence, excess: Array, shared: Array, pool: Threads
-    ) -> tuple[Evidence, FTest]:
-        """A group with `excess` noise is weighted by it, so that it cannot spoil the others."""
-        spec, trust = self.spec, batch.per_row(excess**-0.5)
-        problem = Problem(spec.curve, batch, pool).reweighted(batch.weighted(trust))
-        joint = fit_shared(spec, problem, shared, apart.params, self.seed, self.thorough)
-        test = sharing_test(spec, problem, apart.params, joint.params, int(shared.sum()))
-        return examine(spec, joint, Residuals.at(problem, spec.loss, joint.params), shared), test
+
+@np.errstate(all="ignore")
+def _counted(
+    step: Callable[[Batch], Result], advance: Callable[[float], None] | None, batch: Batch
+) -> Result:
+    found = step(batch)
+    if advance:
+        advance(batch.n_rows)
+    return found
+
+
+def _examined(spec: Specification, seed: int, thorough: bool, batch: Batch) -> Examined | None:
+    if len(batch) > 1 or batch.n_rows <= SAMPLE_ROWS or not spec.curve.pointwise:
+        return fit_batch(spec, Samples.of_batch(batch, spec.curve, seed), seed, None, thorough)[1]
+    rows = MemoryRows(batch.observations(), chunk_rows=chunk_rows(spec))
+    return fit_batch(spec, Samples.of_rows(rows, spec.curve, seed), seed)[1]
+
+
+def _minima(spec: Specification, seed: int, thorough: bool, batch: Batch) -> Array:
+    spec.check_sizes(batch)
+    large, small = LeastSquares(spec.curve, batch), Samples.of_batch(batch, spec.curve, seed).small
+    return find_minima(spec, large.on(small), large, seed, thorough).fits.params
 
 
 def _require_a_group(rows: GroupedRows, keys: Keys, needed: int) -> None:
     if len(rows.groups) == 0:
         raise SteadfitError(
             f"The formula has {counted(needed, 'parameter')} to fit in each group, but no group of "
-            f"{listed(keys.by)} has more than {counted(rows.sizes.max(), 'usable row')}. Check by= "
-            "(--by), or leave fewer parameters with `shared=` or `fixed=`."
+            f"{listed(keys.by)} has more than {counted(rows.sizes.max(), 'usable row')}. Check "
+            "`by=`, or leave fewer parameters with `shared=` or `fixed=`."
         )
-
-
-def _without_failed(
-    spec: Specification, rows: GroupedRows, evidence: Evidence
-) -> tuple[GroupedRows, Evidence]:
-    valid = np.flatnonzero(evidence.status != Status.INVALID)
-    if len(valid) == len(rows.groups):
-        return rows, evidence
-    if len(valid) == 0:
-        tried = "for any parameters tried" if spec.solver.search else "at the start"
-        raise SteadfitError(
-            f"In no group is the formula finite on every row {tried}. Check it for a logarithm, "
-            "root or division that the data does not allow, or leave out such rows (`DataFrame.query`)."
-        )
-    kept = Evidence(*(field[valid] for field in evidence))
-    return rows.take(valid), kept._replace(outlying=evidence.outlying[rows.batch.rows_of(valid)])
-
-
-def _outlier_findings(outliers: list[Any], frame: pd.DataFrame) -> list[Finding]:
-    if not outliers:
-        return []
-    places = [*(place(frame, label) for label in outliers[:_NAMED_ROWS]), *outliers[_NAMED_ROWS:]]
-    message = (
-        f"{counted(len(outliers), 'row lies', 'rows lie')} more than {OUTLIER_SCALES:g} times the "
-        f"noise from the group's curve, and had little say in the fit: "
-        f"{listed(places, _NAMED_ROWS, quote=False)}. Check those readings."
-    )
-    return [note("outliers", message)]

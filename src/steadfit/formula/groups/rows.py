@@ -1,22 +1,22 @@
 """A table's usable rows, sorted into groups."""
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from steadfit.core.data.cells import matrix
 from steadfit.core.types import Array
-from steadfit.formula.curves.curve import Batch
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.search.samples import SAMPLE_ROWS
 from steadfit.formula.specification import Specification
 
 
 class GroupedRows(NamedTuple):
-    """The rows of the groups that can be fitted."""
+    """The rows of the groups that can be fitted. Their labels are their positions in the table."""
 
     batch: Batch
     groups: Array  # The numbers of the batch's groups among all.
-    positions: Array  # Of the batch's rows in the table.
     sizes: Array  # The usable rows of every group, fitted or not.
 
     @classmethod
@@ -24,46 +24,40 @@ class GroupedRows(NamedTuple):
         cls, spec: Specification, frame: pd.DataFrame, codes: Array, count: int, needed: int
     ) -> "GroupedRows":
         """`codes` gives each row's group among `count`, or −1. A group must have `needed` rows."""
-        positions = np.arange(len(frame))
-        if (codes < 0).any():
-            positions, frame, codes = positions[codes >= 0], frame[codes >= 0], codes[codes >= 0]
-        if not (frame.index.dtype.kind == "i" and frame.index.is_unique):
-            frame = frame.reset_index(drop=True)
-        x, y, weight, labels = spec.prepare(frame)
-        if len(y) < len(frame):
-            kept = frame.index.get_indexer(labels)
-            positions, codes = positions[kept], codes[kept]
-        sizes = np.bincount(codes, minlength=count)
+        if codes.min() < 0:
+            keyed = np.flatnonzero(codes >= 0)
+            rows = spec.prepare(frame.take(keyed), by_position=True)
+            rows = rows._replace(label=keyed[rows.label])
+        else:
+            rows = spec.prepare(frame, by_position=True)
+        owners = codes if len(rows.y) == len(codes) else codes[rows.label]
+        sizes = np.bincount(owners, minlength=count)
         groups = np.flatnonzero(sizes >= needed)
-        if (codes[1:] < codes[:-1]).any() or sizes[groups].sum() < len(codes):
-            order = np.flatnonzero(sizes[codes] >= needed)
+        if (owners[1:] < owners[:-1]).any() or sizes[groups].sum() < len(owners):
+            order = np.flatnonzero(sizes[owners] >= needed)
             # NumPy sorts integers of up to 16 bits in linear time.
-            order = order[np.argsort(codes[order].astype(np.min_scalar_type(count)), kind="stable")]
-            x, y, weight, positions = x[order], y[order], weight[order], positions[order]
-        edges = np.r_[0, np.cumsum(sizes[groups])]
-        return cls(Batch.of(x.T, y, weight, edges), groups, positions, sizes)
+            rows = rows.take(
+                order[owners[order].astype(np.min_scalar_type(count)).argsort(kind="stable")]
+            )
+        # The fit keeps the rows, so they must not be a view of the user's table.
+        batch = rows._replace(y=rows.y.copy()).batch(np.append(0, sizes[groups].cumsum()))
+        if not spec.curve.pointwise and len(groups):
+            numbers = np.full(count + 1, -1)
+            numbers[groups] = np.arange(len(groups))
+            batch = batch.within(matrix(frame, spec.curve.columns), numbers[codes])
+        return cls(batch, groups, sizes)
 
     def take(self, chosen: Array) -> "GroupedRows":
-        positions = self.positions[self.batch.rows_of(chosen)]
-        return GroupedRows(self.batch.take(chosen), self.groups[chosen], positions, self.sizes)
+        return GroupedRows(self.batch.take(chosen), self.groups[chosen], self.sizes)
 
-    def among_all(self, mask: Array) -> Array:
-        """A mask of the batch's groups, as a mask of every group."""
-        whole = np.zeros(len(self.sizes), bool)
-        whole[self.groups] = mask
-        return whole
+    def slabs(self, length: int) -> list[Array]:
+        """Runs of the batch's groups, of equal size and about `length` rows at most.
 
-    def slabs(self, length: int) -> list[Batch]:
-        """Runs of whole groups, of equal size and about `length` rows at most.
-
-        Their number is a power of two, so that the usual numbers of workers finish together.
+        Their number is a power of two, so that the usual numbers of workers finish together. A
+        group too large to be its own sample stands alone.
         """
-        batch, slabs, n_rows = self.batch, [], len(self.positions)
-        count = 1 << ((n_rows - 1) // length).bit_length()
-        cuts = np.flatnonzero(np.diff(batch.edges[:-1] * count // n_rows, prepend=-1))
-        for first, end in pairwise([*cuts, len(self.groups)]):
-            edges = batch.edges[first : end + 1]
-            rows = slice(edges[0], edges[-1])
-            weight = None if batch.weight is None else batch.weight[rows]
-            slabs.append(Batch.of(batch.x[:, rows], batch.y[rows], weight, edges - edges[0]))
-        return slabs
+        batch = self.batch
+        count = 1 << ((batch.n_rows - 1) // length).bit_length()
+        begins = np.diff(batch.edges[:-1] * count // batch.n_rows) > 0
+        begins |= (batch.sizes[1:] > SAMPLE_ROWS) | (batch.sizes[:-1] > SAMPLE_ROWS)
+        return np.split(np.arange(len(batch)), np.flatnonzero(begins) + 1)

@@ -13,22 +13,30 @@ import numpy as np
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.types import Array
-from steadfit.formula.curves.curve import Batch, Curve
-from steadfit.formula.groups.apart import Solved, descend, quick_effort, thinned
-from steadfit.formula.noise.losses import SQUARED, Loss
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.curve import Curve
+from steadfit.formula.noise.losses import Loss
+from steadfit.formula.pipeline import Joint
+from steadfit.formula.search.contest import from_search
+from steadfit.formula.search.haste import short_search
 from steadfit.formula.search.rounds import THOROUGH
-from steadfit.formula.search.symmetry import arrange
+from steadfit.formula.search.samples import Samples
+from steadfit.formula.search.strategy import arranged
 from steadfit.formula.solvers.batched_lm import Status
-from steadfit.formula.solvers.least_squares import Problem, Solutions
-from steadfit.formula.solvers.residuals import Residuals
-from steadfit.formula.solvers.reweighting import from_search, improves, total_cost, working_problem
+from steadfit.formula.solvers.least_squares import LeastSquares, Solutions
+from steadfit.formula.solvers.residuals import Residuals, total_cost
+from steadfit.formula.solvers.reweighting import (
+    REWEIGHTINGS,
+    SETTLED,
+    Minima,
+    improves,
+    nearest_minima,
+)
 from steadfit.formula.solvers.streamed_lm import Point, refine, root_of_products
 from steadfit.formula.specification import Specification
 
 _STEPS = 200
 _SEARCHES = 3  # Each may move a group to another minimum, which then moves the shared values.
-_REWEIGHTINGS = 100
-_SETTLED = 1e-12  # Reweighting stops when the curve's squared change is this share of the cost.
 _CANCELLED = 1e-11  # Of a parameter's curvature. A smaller Schur complement is rounding error.
 
 
@@ -44,38 +52,59 @@ class _Limits:
 
 
 def fit_shared(
-    spec: Specification, problem: Problem, shared: Array, apart: Array, seed: int, thorough: bool
-) -> Solved:
+    spec: Specification,
+    problem: LeastSquares,
+    shared: Array,
+    apart: Array,
+    seed: int,
+    thorough: bool,
+) -> Minima:
     """The joint fit, in which the `shared` (p,) parameters are the same in every group.
 
     `apart` holds each group's own fit.
     """
-    starts = _starts(spec, problem, shared, apart, seed)
-    tries = [_settle(problem, spec.loss, shared, start) for start in starts]
-    judge = spec.loss.rescaled(problem.batch, problem.fitted(apart), len(shared))
-    best = min(tries, key=lambda t: total_cost(problem, judge, problem.fitted(t.params)).sum())
+    loss, nowhere = spec.loss, np.full(len(shared), np.nan)
+    tries = [
+        _settle(problem, loss, shared, start)
+        for start in _starts(spec, problem, shared, apart, seed)
+    ]
+    judge = loss.adapted(problem.trial(apart))
+    best = min(tries, key=lambda one: total_cost(judge, problem.trial(one.params)).sum())
     searching = spec.solver.search and not (spec.curve.linear | shared).all()
     for number in range(_SEARCHES if searching else 0):
         held = _holding(problem, shared, best.params[0])
-        effort = THOROUGH if thorough else quick_effort(spec.curve)
-        found = from_search(thinned(held, seed), spec.loss, seed + number, effort).params
-        found = descend(held, spec.loss, found).params
-        better = improves(problem, spec.loss, found, best.params)
+        diligence = THOROUGH if thorough else short_search(spec.curve)
+        found = from_search(_sampled(held, seed), loss, seed + number, diligence, nowhere).params
+        found = nearest_minima(held, loss, found).params
+        better = improves(problem, loss, found, best.params)
         if not better.any():
             break
-        best = _settle(problem, spec.loss, shared, np.where(better[:, None], found, best.params))
+        best = _settle(problem, loss, shared, np.where(better[:, None], found, best.params))
     if (best.status == Status.INVALID).any():
         raise SteadfitError(
             "No shared values were found for which the formula is finite in every group. Give "
             "them a `start=`, or fit without `shared=`."
         )
-    held = _holding(problem, shared, best.params[0])
-    return best._replace(params=_arranged(spec, held, best.params))
+    return arranged(
+        spec, Residuals.at(_holding(problem, shared, best.params[0]), loss, best.params), best
+    )
 
 
-def _arranged(spec: Specification, problem: Problem, params: Array) -> Array:
-    residuals = Residuals.at(problem, spec.loss, params)
-    return arrange(residuals.working, params, residuals.cost, spec.start)
+def joint_at(residuals: Residuals, shared: Array) -> Joint:
+    """What the rest say of the shared parameters. It makes a group's covariance the joint one."""
+    curve, params = residuals.problem.curve, residuals.params
+    curvature = residuals.bowl.curvature.copy()
+    curvature[~np.isfinite(curvature).all(axis=(1, 2))] = 0
+    reduced, _ = schur_complements(
+        curvature, shared, (params > curve.lower) & (params < curve.upper)
+    )
+    prior, positions = np.zeros_like(curvature), np.flatnonzero(shared)
+    prior[:, positions[:, None], positions] = reduced.sum(axis=0) - reduced
+    return Joint(shared, prior)
+
+
+def _sampled(problem: LeastSquares, seed: int) -> LeastSquares:
+    return problem.on(Samples.of_batch(problem.batch, problem.curve, seed).small)
 
 
 def schur_complements(curvature: Array, shared: Array, free: Array) -> tuple[Array, Array]:
@@ -98,27 +127,25 @@ def schur_complements(curvature: Array, shared: Array, free: Array) -> tuple[Arr
 class _Reduced:
     """The cost as a function of the shared parameters alone. It remembers its last good fit."""
 
-    def __init__(self, problem: Problem, shared: Array, params: Array) -> None:
+    def __init__(self, problem: LeastSquares, shared: Array, params: Array) -> None:
         self.problem, self.shared, whole = problem, shared, problem.curve
         self.curve = _Limits(whole.lower[shared], whole.upper[shared], whole.linear[shared])
         invalid = np.full(len(params), Status.INVALID)
-        self.best = Solutions(params, np.full(len(params), np.inf), invalid, np.empty(0))
+        self.best = Solutions(params, np.full(len(params), np.inf), invalid, *np.empty((2, 0)))
         self.following = np.zeros((*params.shape, shared.sum()))
 
     def at(self, values: Array) -> Point:
-        problem, shared, batch = self.problem, self.shared, self.problem.batch
+        problem, shared = self.problem, self.shared
         solved, size = self._solved(values), len(values)
         cost = solved.cost.sum()
         if not np.isfinite(cost):
             return Point(self.curve, values, np.zeros((size, size)), np.zeros(size), np.inf, 0)
         inside = (solved.params > problem.curve.lower) & (solved.params < problem.curve.upper)
         reduced, following = schur_complements(solved.curvature, shared, inside)
-        rows = problem.curve.derivatives(solved.params, batch.x, batch.edges)
-        pulls = batch.per_group(rows[1:] * batch.weighted(batch.weighted(batch.y - rows[0])))
         seen = np.diagonal(reduced, axis1=1, axis2=2) > 0
         products = np.full((size + 1, size + 1), cost)
         products[:-1, :-1] = reduced.sum(axis=0)
-        products[-1, :-1] = np.einsum("pg,gps,gs->s", np.nan_to_num(pulls), following, seen)
+        products[-1, :-1] = np.einsum("gp,gps,gs->s", np.nan_to_num(solved.pull), following, seen)
         if cost <= self.best.cost.sum():
             self.best, self.following = solved, following
         factor, residual = root_of_products(products)
@@ -130,33 +157,33 @@ class _Reduced:
         starts = self.best.params.copy()
         moves = self.following @ (values - starts[0, self.shared])
         starts[:, self.shared], moves[:, self.shared] = values, 0
-        solved = solve(starts + moves, np.arange(len(starts)))
+        solved = solve(starts + moves)
         astray = np.flatnonzero(~(solved.cost <= 2 * self.best.cost))
         again = solve(starts[astray], astray)
         better = again.cost < solved.cost[astray]
-        for field, retried in zip(solved, again, strict=True):
-            field[astray[better]] = retried[better]
+        for values, retried in zip(solved, again, strict=True):
+            values[astray[better]] = retried[better]
         solved.curvature[~np.isfinite(solved.curvature).all(axis=(1, 2))] = 0
         return solved
 
 
-def _settle(problem: Problem, loss: Loss, shared: Array, params: Array) -> Solved:
+def _settle(problem: LeastSquares, loss: Loss, shared: Array, params: Array) -> Minima:
     """The joint minimum nearest `params`, reweighted until the loss's weights settle."""
-    for _ in range(_REWEIGHTINGS):
-        working = working_problem(problem, loss, params)
+    for _ in range(REWEIGHTINGS):
+        working = Residuals.at(problem, loss, params).working
         reduced = _Reduced(working, shared, params)
         point, finished = refine(reduced, params[0, shared], _STEPS)
-        change = working.residuals(reduced.best.params) - working.residuals(params)
+        change = working.trial(reduced.best.params).misses - working.trial(params).misses
         params = reduced.best.params
         if not finished:
             break
-        if loss == SQUARED or not change @ change > _SETTLED * point.cost + point.rounding:
-            return Solved.of(params, reduced.best.status)
-    return Solved.of(params, np.full(len(params), Status.STEP_LIMIT))
+        if loss.is_plain or not change @ change > SETTLED * point.cost + point.rounding:
+            return Minima.of(params, reduced.best.status)
+    return Minima.of(params, np.full(len(params), Status.STEP_LIMIT))
 
 
 def _starts(
-    spec: Specification, problem: Problem, shared: Array, apart: Array, seed: int
+    spec: Specification, problem: LeastSquares, shared: Array, apart: Array, seed: int
 ) -> list[Array]:
     """The groups' own fits with the middle of their shared values, and one curve through all."""
     batch, count = problem.batch, len(apart)
@@ -168,14 +195,15 @@ def _starts(
     if np.isfinite(spec.start[shared]).any():
         base = starts[0] if starts else np.ones_like(apart)
         starts.append(np.where(np.isnan(spec.start), base, spec.start))
-    if spec.solver.search or not starts:
-        pooled = thinned(replace(problem, batch=Batch.of(batch.x, batch.y, batch.weight)), seed)
-        one = from_search(pooled, spec.loss, seed, hint=spec.start).params
-        starts.append(np.repeat(_arranged(spec, pooled, one), count, axis=0))
-    return starts
+    if (spec.solver.search or not starts) and problem.curve.pointwise:
+        pooled = _sampled(problem.on(Batch.of(batch.x, batch.y, batch.weight)), seed)
+        one = from_search(pooled, spec.loss, seed, THOROUGH, spec.start)
+        one = arranged(spec, Residuals.at(pooled, spec.loss, one.params), one)
+        starts.append(np.repeat(one.params, count, axis=0))
+    return starts or [np.where(shared, np.median(apart, axis=0), apart)]
 
 
-def _holding(problem: Problem, shared: Array, params: Array) -> Problem:
+def _holding(problem: LeastSquares, shared: Array, params: Array) -> LeastSquares:
     """The problem with the shared parameters bounded to their values in `params` (p,)."""
     curve: Curve = copy(problem.curve)
     curve.lower = np.where(shared, params, curve.lower)

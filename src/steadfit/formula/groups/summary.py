@@ -9,22 +9,21 @@ from steadfit.core.findings import Finding
 from steadfit.core.summary import Cell, Estimate, Facts, Grid, Section, Summary
 from steadfit.core.text import counted, listed, number, quoted
 from steadfit.core.types import Array
-from steadfit.formula.checks.lack_of_fit import FTest
-from steadfit.formula.groups.fitted import Fitted
-from steadfit.formula.inference.uncertainty import Quantity
+from steadfit.formula.groups.result import GroupedFit
+from steadfit.formula.inference.fits import Quantity
+from steadfit.formula.result import USUAL_LEVEL
 from steadfit.formula.summary import estimates_grid, title_of
 
-_LEVEL = 0.95
 _SCREEN_GROUPS = 12
 _PAGE_GROUPS = 400
 _SCREEN_RATIOS = 8
 
 
-def summarise(
-    fitted: Fitted, findings: Sequence[Finding], test: FTest | None, reference: int | None
+def summarise_groups(
+    fitted: GroupedFit, findings: Sequence[Finding], reference: int | None
 ) -> Summary:
     """Ratios are given if there is a `reference` group."""
-    spec, results, keys = fitted.spec, fitted.results, fitted.keys
+    spec, quality, keys, test = fitted.spec, fitted.fits.quality, fitted.keys, fitted.test
     common = _common(fitted)
     data: dict[str, Any] = {
         "model": "groups",
@@ -34,13 +33,13 @@ def summarise(
         "loss": spec.loss.name,
         "by": keys.by,
         "n_groups": len(keys),
-        "n_fitted": results.fitted.sum(),
-        "n_rows": int(results.n_rows.sum()),
-        "rss": np.nansum(results.rss),
+        "n_fitted": fitted.fits.fitted.sum(),
+        "n_rows": int(quality.n_rows.sum()),
+        "rss": np.nansum(quality.rss),
         "shared": fitted.shared_names,
         "params": {name: found.value for name, found in common.items()},
         "stderr": {name: found.stderr for name, found in common.items()},
-        "groups": fitted.full_table(_LEVEL).to_dict("records"),
+        "groups": fitted.full_table(USUAL_LEVEL).to_dict("records"),
     }
     sections: list[Section] = [estimates_grid("In all groups", common, spec.fixed)]
     if len(keys) > _SCREEN_GROUPS:
@@ -57,25 +56,24 @@ def summarise(
         )
     if reference is not None:
         data["reference"] = keys.frame.take([reference]).to_dict("records")[0]
-        data["ratios"] = fitted.ratio_table(reference, _LEVEL).to_dict("records")
+        data["ratios"] = fitted.ratio_table(reference, USUAL_LEVEL).to_dict("records")
         sections.append(_ratios(fitted, reference))
     return Summary(f"{title_of(spec)}, by {listed(keys.by, quote=False)}", findings, data, sections)
 
 
-def _common(fitted: Fitted) -> dict[str, Quantity]:
+def _common(fitted: GroupedFit) -> dict[str, Quantity]:
     """The shared and fixed parameters, and what is derived from them alone."""
     common = {}
     for name, (value, stderr, _) in fitted.estimates.items():
         if name not in fitted.own:
             group = np.lexsort([np.isnan(stderr), np.isnan(value)])[0]
-            ends = fitted.interval(name, _LEVEL)[:, group]
-            common[name] = Quantity(*map(float, (value[group], stderr[group], *ends)))
+            common[name] = fitted.quantity(fitted.nodes[name], USUAL_LEVEL, group, profiled=True)
     return common
 
 
-def _spread(fitted: Fitted) -> Grid:
+def _spread(fitted: GroupedFit) -> Grid:
     sound = fitted.codes == ""
-    chosen = sound if sound.any() else fitted.results.fitted
+    chosen = sound if sound.any() else fitted.fits.fitted
     rows: list[list[Cell]] = []
     for name in fitted.own:
         value, stderr, _ = fitted.estimates[name]
@@ -95,7 +93,7 @@ def _quantiles(values: Array, shares: list[float]) -> list[float]:
     return np.quantile(finite, shares).tolist() if len(finite) else [np.nan] * len(shares)
 
 
-def _groups(fitted: Fitted) -> Grid:
+def _groups(fitted: GroupedFit) -> Grid:
     """Every group if they fit the screen, or else the worst first."""
     few, warned = len(fitted.keys) <= _SCREEN_GROUPS, bool(fitted.warnings)
     order = np.arange(len(fitted.keys)) if few else fitted.worst_first
@@ -103,8 +101,8 @@ def _groups(fitted: Fitted) -> Grid:
     rows: list[list[Cell]] = []
     for name, group in zip(fitted.keys.names(order[:_PAGE_GROUPS]), order, strict=False):
         values = [Estimate(found.value[group], found.stderr[group]) for found in estimates]
-        cells: list[Cell] = [*values, number(fitted.results.r2[group], 4)]
-        cells = cells if fitted.results.fitted[group] else [None] * len(cells)
+        cells: list[Cell] = [*values, number(fitted.fits.quality.r2[group], 4)]
+        cells = cells if fitted.fits.fitted[group] else [None] * len(cells)
         mark: list[Cell] = ["!" if fitted.codes[group] else ""] * warned
         rows.append([name, *mark, *cells])
     rows += [[]] * (len(order) - len(rows))  # Only counted.
@@ -113,24 +111,24 @@ def _groups(fitted: Fitted) -> Grid:
     return Grid(title, columns, rows, _SCREEN_GROUPS if few else 5, _PAGE_GROUPS)
 
 
-def _facts(fitted: Fitted) -> dict[str, Cell]:
-    results = fitted.results
+def _facts(fitted: GroupedFit) -> dict[str, Cell]:
+    quality = fitted.fits.quality
     facts: dict[str, Cell] = {
         "groups": len(fitted.keys),
-        "fitted": int(results.fitted.sum()),
+        "fitted": int(fitted.fits.fitted.sum()),
         "with a warning": int((fitted.codes != "").sum()),
-        "rows": int(results.n_rows.sum()),
-        "RSS": float(np.nansum(results.rss)),
+        "rows": int(quality.n_rows.sum()),
+        "RSS": float(np.nansum(quality.rss)),
     }
-    if fitted.spec.loss.name != "squared":
+    if not fitted.spec.loss.is_plain:
         facts["loss"] = fitted.spec.loss.name
-    if (tested := results.lack_of_fit[~np.isnan(results.lack_of_fit)]).size:
+    if (tested := quality.lack_of_fit.p[~np.isnan(quality.lack_of_fit.p)]).size:
         facts["lack of fit, least p"] = number(tested.min(), 2)
     return facts
 
 
-def _ratios(fitted: Fitted, reference: int) -> Grid:
-    ratios = fitted.ratios(reference, _LEVEL)
+def _ratios(fitted: GroupedFit, reference: int) -> Grid:
+    ratios = fitted.ratios(reference, USUAL_LEVEL)
     # Levels and heights come last, where a narrow screen cuts them off.
     found = {name: ratios[name] for name in sorted(ratios, key=fitted.is_linear)}
     others = np.delete(np.arange(len(fitted.keys)), reference)

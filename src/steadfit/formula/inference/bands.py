@@ -1,97 +1,112 @@
-"""Predictions and their bands, in the target's units. x has shape (columns, n)."""
+"""Predictions and their bands, in the target's units."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from steadfit.core.familiar import RANGE_MARGIN
-from steadfit.core.findings import Finding, warning
-from steadfit.core.text import counted, number, quoted
+from steadfit.core.familiar import outside
 from steadfit.core.types import Array
-from steadfit.formula.fitting import Fit
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.inference.fits import Fits
+from steadfit.formula.inference.uncertainty import lengths
 from steadfit.formula.specification import Specification
 
 _CELLS_AT_ONCE = 2**21  # Of the Jacobian, so that a band's memory does not grow with the table.
 
 
-def predictions(spec: Specification, fit: Fit, x: Array) -> Array:
-    return spec.in_target_units(blanked(spec.curve.values(fit.params, x), x), x)
+@dataclass(frozen=True)
+class Forecast:
+    """The fitted curves at n new rows."""
 
+    spec: Specification
+    fits: Fits
+    #: Each row's group, or −1 for none.
+    groups: Array
+    x: Array  # (columns, n)
 
-def confidence_band(spec: Specification, fit: Fit, x: Array, level: float) -> Array:
-    """Where the true curve lies, shape (n, 2)."""
-    return curve_band(spec, x, *_curve_and_error(spec, fit, x), fit.uncertainty.quantile(level))
+    def values(self) -> Array:
+        fitted = np.full(len(self.groups), np.nan)
+        for rows, owners, batch in self._runs(len(self.groups)):
+            fitted[rows] = self.spec.curve.values(self.fits.params[owners], batch)
+        return self.spec.in_target_units(self._blanked(fitted), self.x)
 
+    @np.errstate(all="ignore")
+    def confidence_band(self, level: float) -> Array:
+        """Where the true curve lies, shape (n, 2)."""
+        fitted, error = self._curve_and_error
+        reach = self._of_rows(self.fits.uncertainty.quantile(level)) * error
+        return self._in_target_units(np.column_stack([fitted - reach, fitted + reach]))
 
-def curve_band(spec: Specification, x: Array, f: Array, error: Array, quantile: Any) -> Array:
-    with np.errstate(all="ignore"):
-        reach = quantile * error
-        return _in_target_units(spec, x, f, np.column_stack([f - reach, f + reach]))
-
-
-def prediction_band(spec: Specification, fit: Fit, x: Array, level: float, sigmas: Any) -> Array:
-    """Where a new reading will lie, shape (n, 2). A NaN in `sigmas` stands for the usual one."""
-    f, error = _curve_and_error(spec, fit, x)
-    quantile, quality = fit.uncertainty.quantile(level), fit.quality
-    return reading_band(spec, x, f, error, quantile, quality.noise, quality.usual_weight, sigmas)
-
-
-def reading_band(
-    spec: Specification,
-    x: Array,
-    f: Array,
-    error: Array,
-    quantile: Any,
-    noise: Any,
-    usual_weight: Any,
-    sigmas: Any,
-) -> Array:
-    """The last four are each one number, or one for each row."""
-    with np.errstate(all="ignore"):
+    @np.errstate(all="ignore")
+    def prediction_band(self, level: float, sigmas: Any) -> Array:
+        """Where a new reading will lie, shape (n, 2). A NaN in `sigmas` stands for the usual one."""
+        spec, quality, (fitted, error) = self.spec, self.fits.quality, self._curve_and_error
         if spec.equation.transformed:
-            sigmas = sigmas * spec.stretch(spec.in_target_units(f, x), x)
-        noise = noise * np.where(np.isnan(sigmas), 1 / usual_weight, sigmas)
-        ends = spec.loss.band(f, error**2, noise**2, quantile)
-        return _in_target_units(spec, x, f, ends)
+            sigmas = sigmas * spec.stretch(spec.in_target_units(fitted, self.x), self.x)
+        sigmas = np.where(np.isnan(sigmas), 1 / self._of_rows(quality.usual_weight), sigmas)
+        noise = (self._of_rows(quality.noise) * sigmas) ** 2
+        quantile = self._of_rows(self.fits.uncertainty.quantile(level))
+        return self._in_target_units(spec.loss.band(fitted, error**2, noise, quantile))
 
+    def beyond_range(self) -> dict[str, Array]:
+        """For each column, the rows that lie outside the range that their group was fitted on."""
+        rows = outside(self.x, *self._of_rows(self.fits.ranges).T) & (self.groups >= 0)
+        return dict(zip(self.spec.curve.columns, rows, strict=True))
 
-def extrapolation(spec: Specification, fit: Fit, x: Array) -> list[Finding]:
-    """A warning for each column that goes beyond the range that was fitted."""
-    findings = []
-    for name, values, (low, high) in zip(spec.curve.columns, x, fit.ranges, strict=True):
-        margin = RANGE_MARGIN * (high - low)
-        if count := int(np.sum((values < low - margin) | (values > high + margin))):
-            message = (
-                f"{quoted(name)} is outside the range that was fitted ({number(low)} to "
-                f"{number(high)}) in {counted(count, 'row')}. The prediction there holds only if "
-                "the formula does."
-            )
-            findings.append(warning("extrapolation", message))
-    return findings
+    def _of_rows(self, values: Array) -> Array:
+        return values if len(values) == 1 else values[self.groups]
 
+    @cached_property
+    def _curve_and_error(self) -> tuple[Array, Array]:
+        curve, root = self.spec.curve, self.fits.uncertainty.root
+        fitted, error = np.full((2, len(self.groups)), np.nan)
+        cells = (root[0].size if len(root) > 1 else len(root[0])) + 1
+        for rows, owners, batch in self._runs(
+            _CELLS_AT_ONCE // cells if curve.pointwise else len(error)
+        ):
+            derivatives = curve.derivatives(self.fits.params[owners], batch)
+            if len(owners) == 1:
+                parts = derivatives[1:].T @ root[owners[0]]
+            else:
+                parts = np.einsum("pn,npk->nk", derivatives[1:], root[self.groups[rows]])
+            fitted[rows], error[rows] = derivatives[0], lengths(parts)
+        # Where no parameter has an error, the band is unknown, and not of zero width.
+        unknown = ~root.any(axis=(1, 2)) & (len(root[0]) > 0)
+        return self._blanked(fitted), np.where(self._of_rows(unknown), np.nan, error)
 
-def _curve_and_error(spec: Specification, fit: Fit, x: Array) -> tuple[Array, Array]:
-    f, error = np.empty((2, x.shape[1]))
-    length = _CELLS_AT_ONCE // (len(fit.params) + 1) if spec.curve.expression else max(len(f), 1)
-    for first in range(0, len(f), length):
-        rows = slice(first, first + length)
-        derivatives = spec.curve.derivatives(fit.params, x[:, rows])
-        f[rows], error[rows] = derivatives[0], fit.uncertainty.spread(derivatives[1:])
-    return blanked(f, x), error
+    def _runs(self, length: int) -> Iterator[tuple[Array | slice, Array, Batch]]:
+        """The rows that have a curve, in parts and by group: the rows, their groups, their batch."""
+        groups, length = self.groups, max(length, 1)
+        if len(self.fits) == 1 and self.spec.curve.pointwise and not groups.any():
+            for first in range(0, len(groups), length):
+                part = slice(first, first + length)
+                yield part, groups[:1], Batch.at(self.x[:, part])
+            return
+        rows = np.flatnonzero((groups >= 0) & self.fits.fitted[groups] & ~self._is_empty)
+        rows = rows[np.argsort(groups[rows], kind="stable")]
+        for run in filter(len, np.split(rows, range(length, len(rows), length))):
+            starts = np.flatnonzero(np.diff(groups[run], prepend=-1))
+            yield run, groups[run[starts]], Batch.at(self.x[:, run], np.append(starts, len(run)))
 
+    @cached_property
+    def _is_empty(self) -> Array:
+        return np.isnan(self.x).any(axis=0)
 
-def blanked(values: Array, x: Array) -> Array:
-    """NaN for a row with an empty cell, which a comparison would otherwise hide."""
-    return np.where(np.isnan(x).any(axis=0), np.nan, values)
+    def _blanked(self, values: Array) -> Array:
+        """NaN for a row with an empty cell, which a comparison would otherwise hide."""
+        return np.where(self._is_empty, np.nan, values)
 
-
-def _in_target_units(spec: Specification, x: Array, f: Array, ends: Array) -> Array:
-    if not spec.equation.transformed:
-        return ends
-    centre, first, second = (spec.in_target_units(values, x) for values in (f, *ends.T))
-    rising = spec.in_target_units(f + 1e-6 * (ends[:, 1] - f), x) >= centre
-    lower, upper = np.where(rising, first, second), np.where(rising, second, first)
-    # An end that crossed a pole, as a band of 1/y through zero does, is no limit at all.
-    known = ~np.isnan(ends).any(axis=1) & ~np.isnan(centre)
-    lower = np.where(known & ~(lower <= centre), -np.inf, lower)
-    return np.column_stack([lower, np.where(known & ~(upper >= centre), np.inf, upper)])
+    def _in_target_units(self, ends: Array) -> Array:
+        if not self.spec.equation.transformed:
+            return ends
+        converted, fitted = partial(self.spec.in_target_units, x=self.x), self._curve_and_error[0]
+        centre, first, second = map(converted, (fitted, *ends.T))
+        rising = converted(fitted + 1e-6 * (ends[:, 1] - fitted)) >= centre
+        lower, upper = np.where(rising, first, second), np.where(rising, second, first)
+        # An end that crossed a pole, as a band of 1/y through zero does, is no limit at all.
+        known = ~np.isnan(ends).any(axis=1) & ~np.isnan(centre)
+        lower = np.where(known & ~(lower <= centre), -np.inf, lower)
+        return np.column_stack([lower, np.where(known & ~(upper >= centre), np.inf, upper)])

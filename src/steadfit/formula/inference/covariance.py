@@ -1,89 +1,117 @@
-"""The parameters' errors in every group at once.
+"""The parameters' errors at each group's minimum.
 
-A well-conditioned group needs only its sums of products. Any other is handed to the calculation
-of a single fit, which works from the Jacobian itself and tells what the data cannot determine.
+A well-conditioned group needs only its sums of products. Any other is finished by the streamed
+solver, which works from the Jacobian itself and so can tell what the data does not determine.
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from steadfit.core.data.chunks import MemoryRows
 from steadfit.core.types import Array
-from steadfit.formula.fitting import inert_parameters
-from steadfit.formula.groups.kernels import inverse_roots
-from steadfit.formula.groups.shared import schur_complements
-from steadfit.formula.inference.uncertainty import Uncertainty
-from steadfit.formula.noise.losses import SQUARED
-from steadfit.formula.solvers.least_squares import Problem
-from steadfit.formula.solvers.streamed_lm import Objective, refine
+from steadfit.formula.inference.uncertainty import Uncertainty, lengths
+from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots
+from steadfit.formula.solvers.records import patched
+from steadfit.formula.solvers.residuals import Residuals
+from steadfit.formula.solvers.streamed_lm import Point, SummedLoss, first_point, refine
 
 _LEAST_EIGENVALUE = 1e-13  # Of a scaled sum of products. A smaller one is rounding error.
 _MOST_INFLATION = 1e7  # Of a variance by correlation. Beyond it, products lose digits that matter.
-_POLISHING_STEPS = 5
+_CLOSE_ENOUGH = 0.01  # Of the variance: with less to gain, a fit is within a tenth of its errors.
+_TINY = np.finfo(float).tiny
 
 
-class Errors(NamedTuple):
-    """For weighted residuals of variance 1, each group's covariance is root·rootᵀ."""
+class Optimum(NamedTuple):
+    """Where each group's solver ended."""
 
-    params: Array  # (groups, p), polished where the products were not exact enough
-    root: Array  # (groups, p, p)
+    params: Array  # (groups, p)
+    #: For weighted residuals of variance 1.
+    uncertainty: Uncertainty
     rank: Array  # (groups,)
-    confounded: Array  # (groups, p)
+    #: Parameters that the curve's slope does not depend on, and those at a bound.
     inert: Array  # (groups, p)
     at_bound: Array  # (groups, p)
+    #: Whether one more step promises a gain that matters.
+    is_short: Array  # (groups,)
+
+    @classmethod
+    def of_point(
+        cls, point: Point, sample: LeastSquares, n_rows: int, inert: Array | None = None
+    ) -> Self:
+        """A batch of one. `sample` shows which parameters have no effect, unless that is given."""
+        inert = _inert(point, sample) if inert is None else inert
+        held, size = inert | point.at_bound, len(inert)
+        _, values, directions = np.linalg.svd((point.factor / point.scale)[:, ~held])
+        seen = values > point.rank_tolerance * values.max(initial=0)
+        root, blind = np.zeros((2, 1, size, size))
+        root[0, ~held, : len(seen)] = directions.T * np.where(seen, 1 / values, 0)
+        blind[0, ~held, : len(seen)] = directions.T * ~seen
+        root /= point.scale[:, None]
+        uncertainty = Uncertainty.of_unit_noise(root, blind, point.scale[None], held[None])
+        is_short = _is_short(point.gain, point.cost, n_rows - seen.sum(), point.rounding)
+        rest = seen.sum(), inert, point.at_bound, is_short
+        return cls(point.params[None], uncertainty, *(np.array([value]) for value in rest))
 
 
-def errors_at(working: Problem, params: Array, shared: Array, polish: Array) -> Errors:
-    """`polish` marks the groups whose parameters may still be moved."""
-    curve, (count, size) = working.curve, params.shape
-    everything = np.ones(size, bool)
-    curvature = working.solve(
-        params, np.arange(count), project=False, held=everything, max_steps=1, curvature=True
-    ).curvature
-    defined = np.isfinite(curvature).all(axis=(1, 2))
-    curvature[~defined] = 0
-    at_bound = (params <= curve.lower) | (params >= curve.upper)
-    others = _from_other_groups(curvature, shared, ~at_bound)
-    curvature = np.add(curvature, others, order="C")
+def optimum_at(residuals: Residuals, steps: Array, prior: Array | None = None) -> Optimum:
+    """`steps` (groups,) is how far the streamed solver may still take each group.
+
+    `prior` (groups, p, p) is curvature that comes from outside a group's own rows.
+    """
+    working, params, curve = residuals.working, residuals.params, residuals.problem.curve
+    found = residuals.bowl
+    defined = np.isfinite(found.curvature).all(axis=(1, 2))
+    curvature = found.curvature if prior is None else found.curvature + prior
     diagonal = np.diagonal(curvature, axis1=1, axis2=2)
-    inert = ~(diagonal > np.finfo(float).tiny)
-    faint = ~curve.linear & (diagonal * params**2 < working.rounding_cost[:, None])
-    free, root, inflation = ~(inert | at_bound), np.zeros(curvature.shape), np.empty(count)
-    inverse_roots(curvature, np.ascontiguousarray(free), root, inflation)
-    errors = Errors(params.copy(), root, free.sum(axis=1), np.zeros_like(inert), inert, at_bound)
-    for group in np.flatnonzero(defined & ((inflation > _MOST_INFLATION) | faint.any(axis=1))):
-        alone = working.take(np.array([group]))
-        exact = _exact(alone, params[group], others[group], _POLISHING_STEPS * polish[group])
-        for field, value in zip(errors, exact, strict=True):
-            field[group] = value
-    return errors
-
-
-def _from_other_groups(curvature: Array, shared: Array, free: Array) -> Array:
-    """What the rest say of the shared parameters. It makes a group's covariance the joint one."""
-    others = np.zeros_like(curvature)
-    if shared.any():
-        reduced, _ = schur_complements(curvature, shared, free)
-        positions = np.flatnonzero(shared)
-        others[:, positions[:, None], positions] = reduced.sum(axis=0) - reduced
-    return others
-
-
-def _exact(alone: Problem, params: Array, others: Array, steps: int) -> Errors:
-    batch, size = alone.batch, len(params)
-    rows = MemoryRows((batch.x.T, batch.y, batch.weighted(np.ones_like(batch.y)), batch.y))
-    point, _ = refine(Objective(rows, alone.curve, SQUARED), params, steps)
-    informed = np.diag(others) > 0
-    inert = inert_parameters(point, alone) & ~informed
-    if informed.any():
-        scale = np.sqrt(np.where(informed, np.diag(others), 1))
-        values, vectors = np.linalg.eigh(others / scale / scale[:, None])
-        prior = (
-            np.sqrt(np.where(values > _LEAST_EIGENVALUE, values, 0))[:, None] * vectors.T * scale
+    inert, at_bound = ~(diagonal > _TINY), (params <= curve.lower) | (params >= curve.upper)
+    held = inert | at_bound
+    root, inflation = covariance_roots(curvature, ~held)
+    scale, rank = np.sqrt(np.where(inert, 1, diagonal)), (~held).sum(axis=1)
+    gain = lengths(np.einsum("gp,gpk->gk", found.pull, root)) ** 2
+    is_short = _is_short(gain, found.cost, working.batch.sizes - rank, working.rounding_cost)
+    uncertainty = Uncertainty.of_unit_noise(root, np.zeros(root.shape), scale, held)
+    optimum = Optimum(params, uncertainty, rank, inert, at_bound, is_short)
+    faint = ~curve.linear & ~inert & (diagonal * params**2 < working.rounding_cost[:, None])
+    rough = (inflation > _MOST_INFLATION) | faint.any(axis=1) | (is_short & (steps > 0))
+    rough = np.flatnonzero(np.isfinite(found.cost) & (rough | ~defined))
+    if len(rough) == 0:
+        return optimum
+    exact = [
+        _by_factor(
+            residuals.take(group), steps[group[0]], None if prior is None else prior[group[0]]
         )
-        point = replace(point, factor=np.vstack([point.factor, prior * informed]))
-    found = Uncertainty.at(point, inert | point.at_bound)
-    root = np.pad(found.root, [(0, 0), (0, size - found.rank)])
-    return Errors(point.params, root, np.array(found.rank), found.confounded, inert, point.at_bound)
+        for group in rough[:, None]
+    ]
+    return patched(rough, optimum, *exact)
+
+
+def _is_short(gain: Any, cost: Any, spare: Any, rounding: Any) -> Any:
+    return gain > _CLOSE_ENOUGH * cost / np.maximum(spare, 1) + 1e4 * rounding
+
+
+def _by_factor(alone: Residuals, steps: int, prior: Array | None) -> Optimum:
+    problem, start = alone.problem, first_point(alone) if steps else alone.params[0]
+    point, _ = refine(SummedLoss(problem.batch, problem.curve, alone.loss), start, steps)
+    inert = _inert(point, problem)
+    if prior is not None and (informed := np.diag(prior) > 0).any():
+        scale = np.sqrt(np.where(informed, np.diag(prior), 1))
+        values, vectors = np.linalg.eigh(prior / scale / scale[:, None])
+        roots = np.sqrt(np.where(values > _LEAST_EIGENVALUE, values, 0))
+        factor = np.vstack([point.factor, roots[:, None] * vectors.T * scale * informed])
+        point = replace(point, factor=factor, residual=np.zeros(len(factor)))
+        inert &= ~informed
+    return Optimum.of_point(point, problem, problem.batch.n_rows, inert)
+
+
+def _inert(point: Point, sample: LeastSquares) -> Array:
+    """Parameters whose column of the Jacobian is zero, or is only rounding error."""
+    inert = np.abs(point.factor).max(axis=0, initial=0) <= _TINY
+    faint = (point.scale * point.params) ** 2 < 100 * point.rounding
+    for index in np.flatnonzero(faint & ~inert & ~point.curve.linear):
+        # A parameter that is nearly zero also looks faint, so try a real change.
+        step = np.eye(len(inert))[index] * max(abs(point.params[index]), 1.0) / 2
+        moved = point.moved(step if point.params[index] < point.curve.upper[index] else -step)
+        before, after = (sample.trial(params[None]).fitted for params in (point.params, moved))
+        inert[index] = np.allclose(after, before, 1e-13, 0)
+    return inert

@@ -1,188 +1,170 @@
-"""How well a fit describes its rows, from one pass over them."""
+"""How well each group's fit describes its rows, from one pass over them."""
 
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
-from steadfit.core.data.chunks import Rows, add_fields
-from steadfit.core.metrics import percentile_error, relative_errors
+from steadfit.core.data.chunks import add_fields
+from steadfit.core.metrics import relative_errors
 from steadfit.core.types import Array
-from steadfit.formula.curves.curve import Batch
-from steadfit.formula.noise.losses import Loss, Robust
+from steadfit.formula.curves.batch import Batch, Stream
+from steadfit.formula.inference.replicates import FTest, lack_of_fit
+from steadfit.formula.noise.losses import Loss
+from steadfit.formula.solvers.least_squares import LeastSquares
+from steadfit.formula.solvers.residuals import Residuals, Squares
 from steadfit.formula.specification import Specification
 
-OUTLIER_SCALES = 4.0  # Normal noise goes this far once in 16,000 rows.
-_MOST_OUTLIERS = 1000  # That are listed. All are counted.
+MOST_OUTLIERS = 1000  # That are listed for one table. All are counted.
 
 
 class Totals(NamedTuple):
-    """Sums over the rows."""
+    """Each group's sums over its rows."""
 
-    outliers: Array  # The labels of the first of them.
-    n_outliers: int
-    rss: float
-    pearson: float  # Of squared residuals, each times its weight under the loss.
-    shifted: float  # Of y − shift, which keeps the next from cancelling.
-    shifted_squares: float
-    relative_errors: float
-    variances: float  # Of 1 / weight².
-    log_factors: float  # What the log-likelihood has that does not depend on the residuals.
-    robust: Array  # Of ψ², of the weight ψ/r and of dψ/dr, where ψ is half the loss's slope.
+    n_rows: Array
+    cost: Array  # Under the loss.
+    squares: Array  # Of the residuals, each times its weight under the loss.
+    rss: Array
+    relative_errors: Array
+    variances: Array  # Of 1 / weight².
+    log_factors: Array
+    n_outliers: Array
+    of_loss: Array  # (k, groups): see `Loss.sums`
+    spread: Array  # The sum of the readings' squares about their mean.
+    mean: Array
+    outliers: Array  # The labels of the outlying rows of all groups.
+
+    @classmethod
+    def of(
+        cls, spec: Specification, residuals: Residuals, stream: Stream | None = None
+    ) -> "Totals":
+        """Over the rows of `residuals`, or of the `stream` that they are a sample of."""
+        if stream:
+            return stream.sum(partial(_of_chunk, spec, residuals.loss, residuals.params), _added)
+        loss, trial, batch = residuals.loss, residuals.trial, residuals.problem.batch
+        working, plain = residuals.working.batch, residuals.squares
+        if working.weight is not None or working.y is not batch.y:
+            plain = Squares.of(batch.reweighted(None), trial.fitted)
+        relative, logs = plain.relative, loss.log_factors(trial, working)
+        if spec.equation.transformed:
+            observed, fitted = (
+                spec.in_target_units(side, batch.x) for side in (batch.y, trial.fitted)
+            )
+            relative = batch.per_group(relative_errors(observed, fitted))
+            # With the stretch, likelihoods compare across left sides such as y and log(y).
+            logs = logs + batch.per_group(np.log(spec.stretch(observed, batch.x)))
+        outlying = loss.outlying(trial)
+        return cls(
+            batch.sizes,
+            residuals.cost,
+            residuals.squares.cost,
+            plain.cost,
+            relative,
+            batch.sizes if batch.weight is None else batch.per_group(batch.weight**-2),
+            logs,
+            np.diff(outlying.searchsorted(batch.edges)),
+            loss.sums(trial),
+            plain.constant_cost,
+            plain.mean,
+            outlying if batch.labels is None else batch.labels[outlying],
+        )
+
+
+@np.errstate(all="ignore")
+def _of_chunk(spec: Specification, loss: Loss, params: Array, batch: Batch) -> Totals:
+    problem = LeastSquares(spec.curve, batch)
+    return Totals.of(spec, Residuals(problem, loss, problem.trial(params)))
+
+
+def _added(first: Totals, second: Totals) -> Totals:
+    both: Totals = add_fields(first._replace(outliers=0), second._replace(outliers=0))  # type: ignore[arg-type]
+    shift, share = second.mean - first.mean, second.n_rows / both.n_rows
+    return both._replace(
+        spread=both.spread + shift**2 * first.n_rows * share,
+        mean=first.mean + shift * share,
+        outliers=np.concatenate([first.outliers, second.outliers])[:MOST_OUTLIERS],
+    )
+
+
+def noise_variance(
+    loss: Loss, totals: Totals, spare: Array, rounding: Array, pooled: bool
+) -> tuple[Array, Array]:
+    """Each group's variance of a weighted residual, or one for all, and its degrees of freedom."""
+
+    def total(values: Array) -> Array:
+        return values.sum(axis=-1, keepdims=True) * np.ones(len(spare)) if pooled else values
+
+    dof, n_rows = np.rint(total(spare)), total(totals.n_rows)
+    variance = loss.variance(total(totals.squares), total(totals.of_loss), n_rows, dof)
+    # Residuals of exactly zero show only that the noise is below rounding.
+    variance = np.maximum(variance, total(rounding))
+    return np.where((dof > 0) & (variance > 0), variance, np.nan), dof
 
 
 @dataclass(frozen=True)
 class Quality:
     """Sums of squares are on the left side's scale, and relative errors in the target's units."""
 
-    n_rows: int
-    dof: int
-    rss: float
-    r2: float
-    rmse: float
-    mape: float
-    percentile_80: float
-    percentile_90: float
-    aic: float
-    aicc: float
-    bic: float
-    #: χ² or the deviance, and the chance of one so large. NaN unless the noise's size is known.
-    goodness: float
-    p_value: float
-    #: The standard deviation of a new reading of weight 1, before it grows with the curve.
-    noise: float
-    #: The weight of a reading whose own is not known.
-    usual_weight: float
-    n_outliers: int
-    outliers: list[int]
+    n_rows: Array
+    #: The rows less the parameters that they determine.
+    spare: Array
+    rss: Array
+    r2: Array
+    mape: Array
+    #: Minus twice the log-likelihood.
+    deviance: Array
+    #: χ², or its like for another loss. NaN unless the noise's size is known.
+    goodness: Array
+    #: The standard deviation of a new reading of weight 1, and the weight of a usual one.
+    noise: Array
+    usual_weight: Array
+    n_outliers: Array
+    lack_of_fit: FTest
 
-
-def add_up(rows: Rows, spec: Specification, loss: Loss, params: Array, shift: float) -> Totals:
-    return rows.sum(partial(_chunk_totals, spec, loss, params, shift), _add_totals)
-
-
-def _chunk_totals(
-    spec: Specification,
-    loss: Loss,
-    params: Array,
-    shift: float,
-    x: Array,
-    y: Array,
-    w: Array,
-    labels: Array,
-) -> Totals:
-    f = spec.curve.values(params, x.T)
-    w = w[:1] if (w == w[:1]).all() else w  # Equal weights need no arithmetic by row.
-    with np.errstate(all="ignore"):
-        residuals, shifted, weights = y - f, y - shift, loss.weights(y, f, w)
-        weighted = residuals * weights
-        observed, predicted = spec.in_target_units(y, x.T), spec.in_target_units(f, x.T)
-        outliers, robust = labels[:0], np.zeros(3)
-        if isinstance(loss, Robust):
-            bends = loss.bends(y, f, w)
-            outliers = labels[bends * loss.bend > OUTLIER_SCALES]
-            robust = robust_terms(loss, y, f, w).sum(axis=1)
-        if loss.sets_variance:
-            log_factors = np.sum((special.xlogy(y, y) - y - special.gammaln(y + 1)) * w**2)
-        else:
-            # With the stretch, likelihoods compare across left sides such as y and log(y).
-            stretch = spec.stretch(observed, x.T) if spec.equation.transformed else 1
-            log_factors = _sum_of_rows(np.log(weights * stretch / math.sqrt(2 * math.pi)), len(y))
-        return Totals(
-            outliers[:_MOST_OUTLIERS],
-            len(outliers),
-            residuals @ residuals,
-            weighted @ weighted,
-            shifted.sum(),
-            float(shifted @ shifted),
-            relative_errors(observed, predicted).sum() if len(y) else 0.0,
-            _sum_of_rows(w**-2, len(y)),
-            log_factors,
-            robust,
-        )
-
-
-def _sum_of_rows(values: Array, n_rows: int) -> float:
-    """The sum of one value for each row, or of one value that stands for them all."""
-    return float(values.sum() * (n_rows if len(values) == 1 else 1))
-
-
-def robust_terms(loss: Robust, y: Array, f: Array, w: Any) -> Array:
-    """Each row's ψ², ψ/r and dψ/dr, shape (3, n)."""
-    bends = loss.bends(y, f, w)
-    return np.array([((y - f) * w * loss.say(bends)) ** 2, loss.say(bends), loss.curvature(bends)])
-
-
-def _add_totals(first: Totals, second: Totals) -> Totals:
-    outliers = np.concatenate([first.outliers, second.outliers])[:_MOST_OUTLIERS]
-    return Totals(outliers, *add_fields(first[1:], second[1:]))
-
-
-def residual_variance(totals: Totals, loss: Loss, n_rows: int, rank: int) -> float:
-    """What multiplies (JᵀWJ)⁻¹ to give the covariance. For a robust loss, Huber's (1981) form."""
-    if n_rows <= rank:
-        return math.nan
-    if not isinstance(loss, Robust):
-        return totals.pearson / (n_rows - rank)
-    return float(huber_variance(totals.robust, n_rows, rank))
-
-
-def huber_variance(sums: Array, n_rows: Any, rank: Any) -> Any:
-    """From the sums of `robust_terms`, of one fit or of each group."""
-    influence, say, curvature = sums / n_rows
-    correction = 1 + rank / n_rows * (1 - curvature) / curvature
-    return correction**2 * influence * n_rows / (n_rows - rank) * say / curvature**2
-
-
-def quality_of(
-    totals: Totals,
-    spec: Specification,
-    loss: Loss,
-    sample: Batch,
-    params: Array,
-    *,
-    cost: float,
-    n_rows: int,
-    rank: int,
-) -> Quality:
-    """The percentiles come from the `sample`, which is every row unless there are very many."""
-    observed = spec.in_target_units(sample.y, sample.x)
-    predicted = spec.in_target_units(spec.curve.values(params, sample.x), sample.x)
-    dof, known = n_rows - rank, spec.variance_known
-    counted = rank + (not known)  # An estimated variance is a parameter too.
-    with np.errstate(all="ignore"):
-        spread = totals.shifted_squares - totals.shifted**2 / n_rows
-        misfit = cost if known else n_rows * (np.log(totals.pearson / n_rows) + 1)
-        deviance = math.nan if isinstance(loss, Robust) else misfit - 2 * totals.log_factors
-        spare = n_rows - counted - 1
-        variance = 1.0 if known else residual_variance(totals, loss, n_rows, rank)
-        return Quality(
+    @classmethod
+    def of(
+        cls,
+        spec: Specification,
+        residuals: Residuals,
+        totals: Totals,
+        spare: Array,
+        variance: Array,
+    ) -> Self:
+        """The test against the replicates is made on the rows of `residuals`."""
+        n_rows, known, loss = totals.n_rows, spec.variance_known, residuals.loss
+        misfit = totals.cost if known else n_rows * (np.log(totals.squares / n_rows) + 1)
+        return cls(
             n_rows=n_rows,
-            dof=dof,
-            rss=float(totals.rss),
-            r2=float(1 - totals.rss / spread) if spread > 0 else math.nan,
-            rmse=math.sqrt(totals.rss / n_rows),
-            mape=float(totals.relative_errors / n_rows),
-            percentile_80=percentile_error(observed, predicted, 80),
-            percentile_90=percentile_error(observed, predicted, 90),
-            aic=float(deviance + 2 * counted),
-            aicc=float(deviance + 2 * counted * n_rows / spare) if spare > 0 else math.nan,
-            bic=float(deviance + counted * math.log(n_rows)),
-            goodness=cost if known else math.nan,
-            p_value=float(special.chdtrc(dof, cost)) if known and dof > 0 else math.nan,
-            noise=loss.scale if isinstance(loss, Robust) and dof > 0 else math.sqrt(variance),
-            usual_weight=float(np.sqrt(n_rows / totals.variances)),
+            spare=spare,
+            rss=totals.rss,
+            r2=np.where(totals.spread > 0, 1 - totals.rss / totals.spread, np.nan),
+            mape=totals.relative_errors / n_rows,
+            deviance=misfit - 2 * totals.log_factors,
+            goodness=totals.cost + (0 if known else np.nan),
+            noise=loss.noise(variance),
+            usual_weight=np.sqrt(n_rows / totals.variances),
             n_outliers=totals.n_outliers,
-            outliers=totals.outliers.tolist(),
+            lack_of_fit=lack_of_fit(residuals, n_rows - spare),
         )
 
+    @property
+    def p_value(self) -> Array:
+        """The chance of a `goodness` so large."""
+        return np.where(self.spare > 0, special.chdtrc(self.spare, self.goodness), np.nan)
 
-def outlier_labels(quality: Quality, head: pd.DataFrame) -> list[Any]:
-    """The outliers by the table's own index. The rows carry it only if it is a number."""
-    if head.index.dtype.kind == "i" or max(quality.outliers, default=0) >= len(head):
-        return quality.outliers
-    return list(head.index[quality.outliers])
+    def criteria(self, variance_known: bool) -> dict[str, float]:
+        """The information criteria of all groups together. An estimated variance counts too."""
+        fitted = ~np.isnan(self.rss)
+        n_rows, deviance = float(self.n_rows[fitted].sum()), float(self.deviance[fitted].sum())
+        counted = (
+            n_rows - float(self.spare[fitted].sum()) + (not variance_known) * int(fitted.sum())
+        )
+        spare = n_rows - counted - 1
+        return {
+            "aic": deviance + 2 * counted,
+            "aicc": deviance + 2 * counted * n_rows / spare if spare > 0 else math.nan,
+            "bic": deviance + counted * math.log(n_rows),
+        }

@@ -7,26 +7,17 @@ error and the new reading's. For a straight line this is Fieller's interval.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Self
 
 import numpy as np
-import pandas as pd
 from scipy.optimize.elementwise import find_root
-from sklearn.utils.validation import check_is_fitted
 
-from steadfit.core.data.cells import numbers
-from steadfit.core.data.columns import as_frame, find_column, has_names, unused_name
-from steadfit.core.data.inputs import by_parts
-from steadfit.core.data.targets import as_column
-from steadfit.core.errors import SteadfitError
-from steadfit.core.familiar import RANGE_MARGIN, reason_counts
-from steadfit.core.findings import Finding, emit, note, warning
-from steadfit.core.model import Regressor
-from steadfit.core.settings import check_level
-from steadfit.core.text import counted, listed
+from steadfit.core.familiar import outside
+from steadfit.core.findings import Finding, note, warning
+from steadfit.core.text import counted
 from steadfit.core.types import Array
-from steadfit.formula.fitting import Fit
-from steadfit.formula.inference.bands import prediction_band, predictions
+from steadfit.formula.inference.bands import Forecast
+from steadfit.formula.inference.fits import Fits
 from steadfit.formula.specification import Specification
 
 #: Gives the curve and the ends of its prediction band, shape (3, n), for n curves, sigmas and x.
@@ -37,6 +28,7 @@ TWICE = "the curve reaches this value more than once"
 BEYOND = "the result is outside the range of the standards"
 OPEN = "the interval is open at one end"
 EMPTY = "the cell is empty"
+_TOO_WEAK = ", on the side of the blank"
 
 _ROWS_AT_ONCE = 1024  # Each is compared with a whole grid.
 # Where a curve is looked at, as shares of the data's range: evenly inside it, ever closer to its
@@ -47,84 +39,33 @@ _TOWARDS_ZERO = np.r_[0, _DOUBLINGS[:40]]
 _RESOLVED = 1e-3  # Of the change across a cell. More is left only at a jump or a pole.
 
 
-class Standards(NamedTuple):
-    """Fitted curves, and which of them each of n readings is to be read from."""
+def invert(
+    spec: Specification,
+    fits: Fits,
+    readings: tuple[Array, Array, Array],
+    lacking: Array,
+    level: float,
+) -> tuple[Array, Array]:
+    """For each reading: x, lower and upper, shape (3, n), and a flag or "".
 
-    band: Band
-    ranges: Array  # (curves, columns, 2): the least and greatest value that each was fitted to
-    curves: Array  # (n,)
-    #: Why a reading has no curve, or "".
-    lacking: Array
+    `readings` holds each one's group, sigma and y, and `lacking` why it has no curve, or "".
+    """
 
-    @classmethod
-    def of_fit(cls, spec: Specification, fit: Fit, n_readings: int, level: float) -> Self:
-        def band(curves: Array, sigmas: Array, x: Array) -> Array:
-            ends = prediction_band(spec, fit, x[None], level, sigmas)
-            return np.vstack([predictions(spec, fit, x[None]), ends.T])
+    def band(curves: Array, sigmas: Array, x: Array) -> Array:
+        forecast = Forecast(spec, fits, curves, x[None])
+        return np.vstack([forecast.values(), forecast.prediction_band(level, sigmas).T])
 
-        return cls(band, fit.ranges[None], np.zeros(n_readings, np.intp), np.full(n_readings, ""))
-
-
-class Invertible(Regressor):
-    """A fitted formula that can be read backwards, as a standard curve is."""
-
-    _spec: Specification
-
-    def _standards(self, frame: pd.DataFrame, level: float) -> Standards:
-        raise NotImplementedError
-
-    def invert(self, y: Any, level: float = 0.95) -> pd.DataFrame:
-        """The x that gives each reading, as a table of the x column, `lower` and `upper`.
-
-        `y` is a number, a list, or a table that has the target's column. A reading that the curve
-        never reaches, or reaches twice, gets NaN and a warning.
-        """
-        return self._inverted(y, level).iloc[:, :3]
-
-    @by_parts
-    def invert_table(self, X: Any, level: float | None = None) -> pd.DataFrame:
-        """As `invert`, with a column `flag` that says what is wrong with a result."""
-        return self._inverted(X, self.default_level if level is None else level)
-
-    def _inverted(self, readings: Any, level: float) -> pd.DataFrame:
-        check_is_fitted(self)
-        check_level(level)
-        spec, columns = self._spec, self._spec.curve.columns
-        if len(columns) != 1:
-            raise SteadfitError(
-                f"Only a curve of one column can be inverted, but this formula uses "
-                f"{listed(columns) or 'none'}."
-            )
-        frame, y = _readings(readings, spec)
-        sigmas = np.broadcast_to(spec.noise.of_new_rows(frame), len(y))
-        found, flags = _invert(self._standards(frame, level), sigmas, y)
-        names = [*columns, *(unused_name(word, columns) for word in ("lower", "upper", "flag"))]
-        values = [*found, pd.array(flags, dtype="str")]
-        table = pd.DataFrame(dict(zip(names, values, strict=True)), index=frame.index)
-        emit(inversion_findings(reason_counts(table[names[-1]]), len(y)), stacklevel=4)
-        return table
-
-
-def _readings(readings: Any, spec: Specification) -> tuple[pd.DataFrame, Array]:
-    """The readings' table, which has no columns if they came alone, and their values."""
-    if not has_names(readings):
-        values = as_column([readings] if np.isscalar(readings) else readings, None, "y")
-        return pd.DataFrame(index=values.index), numbers(values)
-    frame = as_frame(readings)
-    name = spec.observed if spec.observed in frame.columns else spec.equation.target
-    return frame, numbers(frame[find_column(name, frame, "the readings to invert")])
-
-
-def _invert(standards: Standards, sigmas: Array, y: Array) -> tuple[Array, Array]:
-    """For each reading: x, lower and upper, shape (3, n), and a flag or ""."""
-    found, curves = np.full((3, len(y)), np.nan), standards.curves
-    flags = np.where(np.isnan(y), EMPTY, standards.lacking).astype(object)
+    groups, _, y = readings
+    found = np.full((3, len(y)), np.nan)
+    flags = np.where(np.isnan(y), EMPTY, lacking).astype(object)
     rows = np.flatnonzero(flags == "")
-    rows = rows[np.argsort(curves[rows], kind="stable")]
+    rows = rows[np.argsort(groups[rows], kind="stable")]
     with np.errstate(all="ignore"):
         for first in range(0, len(rows), _ROWS_AT_ONCE):
             part = rows[first : first + _ROWS_AT_ONCE]
-            scan = _Scan.of(standards, curves[part], sigmas[part], y[part])
+            scan = _Scan.of(
+                band, fits.ranges[groups[part], 0], *(values[part] for values in readings)
+            )
             found[:, part], flags[part] = scan.results()
     return found, flags
 
@@ -140,8 +81,7 @@ class _Scan:
     values: Array  # (3, n, k), with NaN where the curve is not followed
 
     @classmethod
-    def of(cls, standards: Standards, curves: Array, sigmas: Array, y: Array) -> Self:
-        band, ranges = standards.band, standards.ranges[curves, 0]
+    def of(cls, band: Band, ranges: Array, curves: Array, sigmas: Array, y: Array) -> Self:
         kinds = np.c_[curves, np.nan_to_num(sigmas)]
         _, distinct, which = np.unique(kinds, return_index=True, return_inverse=True, axis=0)
         low, high = ranges[distinct].T[..., None]
@@ -167,11 +107,14 @@ class _Scan:
         met = np.abs(root.f_x) <= _RESOLVED * np.abs(gaps[rows, cell + 1] - gaps[rows, cell])
         x = np.where((count == 1) & met, root.x, np.nan)
         lower, upper = self._bound(x, -1), self._bound(x, 1)
-        margin = RANGE_MARGIN * (high - low)
+        # Which end of the standards a reading is nearer tells a weak sample from a strong one.
+        weak, strong = (np.abs(self._gap(end, *self.readings)) for end in (low, high))
         faults = {
             TWICE: count > 1,
+            NEVER + _TOO_WEAK: np.isnan(x) & (weak < strong),
             NEVER: np.isnan(x),
-            BEYOND: (x < low - margin) | (x > high + margin),
+            BEYOND + _TOO_WEAK: outside(x, low, high) & (x < low),
+            BEYOND: outside(x, low, high),
             OPEN: np.isinf(lower) | np.isinf(upper),
         }
         return np.array([x, lower, upper]), np.select([*faults.values()], [*faults], "")
@@ -180,8 +123,8 @@ class _Scan:
         """Where the band first lets go of y, going from x to one side."""
         rows, grid, (_, low, high) = np.arange(len(x)), self.x[:, ::side], self.values[..., ::side]
         y, ahead = self.readings[2][:, None], side * grid > side * x[:, None]
-        outside = ahead & ((y < low) | (y > high))
-        first = outside.argmax(axis=1)
+        let_go = ahead & ((y < low) | (y > high))
+        first = let_go.argmax(axis=1)
         inner = np.where(ahead[rows, first - 1] & (first > 0), grid[rows, first - 1], x)
         ends = (inner, grid[rows, first])[::side]
         root = find_root(partial(self._gap, of_band=True), ends, args=self.readings)
@@ -189,7 +132,7 @@ class _Scan:
         last = np.where(np.isnan(self.values[0]), -np.inf, side * self.x).max(axis=1)
         unbounded = np.where(last == 0, 0.0, side * np.inf)
         exact = self._gap(x, *self.readings, of_band=True) >= 0  # The band has no width.
-        bound = np.where(outside.any(axis=1), np.where(exact, x, root.x), unbounded)
+        bound = np.where(let_go.any(axis=1), np.where(exact, x, root.x), unbounded)
         return np.where(np.isnan(x) | np.isnan(low).all(axis=1), np.nan, bound)
 
     def _gap(
@@ -218,14 +161,15 @@ def inversion_findings(counts: Mapping[str, int], n_rows: int) -> list[Finding]:
 
 
 def _finding(flag: str, said: str) -> Finding:
-    if flag == NEVER:
-        return warning("never_reached", f"{said} Dilute the sample, or check the reading.")
+    remedy = "Concentrate the sample" if flag.endswith(_TOO_WEAK) else "Dilute the sample"
+    if flag.startswith(NEVER):
+        return warning("never_reached", f"{said} {remedy}, or check the reading.")
     if flag == TWICE:
         return warning(
             "reached_twice", f"{said} Fit only one side of the turn (`DataFrame.query`)."
         )
-    if flag == BEYOND:
-        return warning("beyond_standards", f"{said} Add standards there, or dilute the sample.")
+    if flag.startswith(BEYOND):
+        return warning("beyond_standards", f"{said} {remedy}, or add standards there.")
     if flag == OPEN:
         return warning("open_interval", f"{said} Measure where the curve is steeper.")
     if flag == EMPTY:

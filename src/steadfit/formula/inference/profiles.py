@@ -1,98 +1,142 @@
 """Profile-likelihood intervals: how far a parameter can move while the others make up for it."""
 
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import numpy as np
-from scipy.optimize import brentq
 
-from steadfit.core.compute.threads import one_blas_thread
 from steadfit.core.types import Array
 from steadfit.formula.inference.uncertainty import Uncertainty
-from steadfit.formula.noise.losses import Loss
-from steadfit.formula.solvers.least_squares import Problem
-from steadfit.formula.solvers.reweighting import Fits, reweight, total_cost, working_problem
+from steadfit.formula.noise.losses import SQUARED, Loss
+from steadfit.formula.solvers.least_squares import LeastSquares
+from steadfit.formula.solvers.residuals import Residuals, total_cost
+from steadfit.formula.solvers.reweighting import Minima, reweight
 
-# Where to look for an end, in half-widths of the linear interval. Beyond these it is open.
-_REACHES = (0.8, 1.05, 1.5, 2.5, 5, 12, 50, 1000)
-_ACCURACY = 1e-5  # Of a half-width.
-_UNDEFINED = 1e3  # The score of a value at which the formula is not defined.
+# Ends are sought in half-widths of the linear interval, each try at most this much further out.
+_GROWTH, _FARTHEST = 2.5, 1000
+# From this far out, a profile that gains less than this share of what it lacks has levelled off.
+_FAR, _LEVEL = 4, 0.01
+_ACCURACY = 1e-5  # Of the quantile.
+_TRIES = 60
 
 
 @dataclass(frozen=True)
 class Profile:
-    """A fit with the rows that it was made from."""
+    """Fits with the rows that they were made from. `shared` (p,) parameters are not moved."""
 
-    problem: Problem
+    problem: LeastSquares
     loss: Loss
     params: Array
     uncertainty: Uncertainty
-    _found: dict[tuple[int, float], tuple[float, float]] = field(default_factory=dict)
+    shared: Array
+
+    @classmethod
+    def of(cls, residuals: Residuals, uncertainty: Uncertainty, shared: Array) -> Self:
+        """Any loss that is not a likelihood is followed with its weights as they are."""
+        if residuals.loss.is_likelihood:
+            return cls(residuals.problem, residuals.loss, residuals.params, uncertainty, shared)
+        return cls(residuals.working, SQUARED, residuals.params, uncertainty, shared)
 
     def intervals(self, level: float) -> Array:
-        """Shape (p, 2)."""
-        with one_blas_thread():
-            return np.reshape([self.interval(i, level) for i in range(len(self.params))], (-1, 2))
+        """Shape (groups, p, 2). An end that the data does not set is infinite, or the bound."""
+        everyone, size = np.arange(len(self.params)), self.params.shape[1]
+        return np.stack([self._interval(i, everyone, level, True) for i in range(size)], axis=1)
 
-    def interval(self, index: int, level: float) -> tuple[float, float]:
-        """One parameter's interval. An end that the data does not set is infinite, or the bound."""
-        if (index, level) not in self._found:
-            with np.errstate(all="ignore"):
-                self._found[index, level] = self._interval(index, level)
-        return self._found[index, level]
+    def is_open(self, index: int, groups: Array, level: float) -> Array:
+        """Whether a parameter's interval has an infinite end, which is quicker to tell."""
+        return np.isinf(self._interval(index, groups, level, False)).any(axis=1)
 
-    def _interval(self, index: int, level: float) -> tuple[float, float]:
-        quantile = self.uncertainty.quantile(level)
-        half_width = quantile * self.uncertainty.stderr[index]
-        value = self.params[index]
+    @np.errstate(all="ignore")
+    def _interval(self, index: int, groups: Array, level: float, exact: bool) -> Array:
+        curve, uncertainty = self.problem.curve, self.uncertainty
+        quantile = uncertainty.quantile(level)[groups]
+        half = quantile * uncertainty.stderr[groups, index]
+        ends = self.params[groups, index, None] + np.outer(half, [-1, 1])
         # Rounding would swamp the rise in cost of a fit that is all but exact.
-        if not 1e6 * self.problem.rounding_cost[0] < self.uncertainty.variance or np.isnan(
-            half_width
-        ):
-            return value - half_width, value + half_width
-        return self._end(index, -half_width, quantile), self._end(index, half_width, quantile)
+        inexact = 1e6 * self.problem.rounding_cost[groups] < uncertainty.variance[groups]
+        chosen = np.flatnonzero(inexact & np.isfinite(half) & (half > 0))
+        for side, sign in enumerate((-1, 1)) if len(chosen) else ():
+            own = groups[chosen], sign * half[chosen], quantile[chosen]
+            ends[chosen, side] = self._ends(index, *own, exact)
+        return np.where(np.isinf(ends), [curve.lower[index], curve.upper[index]], ends)
 
-    def _end(self, index: int, half_width: float, quantile: float) -> float:
-        curve, value = self.problem.curve, self.params[index]
-        bound = curve.upper[index] if half_width > 0 else curve.lower[index]
-        if not np.isfinite(half_width):
-            return bound
-        least, root = self._cost(self.params), self.uncertainty.root
-        error = self.uncertainty.stderr[index]
-        along = root @ (root[index] / error) / error  # How the others follow it, to first order.
-        inside = self.params
+    def _ends(self, index: int, groups: Array, half: Array, quantile: Array, exact: bool) -> Array:
+        """The root of the rise in cost is nearly linear, so secants find where it is the quantile.
 
-        @cache  # A bracket's ends must keep their signs, though a second refit could differ.
-        def excess(held_at: float) -> float:
-            nonlocal inside
-            if held_at == value:
-                return -quantile
-            starts = np.array([inside, inside + along * (held_at - inside[index])])
-            starts[:, index] = held_at
-            params = self._refit(starts, index)
-            rise = max(self._cost(params) - least, 0) / self.uncertainty.variance
-            score = min(np.sqrt(rise), _UNDEFINED) - quantile
-            inside = params if score < 0 else inside
-            return score
-
-        near = value
-        for reach in _REACHES:
-            far = np.clip(value + reach * half_width, curve.lower[index], curve.upper[index])
-            if excess(far) > 0:
-                tolerance = _ACCURACY * min(abs(half_width), abs(value) or np.inf)
-                return float(brentq(excess, near, far, xtol=tolerance, disp=False))
-            if far == bound:
+        Unless it must be `exact`, any place beyond an end will do for that end.
+        """
+        curve, root = self.problem.curve, self.uncertainty.root[groups]
+        value, error = self.params[groups, index], self.uncertainty.stderr[groups, index, None]
+        bound = curve.upper[index] if half[0] > 0 else curve.lower[index]
+        limit = np.minimum((bound - value) / half, _FARTHEST)
+        # How the others follow one half-width's move, to first order.
+        along = np.einsum("gpk,gk->gp", root, root[:, index] / error) * (half[:, None] / error)
+        along[:, self.shared] = 0
+        ends, active = np.full(len(groups), bound), np.arange(len(groups))
+        best, inner, outer = (
+            self.params[groups],
+            np.zeros(len(groups)),
+            np.full(len(groups), np.inf),
+        )
+        last, last_score, reach = inner.copy(), inner - 1, np.minimum(1.0 if exact else 1.5, limit)
+        for _ in range(_TRIES):
+            starts = best[active] + along[active] * (reach - inner[active])[:, None]
+            starts[:, index] = place = value[active] + reach * half[active]
+            params, score = self._scored(
+                index, groups[active], starts, best[active], quantile[active]
+            )
+            inside = score < 0
+            best[active[inside]], inner[active[inside]] = params[inside], reach[inside]
+            outer[active[~inside]] = reach[~inside]
+            low, high = inner[active], outer[active]
+            secant = reach - score * (reach - last) / (score - last_score)
+            otherwise = np.where(np.isinf(high), np.inf, (low + high) / 2)
+            further = np.where((low < secant) & (secant < high), secant, otherwise)
+            further = np.minimum(
+                further, np.minimum(_GROWTH * np.where(np.isinf(high), reach, high), limit[active])
+            )
+            level = (
+                (reach >= _FAR) & (reach > 2 * last) & (abs(score - last_score) < -_LEVEL * score)
+            )
+            is_open = inside & np.isinf(high) & (level | (reach >= limit[active]))
+            ends[active] = np.where(is_open, bound, place)
+            going = ~is_open & (np.abs(score) > _ACCURACY) & (high - low > _ACCURACY * low)
+            going &= inside | exact
+            active, last, last_score, reach = (
+                active[going],
+                reach[going],
+                score[going],
+                further[going],
+            )
+            if len(active) == 0:
                 break
-            near = far
-        return float(bound)
+        return ends
 
-    def _refit(self, starts: Array, index: int) -> Array:
-        held = np.arange(len(self.params)) == index
-        working = working_problem(self.problem, self.loss, self.params[None])
-        solved = working.solve(starts, held=held, tolerance=1e-10)
-        best = [solved.cost.argmin()]
-        fits = Fits(solved.params[best], solved.status[best], np.empty(0))
-        return reweight(self.problem, self.loss, fits, held).params[0]
+    def _scored(
+        self, index: int, groups: Array, starts: Array, inside: Array, quantile: Array
+    ) -> tuple[Array, Array]:
+        """The best fits with one parameter held, and scores: −1 at the minimum, 0 at an end."""
+        params, rise = self._refit(index, groups, starts)
+        # A first-order start can overshoot, so one that seems well outside gets another.
+        if len(again := np.flatnonzero(~(rise < 1.1 * quantile**2))):
+            starts = np.where(np.arange(starts.shape[1]) == index, starts, inside)[again]
+            other, other_rise = self._refit(index, groups[again], starts)
+            better = other_rise < rise[again]
+            params[again[better]], rise[again[better]] = other[better], other_rise[better]
+        return params, np.fmin(np.sqrt(np.maximum(rise, 0)) / quantile, 3) - 1
 
-    def _cost(self, params: Array) -> float:
-        return float(total_cost(self.problem, self.loss, self.problem.fitted(params))[0])
+    def _refit(self, index: int, groups: Array, starts: Array) -> tuple[Array, Array]:
+        """The parameters, and by how many variances their cost exceeds the least."""
+        held = self.shared | (np.arange(starts.shape[1]) == index)
+        solved = self._fit.working.solve(starts, groups, held=held, tolerance=1e-10)
+        params, cost = solved.params, solved.cost
+        if not self.loss.is_plain:
+            part = self.problem.take(groups)
+            params = reweight(part, self.loss, Minima.of(params, solved.status), held).params
+            cost = total_cost(self.loss, part.trial(params))
+        return params, (cost - self._fit.cost[groups]) / self.uncertainty.variance[groups]
+
+    @cached_property
+    def _fit(self) -> Residuals:
+        return Residuals.at(self.problem, self.loss, self.params)

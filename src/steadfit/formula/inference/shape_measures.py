@@ -2,19 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
-import pandas as pd
 
 from steadfit.core.data.columns import unused_name
-from steadfit.core.findings import Finding, warning
-from steadfit.core.summary import Cell, Estimate, Grid
-from steadfit.core.types import Array
-from steadfit.formula.inference.goodness import Quality
-from steadfit.formula.inference.uncertainty import Quantity
 from steadfit.formula.language.derivatives import gradient
 from steadfit.formula.language.expression import Node, apply, constant, parameter, substitute
 from steadfit.formula.language.shapes import Use, numbered
@@ -22,7 +13,6 @@ from steadfit.formula.specification import Specification
 
 _HALF_WIDTH = math.sqrt(2 * math.log(2))  # Of a Gaussian, in standard deviations.
 _NEWTON_STEPS = 2  # From 2e-4, each step squares the error.
-_TITLES = {"centre": "centre", "height": "height", "fwhm": "FWHM", "area": "area"}
 
 
 @dataclass(frozen=True)
@@ -96,63 +86,10 @@ def shape_quantities(
     return quantities
 
 
-def peak_flags(spec: Specification, estimate: Callable[[Node], Any]) -> dict[Finding, Array]:
-    """A warning for each peak, with the groups that earn it. `estimate` gives value and error."""
-    flags = {}
-    for number, peak in enumerate(peaks_of(spec), 1):
-        area, error, *_ = estimate(peak.measures["area"])
-        finding = warning(
-            "unresolved_peak",
-            f"The area of peak {number} is within two standard errors of zero: the peak may not "
-            "be there, or cannot be told from its neighbours. Use fewer peaks, or give like peaks "
-            "one width.",
-        )
-        flags[finding] = np.atleast_1d(2 * error > np.abs(area))
-    return flags
-
-
 def doses(spec: Specification) -> set[Node]:
     """Each Hill curve's EC50 and EC90, whose errors are symmetric on a logarithmic scale."""
     curves = (use.arguments for use in _measurable(spec) if use.name == "hill")
     return {node for arguments in curves for node in (arguments[2], *_hill(*arguments).values())}
-
-
-def peak_table(spec: Specification, estimate: Callable[[Node], Quantity]) -> pd.DataFrame:
-    """One fit's peaks, with each measure's error and interval."""
-    records = []
-    for peak in peaks_of(spec):
-        record: dict[str, str | float] = {"shape": peak.shape}
-        for name, node in peak.measures.items():
-            record |= dict(zip(estimate_columns(name), estimate(node), strict=True))
-        records.append(record)
-    return pd.DataFrame(records)
-
-
-def estimate_columns(name: str) -> list[str]:
-    """What a table calls a quantity's value, standard error and interval."""
-    return [name, f"{name}_stderr", f"{name}_lower", f"{name}_upper"]
-
-
-def one_row(
-    estimates: Mapping[str, Quantity], quality: Quality, findings: Iterable[Finding]
-) -> pd.DataFrame:
-    """One fit, in the columns of a table of groups."""
-    row: dict[str, object] = {}
-    for name, found in estimates.items():
-        row |= dict(zip(estimate_columns(name), found, strict=True))
-    codes = dict.fromkeys(finding.code for finding in findings if finding.severity == "warning")
-    measures = {"n_rows": quality.n_rows, "rss": quality.rss, "r2": quality.r2}
-    for name, value in [*measures.items(), ("findings", ", ".join(codes))]:
-        row[unused_name(name, row)] = value
-    return pd.DataFrame([row])
-
-
-def peak_grid(peaks: pd.DataFrame) -> Grid:
-    rows: list[list[Cell]] = [
-        [f"{number} {peak['shape']}", *(Estimate(peak[n], peak[f"{n}_stderr"]) for n in _TITLES)]
-        for number, peak in enumerate(peaks.to_dict("records"), 1)
-    ]
-    return Grid("Peaks", ["peak", *_TITLES.values()], rows)
 
 
 def _measurable(spec: Specification) -> list[Use]:

@@ -8,7 +8,7 @@ has a large offset, and lets the search read the role of `c` from its place.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -200,6 +200,7 @@ def operands(node: Node, ops: tuple[str, ...]) -> list[Node]:
     return found
 
 
+@lru_cache(maxsize=128)
 def linear_parameters(root: Node) -> tuple[str, ...]:
     """A set of parameters that the expression is linear in, all at once."""
     nonlinear: set[str] = set()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from steadfit.formula.language.expression import Node, apply
+from steadfit.formula.language.expression import Node, apply, walk
 
 # Each takes the wanted value and the other argument, for an unknown on the left and on the right.
 _BINARY: dict[str, tuple[Callable[[Node, Node], Node], ...]] = {
@@ -39,3 +39,14 @@ def undo(op: str, index: int, value: Node, other: Node) -> Node | None:
     if op in _INVERSE_FUNCTIONS:
         return apply(_INVERSE_FUNCTIONS[op], value)
     return _UNARY[op](value) if op in _UNARY else None
+
+
+def solve_for(node: Node, leaf: Node, value: Node) -> Node | None:
+    """The `leaf` that gives `node` this value, if it appears once and each step can be undone."""
+    while node is not leaf:
+        inside = [index for index, arg in enumerate(node.args) if leaf in walk([arg])]
+        solved = undo(node.op, inside[0], value, node.args[-1 - inside[0]])
+        if len(inside) > 1 or solved is None:
+            return None
+        node, value = node.args[inside[0]], solved
+    return value

@@ -1,224 +1,225 @@
-"""What a fit minimises. Each loss is solved as least squares, reweighted until it settles.
+"""What a fit minimises. Each loss is solved as least squares, reweighted until it settles."""
 
-Methods take the observed values `y`, the curve `f`, and `w`, which multiplies each residual: 1/σ,
-or the root of a row's weight.
-"""
-
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import ndimage, special, stats
+from scipy import special
 
 from steadfit.core.types import Array
-from steadfit.formula.curves.curve import Batch
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.curve import Trial
 
-_NORMAL_MAD = 0.6744897501960817
 _LEAST_COUNT = 1e-10  # Keeps the weight of a bin that is expected to be empty finite.
-_LEAST_SCALE = 1e-12  # Relative to y, for data that is exact but for its outliers.
+_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 
 @dataclass(frozen=True)
 class Loss:
-    """Least squares, and the base of the other losses."""
+    """Least squares, and the base of the other losses.
+
+    A loss that takes something from the residuals, such as a scale, is first `adapted` to a trial.
+    """
 
     name: ClassVar[str] = "squared"
-    #: Whether the loss itself says how large the noise is.
-    sets_variance: ClassVar[bool] = False
+    #: Whether it is least squares as it stands, so that nothing needs to be reweighted.
+    is_plain: ClassVar[bool] = True
+    #: Whether its cost is the likelihood itself, which a profile must then follow.
+    is_likelihood: ClassVar[bool] = False
+    #: Whether its weights leave the scatter of replicates to be seen.
+    shows_scatter: ClassVar[bool] = True
+    #: What its cost is called where the noise's size is known: in data, and in a sentence.
+    statistic: ClassVar[tuple[str, str]] = ("chi2", "χ²")
+    #: Why else than for a poor formula that statistic may be too large, and what then to do.
+    excess: ClassVar[tuple[str, str]] = ("sigma is too small", "Set `absolute_sigma=False`")
+    #: What to do where the curve is defined but the cost is not.
+    remedy: ClassVar[str] = "Give the readings in other units"
 
-    def cost(self, y: Array, f: Array, w: Any) -> Array:
+    def cost(self, trial: Trial) -> Array:
         """Each row's share of what is minimised."""
-        return ((y - f) * w) ** 2
+        return trial.misses**2
 
-    def weights(self, y: Array, f: Array, w: Any) -> Any:
-        """What multiplies each residual in a least-squares step that lowers the cost."""
-        return w / self.scatter(f)
-
-    def scatter(self, f: Array) -> Any:
+    def scatter(self, fitted: Array) -> Any:
         """How the noise grows with the curve."""
         return 1.0
 
-    def first_weights(self, batch: Batch) -> Array:
-        """Weights from the data alone, for a search that has no curve yet."""
-        return batch.weighted(np.ones_like(batch.y) / self.scatter(batch.y))
+    def working(self, trial: Trial) -> Batch:
+        """The rows on which a least-squares step from this trial lowers the cost."""
+        return trial.batch
 
-    def rescaled(self, batch: Batch, f: Array, n_parameters: int) -> Self:
-        """The loss with its scale, if it has one, estimated from each group's residuals."""
+    def first_working(self, batch: Batch) -> Batch:
+        """The same from the readings alone, for a search that has no curve yet."""
+        return batch
+
+    def adapted(self, trial: Trial) -> Self:
+        """The loss with what it takes from each group's residuals."""
         return self
 
+    def take(self, groups: Array) -> Self:
+        """The adapted loss for only these groups."""
+        return self
+
+    def judge(self, *trials: Trial) -> "Loss":
+        """The loss by which these different minima compare fairly."""
+        return self
+
+    def knows_variance(self, sigma_is_given: bool) -> bool:
+        """Whether the size of the noise is known, so that the residuals need not estimate it."""
+        return sigma_is_given
+
+    def conflict(self, has_sigma: bool, transformed: bool, descends: bool) -> str:
+        """Why it cannot be used with these other settings, or ""."""
+        return ""
+
     def refusal(self, y: Array) -> tuple[Array, str]:
-        """The observed values that this loss cannot take, and why."""
+        """The readings that it cannot take, and why."""
         return np.zeros(len(y), bool), ""
 
-    def band(self, f: Array, curve_variance: Array, noise: Array, quantile: float) -> Array:
+    def sums(self, trial: Trial) -> Array:
+        """Each group's sums that `variance` needs beside the sum of squares, shape (k, groups)."""
+        return np.empty((0, len(trial.batch)))
+
+    def variance(self, squares: Array, sums: Array, n_rows: Array, spare: Array) -> Array:
+        """What multiplies (JᵀWJ)⁻¹ to give the covariance, from `spare` degrees of freedom."""
+        return squares / spare
+
+    def noise_in_cost(self, trial: Trial, cost: float) -> float:
+        """What the noise would add to the cost over all its degrees of freedom, for an F-test."""
+        return cost
+
+    def noise(self, variance: Array) -> Array:
+        """The standard deviation of a reading of weight 1, before it grows with the curve."""
+        return np.sqrt(variance)
+
+    def log_factors(self, trial: Trial, working: Batch) -> Array:
+        """What each group's log-likelihood has beside the part that the residuals give."""
+        logs = 0.0 if working.weight is None else working.per_group(np.log(working.weight))
+        return logs - _LOG_ROOT_TWO_PI * working.sizes
+
+    def outlying(self, trial: Trial) -> Array:
+        """The numbers of the rows that it takes for outliers."""
+        return np.empty(0, np.intp)
+
+    def tamed(self, trial: Trial, working: Batch) -> Batch:
+        """The working rows, weighted so that no outlier outweighs the rest in a test."""
+        return working
+
+    def nearly_normal(self, trial: Trial) -> Array:
+        """Which rows have noise near enough to normal for the tests of a pattern."""
+        return np.ones(trial.batch.n_rows, bool)
+
+    def figures(self, noise: float) -> dict[str, float]:
+        """What a summary says of this loss in particular."""
+        return {}
+
+    def band(self, fitted: Array, curve_variance: Array, noise: Array, quantile: Any) -> Array:
         """Bounds (n, 2) for a new reading, given the variances of the curve and of the noise."""
-        reach = quantile * np.sqrt(curve_variance + noise * self.scatter(f) ** 2)
-        return np.column_stack([f - reach, f + reach])
+        reach = quantile * np.sqrt(curve_variance + noise * self.scatter(fitted) ** 2)
+        return np.column_stack([fitted - reach, fitted + reach])
+
+    def drawn(self, misses: Array, fitted: Array) -> tuple[Array, str]:
+        """The residuals on the scale on which it takes them to be alike, and that scale's name."""
+        return misses, "residual"
 
 
 @dataclass(frozen=True)
-class Relative(Loss):
-    """Noise in proportion to the curve. Dividing by the data would bias the fit low."""
+class Growing(Loss):
+    """Noise that grows with the curve. Weights from the noisy readings would bias the fit low."""
+
+    is_plain: ClassVar[bool] = False
+
+    def working(self, trial: Trial) -> Batch:
+        return trial.batch.reweighted(trial.batch.weighted(1 / self.scatter(trial.fitted)))
+
+
+@dataclass(frozen=True)
+class Relative(Growing):
+    """Noise in proportion to the curve. Its cost is the gamma deviance."""
 
     name: ClassVar[str] = "relative"
+    remedy: ClassVar[str] = (
+        "A relative error needs each reading to have the curve's sign. If the noise can take a "
+        "reading past zero, use `loss='squared'`"
+    )
 
-    def cost(self, y: Array, f: Array, w: Any) -> Array:
-        excess = (y - f) / f
-        return 2 * (excess - np.log1p(excess)) * w**2  # The gamma deviance.
+    def cost(self, trial: Trial) -> Array:
+        batch = trial.batch
+        excess = (batch.y - trial.fitted) / trial.fitted
+        return batch.weighted(batch.weighted(2 * (excess - np.log1p(excess))))
 
-    def scatter(self, f: Array) -> Array:
-        return np.abs(f)
+    def scatter(self, fitted: Array) -> Array:
+        return np.abs(fitted)
+
+    def first_working(self, batch: Batch) -> Batch:
+        return batch.reweighted(batch.weighted(1 / np.abs(batch.y)))
 
     def refusal(self, y: Array) -> tuple[Array, str]:
         return y == 0, "a relative error needs values that are not zero"
 
+    def drawn(self, misses: Array, fitted: Array) -> tuple[Array, str]:
+        return 100 * misses / np.abs(fitted), "residual, % of the curve"
+
 
 @dataclass(frozen=True)
-class Poisson(Loss):
+class Poisson(Growing):
     """The likelihood of counts. Its cost is the deviance."""
 
     name: ClassVar[str] = "poisson"
-    sets_variance: ClassVar[bool] = True
+    is_likelihood: ClassVar[bool] = True
+    statistic: ClassVar[tuple[str, str]] = ("deviance", "the deviance")
+    excess: ClassVar[tuple[str, str]] = (
+        "the counts vary more than counts do",
+        "Use `loss='squared'` or `loss='relative'`",
+    )
+    remedy: ClassVar[str] = "Counts need a curve above zero, so add a constant background"
 
-    def cost(self, y: Array, f: Array, w: Any) -> Array:
+    def cost(self, trial: Trial) -> Array:
+        batch, fitted = trial.batch, trial.fitted
         # The absolute value holds the curve at zero where empty bins would pull it below.
-        return 2 * np.where(y == 0, np.abs(f), special.kl_div(y, f)) * w**2
+        halves = np.where(batch.y == 0, np.abs(fitted), special.kl_div(batch.y, fitted))
+        return batch.weighted(batch.weighted(2 * halves))
 
-    def scatter(self, f: Array) -> Array:
-        return np.sqrt(np.maximum(np.abs(f), _LEAST_COUNT))
+    def scatter(self, fitted: Array) -> Array:
+        return np.sqrt(np.maximum(np.abs(fitted), _LEAST_COUNT))
 
-    def first_weights(self, batch: Batch) -> Array:
-        return batch.weighted(1 / np.sqrt(batch.y + 1))
+    def first_working(self, batch: Batch) -> Batch:
+        return batch.reweighted(batch.weighted(1 / np.sqrt(batch.y + 1)))
+
+    def knows_variance(self, sigma_is_given: bool) -> bool:
+        return True
+
+    def conflict(self, has_sigma: bool, transformed: bool, descends: bool) -> str:
+        return (has_sigma or transformed) * (
+            "takes the counts as they are: give no `sigma=`, and put the column of counts alone on "
+            "the formula's left side"
+        )
 
     def refusal(self, y: Array) -> tuple[Array, str]:
         return y < 0, "a count cannot be negative"
 
-    def band(self, f: Array, curve_variance: Array, noise: Array, quantile: float) -> Array:
+    def log_factors(self, trial: Trial, working: Batch) -> Array:
+        batch, y = trial.batch, trial.batch.y
+        saturated = special.xlogy(y, y) - y - special.gammaln(y + 1)
+        return batch.per_group(batch.weighted(batch.weighted(saturated)))
+
+    def nearly_normal(self, trial: Trial) -> Array:
+        """Nearly empty bins are far from it. A group keeps one row all the same."""
+        kept = trial.fitted > 1
+        kept[trial.batch.edges[:-1]] |= ~trial.batch.largest(kept)
+        return kept
+
+    def band(self, fitted: Array, curve_variance: Array, noise: Array, quantile: Any) -> Array:
         """Whole counts, from a negative binomial that also carries the curve's own error."""
-        mean = np.maximum(f, _LEAST_COUNT)
+        from scipy.stats import nbinom  # Slow to import, and needed only here.
+
+        mean = np.maximum(fitted, _LEAST_COUNT)
         extra = np.maximum(curve_variance, 1e-9 * mean)
-        tails = special.ndtr([[-quantile], [quantile]])
-        return stats.nbinom.ppf(tails, mean**2 / extra, mean / (mean + extra)).T
+        tails = special.ndtr(np.array([[-1], [1]]) * quantile)
+        return nbinom.ppf(tails, mean**2 / extra, mean / (mean + extra)).T
 
-
-@dataclass(frozen=True)
-class Robust(Loss):
-    """A loss that gives outliers less say. `scale` is the spread of the other rows' residuals."""
-
-    #: Where the loss bends, in scales. Each value is 95% efficient on normal noise.
-    bend: ClassVar[float]
-
-    scale: Any = 1.0  # One number, or one for each row.
-
-    def penalty(self, u: Array) -> Array:
-        """The cost of a residual of `u` bends. It is u² for a small one."""
-        raise NotImplementedError
-
-    def say(self, u: Array) -> Array:
-        """The weight of such a residual's square: the slope of the penalty, over 2u."""
-        raise NotImplementedError
-
-    def curvature(self, u: Array) -> Array:
-        """Half the second derivative of the penalty."""
-        raise NotImplementedError
-
-    def bends(self, y: Array, f: Array, w: Any) -> Array:
-        return np.abs(y - f) * w / (self.bend * self.scale)
-
-    def cost(self, y: Array, f: Array, w: Any) -> Array:
-        return self.penalty(self.bends(y, f, w)) * (self.bend * self.scale) ** 2
-
-    def weights(self, y: Array, f: Array, w: Any) -> Array:
-        return w * np.sqrt(self.say(self.bends(y, f, w)))
-
-    def first_weights(self, batch: Batch) -> Array:
-        """Nearly ignore the rows that stand far out from their neighbours."""
-        order, ranks = batch.sorting(0)
-        y = batch.y[order]
-        departure = np.abs(y - ndimage.median_filter(y, size=7, mode="mirror"))
-        usual = batch.per_row(_upper_medians(batch, np.abs(np.diff(y, append=y[-1])), 0))
-        usual += _LEAST_SCALE * np.abs(y).max() + np.finfo(float).tiny
-        return batch.weighted(1 / (1 + (departure / (5 * usual)) ** 2)[ranks])
-
-    def rescaled(self, batch: Batch, f: Array, n_parameters: int) -> Self:
-        spread = _upper_medians(batch, np.abs(batch.weighted(batch.y - f)), n_parameters)
-        size = batch.per_group(np.abs(batch.weighted(batch.y))) / batch.sizes
-        scale = np.fmax(spread / _NORMAL_MAD, _LEAST_SCALE * size + np.finfo(float).tiny)
-        return replace(self, scale=float(scale[0]) if len(scale) == 1 else batch.per_row(scale))
-
-
-def _upper_medians(batch: Batch, values: Array, skipped: int) -> Array:
-    """Each group's median, without the few smallest values, which a fit can make zero."""
-    groups = batch.per_row(np.arange(len(batch.sizes)))
-    ordered = values[np.lexsort([values, groups])] if groups[-1] else np.sort(values)
-    middle = 2 * batch.edges[:-1] + np.minimum(max(skipped - 1, 0), batch.sizes - 1) + batch.sizes
-    return (ordered[(middle - 1) // 2] + ordered[middle // 2]) / 2
-
-
-@dataclass(frozen=True)
-class Huber(Robust):
-    name: ClassVar[str] = "huber"
-    bend: ClassVar[float] = 1.345
-
-    def penalty(self, u: Array) -> Array:
-        return np.where(u <= 1, u**2, 2 * u - 1)
-
-    def say(self, u: Array) -> Array:
-        return 1 / np.maximum(u, 1)
-
-    def curvature(self, u: Array) -> Array:
-        return 1.0 * (u <= 1)
-
-
-@dataclass(frozen=True)
-class SoftL1(Robust):
-    name: ClassVar[str] = "soft_l1"
-    bend: ClassVar[float] = 1.287
-
-    def penalty(self, u: Array) -> Array:
-        return 2 * u**2 / (np.hypot(1, u) + 1)
-
-    def say(self, u: Array) -> Array:
-        return 1 / np.hypot(1, u)
-
-    def curvature(self, u: Array) -> Array:
-        return self.say(u) ** 3
-
-
-@dataclass(frozen=True)
-class Cauchy(Robust):
-    name: ClassVar[str] = "cauchy"
-    bend: ClassVar[float] = 2.385
-
-    def penalty(self, u: Array) -> Array:
-        return np.log1p(u**2)
-
-    def say(self, u: Array) -> Array:
-        return 1 / (1 + u**2)
-
-    def curvature(self, u: Array) -> Array:
-        return (2 * self.say(u) - 1) * self.say(u)
-
-
-@dataclass(frozen=True)
-class Bisquare(Robust):
-    name: ClassVar[str] = "bisquare"
-    bend: ClassVar[float] = 4.685
-
-    def penalty(self, u: Array) -> Array:
-        square = np.minimum(u, 1) ** 2
-        return square * (1 - square + square**2 / 3)
-
-    def say(self, u: Array) -> Array:
-        return (1 - np.minimum(u, 1) ** 2) ** 2
-
-    def curvature(self, u: Array) -> Array:
-        square = np.minimum(u, 1) ** 2
-        return (1 - square) * (1 - 5 * square)
+    def drawn(self, misses: Array, fitted: Array) -> tuple[Array, str]:
+        return misses / np.sqrt(fitted), "residual / √curve"
 
 
 SQUARED = Loss()
-LOSSES = {
-    loss.name: loss
-    for loss in (SQUARED, Relative(), Poisson(), Huber(), SoftL1(), Cauchy(), Bisquare())
-}

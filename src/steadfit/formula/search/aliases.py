@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from steadfit.core.types import Array
+from steadfit.formula.curves.batch import Batch
 from steadfit.formula.language.expression import evaluate
-from steadfit.formula.search.roles import FACTOR, Role, Structure
-from steadfit.formula.solvers.least_squares import Problem
+from steadfit.formula.search.roles import FACTOR, Role
+from steadfit.formula.search.structure import Structure
+from steadfit.formula.solvers.least_squares import LeastSquares
 
 _GRID_TOLERANCE = 0.02  # Times this near to a grid, in steps, alias as if they were on it.
 
@@ -37,27 +39,26 @@ class Wave:
         return [index]
 
 
-def waves_of(problem: Problem, structure: Structure, start: Array) -> list[Wave]:
+def waves_of(problem: LeastSquares, structure: Structure, start: Array) -> list[Wave]:
     """`start` is (p,) or (groups, p). One above the limit says that undersampling is meant."""
     batch, curve, waves = problem.batch, problem.curve, []
-    for role in structure.roles:
-        if role.kind == "frequency":
-            origin = dict.fromkeys(role.carrier.parameters, 0.0)
-            times = evaluate(role.carrier, origin, dict(zip(curve.columns, batch.x, strict=True)))
-            steps = np.array([_grid_step(part) for part in np.split(times, batch.edges[1:-1])])
-            wave = Wave(role, curve.parameters, 2 * np.pi / steps)
-            wave.sampling[wave.turns(start, np.arange(len(steps))) > 0.5] = np.nan
-            waves.append(wave)
+    for role in structure.frequencies:
+        origin = dict.fromkeys(role.carrier.parameters, 0.0)
+        times = evaluate(role.carrier, origin, dict(zip(curve.columns, batch.x, strict=True)))
+        wave = Wave(role, curve.parameters, 2 * np.pi / _grid_steps(batch, times))
+        wave.sampling[wave.turns(start, np.arange(len(batch))) > 0.5] = np.nan
+        waves.append(wave)
     return waves
 
 
-def _grid_step(times: Array) -> float:
-    """The step of the regular grid that all the times lie on, or NaN if there is none."""
-    distinct = np.unique(times)
-    if len(distinct) < 3 or not np.isfinite(distinct).all():
-        return np.nan
-    gaps = np.diff(distinct)
-    steps = np.cumsum(np.rint(gaps / gaps.min()))
-    step = (distinct[-1] - distinct[0]) / steps[-1]
-    off_grid = np.abs((distinct[1:] - distinct[0]) / step - steps).max()
-    return step if off_grid < _GRID_TOLERANCE else np.nan
+def _grid_steps(batch: Batch, times: Array) -> Array:
+    """The step of the regular grid that all of a group's times lie on, or NaN if there is none."""
+    times, (first, end) = times[batch.order_by(times)], batch.spans.T
+    times = times - batch.per_row(times[first])
+    gaps = np.diff(times, prepend=0.0)
+    gaps[first] = 0
+    least = -batch.largest(np.where(gaps > 0, -gaps, -np.inf))
+    step = times[end - 1] / batch.per_group(np.rint(gaps / batch.per_row(least)))
+    steps = times / batch.per_row(step)
+    on_grid = batch.largest(np.abs(steps - np.rint(steps))) < _GRID_TOLERANCE
+    return np.where(on_grid & (batch.per_group(gaps > 0) > 1), step, np.nan)

@@ -1,36 +1,114 @@
 """The frequencies that a series holds."""
 
+from typing import NamedTuple, Self
+
 import numpy as np
-from scipy.fft import next_fast_len, rfft
+from scipy.fft import irfft, next_fast_len, rfft, rfftn
 
 from steadfit.core.types import Array
+from steadfit.formula.search.dice import Dice
 
 _OVERSAMPLING = 8  # Frequencies tried for each extra cycle across the data.
 _MOST_CYCLES_A_ROW = 8  # Irregular times can show more than the half cycle a row of regular ones.
 _PRODUCT, _BLIND = 0.35, 0.15  # Shares of the draws: for products, and ignoring the spectrum.
+# The cells of a periodogram in several directions: at first, and once that has not been enough.
+_CELLS, _MORE_CELLS = 2**15, 2**19
+_SLOWEST = 0.4  # In the periodogram's steps.
+_CELLS_A_CYCLE, _PADDING = 4, 2
 
 
-def draw_frequencies(times: Array, values: Array, count: int, rng: np.random.Generator) -> Array:
-    """Angular frequencies, drawn mostly from the peaks of the periodogram and never aliased."""
-    span = np.ptp(times)
-    if not (0 < span < np.inf and np.isfinite(values).all()):
-        return np.full(count, np.nan)
-    times = (times - times.min()) / span
-    gaps = np.diff(np.unique(times))
-    most_cycles = min(0.5 / np.quantile(gaps, 0.1), _MOST_CYCLES_A_ROW * len(times))
-    # Moving each value to the nearest of these cells shifts the fastest wave by 1/16 of a cycle.
-    cells = int(8 * most_cycles) + 1
-    centred = times - times.mean()
-    level = values - values.mean() - centred * (centred @ values) / (centred @ centred)
-    binned = np.bincount(np.rint(times * cells).astype(np.intp), level)
-    length = next_fast_len(_OVERSAMPLING * cells, real=True)
-    heights = np.abs(rfft(binned, length)[1 : int(most_cycles * length / cells) + 1])
-    cumulative = np.cumsum((heights / (heights.max() or 1.0)) ** 4)
-    peaks = np.searchsorted(cumulative, rng.random(count) * cumulative[-1])
-    cycles = (peaks + 0.5 + rng.random(count)) * cells / length
-    # A product of waves, such as sin² or a beat, shows the sum and difference of its frequencies.
-    other = cycles[rng.integers(count, size=count)] * rng.choice([-1, 0, 1], count)
-    choice = rng.random(count)
-    cycles = np.where(choice < _PRODUCT, np.abs(cycles + other) / 2, cycles)
-    blind = 0.05 * (most_cycles / 0.05) ** np.sqrt(rng.random(count))
-    return 2 * np.pi / span * np.where(choice > 1 - _BLIND, blind, cycles)
+class Spectrum(NamedTuple):
+    """A periodogram up to the fastest wave that the times can show. It draws angular frequencies."""
+
+    heights: Array
+    step: float  # Between two of its frequencies. The first is one step.
+
+    @classmethod
+    def of(cls, times: Array, values: Array) -> Self | None:
+        span = np.ptp(times)
+        if not (0 < span < np.inf and np.isfinite(values).all()):
+            return None
+        times = (times - times.min()) / span
+        most_cycles = _most_cycles(times)
+        # Moving each value to the nearest of these cells shifts the fastest wave by 1/16 of a turn.
+        cells = int(8 * most_cycles) + 1
+        centred = times - times.mean()
+        level = values - values.mean() - centred * (centred @ values) / (centred @ centred)
+        binned = np.bincount(np.rint(times * cells).astype(np.intp), level)
+        length = next_fast_len(_OVERSAMPLING * cells, real=True)
+        heights = np.abs(rfft(binned, length)[1 : int(most_cycles * length / cells) + 1])
+        return cls(heights / (heights.max() or 1.0), 2 * np.pi / span * cells / length)
+
+    def peaks(self, dice: Dice) -> Array:
+        """Mostly its highest peaks."""
+        first, second = (self._drawn(self.heights, dice) for _ in range(2))
+        choice = dice.uniform()
+        # A product of waves, such as sin² or a beat, shows sums and differences of frequencies.
+        found = np.where(choice < _PRODUCT, np.abs(first + second * (dice.below(3) - 1)) / 2, first)
+        blind = _SLOWEST * (len(self.heights) / _SLOWEST) ** np.sqrt(dice.uniform()) * self.step
+        return np.where(choice > 1 - _BLIND, blind, found)
+
+    def middles(self, dice: Dice) -> Array:
+        """The middle of a modulated wave's side bands, about which the spectrum is symmetric."""
+        mirrored = np.maximum(irfft(self._transform**2)[: 2 * len(self.heights)], 0)
+        middle = (self._drawn((mirrored / mirrored.max()) ** 2, dice) + self.step) / 2
+        return np.where(dice.uniform() < _PRODUCT, self.peaks(dice), middle)
+
+    def spacings(self, dice: Dice) -> Array:
+        """The distance between those side bands, of which every other one may be faint."""
+        alike = np.maximum(irfft(np.abs(self._transform) ** 2)[1 : len(self.heights)], 0)
+        alike[: _OVERSAMPLING + 1] = 0  # Each peak is like itself.
+        spacing = self._drawn(alike / (alike.max(initial=0) or 1.0), dice) / (1 + dice.below(2.5))
+        return np.where(dice.uniform() < _BLIND, self.peaks(dice), spacing)
+
+    @property
+    def _transform(self) -> Array:
+        return rfft(self.heights**2, 2 * next_fast_len(len(self.heights), real=True))
+
+    def _drawn(self, heights: Array, dice: Dice) -> Array:
+        return (_highest(heights, dice) + 0.5 + dice.uniform()) * self.step
+
+
+def draw_wave_vectors(times: Array, values: Array, dice: Dice, wide: bool) -> Array:
+    """Angular frequencies (directions, draws) from one periodogram of `times` (directions, n).
+
+    Those along the first direction are positive, and the others have either sign.
+    """
+    spans = np.ptp(times, axis=1, keepdims=True)
+    if not (((spans > 0) & (spans < np.inf)).all() and np.isfinite(values).all()):
+        return np.full((len(times), len(dice)), np.nan)
+    # The transform of real values halves its last axis, so the first direction goes last.
+    times = ((times - times.min(axis=1, keepdims=True)) / spans)[::-1]
+    side = (_MORE_CELLS if wide else _CELLS) ** (1 / len(times)) / _PADDING
+    cells = np.array([min(side, _CELLS_A_CYCLE * _most_cycles(along)) // 1 + 1 for along in times])
+    shape = [next_fast_len(int(_PADDING * number) + 1, real=True) for number in cells]
+    binned = np.zeros(shape)
+    np.add.at(
+        binned, tuple(np.rint(times * cells[:, None]).astype(np.intp)), values - values.mean()
+    )
+    heights = np.abs(rfftn(binned))
+    axes = [*map(np.fft.fftfreq, shape[:-1]), np.fft.rfftfreq(shape[-1])]
+    for axis, (along, turns) in enumerate(zip(times, axes, strict=True)):
+        np.moveaxis(heights, axis, 0)[np.abs(turns) * cells[axis] > _most_cycles(along)] = 0
+    # Among so many cells a peak needs a steeper preference to be drawn at all.
+    chosen = np.unravel_index(
+        _highest((heights.ravel() / (heights.max() or 1)) ** 4, dice), heights.shape
+    )
+    cycles = [
+        turns[at] * number + (dice.uniform() - 0.5) / _PADDING
+        for turns, at, number in zip(axes, chosen, cells, strict=True)
+    ]
+    return 2 * np.pi * np.array(cycles[::-1]) / spans
+
+
+def _most_cycles(times: Array) -> float:
+    """The most cycles that times from 0 to 1 can show."""
+    gaps = np.diff(np.sort(times))
+    gaps = np.sort(gaps[gaps > 0])
+    return min(0.5 / gaps[len(gaps) // 10], _MOST_CYCLES_A_ROW * len(times))
+
+
+def _highest(heights: Array, dice: Dice) -> Array:
+    """Positions drawn mostly from the highest of these heights, which are at most 1."""
+    cumulative = np.cumsum(np.square(np.square(heights)))
+    return np.searchsorted(cumulative, dice.uniform() * cumulative[-1:].sum())

@@ -13,21 +13,12 @@ search solves this relation at random rows, so its starts suit the data in any u
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Literal
 
 from steadfit.formula.curves.curve import OBSERVED
-from steadfit.formula.language.expression import (
-    ONE,
-    ZERO,
-    Node,
-    apply,
-    linear_parameters,
-    operands,
-    parameter,
-    walk,
-)
+from steadfit.formula.language.expression import ONE, ZERO, Node, apply, operands, parameter, walk
 from steadfit.formula.language.inverses import undo
+from steadfit.formula.language.symmetry import PERIODIC
 
 Kind = Literal[
     "position",  # m in x − m: a place among the rows
@@ -37,6 +28,8 @@ Kind = Literal[
     "share",  # f in 1 − f: a part of another constant
     "rate",  # k in exp(−k·x), and a peak's width
     "frequency",  # w in sin(w·x)
+    "modulation",  # w in sin(… + b·sin(w·x))
+    "depth",  # b there: a few radians
     "exponent",  # n in x**n
     "base",  # r in r**x
     "size",  # what makes the curve pass through a point
@@ -44,13 +37,10 @@ Kind = Literal[
 ]
 #: The operations above a parameter, from the bottom up, each with the argument that holds it.
 Path = tuple[tuple[Node, int], ...]
-Block = tuple[str, ...]
 
 FACTOR = parameter("\0factor")  # Stands for the factor's value in `Role.solved`.
 PLACES = ("position", "offset")
-PERIODIC = ("sin", "cos", "tan")
-
-_SUMS = ("add", "sub")
+SUMS = ("add", "sub")
 
 _LOGARITHMS = ("log", "log10", "log2")
 _COMPARISONS = ("lt", "le", "min", "max")
@@ -80,39 +70,7 @@ class Role:
         return self.doubt >= _GUESSED
 
 
-@dataclass(frozen=True)
-class Structure:
-    """What the search knows of a formula. Linear parameters need no start, and are left out."""
-
-    #: In an order in which each depends only on those before it.
-    roles: tuple[Role, ...]
-    #: Second readings, of parameters that can also scale the whole curve.
-    sizes: tuple[Role, ...]
-    #: The parameters of each term, such as one peak's centre and width.
-    blocks: tuple[Block, ...]
-    #: Pairs of blocks that may be able to change places.
-    twins: tuple[tuple[Block, Block], ...]
-    #: Whether a parameter decides a comparison, where the curve may jump.
-    jumps: bool = False
-
-    @classmethod
-    def unknown(cls, names: Collection[str]) -> "Structure":
-        """For a Python function that cannot be looked into."""
-        return cls(tuple(map(Role.unknown, names)), (), (), ())
-
-
-@lru_cache(maxsize=128)
-def structure_of(root: Node) -> Structure:
-    linear = linear_parameters(root)
-    paths = {name: found for name, found in _paths(root).items() if name not in linear}
-    roles = _assign_roles(paths)
-    sizes = [_size(name, path, paths.keys() - {name}) for name in paths for path in paths[name][:1]]
-    exact_sizes = tuple(role for role in sizes if not role.is_guess)
-    jumps = any(node.op in ("lt", "le", "sign") and node.parameters for node in walk([root]))
-    return Structure(roles, exact_sizes, *_blocks(root, roles), jumps)
-
-
-def _paths(root: Node) -> dict[str, list[Path]]:
+def paths_of(root: Node) -> dict[str, list[Path]]:
     above: dict[Node, list[Path]] = defaultdict(list, {root: [()]})
     for node in reversed(walk([root])):
         for index, arg in enumerate(node.args):
@@ -122,12 +80,12 @@ def _paths(root: Node) -> dict[str, list[Path]]:
     return {name: above[parameter(name)] for name in root.names("parameter")}
 
 
-def _assign_roles(paths: dict[str, list[Path]]) -> tuple[Role, ...]:
+def assign_roles(paths: dict[str, list[Path]]) -> tuple[Role, ...]:
     """Settle the clearest parameters first, as each one settled makes others clearer."""
     roles: dict[str, Role] = {}
     while len(roles) < len(paths):
         best = [
-            min((role for path in found for role in _readings(name, path, roles)), key=_doubt)
+            min((role for path in found for role in readings(name, path, roles)), key=_doubt)
             for name, found in paths.items()
             if name not in roles
         ]
@@ -151,27 +109,27 @@ def _is_known(node: Node, known: Collection[str]) -> bool:
 
 def _is_pure_number(node: Node) -> bool:
     """Whether an expression has no units, so that 1 is a fair guess at its size."""
-    if node.op in _SUMS:
-        return any(map(_is_pure_number, operands(node, _SUMS)))
+    if node.op in SUMS:
+        return any(map(_is_pure_number, operands(node, SUMS)))
     if node.op in ("mul", "div", "neg", "pow", "sqrt", "abs"):
         return all(map(_is_pure_number, node.args[: 1 if node.op == "pow" else 2]))
     return node.op not in ("parameter", "column")
 
 
-def _readings(name: str, path: Path, known: Collection[str]) -> list[Role]:
+def readings(name: str, path: Path, known: Collection[str]) -> list[Role]:
     """The roles that one appearance of a parameter suggests."""
     depth = sum(not node.varies for node, _ in path)
-    readings = [Role.unknown(name), _size(name, path, known)]
+    found = [Role.unknown(name), size_role(name, path, known)]
     if (role := _uniform_part(name, path[:depth], known)) and (
         anchored := _anchor(role, path[depth:], known)
     ):
-        readings.append(anchored)
+        found.append(anchored)
     for i, step in enumerate(path[:depth]):
-        in_sum = step[0].op in _SUMS and _is_known(_other(step), known)
+        in_sum = step[0].op in SUMS and _is_known(_other(step), known)
         if in_sum and (role := _uniform_part(name, path[:i], known)):
             doubt = role.doubt + _INDIRECT
-            readings.append(replace(role, kind="share", reference=_other(step), doubt=doubt))
-    return readings
+            found.append(replace(role, kind="share", reference=_other(step), doubt=doubt))
+    return found
 
 
 def _solve(path: Path, value: Node, known: Collection[str]) -> tuple[Node | None, int]:
@@ -182,8 +140,8 @@ def _solve(path: Path, value: Node, known: Collection[str]) -> tuple[Node | None
         if node.op == "abs" or (node.op == "where" and index > 0):
             continue
         if len(node.args) == 2 and not _is_known(other, known):
-            doubt += _DROPPED_TERM if node.op in _SUMS or _is_pure_number(other) else _GUESSED
-            other = ZERO if node.op in _SUMS else ONE
+            doubt += _DROPPED_TERM if node.op in SUMS or _is_pure_number(other) else _GUESSED
+            other = ZERO if node.op in SUMS else ONE
         if node.op in ("exp", "pow") and index == len(node.args) - 1:
             value = apply("abs", value)
         solved = undo(node.op, index, value, other)
@@ -193,11 +151,9 @@ def _solve(path: Path, value: Node, known: Collection[str]) -> tuple[Node | None
     return value, doubt
 
 
-def _size(name: str, path: Path, known: Collection[str]) -> Role:
+def size_role(name: str, path: Path, known: Collection[str]) -> Role:
     solved, doubt = _solve(path, OBSERVED, known)
-    through_function = any(
-        node.op not in ("mul", "div", "neg", "where", *_SUMS) for node, _ in path
-    )
+    through_function = any(node.op not in ("mul", "div", "neg", "where", *SUMS) for node, _ in path)
     doubt += _DROPPED_TERM + through_function
     return Role(name, "size", parameter(name), solved or ONE, doubt=doubt)
 
@@ -213,7 +169,9 @@ def _anchor(role: Role, path: Path, known: Collection[str]) -> Role | None:
     for height, (node, index) in enumerate(path):
         other = _other((node, index))
         is_known = _is_known(other, known)
-        if node.op in _SUMS and is_known:
+        if node.op in (*SUMS, *PERIODIC) and _is_wave(role.carrier) and _turns(path[height:]):
+            return replace(role, kind="depth")
+        if node.op in SUMS and is_known and not (_is_wave(other) and _turns(path[height:])):
             reference = other if node.op == "sub" else -other
             return replace(role, kind=_kind_in_sum(role, path[height:]), reference=reference)
         if node.op in _COMPARISONS and is_known and not role.carrier.varies:
@@ -224,10 +182,20 @@ def _anchor(role: Role, path: Path, known: Collection[str]) -> Role | None:
             return replace(role, kind="position")
         climbed = _climb(role, node, index, is_known)
         if climbed is None:
-            kind: Kind = "frequency" if node.op in PERIODIC and role.carrier.varies else "rate"
-            return replace(role, kind=kind)
+            if node.op not in PERIODIC or not role.carrier.varies:
+                return replace(role, kind="rate")
+            return replace(role, kind="modulation" if _turns(path[height + 1 :]) else "frequency")
         role = climbed
     return None
+
+
+def _is_wave(node: Node) -> bool:
+    return any(part.op in PERIODIC and part.varies and part.parameters for part in walk([node]))
+
+
+def _turns(path: Path) -> bool:
+    """Whether the path leads into a periodic function."""
+    return any(node.op in PERIODIC for node, _ in path)
 
 
 def _climb(role: Role, node: Node, index: int, is_known: bool) -> Role | None:
@@ -243,7 +211,7 @@ def _climb(role: Role, node: Node, index: int, is_known: bool) -> Role | None:
         power = other.value if node.op == "pow" else 0.5
         size = apply("abs", role.carrier) ** power
         return replace(role, carrier=size, degree=role.degree * power or 1)
-    if node.op in (*_SUMS, *_COMPARISONS):
+    if node.op in (*SUMS, *_COMPARISONS):
         doubt = _DROPPED_TERM if role.carrier.varies else _GUESSED + _INDIRECT
         role = replace(role, doubt=role.doubt + doubt)
     elif node.op not in ("neg", "abs", "where"):
@@ -281,46 +249,6 @@ def _must_not_vanish(path: Path) -> bool:
         if node.op == "pow":
             exponent = node.args[1].value
             return index == 0 and not (exponent > 0 and exponent.is_integer())
-        if node.op not in ("mul", "neg", *_SUMS) and (node.op, index) != ("div", 0):
+        if node.op not in ("mul", "neg", *SUMS) and (node.op, index) != ("div", 0):
             return node.op in ("div", "sqrt", *_LOGARITHMS)
     return False
-
-
-def _blocks(
-    root: Node, roles: tuple[Role, ...]
-) -> tuple[tuple[Block, ...], tuple[tuple[Block, Block], ...]]:
-    """The parameters of each term of a sum or factor of a product, and the pairs that match."""
-    kinds = {role.name: role.kind for role in roles}
-    leading = ("frequency", "position")  # Twins are put in order by the first of their block.
-    blocks: dict[Block, None] = {}
-    twins: dict[tuple[Block, Block], None] = {}
-    for parts in _runs(root):
-        named = [[name for name in part.names("parameter") if name in kinds] for part in parts]
-        named = [
-            sorted(names, key=lambda n: (*leading, kinds[n]).index(kinds[n])) for names in named
-        ]
-        named = [names for names in named if names]
-        for i, first in enumerate(named):
-            blocks[tuple(first)] = None
-            for second in named[i + 1 :]:
-                ours = tuple(name for name in first if name not in second)
-                theirs = tuple(name for name in second if name not in first)
-                if ours and [kinds[n] for n in ours] == [kinds[n] for n in theirs]:
-                    twins[ours, theirs] = None
-    return tuple(blocks), tuple(twins)
-
-
-def _runs(root: Node) -> list[list[Node]]:
-    """The operands of each whole sum and product that depends on the row."""
-    runs, seen, pending = [], set(), [root]
-    while pending:
-        node = pending.pop()
-        if node in seen or not (node.varies and node.parameters):
-            continue
-        seen.add(node)
-        ops = (*_SUMS, "neg") if node.op in _SUMS else ("mul", "div")
-        parts = operands(node, ops) if node.op in ops else list(node.args)
-        if node.op in ops:
-            runs.append([part for part in parts if part.varies])
-        pending += parts
-    return runs

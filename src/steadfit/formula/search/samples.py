@@ -1,64 +1,88 @@
-"""The samples of a table's rows on which everything that is not a sum is computed."""
+"""The samples of a group's rows on which everything that is not a sum is computed."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from steadfit.core.compute.threads import Threads
-from steadfit.core.data.chunks import Arrays, Rows, concatenated, sample_indices
+from steadfit.core.data.chunks import Rows, concatenated, sample_indices
 from steadfit.core.types import Array
-from steadfit.formula.curves.curve import Batch, Curve
-from steadfit.formula.solvers.least_squares import Problem
+from steadfit.formula.curves.batch import Batch, Observations, Stream
+from steadfit.formula.curves.curve import Curve
 
 SEARCH_ROWS = 2048  # Enough to show a curve's shape, and few enough to try thousands of starts.
-SAMPLE_ROWS = 32_768  # For rival fits, a robust scale, percentiles and profiles.
+SAMPLE_ROWS = 32_768  # For rival fits, a robust scale, percentiles, profiles and most checks.
+# A sample hides what happens from one row to the next, so a few narrow windows are seen whole.
+_WINDOWS, _WINDOW_ROWS, _WINDOW_COLUMNS = (0.2, 0.5, 0.8), 2048, 3
 
 
 @dataclass(frozen=True)
 class Samples:
-    """Each holds the table's extreme rows, where a start must be defined too.
+    """Each holds a group's extreme rows, where a start must be defined too.
 
-    A table of ordinary size is its own sample.
+    A group of ordinary size is its own sample. One beyond `SAMPLE_ROWS` is a batch of one, and
+    `stream` has all its rows.
     """
 
-    small: Arrays
-    large: Arrays
+    small: Batch
+    large: Batch
+    stream: Stream | None = None
 
     @classmethod
-    def of(cls, rows: Rows, seed: int, whole: bool = False) -> "Samples":
-        drawn = rows.sample(rows.n_rows if whole else SAMPLE_ROWS, seed)
-        if whole or rows.n_rows <= SEARCH_ROWS:
-            return cls(drawn, drawn)
-        extremes = rows.sum(_extreme_rows, _merge_extremes)
-        kept = sample_indices(len(drawn[0]), SEARCH_ROWS, seed)
-        small = concatenated([tuple(array[kept] for array in drawn), extremes])
-        return cls(small, drawn if rows.n_rows <= SAMPLE_ROWS else concatenated([drawn, extremes]))
+    def of_batch(cls, batch: Batch, curve: Curve, seed: int) -> "Samples":
+        return cls(thinned(batch, SEARCH_ROWS, seed) if curve.pointwise else batch, batch)
+
+    @classmethod
+    def of_rows(cls, rows: Rows, curve: Curve, seed: int) -> "Samples":
+        drawn = Observations(*rows.sample(SAMPLE_ROWS, seed))
+        if rows.n_rows <= SAMPLE_ROWS:
+            return cls.of_batch(drawn.batch(), curve, seed)
+        stream = Stream(rows)
+        extremes = stream.gather(_extreme_rows)
+        extremes = extremes.take(_extreme_rows(extremes))
+        large = Observations(*concatenated([drawn, extremes])).batch()
+        return cls(thinned(large, SEARCH_ROWS, seed), large, stream)
 
     @property
-    def ranges(self) -> Array:
-        """The least and greatest value of each column in the whole table, shape (columns, 2)."""
-        x = self.small[0]
-        return np.column_stack([x.min(axis=0), x.max(axis=0)])
+    def every_row(self) -> Batch | Stream:
+        return self.stream or self.large
 
-    def problems(self, curve: Curve, threads: Threads) -> tuple[Problem, Problem]:
-        """The small one and the large one, which may be the same object."""
-
-        def problem(x: Array, y: Array, weight: Array, _: Array) -> Problem:
-            # The user's own function is not known to be safe on several threads.
-            return Problem(curve, Batch.of(x.T, y, weight), threads if curve.expression else None)
-
-        large = problem(*self.large)
-        return large if self.small is self.large else problem(*self.small), large
-
-
-def _extreme_rows(*chunk: Array) -> Arrays:
-    """The rows where a column or the target is least or greatest."""
-    x, y = chunk[:2]
-    if len(y) == 0:
-        return chunk
-    rows = np.unique([*x.argmin(axis=0), *x.argmax(axis=0), y.argmin(), y.argmax()])
-    return tuple(array[rows] for array in chunk)
+    def close_ups(self) -> dict[int, Batch]:
+        """For each of the first columns, all the rows in a few narrow ranges of it."""
+        if self.stream is None:
+            return {}
+        found, reach = {}, _WINDOW_ROWS / self.stream.n_rows / 2
+        for position, values in enumerate(self.small.x[:_WINDOW_COLUMNS]):
+            ends = np.quantile(values, np.add.outer(_WINDOWS, [-reach, reach]))
+            rows = self.stream.gather(partial(_within, position, ends))
+            if 0 < len(rows.y) <= SAMPLE_ROWS:
+                found[position] = rows.batch()
+        return found
 
 
-def _merge_extremes(first: Arrays, second: Arrays) -> Arrays:
-    return _extreme_rows(*concatenated([first, second]))
+def thinned(batch: Batch, limit: int, seed: int) -> Batch:
+    """The batch with about `limit` rows of each larger group, among them its extreme ones."""
+    if batch.n_rows <= limit:
+        return batch
+    kept = np.ones(batch.n_rows, bool)
+    for first, end in batch.spans[batch.sizes > limit]:
+        own = kept[first:end]
+        own[:] = False
+        own[sample_indices(end - first, limit, seed)] = True
+        own[_extremes(batch.x[:, first:end], batch.y[first:end])] = True
+    return batch.select(kept)
+
+
+def _extremes(x: Array, y: Array) -> Array:
+    """The rows where a column of x (columns, n) or the target is least or greatest."""
+    return np.unique([*x.argmin(axis=1), *x.argmax(axis=1), y.argmin(), y.argmax()])
+
+
+def _extreme_rows(rows: Observations) -> Array:
+    return _extremes(rows.x.T, rows.y)
+
+
+def _within(position: int, ends: Array, rows: Observations) -> Array:
+    """A value that many rows share would fill a window, so the ends are left out."""
+    values = rows.x[:, position]
+    return np.flatnonzero(np.any([(low < values) & (values < high) for low, high in ends], axis=0))

@@ -1,8 +1,9 @@
 """Random starting values that suit each parameter's role and each group's own data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,16 @@ import numpy as np
 from steadfit.core.types import Array
 from steadfit.formula.curves.curve import OBSERVED
 from steadfit.formula.language.expression import Node, evaluate
-from steadfit.formula.search.frequencies import draw_frequencies
-from steadfit.formula.search.roles import FACTOR, Role, Structure
-from steadfit.formula.solvers.least_squares import Problem
+from steadfit.formula.search.dice import Dice
+from steadfit.formula.search.frequencies import Spectrum, draw_wave_vectors
+from steadfit.formula.search.roles import FACTOR, Role
+from steadfit.formula.search.structure import Structure
+from steadfit.formula.solvers.least_squares import LeastSquares
 
 _POSITIVE = 0.8  # People write formulas so that most parameters come out positive.
 _BLIND, _BLIND_IN_DOUBT = 0.05, 0.5  # The share of second guesses, for a clear role and a guess.
 _RESIZED = 0.4  # The share of draws in which one parameter then puts the curve through a point.
+_TOGETHER = 0.7  # The share of a plane wave's draws that take its frequencies from one periodogram.
 _FAR_OUT = 0.15  # The share of scales that are drawn from a far wider range than usual.
 # How often a place is drawn among the rows, and outside them. The rest are drawn as sizes.
 _PLACES = {"position": (0.85, 0.08), "offset": (0.4, 0.15), "edge": (0.08, 0.42)}
@@ -26,25 +30,35 @@ _PLACES = {"position": (0.85, 0.08), "offset": (0.4, 0.15), "edge": (0.08, 0.42)
 class Sampler:
     """Draws starts for the groups of a problem, near the rows that `residuals` show unexplained."""
 
-    problem: Problem
+    problem: LeastSquares
     structure: Structure
     residuals: Array
-    rng: np.random.Generator
     #: Whether some draws ignore the roles, in case one was misread.
     second_guess: bool
 
-    def redraw(self, params: Array, groups: Array, chosen: Array) -> Array:
+    def redraw(self, params: Array, groups: Array, chosen: Array, dice: Dice) -> Array:
         """A copy of `params` (m, p), for `groups` (m,), with the `chosen` (m, p) entries new."""
-        params = params.copy()
-        names = self.problem.curve.parameters
-        with np.errstate(all="ignore"):
-            for role in self.structure.roles:
-                self._fill(params, groups, role, chosen[:, names.index(role.name)])
-            sizes = self.structure.sizes
-            turn = np.floor(self.rng.random(len(params)) * len(sizes) / _RESIZED)
-            for i, role in enumerate(sizes):
-                self._fill(params, groups, role, chosen[:, names.index(role.name)] & (turn == i))
+        params, structure, curve = params.copy(), self.structure, self.problem.curve
+        wanted, names = curve.by_name(chosen), count()
+        for role in structure.roles:
+            self._fill(params, groups, role, wanted[role.name], dice.part(next(names)))
+        for wave in structure.plane_waves:
+            whole = np.all([wanted[role.name] for role in wave], axis=0)
+            rows = np.flatnonzero(whole & (dice.uniform() < _TOGETHER))
+            probe = _Probe(self, wave[0], params[rows], groups[rows], dice.part(next(names), rows))
+            for role, values in zip(wave, _plane_wave(probe, wave), strict=True):
+                self._set(params, rows, values, probe.part(slice(None), role))
+        turn = dice.below(len(structure.sizes) / _RESIZED)
+        for i, role in enumerate(structure.sizes):
+            self._fill(
+                params, groups, role, wanted[role.name] & (turn == i), dice.part(next(names))
+            )
         return params
+
+    @cached_property
+    def sortings(self) -> list[tuple[Array, Array]]:
+        batch = self.problem.batch
+        return [batch.sorting(position) for position in range(max(len(batch.x), 1))]
 
     @cached_property
     def cumulative_misfit(self) -> Array:
@@ -55,17 +69,20 @@ class Sampler:
         shares += batch.per_row(0.5 / batch.sizes)
         return np.cumsum(shares / batch.per_row(batch.per_group(shares)))
 
-    def _fill(self, params: Array, groups: Array, role: Role, wanted: Array) -> None:
-        curve = self.problem.curve
-        rows = np.flatnonzero(wanted)
+    def _fill(self, params: Array, groups: Array, role: Role, wanted: Array, dice: Dice) -> None:
+        rows = wanted.nonzero()[0]
         if len(rows) == 0:
             return
-        index = curve.parameters.index(role.name)
-        probe = _Probe(self, role, params[rows], groups[rows])
+        probe = _Probe(self, role, params[rows], groups[rows], dice.part(0, rows))
         values = np.array(_DRAWS[role.kind](probe))
         if self.second_guess and role.kind != "unknown":
             blind = np.flatnonzero(probe.uniform() < (_BLIND_IN_DOUBT if role.is_guess else _BLIND))
             values[blind] = _unknown(probe.part(blind, Role.unknown(role.name)))
+        self._set(params, rows, values, probe)
+
+    def _set(self, params: Array, rows: Array, values: Array, probe: "_Probe") -> None:
+        curve = self.problem.curve
+        index = curve.parameters.index(probe.role.name)
         values = _within(values, curve.lower[index], curve.upper[index], probe)
         params[rows, index] = np.where(np.isfinite(values), values, params[rows, index])
 
@@ -73,21 +90,32 @@ class Sampler:
 class _Probe:
     """Evaluates a role's expressions at chosen rows, one row for each of m draws."""
 
-    def __init__(self, sampler: Sampler, role: Role, params: Array, groups: Array) -> None:
-        self.sampler, self.role, self.groups, self.rng = sampler, role, groups, sampler.rng
+    def __init__(
+        self, sampler: Sampler, role: Role, params: Array, groups: Array, dice: Dice
+    ) -> None:
+        self.sampler, self.role, self.groups, self.dice = sampler, role, groups, dice
         self.batch, curve = sampler.problem.batch, sampler.problem.curve
-        self._rows = params
-        self.params = dict(zip(curve.parameters, params.T, strict=True))
+        self._rows, self.uniform = params, dice.uniform
+        self.params = curve.by_name(params)
         self.columns = dict(zip(curve.columns, self.batch.x, strict=True))
         self.first, self.sizes = self.batch.edges[groups], self.batch.sizes[groups]
         along = (*role.carrier.names("column"), *role.reference.names("column"))
-        self.order, self.ranks = self.batch.sorting(curve.columns.index(along[0]) if along else 0)
+        self.order, self.ranks = sampler.sortings[curve.columns.index(along[0]) if along else 0]
 
-    def part(self, draws: Array, role: Role | None = None) -> "_Probe":
-        return _Probe(self.sampler, role or self.role, self._rows[draws], self.groups[draws])
+    def part(self, draws: Array | slice, role: Role | None = None) -> "_Probe":
+        dice = self.dice.part(role is None, draws)
+        return _Probe(self.sampler, role or self.role, self._rows[draws], self.groups[draws], dice)
 
-    def uniform(self) -> Array:
-        return self.rng.random(len(self.groups))
+    def series(self, roles: Sequence[Role]) -> Iterator[tuple[Array, Array, slice, Dice]]:
+        """For each group: its draws, the roles' carriers along its rows, those rows, its dice."""
+        # Draws arrive group by group.
+        cuts = np.flatnonzero(np.diff(self.groups)) + 1
+        for draws in filter(len, np.split(np.arange(len(self.groups)), cuts)):
+            rows = slice(*self.batch.spans[self.groups[draws[0]]])
+            params = {name: values[draws[0]] for name, values in self.params.items()}
+            columns = {name: values[rows] for name, values in self.columns.items()}
+            times = np.array([evaluate(role.carrier, params, columns) for role in roles])
+            yield draws, times, rows, self.dice.part(2, draws)
 
     def spread(self, low: float, high: float) -> Array:
         """Evenly in the logarithm from `low` to `high`, and now and then much further out."""
@@ -95,7 +123,7 @@ class _Probe:
         return np.sqrt(low * high) * np.exp(np.log(high / low) * reach * (self.uniform() - 0.5))
 
     def any_rank(self) -> Array:
-        return self.first + (self.uniform() * self.sizes).astype(np.intp)
+        return self.first + self.dice.below(self.sizes)
 
     def misfit_rank(self) -> Array:
         rows = np.searchsorted(self.sampler.cumulative_misfit, self.groups + self.uniform())
@@ -116,7 +144,7 @@ class _Probe:
         if not node.varies:
             return np.abs(self.at(node, self.first))
         distance = ((self.sizes - 1) ** np.sqrt(self.uniform())).astype(np.intp)
-        start = self.first + (self.uniform() * (self.sizes - distance)).astype(np.intp)
+        start = self.first + self.dice.below(self.sizes - distance)
         order = max(_polynomial_order(node), 1)
         here, there = (np.abs(self.at(node, start + d)) ** (1 / order) for d in (0, distance))
         change = np.abs(there - here)
@@ -136,6 +164,7 @@ class _Probe:
         return np.where(((plus >= minus) == usual) | np.isnan(minus), plus, minus)
 
 
+@lru_cache(maxsize=512)
 def _polynomial_order(node: Node) -> float:
     orders: dict[Node, float] = {}
     for part in (*node.order, node):
@@ -191,16 +220,27 @@ def _rate(probe: _Probe) -> Array:
 
 
 def _frequency(probe: _Probe) -> Array:
-    batch, angular = probe.batch, np.empty(len(probe.groups))
-    # Draws arrive group by group.
-    for part in np.split(np.arange(len(angular)), np.flatnonzero(np.diff(probe.groups)) + 1):
-        rows = slice(*batch.edges[probe.groups[part[0]] :][:2])
-        params = {name: values[part[0]] for name, values in probe.params.items()}
-        columns = {name: values[rows] for name, values in probe.columns.items()}
-        times = evaluate(probe.role.carrier, params, columns)
-        angular[part] = draw_frequencies(times, probe.sampler.residuals[rows], len(part), probe.rng)
+    angular = np.empty(len(probe.groups))
+    for draws, times, rows, dice in probe.series([probe.role]):
+        # What is left of a modulated wave, once some side bands are fitted, has lost its middle.
+        if probe.sampler.structure.having("modulation"):
+            spectrum = Spectrum.of(times[0], probe.batch.y[rows])
+            draw = Spectrum.spacings if probe.role.kind == "modulation" else Spectrum.middles
+        else:
+            spectrum, draw = Spectrum.of(times[0], probe.sampler.residuals[rows]), Spectrum.peaks
+        angular[draws] = draw(spectrum, dice) if spectrum else np.nan
     factor = angular ** (1 / probe.role.degree)
     return np.fmax(probe.solve(factor), probe.solve(-factor))
+
+
+def _plane_wave(probe: _Probe, roles: Sequence[Role]) -> Iterator[Array]:
+    angular = np.empty((len(roles), len(probe.groups)))
+    for draws, times, rows, dice in probe.series(roles):
+        residuals = probe.sampler.residuals[rows]
+        angular[:, draws] = draw_wave_vectors(times, residuals, dice, probe.sampler.second_guess)
+    for role, values in zip(roles, angular, strict=True):
+        factor = np.sign(values) * np.abs(values) ** (1 / role.degree)
+        yield probe.part(slice(None), role).solve(factor)
 
 
 def _exponent(probe: _Probe) -> Array:
@@ -219,16 +259,16 @@ def _size(probe: _Probe) -> Array:
 
 def _unknown(probe: _Probe) -> Array:
     """Try each scale that the data has: those of x, its changes and y, and their ratios."""
-    batch, count = probe.batch, len(probe.groups)
+    batch, ones = probe.batch, np.ones(len(probe.groups))
     y = batch.y[probe.order[probe.misfit_rank()]]
-    scales = [np.ones(count), np.ones(count), y]
+    scales = [ones, ones, y]
     places = y
     if len(batch.x):
-        which = probe.rng.integers(len(batch.x), size=count)
+        which = probe.dice.below(len(batch.x))
         places = batch.x[which, probe.order[probe.misfit_rank()]]
         change = places - batch.x[which, probe.any_rank()]
         scales += [places, change, change / 10, 1 / places, 1 / change, 10 / change, y / change]
-    scale = np.abs(np.choose(probe.rng.integers(len(scales), size=count), scales))
+    scale = np.abs(np.choose(probe.dice.below(len(scales)), scales))
     sized = probe.solve_size(scale * probe.spread(0.2, 5))
     return np.where(probe.uniform() < 0.2, places, sized)
 
@@ -239,7 +279,9 @@ _DRAWS: dict[str, Callable[[_Probe], Array]] = {
     "share": _share,
     "rate": _rate,
     "frequency": _frequency,
+    "modulation": _frequency,
     "exponent": _exponent,
+    "depth": _exponent,
     "base": _base,
     "size": _size,
     "unknown": _unknown,

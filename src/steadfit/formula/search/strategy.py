@@ -1,105 +1,171 @@
-"""Choosing between where the user's start leads and what the search finds, on the samples."""
+"""From each group's rows to its best minimum: the user's start, the search, or both.
 
-from dataclasses import replace
+The search runs on a small sample, and its best fits are compared on a larger one.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from steadfit.core.types import Array
-from steadfit.formula.noise.losses import SQUARED, Loss
-from steadfit.formula.search.rounds import THOROUGH, Effort
-from steadfit.formula.search.symmetry import arrange
+from steadfit.formula.noise.losses import Loss
+from steadfit.formula.search.contest import best_of, displaces, from_search, has_contender
+from steadfit.formula.search.equivalents import Equivalents, distances
+from steadfit.formula.search.haste import in_haste
+from steadfit.formula.search.jumps import place_jumps
+from steadfit.formula.search.rounds import THOROUGH
+from steadfit.formula.search.structure import structure_of
 from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.descent import Descent
-from steadfit.formula.solvers.least_squares import Problem
+from steadfit.formula.solvers.least_squares import LeastSquares
+from steadfit.formula.solvers.residuals import Residuals
 from steadfit.formula.solvers.reweighting import (
-    STEP_LIMIT,
-    Fits,
+    Minima,
     choose,
-    from_search,
+    compared,
     from_start,
-    improves,
-    reweight,
-    total_cost,
-    working_problem,
+    nearest_minima,
 )
 from steadfit.formula.specification import Specification
 
-#: After a start that converged. The search still goes on while the residuals show a pattern.
-_SECOND_OPINION = replace(THOROUGH, patience=0.4)
-_CONTENDER = 1.5  # A fit that costs more than this times the best on the small sample is dropped.
-_PROMOTION_STEPS = 100
-_SOUND_CONDITION = 1e6  # Of scaled JᵀJ. A worse minimum is a valley, and no answer to keep.
+#: Up to a plate's worth of groups, each gets the whole search and full accuracy.
+THOROUGH_GROUPS = 128
+_TRIAL_GROUPS = (
+    32  # If the whole search helps none of so many doubtful groups, the rest go without.
+)
+_FULL_ACCURACY = 1e-19  # Of the cost: what one more step may promise. It leaves about nine digits.
+_FINAL_STEPS = 100
 
 
 class Route(NamedTuple):
-    """Parameters, and how they were reached."""
+    """Each group's parameters, and how they were reached."""
 
-    params: Array
-    #: Other minima, shape (k, p).
-    others: Array
-    ran_out: bool = False
-    start_failed: bool = False
+    fits: Minima
+    #: Whether the search found a better fit than the given start led to.
+    start_failed: Array
     descent: Descent | None = None
+    #: At these or at earlier parameters, if they are at hand.
+    residuals: Residuals | None = None
 
-    @property
-    def finished(self) -> bool:
-        """Whether the solver stopped of its own accord, so that the fit can be judged."""
-        return not self.ran_out and (self.descent is None or self.descent.stop == "converged")
+    @classmethod
+    def to(cls, fits: Minima) -> "Route":
+        return cls(fits, np.zeros(len(fits.status), bool))
+
+    def residuals_of(self, problem: LeastSquares, loss: Loss) -> Residuals:
+        if self.residuals is None or self.residuals.problem is not problem:
+            return Residuals.at(problem, loss, self.fits.params)
+        return self.residuals.updated(self.fits.params)
+
+    def take(self, groups: Array) -> "Route":
+        if len(groups) == len(self.start_failed):
+            return self
+        return Route(self.fits.take(groups), self.start_failed[groups])
 
 
-def find_route(spec: Specification, small: Problem, large: Problem, seed: int) -> Route:
-    """Try the user's start, search, and keep the start's fit unless it is clearly worse."""
-    curve, loss, start, solver = spec.curve, spec.loss, spec.start, spec.solver
-    if curve.linear.all() and loss == SQUARED:
-        return Route(np.clip(0.0, curve.lower, curve.upper), np.empty((0, len(start))))
-
-    def searched(effort: Effort, hint: Array) -> Fits:
-        return _promoted(from_search(small, loss, seed, effort, hint), small, large, loss)
-
-    start_failed = False
-    if solver.search and (np.isnan(start).all() or np.isnan(start[~curve.linear]).any()):
-        fits = searched(THOROUGH, start)
+def find_minima(
+    spec: Specification, small: LeastSquares, large: LeastSquares, seed: int, thorough: bool
+) -> Route:
+    """Without `thorough`, only a group that looks wrong after a short search gets the whole one."""
+    curve, loss, count = spec.curve, spec.loss, len(large.batch)
+    if curve.linear.all() and loss.is_plain:
+        origin = np.zeros((count, len(spec.start)))
+        return Route.to(nearest_minima(large, loss, origin, _FINAL_STEPS, _FULL_ACCURACY))
+    if not spec.solver.search:
+        route = Route.to(from_start(large, loss, spec.start, spec.max_steps))
+    elif thorough:
+        route = _thoroughly(spec, small, large, seed)
     else:
-        fits = own = from_start(large, loss, start, solver.max_steps or STEP_LIMIT)
-        if solver.search:
-            settled = own.status[0] == Status.CONVERGED
-            found = (
-                searched(_SECOND_OPINION, own.params[0]) if settled else searched(THOROUGH, start)
+        route = _hastily(spec, small, large, seed)
+    if jumps := structure_of(curve).jumps and (spec.solver.search or small is not large):
+        placed = place_jumps(route.residuals_of(large, loss).working, route.fits.params)
+        route = route._replace(fits=route.fits._replace(params=placed))
+    here = route.residuals_of(large, loss)
+    fits = arranged(spec, here, route.fits)
+    return route._replace(
+        fits=_polished(spec, large, fits) if thorough or jumps else fits, residuals=here
+    )
+
+
+def arranged(spec: Specification, here: Residuals, fits: Minima) -> Minima:
+    """Of the parameter values that give each group's curve, those that the user will expect."""
+    order, cost = Equivalents.of(here.working, spec.start), here.squares.cost
+    params, others = order.arranged(fits.params, cost, downhill=True), fits.others.copy()
+    everyone = np.arange(len(params))
+    for rank, groups in fits.ranks():
+        costs = np.full(len(params), np.inf)
+        costs[groups] = here.working.solve(others[groups, rank], groups, max_steps=0).cost
+        if not (equal := here.working.same_cost(costs, cost)).any():
+            continue
+        other = order.arranged(others[:, rank], np.where(equal, cost, np.inf))
+        ours, theirs = (_unwanted(order, values, everyone) for values in (params, other))
+        if (swapped := equal & (theirs < ours)).any():
+            others[swapped, rank], params[swapped] = params[swapped], other[swapped]
+    return Minima(params, fits.status, others)
+
+
+def _unwanted(order: Equivalents, params: Array, groups: Array) -> Array:
+    """The faults, then the distance from the start, and last a rule that holds in any units."""
+    curve = order.problem.curve
+    telling = ~(curve.linear | curve.among(structure_of(curve).periods))
+    logs = np.log(np.abs(params[:, telling])).sum(axis=1)
+    return order.faults(params, groups) + 1e-5 * distances(params, order.start) + 1e-12 * logs
+
+
+def _thoroughly(spec: Specification, small: LeastSquares, large: LeastSquares, seed: int) -> Route:
+    loss = spec.loss
+
+    def searched(hint: Array) -> Minima:
+        fits = from_search(small, loss, seed, THOROUGH, hint)
+        if small is not large:
+            fits = nearest_minima(large, loss, fits.params, _FINAL_STEPS)._replace(
+                others=fits.others
             )
-            start_failed = _has_failed(large, loss, own, found)
-            fits = choose(np.array([start_failed]), found, own)
-    working = working_problem(large, loss, fits.params)
-    cost = total_cost(working, SQUARED, working.fitted(fits.params))
-    others = fits.others[0][np.isfinite(fits.others[0]).all(axis=1)]
-    ran_out = solver.max_steps is not None and fits.status[0] == Status.STEP_LIMIT
-    return Route(arrange(working, fits.params, cost, start)[0], others, ran_out, start_failed)
+        return best_of(large, loss, fits)
+
+    if not spec.has_start:
+        return Route.to(searched(spec.start))
+    own = from_start(large, loss, spec.start, spec.max_steps)
+    found = searched(np.where((own.status == Status.CONVERGED)[:, None], own.params, spec.start))
+    failed = displaces(large, loss, found, own)
+    return Route(choose(failed, found, own), failed)
 
 
-def _has_failed(problem: Problem, loss: Loss, own: Fits, searched: Fits) -> bool:
-    """A start says which minimum is meant, so a sound one gives way only to a significant gain."""
-    if not improves(problem, loss, searched.params, own.params)[0]:
-        return False
-    dof = len(problem.batch.y) - own.params.shape[1]
-    if own.status[0] != Status.CONVERGED or loss != SQUARED or dof < 1:
-        return True
-    both = problem.solve(np.vstack([own.params, searched.params]), project=False, curvature=True)
-    with np.errstate(all="ignore"):
-        lengths = np.sqrt(np.diag(both.curvature[0]))
-        scaled = np.nan_to_num(both.curvature[0] / lengths / lengths[:, None])
-        significant = both.cost[0] > both.cost[1] * (1 + special.fdtri(1, dof, 0.95) / dof)
-    return bool(significant or np.linalg.cond(scaled) > _SOUND_CONDITION)
+def _hastily(spec: Specification, small: LeastSquares, large: LeastSquares, seed: int) -> Route:
+    fits, failed, residuals, odd, doubtful = in_haste(spec, small, seed)
+    if small is not large:
+        fits = nearest_minima(large, spec.loss, fits.params, spec.max_steps)._replace(
+            others=fits.others
+        )
+    # A doubt that many groups share is usually the fault of the formula, or of the noise.
+    usual = np.flatnonzero(doubtful & ~odd)
+    tried = np.zeros(len(odd), bool)
+    tried[usual[:: len(usual) // _TRIAL_GROUPS + 1]] = True
+    for chosen in (odd | tried, doubtful & ~odd & ~tried):
+        if len(groups := np.flatnonzero(chosen)) == 0:
+            break
+        part, before = large.take(groups), fits.take(groups)
+        alone = _thoroughly(spec, part if small is large else small.take(groups), part, seed)
+        after, earlier = compared(part, spec.loss, alone.fits.params, before.params)
+        protected = spec.has_start & ~alone.start_failed
+        missed = np.where(
+            protected, displaces(part, spec.loss, before, alone.fits), earlier < after
+        )
+        fits = fits.with_groups(groups, choose(missed, before, alone.fits))
+        failed[groups] = alone.start_failed | (missed & spec.has_start)
+        if not ((after != earlier) | has_contender(part, spec.loss, alone.fits))[
+            tried[groups]
+        ].any():
+            break
+    return Route(fits, failed, residuals=residuals)
 
 
-def _promoted(fits: Fits, small: Problem, large: Problem, loss: Loss) -> Fits:
-    """The best of the small sample's fits, as the large sample judges them."""
-    if small is large or fits.status[0] == Status.INVALID:
+def _polished(spec: Specification, problem: LeastSquares, fits: Minima) -> Minima:
+    """Solve to full accuracy, except where the user has limited the steps and they ran out."""
+    stopped = (fits.status == Status.STEP_LIMIT) & (spec.solver.max_steps is not None)
+    groups = np.flatnonzero(~stopped & (fits.status != Status.INVALID))
+    if len(groups) == 0:
         return fits
-    starts = np.vstack([fits.params, fits.others[0]])
-    scored = working_problem(small, loss, fits.params).solve(starts, project=False, max_steps=0)
-    contenders = starts[scored.cost <= _CONTENDER * scored.cost[0]]
-    solved = working_problem(large, loss, fits.params).solve(contenders, max_steps=_PROMOTION_STEPS)
-    order = solved.cost.argsort()
-    best = Fits(solved.params[order[:1]], solved.status[order[:1]], solved.params[None, order[1:]])
-    return reweight(large, loss, best)
+    exact = nearest_minima(
+        problem.take(groups), spec.loss, fits.params[groups], _FINAL_STEPS, _FULL_ACCURACY
+    )
+    return fits.with_groups(groups, exact._replace(others=fits.others[groups]))

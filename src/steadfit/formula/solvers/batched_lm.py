@@ -1,8 +1,8 @@
 """Compiled Levenberg–Marquardt for a batch of problems, each a range of rows and a start.
 
 One kernel serves many starts on one table and one start on each of many groups. It sees the model
-only through *passes*: C functions that give the sums of products of the residual and the columns
-of the Jacobian, as the lower triangle of a matrix whose first row and column are the residual's.
+only through passes that give the sums of products of the residual and the columns of the Jacobian.
+The first row and column of that matrix are the residual's.
 Parameters are numbered with the linear ones first.
 
 With `projected` linear parameters this is variable projection in Kaufman's form: they are solved
@@ -10,17 +10,14 @@ for exactly at every trial point, and only the others are damped.
 """
 
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import njit, types
-from numba.extending import intrinsic
+from numba import njit
 
-from steadfit.core.compute.compiling import cached
 from steadfit.core.types import Array
+from steadfit.formula.curves.passes import call_pass, kernel
 
-kernel = cached(njit, nogil=True, error_model="numpy")
 inner = njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 _FIRST_DAMPING = 1e-3
@@ -30,6 +27,8 @@ _FASTEST_RELIEF = 0.05  # What a step that the model predicted well multiplies t
 _SCALE_MEMORY = 0.5  # A parameter whose effect fades stays damped for a few steps, or it runs off.
 _LEAST_SCALE = 1e-10  # Damps a parameter whose effect the projected ones can wholly replace.
 _SMALLEST_PIVOT = 1e-15  # Relative to its diagonal entry, a smaller pivot is rounding error.
+# Of the cost: a gain that rounding can hide, and the rise that such a step may then seem to bring.
+_UNRESOLVED, _BLUR = 1e-12, 1e-10
 
 
 class Status(IntEnum):
@@ -39,7 +38,7 @@ class Status(IntEnum):
     INVALID = 3  # The formula is not finite at the start.
 
 
-class Task(NamedTuple):
+class Orders(NamedTuple):
     """What the problems of a batch have in common."""
 
     full: tuple[int, int]  # The addresses of the pass with all columns, and of its context.
@@ -63,25 +62,8 @@ class _Scratch(NamedTuple):
     pinned: Array
 
 
-@intrinsic
-def _call(typing: Any, addresses: Any, params: Any, first: Any, end: Any, out: Any) -> Any:
-    """Run a pass over the rows from `first` to `end`, into the matrix `out`."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        vector = context.make_array(params)(context, builder, args[1])
-        matrix = context.make_array(out)(context, builder, args[4])
-        pass_context = builder.inttoptr(builder.extract_value(args[0], 1), vector.data.type)
-        stride = builder.extract_value(matrix.shape, 1)
-        operands = [pass_context, vector.data, args[2], args[3], matrix.data, stride]
-        kind = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
-        function = builder.inttoptr(builder.extract_value(args[0], 0), kind.as_pointer())
-        builder.call(function, operands)
-
-    return types.void(addresses, params, types.intp, types.intp, out), lower
-
-
 @inner
-def _factorise(sums: Array, size: int, damping: float, task: Task, work: _Scratch) -> None:
+def _factorise(sums: Array, size: int, damping: float, orders: Orders, work: _Scratch) -> None:
     """LDLᵀ of the damped normal equations, with the right side carried along in column 0.
 
     The damping is in proportion to each parameter's effect once the projected ones have adapted.
@@ -96,7 +78,7 @@ def _factorise(sums: Array, size: int, damping: float, task: Task, work: _Scratc
             for i in range(1, size + 1):
                 factor[i, 0] -= sums[max(i, k), min(i, k)] * work.step[k - 1]
     for k in range(1, size + 1):
-        if k == task.projected + 1:
+        if k == orders.projected + 1:
             for i in range(k, size + 1):
                 work.scale[i - 1] = max(work.scale[i - 1], factor[i, i], _LEAST_SCALE * sums[i, i])
                 factor[i, i] += damping * work.scale[i - 1]
@@ -110,18 +92,20 @@ def _factorise(sums: Array, size: int, damping: float, task: Task, work: _Scratc
 
 
 @inner
-def _step(sums: Array, size: int, damping: float, at: Array, task: Task, work: _Scratch) -> float:
+def _step(
+    sums: Array, size: int, damping: float, at: Array, orders: Orders, work: _Scratch
+) -> float:
     """Find a step from `at` in the first `size` parameters, and return its expected gain.
 
     A parameter that would cross a bound is pinned to it, and the others are solved for again.
     """
     step, pinned, factor = work.step, work.pinned, work.factor
     for k in range(size):
-        value, pull = at[task.order[k]], sums[k + 1, 0]
-        blocked = value <= task.lower[k] if pull < 0 else value >= task.upper[k]
-        step[k], pinned[k] = 0.0, task.held[k] or blocked
+        value, pull = at[orders.order[k]], sums[k + 1, 0]
+        blocked = value <= orders.lower[k] if pull < 0 else value >= orders.upper[k]
+        step[k], pinned[k] = 0.0, orders.held[k] or blocked
     while True:
-        _factorise(sums, size, damping, task, work)
+        _factorise(sums, size, damping, orders, work)
         worst, share, shortened = -1, 1.0, 0.0
         for k in range(size - 1, -1, -1):
             if pinned[k]:
@@ -130,7 +114,7 @@ def _step(sums: Array, size: int, damping: float, at: Array, task: Task, work: _
             for i in range(k + 1, size):
                 total -= 0.0 if pinned[i] else factor[i + 1, k + 1] * step[i]
             step[k] = total * factor[k + 1, k + 1]
-            room = (task.lower[k] if step[k] < 0 else task.upper[k]) - at[task.order[k]]
+            room = (orders.lower[k] if step[k] < 0 else orders.upper[k]) - at[orders.order[k]]
             if abs(room) < share * abs(step[k]):
                 worst, share, shortened = k, abs(room / step[k]), room
         if worst < 0:
@@ -146,33 +130,35 @@ def _step(sums: Array, size: int, damping: float, at: Array, task: Task, work: _
 
 
 @inner
-def _move(params: Array, size: int, task: Task, step: Array) -> None:
+def _move(params: Array, size: int, orders: Orders, step: Array) -> None:
     for k in range(size):
-        at = task.order[k]
-        params[at] = min(max(params[at] + step[k], task.lower[k]), task.upper[k])
+        at = orders.order[k]
+        params[at] = min(max(params[at] + step[k], orders.lower[k]), orders.upper[k])
 
 
 @inner
-def _project(params: Array, first: int, end: int, task: Task, work: _Scratch) -> float:
+def _project(params: Array, first: int, end: int, orders: Orders, work: _Scratch) -> float:
     """Set the linear parameters to their best values, and return the cost there."""
-    _call(task.linear, params, first, end, work.trial_sums)
-    gain = _step(work.trial_sums, task.projected, 0.0, params, task, work)
+    call_pass(orders.linear, params, first, end, work.trial_sums)
+    gain = _step(work.trial_sums, orders.projected, 0.0, params, orders, work)
     if not (np.isfinite(gain) and np.isfinite(work.trial_sums[0, 0])):
         return np.inf
-    _move(params, task.projected, task, work.step)
+    _move(params, orders.projected, orders, work.step)
     return abs(work.trial_sums[0, 0] - gain)
 
 
 @inner
-def _try_step(params: Array, first: int, end: int, task: Task, work: _Scratch) -> float:
-    """Take the step if it lowers the cost, and return by how much it does."""
-    size, cost = len(params), work.sums[0, 0]
+def _try_step(
+    params: Array, first: int, end: int, orders: Orders, work: _Scratch, cost: float
+) -> float:
+    """Take the step if it ends below `cost`, and return by how much it does."""
+    size = len(params)
     for k in range(size):
         work.trial[k] = params[k]
-    _move(work.trial, size, task, work.step)
-    if task.projected and _project(work.trial, first, end, task, work) > 2 * cost:
+    _move(work.trial, size, orders, work.step)
+    if orders.projected and _project(work.trial, first, end, orders, work) > 2 * cost:
         return 0.0
-    _call(task.full, work.trial, first, end, work.trial_sums)
+    call_pass(orders.full, work.trial, first, end, work.trial_sums)
     if not work.trial_sums[0, 0] < cost:
         return 0.0
     for k in range(size):
@@ -185,33 +171,43 @@ def _try_step(params: Array, first: int, end: int, task: Task, work: _Scratch) -
 
 
 @inner
-def _descend(params: Array, first: int, end: int, task: Task, work: _Scratch) -> tuple[float, int]:
+def _descend(
+    params: Array, first: int, end: int, orders: Orders, work: _Scratch
+) -> tuple[float, int]:
     """Improve `params` in place, and return the cost and the status."""
-    if task.projected:
-        cost = _project(params, first, end, task, work)
+    if orders.projected:
+        cost = _project(params, first, end, orders, work)
         if cost == np.inf:
             return cost, Status.INVALID.value
-        if task.max_steps == 0:
+        if orders.max_steps == 0:
             return cost, Status.STEP_LIMIT.value
-    _call(task.full if task.max_steps else task.linear, params, first, end, work.sums)
+    call_pass(orders.full if orders.max_steps else orders.linear, params, first, end, work.sums)
     if not np.isfinite(work.sums[0, 0]):
         return np.inf, Status.INVALID.value
     for k in range(len(params)):
         work.scale[k] = 0.0
-    damping, growth = _FIRST_DAMPING, 2.0
-    for _ in range(task.max_steps):
+    damping, growth, trusted = _FIRST_DAMPING, 2.0, np.inf
+    for _ in range(orders.max_steps):
         cost = work.sums[0, 0]
-        expected = _step(work.sums, len(params), damping, params, task, work)
-        if 0 <= expected <= task.tolerance * cost or damping > _MOST_DAMPING:
+        expected = _step(work.sums, len(params), damping, params, orders, work)
+        if 0 <= expected <= max(orders.tolerance, _UNRESOLVED) * cost or damping > _MOST_DAMPING:
             if growth > 2:
                 return cost, Status.STALLED.value
             # The step may be small only because it is damped.
             damping = _LEAST_DAMPING
-            expected = _step(work.sums, len(params), damping, params, task, work)
-            if 0 <= expected <= 2 * task.tolerance * cost:
+            expected = _step(work.sums, len(params), damping, params, orders, work)
+            if 0 <= expected <= 2 * orders.tolerance * cost:
                 return cost, Status.CONVERGED.value
-        gain = _try_step(params, first, end, task, work) if expected > 0 else 0.0
-        if gain > 0:  # Nielsen's rule.
+        # The last digits are found by the slopes alone, for as long as the steps shrink.
+        on_trust = 0 < expected <= 2 * _UNRESOLVED * cost
+        gain = 0.0
+        if 0 < expected < (trusted if on_trust else np.inf):
+            gain = _try_step(params, first, end, orders, work, cost * (1 + _BLUR * on_trust))
+        if on_trust:
+            if gain == 0:
+                return cost, Status.CONVERGED.value
+            trusted = expected
+        elif gain > 0:  # Nielsen's rule.
             relief = max(_FASTEST_RELIEF, 1 - (2 * gain / expected - 1) ** 3)
             damping, growth = max(damping * relief, _LEAST_DAMPING), 2.0
         else:
@@ -221,25 +217,24 @@ def _descend(params: Array, first: int, end: int, task: Task, work: _Scratch) ->
 
 @kernel
 def solve_each(
-    task: Task, work: _Scratch, rows: Array, params: Array, cost: Array, status: Array, sums: Array
+    orders: Orders,
+    work: _Scratch,
+    rows: Array,
+    params: Array,
+    cost: Array,
+    status: Array,
+    sums: Array,
 ) -> None:
     """Solve problem i on the rows from rows[i, 0] to rows[i, 1], from and into params[i].
 
     `sums` gets each problem's last sums of products, unless it is empty.
     """
     for i in range(len(params)):
-        cost[i], status[i] = _descend(params[i], rows[i, 0], rows[i, 1], task, work)
+        cost[i], status[i] = _descend(params[i], rows[i, 0], rows[i, 1], orders, work)
         if len(sums):
             for j in range(len(work.sums)):
                 for k in range(j + 1):
                     sums[i, j, k] = sums[i, k, j] = work.sums[j, k]
-
-
-@kernel
-def run_each(addresses: tuple[int, int], rows: Array, params: Array, out: Array) -> None:
-    """Run a pass on the rows from rows[i, 0] to rows[i, 1] with params[i], for each i."""
-    for i in range(len(params)):
-        _call(addresses, params[i], rows[i, 0], rows[i, 1], out)
 
 
 def scratch(size: int) -> _Scratch:

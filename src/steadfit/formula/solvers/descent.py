@@ -1,5 +1,6 @@
 """Batch gradient descent and Adam, on the cost Σ(y − f)² / 2n and its true gradient."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -11,10 +12,13 @@ from steadfit.core.metrics import relative_errors
 from steadfit.core.progress import task
 from steadfit.core.settings import check_number, seed_of
 from steadfit.core.types import Array
-from steadfit.formula.solvers.streamed_lm import Objective
-from steadfit.formula.specification import Specification
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.curve import Curve, Trial
+from steadfit.formula.noise.losses import Loss
+from steadfit.formula.solvers.settings import Solver
+from steadfit.formula.solvers.streamed_lm import SummedLoss
 
-STEP_LIMIT = 10_000
+_STEP_LIMIT = 10_000
 _FIRST_RATE = 0.1
 _ADAM_RATE = 0.02
 _ADAM_MEMORY = 0.9, 0.999  # Of the gradient and of its square: Kingma and Ba's values.
@@ -22,6 +26,10 @@ _GROWTH = 1.1  # Of a rate that adapts, after each step that helps.
 _CHECK_EVERY = 50  # A check for convergence costs several steps.
 _CONVERGED = 1e-14  # Of the cost: what is left to gain.
 _DIVERGED = 1e12  # Times the first cost: no step comes back from there.
+
+
+#: Turns values of the formula's left side, given the columns, into values of the target.
+Converter = Callable[[Array, Array], Array]
 
 
 class _Slope(NamedTuple):
@@ -72,22 +80,27 @@ class _Adam(_Plain):
         return -self.rate * self.mean / (1 - first**self.count) / size
 
 
-def descend(objective: Objective, spec: Specification) -> Descent:
+def descend(
+    objective: SummedLoss, settings: Solver, start: Array, in_target_units: Converter
+) -> Descent:
     """Descend from the given start, or from 1."""
-    settings, curve = spec.solver, spec.curve
+    curve = objective.curve
+    measured = in_target_units if settings.target_mape is not None else None
     if settings.name == "adam":
         rule: _Plain = _Adam(settings.learning_rate or _ADAM_RATE)
     else:
         rule = _Plain(settings.learning_rate) if settings.learning_rate else _Adaptive(_FIRST_RATE)
 
     def slope_at(params: Array) -> _Slope:
-        cost, gradient, mape = objective.rows.sum(partial(_chunk_slope, spec, params))
+        cost, gradient, mape = objective.rows.sum(
+            partial(_chunk_slope, curve, objective.loss, measured, params)
+        )
         count = objective.rows.n_rows
         return _Slope(cost / count, gradient / count, mape / count)
 
-    params = best = np.clip(np.nan_to_num(spec.start, nan=1.0), curve.lower, curve.upper)
+    params = best = np.clip(np.nan_to_num(start, nan=1.0), curve.lower, curve.upper)
     here = slope_at(params)
-    history, lowest, limit = [here.cost], here.cost, settings.max_steps or STEP_LIMIT
+    history, lowest, limit = [here.cost], here.cost, settings.max_steps or _STEP_LIMIT
     with task("Descending", limit) as advance, np.errstate(all="ignore"):
         while True:
             if not here.cost <= _DIVERGED * history[0] or here.cost == np.inf:
@@ -111,21 +124,25 @@ def descend(objective: Objective, spec: Specification) -> Descent:
             advance(1)
 
 
-def _has_converged(objective: Objective, params: Array) -> bool:
+def _has_converged(objective: SummedLoss, params: Array) -> bool:
     point = objective.at(params)
     return point.gain <= _CONVERGED * point.cost + point.rounding
 
 
+@np.errstate(all="ignore")
 def _chunk_slope(
-    spec: Specification, params: Array, x: Array, y: Array, w: Array, _: Array
+    curve: Curve, loss: Loss, measured: Converter | None, params: Array, batch: Batch
 ) -> _Slope:
-    with np.errstate(all="ignore"):
-        derivatives = spec.curve.derivatives(params, x.T)
-        f, mape = derivatives[0], 0.0
-        if spec.solver.target_mape is not None and len(y):
-            mape = relative_errors(spec.in_target_units(y, x.T), spec.in_target_units(f, x.T)).sum()
-        gradient = derivatives[1:] @ ((f - y) * spec.loss.weights(y, f, w) ** 2)
-        return _Slope(spec.loss.cost(y, f, w).sum() / 2, gradient, mape)
+    trial = Trial(curve, batch, params[None])
+    working, mape = loss.working(trial), 0.0
+    fitted, *slopes = curve.derivatives(trial.params, working)
+    if measured:
+        mape = relative_errors(measured(batch.y, batch.x), measured(fitted, batch.x)).sum()
+    misses = working.weighted(fitted - working.y)
+    gradient = np.reshape(slopes, (len(params), batch.n_rows)) @ working.weighted(misses)
+    return _Slope(
+        (misses @ misses if loss.is_plain else loss.cost(trial).sum()) / 2, gradient, mape
+    )
 
 
 def add_noise(values: ArrayLike, offset: float, random_state: Any = 0) -> Array:

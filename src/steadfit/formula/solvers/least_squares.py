@@ -1,6 +1,6 @@
 """A curve and a batch of data, and the compiled solver's Python face."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,8 +8,10 @@ import numpy as np
 
 from steadfit.core.compute.threads import Threads
 from steadfit.core.types import Array
-from steadfit.formula.curves.curve import Batch, Curve, row_ranges
-from steadfit.formula.solvers.batched_lm import Task, scratch, solve_each
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.curve import Curve, Trial
+from steadfit.formula.solvers.batched_lm import Orders, scratch, solve_each
+from steadfit.formula.solvers.kernels import inverse_roots
 
 # The rows × parameters × steps of one task: about a millisecond, which repays a thread's wake-up.
 _TASK_WORK = 2_000_000
@@ -23,12 +25,14 @@ class Solutions(NamedTuple):
 
     params: Array  # (m, p)
     cost: Array  # (m,): the weighted residual sum of squares, or inf
-    status: Array  # (m,): a `levenberg.Status`
-    curvature: Array  # (m, p, p): JᵀJ of the weighted Jacobian, if it was asked for
+    status: Array  # (m,): a `batched_lm.Status`
+    #: JᵀJ (m, p, p) and Jᵀr (m, p) of the weighted rows, if they were asked for.
+    curvature: Array
+    pull: Array
 
 
 @dataclass(frozen=True)
-class Problem:
+class LeastSquares:
     """Weighted least squares for each group of a batch."""
 
     curve: Curve
@@ -46,19 +50,19 @@ class Problem:
         tolerance: float = 1e-12,
         curvature: bool = False,
     ) -> Solutions:
-        """Run Levenberg–Marquardt from starts[i] on the group groups[i], which by default is 0.
+        """Run Levenberg–Marquardt from starts[i] on the group groups[i], which by default is i.
 
         With `project`, the linear parameters need no start. With `max_steps=0`, nothing else is
         moved, so the call only scores the starts. `held` (p,) marks parameters to leave alone.
         """
         curve, size = self.curve, len(self.curve.parameters)
-        params = np.ascontiguousarray(
-            np.clip(np.atleast_2d(starts), curve.lower, curve.upper), float
-        )
+        params = np.ascontiguousarray(np.minimum(np.maximum(starts, curve.lower), curve.upper))
         count = len(params)
-        rows = self._ranges[np.zeros(count, np.intp) if groups is None else groups]
+        rows = self.batch.spans if groups is None else self.batch.spans[groups]
+        if params.shape != (len(rows), size):
+            raise ValueError("The starts do not match the groups or the curve.")
         cost, status = np.empty(count), np.empty(count, np.int8)
-        sums = np.empty((count if curvature else 0, size + 1, size + 1))
+        sums = np.zeros((count if curvature else 0, size + 1, size + 1))
         order = curve.order
         held = np.zeros(size, bool) if held is None else held
         limits = order, curve.lower[order], curve.upper[order], held[order]
@@ -66,42 +70,41 @@ class Problem:
 
         def run(part: slice) -> None:
             with curve.sums(self.batch, False) as full, curve.sums(self.batch, True) as linear:
-                task = Task(full, linear, *limits, *settings)
+                orders = Orders(full, linear, *limits, *settings)
                 outputs = params[part], cost[part], status[part], sums[part]
-                solve_each(task, scratch(size), rows[part], *outputs)
+                solve_each(orders, scratch(size), rows[part], *outputs)
 
-        work = int((rows[:, 1] - rows[:, 0]).sum()) * size * min(max_steps + 1, _USUAL_STEPS)
-        length = max(count * _TASK_WORK // max(work, 1), 1)
+        work = self.batch.n_rows // len(self.batch) * size * min(max_steps + 1, _USUAL_STEPS)
+        length = max(_TASK_WORK // max(work, 1), 1)
         parts = [slice(first, first + length) for first in range(0, count, length)]
-        if self.threads is None:
+        if self.threads is None or len(parts) == 1 or not curve.thread_safe:
             for part in parts:
                 run(part)
         else:
             self.threads.map(run, parts)
-        back = 1 + np.argsort(order)
-        return Solutions(params, cost, status, sums[:, back[:, None], back])
+        back = 1 + order.argsort()
+        return Solutions(params, cost, status, sums[:, back[:, None], back], sums[:, 0, back])
 
-    def fitted(self, params: Array) -> Array:
-        """The curve at each row, given parameters of shape (groups, p)."""
-        return self.curve.values(params, self.batch.x, self.batch.edges)
+    def measure(self, params: Array, groups: Array | None = None) -> Solutions:
+        """The cost, curvature and pull at these parameters, which are not moved."""
+        held = np.ones(params.shape[1], bool)
+        return self.solve(params, groups, project=False, held=held, max_steps=1, curvature=True)
 
-    def residuals(self, params: Array) -> Array:
-        """The weighted residuals, given parameters of shape (groups, p)."""
-        return self.batch.weighted(self.batch.y - self.fitted(params))
+    def trial(self, params: Array) -> Trial:
+        return Trial(self.curve, self.batch, params)
 
-    def take(self, groups: Array) -> "Problem":
+    def on(self, batch: Batch) -> "LeastSquares":
+        """The same curve on other rows, or on these with other weights."""
+        return self if batch is self.batch else LeastSquares(self.curve, batch, self.threads)
+
+    def take(self, groups: Array) -> "LeastSquares":
         """The problem of only these groups, which must be in rising order."""
-        batch = self.batch.take(groups)
-        return self if batch is self.batch else replace(self, batch=batch)
+        return self.on(self.batch.take(groups))
 
-    def reweighted(self, weight: Array) -> "Problem":
-        return replace(self, batch=Batch.of(self.batch.x, self.batch.y, weight, self.batch.edges))
-
-    def same_cost(self, first: Array, second: Array, groups: Array) -> Array:
+    def same_cost(self, first: Array, second: Array, groups: Array | slice = slice(None)) -> Array:
         """Whether two costs of these groups differ by no more than a solver leaves open."""
         least, rounding = np.minimum(first, second), self.rounding_cost[groups]
-        with np.errstate(all="ignore"):
-            slack = _SAME_COST * least + np.sqrt(least) * np.sqrt(rounding) + rounding
+        slack = _SAME_COST * least + np.sqrt(least) * np.sqrt(rounding) + rounding
         return np.isfinite(least) & (np.maximum(first, second) <= least + slack)
 
     @cached_property
@@ -109,6 +112,12 @@ class Problem:
         """For each group, the cost below which a fit is exact and costs cannot be compared."""
         return self.batch.per_group((_ROUNDING * self.batch.weighted(self.batch.y)) ** 2)
 
-    @cached_property
-    def _ranges(self) -> Array:
-        return row_ranges(self.batch.edges, len(self.batch.y))
+
+def covariance_roots(curvature: Array, free: Array) -> tuple[Array, Array]:
+    """R with R·Rᵀ the inverse of each curvature's `free` (groups, p) part, shape (groups, p, p).
+
+    Also gives the most that correlation multiplies a variance by, which is inf where it is singular.
+    """
+    root, inflation = np.zeros(curvature.shape), np.empty(len(curvature))
+    inverse_roots(np.ascontiguousarray(curvature), np.ascontiguousarray(free), root, inflation)
+    return root, inflation

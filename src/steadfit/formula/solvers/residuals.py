@@ -1,112 +1,193 @@
 """What each group's fit leaves over. Each measure is computed once, when it is first asked for."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from steadfit.core.data.chunks import read_only
 from steadfit.core.types import Array
-from steadfit.formula.curves.curve import Batch
-from steadfit.formula.groups.kernels import residual_sums
-from steadfit.formula.inference.goodness import OUTLIER_SCALES
-from steadfit.formula.noise.losses import SQUARED, Loss, Robust
-from steadfit.formula.patterns import serial_scores
-from steadfit.formula.solvers.least_squares import Problem
-from steadfit.formula.solvers.reweighting import total_cost
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.curve import Trial
+from steadfit.formula.noise.losses import SQUARED, Loss
+from steadfit.formula.solvers.kernels import order_sums, square_sums
+from steadfit.formula.solvers.least_squares import LeastSquares, Solutions
+from steadfit.formula.solvers.records import patched
 
+_FEW_MOVED = 0.6
 _UNUSUAL = 5.0  # In standard deviations of a variance, how far above the other groups' is odd.
+
+
+class Squares(NamedTuple):
+    """Each group's weighted sums."""
+
+    cost: Array  # Of the squared residuals.
+    mean: Array  # The best constant...
+    constant_cost: Array  # ...and what it would cost.
+    relative: Array  # Of |y − f| / |y|, unweighted.
+
+    @classmethod
+    def of(cls, batch: Batch, fitted: Array) -> "Squares":
+        out = np.empty((4, len(batch)))
+        weight = np.empty(0) if batch.weight is None else batch.weight
+        square_sums(*map(read_only, (batch.y, fitted, weight, batch.edges)), out)
+        return cls(*out)
+
+
+class Signs(NamedTuple):
+    """How far each group's residuals are from looking like even noise, taken in one order."""
+
+    #: The correlation of neighbours, by von Neumann's ratio, and of next neighbours but one.
+    serial: Array
+    second: Array
+    #: How much more the means of runs of rows vary than noise would, as a normal score, at the
+    #: length of run where that is clearest.
+    slow: Array
+    largest: Array  # The largest square.
+    #: How much the roughness grows with the curve, as a score that is about 1 for even noise.
+    growth: Array
+
+    @classmethod
+    def of(
+        cls, batch: Batch, misses: Array, fitted: Array, order: Array | slice | None = None
+    ) -> "Signs":
+        """By default the order is that of the first column."""
+        rows = batch.along(0) if order is None else order
+        misses, fitted = misses[rows], fitted[rows]
+        out, running = np.empty((5, len(batch))), np.empty(batch.sizes.max() + 1)
+        order_sums(*map(read_only, (misses, fitted, batch.edges)), running, out)
+        return cls(*out)
+
+
+def signs_by_column(batch: Batch, misses: Array, fitted: Array) -> Iterator[Signs]:
+    for position in range(len(batch.x)):
+        yield Signs.of(batch, misses, fitted, batch.along(position))
 
 
 @dataclass(frozen=True)
 class Residuals:
-    problem: Problem
-    #: With each group's scale, if it has one.
+    problem: LeastSquares
+    #: Adapted to the trial.
     loss: Loss
-    fitted: Array  # (rows,)
+    trial: Trial
 
     @classmethod
-    def at(cls, problem: Problem, loss: Loss, params: Array) -> "Residuals":
-        fitted = problem.fitted(params)
-        return cls(problem, loss.rescaled(problem.batch, fitted, params.shape[1]), fitted)
+    def at(cls, problem: LeastSquares, loss: Loss, params: Array) -> "Residuals":
+        trial = problem.trial(params)
+        return cls(problem, loss.adapted(trial), trial)
+
+    @classmethod
+    def solved(cls, problem: LeastSquares, found: Solutions) -> "Residuals":
+        """Under plain least squares, where the solver has left its last curvature."""
+        residuals = cls.at(problem, SQUARED, found.params)
+        vars(residuals)["bowl"] = found
+        return residuals
+
+    def moved(self, params: Array) -> "Residuals":
+        """At other parameters, with the loss adapted as it is."""
+        return Residuals(self.problem, self.loss, self.problem.trial(params))
+
+    def updated(self, params: Array) -> "Residuals":
+        """As `at`. Where few groups have moved, what is known of the others is not found again."""
+        groups = np.flatnonzero((params != self.params).any(axis=1))
+        if len(groups) == 0:
+            return self
+        fresh = Residuals.at(self.problem, self.loss, params)
+        if self.loss.is_plain and len(groups) < _FEW_MOVED * len(params):
+            part = Residuals.at(self.problem.take(groups), self.loss, params[groups])
+            rows = self.problem.batch.rows_of(groups)
+            vars(fresh.trial)["fitted"] = patched(rows, self.trial.fitted, part.trial.fitted)
+            for name in vars(self).keys() & {"squares", "signs", "bowl"}:
+                vars(fresh)[name] = patched(groups, getattr(self, name), getattr(part, name))
+        return fresh
+
+    def take(self, groups: Array) -> "Residuals":
+        problem = self.problem.take(groups)
+        if problem is self.problem:
+            return self
+        return Residuals(problem, self.loss.take(groups), problem.trial(self.params[groups]))
 
     @property
-    def terms(self) -> tuple[Array, Array, Array]:
-        """What a loss's methods take."""
-        batch = self.problem.batch
-        return batch.y, self.fitted, batch.weighted(np.ones(1))
+    def params(self) -> Array:
+        return self.trial.params
 
     @cached_property
-    def working(self) -> Problem:
+    def working(self) -> LeastSquares:
         """The least-squares problem that stands in for the loss near this fit."""
-        if self.loss == SQUARED:
-            return self.problem
-        return self.problem.reweighted(self.loss.weights(*self.terms))
+        return self.problem.on(self.loss.working(self.trial))
 
-    @cached_property
+    @property
     def weighted(self) -> Array:
-        return self.working.batch.weighted(self.problem.batch.y - self.fitted)
+        """The residuals of that problem."""
+        return self.working.batch.weighted(self.working.batch.y - self.trial.fitted)
 
     @cached_property
-    def _sums(self) -> Array:
-        return _sums(self.working.batch, self.fitted)
+    def squares(self) -> Squares:
+        return Squares.of(self.working.batch, self.trial.fitted)
 
-    @property
+    @cached_property
+    def bowl(self) -> Solutions:
+        """The curvature and pull of that problem."""
+        return self.working.measure(self.params)
+
+    @cached_property
+    def tamed(self) -> Batch:
+        return self.loss.tamed(self.trial, self.working.batch)
+
+    @cached_property
+    def tamed_squares(self) -> Squares:
+        if self.tamed is self.working.batch:
+            return self.squares
+        return Squares.of(self.tamed, self.trial.fitted)
+
+    @cached_property
+    def signs(self) -> Signs:
+        misses = self.tamed.weighted(self.tamed.y - self.trial.fitted)
+        return Signs.of(self.problem.batch, misses, self.trial.fitted)
+
+    @cached_property
     def cost(self) -> Array:
-        """The weighted sum of squares."""
-        return self._sums[0]
-
-    @property
-    def largest(self) -> Array:
-        """The largest of those squares."""
-        return self._sums[1]
-
-    @property
-    def constant_cost(self) -> Array:
-        """What the best constant would cost."""
-        return self._sums[2]
-
-    @cached_property
-    def serial(self) -> Array:
-        return serial_scores(self.problem.batch, self.weighted)
-
-    def deviance(self) -> Array:
-        """What the loss minimises, which for least squares is χ²."""
-        return total_cost(self.problem, self.loss, self.fitted)
-
-    def unweighted(self) -> tuple[Array, Array]:
-        """The residual sum of squares, and R²."""
-        batch, (rss, _, spread) = self.working.batch, self._sums
-        if batch.weight is not None:
-            rss, _, spread = _sums(replace(batch, weight=None), self.fitted)
-        return rss, np.where(spread > 0, 1 - rss / spread, np.nan)
-
-    def outlying(self) -> Array:
-        """The rows that a robust loss takes for outliers."""
-        if not isinstance(self.loss, Robust):
-            return np.zeros(len(self.fitted), bool)
-        return self.loss.bends(*self.terms) * self.loss.bend > OUTLIER_SCALES
+        """What the loss minimises, which is inf where the curve is not defined."""
+        if self.loss.is_plain:
+            return np.where(np.isnan(self.squares.cost), np.inf, self.squares.cost)
+        return total_cost(self.loss, self.trial)
 
 
-def _sums(batch: Batch, fitted: Array) -> Array:
-    out = np.empty((3, len(batch.sizes)))
-    weight = np.empty(0) if batch.weight is None else batch.weight
-    residual_sums(*map(read_only, (batch.y, fitted, weight, batch.edges)), out)
-    return out
+def total_cost(loss: Loss, trial: Trial) -> Array:
+    """Each group's cost, which is inf where the curve is not defined."""
+    cost = trial.batch.per_group(loss.cost(trial) + 0 * trial.fitted)
+    return np.where(np.isnan(cost), np.inf, cost)
 
 
-def worse_than_usual(cost: Array, constant_cost: Array, dof: Array) -> Array:
-    """Which groups fit far worse than the rest, by their variance or by their R².
+class Leftover(NamedTuple):
+    """What is compared between groups to find the odd ones."""
 
-    Of the two, the one in which the groups are more alike decides. Its scatter is taken from the
-    better fits, since the worse may be wrong.
-    """
-    measures = [cost / dof, cost / constant_cost]
-    usual = [typical(values) for values in measures]
-    scatters = [u / typical(v[v <= u]) for u, v in zip(usual, measures, strict=True)]
-    best = np.argsort(scatters)[0]
-    limit = np.maximum(1 + _UNUSUAL * np.sqrt(2 / dof), scatters[best] ** _UNUSUAL)
-    return measures[best] > limit * usual[best]
+    cost: Array
+    constant_cost: Array
+    rounding: Array
+    spare: Array  # The rows less the parameters.
+
+    @classmethod
+    def of(cls, residuals: Residuals) -> "Leftover":
+        squares, working = residuals.squares, residuals.working
+        spare = working.batch.sizes - residuals.params.shape[1] + 0.0
+        return cls(squares.cost, squares.constant_cost, working.rounding_cost, spare)
+
+    def worse_than_usual(self) -> Array:
+        """Which groups fit far worse than the rest, by their variance or by their R².
+
+        Of the two, the one in which the groups are more alike decides. Its scatter is taken from
+        the better fits, since the worse may be wrong.
+        """
+        dof = np.maximum(self.spare, 1)
+        measures = [self.cost / dof, self.cost / self.constant_cost]
+        usual = [typical(values) for values in measures]
+        scatters = [u / typical(v[v <= u]) for u, v in zip(usual, measures, strict=True)]
+        best = np.argsort(scatters)[0]
+        limit = np.maximum(1 + _UNUSUAL * np.sqrt(2 / dof), scatters[best] ** _UNUSUAL)
+        return measures[best] > limit * usual[best]
 
 
 def typical(values: Array) -> np.float64:

@@ -1,7 +1,7 @@
-"""The last steps of a fit, on every row, from the triangular factor of the Jacobian.
+"""Levenberg–Marquardt for one problem, from the triangular factor of its Jacobian.
 
-A pass is a sum over chunks, so the rows may be in memory, on disk or on a cluster. A chunk is
-(x, y, weight, label), as `Specification.prepare` makes it.
+A pass is a sum over chunks, so the rows may be in memory, on disk or on a cluster. The factor keeps
+the digits that the batched solver's products lose, so it also finishes an ill-conditioned group.
 """
 
 from dataclasses import dataclass
@@ -11,10 +11,12 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy.optimize import lsq_linear
 
-from steadfit.core.data.chunks import Rows
 from steadfit.core.types import Array
-from steadfit.formula.curves.curve import Batch, Curve
-from steadfit.formula.noise.losses import SQUARED, Loss
+from steadfit.formula.curves.batch import Batch, Stream
+from steadfit.formula.curves.curve import Curve, Trial
+from steadfit.formula.noise.losses import Loss
+from steadfit.formula.solvers.least_squares import LeastSquares
+from steadfit.formula.solvers.residuals import Residuals
 
 _ROUNDING = 4 * np.finfo(float).eps
 _CONVERGED = 1e-19  # Of the cost: what one more step may promise. It leaves about nine digits.
@@ -107,10 +109,10 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Objective:
+class SummedLoss:
     """A loss summed over rows. With `by_products`, a pass skips QR and is several times as fast."""
 
-    rows: Rows
+    rows: Batch | Stream
     curve: Curve
     loss: Loss
     by_products: bool = False
@@ -131,27 +133,27 @@ class Objective:
         return Point(self.curve, params, factor, residual, sums.cost, _ROUNDING**2 * sums.size)
 
 
-def _chunk_factor(
-    curve: Curve, loss: Loss, params: Array, x: Array, y: Array, w: Array, _: Array
-) -> _Sums:
-    with np.errstate(all="ignore"):
-        f, *slopes = curve.derivatives(params, x.T)
-        weights = loss.weights(y, f, w)
-        matrix = np.array([*slopes, y - f]) * weights
-        return _Sums(_triangle(matrix.T), loss.cost(y, f, w).sum(), np.sum((f * weights) ** 2))
+@np.errstate(all="ignore")
+def _chunk_factor(curve: Curve, loss: Loss, params: Array, batch: Batch) -> _Sums:
+    trial = Trial(curve, batch, params[None])
+    working = loss.working(trial)
+    fitted, *slopes = curve.derivatives(trial.params, working)
+    matrix = working.weighted(np.array([*slopes, working.y - fitted]))
+    cost = matrix[-1] @ matrix[-1] if loss.is_plain else loss.cost(trial).sum()
+    return _Sums(_triangle(matrix.T), cost, np.sum(working.weighted(fitted) ** 2))
 
 
-def _chunk_products(
-    curve: Curve, loss: Loss, params: Array, x: Array, y: Array, w: Array, _: Array
-) -> _Sums:
-    with np.errstate(all="ignore"):
-        cost = None
-        if loss != SQUARED:
-            f = curve.values(params, x.T)
-            cost, w = loss.cost(y, f, w).sum(), loss.weights(y, f, w)
-        batch = Batch.of(x.T, y, w)
-        products, weighted = curve.products(params, batch), batch.weighted(y)
-        return _Sums(products, products[-1, -1] if cost is None else cost, weighted @ weighted)
+@np.errstate(all="ignore")
+def _chunk_products(curve: Curve, loss: Loss, params: Array, batch: Batch) -> _Sums:
+    trial = Trial(curve, batch, params[None])
+    working = loss.working(trial)
+    found, weighted = (
+        LeastSquares(curve, working).measure(trial.params),
+        working.weighted(working.y),
+    )
+    products = np.block([[found.curvature[0], found.pull.T], [found.pull, found.cost]])
+    cost = found.cost[0] if loss.is_plain else loss.cost(trial).sum()
+    return _Sums(products, cost, weighted @ weighted)
 
 
 def _triangle(matrix: Array) -> Array:
@@ -205,3 +207,11 @@ def _step_along_kink(objective: Landscape, point: Point, blur: float) -> Point |
         if trial.cost < point.cost - blur:
             return trial
     return None
+
+
+def first_point(residuals: Residuals) -> Array:
+    """Where the streamed solver begins. From zero it finds the shortest of many linear solutions."""
+    curve = residuals.problem.curve
+    if curve.linear.all() and residuals.loss.is_plain:
+        return np.clip(0.0, curve.lower, curve.upper)
+    return residuals.params[0]

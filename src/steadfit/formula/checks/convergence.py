@@ -1,0 +1,71 @@
+"""Findings about where the solver stopped."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from steadfit.core.findings import Finding, note, warning
+from steadfit.core.text import counted, number
+from steadfit.core.types import Array
+from steadfit.formula.checks.evidence import Evidence, Flag, flagged
+from steadfit.formula.solvers.descent import Descent
+
+_BESIDE = 0.02  # In a parameter's own errors: how near a corner must be to have stopped the solver.
+_CORNER = 0.1  # A curve has a corner if its slope changes by this share over so short a move.
+
+
+def convergence_flags(evidence: Evidence) -> Iterator[Flag]:
+    route, solver, short = evidence.route, evidence.spec.solver, evidence.optimum.is_short
+    message = (
+        "The given start did not lead straight to the best fit, so the search took over. To keep "
+        "to the start's own minimum, set `search=False`."
+    )
+    yield from flagged(route.start_failed, note("search_took_over", message))
+    if route.descent:
+        findings = _of_descent(route.descent, bool(short[0]))
+        yield from (Flag(finding, np.zeros(1, np.intp)) for finding in findings)
+    elif short.any():
+        advice = "Give a `start=` or `bounds=`, or simplify the formula"
+        if solver.max_steps or not solver.search:
+            advice = "Raise `max_steps=`, give another start, or allow the search"
+        message = f"The fit stopped short of a minimum. {advice}."
+        explained = ~evidence.cut_off & (_at_corner(evidence) | evidence.at_edge.any(axis=1))
+        yield from flagged(short & ~explained, warning("not_converged", message))
+
+
+def _at_corner(evidence: Evidence) -> Array:
+    """At a corner of the curve the slope does not vanish, though no step helps."""
+    here, uncertainty = evidence.residuals, evidence.fits.uncertainty
+    curve, batch = here.problem.curve, here.problem.batch
+    steps = _BESIDE * np.sqrt(here.squares.cost / batch.sizes)[:, None] / uncertainty.scale
+    found = np.zeros(len(batch), bool)
+    for move in np.eye(len(curve.parameters))[~curve.linear]:
+        tries = (
+            np.clip(here.params + side * move * steps, curve.lower, curve.upper) for side in (1, -1)
+        )
+        above, below = (here.moved(params).trial.fitted for params in tries)
+        bend = batch.largest(np.abs(above + below - 2 * here.trial.fitted))
+        free = ~uncertainty.held[:, move.argmax()]
+        found |= free & (bend > _CORNER * batch.largest(np.abs(above - below)))
+    return found
+
+
+def _of_descent(descent: Descent, is_short: bool) -> Iterator[Finding]:
+    steps = counted(len(descent.history) - 1, "step")
+    if descent.stop == "diverged":
+        yield warning(
+            "diverged",
+            f"The cost rose from {number(descent.history[0])} to {number(descent.history[-1])}, so "
+            "these are only the best parameters seen. Lower `learning_rate=`, or use `solver='lm'`.",
+        )
+    elif descent.stop == "target":
+        yield note(
+            "target_reached",
+            f"Descent stopped at `target_mape=` after {steps}. Without it, it goes on.",
+        )
+    elif is_short:
+        yield warning(
+            "not_converged",
+            f"Descent was still short of a minimum after {steps}. Raise `max_steps=`, change the "
+            "learning rate, or use `solver='lm'`.",
+        )

@@ -1,0 +1,55 @@
+"""A parameter that one row holds where the formula is about to stop being defined.
+
+Next to the end of a root or a logarithm the slope is all but infinite, so that row alone sets the
+parameter, and its error comes out absurdly small.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from steadfit.core.findings import warning
+from steadfit.core.types import Array
+from steadfit.formula.checks.evidence import Evidence, Flag, flagged
+from steadfit.formula.curves.curve import Curve
+from steadfit.formula.inference.uncertainty import Uncertainty
+from steadfit.formula.language.expression import Node
+from steadfit.formula.solvers.residuals import Residuals
+
+_RESTRICTED = ("sqrt", "log", "log10", "log2", "log1p", "asin", "acos", "acosh", "atanh")
+
+
+def held_at_edge(residuals: Residuals, uncertainty: Uncertainty) -> Array:
+    """The parameters (groups, p) that leave a few rows undefined within one standard error."""
+    curve, batch, params = residuals.problem.curve, residuals.problem.batch, residuals.params
+    found = np.zeros(params.shape, bool)
+    for index in np.flatnonzero(_may_reach_an_edge(curve)):
+        for side in (-1, 1):
+            moved = params.copy()
+            moved[:, index] += side * np.nan_to_num(uncertainty.stderr[:, index], posinf=0)
+            moved = np.clip(moved, curve.lower, curve.upper)
+            undefined = batch.per_group(np.isnan(residuals.moved(moved).trial.fitted))
+            found[:, index] |= (undefined > 0) & (undefined <= batch.sizes // 4 + 1)
+    return found
+
+
+def _may_reach_an_edge(curve: Curve) -> Array:
+    if not curve.nodes:
+        return ~curve.linear
+    inner = [node.args[0] for node in curve.nodes if node.op in _RESTRICTED or _is_root(node)]
+    return curve.among([name for node in inner if node.varies for name in node.parameters])
+
+
+def _is_root(node: Node) -> bool:
+    return node.op == "pow" and not (node.args[1].op == "constant" and node.args[1].value % 1 == 0)
+
+
+def edge_flags(evidence: Evidence) -> Iterator[Flag]:
+    if evidence.at_edge.any():
+        message = (
+            f"A row holds {evidence.among(evidence.at_edge)} at the edge of the formula's domain: a "
+            "little further, a root or logarithm is not defined there. That row and not the data "
+            "sets the value, and its error is unknown. If the curve is zero beyond the edge, write "
+            "max(..., 0) under the root. Otherwise leave the row out (`DataFrame.query`)."
+        )
+        yield from flagged(evidence.at_edge.any(axis=1), warning("domain_edge", message))

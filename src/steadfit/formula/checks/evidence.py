@@ -1,0 +1,82 @@
+"""What the checks look at, and what they give: findings, each with the groups that earn it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from steadfit.core.findings import Finding
+from steadfit.core.text import listed
+from steadfit.core.types import Array
+from steadfit.formula.inference.covariance import Optimum
+from steadfit.formula.inference.fits import Fits
+from steadfit.formula.search.samples import Samples
+from steadfit.formula.search.strategy import Route
+from steadfit.formula.solvers.residuals import Residuals
+from steadfit.formula.specification import Specification
+
+LEVEL = 0.95  # Of the intervals by which a fit is judged.
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A batch of fits, with all that was seen on the way to them."""
+
+    spec: Specification
+    samples: Samples
+    route: Route
+    optimum: Optimum
+    #: On the large sample.
+    residuals: Residuals
+    fits: Fits
+    #: The parameters (p,) that have one value in all groups.
+    shared: Array
+    #: The parameters (groups, p) that a row holds at the edge of the formula's domain.
+    at_edge: Array
+    #: The groups whose solver was cut off short of a minimum, and whose fit says little.
+    cut_off: Array
+
+    @cached_property
+    def half_widths(self) -> Array:
+        uncertainty = self.fits.uncertainty
+        return uncertainty.quantile(LEVEL)[:, None] * uncertainty.stderr
+
+    def among(self, mask: Array) -> str:
+        """The parameters that any group has marked in a mask (groups, p), for a message."""
+        return listed(self.spec.curve.named(mask.any(axis=0)))
+
+
+class Flag(NamedTuple):
+    """A finding, with the numbers of the groups that earn it."""
+
+    finding: Finding
+    groups: Array
+    #: Whether the figures in its message are those of the first of these groups.
+    is_particular: bool = False
+    #: For a test that noise can trip: one group's p-value, and the one that it takes.
+    chance: float = 0.0
+    level: float = 0.0
+
+
+#: A finding, or what words one for a group.
+Wording = Finding | Callable[[int], Finding]
+
+
+def flagged(hit: Array, wording: Wording) -> Iterator[Flag]:
+    """The flag of the groups that are `hit`, if there are any."""
+    if len(groups := hit.nonzero()[0]):
+        yield _flag(groups, wording)
+
+
+def improbable(chances: Array, level: float, wording: Wording) -> Iterator[Flag]:
+    """A flag for each group whose p-value is below the level."""
+    for group in np.argwhere(chances < level):
+        yield _flag(group, wording)._replace(chance=chances[group[0]], level=level)
+
+
+def _flag(groups: Array, wording: Wording) -> Flag:
+    if isinstance(wording, Finding):
+        return Flag(wording, groups)
+    return Flag(wording(groups[0]), groups, is_particular=True)

@@ -1,0 +1,27 @@
+"""The rows that a robust loss set aside."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from steadfit.core.data.origin import place
+from steadfit.core.findings import Finding, note
+from steadfit.core.text import counted, listed
+from steadfit.formula.noise.robust import OUTLIER_SCALES
+
+_NAMED_ROWS = 8
+
+
+def outlier_findings(labels: Sequence[Any], count: int, frame: pd.DataFrame) -> list[Finding]:
+    """`labels` are the first of `count` outlying rows, by the frame's index."""
+    if not count:
+        return []
+    shown = [place(frame, label) for label in labels[:_NAMED_ROWS]]
+    more = [f"{count - len(shown):,} more"] * (count > len(shown))
+    message = (
+        f"{counted(count, 'row lies', 'rows lie')} more than {OUTLIER_SCALES:g} times the noise "
+        f"from the curve, and had little say in the fit: "
+        f"{listed([*shown, *more], _NAMED_ROWS + 1, quote=False)}. Check those readings."
+    )
+    return [note("outliers", message)]

@@ -1,0 +1,232 @@
+"""The rows that a fit works on: as a record for one chunk, and as a batch of groups."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from steadfit.core.data.chunks import Arrays, Rows, add_fields, concatenated
+from steadfit.core.types import Array
+
+Total = TypeVar("Total")
+
+
+class Observations(NamedTuple):
+    """A run of usable rows, as `core` stores them and hands them back in chunks."""
+
+    x: Array  # (n, columns)
+    y: Array  # (n,), on the scale of the formula's left side
+    weight: Array  # (n,): what multiplies each residual, such as 1/σ
+    label: Array  # (n,): a whole number that says which row of the table it is
+
+    def take(self, rows: Array) -> "Observations":
+        return Observations(*(values[rows] for values in self))
+
+    def batch(self, edges: Array | None = None) -> "Batch":
+        return Batch.of(self.x.T, self.y, self.weight, edges, self.label)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows in groups. Group g holds the rows from edges[g] to edges[g + 1], and none is empty."""
+
+    x: Array  # (columns, n)
+    y: Array  # (n,)
+    weight: Array | None  # (n,), or None for ones
+    edges: Array  # (groups + 1,)
+    labels: Array | None = None  # (n,)
+    #: For a curve that looks at neighbouring rows: each group's rows, fitted or not, and where in
+    #: its group each fitted row stands.
+    context: "Batch | None" = None
+    places: Array | None = None  # (n,)
+    _orders: dict[int, Array | slice] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def of(
+        cls,
+        x: Array,
+        y: Array,
+        weight: Array | None = None,
+        edges: Array | None = None,
+        labels: Array | None = None,
+    ) -> "Batch":
+        """A batch with the memory layout that the kernels need. By default it is one group."""
+        x, y = np.ascontiguousarray(x, float), np.ascontiguousarray(y, float)
+        if weight is not None:
+            varying = weight if weight.strides[0] else weight[:1]
+            weight = None if (varying == 1).all() else np.ascontiguousarray(weight, float)
+        edges = np.asarray([0, len(y)] if edges is None else edges, np.intp)
+        return cls(x, y, weight, edges, labels)
+
+    @classmethod
+    def at(cls, x: Array, edges: Array | None = None) -> "Batch":
+        """Places to evaluate a curve at, which have no readings."""
+        return cls.of(x, np.zeros(x.shape[1]), None, edges)
+
+    def observations(self) -> Observations:
+        labels = np.arange(self.n_rows) if self.labels is None else self.labels
+        return Observations(self.x.T, self.y, self.weighted(np.ones(self.n_rows)), labels)
+
+    def __len__(self) -> int:
+        """The number of groups."""
+        return len(self.edges) - 1
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.y)
+
+    @cached_property
+    def sizes(self) -> Array:
+        return self.edges[1:] - self.edges[:-1]
+
+    @cached_property
+    def spans(self) -> Array:
+        """Each group's first row and end, shape (groups, 2)."""
+        return np.ascontiguousarray(np.array([self.edges[:-1], self.edges[1:]]).T)
+
+    @cached_property
+    def owners(self) -> Array:
+        """Each row's group."""
+        return self.per_row(np.arange(len(self)))
+
+    @cached_property
+    def ranges(self) -> Array:
+        """Each group's least and greatest value of each column, shape (groups, columns, 2)."""
+        starts = self.edges[:-1]
+        return np.array([end.reduceat(self.x, starts, 1) for end in (np.minimum, np.maximum)]).T
+
+    def per_group(self, values: Array) -> Array:
+        """The sum of a value over each group's rows."""
+        return np.add.reduceat(values, self.edges[:-1], axis=-1)
+
+    def largest(self, values: Array) -> Array:
+        """The greatest value in each group."""
+        return np.maximum.reduceat(values, self.edges[:-1], axis=-1)
+
+    def per_row(self, values: Array) -> Array:
+        """Each group's value, repeated for each of its rows."""
+        return values.repeat(self.sizes, axis=0)
+
+    def weighted(self, values: Any) -> Any:
+        return values if self.weight is None else values * self.weight
+
+    def reweighted(self, weight: Array | None) -> "Batch":
+        return replace(self, weight=None if weight is None else np.ascontiguousarray(weight, float))
+
+    def rows_of(self, groups: Array) -> Array:
+        """The numbers of these groups' rows."""
+        sizes = self.sizes[groups]
+        return np.repeat(self.edges[groups] - sizes.cumsum() + sizes, sizes) + np.arange(
+            sizes.sum()
+        )
+
+    def take(self, groups: Array) -> "Batch":
+        """A batch of only these groups, which must be in rising order."""
+        if len(groups) == len(self):
+            return self
+        in_a_run = len(groups) > 0 and groups[-1] - groups[0] == len(groups) - 1
+        rows = slice(*self.edges[[groups[0], groups[-1] + 1]]) if in_a_run else self.rows_of(groups)
+        context = None if self.context is None else self.context.take(groups)
+        return self._only(rows, np.append(0, self.sizes[groups].cumsum()), context)
+
+    def select(self, kept: Array) -> "Batch":
+        """The same groups with only the rows that are marked, at least one of each."""
+        if kept.all():
+            return self
+        return self._only(kept, np.append(0, kept.cumsum())[self.edges], self.context)
+
+    def _only(self, rows: Array | slice, edges: Array, context: "Batch | None") -> "Batch":
+        weight, labels, places = (
+            None if values is None else values[rows]
+            for values in (self.weight, self.labels, self.places)
+        )
+        x = np.ascontiguousarray(self.x[:, rows])
+        return Batch(x, self.y[rows], weight, edges, labels, context, places)
+
+    def within(self, x: Array, owners: Array) -> "Batch":
+        """The batch with a context: the table's columns (N, columns) and each row's group, or −1.
+
+        The labels must be positions in that table.
+        """
+        seen = np.flatnonzero((owners >= 0) & ~np.isnan(x).any(axis=1))
+        seen = seen[owners[seen].argsort(kind="stable")]
+        edges = np.append(0, np.bincount(owners[seen], minlength=len(self)).cumsum())
+        places = np.zeros(len(x), np.intp)
+        places[seen] = np.arange(len(seen)) - edges[owners[seen]]
+        return replace(self, context=Batch.at(x[seen].T, edges), places=places[self.labels])
+
+    def by_size(self) -> Iterator[tuple[Array, Array]]:
+        """The groups of each size, with their rows' numbers as a matrix (groups, size)."""
+        for size in np.unique(self.sizes):
+            groups = np.flatnonzero(self.sizes == size)
+            yield groups, self.edges[groups, None] + np.arange(size)
+
+    def along(self, position: int) -> Array | slice:
+        """An index that sorts each group's rows along a column. It is a slice if they are."""
+        if position not in self._orders:
+            is_sorted = len(self.x) == 0 or self._rises(self.x[position])
+            self._orders[position] = slice(None) if is_sorted else self.order_by(self.x[position])
+        return self._orders[position]
+
+    def sorting(self, position: int) -> tuple[Array, Array]:
+        """The row numbers in that order, and each row's place in them."""
+        order, ranks = self.along(position), np.arange(self.n_rows)
+        if isinstance(order, slice):
+            return ranks, ranks
+        ranks[order] = ranks.copy()
+        return order, ranks
+
+    def order_by(self, values: Array) -> Array:
+        """The row numbers that sort each group by these values. Ties keep their order."""
+        return np.lexsort([values, self.owners] if len(self) > 1 else [values])
+
+    def _rises(self, values: Array) -> bool:
+        falls = values[1:] < values[:-1]
+        falls[self.edges[1:-1] - 1] = False
+        return not falls.any()
+
+    def sum(self, statistic: Callable[["Batch"], Total], add: Any = None) -> Total:
+        """As `Stream.sum`, for rows that are all at hand."""
+        return statistic(self)
+
+
+@dataclass(frozen=True)
+class Stream:
+    """One group's rows in chunks, which may lie in memory, on disk or on a cluster."""
+
+    rows: Rows
+
+    @property
+    def n_rows(self) -> int:
+        return self.rows.n_rows
+
+    def sum(
+        self, statistic: Callable[[Batch], Total], add: Callable[[Total, Total], Total] = add_fields
+    ) -> Total:
+        """Add up a statistic of each chunk, in order."""
+        return self.rows.sum(partial(_of_chunk, statistic), partial(_added, add))
+
+    def gather(self, chosen: Callable[[Observations], Array]) -> Observations:
+        """The rows that `chosen` marks or numbers in each chunk."""
+        return Observations(*self.rows.sum(partial(_chosen, chosen), _joined))
+
+
+def _of_chunk(statistic: Callable[[Batch], Any], *chunk: Array) -> Any:
+    """A cluster's partition may be empty, and then has no statistic."""
+    batch = Observations(*chunk).batch()
+    return statistic(batch) if batch.n_rows else None
+
+
+def _added(add: Callable[[Any, Any], Any], first: Any, second: Any) -> Any:
+    return second if first is None else first if second is None else add(first, second)
+
+
+def _chosen(chosen: Callable[[Observations], Array], *chunk: Array) -> Arrays:
+    rows = Observations(*chunk)
+    return rows.take(chosen(rows)) if len(rows.y) else rows
+
+
+def _joined(first: Arrays, second: Arrays) -> Arrays:
+    return concatenated([first, second])

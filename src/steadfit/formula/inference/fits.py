@@ -1,0 +1,70 @@
+"""What is kept of each group's fit, and the quantities that follow from it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from steadfit.core.types import Array
+from steadfit.formula.curves.curve import Curve
+from steadfit.formula.inference.goodness import Quality
+from steadfit.formula.inference.uncertainty import Uncertainty
+from steadfit.formula.language.derivatives import gradient
+from steadfit.formula.language.expression import Node, evaluate
+
+
+class Quantity(NamedTuple):
+    """An estimate with its standard error and its interval."""
+
+    value: float
+    stderr: float
+    lower: float
+    upper: float
+
+
+class Estimates(NamedTuple):
+    """One quantity in every group."""
+
+    value: Array
+    stderr: Array
+    slopes: Array  # (groups, p): by each free parameter
+
+
+@dataclass(frozen=True)
+class Fits:
+    """Each array runs along the groups, and is NaN for one that was not fitted."""
+
+    params: Array  # (groups, p)
+    ranges: Array  # (groups, columns, 2): the least and greatest value of each
+    uncertainty: Uncertainty
+    quality: Quality
+    #: Whether a group's profile can say more than its standard errors do.
+    has_profile: Array
+
+    def __len__(self) -> int:
+        return len(self.params)
+
+    @cached_property
+    def fitted(self) -> Array:
+        return ~np.isnan(self.quality.rss)
+
+    def estimates(self, curve: Curve, node: Node) -> Estimates:
+        """An expression of the free parameters, with its error by the delta method."""
+        names, blank = curve.parameters, np.where(self.fitted, 0.0, np.nan)
+        if node.op == "parameter":
+            index = names.index(node.name)
+            slopes = np.broadcast_to(curve.among([node.name]) * 1.0, self.params.shape)
+            return Estimates(self.params[:, index], self.uncertainty.stderr[:, index], slopes)
+        named = curve.by_name(self.params)
+        value, *each = (evaluate(n, named, {}) + blank for n in (node, *gradient(node, names)))
+        slopes = np.reshape(each, (len(names), len(self))).T
+        stderr = self.uncertainty.error_of(slopes) if node.parameters else blank
+        return Estimates(value, np.where(np.isfinite(value), stderr, np.nan), slopes)
+
+    @np.errstate(all="ignore")
+    def linear_ends(self, found: Estimates, level: float, logarithmic: bool = False) -> Array:
+        """value ± t·stderr, shape (groups, 2), or the same for the value's logarithm."""
+        half = np.where(found.stderr == 0, 0, self.uncertainty.quantile(level) * found.stderr)
+        value, reach = found.value[:, None], np.outer(half, [-1, 1])
+        return np.sort(value * np.exp(reach / value)) if logarithmic else value + reach

@@ -1,0 +1,65 @@
+"""The lack-of-fit test: does the curve miss the replicates' means by more than they scatter?"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from steadfit.core.text import number
+from steadfit.core.types import Array
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.solvers.residuals import Residuals
+
+_IDENTICAL = 1e-20  # Of the residual sum. Replicates that agree so well are copies.
+
+
+class FTest(NamedTuple):
+    """Each field is one number, or one for each group. Where there is no test, `p` is NaN."""
+
+    f: Any
+    df1: Any
+    df2: Any
+    p: Any
+
+    def text(self) -> str:
+        degrees = f"{number(self.df1)}, {'∞' if self.df2 == np.inf else number(self.df2)}"
+        return f"F({degrees}) = {number(self.f, 3)}, p = {number(self.p, 2)}"
+
+
+def f_test(extra: Array, df1: Array, rest: Array, df2: Array) -> FTest:
+    """Whether an `extra` sum of squares is more than the noise in the `rest` explains."""
+    with np.errstate(all="ignore"):
+        f = np.where((df1 > 0) & (df2 > 0), np.maximum(extra, 0) / df1 / (rest / df2), np.nan)
+    return FTest(f, df1, df2, special.fdtrc(df1, df2, f))
+
+
+def lack_of_fit(residuals: Residuals, n_parameters: Array) -> FTest:
+    """The test for each group. Replicates agree in every column.
+
+    There is none under a loss whose weights hide their scatter.
+    """
+    batch = residuals.working.batch
+    order, fresh = _replicates(residuals.problem.batch)
+    if fresh.all() or not residuals.loss.shows_scatter:
+        return FTest(*np.full((4, len(batch)), np.nan))
+    distinct = batch.per_group(fresh.astype(np.intp))
+    ordered, sets = residuals.weighted[order], np.cumsum(fresh) - 1
+    weight = np.ones(batch.n_rows) if batch.weight is None else batch.weight[order]
+    means = np.bincount(sets, weight * ordered) / np.bincount(sets, weight**2)
+    common = weight * means[sets]
+    between, pure = batch.per_group(common**2), batch.per_group((ordered - common) ** 2)
+    pure[pure <= _IDENTICAL * between] = np.nan
+    return f_test(between, distinct - n_parameters, pure, batch.sizes - distinct)
+
+
+def _replicates(batch: Batch) -> tuple[Array | slice, Array]:
+    """An order that brings replicates together, and which rows in it differ from the one before."""
+    order = batch.along(0)
+    if len(batch.x) > 1:
+        order = np.lexsort([*batch.x, batch.owners])
+    fresh = np.zeros(batch.n_rows, bool)
+    for values in batch.x:
+        ordered = values[order]
+        fresh[1:] |= ordered[1:] != ordered[:-1]
+    fresh[batch.edges[:-1]] = True
+    return order, fresh

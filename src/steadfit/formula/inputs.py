@@ -1,0 +1,140 @@
+"""From what `fit` was given to a table and an equation."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from steadfit.core.data.cells import kind_of, numbers
+from steadfit.core.data.columns import find_column, unused_name
+from steadfit.core.data.inputs import open_table, with_role
+from steadfit.core.data.sources import Table
+from steadfit.core.data.targets import NO_TARGET
+from steadfit.core.errors import SteadfitError
+from steadfit.core.findings import Finding, note
+from steadfit.core.settings import check_number
+from steadfit.core.text import listed, quoted
+from steadfit.formula.checks.misspelling import require_a_column
+from steadfit.formula.curves.python_functions import Signature
+from steadfit.formula.language.equation import Equation, linear_equation, written_equation
+from steadfit.formula.specification import KnownNoise
+
+
+@dataclass(frozen=True)
+class FitInputs:
+    #: X, with y, σ and the weights beside it where they were given as values.
+    table: Table
+    equation: Equation
+    signature: Signature | None
+    #: The column of `table` that holds the target.
+    observed: str
+    noise: KnownNoise
+    #: X's own columns, without the target.
+    given: list[str]
+    #: Whether no formula was given, so that the model is linear in all columns.
+    implied: bool
+    findings: Sequence[Finding]
+
+
+def read_inputs(
+    formula: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    sigma: Any = None,
+    absolute_sigma: bool = True,
+    sample_weight: Any = None,
+    intercept: bool = True,
+) -> FitInputs:
+    """`y`, `sigma` and `sample_weight` may each be values, or the name of a column of X."""
+    if y is None and not isinstance(formula, str):
+        raise SteadfitError(f"{NO_TARGET} Give y, or a formula that names the column to predict.")
+    table = open_table(X if formula is None else as_table(X, formula), y)
+    head, names = table.head, list(table.head.columns)
+    if isinstance(sigma, Real):
+        check_number("`sigma=`", sigma, positive=True)
+        sigma = float(sigma)
+    else:
+        table, sigma = with_role(table, sigma, "sigma")
+    table, weight = with_role(table, sample_weight, "sample_weight")
+    noise = KnownNoise(sigma, bool(absolute_sigma), weight)
+    named = find_column(y, head, "the target") if isinstance(y, str) else None
+    own_name = getattr(y, "name", None)
+    target = named or unused_name(
+        own_name if isinstance(own_name, str) else "y", table.head.columns
+    )
+    others = [name for name in names if name != named and name not in noise.columns]
+    signature, findings = None, list[Finding]()
+    if isinstance(formula, str):
+        equation = written_equation(formula, head, None if y is None else target)
+        require_a_column(equation, [name for name in others if name != equation.target])
+    elif formula is None:
+        equation, findings = _linear(table, target, others, intercept)
+    elif callable(formula):
+        as_tuple = isinstance(X, tuple) and len(X) == len(others) != len(head)
+        signature = Signature.of(formula, others, as_tuple)
+        equation = signature.equation(target)
+    else:
+        raise SteadfitError(
+            f"The formula must be text or a function, not a {type(formula).__name__}."
+        )
+    if y is None:
+        named = equation.target
+    elif named is None:
+        table = table.with_column(equation.target, y)
+    elif named in equation.columns or equation.target in set(names) - {named}:
+        raise SteadfitError(
+            f"The formula {quoted(equation.text)} does not predict {quoted(named)}."
+        )
+    given = [name for name in names if name != named]
+    return FitInputs(
+        table,
+        equation,
+        signature,
+        named or equation.target,
+        noise,
+        given,
+        formula is None,
+        findings,
+    )
+
+
+def as_table(X: Any, formula: Any) -> Any:
+    """A single run of numbers as a table of one column. Anything else is left as it is."""
+    if isinstance(X, pd.Series):
+        in_formula = isinstance(formula, str) and re.search(
+            rf"(?<!\w){re.escape(str(X.name))}(?!\w)", formula
+        )
+        return X.to_frame(X.name if in_formula and isinstance(X.name, str) else 0)
+    flat = isinstance(X, list | tuple | range) and all(isinstance(value, Real) for value in X)
+    if flat or isinstance(X, Real) or (isinstance(X, np.ndarray) and X.ndim < 2):
+        return np.reshape(X, (-1, 1))
+    return X
+
+
+def _linear(
+    table: Table, target: str, columns: list[str], intercept: bool
+) -> tuple[Equation, list[Finding]]:
+    """The linear model in the columns that can add something to it."""
+    head = table.head
+    numeric = [name for name in columns if kind_of(head[name]) in ("number", "boolean")]
+    can_tell = intercept and table.in_memory
+    constant = [name for name in numeric if can_tell and _is_constant(numbers(head[name]))]
+    reasons = {
+        "where there are no numbers. A cascade can use text and dates": set(columns) - set(numeric),
+        "where every row is the same, as the intercept already covers that": set(constant),
+    }
+    findings = [
+        note("columns_left_out", f"The linear model leaves out {listed(sorted(names))}, {reason}.")
+        for reason, names in reasons.items()
+        if names
+    ]
+    return linear_equation(target, [n for n in numeric if n not in constant], intercept), findings
+
+
+def _is_constant(values: np.ndarray) -> bool:
+    return bool(np.nanmin(values) == np.nanmax(values))

@@ -1,0 +1,57 @@
+"""What a formula's graph says about parameter values that may give the same curve."""
+
+import math
+from collections.abc import Iterable
+from functools import lru_cache
+from operator import itemgetter
+from typing import NamedTuple
+
+from steadfit.formula.language.derivatives import gradient
+from steadfit.formula.language.expression import ZERO, Node, parameter, walk
+from steadfit.formula.language.inverses import solve_for
+
+PERIODIC = ("sin", "cos", "tan")
+
+
+class Period(NamedTuple):
+    """A parameter that only shifts `argument`, and turns it once when it changes by `length`."""
+
+    argument: Node
+    length: Node
+
+    @property
+    def is_shift(self) -> bool:
+        """Whether the parameter is a place, as t0 in sin(w·(t − t0)), and not a phase."""
+        return bool(self.length.parameters)
+
+
+@lru_cache(maxsize=128)
+def periods(root: Node) -> dict[str, Period]:
+    """The period of each parameter that shifts the argument of a sine, cosine or tangent."""
+    found = {}
+    for node in walk([root]):
+        if node.op in PERIODIC:
+            names = node.args[0].names("parameter")
+            for name, slope in zip(names, gradient(node.args[0], names), strict=True):
+                if not slope.varies and slope is not ZERO:
+                    found[name] = Period(node.args[0], 2 * math.pi / slope)
+    return found
+
+
+def differences(nodes: Iterable[Node]) -> list[Node]:
+    """Each difference between parameters, or expressions of them, such as ka − CL/V."""
+    uniform = (node for node in nodes if node.op == "sub" and not node.varies)
+    return [node for node in uniform if all(arg.parameters for arg in node.args)]
+
+
+def exchange(difference: Node) -> dict[str, Node]:
+    """New values for one parameter on each side that make the two sides change places.
+
+    It is empty where a side has no parameter of its own that can be solved for.
+    """
+    found = {}
+    for side, other in (difference.args, difference.args[::-1]):
+        own = (name for name in side.names("parameter") if name not in other.parameters)
+        solved = ((name, solve_for(side, parameter(name), other)) for name in own)
+        found |= dict(list(filter(itemgetter(1), solved))[:1])
+    return found if len(found) == 2 else {}

@@ -1,0 +1,188 @@
+"""Losses that give outliers less say."""
+
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from steadfit.core.types import Array
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.curve import Trial
+from steadfit.formula.noise.losses import Loss
+
+OUTLIER_SCALES = 4.0  # Normal noise goes this far once in 16,000 rows.
+_NORMAL_MAD = 0.6744897501960817
+_LEAST_SCALE = 1e-12  # Relative to y, for data that is exact but for its outliers.
+_TAMED = 2.0  # In scales: how far from the curve an outlier counts in a test.
+
+
+@dataclass(frozen=True)
+class Robust(Loss):
+    """`scale` is the spread of each group's residuals, outliers aside."""
+
+    is_plain: ClassVar[bool] = False
+    shows_scatter: ClassVar[bool] = False
+    #: Where the loss bends, in scales. Each value is 95% efficient on normal noise.
+    bend: ClassVar[float]
+
+    scale: Array = field(default_factory=lambda: np.ones(1))
+
+    def penalty(self, u: Array) -> Array:
+        """The cost of a residual of `u` bends. It is u² for a small one."""
+        raise NotImplementedError
+
+    def say(self, u: Array) -> Array:
+        """The weight of such a residual's square: the slope of the penalty, over 2u."""
+        raise NotImplementedError
+
+    def curvature(self, u: Array) -> Array:
+        """Half the second derivative of the penalty."""
+        raise NotImplementedError
+
+    def _bends(self, trial: Trial) -> Array:
+        return np.abs(trial.misses) / trial.batch.per_row(self.bend * self.scale)
+
+    def cost(self, trial: Trial) -> Array:
+        return self.penalty(self._bends(trial)) * trial.batch.per_row((self.bend * self.scale) ** 2)
+
+    def working(self, trial: Trial) -> Batch:
+        return trial.batch.reweighted(trial.batch.weighted(np.sqrt(self.say(self._bends(trial)))))
+
+    def first_working(self, batch: Batch) -> Batch:
+        """Nearly ignore the rows that stand far out from their neighbours."""
+        order, ranks = batch.sorting(0)
+        y, here = batch.y[order], np.arange(batch.n_rows)
+        first, end = batch.per_row(batch.spans).T
+        # Seven neighbours, mirrored at each end of the row's own group.
+        near = first + np.abs(here + np.arange(-3, 4)[:, None] - first)
+        near = np.maximum(end - 1 - np.abs(end - 1 - near), first)
+        departure = np.abs(y - np.partition(y[near], 3, axis=0)[3])
+        usual = _upper_medians(batch, np.abs(y[np.minimum(here + 1, end - 1)] - y), 0)
+        usual += _LEAST_SCALE * batch.largest(np.abs(y)) + np.finfo(float).tiny
+        say = 1 / (1 + (departure / batch.per_row(5 * usual)) ** 2)
+        return batch.reweighted(batch.weighted(say[ranks]))
+
+    def adapted(self, trial: Trial) -> Self:
+        batch = trial.batch
+        spread = _upper_medians(batch, np.abs(trial.misses), trial.params.shape[1])
+        size = batch.per_group(np.abs(batch.weighted(batch.y))) / batch.sizes
+        least = _LEAST_SCALE * size + np.finfo(float).tiny
+        return replace(self, scale=np.fmax(spread / _NORMAL_MAD, least))
+
+    def take(self, groups: Array) -> Self:
+        return replace(self, scale=self.scale[groups])
+
+    def judge(self, *trials: Trial) -> Loss:
+        """Judged by Huber's loss, a curve could gain most by fitting one wild outlier."""
+        return Cauchy(np.min([self.adapted(trial).scale for trial in trials], axis=0))
+
+    def knows_variance(self, sigma_is_given: bool) -> bool:
+        return False
+
+    def conflict(self, has_sigma: bool, transformed: bool, descends: bool) -> str:
+        return descends * "estimates its own scale, which only `solver='lm'` does"
+
+    def sums(self, trial: Trial) -> Array:
+        """Of ψ², of the weight ψ/r and of dψ/dr, where ψ is half the loss's slope."""
+        bends = self._bends(trial)
+        say = self.say(bends)
+        return trial.batch.per_group(
+            np.array([(trial.misses * say) ** 2, say, self.curvature(bends)])
+        )
+
+    def variance(self, squares: Array, sums: Array, n_rows: Array, spare: Array) -> Array:
+        """Huber's (1981) form."""
+        influence, say, curvature = sums / n_rows
+        correction = 1 + (1 - spare / n_rows) * (1 - curvature) / curvature
+        return correction**2 * influence * n_rows / spare * say / curvature**2
+
+    def noise_in_cost(self, trial: Trial, cost: float) -> float:
+        influence, _, curvature = self.sums(trial).sum(axis=1)
+        return float(influence / curvature * trial.batch.n_rows)
+
+    def noise(self, variance: Array) -> Array:
+        return np.where(np.isnan(variance), np.nan, self.scale)
+
+    def log_factors(self, trial: Trial, working: Batch) -> Array:
+        return np.full(len(working), np.nan)
+
+    def outlying(self, trial: Trial) -> Array:
+        return np.flatnonzero(self._bends(trial) * self.bend > OUTLIER_SCALES)
+
+    def tamed(self, trial: Trial, working: Batch) -> Batch:
+        excess = np.maximum(self._bends(trial) * self.bend / _TAMED, 1)
+        return trial.batch.reweighted(
+            np.minimum(working.weighted(1.0), trial.batch.weighted(1 / excess))
+        )
+
+    def figures(self, noise: float) -> dict[str, float]:
+        return {"scale": noise}
+
+
+def _upper_medians(batch: Batch, values: Array, skipped: int) -> Array:
+    """Each group's median, without the few smallest values, which a fit can make zero."""
+    ordered = values[batch.order_by(values)] if len(batch) > 1 else np.sort(values)
+    middle = 2 * batch.edges[:-1] + np.minimum(max(skipped - 1, 0), batch.sizes - 1) + batch.sizes
+    return (ordered[(middle - 1) // 2] + ordered[middle // 2]) / 2
+
+
+@dataclass(frozen=True)
+class Huber(Robust):
+    name: ClassVar[str] = "huber"
+    bend: ClassVar[float] = 1.345
+
+    def penalty(self, u: Array) -> Array:
+        return np.where(u <= 1, u**2, 2 * u - 1)
+
+    def say(self, u: Array) -> Array:
+        return 1 / np.maximum(u, 1)
+
+    def curvature(self, u: Array) -> Array:
+        return 1.0 * (u <= 1)
+
+
+@dataclass(frozen=True)
+class SoftL1(Robust):
+    name: ClassVar[str] = "soft_l1"
+    bend: ClassVar[float] = 1.287
+
+    def penalty(self, u: Array) -> Array:
+        return 2 * u**2 / (np.hypot(1, u) + 1)
+
+    def say(self, u: Array) -> Array:
+        return 1 / np.hypot(1, u)
+
+    def curvature(self, u: Array) -> Array:
+        return self.say(u) ** 3
+
+
+@dataclass(frozen=True)
+class Cauchy(Robust):
+    name: ClassVar[str] = "cauchy"
+    bend: ClassVar[float] = 2.385
+
+    def penalty(self, u: Array) -> Array:
+        return np.log1p(u**2)
+
+    def say(self, u: Array) -> Array:
+        return 1 / (1 + u**2)
+
+    def curvature(self, u: Array) -> Array:
+        return (2 * self.say(u) - 1) * self.say(u)
+
+
+@dataclass(frozen=True)
+class Bisquare(Robust):
+    name: ClassVar[str] = "bisquare"
+    bend: ClassVar[float] = 4.685
+
+    def penalty(self, u: Array) -> Array:
+        square = np.minimum(u, 1) ** 2
+        return square * (1 - square + square**2 / 3)
+
+    def say(self, u: Array) -> Array:
+        return (1 - np.minimum(u, 1) ** 2) ** 2
+
+    def curvature(self, u: Array) -> Array:
+        square = np.minimum(u, 1) ** 2
+        return (1 - square) * (1 - 5 * square)

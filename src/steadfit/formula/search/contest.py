@@ -1,0 +1,112 @@
+"""Which of several minima is the answer."""
+
+import numpy as np
+from scipy import special
+
+from steadfit.core.types import Array
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.noise.losses import Loss
+from steadfit.formula.search.rounds import Diligence, search
+from steadfit.formula.solvers.batched_lm import Status
+from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots
+from steadfit.formula.solvers.residuals import Residuals
+from steadfit.formula.solvers.reweighting import (
+    Minima,
+    choose,
+    compared,
+    improves,
+    nearest_minima,
+    reweight,
+)
+
+_SOUND = 1e6  # The most that correlation inflates a variance in a minimum that is not a valley.
+_STEPS, _CHECKING_STEPS = 500, 20
+_LEVEL = 0.95
+# A fit that costs more than this times the best, beyond what few rows leave open, is no contender.
+_CONTENDER = 1.5
+
+
+def from_search(
+    problem: LeastSquares, loss: Loss, seed: int, diligence: Diligence, hint: Array
+) -> Minima:
+    """Search by least squares. Another loss searches again, with the weights of the first fit."""
+
+    def searched(rows: Batch, hint: Array) -> Minima:
+        working = problem.on(rows)
+        found = search(working, seed, diligence, hint)
+        best = working.solve(found.params[:, 0], max_steps=_STEPS)
+        close = found.cost[:, 1:] <= (best.cost * reach(problem))[:, None]
+        others = np.where(
+            (close & (found.cost[:, 1:] < np.inf))[..., None], found.params[:, 1:], np.nan
+        )
+        return reweight(
+            problem, loss, Minima(best.params, best.status, others[:, close.any(axis=0)])
+        )
+
+    first = searched(loss.first_working(problem.batch), hint)
+    if loss.is_plain or problem.curve.linear.all():
+        return first
+    second = searched(Residuals.at(problem, loss, first.params).working.batch, first.params)
+    return choose(improves(problem, loss, first.params, second.params), first, second)
+
+
+def best_of(problem: LeastSquares, loss: Loss, fits: Minima) -> Minima:
+    """Solve each group's other minima on these rows and under this loss, and put the best first."""
+    groups, ranks = np.nonzero(~np.isnan(fits.others).any(axis=2))
+    if len(groups) == 0:
+        return fits
+    here, others = Residuals.at(problem, loss, fits.params), fits.others.copy()
+    solved = here.working.solve(others[groups, ranks], groups, max_steps=_STEPS)
+    costs = np.full(others.shape[:2], np.inf)
+    others[groups, ranks], costs[groups, ranks] = solved.params, solved.cost
+    # Other weights might favour a fit that these weights, made for the first, do not.
+    limit = here.squares.cost * (1 if loss.is_plain else reach(problem))
+    groups = np.flatnonzero(costs.min(axis=1) < np.where(np.isnan(limit), np.inf, limit))
+    fits = fits._replace(others=others)
+    if len(groups) == 0:
+        return fits
+    part = problem.take(groups)
+    rival = nearest_minima(part, loss, others[groups, costs[groups].argmin(axis=1)], _STEPS)
+    better = improves(part, loss, rival.params, fits.params[groups])
+    return fits.with_groups(groups, choose(better, rival, fits.take(groups)))
+
+
+def has_contender(problem: LeastSquares, loss: Loss, fits: Minima, generous: bool = False) -> Array:
+    """Whether a group has another minimum that only chance may have kept from being the best.
+
+    If `generous`, one counts that might be the best in a group like it.
+    """
+    here = Residuals.at(problem, loss, fits.params)
+    groups, ranks = np.nonzero(~np.isnan(fits.others).any(axis=2))
+    solved = here.working.solve(fits.others[groups, ranks], groups, max_steps=_CHECKING_STEPS)
+    cost, limit = here.squares.cost[groups], reach(problem) if generous else 1 + _chance(problem)
+    close = (solved.cost < cost * limit[groups]) & (solved.status != Status.STEP_LIMIT)
+    close &= ~here.working.same_cost(solved.cost, cost, groups)
+    return np.bincount(groups[close], minlength=len(fits.params)) > 0
+
+
+def displaces(problem: LeastSquares, loss: Loss, found: Minima, own: Minima) -> Array:
+    """Whether the search's fit should take the place of the one that the user's start led to.
+
+    A start says which minimum is meant, so a sound one gives way only to a significant gain.
+    """
+    after, before = compared(problem, loss, found.params, own.params)
+    better = after < before
+    close = better & (own.status == Status.CONVERGED) & (before < after * (1 + _chance(problem)))
+    if len(groups := np.flatnonzero(close)):
+        working = Residuals.at(problem.take(groups), loss, own.params[groups]).working
+        curvature = working.measure(own.params[groups]).curvature
+        free = np.diagonal(curvature, axis1=1, axis2=2) > 0
+        better[groups] = ~(covariance_roots(curvature, free)[1] <= _SOUND)
+    return better
+
+
+def _chance(problem: LeastSquares) -> Array:
+    """The share of the cost by which chance may make a worse fit seem the better."""
+    dof, which = np.unique(problem.batch.sizes - len(problem.curve.parameters), return_inverse=True)
+    return np.where(dof > 0, special.fdtri(1, dof, _LEVEL) / dof, 0)[which]
+
+
+def reach(problem: LeastSquares) -> Array:
+    """For each group, the multiple of the least cost beyond which a minimum is forgotten."""
+    return _CONTENDER + 2 * _chance(problem)

@@ -1,0 +1,42 @@
+"""Random numbers that depend only on what they are for.
+
+A draw is named by the seed, the round, the parameter and its own place among a group's draws. So a
+group meets the same numbers alone as among others, and its search ends in the same place.
+"""
+
+import numpy as np
+from scipy import special
+
+from steadfit.core.types import Array
+
+_SIZE = 2**15
+_NUMBERS = np.random.default_rng(0).uniform(2.0**-53, 1, 2 * _SIZE)
+
+
+class Dice:
+    """Each throw gives one number for each of the `slots`. `key` is a tuple of whole numbers."""
+
+    def __init__(self, key: tuple[int, ...], slots: Array) -> None:
+        self._key, self._slots, self._throws = key, slots, 0
+
+    @classmethod
+    def of(cls, key: tuple[int, ...], slots: Array) -> "Dice":
+        return cls(key, slots % _SIZE)
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    def part(self, name: int, chosen: Array | slice = slice(None)) -> "Dice":
+        """Other dice for some of the slots. Whether they are thrown changes nothing here."""
+        return Dice((*self._key, name), self._slots[chosen])
+
+    def uniform(self) -> Array:
+        self._throws += 1
+        return _NUMBERS[hash((*self._key, self._throws)) % _SIZE :].take(self._slots)
+
+    def below(self, limit: Array | int) -> Array:
+        """Whole numbers from zero up to, and not including, the limit."""
+        return (self.uniform() * limit).astype(np.intp)
+
+    def normal(self, columns: int) -> Array:
+        return special.ndtri(np.column_stack([self.uniform() for _ in range(columns)]))

@@ -1,0 +1,240 @@
+"""Choosing among parameter values that give the same curve.
+
+Terms can change places, signs can cancel, a phase can turn, and on a regular grid a frequency has
+aliases. Each such *move* is only a guess from the formula's structure. It is applied, the other
+parameters are solved for again, and it is kept if the cost is the same and the order is better.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from steadfit.core.types import Array
+from steadfit.formula.language.expression import Node, evaluate
+from steadfit.formula.language.symmetry import Period, differences, exchange
+from steadfit.formula.search.aliases import Wave, waves_of
+from steadfit.formula.search.roles import PLACES
+from steadfit.formula.search.structure import Structure, structure_of
+from steadfit.formula.solvers.least_squares import LeastSquares
+
+# What each fault counts for. A move may mend one at the price of several lesser ones.
+_ALIASED, _BACKWARD_RANGE, _WRONG_SIGN, _WRONG_ORDER, _BACKWARD_DIFFERENCE = 1000, 100, 30, 10, 5
+_WRONG_LINEAR_SIGN, _TURNED, _FAR_FROM_START, _UNSORTED = 1, 0.3, 0.1, 1e-4
+_PASSES = 20
+_ROUNDED_PHASE = 1e-4  # Of the cost: what the rounding of a huge phase can account for.
+_STEPS = 50  # After a true symmetry little is left to solve.
+
+#: Changes parameters of shape (m, p) in place, for m groups, and says which must then stay.
+Move = Callable[[Array, Array], list[int]]
+
+
+@dataclass(frozen=True)
+class Equivalents:
+    """The moves that a formula may allow, and the faults that they may mend.
+
+    The wanted order is the one nearest `start` (groups, p). Where that holds NaN, frequencies are
+    the lowest possible, signs and differences such as top − bottom are positive, phases lie within
+    half a turn of zero and shifts of the first row, and like terms rise in their first frequency,
+    position or other nonlinear parameter.
+    """
+
+    problem: LeastSquares
+    start: Array
+
+    @classmethod
+    def of(cls, problem: LeastSquares, start: Array | float = np.nan) -> "Equivalents":
+        shape = len(problem.batch), len(problem.curve.parameters)
+        return cls(problem, np.broadcast_to(start, shape))
+
+    def arranged(self, params: Array, cost: Array, downhill: bool = False) -> Array:
+        """Each group's parameters in the wanted order. A group whose cost is inf is left alone.
+
+        A fit that stopped in a long valley gains a little from any new start. With `downhill` such
+        a move counts too.
+        """
+        params, groups = params.copy(), np.flatnonzero(np.isfinite(cost))
+        for _ in range(_PASSES):
+            faults = self.faults(params[groups], groups)
+            groups, before = groups[faults > 0], faults[faults > 0]
+            faults = before.copy()
+            for move in self._moves if len(groups) else []:
+                rows, moved = self._tried(move, params[groups], cost[groups], groups, downhill)
+                after = self.faults(moved, groups[rows])
+                better = after < faults[rows] - _UNSORTED / 2
+                params[groups[rows[better]]], faults[rows[better]] = moved[better], after[better]
+            groups = groups[faults < before]
+            if len(groups) == 0:
+                break
+        return params
+
+    def unwound(self, params: Array) -> Array:
+        """With whole turns taken off each phase, where that is all that it takes."""
+        moved, everyone = params.copy(), np.arange(len(params))
+        for index in (index for index, period in self._periods.items() if not period.is_shift):
+            self._turn(index, 0, moved, everyone)
+        if np.array_equal(moved, params):
+            return params
+        before, after = (self.problem.measure(values).cost for values in (params, moved))
+        inside = (self.problem.curve.lower <= moved) & (moved <= self.problem.curve.upper)
+        same = inside.all(axis=1) & (after <= before * (1 + _ROUNDED_PHASE))
+        return np.where(same[:, None], moved, params)
+
+    def alternatives(self, params: Array, cost: Array) -> Iterator[tuple[list[int], Array, Array]]:
+        """For each way to change places: the leading parameters, the groups, and their new values."""
+        moves: list[tuple[list[int], Move]] = [
+            *(([pair[0][0], pair[1][0]], partial(_swap, *pair)) for pair in self._twins),
+            *(([], move) for move in self._exchanges),
+            *(([], partial(self._shift, i)) for i, one in self._periods.items() if one.is_shift),
+        ]
+        groups = np.flatnonzero(np.isfinite(cost))
+        for leading, move in moves:
+            rows, moved = self._tried(move, params[groups], cost[groups], groups)
+            yield leading, groups[rows], moved
+
+    def _tried(
+        self, move: Move, params: Array, cost: Array, groups: Array, downhill: bool = False
+    ) -> tuple[Array, Array]:
+        """The rows of `params` that the move changes at no cost, and what it makes of them."""
+        moved, held = params.copy(), np.zeros(params.shape[1], bool)
+        held[move(moved, groups)] = True
+        rows = np.flatnonzero((moved != params).any(axis=1) & np.isfinite(moved).all(axis=1))
+        if len(rows) == 0:
+            return rows, moved[rows]
+        solved = self.problem.solve(moved[rows], groups[rows], held=held, max_steps=_STEPS)
+        same = self.problem.same_cost(solved.cost, cost[rows], groups[rows])
+        same |= downhill & (solved.cost < cost[rows])
+        same &= (solved.params == moved[rows])[:, held].all(axis=1)  # A bound may have undone it.
+        return rows[same], solved.params[same]
+
+    def faults(self, params: Array, groups: Array) -> Array:
+        """How far each row of parameters is from the wanted order. Zero needs no move."""
+        start, linear = self.start[groups], self.problem.curve.linear
+        wrong_sign = (params < 0) != (start < 0)
+        total = _WRONG_SIGN * wrong_sign[:, self._signed].sum(axis=1, dtype=float)
+        if self._periods:
+            total += _WRONG_LINEAR_SIGN * wrong_sign[:, linear].sum(axis=1)
+        for first, *_ in self._structure.plane_waves:
+            total += _BACKWARD_DIFFERENCE * wrong_sign[:, self._index(first.name)]
+        for wave in self._waves:
+            turns = wave.turns(params, groups)
+            total += _ALIASED * (turns > 0.5) + _ALIASED * (turns > 0.25)
+        for node in self._differences:
+            backward = (self._value(node, params) < 0) != (self._value(node, start) < 0)
+            if linear[self.problem.curve.among(node.parameters)].all():
+                # A start for a nonlinear sign outranks the guess that a range rises.
+                total += _BACKWARD_RANGE * backward * np.isnan(start[:, self._signed]).all(axis=1)
+            else:
+                total += _BACKWARD_DIFFERENCE * backward
+        for index in self._periods:
+            total += _TURNED * (np.abs(self._turns(index, params, groups)) > 0.5)
+        for first, second in self._twins:
+            told = np.abs(start[:, first] - start[:, second]) > 0
+            rows, lead = np.arange(len(groups)), told.argmax(axis=1)
+            i, j = np.take(first, lead), np.take(second, lead)
+            backward = (params[rows, i] > params[rows, j]) != (start[rows, i] > start[rows, j])
+            total += np.where(told.any(axis=1), _WRONG_ORDER, _UNSORTED) * backward
+        if self._twins or self._exchanges:
+            total += _FAR_FROM_START * distances(params, start)
+        return total
+
+    @cached_property
+    def _structure(self) -> Structure:
+        return structure_of(self.problem.curve)
+
+    def _index(self, name: str) -> int:
+        return self.problem.curve.parameters.index(name)
+
+    def _value(self, node: Node, params: Array) -> Any:
+        return evaluate(node, self.problem.curve.by_name(params), {})
+
+    @cached_property
+    def _twins(self) -> list[tuple[list[int], list[int]]]:
+        return [([*map(self._index, a)], [*map(self._index, b)]) for a, b in self._structure.twins]
+
+    @cached_property
+    def _periods(self) -> dict[int, Period]:
+        return {self._index(name): period for name, period in self._structure.periods.items()}
+
+    @cached_property
+    def _signed(self) -> list[int]:
+        """The nonlinear parameters whose sign may be free."""
+        roles = self._structure.roles
+        free = [r for r in roles if r.kind not in PLACES or r.factor.op in ("pow", "abs")]
+        return [i for i in (self._index(role.name) for role in free) if i not in self._periods]
+
+    @cached_property
+    def _differences(self) -> list[Node]:
+        return differences(self.problem.curve.nodes)
+
+    @cached_property
+    def _exchanges(self) -> list[Move]:
+        curve = self.problem.curve
+        found = filter(None, map(exchange, self._differences))
+        return [
+            partial(self._assign, new) for new in found if not curve.linear[curve.among(new)].any()
+        ]
+
+    @cached_property
+    def _waves(self) -> list[Wave]:
+        return waves_of(self.problem, self._structure, self.start)
+
+    @cached_property
+    def _moves(self) -> list[Move]:
+        return [
+            # A square, such as sin², repeats itself every half turn.
+            *(partial(wave.fold, period) for wave in self._waves for period in (1, 0.5)),
+            *(partial(self._negate, [index]) for index in self._signed),
+            *(
+                partial(self._negate, [self._index(role.name) for role in wave])
+                for wave in self._structure.plane_waves
+            ),
+            *(partial(_swap, *pair) for pair in self._twins),
+            *self._exchanges,
+            *(partial(self._turn, index, turn) for index in self._periods for turn in (0, 0.5)),
+        ]
+
+    def _negate(self, indices: list[int], params: Array, groups: Array) -> list[int]:
+        """A phase changes sign with the frequency beside it, or the solver would have to turn it."""
+        for index, period in self._periods.items():
+            beside = self.problem.curve.among(period.argument.parameters)[indices].any()
+            params[:, index] *= -1 if beside and not period.is_shift else 1
+        params[:, indices] *= -1
+        return indices
+
+    def _assign(self, new: Mapping[str, Node], params: Array, groups: Array) -> list[int]:
+        values = [self._value(node, params) for node in new.values()]
+        params[:, [*map(self._index, new)]] = np.column_stack(values)
+        return []
+
+    def _shift(self, index: int, params: Array, groups: Array) -> list[int]:
+        params[:, index] += np.abs(self._value(self._periods[index].length, params))
+        return [index]
+
+    def _turn(self, index: int, turn: float, params: Array, groups: Array) -> list[int]:
+        turns = turn - np.rint(self._turns(index, params, groups) + turn)
+        params[:, index] += turns * self._value(self._periods[index].length, params)
+        return [index]
+
+    def _turns(self, index: int, params: Array, groups: Array) -> Array:
+        """How many periods a parameter lies from its start, or else from where it is wanted."""
+        curve, period, start = self.problem.curve, self._periods[index], self.start[groups, index]
+        turns = (params[:, index] - np.nan_to_num(start)) / self._value(period.length, params)
+        if not period.is_shift:
+            return turns
+        first = dict(zip(curve.columns, self.problem.batch.ranges[groups, :, 0].T, strict=True))
+        angle = evaluate(period.argument, curve.by_name(params), first)
+        return np.where(np.isnan(start), angle / (2 * np.pi), turns)
+
+
+def distances(params: Array, start: Array) -> Array:
+    """How far each row of parameters is from its start, from 0 to 1, in any units."""
+    apart = np.abs(params - start) / (np.abs(params) + np.abs(start))
+    return np.where(apart > 0, apart, 0).mean(axis=1)
+
+
+def _swap(first: list[int], second: list[int], params: Array, groups: Array) -> list[int]:
+    params[:, first + second] = params[:, second + first]
+    return first + second

@@ -1,0 +1,54 @@
+"""From the best fit of a sample to the best fit of a table too large to search."""
+
+from dataclasses import replace
+from operator import attrgetter
+
+import numpy as np
+
+from steadfit.core.types import Array
+from steadfit.formula.search.jumps import place_jumps, rows_near_jumps
+from steadfit.formula.search.samples import Samples
+from steadfit.formula.search.strategy import Route
+from steadfit.formula.search.structure import structure_of
+from steadfit.formula.solvers.residuals import Residuals
+from steadfit.formula.solvers.streamed_lm import Point, SummedLoss, first_point, refine
+from steadfit.formula.specification import Specification
+
+_CLOSE = 1.03  # A minimum that costs at most this times the best on the sample may be the best.
+_MOST_CONTENDERS = 2
+_JUMP_SWEEPS = 2
+
+
+def on_every_row(
+    spec: Specification, samples: Samples, here: Residuals, route: Route, steps: int
+) -> tuple[Point, Route]:
+    """`here` is the sample's fit, with the loss adapted to it."""
+    objective, params = SummedLoss(samples.every_row, spec.curve, here.loss), here.params[0]
+    if steps == 0:
+        return objective.at(params), route
+    is_sound = replace(objective, rows=samples.small).at(params).well_conditioned
+    quick = replace(objective, by_products=is_sound)
+    point, _ = refine(quick, params if is_sound else first_point(here), steps)
+    for other in _contenders(here, route.fits.others[0]) if not spec.has_start else ():
+        point = min(point, refine(objective, other, steps)[0], key=attrgetter("cost"))
+        beaten = np.concatenate([route.fits.others, here.params[None]], axis=1)
+        route = route._replace(fits=route.fits._replace(others=beaten))
+    # The start may know of a feature that is too narrow for any sample to show.
+    if np.isfinite(spec.start).all() and quick.at(spec.start).cost < point.cost:
+        point, route = refine(objective, spec.start, steps)[0], Route.to(route.fits)
+    if samples.stream and structure_of(spec.curve).jumps:
+        for _ in range(_JUMP_SWEEPS):
+            at = point.params[None]
+            near = here.problem.on(rows_near_jumps(spec.curve, at, samples.large, samples.stream))
+            working = Residuals(near, here.loss, near.trial(at)).working
+            moved = place_jumps(working, at, held=np.ones(len(params), bool))
+            point = min(refine(objective, moved[0], steps)[0], point, key=attrgetter("cost"))
+    return point, route
+
+
+def _contenders(here: Residuals, others: Array) -> Array:
+    others = others[~np.isnan(others).any(axis=1)]
+    first, best = np.zeros(len(others), np.intp), here.squares.cost
+    solved = here.working.solve(others, first)
+    close = (solved.cost < _CLOSE * best) & ~here.working.same_cost(solved.cost, best, first)
+    return solved.params[close][solved.cost[close].argsort()[:_MOST_CONTENDERS]]

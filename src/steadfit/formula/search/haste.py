@@ -1,0 +1,154 @@
+"""A short search for each of thousands of groups, and the signs that one needs more."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from steadfit.core.types import Array
+from steadfit.formula.curves.curve import Curve
+from steadfit.formula.noise.losses import Loss
+from steadfit.formula.search.contest import displaces, from_search, has_contender, reach
+from steadfit.formula.search.rounds import THOROUGH, Diligence
+from steadfit.formula.search.structure import SWITCHES, natural_sizes
+from steadfit.formula.solvers.batched_lm import Status
+from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots
+from steadfit.formula.solvers.residuals import Leftover, Residuals
+from steadfit.formula.solvers.reweighting import (
+    Minima,
+    choose,
+    compared,
+    from_start,
+    nearest_minima,
+    reweight,
+)
+from steadfit.formula.specification import Specification
+
+#: One round, and more only for a group whose residuals show a pattern. It suits a small formula.
+_QUICK = Diligence(starts=2, draws=8, steps=30, patience=0, stubbornness=2.5)
+_BRISK = Diligence(starts=4, draws=12, steps=30, patience=0.3, stubbornness=1.5)
+_PILOTS = 4
+_DISTINCT = 1e-5  # Fits whose costs are closer than this are taken for the same.
+_FIRST_STEPS = 16  # A start that needs more is far off, and the search is quicker.
+_TOLERANCE = 1e-10  # Of the cost. It leaves a parameter within about 1e-4 of its standard error.
+# Neighbouring residuals show a pattern if they are this correlated, or have this serial score.
+_CORRELATED, _PATTERNED = 0.6, 4.0
+_LONE_MISS = 40.0  # In variances. One residual this large may be a corner that the curve has cut.
+_POOR = 0.2  # A fit that leaves this share of the data unexplained may have missed the signal.
+_LOOSE = 0.2  # A parameter whose error is this share of its size may well have other minima.
+_CORNERS = (*SWITCHES, "min", "max", "abs")
+
+
+class Hasty(NamedTuple):
+    fits: Minima
+    start_failed: Array
+    residuals: Residuals
+    #: The groups that fit worse than the others, and those with any sign of a better fit.
+    odd: Array
+    doubtful: Array
+
+
+def short_search(curve: Curve) -> Diligence:
+    return _QUICK if _is_simple(curve) else _BRISK
+
+
+def _is_simple(curve: Curve) -> bool:
+    """Whether a fit that leaves only noise is as good as certain to be the best."""
+    small = len(curve.parameters) <= 4 and (~curve.linear).sum() <= 2
+    return bool(small and not curve.inside(_CORNERS).any())
+
+
+def in_haste(spec: Specification, problem: LeastSquares, seed: int) -> Hasty:
+    """From the start or from other groups' fits, and by a short search if that looks wrong."""
+    loss, simple = spec.loss, _is_simple(spec.curve)
+    if not spec.has_start:
+        fits = _suggested(problem, loss, seed, spec.start)
+        residuals = Residuals.at(problem, loss, fits.params)
+    elif loss.is_plain and simple:
+        found = problem.solve(
+            np.tile(np.nan_to_num(spec.start), (len(problem.batch), 1)),
+            project=bool(np.isnan(spec.start).any()),
+            max_steps=min(spec.max_steps, _FIRST_STEPS),
+            tolerance=_TOLERANCE,
+            curvature=True,
+        )
+        fits, residuals = Minima.of(found.params, found.status), Residuals.solved(problem, found)
+    else:
+        fits = from_start(problem, loss, spec.start, spec.max_steps)
+        residuals = Residuals.at(problem, loss, fits.params)
+    (odd, doubtful), failed = _doubts(residuals, fits.status), np.zeros(len(fits.status), bool)
+    if len(groups := np.flatnonzero(doubtful | (not simple))):
+        better, failed[groups] = _searched(spec, problem.take(groups), fits.take(groups), seed)
+        fits = fits.with_groups(groups, better)
+        residuals = residuals.updated(fits.params)
+        odd, doubtful = _doubts(residuals, fits.status)
+    return Hasty(fits, failed, residuals, odd, doubtful | _is_loose(residuals))
+
+
+def _searched(
+    spec: Specification, problem: LeastSquares, own: Minima, seed: int
+) -> tuple[Minima, Array]:
+    """The better of each group's own fit and a short search's, and whether a start gave way."""
+    # A whole start has been tried, and has failed these groups.
+    loss, hint = spec.loss, spec.start * (np.nan if spec.has_start else 1)
+    found = from_search(problem, loss, seed, short_search(spec.curve), hint)
+    after, before = compared(problem, loss, found.params, own.params)
+    close = before <= after * reach(problem)
+    unfinished = np.flatnonzero(close & (own.status == Status.STEP_LIMIT))
+    if len(unfinished) and spec.solver.max_steps is None:
+        further = nearest_minima(problem.take(unfinished), loss, own.params[unfinished])
+        own = own.with_groups(unfinished, further._replace(others=own.others[unfinished]))
+    better = ~close
+    if len(groups := np.flatnonzero(close & (after < before))):
+        contest = problem.take(groups), loss, found.take(groups), own.take(groups)
+        better[groups] = displaces(*contest) if spec.has_start else True
+    fits = choose(better, found, own)
+    fits.others[~close | (after == before), -1] = np.nan
+    return fits, better & spec.has_start
+
+
+def _suggested(problem: LeastSquares, loss: Loss, seed: int, start: Array) -> Minima:
+    """Each group's fit from the fits that the whole search finds for a few of them.
+
+    The one that suits a group best is enough, unless those few have several good minima.
+    """
+    count = len(problem.batch)
+    pilots = problem.take(np.unique(np.linspace(0, count - 1, _PILOTS).astype(np.intp)))
+    found = from_search(pilots, loss, seed, THOROUGH, start)
+    working, offers = problem.on(loss.first_working(problem.batch)), found.params
+    if has_others := has_contender(pilots, loss, found, generous=True).any():
+        others = found.others.transpose(1, 0, 2).reshape(-1, len(start))
+        offers = np.vstack([offers, others[~np.isnan(others).any(axis=1)][:_PILOTS]])
+    solve = partial(working.solve, max_steps=_FIRST_STEPS, tolerance=_TOLERANCE)
+    everyone = np.arange(count).repeat(len(offers))
+    tried = solve(np.tile(offers, (count, 1)), everyone, max_steps=2 * _FIRST_STEPS * has_others)
+    best = tried.cost.reshape(count, -1).argmin(axis=1) + len(offers) * np.arange(count)
+    solved = solve(tried.params[best])
+    close = tried.cost <= (solved.cost * reach(problem))[everyone]
+    close &= has_others & ~(tried.cost <= (1 + _DISTINCT) * solved.cost[everyone])
+    others = np.where(close[:, None], tried.params, np.nan).reshape(count, len(offers), -1)
+    return reweight(
+        problem, loss, Minima(solved.params, solved.status, others[:, : len(offers) * has_others])
+    )
+
+
+def _doubts(residuals: Residuals, status: Array) -> tuple[Array, Array]:
+    sizes, (cost, _, constant_cost, _) = residuals.problem.batch.sizes, residuals.squares
+    dof, signs = np.maximum(sizes - residuals.params.shape[1], 1), residuals.signs
+    odd = Leftover.of(residuals).worse_than_usual() | (status == Status.INVALID)
+    doubtful = odd | (status == Status.STEP_LIMIT) | (cost > _POOR * constant_cost)
+    doubtful |= signs.serial > np.minimum(_PATTERNED / np.sqrt(sizes), _CORRELATED)
+    doubtful |= signs.largest > _LONE_MISS * (cost - signs.largest) / dof
+    inexact = ~(cost <= residuals.working.rounding_cost)
+    return odd & inexact, doubtful & inexact
+
+
+def _is_loose(residuals: Residuals) -> Array:
+    working, params = residuals.working, residuals.params
+    curvature = residuals.bowl.curvature
+    free = np.diagonal(curvature, axis1=1, axis2=2) > 0
+    root, inflation = covariance_roots(curvature, free)
+    variance = residuals.squares.cost / np.maximum(working.batch.sizes - params.shape[1], 1)
+    errors = np.sqrt(np.einsum("gij,gij,g->gi", root, root, variance))
+    sizes = natural_sizes(working.curve, params, working.batch.ranges)
+    return (errors > _LOOSE * sizes).any(axis=1) | (inflation == np.inf)

@@ -1,0 +1,155 @@
+"""What the search knows of a whole formula: its parameters' roles, its terms and its waves."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from itertools import dropwhile, takewhile
+from typing import Any
+
+import numpy as np
+
+from steadfit.core.types import Array
+from steadfit.formula.curves.curve import Curve
+from steadfit.formula.language.expression import Node, linear_parameters, operands, walk
+from steadfit.formula.language.symmetry import PERIODIC, Period, periods
+from steadfit.formula.search.roles import (
+    PLACES,
+    SUMS,
+    Path,
+    Role,
+    assign_roles,
+    paths_of,
+    readings,
+    size_role,
+)
+
+Block = tuple[str, ...]
+
+SWITCHES = ("lt", "le", "sign")
+_MOST_DIRECTIONS = 3  # A periodogram in more would have too few cells along each.
+
+
+@dataclass(frozen=True)
+class Structure:
+    """Linear parameters need no start, and are left out."""
+
+    #: In an order in which each depends only on those before it.
+    roles: tuple[Role, ...]
+    #: Second readings, of parameters that can also scale the whole curve.
+    sizes: tuple[Role, ...] = ()
+    #: The parameters of each term, such as one peak's centre and width.
+    blocks: tuple[Block, ...] = ()
+    #: Pairs of blocks that may be able to change places.
+    twins: tuple[tuple[Block, Block], ...] = ()
+    #: For each wave that has several frequencies, as sin(kx·x + kz·z) does, a reading of each.
+    plane_waves: tuple[tuple[Role, ...], ...] = ()
+    #: The parameters that only shift a wave.
+    periods: Mapping[str, Period] = field(default_factory=dict)
+    #: Whether a parameter decides a comparison, where the curve may jump.
+    jumps: bool = False
+
+    def having(self, *kinds: str) -> list[str]:
+        """The parameters with one of these roles."""
+        return [role.name for role in self.roles if role.kind in kinds]
+
+    @cached_property
+    def frequencies(self) -> list[Role]:
+        """A reading of each parameter that is a frequency."""
+        own = [role for role in self.roles if role.kind in ("frequency", "modulation")]
+        return list(
+            {role.name: role for wave in (*self.plane_waves, own) for role in wave}.values()
+        )
+
+
+def structure_of(curve: Curve) -> Structure:
+    if curve.expression is None:
+        return Structure(tuple(map(Role.unknown, curve.named(~curve.linear))))
+    return _read(curve.expression)
+
+
+def natural_sizes(curve: Curve, params: Array, ranges: Array) -> Array:
+    """What each parameter's error is to be judged against, shape (groups, p).
+
+    A place is judged against the extent of the data, as its own size is only an offset. A linear
+    parameter or a phase has no size at which the fit would stop being nearly linear.
+    """
+    structure, sizes = structure_of(curve), np.abs(params)
+    for role in structure.roles:
+        (leaf,) = operands(role.reference, ("neg",))
+        if role.kind in PLACES and leaf.op == "column" and role.factor.op == "parameter":
+            low, high = ranges[:, curve.columns.index(leaf.name)].T
+            sizes[:, curve.parameters.index(role.name)] = (high - low) / 2
+    return np.where(curve.linear | curve.among(structure.periods), np.inf, sizes)
+
+
+@lru_cache(maxsize=128)
+def _read(root: Node) -> Structure:
+    linear = linear_parameters(root)
+    paths = {name: found for name, found in paths_of(root).items() if name not in linear}
+    roles = assign_roles(paths)
+    sizes = [size_role(name, found[0], paths.keys() - {name}) for name, found in paths.items()]
+    return Structure(
+        roles,
+        tuple(role for role in sizes if not role.is_guess),
+        *_blocks(root, roles),
+        _plane_waves(paths),
+        periods(root),
+        any(node.op in SWITCHES and node.parameters for node in walk([root])),
+    )
+
+
+def _plane_waves(paths: Mapping[str, list[Path]]) -> tuple[tuple[Role, ...], ...]:
+    """Frequencies under one sine, or under sines of different columns that are multiplied."""
+    waves: dict[Node, dict[Any, Role]] = defaultdict(dict)
+    for name, found in paths.items():
+        for path in found:
+            nodes = list(dropwhile(lambda n: n.op not in PERIODIC, (node for node, _ in path)))
+            for role in readings(name, path, ()):
+                if role.kind == "frequency" and not role.is_guess:
+                    waves[nodes[0]][role.carrier] = role
+                    for product in list(takewhile(lambda node: node.op == "mul", nodes[1:]))[-1:]:
+                        waves[product][role.carrier.names("column")] = role
+    distinct = ({role.name: role for role in wave.values()} for wave in waves.values())
+    by_names = {frozenset(wave): tuple(wave.values()) for wave in distinct}
+    return tuple(wave for wave in by_names.values() if 1 < len(wave) <= _MOST_DIRECTIONS)
+
+
+def _blocks(
+    root: Node, roles: tuple[Role, ...]
+) -> tuple[tuple[Block, ...], tuple[tuple[Block, Block], ...]]:
+    """The parameters of each term of a sum or factor of a product, and the pairs that match."""
+    kinds = {role.name: role.kind for role in roles}
+    leading = ("frequency", "position")  # Twins are put in order by the first of their block.
+    blocks: dict[Block, None] = {}
+    twins: dict[tuple[Block, Block], None] = {}
+    for parts in _runs(root):
+        named = [[name for name in part.names("parameter") if name in kinds] for part in parts]
+        named = [
+            sorted(names, key=lambda n: (*leading, kinds[n]).index(kinds[n])) for names in named
+        ]
+        named = [names for names in named if names]
+        for i, first in enumerate(named):
+            blocks[tuple(first)] = None
+            for second in named[i + 1 :]:
+                ours = tuple(name for name in first if name not in second)
+                theirs = tuple(name for name in second if name not in first)
+                if ours and [kinds[n] for n in ours] == [kinds[n] for n in theirs]:
+                    twins[ours, theirs] = None
+    return tuple(blocks), tuple(twins)
+
+
+def _runs(root: Node) -> list[list[Node]]:
+    """The operands of each whole sum and product that depends on the row."""
+    runs, seen, pending = [], set(), [root]
+    while pending:
+        node = pending.pop()
+        if node in seen or not (node.varies and node.parameters):
+            continue
+        seen.add(node)
+        ops = (*SUMS, "neg") if node.op in SUMS else ("mul", "div")
+        parts = operands(node, ops) if node.op in ops else list(node.args)
+        if node.op in ops:
+            runs.append([part for part in parts if part.varies])
+        pending += parts
+    return runs

@@ -1,0 +1,149 @@
+"""A whole fit of one table: reading its rows, fitting them, and gathering the findings."""
+
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from steadfit.core.compute.threads import threads
+from steadfit.core.data.cells import matrix
+from steadfit.core.data.chunks import Rows
+from steadfit.core.data.origin import place, reading_findings
+from steadfit.core.data.sources import Table
+from steadfit.core.data.targets import require_weight, rows_left_out
+from steadfit.core.errors import SteadfitError
+from steadfit.core.findings import Finding
+from steadfit.core.metrics import percentile_error
+from steadfit.core.progress import task
+from steadfit.core.text import counted, number, quoted
+from steadfit.core.types import Array
+from steadfit.formula.checks.misspelling import naming_findings, refuse_misspelling
+from steadfit.formula.checks.outliers import outlier_findings
+from steadfit.formula.curves.batch import Observations
+from steadfit.formula.curves.curve import Trial
+from steadfit.formula.inference.goodness import MOST_OUTLIERS
+from steadfit.formula.inputs import FitInputs
+from steadfit.formula.pipeline import chunk_rows, fit_batch, informed
+from steadfit.formula.result import PERCENTILES, FormulaFit
+from steadfit.formula.search.samples import Samples
+from steadfit.formula.specification import Specification
+
+
+def fit_table(
+    spec: Specification, inputs: FitInputs, seed: int, n_jobs: int | None
+) -> tuple[FormulaFit, list[Finding]]:
+    table, head = inputs.table, inputs.table.head
+    prepare = partial(spec.prepare, by_position=table.in_memory)
+    with table.rows(prepare, n_jobs, chunk_rows(spec)) as rows, threads(n_jobs) as pool:
+        left_out = _left_out(spec, table, rows)
+        if not inputs.implied:
+            _require_enough_rows(spec, rows.n_rows)
+        samples = _samples(spec, table, rows, seed)
+        spec = informed(spec, samples.small)
+        with nullcontext() if spec.solver.descends else task("Fitting"):
+            route, found = fit_batch(spec, samples, seed, pool)
+    if found is None:
+        raise _undefined(spec, Trial(spec.curve, samples.large, route.fits.params), table)
+    fits, outliers = found.fits, _index_labels(table, found.outliers[:MOST_OUTLIERS])
+    findings = [
+        *reading_findings(head, [*spec.needed_columns, *spec.noise.columns]),
+        *inputs.findings,
+        *left_out,
+        *naming(spec, fits.uncertainty.confounded[0], inputs),
+        *(flag.finding for flag in found.flags),
+        *outlier_findings(outliers, int(fits.quality.n_outliers[0]), head),
+    ]
+    fit = FormulaFit(
+        spec,
+        fits,
+        outliers,
+        rows=samples.large if fits.has_profile[0] else None,
+        history=route.descent.history if route.descent else np.empty(0),
+        percentiles=_percentile_errors(spec, Trial(spec.curve, samples.large, fits.params)),
+    )
+    return fit, findings
+
+
+def naming(spec: Specification, confounded: Array, inputs: FitInputs) -> list[Finding]:
+    """Catch a column's name that was misspelt, and so became a parameter."""
+    if inputs.implied or inputs.signature:
+        return []
+    curve = spec.curve
+    undeclared = np.isnan(spec.start) & np.isinf(curve.lower) & np.isinf(curve.upper)
+    columns = [name for name in inputs.given if name != spec.equation.target]
+    refuse_misspelling(curve.named(undeclared & confounded), columns)
+    return list(naming_findings(spec.equation, curve.named(undeclared), columns))
+
+
+def _samples(spec: Specification, table: Table, rows: Rows, seed: int) -> Samples:
+    if spec.curve.pointwise or not table.in_memory:
+        return Samples.of_rows(rows, spec.curve, seed)
+    batch, x = (
+        Observations(*rows.sample(rows.n_rows)).batch(),
+        matrix(table.head, spec.curve.columns),
+    )
+    return Samples.of_batch(batch.within(x, np.zeros(len(x), np.intp)), spec.curve, seed)
+
+
+def _index_labels(table: Table, labels: Array) -> list[Any]:
+    return (table.head.index[labels] if table.in_memory and len(labels) else labels).tolist()
+
+
+@np.errstate(all="ignore")
+def _percentile_errors(spec: Specification, sample: Trial) -> tuple[float, ...]:
+    sides = [spec.in_target_units(side, sample.batch.x) for side in (sample.batch.y, sample.fitted)]
+    return tuple(percentile_error(sides[0], sides[1], percentile) for percentile in PERCENTILES)
+
+
+def _left_out(spec: Specification, table: Table, rows: Rows) -> list[Finding]:
+    """Count the rows that had an empty cell. A weight of zero is the user's own doing."""
+    if rows.n_rows == rows.n_read:
+        return []
+    columns, complete = spec.needed_columns, rows.n_rows
+    if table.in_memory:
+        empty = np.isnan(matrix(table.head, columns))
+        columns = [name for name, cells in zip(columns, empty.T, strict=True) if cells.any()]
+        if complete := int((~empty.any(axis=1)).sum()):
+            require_weight(rows.n_rows)
+    elif spec.noise.weight:
+        columns = [*columns, spec.noise.weight]
+    return rows_left_out(rows.n_read, complete, columns)
+
+
+def _require_enough_rows(spec: Specification, n_rows: int) -> None:
+    needed = len(spec.curve.parameters)
+    if n_rows < needed:
+        raise SteadfitError(
+            f"The formula has {counted(needed, 'parameter')} to fit, but the table has only "
+            f"{counted(n_rows, 'usable row')}. Give more rows, or fix some with `fixed=`."
+        )
+
+
+@np.errstate(all="ignore")
+def _undefined(spec: Specification, trial: Trial, table: Table) -> SteadfitError:
+    """The refusal of a formula that is not finite, naming a row where it is not."""
+    batch, defined = trial.batch, np.isfinite(trial.fitted)
+    bad = np.flatnonzero(~(defined & np.isfinite(spec.loss.cost(trial))))
+    fault, when, advice = (
+        "is not finite",
+        "at the start",
+        "Give another `start=`, or let the search run",
+    )
+    if spec.solver.search and not spec.solver.descends:
+        when = "for any parameters tried"
+        advice = "Look for a logarithm, root or division that the data does not allow"
+    if len(bad) and batch.labels is not None:
+        cells = zip(spec.curve.columns, batch.x[:, bad[0]], strict=True)
+        values = "".join(f", {name} = {number(value)}" for name, value in cells)
+        (label,) = _index_labels(table, batch.labels[bad[:1]])
+        when += f" (first at {place(table.head, label)}{values})"
+        if defined[bad[0]]:
+            fault, advice = (
+                f"does not give a finite cost under `loss={quoted(spec.loss.name)}`",
+                spec.loss.remedy,
+            )
+    return SteadfitError(
+        f"The formula {fault} on every row {when}. {advice}, or leave out such rows "
+        "(`DataFrame.query`)."
+    )

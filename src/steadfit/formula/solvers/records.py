@@ -1,0 +1,55 @@
+"""Records whose arrays all run along the groups, taken apart and put together field by field."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import fields, is_dataclass, replace
+from operator import attrgetter, itemgetter
+from typing import Any, TypeVar
+
+import numpy as np
+
+from steadfit.core.types import Array
+
+Record = TypeVar("Record")
+
+
+def combined(function: Callable[..., Array], *records: Any) -> Any:
+    """A record like these, in which each array is `function` of theirs. Records may nest."""
+    first = records[0]
+    if isinstance(first, tuple):
+        return type(first)(*(combined(function, *parts) for parts in zip(*records, strict=True)))
+    if is_dataclass(first):
+        names = [one.name for one in fields(first)]
+        parts = {name: combined(function, *map(attrgetter(name), records)) for name in names}
+        return replace(records[0], **parts)
+    return function(*records)
+
+
+def of_groups(record: Record, groups: Array) -> Record:
+    return combined(itemgetter(groups), record)
+
+
+def patched(places: Array, record: Record, *new: Record) -> Record:
+    """A copy of the record that has the `new` ones, one after another, in these places."""
+
+    def patch(values: Array, *parts: Array) -> Array:
+        values = values.copy()
+        values[places] = np.concatenate(parts) if len(parts) > 1 else parts[0]
+        return values
+
+    return combined(patch, record, *new)
+
+
+def placed(count: int, parts: Sequence[tuple[Array, Record]]) -> Record:
+    """The record of `count` groups, from those of some, each beside its groups' numbers.
+
+    A group that no part has gets NaN, or False.
+    """
+
+    def place(*arrays: Array) -> Array:
+        blank = False if arrays[0].dtype == bool else np.nan
+        whole = np.full((count, *arrays[0].shape[1:]), blank)
+        for (groups, _), values in zip(parts, arrays, strict=True):
+            whole[groups] = values
+        return whole
+
+    return combined(place, *(record for _, record in parts))
