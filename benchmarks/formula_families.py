@@ -51,7 +51,8 @@ def cost_from_truth(name, instance, cost, **robust):
 
     def misses(scaled):
         params = dict(zip(instance.truth, scaled * sizes, strict=True))
-        return np.nan_to_num(EVERY_FAMILY[name].values(columns, params) - columns["y"], nan=9 * unit)
+        fitted = EVERY_FAMILY[name].values(columns, params)
+        return np.nan_to_num(fitted - columns["y"], nan=9 * unit)
 
     robust = {"loss": "cauchy", "f_scale": robust["bend"] / unit} if robust else {}
     fit = least_squares(
@@ -103,7 +104,7 @@ def conditions(options):
     table.loc["all"] = 100 * found[shares].mean()
     print(f"{len(found):,} fits of {len(options.families)} families, in percent:")
     print(table.round(2).to_string())
-    print(f"Median time {1000 * found.seconds.median():.0f} ms, longest {found.seconds.max():.1f} s")
+    print(f"Median time {found.seconds.median():.3f} s, longest {found.seconds.max():.1f} s")
     print(found[found.wrong].drop(columns=["wrong", "covered", "alarm"]).to_string(index=False))
     alarms = found[found.alarm == 1].groupby(["warnings", "condition"]).family
     print(alarms.agg(lambda names: " ".join(sorted(names))).to_string())
@@ -146,7 +147,9 @@ def groups(options):
         total = {"family": name, "groups": 0, "wrong": 0, "silent": 0, "warned": 0, "seconds": 0.0}
         count = min(200, options.groups)
         while count >= 200:
-            formula, table, truth = table_of_groups(name, count, options.first_seed + total["groups"])
+            formula, table, truth = table_of_groups(
+                name, count, options.first_seed + total["groups"]
+            )
             began = time.perf_counter()
             found = fit_groups(formula, table, "group").table
             total["seconds"] += time.perf_counter() - began

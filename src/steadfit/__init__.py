@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from steadfit.core.findings import Finding
     from steadfit.core.metrics import mape, percentile_error
     from steadfit.core.progress import show_progress
-    from steadfit.formula import FormulaRegressor, add_noise, fit_groups
+    from steadfit.formula import FormulaRegressor, GroupFits, add_noise, fit_groups
     from steadfit.loading import load
     from steadfit.mixture import GaussianMixture
     from steadfit.tables import read_table
@@ -24,6 +24,7 @@ __all__ = [
     "FitWarning",
     "FormulaRegressor",
     "GaussianMixture",
+    "GroupFits",
     "SteadfitError",
     "add_noise",
     "compare",
@@ -43,8 +44,10 @@ _HOMES = {
     "FitWarning": "core.errors",
     "FormulaRegressor": "formula",
     "GaussianMixture": "mixture",
+    "GroupFits": "formula",
     "SteadfitError": "core.errors",
     "add_noise": "formula",
+    "discover": "formula.discovery",
     "compare": "combine.comparing",
     "fit_groups": "formula",
     "load": "loading",

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from steadfit import FormulaRegressor
+from steadfit.cli.flags import finding_in_flags
 
 LAW = "rate = Vm*conc/(K+conc)"
 
@@ -51,6 +52,7 @@ def test_misra1a_needs_no_start(fit_json, reference_data):
 )  # fmt: skip
 def test_each_flag_is_its_setting(flags, settings, assay, fit_json):
     expected = FormulaRegressor(LAW, **settings).fit(pd.read_csv(assay)).summary()
+    expected = expected.reworded(finding_in_flags)
     result = fit_json(assay, LAW, *flags.split())
     assert {key: result[key] for key in expected} == expected
 

@@ -70,7 +70,7 @@ class FormulaFit:
         return self.rows is not None or level == USUAL_LEVEL or not self.fits.has_profile.any()
 
     def profile_ends(self, level: float) -> Array | None:
-        """Each free parameter's interval (groups, p, 2), with NaN for a group that has no profile."""
+        """Each free parameter's interval (groups, p, 2), or NaN where there is no profile."""
         if self.rows is None:
             return self.saved_ends if level == USUAL_LEVEL else None
         if level not in self._ends:
@@ -106,7 +106,7 @@ class FormulaFit:
         )
 
     def columns(self, level: float) -> list[tuple[str, Any]]:
-        """Each quantity with its error and interval, and each fit's quality, as a table's columns."""
+        """Each quantity with its error and interval, and each fit's quality, as named columns."""
         quality, columns = self.fits.quality, list[tuple[str, Any]]()
         for name, found in self.estimates.items():
             values = found.value, found.stderr, *self.ends(self.nodes[name], level).T

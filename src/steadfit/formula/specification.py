@@ -140,8 +140,8 @@ class Specification:
         for name, size in zip([self.observed, *self.curve.columns], sizes, strict=True):
             if (beyond := (size > _LARGEST) | ((size < _SMALLEST) & (size > 0))).any():
                 raise SteadfitError(
-                    f"The values of {quoted(name)} are of size {number(size[beyond][0], 1)}, and the "
-                    f"limits are {_SMALLEST:g} and {_LARGEST:g}. Give them in other units."
+                    f"The values of {quoted(name)} are of size {number(size[beyond][0], 1)}, and "
+                    f"the limits are {_SMALLEST:g} and {_LARGEST:g}. Give them in other units."
                 )
 
     def in_target_units(self, values: Array, x: Array) -> Array:

@@ -128,7 +128,7 @@ def _effects_plot(model: Any, summary: Mapping[str, Any], frame: pd.DataFrame) -
     """Partial dependence: the mean prediction with one column set to each of its values."""
     base = model.base_ if getattr(model.base_, "archive_kind", None) == "formula" else None
     important = [n for n, share in summary["importance"].items() if (share or 0) >= _LEAST_SHARE]
-    wanted = dict.fromkeys([*(base.fitted.spec.curve.columns if base else ()), *important])
+    wanted = dict.fromkeys([*(base.used_columns if base else ()), *important])
     names = [name for name in wanted if name in frame.columns and frame[name].notna().any()]
     if not (names := names[:_EFFECT_COLUMNS]):
         return
@@ -211,7 +211,7 @@ def _name_axis(axes: Axes, name: str, x: np.ndarray, most_ticks: int = 9) -> Non
 
 
 def _base_plot(base: Any, table: pd.DataFrame | None, y: np.ndarray | None) -> Iterator[Plot]:
-    if getattr(base, "archive_kind", None) == "formula" and len(base.fitted.spec.curve.columns) == 1:
+    if getattr(base, "archive_kind", None) == "formula" and len(base.used_columns) == 1:
         from steadfit.report.formula import fit_plot
         from steadfit.report.readings import Readings
 

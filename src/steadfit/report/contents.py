@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,16 @@ from steadfit.core.model import Model
 from steadfit.core.summary import Section, Summary
 from steadfit.report.drawing import Plot
 from steadfit.report.style import styled
+
+# For each kind of summary, the module and the function that draw its plots.
+_PLOTS = {
+    "formula": ("formula", "formula_plots"),
+    "groups": ("groups", "group_plots"),
+    "discovery": ("discovery", "discovery_plots"),
+    "cascade": ("cascade", "cascade_plots"),
+    "classifier": ("classifier", "classifier_plots"),
+    "mixture": ("mixture", "mixture_plots"),
+}
 
 
 @dataclass(frozen=True)
@@ -74,30 +85,17 @@ class Subject:
         return []
 
     def _plots(self) -> Iterator[Plot]:
-        # Each kind is imported when it is needed, so that one model never loads another.
-        given = self.model, self.table, self.y
-        if self.kind == "formula":
-            from steadfit.report.formula import formula_plots
+        if self.kind != "comparison":
+            # Each kind is imported when it is needed, so that one model never loads another.
+            module, name = _PLOTS[self.kind]
+            plots = getattr(import_module(f"steadfit.report.{module}"), name)
+            yield from plots(self.model, self.table, self.y)
+            return
+        from steadfit.report.comparison import candidates_plot
 
-            yield from formula_plots(*given)
-        elif self.kind == "groups":
-            from steadfit.report.groups import group_plots
-
-            yield from group_plots(*given)
-        elif self.kind == "cascade":
-            from steadfit.report.cascade import cascade_plots
-
-            yield from cascade_plots(*given)
-        elif self.kind == "mixture":
-            from steadfit.report.mixture import mixture_plots
-
-            yield from mixture_plots(*given)
-        else:
-            from steadfit.report.comparison import candidates_plot
-
-            yield candidates_plot(self.summary)
-            for plot in self.recommended()._plots():
-                yield replace(plot, title=_of_recommended(plot.title))
+        yield candidates_plot(self.summary)
+        for plot in self.recommended()._plots():
+            yield replace(plot, title=_of_recommended(plot.title))
 
 
 def _of_recommended(title: str) -> str:

@@ -16,7 +16,7 @@ class Predictor(Protocol):
 
 
 @dataclass(frozen=True)
-class Trial:
+class FoldTrial:
     """What a node learned from one fold.
 
     A node that learns in stages gives its held-out predictions after each, shape (stages, n), so
@@ -48,7 +48,9 @@ class CascadeNode(ABC):
     slowness: ClassVar[int] = 0
 
     @abstractmethod
-    def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> Trial:
+    def fit(
+        self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget
+    ) -> FoldTrial:
         """Learn a target of mean 0 and variance 1. `held_out` serves only to stop."""
 
     def cut(self, predictor: Predictor, stage: int) -> Predictor:

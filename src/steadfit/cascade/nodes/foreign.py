@@ -9,7 +9,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import NodeRows, Warp, warp_columns
-from steadfit.cascade.nodes.base import CascadeNode, Trial
+from steadfit.cascade.nodes.base import CascadeNode, FoldTrial
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import quietly
 
@@ -29,11 +29,13 @@ class Foreign(CascadeNode):
 
     regressor: Any = None
 
-    def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> Trial:
+    def fit(
+        self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget
+    ) -> FoldTrial:
         warp, _ = warp_columns(train, ranked=False)
         weights = train.weights if np.ptp(train.weights) > 0 else None
         fitted = fit_clone(self.regressor, _shown(warp, train.X), train.y, weights, seed, "nodes=")
-        return Trial(ForeignPredictor(warp, fitted))
+        return FoldTrial(ForeignPredictor(warp, fitted))
 
 
 def _shown(warp: Warp, X: np.ndarray) -> np.ndarray:

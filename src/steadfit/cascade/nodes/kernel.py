@@ -13,7 +13,7 @@ from scipy.linalg import solve_triangular
 
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import NodeRows, Warp, warp_columns
-from steadfit.cascade.nodes.base import CascadeNode, Predictor, Trial
+from steadfit.cascade.nodes.base import CascadeNode, FoldTrial, Predictor
 from steadfit.cascade.nodes.metric import JITTER, Metric, learn_metric
 from steadfit.core.compute.threads import with_spare_threads
 
@@ -69,13 +69,15 @@ class KernelRidge(CascadeNode):
 
     slowness = 2
 
-    def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> Trial:
+    def fit(
+        self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget
+    ) -> FoldTrial:
         warp, rows = warp_columns(train.at_most(_MOST_ROWS, seed), self.ranked)
         steps = self.steps * (_SHARED_STEPS if len(rows) >= _ROWS_TO_SHARE_A_METRIC else 1)
         metric = self._known_metric(warp) or learn_metric(rows, steps, self.batch, seed, budget)
         cuts, parts = _regions(rows, metric, self.region_rows)
         regions = [Region(part.X, _solve(part, metric, budget)) for part in parts]
-        return Trial(KernelMachine(warp, metric, cuts, regions))
+        return FoldTrial(KernelMachine(warp, metric, cuts, regions))
 
     def like(self, predictor: Predictor) -> CascadeNode:
         machine = cast(KernelMachine, predictor)

@@ -6,7 +6,7 @@ import numpy as np
 
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import NodeRows, Warp, warp_columns
-from steadfit.cascade.nodes.base import CascadeNode, Trial
+from steadfit.cascade.nodes.base import CascadeNode, FoldTrial
 
 # For each row. With less, columns that agree only in the training rows get huge opposite slopes.
 _PENALTIES = np.geomspace(1e-4, 1e3, 29)
@@ -37,12 +37,14 @@ class BrokenLines:
 class Ridge(CascadeNode):
     bends: int = 0
 
-    def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> Trial:
+    def fit(
+        self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget
+    ) -> FoldTrial:
         limit = max(_MOST_CELLS // train.X.shape[1], _LEAST_ROWS)
         warp, rows = warp_columns(train.at_most(limit, seed), ranked=False)
         bent, bends = _bends(rows.X[:, :_BENT_COLUMNS], self.bends)
         coefficients, intercept = _ridge(_basis(rows.X, bent, bends), rows.y, rows.weights)
-        return Trial(BrokenLines(warp, bent, bends, coefficients, intercept))
+        return FoldTrial(BrokenLines(warp, bent, bends, coefficients, intercept))
 
 
 def _bends(X: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import NodeRows, Warp, warp_columns
-from steadfit.cascade.nodes.base import CascadeNode, Trial
+from steadfit.cascade.nodes.base import CascadeNode, FoldTrial
 
 _HIDDEN = (128, 128, 128)
 _PIECES, _CODED_COLUMNS = 12, 32
@@ -40,14 +40,16 @@ class Network(CascadeNode):
     averages = True
     slowness = 1
 
-    def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> Trial:
+    def fit(
+        self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget
+    ) -> FoldTrial:
         warp, rows = warp_columns(train.at_most(_MOST_ROWS, seed), ranked=True)
         coded, pieces = _pieces(rows.X[:, :_CODED_COLUMNS])
         codes = _codes(rows.X, coded, pieces)
         centre = codes.mean(axis=0)
         steps = min(self.epochs * -(-len(rows) // _BATCH), _MOST_STEPS)
         layers = _train(codes - centre, rows, steps, np.random.default_rng(seed), budget)
-        return Trial(Perceptron(warp, coded, pieces, centre, layers))
+        return FoldTrial(Perceptron(warp, coded, pieces, centre, layers))
 
 
 def _pieces(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import NodeRows
-from steadfit.cascade.nodes.base import CascadeNode, Trial
+from steadfit.cascade.nodes.base import CascadeNode, FoldTrial
 
 
 @dataclass(frozen=True)
@@ -66,5 +66,7 @@ class LastSeason(CascadeNode):
 
     takes_codes = True
 
-    def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> Trial:
-        return Trial(History.of(train.X, train.y, self.time, self.series, self.period))
+    def fit(
+        self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget
+    ) -> FoldTrial:
+        return FoldTrial(History.of(train.X, train.y, self.time, self.series, self.period))

@@ -9,7 +9,7 @@ from sklearn.tree import ExtraTreeRegressor
 
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import NodeRows
-from steadfit.cascade.nodes.base import CascadeNode, Predictor, Trial
+from steadfit.cascade.nodes.base import CascadeNode, FoldTrial, Predictor
 from steadfit.cascade.nodes.forest import Forest, Tree, filled, lightgbm_forest, sklearn_tree
 
 # The numbers of trees at which held-out error is read. More would gain little.
@@ -50,7 +50,9 @@ class Booster(CascadeNode):
     averages = True
     slowness = 1
 
-    def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> Trial:
+    def fit(
+        self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget
+    ) -> FoldTrial:
         import lightgbm
 
         train = train.at_most(self.most_rows or len(train), seed)
@@ -68,7 +70,7 @@ class Booster(CascadeNode):
             stages, hurried = self._boost_while_it_helps(booster, held_out, budget)
         forest = lightgbm_forest(booster)
         feature = columns[forest.feature].astype(np.int32)
-        return Trial(replace(forest, feature=feature), stages, hurried)
+        return FoldTrial(replace(forest, feature=feature), stages, hurried)
 
     def cut(self, predictor: Predictor, stage: int) -> Predictor:
         return cast(Forest, predictor).head(_CHECKPOINTS[stage])
@@ -158,7 +160,9 @@ class ExtraTrees(CascadeNode):
     averages = True
     indicators = False
 
-    def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> Trial:
+    def fit(
+        self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget
+    ) -> FoldTrial:
         trees: list[Tree] = []
         for tree_seed in np.random.default_rng(seed).integers(2**31, size=self.trees):
             if trees and budget.spent():
@@ -171,4 +175,4 @@ class ExtraTrees(CascadeNode):
                 random_state=tree_seed,
             )
             trees.append(sklearn_tree(tree.fit(X, some.y, some.weights), fill))
-        return Trial(Forest.of(trees, factor=1 / len(trees)), hurried=len(trees) < self.trees)
+        return FoldTrial(Forest.of(trees, factor=1 / len(trees)), hurried=len(trees) < self.trees)

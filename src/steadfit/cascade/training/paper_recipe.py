@@ -15,7 +15,7 @@ from sklearn.ensemble import GradientBoostingRegressor
 
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import NodeRows
-from steadfit.cascade.nodes.base import CascadeNode, Trial
+from steadfit.cascade.nodes.base import CascadeNode, FoldTrial
 from steadfit.cascade.nodes.ensemble import Cascade, Layer, Member, beside
 from steadfit.cascade.nodes.forest import Forest, filled, sklearn_tree, xgboost_forest
 from steadfit.cascade.settings import PAPER_EPSILON, PAPER_LAYERS, PAPER_NODES
@@ -62,7 +62,9 @@ class PaperRecipe(CascadeNode):
 
     indicators = False
 
-    def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> Trial:
+    def fit(
+        self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget
+    ) -> FoldTrial:
         nodes, similarities = self.input_layer(train, seed, budget.share(_LAYER_TIME))
         layers, outputs = [nodes], _outputs(nodes, train.X)
         hurried = False
@@ -77,7 +79,7 @@ class PaperRecipe(CascadeNode):
                 break
         shown = _with_columns(train, outputs)
         layers.append([_xgboost(shown, budget)])
-        return Trial(PaperCascade(layers, similarities), hurried=hurried)
+        return FoldTrial(PaperCascade(layers, similarities), hurried=hurried)
 
     def input_layer(
         self, train: NodeRows, seed: int, budget: Budget

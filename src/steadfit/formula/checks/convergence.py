@@ -56,7 +56,8 @@ def _of_descent(descent: Descent, is_short: bool) -> Iterator[Finding]:
         yield warning(
             "diverged",
             f"The cost rose from {number(descent.history[0])} to {number(descent.history[-1])}, so "
-            "these are only the best parameters seen. Lower `learning_rate=`, or use `solver='lm'`.",
+            "these are only the best parameters seen. Lower `learning_rate=`, or use "
+            "`solver='lm'`.",
         )
     elif descent.stop == "target":
         yield note(

@@ -47,9 +47,9 @@ def _is_root(node: Node) -> bool:
 def edge_flags(evidence: Evidence) -> Iterator[Flag]:
     if evidence.at_edge.any():
         message = (
-            f"A row holds {evidence.among(evidence.at_edge)} at the edge of the formula's domain: a "
-            "little further, a root or logarithm is not defined there. That row and not the data "
+            f"A row holds {evidence.among(evidence.at_edge)} at the edge of the formula's domain: "
+            "a little further, a root or logarithm is not defined there. That row, not the data, "
             "sets the value, and its error is unknown. If the curve is zero beyond the edge, write "
             "max(..., 0) under the root. Otherwise leave the row out (`DataFrame.query`)."
         )
-        yield from flagged(evidence.at_edge.any(axis=1), warning("domain_edge", message))
+        yield from flagged(np.any(evidence.at_edge, axis=1), warning("domain_edge", message))

@@ -45,7 +45,7 @@ class Evidence:
 
     def among(self, mask: Array) -> str:
         """The parameters that any group has marked in a mask (groups, p), for a message."""
-        return listed(self.spec.curve.named(mask.any(axis=0)))
+        return listed(self.spec.curve.named(np.any(mask, axis=0)))
 
 
 class Flag(NamedTuple):

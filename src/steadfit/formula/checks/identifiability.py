@@ -21,11 +21,11 @@ def identifiability_flags(evidence: Evidence) -> Iterator[Flag]:
     confounded, optimum = evidence.fits.uncertainty.confounded, evidence.optimum
     if confounded.any():
         message = (
-            f"The parameters {evidence.among(confounded)} cannot be told apart: a change in one can "
-            "be undone by the others, so their values are arbitrary and their errors unknown. "
+            f"The parameters {evidence.among(confounded)} cannot be told apart: a change in one "
+            "can be undone by the others, so their values are arbitrary and their errors unknown. "
             "Merge them, or fix one with `fixed=`."
         )
-        yield from flagged(confounded.any(axis=1), warning("confounded_parameters", message))
+        yield from flagged(np.any(confounded, axis=1), warning("confounded_parameters", message))
     if optimum.inert.any():
         yield from _without_slope(evidence)
     if optimum.at_bound.any():
@@ -38,11 +38,12 @@ def identifiability_flags(evidence: Evidence) -> Iterator[Flag]:
     unbounded = _unbounded(evidence)
     if unbounded.any():
         message = (
-            f"The data sets no limit to {evidence.among(unbounded)}: values far from the fitted one "
-            "do about as well. Measure over a wider range, simplify the formula, or use `fixed=`."
+            f"The data sets no limit to {evidence.among(unbounded)}: values far from the fitted "
+            "one do about as well. Measure over a wider range, simplify the formula, or use "
+            "`fixed=`."
         )
-        yield from flagged(unbounded.any(axis=1), warning("poorly_determined", message))
-    yield from _correlations(evidence, ~unbounded.any(axis=1))
+        yield from flagged(np.any(unbounded, axis=1), warning("poorly_determined", message))
+    yield from _correlations(evidence, ~np.any(unbounded, axis=1))
     for position, peak in enumerate(peaks_of(evidence.spec), 1):
         area = evidence.fits.estimates(evidence.spec.curve, peak.measures["area"])
         message = (
@@ -59,7 +60,7 @@ def _without_slope(evidence: Evidence) -> Iterator[Flag]:
     inert, here = evidence.optimum.inert, evidence.residuals
     thresholds = inert & evidence.spec.curve.inside(SWITCHES)
     # A jump beyond the rows is none: it can be moved away for ever, and the curve stays.
-    for index in np.flatnonzero(thresholds.any(axis=0)):
+    for index in np.flatnonzero(np.any(thresholds, axis=0)):
         for end in (-1e300, 1e300):
             far = here.moved(np.where(np.arange(inert.shape[1]) == index, end, here.params))
             thresholds[:, index] &= here.problem.batch.largest(
@@ -69,12 +70,12 @@ def _without_slope(evidence: Evidence) -> Iterator[Flag]:
         f"The curve jumps at {evidence.among(thresholds)}, so any value between the same two rows "
         "fits as well, and there is no standard error. Add rows near the jump to place it better."
     )
-    yield from flagged(thresholds.any(axis=1), note("threshold", message))
+    yield from flagged(np.any(thresholds, axis=1), note("threshold", message))
     message = (
         f"The fit does not depend on {evidence.among(inert & ~thresholds)}, so the value is "
         "arbitrary and its error unknown. Take it out of the formula, or add rows where it matters."
     )
-    yield from flagged((inert & ~thresholds).any(axis=1), warning("no_effect", message))
+    yield from flagged(np.any(inert & ~thresholds, axis=1), warning("no_effect", message))
 
 
 def _at_bounds(evidence: Evidence) -> Iterator[Flag]:
@@ -100,7 +101,7 @@ def _unbounded(evidence: Evidence) -> Array:
         profile = Profile.of(evidence.residuals, fits.uncertainty, shared)
         for index in np.flatnonzero(loose.any(axis=0) & ~shared):
             groups = np.flatnonzero(loose[:, index])
-            unbounded[groups, index] = profile.is_open(index, groups, LEVEL)
+            unbounded[groups, index] = profile.is_open(int(index), groups, LEVEL)
     return unbounded
 
 

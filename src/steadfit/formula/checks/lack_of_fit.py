@@ -24,7 +24,8 @@ def lack_of_fit_flags(evidence: Evidence) -> Iterator[Flag]:
     def measure(group: int) -> str:
         return (
             f"The value of {loss.statistic[1]} is {number(quality.goodness[group])} on "
-            f"{counted(round(quality.spare[group]), 'degree')} of freedom (p = {chances[group]:.2g})"
+            f"{counted(round(quality.spare[group]), 'degree')} of freedom "
+            f"(p = {chances[group]:.2g})"
         )
 
     def too_large(group: int) -> Finding:
@@ -37,8 +38,8 @@ def lack_of_fit_flags(evidence: Evidence) -> Iterator[Flag]:
     def too_small(group: int) -> Finding:
         return note(
             "sigma_too_large",
-            f"{measure(group)}: the rows lie closer to the curve than sigma says, so the errors are "
-            f"too large. {advice} to take them from the residuals.",
+            f"{measure(group)}: the rows lie closer to the curve than sigma says, so the errors "
+            f"are too large. {advice} to take them from the residuals.",
         )
 
     yield from improbable(chances, _CHANCE, too_large)

@@ -183,7 +183,8 @@ def _neighbour_chance(batch: Batch, misses: Array) -> Array:
 def _worded(columns: Sequence[str], chances: Array, along: Array, share: Array) -> Iterator[Flag]:
     def seen(group: int) -> str:
         names = columns[along[group] : along[group] + 1]
-        return f"The residuals follow a pattern {'along' if names else 'across'} {listed(names or columns)}"
+        way = f"along {listed(names)}" if names else f"across {listed(columns)}"
+        return f"The residuals follow a pattern {way}"
 
     def slight(group: int) -> Finding:
         return note(
@@ -195,9 +196,9 @@ def _worded(columns: Sequence[str], chances: Array, along: Array, share: Array) 
     def clear(group: int) -> Finding:
         return warning(
             "residual_pattern",
-            f"{seen(group)}: the formula misses part of the shape, or neighbouring rows share their "
-            "noise, and the errors are too small. Look at the residuals (`report.write_page`), and "
-            "add what is missing.",
+            f"{seen(group)}: the formula misses part of the shape, or neighbouring rows share "
+            "their noise, and the errors are too small. Look at the residuals "
+            "(`report.write_page`), and add what is missing.",
         )
 
     yield from improbable(np.where(share < _SLIGHT, chances, 1), _CHANCE, slight)

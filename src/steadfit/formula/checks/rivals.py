@@ -29,7 +29,7 @@ def rival_flags(evidence: Evidence) -> Iterator[Flag]:
     params, cost, working = here.params, here.squares.cost, here.working
     if evidence.samples.stream and (others.size or structure_of(curve).twins):
         params, cost, *_ = working.solve(params, project=False)
-    determined = ~evidence.fits.uncertainty.confounded.any(axis=1)
+    determined = ~np.any(evidence.fits.uncertainty.confounded, axis=1)
     rivals = _Rivals(evidence, params, cost)
     leading, swapping = set[int](), np.zeros(len(params), bool)
     if not evidence.shared.any():
@@ -71,7 +71,7 @@ class _Rivals:
     found: dict[str, _Other] = field(default_factory=dict)
 
     def has(self, kind: str) -> Array:
-        return self.found[kind].differs.any(axis=1) if kind in self.found else self.cost < 0
+        return np.any(self.found[kind].differs, axis=1) if kind in self.found else self.cost < 0
 
     def meet(self, groups: Array, others: Array) -> None:
         """Look at one more minimum of these groups. `others` has a row for every group."""

@@ -197,8 +197,8 @@ class FunctionCurve(Curve):
         sizes = [1.0, *columns, *(1 / np.fmax(columns, 1e-300))]
         spread = np.linspace(0.7, 1.3, len(start))
         guesses = [np.where(np.isnan(start), size * spread, start) for size in sizes]
-        bases = np.unique(np.clip(guesses, self.lower, self.upper), axis=0)
-        bases = [base for base in bases if np.isfinite(self._call(base, series)).all()]
+        distinct = np.unique(np.clip(guesses, self.lower, self.upper), axis=0)
+        bases = [base for base in distinct if np.isfinite(self._call(base, series)).all()]
         linear: list[int] = []
         for index in range(len(start)):
             # Beside a linear parameter, one with little effect would pass for linear too.
@@ -225,7 +225,7 @@ class FunctionCurve(Curve):
         start, lower, upper = (ends[indices] for ends in (self._start, self.lower, self.upper))
         near = np.isfinite(start).any() or np.isfinite([lower, upper]).any()
         origin, direction = np.zeros(len(indices)), np.linspace(1, 1.7, len(indices))
-        sizes = (1e30, -1e15, -1, 1e-15, 1)
+        sizes: tuple[float, ...] = (1e30, -1e15, -1, 1e-15, 1)
         if near:
             origin, sizes = base[indices], (1, 0.5, 0.03)
             reach = direction * np.where(origin == 0, 1, np.abs(origin))

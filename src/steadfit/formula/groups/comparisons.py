@@ -38,7 +38,9 @@ def sharing_test(
         f = extra / df1 if df1 > 0 else np.nan
         return FTest(float(f), float(df1), np.inf, float(special.chdtrc(df1, f * df1)))
     separate = separately.loss.noise_in_cost(separately.trial, separate)
-    return FTest(*map(float, f_test(extra, df1, max(separate, problem.rounding_cost.sum()), df2)))
+    return FTest(
+        *map(float, f_test(extra, df1, np.maximum(separate, problem.rounding_cost.sum()), df2))
+    )
 
 
 def sharing_findings(test: FTest, shared: Sequence[str]) -> list[Finding]:

@@ -191,7 +191,7 @@ class GroupFits(FormulaModel):
             keys.position(self.reference, _REFERENCE)
         data, seed = Grouped(table, frame, keys, codes), seed_of(self.random_state)
         fit, findings = fit_each_group(spec, data, shared, seed, self.n_jobs)
-        confounded = fit.fits.uncertainty.confounded[fit.fits.fitted].all(axis=0)
+        confounded = np.all(fit.fits.uncertainty.confounded[fit.fits.fitted], axis=0)
         named = naming(
             spec, confounded, replace(inputs, given=[n for n in inputs.given if n not in by])
         )

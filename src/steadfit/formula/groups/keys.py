@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from steadfit.core.data.cells import labels
+from steadfit.core.data.cells import as_dates, labels
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import listed, nearest, quoted
 from steadfit.core.types import Array
@@ -54,7 +54,9 @@ class Keys:
 
     def find(self, table: pd.DataFrame) -> Array:
         """Each row's group, or −1 for one that is not known."""
-        return self.labels.get_indexer(_as_labels(table[self.by]))
+        dated = [name for name, own in self.frame.items() if own.dtype.kind == "M"]
+        keys = table[self.by].assign(**{name: as_dates(table[name]) for name in dated})
+        return self.labels.get_indexer(_as_labels(keys))
 
     def position(self, key: Any, source: str) -> int:
         """The group that the setting `source` names."""

@@ -67,7 +67,7 @@ def fit_each_group(
         len(frame), int(rows.sizes.sum()), [*dict.fromkeys([*keys.by, *frame.columns])]
     )
     _require_a_group(rows, keys, needed)
-    spec = informed(spec, rows.batch.take(rows.batch.sizes.argmax(keepdims=True)))
+    spec = informed(spec, rows.batch.take(rows.batch.sizes.argmax(axis=0, keepdims=True)))
     plan = _Plan(spec, rows, seed, thorough=len(rows.groups) <= THOROUGH_GROUPS)
     n_jobs, test = n_jobs if spec.curve.thread_safe else 1, None
     with data.table.workers(n_jobs) as workers:

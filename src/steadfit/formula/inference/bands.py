@@ -42,7 +42,7 @@ class Forecast:
 
     @np.errstate(all="ignore")
     def prediction_band(self, level: float, sigmas: Any) -> Array:
-        """Where a new reading will lie, shape (n, 2). A NaN in `sigmas` stands for the usual one."""
+        """Where a new reading will lie, shape (n, 2). A NaN in `sigmas` means the usual one."""
         spec, quality, (fitted, error) = self.spec, self.fits.quality, self._curve_and_error
         if spec.equation.transformed:
             sigmas = sigmas * spec.stretch(spec.in_target_units(fitted, self.x), self.x)
@@ -74,11 +74,11 @@ class Forecast:
                 parts = np.einsum("pn,npk->nk", derivatives[1:], root[self.groups[rows]])
             fitted[rows], error[rows] = derivatives[0], lengths(parts)
         # Where no parameter has an error, the band is unknown, and not of zero width.
-        unknown = ~root.any(axis=(1, 2)) & (len(root[0]) > 0)
+        unknown = ~np.any(root, axis=(1, 2)) & (len(root[0]) > 0)
         return self._blanked(fitted), np.where(self._of_rows(unknown), np.nan, error)
 
     def _runs(self, length: int) -> Iterator[tuple[Array | slice, Array, Batch]]:
-        """The rows that have a curve, in parts and by group: the rows, their groups, their batch."""
+        """The rows that have a curve, in parts and by group: the rows, the groups, a batch."""
         groups, length = self.groups, max(length, 1)
         if len(self.fits) == 1 and self.spec.curve.pointwise and not groups.any():
             for first in range(0, len(groups), length):
@@ -93,7 +93,7 @@ class Forecast:
 
     @cached_property
     def _is_empty(self) -> Array:
-        return np.isnan(self.x).any(axis=0)
+        return np.any(np.isnan(self.x), axis=0)
 
     def _blanked(self, values: Array) -> Array:
         """NaN for a row with an empty cell, which a comparison would otherwise hide."""

@@ -45,7 +45,7 @@ class Profile:
 
     def is_open(self, index: int, groups: Array, level: float) -> Array:
         """Whether a parameter's interval has an infinite end, which is quicker to tell."""
-        return np.isinf(self._interval(index, groups, level, False)).any(axis=1)
+        return np.any(np.isinf(self._interval(index, groups, level, False)), axis=1)
 
     @np.errstate(all="ignore")
     def _interval(self, index: int, groups: Array, level: float, exact: bool) -> Array:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable
 from functools import lru_cache
-from operator import itemgetter
 from typing import NamedTuple
 
 from steadfit.formula.language.derivatives import gradient
@@ -49,9 +48,11 @@ def exchange(difference: Node) -> dict[str, Node]:
 
     It is empty where a side has no parameter of its own that can be solved for.
     """
-    found = {}
+    found: dict[str, Node] = {}
     for side, other in (difference.args, difference.args[::-1]):
         own = (name for name in side.names("parameter") if name not in other.parameters)
-        solved = ((name, solve_for(side, parameter(name), other)) for name in own)
-        found |= dict(list(filter(itemgetter(1), solved))[:1])
+        for name in own:
+            if solved := solve_for(side, parameter(name), other):
+                found[name] = solved
+                break
     return found if len(found) == 2 else {}

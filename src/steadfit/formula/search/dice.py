@@ -34,7 +34,7 @@ class Dice:
         self._throws += 1
         return _NUMBERS[hash((*self._key, self._throws)) % _SIZE :].take(self._slots)
 
-    def below(self, limit: Array | int) -> Array:
+    def below(self, limit: Array | float) -> Array:
         """Whole numbers from zero up to, and not including, the limit."""
         return (self.uniform() * limit).astype(np.intp)
 

@@ -83,7 +83,7 @@ class Equivalents:
         return np.where(same[:, None], moved, params)
 
     def alternatives(self, params: Array, cost: Array) -> Iterator[tuple[list[int], Array, Array]]:
-        """For each way to change places: the leading parameters, the groups, and their new values."""
+        """For each way to change places: the leading parameters, the groups, their new values."""
         moves: list[tuple[list[int], Move]] = [
             *(([pair[0][0], pair[1][0]], partial(_swap, *pair)) for pair in self._twins),
             *(([], move) for move in self._exchanges),
@@ -116,8 +116,8 @@ class Equivalents:
         total = _WRONG_SIGN * wrong_sign[:, self._signed].sum(axis=1, dtype=float)
         if self._periods:
             total += _WRONG_LINEAR_SIGN * wrong_sign[:, linear].sum(axis=1)
-        for first, *_ in self._structure.plane_waves:
-            total += _BACKWARD_DIFFERENCE * wrong_sign[:, self._index(first.name)]
+        for leading, *_ in self._structure.plane_waves:
+            total += _BACKWARD_DIFFERENCE * wrong_sign[:, self._index(leading.name)]
         for wave in self._waves:
             turns = wave.turns(params, groups)
             total += _ALIASED * (turns > 0.5) + _ALIASED * (turns > 0.25)
@@ -197,7 +197,7 @@ class Equivalents:
         ]
 
     def _negate(self, indices: list[int], params: Array, groups: Array) -> list[int]:
-        """A phase changes sign with the frequency beside it, or the solver would have to turn it."""
+        """A phase changes sign with the frequency beside it, which spares the solver a turn."""
         for index, period in self._periods.items():
             beside = self.problem.curve.among(period.argument.parameters)[indices].any()
             params[:, index] *= -1 if beside and not period.is_shift else 1

@@ -18,7 +18,7 @@ _CELLS_A_CYCLE, _PADDING = 4, 2
 
 
 class Spectrum(NamedTuple):
-    """A periodogram up to the fastest wave that the times can show. It draws angular frequencies."""
+    """A periodogram up to the fastest wave that the times can show. Draws are in radians."""
 
     heights: Array
     step: float  # Between two of its frequencies. The first is one step.

@@ -116,9 +116,9 @@ def _suggested(problem: LeastSquares, loss: Loss, seed: int, start: Array) -> Mi
     pilots = problem.take(np.unique(np.linspace(0, count - 1, _PILOTS).astype(np.intp)))
     found = from_search(pilots, loss, seed, THOROUGH, start)
     working, offers = problem.on(loss.first_working(problem.batch)), found.params
-    if has_others := has_contender(pilots, loss, found, generous=True).any():
-        others = found.others.transpose(1, 0, 2).reshape(-1, len(start))
-        offers = np.vstack([offers, others[~np.isnan(others).any(axis=1)][:_PILOTS]])
+    if has_others := bool(has_contender(pilots, loss, found, generous=True).any()):
+        more = found.others.transpose(1, 0, 2).reshape(-1, len(start))
+        offers = np.vstack([offers, more[~np.isnan(more).any(axis=1)][:_PILOTS]])
     solve = partial(working.solve, max_steps=_FIRST_STEPS, tolerance=_TOLERANCE)
     everyone = np.arange(count).repeat(len(offers))
     tried = solve(np.tile(offers, (count, 1)), everyone, max_steps=2 * _FIRST_STEPS * has_others)

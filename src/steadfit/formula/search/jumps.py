@@ -25,7 +25,7 @@ _MOST_NEAR_ROWS = 200_000
 
 
 class _Switch(NamedTuple):
-    """A comparison: where it changes, the slopes of that, and the curve with its answer reversed."""
+    """A comparison: where it changes, the slopes of that, and the curve with it reversed."""
 
     margin: Node
     slopes: list[Node]

@@ -17,7 +17,7 @@ MATERIAL = 1.4
 
 @summing
 def square_sums(y: Array, fitted: Array, weight: Array, edges: Array, out: Array) -> None:
-    """Into out (4, groups): the fields of `residuals.Squares`. An empty `weight` stands for ones."""
+    """Into out (4, groups): the fields of `residuals.Squares`. An empty `weight` means ones."""
     for group in range(len(edges) - 1):
         first, end = np.uintp(edges[group]), np.uintp(edges[group + 1])
         cost = relative = total = mass = spread = 0.0

@@ -116,7 +116,7 @@ class LeastSquares:
 def covariance_roots(curvature: Array, free: Array) -> tuple[Array, Array]:
     """R with R·Rᵀ the inverse of each curvature's `free` (groups, p) part, shape (groups, p, p).
 
-    Also gives the most that correlation multiplies a variance by, which is inf where it is singular.
+    Also gives the most that correlation multiplies a variance by, or inf where it is singular.
     """
     root, inflation = np.zeros(curvature.shape), np.empty(len(curvature))
     inverse_roots(np.ascontiguousarray(curvature), np.ascontiguousarray(free), root, inflation)

@@ -210,7 +210,7 @@ def _step_along_kink(objective: Landscape, point: Point, blur: float) -> Point |
 
 
 def first_point(residuals: Residuals) -> Array:
-    """Where the streamed solver begins. From zero it finds the shortest of many linear solutions."""
+    """Where to begin. From zero, this solver finds the shortest of many linear solutions."""
     curve = residuals.problem.curve
     if curve.linear.all() and residuals.loss.is_plain:
         return np.clip(0.0, curve.lower, curve.upper)
