@@ -9,6 +9,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 
+from steadfit.core.data.cells import numbers
+from steadfit.formula.curves.batch import Batch
 from steadfit.report.drawing import dots, rings
 from steadfit.report.readings import Readings
 from steadfit.report.scales import Scale
@@ -34,9 +36,33 @@ class Trace:
     @classmethod
     def of(cls, model: Any, column: str, x: np.ndarray, others: Mapping[str, Any]) -> Self:
         """`others` holds the one value of each other column, and a group's key."""
-        grid = pd.DataFrame({**others, column: x})
-        bands = (model.predict_interval(grid, kind=kind) for kind in ("confidence", "prediction"))
-        return cls(x, model.predict(grid), *(np.asarray(band) for band in bands))
+        return cls.at(model, column, pd.DataFrame({**others, column: x}))
+
+    @classmethod
+    def at(cls, model: Any, column: str, rows: pd.DataFrame) -> Self:
+        """At these rows, which the model sees together and in their own order."""
+        x = numbers(rows[column])
+        bands = (model.predict_interval(rows, kind=kind) for kind in ("confidence", "prediction"))
+        return cls(*(np.asarray(one)[x.argsort()] for one in (x, model.predict(rows), *bands)))
+
+    @classmethod
+    def beside(
+        cls,
+        model: Any,
+        column: str,
+        x: np.ndarray,
+        key: Mapping[str, Any],
+        readings: Readings | None,
+    ) -> Self:
+        """On the grid `x`, unless the curve looks at neighbouring rows and so needs the table's."""
+        if readings and not model.fitted.spec.curve.pointwise:
+            rows, fit = readings.whole, model.fitted
+            group = fit.groups_of(pd.DataFrame(key, index=[0]))
+            rows = rows[(fit.groups_of(rows) == group) & rows[column].notna().to_numpy()]
+            seen = Batch.at(numbers(rows[column])[None])
+            if not fit.spec.curve.acts_pointwise(fit.fits.params[group], seen):
+                return cls.at(model, column, rows)
+        return cls.of(model, column, x, key)
 
 
 def reading_scale(y: np.ndarray) -> Scale:

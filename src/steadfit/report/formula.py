@@ -47,7 +47,7 @@ def fit_plot(model: Any, readings: Readings | None) -> Plot:
     (column,) = spec.curve.columns
     figure, axes = canvas(FULL, 4.3)
     along = Scale.of(readings.x(column)) if readings else Scale(*model.fitted.fits.ranges[0][0])
-    trace = Trace.of(model, column, along.grid(_CURVE_POINTS), {})
+    trace = Trace.beside(model, column, along.grid(_CURVE_POINTS), {}, readings)
     along.apply(axes, "x")
     caption = "The curve over the range that was fitted."
     if readings:

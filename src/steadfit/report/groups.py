@@ -55,7 +55,7 @@ class _Groups:
         if self.fitted.fits.fitted[group]:
             along = Scale.of(own.x(column)) if own else Scale(*self.fitted.fits.ranges[group, 0])
             key = self.fitted.keys.frame.iloc[[group]].to_dict("records")[0]
-            trace = Trace.of(self.model, column, along.grid(_PANEL_POINTS), key)
+            trace = Trace.beside(self.model, column, along.grid(_PANEL_POINTS), key, own)
             draw_curve(axes, trace, color, outer=alone)
 
 

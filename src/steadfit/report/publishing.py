@@ -1,12 +1,12 @@
 """The page, the figures and the files that a user asks for."""
 
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import jinja2
 from matplotlib.figure import Figure
 
+from steadfit import __version__
 from steadfit.core.data.origin import origin_of
 from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike, atomic_write
@@ -86,7 +86,7 @@ def page(model: Any, table: Any = None, summary: Summary | None = None, *, y: An
         leading=sections.leading,
         plots=subject.plots(),
         details=sections.details,
-        version=version("steadfit"),
+        version=__version__,
     )
 
 

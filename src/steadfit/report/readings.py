@@ -26,6 +26,8 @@ class Readings:
     sigma: np.ndarray
     outlying: np.ndarray
     residual_label: str
+    #: Those columns for every row of the table, fitted or not.
+    whole: pd.DataFrame
 
     @classmethod
     def of(cls, model: Any, table: pd.DataFrame | None, y: np.ndarray | None) -> Self | None:
@@ -44,7 +46,7 @@ class Readings:
                 text = f"weighted {text}"
         known_sigma = sigma if spec.noise.absolute else np.full(len(y), np.nan)
         outlying = table.index.isin(model.outliers_)
-        whole = cls(frame, y, predicted, residuals, known_sigma, outlying, text)
+        whole = cls(frame, y, predicted, residuals, known_sigma, outlying, text, frame)
         complete = frame[list(spec.curve.columns)].notna().all(axis=1).to_numpy()
         return whole.take(np.flatnonzero(np.isfinite(y) & complete))
 

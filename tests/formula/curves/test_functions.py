@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from scipy import integrate
 
-from steadfit import FormulaRegressor, SteadfitError
+from steadfit import FormulaRegressor, SteadfitError, report
 
 DECAY = "y = a*exp(-x/tau)"
 
@@ -95,3 +95,43 @@ def test_a_function_of_the_wrong_form(function, message, decay, fitted):
 def test_a_function_refuses_to_be_saved(decay, fitted, tmp_path):
     with pytest.raises(SteadfitError, match="function"):
         fitted(traceable, decay.x, decay.y).save(tmp_path / "model")
+
+
+def moving_sum(x, a, k):
+    return a * np.convolve(np.exp(-k * x), np.ones(4))[: len(x)]
+
+
+@pytest.mark.parametrize("hole", ["reading", "weight"])
+def test_a_function_sees_the_rows_that_are_not_fitted(hole, grouped):
+    x = np.linspace(0, 5, 40)
+    table = pd.DataFrame({"x": x, "y": moving_sum(x, 6000, 0.7), "w": 1.0})
+    table.loc[[2, 9, 10], "y" if hole == "reading" else "w"] = np.nan if hole == "reading" else 0
+    model = FormulaRegressor(moving_sum).fit(table, "y", "w")
+    assert model.params_ == pytest.approx({"a": 6000, "k": 0.7})
+    (curve,) = (
+        line
+        for line in report.figures(model, table)["fit"].axes[0].lines
+        if line.get_label() == "fitted curve"
+    )
+    np.testing.assert_allclose(curve.get_xydata(), np.c_[x, moving_sum(x, 6000, 0.7)])
+    both = pd.concat([table.assign(g=0), table.assign(g=1)]).sort_values("x", kind="stable")
+    found = grouped(moving_sum, both, "g", y="y", sample_weight="w").table
+    np.testing.assert_allclose(found[["a", "k"]], [[6000, 0.7]] * 2)
+
+
+@pytest.mark.parametrize("search", [True, False])
+def test_a_function_is_called_only_with_sane_values(search, decay, fitted):
+    seen = []
+
+    def watched(x, a, tau, idle):
+        seen.append((a, tau, idle))
+        return opaque(x, a, tau)
+
+    start, bounds = {"a": 1, "tau": 2, "idle": 5}, {"a": (0, 10), "tau": (0.1, 50)}
+    model = fitted(watched, decay.x, decay.y, start=start, bounds=bounds, search=search)
+    model.intervals()
+    a, tau, idle = np.transpose(seen)
+    assert model.params_["tau"] == pytest.approx(3, rel=0.02)
+    assert 0 <= a.min() <= a.max() <= 10
+    assert 0.1 <= tau.min() <= tau.max() <= 50
+    assert np.abs(idle).max() < (1e9 if search else 100)
