@@ -138,3 +138,14 @@ def test_a_mixture_is_exported(printed, steadfit_command, examples, tmp_path):
     assert status == 0
     assert "'leg_mm' and 'wing_mm'" in err
     assert (tmp_path / "m.gmm").read_bytes().startswith(b"ARMA_")
+
+
+@pytest.mark.slow
+def test_a_report_of_more_groups_than_a_page_shows(steadfit_command, tmp_path):
+    x = np.tile(np.arange(8.0), 450)
+    y = 2 * x + np.random.default_rng(0).normal(size=len(x))
+    pd.DataFrame({"g": np.arange(450).repeat(8), "x": x, "y": y}).to_csv(tmp_path / "many.csv")
+    flags = ["--by", "g", "--reference", "0", "--report", tmp_path / "page.html"]
+    status, out, _ = steadfit_command("formula", tmp_path / "many.csv", "y = a*x + b", *flags)
+    assert (status, "445 more rows" in out) == (0, True)
+    assert "50 more rows" in (tmp_path / "page.html").read_text(encoding="utf-8")

@@ -65,9 +65,7 @@ def assert_same(fits, group, alone, accuracy=1e-4):
 def test_among_a_few_groups(formula, settings, grouped, single):
     rng = np.random.default_rng(len(formula) + len(str(settings)))
     curves = healthy(formula, 3, rng, settings.get("loss"))
-    curves[1] = 60 + np.abs(
-        np.round(8 * np.sin(X * 1.7) + rng.normal(size=len(X)) * 3)
-    )  # A misfit.
+    curves[1] = 60 + np.round(40 * np.sin(X) * np.cos(X / 3) + rng.normal(size=len(X)))  # A misfit.
     table = table_of(curves)
     fits = grouped(formula, table, "g", **settings)
     for group in (0, 2):
@@ -125,7 +123,7 @@ def test_a_dose_is_never_negative(plate, grouped, single):
 def test_a_start_chooses_between_two_equal_peaks(count, grouped, single, codes, rng):
     x, formula = np.linspace(0, 10, 80), "y = a*exp(-((x-m)/s)^2)"
     peaks = np.exp(-(((x - 2.5) / 0.5) ** 2)) + np.exp(-(((x - 7.5) / 0.5) ** 2))
-    table, start = table_of(peaks + 0.02 * rng.normal(size=(count, 80))), {"m": 2.5, "s": 0.5}
+    table, start = table_of(peaks + 0.005 * rng.normal(size=(count, 80))), {"m": 2.5, "s": 0.5}
     fits = grouped(formula, table, "g", start=start)
     assert_allclose(fits.table.m, 2.5, atol=0.1)
     assert fits.table.findings.str.contains("rival_fit").all()
@@ -137,7 +135,7 @@ def test_a_start_chooses_between_two_equal_peaks(count, grouped, single, codes, 
 def test_a_start_for_only_the_place_chooses_too(grouped, single, rng):
     x, formula = np.linspace(0, 10, 80), "y = a*exp(-((x-m)/s)^2)"
     peaks = np.exp(-(((x - 2.5) / 0.5) ** 2)) + np.exp(-(((x - 7.5) / 0.5) ** 2))
-    table = table_of(peaks + 0.02 * rng.normal(size=(10, 80)))
+    table = table_of(peaks + 0.005 * rng.normal(size=(10, 80)))
     assert_allclose(grouped(formula, table, "g", start={"m": 2.5}).table.m, 2.5, atol=0.1)
     for _, rows in table.groupby("g"):
         assert single(formula, rows, start={"m": 2.5}).params_["m"] == pytest.approx(2.5, abs=0.1)

@@ -45,6 +45,8 @@ class Grid:
     rows: Sequence[Sequence[Cell]]
     screen_rows: int = 12
     page_rows: int = 400
+    #: Rows beyond `rows` that are only counted, as no page would show them.
+    more_rows: int = 0
 
 
 Section = Facts | Grid
@@ -164,7 +166,7 @@ def _row_html(tag: str, cells: Sequence[Cell]) -> str:
 
 
 def _left_out(grid: Grid, shown: int) -> list[str]:
-    rest = len(grid.rows) - shown
+    rest = max(len(grid.rows) - shown, 0) + grid.more_rows
     return [f"... and {counted(rest, 'more row')}"] if rest > 0 else []
 
 

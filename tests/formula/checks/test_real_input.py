@@ -118,7 +118,7 @@ def test_a_rival_is_never_the_better_fit(loss, fitted, rng):
             assert found.rss_ == pytest.approx(min(one.rss_ for one in each))
 
 
-def test_a_corner_in_a_function_is_no_failure_to_converge(cases, single):
+def test_a_corner_in_a_function_is_no_failure_to_converge(cases, codes):
     def broken(load, x0, y0, k1, k2):
         sides = [lambda x: y0 + k1 * (x - x0), lambda x: y0 + k2 * (x - x0)]
         return np.piecewise(load, [load < x0], sides)
@@ -126,7 +126,7 @@ def test_a_corner_in_a_function_is_no_failure_to_converge(cases, single):
     table = pd.read_csv(cases / "kink.csv")
     model = FormulaRegressor(broken, start={"x0": 800}).fit(table, "strain")
     assert model.params_["x0"] == pytest.approx(1000)
-    assert not model.findings_
+    assert not codes(model)
 
 
 @pytest.mark.parametrize("span", [20, 600, 3 * 86400])

@@ -124,8 +124,9 @@ def test_a_function_is_called_only_with_sane_values(search, decay, fitted):
     seen = []
 
     def watched(x, a, tau, idle):
+        values = opaque(x, a, tau)
         seen.append((a, tau, idle))
-        return opaque(x, a, tau)
+        return values
 
     start, bounds = {"a": 1, "tau": 2, "idle": 5}, {"a": (0, 10), "tau": (0.1, 50)}
     model = fitted(watched, decay.x, decay.y, start=start, bounds=bounds, search=search)

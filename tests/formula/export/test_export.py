@@ -138,3 +138,17 @@ def test_groups_are_exported_with_their_keys(plate, grouped, tmp_path):
     assert rows[1][0] == "'=1+1"
     assert Sheet(rows[2][2], {"B3": 2.0}).value() == pytest.approx(expected[1], rel=1e-12)
     assert rows[3][2] == "=NA()"
+
+
+@pytest.mark.parametrize(
+    "term", ["min(x, 1)", "sign(x)", "(x < 0.5)", "where(x > 0.3, 1, 2)", "max(sqrt(x), 0.5)"]
+)
+def test_what_is_not_a_number_stays_so(term, table, single, tmp_path):
+    model = single(f"y = a*{term} + b", table)
+    x = np.array([np.nan, -1.0, 0.7])
+    with pytest.warns(FitWarning):
+        expected = model.predict(pd.DataFrame({"x": x}))
+    assert np.isnan(expected[0])
+    in_c = run_c(model, tmp_path)
+    assert_allclose(run_python(model)(x), expected)
+    assert_allclose([in_c(value) for value in x], expected)

@@ -146,7 +146,7 @@ class _Rivals:
     def _described(self, kind: str, group: int) -> str:
         excess = self.found[kind].excess[group]
         remark = f" (its cost is {excess:.2%} higher)" if excess > 0 else ""
-        if excess < 0 and self.evidence.spec.has_start:
+        if excess < 0 and np.isfinite(self.evidence.spec.start).any():
             remark = " (this one was kept because the start leads to it)"
         return f"A different fit, with {self._values(kind, group)}, is about as good{remark}"
 

@@ -105,10 +105,11 @@ def _groups(fitted: GroupedFit) -> Grid:
         cells = cells if fitted.fits.fitted[group] else [None] * len(cells)
         mark: list[Cell] = ["!" if fitted.codes[group] else ""] * warned
         rows.append([name, *mark, *cells])
-    rows += [[]] * (len(order) - len(rows))  # Only counted.
     title = ("Groups" if few else "Groups, worst first") + " (! has a warning)" * warned
     columns = ["/".join(fitted.keys.by), *[""] * warned, *fitted.own, "R²"]
-    return Grid(title, columns, rows, _SCREEN_GROUPS if few else 5, _PAGE_GROUPS)
+    return Grid(
+        title, columns, rows, _SCREEN_GROUPS if few else 5, _PAGE_GROUPS, len(order) - len(rows)
+    )
 
 
 def _facts(fitted: GroupedFit) -> dict[str, Cell]:
@@ -136,10 +137,11 @@ def _ratios(fitted: GroupedFit, reference: int) -> Grid:
         [name, *(_ratio_text(*ends[:, group]) for ends in found.values())]
         for name, group in zip(fitted.keys.names(others[:_PAGE_GROUPS]), others, strict=False)
     ]
-    rows += [[]] * (len(others) - len(rows))  # Only counted.
     title = f"Ratios to {quoted(fitted.keys.names([reference])[0])}, with 95% intervals"
     columns = ["/".join(fitted.keys.by), *found]
-    return Grid(title, columns, rows if found else [], _SCREEN_RATIOS, _PAGE_GROUPS)
+    return Grid(
+        title, columns, rows if found else [], _SCREEN_RATIOS, _PAGE_GROUPS, len(others) - len(rows)
+    )
 
 
 def _ratio_text(ratio: float, lower: float, upper: float) -> str:

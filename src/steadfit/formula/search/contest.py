@@ -6,7 +6,9 @@ from scipy import special
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.noise.losses import Loss
+from steadfit.formula.search.equivalents import distances
 from steadfit.formula.search.rounds import Diligence, search
+from steadfit.formula.search.structure import CORNERS
 from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots
 from steadfit.formula.solvers.residuals import Residuals
@@ -21,6 +23,7 @@ from steadfit.formula.solvers.reweighting import (
 
 _SOUND = 1e6  # The most that correlation inflates a variance in a minimum that is not a valley.
 _STEPS, _CHECKING_STEPS = 500, 20
+_HOPS = (-2.0, -0.7, 0.7, 2.0)
 _LEVEL = 0.95
 # A fit that costs more than this times the best, beyond what few rows leave open, is no contender.
 _CONTENDER = 1.5
@@ -85,6 +88,35 @@ def has_contender(problem: LeastSquares, loss: Loss, fits: Minima, generous: boo
     return np.bincount(groups[close], minlength=len(fits.params)) > 0
 
 
+def nearest_the_start(problem: LeastSquares, loss: Loss, fits: Minima, start: Array) -> Minima:
+    """A start for only some parameters also says which minimum is meant, among those as good."""
+    told = np.isfinite(start) & ~problem.curve.linear
+    for rank, groups in fits.ranks() if told.any() else ():
+        ours, theirs = (
+            distances(one[groups][:, told], start[told])
+            for one in (fits.params, fits.others[:, rank])
+        )
+        if len(groups := groups[theirs < ours / 2]):
+            part, best = problem.take(groups), fits.take(groups)
+            near = nearest_minima(part, loss, best.others[:, rank], _STEPS)
+            fits = fits.with_groups(groups, choose(displaces(part, loss, best, near), best, near))
+    return fits
+
+
+def past_corners(here: Residuals, fits: Minima) -> Minima:
+    """A corner has a minimum between each two rows, so the next few on each side are tried."""
+    curvature, sizes = here.bowl.curvature, here.problem.batch.sizes
+    root, _ = covariance_roots(curvature, np.diagonal(curvature, axis1=1, axis2=2) > 0)
+    cornered = root[:, here.problem.curve.inside(CORNERS) & ~here.problem.curve.linear]
+    # One standard error of each such parameter, with the others following it.
+    moves = cornered / np.linalg.norm(cornered, axis=2, keepdims=True) @ root.mT
+    moves *= np.sqrt(here.squares.cost / sizes)[:, None, None]
+    tries = fits.params[:, None] + np.concatenate([hop * moves for hop in _HOPS], axis=1)
+    return best_of(here.problem, here.loss, fits._replace(others=tries))._replace(
+        others=fits.others
+    )
+
+
 def displaces(problem: LeastSquares, loss: Loss, found: Minima, own: Minima) -> Array:
     """Whether the search's fit should take the place of the one that the user's start led to.
 
@@ -92,7 +124,7 @@ def displaces(problem: LeastSquares, loss: Loss, found: Minima, own: Minima) -> 
     """
     after, before = compared(problem, loss, found.params, own.params)
     better = after < before
-    close = better & (own.status == Status.CONVERGED) & (before < after * (1 + _chance(problem)))
+    close = better & (own.status <= Status.STALLED) & (before < after * (1 + _chance(problem)))
     if len(groups := np.flatnonzero(close)):
         working = Residuals.at(problem.take(groups), loss, own.params[groups]).working
         curvature = working.measure(own.params[groups]).curvature

@@ -10,7 +10,7 @@ from steadfit.formula.curves.curve import Curve
 from steadfit.formula.noise.losses import Loss
 from steadfit.formula.search.contest import displaces, from_search, has_contender, reach
 from steadfit.formula.search.rounds import THOROUGH, Diligence
-from steadfit.formula.search.structure import SWITCHES, natural_sizes
+from steadfit.formula.search.structure import CORNERS, natural_sizes
 from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots
 from steadfit.formula.solvers.residuals import Leftover, Residuals
@@ -36,7 +36,6 @@ _CORRELATED, _PATTERNED = 0.6, 4.0
 _LONE_MISS = 40.0  # In variances. One residual this large may be a corner that the curve has cut.
 _POOR = 0.2  # A fit that leaves this share of the data unexplained may have missed the signal.
 _LOOSE = 0.2  # A parameter whose error is this share of its size may well have other minima.
-_CORNERS = (*SWITCHES, "min", "max", "abs")
 
 
 class Hasty(NamedTuple):
@@ -55,7 +54,7 @@ def short_search(curve: Curve) -> Diligence:
 def _is_simple(curve: Curve) -> bool:
     """Whether a fit that leaves only noise is as good as certain to be the best."""
     small = len(curve.parameters) <= 4 and (~curve.linear).sum() <= 2
-    return bool(small and not curve.inside(_CORNERS).any())
+    return bool(small and not curve.inside(CORNERS).any())
 
 
 def in_haste(spec: Specification, problem: LeastSquares, seed: int) -> Hasty:

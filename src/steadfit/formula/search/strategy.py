@@ -9,12 +9,19 @@ import numpy as np
 
 from steadfit.core.types import Array
 from steadfit.formula.noise.losses import Loss
-from steadfit.formula.search.contest import best_of, displaces, from_search, has_contender
+from steadfit.formula.search.contest import (
+    best_of,
+    displaces,
+    from_search,
+    has_contender,
+    nearest_the_start,
+    past_corners,
+)
 from steadfit.formula.search.equivalents import Equivalents, distances
 from steadfit.formula.search.haste import in_haste
 from steadfit.formula.search.jumps import place_jumps
 from steadfit.formula.search.rounds import THOROUGH
-from steadfit.formula.search.structure import structure_of
+from steadfit.formula.search.structure import CORNERS, structure_of
 from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.descent import Descent
 from steadfit.formula.solvers.least_squares import LeastSquares
@@ -76,6 +83,8 @@ def find_minima(
         route = _thoroughly(spec, small, large, seed)
     else:
         route = _hastily(spec, small, large, seed)
+    if spec.solver.search and curve.inside(CORNERS).any():
+        route = route._replace(fits=past_corners(route.residuals_of(large, loss), route.fits))
     if jumps := structure_of(curve).jumps and (spec.solver.search or small is not large):
         placed = place_jumps(route.residuals_of(large, loss).working, route.fits.params)
         route = route._replace(fits=route.fits._replace(params=placed))
@@ -123,7 +132,7 @@ def _thoroughly(spec: Specification, small: LeastSquares, large: LeastSquares, s
         return best_of(large, loss, fits)
 
     if not spec.has_start:
-        return Route.to(searched(spec.start))
+        return Route.to(nearest_the_start(large, loss, searched(spec.start), spec.start))
     own = from_start(large, loss, spec.start, spec.max_steps)
     found = searched(np.where((own.status == Status.CONVERGED)[:, None], own.params, spec.start))
     failed = displaces(large, loss, found, own)
@@ -146,7 +155,7 @@ def _hastily(spec: Specification, small: LeastSquares, large: LeastSquares, seed
         part, before = large.take(groups), fits.take(groups)
         alone = _thoroughly(spec, part if small is large else small.take(groups), part, seed)
         after, earlier = compared(part, spec.loss, alone.fits.params, before.params)
-        protected = spec.has_start & ~alone.start_failed
+        protected = np.isfinite(spec.start).any() & ~alone.start_failed
         missed = np.where(
             protected, displaces(part, spec.loss, before, alone.fits), earlier < after
         )

@@ -27,6 +27,7 @@ from steadfit.formula.search.roles import (
 Block = tuple[str, ...]
 
 SWITCHES = ("lt", "le", "sign")
+CORNERS = (*SWITCHES, "min", "max", "abs")
 _MOST_DIRECTIONS = 3  # A periodogram in more would have too few cells along each.
 
 
