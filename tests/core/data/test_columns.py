@@ -83,7 +83,10 @@ def test_identifiers_are_told_from_measurements():
     assert is_identifier(pd.Series(range(1, 51), name="instant"))
     assert is_identifier(pd.Series(shuffled, name="patient_id"))
     assert is_identifier(pd.Series([f"R{number}" for number in shuffled], name="ring"))
+    assert is_identifier(pd.Series([k for k in range(90, 0, -1) if k % 7], name="case"))
+    assert is_identifier(pd.Series([4, 90, 17], name="rownames"))
     assert not is_identifier(pd.Series(shuffled, name="paid"))
+    assert not is_identifier(pd.Series(range(0, 500, 5), name="dose"))
     assert not is_identifier(pd.Series(shuffled / 7, name="heat index"))
 
 

@@ -38,9 +38,6 @@ _AXIS_NAME = re.compile(
     r"(?i)^[a-z]\d*$|(^|[\s_.-])(time|second|minute|hour|day|week|month|quarter|year|step|period"
     r"|cycle|age)s?($|[\s_.-])"
 )
-_ROW_NAME = re.compile(r"(?i)^row[\s_.-]?(name|num|number|id)s?$")
-# Where chance would give this many repeats, one measured column in a thousand has none.
-_REPEATS, _GAPS_BEFORE_FIRST = 7, 7
 
 
 @dataclass(frozen=True)
@@ -227,26 +224,7 @@ def _names_rows(cells: pd.Series, column: Column, alone: bool) -> bool:
         return len(column.seen) == len(cells)
     if isinstance(column, DateColumn) or column.time_of_day:
         return False
-    if alone or _AXIS_NAME.search(column.name):
-        return False
-    named_so = _ROW_NAME.search(column.name) is not None and cells.is_unique
-    return named_so or is_identifier(cells) or _counts_with_gaps(cells)
-
-
-def _counts_with_gaps(cells: pd.Series) -> bool:
-    """Whether a column is a row counter from 0 or 1, after rows were shuffled or left out.
-
-    A measurement in whole numbers would repeat some, as birthdays do in a room.
-    """
-    if cells.dtype.kind not in "iuf" or cells.hasnans or not cells.is_unique:
-        return False
-    values = np.sort(numbers(cells))
-    gaps = np.diff(values)
-    if (values % 1).any() or not 0 <= values[0] <= _GAPS_BEFORE_FIRST * gaps.mean():
-        return False
-    by_chance = len(values) ** 2 / (2 * np.ptp(values))
-    # Even steps of 5 or 10 are a designed experiment's.
-    return bool(by_chance > _REPEATS and gaps.min() == 1)
+    return not (alone or _AXIS_NAME.search(column.name)) and is_identifier(cells)
 
 
 def _findings(constant: list[str], identifiers: list[str], dates: list[str]) -> list[Finding]:

@@ -26,6 +26,9 @@ _ROWS_TO_TELL_AN_ID = 20
 # Cells that are tried as dates or times before a whole column of text is.
 _TRIAL_CELLS = 200
 _ID_NAME = re.compile(r"(?i:(^|[\s_.-])(id|no|nr|index|key|row)$|^id[\s_.-]|^unnamed)|[a-z]I[dD]$")
+_ROW_NAME = re.compile(r"(?i)^row[\s_.-]?(name|num|number|id)s?$")
+# Where chance would give this many repeats, one measured column in a thousand has none.
+_REPEATS, _GAPS_BEFORE_FIRST = 7, 7
 
 
 def kind_of(column: pd.Series) -> Kind:
@@ -182,8 +185,10 @@ def as_dates(column: pd.Series, order: str | None = None) -> pd.Series:
 
 
 def date_order(column: pd.Series) -> str | None:
-    """'dmy' or 'mdy', if a column of text such as 13/04/2020 shows its order."""
-    return Dates(_distinct(column)).own_order() if native(column).dtype.kind == "O" else None
+    """'dmy' or 'mdy', if text such as 13/04/2020 shows its order, or its file was read in one."""
+    own = Dates(_distinct(column)).own_order() if native(column).dtype.kind == "O" else None
+    origin = origin_of(column)
+    return own or (origin.date_order if origin else None)
 
 
 def matrix(frame: pd.DataFrame, names: Sequence[str], dtype: DTypeLike = np.float64) -> np.ndarray:
@@ -221,6 +226,8 @@ def is_identifier(column: pd.Series) -> bool:
     kind = kind_of(column)
     if kind not in ("number", "text") or column.isna().any() or not column.is_unique:
         return False
+    if _ROW_NAME.search(str(column.name)):
+        return True
     named_so = _ID_NAME.search(str(column.name)) is not None
     if not named_so and len(column) < _ROWS_TO_TELL_AN_ID:
         return False
@@ -228,4 +235,17 @@ def is_identifier(column: pd.Series) -> bool:
         return True
     if not types.is_numeric_dtype(column.dtype) or (column % 1 != 0).any():
         return False
-    return named_so or bool((column.diff().iloc[1:] == 1).all())
+    return named_so or bool((column.diff().iloc[1:] == 1).all()) or _counts_with_gaps(column)
+
+
+def _counts_with_gaps(column: pd.Series) -> bool:
+    """Whether distinct whole numbers count rows from 0 or 1, which were then shuffled or left out.
+
+    A measurement in whole numbers would repeat some, as birthdays do in a room.
+    """
+    values = np.sort(column.to_numpy(float))
+    gaps = np.diff(values)
+    # Even steps of 5 or 10 are a designed experiment's.
+    if gaps.min() != 1 or not 0 <= values[0] <= _GAPS_BEFORE_FIRST * gaps.mean():
+        return False
+    return bool(len(values) ** 2 / (2 * np.ptp(values)) > _REPEATS)

@@ -34,6 +34,8 @@ class Origin:
     in_utc: Sequence[str] = ()
     #: The heading of each column that shared it with another, and so was given a name of its own.
     replicates: Mapping[str, str] = field(default_factory=dict)
+    #: 'dmy' or 'mdy', if the user or the file's own dates said which of day and month comes first.
+    date_order: str | None = None
 
     def attach(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Record this origin on the frame, and return the frame."""
