@@ -125,7 +125,7 @@ def _cluster_table(mixture: Gaussians, names: Sequence[str], account: Account | 
     spreads = np.sqrt(mixture.variances)
     estimates = [list(map(Estimate, mixture.means[:, j], spreads[:, j])) for j in order]
     rows = list(zip(*table.values(), *estimates, strict=True))
-    headings = [*table, *(names[j] for j in order)]
+    headings = [*table, *(names[j] for j in order.tolist())]
     return Grid("Clusters (fitted mean ± standard deviation)", headings, rows)
 
 
