@@ -24,7 +24,9 @@ def mclust(table, k):
     """At its defaults, which compare 14 forms of covariance."""
     with tempfile.NamedTemporaryFile(suffix=".csv") as file:
         table.to_csv(file.name, index=False)
-        printed = subprocess.check_output(["Rscript", "-", file.name, str(k)], input=MCLUST.encode())
+        printed = subprocess.check_output(
+            ["Rscript", "-", file.name, str(k)], input=MCLUST.encode()
+        )
     return np.loadtxt(printed.splitlines())
 
 

@@ -74,14 +74,14 @@ class _FitInputs:
         if not self.settings.given.present:
             return far_limit(start.d)
         # Given values may be far from the data, and must not shut out the rows of the sample.
-        nearest = self.sample.data.evaluator(start).scores(self.sample.points).nearest
+        nearest = self.sample.scores(start).nearest
         return max(far_limit(start.d), 2 * float(nearest.max()))
 
     def guards(self, form: Form, moments: Moments) -> Safeguards:
         """For the final EM, from the moments of the sample."""
         settings, sample, k = self.settings, self.sample, len(moments.counts)
         if settings.prior_strength is None:
-            prior = learn_prior(form, MixtureSearch(sample, form).blurred(moments))[0]
+            prior = learn_prior(form, moments.blurred(form, sample.blur))[0]
             prior = prior.for_model(len(sample.steps), sample.unit)
         else:
             prior = Prior(np.full(k, float(settings.prior_strength)), settings.prior_strength)

@@ -41,3 +41,9 @@ def rounding_step(values: Array) -> float:
     lengths = np.r_[gaps, np.diff(np.sort(gaps))]
     step = lengths[lengths >= _FINEST_GRID * np.median(gaps)].min()
     return float(step) if np.abs(gaps / step - np.round(gaps / step)).max() < 1e-2 else 0.0
+
+
+def local_spread(rows: Array) -> Array:
+    """About each column's spread within a cluster. Far clusters alone make columns collinear."""
+    ordered, window = np.sort(rows, axis=0), max(len(rows) // 50, 1)
+    return np.median(ordered[window:] - ordered[:-window], axis=0) * len(rows) / window / 3

@@ -1,8 +1,7 @@
 """What one pass over the rows yields: the moments for an M-step, or each row's scores."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -36,14 +35,22 @@ class Moments:
     log_likelihood: float
     #: Of the rows' memberships: zero where every row clearly belongs to one component.
     entropy: float
+    #: The summed statistics (k, width) of the tallied columns, if there are any.
+    tallies: Array | None = None
 
     @property
     def total(self) -> float:
         return float(self.counts.sum())
 
+    def blurred(self, form: Form, blur: Array) -> "Moments":
+        """As if each row were spread out by these variances (d,)."""
+        hidden = form.by_component(self.counts) * form.of_variances(blur)
+        return replace(self, scatter=self.scatter + hidden)
+
     def take(self, components: Array) -> "Moments":
         parts = (self.counts[components], self.means[components], self.scatter[components])
-        return Moments(*parts, self.log_likelihood, self.entropy)
+        tallies = None if self.tallies is None else self.tallies[components]
+        return Moments(*parts, self.log_likelihood, self.entropy, tallies)
 
 
 class RowScores(NamedTuple):
@@ -95,29 +102,46 @@ class RowScorer:
     @cached_property
     def _exact(self) -> tuple[tuple[Any, ...], Array]:
         """The float64 parameters and the precisions, for the kernels that take empty cells."""
-        packed = pack(self.mixture, self.frame, np.float64, self.smallest)
+        packed = pack(replace(self.mixture, tail=math.inf), self.frame, np.float64, self.smallest)
         precisions = self.mixture.form.precisions(self.mixture.factors)
         return tuple(packed), np.array(precisions.reshape(packed.factors.shape), order="C")
 
+    def _statistics(self, x: Array) -> Array:
+        """The tallied columns' statistics, which are the last columns of a chunk."""
+        width = 0 if self.mixture.naturals is None else self.mixture.naturals.shape[1]
+        return x[:, x.shape[1] - width :]
+
+    def _others(self, x: Array) -> Array:
+        """The log densities of the tallied columns, laid out for the kernels."""
+        if self.mixture.naturals is None:
+            return np.empty((0, 0), self.dtype)
+        others = np.zeros((self.mixture.k, len(x) + -len(x) % kernels.BLOCK_ROWS))
+        others[:, : len(x)] = self.mixture.naturals @ self._statistics(x).T
+        return others
+
     def sums(
         self, dense: bool, limit: float, hard: bool, x: Array, weights: Array = NO_WEIGHTS
-    ) -> Sums:
-        """One chunk's moments about the components' means, as `kernels.accumulate` defines them."""
+    ) -> tuple[Array, ...]:
+        """One chunk's `kernels.Sums` about the components' means, and then its tallies."""
         (k, padded), d = self.packed.means.shape, self.mixture.d
         height = d + -d % kernels.SCATTER_TILE if dense else 1
-        shapes = 3, k, k, (k, padded), (k, height, padded)
-        sums: Any = tuple(map(np.zeros, shapes))
-        kernels.accumulate(x, weights, tuple(self.packed), limit, hard, sums)
+        sums: Any = tuple(map(np.zeros, (3, k, k, (k, padded), (k, height, padded))))
+        others = self._others(x)
+        kernels.accumulate(x, weights, tuple(self.packed), others, limit, hard, sums)
         if sums[0][kernels.INCOMPLETE]:
-            rows = np.isnan(x[:, self.frame.columns]).any(axis=1)
-            weights = weights[rows] if len(weights) else np.ones(rows.sum())
-            self._add_incomplete(read_only(x[rows]), weights, limit, hard, sums)
+            rows = np.flatnonzero(np.isnan(x[:, self.frame.columns]).any(axis=1))
+            weights = weights[rows] if len(weights) else np.ones(len(rows))
+            shares = self._add_incomplete(read_only(x[rows]), weights, limit, hard, sums)
+            if len(others):
+                others[:, rows] = shares.T
+        tallies = others[:, : len(x)] @ self._statistics(x) if len(others) else others
         # The padding suits this machine's vectors, and another machine's may be wider.
-        return *sums[:3], sums[3][:, :d], sums[4][:, :d, :d]
+        return *sums[:3], sums[3][:, :d], sums[4][:, :d, :d], tallies
 
     def _add_incomplete(
         self, x: Array, weights: Array, limit: float, hard: bool, sums: Sums
-    ) -> None:
+    ) -> Array:
+        """Add rows that have empty cells to the sums, and return their shares (n, k)."""
         joints, distances = self._log_joints(x)
         log_density = logsumexp(joints, axis=1)
         shares = np.exp(joints - log_density[:, None])
@@ -126,11 +150,30 @@ class RowScorer:
         weights = weights * (distances.min(axis=1) < limit)
         shares = np.where(shares > self.smallest, shares * weights[:, None], 0.0)
         sums[0][kernels.LOG_LIKELIHOOD] += weights @ (log_density - self._absent_jacobian(x))
-        missing_cells.add_moments(x, shares, *self._exact, sums)
+        pulls, tail = np.ones_like(shares), self.mixture.tail
+        if tail < math.inf:
+            pulls = (tail + self._seen(x)) / (tail + distances)
+            sums[1][:] += shares.sum(axis=0)
+        missing_cells.add_moments(x, shares, pulls, *self._exact, sums)
+        return shares
+
+    def _seen(self, x: Array) -> Array:
+        """How many of the frame's cells each row has (n, 1)."""
+        return (~np.isnan(x[:, self.frame.columns])).sum(axis=1, keepdims=True)
 
     def _log_joints(self, x: Array) -> tuple[Array, Array]:
-        joints, distances = np.empty((2, len(x), self.mixture.k))
+        mixture = self.mixture
+        joints, distances = np.empty((2, len(x), mixture.k))
         missing_cells.log_joints(x, *self._exact, joints, distances)
+        if mixture.blur is not None:
+            blurs = mixture.blurs * self._seen(x) / mixture.d
+            joints, distances = joints - blurs / 2, distances + blurs
+        if mixture.tail < math.inf:
+            seen = self._seen(x)
+            joints += (distances + seen * math.log(2 * math.pi)) / 2 + mixture.log_norm(seen)
+            joints -= (mixture.tail + seen) / 2 * np.log1p(distances / mixture.tail)
+        if mixture.naturals is not None:
+            joints += self._statistics(x) @ mixture.naturals.T
         return joints, distances
 
     def _absent_jacobian(self, x: Array) -> Array:
@@ -152,7 +195,7 @@ class RowScorer:
         return scores
 
     def fill(self, x: Array, scores: RowScores, normalise: bool = True) -> None:
-        kernels.evaluate(x, tuple(self.packed), normalise, tuple(scores))
+        kernels.evaluate(x, tuple(self.packed), self._others(x), normalise, tuple(scores))
         reach = _FLOAT32_REACH if self.dtype == np.float32 else math.inf
         if (rows := ~(scores.nearest < reach)).any():
             self._rescore(read_only(x[rows]), rows, normalise, scores)
@@ -189,7 +232,8 @@ class FramedRows:
 
     def moments(self, mixture: Gaussians, limit: float = math.inf) -> Moments:
         """The E-step. Rows whose squared distance from every component reaches `limit` sit out."""
-        return self._moments(mixture, mixture.form, limit, hard=False)
+        moments = self._moments(mixture, mixture.form, limit, hard=False)
+        return moments if mixture.blur is None else moments.blurred(mixture.form, mixture.blur)
 
     def partition(self, mixture: Gaussians, form: Form) -> Moments:
         """The moments, in the shape of `form`, when each row goes wholly to its best component."""
@@ -197,8 +241,8 @@ class FramedRows:
 
     def _moments(self, mixture: Gaussians, form: Form, limit: float, hard: bool) -> Moments:
         evaluator = self.evaluator(mixture)
-        statistic: Callable[..., Sums] = partial(evaluator.sums, form.dense, limit, hard)
-        totals, counts, masses, first, second = self.rows.sum(statistic)
+        statistic = partial(evaluator.sums, form.dense, limit, hard)
+        totals, counts, masses, first, second, tallies = self.rows.sum(statistic)
         counts = masses if mixture.tail == math.inf else counts
         d, least = mixture.d, _LEAST_SHARE * (counts.sum() or 1.0)
         counts, masses = counts + least, masses + least
@@ -216,4 +260,5 @@ class FramedRows:
             scatter * form.by_component(counts / masses),
             float(totals[kernels.LOG_LIKELIHOOD]),
             float(totals[kernels.ENTROPY]),
+            tallies if len(tallies) else None,
         )

@@ -161,7 +161,13 @@ def _full_distances(by_column: Array, model: Packed, out: Array) -> None:
 
 @inner
 def _log_joint(
-    by_column: Array, model: Packed, distances: Array, joint: Array, results: Array
+    by_column: Array,
+    model: Packed,
+    others: Array,
+    start: int,
+    distances: Array,
+    joint: Array,
+    results: Array,
 ) -> None:
     """Fill `joint` with log(weight * density), and note each row's best and nearest component.
 
@@ -180,6 +186,8 @@ def _log_joint(
         if model.tail < np.inf:
             distance = (model.tail + len(by_column)) * log(distance * (1 / model.tail) + 1.0)
         value = model.constants[c] - 0.5 * distance
+        if len(others):
+            value += strip(others, c, start)
         label = if_less(best, value, c, label)
         best = if_less(best, value, value, best)
         store(joint, c, 0, value)
@@ -407,12 +415,21 @@ def _collect_terms(terms: Array, d: int, dense: bool, sums: Sums) -> None:
 
 @kernel
 def accumulate(
-    x: Array, weights: Array, packed: tuple[Any, ...], limit: float, hard: bool, sums: Sums
+    x: Array,
+    weights: Array,
+    packed: tuple[Any, ...],
+    others: Array,
+    limit: float,
+    hard: bool,
+    sums: Sums,
 ) -> None:
     """One fused E-step and sum of moments over the rows of x (n, columns), added to `sums`.
 
     Rows with an empty cell, or whose squared distance from every component is `limit` or more,
     are passed over. With `hard`, each row goes wholly to its best component.
+
+    `others` (k or 0, n in whole strips) holds the log densities of the rows' tallied columns. They
+    are replaced by the rows' shares in each component.
     """
     model = Packed(*packed)
     (k, d), padded, like = model.offsets.shape, model.means.shape[1], model.shift
@@ -434,12 +451,15 @@ def accumulate(
         count, at = min(width, len(x) - start), start % BLOCK_ROWS
         _read_strip(x, start, count, model, by_column, by_row[at:])
         _read_weights(weights, start, count, results)
-        _log_joint(by_column, model, distances, joint, results)
+        _log_joint(by_column, model, others, start, distances, joint, results)
         if hard:
             _harden(joint, results)
         else:
             _soften(joint, results, model.log_smallest)
         _tally(results, limit, sums[0])
+        for c in range(len(others)):
+            weight = strip(results, _WEIGHT, 0)
+            store(others, c, start, if_less(0.0, weight, strip(joint, c, 0) * weight, 0.0))
         if model.tail < np.inf:
             _discount_tails(joint, distances, results, model, sums[1])
         if not listed:
@@ -453,7 +473,9 @@ def accumulate(
 
 
 @kernel
-def evaluate(x: Array, packed: tuple[Any, ...], normalise: bool, out: Outputs) -> None:
+def evaluate(
+    x: Array, packed: tuple[Any, ...], others: Array, normalise: bool, out: Outputs
+) -> None:
     """Each row's log density, best component and least squared distance, which is NaN for a row
     with an empty cell.
 
@@ -468,7 +490,7 @@ def evaluate(x: Array, packed: tuple[Any, ...], normalise: bool, out: Outputs) -
     for start in range(0, len(x), width):
         count = min(width, len(x) - start)
         _read_strip(x, start, count, model, by_column, by_column[:0])
-        _log_joint(by_column, model, joint, joint, results)
+        _log_joint(by_column, model, others, start, joint, joint, results)
         if len(by_component) and not normalise:
             _write_strip(joint, count, by_component[start:])
         _soften(joint, results, model.log_smallest)

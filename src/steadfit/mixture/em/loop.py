@@ -11,17 +11,21 @@ from steadfit.core.types import Array
 from steadfit.mixture.em.e_step import FramedRows, Moments
 from steadfit.mixture.em.prior import Prior
 from steadfit.mixture.families.covariance_forms import Form
+from steadfit.mixture.families.family import NOT_TALLIED, TalliedColumns
 from steadfit.mixture.families.gaussians import Gaussians
 
 
 @dataclass(frozen=True, eq=False)
 class Safeguards:
     """What keeps a covariance from collapsing: a prior, and in the frame's units, a variance (d,)
-    that is `added` to its diagonal and one that the diagonal is held `at_least`."""
+    that is `added` to its diagonal and one that the diagonal is held `at_least`. The `blur` (d,)
+    is the rows' own spread, and the `tallied` families have priors of their own."""
 
     prior: Prior
     added: Array | float
     at_least: Array | float
+    blur: Array | None = None
+    tallied: TalliedColumns = NOT_TALLIED
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +44,9 @@ def maximise(form: Form, moments: Moments, guards: Safeguards, tail: float = mat
     variances = form.variances(covariances)
     raised = np.maximum(guards.added, guards.at_least - variances)
     covariances = form.constrain(covariances + form.of_variances(raised), moments.counts)
-    return Gaussians(form, moments.counts / moments.total, moments.means, covariances, tail)
+    naturals = None if moments.tallies is None else guards.tallied.naturals(moments.tallies)
+    weights = moments.counts / moments.total
+    return Gaussians(form, weights, moments.means, covariances, tail, guards.blur, naturals)
 
 
 def run_em(

@@ -113,9 +113,12 @@ def log_joints(
 
 @kernel
 def add_moments(
-    x: Array, shares: Array, packed: tuple[Any, ...], precisions: Array, sums: Sums
+    x: Array, shares: Array, pulls: Array, packed: tuple[Any, ...], precisions: Array, sums: Sums
 ) -> None:
-    """Add the expected moments of the rows, which belong to the components by `shares` (n, k)."""
+    """Add the expected moments of the rows, which belong to the components by `shares` (n, k).
+
+    A t component weakens the pull of its far rows by the factors `pulls` (n, k).
+    """
     model = Packed(*packed)
     _, _, masses, first, second = sums
     k, d = model.offsets.shape
@@ -129,9 +132,9 @@ def add_moments(
             if share == 0:
                 continue
             _complete(u, empty, model, precisions, c, deviation, spread)
-            masses[c] += share
+            masses[c] += share * pulls[row, c]
             for i in range(d):
-                weighted = share * deviation[i]
+                weighted = share * pulls[row, c] * deviation[i]
                 first[c, i] += weighted
                 for j in range(0 if dense else i, i + 1):
                     second[c, i if dense else 0, j] += weighted * deviation[j]

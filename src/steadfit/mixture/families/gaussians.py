@@ -3,9 +3,10 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from scipy.special import gammaln
 
 from steadfit.core.types import Array
 from steadfit.mixture.data.survey import FloatType
@@ -20,7 +21,9 @@ class Gaussians:
     """Weights (k,), means (k, d) and one covariance for each component, in the shape of `form`.
 
     The search's components are Student's t with `tail` degrees of freedom, and see each row as
-    spread out by the variances `blur` (d,). A model that is handed to the user has neither.
+    spread out by the variances `blur` (d,). `GaussianMixture`'s own model has neither.
+
+    `naturals` (k, width) are the parameters of any tallied columns, such as categories.
     """
 
     form: Form
@@ -29,6 +32,7 @@ class Gaussians:
     covariances: Array
     tail: float = math.inf
     blur: Array | None = None
+    naturals: Array | None = None
 
     @property
     def k(self) -> int:
@@ -56,14 +60,17 @@ class Gaussians:
     def factors(self) -> Array:
         return self.form.factors(self.covariances)
 
+    def log_norm(self, d: Any) -> Any:
+        """The log of a standard component's density at its mean, in d columns."""
+        if self.tail == math.inf:
+            return -0.5 * d * math.log(2 * math.pi)
+        gammas = gammaln((self.tail + d) / 2) - math.lgamma(self.tail / 2)
+        return gammas - 0.5 * d * math.log(self.tail * math.pi)
+
     @cached_property
     def log_peaks(self) -> Array:
         """The log of each component's weight times its density at its mean."""
-        if self.tail == math.inf:
-            norm = -0.5 * self.d * math.log(2 * math.pi)
-        else:
-            norm = math.lgamma((self.tail + self.d) / 2) - math.lgamma(self.tail / 2)
-            norm -= 0.5 * self.d * math.log(self.tail * math.pi)
+        norm = self.log_norm(self.d)
         log_weights = np.log(self.weights, where=self.weights > 0, out=np.full(self.k, _LOG_ZERO))
         return log_weights + norm - 0.5 * self.form.log_determinants(self.factors)
 
@@ -90,6 +97,7 @@ class Gaussians:
             weights=self.weights[components],
             means=self.means[components],
             covariances=self.covariances[components],
+            naturals=None if self.naturals is None else self.naturals[components],
         )
 
 

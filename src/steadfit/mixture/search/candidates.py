@@ -18,9 +18,9 @@ from steadfit.core.types import Array
 from steadfit.mixture.em.e_step import Moments
 from steadfit.mixture.em.loop import Safeguards, maximise
 from steadfit.mixture.em.prior import learn_prior, occam_factor
-from steadfit.mixture.em.seeding import greedy_plus_plus, k_means, nearest_centre, weighted_moments
+from steadfit.mixture.em.seeding import greedy_plus_plus, k_means, nearest_centre
 from steadfit.mixture.families.covariance_forms import DIAGONAL, Form
-from steadfit.mixture.families.gaussians import Gaussians
+from steadfit.mixture.families.gaussians import Frame, Gaussians
 from steadfit.mixture.search import split_merge
 from steadfit.mixture.search.sample import SearchSample
 
@@ -85,38 +85,27 @@ class MixtureSearch:
     form: Form
 
     @cached_property
-    def _blur(self) -> Array:
-        """The variance that rounding hides. It is twice that of an even spread over one step, at
-        which splitting a cluster by a 0/1 column would gain as much as it costs."""
-        return self.form.of_variances(self.sample.steps**2 / 6)
-
-    @cached_property
     def _whole(self) -> Moments:
-        sample = self.sample
-        return self.blurred(weighted_moments(sample.points, sample.weights[None], self.form))
-
-    def blurred(self, moments: Moments) -> Moments:
-        hidden = self.form.by_component(moments.counts) * self._blur
-        return replace(moments, scatter=moments.scatter + hidden)
-
-    def _expectation(self, mixture: Gaussians) -> Moments:
-        """The E-step as if each value were spread over its rounding step."""
-        blurred = replace(mixture, blur=self.form.variances(self._blur))
-        return self.blurred(self.sample.data.moments(blurred))
+        return self.sample.moments_of(np.ones((1, len(self.sample.points))), self.form)
 
     def refine(self, moments: Moments, tail: float, tol: float = _TOLERANCE) -> CandidateMixture:
         """EM from these moments, with the prior learned anew every few steps."""
-        previous = -math.inf
+        sample, previous = self.sample, -math.inf
         for step in range(_MOST_STEPS):
             stop_if_cancelled()
             if step % _STEPS_BETWEEN_PRIORS == 0:
-                guards = Safeguards(learn_prior(self.form, moments)[0], 0.0, _LEAST_VARIANCE)
+                guards = Safeguards(
+                    learn_prior(self.form, moments)[0], 0.0, _LEAST_VARIANCE, tallied=sample.tallied
+                )
             mixture = maximise(self.form, moments, guards, tail)
-            moments = self._expectation(mixture)
-            if abs(moments.log_likelihood - previous) < tol * moments.total * mixture.d:
+            moments = sample.data.moments(replace(mixture, blur=sample.blur))
+            if abs(moments.log_likelihood - previous) < tol * moments.total * sample.n_columns:
                 break
             previous = moments.log_likelihood
         evidence = moments.log_likelihood + occam_factor(mixture, moments)
+        if moments.tallies is not None:
+            fitted = (moments.tallies * mixture.naturals).sum()
+            evidence += sample.tallied.evidence(moments.tallies) - fitted
         evidence -= _MISSING_ROW_COST * (_FEWEST_ROWS - moments.counts).clip(min=0).sum()
         return CandidateMixture(mixture, moments, evidence)
 
@@ -129,21 +118,30 @@ class MixtureSearch:
         return self.retail(self.one_gaussian)
 
     def from_cells(self, cells: Moments, tail: float = TAILS[0]) -> CandidateMixture:
-        return self.refine(self.blurred(cells), tail)
+        return self.refine(cells.blurred(self.form, self.sample.blur), tail)
 
     def start(self, k: int, whitened: bool, rng: Generator) -> CandidateMixture:
         """From k-means on standardised columns or, for clusters that lie side by side like
         cigars, on columns that are also decorrelated."""
-        form: Form = DIAGONAL
-        metric = np.ones(self.sample.points.shape[1])
-        if whitened and self.form.dense:
-            prior = learn_prior(self.form, self._whole)[0]
-            whole = maximise(self.form, self._whole, Safeguards(prior, 1e-9, 0.0))
-            form, metric = self.form, whole.covariances[0]
-        points = form.whiten(form.factors(metric), self.sample.points)
-        rows = greedy_plus_plus(points, self.sample.weights, k, rng)
-        centres = nearest_centre(self.sample.points[rows], form, metric)
-        return self.from_cells(k_means(self.sample.data, centres, _K_MEANS_STEPS, self.form))
+        sample, data, form = self.sample, self.sample.data, self.form
+        points, metric = sample.features, np.ones(sample.features.shape[1])
+        if whitened and form.dense:
+            prior = learn_prior(form, self._whole)[0]
+            whole = maximise(form, self._whole, Safeguards(prior, 1e-9, 0.0, None, sample.tallied))
+            points, metric = sample.points, whole.covariances[0]
+        else:
+            data, form = replace(data, frame=Frame.identity(len(metric))), DIAGONAL
+        rows = greedy_plus_plus(form.whiten(form.factors(metric), points), sample.weights, k, rng)
+        centres = nearest_centre(points[rows], form, metric)
+        if sample.statistics is None:
+            return self.from_cells(k_means(data, centres, _K_MEANS_STEPS, self.form))
+        centres = replace(centres, means=k_means(data, centres, _K_MEANS_STEPS, form).means)
+        labels = data.evaluator(centres).scores(sample.features).labels
+        return self.from_shares(labels == np.arange(k)[:, None])
+
+    def from_shares(self, shares: Array, tail: float = TAILS[0]) -> CandidateMixture:
+        """From the points' shares (k, n) in the components, some of which may have none."""
+        return self.refine(self.sample.moments_of(shares + 1e-12, self.form), tail)
 
     def starts(
         self, k: int, count: int, rng: Generator, workers: Workers

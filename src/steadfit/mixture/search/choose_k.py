@@ -60,11 +60,17 @@ class CountScan:
         return CountScan(self.candidates + candidates, self.component_cost)
 
 
-def scan_counts(search: MixtureSearch, most: int, rng: Generator, workers: Workers) -> CountScan:
+def scan_counts(
+    search: MixtureSearch,
+    most: int,
+    rng: Generator,
+    workers: Workers,
+    least_probe: int = _LEAST_PROBE,
+) -> CountScan:
     """Fresh starts at k = 2, 4, 8... find the region, and splits and merges the best k in it."""
     scan = CountScan((search.single(),))
     k, largest = 2, min(most, len(search.sample.points) // _ROWS_A_PROBED_COMPONENT)
-    while k <= largest and k <= max(_LEAST_PROBE, 2 * scan.best.k):
+    while k <= largest and k <= max(least_probe, 2 * scan.best.k):
         scan = scan.including(search.retail(best_of(search.starts(k, 2, rng, workers))))
         k *= 2
     # Only a good fit tells whether the tails are heavy, so the cost may change once.

@@ -108,8 +108,7 @@ def _search(
 
 def _agreement(search: MixtureSearch, first: CandidateMixture, second: CandidateMixture) -> float:
     """The adjusted Rand index of two candidates' clusterings of the sample."""
-    data, points = search.sample.data, search.sample.points
-    labels = (data.evaluator(one.mixture).scores(points).labels for one in (first, second))
+    labels = (search.sample.scores(one.mixture).labels for one in (first, second))
     return float(adjusted_rand_score(*labels))
 
 
@@ -121,7 +120,7 @@ def _with_strays(data: FramedRows, found: FoundClusters) -> SearchSample | None:
     strays = strays[(np.abs(strays) < 1e100).all(axis=1)]  # complete, and safe to square
     if len(strays) <= DENSITY_NEIGHBOUR:
         return None
-    nearest = sample.data.evaluator(mixture).scores(sample.points).nearest
+    nearest = sample.scores(mixture).nearest
     explained = nearest <= outlying_limit(mixture.d, data.rows.n_rows)
     strays = distinct_rows(strays, np.ones(len(strays)))[0]
     spacing = neighbour_distances(strays, strays, DENSITY_NEIGHBOUR + 1)[:, -1]
@@ -137,7 +136,7 @@ def _without_clumps(
 ) -> FoundClusters:
     """Take a component back from a far clump of rows, if that parts two real clusters."""
     sample, mixture = found.search.sample, found.best.mixture
-    labels = sample.data.evaluator(mixture).scores(sample.points).labels
+    labels = sample.scores(mixture).labels
     shares = np.bincount(labels, sample.weights * sample.drawn, mixture.k)
     large = shares >= min(_CLUMP_SHARE, 0.2 / mixture.k) * shares.sum()
     far = mixture.separations[large].min(axis=0) ** 2 > far_limit(mixture.d)

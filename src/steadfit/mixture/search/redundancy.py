@@ -11,6 +11,7 @@ import numpy as np
 from scipy.linalg import qr
 
 from steadfit.core.types import Array
+from steadfit.mixture.data.resolution import local_spread
 from steadfit.mixture.data.survey import ColumnSurvey
 from steadfit.mixture.families.covariance_forms import Form
 from steadfit.mixture.families.gaussians import Frame, Gaussians
@@ -112,18 +113,12 @@ def suited_form(form: Form, sample: SearchSample) -> Form:
     return form.sheared(np.where(shares[:, None] < _THIN, residuals, np.eye(d)))
 
 
-def _local_spread(rows: Array) -> Array:
-    """About each column's spread within a cluster. Far clusters alone make columns collinear."""
-    ordered, window = np.sort(rows, axis=0), max(len(rows) // 50, 1)
-    return np.median(ordered[window:] - ordered[:-window], axis=0) * len(rows) / window / 3
-
-
 def _dependent(rows: Array, varying: Array, precision: Array) -> Array:
     dependent = np.zeros(len(varying), bool)
     if len(rows) >= varying.sum() + _SPARE_ROWS and varying.any():
         centred = rows[:, varying] - rows[:, varying].mean(axis=0)
         residuals = np.abs(qr(centred, mode="r")[0].diagonal()) / math.sqrt(len(rows))
-        least = _LEAST_RESIDUAL * _local_spread(centred).clip(max=1)
+        least = _LEAST_RESIDUAL * local_spread(centred).clip(max=1)
         tolerance = np.maximum.accumulate(precision[varying]).clip(least, _NOISE / 10)
         # A column that varies only in the incomplete rows is no function of the others.
         dependent[varying] = (residuals < tolerance) & (centred.std(axis=0) > _NOISE)

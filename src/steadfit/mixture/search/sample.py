@@ -16,8 +16,11 @@ from steadfit.core.types import Array
 from steadfit.mixture.data.neighbours import fill_gaps, neighbour_distances
 from steadfit.mixture.data.resolution import resolution
 from steadfit.mixture.data.survey import FloatType
-from steadfit.mixture.em.e_step import FramedRows
-from steadfit.mixture.families.gaussians import Frame
+from steadfit.mixture.em.e_step import FramedRows, Moments, RowScores
+from steadfit.mixture.em.seeding import weighted_moments
+from steadfit.mixture.families.covariance_forms import Form
+from steadfit.mixture.families.family import NOT_TALLIED, TalliedColumns
+from steadfit.mixture.families.gaussians import Frame, Gaussians
 
 # A sample has this many rows for each component, within these bounds.
 _ROWS_A_COMPONENT, _SAMPLE_BOUNDS = 150, (8192, 65_536)
@@ -62,14 +65,45 @@ class SearchSample:
     histogram: bool
     #: The table's float type.
     dtype: FloatType
+    #: The families of any tallied columns, and each point's statistics (n, width) under them.
+    tallied: TalliedColumns = NOT_TALLIED
+    statistics: Array | None = None
 
     @property
     def total(self) -> float:
         return float(self.weights.sum())
 
+    @property
+    def n_columns(self) -> int:
+        return len(self.steps) + len(self.tallied.families)
+
+    @cached_property
+    def features(self) -> Array:
+        """The points, and then the statistics."""
+        if self.statistics is None:
+            return self.points
+        return read_only(np.hstack([self.points, self.statistics]))
+
+    def scores(self, mixture: Gaussians, by_component: bool = False) -> RowScores:
+        return self.data.evaluator(mixture).scores(self.features, by_component)
+
+    def moments_of(self, shares: Array, form: Form, rows: Array | slice = slice(None)) -> Moments:
+        """Of groups to which these rows belong by `shares` (groups, rows), with their blur."""
+        shares = shares * self.weights[rows]
+        moments = weighted_moments(self.points[rows], shares, form).blurred(form, self.blur)
+        if self.statistics is None:
+            return moments
+        return replace(moments, tallies=shares @ self.statistics[rows])
+
+    @cached_property
+    def blur(self) -> Array:
+        """The variance that rounding hides. It is twice that of an even spread over one step, at
+        which splitting a cluster by a 0/1 column would gain as much as it costs."""
+        return self.steps**2 / 6
+
     @cached_property
     def data(self) -> FramedRows:
-        rows = MemoryRows((self.points, self.weights), chunk_rows=len(self.points))
+        rows = MemoryRows((self.features, self.weights), chunk_rows=len(self.points))
         return FramedRows(rows, Frame.identity(self.points.shape[1]), smallest=_SEARCH_PRECISION)
 
     def of_columns(self, positions: Array) -> "SearchSample":
@@ -116,13 +150,12 @@ def draw_sample(
         raise SteadfitError(
             "Too few rows have both a value and a weight. Keep those (`DataFrame.query`)."
         )
-    frame = _robust_frame(x)
+    frame = robust_frame(x)
     points = fill_gaps(frame.standardise(x).clip(-1e100, 1e100))
     heavy = np.zeros(len(x), bool)
     if screen:
-        isolated = _isolated(points)
-        heavy = isolated & (weights >= max(_HEAVY_SHARE * weights.sum(), 2 * np.median(weights)))
-        if (kept := heavy | ~isolated).sum() >= k:
+        isolated, heavy = find_isolated(points, weights)
+        if (kept := ~isolated).sum() >= k:
             x, weights, points, heavy = x[kept], weights[kept], points[kept], heavy[kept]
     filled = np.where(np.isnan(x), points / frame.scale + frame.shift, x)
     frame = _standard_frame(filled, frame).exact_in(dtype)
@@ -131,13 +164,7 @@ def draw_sample(
     neighbours = np.ones((len(points), 2))
     if screen:
         neighbours = neighbour_distances(points, points, DENSITY_NEIGHBOUR + 1)
-    natural = bool((weights == 1).all()) or len(x) < _FEW_DISTINCT or _fills_a_grid(points, steps)
-    counted, unit = _observations(weights, heavy, natural)
-    # Each row of a histogram was seen at least once, whatever its shares add up to.
-    histogram = one_each and 0 < weights.min() < 1 and _fills_a_grid(points, steps)
-    if histogram:
-        unit = min(max(weights.min(), weights.sum() / _MOST_READINGS), unit)
-        counted = weights / unit
+    counted, unit, histogram = count_observations(points, steps, weights, heavy, one_each)
     complete = np.isnan(x).sum(axis=1) == 0
     drawn, spacing = np.ones(len(x), bool), neighbours[:, -1]
     counted, partial = read_only(counted), size < rows.n_rows
@@ -156,7 +183,7 @@ def distinct_rows(x: Array, weights: Array) -> tuple[Array, Array]:
     return np.where(np.isinf(x[firsts]), np.nan, x[firsts]), np.add.reduceat(weights, firsts)
 
 
-def _robust_frame(x: Array) -> Frame:
+def robust_frame(x: Array) -> Frame:
     """Centres and spreads that a tenth of the rows, however wild, cannot move far."""
     shift, spread = np.zeros(x.shape[1]), np.ones(x.shape[1])
     for j, column in enumerate(x.T):
@@ -176,14 +203,16 @@ def _standard_frame(x: Array, robust: Frame) -> Frame:
     return Frame(robust.columns, shift, robust.scale / np.where(spread > 0, spread, 1))
 
 
-def _isolated(points: Array) -> Array:
+def find_isolated(points: Array, weights: Array) -> tuple[Array, Array]:
+    """The rows that lie far from all others: the outliers, and those with a cluster's weight."""
     radii = np.linalg.norm(points, axis=1)
     reach = _ISOLATION * np.quantile(radii, 0.85, method="higher")
     rank = int(np.clip(len(points) // 10, 1, _LARGEST_CLUMP))
     isolated = radii > reach / 2  # a nearer row has the bulk within reach
     if isolated.any():
         isolated[isolated] = neighbour_distances(points[isolated], points, rank + 1)[:, -1] > reach
-    return isolated
+    heavy = isolated & (weights >= max(_HEAVY_SHARE * weights.sum(), 2 * np.median(weights)))
+    return isolated & ~heavy, heavy
 
 
 def _fills_a_grid(points: Array, steps: Array) -> bool:
@@ -195,14 +224,22 @@ def _fills_a_grid(points: Array, steps: Array) -> bool:
     return bool(np.median(neighbour_distances(cells[::8], cells, 2)[:, 1]) < 1.5)
 
 
-def _observations(weights: Array, heavy: Array, natural: bool) -> tuple[Array, float]:
-    """Weights as counts of independent observations, and the weight of one.
+def count_observations(
+    points: Array, steps: Array, weights: Array, heavy: Array, one_each: bool
+) -> tuple[Array, float, bool]:
+    """Weights as counts of independent observations, the weight of one, and whether the rows are a
+    histogram's shares. `one_each` is whether no row of the table repeats another.
 
     A copy of a row is no new evidence, and a component would collapse onto a row that counted
     many times. So no row counts more than once, unless rounding explains the repeats.
     """
-    if natural:
+    if one_each and weights.min() < 1 and len(steps) and _fills_a_grid(points, steps):
+        # Each row of a histogram was seen at least once, whatever its shares add up to.
+        unit = min(max(weights.min(), weights.sum() / _MOST_READINGS), weights.mean(), 1.0)
+        return weights / unit, float(unit), True
+    natural = (weights == 1).all() or len(points) < _FEW_DISTINCT or not len(steps)
+    if natural or _fills_a_grid(points, steps):
         unit = min(float(weights.mean()), 1.0)
-        return weights / unit, unit
+        return weights / unit, unit, False
     unit = float(np.quantile(weights, 0.9, method="lower"))
-    return np.where(heavy, weights / unit, np.minimum(weights / unit, 1.0)), unit
+    return np.where(heavy, weights / unit, np.minimum(weights / unit, 1.0)), unit, False

@@ -6,13 +6,13 @@ A move edits the fit's moments. EM then decides whether it was a good one.
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.special import xlogy
 
 from steadfit.core.types import Array
 from steadfit.mixture.em.e_step import Moments
-from steadfit.mixture.em.seeding import weighted_moments
 from steadfit.mixture.families.gaussians import Gaussians
 from steadfit.mixture.search.sample import DENSITY_NEIGHBOUR, SearchSample
 
@@ -26,7 +26,7 @@ def splits(
     sample: SearchSample, mixture: Gaussians, moments: Moments, count: int
 ) -> Iterator[Moments]:
     """The `count` most promising cuts of a component in two, then a dense core inside one."""
-    scores = sample.data.evaluator(mixture).scores(sample.points)
+    scores = sample.scores(mixture)
     cuts = []
     for c in range(mixture.k):
         rows = np.flatnonzero(scores.labels == c)
@@ -46,7 +46,7 @@ def splits(
 
 def layers(sample: SearchSample, mixture: Gaussians, moments: Moments) -> Iterator[Moments]:
     """Each component parted into a narrow one and a wide one about the same centre."""
-    scores = sample.data.evaluator(mixture).scores(sample.points)
+    scores = sample.scores(mixture)
     for c in range(mixture.k):
         rows = np.flatnonzero(scores.labels == c)
         if len(rows) >= 4 * _FEWEST_ROWS:
@@ -69,9 +69,13 @@ def _cuts(
     """The best cuts of a component's rows by a plane: the gain, and which side each row is on."""
     deviations = sample.points[rows] - mixture.means[c]
     stride = 1 + len(rows) // _CUT_ROWS
-    directions = _directions(deviations[::stride], mixture, c)
-    blur = sample.steps**2 / 6 @ directions**2
-    gains, thresholds = _best_thresholds(deviations[::stride] @ directions, blur)
+    directions, blur = _directions(deviations[::stride], mixture, c), sample.blur
+    if sample.statistics is not None:  # Categories join in through the widest axis of everything.
+        width = sample.statistics.shape[1]
+        deviations = sample.features[rows] - sample.features[rows].mean(axis=0)
+        directions = np.c_[np.pad(directions, ((0, width), (0, 0))), _widest(deviations[::stride])]
+        blur = np.r_[blur, np.full(width, 1 / 6)]
+    gains, thresholds = _best_thresholds(deviations[::stride] @ directions, blur @ directions**2)
     weight = sample.weights[rows].sum()
     found = []
     for best in np.argsort(-gains)[:count]:
@@ -87,11 +91,7 @@ def _directions(deviations: Array, mixture: Gaussians, c: int) -> Array:
     These are the table's own columns and the widest axis, and for a covariance matrix also the
     directions of least kurtosis (two equal groups) and of most skew (a small group to one side).
     """
-    widest = deviations[np.argmax((deviations**2).sum(axis=1))]
-    for _ in range(8):  # power iteration
-        widest = deviations.T @ (deviations @ widest)
-        widest /= np.linalg.norm(widest) or 1.0
-    directions = [*np.eye(mixture.d), widest]
+    directions = [*np.eye(mixture.d), _widest(deviations)]
     if mixture.form.dense:
         factor = mixture.factors[c]
         white = deviations @ factor.T
@@ -99,6 +99,14 @@ def _directions(deviations: Array, mixture: Gaussians, c: int) -> Array:
         flattest = np.linalg.eigh(weighted.T @ white)[1][:, 0]
         directions += [flattest @ factor, weighted.sum(axis=0) @ factor]
     return np.array(directions).T
+
+
+def _widest(deviations: Array) -> Array:
+    widest = deviations[np.argmax((deviations**2).sum(axis=1))]
+    for _ in range(8):  # power iteration
+        widest = deviations.T @ (deviations @ widest)
+        widest /= np.linalg.norm(widest) or 1.0
+    return widest
 
 
 def _best_thresholds(projections: Array, blur: Array) -> tuple[Array, Array]:
@@ -127,11 +135,7 @@ _GAUSSIAN_LOSS = math.log(2) + 0.5 * math.log(1 - 2 / math.pi)
 def _divided(
     sample: SearchSample, mixture: Gaussians, moments: Moments, c: int, rows: Array, side: Array
 ) -> Moments:
-    shares = np.array([side, ~side]) * sample.weights[rows]
-    halves = weighted_moments(sample.points[rows], shares, mixture.form)
-    blur = mixture.form.of_variances(sample.steps**2 / 6)
-    scatter = halves.scatter + mixture.form.by_component(halves.counts) * blur
-    return _replaced(moments, [c], halves.counts, halves.means, scatter)
+    return _replaced(moments, [c], sample.moments_of(np.array([side, ~side]), mixture.form, rows))
 
 
 def merges(mixture: Gaussians, moments: Moments, count: int) -> Iterator[Moments]:
@@ -148,22 +152,24 @@ def merges(mixture: Gaussians, moments: Moments, count: int) -> Iterator[Moments
     joined += form.of_variances(1e-12 * form.variances(joined))
     volumes = counts * (0.5 * form.log_determinants(mixture.factors) - np.log(counts))
     costs = total * (0.5 * form.log_determinants(form.factors(joined)) - np.log(total))
-    for pair in np.argsort(costs - volumes[a] - volumes[b], kind="stable")[:count]:
+    costs -= volumes[a] + volumes[b]
+    if moments.tallies is not None and mixture.naturals is not None:
+        # What each one's rows lose under the other's parameters. A blend of the two loses less.
+        fits = moments.tallies @ mixture.naturals.T
+        costs += np.minimum(fits[a, a] - fits[a, b], fits[b, b] - fits[b, a]) / 2
+    for pair in np.argsort(costs, kind="stable")[:count]:
         both = [a[pair], b[pair]]
         mean = counts[both] @ moments.means[both] / total[pair]
         scatter = moments.scatter[both].sum(axis=0) + between[pair]
-        yield _replaced(moments, both, total[pair, None], mean[None], scatter[None])
+        tallies = None if moments.tallies is None else moments.tallies[both].sum(axis=0)[None]
+        one = Moments(total[pair, None], mean[None], scatter[None], -math.inf, 0.0, tallies)
+        yield _replaced(moments, both, one)
 
 
-def _replaced(
-    moments: Moments, removed: list[int], counts: Array, means: Array, scatter: Array
-) -> Moments:
-    def edited(old: Array, new: Array) -> Array:
-        return np.concatenate([np.delete(old, removed, axis=0), new])
-
-    return replace(
-        moments,
-        counts=edited(moments.counts, counts),
-        means=edited(moments.means, means),
-        scatter=edited(moments.scatter, scatter),
-    )
+def _replaced(moments: Moments, removed: list[int], new: Moments) -> Moments:
+    edited: dict[str, Any] = {
+        name: np.concatenate([np.delete(old, removed, axis=0), getattr(new, name)])
+        for name in ("counts", "means", "scatter", "tallies")
+        if (old := getattr(moments, name)) is not None
+    }
+    return replace(moments, **edited)

@@ -1,0 +1,79 @@
+"""Which families a column may follow, from what its values look like."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from steadfit.core.errors import SteadfitError
+from steadfit.core.text import quoted
+from steadfit.core.types import Array
+from steadfit.mixture.data.mixed_columns import MOST_LEVELS, ColumnReader
+from steadfit.mixture.families.family import Family
+from steadfit.mixture.families.scored import (
+    BoundedFamily,
+    CountFamily,
+    GaussianFamily,
+    OrdinalFamily,
+    SkewedFamily,
+    StudentFamily,
+)
+from steadfit.mixture.families.tallied import CategoricalFamily, ZeroInflatedFamily
+
+_MEASURED: tuple[type[Family], ...] = GaussianFamily, SkewedFamily, BoundedFamily
+_OTHERS = StudentFamily, CountFamily, OrdinalFamily, CategoricalFamily, ZeroInflatedFamily
+FAMILIES: dict[str, type[Family]] = {family.name: family for family in (*_MEASURED, *_OTHERS)}
+
+# Numbers with no more levels than this, and this many rows for each, are a rating.
+_RATING_LEVELS, _ROWS_A_LEVEL = 7, 4
+# Whole numbers are counts if they start at 0 or 1, and half of those above 0 are below this.
+_SMALL_COUNT = 20
+# An amount is zero-inflated from this share of zeros.
+_MANY_ZEROS = 0.15
+
+
+def options_for(column: ColumnReader, values: Array, asked: str | None) -> Sequence[Family]:
+    """The search chooses among these, starting from the first. No value is empty."""
+    if asked is not None:
+        _check(column, values, asked)
+    kinds = _likely(column, values) if asked is None else [FAMILIES[asked]]
+    return [option for kind in kinds for option in kind.options(values)]
+
+
+def _likely(column: ColumnReader, values: Array) -> Sequence[type[Family]]:
+    levels = len(np.unique(values))
+    if column.levels is not None:
+        return [OrdinalFamily if column.ordered and levels > 2 else CategoricalFamily]
+    if levels <= min(_RATING_LEVELS, len(values) / _ROWS_A_LEVEL):
+        return [OrdinalFamily if levels > 2 else CategoricalFamily]
+    if levels <= 2:
+        return [GaussianFamily]
+    counts = values.min() in (0, 1) and _is_whole(values)
+    if counts and np.median(values[values > 0]) < _SMALL_COUNT:
+        return [CountFamily, BoundedFamily]
+    if values.min() == 0 and np.mean(values == 0) >= _MANY_ZEROS:
+        return [ZeroInflatedFamily]
+    return _MEASURED
+
+
+def _is_whole(values: Array) -> bool:
+    return bool((values % 1 == 0).all())
+
+
+def _check(column: ColumnReader, values: Array, asked: str) -> None:
+    levels, problem = len(np.unique(values)), None
+    if column.levels is not None and asked != "categorical":
+        if not (asked == "ordinal" and column.ordered):
+            problem = "text that is not an ordered pandas category"
+    elif asked == "categorical" and levels > MOST_LEVELS:
+        problem = f"more than {MOST_LEVELS} different values"
+    elif asked in ("count", "zero_inflated") and values.min() < 0:
+        problem = "negative values"
+    elif asked == "count" and not _is_whole(values):
+        problem = "fractions"
+    elif levels == 1:
+        problem = "only one value"
+    if problem:
+        raise SteadfitError(
+            f"Column {quoted(column.name)} cannot be {quoted(asked)}, as it holds {problem}. Leave "
+            "it out of `families=`."
+        )

@@ -1,0 +1,79 @@
+"""From a table's values to the rows that EM works on: scores, and then statistics."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from steadfit.core.data.chunks import read_only
+from steadfit.core.types import Array
+from steadfit.mixture.families.factors import CommonFactors
+from steadfit.mixture.families.family import Family, ScoredFamily, TalliedColumns, TalliedFamily
+from steadfit.mixture.families.gaussians import Frame
+
+# A wild value's score is held to this, which is safe to square.
+_FARTHEST = 1e100
+
+
+def scores_of(families: dict[int, ScoredFamily], values: Array) -> Array:
+    scores = np.empty((len(values), len(families)))
+    with np.errstate(over="ignore"):
+        for position, (j, family) in enumerate(families.items()):
+            scores[:, position] = family.scores(values[:, j])
+    return scores
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnEncoding:
+    #: By the position of its column, the family of each column that is clustered on.
+    families: dict[int, Family]
+    #: Standardises the scores.
+    frame: Frame
+    #: For a wide table, the few factors that stand for its scores.
+    factors: CommonFactors | None = None
+
+    @cached_property
+    def scored(self) -> dict[int, ScoredFamily]:
+        return {j: one for j, one in self.families.items() if isinstance(one, ScoredFamily)}
+
+    @cached_property
+    def tallied(self) -> dict[int, TalliedFamily]:
+        return {j: one for j, one in self.families.items() if isinstance(one, TalliedFamily)}
+
+    @property
+    def tallied_columns(self) -> TalliedColumns:
+        return TalliedColumns(tuple(self.tallied.values()))
+
+    @property
+    def d(self) -> int:
+        """The number of coordinates of a point."""
+        return self.factors.loadings.shape[1] if self.factors else max(len(self.scored), 1)
+
+    def scores(self, values: Array) -> Array:
+        """The standardised scores (n, scored columns)."""
+        with np.errstate(over="ignore"):
+            scores = self.frame.standardise(scores_of(self.scored, values))
+        return scores.clip(-_FARTHEST, _FARTHEST)
+
+    def points(self, scores: Array) -> Array:
+        """EM needs a coordinate, so a table of categories alone gets one that is always 0."""
+        if self.factors:
+            return self.factors.project(scores)
+        return scores if self.scored else np.zeros((len(scores), 1))
+
+    def statistics(self, values: Array) -> Array | None:
+        each = [family.statistics(values[:, j]) for j, family in self.tallied.items()]
+        return np.hstack(each, dtype=float) if each else None
+
+    def encode(self, values: Array) -> Array:
+        points, statistics = self.points(self.scores(values)), self.statistics(values)
+        return read_only(points if statistics is None else np.hstack([points, statistics]))
+
+    def log_jacobian(self, values: Array) -> Array:
+        """What turns each encoded row's log density into one in the user's units."""
+        total = ~np.isnan(values[:, list(self.scored)]) @ np.log(self.frame.scale)
+        for j, family in self.families.items():
+            total += np.where(np.isnan(values[:, j]), 0.0, family.log_jacobian(values[:, j]))
+        if self.factors:
+            total += self.factors.residual_log_density(self.scores(values))
+        return total

@@ -1,0 +1,108 @@
+"""The families of categories, and of amounts that are often zero."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import gammaln
+
+from steadfit.core.types import Array
+from steadfit.mixture.families.family import TalliedFamily
+
+# A component's shares are drawn toward the table's by this many rows a level (Jeffreys' prior).
+_ROWS_A_LEVEL = 0.5
+# The prior of a component's standardised log amounts: the rows that its mean of 0 and its
+# variance are worth, and that variance.
+_MEAN_ROWS, _VARIANCE_ROWS, _VARIANCE = 1.0, 4.0, 0.5
+# Added to each squared log amount, so that no component collapses onto a round sum.
+_BLUR = 0.02
+
+
+def _log_shares(tallies: Array, shares: Array) -> Array:
+    counts = tallies + _ROWS_A_LEVEL * len(shares) * shares
+    return np.log(counts / counts.sum(axis=1, keepdims=True))
+
+
+def _dirichlet_evidence(tallies: Array, shares: Array) -> float:
+    prior = _ROWS_A_LEVEL * len(shares) * shares
+    whole = gammaln(prior.sum()) - gammaln(prior.sum() + tallies.sum(axis=1))
+    return float(whole.sum() + (gammaln(prior + tallies) - gammaln(prior)).sum())
+
+
+@dataclass(frozen=True, eq=False)
+class CategoricalFamily(TalliedFamily):
+    """Each component has its own shares of the levels. An unknown level counts as empty."""
+
+    name = "categorical"
+    levels: Array
+    shares: Array
+
+    @classmethod
+    def options(cls, values: Array) -> Sequence[Self]:
+        levels, counts = np.unique(values, return_counts=True)
+        return [cls(levels, counts / counts.sum())]
+
+    @property
+    def width(self) -> int:
+        return len(self.levels)
+
+    def statistics(self, values: Array) -> Array:
+        return values[:, None] == self.levels
+
+    def naturals(self, tallies: Array) -> Array:
+        return _log_shares(tallies, self.shares)
+
+    def evidence(self, tallies: Array) -> float:
+        return _dirichlet_evidence(tallies, self.shares)
+
+
+@dataclass(frozen=True, eq=False)
+class ZeroInflatedFamily(TalliedFamily):
+    """Each component has its own chance of a zero, and its own log-normal amounts otherwise.
+
+    The statistics are whether a value is zero, whether it is not, and z and z², where z is the
+    amount's logarithm less `centre`, over `spread`.
+    """
+
+    name = "zero_inflated"
+    width = 4
+    shares: Array
+    centre: float
+    spread: float
+
+    @classmethod
+    def options(cls, values: Array) -> Sequence[Self]:
+        logs = np.log(values[values > 0])
+        shares = np.array([len(values) - len(logs) + 0.5, len(logs) + 0.5]) / (len(values) + 1)
+        return [cls(shares, float(logs.mean()), float(logs.std()) or 1.0)]
+
+    def statistics(self, values: Array) -> Array:
+        some = values > 0
+        z = some * (np.log(np.where(some, values, 1.0)) - self.centre) / self.spread
+        return np.c_[values <= 0, some, z, z * z + _BLUR * some]
+
+    def log_jacobian(self, values: Array) -> Array:
+        return -np.log(np.where(values > 0, values * self.spread, 1.0))
+
+    def naturals(self, tallies: Array) -> Array:
+        mean, squares, rows = self._posterior(tallies)
+        variance, log_shares = squares / rows, _log_shares(tallies[:, :2], self.shares)
+        log_shares[:, 1] -= 0.5 * (np.log(2 * math.pi * variance) + mean**2 / variance)
+        return np.c_[log_shares, mean / variance, -0.5 / variance]
+
+    def evidence(self, tallies: Array) -> float:
+        n, (_, squares, rows) = tallies[:, 1], self._posterior(tallies)
+        before = math.lgamma(_VARIANCE_ROWS / 2)
+        before -= _VARIANCE_ROWS / 2 * math.log(_VARIANCE_ROWS * _VARIANCE)
+        after = gammaln(rows / 2) - rows / 2 * np.log(squares)
+        amounts = after - before - 0.5 * (np.log1p(n / _MEAN_ROWS) + n * math.log(math.pi))
+        return _dirichlet_evidence(tallies[:, :2], self.shares) + float(amounts.sum())
+
+    @staticmethod
+    def _posterior(tallies: Array) -> tuple[Array, Array, Array]:
+        """The mean of z, its sum of squares about that, and the rows that the sum is worth."""
+        _, n, total, squares = tallies.T
+        mean = total / (n + _MEAN_ROWS)
+        return mean, _VARIANCE_ROWS * _VARIANCE + squares - mean * total, _VARIANCE_ROWS + n

@@ -1,0 +1,110 @@
+"""Setting aside the columns that copy another, and those that carry no groups."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import entr
+from scipy.stats import rankdata
+
+from steadfit.core.types import Array
+from steadfit.mixture.families.encoding import scores_of
+from steadfit.mixture.families.family import Family, ScoredFamily, TalliedFamily
+from steadfit.mixture.families.tallied import CategoricalFamily
+from steadfit.mixture.search.table_sample import TableSample
+
+# Two measurements are copies from this rank correlation, in this many rows.
+_SAME_RANKS, _FEWEST_ROWS = 0.999, 20
+# Shares of a category's information that another column holds. From the first it is a copy. From
+# the second it is one too, unless some third column has a part in what the two have in common.
+_COPY, _PRIVATE_COPY, _THIRD_PART = 0.9, 0.2, 1 / 3
+_BINS, _MOST_COMPARED = 8, 100
+_ROWS_A_COLUMN = 4
+
+
+def near_copies(table: TableSample) -> dict[int, int]:
+    """Each column that repeats another, with that one.
+
+    Components hold categories independent, so a pair of related ones would be fitted with a
+    cluster for each of their levels, whatever the other columns say.
+    """
+    if len(table.values) < _FEWEST_ROWS:
+        return {}
+    scored = [j for j, own in table.options.items() if isinstance(own[0], ScoredFamily)]
+    copies: dict[int, int] = {}
+    if len(scored) > 1:
+        alike = np.abs(np.corrcoef(rankdata(table.filled[:, scored], axis=0).T)) > _SAME_RANKS
+        for later, earlier in np.argwhere(np.tril(alike, -1)):
+            copies.setdefault(scored[later], scored[earlier])
+    rest = [j for j in table.options if j not in copies][:_MOST_COMPARED]
+    categories = [j for j in rest if isinstance(table.options[j][0], CategoricalFamily)]
+    codes = {j: _codes(table.filled[:, j], j in categories) for j in rest} if categories else {}
+    held = {
+        a: {b: _information(codes[a], codes[b], table.weights) for b in rest} for a in categories
+    }
+    for a in reversed(categories):
+        others = [b for b in rest if b != a and b not in copies]
+        if not others:
+            break
+        b = max(others, key=held[a].__getitem__)
+        third = max((held[a][c] for c in others if c != b), default=0.0)
+        private = held[a][b] > max(_PRIVATE_COPY * held[a][a], third / _THIRD_PART)
+        if held[a][b] > _COPY * held[a][a] or (private and len(others) > 1):
+            copies[a] = b
+    return copies
+
+
+def _codes(values: Array, categorical: bool) -> Array:
+    """Small whole numbers for a column's levels or quantiles, and -1 for an empty cell."""
+    seen = values[~np.isnan(values)]
+    edges = seen if categorical else np.quantile(seen, np.linspace(0, 1, _BINS + 1)[1:])
+    return np.where(np.isnan(values), -1, np.searchsorted(np.unique(edges), values))
+
+
+def _information(a: Array, b: Array, weights: Array) -> float:
+    """The mutual information of two columns of codes, less what chance would give."""
+    both, width = (a >= 0) & (b >= 0), b.max() + 1
+    joint = np.bincount(a[both] * width + b[both], weights[both], (a.max() + 1) * width)
+    joint = joint.reshape(-1, width) / max(total := joint.sum(), 1e-300)
+    rows, columns = joint.sum(axis=1), joint.sum(axis=0)
+    chance = (np.count_nonzero(rows) - 1) * (np.count_nonzero(columns) - 1) / max(2 * total, 1)
+    return float(entr(rows).sum() + entr(columns).sum() - entr(joint).sum() - chance * (a is not b))
+
+
+def telling_columns(table: TableSample, families: dict[int, Family], shares: Array) -> list[int]:
+    """The columns in which groups with these memberships (k, n) differ by more than chance."""
+    shares = shares * table.weights
+    shares = shares[shares.sum(axis=1) > 1e-6]
+    gains: dict[int, float] = {}
+    for j, family in families.items():
+        if isinstance(family, TalliedFamily):
+            tallies = shares @ family.statistics(table.values[:, j])
+            gains[j] = family.evidence(tallies) - family.evidence(tallies.sum(axis=0)[None])
+    scored = {j: family for j, family in families.items() if isinstance(family, ScoredFamily)}
+    if scored:
+        steps = [table.step(j, family) for j, family in scored.items()]
+        gains |= zip(scored, _gains(scores_of(scored, table.filled), steps, shares), strict=True)
+    return [j for j in families if gains[j] > 0]
+
+
+def _gains(scores: Array, steps: Sequence[float], shares: Array) -> Array:
+    """For each column, the log odds by BIC that the groups differ in its mean, in its mean and
+    variance, or in its mean given the other columns."""
+    spreads = scores.std(axis=0).clip(min=1e-300)
+    scores, blur = (scores - scores.mean(axis=0)) / spreads, (steps / spreads) ** 2 / 6 + 1e-10
+    counts, weights, (n, d) = shares.sum(axis=1), shares.sum(axis=0), scores.shape
+    total, means = counts.sum(), shares @ scores / counts[:, None]
+    price = (len(counts) - 1) * math.log(max(total, 2)) / 2
+    offsets = means - counts @ means / total
+    own = (shares @ scores**2 / counts[:, None] - means**2).clip(0) + blur
+    within, between = counts @ own / total, counts @ offsets**2 / total
+    gain = total / 2 * np.log1p(between / within) - price
+    steadied = (counts[:, None] * own + 2 * within) / (counts[:, None] + 2)
+    gain += (counts @ np.log(within / steadied) / 2 - price).clip(0)
+    if n >= _ROWS_A_COLUMN * d:
+        centred = scores - weights @ scores / total
+        whole = (centred.T * weights) @ centred / total + np.diag(blur)
+        inside = whole - (offsets.T * counts) @ offsets / total
+        ratios = np.linalg.inv(inside).diagonal() / np.linalg.inv(whole).diagonal()
+        gain = np.maximum(gain, (total - d) / 2 * np.log(ratios) - price)
+    return gain
