@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, asdict, dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -25,7 +26,7 @@ from steadfit.core.types import Array
 from steadfit.mixture import exchange, prediction
 from steadfit.mixture.account import Account, summarise
 from steadfit.mixture.checks import diagnose, identifiers_used, left_out
-from steadfit.mixture.data.intake import float_type, identifiers, take_in
+from steadfit.mixture.data.intake import float_type, identifiers, place_of, take_in
 from steadfit.mixture.data.survey import survey
 from steadfit.mixture.em.e_step import RowScores
 from steadfit.mixture.families.covariance_forms import FORMS
@@ -152,7 +153,7 @@ class GaussianMixture(DensityMixin, Model):
                 *reading_findings(head, intake.used),
                 *left_out(intake.left_out),
                 *identifiers_used(identifiers(head, intake.used) if self._named else []),
-                *diagnose(fit, columns, settings, intake.used, intake.place_of),
+                *diagnose(fit, columns, settings, intake.used, partial(place_of, intake.table)),
             ]
         )
         return self

@@ -19,6 +19,7 @@ from steadfit.core.data.sources import Table
 from steadfit.core.data.targets import require_weight, weights_of
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import counted, listed, quoted
+from steadfit.core.types import Array
 from steadfit.mixture.data.survey import ColumnSurvey, FloatType
 
 # A chunk of about this many cells makes Python's share of a pass small, and still fits in cache.
@@ -50,10 +51,6 @@ class MixtureIntake:
         used = [find_column(name, self.table.head, "the model to continue from") for name in names]
         return replace(self, used=used)
 
-    def place_of(self, position: int) -> str:
-        head = self.table.head
-        return place(head, head.index[position]) if self.table.in_memory else f"row {position}"
-
     def check(self, columns: ColumnSurvey, k: int) -> None:
         """Refuse a table that no mixture of k components can be fitted to."""
         require_weight(columns.weight)
@@ -64,13 +61,22 @@ class MixtureIntake:
             )
         if np.isnan(columns.low).all():
             raise SteadfitError(f"Every cell of {listed(self.used)} is empty.")
-        for name, low, high in zip(self.used, columns.low, columns.high, strict=True):
-            size = max(abs(low), abs(high))
-            if size > _WIDEST or 0 < size < _NARROWEST:
-                raise SteadfitError(
-                    f"Column {quoted(name)} has values of size {size:.0e}, whose variance no "
-                    "float can hold. Change its units, or name a marker with `missing=`."
-                )
+        check_sizes(self.used, columns.low, columns.high)
+
+
+def check_sizes(names: Sequence[str], lows: Array, highs: Array) -> None:
+    for name, low, high in zip(names, lows, highs, strict=True):
+        size = max(abs(low), abs(high))
+        if size > _WIDEST or 0 < size < _NARROWEST:
+            raise SteadfitError(
+                f"Column {quoted(name)} has values of size {size:.0e}, whose variance no "
+                "float can hold. Change its units, or name a marker with `missing=`."
+            )
+
+
+def place_of(table: Table, position: int) -> str:
+    """How a message names the row at this position."""
+    return place(table.head, table.head.index[position]) if table.in_memory else f"row {position}"
 
 
 def take_in(X: Any, sample_weight: Any) -> MixtureIntake:

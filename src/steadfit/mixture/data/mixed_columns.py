@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_string_dtype
 
 from steadfit.core.data.cells import is_identifier, kind_of, labels, numbers
 from steadfit.core.types import Array
@@ -13,6 +14,7 @@ from steadfit.core.types import Array
 MOST_LEVELS = 50
 # Text is a category if its most common levels hold this share of the rows, with this many each.
 _COVERED, _ROWS_A_LEVEL = 0.8, 4
+_FEW_CODES = 8
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class ColumnReader:
     @classmethod
     def of(cls, column: pd.Series) -> "ColumnReader":
         name = str(column.name)
-        if kind_of(column) not in ("text", "boolean"):
+        if not _is_category(column):
             return cls(name)
         if isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered:
             return cls(name, tuple(labels(pd.Series(column.dtype.categories))), ordered=True)
@@ -50,6 +52,14 @@ class ColumnReader:
         if np.isnan(read):
             return None
         return float(read) if self.levels is None else self.levels[int(read)]
+
+
+def _is_category(column: pd.Series) -> bool:
+    """Text is, and so are a few codes with a word among them, such as 4, 6, 8 and "rotary"."""
+    kind = kind_of(column)
+    if kind == "number" and is_string_dtype(column.dtype) and column.nunique() <= _FEW_CODES:
+        return bool(pd.to_numeric(column.dropna(), errors="coerce").isna().any())
+    return kind in ("text", "boolean")
 
 
 def _loosely(text: str) -> str:

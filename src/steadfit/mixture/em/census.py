@@ -1,11 +1,12 @@
 """The passes that see how a whole table's rows fall into a mixture."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtri
+from scipy.special import chdtri, fdtri
 
 from steadfit.core.types import Array
 from steadfit.mixture.data.survey import NO_WEIGHTS
@@ -17,9 +18,10 @@ _FALSE_ALARM = 1e-3
 LISTED_OUTLIERS = 100
 
 
-def outlying_limit(d: int, n_rows: int) -> float:
+def outlying_limit(d: int, n_rows: int, tail: float = math.inf) -> float:
     """The squared distance from every component beyond which a row is reported."""
-    return float(chdtri(d, _FALSE_ALARM / n_rows))
+    chance = _FALSE_ALARM / n_rows
+    return float(chdtri(d, chance) if tail == math.inf else d * fdtri(d, tail, 1 - chance))
 
 
 def far_limit(d: int) -> float:
@@ -39,7 +41,7 @@ class OutlyingRows(NamedTuple):
     distances: Array
 
 
-def _outliers_of(nearest: Array, weights: Array, limit: float, most: int) -> OutlyingRows:
+def outliers_of(nearest: Array, weights: Array, limit: float, most: int) -> OutlyingRows:
     rows = np.flatnonzero(nearest > limit)
     if len(weights):
         rows = rows[weights[rows] > 0]
@@ -51,7 +53,7 @@ def _farthest(outliers: OutlyingRows, most: int) -> OutlyingRows:
     return outliers._replace(rows=outliers.rows[order], distances=outliers.distances[order])
 
 
-def _join_outliers(most: int, a: OutlyingRows, b: OutlyingRows) -> OutlyingRows:
+def join_outliers(most: int, a: OutlyingRows, b: OutlyingRows) -> OutlyingRows:
     rows, distances = np.r_[a.rows, b.rows + a.n_rows], np.r_[a.distances, b.distances]
     return _farthest(OutlyingRows(a.n_rows + b.n_rows, a.found + b.found, rows, distances), most)
 
@@ -59,13 +61,13 @@ def _join_outliers(most: int, a: OutlyingRows, b: OutlyingRows) -> OutlyingRows:
 def find_outliers(data: FramedRows, mixture: Gaussians, most: int) -> OutlyingRows:
     limit = outlying_limit(mixture.d, data.rows.n_rows)
     statistic = partial(_outliers_in_chunk, data.evaluator(mixture), limit, most)
-    return data.rows.sum(statistic, partial(_join_outliers, most))
+    return data.rows.sum(statistic, partial(join_outliers, most))
 
 
 def _outliers_in_chunk(
     evaluator: RowScorer, limit: float, most: int, x: Array, weights: Array = NO_WEIGHTS
 ) -> OutlyingRows:
-    return _outliers_of(evaluator.scores(x).nearest, weights, limit, most)
+    return outliers_of(evaluator.scores(x).nearest, weights, limit, most)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +100,7 @@ def _census_of_chunk(
         (shares.T * weights) @ shares,
         float(weights[counted] @ log_density[counted])
         + float(weights.sum()) * evaluator.frame.log_jacobian,
-        _outliers_of(nearest, weights, limit, LISTED_OUTLIERS),
+        outliers_of(nearest, weights, limit, LISTED_OUTLIERS),
         int((nearest[counted] >= far_limit(evaluator.mixture.d)).sum()),
     )
 
@@ -108,6 +110,6 @@ def _join_censuses(a: Census, b: Census) -> Census:
         a.sizes + b.sizes,
         a.shared + b.shared,
         a.log_likelihood + b.log_likelihood,
-        _join_outliers(LISTED_OUTLIERS, a.outliers, b.outliers),
+        join_outliers(LISTED_OUTLIERS, a.outliers, b.outliers),
         a.n_far + b.n_far,
     )

@@ -83,7 +83,8 @@ def learn_prior(form: Form, moments: Moments) -> tuple[Prior, float]:
         return Prior(np.full(len(freedom), _TIED_STRENGTH), best), float(evidence)
     # Components that differ are drawn toward a pooled covariance that is softened by at least a row
     # a column. Its thinnest directions are the least certain, and would otherwise decide clusters.
-    softened = max(best, _STRENGTHS[(moments.means.shape[1] > _STRENGTHS[:-1]).sum()])
+    least = _STRENGTHS[(moments.means.shape[1] > _STRENGTHS[:-1]).sum()]
+    softened = max(best, least * form.doubts_thin)
     sharp, soft = (form.factors(_pooled(form, scatter, rows, each)) for each in (best, softened))
     evidence += _fit(form, soft, rows, scatter) - _fit(form, sharp, rows, scatter)
     spectra, repeats = form.spectra(moments.scatter, soft)

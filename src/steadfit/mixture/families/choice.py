@@ -23,8 +23,8 @@ _MEASURED: tuple[type[Family], ...] = GaussianFamily, SkewedFamily, BoundedFamil
 _OTHERS = StudentFamily, CountFamily, OrdinalFamily, CategoricalFamily, ZeroInflatedFamily
 FAMILIES: dict[str, type[Family]] = {family.name: family for family in (*_MEASURED, *_OTHERS)}
 
-# Numbers with no more levels than this, and this many rows for each, are a rating.
-_RATING_LEVELS, _ROWS_A_LEVEL = 7, 4
+# The most levels of a rating, if its values could be counts and otherwise, and the rows for each.
+_RATING_LEVELS, _ROWS_A_LEVEL = (7, 12), 4
 # Whole numbers are counts if they start at 0 or 1, and half of those above 0 are below this.
 _SMALL_COUNT = 20
 # An amount is zero-inflated from this share of zeros.
@@ -43,11 +43,11 @@ def _likely(column: ColumnReader, values: Array) -> Sequence[type[Family]]:
     levels = len(np.unique(values))
     if column.levels is not None:
         return [OrdinalFamily if column.ordered and levels > 2 else CategoricalFamily]
-    if levels <= min(_RATING_LEVELS, len(values) / _ROWS_A_LEVEL):
+    counts = values.min() in (0, 1) and _is_whole(values)
+    if levels <= min(_RATING_LEVELS[not counts], len(values) / _ROWS_A_LEVEL):
         return [OrdinalFamily if levels > 2 else CategoricalFamily]
     if levels <= 2:
         return [GaussianFamily]
-    counts = values.min() in (0, 1) and _is_whole(values)
     if counts and np.median(values[values > 0]) < _SMALL_COUNT:
         return [CountFamily, BoundedFamily]
     if values.min() == 0 and np.mean(values == 0) >= _MANY_ZEROS:

@@ -22,6 +22,8 @@ class Form(ABC):
     #: Whether covariances are matrices, and whether all components share one.
     dense: ClassVar[bool]
     shared: ClassVar[bool] = False
+    #: Whether the prior widens the directions in which the clusters are thinnest.
+    doubts_thin: ClassVar[bool] = True
 
     def scaled(self, scale: Array) -> "Form":
         """The same form, for columns that were multiplied by `scale`."""

@@ -1,11 +1,13 @@
 """From a table's values to the rows that EM works on: scores, and then statistics."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
-from steadfit.core.data.chunks import read_only
+from steadfit.core.data.chunks import Arrays, Rows, add_fields, read_only
 from steadfit.core.types import Array
 from steadfit.mixture.families.factors import CommonFactors
 from steadfit.mixture.families.family import Family, ScoredFamily, TalliedColumns, TalliedFamily
@@ -77,3 +79,26 @@ class ColumnEncoding:
         if self.factors:
             total += self.factors.residual_log_density(self.scores(values))
         return total
+
+
+class EncodedRows(Rows):
+    """Rows (values, weights) that each pass encodes anew, as the statistics of a table's categories
+    would take several times its memory. The weights are divided by `unit`."""
+
+    def __init__(self, rows: Rows, encoding: ColumnEncoding, unit: float) -> None:
+        self._rows, self._encode = rows, partial(_encoded, encoding, unit)
+        self.n_rows, self.n_read = rows.n_rows, rows.n_read
+
+    def sum(self, statistic: Callable[..., Any], add: Callable[..., Any] = add_fields) -> Any:
+        return self._rows.sum(partial(_of_encoded, statistic, self._encode), add)
+
+    def take(self, indices: Array) -> Arrays:
+        return self._encode(*self._rows.take(indices))
+
+
+def _encoded(encoding: ColumnEncoding, unit: float, values: Array, weights: Array) -> Arrays:
+    return encoding.encode(values), read_only(weights / unit)
+
+
+def _of_encoded(statistic: Callable[..., Any], encode: Callable[..., Arrays], *chunk: Array) -> Any:
+    return statistic(*encode(*chunk))

@@ -22,6 +22,8 @@ from steadfit.core.types import Array
 
 class Family(ABC):
     name: ClassVar[str]
+    #: The arguments of the constructor that a saved model holds, in order.
+    stored: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     @abstractmethod

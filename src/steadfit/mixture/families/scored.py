@@ -43,6 +43,7 @@ class SkewedFamily(ScoredFamily):
     """
 
     name = "skewed"
+    stored = "power", "origin", "unit", "edge"
     n_fitted = 1
     power: float
     origin: float
@@ -93,6 +94,7 @@ class BoundedFamily(ScoredFamily):
     their place in it. Within `edge` of either end, the score goes on as a straight line."""
 
     name = "bounded"
+    stored = "low", "span", "edge"
     n_fitted = 2
     low: float
     span: float
@@ -123,6 +125,7 @@ class OrdinalFamily(ScoredFamily):
     """A few ordered levels, each a unit's stretch of a hidden scale."""
 
     name = "ordinal"
+    stored = ("levels",)
     levels: Array
 
     @classmethod

@@ -36,6 +36,7 @@ class CategoricalFamily(TalliedFamily):
     """Each component has its own shares of the levels. An unknown level counts as empty."""
 
     name = "categorical"
+    stored = "levels", "shares"
     levels: Array
     shares: Array
 
@@ -67,6 +68,7 @@ class ZeroInflatedFamily(TalliedFamily):
     """
 
     name = "zero_inflated"
+    stored = "shares", "centre", "spread"
     width = 4
     shares: Array
     centre: float

@@ -34,8 +34,8 @@ _K_MEANS_STEPS = 10
 # of the evidence and the slack of EM.
 _LEAST_GAIN_A_COLUMN, _LEAST_GAIN_A_ROW = 3.0, 5e-4
 _SPLITS_TRIED, _MERGES_TRIED = 3, 2
-# A component of fewer rows than this is no cluster. Each missing row costs this much evidence.
-_FEWEST_ROWS, _MISSING_ROW_COST = 3.0, 10.0
+FEWEST_ROWS = 3.0  # A component of fewer rows is no cluster.
+_MISSING_ROW_COST = 10.0  # In evidence, for each row that a component has too few.
 # A mean is inside another component at the first of these distances, and outside at the second.
 _NESTED_WITHIN = (2.0, 2.8)
 # The most log evidence that nesting can outweigh, which it does from this many rows.
@@ -54,6 +54,12 @@ class CandidateMixture:
     @property
     def k(self) -> int:
         return self.mixture.k
+
+    @property
+    def bic(self) -> float:
+        """What compares forms of covariance, which the evidence does not tell apart."""
+        price = math.log(max(self.moments.total, 2))
+        return price * self.mixture.n_parameters - 2 * self.moments.log_likelihood
 
     @cached_property
     def nested_rows(self) -> float:
@@ -83,6 +89,8 @@ class MixtureSearch:
 
     sample: SearchSample
     form: Form
+    tails: tuple[float, ...] = TAILS
+    fewest_rows: float = FEWEST_ROWS
 
     @cached_property
     def _whole(self) -> Moments:
@@ -106,7 +114,7 @@ class MixtureSearch:
         if moments.tallies is not None:
             fitted = (moments.tallies * mixture.naturals).sum()
             evidence += sample.tallied.evidence(moments.tallies) - fitted
-        evidence -= _MISSING_ROW_COST * (_FEWEST_ROWS - moments.counts).clip(min=0).sum()
+        evidence -= _MISSING_ROW_COST * (self.fewest_rows - moments.counts).clip(min=0).sum()
         return CandidateMixture(mixture, moments, evidence)
 
     @cached_property
@@ -115,10 +123,12 @@ class MixtureSearch:
 
     def single(self) -> CandidateMixture:
         """The best fit with one component."""
-        return self.retail(self.one_gaussian)
+        if math.inf in self.tails:
+            return self.retail(self.one_gaussian)
+        return self.retail(self.refine(self._whole, self.tails[-1]))
 
-    def from_cells(self, cells: Moments, tail: float = TAILS[0]) -> CandidateMixture:
-        return self.refine(cells.blurred(self.form, self.sample.blur), tail)
+    def from_cells(self, cells: Moments, tail: float | None = None) -> CandidateMixture:
+        return self.refine(cells.blurred(self.form, self.sample.blur), tail or self.tails[0])
 
     def start(self, k: int, whitened: bool, rng: Generator) -> CandidateMixture:
         """From k-means on standardised columns or, for clusters that lie side by side like
@@ -139,9 +149,9 @@ class MixtureSearch:
         labels = data.evaluator(centres).scores(sample.features).labels
         return self.from_shares(labels == np.arange(k)[:, None])
 
-    def from_shares(self, shares: Array, tail: float = TAILS[0]) -> CandidateMixture:
+    def from_shares(self, shares: Array, tail: float | None = None) -> CandidateMixture:
         """From the points' shares (k, n) in the components, some of which may have none."""
-        return self.refine(self.sample.moments_of(shares + 1e-12, self.form), tail)
+        return self.refine(self.sample.moments_of(shares + 1e-12, self.form), tail or self.tails[0])
 
     def starts(
         self, k: int, count: int, rng: Generator, workers: Workers
@@ -152,8 +162,8 @@ class MixtureSearch:
 
     def retail(self, candidate: CandidateMixture) -> CandidateMixture:
         """The same clusters with the tails that suit them best."""
-        position = TAILS.index(candidate.mixture.tail)
-        for others in (TAILS[position + 1 :], TAILS[:position][::-1]):
+        position = self.tails.index(candidate.mixture.tail)
+        for others in (self.tails[position + 1 :], self.tails[:position][::-1]):
             best = candidate
             for tail in others:
                 rival = self.refine(best.moments, tail)

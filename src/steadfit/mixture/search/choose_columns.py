@@ -1,7 +1,7 @@
 """Setting aside the columns that copy another, and those that carry no groups."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from scipy.special import entr
@@ -71,8 +71,11 @@ def _information(a: Array, b: Array, weights: Array) -> float:
     return float(entr(rows).sum() + entr(columns).sum() - entr(joint).sum() - chance * (a is not b))
 
 
-def telling_columns(table: TableSample, families: dict[int, Family], shares: Array) -> list[int]:
-    """The columns in which groups with these memberships (k, n) differ by more than chance."""
+def telling_columns(
+    table: TableSample, families: dict[int, Family], shares: Array, held: Collection[int]
+) -> list[int]:
+    """The columns in which groups with these memberships (k, n) differ by more than chance, and
+    those that are `held` in any case."""
     shares = shares * table.weights
     shares = shares[shares.sum(axis=1) > 1e-6]
     gains: dict[int, float] = {}
@@ -84,7 +87,7 @@ def telling_columns(table: TableSample, families: dict[int, Family], shares: Arr
     if scored:
         steps = [table.step(j, family) for j, family in scored.items()]
         gains |= zip(scored, _gains(scores_of(scored, table.filled), steps, shares), strict=True)
-    return [j for j in families if gains[j] > 0]
+    return [j for j in families if gains[j] > 0 or j in held]
 
 
 def _gains(scores: Array, steps: Sequence[float], shares: Array) -> Array:

@@ -30,8 +30,7 @@ def choose_form(
     supported = [form for form in forms if _has_rows_for(form, counts, starts[0].d)] or forms
     fits = [in_form(form, starts[0]) for form in supported]
     fits = [fit for fit in fits if _is_well_conditioned(fit.mixture)] or fits
-    price = math.log(max(sample.total, 2))
-    bics = [price * fit.mixture.n_parameters - 2 * fit.moments.log_likelihood for fit in fits]
+    bics = [fit.bic for fit in fits]
     best = fits[int(np.argmin(bics))].mixture
     scores = {fit.mixture.form.name: bic - min(bics) for fit, bic in zip(fits, bics, strict=True)}
     return [best, *(in_form(best.form, start).mixture for start in starts[1:])], scores

@@ -7,7 +7,7 @@ the entropy, and charges heavily for a component that lies inside another.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from numpy.random import Generator
@@ -66,9 +66,10 @@ def scan_counts(
     rng: Generator,
     workers: Workers,
     least_probe: int = _LEAST_PROBE,
+    known: Sequence[CandidateMixture] = (),
 ) -> CountScan:
     """Fresh starts at k = 2, 4, 8... find the region, and splits and merges the best k in it."""
-    scan = CountScan((search.single(),))
+    scan = CountScan((search.single(), *known))
     k, largest = 2, min(most, len(search.sample.points) // _ROWS_A_PROBED_COMPONENT)
     while k <= largest and k <= max(least_probe, 2 * scan.best.k):
         scan = scan.including(search.retail(best_of(search.starts(k, 2, rng, workers))))

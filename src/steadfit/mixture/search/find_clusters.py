@@ -80,24 +80,31 @@ def _search(
     if k is None:
         scan = scan_counts(search, min(settings.max_components, len(sample.points)), rng, workers)
         return FoundClusters(search, scan.best, scan)
-    single = search.single()
     if k == 1:
-        return FoundClusters(search, single, CountScan((single,)))
-    starts = search.starts(k, _OWN_STARTS, rng, workers)
-    starts += workers.map(
+        return best_from(search, [search.one_gaussian])
+    own = search.starts(k, _OWN_STARTS, rng, workers)
+    seeded = workers.map(
         lambda child: search.from_cells(
             first_cells(sample.data, sample, settings, k, search.form, child)
         ),
         rng.spawn(settings.n_init),
     )
-    starts.sort(key=lambda start: -start.merit)
+    return best_from(search, own + seeded)
+
+
+def best_from(search: MixtureSearch, starts: list[CandidateMixture]) -> FoundClusters:
+    """Improve the best of these starts, which have one k, and the best that is unlike it."""
+    single, k = search.single(), starts[0].k
+    if k == 1:
+        return FoundClusters(search, single, CountScan((single,)))
+    starts = sorted(starts, key=lambda start: -start.merit)
     ends = [search.improve(starts[0])]
     unlike = (start for start in starts[1:] if _agreement(search, ends[0], start) < _SAME_CLUSTERS)
     if (other := next(unlike, None)) is not None:
         ends.append(search.improve(other))
     best = best_of(ends)
     fewer = single if k == 2 else best_of(search.smaller(best, 1))
-    if fewer.mixture.tail < math.inf and fewer.merit > best.merit - _CLOSE:
+    if fewer.mixture.tail < math.inf == search.tails[-1] and fewer.merit > best.merit - _CLOSE:
         # Heavy tails left a component with nothing to do, but the model's Gaussians have none.
         plain = search.refine(best.moments, math.inf)
         if (layered := best_of([plain, *search.layered(fewer)])) is not plain:

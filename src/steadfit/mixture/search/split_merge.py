@@ -55,6 +55,12 @@ def layers(sample: SearchSample, mixture: Gaussians, moments: Moments) -> Iterat
                 yield _divided(sample, mixture, moments, c, rows, inner)
 
 
+def sharpest_cut(sample: SearchSample) -> Array:
+    """Which side each point is on, of the best cut across any one column."""
+    gains, thresholds = _best_thresholds(sample.points, sample.blur)
+    return sample.points[:, gains.argmax()] > thresholds[gains.argmax()]
+
+
 def _densest_excess(sample: SearchSample, log_density: Array, nearest: Array) -> int:
     """The row whose neighbours are closest, for the density that the mixture gives it."""
     d = sample.points.shape[1]

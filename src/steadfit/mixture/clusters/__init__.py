@@ -1,0 +1,1 @@
+"""From components to clusters for people: merged, tested, numbered and described."""

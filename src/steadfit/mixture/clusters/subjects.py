@@ -1,0 +1,40 @@
+"""Whether clusters are only the repeated rows of a few subjects, such as states or patients."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_numeric_dtype
+
+from steadfit.core.types import Array
+
+_FEWEST_SUBJECTS = 10
+# A subject's rows keep together if this share of them are in its commonest cluster.
+_TOGETHER = 0.9
+# A cluster is a few subjects if this many make up that same share of it.
+_FEW = 3
+
+
+class RepeatedSubjects(NamedTuple):
+    column: str
+    n_subjects: int
+    #: The clusters that are made of a few subjects.
+    clusters: list[int]
+
+
+def repeated_subjects(frame: pd.DataFrame, labels: Array) -> RepeatedSubjects | None:
+    found = []
+    for name in frame.columns:
+        codes, subjects = pd.factorize(frame[name])
+        if not _FEWEST_SUBJECTS <= len(subjects) <= np.count_nonzero(codes >= 0) / 2:
+            continue
+        # Numbers name subjects only if each one's rows come in a run, as no measurement's do.
+        if is_numeric_dtype(frame[name]) and np.count_nonzero(np.diff(codes)) > 2 * len(subjects):
+            continue
+        counts = np.zeros((labels.max() + 1, len(subjects)))
+        np.add.at(counts, (labels[codes >= 0], codes[codes >= 0]), 1)
+        few = np.sort(counts)[:, -_FEW:].sum(axis=1) > _TOGETHER * counts.sum(axis=1)
+        few &= counts.sum(axis=1) > _FEW
+        if few.any() and counts.max(axis=0).sum() > _TOGETHER * counts.sum():
+            found.append(RepeatedSubjects(str(name), len(subjects), np.flatnonzero(few).tolist()))
+    return max(found, key=lambda one: one.n_subjects, default=None)

@@ -1,0 +1,68 @@
+"""`Mixture`'s forms of covariance, among them those of Celeux and Govaert (1995) in which the
+components share a volume, a shape or an orientation."""
+
+import numpy as np
+
+from steadfit.core.types import Array
+from steadfit.mixture.families.covariance_forms import DIAGONAL, TIED, Form, Full
+
+_SHAPE_STEPS = 4
+
+
+class Free(Full):
+    """Full, for rows whose blur already keeps a very thin direction from deciding the clusters."""
+
+    doubts_thin = False
+
+
+def _sizes(covariances: Array) -> Array:
+    """The geometric mean (k, 1, 1) of each covariance's eigenvalues."""
+    return np.exp(np.linalg.slogdet(covariances)[1] / covariances.shape[-1])[:, None, None]
+
+
+class EqualVolume(Free):
+    name = "equal_volume"
+
+    def constrain(self, covariances: Array, counts: Array) -> Array:
+        sizes = _sizes(covariances)
+        return covariances / sizes * np.average(sizes.ravel(), weights=counts)
+
+    def n_parameters(self, k: int, d: int) -> int:
+        return super().n_parameters(k, d) - (k - 1)
+
+
+class EqualShape(Free):
+    """Multiples of one matrix."""
+
+    name = "equal_shape"
+
+    def constrain(self, covariances: Array, counts: Array) -> Array:
+        multiples = np.ones(len(counts))
+        for _ in range(_SHAPE_STEPS):
+            shape = np.tensordot(counts / multiples / counts.sum(), covariances, axes=1)
+            multiples = (covariances * np.linalg.inv(shape)).sum(axis=(1, 2)) / len(shape)
+        return self.by_component(multiples) * shape
+
+    def n_parameters(self, k: int, d: int) -> int:
+        return super().n_parameters(1, d) + k - 1
+
+
+class EqualOrientation(Free):
+    """Each has its own variances along the axes of the pooled covariance."""
+
+    name = "equal_orientation"
+
+    def constrain(self, covariances: Array, counts: Array) -> Array:
+        axes = np.linalg.eigh(np.tensordot(counts, covariances, axes=1))[1]
+        variances = self.variances(axes.T @ covariances @ axes)
+        return (axes * variances[:, None, :]) @ axes.T
+
+    def n_parameters(self, k: int, d: int) -> int:
+        return d * (d - 1) // 2 + k * d
+
+
+FREE = Free()
+MIXED_FORMS: dict[str, Form] = {
+    form.name: form
+    for form in (FREE, EqualVolume(), EqualShape(), EqualOrientation(), TIED, DIAGONAL)
+}
