@@ -14,9 +14,12 @@ from sklearn.preprocessing import scale
 COUNTS = range(1, 10)
 MCLUST = """
 suppressMessages(library(mclust)); set.seed(0)
-arguments <- commandArgs(TRUE); x <- read.csv(arguments[1]); bic <- mclustBIC(x, verbose=FALSE)
+arguments <- commandArgs(TRUE); x <- read.csv(arguments[1])
+# On the 30 columns of wdbc, some forms iterate for minutes unless they are stopped.
+control <- if (ncol(x) == 30) emControl(itmax=c(200, 20)) else emControl()
+bic <- mclustBIC(x, control=control, verbose=FALSE)
 for (G in list(1:9, as.integer(arguments[2])))
-    cat(Mclust(x, G=G, x=bic, verbose=FALSE)$classification, "\\n")
+    cat(Mclust(x, G=G, x=bic, control=control, verbose=FALSE)$classification, "\\n")
 """
 
 
@@ -58,9 +61,10 @@ def stepmix(table, k):
     coded = pd.DataFrame(codes).replace(-1, np.nan)
     coded[numeric] = scale(table[numeric])
     X, blocks = get_mixed_descriptor(coded, continuous_nan=numeric, categorical_nan=list(codes))
-    quiet = {"random_state": 0, "verbose": 0, "progress_bar": 0}
+    steps = 1000 if len(table) < 4000 else 100  # Its default takes minutes on the longest table.
+    settings = {"max_iter": steps, "random_state": 0, "verbose": 0, "progress_bar": 0}
     models = [
-        StepMix(count, measurement=blocks, n_init=3, abs_tol=1e-5, **quiet).fit(X)
+        StepMix(count, measurement=blocks, n_init=3, abs_tol=1e-5, **settings).fit(X)
         for count in COUNTS
     ]
     return by_bic(models, X, k)
