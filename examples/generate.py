@@ -130,6 +130,36 @@ def spectrum(rng):
     return pd.DataFrame({"nm": nm.astype(int), "absorbance": absorbance.round(4)})
 
 
+def customers(rng, n, first):
+    """Regulars, big spenders and bargain hunters. Age and region tell nothing about them."""
+    kind = rng.choice(3, n, p=[0.5, 0.2, 0.3])
+
+    def pick(levels, shares):
+        return [rng.choice(levels, p=shares[own]) for own in kind]
+
+    return pd.DataFrame(
+        {
+            "customer": [f"C{number:05d}" for number in range(first, first + n)],
+            "basket": rng.lognormal(np.log([32, 140, 18])[kind], 0.35).round(2),
+            "visits": rng.poisson(np.array([22, 6, 3])[kind] * rng.gamma(12, 1 / 12, n)),
+            "coupons": np.where(
+                rng.random(n) < np.array([0.3, 0.05, 0.9])[kind], rng.lognormal(2.5, 0.5, n), 0
+            ).round(2),
+            "rating": np.where(
+                rng.random(n) < 0.1,
+                np.nan,
+                rng.normal(np.array([4.2, 3.6, 2.7])[kind], 0.8).round(),
+            ).clip(1, 5),
+            "channel": pick(
+                ["shop", "web", "app"], [[0.75, 0.15, 0.1], [0.15, 0.75, 0.1], [0.1, 0.2, 0.7]]
+            ),
+            "age": rng.integers(18, 80, n),
+            "region": rng.choice(["north", "south", "east", "west"], n),
+            "left": pick(["no", "yes"], [[0.95, 0.05], [0.85, 0.15], [0.45, 0.55]]),
+        }
+    )
+
+
 def main():
     rng = np.random.default_rng
     tables = {
@@ -137,6 +167,8 @@ def main():
         "houses": houses(rng(2), 1200),
         "new_houses": new_houses(rng(3)),
         "birds": birds(rng(4)),
+        "customers": customers(rng(20), 1000, 1),
+        "new_customers": customers(rng(21), 400, 1001).drop(columns="left"),
         "demand": demand(rng(5)),
         "pump": pump(rng(6), 500, 1600),
         "faster_pump": pump(rng(7), 40, 2200),

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from steadfit.core.progress import show_progress
     from steadfit.formula import FormulaRegressor, GroupFits, add_noise, fit_groups
     from steadfit.loading import load
-    from steadfit.mixture import GaussianMixture
+    from steadfit.mixture import GaussianMixture, Mixture
     from steadfit.tables import read_table
 
 __version__ = "0.1.0"
@@ -24,6 +24,7 @@ __all__ = [
     "FitWarning",
     "FormulaRegressor",
     "GaussianMixture",
+    "Mixture",
     "GroupFits",
     "SteadfitError",
     "add_noise",
@@ -44,6 +45,7 @@ _HOMES = {
     "FitWarning": "core.errors",
     "FormulaRegressor": "formula",
     "GaussianMixture": "mixture",
+    "Mixture": "mixture",
     "GroupFits": "formula",
     "SteadfitError": "core.errors",
     "add_noise": "formula",

@@ -15,6 +15,7 @@ _KINDS = {
     "groups": ("steadfit.formula", "GroupFits"),
     "cascade": ("steadfit.cascade", "CascadeRegressor"),
     "mixture": ("steadfit.mixture", "GaussianMixture"),
+    "mixture of families": ("steadfit.mixture", "Mixture"),
     "ranges": ("steadfit.core.familiar", "RangeJudge"),
     "density": ("steadfit.combine.unfamiliar", "DensityJudge"),
 }
@@ -30,7 +31,7 @@ def load(path: PathLike) -> Any:
 
     Returns
     -------
-    FormulaRegressor, GroupFits, CascadeRegressor or GaussianMixture
+    FormulaRegressor, GroupFits, CascadeRegressor, GaussianMixture or Mixture
         The fitted model, of the class that was saved.
 
     Raises

@@ -132,6 +132,11 @@ def test_strict_fails_on_a_warning(steadfit_command, birds):
         ("--centres 1,2,3,4;5", "rectangular"),
         ("--covariance round", "'tied'"),
         ("--from nowhere.gmm", "Cannot open"),
+        ("--family best", "COLUMN=FAMILY"),
+        ("--family wing_mm=round", "'skewed'"),
+        ("--family auto --init maxmin", "--init is only for Gaussians"),
+        ("--family auto --min-size -1", "--min-size must"),
+        ("--min-size 5", "need --family auto"),
         ("--assign luck", "'distance'"),
     ],
 )
@@ -139,3 +144,29 @@ def test_bad_input_gets_one_message(steadfit_command, birds, flags, message):
     status, out, err = steadfit_command("cluster", birds, *flags.split())
     assert (status, out) == (2, "")
     assert message in err
+
+
+@pytest.mark.slow
+def test_customers_are_segmented_saved_applied_and_refitted(
+    cluster, steadfit_command, examples, tmp_path
+):
+    old, new, model = examples / "customers.csv", examples / "new_customers.csv", tmp_path / "model"
+    flags = ["--family", "auto", "--family", "visits=count", "--columns", "basket,visits,channel"]
+    result = cluster(old, *flags, "--min-size", 0.1, "--save", model, "--out", tmp_path / "a.csv")
+    assert result["families"] == {"basket": "skewed", "visits": "count", "channel": "categorical"}
+    assert any("left is yes" in trait for trait in result["clusters"][1]["also"])
+    steadfit_command("predict", model, old, "--out", tmp_path / "b.csv")
+    assert (tmp_path / "a.csv").read_text() == (tmp_path / "b.csv").read_text()
+    assert "3 clusters in 3 columns" in steadfit_command("show", model)[1]
+    assert "steadfit predict" in steadfit_command("export", model, "--to", "json")[2]
+    cluster(new, "--from", model, "--where", "visits < 22", "--out", tmp_path / "c.csv")
+    rows = pd.read_csv(tmp_path / "c.csv")
+    assert np.mean(rows["cluster"] == load(model).predict(rows)) > 0.9
+
+
+def test_a_gaussian_fit_that_leaves_out_text_names_the_flag(cluster, examples):
+    findings = {
+        f["code"]: f["message"] for f in cluster(examples / "customers.csv", "-k", 3)["findings"]
+    }
+    assert "use --family auto" in findings["columns_left_out"]
+    assert "channel is" in findings["other_columns_agree"]

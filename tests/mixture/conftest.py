@@ -5,6 +5,8 @@ from scipy.spatial.distance import pdist
 from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
+from steadfit import Mixture
+
 
 @pytest.fixture(scope="session")
 def blobs():
@@ -90,3 +92,14 @@ def naive_step():
         )
 
     return step
+
+
+@pytest.fixture(scope="session")
+def customers(examples):
+    return pd.read_csv(examples / "customers.csv")
+
+
+@pytest.fixture(scope="session")
+def segments(customers):
+    """A `Mixture` of the example's customers. Tests must not change it."""
+    return Mixture(families={"left": "describe"}).fit(customers)

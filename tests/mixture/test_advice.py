@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from steadfit import GaussianMixture, SteadfitError, read_table
+from steadfit import FitWarning, GaussianMixture, Mixture, SteadfitError, read_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
 
@@ -32,6 +32,9 @@ SKEWED, CLOSE = np.exp(cloud(1000, 3)), groups([0, 0], [1.5, 0], n=1000)
 HEAP, STRAYS = np.r_[cloud(100), np.full((30, 2), 6.0)], np.r_[cloud(100), cloud(3) + 9]
 CLUMP = np.r_[cloud(200), cloud(7) + 100]
 BINS = np.arange(12.0)[:, None], np.array([1, 9, 30, 9, 1, 1, 1, 1, 8, 28, 10, 1])
+NOISY = TWO.assign(c=cloud(120, 1, seed=1))
+SLANT = np.random.default_rng(0).gamma(1, size=(600, 3)) @ [[1, 1, 0], [-1, 1, 1], [1, -1, 1]]
+PANEL = groups(*10 * cloud(12, seed=2), n=20).assign(who=np.repeat(list("abcdefghijkl"), 20))
 #: Stands for the one setting whose value the message spells out.
 AS_TOLD = object()
 
@@ -44,6 +47,12 @@ def case(code, advice, X, k, remedy, **settings):
     """`remedy` holds what the advice changes: the table `X`, the `weights` or any setting."""
     arguments = {"X": X, "n_components": k, **settings}
     return pytest.param(code, advice, arguments, remedy, id=f"{code}: {advice}")
+
+
+def mixed(code, advice, X, remedy, k="auto", **settings):
+    arguments = {"X": X, "model": Mixture, "n_clusters": k, **settings}
+    name = f"Mixture {code}: {advice}"
+    return pytest.param(code, advice, arguments, remedy, id=name, marks=pytest.mark.slow)
 
 
 def extra_column(code, column):
@@ -80,9 +89,21 @@ FINDINGS = [
     case("starts_disagree", "another k", SQUARE, 2, {"n_components": 4}),
     case("not_converged", "max_iter=", TWO, 2, {"max_iter": 100}, max_iter=1),
     case("not_converged", "tol=", TWO, 2, {"tol": 1e-3}, tol=0, max_iter=5),
+    mixed("columns_set_aside", "a family", NOISY, {"families": {"c": "gaussian"}}),
+    mixed("no_clusters", "other columns", cloud(120), {"X": TWO}),
+    mixed("no_clusters", "other columns", cloud(120), {"X": TWO}, k=2),
+    mixed("continuum", "try", SLANT, AS_TOLD, k=3),
+    mixed("unclear_k", "`max_clusters=`", THREE, {"max_clusters": 9}, max_clusters=2),
+    mixed("other_k", "Try", THREE, AS_TOLD, k=2),
+    mixed("small_cluster", "ask for", THREE[:130], AS_TOLD, k=3, min_cluster_size=0.34),
+    mixed("unstable_cluster", "ask for", TWO, AS_TOLD, k=3),
+    mixed("repeated_subjects", "one row for each", PANEL, {"X": PANEL.drop_duplicates("who")}),
+    mixed("not_converged", "`max_iter=`", TWO, {"max_iter": 100}, max_iter=1),
 ]
 # These state a fact about a sound fit, and ask for no change.
-WITHOUT_ADVICE = {"columns_left_out", "empty_cells", "one_centre"}
+WITHOUT_ADVICE = {"empty_cells", "one_centre", "other_columns_agree", "cluster_gone"}
+# These have tests of their own below.
+BY_OTHER_MEANS = {"columns_left_out", "unknown_level"}
 
 EYE = {"precisions_init": np.eye(2)[None]}
 REFUSALS = [
@@ -112,6 +133,17 @@ REFUSALS = [
         1,
         {"X": np.ones((3, 1))},
     ),
+    mixed("distinct rows", "Ask for", np.repeat(cloud(3), 40, axis=0), AS_TOLD, k=5),
+    mixed("cannot be 'count'", "Leave it out", TWO, {"families": None}, families={"a": "count"}),
+    mixed("only 'n'", "a family", pd.DataFrame({"n": range(30)}), {"families": {"n": "bounded"}}),
+    mixed("at most 2,000", "Choose fewer", np.ones((2, 2001)), {"X": cloud(9)}),
+    mixed(
+        "share their tails",
+        "Keep one",
+        TWO,
+        {"families": {"a": "student"}},
+        families={"a": "student", "b": "gaussian"},
+    ),
 ]
 
 
@@ -137,6 +169,26 @@ def test_a_refusals_advice_works(cause, advice, arguments, remedy):
     assert np.isfinite(followed(arguments, remedy, str(refusal.value)).summary()["log_likelihood"])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("code", "X"),
+    [("one_peak", SKEWED), ("columns_left_out", TWO.assign(c=np.repeat(["x", "y"], 60)))],
+)
+def test_the_mixture_of_families_mends_what_the_gaussians_send_to_it(codes, code, X):
+    (message,) = (f.message for f in fit(X, n_components="auto").findings_ if f.code == code)
+    assert "`Mixture`" in message
+    assert not codes(fit(X, Mixture), "warning") | ({code} & codes(fit(X, Mixture)))
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_unknown_level_goes_away_when_it_is_spelt_right(segments, customers):
+    misspelt = customers.replace({"shop": "shpo"})
+    with pytest.warns(FitWarning, match="'shpo'.*Correct the spelling.*unknown_level"):
+        segments.predict(misspelt)
+    corrected = misspelt.replace({"shpo": "Shop"})
+    assert (segments.predict(corrected) == segments.predict(customers)).all()
+
+
 def test_a_huge_marker_can_be_named_as_missing(tmp_path):
     (path := tmp_path / "marked.csv").write_text("a\n1\n2\n4\n1e300\n")
     with pytest.raises(SteadfitError, match="`missing=`"):
@@ -146,4 +198,4 @@ def test_a_huge_marker_can_be_named_as_missing(tmp_path):
 
 def test_every_code_of_the_findings_page_is_here():
     listed = set(re.findall(r"^\| `(\w+)` \|", PAGE.read_text(encoding="utf-8"), re.MULTILINE))
-    assert listed == {one.values[0] for one in FINDINGS} | WITHOUT_ADVICE
+    assert listed == {one.values[0] for one in FINDINGS} | WITHOUT_ADVICE | BY_OTHER_MEANS

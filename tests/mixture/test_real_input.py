@@ -58,4 +58,6 @@ def test_the_table_of_clusters_agrees_with_the_rows_assigned(source, telling):
     for line, rows in zip(lines[1:], model.histogram(table), strict=False):
         assert line.split()[1:3] == [f"{rows / len(table):.1%}", f"{rows:,}"]
     assert model.weights_.min() * len(table) > 1
+    if source == "ISLR/Credit":
+        assert "Student is Yes (100% of the cluster, and 39 of the 40" in str(model.findings_)
     assert not any("ower `n_components=`" in finding.message for finding in model.findings_)

@@ -1,6 +1,6 @@
 """`steadfit cluster`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -21,9 +21,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from steadfit.cli.data import Data
-    from steadfit.mixture import GaussianMixture
+    from steadfit.mixture import GaussianMixture, Mixture
 
 _MODEL, _START, _EM, _OUTPUT = "Model", "The start", "EM", "Output"
+_ANY = "Any columns"
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,29 @@ class Method:
 
 
 @dataclass(frozen=True)
+class Families:
+    """The flags that ask for a `Mixture` in place of a `GaussianMixture`."""
+
+    family: Annotated[
+        list[str] | None,
+        option(
+            _ANY,
+            metavar="auto|COLUMN=FAMILY",
+            help="auto uses categories too, chooses each column's family and merges the components "
+            "of one hump. A column may be gaussian, student, skewed, bounded, count, ordinal, "
+            "categorical or zero_inflated, or only describe the clusters (describe).",
+        ),
+    ] = None
+    min_size: Annotated[
+        float,
+        option(_ANY, metavar="ROWS", help="A cluster's fewest rows or, below 1, least share."),
+    ] = 0
+    select_columns: Annotated[
+        bool, option(_ANY, help="Set aside the columns that carry no groups.")
+    ] = True
+
+
+@dataclass(frozen=True)
 class Extras:
     """What a mixture can write beyond the usual columns."""
 
@@ -91,7 +115,12 @@ def cluster(
     ] = "auto",
     covariance: Annotated[
         str | None,
-        option(_MODEL, metavar="FORM", help="full (the default), tied, diag, spherical or auto."),
+        option(
+            _MODEL,
+            metavar="FORM",
+            help="full (the default), tied, diag, spherical or auto. With --family: auto (the "
+            "default), full, equal_volume, equal_shape, equal_orientation, tied, diag or factor.",
+        ),
     ] = None,
     weights: Annotated[
         str | None, option(_MODEL, metavar="COLUMN", help="The column of row weights.")
@@ -109,62 +138,127 @@ def cluster(
             _START,
             "--from",
             metavar="MODEL",
-            help="Continue from a saved model or an Armadillo file. With --max-iter 0, apply it.",
+            help="Continue from a saved model or an Armadillo file. With --max-iter 0, apply it. "
+            "With --family, fit anew and keep the model's numbering.",
         ),
     ] = None,
     jobs: Jobs = None,
     seed: Seed = 0,
     *,
+    kinds: Families,
     method: Method,
     choice: ColumnChoice,
     reading: Reading,
     output: Output,
     extras: Extras,
 ) -> None:
-    """Find the groups that a table's rows fall into, as a mixture of Gaussians.
+    """Find the groups that a table's rows fall into.
+
+    The default is a mixture of Gaussians. For amounts, counts and categories, add --family auto.
 
     Example: steadfit cluster birds.csv -k 3 --out groups.csv
     """
     from steadfit.cli.data import open_data
     from steadfit.cli.results import check_outputs, present, with_account
     from steadfit.core.settings import check_choice
-    from steadfit.mixture import GaussianMixture
-    from steadfit.mixture.checks import left_out
+    from steadfit.mixture import GaussianMixture, Mixture
 
     check_outputs(output, filter(None, [source, start_from]), [extras.draw_out])
     check_choice("--assign", extras.assign, ["probability", "distance"])
-    model = _opened(start_from) if start_from else GaussianMixture()
-    model.set_params(
-        n_components=int(k) if k.isdecimal() else k,
-        covariance_type=covariance or ("auto" if start_from else "full"),
-        prior_strength=_auto_or_number(prior_strength, "--prior-strength"),
-        warm_start=start_from is not None,
-        random_state=seed,
-        n_jobs=jobs,
-        **vars(method),
-    )
+    mixed = kinds.family not in (None, [], ["gaussian"])
+    model = _opened(start_from) if start_from else Mixture() if mixed else GaussianMixture()
+    model.set_params(warm_start=start_from is not None, random_state=seed, n_jobs=jobs)
+    count = int(k) if k.isdecimal() else k
+    if isinstance(model, Mixture):
+        others = {"--centres": centres, "--prior-strength": prior_strength != "auto"}
+        _refuse_gaussian_flags(method, extras, others)
+        model.set_params(
+            n_clusters=count,
+            covariance_type=covariance or "auto",
+            min_cluster_size=kinds.min_size,
+            select_columns=kinds.select_columns,
+            max_clusters=method.max_components,
+            max_iter=method.max_iter,
+        )
+    elif mixed and start_from:
+        raise SteadfitError("With --family, --from needs a model that was saved with --family.")
+    elif kinds.min_size or not kinds.select_columns:
+        raise SteadfitError("--min-size and --no-select-columns need --family auto.")
+    else:
+        model.set_params(
+            n_components=count,
+            covariance_type=covariance or ("auto" if start_from else "full"),
+            prior_strength=_auto_or_number(prior_strength, "--prior-strength"),
+            **vars(method),
+        )
     with open_data(source, reading) as data:
         weights = weights and data.column(weights, "--weights")
-        names, unused = _measurements(data, choice, weights)
-        if centres:
-            model.set_params(means_init=_centres(centres, names))
-        model.fit(data.chosen(ColumnChoice(names), keep=[weights]), sample_weight=weights)
-        model.findings_ += left_out(unused)
+        if isinstance(model, Mixture):
+            _fit_any_columns(model, data, choice, weights, kinds.family or [])
+        else:
+            _fit_measurements(model, data, choice, weights, centres)
         summary = model.summary().extended(_write(model, data, output, extras))
         present(model, with_account(summary, data), data.table, output)
+
+
+def _refuse_gaussian_flags(method: Method, extras: Extras, others: dict[str, Any]) -> None:
+    from steadfit.cli.flags import in_flags
+
+    usual = vars(Method(max_components=method.max_components, max_iter=method.max_iter))
+    usual |= vars(Extras())
+    changed = [name for name, own in (vars(method) | vars(extras)).items() if own != usual[name]]
+    flags = [in_flags("`search=False`" if name == "search" else f"`{name}=`") for name in changed]
+    if flags := flags + [flag for flag, given in others.items() if given]:
+        raise SteadfitError(f"{flags[0]} is only for Gaussians. Leave out either it or --family.")
+
+
+def _fit_any_columns(
+    model: "Mixture", data: "Data", choice: ColumnChoice, weights: str | None, asked: list[str]
+) -> None:
+    """The columns that --columns does not name still describe the clusters."""
+    chosen = data.chosen(choice, keep=[weights]).head.columns
+    table = data.chosen(replace(choice, columns=None), keep=[weights])
+    families = {name: "describe" for name in table.head.columns if name not in chosen}
+    for text in asked:
+        name, equals, family = text.rpartition("=")
+        if equals:
+            families[data.column(name.strip(), "--family")] = family.strip()
+        elif text != "auto":
+            raise SteadfitError(f"--family takes auto or COLUMN=FAMILY, not {quoted(text)}.")
+    earlier = {name: own for name, own in (model.families or {}).items() if name in table.head}
+    model.set_params(families=earlier | families or None).fit(table, sample_weight=weights)
+
+
+def _fit_measurements(
+    model: "GaussianMixture",
+    data: "Data",
+    choice: ColumnChoice,
+    weights: str | None,
+    centres: str | None,
+) -> None:
+    from steadfit.mixture.checks import about_other_columns, left_out
+
+    names, unused = _measurements(data, choice, weights)
+    if centres:
+        model.set_params(means_init=_centres(centres, names))
+    model.fit(data.chosen(ColumnChoice(names), keep=[weights]), sample_weight=weights)
+    head = data.table.head
+    model.findings_ += left_out(unused) + about_other_columns(
+        head[list(unused)], lambda rows: model.predict(head[names].take(rows))
+    )
 
 
 def _auto_or_number(text: str, flag: str) -> str | float:
     return text if text == "auto" else to_number(text, flag)
 
 
-def _opened(path: Path) -> "GaussianMixture":
+def _opened(path: Path) -> "GaussianMixture | Mixture":
     from steadfit.loading import load
-    from steadfit.mixture import GaussianMixture
+    from steadfit.mixture import GaussianMixture, Mixture
     from steadfit.mixture.exchange import is_armadillo
 
     model = GaussianMixture.from_armadillo(path) if is_armadillo(path) else load(path)
-    if not isinstance(model, GaussianMixture):
+    if not isinstance(model, GaussianMixture | Mixture):
         raise SteadfitError(f"--from needs a mixture, but {quoted(path)} holds another model.")
     return model
 
@@ -183,8 +277,9 @@ def _measurements(
     if names := [name for name in offered if name not in unused]:
         return names, unused
     raise SteadfitError(
-        "Clusters need columns of numbers, but the table has only text, dates and IDs. Name the "
-        "columns to use with --columns, or check how the file was read (--separator, --decimal)."
+        "Clusters need columns of numbers, but the table has only text, dates and IDs. To cluster "
+        "categories, add --family auto. Otherwise name the columns to use with --columns, or "
+        "check how the file was read (--separator, --decimal)."
     )
 
 
@@ -199,7 +294,7 @@ def _centres(text: str, names: list[str]) -> Any:
     return [[to_number(cell, "--centres") for cell in row.split(",")] for row in text.split(";")]
 
 
-def _write(model: "GaussianMixture", data: "Data", output: Output, extras: Extras) -> list[Any]:
+def _write(model: Any, data: "Data", output: Output, extras: Extras) -> list[Any]:
     """Write --save, --out and --draw-out."""
     import pandas as pd
 

@@ -15,6 +15,7 @@ _FLAGS = {
     "DataFrame.drop": "--drop",
     "DataFrame.filter": "--columns",
     "DataFrame.query": "--where",
+    "Mixture": "--family auto",
     "report.write_page": "--report",
     "absolute_sigma=False": "--relative-sigma",
     "header=False": "--no-header",
@@ -23,10 +24,14 @@ _FLAGS = {
     "covariance_type=": "--covariance",
     "cv=": "--folds",
     "derived=": "--derive",
+    "families=": "--family",
     "format=": "--plot-format",
     "init_params=": "--init",
+    "max_clusters=": "--max-k",
     "max_components=": "--max-k",
     "means_init=": "--centres",
+    "min_cluster_size=": "--min-size",
+    "n_clusters=": "-k",
     "n_components=": "-k",
     "n_init=": "--starts",
     "n_jobs=": "--jobs",
@@ -37,7 +42,7 @@ _FLAGS = {
     "y=": "--target",
 }
 _QUOTES = "[]'\""
-_NAMED = re.compile(r"`((?:DataFrame|report)\.\w+|[a-z_]+=[^`\n]*)`")
+_NAMED = re.compile(r"`(Mixture|(?:DataFrame|report)\.\w+|[a-z_]+=[^`\n]*)`")
 
 
 def in_flags(message: str) -> str:

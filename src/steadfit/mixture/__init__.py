@@ -1,5 +1,6 @@
-"""Gaussian mixtures that find the real clusters."""
+"""Mixtures that find the real clusters."""
 
 from steadfit.mixture.estimator import GaussianMixture
+from steadfit.mixture.mixed_estimator import Mixture
 
-__all__ = ["GaussianMixture"]
+__all__ = ["GaussianMixture", "Mixture"]

@@ -3,16 +3,21 @@
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit
 
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import counted, listed, quoted
 from steadfit.core.types import Array
+from steadfit.mixture.clusters.description import other_traits
 from steadfit.mixture.data.survey import ColumnSurvey
+from steadfit.mixture.em.census import OutlyingRows
 from steadfit.mixture.families.gaussians import Gaussians
 from steadfit.mixture.pipeline import EMPTY, GaussianFit
+from steadfit.mixture.search.sample import SearchSample
 from steadfit.mixture.settings import MixtureSettings
 
+_MOST_MATCHES = 4
 _TINY = 4.5  # In observations.
 # Rows have no spread in a direction whose variance is below this share of the widest one's. The
 # component has collapsed there unless the prior or a floor holds it above the second share.
@@ -25,10 +30,6 @@ _OVERLAP = 0.22
 _TOUCHING, _CONCENTRIC = 0.02, 0.5
 _NARROWER = 0.5  # In log density at the peak: two spreads that plainly differ.
 _LEAST_DIP = 0.12  # In log density. Gaussians laid along one skewed group leave ripples this deep.
-# Another k is a serious rival within this much of the best score, which is odds of 7 to 1.
-_RIVAL_SCORE = 2.0
-# A given k is worth a remark when its neighbour scores this much more, in all and for each row.
-_BETTER_SCORE, _BETTER_A_ROW = 10.0, 0.05
 # More than this share of outlying rows, and more than a few, is a sign of the wrong model.
 _OUTLYING_SHARE, _FEW_OUTLIERS = 0.03, 5
 
@@ -45,7 +46,8 @@ def diagnose(
     yield from _about_components(fit, settings)
     yield from _about_overlap(fit, settings)
     yield from _about_count(fit, settings)
-    yield from _about_outliers(fit, columns, settings, place_of)
+    n_far, more = fit.census.n_far * settings.search, f"`n_components={fit.mixture.k + 1}`"
+    yield from about_outliers(fit.census.outliers, columns.n_rows, n_far, more, place_of)
     if settings.max_iter and not fit.run.converged:
         yield warning(
             "not_converged",
@@ -94,24 +96,28 @@ def _about_columns(
             f"{_names(names, collinear)} can be computed from earlier columns (it is "
             "collinear with them), so it adds no information. Leave it out (`DataFrame.drop`).",
         )
-    if columns.incomplete and not empty.any():
-        yield note(
-            "empty_cells",
-            f"There are empty cells in {counted(columns.incomplete, 'row')}. Such a row is fitted "
-            "and assigned by the cells that it has.",
-        )
-    if fit.sample.histogram:
-        yield note(
-            "weights_are_shares",
-            "The weights look like a histogram's shares, and were taken to stand for about "
-            f"{fit.sample.total:,.0f} readings. If you know how many there were, give counts.",
-        )
+    yield from about_rows(0 if empty.any() else columns.incomplete, fit.sample)
     rows, d = fit.sample.total / fit.mixture.k, len(redundancy.kept)
     if rows <= d:
         yield note(
             "few_rows",
             f"With about {rows:.0f} distinct rows a cluster and {counted(d, 'column')}, the data "
             "cannot settle each cluster's shape. Rely on the centres, or use fewer columns.",
+        )
+
+
+def about_rows(n_incomplete: int, sample: SearchSample) -> Iterator[Finding]:
+    if n_incomplete:
+        yield note(
+            "empty_cells",
+            f"There are empty cells in {counted(n_incomplete, 'row')}. Such a row is fitted and "
+            "assigned by the cells that it has.",
+        )
+    if sample.histogram:
+        yield note(
+            "weights_are_shares",
+            "The weights look like a histogram's shares, and were taken to stand for about "
+            f"{sample.total:,.0f} readings. If you know how many there were, give counts.",
         )
 
 
@@ -186,8 +192,8 @@ def _about_overlap(fit: GaussianFit, settings: MixtureSettings) -> Iterator[Find
         yield warning(
             "one_peak",
             f"The density has no real dip between some clusters ({listed(pairs, quote=False)}), "
-            "so they may be parts of one skewed group. Take the logarithm of skewed columns, or "
-            f"{_fewer(fit, settings, len(pairs))}.",
+            "so they may be parts of one skewed group. Take the logarithm of skewed columns, use "
+            f"`Mixture`, or {_fewer(fit, settings, len(pairs))}.",
         )
     layered = (
         overlap & alike & both & ~apart & (np.abs(np.subtract.outer(peaks, peaks)) > _NARROWER)
@@ -227,21 +233,17 @@ def _one_peak(mixture: Gaussians, a: int, b: int) -> bool:
 def _about_count(fit: GaussianFit, settings: MixtureSettings) -> Iterator[Finding]:
     if fit.discovery is None:
         return
-    k, scores = fit.mixture.k, fit.k_scores
-    own = scores.pop(k)
-    rival = max(scores, key=scores.__getitem__, default=None)
-    margin = _BETTER_SCORE + _BETTER_A_ROW * fit.sample.total
+    k = fit.mixture.k
     if settings.k is None:
-        yield from _about_chosen_count(
-            k, settings, [j for j in scores if scores[j] > -_RIVAL_SCORE]
-        )
+        rivals = sorted({one.k for one in fit.discovery.scan.rivals()} - {k})
+        yield from _about_chosen_count(k, settings, rivals)
     elif k > 1 and not fit.discovery.has_groups():
         yield warning(
             "no_clusters",
             f"There is no sign of any clusters: one group describes the rows as well as {k} do, so "
             "this division is arbitrary. Try other columns.",
         )
-    elif rival and scores[rival] - own > margin and fit.discovery.is_outdone_by(rival):
+    elif rival := fit.discovery.better_count():
         yield note(
             "other_k",
             f"The rows are described clearly better by {counted(rival, 'cluster')} than by {k}. "
@@ -275,23 +277,19 @@ def _about_chosen_count(k: int, settings: MixtureSettings, rivals: list[int]) ->
         )
 
 
-def _about_outliers(
-    fit: GaussianFit,
-    columns: ColumnSurvey,
-    settings: MixtureSettings,
-    place_of: Callable[[int], str],
+def about_outliers(
+    outliers: OutlyingRows, n_rows: int, n_far: int, more: str, place_of: Callable[[int], str]
 ) -> Iterator[Finding]:
-    outliers = fit.census.outliers
+    """The fit left out `n_far` of them. `more` is the setting that asks for another cluster."""
     if outliers.found == 0:
         return
     where = listed((place_of(int(row)) for row in outliers.rows[:5]), quote=False)
     text = f"Found {counted(outliers.found, 'outlying row')}, far from every cluster"
     text += f": {where}." if outliers.found <= 5 else f". The farthest are {where}."
-    if settings.search and fit.census.n_far:
-        text += f" The fit left out {counted(fit.census.n_far, 'extreme outlier')}."
+    if n_far:
+        text += f" The fit left out {counted(n_far, 'extreme outlier')}."
     text += " Outliers still get the likeliest cluster, and a low log_density. Check their values"
-    if outliers.found > max(_OUTLYING_SHARE * columns.n_rows, _FEW_OUTLIERS):
-        more = f"`n_components={fit.mixture.k + 1}`"
+    if outliers.found > max(_OUTLYING_SHARE * n_rows, _FEW_OUTLIERS):
         yield warning("outlying_rows", f"{text}. If they lie together, ask for {more}.")
     else:
         yield note("outlying_rows", f"{text}.")
@@ -302,7 +300,19 @@ def left_out(kinds: dict[str, str]) -> list[Finding]:
     if not kinds:
         return []
     columns = listed((f"{quoted(name)} ({kind})" for name, kind in kinds.items()), 20, quote=False)
-    return [note("columns_left_out", f"Left out {columns}: clusters are made of measurements.")]
+    advice = " To cluster on categories too, use `Mixture`." if "text" in kinds.values() else ""
+    return [
+        note("columns_left_out", f"Left out {columns}: clusters are made of measurements.{advice}")
+    ]
+
+
+def about_other_columns(others: pd.DataFrame, labels_of: Callable[[Array], Array]) -> list[Finding]:
+    """What the columns that were left out say of the clusters. `labels_of` takes row positions."""
+    found = [f"in cluster {c}, {own[0]}" for c, own in other_traits(others, labels_of).items()]
+    if not found:
+        return []
+    text = "; ".join(found[:_MOST_MATCHES])
+    return [note("other_columns_agree", f"Columns that were left out follow the clusters: {text}.")]
 
 
 def identifiers_used(names: Sequence[str]) -> list[Finding]:

@@ -25,7 +25,7 @@ from steadfit.core.text import counted
 from steadfit.core.types import Array
 from steadfit.mixture import exchange, prediction
 from steadfit.mixture.account import Account, summarise
-from steadfit.mixture.checks import diagnose, identifiers_used, left_out
+from steadfit.mixture.checks import about_other_columns, diagnose, identifiers_used, left_out
 from steadfit.mixture.data.intake import float_type, identifiers, place_of, take_in
 from steadfit.mixture.data.survey import survey
 from steadfit.mixture.em.e_step import RowScores
@@ -148,11 +148,17 @@ class GaussianMixture(DensityMixin, Model):
         self._remember_columns(intake.given, intake.used, intake.table.named)
         self._adopt(fit.mixture, Account.of(fit, columns), fit.history, fit.run.converged)
         head = intake.table.head
+
+        def labels_of(rows: Array) -> Array:
+            values = matrix(head.take(rows), intake.used)
+            return prediction.score_rows(fit.mixture, values, "nothing", self.n_jobs).labels
+
         self._report(
             [
                 *reading_findings(head, intake.used),
                 *left_out(intake.left_out),
                 *identifiers_used(identifiers(head, intake.used) if self._named else []),
+                *about_other_columns(head[list(intake.left_out)], labels_of),
                 *diagnose(fit, columns, settings, intake.used, partial(place_of, intake.table)),
             ]
         )
@@ -307,15 +313,8 @@ class GaussianMixture(DensityMixin, Model):
         DataFrame
             `cluster`, `confidence`, `probability_0` and so on, and `log_density`.
         """
-        frame = self.select_inputs(X)
-        log_density, labels, _, shares = self._scores(X, "probabilities")
-        columns = {
-            "cluster": labels,
-            "confidence": np.take_along_axis(shares, labels[:, None], axis=1)[:, 0],
-            **{f"probability_{c}": share for c, share in enumerate(shares.T)},
-            "log_density": log_density,
-        }
-        return pd.DataFrame(columns, index=frame.index)
+        log_density, _, _, shares = self._scores(X, "probabilities")
+        return prediction.results_table(shares, log_density, self.select_inputs(X).index)
 
     def histogram(self, X: Any, by: str = "probability", normalise: bool = False) -> Array:
         """How many rows `predict` puts in each cluster.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +37,7 @@ from steadfit.mixture.em.prior import learn_prior
 from steadfit.mixture.families.choice import options_for
 from steadfit.mixture.families.constrained_forms import FREE, MIXED_FORMS
 from steadfit.mixture.families.encoding import EncodedRows
-from steadfit.mixture.mixed_model import MixedModel
+from steadfit.mixture.mixed_model import Assignment, MixedModel
 from steadfit.mixture.mixed_settings import DESCRIBE, MixedSettings
 from steadfit.mixture.search.candidates import FEWEST_ROWS, TAILS
 from steadfit.mixture.search.choose_columns import near_copies
@@ -72,12 +72,23 @@ class MixedFit:
     census: ClusterCensus
     #: By cluster. NaN for one that only an earlier model had.
     stabilities: Array
+    #: Other numbers of clusters that are about as good.
+    rivals: list[int]
     #: Why each other column was not clustered on.
     set_aside: dict[str, str]
     #: A sample of the table with its weights, and its clustered columns as the model reads them.
     frame: pd.DataFrame
     weights: Array
     values: Array
+
+    @property
+    def n_found(self) -> int:
+        """The number of clusters that these rows have."""
+        return len(np.unique(self.model.cluster_of))
+
+    @cached_property
+    def assignment(self) -> Assignment:
+        return self.model.assign(self.values)
 
 
 def fit_mixed(
@@ -97,11 +108,15 @@ def fit_mixed(
     least = settings.least_rows(total) / total * sample.weights.sum()
     with task("Searching"), threads(settings.n_jobs) as workers:
         found = _find(sample, readers, settings, least, set_aside, rng, workers)
-        shares, tail = found.shares, found.best.mixture.tail
         humps = np.arange(found.best.k)
         if settings.k is None:
-            humps = merge_humps(found.view.sample, shares, max(least, 1e-9))
-        stable = stabilities(found.search, shares, tail, humps, rng, workers)
+            humps = merge_humps(found.view.sample, found.shares, least)
+        rivals = [] if settings.k else _rival_counts(found, least, humps.max() + 1)
+        if settings.covariance_type == "auto":
+            found = found.in_best_form()
+        stable = stabilities(
+            found.search, found.shares, found.best.mixture.tail, humps, rng, workers
+        )
     kept, encoding = list(found.view.encoding.families), found.view.encoding
     readers, values = [readers[j] for j in kept], values[:, kept]
     encoding = replace(encoding, families=dict(enumerate(encoding.families.values())))
@@ -119,7 +134,7 @@ def fit_mixed(
     sizes[numbers], by_number[numbers] = census.sizes, stable
     model = replace(model, cluster_of=numbers[humps], n_clusters=count)
     census = census._replace(sizes=sizes)
-    return MixedFit(model, found, run, census, by_number, set_aside, frame, weights, values)
+    return MixedFit(model, found, run, census, by_number, rivals, set_aside, frame, weights, values)
 
 
 def _sample(table: Table, name: str | None, settings: MixedSettings) -> tuple[pd.DataFrame, Array]:
@@ -221,11 +236,16 @@ def _find(
         workers=workers,
     )
     found = search.find(columns, settings.k, held)
-    if settings.covariance_type == "auto":
-        found = found.in_best_form()
     set_aside |= {names[j]: f"repeats {quoted(names[other])}" for j, other in copies.items()}
     set_aside |= {names[j]: "no groups" for j in columns if j not in found.view.encoding.families}
     return found
+
+
+def _rival_counts(found: FoundComponents, least: float, count: int) -> list[int]:
+    """The other numbers of clusters that candidates nearly as good as the best one give."""
+    sample = found.view.sample
+    shares = (sample.scores(one.mixture, True).by_component.T for one in found.scan.rivals())
+    return sorted({int(merge_humps(sample, own, least).max()) + 1 for own in shares} - {count})
 
 
 def _arrays(readers: list[ColumnReader], weights: str | None, frame: pd.DataFrame) -> Arrays:

@@ -4,6 +4,7 @@ import math
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 from numpy.random import Generator
 
 from steadfit.core.compute.threads import threads
@@ -60,3 +61,13 @@ def draw_rows(mixture: Gaussians, n: int, rng: Generator) -> tuple[Array, Array]
     for size, mean, root in zip(sizes, mixture.means, roots, strict=True):
         groups.append(mean + form.whiten(root, rng.standard_normal((size, mixture.d))))
     return np.concatenate(groups), np.repeat(np.arange(mixture.k), sizes)
+
+
+def results_table(probabilities: Array, log_density: Array, index: pd.Index) -> pd.DataFrame:
+    columns = {
+        "cluster": probabilities.argmax(axis=1),
+        "confidence": probabilities.max(axis=1),
+        **{f"probability_{c}": share for c, share in enumerate(probabilities.T)},
+        "log_density": log_density,
+    }
+    return pd.DataFrame(columns, index=index)

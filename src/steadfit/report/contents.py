@@ -27,6 +27,7 @@ _PLOTS = {
     "cascade": ("cascade", "cascade_plots"),
     "classifier": ("classifier", "classifier_plots"),
     "mixture": ("mixture", "mixture_plots"),
+    "clusters": ("clusters", "cluster_plots"),
 }
 
 
@@ -75,7 +76,7 @@ class Subject:
 
     def sections(self) -> list[Section]:
         """The tables that only a report has."""
-        if self.kind == "mixture" and self.table is not None:
+        if self.kind in ("mixture", "clusters") and self.table is not None:
             from steadfit.report.mixture import least_certain_rows
 
             return list(least_certain_rows(self.model, self.table))

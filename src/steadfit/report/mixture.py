@@ -93,7 +93,7 @@ def mixture_plots(model: Any, table: pd.DataFrame | None, y: np.ndarray | None) 
     k = len(clusters.weights)
     width = HALF if len(scores) > 1 and 1 < k <= 4 else FULL
     if len(scores) > 1:
-        yield _score_plot(scores, k, width)
+        yield score_plot(scores, k, width)
     if k > 1:
         yield _profile_plot(clusters, width)
 
@@ -118,7 +118,7 @@ def _map_plot(clusters: _Clusters, rows: _Rows | None) -> Plot:
         caption += f" Shown is a sample of {len(rows.values):,} of {rows.total:,} rows."
     if beyond:
         caption += f" {counted(beyond, 'row lies', 'rows lie')} far outside the plot."
-    _legend(figure, clusters)
+    cluster_legend(figure, clusters.shares)
     return Plot("clusters", "The clusters", caption, figure)
 
 
@@ -163,19 +163,21 @@ def _density_plot(clusters: _Clusters, rows: _Rows | None) -> Plot:
     for cluster, density in enumerate(densities.T):
         axes.plot(x, density, color=colour(cluster))
     axes.set(xlabel=label(clusters.names[0]), ylabel="density")
-    _legend(figure, clusters)
+    cluster_legend(figure, clusters.shares)
     caption = "Each cluster's density, and their sum as a dashed line, over the rows' histogram."
     return Plot("clusters", "The clusters", caption, figure)
 
 
-def _legend(figure: Any, clusters: _Clusters) -> None:
-    if len(clusters.weights) <= 10:
-        texts = [f"cluster {c} ({share:.0%})" for c, share in enumerate(clusters.shares)]
+def cluster_legend(figure: Any, shares: list[float]) -> None:
+    if len(shares) <= 10:
+        texts = [f"cluster {c} ({share:.0%})" for c, share in enumerate(shares)]
         handles = [Line2D([], [], color=colour(c), marker="o", ls="") for c in range(len(texts))]
         figure.legend(handles, texts, loc="outside upper left", ncols=5, handletextpad=0.1)
 
 
-def _score_plot(scores: list[Mapping[str, Any]], chosen: int, width: float) -> Plot:
+def score_plot(
+    scores: list[Mapping[str, Any]], chosen: int, width: float, noun: str = "clusters"
+) -> Plot:
     by_k = dict(sorted((entry["k"], entry["score"]) for entry in scores))
     figure, axes = canvas(width, 2.9)
     axes.plot(list(by_k), list(by_k.values()), "o-", color=BLUE, markersize=4, linewidth=1.2)
@@ -186,9 +188,9 @@ def _score_plot(scores: list[Mapping[str, Any]], chosen: int, width: float) -> P
     axes.yaxis.set_major_formatter("{x:,.0f}")
     axes.set_ylim(top=3)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.set(xlabel="number of clusters", ylabel="score (0 is best)")
+    axes.set(xlabel=f"number of {noun}", ylabel="score (0 is best)")
     caption = "The ring marks this model. A number that scores close to it is plausible too."
-    return Plot("scores", "Score by number of clusters", caption, figure)
+    return Plot("scores", f"Score by number of {noun}", caption, figure)
 
 
 def _profile_plot(clusters: _Clusters, width: float) -> Plot:
@@ -216,7 +218,8 @@ def _profile_plot(clusters: _Clusters, width: float) -> Plot:
 
 
 def least_certain_rows(model: Any, table: pd.DataFrame) -> Iterator[Grid]:
-    if model.n_components_ == 1:
+    clusters = model.summary()["clusters"]
+    if len(clusters) == 1:
         return
     frame = model.select_inputs(table)
     parts = (frame[start : start + _ROWS_AT_ONCE] for start in range(0, len(frame), _ROWS_AT_ONCE))
@@ -225,7 +228,10 @@ def least_certain_rows(model: Any, table: pd.DataFrame) -> Iterator[Grid]:
     n_doubtful = int((doubt > 1 - _DOUBTFUL).sum())
     rows = np.argsort(-doubt, kind="stable")[: np.clip(n_doubtful, 5, _UNCERTAIN_ROWS)]
     shares = np.asarray(model.predict_proba(frame.take(rows)))
-    telling = [model.used_columns[j] for j in _Clusters.of(model).telling_columns(_TABLE_COLUMNS)]
+    if "profile" in clusters[0]:
+        telling = list(clusters[0]["profile"])[: min(_TABLE_COLUMNS, frame.shape[1])]
+    else:
+        telling = [frame.columns[j] for j in _Clusters.of(model).telling_columns(_TABLE_COLUMNS)]
     others = [name for name in table.columns if name not in frame.columns]
     naming = [name for name in others if kind_of(table[name][:100]) == "text"][:1]
     cells = [*(table[name].take(rows) for name in naming), *(frame[n].take(rows) for n in telling)]

@@ -22,6 +22,7 @@ _KINDS = {
     "groups": "Formula fit by group",
     "cascade": "Cascade",
     "mixture": "Clusters",
+    "clusters": "Clusters",
     "classifier": "Cascade of classes",
     "discovery": "Search for a formula",
     "comparison": "Comparison of models",

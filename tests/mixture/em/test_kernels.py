@@ -184,3 +184,25 @@ def test_sums_from_machines_with_other_vector_widths_add_up(random_parameters, m
     wider = rows.evaluator(mixture).sums(dense, np.inf, False, X)
     for total, own in zip(add_fields(here, wider), here, strict=True):
         assert_allclose(total, 2 * own)
+
+
+def test_t_components_with_empty_cells_and_tallies_match_scipy(random_parameters):
+    rng, (weights, means, covariances) = np.random.default_rng(0), random_parameters(3, 3)
+    X, statistics, naturals = (
+        2 * rng.standard_normal((70, 3)),
+        rng.random((70, 2)),
+        rng.random((3, 2)),
+    )
+    X[:30, 0] = np.nan
+    joint = weights * np.exp(statistics @ naturals.T)
+    for c, (mean, covariance) in enumerate(zip(means, covariances, strict=True)):
+        joint[:30, c] *= multivariate_t(mean[1:], covariance[1:, 1:], df=4).pdf(X[:30, 1:])
+        joint[30:, c] *= multivariate_t(mean, covariance, df=4).pdf(X[30:])
+    shares, rows = joint / joint.sum(axis=1, keepdims=True), read_only(np.c_[X, statistics])
+    data = FramedRows(MemoryRows((rows,)), Frame.identity(3))
+    mixture = Gaussians(FULL, weights, means, covariances, tail=4.0, naturals=naturals)
+    moments = data.moments(mixture)
+    assert_allclose(moments.log_likelihood, np.log(joint.sum(axis=1)).sum())
+    assert_allclose(moments.counts, shares.sum(axis=0))
+    assert_allclose(moments.tallies, shares.T @ statistics)
+    assert_allclose(data.evaluator(mixture).scores(rows, by_component=True).by_component, shares)

@@ -97,7 +97,9 @@ def merge_humps(sample: SearchSample, shares: Array, fewest_rows: float = 0.0) -
     while True:
         labels = np.argmax([shares[list(hump)].sum(axis=0) for hump in humps], axis=0)
         sizes = np.bincount(labels, sample.weights, len(humps))
-        small = {hump for hump, size in zip(humps, sizes, strict=True) if size < fewest_rows}
+        small = {
+            hump for hump, size in zip(humps, sizes, strict=True) if size < fewest_rows or not size
+        }
         pairs = list(combinations(humps, 2))
         joinable = [pair for pair in pairs if not gap(*pair).is_real(sample.n_columns)]
         joinable = joinable or [pair for pair in pairs if small.intersection(pair)]

@@ -69,7 +69,7 @@ class DescribedColumn:
     def _of_levels(self, inside: Array, outside: Array) -> dict[str, Any]:
         codes = np.nan_to_num(self.values).astype(int)
         own, other = (np.bincount(codes, side) / side.sum() for side in (inside, outside))
-        level = int((own - other).argmax())
+        level = int((own - other + 1e-9 * own).argmax())
         has = self.values == level
         trait = (
             f"{self.reader.name} is {self.reader.value(level)} ({own[level]:.0%} of the cluster, "
@@ -79,6 +79,7 @@ class DescribedColumn:
             "typical": self.reader.value(own.argmax()),
             "share": own.max(),
             "level": self.reader.value(level),
+            "level_share": own[level],
             "contrast": own[level] - other[level],
             "trait": trait,
         }

@@ -5,14 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.stats import rankdata
-from sklearn.tree import DecisionTreeClassifier
 
 from steadfit.core.types import Array
 from steadfit.mixture.clusters.profiles import DescribedColumn
 
 _MOST_CONDITIONS = 3
 _CONDITION_COST = 0.02  # What a further condition must add to the F1 score.
-_MOST_COLUMNS = 40
 
 
 class _Condition(NamedTuple):
@@ -27,7 +25,7 @@ class RuleFinder:
         self._weights = columns[0].weights
         self._features: list[tuple[DescribedColumn, int | None]] = [
             (column, level)
-            for column in columns[:_MOST_COLUMNS]
+            for column in columns
             for level in (range(len(column.reader.levels)) if column.reader.levels else [None])
         ]
         self._table = np.transpose(
@@ -47,6 +45,8 @@ class RuleFinder:
         """
         if rows.all() or not rows.any():
             return None
+        from sklearn.tree import DecisionTreeClassifier  # slow to import
+
         tree = DecisionTreeClassifier(max_depth=_MOST_CONDITIONS, random_state=0)
         tree.fit(self._table, rows, self._weights / self._weights.mean())
         scored = (self._scored(path, rows) for path in self._paths(tree.tree_, 0, []))
@@ -62,7 +62,7 @@ class RuleFinder:
             yield from self._paths(tree, child, [*path, condition])
 
     def _conditions(self, feature: int, threshold: float) -> tuple[_Condition, _Condition]:
-        """For the two sides of a split. An empty cell meets neither, unless the split is on that."""
+        """For a split's two sides. An empty cell meets neither, unless the split is on that."""
         column, level = self._features[feature]
         name, values, ranks = column.reader.name, column.values, self._table[:, feature]
         if level is not None:

@@ -12,8 +12,9 @@ from steadfit.core.types import Array
 
 #: The most levels of a category. Rarer ones count as empty.
 MOST_LEVELS = 50
-# Text is a category if its most common levels hold this share of the rows, with this many each.
-_COVERED, _ROWS_A_LEVEL = 0.8, 4
+#: Text is a category if no more than this share of the rows have such rare levels.
+MOST_UNKNOWN = 0.2
+_ROWS_A_LEVEL = 4
 _FEW_CODES = 8
 
 
@@ -86,6 +87,6 @@ def why_unusable(column: pd.Series) -> str | None:
         return "constant"
     if kind == "text" and len(counts) > 2:
         common = counts.head(min(MOST_LEVELS, max(counts.sum() // _ROWS_A_LEVEL, 2)))
-        if common.sum() < _COVERED * counts.sum():
+        if common.sum() < (1 - MOST_UNKNOWN) * counts.sum():
             return "too many different values"
     return None

@@ -24,6 +24,8 @@ _ROWS_A_PROBED_COMPONENT = 8
 _ENTROPY_SHARE = 0.2
 # A component inside another must make each of its rows about twice as likely.
 _NESTED_ROW_COST = 0.7
+# Another k is a serious rival within this much of the best score, which is odds of 7 to 1.
+RIVAL_SCORE = 2.0
 _COMPONENT_COST = 3.0  # A further cluster needs odds of 20 to 1.
 
 
@@ -47,6 +49,12 @@ class CountScan:
         ranked = sorted(self.candidates, key=lambda one: (one.k, self.criterion(one)))
         top = self.criterion(self.best)
         return {one.k: self.criterion(one) - top for one in ranked}
+
+    def rivals(self) -> list[CandidateMixture]:
+        """The best candidate of each other k that scores almost as well as the best of all."""
+        by_k = {one.k: one for one in sorted(self.candidates, key=self.criterion)}
+        bar = self.criterion(by_k.pop(self.best.k)) - RIVAL_SCORE
+        return [one for one in by_k.values() if self.criterion(one) > bar]
 
     def charged_for(self, candidate: CandidateMixture) -> "CountScan":
         """With a higher cost for components, if this candidate's heavy tails show that the clusters

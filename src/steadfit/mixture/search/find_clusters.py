@@ -24,6 +24,8 @@ _MOST_STRAYS, _STRAY_PASSES = 1000, 3
 _SAME_CLUSTERS = 0.8
 # A rival is as good as the best within this much log evidence, and this much more a row.
 _CLOSE, _CLOSE_A_ROW = 2.0, 1e-3
+# A given k is worth a remark when its neighbour scores this much more, in all and for each row.
+_BETTER_SCORE, _BETTER_A_ROW = 10.0, 0.05
 # A far component below this share may be outliers, if other clusters plainly need its place: a
 # split must gain this much a row, and leave so little entropy for each unit of gain.
 _CLUMP_SHARE, _PLAIN_GAIN, _PLAIN_ENTROPY = 0.03, 0.05, 0.1
@@ -43,10 +45,12 @@ class FoundClusters:
         cost = self.scan.component_cost * (self.best.k - 1)
         return self.best.evidence - cost > self.search.one_gaussian.evidence
 
-    def is_outdone_by(self, k: int) -> bool:
-        """Whether k components have more evidence, and not merely less overlap."""
-        rivals = (one.evidence for one in self.scan.candidates if one.k == k)
-        return max(rivals) > self.best.evidence + _CLOSE
+    def better_count(self) -> int | None:
+        """Another k that scores clearly better, by its evidence and not merely by less overlap."""
+        rival, criterion = self.scan.best, self.scan.criterion
+        own = max(criterion(one) for one in self.scan.candidates if one.k == self.best.k)
+        clear = criterion(rival) - own > _BETTER_SCORE + _BETTER_A_ROW * self.search.sample.total
+        return rival.k if clear and rival.evidence > self.best.evidence + _CLOSE else None
 
     def disagreement(self) -> float | None:
         """The adjusted Rand index of another clustering that fits as well, if there is one."""

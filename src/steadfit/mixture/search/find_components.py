@@ -117,7 +117,7 @@ class ComponentSearch:
         """Where all the columns show one group, the one that is most plainly in two parts may
         lead to others that agree with it."""
         families = found.view.encoding.families
-        if len(found.view.encoding.scored) < 2:
+        if len(found.view.encoding.scored) < 2 or len(self.table.values) < 2:
             return found
         side = sharpest_cut(self.table.view(families, factored=False).sample)
         kept = telling_columns(self.table, families, np.array([side, ~side]), held)
