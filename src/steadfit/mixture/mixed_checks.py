@@ -102,7 +102,7 @@ def _about_given_count(fit: MixedFit) -> Iterator[Finding]:
     elif pairs := [
         "{} with {}".format(*sorted(number[[a, b]]))
         for a, b in combinations(range(k), 2)
-        if not gap_between(sample, shares[a], shares[b]).is_real(sample.n_columns)
+        if not gap_between(found.view, shares[a], shares[b]).is_real(sample.n_columns)
     ]:
         yield warning(
             "continuum",

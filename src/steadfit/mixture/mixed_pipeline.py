@@ -110,7 +110,7 @@ def fit_mixed(
         found = _find(sample, readers, settings, least, set_aside, rng, workers)
         humps = np.arange(found.best.k)
         if settings.k is None:
-            humps = merge_humps(found.view.sample, found.shares, least)
+            humps = merge_humps(found.view, found.shares, least)
         rivals = [] if settings.k else _rival_counts(found, least, humps.max() + 1)
         if settings.covariance_type == "auto":
             found = found.in_best_form()
@@ -245,7 +245,7 @@ def _rival_counts(found: FoundComponents, least: float, count: int) -> list[int]
     """The other numbers of clusters that candidates nearly as good as the best one give."""
     sample = found.view.sample
     shares = (sample.scores(one.mixture, True).by_component.T for one in found.scan.rivals())
-    return sorted({int(merge_humps(sample, own, least).max()) + 1 for own in shares} - {count})
+    return sorted({int(merge_humps(found.view, own, least).max()) + 1 for own in shares} - {count})
 
 
 def _arrays(readers: list[ColumnReader], weights: str | None, frame: pd.DataFrame) -> Arrays:

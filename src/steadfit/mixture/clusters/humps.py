@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from steadfit.core.types import Array
-from steadfit.mixture.search.sample import SearchSample
+from steadfit.mixture.search.table_sample import TableView
 
 # In standard deviations. The halves of an even spread are the first apart, so groups beyond it
 # need only a dip, and not a significant one. Beyond the second they need none.
@@ -38,12 +38,12 @@ class Gap(NamedTuple):
         return self.distance > (_APART if self.depth > _LEAST_DIP else _FAR_APART)
 
 
-def gap_between(sample: SearchSample, first: Array, second: Array) -> Gap:
+def gap_between(view: TableView, first: Array, second: Array) -> Gap:
     """For the groups to which the points belong by these shares (n,).
 
-    Any category parts the rows perfectly, so the one that parts these groups best is left out.
+    Any category or rating parts the rows perfectly, so the one that parts these groups best is left out.
     """
-    rows = first + second > 0.05
+    sample, rows = view.sample, first + second > 0.05
     shares = np.array([first[rows], second[rows]]) * sample.weights[rows] + 1e-12
     if not rows.any():
         return Gap(0.0, 0.0, 0.0)
@@ -57,9 +57,7 @@ def gap_between(sample: SearchSample, first: Array, second: Array) -> Gap:
     within = (within + np.diag(np.diag(within)) / shares.sum()) / shares.sum() + np.diag(blur)
     every, offset = np.arange(len(blur)), means[1] - means[0]
     lines = []
-    for kept in [np.delete(every, every[d:][span]) for _, span in sample.tallied.spans()] or [
-        every
-    ]:
+    for kept in [np.delete(every, span) for span in view.discrete] or [every]:
         lines.append(np.zeros(len(every)))
         lines[-1][kept] = np.linalg.solve(within[np.ix_(kept, kept)], offset[kept])
     line = min(lines, key=lambda line: line @ offset)
@@ -83,7 +81,7 @@ def _gap_along(places: Array, shares: Array, blur: float) -> Gap:
     return Gap((high - low) / spreads.mean(), 1 - floor / rim, (rim - floor) / error)
 
 
-def merge_humps(sample: SearchSample, shares: Array, fewest_rows: float = 0.0) -> Array:
+def merge_humps(view: TableView, shares: Array, fewest_rows: float = 0.0) -> Array:
     """The hump of each component, from the points' memberships (k, n).
 
     A hump with fewer than `fewest_rows` joins its nearest neighbour, whatever lies between them.
@@ -91,17 +89,17 @@ def merge_humps(sample: SearchSample, shares: Array, fewest_rows: float = 0.0) -
 
     @cache
     def gap(a: tuple[int, ...], b: tuple[int, ...]) -> Gap:
-        return gap_between(sample, shares[list(a)].sum(axis=0), shares[list(b)].sum(axis=0))
+        return gap_between(view, shares[list(a)].sum(axis=0), shares[list(b)].sum(axis=0))
 
     humps: list[tuple[int, ...]] = [(c,) for c in range(len(shares))]
     while True:
         labels = np.argmax([shares[list(hump)].sum(axis=0) for hump in humps], axis=0)
-        sizes = np.bincount(labels, sample.weights, len(humps))
+        sizes = np.bincount(labels, view.sample.weights, len(humps))
         small = {
             hump for hump, size in zip(humps, sizes, strict=True) if size < fewest_rows or not size
         }
         pairs = list(combinations(humps, 2))
-        joinable = [pair for pair in pairs if not gap(*pair).is_real(sample.n_columns)]
+        joinable = [pair for pair in pairs if not gap(*pair).is_real(view.sample.n_columns)]
         joinable = joinable or [pair for pair in pairs if small.intersection(pair)]
         if not joinable:
             break

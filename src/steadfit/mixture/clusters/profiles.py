@@ -49,7 +49,7 @@ class DescribedColumn:
             return {"typical": None, "contrast": 0.0, "trait": None}
         describe = self._of_numbers if self.reader.levels is None else self._of_levels
         profile = describe(inside, outside if outside.any() else inside)
-        n, others = np.count_nonzero(inside), max(np.count_nonzero(outside), 1)
+        n, others = np.count_nonzero(inside), np.count_nonzero(outside) or 1
         error = np.sqrt((1 / n + 1 / others) / 3)
         if abs(profile["contrast"]) < max(_LEAST_CONTRAST, _SIGNIFICANT * error):
             profile["trait"] = None

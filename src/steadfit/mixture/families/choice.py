@@ -20,7 +20,13 @@ from steadfit.mixture.families.scored import (
 from steadfit.mixture.families.tallied import CategoricalFamily, ZeroInflatedFamily
 
 _MEASURED: tuple[type[Family], ...] = GaussianFamily, SkewedFamily, BoundedFamily
-_OTHERS = StudentFamily, CountFamily, OrdinalFamily, CategoricalFamily, ZeroInflatedFamily
+_OTHERS: tuple[type[Family], ...] = (
+    StudentFamily,
+    CountFamily,
+    OrdinalFamily,
+    CategoricalFamily,
+    ZeroInflatedFamily,
+)
 FAMILIES: dict[str, type[Family]] = {family.name: family for family in (*_MEASURED, *_OTHERS)}
 
 # The most levels of a rating, if its values could be counts and otherwise, and the rows for each.

@@ -17,6 +17,7 @@ from steadfit.mixture.families.encoding import ColumnEncoding, scores_of
 from steadfit.mixture.families.factors import CommonFactors
 from steadfit.mixture.families.family import Family, ScoredFamily, TalliedFamily
 from steadfit.mixture.families.gaussians import Frame
+from steadfit.mixture.families.scored import OrdinalFamily
 from steadfit.mixture.search.sample import (
     DENSITY_NEIGHBOUR,
     SearchSample,
@@ -39,6 +40,16 @@ class TableView:
     encoding: ColumnEncoding
     sample: SearchSample
     log_jacobian: float
+
+    @cached_property
+    def discrete(self) -> list[slice]:
+        """Where each rating and each tallied column lies among the sample's features."""
+        encoding, d = self.encoding, self.encoding.d
+        scored = [] if encoding.factors or self.sample.n_columns <= 2 else encoding.scored.values()
+        ratings = [
+            slice(j, j + 1) for j, one in enumerate(scored) if isinstance(one, OrdinalFamily)
+        ]
+        return ratings + [slice(d + s.start, d + s.stop) for _, s in self.sample.tallied.spans()]
 
 
 @dataclass(frozen=True, eq=False)
