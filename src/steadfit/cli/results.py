@@ -20,7 +20,7 @@ from steadfit.core.data.sources import Table
 from steadfit.core.errors import SteadfitError
 from steadfit.core.files import check_writable
 from steadfit.core.findings import Finding, note
-from steadfit.core.model import Model, Regressor
+from steadfit.core.model import Model, Supervised
 from steadfit.core.progress import task
 from steadfit.core.summary import TEXT_WIDTH, Facts, Summary
 from steadfit.core.text import listed, printable
@@ -65,7 +65,7 @@ def finish(
 def keep(model: Model, data: Data, output: Output, level: float | None = None) -> list[Finding]:
     """Write --save and --out."""
     predict: Callable[[pd.DataFrame], pd.DataFrame] = model.predict_table
-    if isinstance(model, Regressor):
+    if isinstance(model, Supervised):
         predict = partial(model.predict_table, level=level)
         if output.save or output.out:
             from steadfit.combine import remember_inputs

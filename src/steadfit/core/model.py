@@ -214,7 +214,7 @@ class Model(BaseEstimator):
         return {"text/plain": summary.text(), "text/html": summary._repr_html_()}
 
 
-class Regressor(RegressorMixin, Model):
+class Supervised(Model):
     """A model of one column. A subclass's `fit` also sets `_judge`, usually a `RangeJudge`."""
 
     #: The level of `lower` and `upper` in `predict_table`.
@@ -228,12 +228,57 @@ class Regressor(RegressorMixin, Model):
         return self._judge
 
     def _prediction_columns(self, frame: pd.DataFrame, level: float) -> dict[str, np.ndarray]:
-        """`prediction`, `lower` and `upper` for a frame from `select_inputs`. It emits nothing."""
+        """`prediction` and its uncertainty, for a frame from `select_inputs`. It emits nothing."""
         raise NotImplementedError
 
     def _reasons(self, frame: pd.DataFrame) -> np.ndarray:
         """Why each row of a frame from `select_inputs` is unfamiliar, or "" if it is not."""
         return self._judge.reasons(frame)
+
+    @by_parts
+    def predict_table(self, X: Any, level: float | None = None) -> pd.DataFrame:
+        """Each row's prediction, with its interval and whether to trust it.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n, d)
+            The rows. Named columns are found by name, in any order.
+        level : float, optional
+            The share of new observations that the intervals should hold. By default, 0.95 for a
+            formula and 0.9 for a cascade.
+
+        Returns
+        -------
+        DataFrame
+            The columns `prediction`, `lower` and `upper`; `unfamiliar`, which is true for a row
+            unlike the training rows; and `unfamiliar_reason`, which says in what way. In place of
+            the bounds, a classifier gives each class's probability and the `plausible` classes.
+        """
+        frame = self.select_inputs(X)
+        level = self.default_level if level is None else level
+        check_level(level)
+        table = pd.DataFrame(self._prediction_columns(frame, level), index=frame.index)
+        reasons = self._reasons(frame)
+        table["unfamiliar"] = reasons != ""
+        table["unfamiliar_reason"] = pd.array(reasons, dtype=TEXT)
+        emit(unfamiliar_findings(reason_counts(table["unfamiliar_reason"]), len(table)), 4)
+        return table
+
+    def _learned_state(self) -> State:
+        return super()._learned_state() | {"judge": self._judge}
+
+    @classmethod
+    def _from_state(cls, state: State, version: int) -> Self:
+        model = super()._from_state(state, version)
+        if "fit" in state:
+            if not hasattr(state["judge"], "reasons"):
+                raise ValueError("the record of the training rows is missing")
+            model._judge = state["judge"]
+        return model
+
+
+class Regressor(RegressorMixin, Supervised):
+    """A model of a column of numbers."""
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², the share of the target's variance that the predictions explain.
@@ -269,46 +314,6 @@ class Regressor(RegressorMixin, Model):
                 "Leave out the rows in which `predict` gives NaN."
             )
         return float(r2_score(y, predicted, sample_weight=sample_weight))
-
-    @by_parts
-    def predict_table(self, X: Any, level: float | None = None) -> pd.DataFrame:
-        """Each row's prediction, with its interval and whether to trust it.
-
-        Parameters
-        ----------
-        X : DataFrame or array-like of shape (n, d)
-            The rows. Named columns are found by name, in any order.
-        level : float, optional
-            The share of new observations that the intervals should hold. By default, 0.95 for a
-            formula and 0.9 for a cascade.
-
-        Returns
-        -------
-        DataFrame
-            The columns `prediction`, `lower` and `upper`; `unfamiliar`, which is true for a row
-            unlike the training rows; and `unfamiliar_reason`, which says in what way.
-        """
-        frame = self.select_inputs(X)
-        level = self.default_level if level is None else level
-        check_level(level)
-        table = pd.DataFrame(self._prediction_columns(frame, level), index=frame.index)
-        reasons = self._reasons(frame)
-        table["unfamiliar"] = reasons != ""
-        table["unfamiliar_reason"] = pd.array(reasons, dtype=TEXT)
-        emit(unfamiliar_findings(reason_counts(table["unfamiliar_reason"]), len(table)), 4)
-        return table
-
-    def _learned_state(self) -> State:
-        return super()._learned_state() | {"judge": self._judge}
-
-    @classmethod
-    def _from_state(cls, state: State, version: int) -> Self:
-        model = super()._from_state(state, version)
-        if "fit" in state:
-            if not hasattr(state["judge"], "reasons"):
-                raise ValueError("the record of the training rows is missing")
-            model._judge = state["judge"]
-        return model
 
 
 def _named_column(X: Any, name: str, role: str) -> np.ndarray:

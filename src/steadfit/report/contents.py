@@ -51,7 +51,7 @@ class Subject:
         if table is not None:
             frame = as_frame(table) if has_names(table) else fitted.select_inputs(table)
         if frame is not None and y is not None:
-            y = numbers(as_column(y, len(frame), "y"))
+            y = _target_values(fitted, as_column(y, len(frame), "y"))
         return cls(model, model.summary() if summary is None else summary, frame, y)
 
     @property
@@ -62,7 +62,7 @@ class Subject:
         """The model that a comparison recommends."""
         y, target = self.y, self.summary["target"]
         if y is None and self.table is not None and target in self.table.columns:
-            y = numbers(self.table[target])
+            y = _target_values(self.model.model, self.table[target])
         return Subject(self.model.model, self.model.model.summary(), self.table, y)
 
     def plots(self) -> list[Plot]:
@@ -97,6 +97,10 @@ class Subject:
         yield candidates_plot(self.summary)
         for plot in self.recommended()._plots():
             yield replace(plot, title=_of_recommended(plot.title))
+
+
+def _target_values(model: Model, column: pd.Series) -> np.ndarray:
+    return np.asarray(column) if hasattr(model, "classes_") else numbers(column)
 
 
 def _of_recommended(title: str) -> str:

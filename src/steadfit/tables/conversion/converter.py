@@ -147,6 +147,7 @@ class Converter:
             {name: reading.refusal for name, reading in readings.items() if reading.refusal},
             [name for name, c in columns.items() if isinstance(c, Times) and c.dates.zoned],
             {name: text for name, text in self._headings.items() if text and uses[text] > 1},
+            date_order=conventions.date_order,
         ).attach(frame)
         self._rows_done += len(cells)
         return frame, conventions
