@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from steadfit.formula import FormulaRegressor, GroupFits, add_noise, fit_groups
     from steadfit.loading import load
     from steadfit.mixture import GaussianMixture, Mixture
-    from steadfit.tables import read_table
+    from steadfit.tables import read_plate, read_table
 
 __version__ = "0.1.0"
 
@@ -33,6 +33,7 @@ __all__ = [
     "load",
     "mape",
     "percentile_error",
+    "read_plate",
     "read_table",
     "remember_inputs",
     "show_progress",
@@ -55,6 +56,7 @@ _HOMES = {
     "load": "loading",
     "mape": "core.metrics",
     "percentile_error": "core.metrics",
+    "read_plate": "tables",
     "read_table": "tables",
     "remember_inputs": "combine.unfamiliar",
     "show_progress": "core.progress",

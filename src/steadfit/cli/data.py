@@ -13,7 +13,7 @@ from steadfit.core.data.columns import find_column
 from steadfit.core.data.sources import FrameTable, StreamedTable, Table
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import quoted
-from steadfit.tables import ReadOptions, TableFile, filter_rows, open_file
+from steadfit.tables import ReadOptions, TableFile, filter_rows, open_file, plate_table
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,11 @@ class Data:
 @contextmanager
 def open_data(source: str, reading: Reading) -> Iterator[Data]:
     """Read the table. With --scheduler, the cluster is in use for the length of the block."""
+    if reading.layout:
+        plate = plate_table(source, reading.layout, _read_options(reading), reading.limits())
+        whole: Table = FrameTable(plate)
+        yield Data(_filtered(whole, reading.where) if reading.where else whole)
+        return
     file = open_file(source, _read_options(reading))
     table: Table = StreamedTable(file.parts) if file.is_large else FrameTable(file.frame())
     with ExitStack() as stack:

@@ -58,5 +58,7 @@ def _flag(setting: str) -> str:
     if setting in _FLAGS:
         return _FLAGS[setting]
     name, _, value = setting.partition("=")
+    # A dict of one entry, as in censored={'BLQ': '<0.05'}, is a pair to the shell.
+    value = re.sub(r"^\{'(.*)': '(.*)'\}$", r"\1=\2", value)
     flag = _FLAGS.get(f"{name}=", "--" + name.replace("_", "-"))
     return f"{flag} {shlex.quote(value.strip(_QUOTES))}" if value else flag

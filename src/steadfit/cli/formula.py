@@ -71,7 +71,8 @@ class Noise:
             _NOISE,
             metavar="NAME",
             help="squared; relative, for noise in proportion to the curve; poisson, for counts; "
-            "or, against outliers, huber, soft_l1, cauchy or bisquare.",
+            "against outliers, huber, soft_l1, cauchy or bisquare; or auto, to "
+            "choose by likelihood.",
         ),
     ] = "squared"
     sigma: Annotated[
@@ -86,6 +87,16 @@ class Noise:
             help="--sigma only compares the rows: take the noise's size from the residuals.",
         ),
     ] = False
+    x_sigma: Annotated[
+        list[str] | None,
+        option(_NOISE, metavar="X=COLUMN|NUMBER", help="A column's own standard deviation."),
+    ] = None
+    correlation: Annotated[
+        str | None,
+        option(
+            _NOISE, metavar="ar1|ar1(TIME)", help="Allow for noise that drifts from row to row."
+        ),
+    ] = None
     weights: Annotated[
         str | None, option(_NOISE, metavar="COLUMN", help="The column of row weights, as 1/σ².")
     ] = None
@@ -96,9 +107,13 @@ class Noise:
                 "--relative-sigma needs --sigma. For noise in proportion to the curve, give "
                 "--loss relative."
             )
+        x_sigma = split_pairs(self.x_sigma, "--x-sigma").items()
         return {
+            "x_sigma": {name: _column_or_number(text, data, "--x-sigma") for name, text in x_sigma}
+            or None,
+            "correlation": self.correlation,
             "loss": self.loss,
-            "sigma": _column_or_number(self.sigma, data),
+            "sigma": _column_or_number(self.sigma, data, "--sigma"),
             "absolute_sigma": not self.relative_sigma,
         }
 
@@ -172,20 +187,28 @@ def formula(
     check_outputs(output, [source], [grouping.params_out])
     settings = parameters.settings() | vars(solving) | {"random_state": seed, "n_jobs": jobs}
     with open_data(source, reading) as data:
-        settings |= noise.settings(data)
+        settings |= noise.settings(data) | {"censored": reading.limits() or None}
         target = target and data.column(target, "--target")
         weights = noise.weights and data.column(noise.weights, "--weights")
-        sigma = settings["sigma"] if isinstance(settings["sigma"], str) else None
+        others = [*_noise_columns(settings), weights]
         if grouping.wide:
-            data, target, by = grouping.lengthened(data, choice, text, target, [sigma, weights])
+            data, target, by = grouping.lengthened(data, choice, text, target, others)
             table = data.table
         else:
             by = data.columns(grouping.by, "--by")
-            table = data.chosen(choice, keep=[*_predicted(text, target, data), *by, sigma, weights])
+            table = data.chosen(choice, keep=[*_predicted(text, target, data), *by, *others])
         settings |= {"y": target, "sample_weight": weights, "intercept": intercept}
         model = grouping.fit(text, table, by, **settings)
         grouping.write_parameters(model, level)
         finish(model, data, output, level=level)
+
+
+def _noise_columns(settings: dict[str, Any]) -> list[str]:
+    from steadfit.formula.noise.choices import NoiseSettings
+
+    along = NoiseSettings(correlation=settings["correlation"]).along
+    named = [settings["sigma"], *(settings["x_sigma"] or {}).values(), along]
+    return [name for name in named if isinstance(name, str)]
 
 
 def _predicted(text: str | None, target: str | None, data: "Data") -> tuple[str | None, ...]:
@@ -217,10 +240,10 @@ def _named_expression(text: str) -> tuple[str, str]:
     return (name.strip(), expression) if named else (text.strip(), text)
 
 
-def _column_or_number(text: str | None, data: "Data") -> str | float | None:
+def _column_or_number(text: str | None, data: "Data", flag: str) -> str | float | None:
     if text is None or text in data.table.head.columns:
         return text
     try:
         return float(text)
     except ValueError:
-        return data.column(text, "--sigma")
+        return data.column(text, flag)

@@ -31,6 +31,22 @@ class Grouping:
             help="Parameters with one value in all groups. An F-test says whether that holds.",
         ),
     ] = None
+    random: Annotated[
+        list[str] | None,
+        option(
+            _GROUPS,
+            metavar="A,log(B)",
+            help="Parameters that vary between groups as a normal population does.",
+        ),
+    ] = None
+    potency: Annotated[
+        bool,
+        option(
+            _GROUPS,
+            "--potency",
+            help="Fit parallel curves, test that they are, and give each group's relative potency.",
+        ),
+    ] = False
     reference: Annotated[
         str | None,
         option(_GROUPS, metavar="GROUP", help="Give each group's values as ratios to this one's."),
@@ -60,8 +76,15 @@ class Grouping:
     def __post_init__(self) -> None:
         if self.pool and not self.wide:
             raise SteadfitError("--pool needs --wide.")
-        if (self.shared or self.reference) and not (self.by or (self.wide and not self.pool)):
+        grouped = self.by or (self.wide and not self.pool)
+        if (self.shared or self.reference) and not grouped:
             raise SteadfitError("--shared and --reference need groups. Give --by or --wide.")
+        if (self.random or self.potency) and not grouped:
+            raise SteadfitError("--random and --potency need groups. Give --by or --wide.")
+        if self.potency and (self.shared or self.random):
+            raise SteadfitError(
+                "--potency chooses what is shared. Leave out --shared and --random."
+            )
 
     def lengthened(
         self,
@@ -106,7 +129,10 @@ class Grouping:
 
         if by:
             shared = split_names(self.shared) or None
-            return fit_groups(text, table, by, shared, reference=self.reference, **settings)
+            if self.potency:
+                shared = _all_but_the_dose_scale(text, table, settings)
+            settings |= {"reference": self.reference, "random": split_names(self.random) or None}
+            return fit_groups(text, table, by, shared, **settings)
         y, weights = settings.pop("y"), settings.pop("sample_weight")
         return FormulaRegressor(text, **settings).fit(table, y, weights)
 
@@ -116,6 +142,17 @@ class Grouping:
         if self.params_out:
             with open_writer(self.params_out) as writer:
                 writer.write(model.parameter_table(model.default_level if level is None else level))
+
+
+def _all_but_the_dose_scale(text: str | None, table: Any, settings: dict[str, Any]) -> list[str]:
+    from steadfit.formula.groups.potency import DoseScale
+    from steadfit.formula.language.equation import written_equation
+
+    if text is None:
+        raise SteadfitError('--potency needs a formula, such as "value = hill(dose)".')
+    equation, fixed = written_equation(text, table.head, settings["y"]), settings["fixed"] or {}
+    own = DoseScale.of(equation, fixed).name
+    return [name for name in equation.parameters if name != own and name not in fixed]
 
 
 def _require_one_variable(text: str, variables: list[str], columns: list[str]) -> None:

@@ -93,6 +93,22 @@ class Reading:
             _READING, metavar="MARK", help="A mark for an empty cell, such as -200. Repeatable."
         ),
     ] = None
+    censored: Annotated[
+        list[str] | None,
+        option(
+            _READING,
+            metavar="WORD=<LIMIT",
+            help='A word for a reading beyond a limit, as in "BLQ=<0.05". Repeatable.',
+        ),
+    ] = None
+    layout: Annotated[
+        str | None,
+        option(
+            _READING,
+            metavar="FILE",
+            help="The table is a plate's grid, and this file's grid says what each well holds.",
+        ),
+    ] = None
     encoding: Annotated[str, option(_READING, metavar="NAME", help="The text's encoding.")] = (
         "utf-8-sig"
     )
@@ -116,6 +132,11 @@ class Reading:
         str | None,
         option(_RUNNING, metavar="ADDRESS", help="Work on a trusted Dask cluster."),
     ] = None
+
+    def limits(self) -> dict[str, str]:
+        """A limit may have a decimal comma, so each flag holds one word."""
+        pairs = (text.partition("=") for text in self.censored or ())
+        return {word.strip(): limit for word, _, limit in pairs}
 
 
 @dataclass(frozen=True)

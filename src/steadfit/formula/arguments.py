@@ -10,13 +10,11 @@ import numpy as np
 import pandas as pd
 
 from steadfit.core.errors import SteadfitError
-from steadfit.core.settings import check_choice
 from steadfit.core.text import listed, number, quoted
 from steadfit.formula.curves.curve import Curve, TapeCurve
 from steadfit.formula.curves.python_functions import FunctionCurve, Signature
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import constant, parameter, substitute
-from steadfit.formula.noise.choices import LOSSES
 from steadfit.formula.noise.losses import SQUARED
 from steadfit.formula.solvers.settings import Solver
 from steadfit.formula.specification import KnownNoise, Specification, known_parameter
@@ -36,7 +34,8 @@ def specify(
     signature: Signature | None = None,
 ) -> Specification:
     """Check the settings that name parameters. A Python function also gives its `signature`."""
-    check_choice("`loss=`", loss, LOSSES)
+    noise = noise or KnownNoise()
+    chosen = noise.kind.loss(loss, equation.columns, noise.sigma is not None, noise.absolute)
     if not equation.parameters:
         raise SteadfitError(
             f"The formula {quoted(equation.text)} has no parameter to fit: each of its names is a "
@@ -69,9 +68,9 @@ def specify(
         curve,
         first,
         fixed,
-        LOSSES[loss],
+        chosen,
         observed,
-        noise or KnownNoise(),
+        noise,
         solver or Solver(),
         signature,
     )

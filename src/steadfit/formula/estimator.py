@@ -36,7 +36,8 @@ class FormulaRegressor(FormulaModel):
         Parameters that are not fitted.
     loss : str
         "squared"; "relative", for noise in proportion to the curve; "poisson", for counts; or,
-        against outliers, "huber", "soft_l1", "cauchy" or "bisquare".
+        against outliers, "huber", "soft_l1", "cauchy" or "bisquare". With "auto", the kind of
+        noise is chosen by likelihood.
     solver : {"lm", "gd", "adam"}
         Levenberg–Marquardt, gradient descent or Adam.
     search : bool
@@ -45,6 +46,14 @@ class FormulaRegressor(FormulaModel):
         Each row's standard deviation, in the target's units: a column's name, or one number.
     absolute_sigma : bool
         If False, `sigma` gives only the rows' noise relative to each other.
+    x_sigma : dict of str or float, optional
+        The standard deviation of each column that is itself measured with error: the name of a
+        column, or one number. The fit then minimises orthogonal distances.
+    correlation : str, optional
+        "ar1", for noise that drifts from row to row. "ar1(time)" names the column that orders them.
+    censored : dict of str, optional
+        The limit that each word among the readings stands for, as in ``{"BLQ": "<0.05"}``. A cell
+        such as ``<0.05`` needs no entry.
     derived : dict of str, optional
         Expressions of the parameters to report, such as ``{"half_life": "log(2)*tau"}``.
     intercept : bool
@@ -101,6 +110,9 @@ class FormulaRegressor(FormulaModel):
         search: bool = True,
         sigma: Any = None,
         absolute_sigma: bool = True,
+        x_sigma: Any = None,
+        correlation: str | None = None,
+        censored: Mapping[str, str] | None = None,
         derived: Mapping[str, str] | None = None,
         intercept: bool = True,
         max_steps: int | None = None,
@@ -118,6 +130,9 @@ class FormulaRegressor(FormulaModel):
         self.search = search
         self.sigma = sigma
         self.absolute_sigma = absolute_sigma
+        self.x_sigma = x_sigma
+        self.correlation = correlation
+        self.censored = censored
         self.derived = derived
         self.intercept = intercept
         self.max_steps = max_steps
@@ -241,7 +256,7 @@ class FormulaRegressor(FormulaModel):
             name: fit.quantity(node, USUAL_LEVEL) for name, node in fit.derived.items()
         }
         self.peaks_, self.rss_ = fit.peak_table(), float(quality.rss[0])
-        self.aic_, self.aicc_, self.bic_ = quality.criteria(spec.variance_known).values()
+        self.aic_, self.aicc_, self.bic_ = quality.criteria(spec).values()
         self.outliers_, self.cost_history_ = fit.outliers, fit.history
 
     def _restore(self, state: State, version: int) -> None:

@@ -1,8 +1,8 @@
 """From what `fit` was given to a table and an equation."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.core.data.cells import kind_of, numbers
+from steadfit.core.data.censoring import bounds_in, checked_words
 from steadfit.core.data.columns import find_column, unused_name
 from steadfit.core.data.inputs import open_table, with_role
 from steadfit.core.data.sources import Table
@@ -21,6 +22,7 @@ from steadfit.core.text import listed, quoted
 from steadfit.formula.checks.misspelling import require_a_column
 from steadfit.formula.curves.python_functions import Signature
 from steadfit.formula.language.equation import Equation, linear_equation, written_equation
+from steadfit.formula.noise.choices import NoiseSettings
 from steadfit.formula.specification import KnownNoise
 
 
@@ -101,6 +103,35 @@ def read_inputs(
         formula is None,
         findings,
     )
+
+
+def with_noise(
+    inputs: FitInputs, x_sigma: Any, correlation: str | None, censored: Any
+) -> FitInputs:
+    """With the settings that say what kind of noise it is, checked against the table."""
+    table, columns, words = inputs.table, inputs.equation.columns, checked_words(censored)
+    if not (x_sigma is None or isinstance(x_sigma, Mapping)):
+        if len(columns) != 1:
+            raise SteadfitError(f"`x_sigma=` must say which of {listed(columns)} it is for.")
+        x_sigma = {columns[0]: x_sigma}
+    sigmas: dict[str, Any] = {}
+    for name, sigma in (x_sigma or {}).items():
+        # The one column of a plain array is also called x.
+        name = columns[0] if name == "x" and columns == ("x1",) else name
+        if isinstance(sigma, Real):
+            check_number("`x_sigma=`", sigma)
+            sigmas[name] = float(sigma)
+        else:
+            table, sigmas[name] = with_role(table, sigma, "x_sigma")
+    is_censored = bool(words or bounds_in(table.head[inputs.observed], words))
+    kind = NoiseSettings(sigmas, correlation, words if is_censored else None)
+    if kind.along:
+        kind = replace(
+            kind, correlation=f"ar1({find_column(kind.along, table.head, '`correlation=`')})"
+        )
+    if kind == inputs.noise.kind:
+        return inputs
+    return replace(inputs, table=table, noise=replace(inputs.noise, kind=kind))
 
 
 def as_table(X: Any, formula: Any) -> Any:

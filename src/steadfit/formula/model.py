@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from steadfit.core.archive import State
-from steadfit.core.data.cells import numbers
+from steadfit.core.data.censoring import censored_numbers, checked_words
 from steadfit.core.data.columns import as_frame, find_column, has_names
 from steadfit.core.data.inputs import by_parts
 from steadfit.core.data.targets import as_column
@@ -21,8 +21,8 @@ from steadfit.core.text import listed
 from steadfit.core.types import Array
 from steadfit.formula.arguments import specify
 from steadfit.formula.inference.bands import Forecast
-from steadfit.formula.inference.inversion import inversion_findings, invert
-from steadfit.formula.inputs import FitInputs, read_inputs
+from steadfit.formula.inference.inversion import as_bounds, inversion_findings, invert, rises
+from steadfit.formula.inputs import FitInputs, read_inputs, with_noise
 from steadfit.formula.result import USUAL_LEVEL, FormulaFit, table_of
 from steadfit.formula.solvers.settings import Solver
 from steadfit.formula.specification import Specification
@@ -42,6 +42,9 @@ class FormulaModel(Regressor):
     loss: str
     sigma: Any
     absolute_sigma: bool
+    x_sigma: Any
+    correlation: str | None
+    censored: Mapping[str, str] | None
     derived: Mapping[str, str] | None
     intercept: bool
 
@@ -160,6 +163,7 @@ class FormulaModel(Regressor):
             sample_weight=sample_weight,
             intercept=self.intercept,
         )
+        inputs = with_noise(inputs, self.x_sigma, self.correlation, self.censored)
         spec = specify(
             inputs.equation,
             inputs.observed,
@@ -209,12 +213,14 @@ class FormulaModel(Regressor):
                 f"Only a curve of one column can be inverted, but this formula uses "
                 f"{listed(columns) or 'none'}."
             )
-        frame, y = _readings(readings, spec)
+        frame, column = _readings(readings, spec)
+        y, sides = censored_numbers(column, checked_words(self.censored))
         groups, sigmas = (
             fit.groups_of(frame),
             np.broadcast_to(spec.noise.of_new_rows(frame), len(y)),
         )
-        found, flags = invert(spec, fit.fits, (groups, sigmas, y), fit.lacking(groups), level)
+        found, flags = invert(spec, fit.curves, (groups, sigmas, y), fit.lacking(groups), level)
+        found, flags = as_bounds(found, flags, sides * rises(spec, fit.curves, groups))
         names, values = [*columns, "lower", "upper", "flag"], [*found, pd.array(flags, dtype="str")]
         table = table_of(zip(names, values, strict=True)).set_axis(frame.index)
         emit(inversion_findings(reason_counts(table.iloc[:, -1]), len(y)), stacklevel=4)
@@ -224,6 +230,8 @@ class FormulaModel(Regressor):
         settings = super()._saved_settings()
         if np.ndim(self.sigma):  # One for each training row, and of no use to new rows.
             settings["sigma"] = None
+        if self.x_sigma is not None:
+            settings["x_sigma"] = dict(self._fit.spec.noise.kind.x_sigma)
         return settings
 
     def _fitted_state(self) -> State:
@@ -233,11 +241,12 @@ class FormulaModel(Regressor):
         return {"rows": rows_state(self._fit.rows), "labels": self._fit.outliers}
 
 
-def _readings(readings: Any, spec: Specification) -> tuple[pd.DataFrame, Array]:
-    """The readings' table, which has no columns if they came alone, and their values."""
+def _readings(readings: Any, spec: Specification) -> tuple[pd.DataFrame, pd.Series]:
+    """The readings' table, which has no columns if they came alone, and their column."""
     if not has_names(readings):
-        values = as_column([readings] if np.isscalar(readings) else readings, None, "y")
-        return pd.DataFrame(index=values.index), numbers(values)
+        cells = [readings] if np.isscalar(readings) else readings
+        values = as_column(pd.Series(cells) if isinstance(cells, list) else cells, None, "y")
+        return pd.DataFrame(index=values.index), values
     frame = as_frame(readings)
     name = spec.observed if spec.observed in frame.columns else spec.equation.target
-    return frame, numbers(frame[find_column(name, frame, "the readings to invert")])
+    return frame, frame[find_column(name, frame, "the readings to invert")]

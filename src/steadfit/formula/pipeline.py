@@ -13,7 +13,7 @@ from steadfit.core.compute.threads import Threads
 from steadfit.core.types import Array
 from steadfit.formula.checks.convergence import convergence_flags
 from steadfit.formula.checks.domain_edge import edge_flags, held_at_edge
-from steadfit.formula.checks.evidence import Evidence, Flag
+from steadfit.formula.checks.evidence import Evidence, Flag, noise_flags
 from steadfit.formula.checks.identifiability import identifiability_flags
 from steadfit.formula.checks.lack_of_fit import lack_of_fit_flags
 from steadfit.formula.checks.no_signal import signal_flags
@@ -45,6 +45,7 @@ _CHECKS = (
     lack_of_fit_flags,
     pattern_flags,
     sigmoid_flags,
+    noise_flags,
 )
 # The streamed solver's steps: for a table or a few groups, and for each of very many.
 _FINAL_STEPS, _HASTY_STEPS = 100, 5
@@ -61,6 +62,10 @@ class Joint(NamedTuple):
     shared: Array  # (p,)
     #: What the other groups say of the shared parameters, as a curvature (groups, p, p).
     prior: Array
+    random: Array  # (p,)
+    #: With random parameters: the noise's variance, and the rows that each group has to spare.
+    variance: float | None = None
+    spare: Array | None = None
 
 
 class Examined(NamedTuple):
@@ -141,12 +146,12 @@ def examine(
         )
         here = here.moved(optimum.params)
     totals = Totals.of(spec, here, samples.stream)
-    shared = joint.shared if joint else np.zeros(len(spec.start), bool)
+    shared, random = (joint.shared, joint.random) if joint else np.zeros((2, len(spec.start)), bool)
     if joint:
         optimum = optimum._replace(is_short=stopped)
     cut_off = stopped & (optimum.is_short | spec.solver.descends)
-    fits, at_edge = _fits(spec, here, optimum, totals, shared, cut_off)
-    evidence = Evidence(spec, samples, route, optimum, here, fits, shared, at_edge, cut_off)
+    fits, at_edge = _fits(spec, here, optimum, totals, joint, cut_off)
+    evidence = Evidence(spec, samples, route, optimum, here, fits, shared, random, at_edge, cut_off)
     flags = [flag for check in _CHECKS for flag in check(evidence)]
     return Examined(groups, fits, flags, totals.outliers, Leftover.of(here))
 
@@ -156,23 +161,27 @@ def _fits(
     here: Residuals,
     optimum: Optimum,
     totals: Totals,
-    shared: Array,
+    joint: Joint | None,
     cut_off: Array,
 ) -> tuple[Fits, Array]:
     """Also gives the parameters that a row holds at the edge of the formula's domain."""
     curve, uncertainty, batch = spec.curve, optimum.uncertainty, here.problem.batch
     spare = totals.n_rows - optimum.rank * 1.0
-    if shared.any():  # Each group pays an equal part of their degrees of freedom.
-        spare += (shared & ~np.isnan(uncertainty.stderr)).sum(axis=1) * (1 - 1 / len(batch))
+    if joint and joint.spare is not None:
+        spare = joint.spare
+    elif joint:  # Each group pays an equal part of the shared parameters' degrees of freedom.
+        spare += (joint.shared & ~np.isnan(uncertainty.stderr)).sum(axis=1) * (1 - 1 / len(batch))
     if not spec.variance_known:
         rounding = _ROUNDING_SHARE * here.working.rounding_cost / batch.sizes
-        found = noise_variance(here.loss, totals, spare, rounding, pooled=bool(shared.any()))
-        uncertainty = uncertainty.estimated(*found)
+        variance, dof = noise_variance(here.loss, totals, spare, rounding, pooled=joint is not None)
+        if joint and joint.variance:
+            variance = np.full(len(batch), joint.variance)
+        uncertainty = uncertainty.estimated(variance, dof)
     if (at_edge := held_at_edge(here, uncertainty)).any():
         uncertainty = replace(uncertainty, held=uncertainty.held | at_edge)
     quality = Quality.of(spec, here, totals, spare, uncertainty.variance)
     # Linear intervals are exact for a linear model, and nearly so for very many rows.
     bounded = np.isfinite(curve.lower).any() or np.isfinite(curve.upper).any()
     exact = curve.linear.all() and not (spec.loss.is_likelihood or bounded)
-    has_profile = ~cut_off & (totals.n_rows <= SAMPLE_ROWS) & (not (exact or shared.any()))
+    has_profile = ~cut_off & (totals.n_rows <= SAMPLE_ROWS) & (not (exact or joint))
     return Fits(optimum.params, batch.ranges, uncertainty, quality, has_profile), at_edge

@@ -119,6 +119,7 @@ class FormulaFit:
         if self.spec.variance_known:
             columns += [(self.spec.loss.statistic[0], quality.goodness), ("dof", quality.spare)]
             columns.append(("p_value", quality.p_value))
+        columns += self.spec.loss.described(quality.of_noise).items()
         if not np.isnan(quality.lack_of_fit.p).all():
             columns.append(("lack_of_fit_p", quality.lack_of_fit.p))
         return columns
@@ -135,6 +136,11 @@ class FormulaFit:
             records.append(record)
         return pd.DataFrame(records)
 
+    @property
+    def curves(self) -> Fits:
+        """The fits by which new rows are predicted."""
+        return self.fits
+
     def groups_of(self, frame: pd.DataFrame) -> Array:
         """Each new row's group, or −1."""
         return np.zeros(len(frame), np.intp)
@@ -145,14 +151,16 @@ class FormulaFit:
 
     def forecast(self, frame: pd.DataFrame) -> Forecast:
         x = matrix(frame, self.spec.curve.columns).T
-        return Forecast(self.spec, self.fits, self.groups_of(frame), x)
+        return Forecast(self.spec, self.curves, self.groups_of(frame), x)
 
     def forecast_findings(self, forecast: Forecast) -> list[Finding]:
         """A warning for each column that goes beyond the range that was fitted."""
         findings = []
         for position, (name, rows) in enumerate(forecast.beyond_range().items()):
             if rows.any():
-                low, high = map(number, self.fits.ranges[forecast.groups[rows.argmax()], position])
+                low, high = map(
+                    number, self.curves.ranges[forecast.groups[rows.argmax()], position]
+                )
                 span = (
                     f"that was fitted ({low} to {high})" if len(self.fits) == 1 else "of its group"
                 )

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from steadfit.core.compute.threads import threads
 from steadfit.core.data.cells import matrix
@@ -78,7 +79,9 @@ def naming(spec: Specification, confounded: Array, inputs: FitInputs) -> list[Fi
 
 def _samples(spec: Specification, table: Table, rows: Rows, seed: int) -> Samples:
     if spec.curve.pointwise or not table.in_memory:
-        return Samples.of_rows(rows, spec.curve, seed)
+        if spec.loss.streams:
+            return Samples.of_rows(rows, spec.curve, seed)
+        return Samples.of_batch(Observations(*rows.sample(rows.n_rows)).batch(), spec.curve, seed)
     batch, x = (
         Observations(*rows.sample(rows.n_rows)).batch(),
         matrix(table.head, spec.curve.columns),
@@ -102,13 +105,18 @@ def _left_out(spec: Specification, table: Table, rows: Rows) -> list[Finding]:
         return []
     columns, complete = spec.needed_columns, rows.n_rows
     if table.in_memory:
-        empty = np.isnan(matrix(table.head, columns))
+        empty = np.column_stack([_is_empty(table.head[name]) for name in columns])
         columns = [name for name, cells in zip(columns, empty.T, strict=True) if cells.any()]
         if complete := int((~empty.any(axis=1)).sum()):
             require_weight(rows.n_rows)
     elif spec.noise.weight:
         columns = [*columns, spec.noise.weight]
     return rows_left_out(rows.n_read, complete, columns)
+
+
+def _is_empty(column: pd.Series) -> Array:
+    blank = column.dtype.kind == "O" and column.astype(str).str.strip().eq("").to_numpy(bool)
+    return column.isna().to_numpy() | blank
 
 
 def _require_enough_rows(spec: Specification, n_rows: int) -> None:
@@ -124,7 +132,7 @@ def _require_enough_rows(spec: Specification, n_rows: int) -> None:
 def _undefined(spec: Specification, trial: Trial, table: Table) -> SteadfitError:
     """The refusal of a formula that is not finite, naming a row where it is not."""
     batch, defined = trial.batch, np.isfinite(trial.fitted)
-    bad = np.flatnonzero(~(defined & np.isfinite(spec.loss.cost(trial))))
+    bad = np.flatnonzero(~(defined & np.isfinite(spec.loss.adapted(trial).cost(trial))))
     fault, when, advice = (
         "is not finite",
         "at the start",

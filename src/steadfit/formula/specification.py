@@ -22,6 +22,7 @@ from steadfit.formula.language.derivatives import gradient
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import Node, column, constant, evaluate, parameter
 from steadfit.formula.language.parsing import read_expression
+from steadfit.formula.noise.choices import NoiseSettings
 from steadfit.formula.noise.losses import Loss
 from steadfit.formula.solvers.reweighting import STEP_LIMIT
 from steadfit.formula.solvers.settings import Solver
@@ -36,6 +37,7 @@ class KnownNoise:
     sigma: str | float | None = None
     absolute: bool = True
     weight: str | None = None
+    kind: NoiseSettings = field(default_factory=NoiseSettings)
 
     @property
     def columns(self) -> list[str]:
@@ -86,7 +88,12 @@ class Specification:
     def __post_init__(self) -> None:
         others = self.noise.sigma is not None, self.equation.transformed, self.solver.descends
         if reason := self.loss.conflict(*others):
-            raise SteadfitError(f"`loss={quoted(self.loss.name)}` {reason}.")
+            raise SteadfitError(f"{self.loss.title} {reason}.")
+        if self.loss.moves_rows and not self.curve.pointwise:
+            raise SteadfitError(
+                f"{self.loss.title} needs a curve that can be read at any place by itself, as a "
+                "formula's can, and not a rate equation or a function of whole columns."
+            )
 
     @property
     def variance_known(self) -> bool:
@@ -107,19 +114,24 @@ class Specification:
     def needed_columns(self) -> list[str]:
         """Those in which an empty cell leaves a row out."""
         sigma = [self.noise.sigma] if isinstance(self.noise.sigma, str) else []
-        return list(dict.fromkeys([self.observed, *self.curve.columns, *sigma]))
+        return list(dict.fromkeys([self.observed, *self.curve.columns, *sigma, *self.loss.columns]))
 
     def prepare(self, frame: pd.DataFrame, by_position: bool = False) -> Observations:
         """The usable rows. Their labels are their positions, or the index if that is numbers."""
-        x, observed = matrix(frame, self.curve.columns), numbers(frame[self.observed])
+        x = matrix(frame, self.curve.columns)
+        observed, aside = self.loss.read(frame, self.observed, x)
         weight = 1 / self.noise.sigmas(frame)
         if self.noise.weight is not None:
             weight = weight * np.sqrt(weights_of(frame[self.noise.weight]))
         usable = ~np.isnan(observed)
-        for unusable in (*map(np.isnan, x.T), *([~(weight > 0)] if np.ndim(weight) else [])):
+        for unusable in (
+            *map(np.isnan, [*x.T, *aside.T]),
+            *([~(weight > 0)] if np.ndim(weight) else []),
+        ):
             usable &= ~unusable
         y = self._on_left(self.equation.left, observed, x.T)
         if y is not observed:
+            aside = self.loss.turned(aside, self._slope(observed, x.T) > 0)
             undefined = usable & ~np.isfinite(y)
             self._refuse(frame, undefined, "the formula's left side is not defined there")
         refused, reason = self.loss.refusal(y)
@@ -131,7 +143,7 @@ class Specification:
             self._refuse(frame, flat, "its sigma cannot be carried through the left side there")
         numbered = not by_position and frame.index.dtype.kind == "i"
         labels = np.asarray(frame.index, np.int64) if numbered else np.arange(len(y))
-        rows = Observations(x, y, np.broadcast_to(weight, len(y)), labels)
+        rows = Observations(x, y, np.broadcast_to(weight, len(y)), labels, aside)
         return rows if usable.all() else rows.take(usable)
 
     def check_sizes(self, batch: Batch) -> None:
@@ -150,8 +162,11 @@ class Specification:
 
     def stretch(self, target: Array, x: Array) -> Array:
         """How much the left side magnifies a small change in the target."""
+        return np.abs(self._slope(target, x))
+
+    def _slope(self, target: Array, x: Array) -> Array:
         (slope,) = gradient(self.equation.left, [column(self.equation.target)])
-        return np.abs(self._on_left(slope, target, x)) * np.ones_like(target)
+        return self._on_left(slope, target, x) * np.ones_like(target)
 
     def quantity(self, text: str) -> Node:
         """A derived quantity, such as "log(2)*tau", as an expression of the free parameters."""

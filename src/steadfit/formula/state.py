@@ -20,6 +20,7 @@ from steadfit.formula.inference.goodness import Quality
 from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.inference.uncertainty import Uncertainty
 from steadfit.formula.language.equation import linear_equation, written_equation
+from steadfit.formula.noise.choices import NoiseSettings
 from steadfit.formula.result import USUAL_LEVEL, FormulaFit
 from steadfit.formula.solvers.settings import Solver
 from steadfit.formula.specification import KnownNoise, Specification
@@ -41,6 +42,7 @@ def fit_state(fit: FormulaFit, formula: Any) -> State:
         **{name: getattr(fits.uncertainty, name) for name in (*_ERRORS, "held")},
         **{name: getattr(quality, name).astype(float) for name in _QUALITY},
         "lack_of_fit": np.column_stack(quality.lack_of_fit).astype(float),
+        "of_noise": quality.of_noise,
         "has_profile": fits.has_profile,
         "intervals": fit.profile_ends(USUAL_LEVEL),
         "outliers": [label if isinstance(label, int) else str(label) for label in fit.outliers],
@@ -53,7 +55,7 @@ def rows_state(batch: Batch | None) -> State | None:
     """The rows, which only a pickle holds."""
     if batch is None:
         return None
-    names = ("x", "y", "weight", "edges", "labels", "places")
+    names = ("x", "y", "weight", "edges", "labels", "places", "aside")
     return {name: getattr(batch, name) for name in names} | {"context": rows_state(batch.context)}
 
 
@@ -64,13 +66,18 @@ def fit_from(state: State, spec: Specification) -> dict[str, Any]:
     def array(name: str, axes: str = "", kind: str = "f") -> Array:
         return checked_array(state[name], (len(state["params"]), *map(lengths.get, axes)), kind)
 
+    state = {"of_noise": np.empty((len(state["params"]), 0))} | state
     errors = {name: array(name, axes) for name, axes in _ERRORS.items()}
     quality = {name: array(name) for name in _QUALITY}
     fits = Fits(
         array("params", "p"),
         array("ranges", "c2"),
         Uncertainty(**errors, held=array("held", "p", "b")),
-        Quality(**quality, lack_of_fit=FTest(*array("lack_of_fit", "4").T)),
+        Quality(
+            **quality,
+            lack_of_fit=FTest(*array("lack_of_fit", "4").T),
+            of_noise=array("of_noise", "k"),
+        ),
         array("has_profile", kind="b"),
     )
     return {
@@ -97,7 +104,9 @@ def _rows_from(state: State | None) -> Batch | None:
     if edges[0] != 0 or edges[-1] != len(y) or (np.diff(edges) <= 0).any():
         raise ValueError("the rows do not match their groups")
     batch = Batch.of(x, y, weight, edges, state["labels"])
-    return replace(batch, context=_rows_from(state["context"]), places=state["places"])
+    return replace(
+        batch, context=_rows_from(state["context"]), places=state["places"], aside=state["aside"]
+    )
 
 
 def _specification_state(spec: Specification, formula: Any) -> State:
@@ -115,6 +124,9 @@ def _specification_state(spec: Specification, formula: Any) -> State:
         **({"as_tuple": spec.signature.as_tuple} if spec.signature else {}),
         "loss": spec.loss.name,
         "noise": {"sigma": noise.sigma, "absolute": noise.absolute, "weight": noise.weight},
+        "kind_of_noise": {
+            name: getattr(noise.kind, name) for name in ("x_sigma", "correlation", "censored")
+        },
         "solver": {
             name: getattr(solver, name)
             for name in ("name", "search", "max_steps", "learning_rate", "target_mape")
@@ -134,5 +146,8 @@ def specification_from(state: State, derived: Any) -> Specification:
     if (list(equation.parameters), list(equation.columns)) != (state["parameters"], columns):
         raise ValueError("the formula does not match its parameters")
     settings = {name: state[name] for name in ("start", "bounds", "fixed", "loss")}
-    settings |= {"noise": KnownNoise(**state["noise"]), "solver": Solver(**state["solver"])}
+    settings |= {
+        "noise": KnownNoise(**state["noise"], kind=NoiseSettings(**state.get("kind_of_noise", {}))),
+        "solver": Solver(**state["solver"]),
+    }
     return specify(equation, state["observed"], **settings, derived=derived, signature=signature)

@@ -11,6 +11,7 @@ from steadfit.core.text import number, printable
 from steadfit.formula.inference.fits import Quantity
 from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.inference.shape_measures import shape_quantities
+from steadfit.formula.noise.losses import SQUARED
 from steadfit.formula.result import PERCENTILES, USUAL_LEVEL, FormulaFit
 from steadfit.formula.specification import Specification
 
@@ -75,7 +76,7 @@ def _measures(fit: FormulaFit) -> dict[str, Any]:
         "rmse": math.sqrt(quality.rss[0] / quality.n_rows[0]),
         "mape": quality.mape[0],
         **{f"percentile_{p}": error for p, error in zip(PERCENTILES, fit.percentiles, strict=True)},
-        **quality.criteria(spec.variance_known),
+        **quality.criteria(spec),
         "p_value": quality.p_value[0],
         "n_outliers": int(quality.n_outliers[0]),
         "outliers": fit.outliers,
@@ -83,6 +84,7 @@ def _measures(fit: FormulaFit) -> dict[str, Any]:
     if spec.variance_known:
         measures[spec.loss.statistic[0]] = quality.goodness[0]
     measures |= spec.loss.figures(quality.noise[0])
+    measures |= {name: values[0] for name, values in spec.loss.described(quality.of_noise).items()}
     if len(fit.history):
         measures["steps"] = len(fit.history) - 1
     return measures
@@ -146,7 +148,7 @@ def _facts(fit: FormulaFit, measures: Mapping[str, Any]) -> dict[str, Cell]:
     }
     if not math.isnan(measures["aic"]):
         facts |= {"AIC": f"{measures['aic']:,.1f}", "BIC": f"{measures['bic']:,.1f}"}
-    if not spec.loss.is_plain:
+    if spec.loss.name != SQUARED.name:
         facts["loss"] = spec.loss.name
     if statistic in measures:
         facts |= {

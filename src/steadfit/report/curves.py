@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 
 from steadfit.core.data.cells import numbers
+from steadfit.core.data.censoring import ABOVE, BELOW
 from steadfit.formula.curves.batch import Batch
 from steadfit.report.drawing import dots, rings
 from steadfit.report.readings import Readings
@@ -93,6 +94,14 @@ def draw_readings(
     axes: Axes, x: np.ndarray, readings: Readings, color: str = INK, crowd: int = 0
 ) -> None:
     """The readings. Replicates get their mean and its standard error, and known noise its σ."""
+    if readings.sides.any():
+        mark_bounds(axes, x, readings.y, readings.sides, color)
+        exact = np.flatnonzero(readings.sides == 0)
+        x, readings = x[exact], readings.take(exact)
+    if len(x) <= _MOST_BARS and readings.x_sigma.shape[1] == 1:
+        axes.errorbar(
+            x, readings.y, xerr=readings.x_sigma.iloc[:, 0], fmt="none", color=color, elinewidth=1
+        )
     y = readings.y
     sets = pd.Series(y).groupby(x).agg(["mean", "sem", "count"])
     bar_style: dict[str, Any] = {"color": color, "fmt": "o", "markersize": 4, "elinewidth": 1}
@@ -106,6 +115,15 @@ def draw_readings(
     else:
         dots(axes, x, y, color, crowd, label="readings")
     mark_outliers(axes, x, y, readings)
+
+
+def mark_bounds(axes: Axes, x: np.ndarray, y: np.ndarray, sides: np.ndarray, color: str) -> None:
+    """Each censored reading as an open triangle at its limit, pointing to where the truth lies."""
+    for side, marker, text in [(BELOW, "v", "below a limit"), (ABOVE, "^", "above a limit")]:
+        if (own := sides == side).any():
+            axes.plot(
+                x[own], y[own], marker, color=color, fillstyle="none", markersize=5, label=text
+            )
 
 
 def mark_outliers(axes: Axes, x: np.ndarray, y: np.ndarray, readings: Readings) -> None:

@@ -13,7 +13,14 @@ from steadfit.formula.curves.batch import Batch
 from steadfit.formula.inference.shape_measures import peaks_of
 from steadfit.formula.language.expression import evaluate
 from steadfit.report import drawing
-from steadfit.report.curves import Trace, draw_curve, draw_readings, mark_outliers, reading_scale
+from steadfit.report.curves import (
+    Trace,
+    draw_curve,
+    draw_readings,
+    mark_bounds,
+    mark_outliers,
+    reading_scale,
+)
 from steadfit.report.drawing import FULL, HALF, Plot, canvas, dots, legend_above, sampling_note
 from steadfit.report.readings import Readings
 from steadfit.report.scales import Scale
@@ -143,7 +150,8 @@ def residual_plot(model: Any, readings: Readings) -> Plot:
     else:
         x, name = np.arange(len(shown)) + 1, "row"
     axes.axhline(0, color=BLUE, linewidth=1.2)
-    dots(axes, x, shown.residuals)
+    dots(axes, x[shown.sides == 0], shown.residuals[shown.sides == 0])
+    mark_bounds(axes, x, shown.residuals, shown.sides, MUTED)
     mark_outliers(axes, x, shown.residuals, shown)
     axes.set(xlabel=name, ylabel=shown.residual_label)
     caption = (

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from steadfit.core.data.cells import numbers
+from steadfit.core.data.censoring import censored_numbers
 from steadfit.formula.language.expression import evaluate
+from steadfit.formula.noise.losses import Loss
 from steadfit.formula.specification import Specification
 from steadfit.report.drawing import shown_rows
 from steadfit.report.style import label
@@ -25,6 +27,10 @@ class Readings:
     #: Each reading's own standard deviation, or NaN.
     sigma: np.ndarray
     outlying: np.ndarray
+    #: −1 or 1 for a reading that is only known to lie below or above `y`, and else 0.
+    sides: np.ndarray
+    #: Each reading's standard deviation along each column that has one.
+    x_sigma: pd.DataFrame
     residual_label: str
     #: Those columns for every row of the table, fitted or not.
     whole: pd.DataFrame
@@ -35,18 +41,28 @@ class Readings:
         spec = model.fitted.spec
         if table is None or (y is None and spec.observed not in table.columns):
             return None
-        y = numbers(table[spec.observed]) if y is None else y
+        column = table[spec.observed] if y is None else pd.Series(y)
+        y, sides = censored_numbers(column, spec.noise.kind.censored or {})
         frame = model.select_inputs(table)
         predicted = np.asarray(model.predict(table), float)
         sigma = np.full(len(y), spec.noise.of_new_rows(frame))
         with np.errstate(all="ignore"):
-            residuals, text = _residuals(spec, frame, y, predicted, sigma)
+            residuals, text = _residuals(
+                spec, _loss_by_row(model, frame), frame, y, predicted, sigma
+            )
             if spec.noise.weight in table.columns:
                 residuals = residuals * np.sqrt(numbers(table[spec.noise.weight]))
                 text = f"weighted {text}"
         known_sigma = sigma if spec.noise.absolute else np.full(len(y), np.nan)
         outlying = table.index.isin(model.outliers_)
-        whole = cls(frame, y, predicted, residuals, known_sigma, outlying, text, frame)
+        given = spec.noise.kind.x_sigma.items()
+        x_sigma = {
+            name: table.get(one, np.nan) if isinstance(one, str) else one for name, one in given
+        }
+        along = pd.DataFrame(x_sigma, index=table.index, dtype=float)
+        whole = cls(
+            frame, y, predicted, residuals, known_sigma, outlying, sides, along, text, frame
+        )
         complete = frame[list(spec.curve.columns)].notna().all(axis=1).to_numpy()
         return whole.take(np.flatnonzero(np.isfinite(y) & complete))
 
@@ -65,14 +81,22 @@ class Readings:
             residuals=self.residuals[rows],
             sigma=self.sigma[rows],
             outlying=self.outlying[rows],
+            sides=self.sides[rows],
+            x_sigma=self.x_sigma.take(rows),
         )
 
     def shown(self) -> Self:
         return self.take(shown_rows(self.y, self.residuals))
 
 
+def _loss_by_row(model: Any, frame: pd.DataFrame) -> Loss:
+    fit = model.fitted
+    return fit.spec.loss.having(fit.curves.quality.of_noise[fit.groups_of(frame)])
+
+
 def _residuals(
     spec: Specification,
+    loss: Loss,
     frame: pd.DataFrame,
     y: np.ndarray,
     predicted: np.ndarray,
@@ -89,4 +113,4 @@ def _residuals(
             for side in (y, predicted)
         )
         return seen - fitted, f"residual of {label(re.split('[=~]', equation.text)[0].strip())}"
-    return spec.loss.drawn(y - predicted, predicted)
+    return loss.drawn(y - predicted, predicted)

@@ -31,8 +31,9 @@ class Evidence:
     #: On the large sample.
     residuals: Residuals
     fits: Fits
-    #: The parameters (p,) that have one value in all groups.
+    #: The parameters (p,) that have one value in all groups, and those drawn from a population.
     shared: Array
+    random: Array
     #: The parameters (groups, p) that a row holds at the edge of the formula's domain.
     at_edge: Array
     #: The groups whose solver was cut off short of a minimum, and whose fit says little.
@@ -74,6 +75,12 @@ def improbable(chances: Array, level: float, wording: Wording) -> Iterator[Flag]
     """A flag for each group whose p-value is below the level."""
     for group in np.argwhere(chances < level):
         yield _flag(group, wording)._replace(chance=chances[group[0]], level=level)
+
+
+def noise_flags(evidence: Evidence) -> Iterator[Flag]:
+    """What the loss itself has to say."""
+    for hit, wording in evidence.residuals.loss.remarks(evidence.residuals.trial):
+        yield from flagged(hit, wording)
 
 
 def _flag(groups: Array, wording: Wording) -> Flag:

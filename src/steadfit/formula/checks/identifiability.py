@@ -96,9 +96,10 @@ def _unbounded(evidence: Evidence) -> Array:
     fits, shared = evidence.fits, evidence.shared
     sizes = natural_sizes(evidence.spec.curve, fits.params, fits.ranges)
     loose = (evidence.half_widths > _LOOSE * sizes) & ~evidence.cut_off[:, None]
+    loose &= ~evidence.random  # The population sets a limit where a group's rows do not.
     unbounded = loose & (fits.uncertainty.stderr > _HOPELESS * sizes)
     if evidence.samples.stream is None and loose.any():
-        profile = Profile.of(evidence.residuals, fits.uncertainty, shared)
+        profile = Profile.of(evidence.residuals, fits.uncertainty, shared | evidence.random)
         for index in np.flatnonzero(loose.any(axis=0) & ~shared):
             groups = np.flatnonzero(loose[:, index])
             unbounded[groups, index] = profile.is_open(int(index), groups, LEVEL)

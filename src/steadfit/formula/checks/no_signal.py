@@ -27,7 +27,7 @@ _REGULAR = 3  # How much the errors may grow on the way to a constant, if it is 
 
 def signal_flags(evidence: Evidence) -> Iterator[Flag]:
     curve, here = evidence.spec.curve, evidence.residuals
-    if curve.linear.all() or not curve.columns:
+    if curve.linear.all() or not curve.columns or evidence.random.any():
         return
     n_rows, (cost, _, constant_cost, _) = here.problem.batch.sizes, here.tamed_squares
     spare = n_rows - (evidence.fits.quality.n_rows - evidence.fits.quality.spare)

@@ -18,7 +18,7 @@ from steadfit.formula.checks.evidence import Evidence, Flag, improbable
 from steadfit.formula.checks.uneven_noise import Unevenness, uneven_flags
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Trial
-from steadfit.formula.search.samples import thinned
+from steadfit.formula.search.samples import kept_rows, thinned
 from steadfit.formula.search.strategy import THOROUGH_GROUPS
 from steadfit.formula.solvers.residuals import Residuals, Signs
 
@@ -30,6 +30,7 @@ _FAINT = 0.02  # Of the largest noise. In a tail below this, the curve is no gui
 _CORRELATED = 0.15  # Neighbours that are less alike than this hardly change an error.
 _FAST_WAVE, _FAST_SCORE = 0.3, 5.0  # The same for a wave of a few rows, and its normal score.
 _MOST_WAVES = 3
+_EXPLAINED, _SWINGS = 3.2, 6  # Drift leaves a lower normal score, and swings at least so often.
 # The serial, slow and growth scores that lead to a careful test, and the rows below which they
 # cannot tell. Among many groups, a faint finding is put down to chance unless it is common, so
 # there the scores are first tried with a margin.
@@ -55,13 +56,13 @@ def pattern_flags(evidence: Evidence) -> Iterator[Flag]:
         )
     for position, rows in evidence.samples.close_ups().items():
         close = Residuals(here.problem.on(rows), here.loss, Trial(curve, rows, here.params))
-        misses = close.tamed.weighted(close.tamed.y - close.trial.fitted)
+        misses = close.tamed.weighted(close.tamed.y - close.seen)
         signs = Signs.of(rows, misses, close.trial.fitted, rows.along(position))
         chances[position] = np.fmin(chances[position], _chance(signs, rows.sizes, poor))
     least = np.where(judged, chances.min(axis=0), 1) * (len(chances) if len(chances) > 2 else 1)
     share = np.sqrt(cost / constant_cost)
     if least.min() < _CHANCE:
-        yield from _worded(curve.columns, least, chances.argmin(axis=0), share)
+        yield from _worded(curve.columns, least, chances.argmin(axis=0), share, _is_drift(here))
     if gain.any():
         yield from uneven_flags(np.where(least < _CHANCE, 0, gain), excess)
 
@@ -82,10 +83,11 @@ def _examined(
     here: Residuals, root: Array, poor: Array, growing: Array
 ) -> tuple[Array, Array, Array]:
     """Each group's chances along and across the columns, and how uneven its noise is."""
-    curve, batch = here.problem.curve, here.tamed.select(here.loss.nearly_normal(here.trial))
-    if len(batch.x) > _MANY_COLUMNS:
-        batch = thinned(batch, _NEIGHBOUR_ROWS, 0)
-    fitted, *slopes = curve.derivatives(here.params, batch)
+    whole, kept = here.tamed, here.loss.nearly_normal(here.trial)
+    if len(whole.x) > _MANY_COLUMNS:
+        kept &= kept_rows(whole, _NEIGHBOUR_ROWS, 0)
+    batch = whole.select(kept)
+    fitted, *slopes = Trial(here.problem.curve, whole, here.params).derivatives[:, kept]
     jacobian = batch.weighted(np.reshape(slopes, (len(slopes), batch.n_rows))).T
     misses = batch.weighted(batch.y - fitted)
     misses /= batch.per_row(batch.largest(np.abs(misses)))
@@ -180,7 +182,25 @@ def _neighbour_chance(batch: Batch, misses: Array) -> Array:
     return np.where(likeness > _CORRELATED, special.ndtr(-total / np.sqrt(squares)), 1)
 
 
-def _worded(columns: Sequence[str], chances: Array, along: Array, share: Array) -> Iterator[Flag]:
+def _is_drift(here: Residuals) -> Array:
+    """Whether neighbours' noise would explain the pattern: it fades as an autoregression's does."""
+    batch, signs = here.problem.batch, here.signs
+    if not here.loss.shows_scatter or here.loss.is_likelihood:
+        return np.zeros(len(batch), bool)
+    rows, fitted = batch.along(0), here.trial.fitted
+    misses = here.weighted[rows]
+    new = misses - batch.per_row(signs.serial) * np.roll(misses, 1)
+    new[batch.edges[:-1]] = 0
+    left = Signs.of(batch, new, fitted[rows], slice(None))
+    unexplained = np.maximum(np.abs(left.serial), np.abs(left.second)) * np.sqrt(batch.sizes)
+    # A smooth misfit leaves neighbours all but equal, and no noise that could drift.
+    swings = (1 - signs.serial) * batch.sizes
+    return (signs.serial > _CORRELATED) & (unexplained < _EXPLAINED) & (swings > _SWINGS)
+
+
+def _worded(
+    columns: Sequence[str], chances: Array, along: Array, share: Array, drifts: Array
+) -> Iterator[Flag]:
     def seen(group: int) -> str:
         names = columns[along[group] : along[group] + 1]
         way = f"along {listed(names)}" if names else f"across {listed(columns)}"
@@ -194,11 +214,12 @@ def _worded(columns: Sequence[str], chances: Array, along: Array, share: Array) 
         )
 
     def clear(group: int) -> Finding:
+        drift = " It looks like drift, which `correlation='ar1'` allows for." * int(drifts[group])
         return warning(
             "residual_pattern",
             f"{seen(group)}: the formula misses part of the shape, or neighbouring rows share "
             "their noise, and the errors are too small. Look at the residuals "
-            "(`report.write_page`), and add what is missing.",
+            f"(`report.write_page`), and add what is missing.{drift}",
         )
 
     yield from improbable(np.where(share < _SLIGHT, chances, 1), _CHANCE, slight)

@@ -32,7 +32,7 @@ def rival_flags(evidence: Evidence) -> Iterator[Flag]:
     determined = ~np.any(evidence.fits.uncertainty.confounded, axis=1)
     rivals = _Rivals(evidence, params, cost)
     leading, swapping = set[int](), np.zeros(len(params), bool)
-    if not evidence.shared.any():
+    if not (evidence.shared | evidence.random).any():
         for lead, groups, moved in Equivalents.of(working).alternatives(params, cost):
             swapping[groups] |= bool(lead)
             leading.update(lead if len(groups) else ())

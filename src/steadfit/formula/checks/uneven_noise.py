@@ -62,7 +62,7 @@ def uneven_flags(gain: Array, excess: Array) -> Iterator[Flag]:
     # The best of a few fixed alternatives passes a likelihood ratio about a tenth as often as
     # Markov's bound on one of them allows.
     chances, material = 0.1 * np.exp(-gain / 2), excess > _MATERIAL
-    advice = "Use `loss='relative'` or `loss='poisson'`, or give `sigma=`."
+    advice = "Use `loss='auto'`, which finds how, or give `sigma=`."
 
     def worded(group: int) -> Finding:
         return warning(

@@ -20,12 +20,14 @@ class Observations(NamedTuple):
     y: Array  # (n,), on the scale of the formula's left side
     weight: Array  # (n,): what multiplies each residual, such as 1/σ
     label: Array  # (n,): a whole number that says which row of the table it is
+    aside: Array  # (n, k): what else the loss must know of it
 
     def take(self, rows: Array) -> "Observations":
         return Observations(*(values[rows] for values in self))
 
     def batch(self, edges: Array | None = None) -> "Batch":
-        return Batch.of(self.x.T, self.y, self.weight, edges, self.label)
+        batch = Batch.of(self.x.T, self.y, self.weight, edges, self.label)
+        return replace(batch, aside=self.aside.T) if self.aside.size else batch
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,11 @@ class Batch:
     #: its group each fitted row stands.
     context: "Batch | None" = None
     places: Array | None = None  # (n,)
+    aside: Array = field(default_factory=lambda: np.empty((0, 0)))  # (k, n)
+    #: For rows whose noise is correlated: the curve at a row counts less `carry` times the curve
+    #: at the row that lies `back` rows before it. `y` already has that taken off.
+    back: Array | None = None
+    carry: Array | None = None
     _orders: dict[int, Array | slice] = field(default_factory=dict, repr=False)
 
     @classmethod
@@ -67,7 +74,8 @@ class Batch:
 
     def observations(self) -> Observations:
         labels = np.arange(self.n_rows) if self.labels is None else self.labels
-        return Observations(self.x.T, self.y, self.weighted(np.ones(self.n_rows)), labels)
+        aside = self.aside.T.reshape(self.n_rows, len(self.aside))
+        return Observations(self.x.T, self.y, self.weighted(np.ones(self.n_rows)), labels, aside)
 
     def __len__(self) -> int:
         """The number of groups."""
@@ -115,6 +123,17 @@ class Batch:
     def reweighted(self, weight: Array | None) -> "Batch":
         return replace(self, weight=None if weight is None else np.ascontiguousarray(weight, float))
 
+    def filtered(self, values: Array) -> Array:
+        """Values along the rows, each less what it carries over from its predecessor."""
+        if self.back is None or self.carry is None:
+            return values
+        return values - self.carry * values[..., np.arange(self.n_rows) - self.back]
+
+    def shifted(self, shifts: Array, y: Array, weight: Array) -> "Batch":
+        """The rows moved along the columns. They keep the order of their own places."""
+        orders = {position: self.along(position) for position in range(len(self.x))}
+        return replace(self, x=self.x + shifts, y=y, weight=weight, _orders=orders)
+
     def rows_of(self, groups: Array) -> Array:
         """The numbers of these groups' rows."""
         sizes = self.sizes[groups]
@@ -132,18 +151,20 @@ class Batch:
         return self._only(rows, np.append(0, self.sizes[groups].cumsum()), context)
 
     def select(self, kept: Array) -> "Batch":
-        """The same groups with only the rows that are marked, at least one of each."""
+        """The same groups with only the rows that are marked, or else with their first."""
         if kept.all():
             return self
+        kept[self.edges[:-1]] |= ~self.largest(kept)
         return self._only(kept, np.append(0, kept.cumsum())[self.edges], self.context)
 
     def _only(self, rows: Array | slice, edges: Array, context: "Batch | None") -> "Batch":
-        weight, labels, places = (
+        weight, labels, places, back, carry = (
             None if values is None else values[rows]
-            for values in (self.weight, self.labels, self.places)
+            for values in (self.weight, self.labels, self.places, self.back, self.carry)
         )
         x = np.ascontiguousarray(self.x[:, rows])
-        return Batch(x, self.y[rows], weight, edges, labels, context, places)
+        aside = self.aside[:, rows] if len(self.aside) else self.aside
+        return Batch(x, self.y[rows], weight, edges, labels, context, places, aside, back, carry)
 
     def within(self, x: Array, owners: Array) -> "Batch":
         """The batch with a context: the table's columns (N, columns) and each row's group, or −1.

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import compress
 from typing import Literal
@@ -11,13 +12,15 @@ import numpy as np
 
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.callbacks import called_sums
 from steadfit.formula.curves.passes import Pass, run_each
 from steadfit.formula.curves.tape import Tape, record
 from steadfit.formula.language.derivatives import gradient
-from steadfit.formula.language.expression import ONE, Node, column, linear_parameters
+from steadfit.formula.language.expression import ONE, Node, column, linear_parameters, substitute
 
 # The null character keeps these apart from the user's columns.
 OBSERVED, WEIGHT = column("\0y"), column("\0weight")
+_CARRY = column("\0carry")
 
 
 class Curve(ABC):
@@ -60,6 +63,19 @@ class Curve(ABC):
     @abstractmethod
     def sums(self, batch: Batch, linear_only: bool) -> Pass:
         """The pass that sums the products of the weighted residual and derivatives."""
+
+    def filtered_sums(self, batch: Batch, linear_only: bool) -> Pass:
+        """The same for a batch whose rows carry a part of their predecessors."""
+        by = np.append(0, 1 + self.solved_for(linear_only))
+
+        def rows(params: Array, group: int) -> Array:
+            return Trial(self, batch.take(np.array([group])), params[None]).derivatives[by]
+
+        return called_sums(rows, batch, len(self.parameters))
+
+    def solved_for(self, linear_only: bool) -> Array:
+        """The parameters that a pass has derivatives by, in its order."""
+        return self.order[: self.linear.sum()] if linear_only else self.order
 
     def informed_by(self, batch: Batch, start: Array) -> "Curve":
         """The same curve, with what can only be learned of it by trials on one group's rows."""
@@ -110,12 +126,26 @@ class TapeCurve(Curve):
         return self._rows(self.parameters, params, batch)
 
     def sums(self, batch: Batch, linear_only: bool) -> Pass:
-        order = self.order[: self.linear.sum()] if linear_only else self.order
-        by = tuple(self.parameters[i] for i in order)
+        by = tuple(self.parameters[i] for i in self.solved_for(linear_only))
         weights = [] if batch.weight is None else [batch.weight]
         output: _Output = "weighted" if weights else "residual"
         tape = _tape(self.expression, self.parameters, self.columns, by, output)
         return tape.bind([*batch.x, batch.y, *weights], summed=True)
+
+    def filtered_sums(self, batch: Batch, linear_only: bool) -> Pass:
+        """That is an expression too, of each row's columns and its predecessor's."""
+        assert batch.back is not None and batch.carry is not None
+        names = [f"\0before {name}" for name in self.columns]
+        before = substitute(
+            self.expression, dict(zip(map(column, self.columns), map(column, names), strict=True))
+        )
+        twice = copy(self)
+        twice.expression, twice.columns = (
+            self.expression - _CARRY * before,
+            (*self.columns, *names, _CARRY.name),
+        )
+        x = np.vstack([batch.x, batch.x[:, np.arange(batch.n_rows) - batch.back], batch.carry])
+        return twice.sums(replace(batch, x=x), linear_only)
 
     def _rows(self, by: tuple[str, ...], params: Array, batch: Batch) -> Array:
         tape = _tape(self.expression, self.parameters, self.columns, by, "value")
@@ -138,7 +168,12 @@ class Trial:
 
     @cached_property
     def fitted(self) -> Array:
-        return self.curve.values(self.params, self.batch)
+        return self.batch.filtered(self.curve.values(self.params, self.batch))
+
+    @cached_property
+    def derivatives(self) -> Array:
+        """Shape (1 + p, n): the values, then the derivative by each parameter."""
+        return self.batch.filtered(self.curve.derivatives(self.params, self.batch))
 
     @cached_property
     def misses(self) -> Array:

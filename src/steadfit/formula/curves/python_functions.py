@@ -5,10 +5,8 @@ NumPy's elementary functions, that yields an expression, with exact derivatives 
 Any other function is called on the data, and differentiated numerically.
 """
 
-import ctypes
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -19,7 +17,9 @@ import numpy as np
 from steadfit.core.errors import SteadfitError
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.callbacks import called_sums
 from steadfit.formula.curves.curve import Curve
+from steadfit.formula.curves.passes import Pass
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import OPERATIONS, Node, apply, column, parameter
 
@@ -40,7 +40,6 @@ _CHANGE = 1e-5
 _STEP_TRIES = 8
 _FARTHEST = 10.0  # The longest step of a difference, in multiples of the start.
 _CLEAR_CHANGE = 1e-3  # Of the curve. Any function looks linear over a smaller change.
-_PASS = ctypes.CFUNCTYPE(None, *[ctypes.c_ssize_t] * 6)
 
 
 class _Symbol(np.lib.mixins.NDArrayOperatorsMixin):
@@ -166,30 +165,13 @@ class FunctionCurve(Curve):
     def derivatives(self, params: Array, batch: Batch) -> Array:
         return self._by_group(params, batch, range(len(self.parameters)))
 
-    @contextmanager
-    def sums(self, batch: Batch, linear_only: bool) -> Iterator[tuple[int, int]]:
-        by = self.order[: self.linear.sum()] if linear_only else self.order
-        errors: list[BaseException] = []
+    def sums(self, batch: Batch, linear_only: bool) -> Pass:
+        by = self.solved_for(linear_only)
 
-        def run(_: int, params: int, first: int, end: int, out: int, stride: int) -> None:
-            sums = _doubles(out, stride**2).reshape(stride, stride)[: len(by) + 1, : len(by) + 1]
-            sums[:] = np.nan
-            if errors:
-                return
-            try:
-                series = _Series.of(batch, batch.owners[first])
-                rows = self._rows(_doubles(params, len(self.parameters)), series, by)
-                with np.errstate(all="ignore"):
-                    rows[0] = batch.y[first:end] - rows[0]
-                    rows *= 1 if batch.weight is None else batch.weight[first:end]
-                    sums[:] = rows @ rows.T
-            except BaseException as error:  # It cannot pass through the compiled solver.
-                errors.append(error)
+        def rows(params: Array, group: int) -> Array:
+            return self._rows(params, _Series.of(batch, group), by)
 
-        callback = _PASS(run)
-        yield ctypes.cast(callback, ctypes.c_void_p).value or 0, 0
-        if errors:
-            raise errors[0]
+        return called_sums(rows, batch, len(self.parameters))
 
     def informed_by(self, batch: Batch, start: Array) -> "FunctionCurve":
         """Find the parameters that the function is linear in."""
@@ -306,7 +288,3 @@ class FunctionCurve(Curve):
                 f"it returned {result.dtype} of shape {result.shape}."
             )
         return np.broadcast_to(result.ravel(), n_rows).astype(float)[series.fitted]
-
-
-def _doubles(address: int, count: int) -> Array:
-    return np.ctypeslib.as_array((ctypes.c_double * count).from_address(address))

@@ -20,6 +20,8 @@ from steadfit.core.summary import Summary
 from steadfit.core.types import Array
 from steadfit.formula.groups.keys import Keys
 from steadfit.formula.groups.pipeline import Grouped, fit_each_group
+from steadfit.formula.groups.population import Population, variation_of
+from steadfit.formula.groups.random_effects import Variation
 from steadfit.formula.groups.result import GroupedFit
 from steadfit.formula.groups.summary import summarise_groups
 from steadfit.formula.inference.replicates import FTest
@@ -32,6 +34,7 @@ from steadfit.formula.specification import Specification, known_parameter
 from steadfit.formula.state import fit_from, specification_from
 
 _REFERENCE = "`reference=`"
+_OF_POPULATION = {"params": 1, "root": 2, "between": 1, "dof": 1}  # The axes of each.
 
 
 def fit_groups(
@@ -97,11 +100,14 @@ class GroupFits(FormulaModel):
         The column, or the columns, whose values tell the groups apart.
     shared : list of str, optional
         The parameters that take one value in all groups.
+    random : list of str, optional
+        The parameters whose values in the groups are drawn from a normal population. One that is
+        named as ``"log(ka)"``, or has a lower bound of zero, is normal in its logarithm.
     reference : key, optional
         The group that ratios compare with. By default, the first one fitted.
     start, bounds, fixed, loss, search, sigma, absolute_sigma : optional
         As in `FormulaRegressor`. Each holds for every group.
-    derived, intercept, max_steps, random_state, n_jobs : optional
+    x_sigma, correlation, censored, derived, intercept, max_steps, random_state, n_jobs : optional
         Likewise.
 
     Attributes
@@ -109,6 +115,10 @@ class GroupFits(FormulaModel):
     table : DataFrame
         A row for each group: its key, each parameter and derived quantity, their
         ``<name>_stderr``, ``rss``, and the codes of its warnings as ``findings``.
+    population, population_stderr : dict of float
+        With `random`, the population's value of each random and shared parameter, and its error.
+    between : dict of float
+        With `random`, each random parameter's standard deviation between groups.
     f_test_ : (f, df1, df2, p) or None
         With `shared`, the test against separate values.
     outliers_ : list
@@ -127,6 +137,7 @@ class GroupFits(FormulaModel):
         by: str | Sequence[str],
         *,
         shared: Sequence[str] | None = None,
+        random: Sequence[str] | None = None,
         reference: Any = None,
         start: Mapping[str, float] | None = None,
         bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
@@ -135,6 +146,9 @@ class GroupFits(FormulaModel):
         search: bool = True,
         sigma: Any = None,
         absolute_sigma: bool = True,
+        x_sigma: Any = None,
+        correlation: str | None = None,
+        censored: Mapping[str, str] | None = None,
         derived: Mapping[str, str] | None = None,
         intercept: bool = True,
         max_steps: int | None = None,
@@ -144,6 +158,7 @@ class GroupFits(FormulaModel):
         self.formula = formula
         self.by = by
         self.shared = shared
+        self.random = random
         self.reference = reference
         self.start = start
         self.bounds = bounds
@@ -152,6 +167,9 @@ class GroupFits(FormulaModel):
         self.search = search
         self.sigma = sigma
         self.absolute_sigma = absolute_sigma
+        self.x_sigma = x_sigma
+        self.correlation = correlation
+        self.censored = censored
         self.derived = derived
         self.intercept = intercept
         self.max_steps = max_steps
@@ -183,14 +201,14 @@ class GroupFits(FormulaModel):
         inputs, spec = self._specified(offered, y, sample_weight, solver)
         if not spec.curve.parameters:
             raise SteadfitError("Every parameter is fixed, so the groups have nothing to fit.")
-        shared = _shared_mask(spec, self.shared)
+        variation = self._variation(spec)
         used = list(dict.fromkeys([*spec.needed_columns, *spec.noise.columns]))
         frame = inputs.table.mapped(itemgetter(used)).collect()
         keys, codes = Keys.of(table.mapped(itemgetter(by)).collect(), by)
         if self.reference is not None:
             keys.position(self.reference, _REFERENCE)
         data, seed = Grouped(table, frame, keys, codes), seed_of(self.random_state)
-        fit, findings = fit_each_group(spec, data, shared, seed, self.n_jobs)
+        fit, findings = fit_each_group(spec, data, variation, seed, self.n_jobs)
         confounded = np.all(fit.fits.uncertainty.confounded[fit.fits.fitted], axis=0)
         named = naming(
             spec, confounded, replace(inputs, given=[n for n in inputs.given if n not in by])
@@ -263,9 +281,46 @@ class GroupFits(FormulaModel):
         check_level(level)
         return self._fit.ratio_table(self._reference(reference), level)
 
+    def potency(self, reference: Any = None, level: float = 0.95) -> pd.DataFrame:
+        """How many times as strong as the reference each group is, from parallel curves.
+
+        The groups must share every parameter but the one that scales the dose, such as ``ec50``.
+
+        Parameters
+        ----------
+        reference : key, optional
+            By default, the setting `reference`.
+        level : float
+            The level of the intervals.
+
+        Returns
+        -------
+        DataFrame
+            A row for each other group: the key, ``potency``, ``lower``, ``upper``, and
+            ``parallelism_p``, which is small if the curves are not parallel.
+        """
+        check_is_fitted(self)
+        check_level(level)
+        return self._fit.potency_table(self._reference(reference), level)
+
+    @property
+    def population(self) -> dict[str, float]:
+        check_is_fitted(self)
+        return {name: found.value for name, found in self._fit.of_population().items()}
+
+    @property
+    def population_stderr(self) -> dict[str, float]:
+        check_is_fitted(self)
+        return {name: found.stderr for name, found in self._fit.of_population().items()}
+
+    @property
+    def between(self) -> dict[str, float]:
+        check_is_fitted(self)
+        return self._fit.between
+
     def summary(self) -> Summary:
         check_is_fitted(self)
-        compared = self._fit.shared.any() or self.reference is not None
+        compared = self._fit.test is not None or self.reference is not None
         return summarise_groups(
             self._fit, self.findings_, self._reference(None) if compared else None
         )
@@ -278,6 +333,12 @@ class GroupFits(FormulaModel):
             fit.outliers,
         )
 
+    def _variation(self, spec: Specification) -> Variation:
+        names = [
+            known_parameter(n, spec.equation, "`shared=`") for n in _names(self.shared, "shared")
+        ]
+        return variation_of(spec, _names(self.random, "random"), spec.curve.among(names))
+
     def _reference(self, key: Any) -> int:
         key = self.reference if key is None else key
         if key is None:
@@ -289,11 +350,15 @@ class GroupFits(FormulaModel):
         reasons, lacking = super()._reasons(frame), self._fit.lacking(forecast.groups)
         for name, rows in forecast.beyond_range().items():
             reasons[rows & (reasons == "")] = f"{name} is outside the range seen in its group"
+        reasons[forecast.groups == len(self._fit.keys)] = (
+            "its group is new, and gets the population's curve"
+        )
         return np.where(lacking == "", reasons, lacking)
 
     def _saved_settings(self) -> State:
         settings = super()._saved_settings() | {"by": self._fit.keys.by}
         settings["shared"] = self._fit.shared_names or None
+        settings["random"] = _names(self.random, "random") or None
         if self.reference is not None:
             settings["reference"] = self._fit.keys.names([self._reference(None)])[0]
         return settings
@@ -302,6 +367,10 @@ class GroupFits(FormulaModel):
         return super()._fitted_state() | {
             "keys": self._fit.keys.to_state(),
             "warnings": self._fit.warnings,
+            "population": self._fit.population
+            and {
+                name: getattr(self._fit.population, name) for name in (*_OF_POPULATION, "deviance")
+            },
             "f_test": self._fit.test and list(self._fit.test),
         }
 
@@ -320,8 +389,15 @@ class GroupFits(FormulaModel):
             code: checked_array(hit, (len(keys),), "b") for code, hit in state["warnings"].items()
         }
         test = state["f_test"] and FTest(*map(float, state["f_test"]))
-        shared = _shared_mask(spec, self.shared)
-        self._keep(GroupedFit(**own, keys=keys, shared=shared, warnings=warnings, test=test))
+        variation, population, size = self._variation(spec), None, len(spec.start)
+        if saved := state.get("population"):
+            arrays = {
+                name: checked_array(saved[name], (size,) * axes)
+                for name, axes in _OF_POPULATION.items()
+            }
+            population = Population(**arrays, deviance=float(saved["deviance"]))
+        own |= {"keys": keys, "variation": variation, "population": population}
+        self._keep(GroupedFit(**own, warnings=warnings, test=test))
 
 
 def _names(setting: Any, word: str) -> list[str]:
@@ -329,9 +405,3 @@ def _names(setting: Any, word: str) -> list[str]:
     if not (isinstance(names, Iterable) and all(isinstance(name, str) for name in names)):
         raise SteadfitError(f"`{word}=` must be a name or a list of names.")
     return list(names)
-
-
-def _shared_mask(spec: Specification, shared: Any) -> Array:
-    source = "`shared=`"
-    names = [known_parameter(name, spec.equation, source) for name in _names(shared, "shared")]
-    return spec.curve.among(names)

@@ -28,6 +28,8 @@ from steadfit.formula.groups.findings import (
     worded,
 )
 from steadfit.formula.groups.keys import Keys
+from steadfit.formula.groups.population import Population, joint_of, spread_findings
+from steadfit.formula.groups.random_effects import Variation, fit_mixed
 from steadfit.formula.groups.result import GroupedFit
 from steadfit.formula.groups.rows import GroupedRows
 from steadfit.formula.groups.shared import fit_shared, joint_at
@@ -36,9 +38,11 @@ from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.pipeline import Examined, chunk_rows, examine, fit_batch, informed
 from steadfit.formula.search.samples import SAMPLE_ROWS, Samples
 from steadfit.formula.search.strategy import THOROUGH_GROUPS, Route, find_minima
+from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.records import placed
 from steadfit.formula.solvers.residuals import Leftover, Residuals
+from steadfit.formula.solvers.reweighting import Minima
 from steadfit.formula.specification import Specification
 
 # The rows of one task. Large tasks spend least on Python, and a thorough search repays small ones.
@@ -59,19 +63,24 @@ class Grouped(NamedTuple):
 
 @np.errstate(all="ignore")
 def fit_each_group(
-    spec: Specification, data: Grouped, shared: Array, seed: int, n_jobs: int | None
+    spec: Specification, data: Grouped, variation: Variation, seed: int, n_jobs: int | None
 ) -> tuple[GroupedFit, list[Finding]]:
-    frame, keys, needed = data.frame, data.keys, max(int((~shared).sum()), 1)
+    frame, keys, needed = data.frame, data.keys, max(int(variation.own.sum()), 1)
     rows = GroupedRows.of(spec, frame, data.codes, len(keys), needed)
     findings = rows_left_out(
         len(frame), int(rows.sizes.sum()), [*dict.fromkeys([*keys.by, *frame.columns])]
     )
     _require_a_group(rows, keys, needed)
     spec = informed(spec, rows.batch.take(rows.batch.sizes.argmax(axis=0, keepdims=True)))
+    shared, is_joint = variation.shared, not variation.own.all()
+    spec = replace(spec, loss=spec.loss.pooled()) if is_joint else spec
     plan = _Plan(spec, rows, seed, thorough=len(rows.groups) <= THOROUGH_GROUPS)
-    n_jobs, test = n_jobs if spec.curve.thread_safe else 1, None
+    n_jobs, test, population = n_jobs if spec.curve.thread_safe else 1, None, None
     with data.table.workers(n_jobs) as workers:
-        if shared.any():
+        if variation.random.any():
+            parts, population, found = plan.mixed(variation, n_jobs)
+            findings += found
+        elif shared.any():
             parts, test = plan.jointly(workers, shared, n_jobs)
             findings += sharing_findings(test, spec.curve.named(shared))
         else:
@@ -97,7 +106,15 @@ def fit_each_group(
     profiled = np.flatnonzero(fits.has_profile[rows.groups])
     kept = rows.batch.take(profiled) if len(profiled) else None
     fit = GroupedFit(
-        spec, fits, outliers, kept, keys=keys, shared=shared, warnings=warnings, test=test
+        spec,
+        fits,
+        outliers,
+        kept,
+        keys=keys,
+        variation=variation,
+        population=population,
+        warnings=warnings,
+        test=test,
     )
     return fit, findings
 
@@ -148,6 +165,28 @@ class _Plan:
         assert found is not None
         return [found._replace(groups=groups, leftover=leftover)], test
 
+    def mixed(
+        self, variation: Variation, n_jobs: int | None
+    ) -> tuple[list[Examined], Population, list[Finding]]:
+        spec, batch = self.spec, self.rows.batch
+        if len(batch) < 2:
+            raise SteadfitError("A spread between groups needs at least two. Leave out `random=`.")
+        spec.check_sizes(batch)
+        with threads(n_jobs) as pool, task("Fitting the population"):
+            problem = LeastSquares(spec.curve, batch, pool)
+            fit = fit_mixed(spec, problem, variation, self.seed)
+            status = np.full(len(batch), Status.CONVERGED if fit.converged else Status.STEP_LIMIT)
+            route = Route.to(Minima.of(fit.residuals.params, status))._replace(
+                residuals=fit.residuals
+            )
+            found = examine(
+                spec, Samples(batch, batch), problem, route, joint=joint_of(fit, variation)
+            )
+            population = Population.of(spec, fit, variation)
+        assert found is not None
+        found = found._replace(groups=self.rows.groups[found.groups])
+        return [found], population, spread_findings(spec.curve, fit, variation)
+
     def _by_slab(
         self, workers: Workers, step: Callable[..., Result]
     ) -> tuple[list[Array], list[Result]]:
@@ -180,7 +219,11 @@ def _counted(
 
 
 def _examined(spec: Specification, seed: int, thorough: bool, batch: Batch) -> Examined | None:
-    if len(batch) > 1 or batch.n_rows <= SAMPLE_ROWS or not spec.curve.pointwise:
+    if (
+        len(batch) > 1
+        or batch.n_rows <= SAMPLE_ROWS
+        or not (spec.curve.pointwise and spec.loss.streams)
+    ):
         return fit_batch(spec, Samples.of_batch(batch, spec.curve, seed), seed, None, thorough)[1]
     rows = MemoryRows(batch.observations(), chunk_rows=chunk_rows(spec))
     return fit_batch(spec, Samples.of_rows(rows, spec.curve, seed), seed)[1]

@@ -12,14 +12,18 @@ import pandas as pd
 from steadfit.core.data.columns import select
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, warning
-from steadfit.core.text import counted, listed
+from steadfit.core.text import counted, listed, quoted
 from steadfit.core.types import Array
 from steadfit.formula.groups.comparisons import ratios
 from steadfit.formula.groups.findings import UNFITTED
 from steadfit.formula.groups.keys import Keys
+from steadfit.formula.groups.population import Population
+from steadfit.formula.groups.potency import DoseScale
+from steadfit.formula.groups.random_effects import Variation
 from steadfit.formula.inference.bands import Forecast
+from steadfit.formula.inference.fits import Fits, Quantity
 from steadfit.formula.inference.replicates import FTest
-from steadfit.formula.result import FormulaFit, table_of
+from steadfit.formula.result import USUAL_LEVEL, FormulaFit, table_of
 
 _UNKNOWN = "its group is not one of those fitted"
 
@@ -27,11 +31,67 @@ _UNKNOWN = "its group is not one of those fitted"
 @dataclass(frozen=True, kw_only=True)
 class GroupedFit(FormulaFit):
     keys: Keys
-    shared: Array  # (p,)
+    variation: Variation
+    #: With random parameters, what the groups were drawn from.
+    population: Population | None
     #: The groups that have each warning, by its code.
     warnings: Mapping[str, Array]
     #: With shared parameters, the test against separate values.
     test: FTest | None
+
+    @property
+    def shared(self) -> Array:
+        return self.variation.shared
+
+    @cached_property
+    def curves(self) -> Fits:
+        return self.population.beside(self.fits, self.variation) if self.population else self.fits
+
+    def of_population(self, level: float = USUAL_LEVEL) -> dict[str, Quantity]:
+        if self.population is None:
+            return {}
+        return self.population.quantities(self.spec.curve, self.variation, level)
+
+    @property
+    def between(self) -> dict[str, float]:
+        if self.population is None:
+            return {}
+        random = self.variation.random
+        return dict(
+            zip(
+                self.spec.curve.named(random), self.population.between[random].tolist(), strict=True
+            )
+        )
+
+    @cached_property
+    def dose_scale(self) -> DoseScale | None:
+        """The parameter that scales the dose, if the groups share all the others."""
+        own = self.spec.curve.named(~self.shared)
+        if len(own) > 1 or self.test is None:
+            return None
+        try:
+            scale = DoseScale.of(self.spec.equation, [*self.spec.fixed, *self.shared_names])
+        except SteadfitError:
+            return None
+        return scale
+
+    def potencies(self, reference: int, level: float) -> Array:
+        """Each group's, with its interval, shape (3, groups)."""
+        if self.dose_scale is None:
+            name = DoseScale.of(self.spec.equation, self.spec.fixed).name
+            raise SteadfitError(
+                f"A potency compares parallel curves, so name every parameter but {quoted(name)} "
+                "in `shared=`."
+            )
+        return self.dose_scale.potencies(self.ratios(reference, level)[self.dose_scale.name])
+
+    def potency_table(self, reference: int, level: float) -> pd.DataFrame:
+        others = np.delete(np.arange(len(self.keys)), reference)
+        found = zip(
+            ("potency", "lower", "upper"), self.potencies(reference, level)[:, others], strict=True
+        )
+        chance = np.full(len(others), self.test.p if self.test else np.nan)
+        return self.beside_keys([*found, ("parallelism_p", chance)], others)
 
     @cached_property
     def shared_names(self) -> list[str]:
@@ -85,11 +145,14 @@ class GroupedFit(FormulaFit):
                 f"Each group has its own curve, so give the readings as a table with the columns "
                 f"{listed([*self.keys.by, self.spec.observed])}."
             )
-        return self.keys.find(select(frame, self.keys.by))
+        groups = self.keys.find(select(frame, self.keys.by))
+        if self.population:
+            return np.where((groups >= 0) & self.fits.fitted[groups], groups, len(self.keys))
+        return groups
 
     def lacking(self, groups: Array) -> Array:
         reasons = np.full(len(self.keys) + 1, "", dtype=object)
-        reasons[-1] = _UNKNOWN
+        reasons[-1] = "" if self.population else _UNKNOWN
         for code in UNFITTED.keys() & self.warnings.keys():
             reasons[:-1][self.warnings[code]] = UNFITTED[code]
         return reasons[groups]

@@ -15,7 +15,7 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Curve
-from steadfit.formula.noise.losses import Loss
+from steadfit.formula.noise.losses import SQUARED, Loss
 from steadfit.formula.pipeline import Joint
 from steadfit.formula.search.contest import from_search
 from steadfit.formula.search.haste import short_search
@@ -74,7 +74,7 @@ def fit_shared(
     for number in range(_SEARCHES if searching else 0):
         held = _holding(problem, shared, best.params[0])
         diligence = THOROUGH if thorough else short_search(spec.curve)
-        found = from_search(_sampled(held, seed), loss, seed + number, diligence, nowhere).params
+        found = from_search(sampled(held, seed), loss, seed + number, diligence, nowhere).params
         found = nearest_minima(held, loss, found).params
         better = improves(problem, loss, found, best.params)
         if not better.any():
@@ -100,10 +100,10 @@ def joint_at(residuals: Residuals, shared: Array) -> Joint:
     )
     prior, positions = np.zeros_like(curvature), np.flatnonzero(shared)
     prior[:, positions[:, None], positions] = reduced.sum(axis=0) - reduced
-    return Joint(shared, prior)
+    return Joint(shared, prior, np.zeros_like(shared))
 
 
-def _sampled(problem: LeastSquares, seed: int) -> LeastSquares:
+def sampled(problem: LeastSquares, seed: int) -> LeastSquares:
     return problem.on(Samples.of_batch(problem.batch, problem.curve, seed).small)
 
 
@@ -195,12 +195,19 @@ def _starts(
     if np.isfinite(spec.start[shared]).any():
         base = starts[0] if starts else np.ones_like(apart)
         starts.append(np.where(np.isnan(spec.start), base, spec.start))
-    if (spec.solver.search or not starts) and problem.curve.pointwise:
-        pooled = _sampled(problem.on(Batch.of(batch.x, batch.y, batch.weight)), seed)
-        one = from_search(pooled, spec.loss, seed, THOROUGH, spec.start)
-        one = arranged(spec, Residuals.at(pooled, spec.loss, one.params), one)
-        starts.append(np.repeat(one.params, count, axis=0))
+    if spec.solver.search or not starts:
+        starts += [np.tile(params, (count, 1)) for params in one_curve(spec, problem, seed)]
     return starts or [np.where(shared, np.median(apart, axis=0), apart)]
+
+
+def one_curve(spec: Specification, problem: LeastSquares, seed: int) -> list[Array]:
+    """The parameters of one curve through all the groups' rows, if the curve can be so used."""
+    if not problem.curve.pointwise:
+        return []
+    rows, loss = spec.loss.first_working(problem.batch), SQUARED
+    pooled = sampled(problem.on(Batch.of(rows.x, rows.y, rows.weight)), seed)
+    one = from_search(pooled, loss, seed, THOROUGH, spec.start)
+    return [arranged(spec, Residuals.at(pooled, loss, one.params), one).params[0]]
 
 
 def _holding(problem: LeastSquares, shared: Array, params: Array) -> LeastSquares:

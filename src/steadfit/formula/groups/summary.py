@@ -11,6 +11,7 @@ from steadfit.core.text import counted, listed, number, quoted
 from steadfit.core.types import Array
 from steadfit.formula.groups.result import GroupedFit
 from steadfit.formula.inference.fits import Quantity
+from steadfit.formula.noise.losses import SQUARED
 from steadfit.formula.result import USUAL_LEVEL
 from steadfit.formula.summary import estimates_grid, title_of
 
@@ -42,6 +43,12 @@ def summarise_groups(
         "groups": fitted.full_table(USUAL_LEVEL).to_dict("records"),
     }
     sections: list[Section] = [estimates_grid("In all groups", common, spec.fixed)]
+    if fitted.population:
+        found = fitted.of_population()
+        data["population"] = {name: one._asdict() for name, one in found.items()}
+        data |= {"random": list(fitted.between), "between": fitted.between}
+        data["log_likelihood"] = -fitted.population.deviance / 2
+        sections = _population(fitted, found)
     if len(keys) > _SCREEN_GROUPS:
         sections.append(_spread(fitted))
     sections += [_groups(fitted), Facts("Fit", _facts(fitted))]
@@ -50,13 +57,15 @@ def summarise_groups(
         verdict = "too few rows or groups to tell" if np.isnan(test.p) else test.text()
         sections.append(
             Facts(
-                "Do the groups differ?",
+                "Are the curves parallel?" if fitted.dose_scale else "Do the groups differ?",
                 {f"F-test of separate {listed(fitted.shared_names, quote=False)}": verdict},
             )
         )
     if reference is not None:
         data["reference"] = keys.frame.take([reference]).to_dict("records")[0]
         data["ratios"] = fitted.ratio_table(reference, USUAL_LEVEL).to_dict("records")
+        if fitted.dose_scale:
+            data["potency"] = fitted.potency_table(reference, USUAL_LEVEL).to_dict("records")
         sections.append(_ratios(fitted, reference))
     return Summary(f"{title_of(spec)}, by {listed(keys.by, quote=False)}", findings, data, sections)
 
@@ -69,6 +78,22 @@ def _common(fitted: GroupedFit) -> dict[str, Quantity]:
             group = np.lexsort([np.isnan(stderr), np.isnan(value)])[0]
             common[name] = fitted.quantity(fitted.nodes[name], USUAL_LEVEL, group, profiled=True)
     return common
+
+
+def _population(fitted: GroupedFit, found: dict[str, Quantity]) -> list[Section]:
+    logs = fitted.spec.curve.named(fitted.variation.logs)
+    spreads = {
+        name: number(spread, 3) + " in the logarithm" * (name in logs)
+        for name, spread in fitted.between.items()
+    }
+    noise = {"noise": number(float(np.nanmax(fitted.fits.quality.noise)), 3)}
+    fixed = {name: fitted.quantity(fitted.nodes[name], USUAL_LEVEL) for name in fitted.spec.fixed}
+    grid = estimates_grid("Population", found | fixed, fitted.spec.fixed)
+    return [
+        grid,
+        Facts("Standard deviation between groups", spreads),
+        Facts("Within a group", noise),
+    ]
 
 
 def _spread(fitted: GroupedFit) -> Grid:
@@ -121,7 +146,7 @@ def _facts(fitted: GroupedFit) -> dict[str, Cell]:
         "rows": int(quality.n_rows.sum()),
         "RSS": float(np.nansum(quality.rss)),
     }
-    if not fitted.spec.loss.is_plain:
+    if fitted.spec.loss.name != SQUARED.name:
         facts["loss"] = fitted.spec.loss.name
     if (tested := quality.lack_of_fit.p[~np.isnan(quality.lack_of_fit.p)]).size:
         facts["lack of fit, least p"] = number(tested.min(), 2)
@@ -132,6 +157,8 @@ def _ratios(fitted: GroupedFit, reference: int) -> Grid:
     ratios = fitted.ratios(reference, USUAL_LEVEL)
     # Levels and heights come last, where a narrow screen cuts them off.
     found = {name: ratios[name] for name in sorted(ratios, key=fitted.is_linear)}
+    if fitted.dose_scale:
+        found = {"relative potency": fitted.potencies(reference, USUAL_LEVEL), **found}
     others = np.delete(np.arange(len(fitted.keys)), reference)
     rows: list[list[Cell]] = [
         [name, *(_ratio_text(*ends[:, group]) for ends in found.values())]

@@ -47,9 +47,10 @@ class Forecast:
         if spec.equation.transformed:
             sigmas = sigmas * spec.stretch(spec.in_target_units(fitted, self.x), self.x)
         sigmas = np.where(np.isnan(sigmas), 1 / self._of_rows(quality.usual_weight), sigmas)
+        loss = spec.loss.having(self._of_rows(quality.of_noise))
         noise = (self._of_rows(quality.noise) * sigmas) ** 2
         quantile = self._of_rows(self.fits.uncertainty.quantile(level))
-        return self._in_target_units(spec.loss.band(fitted, error**2, noise, quantile))
+        return self._in_target_units(loss.band(fitted, error**2, noise, quantile))
 
     def beyond_range(self) -> dict[str, Array]:
         """For each column, the rows that lie outside the range that their group was fitted on."""

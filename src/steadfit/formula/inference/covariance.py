@@ -63,6 +63,8 @@ def optimum_at(residuals: Residuals, steps: Array, prior: Array | None = None) -
     found = residuals.bowl
     defined = np.isfinite(found.curvature).all(axis=(1, 2))
     curvature = found.curvature if prior is None else found.curvature + prior
+    if (lost := residuals.loss.lost_curvature(residuals.trial)) is not None:
+        curvature = curvature - lost
     diagonal = np.diagonal(curvature, axis1=1, axis2=2)
     inert, at_bound = ~(diagonal > _TINY), (params <= curve.lower) | (params >= curve.upper)
     held = inert | at_bound

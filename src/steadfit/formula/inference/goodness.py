@@ -13,7 +13,7 @@ from steadfit.core.metrics import relative_errors
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch, Stream
 from steadfit.formula.inference.replicates import FTest, lack_of_fit
-from steadfit.formula.noise.losses import Loss
+from steadfit.formula.noise.losses import Likelihood, Loss
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.residuals import Residuals, Squares
 from steadfit.formula.specification import Specification
@@ -46,8 +46,8 @@ class Totals(NamedTuple):
             return stream.sum(partial(_of_chunk, spec, residuals.loss, residuals.params), _added)
         loss, trial, batch = residuals.loss, residuals.trial, residuals.problem.batch
         working, plain = residuals.working.batch, residuals.squares
-        if working.weight is not None or working.y is not batch.y:
-            plain = Squares.of(batch.reweighted(None), trial.fitted)
+        if working is not batch or batch.weight is not None:
+            plain = Squares.of(loss.measured(trial).reweighted(None), trial.fitted)
         relative, logs = plain.relative, loss.log_factors(trial, working)
         if spec.equation.transformed:
             observed, fitted = (
@@ -55,7 +55,10 @@ class Totals(NamedTuple):
             )
             relative = batch.per_group(relative_errors(observed, fitted))
             # With the stretch, likelihoods compare across left sides such as y and log(y).
-            logs = logs + batch.per_group(np.log(spec.stretch(observed, batch.x)))
+            logs = logs + batch.per_group(
+                np.log(spec.stretch(observed, batch.x))
+                * (loss.sides(batch.observations().aside) == 0)
+            )
         outlying = loss.outlying(trial)
         return cls(
             batch.sizes,
@@ -101,6 +104,7 @@ def noise_variance(
     variance = loss.variance(total(totals.squares), total(totals.of_loss), n_rows, dof)
     # Residuals of exactly zero show only that the noise is below rounding.
     variance = np.maximum(variance, total(rounding))
+    dof = np.where(dof > 0, loss.dof(total(totals.of_loss), dof), dof)
     return np.where((dof > 0) & (variance > 0), variance, np.nan), dof
 
 
@@ -123,6 +127,8 @@ class Quality:
     usual_weight: Array
     n_outliers: Array
     lack_of_fit: FTest
+    #: What else the loss found of the noise, shape (groups, k).
+    of_noise: Array
 
     @classmethod
     def of(
@@ -135,19 +141,20 @@ class Quality:
     ) -> Self:
         """The test against the replicates is made on the rows of `residuals`."""
         n_rows, known, loss = totals.n_rows, spec.variance_known, residuals.loss
-        misfit = totals.cost if known else n_rows * (np.log(totals.squares / n_rows) + 1)
+        likelihood = Likelihood(n_rows, totals.cost, totals.squares, totals.log_factors)
         return cls(
             n_rows=n_rows,
             spare=spare,
             rss=totals.rss,
             r2=np.where(totals.spread > 0, 1 - totals.rss / totals.spread, np.nan),
             mape=totals.relative_errors / n_rows,
-            deviance=misfit - 2 * totals.log_factors,
+            deviance=loss.deviance(likelihood, known),
             goodness=totals.cost + (0 if known else np.nan),
             noise=loss.noise(variance),
             usual_weight=np.sqrt(n_rows / totals.variances),
             n_outliers=totals.n_outliers,
             lack_of_fit=lack_of_fit(residuals, n_rows - spare),
+            of_noise=loss.estimates(len(n_rows)),
         )
 
     @property
@@ -155,13 +162,14 @@ class Quality:
         """The chance of a `goodness` so large."""
         return np.where(self.spare > 0, special.chdtrc(self.spare, self.goodness), np.nan)
 
-    def criteria(self, variance_known: bool) -> dict[str, float]:
+    def criteria(self, spec: Specification) -> dict[str, float]:
         """The information criteria of all groups together. An estimated variance counts too."""
         fitted = ~np.isnan(self.rss)
         n_rows, deviance = float(self.n_rows[fitted].sum()), float(self.deviance[fitted].sum())
         counted = (
-            n_rows - float(self.spare[fitted].sum()) + (not variance_known) * int(fitted.sum())
+            n_rows - float(self.spare[fitted].sum()) + (not spec.variance_known) * int(fitted.sum())
         )
+        counted += spec.loss.counted_estimates(self.of_noise[fitted])
         spare = n_rows - counted - 1
         return {
             "aic": deviance + 2 * counted,

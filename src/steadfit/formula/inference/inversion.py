@@ -27,6 +27,7 @@ NEVER = "the curve never reaches this value"
 TWICE = "the curve reaches this value more than once"
 BEYOND = "the result is outside the range of the standards"
 OPEN = "the interval is open at one end"
+BOUND = "the reading is only a limit, and so is the result"
 EMPTY = "the cell is empty"
 _TOO_WEAK = ", on the side of the blank"
 
@@ -68,6 +69,21 @@ def invert(
             )
             found[:, part], flags[part] = scan.results()
     return found, flags
+
+
+def rises(spec: Specification, fits: Fits, groups: Array) -> Array:
+    """1 for a reading whose curve rises over the standards, and −1 if it falls."""
+    low, high = (
+        Forecast(spec, fits, groups, end[None]).values() for end in fits.ranges[groups, 0].T
+    )
+    return np.nan_to_num(np.sign(high - low))
+
+
+def as_bounds(found: Array, flags: Array, sides: Array) -> tuple[Array, Array]:
+    """A reading that is only a limit gives only one end: the upper where `sides` is −1."""
+    (x, lower, upper), is_bound = found, sides != 0
+    ends = [np.where(sides < 0, -np.inf, lower), np.where(sides > 0, np.inf, upper)]
+    return np.array([np.where(is_bound, np.nan, x), *ends]), np.where(is_bound, BOUND, flags)
 
 
 @dataclass(frozen=True)
@@ -172,6 +188,8 @@ def _finding(flag: str, said: str) -> Finding:
         return warning("beyond_standards", f"{said} {remedy}, or add standards there.")
     if flag == OPEN:
         return warning("open_interval", f"{said} Measure where the curve is steeper.")
+    if flag == BOUND:
+        return note("censored_readings", f"{said} Measure within range to get a value.")
     if flag == EMPTY:
         return note("empty_readings", f"{said} Fill it to get a result.")
     return warning("no_curve", f"{said} Fit that group's standards first.")

@@ -10,7 +10,7 @@ from steadfit.core.types import Array
 from steadfit.formula.inference.uncertainty import Uncertainty
 from steadfit.formula.noise.losses import SQUARED, Loss
 from steadfit.formula.solvers.least_squares import LeastSquares
-from steadfit.formula.solvers.residuals import Residuals, total_cost
+from steadfit.formula.solvers.residuals import Residuals
 from steadfit.formula.solvers.reweighting import Minima, reweight
 
 # Ends are sought in half-widths of the linear interval, each try at most this much further out.
@@ -130,13 +130,20 @@ class Profile:
         """The parameters, and by how many variances their cost exceeds the least."""
         held = self.shared | (np.arange(starts.shape[1]) == index)
         solved = self._fit.working.solve(starts, groups, held=held, tolerance=1e-10)
-        params, cost = solved.params, solved.cost
-        if not self.loss.is_plain:
-            part = self.problem.take(groups)
-            params = reweight(part, self.loss, Minima.of(params, solved.status), held).params
-            cost = total_cost(self.loss, part.trial(params))
-        return params, (cost - self._fit.cost[groups]) / self.uncertainty.variance[groups]
+        if self.loss.is_plain:
+            return solved.params, (solved.cost - self._least[groups]) / self.uncertainty.variance[
+                groups
+            ]
+        part = self.problem.take(groups)
+        params = reweight(part, self.loss, Minima.of(solved.params, solved.status), held).params
+        deviance = self.loss.deviance(Residuals.at(part, self.loss, params).likelihood, True)
+        return params, np.where(np.isnan(deviance), np.inf, deviance) - self._least[groups]
 
     @cached_property
     def _fit(self) -> Residuals:
         return Residuals.at(self.problem, self.loss, self.params)
+
+    @cached_property
+    def _least(self) -> Array:
+        fit = self._fit
+        return fit.cost if self.loss.is_plain else fit.loss.deviance(fit.likelihood, True)

@@ -1,18 +1,35 @@
 """What a fit minimises. Each loss is solved as least squares, reweighted until it settles."""
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
+from steadfit.core.data.cells import numbers
+from steadfit.core.findings import Finding
+from steadfit.core.text import quoted
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Trial
 
 _LEAST_COUNT = 1e-10  # Keeps the weight of a bin that is expected to be empty finite.
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+
+#: The groups that a finding is about, and the finding or what words it for one of them.
+Remark = tuple[Array, Finding | Callable[[int], Finding]]
+
+
+class Likelihood(NamedTuple):
+    """Each group's sums from which its likelihood follows."""
+
+    n_rows: Array
+    cost: Array
+    squares: Array  # Of the working residuals.
+    log_factors: Array
 
 
 @dataclass(frozen=True)
@@ -29,12 +46,41 @@ class Loss:
     is_likelihood: ClassVar[bool] = False
     #: Whether its weights leave the scatter of replicates to be seen.
     shows_scatter: ClassVar[bool] = True
+    #: Whether a chunk's cost needs no other rows, so that a table can be streamed.
+    streams: ClassVar[bool] = True
+    #: Whether its weights can favour another minimum, so that the search is run again with them.
+    searches_again: ClassVar[bool] = True
+    #: Whether it looks at the curve beside the rows, and whether it suits random parameters.
+    moves_rows: ClassVar[bool] = False
+    mixes: ClassVar[bool] = True
     #: What its cost is called where the noise's size is known: in data, and in a sentence.
     statistic: ClassVar[tuple[str, str]] = ("chi2", "χ²")
     #: Why else than for a poor formula that statistic may be too large, and what then to do.
     excess: ClassVar[tuple[str, str]] = ("sigma is too small", "Set `absolute_sigma=False`")
     #: What to do where the curve is defined but the cost is not.
     remedy: ClassVar[str] = "Give the readings in other units"
+
+    @property
+    def title(self) -> str:
+        """What a message calls it."""
+        return f"`loss={quoted(self.name)}`"
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that it reads, beside the readings."""
+        return []
+
+    def read(self, frame: pd.DataFrame, observed: str, x: Array) -> tuple[Array, Array]:
+        """The readings, and what else it must know of each row, shape (n, k): the row's `aside`."""
+        return numbers(frame[observed]), np.empty((len(frame), 0))
+
+    def turned(self, aside: Array, rises: Array) -> Array:
+        """The same for a left side that `rises` with the reading in some rows, and else falls."""
+        return aside
+
+    def sides(self, aside: Array) -> Array:
+        """For each row: −1 or 1 if the true reading is below or above the one given, or else 0."""
+        return np.zeros(len(aside))
 
     def cost(self, trial: Trial) -> Array:
         """Each row's share of what is minimised."""
@@ -60,6 +106,36 @@ class Loss:
         """The adapted loss for only these groups."""
         return self
 
+    def pooled(self) -> Self:
+        """The loss with one estimate of the noise for all groups, where it can have that."""
+        return self
+
+    def in_a_population(self, trial: Trial, variance: float) -> tuple[Self, float, float]:
+        """The loss adapted to a variance that was estimated over all groups.
+
+        Also gives the part of the working squares that is no noise, and the rows that are.
+        """
+        return self, 0.0, trial.batch.n_rows
+
+    def estimates(self, count: int) -> Array:
+        """What it has found of each of `count` groups' noise, to be kept, shape (groups, k)."""
+        return np.empty((count, 0))
+
+    def having(self, found: Array) -> Self:
+        """The loss with such estimates: one for all rows, or one for each."""
+        return self
+
+    def counted_estimates(self, found: Array) -> float:
+        """How many parameters they count for, beside the noise's size."""
+        return 0.0
+
+    def described(self, found: Array) -> dict[str, Array]:
+        """Those of them that a table of results shows, by name."""
+        return {}
+
+    def remarks(self, trial: Trial) -> Iterable[Remark]:
+        return ()
+
     def judge(self, *trials: Trial) -> "Loss":
         """The loss by which these different minima compare fairly."""
         return self
@@ -83,6 +159,23 @@ class Loss:
     def variance(self, squares: Array, sums: Array, n_rows: Array, spare: Array) -> Array:
         """What multiplies (JᵀWJ)⁻¹ to give the covariance, from `spare` degrees of freedom."""
         return squares / spare
+
+    def dof(self, sums: Array, spare: Array) -> Array:
+        """The degrees of freedom behind that variance."""
+        return spare
+
+    def lost_curvature(self, trial: Trial) -> Array | None:
+        """What must be taken from JᵀWJ, shape (groups, p, p), because the noise is estimated."""
+        return None
+
+    def measured(self, trial: Trial) -> Batch:
+        """The readings as the residual sum of squares should count them."""
+        return trial.batch
+
+    def deviance(self, totals: Likelihood, is_known: bool) -> Array:
+        """Minus twice each group's log-likelihood."""
+        n_rows, cost, squares, log_factors = totals
+        return (cost if is_known else n_rows * (np.log(squares / n_rows) + 1)) - 2 * log_factors
 
     def noise_in_cost(self, trial: Trial, cost: float) -> float:
         """What the noise would add to the cost over all its degrees of freedom, for an F-test."""
@@ -204,10 +297,8 @@ class Poisson(Growing):
         return batch.per_group(batch.weighted(batch.weighted(saturated)))
 
     def nearly_normal(self, trial: Trial) -> Array:
-        """Nearly empty bins are far from it. A group keeps one row all the same."""
-        kept = trial.fitted > 1
-        kept[trial.batch.edges[:-1]] |= ~trial.batch.largest(kept)
-        return kept
+        """Nearly empty bins are far from it."""
+        return trial.fitted > 1
 
     def band(self, fitted: Array, curve_variance: Array, noise: Array, quantile: Any) -> Array:
         """Whole counts, from a negative binomial that also carries the curve's own error."""

@@ -22,6 +22,7 @@ class Robust(Loss):
 
     is_plain: ClassVar[bool] = False
     shows_scatter: ClassVar[bool] = False
+    mixes: ClassVar[bool] = False
     #: Where the loss bends, in scales. Each value is 95% efficient on normal noise.
     bend: ClassVar[float]
 
@@ -91,10 +92,7 @@ class Robust(Loss):
         )
 
     def variance(self, squares: Array, sums: Array, n_rows: Array, spare: Array) -> Array:
-        """Huber's (1981) form."""
-        influence, say, curvature = sums / n_rows
-        correction = 1 + (1 - spare / n_rows) * (1 - curvature) / curvature
-        return correction**2 * influence * n_rows / spare * say / curvature**2
+        return huber_variance(sums, n_rows, spare)
 
     def noise_in_cost(self, trial: Trial, cost: float) -> float:
         influence, _, curvature = self.sums(trial).sum(axis=1)
@@ -117,6 +115,13 @@ class Robust(Loss):
 
     def figures(self, noise: float) -> dict[str, float]:
         return {"scale": noise}
+
+
+def huber_variance(sums: Array, n_rows: Array, spare: Array) -> Array:
+    """Huber's (1981) form of the variance, from the sums that `Robust.sums` describes."""
+    influence, say, curvature = sums / n_rows
+    correction = 1 + (1 - spare / n_rows) * (1 - curvature) / curvature
+    return correction**2 * influence * n_rows / spare * say / curvature**2
 
 
 def _upper_medians(batch: Batch, values: Array, skipped: int) -> Array:

@@ -47,7 +47,7 @@ def from_search(
         )
 
     first = searched(loss.first_working(problem.batch), hint)
-    if loss.is_plain or problem.curve.linear.all():
+    if loss.is_plain or not loss.searches_again or problem.curve.linear.all():
         return first
     second = searched(Residuals.at(problem, loss, first.params).working.batch, first.params)
     return choose(improves(problem, loss, first.params, second.params), first, second)

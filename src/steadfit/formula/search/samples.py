@@ -62,15 +62,17 @@ class Samples:
 
 def thinned(batch: Batch, limit: int, seed: int) -> Batch:
     """The batch with about `limit` rows of each larger group, among them its extreme ones."""
-    if batch.n_rows <= limit:
-        return batch
+    return batch if batch.n_rows <= limit else batch.select(kept_rows(batch, limit, seed))
+
+
+def kept_rows(batch: Batch, limit: int, seed: int) -> Array:
     kept = np.ones(batch.n_rows, bool)
     for first, end in batch.spans[batch.sizes > limit]:
         own = kept[first:end]
         own[:] = False
         own[sample_indices(end - first, limit, seed)] = True
         own[_extremes(batch.x[:, first:end], batch.y[first:end])] = True
-    return batch.select(kept)
+    return kept
 
 
 def _extremes(x: Array, y: Array) -> Array:

@@ -68,8 +68,10 @@ class LeastSquares:
         limits = order, curve.lower[order], curve.upper[order], held[order]
         settings = int(curve.linear.sum()) if project else 0, max_steps, tolerance
 
+        passes = curve.sums if self.batch.carry is None else curve.filtered_sums
+
         def run(part: slice) -> None:
-            with curve.sums(self.batch, False) as full, curve.sums(self.batch, True) as linear:
+            with passes(self.batch, False) as full, passes(self.batch, True) as linear:
                 orders = Orders(full, linear, *limits, *settings)
                 outputs = params[part], cost[part], status[part], sums[part]
                 solve_each(orders, scratch(size), rows[part], *outputs)

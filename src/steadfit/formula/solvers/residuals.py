@@ -11,7 +11,7 @@ from steadfit.core.data.chunks import read_only
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Trial
-from steadfit.formula.noise.losses import SQUARED, Loss
+from steadfit.formula.noise.losses import SQUARED, Likelihood, Loss
 from steadfit.formula.solvers.kernels import order_sums, square_sums
 from steadfit.formula.solvers.least_squares import LeastSquares, Solutions
 from steadfit.formula.solvers.records import patched
@@ -118,14 +118,22 @@ class Residuals:
         """The least-squares problem that stands in for the loss near this fit."""
         return self.problem.on(self.loss.working(self.trial))
 
+    @cached_property
+    def seen(self) -> Array:
+        """The curve as that problem sees it, which is not always at the rows' own places."""
+        rows = self.working.batch
+        if rows.x is self.problem.batch.x:
+            return rows.filtered(self.trial.fitted)
+        return self.working.trial(self.params).fitted
+
     @property
     def weighted(self) -> Array:
         """The residuals of that problem."""
-        return self.working.batch.weighted(self.working.batch.y - self.trial.fitted)
+        return self.working.batch.weighted(self.working.batch.y - self.seen)
 
     @cached_property
     def squares(self) -> Squares:
-        return Squares.of(self.working.batch, self.trial.fitted)
+        return Squares.of(self.working.batch, self.seen)
 
     @cached_property
     def bowl(self) -> Solutions:
@@ -140,11 +148,11 @@ class Residuals:
     def tamed_squares(self) -> Squares:
         if self.tamed is self.working.batch:
             return self.squares
-        return Squares.of(self.tamed, self.trial.fitted)
+        return Squares.of(self.tamed, self.seen)
 
     @cached_property
     def signs(self) -> Signs:
-        misses = self.tamed.weighted(self.tamed.y - self.trial.fitted)
+        misses = self.tamed.weighted(self.tamed.y - self.seen)
         return Signs.of(self.problem.batch, misses, self.trial.fitted)
 
     @cached_property
@@ -153,6 +161,11 @@ class Residuals:
         if self.loss.is_plain:
             return np.where(np.isnan(self.squares.cost), np.inf, self.squares.cost)
         return total_cost(self.loss, self.trial)
+
+    @property
+    def likelihood(self) -> Likelihood:
+        logs = self.loss.log_factors(self.trial, self.working.batch)
+        return Likelihood(self.problem.batch.sizes, self.cost, self.squares.cost, logs)
 
 
 def total_cost(loss: Loss, trial: Trial) -> Array:

@@ -91,14 +91,17 @@ def reweight(
     if loss.is_plain:
         return fits
     params, status = fits.params.copy(), fits.status.copy()
-    active = np.flatnonzero(status != Status.INVALID)
+    active, before = np.flatnonzero(status != Status.INVALID), np.full(len(status), np.inf)
     for _ in range(REWEIGHTINGS):
         if len(active) == 0:
             break
         here = Residuals.at(problem.take(active), loss, params[active])
         params[active], change = _reweighted_step(here, held, tolerance)
         status[active] = np.where(change > SETTLED, Status.STEP_LIMIT, Status.CONVERGED)
-        active = active[change > tolerance]
+        # Below some size a change is only rounding, and stops shrinking.
+        going = (change > tolerance) & ((change > SETTLED) | (change < before[active]))
+        before[active] = change
+        active = active[going]
     return Minima(params, status, fits.others)
 
 
@@ -111,7 +114,7 @@ def _reweighted_step(here: Residuals, held: Array | None, tolerance: float) -> t
         if not (worse := there.cost > here.cost * (1 + _BLUR)).any():
             break
         there = here.moved(np.where(worse[:, None], (there.params + here.params) / 2, there.params))
-    shifts = working.batch.weighted(there.trial.fitted - here.trial.fitted)
+    shifts = working.batch.weighted(working.batch.filtered(there.trial.fitted - here.trial.fitted))
     return there.params, (working.batch.per_group(shifts**2) - working.rounding_cost) / solved.cost
 
 

@@ -4,7 +4,7 @@ A pass is a sum over chunks, so the rows may be in memory, on disk or on a clust
 the digits that the batched solver's products lose, so it also finishes an ill-conditioned group.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple, Protocol
 
@@ -137,7 +137,7 @@ class SummedLoss:
 def _chunk_factor(curve: Curve, loss: Loss, params: Array, batch: Batch) -> _Sums:
     trial = Trial(curve, batch, params[None])
     working = loss.working(trial)
-    fitted, *slopes = curve.derivatives(trial.params, working)
+    fitted, *slopes = replace(trial, batch=working).derivatives
     matrix = working.weighted(np.array([*slopes, working.y - fitted]))
     cost = matrix[-1] @ matrix[-1] if loss.is_plain else loss.cost(trial).sum()
     return _Sums(_triangle(matrix.T), cost, np.sum(working.weighted(fitted) ** 2))

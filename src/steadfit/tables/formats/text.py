@@ -8,7 +8,7 @@ import csv
 import io
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from itertools import islice
 from typing import TextIO
@@ -97,18 +97,30 @@ class TextGrid:
             _refuse_gaps(records, cells)
         return cells
 
-    @contextmanager
-    def _open(self) -> Iterator[TextIO]:
-        encoding = self._options.encoding
-        try:
-            with self._source.open(unpack=self._packed) as stream:
-                yield io.TextIOWrapper(stream, encoding=encoding)
-        except UnicodeError:
-            raise SteadfitError(
-                f"{self.name} is not {encoding.removesuffix('-sig')} text. Name its "
-                "encoding with `encoding=`, such as cp1252, utf-16 or gb18030, "
-                "or save it as UTF-8."
-            ) from None
+    def _open(self) -> AbstractContextManager[TextIO]:
+        return _opened(self._source, self._options.encoding)
+
+
+def text_records(source: Source, options: ReadOptions, most: int) -> tuple[list[Record], str]:
+    """The first lines as cells, whether or not they form a table, and what parts the cells."""
+    with _opened(source, options.encoding) as stream:
+        lines = list(islice(_lines(stream), most))
+    dialect = find_dialect(lines, options.separator)
+    with _splitting(source.name):
+        return [record for record, _ in dialect.records(lines, 1)], dialect.separator
+
+
+@contextmanager
+def _opened(source: Source, encoding: str) -> Iterator[TextIO]:
+    try:
+        with source.open(unpack=source.kind == "gzip") as stream:
+            yield io.TextIOWrapper(stream, encoding=encoding)
+    except UnicodeError:
+        raise SteadfitError(
+            f"{source.name} is not {encoding.removesuffix('-sig')} text. Name its "
+            "encoding with `encoding=`, such as cp1252, utf-16 or gb18030, "
+            "or save it as UTF-8."
+        ) from None
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import datetime
 import zipfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -69,20 +70,36 @@ class SheetGrid:
         yield from_records(self._records[self.layout.data_line - 1 :], len(self.layout.headings))
 
 
+def sheet_records(source: Source, wanted: str | int | None, most: int) -> list[list[Record]]:
+    """The first rows of the sheet that is wanted, or else of each, with a point for decimals."""
+    with _opened(source) as (book, names):
+        sheets = [_named_sheet(book, names, one) for one in (names if wanted is None else [wanted])]
+        found = [sheet.to_python(skip_empty_area=False, nrows=most) for sheet in sheets]
+    return [
+        [Record(line, [_text(cell, ".") for cell in row]) for line, row in enumerate(rows, 1)]
+        for rows in found
+    ]
+
+
 def _load_sheet(source: Source, wanted: str | int | None) -> tuple[CalamineSheet, str]:
+    with _opened(source) as (book, names):
+        sheet = _first_table(book) if wanted is None else _named_sheet(book, names, wanted)
+    among = f" ({names.index(sheet.name) + 1} of {len(names)})" if len(names) > 1 else ""
+    return sheet, f"sheet {quoted(sheet.name)}{among}"
+
+
+@contextmanager
+def _opened(source: Source) -> Iterator[tuple[CalamineWorkbook, list[str]]]:
     try:
         with source.open() as stream:
             check_size(stream, source.name)
             stream.seek(0)
             book = CalamineWorkbook.from_filelike(stream)
-        names = [s.name for s in book.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
-        sheet = _first_table(book) if wanted is None else _named_sheet(book, names, wanted)
+        yield book, [s.name for s in book.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
     except (CalamineError, zipfile.BadZipFile, IndexError) as error:
         raise SteadfitError(
             f"{source.name} is damaged, locked with a password, or not a workbook ({error})."
         ) from None
-    among = f" ({names.index(sheet.name) + 1} of {len(names)})" if len(names) > 1 else ""
-    return sheet, f"sheet {quoted(sheet.name)}{among}"
 
 
 def _named_sheet(book: CalamineWorkbook, names: list[str], wanted: str | int) -> CalamineSheet:

@@ -1,0 +1,119 @@
+"""The base of the losses that estimate something about the noise beside the curve."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from steadfit.core.types import Array
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.curve import Trial
+from steadfit.formula.noise.losses import SQUARED, Loss
+
+_ROOT_STEPS, _ROOT_ACCURACY = 60, 1e-13
+
+
+@dataclass(frozen=True)
+class Adaptive(Loss, ABC):
+    """Its estimates come from all of a group's rows, so the rows are held in memory.
+
+    `base` says how the noise grows with the curve. Those weights are taken from the trial that the
+    loss was adapted to, and stay as they are while a step is judged.
+    """
+
+    is_plain: ClassVar[bool] = False
+    streams: ClassVar[bool] = False
+    shows_scatter: ClassVar[bool] = False
+    mixes: ClassVar[bool] = False
+
+    base: Loss = SQUARED
+    #: Whether all groups have one estimate, as they do in a joint fit.
+    is_pooled: bool = False
+    #: The parameters (groups, p) that it was adapted to, and what it found there (groups, k).
+    anchor: Array | None = None
+    found: Array = field(default_factory=lambda: np.empty((1, 0)))
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.base.name
+
+    @abstractmethod
+    def estimated(self, trial: Trial, weighted: Batch) -> Array:
+        """What each group's residuals say of the noise, given the rows with the base's weights."""
+
+    def adapted(self, trial: Trial) -> Self:
+        found = self.estimated(trial, self.base.working(trial))
+        return replace(self, anchor=trial.params, found=found)
+
+    def estimates(self, count: int) -> Array:
+        return self.found
+
+    def having(self, found: Array) -> Self:
+        return replace(self, found=found)
+
+    def take(self, groups: Array) -> Self:
+        anchor = None if self.anchor is None else self.anchor[groups]
+        return replace(self, anchor=anchor, found=self.found[groups])
+
+    def pooled(self) -> Self:
+        return replace(self, is_pooled=True)
+
+    def judge(self, *trials: Trial) -> Loss:
+        """Adapted to whichever trial is nearer each group's readings."""
+        costs = np.nan_to_num([one.batch.per_group(one.misses**2) for one in trials], nan=np.inf)
+        params = np.choose(costs.argmin(axis=0)[:, None], [one.params for one in trials])
+        return self.adapted(replace(trials[0], params=params))
+
+    def conflict(self, has_sigma: bool, transformed: bool, descends: bool) -> str:
+        return descends * "is estimated with the curve, which only `solver='lm'` does"
+
+    def first_working(self, batch: Batch) -> Batch:
+        return self.base.first_working(batch)
+
+    def refusal(self, y: Array) -> tuple[Array, str]:
+        return self.base.refusal(y)
+
+    def scatter(self, fitted: Array) -> Any:
+        return self.base.scatter(fitted)
+
+    def drawn(self, misses: Array, fitted: Array) -> tuple[Array, str]:
+        return self.base.drawn(misses, fitted)
+
+    def anchored(self, trial: Trial) -> Trial:
+        """The trial that the loss was adapted to, on this trial's rows."""
+        if self.anchor is None or self.anchor is trial.params:
+            return trial
+        return replace(trial, params=self.anchor)
+
+    def weighted(self, trial: Trial) -> Batch:
+        return self.base.working(self.anchored(trial))
+
+    def total(self, batch: Batch, values: Array) -> Array:
+        """For each group, the sum of a value over the rows that its estimate comes from."""
+        sums = batch.per_group(values)
+        return sums.sum(axis=-1, keepdims=True) + 0 * sums if self.is_pooled else sums
+
+
+def root_between(function: Callable[[Array], Array], low: Array, high: Array) -> Array:
+    """Where each of a rising function's values is zero, or the end that is nearer to that.
+
+    This is false position, with the Illinois rule against an end that never moves.
+    """
+    below, above = function(low), function(high)
+    low, high = np.where(above <= 0, high, low), np.where(below >= 0, low, high)
+    guess, moved = (low + high) / 2, np.zeros(len(low))
+    for _ in range(_ROOT_STEPS):
+        value = function(guess)
+        side = np.where(value > 0, 1, -1)
+        stale = np.where(side == moved, 0.5, 1)
+        low, below = np.where(side < 0, guess, low), np.where(side < 0, value, below * stale)
+        high, above = np.where(side > 0, guess, high), np.where(side > 0, value, above * stale)
+        share = np.clip(np.nan_to_num(below / (below - above), nan=0.5), 0, 1)
+        # A very lopsided function is bisected until its bracket is narrow.
+        share = np.where(high - low > 1, 0.5, share)
+        previous, guess, moved = guess, low + share * (high - low), side
+        if not (np.abs(guess - previous) > _ROOT_ACCURACY).any():
+            break
+    return guess

@@ -1,0 +1,176 @@
+"""Readings that are only bounds, as in the Tobit model: each counts by the chance of its side."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from steadfit.core.data.censoring import ABOVE, BELOW, censored_numbers
+from steadfit.core.findings import Finding, note, warning
+from steadfit.core.text import counted
+from steadfit.core.types import Array
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.curve import Trial
+from steadfit.formula.noise.adaptive import Adaptive, root_between
+from steadfit.formula.noise.losses import Likelihood, Remark
+
+_SAFELY_INSIDE = 1.5  # In scales from a limit. Nearer, the exact readings are a biased selection.
+_FAR = 1e3  # In scales. Beyond this the normal tail is a parabola to all digits.
+_SCALE_RANGE = 12.0  # In its logarithm, either way from the residuals' own size.
+
+
+class _Tails(NamedTuple):
+    """The censored rows' chances, as functions of z: how many scales the curve is on their side."""
+
+    z: Array
+    hazard: Array  # The slope of the chance's logarithm.
+    step: Array  # How far Newton's method would move z.
+
+    @classmethod
+    def at(cls, z: Array) -> Self:
+        hazard = math.sqrt(2 / math.pi) / special.erfcx(-z / math.sqrt(2))
+        return cls(z, hazard, np.where(z < -_FAR, -z, 1 / (z + hazard)))
+
+    @property
+    def curvature(self) -> Array:
+        return self.hazard / self.step
+
+
+@dataclass(frozen=True)
+class Censored(Adaptive):
+    """A row's `aside` is its side: −1 for below its reading, 1 for above, and 0 if it is exact.
+
+    What it finds is the noise's standard deviation, by maximum likelihood.
+    """
+
+    is_likelihood: ClassVar[bool] = True
+    mixes: ClassVar[bool] = True
+
+    words: Mapping[str, str] = field(default_factory=dict)
+    #: Whether sigma gives the noise's size, so that the scale is 1.
+    is_known: bool = False
+
+    @property
+    def title(self) -> str:
+        return "A censored reading"
+
+    def read(self, frame: pd.DataFrame, observed: str, x: Array) -> tuple[Array, Array]:
+        values, sides = censored_numbers(frame[observed], self.words)
+        return values, sides[:, None]
+
+    def turned(self, aside: Array, rises: Array) -> Array:
+        return np.where(rises[:, None], aside, -aside)
+
+    def sides(self, aside: Array) -> Array:
+        return aside[:, 0]
+
+    def estimated(self, trial: Trial, weighted: Batch) -> Array:
+        if self.is_known:
+            return np.ones((len(weighted), 1))
+        sides, misses = weighted.aside[0], weighted.weighted(weighted.y - trial.fitted)
+        count, squares = self.total(weighted, np.array([sides == 0, (sides == 0) * misses**2]))
+        size = np.sqrt(self.total(weighted, misses**2) / self.total(weighted, sides**0)) + 1e-300
+
+        def score(logarithm: Array) -> Array:
+            scale = size * np.exp(logarithm)
+            tails = _Tails.at(-sides * misses / weighted.per_row(scale))
+            return count - squares / scale**2 + self.total(weighted, tails.hazard * tails.z)
+
+        reach = np.full(len(size), _SCALE_RANGE)
+        return (size * np.exp(root_between(score, -reach, reach / 4)))[:, None]
+
+    def _tails(self, trial: Trial) -> tuple[Batch, Array, Array, _Tails]:
+        """The weighted rows, their residuals, each row's scale, and the tails."""
+        rows = self.weighted(trial)
+        misses, scale = rows.weighted(rows.y - trial.fitted), rows.per_row(self.found[:, 0])
+        return rows, misses, scale, _Tails.at(-rows.aside[0] * misses / scale)
+
+    def cost(self, trial: Trial) -> Array:
+        rows, misses, scale, tails = self._tails(trial)
+        return np.where(rows.aside[0] == 0, misses**2, -2 * scale**2 * special.log_ndtr(tails.z))
+
+    def working(self, trial: Trial) -> Batch:
+        """A bound stands in as the reading to which Newton's method would move the curve."""
+        rows, _, scale, tails = self._tails(trial)
+        sides, weight = rows.aside[0], rows.weighted(np.ones(rows.n_rows))
+        y = np.where(sides == 0, rows.y, trial.fitted + sides * tails.step * scale / weight)
+        say = np.where(sides == 0, 1, np.sqrt(np.maximum(tails.curvature, 1e-30)))
+        return replace(rows, y=y, weight=weight * say)
+
+    def measured(self, trial: Trial) -> Batch:
+        batch = trial.batch
+        is_met = batch.aside[0] * (trial.fitted - batch.y) > 0
+        return replace(batch, y=np.where(is_met, trial.fitted, batch.y))
+
+    def knows_variance(self, sigma_is_given: bool) -> bool:
+        return self.is_known
+
+    def sums(self, trial: Trial) -> Array:
+        """The variance once for each row, and the number of bounds."""
+        batch = trial.batch
+        return np.array([self.found[:, 0] ** 2 * batch.sizes, batch.per_group(batch.aside[0] ** 2)])
+
+    def variance(self, squares: Array, sums: Array, n_rows: Array, spare: Array) -> Array:
+        return sums[0] / n_rows
+
+    def dof(self, sums: Array, spare: Array) -> Array:
+        return spare - sums[1]
+
+    def lost_curvature(self, trial: Trial) -> Array | None:
+        """With bounds, the estimate of the scale is tied to the curve's, and costs it precision."""
+        if self.is_known:
+            return None
+        rows, misses, scale, tails = self._tails(trial)
+        sides, tied = rows.aside[0], tails.curvature * tails.z - tails.hazard
+        cross = np.where(sides == 0, 2 * misses, -sides * scale * tied) / scale
+        own = self.total(rows, np.where(sides == 0, 2 * (misses / scale) ** 2, tied * tails.z))
+        shared = rows.per_group(trial.derivatives[1:] * rows.weighted(cross)).T
+        return np.nan_to_num(shared[:, :, None] * shared[:, None] / own[:, None, None])
+
+    def log_factors(self, trial: Trial, working: Batch) -> Array:
+        rows, _, scale, _ = self._tails(trial)
+        density = np.log(rows.weighted(1 / scale) / math.sqrt(2 * math.pi)) * (rows.aside[0] == 0)
+        return rows.per_group(density - self.cost(trial) / scale**2 / 2)
+
+    def deviance(self, totals: Likelihood, is_known: bool) -> Array:
+        return -2 * totals.log_factors
+
+    def nearly_normal(self, trial: Trial) -> Array:
+        rows, _, scale, _ = self._tails(trial)
+        kept, margin = rows.aside[0] == 0, _SAFELY_INSIDE * scale / rows.weighted(1.0)
+        for side in (BELOW, ABOVE):
+            limit = rows.largest(np.where(rows.aside[0] == side, -side * rows.y, -np.inf))
+            kept &= -side * trial.fitted > rows.per_row(limit) + margin
+        return kept
+
+    def in_a_population(self, trial: Trial, variance: float) -> tuple[Self, float, float]:
+        adapted = replace(
+            self, anchor=trial.params, found=np.full((len(trial.batch), 1), variance**0.5)
+        )
+        rows, _, scale, tails = adapted._tails(trial)
+        bounds = rows.aside[0] != 0
+        squares = (tails.hazard * tails.step * scale**2)[bounds].sum()
+        return adapted, squares, (~bounds).sum() + (tails.hazard * tails.z)[bounds].sum()
+
+    def remarks(self, trial: Trial) -> Iterator[Remark]:
+        batch = trial.batch
+        bounds = batch.per_group(batch.aside[0] != 0)
+
+        def counted_bounds(group: int) -> Finding:
+            return note(
+                "censored_readings",
+                f"{bounds[group]:,} of {counted(batch.sizes[group], 'reading')} give only a limit, "
+                "and were fitted as such.",
+            )
+
+        yield bounds > 0, counted_bounds
+        message = (
+            "No more readings are exact than there are parameters, so the limits alone hold the "
+            "curve, and the errors are unknown. Add readings within range, or use `fixed=`."
+        )
+        too_few = (batch.sizes - bounds <= trial.params.shape[1]) & (not self.is_pooled)
+        yield (bounds > 0) & too_few, warning("mostly_censored", message)

@@ -1,0 +1,159 @@
+"""Noise that drifts: an autoregression of first order, for even or uneven steps."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from steadfit.core.data.cells import as_dates, kind_of, numbers
+from steadfit.core.findings import Finding, note, warning
+from steadfit.core.text import listed
+from steadfit.core.types import Array
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.curve import Trial
+from steadfit.formula.noise.adaptive import Adaptive, root_between
+from steadfit.formula.noise.losses import Remark
+
+_MOST = 3.8  # In the inverse hyperbolic tangent: a correlation of 0.999.
+# Above this correlation, fewer degrees of freedom than this leave even the errors' size unknown.
+_SLOW, _FEWEST_SWINGS = 0.8, 2.0
+_WHOLE = 1e-6  # A step this near a whole number of usual steps is one.
+
+
+class _Chain(NamedTuple):
+    """Each row's predecessor in its series."""
+
+    back: Array  # (n,): how many rows earlier it lies in the batch. It is 0 for the first.
+    steps: Array  # (n,): how far before it is, in the group's usual steps, or inf.
+    by_time: Array  # (groups,): whether the order is that of the times, or else of the rows.
+
+    @classmethod
+    def of(cls, batch: Batch) -> Self:
+        """Times that repeat cannot order a series, so the table's own order then does."""
+        times, series = batch.aside
+        here = np.arange(batch.n_rows)
+        for _ in range(2):
+            order = np.lexsort([times, series, batch.owners])
+            follows = np.append(False, np.diff(series[order]) == 0)
+            follows[batch.edges[:-1]] = False
+            gaps = np.where(follows, np.diff(times[order], prepend=0), np.inf)
+            if not (tied := batch.largest(gaps == 0)).any():
+                break
+            times = np.where(batch.per_row(tied), here, times)
+        by_time = ~batch.largest(times != batch.aside[0])
+        middle = batch.edges[:-1] + np.maximum(batch.per_group(follows) - 1, 0) // 2
+        back, steps = np.empty(batch.n_rows, np.intp), np.empty(batch.n_rows)
+        back[order] = follows * (order - np.roll(order, 1))
+        steps[order] = np.where(
+            follows, gaps / batch.per_row(gaps[batch.order_by(gaps)][middle]), np.inf
+        )
+        return cls(back, steps, by_time)
+
+    def carried(self, correlation: Array) -> Array:
+        """Each row's correlation with its predecessor, from that at the usual step."""
+        odd = np.rint(self.steps) % 2 == 1
+        return np.where(odd & (correlation < 0), -1, 1) * np.abs(correlation) ** self.steps
+
+
+@dataclass(frozen=True)
+class Correlated(Adaptive):
+    """Rows a usual step apart have correlation ρ, and rows k steps apart ρ to the power k.
+
+    A row's `aside` is its time and its series. What it finds is ρ, by maximum likelihood.
+    """
+
+    searches_again: ClassVar[bool] = False
+
+    #: The column that orders the rows. Without one, the formula's only column does.
+    along: str | None = None
+
+    @property
+    def title(self) -> str:
+        return "`correlation='ar1'`"
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.along] if self.along else []
+
+    def read(self, frame: pd.DataFrame, observed: str, x: Array) -> tuple[Array, Array]:
+        times = x[:, 0] if x.shape[1] == 1 else np.zeros(len(x))
+        if self.along:
+            own = frame[self.along]
+            dated = kind_of(own) == "date"
+            times = numbers(as_dates(own) - as_dates(own).min() if dated else own)
+        return numbers(frame[observed]), np.column_stack([times, np.zeros(len(x))])
+
+    def estimated(self, trial: Trial, weighted: Batch) -> Array:
+        chain, misses = _Chain.of(weighted), weighted.weighted(weighted.y - trial.fitted)
+        before, follows = misses[np.arange(len(misses)) - chain.back], np.isfinite(chain.steps)
+        steps, count = np.where(follows, chain.steps, 0), self.total(weighted, follows | True)
+
+        def score(stretched: Array) -> Array:
+            """The slope of minus twice the log-likelihood."""
+            correlation = weighted.per_row(np.tanh(stretched) + 1e-12 * (stretched == 0))
+            carried = chain.carried(correlation)
+            slope, kept, new = (
+                steps * carried / correlation,
+                1 - carried**2,
+                misses - carried * before,
+            )
+            terms = [
+                new**2,
+                2 * slope * new * (carried * new / kept - before),
+                -2 * slope * carried,
+            ]
+            squares, rise, volume = self.total(weighted, np.array(terms) / kept)
+            return count * rise / squares + volume
+
+        # Only at whole steps can neighbours be unlike, and the next but one alike again.
+        uneven = self.total(weighted, np.abs(steps - np.rint(steps)) > _WHOLE) > 0
+        most = np.full(len(weighted), _MOST)
+        return np.nan_to_num(np.tanh(root_between(score, np.where(uneven, 1e-9, -most), most)))[
+            :, None
+        ]
+
+    def working(self, trial: Trial) -> Batch:
+        """Each residual less what its predecessor explains, scaled to the same variance."""
+        rows = self.weighted(trial)
+        chain, weight = _Chain.of(rows), rows.weighted(np.ones(rows.n_rows))
+        carried = chain.carried(rows.per_row(self.found[:, 0]))
+        carry = carried * weight[np.arange(rows.n_rows) - chain.back] / weight
+        rows = replace(rows, weight=weight / np.sqrt(1 - carried**2), back=chain.back, carry=carry)
+        return replace(rows, y=rows.filtered(rows.y))
+
+    def cost(self, trial: Trial) -> Array:
+        rows = self.working(trial)
+        return rows.weighted(rows.y - rows.filtered(trial.fitted)) ** 2
+
+    def dof(self, sums: Array, spare: Array) -> Array:
+        """Satterthwaite's: slow trends' errors go as √((1 + ρ)/(1 − ρ)), and ρ is uncertain."""
+        correlation = np.maximum(self.found[:, 0], 0)
+        return spare * (1 - correlation) / (3 + correlation)
+
+    def counted_estimates(self, found: Array) -> float:
+        return 1.0 if self.is_pooled else float(len(found))
+
+    def described(self, found: Array) -> dict[str, Array]:
+        return {"autocorrelation": found[:, 0]}
+
+    def remarks(self, trial: Trial) -> Iterator[Remark]:
+        by_time, columns = _Chain.of(trial.batch).by_time, self.columns or trial.curve.columns
+
+        def found(group: int) -> Finding:
+            order = f"along {listed(columns)}" if by_time[group] else "in the table's order"
+            return note(
+                "correlated_noise",
+                f"The noise of neighbouring rows {order} has a correlation of "
+                f"{self.found[group, 0]:.2f}, and the errors allow for it.",
+            )
+
+        yield by_time | True, found
+        message = (
+            "The noise drifts so slowly that the rows span only a few of its swings, so it cannot "
+            "be told from the curve, and the errors are unreliable. Add what the formula lacks, or "
+            "measure for longer."
+        )
+        dof = self.dof(self.found, self.total(trial.batch, np.ones(trial.batch.n_rows)))
+        yield (dof < _FEWEST_SWINGS) & (self.found[:, 0] > _SLOW), warning("slow_drift", message)

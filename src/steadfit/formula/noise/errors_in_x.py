@@ -1,0 +1,145 @@
+"""Errors in the columns as well as in the readings: orthogonal distance regression.
+
+Each row is moved to the point of the curve that is nearest in its own units of noise. There the
+curve is a plane, so the row's distance is a residual with an effective variance.
+"""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from steadfit.core.data.cells import numbers
+from steadfit.core.data.origin import place
+from steadfit.core.errors import SteadfitError
+from steadfit.core.types import Array
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.curve import Trial
+from steadfit.formula.noise.adaptive import Adaptive, root_between
+
+_STEP = 1e-3  # Of a column's noise: the half-width of the difference that gives the curve's slope.
+_SETTLED, _MOST_STEPS = 1e-9, 40
+_SCALE_RANGE = 10.0  # In its logarithm, below the residuals' own size.
+
+
+class _Feet(NamedTuple):
+    """The points of the curve nearest to the rows."""
+
+    shifts: Array  # (columns, n)
+    fitted: Array
+    slopes: Array  # (columns, n)
+
+
+@dataclass(frozen=True)
+class ErrorsInX(Adaptive):
+    """A row's `aside` is the standard deviation of each column, which is 0 for an exact one.
+
+    What it finds multiplies the readings' noise. It is 1 if sigma gives that noise.
+    """
+
+    moves_rows: ClassVar[bool] = True
+
+    #: For each of the formula's columns: the name of its column of sigmas, or one number.
+    sigmas: tuple[str | float, ...] = ()
+    is_known: bool = False
+
+    @property
+    def title(self) -> str:
+        return "`x_sigma=`"
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for name in self.sigmas if isinstance(name, str)]
+
+    def read(self, frame: pd.DataFrame, observed: str, x: Array) -> tuple[Array, Array]:
+        aside = np.empty(x.shape)
+        for position, sigma in enumerate(self.sigmas):
+            aside[:, position] = numbers(frame[sigma]) if isinstance(sigma, str) else sigma
+        if (bad := np.any(aside < 0, axis=1)).any():
+            raise SteadfitError(
+                f"`x_sigma=` is negative at {place(frame, frame.index[bad.argmax()])}. Correct it."
+            )
+        return numbers(frame[observed]), aside
+
+    def estimated(self, trial: Trial, weighted: Batch) -> Array:
+        """The readings' noise is what the columns' does not explain, to first order."""
+        if self.is_known:
+            return np.ones((len(weighted), 1))
+        slopes = _at(trial, np.zeros(weighted.x.shape)).slopes
+        carried = weighted.weighted(np.hypot.reduce(slopes * weighted.aside, axis=0)) ** 2
+        squares, share = (
+            trial.misses**2,
+            1 - trial.params.shape[1] / weighted.per_row(weighted.sizes),
+        )
+        spare = np.maximum(self.total(weighted, share), 1)
+        size = np.sqrt(self.total(weighted, squares) / spare) + 1e-300
+
+        def score(logarithm: Array) -> Array:
+            own = weighted.per_row(size * np.exp(logarithm)) ** 2
+            return -np.log(self.total(weighted, squares / (own + carried)) / spare)
+
+        lowest = np.full(len(size), -_SCALE_RANGE)
+        return (size * np.exp(root_between(score, lowest, 0 * lowest)))[:, None]
+
+    def _variances(self, batch: Batch) -> Array:
+        return (batch.per_row(self.found[:, 0]) / batch.weighted(1.0)) ** 2
+
+    def _feet(self, trial: Trial) -> _Feet:
+        """By Gauss–Newton steps for all rows at once, each halved while it does not help."""
+        batch, own = trial.batch, self._variances(trial.batch)
+        sigmas = np.where(batch.aside > 0, batch.aside, np.inf)
+
+        def distance(feet: _Feet) -> Array:
+            return (batch.y - feet.fitted) ** 2 / own + ((feet.shifts / sigmas) ** 2).sum(axis=0)
+
+        feet, trust = _at(trial, np.zeros(batch.x.shape)), np.ones(batch.n_rows)
+        for _ in range(_MOST_STEPS):
+            misses, variances = _linearised(batch, feet, own)
+            step = trust * (batch.aside**2 * feet.slopes * misses / variances - feet.shifts)
+            if not (np.abs(step / sigmas) > _SETTLED).any():
+                break
+            tried = _at(trial, feet.shifts + step)
+            better = distance(tried) <= distance(feet) * (1 + 1e-12)
+            feet = _Feet(
+                *(np.where(better, new, old) for new, old in zip(tried, feet, strict=True))
+            )
+            trust = np.where(better, trust, trust / 2)
+        return feet
+
+    def working(self, trial: Trial) -> Batch:
+        batch, feet = trial.batch, self._feet(trial)
+        misses, variances = _linearised(batch, feet, self._variances(batch))
+        return batch.shifted(feet.shifts, feet.fitted + misses, variances**-0.5)
+
+    def cost(self, trial: Trial) -> Array:
+        misses, variances = _linearised(
+            trial.batch, self._feet(trial), self._variances(trial.batch)
+        )
+        return misses**2 / variances
+
+    def noise(self, variance: Array) -> Array:
+        return np.sqrt(variance) * self.found[:, 0]
+
+
+def _at(trial: Trial, shifts: Array) -> _Feet:
+    batch = trial.batch
+
+    def values(more: Array | float) -> Array:
+        return trial.curve.values(trial.params, replace(batch, x=batch.x + shifts + more))
+
+    slopes, fitted = np.zeros(shifts.shape), values(0)
+    for position in np.flatnonzero(batch.aside.any(axis=1)):
+        step = _STEP * batch.aside[position]
+        more = np.outer(np.arange(len(shifts)) == position, step)
+        above, below = values(more), values(-more)
+        # At the edge of the formula's domain only one side is there.
+        rise = np.where(np.isnan(below), 2 * (above - fitted), above - below)
+        slopes[position] = np.nan_to_num(rise / (2 * step), posinf=0, neginf=0)
+    return _Feet(shifts, fitted, slopes)
+
+
+def _linearised(batch: Batch, feet: _Feet, own: Array) -> tuple[Array, Array]:
+    """Each row's residual from the curve's tangent at its foot, and that residual's variance."""
+    misses = batch.y - feet.fitted + (feet.slopes * feet.shifts).sum(axis=0)
+    return misses, own + ((feet.slopes * batch.aside) ** 2).sum(axis=0)

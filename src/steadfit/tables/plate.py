@@ -1,0 +1,212 @@
+"""A microplate as an instrument exports it, with a second grid that says what each well holds."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from string import ascii_uppercase
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from steadfit.core.data.censoring import Bound, censored_numbers, checked_words
+from steadfit.core.data.distinct import Distinct
+from steadfit.core.data.origin import Origin, origin_of
+from steadfit.core.errors import SteadfitError
+from steadfit.core.text import counted, listed, number
+from steadfit.core.types import Array
+from steadfit.tables.conversion.columns import Conventions, Numbers
+from steadfit.tables.conversion.numbers import DecimalMark, find_decimal_mark
+from steadfit.tables.formats.source import PathOrFile, as_source
+from steadfit.tables.formats.text import text_records
+from steadfit.tables.formats.workbook import sheet_records
+from steadfit.tables.layout.header import Record
+from steadfit.tables.options import Markers, ReadOptions
+
+MAX_LINES = 5000
+BLANK, STANDARD = "blank", "standard"
+_ROWS_BY_COLUMNS = {24: 16, 12: 8}
+_BLANKS = (BLANK, "blk")
+_HOLDING = re.compile(
+    r"(?:(?P<sample>.*?\S)\s*[:@]\s*)?(?P<dose>(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?)"
+)
+
+
+class _Wells(NamedTuple):
+    """One grid's cells, row by row."""
+
+    cells: list[str]
+    width: int
+    lines: list[int]
+    separator: str
+
+    @property
+    def names(self) -> list[str]:
+        return [
+            f"{row}{n + 1}" for row in ascii_uppercase[: len(self.lines)] for n in range(self.width)
+        ]
+
+    @property
+    def is_layout(self) -> bool:
+        """Whether it names things, which a grid of readings does only with a word or two."""
+        words = {cell.casefold() for cell in self.cells if cell[:1].isalpha()}
+        return len(words) > 2 or not words.isdisjoint(_BLANKS)
+
+
+def read_plate(
+    source: PathOrFile,
+    layout: PathOrFile,
+    *,
+    censored: Mapping[str, str] | None = None,
+    sheet: str | int | None = None,
+    encoding: str = "utf-8-sig",
+    decimal: str | None = None,
+    missing: Markers = (),
+    rows: str | None = None,
+) -> pd.DataFrame:
+    """Read a plate of 8 × 12 or 16 × 24 wells as a table, with the mean of its blanks subtracted.
+
+    Parameters
+    ----------
+    source : str, path-like or binary file
+        Text or a workbook that holds the grid of readings, under the column numbers and beside the
+        row letters. Lines above and below it are passed over.
+    layout : str, path-like or binary file
+        A grid that says what each well holds: ``blank``; a number, for a standard of that dose; a
+        name, for a sample; ``name: 0.5``, for a sample at a dose; or nothing, for a well that is
+        not used. It may be in the same file as the readings.
+    censored : dict of str, optional
+        The limit that each word among the readings stands for, before the blank is subtracted, as
+        in ``{"OVRFLW": ">3.5"}``.
+    sheet, rows : optional
+        Where the readings are, if the file has several grids. As in `read_table`.
+    encoding, decimal, missing : optional
+        As in `read_table`.
+
+    Returns
+    -------
+    DataFrame
+        The columns ``well``, ``sample``, ``dose`` and ``value``, with a row for each well in use
+        other than the blanks. A standard's sample is ``standard``.
+    """
+    options = ReadOptions(
+        sheet=sheet, encoding=encoding, decimal=decimal, missing=missing, rows=rows
+    )
+    return plate_table(source, layout, options, censored)
+
+
+def plate_table(
+    source: PathOrFile, layout: PathOrFile, options: ReadOptions, censored: Any
+) -> pd.DataFrame:
+    name, found = _grids(source, options)
+    layout_name, offered = _grids(layout, ReadOptions(encoding=options.encoding))
+    plan = _only(
+        layout_name, [grid for grid in offered if grid.is_layout] or offered[-1:], "layout"
+    )
+    readings = _only(name, [grid for grid in found if grid.cells != plan.cells], "grid of readings")
+    if readings.width != plan.width:
+        raise SteadfitError(
+            f"{name} has {len(readings.cells)} wells, but the layout in {layout_name} has "
+            f"{len(plan.cells)}."
+        )
+    holdings = pd.DataFrame(map(_holding, plan.cells), columns=["sample", "dose"])
+    used = holdings["sample"].notna().to_numpy()
+    column = _readings(name, readings, used, options)
+    values, sides = censored_numbers(column, checked_words(censored))
+    is_blank = holdings["sample"].eq(BLANK).to_numpy()
+    if sides[is_blank].any():
+        raise SteadfitError(
+            f"The blank in well {readings.names[np.flatnonzero(is_blank & (sides != 0))[0]]} is "
+            "only a limit, so it cannot be subtracted. Empty that well in the layout."
+        )
+    blanks = values[is_blank & ~np.isnan(values)]
+    level = float(blanks.mean()) if len(blanks) else 0.0
+    net = [
+        str(Bound(side, value)) if side else value
+        for side, value in zip(sides.tolist(), (values - level).tolist(), strict=True)
+    ]
+    table = holdings.assign(value=net)
+    table.insert(0, "well", readings.names)
+    subtracted = f"the mean of {counted(len(blanks), 'blank')}, {number(level)}, subtracted"
+    blank = subtracted if len(blanks) else "no blank"
+    account = f"a plate of {len(table)} wells, {used.sum()} in use, with {blank}"
+    origin = replace(origin_of(column) or Origin(name), account=account, refusals={})
+    return origin.attach(table[used & ~is_blank].copy())
+
+
+def _grids(file: PathOrFile, options: ReadOptions) -> tuple[str, list[_Wells]]:
+    source = as_source(file)
+    if source.kind == "workbook":
+        pages, separator = sheet_records(source, options.sheet, MAX_LINES), "\t"
+    else:
+        records, separator = text_records(source, options, MAX_LINES)
+        pages = [records]
+    last = options.last_line or MAX_LINES
+    pages = [[one for one in page if options.first_line <= one.line <= last] for page in pages]
+    return source.name, [grid for page in pages for grid in _grids_in(page, separator)]
+
+
+def _grids_in(records: list[Record], separator: str) -> Iterator[_Wells]:
+    """Each run of the numbers 1 to 12, or to 24, that has the rows A, B and so on below it."""
+    for position, header in enumerate(records):
+        numbers = [cell.lstrip("0") for cell in header.cells]
+        for width, height in _ROWS_BY_COLUMNS.items():
+            first = numbers.index("1") if "1" in numbers else 0
+            rows = records[position + 1 : position + 1 + height]
+            if (
+                numbers[first : first + width] != [str(n + 1) for n in range(width)]
+                or len(rows) < height
+            ):
+                continue
+            # Where blanks part the cells, the corner above the letters is no cell.
+            first = max(first, 1)
+            letters = [row.cells[first - 1 : first] for row in rows]
+            if [cell.upper() for cells in letters for cell in cells] == [*ascii_uppercase[:height]]:
+                cells = [
+                    cell for row in rows for cell in [*row.cells[first:], *[""] * width][:width]
+                ]
+                yield _Wells(cells, width, [row.line for row in rows], separator)
+                break
+
+
+def _only(name: str, grids: list[_Wells], what: str) -> _Wells:
+    if not grids:
+        raise SteadfitError(
+            f"{name} has no {what} in its first {MAX_LINES:,} lines. A grid has the numbers 1 to "
+            "12 above it and the letters A to H before it, or 1 to 24 and A to P."
+        )
+    if len(grids) > 1:
+        spans = listed((f"{grid.lines[0] - 1}:{grid.lines[-1]}" for grid in grids), quote=False)
+        advice = (
+            "Keep it alone in a file" if what == "layout" else "Choose one with `rows=` or `sheet=`"
+        )
+        raise SteadfitError(f"{name} has more than one {what}, at the lines {spans}. {advice}.")
+    return grids[0]
+
+
+def _holding(cell: str) -> tuple[str | None, float]:
+    if cell.casefold() in _BLANKS:
+        return BLANK, math.nan
+    if match := _HOLDING.fullmatch(cell):
+        return match["sample"] or STANDARD, float(match["dose"].replace(",", "."))
+    return cell or None, math.nan
+
+
+def _readings(name: str, grid: _Wells, used: Array, options: ReadOptions) -> pd.Series:
+    """The wells in use as one column, read as any column of numbers is."""
+    cells = pa.chunked_array([np.where(used, grid.cells, "").tolist()], pa.string())
+    numbers = Numbers(Distinct.of(cells, options.markers).among_values())
+    mark = (
+        DecimalMark(options.decimal)
+        if options.decimal
+        else find_decimal_mark([numbers.numerals], grid.separator)
+    )
+    typed = numbers.read(
+        "value", Conventions(mark, None, options.markers), lambda row: f"well {grid.names[row]}"
+    )
+    runs = [(position, grid.lines[position // grid.width]) for position in range(len(used))]
+    refusals = {"value": typed.refusal} if typed.refusal else {}
+    origin = Origin(name.strip("'"), line_runs=runs, refusals=refusals)
+    return origin.attach(pd.DataFrame({"value": typed.values}))["value"]
