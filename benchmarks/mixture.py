@@ -1,6 +1,6 @@
 """Whether the default mixture finds the real clusters, beside scikit-learn's.
 
-STEADFIT_DATA=... python benchmarks/mixture.py [misses] [auto] [real] [alarms]
+STEADFIT_DATA=... python benchmarks/mixture.py [misses] [auto] [real] [alarms] [rules]
 """
 
 import os
@@ -8,14 +8,18 @@ import sys
 import time
 import warnings
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+from joblib import Parallel, delayed
+from mixture_tables import KEPT_BACK, NUMERIC
 from scipy.spatial.distance import cdist, pdist
 from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture as Peer
 
-from steadfit import GaussianMixture
+from steadfit import GaussianMixture, Mixture
+from steadfit.mixture.search import ranking
 
 FLAT = ["s1", "s2", "s3", "s4", "a1", "a2", "a3", "unbalance", "d31", "r15"]
 REAL = ["iris", "wine", "wdbc", "ecoli", "glass"]
@@ -101,8 +105,47 @@ def alarms():
         print(f"k {'given' if given else 'auto'}: {warned} of 100 warn, {right} have the true k")
 
 
+RULES = {
+    "nothing": {},
+    "overlap": {"_ENTROPY_SHARE": 0},
+    "a component inside another": {"_NESTED_ROW_COST": 0},
+    "each component": {"_COMPONENT_COST": 0},
+    "each mean, under heavy tails": {"_MEAN_PRICE": 0},
+    "too few rows": {"_MISSING_ROW_COST": 0},
+}
+
+
+def without_rule(rule):
+    """Clusters too many or too few on made-up tables, and the mean Rand index on real ones."""
+    warnings.simplefilter("ignore")
+    rng = np.random.default_rng(0)
+    counted = [(X, len(set(y))) for X, y in map(read, ("s4", "r15"))]
+    counted += [(rng.gamma(shape, size=(4000, 2)), 1) for shape in (4, 8, 16)]
+    counted += [(rng.gamma(6, size=(n, 1)), 1) for n in range(20, 320, 10)]
+    real = [read(name) for name in REAL]
+    tables = [table.read() for table in NUMERIC if table not in KEPT_BACK][:6]
+    auto, mixed = GaussianMixture("auto", n_jobs=1), Mixture(n_jobs=1)
+
+    def index(fits):
+        return np.mean([adjusted_rand_score(y, one.fit_predict(X)) for one, X, y in fits]).round(3)
+
+    with patch.multiple(ranking, __doc__=None, **RULES[rule]):
+        return [
+            rule,
+            sum(abs(auto.fit(X).n_components_ - k) for X, k in counted),
+            index((GaussianMixture(len(set(y)), n_jobs=1), X, y) for X, y in real),
+            index((mixed, X, y) for X, y in tables),
+        ]
+
+
+def rules():
+    print("| without the charge for | miscounted | k given | Mixture, k unknown |")
+    for cells in Parallel(-1)(map(delayed(without_rule), RULES)):
+        print("|", " | ".join(map(str, cells)), "|")
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    parts = {part.__name__: part for part in (misses, auto, real, alarms)}
+    parts = {part.__name__: part for part in (misses, auto, real, alarms, rules)}
     for name in sys.argv[1:] or parts:
         parts[name]()

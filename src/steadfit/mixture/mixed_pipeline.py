@@ -39,9 +39,10 @@ from steadfit.mixture.families.constrained_forms import FREE, MIXED_FORMS
 from steadfit.mixture.families.encoding import EncodedRows
 from steadfit.mixture.mixed_model import Assignment, MixedModel
 from steadfit.mixture.mixed_settings import DESCRIBE, MixedSettings
-from steadfit.mixture.search.candidates import FEWEST_ROWS, TAILS
+from steadfit.mixture.search.candidates import TAILS
 from steadfit.mixture.search.choose_columns import near_copies
 from steadfit.mixture.search.find_components import ComponentSearch, FoundComponents
+from steadfit.mixture.search.ranking import FEWEST_ROWS
 from steadfit.mixture.search.table_sample import TableSample, screened, table_sample
 
 # The rows that give the levels and describe the clusters, and those of them that are searched.

@@ -41,7 +41,7 @@ class Gap(NamedTuple):
 def gap_between(view: TableView, first: Array, second: Array) -> Gap:
     """For the groups to which the points belong by these shares (n,).
 
-    Any category or rating parts the rows perfectly, so the one that parts these groups best is left out.
+    Any category or rating parts rows perfectly, so the one that parts these best is left out.
     """
     sample, rows = view.sample, first + second > 0.05
     shares = np.array([first[rows], second[rows]]) * sample.weights[rows] + 1e-12

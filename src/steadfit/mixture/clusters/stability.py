@@ -8,7 +8,8 @@ from numpy.random import Generator
 from steadfit.core.compute.threads import Workers
 from steadfit.core.data.chunks import read_only
 from steadfit.core.types import Array
-from steadfit.mixture.search.candidates import MixtureSearch, best_of
+from steadfit.mixture.search.candidates import MixtureSearch
+from steadfit.mixture.search.ranking import best_of
 
 _RESAMPLES = 10
 

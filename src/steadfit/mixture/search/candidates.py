@@ -17,11 +17,12 @@ from steadfit.core.compute.threads import Workers, stop_if_cancelled
 from steadfit.core.types import Array
 from steadfit.mixture.em.e_step import Moments
 from steadfit.mixture.em.loop import Safeguards, maximise
-from steadfit.mixture.em.prior import learn_prior, occam_factor
+from steadfit.mixture.em.prior import learn_prior
 from steadfit.mixture.em.seeding import greedy_plus_plus, k_means, nearest_centre
 from steadfit.mixture.families.covariance_forms import DIAGONAL, Form
-from steadfit.mixture.families.gaussians import Frame, Gaussians
+from steadfit.mixture.families.gaussians import Frame
 from steadfit.mixture.search import split_merge
+from steadfit.mixture.search.ranking import FEWEST_ROWS, CandidateMixture
 from steadfit.mixture.search.sample import SearchSample
 
 # Degrees of freedom, from very heavy tails to none. Starts use the first, as it is the safest.
@@ -34,53 +35,7 @@ _K_MEANS_STEPS = 10
 # of the evidence and the slack of EM.
 _LEAST_GAIN_A_COLUMN, _LEAST_GAIN_A_ROW = 3.0, 5e-4
 _SPLITS_TRIED, _MERGES_TRIED = 3, 2
-FEWEST_ROWS = 3.0  # A component of fewer rows is no cluster.
-_MISSING_ROW_COST = 10.0  # In evidence, for each row that a component has too few.
-# A mean is inside another component at the first of these distances, and outside at the second.
-_NESTED_WITHIN = (2.0, 2.8)
-# The most log evidence that nesting can outweigh, which it does from this many rows.
-_NESTING_DOUBT, _DOUBTFUL_ROWS = 25.0, 100.0
 _LEAST_VARIANCE = 1e-20
-
-
-@dataclass(frozen=True, eq=False)
-class CandidateMixture:
-    """A converged fit to the sample, with its moments and its log evidence."""
-
-    mixture: Gaussians
-    moments: Moments
-    evidence: float
-
-    @property
-    def k(self) -> int:
-        return self.mixture.k
-
-    @property
-    def bic(self) -> float:
-        """What compares forms of covariance, which the evidence does not tell apart."""
-        price = math.log(max(self.moments.total, 2))
-        return price * self.mixture.n_parameters - 2 * self.moments.log_likelihood
-
-    @cached_property
-    def nested_rows(self) -> float:
-        """The rows of the smaller component, in each pair of which one lies inside the other."""
-        separations = self.mixture.separations
-        inside = np.interp(np.minimum(separations, separations.T), _NESTED_WITHIN, (1, 0))
-        return float(
-            (np.minimum.outer(self.moments.counts, self.moments.counts) * inside).sum() / 2
-        )
-
-    @property
-    def merit(self) -> float:
-        """What ranks candidates of one k. Evidence is inexact where clusters are not Gaussian, so
-        there a close call goes to the candidate with no component inside another."""
-        if self.mixture.tail == math.inf:
-            return self.evidence
-        return self.evidence - _NESTING_DOUBT * min(self.nested_rows / _DOUBTFUL_ROWS, 1)
-
-
-def best_of(candidates: Iterable[CandidateMixture]) -> CandidateMixture:
-    return max(candidates, key=lambda candidate: candidate.merit)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,12 +65,7 @@ class MixtureSearch:
             if abs(moments.log_likelihood - previous) < tol * moments.total * sample.n_columns:
                 break
             previous = moments.log_likelihood
-        evidence = moments.log_likelihood + occam_factor(mixture, moments)
-        if moments.tallies is not None:
-            fitted = (moments.tallies * mixture.naturals).sum()
-            evidence += sample.tallied.evidence(moments.tallies) - fitted
-        evidence -= _MISSING_ROW_COST * (self.fewest_rows - moments.counts).clip(min=0).sum()
-        return CandidateMixture(mixture, moments, evidence)
+        return CandidateMixture.of(mixture, moments, sample.tallied, self.fewest_rows)
 
     @cached_property
     def one_gaussian(self) -> CandidateMixture:
@@ -197,8 +147,8 @@ class MixtureSearch:
                 for larger in self.larger(candidate, _SPLITS_TRIED)
                 for rival in self.smaller(larger, _MERGES_TRIED)
             )
-            bar = candidate.merit + margin
-            if (better := next((one for one in rivals if one.merit > bar), None)) is None:
+            bar = candidate.evidence + margin
+            if (better := next((one for one in rivals if one.evidence > bar), None)) is None:
                 break
             candidate = self.retail(better)
         return candidate

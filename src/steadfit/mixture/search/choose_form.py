@@ -7,7 +7,8 @@ import numpy as np
 from steadfit.core.types import Array
 from steadfit.mixture.families.covariance_forms import Form
 from steadfit.mixture.families.gaussians import Gaussians
-from steadfit.mixture.search.candidates import CandidateMixture, MixtureSearch
+from steadfit.mixture.search.candidates import MixtureSearch
+from steadfit.mixture.search.ranking import CandidateMixture
 from steadfit.mixture.search.sample import SearchSample
 from steadfit.mixture.settings import MAX_COVARIANCE_CELLS
 

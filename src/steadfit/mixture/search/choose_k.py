@@ -1,71 +1,18 @@
-"""Choosing the number of components.
+"""Choosing the number of components."""
 
-Evidence alone adds components to any cluster that is not quite Gaussian. Subtracting the whole
-entropy of the memberships, as the integrated completed likelihood does (Biernacki, Celeux and
-Govaert, 2000), stops that, but joins real clusters that touch. So the score charges only a part of
-the entropy, and charges heavily for a component that lies inside another.
-"""
-
-import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 from numpy.random import Generator
 
 from steadfit.core.compute.threads import Workers
-from steadfit.mixture.search.candidates import CandidateMixture, MixtureSearch, best_of
+from steadfit.mixture.search.candidates import MixtureSearch
+from steadfit.mixture.search.ranking import CandidateMixture, CountScan, best_of
 
 # The numbers of components that are scored on each side of the best.
 _NEIGHBOURS = 3
 # Many clusters on a grid look like one until most are resolved, so k is doubled at least this far.
 _LEAST_PROBE = 32
 _ROWS_A_PROBED_COMPONENT = 8
-# Two equal round clusters then count as two from about 3 standard deviations apart.
-_ENTROPY_SHARE = 0.2
-# A component inside another must make each of its rows about twice as likely.
-_NESTED_ROW_COST = 0.7
-# Another k is a serious rival within this much of the best score, which is odds of 7 to 1.
-RIVAL_SCORE = 2.0
-_COMPONENT_COST = 3.0  # A further cluster needs odds of 20 to 1.
-
-
-@dataclass(frozen=True, eq=False)
-class CountScan:
-    """Every candidate that was fitted, and what each component costs in their scores."""
-
-    candidates: tuple[CandidateMixture, ...]
-    component_cost: float = _COMPONENT_COST
-
-    def criterion(self, candidate: CandidateMixture) -> float:
-        charges = _ENTROPY_SHARE * candidate.moments.entropy + self.component_cost * candidate.k
-        return candidate.evidence - charges - _NESTED_ROW_COST * candidate.nested_rows
-
-    @property
-    def best(self) -> CandidateMixture:
-        return max(self.candidates, key=self.criterion)
-
-    def scores(self) -> dict[int, float]:
-        """The best score for each k that was tried, less the best of all."""
-        ranked = sorted(self.candidates, key=lambda one: (one.k, self.criterion(one)))
-        top = self.criterion(self.best)
-        return {one.k: self.criterion(one) - top for one in ranked}
-
-    def rivals(self) -> list[CandidateMixture]:
-        """The best candidate of each other k that scores almost as well as the best of all."""
-        by_k = {one.k: one for one in sorted(self.candidates, key=self.criterion)}
-        bar = self.criterion(by_k.pop(self.best.k)) - RIVAL_SCORE
-        return [one for one in by_k.values() if self.criterion(one) > bar]
-
-    def charged_for(self, candidate: CandidateMixture) -> "CountScan":
-        """With a higher cost for components, if this candidate's heavy tails show that the clusters
-        are not Gaussian. Evidence then flatters small ones, so each mean pays BIC's price again."""
-        if candidate.mixture.tail == math.inf:
-            return CountScan(self.candidates)
-        price = 0.5 * candidate.mixture.d * math.log(max(candidate.moments.total, 1))
-        return CountScan(self.candidates, _COMPONENT_COST + price)
-
-    def including(self, *candidates: CandidateMixture) -> "CountScan":
-        return CountScan(self.candidates + candidates, self.component_cost)
 
 
 def scan_counts(

@@ -15,10 +15,11 @@ from steadfit.core.types import Array
 from steadfit.mixture.families.constrained_forms import MIXED_FORMS
 from steadfit.mixture.families.covariance_forms import Form
 from steadfit.mixture.families.family import Family, ScoredFamily
-from steadfit.mixture.search.candidates import CandidateMixture, MixtureSearch
+from steadfit.mixture.search.candidates import MixtureSearch
 from steadfit.mixture.search.choose_columns import telling_columns
-from steadfit.mixture.search.choose_k import CountScan, scan_counts
+from steadfit.mixture.search.choose_k import scan_counts
 from steadfit.mixture.search.find_clusters import best_from
+from steadfit.mixture.search.ranking import CandidateMixture, CountScan
 from steadfit.mixture.search.split_merge import sharpest_cut
 from steadfit.mixture.search.table_sample import TableSample, TableView
 from steadfit.mixture.search.transforms import fit_transforms
@@ -103,7 +104,7 @@ class ComponentSearch:
         else:
             starts = search.starts(k, _STARTS, self.rng, self.workers)
             found = best_from(search, starts + [one for one in known if one.k == k])
-            best, scan, score = found.best, found.scan, found.best.merit
+            best, scan, score = found.best, found.scan, found.best.evidence
         return FoundComponents(view, search, best, scan, score + view.log_jacobian)
 
     def _transforms(self, found: FoundComponents, columns: list[int]) -> dict[int, Family]:

@@ -1,0 +1,119 @@
+"""How candidate mixtures are compared.
+
+The *evidence* is the log probability of the rows with the parameters integrated out. It ranks
+candidates that have the same number of components.
+
+Across numbers, evidence alone adds components to any cluster that is not quite Gaussian.
+Subtracting the whole entropy of the memberships, as the integrated completed likelihood does
+(Biernacki, Celeux and Govaert, 2000), stops that, but joins real clusters that touch. So the
+*criterion* charges only a part of the entropy, and charges heavily for a component that lies inside
+another. `benchmarks/mixture.py rules` shows what each charge is worth.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from steadfit.mixture.em.e_step import Moments
+from steadfit.mixture.em.prior import occam_factor
+from steadfit.mixture.families.family import TalliedColumns
+from steadfit.mixture.families.gaussians import Gaussians
+
+FEWEST_ROWS = 3.0  # A component of fewer rows is no cluster.
+_MISSING_ROW_COST = 10.0  # In evidence, for each row that a component has too few.
+# Two equal round clusters then count as two from about 3 standard deviations apart.
+_ENTROPY_SHARE = 0.2
+# A component inside another must make each of its rows about twice as likely.
+_NESTED_ROW_COST = 0.7
+# A mean is inside another component at the first of these distances, and outside at the second.
+_NESTED_WITHIN = (2.0, 2.8)
+_COMPONENT_COST = 3.0  # A further cluster needs odds of 20 to 1.
+_MEAN_PRICE = 0.5  # BIC's, in log rows for each coordinate.
+# Another k is a serious rival within this much of the best criterion, which is odds of 7 to 1.
+_RIVAL_SCORE = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class CandidateMixture:
+    """A converged fit to the sample, with its moments and its log evidence."""
+
+    mixture: Gaussians
+    moments: Moments
+    evidence: float
+
+    @classmethod
+    def of(
+        cls, mixture: Gaussians, moments: Moments, tallied: TalliedColumns, fewest_rows: float
+    ) -> Self:
+        evidence = moments.log_likelihood + occam_factor(mixture, moments)
+        if moments.tallies is not None:
+            fitted = (moments.tallies * mixture.naturals).sum()
+            evidence += tallied.evidence(moments.tallies) - fitted
+        evidence -= _MISSING_ROW_COST * (fewest_rows - moments.counts).clip(min=0).sum()
+        return cls(mixture, moments, evidence)
+
+    @property
+    def k(self) -> int:
+        return self.mixture.k
+
+    @property
+    def bic(self) -> float:
+        """What compares forms of covariance, which the evidence does not tell apart."""
+        price = math.log(max(self.moments.total, 2))
+        return price * self.mixture.n_parameters - 2 * self.moments.log_likelihood
+
+    @cached_property
+    def nested_rows(self) -> float:
+        """The rows of the smaller component, in each pair of which one lies inside the other."""
+        separations = self.mixture.separations
+        inside = np.interp(np.minimum(separations, separations.T), _NESTED_WITHIN, (1, 0))
+        return float(
+            (np.minimum.outer(self.moments.counts, self.moments.counts) * inside).sum() / 2
+        )
+
+
+def best_of(candidates: Iterable[CandidateMixture]) -> CandidateMixture:
+    return max(candidates, key=lambda candidate: candidate.evidence)
+
+
+@dataclass(frozen=True, eq=False)
+class CountScan:
+    """Every candidate that was fitted, and what each component costs in their scores."""
+
+    candidates: tuple[CandidateMixture, ...]
+    component_cost: float = _COMPONENT_COST
+
+    def criterion(self, candidate: CandidateMixture) -> float:
+        charges = _ENTROPY_SHARE * candidate.moments.entropy + self.component_cost * candidate.k
+        return candidate.evidence - charges - _NESTED_ROW_COST * candidate.nested_rows
+
+    @property
+    def best(self) -> CandidateMixture:
+        return max(self.candidates, key=self.criterion)
+
+    def scores(self) -> dict[int, float]:
+        """The best score for each k that was tried, less the best of all."""
+        ranked = sorted(self.candidates, key=lambda one: (one.k, self.criterion(one)))
+        top = self.criterion(self.best)
+        return {one.k: self.criterion(one) - top for one in ranked}
+
+    def rivals(self) -> list[CandidateMixture]:
+        """The best candidate of each other k that scores almost as well as the best of all."""
+        by_k = {one.k: one for one in sorted(self.candidates, key=self.criterion)}
+        bar = self.criterion(by_k.pop(self.best.k)) - _RIVAL_SCORE
+        return [one for one in by_k.values() if self.criterion(one) > bar]
+
+    def charged_for(self, candidate: CandidateMixture) -> "CountScan":
+        """With a higher cost for components, if this candidate's heavy tails show that the clusters
+        are not Gaussian. Evidence then flatters small ones, so each mean pays BIC's price again."""
+        if candidate.mixture.tail == math.inf:
+            return CountScan(self.candidates)
+        price = _MEAN_PRICE * candidate.mixture.d * math.log(max(candidate.moments.total, 1))
+        return CountScan(self.candidates, _COMPONENT_COST + price)
+
+    def including(self, *candidates: CandidateMixture) -> "CountScan":
+        return CountScan(self.candidates + candidates, self.component_cost)
