@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from steadfit import __version__
-from steadfit.cli import cascade, cluster, compare, export, formula, predict, shapes, show
+from steadfit.cli import cascade, cluster, compare, discover, export, formula, predict, shapes, show
 from steadfit.cli.flags import in_flags
 from steadfit.cli.options import with_option_groups
 from steadfit.core.errors import FitWarning, SteadfitError
@@ -25,6 +25,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 
 for command in (
     formula.formula,
+    discover.discover,
     cascade.cascade,
     cluster.cluster,
     compare.compare,

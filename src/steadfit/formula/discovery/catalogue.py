@@ -1,0 +1,97 @@
+"""The laws that have names, which laws.toml lists, and their fits."""
+
+import re
+import tomllib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib.resources import files
+from typing import NamedTuple
+
+import numpy as np
+
+from steadfit.core.data.columns import unused_name
+from steadfit.core.types import Array
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.curve import TapeCurve
+from steadfit.formula.discovery.expressions.forms import FREE_CHARGE
+from steadfit.formula.discovery.scoring import Target
+from steadfit.formula.language.equation import spelt
+from steadfit.formula.language.expression import Node, column, parameter
+from steadfit.formula.language.parsing import read_equation
+from steadfit.formula.search.rounds import Diligence, search
+from steadfit.formula.solvers.least_squares import LeastSquares
+
+_NAMING = 7.0  # The charge for choosing a law. Many are alike, so it is less than their number's.
+# A law that nearly fits is also grown and varied as a form, so a short search is enough.
+_BRIEF = Diligence(starts=8, draws=24, steps=60, patience=0.1, stubbornness=0.3)
+
+
+@dataclass(frozen=True, eq=False)
+class NamedLaw:
+    name: str
+    formula: str
+    meanings: Mapping[str, str]
+
+    @cached_property
+    def curve(self) -> TapeCurve:
+        def resolve(name: str, backticked: bool) -> Node:
+            return column(name) if name == "x" else parameter(name)
+
+        right = read_equation(self.formula, resolve, resolve)[1]
+        bounds = np.tile([-np.inf, np.inf], (len(self.meanings), 1))
+        return TapeCurve(right, list(self.meanings), ["x"], bounds)
+
+    @cached_property
+    def spelling(self) -> float:
+        """A free exponent pays as it does in any form, so that a round one can win."""
+        return _NAMING + FREE_CHARGE * len(re.findall(r"\^[a-z]", self.formula))
+
+    def charge(self, target: Target) -> float:
+        return target.charge(len(self.meanings), self.spelling)
+
+    def written(self, name: str, taken: Collection[str]) -> tuple[str, list[str]]:
+        """The right side for the column `name`, and its parameters, which avoid the `taken` names."""
+        names = {old: unused_name(old, taken) for old in self.meanings}
+        words = names | {"x": spelt(name)}
+        text = re.sub(r"[A-Za-z]\w*", lambda word: words.get(word[0], word[0]), self.formula)
+        return text, list(names.values())
+
+
+class FittedLaw(NamedTuple):
+    law: NamedLaw
+    position: int  # of its column
+    params: Array
+    values: Array
+    cost: float
+    charge: float
+    score: float
+
+    @property
+    def n_parameters(self) -> int:
+        return len(self.params)
+
+
+@cache
+def named_laws() -> tuple[NamedLaw, ...]:
+    entries = tomllib.loads(files(__package__).joinpath("laws.toml").read_text(encoding="utf-8"))
+    return tuple(NamedLaw(name, entry.pop("formula"), entry) for name, entry in entries.items())
+
+
+@np.errstate(all="ignore")
+def fit_law(
+    law: NamedLaw, x: Array, position: int, target: Target, seed: int, start: Array | None = None
+) -> FittedLaw | None:
+    """From `start`, or by a search. None if the law is not finite on these rows."""
+    problem = LeastSquares(law.curve, Batch.of(x[position][None], target.y, target.weight))
+    if start is None:
+        start = np.zeros(len(law.meanings))
+        if not law.curve.linear.all():
+            start = search(problem, seed, _BRIEF, np.nan * start).params[0, 0]
+    solved = problem.solve(start[None], tolerance=1e-8)
+    cost, charge = float(solved.cost[0]), law.charge(target)
+    if not (cost < np.inf and np.isfinite(solved.params).all()):
+        return None
+    values = problem.trial(solved.params).fitted
+    score = target.deviance(cost) + charge
+    return FittedLaw(law, position, solved.params[0], values, cost, charge, score)

@@ -1,0 +1,238 @@
+"""From a table and a target to ranked formulas."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from steadfit.core.compute.threads import threads
+from steadfit.core.data.cells import kind_of, matrix
+from steadfit.core.data.chunks import sample_indices
+from steadfit.core.data.columns import find_column
+from steadfit.core.data.inputs import open_table, with_role
+from steadfit.core.data.sources import Table
+from steadfit.core.data.targets import rows_left_out
+from steadfit.core.errors import SteadfitError
+from steadfit.core.findings import Finding, emit, note, quietly, warnings_first
+from steadfit.core.progress import task
+from steadfit.core.settings import check_choice, check_number, seed_of
+from steadfit.core.text import counted, listed, number, quoted
+from steadfit.core.types import Array
+from steadfit.formula.discovery.finalists import Finalist, finalists_of, ranked
+from steadfit.formula.discovery.peaks import PeakSearch
+from steadfit.formula.discovery.result import Discovery, Placing, Standings
+from steadfit.formula.discovery.scoring import Smoother, Target
+from steadfit.formula.discovery.searching import FormulaSearch
+from steadfit.formula.discovery.verdicts import flexible_verdict, is_as_good, parting_of, verdicts
+from steadfit.formula.estimator import FormulaRegressor
+from steadfit.formula.language.equation import spelt
+from steadfit.formula.language.shapes import SHAPES
+
+FEWEST_ROWS, MOST_COLUMNS = 5, 8
+#: The rows that the search sees, and those on which peaks are counted and the finalists ranked.
+SEARCH_ROWS, RANKING_ROWS = 500, 10_000
+_SMALLEST, _LARGEST = 1e-100, 1e100
+# The time that is kept back for ranking and the last fit: a share of the limit, up to so long.
+_RESERVE, _LONGEST_RESERVE = 0.2, 1.0
+
+
+def discover(
+    X: Any,
+    y: Any,
+    *,
+    columns: Sequence[str] | str | None = None,
+    peaks: str | None = None,
+    time_limit: float = 10,
+    random_state: Any = 0,
+    n_jobs: int | None = None,
+) -> Discovery:
+    """Find the formulas that best explain a column, and rank them with a charge for the search.
+
+    Parameters
+    ----------
+    X : DataFrame, array-like, PyArrow dataset or Dask table
+        The rows.
+    y : str or array-like of shape (n,)
+        The name of the column to explain, or its values.
+    columns : list of str, optional
+        The columns that a formula may use, at most 8. By default, all that hold numbers.
+    peaks : {"gaussian", "lorentzian", "voigt"}, optional
+        Look only for a sum of such peaks along one column, and choose their number and baseline.
+    time_limit : float, default 10
+        The seconds that the search may take. One that ends sooner gives the same answer every time.
+    random_state : int, Generator, RandomState or None, default 0
+        The seed of the named laws' starts, and of the rows drawn from a large table.
+    n_jobs : int, optional
+        Threads to use, by default one for each core.
+
+    Returns
+    -------
+    Discovery
+        The ranked formulas as `table`, and the first of them, fitted, as `best`.
+
+    Examples
+    --------
+    >>> found = discover(table, "period", columns=["length", "gravity"])
+    >>> found.table, found.best.params_
+    """
+    check_number("`time_limit=`", time_limit, positive=True)
+    if peaks is not None:
+        check_choice("`peaks=`", peaks, [n for n, shape in SHAPES.items() if shape.kind == "peak"])
+    seed = seed_of(random_state)
+    table, name = with_role(open_table(X, y), y, "y")
+    if name is None:
+        raise SteadfitError("Name the column to explain with `y=`.")
+    inputs, readings, findings = _read(table, name, columns, seed)
+    if peaks and len(inputs) > 1:
+        raise SteadfitError(
+            f"Peaks lie along one column, but there are {listed(inputs)}. Choose one with `columns=`."
+        )
+    x, taken = np.array(list(inputs.values())), list(table.head.columns)
+    seconds = time_limit - min(_RESERVE * time_limit, _LONGEST_RESERVE)
+    rows = _search_rows(x, readings, seed)
+    with threads(n_jobs) as pool, task("Searching"), np.errstate(all="ignore"):
+        search: FormulaSearch | PeakSearch
+        if peaks:
+            search = PeakSearch(peaks, x[0], Target.even(readings), pool, seconds)
+            search.run()
+            finalists = list(search.finalists(next(iter(inputs)), taken))
+        else:
+            search = FormulaSearch(x[:, rows], Target.even(readings[rows]), pool, seed, seconds)
+            search.run()
+            finalists = list(finalists_of(search, list(inputs), taken))
+        target = _on_all_rows(search.target, finalists[0], inputs, readings)
+        ranking = ranked(finalists, inputs, target)
+        best, curve = ranking[0], ranking[0].at(inputs)
+        placings = [_placing(one, best, name, inputs, target) for one in ranking]
+        ranks = [rank for rank, one in enumerate(placings, 1) if one.verdict != "worse"]
+        parting = parting_of([ranking[rank - 1] for rank in ranks], inputs, target)
+        findings += verdicts(name, best, ranks, parting, search.n_tried)
+        if not target.is_exact(best.cost):
+            misses = (target.weight * (readings - curve))[rows]
+            findings += flexible_verdict(Smoother(x[:, rows]).share_left(misses), len(rows))
+        in_proportion = target.floor < math.inf and _is_relative(target, curve)
+    if search.was_cut_short:
+        findings.append(_cut_short(time_limit))
+    model = _fitted(placings[0], table, in_proportion, seed, n_jobs)
+    # The best formula's own count of empty cells would repeat the search's.
+    own = [one for one in model.findings_ if one.code != "rows_left_out"]
+    findings = warnings_first([*findings, *own])
+    emit(findings)
+    ranges = {column: (values.min(), values.max()) for column, values in inputs.items()}
+    finished = not search.was_cut_short
+    return Discovery(
+        model, findings, Standings(name, ranges, placings, parting, search.n_tried, finished)
+    )
+
+
+def _read(
+    table: Table, target: str, wanted: Sequence[str] | str | None, seed: int
+) -> tuple[dict[str, Array], Array, list[Finding]]:
+    """The columns that vary and the readings, on the rows that have them all."""
+    head, findings = table.head, list[Finding]()
+    if wanted is None:
+        others = [name for name in head.columns if name != target]
+        names = [name for name in others if kind_of(head[name]) in ("number", "boolean")]
+        findings += _unused([name for name in others if name not in names], "there are no numbers")
+    else:
+        given = [wanted] if isinstance(wanted, str) else wanted
+        found = dict.fromkeys(find_column(name, head, "`columns=`") for name in given)
+        names = [name for name in found if name != target]
+    frame = head if table.in_memory else table.sample(RANKING_ROWS, seed)
+    cells = matrix(frame, [target, *names])
+    empty = np.isnan(cells)
+    gappy = [name for name, gaps in zip([target, *names], empty.T, strict=True) if gaps.any()]
+    cells = cells[~empty.any(axis=1)]
+    findings += rows_left_out(len(frame), len(cells), gappy)
+    if len(cells) < FEWEST_ROWS:
+        raise SteadfitError(
+            f"There are too few rows: a search for a formula needs at least {FEWEST_ROWS}, but got "
+            f"{len(cells)}."
+        )
+    readings, *columns = np.ascontiguousarray(
+        cells[sample_indices(len(cells), RANKING_ROWS, seed)].T
+    )
+    inputs = {name: values for name, values in zip(names, columns, strict=True) if np.ptp(values)}
+    findings += _unused([name for name in names if name not in inputs], "every row is the same")
+    _check_columns(target, readings, inputs)
+    return inputs, readings, findings
+
+
+def _unused(names: list[str], reason: str) -> list[Finding]:
+    message = f"The search leaves out {listed(names)}, where {reason}."
+    return [note("columns_not_searched", message)] if names else []
+
+
+def _check_columns(target: str, readings: Array, inputs: dict[str, Array]) -> None:
+    if not inputs:
+        raise SteadfitError(
+            f"A formula for {quoted(target)} needs another column of numbers that are not all the "
+            "same, and there is none."
+        )
+    if len(inputs) > MOST_COLUMNS:
+        raise SteadfitError(
+            f"There are {counted(len(inputs), 'column')} to search, and the limit is {MOST_COLUMNS}. "
+            "Choose the likeliest with `columns=`. A cascade's importances can tell you which."
+        )
+    for name, values in {target: readings, **inputs}.items():
+        if (size := np.abs(values).max()) and not _SMALLEST <= size <= _LARGEST:
+            raise SteadfitError(
+                f"The values of {quoted(name)} are of size {number(size, 1)}, and the limits for a "
+                f"search are {_SMALLEST:g} and {_LARGEST:g}. Give them in other units."
+            )
+
+
+def _search_rows(x: Array, readings: Array, seed: int) -> Array:
+    """A sample that holds each column's ends and its zero, where a formula must be defined too."""
+    both = np.vstack([x, readings])
+    ends = [*both.argmin(axis=1), *both.argmax(axis=1), *np.abs(x).argmin(axis=1)]
+    return np.union1d(sample_indices(len(readings), SEARCH_ROWS, seed), ends)
+
+
+def _on_all_rows(seen: Target, best: Finalist, inputs: dict[str, Array], readings: Array) -> Target:
+    curve = best.at(inputs)
+    return Target.even(readings).under(seen.floor if np.isfinite(curve).all() else math.inf, curve)
+
+
+def _is_relative(target: Target, curve: Array) -> bool:
+    """Whether the noise is nearer to being in proportion to the curve than to being even."""
+    kinds = target.in_proportion(curve), Target.even(target.y)
+    relative, even = (kind.deviance(kind.cost(curve)) for kind in kinds)
+    return relative < even
+
+
+def _placing(
+    one: Finalist, best: Finalist, name: str, inputs: dict[str, Array], target: Target
+) -> Placing:
+    n_rows = len(target.y)
+    rmse = math.sqrt(np.mean((target.y - one.at(inputs)) ** 2))
+    bic = target.deviance(one.cost) + len(one.params) * math.log(n_rows)
+    verdict = "best" if one is best else "as good" if is_as_good(one, best, target) else "worse"
+    return Placing(one, f"{spelt(name)} = {one.right}", rmse, bic, verdict)
+
+
+def _cut_short(time_limit: float) -> Finding:
+    return note(
+        "search_cut_short",
+        f"The search was still going after {number(time_limit)} s, so another run may rank other "
+        "formulas. A longer `time_limit=` lets it finish.",
+    )
+
+
+def _fitted(
+    first: Placing, table: Table, in_proportion: bool, seed: int, n_jobs: int | None
+) -> FormulaRegressor:
+    """The search has found the minimum, so the fit only starts from there."""
+    start = dict(first.finalist.params)
+    model = FormulaRegressor(
+        first.formula, start=start, search=False, random_state=seed, n_jobs=n_jobs
+    )
+    with quietly():
+        if in_proportion:
+            with suppress(
+                SteadfitError
+            ):  # A reading may be zero, or lie across zero from the curve.
+                return model.set_params(loss="relative").fit(table)
+        return model.set_params(loss="squared").fit(table)

@@ -1,0 +1,322 @@
+"""The expressions that the search tries, each in one standard spelling.
+
+A form is a sum of terms. A term is a weight, times a power of each column, times factors, and a
+factor is a power of a function of another form. Every term has its own weight, so a change of units
+changes the weights and never the form.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from functools import lru_cache, partial
+from itertools import product
+from typing import Any, NamedTuple
+
+from steadfit.formula.language.expression import Node, apply
+
+
+class Free(float):
+    """An exponent that is fitted. A plain float is part of the form."""
+
+
+class Factor(NamedTuple):
+    function: str  # A key of FUNCTIONS.
+    inner: "Terms"
+    power: float = 1.0
+
+
+class Term(NamedTuple):
+    weight: float
+    powers: tuple[float, ...]  # One for each column.
+    factors: tuple[Factor, ...] = ()
+
+    @property
+    def is_constant(self) -> bool:
+        return not self.factors and not any(marked(self.powers))
+
+    def scaled(self, by: float) -> "Term":
+        return Term(self.weight * by, self.powers, self.factors)
+
+    def times(self, *factors: Factor) -> "Term":
+        return Term(self.weight, self.powers, (*self.factors, *factors))
+
+
+Terms = tuple[Term, ...]
+#: The way to an inner sum: a term's position, then a factor's, and so on.
+Path = tuple[int, ...]
+
+
+class Unary(NamedTuple):
+    build: Callable[[Node], Node]
+    charge: float
+    #: f(−u) is this sign times this function of u.
+    mirror: tuple[float, str] | None = None
+
+
+# A charge is what it costs to name something, as twice the logarithm of its prior odds.
+BRACKET = ""
+FUNCTIONS = {
+    BRACKET: Unary(lambda u: u, 1.5),
+    "exp": Unary(partial(apply, "exp"), 2.5),
+    "log": Unary(partial(apply, "log"), 3.5),
+    "sin": Unary(partial(apply, "sin"), 3.5, (-1, "sin")),
+    "cos": Unary(partial(apply, "cos"), 3.5, (1, "cos")),
+    "rise": Unary(lambda u: -apply("expm1", -u), 3.5, (-1, "expm1")),
+    "expm1": Unary(partial(apply, "expm1"), 4, (-1, "rise")),
+    "tanh": Unary(partial(apply, "tanh"), 5.5, (-1, "tanh")),
+    "log1p": Unary(partial(apply, "log1p"), 6),
+    "atan": Unary(partial(apply, "atan"), 6, (-1, "atan")),
+    "asin": Unary(partial(apply, "asin"), 6, (-1, "asin")),
+    "tan": Unary(partial(apply, "tan"), 7, (-1, "tan")),
+    "sinh": Unary(partial(apply, "sinh"), 7, (-1, "sinh")),
+    "cosh": Unary(partial(apply, "cosh"), 7, (1, "cosh")),
+    "erf": Unary(partial(apply, "erf"), 8, (-1, "erf")),
+}
+WAVES = ("sin", "cos")
+#: The functions that are nearly u where u is small.
+NEARLY_LINEAR = ("rise", "expm1", "tanh", "log1p", "atan", "asin", "tan", "sinh", "erf", "sin")
+
+FREE = 99.0  # Stands for a `Free` exponent in a key.
+#: The exponents that laws have, and their charges. A free one also pays as a parameter.
+EXPONENTS = {
+    **{0.0: 0, 1.0: 1.5, -1.0: 1.75, 2.0: 2.5, -2.0: 3, 0.5: 4, -0.5: 4.25, 3.0: 4.5, -3.0: 5},
+    **{4.0: 6, -4.0: 7, 1.5: 7, -1.5: 7, 5.0: 8, -5.0: 8, 6.0: 8.5, -6.0: 8.5},
+    **{1 / 3: 8.5, -1 / 3: 9, 2 / 3: 9, -2 / 3: 9.5, 2.5: 9, -2.5: 9.5, 0.25: 9.5, -0.25: 10},
+}
+FREE_CHARGE, _ODD_CHARGE = 4.0, 12.0
+_FINEST = 12  # A fixed exponent is a whole number of twelfths.
+
+
+def marked(powers: Iterable[float]) -> tuple[float, ...]:
+    return tuple([FREE if type(power) is Free else power for power in powers])
+
+
+def key_of(terms: Terms) -> tuple[Any, ...]:
+    """What two forms have in common if they differ only in their parameters' values."""
+    return tuple(sorted(map(_term_key, terms)))
+
+
+def _term_key(term: Term) -> tuple[Any, ...]:
+    powers = marked(term.powers)
+    factors = sorted(map(_factor_key, term.factors)) if term.factors else ()
+    return tuple(factors), monomial_charge(powers), powers
+
+
+def _factor_key(factor: Factor) -> tuple[Any, ...]:
+    function, inner, power = factor
+    return function, FREE if type(power) is Free else power, key_of(inner)
+
+
+def exponent_charge(power: float) -> float:
+    return FREE_CHARGE if power == FREE else EXPONENTS.get(power, _ODD_CHARGE)
+
+
+def power_charge(power: float) -> float:
+    """For a factor's exponent, which is usually 1, and as often a half as 2."""
+    return 2.0 if abs(power) == 0.5 else exponent_charge(power) - EXPONENTS[1.0] * (power != FREE)
+
+
+@lru_cache(maxsize=2**14)
+def monomial_charge(powers: tuple[float, ...]) -> float:
+    return sum(map(exponent_charge, powers))
+
+
+class Size(NamedTuple):
+    weights: int
+    exponents: int  # that are free
+    charge: float  # for all but the parameters' values
+
+
+def size_of(terms: Terms) -> Size:
+    weights, exponents, charge = len(terms), 0, 0.0
+    rows = [marked(term.powers) for term in terms]
+    for term, powers in zip(terms, rows, strict=True):
+        exponents += powers.count(FREE)
+        charge += monomial_charge(powers)
+        for function, inner, power in term.factors:
+            inside, is_free = size_of(inner), type(power) is Free
+            weights += inside.weights - (function == BRACKET)
+            exponents += inside.exponents + is_free
+            charge += inside.charge + FUNCTIONS[function].charge
+            charge += power_charge(FREE if is_free else power)
+            if function in WAVES:  # A fast wave is one of many that could have been chosen.
+                charge += sum(2 * math.log1p(abs(t.weight) / 3) for t in inner if not t.is_constant)
+    if len(terms) > 1:
+        charge -= (len(terms) - 1) * monomial_charge(common_powers(terms))
+    return Size(weights, exponents, charge)
+
+
+def common_powers(terms: Terms) -> tuple[float, ...]:
+    """The fixed exponents that all the terms share."""
+    columns = zip(*(marked(term.powers) for term in terms), strict=True)
+    return tuple([c[0] if c[0] != FREE and c.count(c[0]) == len(c) else 0.0 for c in columns])
+
+
+def sums_in(terms: Terms, path: Path = (), function: str | None = None) -> Iterable[Any]:
+    """Each sum of a form, with its path and the function that holds it."""
+    yield path, terms, function
+    for i, term in enumerate(terms):
+        for j, factor in enumerate(term.factors):
+            yield from sums_in(factor.inner, (*path, i, j), factor.function)
+
+
+def swapped(items: tuple[Any, ...], position: int, *new: Any) -> tuple[Any, ...]:
+    """The items with the `new` ones, or none, in place of one."""
+    return (*items[:position], *new, *items[position + 1 :])
+
+
+def with_sum(terms: Terms, path: Path, new: Terms) -> Terms:
+    if not path:
+        return new
+    i, j = path[:2]
+    term, factor = terms[i], terms[i].factors[j]
+    factor = Factor(factor.function, with_sum(factor.inner, path[2:], new), factor.power)
+    return swapped(terms, i, Term(term.weight, term.powers, swapped(term.factors, j, factor)))
+
+
+def sum_at(terms: Terms, path: Path) -> Terms:
+    return sum_at(terms[path[0]].factors[path[1]].inner, path[2:]) if path else terms
+
+
+def shifted(powers: Iterable[float], by: Iterable[float], times: float = 1.0) -> tuple[float, ...]:
+    """The exponents of one monomial times a power of another."""
+    return tuple(
+        [
+            _plus(p, _times(q, times)) if q or type(q) is Free else p
+            for p, q in zip(powers, by, strict=True)
+        ]
+    )
+
+
+def _plus(p: float, q: float) -> float:
+    return _exponent(p + q, type(p) is Free or type(q) is Free)
+
+
+def _times(p: float, q: float) -> float:
+    return _exponent(p * q, type(p) is Free or type(q) is Free)
+
+
+def _exponent(value: float, is_free: bool) -> float:
+    parts = round(value * _FINEST)
+    return Free(value) if is_free or abs(value * _FINEST - parts) > 1e-9 else parts / _FINEST
+
+
+def is_whole(power: float) -> bool:
+    return type(power) is not Free and power % 1 == 0
+
+
+def raised(value: float, power: float) -> float:
+    """The power, with the sign dropped where it could not be kept."""
+    return float(value**power if is_whole(power) else abs(value) ** power)
+
+
+def standard(terms: Terms, positive: tuple[bool, ...]) -> Terms:
+    """The one spelling of a form. `positive` says which columns may take any exponent.
+
+    Raises an `ArithmeticError` if a weight overflows.
+    """
+    found: dict[tuple[Any, ...], Term] = {}
+    for given in terms:
+        if given.weight == 0:
+            continue
+        for term in _spelt_out(given, positive) if given.factors else (given,):
+            key = _term_key(term)
+            if key in found and not term.factors and FREE not in key[-1]:
+                found[key] = Term(found[key].weight + term.weight, term.powers)
+            else:
+                found[(*key, len(found)) if key in found else key] = term
+    return tuple([found[key] for key in sorted(found)])
+
+
+def _spelt_out(term: Term, positive: tuple[bool, ...]) -> Terms:
+    weight, powers, pending = term.weight, term.powers, list(term.factors)
+    factors, growth = [], []
+    while pending:
+        function, inner, power = pending.pop()
+        inner = standard(inner, positive)
+        if function == "exp":
+            weight *= math.exp(sum(t.weight * power for t in inner if t.is_constant))
+            growth += [t.scaled(power) for t in inner if not t.is_constant]
+        elif function == BRACKET and len(inner) == 1:
+            weight *= raised(inner[0].weight, power)
+            powers = shifted(powers, inner[0].powers, power)
+            pending += [f._replace(power=_times(f.power, power)) for f in inner[0].factors]
+        elif (power or type(power) is Free) and not all(t.is_constant for t in inner):
+            size, factor = _upright(function, inner, power)
+            weight *= raised(size, power)
+            factors.append(factor)
+    if growth:
+        factors.append(Factor("exp", standard(tuple(growth), positive)))
+    if len(factors) == 1 and _factor_key(factors[0])[:2] == (BRACKET, 1):
+        shared = FREE in marked(powers)  # Spelling it out would untie that exponent.
+        if not shared:
+            parts = factors[0].inner
+            return tuple(Term(weight * w, shifted(powers, p), f) for w, p, f in parts)
+    if any(factor.function == BRACKET for factor in factors):
+        powers, factors = _pivoted(powers, factors, positive)
+    return (Term(weight, powers, tuple(sorted(factors, key=_factor_key))),)
+
+
+def _upright(function: str, inner: Terms, power: float) -> tuple[float, Factor]:
+    """A factor as a number times its usual spelling. A bracket's largest weight is ±1, and first."""
+    if function == BRACKET:
+        first = max(range(len(inner)), key=lambda i: abs(inner[i].weight))
+        size = inner[first].weight if is_whole(power) else abs(inner[first].weight)
+        inner = (inner[first], *swapped(inner, first))
+        inner = tuple([Term(w / size, p, f) for w, p, f in inner])
+        return size, Factor(function, inner, power)
+    sign, mirror = 1.0, FUNCTIONS[function].mirror
+    leading = next(term for term in inner if not term.is_constant)
+    if mirror and leading.weight < 0 and is_whole(power):
+        (sign, function), inner = mirror, tuple([term.scaled(-1) for term in inner])
+    if function in WAVES and inner[0].is_constant and is_whole(power):
+        quarters = inner[0].weight / (math.pi / 2) + (function == "cos")
+        if abs(quarters - round(quarters)) < 1e-12:
+            halves, odd = divmod(round(quarters), 2)
+            return sign * (-1.0) ** halves, Factor(WAVES[odd], inner[1:], power)
+        phase = math.remainder(quarters, 4) * math.pi / 2
+        function, inner = "sin", (inner[0]._replace(weight=phase), *inner[1:])
+    return sign, Factor(function, inner, power)
+
+
+def _pivoted(
+    powers: tuple[float, ...], factors: list[Factor], positive: tuple[bool, ...]
+) -> tuple[tuple[float, ...], list[Factor]]:
+    """Move powers of the columns into or out of the brackets, to the shortest spelling."""
+    places = [i for i, f in enumerate(factors) if not f.function and type(f.power) is not Free]
+    if not places:
+        return powers, factors
+    columns = [
+        list(zip(*(marked(t.powers) for t in factors[i].inner), strict=True)) for i in places
+    ]
+    outer = tuple(factors[i].power for i in places)
+    moves = [
+        _shortest(power, outer, inner) if movable else (0.0,) * len(places)
+        for power, inner, movable in zip(
+            marked(powers), zip(*columns, strict=True), positive, strict=True
+        )
+    ]
+    for i, by in zip(places, zip(*moves, strict=True), strict=True):
+        if any(by):
+            inner = tuple([Term(w, shifted(p, by, -1.0), f) for w, p, f in factors[i].inner])
+            powers = shifted(powers, by, factors[i].power)
+            factors[i] = factors[i]._replace(inner=inner)
+    return powers, factors
+
+
+@lru_cache(maxsize=2**14)
+def _shortest(
+    own: float, outer: tuple[float, ...], inner: tuple[tuple[float, ...], ...]
+) -> tuple[float, ...]:
+    """The exponent of one column to take out of each bracket."""
+
+    def length(moves: tuple[float, ...]) -> tuple[float, float]:
+        left = own + sum(p * move for p, move in zip(outer, moves, strict=True))
+        rest = [
+            p if p == FREE else _plus(p, -move)
+            for powers, move in zip(inner, moves, strict=True)
+            for p in powers
+        ]
+        left = FREE if own == FREE else _exponent(left, False)
+        return monomial_charge((left, *rest)), left
+
+    return min(product(*(sorted({0.0, *powers} - {FREE}) for powers in inner)), key=length)

@@ -1,0 +1,164 @@
+"""The pieces that a form can grow by, with their values on the rows."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
+from itertools import combinations, product
+from typing import NamedTuple
+
+import numpy as np
+
+from steadfit.core.types import Array
+from steadfit.formula.discovery.expressions.forms import (
+    BRACKET,
+    EXPONENTS,
+    FUNCTIONS,
+    NEARLY_LINEAR,
+    Factor,
+    Term,
+    monomial_charge,
+    size_of,
+)
+from steadfit.formula.discovery.expressions.variables import Variables, function_value
+
+_MONOMIALS = 2000  # With four columns, this holds all whose exponents are ±1 or ±2.
+_PLACES, _WIDTHS = np.linspace(0.04, 0.96, 12), (0.025, 0.08, 0.25)
+# Waves a quarter of a turn apart: along one column, in a product of columns, and across two.
+_QUARTERS_ALONE, _QUARTERS_EACH, _QUARTERS_OF_PRODUCT, _QUARTERS_ACROSS = 1000, 120, 36, 8
+_PRODUCTS = 72
+_RATES, _SHARES = np.geomspace(0.08, 25, 12), np.array([0.1, 0.25, 0.45, 0.65, 0.8, 0.92, 0.98])
+#: Where each function that has one meets the end of its first branch.
+_EDGES = {"asin": 1, "tan": math.pi / 2, "sin": math.pi, "cos": math.pi / 2}
+
+
+class Shelf:
+    """Rows of values (pieces, n), each with what it stands for and its charge."""
+
+    def __init__(self, pieces: Sequence[Term], values: Array, charges: Array) -> None:
+        squares = values * values
+        usable = np.flatnonzero((squares.sum(axis=1) < np.inf) & values.any(axis=1))
+        self.pieces = [pieces[i] for i in usable]
+        self.values, self.squares, self.charges = values[usable], squares[usable], charges[usable]
+
+
+class Library:
+    def __init__(self, variables: Variables) -> None:
+        self.variables = variables
+        self.bends = lru_cache(maxsize=48)(self._bends)
+
+    @cached_property
+    def monomials(self) -> Shelf:
+        found: list[tuple[float, tuple[float, ...]]] = [(0.0, ())]
+        for values in self.variables.values:
+            allowed = [p for p in EXPONENTS if np.isfinite(values**p).all()]
+            # Squared charges put several plain exponents before one that is odd.
+            longer = [(c + EXPONENTS[p] ** 2, (*ps, p)) for c, ps in found for p in allowed]
+            found = sorted(longer)[:_MONOMIALS]
+        powers = np.array([powers for _, powers in found])
+        values = np.ones((len(found), self.variables.values.shape[1]))
+        for exponents, column in zip(powers.T, self.variables.values, strict=True):
+            distinct, which = np.unique(exponents, return_inverse=True)
+            values *= (column ** distinct[:, None])[which]
+        charges = np.array([monomial_charge(powers) for _, powers in found])
+        return Shelf([Term(1.0, powers) for _, powers in found], values, charges)
+
+    @cached_property
+    def features(self) -> Shelf:
+        """Exponentials, logarithms, bumps and steps along each column."""
+        none, positions = self.variables.none, range(len(self.variables))
+        pieces = [Term(1.0, none, (f,)) for i in positions for f in self._features_along(i)]
+        values = np.array([self.variables.term_value(piece) for piece in pieces])
+        return Shelf(pieces, values, np.array([size_of((piece,)).charge for piece in pieces]))
+
+    @cached_property
+    def waves(self) -> Shelf:
+        inners, angles, charges = [], [], []
+        for monomials, rates in self._wave_numbers():
+            angles.append(rates @ np.array([self.variables.monomial(m) for m in monomials]))
+            inners += [tuple(map(Term, row, monomials)) for row in rates.tolist()]
+            spelling = sum(map(monomial_charge, monomials)) + 8 * (len(monomials) - 1)
+            charges.append(spelling + 2 * np.log1p(np.abs(rates) / 3).sum(axis=1))
+        turned, none = np.concatenate(angles).astype(np.float32), self.variables.none
+        pieces = [Term(1.0, none, (Factor(f, inner),)) for f in ("sin", "cos") for inner in inners]
+        values = np.concatenate([np.sin(turned), np.cos(turned)])
+        return Shelf(pieces, values.astype(float), np.tile(np.concatenate(charges), 2))
+
+    def _features_along(self, position: int) -> Iterator[Factor]:
+        values, x = self.variables.values[position], self.variables.alone(position)
+        none, span = self.variables.none, float(np.ptp(values))
+        for rate in (-40, -12, -4, -1.5, 1.5, 4, 12):
+            yield Factor("exp", (Term(rate / span, x),))
+        if self.variables.positive[position]:
+            yield Factor("log", (Term(1.0, x),))
+        for place, share in product(np.quantile(values, _PLACES).tolist(), _WIDTHS):
+            width = share * span
+            distance = Factor(BRACKET, (Term(1.0, x), Term(-place, none)), 2.0)
+            yield Factor("exp", (Term(-0.5 / width**2, none, (distance,)),))
+            fall = Factor("exp", (Term(-2 / width, x), Term(2 * place / width, none)))
+            yield Factor(BRACKET, (Term(1.0, none), Term(1.0, none, (fall,))), -1.0)
+
+    def _wave_numbers(self) -> Iterator[tuple[list[tuple[float, ...]], Array]]:
+        """Monomials, and the rates (waves, monomials) at which waves turn along them."""
+        variables, quarter = self.variables, math.pi / 2
+        count, steps = len(variables), quarter / np.ptp(variables.values, axis=1)
+        most = min(_QUARTERS_ALONE if count == 1 else _QUARTERS_EACH, 2 * variables.values.shape[1])
+        for i in range(count):
+            yield [variables.alone(i)], steps[i] * np.arange(1, most)[:, None]
+        plain = [p.powers for p in self.monomials.pieces if set(p.powers) <= {-1, 0, 1}]
+        others = [p for p in plain if any(p) and p not in map(variables.alone, range(count))]
+        squares = [variables.alone(i, 2.0) for i in range(count)]
+        for powers in [*others[:_PRODUCTS], *squares]:
+            if reach := np.quantile(np.abs(variables.monomial(powers)), 0.9):
+                quarters = _QUARTERS_EACH if count <= 2 else _QUARTERS_OF_PRODUCT
+                yield [powers], quarter / reach * np.arange(1, min(quarters, most))[:, None]
+        along = np.arange(1, _QUARTERS_ACROSS + 1) * 1.5
+        grid = np.array(list(product(along, [*along, *-along])))
+        for i, j in combinations(range(count), 2):
+            yield [variables.alone(i), variables.alone(j)], grid * steps[[i, j]]
+
+    def _bends(self, direction: tuple[float, ...]) -> "Bends":
+        pieces, rows, charges = [], [], []
+        for power in (1, -1, 2, -2, 0.5, -0.5, 3):
+            powers = tuple(p * power + 0.0 for p in direction)
+            g = self.variables.monomial(powers)
+            if not np.isfinite(g).all() or not g.any():
+                continue
+            for function in FUNCTIONS if abs(power) == 1 else (BRACKET,):
+                rates, logs = _bends_of(function, g)
+                rows.append(logs)
+                pieces += [(function, powers, rate) for rate in rates.tolist()]
+                charges += [FUNCTIONS[function].charge + monomial_charge(powers)] * len(rates)
+        values = np.concatenate(rows)
+        return Bends(pieces, values, values * values, np.array(charges))
+
+
+class Bends(NamedTuple):
+    """The logarithms of smooth factors f(rate × monomial). For a bracket, f(u) is 1 + u.
+
+    A function that is nearly u for small u is divided by u, so that it only bends a term.
+    """
+
+    pieces: list[tuple[str, tuple[float, ...], float]]
+    values: Array
+    squares: Array
+    charges: Array
+
+
+def _bends_of(function: str, g: Array) -> tuple[Array, Array]:
+    sizes = np.abs(g[g != 0])
+    usual, below, above = _RATES / np.median(sizes), _SHARES / sizes.max(), _SHARES * sizes.min()
+    if function == BRACKET:
+        rates = np.concatenate([usual, below, -below, -1 / above])
+    elif function == "log":
+        rates = np.concatenate([below, 1 / above])
+    elif function == "exp":  # It needs no grid, as its logarithm is the monomial itself.
+        rates = usual[:0]
+    else:
+        rates = _EDGES[function] * below if function in _EDGES else usual
+    inside = rates[:, None] * g
+    values = 1 + inside if function == BRACKET else function_value(function, inside)
+    if function in NEARLY_LINEAR:
+        values = np.where(inside == 0, 1, values / inside)
+    logs = np.log(np.abs(values))
+    usable = np.isfinite(logs).all(axis=1) & ((values > 0).all(axis=1) | (values < 0).all(axis=1))
+    return rates[usable], logs[usable]

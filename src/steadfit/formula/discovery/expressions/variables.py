@@ -1,0 +1,114 @@
+"""The columns in units of their own usual size, and a form's value on them."""
+
+from functools import cache
+
+import numpy as np
+
+from steadfit.core.types import Array
+from steadfit.formula.discovery.expressions.forms import (
+    BRACKET,
+    FUNCTIONS,
+    WAVES,
+    Factor,
+    Free,
+    Term,
+    Terms,
+    marked,
+    standard,
+)
+from steadfit.formula.language.derivatives import gradient
+from steadfit.formula.language.expression import Node, column, evaluate
+
+_LOG_OF_ZERO = -1e4  # Any exponent that matters makes zero of it, and no product is NaN.
+
+
+class Variables:
+    def __init__(self, x: Array) -> None:
+        """x has shape (columns, n), and no column is all zeros."""
+        self.scales = np.array([np.exp(np.log(np.abs(row[row != 0])).mean()) for row in x])
+        self.values: Array = x / self.scales[:, None]
+        self.positive = tuple((x > 0).all(axis=1).tolist())
+        self.unsigned = tuple((x >= 0).all(axis=1).tolist())
+        with np.errstate(all="ignore"):
+            self.logs: Array = np.maximum(np.log(self.values), _LOG_OF_ZERO)
+        self.none = (0.0,) * len(x)
+        self._monomials: dict[tuple[float, ...], Array] = {}
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def alone(self, position: int, power: float = 1.0) -> tuple[float, ...]:
+        """The exponents of a monomial in one column."""
+        return tuple(power if i == position else 0.0 for i in range(len(self)))
+
+    def standard(self, terms: Terms) -> Terms:
+        """The standard spelling, or no terms if the weights overflow."""
+        try:
+            return standard(terms, self.positive)
+        except (ArithmeticError, ValueError):
+            return ()
+
+    def monomial(self, powers: tuple[float, ...]) -> Array:
+        """For fixed exponents. The result is shared, and must not be changed."""
+        if (found := self._monomials.get(powers)) is None:
+            found = self._monomials[powers] = self._product(powers)
+        return found
+
+    def value(self, terms: Terms) -> Array:
+        return np.add.reduce([self.term_value(term) for term in terms])
+
+    def term_value(self, term: Term) -> Array:
+        is_fixed = marked(term.powers) == term.powers
+        found = term.weight * (self.monomial if is_fixed else self._product)(term.powers)
+        for function, inner, power in term.factors:
+            found = found * function_value(function, self.value(inner)) ** float(power)
+        return found
+
+    def loose(self, term: Term) -> list[int]:
+        """The columns whose exponents in this term could be fitted."""
+        return [
+            i
+            for i, power in enumerate(term.powers)
+            if self.positive[i] or (self.unsigned[i] and power > 0)
+        ]
+
+    def relaxed(self, terms: Terms, function: str | None = None) -> Terms:
+        """The form with its columns' exponents set free.
+
+        A wave's stay as they are. So do those of one term in each bracket, which the exponents
+        outside the bracket stand for.
+        """
+        kept = -1
+        if function == BRACKET:
+            kept = min(range(len(terms)), key=lambda i: Free in map(type, terms[i].powers))
+        found = []
+        for i, term in enumerate(terms):
+            loose = [] if i == kept else self.loose(term)
+            powers = tuple([Free(p) if j in loose else p for j, p in enumerate(term.powers)])
+            factors = [
+                Factor(name, inner if name in WAVES else self.relaxed(inner, name), power)
+                for name, inner, power in term.factors
+            ]
+            found.append(Term(term.weight, powers, tuple(factors)))
+        return tuple(found)
+
+    def _product(self, powers: tuple[float, ...]) -> Array:
+        found = np.ones(self.values.shape[1])
+        for values, power in zip(self.values, powers, strict=True):
+            if power:
+                found = found * values ** float(power)
+        return found
+
+
+def function_value(function: str, inside: Array) -> Array:
+    return evaluate(_graphs(function)[0], {}, {"u": inside}) if function else inside
+
+
+def function_slope(function: str, inside: Array) -> Array:
+    return evaluate(_graphs(function)[1], {}, {"u": inside})
+
+
+@cache
+def _graphs(function: str) -> tuple[Node, Node]:
+    node = FUNCTIONS[function].build(column("u"))
+    return node, gradient(node, [column("u")])[0]

@@ -1,0 +1,175 @@
+"""A form as ordinary formula text in the table's own units, and the way back from an expression."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from steadfit.formula.discovery.expressions.forms import (
+    BRACKET,
+    FUNCTIONS,
+    WAVES,
+    Factor,
+    Free,
+    Term,
+    Terms,
+    common_powers,
+    is_whole,
+    key_of,
+    raised,
+    shifted,
+)
+from steadfit.formula.discovery.expressions.variables import Variables
+from steadfit.formula.language.equation import spelt
+from steadfit.formula.language.expression import Node, evaluate
+
+
+def written(
+    terms: Terms, variables: Variables, columns: Sequence[str], taken: Collection[str]
+) -> tuple[str, dict[str, float]]:
+    """The right side and its parameters, whose names are none of those `taken`.
+
+    Raises an `ArithmeticError` if a parameter is too large to hold in these units.
+    """
+    writer = _FormWriter(columns)
+    text = writer.sum(_in_units(terms, variables.scales.tolist()), None)
+    totals, names = Counter(letter for letter, _ in writer.parameters), list[str]()
+    lowered = {name.casefold() for name in taken}
+    for letter, value in writer.parameters:
+        if not math.isfinite(value):
+            raise OverflowError
+        options = [letter] * (totals[letter] == 1) + [f"{letter}{i}" for i in range(1, 1000)]
+        names.append(next(n for n in options if n not in names and n not in lowered))
+    values = [value for _, value in writer.parameters]
+    return text.format(*names), dict(zip(names, values, strict=True))
+
+
+def _in_units(terms: Terms, scales: list[float]) -> Terms:
+    """Each bracket starts with its plainest term, whose weight is ±1."""
+    found = []
+    for weight, powers, factors in terms:
+        weight *= math.prod(scale**-power for scale, power in zip(scales, powers, strict=True))
+        parts = []
+        for function, scaled, power in factors:
+            inner = _in_units(scaled, scales)
+            if function == BRACKET:
+                inner = tuple(sorted(inner, key=lambda term: key_of((term,))))
+                size = inner[0].weight if is_whole(power) else abs(inner[0].weight)
+                inner = tuple(term.scaled(1 / size) for term in inner)
+                weight *= raised(size, power)
+            parts.append(Factor(function, inner, power))
+        found.append(Term(weight, powers, tuple(parts)))
+    return tuple(found)
+
+
+class _FormWriter:
+    """Writes `{0}` for the first parameter. Signs go in the text, so that weights are positive."""
+
+    def __init__(self, columns: Sequence[str]) -> None:
+        self.columns = [spelt(name).replace("{", "{{").replace("}", "}}") for name in columns]
+        self.parameters: list[tuple[str, float]] = []
+
+    def sum(self, terms: Terms, function: str | None) -> str:
+        common = common_powers(terms) if len(terms) > 1 and function != BRACKET else ()
+        if any(common):
+            terms = tuple(
+                term._replace(powers=shifted(term.powers, common, -1.0)) for term in terms
+            )
+        order = sorted(
+            range(len(terms)),
+            key=lambda i: (function in WAVES and terms[i].is_constant, terms[i].weight < 0),
+        )
+        text = ""
+        for i in order:
+            is_signed = terms[i].is_constant and len(terms) == 1
+            letter = None if function == BRACKET and i == 0 else _letter(function, terms[i])
+            sign = " - " if terms[i].weight < 0 and not is_signed else " + "
+            text += sign + self._term(terms[i].scaled(-1 if sign == " - " else 1), letter)
+        text = text[3:] if text.startswith(" + ") else f"-{text[3:]}"
+        if not any(common):
+            return text
+        above, below = self._monomial(common)
+        return _fraction([*above, f"({text})"], below)
+
+    def _term(self, term: Term, letter: str | None) -> str:
+        weight = [self._parameter(letter, term.weight)] if letter else []
+        above, below = self._monomial(term.powers)
+        for function, inner, power in term.factors:
+            if function == "rise":
+                text = f"(1 - exp({self.sum(tuple(t.scaled(-1) for t in inner), function)}))"
+            else:
+                spelling = {"expm1": "(exp(%s) - 1)", "log1p": "log(1 + %s)"}
+                text = spelling.get(function, f"{function}(%s)") % self.sum(inner, function)
+            (below if power < 0 else above).append(self._power(text, power))
+        return _fraction([*weight, *above], below)
+
+    def _monomial(self, powers: Sequence[float]) -> tuple[list[str], list[str]]:
+        above, below = list[str](), list[str]()
+        for name, power in zip(self.columns, powers, strict=True):
+            if power or type(power) is Free:
+                (below if power < 0 else above).append(self._power(name, power))
+        return above, below
+
+    def _power(self, base: str, power: float) -> str:
+        """Without the exponent's sign."""
+        if type(power) is Free:
+            return f"{base}^{self._parameter('n', abs(power))}"
+        if abs(power) == 0.5:
+            return f"sqrt{base}" if base.startswith("(") else f"sqrt({base})"
+        if abs(power) % 0.25:
+            return f"{base}^({Fraction(abs(power)).limit_denominator(12)})"
+        return base if abs(power) == 1 else f"{base}^{abs(power):g}"
+
+    def _parameter(self, letter: str, value: float) -> str:
+        self.parameters.append((letter, value))
+        return f"{{{len(self.parameters) - 1}}}"
+
+
+def _letter(function: str | None, term: Term) -> str:
+    if function in WAVES:
+        return "phase" if term.is_constant else "w"
+    return "a" if function is None else "b" if function == BRACKET else "k"
+
+
+def _fraction(above: list[str], below: list[str]) -> str:
+    top, bottom = "*".join(above) or "1", "*".join(below)
+    return top if not below else f"{top}/{bottom}" if len(below) == 1 else f"{top}/({bottom})"
+
+
+def form_of(node: Node, values: Mapping[str, float], variables: Variables, position: int) -> Terms:
+    """A fitted expression of one column as a form, or no terms if it is not one.
+
+    A parameter that stands in two places becomes two.
+    """
+    none = variables.none
+
+    def read(node: Node) -> Terms:
+        if not node.varies:
+            return (Term(float(evaluate(node, values, {})), none),)
+        if node.op == "column":
+            return (Term(float(variables.scales[position]), variables.alone(position)),)
+        parts = [read(arg) for arg in node.args]
+        if node.op in ("add", "sub", "neg"):
+            last = tuple(term.scaled(1 if node.op == "add" else -1) for term in parts.pop())
+            return (*parts[0], *last) if parts else last
+        if node.op in ("mul", "div"):
+            power = 1.0 if node.op == "mul" else -1.0
+            factors = [Factor(BRACKET, parts[0]), Factor(BRACKET, parts[1], power)]
+        elif node.op == "sqrt":
+            factors = [Factor(BRACKET, parts[0], 0.5)]
+        elif node.op == "pow" and not node.args[1].varies:
+            power = parts[1][0].weight
+            factors = [Factor(BRACKET, parts[0], Free(power) if node.args[1].parameters else power)]
+        elif node.op in FUNCTIONS:
+            factors = [Factor(node.op, parts[0])]
+        else:
+            raise LookupError
+        return (Term(1.0, none, tuple(factors)),)
+
+    try:
+        with np.errstate(all="ignore"):
+            return variables.standard(read(node))
+    except LookupError:
+        return ()

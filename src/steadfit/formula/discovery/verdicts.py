@@ -1,0 +1,110 @@
+"""What the ranking means: which formulas the rows cannot tell apart, and whether any is enough."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import qmc
+
+from steadfit.core.findings import Finding, note, warning
+from steadfit.core.text import counted, listed, number, quoted
+from steadfit.core.types import Array
+from steadfit.formula.discovery.finalists import Finalist
+from steadfit.formula.discovery.scoring import Target
+
+#: A formula whose score is within this of the best has odds of at least 1 to 20.
+AS_GOOD = 6.0
+#: How far past the data the formulas are compared, as a share of each column's range.
+BEYOND = 0.25
+# A flexible model is clearly better if it leaves less than this share, and gains this deviance.
+_CLEARLY, _CLEAR_GAIN = 0.8, 16.0
+_PLACES = 1024
+
+
+class Parting(NamedTuple):
+    """Where the formulas that are as good differ most, and their least and greatest value there."""
+
+    place: dict[str, float]
+    low: float
+    high: float
+    #: That difference, in standard deviations of one reading.
+    noises: float
+
+
+def is_as_good(one: Finalist, best: Finalist, target: Target) -> bool:
+    """Being longer to write is no evidence, so a formula that fits as well counts too."""
+    extra = (len(one.params) - len(best.params)) * target.parameter_charge
+    by_fit = target.deviance(one.cost) - target.deviance(best.cost) + extra
+    return one.score - best.score < AS_GOOD or (bool(best.spelling) and by_fit < AS_GOOD)
+
+
+def widened(values: Array) -> tuple[float, float]:
+    """A column's range and a little more. A column that keeps one sign keeps it there too."""
+    low, high = float(values.min()), float(values.max())
+    lower, upper = low - BEYOND * (high - low), high + BEYOND * (high - low)
+    return max(lower, low / 2) if low >= 0 else lower, min(upper, high / 2) if high <= 0 else upper
+
+
+def parting_of(
+    rivals: Sequence[Finalist], columns: Mapping[str, Array], target: Target
+) -> Parting | None:
+    """The first of the `rivals` is the best."""
+    used = [name for name in columns if any(name in r.expression.names("column") for r in rivals)]
+    if len(rivals) < 2 or not used:
+        return None
+    ends = np.array([widened(columns[name]) for name in used])
+    shares = np.vstack([qmc.Halton(len(used), scramble=False).random(_PLACES), np.ones(len(used))])
+    places = dict(zip(used, (ends[:, 0] + shares * (ends[:, 1] - ends[:, 0])).T, strict=True))
+    curves, best = np.array([one.at(places) for one in rivals]), rivals[0]
+    noise = np.full(len(shares), math.sqrt(target.variance(best.cost, len(best.params))))
+    if target.floor < math.inf:
+        usual = np.exp(np.log(np.hypot(best.at(columns), target.floor)).mean())
+        noise *= np.hypot(curves[0], target.floor) / usual
+    apart = np.ptp(curves, axis=0) / noise
+    if not np.isfinite(apart).any():
+        return None
+    at = int(np.where(np.isfinite(apart), apart, -1).argmax())
+    place = {name: float(values[at]) for name, values in places.items()}
+    return Parting(place, float(curves[:, at].min()), float(curves[:, at].max()), float(apart[at]))
+
+
+def verdicts(
+    target: str, best: Finalist, ranks: Sequence[int], parting: Parting | None, n_tried: int
+) -> Iterator[Finding]:
+    """`ranks` are those of the formulas that are as good, the best among them."""
+    if not best.spelling:
+        yield note(
+            "no_formula",
+            f"No formula beats a constant by more than the best of {n_tried:,} would by luck. If "
+            f"{quoted(target)} does depend on these columns, it will take more rows, a wider range "
+            "or less noise to show it.",
+        )
+        return
+    yield note(
+        "formula_chosen",
+        f"The formula was chosen among {n_tried:,} on these same rows, and its errors and intervals "
+        "do not count that choice. Test it on new rows before you rely on them.",
+    )
+    if parting:
+        place = ", ".join(f"{name} = {number(value, 3)}" for name, value in parting.place.items())
+        advice = (
+            f"They differ most at {place}, where they give from {number(parting.low)} to "
+            f"{number(parting.high)}, or {number(parting.noises, 2)} times the noise: measure there next."
+            if parting.noises >= 1
+            else "They agree within the noise even a little beyond the data, so any will do there."
+        )
+        formulas = listed(ranks, quote=False)
+        yield note("rival_formulas", f"The data cannot tell formulas {formulas} apart. {advice}")
+
+
+def flexible_verdict(share_left: float, n_rows: int) -> Iterator[Finding]:
+    """`share_left` is what a flexible model leaves of the best formula's squared misses."""
+    if share_left < min(_CLEARLY, math.exp(-_CLEAR_GAIN / n_rows)):
+        yield warning(
+            "flexible_model_better",
+            f"A flexible model predicts held-out rows with {1 - math.sqrt(share_left):.0%} less "
+            f"error than the best formula, on {counted(n_rows, 'row')}. So no formula that was tried "
+            "is the whole law, or neighbouring rows share their noise. Search a narrower range "
+            "(`DataFrame.query`), or for predictions alone use a cascade.",
+        )
