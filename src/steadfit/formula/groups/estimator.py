@@ -303,6 +303,22 @@ class GroupFits(FormulaModel):
         check_level(level)
         return self._fit.potency_table(self._reference(reference), level)
 
+    def population_intervals(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
+        """With `random`, the confidence interval of each value in `population`.
+
+        Parameters
+        ----------
+        level : float
+            The share of cases that an interval should hold.
+
+        Returns
+        -------
+        dict of (lower, upper)
+        """
+        check_is_fitted(self)
+        check_level(level)
+        return {name: (q.lower, q.upper) for name, q in self._fit.of_population(level).items()}
+
     @property
     def population(self) -> dict[str, float]:
         check_is_fitted(self)

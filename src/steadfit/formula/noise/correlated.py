@@ -18,7 +18,8 @@ from steadfit.formula.noise.losses import Remark
 
 _MOST = 3.8  # In the inverse hyperbolic tangent: a correlation of 0.999.
 # Above this correlation, fewer degrees of freedom than this leave even the errors' size unknown.
-_SLOW, _FEWEST_SWINGS = 0.8, 2.0
+_SLOW, _FEWEST_SWINGS = 0.8, 1.2
+_WIDENING_BY_DOF = 2.4  # The square of t's 97.5% point is about 1 + this / dof times the normal's.
 _WHOLE = 1e-6  # A step this near a whole number of usual steps is one.
 
 
@@ -127,10 +128,19 @@ class Correlated(Adaptive):
         rows = self.working(trial)
         return rows.weighted(rows.y - rows.filtered(trial.fitted)) ** 2
 
+    def sums(self, trial: Trial) -> Array:
+        """The number of parameters."""
+        return np.full((1, len(trial.batch)), float(trial.params.shape[1]))
+
     def dof(self, sums: Array, spare: Array) -> Array:
-        """Satterthwaite's: slow trends' errors go as √((1 + ρ)/(1 − ρ)), and ρ is uncertain."""
+        """Slow trends' errors go as √((1 + ρ)/(1 − ρ)), and ρ is both uncertain and too small.
+
+        The first term is Satterthwaite's. The second widens a 95% interval by as much as the
+        parameters shrink it, each by absorbing one independent row's worth of the drift.
+        """
         correlation = np.maximum(self.found[:, 0], 0)
-        return spare * (1 - correlation) / (3 + correlation)
+        absorbed = (1 + correlation) * (sums[0] + 1) / _WIDENING_BY_DOF
+        return spare * (1 - correlation) / (3 + correlation + absorbed)
 
     def counted_estimates(self, found: Array) -> float:
         return 1.0 if self.is_pooled else float(len(found))
@@ -155,5 +165,5 @@ class Correlated(Adaptive):
             "be told from the curve, and the errors are unreliable. Add what the formula lacks, or "
             "measure for longer."
         )
-        dof = self.dof(self.found, self.total(trial.batch, np.ones(trial.batch.n_rows)))
+        dof = self.dof(self.sums(trial), self.total(trial.batch, np.ones(trial.batch.n_rows)))
         yield (dof < _FEWEST_SWINGS) & (self.found[:, 0] > _SLOW), warning("slow_drift", message)

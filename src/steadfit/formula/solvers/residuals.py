@@ -122,6 +122,8 @@ class Residuals:
     def seen(self) -> Array:
         """The curve as that problem sees it, which is not always at the rows' own places."""
         rows = self.working.batch
+        if rows is self.problem.batch:
+            return self.trial.fitted
         if rows.x is self.problem.batch.x:
             return rows.filtered(self.trial.fitted)
         return self.working.trial(self.params).fitted
