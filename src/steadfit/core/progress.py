@@ -1,10 +1,14 @@
 """Progress bars for long work, shown only when they are asked for."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
-_wanted = ContextVar("progress_wanted", default=False)
+Advance = Callable[[float], None]
+#: Shows one task for the length of a block, given its description and its total if that is known.
+Display = Callable[[str, float | None], AbstractContextManager[Advance]]
+
+_display: ContextVar[Display | None] = ContextVar("progress_display", default=None)
 
 
 @contextmanager
@@ -20,25 +24,38 @@ def show_progress(shown: bool = True) -> Iterator[None]:
     ------
     None
     """
-    token = _wanted.set(shown)
-    try:
+    with displayed_by(_bar if shown else None):
         yield
-    finally:
-        _wanted.reset(token)
 
 
 @contextmanager
-def task(description: str, total: float | None = None) -> Iterator[Callable[[float], None]]:
+def displayed_by(display: Display | None) -> Iterator[None]:
+    """Send the tasks inside the block to `display`."""
+    token = _display.set(display)
+    try:
+        yield
+    finally:
+        _display.reset(token)
+
+
+@contextmanager
+def task(description: str, total: float | None = None) -> Iterator[Advance]:
     """Give `advance(amount)`, which any thread may call. Tasks inside a task show nothing."""
-    if not _wanted.get():
+    if (display := _display.get()) is None:
         yield lambda amount: None
         return
+    with display(description, total) as advance, displayed_by(None):
+        yield advance
+
+
+@contextmanager
+def _bar(description: str, total: float | None) -> Iterator[Advance]:
     from rich.console import Console
     from rich.progress import Progress
 
     console = Console(stderr=True)
     # Off a terminal nothing is redrawn, so the finished bar is the only sign of progress.
     bar = Progress(console=console, transient=console.is_terminal, redirect_stdout=False)
-    with bar, show_progress(False):
+    with bar:
         handle = bar.add_task(description, total=total)
         yield lambda amount: bar.advance(handle, amount)
