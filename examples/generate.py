@@ -119,6 +119,21 @@ def unknowns():
     return pd.DataFrame({"sample": ["A", "A", "B", "C"], "value": [31.0, 74.5, 52.0, 120.0]})
 
 
+def elisa(rng):
+    """A plate as a reader exports it, and its layout: standards, blanks and samples, in pairs."""
+    standards = [1000, 400, 160, 64, 25.6, 10.24, 4.096]
+    samples = {f"S{n + 1:02d}": dose for n, dose in enumerate([12, 35, 80, 150, 260, 2000, 55, 20])}
+    layout, readings = (np.full((8, 12), "", object) for _ in range(2))
+    layout[:, :2] = np.array([*standards, "blank"], object)[:, None]
+    layout[:, 2:4] = np.array([*samples])[:, None]
+    doses = np.repeat([[*standards, 0], [*samples.values()]], 2, axis=0).T
+    values = 0.05 + 4.2 * doses**1.1 / (180**1.1 + doses**1.1) + rng.normal(0, 0.015, doses.shape)
+    readings[:, :4] = np.where(values > 3.5, "OVRFLW", values.round(3).astype(str))
+    grids = (pd.DataFrame(cells, [*"ABCDEFGH"], range(1, 13)) for cells in (readings, layout))
+    text, plan = (grid.to_csv(lineterminator="\n") for grid in grids)
+    return "Absorbance at 450 nm\nPlate 1\n\n" + text, plan
+
+
 def spectrum(rng):
     """Three overlapping Gaussian peaks on a sloping background."""
     nm = np.arange(380, 721, 1.0)
@@ -177,6 +192,8 @@ def main():
     }
     for name, table in tables.items():
         table.to_csv(HERE / f"{name}.csv", index=False, lineterminator="\n")
+    for name, text in zip(("elisa", "elisa_layout"), elisa(rng(10)), strict=True):
+        (HERE / f"{name}.csv").write_text(text, encoding="utf-8", newline="")
     plate(rng(9)).to_excel(HERE / "plate.xlsx", index=False, engine="xlsxwriter")
 
 

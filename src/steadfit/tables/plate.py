@@ -123,9 +123,11 @@ def plate_table(
         )
     blanks = values[is_blank & ~np.isnan(values)]
     level = float(blanks.mean()) if len(blanks) else 0.0
+    # Rounded, so that 0.658 less 0.062 is written out as 0.596.
+    values = np.array([float(f"{value:.12g}") for value in values - level])
     net = [
         str(Bound(side, value)) if side else value
-        for side, value in zip(sides.tolist(), (values - level).tolist(), strict=True)
+        for side, value in zip(sides.tolist(), values.tolist(), strict=True)
     ]
     table = holdings.assign(value=net)
     table.insert(0, "well", readings.names)

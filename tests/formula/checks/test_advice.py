@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 
 from steadfit import FormulaRegressor, SteadfitError, fit_groups
 from steadfit.core.findings import quietly
@@ -20,6 +21,8 @@ FALLING, RISING = 2 * np.exp(-X / 3) + 0.01 * NOISE, 2 * X + 1 + 0.1 * NOISE
 DOSES = np.geomspace(0.01, 100, 40)
 PEAKS = np.exp(-4 * (X - 3) ** 2) + np.exp(-4 * (X - 7) ** 2) + 0.01 * NOISE
 EDGE = np.sqrt(np.maximum(9 - X, 0)) * (X < 9) + 0.01 * NOISE
+LONG = np.linspace(0, 10, 200)
+DRIFT = lfilter([1], [1, -0.7], np.random.default_rng(2).normal(0, 0.2, 200))
 TWICE = np.repeat(X[::2], 2)
 
 
@@ -82,6 +85,11 @@ FINDINGS = [
     ("extrapolation", case(then=predicts(x=20)), {"then": predicts(x=9)}),
     ("search_took_over", case("y = a*sin(w*x)", np.sin(3 * X), start={"w": 0.5}), {"search": False}),
     ("uneven_noise", case(y=np.exp(-X / 2) * (1 + 0.1 * NOISE)), {"loss": "relative"}),
+    ("uneven_noise", case(y=np.exp(-X / 2) * (1 + 0.1 * NOISE)), {"loss": "auto"}),
+    ("residual_pattern", case(LINE, LONG + DRIFT, LONG), {"correlation": "ar1"}),
+    ("slow_drift", case(LINE, X**2 + 0.1 * NOISE, correlation="ar1"), {"formula": f"{LINE} + c*x^2"}),
+    ("mostly_censored", case(y=[2.0, 1.7, *["<1.7"] * 38]), {"y": FALLING}),
+    ("no_spread", two(FALLING, random=["a"], shared=["tau"]), {"random": None, "shared": ["a", "tau"]}),
     ("outliers", case(y=FALLING + (np.arange(40) == 7), loss="cauchy"), {"y": FALLING}),
     ("target_reached", case(solver="adam", target_mape=0.5), {"target_mape": None}),
     ("e_is_a_parameter", case("y = a*e^(-x/3)"), {"formula": "y = a*exp(-x/3)"}),
@@ -103,7 +111,7 @@ FINDINGS = [
 # These say that nothing need be done, or advise something that leaves the fit as it is.
 NO_REMEDY = {
     "equivalent_solutions", "mirror_fit", "correlated_parameters", "threshold", "columns_left_out",
-    "chance_alarms", "empty_readings",
+    "chance_alarms", "empty_readings", "censored_readings", "noise_chosen", "correlated_noise",
 }
 REFUSALS = [
     ("fix some with `fixed=`", case(x=X[:1], y=FALLING[:1]), {"fixed": {"tau": 3}}),
@@ -123,6 +131,10 @@ REFUSALS = [
     ("Write the shape as", case("y = gaussian(x, a)"), {"formula": "y = gaussian(x)"}),
     ("write * before", case("y = a(x + 1)"), {"formula": "y = a*(x + 1)"}),
     ("leave fewer parameters", case(g=np.arange(40)), {"fixed": {"tau": 3}}),
+    ("give that limit", case(y=[*FALLING[:39], "BLQ"]), {"censored": {"BLQ": "<0.1"}}),
+    ("Leave one of them out", case(correlation="ar1", x_sigma={"x": 0.1}), {"x_sigma": None}),
+    ("Leave one of them out", case(y=[*FALLING[:39], "<0.1"], loss="huber"), {"loss": "squared"}),
+    ("Leave one of them out", two(FALLING, random=["a"], correlation="ar1"), {"correlation": None}),
     ("Leave out `solver=`", two(FALLING, solver="gd"), {"solver": None}),
 ]
 # fmt: on

@@ -68,7 +68,8 @@ def bounds_in(column: pd.Series, words: Mapping[str, str]) -> dict[Any, Bound]:
             raise SteadfitError(
                 f"Column {quoted(column.name)} has {quoted(cell)} at {place(column, row)}, which "
                 f"is not a number. If it marks a reading beyond a limit, give that limit, as in "
-                f"`censored={example!r}`. If it marks an empty cell, name it with `missing=`."
+                f"`censored={example!r}`, or with > for an upper limit. If it marks an empty cell, "
+                "name it with `missing=`."
             )
     return found
 

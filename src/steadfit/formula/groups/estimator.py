@@ -19,9 +19,9 @@ from steadfit.core.settings import check_level, seed_of
 from steadfit.core.summary import Summary
 from steadfit.core.types import Array
 from steadfit.formula.groups.keys import Keys
+from steadfit.formula.groups.laplace import Variation
 from steadfit.formula.groups.pipeline import Grouped, fit_each_group
 from steadfit.formula.groups.population import Population, variation_of
-from steadfit.formula.groups.random_effects import Variation
 from steadfit.formula.groups.result import GroupedFit
 from steadfit.formula.groups.summary import summarise_groups
 from steadfit.formula.inference.replicates import FTest

@@ -28,8 +28,9 @@ from steadfit.formula.groups.findings import (
     worded,
 )
 from steadfit.formula.groups.keys import Keys
+from steadfit.formula.groups.laplace import Variation
 from steadfit.formula.groups.population import Population, joint_of, spread_findings
-from steadfit.formula.groups.random_effects import Variation, fit_mixed
+from steadfit.formula.groups.random_effects import fit_mixed
 from steadfit.formula.groups.result import GroupedFit
 from steadfit.formula.groups.rows import GroupedRows
 from steadfit.formula.groups.shared import fit_shared, joint_at

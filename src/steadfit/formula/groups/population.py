@@ -14,7 +14,8 @@ from steadfit.core.findings import Finding, note
 from steadfit.core.text import listed
 from steadfit.core.types import Array
 from steadfit.formula.curves.curve import Curve
-from steadfit.formula.groups.random_effects import MixedFit, Variation
+from steadfit.formula.groups.laplace import Variation
+from steadfit.formula.groups.random_effects import MixedFit
 from steadfit.formula.inference.fits import Fits, Quantity
 from steadfit.formula.inference.uncertainty import lengths
 from steadfit.formula.noise.losses import Likelihood

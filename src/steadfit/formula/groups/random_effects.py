@@ -1,221 +1,35 @@
-"""Parameters that vary at random from group to group, by the Laplace approximation.
+"""A mixed fit with no start: where it begins, and how it climbs its likelihood."""
 
-A group's parameters are mean + scale·b, where b is standard normal in units of the noise. For given
-means and scales, each group's likeliest b is found by Gauss–Newton steps, and the curvature there
-gives the integral over b. The means and the variances then take a step of Fisher scoring. A shared
-parameter is one whose scale is zero, and a group's own is one that nothing holds to the mean.
-"""
-
-from dataclasses import dataclass, replace
-from operator import itemgetter
+from collections.abc import Iterator
+from dataclasses import replace
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.types import Array
+from steadfit.formula.groups.laplace import (
+    CLOSE_ENOUGH,
+    SETTLED_GAIN,
+    Bowls,
+    Marginal,
+    Modes,
+    Variation,
+)
 from steadfit.formula.groups.shared import one_curve, sampled
+from steadfit.formula.search.equivalents import Equivalents
 from steadfit.formula.search.strategy import find_minima
-from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots
+from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.records import of_groups, patched
 from steadfit.formula.solvers.residuals import Residuals, typical
 from steadfit.formula.specification import Specification
 
-_PILOTS = 16
-_OUTER_STEPS, _INNER_STEPS, _HALVINGS = 300, 60, 10
-# In twice the log-likelihood: what a group's step, and the whole fit's, may still promise. The
-# last is how much may be left where no step helps, as the gradient is only nearly exact.
-_INNER_GAIN, _OUTER_GAIN, _CLOSE_ENOUGH = 1e-9, 1e-6, 0.05
-_FREE = 1e-12  # What holds a group's own parameter, so that an idle one still has a solution.
-_NUDGE = 1e-4  # In standard errors: the step of the difference that gives a curvature's slope.
-_MOST_GROWTH = 10  # Of a variance that is not zero, in one step.
-
-
-class Variation(NamedTuple):
-    """Masks (p,) of the random and the shared parameters, and of those that vary by a factor."""
-
-    random: Array
-    shared: Array
-    logs: Array
-
-    @property
-    def own(self) -> Array:
-        return ~(self.random | self.shared)
-
-    def params(self, values: Array) -> Array:
-        """From the scale on which the parameters are normal."""
-        return np.where(self.logs, np.exp(values), values)
-
-    def values(self, params: Array) -> Array:
-        return np.where(self.logs, np.log(np.abs(params)), params)
-
-    def slopes(self, params: Array) -> Array:
-        return np.where(self.logs, params, 1.0)
-
-
-class _Bowls(NamedTuple):
-    """Each group's sum of squares near `values`, to second order."""
-
-    values: Array
-    cost: Array
-    curvature: Array
-    pull: Array
-
-
-class Modes(NamedTuple):
-    """Each group's likeliest values for one choice of the means and of the variances."""
-
-    mean: Array  # (p,)
-    #: Each random parameter's variance over that of the noise, and the scale of each b.
-    ratios: Array
-    scale: Array
-    bowls: _Bowls
-    penalty: Array  # (groups,)
-    #: R·Rᵀ is the covariance of a group's b, in units of the noise.
-    root: Array
-
-    @property
-    def total(self) -> float:
-        return float(self.bowls.cost.sum() + self.penalty.sum())
-
-    @property
-    def volume(self) -> Array:
-        """The logarithm of the determinant in each group's integral."""
-        return _volume(self.root)
-
-    @property
-    def spread(self) -> Array:
-        """The covariance of each group's values, given the means."""
-        root = self.scale[:, None] * self.root
-        return root @ root.mT
-
-    @property
-    def information(self) -> Array:
-        """What each group says of the means, as a curvature."""
-        curvature = self.bowls.curvature
-        return curvature - curvature @ self.spread @ curvature
-
-
-@dataclass(frozen=True)
-class _Likelihood:
-    """The marginal likelihood of one least-squares problem."""
-
-    problem: LeastSquares
-    variation: Variation
-    #: The scale of the groups' own parameters (p,), which only keeps the sums well conditioned.
-    units: Array
-    #: The rows that estimate the noise, or None if it is known, and the squares that are no noise.
-    n_rows: float | None
-    excess: float = 0.0
-
-    def variance(self, modes: Modes) -> float:
-        if self.n_rows is None:
-            return 1.0
-        return max(modes.total - self.excess, self.problem.rounding_cost.sum()) / self.n_rows
-
-    def deviance(self, modes: Modes) -> float:
-        misfit = modes.total if self.n_rows is None else self.n_rows * np.log(self.variance(modes))
-        return float(np.nan_to_num(misfit + modes.volume.sum(), nan=np.inf))
-
-    def bowls(self, values: Array, groups: Array | None = None) -> _Bowls:
-        params = self.variation.params(values)
-        found, slopes = self.problem.measure(params, groups), self.variation.slopes(params)
-        sound = np.isfinite(found.cost) & np.isfinite(found.curvature).all(axis=(1, 2))
-        curvature = np.where(
-            sound[:, None, None], found.curvature * slopes[:, None] * slopes[..., None], 0
-        )
-        pull = np.where(sound[:, None], found.pull * slopes, 0)
-        return _Bowls(values, np.where(sound, found.cost, np.inf), curvature, pull)
-
-    def roots(self, scale: Array, curvature: Array) -> Array:
-        penalised = curvature * scale * scale[:, None] + np.diag(self._holds)
-        return covariance_roots(penalised, np.ones(curvature.shape[:2], bool))[0]
-
-    @property
-    def _holds(self) -> Array:
-        return np.where(self.variation.own, _FREE, 1.0)
-
-    def modes(self, mean: Array, ratios: Array, near: _Bowls, variance: float) -> Modes:
-        """Begins where the bowls `near` point or, if that is worse, where they are."""
-        scale, holds = np.where(self.variation.own, self.units, np.sqrt(ratios)), self._holds
-
-        def stepped(bowls: _Bowls, gradient: Array) -> Array:
-            root = self.roots(scale, bowls.curvature)
-            return np.einsum("gik,gk->gi", root, np.einsum("gjk,gj->gk", root, gradient))
-
-        def totals(bowls: _Bowls, b: Array) -> Array:
-            return bowls.cost + b**2 @ holds
-
-        def tried(groups: Array, new: Array) -> Array:
-            fresh = self.bowls(mean + scale * new, groups)
-            better = totals(fresh, new) < totals(bowls, b)[groups]
-            for values, others in zip((*bowls, b), (*fresh, new), strict=True):
-                values[groups[better]] = others[better]
-            return better
-
-        offsets = near.values - mean
-        b = stepped(near, scale * (near.pull + np.einsum("gij,gj->gi", near.curvature, offsets)))
-        bowls = self.bowls(mean + scale * b)
-        active, trust = np.arange(len(b)), np.ones(len(b))
-        if len(astray := np.flatnonzero(~(bowls.cost < 2 * near.cost + variance))):
-            tried(astray, np.where(scale > 0, offsets[astray] / scale, 0))
-            tried(astray, 0 * b[astray])
-        for _ in range(_INNER_STEPS):
-            gradient = scale * bowls.pull[active] - holds * b[active]
-            step = stepped(of_groups(bowls, active), gradient)
-            going = (step * gradient).sum(axis=1) * trust[active] > _INNER_GAIN * variance
-            if len(active := active[going]) == 0:
-                break
-            better = tried(active, b[active] + trust[active, None] * step[going])
-            trust[active] = np.where(better, np.minimum(2 * trust[active], 1), trust[active] / 4)
-        return Modes(mean, ratios, scale, bowls, b**2 @ holds, self.roots(scale, bowls.curvature))
-
-    def scoring_step(self, modes: Modes) -> tuple[Array, Array, float]:
-        """The steps in the means and in the ratios, and what they promise."""
-        variance, information, pull = self.variance(modes), modes.information, modes.bowls.pull
-        # The volume changes as a group's values follow the means and the ratios.
-        slopes = self._volume_slopes(modes, variance)
-        slopes -= np.einsum("gi,gij->gj", slopes, modes.spread @ modes.bowls.curvature)
-        gradient = (slopes - 2 * pull / variance).sum(axis=0)
-        curve = self.problem.curve
-        params = self.variation.params(modes.mean)
-        blocked = np.where(gradient > 0, params <= curve.lower, params >= curve.upper)
-        means = _newton(
-            2 * information.sum(axis=0) / variance, gradient, ~self.variation.own & ~blocked
-        )
-        gain, diagonal = -means @ gradient, np.einsum("gii->i", information)
-        gradient = diagonal + (slopes * pull - pull**2 / variance).sum(axis=0)
-        fisher = (information**2).sum(axis=0) - np.outer(diagonal, diagonal) / (
-            self.n_rows or np.inf
-        )
-        ratios = _newton(
-            fisher, gradient, self.variation.random & ((modes.ratios > 0) | (gradient < 0))
-        )
-        ratios = np.clip(
-            ratios, -modes.ratios, np.where(modes.ratios > 0, _MOST_GROWTH * modes.ratios, np.inf)
-        )
-        return means, ratios, float(gain + abs(ratios @ gradient)) / 2
-
-    def _volume_slopes(self, modes: Modes, variance: float) -> Array:
-        bowls, slopes, size = modes.bowls, np.zeros_like(modes.bowls.values), len(modes.mean)
-        for index in range(size):
-            stiffness = bowls.curvature[:, index, index]
-            step = _NUDGE * np.sqrt(variance / (stiffness + stiffness.mean()))
-            moved = self.bowls(bowls.values + np.outer(step, np.arange(size) == index))
-            change = _volume(self.roots(modes.scale, moved.curvature)) - modes.volume
-            slopes[:, index] = np.where(np.isfinite(moved.cost * change / step), change / step, 0)
-        return slopes
-
-
-def _volume(root: Array) -> Array:
-    return -2 * np.log(np.diagonal(root, axis1=1, axis2=2)).sum(axis=1)
-
-
-def _newton(curvature: Array, gradient: Array, free: Array) -> Array:
-    """The shortest of the best steps in the `free` directions."""
-    unit = np.where(free & (np.diag(curvature) > 0), np.diag(curvature) ** -0.5, 0)
-    scaled = np.nan_to_num(curvature * unit * unit[:, None])
-    return -unit * np.linalg.lstsq(scaled, np.nan_to_num(gradient * unit), rcond=1e-12)[0]
+_PILOTS, _STEPS = 16, 300
+_POOR = 4  # Times the pilots' variance: a group that fits no better may be in another minimum.
+_WELL_SET = 3  # Rows for each parameter, above which the pilots' own fits can be trusted.
+_TRIAL_STEPS = 4  # After which two ways to assign like terms are compared.
+_TIE, _DEVIANCE = 0.1, attrgetter("deviance")
 
 
 class MixedFit(NamedTuple):
@@ -225,86 +39,134 @@ class MixedFit(NamedTuple):
     converged: bool
 
 
+class _Beginning(NamedTuple):
+    marginal: Marginal
+    modes: Modes
+
+    @property
+    def deviance(self) -> float:
+        """The units of the groups' own parameters differ from try to try, and must not count."""
+        units = self.marginal.units[self.marginal.variation.own]
+        in_units = 2 * len(self.modes.penalty) * np.log(units).sum()
+        return float(self.marginal.deviance(self.modes) - in_units)
+
+    def advanced(self) -> "_Beginning":
+        modes = self.modes
+        for _ in range(_TRIAL_STEPS):
+            modes = self.marginal.improved(modes)[0]
+        return self._replace(modes=modes)
+
+
 def fit_mixed(
     spec: Specification, problem: LeastSquares, variation: Variation, seed: int
 ) -> MixedFit:
     """Another loss than least squares is reweighted at each group's own curve."""
-    likelihood, modes = _beginning(spec, problem, variation, seed)
-    loss, curve, gain = spec.loss, problem.curve, np.inf
-    lower, upper = (np.where(variation.logs, -np.inf, curve.lower), variation.values(curve.upper))
-    for _ in range(_OUTER_STEPS):
-        variance, before = likelihood.variance(modes), gain
-        trial = problem.trial(variation.params(modes.bowls.values))
-        loss, excess, n_rows = spec.loss.in_a_population(trial, variance)
-        if not loss.is_plain:
-            n_rows -= variation.own.sum() * len(problem.batch)
-            working = problem.on(loss.working(trial))
-            likelihood = replace(
-                likelihood, problem=working, n_rows=likelihood.n_rows and n_rows, excess=excess
-            )
-            modes = likelihood.modes(
-                modes.mean, modes.ratios, likelihood.bowls(modes.bowls.values), variance
-            )
-        means, ratios, gain = likelihood.scoring_step(modes)
-        if max(gain, 0 if loss.is_plain else before) < _OUTER_GAIN:
+    marginal, modes = _best_beginning(spec, problem, variation, seed)
+    is_plain, curve, gain = spec.loss.is_plain, problem.curve, np.inf
+    for _ in range(_STEPS):
+        if not is_plain:
+            marginal, modes = _reweighted(spec, problem, marginal, modes)
+        before, promised = modes, gain
+        modes, gain = marginal.improved(modes)
+        is_steady = max(gain, promised) < SETTLED_GAIN or abs(gain - promised) < 0.1 * gain
+        if modes is before and (is_plain or is_steady):
             break
-        for share in 0.5 ** np.arange(_HALVINGS if gain > _CLOSE_ENOUGH else 2):
-            mean = np.clip(modes.mean + share * means, lower, upper)
-            tried = likelihood.modes(mean, modes.ratios + share * ratios, modes.bowls, variance)
-            if likelihood.deviance(tried) < likelihood.deviance(modes):
-                modes = tried
-                break
-        else:
-            if loss.is_plain or abs(gain - before) < 0.1 * gain:
-                break
     params = np.clip(variation.params(modes.bowls.values), curve.lower, curve.upper)
-    variance = likelihood.variance(modes)
-    loss = spec.loss.in_a_population(problem.trial(params), variance)[0]
-    return MixedFit(
-        modes, variance, Residuals(problem, loss, problem.trial(params)), gain < _CLOSE_ENOUGH
-    )
+    variance, trial = marginal.variance(modes), problem.trial(params)
+    loss = spec.loss.in_a_population(trial, variance)[0]
+    return MixedFit(modes, variance, Residuals(problem, loss, trial), gain < CLOSE_ENOUGH)
 
 
-def _beginning(
+def _reweighted(
+    spec: Specification, problem: LeastSquares, marginal: Marginal, modes: Modes
+) -> tuple[Marginal, Modes]:
+    variation, variance = marginal.variation, marginal.variance(modes)
+    trial = problem.trial(variation.params(modes.bowls.values))
+    loss, excess, n_rows = spec.loss.in_a_population(trial, variance)
+    n_rows -= variation.own.sum() * len(problem.batch)
+    working = problem.on(loss.working(trial))
+    marginal = replace(marginal, problem=working, n_rows=marginal.n_rows and n_rows, excess=excess)
+    bowls = marginal.bowls(modes.bowls.values)
+    return marginal, marginal.modes(modes.mean, modes.ratios, bowls, variance)
+
+
+def _best_beginning(
     spec: Specification, problem: LeastSquares, variation: Variation, seed: int
-) -> tuple[_Likelihood, Modes]:
-    """From the better of the middle of a few groups' own fits and one curve through all."""
+) -> _Beginning:
+    """From the middle of a few groups' own fits or, for small groups, one curve through all.
+
+    Terms that can change places in one curve cannot here, if only one of them varies.
+    """
     batch, size = problem.batch, len(spec.start)
-    working = problem.on(spec.loss.first_working(batch))
     n_rows = None if spec.variance_known else batch.n_rows - variation.own.sum() * len(batch)
-    likelihood, tries = _Likelihood(working, variation, np.ones(size), n_rows), []
-    large = np.flatnonzero(batch.sizes > size)
-    offers = np.empty((0, size))
-    if len(large):
-        pilots = problem.take(large[:: len(large) // _PILOTS + 1])
-        offers = find_minima(spec, sampled(pilots, seed), pilots, seed, True).fits.params
-    means = [np.quantile(offers, 0.5, axis=0, method="lower")] if len(offers) else []
-    means += one_curve(spec, problem, seed) or (
-        [] if means else [np.nan_to_num(spec.start, nan=1.0)]
-    )
-    for mean in map(variation.values, means):
-        others = np.where(variation.shared, mean, variation.values(offers))
-        bowls = likelihood.bowls(np.tile(mean, (len(batch), 1)))
-        stiffness = np.einsum("gii->i", bowls.curvature) / len(batch) + 1e-300
-        variance = 1.0 if n_rows is None else typical(bowls.cost / batch.sizes)
-        for values in others[np.isfinite(others).all(axis=1)]:
-            offered = likelihood.bowls(np.tile(values, (len(batch), 1)))
-            # An offer must do clearly better, as it may be a poorly determined group's.
-            better = np.flatnonzero(offered.cost < bowls.cost / 4)
-            bowls = patched(better, bowls, of_groups(offered, better))
-        # Begin with a spread that the rows can overrule, and that reaches the groups' starts.
-        ratios = np.maximum(
-            10 / stiffness, np.median((bowls.values - mean) ** 2, axis=0) / variance
-        )
-        likelihood = replace(likelihood, units=stiffness**-0.5)
-        modes = likelihood.modes(mean, ratios * variation.random, bowls, variance)
-        # The units of the groups' own parameters differ from try to try, and must not count.
-        in_units = 2 * len(batch) * np.log(likelihood.units[variation.own]).sum()
-        tries.append((likelihood.deviance(modes) - in_units, likelihood, modes))
-    deviance, likelihood, modes = min(tries, key=itemgetter(0))
-    if deviance == np.inf:
+    working = problem.on(spec.loss.first_working(batch))
+    marginal = Marginal(working, variation, np.ones(size), n_rows)
+    offers, exchanged, poor = np.empty((0, size)), list[Array](), 0.0
+    if len(large := np.flatnonzero(batch.sizes > size)):
+        chosen = large[:: len(large) // _PILOTS + 1]
+        own, pilots = problem.take(chosen), working.take(chosen)
+        offers = find_minima(spec, sampled(own, seed), own, seed, True).fits.params
+        poor = _POOR * typical(pilots.measure(offers).cost / (pilots.batch.sizes - size))
+        exchanged = [] if spec.has_start else [*_exchanges(pilots, offers)]
+    means = [_middle(offers)] if len(offers) else []
+    if np.median(batch.sizes) <= _WELL_SET * size or poor == np.inf or not means:
+        means += one_curve(spec, problem, seed)
+    tries = [
+        _begun(marginal, mean, offers, poor)
+        for mean in means or [np.nan_to_num(spec.start, nan=1.0)]
+    ]
+    best = min(tries, key=_DEVIANCE)
+    if best.deviance == np.inf:
         raise SteadfitError(
             "No population was found for which the formula is finite in every group. Give a "
             "`start=`, or fit without `random=`."
         )
-    return likelihood, modes
+    rivals = [best]
+    for others in exchanged:
+        other = _begun(marginal, _middle(others), others, poor)
+        # An exchange between parameters that vary alike changes only the names.
+        if all(_TIE < abs(other.deviance - one.deviance) < np.inf for one in rivals):
+            rivals.append(other)
+    if len(rivals) == 1:
+        return best
+    best, *rivals = (one.advanced() for one in rivals)
+    return min(
+        [best, *(one for one in rivals if one.deviance < best.deviance - _TIE)], key=_DEVIANCE
+    )
+
+
+def _exchanges(pilots: LeastSquares, offers: Array) -> Iterator[Array]:
+    solved = pilots.solve(offers)
+    for _, groups, moved in Equivalents.of(pilots).alternatives(solved.params, solved.cost):
+        if 2 * len(groups) >= len(offers):
+            yield moved
+
+
+def _middle(offers: Array) -> Array:
+    return np.quantile(offers, 0.5, axis=0, method="lower")
+
+
+def _begun(marginal: Marginal, params: Array, offers: Array, poor: float) -> _Beginning:
+    """A group whose mean square stays above `poor` is offered each pilot's values."""
+    variation, sizes = marginal.variation, marginal.problem.batch.sizes
+    mean = variation.values(params)
+    bowls = marginal.bowls(np.tile(mean, (len(sizes), 1)))
+    stiffness = np.einsum("gii->i", bowls.curvature) / len(sizes) + 1e-300
+    variance = 1.0 if marginal.n_rows is None else typical(bowls.cost / sizes)
+    marginal = replace(marginal, units=stiffness**-0.5)
+
+    def near(bowls: Bowls) -> Modes:
+        """With a spread that the rows can overrule, and that reaches the groups' starts."""
+        reach = np.median((bowls.values - mean) ** 2, axis=0) / variance
+        ratios = np.maximum(100 / stiffness, reach) * variation.random
+        return marginal.modes(mean, ratios, bowls, variance)
+
+    modes = near(bowls)
+    bowls, astray = modes.bowls, np.flatnonzero(~(modes.bowls.cost < poor * sizes))
+    others = np.where(variation.shared, mean, variation.values(offers))
+    for values in others[np.isfinite(others).all(axis=1)] if len(astray) else ():
+        offered = marginal.bowls(np.tile(values, (len(astray), 1)), astray)
+        # An offer must do clearly better, as it may be a poorly determined group's.
+        if len(better := np.flatnonzero(offered.cost < bowls.cost[astray] / 2)):
+            bowls = patched(astray[better], bowls, of_groups(offered, better))
+    return _Beginning(marginal, modes if bowls is modes.bowls else near(bowls))

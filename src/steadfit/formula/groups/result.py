@@ -17,9 +17,9 @@ from steadfit.core.types import Array
 from steadfit.formula.groups.comparisons import ratios
 from steadfit.formula.groups.findings import UNFITTED
 from steadfit.formula.groups.keys import Keys
+from steadfit.formula.groups.laplace import Variation
 from steadfit.formula.groups.population import Population
 from steadfit.formula.groups.potency import DoseScale
-from steadfit.formula.groups.random_effects import Variation
 from steadfit.formula.inference.bands import Forecast
 from steadfit.formula.inference.fits import Fits, Quantity
 from steadfit.formula.inference.replicates import FTest
