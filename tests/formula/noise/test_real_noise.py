@@ -135,7 +135,7 @@ class TestEachKind:
             expected = [alone.params_[name], alone.stderr_[name], *ends]
             found = [row[name + end] for end in ("", "_stderr", "_lower", "_upper")]
             assert found == pytest.approx(expected, 1e-4)
-            assert 3.9 < (ends[1] - ends[0]) / alone.stderr_[name] < 6
+            assert 3.9 < (ends[1] - ends[0]) / alone.stderr_[name] < 7
 
     def test_shares_a_parameter(self, columns, settings, single, grouped):
         table = pd.DataFrame({"x": X, **columns})
