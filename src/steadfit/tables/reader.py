@@ -147,7 +147,7 @@ class _ParquetFile(TableFile):
             start += len(table)
 
 
-def open_file(source: PathOrFile, options: ReadOptions | None = None) -> TableFile:
+def open_file(source: PathOrFile | Source, options: ReadOptions | None = None) -> TableFile:
     """Find out what kind of table a path, "-" or a binary file holds, and how it is laid out."""
     options = options or ReadOptions()
     opened = as_source(source)

@@ -53,7 +53,9 @@ class Source:
             raise _unreadable(self.name, error) from None
 
 
-def as_source(given: PathOrFile) -> Source:
+def as_source(given: PathOrFile | Source) -> Source:
+    if isinstance(given, Source):
+        return given
     if isinstance(given, str | os.PathLike):
         return _standard_input() if given == "-" else _from_path(Path(given).expanduser())
     content = given.read() if hasattr(given, "read") else None

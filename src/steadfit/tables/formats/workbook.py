@@ -70,6 +70,11 @@ class SheetGrid:
         yield from_records(self._records[self.layout.data_line - 1 :], len(self.layout.headings))
 
 
+def sheet_names(source: Source) -> list[str]:
+    with _opened(source) as (_, names):
+        return names
+
+
 def sheet_records(source: Source, wanted: str | int | None, most: int) -> list[list[Record]]:
     """The first rows of the sheet that is wanted, or else of each, with a point for decimals."""
     with _opened(source) as (book, names):
