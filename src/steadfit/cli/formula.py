@@ -18,6 +18,7 @@ from steadfit.cli.options import (
     split_pairs,
     to_number,
 )
+from steadfit.cli.paper import Paper
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import quoted
 
@@ -159,6 +160,14 @@ def formula(
         option(_MODEL, metavar="COLUMN", help="The column to predict, if no formula names it."),
     ] = None,
     intercept: Annotated[bool, option(_MODEL, help="Whether the linear model has one.")] = True,
+    leave_out: Annotated[
+        list[str] | None,
+        option(
+            _MODEL,
+            metavar="4,9|TEST",
+            help="Rows not to fit, by number or by a test. They are stated, and drawn in --figure.",
+        ),
+    ] = None,
     level: Level = None,
     jobs: Jobs = None,
     seed: Seed = 0,
@@ -170,12 +179,14 @@ def formula(
     choice: ColumnChoice,
     reading: Reading,
     output: Output,
+    paper: Paper,
 ) -> None:
     """Fit your own formula to a table. It needs no starting values.
 
     Example: steadfit formula assay.csv "rate = Vm*conc/(K+conc)"
     """
     from steadfit.cli.data import open_data
+    from steadfit.cli.leaving_out import LeftOut
     from steadfit.cli.results import check_outputs, finish
 
     if text is None and target is None:
@@ -184,7 +195,7 @@ def formula(
         )
     if text is not None and not intercept:
         raise SteadfitError("--no-intercept is for the linear model. A formula has what you write.")
-    check_outputs(output, [source], [grouping.params_out])
+    check_outputs(output, [source, *paper.checked_files(source)], [grouping.params_out])
     settings = parameters.settings() | vars(solving) | {"random_state": seed, "n_jobs": jobs}
     with open_data(source, reading) as data:
         settings |= noise.settings(data) | {"censored": reading.limits() or None}
@@ -198,9 +209,12 @@ def formula(
             by = data.columns(grouping.by, "--by")
             table = data.chosen(choice, keep=[*_predicted(text, target, data), *by, *others])
         settings |= {"y": target, "sample_weight": weights, "intercept": intercept}
+        left_out = LeftOut.of(leave_out, data.table)
+        data, table = left_out.rest_of(data), left_out.rest(table)
         model = grouping.fit(text, table, by, **settings)
         grouping.write_parameters(model, level)
-        finish(model, data, output, level=level)
+        paper.write(model, data.table, left_out.rows)
+        finish(model, data, output, left_out.findings(), level)
 
 
 def _noise_columns(settings: dict[str, Any]) -> list[str]:
