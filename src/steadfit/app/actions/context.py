@@ -1,0 +1,39 @@
+"""What an action is given besides its request."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from steadfit.app.actions.excerpts import excerpt
+from steadfit.app.actions.sources import Upload
+from steadfit.app.actions.wording import message_view
+from steadfit.app.shelf import Shelf
+from steadfit.core.errors import SteadfitError
+from steadfit.core.settings import check_choice
+
+_SUFFIXES = ("csv", "xlsx", "html", "tex", "png", "svg", "pdf", "steadfit")
+
+
+@dataclass
+class Context:
+    shelf: Shelf
+    folder: Path
+    #: What the page is told even if the job is then refused, such as the formula's parameters.
+    known: dict[str, Any] = field(default_factory=dict)
+    _opened: Upload | None = None
+
+    def open(self, source: Mapping[str, Any]) -> Upload:
+        self._opened = Upload.of(source, self.shelf)
+        return self._opened
+
+    def file(self, suffix: str) -> Path:
+        """Where to write the job's one file, for the page to download."""
+        check_choice("The file's format", suffix, _SUFFIXES)
+        self.folder.mkdir(exist_ok=True)
+        return self.folder / f"file.{suffix}"
+
+    def explained(self, error: SteadfitError) -> dict[str, Any]:
+        """A refusal, with the cells that it is about in the table that was opened last."""
+        cells = self._opened and excerpt(self._opened, str(error))
+        return message_view(str(error)) | {"excerpt": cells}

@@ -1,0 +1,64 @@
+"""The lane that shows a table as it was read."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from steadfit.app.actions.context import Context
+from steadfit.app.actions.excerpts import lines_view, rows_view
+from steadfit.app.actions.wording import summary_view
+from steadfit.core.data.cells import kind_of, refuse_if_ambiguous
+from steadfit.core.data.censoring import censored_numbers
+from steadfit.core.data.origin import origin_of, reading_findings
+from steadfit.core.errors import SteadfitError
+from steadfit.core.summary import Summary
+from steadfit.tables.formats.workbook import sheet_names
+
+_PAGE_ROWS, _FIRST_LINES = 100, 15
+
+
+def describe(request: Mapping[str, Any], context: Context) -> dict[str, Any]:
+    """The columns, with what each holds and what would keep it from being fitted."""
+    upload = context.open(request["source"])
+    context.known["kind"] = kind = upload.source.kind
+    context.known["sheets"] = sheet_names(upload.source) if kind == "workbook" else []
+    context.known["first_lines"] = lines_view(upload, 1, _FIRST_LINES)
+    frame = upload.data().table.head
+    origin = origin_of(frame)
+    findings = Summary("", reading_findings(frame, frame.columns), {}, [])
+    return {
+        "n_rows": len(frame),
+        "account": origin.account if origin else "",
+        "columns": [_column(frame[name], context) for name in frame.columns],
+        "findings": summary_view(findings)["findings"],
+    }
+
+
+def _column(column: pd.Series, context: Context) -> dict[str, Any]:
+    kind, problem = kind_of(column), None
+    try:
+        if kind == "number":
+            censored_numbers(column, {})
+        else:
+            refuse_if_ambiguous(column)
+    except SteadfitError as error:
+        problem = context.explained(error)
+    return {"name": column.name, "kind": kind, "problem": problem}
+
+
+def page_of_rows(request: Mapping[str, Any], context: Context) -> dict[str, Any]:
+    frame, first = context.open(request["source"]).data().table.head, request["page"] * _PAGE_ROWS
+    rows = frame.iloc[first : first + _PAGE_ROWS]
+    numbers = (rows.index + 1).tolist()
+    return rows_view(rows) | {"numbers": numbers, "first": first, "n_rows": len(frame)}
+
+
+def original(request: Mapping[str, Any], context: Context) -> dict[str, Any]:
+    """The table's own bytes, as the command needs a file even for cells that were pasted."""
+    with context.open(request["source"]).source.open() as stream:
+        context.file("csv").write_bytes(stream.read())
+    return {}
+
+
+ACTIONS = {"describe": describe, "rows": page_of_rows, "original": original}

@@ -1,0 +1,146 @@
+// The readings, the curve and the residuals, drawn by Plotly.
+
+const [MUTED, FAINT, RED] = ["#5b6875", "#eef1f4", "#c2410c"];
+const CONFIG = { displayModeBar: false, responsive: true, showTips: false, doubleClick: false };
+const SYMBOLS = { "-1": "triangle-down-open", 0: "circle", 1: "triangle-up-open" };
+// Beyond this many, points are drawn smaller and fainter.
+const CROWD = 300;
+
+/** Plotly reads some tags and entities in its labels. */
+const escaped = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+
+/** An axis's layout, and where a value stands on it. On a logarithmic one, zero gets a place of its own. */
+function axis({ name, low, high, least }, label) {
+  const layout = { ...look(), title: { text: escaped(label || name), standoff: 10 } };
+  if (least == null) return { layout: { ...layout, type: "linear", range: padded(low, high) }, at: (values) => values };
+  const first = Math.floor(Math.log10(least));
+  const zero = 10 ** (first - 0.5);
+  const range = padded(Math.log10(low || zero), Math.log10(high));
+  const step = Math.ceil((range[1] - first) / 8);
+  const digits = range[1] - range[0] < 3 ? [1, 2, 5] : [1];
+  const ticks = [];
+  for (let power = first; power <= range[1]; power += step) ticks.push(...digits.map((digit) => Number(`${digit}e${power}`)));
+  const ticktext = ticks.map((tick) => (tick < 1e-3 || tick > 1e5 ? tick.toExponential() : String(tick)));
+  const marks = low ? { tickvals: ticks, ticktext } : { tickvals: [zero, ...ticks], ticktext: ["0", ...ticktext] };
+  return {
+    layout: { ...layout, type: "log", range, ...(range[1] - range[0] > 0.7 ? marks : {}) },
+    at: (values) => values.map((value) => (value == null ? null : Math.max(value, low ? low / 1e3 : zero))),
+    zero: low ? 0 : zero,
+  };
+}
+
+function look() {
+  return { gridcolor: FAINT, linecolor: MUTED, showline: true, zeroline: false, ticks: "outside", ticklen: 4, tickcolor: MUTED, exponentformat: "power" };
+}
+
+function padded(low, high) {
+  const room = 0.06 * (high - low) || 0.1 * Math.abs(low) || 1;
+  return [low - room, high + room];
+}
+
+function curveTraces({ x, y, colour, confidence, prediction }, across, up, alone) {
+  const along = across.at(x);
+  const line = { type: "scatter", mode: "lines", hoverinfo: "skip", showlegend: false };
+  const band = ([lower, upper], opacity) => ({
+    ...line,
+    x: [...along, ...along.toReversed()],
+    y: up.at([...lower, ...upper.toReversed()]),
+    fill: "toself",
+    fillcolor: colour + opacity,
+    line: { width: 0 },
+    connectgaps: true,
+  });
+  return [alone && band(prediction, "14"), band(confidence, "38"), { ...line, x: along, y: up.at(y), line: { color: colour, width: 2 } }];
+}
+
+function pointTrace(points, x, y, marker, more) {
+  const hovertemplate = "row %{customdata}: %{text}<extra></extra>";
+  const text = points.x.map((value, i) => [value, points.y[i]].map((one) => Number(one?.toPrecision(6))).join(", "));
+  return { type: "scatter", mode: "markers", x, y, customdata: points.row, text, marker, hovertemplate, showlegend: false, ...more };
+}
+
+function traces(chart, across, up) {
+  const alone = chart.series.length === 1;
+  const crowded = chart.n_points > CROWD;
+  const [curves, dots] = [[], []];
+  for (const one of chart.series) {
+    if (one.curve) curves.push(...curveTraces(one.curve, across, up, alone));
+    const marker = {
+      color: one.outlying?.includes(true) ? one.outlying.map((is) => (is ? RED : one.colour)) : one.colour,
+      symbol: one.side.some(Boolean) ? one.side.map((side) => SYMBOLS[side]) : "circle",
+      size: crowded ? 4 : 7,
+      opacity: crowded ? 0.5 : 0.8,
+    };
+    const x = across.at(one.x);
+    dots.push(pointTrace(one, x, up.at(one.y), marker, { name: escaped(one.name), showlegend: !alone }));
+    if (one.residual) dots.push(pointTrace(one, x, one.residual, { ...marker, size: marker.size - 1 }, { yaxis: "y2" }));
+  }
+  if (chart.column == null) {
+    const ends = [chart.x.low, chart.x.high];
+    curves.push({ type: "scatter", mode: "lines", x: ends, y: ends, line: { color: "#1f6fb2" }, hoverinfo: "skip", showlegend: false });
+  }
+  const aside = chart.left_out;
+  if (aside?.x.length) {
+    const marker = { symbol: "x-thin", size: 7, line: { color: "#8793a0", width: 1.6 } };
+    dots.push(pointTrace(aside, across.at(aside.x), up.at(aside.y), marker, { name: "left out", showlegend: true, meta: "left out" }));
+  }
+  return [...curves, ...dots].filter(Boolean);
+}
+
+/** `on` has `point(row)`, `leftOut(entry)` and `range(column, low, high)`. */
+export function chartIn(element, on) {
+  let drawn = {};
+  let zoom = 0;
+  let selections = 0;
+
+  function draw(chart, { x_label, y_label }, dragging) {
+    const [across, up] = [axis(chart.x, x_label), axis(chart.y, y_label)];
+    const below = chart.residual_name !== undefined;
+    const layout = {
+      margin: { l: 68, r: 14, t: 30, b: 50 },
+      font: { family: getComputedStyle(element).fontFamily, size: 12, color: "#3b4754" },
+      xaxis: { ...across.layout, anchor: below ? "y2" : "y" },
+      yaxis: { ...up.layout, domain: [below ? 0.27 : 0, 1] },
+      yaxis2: { ...look(), domain: [0, 0.21], title: { text: escaped(chart.residual_name ?? "") }, zeroline: true, zerolinecolor: "#1f6fb2", nticks: 4, visible: below },
+      legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", itemclick: false, itemdoubleclick: false },
+      dragmode: dragging === "zoom" || chart.column == null ? "zoom" : "select",
+      selectdirection: "h",
+      hovermode: "closest",
+      // The user's zoom stays while these do.
+      uirevision: JSON.stringify([chart.x.name, chart.y.name, across.layout.type, up.layout.type, zoom]),
+      selectionrevision: selections,
+    };
+    const isFirst = !drawn.chart;
+    drawn = { chart, across, again: () => draw(chart, { x_label, y_label }, dragging) };
+    Plotly.react(element, traces(chart, across, up), layout, CONFIG);
+    if (isFirst) listen();
+  }
+
+  function listen() {
+    element.on("plotly_click", ({ points: [point] }) => {
+      if (point.data.meta) on.leftOut(drawn.chart.left_out.cause[point.pointIndex]);
+      else on.point(point.customdata);
+    });
+    element.on("plotly_selected", (event) => {
+      if (!event?.range?.x) return;
+      const [low, high] = event.range.x.toSorted((a, b) => a - b);
+      if (event.points.length) on.range(drawn.chart.column, low <= drawn.across.zero ? 0 : low, high);
+      selections += 1;
+      setTimeout(() => drawn.again()); // without the rectangle
+    });
+  }
+
+  const resizing = new ResizeObserver(() => drawn.chart && element.offsetWidth && Plotly.Plots.resize(element));
+  resizing.observe(element);
+  return {
+    draw,
+    resetZoom() {
+      zoom += 1;
+      drawn.again?.();
+    },
+    close() {
+      resizing.disconnect();
+      Plotly.purge(element);
+    },
+  };
+}
