@@ -12,7 +12,18 @@ from typing import Annotated
 import typer
 
 from steadfit import __version__
-from steadfit.cli import cascade, cluster, compare, discover, export, formula, predict, shapes, show
+from steadfit.cli import (
+    cascade,
+    cluster,
+    compare,
+    discover,
+    export,
+    formula,
+    predict,
+    serve,
+    shapes,
+    show,
+)
 from steadfit.cli.flags import in_flags
 from steadfit.cli.options import with_option_groups
 from steadfit.core.errors import FitWarning, SteadfitError
@@ -33,6 +44,7 @@ for command in (
     show.show,
     export.export,
     shapes.shapes,
+    serve.app,
 ):
     app.command()(with_option_groups(command))
 
