@@ -55,8 +55,8 @@ def _size_plot(standings: Standings) -> Plot:
     axes.set(xlabel="parameters", ylabel=f"RMSE of {label(standings.target)}")
     legend_above(figure, axes)
     caption = (
-        "Each formula's error, numbered as in the table. Where the line levels off, more parameters "
-        "would only follow the noise."
+        "Each formula's error, numbered as in the table. Where the line levels off, more "
+        "parameters would only follow the noise."
     )
     return Plot("sizes", "Error against size", caption, figure)
 

@@ -51,7 +51,7 @@ class NamedLaw:
         return target.charge(len(self.meanings), self.spelling)
 
     def written(self, name: str, taken: Collection[str]) -> tuple[str, list[str]]:
-        """The right side for the column `name`, and its parameters, which avoid the `taken` names."""
+        """The right side for the column `name`, and its parameters, whose names are not `taken`."""
         names = {old: unused_name(old, taken) for old in self.meanings}
         words = names | {"x": spelt(name)}
         text = re.sub(r"[A-Za-z]\w*", lambda word: words.get(word[0], word[0]), self.formula)

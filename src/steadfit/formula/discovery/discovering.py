@@ -87,7 +87,7 @@ def discover(
     inputs, readings, findings = _read(table, name, columns, seed)
     if peaks and len(inputs) > 1:
         raise SteadfitError(
-            f"Peaks lie along one column, but there are {listed(inputs)}. Choose one with `columns=`."
+            f"Peaks lie along one column, not {listed(inputs)}. Choose it with `columns=`."
         )
     x, taken = np.array(list(inputs.values())), list(table.head.columns)
     seconds = time_limit - min(_RESERVE * time_limit, _LONGEST_RESERVE)
@@ -173,8 +173,8 @@ def _check_columns(target: str, readings: Array, inputs: dict[str, Array]) -> No
         )
     if len(inputs) > MOST_COLUMNS:
         raise SteadfitError(
-            f"There are {counted(len(inputs), 'column')} to search, and the limit is {MOST_COLUMNS}. "
-            "Choose the likeliest with `columns=`. A cascade's importances can tell you which."
+            f"There are {counted(len(inputs), 'column')} to search, and the limit is "
+            f"{MOST_COLUMNS}. Choose the likeliest with `columns=`."
         )
     for name, values in {target: readings, **inputs}.items():
         if (size := np.abs(values).max()) and not _SMALLEST <= size <= _LARGEST:

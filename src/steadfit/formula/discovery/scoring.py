@@ -42,7 +42,7 @@ class Target:
         return self.under(_WIDEST * np.abs(curve).max(), curve)
 
     def likeliest(self, curve: Array) -> "Target":
-        """With the noise that this curve's misses show. It is `self` unless that is clearly wrong."""
+        """With the noise that this curve's misses show: `self`, unless that is clearly wrong."""
         sizes = np.abs(curve)
         if not 0 < sizes.max() < math.inf or self.is_exact(self.cost(curve)):
             return self

@@ -83,14 +83,15 @@ def verdicts(
         return
     yield note(
         "formula_chosen",
-        f"The formula was chosen among {n_tried:,} on these same rows, and its errors and intervals "
+        f"The formula was chosen among {n_tried:,} on these same rows, and its errors "
         "do not count that choice. Test it on new rows before you rely on them.",
     )
     if parting:
         place = ", ".join(f"{name} = {number(value, 3)}" for name, value in parting.place.items())
         advice = (
             f"They differ most at {place}, where they give from {number(parting.low)} to "
-            f"{number(parting.high)}, or {number(parting.noises, 2)} times the noise: measure there next."
+            f"{number(parting.high)}, or {number(parting.noises, 2)} times the noise: measure "
+            "there next."
             if parting.noises >= 1
             else "They agree within the noise even a little beyond the data, so any will do there."
         )
@@ -104,7 +105,7 @@ def flexible_verdict(share_left: float, n_rows: int) -> Iterator[Finding]:
         yield warning(
             "flexible_model_better",
             f"A flexible model predicts held-out rows with {1 - math.sqrt(share_left):.0%} less "
-            f"error than the best formula, on {counted(n_rows, 'row')}. So no formula that was tried "
-            "is the whole law, or neighbouring rows share their noise. Search a narrower range "
-            "(`DataFrame.query`), or for predictions alone use a cascade.",
+            f"error than the best formula, on {counted(n_rows, 'row')}. So no formula that was "
+            "tried is the whole law, or neighbouring rows share their noise. Search a narrower "
+            "range (`DataFrame.query`), or for predictions alone use a cascade.",
         )

@@ -1,7 +1,8 @@
 """Fitting many forms in few compiled calls.
 
-Forms that differ only in their fixed monomials share an *outline*. Each monomial is handed to the
-solver as a column, and each form as a group of rows, so one tape and one call serve them all.
+Making a tape takes far longer than solving with it, so forms that differ only in their exponents
+share one *outline*. Each fixed monomial is handed to the solver as a column, each fixed power as a
+parameter that is held, and each form as a group of rows.
 """
 
 from collections import defaultdict
@@ -21,7 +22,6 @@ from steadfit.formula.curves.passes import Pass
 from steadfit.formula.curves.tape import record
 from steadfit.formula.discovery.expressions.forms import (
     BRACKET,
-    FREE,
     FUNCTIONS,
     WAVES,
     Factor,
@@ -30,6 +30,7 @@ from steadfit.formula.discovery.expressions.forms import (
     Term,
     Terms,
     size_of,
+    sums_in,
 )
 from steadfit.formula.discovery.expressions.variables import Variables
 from steadfit.formula.discovery.scoring import Target
@@ -66,86 +67,91 @@ def fit_forms(
     is_late: Callable[[], bool],
 ) -> list[FittedForm]:
     """Fit standard forms from their own values. Those that are not finite are left out."""
-    alike: dict[Outline, list[tuple[Terms, list[float], list[Array]]]] = defaultdict(list)
+    alike: dict[tuple[Outline, tuple[bool, ...]], list[_Laid]] = defaultdict(list)
     for terms in forms:
-        params: list[float] = []
-        inputs: list[Array] = []
-        alike[_lay_out(terms, False, variables, params, inputs)].append((terms, params, inputs))
+        laid = _Laid(terms, variables)
+        alike[laid.outline, tuple(laid.held)].append(laid)
 
     @np.errstate(all="ignore")
-    def solve(task: tuple[Outline, list[Any]]) -> list[FittedForm]:
+    def solve(members: list[_Laid]) -> list[FittedForm]:
         if is_late():
             return []
-        outline, members = task
-        shapes, starts, columns = zip(*members, strict=True)
-        n_rows, x = len(target.y), np.stack(columns, axis=1)
-        y, weight = (np.tile(values, len(members)) for values in (target.y, target.weight))
-        batch = Batch(x.reshape(len(x), -1), y, weight, np.arange(len(members) + 1) * n_rows)
-        solved = LeastSquares(_curve(outline), batch).solve(
-            np.array(starts), max_steps=_STEPS, tolerance=_TOLERANCE, curvature=True
+        first, count = members[0], len(members)
+        x, held = np.stack([laid.inputs for laid in members], axis=1), np.array(first.held)
+        y, weight = np.tile(target.y, count), np.tile(target.weight, count)
+        batch = Batch(x.reshape(len(x), -1), y, weight, np.arange(count + 1) * len(target.y))
+        solved = LeastSquares(_curve(first.outline), batch).solve(
+            np.array([laid.params for laid in members]),
+            held=held,
+            max_steps=_STEPS,
+            tolerance=_TOLERANCE,
+            curvature=True,
         )
+        params, curvature = solved.params[:, ~held], solved.curvature[:, ~held][:, :, ~held]
         found = []
-        for i in np.flatnonzero((solved.cost < np.inf) & np.isfinite(solved.params).all(axis=1)):
-            terms, cost = refilled(shapes[i], solved.params[i]), float(solved.cost[i])
+        for i in np.flatnonzero((solved.cost < np.inf) & np.isfinite(params).all(axis=1)):
+            terms, cost = refilled(members[i].terms, params[i]), float(solved.cost[i])
             size = size_of(terms)
             charge = target.charge(size.weights + size.exponents, size.charge)
             score = target.deviance(cost) + charge
-            found.append(
-                FittedForm(terms, size, cost, charge, score, solved.params[i], solved.curvature[i])
-            )
+            found.append(FittedForm(terms, size, cost, charge, score, params[i], curvature[i]))
         return found
 
     tasks = [
-        (outline, members[first : first + _FORMS_A_TASK])
-        for outline, members in alike.items()
+        members[first : first + _FORMS_A_TASK]
+        for members in alike.values()
         for first in range(0, len(members), _FORMS_A_TASK)
     ]
     return [fit for found in threads.map(solve, tasks) for fit in found]
 
 
-# The next four functions meet a form's parameters in the same order.
+# `_Laid`, `_graph`, `refilled` and `parts_of` meet a form's parameters in the same order.
 
 
-def _lay_out(
-    terms: Terms, anchored: bool, variables: Variables, params: list[float], inputs: list[Array]
-) -> Outline:
-    """Add to `params` and `inputs`. The first weight of an `anchored` sum is not fitted."""
-    outline = []
-    for weight, powers, factors in terms:
-        free = [i for i, power in enumerate(powers) if type(power) is Free]
-        fixed = tuple([0.0 if type(p) is Free else p for p in powers]) if free else powers
-        monomial = variables.monomial(fixed)
-        inputs.append(weight * monomial if anchored else monomial)
-        if not anchored:
-            params.append(weight)
-        for i in free:
-            params.append(powers[i])
-            inputs.append(variables.logs[i])
-        parts = []
-        for function, inner, power in factors:
-            if type(power) is Free:
-                params.append(power)
-            inside = _lay_out(inner, function == BRACKET, variables, params, inputs)
-            parts.append((function, FREE if type(power) is Free else power, inside))
-        outline.append((len(free), tuple(parts)))
-        anchored = False
-    return tuple(outline)
+class _Laid:
+    """A form as its outline, and the values that the outline's graph needs."""
+
+    def __init__(self, terms: Terms, variables: Variables) -> None:
+        self.terms, self._variables = terms, variables
+        every_term = (term for _, inner, _ in sums_in(terms) for term in inner)
+        #: The exponents that each term has room for: all, if any is free.
+        self.width = len(variables) * any(Free in map(type, term.powers) for term in every_term)
+        self.params: list[float] = []
+        self.held: list[bool] = []
+        self.inputs: list[Array] = list(variables.logs[: self.width])
+        self.outline = self.width, self._add(terms, False)
+
+    def _add(self, terms: Terms, anchored: bool) -> Outline:
+        outline = []
+        for weight, powers, factors in terms:
+            self.params.append(weight)
+            self.held.append(anchored)
+            if self.width:
+                self.params += [p if type(p) is Free else 0.0 for p in powers]
+                self.held += [type(p) is not Free for p in powers]
+                powers = tuple([0.0 if type(p) is Free else p for p in powers])
+            self.inputs.append(self._variables.monomial(powers))
+            parts = []
+            for function, inner, power in factors:
+                if function != "exp":
+                    self.params.append(power)
+                    self.held.append(type(power) is not Free)
+                parts.append((function, self._add(inner, function == BRACKET)))
+            outline.append(tuple(parts))
+            anchored = False
+        return tuple(outline)
 
 
-def _graph(outline: Outline, anchored: bool, params: Iterator[int], inputs: Iterator[int]) -> Node:
+def _graph(outline: Outline, logs: list[Node], params: Iterator[int], inputs: Iterator[int]) -> Node:
     terms = []
-    for n_free, factors in outline:
-        term = column(str(next(inputs)))
-        weight = None if anchored else parameter(str(next(params)))
-        logs = [parameter(str(next(params))) * column(str(next(inputs))) for _ in range(n_free)]
+    for factors in outline:
+        weight, term = parameter(str(next(params))), column(str(next(inputs)))
         if logs:
-            term = term * apply("exp", reduce(add, logs))
-        for function, power, inside in factors:
-            exponent = parameter(str(next(params))) if power == FREE else power
-            inner = _graph(inside, function == BRACKET, params, inputs)
-            term = term * FUNCTIONS[function].build(inner) ** exponent
-        terms.append(weight * term if weight else term)
-        anchored = False
+            term = term * apply("exp", reduce(add, [parameter(str(next(params))) * x for x in logs]))
+        for function, inside in factors:
+            power = 1.0 if function == "exp" else parameter(str(next(params)))
+            term = term * FUNCTIONS[function].build(_graph(inside, logs, params, inputs)) ** power
+        terms.append(weight * term)
     return reduce(add, terms)
 
 
@@ -192,7 +198,8 @@ class _OutlineCurve(TapeCurve):
 
     def __init__(self, outline: Outline) -> None:
         params, inputs = count(), count()
-        root = _graph(outline, False, params, inputs)
+        width, sums = outline
+        root = _graph(sums, [column(str(next(inputs))) for _ in range(width)], params, inputs)
         names, columns = ([*map(str, range(next(used)))] for used in (params, inputs))
         super().__init__(root, names, columns, np.tile([-np.inf, np.inf], (len(names), 1)))
         slopes = gradient(root, [names[i] for i in self.order], WEIGHT)

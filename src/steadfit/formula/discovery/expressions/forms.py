@@ -11,6 +11,8 @@ from functools import lru_cache, partial
 from itertools import product
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from steadfit.formula.language.expression import Node, apply
 
 
@@ -77,12 +79,13 @@ NEARLY_LINEAR = ("rise", "expm1", "tanh", "log1p", "atan", "asin", "tan", "sinh"
 
 FREE = 99.0  # Stands for a `Free` exponent in a key.
 #: The exponents that laws have, and their charges. A free one also pays as a parameter.
-EXPONENTS = {
-    **{0.0: 0, 1.0: 1.5, -1.0: 1.75, 2.0: 2.5, -2.0: 3, 0.5: 4, -0.5: 4.25, 3.0: 4.5, -3.0: 5},
-    **{4.0: 6, -4.0: 7, 1.5: 7, -1.5: 7, 5.0: 8, -5.0: 8, 6.0: 8.5, -6.0: 8.5},
-    **{1 / 3: 8.5, -1 / 3: 9, 2 / 3: 9, -2 / 3: 9.5, 2.5: 9, -2.5: 9.5, 0.25: 9.5, -0.25: 10},
-}
+EXPONENTS: dict[float, float] = {
+    0.0: 0, 1.0: 1.5, -1.0: 1.75, 2.0: 2.5, -2.0: 3, 0.5: 4, -0.5: 4.25, 3.0: 4.5, -3.0: 5,
+    4.0: 6, -4.0: 7, 1.5: 7, -1.5: 7, 5.0: 8, -5.0: 8, 6.0: 8.5, -6.0: 8.5,
+    1 / 3: 8.5, -1 / 3: 9, 2 / 3: 9, -2 / 3: 9.5, 2.5: 9, -2.5: 9.5, 0.25: 9.5, -0.25: 10,
+}  # fmt: skip
 FREE_CHARGE, _ODD_CHARGE = 4.0, 12.0
+_CHOICE = 0.7  # For a monomial, for each further column that it could have held.
 _FINEST = 12  # A fixed exponent is a whole number of twelfths.
 
 
@@ -120,6 +123,11 @@ def monomial_charge(powers: tuple[float, ...]) -> float:
     return sum(map(exponent_charge, powers))
 
 
+def wave_charge(rate: Any) -> Any:
+    """A fast wave is one of many that could have been chosen."""
+    return 2 * np.log1p(abs(rate))
+
+
 class Size(NamedTuple):
     weights: int
     exponents: int  # that are free
@@ -131,15 +139,15 @@ def size_of(terms: Terms) -> Size:
     rows = [marked(term.powers) for term in terms]
     for term, powers in zip(terms, rows, strict=True):
         exponents += powers.count(FREE)
-        charge += monomial_charge(powers)
+        charge += monomial_charge(powers) + _CHOICE * (len(powers) - 1) * any(powers)
         for function, inner, power in term.factors:
             inside, is_free = size_of(inner), type(power) is Free
             weights += inside.weights - (function == BRACKET)
             exponents += inside.exponents + is_free
             charge += inside.charge + FUNCTIONS[function].charge
             charge += power_charge(FREE if is_free else power)
-            if function in WAVES:  # A fast wave is one of many that could have been chosen.
-                charge += sum(2 * math.log1p(abs(t.weight) / 3) for t in inner if not t.is_constant)
+            if function in WAVES:
+                charge += sum(float(wave_charge(t.weight)) for t in inner if not t.is_constant)
     if len(terms) > 1:
         charge -= (len(terms) - 1) * monomial_charge(common_powers(terms))
     return Size(weights, exponents, charge)
@@ -200,6 +208,15 @@ def _exponent(value: float, is_free: bool) -> float:
     return Free(value) if is_free or abs(value * _FINEST - parts) > 1e-9 else parts / _FINEST
 
 
+def direction_of(powers: tuple[float, ...]) -> tuple[float, ...]:
+    """The plainest monomial of which this one is a power."""
+    twelfths = np.rint(np.multiply(powers, _FINEST)).astype(int)
+    if not twelfths.any():
+        return powers
+    unit = np.gcd.reduce(twelfths) * np.sign(twelfths[twelfths != 0][0])
+    return tuple((twelfths / unit + 0.0).tolist())
+
+
 def is_whole(power: float) -> bool:
     return type(power) is not Free and power % 1 == 0
 
@@ -257,7 +274,7 @@ def _spelt_out(term: Term, positive: tuple[bool, ...]) -> Terms:
 
 
 def _upright(function: str, inner: Terms, power: float) -> tuple[float, Factor]:
-    """A factor as a number times its usual spelling. A bracket's largest weight is ±1, and first."""
+    """A factor as a number times its usual spelling. A bracket leads with its largest weight, 1."""
     if function == BRACKET:
         first = max(range(len(inner)), key=lambda i: abs(inner[i].weight))
         size = inner[first].weight if is_whole(power) else abs(inner[first].weight)

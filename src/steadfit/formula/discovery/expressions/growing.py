@@ -17,6 +17,7 @@ from steadfit.formula.discovery.expressions.forms import (
     Free,
     Term,
     Terms,
+    direction_of,
     power_charge,
     shifted,
     sum_at,
@@ -75,7 +76,7 @@ class Growth:
             yield from self._best(gains, 2, multiply)
             yield from self._bends(form, site, gains, misses)
             yield from self._best(
-                screen.gains(site.effect, library.features), 1, multiply, "features"
+                screen.gains(site.effect, library.features), 2, multiply, "features"
             )
             if waves and number < _WAVE_SITES:
                 yield from self._best(
@@ -123,6 +124,9 @@ class Growth:
                 term.times(Factor(BRACKET, (one, piece.scaled(_TIMID if site.path else 1)))),
                 self._levelled(term, site, values).times(Factor("exp", (piece,))),
             ]
+        elif piece.factors[0].function == "log":  # 1 + c·log u is c times the log of a multiple.
+            inner = piece.factors[0].inner[0].scaled(float(np.exp(1 / piece.weight)))
+            found = [term.scaled(piece.weight).times(Factor("log", (inner,)))]
         else:
             variants = [piece, *_with_phase(piece)]
             found = [term.times(Factor(BRACKET, (one, new))) for new in variants]
@@ -138,7 +142,7 @@ class Growth:
         monomials = self.library.monomials
         lengths = self._lengths(gains.left(), 2 * monomials.charges)
         leading = [*_least(lengths[0], 2), *_least(lengths[1], 3)]
-        directions = [_direction(monomials.pieces[i].powers) for i in leading]
+        directions = [direction_of(monomials.pieces[i].powers) for i in leading]
         found: list[list[tuple[float, tuple[str, tuple[float, ...], float], float]]] = [[], []]
         for direction in dict.fromkeys(filter(any, directions)):
             bends = self.library.bends(direction)
@@ -214,12 +218,3 @@ def _with_phase(piece: Term) -> list[Term]:
 def _least(values: Array, count: int) -> list[int]:
     found = np.argpartition(values, count)[:count] if count < len(values) else range(len(values))
     return sorted(map(int, found), key=lambda i: (values[i], i))
-
-
-def _direction(powers: tuple[float, ...]) -> tuple[float, ...]:
-    """The plainest monomial of which this one is a power."""
-    twelfths = np.rint(np.multiply(powers, 12)).astype(int)
-    if not twelfths.any():
-        return powers
-    unit = np.gcd.reduce(twelfths) * np.sign(twelfths[twelfths != 0][0])
-    return tuple((twelfths / unit + 0.0).tolist())

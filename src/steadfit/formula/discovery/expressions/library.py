@@ -16,8 +16,10 @@ from steadfit.formula.discovery.expressions.forms import (
     NEARLY_LINEAR,
     Factor,
     Term,
+    direction_of,
     monomial_charge,
     size_of,
+    wave_charge,
 )
 from steadfit.formula.discovery.expressions.variables import Variables, function_value
 
@@ -44,7 +46,7 @@ class Shelf:
 class Library:
     def __init__(self, variables: Variables) -> None:
         self.variables = variables
-        self.bends = lru_cache(maxsize=48)(self._bends)
+        self.bends = lru_cache(maxsize=96)(self._bends)
 
     @cached_property
     def monomials(self) -> Shelf:
@@ -64,9 +66,11 @@ class Library:
 
     @cached_property
     def features(self) -> Shelf:
-        """Exponentials, logarithms, bumps and steps along each column."""
+        """Exponentials, bumps and steps along each column, and logarithms."""
         none, positions = self.variables.none, range(len(self.variables))
         pieces = [Term(1.0, none, (f,)) for i in positions for f in self._features_along(i)]
+        ratios = [m for m in self._products if m == direction_of(m)]
+        pieces += [Term(1.0, none, (Factor("log", (Term(1.0, powers),)),)) for powers in ratios]
         values = np.array([self.variables.term_value(piece) for piece in pieces])
         return Shelf(pieces, values, np.array([size_of((piece,)).charge for piece in pieces]))
 
@@ -77,11 +81,18 @@ class Library:
             angles.append(rates @ np.array([self.variables.monomial(m) for m in monomials]))
             inners += [tuple(map(Term, row, monomials)) for row in rates.tolist()]
             spelling = sum(map(monomial_charge, monomials)) + 8 * (len(monomials) - 1)
-            charges.append(spelling + 2 * np.log1p(np.abs(rates) / 3).sum(axis=1))
+            charges.append(spelling + wave_charge(rates).sum(axis=1))
         turned, none = np.concatenate(angles).astype(np.float32), self.variables.none
         pieces = [Term(1.0, none, (Factor(f, inner),)) for f in ("sin", "cos") for inner in inners]
         values = np.concatenate([np.sin(turned), np.cos(turned)])
         return Shelf(pieces, values.astype(float), np.tile(np.concatenate(charges), 2))
+
+    @cached_property
+    def _products(self) -> list[tuple[float, ...]]:
+        """The plainest products and ratios of columns."""
+        alone = [self.variables.alone(i) for i in range(len(self.variables))]
+        plain = [p.powers for p in self.monomials.pieces if set(p.powers) <= {-1, 0, 1}]
+        return [powers for powers in plain if any(powers) and powers not in alone][:_PRODUCTS]
 
     def _features_along(self, position: int) -> Iterator[Factor]:
         values, x = self.variables.values[position], self.variables.alone(position)
@@ -104,10 +115,8 @@ class Library:
         most = min(_QUARTERS_ALONE if count == 1 else _QUARTERS_EACH, 2 * variables.values.shape[1])
         for i in range(count):
             yield [variables.alone(i)], steps[i] * np.arange(1, most)[:, None]
-        plain = [p.powers for p in self.monomials.pieces if set(p.powers) <= {-1, 0, 1}]
-        others = [p for p in plain if any(p) and p not in map(variables.alone, range(count))]
         squares = [variables.alone(i, 2.0) for i in range(count)]
-        for powers in [*others[:_PRODUCTS], *squares]:
+        for powers in [*self._products, *squares]:
             if reach := np.quantile(np.abs(variables.monomial(powers)), 0.9):
                 quarters = _QUARTERS_EACH if count <= 2 else _QUARTERS_OF_PRODUCT
                 yield [powers], quarter / reach * np.arange(1, min(quarters, most))[:, None]
@@ -123,8 +132,9 @@ class Library:
             g = self.variables.monomial(powers)
             if not np.isfinite(g).all() or not g.any():
                 continue
+            sizes = np.sort(np.abs(g[g != 0]))
             for function in FUNCTIONS if abs(power) == 1 else (BRACKET,):
-                rates, logs = _bends_of(function, g)
+                rates, logs = _bends_of(function, g, sizes)
                 rows.append(logs)
                 pieces += [(function, powers, rate) for rate in rates.tolist()]
                 charges += [FUNCTIONS[function].charge + monomial_charge(powers)] * len(rates)
@@ -144,9 +154,9 @@ class Bends(NamedTuple):
     charges: Array
 
 
-def _bends_of(function: str, g: Array) -> tuple[Array, Array]:
-    sizes = np.abs(g[g != 0])
-    usual, below, above = _RATES / np.median(sizes), _SHARES / sizes.max(), _SHARES * sizes.min()
+def _bends_of(function: str, g: Array, sizes: Array) -> tuple[Array, Array]:
+    """`sizes` are those of the monomial `g` that are not zero, in order."""
+    usual, below, above = _RATES / sizes[len(sizes) // 2], _SHARES / sizes[-1], _SHARES * sizes[0]
     if function == BRACKET:
         rates = np.concatenate([usual, below, -below, -1 / above])
     elif function == "log":

@@ -1,6 +1,6 @@
 """What each of thousands of changes to a fitted form would gain, to first order.
 
-A change that adds `effect × piece` to the curve gains what a regression of the misses on that would,
+A change that adds `effect × piece` to the curve gains what a regression of the misses on it would,
 once the form's own parameters have adapted. This is Rao's score test, and one product of matrices
 gives it for a whole shelf of pieces.
 """

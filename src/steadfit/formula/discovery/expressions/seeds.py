@@ -13,6 +13,7 @@ from steadfit.formula.discovery.scoring import Target
 #: The powers of the target that may be a sum of monomials. Zero stands for its logarithm.
 TRANSFORMS = (1.0, -1.0, 2.0, -2.0, 0.0, 0.5, -0.5)
 _BEAM, _BRANCHES, _SEEDS = 32, 6, 2
+_FEW, _MOST_CANDIDATES = 3, 36
 
 
 def envelope(variables: Variables, y: Array) -> Term:
@@ -36,6 +37,8 @@ def sums_for(power: float, library: Library, target: Target, most: int) -> list[
     transformed = ratios**power if power else np.log(ratios)
     weight = rows * target.weight * ratios ** (1 - power)
     sums = list(_short_sums(library.monomials, transformed * weight, weight, most))
+    if len(library.variables) > 1 and most > _FEW:
+        sums += _polynomials(library.monomials, transformed * weight, weight, most + _FEW)
     if power == 1:
         return sums
     function, outer = (BRACKET, 1 / power) if power else ("exp", 1.0)
@@ -79,3 +82,33 @@ def _short_sums(shelf: Shelf, wanted: Array, weight: Array, most: int) -> Iterat
             yield tuple(
                 shelf.pieces[i].scaled(w) for i, w in zip(members, weights.tolist(), strict=True)
             )
+
+
+def _polynomials(shelf: Shelf, wanted: Array, weight: Array, most: int) -> list[Terms]:
+    """What remains of whole polynomials as their weakest terms go, one at a time.
+
+    This finds sums such as (x − z)², none of whose terms is of any use without the others.
+    """
+    found = []
+    for degree in (2, 3):
+        members = [
+            i
+            for i, piece in enumerate(shelf.pieces)
+            if set(piece.powers) <= {0, 1, 2, 3} and sum(piece.powers) <= degree
+        ]
+        if len(members) > min(_MOST_CANDIDATES, len(wanted) // 2):
+            break
+        rows = shelf.values[members] * weight
+        lengths = np.linalg.norm(rows, axis=1)
+        rows = rows / lengths[:, None]
+        if not (np.isfinite(rows).all() and np.isfinite(wanted).all()):
+            break
+        gram, pull, kept = rows @ rows.T, rows @ wanted, list(range(len(members)))
+        while len(kept) > _FEW:
+            inverse = np.linalg.inv(gram[np.ix_(kept, kept)] + 1e-12 * np.eye(len(kept)))
+            weights = inverse @ pull[kept]
+            if len(kept) <= most:
+                sizes = zip(kept, (weights / lengths[kept]).tolist(), strict=True)
+                found.append(tuple(shelf.pieces[members[i]].scaled(size) for i, size in sizes))
+            del kept[(weights**2 / inverse.diagonal()).argmin()]
+    return found

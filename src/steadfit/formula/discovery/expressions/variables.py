@@ -30,7 +30,7 @@ class Variables:
         self.positive = tuple((x > 0).all(axis=1).tolist())
         self.unsigned = tuple((x >= 0).all(axis=1).tolist())
         with np.errstate(all="ignore"):
-            self.logs: Array = np.maximum(np.log(self.values), _LOG_OF_ZERO)
+            self.logs: Array = np.maximum(np.log(np.abs(self.values)), _LOG_OF_ZERO)
         self.none = (0.0,) * len(x)
         self._monomials: dict[tuple[float, ...], Array] = {}
 

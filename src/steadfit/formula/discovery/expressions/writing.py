@@ -1,6 +1,7 @@
 """A form as ordinary formula text in the table's own units, and the way back from an expression."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from fractions import Fraction
@@ -37,13 +38,15 @@ def written(
     text = writer.sum(_in_units(terms, variables.scales.tolist()), None)
     totals, names = Counter(letter for letter, _ in writer.parameters), list[str]()
     lowered = {name.casefold() for name in taken}
-    for letter, value in writer.parameters:
+    order = [int(place) for place in re.findall(r"\0(\d+)\0", text)]
+    for letter, value in map(writer.parameters.__getitem__, order):
         if not math.isfinite(value):
             raise OverflowError
         options = [letter] * (totals[letter] == 1) + [f"{letter}{i}" for i in range(1, 1000)]
         names.append(next(n for n in options if n not in names and n not in lowered))
-    values = [value for _, value in writer.parameters]
-    return text.format(*names), dict(zip(names, values, strict=True))
+    values, waiting = [writer.parameters[i][1] for i in order], iter(names)
+    text = re.sub(r"\0\d+\0", lambda _: next(waiting), text)
+    return text, dict(zip(names, values, strict=True))
 
 
 def _in_units(terms: Terms, scales: list[float]) -> Terms:
@@ -56,6 +59,10 @@ def _in_units(terms: Terms, scales: list[float]) -> Terms:
             inner = _in_units(scaled, scales)
             if function == BRACKET:
                 inner = tuple(sorted(inner, key=lambda term: key_of((term,))))
+                below = _denominator(inner, power)
+                if any(below):  # As x/(1 + b*x), and not 1/(1 + b/x).
+                    inner = tuple(t._replace(powers=shifted(t.powers, below, -1.0)) for t in inner)
+                    inner, powers = inner[::-1], shifted(powers, below, power)
                 size = inner[0].weight if is_whole(power) else abs(inner[0].weight)
                 inner = tuple(term.scaled(1 / size) for term in inner)
                 weight *= raised(size, power)
@@ -64,11 +71,19 @@ def _in_units(terms: Terms, scales: list[float]) -> Terms:
     return tuple(found)
 
 
+def _denominator(inner: Terms, power: float) -> tuple[float, ...]:
+    """The monomial 1/m, if a bracket that divides is a constant plus a multiple of that."""
+    powers = inner[-1].powers
+    plain = len(inner) == 2 and inner[0].is_constant and not inner[1].factors
+    whole = all(is_whole(p) and p <= 0 for p in (*powers, power))
+    return powers if plain and whole else ()
+
+
 class _FormWriter:
-    """Writes `{0}` for the first parameter. Signs go in the text, so that weights are positive."""
+    """Writes a parameter as its number between nulls. Signs go in the text, not in the values."""
 
     def __init__(self, columns: Sequence[str]) -> None:
-        self.columns = [spelt(name).replace("{", "{{").replace("}", "}}") for name in columns]
+        self.columns = [spelt(name) for name in columns]
         self.parameters: list[tuple[str, float]] = []
 
     def sum(self, terms: Terms, function: str | None) -> str:
@@ -124,7 +139,7 @@ class _FormWriter:
 
     def _parameter(self, letter: str, value: float) -> str:
         self.parameters.append((letter, value))
-        return f"{{{len(self.parameters) - 1}}}"
+        return f"\0{len(self.parameters) - 1}\0"
 
 
 def _letter(function: str | None, term: Term) -> str:
