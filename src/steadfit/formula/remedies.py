@@ -1,0 +1,171 @@
+"""What a pattern in the residuals calls for: a small addition to the formula that removes it."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from steadfit.core.data.columns import unused_name
+from steadfit.core.errors import SteadfitError
+from steadfit.core.findings import Finding
+from steadfit.core.text import quoted
+from steadfit.core.types import Array
+from steadfit.formula.arguments import specify
+from steadfit.formula.curves.curve import TapeCurve
+from steadfit.formula.language.equation import spelt, written_equation
+from steadfit.formula.pipeline import fit_batch
+from steadfit.formula.search.rounds import Diligence, search
+from steadfit.formula.search.samples import Samples, thinned
+from steadfit.formula.solvers.least_squares import LeastSquares
+from steadfit.formula.solvers.residuals import Residuals
+from steadfit.formula.solvers.settings import Solver
+from steadfit.formula.specification import Specification
+
+# These limits keep the whole attempt to about a tenth of a second.
+_MOST_PARAMETERS, _MOST_COLUMNS, _MOST_TERMS, _MOST_CHECKED, _ROWS = 24, 3, 2, 2, 512
+_GLANCE = Diligence(starts=8, draws=16, steps=30, patience=0, stubbornness=0)
+_CONVINCING = 10.0  # The fall in the BIC that an addition must bring.
+_TOKEN = re.compile(r"`(?:[^`]|``)+`|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|\w+|\S")
+
+
+class Extension(NamedTuple):
+    bic: float
+    what: str
+    spec: Specification  # It starts at its fit.
+
+
+@np.errstate(all="ignore")
+def with_remedy(
+    finding: Finding, spec: Specification, samples: Samples, params: Array, seed: int
+) -> Finding:
+    """A `residual_pattern`, with a formula that has none if one is near. Any other is unchanged."""
+    if finding.code != "residual_pattern" or not _can_extend(spec):
+        return finding
+    params = np.reshape(params, (1, -1))
+    rows = thinned(samples.small, _ROWS, seed)
+    problem = Residuals.at(LeastSquares(spec.curve, rows), spec.loss, params).working
+    if problem.batch.carry is not None:
+        return finding
+    # The columns that the finding names come first.
+    columns = sorted(spec.curve.columns, key=lambda name: quoted(name) not in finding.message)
+    limit = _bic(problem.measure(params).cost[0], rows.n_rows, params.size) - _CONVINCING
+    for additions in _plain(spec, columns), _shaped(spec, columns[0]):
+        found = [_extended(spec, what, text, problem, params[0], seed) for what, text in additions]
+        better = sorted((one for one in found if one and one.bic < limit), key=lambda one: one.bic)
+        for one in better[:_MOST_CHECKED]:
+            if _is_healthy(one.spec, samples, seed):
+                remedy = f"With {one.what}, the pattern goes: {one.spec.equation.text}"
+                return replace(finding, message=f"{finding.message} {remedy}")
+    return finding
+
+
+def _can_extend(spec: Specification) -> bool:
+    """Only one line of text can be made longer by adding to its end."""
+    text, curve = spec.equation.text, spec.curve
+    is_text = spec.signature is None and type(curve) is TapeCurve and not re.search("[;\n]", text)
+    return is_text and len(spec.equation.parameters) <= _MOST_PARAMETERS
+
+
+def _plain(spec: Specification, columns: list[str]) -> Iterator[tuple[str, str]]:
+    """Additions that are linear in their parameters, and so need no search."""
+    offset, slope, bend = (_new(spec, name) for name in ("offset", "slope", "bend"))
+    yield "an offset", offset
+    names = [spelt(name) for name in columns[:_MOST_COLUMNS]]
+    for x in names:
+        yield "a slope", f"{slope}*{x}"
+        yield "a line", f"{offset} + {slope}*{x}"
+        yield "a square", f"{bend}*{x}^2"
+    yield "a cube", f"{bend}*{names[0]}^3"
+    for x, z in combinations(names, 2):
+        yield "a product", f"{bend}*{x}*{z}"
+
+
+def _shaped(spec: Specification, column: str) -> Iterator[tuple[str, str]]:
+    x = spelt(column)
+    renamed = {spelt(name): spelt(_new(spec, name)) for name in spec.equation.parameters}
+    curved = {spelt(name) for name in spec.curve.named(~spec.curve.linear)}
+    shapes = {use.name for use in spec.equation.shapes} - {"polynomial"}
+    kinds = {}
+    for term in _terms(spec.equation.text):
+        words = _TOKEN.findall(term)
+        if (curved | shapes) & set(words):
+            twin = _TOKEN.sub(lambda word: renamed.get(word[0], word[0]), term)
+            kinds[tuple("" if word in renamed else word for word in words)] = twin
+    for twin in list(kinds.values())[:_MOST_TERMS]:
+        yield "one more term of the same kind", twin
+    size, period, phase = (_new(spec, name) for name in ("amplitude", "period", "phase"))
+    yield "a wave", f"{size}*sin(2*pi*{x}/{period} + {phase})"
+    if "gaussian" not in shapes:
+        own = ", ".join(_new(spec, name) for name in ("height", "centre", "sigma"))
+        yield "a peak", f"gaussian({x}, {own})"
+
+
+def _new(spec: Specification, name: str) -> str:
+    equation = spec.equation
+    return unused_name(name, [*equation.parameters, *equation.columns, equation.target])
+
+
+def _terms(text: str) -> Iterator[str]:
+    """The terms of the right side's outermost sum, without their signs."""
+    depth, first, before, cuts = 0, 0, "(", []
+    for token in _TOKEN.finditer(text):
+        depth += (token[0] == "(") - (token[0] == ")")
+        if depth == 0 and token[0] in "=~":
+            first, cuts = token.end(), []
+        elif depth == 0 and token[0] in "+-−" and before not in "(*/^=~+-×·÷":
+            cuts.append(text[first : token.start()])
+            first = token.end()
+        before = token[0]
+    return (term.strip().lstrip("+-− ") for term in [*cuts, text[first:]])
+
+
+def _extended(
+    spec: Specification, what: str, addition: str, problem: LeastSquares, params: Array, seed: int
+) -> Extension | None:
+    old, curve = spec.equation, spec.curve
+    try:
+        table = pd.DataFrame(columns=list(old.columns))
+        equation = written_equation(f"{old.text.strip()} + {addition}", table, old.target)
+        # A second shape renames the first one's parameters, but they keep their order.
+        names = dict(zip(old.parameters, equation.parameters, strict=False))
+        limits = zip(curve.parameters, curve.lower, curve.upper, strict=True)
+        longer = specify(
+            equation,
+            spec.observed,
+            bounds={names[name]: (low, high) for name, low, high in limits},
+            fixed={names[name]: value for name, value in spec.fixed.items()},
+            solver=Solver(search=False),
+        )
+    except SteadfitError:
+        return None
+    count, n_rows = len(longer.start), problem.batch.n_rows
+    if equation.columns != old.columns or 2 * count > n_rows:
+        return None
+    start = np.append(params, np.full(count - len(params), np.nan))
+    problem = LeastSquares(longer.curve, problem.batch)
+    if longer.curve.linear[len(params) :].all():
+        start = np.nan_to_num(start)
+    else:
+        start = search(problem, seed, _GLANCE, start).params[0, 0]
+    solved = problem.solve(start[None], max_steps=60, tolerance=1e-8)
+    longer = replace(longer, start=solved.params[0], loss=spec.loss, noise=spec.noise)
+    return Extension(_bic(solved.cost[0], n_rows, count), what, longer)
+
+
+def _bic(cost: float, n_rows: int, n_parameters: int) -> float:
+    return float(n_rows * np.log(cost) + n_parameters * math.log(n_rows))
+
+
+def _is_healthy(spec: Specification, samples: Samples, seed: int) -> bool:
+    """Whether a fit has no pattern left, and no warning but of its noise."""
+    _, found = fit_batch(spec, Samples(samples.small, samples.large), seed)
+    if found is None:
+        return False
+    findings = [flag.finding for flag in found.flags]
+    codes = {one.code for one in findings if one.severity == "warning"} - {"uneven_noise"}
+    return not codes and all(one.code != "slight_pattern" for one in findings)
