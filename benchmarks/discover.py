@@ -55,7 +55,7 @@ def by_pyoperon(table: pd.DataFrame, seconds: float) -> tuple[list[Formula], str
         uncertainty=[0.01 * float(y.std())],
         n_threads=thread_count(None),
         random_state=0,
-    ).fit(np.asfortranarray(X), y.to_numpy())
+    ).fit(np.array(X, np.float32, order="F"), np.array(y, np.float32))
     front = sorted(model.pareto_front_, key=lambda one: one["minimum_description_length"])
     texts = [model.get_model_string(one["tree"], 12, list(X.columns)) for one in front[:5]]
     return [_with_parameters(text, scales) for text in texts], ""
@@ -94,26 +94,33 @@ def holds_the_law(formula: Formula, law: Law) -> bool:
     return bool(np.linalg.norm(misses) < EXACT * np.linalg.norm(exact["y"]))
 
 
-def measure(tool: str, law: Law, seconds: float) -> dict[str, object]:
-    table, beyond = law.tables()
-    began = time.perf_counter()
-    formulas, name = {"steadfit": by_steadfit, "pyoperon": by_pyoperon}[tool](table, seconds)
-    took = time.perf_counter() - began
-    holding = [holds_the_law(formula, law) for formula in formulas[:5]]
-    true = [ok and len(f[1]) <= law.n_parameters for ok, f in zip(holding, formulas, strict=False)]
-    error = np.linalg.norm(predicted(formulas[0], beyond) - beyond["y"].to_numpy())
+def measure(tool: str, law: Law) -> dict[str, object]:
+    table, began = law.tables()[0], time.perf_counter()
+    formulas, name = {"steadfit": by_steadfit, "pyoperon": by_pyoperon}[tool](table, SECONDS)
+    seconds = time.perf_counter() - began
     return {
         "tool": tool,
         "law": law.name,
+        "seconds": seconds,
+        "formulas": formulas[:5],
+        "name": name,
+    }
+
+
+def judged(row: dict) -> dict[str, object]:
+    law, formulas = next(law for law in LAWS if law.name == row["law"]), row["formulas"]
+    holding = [holds_the_law(formula, law) for formula in formulas]
+    true = [ok and len(f[1]) <= law.n_parameters for ok, f in zip(holding, formulas, strict=True)]
+    beyond = law.tables()[1]
+    error = np.linalg.norm(predicted(formulas[0], beyond) - beyond["y"].to_numpy())
+    return row | {
         "held_back": law.held_back,
         "true, first": true[0],
         "true, in five": any(true),
         "holds, first": holding[0],
         "holds, in five": any(holding),
-        "beyond": float(np.nan_to_num(error / np.linalg.norm(beyond["y"]), nan=1e300)),
-        "seconds": took,
+        "beyond": np.nan_to_num(error / np.linalg.norm(beyond["y"]), nan=np.inf),
         "formula": formulas[0][0],
-        "name": name,
     }
 
 
@@ -138,17 +145,18 @@ def main() -> None:
     arguments = parser.parse_args()
     lines = arguments.rows.read_text().splitlines() if arguments.rows.exists() else []
     rows = [json.loads(line) for line in lines]
-    if arguments.tool == "report":
-        return report(pd.DataFrame(rows))
     warnings.simplefilter("ignore")
+    if arguments.tool == "report":
+        report(pd.DataFrame(map(judged, rows)))
+        return
     done = {row["law"] for row in rows if row["tool"] == arguments.tool}
     end = time.monotonic() + 60 * arguments.minutes
     by_steadfit(pd.DataFrame({"x": range(9), "y": range(9)}), 1)  # Loads the compiled solver.
     for law in LAWS:
         wanted = law.name.startswith(tuple(arguments.names) or "")
         if wanted and law.name not in done and time.monotonic() < end:
-            row = measure(arguments.tool, law, SECONDS)
-            print(*(row[key] for key in ("law", "true, first", "formula")), sep=" | ", flush=True)
+            row = measure(arguments.tool, law)
+            print(f"{law.name}: {row['seconds']:.1f} s", flush=True)
             with arguments.rows.open("a") as file:
                 print(json.dumps(row), file=file)
 

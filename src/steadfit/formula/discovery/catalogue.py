@@ -22,7 +22,7 @@ from steadfit.formula.language.parsing import read_equation
 from steadfit.formula.search.rounds import Diligence, search
 from steadfit.formula.solvers.least_squares import LeastSquares
 
-_NAMING = 7.0  # The charge for choosing a law. Many are alike, so it is less than their number's.
+_NAMING = 6.0  # The charge for choosing a law. Many are alike, so it is less than their number's.
 # A law that nearly fits is also grown and varied as a form, so a short search is enough.
 _BRIEF = Diligence(starts=8, draws=24, steps=60, patience=0.1, stubbornness=0.3)
 

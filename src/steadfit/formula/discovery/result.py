@@ -8,7 +8,7 @@ import pandas as pd
 
 from steadfit.core.files import PathLike
 from steadfit.core.findings import Finding
-from steadfit.core.summary import Facts, Grid, Section, Summary
+from steadfit.core.summary import Cell, Facts, Grid, Section, Summary
 from steadfit.core.text import counted
 from steadfit.formula.discovery.finalists import Finalist
 from steadfit.formula.discovery.verdicts import Parting
@@ -137,10 +137,9 @@ class Discovery:
         ]
 
     def _grid(self, rows: list[dict[str, Any]]) -> Grid:
-        cells = [
-            [rank, _label(placing.finalist), *(row[key] for key in ("n_parameters", "rmse"))]
-            + [round(row["score"], 1), row["verdict"]]
-            for rank, (placing, row) in enumerate(zip(self.fitted.placings, rows, strict=True), 1)
+        cells: list[list[Cell]] = [
+            [rank, _label(one), len(one.params), rmse, round(rows[rank - 1]["score"], 1), verdict]
+            for rank, (one, _, rmse, _, verdict) in enumerate(self.fitted.placings, 1)
         ]
         title = f"The best of {counted(self.fitted.n_tried, 'formula')}. A lower score is better"
         columns = ["", f"{self.fitted.target} =", "parameters", "RMSE", "score", "verdict"]

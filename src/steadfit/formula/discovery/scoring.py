@@ -13,7 +13,7 @@ from steadfit.core.types import Array
 
 #: For being anything but a constant. It keeps the best of thousands from winning on noise.
 ANY_FORMULA = 6.0
-_PLACING = 2.0  # For saying where a parameter stands, on top of the BIC's charge for its value.
+_PLACING = 3.0  # For saying where a parameter stands, on top of the BIC's charge for its value.
 _EXACT = 1e-10  # Misses below this share of the readings are rounding, and tell no two fits apart.
 _FLOORS, _WIDEST = 16, 1e-30
 #: What another kind of noise must gain to be believed.
@@ -100,7 +100,9 @@ class Smoother:
             basis, strengths, _ = np.linalg.svd(np.exp(-distances / width**2), full_matrices=False)
             shares = (strengths[:, None] / strengths[0]) ** 2
             kept = shares / (shares + np.square(self._RIDGES))
-            self._bases.append((basis, kept, np.maximum(1 - basis**2 @ kept, 1e-9)))
+            spare = 1 - basis**2 @ kept
+            usable = spare.min(axis=0) > 1e-6  # A fit through every row leaves only rounding.
+            self._bases.append((basis, kept[:, usable], spare[:, usable]))
 
     def share_left(self, misses: Array) -> float:
         """The share of the squared misses that remains when each is predicted from the others."""
@@ -108,5 +110,5 @@ class Smoother:
         least = total
         for basis, kept, spare in self._bases:
             left = (misses[:, None] - basis @ (kept * (misses @ basis)[:, None])) / spare
-            least = min(least, float((left**2).sum(axis=0).min()))
+            least = min(least, float((left**2).sum(axis=0).min(initial=total)))
         return least / total if total > 0 else 1.0

@@ -8,6 +8,7 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -23,6 +24,7 @@ from steadfit.formula.discovery.expressions.forms import (
     Free,
     Term,
     Terms,
+    columns_in,
     key_of,
     size_of,
     sums_in,
@@ -30,6 +32,7 @@ from steadfit.formula.discovery.expressions.forms import (
 from steadfit.formula.discovery.expressions.growing import Growth
 from steadfit.formula.discovery.expressions.library import Library
 from steadfit.formula.discovery.expressions.pruning import cut, tidied
+from steadfit.formula.discovery.expressions.recognising import recognised
 from steadfit.formula.discovery.expressions.seeds import TRANSFORMS, envelope, sums_for
 from steadfit.formula.discovery.expressions.variables import Variables
 from steadfit.formula.discovery.expressions.varying import varied
@@ -37,17 +40,17 @@ from steadfit.formula.discovery.expressions.writing import form_of
 from steadfit.formula.discovery.scoring import Smoother, Target
 
 _MOST_PARAMETERS, _LONGEST_SEED, _LAWS_AS_SEEDS = 30, 6, 6
-_LEADERS = (
-    2  # The best forms of any size have offspring in each round, beside the best of each size.
-)
+_LEADERS = 2  # The best forms that have offspring in each round, beside the best of each size.
 _TIDIED = (6, 3, 2)  # The most hopeful forms of each size that are tidied, in successive passes.
 _ROUND_EXPONENT = 1.5  # What a free exponent is hoped to cost, once it has been rounded.
 _MARGIN = 8.0  # A form that can come this near to the best is still worth trying.
 _REPEAT = 0.1  # For each row: the handicap of a parent for each earlier one with its functions.
 _PATTERN = 0.9  # If a flexible model leaves less of the misses than this, they are not noise.
 # The search ends after one idle round for each so much of the best formula's charge above the least.
-_CHARGE_A_ROUND, _LEAST_CHARGE = 3.5, 20.0
+_CHARGE_A_ROUND, _LEAST_CHARGE = 4.0, 22.0
 _KEPT_ON_REWEIGHTING, _MOST_REWEIGHTINGS = 12, 8
+# What plain floats raise where a form's values have run off. Such a form has no more offspring.
+_NOT_FINITE = (ArithmeticError, ValueError)
 
 
 class FormulaSearch:
@@ -194,7 +197,7 @@ class FormulaSearch:
                 and (law, position) not in self.laws
                 and law.charge(self.target) < reach
             ]
-            fits = self.threads.map(partial(self._law, position), laws)
+            fits = [self._law(position, law) for law in laws]
             self.laws |= {(law, position): fit for law, fit in zip(laws, fits, strict=True)}
             self.n_tried += len(laws)
             leading = sorted(filter(None, fits), key=lambda fit: fit.score)[:_LAWS_AS_SEEDS]
@@ -249,11 +252,16 @@ class FormulaSearch:
         if self._is_late():
             return []
         forms = [*cut(fit.terms), *tidied(fit, self.target)]
-        forms += varied(fit.terms, self.variables, fit.size.weights)
+        with suppress(*_NOT_FINITE):
+            forms += varied(fit.terms, self.variables, fit.size.weights)
         can_grow = fit.charge + self._hope(fit) - fit.score + self.target.parameter_charge < reach
         if (is_leader or can_grow) and not self.target.is_exact(fit.cost):
             waves = is_leader or len(self._parents) < 24 or len(self.x) <= 2
-            forms += Growth(fit.terms, self.library, self.target).forms(waves)
+            with suppress(*_NOT_FINITE):
+                growth = Growth(fit.terms, self.library, self.target)
+                forms += growth.forms(waves)
+                for site in growth.screen.sums if is_leader else ():
+                    forms += recognised(fit.terms, site, self.library)
         return forms
 
 
@@ -286,7 +294,4 @@ def _neighbourhood(form: Terms) -> tuple[int, ...]:
 
 
 def _columns_of(fit: FittedForm | FittedLaw) -> set[int]:
-    if isinstance(fit, FittedLaw):
-        return {fit.position}
-    terms = (term for _, inner, _ in sums_in(fit.terms) for term in inner)
-    return {i for term in terms for i, power in enumerate(term.powers) if power}
+    return {fit.position} if isinstance(fit, FittedLaw) else columns_in(fit.terms)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import lru_cache, reduce
 from itertools import count
 from operator import add
+from threading import Lock
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -40,6 +41,7 @@ from steadfit.formula.solvers.least_squares import LeastSquares
 
 _STEPS, _TOLERANCE = 30, 1e-6  # Enough to rank forms. The leaders are solved again at the end.
 _FORMS_A_TASK = 16
+_ONE_GRAPH_AT_A_TIME = Lock()  # Two threads could each make a node that must be one object.
 
 Outline = tuple[Any, ...]
 Part = Literal["weight", "phase", "exponent", "power"]
@@ -80,7 +82,9 @@ def fit_forms(
         x, held = np.stack([laid.inputs for laid in members], axis=1), np.array(first.held)
         y, weight = np.tile(target.y, count), np.tile(target.weight, count)
         batch = Batch(x.reshape(len(x), -1), y, weight, np.arange(count + 1) * len(target.y))
-        solved = LeastSquares(_curve(first.outline), batch).solve(
+        with _ONE_GRAPH_AT_A_TIME:
+            curve = _curve(first.outline)
+        solved = LeastSquares(curve, batch).solve(
             np.array([laid.params for laid in members]),
             held=held,
             max_steps=_STEPS,
@@ -142,12 +146,16 @@ class _Laid:
         return tuple(outline)
 
 
-def _graph(outline: Outline, logs: list[Node], params: Iterator[int], inputs: Iterator[int]) -> Node:
+def _graph(
+    outline: Outline, logs: list[Node], params: Iterator[int], inputs: Iterator[int]
+) -> Node:
     terms = []
     for factors in outline:
         weight, term = parameter(str(next(params))), column(str(next(inputs)))
         if logs:
-            term = term * apply("exp", reduce(add, [parameter(str(next(params))) * x for x in logs]))
+            term = term * apply(
+                "exp", reduce(add, [parameter(str(next(params))) * x for x in logs])
+            )
         for function, inside in factors:
             power = 1.0 if function == "exp" else parameter(str(next(params)))
             term = term * FUNCTIONS[function].build(_graph(inside, logs, params, inputs)) ** power

@@ -64,6 +64,7 @@ FUNCTIONS = {
     "cos": Unary(partial(apply, "cos"), 3.5, (1, "cos")),
     "rise": Unary(lambda u: -apply("expm1", -u), 3.5, (-1, "expm1")),
     "expm1": Unary(partial(apply, "expm1"), 4, (-1, "rise")),
+    "exp1p": Unary(lambda u: 1 + apply("exp", u), 5),
     "tanh": Unary(partial(apply, "tanh"), 5.5, (-1, "tanh")),
     "log1p": Unary(partial(apply, "log1p"), 6),
     "atan": Unary(partial(apply, "atan"), 6, (-1, "atan")),
@@ -167,6 +168,11 @@ def sums_in(terms: Terms, path: Path = (), function: str | None = None) -> Itera
             yield from sums_in(factor.inner, (*path, i, j), factor.function)
 
 
+def columns_in(terms: Terms) -> set[int]:
+    every_term = (term for _, inner, _ in sums_in(terms) for term in inner)
+    return {i for term in every_term for i, power in enumerate(term.powers) if power}
+
+
 def swapped(items: tuple[Any, ...], position: int, *new: Any) -> tuple[Any, ...]:
     """The items with the `new` ones, or none, in place of one."""
     return (*items[:position], *new, *items[position + 1 :])
@@ -241,7 +247,7 @@ def standard(terms: Terms, positive: tuple[bool, ...]) -> Terms:
                 found[key] = Term(found[key].weight + term.weight, term.powers)
             else:
                 found[(*key, len(found)) if key in found else key] = term
-    return tuple([found[key] for key in sorted(found)])
+    return tuple([found[key] for key in sorted(found) if found[key].weight])
 
 
 def _spelt_out(term: Term, positive: tuple[bool, ...]) -> Terms:
@@ -253,7 +259,7 @@ def _spelt_out(term: Term, positive: tuple[bool, ...]) -> Terms:
         if function == "exp":
             weight *= math.exp(sum(t.weight * power for t in inner if t.is_constant))
             growth += [t.scaled(power) for t in inner if not t.is_constant]
-        elif function == BRACKET and len(inner) == 1:
+        elif function == BRACKET and len(inner) == 1 and not _is_tie(inner[0], power):
             weight *= raised(inner[0].weight, power)
             powers = shifted(powers, inner[0].powers, power)
             pending += [f._replace(power=_times(f.power, power)) for f in inner[0].factors]
@@ -261,8 +267,8 @@ def _spelt_out(term: Term, positive: tuple[bool, ...]) -> Terms:
             size, factor = _upright(function, inner, power)
             weight *= raised(size, power)
             factors.append(factor)
-    if growth:
-        factors.append(Factor("exp", standard(tuple(growth), positive)))
+    if exponent := standard(tuple(growth), positive):
+        factors.append(Factor("exp", exponent))
     if len(factors) == 1 and _factor_key(factors[0])[:2] == (BRACKET, 1):
         shared = FREE in marked(powers)  # Spelling it out would untie that exponent.
         if not shared:
@@ -271,6 +277,12 @@ def _spelt_out(term: Term, positive: tuple[bool, ...]) -> Terms:
     if any(factor.function == BRACKET for factor in factors):
         powers, factors = _pivoted(powers, factors, positive)
     return (Term(weight, powers, tuple(sorted(factors, key=_factor_key))),)
+
+
+def _is_tie(term: Term, power: float) -> bool:
+    """Whether one free exponent serves several columns, as in (x/z)^n."""
+    plain = not term.factors and FREE not in marked(term.powers)
+    return type(power) is Free and plain and sum(map(bool, term.powers)) > 1
 
 
 def _upright(function: str, inner: Terms, power: float) -> tuple[float, Factor]:
@@ -334,6 +346,7 @@ def _shortest(
             for p in powers
         ]
         left = FREE if own == FREE else _exponent(left, False)
-        return monomial_charge((left, *rest)), left
+        mixed = min(rest) < 0 < max(rest)  # 1 + x² reads better than 1/x + x.
+        return monomial_charge((left, *rest)) + 2 * mixed, left
 
     return min(product(*(sorted({0.0, *powers} - {FREE}) for powers in inner)), key=length)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import combinations, product
 from typing import NamedTuple
 
@@ -29,6 +29,14 @@ _PLACES, _WIDTHS = np.linspace(0.04, 0.96, 12), (0.025, 0.08, 0.25)
 _QUARTERS_ALONE, _QUARTERS_EACH, _QUARTERS_OF_PRODUCT, _QUARTERS_ACROSS = 1000, 120, 36, 8
 _PRODUCTS = 72
 _RATES, _SHARES = np.geomspace(0.08, 25, 12), np.array([0.1, 0.25, 0.45, 0.65, 0.8, 0.92, 0.98])
+# Each is a function, the column's exponent and sign within it, and the function's own power.
+_PROFILES = (
+    *((name, 1.0, 1, power) for name in ("sin", "cos") for power in (1.0, 2.0)),
+    *((name, 1.0, 1, 1.0) for name in ("exp", "rise", "tanh", "atan", "log", "log1p")),
+    *(("exp", inner, -1, 1.0) for inner in (1.0, 2.0, -1.0)),
+    ("expm1", 1.0, 1, -1.0),
+)
+_PROFILE_RATES = np.geomspace(0.4, 24, 28)
 #: Where each function that has one meets the end of its first branch.
 _EDGES = {"asin": 1, "tan": math.pi / 2, "sin": math.pi, "cos": math.pi / 2}
 
@@ -46,6 +54,7 @@ class Shelf:
 class Library:
     def __init__(self, variables: Variables) -> None:
         self.variables = variables
+        self.profiles = cache(self._profiles)
         self.bends = lru_cache(maxsize=96)(self._bends)
 
     @cached_property
@@ -124,6 +133,20 @@ class Library:
         grid = np.array(list(product(along, [*along, *-along])))
         for i, j in combinations(range(count), 2):
             yield [variables.alone(i), variables.alone(j)], grid * steps[[i, j]]
+
+    def _profiles(self, position: int) -> Shelf:
+        """Plain functions of one column, each times a plain power of it."""
+        variables, pieces, rows = self.variables, [], []
+        for function, inner, sign, power in _PROFILES:
+            x = variables.alone(position, inner)
+            g = variables.monomial(x)
+            rates = sign * _PROFILE_RATES / np.abs(g).max()
+            values = function_value(function, rates[:, None] * g) ** power
+            for outer in (variables.alone(position, p) for p in (0.0, 1.0, -1.0, 2.0, 0.5)):
+                rows.append(values * variables.monomial(outer))
+                factors = (Factor(function, (Term(rate, x),), power) for rate in rates.tolist())
+                pieces += [Term(1.0, outer, (factor,)) for factor in factors]
+        return Shelf(pieces, np.concatenate(rows), np.zeros(len(pieces)))
 
     def _bends(self, direction: tuple[float, ...]) -> "Bends":
         pieces, rows, charges = [], [], []

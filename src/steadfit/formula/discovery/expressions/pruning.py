@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import combinations
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from steadfit.formula.discovery.expressions.forms import (
     EXPONENTS,
     FREE_CHARGE,
     NEARLY_LINEAR,
+    Factor,
+    Free,
+    Term,
     Terms,
     sums_in,
     swapped,
@@ -22,6 +26,7 @@ from steadfit.formula.discovery.scoring import Target
 _ROUND, _ROUND_CHARGES = np.array(list(EXPONENTS)), np.array(list(EXPONENTS.values()))
 _BEAM, _ROUNDINGS = 8, 3
 _EXPONENT_SPREAD = 2.0  # A weak prior, for exponents that the rows hardly determine.
+_NEARLY = 0.12
 _DOUBTFUL = 16.0  # A weight whose squared t is below this may not be needed.
 
 
@@ -93,13 +98,57 @@ def _rounded(
 
 
 def cut(form: Terms) -> Iterator[Terms]:
-    """The form without one of its terms or factors, or with a function taken for its argument."""
+    """Forms with a parameter fewer, whatever the covariance says."""
     for path, terms, _ in sums_in(form):
+        for new in _logarithms(terms):
+            yield with_sum(form, path, new)
         for i, term in enumerate(terms):
             if len(terms) > 1:
                 yield with_sum(form, path, swapped(terms, i))
-            for j, factor in enumerate(term.factors):
-                linear = factor.function in NEARLY_LINEAR
-                for rest in ([], [factor._replace(function=BRACKET)])[: 1 + linear]:
-                    new = term._replace(factors=swapped(term.factors, j, *rest))
-                    yield with_sum(form, path, swapped(terms, i, new))
+            for other in (*_with_fewer_factors(term), *_tied(term)):
+                yield with_sum(form, path, swapped(terms, i, other))
+
+
+def _with_fewer_factors(term: Term) -> Iterator[Term]:
+    """Without a factor, with a function taken for its argument, or with 1 ± b·eᵘ for b = 1."""
+    for j, (function, inner, power) in enumerate(term.factors):
+        others = term._replace(factors=swapped(term.factors, j))
+        yield others
+        if function in NEARLY_LINEAR:
+            yield others.times(Factor(BRACKET, inner, power))
+        if function == BRACKET and len(inner) == 2:
+            level, growth = sorted(inner, key=lambda part: not part.is_constant)
+            is_growth = [f.function for f in growth.factors] == ["exp"] and not any(growth.powers)
+            if level.is_constant and is_growth:
+                name = "exp1p" if level.weight * growth.weight > 0 else "expm1"
+                size = Term(math.copysign(level.weight, growth.weight), level.powers)
+                yield others.times(
+                    Factor(BRACKET, (size,), power), Factor(name, growth.factors[0].inner, power)
+                )
+
+
+def _tied(term: Term) -> Iterator[Term]:
+    """With one free exponent for all, as in (x/z)^n, if they are near multiples of it."""
+    free = [power for power in term.powers if type(power) is Free]
+    unit = min(free, key=abs, default=0.0)
+    if len(free) < 2 or abs(unit) < _NEARLY:
+        return
+    multiples = [round(p / unit) + 0.0 if type(p) is Free else 0.0 for p in term.powers]
+    if all(abs(p / unit - round(p / unit)) < _NEARLY for p in free):
+        fixed = tuple(0.0 if type(p) is Free else p for p in term.powers)
+        tie = Factor(BRACKET, (Term(1.0, tuple(multiples)),), Free(unit))
+        yield Term(term.weight, fixed, (*term.factors, tie))
+
+
+def _logarithms(terms: Terms) -> Iterator[Terms]:
+    """Two terms that nearly cancel, as in (xⁿ − 1)/n for a small n, stand for a logarithm."""
+    for (i, first), (j, second) in combinations(enumerate(terms), 2):
+        apart = np.subtract(second.powers, first.powers)
+        step = float(apart[np.abs(apart).argmax()])
+        cancel = first.weight * second.weight < 0 and not (first.factors or second.factors)
+        if cancel and 0 < abs(step) < 0.4:
+            slope = second.weight * step
+            level = min(max((first.weight + second.weight) / slope, -20), 20)
+            inner = Term(math.exp(level), tuple((np.round(apart / step) + 0.0).tolist()))
+            powers = tuple(round(2 * p) / 2 for p in first.powers)
+            yield swapped(swapped(terms, j), i, Term(slope, powers, (Factor("log", (inner,)),)))

@@ -1,6 +1,6 @@
 """The columns in units of their own usual size, and a form's value on them."""
 
-from functools import cache
+import math
 
 import numpy as np
 
@@ -15,11 +15,15 @@ from steadfit.formula.discovery.expressions.forms import (
     Terms,
     marked,
     standard,
+    sums_in,
 )
 from steadfit.formula.language.derivatives import gradient
-from steadfit.formula.language.expression import Node, column, evaluate
+from steadfit.formula.language.expression import column, evaluate
 
 _LOG_OF_ZERO = -1e4  # Any exponent that matters makes zero of it, and no product is NaN.
+_RIGID = (*WAVES, "log")
+_VALUES = {name: function.build(column("u")) for name, function in FUNCTIONS.items()}
+_SLOPES = {name: gradient(node, [column("u")])[0] for name, node in _VALUES.items()}
 
 
 class Variables:
@@ -42,11 +46,13 @@ class Variables:
         return tuple(power if i == position else 0.0 for i in range(len(self)))
 
     def standard(self, terms: Terms) -> Terms:
-        """The standard spelling, or no terms if the weights overflow."""
+        """The standard spelling, or no terms if a value is not finite."""
         try:
-            return standard(terms, self.positive)
+            terms = standard(terms, self.positive)
         except (ArithmeticError, ValueError):
             return ()
+        values = (t.weight + sum(t.powers) for _, inner, _ in sums_in(terms) for t in inner)
+        return terms if math.isfinite(sum(values)) else ()
 
     def monomial(self, powers: tuple[float, ...]) -> Array:
         """For fixed exponents. The result is shared, and must not be changed."""
@@ -75,7 +81,7 @@ class Variables:
     def relaxed(self, terms: Terms, function: str | None = None) -> Terms:
         """The form with its columns' exponents set free.
 
-        A wave's stay as they are. So do those of one term in each bracket, which the exponents
+        Those in a wave or a logarithm stay as they are. So do those of one term in each bracket, which the exponents
         outside the bracket stand for.
         """
         kept = -1
@@ -86,7 +92,7 @@ class Variables:
             loose = [] if i == kept else self.loose(term)
             powers = tuple([Free(p) if j in loose else p for j, p in enumerate(term.powers)])
             factors = [
-                Factor(name, inner if name in WAVES else self.relaxed(inner, name), power)
+                Factor(name, inner if name in _RIGID else self.relaxed(inner, name), power)
                 for name, inner, power in term.factors
             ]
             found.append(Term(term.weight, powers, tuple(factors)))
@@ -101,14 +107,8 @@ class Variables:
 
 
 def function_value(function: str, inside: Array) -> Array:
-    return evaluate(_graphs(function)[0], {}, {"u": inside}) if function else inside
+    return evaluate(_VALUES[function], {}, {"u": inside}) if function else inside
 
 
 def function_slope(function: str, inside: Array) -> Array:
-    return evaluate(_graphs(function)[1], {}, {"u": inside})
-
-
-@cache
-def _graphs(function: str) -> tuple[Node, Node]:
-    node = FUNCTIONS[function].build(column("u"))
-    return node, gradient(node, [column("u")])[0]
+    return evaluate(_SLOPES[function], {}, {"u": inside})

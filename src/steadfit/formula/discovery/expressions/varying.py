@@ -1,4 +1,4 @@
-"""Forms of about the same size: with another function, power or grouping."""
+"""Forms of about the same size: with an offset, or another function, power or grouping."""
 
 from collections.abc import Iterator
 from itertools import combinations
@@ -34,6 +34,8 @@ _SMALL = 3  # Only a form with so few weights is put inside a function.
 
 def varied(form: Terms, variables: Variables, n_weights: int) -> Iterator[Terms]:
     yield variables.relaxed(form)
+    if not any(term.is_constant for term in form):
+        yield (*variables.relaxed(form), Term(form[0].weight, variables.none))
     for path, terms, function in sums_in(form):
         for new in _regrouped(terms, variables):
             yield with_sum(form, path, new)

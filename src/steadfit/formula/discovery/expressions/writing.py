@@ -19,6 +19,7 @@ from steadfit.formula.discovery.expressions.forms import (
     common_powers,
     is_whole,
     key_of,
+    marked,
     raised,
     shifted,
 )
@@ -115,17 +116,23 @@ class _FormWriter:
             if function == "rise":
                 text = f"(1 - exp({self.sum(tuple(t.scaled(-1) for t in inner), function)}))"
             else:
-                spelling = {"expm1": "(exp(%s) - 1)", "log1p": "log(1 + %s)"}
+                spelling = {"expm1": "(exp(%s) - 1)", "exp1p": "(1 + exp(%s))"}
+                spelling |= {"log1p": "log(1 + %s)"}
                 text = spelling.get(function, f"{function}(%s)") % self.sum(inner, function)
             (below if power < 0 else above).append(self._power(text, power))
         return _fraction([*weight, *above], below)
 
     def _monomial(self, powers: Sequence[float]) -> tuple[list[str], list[str]]:
-        above, below = list[str](), list[str]()
-        for name, power in zip(self.columns, powers, strict=True):
-            if power or type(power) is Free:
-                (below if power < 0 else above).append(self._power(name, power))
-        return above, below
+        sides: dict[bool, list[str]] = {False: [], True: []}
+        roots: dict[bool, list[str]] = {False: [], True: []}
+        for name, power, mark in zip(self.columns, powers, marked(powers), strict=True):
+            if abs(mark) == 0.5:
+                roots[power < 0].append(name)
+            elif mark:
+                sides[power < 0].append(self._power(name, power))
+        for is_below, names in roots.items():
+            sides[is_below] += [f"sqrt({'*'.join(names)})"] if names else []
+        return sides[False], sides[True]
 
     def _power(self, base: str, power: float) -> str:
         """Without the exponent's sign."""

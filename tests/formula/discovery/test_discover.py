@@ -1,0 +1,131 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from steadfit import FitWarning, FormulaRegressor, SteadfitError, discover
+
+pytestmark = pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
+
+
+def table_of(law, n=120, noise=0.01, seed=0, **ranges):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame({name: rng.uniform(*ends, n) for name, ends in ranges.items()})
+    y = table.eval(law)
+    return table.assign(y=y + noise * y.std() * rng.normal(size=n))
+
+
+def codes(found):
+    return [finding.code for finding in found.findings_]
+
+
+def search(table, **settings):
+    """With time enough to finish on any machine."""
+    return discover(table, "y", time_limit=600, **settings)
+
+
+def test_a_power_law_is_found_in_any_units_and_an_idle_column_is_left_out():
+    table = table_of("3*m*v**2", n=60, m=(1, 5), v=(1, 5), idle=(1, 5))
+    first, second = search(table), search(table * [1e-6, 1e9, 7, 1e-20], n_jobs=1)
+    assert first.table["formula"][0] == second.table["formula"][0] == "y = a*m*v^2"
+    assert first.best.params_["a"] == pytest.approx(3, rel=0.01)
+    assert codes(first) == ["formula_chosen"]
+
+
+def test_pure_noise_gives_a_constant():
+    found = search(table_of("x", noise=1e6, x=(1, 5)))
+    assert found.table["name"][0] == "constant"
+    assert codes(found)[0] == "no_formula"
+
+
+def test_exact_rows_give_the_law_and_no_warning():
+    found = search(pd.DataFrame({"x": range(-4, 9), "y": [2.5 * x * x for x in range(-4, 9)]}))
+    assert (found.best.formula, found.best.params_) == ("y = a*x^2", {"a": pytest.approx(2.5)})
+    assert all(finding.severity == "note" for finding in found.findings_)
+
+
+@pytest.mark.slow
+def test_a_named_law_explains_its_parameters_and_each_row_of_the_table_is_a_formula():
+    table = table_of("4*top/(0.7 + top)", top=(0.05, 6))
+    found = search(table)
+    assert found.table["formula"][0] == "y = top_2*top/(K + top)"
+    assert found.summary()["meanings"]["K"] == "where it is half of that"
+    for row in found.table.itertuples():
+        fit = FormulaRegressor(row.formula, start=row.params, search=False).fit(table)
+        assert np.sqrt(fit.rss_ / len(table)) == pytest.approx(row.rmse, rel=1e-4)
+
+
+@pytest.mark.slow
+def test_a_form_outside_the_catalogue_is_found_alike_on_any_number_of_threads():
+    table = table_of("2*u*sin(1.3*t)", u=(1, 4), t=(0, 6))
+    one, two = (search(table, n_jobs=count).table for count in (1, 2))
+    assert one["formula"][0] == "y = a*u*sin(w*t)"
+    pd.testing.assert_frame_equal(one, two)
+
+
+@pytest.mark.slow
+def test_measuring_where_rivals_part_settles_between_them():
+    def measured(x, seed):
+        noise = np.random.default_rng(seed).normal(0, 0.03, len(x))
+        return pd.DataFrame({"x": x, "y": x**2 + noise})
+
+    table = measured(np.linspace(1, 1.15, 12), 0)
+    found = search(table)
+    assert "rival_formulas" in codes(found)
+    place = found.summary()["measure_next"]["place"]["x"]
+    assert not 1 <= place <= 1.15
+    more = search(pd.concat([table, measured(np.full(60, place), 1)]))
+    rivals = [(one.table["verdict"] == "as good").sum() for one in (found, more)]
+    assert more.table["formula"][0] == "y = a*x^2"
+    assert rivals[1] < rivals[0]
+
+
+@pytest.mark.slow
+def test_a_flexible_model_beats_any_formula_on_a_rough_curve_but_not_on_its_smooth_part():
+    rng, x = np.random.default_rng(0), np.linspace(1, 10, 400)
+    rough = np.interp(x, np.linspace(4, 10, 40), np.append(0, rng.normal(0, 3, 39)))
+    table = pd.DataFrame({"x": x, "y": 2 * x + rough + rng.normal(0, 0.05, len(x))})
+    with pytest.warns(FitWarning, match="flexible_model_better"):
+        hurried = discover(table, "y", time_limit=1e-3)
+    assert "search_cut_short" in codes(hurried)
+    assert {"flexible_model_better", "search_cut_short"}.isdisjoint(
+        codes(search(table.query("x < 4")))
+    )
+
+
+@pytest.mark.parametrize(("shape", "sign"), [("gaussian", 1), ("lorentzian", -1)])
+def test_peaks_and_dips_are_counted_on_their_baseline(shape, sign):
+    x = np.linspace(400, 600, 200)
+    squares = ((x[:, None] - [450, 475, 540]) / 8) ** 2
+    peaks = np.exp(-squares / 2) if shape == "gaussian" else 1 / (1 + squares)
+    y = sign * peaks @ [30, 20, 12] + 0.05 * x + 9 + np.random.default_rng(0).normal(0, 0.5, len(x))
+    found = search(pd.DataFrame({"x": x, "y": y}), peaks=shape)
+    assert (found.n_peaks, found.table["name"][0]) == (3, "3 peaks on a sloping baseline")
+    np.testing.assert_allclose(found.best.peaks_["centre"], [450, 475, 540], atol=1)
+
+
+def test_rows_and_columns_that_are_left_out_are_named():
+    table = table_of("2*x", n=20_000, x=(1, 5)).assign(site="a", same=1.0)
+    table.loc[3, "x"] = np.nan
+    found = search(table)
+    assert found.best.formula == "y = slope*x"
+    assert codes(found).count("columns_not_searched") == 2
+    assert codes(found).count("rows_left_out") == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "settings", "message"),
+    [
+        (lambda t: t.head(4), {}, "too few rows"),
+        (lambda t: t[["y"]], {}, "needs another column"),
+        (lambda t: t.assign(**{f"c{i}": t["x"] + i for i in range(8)}), {}, "limit is 8"),
+        (lambda t: t * 1e120, {}, "other units"),
+        (lambda t: t.assign(z="word"), {"columns": ["z"]}, "'z'"),
+        (lambda t: t.assign(z=-t["x"]), {"peaks": "gaussian"}, "one column"),
+        (lambda t: t, {"peaks": "hill"}, "must be one of"),
+        (lambda t: t, {"time_limit": 0}, "above zero"),
+        (lambda t: t, {"columns": ["xx"]}, "no column 'xx'"),
+    ],
+)
+def test_what_cannot_be_searched_is_refused_with_the_cause(change, settings, message):
+    with pytest.raises(SteadfitError, match=message):
+        discover(change(table_of("x", x=(1, 5))), "y", **settings)

@@ -1,0 +1,105 @@
+"""A form's spellings, its text and its fit, each against the plain value of the form."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from steadfit.core.compute.threads import threads
+from steadfit.formula.discovery.catalogue import named_laws
+from steadfit.formula.discovery.expressions.fitting import fit_forms
+from steadfit.formula.discovery.expressions.forms import FUNCTIONS, Factor, Free, Term, key_of
+from steadfit.formula.discovery.expressions.library import Library
+from steadfit.formula.discovery.expressions.screening import Screen
+from steadfit.formula.discovery.expressions.variables import Variables
+from steadfit.formula.discovery.expressions.writing import form_of, written
+from steadfit.formula.discovery.scoring import Target
+from steadfit.formula.language.equation import written_equation
+from steadfit.formula.language.expression import evaluate
+
+ROWS = pd.DataFrame(
+    np.random.default_rng(0).uniform(1, 2, (40, 2)) * [3e3, 2e-2], columns=["a", "z z"]
+)
+VARIABLES = Variables(ROWS.to_numpy().T)
+
+
+def random_form(rng, depth=2):
+    def power():
+        return Free(rng.normal()) if rng.random() < 0.2 else float(rng.choice([0, 1, -1, 2, 0.5]))
+
+    def factor():
+        name = str(rng.choice(["", "", "exp", *FUNCTIONS]))
+        return Factor(name, random_form(rng, depth - 1), 1.0 if name == "exp" else power())
+
+    return tuple(
+        Term(
+            rng.uniform(-0.2, 0.6),
+            (power(), power()),
+            tuple(factor() for _ in range(rng.integers(depth + 1))),
+        )
+        for _ in range(rng.integers(1, 3))
+    )
+
+
+def has_only_varying_factors(form):
+    factors = [factor for term in form for factor in term.factors]
+    return all(
+        np.ptp(VARIABLES.value(f.inner)) and has_only_varying_factors(f.inner) for f in factors
+    )
+
+
+@np.errstate(all="ignore")
+def test_the_standard_spelling_and_the_text_keep_a_forms_values():
+    rng, checked = np.random.default_rng(1), 0
+    for form in (random_form(rng) for _ in range(300)):
+        values = VARIABLES.value(form)
+        if not (np.abs(values) < 1e6).all() or not has_only_varying_factors(form):
+            continue
+        spelt = VARIABLES.standard(form)
+        np.testing.assert_allclose(VARIABLES.value(spelt), values, rtol=1e-7)
+        text, params = written(spelt, VARIABLES, list(ROWS), list(ROWS))
+        equation = written_equation(text, ROWS, "y")
+        assert list(equation.parameters) == list(params)
+        np.testing.assert_allclose(evaluate(equation.right, params, ROWS), values, rtol=1e-7)
+        checked += 1
+    assert checked > 100
+
+
+def test_forms_that_are_equal_by_algebra_have_one_key():
+    x, none = (1.0, 0.0), (0.0, 0.0)
+    saturating = Term(2, x, (Factor("", (Term(3, none), Term(1, x)), -1.0),))
+    reciprocal = Term(5, none, (Factor("", (Term(1, (-1.0, 0.0)), Term(4, none)), -1.0),))
+    assert key_of(VARIABLES.standard((saturating,))) == key_of(VARIABLES.standard((reciprocal,)))
+
+
+def test_forms_that_share_an_outline_are_each_fitted_to_their_own_columns():
+    target = Target.even(np.random.default_rng(2).normal(size=len(ROWS)))
+    forms = [(Term(1, (p, 0.0)), Term(1, (0.0, q))) for p, q in [(1.0, 2.0), (-1.0, 0.5)]]
+    with threads(1) as pool:
+        fits = fit_forms(forms, VARIABLES, target, pool, lambda: False)
+    for form, fit in zip(forms, fits, strict=True):
+        design = np.array([VARIABLES.monomial(term.powers) for term in form]).T
+        assert fit.cost == pytest.approx(np.linalg.lstsq(design, target.y)[1][0])
+
+
+def test_a_screened_gain_is_that_of_the_larger_regression():
+    target = Target.even(np.random.default_rng(3).normal(size=len(ROWS)))
+    shelf, screen = Library(VARIABLES).monomials, Screen((Term(1, (1.0, 0.0)),), VARIABLES, target)
+    with np.errstate(all="ignore"):
+        left = screen.gains(screen.sums[0].effect, shelf).left()[0]
+    for i in (0, 7, 30):
+        design = np.array([VARIABLES.values[0], shelf.values[i]]).T
+        assert left[i] == pytest.approx(np.linalg.lstsq(design, target.y)[1][0])
+
+
+def test_each_named_law_explains_just_its_own_parameters_and_reads_as_a_form():
+    assert len(named_laws()) >= 60
+    variables, read = Variables(np.linspace(0.2, 0.5, 9)[None]), 0
+    for law in named_laws():
+        node = law.curve.expression
+        assert set(node.names("parameter")) == set(law.meanings), law.name
+        values = dict(zip(law.meanings, np.linspace(0.6, 1.3, len(law.meanings)), strict=True))
+        expected = evaluate(node, values, {"x": np.linspace(0.2, 0.5, 9)})
+        if (form := form_of(node, values, variables, 0)) and np.isfinite(expected).all():
+            np.testing.assert_allclose(variables.value(form), expected, err_msg=law.name)
+            read += 1
+    assert read >= 70
