@@ -109,7 +109,7 @@ def test_a_parameter_with_a_samples_name_is_refused(steadfit_command, examples):
 
 def test_the_shapes_are_listed(printed):
     assert "hill(x, bottom, top, ec50, slope)" in printed("shapes")
-    assert len(json.loads(printed("shapes", "--json"))["shapes"]) == 8
+    assert len(json.loads(printed("shapes", "--json"))["shapes"]) == 14
 
 
 def test_a_formula_is_exported(printed, steadfit_command, examples, tmp_path):

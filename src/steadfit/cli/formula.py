@@ -1,6 +1,9 @@
 """`steadfit formula`."""
 
-from dataclasses import dataclass
+import os
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -34,14 +37,23 @@ class Parameters:
 
     start: Annotated[
         list[str] | None,
-        option(_MODEL, metavar="A=1,B=2", help="Starting values, for some parameters or all."),
+        option(
+            _MODEL,
+            metavar="A=1,B=2",
+            help="Starting values, for some parameters or all. A[GROUP]=1 is for one group.",
+        ),
     ] = None
     bounds: Annotated[
         list[str] | None,
         option(_MODEL, metavar="A=0:1,B=0:", help="Lower and upper bounds. Either may be empty."),
     ] = None
     fixed: Annotated[
-        list[str] | None, option(_MODEL, metavar="A=1", help="Hold parameters at these values.")
+        list[str] | None,
+        option(
+            _MODEL,
+            metavar="A=1",
+            help="Hold parameters at these values. A[GROUP]=1 is for one group.",
+        ),
     ] = None
     derive: Annotated[
         list[str] | None,
@@ -51,13 +63,32 @@ class Parameters:
             help='Report a quantity with its error, as in "half_life=log(2)*tau". Repeatable.',
         ),
     ] = None
+    constraint: Annotated[
+        list[str] | None,
+        option(
+            _MODEL,
+            "--constraint",
+            "--constraints",
+            metavar="RELATION",
+            help='A relation between parameters, as in "ka > CL/V". Repeatable.',
+        ),
+    ] = None
+    fit_range: Annotated[
+        list[str] | None,
+        option(
+            _MODEL,
+            metavar="T=2:40",
+            help="Fit only the rows in this range of a column. The model still sees them all.",
+        ),
+    ] = None
 
     def settings(self) -> dict[str, Any]:
-        bounds = split_pairs(self.bounds, "--bounds")
         return {
             "start": _numbers(self.start, "--start"),
             "fixed": _numbers(self.fixed, "--fixed"),
-            "bounds": {name: _interval(text) for name, text in bounds.items()} or None,
+            "bounds": _intervals(self.bounds, "--bounds"),
+            "fit_range": _intervals(self.fit_range, "--fit-range"),
+            "constraints": self.constraint or None,
             "derived": dict(map(_named_expression, self.derive or ())) or None,
         }
 
@@ -78,7 +109,11 @@ class Noise:
     ] = "squared"
     sigma: Annotated[
         str | None,
-        option(_NOISE, metavar="COLUMN|NUMBER", help="Each reading's standard deviation."),
+        option(
+            _NOISE,
+            metavar="COLUMN|NUMBER",
+            help="Each reading's standard deviation, or each response's, as in A=0.1,B=errB.",
+        ),
     ] = None
     relative_sigma: Annotated[
         bool,
@@ -114,9 +149,15 @@ class Noise:
             or None,
             "correlation": self.correlation,
             "loss": self.loss,
-            "sigma": _column_or_number(self.sigma, data, "--sigma"),
+            "sigma": self._sigma(data),
             "absolute_sigma": not self.relative_sigma,
         }
+
+    def _sigma(self, data: "Data") -> Any:
+        if self.sigma is None or "=" not in self.sigma or self.sigma in data.table.head.columns:
+            return _column_or_number(self.sigma, data, "--sigma")
+        pairs = split_pairs([self.sigma], "--sigma").items()
+        return {name: _column_or_number(text, data, "--sigma") for name, text in pairs}
 
 
 @dataclass(frozen=True)
@@ -147,12 +188,13 @@ class Solving:
 
 def formula(
     source: TableArgument,
-    text: Annotated[
-        str | None,
+    rest: Annotated[
+        list[str] | None,
         typer.Argument(
-            metavar="[FORMULA]",
-            help="Names that are not columns are parameters. Without a formula, --target is "
-            "fitted as linear in the other columns.",
+            metavar="[MORE TABLES] [FORMULA]",
+            help="A formula, several statements, or a text file of them. Names that are not "
+            "columns are parameters. Without a formula, --target is fitted as linear in the "
+            "other columns. Several tables are fitted as groups.",
         ),
     ] = None,
     target: Annotated[
@@ -185,19 +227,24 @@ def formula(
 
     Example: steadfit formula assay.csv "rate = Vm*conc/(K+conc)"
     """
-    from steadfit.cli.data import open_data
     from steadfit.cli.leaving_out import LeftOut
     from steadfit.cli.results import check_outputs, finish
+    from steadfit.cli.several import open_tables
 
+    sources, last = [source, *(rest or [])[:-1]], rest[-1] if rest else None
+    text = _model(last)
+    grouping.check(several=len(sources) > 1 or grouping.all_sheets)
     if text is None and target is None:
         raise SteadfitError(
             'Give a formula, such as "y = a*exp(-x/tau)", or --target for a linear model.'
         )
     if text is not None and not intercept:
         raise SteadfitError("--no-intercept is for the linear model. A formula has what you write.")
-    check_outputs(output, [source, *paper.checked_files(source)], [grouping.params_out])
+    read = [*sources, *([last] if last and text is not last else [])]
+    check_outputs(output, [*read, *paper.checked_files(source)], [grouping.params_out])
     settings = parameters.settings() | vars(solving) | {"random_state": seed, "n_jobs": jobs}
-    with open_data(source, reading) as data:
+    with open_tables(sources, reading, grouping.all_sheets) as (data, key):
+        grouping = replace(grouping, by=[key]) if key and not grouping.by else grouping
         settings |= noise.settings(data) | {"censored": reading.limits() or None}
         target = target and data.column(target, "--target")
         weights = noise.weights and data.column(noise.weights, "--weights")
@@ -217,11 +264,26 @@ def formula(
         finish(model, data, output, left_out.findings(), level)
 
 
+def _model(argument: str | None) -> str | None:
+    """The text itself, or that of the file that it names."""
+    from steadfit.formula.inputs import model_text
+
+    if argument is None or "=" in argument:
+        return argument
+    is_file = os.path.isfile(argument) or re.fullmatch(r"[^*()+]*\.[A-Za-z]+", argument)  # noqa: PTH113
+    if is_file and Path(argument).suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet"):
+        raise SteadfitError(f"Give the formula last, after the table {quoted(argument)}.")
+    return model_text(Path(argument)) if is_file else argument
+
+
 def _noise_columns(settings: dict[str, Any]) -> list[str]:
     from steadfit.formula.noise.choices import NoiseSettings
 
     along = NoiseSettings(correlation=settings["correlation"]).along
-    named = [settings["sigma"], *(settings["x_sigma"] or {}).values(), along]
+    sigmas = (
+        settings["sigma"].values() if isinstance(settings["sigma"], dict) else [settings["sigma"]]
+    )
+    named = [*sigmas, *(settings["x_sigma"] or {}).values(), along]
     return [name for name in named if isinstance(name, str)]
 
 
@@ -231,20 +293,32 @@ def _predicted(text: str | None, target: str | None, data: "Data") -> tuple[str 
 
     if text is None or target is not None:
         return (target,)
-    return written_equation(text, data.table.head).left.names("column")
+    equation = written_equation(text, data.table.head)
+    return tuple(name for one in equation.each for name in one.left.names("column"))
 
 
-def _numbers(values: list[str] | None, flag: str) -> dict[str, float] | None:
-    return {name: to_number(text, flag) for name, text in split_pairs(values, flag).items()} or None
-
-
-def _interval(text: str) -> tuple[float | None, ...]:
-    ends = text.split(":")
-    if len(ends) != 2:
-        raise SteadfitError(
-            f"--bounds takes NAME=LOWER:UPPER, as in K=0:10 or K=0:, not {quoted(text)}."
+def _numbers(values: list[str] | None, flag: str) -> dict[str, Any] | None:
+    """A name such as A0[run 2] gives one group's value."""
+    found: dict[str, Any] = {}
+    for name, text in split_pairs(values, flag).items():
+        own = re.fullmatch(r"(.+?)\[(.+)\]", name)
+        if isinstance(found.get(own[1] if own else name, {} if own else 0), dict) != bool(own):
+            raise SteadfitError(f"{flag} gives {quoted(name)} both for all groups and for one.")
+        (found.setdefault(own[1], {}) if own else found)[own[2] if own else name] = to_number(
+            text, flag
         )
-    return tuple(to_number(end, "--bounds") if end.strip() else None for end in ends)
+    return found or None
+
+
+def _intervals(values: list[str] | None, flag: str) -> dict[str, tuple[float | None, ...]] | None:
+    found = {}
+    for name, text in split_pairs(values, flag).items():
+        if len(ends := text.split(":")) != 2:
+            raise SteadfitError(
+                f"{flag} takes NAME=LOWER:UPPER, as in K=0:10 or K=0:, not {quoted(text)}."
+            )
+        found[name] = tuple(to_number(end, flag) if end.strip() else None for end in ends)
+    return found or None
 
 
 def _named_expression(text: str) -> tuple[str, str]:

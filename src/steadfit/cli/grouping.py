@@ -31,6 +31,13 @@ class Grouping:
             help="Parameters with one value in all groups. An F-test says whether that holds.",
         ),
     ] = None
+    no_shared: Annotated[
+        bool,
+        option(_GROUPS, "--no-shared", help="Give each group rate constants of its own."),
+    ] = False
+    all_sheets: Annotated[
+        bool, option(_GROUPS, "--all-sheets", help="Fit a workbook's sheets as groups.")
+    ] = False
     random: Annotated[
         list[str] | None,
         option(
@@ -73,14 +80,17 @@ class Grouping:
         ),
     ] = None
 
-    def __post_init__(self) -> None:
+    def check(self, several: bool) -> None:
+        """`several` tables are groups already."""
         if self.pool and not self.wide:
             raise SteadfitError("--pool needs --wide.")
-        grouped = self.by or (self.wide and not self.pool)
+        grouped = several or self.by or (self.wide and not self.pool)
         if (self.shared or self.reference) and not grouped:
             raise SteadfitError("--shared and --reference need groups. Give --by or --wide.")
         if (self.random or self.potency) and not grouped:
             raise SteadfitError("--random and --potency need groups. Give --by or --wide.")
+        if self.shared and self.no_shared:
+            raise SteadfitError("Give --shared or --no-shared, not both.")
         if self.potency and (self.shared or self.random):
             raise SteadfitError(
                 "--potency chooses what is shared. Leave out --shared and --random."
@@ -128,7 +138,7 @@ class Grouping:
         from steadfit.formula import FormulaRegressor, fit_groups
 
         if by:
-            shared = split_names(self.shared) or None
+            shared = split_names(self.shared) or ([] if self.no_shared else None)
             if self.potency:
                 shared = _all_but_the_dose_scale(text, table, settings)
             settings |= {"reference": self.reference, "random": split_names(self.random) or None}
@@ -157,14 +167,15 @@ def _all_but_the_dose_scale(text: str | None, table: Any, settings: dict[str, An
 
 def _require_one_variable(text: str, variables: list[str], columns: list[str]) -> None:
     """A parameter called A beside a sample called A must not be read as that sample."""
-    from steadfit.core.syntax import parse
+    from steadfit.formula.language.statements import read_statements
 
     if not variables:
         raise SteadfitError(
             f"--wide needs a formula that names the column of doses or times. The columns are "
             f"{listed(columns, most=20)}."
         )
-    plain = [name for name in variables if name not in parse(text, "formula").backticked]
+    backticked = {name for one in read_statements(text, columns) for name in one.backticked}
+    plain = [name for name in variables if name not in backticked]
     if len(plain) > 1:
         raise SteadfitError(
             f"The formula names the columns {listed(plain)}, so --wide cannot tell which are "

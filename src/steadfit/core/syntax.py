@@ -16,7 +16,8 @@ MAX_DEPTH = 200
 
 _TOKEN = re.compile(
     r"""
-      (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
+      (?P<imaginary>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?j(?!\w))
+    | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
     | (?P<name>[^\W\d]\w*)
     | `(?P<quoted>(?:[^`]|``)+)`
     | (?P<text>"[^"]*"|'[^']*')
@@ -96,6 +97,8 @@ def _check_tokens(tokens: list[re.Match[str]], keywords: Collection[str]) -> Non
 
 
 def _python_token(token: re.Match[str], keywords: Collection[str], names: dict[str, str]) -> str:
+    if token["imaginary"]:
+        return repr(float(token[0][:-1])).replace("inf", "1e999") + "j"
     if token["number"]:
         return token[0] + "." if token[0].isdigit() else token[0]
     if token["text"]:

@@ -1,9 +1,8 @@
 """The scikit-learn estimator that fits a formula."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
-import numpy as np
 import pandas as pd
 
 from steadfit.core.archive import State
@@ -12,7 +11,7 @@ from steadfit.core.summary import Summary
 from steadfit.formula.inference.fits import Quantity
 from steadfit.formula.inputs import as_table
 from steadfit.formula.migration import single_fit_from_version_1
-from steadfit.formula.model import FormulaModel
+from steadfit.formula.model import Formula, FormulaModel
 from steadfit.formula.result import USUAL_LEVEL, FormulaFit, table_of
 from steadfit.formula.single import fit_table
 from steadfit.formula.solvers.settings import Solver
@@ -25,15 +24,20 @@ class FormulaRegressor(FormulaModel):
 
     Parameters
     ----------
-    formula : str, callable or None
+    formula : str, path, callable or None
         Text such as ``"rate = Vm*conc/(K+conc)"``, in which names that are not columns are
-        parameters; a function such as ``f(x, a, b)``; or None for a model linear in all columns.
+        parameters; several statements, such as ``"dA/dt = -k*A; A(0) = 1"``; the path of a file
+        of such text; a function such as ``f(x, a, b)``; or None for a model linear in all columns.
     start : dict of float, optional
         Starting values, for some parameters or all.
     bounds : dict of (float or None, float or None), optional
         Each parameter's lower and upper bound, with None for no bound.
     fixed : dict of float, optional
         Parameters that are not fitted.
+    constraints : list of str, optional
+        Relations between parameters, such as ``["ka > CL/V"]`` or ``["area1 = 2*area2"]``.
+    fit_range : dict of (float or None, float or None), optional
+        The range of a column within which rows are fitted. The model still sees the others.
     loss : str
         "squared"; "relative", for noise in proportion to the curve; "poisson", for counts; or,
         against outliers, "huber", "soft_l1", "cauchy" or "bisquare". With "auto", the kind of
@@ -42,8 +46,9 @@ class FormulaRegressor(FormulaModel):
         Levenberg–Marquardt, gradient descent or Adam.
     search : bool
         Whether "lm" searches for a better fit than the start leads to.
-    sigma : str or float, optional
-        Each row's standard deviation, in the target's units: a column's name, or one number.
+    sigma : str, float or dict, optional
+        Each row's standard deviation, in the target's units: a column's name, one number, or one
+        of those for each response. Without it, each response has a noise level of its own.
     absolute_sigma : bool
         If False, `sigma` gives only the rows' noise relative to each other.
     x_sigma : dict of str or float, optional
@@ -76,11 +81,13 @@ class FormulaRegressor(FormulaModel):
     covariance_, correlation_ : ndarray of shape (p, p)
         In the order of `params_`.
     derived_ : dict of (value, stderr, lower, upper)
-        The derived quantities, including a shape's own, such as ``ec90``.
+        The derived quantities, including the definitions and a shape's own, such as ``ec90``.
     peaks_ : DataFrame
         Each named peak's centre, height, fwhm and area, with their errors.
     rss_ : float
-        The residual sum of squares, unweighted and on the scale of the left side.
+        The residual sum of squares, unweighted, on the left side's scale and over all responses.
+    responses_ : list of str
+        The columns that are fitted, in the order in which `predict` gives them.
     aic_, aicc_, bic_ : float
         Information criteria.
     outliers_ : list
@@ -100,11 +107,13 @@ class FormulaRegressor(FormulaModel):
 
     def __init__(
         self,
-        formula: str | Callable[..., Any] | None = None,
+        formula: Formula = None,
         *,
         start: Mapping[str, float] | None = None,
         bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
         fixed: Mapping[str, float] | None = None,
+        constraints: Sequence[str] | None = None,
+        fit_range: Mapping[str, tuple[float | None, float | None]] | None = None,
         loss: str = "squared",
         solver: str = "lm",
         search: bool = True,
@@ -125,6 +134,8 @@ class FormulaRegressor(FormulaModel):
         self.start = start
         self.bounds = bounds
         self.fixed = fixed
+        self.constraints = constraints
+        self.fit_range = fit_range
         self.loss = loss
         self.solver = solver
         self.search = search
@@ -197,7 +208,7 @@ class FormulaRegressor(FormulaModel):
         Parameters
         ----------
         expression : str
-            Such as ``"log(2)*tau"``.
+            Such as ``"log(2)*tau"``. It may name derived quantities, as in ``"area1/area2"``.
         level : float
             The level of the interval.
 
@@ -208,7 +219,7 @@ class FormulaRegressor(FormulaModel):
         """
         fit = self.fitted
         check_level(level)
-        return fit.quantity(fit.spec.quantity(expression), level)
+        return fit.quantity(fit.spec.quantity(expression, fit.derived), level)
 
     def parameter_table(self, level: float = 0.95) -> pd.DataFrame:
         """The fit as one row, in the columns of a fit by groups.
@@ -238,20 +249,16 @@ class FormulaRegressor(FormulaModel):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
-        tags.target_tags.required = not isinstance(self.formula, str)
+        tags.target_tags.required = self.formula is None or callable(self.formula)
         return tags
 
     def _keep(self, fit: FormulaFit) -> None:
-        spec, uncertainty, quality = fit.spec, fit.fits.uncertainty, fit.fits.quality
+        spec, quality = fit.spec, fit.fits.quality
         names = spec.equation.parameters
-        self._fit = fit
+        self._fit, self.responses_ = fit, [one.observed for one in spec.each]
         self.params_ = {name: float(fit.estimates[name].value[0]) for name in names}
         self.stderr_ = {name: float(fit.estimates[name].stderr[0]) for name in names}
-        free = np.ix_(*[[name not in spec.fixed for name in names]] * 2)
-        self.covariance_ = np.zeros((len(names),) * 2)
-        self.correlation_ = np.full((len(names),) * 2, np.nan)
-        self.covariance_[free] = uncertainty.covariance[0]
-        self.correlation_[free] = uncertainty.correlation[0]
+        self.covariance_, self.correlation_ = fit.covariances()
         self.derived_ = {
             name: fit.quantity(node, USUAL_LEVEL) for name, node in fit.derived.items()
         }

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,7 @@ from steadfit.core.text import listed, quoted
 from steadfit.formula.checks.misspelling import require_a_column
 from steadfit.formula.curves.python_functions import Signature
 from steadfit.formula.language.equation import Equation, linear_equation, written_equation
+from steadfit.formula.language.statements import MAX_TEXT
 from steadfit.formula.noise.choices import NoiseSettings
 from steadfit.formula.specification import KnownNoise
 
@@ -53,15 +56,19 @@ def read_inputs(
     intercept: bool = True,
 ) -> FitInputs:
     """`y`, `sigma` and `sample_weight` may each be values, or the name of a column of X."""
+    formula = model_text(formula)
+    if isinstance(y, pd.DataFrame) and y.shape[1] > 1 and isinstance(formula, str):
+        X, y = _with_responses(open_table(as_table(X, formula)), y), None
     if y is None and not isinstance(formula, str):
         raise SteadfitError(f"{NO_TARGET} Give y, or a formula that names the column to predict.")
     table = open_table(X if formula is None else as_table(X, formula), y)
     head, names = table.head, list(table.head.columns)
-    if isinstance(sigma, Real):
-        check_number("`sigma=`", sigma, positive=True)
-        sigma = float(sigma)
+    if isinstance(sigma, Mapping):
+        sigma = dict(sigma)
+        for name in sigma:
+            table, sigma[name] = _with_sigma(table, sigma[name])
     else:
-        table, sigma = with_role(table, sigma, "sigma")
+        table, sigma = _with_sigma(table, sigma)
     table, weight = with_role(table, sample_weight, "sample_weight")
     noise = KnownNoise(sigma, bool(absolute_sigma), weight)
     named = find_column(y, head, "the target") if isinstance(y, str) else None
@@ -73,7 +80,8 @@ def read_inputs(
     signature, findings = None, list[Finding]()
     if isinstance(formula, str):
         equation = written_equation(formula, head, None if y is None else target)
-        require_a_column(equation, [name for name in others if name != equation.target])
+        require_a_column(equation, [name for name in others if name not in equation.targets])
+        _check_responses(equation, y, sigma)
     elif formula is None:
         equation, findings = _linear(table, target, others, intercept)
     elif callable(formula):
@@ -92,7 +100,15 @@ def read_inputs(
         raise SteadfitError(
             f"The formula {quoted(equation.text)} does not predict {quoted(named)}."
         )
-    given = [name for name in names if name != named]
+    given = [
+        name for name in names if name != named and (y is not None or name not in equation.targets)
+    ]
+    if equation.processes:
+        equation = equation.anchored(table.head.rename(columns={named: equation.target}))
+    if equation.responses and sigma == 1:  # It says only that they have one noise level.
+        noise = replace(noise, absolute=False)
+    if isinstance(sigma, Mapping) and not equation.responses:
+        noise = noise.of_response(equation.target)
     return FitInputs(
         table,
         equation,
@@ -103,6 +119,45 @@ def read_inputs(
         formula is None,
         findings,
     )
+
+
+def model_text(formula: Any) -> Any:
+    """The text of a model that is given as the path of its file. Any other is left as it is."""
+    if not isinstance(formula, PathLike):
+        return formula
+    try:
+        with Path(formula).open(encoding="utf-8-sig") as file:
+            return file.read(MAX_TEXT + 1)
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", "it is not UTF-8 text")
+        raise SteadfitError(f"Cannot read the model file {quoted(formula)}: {reason}.") from None
+
+
+def _with_responses(table: Table, y: pd.DataFrame) -> Table:
+    for name, values in y.items():
+        table = table.with_column(str(name), values)
+    return table
+
+
+def _with_sigma(table: Table, sigma: Any) -> tuple[Table, Any]:
+    if not isinstance(sigma, Real):
+        return with_role(table, sigma, "sigma")
+    check_number("`sigma=`", sigma, positive=True)
+    return table, float(sigma)
+
+
+def _check_responses(equation: Equation, y: Any, sigma: Any) -> None:
+    if equation.responses and y is not None:
+        raise SteadfitError(
+            f"The model has the responses {listed(equation.targets)}, so leave out `y=`."
+        )
+    if isinstance(sigma, Mapping) and (
+        set(sigma) != set(equation.targets) or None in sigma.values()
+    ):
+        raise SteadfitError(
+            f"`sigma=` names {listed(sigma) or 'nothing'}, but must give a value for each "
+            f"response, and for nothing else: {listed(equation.targets)}."
+        )
 
 
 def with_noise(
@@ -123,7 +178,8 @@ def with_noise(
             sigmas[name] = float(sigma)
         else:
             table, sigmas[name] = with_role(table, sigma, "x_sigma")
-    is_censored = bool(words or bounds_in(table.head[inputs.observed], words))
+    observed = [one.target for one in inputs.equation.responses] or [inputs.observed]
+    is_censored = bool(words) or any(bounds_in(table.head[name], words) for name in observed)
     kind = NoiseSettings(sigmas, correlation, words if is_censored else None)
     if kind.along:
         kind = replace(

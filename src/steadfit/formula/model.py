@@ -1,7 +1,9 @@
 """What one fit of a formula and the fits of many groups do alike."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from os import PathLike
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -28,17 +30,21 @@ from steadfit.formula.solvers.settings import Solver
 from steadfit.formula.specification import Specification
 from steadfit.formula.state import fit_state, rows_state
 
+Formula = str | PathLike[str] | Callable[..., Any] | None
+
 
 class FormulaModel(Regressor):
     """A subclass's constructor stores these settings, which `FormulaRegressor` describes."""
 
-    archive_version = 2
+    archive_version = 3
     default_level = USUAL_LEVEL
 
-    formula: str | Callable[..., Any] | None
-    start: Mapping[str, float] | None
+    formula: Formula
+    start: Mapping[str, Any] | None
     bounds: Mapping[str, tuple[float | None, float | None]] | None
-    fixed: Mapping[str, float] | None
+    fixed: Mapping[str, Any] | None
+    constraints: Sequence[str] | None
+    fit_range: Mapping[str, tuple[float | None, float | None]] | None
     loss: str
     sigma: Any
     absolute_sigma: bool
@@ -56,6 +62,14 @@ class FormulaModel(Regressor):
         check_is_fitted(self)
         return self._fit
 
+    @property
+    def by_response(self) -> list[Self]:
+        """This model as one of each response alone. For the packages above a model."""
+        views = [copy(self) for _ in self.fitted.each]
+        for view, fit in zip(views, self._fit.each, strict=True):
+            view._fit = fit
+        return views
+
     @by_parts
     def predict(self, X: Any) -> Array:
         """The curve at each row, in the target's units.
@@ -67,10 +81,12 @@ class FormulaModel(Regressor):
 
         Returns
         -------
-        ndarray of shape (n,)
+        ndarray of shape (n,), or (n, responses) for a model that has several
             NaN for a row that has an empty cell, or whose group was not fitted.
         """
-        return self._warned_forecast(self.select_inputs(X)).values()
+        return _side_by_side(
+            [one.values() for one in self._warned_forecasts(self.select_inputs(X))]
+        )
 
     @by_parts
     def predict_interval(
@@ -97,16 +113,21 @@ class FormulaModel(Regressor):
 
         Returns
         -------
-        ndarray of shape (n, 2)
+        ndarray of shape (n, 2), or (n, responses, 2)
             The lower and the upper end.
         """
         frame = self.select_inputs(X)
         check_level(level)
         check_choice("kind=", kind, ("prediction", "confidence"))
-        forecast = self._warned_forecast(frame)
+        forecasts = self._warned_forecasts(frame)
         if kind == "confidence":
-            return forecast.confidence_band(level)
-        return forecast.prediction_band(level, self._fit.spec.noise.of_new_rows(frame, sigma))
+            return _side_by_side([one.confidence_band(level) for one in forecasts])
+        return _side_by_side(
+            [
+                one.prediction_band(level, one.spec.noise.of_new_rows(frame, sigma))
+                for one in forecasts
+            ]
+        )
 
     def invert(self, y: Any, level: float = 0.95) -> pd.DataFrame:
         """Read the curve backwards, as a standard curve is: the x that gives each reading.
@@ -146,13 +167,20 @@ class FormulaModel(Regressor):
 
     def select_inputs(self, X: Any) -> pd.DataFrame:
         """The columns that the model uses, with the column of sigmas if X has it."""
-        frame, sigma = super().select_inputs(X), self._fit.spec.noise.sigma
-        if isinstance(sigma, str) and has_names(X) and sigma in (whole := as_frame(X)).columns:
-            return frame.assign(**{sigma: whole[sigma].array})
+        frame = super().select_inputs(X)
+        for sigma in (spec.noise.sigma for spec in self._fit.spec.each):
+            if isinstance(sigma, str) and has_names(X) and sigma in (whole := as_frame(X)).columns:
+                frame = frame.assign(**{sigma: whole[sigma].array})
         return frame
 
     def _specified(
-        self, X: Any, y: Any, sample_weight: Any, solver: Solver, sigma: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        solver: Solver,
+        sigma: Any = None,
+        kept: Sequence[str] = (),
     ) -> tuple[FitInputs, Specification]:
         inputs = read_inputs(
             self.formula,
@@ -175,6 +203,9 @@ class FormulaModel(Regressor):
             solver=solver,
             derived=self.derived,
             signature=inputs.signature,
+            constraints=self.constraints,
+            fit_range=self.fit_range,
+            kept=kept,
         )
         return inputs, spec
 
@@ -195,19 +226,30 @@ class FormulaModel(Regressor):
                 f"{USUAL_LEVEL}. Use method='linear', or fit again."
             )
 
-    def _warned_forecast(self, frame: pd.DataFrame) -> Forecast:
-        forecast = self._fit.forecast(frame)
-        emit(self._fit.forecast_findings(forecast), stacklevel=5)
-        return forecast
+    def _warned_forecasts(self, frame: pd.DataFrame) -> list[Forecast]:
+        """One for each response."""
+        forecasts = [fit.forecast(frame) for fit in self._fit.each]
+        found = (
+            fit.forecast_findings(one) for fit, one in zip(self._fit.each, forecasts, strict=True)
+        )
+        emit(dict.fromkeys(finding for own in found for finding in own), stacklevel=5)
+        return forecasts
 
     def _prediction_columns(self, frame: pd.DataFrame, level: float) -> dict[str, Array]:
-        forecast, sigmas = self._fit.forecast(frame), self._fit.spec.noise.of_new_rows(frame)
-        lower, upper = forecast.prediction_band(level, sigmas).T
-        return {"prediction": forecast.values(), "lower": lower, "upper": upper}
+        columns = {}
+        for fit in self._fit.each:
+            forecast, sigmas = fit.forecast(frame), fit.spec.noise.of_new_rows(frame)
+            values = forecast.values(), *forecast.prediction_band(level, sigmas).T
+            prefix = f"{fit.spec.observed}_" if self._fit.spec.responses else ""
+            names = (prefix + name for name in ("prediction", "lower", "upper"))
+            columns |= dict(zip(names, values, strict=True))
+        return columns
 
     def _inverted(self, readings: Any, level: float) -> pd.DataFrame:
         fit, spec = self.fitted, self.fitted.spec
         check_level(level)
+        if spec.responses:
+            raise SteadfitError("Only a model of one response can be inverted.")
         if len(columns := spec.curve.columns) != 1:
             raise SteadfitError(
                 f"Only a curve of one column can be inverted, but this formula uses "
@@ -228,7 +270,14 @@ class FormulaModel(Regressor):
 
     def _saved_settings(self) -> State:
         settings = super()._saved_settings()
-        if np.ndim(self.sigma):  # One for each training row, and of no use to new rows.
+        spec = self._fit.spec if self.__sklearn_is_fitted__() else None
+        if spec and isinstance(self.formula, PathLike):
+            settings["formula"] = spec.equation.text
+        if spec and spec.by_group:
+            settings |= {name: spec.asked[name] or None for name in ("start", "fixed")}
+        if spec and isinstance(self.sigma, Mapping):
+            settings["sigma"] = spec.noise.sigma
+        elif np.ndim(self.sigma):  # One for each training row, and of no use to new rows.
             settings["sigma"] = None
         if self.x_sigma is not None:
             settings["x_sigma"] = dict(self._fit.spec.noise.kind.x_sigma)
@@ -239,6 +288,10 @@ class FormulaModel(Regressor):
 
     def _pickled_extras(self) -> State:
         return {"rows": rows_state(self._fit.rows), "labels": self._fit.outliers}
+
+
+def _side_by_side(each: list[Array]) -> Array:
+    return each[0] if len(each) == 1 else np.stack(each, axis=1)
 
 
 def _readings(readings: Any, spec: Specification) -> tuple[pd.DataFrame, pd.Series]:

@@ -5,6 +5,7 @@ and runs the checks.
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,19 +21,22 @@ from steadfit.formula.checks.no_signal import signal_flags
 from steadfit.formula.checks.residual_patterns import pattern_flags
 from steadfit.formula.checks.rivals import rival_flags
 from steadfit.formula.checks.sigmoids import sigmoid_flags
+from steadfit.formula.checks.systems import system_flags
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.inference.covariance import Optimum, optimum_at
 from steadfit.formula.inference.fits import Fits
 from steadfit.formula.inference.goodness import Quality, Totals, noise_variance
+from steadfit.formula.search.contest import best_of
 from steadfit.formula.search.equivalents import Equivalents
 from steadfit.formula.search.every_row import on_every_row
 from steadfit.formula.search.samples import SAMPLE_ROWS, Samples
 from steadfit.formula.search.strategy import Route, find_minima
+from steadfit.formula.solvers.balancing import Cells, balanced, evened
 from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.descent import descend
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.residuals import Leftover, Residuals
-from steadfit.formula.solvers.reweighting import Minima
+from steadfit.formula.solvers.reweighting import Minima, nearest_minima
 from steadfit.formula.solvers.streamed_lm import SummedLoss
 from steadfit.formula.specification import Specification
 
@@ -45,6 +49,7 @@ _CHECKS = (
     lack_of_fit_flags,
     pattern_flags,
     sigmoid_flags,
+    system_flags,
     noise_flags,
 )
 # The streamed solver's steps: for a table or a few groups, and for each of very many.
@@ -101,6 +106,9 @@ def fit_batch(
     thorough: bool = True,
 ) -> tuple[Route, Examined | None]:
     spec.check_sizes(samples.large)
+    if spec.has_own_levels:
+        rows = evened(Cells(samples.large, len(spec.responses)), spec.loss)
+        samples = Samples.of_batch(rows, spec.curve, seed)
     large = LeastSquares(spec.curve, samples.large, threads)
     if spec.solver.descends:
         objective = SummedLoss(samples.every_row, spec.curve, spec.loss)
@@ -111,7 +119,16 @@ def fit_batch(
         )
     else:
         route = find_minima(spec, large.on(samples.small), large, seed, thorough)
+    if spec.has_own_levels:
+        here = route.residuals_of(large, spec.loss)
+        large, fits = balanced(here, route.fits, len(spec.responses), partial(_nearest, spec))
+        route = Route(best_of(large, spec.loss, fits), route.start_failed)
+        samples = Samples(large.batch, large.batch)
     return route, examine(spec, samples, large, route, _FINAL_STEPS if thorough else _HASTY_STEPS)
+
+
+def _nearest(spec: Specification, problem: LeastSquares, params: Array) -> Minima:
+    return nearest_minima(problem, spec.loss, params, spec.max_steps)
 
 
 def examine(
@@ -179,6 +196,8 @@ def _fits(
         uncertainty = uncertainty.estimated(variance, dof)
     if (at_edge := held_at_edge(here, uncertainty)).any():
         uncertainty = replace(uncertainty, held=uncertainty.held | at_edge)
+    if joint:  # The likelihood is that of one noise level too.
+        totals = totals._replace(squares=totals.n_rows * totals.squares.sum() / totals.n_rows.sum())
     quality = Quality.of(spec, here, totals, spare, uncertainty.variance)
     # Linear intervals are exact for a linear model, and nearly so for very many rows.
     bounded = np.isfinite(curve.lower).any() or np.isfinite(curve.upper).any()

@@ -1,15 +1,14 @@
 """All that a fit of a formula learned, of one table or of each of its groups."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from steadfit.core.compute.threads import threads
-from steadfit.core.data.cells import matrix
 from steadfit.core.data.columns import unused_name
 from steadfit.core.familiar import RangeJudge
 from steadfit.core.findings import Finding, warning
@@ -18,9 +17,11 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.inference.bands import Forecast
 from steadfit.formula.inference.fits import Estimates, Fits, Quantity
+from steadfit.formula.inference.goodness import OF_RESPONSE
 from steadfit.formula.inference.profiles import Profile
 from steadfit.formula.inference.shape_measures import doses, peaks_of, shape_quantities
-from steadfit.formula.language.expression import Node, constant, parameter
+from steadfit.formula.language.expression import Node, parameter
+from steadfit.formula.solvers.balancing import Cells
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.records import of_groups
 from steadfit.formula.solvers.residuals import Residuals
@@ -48,23 +49,44 @@ class FormulaFit:
     @cached_property
     def nodes(self) -> dict[str, Node]:
         """The formula's parameters, fixed ones too, and then the derived quantities."""
-        fixed, names = self.spec.fixed, self.spec.equation.parameters
-        nodes = {
-            name: constant(fixed[name]) if name in fixed else parameter(name) for name in names
-        }
+        spec = self.spec
+        nodes = {name: spec.resolved(parameter(name)) for name in spec.equation.parameters}
         for name, node in self.derived.items():
             nodes[unused_name(name, nodes)] = node
         return nodes
 
     @cached_property
     def derived(self) -> dict[str, Node]:
-        return shape_quantities(self.spec) | dict(self.spec.derived)
+        spec = self.spec
+        defined = {name: spec.resolved(node) for name, node in spec.equation.definitions.items()}
+        return defined | shape_quantities(spec) | dict(spec.derived)
+
+    @cached_property
+    def each(self) -> list[Self]:
+        """The fit as that of each response alone."""
+        return [
+            replace(
+                self, spec=spec, fits=replace(self.fits, quality=self.fits.quality.of_response(k))
+            )
+            for k, spec in enumerate(self.spec.responses)
+        ] or [self]
 
     @cached_property
     def estimates(self) -> dict[str, Estimates]:
         return {
             name: self.fits.estimates(self.spec.curve, node) for name, node in self.nodes.items()
         }
+
+    @np.errstate(all="ignore")
+    def covariances(self) -> tuple[Array, Array]:
+        """The first group's covariance and correlation, for all the formula's parameters."""
+        found = [self.estimates[name] for name in self.spec.equation.parameters]
+        stderr = np.array([one.stderr[0] for one in found])
+        parts = np.array([one.slopes[0] for one in found]) @ self.fits.uncertainty.root[0]
+        known, unit = parts + 0 * stderr[:, None], parts / stderr[:, None]
+        fixed = [name in self.spec.fixed for name in self.spec.equation.parameters]
+        covariance = np.where(np.logical_or.outer(fixed, fixed), 0, known @ known.T)
+        return covariance, np.clip(unit @ unit.T, -1, 1)
 
     def can_profile(self, level: float) -> bool:
         return self.rows is not None or level == USUAL_LEVEL or not self.fits.has_profile.any()
@@ -77,9 +99,12 @@ class FormulaFit:
             spec, groups = self.spec, np.flatnonzero(self.fits.has_profile)
             own, ends = of_groups(self.fits, groups), np.full((*self.fits.params.shape, 2), np.nan)
             with threads(None) as pool, np.errstate(all="ignore"):
-                here = Residuals.at(
-                    LeastSquares(spec.curve, self.rows, pool), spec.loss, own.params
-                )
+                rows = self.rows
+                if spec.has_own_levels:
+                    cells = Cells(rows, len(spec.responses))
+                    usual = own.quality.by_response[..., OF_RESPONSE.index("usual_weight")]
+                    rows = cells.scaled(usual / cells.usual_weights)
+                here = Residuals.at(LeastSquares(spec.curve, rows, pool), spec.loss, own.params)
                 ends[groups] = Profile.of(here, own.uncertainty, spec.curve.among(())).intervals(
                     level
                 )
@@ -89,7 +114,7 @@ class FormulaFit:
     def ends(self, node: Node, level: float, profiled: bool = True) -> Array:
         """The interval of a parameter or of an expression of them, shape (groups, 2)."""
         curve, found = self.spec.curve, self.fits.estimates(self.spec.curve, node)
-        is_parameter = node.op == "parameter"
+        is_parameter = node.op == "parameter" and node.name not in curve.named(curve.given)
         logarithmic = node in doses(self.spec) and (profiled or not is_parameter)
         ends = self.fits.linear_ends(found, level, logarithmic)
         if is_parameter and profiled and (profile := self.profile_ends(level)) is not None:
@@ -116,6 +141,8 @@ class FormulaFit:
             ("rss", quality.rss),
             ("r2", quality.r2),
         ]
+        for one in self.each if self.spec.responses else ():
+            columns.append((f"r2_{one.spec.observed}", one.fits.quality.r2))
         if self.spec.variance_known:
             columns += [(self.spec.loss.statistic[0], quality.goodness), ("dof", quality.spare)]
             columns.append(("p_value", quality.p_value))
@@ -150,8 +177,8 @@ class FormulaFit:
         return np.full(len(groups), "")
 
     def forecast(self, frame: pd.DataFrame) -> Forecast:
-        x = matrix(frame, self.spec.curve.columns).T
-        return Forecast(self.spec, self.curves, self.groups_of(frame), x)
+        spec, groups = self.spec, self.groups_of(frame)
+        return Forecast(spec, self.curves, groups, spec.inputs(spec.completed(frame, groups)).T)
 
     def forecast_findings(self, forecast: Forecast) -> list[Finding]:
         """A warning for each column that goes beyond the range that was fitted."""
@@ -169,6 +196,12 @@ class FormulaFit:
                     "The prediction there holds only if the formula does."
                 )
                 findings.append(warning("extrapolation", message))
+        if self.spec.equation.processes and (count := int(forecast.unsolved().sum())):
+            cause = "the equation has no root there"
+            if self.spec.equation.rates:
+                cause = "they lie before the initial values, or the solution blows up before them"
+            message = f"There is no prediction for {counted(count, 'row')}: {cause}."
+            findings.append(warning("no_solution", f"{message} Predict nearer to the fitted rows."))
         return findings
 
     def judge(self) -> RangeJudge:

@@ -8,24 +8,25 @@ import numpy as np
 import pandas as pd
 
 from steadfit.core.compute.threads import threads
-from steadfit.core.data.cells import matrix
 from steadfit.core.data.chunks import Rows
 from steadfit.core.data.origin import place, reading_findings
-from steadfit.core.data.sources import Table
+from steadfit.core.data.sources import FrameTable, Table
 from steadfit.core.data.targets import require_weight, rows_left_out
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding
 from steadfit.core.metrics import percentile_error
 from steadfit.core.progress import task
-from steadfit.core.text import counted, number, quoted
+from steadfit.core.text import counted, listed, number, quoted
 from steadfit.core.types import Array
 from steadfit.formula.checks.misspelling import naming_findings, refuse_misspelling
 from steadfit.formula.checks.outliers import outlier_findings
 from steadfit.formula.curves.batch import Observations
 from steadfit.formula.curves.curve import Trial
+from steadfit.formula.curves.stages.trajectories import MAX_STEPS
 from steadfit.formula.inference.goodness import MOST_OUTLIERS
 from steadfit.formula.inputs import FitInputs
 from steadfit.formula.pipeline import chunk_rows, fit_batch, informed
+from steadfit.formula.rate_constants import is_as_good, kept_positive, sign_note
 from steadfit.formula.result import PERCENTILES, FormulaFit
 from steadfit.formula.search.samples import Samples
 from steadfit.formula.specification import Specification
@@ -35,22 +36,32 @@ def fit_table(
     spec: Specification, inputs: FitInputs, seed: int, n_jobs: int | None
 ) -> tuple[FormulaFit, list[Finding]]:
     table, head = inputs.table, inputs.table.head
+    if spec.by_group:
+        raise SteadfitError(f"{listed(spec.by_group)} has a value for each group, so give `by=`.")
+    if spec.is_system:
+        whole = table.collect()
+        table = FrameTable(spec.completed(whole, np.zeros(len(whole), np.intp)), table.named)
     prepare = partial(spec.prepare, by_position=table.in_memory)
     with table.rows(prepare, n_jobs, chunk_rows(spec)) as rows, threads(n_jobs) as pool:
-        left_out = _left_out(spec, table, rows)
+        noted = _left_out(spec, table, rows)
         if not inputs.implied:
             _require_enough_rows(spec, rows.n_rows)
         samples = _samples(spec, table, rows, seed)
         spec = informed(spec, samples.small)
         with nullcontext() if spec.solver.descends else task("Fitting"):
             route, found = fit_batch(spec, samples, seed, pool)
+            if found and (floored := kept_positive(spec, found.fits)):
+                _, other = fit_batch(floored, samples, seed, pool)
+                if other and is_as_good(other.fits, found.fits):
+                    noted = [*noted, sign_note(floored, found.fits)]
+                    spec, found = floored, other
     if found is None:
         raise _undefined(spec, Trial(spec.curve, samples.large, route.fits.params), table)
     fits, outliers = found.fits, _index_labels(table, found.outliers[:MOST_OUTLIERS])
     findings = [
         *reading_findings(head, [*spec.needed_columns, *spec.noise.columns]),
         *inputs.findings,
-        *left_out,
+        *noted,
         *naming(spec, fits.uncertainty.confounded[0], inputs),
         *(flag.finding for flag in found.flags),
         *outlier_findings(outliers, int(fits.quality.n_outliers[0]), head),
@@ -71,8 +82,13 @@ def naming(spec: Specification, confounded: Array, inputs: FitInputs) -> list[Fi
     if inputs.implied or inputs.signature:
         return []
     curve = spec.curve
-    undeclared = np.isnan(spec.start) & np.isinf(curve.lower) & np.isinf(curve.upper)
-    columns = [name for name in inputs.given if name != spec.equation.target]
+    undeclared = (
+        curve.among(spec.equation.parameters)
+        & np.isnan(spec.start)
+        & np.isinf(curve.lower)
+        & np.isinf(curve.upper)
+    )
+    columns = [name for name in inputs.given if name not in spec.equation.targets]
     refuse_misspelling(curve.named(undeclared & confounded), columns)
     return list(naming_findings(spec.equation, curve.named(undeclared), columns))
 
@@ -84,7 +100,7 @@ def _samples(spec: Specification, table: Table, rows: Rows, seed: int) -> Sample
         return Samples.of_batch(Observations(*rows.sample(rows.n_rows)).batch(), spec.curve, seed)
     batch, x = (
         Observations(*rows.sample(rows.n_rows)).batch(),
-        matrix(table.head, spec.curve.columns),
+        spec.grid(table.head),
     )
     return Samples.of_batch(batch.within(x, np.zeros(len(x), np.intp)), spec.curve, seed)
 
@@ -101,6 +117,8 @@ def _percentile_errors(spec: Specification, sample: Trial) -> tuple[float, ...]:
 
 def _left_out(spec: Specification, table: Table, rows: Rows) -> list[Finding]:
     """Count the rows that had an empty cell. A weight of zero is the user's own doing."""
+    if table.in_memory and (spec.is_system or spec.fit_range):
+        return unfitted_rows(spec, table.head, Observations(*rows.sample(rows.n_rows)).label)
     if rows.n_rows == rows.n_read:
         return []
     columns, complete = spec.needed_columns, rows.n_rows
@@ -112,6 +130,28 @@ def _left_out(spec: Specification, table: Table, rows: Rows) -> list[Finding]:
     elif spec.noise.weight:
         columns = [*columns, spec.noise.weight]
     return rows_left_out(rows.n_read, complete, columns)
+
+
+def unfitted_rows(spec: Specification, frame: pd.DataFrame, fitted: Array) -> list[Finding]:
+    """The same, where a row may be there for one response, or only for the model to see.
+
+    `fitted` holds the position of each reading that is used.
+    """
+    empty = {name: _is_empty(frame[name]) for name in spec.needed_columns}
+    inside = spec.in_range(frame)
+    if not inside.any():
+        raise SteadfitError(f"No row lies within `fit_range=` for {listed(spec.fit_range)}.")
+    readings = np.array([~empty[one.observed] & inside for one in spec.each])
+    for one, own in zip(spec.each, readings, strict=True):
+        rows_left_out(len(frame), int(own.sum()), [one.observed])
+    lost = np.bincount(fitted, minlength=len(frame)) < readings.sum(axis=0)
+    if len(spec.curve.columns) == 1 or not spec.equation.processes:
+        lost |= inside & ~readings.any(axis=0)
+    columns = [name for name, cells in empty.items() if (cells & lost).any()]
+    if not columns and len(fitted):
+        return []
+    kept = len(frame) - int(lost.sum()) if len(fitted) else 0
+    return rows_left_out(len(frame), kept, columns or spec.needed_columns)
 
 
 def _is_empty(column: pd.Series) -> Array:
@@ -141,6 +181,10 @@ def _undefined(spec: Specification, trial: Trial, table: Table) -> SteadfitError
     if spec.solver.search and not spec.solver.descends:
         when = "for any parameters tried"
         advice = "Look for a logarithm, root or division that the data does not allow"
+    if spec.equation.rates:
+        fault = f"blows up, is undefined or needs over {MAX_STEPS:,} steps, and so is not finite"
+    elif spec.curve.sketch is None and spec.is_system:
+        fault = "does not have a root"
     if len(bad) and batch.labels is not None:
         cells = zip(spec.curve.columns, batch.x[:, bad[0]], strict=True)
         values = "".join(f", {name} = {number(value)}" for name, value in cells)

@@ -1,8 +1,8 @@
 """A formula and its settings, checked against a table: all that a fit needs but the rows."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.core.data.cells import matrix, numbers
+from steadfit.core.data.chunks import concatenated
 from steadfit.core.data.origin import place
 from steadfit.core.data.targets import as_column, weights_of
 from steadfit.core.errors import SteadfitError
@@ -20,8 +21,16 @@ from steadfit.formula.curves.curve import Curve
 from steadfit.formula.curves.python_functions import Signature
 from steadfit.formula.language.derivatives import gradient
 from steadfit.formula.language.equation import Equation
-from steadfit.formula.language.expression import Node, column, constant, evaluate, parameter
+from steadfit.formula.language.expression import (
+    Node,
+    column,
+    constant,
+    evaluate,
+    parameter,
+    substitute,
+)
 from steadfit.formula.language.parsing import read_expression
+from steadfit.formula.language.processes import columns_in
 from steadfit.formula.noise.choices import NoiseSettings
 from steadfit.formula.noise.losses import Loss
 from steadfit.formula.solvers.reweighting import STEP_LIMIT
@@ -32,16 +41,20 @@ _SMALLEST, _LARGEST = 1e-150, 1e150  # Squares must fit in a double.
 
 @dataclass(frozen=True)
 class KnownNoise:
-    """What is known of each row's noise. Text names a column."""
+    """What is known of each row's noise. Text names a column. A dict goes by response."""
 
-    sigma: str | float | None = None
+    sigma: str | float | Mapping[str, str | float] | None = None
     absolute: bool = True
     weight: str | None = None
     kind: NoiseSettings = field(default_factory=NoiseSettings)
 
     @property
     def columns(self) -> list[str]:
-        return [name for name in (self.sigma, self.weight) if isinstance(name, str)]
+        sigmas = self.sigma.values() if isinstance(self.sigma, Mapping) else [self.sigma]
+        return [name for name in (*sigmas, self.weight) if isinstance(name, str)]
+
+    def of_response(self, name: str) -> "KnownNoise":
+        return replace(self, sigma=self.sigma[name]) if isinstance(self.sigma, Mapping) else self
 
     def sigmas(self, frame: pd.DataFrame) -> Any:
         """Each row's σ, with NaN for an empty cell, or one σ for all."""
@@ -84,6 +97,17 @@ class Specification:
     signature: Signature | None = None
     #: The user's derived quantities, as expressions of the free parameters.
     derived: Mapping[str, Node] = field(default_factory=dict)
+    #: The parameters that a constraint ties to the free ones, and what must stay positive.
+    ties: Mapping[str, Node] = field(default_factory=dict)
+    walls: Mapping[str, Node] = field(default_factory=dict)
+    #: The starting or fixed values that are given for each group, by parameter and then by key.
+    by_group: Mapping[str, Mapping[Any, float]] = field(default_factory=dict)
+    #: The range of each column outside which rows are seen, but not fitted.
+    fit_range: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    #: With several responses, the same for each one alone.
+    responses: tuple["Specification", ...] = ()
+    #: The settings that name parameters, as plain data from which `specify` makes this again.
+    asked: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         others = self.noise.sigma is not None, self.equation.transformed, self.solver.descends
@@ -94,6 +118,25 @@ class Specification:
                 f"{self.loss.title} needs a curve that can be read at any place by itself, as a "
                 "formula's can, and not a rate equation or a function of whole columns."
             )
+
+        if self.has_own_levels and self.solver.descends:
+            raise SteadfitError(
+                "Only `solver='lm'` finds a noise level for each response. Give `sigma=`."
+            )
+
+    @property
+    def each(self) -> tuple["Specification", ...]:
+        return self.responses or (self,)
+
+    @property
+    def is_system(self) -> bool:
+        """Whether its rows only make sense together, and so are held in memory."""
+        return not (self.curve.pointwise or self.signature)
+
+    @property
+    def has_own_levels(self) -> bool:
+        """Whether each of several responses has a noise level that the fit must find."""
+        return bool(self.responses) and self.noise.sigma is None and not self.variance_known
 
     @property
     def variance_known(self) -> bool:
@@ -113,12 +156,54 @@ class Specification:
     @property
     def needed_columns(self) -> list[str]:
         """Those in which an empty cell leaves a row out."""
+        if self.responses:
+            return list(dict.fromkeys(n for one in self.responses for n in one.needed_columns))
         sigma = [self.noise.sigma] if isinstance(self.noise.sigma, str) else []
         return list(dict.fromkeys([self.observed, *self.curve.columns, *sigma, *self.loss.columns]))
 
-    def prepare(self, frame: pd.DataFrame, by_position: bool = False) -> Observations:
-        """The usable rows. Their labels are their positions, or the index if that is numbers."""
+    def completed(self, frame: pd.DataFrame, groups: Array) -> pd.DataFrame:
+        """With the empty cells filled that the model can do without, such as an input's."""
+        x = matrix(frame, self.curve.columns) if self.equation.rates else np.empty(0)
+        if not np.isnan(x).any():
+            return frame
+        filled = self.curve.completed(x, groups).T
+        return frame.assign(**dict(zip(self.curve.columns, filled, strict=True)))
+
+    def inputs(self, frame: pd.DataFrame, needed: Collection[str] | None = None) -> Array:
+        """Shape (n, columns). An empty cell that only another response needs gets some value."""
         x = matrix(frame, self.curve.columns)
+        if self.is_system:
+            idle = ~np.isin(
+                self.curve.columns, self.equation.own_columns if needed is None else needed
+            )
+            x = np.where(np.isnan(x) & idle, np.nan_to_num(np.fmin.reduce(x, initial=np.nan)), x)
+        return x
+
+    def grid(self, frame: pd.DataFrame) -> Array:
+        """The same for a curve that looks at other rows than those that are fitted."""
+        return self.inputs(
+            frame, columns_in(*(n for p in self.equation.processes for n in p.nodes))
+        )
+
+    def in_range(self, frame: pd.DataFrame) -> Array:
+        inside = np.ones(len(frame), bool)
+        for name, (low, high) in self.fit_range.items():
+            inside &= ~((numbers(frame[name]) < low) | (numbers(frame[name]) > high))
+        return inside
+
+    def prepare(self, frame: pd.DataFrame, by_position: bool = False) -> Observations:
+        """The usable rows. Their labels are their positions, or the index if that is numbers.
+
+        Several responses' rows are stacked, with each one's number as one more column.
+        """
+        if self.responses:
+            each = [one.prepare(frame, by_position) for one in self.responses]
+            stacked = (
+                rows._replace(x=np.c_[rows.x, np.full(len(rows.y), count)])
+                for count, rows in enumerate(each)
+            )
+            return Observations(*concatenated(list(stacked)))
+        x = self.inputs(frame)
         observed, aside = self.loss.read(frame, self.observed, x)
         weight = 1 / self.noise.sigmas(frame)
         if self.noise.weight is not None:
@@ -129,6 +214,12 @@ class Specification:
             *([~(weight > 0)] if np.ndim(weight) else []),
         ):
             usable &= ~unusable
+        if self.fit_range:
+            usable &= self.in_range(frame)
+        if rates := self.equation.rates:
+            early = usable & (x[:, self.curve.columns.index(rates.along)] < (rates.anchor or 0))
+            origin = f"{quoted(rates.along)} = {number(rates.anchor or 0)}"
+            self._refuse(frame, early, f"that is before the initial values, at {origin}")
         y = self._on_left(self.equation.left, observed, x.T)
         if y is not observed:
             aside = self.loss.turned(aside, self._slope(observed, x.T) > 0)
@@ -168,12 +259,19 @@ class Specification:
         (slope,) = gradient(self.equation.left, [column(self.equation.target)])
         return self._on_left(slope, target, x) * np.ones_like(target)
 
-    def quantity(self, text: str) -> Node:
-        """A derived quantity, such as "log(2)*tau", as an expression of the free parameters."""
+    def resolved(self, node: Node) -> Node:
+        """An expression of the formula's parameters, as one of the free parameters."""
+        values = {parameter(name): constant(value) for name, value in self.fixed.items()}
+        values |= {parameter(name): tie for name, tie in self.ties.items()}
+        return substitute(node, values) if values else node
+
+    def quantity(self, text: str, others: Mapping[str, Node]) -> Node:
+        """A derived quantity, such as "log(2)*tau". It may name the resolved `others`."""
 
         def resolve(name: str, backticked: bool) -> Node:
-            name = known_parameter(name, self.equation, f"The quantity {quoted(text)}")
-            return constant(self.fixed[name]) if name in self.fixed else parameter(name)
+            name = known_parameter(name, self.equation, f"The quantity {quoted(text)}", others)
+            is_own = name in self.equation.parameters
+            return self.resolved(parameter(name)) if is_own else others[name]
 
         return read_expression(text, "quantity", resolve)
 
@@ -193,15 +291,17 @@ class Specification:
             )
 
 
-def known_parameter(name: Any, equation: Equation, source: str) -> str:
-    """The parameter that the setting `source` names."""
-    for known in equation.parameters:
+def known_parameter(
+    name: Any, equation: Equation, source: str, others: Collection[str] = ()
+) -> str:
+    """The parameter that the setting `source` names, or else one of some other quantities."""
+    for known in (*equation.parameters, *others):
         if folded(str(name)) == folded(known):
             return known
-    if name in (*equation.columns, equation.target):
+    if name in (*equation.columns, *equation.targets):
         hint = " It is a column of the table."
     else:
-        close = nearest(str(name), equation.parameters)
+        close = nearest(str(name), [*equation.parameters, *others])
         hint = f" Did you mean {quoted(close)}?" if close else ""
     raise SteadfitError(
         f"{source} names {quoted(name)}, which is not a parameter.{hint} The parameters are "

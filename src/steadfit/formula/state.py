@@ -5,6 +5,7 @@ the parser did not build.
 """
 
 from dataclasses import replace
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,7 @@ def fit_state(fit: FormulaFit, formula: Any) -> State:
         **{name: getattr(quality, name).astype(float) for name in _QUALITY},
         "lack_of_fit": np.column_stack(quality.lack_of_fit).astype(float),
         "of_noise": quality.of_noise,
+        "by_response": quality.by_response,
         "has_profile": fits.has_profile,
         "intervals": fit.profile_ends(USUAL_LEVEL),
         "outliers": [label if isinstance(label, int) else str(label) for label in fit.outliers],
@@ -55,7 +57,7 @@ def rows_state(batch: Batch | None) -> State | None:
     """The rows, which only a pickle holds."""
     if batch is None:
         return None
-    names = ("x", "y", "weight", "edges", "labels", "places", "aside")
+    names = ("x", "y", "weight", "edges", "labels", "places", "aside", "responses", "starts")
     return {name: getattr(batch, name) for name in names} | {"context": rows_state(batch.context)}
 
 
@@ -66,7 +68,8 @@ def fit_from(state: State, spec: Specification) -> dict[str, Any]:
     def array(name: str, axes: str = "", kind: str = "f") -> Array:
         return checked_array(state[name], (len(state["params"]), *map(lengths.get, axes)), kind)
 
-    state = {"of_noise": np.empty((len(state["params"]), 0))} | state
+    count, lengths["r"] = len(state["params"]), len(spec.responses)
+    state = {"of_noise": np.empty((count, 0)), "by_response": np.empty((count, 0, 4))} | state
     errors = {name: array(name, axes) for name, axes in _ERRORS.items()}
     quality = {name: array(name) for name in _QUALITY}
     fits = Fits(
@@ -77,6 +80,7 @@ def fit_from(state: State, spec: Specification) -> dict[str, Any]:
             **quality,
             lack_of_fit=FTest(*array("lack_of_fit", "4").T),
             of_noise=array("of_noise", "k"),
+            by_response=array("by_response", "r4"),
         ),
         array("has_profile", kind="b"),
     )
@@ -104,23 +108,24 @@ def _rows_from(state: State | None) -> Batch | None:
     if edges[0] != 0 or edges[-1] != len(y) or (np.diff(edges) <= 0).any():
         raise ValueError("the rows do not match their groups")
     batch = Batch.of(x, y, weight, edges, state["labels"])
-    return replace(
-        batch, context=_rows_from(state["context"]), places=state["places"], aside=state["aside"]
-    )
+    rest = {
+        name: state[name] for name in ("places", "aside", "responses", "starts") if name in state
+    }
+    return replace(batch, context=_rows_from(state["context"]), **rest)
 
 
 def _specification_state(spec: Specification, formula: Any) -> State:
     curve, noise, solver = spec.curve, spec.noise, spec.solver
-    free = list(zip(curve.parameters, spec.start, curve.lower, curve.upper, strict=True))
     return {
-        "formula": formula,
+        "formula": spec.equation.text if isinstance(formula, PathLike) else formula,
+        "responses": [one.observed for one in spec.responses],
+        "mentioned": list(spec.equation.mentioned),
+        "anchors": spec.equation.anchors,
         "target": spec.equation.target,
         "columns": list(curve.columns),
         "parameters": list(spec.equation.parameters),
         "observed": spec.observed,
-        "start": {name: start for name, start, _, _ in free if not np.isnan(start)},
-        "bounds": {name: [low, high] for name, _, low, high in free},
-        "fixed": dict(spec.fixed),
+        **spec.asked,
         **({"as_tuple": spec.signature.as_tuple} if spec.signature else {}),
         "loss": spec.loss.name,
         "noise": {"sigma": noise.sigma, "absolute": noise.absolute, "weight": noise.weight},
@@ -142,10 +147,14 @@ def specification_from(state: State, derived: Any) -> Specification:
         signature = Signature.of(formula, columns, state["as_tuple"])
         equation = signature.equation(target)
     else:
-        equation = written_equation(formula, pd.DataFrame(columns=columns), target)
+        given = None if state.get("responses") else target
+        known = [name for name in (*columns, *state.get("mentioned", ())) if name != given]
+        equation = written_equation(formula, pd.DataFrame(columns=[*dict.fromkeys(known)]), given)
+        equation = equation.anchored(state.get("anchors", {}))
     if (list(equation.parameters), list(equation.columns)) != (state["parameters"], columns):
         raise ValueError("the formula does not match its parameters")
-    settings = {name: state[name] for name in ("start", "bounds", "fixed", "loss")}
+    names = ("start", "bounds", "fixed", "loss", "constraints", "fit_range", "kept")
+    settings = {name: state[name] for name in names if name in state}
     settings |= {
         "noise": KnownNoise(**state["noise"], kind=NoiseSettings(**state.get("kind_of_noise", {}))),
         "solver": Solver(**state["solver"]),

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, compress
 from typing import Any
+
+import numpy as np
 
 from steadfit.core.findings import Finding
 from steadfit.core.summary import Cell, Estimate, Facts, Grid, Section, Summary
@@ -11,6 +13,7 @@ from steadfit.core.text import number, printable
 from steadfit.formula.inference.fits import Quantity
 from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.inference.shape_measures import shape_quantities
+from steadfit.formula.language.statements import statement_texts
 from steadfit.formula.noise.losses import SQUARED
 from steadfit.formula.result import PERCENTILES, USUAL_LEVEL, FormulaFit
 from steadfit.formula.specification import Specification
@@ -21,13 +24,15 @@ _STRONG_CORRELATION = 0.5  # Weaker ones are in the data, but not in the table t
 
 
 def summarise(fit: FormulaFit, findings: Sequence[Finding]) -> Summary:
-    spec, equation, free = fit.spec, fit.spec.equation, fit.spec.curve.parameters
+    spec, equation = fit.spec, fit.spec.equation
+    varying = [name not in spec.fixed for name in equation.parameters]
+    free = list(compress(equation.parameters, varying))
     parameters = {
         name: fit.quantity(fit.nodes[name], USUAL_LEVEL, profiled=True)
         for name in equation.parameters
     }
     derived = {name: fit.quantity(node, USUAL_LEVEL) for name, node in fit.derived.items()}
-    correlation, measures = fit.fits.uncertainty.correlation[0], _measures(fit)
+    correlation, measures = fit.covariances()[1][varying][:, varying], _measures(fit)
     data = {
         "model": "formula",
         "formula": equation.text,
@@ -52,6 +57,8 @@ def summarise(fit: FormulaFit, findings: Sequence[Finding]) -> Summary:
     if shown:
         sections.append(estimates_grid("Derived", shown, {}))
     sections.append(Facts("Fit", _facts(fit, measures)))
+    more, shown_too = of_system(fit)
+    data, sections = data | more, sections + shown_too
     pairs = [(free[i], free[j], correlation[i, j]) for i, j in combinations(range(len(free)), 2)]
     if strong := sorted(
         (p for p in pairs if abs(p[2]) > _STRONG_CORRELATION), key=lambda p: -abs(p[2])
@@ -64,6 +71,35 @@ def summarise(fit: FormulaFit, findings: Sequence[Finding]) -> Summary:
         data["lack_of_fit"] = test._asdict()
         sections.append(Facts("", {"Lack of fit, against the replicates": test.text()}))
     return Summary(title_of(spec), findings, data, sections)
+
+
+def of_system(fit: FormulaFit) -> tuple[dict[str, Any], list[Section]]:
+    """What only some models have: several responses, initial values and constraints."""
+    spec, data, facts = fit.spec, dict[str, Any](), dict[str, Cell]()
+    if rates := spec.equation.rates:
+        data["initial_time"] = facts[f"Initial values at {rates.along}"] = rates.anchor
+    if constraints := spec.asked.get("constraints"):
+        data["constraints"], facts["Constraints"] = constraints, "; ".join(constraints)
+    sections: list[Section] = [Facts("", facts)] if facts else []
+    if spec.responses:
+        data["responses"] = {one.spec.observed: _of_response(one) for one in fit.each}
+        rows = [[name, *own.values()] for name, own in data["responses"].items()]
+        rows = [[*row[:-1], number(row[-1], 6)] for row in rows]
+        sections.insert(0, Grid("Responses", ["name", "rows", "noise", "RSS", "R²"], rows))
+    return data, sections
+
+
+def _of_response(fit: FormulaFit) -> dict[str, Any]:
+    """Over all groups that have readings of it. R² is the median group's."""
+    quality = fit.fits.quality
+    own = quality.n_rows > 0
+    noise = (quality.noise / quality.usual_weight)[own]
+    return {
+        "n_rows": int(quality.n_rows[own].sum()),
+        "noise": math.sqrt((noise**2).mean()) if own.any() else math.nan,
+        "rss": float(quality.rss[own].sum()),
+        "r2": float(np.median(quality.r2[own])) if own.any() else math.nan,
+    }
 
 
 def _measures(fit: FormulaFit) -> dict[str, Any]:
@@ -91,7 +127,10 @@ def _measures(fit: FormulaFit) -> dict[str, Any]:
 
 
 def title_of(spec: Specification) -> str:
-    text = printable(" ".join(spec.equation.text.split()))
+    text = spec.equation.text
+    text = printable(
+        " ".join(("; ".join(statement_texts(text)) if not spec.signature else text).split())
+    )
     return text if len(text) <= _LONGEST_TITLE else f"{text[:_LONGEST_TITLE]}..."
 
 

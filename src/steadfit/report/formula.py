@@ -25,6 +25,7 @@ from steadfit.report.drawing import FULL, HALF, Plot, canvas, dots, legend_above
 from steadfit.report.readings import Readings
 from steadfit.report.scales import Scale
 from steadfit.report.style import BLUE, MUTED, colour, label
+from steadfit.report.systems import is_drawn_by_response, response_plots
 
 # Enough for a curve with a hundred swings or a narrow peak.
 _CURVE_POINTS = 1200
@@ -34,6 +35,10 @@ _WIDEST_INTERVAL = 1.5
 
 
 def formula_plots(model: Any, table: pd.DataFrame | None, y: np.ndarray | None) -> Iterator[Plot]:
+    if is_drawn_by_response(model):
+        yield from response_plots(model, table, y)
+        yield from _parameter_plot(model)
+        return
     readings = Readings.of(model, table, y)
     columns = model.fitted.spec.curve.columns
     if len(columns) == 1:
@@ -80,7 +85,10 @@ def _draw_peaks(axes: Axes, model: Any, trace: Trace) -> str:
     if not peaks:
         return ""
     x, columns = trace.x[None], {spec.curve.columns[0]: trace.x}
-    alone = [evaluate(peak.curve, model.params_, columns) for peak in peaks]
+    alone = [
+        evaluate(peak.curve, spec.curve.by_name(model.fitted.fits.params), columns)
+        for peak in peaks
+    ]
     rest = spec.curve.values(model.fitted.fits.params, Batch.at(x)) - np.sum(alone, axis=0)
     background = spec.in_target_units(rest, x)
     axes.plot(trace.x, background, color=MUTED, linewidth=0.9, linestyle="--")

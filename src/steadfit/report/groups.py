@@ -18,6 +18,7 @@ from steadfit.report.formula import residual_plot
 from steadfit.report.readings import Readings
 from steadfit.report.scales import Scale
 from steadfit.report.style import BLUE, INK, RED, colour, label
+from steadfit.report.systems import is_drawn_by_response, response_plots
 
 # The most groups that share one plot, that get a plot each, and that get a line each.
 _MOST_TOGETHER, _MOST_PANELS, _MOST_ROWS = 8, 24, 30
@@ -60,6 +61,10 @@ class _Groups:
 
 
 def group_plots(model: Any, table: pd.DataFrame | None, y: np.ndarray | None) -> Iterator[Plot]:
+    if is_drawn_by_response(model):
+        yield from response_plots(model, table, y)
+        yield from [_parameters(model.fitted)] if model.fitted.own else ()
+        return
     groups = _Groups(model, Readings.of(model, table, y))
     if len(groups.columns) == 1 and len(groups.fitted.keys) <= _MOST_TOGETHER:
         yield _together(groups)

@@ -9,7 +9,9 @@ import pandas as pd
 
 from steadfit.core.data.cells import numbers
 from steadfit.core.data.censoring import censored_numbers
+from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import evaluate
+from steadfit.formula.language.statements import statement_texts
 from steadfit.formula.noise.losses import Loss
 from steadfit.formula.specification import Specification
 from steadfit.report.drawing import shown_rows
@@ -63,7 +65,7 @@ class Readings:
         whole = cls(
             frame, y, predicted, residuals, known_sigma, outlying, sides, along, text, frame
         )
-        complete = frame[list(spec.curve.columns)].notna().all(axis=1).to_numpy()
+        complete = ~np.isnan(model.fitted.forecast(frame).x).any(axis=0) & spec.in_range(frame)
         return whole.take(np.flatnonzero(np.isfinite(y) & complete))
 
     def __len__(self) -> int:
@@ -89,6 +91,11 @@ class Readings:
         return self.take(shown_rows(self.y, self.residuals))
 
 
+def _left_side(equation: Equation) -> str:
+    lefts = [re.split("[=~]", text)[0].strip() for text in statement_texts(equation.text)]
+    return next((left for left in lefts if equation.target in left), lefts[-1])
+
+
 def _loss_by_row(model: Any, frame: pd.DataFrame) -> Loss:
     fit = model.fitted
     return fit.spec.loss.having(fit.curves.quality.of_noise[fit.groups_of(frame)])
@@ -112,5 +119,5 @@ def _residuals(
             evaluate(equation.left, {}, columns | {equation.target: side})
             for side in (y, predicted)
         )
-        return seen - fitted, f"residual of {label(re.split('[=~]', equation.text)[0].strip())}"
+        return seen - fitted, f"residual of {label(_left_side(equation))}"
     return loss.drawn(y - predicted, predicted)

@@ -18,6 +18,7 @@ ARGUMENTS = {1: "x*0.5 + 0.3", 2: "x + 0.1, 0.5", 3: "x < 0.4, x, 2"}
 EVERY_FUNCTION = " + ".join(
     f"{name}({'x + 1' if 'acosh' in name or 'arccosh' in name else ARGUMENTS[function.least]})"
     for name, function in FUNCTIONS.items()
+    if not re.fullmatch(r"bessel.*|[jik][01]|l?gamma(ln)?|erfcx|lambertw|convolve", name)
 )
 FORMULAS = [
     f"y = a*({EVERY_FUNCTION})",
@@ -152,3 +153,11 @@ def test_what_is_not_a_number_stays_so(term, table, single, tmp_path):
     in_c = run_c(model, tmp_path)
     assert_allclose(run_python(model)(x), expected)
     assert_allclose([in_c(value) for value in x], expected)
+
+
+def test_special_functions_go_to_python_and_are_refused_where_they_are_lacking(single, table):
+    calls = ["gamma", "lgamma", "erfcx", "lambertw", "j0", "j1", "i0", "i1", "k0", "k1"]
+    fit = single(f"y = a*({' + '.join(f'{name}(x + 1)' for name in calls)})", table)
+    assert_allclose(run_python(fit)(X), fit.predict(table), rtol=1e-12)
+    with pytest.raises(SteadfitError, match="C has no function erfcx"):
+        WRITERS["c"](Program.of(fit))

@@ -70,7 +70,6 @@ def test_syntax_means_what_it_says(term, values, fitted):
         ("y = a" + "+x" * 300, "limit"),
         ("y = a*x" + " " * 20_000, "limit"),
         ("y = 2*x", "no parameter"),
-        ("y = a*y + x", "may not use"),
         ("z = a*x", "no column 'z'"),
         ("y = a*`q`", "no column 'q'"),
         ("y = a*t + b", "No name on the right side"),

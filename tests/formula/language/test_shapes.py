@@ -24,6 +24,23 @@ CURVES = {
     "exponential": ([3, -0.4], lambda x, a, k: a * np.exp(k * x)),
     "logistic": ([3, 5, -1.5], lambda x, top, m, k: top * stats.logistic.cdf(k * (x - m))),
     "hill": ([1, 4, 2, -2], lambda x, b, t, e, n: b + (t - b) * x**n / (e**n + x**n)),
+    "pseudo_voigt": (
+        [3, 5, 0.8, 0.3],
+        lambda x, h, c, g, e: (
+            h * (e * g**2 / (g**2 + (x - c) ** 2) + (1 - e) * 0.5 ** ((x - c) / g) ** 2)
+        ),
+    ),
+    "emg": ([3, 4, 0.5, 1.2], lambda x, a, c, s, tau: a * stats.exponnorm.pdf(x, tau / s, c, s)),
+    "logistic5": (
+        [1, 4, 2, 3, 0.6],
+        lambda x, b, t, k, n, s: b + (t - b) * stats.burr.cdf(x / k, n, s),
+    ),
+    "gompertz": ([3, 4, 0.9], lambda x, top, m, k: top * stats.gumbel_r.cdf(k * (x - m))),
+    "damped_sine": (
+        [3, 0.2, 0.7, 1],
+        lambda x, a, k, f, p: a * np.exp(-k * x) * np.sin(2 * np.pi * f * x + p),
+    ),
+    "broken_line": ([3, 4.2, 1, -2], lambda x, y, k, a, b: y + np.where(x < k, a, b) * (x - k)),
     "power_law": ([3, 1.7], lambda x, a, n: a * x**n),
     "polynomial": ([3, -2], lambda x, a, b: a + b * x),
 }
@@ -75,7 +92,7 @@ def test_a_shape_that_is_miswritten_is_refused(right, words):
         written_equation(f"y = {right}", TABLE)
 
 
-@pytest.mark.parametrize("name", ["gaussian", "lorentzian", "voigt"])
+@pytest.mark.parametrize("name", ["gaussian", "lorentzian", "voigt", "pseudo_voigt"])
 def test_a_peaks_measures_are_those_of_its_curve(single, tmp_path, name):
     values, curve = CURVES[name]
     fit = single(f"y = 7 - 2*{name}(x)", TABLE.assign(y=7 - 2 * curve(X, *values)))
@@ -85,6 +102,22 @@ def test_a_peaks_measures_are_those_of_its_curve(single, tmp_path, name):
     assert_allclose(measured, [5, -6, 2 * half, -2 * area], rtol=1e-8)
     fit.save(tmp_path / "model")
     assert load(tmp_path / "model").summary()["peaks"] == fit.summary()["peaks"]
+
+
+@pytest.mark.parametrize("tau", [0.02, 1.2, 30])
+def test_a_tailing_peaks_measures_are_those_of_its_curve(single, tau):
+    curve = stats.exponnorm(tau / 0.5, 4, 0.5).pdf
+    fit = single("y = emg(x)", TABLE.assign(y=3 * curve(X)), fixed={"tau": tau})
+    top = optimize.minimize_scalar(lambda x: -curve(x), (4, 5), tol=1e-10).x
+    left, right = (optimize.brentq(lambda x: curve(x) - curve(top) / 2, top, e) for e in (0, 99))
+    measured = fit.peaks_.loc[0, ["centre", "height", "fwhm", "area"]].astype(float)
+    assert_allclose(measured, [top, 3 * curve(top), right - left, 3], rtol=1e-6)
+
+
+def test_a_five_parameter_logistic_gives_its_halfway_dose(single):
+    values, curve = CURVES["logistic5"]
+    ec50 = single("y = logistic5(x)", TABLE.assign(y=curve(X, *values))).derived_["ec50"].value
+    assert curve(ec50, *values) == pytest.approx(2.5)
 
 
 def test_a_voigt_areas_interval_covers_the_truth(rng):

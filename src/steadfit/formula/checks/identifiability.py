@@ -57,7 +57,7 @@ def identifiability_flags(evidence: Evidence) -> Iterator[Flag]:
 
 
 def _without_slope(evidence: Evidence) -> Iterator[Flag]:
-    inert, here = evidence.optimum.inert, evidence.residuals
+    inert, here = evidence.optimum.inert & ~evidence.spec.curve.given, evidence.residuals
     thresholds = inert & evidence.spec.curve.inside(SWITCHES)
     # A jump beyond the rows is none: it can be moved away for ever, and the curve stays.
     for index in np.flatnonzero(np.any(thresholds, axis=0)):
@@ -88,6 +88,14 @@ def _at_bounds(evidence: Evidence) -> Iterator[Flag]:
                 f"{number(bounds[index])}, so the bound and not the data sets it. Its error is "
                 "unknown, and the others' take it as fixed. Widen `bounds=`, or fix it."
             )
+            if (
+                name := curve.parameters[index]
+            ) not in evidence.spec.equation.parameters and not name.isidentifier():
+                message = (
+                    f"The fit lies on the limit of {quoted(name)}, so that and not the data sets "
+                    "it. Errors that depend on it are unknown, and the others take it as exact. "
+                    "Loosen `constraints=`, or make it an equality."
+                )
             yield from flagged(hit[:, index], warning("at_bound", message))
 
 

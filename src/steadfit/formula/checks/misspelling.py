@@ -64,6 +64,14 @@ def naming_findings(
                 f"{quoted(name)} is not a column, so it was fitted as a parameter. Did you mean "
                 f"{quoted(spelt(close))}? If not, name it in `start=`.",
             )
+    unused = [name for name in unused if name not in (*equation.mentioned, *equation.targets)]
+    for name, close in _suggestions(equation.unmatched, unused).items():
+        if _likeness(name, close) >= _CLOSE:
+            yield note(
+                "unfitted_column",
+                f"{quoted(name)} is not a column, so it was not fitted to {quoted(close)}. If it "
+                "should be, spell it as the column is.",
+            )
     nodes = walk([equation.right] if equation.right else [])
     if "e" in undeclared and any(n.op == "pow" and n.args[0] is parameter("e") for n in nodes):
         yield note(

@@ -48,7 +48,12 @@ class Batch:
     #: at the row that lies `back` rows before it. `y` already has that taken off.
     back: Array | None = None
     carry: Array | None = None
-    _orders: dict[int, Array | slice] = field(default_factory=dict, repr=False)
+    #: With several responses, the number of the one that each row is a reading of.
+    responses: Array | None = None  # (n,)
+    #: Each group's own starting or fixed values, with NaN for none.
+    starts: Array | None = None  # (groups, p)
+    #: What has been worked out from the columns. It outlives a change of the readings or weights.
+    _orders: dict[Any, Any] = field(default_factory=dict, repr=False)
 
     @classmethod
     def of(
@@ -148,7 +153,8 @@ class Batch:
         in_a_run = len(groups) > 0 and groups[-1] - groups[0] == len(groups) - 1
         rows = slice(*self.edges[[groups[0], groups[-1] + 1]]) if in_a_run else self.rows_of(groups)
         context = None if self.context is None else self.context.take(groups)
-        return self._only(rows, np.append(0, self.sizes[groups].cumsum()), context)
+        part = self._only(rows, np.append(0, self.sizes[groups].cumsum()), context)
+        return part if self.starts is None else replace(part, starts=self.starts[groups])
 
     def select(self, kept: Array) -> "Batch":
         """The same groups with only the rows that are marked, or else with their first."""
@@ -158,25 +164,47 @@ class Batch:
         return self._only(kept, np.append(0, kept.cumsum())[self.edges], self.context)
 
     def _only(self, rows: Array | slice, edges: Array, context: "Batch | None") -> "Batch":
-        weight, labels, places, back, carry = (
-            None if values is None else values[rows]
-            for values in (self.weight, self.labels, self.places, self.back, self.carry)
-        )
+        names = ("weight", "labels", "places", "back", "carry", "responses")
+        own = {name: getattr(self, name)[rows] for name in names if getattr(self, name) is not None}
+        own |= {
+            "weight": own.get("weight"),
+            "aside": self.aside[:, rows] if len(self.aside) else self.aside,
+        }
         x = np.ascontiguousarray(self.x[:, rows])
-        aside = self.aside[:, rows] if len(self.aside) else self.aside
-        return Batch(x, self.y[rows], weight, edges, labels, context, places, aside, back, carry)
+        return Batch(x, self.y[rows], edges=edges, context=context, starts=self.starts, **own)
+
+    def starting_from(self, start: Array) -> Array:
+        """Each group's start (groups, p): its own, or else the one for all."""
+        if self.starts is None:
+            return np.tile(start, (len(self), 1))
+        return np.where(np.isnan(self.starts), start, self.starts)
+
+    def remembered(self, key: Any, work_out: Callable[[], Total]) -> Total:
+        """What follows from the columns alone is worked out once."""
+        if key not in self._orders:
+            self._orders[key] = work_out()
+        return self._orders[key]
 
     def within(self, x: Array, owners: Array) -> "Batch":
         """The batch with a context: the table's columns (N, columns) and each row's group, or −1.
 
-        The labels must be positions in that table.
+        The labels must be positions in that table. A column beyond the table's holds `responses`.
         """
         seen = np.flatnonzero((owners >= 0) & ~np.isnan(x).any(axis=1))
         seen = seen[owners[seen].argsort(kind="stable")]
         edges = np.append(0, np.bincount(owners[seen], minlength=len(self)).cumsum())
         places = np.zeros(len(x), np.intp)
         places[seen] = np.arange(len(seen)) - edges[owners[seen]]
-        return replace(self, context=Batch.at(x[seen].T, edges), places=places[self.labels])
+        own, extra = self.x[: x.shape[1]], self.x[x.shape[1] :]
+        context, responses = Batch.at(x[seen].T, edges), extra[0] if len(extra) else None
+        return replace(
+            self,
+            x=own,
+            context=context,
+            places=places[self.labels],
+            responses=responses,
+            _orders={},
+        )
 
     def by_size(self) -> Iterator[tuple[Array, Array]]:
         """The groups of each size, with their rows' numbers as a matrix (groups, size)."""
@@ -185,7 +213,13 @@ class Batch:
             yield groups, self.edges[groups, None] + np.arange(size)
 
     def along(self, position: int) -> Array | slice:
-        """An index that sorts each group's rows along a column. It is a slice if they are."""
+        """An index that sorts each group's rows along a column. It is a slice if they are.
+
+        Each response's rows stay together.
+        """
+        if self.responses is not None:
+            keys = [*self.x[position : position + 1], self.responses, self.owners]
+            return self.remembered(position, partial(np.lexsort, keys))
         if position not in self._orders:
             is_sorted = len(self.x) == 0 or self._rises(self.x[position])
             self._orders[position] = slice(None) if is_sorted else self.order_by(self.x[position])

@@ -6,7 +6,7 @@ from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import compress
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -16,11 +16,26 @@ from steadfit.formula.curves.callbacks import called_sums
 from steadfit.formula.curves.passes import Pass, run_each
 from steadfit.formula.curves.tape import Tape, record
 from steadfit.formula.language.derivatives import gradient
-from steadfit.formula.language.expression import ONE, Node, column, linear_parameters, substitute
+from steadfit.formula.language.expression import (
+    ONE,
+    Node,
+    column,
+    linear_parameters,
+    parameter,
+    substitute,
+)
 
 # The null character keeps these apart from the user's columns.
 OBSERVED, WEIGHT = column("\0y"), column("\0weight")
 _CARRY = column("\0carry")
+SEARCH_ROWS = 2048  # Enough to show a curve's shape, and few enough to try thousands of starts.
+
+
+class StandIn(NamedTuple):
+    """An easier problem in the same parameters and groups, whose fit is near the real one."""
+
+    curve: "Curve"
+    batch: Batch
 
 
 class Curve(ABC):
@@ -37,6 +52,12 @@ class Curve(ABC):
     pointwise = True
     #: The graph in which roles and symmetries are read, if the curve can be looked into.
     expression: Node | None = None
+    #: The relative accuracy of the values: for a long formula, a few dozen roundings.
+    accuracy = 64 * float(np.finfo(float).eps)
+    #: What a row costs, in rows of a formula.
+    effort = 1
+    #: The rows of a group that are enough for a search, or None if it must see them all.
+    search_rows: int | None = SEARCH_ROWS
 
     def __init__(
         self,
@@ -51,6 +72,10 @@ class Curve(ABC):
         self.linear: Array = self.among(linear)
         #: The parameters' positions in the solver's order, linear ones first.
         self.order: Array = np.argsort(~self.linear, kind="stable")
+        #: Those that a solver moves by factors, so that they keep their signs.
+        self.geometric: Array = self.among(())
+        #: Those that each group has a fixed value for, in `Batch.starts`. They have no slope.
+        self.given: Array = self.among(())
 
     @abstractmethod
     def values(self, params: Array, batch: Batch) -> Array:
@@ -80,6 +105,39 @@ class Curve(ABC):
     def informed_by(self, batch: Batch, start: Array) -> "Curve":
         """The same curve, with what can only be learned of it by trials on one group's rows."""
         return self
+
+    def rough(self) -> "Curve":
+        """A quicker form, which is exact enough for a search."""
+        return self
+
+    def finer(self) -> "Curve":
+        """A form that is computed more exactly, if there is one."""
+        return self
+
+    def approaches(self, batch: Batch) -> list[list[StandIn]]:
+        """The ways to bring a start to the real problem, each by way of some easier ones."""
+        return [[]]
+
+    def explicit(self, batch: Batch) -> StandIn | None:
+        """A plain formula to draw starts for, where this curve shows no roles."""
+        return None
+
+    def completed(self, x: Array, groups: Array) -> Array:
+        """A table's columns (n, columns), with the empty cells that it can do without filled."""
+        return x
+
+    def ambiguous(self, params: Array, batch: Batch) -> Array:
+        """The rows at which the model allows another value too."""
+        return np.zeros(batch.n_rows, bool)
+
+    @property
+    def sketch(self) -> Node | None:
+        """A graph that shows the parameters' roles, though it may not give the curve's values."""
+        return self.expression
+
+    def slopes_by(self, indices: Array) -> tuple[str, ...]:
+        """The names to differentiate by. A given parameter gets one that no graph holds."""
+        return tuple("" if self.given[i] else self.parameters[i] for i in indices)
 
     def acts_pointwise(self, params: Array, batch: Batch) -> bool:
         """Whether the curve means the same on any grid, as far as these rows can show."""
@@ -114,19 +172,24 @@ class TapeCurve(Curve):
     expression: Node
 
     def __init__(
-        self, expression: Node, parameters: Sequence[str], columns: Sequence[str], bounds: Array
+        self,
+        expression: Node,
+        parameters: Sequence[str],
+        columns: Sequence[str],
+        bounds: Array,
+        given: Collection[str] = (),
     ) -> None:
-        super().__init__(parameters, columns, bounds, linear_parameters(expression))
-        self.expression = expression
+        super().__init__(parameters, columns, bounds, free_linear(expression, given))
+        self.expression, self.given = expression, self.among(given)
 
     def values(self, params: Array, batch: Batch) -> Array:
         return self._rows((), params, batch)[0]
 
     def derivatives(self, params: Array, batch: Batch) -> Array:
-        return self._rows(self.parameters, params, batch)
+        return self._rows(self.slopes_by(np.arange(len(self.parameters))), params, batch)
 
     def sums(self, batch: Batch, linear_only: bool) -> Pass:
-        by = tuple(self.parameters[i] for i in self.solved_for(linear_only))
+        by = self.slopes_by(self.solved_for(linear_only))
         weights = [] if batch.weight is None else [batch.weight]
         output: _Output = "weighted" if weights else "residual"
         tape = _tape(self.expression, self.parameters, self.columns, by, output)
@@ -156,6 +219,12 @@ class TapeCurve(Curve):
         with tape.bind(list(batch.x), summed=False) as addresses:
             run_each(addresses, batch.spans, params, out)
         return out
+
+
+def free_linear(expression: Node, given: Collection[str]) -> tuple[str, ...]:
+    """The linear parameters, where the `given` ones count as columns."""
+    known = {parameter(name): column(name) for name in given}
+    return linear_parameters(substitute(expression, known) if known else expression)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import carray, cfunc, njit, types
 from numba.extending import intrinsic
 
@@ -59,7 +60,8 @@ Op = IntEnum(
     "Op",
     "parameter column copy add sub mul div neg chain abs sign min max lt le where exp log pow "
     "sin cos faddeeva_re faddeeva_im "
-    "sqrt expm1 log1p tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc",
+    "sqrt expm1 log1p tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc "
+    "lambertw call",  # The last calls the C function whose address is its third operand.
 )
 
 _SMALLEST = float(np.finfo(float).tiny)
@@ -96,7 +98,19 @@ def _pointer_to(kind: Any) -> Any:
     return pointer
 
 
-_doubles_at, _integers_at = _pointer_to(types.float64), _pointer_to(types.intp)
+doubles_at, integers_at = _pointer_to(types.float64), _pointer_to(types.intp)
+
+
+@intrinsic
+def _special(typing: Any, address: Any, x: Any) -> Any:
+    """Call one of SciPy's compiled functions, which take a flag of Cython's after the number."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.DoubleType(), [ir.DoubleType(), ir.IntType(32)])
+        function = builder.inttoptr(args[0], kind.as_pointer())
+        return builder.call(function, [args[1], ir.IntType(32)(0)])
+
+    return types.float64(address, x), lower
 
 
 @inner
@@ -222,6 +236,20 @@ def _circular(op: int, a: float, b: float) -> float:
 
 
 @inner
+def _lambertw(x: float) -> float:
+    """Fritsch's iteration, whose error shrinks as its fourth power."""
+    rise = math.sqrt(2 * (math.e * x + 1))
+    if x == 0 or x == math.inf or not rise > 0:
+        return x if rise > 0 else rise - 1
+    w = math.log1p(x) if x > -0.25 else rise - 1 - rise * rise / 3
+    for _ in range(4):
+        z = math.log(x / w) - w
+        q = 2 * (1 + w) * (1 + w + 2 * z / 3)
+        w *= 1 + z / (1 + w) * (q - z) / (q - 2 * z)
+    return w
+
+
+@inner
 def _library(op: int, a: float, b: float) -> float:
     """The rarer functions, one number at a time."""
     if op == Op.expm1:
@@ -242,6 +270,8 @@ def _library(op: int, a: float, b: float) -> float:
         return math.acosh(a)
     if op == Op.atanh:
         return math.atanh(a)
+    if op == Op.lambertw:
+        return _lambertw(a)
     return math.erf(a) if op == Op.erf else math.erfc(a)
 
 
@@ -276,9 +306,19 @@ def _execute(line: Any, work: Any, varying: int, width: int) -> None:
         for i in range(0, width, STRIP):
             left, right = strip(work, a, i & mask_a), strip(work, b, i & mask_b)
             store(work, target, i, _series(op, left, right))
-    elif op == Op.sqrt:
+    else:
+        _execute_singly(line, work, width, mask_a, mask_b)
+
+
+@inner
+def _execute_singly(line: Any, work: Any, width: int, mask_a: int, mask_b: int) -> None:
+    op, target, a, b, c = line
+    if op == Op.sqrt:
         for i in range(width):
             work[target, i] = math.sqrt(work[a, i])
+    elif op == Op.call:
+        for i in range(width):
+            work[target, i] = _special(c, work[a, i])
     else:
         for i in range(width):
             work[target, i] = _library(op, work[a, i & mask_a], work[b, i & mask_b])
@@ -311,7 +351,7 @@ def _add_products(work: Any, outputs: int, count: int, out: Any, stride: int) ->
 
 @inner
 def _run_block(context: Any, params: Any, work: Any, lines: Any, first: int, count: int) -> None:
-    code, varying = _integers_at(context[Slot.CODE.value]), context[Slot.VARYING.value]
+    code, varying = integers_at(context[Slot.CODE.value]), context[Slot.VARYING.value]
     padded = (count + STRIP - 1) // STRIP * STRIP
     for at in range(5 * lines[0], 5 * lines[1], 5):
         op, target, a = code[at], code[at + 1], code[at + 2]
@@ -319,7 +359,7 @@ def _run_block(context: Any, params: Any, work: Any, lines: Any, first: int, cou
         if op == Op.parameter:
             store(work, target, 0, filled(strip(work, target, 0), params[a]))
         elif op == Op.column:
-            source = _doubles_at(context[Slot.COLUMNS.value + a])
+            source = doubles_at(context[Slot.COLUMNS.value + a])
             _read_column(source, first, count, width, work, np.uintp(target))
         else:
             line = (
@@ -334,7 +374,7 @@ def _run_block(context: Any, params: Any, work: Any, lines: Any, first: int, cou
 
 def _run(context: Any, params: Any, first: int, end: int, out: Any, stride: int) -> None:
     """Run a tape over the rows from `first` to `end`, as the `context` describes."""
-    work = carray(_doubles_at(context[Slot.REGISTERS.value]), (0, REGISTER))
+    work = carray(doubles_at(context[Slot.REGISTERS.value]), (0, REGISTER))
     outputs, summed = context[Slot.OUTPUTS.value], context[Slot.SUMMED.value]
     uniform, length = context[Slot.UNIFORM.value], context[Slot.LENGTH.value]
     if summed:
@@ -355,3 +395,65 @@ def _run(context: Any, params: Any, first: int, end: int, out: Any, stride: int)
 def compiled_pass() -> Any:
     """The interpreter as a C function, compiled or read from the cache on first use."""
     return cached(cfunc, PASS, error_model="numpy")(_run)
+
+
+@inner
+def _one_selection(op: int, a: float, b: float, c: float) -> float:
+    if op == Op.where:
+        return b if a > 0 else c
+    if op == Op.abs:
+        return abs(a)
+    if op == Op.sign:
+        return np.sign(a)
+    if op <= Op.max:
+        return np.minimum(a, b) if op == Op.min else np.maximum(a, b)
+    return 1.0 * (a < b if op == Op.lt else a <= b)
+
+
+@inner
+def _one_function(op: int, a: float, b: float, room: Any) -> float:
+    if op == Op.exp:
+        return math.exp(a)
+    if op == Op.log:
+        return math.log(a)
+    if op == Op.pow:
+        return a**b
+    if op <= Op.cos:
+        return math.sin(a) if op == Op.sin else math.cos(a)
+    if op <= Op.faddeeva_im:
+        lanes = vector(room, 0, 0)
+        found = _faddeeva(filled(lanes, a), filled(lanes, b), op == Op.faddeeva_im)
+        return lane_sum(found) / VECTOR
+    return math.sqrt(a) if op == Op.sqrt else _library(op, a, b)
+
+
+def _run_row(code: Any, params: Any, first: int, end: int, work: Any, row: int) -> None:
+    """Run the instructions from `first` to `end` on one row, with one number in each register."""
+    for at in range(5 * first, 5 * end, 5):
+        op, a, b, c = code[at], code[at + 2], code[at + 3], code[at + 4]
+        if op == Op.mul:
+            value = work[a] * work[b]
+        elif op == Op.add:
+            value = work[a] + work[b]
+        elif op == Op.sub:
+            value = work[a] - work[b]
+        elif op == Op.chain:
+            value = work[a] * work[b]
+            value = value if math.isfinite(value) else 0.0
+        elif op <= Op.column:
+            value = params[a] if op == Op.parameter else doubles_at(row)[a]
+        elif op <= Op.neg:
+            value = work[a] / work[b] if op == Op.div else -work[a]
+        elif op <= Op.where:
+            value = _one_selection(op, work[a], work[b], work[c])
+        elif op == Op.call:
+            value = _special(c, work[a])
+        else:
+            value = _one_function(op, work[a], work[b], carray(work, (1, VECTOR)))
+        work[code[at + 1]] = value
+
+
+@cache
+def compiled_row() -> Any:
+    """The same for one row at a time, as an integrator needs it. `row` is an address."""
+    return cached(cfunc, PASS, error_model="numpy")(_run_row)

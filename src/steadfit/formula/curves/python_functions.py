@@ -145,6 +145,7 @@ class FunctionCurve(Curve):
     precision = 1e-10
     thread_safe = False
     pointwise = False
+    search_rows = None
 
     def __init__(
         self,

@@ -1,17 +1,29 @@
 """Turning expressions into a tape: the list of instructions that the interpreter runs."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
+from numba.extending import get_cython_function_address
 
 from steadfit.core.types import Array
-from steadfit.formula.curves.interpreter import REGISTER, STRIP, TILE, VECTOR, Op, compiled_pass
-from steadfit.formula.language.expression import ONE, Node, apply, walk
+from steadfit.formula.curves.interpreter import (
+    REGISTER,
+    STRIP,
+    TILE,
+    VECTOR,
+    Op,
+    compiled_pass,
+    compiled_row,
+)
+from steadfit.formula.language.expression import ONE, SPECIAL, Node, apply, walk
 
 _LARGEST_EXPANDED_POWER = 64  # Up to here, repeated squaring is quicker and more exact than pow.
+_HEADER = 6
 _LOG_BASES = {"log10": 10, "log2": 2}
 
 
@@ -22,6 +34,9 @@ class Tape:
     outputs: int
     varying: int
     constants: Array  # The value that each uniform register starts with.
+    #: The register in which each output is computed, and the instructions that it takes.
+    places: Array
+    computing: int
 
     @contextmanager
     def bind(self, columns: Sequence[Array], *, summed: bool) -> Iterator[tuple[int, int]]:
@@ -36,6 +51,15 @@ class Tape:
         context = np.array([*program, *layout, *(c.ctypes.data for c in columns)], dtype=np.intp)
         yield compiled_pass().address, context.ctypes.data
 
+    def for_one_row(self) -> Array:
+        """A program for `jobs.run_row`: a header of addresses and lengths, then its registers."""
+        program = np.zeros(_HEADER + self.varying + len(self.constants) + VECTOR, np.intp)
+        registers = program[_HEADER:].view(float)
+        registers[self.varying : -VECTOR] = self.constants
+        addresses = compiled_row().address, self.code.ctypes.data, registers.ctypes.data
+        program[:_HEADER] = *addresses, self.places.ctypes.data, self.uniform, self.computing
+        return program
+
 
 def record(outputs: Sequence[Node], parameters: Sequence[str], columns: Sequence[Node]) -> Tape:
     """The tape that leaves `outputs` in its first registers."""
@@ -49,6 +73,9 @@ def record(outputs: Sequence[Node], parameters: Sequence[str], columns: Sequence
     positions = {name: i for i, name in enumerate(parameters)}
 
     def instruction(node: Node) -> list[int]:
+        if node.op in SPECIAL:
+            argument = registers[node.args[0]]
+            return [Op["call"], registers[node], argument, argument, _address_of(SPECIAL[node.op])]
         if node.op == "parameter":
             operands = [positions[node.name]]
         else:
@@ -62,7 +89,22 @@ def record(outputs: Sequence[Node], parameters: Sequence[str], columns: Sequence
         if registers[node] != i
     ]
     code = np.array([*prologue, *map(instruction, varying), *copies], dtype=np.intp)
-    return Tape(code, len(prologue), len(outputs), count, np.array([n.value for n in uniform]))
+    constants = np.array([node.value for node in uniform])
+    places = np.array([registers[node] for node in outputs], np.intp)
+    return Tape(
+        code, len(prologue), len(outputs), count, constants, places, len(code) - len(copies)
+    )
+
+
+@cache
+def _address_of(name: str) -> int:
+    """The version for doubles of a function in SciPy's interface for compiled code."""
+    from scipy.special import cython_special
+
+    for key, capsule in cython_special.__pyx_capi__.items():
+        if re.fullmatch(rf"(__pyx_fuse_\d)?{name}", key) and '"double (double,' in repr(capsule):
+            return int(get_cython_function_address(cython_special.__name__, key))
+    raise LookupError(name)
 
 
 def _allocate(nodes: list[Node], outputs: Sequence[Node]) -> tuple[dict[Node, int], int]:

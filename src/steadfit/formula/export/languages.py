@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from steadfit.core.errors import SteadfitError
-from steadfit.formula.language.expression import Node, walk
+from steadfit.formula.language.expression import SPECIAL, Node, walk
 
 # How tightly a piece of code holds together. A negative number binds least, because Excel reads
 # -x^2 as (-x)^2.
@@ -73,9 +73,9 @@ class Language:
         if op == "pow" and self.power:
             return self.power.join(_within(arg, _ATOM) for arg in args), _POWER
         if op not in self.calls:
-            raise SteadfitError(
-                f"{self.name} has no Voigt profile. Export it with `to='python'` or `to='c'`."
-            )
+            name = "Voigt profile" if op.startswith("faddeeva") else f"function {op}"
+            also = " or `to='c'`" * (op in C.calls)
+            raise SteadfitError(f"{self.name} has no {name}. Export it with `to='python'`{also}.")
         return self.calls[op].format(*(code for code, _ in args)), _ATOM
 
 
@@ -97,6 +97,8 @@ PYTHON = Language(
         "atan2": "np.arctan2({0}, {1})",
         "erf": "special.erf({0})",
         "erfc": "special.erfc({0})",
+        **{op: f"special.{name}({{0}})" for op, name in SPECIAL.items()},
+        "lambertw": "np.where({0} >= -np.exp(-1), special.lambertw({0}).real, np.nan)",
         "min": "np.minimum({0}, {1})",
         "max": "np.maximum({0}, {1})",
         "lt": "np.where({0} < {1}, 1.0, 0.0)",
@@ -114,6 +116,8 @@ C = Language(
     {
         **{op: f"{op}({{0}})" for op in [*_EVERYWHERE, *_INVERSES, *_LOGARITHMS, "erf", "erfc"]},
         "abs": "fabs({0})",
+        "gamma": "tgamma({0})",
+        "lgamma": "lgamma({0})",
         "sign": "({0} > 0.0 ? 1.0 : {0} < 0.0 ? -1.0 : {0})",
         "pow": "pow({0}, {1})",
         "atan2": "atan2({0}, {1})",
@@ -135,6 +139,9 @@ EXCEL = Language(
             op: f"{op.upper()}({{0}})"
             for op in [*_EVERYWHERE, *_INVERSES, "abs", "sign", "erf", "erfc"]
         },
+        "gamma": "GAMMA({0})",
+        "lgamma": "GAMMALN({0})",
+        **{f"{k}{n}": f"BESSEL{k.upper()}({{0}},{n})" for k in "jik" for n in "01"},
         "log": "LN({0})",
         "log2": "LOG({0},2)",
         "log1p": "LN(1+({0}))",

@@ -5,7 +5,7 @@ import keyword
 import re
 import textwrap
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -18,9 +18,11 @@ from steadfit.core.text import printable
 from steadfit.core.types import Array
 from steadfit.formula.curves.interpreter import FADDEEVA_SCALE, FADDEEVA_SERIES
 from steadfit.formula.export.languages import EXCEL, PYTHON, C
+from steadfit.formula.export.processes import RESERVED, assigned, python_lines
 from steadfit.formula.groups.result import GroupedFit
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import (
+    SPECIAL,
     ZERO,
     Node,
     column,
@@ -32,7 +34,17 @@ from steadfit.formula.language.expression import (
 )
 from steadfit.formula.model import FormulaModel
 
-_PYTHON_RESERVED = [*keyword.kwlist, "np", "special", "float", "group", "PARAMETERS", "__debug__"]
+_PYTHON_RESERVED = [
+    *keyword.kwlist,
+    "np",
+    "special",
+    "float",
+    "group",
+    "PARAMETERS",
+    "__debug__",
+    "results",
+    *RESERVED,
+]
 
 
 @dataclass(frozen=True)
@@ -60,12 +72,26 @@ class Program:
             raise SteadfitError("This model is a Python function, which has no formula to export.")
         return substitute(equation.inverse, {column(equation.target): equation.right})
 
+    @property
+    def each(self) -> list[Self]:
+        """The program of each response."""
+        return [replace(self, equation=one) for one in self.equation.each]
+
     def uses(self, *ops: str) -> bool:
-        return any(node.op in ops for node in walk([self.prediction]))
+        inner = (node for process in self.equation.processes for node in process.nodes)
+        return any(node.op in ops for node in walk([self.prediction, *inner]))
+
+    def require_explicit(self, language: str) -> None:
+        if self.equation.processes:
+            raise SteadfitError(
+                f"{language} cannot hold this model, which needs a solver. Export it with "
+                "`to='python'`, or apply it with `steadfit predict`."
+            )
 
     def names(self, prefixes: tuple[str, str], reserved: Sequence[str]) -> dict[Node, str]:
         """A plain identifier for each column and then each parameter, whatever they are called."""
         leaves = [*map(column, self.equation.columns), *map(parameter, self.equation.parameters)]
+        leaves += [node for process in self.equation.processes for node in process.outputs]
         names: dict[Node, str] = {}
         for leaf in leaves:
             word = re.sub(r"[^A-Za-z0-9]+", "_", leaf.name).strip("_") or leaf.op
@@ -81,30 +107,30 @@ def python_source(program: Program) -> str:
     equation, names = program.equation, program.names(("", ""), _PYTHON_RESERVED)
     inputs = [names[column(name)] for name in equation.columns]
     parameters = [names[parameter(name)] for name in equation.parameters]
-    steps, result = PYTHON.spell(program.prediction, names)
     rows = [f"[{', '.join(map(PYTHON.number, row))}]" for row in program.values]
     if program.by:
         keys = (ascii(key if len(key) > 1 else key[0]) for key in program.keys)
         table = ["{", *(f"    {key}: {row}," for key, row in zip(keys, rows, strict=True)), "}"]
     else:
         table = rows
-    # A comparison would hide an empty cell.
-    empty = " | ".join(f"np.isnan({name})" for name in inputs)
     body = [
         f"[{', '.join(parameters)}] = np.array(PARAMETERS{'[group]' if program.by else ''})",
         *(f"{name} = np.asarray({name}, dtype=float)" for name in inputs),
-        *(f"{step} = {code}" for step, code in steps.items()),
-        f"return np.where({empty}, np.nan, {result})[()]" if inputs else f"return {result}",
+        *(line for process in equation.processes for line in python_lines(process, names)),
+        *_python_results(program, names),
     ]
     lines = [
         '"""A formula fitted by Steadfit."""',
         "",
         "import numpy as np",
-        *["from scipy import special"] * program.uses("erf", "erfc", "faddeeva_re"),
+        *["from scipy import integrate, optimize"] * bool(equation.processes),
+        *["from scipy import special"]
+        * program.uses("erf", "erfc", "faddeeva_re", "lambertw", *SPECIAL),
         "",
         f"FORMULA = {equation.text!a}",
         *[f"BY = {tuple(program.by)!a}"] * bool(program.by),
         f"COLUMNS = {equation.columns!a}",
+        *[f"RESPONSES = {tuple(equation.targets)!a}"] * bool(equation.responses),
         "PARAMETERS = " + "\n".join(table),
         "\n",
         '@np.errstate(all="ignore")',
@@ -114,11 +140,26 @@ def python_source(program: Program) -> str:
     return "\n".join(lines) + "\n"
 
 
+def _python_results(program: Program, names: dict[Node, str]) -> list[str]:
+    """The lines that return the prediction, or each response's along the last axis."""
+    lines = ["results = []"] * bool(program.equation.responses)
+    for one in program.each:
+        *steps, last = assigned("", one.prediction, names)
+        # A comparison would hide an empty cell.
+        empty = " | ".join(f"np.isnan({names[column(name)]})" for name in one.equation.own_columns)
+        result = last.removeprefix(" = ")
+        result = f"np.where({empty}, np.nan, {result})[()]" if empty else result
+        if not program.equation.responses:
+            return [*steps, f"return {result}"]
+        lines += [*steps, f"results.append({result})"]
+    return [*lines, "return np.stack(np.broadcast_arrays(*results), axis=-1)"]
+
+
 def c_source(program: Program) -> str:
     """C99, which is also C++. The prefixes keep the names clear of every keyword and macro."""
+    program.require_explicit(C.name)
     equation, names = program.equation, program.names(("x_", "p_"), ())
     inputs = {names[column(name)]: name for name in equation.columns}
-    steps, result = C.spell(program.prediction, names)
     table, values = [], list(map(C.number, program.values[0]))
     if program.by:
         values = [f"PARAMETERS[group][{i}]" for i in range(len(values))]
@@ -135,13 +176,28 @@ def c_source(program: Program) -> str:
         *[_c_faddeeva()] * program.uses("faddeeva_re"),
         *table,
         *(f"/* {name} is the column {_c_remark(text)}. */" for name, text in inputs.items()),
-        f"double predict({', '.join(arguments) or 'void'})",
-        "{",
-        *(f"    if (isnan({name})) return NAN;" for name in inputs),
-        *(f"    const double {name} = {code};" for name, code in (known | steps).items()),
-        f"    return {result};",
-        "}",
     ]
+    for number, one in enumerate(program.each, 1):
+        steps, result = C.spell(one.prediction, names)
+        leaves = set(walk([one.prediction]))
+        idle = [names[leaf] for leaf in names if leaf not in leaves]
+        suffix = f"_{number}" * bool(equation.responses)
+        lines += [
+            *[f"\n/* The response {_c_remark(one.equation.target)}. */"] * bool(suffix),
+            f"double predict{suffix}({', '.join(arguments) or 'void'})",
+            "{",
+            *(
+                f"    (void){n};" if n in idle else f"    if (isnan({n})) return NAN;"
+                for n in inputs
+            ),
+            *(
+                f"    const double {n} = {code};"
+                for n, code in (known | steps).items()
+                if n not in idle
+            ),
+            f"    return {result};",
+            "}",
+        ]
     return "\n".join(lines) + "\n"
 
 
@@ -176,13 +232,15 @@ static double faddeeva_re(double x, double y)
 
 def excel_source(program: Program) -> str:
     """One formula of the cells A2, B2... For groups, a block of them to paste at A1."""
+    program.require_explicit(EXCEL.name)
     if not program.by:
-        return _excel_formula(program, 0) + "\n"
+        return "\t".join(_excel_formula(one, 0) for one in program.each) + "\n"
     equation = program.equation
-    rows = [list(map(_excel_text, [*program.by, *equation.columns, equation.target]))]
+    rows = [list(map(_excel_text, [*program.by, *equation.columns, *equation.targets]))]
     for group, key in enumerate(program.keys):
         blanks = [""] * len(equation.columns)
-        rows.append([*map(_excel_text, key), *blanks, _excel_formula(program, group)])
+        formulas = (_excel_formula(one, group) for one in program.each)
+        rows.append([*map(_excel_text, key), *blanks, *formulas])
     return "".join("\t".join(row) + "\n" for row in rows)
 
 

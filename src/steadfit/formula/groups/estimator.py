@@ -1,6 +1,7 @@
 """One formula, fitted to each group of a table."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from operator import itemgetter
 from typing import Any, Literal, Self
@@ -17,6 +18,7 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import emit, quietly
 from steadfit.core.settings import check_level, seed_of
 from steadfit.core.summary import Summary
+from steadfit.core.text import listed, quoted
 from steadfit.core.types import Array
 from steadfit.formula.groups.keys import Keys
 from steadfit.formula.groups.laplace import Variation
@@ -25,8 +27,9 @@ from steadfit.formula.groups.population import Population, variation_of
 from steadfit.formula.groups.result import GroupedFit
 from steadfit.formula.groups.summary import summarise_groups
 from steadfit.formula.inference.replicates import FTest
+from steadfit.formula.inputs import model_text
 from steadfit.formula.migration import groups_from_version_1
-from steadfit.formula.model import FormulaModel
+from steadfit.formula.model import Formula, FormulaModel
 from steadfit.formula.result import estimate_columns
 from steadfit.formula.single import naming
 from steadfit.formula.solvers.settings import Solver
@@ -38,11 +41,11 @@ _OF_POPULATION = {"params": 1, "root": 2, "between": 1, "dof": 1}  # The axes of
 
 
 def fit_groups(
-    formula: str | Callable[..., Any] | None,
+    formula: Formula,
     table: Any,
     by: str | Sequence[str],
     shared: Sequence[str] | None = None,
-    start: Mapping[str, float] | None = None,
+    start: Mapping[str, Any] | None = None,
     *,
     y: Any = None,
     sample_weight: Any = None,
@@ -55,13 +58,14 @@ def fit_groups(
     formula : str, callable or None
         As in `FormulaRegressor`.
     table : DataFrame, PyArrow dataset or Dask table
-        The rows of all groups, in any order.
+        The rows of all groups, in any order. Or a dict of tables, whose keys fill the column `by`.
     by : str or list of str
         The column, or the columns, whose values tell the groups apart.
     shared : list of str, optional
-        The parameters that take one value in all groups.
-    start : dict of float, optional
-        Starting values, for some parameters or all.
+        The parameters that take one value in all groups. Differential equations share all but
+        their initial values, unless this says otherwise.
+    start : dict, optional
+        Starting values, for some parameters or all. Each may be a dict by group.
     y, sample_weight : str or array-like, optional
         As in `FormulaRegressor.fit`.
     **settings
@@ -105,7 +109,9 @@ class GroupFits(FormulaModel):
         named as ``"log(ka)"``, or has a lower bound of zero, is normal in its logarithm.
     reference : key, optional
         The group that ratios compare with. By default, the first one fitted.
-    start, bounds, fixed, loss, search, sigma, absolute_sigma : optional
+    start, fixed : dict, optional
+        As in `FormulaRegressor`. A value may also be a dict by group.
+    bounds, constraints, fit_range, loss, search, sigma, absolute_sigma : optional
         As in `FormulaRegressor`. Each holds for every group.
     x_sigma, correlation, censored, derived, intercept, max_steps, random_state, n_jobs : optional
         Likewise.
@@ -119,6 +125,8 @@ class GroupFits(FormulaModel):
         With `random`, the population's value of each random and shared parameter, and its error.
     between : dict of float
         With `random`, each random parameter's standard deviation between groups.
+    rss_, chi2_, aic_, aicc_, bic_ : float
+        Of all groups together. χ² is NaN unless the noise is known.
     f_test_ : (f, df1, df2, p) or None
         With `shared`, the test against separate values.
     outliers_ : list
@@ -133,15 +141,17 @@ class GroupFits(FormulaModel):
 
     def __init__(
         self,
-        formula: str | Callable[..., Any] | None,
+        formula: Formula,
         by: str | Sequence[str],
         *,
         shared: Sequence[str] | None = None,
         random: Sequence[str] | None = None,
         reference: Any = None,
-        start: Mapping[str, float] | None = None,
+        start: Mapping[str, Any] | None = None,
         bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
-        fixed: Mapping[str, float] | None = None,
+        fixed: Mapping[str, Any] | None = None,
+        constraints: Sequence[str] | None = None,
+        fit_range: Mapping[str, tuple[float | None, float | None]] | None = None,
         loss: str = "squared",
         search: bool = True,
         sigma: Any = None,
@@ -163,6 +173,8 @@ class GroupFits(FormulaModel):
         self.start = start
         self.bounds = bounds
         self.fixed = fixed
+        self.constraints = constraints
+        self.fit_range = fit_range
         self.loss = loss
         self.search = search
         self.sigma = sigma
@@ -191,14 +203,20 @@ class GroupFits(FormulaModel):
         GroupFits
             This model, fitted.
         """
-        table = open_table(X)
+        table = open_table(_joined(X, self.by))
         by = list(dict.fromkeys(find_column(n, table.head, "`by=`") for n in _names(self.by, "by")))
         if not by:
             raise SteadfitError("`by=` must name the column that tells the groups apart.")
         others = [name for name in table.head.columns if name not in by]
-        offered = table if isinstance(self.formula, str) else table.mapped(itemgetter(others))
+        offered = (
+            table if isinstance(model_text(self.formula), str) else table.mapped(itemgetter(others))
+        )
+        kept = [
+            *_names(self.shared, "shared"),
+            *re.findall(r"\w+", " ".join(_names(self.random, "random"))),
+        ]
         solver = Solver(search=self.search, max_steps=self.max_steps)
-        inputs, spec = self._specified(offered, y, sample_weight, solver)
+        inputs, spec = self._specified(offered, y, sample_weight, solver, kept=kept)
         if not spec.curve.parameters:
             raise SteadfitError("Every parameter is fixed, so the groups have nothing to fit.")
         variation = self._variation(spec)
@@ -348,11 +366,30 @@ class GroupFits(FormulaModel):
             fit.test,
             fit.outliers,
         )
+        self.rss_, self.chi2_, self.aic_, self.aicc_, self.bic_ = fit.totals().values()
 
     def _variation(self, spec: Specification) -> Variation:
         names = [
             known_parameter(n, spec.equation, "`shared=`") for n in _names(self.shared, "shared")
         ]
+        if self.shared is None and self.random is None and spec.equation.rates:
+            names = _of_the_system(spec)
+        if clash := [
+            name
+            for name in spec.by_group
+            if name in names and name in spec.curve.named(spec.curve.given)
+        ]:
+            raise SteadfitError(
+                f"{listed(clash)} is both shared and fixed for each group. Choose one."
+            )
+        for name in (name for name in spec.ties if name in names):
+            # What a constraint put in its place is shared instead.
+            if others := spec.ties[name].parameters & set(spec.equation.parameters) - set(names):
+                raise SteadfitError(
+                    f"A constraint ties {quoted(name)} to {listed(sorted(others))}, so share "
+                    "those too."
+                )
+            names = [*names, *spec.ties[name].parameters]
         return variation_of(spec, _names(self.random, "random"), spec.curve.among(names))
 
     def _reference(self, key: Any) -> int:
@@ -373,7 +410,7 @@ class GroupFits(FormulaModel):
 
     def _saved_settings(self) -> State:
         settings = super()._saved_settings() | {"by": self._fit.keys.by}
-        settings["shared"] = self._fit.shared_names or None
+        settings["shared"] = None if self.shared is None else _names(self.shared, "shared")
         settings["random"] = _names(self.random, "random") or None
         if self.reference is not None:
             settings["reference"] = self._fit.keys.names([self._reference(None)])[0]
@@ -414,6 +451,33 @@ class GroupFits(FormulaModel):
             population = Population(**arrays, deviance=float(saved["deviance"]))
         own |= {"keys": keys, "variation": variation, "population": population}
         self._keep(GroupedFit(**own, warnings=warnings, test=test))
+
+
+def _joined(X: Any, by: Any) -> Any:
+    """A dict of tables as one table, with their keys in the column `by`."""
+    if not (
+        isinstance(X, Mapping) and X and all(isinstance(one, pd.DataFrame) for one in X.values())
+    ):
+        return X
+    name = next(iter(_names(by, "by")), "")
+    if any(name in table.columns for table in X.values()):
+        raise SteadfitError(
+            f"`by=` names the new column of the tables' keys, but {quoted(name)} is taken."
+        )
+    return pd.concat([table.assign(**{name: key}) for key, table in X.items()], ignore_index=True)
+
+
+def _of_the_system(spec: Specification) -> list[str]:
+    """All parameters but those that only say how an experiment began."""
+    equation, rates = spec.equation, spec.equation.rates
+    assert rates is not None and equation.right is not None
+    initial = frozenset[str]().union(*(node.parameters for node in rates.initial))
+    own = initial.difference(*(node.parameters for node in (*rates.rates, equation.right)))
+    return [
+        n
+        for n in equation.parameters
+        if n not in own and n not in spec.curve.named(spec.curve.given)
+    ]
 
 
 def _names(setting: Any, word: str) -> list[str]:

@@ -15,7 +15,7 @@ from steadfit.core.data.targets import rows_left_out
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding
 from steadfit.core.progress import task
-from steadfit.core.text import counted, listed
+from steadfit.core.text import counted, listed, quoted
 from steadfit.core.types import Array
 from steadfit.formula.checks.outliers import outlier_findings
 from steadfit.formula.curves.batch import Batch
@@ -33,22 +33,26 @@ from steadfit.formula.groups.population import Population, joint_of, spread_find
 from steadfit.formula.groups.random_effects import fit_mixed
 from steadfit.formula.groups.result import GroupedFit
 from steadfit.formula.groups.rows import GroupedRows
-from steadfit.formula.groups.shared import fit_shared, joint_at
+from steadfit.formula.groups.shared import fit_shared, joint_at, settled
 from steadfit.formula.inference.fits import Fits
 from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.pipeline import Examined, chunk_rows, examine, fit_batch, informed
 from steadfit.formula.search.samples import SAMPLE_ROWS, Samples
 from steadfit.formula.search.strategy import THOROUGH_GROUPS, Route, find_minima
+from steadfit.formula.single import unfitted_rows
+from steadfit.formula.solvers.balancing import Cells, balanced, evened, leveled
 from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.records import placed
 from steadfit.formula.solvers.residuals import Leftover, Residuals
-from steadfit.formula.solvers.reweighting import Minima
+from steadfit.formula.solvers.reweighting import Minima, nearest_minima
 from steadfit.formula.specification import Specification
 
 # The rows of one task. Large tasks spend least on Python, and a thorough search repays small ones.
 # They do not depend on the workers, so neither does the result.
 _LEAST_ROWS, _MOST_ROWS, _FEWEST_TASKS = 2048, 200_000, 4
+
+_MIXED_LEVELS = 2  # Times that a mixed fit is made again, with each response's noise level.
 
 Result = TypeVar("Result")
 
@@ -67,11 +71,19 @@ def fit_each_group(
     spec: Specification, data: Grouped, variation: Variation, seed: int, n_jobs: int | None
 ) -> tuple[GroupedFit, list[Finding]]:
     frame, keys, needed = data.frame, data.keys, max(int(variation.own.sum()), 1)
+    frame, needed = spec.completed(frame, data.codes), max(needed - int(spec.curve.given.sum()), 1)
     rows = GroupedRows.of(spec, frame, data.codes, len(keys), needed)
-    findings = rows_left_out(
-        len(frame), int(rows.sizes.sum()), [*dict.fromkeys([*keys.by, *frame.columns])]
-    )
+    if spec.is_system or spec.fit_range:
+        findings = rows_left_out(len(frame), int((data.codes >= 0).sum()), keys.by)
+        findings += unfitted_rows(spec, frame, spec.prepare(frame, by_position=True).label)
+    else:
+        columns = [*dict.fromkeys([*keys.by, *frame.columns])]
+        findings = rows_left_out(len(frame), int(rows.sizes.sum()), columns)
     _require_a_group(rows, keys, needed)
+    if spec.by_group:
+        rows = rows._replace(batch=replace(rows.batch, starts=_own_values(spec, keys)[rows.groups]))
+    if spec.has_own_levels and not variation.own.all():
+        rows = rows._replace(batch=evened(Cells(rows.batch, len(spec.responses), True), spec.loss))
     spec = informed(spec, rows.batch.take(rows.batch.sizes.argmax(axis=0, keepdims=True)))
     shared, is_joint = variation.shared, not variation.own.all()
     spec = replace(spec, loss=spec.loss.pooled()) if is_joint else spec
@@ -120,6 +132,21 @@ def fit_each_group(
     return fit, findings
 
 
+def _own_values(spec: Specification, keys: Keys) -> Array:
+    """Each group's starting and fixed values (groups, p). A fixed one must be given for all."""
+    values = np.full((len(keys), len(spec.start)), np.nan)
+    for name, own in spec.by_group.items():
+        index = spec.curve.parameters.index(name)
+        source = "`fixed=`" if spec.curve.given[index] else "`start=`"
+        values[[keys.position(key, source) for key in own], index] = list(own.values())
+        if spec.curve.given[index] and len(lacking := np.flatnonzero(np.isnan(values[:, index]))):
+            raise SteadfitError(
+                f"`fixed=` gives {quoted(name)} no value for {listed(keys.names(lacking))}. Give "
+                "one for every group."
+            )
+    return values
+
+
 class _Kept(NamedTuple):
     fits: Fits
     leftover: Leftover
@@ -160,7 +187,17 @@ class _Plan:
                 batch = batch.reweighted(batch.weighted(batch.per_row(excess**-0.5)))
             problem = here.problem.on(batch)
             fits = fit_shared(spec, problem, shared, here.params, self.seed, self.thorough)
-            test = sharing_test(spec, problem, here.params, fits.params, int(shared.sum()))
+            apart = here.params
+            if spec.has_own_levels:
+                problem, fits = balanced(
+                    Residuals.at(problem, spec.loss, fits.params),
+                    fits,
+                    len(spec.responses),
+                    lambda rows, params: settled(rows, spec.loss, shared, params),
+                    lambda there: joint_at(there, shared).prior,
+                )
+                batch, apart = problem.batch, nearest_minima(problem, spec.loss, apart).params
+            test = sharing_test(spec, problem, apart, fits.params, int(shared.sum()))
             joint = joint_at(Residuals.at(problem, spec.loss, fits.params), shared)
             found = examine(spec, Samples(batch, batch), problem, Route.to(fits), joint=joint)
         assert found is not None
@@ -176,6 +213,11 @@ class _Plan:
         with threads(n_jobs) as pool, task("Fitting the population"):
             problem = LeastSquares(spec.curve, batch, pool)
             fit = fit_mixed(spec, problem, variation, self.seed)
+            for _ in range(_MIXED_LEVELS * spec.has_own_levels):
+                prior = joint_of(fit, variation).prior
+                batch = leveled(fit.residuals, Cells(batch, len(spec.responses), True), prior)
+                problem = problem.on(batch)
+                fit = fit_mixed(spec, problem, variation, self.seed)
             status = np.full(len(batch), Status.CONVERGED if fit.converged else Status.STEP_LIMIT)
             route = Route.to(Minima.of(fit.residuals.params, status))._replace(
                 residuals=fit.residuals

@@ -47,6 +47,15 @@ class GroupedFit(FormulaFit):
     def curves(self) -> Fits:
         return self.population.beside(self.fits, self.variation) if self.population else self.fits
 
+    def totals(self) -> dict[str, float]:
+        """Of all groups together. A mixed fit has a likelihood of its own, and no criteria here."""
+        spec, quality = self.spec, self.fits.quality
+        criteria = quality.criteria(spec, pooled=bool(self.shared.any()))
+        goodness = quality.goodness[self.fits.fitted].sum()
+        return {"rss": float(np.nansum(quality.rss)), spec.loss.statistic[0]: float(goodness)} | (
+            dict.fromkeys(criteria, np.nan) if self.population else criteria
+        )
+
     def of_population(self, level: float = USUAL_LEVEL) -> dict[str, Quantity]:
         if self.population is None:
             return {}

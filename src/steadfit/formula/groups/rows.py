@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from steadfit.core.data.cells import matrix
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.search.samples import SAMPLE_ROWS
@@ -30,7 +29,8 @@ class GroupedRows(NamedTuple):
             rows = rows._replace(label=keyed[rows.label])
         else:
             rows = spec.prepare(frame, by_position=True)
-        owners = codes if len(rows.y) == len(codes) else codes[rows.label]
+        is_whole = len(rows.y) == len(codes) and not spec.responses
+        owners = codes if is_whole else codes[rows.label]
         sizes = np.bincount(owners, minlength=count)
         groups = np.flatnonzero(sizes >= needed)
         if (owners[1:] < owners[:-1]).any() or sizes[groups].sum() < len(owners):
@@ -44,7 +44,7 @@ class GroupedRows(NamedTuple):
         if not spec.curve.pointwise and len(groups):
             numbers = np.full(count + 1, -1)
             numbers[groups] = np.arange(len(groups))
-            batch = batch.within(matrix(frame, spec.curve.columns), numbers[codes])
+            batch = batch.within(spec.grid(frame), numbers[codes])
         return cls(batch, groups, sizes)
 
     def take(self, chosen: Array) -> "GroupedRows":

@@ -37,6 +37,7 @@ from steadfit.formula.specification import Specification
 
 _STEPS = 200
 _SEARCHES = 3  # Each may move a group to another minimum, which then moves the shared values.
+_OWN_STARTS = 4
 _CANCELLED = 1e-11  # Of a parameter's curvature. A smaller Schur complement is rounding error.
 
 
@@ -65,7 +66,7 @@ def fit_shared(
     """
     loss, nowhere = spec.loss, np.full(len(shared), np.nan)
     tries = [
-        _settle(problem, loss, shared, start)
+        settled(problem, loss, shared, start)
         for start in _starts(spec, problem, shared, apart, seed)
     ]
     judge = loss.adapted(problem.trial(apart))
@@ -79,7 +80,7 @@ def fit_shared(
         better = improves(problem, loss, found, best.params)
         if not better.any():
             break
-        best = _settle(problem, loss, shared, np.where(better[:, None], found, best.params))
+        best = settled(problem, loss, shared, np.where(better[:, None], found, best.params))
     if (best.status == Status.INVALID).any():
         raise SteadfitError(
             "No shared values were found for which the formula is finite in every group. Give "
@@ -167,7 +168,7 @@ class _Reduced:
         return solved
 
 
-def _settle(problem: LeastSquares, loss: Loss, shared: Array, params: Array) -> Minima:
+def settled(problem: LeastSquares, loss: Loss, shared: Array, params: Array) -> Minima:
     """The joint minimum nearest `params`, reweighted until the loss's weights settle."""
     for _ in range(REWEIGHTINGS):
         working = Residuals.at(problem, loss, params).working
@@ -197,6 +198,9 @@ def _starts(
         starts.append(np.where(np.isnan(spec.start), base, spec.start))
     if spec.solver.search or not starts:
         starts += [np.tile(params, (count, 1)) for params in one_curve(spec, problem, seed)]
+    elif spec.is_system and starts:
+        # Each experiment may show only some of the parameters, which spoils the middle values.
+        starts += [np.where(shared, own, starts[0]) for own in apart[usable][:_OWN_STARTS]]
     return starts or [np.where(shared, np.median(apart, axis=0), apart)]
 
 

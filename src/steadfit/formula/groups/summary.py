@@ -13,7 +13,7 @@ from steadfit.formula.groups.result import GroupedFit
 from steadfit.formula.inference.fits import Quantity
 from steadfit.formula.noise.losses import SQUARED
 from steadfit.formula.result import USUAL_LEVEL
-from steadfit.formula.summary import estimates_grid, title_of
+from steadfit.formula.summary import estimates_grid, of_system, title_of
 
 _SCREEN_GROUPS = 12
 _PAGE_GROUPS = 400
@@ -36,7 +36,8 @@ def summarise_groups(
         "n_groups": len(keys),
         "n_fitted": fitted.fits.fitted.sum(),
         "n_rows": int(quality.n_rows.sum()),
-        "rss": np.nansum(quality.rss),
+        "dof": round(np.nansum(quality.spare)),
+        **fitted.totals(),
         "shared": fitted.shared_names,
         "params": {name: found.value for name, found in common.items()},
         "stderr": {name: found.stderr for name, found in common.items()},
@@ -52,6 +53,8 @@ def summarise_groups(
     if len(keys) > _SCREEN_GROUPS:
         sections.append(_spread(fitted))
     sections += [_groups(fitted), Facts("Fit", _facts(fitted))]
+    more, shown_too = of_system(fitted)
+    data, sections = data | more, sections + shown_too
     if test is not None:
         data["f_test"] = test._asdict()
         verdict = "too few rows or groups to tell" if np.isnan(test.p) else test.text()
@@ -146,6 +149,12 @@ def _facts(fitted: GroupedFit) -> dict[str, Cell]:
         "rows": int(quality.n_rows.sum()),
         "RSS": float(np.nansum(quality.rss)),
     }
+    totals, (statistic, word) = fitted.totals(), fitted.spec.loss.statistic
+    if fitted.spec.variance_known:
+        facts[word.removeprefix("the ")] = totals[statistic]
+        facts["degrees of freedom"] = round(np.nansum(quality.spare))
+    if np.isfinite(totals["aic"]):
+        facts["AIC"] = f"{totals['aic']:,.1f}"
     if fitted.spec.loss.name != SQUARED.name:
         facts["loss"] = fitted.spec.loss.name
     if (tested := quality.lack_of_fit.p[~np.isnan(quality.lack_of_fit.p)]).size:

@@ -28,6 +28,15 @@ class Forecast:
     x: Array  # (columns, n)
 
     def values(self) -> Array:
+        return self._values
+
+    def unsolved(self) -> Array:
+        """The rows that have a curve and no empty cell, but still no value."""
+        has_curve = (self.groups >= 0) & self.fits.fitted[self.groups]
+        return has_curve & ~self._is_empty & ~np.isfinite(self._values)
+
+    @cached_property
+    def _values(self) -> Array:
         fitted = np.full(len(self.groups), np.nan)
         for rows, owners, batch in self._runs(len(self.groups)):
             fitted[rows] = self.spec.curve.values(self.fits.params[owners], batch)

@@ -52,13 +52,13 @@ class Fits:
     def estimates(self, curve: Curve, node: Node) -> Estimates:
         """An expression of the free parameters, with its error by the delta method."""
         names, blank = curve.parameters, np.where(self.fitted, 0.0, np.nan)
-        if node.op == "parameter":
+        if node.op == "parameter" and node.name not in curve.named(curve.given):
             index = names.index(node.name)
             slopes = np.broadcast_to(curve.among([node.name]) * 1.0, self.params.shape)
             return Estimates(self.params[:, index], self.uncertainty.stderr[:, index], slopes)
         named = curve.by_name(self.params)
         value, *each = (evaluate(n, named, {}) + blank for n in (node, *gradient(node, names)))
-        slopes = np.reshape(each, (len(names), len(self))).T
+        slopes = np.reshape(each, (len(names), len(self))).T * ~curve.given
         stderr = self.uncertainty.error_of(slopes) if node.parameters else blank
         return Estimates(value, np.where(np.isfinite(value), stderr, np.nan), slopes)
 

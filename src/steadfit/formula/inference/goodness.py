@@ -1,7 +1,7 @@
 """How well each group's fit describes its rows, from one pass over them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -14,11 +14,13 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch, Stream
 from steadfit.formula.inference.replicates import FTest, lack_of_fit
 from steadfit.formula.noise.losses import Likelihood, Loss
+from steadfit.formula.solvers.balancing import Cells
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.residuals import Residuals, Squares
 from steadfit.formula.specification import Specification
 
 MOST_OUTLIERS = 1000  # That are listed for one table. All are counted.
+OF_RESPONSE = ("n_rows", "rss", "r2", "usual_weight")
 
 
 class Totals(NamedTuple):
@@ -129,6 +131,8 @@ class Quality:
     lack_of_fit: FTest
     #: What else the loss found of the noise, shape (groups, k).
     of_noise: Array
+    #: With several responses, the `OF_RESPONSE` of each, shape (groups, responses, 4).
+    by_response: Array
 
     @classmethod
     def of(
@@ -142,11 +146,16 @@ class Quality:
         """The test against the replicates is made on the rows of `residuals`."""
         n_rows, known, loss = totals.n_rows, spec.variance_known, residuals.loss
         likelihood = Likelihood(n_rows, totals.cost, totals.squares, totals.log_factors)
+        r2 = np.where(totals.spread > 0, 1 - totals.rss / totals.spread, np.nan)
+        by_response = _by_response(residuals, len(spec.responses))
+        if spec.responses:  # Their units differ, so each counts alike.
+            each = by_response[..., OF_RESPONSE.index("r2")]
+            r2 = np.nansum(each, axis=1) / np.isfinite(each).sum(axis=1)
         return cls(
             n_rows=n_rows,
             spare=spare,
             rss=totals.rss,
-            r2=np.where(totals.spread > 0, 1 - totals.rss / totals.spread, np.nan),
+            r2=r2,
             mape=totals.relative_errors / n_rows,
             deviance=loss.deviance(likelihood, known),
             goodness=totals.cost + (0 if known else np.nan),
@@ -155,19 +164,25 @@ class Quality:
             n_outliers=totals.n_outliers,
             lack_of_fit=lack_of_fit(residuals, n_rows - spare),
             of_noise=loss.estimates(len(n_rows)),
+            by_response=by_response,
         )
+
+    def of_response(self, number: int) -> Self:
+        """With that response's own figures, where it has some."""
+        return replace(self, **dict(zip(OF_RESPONSE, self.by_response[:, number].T, strict=True)))
 
     @property
     def p_value(self) -> Array:
         """The chance of a `goodness` so large."""
         return np.where(self.spare > 0, special.chdtrc(self.spare, self.goodness), np.nan)
 
-    def criteria(self, spec: Specification) -> dict[str, float]:
-        """The information criteria of all groups together. An estimated variance counts too."""
+    def criteria(self, spec: Specification, pooled: bool = False) -> dict[str, float]:
+        """The information criteria of all groups together. Each estimated variance counts too."""
         fitted = ~np.isnan(self.rss)
         n_rows, deviance = float(self.n_rows[fitted].sum()), float(self.deviance[fitted].sum())
+        levels = len(spec.responses) if spec.has_own_levels else not spec.variance_known
         counted = (
-            n_rows - float(self.spare[fitted].sum()) + (not spec.variance_known) * int(fitted.sum())
+            n_rows - float(self.spare[fitted].sum()) + levels * (1 if pooled else int(fitted.sum()))
         )
         counted += spec.loss.counted_estimates(self.of_noise[fitted])
         spare = n_rows - counted - 1
@@ -176,3 +191,14 @@ class Quality:
             "aicc": deviance + 2 * counted * n_rows / spare if spare > 0 else math.nan,
             "bic": deviance + counted * math.log(n_rows),
         }
+
+
+def _by_response(residuals: Residuals, count: int) -> Array:
+    batch = residuals.problem.batch
+    if count == 0:
+        return np.empty((len(batch), 0, len(OF_RESPONSE)))
+    cells = Cells(batch, count)
+    rss = cells.total((batch.y - residuals.trial.fitted) ** 2)
+    spread = cells.spread(np.ones(batch.n_rows))
+    r2 = np.where(spread > 0, 1 - rss / spread, np.nan)
+    return np.stack([cells.sizes, rss, r2, cells.usual_weights], axis=2)

@@ -54,11 +54,14 @@ def lack_of_fit(residuals: Residuals, n_parameters: Array) -> FTest:
 
 def _replicates(batch: Batch) -> tuple[Array | slice, Array]:
     """An order that brings replicates together, and which rows in it differ from the one before."""
-    order = batch.along(0)
+    order, keys = (
+        batch.along(0),
+        [*batch.x, *([] if batch.responses is None else [batch.responses])],
+    )
     if len(batch.x) > 1:
-        order = np.lexsort([*batch.x, batch.owners])
+        order = np.lexsort([*keys, batch.owners])
     fresh = np.zeros(batch.n_rows, bool)
-    for values in batch.x:
+    for values in keys:
         ordered = values[order]
         fresh[1:] |= ordered[1:] != ordered[:-1]
     fresh[batch.edges[:-1]] = True

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 from steadfit.core.data.columns import unused_name
 from steadfit.formula.language.derivatives import gradient
-from steadfit.formula.language.expression import Node, apply, constant, parameter, substitute
+from steadfit.formula.language.equation import Equation
+from steadfit.formula.language.expression import Node, apply, parameter
 from steadfit.formula.language.shapes import Use, numbered
 from steadfit.formula.specification import Specification
 
 _HALF_WIDTH = math.sqrt(2 * math.log(2))  # Of a Gaussian, in standard deviations.
 _NEWTON_STEPS = 2  # From 2e-4, each step squares the error.
+_SKEWED_STEPS = 5
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,48 @@ def _voigt(height: Node, centre: Node, sigma: Node, gamma: Node) -> dict[str, No
     return {"fwhm": 2 * u * width, "area": height * width * math.sqrt(math.pi) / summit}
 
 
+def _pseudo_voigt(height: Node, centre: Node, gamma: Node, eta: Node) -> dict[str, Node]:
+    width, blend = apply("abs", gamma), eta * math.pi + (1 - eta) * math.sqrt(math.pi / math.log(2))
+    return {"fwhm": 2 * width, "area": height * width * blend}
+
+
+def _emg(area: Node, centre: Node, sigma: Node, tau: Node) -> dict[str, Node]:
+    """The summit and the two half heights, by Newton's method on the concave logarithm.
+
+    Places are values of z = (σ/τ − (x − centre)/σ)/√2.
+    """
+    width, root = apply("abs", sigma), math.sqrt(2)
+    ratio = width / apply("abs", tau)
+
+    def log_height(z: Node) -> Node:
+        rising = apply("log", apply("erfcx", z)) - (ratio / root - z) ** 2
+        return apply(
+            "where", z, rising, apply("log", apply("erfc", z)) + ratio * (root * z - ratio / 2)
+        )
+
+    def falling(z: Node) -> Node:
+        return 2 / math.sqrt(math.pi) / apply("erfcx", apply("max", z, -20))
+
+    top = (ratio - apply("min", 1 / ratio, 3)) / root
+    for _ in range(_SKEWED_STEPS):
+        top = top - apply("log", falling(top) / (root * ratio)) / (falling(top) - 2 * top)
+    half, ends = log_height(top) - math.log(2), [top + 1.5, top - 0.85 - 0.5 / ratio]
+    for _ in range(_SKEWED_STEPS):
+        ends = [z - (log_height(z) - half) / (root * ratio - falling(z)) for z in ends]
+    return {
+        "centre": centre + apply("sign", tau) * width * (ratio - root * top),
+        "height": area * ratio / width * apply("exp", half),
+        "fwhm": root * width * (ends[0] - ends[1]),
+        "area": area,
+    }
+
+
+def _logistic5(
+    bottom: Node, top: Node, knee: Node, slope: Node, asymmetry: Node
+) -> dict[str, Node]:
+    return {"ec50": knee * (2 ** (1 / asymmetry) - 1) ** (-1 / slope)}
+
+
 def _hill(bottom: Node, top: Node, ec50: Node, slope: Node) -> dict[str, Node]:
     """The dose that gives 90% of the effect, whether the response rises or falls."""
     return {"ec90": ec50 * 9 ** (1 / apply("abs", slope))}
@@ -56,7 +100,10 @@ _MEASURES: dict[str, Callable[..., dict[str, Node]]] = {
     "gaussian": _gaussian,
     "lorentzian": _lorentzian,
     "voigt": _voigt,
+    "pseudo_voigt": _pseudo_voigt,
+    "emg": _emg,
     "hill": _hill,
+    "logistic5": _logistic5,
 }
 
 
@@ -75,14 +122,24 @@ def shape_quantities(
     spec: Specification, kinds: Collection[str] = ("peak", "sigmoid")
 ) -> dict[str, Node]:
     """Each peak's FWHM and area, and each Hill curve's EC90, numbered if several."""
-    uses = [use for use in _measurable(spec) if use.kind in kinds]
+    return _quantities([use for use in _measurable(spec) if use.kind in kinds], spec.equation)
+
+
+def named_quantities(equation: Equation) -> dict[str, Node]:
+    """The definitions and the shapes' measures, in the formula's own parameters."""
+    return dict(equation.definitions) | _quantities(_uses(equation), equation)
+
+
+def _quantities(uses: list[Use], equation: Equation) -> dict[str, Node]:
     totals, numbers = Counter(use.kind for use in uses), Counter[str]()
     quantities: dict[str, Node] = {}
     for use in uses:
         numbers[use.kind] += 1
         for name, node in _MEASURES[use.name](*use.arguments).items():
             wanted = numbered(name, numbers[use.kind]) if totals[use.kind] > 1 else name
-            quantities[unused_name(wanted, [*spec.equation.parameters, *quantities])] = node
+            if name not in ("centre", "height") and node is not parameter(wanted):
+                taken = [*equation.parameters, *equation.definitions, *quantities]
+                quantities[unused_name(wanted, taken)] = node
     return quantities
 
 
@@ -93,15 +150,21 @@ def doses(spec: Specification) -> set[Node]:
 
 
 def _measurable(spec: Specification) -> list[Use]:
-    """The shapes that are the same in every row, with the fixed parameters filled in."""
-    right, uses = spec.equation.right, []
-    fixed = {parameter(name): constant(value) for name, value in spec.fixed.items()}
-    for use in spec.equation.shapes:
+    """The same shapes, in the free parameters."""
+    return [
+        Use(use.name, spec.resolved(use.variable), tuple(map(spec.resolved, use.arguments)))
+        for use in _uses(spec.equation)
+    ]
+
+
+def _uses(equation: Equation) -> list[Use]:
+    """The shapes that are the same in every row."""
+    right, uses = equation.right, []
+    for use in equation.shapes:
         if right and use.name in _MEASURES and not any(arg.varies for arg in use.arguments):
             first, *rest = use.arguments
             (factor,) = gradient(right, [use.node])
             if use.kind == "peak" and not factor.varies:
                 first = factor * first
-            arguments = tuple(substitute(arg, fixed) for arg in (first, *rest))
-            uses.append(Use(use.name, substitute(use.variable, fixed), arguments))
+            uses.append(Use(use.name, use.variable, (first, *rest)))
     return uses

@@ -21,6 +21,11 @@ def _power(out: Node, base: Node, exponent: Node) -> Partials:
     return exponent * out / base, out * apply("log", base)
 
 
+def _where(out: Node, condition: Node, then: Node, otherwise: Node) -> Partials:
+    holds = condition if condition.op in ("lt", "le") else apply("lt", 0, condition)
+    return 0, holds, 1 - holds
+
+
 def _faddeeva_slope(x: Node, y: Node) -> tuple[Node, Node]:
     """The real and imaginary parts of w'(z) = 2i/√π − 2zw, at z = x + i|y|."""
     real, imaginary, height = (
@@ -43,6 +48,17 @@ def _faddeeva_im(out: Node, x: Node, y: Node) -> Partials:
     return imaginary, real * _side(y)
 
 
+def _digamma(out: Node, a: Node) -> Partials:
+    """By its recurrence, and then its asymptotic series."""
+    near = sum((1 / (a + step) ** 2 for step in range(12)), ZERO)
+    u = 1 / (a + 12)
+    return (near + u + u**2 / 2 + u**3 / 6 - u**5 / 30 + u**7 / 42 - u**9 / 30,)
+
+
+def _half_at_zero(bessel: Node, a: Node) -> Node:
+    return apply("where", apply("abs", a), bessel / a, 0.5)
+
+
 def _side(a: Node) -> Node:
     """The slope of |a|, taken from the right at zero so that a parameter there can move."""
     return apply("where", apply("lt", a, 0), -1, 1)
@@ -53,6 +69,7 @@ _RULES: dict[str, Callable[..., Partials]] = {
     "add": lambda out, a, b: (1, 1),
     "sub": lambda out, a, b: (1, -1),
     "mul": lambda out, a, b: (b, a),
+    "chain": lambda out, a, b: (b, a),
     "div": lambda out, a, b: (1 / b, out * -(1 / b)),
     "pow": _power,
     "neg": lambda out, a: (-1,),
@@ -80,11 +97,22 @@ _RULES: dict[str, Callable[..., Partials]] = {
     "atanh": lambda out, a: (1 / (1 - a * a),),
     "erf": lambda out, a: (_TWO_BY_ROOT_PI * apply("exp", -(a * a)),),
     "erfc": lambda out, a: (-_TWO_BY_ROOT_PI * apply("exp", -(a * a)),),
+    "erfcx": lambda out, a: (2 * a * out - _TWO_BY_ROOT_PI,),
+    "gamma": lambda out, a: (out * apply("digamma", a),),
+    "lgamma": lambda out, a: (apply("digamma", a),),
+    "digamma": _digamma,
+    "j0": lambda out, a: (-apply("j1", a),),
+    "j1": lambda out, a: (apply("j0", a) - _half_at_zero(out, a),),
+    "i0": lambda out, a: (apply("i1", a),),
+    "i1": lambda out, a: (apply("i0", a) - _half_at_zero(out, a),),
+    "k0": lambda out, a: (-apply("k1", a),),
+    "k1": lambda out, a: (-apply("k0", a) - out / a,),
+    "lambertw": lambda out, a: (apply("exp", -out) / (1 + out),),
     "min": lambda out, a, b: (apply("le", a, b), apply("lt", b, a)),
     "max": lambda out, a, b: (apply("le", b, a), apply("lt", a, b)),
     "lt": lambda out, a, b: (0, 0),
     "le": lambda out, a, b: (0, 0),
-    "where": lambda out, condition, a, b: (0, condition, 1 - condition),
+    "where": _where,
     "faddeeva_re": _faddeeva_re,
     "faddeeva_im": _faddeeva_im,
 }

@@ -1,35 +1,33 @@
 """A formula tied to a table: which names are columns, and how to get back from the left side."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import add
 
+import numpy as np
 import pandas as pd
 
-from steadfit.core.data.columns import find_column, no_such_column
+from steadfit.core.data.cells import numbers
 from steadfit.core.errors import SteadfitError
-from steadfit.core.text import folded, quoted
-from steadfit.formula.language.expression import (
-    ONE,
-    ZERO,
-    Node,
-    column,
-    linear_parameters,
-    parameter,
-    substitute,
-    walk,
-)
-from steadfit.formula.language.inverses import undo
-from steadfit.formula.language.parsing import read_equation
+from steadfit.core.text import folded
+from steadfit.formula.language.expression import Node, column, parameter, walk
+from steadfit.formula.language.processes import Process, Rates, columns_in, stacked
 from steadfit.formula.language.shapes import Use
+from steadfit.formula.language.statements import names_in, read_statements, spelt
+from steadfit.formula.language.system import Response, System, read_system
+
+__all__ = ["Equation", "linear_equation", "names_on_each_side", "spelt", "written_equation"]
 
 MAX_PARAMETERS = 500
 
 
 @dataclass(frozen=True)
 class Equation:
-    """`left = right`. In `inverse`, which gives the target, its column stands for the left side."""
+    """`left = right`. In `inverse`, which gives the target, its column stands for the left side.
+
+    With several `responses`, their readings are stacked, and `right` is that of each row's own.
+    """
 
     text: str
     target: str
@@ -41,6 +39,16 @@ class Equation:
     columns: tuple[str, ...]
     parameters: tuple[str, ...]
     shapes: tuple[Use, ...] = ()
+    #: What gives the hidden columns in `right`.
+    processes: tuple[Process, ...] = ()
+    #: A plainer likeness of a right side that is complex or convolved.
+    sketch: Node | None = None
+    responses: tuple["Equation", ...] = ()
+    #: The definitions that depend on parameters alone.
+    definitions: Mapping[str, Node] = field(default_factory=dict)
+    #: The columns that the text names, and the states and definitions that no column matches.
+    mentioned: tuple[str, ...] = ()
+    unmatched: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if len(self.parameters) > MAX_PARAMETERS:
@@ -52,6 +60,49 @@ class Equation:
     @property
     def transformed(self) -> bool:
         return self.left.op != "column"
+
+    @property
+    def each(self) -> tuple["Equation", ...]:
+        """The equation of each response."""
+        return self.responses or (self,)
+
+    @property
+    def targets(self) -> list[str]:
+        return [one.target for one in self.each]
+
+    @property
+    def rates(self) -> Rates | None:
+        return next((one for one in self.processes if isinstance(one, Rates)), None)
+
+    @property
+    def own_columns(self) -> tuple[str, ...]:
+        """The columns that this response reads, where others may need more."""
+        if self.right is None:
+            return self.columns
+        inner = (node for process in self.processes for node in process.nodes)
+        used = columns_in(self.right, self.left, *inner)
+        return tuple(name for name in self.columns if name in used)
+
+    @property
+    def anchors(self) -> dict[str, float]:
+        return {one.along: one.anchor for one in self.processes if one.anchor is not None}
+
+    def anchored(self, anchors: Mapping[str, float] | pd.DataFrame) -> "Equation":
+        """With what its processes take from the table, or took from it before it was saved."""
+
+        def settled(process: Process) -> Process:
+            if process.anchor is not None:
+                return process
+            if not isinstance(anchors, pd.DataFrame):
+                return replace(process, anchor=float(anchors[process.along]))
+            values = numbers(anchors[process.along])
+            values = values[np.isfinite(values)]
+            return replace(process, anchor=process.anchor_in(values) if len(values) else 0.0)
+
+        if not self.processes:
+            return self
+        responses = tuple(one.anchored(anchors) for one in self.responses)
+        return replace(self, processes=tuple(map(settled, self.processes)), responses=responses)
 
     @classmethod
     def explicit(cls, text: str, target: str, right: Node) -> "Equation":
@@ -66,48 +117,66 @@ def written_equation(text: str, table: pd.DataFrame, given: str | None = None) -
     `given` is the name of a target that comes apart from the table, as `y` does in `fit(X, y)`.
     The left side may call that target by any name.
     """
-    known = {folded(name): name for name in table.columns} | {name: name for name in table.columns}
-    if list(table.columns) == ["x1"]:
-        known["x"] = "x1"
+    system = read_system(text, table, given)
+    inner = [node for process in system.processes for node in process.nodes]
+    found = columns_in(*inner, *(response.right for response in system.responses))
+    others = [n for one in system.responses for n in columns_in(one.left) if n != one.target]
+    columns = tuple(dict.fromkeys([*found, *others]))
+    first, *rest = each = [_equation(text, system, one, columns) for one in system.responses]
+    if not rest:
+        return first
+    y, sketches = column(first.target), [one.sketch or one.right for one in system.responses]
+    return replace(
+        first,
+        left=y,
+        inverse=y,
+        right=stacked([response.right for response in system.responses]),
+        sketch=stacked(list(dict.fromkeys(sketches))),
+        shapes=tuple(dict.fromkeys(use for one in each for use in one.shapes)),
+        processes=system.processes,
+        responses=tuple(each),
+    )
 
-    def on_right(name: str, backticked: bool) -> Node:
-        found = known.get(name, known.get(folded(name)))
-        if found is None and backticked:
-            raise SteadfitError(no_such_column(name, table, "named in the formula"))
-        return parameter(name) if found is None else column(found)
 
-    def on_left(name: str, backticked: bool) -> Node:
-        if given is None:
-            return column(find_column(name, table, "on the formula's left side"))
-        found = known.get(name, known.get(folded(name)))
-        is_given = folded(name).casefold() == folded(given).casefold()
-        return column(found or (given if is_given else name))
-
-    left, right, shapes = read_equation(text, on_left, on_right)
-    if left is None:
-        if given is None:
-            raise SteadfitError(
-                f"The formula {quoted(text)} does not say what it predicts. Put that column on the "
-                "left, as in 'y = a*x + b'."
-            )
-        left = column(given)
-    target = _target(text, left, right, table)
-    others = [name for name in left.names("column") if name != target]
-    columns = tuple(dict.fromkeys([*right.names("column"), *others]))
-    inverse = _inverse(text, left, target)
-    parameters = right.names("parameter")
-    return Equation(text, target, left, inverse, right, columns, parameters, tuple(shapes))
+def _equation(text: str, system: System, response: Response, columns: tuple[str, ...]) -> Equation:
+    nodes = set(walk([response.right]))
+    shapes = (use for use in system.shapes if use.node in nodes)
+    return Equation(
+        text,
+        response.target,
+        response.left,
+        response.inverse,
+        response.right,
+        columns,
+        system.parameters,
+        tuple(use for use in shapes if set(use.variable.names("column")) <= set(columns)),
+        tuple(process for process in system.processes if nodes & set(process.outputs)),
+        response.sketch,
+        (),
+        system.definitions,
+        system.mentioned,
+        system.unmatched,
+    )
 
 
 def names_on_each_side(text: str, table: pd.DataFrame) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The names that a formula holds, each spelt as the table's column is if there is one."""
+    """The names that a formula holds, each spelt as the table's column is if there is one.
+
+    Of several statements, the left side is that of the last equation, or else the states.
+    """
     known = {folded(name): name for name in table.columns}
-
-    def resolve(name: str, backticked: bool) -> Node:
-        return column(known.get(folded(name), name))
-
-    left, right, _ = read_equation(text, resolve, resolve)
-    return left.names("column") if left else (), right.names("column")
+    statements = read_statements(text, table.columns)
+    lefts = [names_in(statement.left) for statement in statements if statement.left]
+    states = [statement.state for statement in statements if statement.kind == "rate"]
+    right = [name for one in statements for name in (one.clock, *names_in(one.right)) if name]
+    left = lefts[-1] if lefts and not (states and lefts[-1][0] in right) else states
+    if len(statements) > 1 or states:
+        right = [name for name in right if name not in {*left, *states}]
+    first, second = (
+        tuple(dict.fromkeys(known.get(folded(name), name) for name in side if name != "pi"))
+        for side in (left, right)
+    )
+    return first, second
 
 
 def linear_equation(target: str, columns: Sequence[str], intercept: bool) -> Equation:
@@ -119,62 +188,3 @@ def linear_equation(target: str, columns: Sequence[str], intercept: bool) -> Equ
         raise SteadfitError("There is no column of numbers to fit a linear model to.")
     text = f"{spelt(target)} = {' + '.join(terms)}"
     return Equation.explicit(text, target, reduce(add, terms.values()))
-
-
-def spelt(name: str) -> str:
-    """A name as it must be written in a formula."""
-    return name if name.isidentifier() and name != "pi" else f"`{name.replace('`', '``')}`"
-
-
-def _target(text: str, left: Node, right: Node, table: pd.DataFrame) -> str:
-    """The name on the left that the table lacks, or else the first that is not on the right."""
-    on_right = {*right.names("column"), *right.parameters}
-    names = [name for name in left.names("column") if name not in on_right]
-    if not names:
-        raise SteadfitError(
-            f"The left side of {quoted(text)} must name the column to predict, and the right side "
-            "may not use that column."
-        )
-    target = min(names, key=lambda name: name in table.columns)
-    for name in left.names("column"):
-        if name != target and name not in table.columns:
-            raise SteadfitError(no_such_column(name, table, "on the formula's left side"))
-    return target
-
-
-def _inverse(text: str, left: Node, target: str) -> Node:
-    """Peel the left side's operations off the target, one at a time."""
-    y = column(target)
-    node, value = left, y
-    while node is not y:
-        inside = [i for i, arg in enumerate(node.args) if y in walk([arg])]
-        if len(inside) > 1:
-            solved = _solve_ratio(node, y, value)
-            node = y
-        else:
-            (index,) = inside
-            other = node.args[-1 - index]
-            folds = node.op == "pow" and index == 0 and other.value % 2 == 0
-            solved = None if folds or other is ZERO else undo(node.op, index, value, other)
-            node = node.args[index]
-        if solved is None:
-            raise SteadfitError(
-                f"The left side of {quoted(text)} cannot be inverted, so {quoted(target)} could "
-                f"not be predicted. Write the formula as {spelt(target)} = ..., or use a left side "
-                f"that only rises or only falls, such as log({spelt(target)})."
-            )
-        value = solved
-    return value
-
-
-def _solve_ratio(node: Node, y: Node, value: Node) -> Node | None:
-    """Solve (a·y + b) / (c·y + d) = value, which the odds y / (1 − y) need."""
-    if node.op != "div":
-        return None
-    if not all(linear_parameters(substitute(arg, {y: parameter("y")})) for arg in node.args):
-        return None
-    b, d = (substitute(arg, {y: ZERO}) for arg in node.args)
-    top, bottom = (substitute(arg, {y: ONE}) for arg in node.args)
-    if (top - b) * d - (bottom - d) * b is ZERO:
-        return None
-    return (value * d - b) / (top - b - value * (bottom - d))

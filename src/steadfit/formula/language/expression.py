@@ -21,6 +21,16 @@ def _chain(left: Any, right: Any) -> Any:
     return np.where(np.isfinite(product), product, 0.0)
 
 
+def _lambertw(x: Any) -> Any:
+    return np.where(x >= -np.exp(-1), special.lambertw(x).real, np.nan)
+
+
+#: The operations that SciPy computes, in compiled code too, with its names for them.
+SPECIAL = {
+    "gamma": "gamma", "lgamma": "gammaln", "digamma": "psi", "erfcx": "erfcx",
+    **{name: name for name in ("j0", "j1", "i0", "i1", "k0", "k1")},
+}  # fmt: skip
+
 # The meaning of each operation. Comparisons give 1 or 0.
 OPERATIONS: dict[str, Callable[..., Any]] = {
     "add": np.add,
@@ -53,6 +63,8 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "atanh": np.arctanh,
     "erf": special.erf,
     "erfc": special.erfc,
+    **{op: getattr(special, name) for op, name in SPECIAL.items()},
+    "lambertw": _lambertw,
     "min": np.minimum,
     "max": np.maximum,
     "lt": lambda left, right: 1.0 * (left < right),
@@ -147,6 +159,11 @@ def apply(op: str, *operands: Node | float) -> Node:
         return args[1]
     if op == "neg" and args[0].op == "neg":
         return args[0].args[0]
+    return _node(op, args)
+
+
+def deferred(op: str, *args: Node) -> Node:
+    """The node for an operation, such as `real`, that is worked out before anything runs."""
     return _node(op, args)
 
 

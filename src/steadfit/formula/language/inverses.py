@@ -2,7 +2,20 @@
 
 from collections.abc import Callable
 
-from steadfit.formula.language.expression import Node, apply, walk
+from steadfit.core.errors import SteadfitError
+from steadfit.core.text import quoted
+from steadfit.formula.language.expression import (
+    ONE,
+    ZERO,
+    Node,
+    apply,
+    column,
+    linear_parameters,
+    parameter,
+    substitute,
+    walk,
+)
+from steadfit.formula.language.statements import spelt
 
 # Each takes the wanted value and the other argument, for an unknown on the left and on the right.
 _BINARY: dict[str, tuple[Callable[[Node, Node], Node], ...]] = {
@@ -50,3 +63,41 @@ def solve_for(node: Node, leaf: Node, value: Node) -> Node | None:
             return None
         node, value = node.args[inside[0]], solved
     return value
+
+
+def inverse_of(text: str, left: Node, target: str) -> Node:
+    """The target, given its left side's value in its own column. Operations are peeled in turn."""
+    y = column(target)
+    node, value = left, y
+    while node is not y:
+        inside = [i for i, arg in enumerate(node.args) if y in walk([arg])]
+        if len(inside) > 1:
+            solved = _solve_ratio(node, y, value)
+            node = y
+        else:
+            (index,) = inside
+            other = node.args[-1 - index]
+            folds = node.op == "pow" and index == 0 and other.value % 2 == 0
+            solved = None if folds or other is ZERO else undo(node.op, index, value, other)
+            node = node.args[index]
+        if solved is None:
+            raise SteadfitError(
+                f"The left side of {quoted(text)} cannot be inverted, so {quoted(target)} could "
+                f"not be predicted. Write the formula as {spelt(target)} = ..., or use a left side "
+                f"that only rises or only falls, such as log({spelt(target)})."
+            )
+        value = solved
+    return value
+
+
+def _solve_ratio(node: Node, y: Node, value: Node) -> Node | None:
+    """Solve (a·y + b) / (c·y + d) = value, which the odds y / (1 − y) need."""
+    if node.op != "div":
+        return None
+    if not all(linear_parameters(substitute(arg, {y: parameter("y")})) for arg in node.args):
+        return None
+    b, d = (substitute(arg, {y: ZERO}) for arg in node.args)
+    top, bottom = (substitute(arg, {y: ONE}) for arg in node.args)
+    if (top - b) * d - (bottom - d) * b is ZERO:
+        return None
+    return (value * d - b) / (top - b - value * (bottom - d))

@@ -9,8 +9,10 @@ from functools import partial, reduce
 from steadfit.core.errors import SteadfitError
 from steadfit.core.syntax import parse
 from steadfit.core.text import counted, listed, nearest, quoted
-from steadfit.formula.language.expression import Node, apply, constant, parameter
-from steadfit.formula.language.shapes import SHAPES, Use, name_parameters
+from steadfit.formula.language.complex_pairs import PARTS, UNIT, lowered, part
+from steadfit.formula.language.expression import Node, apply, constant, deferred
+from steadfit.formula.language.shapes import SHAPES, Use
+from steadfit.formula.language.statements import Statement
 
 #: Gives the node for a name, and is told whether the name stood in backticks.
 Resolver = Callable[[str, bool], Node]
@@ -29,9 +31,21 @@ def _folding(op: str) -> Function:
     return Function(lambda *args: reduce(partial(apply, op), args), 2, math.inf)
 
 
+def _sinc(a: Node) -> Node:
+    """Near zero by its series, where the quotient's slope would lose its digits."""
+    near = apply("lt", apply("abs", a), 1e-3)
+    return apply("where", near, 1 - a**2 / 6 + a**4 / 120, apply("sin", a) / a)
+
+
+def _bessel(kind: str, order: Node, a: Node) -> Node:
+    if order.op != "constant" or order.value not in (0, 1):
+        raise SteadfitError(f"The order of bessel{kind}(order, x) must be 0 or 1.")
+    return apply(f"{kind}{order.value:.0f}", a)
+
+
 _UNARY = (
     "abs sign sqrt exp expm1 log log10 log2 log1p sin cos tan asin acos atan "
-    "sinh cosh tanh asinh acosh atanh erf erfc"
+    "sinh cosh tanh asinh acosh atanh erf erfc erfcx gamma lgamma j0 j1 i0 i1 k0 k1 lambertw"
 )
 FUNCTIONS: dict[str, Function] = {
     **{op: Function(partial(apply, op)) for op in _UNARY.split()},
@@ -40,6 +54,11 @@ FUNCTIONS: dict[str, Function] = {
     "pow": Function(partial(apply, "pow"), 2, 2),
     "atan2": Function(partial(apply, "atan2"), 2, 2),
     "where": Function(partial(apply, "where"), 3, 3),
+    **{op: Function(partial(part, op)) for op in PARTS},
+    **{f"bessel{kind}": Function(partial(_bessel, kind), 2, 2) for kind in "jik"},
+    "convolve": Function(partial(deferred, "convolve"), 3, 3),
+    "sinc": Function(_sinc),
+    "normcdf": Function(lambda a: 0.5 * apply("erfc", a * -math.sqrt(0.5))),
     "exp2": Function(lambda a: 2**a),
     "sec": Function(lambda a: 1 / apply("cos", a)),
     "csc": Function(lambda a: 1 / apply("sin", a)),
@@ -51,9 +70,12 @@ FUNCTIONS: dict[str, Function] = {
 _SYNONYMS = {"ln": "log", "minimum": "min", "maximum": "max", "power": "pow"} | {
     f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
 }
+_SYNONYMS |= {"gammaln": "lgamma", "angle": "arg", "ndtr": "normcdf", "pnorm": "normcdf"}
+_SYNONYMS |= {f"bessel{kind}{order}": f"{kind}{order}" for kind in "jik" for order in "01"}
 FUNCTIONS |= {synonym: FUNCTIONS[name] for synonym, name in _SYNONYMS.items()}
 
 _ARITHMETIC = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.Pow: "pow"}
+_RELATIONS: Mapping[type, str] = {ast.Lt: "<", ast.LtE: "<", ast.Gt: ">", ast.GtE: ">", ast.Eq: "="}
 _COMPARISONS: Mapping[type, Callable[[Node, Node], Node]] = {
     ast.Lt: lambda a, b: apply("lt", a, b),
     ast.LtE: lambda a, b: apply("le", a, b),
@@ -64,29 +86,28 @@ _COMPARISONS: Mapping[type, Callable[[Node, Node], Node]] = {
 }
 
 
-def read_equation(
-    text: str, left: Resolver, right: Resolver
-) -> tuple[Node | None, Node, list[Use]]:
-    """A formula's left side (None if there is no `=`), its right side, and the shapes in that."""
-    parsed = parse(text, "formula")
-    builder = partial(_Builder, "formula", text, parsed.backticked)
-    new = name_parameters(parsed.tree)
-    on_right = builder(lambda name, ticks: parameter(name) if name in new else right(name, ticks))
-    match parsed.tree:
-        case ast.Compare(first, [ast.Eq()], [second]):
-            return builder(left).build(first), on_right.build(second), on_right.shapes
-        case ast.Compare():
-            raise SteadfitError(
-                f"The formula {quoted(text)} must have a single = between its two sides. A "
-                "comparison belongs inside where(x < x0, a, b)."
-            )
-    return None, on_right.build(parsed.tree), on_right.shapes
+def build(tree: ast.expr, statement: Statement, resolve: Resolver, shapes: list[Use]) -> Node:
+    """One side of a statement. The shapes in it are added to `shapes`."""
+    return _Builder("formula", statement.text, statement.backticked, resolve, shapes).build(tree)
 
 
 def read_expression(text: str, what: str, resolve: Resolver) -> Node:
     """An expression with no `=`, such as a derived quantity."""
     parsed = parse(text, what)
-    return _Builder(what, text, parsed.backticked, resolve).build(parsed.tree)
+    return _Builder(what, text, parsed.backticked, resolve).real(parsed.tree)
+
+
+def read_constraint(text: str, resolve: Resolver) -> list[tuple[Node, str, Node]]:
+    """Each comparison in a text such as "0 < a < b": its sides, with "<", ">" or "=" between."""
+    parsed = parse(text, "constraint")
+    builder = _Builder("constraint", text, parsed.backticked, resolve)
+    match parsed.tree:
+        case ast.Compare(first, ops, rest) if all(type(op) in _RELATIONS for op in ops):
+            sides = [builder.real(side) for side in (first, *rest)]
+            return [(sides[i], _RELATIONS[type(op)], sides[i + 1]) for i, op in enumerate(ops)]
+    raise SteadfitError(
+        f"The constraint {quoted(text)} must compare two sides by <, > or =, as in 'ka > CL/V'."
+    )
 
 
 @dataclass(frozen=True)
@@ -103,10 +124,17 @@ class _Builder:
             raise self._refusal(f"{quoted(ast.unparse(tree))} is too large, or is not a number")
         return node
 
+    def real(self, tree: ast.expr) -> Node:
+        if (node := lowered(self.build(tree))) is None:
+            raise self._refusal("its value is complex")
+        return node
+
     def _translate(self, tree: ast.expr) -> Node:
         match tree:
             case ast.Constant(float(value)):
                 return constant(value)
+            case ast.Constant(complex() as value):
+                return self.build(ast.Constant(value.imag)) * UNIT
             case ast.Name("pi") if "pi" not in self.backticked:
                 return constant(math.pi)
             case ast.Name(name):
@@ -134,7 +162,7 @@ class _Builder:
             variable, *arguments = map(self.build, args)
             self.shapes.append(Use(name, variable, tuple(arguments)))
             return self.shapes[-1].node
-        function = FUNCTIONS.get(name)
+        function = FUNCTIONS.get(name) if name != "convolve" or self.what == "formula" else None
         if function is None:
             close = nearest(name, [*FUNCTIONS, *SHAPES.keys() - {name}])
             known = listed(sorted(FUNCTIONS.keys() - _SYNONYMS.keys()), len(FUNCTIONS), quote=False)

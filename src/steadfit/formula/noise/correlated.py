@@ -34,6 +34,7 @@ class _Chain(NamedTuple):
     def of(cls, batch: Batch) -> Self:
         """Times that repeat cannot order a series, so the table's own order then does."""
         times, series = batch.aside
+        series = series if batch.responses is None else batch.responses
         here = np.arange(batch.n_rows)
         for _ in range(2):
             order = np.lexsort([times, series, batch.owners])

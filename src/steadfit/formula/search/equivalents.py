@@ -162,7 +162,9 @@ class Equivalents:
     def _signed(self) -> list[int]:
         """The nonlinear parameters whose sign may be free."""
         roles = self._structure.roles
-        free = [r for r in roles if r.kind not in PLACES or r.factor.op in ("pow", "abs")]
+        free = [
+            r for r in roles if r.kind not in (*PLACES, "shift") or r.factor.op in ("pow", "abs")
+        ]
         return [i for i in (self._index(role.name) for role in free) if i not in self._periods]
 
     @cached_property

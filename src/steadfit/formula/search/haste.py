@@ -65,7 +65,7 @@ def in_haste(spec: Specification, problem: LeastSquares, seed: int) -> Hasty:
         residuals = Residuals.at(problem, loss, fits.params)
     elif loss.is_plain and simple:
         found = problem.solve(
-            np.tile(np.nan_to_num(spec.start), (len(problem.batch), 1)),
+            np.nan_to_num(problem.batch.starting_from(spec.start)),
             project=bool(np.isnan(spec.start).any()),
             max_steps=min(spec.max_steps, _FIRST_STEPS),
             tolerance=_TOLERANCE,

@@ -20,6 +20,7 @@ from steadfit.formula.search.aliases import waves_of
 from steadfit.formula.search.dice import Dice
 from steadfit.formula.search.starts import Sampler
 from steadfit.formula.search.structure import Structure, structure_of
+from steadfit.formula.search.systems.samplers import sampler_for
 from steadfit.formula.search.variations import shake, vary
 from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.least_squares import LeastSquares
@@ -35,6 +36,7 @@ _AGREED = 0.7  # The share of first starts that must reach the best fit for the 
 _WIDER = 5  # Times the draws, in a fresh attempt. Scoring costs little beside solving.
 _ALIASED = 0.51  # Turns from row to row. A fit at exactly half a turn must not be lost.
 _LOOSE_TOLERANCE = 1e-8  # Enough to rank fits.
+_WAY_STEPS, _WAY_TOLERANCE = 15, 1e-4  # An easier problem need only point the way.
 _JUMP_ROUNDS = 8  # A jump has no slope, so only draws can move it. It counts as this many more.
 _HARDEST, _MOST_ROUNDS = 12, 20  # Limits on that count of parameters, and on the rounds for each.
 
@@ -80,6 +82,7 @@ class Shortlist(NamedTuple):
 
 def search(problem: LeastSquares, seed: int, diligence: Diligence, hint: Array) -> Shortlist:
     """The best fits found. `hint` (p,) or (groups, p) holds starting values, with NaN for none."""
+    problem = replace(problem, curve=problem.curve.rough())
     structure = structure_of(problem.curve)
     hints = np.broadcast_to(hint, (len(problem.batch), len(problem.curve.parameters)))
     found, doubtful = _attempt(problem, structure, diligence, hints, (seed, 0))
@@ -119,7 +122,7 @@ def _attempt(
         if len(active) == 0:
             break
         part, before = problem.take(active), found.take(active)
-        sampler = Sampler(part, structure, residuals, second_guess=number + key[1] > 0)
+        sampler = sampler_for(part, structure, residuals, second_guess=number + key[1] > 0)
         fresh = _round(
             sampler, before, diligence, None if number else hints[active], (*key, number)
         )
@@ -191,12 +194,29 @@ def _round(
     drawn = sampler.redraw(parents[each], owners, chosen[each], dice.part(0))
     if shaken is not None and shaken.any():
         drawn = shake(sampler, drawn, owners, shaken[each], dice.part(1))
-    scored = problem.solve(drawn, owners, max_steps=0)
-    winners = scored.cost.reshape(-1, draws).argmin(axis=1) + np.arange(len(groups)) * draws
-    solved = problem.solve(
-        scored.params[winners], groups, max_steps=diligence.steps, tolerance=_LOOSE_TOLERANCE
-    )
+    chosen = _approached(problem, drawn.reshape(len(groups), draws, -1), groups, places)
+    solved = problem.solve(chosen, groups, max_steps=diligence.steps, tolerance=_LOOSE_TOLERANCE)
     return Shortlist(*(values.reshape(count, starts, *values.shape[1:]) for values in solved[:3]))
+
+
+def _approached(problem: LeastSquares, drawn: Array, groups: Array, places: Array) -> Array:
+    """The best of each start's draws (starts, draws, p), brought along one of the curve's ways."""
+    ways, (_, draws, size) = problem.curve.approaches(problem.batch), drawn.shape
+    starts = np.empty((len(groups), size))
+    for number, way in enumerate(ways):
+        if len(own := np.flatnonzero(places % len(ways) == number)) == 0:
+            continue
+        easier = [LeastSquares(*stand_in, problem.threads) for stand_in in way]
+        judge = easier[0] if easier else problem
+        scored = judge.solve(drawn[own].reshape(-1, size), groups[own].repeat(draws), max_steps=0)
+        best = scored.cost.reshape(-1, draws).argmin(axis=1) + np.arange(len(own)) * draws
+        params = scored.params[best]
+        for one in easier:
+            params = one.solve(
+                params, groups[own], max_steps=_WAY_STEPS, tolerance=_WAY_TOLERANCE
+            ).params
+        starts[own] = params
+    return starts
 
 
 def _best(curve: Curve, *lists: Shortlist) -> Shortlist:

@@ -8,9 +8,8 @@ import numpy as np
 from steadfit.core.data.chunks import Rows, concatenated, sample_indices
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch, Observations, Stream
-from steadfit.formula.curves.curve import Curve
+from steadfit.formula.curves.curve import SEARCH_ROWS, Curve
 
-SEARCH_ROWS = 2048  # Enough to show a curve's shape, and few enough to try thousands of starts.
 SAMPLE_ROWS = 32_768  # For rival fits, a robust scale, percentiles, profiles and most checks.
 # A sample hides what happens from one row to the next, so a few narrow windows are seen whole.
 _WINDOWS, _WINDOW_ROWS, _WINDOW_COLUMNS = (0.2, 0.5, 0.8), 2048, 3
@@ -30,7 +29,7 @@ class Samples:
 
     @classmethod
     def of_batch(cls, batch: Batch, curve: Curve, seed: int) -> "Samples":
-        return cls(thinned(batch, SEARCH_ROWS, seed) if curve.pointwise else batch, batch)
+        return cls(thinned(batch, curve.search_rows, seed) if curve.search_rows else batch, batch)
 
     @classmethod
     def of_rows(cls, rows: Rows, curve: Curve, seed: int) -> "Samples":

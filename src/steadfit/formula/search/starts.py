@@ -75,7 +75,7 @@ class Sampler:
             return
         probe = _Probe(self, role, params[rows], groups[rows], dice.part(0, rows))
         values = np.array(_DRAWS[role.kind](probe))
-        if self.second_guess and role.kind != "unknown":
+        if self.second_guess and role.kind not in ("unknown", "shift"):
             blind = np.flatnonzero(probe.uniform() < (_BLIND_IN_DOUBT if role.is_guess else _BLIND))
             values[blind] = _unknown(probe.part(blind, Role.unknown(role.name)))
         self._set(params, rows, values, probe)
@@ -284,6 +284,7 @@ _DRAWS: dict[str, Callable[[_Probe], Array]] = {
     "depth": _exponent,
     "base": _base,
     "size": _size,
+    "shift": lambda probe: np.zeros(len(probe.groups)),
     "unknown": _unknown,
 }
 

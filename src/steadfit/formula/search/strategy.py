@@ -97,7 +97,8 @@ def find_minima(
 
 def arranged(spec: Specification, here: Residuals, fits: Minima) -> Minima:
     """Of the parameter values that give each group's curve, those that the user will expect."""
-    order, cost = Equivalents.of(here.working, spec.start), here.squares.cost
+    start = here.problem.batch.starting_from(spec.start)
+    order, cost = Equivalents.of(here.working, start), here.squares.cost
     params, others = order.arranged(fits.params, cost, downhill=True), fits.others.copy()
     everyone = np.arange(len(params))
     for rank, groups in fits.ranks():

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import dropwhile, takewhile
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 
 from steadfit.core.types import Array
 from steadfit.formula.curves.curve import Curve
-from steadfit.formula.language.expression import Node, linear_parameters, operands, walk
+from steadfit.formula.language.expression import Node, operands, walk
 from steadfit.formula.language.symmetry import PERIODIC, Period, periods
 from steadfit.formula.search.roles import (
     PLACES,
@@ -64,9 +64,15 @@ class Structure:
 
 
 def structure_of(curve: Curve) -> Structure:
-    if curve.expression is None:
+    if curve.sketch is None:
         return Structure(tuple(map(Role.unknown, curve.named(~curve.linear))))
-    return _read(curve.expression)
+    found = _read(curve.sketch, tuple(curve.named(curve.linear)))
+    if curve.sketch is curve.expression:
+        return found
+    # A sketch lacks only a convolution's shift, and cannot place a jump.
+    shifts = curve.named(~curve.linear & ~curve.among(curve.sketch.parameters))
+    roles = (replace(Role.unknown(name), kind="shift", doubt=0) for name in shifts)
+    return replace(found, roles=(*found.roles, *roles), jumps=False)
 
 
 def natural_sizes(curve: Curve, params: Array, ranges: Array) -> Array:
@@ -81,12 +87,12 @@ def natural_sizes(curve: Curve, params: Array, ranges: Array) -> Array:
         if role.kind in PLACES and leaf.op == "column" and role.factor.op == "parameter":
             low, high = ranges[:, curve.columns.index(leaf.name)].T
             sizes[:, curve.parameters.index(role.name)] = (high - low) / 2
-    return np.where(curve.linear | curve.among(structure.periods), np.inf, sizes)
+    boundless = curve.among([*structure.periods, *structure.having("shift")])
+    return np.where(curve.linear | boundless, np.inf, sizes)
 
 
 @lru_cache(maxsize=128)
-def _read(root: Node) -> Structure:
-    linear = linear_parameters(root)
+def _read(root: Node, linear: tuple[str, ...]) -> Structure:
     paths = {name: found for name, found in paths_of(root).items() if name not in linear}
     roles = assign_roles(paths)
     sizes = [size_role(name, found[0], paths.keys() - {name}) for name, found in paths.items()]

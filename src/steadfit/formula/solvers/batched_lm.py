@@ -26,6 +26,7 @@ _MOST_DAMPING = 1e20
 _FASTEST_RELIEF = 0.05  # What a step that the model predicted well multiplies the damping by.
 _SCALE_MEMORY = 0.5  # A parameter whose effect fades stays damped for a few steps, or it runs off.
 _LEAST_SCALE = 1e-10  # Damps a parameter whose effect the projected ones can wholly replace.
+_LEAP = 2.0  # The longest step of a geometric parameter, in its logarithm.
 _SMALLEST_PIVOT = 1e-15  # Relative to its diagonal entry, a smaller pivot is rounding error.
 # Of the cost: a gain that rounding can hide, and the rise that such a step may then seem to bring.
 _UNRESOLVED, _BLUR = 1e-12, 1e-10
@@ -47,6 +48,7 @@ class Orders(NamedTuple):
     lower: Array  # (p,), in the solver's order
     upper: Array
     held: Array  # (p,): parameters that keep their starting values.
+    geometric: Array  # (p,): those that move by factors, as if the solver saw their logarithms.
     projected: int
     max_steps: int
     tolerance: float  # Stop when a step is expected to gain less than this share of the cost.
@@ -133,7 +135,10 @@ def _step(
 def _move(params: Array, size: int, orders: Orders, step: Array) -> None:
     for k in range(size):
         at = orders.order[k]
-        params[at] = min(max(params[at] + step[k], orders.lower[k]), orders.upper[k])
+        moved = params[at] + step[k]
+        if orders.geometric[k] and params[at] != 0:
+            moved = params[at] * np.exp(min(max(step[k] / params[at], -_LEAP), _LEAP))
+        params[at] = min(max(moved, orders.lower[k]), orders.upper[k])
 
 
 @inner
@@ -162,7 +167,10 @@ def _try_step(
     if not work.trial_sums[0, 0] < cost:
         return 0.0
     for k in range(size):
-        params[k] = work.trial[k]
+        at = orders.order[k]
+        if orders.geometric[k] and work.trial[at] != 0:
+            work.scale[k] *= (params[at] / work.trial[at]) ** 2
+        params[at] = work.trial[at]
         work.scale[k] *= _SCALE_MEMORY
     for i in range(size + 1):
         for j in range(i + 1):

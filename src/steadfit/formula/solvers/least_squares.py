@@ -17,7 +17,6 @@ from steadfit.formula.solvers.kernels import inverse_roots
 _TASK_WORK = 2_000_000
 _USUAL_STEPS = 10
 _SAME_COST = 1e-7
-_ROUNDING = 64 * np.finfo(float).eps  # How exactly a long formula can be evaluated.
 
 
 class Solutions(NamedTuple):
@@ -61,11 +60,14 @@ class LeastSquares:
         rows = self.batch.spans if groups is None else self.batch.spans[groups]
         if params.shape != (len(rows), size):
             raise ValueError("The starts do not match the groups or the curve.")
+        if self.batch.starts is not None:
+            own = self.batch.starts if groups is None else self.batch.starts[groups]
+            params[:, curve.given] = own[:, curve.given]
         cost, status = np.empty(count), np.empty(count, np.int8)
         sums = np.zeros((count if curvature else 0, size + 1, size + 1))
         order = curve.order
         held = np.zeros(size, bool) if held is None else held
-        limits = order, curve.lower[order], curve.upper[order], held[order]
+        limits = order, curve.lower[order], curve.upper[order], held[order], curve.geometric[order]
         settings = int(curve.linear.sum()) if project else 0, max_steps, tolerance
 
         passes = curve.sums if self.batch.carry is None else curve.filtered_sums
@@ -77,7 +79,7 @@ class LeastSquares:
                 solve_each(orders, scratch(size), rows[part], *outputs)
 
         work = self.batch.n_rows // len(self.batch) * size * min(max_steps + 1, _USUAL_STEPS)
-        length = max(_TASK_WORK // max(work, 1), 1)
+        length = max(_TASK_WORK // max(work * curve.effort, 1), 1)
         parts = [slice(first, first + length) for first in range(0, count, length)]
         if self.threads is None or len(parts) == 1 or not curve.thread_safe:
             for part in parts:
@@ -112,7 +114,7 @@ class LeastSquares:
     @cached_property
     def rounding_cost(self) -> Array:
         """For each group, the cost below which a fit is exact and costs cannot be compared."""
-        return self.batch.per_group((_ROUNDING * self.batch.weighted(self.batch.y)) ** 2)
+        return self.batch.per_group((self.curve.accuracy * self.batch.weighted(self.batch.y)) ** 2)
 
 
 def covariance_roots(curvature: Array, free: Array) -> tuple[Array, Array]:

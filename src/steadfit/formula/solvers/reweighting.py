@@ -54,7 +54,7 @@ def from_start(problem: LeastSquares, loss: Loss, start: Array, max_steps: int) 
 
     Each way rescues starts from which the other fails. A NaN starts at 1.
     """
-    starts = np.tile(np.where(np.isnan(start), 1.0, start), (len(problem.batch), 1))
+    starts = problem.batch.starting_from(np.where(np.isnan(start), 1.0, start))
     working = problem.on(loss.first_working(problem.batch))
     plain = working.solve(starts, project=False, max_steps=max_steps)
     params, status = plain.params, plain.status

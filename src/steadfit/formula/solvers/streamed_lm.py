@@ -18,7 +18,7 @@ from steadfit.formula.noise.losses import Loss
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.residuals import Residuals
 
-_ROUNDING = 4 * np.finfo(float).eps
+_ROUNDING = 1 / 16  # Of a curve's accuracy, which allows for the worst: the usual error.
 _CONVERGED = 1e-19  # Of the cost: what one more step may promise. It leaves about nine digits.
 _UNRESOLVED = 1e-11  # Of the cost: a gain that rounding can hide, so that only slopes can judge it.
 _SAFE_CONDITION = 1e3  # Below this, summed products lose nothing that matters beside QR.
@@ -130,7 +130,8 @@ class SummedLoss:
             factor, residual = root_of_products(sums.matrix)
         else:
             factor, residual = sums.matrix[:size, :size], sums.matrix[:size, size]
-        return Point(self.curve, params, factor, residual, sums.cost, _ROUNDING**2 * sums.size)
+        rounding = (_ROUNDING * self.curve.accuracy) ** 2 * sums.size
+        return Point(self.curve, params, factor, residual, sums.cost, rounding)
 
 
 @np.errstate(all="ignore")

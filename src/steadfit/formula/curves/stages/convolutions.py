@@ -1,0 +1,151 @@
+"""The stage that blurs a signal by a measured response, on the table's own even grid."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numba import njit
+
+from steadfit.core.errors import SteadfitError
+from steadfit.core.text import listed, quoted
+from steadfit.core.types import Array
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.interpreter import doubles_at, integers_at
+from steadfit.formula.curves.stages.jobs import Form, Job, call, inner, run_row, set_parameters
+from steadfit.formula.curves.stages.stage import Stage, opaque, whole_table
+from steadfit.formula.curves.tape import Tape, record
+from steadfit.formula.language.derivatives import gradient
+from steadfit.formula.language.expression import Node, column, evaluate
+from steadfit.formula.language.processes import Convolution, columns_in
+
+MAX_GRID = 32_768  # The work grows with its square.
+_UNEVEN = 0.3  # Of a step. Times that were rounded for printing stay within this.
+
+_FORM = Form("signal context shift count edges owners ranks steps response values width moved")
+_job_of = _FORM.read
+
+
+class _Grid(NamedTuple):
+    """Each group's rows in the order of their times."""
+
+    delays: Array
+    #: The measured response, scaled so that each group's sums to one.
+    response: Array
+    edges: Array
+    steps: Array  # (groups,)
+    #: Where each fitted row stands in its group.
+    ranks: Array
+
+
+@dataclass(frozen=True)
+class Convolutions(Stage[Convolution]):
+    effort: ClassVar[int] = 100
+    search_rows: ClassVar[int] = 400
+
+    @property
+    def likeness(self) -> Node:
+        return self.process.signal * opaque(self.process.shift.parameters)
+
+    def job(self, batch: Batch, by: tuple[str, ...]) -> Job:
+        grid = batch.remembered((self.process, self.columns), partial(self._grid, batch))
+        signal, shift = _tapes(self.process, self.parameters, by)
+        binding = signal.bind([grid.delays], summed=False)
+        address, context = binding.__enter__()  # It holds only memory, which the job keeps.
+        return _FORM.job(
+            _convolve,
+            signal=address,
+            context=context,
+            shift=shift.for_one_row(),
+            count=len(by),
+            owners=batch.owners,
+            **grid._asdict(),
+            values=np.empty((1 + len(by), len(grid.delays))),
+            width=len(grid.delays),
+            moved=np.empty(2 * np.diff(grid.edges).max()),
+            tapes=(binding, shift),
+        )
+
+    def _grid(self, batch: Batch) -> _Grid:
+        table, rows = whole_table(batch)
+        along, blur = self.process.along, self.process.response
+        order, ranks = table.sorting(self.columns.index(along))
+        columns = dict(zip(self.columns, table.x[:, order], strict=True))
+        time, (first, end) = columns[along], table.spans.T
+        steps = (time[end - 1] - time[first]) / np.maximum(table.sizes - 1, 1)
+        delays = (np.arange(table.n_rows) - table.per_row(first)) * table.per_row(steps)
+        off_grid = np.abs(time - table.per_row(time[first]) - delays)
+        if not (off_grid < _UNEVEN * table.per_row(steps)).all() or table.sizes.max() > MAX_GRID:
+            raise SteadfitError(
+                f"convolve needs the whole grid: from 2 to {MAX_GRID:,} rows, evenly spaced in "
+                f"{quoted(along)}, each with a value for {listed(columns_in(blur))}. To fit only "
+                "some of them, give `fit_range=`. For several curves, give `by=`."
+            )
+        response = evaluate(blur, {}, columns)
+        if not ((totals := table.per_group(response)) > 0).all():
+            raise SteadfitError(
+                f"The response {listed(columns_in(blur))} must have a positive sum."
+            )
+        own = ranks[rows] - first[batch.owners]
+        return _Grid(delays, response / table.per_row(totals), table.edges, steps, own)
+
+
+@lru_cache(maxsize=128)
+def _tapes(
+    process: Convolution, parameters: tuple[str, ...], by: tuple[str, ...]
+) -> tuple[Tape, Tape]:
+    signal, shift = (
+        record([node, *gradient(node, by)], parameters, [column(process.along)])
+        for node in (process.signal, process.shift)
+    )
+    return signal, shift
+
+
+@njit(error_model="numpy", fastmath={"reassoc", "contract"}, no_cpython_wrapper=True)
+def _dot(left: int, right: int, length: int) -> float:
+    """The trapezoid rule: the signal begins at a delay of zero, so that term counts half."""
+    signal, response, total = doubles_at(left), doubles_at(right), 0.0
+    for i in range(length):
+        total += signal[i] * response[i]
+    return total - 0.5 * signal[0] * response[0]
+
+
+@inner
+def _move(response: Any, n: int, shift: float, moved: Any) -> None:
+    """The response `shift` steps later, by Catmull and Rom's cubic, and then its slope by that.
+
+    Both are written backwards, so that a convolution is a plain product.
+    """
+    whole = math.floor(-shift) if abs(shift) < n else 2 * n
+    u = -shift - math.floor(-shift)
+    for i in range(n):
+        at = i + whole
+        a = response[at - 1] if 0 <= at - 1 < n else 0.0
+        b = response[at] if 0 <= at < n else 0.0
+        c = response[at + 1] if 0 <= at + 1 < n else 0.0
+        d = response[at + 2] if 0 <= at + 2 < n else 0.0
+        first, second, third = (c - a) / 2, a - 2.5 * b + 2 * c - d / 2, (d - a) / 2 + 1.5 * (b - c)
+        moved[n - 1 - i] = b + u * (first + u * (second + u * third))
+        moved[2 * n - 1 - i] = -(first + u * (2 * second + 3 * u * third))
+
+
+def _convolve(context: Any, params: Any, first: int, end: int, out: Any, stride: int) -> None:
+    job = _job_of(context)
+    group = integers_at(job.owners)[first]
+    begin, step = integers_at(job.edges)[group], doubles_at(job.steps)[group]
+    n = integers_at(job.edges)[group + 1] - begin
+    call(job.signal, job.context, params, begin, begin + n, job.values, job.width)
+    set_parameters(job.shift, params)
+    shift, places = run_row(job.shift, 0)
+    _move(doubles_at(job.response + 8 * begin), n, shift[places[0]] / step, doubles_at(job.moved))
+    for k in range(job.count + 1):
+        values = job.values + 8 * (k * job.width + begin)
+        shifting = shift[places[k]] / step if k else 0.0
+        for row in range(first, end):
+            length = integers_at(job.ranks)[row] + 1
+            response = job.moved + 8 * (n - length)
+            out[k * stride + row] = _dot(values, response, length)
+            if shifting != 0:
+                slope = _dot(job.values + 8 * begin, response + 8 * n, length)
+                out[k * stride + row] += shifting * slope

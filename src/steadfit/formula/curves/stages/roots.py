@@ -1,0 +1,141 @@
+"""The stage that solves an implicit equation in each row, by Newton's method."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, ClassVar
+
+import numpy as np
+
+from steadfit.core.types import Array
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.interpreter import doubles_at
+from steadfit.formula.curves.passes import run_each
+from steadfit.formula.curves.stages.jobs import Form, Job, inner, run_row, set_parameters
+from steadfit.formula.curves.stages.stage import Stage
+from steadfit.formula.curves.tape import Tape, record
+from steadfit.formula.language.derivatives import gradient
+from steadfit.formula.language.expression import column
+from steadfit.formula.language.processes import Root
+
+_FORM = Form("gap slopes count x n_columns guesses point tries", "size")
+_job_of = _FORM.read
+_STEPS, _HALVINGS = 300, 40  # From the steep side of an exponential, a step gains only a factor e.
+_CLOSE = 1e-9  # Of the root. The step that is then taken squares this.
+# Where Newton's method fails from a guess, it tries these multiples of it.
+_RETRIES = np.array([1, 0.5, 2, 0.1, 10, 0.01, 100, -1, 1e-4, 1e4, -100])
+# Other roots are sought from these multiples of the usual reading, for this many rows.
+_PROBES = np.outer([1, -1], 2.0 ** np.arange(-12, 13, 1.5)).ravel()
+_PROBED_ROWS = 2000
+
+
+@dataclass(frozen=True)
+class Roots(Stage[Root]):
+    """It finds the root next to a row's reading or, for a row that has none, the usual reading."""
+
+    effort: ClassVar[int] = 100
+    search_rows: ClassVar[int] = 256
+
+    @property
+    def accuracy(self) -> float:
+        return 1e-13
+
+    def job(self, batch: Batch, by: tuple[str, ...]) -> Job:
+        usual = self.process.anchor or 1.0
+        return self._job(batch, by, np.where(batch.y == 0, usual, batch.y), len(_RETRIES))
+
+    def ambiguous(self, params: Array, batch: Batch) -> Array:
+        kept = np.arange(batch.n_rows) % (batch.n_rows // _PROBED_ROWS + 1) == 0
+        kept[batch.edges[:-1]] = True
+        probed, usual = batch.select(kept), self.process.anchor or 1.0
+        found = np.empty((len(_PROBES) + 1, 1, probed.n_rows))
+        guesses = [probed.y, *(np.full(probed.n_rows, usual * probe) for probe in _PROBES)]
+        for guess, out in zip(guesses, found, strict=True):
+            job = self._job(probed, (), guess, 1)
+            run_each(job.addresses, probed.spans, np.ascontiguousarray(params), out)
+        low, high = np.fmin.reduce(found[:, 0]), np.fmax.reduce(found[:, 0])
+        kept[kept] = high - low > 1e-5 * (np.abs(high) + abs(usual))
+        return kept
+
+    def _job(self, batch: Batch, by: tuple[str, ...], guesses: Array, tries: int) -> Job:
+        tapes = _tapes(self.process, self.parameters, self.columns, by)
+        return _FORM.job(
+            _solve_rows,
+            gap=tapes[0].for_one_row(),
+            slopes=tapes[1].for_one_row(),
+            count=len(by),
+            x=batch.x,
+            n_columns=len(self.columns),
+            guesses=np.ascontiguousarray(guesses),
+            point=np.zeros(len(self.columns) + 1),
+            tries=tries,
+            size=abs(self.process.anchor or 1.0),
+            tapes=tapes,
+        )
+
+
+@lru_cache(maxsize=128)
+def _tapes(
+    root: Root, parameters: tuple[str, ...], columns: tuple[str, ...], by: tuple[str, ...]
+) -> tuple[Tape, Tape]:
+    """The gap between the sides with its slope, and the root's derivatives."""
+    gap, row = root.left - root.right, [*map(column, columns), *root.outputs]
+    slope, *by_parameter = gradient(gap, [*root.outputs, *by])
+    return (
+        record([gap, slope], parameters, row),
+        record([slope, *by_parameter], parameters, row),
+    )
+
+
+@inner
+def _gap(job: Any, y: float) -> tuple[float, float]:
+    doubles_at(job.point)[job.n_columns] = y
+    values, places = run_row(job.gap, job.point)
+    return values[places[0]], values[places[1]]
+
+
+@inner
+def _newton(job: Any, y: float) -> float:
+    """A step that does not narrow the gap is halved. Gives NaN if no root is reached."""
+    gap, slope = _gap(job, y)
+    last = math.inf
+    for _ in range(_STEPS):
+        step = -gap / slope if gap != 0 else 0.0
+        if not math.isfinite(step):
+            break
+        # Beside a pole the steps are short too, but they grow.
+        if abs(step) <= _CLOSE * (abs(y) + 1e-3 * job.size) and (
+            abs(step) < 0.6 * last < math.inf or abs(step) <= 1e-15 * abs(y)
+        ):
+            return y + step
+        before, last = abs(gap), abs(step)
+        for _ in range(_HALVINGS):
+            gap, slope = _gap(job, y + step)
+            if abs(gap) < before:
+                break
+            if last <= _CLOSE * (abs(y) + 1e-3 * job.size) and abs(gap) < math.inf:
+                return y  # Only rounding is left.
+            step /= 2
+        else:
+            break
+        y += step
+    return math.nan
+
+
+def _solve_rows(context: Any, params: Any, first: int, end: int, out: Any, stride: int) -> None:
+    job = _job_of(context)
+    set_parameters(job.gap, params)
+    set_parameters(job.slopes, params)
+    point = doubles_at(job.point)
+    for row in range(first, end):
+        for c in range(job.n_columns):
+            point[c] = doubles_at(job.x)[c * stride + row]
+        for attempt in range(job.tries):
+            out[row] = _newton(job, doubles_at(job.guesses)[row] * _RETRIES[attempt])
+            if not math.isnan(out[row]):
+                break
+        if job.count:
+            point[job.n_columns] = out[row]
+            values, places = run_row(job.slopes, job.point)
+            for k in range(1, job.count + 1):
+                out[k * stride + row] = -values[places[k]] / values[places[0]]

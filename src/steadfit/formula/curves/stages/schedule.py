@@ -1,0 +1,171 @@
+"""The events that an integrator meets: initial values, doses, bends of the inputs, and readings."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from steadfit.core.errors import SteadfitError
+from steadfit.core.text import number, quoted
+from steadfit.core.types import Array
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.stages.integrator import Event
+from steadfit.formula.curves.stages.stage import whole_table
+from steadfit.formula.language.expression import column, walk
+from steadfit.formula.language.processes import Dose, Rates, columns_in
+
+MAX_DOSES = 10_000
+
+
+class Events(NamedTuple):
+    """Those of every group, each group's in the order of their times since the origin."""
+
+    time: Array
+    kind: Array
+    #: The batch's row, for a reading or a pull, and the state that an event changes.
+    row: Array
+    state: Array
+    #: The first event from this one on that a step may not pass.
+    goal: Array
+    inputs: Array  # (events, columns)
+    edges: Array  # (groups + 1,)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    rates: Rates
+    columns: tuple[str, ...]
+
+    @cached_property
+    def clock(self) -> int:
+        return self.columns.index(self.rates.along)
+
+    @cached_property
+    def origin(self) -> float:
+        return self.rates.anchor or 0.0
+
+    @cached_property
+    def inputs(self) -> list[int]:
+        """The columns that are functions of the time."""
+        rates = self.rates
+        amounts = (dose.amount for dose in rates.doses if not dose.by_row)
+        names = columns_in(*rates.rates, *rates.initial, *amounts)
+        return [self.columns.index(name) for name in names if name != rates.along]
+
+    @cached_property
+    def has_inputs(self) -> bool:
+        return bool(set(columns_in(*self.rates.rates)) - {self.rates.along})
+
+    @cached_property
+    def _switches(self) -> list[float]:
+        """The times that a rate compares the clock with."""
+        clock = column(self.rates.along)
+        pairs = (n.args for n in walk(self.rates.rates) if n.op in ("lt", "le", "min", "max"))
+        return [a.value for pair in pairs if clock in pair for a in pair if a.op == "constant"]
+
+    def _amounts(self, dose: Dose) -> list[int]:
+        """The columns of a dose that is given by rows, or failing any others its inputs."""
+        used = [self.columns.index(name) for name in columns_in(dose.amount)]
+        return [c for c in used if c not in self.inputs and c != self.clock] or used
+
+    def completed(self, x: Array, groups: Array) -> Array:
+        """An input's empty cells are interpolated, and an empty amount is no dose."""
+        x, time = x.copy(), x[:, self.clock]
+        for position in self.inputs:
+            for group in np.unique(groups[np.isnan(x[:, position])]):
+                own = (groups == group) & ~np.isnan(time)
+                known, empty = own & ~np.isnan(x[:, position]), own & np.isnan(x[:, position])
+                if known.any():
+                    order = time[known].argsort()
+                    knots = time[known][order], x[known, position][order]
+                    x[empty, position] = np.interp(time[empty], *knots)
+        for position in (c for d in self.rates.doses if d.by_row for c in self._amounts(d)):
+            x[np.isnan(x[:, position]), position] = 0
+        return x
+
+    def events(self, batch: Batch, pulled: tuple[int, ...]) -> Events:
+        """`pulled` holds the state that each response is a reading of, or −1. It may be empty."""
+        table, _ = whole_table(batch)
+        which = np.zeros(batch.n_rows, int) if batch.responses is None else batch.responses
+        states = np.take(pulled or [-1], which.astype(int), mode="clip")
+        each = [
+            self._of_group(table.x[:, slice(*seen)], batch.x[self.clock], np.arange(*own), states)
+            for seen, own in zip(table.spans, batch.spans, strict=True)
+        ]
+        time, kind, row, state, inputs = (np.concatenate(part) for part in zip(*each, strict=True))
+        edges = np.cumsum([0, *(len(own[0]) for own in each)])
+        # A step that passed readings could also pass a short pulse between them.
+        is_goal = (kind != Event.READING) | bool(columns_in(*self.rates.rates))
+        is_goal[edges[1:] - 1] = True
+        goals = np.flatnonzero(is_goal)
+        goal = goals[goals.searchsorted(np.arange(len(time)))]
+        return Events(time, kind, row, state, goal, inputs, edges)
+
+    def _of_group(self, x: Array, clock: Array, rows: Array, states: Array) -> tuple[Array, ...]:
+        """`x` holds all the group's rows. Events at one time keep the order in which they come."""
+        outputs, origin, times = self.rates.outputs, self.origin, x[self.clock]
+        count, last = len(outputs), max(clock[rows].max(), origin)
+        parts: list[tuple[Array, ...]] = []
+
+        def add(time: Array, kind: Array | int, row: Array | int, state: Array | int) -> None:
+            parts.append(tuple(np.broadcast_arrays(time, kind, row, state)))
+
+        add(np.full(count, origin), np.arange(count), -1, np.arange(count))
+        for kind, dose in enumerate(self.rates.doses, count):
+            if dose.by_row:
+                given = np.flatnonzero(x[self._amounts(dose)].all(axis=0))
+                add(times[given], kind, given, outputs.index(dose.state))
+            else:
+                add(self._dose_times(dose, last), kind, -1, outputs.index(dose.state))
+            if (parts[-1][0] < origin).any():
+                raise SteadfitError(
+                    f"A dose at {number(parts[-1][0].min())} comes before the initial values, at "
+                    f"{number(origin)}. Give them at an earlier time."
+                )
+        if self._switches:
+            add(np.array(self._switches), Event.SWITCH, -1, 0)
+        knots = self._knots(x)
+        if self.has_inputs and np.ptp(knots[self.inputs], axis=1).any():
+            add(knots[self.clock], Event.KNOT, -1, 0)
+        add(clock[rows], Event.READING, rows, 0)
+        if len(pulls := rows[states[rows] >= 0]):
+            add(clock[pulls], Event.PULL, pulls, states[pulls])
+        time, *rest = (np.concatenate(values) for values in zip(*parts, strict=True))
+        order = np.flatnonzero((origin <= time) & (time <= last))
+        order = order[time[order].argsort(kind="stable")]
+        time, (kind, row, state) = time[order], (values[order].astype(np.intp) for values in rest)
+        inputs = np.zeros((len(time), len(x)))
+        for position in self.inputs:
+            inputs[:, position] = np.interp(time, knots[self.clock], knots[position])
+        inputs[:, self.clock], from_row = time, (kind >= 0) & (row >= 0)
+        inputs[from_row] = x.T[row[from_row]]
+        return time - origin, kind, row, state, inputs
+
+    def _dose_times(self, dose: Dose, last: float) -> Array:
+        times = np.array(dose.times or [self.origin])
+        if not dose.every:
+            return times
+        repeats = max((min(last, dose.until) - times.min()) / dose.every, 0) + 1e-9
+        if repeats * len(times) > MAX_DOSES:
+            raise SteadfitError(
+                f"A dose every {number(dose.every)} up to {number(last)} is more than the limit of "
+                f"{MAX_DOSES:,} doses. End it with 'until', or write it as a rate."
+            )
+        times = np.add.outer(dose.every * np.arange(int(repeats) + 1), times).ravel()
+        return times[times <= dose.until + 1e-9 * dose.every]
+
+    def _knots(self, x: Array) -> Array:
+        """The rows at each distinct time. An input must have one value there."""
+        if not self.inputs:
+            return x
+        _, first, which = np.unique(x[self.clock], return_index=True, return_inverse=True)
+        for position in self.inputs:
+            if (differs := x[position] != x[position, first][which]).any():
+                raise SteadfitError(
+                    f"{quoted(self.columns[position])} has two values where "
+                    f"{quoted(self.rates.along)} is {number(x[self.clock, differs.argmax()])}, but "
+                    "one trajectory can follow only one. If the rows are of several experiments, "
+                    "name their column with `by=`."
+                )
+        return x[:, first]

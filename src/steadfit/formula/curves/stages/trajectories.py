@@ -1,0 +1,140 @@
+"""The stage that solves differential equations."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from steadfit.core.types import Array
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.stages.integrator import FORM, MOST_ORDER, VECTORS, integrate
+from steadfit.formula.curves.stages.jobs import Job, differenced
+from steadfit.formula.curves.stages.schedule import Schedule
+from steadfit.formula.curves.stages.stage import Stage
+from steadfit.formula.curves.tape import Tape, record
+from steadfit.formula.language.derivatives import gradient
+from steadfit.formula.language.expression import ZERO, column, walk
+from steadfit.formula.language.processes import Rates, is_hidden
+
+#: The relative error that a step may make, and the steps beyond a few for each row.
+TOLERANCE, MAX_STEPS = 1e-8, 50_000
+# A search need only rank its trials, and a trial that needs more steps than this is a wild one.
+_ROUGH_TOLERANCE, _ROUGH_STEPS = 1e-5, 1000
+_FINER = 100
+
+
+@dataclass(frozen=True)
+class Trajectories(Stage[Rates]):
+    effort: ClassVar[int] = 100
+
+    tolerance: float = TOLERANCE
+    most_steps: int = MAX_STEPS
+    #: The share of the way that a state is drawn towards each of its readings, and the state that
+    #: each response is a reading of, or −1.
+    pull: float = 0.0
+    pulled: tuple[int, ...] = ()
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        return _schedule(self.process, self.columns)
+
+    @property
+    def accuracy(self) -> float:
+        return self.tolerance
+
+    def rough(self) -> Self:
+        return replace(self, tolerance=_ROUGH_TOLERANCE, most_steps=_ROUGH_STEPS)
+
+    def finer(self) -> Self:
+        return replace(self, tolerance=self.tolerance / _FINER, most_steps=10 * self.most_steps)
+
+    def completed(self, x: Array, groups: Array) -> Array:
+        return self.schedule.completed(x, groups)
+
+    def job(self, batch: Batch, by: tuple[str, ...]) -> Job:
+        if not _has_moving_jump(self.process):
+            return self._job(batch, by, self.tolerance)
+        # The moment of such a jump moves with the parameters, which no sensitivity equation sees.
+        positions = np.array([self.parameters.index(name) for name in by], np.intp)
+        values, n = self._job(batch, (), self.tolerance / _FINER), len(self.process.outputs)
+        return differenced(values, n, positions, len(self.parameters), batch.n_rows)
+
+    def _job(self, batch: Batch, by: tuple[str, ...], tolerance: float) -> Job:
+        schedule, n = self.schedule, len(self.process.outputs)
+        tapes = _tapes(self.process, self.parameters, self.columns, by)
+        jacobian = _tapes(self.process, self.parameters, self.columns, ("",)).rates
+        events = batch.remembered(
+            (schedule, self.pulled), partial(schedule.events, batch, self.pulled)
+        )
+        size = n * (1 + len(by))
+        return FORM.job(
+            integrate,
+            rates=tapes.rates.for_one_row(),
+            jacobian=jacobian.for_one_row(),
+            amounts=tapes.amounts.for_one_row(),
+            links=tapes.links,
+            n_links=len(tapes.links),
+            forcings=tapes.forcings,
+            n_forcings=len(tapes.forcings),
+            **events._asdict(),
+            owners=batch.owners,
+            readings=batch.y,
+            n=n,
+            size=size,
+            n_columns=len(self.columns),
+            clock=schedule.clock,
+            has_inputs=schedule.has_inputs,
+            most_steps=self.most_steps,
+            order=min(round(1 - 0.6 * math.log10(tolerance)), MOST_ORDER),
+            point=np.zeros(len(self.columns) + n),
+            vectors=np.zeros(VECTORS * size),
+            peaks=np.zeros(n),
+            matrices=np.zeros(2 * n * n),
+            pivots=np.zeros(n, np.intp),
+            origin=schedule.origin,
+            tolerance=tolerance,
+            pull=self.pull,
+            tapes=(tapes, jacobian),
+        )
+
+
+class _Tapes(NamedTuple):
+    #: The rates, then with sensitivities each link's entry of the Jacobian, and each forcing.
+    rates: Tape
+    #: Each initial value and dose, followed by its derivatives.
+    amounts: Tape
+    links: Array
+    forcings: Array
+
+
+_schedule = lru_cache(maxsize=128)(Schedule)
+
+
+@lru_cache(maxsize=128)
+def _tapes(
+    rates: Rates, parameters: tuple[str, ...], columns: tuple[str, ...], by: tuple[str, ...]
+) -> _Tapes:
+    n, row = len(rates.outputs), [*map(column, columns), *rates.outputs]
+    slopes = [gradient(rate, [*rates.outputs, *by]) for rate in rates.rates]
+    links = [(i, j) for i in range(n) for j in range(n) if slopes[i][j] is not ZERO]
+    forced = [(i, k) for i in range(n) for k in range(len(by)) if slopes[i][n + k] is not ZERO]
+    entries = [*(slopes[i][j] for i, j in links), *(slopes[i][n + k] for i, k in forced)]
+    amounts = (*rates.initial, *(dose.amount for dose in rates.doses))
+    return _Tapes(
+        record([*rates.rates, *(entries if by else ())], parameters, row),
+        record([node for one in amounts for node in (one, *gradient(one, by))], parameters, row),
+        np.array(links, np.intp),
+        np.array([(k + 1) * n + i for i, k in forced], np.intp),
+    )
+
+
+@lru_cache(maxsize=128)
+def _has_moving_jump(rates: Rates) -> bool:
+    """Whether a parameter or a state decides a comparison in a rate."""
+    tests = (n.args[0] if n.op == "where" else n for n in walk(rates.rates) if n.op in _JUMPS)
+    return any(test.parameters or any(map(is_hidden, walk([test]))) for test in tests)
+
+
+_JUMPS = ("lt", "le", "sign", "where")

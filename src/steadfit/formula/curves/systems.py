@@ -1,0 +1,235 @@
+"""The curve of a model that is more than one formula: it has stages, or several responses."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, Self
+
+import numpy as np
+
+from steadfit.core.types import Array
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.curve import OBSERVED, WEIGHT, Curve, StandIn, TapeCurve, free_linear
+from steadfit.formula.curves.passes import Pass, run_each
+from steadfit.formula.curves.stages.convolutions import Convolutions
+from steadfit.formula.curves.stages.jobs import in_turn
+from steadfit.formula.curves.stages.roots import Roots
+from steadfit.formula.curves.stages.stage import Stage
+from steadfit.formula.curves.stages.trajectories import Trajectories
+from steadfit.formula.curves.tape import Tape, record
+from steadfit.formula.language.derivatives import gradient
+from steadfit.formula.language.expression import (
+    ONE,
+    ZERO,
+    Node,
+    apply,
+    column,
+    evaluate,
+    substitute,
+)
+from steadfit.formula.language.processes import (
+    RESPONSE,
+    Convolution,
+    Process,
+    Rates,
+    Root,
+    stacked,
+)
+
+#: A stage's outputs, and the parameters by which it gives their derivatives.
+_Layout = tuple[tuple[Node, ...], tuple[str, ...]]
+
+# The shares of the way that states are drawn to their readings, on two approaches to a fit.
+_PULLS = ((1.0, 0.2), (0.4, 0.1))
+_SHORTEST_SPAN, _ROWS_A_PARAMETER = 1 / 16, 3
+
+
+class SystemCurve(Curve):
+    """Each stage fills hidden columns, and the interpreter then runs the responses' formulas."""
+
+    pointwise = False
+
+    def __init__(
+        self,
+        rights: Sequence[Node],
+        processes: Sequence[Process],
+        sketch: Node | None,
+        parameters: Sequence[str],
+        columns: Sequence[str],
+        bounds: Array,
+        given: Collection[str] = (),
+    ) -> None:
+        self.rights, self._right, self._sketch = tuple(rights), stacked(rights), sketch
+        kinds: dict[type, Any] = {Rates: Trajectories, Root: Roots, Convolution: Convolutions}
+        stages = [kinds[type(one)](one, tuple(parameters), tuple(columns)) for one in processes]
+        likeness = {node: stage.likeness for stage in stages for node in stage.process.outputs}
+        linear = free_linear(substitute(self._right, likeness), given)
+        super().__init__(parameters, columns, bounds, linear)
+        self.given = self.among(given)
+        self.effort = max((stage.effort for stage in stages), default=len(rights))
+        self.search_rows = min((stage.search_rows for stage in stages), default=Curve.search_rows)
+        self._take(stages)
+
+    def _take(self, stages: Sequence[Stage[Any]]) -> None:
+        self.stages = tuple(stages)
+        self.accuracy = max((Curve.accuracy, *(stage.accuracy for stage in stages)))
+        self.precision = max(TapeCurve.precision, self.accuracy / 100)
+
+    def _with(self, stages: Sequence[Stage[Any]]) -> Self:
+        twin = copy(self)
+        twin._take(stages)
+        return twin
+
+    @property
+    def trajectories(self) -> Trajectories | None:
+        return next((stage for stage in self.stages if isinstance(stage, Trajectories)), None)
+
+    @property
+    def sketch(self) -> Node | None:
+        if all(isinstance(stage, Convolutions) for stage in self.stages):
+            return self._sketch or self._right
+        return None
+
+    @property
+    def balances(self) -> tuple[tuple[Node, Node], ...]:
+        """Pairs of expressions that are of about one size."""
+        return tuple(pair for stage in self.stages for pair in stage.process.balances)
+
+    def values(self, params: Array, batch: Batch) -> Array:
+        return self._rows((), params, batch)[0]
+
+    def derivatives(self, params: Array, batch: Batch) -> Array:
+        return self._rows(self.slopes_by(np.arange(len(self.parameters))), params, batch)
+
+    def sums(self, batch: Batch, linear_only: bool) -> Pass:
+        return self._pass(batch, self.slopes_by(self.solved_for(linear_only)), summed=True)
+
+    def _rows(self, by: tuple[str, ...], params: Array, batch: Batch) -> Array:
+        params = np.array(params, float, ndmin=2, order="C")
+        if params.shape != (len(batch), len(self.parameters)) or len(batch.x) != len(self.columns):
+            raise ValueError("The parameters or the columns do not match the curve.")
+        out = np.empty((1 + len(by), batch.n_rows))
+        with self._pass(batch, by, summed=False) as addresses:
+            run_each(addresses, batch.spans, params, out)
+        return out
+
+    @contextmanager
+    def _pass(self, batch: Batch, by: tuple[str, ...], summed: bool) -> Iterator[tuple[int, int]]:
+        layouts = tuple(
+            (stage.process.outputs, tuple(name for name in by if name in stage.used))
+            for stage in self.stages
+        )
+        filled = [
+            (stage.job(batch, own), np.empty((len(outputs) * (1 + len(own)), batch.n_rows)))
+            for stage, (outputs, own) in zip(self.stages, layouts, strict=True)
+        ]
+        weighted = summed and batch.weight is not None
+        tape = _tape(self._right, self.parameters, self.columns, layouts, by, summed, weighted)
+        others = [batch.y if one is None else one for one in (batch.weight, batch.responses)]
+        hidden = [row for _, out in filled for row in out]
+        with tape.bind([*batch.x, batch.y, *others, *hidden], summed=summed) as last:
+            job = in_turn(filled, last)
+            yield job.addresses
+
+    def rough(self) -> Self:
+        """Its parameters move by factors, but for initial values and shifts, which may be zero."""
+        twin = self._with([stage.rough() for stage in self.stages])
+        sizes = set(self._right.parameters) if self.stages else set()
+        for stage in self.stages:
+            if isinstance(stage, Trajectories):
+                sizes.update(*(rate.parameters for rate in stage.process.rates))
+            elif isinstance(stage, Roots):
+                sizes |= stage.used
+        twin.geometric = self.among(sizes) & ~self.linear & (self.sketch is None)
+        return twin
+
+    def finer(self) -> Self:
+        return self._with([stage.finer() for stage in self.stages]) if self.trajectories else self
+
+    def approaches(self, batch: Batch) -> list[list[StandIn]]:
+        """A trajectory that is far off, above all an oscillator's, has minima all around it.
+
+        So a start is first fitted with the states drawn to their readings, which makes each
+        stretch between two rows a problem of its own, or on a span that then grows.
+        """
+        stage = self.trajectories
+        if stage is None:
+            return [[]]
+        spans = [StandIn(self, part) for part in self._spans(batch, stage.schedule.clock)]
+        outputs = stage.process.outputs
+        pulled = tuple(outputs.index(one) if one in outputs else -1 for one in self.rights)
+        if max(pulled) < 0:
+            return [[], spans, spans[len(spans) // 2 :], spans]
+        drawn = []
+        for pulls in _PULLS:
+            stages = (replace(stage, pull=pull, pulled=pulled) for pull in pulls)
+            drawn.append([StandIn(self._with([one, *self.stages[1:]]), batch) for one in stages])
+        # Nearly linear as it is, the first of these can also find a parameter's sign.
+        drawn[0][0].curve.geometric = self.among(())
+        return [[], drawn[0], spans, drawn[1]]
+
+    def _spans(self, batch: Batch, clock: int) -> Iterator[Batch]:
+        ranks = np.empty(batch.n_rows)
+        ranks[batch.order_by(batch.x[clock])] = np.arange(batch.n_rows)
+        ranks -= batch.per_row(batch.edges[:-1])
+        fewest = _ROWS_A_PARAMETER * len(self.parameters)
+        share = max(_SHORTEST_SPAN, fewest / batch.sizes.max())
+        while share < 0.75:
+            yield batch.select(ranks < np.maximum(share * batch.per_row(batch.sizes), fewest))
+            share *= 2
+
+    def explicit(self, batch: Batch) -> StandIn | None:
+        """An implicit equation, with the readings in place of the unknown."""
+        if len(self.stages) != 1 or self.rights != self.stages[0].process.outputs:
+            return None
+        if not isinstance(root := self.stages[0].process, Root):
+            return None
+        known, fitted = sorted(root.nodes, key=lambda side: bool(side.parameters))
+        known, fitted = (ZERO, fitted - known) if known.parameters else (known, fitted)
+        columns, x = (*self.columns, root.outputs[0].name), np.vstack([batch.x, batch.y])
+        y = evaluate(known, {}, dict(zip(columns, x, strict=True))) + np.zeros(batch.n_rows)
+        box, given = np.c_[self.lower, self.upper], self.named(self.given)
+        rows = Batch.of(x, np.nan_to_num(y, posinf=0, neginf=0), batch.weight, batch.edges)
+        curve = TapeCurve(fitted, self.parameters, columns, box, given)
+        return StandIn(curve, replace(rows, starts=batch.starts))
+
+    def completed(self, x: Array, groups: Array) -> Array:
+        for stage in self.stages:
+            x = stage.completed(x, groups)
+        return x
+
+    def ambiguous(self, params: Array, batch: Batch) -> Array:
+        each = (stage.ambiguous(params, batch) for stage in self.stages)
+        return np.any([np.zeros(batch.n_rows, bool), *each], axis=0)
+
+    def acts_pointwise(self, params: Array, batch: Batch) -> bool:
+        return not any(isinstance(stage, Convolutions) for stage in self.stages)
+
+
+@lru_cache(maxsize=128)
+def _tape(
+    right: Node,
+    parameters: tuple[str, ...],
+    columns: tuple[str, ...],
+    layouts: tuple[_Layout, ...],
+    by: tuple[str, ...],
+    summed: bool,
+    weighted: bool,
+) -> Tape:
+    """The right side with its whole derivatives, by the chain rule through the hidden columns."""
+    weight, inputs = (
+        WEIGHT if weighted else ONE,
+        [*map(column, columns), OBSERVED, WEIGHT, RESPONSE],
+    )
+    slopes = gradient(right, by, weight)
+    for outputs, own in layouts:
+        links = gradient(right, outputs, weight)
+        inputs += outputs
+        for name in own:
+            for output, link in zip(outputs, links, strict=True):
+                inputs.append(column(f"{output.name}\0{name}"))
+                if link is not ZERO:
+                    slopes[by.index(name)] += apply("chain", link, inputs[-1])
+    return record([(OBSERVED - right) * weight if summed else right, *slopes], parameters, inputs)

@@ -1,0 +1,212 @@
+"""The text of a model, cut into statements: equations, rates, initial values and doses."""
+
+import ast
+import math
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from steadfit.core.errors import SteadfitError
+from steadfit.core.syntax import parse
+from steadfit.core.text import quoted
+
+MAX_TEXT, MAX_STATEMENTS = 50_000, 500
+
+_QUOTED = r"`(?:[^`]|``)+`"
+_NAME = rf"(?:[^\W\d]\w*|{_QUOTED})"
+_NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+_TWICE = r"(?:(?:\^|\*\*)?2|²)"
+_MARKS = re.compile(rf"{_QUOTED}|#[^\n]*|[<>!]=|[=~;\n()]|[^`#<>!=~;\n()]+|.")
+_RATE = re.compile(rf"d({_NAME})\s*/\s*d({_NAME})\s*=(.*)", re.DOTALL)
+_SECOND_RATE = re.compile(
+    rf"d{_TWICE}\s*({_NAME})\s*/\s*d([^\W\d]\w*?|{_QUOTED}){_TWICE}\s*=(.*)", re.DOTALL
+)
+_SLOPE = re.compile(rf"(?<!\w)(?:d({_NAME})\s*/\s*d({_NAME})|({_NAME})')|{_QUOTED}")
+_INITIAL = re.compile(rf"({_NAME})\s*\(\s*({_NUMBER})\s*\)\s*=(.*)", re.DOTALL)
+_DOSE = re.compile(
+    rf"({_NAME})\s*\+=(.*?)(?:\sat\s+({_NUMBER}(?:\s*,\s*{_NUMBER})*))?"
+    rf"(?:\severy\s+({_NUMBER})(?:\s+until\s+({_NUMBER}))?)?",
+    re.DOTALL,
+)
+
+
+@dataclass(frozen=True)
+class Statement:
+    text: str
+    #: What a message about it begins with, such as "Line 3: ".
+    place: str
+    kind: Literal["equation", "rate", "initial", "dose"]
+    #: Only an equation has a left side, and may lack it.
+    left: ast.expr | None
+    right: ast.expr
+    backticked: frozenset[str]
+    #: The state that it is about, and for a rate its time column and its order.
+    state: str = ""
+    clock: str = ""
+    order: int = 1
+    #: The time of an initial value, or those of a dose, which may then repeat.
+    times: tuple[float, ...] = ()
+    every: float = 0.0
+    until: float = math.inf
+
+    def refusal(self, reason: str) -> SteadfitError:
+        return SteadfitError(f"{self.place}{reason}")
+
+
+def read_statements(text: str, columns: Collection[str]) -> list[Statement]:
+    """`columns` tell a ratio of two columns, such as dy/dx, from a rate."""
+    if len(text) > MAX_TEXT:
+        raise SteadfitError(
+            f"The model has {len(text):,} characters, and the limit is {MAX_TEXT:,}."
+        )
+    pieces = _pieces(text) or [("", "")]
+    if len(pieces) > MAX_STATEMENTS:
+        raise SteadfitError(
+            f"The model has {len(pieces):,} statements, and the limit is {MAX_STATEMENTS}."
+        )
+    if len(pieces) == 1:
+        piece = pieces[0][1]
+        ratio = re.match(rf"\s*{_NAME}\s*/\s*({_NAME})", piece)
+        is_rate = _RATE.match(piece.strip()) or _SECOND_RATE.match(piece.strip())
+        if not is_rate or (ratio and ratio[1] in columns):
+            return [_equation(piece, "", piece)]
+    slopes = {}
+    for _, piece in pieces:
+        if found := _SECOND_RATE.match(piece.strip()) or _RATE.match(piece.strip()):
+            slopes[_plain(found[1])] = _plain(found[2])
+    return [_statement(piece.strip(), place, slopes) for place, piece in pieces]
+
+
+def statement_texts(text: str) -> list[str]:
+    """Without the comments."""
+    return [piece.strip() for _, piece in _pieces(text)]
+
+
+def slope_name(state: str, clock: str) -> str:
+    return f"d{state}/d{clock}"
+
+
+def names_in(tree: ast.expr | None) -> list[str]:
+    """The names in a tree from left to right, with repeats, but not those of its functions."""
+    found, pending = [], [] if tree is None else list[ast.AST]([tree])
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Name):
+            found.append(node.id)
+        children = node.args if isinstance(node, ast.Call) else list(ast.iter_child_nodes(node))
+        pending += reversed(children)
+    return found
+
+
+@contextmanager
+def at_place(place: str) -> Iterator[None]:
+    """Put a statement's place before any refusal."""
+    try:
+        yield
+    except SteadfitError as error:
+        raise SteadfitError(f"{place}{error}") from None
+
+
+def _pieces(text: str) -> list[tuple[str, str]]:
+    """Each statement with its place. A line that has no `=` of its own continues the last."""
+    lines: list[_Piece] = [_Piece(1)]
+    depth, number = 0, 1
+    for mark in _MARKS.findall(text):
+        number += mark.count("\n")
+        depth = 0 if mark == ";" else depth + (mark == "(") - (mark == ")")
+        if mark == ";" or (mark == "\n" and depth <= 0):
+            lines.append(_Piece(number, may_continue=mark == "\n"))
+        elif not mark.startswith("#"):
+            lines[-1].text += mark
+            lines[-1].is_whole |= depth == 0 and mark in ("=", "~")
+    pieces: list[_Piece] = []
+    parted = True
+    for line in lines:
+        parted |= not line.may_continue
+        if not line.text.strip():
+            continue
+        if parted or (line.is_whole and pieces[-1].is_whole):
+            pieces.append(line)
+        else:
+            pieces[-1].text += "\n" + line.text
+            pieces[-1].is_whole |= line.is_whole
+        parted = False
+    if len({piece.line for piece in pieces}) > 1:
+        return [(f"Line {piece.line}: ", piece.text) for piece in pieces]
+    return [
+        (f"Statement {count}: " * (len(pieces) > 1), piece.text)
+        for count, piece in enumerate(pieces, 1)
+    ]
+
+
+@dataclass
+class _Piece:
+    line: int
+    may_continue: bool = False
+    text: str = ""
+    is_whole: bool = False
+
+
+def _statement(text: str, place: str, slopes: dict[str, str]) -> Statement:
+    """`slopes` holds each state's time column."""
+
+    def as_name(found: re.Match[str]) -> str:
+        state = _plain(found[1] or found[3] or "")
+        if state not in slopes or (found[2] and _plain(found[2]) != slopes[state]):
+            return found[0]
+        return f"`{slope_name(state, slopes[state]).replace('`', '``')}`"
+
+    def about(found: re.Match[str], right: str) -> Statement:
+        with at_place(place):
+            parsed = parse(_SLOPE.sub(as_name, right).strip(), "formula")
+        if isinstance(parsed.tree, ast.Compare) and isinstance(parsed.tree.ops[0], ast.Eq):
+            raise _one_sign(text, place)
+        return Statement(
+            text, place, "rate", None, parsed.tree, parsed.backticked, _plain(found[1])
+        )
+
+    for order, pattern in ((2, _SECOND_RATE), (1, _RATE)):
+        if found := pattern.match(text):
+            return replace(about(found, found[3]), clock=_plain(found[2]), order=order)
+    named = _SLOPE.sub(as_name, text)
+    if found := _INITIAL.match(named):
+        return replace(about(found, found[3]), kind="initial", times=(float(found[2]),))
+    if found := _DOSE.fullmatch(named):
+        times = tuple(map(float, found[3].split(","))) if found[3] else ()
+        every, until = float(found[4] or 0), float(found[5] or math.inf)
+        if (found[4] and not 0 < every < math.inf) or re.search(r"\s(at|every|until)\s", found[2]):
+            raise SteadfitError(
+                f"{place}The times of a dose must be numbers, as in 'A += 100 at 0, 8' or "
+                f"'A += 100 every 12 until 72', but it reads {quoted(text)}."
+            )
+        return replace(about(found, found[2]), kind="dose", times=times, every=every, until=until)
+    return _equation(text, place, named)
+
+
+def _equation(text: str, place: str, named: str) -> Statement:
+    with at_place(place):
+        parsed = parse(named, "formula")
+    match parsed.tree:
+        case ast.Compare(left, [ast.Eq()], [right]):
+            return Statement(text, place, "equation", left, right, parsed.backticked)
+        case ast.Compare():
+            raise _one_sign(text, place)
+    return Statement(text, place, "equation", None, parsed.tree, parsed.backticked)
+
+
+def _one_sign(text: str, place: str) -> SteadfitError:
+    return SteadfitError(
+        f"{place}The formula {quoted(text)} must have a single = between its two sides. Part "
+        "statements with ; or a new line. A comparison belongs inside where(x < x0, a, b)."
+    )
+
+
+def _plain(name: str) -> str:
+    return name[1:-1].replace("``", "`") if name.startswith("`") else name
+
+
+def spelt(name: str) -> str:
+    """A name as it must be written in a formula."""
+    return name if name.isidentifier() and name != "pi" else f"`{name.replace('`', '``')}`"

@@ -1,0 +1,122 @@
+"""Constraints, as a change of parameters.
+
+A quantity that is bounded, such as ka − CL/V, takes the place of one of its own parameters, which
+is then *tied* to the others. The solvers need only their plain bounds, and an equality leaves one
+parameter fewer. What cannot be solved for in this way is a *wall*, beyond which there is no curve.
+"""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from steadfit.core.errors import SteadfitError
+from steadfit.core.text import quoted
+from steadfit.formula.language.derivatives import gradient
+from steadfit.formula.language.expression import (
+    ZERO,
+    Node,
+    constant,
+    evaluate,
+    parameter,
+    substitute,
+    walk,
+)
+from steadfit.formula.language.inverses import solve_for
+
+Limits = tuple[float, float]
+UNBOUNDED = (-math.inf, math.inf)
+
+
+class Condition(NamedTuple):
+    """A quantity with its limits, which may be equal, and its start."""
+
+    name: str
+    node: Node
+    limits: Limits
+    start: float = math.nan
+
+
+@dataclass
+class Unknowns:
+    """What the solver looks for, and how the formula's own parameters follow from that."""
+
+    free: list[str]
+    limits: dict[str, Limits]
+    starts: dict[str, float]
+    #: The fixed and the tied parameters, in terms of the free ones.
+    values: dict[Node, Node]
+    #: Expressions that must not be negative.
+    walls: dict[str, Node] = field(default_factory=dict)
+
+    def impose(
+        self, conditions: Sequence[Condition], kept: Collection[str], untouched: Collection[str]
+    ) -> None:
+        """The `kept` parameters stay free if others can be tied, and the `untouched` always."""
+        told = {parameter(name): constant(value) for name, value in self.starts.items()}
+        told |= self.values
+        for condition in sorted(conditions, key=lambda one: one.limits[0] != one.limits[1]):
+            at_start = substitute(condition.node, told)
+            if math.isnan(condition.start) and not at_start.parameters:
+                condition = condition._replace(start=float(evaluate(at_start, {}, {})))
+            self._impose(
+                condition._replace(node=substitute(condition.node, self.values)), kept, untouched
+            )
+
+    def _impose(
+        self, condition: Condition, kept: Collection[str], untouched: Collection[str]
+    ) -> None:
+        name, node, (low, high), start = condition
+        if not node.parameters:
+            if not low - 1e-12 * abs(low) <= node.value <= high + 1e-12 * abs(high):
+                raise SteadfitError(f"With `fixed=` as it is, {quoted(name)} cannot hold.")
+            return
+        value = constant(low) if low == high else parameter(name)
+        order = sorted(
+            (one for one in node.names("parameter") if one not in untouched),
+            key=lambda one: (one in kept, one in self.limits, one in self.starts),
+        )
+        for own in order:
+            if (solved := _solved(node, parameter(own), value)) is not None:
+                self._tie(own, solved, [name] * (low < high))
+                self.limits[name] = low, high
+                self.starts |= {} if math.isnan(start) else {name: min(max(start, low), high)}
+                return
+        if low == high:
+            raise SteadfitError(
+                f"{quoted(name)} cannot be held exactly, since it cannot be solved for any of its "
+                "parameters. Give it narrow bounds, or fix or tie those parameters themselves."
+            )
+        self._add_walls(name, node, (low, high))
+
+    def _tie(self, name: str, solved: Node, replacement: list[str]) -> None:
+        change, at = {parameter(name): solved}, self.free.index(name)
+        self.free[at : at + 1] = replacement
+        self.values = {key: substitute(node, change) for key, node in self.values.items()} | change
+        self.walls = {key: substitute(node, change) for key, node in self.walls.items()}
+        self._add_walls(name, solved, self.limits.pop(name, UNBOUNDED))
+
+    def _add_walls(self, name: str, node: Node, limits: Limits) -> None:
+        for side, margin in [("lower", node - limits[0]), ("upper", limits[1] - node)]:
+            if math.isfinite(limits[side == "upper"]):
+                self.walls[f"the {side} limit of {quoted(name)}"] = margin
+
+
+def _solved(node: Node, leaf: Node, value: Node) -> Node | None:
+    """A width counts by its size, so it is taken to be positive."""
+    signless = {one: leaf for one in walk([node]) if one.op == "abs" and one.args[0] is leaf}
+    node = substitute(node, signless)
+    if (solved := solve_for(node, leaf, value)) is not None:
+        return solved
+    (slope,) = gradient(node, [leaf])
+    stepwise = any(one.op in ("where", "sign", "lt", "le") for one in walk([node]))
+    if slope is ZERO or leaf.name in slope.parameters or stepwise:
+        return None
+    return (value - substitute(node, {leaf: ZERO})) / slope
+
+
+def walled(right: Node, walls: Mapping[str, Node]) -> Node:
+    """The same expression, but NaN beyond any wall."""
+    for margin in walls.values():
+        right = right + ZERO * margin**0.5
+    return right

@@ -1,0 +1,1 @@
+"""Starts for a curve that shows no roles, as differential and implicit equations do not."""

@@ -1,0 +1,130 @@
+"""A noise level for each response, found from its own residuals and kept in the rows' weights.
+
+Once the weights hold the levels, every loss, check and interval sees an ordinary weighted fit.
+A *cell* is one response in one group.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from steadfit.core.types import Array
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.noise.losses import Loss
+from steadfit.formula.noise.robust import Robust
+from steadfit.formula.solvers.least_squares import LeastSquares
+from steadfit.formula.solvers.residuals import Residuals
+from steadfit.formula.solvers.reweighting import Minima
+
+_ROUNDS, _SETTLED = 60, 1e-4
+_QUIETEST = 1e-6  # Of a response's own size. A level of zero would give it the only say.
+_FEWEST_SPARE = 0.5  # A response with fewer degrees of freedom shows nothing of its noise.
+
+
+@dataclass(frozen=True)
+class Cells:
+    """With `pooled`, a response has one level in all groups."""
+
+    batch: Batch
+    count: int
+    pooled: bool = False
+
+    @cached_property
+    def _numbers(self) -> Array:
+        assert self.batch.responses is not None
+        return self.batch.responses.astype(np.intp) + self.batch.owners * self.count * (
+            not self.pooled
+        )
+
+    @cached_property
+    def sizes(self) -> Array:
+        return self.total(np.ones(self.batch.n_rows))
+
+    def total(self, values: Array) -> Array:
+        """Shape (groups, responses), or (1, responses) if pooled."""
+        cells = self.count * (1 if self.pooled else len(self.batch))
+        return np.bincount(self._numbers, values, cells).reshape(-1, self.count)
+
+    def per_row(self, values: Array) -> Array:
+        return values.ravel()[self._numbers]
+
+    def medians(self, values: Array) -> Array:
+        sizes = self.sizes.ravel().astype(np.intp)
+        middles = np.minimum(sizes.cumsum() - sizes + sizes // 2, len(values) - 1)
+        return values[np.lexsort([values, self._numbers])][middles].reshape(-1, self.count)
+
+    def spread(self, weight: Array) -> Array:
+        """The weighted sum of the readings' squares about their mean."""
+        mean = self.total(self.batch.y * weight**2) / self.total(weight**2)
+        return self.total(((self.batch.y - self.per_row(mean)) * weight) ** 2)
+
+    @property
+    def usual_weights(self) -> Array:
+        return np.sqrt(
+            self.sizes / self.total(self.batch.weighted(np.ones(self.batch.n_rows)) ** -2)
+        )
+
+    def scaled(self, factors: Array) -> Batch:
+        """The batch with each cell's weights times its factor, where that is known."""
+        factors = np.where(np.isfinite(factors) & (factors > 0), factors, 1)
+        return self.batch.reweighted(self.batch.weighted(self.per_row(factors)))
+
+
+def evened(cells: Cells, loss: Loss) -> Batch:
+    """Before there is a curve, each response is weighted by the spread of its readings."""
+    weight = loss.first_working(cells.batch).weighted(np.ones(cells.batch.n_rows))
+    spread, size = cells.spread(weight), cells.total((weight * cells.batch.y) ** 2)
+    return cells.scaled(np.sqrt(cells.sizes / np.where(spread > _QUIETEST * size, spread, size)))
+
+
+def balanced(
+    here: Residuals,
+    fits: Minima,
+    count: int,
+    solve: Callable[[LeastSquares, Array], Minima],
+    prior: Callable[[Residuals], Array] | None = None,
+) -> tuple[LeastSquares, Minima]:
+    """Estimate the levels and `solve` again, in turn, until they settle.
+
+    A joint fit gives the `prior` curvature that each group has from the others, and pools them.
+    """
+    for _ in range(_ROUNDS):
+        cells = Cells(here.problem.batch, count, pooled=prior is not None)
+        levels = _levels(here, cells, prior(here) if prior else 0.0)
+        if not (np.abs(np.log(levels)) > _SETTLED).any():
+            break
+        problem = here.problem.on(cells.scaled(1 / levels))
+        fits = solve(problem, fits.params)._replace(others=fits.others)
+        here = Residuals.at(problem, here.loss, fits.params)
+    return here.problem, fits
+
+
+def leveled(here: Residuals, cells: Cells, prior: Array) -> Batch:
+    """The rows after one such estimate."""
+    return cells.scaled(1 / _levels(here, cells, prior))
+
+
+def _levels(here: Residuals, cells: Cells, prior: Array | float) -> Array:
+    """Each cell's weighted noise over the usual. It pays for the parameters that it determines."""
+    batch, misses = here.working.batch, here.weighted
+    slopes = np.nan_to_num(batch.weighted(here.working.trial(here.params).derivatives[1:]))
+    curvature = np.nan_to_num(here.bowl.curvature + prior, posinf=0, neginf=0)
+    unit = np.nan_to_num(np.diagonal(curvature, axis1=1, axis2=2) ** -0.5, posinf=0)
+    scaling = unit[:, :, None] * unit[:, None]
+    inverse = np.linalg.pinv(np.nan_to_num(curvature * scaling), 1e-12, hermitian=True) * scaling
+    leverage = np.concatenate(
+        [
+            ((own @ slopes[:, a:b]) * slopes[:, a:b]).sum(axis=0)
+            for own, (a, b) in zip(inverse, batch.spans, strict=True)
+        ]
+    )
+    spare, squares = cells.total(1 - leverage), cells.total(misses**2)
+    if isinstance(here.loss, Robust):
+        squares = cells.medians(here.trial.misses**2) * cells.sizes
+    least = _QUIETEST**2 * cells.total(batch.weighted(batch.y) ** 2)
+    logs = np.where(spare > _FEWEST_SPARE, np.log(np.maximum(squares, least) / spare) / 2, np.nan)
+    known = np.isfinite(logs)
+    usual = np.where(known, logs, 0).sum(axis=1, keepdims=True) / known.sum(axis=1, keepdims=True)
+    return np.exp(np.where(known, logs - usual, 0))

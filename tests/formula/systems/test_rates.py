@@ -1,0 +1,201 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.integrate import solve_ivp
+
+from steadfit import FitWarning, SteadfitError, load
+from steadfit.formula.arguments import specify
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.language.equation import written_equation
+
+T = np.linspace(0.5, 30, 60)
+
+
+def solved(rates, initial, times=T, **options):
+    options = {"rtol": 1e-11, "atol": 1e-14, "method": "LSODA"} | options
+    return solve_ivp(rates, (0, times[-1]), initial, t_eval=times, **options).y
+
+
+def test_rates_give_the_closed_forms_values_and_errors(single, chain, rates, closed):
+    table = pd.concat([chain(), chain()]).sample(frac=1, random_state=0)
+    ours, exact = single(rates, table), single(closed, table)
+    assert ours.params_ == pytest.approx(exact.params_, rel=1e-6)
+    assert ours.stderr_ == pytest.approx(exact.stderr_, rel=1e-6)
+    assert_allclose(ours.predict_interval(table), exact.predict_interval(table), atol=1e-6)
+    assert ours.summary()["lack_of_fit"]["df2"] == 50
+    assert not ours.findings_
+
+
+def test_exact_readings_raise_no_alarm(single, chain, rates):
+    fit = single(rates, chain(0, 0))
+    assert fit.params_ == pytest.approx({"k1": 0.8, "k2": 0.25, "A0": 2}, rel=1e-6)
+    assert not fit.findings_
+
+
+@pytest.mark.parametrize(
+    ("text", "rates", "initial", "values", "times"),
+    [
+        (
+            "dA/dt = -a*A + b*y*C; dy/dt = a*A - b*y*C - c*y^2; dC/dt = c*y^2; "
+            "A(0) = 1; y(0) = 0; C(0) = 0",
+            lambda t, A, y, C, a, b, c: [b * y * C - a * A, a * A - b * y * C - c * y**2, c * y**2],
+            [1, 0, 0],
+            [0.04, 1e4, 3e7],
+            np.geomspace(1e-4, 1e6, 30),
+        ),
+        (
+            "dx/dt = v; d2y/dt2 = m*(1 - y^2)*y' - w*y; dv/dt = 0; y(0) = 2; y'(0) = 0",
+            lambda t, v, y, m, w: [m * (1 - y**2) * v - w * y, v],
+            [0, 2],
+            [30, 1.5],
+            T * 2,
+        ),
+        (
+            "du/dt = where(t > lag, k, 0)*(1 - u); dy/dt = u*sin(t) - y; u(0) = 0; y(0) = 0",
+            lambda t, u, y, lag, k: [(t > lag) * k * (1 - u), u * np.sin(t) - y],
+            [0, 0],
+            [3.3, 0.4],
+            T,
+        ),
+    ],
+    ids=["stiff", "second order", "switch"],
+)
+def test_values_and_sensitivities_match_scipys(text, rates, initial, values, times):
+    table = pd.DataFrame({"t": times, "y": 0.0})
+    curve = specify(written_equation(text, table).anchored(table), "y").curve
+    found = curve.derivatives(np.array([values]), Batch.at(times[None]))
+
+    options = {"method": "DOP853"} if "where" in text else {"atol": 1e-18}
+
+    def at(params):
+        return solved(lambda t, y: rates(t, *y, *params), initial, times, **options)[1]
+
+    steps = 1e-5 * np.diag(values)
+    expected = [at(values), *((at(values + s) - at(values - s)) / 2 / s.sum() for s in steps)]
+    for ours, theirs, error in zip(found, expected, [2e-6, *[1e-4] * len(values)], strict=True):
+        assert_allclose(ours, theirs, atol=error * np.abs(theirs).max())
+
+
+def test_an_input_is_interpolated_across_empty_cells(single, rng):
+    knots = np.arange(0, 31, 5.0), rng.uniform(0, 4, 7)
+    (y,) = solved(lambda t, y: 0.5 * (np.interp(t, *knots) - y), [1], max_step=0.1)
+    table = pd.concat(
+        [pd.DataFrame({"t": knots[0], "u": knots[1]}), pd.DataFrame({"t": T, "y": y})]
+    )
+    fit = single("dy/dt = k*(u - y)", table)
+    assert fit.params_ == pytest.approx({"k": 0.5, "y0": 1}, rel=1e-6)
+    assert_allclose(fit.predict(table)[7:], y, rtol=1e-6)
+    assert not fit.findings_
+    with pytest.raises(SteadfitError, match=r"'u' has two values where 't' is 5.*`by=`"):
+        single("dy/dt = k*(u - y)", table.fillna({"u": 9.0}))
+
+
+@pytest.mark.parametrize("doses", ["100 at 0, 8, 16", "100 every 8 until 16", "amount"])
+def test_doses_add_up(single, doses):
+    since = np.maximum(T[:, None] - [0, 8, 16], 0)
+    c = 100 / 12 * 1.5 / 1.3 * (np.exp(-0.2 * since) - np.exp(-1.5 * since)).sum(axis=1)
+    table = pd.concat(
+        [pd.DataFrame({"t": T, "c": c}), pd.DataFrame({"t": [0, 8, 16], "amount": 100})]
+    )
+    text = f"dG/dt = -ka*G; dA/dt = ka*G - ke*A; G(0) = 0; A(0) = 0; c = A/V; G += {doses}"
+    fit = single(text, table, constraints=["ka > ke"])
+    assert fit.params_ == pytest.approx({"ka": 1.5, "ke": 0.2, "V": 12}, rel=1e-6)
+
+
+def test_a_short_infusion_is_not_stepped_over(single):
+    y = np.where(T > 7.2, 50 * (np.exp(-0.1 * (T - 7.2)) - np.exp(-0.1 * (T - 7.1))), 0)
+    fit = single(
+        "dy/dt = where(7.1 < t < 7.2, R, 0) - k*y; y(0) = 0", pd.DataFrame({"t": T, "y": y})
+    )
+    assert fit.params_ == pytest.approx({"R": 5, "k": 0.1}, rel=1e-6)
+
+
+def test_years_begin_at_the_first_row(single, tmp_path):
+    table = pd.DataFrame({"year": T + 1900, "N": 3 * np.exp(-0.1 * (T - T[0]))})
+    single("dN/dyear = r*N", table).save(tmp_path / "model")
+    fit = load(tmp_path / "model")
+    assert fit.params_ == pytest.approx({"r": -0.1, "N0": 3})
+    assert_allclose(fit.predict(table[30:]), table["N"][30:], rtol=1e-6)
+    assert fit.invert(1.5).iloc[0, 0] == pytest.approx(1900.5 + 10 * np.log(2))
+
+
+def test_rates_that_the_readings_cannot_tell_apart_are_named(single, chain):
+    table, text = chain().drop(columns="B"), "dA/dt = -k1*A - k2*A; dB/dt = k1*A; B(0) = 0"
+    (finding,) = single(text, table).findings_
+    assert (finding.code, "'k1' and 'k2'" in finding.message) == ("confounded_parameters", True)
+
+
+def test_a_solution_that_blows_up(single, codes, rng):
+    table = pd.DataFrame({"t": T, "y": 1 / (1 - T / 40) + rng.normal(0, 0.01, len(T))})
+    fit = single("dy/dt = k*y^2; y(0) = 1", table, start={"k": 1})
+    assert codes(fit, "note") == {"blows_up", "search_took_over"}
+    with pytest.warns(FitWarning) as caught:
+        assert np.isnan(fit.predict(pd.DataFrame({"t": [39, 41]}))).tolist() == [False, True]
+    assert any("blows up" in str(one.message) for one in caught)
+    with pytest.raises(SteadfitError, match=r"blows up.*t = 1"):
+        single("dy/dt = k*y^2; y(0) = 1", table, start={"k": 1}, search=False)
+
+
+@pytest.mark.slow
+def test_a_chaotic_fit_is_found_to_move(single, warned, rng):
+    text = "dx/dt = 10*(y - x); dy/dt = x*(r - z) - y; dz/dt = x*y - 2*z; x(0)=1; y(0)=1; z(0)=1"
+    table = pd.DataFrame({"t": T * 1.5, "x": 1.0})
+    table["x"] = single(text, table, fixed={"r": 28}).predict(table) + rng.normal(0, 0.1, len(T))
+    settings = {"start": {"r": 28}, "search": False}
+    assert "inexact_integration" in warned(single(text, table, **settings))
+    assert not warned(single(text, table, fit_range={"t": (0, 8)}, **settings))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["pinene", "gasoil", "methanol"])
+def test_the_cops_problems_reach_their_published_minima(single, reference_data, name):
+    folder = reference_data / "kinetics"
+    problem = json.loads((folder / "problems.json").read_text())[name]
+    fit = single(problem["system"], pd.read_csv(folder / f"{name}.csv"), sigma=1)
+    assert fit.rss_ == pytest.approx(problem["rss"], rel=2e-5)
+
+
+@pytest.mark.slow
+def test_a_rate_constant_is_negative_only_if_the_data_insists(single, chain, codes):
+    table, text = chain(), "dA/dt = -k1*A + back*B; dB/dt = k1*A - (k2 + back)*B; B(0) = 0"
+    table["A"] -= 0.006 * table["B"]
+    free = single(text, table, start={"back": -0.01})
+    assert -2 * free.stderr_["back"] < free.params_["back"] < 0
+    fit = single(text, table)
+    assert (fit.params_["back"], "kept_positive" in codes(fit, "note")) == (0, True)
+    assert single(text, table.assign(A=table["A"] - 0.2 * table["B"])).params_["back"] < 0
+
+
+@pytest.mark.slow
+def test_an_oscillator_with_a_hidden_state_needs_no_start(single, rng):
+    times = np.linspace(0, 30, 80)
+    prey, _ = solved(lambda t, y: [y[0] * (1 - y[1]), y[1] * (0.7 * y[0] - 1.2)], [4, 0.5], times)
+    table = pd.DataFrame({"t": times * 60, "x": 1e4 * (prey + rng.normal(0, 0.05, len(times)))})
+    fit = single("dx/dt = a*x - x*y; dy/dt = d*x*y - c*y", table)
+    assert [fit.params_[name] * 60 for name in "ac"] == pytest.approx([1, 1.2], rel=0.05)
+
+
+@pytest.mark.slow
+def test_experiments_share_their_rates_and_keep_their_initial_values(
+    grouped, chain, rates, closed, tmp_path
+):
+    runs = {name: chain(0.01, 0.04, start) for name, start in {"a": 1, "b": 2, "c": 4}.items()}
+    runs["b"] = runs["b"].drop(columns="A")
+    fit, exact = grouped(rates, runs, "run"), grouped(closed, runs, "run", ["k1", "k2"])
+    pd.testing.assert_frame_equal(fit.table, exact.table[fit.table.columns], rtol=1e-4)
+    assert_allclose(fit.table[["A0", "k1"]], [[1, 0.8], [2, 0.8], [4, 0.8]], rtol=0.03)
+    assert fit.table["k1"].nunique() == 1
+    assert grouped(rates, runs, "run", shared=[]).table["k1"].nunique() == 3
+    fit.save(tmp_path / "model")
+    assert load(tmp_path / "model").summary() == fit.summary()
+
+
+@pytest.mark.slow
+def test_a_population_of_trajectories(grouped, chain, rates, rng):
+    starts = rng.normal(2, 0.3, 6)
+    runs = {number: chain(0.01, 0.05, start) for number, start in enumerate(starts)}
+    fit = grouped(rates, runs, "run", ["k1", "k2"], random=["A0"])
+    assert fit.population == pytest.approx({"k1": 0.8, "k2": 0.25, "A0": starts.mean()}, rel=0.02)
