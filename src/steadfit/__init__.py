@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from steadfit.cascade import CascadeRegressor
+    from steadfit.cascade import CascadeClassifier, CascadeRegressor
     from steadfit.combine.comparing import compare
     from steadfit.combine.unfamiliar import remember_inputs
     from steadfit.core.errors import FitWarning, SteadfitError
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "CascadeClassifier",
     "CascadeRegressor",
     "Finding",
     "FitWarning",
@@ -41,6 +42,7 @@ __all__ = [
 
 # The numeric libraries take seconds to import, so a name is fetched when it is first used.
 _HOMES = {
+    "CascadeClassifier": "cascade",
     "CascadeRegressor": "cascade",
     "Finding": "core.findings",
     "FitWarning": "core.errors",

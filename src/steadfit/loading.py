@@ -14,6 +14,7 @@ _KINDS = {
     "formula": ("steadfit.formula", "FormulaRegressor"),
     "groups": ("steadfit.formula", "GroupFits"),
     "cascade": ("steadfit.cascade", "CascadeRegressor"),
+    "classifier": ("steadfit.cascade", "CascadeClassifier"),
     "mixture": ("steadfit.mixture", "GaussianMixture"),
     "mixture of families": ("steadfit.mixture", "Mixture"),
     "ranges": ("steadfit.core.familiar", "RangeJudge"),
@@ -31,7 +32,7 @@ def load(path: PathLike) -> Any:
 
     Returns
     -------
-    FormulaRegressor, GroupFits, CascadeRegressor, GaussianMixture or Mixture
+    FormulaRegressor, GroupFits, CascadeRegressor, CascadeClassifier, GaussianMixture or Mixture
         The fitted model, of the class that was saved.
 
     Raises

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from steadfit import CascadeRegressor
+from steadfit import CascadeClassifier, CascadeRegressor
 from steadfit.core.compute.threads import one_blas_thread
 from steadfit.core.findings import quietly
 
@@ -43,6 +43,15 @@ def fit():
     def fitted(X, y, sample_weight=None, effort="fast", n_jobs=1, **settings):
         with quietly():
             return CascadeRegressor(effort, n_jobs=n_jobs, **settings).fit(X, y, sample_weight)
+
+    return fitted
+
+
+@pytest.fixture(scope="session")
+def classify():
+    def fitted(X, y, effort="fast", **settings):
+        with quietly():
+            return CascadeClassifier(effort, n_jobs=1, **{"cv": 3, **settings}).fit(X, y)
 
     return fitted
 

@@ -13,7 +13,7 @@ from sklearn.svm import SVR
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from xgboost import XGBRegressor
 
-from steadfit import CascadeRegressor, SteadfitError
+from steadfit import CascadeClassifier, CascadeRegressor, SteadfitError
 from steadfit.cascade import budget
 from steadfit.cascade.data import dataset
 from steadfit.cascade.data.folds import make_folds
@@ -22,10 +22,11 @@ from steadfit.cascade.data.folds import make_folds
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
 @parametrize_with_checks(
-    [CascadeRegressor("fast", cv=2, n_jobs=1)],
+    [kind("fast", cv=2, n_jobs=1) for kind in (CascadeRegressor, CascadeClassifier)],
     expected_failed_checks=lambda _: {
-        "check_sample_weight_equivalence_on_dense_data": "Folds are drawn by row, so the copies "
+        f"check_sample_weight_equivalence_on_{form}_data": "Folds are drawn by row, so the copies "
         "of a repeated row fall into different folds, and a weighted row into one."
+        for form in ("dense", "sparse")
     },
 )
 def test_scikit_learns_checks(estimator, check):
@@ -253,6 +254,14 @@ def test_a_table_too_large_for_memory_is_refused_with_a_way_out(
         ({"base": "y = a*x"}, "FormulaRegressor"),
         ({"base": LinearRegression()}, "LinearRegression given in base= could not be fitted"),
         ({"nodes": [SVR]}, "regressor"),
+        ({"loss": "huber"}, "'absolute'"),
+        ({"loss": "poisson"}, r"zero or more, but 'y' is -.* at row"),
+        ({"loss": "absolute", "max_layers": 2}, "only for squared"),
+        ({"exposure": "a"}, "needs `loss='poisson'`"),
+        ({"exposure": "a", "loss": "poisson"}, "An exposure is above zero"),
+        ({"monotone": {"a": 2}}, "or -1"),
+        ({"monotone": {"site": 1}}, "columns of numbers"),
+        ({"monotone": {"a": 1}, "nodes": [SVR()]}, "could not be kept"),
     ],
 )
 def test_a_bad_setting_is_refused_by_name(fit, mixed_table, settings, message):

@@ -1,46 +1,39 @@
 """The cascade as a scikit-learn regressor."""
 
-from collections.abc import Sequence
-from numbers import Integral
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
-from steadfit.cascade.budget import Budget
-from steadfit.cascade.data.dataset import Dataset, read_dataset
-from steadfit.cascade.data.features import some_rows
-from steadfit.cascade.evaluation.summary import summarise
-from steadfit.cascade.pipeline import train
-from steadfit.cascade.progress import with_progress
-from steadfit.cascade.serving.new_rows import beyond_the_data, column_warnings
-from steadfit.cascade.serving.prediction import FittedCascade
-from steadfit.cascade.serving.state import from_state, to_state
-from steadfit.cascade.settings import CascadeSettings
-from steadfit.core.archive import State, checked_array
-from steadfit.core.compute.threads import one_blas_thread, thread_count, threads
-from steadfit.core.data.inputs import by_parts, open_table
-from steadfit.core.data.origin import reading_findings
-from steadfit.core.familiar import RangeJudge
-from steadfit.core.findings import emit
+from steadfit.cascade.model import CascadeModel
+from steadfit.cascade.objectives.uncertainty import Intervals
+from steadfit.cascade.serving.prediction import EncodedRows, FittedCascade
+from steadfit.core.data.inputs import by_parts
+from steadfit.core.errors import SteadfitError
 from steadfit.core.model import Regressor
 from steadfit.core.settings import check_level
-from steadfit.core.summary import Summary
-
-_PLOTTED_ROWS = 2_000
+from steadfit.core.text import quoted
 
 
-class CascadeRegressor(Regressor):
+class CascadeRegressor(Regressor, CascadeModel):
     """Predicts a column from the others, with no tuning, and measures its own error.
 
-    Boosted trees, extra trees, and linear and kernel models are trained on folds and blended.
-    Hidden layers then boost what the blend leaves over, for as long as held-out error falls.
+    Boosted trees, extra trees, and linear, kernel and neural models are trained on folds and
+    blended.
 
     Parameters
     ----------
     effort : {"fast", "good", "best"}, default "good"
         How many nodes are trained, and how finely.
+    loss : {"squared", "absolute", "relative", "poisson", "tweedie"}, default "squared"
+        What is minimised. "absolute" predicts the median. "relative" is the squared error of
+        logarithms. "poisson" is for counts, and "tweedie" for costs that are often zero.
+    exposure : str, optional
+        For "poisson" and "tweedie", a column, such as years insured, to which the target is in
+        proportion.
+    monotone : dict, optional
+        As a column with 1 rises, no prediction, bound or quantile ever falls. With -1 none rises.
     recipe : {"default", "paper", "linear"}, default "default"
         "paper" is the published algorithm of Qu, Chen, Li and Wang. "linear" is the linear node
         alone, as a baseline that takes the same tables.
@@ -69,7 +62,7 @@ class CascadeRegressor(Regressor):
     epsilon : float, optional
         The published recipe stops when two hidden layers differ by at most this (0.015).
     max_layers : int, optional
-        The most hidden layers: by default 3, or 10 in the published recipe.
+        The most hidden layers: by default none, or 10 in the published recipe.
     random_state : int, Generator, RandomState or None, default 0
         The seed of the folds and of every node.
     n_jobs : int, optional
@@ -96,13 +89,16 @@ class CascadeRegressor(Regressor):
     """
 
     archive_kind = "cascade"
-    archive_version = 2
-    default_level = 0.9
+    archive_version = 3
+    _oof_name = "oof_prediction_"
 
     def __init__(
         self,
         effort: str = "good",
         *,
+        loss: str = "squared",
+        exposure: str | None = None,
+        monotone: Mapping[str | int, int] | None = None,
         recipe: str = "default",
         base: Any = None,
         nodes: Sequence[Any] | None = None,
@@ -121,6 +117,9 @@ class CascadeRegressor(Regressor):
         n_jobs: int | None = None,
     ) -> None:
         self.effort = effort
+        self.loss = loss
+        self.exposure = exposure
+        self.monotone = monotone
         self.recipe = recipe
         self.base = base
         self.nodes = nodes
@@ -138,59 +137,21 @@ class CascadeRegressor(Regressor):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Train the cascade, and score it on held-out rows.
-
-        Parameters
-        ----------
-        X : table
-            A DataFrame, an array, a dict of columns, a PyArrow dataset or a Dask table.
-        y : str or array of shape (n_rows,)
-            The target: the name of a column of X, or one value a row.
-        sample_weight : str or array of shape (n_rows,), optional
-            How much each row counts, in the fit and in the score.
-        groups : str or array of shape (n_rows,), optional
-            Rows with one label are held out together. A splitter in `cv` is given them too.
-
-        Returns
-        -------
-        CascadeRegressor
-            This model, fitted.
-        """
-        settings = CascadeSettings.of(self.get_params(deep=False))
-        budget = Budget.of(settings.time_limit)
-        table = open_table(X, y)
-        data = read_dataset(table, y, sample_weight, groups, settings, thread_count(self.n_jobs))
-        with one_blas_thread(), table.workers(self.n_jobs) as pool, with_progress(pool) as workers:
-            result = train(data, settings, workers, budget)
-
-        fit = result.fit
-        wanted = {*fit.encoding.names, *(fit.base.columns if fit.base else ())}
-        used = [name for name in data.frame.columns if name in wanted]
-        self._remember_columns(data.frame.columns, used, data.named)
-        self._judge = _range_judge(fit, data)
-        self.oof_prediction_ = result.held_out
-        pairs = np.column_stack([data.y, result.held_out[data.kept]])
-        pairs = pairs[~np.isnan(pairs[:, 1])]
-        self._keep(fit, result.account, pairs[some_rows(len(pairs), _PLOTTED_ROWS)])
-        self._report([*reading_findings(table.head, [*used, data.target]), *result.findings])
-        return self
-
     @by_parts
     def predict(self, X: Any) -> np.ndarray:
         """Predict the target.
 
         Parameters
         ----------
-        X : table
-            New rows. Columns are matched by name, if they have names.
+        X : table, dict or Series
+            New rows, or one. Columns are matched by name, if they have names.
 
         Returns
         -------
         ndarray of shape (n_rows,)
             One prediction for each row.
         """
-        return self._predict(self._checked(X), None)[:, 0]
+        return self._answers(X)
 
     @by_parts
     def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
@@ -198,8 +159,8 @@ class CascadeRegressor(Regressor):
 
         Parameters
         ----------
-        X : table
-            New rows. Columns are matched by name, if they have names.
+        X : table, dict or Series
+            New rows, or one. Columns are matched by name, if they have names.
         level : float, default 0.9
             The share of new rows whose target should lie between its bounds.
 
@@ -209,83 +170,64 @@ class CascadeRegressor(Regressor):
             Each row's lower and upper bound.
         """
         check_level(level)
-        return self._predict(self._checked(X), level)[:, 1:]
+        return self._answers(X, self._intervals.around(level))[:, 1:]
 
-    def summary(self) -> Summary:
-        """Describe the fit.
+    @by_parts
+    def predict_quantiles(self, X: Any, quantiles: Sequence[float] = (0.1, 0.5, 0.9)) -> np.ndarray:
+        """Predict the values that the target will stay below, with given chances.
+
+        Parameters
+        ----------
+        X : table, dict or Series
+            New rows, or one. Columns are matched by name, if they have names.
+        quantiles : list of float, default (0.1, 0.5, 0.9)
+            The chances, each between 0 and 1.
 
         Returns
         -------
-        Summary
-            The held-out error beside the baselines', the layers, the nodes and the importances.
+        ndarray of shape (n_rows, n_quantiles)
+            In the order given. A higher chance never has a lower value.
         """
-        check_is_fitted(self)
-        return summarise(self._account, self.base_, self.findings_)
+        shares = np.atleast_1d(quantiles)
+        numeric = shares.ndim == 1 and shares.dtype.kind == "f" and len(shares)
+        if not numeric or not ((shares > 0) & (shares < 1)).all():
+            raise SteadfitError(
+                "The quantiles must be numbers between 0 and 1, such as [0.1, 0.5, 0.9], not "
+                f"{quoted(quantiles)}."
+            )
+        return self._answers(X, self._intervals.reach(shares.tolist()))[:, 1:]
+
+    @by_parts
+    def explain(self, X: Any) -> pd.DataFrame:
+        """Share out each row's prediction among its columns.
+
+        Parameters
+        ----------
+        X : table, dict or Series
+            New rows, or one. Columns are matched by name, if they have names.
+
+        Returns
+        -------
+        DataFrame
+            `baseline`, the mean prediction for typical training rows, and then each input column's
+            Shapley value, in the target's units. A row adds up to its prediction.
+        """
+        return self._explained(X, 0)
 
     @property
-    def fitted(self) -> FittedCascade:
-        return self._fit
-
-    def _warn_of_columns(self, frame: pd.DataFrame) -> None:
-        emit(column_warnings(self._fit.encoding, self._account["importance"], frame), 7)
-
-    def _checked(self, X: Any) -> pd.DataFrame:
-        frame = self.select_inputs(X)
-        self._warn_of_columns(frame)
-        if self.base_ is None:  # Going beyond the data is what a base is for.
-            emit(beyond_the_data(self._fit.encoding.measures(self._account["time"]), frame), 6)
-        return frame
-
-    def _predict(self, frame: pd.DataFrame, level: float | None) -> np.ndarray:
-        with threads(self.n_jobs) as workers:
-            return self._fit.predict(frame, workers, level)
+    def _intervals(self) -> Intervals:
+        return cast(Intervals, self._checked_fit().intervals)
 
     def _prediction_columns(self, frame: pd.DataFrame, level: float) -> dict[str, np.ndarray]:
         self._warn_of_columns(frame)
-        columns = self._predict(frame, level).T
+        columns = self._of_frame(frame, self._intervals.around(level)).T
         return dict(zip(("prediction", "lower", "upper"), columns, strict=True))
 
-    def _keep(self, fit: FittedCascade, account: dict[str, Any], held_out: np.ndarray) -> None:
-        self._fit, self._account = fit, account
+    def _keep(self, fit: FittedCascade, account: dict[str, Any], pairs: np.ndarray) -> None:
+        super()._keep(fit, account, pairs)
         self.base_ = fit.base.regressor if fit.base else None
         self.n_hidden_layers_ = int(account["n_hidden_layers"])
-        self.held_out_ = pd.DataFrame(held_out, columns=["actual", "predicted"])
-        shares = account["importance"]
-        self.feature_importances_ = np.array([shares.get(c, 0.0) for c in self._given_columns])
+        self.held_out_ = pd.DataFrame(self._pairs, columns=["actual", "predicted"])
 
-    def _saved_settings(self) -> State:
-        settings = super()._saved_settings()
-        if not isinstance(self.cv, Integral):  # Folds belong to one table, and the fit is done.
-            settings["cv"] = None
-        if self.categorical is not None:
-            settings["categorical"] = CascadeSettings.of(settings).categorical
-        return settings
-
-    def _fitted_state(self) -> State:
-        held_out = self.held_out_.to_numpy()
-        return {"fit": to_state(self._fit), "account": self._account, "held_out": held_out}
-
-    def _pickled_extras(self) -> State:
-        return {"oof": self.oof_prediction_} if hasattr(self, "oof_prediction_") else {}
-
-    def _restore(self, state: State, version: int) -> None:
-        fit = from_state(state["fit"])
-        self._keep(fit, state["account"], checked_array(state["held_out"], (None, 2)))
-        if "oof" in state:
-            self.oof_prediction_ = state["oof"]
-        # Pieces that do not fit together fail here, and not in the middle of the user's work.
-        fit.of_chunk(self.default_level, (np.zeros((1, len(fit.encoding.levels))), np.zeros(1)))
-        summarise(self._account, self.base_, [])
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        tags.input_tags.string = True
-        return tags
-
-
-def _range_judge(fit: FittedCascade, data: Dataset) -> RangeJudge:
-    """Of the numbers and categories that the model uses. A later time alone is not unfamiliar."""
-    categories = fit.encoding.categories
-    measures = [column.name for column in fit.encoding.measures(data.time)]
-    return RangeJudge.of(data.frame[[*measures, *categories]], categories)
+    def _try_out(self, row: EncodedRows) -> None:
+        self._fit.of_chunk(row, self._intervals.around(self.default_level))

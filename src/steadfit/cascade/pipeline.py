@@ -6,37 +6,40 @@ from typing import Any
 import numpy as np
 
 from steadfit.cascade.budget import Budget
-from steadfit.cascade.data.dataset import Dataset, independent_units
-from steadfit.cascade.data.encoding import Encoding, Standard, learn_encoding
+from steadfit.cascade.compacting import Lesson
+from steadfit.cascade.data.dataset import Dataset, independent_units, require_all
+from steadfit.cascade.data.encoding import Encoding, NumberColumn, learn_encoding
 from steadfit.cascade.evaluation.diagnosis import SIGNAL, diagnose
 from steadfit.cascade.evaluation.forecasts import seasonal_naive
-from steadfit.cascade.evaluation.held_out import Scorecard
+from steadfit.cascade.evaluation.held_out import Scorecard, Truth
 from steadfit.cascade.evaluation.importance import column_importance
 from steadfit.cascade.evaluation.summary import account_of
 from steadfit.cascade.nodes.base import CascadeNode
 from steadfit.cascade.nodes.ensemble import Cascade, Root
 from steadfit.cascade.nodes.season import LastSeason
+from steadfit.cascade.objectives.base import Objective
+from steadfit.cascade.objectives.blending import gain
+from steadfit.cascade.objectives.classes import ManyClasses, TwoClasses
+from steadfit.cascade.objectives.quantities import QUANTITIES
 from steadfit.cascade.serving.prediction import FittedCascade
+from steadfit.cascade.serving.profiles import profiles_of, typical_rows
 from steadfit.cascade.settings import PAPER_NODES, CascadeSettings
-from steadfit.cascade.training.blending import gain
 from steadfit.cascade.training.cross_validation import LearningProblem
 from steadfit.cascade.training.efforts import LINEAR, PLANS, input_nodes
 from steadfit.cascade.training.input_layer import train_layers
-from steadfit.cascade.training.intervals import learn_intervals
+from steadfit.cascade.training.intervals import learn_uncertainty
 from steadfit.cascade.training.offsets import Offsets, base_offsets, clock_of, trend_offsets
 from steadfit.cascade.training.paper_recipe import PaperRecipe, train_paper
 from steadfit.cascade.training.records import Trained
 from steadfit.core.compute.threads import Workers
+from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding
-from steadfit.core.metrics import root_mean_square
+from steadfit.core.text import quoted
 
 # Shares of the time that is left.
 _TREND_TIME, _RECIPE_TIME, _INTERVAL_TIME, _IMPORTANCE_TIME = 0.15, 0.85, 0.5, 0.6
 # A cascade is not made to learn the rounding errors of a base that is exact.
 _ROUNDING = 1e-20
-# Steps in a standard deviation of the target. A change of units moves its last digits, which would
-# break ties between splits differently. On this grid the trees come out the same.
-_GRID = 2**12
 _PATTERNS = ("residual_pattern", "slight_pattern", "lack_of_fit", "uneven_noise", "outliers")
 
 
@@ -48,30 +51,20 @@ class CascadeResult:
     #: The prediction of each row of the table by a model that never saw it, or NaN.
     held_out: np.ndarray
     findings: list[Finding]
+    lesson: Lesson
 
 
 def train(
     data: Dataset, settings: CascadeSettings, workers: Workers, budget: Budget
 ) -> CascadeResult:
-    # With a time as well, the groups are series that go on, and so worth telling apart.
-    inputs = data.frame.drop(columns=data.group) if data.group and not data.time else data.frame
-    categorical = [*data.categorical, *filter(None, [data.group])]
-    encoding, findings = learn_encoding(inputs, data.y, categorical, data.time)
-    weights = np.ones(len(data.y)) if data.weights is None else data.weights / data.weights.max()
-    target = _target_standard(data.y, weights)
-    X, y = encoding.matrix(inputs), target.apply(data.y)
-    if settings.base is None:  # What a base leaves over may be finer than the grid.
-        y = np.round(y * _GRID) / _GRID
-    problem = LearningProblem(
-        X, encoding.levels, y, weights / weights.mean(), data.folds, settings.seed
+    encoding, problem, findings = _posed(data, settings)
+    offsets = _offsets(problem, data, encoding, settings, workers, budget)
+    plain = not offsets.values and data.classes is None
+    problem = replace(
+        problem, offsets=offsets.values, root=Root.suited_to(problem.y) if plain else None
     )
-
-    offsets = _offsets(problem, data, encoding, target, settings, workers, budget)
-    root = None if offsets.values else Root.suited_to(y)
-    problem = replace(problem, offsets=offsets.values, root=root)
-    units = independent_units(data)
-    naive = None
-    if data.times is not None and np.ptp(data.times) > 0:
+    units, naive = independent_units(data), None
+    if data.times is not None and np.ptp(data.times) > 0 and data.classes is None:
         naive = seasonal_naive(problem, data.times, data.groups)
     seasonal = _last_season(data, encoding, naive[0]) if naive else []
     trained = _run_recipe(problem, settings, seasonal, units, workers, budget.share(_RECIPE_TIME))
@@ -79,10 +72,14 @@ def train(
         trained = _only_if_it_helps(problem, trained, units)
 
     never_negative = not settings.allow_negative and bool(data.y.min() >= 0)
+    weights = None if data.weights is None else data.weights / data.weights.max()
+    truth = Truth(problem.objective, never_negative, data.y, weights, data.exposures)
     card = Scorecard(
-        data, encoding, target, never_negative, problem, offsets, trained, units, naive
+        data, encoding, truth.take(problem.held_out), problem, offsets, trained, units, naive
     )
-    intervals = learn_intervals(problem, card.predicted, workers, budget.share(_INTERVAL_TIME))
+    intervals = learn_uncertainty(
+        problem, card.predicted, data.exposures, workers, budget.share(_INTERVAL_TIME)
+    )
     importance = column_importance(
         problem,
         trained.by_fold,
@@ -94,35 +91,97 @@ def train(
     )
     findings += diagnose(card, importance, settings, workers, budget)
     fit = FittedCascade(
-        encoding, target, offsets.base, offsets.trend, trained.cascade, intervals, never_negative
+        encoding,
+        problem.objective,
+        offsets.base,
+        offsets.trend,
+        trained.cascade,
+        intervals,
+        never_negative,
+        data.exposure,
     )
-    findings = [*data.findings, *findings, *_of_base(offsets, trained)]
-    return CascadeResult(fit, account_of(card, importance, settings), card.by_given_row(), findings)
+    return CascadeResult(
+        _remembering_rows(fit, card, importance),
+        account_of(card, importance, settings),
+        card.by_given_row(),
+        [*data.findings, *findings, *_of_base(offsets, trained)],
+        Lesson.of(card),
+    )
 
 
-def _target_standard(y: np.ndarray, weights: np.ndarray) -> Standard:
-    mean = float(y[0] + np.average(y - y[0], weights=weights))
-    return Standard(mean, root_mean_square(y - mean, weights) or 1.0)
+def _posed(
+    data: Dataset, settings: CascadeSettings
+) -> tuple[Encoding, LearningProblem, list[Finding]]:
+    """The table as a matrix and a standardised target."""
+    # With a time as well, the groups are series that go on, and so worth telling apart.
+    unseen = [None if data.time else data.group, data.exposure]
+    inputs = data.frame.drop(columns=list(filter(None, unseen)))
+    y = data.y
+    weights = np.ones(len(y)) if data.weights is None else data.weights / data.weights.max()
+    if (exposures := data.exposures) is not None:  # A rate, which counts as long as it was watched.
+        y, weights = y / exposures, weights * (exposures / exposures.max())
+    categorical = [*data.categorical, *filter(None, [data.group])]
+    encoding, findings = learn_encoding(inputs, y, categorical, data.time)
+    objective = _objective(data, settings.loss).of(y, weights)
+    problem = LearningProblem(
+        encoding.matrix(inputs),
+        encoding.levels,
+        objective.standardised(y, exactly=settings.base is not None),  # A base may leave little.
+        weights / weights.mean(),
+        data.folds,
+        settings.seed,
+        objective=objective,
+        directions=_directions(data, encoding),
+    )
+    return encoding, problem, findings
+
+
+def _objective(data: Dataset, loss: str) -> type[Objective]:
+    if data.classes is not None:
+        return TwoClasses if len(data.classes) == 2 else ManyClasses
+    words, allowed = QUANTITIES[loss].domain
+    target = data.frame.iloc[:, :0].assign(**{data.target: data.y})[data.target]
+    require_all(target, allowed(data.y), f"With `loss={loss!r}` the target is {words}")
+    return QUANTITIES[loss]
+
+
+def _directions(data: Dataset, encoding: Encoding) -> np.ndarray | None:
+    if not data.monotone:
+        return None
+    if data.classes is not None and len(data.classes) > 2:
+        raise SteadfitError(f"`monotone=` needs two classes, but there are {len(data.classes)}.")
+    others = [c.name for c in encoding.columns if not isinstance(c, NumberColumn)]
+    directions = np.zeros(len(encoding.levels), dtype=int)
+    for name, way in data.monotone.items():
+        if name in (*others, data.exposure):
+            raise SteadfitError(
+                f"`monotone=` is for columns of numbers, and {quoted(name)} is a category, a date "
+                "or the exposure."
+            )
+        directions[encoding.places.get(name, [])] = way  # A column that was left out has no effect.
+    return directions
 
 
 def _offsets(
     problem: LearningProblem,
     data: Dataset,
     encoding: Encoding,
-    target: Standard,
     settings: CascadeSettings,
     workers: Workers,
     budget: Budget,
 ) -> Offsets:
+    target = problem.objective.target
     if settings.base is not None:
         return base_offsets(settings.base, data, target, settings.seed, workers)
     clock = clock_of(encoding, data.time)
-    if clock is None or settings.recipe == "paper":
+    if clock is None or settings.recipe == "paper" or data.classes is not None:
         return Offsets()
     return trend_offsets(problem, clock, target, workers, budget.share(_TREND_TIME))
 
 
 def _last_season(data: Dataset, encoding: Encoding, period: int) -> list[CascadeNode]:
+    if data.time in data.monotone:
+        return []
     first = {name: int(places[0]) for name, places in encoding.places.items()}
     series = first[data.group] if data.group in encoding.categories else None
     return [LastSeason("last season", time=first[str(data.time)], series=series, period=period)]
@@ -136,9 +195,9 @@ def _run_recipe(
     workers: Workers,
     budget: Budget,
 ) -> Trained:
-    nothing = np.zeros(len(problem.held_out))
-    if problem.X.shape[1] == 0 or problem.loss(nothing) < _ROUNDING:
-        return Trained(Cascade([]), nothing)
+    nothing = np.zeros_like(problem.remainder)
+    if problem.X.shape[1] == 0 or np.mean(problem.remainder**2) < _ROUNDING:
+        return Trained(Cascade([], problem.shape), nothing)
     if settings.recipe == "paper":
         recipe = PaperRecipe(
             "paper",
@@ -154,23 +213,34 @@ def _run_recipe(
         trained = train_layers(problem, [LINEAR], [], 0, units, workers, Budget())
         return replace(trained, hurried=settings.recipe == "paper")
     plan = PLANS[settings.effort]
-    linear, *others = input_nodes(plan, problem.X.shape, settings)
+    linear, *others = input_nodes(plan, problem, settings)
     nodes = [linear, *seasonal, *others]
     return train_layers(problem, nodes, plan.hidden, settings.max_layers, units, workers, budget)
 
 
 def _only_if_it_helps(problem: LearningProblem, trained: Trained, units: np.ndarray) -> Trained:
     """Where the base is the whole truth, anything added to it is noise."""
-    left, weights = problem.remainder, problem.weights[problem.held_out]
-    if gain(left, left - trained.predicted, weights, units).is_real(*SIGNAL):
+    nothing, weights = np.zeros_like(problem.remainder), problem.weights[problem.held_out]
+    errors = problem.errors(nothing), problem.errors(trained.predicted)
+    if gain(*errors, weights, units).is_real(*SIGNAL):
         return trained
     return Trained(
         Cascade([]),
-        np.zeros_like(left),
+        nothing,
         [replace(step, kept=False) for step in trained.steps],
         [replace(n, weight=0.0, status="no weight") if n.weight else n for n in trained.nodes],
         hurried=trained.hurried,
     )
+
+
+def _remembering_rows(
+    fit: FittedCascade, card: Scorecard, importance: dict[str, float]
+) -> FittedCascade:
+    """With what explanations and the check of new files need to know of the training rows."""
+    X, rows = card.problem.X, card.problem.held_out
+    profiles, read = profiles_of(X, fit.encoding, importance), card.data.frame[fit.read_directly]
+    typical = typical_rows(X, rows, card.predicted, fit.encoding, profiles, importance, read)
+    return replace(fit, profiles=profiles, typical=typical)
 
 
 def _of_base(offsets: Offsets, trained: Trained) -> list[Finding]:

@@ -1,6 +1,7 @@
 """A cascade's settings, checked once and with their defaults filled in."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -15,15 +16,26 @@ EFFORTS = ("fast", "good", "best")
 RECIPES = ("default", "paper", "linear")
 MAX_NODES, MAX_DEPTH = 200, 100
 LEAST_ROWS = 10
-DEFAULT_LAYERS = 3
+LOSSES = ("squared", "absolute", "relative", "poisson", "tweedie")
+#: In place of a loss, for a target of classes.
+CLASSES = "classes"
 # As published.
 PAPER_NODES, PAPER_EPSILON, PAPER_LAYERS = 8, 0.015, 10
+# The settings that only a regressor has, as a classifier behaves.
+_OF_A_CLASSIFIER = {
+    "loss": CLASSES,
+    "allow_negative": True,
+    **dict.fromkeys(["exposure", "base", "nodes", "n_nodes", "subspace", "epsilon", "max_layers"]),
+}
 
 
 @dataclass(frozen=True)
 class CascadeSettings:
     effort: str
     recipe: str
+    loss: str
+    exposure: str | None
+    monotone: dict[Any, int]
     base: Any
     nodes: list[Any]
     categorical: list[Any]
@@ -48,7 +60,14 @@ class CascadeSettings:
     def of(cls, given: dict[str, Any]) -> "CascadeSettings":
         """From an estimator's parameters."""
         own = {name: value for name, value in given.items() if name in cls.__annotations__}
+        if "loss" in own:
+            check_choice("`loss=`", own["loss"], LOSSES)
+        else:
+            check_choice("`recipe=`", own["recipe"], ("default", "linear"))
+            own |= _OF_A_CLASSIFIER
         _check_values(own)
+        own["monotone"] = _directions(own["monotone"])
+        _check_together(own)
         is_paper = own["recipe"] == "paper"
         own["nodes"], own["categorical"] = _as_list(own["nodes"]), _as_list(own["categorical"])
         for node in own["nodes"]:
@@ -65,7 +84,7 @@ class CascadeSettings:
         if own["epsilon"] is None:
             own["epsilon"] = PAPER_EPSILON
         if own["max_layers"] is None:
-            own["max_layers"] = PAPER_LAYERS if is_paper else DEFAULT_LAYERS
+            own["max_layers"] = PAPER_LAYERS if is_paper else 0
         return cls(**own, seed=_scrambled(seed_of(given["random_state"])))
 
 
@@ -91,9 +110,41 @@ def _check_values(own: dict[str, Any]) -> None:
         check_number("`epsilon=`", own["epsilon"])
     if own["time_limit"] is not None:
         check_number("`time_limit=`", own["time_limit"], positive=True)
-    for name in ("group", "time"):
+    for name in ("group", "time", "exposure"):
         if not isinstance(own[name], str | None):
             raise SteadfitError(f"`{name}=` must be the name of a column, such as '{name}'.")
+
+
+def _directions(monotone: Any) -> dict[Any, int]:
+    monotone = {} if monotone is None else monotone
+    if not isinstance(monotone, Mapping) or not all(
+        np.isscalar(way) and way in (-1, 0, 1) for way in monotone.values()
+    ):
+        raise SteadfitError(
+            "`monotone=` must give each of its columns 1 (the prediction never falls as it rises) "
+            f"or -1 (it never rises), not {quoted(monotone)}."
+        )
+    return {name: int(way) for name, way in monotone.items() if way}
+
+
+def _check_together(own: dict[str, Any]) -> None:
+    if own["exposure"] is not None and own["loss"] not in ("poisson", "tweedie"):
+        raise SteadfitError("`exposure=` needs `loss='poisson'` or `loss='tweedie'`.")
+    plain = own["loss"] in ("squared", "relative")
+    # Whether each was given, and whether the loss rules it out.
+    clashes = {
+        "`recipe='paper'`": (own["recipe"] == "paper", not plain),
+        "`max_layers=`": (bool(own["max_layers"]), not plain),
+        "`base=`": (own["base"] is not None, False),
+        "nodes=": (bool(_as_list(own["nodes"])), False),
+    }
+    for name, (given, other_loss) in clashes.items():
+        if given and other_loss:
+            raise SteadfitError(f"{name} is only for squared and relative error. Leave it out.")
+        if given and own["monotone"]:
+            raise SteadfitError(f"With {name}, `monotone=` could not be kept. Leave one out.")
+    if own["exposure"] is not None and own["base"] is not None:
+        raise SteadfitError("Give `exposure=` or `base=`, not both. A base can hold the exposure.")
 
 
 def _as_list(value: Any) -> list[Any]:

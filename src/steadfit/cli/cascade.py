@@ -12,8 +12,10 @@ from steadfit.cli.options import (
     Seed,
     TableArgument,
     option,
+    split_pairs,
 )
 from steadfit.core.errors import SteadfitError
+from steadfit.core.findings import Finding, note
 from steadfit.core.text import quoted
 
 if TYPE_CHECKING:
@@ -39,6 +41,16 @@ class RoleFlags:
     weights: Annotated[
         str | None, option(_COLUMNS, metavar="COLUMN", help="How much each row counts.")
     ] = None
+    exposure: Annotated[
+        str | None,
+        option(_COLUMNS, metavar="COLUMN", help="A count or cost is in proportion to this."),
+    ] = None
+    monotone: Annotated[
+        list[str] | None,
+        option(
+            _COLUMNS, metavar="A=1,B=-1", help="Predictions never fall with A, nor rise with B."
+        ),
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -48,6 +60,10 @@ class TrainingFlags:
     effort: Annotated[
         str, option(_MODEL, metavar="fast|good|best", help="Trade time for accuracy.")
     ] = "good"
+    loss: Annotated[
+        str,
+        option(_MODEL, metavar="NAME", help="squared, absolute, relative, poisson or tweedie."),
+    ] = "squared"
     time_limit: Annotated[
         float | None, option(_MODEL, metavar="SECONDS", help="Finish training by then.")
     ] = None
@@ -82,7 +98,7 @@ class TrainingFlags:
         ),
     ] = None
     max_layers: Annotated[
-        int | None, option(_LAYERS, metavar="N", help="The most hidden layers.")
+        int | None, option(_LAYERS, metavar="N", help="The most hidden layers. By default, none.")
     ] = None
 
 
@@ -95,6 +111,12 @@ def cascade(
         str | None,
         option(_MODEL, metavar="TEXT", help="A known law. The trees learn what it leaves over."),
     ] = None,
+    classify: Annotated[
+        bool, option(_MODEL, "--classify", help="Take a target of numbers or booleans for classes.")
+    ] = False,
+    compact: Annotated[
+        bool, option(_MODEL, "--compact", help="Keep one small, fast model, which can be exported.")
+    ] = False,
     *,
     training: TrainingFlags,
     roles: RoleFlags,
@@ -105,30 +127,70 @@ def cascade(
     jobs: Jobs = None,
     seed: Seed = 0,
 ) -> None:
-    """Predict a column from the others, with no equation and no tuning.
+    """Predict a column, of numbers or classes, from the others, with no equation and no tuning.
 
     Example: steadfit cascade houses.csv --target price --save houses.steadfit
     """
     from steadfit.cascade import CascadeRegressor
+    from steadfit.cascade.data.classes import holds_classes
     from steadfit.cli.data import open_data
     from steadfit.cli.results import check_outputs, finish
 
     check_outputs(output, [source])
     with open_data(source, reading) as data:
         target, base, needed = _target_and_base(data, target, formula, seed)
-        named = {"--group": roles.group, "--time": roles.time, "--weights": roles.weights}
-        group, time, weights = (name and data.column(name, flag) for flag, name in named.items())
-        table = data.chosen(choice, keep=[target, group, time, weights, *needed])
-        model = CascadeRegressor(
+        group, time, weights, exposure = (
+            (name := getattr(roles, role)) and data.column(name, f"--{role}")
+            for role in ("group", "time", "weights", "exposure")
+        )
+        table = data.chosen(choice, keep=[target, group, time, weights, exposure, *needed])
+        model: Any = CascadeRegressor(
             **asdict(training),
             base=base,
+            exposure=exposure,
+            monotone=_directions(roles.monotone, data),
             categorical=data.columns(roles.categorical, "--categorical") or None,
             group=group,
             time=time,
             random_state=seed,
             n_jobs=jobs,
         )
-        finish(model.fit(table, target, sample_weight=weights), data, output, level=level)
+        classify = classify or holds_classes(table.head[target])
+        model = (_as_classifier(model, target) if classify else model).fit(table, target, weights)
+        findings = [] if classify else _of_a_boolean(table.head[target])
+        finish(model.compact() if compact else model, data, output, findings, level)
+
+
+def _directions(given: list[str] | None, data: "Data") -> dict[Any, int] | None:
+    directions = {}
+    for name, way in split_pairs(given, "--monotone").items():
+        if way not in ("1", "+1", "-1"):
+            raise SteadfitError(f"--monotone gives each column 1 or -1, not {quoted(way)}.")
+        directions[data.column(name, "--monotone")] = int(way)
+    return directions or None
+
+
+def _as_classifier(regressor: Any, target: str) -> Any:
+    """With the same settings. One that only a regressor has is refused, and not ignored."""
+    from steadfit.cascade import CascadeClassifier
+
+    classifier, defaults = CascadeClassifier(), type(regressor)().get_params()
+    for name, value in regressor.get_params(deep=False).items():
+        if name in classifier.get_params():
+            classifier.set_params(**{name: value})
+        elif value != defaults[name]:
+            raise SteadfitError(f"`{name}=` is for a number, and {quoted(target)} holds classes.")
+    return classifier
+
+
+def _of_a_boolean(target: Any) -> list[Finding]:
+    from steadfit.core.data.cells import kind_of
+
+    message = (
+        f"{quoted(target.name)} was predicted as a number, with 0 for false and 1 for true. For "
+        "classes and calibrated probabilities, add --classify."
+    )
+    return [note("boolean_as_number", message)] if kind_of(target) == "boolean" else []
 
 
 def _target_and_base(

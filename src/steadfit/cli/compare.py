@@ -31,6 +31,10 @@ def compare(
     formula: Annotated[
         list[str] | None, option(_MODELS, metavar="TEXT", help="A formula to try. Repeatable.")
     ] = None,
+    classify: Annotated[
+        bool,
+        option(_MODELS, "--classify", help="Take a target of numbers or booleans for classes."),
+    ] = False,
     effort: Annotated[
         str, option(_MODELS, metavar="fast|good|best", help="The cascades' effort.")
     ] = "good",
@@ -73,6 +77,7 @@ def compare(
             data.chosen(choice, keep=[target, group, time, *_named_in(formula or (), data)]),
             target,
             formula or (),
+            classify=classify,
             group=group,
             time=time,
             categorical=data.columns(categorical, "--categorical") or None,

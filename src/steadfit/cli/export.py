@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from steadfit.cli.export_cascade import export_cascade
 from steadfit.cli.flags import finding_in_flags
 from steadfit.cli.options import ModelArgument
 from steadfit.core.errors import SteadfitError
@@ -20,12 +21,15 @@ class Format(StrEnum):
     excel = "excel"
     json = "json"
     armadillo = "armadillo"
+    onnx = "onnx"
 
 
 _OF_A_FORMULA = (Format.python, Format.c, Format.excel)
 _FORMATS = {
     "formula": _OF_A_FORMULA,
     "groups": _OF_A_FORMULA,
+    "cascade": (Format.onnx, Format.c),
+    "classifier": (Format.onnx, Format.c),
     "mixture": (Format.json, Format.armadillo),
 }
 
@@ -37,7 +41,8 @@ def export(
         typer.Option(
             case_sensitive=False,
             metavar="FORMAT",
-            help="python, c or excel for a formula, and json or armadillo for a mixture.",
+            help="python, c or excel for a formula, onnx or c for a compact cascade, and json or "
+            "armadillo for a mixture.",
         ),
     ],
     out: Annotated[
@@ -54,6 +59,9 @@ def export(
         raise SteadfitError("--out names the model's own file. Choose another name.")
     model = load(saved)
     _check(model.archive_kind, to, out)
+    if Format.onnx in _FORMATS[model.archive_kind]:
+        export_cascade(model, to, out)
+        return
     if to == Format.armadillo:
         model.to_armadillo(out)
         order = listed(model.used_columns, len(model.used_columns))

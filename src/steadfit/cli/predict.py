@@ -25,6 +25,9 @@ def predict(
         bool,
         typer.Option("--inverse", help="Read a formula backwards: find x for each measured y."),
     ] = False,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Name the main reasons for a cascade's predictions.")
+    ] = False,
     *,
     choice: ColumnChoice,
     reading: Reading,
@@ -47,4 +50,4 @@ def predict(
         model.n_jobs = thread_count(jobs)
     with open_data(source, reading) as data:
         columns = list(data.chosen(choice).head.columns)
-        deliver(Prediction(model, columns, level, inverse), data, out, printing)
+        deliver(Prediction(model, columns, level, inverse, explain), data, out, printing)

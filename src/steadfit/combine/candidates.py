@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from steadfit.core.errors import SteadfitError
-from steadfit.core.model import Regressor
+from steadfit.core.model import Regressor, Supervised
 
 
 class Kind(IntEnum):
@@ -27,7 +27,7 @@ class Kind(IntEnum):
 class Contestant:
     name: str
     kind: Kind
-    model: Regressor
+    model: Supervised
     #: None for trees.
     n_parameters: int | None
     #: Each row's prediction by the model of all rows (None for trees), and by its fold's model.
@@ -63,12 +63,13 @@ class Contest:
             name, kind, model, len(model.params_), fitted, held_out, answerable, seconds
         )
 
-    def cascade(self, name: str, kind: Kind, model: Regressor) -> Contestant:
+    def cascade(self, name: str, kind: Kind, model: Supervised) -> Contestant:
         """A cascade predicts each fold on its way to the final model, so it is fitted once."""
         started = time.perf_counter()
         model.fit(self.inputs, self.y)
-        n_parameters = len(model.used_columns) + 1 if kind is Kind.linear else None
-        held_out, seconds = model.oof_prediction_, time.perf_counter() - started
+        n_parameters = len(model.used_columns) + 1 if kind <= Kind.linear else None
+        held_out = model.oof_prediction_ if isinstance(model, Regressor) else model.oof_proba_
+        seconds = time.perf_counter() - started
         return Contestant(
             name, kind, model, n_parameters, None, held_out, np.full(len(self.y), True), seconds
         )

@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from steadfit.cascade import CascadeRegressor
+from steadfit.cascade import CascadeClassifier, CascadeRegressor
+from steadfit.cascade.data.classes import holds_classes
 from steadfit.cascade.data.dataset import Dataset, independent_units, read_dataset
 from steadfit.cascade.data.folds import held_out_rows
 from steadfit.cascade.settings import CascadeSettings
 from steadfit.combine.candidates import Contest, Contestant, Kind
+from steadfit.combine.classes import class_scores
 from steadfit.combine.result import Comparison
 from steadfit.combine.verdicts import Score, score_by_aicc, score_held_out, simplest
 from steadfit.core.compute.threads import thread_count
@@ -19,6 +21,7 @@ from steadfit.core.data.cells import is_identifier, kind_of, numbers
 from steadfit.core.data.columns import unused_name
 from steadfit.core.data.inputs import open_table, with_role
 from steadfit.core.data.origin import reading_findings
+from steadfit.core.data.sources import Table
 from steadfit.core.data.targets import rows_left_out
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, emit, note, quietly, warning, warnings_first
@@ -40,6 +43,7 @@ def compare(
     y: Any = None,
     formulas: Sequence[str] | str = (),
     *,
+    classify: bool = False,
     group: str | None = None,
     time: str | None = None,
     categorical: Sequence[str] | None = None,
@@ -51,6 +55,8 @@ def compare(
 ) -> Comparison:
     """Score the mean, a linear model, each formula, a cascade, and a cascade on the best formula.
 
+    For a target of text, score the classes' shares, logistic regression and a cascade.
+
     Parameters
     ----------
     X : table
@@ -59,6 +65,8 @@ def compare(
         The target. By default it is the left side of the first formula.
     formulas : str or list of str, optional
         The formulas to try.
+    classify : bool, default False
+        Take a target of numbers or booleans for classes too.
     group : str, optional
         A column whose groups are held out whole.
     time : str, optional
@@ -82,7 +90,9 @@ def compare(
         Each candidate's error, and the recommended model.
     """
     texts = list(dict.fromkeys([formulas] if isinstance(formulas, str) else formulas))
-    cascade = CascadeRegressor(
+    table, target = with_role(open_table(X, y), y, "y")
+    classify = classify or (target is not None and not texts and holds_classes(table.head[target]))
+    cascade: Any = (CascadeClassifier if classify else CascadeRegressor)(
         effort,
         group=group,
         time=time,
@@ -93,9 +103,14 @@ def compare(
         n_jobs=n_jobs,
     )
     settings = CascadeSettings.of(cascade.get_params(deep=False))
-    contest, data, findings = _contest(X, y, texts, settings, n_jobs)
+    cascade.set_params(sample=None, random_state=settings.seed)
+    if classify:
+        if texts or target is None:
+            raise SteadfitError("`classify=` needs a target (`y=`), and takes no formula.")
+        return _of_classes(table, target, settings, cascade)
+    contest, data, findings = _contest(table, target, texts, settings, n_jobs)
     _refuse_bad_cells(contest.inputs, [*data.categorical, data.group] if data else [])
-    field = _Field(contest, data, cascade.set_params(sample=None, random_state=settings.seed))
+    field = _Field(contest, data, cascade)
     with quietly(), task("Comparing", len(texts) + 4) as advance:
         field.enter_all(texts, advance)
     scores = field.scores()
@@ -105,11 +120,32 @@ def compare(
     return Comparison(scores, str(contest.y.name), len(contest.y), validation, findings)
 
 
+def _of_classes(
+    table: Table, target: str, settings: CascadeSettings, cascade: CascadeClassifier
+) -> Comparison:
+    data = read_dataset(table, target, None, None, settings, thread_count(cascade.n_jobs))
+    scores = class_scores(data, cascade)
+    read = reading_findings(table.head, table.head.columns)
+    findings = warnings_first([*read, *data.findings, *_findings_of(scores)])
+    emit(findings, stacklevel=4)
+    return Comparison(scores, target, len(data.y), data.validation, findings)
+
+
+def _findings_of(scores: list[Score]) -> list[Finding]:
+    findings = list(simplest(scores).candidate.model.findings_)
+    for one in (score.candidate for score in scores if score.candidate.kind is Kind.cascade):
+        findings += [f for f in one.model.findings_ if f.code in _ABOUT_THE_TABLE]
+    return findings
+
+
 def _contest(
-    X: Any, y: Any, texts: list[str], settings: CascadeSettings, n_jobs: int | None
+    table: Table,
+    target: str | None,
+    texts: list[str],
+    settings: CascadeSettings,
+    n_jobs: int | None,
 ) -> tuple[Contest, Dataset | None, list[Finding]]:
     """The rows with a target, and their folds if they are enough."""
-    table, target = with_role(open_table(X, y), y, "y")
     if target is None:
         if not texts:
             raise SteadfitError("Name the column to predict with `y=`, or give a formula.")
@@ -165,7 +201,7 @@ class _Field:
         self._enter("cascade", Kind.cascade, lambda: clone(self._cascade))
         advance(1)
         if own := [score for score in self.scores() if score.candidate.kind is Kind.formula]:
-            best = min(own, key=lambda score: score.rmse).candidate
+            best = min(own, key=lambda score: score.error).candidate
             base = clone(best.model).set_params(n_jobs=1)  # the folds already share the cores
             on_formula = clone(self._cascade).set_params(base=base)
             self._enter(f"cascade on {best.name}", Kind.combined, lambda: on_formula)
@@ -185,10 +221,7 @@ class _Field:
         return score_held_out(self._candidates, y, rows[shared], units, self._cascade.random_state)
 
     def findings(self, scores: list[Score]) -> list[Finding]:
-        findings = [*self._failures, *simplest(scores).candidate.model.findings_]
-        for one in self._candidates:
-            if one.kind is Kind.cascade:
-                findings += [f for f in one.model.findings_ if f.code in _ABOUT_THE_TABLE]
+        findings = [*self._failures, *_findings_of(scores)]
         if unscored := int((~self._shared_rows()).sum()):
             message = (
                 f"No candidate is scored on {counted(unscored, 'row')} with an empty cell that a "

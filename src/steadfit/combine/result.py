@@ -10,7 +10,7 @@ import pandas as pd
 from steadfit.combine.verdicts import Score, simplest
 from steadfit.core.files import PathLike
 from steadfit.core.findings import Finding
-from steadfit.core.model import Regressor
+from steadfit.core.model import Regressor, Supervised
 from steadfit.core.summary import Cell, Estimate, Facts, Grid, Summary
 
 _LONGEST_NAME = 38
@@ -39,12 +39,12 @@ class Comparison:
         return simplest(self._scores).candidate.name
 
     @property
-    def model(self) -> Regressor:
+    def model(self) -> Supervised:
         """The recommended model, fitted to all rows."""
         return self.models[self.recommended]
 
     @property
-    def models(self) -> dict[str, Regressor]:
+    def models(self) -> dict[str, Supervised]:
         """Every candidate that could be fitted, by name."""
         return {score.candidate.name: score.candidate.model for score in self._scores}
 
@@ -94,12 +94,15 @@ class Comparison:
     def _row(self, score: Score) -> dict[str, Any]:
         one = score.candidate
         verdict = "worse" if score.clearly_worse else "as good"
+        error, quality = (
+            ("rmse", "r2") if isinstance(one.model, Regressor) else ("log_loss", "accuracy")
+        )
         return {
             "name": one.name,
             "kind": one.kind.name,
-            "rmse": score.rmse,
-            "rmse_stderr": score.rmse_stderr,
-            "r2": score.r2,
+            error: score.error,
+            f"{error}_stderr": score.stderr,
+            quality: score.quality,
             "aicc": score.aicc,
             "n_parameters": one.n_parameters,
             "seconds": one.seconds,
@@ -108,10 +111,14 @@ class Comparison:
 
     def _grid(self, rows: list[dict[str, Any]]) -> Grid:
         columns: dict[str, list[Cell]] = {"": [_shortened(row["name"]) for row in rows]}
-        if self._validation:
-            columns["RMSE"] = [Estimate(row["rmse"], row["rmse_stderr"]) for row in rows]
-            columns["R²"] = [round(row["r2"], 4) for row in rows]
-        columns["AICc"] = [None if math.isnan(r["aicc"]) else round(r["aicc"], 1) for r in rows]
+        if "log_loss" in rows[0]:
+            columns["log loss"] = [Estimate(r["log_loss"], r["log_loss_stderr"]) for r in rows]
+            columns["accuracy"] = [f"{row['accuracy']:.1%}" for row in rows]
+        else:
+            if self._validation:
+                columns["RMSE"] = [Estimate(row["rmse"], row["rmse_stderr"]) for row in rows]
+                columns["R²"] = [round(row["r2"], 4) for row in rows]
+            columns["AICc"] = [None if math.isnan(r["aicc"]) else round(r["aicc"], 1) for r in rows]
         columns["seconds"] = [round(row["seconds"], 2) for row in rows]
         columns["verdict"] = [row["verdict"] for row in rows]
         title = f"Held-out error ({self._validation})" if self._validation else "Lower is better"

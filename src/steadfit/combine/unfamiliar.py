@@ -15,9 +15,9 @@ from steadfit.core.data.inputs import open_table
 from steadfit.core.errors import SteadfitError
 from steadfit.core.familiar import Judge, replace_judge
 from steadfit.core.findings import quietly
-from steadfit.core.model import Regressor
+from steadfit.core.model import Supervised
 
-Fitted = TypeVar("Fitted", bound=Regressor)
+Fitted = TypeVar("Fitted", bound=Supervised)
 
 # These keep the mixture's fit to a fraction of a second, whatever the table's size.
 _SAMPLE_ROWS = 4000
@@ -39,24 +39,24 @@ _FOLDS = 3
 
 
 def remember_inputs(model: Fitted, X: Any) -> Fitted:
-    """Give a fitted regression a mixture of the rows X that it was fitted to.
+    """Give a fitted formula or cascade a mixture of the rows X that it was fitted to.
 
     Its `predict_table` then also flags a row whose values are each usual, but not together.
     The mixture is saved with the model. With fewer than two numeric columns there is none.
 
     Parameters
     ----------
-    model : FormulaRegressor or CascadeRegressor
+    model : FormulaRegressor, CascadeRegressor or CascadeClassifier
         A fitted model, which is changed in place.
     X : table
         The rows that it was fitted to.
 
     Returns
     -------
-    FormulaRegressor or CascadeRegressor
+    FormulaRegressor, CascadeRegressor or CascadeClassifier
         The same model.
     """
-    if not isinstance(model, Regressor):
+    if not isinstance(model, Supervised):
         raise SteadfitError("remember_inputs takes a fitted formula or cascade.")
     table = open_table(X)
     sample = table.sample(_SAMPLE_ROWS)

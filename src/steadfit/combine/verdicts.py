@@ -26,10 +26,12 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Score:
+    """For a number, `error` is the RMSE and `quality` R². For classes, log loss and accuracy."""
+
     candidate: Contestant
-    rmse: float
-    rmse_stderr: float
-    r2: float
+    error: float
+    stderr: float
+    quality: float
     aicc: float
     clearly_worse: bool
 
@@ -42,11 +44,8 @@ def score_held_out(
     squares = np.array([((one.held_out[rows] - y[rows]) / spread) ** 2 for one in candidates])
     squares = np.maximum(squares, _ROUNDING**2)
     errors = np.sqrt(squares.mean(axis=1))
-    resampled = _resampled_errors(squares, units, seed)
-    best = errors.argmin()
-    by_chance = (resampled <= resampled[best]).mean(axis=1) >= _CHANCE
-    ratios = errors / errors[best]
-    worse = (ratios > _GROSS) | ((ratios > _NEGLIGIBLE) & ~by_chance)
+    resampled = np.sqrt(_resampled_means(squares, units, seed))
+    worse = _clearly_worse(errors, resampled)
     criteria = _criteria(candidates, y)
     return [
         Score(one, spread * error, spread * draws.std(), 1 - error**2, criterion, bool(is_worse))
@@ -54,6 +53,29 @@ def score_held_out(
             candidates, errors, resampled, criteria, worse, strict=True
         )
     ]
+
+
+def score_classes(
+    candidates: Sequence[Contestant], y: np.ndarray, rows: np.ndarray, units: np.ndarray, seed: int
+) -> list[Score]:
+    """The same by log loss. `y` numbers each row's class."""
+    codes = y[rows].astype(int)
+    losses = np.array([-np.log(one.held_out[rows, codes]) for one in candidates])
+    errors, resampled = losses.mean(axis=1), _resampled_means(losses, units, seed)
+    right = [np.mean(one.held_out[rows].argmax(axis=1) == codes) for one in candidates]
+    return [
+        Score(one, error, draws.std(), accuracy, math.nan, bool(is_worse))
+        for one, error, draws, accuracy, is_worse in zip(
+            candidates, errors, resampled, right, _clearly_worse(errors, resampled), strict=True
+        )
+    ]
+
+
+def _clearly_worse(errors: np.ndarray, resampled: np.ndarray) -> np.ndarray:
+    best = errors.argmin()
+    by_chance = (resampled <= resampled[best]).mean(axis=1) >= _CHANCE
+    ratios = errors / errors[best]
+    return (ratios > _GROSS) | ((ratios > _NEGLIGIBLE) & ~by_chance)
 
 
 def score_by_aicc(candidates: Sequence[Contestant], y: np.ndarray) -> list[Score]:
@@ -73,20 +95,20 @@ def simplest(scores: Sequence[Score]) -> Score:
         if one.n_parameters is None:
             return (one.kind, 0, 0)
         # Rounded, so that the user's own line wins against the same line found as "linear".
-        error = score.aicc if math.isnan(score.rmse) else score.rmse
+        error = score.aicc if math.isnan(score.error) else score.error
         return (min(one.kind, Kind.formula), one.n_parameters, float(f"{error:.5g}"), one.kind)
 
     return min(scores, key=lambda score: (score.clearly_worse, complexity(score)))
 
 
-def _resampled_errors(squares: np.ndarray, units: np.ndarray, seed: int) -> np.ndarray:
-    """Each candidate's RMSE in each resample, shape (candidates, resamples)."""
+def _resampled_means(losses: np.ndarray, units: np.ndarray, seed: int) -> np.ndarray:
+    """Each candidate's mean loss in each resample, shape (candidates, resamples)."""
     blocks = np.unique(units, return_inverse=True)[1] % _MOST_BLOCKS
     sizes = np.bincount(blocks)
-    sums = np.array([np.bincount(blocks, weights=own) for own in squares])
+    sums = np.array([np.bincount(blocks, weights=own) for own in losses])
     chances = np.full(len(sizes), 1 / len(sizes))
     counts = np.random.default_rng(seed).multinomial(len(sizes), chances, _RESAMPLES).T
-    return np.sqrt(sums @ counts / (sizes @ counts))
+    return sums @ counts / (sizes @ counts)
 
 
 def _criteria(candidates: Sequence[Contestant], y: np.ndarray) -> list[float]:

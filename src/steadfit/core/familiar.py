@@ -63,7 +63,7 @@ class Judge(Protocol):
 
 
 def replace_judge(model: Any, judge: Judge) -> None:
-    """The one change that a fitted `Regressor` allows."""
+    """The one change that a fitted `Supervised` allows."""
     model._judge = judge
 
 

@@ -302,9 +302,9 @@ class Regressor(RegressorMixin, Supervised):
 
         predicted = np.asarray(self.predict(X))
         if isinstance(sample_weight, str):
-            sample_weight = _named_column(X, sample_weight, "`sample_weight=`")
+            sample_weight = numbers(named_column(X, sample_weight, "`sample_weight=`"))
         if isinstance(y, str):
-            y = _named_column(X, y, "the target")
+            y = numbers(named_column(X, y, "the target"))
             counts = ~np.isnan(y)
             y, predicted = y[counts], predicted[counts]
             sample_weight = None if sample_weight is None else np.asarray(sample_weight)[counts]
@@ -316,7 +316,7 @@ class Regressor(RegressorMixin, Supervised):
         return float(r2_score(y, predicted, sample_weight=sample_weight))
 
 
-def _named_column(X: Any, name: str, role: str) -> np.ndarray:
+def named_column(X: Any, name: str, role: str) -> pd.Series:
     table = open_table(X)
     found = find_column(name, table.head, role)
-    return np.concatenate([numbers(part[found]) for part in table.parts()])
+    return pd.concat([part[found] for part in table.parts()])

@@ -1,8 +1,8 @@
 """The plots of a cascade."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import PercentFormatter
 
 from steadfit.cascade.data.dates import hours, is_date, is_time_of_day
+from steadfit.cascade.evaluation.summary import SCORES, constant_name, measure_of
 from steadfit.core.data.cells import as_dates, kind_of, labels, numbers
 from steadfit.core.data.chunks import sample_indices
 from steadfit.core.text import number
@@ -28,6 +29,13 @@ _MOST_CATEGORIES = 10
 _LEAST_SHARE = 0.002
 
 
+class Outcome(NamedTuple):
+    """What an effect is an effect on: its name, and its value for each of some rows."""
+
+    name: str
+    of: Callable[[pd.DataFrame], np.ndarray]
+
+
 def cascade_plots(model: Any, table: pd.DataFrame | None, y: np.ndarray | None) -> Iterator[Plot]:
     summary = model.summary()
     if y is None and table is not None and summary["target"] in table.columns:
@@ -35,14 +43,20 @@ def cascade_plots(model: Any, table: pd.DataFrame | None, y: np.ndarray | None) 
     if summary["time"] and table is not None and y is not None:
         yield from _forecast_plot(model, summary, table, y)
     yield _agreement_plot(model.held_out_, summary)
+    yield from training_plots(summary, of_remainder=model.base_ is not None)
+    if table is not None:
+        outcome = Outcome(f"mean predicted {label(summary['target'], 28)}", model.predict)
+        base = model.base_ if getattr(model.base_, "archive_kind", None) == "formula" else None
+        yield from effects_plot(model, summary, model.select_inputs(table), outcome, base)
+    yield from _base_plot(model.base_, table, y)
+
+
+def training_plots(summary: Mapping[str, Any], of_remainder: bool) -> Iterator[Plot]:
     if shares := {name: share for name, share in summary["importance"].items() if share}:
-        yield _importance_plot(shares, of_remainder=model.base_ is not None)
-    yield _layer_plot(summary["layers"])
+        yield _importance_plot(shares, of_remainder)
+    yield _layer_plot(summary)
     if summary["nodes"]:
         yield _node_plot(summary["nodes"])
-    if table is not None:
-        yield from _effects_plot(model, summary, model.select_inputs(table))
-    yield from _base_plot(model.base_, table, y)
 
 
 def _agreement_plot(held_out: pd.DataFrame, summary: Mapping[str, Any]) -> Plot:
@@ -98,12 +112,13 @@ def _importance_plot(shares: Mapping[str, float], of_remainder: bool) -> Plot:
     return Plot("importance", "Importance", caption, figure)
 
 
-def _layer_plot(layers: list[dict[str, Any]]) -> Plot:
-    names = ["plain mean" if layer["name"] == "mean" else layer["name"] for layer in layers]
-    errors = [layer["rmse"] or 0.0 for layer in layers]
+def _layer_plot(summary: Mapping[str, Any]) -> Plot:
+    layers, key = summary["layers"], measure_of(summary)
+    names = [constant_name(summary), *(layer["name"] for layer in layers[1:])]
+    errors = [layer[key] or 0.0 for layer in layers]
     colours = [MUTED, *(BLUE if layer["kept"] else GREY for layer in layers[1:])]
     figure, axes = bars(names, errors, list(map(number, errors)), colours)
-    axes.set_xlabel("held-out RMSE")
+    axes.set_xlabel(f"held-out {SCORES[key]}")
     caption = "The error after each layer."
     if not all(layer["kept"] for layer in layers):
         caption += " A pale layer added no more than chance would, and was not kept."
@@ -124,14 +139,17 @@ def _node_plot(nodes: list[dict[str, Any]]) -> Plot:
     return Plot("nodes", "Input nodes", caption, figure)
 
 
-def _effects_plot(model: Any, summary: Mapping[str, Any], frame: pd.DataFrame) -> Iterator[Plot]:
+def effects_plot(
+    model: Any, summary: Mapping[str, Any], frame: pd.DataFrame, outcome: Outcome, base: Any = None
+) -> Iterator[Plot]:
     """Partial dependence: the mean prediction with one column set to each of its values."""
-    base = model.base_ if getattr(model.base_, "archive_kind", None) == "formula" else None
     important = [n for n, share in summary["importance"].items() if (share or 0) >= _LEAST_SHARE]
     wanted = dict.fromkeys([*(base.used_columns if base else ()), *important])
     names = [name for name in wanted if name in frame.columns and frame[name].notna().any()]
     if not (names := names[:_EFFECT_COLUMNS]):
         return
+    if exposure := model.fitted.exposure:  # A row without one has no prediction.
+        frame = frame[numbers(frame[exposure]) > 0]
     rows = frame.take(sample_indices(len(frame), _EFFECT_ROWS, 0))
     figure, grid = drawing.panels(len(names), height=2.4, share_y=True)
     for axes, name in zip(grid, names, strict=True):
@@ -139,9 +157,10 @@ def _effects_plot(model: Any, summary: Mapping[str, Any], frame: pd.DataFrame) -
         values = _trial_values(frame[name], is_category)
         trials = rows.take(np.tile(np.arange(len(rows)), len(values))).reset_index(drop=True)
         trials[name] = values.repeat(len(rows)).array
-        means = [_means(one, trials, len(values)) for one in (model, base) if one]
+        answers = [outcome.of(trials), *([base.predict(trials)] if base else [])]
+        means = [_means(own, len(values)) for own in answers]
         _draw_effect(axes, name, values, means, is_category or kind_of(values) == "boolean")
-    figure.supylabel(f"mean predicted {label(summary['target'], 28)}", size=9)
+    figure.supylabel(outcome.name, size=9)
     if base:
         legend_above(figure, grid[0])
     caption = (
@@ -151,8 +170,8 @@ def _effects_plot(model: Any, summary: Mapping[str, Any], frame: pd.DataFrame) -
     yield Plot("effects", "The effect of the top columns", caption, figure)
 
 
-def _means(model: Any, trials: pd.DataFrame, count: int) -> np.ndarray:
-    predictions = pd.DataFrame(np.reshape(model.predict(trials), (count, -1)))
+def _means(answers: np.ndarray, count: int) -> np.ndarray:
+    predictions = pd.DataFrame(np.reshape(answers, (count, -1)))
     return np.asarray(predictions.mean(axis=1))
 
 

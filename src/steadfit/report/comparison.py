@@ -16,10 +16,9 @@ def candidates_plot(summary: Mapping[str, Any]) -> Plot:
     rows = summary["candidates"]
     figure, axes = canvas(FULL, 0.9 + 0.34 * len(rows))
     if summary["decided_by"] == "folds":
-        values, errors = (
-            np.array([row[k] for row in rows], float) for k in ("rmse", "rmse_stderr")
-        )
-        axes.set_xlabel(f"held-out RMSE of {label(summary['target'])}")
+        key, name = ("log_loss", "log loss") if "log_loss" in rows[0] else ("rmse", "RMSE")
+        values, errors = (np.array([row[k] for row in rows], float) for k in (key, f"{key}_stderr"))
+        axes.set_xlabel(f"held-out {name} of {label(summary['target'])}")
         caption = "Each model's error on the same held-out rows, with one standard error each way."
     else:
         values, errors = np.array([row["aicc"] for row in rows], float), np.zeros(len(rows))

@@ -25,7 +25,7 @@ from steadfit.cascade.nodes.linear import Ridge
 from steadfit.cascade.nodes.metric import Metric, likelihood_slope
 from steadfit.cascade.nodes.network import Network
 from steadfit.cascade.nodes.trees import Booster, ExtraTrees
-from steadfit.cascade.training.blending import blend
+from steadfit.cascade.objectives.blending import blend
 from steadfit.core.compute.threads import threads
 
 
@@ -63,6 +63,17 @@ def test_a_forest_predicts_as_each_library_does():
     tree = ExtraTreeRegressor(random_state=0).fit(X, train.y)
     expected = tree.predict(np.where(np.isnan(new), fill, new))
     assert Forest.of([sklearn_tree(tree, fill)]).predict(new) == pytest.approx(expected, abs=1e-6)
+
+
+def test_flat_trees_agree_with_a_walk_to_the_last_digit():
+    """Random splits give a column more thresholds than one byte can count."""
+    train, new = rows(300, gaps=[0]), rows(200, seed=1, gaps=[0, 1]).X
+    for node in (ExtraTrees("extra", trees=25), Booster("boosted", settled_rounds=33)):
+        forest = node.fit(train, None, 0, Budget()).predictor
+        new[:40, 2] = forest.value[(forest.feature == 2) & (forest.children[:, 0] > 0)][:40]
+        walked = np.concatenate([forest.predict(part) for part in np.split(new, 10)])
+        assert forest._flat is not None
+        np.testing.assert_array_equal(forest.predict(new), walked)
 
 
 def test_the_likelihoods_slope_is_its_derivative():

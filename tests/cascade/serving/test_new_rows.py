@@ -122,3 +122,13 @@ def test_the_order_of_day_and_month_is_that_of_training(fit, demand, predict, tm
     assert predict(tmp_path / "model", new)[2] == pytest.approx(expected)
     with pytest.warns(FitWarning, match="column_emptied"):
         assert model.predict({"date": [np.nan]}) == pytest.approx(expected[1])
+
+
+@pytest.mark.parametrize(("days", "order"), [(range(1, 29), None), (range(1, 13), "mdy")])
+def test_so_is_the_order_in_which_a_file_was_read(fit, predict, tmp_path, days, order):
+    dates = [f"{month:02}/{day:02}/2021" for month in range(1, 7) for day in days]
+    pd.DataFrame({"date": dates, "y": range(len(dates))}).to_csv(tmp_path / "a.csv", index=False)
+    model = fit(read_table(tmp_path / "a.csv", date_order=order), "y", recipe="linear")
+    model.save(tmp_path / "model")
+    predicted = predict(tmp_path / "model", pd.DataFrame({"date": ["02/05/2021"], "other": 1}))[2]
+    assert predicted == pytest.approx(model.predict({"date": ["2021-02-05"]}))

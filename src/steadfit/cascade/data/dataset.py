@@ -1,5 +1,6 @@
 """From what `fit` is given to the rows that are learned from, and their folds."""
 
+import math
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -7,7 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import psutil
+from scipy.sparse import issparse
 
+from steadfit.cascade.data.classes import class_codes, is_labelled
 from steadfit.cascade.data.dates import days, hours, is_date, is_time_of_day, zone_of
 from steadfit.cascade.data.folds import (
     N_FOLDS,
@@ -17,11 +20,12 @@ from steadfit.cascade.data.folds import (
     make_folds,
     usable,
 )
-from steadfit.cascade.settings import LEAST_ROWS, CascadeSettings
+from steadfit.cascade.settings import CLASSES, LEAST_ROWS, CascadeSettings
 from steadfit.core.data.cells import kind_of, labels, numbers
 from steadfit.core.data.chunks import sample_indices
 from steadfit.core.data.columns import find_column
 from steadfit.core.data.inputs import with_role
+from steadfit.core.data.origin import place
 from steadfit.core.data.sources import Table
 from steadfit.core.data.targets import NO_TARGET, require_weight, rows_left_out, weights_of
 from steadfit.core.errors import SteadfitError
@@ -62,6 +66,30 @@ class Dataset:
     findings: list[Finding]
     #: How the folds were made, in words.
     validation: str
+    #: The labels that `y` numbers, if the target is classes.
+    classes: np.ndarray | None
+    #: The column to which the target is in proportion.
+    exposure: str | None
+    #: 1 or −1 for each column with which the prediction may only rise or only fall.
+    monotone: dict[str, int]
+
+    @property
+    def exposures(self) -> np.ndarray | None:
+        return numbers(self.frame[self.exposure]) if self.exposure else None
+
+
+def dense(X: Any) -> Any:
+    """A sparse matrix as an array, if there is room for that. Any other table as it is."""
+    if not issparse(X):
+        return X
+    needed, free = math.prod(X.shape) * _BYTES_A_CELL, psutil.virtual_memory().available
+    if needed > free:
+        raise SteadfitError(
+            f"A cascade fills in the zeros of a sparse matrix, for which this one needs about "
+            f"{needed / 2**30:.3g} GiB, and {free / 2**30:.3g} GiB are free. Give fewer rows, or "
+            "give categories as text, without encoding them."
+        )
+    return X.toarray()
 
 
 def read_dataset(
@@ -81,26 +109,34 @@ def read_dataset(
         raise SteadfitError(f"The table has {quoted(target)}, but no column to predict it from.")
     group = settings.group and find_column(settings.group, inputs, "`group=`")
     time = settings.time and find_column(settings.time, inputs, "`time=`")
-    categorical = [_categorical(name, inputs) for name in settings.categorical]
+    exposure = settings.exposure and find_column(settings.exposure, inputs, "`exposure=`")
+    categorical = [_named(name, inputs, "`categorical=`") for name in settings.categorical]
+    monotone = {_named(n, inputs, "`monotone=`"): way for n, way in settings.monotone.items()}
     if time in categorical:
         raise SteadfitError(f"{quoted(time)} cannot be both the time and categorical.")
 
     frame, positions, findings = _in_memory(table, settings, n_threads)
-    coded = [n for n in inputs if n not in (time, group, *categorical) and _is_coded(frame[n])]
+    roles = (time, group, exposure, *categorical)
+    coded = [n for n in inputs if n not in roles and _is_coded(frame[n])]
     findings += [_coded_note(frame[name]) for name in coded]
-    values = numbers(frame[target])
+    of_classes = settings.loss == CLASSES
+    present = is_labelled(frame[target]) if of_classes else ~np.isnan(numbers(frame[target]))
     times = _times(frame[time]) if time else None
-    present = ~np.isnan(values) if times is None else ~(np.isnan(values) | np.isnan(times))
-    findings += rows_left_out(len(frame), present.sum(), [target, *filter(None, [time])])
+    for needed in (times, numbers(frame[exposure]) if exposure else None):
+        present = present if needed is None else present & ~np.isnan(needed)
+    findings += rows_left_out(len(frame), present.sum(), [target, *filter(None, [time, exposure])])
     rows, weights, more = _weighted_rows(frame, np.flatnonzero(present), weight)
     if len(rows) < LEAST_ROWS:
         raise SteadfitError(
             f"There are too few rows: a cascade needs at least {LEAST_ROWS} with a target, but got "
-            f"{counted(len(rows), 'row')} (n_samples={len(rows)}). Try a formula."
+            f"{counted(len(rows), 'row')} (n_samples={len(rows)}). "
+            + ("Each class needs several." if of_classes else "Try a formula.")
         )
     if len(rows) < len(frame):
-        frame, values = frame.iloc[rows], values[rows]
-        times = None if times is None else times[rows]
+        frame, times = frame.iloc[rows], None if times is None else times[rows]
+    values, classes = class_codes(frame[target]) if of_classes else (numbers(frame[target]), None)
+    if exposure:
+        require_all(frame[exposure], numbers(frame[exposure]) > 0, "An exposure is above zero")
     key = group or given_group
     codes = pd.factorize(labels(frame[key]), use_na_sentinel=False)[0] if key else None
     folds = _folds(settings, values, codes, times, positions[rows], table.n_rows)
@@ -122,7 +158,21 @@ def read_dataset(
         table.n_rows,
         findings + more,
         f"{counted(len(folds), 'fold')}, {'as given' if settings.own_folds else how}",
+        classes,
+        exposure,
+        monotone,
     )
+
+
+def require_all(column: pd.Series, allowed: np.ndarray, rule: str) -> None:
+    """Refuse the first cell that breaks a rule."""
+    if not allowed.all():
+        row = int(allowed.argmin())
+        raise SteadfitError(
+            f"{rule}, but {quoted(column.name)} is {column.iloc[row]} at "
+            f"{place(column, column.index[row])}. Correct it, or leave such rows out "
+            "(`DataFrame.query`)."
+        )
 
 
 def independent_units(data: Dataset) -> np.ndarray:
@@ -134,10 +184,10 @@ def independent_units(data: Dataset) -> np.ndarray:
     return rows if data.groups is None else data.groups[rows]
 
 
-def _categorical(name: Any, inputs: pd.DataFrame) -> str:
+def _named(name: Any, inputs: pd.DataFrame, role: str) -> str:
     if isinstance(name, Integral) and 0 <= int(name) < inputs.shape[1]:
         return str(inputs.columns[name])
-    return find_column(name, inputs, "`categorical=`")
+    return find_column(name, inputs, role)
 
 
 def _is_coded(column: pd.Series) -> bool:
@@ -223,7 +273,10 @@ def _folds(
         return usable(given_folds(settings.cv, y, groups, kept, n_given))
     halves = settings.effort == "fast" and times is None and len(y) >= _ROWS_FOR_HALVES
     n_folds = (2 if halves else N_FOLDS) if settings.cv is None else settings.cv
-    return usable(make_folds(len(y), n_folds, groups=groups, times=times, seed=settings.seed))
+    classes = y if settings.loss == CLASSES else None
+    return usable(
+        make_folds(len(y), n_folds, groups=groups, times=times, classes=classes, seed=settings.seed)
+    )
 
 
 def _in_time(folds: list[Fold], settings: CascadeSettings, n_cells: int) -> list[Fold]:

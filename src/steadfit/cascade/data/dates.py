@@ -1,5 +1,6 @@
 """Dates as elapsed days and calendar columns, and times of day as hours."""
 
+import datetime
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -98,9 +99,24 @@ def calendar(
 ) -> list[np.ndarray]:
     """For days since 1970, the named parts of the calendar, then a 0/1 column a special day."""
     stamps = _stamps(elapsed)
-    values = [_PARTS[part].value(stamps) for part in parts]
+    values = calendar_of(stamps, parts)
     values += [_month_and_day(stamps) == day for day in special]
     return [np.asarray(column, dtype=float) for column in values]
+
+
+def one_date(
+    cell: datetime.datetime, parts: Sequence[str], special: Sequence[int]
+) -> tuple[float, list[float]]:
+    """`days` and `calendar` for one time that names no zone."""
+    seconds = (pd.Timestamp(cell) - _EPOCH).total_seconds()
+    at = pd.Timestamp(round(seconds), unit="s")
+    marks = [_month_and_day(at) == day for day in special]
+    return seconds / _DAY_SECONDS, [*calendar_of(at, parts), *marks]
+
+
+def calendar_of(at: Any, parts: Sequence[str]) -> list[Any]:
+    """The named parts, for anything with the fields of a pandas time."""
+    return [_PARTS[part].value(at) for part in parts]
 
 
 def _stamps(elapsed: Any) -> pd.DatetimeIndex:

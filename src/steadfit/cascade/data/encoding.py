@@ -1,9 +1,11 @@
 """A table's columns as one matrix without units, in the same way at training and prediction."""
 
+import datetime
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,14 +17,17 @@ from steadfit.cascade.data.dates import (
     hours,
     is_date,
     is_time_of_day,
+    one_date,
     parts_for,
     special_days,
     zone_of,
 )
 from steadfit.core.data.cells import (
     date_order,
+    distinct_labels,
     is_identifier,
     kind_of,
+    label,
     labels,
     numbers,
     refuse_if_ambiguous,
@@ -32,7 +37,9 @@ from steadfit.core.findings import Finding, note
 from steadfit.core.text import listed
 
 # Far inside single precision, so that sums of such values are finite too.
-_LARGEST = 1e30
+LARGEST = 1e30
+#: An empty cell is a surprise in a column that had a smaller share of them.
+SELDOM_EMPTY = 1e-3
 # A column called so that counts 1, 2, 3... measures something, and does not just number the rows.
 _AXIS_NAME = re.compile(
     r"(?i)^[a-z]\d*$|(^|[\s_.-])(time|second|minute|hour|day|week|month|quarter|year|step|period"
@@ -55,7 +62,7 @@ class Standard:
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
-            return np.clip((values - self.centre) / self.scale, -_LARGEST, _LARGEST)
+            return np.clip((values - self.centre) / self.scale, -LARGEST, LARGEST)
 
     def undo(self, values: np.ndarray) -> np.ndarray:
         return self.centre + self.scale * values
@@ -78,6 +85,15 @@ class NumberColumn:
     def encode(self, column: pd.Series) -> list[np.ndarray]:
         return [self.standard.apply(hours(column) if self.time_of_day else numbers(column))]
 
+    def encode_one(self, cell: Any) -> list[float] | None:
+        """The same for one cell. None if it needs converting, or may call for a warning."""
+        if self.time_of_day or not isinstance(
+            cell, float | int | np.floating | np.integer | np.bool_
+        ):
+            return None
+        usual = self.span[0] <= cell <= self.span[1] or (cell != cell and self.empty > SELDOM_EMPTY)
+        return [(float(cell) - self.standard.centre) / self.standard.scale] if usual else None
+
 
 @dataclass(frozen=True)
 class CategoryColumn:
@@ -92,10 +108,22 @@ class CategoryColumn:
         return [len(self.seen) + 2]
 
     def encode(self, column: pd.Series) -> list[np.ndarray]:
-        found, known = labels(column), pd.Index(self.seen, dtype="str")
-        if ((codes := known.get_indexer(found)) < 0).any():
-            codes = known.get_indexer(labels_as_seen(column, self.seen))
-        return [np.where(codes >= 0, codes, len(self.seen) + found.notna().to_numpy())]
+        own, distinct = distinct_labels(column)
+        if not all(text in self._codes for text in distinct):
+            distinct = labels_as_seen(column.iloc[np.unique(own, return_index=True)[1]], self.seen)
+            distinct = distinct.dropna().tolist()
+        codes = [self._codes.get(text, len(self.seen) + 1) for text in distinct]
+        return [np.array([*codes, len(self.seen)])[own]]
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        return {label: code for code, label in enumerate(self.seen)}
+
+    def encode_one(self, cell: Any) -> list[float] | None:
+        if cell is None or (isinstance(cell, float) and cell != cell):
+            return [len(self.seen)] if self.empty > SELDOM_EMPTY else None
+        code = self._codes.get(label(cell)) if isinstance(cell, str | int | float) else None
+        return None if code is None else [code]
 
 
 @dataclass(frozen=True)
@@ -118,6 +146,12 @@ class DateColumn:
     def encode(self, column: pd.Series) -> list[np.ndarray]:
         elapsed = days(column, self.zone, self.order)
         return [self.standard.apply(elapsed), *calendar(elapsed, self.parts, self.special)]
+
+    def encode_one(self, cell: Any) -> list[float] | None:
+        if not isinstance(cell, datetime.datetime) or cell is pd.NaT or cell.tzinfo:
+            return None
+        elapsed, parts = one_date(cell, self.parts, self.special)
+        return [(elapsed - self.standard.centre) / self.standard.scale, *parts]
 
 
 Column = NumberColumn | CategoryColumn | DateColumn
@@ -156,12 +190,12 @@ class Encoding:
 
     def matrix(self, frame: pd.DataFrame) -> np.ndarray:
         """Shape (n, len(levels)), in single precision, with NaN for an empty number."""
-        X = np.empty((len(frame), len(self.levels)), dtype=np.float32)
+        X = np.empty((len(self.levels), len(frame)), dtype=np.float32)
         for column in self.columns:
             encoded = column.encode(frame[column.name])
             for place, values in zip(self.places[column.name], encoded, strict=True):
-                X[:, place] = values
-        return X
+                X[place] = values
+        return np.ascontiguousarray(X.T)
 
 
 def learn_encoding(

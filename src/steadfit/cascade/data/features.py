@@ -1,8 +1,13 @@
 """What a node is shown of the matrix. All of it is learned from the training rows of a fold."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+from numba import njit, types
+
+from steadfit.core.compute.compiling import cached
 
 # The commonest categories get a column each, so that they can interact. The rest are told apart
 # by their mean alone.
@@ -10,6 +15,8 @@ _INDICATORS = 12
 # In a column with more categories, each row would find too much of its own target in its mean.
 FEW_CATEGORIES = 16
 _INNER_FOLDS = 5
+# A category gets a column for its share of each class, of this many at the most.
+_MOST_MEANS = 8
 # A category's mean is pulled toward zero as if by this many more rows, at the least and the most.
 _SHRINKAGE = (0.5, 1_000.0)
 # Learners that are not trees slow down with the square of the columns or worse.
@@ -24,13 +31,15 @@ _FAR = 6.0
 class NodeRows:
     """Rows for a node: X of shape (n, d) in single precision, y and weights that average 1.
 
-    Columns with one number in `families` are indicators of one category column.
+    Columns with one number in `families` come from one category column. The prediction may only
+    rise with a column that has 1 in `directions`, and only fall with one that has −1.
     """
 
     X: np.ndarray
     y: np.ndarray
     weights: np.ndarray
     families: np.ndarray
+    directions: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -42,6 +51,16 @@ class NodeRows:
         return self if len(self) <= limit else self.take(some_rows(len(self), limit, seed))
 
 
+def beside(X: np.ndarray, *columns: np.ndarray) -> np.ndarray:
+    """The matrix with more numeric columns after its own."""
+    return np.column_stack([X, *(column.astype(np.float32) for column in columns)])
+
+
+def read_only(dtype: object, ndim: int) -> object:
+    """The type of an array in a kernel's signature."""
+    return types.Array(dtype, ndim, "C", readonly=True)
+
+
 def some_rows(n_rows: int, limit: int, seed: int = 0) -> np.ndarray:
     """At most `limit` positions, drawn at random, in order."""
     if n_rows <= limit:
@@ -51,19 +70,32 @@ def some_rows(n_rows: int, limit: int, seed: int = 0) -> np.ndarray:
 
 @dataclass(frozen=True)
 class CategoryMeans:
-    """Replaces each category's code by its mean target, and appends indicators of common ones."""
+    """Replaces each category's code by its mean target, and appends indicators of common ones.
+
+    Last come the `more_means`, for classes after the first, of the `more_columns`.
+    """
 
     columns: list[int]
     means: list[np.ndarray]
     indicators: np.ndarray  # (k, 2): a column and a code
+    more_columns: Sequence[int] = ()
+    more_means: Sequence[np.ndarray] = ()
+
+    @cached_property
+    def _table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """All means end to end, the column that each run of them belongs to, and its start."""
+        runs = [*self.means, *self.more_means]
+        starts = np.cumsum([0, *map(len, runs[:-1])])
+        return np.concatenate(runs), np.array([*self.columns, *self.more_columns]), starts
 
     def apply(self, X: np.ndarray) -> np.ndarray:
         if not self.columns:
             return X
+        table, sources, starts = self._table
+        means, count = table[X[:, sources].astype(int) + starts], len(self.columns)
         marks = X[:, self.indicators[:, 0]] == self.indicators[:, 1]
-        expanded = np.hstack([X, marks], dtype=np.float32)
-        for column, means in zip(self.columns, self.means, strict=True):
-            expanded[:, column] = means[X[:, column].astype(int)]
+        expanded = np.concatenate([X, marks, means[:, count:]], axis=1, dtype=np.float32)
+        expanded[:, sources[:count]] = means[:, :count]
         return expanded
 
 
@@ -72,36 +104,48 @@ def encode_categories(
 ) -> tuple[CategoryMeans, NodeRows]:
     """The encoding for new rows, and the training rows, none of which sees its own target."""
     rng = np.random.default_rng(seed)
+    targets = train.y.reshape(len(train), -1).T
+    targets = targets[np.argsort(-targets.var(axis=1), kind="stable")[:_MOST_MEANS]]
     columns = np.flatnonzero(levels).tolist()
-    means, marked, own = [], [], {}
-    for column in columns:
+    n_labels = {column: levels[column] - 2 for column in columns}
+    shown = [c for c in columns if indicators and n_labels[c] > 2]
+    marked = [(c, code) for c in shown for code in range(min(n_labels[c], _INDICATORS))]
+    # Indicators that tell all of a column's categories apart leave nothing for further means.
+    unmarked = [c for c in columns if n_labels[c] > (_INDICATORS if indicators else 2)]
+    more = [(column, y) for column in unmarked for y in targets[1:]]
+    places = [*columns, *(len(levels) + len(marked) + np.arange(len(more)))]
+    means, own = [], {}
+    for place, (column, y) in zip(
+        places, [*((c, targets[0]) for c in columns), *more], strict=True
+    ):
         codes = train.X[:, column].astype(int)
-        table, unseen_by_own = _category_means(codes, train, levels[column], rng)
+        table, unseen_by_own = _category_means(codes, y, train.weights, levels[column], rng)
         means.append(table)
-        n_labels = levels[column] - 2
-        if n_labels > FEW_CATEGORIES:
-            own[column] = unseen_by_own
-        if indicators and n_labels > 2:
-            marked += [(column, code) for code in range(min(n_labels, _INDICATORS))]
-    encoding = CategoryMeans(columns, means, np.array(marked, dtype=int).reshape(-1, 2))
+        if n_labels[column] > FEW_CATEGORIES:
+            own[place] = unseen_by_own
+    pairs, sources = np.array(marked, dtype=int).reshape(-1, 2), [column for column, _ in more]
+    encoding = CategoryMeans(columns, means[: len(columns)], pairs, sources, means[len(columns) :])
     X = encoding.apply(train.X)
-    for column, values in own.items():
-        X[:, column] = values
-    families = np.concatenate([np.arange(len(levels)), len(levels) + encoding.indicators[:, 0]])
-    return encoding, replace(train, X=X, families=families)
+    for place, values in own.items():
+        X[:, place] = values
+    families = np.array([*range(len(levels)), *(len(levels) + pairs[:, 0]), *sources], dtype=int)
+    directions = train.directions
+    if directions is not None:
+        directions = np.pad(directions, (0, X.shape[1] - len(directions)))
+    return encoding, replace(train, X=X, families=families, directions=directions)
 
 
 def _category_means(
-    codes: np.ndarray, train: NodeRows, size: int, rng: np.random.Generator
+    codes: np.ndarray, y: np.ndarray, weights: np.ndarray, size: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each category's shrunken mean, and each row's from the other inner folds."""
     cells = rng.integers(_INNER_FOLDS, size=len(codes)) * size + codes
     mass, total = (
         np.bincount(cells, values, _INNER_FOLDS * size).reshape(_INNER_FOLDS, size)
-        for values in (train.weights, train.weights * train.y)
+        for values in (weights, weights * y)
     )
     all_mass, all_total = mass.sum(axis=0), total.sum(axis=0)
-    prior = _shrinkage(all_mass, all_total, float(train.weights @ train.y**2))
+    prior = _shrinkage(all_mass, all_total, float(weights @ y**2))
     others = (all_total - total) / (all_mass - mass + prior)
     return (all_total / (all_mass + prior)).astype(np.float32), others.ravel()[cells]
 
@@ -128,25 +172,56 @@ class Warp:
     knots: list[np.ndarray]  # each (2, k): values, and what they become
     gappy: np.ndarray
 
+    @cached_property
+    def _lines(self) -> tuple[np.ndarray, np.ndarray]:
+        """Shape (d, 3, k): knots, what they become, and the slopes after them. And their counts."""
+        counts = np.array([knots.shape[1] for knots in self.knots], dtype=np.int64)
+        lines = np.zeros((len(self.columns), 3, counts.max()))
+        for line, (at, scores) in zip(lines, self.knots, strict=True):
+            line[:2, : len(at)] = at, scores
+            line[2, : len(at) - 1] = np.diff(scores) / np.diff(at)
+        return lines, counts
+
     def apply(self, X: np.ndarray) -> np.ndarray:
-        warped = np.empty((len(X), len(self.columns)), dtype=np.float32)
-        for place, (column, knots) in enumerate(zip(self.columns, self.knots, strict=True)):
-            warped[:, place] = np.interp(X[:, column], *knots)
-        warped[np.isnan(X[:, self.columns])] = 0
-        return np.hstack([warped, np.isnan(X[:, self.gappy])], dtype=np.float32)
+        warped = np.ascontiguousarray(X.take(self.columns, axis=1), dtype=np.float32)
+        _interpolate(warped, *self._lines)
+        if not len(self.gappy):
+            return warped
+        return np.concatenate([warped, np.isnan(X[:, self.gappy])], axis=1, dtype=np.float32)
+
+
+@cached(
+    njit,
+    types.void(types.float32[:, ::1], read_only(types.float64, 3), read_only(types.int64, 1)),
+    nogil=True,
+)
+def _interpolate(X: np.ndarray, lines: np.ndarray, counts: np.ndarray) -> None:
+    """`np.interp` on every column in place, with a search that has no branch. NaN becomes 0."""
+    for row in range(len(X)):
+        for column in range(X.shape[1]):
+            x, low, size = max(X[row, column], lines[column, 0, 0]), 0, counts[column]
+            while size > 1:
+                half = size // 2
+                low += half * (lines[column, 0, np.uint64(low + half)] <= x)
+                size -= half
+            value = lines[column, 1, low] + lines[column, 2, low] * (x - lines[column, 0, low])
+            X[row, column] = 0 if np.isnan(X[row, column]) else value
 
 
 def warp_columns(train: NodeRows, ranked: bool) -> tuple[Warp, NodeRows]:
     """With `ranked`, each column is taken half-way to its ranks, which spreads a skewed one out."""
     some = train.at_most(_ROWS_FOR_KNOTS, seed=0)
     columns = by_relevance(some.X, some.y)[:_MOST_SMOOTH_COLUMNS]
-    shared = np.bincount(train.families)[train.families] > 1
+    shared = (np.bincount(train.families)[train.families] > 1) & np.isin(some.X, (0, 1)).all(axis=0)
     knots = [_knots(some.X[:, column], ranked, shared[column]) for column in columns]
     gappy = columns[np.isnan(some.X[:, columns]).any(axis=0)]
     warp = Warp(columns, knots, gappy)
     families = np.concatenate([train.families[columns], -1 - np.arange(len(gappy))])
     families = np.unique(families, return_inverse=True)[1]
-    return warp, replace(train, X=warp.apply(train.X), families=families)
+    directions = train.directions
+    if directions is not None:
+        directions = np.pad(directions[columns], (0, len(gappy)))
+    return warp, replace(train, X=warp.apply(train.X), families=families, directions=directions)
 
 
 def by_relevance(X: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -154,7 +229,8 @@ def by_relevance(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     centred = np.nan_to_num(X).astype(float)
     centred -= centred.mean(axis=0)
     size = np.linalg.norm(centred, axis=0)
-    return np.argsort(-np.abs(y @ centred) / np.where(size > 0, size, 1), kind="stable")
+    along = np.linalg.norm(y.reshape(len(y), -1).T @ centred, axis=0)
+    return np.argsort(-along / np.where(size > 0, size, 1), kind="stable")
 
 
 def _knots(column: np.ndarray, ranked: bool, indicator: bool) -> np.ndarray:

@@ -30,12 +30,14 @@ def make_folds(
     *,
     groups: Any = None,
     times: Any = None,
+    classes: np.ndarray | None = None,
     seed: int = 0,
 ) -> list[Fold]:
     """Forward in `times` if they are given, or else by `groups`, or else at random.
 
-    Forward folds hold out only the later half of the times, and never split a tie. There are
-    fewer than `n_folds` where there are too few rows, groups or times.
+    Random folds share out each of the `classes` evenly. Forward folds hold out only the later half
+    of the times, and never split a tie. There are fewer than `n_folds` where there are too few
+    rows, groups or times.
     """
     check_count("`cv=`", n_folds, least=2, most=MAX_FOLDS)
     if times is not None:
@@ -45,10 +47,11 @@ def make_folds(
         codes = pd.factorize(pd.Series(groups), use_na_sentinel=False)[0]
     if codes.max() == 0:
         raise SteadfitError("`group=` needs at least two groups, to hold one of them out.")
-    return leave_each_out(_dealt(np.bincount(codes), n_folds, seed)[codes])
+    by_class = groups is None and classes is not None
+    return leave_each_out(_dealt(classes if by_class else np.bincount(codes), n_folds, seed)[codes])
 
 
-def _dealt(sizes: np.ndarray, n_folds: int, seed: int) -> np.ndarray:
+def _dealt(sizes: Any, n_folds: int, seed: int) -> np.ndarray:
     """Each group's fold. They are dealt largest first, back and forth, to even out the rows."""
     shuffled = np.random.default_rng(seed).permutation(len(sizes))
     order = shuffled[np.argsort(-sizes[shuffled], kind="stable")]

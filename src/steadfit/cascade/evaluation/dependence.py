@@ -10,7 +10,7 @@ from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.encoding import DateColumn, Encoding
 from steadfit.cascade.data.features import some_rows
 from steadfit.cascade.data.folds import leave_each_out
-from steadfit.cascade.training.blending import gain
+from steadfit.cascade.objectives.blending import gain
 from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
 from steadfit.cascade.training.trend import PROBE, PROBE_ROWS, Clock
 from steadfit.core.compute.threads import Workers
@@ -36,10 +36,11 @@ _LEAST_GROUPS, _FIXED_COLUMNS, _KEY_COLUMNS, _VARIED = 10, 2, 100, 0.05
 _LEAST_SCORE, _SCORE_KEPT = 0.05, 0.5
 
 
-def duplicate_findings(problem: LearningProblem, errors: np.ndarray, scale: float) -> list[Finding]:
+def duplicate_findings(problem: LearningProblem, errors: np.ndarray) -> list[Finding]:
     """Rows that were held out while a copy of them was learned from."""
     inputs = pd.util.hash_pandas_object(pd.DataFrame(problem.X, copy=False), index=False).to_numpy()
-    rows = pd.factorize(inputs ^ pd.util.hash_array(problem.y))[0]
+    y = problem.y if problem.y.ndim == 1 else (problem.y - problem.y.min(axis=0)).argmax(axis=1)
+    rows = pd.factorize(inputs ^ pd.util.hash_array(y))[0]
     if _pairs(rows) <= _COPIED_PAIRS * _pairs(pd.factorize(inputs)[0]):
         return []
     seen = np.concatenate(
@@ -51,13 +52,14 @@ def duplicate_findings(problem: LearningProblem, errors: np.ndarray, scale: floa
     advice = "Remove the duplicates, or keep them together with `group=`."
     if (~seen).sum() < _LEAST_SINGLES:
         return [warning("duplicate_rows", f"{cause}, so the score is flattered. {advice}")]
-    reported, others = (scale * root_mean_square(part) for part in (errors, errors[~seen]))
+    objective = problem.objective
+    reported, others = (objective.shown(np.mean(part**2)) for part in (errors, errors[~seen]))
     if others <= _FLATTERED * reported and seen.mean() < 0.5:
         return [note("some_duplicates", f"{cause}, which barely changes the score. {advice}")]
     return [
         warning(
             "duplicate_rows",
-            f"{cause}, so the score is flattered: the other rows have an RMSE of "
+            f"{cause}, so the score is flattered: the other rows' {objective.measure} is "
             f"{number(others, 3)}, against {number(reported, 3)} in all. {advice}",
         )
     ]
@@ -71,20 +73,23 @@ def _pairs(codes: np.ndarray) -> int:
 def serial_findings(
     problem: LearningProblem,
     inputs: pd.DataFrame,
-    errors: np.ndarray,
+    misses: np.ndarray,
     date: Clock | None,
     workers: Workers,
     budget: Budget,
 ) -> list[Finding]:
-    """Neighbouring rows that resemble each other, in the table's order or in that of a date."""
+    """Neighbouring rows that resemble each other, in the table's order or in that of a date.
+
+    `misses` are the held-out targets less their predictions.
+    """
     if len(problem.y) < _LEAST_ROWS:
         return []
     orders = {"the table's order": np.arange(len(problem.y))}
     if date:
         by_date = np.argsort(problem.X[:, date.column], kind="stable")
         orders = {f"the order of {quoted(date.name)}": by_date, **orders}
-    by_row = np.empty(len(errors))
-    by_row[problem.held_out] = errors
+    by_row = np.empty_like(misses)
+    by_row[problem.held_out] = misses
     advice = "To predict later times or other groups, validate with `time=` or `group=`."
     for name, order in orders.items():
         of_errors = _neighbour_correlation(by_row[order])
@@ -128,14 +133,14 @@ def _sort_key(inputs: pd.DataFrame) -> str | None:
 
 
 def _neighbour_correlation(values: np.ndarray) -> float:
-    centred = values - values.mean()
-    return float(centred[1:] @ centred[:-1] / (centred @ centred or 1.0))
+    centred = values - values.mean(axis=0)
+    return float(np.vdot(centred[1:], centred[:-1]) / (np.vdot(centred, centred) or 1.0))
 
 
 def _runs(y: np.ndarray) -> np.ndarray:
     """Number runs of like length. Each ends at a jump in y, where a group of rows may end too."""
     edges = (np.arange(_BLOCKS) + 0.5) * (len(y) - 1) // _BLOCKS
-    jumps = np.abs(np.diff(y))
+    jumps = np.abs(np.diff(y.reshape(len(y), -1), axis=0)).sum(axis=1)
     ends = [first + jumps[first:last].argmax() for first, last in pairwise(edges.astype(int))]
     return np.searchsorted(ends, np.arange(len(y)))
 
@@ -159,14 +164,21 @@ def _apart_and_mixed(
         trial = problem.part(rows, leave_each_out(labels % _PROBE_FOLDS))
         if not (probes := cross_validate(trial, [PROBE], workers, budget)):
             return None
-        errors.append((trial.remainder - probes[0].predicted)[np.argsort(trial.held_out)])
+        errors.append(trial.errors(probes[0].predicted)[np.argsort(trial.held_out)])
     in_blocks, at_random = errors
     flattery = gain(in_blocks, at_random, np.ones(len(rows)), blocks)
     added = flattery.share * np.mean(in_blocks**2)
     clear = flattery.share > _BLOCK_COST and flattery.sigmas > _BLOCK_SIGMAS
-    if not clear or added < _BLOCK_COST_OF_VARIANCE * problem.y[rows].var():
+    if not clear or added < _BLOCK_COST_OF_VARIANCE * _plain_loss(problem, rows):
         return None
     return root_mean_square(in_blocks), root_mean_square(at_random)
+
+
+def _plain_loss(problem: LearningProblem, rows: np.ndarray) -> float:
+    """That of the best constant. For squared error it is the variance."""
+    y, objective = problem.y[rows], problem.objective
+    constant = np.broadcast_to(objective.centre(y, np.ones(len(y))), y.shape)
+    return float(objective.losses(y, constant).mean())
 
 
 def group_findings(
@@ -179,7 +191,7 @@ def group_findings(
     name, groups = found
     if not (errors := _apart_and_mixed(problem, rows, groups, workers, budget)):
         return []
-    by_group, at_random = 1 - np.square(errors) / problem.y[rows].var()
+    by_group, at_random = 1 - np.square(errors) / _plain_loss(problem, rows)
     if at_random < _LEAST_SCORE or by_group > _SCORE_KEPT * at_random:
         return []
     return [

@@ -6,6 +6,7 @@ import numpy as np
 
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import some_rows
+from steadfit.cascade.evaluation.classes import class_leaks, rare_classes
 from steadfit.cascade.evaluation.dependence import (
     duplicate_findings,
     group_findings,
@@ -14,8 +15,8 @@ from steadfit.cascade.evaluation.dependence import (
 from steadfit.cascade.evaluation.forecasts import trend_findings
 from steadfit.cascade.evaluation.held_out import Scorecard
 from steadfit.cascade.evaluation.leaks import leak_findings, leak_warning
+from steadfit.cascade.objectives.blending import gain
 from steadfit.cascade.settings import CascadeSettings
-from steadfit.cascade.training.blending import gain
 from steadfit.cascade.training.offsets import clock_of
 from steadfit.cascade.training.trend import by_fold
 from steadfit.core.compute.threads import Workers
@@ -51,10 +52,13 @@ def diagnose(
     if np.ptp(data.y) == 0:
         value = f"{quoted(data.target)} is {number(data.y[0])} in every row"
         return [warning("constant_target", f"{value}, so that is all the model can predict.")]
+    if data.classes is None:
+        own = [*_wild_row(card), *_leaks(card, importance)]
+    else:
+        own = [*rare_classes(card), *class_leaks(card, importance)]
     return [
         *_signal(card, settings),
-        *_wild_row(card),
-        *_leaks(card, importance),
+        *own,
         *_dependence(card, workers, budget),
         *_forecasts(card),
         *_shape(card),
@@ -64,25 +68,26 @@ def diagnose(
 
 def _signal(card: Scorecard, settings: CascadeSettings) -> list[Finding]:
     y = card.y
-    won = gain(y - card.mean, y - card.predicted, card.weights, card.units)
+    won = gain(card.errors(card.mean), card.errors(card.predicted), card.weights, card.units)
     least_share, sigmas = SIGNAL
     if won.is_real(max(least_share, _SIGNAL_ROWS / len(y)), sigmas):
         return []
     advice = "It needs other columns or more rows."
     if settings.recipe != "default":
         advice = "The default recipe may find what this one does not."
-    ours, plain = (number(card.scores(p)["rmse"], 3) for p in (card.predicted, card.mean))
+    scores = f"{card.shown(card.predicted)} against {card.shown(card.mean)}"
     return [
         warning(
             "no_signal",
             f"The model found no signal: it predicts {quoted(card.data.target)} no better than "
-            f"the plain mean does, beyond chance (held-out RMSE {ours} against {plain}). {advice}",
+            f"{'the plain mean' if card.data.classes is None else 'guessing'} does, beyond chance "
+            f"(held-out {card.objective.measure} {scores}). {advice}",
         )
     ]
 
 
 def _wild_row(card: Scorecard) -> list[Finding]:
-    squares = card.weights * (card.y - card.predicted) ** 2
+    squares = card.weights * card.errors(card.predicted) ** 2
     worst = int(squares.argmax())
     if len(squares) < _ROWS_TO_TELL_A_WILD_ONE or squares.mean() < _WILD_ERROR:
         return []
@@ -92,7 +97,7 @@ def _wild_row(card: Scorecard) -> list[Finding]:
     return [
         warning(
             "wild_row",
-            f"One row holds {share:.0%} of the squared error, so it rules the score and may bend "
+            f"One row holds {share:.0%} of the error, so it rules the score and may bend "
             f"the model: {place(data.frame, data.frame.index[row])}, where {quoted(data.target)} "
             f"is {number(data.y[row])}. Check it, or leave it out (`DataFrame.query`).",
         )
@@ -114,26 +119,29 @@ def _leaks(card: Scorecard, importance: Mapping[str, float]) -> list[Finding]:
 
 
 def _dependence(card: Scorecard, workers: Workers, budget: Budget) -> list[Finding]:
-    problem, data, errors = card.problem, card.data, card.y - card.predicted
+    problem, data, errors = card.problem, card.data, card.errors(card.predicted)
     if data.time or not card.trained.steps:
         return []
-    findings = duplicate_findings(problem, errors, card.target.scale)
+    findings = duplicate_findings(problem, errors)
     scattered = all(np.ptp(fold.test) >= len(fold.test) for fold in problem.folds)
     if data.groups is None and problem.partitioned and scattered:
         findings += group_findings(problem, card.encoding, workers, budget)
         clock = clock_of(card.encoding, None)
-        findings += serial_findings(problem, data.frame, errors, clock, workers, budget)
+        misses = card.y - card.predicted
+        findings += serial_findings(problem, data.frame, misses, clock, workers, budget)
     return findings
 
 
 def _forecasts(card: Scorecard) -> list[Finding]:
     clock = clock_of(card.encoding, card.data.time)
-    if clock is None:
+    if clock is None or card.data.classes is not None:
         return []
+    scale = card.objective.target.scale
     if card.naive is None:
-        return trend_findings(card.offsets.forecast_errors, clock.name, card.target.scale)
-    errors = by_fold(card.y - card.predicted, card.problem.folds)
-    findings = trend_findings(errors, clock.name, card.target.scale)
+        return trend_findings(card.offsets.forecast_errors, clock.name, scale)
+    findings = trend_findings(
+        by_fold(card.y - card.predicted, card.problem.folds), clock.name, scale
+    )
     return findings + _behind_naive(card, *card.naive, clock.name)
 
 
@@ -141,14 +149,14 @@ def _behind_naive(card: Scorecard, period: int, forecast: np.ndarray, time: str)
     """Over all folds, or by more in the last, which is the most like what comes next."""
     latest = np.s_[-len(card.problem.folds[-1].test) :]
     for rows, margin, when in ((np.s_[:], _WORSE, ""), (latest, _WORSE_LATELY, " of late")):
-        errors = [(card.y - predicted)[rows] for predicted in (card.predicted, forecast)]
+        errors = [card.errors(predicted)[rows] for predicted in (card.predicted, forecast)]
         ours, naive = (root_mean_square(part, card.weights[rows]) for part in errors)
         chance = _BY_CHANCE / np.sqrt(len(errors[0])) if when else 0
         if ours > (margin + chance) * naive + _NO_MISS:
-            ours, naive = ours * card.target.scale, naive * card.target.scale
+            ours, naive = (number(card.objective.shown(size**2), 3) for size in (ours, naive))
             message = (
                 f"Repeating the last {counted(period, 'step')} of {quoted(time)} forecasts better "
-                f"than the model does{when} (RMSE {number(naive, 3)} against {number(ours, 3)}). "
+                f"than the model does{when} ({card.objective.measure} {naive} against {ours}). "
                 "Use that, or add the target's earlier values as columns."
             )
             return [warning("worse_than_naive", message)]

@@ -1,16 +1,53 @@
 """A finished fit's held-out predictions, and those of the baselines that it is judged against."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from steadfit.cascade.data.dataset import Dataset
-from steadfit.cascade.data.encoding import Encoding, Standard
+from steadfit.cascade.data.encoding import Encoding
+from steadfit.cascade.objectives.base import Objective
 from steadfit.cascade.training.cross_validation import LearningProblem
 from steadfit.cascade.training.offsets import Offsets
 from steadfit.cascade.training.records import Trained
-from steadfit.core.metrics import scores
+from steadfit.core.text import number
+
+
+def in_units(
+    objective: Objective, never_negative: bool, predicted: np.ndarray, exposures: np.ndarray | None
+) -> np.ndarray:
+    """Standardised predictions, with rows along the first axis, as the user gets them."""
+    values = objective.in_units(predicted)
+    values = values if exposures is None else (values.T * exposures).T
+    return np.maximum(values, 0) if never_negative else values
+
+
+@dataclass(frozen=True)
+class Truth:
+    """Held-out rows' targets in their own units, against which standardised predictions count."""
+
+    objective: Objective
+    never_negative: bool
+    actual: np.ndarray
+    weights: np.ndarray | None
+    exposures: np.ndarray | None
+
+    def take(self, rows: np.ndarray) -> "Truth":
+        arrays = {name: getattr(self, name) for name in ("actual", "weights", "exposures")}
+        taken: dict[str, Any] = {name: a[rows] for name, a in arrays.items() if a is not None}
+        return replace(self, **taken)
+
+    def in_units(self, predicted: np.ndarray) -> np.ndarray:
+        return in_units(self.objective, self.never_negative, predicted, self.exposures)
+
+    def scores(self, predicted: np.ndarray) -> dict[str, float]:
+        return self.objective.scores(self.actual, self.in_units(predicted), self.weights)
+
+    def error(self, predicted: np.ndarray) -> float:
+        """The objective's own score."""
+        return self.scores(predicted)[self.objective.key]
 
 
 @dataclass(frozen=True)
@@ -19,14 +56,17 @@ class Scorecard:
 
     data: Dataset
     encoding: Encoding
-    target: Standard
-    never_negative: bool
+    truth: Truth
     problem: LearningProblem
     offsets: Offsets
     trained: Trained
     units: np.ndarray
     #: With a time, the period of the seasonal-naive forecast, and that forecast.
     naive: tuple[int, np.ndarray] | None
+
+    @property
+    def objective(self) -> Objective:
+        return self.problem.objective
 
     @cached_property
     def y(self) -> np.ndarray:
@@ -37,30 +77,25 @@ class Scorecard:
         return self.problem.weights[self.problem.held_out]
 
     @cached_property
-    def offset(self) -> np.ndarray:
-        """The prediction of the base or the trend alone."""
-        return self.y - self.problem.remainder
-
-    @cached_property
     def predicted(self) -> np.ndarray:
         if not (self.trained.steps or self.offsets.values):
             return self.mean
-        return self.offset + self.trained.predicted
+        return self.problem.offset + self.trained.predicted
 
     @property
     def mean(self) -> np.ndarray:
         return self.problem.fold_means
 
-    def in_units(self, predicted: np.ndarray) -> np.ndarray:
-        values = self.target.undo(predicted)
-        return np.maximum(values, 0) if self.never_negative else values
+    def errors(self, predicted: np.ndarray) -> np.ndarray:
+        return self.objective.errors(self.y, predicted)
 
-    def scores(self, predicted: np.ndarray) -> dict[str, float]:
-        return scores(self.data.y[self.problem.held_out], self.in_units(predicted), self.weights)
+    def shown(self, predicted: np.ndarray) -> str:
+        return number(self.truth.error(predicted), 3)
 
     def by_given_row(self) -> np.ndarray:
         """The held-out predictions in the table's own order and units, NaN where there is none."""
         rows, size = self.data.kept[self.problem.held_out], self.data.n_given
-        times_held = np.bincount(rows, minlength=size)
-        total = np.bincount(rows, self.in_units(self.predicted), size)
-        return total / np.where(times_held > 0, times_held, np.nan)
+        values, times_held = self.truth.in_units(self.predicted), np.bincount(rows, minlength=size)
+        total = np.zeros((size, *values.shape[1:]))
+        np.add.at(total, rows, values)
+        return (total.T / np.where(times_held > 0, times_held, np.nan)).T

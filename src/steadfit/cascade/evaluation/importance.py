@@ -9,6 +9,7 @@ import numpy as np
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import by_relevance, some_rows
 from steadfit.cascade.nodes.ensemble import Cascade
+from steadfit.cascade.objectives.base import Objective
 from steadfit.cascade.training.cross_validation import LearningProblem
 from steadfit.core.compute.threads import Workers
 
@@ -22,6 +23,7 @@ _COLUMNS_IN_A_TASK = 4
 class _HeldOut:
     """Some of a fold's held-out rows, the model that never saw them, and a shuffle of them."""
 
+    objective: Objective
     cascade: Cascade
     X: np.ndarray
     y: np.ndarray
@@ -33,9 +35,9 @@ class _HeldOut:
         copies = np.repeat(self.X[None], len(shuffles), axis=0)
         for copy, shuffle in zip(copies, shuffles, strict=True):
             copy[:, shuffle.columns] = self.X[np.ix_(self.order, shuffle.columns)]
-        predicted = self.cascade.predict(np.concatenate(copies)).reshape(len(shuffles), -1)
+        predicted = self.cascade.predict(np.concatenate(copies)).reshape(-1, *self.y.shape)
         predicted += [self.offset[self.order] if s.offset else self.offset for s in shuffles]
-        return (self.y - predicted) ** 2 @ self.weights
+        return np.array([self.weights @ self.objective.losses(self.y, own) for own in predicted])
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ def column_importance(
     workers: Workers,
     budget: Budget,
 ) -> dict[str, float]:
-    """Each column's share of the added squared error, largest first. NaN where not measured."""
+    """Each column's share of the added loss, largest first. NaN where not measured."""
     names = _most_promising(problem, places)
     n_rows = int(np.clip(n_predictions // max(len(names), 1), _LEAST_ROWS, _MOST_ROWS))
     parts = _held_out_parts(problem, by_fold, n_rows)
@@ -92,9 +94,10 @@ def _held_out_parts(
         rows = fold.test[some_rows(len(fold.test), n_rows, problem.seed)]
         y = problem.y[rows]
         offset = y - problem.left(number)[rows]
-        cascade = by_fold[number] if by_fold else Cascade([])
+        cascade = by_fold[number] if by_fold else Cascade([], problem.shape)
         order = rng.permutation(len(rows))
-        parts.append(_HeldOut(cascade, problem.X[rows], y, offset, problem.weights[rows], order))
+        own = problem.X[rows], y, offset, problem.weights[rows], order
+        parts.append(_HeldOut(problem.objective, cascade, *own))
         if (n_rows := n_rows - len(rows)) <= 0:
             break
     return parts

@@ -4,12 +4,31 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from steadfit.cascade.evaluation.held_out import Scorecard
+import numpy as np
+
+from steadfit.cascade.evaluation.held_out import Scorecard, Truth
 from steadfit.cascade.settings import CascadeSettings
+from steadfit.core.data.cells import label
 from steadfit.core.findings import Finding
 from steadfit.core.summary import Cell, Estimate, Facts, Grid, Section, Summary
 
-_SCORES = {"r2": "R²", "rmse": "RMSE", "mae": "MAE", "mse": "MSE", "mape": "MAPE", "theil": "Theil"}
+#: Each score's key and its name, in the order in which they are shown.
+SCORES = {
+    "deviance": "deviance",
+    "log_rmse": "RMSE of logs",
+    "r2": "R²",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "mse": "MSE",
+    "mape": "MAPE",
+    "theil": "Theil",
+    "log_loss": "log loss",
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced",
+    "auc": "AUC",
+    "brier": "Brier",
+}
+_PERCENTAGES = ("mape", "accuracy", "balanced_accuracy")
 _SHOWN_SHARE, _SHOWN_COLUMNS = 0.005, 8
 
 
@@ -17,54 +36,103 @@ def account_of(
     card: Scorecard, importance: Mapping[str, float], settings: CascadeSettings
 ) -> dict[str, Any]:
     """The part of the summary that is settled by the fit, and saved with it."""
-    trained, offsets, scale = card.trained, card.offsets, card.target.scale
-    baselines = {"mean": card.scores(card.mean)}
+    trained, offsets, objective, truth = card.trained, card.offsets, card.objective, card.truth
+    baselines = {"mean": truth.scores(card.mean)}
     if card.naive:
         period, forecast = card.naive
-        baselines["seasonal_naive"] = {**card.scores(forecast), "period": period}
+        baselines["seasonal_naive"] = {**truth.scores(forecast), "period": period}
     if offsets.base:
-        baselines["base"] = card.scores(card.offset)
+        baselines["base"] = truth.scores(card.problem.offset)
+    # The nodes learn rates, and count each row by its exposure.
+    exposure = (
+        1.0
+        if truth.exposures is None
+        else truth.error(card.mean)
+        / objective.shown(card.problem.loss(card.mean - card.problem.offset) or 1.0)
+    )
     nodes = [
         {
             "name": node.name,
             "weight": node.weight,
-            "rmse": scale * math.sqrt(node.loss),
+            objective.key: exposure * objective.shown(node.loss),
             "similarity": node.similarity,
             "status": node.status,
         }
         for node in sorted(trained.nodes, key=lambda n: (n.status != "kept", -n.weight, n.loss))
     ]
+    classes = None if card.data.classes is None else list(map(label, card.data.classes))
     return {
-        "model": "cascade",
+        "model": "classifier" if classes else "cascade",
         "target": card.data.target,
         "n_rows": len(card.data.y),
         "columns": card.encoding.names,
         "recipe": settings.recipe,
         "effort": settings.effort if settings.recipe == "default" else None,
+        "loss": objective.name,
+        "measure": objective.key,
+        "exposure": card.data.exposure,
+        "monotone": card.data.monotone,
         "validation": card.data.validation,
         "time": card.data.time,
         "trend": offsets.trend.name if offsets.trend else None,
-        "scores": card.scores(card.predicted),
+        "scores": truth.scores(card.predicted),
         "baselines": baselines,
         "n_hidden_layers": trained.n_hidden_layers,
         "layers": _layers(card),
         "nodes": nodes,
         "importance": dict(importance),
+        **(_of_classes(classes, truth, card.predicted) if classes else {}),
     }
 
 
+def _of_classes(classes: list[str], truth: Truth, predicted: np.ndarray) -> dict[str, Any]:
+    """`confusion` counts the held-out rows by their actual class, and then by the predicted."""
+    confusion = np.zeros((len(classes), len(classes)), dtype=int)
+    np.add.at(confusion, (truth.actual.astype(int), truth.in_units(predicted).argmax(axis=1)), 1)
+    return {"classes": classes, "confusion": confusion.tolist()}
+
+
 def _layers(card: Scorecard) -> list[dict[str, Any]]:
-    """The error after each step, and the share of the one before that the step removed."""
-    steps = [("mean", card.mean, True)]
+    offset, steps = card.problem.offset, [("mean", card.mean, True)]
     if card.offsets.values:
-        steps.append(("base" if card.offsets.base else "trend", card.offset, True))
-    steps += [(s.name, card.offset + s.predicted, s.kept) for s in card.trained.steps]
-    layers: list[dict[str, Any]] = []
+        steps.append(("base" if card.offsets.base else "trend", offset, True))
+    steps += [(s.name, offset + s.predicted, s.kept) for s in card.trained.steps]
+    return _steps(card.truth, steps)
+
+
+def _steps(truth: Truth, steps: list[tuple[str, np.ndarray, bool]]) -> list[dict[str, Any]]:
+    """The error after each step, and the share of the one before that the step removed."""
+    layers, before = [], 0.0
     for name, predicted, kept in steps:
-        rmse = card.scores(predicted)["rmse"]
-        gain = 1 - rmse / layers[-1]["rmse"] if layers and layers[-1]["rmse"] else math.nan
-        layers.append({"name": name, "rmse": rmse, "gain": gain, "kept": kept})
+        error = truth.error(predicted)
+        gain, before = 1 - error / before if before else math.nan, error
+        layers.append({"name": name, truth.objective.key: error, "gain": gain, "kept": kept})
     return layers
+
+
+def compact_account(
+    account: Mapping[str, Any], truth: Truth, predicted: Mapping[str, np.ndarray], n_trees: int
+) -> dict[str, Any]:
+    """A cascade's account, rewritten for its compact model from one fold's `predicted` values."""
+    key, scores = truth.objective.key, {name: truth.scores(own) for name, own in predicted.items()}
+    ours, theirs = scores["compact"][key], scores["cascade"][key]
+    classes = account.get("classes")
+    return {
+        **account,
+        "validation": f"{len(truth.actual):,} rows that neither model saw",
+        "scores": scores.pop("compact"),
+        "baselines": dict(reversed(scores.items())),
+        "n_hidden_layers": 0,
+        "layers": _steps(truth, [(name, predicted[name], True) for name in ("mean", "compact")]),
+        "nodes": [],
+        "compact": {"n_trees": n_trees, "given_up": ours / theirs - 1 if theirs else math.nan},
+        **(_of_classes(classes, truth, predicted["compact"]) if classes else {}),
+    }
+
+
+def measure_of(account: Mapping[str, Any]) -> str:
+    """The key of the score that was minimised. A model saved before there was a choice has none."""
+    return str(account.get("measure", "rmse"))
 
 
 def summarise(account: Mapping[str, Any], base: Any, findings: Iterable[Finding]) -> Summary:
@@ -74,7 +142,9 @@ def summarise(account: Mapping[str, Any], base: Any, findings: Iterable[Finding]
         data["base"], shown = _base(account, base)
         data |= {key: data["base"][key] for key in ("params", "stderr") if key in data["base"]}
         sections += shown
-    if account["recipe"] != "linear":
+    if "classes" in account:
+        sections.append(_confusion(account))
+    if account["recipe"] != "linear" and "compact" not in account:
         sections += [_layer_grid(account), _node_grid(account)]
     sections += _importance(account, base is not None)
     title = f"{_kind(account).capitalize()} for {account['target']}"
@@ -82,6 +152,8 @@ def summarise(account: Mapping[str, Any], base: Any, findings: Iterable[Finding]
 
 
 def _kind(account: Mapping[str, Any]) -> str:
+    if "compact" in account:
+        return "compact model"
     return "linear model" if account["recipe"] == "linear" else "cascade"
 
 
@@ -90,25 +162,64 @@ def _overview(account: Mapping[str, Any]) -> Section:
         "rows": account["n_rows"],
         "columns": len(account["columns"]),
         **({"effort": account["effort"]} if account["effort"] else {"recipe": account["recipe"]}),
-        "hidden layers": account["n_hidden_layers"],
-        **({"trend": account["trend"]} if account["trend"] else {}),
     }
-    return Facts("", facts)
+    compact, ways = account.get("compact"), account.get("monotone", {})
+    where_they_apply = {
+        "classes": len(account.get("classes", ())),
+        "loss": account.get("loss") not in (None, "squared", "log") and account["loss"],
+        "exposure": account.get("exposure"),
+        "rises with": ", ".join(name for name, way in ways.items() if way > 0),
+        "falls with": ", ".join(name for name, way in ways.items() if way < 0),
+        "hidden layers": account["n_hidden_layers"],
+        "trend": account["trend"],
+        "trees": compact and compact["n_trees"],
+        "error above the cascade's": compact and _percent(compact["given_up"]),
+    }
+    return Facts("", facts | {name: fact for name, fact in where_they_apply.items() if fact})
+
+
+def constant_name(account: Mapping[str, Any]) -> str:
+    """What the baseline that ignores every column is called."""
+    return {"absolute": "plain median", "log": "class shares"}.get(
+        account.get("loss", ""), "plain mean"
+    )
 
 
 def _scores(account: Mapping[str, Any]) -> Section:
-    names = {"mean": "plain mean", "seasonal_naive": "seasonal naive", "base": "base alone"}
+    names = {
+        "mean": constant_name(account),
+        "seasonal_naive": "seasonal naive",
+        "base": "base alone",
+        "cascade": "its cascade",
+    }
     models = {_kind(account): account["scores"]}
     models |= {names[key]: scores for key, scores in reversed(account["baselines"].items())}
+    return score_grid(f"Held-out error ({account['validation']})", models)
+
+
+def score_grid(title: str, models: Mapping[str, Mapping[str, Any]]) -> Grid:
+    keys = [key for key in SCORES if all(key in own for own in models.values())]
     rows = [
-        [name, *(_percent(own[key]) if key == "mape" else own[key] for key in _SCORES)]
+        [name, *(_percent(own[key]) if key in _PERCENTAGES else own[key] for key in keys)]
         for name, own in models.items()
     ]
-    return Grid(f"Held-out error ({account['validation']})", ["", *_SCORES.values()], rows)
+    return Grid(title, ["", *(SCORES[key] for key in keys)], rows)
+
+
+def _confusion(account: Mapping[str, Any]) -> Section:
+    table = np.array(account["confusion"])
+    with np.errstate(invalid="ignore"):
+        found, right = (table.diagonal() / table.sum(axis=axis) for axis in (1, 0))
+    rows = [
+        [name, int(table[k].sum()), _percent(found[k]), _percent(right[k])]
+        for k, name in enumerate(account["classes"])
+    ]
+    return Grid("Classes", ["", "rows", "found (recall)", "right when predicted (precision)"], rows)
 
 
 def _base(account: Mapping[str, Any], base: Any) -> tuple[dict[str, Any], list[Section]]:
-    alone, together = account["baselines"]["base"]["rmse"], account["scores"]["rmse"]
+    key = measure_of(account)
+    alone, together = account["baselines"]["base"][key], account["scores"][key]
     data: dict[str, Any] = {
         "name": str(getattr(base, "formula", None) or type(base).__name__),
         "gain": 1 - together / alone if alone else 0.0,
@@ -126,20 +237,23 @@ def _base(account: Mapping[str, Any], base: Any) -> tuple[dict[str, Any], list[S
 
 
 def _layer_grid(account: Mapping[str, Any]) -> Section:
+    key = measure_of(account)
     rows = [
-        [layer["name"], layer["rmse"], _percent(layer["gain"]), "" if layer["kept"] else "not kept"]
+        [layer["name"], layer[key], _percent(layer["gain"]), "" if layer["kept"] else "not kept"]
         for layer in account["layers"][1:]
     ]
-    return Grid("Layers", ["", "RMSE", "error removed", ""], rows)
+    return Grid("Layers", ["", SCORES[key], "error removed", ""], rows)
 
 
 def _node_grid(account: Mapping[str, Any]) -> Section:
-    keys = ("weight", "rmse", "similarity")
+    keys = ("weight", measure_of(account), "similarity")
     rows = [
         [node["name"], *(_known(node[key]) for key in keys), node["status"]]
         for node in account["nodes"]
     ]
-    return Grid("Input nodes", ["", "weight", "RMSE", "similarity", ""], rows, screen_rows=8)
+    return Grid(
+        "Input nodes", ["", "weight", SCORES[keys[1]], "similarity", ""], rows, screen_rows=8
+    )
 
 
 def _importance(account: Mapping[str, Any], of_remainder: bool) -> list[Section]:
@@ -159,5 +273,5 @@ def _known(value: float) -> Cell:
     return None if math.isnan(value) else value
 
 
-def _percent(share: float) -> Cell:
-    return None if math.isnan(share) else f"{round(share, 3) + 0.0:.1%}"
+def _percent(share: float | None) -> Cell:
+    return None if share is None or math.isnan(share) else f"{round(share, 3) + 0.0:.1%}"

@@ -2,17 +2,14 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import ClassVar
 
 import numpy as np
 
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import NodeRows
-
-
-class Predictor(Protocol):
-    def predict(self, X: np.ndarray) -> np.ndarray:
-        """Shape (n,), in double precision."""
+from steadfit.cascade.objectives.base import Objective
+from steadfit.cascade.objectives.uncertainty import Predictor
 
 
 @dataclass(frozen=True)
@@ -37,7 +34,12 @@ class CascadeNode(ABC):
     unskewed: bool = False
     #: Whether it is nearly always useful. Its folds keep the cores busy while others are tried.
     trusted: bool = False
+    #: The loss whose link's scores it predicts. Without one it learns by least squares.
+    objective: Objective | None = None
 
+    #: Whether it can be given an `objective`, and whether it keeps to the rows' `directions`.
+    takes_objective: ClassVar[bool] = False
+    keeps_directions: ClassVar[bool] = False
     #: Whether the mean of its folds' models does as well as one more model of all rows.
     averages: ClassVar[bool] = False
     #: Whether common categories are given to it as columns of their own.
@@ -51,7 +53,7 @@ class CascadeNode(ABC):
     def fit(
         self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget
     ) -> FoldTrial:
-        """Learn a target of mean 0 and variance 1. `held_out` serves only to stop."""
+        """Learn a standardised target. `held_out` serves only to stop."""
 
     def cut(self, predictor: Predictor, stage: int) -> Predictor:
         """The predictor as it was at one of its trial's stages."""

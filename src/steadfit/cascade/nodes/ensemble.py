@@ -1,12 +1,14 @@
 """A trained cascade, as the frozen values from which it predicts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from steadfit.cascade.data.encoding import Standard
-from steadfit.cascade.data.features import CategoryMeans
+from steadfit.cascade.data.features import CategoryMeans, beside
 from steadfit.cascade.nodes.base import Predictor
+from steadfit.cascade.objectives.calibration import Calibration
+from steadfit.cascade.objectives.links import Link
 
 # Tamer than a logarithm, whose inverse blows up an error. It suits prices and counts alike.
 _POWER = 3
@@ -48,7 +50,7 @@ class Member:
 
     categories: CategoryMeans
     predictor: Predictor
-    target: Standard
+    target: Link
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         return self.target.undo(self.predictor.predict(self.categories.apply(X)))
@@ -60,10 +62,13 @@ class Committee:
 
     members: list[Member]
     root: Root | None = None
+    calibration: Calibration | None = None
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        mean = np.mean([member.predict(X) for member in self.members], axis=0)
-        return self.root.undo(mean) if self.root else mean
+        first, *others = (member.predict(X) for member in self.members)
+        mean = sum(others, first) / len(self.members)
+        mean = self.root.undo(mean) if self.root else mean
+        return self.calibration.apply(mean) if self.calibration else mean
 
 
 @dataclass(frozen=True)
@@ -77,16 +82,16 @@ class Cascade:
     """Each layer adds its blend to the total, and passes its nodes' predictions to the next."""
 
     layers: list[Layer]
+    #: Of one row's prediction: nothing, or the number of classes if they are many.
+    shape: Sequence[int] = ()
+    calibration: Calibration | None = None
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        total, shown = np.zeros(len(X)), X
+        total, shown = np.zeros((len(X), *self.shape)), X
         for layer in self.layers:
-            outputs = np.column_stack([node.predict(shown) for node in layer.nodes])
-            total += outputs @ layer.weights
-            shown = beside(X, outputs, total)
-        return total
-
-
-def beside(X: np.ndarray, *columns: np.ndarray) -> np.ndarray:
-    """The matrix with more numeric columns after its own."""
-    return np.column_stack([X, *(column.astype(np.float32) for column in columns)])
+            outputs = [node.predict(shown) for node in layer.nodes]
+            for output, weight in zip(outputs, layer.weights, strict=True):
+                total += weight * output
+            if layer is not self.layers[-1]:
+                shown = beside(X, *outputs, total)
+        return self.calibration.apply(total) if self.calibration else total

@@ -5,7 +5,8 @@ A saved model then holds plain arrays that can be checked, and predicts without 
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numba import njit, types
 
+from steadfit.cascade.data.features import read_only
+from steadfit.cascade.nodes.flat import MOST_SPLITS, FlatTrees
 from steadfit.core.archive import checked_array
 from steadfit.core.compute.compiling import cached
 
 LEAF = -1
-_BLOCK_ROWS = 256  # Rows that stay in cache while each tree in turn passes over them.
+_ROWS_TO_FLATTEN = 32  # With fewer, most lanes of a flat tree's block would be idle.
+_BLOCK_ROWS = 1_024  # Rows that stay in cache while each tree in turn passes over them.
 _LANES = 8  # Rows that descend a tree together, so that their loads overlap.
 
 
@@ -33,24 +37,30 @@ class Tree(NamedTuple):
 
 @dataclass(frozen=True)
 class Forest:
-    """A sum of trees, whose nodes lie end to end. A leaf is its own child."""
+    """A sum of trees, whose nodes lie end to end. A leaf is its own child.
+
+    With `answers`, of shape (nodes, k), each leaf answers for k classes at once.
+    """
 
     roots: np.ndarray
     feature: np.ndarray
     value: np.ndarray
     children: np.ndarray  # (nodes, 2), as steps forward from the node
     missing_left: np.ndarray
+    answers: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         size = len(checked_array(self.value, (None,)))
         checked_array(self.roots, (None,), "i")
         checked_array(self.feature, (size,), "i")
         checked_array(self.missing_left, (size,), "b")
+        if self.answers is not None:
+            checked_array(self.answers, (size, None))
         steps = checked_array(self.children, (size, 2), "i")
         # Every step is forward and stays inside, so each descent ends.
         inside = (steps >= 0) & (steps < size - np.arange(size)[:, None])
-        roots_inside = (self.roots >= 0) & (self.roots < size)
-        if not (inside.all() and roots_inside.all() and (self.feature >= 0).all()):
+        roots_inside = self.roots[0] == 0 and (self._sizes > 0).all()
+        if not (inside.all() and roots_inside and (self.feature >= 0).all()):
             raise ValueError("a tree points outside itself")
 
     @classmethod
@@ -74,21 +84,70 @@ class Forest:
             missing_left.astype(bool),
         )
 
+    @property
+    def _sizes(self) -> np.ndarray:
+        return np.diff(self.roots, append=len(self.value))
+
+    @property
+    def n_trees(self) -> int:
+        return len(self.roots)
+
     def head(self, n_trees: int) -> "Forest":
         """The first trees alone."""
-        if n_trees >= len(self.roots):
-            return self
-        nodes = ("feature", "value", "children", "missing_left")
-        kept = {name: getattr(self, name)[: self.roots[n_trees]].copy() for name in nodes}
-        return replace(self, roots=self.roots[:n_trees].copy(), **kept)
+        return self if n_trees >= self.n_trees else self.only(np.arange(self.n_trees) < n_trees)
+
+    def only(self, chosen: np.ndarray) -> "Forest":
+        """The trees that a mask chooses."""
+        nodes, sizes = np.repeat(chosen, self._sizes), self._sizes[chosen]
+        arrays = (self.feature, self.value, self.children, self.missing_left)
+        return Forest((np.cumsum(sizes) - sizes).astype(np.int32), *(a[nodes] for a in arrays))
+
+    @cached_property
+    def _width(self) -> int:
+        return int(self.feature.max()) + 1
+
+    @cached_property
+    def _flat(self) -> FlatTrees | None:
+        n_splits = np.add.reduceat(self.children.any(axis=1), self.roots, dtype=int)
+        if self.answers is not None or n_splits.max() > MOST_SPLITS:
+            return None
+        return FlatTrees.of(self.roots, self.feature, self.value, self.children, self.missing_left)
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        if self.feature.max() >= X.shape[1]:
+        """Both ways add the same leaves in the same order, and so agree to the last digit."""
+        if self._width > X.shape[1]:
             raise ValueError("a tree asks for a column that is not there")
-        total = np.zeros(len(X))
+        X = np.ascontiguousarray(X, np.float32)
+        if len(X) >= _ROWS_TO_FLATTEN and self._flat:
+            return self._flat.predict(X)
+        answers = self.value[:, None] if self.answers is None else self.answers
+        total = np.zeros((len(X), answers.shape[1]))
         nodes = (self.feature, self.value, self.children, self.missing_left)
-        _add_trees(np.ascontiguousarray(X, np.float32), self.roots, *nodes, total)
-        return total
+        _add_trees(X, self.roots, *nodes, answers, total)
+        return total[:, 0] if self.answers is None else total
+
+
+@dataclass(frozen=True)
+class ClassForests:
+    """A forest for each class."""
+
+    parts: list[Forest]
+
+    @classmethod
+    def of(cls, forest: Forest, n_classes: int) -> "ClassForests":
+        """From trees that take the classes in turn."""
+        turns = np.arange(forest.n_trees) % n_classes
+        return cls([forest.only(turns == turn) for turn in range(n_classes)])
+
+    @property
+    def n_trees(self) -> int:
+        return self.parts[0].n_trees
+
+    def head(self, n_trees: int) -> "ClassForests":
+        return ClassForests([part.head(n_trees) for part in self.parts])
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return np.column_stack([part.predict(X) for part in self.parts])
 
 
 def _positions(sizes: np.ndarray) -> np.ndarray:
@@ -103,21 +162,18 @@ def _rounded_down(thresholds: np.ndarray) -> np.ndarray:
     return np.nextafter(near, -largest, out=near, where=near > thresholds)
 
 
-def _read(dtype: Any, ndim: int) -> Any:
-    return types.Array(dtype, ndim, "C", readonly=True)
-
-
 # With a signature it is compiled on import, and so never eats into a time limit.
 @cached(
     njit,
     types.void(
-        _read(types.float32, 2),
-        _read(types.int32, 1),
-        _read(types.int32, 1),
-        _read(types.float32, 1),
-        _read(types.int32, 2),
-        _read(types.boolean, 1),
-        types.float64[::1],
+        read_only(types.float32, 2),
+        read_only(types.int32, 1),
+        read_only(types.int32, 1),
+        read_only(types.float32, 1),
+        read_only(types.int32, 2),
+        read_only(types.boolean, 1),
+        read_only(types.float32, 2),
+        types.float64[:, ::1],
     ),
     nogil=True,
 )
@@ -128,6 +184,7 @@ def _add_trees(
     value: np.ndarray,
     children: np.ndarray,
     missing_left: np.ndarray,
+    answers: np.ndarray,
     total: np.ndarray,
 ) -> None:
     at = np.empty(_LANES, np.uint32)
@@ -148,11 +205,12 @@ def _add_trees(
                         at[lane] = node + step
                         moved |= step
                 for lane in range(lanes):
-                    total[first + lane] += value[at[lane]]
+                    for k in range(total.shape[1]):
+                        total[first + lane, k] += answers[at[lane], k]
 
 
 def lightgbm_forest(booster: Any) -> Forest:
-    """From a LightGBM regressor with numeric splits. All trees are read at once, for speed."""
+    """From a LightGBM booster with numeric splits. All trees are read at once, for speed."""
     # Arrow parses without the interpreter's lock, which the other folds need at every round.
     text = booster.model_to_string().partition("end of trees")[0]
     lines = pc.split_pattern(pa.array([text], pa.large_string()), "\n").flatten()

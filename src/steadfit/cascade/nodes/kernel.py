@@ -5,7 +5,7 @@ enough, and each region has a fit of its own.
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import cast
 
 import numpy as np
@@ -14,6 +14,7 @@ from scipy.linalg import solve_triangular
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import NodeRows, Warp, warp_columns
 from steadfit.cascade.nodes.base import CascadeNode, FoldTrial, Predictor
+from steadfit.cascade.nodes.kernel_sums import PackedRows
 from steadfit.cascade.nodes.metric import JITTER, Metric, learn_metric
 from steadfit.core.compute.threads import with_spare_threads
 
@@ -42,19 +43,21 @@ class KernelMachine:
     cuts: np.ndarray
     regions: list[Region]
 
+    @cached_property
+    def _packed(self) -> list[PackedRows]:
+        return [PackedRows.of(r.X, r.coefficients, self.metric) for r in self.regions]
+
     def predict(self, X: np.ndarray) -> np.ndarray:
-        X = self.warp.apply(X)
+        X, shape = self.warp.apply(X), (len(X), *self.regions[0].coefficients.shape[1:])
+        if len(self.regions) == 1:
+            return self._packed[0].sums(X).reshape(shape)
         at = np.zeros(len(X), dtype=int)
         for _ in range(len(self.cuts).bit_length()):
             at = 2 * at + 1 + ((X * self.cuts[at, :-1]).sum(axis=1) > self.cuts[at, -1])
-        predicted = np.empty(len(X))
+        predicted = np.empty(shape)
         for leaf in np.unique(at):
-            region = self.regions[leaf - len(self.cuts)]
-            rows = np.flatnonzero(at == leaf)
-            left, right = self.metric.sides(X[rows])[0], self.metric.sides(region.X)[1]
-            for tile in _tiles(len(rows), len(region.X)):
-                kernel = self.metric.kernel(left[:, tile], right)
-                predicted[rows[tile]] = kernel.astype(float) @ region.coefficients
+            sums = self._packed[leaf - len(self.cuts)].sums(X[at == leaf])
+            predicted[at == leaf] = sums.reshape(-1, *shape[1:])
         return predicted
 
 

@@ -1,12 +1,16 @@
-"""Ridge regression, on the columns as they are or on a broken line in each."""
+"""Ridge regression under any link, on the columns as they are or on a broken line in each."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
+from scipy.optimize import lsq_linear
 
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import NodeRows, Warp, warp_columns
-from steadfit.cascade.nodes.base import CascadeNode, FoldTrial
+from steadfit.cascade.nodes.base import CascadeNode, FoldTrial, Predictor
+from steadfit.cascade.objectives.base import Objective
 
 # For each row. With less, columns that agree only in the training rows get huge opposite slopes.
 _PENALTIES = np.geomspace(1e-4, 1e3, 29)
@@ -17,6 +21,10 @@ _BENT_COLUMNS = 32
 _BEND_SIZE = 0.3
 # Plain generalised cross-validation overfits small tables (Kim and Gu, 2004).
 _FREEDOM_COST = 1.4
+# Under a link the held-out rows choose among these penalties. Each fit starts from the one before,
+# and so needs few of Newton's steps, none of which may move a score further than the last figure.
+_PATH = np.geomspace(0.3, 3e-6, 11)
+_NEWTON_STEPS, _LONGEST_STEP = 2, 5.0
 
 
 @dataclass(frozen=True)
@@ -25,7 +33,9 @@ class BrokenLines:
     bent: np.ndarray
     bends: np.ndarray
     coefficients: np.ndarray
-    intercept: float
+    intercept: Any
+    #: Its place on the path of penalties, if it was fitted under a link.
+    stage: int = 0
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         return (
@@ -34,8 +44,23 @@ class BrokenLines:
 
 
 @dataclass(frozen=True)
+class _Path:
+    """One fit for each penalty. The last stands for them all until one is chosen."""
+
+    fits: list[BrokenLines]
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return self.fits[-1].predict(X)
+
+
+@dataclass(frozen=True)
 class Ridge(CascadeNode):
     bends: int = 0
+    #: Under a link, the stage for a fit that has no held-out rows to choose one.
+    settled_stage: int = len(_PATH) // 2
+
+    takes_objective = True
+    keeps_directions = True
 
     def fit(
         self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget
@@ -43,8 +68,34 @@ class Ridge(CascadeNode):
         limit = max(_MOST_CELLS // train.X.shape[1], _LEAST_ROWS)
         warp, rows = warp_columns(train.at_most(limit, seed), ranked=False)
         bent, bends = _bends(rows.X[:, :_BENT_COLUMNS], self.bends)
-        coefficients, intercept = _ridge(_basis(rows.X, bent, bends), rows.y, rows.weights)
-        return FoldTrial(BrokenLines(warp, bent, bends, coefficients, intercept))
+        signs = np.zeros(rows.X.shape[1]) if rows.directions is None else rows.directions
+        bent, bends = bent[signs[bent] == 0], bends[signs[bent] == 0]  # A bend might turn back.
+        basis, signs = _basis(rows.X, bent, bends), np.pad(signs, (0, len(bent)))
+        if self.objective is None:
+            return FoldTrial(BrokenLines(warp, bent, bends, *_ridge(basis, rows, signs)))
+
+        fits: list[BrokenLines] = []
+        stages, losses, link = [], [], cast(Any, self.objective.link)
+        for stage, found in enumerate(_newton_path(basis, rows, signs, self.objective)):
+            budget.check()
+            fits.append(BrokenLines(warp, bent, bends, *found, stage))
+            if held_out is None:
+                if stage == self.settled_stage:
+                    return FoldTrial(fits[-1])
+                continue
+            stages.append(fits[-1].predict(held_out.X))
+            losses.append(
+                held_out.weights @ self.objective.losses(held_out.y, link.undo(stages[-1]))
+            )
+            if stage - np.argmin(losses) >= 2:
+                break
+        return FoldTrial(_Path(fits), np.array(stages))
+
+    def cut(self, predictor: Predictor, stage: int) -> Predictor:
+        return predictor.fits[stage] if isinstance(predictor, _Path) else predictor
+
+    def like(self, predictor: Predictor) -> CascadeNode:
+        return replace(self, settled_stage=cast(BrokenLines, predictor).stage)
 
 
 def _bends(X: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -60,8 +111,9 @@ def _basis(X: np.ndarray, bent: np.ndarray, bends: np.ndarray) -> np.ndarray:
     return np.hstack([X, _BEND_SIZE * np.abs(X[:, bent] - bends)], dtype=float)
 
 
-def _ridge(X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
+def _ridge(X: np.ndarray, rows: NodeRows, signs: np.ndarray) -> tuple[np.ndarray, float]:
     """Coefficients and intercept, with the penalty chosen by generalised cross-validation."""
+    y, weights = rows.y, rows.weights
     x_mean, y_mean = weights @ X / weights.sum(), np.average(y, weights=weights)
     root = np.sqrt(weights)
     X, y = (X - x_mean) * root[:, None], (y - y_mean) * root
@@ -72,4 +124,40 @@ def _ridge(X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarra
     freedom = len(y) - 1 - _FREEDOM_COST * shrunk @ sizes
     score = np.where(freedom > 0, unexplained / np.maximum(freedom, 1e-9) ** 2, np.inf)
     coefficients = axes @ (shrunk[score.argmin()] * along)
+    if signs.any():
+        coefficients = _solved((axes / shrunk[score.argmin()]) @ axes.T, y @ X, signs)
     return coefficients, float(y_mean - x_mean @ coefficients)
+
+
+def _newton_path(
+    X: np.ndarray, rows: NodeRows, signs: np.ndarray, objective: Objective
+) -> Iterator[tuple[np.ndarray, Any]]:
+    """Coefficients and intercept at each penalty. Many classes take their steps in turn."""
+    link, shape = cast(Any, objective.link), rows.y.shape
+    X, signs = np.column_stack([X, np.ones(len(X))]), np.append(signs, 0)
+    found = np.zeros((X.shape[1], rows.y[0].size))
+    found[-1] = link.apply(np.zeros_like(rows.y[0]))
+    scores = X @ found
+    for penalty in _PATH:
+        ridge = np.diag(np.append(np.full(len(found) - 1, penalty), _PATH[-1]) * len(X))
+        for k in [*range(found.shape[1])] * _NEWTON_STEPS:
+            slope, curvature = (
+                rows.weights * part.reshape(len(X), -1)[:, k]
+                for part in objective.slopes(rows.y, link.undo(scores.reshape(shape)))
+            )
+            scaled = X * np.sqrt(curvature)[:, None]
+            pull = (curvature * scores[:, k] - slope) @ X
+            step = _solved(scaled.T @ scaled + ridge, pull, signs) - found[:, k]
+            found[:, k] += step / max(np.abs(X @ step).max() / _LONGEST_STEP, 1)
+            scores[:, k] = X @ found[:, k]
+        fit = found.reshape(-1, *shape[1:]).copy()
+        yield fit[:-1], fit[-1]
+
+
+def _solved(matrix: np.ndarray, right: np.ndarray, signs: np.ndarray) -> np.ndarray:
+    """The c that minimises c'Mc − 2 c'r, and nowhere has the opposite of the `signs`."""
+    if not signs.any():
+        return np.linalg.solve(matrix, right)
+    bounds = np.where(signs > 0, 0, -np.inf), np.where(signs < 0, 0, np.inf)
+    lower = np.linalg.cholesky(matrix)
+    return np.clip(lsq_linear(lower.T, np.linalg.solve(lower, right), bounds, "bvls").x, *bounds)

@@ -15,7 +15,7 @@ from steadfit.cascade.data.features import NodeRows
 # The least noise, as a share of the kernel's size, that single precision can factorise.
 JITTER = 2e-4
 # Beyond this distance the kernel is nothing, and its products would be slow subnormal numbers.
-_FARTHEST = 25.0
+FARTHEST = 25.0
 # Nearer than this, two rows are the same, and the rough part has no slope.
 _SAME = 2e-3
 # Of three batches one is drawn at random, to see the broad shape, and two are neighbourhoods.
@@ -56,7 +56,7 @@ class Metric:
 def _distances(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     # The products cancel for near neighbours, so they are taken in double precision.
     squared = (left @ right.transpose(0, 2, 1)).astype(np.float32)
-    return np.sqrt(squared.clip(0, _FARTHEST**2, out=squared), out=squared)
+    return np.sqrt(squared.clip(0, FARTHEST**2, out=squared), out=squared)
 
 
 def learn_metric(rows: NodeRows, steps: int, batch: int, seed: int, budget: Budget) -> Metric:
@@ -112,8 +112,8 @@ def likelihood_slope(metric: Metric, rows: NodeRows) -> tuple[np.ndarray, np.nda
         return np.zeros_like(metric.scales), np.array([0.0, 0.0, 1.0])
     root = lapack.strtri(factor, lower=True, overwrite_c=True)[0]
     precision = root.T @ root
-    solved = precision @ rows.y.astype(np.float32)
-    surprise = np.outer(solved, solved) - precision
+    solved = precision @ rows.y.astype(np.float32).reshape(len(rows), -1)
+    surprise = solved @ solved.T / solved.shape[1] - precision
     by_noise = surprise.diagonal() @ metric.noise(rows.weights, jitter=0)
     by_size = np.array([np.vdot(surprise, smooth), np.vdot(surprise, rough), by_noise]) / 2
 

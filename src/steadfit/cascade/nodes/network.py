@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import NodeRows, Warp, warp_columns
 from steadfit.cascade.nodes.base import CascadeNode, FoldTrial
+from steadfit.cascade.objectives.base import Objective
+from steadfit.cascade.objectives.links import IDENTITY
+from steadfit.cascade.objectives.quantities import SQUARED
 
 _HIDDEN = (128, 128, 128)
 _PIECES, _CODED_COLUMNS = 12, 32
@@ -30,7 +34,8 @@ class Perceptron:
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         codes = _codes(self.warp.apply(X), self.coded, self.pieces) - self.centre
-        return _forward(self.layers, codes.astype(float))[-1][:, 0]
+        scores = _forward(self.layers, codes)[-1].astype(float)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,7 @@ class Network(CascadeNode):
     epochs: int = 40
 
     averages = True
+    takes_objective = True
     slowness = 1
 
     def fit(
@@ -48,7 +54,8 @@ class Network(CascadeNode):
         codes = _codes(rows.X, coded, pieces)
         centre = codes.mean(axis=0)
         steps = min(self.epochs * -(-len(rows) // _BATCH), _MOST_STEPS)
-        layers = _train(codes - centre, rows, steps, np.random.default_rng(seed), budget)
+        rng = np.random.default_rng(seed)
+        layers = _train(codes - centre, rows, self.objective or SQUARED, steps, rng, budget)
         return FoldTrial(Perceptron(warp, coded, pieces, centre, layers))
 
 
@@ -94,21 +101,23 @@ def _views(flat: np.ndarray, shapes: list[tuple[int, int]]) -> Layers:
 
 
 def _train(
-    X: np.ndarray, rows: NodeRows, steps: int, rng: np.random.Generator, budget: Budget
+    X: np.ndarray, rows: NodeRows, objective: Objective, steps: int, rng: Any, budget: Budget
 ) -> Layers:
     """AdamW, with a rate that rises and then falls to nothing."""
-    shapes = list(pairwise([X.shape[1], *_HIDDEN, 1]))
+    shapes = list(pairwise([X.shape[1], *_HIDDEN, rows.y[0].size]))
     size = sum((inputs + 1) * outputs for inputs, outputs in shapes)
     values, slope, mean, square = (np.zeros(size, dtype=np.float32) for _ in range(4))
     layers, slopes = _views(values, shapes), _views(slope, shapes)
     for weights, _ in layers:
         weights[:] = rng.normal(size=weights.shape) / np.sqrt(len(weights))
-    y = rows.y.astype(np.float32)[:, None]
+    y, link = rows.y.reshape(len(rows), -1), objective.link or IDENTITY
+    layers[-1][1][:] = link.apply(np.zeros(y.shape[1]))
     batches = rng.choice(len(y), (steps, _BATCH), p=rows.weights / rows.weights.sum())
     for step, batch in enumerate(batches, start=1):
         budget.check()
         outputs = _forward(layers, X[batch])
-        _backward(layers, outputs, (outputs[-1] - y[batch]) / _BATCH, slopes)
+        error = objective.slopes(y[batch], link.undo(outputs[-1]))[0] / _BATCH
+        _backward(layers, outputs, error.astype(np.float32), slopes)
         slope += _TINY
         mean += (1 - _MOMENTUM) * (slope - mean)
         square += (1 - _MEMORY) * (slope * slope - square)

@@ -65,6 +65,7 @@ class LastSeason(CascadeNode):
     period: int = 1
 
     takes_codes = True
+    keeps_directions = True  # It is left out if the time has one.
 
     def fit(
         self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget

@@ -10,7 +10,16 @@ from sklearn.tree import ExtraTreeRegressor
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import NodeRows
 from steadfit.cascade.nodes.base import CascadeNode, FoldTrial, Predictor
-from steadfit.cascade.nodes.forest import Forest, Tree, filled, lightgbm_forest, sklearn_tree
+from steadfit.cascade.nodes.forest import (
+    ClassForests,
+    Forest,
+    Tree,
+    filled,
+    lightgbm_forest,
+    sklearn_tree,
+)
+from steadfit.cascade.objectives.links import IDENTITY
+from steadfit.cascade.objectives.quantities import SQUARED
 
 # The numbers of trees at which held-out error is read. More would gain little.
 _CHECKPOINTS = np.unique(np.geomspace(1, 2_000, 64).round().astype(int))
@@ -48,6 +57,8 @@ class Booster(CascadeNode):
     settled_rounds: int = 100
 
     averages = True
+    takes_objective = True
+    keeps_directions = True
     slowness = 1
 
     def fit(
@@ -57,37 +68,43 @@ class Booster(CascadeNode):
 
         train = train.at_most(self.most_rows or len(train), seed)
         columns = self._columns(train)
-        settings = self._settings(len(train), len(columns), seed)
+        objective, monotone = self.objective or SQUARED, train.directions is not None
+        labels, settings = objective.for_booster(train.y, monotone)
+        settings |= self._settings(len(train), len(columns), seed)
+        if train.directions is not None:
+            settings["monotone_constraints"] = train.directions[columns].tolist()
         shown = slice(None) if self.subspace == 1 else columns
-        rows = lightgbm.Dataset(train.X[:, shown], train.y, weight=train.weights, params=settings)
+        rows = lightgbm.Dataset(train.X[:, shown], labels, weight=train.weights, params=settings)
         booster = lightgbm.Booster(settings, rows)
         if held_out is None:
             stages, hurried = None, not _boost(booster, self.settled_rounds, budget)
         else:
-            booster.add_valid(
-                rows.create_valid(held_out.X[:, shown], held_out.y, params=settings), "held out"
-            )
+            labels = objective.for_booster(held_out.y, monotone)[0]
+            booster.add_valid(rows.create_valid(held_out.X[:, shown], labels, params=settings), "")
             stages, hurried = self._boost_while_it_helps(booster, held_out, budget)
         forest = lightgbm_forest(booster)
-        feature = columns[forest.feature].astype(np.int32)
-        return FoldTrial(replace(forest, feature=feature), stages, hurried)
+        forest = replace(forest, feature=columns[forest.feature].astype(np.int32))
+        trees = ClassForests.of(forest, train.y.shape[1]) if train.y.ndim > 1 else forest
+        return FoldTrial(trees, stages, hurried)
 
     def cut(self, predictor: Predictor, stage: int) -> Predictor:
         return cast(Forest, predictor).head(_CHECKPOINTS[stage])
 
     def like(self, predictor: Predictor) -> CascadeNode:
-        rounds = round(_MORE_ROUNDS * len(cast(Forest, predictor).roots))
+        rounds = round(_MORE_ROUNDS * cast(Forest, predictor).n_trees)
         return replace(self, settled_rounds=rounds)
 
     def _boost_while_it_helps(
         self, booster: Any, held_out: NodeRows, budget: Budget
     ) -> tuple[np.ndarray, bool]:
         """The held-out predictions at each checkpoint, and whether time was short."""
-        stages = []
+        objective, stages = self.objective or SQUARED, []
+        link = objective.link or IDENTITY
 
-        def record(predicted: np.ndarray, _: Any) -> tuple[str, float, bool]:
-            stages.append(predicted.astype(np.float32))
-            return "loss", float(held_out.weights @ (held_out.y - predicted) ** 2), False
+        def record(answers: np.ndarray, _: Any) -> tuple[str, float, bool]:
+            predicted = answers - link.centre
+            stages.append(link.apply(predicted).astype(np.float32))
+            return "loss", float(held_out.weights @ objective.losses(held_out.y, predicted)), False
 
         allowed, rate = budget.left(), self.rate
         done, best_round, best_loss, in_time = 0, 0, np.inf, True
@@ -97,7 +114,7 @@ class Booster(CascadeNode):
             if loss < (1 - _LEAST_GAIN) * best_loss:
                 best_round, best_loss = done, loss
             stalled = done - best_round > max(_PATIENCE, _PATIENT_SHARE * done)
-            if not in_time or stalled or booster.num_trees() < checkpoint:
+            if not in_time or stalled or booster.current_iteration() < checkpoint:
                 break
             if budget.limited and done == _ROUNDS_TO_TIME:
                 used = 1 - budget.left() / allowed
@@ -115,7 +132,6 @@ class Booster(CascadeNode):
 
     def _settings(self, n_rows: int, n_columns: int, seed: int) -> dict[str, Any]:
         return {
-            "objective": "regression",
             "metric": "none",
             "learning_rate": self.rate,
             "num_leaves": self.leaves,
@@ -141,7 +157,7 @@ def _boost(booster: Any, n_trees: int, budget: Budget) -> bool:
     A round adds no tree if the columns that it drew allow no split, as rare 0/1 columns may not.
     """
     idle = 0
-    while booster.num_trees() < n_trees and idle < _IDLE_ROUNDS:
+    while booster.current_iteration() < n_trees and idle < _IDLE_ROUNDS:
         idle = idle + 1 if booster.update() else 0
         if budget.spent():
             return False
@@ -159,11 +175,13 @@ class ExtraTrees(CascadeNode):
 
     averages = True
     indicators = False
+    keeps_directions = True
 
     def fit(
         self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget
     ) -> FoldTrial:
         trees: list[Tree] = []
+        answers = []
         for tree_seed in np.random.default_rng(seed).integers(2**31, size=self.trees):
             if trees and budget.spent():
                 break
@@ -172,7 +190,12 @@ class ExtraTrees(CascadeNode):
             tree = ExtraTreeRegressor(
                 min_samples_split=self.split_rows,
                 max_features=math.ceil(self.split_share * X.shape[1]),
+                monotonic_cst=train.directions,
                 random_state=tree_seed,
             )
             trees.append(sklearn_tree(tree.fit(X, some.y, some.weights), fill))
-        return FoldTrial(Forest.of(trees, factor=1 / len(trees)), hurried=len(trees) < self.trees)
+            answers.append(tree.tree_.value[:, :, 0] * (trees[-1].left < 0)[:, None])
+        forest = Forest.of(trees, factor=1 / len(trees))
+        if train.y.ndim > 1:
+            forest = replace(forest, answers=np.float32(np.concatenate(answers) / len(trees)))
+        return FoldTrial(forest, hurried=len(trees) < self.trees)

@@ -8,6 +8,7 @@ from scipy import stats
 
 from steadfit.cascade.data.dates import zone_of
 from steadfit.cascade.data.encoding import (
+    SELDOM_EMPTY,
     CategoryColumn,
     Column,
     DateColumn,
@@ -22,7 +23,7 @@ from steadfit.core.text import counted, number, quoted
 # A column with less of the importance cannot put the predictions far out.
 _MAIN_SHARE = 0.1
 # If this share of the cells that used to be filled is empty, 90% intervals cover about 80%.
-_EMPTIER, _CHANCE = 0.25, 1e-3
+_EMPTIER = 0.25
 # Smaller by this factor in three values of four is another unit, even for a very skewed column.
 _OTHER_UNIT, _SMALL_SHARE, _VALUES_TO_TELL = 30, 0.75, 5
 
@@ -55,7 +56,7 @@ def _emptied(column: Column, cells: pd.Series) -> list[Finding]:
     empty = np.count_nonzero(cells.array.isna())
     if empty <= (column.empty + _EMPTIER * (1 - column.empty)) * len(cells):
         return []
-    if stats.binom.sf(empty - 1, len(cells), column.empty) > _CHANCE:
+    if stats.binom.sf(empty - 1, len(cells), column.empty) > SELDOM_EMPTY:
         return []
     return [
         warning(

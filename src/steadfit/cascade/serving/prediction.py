@@ -1,19 +1,38 @@
 """The whole of a fitted model: from the user's columns to a prediction in the target's units."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 
-from steadfit.cascade.data.encoding import Encoding, Standard
+from steadfit.cascade.data.dataset import require_all
+from steadfit.cascade.data.encoding import Encoding
+from steadfit.cascade.evaluation.held_out import in_units
 from steadfit.cascade.nodes.ensemble import Cascade
-from steadfit.cascade.training.intervals import Intervals
+from steadfit.cascade.objectives.base import Objective
+from steadfit.cascade.objectives.uncertainty import ClassSets, Intervals
+from steadfit.cascade.serving.profiles import Profile, TypicalRows
+from steadfit.cascade.training.intervals import with_exposure
 from steadfit.cascade.training.offsets import Base
 from steadfit.cascade.training.trend import Trend
 from steadfit.core.compute.threads import Workers
+from steadfit.core.data.cells import numbers
 
 _CHUNK_ROWS = 2_048
+
+
+class EncodedRows(NamedTuple):
+    """Rows as the nodes take them, with what the base predicts for each, and its exposure."""
+
+    X: np.ndarray
+    offset: np.ndarray | None = None
+    exposures: np.ndarray | None = None
+
+    def part(self, rows: slice) -> "EncodedRows":
+        return EncodedRows(self.X[rows], *(None if a is None else a[rows] for a in self[1:]))
 
 
 @dataclass(frozen=True)
@@ -21,28 +40,51 @@ class FittedCascade:
     """A base or a trend, plus a cascade of what it leaves over, on a standardised target."""
 
     encoding: Encoding
-    target: Standard
+    objective: Objective
     base: Base | None
     trend: Trend | None
     cascade: Cascade
-    intervals: Intervals
+    intervals: Intervals | ClassSets
     never_negative: bool
+    exposure: str | None = None
+    profiles: Sequence[Profile] = ()
+    typical: TypicalRows | None = None
 
-    def predict(self, frame: pd.DataFrame, workers: Workers, level: float | None) -> np.ndarray:
-        """Shape (n, 1), or with a level (n, 3): the prediction, the lower and the upper bound."""
-        X = self.encoding.matrix(frame)
-        offset = self.target.apply(self.base.predict(frame)) if self.base else np.zeros(len(X))
-        starts = range(0, max(len(X), 1), _CHUNK_ROWS)
-        chunks = [(X[k : k + _CHUNK_ROWS], offset[k : k + _CHUNK_ROWS]) for k in starts]
-        values = self.target.undo(np.vstack(workers.map(partial(self.of_chunk, level), chunks)))
-        return np.maximum(values, 0) if self.never_negative else values
+    @property
+    def read_directly(self) -> list[str]:
+        """The columns that are taken from the table itself, and not from the matrix."""
+        return [*(self.base.columns if self.base else ()), *filter(None, [self.exposure])]
 
-    def of_chunk(self, level: float | None, chunk: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-        X, offset = chunk
-        predicted = offset + self.cascade.predict(X)
+    def encoded(self, frame: pd.DataFrame, X: np.ndarray | None = None) -> EncodedRows:
+        """`X` is the frame's matrix, if that is known."""
+        offset = exposures = None
+        if self.base:
+            offset = self.objective.target.apply(self.base.predict(frame))
+        if self.exposure:
+            exposures = numbers(frame[self.exposure])
+            require_all(frame[self.exposure], ~(exposures < 0), "An exposure is zero or more")
+        return EncodedRows(self.encoding.matrix(frame) if X is None else X, offset, exposures)
+
+    def predict(
+        self, rows: EncodedRows, workers: Workers, reach: np.ndarray | None = None
+    ) -> np.ndarray:
+        """`of_chunk`, for any number of rows."""
+        starts = range(0, max(len(rows.X), 1), _CHUNK_ROWS)
+        chunks = [rows.part(np.s_[start : start + _CHUNK_ROWS]) for start in starts]
+        return np.concatenate(workers.map(partial(self.of_chunk, reach=reach), chunks))
+
+    def of_chunk(self, rows: EncodedRows, reach: np.ndarray | None = None) -> np.ndarray:
+        """Predictions (n,) or probabilities (n, k). With `reach`, the prediction and its bounds."""
+        X, offset, exposures = rows
+        predicted = self.cascade.predict(X)
+        if offset is not None:
+            predicted += offset
         if self.trend:
             predicted += self.trend.predict(X)
-        if level is None:
-            return predicted[:, None]
-        bounds = predicted[:, None] + self.intervals.margins(X, predicted, level)
-        return np.column_stack([predicted, bounds])
+        if reach is None:
+            return in_units(self.objective, self.never_negative, predicted, exposures)
+        shown = with_exposure(X, exposures)
+        bounds = cast(Intervals, self.intervals).bounds(shown, predicted, reach)
+        values = self.objective.bounds_in_units(predicted, bounds)
+        values = values if exposures is None else values * exposures[:, None]
+        return np.maximum(values, 0) if self.never_negative else values

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from steadfit.cascade.budget import Budget
-from steadfit.cascade.data.folds import fold_numbers
+from steadfit.cascade.data.folds import fold_numbers, leave_each_out
 from steadfit.cascade.nodes.ensemble import Cascade, Committee, Layer
-from steadfit.cascade.training.blending import blend, blend_held_out
 from steadfit.cascade.training.cross_validation import (
     ALL_ROWS,
     FoldTask,
@@ -20,10 +20,12 @@ from steadfit.core.compute.threads import Workers
 
 # Beyond this a model of all rows is as good as the folds' mean, and is five times as quick to ask.
 _ROWS_TO_AVERAGE = 20_000
+# A node without which the loss grows by less than this share is not worth asking.
+_NOTHING = 5e-4
 
 
 def outputs_of(nodes: Sequence[Validated]) -> np.ndarray:
-    return np.column_stack([node.predicted for node in nodes])
+    return np.stack([node.predicted for node in nodes], axis=-1)
 
 
 def blended(
@@ -33,10 +35,16 @@ def blended(
 
     The weight that no node earns goes to the held-out predictions `rest`.
     """
-    outputs = outputs_of(nodes) - np.reshape(rest, (-1, 1))
-    given = outputs, problem.remainder - rest, problem.weights[problem.held_out]
-    weights = blend(*given)
-    predicted = rest + blend_held_out(*given, fold_numbers(problem.folds))
+    gains = outputs_of(nodes) - np.expand_dims(rest, -1)
+    weights = _without_idle_nodes(problem, gains, rest)
+    # Each fold is blended under weights from the others, so that its error is not flattered.
+    folds = leave_each_out(fold_numbers(problem.folds))
+    predicted = rest + np.concatenate(
+        [
+            gains[own] @ (blend_of(problem, gains, rest, others) if len(others) else weights)
+            for others, own in folds
+        ]
+    )
     if not problem.partitioned:
         weights, predicted = min(
             [(weights, predicted), *_plain_means(problem, nodes)],
@@ -44,6 +52,27 @@ def blended(
         )
     kept = [node for node, weight in zip(nodes, weights, strict=True) if weight]
     return kept, weights[weights > 0], predicted
+
+
+def blend_of(
+    problem: LearningProblem, gains: np.ndarray, rest: np.ndarray | float, rows: Any = np.s_[:]
+) -> np.ndarray:
+    """The weights of what each node adds to `rest`, by some of the held-out rows."""
+    chosen, start = problem.held_out[rows], (problem.offset + rest)[rows]
+    return problem.objective.blend(gains[rows], problem.y[chosen], problem.weights[chosen], start)
+
+
+def _without_idle_nodes(
+    problem: LearningProblem, gains: np.ndarray, rest: np.ndarray | float
+) -> np.ndarray:
+    weights = blend_of(problem, gains, rest)
+    allowed = (1 + _NOTHING) * problem.loss(rest + gains @ weights)
+    for node in np.argsort(weights)[:-1]:
+        if weights[node] and (others := (weights > 0) & (np.arange(len(weights)) != node)).any():
+            fewer = np.zeros_like(weights)
+            fewer[others] = blend_of(problem, gains[..., others], rest)
+            weights = fewer if problem.loss(rest + gains @ fewer) <= allowed else weights
+    return weights
 
 
 def _plain_means(
@@ -83,5 +112,6 @@ def final_models(
 
 def fold_cascades(nodes: Sequence[Validated], weights: np.ndarray) -> list[Cascade]:
     """The blend of each fold's own models."""
-    by_node = [[Committee([m], v.committee.root) for m in v.committee.members] for v in nodes]
-    return [Cascade([Layer(list(own), weights)]) for own in zip(*by_node, strict=True)]
+    by_node = [[replace(v.committee, members=[m]) for m in v.committee.members] for v in nodes]
+    shape = list(nodes[0].predicted.shape[1:])
+    return [Cascade([Layer(list(own), weights)], shape) for own in zip(*by_node, strict=True)]

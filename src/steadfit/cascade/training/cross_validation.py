@@ -10,7 +10,7 @@ import numpy as np
 
 from steadfit.cascade.budget import Budget, OutOfTime
 from steadfit.cascade.data.encoding import Standard
-from steadfit.cascade.data.features import NodeRows, encode_categories
+from steadfit.cascade.data.features import NodeRows, beside, encode_categories
 from steadfit.cascade.data.folds import (
     Fold,
     fold_numbers,
@@ -19,7 +19,9 @@ from steadfit.cascade.data.folds import (
     leave_each_out,
 )
 from steadfit.cascade.nodes.base import CascadeNode
-from steadfit.cascade.nodes.ensemble import Committee, Member, Root, beside
+from steadfit.cascade.nodes.ensemble import Committee, Member, Root
+from steadfit.cascade.objectives.base import Objective
+from steadfit.cascade.objectives.quantities import SQUARED
 from steadfit.core.compute.threads import Workers
 
 #: In place of a fold's number: every row is learned from, and none is held out.
@@ -42,6 +44,9 @@ class LearningProblem:
     seed: int
     offsets: Sequence[np.ndarray] = ()
     root: Root | None = None
+    objective: Objective = SQUARED
+    #: For each column 1, −1 or 0, if the prediction may only rise or only fall with some.
+    directions: np.ndarray | None = None
 
     @cached_property
     def held_out(self) -> np.ndarray:
@@ -57,24 +62,35 @@ class LearningProblem:
         return np.concatenate([self.left(k)[fold.test] for k, fold in enumerate(self.folds)])
 
     @cached_property
+    def offset(self) -> np.ndarray:
+        """What the offsets predict for each held-out row."""
+        return self.y[self.held_out] - self.remainder
+
+    @cached_property
     def fold_means(self) -> np.ndarray:
-        """For each held-out row, the plain mean of its fold's training rows."""
-        means = [np.average(self.y[f.train], weights=self.weights[f.train]) for f in self.folds]
-        return np.repeat(means, [len(fold.test) for fold in self.folds])
+        """For each held-out row, the best constant for its fold's training rows."""
+        means = [self.objective.centre(self.y[f.train], self.weights[f.train]) for f in self.folds]
+        return np.repeat(means, [len(fold.test) for fold in self.folds], axis=0)
+
+    @property
+    def shape(self) -> list[int]:
+        """Of one row's target."""
+        return list(self.y.shape[1:])
 
     def left(self, fold: int) -> np.ndarray:
         return self.y - self.offsets[fold] if self.offsets else self.y
 
+    def errors(self, predicted: np.ndarray) -> np.ndarray:
+        """Of held-out predictions of the remainder. Their squares are the rows' losses."""
+        return self.objective.errors(self.y[self.held_out], self.offset + predicted)
+
     def loss(self, predicted: np.ndarray) -> float:
-        """The mean squared error of held-out predictions of the remainder."""
-        errors = self.remainder - predicted
-        return float(np.average(errors**2, weights=self.weights[self.held_out]))
+        return float(np.average(self.errors(predicted) ** 2, weights=self.weights[self.held_out]))
 
     def part(self, rows: np.ndarray, folds: Sequence[Fold]) -> "LearningProblem":
-        """A new problem on some of the rows, without offsets."""
-        return LearningProblem(
-            self.X[rows], self.levels, self.y[rows], self.weights[rows], folds, self.seed
-        )
+        """A new problem on some of the rows, without offsets or directions."""
+        given = self.X[rows], self.levels, self.y[rows], self.weights[rows]
+        return LearningProblem(*given, folds, self.seed, objective=self.objective)
 
     def of_held_out(
         self, y: np.ndarray, folds: Sequence[Fold], *more: np.ndarray
@@ -91,7 +107,7 @@ class FoldTask(NamedTuple):
 
 
 class FoldResult(NamedTuple):
-    """A task's model, with its held-out predictions and their summed squared error by stage."""
+    """A task's model, with its held-out predictions and their summed loss by stage."""
 
     member: Member
     stages: np.ndarray
@@ -134,12 +150,15 @@ def _fit(problem: LearningProblem, task: FoldTask, budget: Budget) -> FoldResult
     node, number = task
     rows = np.s_[:] if number == ALL_ROWS else problem.folds[number].train
     seed = (problem.seed + number + 1) % 2**31
-    y = problem.left(number)
-    if node.unskewed and problem.root:
+    y, weights = problem.left(number), problem.weights[rows] / problem.weights[rows].mean()
+    link = problem.objective.link if _follows_objective(problem, node) else None
+    if not link and node.unskewed and problem.root:
         y = problem.root.apply(y)
-    weights = problem.weights[rows] / problem.weights[rows].mean()
-    target = _standard(y[rows], weights)
-    coded = NodeRows(problem.X[rows], target.apply(y[rows]), weights, np.empty(0))
+    # LightGBM refuses counts that are all zero, as one fold's may be.
+    link = None if y.ndim == 1 and np.ptp(y[rows]) == 0 else link
+    target = link or _standard(y[rows], weights)
+    node, y = (replace(node, objective=problem.objective), y) if link else (node, target.apply(y))
+    coded = NodeRows(problem.X[rows], y[rows], weights, np.empty(0), problem.directions)
     levels = np.zeros_like(problem.levels) if node.takes_codes else problem.levels
     categories, train = encode_categories(coded, levels, seed, node.indicators)
     if number == ALL_ROWS:
@@ -149,17 +168,31 @@ def _fit(problem: LearningProblem, task: FoldTask, budget: Budget) -> FoldResult
 
     test = problem.folds[number].test
     X = categories.apply(problem.X[test])
-    held_out = NodeRows(X, target.apply(y[test]), problem.weights[test], train.families)
+    held_out = NodeRows(X, y[test], problem.weights[test], train.families)
     trial = node.fit(train, held_out, seed, budget)
     stages = trial.predictor.predict(X)[None] if trial.stages is None else trial.stages
-    losses = target.scale**2 * np.array([held_out.weights @ (s - held_out.y) ** 2 for s in stages])
+    if link:
+        by_stage = (problem.objective.losses(y[test], link.undo(np.float64(s))) for s in stages)
+    else:
+        by_stage = ((target.undo(s) - target.undo(y[test])) ** 2 for s in stages)
+    losses = np.array([np.sum(held_out.weights @ part) for part in by_stage])
     return FoldResult(Member(categories, trial.predictor, target), stages, losses, trial.hurried)
+
+
+def _follows_objective(problem: LearningProblem, node: CascadeNode) -> bool:
+    """Whether the node minimises the problem's own loss. What an offset leaves is no count."""
+    objective = problem.objective
+    return (
+        node.takes_objective
+        and bool(objective.link)
+        and (objective.additive or not problem.offsets)
+    )
 
 
 def _standard(y: np.ndarray, weights: np.ndarray) -> Standard:
     """A target that does not vary gets a scale at which the node's answer is lost in rounding."""
-    mean = float(np.average(y, weights=weights))
-    spread = math.sqrt(np.average((y - mean) ** 2, weights=weights))
+    mean = np.average(y, axis=0, weights=weights)
+    spread = math.sqrt(np.average((y - mean) ** 2, axis=0, weights=weights).mean())
     return Standard(mean, max(spread, 1e-15))
 
 
@@ -175,11 +208,25 @@ def gather(problem: LearningProblem, node: CascadeNode, results: Sequence[FoldRe
         stage = min(int(np.argmin(total)), len(stages) - 1)
         members.append(replace(member, predictor=node.cut(member.predictor, stage)))
         parts.append(member.target.undo(stages[stage].astype(float)))
-    predicted, root = np.concatenate(parts), problem.root if node.unskewed else None
-    if root:
+    predicted, committee = np.concatenate(parts), Committee(members)
+    if not _follows_objective(problem, node):
+        committee, predicted = _from_least_squares(problem, node, committee, predicted)
+    return Validated(node, committee, predicted, any(result.hurried for result in results))
+
+
+def _from_least_squares(
+    problem: LearningProblem, node: CascadeNode, committee: Committee, predicted: np.ndarray
+) -> tuple[Committee, np.ndarray]:
+    """Turn what least squares learned, perhaps of a root, into what the objective asks for."""
+    objective, root = problem.objective, problem.root if node.unskewed else None
+    if root and objective.predicts_mean:
         root, predicted = _mean_restored(problem, root, predicted)
-    hurried = any(result.hurried for result in results)
-    return Validated(node, Committee(members, root), predicted, hurried)
+    elif root:
+        predicted = root.undo(predicted)
+    weights = problem.weights[problem.held_out]
+    if calibration := objective.calibration(problem.remainder, predicted, weights):
+        predicted = calibration.apply(predicted)
+    return replace(committee, root=root, calibration=calibration), predicted
 
 
 def _mean_restored(

@@ -10,6 +10,7 @@ from steadfit.cascade.nodes.linear import Ridge
 from steadfit.cascade.nodes.network import Network
 from steadfit.cascade.nodes.trees import Booster, ExtraTrees
 from steadfit.cascade.settings import CascadeSettings
+from steadfit.cascade.training.cross_validation import LearningProblem
 from steadfit.core.data.columns import unused_name
 
 # Larger tables bear larger trees and steps, which keeps the number of rounds from growing.
@@ -78,16 +79,17 @@ PLANS = {
 
 
 def input_nodes(
-    plan: NodePlan, shape: tuple[int, int], settings: CascadeSettings
+    plan: NodePlan, problem: LearningProblem, settings: CascadeSettings
 ) -> list[CascadeNode]:
     """The plan's own nodes, then boosters on `subspace` columns each, then the user's."""
-    n_rows, n_columns = shape
+    n_rows, n_columns = problem.X.shape
     share = _SUBSPACE if settings.subspace is None else min(settings.subspace / n_columns, 1.0)
     count = plan.n_subspaces if settings.n_nodes is None else settings.n_nodes
     subspaces = [
         replace(_SUBSPACE_NODE, name=f"subspace {k + 1}", subspace=share) for k in range(count)
     ]
     nodes = [_for_rows(node, n_rows) for node in (*plan.nodes, *subspaces)]
+    nodes = [node for node in nodes if node.keeps_directions or problem.directions is None]
     for regressor in settings.nodes:
         name = unused_name(type(regressor).__name__, [node.name for node in nodes])
         nodes.append(Foreign(name, regressor=regressor))

@@ -17,7 +17,7 @@ from steadfit.cascade.data.features import FEW_CATEGORIES
 from steadfit.cascade.data.folds import fold_numbers, leave_each_out, make_folds
 from steadfit.cascade.nodes.base import CascadeNode
 from steadfit.cascade.nodes.ensemble import Cascade, Layer
-from steadfit.cascade.training.blending import Gain, gain
+from steadfit.cascade.objectives.blending import Gain, gain
 from steadfit.cascade.training.committees import blended, fold_cascades, outputs_of
 from steadfit.cascade.training.cross_validation import LearningProblem, Validated, cross_validate
 from steadfit.cascade.training.records import Step

@@ -9,8 +9,14 @@ from steadfit.cascade.budget import Budget
 from steadfit.cascade.nodes.base import CascadeNode
 from steadfit.cascade.nodes.ensemble import Cascade, Layer
 from steadfit.cascade.nodes.season import LastSeason
-from steadfit.cascade.training.blending import blend, gain
-from steadfit.cascade.training.committees import blended, final_models, fold_cascades, outputs_of
+from steadfit.cascade.objectives.blending import gain
+from steadfit.cascade.training.committees import (
+    blend_of,
+    blended,
+    final_models,
+    fold_cascades,
+    outputs_of,
+)
 from steadfit.cascade.training.cross_validation import (
     FoldTask,
     LearningProblem,
@@ -51,30 +57,35 @@ def train_layers(
     kept, weights, predicted = blended(problem, validated, rest)
     best = min(validated, key=lambda v: problem.loss(v.predicted))
     if isinstance(best.node, LastSeason):  # The baseline is left only for a gain beyond chance.
-        errors = problem.remainder - best.predicted, problem.remainder - predicted
+        errors = problem.errors(best.predicted), problem.errors(predicted)
         if not gain(*errors, problem.weights[problem.held_out], units).is_real(0, _SEASON_SIGMAS):
             kept, weights, predicted = [best], np.ones(1), best.predicted
     records = [*_records(problem, validated, kept, weights), *dropped]
     hurried = len(validated) + len(dropped) < len(nodes) or any(v.hurried for v in validated)
     named = {record.name for record in records}
     records += [NodeRecord(node.name, "out of time") for node in nodes if node.name not in named]
-    steps = [Step("input layer", predicted)]
     if not kept:
-        return Trained(Cascade([]), predicted, steps, records, hurried=hurried)
+        steps = [Step("input layer", predicted)]
+        return Trained(Cascade([], problem.shape), predicted, steps, records, hurried=hurried)
+
+    row_weights = problem.weights[problem.held_out]
+    if calibration := problem.objective.calibration(problem.remainder, predicted, row_weights):
+        predicted = calibration.apply(predicted)
+    steps = [Step("input layer", predicted)]
 
     layers: list[Layer] = []
     # The errors of other kinds of fold come from unequal models, or hold a row more than once.
-    if problem.partitioned:
+    if max_layers and problem.partitioned:
         builder = HiddenLayers(hidden, max_layers, workers, budget.share(_HIDDEN_TIME))
         layers, more = builder.on_top_of(problem, kept, weights, predicted, units)
         steps += more
     first = Layer(final_models(problem, kept, workers, budget), weights)
     return Trained(
-        Cascade([first, *layers]),
+        Cascade([first, *layers], problem.shape, calibration),
         steps[len(layers)].predicted,
         steps,
         records,
-        fold_cascades(kept, weights),
+        [replace(own, calibration=calibration) for own in fold_cascades(kept, weights)],
         len(layers),
         hurried,
     )
@@ -110,14 +121,14 @@ def _input_layer(
 def _screen(pilot: LearningProblem, tried: Sequence[Validated]) -> list[NodeRecord]:
     """The nodes that one fold shows to be weak, or too like a better one."""
     outputs, rows = outputs_of(tried), pilot.held_out
-    errors, row_weights = outputs - pilot.remainder[:, None], pilot.weights[rows]
-    weights = blend(outputs, pilot.remainder, row_weights)
+    errors, row_weights = _errors_of(pilot, tried), pilot.weights[rows]
+    weights = blend_of(pilot, outputs, 0.0)
     losses = [pilot.loss(node.predicted) for node in tried]
     similarities = average_similarity(errors)
     better: list[int] = []
     dropped = []
     for k in np.argsort(losses, kind="stable"):
-        gaps = np.mean((outputs[:, better] - outputs[:, [k]]) ** 2, axis=0)
+        gaps = np.mean((errors[:, better] - errors[:, [k]]) ** 2, axis=0)
         behind = gain(errors[:, k], errors[:, np.argmin(losses)], row_weights, rows)
         weak = weights[k] == 0 and behind.share > _WEAK and behind.sigmas > _WEAK_SIGMAS
         if not tried[k].node.trusted and (weak or (gaps < _REDUNDANT * losses[k]).any()):
@@ -126,6 +137,10 @@ def _screen(pilot: LearningProblem, tried: Sequence[Validated]) -> list[NodeReco
         else:
             better.append(k)
     return dropped
+
+
+def _errors_of(problem: LearningProblem, nodes: Sequence[Validated]) -> np.ndarray:
+    return np.column_stack([problem.errors(node.predicted) for node in nodes])
 
 
 def average_similarity(columns: np.ndarray) -> np.ndarray:
@@ -144,7 +159,7 @@ def _records(
     weights: np.ndarray,
 ) -> list[NodeRecord]:
     by_name = {v.node.name: float(weight) for v, weight in zip(kept, weights, strict=True)}
-    similarities = average_similarity(outputs_of(nodes) - problem.remainder[:, None])
+    similarities = average_similarity(_errors_of(problem, nodes))
     return [
         NodeRecord(
             v.node.name,

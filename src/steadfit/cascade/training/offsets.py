@@ -73,6 +73,8 @@ def trend_offsets(
     if form is None:
         return Offsets(forecast_errors=errors)
     trend, values = form.offsets(problem)
+    if problem.directions is not None and trend.slope * problem.directions[clock.column] < 0:
+        return Offsets(forecast_errors=errors)
     return Offsets(values, trend=trend, forecast_errors=errors)
 
 

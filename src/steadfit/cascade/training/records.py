@@ -18,7 +18,7 @@ class Step:
 
 @dataclass(frozen=True)
 class NodeRecord:
-    """`loss` is a mean squared error, and `similarity` the mean correlation with other nodes."""
+    """`loss` is a mean loss, and `similarity` the mean correlation with other nodes."""
 
     name: str
     status: str

@@ -21,7 +21,7 @@ _PROBE_FOLDS, _LEAST_TIMES = 3, 12
 # A wrong trend does more harm the further it goes, so each bolder one must cut the error this much.
 _TREND_GAIN = 0.93
 # Growth beyond this many e-folds is no longer a forecast, and would overflow.
-_MOST_GROWTH = 50.0
+MOST_GROWTH = 50.0
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Trend:
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         line = self.intercept + self.slope * np.nan_to_num(X[:, self.column]).astype(float)
-        return line if self.zero is None else self.zero + np.exp(np.minimum(line, _MOST_GROWTH))
+        return line if self.zero is None else self.zero + np.exp(np.minimum(line, MOST_GROWTH))
 
 
 class Clock(NamedTuple):

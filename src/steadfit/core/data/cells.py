@@ -208,13 +208,19 @@ def matrix(frame: pd.DataFrame, names: Sequence[str], dtype: DTypeLike = np.floa
 
 def labels(column: pd.Series) -> pd.Series:
     """A column as text, with empty cells kept empty. 3, 3.0 and "3" are one label."""
-    _refuse_foreign_cells(column)
-    codes, distinct = pd.factorize(column)
-    texts = pd.array([_label(value) for value in distinct], dtype=TEXT)
+    codes, distinct = distinct_labels(column)
+    texts = pd.array(distinct, dtype=TEXT)
     return pd.Series(texts.take(codes, allow_fill=True), index=column.index, name=column.name)
 
 
-def _label(value: Any) -> str:
+def distinct_labels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """Each cell's place among the column's distinct values, or −1 if empty, and their labels."""
+    _refuse_foreign_cells(column)
+    codes, distinct = pd.factorize(column)
+    return codes, [label(value) for value in distinct]
+
+
+def label(value: Any) -> str:
     if isinstance(value, float | np.floating) and value.is_integer():
         return str(int(value))
     return str(value)

@@ -18,20 +18,6 @@ def blend(outputs: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray
     return _weights(_error_products(outputs, y, weights), weights.sum())
 
 
-def blend_held_out(
-    outputs: np.ndarray, y: np.ndarray, weights: np.ndarray, folds: np.ndarray
-) -> np.ndarray:
-    """Each fold's blend under weights from the other folds, so that its error is not flattered."""
-    parts = [folds == fold for fold in np.unique(folds)]
-    if len(parts) == 1:
-        return outputs @ blend(outputs, y, weights)
-    products = [_error_products(outputs[rows], y[rows], weights[rows]) for rows in parts]
-    total, blended = np.sum(products, axis=0), np.empty(len(y))
-    for rows, own in zip(parts, products, strict=True):
-        blended[rows] = outputs[rows] @ _weights(total - own, weights[~rows].sum())
-    return blended
-
-
 def _error_products(outputs: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """A last node that always says zero takes up the weight that the others do not earn."""
     errors = np.column_stack([outputs - y[:, None], -y])

@@ -3,6 +3,7 @@
 from dataclasses import fields, is_dataclass
 from typing import Any
 
+from steadfit.cascade.compacting import Lesson
 from steadfit.cascade.data.encoding import (
     CategoryColumn,
     DateColumn,
@@ -11,15 +12,21 @@ from steadfit.cascade.data.encoding import (
     Standard,
 )
 from steadfit.cascade.data.features import CategoryMeans, Warp
+from steadfit.cascade.evaluation.held_out import Truth
 from steadfit.cascade.nodes.ensemble import Cascade, Committee, Layer, Member, Root
-from steadfit.cascade.nodes.forest import Forest
+from steadfit.cascade.nodes.forest import ClassForests, Forest
 from steadfit.cascade.nodes.kernel import KernelMachine, Region
 from steadfit.cascade.nodes.linear import BrokenLines
 from steadfit.cascade.nodes.metric import Metric
 from steadfit.cascade.nodes.network import Perceptron
 from steadfit.cascade.nodes.season import History
+from steadfit.cascade.objectives.calibration import Calibration
+from steadfit.cascade.objectives.classes import ManyClasses, TwoClasses
+from steadfit.cascade.objectives.links import LogitLink, LogLink, SoftmaxLink
+from steadfit.cascade.objectives.quantities import QUANTITIES, LogStandard, Squared
+from steadfit.cascade.objectives.uncertainty import ClassSets, Intervals
 from steadfit.cascade.serving.prediction import FittedCascade
-from steadfit.cascade.training.intervals import Intervals
+from steadfit.cascade.serving.profiles import Profile, TypicalRows
 from steadfit.cascade.training.offsets import Base
 from steadfit.cascade.training.paper_recipe import PaperCascade
 from steadfit.cascade.training.trend import Trend
@@ -50,6 +57,20 @@ _CLASSES: dict[str, type] = {
     "history": History,
     "perceptron": Perceptron,
     "paper cascade": PaperCascade,
+    **{f"{name} loss": kind for name, kind in QUANTITIES.items()},
+    "two classes": TwoClasses,
+    "many classes": ManyClasses,
+    "log standard": LogStandard,
+    "log link": LogLink,
+    "logit link": LogitLink,
+    "softmax link": SoftmaxLink,
+    "calibration": Calibration,
+    "class sets": ClassSets,
+    "class forests": ClassForests,
+    "profile": Profile,
+    "typical rows": TypicalRows,
+    "lesson": Lesson,
+    "truth": Truth,
 }
 _KEYS = {kind: key for key, kind in _CLASSES.items()}
 
@@ -68,5 +89,7 @@ def from_state(state: Any) -> Any:
         return [from_state(item) for item in state]
     if isinstance(state, dict):
         own = {name: from_state(value) for name, value in state.items() if name != "piece"}
+        if state["piece"] == "fit" and "target" in own:  # Up to version 2 there was one loss.
+            own["objective"] = Squared(own.pop("target"))
         return _CLASSES[state["piece"]](**own)
     return state

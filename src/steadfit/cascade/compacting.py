@@ -1,0 +1,152 @@
+"""One small booster, taught by a cascade on many made-up rows (Buciluă et al., 2006)."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.neighbors import NearestNeighbors
+
+from steadfit.cascade.budget import Budget
+from steadfit.cascade.data.encoding import Encoding
+from steadfit.cascade.data.features import CategoryMeans, NodeRows, encode_categories, some_rows
+from steadfit.cascade.evaluation.held_out import Scorecard, Truth
+from steadfit.cascade.evaluation.summary import compact_account
+from steadfit.cascade.nodes.ensemble import Cascade, Committee, Layer, Member
+from steadfit.cascade.nodes.forest import ClassForests, Forest
+from steadfit.cascade.nodes.trees import Booster
+from steadfit.cascade.objectives.links import IDENTITY, Link
+from steadfit.cascade.objectives.uncertainty import Intervals
+from steadfit.cascade.serving.prediction import FittedCascade
+from steadfit.core.compute.threads import Workers
+
+_STUDENT = Booster("compact", rate=0.15, leaves=31, leaf_rows=10, split_share=0.6)
+# All classes together get this many trees, but each gets at least the second figure.
+_TREES, _LEAST_ROUNDS = 700, 100
+_MOST_REAL_ROWS, _MOST_TEST_ROWS = 50_000, 20_000
+# Each real row gives this many made-up ones, as far as the numbers of rows and cells allow.
+_COPIES, _MOST_ROWS, _MOST_CELLS = 40, 60_000, 2_500_000
+_NEIGHBOURS, _SEARCHED_ROWS = 10, 10_000
+# The chance that a cell comes from the neighbour, and that it comes from any row at all.
+_SWAPPED, _STRAY = 0.5, 0.1
+# In a link's scores: a chance or a rate further below its usual size is as good as none.
+_FAINT = 7.0
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """Rows to teach on, and an exam: the last fold, with the cascade that never saw its rows."""
+
+    X: np.ndarray
+    directions: np.ndarray | None
+    seed: int
+    fold_X: np.ndarray
+    fold_teacher: Cascade
+    test_X: np.ndarray
+    truth: Truth
+    #: For the test rows: the base's or trend's prediction, the whole cascade's, and the constant.
+    offset: np.ndarray
+    predicted: np.ndarray
+    mean: np.ndarray
+
+    @classmethod
+    def of(cls, card: Scorecard) -> Self:
+        problem, (train, test) = card.problem, card.problem.folds[-1]
+        own = len(problem.held_out) - len(test) + some_rows(len(test), _MOST_TEST_ROWS)
+        most = min(_MOST_REAL_ROWS, _MOST_CELLS // max(problem.X.shape[1], 1))
+        return cls(
+            problem.X[some_rows(len(problem.X), most)],
+            problem.directions,
+            problem.seed,
+            problem.X[train[some_rows(len(train), most)]],
+            card.trained.by_fold[-1] if card.trained.by_fold else card.trained.cascade,
+            problem.X[problem.held_out[own]],
+            card.truth.take(own),
+            *(values[own] for values in (problem.offset, card.predicted, card.mean)),
+        )
+
+
+def compacted(
+    fit: FittedCascade, account: dict[str, Any], lesson: Lesson, workers: Workers
+) -> tuple[FittedCascade, dict[str, Any], np.ndarray]:
+    """The small model, its account, and the exam's actual values beside its predictions."""
+    # What a base or a trend leaves over is no rate.
+    link = (None if fit.base or fit.trend else fit.objective.link) or IDENTITY
+    teach = partial(_taught, fit.encoding, account["importance"], link, lesson)
+    pupils = [(fit.cascade, lesson.X), (lesson.fold_teacher, lesson.fold_X)]
+    student, examined = workers.map(teach, pupils)
+    predicted = lesson.offset + examined.predict(lesson.test_X)
+    own = {"compact": predicted, "cascade": lesson.predicted, "mean": lesson.mean}
+    own |= {"base": lesson.offset} if fit.base else {}
+    n_trees = sum(forest.n_trees for forest in student_parts(student)[1])
+    account = compact_account(account, lesson.truth, own, n_trees)
+    intervals = fit.intervals
+    if isinstance(intervals, Intervals):  # One fold's errors are too few to make them afresh.
+        ours, theirs = (
+            np.abs(lesson.truth.actual - lesson.truth.in_units(values)).mean()
+            for values in (predicted, lesson.predicted)
+        )
+        intervals = replace(intervals, scores=intervals.scores * max(ours / (theirs or np.inf), 1))
+    pairs = np.column_stack([lesson.truth.actual, lesson.truth.in_units(predicted)])
+    return replace(fit, cascade=student, intervals=intervals), account, pairs
+
+
+def student_parts(student: Cascade) -> tuple[CategoryMeans, list[Forest], Link]:
+    """A compact cascade's encoding of categories, its forest for each output, and its link."""
+    member: Any = student.layers[0].nodes[0].members[0]
+    trees = member.predictor
+    forests = trees.parts if isinstance(trees, ClassForests) else [trees]
+    return member.categories, forests, member.target
+
+
+def _taught(
+    encoding: Encoding,
+    importance: dict[str, float],
+    link: Link,
+    lesson: Lesson,
+    pupil: tuple[Cascade, np.ndarray],
+) -> Cascade:
+    teacher, real = pupil
+    X = _with_made_up_rows(real, encoding, importance, np.random.default_rng(lesson.seed))
+    answers = np.concatenate([teacher.predict(part) for part in np.array_split(X, 16)])
+    usual = link.apply(np.zeros(teacher.shape))
+    y = link.apply(answers) - usual
+    y = y if link is IDENTITY else np.maximum(y, -_FAINT)
+    rows = NodeRows(X, y - y.mean(axis=0), np.ones(len(y)), np.empty(0), lesson.directions)
+    categories, rows = encode_categories(rows, encoding.levels, lesson.seed, indicators=True)
+    # Each label gets one value, that which new rows will have: the teacher has no noise to leak.
+    rows, outputs = replace(rows, X=categories.apply(X)), (y + usual).reshape(len(y), -1).T
+    node = replace(_STUDENT, settled_rounds=max(_TREES // len(outputs), _LEAST_ROUNDS))
+    forests: list[Any] = [
+        node.fit(replace(rows, y=output), None, lesson.seed, Budget()).predictor
+        for output in outputs
+    ]
+    member = Member(categories, ClassForests(forests) if teacher.shape else forests[0], link)
+    return Cascade([Layer([Committee([member])], np.ones(1))], teacher.shape)
+
+
+def _with_made_up_rows(
+    X: np.ndarray, encoding: Encoding, importance: dict[str, float], rng: np.random.Generator
+) -> np.ndarray:
+    """The real rows, and mixtures of each with a near neighbour, which lie where new rows will."""
+    count = max(min(_COPIES * len(X), _MOST_ROWS, _MOST_CELLS // X.shape[1]) - len(X), 0)
+    pool = X[some_rows(len(X), _SEARCHED_ROWS)]
+    owners = np.repeat(np.arange(len(encoding.columns)), list(map(len, encoding.places.values())))
+    shares = np.nan_to_num([importance[name] for name in encoding.names])[owners]
+    # A category's code is no distance, but this at least sets different ones apart.
+    placed = np.where(encoding.levels > 0, np.minimum(pool, 3), np.nan_to_num(pool).clip(-5, 5))
+    search = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(pool) - 1), algorithm="kd_tree")
+    near = search.fit(placed * np.sqrt(shares + 1e-3)).kneighbors(return_distance=False)
+
+    own = rng.integers(len(pool), size=count)
+    first, second = pool[own], pool[near[own, rng.integers(near.shape[1], size=count)]]
+    draws, between = rng.random((2, count, len(encoding.columns)), np.float32)[..., owners]
+    strays = rng.integers(len(pool), size=(count, len(encoding.columns)))[:, owners]
+    mixed = np.where(draws < _SWAPPED, second, first)
+    # Values between those seen, for a measurement that takes many.
+    sizes = np.bincount(owners)[owners]
+    fine = (encoding.levels == 0) & (sizes == 1) & [len(np.unique(c)) > 30 for c in pool.T]
+    blend = first + between * (second - first)
+    mixed = np.where(fine & ~np.isnan(blend), blend, mixed)
+    mixed = np.where(draws > 1 - _STRAY, np.take_along_axis(pool, strays, axis=0), mixed)
+    return np.vstack([X, mixed])

@@ -1,0 +1,60 @@
+"""A target of classes: telling one, and numbering its labels."""
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from steadfit.core.data.cells import kind_of, labels, numbers, refuse_if_ambiguous
+from steadfit.core.errors import SteadfitError
+from steadfit.core.familiar import labels_as_seen
+from steadfit.core.text import quoted
+
+# Boosting grows a tree for each class in every round.
+MAX_CLASSES = 100
+
+
+def holds_classes(column: pd.Series) -> bool:
+    """Whether a target can only be classified: it is text or yes and no, and no number."""
+    if kind_of(column) not in ("text", "boolean"):
+        return False
+    try:
+        numbers(column)
+    except SteadfitError:
+        return True
+    return False
+
+
+def is_labelled(column: pd.Series) -> np.ndarray:
+    return np.asarray(labels(column).str.strip().fillna("") != "")
+
+
+def codes_among(column: pd.Series, classes: np.ndarray) -> np.ndarray:
+    """Each row's place among known classes, or −1."""
+    names = labels(pd.Series(classes)).tolist()
+    return np.asarray(pd.Index(names, dtype="str").get_indexer(labels_as_seen(column, names)))
+
+
+def class_codes(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """For a target without empty cells, each row's class as a number, and the classes in order."""
+    refuse_if_ambiguous(column)
+    name = quoted(column.name)
+    values = pd.Series(np.asarray(column, dtype=object)).infer_objects()
+    if values.dtype.kind in "fc" and (numbers(column) % 1).any():
+        raise SteadfitError(
+            f"Unknown label type: {name} is continuous, and not a set of classes. Predict it as a "
+            "number."
+        )
+    if values.dtype.kind not in "biuf" and types.infer_dtype(values) != "string":
+        values = labels(values)
+    classes, codes = np.unique(values.to_numpy(), return_inverse=True)
+    if len(classes) < 2:
+        raise SteadfitError(
+            f"{name} has only one class, {quoted(str(classes[0]))}, so there is nothing to tell "
+            "apart."
+        )
+    if len(classes) > MAX_CLASSES:
+        raise SteadfitError(
+            f"{name} has {len(classes):,} different values, and the limit is {MAX_CLASSES} "
+            "classes. Merge the rare ones, or choose another target."
+        )
+    return codes.astype(float), classes

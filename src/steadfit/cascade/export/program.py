@@ -1,0 +1,135 @@
+"""A compact model's arithmetic, written once for every language.
+
+A `Term` stands for one number of one row. NumPy's functions on it call a `Writer`, so the model's
+own links and calendar are what gets exported.
+"""
+
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from steadfit.cascade.compacting import student_parts
+from steadfit.cascade.data.dates import calendar_of
+from steadfit.cascade.data.encoding import CategoryColumn, Column, DateColumn
+from steadfit.cascade.nodes.forest import Forest
+from steadfit.cascade.objectives.classes import DOUBT, ManyClasses
+from steadfit.cascade.serving.prediction import FittedCascade
+from steadfit.cascade.training.trend import MOST_GROWTH
+from steadfit.core.errors import SteadfitError
+
+_DAY = 86_400
+
+
+class Writer(Protocol):
+    """Each method writes a step, and returns the name of its result."""
+
+    def number(self, column: str, meaning: str) -> str:
+        """An input, which is NaN where it is empty."""
+
+    def code(self, column: str, codes: dict[str, int], unseen: int) -> str:
+        """The code of an input of text."""
+
+    def look_up(self, table: np.ndarray, code: str) -> str: ...
+
+    def apply(self, function: str, *arguments: str | float) -> str:
+        """A NumPy function by its name, or `single` (precision), or `filled` (NaN becomes 0)."""
+
+    def forest(self, forest: Forest, features: Sequence[str]) -> str: ...
+
+
+class Term(NDArrayOperatorsMixin):
+    def __init__(self, writer: Writer, name: str) -> None:
+        self.writer, self.name = writer, name
+
+    def __array_ufunc__(self, function: Any, method: str, *arguments: Any) -> "Term":
+        return self.through(function.__name__, *arguments)
+
+    def through(self, function: str, *arguments: Any) -> "Term":
+        given = [a.name if isinstance(a, Term) else float(a) for a in arguments or (self,)]
+        return Term(self.writer, self.writer.apply(function, *given))
+
+
+def write_model(fit: FittedCascade, writer: Writer) -> list[str]:
+    """The names of the prediction, or of each class's probability."""
+    if fit.base:
+        raise SteadfitError("A model on a base cannot be exported. Fit it without `base=`.")
+    categories, forests, link = student_parts(fit.cascade)
+    X = [term for column in fit.encoding.columns for term in _encoded(column, writer)]
+    features = [term.name for term in X]
+    for column, means in zip(categories.columns, categories.means, strict=True):
+        features[column] = writer.look_up(means, X[column].name)
+    for column, code in categories.indicators:
+        marks = np.arange(fit.encoding.levels[column]) == code
+        features.append(writer.look_up(marks, X[column].name))
+    for column, means in zip(categories.more_columns, categories.more_means, strict=True):
+        features.append(writer.look_up(means, X[column].name))
+    scores: list[Any] = [Term(writer, writer.forest(forest, features)) for forest in forests]
+    if isinstance(fit.objective, ManyClasses):
+        return [term.name for term in _probabilities(scores, fit.objective.target.centre)]
+
+    predicted: Any = link.undo(scores[0])
+    if trend := fit.trend:
+        line = trend.intercept + trend.slope * X[trend.column].through("filled")
+        growth = line if trend.zero is None else trend.zero + np.exp(np.minimum(line, MOST_GROWTH))
+        predicted = predicted + growth
+    value: Any = fit.objective.in_units(predicted)
+    if fit.exposure:
+        value = value * Term(writer, writer.number(fit.exposure, "the exposure"))
+    return [(np.maximum(value, 0) if fit.never_negative else value).name]
+
+
+def _probabilities(scores: list[Any], prior: Any) -> list[Any]:
+    if len(scores) == 1:
+        scores, prior = [scores[0] * 0, scores[0]], [1 - prior, prior]
+    odds = [np.exp(score) for score in scores]
+    total = sum(odds[1:], odds[0])
+    return [(1 - DOUBT) * own / total + DOUBT * p for own, p in zip(odds, prior, strict=True)]
+
+
+def _encoded(column: Column, writer: Writer) -> list[Any]:
+    if isinstance(column, CategoryColumn):
+        codes = {"": len(column.seen)} | {text: code for code, text in enumerate(column.seen)}
+        return [Term(writer, writer.code(column.name, codes, len(column.seen) + 1))]
+    if isinstance(column, DateColumn):
+        meaning = f"days since 1970-01-01, by the clock of {column.zone or 'the training rows'}"
+    else:
+        meaning = "hours since midnight" if column.time_of_day else "a number"
+    value = Term(writer, writer.number(column.name, meaning))
+    terms = [(value - column.standard.centre) / column.standard.scale]
+    if isinstance(column, DateColumn):
+        at = _calendar_fields(value)
+        terms += calendar_of(at, column.parts)
+        terms += [100 * at.month + at.day == day for day in column.special]
+    return [term.through("single") for term in terms]
+
+
+def _calendar_fields(days: Any) -> SimpleNamespace:
+    """Those of a pandas time. Years are counted from March, so that the leap day comes last."""
+
+    def whole(value: Any, step: float) -> Any:
+        return np.floor(value / step)
+
+    def leap_days(years: Any) -> Any:
+        return whole(years, 4) - whole(years, 100) + whole(years, 400)
+
+    seconds = np.rint(days * _DAY)
+    day = whole(seconds, _DAY)
+    minutes = whole(seconds - _DAY * day, 60)
+    since = day + 719_468  # the first of March in the year 0
+    guess = whole(since + 2, 365.2425)  # at most a year too late
+    year = guess + whole(since - 365 * guess - leap_days(guess), 400)
+    in_year = since - 365 * year - leap_days(year)
+    month = whole(5 * in_year + 2, 153)
+    winter = whole(month, 10)
+    before_march = 59 + leap_days(year) - leap_days(year - 1)
+    return SimpleNamespace(
+        hour=(hour := whole(minutes, 60)),
+        minute=minutes - 60 * hour,
+        day_of_week=day + 3 - 7 * whole(day + 3, 7),
+        day=in_year - whole(153 * month + 2, 5) + 1,
+        month=month + 3 - 12 * winter,
+        day_of_year=in_year + 1 + before_march - winter * (306 + before_march),
+    )

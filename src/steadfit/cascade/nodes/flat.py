@@ -1,0 +1,174 @@
+"""Small trees, flattened so that a block of rows passes through them in vector registers.
+
+Each cell becomes one byte: its rank among the thresholds of its column. Each row holds a label of
+one byte for its place in the tree. A left child keeps its parent's label, and the right child of a
+tree's kth split is labelled k. A split is then two comparisons and a choice, with no branch and no
+look-up, as in QuickScorer (Lucchese et al., 2015).
+"""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numba import njit, types
+from numba.extending import intrinsic
+
+from steadfit.cascade.data.features import read_only
+from steadfit.core.compute.compiling import cached
+from steadfit.core.compute.simd import STRIP_VECTORS, VECTOR_BYTES, filled, store, strip
+
+#: What a byte can count: the splits of a tree, and the thresholds of a column.
+MOST_SPLITS = 255
+_BLOCK_ROWS = VECTOR_BYTES * STRIP_VECTORS
+_TREES_TOGETHER = 4  # Their leaves are added in one pass over the totals.
+_SIGN = 128  # Processors compare bytes as signed numbers.
+
+
+class FlatTrees(NamedTuple):
+    """A ruler holds up to 255 thresholds of one column, at all of which empty cells go one way."""
+
+    columns: np.ndarray
+    empty_ranks: np.ndarray
+    first_steps: np.ndarray
+    rulers: np.ndarray  # (rulers, 255), filled up with infinity
+    #: For each split its ruler, and then its threshold's rank and its own label.
+    split_rulers: np.ndarray
+    split_bytes: np.ndarray
+    #: Where each tree's splits start. Tree t's leaves start t places further on, in label order.
+    starts: np.ndarray
+    leaves: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        roots: np.ndarray,
+        feature: np.ndarray,
+        value: np.ndarray,
+        children: np.ndarray,
+        missing_left: np.ndarray,
+    ) -> Self:
+        """From a `Forest`'s arrays, in which a parent comes before its children."""
+        nodes = np.arange(len(value))
+        tree, is_split = np.searchsorted(roots, nodes, "right") - 1, children.any(axis=1)
+        splits = nodes[is_split]
+        n_trees = -(-len(roots) // _TREES_TOGETHER) * _TREES_TOGETHER
+        starts = np.searchsorted(tree[splits], np.arange(n_trees + 1))
+        labels, heir = np.zeros(len(nodes), dtype=int), nodes.copy()
+        labels[splits + children[splits, 1]] = np.arange(len(splits)) - starts[tree[splits]] + 1
+        heir[splits + children[splits, 0]] = splits
+        for _ in range(MOST_SPLITS.bit_length()):
+            heir = heir[heir]
+        labels = labels[heir]
+        leaves = np.zeros(len(splits) + n_trees)
+        leaves[(starts[tree] + tree + labels)[~is_split]] = value[~is_split]
+
+        kinds = 2 * feature[splits].astype(int) + missing_left[splits]
+        ruler, rank, kinds, rulers = _rulers(kinds, value[splits])
+        return cls(
+            kinds // 2,
+            np.where(kinds % 2, 0, MOST_SPLITS),
+            2 ** np.log2(np.maximum((rulers < np.inf).sum(axis=1), 1)).astype(int),
+            rulers,
+            ruler.astype(np.uint32),
+            np.column_stack([rank - _SIGN, labels[splits]]).astype(np.int8),
+            starts,
+            leaves,
+        )
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        total = np.zeros(-(-len(X) // _BLOCK_ROWS) * _BLOCK_ROWS)
+        _add_flat_trees(X, *self, total)
+        return total[: len(X)]
+
+
+def _rulers(kinds: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each split's ruler and its rank there, and each ruler's kind and thresholds."""
+    values, order = np.unique(thresholds, return_inverse=True)
+    distinct, own = np.unique(kinds * len(values) + order, return_inverse=True)
+    kinds, order = np.divmod(distinct, max(len(values), 1))
+    rank = (np.arange(len(kinds)) - np.searchsorted(kinds, kinds)) % MOST_SPLITS
+    ruler = np.cumsum(rank == 0) - 1
+    rulers = np.full(((rank == 0).sum(), MOST_SPLITS), np.inf, dtype=np.float32)
+    rulers[ruler, rank] = values[order]
+    return ruler[own], rank[own], kinds[rank == 0], rulers
+
+
+@intrinsic
+def _turned(typing: Any, at: Any, ranks: Any, label: Any, threshold: Any, right: Any) -> Any:
+    """`right` where `at == label` and `ranks > threshold`, and `at` in the other lanes."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        at, ranks, label, threshold, right = args
+        here = builder.icmp_signed("==", at, label)
+        turns = builder.and_(here, builder.icmp_signed(">", ranks, threshold))
+        return builder.select(turns, right, at)
+
+    return at(at, ranks, label, threshold, right), lower
+
+
+@cached(
+    njit,
+    types.void(
+        read_only(types.float32, 2),
+        *[read_only(types.int64, 1)] * 3,
+        read_only(types.float32, 2),
+        read_only(types.uint32, 1),
+        read_only(types.int8, 2),
+        read_only(types.int64, 1),
+        read_only(types.float64, 1),
+        types.float64[::1],
+    ),
+    nogil=True,
+)
+def _add_flat_trees(
+    X: np.ndarray,
+    columns: np.ndarray,
+    empty_ranks: np.ndarray,
+    first_steps: np.ndarray,
+    rulers: np.ndarray,
+    split_rulers: np.ndarray,
+    split_bytes: np.ndarray,
+    starts: np.ndarray,
+    leaves: np.ndarray,
+    total: np.ndarray,
+) -> None:
+    index = np.uint64  # Numba then leaves out its test for a negative one.
+    ranks = np.zeros((len(columns), _BLOCK_ROWS), np.int8)
+    places = np.zeros((_TREES_TOGETHER, _BLOCK_ROWS), np.int8)
+    cells, below = np.zeros(_BLOCK_ROWS, np.float32), np.zeros(_BLOCK_ROWS, np.int32)
+    like = strip(places, 0, 0)
+    for block in range(0, len(X), _BLOCK_ROWS):
+        for ruler in range(len(columns)):
+            for row in range(min(_BLOCK_ROWS, len(X) - block)):
+                cells[row] = X[index(block + row), index(columns[ruler])]
+            below[:] = 0
+            step = first_steps[ruler]
+            while step:
+                for row in range(_BLOCK_ROWS):
+                    below[row] += step * (rulers[ruler, index(below[row] + step - 1)] < cells[row])
+                step //= 2
+            for row in range(_BLOCK_ROWS):
+                empty = cells[row] != cells[row]
+                ranks[ruler, row] = below[row] + empty * empty_ranks[ruler] - _SIGN
+
+        for first in range(0, len(starts) - 1, _TREES_TOGETHER):
+            for tree in range(first, first + _TREES_TOGETHER):
+                at = filled(like, 0)
+                for split in range(starts[tree], starts[tree + 1]):
+                    at = _turned(
+                        at,
+                        strip(ranks, split_rulers[index(split)], 0),
+                        filled(like, split_bytes[index(split), 1]),
+                        filled(like, split_bytes[index(split), 0]),
+                        filled(like, split - starts[tree] + 1),
+                    )
+                store(places, tree - first, 0, at)
+            a, b = starts[first] + first, starts[first + 1] + first + 1
+            c, d = starts[first + 2] + first + 2, starts[first + 3] + first + 3
+            for row in range(_BLOCK_ROWS):
+                total[index(block + row)] = (
+                    total[index(block + row)]
+                    + leaves[index(a + np.uint8(places[0, row]))]
+                    + leaves[index(b + np.uint8(places[1, row]))]
+                    + leaves[index(c + np.uint8(places[2, row]))]
+                    + leaves[index(d + np.uint8(places[3, row]))]
+                )

@@ -1,0 +1,102 @@
+"""A kernel machine's predictions in one compiled pass, which stores no kernel matrix."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from steadfit.cascade.data.features import read_only
+from steadfit.cascade.nodes.metric import FARTHEST, Metric
+from steadfit.core.compute.compiling import cached
+from steadfit.core.compute.simd import (
+    STRIP_VECTORS,
+    VECTOR_BYTES,
+    exp,
+    filled,
+    if_less,
+    lane_sum,
+    store,
+    strip,
+)
+
+_STRIP = VECTOR_BYTES * STRIP_VECTORS // 4
+# Known rows that stay in cache while every new row passes. Their sum is taken in single precision.
+_TILE = 8 * _STRIP
+
+
+class PackedRows(NamedTuple):
+    """A region's rows under both parts' scales, a strip after a strip, and filled up with zeros."""
+
+    scales: np.ndarray  # (2, d)
+    sizes: np.ndarray
+    known: np.ndarray  # (strips × d, 2 × the strip's length)
+    coefficients: np.ndarray  # (outputs, rows)
+
+    @classmethod
+    def of(cls, X: np.ndarray, coefficients: np.ndarray, metric: Metric) -> Self:
+        spare = (0, -len(X) % _STRIP), (0, 0)
+        scales = np.ascontiguousarray(metric.scales, dtype=np.float32).reshape(2, X.shape[1])
+        scaled = np.pad(X, spare).reshape(-1, 1, _STRIP, X.shape[1]) * scales[:, None]
+        known = scaled.transpose(0, 3, 1, 2).reshape(-1, 2 * _STRIP)
+        weights = np.pad(coefficients.reshape(len(X), -1), spare).T
+        arrays = scales, metric.sizes[[0, 1]], known, weights
+        return cls(*(np.ascontiguousarray(array, dtype=np.float32) for array in arrays))
+
+    def sums(self, X: np.ndarray) -> np.ndarray:
+        """Shape (n, outputs). A row's sum does not depend on the others."""
+        total = np.zeros((len(X), len(self.coefficients)))
+        scaled = np.ascontiguousarray(X[:, None] * self.scales, dtype=np.float32)
+        _add_kernels(scaled, self.sizes, self.known, self.coefficients, total)
+        return total
+
+
+@intrinsic
+def _root(typing: Any, lanes: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(args[0].type, [args[0].type])
+        name = f"llvm.sqrt.v{lanes.count}f32"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+    return lanes(lanes), lower
+
+
+@cached(
+    njit,
+    types.void(
+        read_only(types.float32, 3),
+        read_only(types.float32, 1),
+        read_only(types.float32, 2),
+        read_only(types.float32, 2),
+        types.float64[:, ::1],
+    ),
+    nogil=True,
+)
+def _add_kernels(
+    X: np.ndarray, sizes: np.ndarray, known: np.ndarray, weights: np.ndarray, total: np.ndarray
+) -> None:
+    width, n_known = X.shape[2], weights.shape[1]
+    values = np.zeros((2, _TILE), np.float32)
+    zero = filled(strip(values, 0, 0), 0)
+    for tile in range(0, n_known, _TILE):
+        count = min(_TILE, n_known - tile)
+        for row in range(len(X)):
+            for at in range(0, count, _STRIP):
+                smooth, rough, first = zero, zero, (tile + at) // _STRIP * width
+                for column in range(width):
+                    near = strip(known, first + column, 0) - X[row, 0, column]
+                    far = strip(known, first + column, _STRIP) - X[row, 1, column]
+                    smooth, rough = smooth + near * near, rough + far * far
+                store(values, 0, at, _root(if_less(smooth, FARTHEST**2, smooth, FARTHEST**2)))
+                store(values, 1, at, _root(if_less(rough, FARTHEST**2, rough, FARTHEST**2)))
+            for at in range(0, count, _STRIP):
+                smooth, rough = strip(values, 0, at), strip(values, 1, at)
+                broad = (smooth * sizes[0] + sizes[0]) * exp(zero - smooth)
+                store(values, 0, at, broad + exp(zero - rough) * sizes[1])
+            for output in range(len(weights)):
+                part = zero
+                for at in range(0, count, _STRIP):
+                    part = part + strip(values, 0, at) * strip(weights, output, tile + at)
+                total[row, output] += lane_sum(part)

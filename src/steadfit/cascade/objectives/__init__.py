@@ -1,0 +1,1 @@
+"""What a cascade minimises: each loss with its link, its blend and its intervals."""

@@ -1,0 +1,123 @@
+"""What the rest of a cascade asks of its loss."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from steadfit.cascade.data.encoding import Standard
+from steadfit.cascade.objectives.blending import blend
+from steadfit.cascade.objectives.calibration import Calibration
+from steadfit.cascade.objectives.links import Link
+from steadfit.cascade.objectives.uncertainty import ClassSets, ErrorSizes, Intervals
+
+# The weights of a blend settle to two digits in fewer.
+_BLEND_STEPS = 8
+
+
+@dataclass(frozen=True)
+class Objective(ABC):
+    """A loss, and the `target` that standardises what it is measured on.
+
+    Standardised, the best constant is zero. Such values, of shape (n,) or for many classes (n, k),
+    are what nodes predict, what the blend averages, and what the methods here take.
+    """
+
+    target: Standard
+
+    #: The value of `loss=`, the key of its own score, and that score's name.
+    name: ClassVar[str]
+    key: ClassVar[str]
+    measure: ClassVar[str]
+    #: Whether the best prediction is the mean, and whether a shift of both leaves the loss alone.
+    predicts_mean: ClassVar[bool] = True
+    additive: ClassVar[bool] = False
+
+    @classmethod
+    @abstractmethod
+    def of(cls, y: np.ndarray, weights: np.ndarray) -> Self:
+        """For a target in its own units."""
+
+    @property
+    @abstractmethod
+    def link(self) -> Link | None:
+        """For nodes that can minimise this loss themselves. None if least squares does that."""
+
+    @abstractmethod
+    def standardised(self, y: np.ndarray, exactly: bool) -> np.ndarray:
+        """The target as the nodes learn it. Unless `exactly`, it may be rounded."""
+
+    def in_units(self, predicted: np.ndarray) -> np.ndarray:
+        return self.target.undo(predicted)
+
+    def bounds_in_units(self, predicted: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+        """The prediction, and then its bounds. Shape (n, 1 + bounds)."""
+        return self.in_units(np.column_stack([predicted, bounds]))
+
+    @abstractmethod
+    def losses(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        """Each row's loss. Shape (n,)."""
+
+    def errors(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        """Deviance residuals, whose squares are the losses. They let one test serve every loss."""
+        size = np.sqrt(np.maximum(self.losses(y, predicted), 0))
+        return size if y.ndim > 1 else np.copysign(size, y - predicted)
+
+    @abstractmethod
+    def shown(self, loss: float) -> float:
+        """A mean loss as the `measure` that the user reads."""
+
+    @abstractmethod
+    def scores(
+        self, actual: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None
+    ) -> dict[str, float]:
+        """All that a summary reports, from values in the target's own units."""
+
+    def centre(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The best constant."""
+        return np.average(y, axis=0, weights=weights)
+
+    def slopes(self, y: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The loss's gradient and curvature by the link's scores."""
+        return predicted - y, np.ones_like(predicted)
+
+    def precisions(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        """Weights under which squared error has this loss's slope at these predictions."""
+        return np.ones_like(predicted)
+
+    def for_booster(self, y: np.ndarray, monotone: bool) -> tuple[np.ndarray, dict[str, Any]]:
+        """LightGBM's labels and settings."""
+        return y, {"objective": "regression"}
+
+    def blend(
+        self, gains: np.ndarray, y: np.ndarray, weights: np.ndarray, start: np.ndarray
+    ) -> np.ndarray:
+        """The shares, at most 1 in all, for which `start + gains @ shares` has the least loss.
+
+        This is Fisher scoring: each step is a blend by weighted least squares.
+        """
+        count = gains.shape[-1]
+        shares, tried = np.full(count, 1 / count), []
+        for _ in range(_BLEND_STEPS if self.link else 1):
+            emphasis = (self.precisions(y, start + gains @ shares).T * weights).T.ravel()
+            emphasis *= weights.sum() / emphasis.sum()
+            shares = blend(gains.reshape(-1, count), np.ravel(y - start), emphasis)
+            tried.append((weights @ self.losses(y, start + gains @ shares), shares))
+        return min(tried, key=lambda pair: pair[0])[1]
+
+    def calibration(
+        self, y: np.ndarray, predicted: np.ndarray, weights: np.ndarray
+    ) -> Calibration | None:
+        """What corrects held-out predictions that are too sure or too shy, if they can be."""
+        return None
+
+    @abstractmethod
+    def uncertainty(
+        self,
+        y: np.ndarray,
+        predicted: np.ndarray,
+        learn_sizes: Callable[[np.ndarray], ErrorSizes | None],
+    ) -> Intervals | ClassSets:
+        """From held-out predictions. `learn_sizes` fits a small model to a value of each row."""

@@ -1,0 +1,55 @@
+"""Probabilities corrected by held-out rows, after Platt (1999), for any number of classes."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.optimize import minimize
+
+from steadfit.cascade.objectives.links import LogitLink, SoftmaxLink
+
+# Least squares may answer 0 or less, whose logarithm would rule a class out. Each probability is
+# first held to at least this much of its class's share.
+_LEAST_SHARE = 0.002
+_UNCHANGED = np.array([1.0, 0.0, 1.0])
+# The pull toward `_UNCHANGED`, in rows' worth of loss. It keeps separable classes from certainty.
+_PULL = np.array([2.0, 0.2, 2.0])
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """New scores are a sum of three terms: the old scores, the probabilities, and the prior's.
+
+    The first two have no negative weight, so a higher probability of two classes stays higher.
+    """
+
+    link: LogitLink | SoftmaxLink
+    weights: np.ndarray
+
+    @classmethod
+    def of(
+        cls, link: LogitLink | SoftmaxLink, y: np.ndarray, predicted: np.ndarray, rows: np.ndarray
+    ) -> Self:
+        """With the least log loss. `rows` are the rows' weights."""
+        terms, actual = _terms(link, predicted), y + link.centre
+
+        def loss_and_slope(weights: np.ndarray) -> tuple[float, np.ndarray]:
+            chances = np.clip(link.undo(terms @ weights) + link.centre, 1e-15, 1 - 1e-15)
+            logs = actual * np.log(chances)
+            logs = logs.sum(axis=1) if y.ndim > 1 else logs + (1 - actual) * np.log1p(-chances)
+            slope = ((chances - actual).T * rows).T.ravel() @ terms.reshape(-1, len(weights))
+            away = weights - _UNCHANGED
+            return _PULL @ away**2 - rows @ logs, 2 * _PULL * away + slope
+
+        bounds = [(0, None), (0, None), (None, None)]
+        found = minimize(loss_and_slope, _UNCHANGED, jac=True, bounds=bounds, tol=1e-7)
+        return cls(link, found.x)
+
+    def apply(self, predicted: np.ndarray) -> np.ndarray:
+        return self.link.undo(_terms(self.link, predicted) @ self.weights)
+
+
+def _terms(link: LogitLink | SoftmaxLink, predicted: np.ndarray) -> np.ndarray:
+    prior = link.apply(np.zeros_like(predicted))
+    low, high = ((1 - _LEAST_SHARE) * room for room in (-link.centre, 1 - link.centre))
+    return np.stack([link.apply(np.clip(predicted, low, high)) - prior, predicted, prior], axis=-1)

@@ -1,0 +1,224 @@
+"""Losses for a target that is a number."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy.special import xlogy
+
+from steadfit.cascade.data.encoding import Standard
+from steadfit.cascade.objectives.base import Objective
+from steadfit.cascade.objectives.links import IDENTITY, Link, LogLink
+from steadfit.cascade.objectives.uncertainty import ErrorSizes, Intervals
+from steadfit.core.metrics import root_mean_square, scores
+
+# Steps in one unit of the standardised target. A change of units moves its last digits, which would
+# break ties between splits differently. On this grid the trees come out the same.
+_GRID = 2**12
+# In standardised units: a smaller error is treated as if its loss were smooth.
+_SMOOTH_ERROR, _HUBER_ERROR = 0.02, 0.2
+# No rate is predicted to be below this share of the mean, as a count would then be impossible.
+_LEAST_RATE = 1e-4
+# A base's prediction that is not positive is taken for this many standard deviations down.
+_LOWEST_LOG = -6.0
+
+
+@dataclass(frozen=True)
+class Squared(Objective):
+    """Predicts the mean."""
+
+    name = "squared"
+    key = "rmse"
+    measure = "RMSE"
+    additive = True
+    #: What each value of the target must be, in words and as a test.
+    domain: ClassVar[tuple[str, Callable[[np.ndarray], np.ndarray]]] = ("a number", np.isfinite)
+
+    @classmethod
+    def of(cls, y: np.ndarray, weights: np.ndarray) -> Self:
+        mean = float(y[0] + np.average(y - y[0], weights=weights))
+        return cls(Standard(mean, root_mean_square(y - mean, weights) or 1.0))
+
+    @property
+    def link(self) -> Link | None:
+        return None
+
+    def standardised(self, y: np.ndarray, exactly: bool) -> np.ndarray:
+        values = self.target.apply(y)
+        return values if exactly else np.round(values * _GRID) / _GRID
+
+    def losses(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        return (y - predicted) ** 2
+
+    def shown(self, loss: float) -> float:
+        return self.target.scale * math.sqrt(loss)
+
+    def scores(
+        self, actual: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None
+    ) -> dict[str, float]:
+        return scores(actual, predicted, weights)
+
+    def uncertainty(
+        self,
+        y: np.ndarray,
+        predicted: np.ndarray,
+        learn_sizes: Callable[[np.ndarray], ErrorSizes | None],
+    ) -> Intervals:
+        return Intervals.of(y - predicted, learn_sizes)
+
+
+SQUARED = Squared(IDENTITY)
+
+
+@dataclass(frozen=True)
+class LogStandard(Standard):
+    """Standardises a positive value's logarithm."""
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        positive = values > 0
+        return np.where(positive, super().apply(np.log(np.where(positive, values, 1))), _LOWEST_LOG)
+
+    def undo(self, values: np.ndarray) -> np.ndarray:
+        return np.exp(np.minimum(super().undo(values), np.log(np.finfo(float).max) - 1))
+
+
+@dataclass(frozen=True)
+class Relative(Squared):
+    """The squared error of logarithms, so that 10% off counts alike at every size."""
+
+    name = "relative"
+    key = "log_rmse"
+    measure = "RMSE of logs"
+    domain = ("above zero", lambda y: y > 0)
+
+    @classmethod
+    def of(cls, y: np.ndarray, weights: np.ndarray) -> Self:
+        plain = Squared.of(np.log(y), weights).target
+        return cls(LogStandard(plain.centre, plain.scale))
+
+    def scores(
+        self, actual: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None
+    ) -> dict[str, float]:
+        own = root_mean_square(np.log(actual) - np.log(predicted), weights)
+        return {self.key: own, **scores(actual, predicted, weights)}
+
+
+@dataclass(frozen=True)
+class Absolute(Squared):
+    """Predicts the median."""
+
+    name = "absolute"
+    key = "mae"
+    measure = "MAE"
+    predicts_mean = False
+
+    @classmethod
+    def of(cls, y: np.ndarray, weights: np.ndarray) -> Self:
+        median = _median(y, weights)
+        # An outlier would stretch a mean deviation, and leave the other rows a few steps of grid.
+        away = np.abs(y - median)
+        return cls(Standard(median, float(np.median(away[away > 0])) if away.any() else 1.0))
+
+    @property
+    def link(self) -> Link:
+        return IDENTITY
+
+    def losses(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        return np.abs(y - predicted)
+
+    def shown(self, loss: float) -> float:
+        return self.target.scale * loss
+
+    def centre(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.array(_median(y, weights))
+
+    def slopes(self, y: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        curvature = self.precisions(y, predicted)
+        return (predicted - y) * curvature, curvature
+
+    def precisions(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        return 1 / np.maximum(np.abs(y - predicted), _SMOOTH_ERROR)
+
+    def for_booster(self, y: np.ndarray, monotone: bool) -> tuple[np.ndarray, dict[str, Any]]:
+        # LightGBM's own absolute error sets each leaf afresh, which would break a constraint.
+        return y, {"objective": "huber", "alpha": _HUBER_ERROR} if monotone else {"objective": "l1"}
+
+
+def _median(y: np.ndarray, weights: np.ndarray) -> float:
+    return float(np.quantile(y, 0.5, weights=weights, method="inverted_cdf"))
+
+
+@dataclass(frozen=True)
+class Tweedie(Squared):
+    """Predicts the mean of a cost that is often zero. Its variance is a `power` of that mean."""
+
+    name = "tweedie"
+    key = "deviance"
+    measure = "deviance"
+    additive = False
+    domain = ("zero or more", lambda y: y >= 0)
+    power: ClassVar[float] = 1.5
+
+    @classmethod
+    def of(cls, y: np.ndarray, weights: np.ndarray) -> Self:
+        mean = float(np.average(y, weights=weights))
+        return cls(Standard(mean, mean or 1.0))
+
+    @property
+    def link(self) -> Link:
+        return LogLink()
+
+    def in_units(self, predicted: np.ndarray) -> np.ndarray:
+        return self.target.centre * _rates(predicted)
+
+    def bounds_in_units(self, predicted: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+        """A bound, unlike a mean, may be zero. One at the least rate is meant to be."""
+        rates = np.where(bounds + 1 > _LEAST_RATE, bounds + 1, 0)
+        return np.column_stack([self.in_units(predicted), self.target.centre * rates])
+
+    def deviances(self, actual: np.ndarray, mean: np.ndarray) -> np.ndarray:
+        one, two = 1 - self.power, 2 - self.power
+        return 2 * (actual**two / (one * two) - actual * mean**one / one + mean**two / two)
+
+    def losses(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        return self.deviances(np.maximum(y + 1, 0), _rates(predicted))
+
+    def shown(self, loss: float) -> float:
+        return float(self.target.scale ** (2 - self.power) * loss)
+
+    def scores(
+        self, actual: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None
+    ) -> dict[str, float]:
+        deviances = self.deviances(actual, np.maximum(predicted, np.finfo(float).tiny))
+        own = float(np.average(deviances, weights=weights))
+        return {self.key: own, **scores(actual, predicted, weights)}
+
+    def slopes(self, y: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rates = _rates(predicted)
+        return (predicted - y) * rates ** (1 - self.power), rates ** (2 - self.power)
+
+    def precisions(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        return _rates(predicted) ** -self.power
+
+    def for_booster(self, y: np.ndarray, monotone: bool) -> tuple[np.ndarray, dict[str, Any]]:
+        return np.maximum(y + 1, 0), {"objective": self.name, "tweedie_variance_power": self.power}
+
+
+def _rates(predicted: np.ndarray) -> np.ndarray:
+    return np.maximum(predicted + 1, _LEAST_RATE)
+
+
+@dataclass(frozen=True)
+class Poisson(Tweedie):
+    """Predicts the mean of a count."""
+
+    name = "poisson"
+    power = 1.0
+
+    def deviances(self, actual: np.ndarray, mean: np.ndarray) -> np.ndarray:
+        return 2 * (xlogy(actual, actual) - xlogy(actual, mean) - actual + mean)
+
+
+QUANTITIES = {kind.name: kind for kind in (Squared, Absolute, Relative, Poisson, Tweedie)}
