@@ -1,20 +1,27 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
 
-.PHONY: demo test lint
+.PHONY: demo check test lint site
 
 demo: $(VENV)/product
 	$(BIN)/python examples/demo.py
 
+check: lint
+	$(PYTEST) -m "not slow"
+
 test: $(VENV)/tools
-	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
+	$(PYTEST)
 
 lint: $(VENV)/tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+site: $(VENV)/tools
+	$(BIN)/mkdocs build --strict --quiet
 
 # Each of these files marks what the environment holds. Dependency groups need pip 25.1.
 $(VENV)/product: pyproject.toml
@@ -24,5 +31,5 @@ $(VENV)/product: pyproject.toml
 	touch $@
 
 $(VENV)/tools: $(VENV)/product
-	$(BIN)/python -m pip install --quiet --editable ".[dask]" --group dev
+	$(BIN)/python -m pip install --quiet --editable ".[app,dask,onnx]" --group dev
 	touch $@
