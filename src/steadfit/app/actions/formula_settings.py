@@ -106,7 +106,9 @@ class FormulaCall:
     def script(self) -> Script:
         rows, text = self.rows, repr(self.text)
         script = rows.script(self.text)
-        script.words += flags(self.settings)
+        derived = self.settings.get("derived", {}).items()
+        written = [value if name == value else f"{name}={value}" for name, value in derived]
+        script.words += flags(self.settings | {"derived": written})
         keywords = self.settings | ({"y": rows.target} if rows.target else {})
         if rows.by:
             line = call("model = fit_groups", [text, "table"], {"by": rows.by, **keywords})

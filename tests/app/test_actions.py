@@ -1,0 +1,152 @@
+"""What the page is told, beside what the command and the Python that it offers give."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import steadfit.app
+from steadfit import SteadfitError
+from steadfit.app.actions import formula, tables
+from steadfit.app.actions.context import Context
+from steadfit.app.actions.wording import message_view
+from steadfit.app.shelf import Shelf
+
+pytestmark = pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
+
+RATE = "rate = Vm*conc/(K + conc)"
+ODD = "t (s);it's, y;s\n" + "".join(
+    f"{t};{'BLQ' if t > 10 else f'{9 * 0.7**t + 0.03 * (-1) ** (t // 2):.3f}'};0,05\n".replace(
+        ".", ","
+    )
+    for t in range(13)
+)
+DECAY = "`it's, y` = a*exp(-`t (s)`/tau)"
+
+
+@pytest.fixture
+def context(tmp_path, examples, monkeypatch):
+    for name in ("assay.csv", "plate.xlsx"):
+        shutil.copy(examples / name, tmp_path)
+    (tmp_path / "-odd name.csv").write_text(ODD)
+    monkeypatch.chdir(tmp_path)
+    return Context(Shelf(tmp_path), tmp_path / "job")
+
+
+def source_of(context, name, **reading):
+    return {"table": context.shelf.add(Path(name).read_bytes()), "name": name, "reading": reading}
+
+
+def request_of(context, name, reading=None, **settings):
+    source = source_of(context, name, **reading or {})
+    return {"source": source, "settings": {"parameters": {}, **settings}}
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("assay.csv", {"left_out": ["3", "conc > 2", "9"], "reading": {"where": "well != 'A2'"}}),
+        ("assay.csv", {"parameters": {"Vm": {"upper": "190"}, "gone": {"fixed": "1"}}}),
+        ("assay.csv", {"parameters": {"K": {"fixed": "0.1"}, "Vm": {"start": "-5"}}}),
+        ("assay.csv", {"loss": "auto", "derived": "slope = Vm/K; max(K, 1)"}),
+        ("assay.csv", {"sigma": "5", "x_sigma": "0.002"}),
+        ("assay.csv", {"correlation": "ar1", "reading": {"rows": "1:40", "missing": ["55.0"]}}),
+        ("assay.csv", {"text": "-log(rate) = a + b*log(conc)", "sample_weight": "conc"}),
+        ("assay.csv", {"by": "well", "reference": "A2", "parameters": {"K": {"role": "shared"}}}),
+        ("assay.csv", {"by": "well", "parameters": {"Vm": {"role": "random"}}}),
+        ("plate.xlsx", {"text": "value = hill(dose)", "wide": True, "left_out": ["20"]}),
+        ("plate.xlsx", {"text": "hill(dose)", "wide": True, "reading": {"where": "dose > 0"}}),
+        ("-odd name.csv", {"text": DECAY, "censored": "BLQ = <0.25", "sigma": "s"}),
+    ],
+)
+def test_the_command_and_the_python_give_the_pages_numbers(context, run_copied, name, settings):
+    request = request_of(context, name, **{"text": RATE, **settings})
+    shown = json.loads(json.dumps(formula.fit(request, context), allow_nan=False))
+    printed = json.loads(run_copied(shown["script"]["command"], "--json"))
+    exec(shown["script"]["python"], scope := {})
+    numbers = [key for key in ("params", "stderr", "groups", "derived", "n_rows") if key in printed]
+    python = scope["model"].summary()
+    assert {key: python[key] for key in numbers} == {key: printed[key] for key in numbers}
+    assert [one["code"] for one in shown["summary"]["findings"]] == [
+        one["code"] for one in printed["findings"]
+    ]
+    text = run_copied(shown["script"]["command"])
+    grids = [one for one in shown["summary"]["sections"] if "rows" in one]
+    cells = [cell for grid in grids for row in grid["rows"] for cell in row[:3]]
+    assert cells
+    assert [cell for cell in cells if cell not in text] == []
+
+
+def test_each_setting_reaches_the_fit(context):
+    limits = {"Vm": {"upper": "150"}, "K": {"fixed": "0.25"}}
+    request = request_of(context, "assay.csv", text=RATE, parameters=limits, left_out=["2", "5"])
+    shown = formula.fit(request, context)
+    curve, aside = shown["chart"]["series"][0]["curve"], shown["chart"]["left_out"]
+    x = np.array(curve["x"])
+    assert curve["y"] == pytest.approx(150 * x / (0.25 + x))
+    assert (aside["row"], aside["cause"]) == ([2, 5], [0, 1])
+    assert aside["y"] == pd.read_csv("assay.csv")["rate"][[1, 4]].tolist()
+    assert len(shown["chart"]["series"][0]["x"]) == 62
+
+
+def test_a_refused_setting_can_still_be_mended(context):
+    request = request_of(context, "assay.csv", text=RATE, parameters={"K": {"fixed": "one"}})
+    with pytest.raises(SteadfitError, match="'K' needs a number"):
+        formula.fit(request, context)
+    assert context.known["parameters"] == ("Vm", "K")
+
+
+def test_a_crowd_is_thinned_but_keeps_a_point_that_stands_apart(context):
+    x = np.random.default_rng(0).random(200_000)
+    y = x.copy()
+    x[77_777], y[77_777] = 0.2, 0.8
+    pd.DataFrame({"x": x, "y": y}).to_parquet("crowd.parquet")
+    request = request_of(context, "crowd.parquet", text="", x="x", y="y")
+    (points,) = formula.fit(request, context)["chart"]["series"]
+    assert len(points["row"]) < 2500
+    assert 77_778 in points["row"]
+
+
+def test_a_bad_cell_is_shown_among_its_neighbours(context):
+    rows = [f"{n},{'oops' if n == 6 else n * 1.5}" for n in range(12)]
+    Path("t.csv").write_text("\n".join(["A title", "", "x,y", *rows[:3], "", *rows[3:]]))
+    columns = tables.describe({"source": source_of(context, "t.csv")}, context)["columns"]
+    cells = columns[1]["problem"]["excerpt"]
+    assert columns[0]["problem"] is None
+    assert cells["line"] == 11
+    assert cells["rows"][cells["lines"].index(11)][cells["column"]] == "oops"
+    mended = tables.describe({"source": source_of(context, "t.csv", missing=["oops"])}, context)
+    assert mended["columns"][1]["problem"] is None
+
+
+def test_a_line_that_breaks_the_table_is_shown_as_it_stands(context):
+    rows = [f"{n},{n}" if n != 150 else "1,2,3,4" for n in range(300)]
+    Path("t.csv").write_text("\n".join(["x,y", *rows]))
+    with pytest.raises(SteadfitError) as refusal:
+        tables.describe({"source": source_of(context, "t.csv")}, context)
+    cells = context.explained(refusal.value)["excerpt"]
+    assert cells["rows"][cells["lines"].index(cells["line"])] == ["1,2,3,4"]
+
+
+def test_a_workbooks_sheets_are_offered(context):
+    with pd.ExcelWriter("book.xlsx", engine="xlsxwriter") as book:
+        for name, count in [("first", 3), ("second", 5)]:
+            pd.DataFrame({"x": range(count), "y": 2.5}).to_excel(book, sheet_name=name, index=False)
+    table = tables.describe({"source": source_of(context, "book.xlsx", sheet="second")}, context)
+    assert (context.known["sheets"], table["n_rows"]) == (["first", "second"], 5)
+
+
+def test_a_messages_settings_are_told_from_its_text():
+    parts = message_view("Put `CO(GT)` so. Try `loss='poisson'` or `decimal=`.")["parts"]
+    assert parts[0] == "Put `CO(GT)` so. Try "
+    assert (parts[1]["setting"], parts[1]["value"]) == ("loss", "poisson")
+    assert parts[3] == {"text": "decimal=", "setting": "decimal"}
+
+
+def test_the_apps_examples_are_the_manuals(examples):
+    own = list((Path(steadfit.app.__file__).parent / "examples").iterdir())
+    assert own
+    assert [one.name for one in own if one.read_bytes() != (examples / one.name).read_bytes()] == []
