@@ -19,7 +19,7 @@ arguments <- commandArgs(TRUE); x <- read.csv(arguments[1])
 control <- if (ncol(x) == 30) emControl(itmax=c(200, 20)) else emControl()
 bic <- mclustBIC(x, control=control, verbose=FALSE)
 for (G in list(1:9, as.integer(arguments[2])))
-    cat(Mclust(x, G=G, x=bic, control=control, verbose=FALSE)$classification, "\\n")
+    cat(Mclust(x, G=G, x=bic, verbose=FALSE)$classification, "\\n")
 """
 
 
