@@ -20,7 +20,9 @@ import steadfit
 
 
 def gaussian_mixture(table, k):
-    return [steadfit.GaussianMixture(count).fit_predict(table) for count in ("auto", k)]
+    form = "full" if table.shape[1] <= 100 else "auto"  # as the manual advises
+    models = (steadfit.GaussianMixture(count, covariance_type=form) for count in ("auto", k))
+    return [model.fit_predict(table) for model in models]
 
 
 def mixture(table, k):
