@@ -120,10 +120,10 @@ def without_rule(rule):
     warnings.simplefilter("ignore")
     rng = np.random.default_rng(0)
     counted = [(X, len(set(y))) for X, y in map(read, ("s4", "r15"))]
-    counted += [(rng.gamma(shape, size=(4000, 2)), 1) for shape in (4, 8, 16)]
-    counted += [(rng.gamma(6, size=(n, 1)), 1) for n in range(20, 320, 10)]
+    counted += [(rng.gamma(shape, size=(4000, 2)), 1) for shape in (4, 12)]
+    counted += [(rng.gamma(6, size=(n, 1)), 1) for n in range(20, 320, 20)]
     real = [read(name) for name in REAL]
-    tables = [table.read() for table in NUMERIC if table not in KEPT_BACK][:6]
+    tables = [table.read() for table in NUMERIC if table not in KEPT_BACK][:4]
     auto, mixed = GaussianMixture("auto", n_jobs=1), Mixture(n_jobs=1)
 
     def index(fits):

@@ -40,7 +40,7 @@ from steadfit.mixture.families.encoding import EncodedRows
 from steadfit.mixture.mixed_model import Assignment, MixedModel
 from steadfit.mixture.mixed_settings import DESCRIBE, MixedSettings
 from steadfit.mixture.search.candidates import TAILS
-from steadfit.mixture.search.choose_columns import near_copies
+from steadfit.mixture.search.choose_columns import follows_another, near_copies
 from steadfit.mixture.search.find_components import ComponentSearch, FoundComponents
 from steadfit.mixture.search.ranking import FEWEST_ROWS
 from steadfit.mixture.search.table_sample import TableSample, screened, table_sample
@@ -205,7 +205,10 @@ def _searched(
             set_aside[name] = "mostly empty"
         else:
             repeats = np.ceil(weights[~np.isnan(values[:, j])] / weights.min()).clip(max=_REPEATS)
-            options[j] = options_for(readers[j], seen[j].repeat(repeats.astype(int)), asked)
+            follows = partial(follows_another, values, j, measured)
+            options[j] = options_for(
+                readers[j], seen[j].repeat(repeats.astype(int)), asked, follows
+            )
     return table_sample(values, weights, options, len(rows), rng)
 
 

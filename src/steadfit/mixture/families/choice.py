@@ -1,6 +1,6 @@
 """Which families a column may follow, from what its values look like."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -37,11 +37,19 @@ _SMALL_COUNT = 20
 _MANY_ZEROS = 0.15
 
 
-def options_for(column: ColumnReader, values: Array, asked: str | None) -> Sequence[Family]:
-    """The search chooses among these, starting from the first. No value is empty."""
+def options_for(
+    column: ColumnReader, values: Array, asked: str | None, follows: Callable[[], bool]
+) -> Sequence[Family]:
+    """The search chooses among these, starting from the first. No value is empty.
+
+    `follows` tells whether the column's amounts follow another column. The zero-inflated family
+    could not hold that correlation, so such a column is taken as a measurement.
+    """
     if asked is not None:
         _check(column, values, asked)
     kinds = _likely(column, values) if asked is None else [FAMILIES[asked]]
+    if asked is None and ZeroInflatedFamily in kinds and follows():
+        kinds = _MEASURED
     return [option for kind in kinds for option in kind.options(values)]
 
 

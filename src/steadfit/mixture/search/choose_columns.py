@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 
 import numpy as np
+import pandas as pd
 from scipy.special import entr
 from scipy.stats import rankdata
 
@@ -18,6 +19,7 @@ _SAME_RANKS, _FEWEST_ROWS = 0.999, 20
 # Shares of a category's information that another column holds. From the first it is a copy. From
 # the second it is one too, unless some third column has a part in what the two have in common.
 _COPY, _PRIVATE_COPY, _THIRD_PART = 0.9, 0.2, 1 / 3
+_FOLLOWS = 0.7  # A rank correlation that explains half of a column.
 _BINS, _MOST_COMPARED = 8, 100
 _ROWS_A_COLUMN = 4
 
@@ -52,6 +54,15 @@ def near_copies(table: TableSample) -> dict[int, int]:
         if held[a][b] > _COPY * held[a][a] or (private and len(others) > 1):
             copies[a] = b
     return copies
+
+
+def follows_another(values: Array, j: int, measured: list[int]) -> bool:
+    """Whether column j, where it is above zero, rises or falls closely with another column."""
+    amounts = pd.DataFrame(values[values[:, j] > 0]).rank()
+    others = amounts[[other for other in measured if other != j]]
+    with np.errstate(invalid="ignore", divide="ignore"):  # a constant has no correlation
+        ties = others.corrwith(amounts[j]).abs()
+    return len(amounts) >= _FEWEST_ROWS and bool((ties > _FOLLOWS).any())
 
 
 def _codes(values: Array, categorical: bool) -> Array:

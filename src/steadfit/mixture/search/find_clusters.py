@@ -21,8 +21,8 @@ from steadfit.mixture.settings import MixtureSettings
 _OWN_STARTS = 5  # Beside the user's. Moves mend a poor start more cheaply than further starts do.
 # The most rows that one pass brings in for being far from every cluster, and the most such passes.
 _MOST_STRAYS, _STRAY_PASSES = 1000, 3
-# Two fits are the same clustering above this adjusted Rand index.
-_SAME_CLUSTERS = 0.8
+# Two fits are the same clustering above this adjusted Rand index, on at most this many rows.
+_SAME_CLUSTERS, _ROWS_COMPARED = 0.8, 1000
 # A rival is as good as the best within this much log evidence, and this much more a row.
 _CLOSE, _CLOSE_A_ROW = 2.0, 1e-3
 # A given k is worth a remark when its neighbour scores this much more, in all and for each row.
@@ -123,7 +123,10 @@ def best_from(search: MixtureSearch, starts: list[CandidateMixture]) -> FoundClu
 
 def _agreement(search: MixtureSearch, first: CandidateMixture, second: CandidateMixture) -> float:
     """The adjusted Rand index of two candidates' clusterings of the sample."""
-    labels = (search.sample.scores(one.mixture).labels for one in (first, second))
+    if first is second:
+        return 1.0
+    stride = math.ceil(len(search.sample.points) / _ROWS_COMPARED)
+    labels = (search.sample.scores(one.mixture).labels[::stride] for one in (first, second))
     return float(adjusted_rand_score(*labels))
 
 
