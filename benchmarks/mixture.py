@@ -1,6 +1,6 @@
 """Whether the default mixture finds the real clusters, beside scikit-learn's.
 
-STEADFIT_DATA=... python benchmarks/mixture.py [misses] [auto] [real] [alarms] [rules]
+STEADFIT_DATA=... python benchmarks/mixture.py [misses] [auto] [real] [alarms] [rules] [small]
 """
 
 import os
@@ -144,8 +144,16 @@ def rules():
         print("|", " | ".join(map(str, cells)), "|")
 
 
+def small():
+    tables = [np.random.default_rng(n).gamma(2, size=(n, 3 + n % 8)) for n in range(30, 70)]
+    for rule in ("nothing", "each component"):
+        with patch.multiple(ranking, __doc__=None, **RULES[rule]):
+            split = sum(Mixture().fit(X).n_clusters_ > 1 for X in tables)
+        print(f"Without the charge for {rule}, {split} of {len(tables)} small groups are split")
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    parts = {part.__name__: part for part in (misses, auto, real, alarms, rules)}
+    parts = {part.__name__: part for part in (misses, auto, real, alarms, rules, small)}
     for name in sys.argv[1:] or parts:
         parts[name]()

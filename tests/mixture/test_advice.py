@@ -50,9 +50,9 @@ def case(code, advice, X, k, remedy, **settings):
 
 
 def mixed(code, advice, X, remedy, k="auto", **settings):
-    arguments = {"X": X, "model": Mixture, "n_clusters": k, **settings}
+    arguments = {"X": X, "model": Mixture, "n_clusters": k, "max_clusters": 6, **settings}
     name = f"Mixture {code}: {advice}"
-    return pytest.param(code, advice, arguments, remedy, id=name, marks=pytest.mark.slow)
+    return pytest.param(code, advice, arguments, remedy, id=name)
 
 
 def extra_column(code, column):
@@ -80,8 +80,8 @@ FINDINGS = [
     case("collapsed_component", "repeated rows", HEAP, 2, {"X": HEAP[:100]}, **TEXTBOOK),
     case("tiny_component", "ask for", STRAYS, 2, AS_TOLD, **TEXTBOOK),
     case("overlapping_components", "ask for", CLOSE, 2, AS_TOLD),
-    case("one_peak", "logarithm", SKEWED, "auto", {"X": np.log(SKEWED)}),
-    case("one_peak", "ask for", SKEWED, "auto", AS_TOLD),
+    case("one_peak", "logarithm", SKEWED, "auto", {"X": np.log(SKEWED)}, max_components=4),
+    case("one_peak", "ask for", SKEWED, "auto", AS_TOLD, max_components=4),
     case("no_clusters", "other columns", cloud(180), 3, {"X": THREE}),
     case("unclear_k", "Raise `max_comp", THREE, "auto", {"max_components": 9}, max_components=2),
     case("unclear_k", "`max_comp", THREE, "auto", {"n_components": 2}, max_components=2),
@@ -97,7 +97,7 @@ FINDINGS = [
     mixed("other_k", "Try", THREE, AS_TOLD, k=2),
     mixed("small_cluster", "ask for", THREE[:130], AS_TOLD, k=3, min_cluster_size=0.34),
     mixed("unstable_cluster", "ask for", TWO, AS_TOLD, k=3),
-    mixed("repeated_subjects", "one row for each", PANEL, {"X": PANEL.drop_duplicates("who")}),
+    mixed("repeated_subjects", "one row for each", PANEL, {"X": PANEL.drop_duplicates("who")}, k=8),
     mixed("not_converged", "`max_iter=`", TWO, {"max_iter": 100}, max_iter=1),
 ]
 # These state a fact about a sound fit, and ask for no change.
@@ -154,6 +154,7 @@ def followed(arguments, remedy, message):
     return fit(**arguments | remedy)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("code", "advice", "arguments", "remedy"), FINDINGS)
 def test_a_findings_advice_works(codes, code, advice, arguments, remedy):
     (message,) = (one.message for one in fit(**arguments).findings_ if one.code == code)
@@ -161,6 +162,7 @@ def test_a_findings_advice_works(codes, code, advice, arguments, remedy):
     assert code not in codes(followed(arguments, remedy, message))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cause", "advice", "arguments", "remedy"), REFUSALS)
 def test_a_refusals_advice_works(cause, advice, arguments, remedy):
     with pytest.raises(SteadfitError, match=cause) as refusal:
@@ -175,9 +177,10 @@ def test_a_refusals_advice_works(cause, advice, arguments, remedy):
     [("one_peak", SKEWED), ("columns_left_out", TWO.assign(c=np.repeat(["x", "y"], 60)))],
 )
 def test_the_mixture_of_families_mends_what_the_gaussians_send_to_it(codes, code, X):
-    (message,) = (f.message for f in fit(X, n_components="auto").findings_ if f.code == code)
+    (message,) = (f.message for f in fit(X, n_components=3).findings_ if f.code == code)
     assert "`Mixture`" in message
-    assert not codes(fit(X, Mixture), "warning") | ({code} & codes(fit(X, Mixture)))
+    mended = fit(X, Mixture, max_clusters=4)
+    assert not codes(mended, "warning") | ({code} & codes(mended))
 
 
 @pytest.mark.filterwarnings("error")

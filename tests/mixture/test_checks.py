@@ -64,7 +64,10 @@ def test_one_skewed_cloud_is_never_several_clusters_in_silence(rng, codes, d):
 @pytest.mark.slow
 def test_the_count_is_unclear_somewhere_between_one_cluster_and_two(rng, codes):
     noise, side = rng.standard_normal((120, 1)), np.arange(120)[:, None] % 2
-    models = [GaussianMixture("auto").fit(noise + gap * side) for gap in np.arange(2, 6.1, 0.25)]
+    models = [
+        GaussianMixture("auto", max_components=4).fit(noise + gap * side)
+        for gap in np.arange(2, 6.1, 0.25)
+    ]
     assert (models[0].n_components_, models[-1].n_components_) == (1, 2)
     unclear = ["unclear_k" in codes(model, "warning") for model in models]
     assert any(unclear)

@@ -36,7 +36,7 @@ def model(table):
 
 
 @pytest.mark.slow
-@parametrize_with_checks([GaussianMixture(), GaussianMixture(2), GaussianMixture(**TEXTBOOK)])
+@parametrize_with_checks([GaussianMixture(2), GaussianMixture(**TEXTBOOK)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

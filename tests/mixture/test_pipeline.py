@@ -42,7 +42,12 @@ SPOILERS = {
 def test_the_three_blobs_are_found_without_a_warning(blobs, spoil, k):
     X, labels = blobs(seed=1)
     X = spoil(X, np.random.default_rng(2))
-    assert adjusted_rand_score(labels, GaussianMixture(k).fit_predict(X)[: len(labels)]) == 1
+    assert (
+        adjusted_rand_score(
+            labels, GaussianMixture(k, max_components=12).fit_predict(X)[: len(labels)]
+        )
+        == 1
+    )
 
 
 def test_the_model_follows_a_change_of_units_and_of_row_order(blobs):

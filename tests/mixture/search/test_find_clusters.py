@@ -32,7 +32,8 @@ def test_auto_finds_the_true_count_of_a_standard_set(cluster_set, name):
 
 def test_real_tables_are_clustered_better_than_by_scikit_learn(cluster_set):
     def mean_index(kind, X, labels):
-        models = (kind(len(set(labels)), random_state=seed) for seed in range(2))
+        seeds = range(5 if kind is Peer else 1)  # Only the peer's result varies much.
+        models = (kind(len(set(labels)), random_state=seed) for seed in seeds)
         return np.mean([adjusted_rand_score(labels, model.fit_predict(X)) for model in models])
 
     sets = map(cluster_set, ["iris", "wine", "wdbc", "ecoli", "glass"])

@@ -82,10 +82,14 @@ def best_of(candidates: Iterable[CandidateMixture]) -> CandidateMixture:
 
 @dataclass(frozen=True, eq=False)
 class CountScan:
-    """Every candidate that was fitted, and what each component costs in their scores."""
+    """Every candidate that was fitted, and what heavy tails add to the cost of each component."""
 
     candidates: tuple[CandidateMixture, ...]
-    component_cost: float = _COMPONENT_COST
+    surcharge: float = 0.0
+
+    @property
+    def component_cost(self) -> float:
+        return _COMPONENT_COST + self.surcharge
 
     def criterion(self, candidate: CandidateMixture) -> float:
         charges = _ENTROPY_SHARE * candidate.moments.entropy + self.component_cost * candidate.k
@@ -113,7 +117,7 @@ class CountScan:
         if candidate.mixture.tail == math.inf:
             return CountScan(self.candidates)
         price = _MEAN_PRICE * candidate.mixture.d * math.log(max(candidate.moments.total, 1))
-        return CountScan(self.candidates, _COMPONENT_COST + price)
+        return CountScan(self.candidates, price)
 
     def including(self, *candidates: CandidateMixture) -> "CountScan":
-        return CountScan(self.candidates + candidates, self.component_cost)
+        return CountScan(self.candidates + candidates, self.surcharge)
