@@ -152,7 +152,7 @@ def main() -> None:
     done = {row["law"] for row in rows if row["tool"] == arguments.tool}
     end = time.monotonic() + 60 * arguments.minutes
     by_steadfit(pd.DataFrame({"x": range(9), "y": range(9)}), 1)  # Loads the compiled solver.
-    for law in LAWS:
+    for law in sorted(LAWS, key=lambda law: not law.held_back):
         wanted = law.name.startswith(tuple(arguments.names) or "")
         if wanted and law.name not in done and time.monotonic() < end:
             row = measure(arguments.tool, law)
