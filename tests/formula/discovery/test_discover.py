@@ -80,16 +80,15 @@ def test_measuring_where_rivals_part_settles_between_them():
 
 
 @pytest.mark.slow
-def test_a_flexible_model_beats_any_formula_on_a_rough_curve_but_not_on_its_smooth_part():
+def test_a_flexible_model_wins_on_a_rough_curve_but_not_on_its_smooth_part():
     rng, x = np.random.default_rng(0), np.linspace(1, 10, 400)
     rough = np.interp(x, np.linspace(4, 10, 40), np.append(0, rng.normal(0, 3, 39)))
     table = pd.DataFrame({"x": x, "y": 2 * x + rough + rng.normal(0, 0.05, len(x))})
     with pytest.warns(FitWarning, match="flexible_model_better"):
         hurried = discover(table, "y", time_limit=1e-3)
     assert "search_cut_short" in codes(hurried)
-    assert {"flexible_model_better", "search_cut_short"}.isdisjoint(
-        codes(search(table.query("x < 4")))
-    )
+    narrower = codes(search(table.query("x < 4")))
+    assert {"flexible_model_better", "search_cut_short"}.isdisjoint(narrower)
 
 
 @pytest.mark.parametrize(("shape", "sign"), [("gaussian", 1), ("lorentzian", -1)])

@@ -18,7 +18,7 @@ from steadfit.formula.discovery.expressions.forms import FREE_CHARGE
 from steadfit.formula.discovery.scoring import Target
 from steadfit.formula.language.equation import spelt
 from steadfit.formula.language.expression import Node, column, parameter
-from steadfit.formula.language.parsing import read_equation
+from steadfit.formula.language.parsing import read_expression
 from steadfit.formula.search.rounds import Diligence, search
 from steadfit.formula.solvers.least_squares import LeastSquares
 
@@ -38,7 +38,7 @@ class NamedLaw:
         def resolve(name: str, backticked: bool) -> Node:
             return column(name) if name == "x" else parameter(name)
 
-        right = read_equation(self.formula, resolve, resolve)[1]
+        right = read_expression(self.formula, "formula", resolve)
         bounds = np.tile([-np.inf, np.inf], (len(self.meanings), 1))
         return TapeCurve(right, list(self.meanings), ["x"], bounds)
 

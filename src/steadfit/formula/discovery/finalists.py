@@ -16,7 +16,7 @@ from steadfit.formula.discovery.expressions.writing import written
 from steadfit.formula.discovery.scoring import Target
 from steadfit.formula.discovery.searching import FormulaSearch
 from steadfit.formula.language.expression import Node, column, evaluate, parameter
-from steadfit.formula.language.parsing import read_equation
+from steadfit.formula.language.parsing import read_expression
 from steadfit.formula.solvers.least_squares import LeastSquares
 
 _LEADING, _MOST_EXAMINED = 6, 30
@@ -43,7 +43,7 @@ class Finalist:
         def resolve(name: str, backticked: bool) -> Node:
             return parameter(name) if name in self.params else column(name)
 
-        return read_equation(self.right, resolve, resolve)[1]
+        return read_expression(self.right, "formula", resolve)
 
     def at(self, columns: Mapping[str, Array]) -> Array:
         values = evaluate(self.expression, self.params, columns)

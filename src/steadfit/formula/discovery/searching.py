@@ -46,7 +46,7 @@ _ROUND_EXPONENT = 1.5  # What a free exponent is hoped to cost, once it has been
 _MARGIN = 8.0  # A form that can come this near to the best is still worth trying.
 _REPEAT = 0.1  # For each row: the handicap of a parent for each earlier one with its functions.
 _PATTERN = 0.9  # If a flexible model leaves less of the misses than this, they are not noise.
-# The search ends after one idle round for each so much of the best formula's charge above the least.
+# The search may idle for one round for each so much of the best formula's charge above the least.
 _CHARGE_A_ROUND, _LEAST_CHARGE = 4.0, 22.0
 _KEPT_ON_REWEIGHTING, _MOST_REWEIGHTINGS = 12, 8
 # What plain floats raise where a form's values have run off. Such a form has no more offspring.

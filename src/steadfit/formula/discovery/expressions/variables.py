@@ -81,8 +81,8 @@ class Variables:
     def relaxed(self, terms: Terms, function: str | None = None) -> Terms:
         """The form with its columns' exponents set free.
 
-        Those in a wave or a logarithm stay as they are. So do those of one term in each bracket, which the exponents
-        outside the bracket stand for.
+        Those in a wave or a logarithm stay as they are. So do those of one term in each bracket,
+        which the exponents outside the bracket stand for.
         """
         kept = -1
         if function == BRACKET:
