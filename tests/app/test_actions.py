@@ -10,7 +10,7 @@ import pytest
 
 import steadfit.app
 from steadfit import SteadfitError
-from steadfit.app.actions import formula, tables
+from steadfit.app.actions import formula, tables, training
 from steadfit.app.actions.context import Context
 from steadfit.app.actions.wording import message_view
 from steadfit.app.shelf import Shelf
@@ -24,6 +24,7 @@ ODD = "t (s);it's, y;s\n" + "".join(
     )
     for t in range(13)
 )
+CHAIN = "dA/dt = -k1*A\ndB/dt = k1*A - k2*B; B(0) = 0"
 DECAY = "`it's, y` = a*exp(-`t (s)`/tau)"
 
 
@@ -32,6 +33,11 @@ def context(tmp_path, examples, monkeypatch):
     for name in ("assay.csv", "plate.xlsx"):
         shutil.copy(examples / name, tmp_path)
     (tmp_path / "-odd name.csv").write_text(ODD)
+    t = np.tile(np.arange(10.0), 2)
+    first, noise = 4 * np.exp(-0.6 * t), 0.02 * np.sin(np.arange(20) ** 2)
+    second = 6 * (np.exp(-0.2 * t) - np.exp(-0.6 * t))
+    course = {"run": ["a"] * 10 + ["b"] * 10, "t": t, "A": first + noise, "B": second - noise[::-1]}
+    pd.DataFrame(course).to_csv(tmp_path / "course.csv", index=False)
     monkeypatch.chdir(tmp_path)
     return Context(Shelf(tmp_path), tmp_path / "job")
 
@@ -59,6 +65,8 @@ def request_of(context, name, reading=None, **settings):
         ("assay.csv", {"by": "well", "parameters": {"Vm": {"role": "random"}}}),
         ("plate.xlsx", {"text": "value = hill(dose)", "wide": True, "left_out": ["20"]}),
         ("plate.xlsx", {"text": "hill(dose)", "wide": True, "reading": {"where": "dose > 0"}}),
+        ("assay.csv", {"constraints": "Vm < 1500*K"}),
+        ("course.csv", {"text": CHAIN, "left_out": ["1", "t > 8"], "by": "run"}),
         ("-odd name.csv", {"text": DECAY, "censored": "BLQ = <0.25", "sigma": "s"}),
     ],
 )
@@ -90,6 +98,36 @@ def test_each_setting_reaches_the_fit(context):
     assert (aside["row"], aside["cause"]) == ([2, 5], [0, 1])
     assert aside["y"] == pd.read_csv("assay.csv")["rate"][[1, 4]].tolist()
     assert len(shown["chart"]["series"][0]["x"]) == 62
+
+
+def test_a_course_keeps_its_beginning_when_the_first_rows_are_left_out(context):
+    request = request_of(context, "course.csv", text="dA/dt = -k*A", left_out=["t < 2"])
+    shown = formula.fit(request, context)
+    exec(shown["script"]["python"], scope := {})
+    assert sorted(scope["model"].params_.values()) == pytest.approx([0.6, 4], rel=0.05)
+    assert shown["chart"]["left_out"]["row"] == [1, 2, 11, 12]
+
+
+def test_responses_are_drawn_together_or_alone(context):
+    request = request_of(context, "course.csv", text=CHAIN)
+    together = formula.fit(request, context)["chart"]["series"]
+    (alone,) = formula.fit(request | {"response": "B"}, context)["chart"]["series"]
+    t = np.array(alone["curve"]["x"])
+    assert [one["name"] for one in together] == ["A", "B"]
+    assert alone["curve"]["y"] == pytest.approx(6 * (np.exp(-0.2 * t) - np.exp(-0.6 * t)), abs=0.03)
+
+
+@pytest.mark.slow
+def test_a_column_of_words_is_classified(context, examples, run_copied):
+    pd.read_csv(examples / "houses.csv").head(80).to_csv("houses.csv", index=False)
+    settings = {"target": "district", "dropped": [], "effort": "fast"}
+    request = {"job": "predict", "source": source_of(context, "houses.csv"), "settings": settings}
+    shown = training.train(request, context)
+    text = " ".join(run_copied(shown["script"]["command"]).split())
+    facts = [fact for one in shown["summary"]["sections"] for fact in one.get("facts", [])]
+    assert "CascadeClassifier(" in shown["script"]["python"]
+    assert facts
+    assert [fact for fact in facts if ": ".join(fact) not in text] == []
 
 
 def test_a_refused_setting_can_still_be_mended(context):

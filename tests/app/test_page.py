@@ -103,6 +103,8 @@ def test_data_from_a_raw_file_through_its_remedies_to_saved_work(page):
     open_table(page, "raw.csv")
     refusal = page.locator(".refusal")
     refusal.get_by_label("Encoding").select_option(label="Western (cp1252)")
+    expect(refusal.locator(".marked")).to_have_text("1,125")
+    refusal.get_by_label("Decimal mark").select_option(label="Comma: 1,5")
     expect(refusal.locator(".marked")).to_have_text("kaputt")
     refusal.get_by_label("Marks for an empty cell").fill("kaputt")
     page.keyboard.press("Enter")

@@ -97,7 +97,7 @@ def test_rows_that_are_left_out_are_stated_and_drawn(steadfit_command, assay, ex
     [
         (["--figure", "f.jpg"], ".png, .svg or .pdf"),
         (["--params-table", "t.doc"], ".tex"),
-        (["--x-label", "x"], "need --figure"),
+        (["--x-label", "x"], "--x-label needs --figure"),
         (["--params-table", "t.html", "--report", "t.html"], "already reads or writes"),
         (["--figure", "absent/f.png"], "folder does not exist"),
         (["--leave-out", "65"], "no row 65"),

@@ -256,7 +256,7 @@ def formula(
             by = data.columns(grouping.by, "--by")
             table = data.chosen(choice, keep=[*_predicted(text, target, data), *by, *others])
         settings |= {"y": target, "sample_weight": weights, "intercept": intercept}
-        left_out = LeftOut.of(leave_out, data.table)
+        left_out = LeftOut.of(leave_out, data.table, text, target)
         data, table = left_out.rest_of(data), left_out.rest(table)
         model = grouping.fit(text, table, by, **settings)
         grouping.write_parameters(model, level)

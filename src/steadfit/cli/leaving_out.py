@@ -14,6 +14,8 @@ from steadfit.core.data.sources import Table
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note
 from steadfit.core.text import counted, listed, quoted
+from steadfit.formula.language.equation import written_equation
+from steadfit.formula.language.processes import Root
 from steadfit.tables import filter_rows
 
 _NUMBERS = re.compile(r"\s*[0-9]{1,18}(\s*,\s*[0-9]{1,18})*\s*")
@@ -33,9 +35,13 @@ class LeftOut:
     rows: pd.DataFrame
     #: The position of the entry that left each of them out, by the row's label.
     causes: pd.Series
+    #: The columns to empty, if the rows themselves must stay for their doses, inputs or times.
+    emptied: Sequence[str]
 
     @classmethod
-    def of(cls, entries: Sequence[str] | None, table: Table) -> Self:
+    def of(
+        cls, entries: Sequence[str] | None, table: Table, text: str | None, target: str | None
+    ) -> Self:
         if entries and not table.in_memory:
             raise SteadfitError(
                 "--leave-out needs a table that is held in memory. Choose rows with --where."
@@ -47,10 +53,17 @@ class LeftOut:
         left = causes >= 0
         if entries and left.all():
             raise SteadfitError("Every row is left out. Put some back.")
-        return cls(entries or (), frame[left], pd.Series(causes[left], frame.index[left]))
+        emptied = _readings_of_a_course(text, frame, target) if text and left.any() else []
+        return cls(entries or (), frame[left], pd.Series(causes[left], frame.index[left]), emptied)
 
     def rest(self, table: Table) -> Table:
-        return table.mapped(lambda part: part.drop(self.rows.index)) if len(self.rows) else table
+        return table.mapped(self._without) if len(self.rows) else table
+
+    def _without(self, part: pd.DataFrame) -> pd.DataFrame:
+        if not self.emptied:
+            return part.drop(self.rows.index)
+        left = part.index.isin(self.rows.index)
+        return part.assign(**{name: part[name].mask(left) for name in self.emptied})
 
     def rest_of(self, data: Data) -> Data:
         return replace(data, table=self.rest(data.table))
@@ -72,9 +85,19 @@ class LeftOut:
         return f"number {label + 1} ({where} of the file)"
 
 
+def _readings_of_a_course(text: str, frame: pd.DataFrame, target: str | None) -> list[str]:
+    """The responses of a model in which one row's curve depends on other rows."""
+    equation = written_equation(text, frame, target)
+    if all(isinstance(process, Root) for process in equation.processes):
+        return []
+    return [target] if target else equation.targets
+
+
 def _chosen(entry: str, frame: pd.DataFrame) -> np.ndarray:
     if not (numbers := row_numbers(entry)):
         return filter_rows(frame, entry)
+    if frame.index.dtype.kind not in "iu":
+        raise SteadfitError("The rows of several tables have no numbers. Give --leave-out a test.")
     if absent := [number for number in numbers if number - 1 not in frame.index]:
         raise SteadfitError(
             f"There is no row {absent[0]} to leave out. Rows are counted from 1, below the header."

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
     from steadfit.core.data.sources import Table
 
+#: The flags that `paper_figure` takes as they are.
+LOOK = ("response", "x_label", "y_label", "log_x", "log_y")
 _PAPER = "For a paper"
 # More rows than this change no figure that the eye could tell.
 _ROWS_FOR_FIGURE = 100_000
@@ -26,6 +28,9 @@ class Paper:
         option(
             _PAPER, metavar="FILE", help="Draw the curve over its residuals, as .png, .svg or .pdf."
         ),
+    ] = None
+    response: Annotated[
+        str | None, option(_PAPER, metavar="COLUMN", help="Draw only this one of the responses.")
     ] = None
     x_label: Annotated[
         str | None, option(_PAPER, metavar="TEXT", help="The label of the figure's x axis.")
@@ -48,13 +53,13 @@ class Paper:
 
     def __post_init__(self) -> None:
         if self.figure:
-            from steadfit.report.paper_figures import figure_format
+            from steadfit.report.paper.figure import figure_format
 
             figure_format(self.figure)
-        elif any(value is not None for value in self._look.values()):
-            raise SteadfitError("--x-label, --y-label, --log-x and --log-y need --figure.")
+        elif asked := [name for name, value in self._look.items() if value is not None]:
+            raise SteadfitError(f"`{asked[0]}=` needs --figure.")
         if self.params_table:
-            from steadfit.report.paper_tables import table_format
+            from steadfit.report.paper.table import table_format
 
             table_format(self.params_table)
 
@@ -69,15 +74,15 @@ class Paper:
 
     @property
     def _look(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("x_label", "y_label", "log_x", "log_y")}
+        return {name: getattr(self, name) for name in LOOK}
 
     def write(self, model: Any, table: "Table", left_out: "pd.DataFrame") -> None:
         if self.figure:
-            from steadfit.report.paper_figures import paper_figure
+            from steadfit.report.paper.figure import paper_figure
 
             frame = table.head if table.in_memory else table.sample(_ROWS_FOR_FIGURE)
             paper_figure(model, frame, self.figure, left_out=left_out, **self._look)
         if self.params_table:
-            from steadfit.report.paper_tables import write_paper_table
+            from steadfit.report.paper.table import write_paper_table
 
             write_paper_table(self.params_table, model)

@@ -9,9 +9,8 @@ from steadfit.app.actions.formula_settings import Rows
 from steadfit.core.data.cells import numbers
 from steadfit.core.data.censoring import censored_numbers
 from steadfit.core.data.chunks import sample_indices
-from steadfit.core.summary import plain
-from steadfit.report.chart import Chart, Series, chosen_scale
 from steadfit.report.curves import reading_scale
+from steadfit.report.paper.chart import Chart, Series, chosen_scale
 from steadfit.report.scales import Scale
 from steadfit.report.style import BLUE, INK, colour, label
 
@@ -29,12 +28,13 @@ def fit_view(chart: Chart, rows: Rows) -> dict[str, Any]:
         view = _points(_table(one), scales, len(one.x) / total)
         view |= {"name": label(one.name), "colour": INK if alone else colour(number)}
         if trace := one.trace:
-            bands = {"confidence": trace.confidence.T, "prediction": trace.prediction.T}
-            line = BLUE if alone else colour(number)
-            view["curve"] = plain({"x": trace.x, "y": trace.y, "colour": line, **bands})
+            curve = {name: _listed(values.T) for name, values in vars(trace).items()}
+            view["curve"] = curve | {"colour": BLUE if alone else colour(number)}
         series.append(view)
-    aside = chart.left_out and _left_out(_table(chart.left_out), rows, scales)
-    return _view(chart.column, chart.x_name, chart.target, scales, series, aside, total) | {
+    aside = (
+        _left_out(pd.concat(map(_table, chart.left_out)), rows, scales) if chart.left_out else None
+    )
+    return _view(chart.column, chart.x_name, chart.y_name, scales, series, aside, total) | {
         "residual_name": chart.series[0].readings.residual_label,
         "n_series": chart.count,
     }
@@ -75,7 +75,8 @@ def _table(one: Series) -> pd.DataFrame:
 
 
 def _left_out(points: pd.DataFrame, rows: Rows, scales: tuple[Scale, Scale]) -> dict[str, Any]:
-    return _points(points[["x", "y"]].assign(cause=rows.left_out.causes[points.index]), scales, 1)
+    causes = rows.left_out.causes.loc[points.index].to_numpy()
+    return _points(points[["x", "y"]].assign(cause=causes), scales, 1)
 
 
 def _points(points: pd.DataFrame, scales: tuple[Scale, Scale], share: float) -> dict[str, Any]:
@@ -84,7 +85,13 @@ def _points(points: pd.DataFrame, scales: tuple[Scale, Scale], share: float) -> 
         across, up = (_cell(points[n].to_numpy(), s) for n, s in zip("xy", scales, strict=True))
         lone = np.flatnonzero(~pd.Series(across * (_CELLS + 1) + up).duplicated())
         points = points.take(np.union1d(lone, sample_indices(len(points), most, 0)))
-    return dict(plain({"row": points.index + 1, **points.to_dict("list")}))
+    columns = points.assign(row=points.index + 1).items()
+    return {name: _listed(values.to_numpy()) for name, values in columns}
+
+
+def _listed(values: np.ndarray) -> list[Any]:
+    """With None for what JSON has no number for."""
+    return list(np.where(np.isfinite(values), values.astype(object), np.array(None)).tolist())
 
 
 def _cell(values: np.ndarray, scale: Scale) -> np.ndarray:

@@ -13,14 +13,14 @@ from steadfit.app.actions.formula_settings import FormulaCall, Rows
 from steadfit.app.actions.outcomes import Outcome, Request, outcome_actions
 from steadfit.app.actions.scripts import flags, given
 from steadfit.app.actions.wording import summary_view
+from steadfit.cli.paper import LOOK
 from steadfit.core.findings import quietly
 from steadfit.formula import FormulaRegressor
 from steadfit.formula.language.shapes import SHAPES
 from steadfit.formula.noise.choices import LOSSES
-from steadfit.report.chart import Chart
-from steadfit.report.paper_figures import paper_figure
-from steadfit.report.paper_tables import paper_table, write_paper_table
-from steadfit.report.readings import Readings
+from steadfit.report.paper.chart import Chart
+from steadfit.report.paper.figure import paper_figure
+from steadfit.report.paper.table import write_paper_table
 from steadfit.tables import open_writer
 
 _MOST_GROUP_NAMES = 200
@@ -56,23 +56,26 @@ def _rows(request: Request, context: Context) -> Rows:
 
 
 def fit(request: Request, context: Context) -> dict[str, Any]:
-    asked, logs = request["settings"], (request.get("log_x"), request.get("log_y"))
+    asked = request["settings"]
     if not asked["text"].strip():
         rows = _rows(request, context)
         y = rows.data.table.head.columns[-1] if rows.wide else asked["y"]
-        return {"chart": readings_view(rows, asked["x"], y, *logs)}
+        return {
+            "chart": readings_view(rows, asked["x"], y, request.get("log_x"), request.get("log_y"))
+        }
     outcome = _fitted(request, context)
     model, rows = outcome.model, outcome.call.rows
+    look = given(request, "log_x", "log_y")
+    if request.get("response") in context.known["responses"]:
+        look["response"] = request["response"]
     with quietly():
-        readings = Readings.of(model, rows.data.table.head, None)
-        assert readings is not None
-        chart = Chart.of(model, readings, rows.left_out.rows, *logs)
-    shown = range(min(chart.count, _MOST_GROUP_NAMES))
+        chart = Chart.of(model, rows.data.table.head, left_out=rows.left_out.rows, **look)
+    shown = range(min(len(model.fitted.fits), _MOST_GROUP_NAMES))
     return {
         "chart": fit_view(chart, rows),
         "summary": summary_view(outcome.summary),
         "script": outcome.call.script().view(),
-        "target": chart.target,
+        "target": chart.y_name,
         "by": rows.by,
         "groups": model.fitted.keys.names(shown) if rows.by else [],
     }
@@ -80,7 +83,7 @@ def fit(request: Request, context: Context) -> dict[str, Any]:
 
 def figure(request: Request, context: Context) -> dict[str, Any]:
     outcome = _fitted(request, context)
-    look = given(request, "x_label", "y_label", "log_x", "log_y")
+    look = given(request, *LOOK)
     frame, left_out = outcome.data.table.head, outcome.call.rows.left_out.rows
     paper_figure(outcome.model, frame, context.file(request["format"]), left_out=left_out, **look)
     script = outcome.call.script()
@@ -110,7 +113,7 @@ def warm_up() -> None:
     table = pd.DataFrame({"x": x, "y": np.exp(-x) + 0.01 * np.sin(x * x * 40)})
     with quietly():
         model = FormulaRegressor("y = a*exp(-x/tau) + c").fit(table)
-        paper_table(model)
+        model.summary()
         model.predict_interval(table)
 
 

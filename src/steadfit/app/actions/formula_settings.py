@@ -39,7 +39,7 @@ class Rows:
             data, target, by = Grouping(wide=True).lengthened(
                 data, ColumnChoice(), text, None, others
             )
-        left_out = LeftOut.of(asked.get("left_out"), data.table)
+        left_out = LeftOut.of(asked.get("left_out"), data.table, asked["text"].strip(), target)
         return cls(upload, left_out.rest_of(data), left_out, wide, by, target)
 
     def script(self, text: str) -> Script:
@@ -50,14 +50,17 @@ class Rows:
             line = call("table = to_long", ["table", *map(repr, (kept, sample, value))], {})
             script.add(line, "to_long", module="steadfit.tables")
         script.words += ["--wide"] if self.wide else flags({"by": self.by})
-        entries = self.left_out.entries
+        entries, emptied = self.left_out.entries, self.left_out.emptied
         numbers = sorted({number for entry in entries for number in row_numbers(entry)})
         if numbers:
             script.words += ["--leave-out", ",".join(map(str, numbers))]
-            script.add(f"table = table.drop({[number - 1 for number in numbers]})")
+            labels = [number - 1 for number in numbers]
+            dropping = f"table = table.drop({labels})"
+            script.add(f"table.loc[{labels}, {emptied}] = None" if emptied else dropping)
         for test in (entry for entry in entries if not row_numbers(entry)):
             script.words += ["--leave-out", test]
-            line = f"table = table[~filter_rows(table, {test!r})]"
+            rows = f"filter_rows(table, {test!r})"
+            line = f"table.loc[{rows}, {emptied}] = None" if emptied else f"table = table[~{rows}]"
             script.add(line, "filter_rows", module="steadfit.tables")
         return script
 
@@ -75,7 +78,7 @@ class FormulaCall:
         """It adds the formula's parameters to what is `known`, before anything else is refused."""
         text, frame = asked["text"].strip(), rows.data.table.head
         equation = written_equation(text, frame, rows.target)
-        known["parameters"] = equation.parameters
+        known |= {"parameters": equation.parameters, "responses": equation.targets}
         # What was set for a parameter waits, unused, while the formula does not have it.
         own = {n: asked["parameters"][n] for n in equation.parameters if n in asked["parameters"]}
         settings = {
@@ -84,6 +87,7 @@ class FormulaCall:
             "bounds": _bounds(own),
             "derived": _pairs(asked.get("derived", ""), named=False),
             "censored": _pairs(asked.get("censored", ""), named=True),
+            "constraints": _pieces(asked.get("constraints", "")),
             **given(asked, "loss", "correlation", "sample_weight"),
             "sigma": _column_or_number(asked.get("sigma"), rows.data),
         }
@@ -93,7 +97,9 @@ class FormulaCall:
             for role in ("shared", "random"):
                 settings[role] = [name for name, one in own.items() if one.get("role") == role]
             settings["reference"] = asked.get("reference")
-        return cls(rows, text, given(settings, *settings))
+        # Left to itself, a fit by groups would share its rate constants, whatever the page shows.
+        unshared: dict[str, Any] = {"shared": []} if rows.by and equation.rates else {}
+        return cls(rows, text, unshared | given(settings, *settings))
 
     def fit(self) -> Any:
         rows = self.rows
@@ -109,6 +115,7 @@ class FormulaCall:
         derived = self.settings.get("derived", {}).items()
         written = [value if name == value else f"{name}={value}" for name, value in derived]
         script.words += flags(self.settings | {"derived": written})
+        script.words += ["--no-shared"] * (self.settings.get("shared") == [])
         keywords = self.settings | ({"y": rows.target} if rows.target else {})
         if rows.by:
             line = call("model = fit_groups", [text, "table"], {"by": rows.by, **keywords})
@@ -140,10 +147,14 @@ def _bounds(parameters: Mapping[str, Any]) -> dict[str, tuple[float | None, floa
     return {name: (lower.get(name), upper.get(name)) for name in lower | upper}
 
 
+def _pieces(text: str) -> list[str]:
+    return [piece.strip() for piece in text.split(";") if piece.strip()]
+
+
 def _pairs(text: str, named: bool) -> dict[str, str]:
     """From `a = 1; b = 2`. Unless it must be `named`, a value alone is called by its own text."""
     pairs = {}
-    for piece in filter(None, map(str.strip, text.split(";"))):
+    for piece in _pieces(text):
         name, equals, value = map(str.strip, piece.partition("="))
         has_name = named or (equals and "(" not in name)
         pairs[name if has_name else piece] = value if has_name else piece

@@ -19,7 +19,7 @@ from steadfit.core.summary import Summary
 from steadfit.report import write_page
 from steadfit.report.contents import Subject
 from steadfit.report.drawing import Plot
-from steadfit.report.paper_figures import rendered
+from steadfit.report.paper.figure import rendered
 
 _SHOWN_ROWS = 100
 _MODEL_FILE = "model.steadfit"

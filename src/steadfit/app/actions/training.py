@@ -15,6 +15,7 @@ from steadfit.app.actions.sources import Upload
 from steadfit.app.actions.wording import summary_view
 from steadfit.cli.data import Data
 from steadfit.cli.options import ColumnChoice
+from steadfit.core.data.cells import kind_of
 from steadfit.core.errors import SteadfitError
 from steadfit.core.progress import task
 from steadfit.report import rendering
@@ -48,12 +49,18 @@ class Training:
 
 
 def _cascade(asked: Mapping[str, Any], data: Data) -> Training:
+    from steadfit.cascade.data.classes import holds_classes  # only a cascade loads the boosters
+
     target = data.column(asked["target"], "to predict")
-    settings = given(asked, "effort", "group", "time")
+    column = data.table.head[target]
+    told = bool(asked.get("classify")) or kind_of(column) == "boolean"
+    classify = told or holds_classes(column)
+    settings = given(asked, "effort", "group", "time", *["loss"] * (not classify))
     needed = [target, settings.get("group"), settings.get("time")]
     dropped = [name for name in asked["dropped"] if name not in needed]
-    words = flags({"y": target, **settings})
-    return Training("CascadeRegressor", settings, target, dropped, "cascade", words)
+    words = flags({"y": target, **settings}) + ["--classify"] * told
+    estimator = "CascadeClassifier" if classify else "CascadeRegressor"
+    return Training(estimator, settings, target, dropped, "cascade", words)
 
 
 def _mixture(asked: Mapping[str, Any], data: Data) -> Training:

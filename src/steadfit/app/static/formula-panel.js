@@ -23,7 +23,17 @@ export function formulaPanel(settings, columns, numeric) {
   const measured = (key) => textBox(settings, key, { list: "numeric-columns", placeholder: "A column or a number" });
   const element = h(
     "aside",
-    fold("Parameters", true, parameters, field("Also report", textBox(settings, "derived", { placeholder: "half_life = log(2)*tau" }))),
+    fold(
+      "Parameters",
+      true,
+      parameters,
+      fold(
+        "Constraints and derived values",
+        Boolean(settings.constraints || settings.derived),
+        field("Constraints", textBox(settings, "constraints", { placeholder: "k1 > k2; a + b = 1" })),
+        field("Also report", textBox(settings, "derived", { placeholder: "half_life = log(2)*tau" })),
+      ),
+    ),
     fold(
       "Groups",
       true,

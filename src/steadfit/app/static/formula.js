@@ -3,7 +3,7 @@
 import { Slot } from "./api.js";
 import { applying } from "./applying.js";
 import { chartIn } from "./chart.js";
-import { checkBox, menu } from "./controls.js";
+import { checkBox, menu, none } from "./controls.js";
 import { button, counted, h, paint } from "./dom.js";
 import { editor, spelt } from "./editor.js";
 import { formulaHelp, sides } from "./formula-help.js";
@@ -37,13 +37,16 @@ export function formulaView(table) {
   fit.ask("formula", null);
 
   const request = () => ({ source, settings: essentials(settings) });
+  const response = () => (good.known.responses.includes(look.response) ? look.response : undefined);
   const isLog = (axis) => good.result?.chart[axis].least != null;
   const logBoxes = ["x", "y"].map((axis) =>
     checkBox(`log ${axis}`, () => (fit.busy ? (look[`log_${axis}`] ?? isLog(axis)) : isLog(axis)), (on) => (look[`log_${axis}`] = on)));
   const take = button(".primary", "Take it away", () =>
-    takeAway({ lane: "formula", request: request(), result: fit.result, axes: { log_x: isLog("x"), log_y: isLog("y") } }));
+    takeAway({ lane: "formula", request: request(), result: fit.result, axes: { log_x: isLog("x"), log_y: isLog("y"), response: response() } }));
+  const responses = h("span");
   const tools = h(
     ".tools",
+    responses,
     logBoxes,
     menu(look, "dragging", [[undefined, "Dragging leaves out"], ["zoom", "Dragging zooms"]], { "aria-label": "What dragging does" }),
     button(".link", "Reset zoom", () => chart.resetZoom()),
@@ -55,7 +58,7 @@ export function formulaView(table) {
   function update() {
     forgetLapsed(settings, source);
     choices.ask("formula", { action: "choices" });
-    fit.ask("formula", { action: "fit", ...request(), log_x: look.log_x, log_y: look.log_y });
+    fit.ask("formula", { action: "fit", ...request(), log_x: look.log_x, log_y: look.log_y, response: look.response });
     const { error, known } = fit.settled;
     if (fit.settled.result && good !== fit.settled) {
       good = fit.settled;
@@ -72,6 +75,9 @@ export function formulaView(table) {
     panel.update({ names, groups, losses: choices.result?.losses ?? ["squared"] });
     paint(refusal, error, () => error && message("refusal", error, about));
     paint(results, good.key, () => (summary ? [h(".messages", verdict(summary.findings, about)), sections(summary)] : invitation()));
+    const several = good.known?.responses ?? [];
+    responses.hidden = several.length < 2;
+    paint(responses, several, () => menu(look, "response", [none("All responses"), ...several], { "aria-label": "Response" }));
     status.textContent = fit.busy ? "Fitting…" : "";
     take.disabled = !fit.result?.summary;
     element.classList.toggle("outdated", Boolean(error));
@@ -125,7 +131,7 @@ function captionOf({ series, n_series, n_points }) {
   const bands = series.length === 1 ? "Bands: 95% for the curve, and for a new reading." : "Bands: 95% for each curve.";
   return [
     series.some((one) => one.curve) && bands,
-    n_series > series.length && `Shown: the worst ${series.length} of ${counted(n_series, "group")}.`,
+    n_series > series.length && `Shown: the worst ${series.length} of ${counted(n_series, "curve")}.`,
     shown < n_points && `Shown: ${shown.toLocaleString("en")} of ${counted(n_points, "point")}, with those that stand apart.`,
   ].filter(Boolean).join(" ");
 }

@@ -9,7 +9,7 @@ const PAGE_NAMES = { "DataFrame.query": "where", "DataFrame.drop": "dropped", "D
 const LABELS = {
   bounds: "a min or max", by: "Group by", censored: "Words for limits", correlation: "Drift", derived: "Also report",
   dropped: "the list of columns", effort: "Effort", fixed: "a fixed value", group: "Hold out whole",
-  loss: "Noise", n_clusters: "Clusters", random: "random parameters", reference: "Compare with",
+  constraints: "Constraints", loss: "Noise", n_clusters: "Clusters", random: "random parameters", reference: "Compare with",
   sample_weight: "Weights", shared: "shared parameters", sigma: "σ of y", start: "a start", time: "Forecast along",
   x_sigma: "σ of x", y: "the target",
 };
@@ -40,7 +40,7 @@ function remedy(part, { source, settings }) {
   }
   if (!settings || !Object.hasOwn(LABELS, name)) return h("code", { title: "A setting of the Python library" }, part.text);
   if (value !== undefined && SET_BY_BUTTON.includes(name)) {
-    return setter(LABELS[name], value, () => (settings[name] = String(value)));
+    return setter(name === "loss" && !("text" in settings) ? "Aim for" : LABELS[name], value, () => (settings[name] = String(value)));
   }
   return button(".link", LABELS[name], () => reveal(name));
 }

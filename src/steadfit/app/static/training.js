@@ -9,6 +9,13 @@ import { changed, work } from "./store.js";
 import { sections } from "./tables.js";
 import { downloads, FIGURES, stem, takeAway } from "./takeaway.js";
 
+const LOSSES = [
+  none("The mean"),
+  ["absolute", "The median"],
+  ["relative", "Small relative errors"],
+  ["poisson", "Counts (Poisson)"],
+  ["tweedie", "Costs with zeros (Tweedie)"],
+];
 const slots = { predict: new Slot("predict"), cluster: new Slot("cluster") };
 
 /** A job goes on behind another tab, but not once its work is closed. */
@@ -20,13 +27,20 @@ export function predictView(table) {
   const settings = work.predict;
   const names = table.columns.map((column) => column.name);
   if (!names.includes(settings.target)) settings.target = names.at(-1);
+  const classes = checkBox("Its numbers are classes", () => settings.classify, (on) => (settings.classify = on));
+  const loss = field("Aim for", menu(settings, "loss", LOSSES));
   return trainingView("predict", table, {
     title: "Predict a column",
     verb: "Train",
     invitation: "Choose the column to predict, and press Train. Steadfit needs no equation and no tuning, and it measures its error on rows that it did not learn from.",
-    first: field("Column to predict", menu(settings, "target", names)),
+    first: [field("Column to predict", menu(settings, "target", names)), classes],
+    update() {
+      classes.hidden = table.columns.find((column) => column.name === settings.target).kind !== "number";
+      loss.hidden = classes.hidden || Boolean(settings.classify);
+    },
     last: [
       field("Effort", menu(settings, "effort", [["fast", "Fast"], ["good", "Good"], ["best", "Best, and slow"]])),
+      loss,
       field("Hold out whole", menu(settings, "group", [none("Single rows"), ...names]), "For rows that belong together, such as one patient's."),
       field("Forecast along", menu(settings, "time", [none("No time"), ...names]), "To test it on later rows than it learned from."),
     ],
@@ -42,7 +56,7 @@ export function clusterView(table) {
   });
 }
 
-function trainingView(job, table, { title, verb, invitation, first, last }) {
+function trainingView(job, table, { title, verb, invitation, first, last, update: updateOwn }) {
   const [settings, slot] = [work[job], slots[job]];
   const names = table.columns.map((column) => column.name);
   settings.dropped = settings.dropped.filter((name) => names.includes(name));
@@ -69,6 +83,7 @@ function trainingView(job, table, { title, verb, invitation, first, last }) {
     slot.ask("training", started && { ...started, action: "train" });
     const { key, result, error } = slot.report;
     const about = { source: work.source, settings };
+    updateOwn?.();
     bar.update();
     take.hidden = !result;
     behind.hidden = !result || JSON.stringify(started) === JSON.stringify(wanted());

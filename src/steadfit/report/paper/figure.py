@@ -14,11 +14,10 @@ from steadfit.core.files import PathLike, atomic_write
 from steadfit.core.findings import quietly
 from steadfit.core.text import quoted
 from steadfit.report import rendering
-from steadfit.report.chart import MOST_SERIES, Chart
 from steadfit.report.contents import Subject
 from steadfit.report.curves import draw_curve, draw_readings
 from steadfit.report.drawing import Plot, dots, shown_rows
-from steadfit.report.readings import Readings
+from steadfit.report.paper.chart import MOST_SERIES, Chart
 from steadfit.report.style import BLUE, INK, MUTED, colour, label, styled
 
 FIGURE_FORMATS = ("png", "svg", "pdf")
@@ -34,6 +33,7 @@ def paper_figure(
     path: PathLike | None = None,
     *,
     y: Any = None,
+    response: str | None = None,
     x_label: str | None = None,
     y_label: str | None = None,
     log_x: bool | None = None,
@@ -45,13 +45,15 @@ def paper_figure(
     Parameters
     ----------
     model : FormulaRegressor or GroupFits
-        A fitted formula, of up to 10 groups. One of several columns is drawn against its fits.
+        A fitted formula, of up to 10 curves. One of several columns is drawn against its fits.
     table : DataFrame or array-like
         The rows that it was fitted to.
     path : str or path-like, optional
         A file to write, ending in .png, .svg or .pdf.
     y : array-like, optional
         The target, if it is not a column of `table`.
+    response : str, optional
+        The one response to draw, of a model that has several. By default, all of them.
     x_label, y_label : str, optional
         The axes' labels, as plain text. By default, the columns' names.
     log_x, log_y : bool, optional
@@ -66,11 +68,13 @@ def paper_figure(
     """
     form = None if path is None else figure_format(path)
     with styled({"axes.grid": False}), quietly():
-        chart = _chart(Subject.of(model, table, y), left_out, log_x, log_y)
+        chart = _chart(
+            Subject.of(model, table, y), log_x, log_y, response=response, left_out=left_out
+        )
         figure = Figure(_SIZE, layout="constrained")
         above, below = figure.subplots(2, sharex=True, height_ratios=[3, 1])
         _draw(chart, above, below)
-        above.set_ylabel(label(y_label or chart.target, _LONGEST_LABEL))
+        above.set_ylabel(label(y_label or chart.y_name, _LONGEST_LABEL))
         below.set_xlabel(label(x_label or chart.x_name, _LONGEST_LABEL))
         figure.align_ylabels()
     for text in figure.findobj(Text):
@@ -100,19 +104,16 @@ def rendered(plot: Plot, form: str) -> bytes:
     return content.getvalue()
 
 
-def _chart(subject: Subject, left_out: Any, log_x: bool | None, log_y: bool | None) -> Chart:
+def _chart(subject: Subject, log_x: bool | None, log_y: bool | None, **shown: Any) -> Chart:
     if subject.kind not in ("formula", "groups"):
         raise SteadfitError("A figure for a paper needs a fitted formula.")
-    readings = Readings.of(subject.model, subject.table, subject.y)
-    if not readings:
-        raise SteadfitError("A figure for a paper needs the readings. Pass them in `table` or `y`.")
-    chart = Chart.of(subject.model, readings, left_out, log_x, log_y)
+    chart = Chart.of(subject.model, subject.table, subject.y, log_x=log_x, log_y=log_y, **shown)
     if chart.count > MOST_SERIES:
         raise SteadfitError(
             f"A figure holds up to {MOST_SERIES} curves, but there are {chart.count:,}. Choose "
-            "some with `DataFrame.query`."
+            "some groups with `DataFrame.query`, or one response with `response=`."
         )
-    axes = [(chart.x_name, log_x, chart.x_scale), (chart.target, log_y, chart.y_scale)]
+    axes = [(chart.x_name, log_x, chart.x_scale), (chart.y_name, log_y, chart.y_scale)]
     for name, log, scale in axes:
         if log and not scale.is_log:
             raise SteadfitError(
@@ -133,10 +134,11 @@ def _draw(chart: Chart, above: Axes, below: Axes) -> None:
         draw_readings(above, x, shown, ink, crowd)
         dots(below, x, shown.residuals, ink, crowd, markersize=2.5)
         keys += [] if alone else [Line2D([], [], color=ink, marker="o", label=label(one.name, 20))]
-    if aside := chart.left_out:
+    for number, aside in enumerate(chart.left_out):
         rows = shown_rows(aside.readings.y)
         look: dict[str, Any] = {"markersize": 4, "markeredgewidth": 0.8, "label": aside.name}
-        keys += above.plot(aside.x[rows], aside.readings.y[rows], "x", color=MUTED, **look)
+        crosses = above.plot(aside.x[rows], aside.readings.y[rows], "x", color=MUTED, **look)
+        keys += [] if number else crosses
     for number, one in enumerate(chart.series):
         if one.trace:
             draw_curve(above, one.trace, BLUE if alone else colour(number), outer=False)
