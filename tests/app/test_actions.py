@@ -66,7 +66,11 @@ def request_of(context, name, reading=None, **settings):
         ("plate.xlsx", {"text": "value = hill(dose)", "wide": True, "left_out": ["20"]}),
         ("plate.xlsx", {"text": "hill(dose)", "wide": True, "reading": {"where": "dose > 0"}}),
         ("assay.csv", {"constraints": "Vm < 1500*K"}),
-        ("course.csv", {"text": CHAIN, "left_out": ["1", "t > 8"], "by": "run"}),
+        pytest.param(
+            "course.csv",
+            {"text": CHAIN, "left_out": ["1", "t > 8"], "by": "run"},
+            marks=pytest.mark.slow,
+        ),
         ("-odd name.csv", {"text": DECAY, "censored": "BLQ = <0.25", "sigma": "s"}),
     ],
 )

@@ -53,7 +53,7 @@ export function applying(tab, lane) {
     if (isCurve) typed.placeholder = result.by.length ? `A group and its ${result.target} on each line` : `One ${result.target} on each line`;
     const asked = request && own.other && { ...request, action: "apply", other: own.other, inverse: own.inverse };
     if (request) slot.ask(lane, asked);
-    answer.setAttribute("aria-busy", slot.busy || !request);
+    answer.setAttribute("aria-busy", slot.busy);
     const { key, result: applied, error } = slot.settled;
     const about = { source: own.other };
     if (!request || slot.busy) return;
