@@ -1,5 +1,5 @@
 """One formula, fitted to many groups at once."""
 
-from steadfit.formula.groups.estimator import GroupFits, fit_groups
+from steadfit.formula.groups.model import GroupFits, fit_groups
 
 __all__ = ["GroupFits", "fit_groups"]
