@@ -11,12 +11,12 @@ from steadfit.cascade.objectives.uncertainty import Intervals
 from steadfit.cascade.serving.prediction import EncodedRows, FittedCascade
 from steadfit.core.data.inputs import by_parts
 from steadfit.core.errors import SteadfitError
-from steadfit.core.model import Regressor
+from steadfit.core.estimator import RegressionEstimator
 from steadfit.core.settings import check_level
 from steadfit.core.text import quoted
 
 
-class CascadeRegressor(Regressor, CascadeModel):
+class CascadeRegressor(RegressionEstimator, CascadeModel):
     """Predicts a column from the others, with no tuning, and measures its own error.
 
     Boosted trees, extra trees, and linear, kernel and neural models are trained on folds and

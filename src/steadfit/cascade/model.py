@@ -28,6 +28,7 @@ from steadfit.core.data.columns import unused_name
 from steadfit.core.data.inputs import open_table
 from steadfit.core.data.origin import reading_findings
 from steadfit.core.errors import SteadfitError
+from steadfit.core.estimator import Estimator
 from steadfit.core.familiar import RangeJudge
 from steadfit.core.findings import emit
 from steadfit.core.model import Supervised
@@ -36,7 +37,7 @@ from steadfit.core.summary import Summary
 _PLOTTED_ROWS = 2_000
 
 
-class CascadeModel(Supervised):
+class CascadeModel(Supervised, Estimator):
     """A subclass has the settings, and the methods that give predictions their form."""
 
     default_level = 0.9

@@ -1,7 +1,9 @@
 """The command's entry point, and the one place where an error becomes a message and a status."""
 
 import errno
+import gc
 import io
+import logging
 import os
 import signal
 import sys
@@ -31,6 +33,7 @@ from steadfit.core.progress import show_progress
 from steadfit.core.text import printable
 
 REFUSED = 2
+_COLLECTED_AFTER = 50_000  # new objects
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -105,7 +108,13 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    notices = logging.getLogger("steadfit")
+    notices.addHandler(logging.StreamHandler())
+    notices.setLevel(logging.INFO)
+    # Collecting the libraries' objects, as they load and at exit, is a fifth of a small fit.
+    gc.set_threshold(_COLLECTED_AFTER)
     status = run(sys.argv[1:])
+    gc.freeze()
     if status:  # Python would try again, and aloud, to write what a full disk has refused
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     sys.exit(status)

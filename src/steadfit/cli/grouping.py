@@ -135,16 +135,20 @@ class Grouping:
 
     def fit(self, text: str | None, table: Any, by: list[str], **settings: Any) -> Any:
         """The fit of each group, or one fit if there are no keys."""
-        from steadfit.formula import FormulaRegressor, fit_groups
+        from steadfit.formula.single_model import SingleModel
 
+        y, weights = settings.pop("y"), settings.pop("sample_weight")
         if by:
+            from steadfit.formula.groups.model import GroupsModel, without_descent
+
             shared = split_names(self.shared) or ([] if self.no_shared else None)
             if self.potency:
-                shared = _all_but_the_dose_scale(text, table, settings)
+                shared = _all_but_the_dose_scale(text, table, y, settings["fixed"] or {})
             settings |= {"reference": self.reference, "random": split_names(self.random) or None}
-            return fit_groups(text, table, by, shared, **settings)
-        y, weights = settings.pop("y"), settings.pop("sample_weight")
-        return FormulaRegressor(text, **settings).fit(table, y, weights)
+            return GroupsModel(text, by, shared=shared, **without_descent(settings)).fit(
+                table, y, weights
+            )
+        return SingleModel(text, **settings).fit(table, y, weights)
 
     def write_parameters(self, model: Any, level: float | None) -> None:
         from steadfit.tables import open_writer
@@ -154,13 +158,15 @@ class Grouping:
                 writer.write(model.parameter_table(model.default_level if level is None else level))
 
 
-def _all_but_the_dose_scale(text: str | None, table: Any, settings: dict[str, Any]) -> list[str]:
+def _all_but_the_dose_scale(
+    text: str | None, table: Any, y: str | None, fixed: dict[str, float]
+) -> list[str]:
     from steadfit.formula.groups.potency import DoseScale
     from steadfit.formula.language.equation import written_equation
 
     if text is None:
         raise SteadfitError('--potency needs a formula, such as "value = hill(dose)".')
-    equation, fixed = written_equation(text, table.head, settings["y"]), settings["fixed"] or {}
+    equation = written_equation(text, table.head, y)
     own = DoseScale.of(equation, fixed).name
     return [name for name in equation.parameters if name != own and name not in fixed]
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from inspect import signature
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils.validation import check_is_fitted
 
 from steadfit.core import old_pickles
 from steadfit.core.archive import Part, State, write_archive
@@ -24,7 +23,7 @@ from steadfit.core.summary import Summary
 from steadfit.core.text import counted
 
 
-class Model(BaseEstimator):
+class Model:
     """A subclass's `fit` calls `_remember_columns`, and ends with `_report`."""
 
     archive_kind: ClassVar[str]
@@ -93,11 +92,20 @@ class Model(BaseEstimator):
         SteadfitError
             If the file cannot be written, or the model holds code, such as a Python function.
         """
-        check_is_fitted(self)
+        self._require_fit()
         write_archive(path, self)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "findings_")
+
+    def _require_fit(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            from sklearn.exceptions import NotFittedError
+
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call `fit` first.")
+
+    def _arguments(self) -> State:
+        return {name: getattr(self, name) for name in sorted(signature(type(self)).parameters)}
 
     def _remember_columns(self, given: Sequence[str], used: Sequence[str], named: bool) -> None:
         self._given_columns, self._used_columns, self._named = list(given), list(used), named
@@ -114,7 +122,7 @@ class Model(BaseEstimator):
 
     def select_inputs(self, X: Any) -> pd.DataFrame:
         """The columns that the model uses: by name where both tables have names."""
-        check_is_fitted(self)
+        self._require_fit()
         frame = as_frame(X, n_columns=self.n_features_in_)
         if has_names(X) and (self._named or set(self.used_columns) <= set(frame.columns)):
             return select(frame, self.used_columns, self._given_columns)
@@ -128,7 +136,7 @@ class Model(BaseEstimator):
 
     def _saved_settings(self) -> State:
         """The constructor's arguments. A generator's state is not kept: the fit is done."""
-        settings = self.get_params(deep=False)
+        settings = self._arguments()
         if isinstance(settings.get("random_state"), np.random.RandomState | np.random.Generator):
             settings["random_state"] = None
         return settings
@@ -173,7 +181,7 @@ class Model(BaseEstimator):
             for key, part in learned.items()
             if isinstance(part, Part)
         }
-        settings = self.get_params(deep=False)
+        settings = self._arguments()
         return {
             "archive_version": self.archive_version,
             "state": {key: learned[key] for key in learned if key not in parts},
@@ -206,12 +214,6 @@ class Model(BaseEstimator):
         subclassed = not type(self).__module__.startswith("steadfit.")
         ours = name.startswith("_") or name.endswith("_")
         return subclassed or not ours or name.startswith(("_sklearn", "_metadata_request"))
-
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
-        if not self.__sklearn_is_fitted__():
-            return dict(super()._repr_mimebundle_(**options))
-        summary = self.summary()
-        return {"text/plain": summary.text(), "text/html": summary._repr_html_()}
 
 
 class Supervised(Model):
@@ -277,7 +279,7 @@ class Supervised(Model):
         return model
 
 
-class Regressor(RegressorMixin, Supervised):
+class Regressor(Supervised):
     """A model of a column of numbers."""
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

@@ -7,7 +7,6 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from steadfit.core.archive import State
 from steadfit.core.data.censoring import censored_numbers, checked_words
@@ -59,7 +58,7 @@ class FormulaModel(Regressor):
     @property
     def fitted(self) -> FormulaFit:
         """All that the fit learned. For the packages above a model."""
-        check_is_fitted(self)
+        self._require_fit()
         return self._fit
 
     @property

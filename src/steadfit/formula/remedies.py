@@ -17,7 +17,8 @@ from steadfit.core.text import quoted
 from steadfit.core.types import Array
 from steadfit.formula.arguments import specify
 from steadfit.formula.curves.curve import TapeCurve
-from steadfit.formula.language.equation import spelt, written_equation
+from steadfit.formula.language.equation import written_equation
+from steadfit.formula.language.statements import spelt
 from steadfit.formula.pipeline import fit_batch
 from steadfit.formula.search.rounds import Diligence, search
 from steadfit.formula.search.samples import Samples, thinned

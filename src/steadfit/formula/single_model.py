@@ -1,4 +1,4 @@
-"""The scikit-learn estimator that fits a formula."""
+"""One formula, fitted to one table."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
@@ -19,89 +19,8 @@ from steadfit.formula.state import fit_from, specification_from
 from steadfit.formula.summary import summarise
 
 
-class FormulaRegressor(FormulaModel):
-    """Fits a formula to a table, with no need of starting values, and says what is wrong.
-
-    Parameters
-    ----------
-    formula : str, path, callable or None
-        Text such as ``"rate = Vm*conc/(K+conc)"``, in which names that are not columns are
-        parameters; several statements, such as ``"dA/dt = -k*A; A(0) = 1"``; the path of a file
-        of such text; a function such as ``f(x, a, b)``; or None for a model linear in all columns.
-    start : dict of float, optional
-        Starting values, for some parameters or all.
-    bounds : dict of (float or None, float or None), optional
-        Each parameter's lower and upper bound, with None for no bound.
-    fixed : dict of float, optional
-        Parameters that are not fitted.
-    constraints : list of str, optional
-        Relations between parameters, such as ``["ka > CL/V"]`` or ``["area1 = 2*area2"]``.
-    fit_range : dict of (float or None, float or None), optional
-        The range of a column within which rows are fitted. The model still sees the others.
-    loss : str
-        "squared"; "relative", for noise in proportion to the curve; "poisson", for counts; or,
-        against outliers, "huber", "soft_l1", "cauchy" or "bisquare". With "auto", the kind of
-        noise is chosen by likelihood.
-    solver : {"lm", "gd", "adam"}
-        Levenberg–Marquardt, gradient descent or Adam.
-    search : bool
-        Whether "lm" searches for a better fit than the start leads to.
-    sigma : str, float or dict, optional
-        Each row's standard deviation, in the target's units: a column's name, one number, or one
-        of those for each response. Without it, each response has a noise level of its own.
-    absolute_sigma : bool
-        If False, `sigma` gives only the rows' noise relative to each other.
-    x_sigma : dict of str or float, optional
-        The standard deviation of each column that is itself measured with error: the name of a
-        column, or one number. The fit then minimises orthogonal distances.
-    correlation : str, optional
-        "ar1", for noise that drifts from row to row. "ar1(time)" names the column that orders them.
-    censored : dict of str, optional
-        The limit that each word among the readings stands for, as in ``{"BLQ": "<0.05"}``. A cell
-        such as ``<0.05`` needs no entry.
-    derived : dict of str, optional
-        Expressions of the parameters to report, such as ``{"half_life": "log(2)*tau"}``.
-    intercept : bool
-        Whether the linear model has one.
-    max_steps : int, optional
-        The limit on the solver's steps from the start.
-    learning_rate : float, optional
-        For "gd" and "adam". Without it, "gd" adapts its own.
-    target_mape : float, optional
-        Stops "gd" or "adam" at this mean relative error.
-    random_state : int, Generator or None
-        The search's seed.
-    n_jobs : int, optional
-        The number of threads. By default, every core.
-
-    Attributes
-    ----------
-    params_, stderr_ : dict of float
-        Each parameter's value and standard error. An error that is unknown is NaN.
-    covariance_, correlation_ : ndarray of shape (p, p)
-        In the order of `params_`.
-    derived_ : dict of (value, stderr, lower, upper)
-        The derived quantities, including the definitions and a shape's own, such as ``ec90``.
-    peaks_ : DataFrame
-        Each named peak's centre, height, fwhm and area, with their errors.
-    rss_ : float
-        The residual sum of squares, unweighted, on the left side's scale and over all responses.
-    responses_ : list of str
-        The columns that are fitted, in the order in which `predict` gives them.
-    aic_, aicc_, bic_ : float
-        Information criteria.
-    outliers_ : list
-        Under a robust loss, the index labels of the outlying rows.
-    cost_history_ : ndarray
-        For "gd" and "adam", the cost at the start and after each step.
-    findings_ : list of Finding
-        What is wrong with the fit, or worth knowing.
-
-    Examples
-    --------
-    >>> fit = FormulaRegressor("rate = Vm*conc/(K+conc)").fit(table)
-    >>> fit.params_, fit.stderr_, fit.findings_
-    """
+class SingleModel(FormulaModel):
+    """All of `FormulaRegressor` that needs no scikit-learn."""
 
     archive_kind = "formula"
 
@@ -240,17 +159,15 @@ class FormulaRegressor(FormulaModel):
         codes = dict.fromkeys(one.code for one in self.findings_ if one.severity == "warning")
         return table_of([*self._fit.columns(level), ("findings", [", ".join(codes)])])
 
+    @property
+    def peaks_(self) -> pd.DataFrame:
+        return self.fitted.peak_table()
+
     def summary(self) -> Summary:
         return summarise(self.fitted, self.findings_)
 
     def select_inputs(self, X: Any) -> pd.DataFrame:
         return super().select_inputs(X if self.formula is None else as_table(X, self.formula))
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        tags.target_tags.required = self.formula is None or callable(self.formula)
-        return tags
 
     def _keep(self, fit: FormulaFit) -> None:
         spec, quality = fit.spec, fit.fits.quality
@@ -262,7 +179,7 @@ class FormulaRegressor(FormulaModel):
         self.derived_ = {
             name: fit.quantity(node, USUAL_LEVEL) for name, node in fit.derived.items()
         }
-        self.peaks_, self.rss_ = fit.peak_table(), float(quality.rss[0])
+        self.rss_ = float(quality.rss[0])
         self.aic_, self.aicc_, self.bic_ = quality.criteria(spec).values()
         self.outliers_, self.cost_history_ = fit.outliers, fit.history
 

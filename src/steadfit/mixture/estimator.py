@@ -17,8 +17,8 @@ from steadfit.core.data.columns import default_names
 from steadfit.core.data.inputs import by_parts
 from steadfit.core.data.origin import reading_findings
 from steadfit.core.errors import SteadfitError
+from steadfit.core.estimator import Estimator
 from steadfit.core.files import PathLike, atomic_write
-from steadfit.core.model import Model
 from steadfit.core.settings import check_choice, check_count, seed_of
 from steadfit.core.summary import Summary
 from steadfit.core.text import counted
@@ -38,7 +38,7 @@ MAX_DRAWN_CELLS = 1_000_000_000
 
 
 @dataclass(eq=False, repr=False)
-class GaussianMixture(DensityMixin, Model):
+class GaussianMixture(DensityMixin, Estimator):
     """Clusters as a mixture of Gaussians, found by a search and in any units.
 
     Parameters

@@ -15,8 +15,8 @@ from steadfit.core.compute.threads import threads
 from steadfit.core.data.chunks import CHUNK_ROWS, concatenated
 from steadfit.core.data.inputs import by_parts, open_table, with_role
 from steadfit.core.data.origin import reading_findings
+from steadfit.core.estimator import Estimator
 from steadfit.core.findings import emit
-from steadfit.core.model import Model
 from steadfit.core.summary import Summary
 from steadfit.core.types import Array
 from steadfit.mixture.data.intake import place_of
@@ -30,7 +30,7 @@ from steadfit.mixture.prediction import results_table
 
 
 @dataclass(eq=False, repr=False)
-class Mixture(DensityMixin, Model):
+class Mixture(DensityMixin, Estimator):
     """The groups in a table of amounts, counts, ratings and categories, with k unknown.
 
     Each column gets a family of distributions, columns that carry no groups are set aside, and

@@ -2,9 +2,9 @@ import importlib.util
 import sys
 
 import pytest
-from numba import cfunc, config, njit
+from numba import config, int64, njit
 
-from steadfit.core.compute.compiling import cached
+from steadfit.core.compute.compiling import c_function, cached
 
 
 def double(x):
@@ -19,8 +19,8 @@ def test_a_kernel_compiles_where_no_cache_can_be_written():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("pattern", "share"), [("*.nbi", 0), ("*.nbi", 0.5), ("*.nbc", 0.5)])
-@pytest.mark.parametrize("compiler", [(njit,), (cfunc, "int64(int64)")], ids=["lazy", "eager"])
-def test_a_truncated_cache_is_mended(tmp_path, monkeypatch, compiler, share, pattern):
+@pytest.mark.parametrize("eager", [False, True])
+def test_a_truncated_cache_is_mended(tmp_path, monkeypatch, eager, share, pattern):
     (tmp_path / "twice.py").write_text("def twice(x):\n    return 2 * x\n")
     spec = importlib.util.spec_from_file_location("twice", tmp_path / "twice.py")
     monkeypatch.setitem(sys.modules, "twice", module := importlib.util.module_from_spec(spec))
@@ -28,7 +28,7 @@ def test_a_truncated_cache_is_mended(tmp_path, monkeypatch, compiler, share, pat
     spec.loader.exec_module(module)
 
     def compiled():
-        kernel = cached(*compiler)(module.twice)
+        kernel = c_function(module.twice, int64(int64)) if eager else cached(njit)(module.twice)
         assert getattr(kernel, "ctypes", kernel)(21) == 42
         return kernel
 
@@ -37,4 +37,4 @@ def test_a_truncated_cache_is_mended(tmp_path, monkeypatch, compiler, share, pat
     file.write_bytes(file.read_bytes()[: int(share * file.stat().st_size)])
     compiled()
     mended = compiled()
-    assert mended.cache_hits if compiler[1:] else mended.stats.cache_hits
+    assert mended.cache_hits if eager else mended.stats.cache_hits

@@ -1,50 +1,94 @@
 """Numba's cache of compiled code, which saves time where it works and is no loss where not."""
 
+import logging
 import pickle
-from collections.abc import Callable
-from contextlib import suppress
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
 from numba.core.caching import FunctionCache
+from numba.core.ccallback import CFunc
+from numba.core.runtime import rtsys
 
 # What reading a file raises after a crash or a full disk has cut it short.
 _DAMAGE = (EOFError, pickle.UnpicklingError)
+#: The other process that is compiling a function, if one is.
+_helpers: dict[Any, subprocess.Popen[bytes]] = {}
 
 
 class _MendingCache(FunctionCache):
-    def load_overload(self, *arguments: Any) -> Any:
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first import all that it can compile, which finished code never needs.
+        rtsys.initialize(context)
+        if helper := _helpers.get(self._py_func):
+            helper.wait()
+        if (found := self._loaded(signature, context)) is None:
+            _announce()
+        return found
+
+    def _loaded(self, signature: Any, context: Any) -> Any:
         try:
-            return super().load_overload(*arguments)
+            return self._load_overload(signature, context)
         except (*_DAMAGE, OSError):
             with suppress(OSError):
                 self.flush()
             return None
+
+    def is_empty(self) -> bool:
+        with suppress(*_DAMAGE, OSError):
+            return not self._cache_file._load_index()
+        return False
 
     def save_overload(self, *arguments: Any) -> None:
         with suppress(*_DAMAGE, OSError):
             super().save_overload(*arguments)
 
 
-def cached(compiler: Callable[..., Any], *signature: Any, **options: Any) -> Callable[[Any], Any]:
+def cached(compiler: Callable[..., Any], **options: Any) -> Callable[[Any], Any]:
     """A decorator such as `njit(cache=True)`, which survives a damaged or read-only cache.
 
     A cached kernel goes stale when one that it calls in another file changes, so keep a call chain
     in one file.
     """
+    return lambda function: _with_cache(compiler(**options)(function), function)
 
-    def decorate(function: Any) -> Any:
-        # A RuntimeError means that no folder is writable, so each process compiles for itself.
-        with suppress(RuntimeError, OSError):
-            if not signature:
-                kernel = compiler(**options)(function)
-                kernel._cache = _MendingCache(function)
-                return kernel
-            # With a signature Numba compiles at once, before its cache can be exchanged.
-            try:
-                return compiler(*signature, cache=True, **options)(function)
-            except _DAMAGE:
-                FunctionCache(function).flush()
-                return compiler(*signature, cache=True, **options)(function)
-        return compiler(*signature, **options)(function)
 
-    return decorate
+def c_function(function: Any, signature: Any) -> Any:
+    """As `cached`, for `cfunc`. It is compiled, or read from the cache, at once."""
+    kernel = CFunc(function, (signature.args, signature.return_type), {}, {"error_model": "numpy"})
+    _with_cache(kernel, function).compile()
+    return kernel
+
+
+@contextmanager
+def compiled_aside(kernels: Sequence[Any], script: str) -> Iterator[None]:
+    """If the kernels are not cached, have another process run the module `script`, which uses them.
+
+    Numba compiles one function at a time, so that is the only way to use a second core.
+    """
+    caches = [kernel._cache for kernel in kernels]
+    if not all(isinstance(one, _MendingCache) and one.is_empty() for one in caches):
+        yield
+        return
+    command, quiet = [sys.executable, "-P", "-m", script], subprocess.DEVNULL
+    with subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet) as helper:
+        _helpers.update({kernel.py_func: helper for kernel in kernels})
+        try:
+            yield
+        finally:
+            helper.kill()
+
+
+@cache
+def _announce() -> None:
+    logging.getLogger("steadfit").info("Compiling for this processor. It takes some seconds, once.")
+
+
+def _with_cache(kernel: Any, function: Any) -> Any:
+    # A RuntimeError means that no folder is writable, so each process compiles for itself.
+    with suppress(RuntimeError, OSError):
+        kernel._cache = _MendingCache(function)
+    return kernel

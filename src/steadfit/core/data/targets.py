@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import column_or_1d
 
 from steadfit.core.data.cells import numbers
 from steadfit.core.data.origin import place
@@ -23,7 +22,11 @@ def as_column(values: Any, n_rows: int | None, role: str) -> pd.Series:
         array = np.asarray(values)
         if array.ndim == 0 or array.shape[1:] not in ((), (1,)):
             raise SteadfitError(f"{role} should be a 1d array, but its shape is {array.shape}.")
-        values = pd.Series(column_or_1d(array, warn=True) if array.ndim == 2 else array, copy=False)
+        if array.ndim == 2:
+            from sklearn.utils.validation import column_or_1d  # for its own class of warning
+
+            array = column_or_1d(array, warn=True)
+        values = pd.Series(array, copy=False)
     if n_rows is not None and len(values) != n_rows:
         raise SteadfitError(
             f"{role} has {counted(len(values), 'value')}, but the table has "

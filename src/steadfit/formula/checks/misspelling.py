@@ -6,8 +6,9 @@ from difflib import SequenceMatcher
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import folded, listed, nearest, quoted
-from steadfit.formula.language.equation import Equation, spelt
+from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import parameter, walk
+from steadfit.formula.language.statements import spelt
 
 # A name is taken for a misspelling, with no other evidence, only if it is this long and this near.
 _LONG_NAME, _CLOSE = 4, 0.8

@@ -9,7 +9,6 @@ from dataclasses import replace
 
 import numpy as np
 from scipy import special
-from scipy.spatial import KDTree
 
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import listed
@@ -167,6 +166,8 @@ def _smooth_chance(ranks: Array, misses: Array, absorbed: Array) -> Array:
 
 def _neighbour_chance(batch: Batch, misses: Array) -> Array:
     """By the likeness of rows that are near each other in all the columns at once."""
+    from scipy.spatial import KDTree  # slow to import, and seldom needed
+
     limit = _NEIGHBOUR_ROWS if len(batch.x) <= _MANY_COLUMNS else _ROWS_OF_MANY
     batch = thinned(replace(batch, y=misses), limit, 0)
     low, high = batch.per_row(batch.ranges).T

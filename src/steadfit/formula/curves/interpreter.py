@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import carray, cfunc, njit, types
+from numba import carray, njit, types
 from numba.extending import intrinsic
 
-from steadfit.core.compute.compiling import cached
+from steadfit.core.compute.compiling import c_function
 from steadfit.core.compute.simd import (
     STRIP_VECTORS,
     VECTOR_BYTES,
@@ -394,7 +394,7 @@ def _run(context: Any, params: Any, first: int, end: int, out: Any, stride: int)
 @cache
 def compiled_pass() -> Any:
     """The interpreter as a C function, compiled or read from the cache on first use."""
-    return cached(cfunc, PASS, error_model="numpy")(_run)
+    return c_function(_run, PASS)
 
 
 @inner
@@ -456,4 +456,4 @@ def _run_row(code: Any, params: Any, first: int, end: int, work: Any, row: int) 
 @cache
 def compiled_row() -> Any:
     """The same for one row at a time, as an integrator needs it. `row` is an address."""
-    return cached(cfunc, PASS, error_model="numpy")(_run_row)
+    return c_function(_run_row, PASS)

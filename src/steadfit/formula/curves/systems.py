@@ -29,14 +29,7 @@ from steadfit.formula.language.expression import (
     evaluate,
     substitute,
 )
-from steadfit.formula.language.processes import (
-    RESPONSE,
-    Convolution,
-    Process,
-    Rates,
-    Root,
-    stacked,
-)
+from steadfit.formula.language.processes import RESPONSE, Convolution, Process, Rates, Root, stacked
 
 #: A stage's outputs, and the parameters by which it gives their derivatives.
 _Layout = tuple[tuple[Node, ...], tuple[str, ...]]

@@ -28,7 +28,7 @@ from steadfit.formula.discovery.searching import FormulaSearch
 from steadfit.formula.discovery.verdicts import flexible_verdict, is_as_good, parting_of, verdicts
 from steadfit.formula.language.equation import spelt
 from steadfit.formula.language.shapes import SHAPES
-from steadfit.formula.single_model import FormulaRegressor
+from steadfit.formula.estimators import FormulaRegressor
 
 FEWEST_ROWS, MOST_COLUMNS = 5, 8
 #: The rows that the search sees, and those on which peaks are counted and the finalists ranked.

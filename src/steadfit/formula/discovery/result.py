@@ -12,7 +12,7 @@ from steadfit.core.summary import Cell, Facts, Grid, Section, Summary
 from steadfit.core.text import counted
 from steadfit.formula.discovery.finalists import Finalist
 from steadfit.formula.discovery.verdicts import Parting
-from steadfit.formula.single_model import FormulaRegressor
+from steadfit.formula.estimators import FormulaRegressor
 
 _LONGEST_SHOWN = 54  # The characters of a formula that fit on a line beside its figures.
 

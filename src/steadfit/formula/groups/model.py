@@ -8,14 +8,12 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from steadfit.core.archive import State, checked_array
 from steadfit.core.data.columns import find_column
 from steadfit.core.data.inputs import open_table
 from steadfit.core.data.origin import reading_findings
 from steadfit.core.errors import SteadfitError
-from steadfit.core.findings import emit, quietly
 from steadfit.core.settings import check_level, seed_of
 from steadfit.core.summary import Summary
 from steadfit.core.text import listed, quoted
@@ -40,100 +38,8 @@ _REFERENCE = "`reference=`"
 _OF_POPULATION = {"params": 1, "root": 2, "between": 1, "dof": 1}  # The axes of each.
 
 
-def fit_groups(
-    formula: Formula,
-    table: Any,
-    by: str | Sequence[str],
-    shared: Sequence[str] | None = None,
-    start: Mapping[str, Any] | None = None,
-    *,
-    y: Any = None,
-    sample_weight: Any = None,
-    **settings: Any,
-) -> "GroupFits":
-    """Fit a formula once for each group of a table's rows.
-
-    Parameters
-    ----------
-    formula : str, callable or None
-        As in `FormulaRegressor`.
-    table : DataFrame, PyArrow dataset or Dask table
-        The rows of all groups, in any order. Or a dict of tables, whose keys fill the column `by`.
-    by : str or list of str
-        The column, or the columns, whose values tell the groups apart.
-    shared : list of str, optional
-        The parameters that take one value in all groups. Differential equations share all but
-        their initial values, unless this says otherwise.
-    start : dict, optional
-        Starting values, for some parameters or all. Each may be a dict by group.
-    y, sample_weight : str or array-like, optional
-        As in `FormulaRegressor.fit`.
-    **settings
-        Any other setting of `GroupFits`.
-
-    Returns
-    -------
-    GroupFits
-        The fitted model.
-
-    Examples
-    --------
-    >>> fit_groups("rate = Vm*conc/(K+conc)", table, by="well", shared=["Vm"]).table
-    """
-    descent = [settings.pop(name, None) for name in ("solver", "learning_rate", "target_mape")]
-    if descent[0] not in (None, "lm") or descent[1:] != [None, None]:
-        raise SteadfitError(
-            "Groups are fitted by Levenberg–Marquardt. Leave out `solver=`, and the "
-            "learning rate and MAPE target that go with it."
-        )
-    model = GroupFits(formula, by, shared=shared, start=start, **settings)
-    with quietly():
-        model.fit(table, y, sample_weight)
-    emit(model.findings_)
-    return model
-
-
-class GroupFits(FormulaModel):
-    """A formula fitted to each group of a table. `fit_groups` makes one.
-
-    Parameters
-    ----------
-    formula : str, callable or None
-        As in `FormulaRegressor`.
-    by : str or list of str
-        The column, or the columns, whose values tell the groups apart.
-    shared : list of str, optional
-        The parameters that take one value in all groups.
-    random : list of str, optional
-        The parameters whose values in the groups are drawn from a normal population. One that is
-        named as ``"log(ka)"``, or has a lower bound of zero, is normal in its logarithm.
-    reference : key, optional
-        The group that ratios compare with. By default, the first one fitted.
-    start, fixed : dict, optional
-        As in `FormulaRegressor`. A value may also be a dict by group.
-    bounds, constraints, fit_range, loss, search, sigma, absolute_sigma : optional
-        As in `FormulaRegressor`. Each holds for every group.
-    x_sigma, correlation, censored, derived, intercept, max_steps, random_state, n_jobs : optional
-        Likewise.
-
-    Attributes
-    ----------
-    table : DataFrame
-        A row for each group: its key, each parameter and derived quantity, their
-        ``<name>_stderr``, ``rss``, and the codes of its warnings as ``findings``.
-    population, population_stderr : dict of float
-        With `random`, the population's value of each random and shared parameter, and its error.
-    between : dict of float
-        With `random`, each random parameter's standard deviation between groups.
-    rss_, chi2_, aic_, aicc_, bic_ : float
-        Of all groups together. χ² is NaN unless the noise is known.
-    f_test_ : (f, df1, df2, p) or None
-        With `shared`, the test against separate values.
-    outliers_ : list
-        Under a robust loss, the index labels of the outlying rows.
-    findings_ : list of Finding
-        Each names the groups that it is about.
-    """
+class GroupsModel(FormulaModel):
+    """All of `GroupFits` that needs no scikit-learn."""
 
     archive_kind = "groups"
 
@@ -275,7 +181,7 @@ class GroupFits(FormulaModel):
         DataFrame
             A row for each group.
         """
-        check_is_fitted(self)
+        self._require_fit()
         check_level(level)
         return self._fit.full_table(level)
 
@@ -295,7 +201,7 @@ class GroupFits(FormulaModel):
             A row for each group and quantity: the key, ``parameter``, ``ratio``, ``lower`` and
             ``upper``.
         """
-        check_is_fitted(self)
+        self._require_fit()
         check_level(level)
         return self._fit.ratio_table(self._reference(reference), level)
 
@@ -317,7 +223,7 @@ class GroupFits(FormulaModel):
             A row for each other group: the key, ``potency``, ``lower``, ``upper``, and
             ``parallelism_p``, which is small if the curves are not parallel.
         """
-        check_is_fitted(self)
+        self._require_fit()
         check_level(level)
         return self._fit.potency_table(self._reference(reference), level)
 
@@ -333,27 +239,27 @@ class GroupFits(FormulaModel):
         -------
         dict of (lower, upper)
         """
-        check_is_fitted(self)
+        self._require_fit()
         check_level(level)
         return {name: (q.lower, q.upper) for name, q in self._fit.of_population(level).items()}
 
     @property
     def population(self) -> dict[str, float]:
-        check_is_fitted(self)
+        self._require_fit()
         return {name: found.value for name, found in self._fit.of_population().items()}
 
     @property
     def population_stderr(self) -> dict[str, float]:
-        check_is_fitted(self)
+        self._require_fit()
         return {name: found.stderr for name, found in self._fit.of_population().items()}
 
     @property
     def between(self) -> dict[str, float]:
-        check_is_fitted(self)
+        self._require_fit()
         return self._fit.between
 
     def summary(self) -> Summary:
-        check_is_fitted(self)
+        self._require_fit()
         compared = self._fit.test is not None or self.reference is not None
         return summarise_groups(
             self._fit, self.findings_, self._reference(None) if compared else None
@@ -485,3 +391,14 @@ def _names(setting: Any, word: str) -> list[str]:
     if not (isinstance(names, Iterable) and all(isinstance(name, str) for name in names)):
         raise SteadfitError(f"`{word}=` must be a name or a list of names.")
     return list(names)
+
+
+def without_descent(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings of a single fit, less those that only gradient descent has."""
+    descent = [settings.pop(name, None) for name in ("solver", "learning_rate", "target_mape")]
+    if descent[0] not in (None, "lm") or descent[1:] != [None, None]:
+        raise SteadfitError(
+            "Groups are fitted by Levenberg–Marquardt. Leave out `solver=`, and the "
+            "learning rate and MAPE target that go with it."
+        )
+    return settings

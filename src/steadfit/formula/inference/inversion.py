@@ -7,10 +7,9 @@ error and the new reading's. For a straight line this is Fieller's interval.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from scipy.optimize.elementwise import find_root
 
 from steadfit.core.familiar import outside
 from steadfit.core.findings import Finding, note, warning
@@ -119,7 +118,7 @@ class _Scan:
         crosses = np.where(among.any(axis=1, keepdims=True), among, crosses)
         count, cell = crosses.sum(axis=1), crosses.argmax(axis=1)
         ends = self.x[rows, cell], self.x[rows, cell + 1]
-        root = find_root(self._gap, ends, args=self.readings)
+        root = self._root(ends, of_band=False)
         met = np.abs(root.f_x) <= _RESOLVED * np.abs(gaps[rows, cell + 1] - gaps[rows, cell])
         x = np.where((count == 1) & met, root.x, np.nan)
         lower, upper = self._bound(x, -1), self._bound(x, 1)
@@ -143,13 +142,18 @@ class _Scan:
         first = let_go.argmax(axis=1)
         inner = np.where(ahead[rows, first - 1] & (first > 0), grid[rows, first - 1], x)
         ends = (inner, grid[rows, first])[::side]
-        root = find_root(partial(self._gap, of_band=True), ends, args=self.readings)
+        root = self._root(ends, of_band=True)
         # A band that never lets go runs on for ever, or to zero if the curve ends there.
         last = np.where(np.isnan(self.values[0]), -np.inf, side * self.x).max(axis=1)
         unbounded = np.where(last == 0, 0.0, side * np.inf)
         exact = self._gap(x, *self.readings, of_band=True) >= 0  # The band has no width.
         bound = np.where(let_go.any(axis=1), np.where(exact, x, root.x), unbounded)
         return np.where(np.isnan(x) | np.isnan(low).all(axis=1), np.nan, bound)
+
+    def _root(self, ends: Any, of_band: bool) -> Any:
+        from scipy.optimize.elementwise import find_root  # slow to import, and seldom needed
+
+        return find_root(partial(self._gap, of_band=of_band), ends, args=self.readings)
 
     def _gap(
         self, x: Array, curves: Array, sigmas: Array, y: Array, of_band: bool = False

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import add
 
 import numpy as np
@@ -117,6 +117,18 @@ def written_equation(text: str, table: pd.DataFrame, given: str | None = None) -
     `given` is the name of a target that comes apart from the table, as `y` does in `fit(X, y)`.
     The left side may call that target by any name.
     """
+    try:
+        return _remembered(text, tuple(table.columns), given)
+    except SteadfitError:  # The table itself lets the refusal say more, such as how it was read.
+        return _read(text, table, given)
+
+
+@lru_cache(maxsize=128)
+def _remembered(text: str, columns: tuple[str, ...], given: str | None) -> Equation:
+    return _read(text, pd.DataFrame(columns=columns), given)
+
+
+def _read(text: str, table: pd.DataFrame, given: str | None) -> Equation:
     system = read_system(text, table, given)
     inner = [node for process in system.processes for node in process.nodes]
     found = columns_in(*inner, *(response.right for response in system.responses))

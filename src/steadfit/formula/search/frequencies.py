@@ -3,7 +3,7 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.fft import irfft, next_fast_len, rfft, rfftn
+import scipy  # It imports scipy.fft on first use, which most formulas never make.
 
 from steadfit.core.types import Array
 from steadfit.formula.search.dice import Dice
@@ -35,8 +35,8 @@ class Spectrum(NamedTuple):
         centred = times - times.mean()
         level = values - values.mean() - centred * (centred @ values) / (centred @ centred)
         binned = np.bincount(np.rint(times * cells).astype(np.intp), level)
-        length = next_fast_len(_OVERSAMPLING * cells, real=True)
-        heights = np.abs(rfft(binned, length)[1 : int(most_cycles * length / cells) + 1])
+        length = scipy.fft.next_fast_len(_OVERSAMPLING * cells, real=True)
+        heights = np.abs(scipy.fft.rfft(binned, length)[1 : int(most_cycles * length / cells) + 1])
         return cls(heights / (heights.max() or 1.0), 2 * np.pi / span * cells / length)
 
     def peaks(self, dice: Dice) -> Array:
@@ -50,20 +50,20 @@ class Spectrum(NamedTuple):
 
     def middles(self, dice: Dice) -> Array:
         """The middle of a modulated wave's side bands, about which the spectrum is symmetric."""
-        mirrored = np.maximum(irfft(self._transform**2)[: 2 * len(self.heights)], 0)
+        mirrored = np.maximum(scipy.fft.irfft(self._transform**2)[: 2 * len(self.heights)], 0)
         middle = (self._drawn((mirrored / mirrored.max()) ** 2, dice) + self.step) / 2
         return np.where(dice.uniform() < _PRODUCT, self.peaks(dice), middle)
 
     def spacings(self, dice: Dice) -> Array:
         """The distance between those side bands, of which every other one may be faint."""
-        alike = np.maximum(irfft(np.abs(self._transform) ** 2)[1 : len(self.heights)], 0)
+        alike = np.maximum(scipy.fft.irfft(np.abs(self._transform) ** 2)[1 : len(self.heights)], 0)
         alike[: _OVERSAMPLING + 1] = 0  # Each peak is like itself.
         spacing = self._drawn(alike / (alike.max(initial=0) or 1.0), dice) / (1 + dice.below(2.5))
         return np.where(dice.uniform() < _BLIND, self.peaks(dice), spacing)
 
     @property
     def _transform(self) -> Array:
-        return rfft(self.heights**2, 2 * next_fast_len(len(self.heights), real=True))
+        return scipy.fft.rfft(self.heights**2, 2 * scipy.fft.next_fast_len(len(self.heights), real=True))
 
     def _drawn(self, heights: Array, dice: Dice) -> Array:
         return (_highest(heights, dice) + 0.5 + dice.uniform()) * self.step
@@ -81,12 +81,12 @@ def draw_wave_vectors(times: Array, values: Array, dice: Dice, wide: bool) -> Ar
     times = ((times - times.min(axis=1, keepdims=True)) / spans)[::-1]
     side = (_MORE_CELLS if wide else _CELLS) ** (1 / len(times)) / _PADDING
     cells = np.array([min(side, _CELLS_A_CYCLE * _most_cycles(along)) // 1 + 1 for along in times])
-    shape = [next_fast_len(int(_PADDING * number) + 1, real=True) for number in cells]
+    shape = [scipy.fft.next_fast_len(int(_PADDING * number) + 1, real=True) for number in cells]
     binned = np.zeros(shape)
     np.add.at(
         binned, tuple(np.rint(times * cells[:, None]).astype(np.intp)), values - values.mean()
     )
-    heights = np.abs(rfftn(binned))
+    heights = np.abs(scipy.fft.rfftn(binned))
     axes = [*map(np.fft.fftfreq, shape[:-1]), np.fft.rfftfreq(shape[-1])]
     for axis, (along, turns) in enumerate(zip(times, axes, strict=True)):
         np.moveaxis(heights, axis, 0)[np.abs(turns) * cells[axis] > _most_cycles(along)] = 0

@@ -1,5 +1,6 @@
 """A curve and a batch of data, and the compiled solver's Python face."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from steadfit.formula.solvers.kernels import inverse_roots
 # The rows × parameters × steps of one task: about a millisecond, which repays a thread's wake-up.
 _TASK_WORK = 2_000_000
 _USUAL_STEPS = 10
+_UNUSED = nullcontext((0, 0))  # In place of a pass that the solver will not call.
 _SAME_COST = 1e-7
 
 
@@ -73,7 +75,10 @@ class LeastSquares:
         passes = curve.sums if self.batch.carry is None else curve.filtered_sums
 
         def run(part: slice) -> None:
-            with passes(self.batch, False) as full, passes(self.batch, True) as linear:
+            with (
+                passes(self.batch, False) if max_steps else _UNUSED as full,
+                passes(self.batch, True) if settings[0] or not max_steps else _UNUSED as linear,
+            ):
                 orders = Orders(full, linear, *limits, *settings)
                 outputs = params[part], cost[part], status[part], sums[part]
                 solve_each(orders, scratch(size), rows[part], *outputs)

@@ -9,7 +9,6 @@ from functools import cached_property, partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.optimize import lsq_linear
 
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch, Stream
@@ -89,6 +88,8 @@ class Point:
         step = np.linalg.lstsq(matrix, wanted, rcond=self.rank_tolerance)[0] / self.scale
         low, high = self.curve.lower - self.params, self.curve.upper - self.params
         if ((step < low) | (step > high)).any():
+            from scipy.optimize import lsq_linear  # slow to import, and seldom needed
+
             length = np.hypot.reduce(wanted)
             unit = self.scale / length
             bounded = lsq_linear(matrix, wanted / length, (low * unit, high * unit), "bvls", 1e-15)

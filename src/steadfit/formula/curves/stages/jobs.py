@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import cfunc, from_dtype, njit, types
+from numba import from_dtype, njit, types
 from numba.extending import intrinsic
 
-from steadfit.core.compute.compiling import cached
+from steadfit.core.compute.compiling import c_function
 from steadfit.core.types import Array
 from steadfit.formula.curves.interpreter import PASS, doubles_at, integers_at
 
@@ -57,7 +57,7 @@ class Form:
 
 @cache
 def _compiled(function: Callable[..., None]) -> Any:
-    return cached(cfunc, PASS, error_model="numpy")(function)
+    return c_function(function, PASS)
 
 
 @intrinsic

@@ -1,0 +1,31 @@
+"""What a small formula command loads, and how its first run is shared with a second process."""
+
+import subprocess
+import sys
+
+import pytest
+
+from steadfit.formula.curves.passes import run_each
+from steadfit.formula.solvers.batched_lm import solve_each
+from steadfit.formula.solvers.kernels import inverse_roots
+from steadfit.formula.solvers.warming import warm
+
+FORMULA = "rate = Vm*conc/(K+conc)"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("more", [[], ["--by", "well"]])
+def test_a_formula_command_does_without_the_slow_libraries(more, examples):
+    script = (
+        "import sys; from steadfit.cli.app import run; assert run(sys.argv[1:]) == 0; "
+        "print({'sklearn', 'scipy.stats', 'scipy.optimize', 'matplotlib'} & {*sys.modules})"
+    )
+    command = [sys.executable, "-c", script, "formula", examples / "assay.csv", FORMULA, *more]
+    assert subprocess.check_output(command, text=True).splitlines()[-1] == "set()"
+
+
+def test_the_second_process_compiles_for_the_types_that_a_fit_uses(steadfit_command, examples):
+    steadfit_command("formula", examples / "assay.csv", FORMULA)
+    before = [len(kernel.signatures) for kernel in (solve_each, run_each, inverse_roots)]
+    warm()
+    assert [len(kernel.signatures) for kernel in (solve_each, run_each, inverse_roots)] == before
