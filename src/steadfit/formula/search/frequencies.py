@@ -63,7 +63,9 @@ class Spectrum(NamedTuple):
 
     @property
     def _transform(self) -> Array:
-        return scipy.fft.rfft(self.heights**2, 2 * scipy.fft.next_fast_len(len(self.heights), real=True))
+        return scipy.fft.rfft(
+            self.heights**2, 2 * scipy.fft.next_fast_len(len(self.heights), real=True)
+        )
 
     def _drawn(self, heights: Array, dice: Dice) -> Array:
         return (_highest(heights, dice) + 0.5 + dice.uniform()) * self.step
