@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
 
-.PHONY: demo check test lint site
+.PHONY: demo check test lint site benchmark
 
 demo: $(VENV)/product
 	$(BIN)/python examples/demo.py
@@ -22,6 +22,19 @@ lint: $(VENV)/tools
 
 site: $(VENV)/tools
 	$(BIN)/mkdocs build --strict --quiet
+
+# The headline figures, one after another. STEADFIT_DATA must name the reference data.
+benchmark: $(VENV)/tools
+	$(BIN)/python -m pip install --quiet --group benchmark
+	$(BIN)/python benchmarks/waiting.py
+	$(BIN)/python benchmarks/formula.py nist
+	$(BIN)/python benchmarks/formula.py million
+	$(BIN)/python benchmarks/groups.py speed
+	$(BIN)/python benchmarks/cascade.py more --efforts good
+	$(BIN)/python benchmarks/cascade_speed.py predict
+	$(BIN)/python benchmarks/mixture.py misses small
+	$(BIN)/python benchmarks/mixture_speed.py build step
+	$(BIN)/python benchmarks/tables.py read
 
 # Each of these files marks what the environment holds. Dependency groups need pip 25.1.
 $(VENV)/product: pyproject.toml

@@ -7,9 +7,6 @@ import argparse
 import json
 import os
 import re
-import subprocess
-import sys
-import tempfile
 import time
 import warnings
 import zlib
@@ -276,21 +273,8 @@ def million(options):
             print(f"{right}: {name}: {1000 * seconds:.0f} ms, RSS {runs[0][name].rss:.8f}")
 
 
-def startup(options):
-    """A new process's first fit, with an empty cache of compiled code and then a full one."""
-    script = (
-        "import time; from steadfit import FormulaRegressor as F; t = time.perf_counter(); "
-        "F('y = a*exp(-k*x)').fit([0, 1, 2, 3], [8, 4.1, 1.9, 1]); print(time.perf_counter() - t)"
-    )
-    with tempfile.TemporaryDirectory() as cache:
-        for state in ("compiling", "cached"):
-            environment = os.environ | {"NUMBA_CACHE_DIR": cache}
-            seconds = subprocess.check_output([sys.executable, "-c", script], env=environment)
-            print(f"first fit, {state}: {float(seconds):.2f} s")
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (nist, linear, generated, coverage, million, startup)}
+    parts = {part.__name__: part for part in (nist, linear, generated, coverage, million)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--seeds", type=int, default=10)
