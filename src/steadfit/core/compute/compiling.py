@@ -47,13 +47,21 @@ class _MendingCache(FunctionCache):
             super().save_overload(*arguments)
 
 
-def cached(compiler: Callable[..., Any], **options: Any) -> Callable[[Any], Any]:
+def cached(compiler: Callable[..., Any], *signatures: Any, **options: Any) -> Callable[[Any], Any]:
     """A decorator such as `njit(cache=True)`, which survives a damaged or read-only cache.
 
     A cached kernel goes stale when one that it calls in another file changes, so keep a call chain
-    in one file.
+    in one file. With `signatures` it is compiled at once, and for no other types.
     """
-    return lambda function: _with_cache(compiler(**options)(function), function)
+
+    def decorate(function: Any) -> Any:
+        kernel = _with_cache(compiler(**options)(function), function)
+        for signature in signatures:
+            kernel.compile(signature)
+        kernel.disable_compile(bool(signatures))
+        return kernel
+
+    return decorate
 
 
 def c_function(function: Any, signature: Any) -> Any:
