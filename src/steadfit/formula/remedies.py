@@ -66,10 +66,11 @@ def with_remedy(
 
 
 def _can_extend(spec: Specification) -> bool:
-    """Only one line of text can be made longer by adding to its end."""
+    """Only one line of text, with no constraints, can be made longer by adding to its end."""
     text, curve = spec.equation.text, spec.curve
     is_text = spec.signature is None and type(curve) is TapeCurve and not re.search("[;\n]", text)
-    return is_text and len(spec.equation.parameters) <= _MOST_PARAMETERS
+    is_free = not (spec.ties or spec.walls or spec.by_group)
+    return is_text and is_free and len(spec.equation.parameters) <= _MOST_PARAMETERS
 
 
 def _plain(spec: Specification, columns: list[str]) -> Iterator[tuple[str, str]]:
@@ -113,7 +114,7 @@ def _new(spec: Specification, name: str) -> str:
 
 def _terms(text: str) -> Iterator[str]:
     """The terms of the right side's outermost sum, without their signs."""
-    depth, first, before, cuts = 0, 0, "(", []
+    depth, first, before, cuts = 0, 0, "(", list[str]()
     for token in _TOKEN.finditer(text):
         depth += (token[0] == "(") - (token[0] == ")")
         if depth == 0 and token[0] in "=~":

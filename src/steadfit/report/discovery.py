@@ -48,8 +48,8 @@ def _size_plot(standings: Standings) -> Plot:
         first, text = members.index[0], ", ".join(map(str, members))
         place = sizes[first], errors[first]
         axes.annotate(text, place, (6, 4), textcoords="offset points", color=MUTED)
-    if errors.all():
-        axes.set_yscale("log")
+    if errors.max() > 10 * errors.min() > 0:
+        Scale(errors.min(), errors.max(), errors.min()).apply(axes, "y", most_ticks=7)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.margins(x=0.12, y=0.12)
     axes.set(xlabel="parameters", ylabel=f"RMSE of {label(standings.target)}")
@@ -100,8 +100,8 @@ def _curves_plot(standings: Standings, rows: dict[str, np.ndarray], y: np.ndarra
         if y is not None:
             seen.append(best.at(along(name, x)) + y - best.at(rows))
             dots(axes, x, seen[-1], crowd=len(x) * len(grid))
-        for rank, one in reversed(shown):
-            style: dict[str, Any] = {"linewidth": 1.8} if rank == 1 else {"linewidth": 1.1}
+        for rank, one in shown:
+            style: dict[str, Any] = {"linewidth": 1.8, "zorder": 3} if rank == 1 else {"linewidth": 1.1}
             curve = one.at(along(name, places))
             axes.plot(places, curve, color=colour(rank - 1), label=f"formula {rank}", **style)
         for beyond in (ends[0], x.min()), (x.max(), ends[1]):

@@ -194,7 +194,9 @@ def parts_of(terms: Terms, function: str | None = None) -> Iterator[Part]:
     for i, term in enumerate(terms):
         if i or function != BRACKET:
             yield "phase" if function in WAVES and term.is_constant else "weight"
-        yield from ("exponent" for power in term.powers if type(power) is Free)
+        for power in term.powers:
+            if type(power) is Free:
+                yield "exponent"
         for factor in term.factors:
             if type(factor.power) is Free:
                 yield "power"

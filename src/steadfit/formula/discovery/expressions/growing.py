@@ -125,8 +125,8 @@ class Growth:
                 self._levelled(term, site, values).times(Factor("exp", (piece,))),
             ]
         elif piece.factors[0].function == "log":  # 1 + c·log u is c times the log of a multiple.
-            inner = piece.factors[0].inner[0].scaled(float(np.exp(1 / piece.weight)))
-            found = [term.scaled(piece.weight).times(Factor("log", (inner,)))]
+            multiple = piece.factors[0].inner[0].scaled(float(np.exp(1 / piece.weight)))
+            found = [term.scaled(piece.weight).times(Factor("log", (multiple,)))]
         else:
             variants = [piece, *_with_phase(piece)]
             found = [term.times(Factor(BRACKET, (one, new))) for new in variants]

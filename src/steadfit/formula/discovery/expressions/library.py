@@ -47,7 +47,7 @@ class Shelf:
     def __init__(self, pieces: Sequence[Term], values: Array, charges: Array) -> None:
         squares = values * values
         usable = np.flatnonzero((squares.sum(axis=1) < np.inf) & values.any(axis=1))
-        self.pieces = [pieces[i] for i in usable]
+        self.pieces = [pieces[i] for i in usable.tolist()]
         self.values, self.squares, self.charges = values[usable], squares[usable], charges[usable]
 
 

@@ -48,7 +48,7 @@ def tidied(fit: FittedForm, target: Target) -> Iterator[Terms]:
         params[position] = value
         return refilled(fit.terms, params)
 
-    for i in np.flatnonzero(parts == "phase"):
+    for i in np.flatnonzero(parts == "phase").tolist():
         yield given(i, round(fit.params[i] / (math.pi / 2)) * math.pi / 2)
     squared_t = np.where(parts == "weight", fit.params**2 / np.diag(covariance), np.inf)
     if fit.size.weights > 1 and squared_t.min() < _DOUBTFUL:
@@ -74,7 +74,7 @@ def _rounded(
     The surest goes first, and the others follow what that implies, as in Babai's nearest plane. One
     stays free if rounding it would cost more than `patience`.
     """
-    beam, lengths, fixed = params[None], np.zeros(1), []
+    beam, lengths, fixed = params[None], np.zeros(1), list[int]()
     left = np.flatnonzero((parts == "exponent") | (parts == "power")).tolist()
     while left:
         i = min(left, key=covariance.diagonal().__getitem__)
@@ -89,7 +89,7 @@ def _rounded(
             continue
         rows, values = np.divmod(options.argsort(axis=None, kind="stable")[:_BEAM], len(_ROUND))
         pull = covariance[i] / covariance[i, i]
-        earlier = beam[rows][:, fixed]
+        earlier = beam[rows].take(fixed, axis=1)
         beam = beam[rows] + np.outer(_ROUND[values] - beam[rows, i], pull)
         beam[:, fixed], beam[:, i] = earlier, _ROUND[values]
         lengths, covariance = options[rows, values], covariance - np.outer(pull, covariance[i])

@@ -31,8 +31,8 @@ class Variables:
         """x has shape (columns, n), and no column is all zeros."""
         self.scales = np.array([np.exp(np.log(np.abs(row[row != 0])).mean()) for row in x])
         self.values: Array = x / self.scales[:, None]
-        self.positive = tuple((x > 0).all(axis=1).tolist())
-        self.unsigned = tuple((x >= 0).all(axis=1).tolist())
+        self.positive = tuple(bool(row.min() > 0) for row in x)
+        self.unsigned = tuple(bool(row.min() >= 0) for row in x)
         with np.errstate(all="ignore"):
             self.logs: Array = np.maximum(np.log(np.abs(self.values)), _LOG_OF_ZERO)
         self.none = (0.0,) * len(x)
