@@ -48,12 +48,12 @@ class System:
         }
         times = self.times * second
 
-        def curve(params, tolerance=1e-10, method=None):
+        def curve(params, tolerance=1e-10, method="LSODA"):
             solved = solve_ivp(
                 lambda t, y: self.rates(*y, *params),
                 (0, times[-1]),
                 self.initial(amount, *params),
-                method or ("LSODA" if self.stiff else "DOP853"),
+                "LSODA" if self.stiff else method,
                 times,
                 rtol=tolerance,
                 atol=tolerance * 1e-3 * sizes,
@@ -273,5 +273,9 @@ FORMS = {"single diode": diode, "Randles circuit": randles, "two lifetimes": two
 
 
 def scipy_fit(experiment, start, **options):
-    """`least_squares`, told each parameter's scale, as a careful user would."""
-    return optimize.least_squares(experiment.misses, start, x_scale=np.abs(start), kwargs=options)
+    """The cost that `least_squares` reaches on multiples of the start, which suit any units."""
+    start = np.array(start)
+    found = optimize.least_squares(
+        lambda shares: experiment.misses(shares * start, **options), np.ones(len(start))
+    )
+    return 2 * found.cost

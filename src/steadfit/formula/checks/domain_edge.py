@@ -12,6 +12,7 @@ from steadfit.core.findings import warning
 from steadfit.core.types import Array
 from steadfit.formula.checks.evidence import Evidence, Flag, flagged
 from steadfit.formula.curves.curve import Curve
+from steadfit.formula.curves.systems import SystemCurve
 from steadfit.formula.inference.uncertainty import Uncertainty
 from steadfit.formula.language.expression import Node
 from steadfit.formula.solvers.residuals import Residuals
@@ -34,6 +35,8 @@ def held_at_edge(residuals: Residuals, uncertainty: Uncertainty) -> Array:
 
 
 def _may_reach_an_edge(curve: Curve) -> Array:
+    if isinstance(curve, SystemCurve) and curve.trajectories:
+        return curve.among(())  # A solution that ends does so for all later rows, not for a few.
     if not curve.nodes:
         return ~curve.linear
     inner = [node.args[0] for node in curve.nodes if node.op in _RESTRICTED or _is_root(node)]
