@@ -58,6 +58,8 @@ class System:
                 rtol=tolerance,
                 atol=tolerance * 1e-3 * sizes,
             )
+            if not solved.success:  # `least_squares` then takes a shorter step.
+                return np.full((len(self.observed), len(times)), np.inf)
             return np.array([read(*solved.y, *params) for read in self.observed.values()])
 
         sizes = np.full(len(self.initial(amount, *truth.values())), amount * 1e-3)
