@@ -15,7 +15,7 @@ from steadfit.mixture.clusters.subjects import repeated_subjects
 from steadfit.mixture.data.mixed_columns import MOST_UNKNOWN
 from steadfit.mixture.families.tallied import CategoricalFamily
 from steadfit.mixture.mixed_model import MixedModel
-from steadfit.mixture.mixed_pipeline import MixedFit
+from steadfit.mixture.mixed_pipeline import ClusterFit
 from steadfit.mixture.mixed_settings import MixedSettings
 from steadfit.mixture.search.find_clusters import FoundClusters
 
@@ -26,7 +26,7 @@ _COLUMNS_NAMED = 20
 
 
 def diagnose_mixed(
-    fit: MixedFit, settings: MixedSettings, n_rows: int, place_of: Callable[[int], str]
+    fit: ClusterFit, settings: MixedSettings, n_rows: int, place_of: Callable[[int], str]
 ) -> Iterator[Finding]:
     """`place_of` names a row of the table by its position."""
     yield from _about_columns(fit)
@@ -49,7 +49,7 @@ def _ask_for(k: int) -> str:
     return f"ask for {counted(max(k, 1), 'cluster')} (`n_clusters={max(k, 1)}`)"
 
 
-def _about_columns(fit: MixedFit) -> Iterator[Finding]:
+def _about_columns(fit: ClusterFit) -> Iterator[Finding]:
     reasons = {name: why for name, why in fit.set_aside.items() if why != "only describes"}
     if reasons:
         columns = (f"{quoted(name)} ({why})" for name, why in reasons.items())
@@ -60,7 +60,7 @@ def _about_columns(fit: MixedFit) -> Iterator[Finding]:
         )
 
 
-def _about_chosen_count(fit: MixedFit, settings: MixedSettings) -> Iterator[Finding]:
+def _about_chosen_count(fit: ClusterFit, settings: MixedSettings) -> Iterator[Finding]:
     k, components = fit.n_found, fit.model.components.k
     if k == 1 and components == 1:
         yield note(
@@ -89,7 +89,7 @@ def _about_chosen_count(fit: MixedFit, settings: MixedSettings) -> Iterator[Find
         )
 
 
-def _about_given_count(fit: MixedFit) -> Iterator[Finding]:
+def _about_given_count(fit: ClusterFit) -> Iterator[Finding]:
     found, k = fit.found, fit.n_found
     search = FoundClusters(found.search, found.best, found.scan)
     sample, shares, number = found.view.sample, found.shares, fit.model.cluster_of
@@ -118,7 +118,7 @@ def _about_given_count(fit: MixedFit) -> Iterator[Finding]:
         )
 
 
-def _about_clusters(fit: MixedFit, settings: MixedSettings) -> Iterator[Finding]:
+def _about_clusters(fit: ClusterFit, settings: MixedSettings) -> Iterator[Finding]:
     sizes, gone = fit.census.sizes, np.isnan(fit.stabilities)
     least = settings.least_rows(sizes.sum()) or _FEWEST_ROWS * min(fit.found.view.sample.unit, 1)
     small = (sizes < least) & ~gone & (fit.n_found > 1)
@@ -143,7 +143,7 @@ def _about_clusters(fit: MixedFit, settings: MixedSettings) -> Iterator[Finding]
         )
 
 
-def _about_subjects(fit: MixedFit) -> Iterator[Finding]:
+def _about_subjects(fit: ClusterFit) -> Iterator[Finding]:
     if fit.n_found > 1 and (found := repeated_subjects(fit.frame, fit.assignment.labels)):
         yield warning(
             "repeated_subjects",

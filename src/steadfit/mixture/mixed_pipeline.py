@@ -36,7 +36,7 @@ from steadfit.mixture.em.loop import EmRun, Safeguards, run_em
 from steadfit.mixture.em.prior import learn_prior
 from steadfit.mixture.families.choice import options_for
 from steadfit.mixture.families.constrained_forms import FREE, MIXED_FORMS
-from steadfit.mixture.families.encoding import EncodedRows
+from steadfit.mixture.families.encoding import ScoredRows
 from steadfit.mixture.mixed_model import Assignment, MixedModel
 from steadfit.mixture.mixed_settings import DESCRIBE, MixedSettings
 from steadfit.mixture.search.candidates import TAILS
@@ -64,7 +64,7 @@ class ClusterCensus(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class MixedFit:
+class ClusterFit:
     """The model, and all that the findings and the summary are drawn from."""
 
     model: MixedModel
@@ -97,7 +97,7 @@ def fit_mixed(
     weights_name: str | None,
     settings: MixedSettings,
     earlier: Callable[[pd.DataFrame], Array] | None = None,
-) -> MixedFit:
+) -> ClusterFit:
     """`earlier` gives rows' probabilities under a model whose numbering is to be kept."""
     rng = np.random.default_rng(settings.seed)
     frame, weights = _sample(table, weights_name, settings)
@@ -122,7 +122,7 @@ def fit_mixed(
     readers, values = [readers[j] for j in kept], values[:, kept]
     encoding = replace(encoding, families=dict(enumerate(encoding.families.values())))
     with table.rows(partial(_arrays, readers, weights_name), settings.n_jobs) as rows:
-        run = _finish(EncodedRows(rows, encoding, sample.unit), found, settings)
+        run = _finish(ScoredRows(rows, encoding, sample.unit), found, settings)
         model = MixedModel(readers, encoding, run.mixture, humps, len(stable))
         census = _take_census(rows, model)
     numbers, count = numbering.by_size(census.sizes), model.n_clusters
@@ -135,7 +135,9 @@ def fit_mixed(
     sizes[numbers], by_number[numbers] = census.sizes, stable
     model = replace(model, cluster_of=numbers[humps], n_clusters=count)
     census = census._replace(sizes=sizes)
-    return MixedFit(model, found, run, census, by_number, rivals, set_aside, frame, weights, values)
+    return ClusterFit(
+        model, found, run, census, by_number, rivals, set_aside, frame, weights, values
+    )
 
 
 def _sample(table: Table, name: str | None, settings: MixedSettings) -> tuple[pd.DataFrame, Array]:

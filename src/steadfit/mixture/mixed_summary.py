@@ -10,12 +10,12 @@ from steadfit.core.summary import Cell, Facts, Grid, Section, Summary, plain
 from steadfit.core.text import counted, listed
 from steadfit.mixture.clusters.description import describe_clusters
 from steadfit.mixture.clusters.profiles import DescribedColumn, describable
-from steadfit.mixture.mixed_pipeline import MixedFit
+from steadfit.mixture.mixed_pipeline import ClusterFit
 
 _SCORES_ON_SCREEN, _CLUSTERS_IN_WORDS, _COLUMNS_NAMED = 7, 8, 12
 
 
-def record_of(fit: MixedFit, n_rows: int) -> dict[str, Any]:
+def record_of(fit: ClusterFit, n_rows: int) -> dict[str, Any]:
     """What `--json` prints."""
     model, census, assignment = fit.model, fit.census, fit.assignment
     names = [reader.name for reader in model.readers]

@@ -17,7 +17,7 @@ from steadfit.mixture.em.census import Census, far_limit, take_census
 from steadfit.mixture.em.e_step import FramedRows, Moments
 from steadfit.mixture.em.loop import EmRun, Safeguards, maximise, run_em
 from steadfit.mixture.em.prior import Prior, learn_prior
-from steadfit.mixture.families.covariance_forms import FORMS, SPHERICAL, Form
+from steadfit.mixture.families.covariance_forms import FORMS, SPHERICAL, CovarianceForm
 from steadfit.mixture.families.gaussians import Frame, Gaussians
 from steadfit.mixture.search.candidates import MixtureSearch
 from steadfit.mixture.search.choose_form import choose_form
@@ -77,7 +77,7 @@ class _FitInputs:
         nearest = self.sample.scores(start).nearest
         return max(far_limit(start.d), 2 * float(nearest.max()))
 
-    def guards(self, form: Form, moments: Moments) -> Safeguards:
+    def guards(self, form: CovarianceForm, moments: Moments) -> Safeguards:
         """For the final EM, from the moments of the sample."""
         settings, sample, k = self.settings, self.sample, len(moments.counts)
         if settings.prior_strength is None:
@@ -150,7 +150,7 @@ def _redundancy(
     return find_redundancy(sample, columns, drop, drop and settings.form.dense, least_variance)
 
 
-def _forms_on_offer(redundancy: Redundancy, sample: SearchSample) -> list[Form]:
+def _forms_on_offer(redundancy: Redundancy, sample: SearchSample) -> list[CovarianceForm]:
     """Those that can hold the columns that were set aside."""
     aside = redundancy.noise > 0
     return [

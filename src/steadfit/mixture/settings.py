@@ -11,7 +11,7 @@ from steadfit.core.settings import check_choice, check_count, check_number, seed
 from steadfit.core.text import counted
 from steadfit.core.types import Array
 from steadfit.mixture.em.seeding import SEEDINGS
-from steadfit.mixture.families.covariance_forms import DIAGONAL, FORMS, FULL, Form
+from steadfit.mixture.families.covariance_forms import DIAGONAL, FORMS, FULL, CovarianceForm
 from steadfit.mixture.families.gaussians import Gaussians
 
 MAX_COMPONENTS = 10_000
@@ -44,7 +44,7 @@ class MixtureSettings:
     k: int | None
     prior_strength: float | None
     #: The form to start with, and whether the data may then choose another.
-    form: Form
+    form: CovarianceForm
     choose_form: bool
     search: bool
     max_components: int
@@ -119,7 +119,9 @@ def _check_plain_settings(params: Mapping[str, Any]) -> None:
         check_number("`prior_strength=`, unless 'auto',", params["prior_strength"])
 
 
-def _form(params: Mapping[str, Any], d: int, resumed: Gaussians | None) -> tuple[Form, bool]:
+def _form(
+    params: Mapping[str, Any], d: int, resumed: Gaussians | None
+) -> tuple[CovarianceForm, bool]:
     name = params["covariance_type"]
     if resumed:
         if name not in ("auto", resumed.form.name) or resumed.d != d:
@@ -157,11 +159,11 @@ def _count(params: Mapping[str, Any], given: GivenStart) -> int | None:
     return None if k is None else int(k)
 
 
-def _most_components(form: Form, d: int) -> int:
+def _most_components(form: CovarianceForm, d: int) -> int:
     return MAX_COVARIANCE_CELLS // (d * d if form.dense else d)
 
 
-def _check_size(form: Form, k: int, d: int) -> None:
+def _check_size(form: CovarianceForm, k: int, d: int) -> None:
     if d > MAX_COLUMNS:
         raise SteadfitError(
             f"A mixture takes at most {MAX_COLUMNS:,} columns, not {d:,}. Choose fewer "
@@ -175,7 +177,7 @@ def _check_size(form: Form, k: int, d: int) -> None:
         )
 
 
-def _given(params: Mapping[str, Any], form: Form, d: int) -> GivenStart:
+def _given(params: Mapping[str, Any], form: CovarianceForm, d: int) -> GivenStart:
     weights = means = covariances = None
     if params["weights_init"] is not None:
         weights = checked_weights("weights_init=", params["weights_init"])
@@ -215,7 +217,7 @@ def checked_weights(name: str, values: Any) -> Array:
     return weights
 
 
-def checked_covariances(name: str, values: Any, form: Form, k: int, d: int) -> Array:
+def checked_covariances(name: str, values: Any, form: CovarianceForm, k: int, d: int) -> Array:
     """From scikit-learn's shape for this form, as one for each component."""
     covariances = form.expand(checked_numbers(name, values, form.compact_shape(k, d)), k, d)
     refusal = SteadfitError(f"{name} must be symmetric and positive definite.")

@@ -14,7 +14,7 @@ from steadfit.core.types import Array
 from steadfit.mixture.data.survey import NO_WEIGHTS, FloatType
 from steadfit.mixture.em import kernels, missing_cells
 from steadfit.mixture.em.kernels import Packed, Sums
-from steadfit.mixture.families.covariance_forms import Form
+from steadfit.mixture.families.covariance_forms import CovarianceForm
 from steadfit.mixture.families.gaussians import Frame, Gaussians
 
 # Keeps an empty component's mean finite, as a share of all the weight.
@@ -42,7 +42,7 @@ class Moments:
     def total(self) -> float:
         return float(self.counts.sum())
 
-    def blurred(self, form: Form, blur: Array) -> "Moments":
+    def blurred(self, form: CovarianceForm, blur: Array) -> "Moments":
         """As if each row were spread out by these variances (d,)."""
         hidden = form.by_component(self.counts) * form.of_variances(blur)
         return replace(self, scatter=self.scatter + hidden)
@@ -235,11 +235,13 @@ class FramedRows:
         moments = self._moments(mixture, mixture.form, limit, hard=False)
         return moments if mixture.blur is None else moments.blurred(mixture.form, mixture.blur)
 
-    def partition(self, mixture: Gaussians, form: Form) -> Moments:
+    def partition(self, mixture: Gaussians, form: CovarianceForm) -> Moments:
         """The moments, in the shape of `form`, when each row goes wholly to its best component."""
         return self._moments(mixture, form, math.inf, hard=True)
 
-    def _moments(self, mixture: Gaussians, form: Form, limit: float, hard: bool) -> Moments:
+    def _moments(
+        self, mixture: Gaussians, form: CovarianceForm, limit: float, hard: bool
+    ) -> Moments:
         evaluator = self.evaluator(mixture)
         statistic = partial(evaluator.sums, form.dense, limit, hard)
         totals, counts, masses, first, second, tallies = self.rows.sum(statistic)

@@ -10,7 +10,7 @@ from steadfit.core.compute.threads import stop_if_cancelled
 from steadfit.core.types import Array
 from steadfit.mixture.em.e_step import FramedRows, Moments
 from steadfit.mixture.em.prior import Prior
-from steadfit.mixture.families.covariance_forms import Form
+from steadfit.mixture.families.covariance_forms import CovarianceForm
 from steadfit.mixture.families.family import NOT_TALLIED, TalliedColumns
 from steadfit.mixture.families.gaussians import Gaussians
 
@@ -38,7 +38,9 @@ class EmRun:
     converged: bool
 
 
-def maximise(form: Form, moments: Moments, guards: Safeguards, tail: float = math.inf) -> Gaussians:
+def maximise(
+    form: CovarianceForm, moments: Moments, guards: Safeguards, tail: float = math.inf
+) -> Gaussians:
     """The M-step."""
     covariances = guards.prior.covariances(form, moments)
     variances = form.variances(covariances)

@@ -14,7 +14,7 @@ from scipy.special import gammaln
 
 from steadfit.core.types import Array
 from steadfit.mixture.em.e_step import Moments
-from steadfit.mixture.families.covariance_forms import Form
+from steadfit.mixture.families.covariance_forms import CovarianceForm
 from steadfit.mixture.families.gaussians import Gaussians
 
 # The strengths on offer. The weakest let a cluster be a thousand times narrower than the rest.
@@ -44,7 +44,7 @@ class Prior:
         pooled = np.minimum(_STEADYING * self.toward_pooled, most)
         return Prior(pooled * row_weight, min(self.toward_diagonal, most) * row_weight)
 
-    def covariances(self, form: Form, moments: Moments) -> Array:
+    def covariances(self, form: CovarianceForm, moments: Moments) -> Array:
         counts, scatter = moments.counts, moments.scatter
         if not self.toward_pooled.any():
             return form.constrain(scatter / form.by_component(counts), counts)
@@ -54,19 +54,19 @@ class Prior:
         return form.constrain(drawn, counts)
 
 
-def _pooled(form: Form, scatter: Array, rows: float, strength: float) -> Array:
+def _pooled(form: CovarianceForm, scatter: Array, rows: float, strength: float) -> Array:
     diagonal = _uncorrelated(form, scatter, rows)
     pooled = (scatter + strength * diagonal) / (rows + strength)
     return form.constrain(pooled[None], np.ones(1))[0]
 
 
-def _uncorrelated(form: Form, scatter: Array, rows: float) -> Array:
+def _uncorrelated(form: CovarianceForm, scatter: Array, rows: float) -> Array:
     diagonal = form.uncorrelated(scatter / rows)
     diagonal += form.of_variances(np.full(len(scatter), _LEAST_VARIANCE))
     return form.constrain(diagonal[None], np.ones(1))[0]
 
 
-def learn_prior(form: Form, moments: Moments) -> tuple[Prior, float]:
+def learn_prior(form: CovarianceForm, moments: Moments) -> tuple[Prior, float]:
     """The strengths with the most evidence, and the log evidence of the rows' deviations.
 
     Here and in `occam_factor`, the normal density's 2 pi is left out.
@@ -93,7 +93,7 @@ def learn_prior(form: Form, moments: Moments) -> tuple[Prior, float]:
     return Prior(toward_pooled, softened), float(evidence + gain)
 
 
-def _fit(form: Form, factors: Array, rows: Array | float, scatter: Array) -> float:
+def _fit(form: CovarianceForm, factors: Array, rows: Array | float, scatter: Array) -> float:
     """The log-likelihood of so many rows with this scatter, under these covariances' factors."""
     spread = (form.precisions(factors) * scatter).sum()
     return -0.5 * float(np.sum(rows * form.log_determinants(factors)) + spread)

@@ -13,7 +13,7 @@ from numpy.random import Generator
 
 from steadfit.core.types import Array
 from steadfit.mixture.em.e_step import FramedRows, Moments
-from steadfit.mixture.families.covariance_forms import DIAGONAL, Form
+from steadfit.mixture.families.covariance_forms import DIAGONAL, CovarianceForm
 from steadfit.mixture.families.gaussians import Gaussians
 
 Seeding = Callable[[Array, Array, int, Generator], Array]
@@ -88,13 +88,13 @@ SEEDINGS: dict[str, tuple[Seeding | None, int]] = {
 }
 
 
-def nearest_centre(centres: Array, form: Form, metric: Array) -> Gaussians:
+def nearest_centre(centres: Array, form: CovarianceForm, metric: Array) -> Gaussians:
     """The mixture whose best component is the nearest centre, under one covariance `metric`."""
     k = len(centres)
     return Gaussians(form, np.full(k, 1 / k), centres, np.repeat(metric[None], k, axis=0))
 
 
-def k_means(data: FramedRows, centres: Gaussians, steps: int, form: Form) -> Moments:
+def k_means(data: FramedRows, centres: Gaussians, steps: int, form: CovarianceForm) -> Moments:
     """Lloyd's steps from a `nearest_centre` mixture, and then the moments of its cells in the
     shape of `form`. The means are those after the last step, so with no steps, the centres."""
     for _ in range(steps):
@@ -108,7 +108,7 @@ def k_means(data: FramedRows, centres: Gaussians, steps: int, form: Form) -> Mom
 
 
 def random_memberships(
-    points: Array, weights: Array, k: int, form: Form, rng: Generator
+    points: Array, weights: Array, k: int, form: CovarianceForm, rng: Generator
 ) -> Moments:
     """The moments under memberships drawn at random, which is scikit-learn's "random" start."""
     shares = rng.random((k, len(points)))
@@ -116,7 +116,7 @@ def random_memberships(
     return weighted_moments(points, shares, form)
 
 
-def weighted_moments(points: Array, shares: Array, form: Form) -> Moments:
+def weighted_moments(points: Array, shares: Array, form: CovarianceForm) -> Moments:
     """The moments of a few groups, to which the points (n, d) belong by `shares` (groups, n)."""
     counts = shares.sum(axis=1)
     means = shares @ points / counts[:, None]

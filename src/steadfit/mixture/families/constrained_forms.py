@@ -4,12 +4,12 @@ components share a volume, a shape or an orientation."""
 import numpy as np
 
 from steadfit.core.types import Array
-from steadfit.mixture.families.covariance_forms import DIAGONAL, TIED, Form, Full
+from steadfit.mixture.families.covariance_forms import DIAGONAL, TIED, CovarianceForm, Full
 
 _SHAPE_STEPS = 4
 
 
-class Free(Full):
+class FreeFull(Full):
     """Full, for rows whose blur already keeps a very thin direction from deciding the clusters."""
 
     doubts_thin = False
@@ -20,7 +20,7 @@ def _sizes(covariances: Array) -> Array:
     return np.exp(np.linalg.slogdet(covariances)[1] / covariances.shape[-1])[:, None, None]
 
 
-class EqualVolume(Free):
+class EqualVolume(FreeFull):
     name = "equal_volume"
 
     def constrain(self, covariances: Array, counts: Array) -> Array:
@@ -31,7 +31,7 @@ class EqualVolume(Free):
         return super().n_parameters(k, d) - (k - 1)
 
 
-class EqualShape(Free):
+class EqualShape(FreeFull):
     """Multiples of one matrix."""
 
     name = "equal_shape"
@@ -47,7 +47,7 @@ class EqualShape(Free):
         return super().n_parameters(1, d) + k - 1
 
 
-class EqualOrientation(Free):
+class EqualOrientation(FreeFull):
     """Each has its own variances along the axes of the pooled covariance."""
 
     name = "equal_orientation"
@@ -61,8 +61,8 @@ class EqualOrientation(Free):
         return d * (d - 1) // 2 + k * d
 
 
-FREE = Free()
-MIXED_FORMS: dict[str, Form] = {
+FREE = FreeFull()
+MIXED_FORMS: dict[str, CovarianceForm] = {
     form.name: form
     for form in (FREE, EqualVolume(), EqualShape(), EqualOrientation(), TIED, DIAGONAL)
 }

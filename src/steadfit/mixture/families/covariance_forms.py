@@ -17,7 +17,7 @@ from steadfit.core.types import Array
 _BATCHED_INVERSE_COLUMNS = 12
 
 
-class Form(ABC):
+class CovarianceForm(ABC):
     name: ClassVar[str]
     #: Whether covariances are matrices, and whether all components share one.
     dense: ClassVar[bool]
@@ -25,11 +25,11 @@ class Form(ABC):
     #: Whether the prior widens the directions in which the clusters are thinnest.
     doubts_thin: ClassVar[bool] = True
 
-    def scaled(self, scale: Array) -> "Form":
+    def scaled(self, scale: Array) -> "CovarianceForm":
         """The same form, for columns that were multiplied by `scale`."""
         return self
 
-    def sheared(self, shear: Array | None) -> "Form":
+    def sheared(self, shear: Array | None) -> "CovarianceForm":
         """The same form, for columns that `shear` (d, d) frees of near collinearity."""
         return self
 
@@ -101,12 +101,12 @@ class Form(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Full(Form):
+class Full(CovarianceForm):
     name = "full"
     dense = True
     shear: Array | None = None
 
-    def sheared(self, shear: Array | None) -> Form:
+    def sheared(self, shear: Array | None) -> CovarianceForm:
         return type(self)(shear)
 
     def uncorrelated(self, covariance: Array) -> Array:
@@ -168,7 +168,7 @@ class Tied(Full):
         return d * (d + 1) // 2
 
 
-class Diagonal(Form):
+class Diagonal(CovarianceForm):
     name = "diag"
     dense = False
 
@@ -207,7 +207,7 @@ class Spherical(Diagonal):
     name = "spherical"
     unit: Array | float = 1.0
 
-    def scaled(self, scale: Array) -> Form:
+    def scaled(self, scale: Array) -> CovarianceForm:
         return Spherical(self.unit * scale**2)
 
     def constrain(self, covariances: Array, counts: Array) -> Array:
@@ -228,4 +228,4 @@ class Spherical(Diagonal):
 
 
 FULL, TIED, DIAGONAL, SPHERICAL = Full(), Tied(), Diagonal(), Spherical()
-FORMS: dict[str, Form] = {form.name: form for form in (FULL, TIED, DIAGONAL, SPHERICAL)}
+FORMS: dict[str, CovarianceForm] = {form.name: form for form in (FULL, TIED, DIAGONAL, SPHERICAL)}

@@ -81,7 +81,7 @@ class ColumnEncoding:
         return total
 
 
-class EncodedRows(Rows):
+class ScoredRows(Rows):
     """Rows (values, weights) that each pass encodes anew, as the statistics of a table's categories
     would take several times its memory. The weights are divided by `unit`."""
 

@@ -10,7 +10,7 @@ from scipy.special import gammaln
 
 from steadfit.core.types import Array
 from steadfit.mixture.data.survey import FloatType
-from steadfit.mixture.families.covariance_forms import FORMS, Form
+from steadfit.mixture.families.covariance_forms import FORMS, CovarianceForm
 
 # Stands for the log of a zero weight: below any real term, yet safe to add to in float32.
 _LOG_ZERO = -1e37
@@ -26,7 +26,7 @@ class Gaussians:
     `naturals` (k, width) are the parameters of any tallied columns, such as categories.
     """
 
-    form: Form
+    form: CovarianceForm
     weights: Array
     means: Array
     covariances: Array
@@ -149,7 +149,7 @@ class Frame:
             form.scaled(self.scale), mixture.weights, self.standardise(mixture.means), covariances
         )
 
-    def enter_covariances(self, form: Form, covariances: Array) -> Array:
+    def enter_covariances(self, form: CovarianceForm, covariances: Array) -> Array:
         return form.select(covariances, self.columns) * form.outer(self.scale)
 
     def leave(self, mixture: Gaussians) -> Gaussians:

@@ -19,7 +19,7 @@ from steadfit.mixture.em.e_step import Moments
 from steadfit.mixture.em.loop import Safeguards, maximise
 from steadfit.mixture.em.prior import learn_prior
 from steadfit.mixture.em.seeding import greedy_plus_plus, k_means, nearest_centre
-from steadfit.mixture.families.covariance_forms import DIAGONAL, Form
+from steadfit.mixture.families.covariance_forms import DIAGONAL, CovarianceForm
 from steadfit.mixture.families.gaussians import Frame
 from steadfit.mixture.search import split_merge
 from steadfit.mixture.search.ranking import FEWEST_ROWS, CandidateMixture
@@ -43,7 +43,7 @@ class MixtureSearch:
     """The steps of a search on one sample, with covariances of one form."""
 
     sample: SearchSample
-    form: Form
+    form: CovarianceForm
     tails: tuple[float, ...] = TAILS
     fewest_rows: float = FEWEST_ROWS
 

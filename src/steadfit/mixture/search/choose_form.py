@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from steadfit.core.types import Array
-from steadfit.mixture.families.covariance_forms import Form
+from steadfit.mixture.families.covariance_forms import CovarianceForm
 from steadfit.mixture.families.gaussians import Gaussians
 from steadfit.mixture.search.candidates import MixtureSearch
 from steadfit.mixture.search.ranking import CandidateMixture
@@ -17,14 +17,14 @@ _LEAST_EIGENVALUE = 1e-8
 
 
 def choose_form(
-    sample: SearchSample, starts: list[Gaussians], forms: list[Form]
+    sample: SearchSample, starts: list[Gaussians], forms: list[CovarianceForm]
 ) -> tuple[list[Gaussians], dict[str, float]]:
     """The starts in the form with the lowest BIC, and each form's BIC less that one.
 
     A form of matrices is passed over where they would be ill-conditioned, if another remains.
     """
 
-    def in_form(form: Form, start: Gaussians) -> CandidateMixture:
+    def in_form(form: CovarianceForm, start: Gaussians) -> CandidateMixture:
         return MixtureSearch(sample, form).from_cells(sample.data.partition(start, form), math.inf)
 
     counts = sample.data.moments(starts[0]).counts
@@ -37,7 +37,7 @@ def choose_form(
     return [best, *(in_form(best.form, start).mixture for start in starts[1:])], scores
 
 
-def _has_rows_for(form: Form, counts: Array, d: int) -> bool:
+def _has_rows_for(form: CovarianceForm, counts: Array, d: int) -> bool:
     rows = counts.sum() - len(counts) if form.shared else counts.min() - 1
     return not form.dense or (rows > d and len(counts) * d * d <= MAX_COVARIANCE_CELLS)
 

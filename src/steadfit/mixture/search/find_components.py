@@ -13,7 +13,7 @@ from numpy.random import Generator
 from steadfit.core.compute.threads import Workers
 from steadfit.core.types import Array
 from steadfit.mixture.families.constrained_forms import MIXED_FORMS
-from steadfit.mixture.families.covariance_forms import Form
+from steadfit.mixture.families.covariance_forms import CovarianceForm
 from steadfit.mixture.families.family import Family, ScoredFamily
 from steadfit.mixture.search.candidates import MixtureSearch
 from steadfit.mixture.search.choose_columns import telling_columns
@@ -58,7 +58,7 @@ class FoundComponents:
 @dataclass(frozen=True, eq=False)
 class ComponentSearch:
     table: TableSample
-    form: Form
+    form: CovarianceForm
     tails: tuple[float, ...]
     fewest_rows: float
     #: Whether to use factors even if the table is not wide.

@@ -13,7 +13,7 @@ from scipy.linalg import qr
 from steadfit.core.types import Array
 from steadfit.mixture.data.resolution import local_spread
 from steadfit.mixture.data.survey import ColumnSurvey
-from steadfit.mixture.families.covariance_forms import Form
+from steadfit.mixture.families.covariance_forms import CovarianceForm
 from steadfit.mixture.families.gaussians import Frame, Gaussians
 from steadfit.mixture.search.sample import SearchSample
 
@@ -96,7 +96,7 @@ def find_redundancy(
     return Redundancy(frame, constant, dependent, loadings, intercepts, noise)
 
 
-def suited_form(form: Form, sample: SearchSample) -> Form:
+def suited_form(form: CovarianceForm, sample: SearchSample) -> CovarianceForm:
     """The form for this sample's columns.
 
     A column such as a rounded total is all but a function of earlier ones. The prior must not pull

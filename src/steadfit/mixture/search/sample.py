@@ -18,7 +18,7 @@ from steadfit.mixture.data.resolution import resolution
 from steadfit.mixture.data.survey import FloatType
 from steadfit.mixture.em.e_step import FramedRows, Moments, RowScores
 from steadfit.mixture.em.seeding import weighted_moments
-from steadfit.mixture.families.covariance_forms import Form
+from steadfit.mixture.families.covariance_forms import CovarianceForm
 from steadfit.mixture.families.family import NOT_TALLIED, TalliedColumns
 from steadfit.mixture.families.gaussians import Frame, Gaussians
 
@@ -87,7 +87,9 @@ class SearchSample:
     def scores(self, mixture: Gaussians, by_component: bool = False) -> RowScores:
         return self.data.evaluator(mixture).scores(self.features, by_component)
 
-    def moments_of(self, shares: Array, form: Form, rows: Array | slice = slice(None)) -> Moments:
+    def moments_of(
+        self, shares: Array, form: CovarianceForm, rows: Array | slice = slice(None)
+    ) -> Moments:
         """Of groups to which these rows belong by `shares` (groups, rows), with their blur."""
         shares = shares * self.weights[rows]
         moments = weighted_moments(self.points[rows], shares, form).blurred(form, self.blur)

@@ -16,7 +16,7 @@ from steadfit.mixture.em.seeding import (
     nearest_centre,
     random_memberships,
 )
-from steadfit.mixture.families.covariance_forms import DIAGONAL, Form
+from steadfit.mixture.families.covariance_forms import DIAGONAL, CovarianceForm
 from steadfit.mixture.families.gaussians import Frame, Gaussians
 from steadfit.mixture.search.sample import SearchSample
 from steadfit.mixture.settings import GivenStart, MixtureSettings
@@ -27,7 +27,7 @@ def first_cells(
     sample: SearchSample,
     settings: MixtureSettings,
     k: int,
-    form: Form,
+    form: CovarianceForm,
     rng: Generator,
 ) -> Moments:
     """The moments of the rows of `data` around the first centres."""
