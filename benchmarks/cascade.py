@@ -1,110 +1,106 @@
-"""The cascade's accuracy, intervals and fit time, beside CatBoost and XGBoost at their defaults.
+"""The cascade's accuracy, coverage and fit time, beside CatBoost at its defaults.
 
-    python benchmarks/cascade.py uci --efforts fast good best --seeds 0 1 2 3 4
-    python benchmarks/cascade.py more --efforts good
+    python benchmarks/cascade.py numbers --models CatBoost good best --rows 1000 --log runs.jsonl
+    python benchmarks/cascade.py classes --models CatBoost good compact --rows 1000
 
-With --log, each result is added to a file and the report covers all that the file holds, so a long
-run can be made in parts.
+With --log, each result is added to a file, one that it holds is not measured again, and the report
+covers them all. So a long run can be made in parts, and --tag can add another release's results.
 """
 
 import argparse
 import json
 import time
 import warnings
+from itertools import product
 from pathlib import Path
 
 import catboost
 import lightgbm  # noqa: F401  (imported here so that no fit is charged for it)
 import numpy as np
 import pandas as pd
-import xgboost
-from cascade_tables import MORE, UCI, split
+from cascade_tables import CLASSES, KEPT_BACK, MAX_ROWS, NUMBERS, split
 from joblib import cpu_count
+from sklearn.metrics import log_loss, root_mean_squared_error
 
-from steadfit import CascadeRegressor, FitWarning
+import steadfit
 
 
-def timed_fit(model, X, y):
+def fitted(kind, of_classes, X, y, jobs):
+    """`kind` is "CatBoost", an effort, or "compact"."""
+    if kind == "CatBoost":
+        peer = catboost.CatBoostClassifier if of_classes else catboost.CatBoostRegressor
+        text = list(X.select_dtypes(exclude="number"))
+        model = peer(cat_features=text, thread_count=jobs, verbose=False, allow_writing_files=False)
+        return model.fit(X, y)
+    ours = steadfit.CascadeClassifier if of_classes else steadfit.CascadeRegressor
+    model = ours("good" if kind == "compact" else kind, n_jobs=jobs).fit(X, y)
+    return model.compact() if kind == "compact" else model
+
+
+def measure(name, seed, kind, options):
+    X, y, X_test, y_test = split(name, seed, options.rows)
     start = time.perf_counter()
-    model.fit(X, y)
-    return time.perf_counter() - start
+    model = fitted(kind, name in CLASSES, X, y, options.jobs)
+    row = {"seconds": time.perf_counter() - start, "depth": getattr(model, "n_hidden_layers_", 0)}
+    if name in CLASSES:
+        row["error"] = log_loss(y_test, model.predict_proba(X_test), labels=model.classes_)
+    else:
+        row["error"] = root_mean_squared_error(y_test, model.predict(X_test))
+    if hasattr(model, "predict_set"):
+        row["covered"] = model.predict_set(X_test, 0.9)[y_test[:, None] == model.classes_].mean()
+    elif hasattr(model, "predict_interval"):
+        row["covered"] = share_between(y_test, model.predict_interval(X_test, 0.9))
+    if hasattr(model, "predict_quantiles"):
+        row["band"] = share_between(y_test, model.predict_quantiles(X_test, [0.05, 0.95]))
+    return row
 
 
-def rmse(y, predicted):
-    return float(np.sqrt(np.mean((y - predicted) ** 2)))
+def share_between(y, bounds):
+    return float(np.mean((bounds[:, 0] <= y) & (y <= bounds[:, 1])))
 
 
-def measure(name, seed, efforts, jobs):
-    """One row for each effort, with the peers' figures on the same split."""
-    X, y, X_test, y_test = split(name, seed)
-    text = list(X.select_dtypes(exclude="number"))
-    peer = catboost.CatBoostRegressor(
-        cat_features=text, thread_count=jobs, verbose=False, allow_writing_files=False
+def report(runs):
+    means = runs.groupby(["table", "model"]).mean().unstack()
+    error, seconds = means["error"], means["seconds"]
+    ratios = error.drop(columns="CatBoost").div(error["CatBoost"], axis=0)
+    table = pd.concat({"/ CatBoost": ratios, "covers": means["covered"], "s": seconds}, axis=1)
+    kept_back = table.index.isin(KEPT_BACK)
+    table.loc["mean"], table.loc["kept back"] = table.mean(), table[kept_back].mean()
+    print(table.dropna(axis=1, how="all").round(3).to_string())
+    print(
+        "total time / CatBoost's:", (seconds.sum() / seconds["CatBoost"].sum()).round(2).to_dict()
     )
-    peers = {
-        "catboost_seconds": timed_fit(peer, X, y),
-        "catboost": rmse(y_test, peer.predict(X_test)),
-    }
-    coded = pd.concat([X, X_test]).astype(dict.fromkeys(text, "category"))
-    other = xgboost.XGBRegressor(enable_categorical=True, n_jobs=jobs).fit(coded[: len(X)], y)
-    peers["xgboost"] = rmse(y_test, other.predict(coded[len(X) :]))
-    for effort in efforts:
-        model = CascadeRegressor(effort, n_jobs=jobs)
-        seconds = timed_fit(model, X, y)
-        lower, upper = model.predict_interval(X_test, level=0.9).T
-        yield {
-            "table": name,
-            "seed": seed,
-            "effort": effort,
-            "seconds": seconds,
-            "rmse": rmse(y_test, model.predict(X_test)),
-            "reported": model.summary()["scores"]["rmse"],
-            "coverage": float(np.mean((lower <= y_test) & (y_test <= upper))),
-            "depth": model.n_hidden_layers_,
-            **peers,
-        }
-
-
-def report(results):
-    for effort, runs in results.groupby("effort", sort=False):
-        ratios = pd.DataFrame(
-            {
-                "RMSE / CatBoost": runs.rmse / runs.catboost,
-                "RMSE / XGBoost": runs.rmse / runs.xgboost,
-                "90% coverage": runs.coverage,
-                "reported / test RMSE": runs.reported / runs.rmse,
-                "hidden layers": runs.depth,
-                "seconds": runs.seconds,
-                "CatBoost seconds": runs.catboost_seconds,
-            }
-        )
-        by_table = ratios.groupby(runs.table, sort=False).mean()
-        by_table.loc["mean"] = by_table.mean()
-        print(f"\neffort={effort}, {runs.seed.nunique()} seeds\n{by_table.round(3).to_string()}")
-        print(f"total time / CatBoost's: {runs.seconds.sum() / runs.catboost_seconds.sum():.2f}")
+    print("fits with a hidden layer:", (means["depth"] > 0).sum().to_dict())
+    if "band" in means:
+        print("between the 5% and 95% quantiles:", means["band"].mean().round(3).dropna().to_dict())
+    for other in error.columns[error.columns.str.contains("@")]:
+        own = error[other.partition("@")[0]] / error[other]
+        figures = own.mean(), own[kept_back].mean(), own.max()
+        print("/ {}: {:.4f}, kept back {:.4f}, at most {:.3f}".format(other, *figures))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("tables", nargs="*", help="uci, more, or the names of tables")
-    parser.add_argument("--efforts", nargs="+", default=["good"])
-    parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
+    parser.add_argument("tables", nargs="*", help="numbers, classes, or the names of tables")
+    parser.add_argument("--models", nargs="+", default=["CatBoost", "good"])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    parser.add_argument("--rows", type=int, default=MAX_ROWS, help="the most training rows")
     parser.add_argument("--jobs", type=int, default=cpu_count())
+    parser.add_argument("--tag", help="marks these results, as good@TAG")
     parser.add_argument("--log", type=Path)
     options = parser.parse_args()
-    warnings.simplefilter("ignore", FitWarning)
-    sets = {"uci": UCI, "more": MORE}
-    rows = [
-        row
-        for seed in options.seeds
-        for given in options.tables
-        for name in sets.get(given, [given])
-        for row in measure(name, seed, options.efforts, options.jobs)
-    ]
-    if options.log:
-        with options.log.open("a") as log:
-            log.writelines(json.dumps(row) + "\n" for row in rows)
-        rows = map(json.loads, options.log.read_text().splitlines())
+    warnings.simplefilter("ignore", steadfit.FitWarning)
+    sets = {"numbers": NUMBERS, "classes": CLASSES}
+    names = [name for given in options.tables for name in sets.get(given, [given])]
+    logged = options.log.read_text().splitlines() if options.log and options.log.exists() else []
+    rows = list(map(json.loads, logged))
+    for name, seed, kind in product(names, options.seeds, options.models):
+        key = {"table": name, "seed": seed, "model": "@".join(filter(None, [kind, options.tag]))}
+        if not any(key.items() <= row.items() for row in rows):
+            rows.append(key | measure(name, seed, kind, options))
+            if options.log:
+                with options.log.open("a") as log:
+                    print(json.dumps(rows[-1]), file=log)
     report(pd.DataFrame(rows))
 
 

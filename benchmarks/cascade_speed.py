@@ -1,6 +1,6 @@
 """The cascade's time limit, its use of a second core, a million rows, and prediction.
 
-python benchmarks/cascade_speed.py [startup] [limit] [cores] [scale] [predict]
+python benchmarks/cascade_speed.py [startup] [limit] [cores] [scale] [predict] [wide]
 """
 
 import argparse
@@ -49,7 +49,7 @@ def new_rows_rmse(model):
 
 
 def startup():
-    """Importing the cascade compiles its one kernel, or loads it from Numba's cache."""
+    """Importing the cascade compiles its kernels, or loads them from Numba's cache."""
     line = [sys.executable, "-c", "from steadfit import CascadeRegressor"]
     with tempfile.TemporaryDirectory() as cache:
         run = partial(subprocess.check_call, env={**os.environ, "NUMBA_CACHE_DIR": cache})
@@ -110,22 +110,40 @@ def scale():
 
 
 def predict():
-    X, y, X_test, _ = split("bike", 0)
-    many = pd.concat([X_test] * 10)
-    models = {effort: CascadeRegressor(effort) for effort in ("fast", "good", "best")}
-    models["CatBoost"] = catboost.CatBoostRegressor(verbose=False, allow_writing_files=False)
+    X, y, X_test, y_test = split("bike", 0)
+    many, one = pd.concat([X_test] * 20), X_test[:1]
+    models = {
+        "CatBoost": catboost.CatBoostRegressor(verbose=False, allow_writing_files=False).fit(X, y),
+        "good": CascadeRegressor().fit(X, y),
+    }
+    if hasattr(CascadeRegressor, "compact"):  # The same script times the first release.
+        seconds, models["compact"] = timed(models["good"].compact)
+        print(f"compact() takes {seconds:.1f} s")
+        print(
+            f"explaining 1,000 rows takes {timed(models['good'].explain, X_test[:1000])[0]:.1f} s"
+        )
     for name, model in models.items():
-        model.fit(X, y)
-        rate = len(many) / timed(model.predict, many)[0]
-        single = np.median([timed(model.predict, X_test[:1])[0] for _ in range(21)])
+        rate = len(many) / min(timed(model.predict, many)[0] for _ in range(2))
+        single = np.median([timed(model.predict, one)[0] for _ in range(101)])
+        error = np.sqrt(np.mean((model.predict(X_test) - y_test) ** 2))
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model")
             (model.save_model if name == "CatBoost" else model.save)(str(path))
             size = path.stat().st_size / 1e6
-        print(f"{name:>8}: {rate:>9,.0f} rows/s, one row in {1e3 * single:.1f} ms, {size:.1f} MB")
+        print(
+            f"{name:>8}: {rate:>9,.0f} rows/s, one row in {1e3 * single:.2f} ms, {size:.1f} MB, "
+            f"RMSE {error:.2f}"
+        )
 
 
-PARTS = {part.__name__: part for part in (startup, limit, cores, scale, predict)}
+def wide():
+    X, y = make_friedman1(4_000, 1_000, noise=1.0, random_state=0)
+    seconds, model = timed(CascadeRegressor().fit, X[:2_000], y[:2_000])
+    error = np.sqrt(np.mean((model.predict(X[2_000:]) - y[2_000:]) ** 2))
+    print(f"2,000 rows of 1,000 columns: {seconds:.1f} s, test RMSE {error:.3f}")
+
+
+PARTS = {part.__name__: part for part in (startup, limit, cores, scale, predict, wide)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

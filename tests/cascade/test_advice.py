@@ -25,6 +25,7 @@ PATIENTS = PLAIN.assign(patient=(who := rng.integers(30, size=ROWS)), y=x[who] +
 GAPS = PLAIN.assign(x=PLAIN.x.mask(step < 5))
 WIDE = pd.concat([PLAIN, pd.DataFrame(rng.normal(size=(ROWS, 30))).add_prefix("c")], axis=1)
 HOURS = pd.DataFrame({"at": pd.date_range("2024-01-01", periods=ROWS, freq="h", tz="UTC"), "y": x})
+KINDS = PLAIN.assign(y=np.where(x + 3 * noise > 5, "high", "low"))
 
 LINE = "cascade --target y --recipe linear"
 COMPARE = "compare --target y --effort fast --folds 2"
@@ -58,6 +59,9 @@ FINDINGS = {
     ),
     "base_gaps": (GAPS, f"{LINE} --formula y=a*x", PLAIN),
     "wild_row": (PLAIN.assign(y=PLAIN.y.mask(step == 7, 999)), LINE, "--where 'y < 999'"),
+    "rare_class": (KINDS.assign(y=KINDS.y.mask(step < 2, "odd")), LINE, "--where 'y != \"odd\"'"),
+    "class_never_predicted": (KINDS.assign(y=KINDS.y.mask(step % 20 == 0, "odd")), LINE, KINDS),
+    "boolean_as_number": (KINDS.assign(y=KINDS.y == "high"), LINE, "--classify"),
     "candidate_failed": (
         PLAIN[:12].assign(x=-x[:12]),
         f"{COMPARE} --formula y=a*log(x)",
@@ -76,6 +80,10 @@ AT_PREDICTION = {
         PLAIN.assign(x=np.nan),
     ),
     "column_rescaled": (PLAIN, PLAIN.assign(x=x / 1000), PLAIN, PLAIN),
+    "columns_shifted": (PLAIN, low := PLAIN[x < 3], low, low),
+    "some_shift": (PLAIN, most := PLAIN[x > 4], most, most),
+    "low_coverage": (PLAIN, dearer := PLAIN.assign(y=PLAIN.y + 2), dearer, dearer),
+    "target_not_scored": (PLAIN, PLAIN.assign(y="later"), PLAIN, PLAIN),
     "zone_assumed": (HOURS, HOURS.assign(at=HOURS["at"].dt.tz_localize(None)), HOURS, HOURS),
     "table_moved": (PLAIN, moved := PLAIN.assign(x=x + 20), moved, moved),
 }

@@ -19,8 +19,7 @@ from steadfit.core.text import quoted
 class CascadeRegressor(RegressionEstimator, CascadeModel):
     """Predicts a column from the others, with no tuning, and measures its own error.
 
-    Boosted trees, extra trees, and linear, kernel and neural models are trained on folds and
-    blended.
+    Boosted trees, extra trees, and linear and kernel models are trained on folds and blended.
 
     Parameters
     ----------

@@ -119,7 +119,8 @@ class CascadeModel(Supervised, Estimator):
         with threads(self.n_jobs) as workers:
             small._keep(*compacted(self._fit, self._account, self._lesson, workers))
         small._lesson, small.findings_ = None, list(self.findings_)
-        vars(small).pop(self._oof_name, None)
+        if hasattr(small, self._oof_name):
+            delattr(small, self._oof_name)
         return small
 
     def summary(self) -> Summary:

@@ -62,10 +62,10 @@ def _confusion_plot(confusion: np.ndarray, names: Sequence[str], shown: np.ndarr
     axes.pcolormesh(range(len(shown)), range(len(shown)), shares, cmap="Blues", vmin=0, vmax=1)
     for (row, column), share in np.ndenumerate(shares):
         text = f"{confusion[shown[row], shown[column]]:,}"
-        look = {"color": "white" if share > 0.55 else INK, "size": 9 if len(shown) < 7 else 6}
+        look: Any = {"color": "white" if share > 0.55 else INK, "size": 9 if len(shown) < 7 else 6}
         axes.text(column, row, text, ha="center", va="center", **look)
     texts = [label(names[k], 12) for k in shown]
-    slant = {"rotation": 35, "ha": "right"} if sum(map(len, texts)) > 30 else {}
+    slant: Any = {"rotation": 35, "ha": "right"} if sum(map(len, texts)) > 30 else {}
     axes.set_xticks(range(len(shown)), texts, **slant)
     axes.set_yticks(range(len(shown)), texts)
     axes.set(xlabel="predicted", ylabel="actual")

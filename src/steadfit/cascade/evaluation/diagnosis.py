@@ -153,10 +153,10 @@ def _behind_naive(card: Scorecard, period: int, forecast: np.ndarray, time: str)
         ours, naive = (root_mean_square(part, card.weights[rows]) for part in errors)
         chance = _BY_CHANCE / np.sqrt(len(errors[0])) if when else 0
         if ours > (margin + chance) * naive + _NO_MISS:
-            ours, naive = (number(card.objective.shown(size**2), 3) for size in (ours, naive))
+            sizes = (number(card.objective.shown(size**2), 3) for size in (naive, ours))
             message = (
                 f"Repeating the last {counted(period, 'step')} of {quoted(time)} forecasts better "
-                f"than the model does{when} ({card.objective.measure} {naive} against {ours}). "
+                f"than the model does{when} ({card.objective.measure} {' against '.join(sizes)}). "
                 "Use that, or add the target's earlier values as columns."
             )
             return [warning("worse_than_naive", message)]

@@ -116,7 +116,7 @@ class _CWriter:
 
     def look_up(self, table: np.ndarray, code: str) -> str:
         return self._step(
-            f"{self._table('float', (f'{v:.9g}' for v in np.float32(table)))}[{code}]"
+            f"{self._table('float', (f'{v:.9g}' for v in table.astype(np.float32)))}[{code}]"
         )
 
     def apply(self, function: str, *arguments: str | float) -> str:

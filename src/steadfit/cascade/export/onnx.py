@@ -35,7 +35,7 @@ def onnx_model(fit: FittedCascade, classes: Sequence[str] | None) -> bytes:
     name = unused_name("probabilities" if classes else "prediction", writer.taken)
     last = writer.side_by_side(results) if classes else results[0]
     writer.nodes.append(helper.make_node("Identity", [last], [name]))
-    shape = ["rows", len(classes)] if classes else ["rows"]
+    shape: list[Any] = ["rows", len(classes)] if classes else ["rows"]
     output = helper.make_tensor_value_info(name, TensorProto.DOUBLE, shape)
     graph = helper.make_graph(writer.needed(name), "steadfit", writer.inputs, [output])
     opsets = [helper.make_opsetid(*pair) for pair in _OPSETS.items()]

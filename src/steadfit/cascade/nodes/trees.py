@@ -34,6 +34,8 @@ _LEAF_ROWS = 5
 # After this many rounds in a row without a tree, no column allows a split.
 _IDLE_ROUNDS = 20
 _ROWS_FOR_BINS = 20_000
+# In a wider table a tree is shown about this many columns, drawn afresh, and in coarser bins.
+_WIDE, _WIDE_BINS = 200, 63
 # Deep trees grow with their rows. Beyond this each gets a sample of its own.
 _ROWS_FOR_A_DEEP_TREE = 10_000
 
@@ -131,6 +133,7 @@ class Booster(CascadeNode):
         return np.flatnonzero(np.isin(train.families, chosen))
 
     def _settings(self, n_rows: int, n_columns: int, seed: int) -> dict[str, Any]:
+        shown = min(_WIDE / n_columns, 1.0)
         return {
             "metric": "none",
             "learning_rate": self.rate,
@@ -138,7 +141,8 @@ class Booster(CascadeNode):
             "min_data_in_leaf": min(self.leaf_rows, max(n_rows // 8, 1)),
             "min_data_in_bin": 1,
             "lambda_l2": 1.0,
-            "feature_fraction_bynode": min(max(self.split_share, 2 / n_columns), 1.0),
+            "feature_fraction_bynode": min(max(self.split_share / shown, 2 / n_columns), 1.0),
+            **({"feature_fraction": shown, "max_bin": _WIDE_BINS} if shown < 1 else {}),
             "bagging_fraction": self.row_share,
             "bagging_freq": int(self.row_share < 1),
             "extra_trees": self.random_splits,
@@ -189,7 +193,7 @@ class ExtraTrees(CascadeNode):
             X, fill = filled(some.X)
             tree = ExtraTreeRegressor(
                 min_samples_split=self.split_rows,
-                max_features=math.ceil(self.split_share * X.shape[1]),
+                max_features=min(math.ceil(self.split_share * X.shape[1]), _WIDE),
                 monotonic_cst=train.directions,
                 random_state=tree_seed,
             )
@@ -197,5 +201,5 @@ class ExtraTrees(CascadeNode):
             answers.append(tree.tree_.value[:, :, 0] * (trees[-1].left < 0)[:, None])
         forest = Forest.of(trees, factor=1 / len(trees))
         if train.y.ndim > 1:
-            forest = replace(forest, answers=np.float32(np.concatenate(answers) / len(trees)))
+            forest = replace(forest, answers=np.concatenate(answers, dtype=np.float32) / len(trees))
         return FoldTrial(forest, hurried=len(trees) < self.trees)

@@ -44,7 +44,7 @@ class Profile:
         old, new = self.counts / self.counts.sum(), counts / counts.sum()
         variance = old * (1 - old) * (1 / self.counts.sum() + 1 / counts.sum())
         by_chance = np.sqrt(2 * variance / np.pi).sum() + 2 * np.sqrt(variance.sum())
-        return max(float(np.abs(new - old).sum() - by_chance) / 2, 0.0)
+        return float(np.sqrt(max(np.abs(new - old).sum() ** 2 - by_chance**2, 0)) / 2)
 
 
 def profiles_of(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -172,7 +172,7 @@ def _fit(problem: LearningProblem, task: FoldTask, budget: Budget) -> FoldResult
     trial = node.fit(train, held_out, seed, budget)
     stages = trial.predictor.predict(X)[None] if trial.stages is None else trial.stages
     if link:
-        by_stage = (problem.objective.losses(y[test], link.undo(np.float64(s))) for s in stages)
+        by_stage = (problem.objective.losses(y[test], link.undo(s.astype(float))) for s in stages)
     else:
         by_stage = ((target.undo(s) - target.undo(y[test])) ** 2 for s in stages)
     losses = np.array([np.sum(held_out.weights @ part) for part in by_stage])
@@ -191,7 +191,7 @@ def _follows_objective(problem: LearningProblem, node: CascadeNode) -> bool:
 
 def _standard(y: np.ndarray, weights: np.ndarray) -> Standard:
     """A target that does not vary gets a scale at which the node's answer is lost in rounding."""
-    mean = np.average(y, axis=0, weights=weights)
+    mean: Any = np.average(y, axis=0, weights=weights)
     spread = math.sqrt(np.average((y - mean) ** 2, axis=0, weights=weights).mean())
     return Standard(mean, max(spread, 1e-15))
 
