@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from steadfit.core.metrics import mape, percentile_error
     from steadfit.core.progress import show_progress
     from steadfit.formula import FormulaRegressor, GroupFits, add_noise, fit_groups
+    from steadfit.formula.discovery import discover
     from steadfit.loading import load
     from steadfit.mixture import GaussianMixture, Mixture
     from steadfit.tables import read_plate, read_table
@@ -25,11 +26,12 @@ __all__ = [
     "FitWarning",
     "FormulaRegressor",
     "GaussianMixture",
-    "Mixture",
     "GroupFits",
+    "Mixture",
     "SteadfitError",
     "add_noise",
     "compare",
+    "discover",
     "fit_groups",
     "load",
     "mape",

@@ -27,6 +27,7 @@ from steadfit.formula.inference.goodness import MOST_OUTLIERS
 from steadfit.formula.inputs import FitInputs
 from steadfit.formula.pipeline import chunk_rows, fit_batch, informed
 from steadfit.formula.rate_constants import is_as_good, kept_positive, sign_note
+from steadfit.formula.remedies import with_remedy
 from steadfit.formula.result import PERCENTILES, FormulaFit
 from steadfit.formula.search.samples import Samples
 from steadfit.formula.specification import Specification
@@ -63,7 +64,7 @@ def fit_table(
         *inputs.findings,
         *noted,
         *naming(spec, fits.uncertainty.confounded[0], inputs),
-        *(flag.finding for flag in found.flags),
+        *(with_remedy(flag.finding, spec, samples, fits.params, seed) for flag in found.flags),
         *outlier_findings(outliers, int(fits.quality.n_outliers[0]), head),
     ]
     fit = FormulaFit(

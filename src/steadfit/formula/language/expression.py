@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, lru_cache
+from threading import RLock
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -77,6 +78,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
 }
 
 _NODES: WeakValueDictionary[tuple[Any, ...], Node] = WeakValueDictionary()
+_INTERNING = RLock()  # Two threads must not each make a node of their own.
 
 
 def _binary(op: str, reflected: bool = False) -> Callable[[Node, Node | float], Node]:
@@ -121,7 +123,8 @@ class Node:
 
 def _node(op: str, args: tuple[Node, ...] = (), name: str = "", value: float = 0.0) -> Node:
     key = (op, args, name, value.hex())
-    return _NODES.get(key) or _NODES.setdefault(key, Node(op, args, name, value))
+    with _INTERNING:
+        return _NODES.get(key) or _NODES.setdefault(key, Node(op, args, name, value))
 
 
 def _rebuild(entries: list[tuple[str, list[int], str, float]]) -> Node:

@@ -21,6 +21,7 @@ from steadfit.formula.noise.robust import huber_variance
 _PRICE = 4.0  # Of one more estimate, in twice the log-likelihood. Noise alone pays it 1 time in 20.
 _SMALLEST = 1e-12  # Of the largest value of the curve.
 _SCALE_STEPS = 8
+_ROWS_SPENT = 8  # On an estimate of the noise's law. With 2, some intervals covered only 92%.
 
 
 class _Law(NamedTuple):
@@ -108,7 +109,7 @@ class Automatic(Adaptive):
 
     def variance(self, squares: Array, sums: Array, n_rows: Array, spare: Array) -> Array:
         """Weights fitted to the same rows make the errors too small, as lost dof would."""
-        return huber_variance(sums, n_rows, spare) * (1 + 2 * _PRICES[self._laws()] / spare)
+        return huber_variance(sums, n_rows, spare) * (1 + _ROWS_SPENT * _PRICES[self._laws()] / spare)
 
     def noise(self, variance: Array) -> Array:
         is_normal = np.isinf(_TAILS[self._laws()])
