@@ -235,7 +235,7 @@ class FormulaModel(Regressor):
         return forecasts
 
     def _prediction_columns(self, frame: pd.DataFrame, level: float) -> dict[str, Array]:
-        columns = {}
+        columns: dict[str, Array] = {}
         for fit in self._fit.each:
             forecast, sigmas = fit.forecast(frame), fit.spec.noise.of_new_rows(frame)
             values = forecast.values(), *forecast.prediction_band(level, sigmas).T

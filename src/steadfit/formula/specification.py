@@ -174,7 +174,7 @@ class Specification:
         x = matrix(frame, self.curve.columns)
         if self.is_system:
             idle = ~np.isin(
-                self.curve.columns, self.equation.own_columns if needed is None else needed
+                self.curve.columns, list(self.equation.own_columns if needed is None else needed)
             )
             x = np.where(np.isnan(x) & idle, np.nan_to_num(np.fmin.reduce(x, initial=np.nan)), x)
         return x

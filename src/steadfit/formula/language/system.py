@@ -238,7 +238,7 @@ def _solved(responses: list[Response]) -> tuple[list[Response], list[Process], d
         if y in walk([right]) or response.left.parameters:
             unknown = {y: hidden(target)}
             processes.append(
-                Root(target, *(substitute(n, unknown) for n in (response.left, right)))
+                Root(target, substitute(response.left, unknown), substitute(right, unknown))
             )
             response = Response(response.statement, target, y, hidden(target))
         else:
@@ -268,7 +268,9 @@ def _convolved(response: Response, processes: list[Process]) -> Node:
                 fault = "shift must not depend on a column, and one cannot hold another"
             else:
                 outputs[node] = hidden(f"convolution {len(processes) + 1}")
-                processes.append(Convolution(columns_in(signal)[0], (outputs[node],), *node.args))
+                processes.append(
+                    Convolution(columns_in(signal)[0], (outputs[node],), signal, blur, shift)
+                )
                 continue
             raise response.statement.refusal(
                 f"In {quoted(response.statement.text)}, convolve's {fault}, as in "

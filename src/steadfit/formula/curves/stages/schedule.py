@@ -112,12 +112,12 @@ class Schedule:
             parts.append(tuple(np.broadcast_arrays(time, kind, row, state)))
 
         add(np.full(count, origin), np.arange(count), -1, np.arange(count))
-        for kind, dose in enumerate(self.rates.doses, count):
+        for amount, dose in enumerate(self.rates.doses, count):
             if dose.by_row:
                 given = np.flatnonzero(x[self._amounts(dose)].all(axis=0))
-                add(times[given], kind, given, outputs.index(dose.state))
+                add(times[given], amount, given, outputs.index(dose.state))
             else:
-                add(self._dose_times(dose, last), kind, -1, outputs.index(dose.state))
+                add(self._dose_times(dose, last), amount, -1, outputs.index(dose.state))
             if (parts[-1][0] < origin).any():
                 raise SteadfitError(
                     f"A dose at {number(parts[-1][0].min())} comes before the initial values, at "
