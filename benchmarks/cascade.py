@@ -68,7 +68,8 @@ def report(runs):
     table.loc["mean"], table.loc["kept back"] = table.mean(), table[kept_back].mean()
     print(table.dropna(axis=1, how="all").round(3).to_string())
     print(
-        "total time / CatBoost's:", (seconds.sum() / seconds["CatBoost"].sum()).round(2).to_dict()
+        "total time / CatBoost's:",
+        (seconds.sum() / (seconds.notna().T @ seconds["CatBoost"])).round(2).to_dict(),
     )
     print("fits with a hidden layer:", (means["depth"] > 0).sum().to_dict())
     if "band" in means:
