@@ -20,11 +20,11 @@ class Box:
     def __init__(self, content):
         self.content = content
 
-    def _to_state(self):
+    def to_state(self):
         return {"content": self.content}
 
     @classmethod
-    def _from_state(cls, state, version):
+    def from_state(cls, state, version):
         return cls(state["content"])
 
 

@@ -46,9 +46,9 @@ def test_a_saved_or_pickled_model_is_the_same(segments, customers, tmp_path):
 
 @pytest.mark.parametrize("name", ["scale", "means", "covariances", "blur", "naturals", "columns"])
 def test_a_saved_model_with_a_short_array_is_refused(segments, tmp_path, monkeypatch, name):
-    state = segments._to_state()
+    state = segments.to_state()
     state["fit"]["model"][name] = state["fit"]["model"][name][:-1]
-    monkeypatch.setattr(Mixture, "_to_state", lambda self: state)
+    monkeypatch.setattr(Mixture, "to_state", lambda self: state)
     write_archive(tmp_path / "model", segments)
     with pytest.raises(SteadfitError, match="damaged"):
         load(tmp_path / "model")

@@ -26,7 +26,7 @@ from steadfit.cascade.objectives.links import LogitLink, LogLink, SoftmaxLink
 from steadfit.cascade.objectives.quantities import QUANTITIES, LogStandard, Squared
 from steadfit.cascade.objectives.uncertainty import ClassSets, Intervals
 from steadfit.cascade.serving.prediction import FittedCascade
-from steadfit.cascade.serving.profiles import Profile, TypicalRows
+from steadfit.cascade.serving.profiles import ColumnProfile, TypicalRows
 from steadfit.cascade.training.offsets import Base
 from steadfit.cascade.training.paper_recipe import PaperCascade
 from steadfit.cascade.training.trend import Trend
@@ -67,7 +67,7 @@ _CLASSES: dict[str, type] = {
     "calibration": Calibration,
     "class sets": ClassSets,
     "class forests": ClassForests,
-    "profile": Profile,
+    "profile": ColumnProfile,
     "typical rows": TypicalRows,
     "lesson": Lesson,
     "truth": Truth,

@@ -15,7 +15,7 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note
 from steadfit.core.text import counted, listed, quoted
 from steadfit.formula.language.equation import written_equation
-from steadfit.formula.language.processes import Root
+from steadfit.formula.language.processes import ImplicitRoot
 from steadfit.tables import filter_rows
 
 _NUMBERS = re.compile(r"\s*[0-9]{1,18}(\s*,\s*[0-9]{1,18})*\s*")
@@ -88,7 +88,7 @@ class LeftOut:
 def _readings_of_a_course(text: str, frame: pd.DataFrame, target: str | None) -> list[str]:
     """The responses of a model in which one row's curve depends on other rows."""
     equation = written_equation(text, frame, target)
-    if all(isinstance(process, Root) for process in equation.processes):
+    if all(isinstance(process, ImplicitRoot) for process in equation.processes):
         return []
     return [target] if target else equation.targets
 

@@ -113,7 +113,7 @@ class DensityJudge:
         )
         return reasons
 
-    def _to_state(self) -> State:
+    def to_state(self) -> State:
         return {
             "by_column": self.by_column,
             "columns": self.numeric_columns,
@@ -124,7 +124,7 @@ class DensityJudge:
         }
 
     @classmethod
-    def _from_state(cls, state: State, version: int) -> Self:
+    def from_state(cls, state: State, version: int) -> Self:
         d = len(state["columns"])
         return cls(
             state["by_column"],

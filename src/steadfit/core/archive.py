@@ -31,11 +31,11 @@ class Part(Protocol):
     archive_kind: ClassVar[str]
     archive_version: ClassVar[int]
 
-    def _to_state(self) -> State:
+    def to_state(self) -> State:
         """A tree of None, numbers, text, lists, tuples, dicts, arrays, bytes and other parts."""
 
     @classmethod
-    def _from_state(cls, state: State, version: int) -> Self:
+    def from_state(cls, state: State, version: int) -> Self:
         """The inverse. Any exception from here reports the file as damaged."""
 
 
@@ -119,7 +119,7 @@ def _encoded(value: Any, members: dict[str, bytes]) -> Any:
             return {key: _encoded(item, members) for key, item in value.items()}
         return {"$pairs": _encoded([list(pair) for pair in value.items()], members)}
     if isinstance(value, Part):
-        state = _encoded(value._to_state(), members)
+        state = _encoded(value.to_state(), members)
         return {"$part": value.archive_kind, "version": value.archive_version, "state": state}
     raise SteadfitError(
         f"This model cannot be saved, because it holds a {type(value).__name__}, and a model file "
@@ -168,7 +168,7 @@ class _Reader:
                 f"holds an unknown kind of model, {quoted(kind)}. It may need a newer Steadfit"
             )
         _require_known(node["version"], part.archive_version, f"its {kind}")
-        return part._from_state(self._decoded(node["state"]), node["version"])
+        return part.from_state(self._decoded(node["state"]), node["version"])
 
     def _decoded(self, node: Any) -> Any:
         match node:

@@ -109,11 +109,11 @@ class RangeJudge:
             _add_reason(reasons, unseen, f"{name} has an unseen category")
         return reasons
 
-    def _to_state(self) -> State:
+    def to_state(self) -> State:
         return {"ranges": self.ranges, "categories": self.categories, "margins": self.margins}
 
     @classmethod
-    def _from_state(cls, state: State, version: int) -> Self:
+    def from_state(cls, state: State, version: int) -> Self:
         ranges, margins = (
             {name: (float(low), float(high)) for name, (low, high) in state[key].items()}
             for key in ("ranges", "margins")

@@ -141,7 +141,7 @@ class Model:
             settings["random_state"] = None
         return settings
 
-    def _to_state(self) -> State:
+    def to_state(self) -> State:
         state = {"settings": self._saved_settings()}
         if not self.__sklearn_is_fitted__():  # a setting of another model, such as its base
             return state
@@ -159,7 +159,7 @@ class Model:
         }
 
     @classmethod
-    def _from_state(cls, state: State, version: int) -> Self:
+    def from_state(cls, state: State, version: int) -> Self:
         model = cls(**state["settings"])
         if "fit" in state:
             model._remember_columns(**state["columns"])
@@ -177,7 +177,7 @@ class Model:
             learned = self._learned_state()
             learned["fit"] |= self._pickled_extras()
         parts = {
-            key: (type(part), part._to_state(), part.archive_version)
+            key: (type(part), part.to_state(), part.archive_version)
             for key, part in learned.items()
             if isinstance(part, Part)
         }
@@ -199,9 +199,9 @@ class Model:
             raise SteadfitError(old_pickles.ADVICE)
         if pickled["archive_version"] > self.archive_version:
             raise SteadfitError("This pickle was made by a newer Steadfit. Upgrade to open it.")
-        parts = {key: kind._from_state(*saved) for key, (kind, *saved) in pickled["parts"].items()}
+        parts = {key: kind.from_state(*saved) for key, (kind, *saved) in pickled["parts"].items()}
         state = {**pickled["state"], **parts, "settings": pickled["settings"]}
-        self.__dict__.update(vars(self._from_state(state, pickled["archive_version"])))
+        self.__dict__.update(vars(self.from_state(state, pickled["archive_version"])))
         self.__dict__.update(pickled["attached"])
 
     def __copy__(self) -> Self:
@@ -270,8 +270,8 @@ class Supervised(Model):
         return super()._learned_state() | {"judge": self._judge}
 
     @classmethod
-    def _from_state(cls, state: State, version: int) -> Self:
-        model = super()._from_state(state, version)
+    def from_state(cls, state: State, version: int) -> Self:
+        model = super().from_state(state, version)
         if "fit" in state:
             if not hasattr(state["judge"], "reasons"):
                 raise ValueError("the record of the training rows is missing")

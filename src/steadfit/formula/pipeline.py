@@ -31,7 +31,7 @@ from steadfit.formula.search.equivalents import Equivalents
 from steadfit.formula.search.every_row import on_every_row
 from steadfit.formula.search.samples import SAMPLE_ROWS, Samples
 from steadfit.formula.search.strategy import Route, find_minima
-from steadfit.formula.solvers.balancing import Cells, balanced, evened
+from steadfit.formula.solvers.balancing import ResponseCells, balanced, evened
 from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.descent import descend
 from steadfit.formula.solvers.least_squares import LeastSquares
@@ -107,7 +107,7 @@ def fit_batch(
 ) -> tuple[Route, Examined | None]:
     spec.check_sizes(samples.large)
     if spec.has_own_levels:
-        rows = evened(Cells(samples.large, len(spec.responses)), spec.loss)
+        rows = evened(ResponseCells(samples.large, len(spec.responses)), spec.loss)
         samples = Samples.of_batch(rows, spec.curve, seed)
     large = LeastSquares(spec.curve, samples.large, threads)
     if spec.solver.descends:

@@ -21,7 +21,7 @@ from steadfit.formula.inference.goodness import OF_RESPONSE
 from steadfit.formula.inference.profiles import Profile
 from steadfit.formula.inference.shape_measures import doses, peaks_of, shape_quantities
 from steadfit.formula.language.expression import Node, parameter
-from steadfit.formula.solvers.balancing import Cells
+from steadfit.formula.solvers.balancing import ResponseCells
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.records import of_groups
 from steadfit.formula.solvers.residuals import Residuals
@@ -101,7 +101,7 @@ class FormulaFit:
             with threads(None) as pool, np.errstate(all="ignore"):
                 rows = self.rows
                 if spec.has_own_levels:
-                    cells = Cells(rows, len(spec.responses))
+                    cells = ResponseCells(rows, len(spec.responses))
                     usual = own.quality.by_response[..., OF_RESPONSE.index("usual_weight")]
                     rows = cells.scaled(usual / cells.usual_weights)
                 here = Residuals.at(LeastSquares(spec.curve, rows, pool), spec.loss, own.params)

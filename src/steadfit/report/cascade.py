@@ -29,7 +29,7 @@ _MOST_CATEGORIES = 10
 _LEAST_SHARE = 0.002
 
 
-class Outcome(NamedTuple):
+class Explained(NamedTuple):
     """What an effect is an effect on: its name, and its value for each of some rows."""
 
     name: str
@@ -45,7 +45,7 @@ def cascade_plots(model: Any, table: pd.DataFrame | None, y: np.ndarray | None) 
     yield _agreement_plot(model.held_out_, summary)
     yield from training_plots(summary, of_remainder=model.base_ is not None)
     if table is not None:
-        outcome = Outcome(f"mean predicted {label(summary['target'], 28)}", model.predict)
+        outcome = Explained(f"mean predicted {label(summary['target'], 28)}", model.predict)
         base = model.base_ if getattr(model.base_, "archive_kind", None) == "formula" else None
         yield from effects_plot(model, summary, model.select_inputs(table), outcome, base)
     yield from _base_plot(model.base_, table, y)
@@ -140,7 +140,11 @@ def _node_plot(nodes: list[dict[str, Any]]) -> Plot:
 
 
 def effects_plot(
-    model: Any, summary: Mapping[str, Any], frame: pd.DataFrame, outcome: Outcome, base: Any = None
+    model: Any,
+    summary: Mapping[str, Any],
+    frame: pd.DataFrame,
+    outcome: Explained,
+    base: Any = None,
 ) -> Iterator[Plot]:
     """Partial dependence: the mean prediction with one column set to each of its values."""
     important = [n for n, share in summary["importance"].items() if (share or 0) >= _LEAST_SHARE]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import PercentFormatter
 
-from steadfit.report.cascade import Outcome, effects_plot, training_plots
+from steadfit.report.cascade import Explained, effects_plot, training_plots
 from steadfit.report.drawing import HALF, Plot, canvas, legend_above
 from steadfit.report.style import BLUE, INK, MUTED, colour, label
 
@@ -28,7 +28,7 @@ def classifier_plots(model: Any, table: pd.DataFrame | None, y: Any) -> Iterator
     yield _threshold_plot(actual, chances, names, int(common[-1]))
     yield from training_plots(summary, of_remainder=False)
     if table is not None:
-        outcome = Outcome(
+        outcome = Explained(
             f"mean probability of {label(names[shown[0]], 20)}",
             lambda rows: model.predict_proba(rows)[:, shown[0]],
         )

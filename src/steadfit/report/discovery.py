@@ -101,7 +101,9 @@ def _curves_plot(standings: Standings, rows: dict[str, np.ndarray], y: np.ndarra
             seen.append(best.at(along(name, x)) + y - best.at(rows))
             dots(axes, x, seen[-1], crowd=len(x) * len(grid))
         for rank, one in shown:
-            style: dict[str, Any] = {"linewidth": 1.8, "zorder": 3} if rank == 1 else {"linewidth": 1.1}
+            style: dict[str, Any] = (
+                {"linewidth": 1.8, "zorder": 3} if rank == 1 else {"linewidth": 1.1}
+            )
             curve = one.at(along(name, places))
             axes.plot(places, curve, color=colour(rank - 1), label=f"formula {rank}", **style)
         for beyond in (ends[0], x.min()), (x.max(), ends[1]):

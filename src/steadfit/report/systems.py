@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from steadfit.core.data.cells import numbers
-from steadfit.formula.language.processes import Root, columns_in
+from steadfit.formula.language.processes import ImplicitRoot, columns_in
 from steadfit.report import drawing
 from steadfit.report.curves import Trace, draw_curve, draw_readings, reading_scale
 from steadfit.report.drawing import Plot, dots
@@ -26,7 +26,9 @@ _CURVE_POINTS = 600
 
 def is_drawn_by_response(model: Any) -> bool:
     equation = model.fitted.spec.equation
-    return bool(equation.responses) or any(not isinstance(p, Root) for p in equation.processes)
+    return bool(equation.responses) or any(
+        not isinstance(p, ImplicitRoot) for p in equation.processes
+    )
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class _Response:
         """The column that the response is drawn along, if there is just one."""
         equation = self.model.fitted.spec.equation
         names = [
-            p.along for p in equation.processes if not isinstance(p, Root)
+            p.along for p in equation.processes if not isinstance(p, ImplicitRoot)
         ] or equation.own_columns
         return names[0] if len(set(names)) == 1 else None
 

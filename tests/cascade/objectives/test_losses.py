@@ -8,14 +8,23 @@ from sklearn import metrics
 
 from steadfit import SteadfitError, load
 from steadfit.cascade.objectives.classes import ManyClasses, TwoClasses
-from steadfit.cascade.objectives.quantities import Absolute, Poisson, Relative, Tweedie
+from steadfit.cascade.objectives.quantities import (
+    Absolute,
+    PoissonObjective,
+    RelativeObjective,
+    Tweedie,
+)
 
 rng = np.random.default_rng(0)
 COUNTS, CODES = rng.poisson(2, 3_000).astype(float), rng.integers(3, size=3_000).astype(float)
 PEERS = [
     (Absolute, COUNTS, metrics.mean_absolute_error),
-    (Relative, COUNTS + 1, lambda y, p: metrics.root_mean_squared_error(np.log(y), np.log(p))),
-    (Poisson, COUNTS, metrics.mean_poisson_deviance),
+    (
+        RelativeObjective,
+        COUNTS + 1,
+        lambda y, p: metrics.root_mean_squared_error(np.log(y), np.log(p)),
+    ),
+    (PoissonObjective, COUNTS, metrics.mean_poisson_deviance),
     (Tweedie, COUNTS, lambda y, p: metrics.mean_tweedie_deviance(y, p, power=1.5)),
     (TwoClasses, CODES % 2, metrics.log_loss),
     (ManyClasses, CODES, metrics.log_loss),

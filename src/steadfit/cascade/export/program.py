@@ -1,6 +1,6 @@
 """A compact model's arithmetic, written once for every language.
 
-A `Term` stands for one number of one row. NumPy's functions on it call a `Writer`, so the model's
+A `ProgramTerm` stands for one number of one row. NumPy's functions on it call a `ProgramWriter`, so the model's
 own links and calendar are what gets exported.
 """
 
@@ -23,7 +23,7 @@ from steadfit.core.errors import SteadfitError
 _DAY = 86_400
 
 
-class Writer(Protocol):
+class ProgramWriter(Protocol):
     """Each method writes a step, and returns the name of its result."""
 
     def number(self, column: str, meaning: str) -> str:
@@ -40,19 +40,19 @@ class Writer(Protocol):
     def forest(self, forest: Forest, features: Sequence[str]) -> str: ...
 
 
-class Term(NDArrayOperatorsMixin):
-    def __init__(self, writer: Writer, name: str) -> None:
+class ProgramTerm(NDArrayOperatorsMixin):
+    def __init__(self, writer: ProgramWriter, name: str) -> None:
         self.writer, self.name = writer, name
 
-    def __array_ufunc__(self, function: Any, method: str, *arguments: Any) -> "Term":
+    def __array_ufunc__(self, function: Any, method: str, *arguments: Any) -> "ProgramTerm":
         return self.through(function.__name__, *arguments)
 
-    def through(self, function: str, *arguments: Any) -> "Term":
-        given = [a.name if isinstance(a, Term) else float(a) for a in arguments or (self,)]
-        return Term(self.writer, self.writer.apply(function, *given))
+    def through(self, function: str, *arguments: Any) -> "ProgramTerm":
+        given = [a.name if isinstance(a, ProgramTerm) else float(a) for a in arguments or (self,)]
+        return ProgramTerm(self.writer, self.writer.apply(function, *given))
 
 
-def write_model(fit: FittedCascade, writer: Writer) -> list[str]:
+def write_model(fit: FittedCascade, writer: ProgramWriter) -> list[str]:
     """The names of the prediction, or of each class's probability."""
     if fit.base:
         raise SteadfitError("A model on a base cannot be exported. Fit it without `base=`.")
@@ -66,7 +66,7 @@ def write_model(fit: FittedCascade, writer: Writer) -> list[str]:
         features.append(writer.look_up(marks, X[column].name))
     for column, means in zip(categories.more_columns, categories.more_means, strict=True):
         features.append(writer.look_up(means, X[column].name))
-    scores: list[Any] = [Term(writer, writer.forest(forest, features)) for forest in forests]
+    scores: list[Any] = [ProgramTerm(writer, writer.forest(forest, features)) for forest in forests]
     if isinstance(fit.objective, ManyClasses):
         return [term.name for term in _probabilities(scores, fit.objective.target.centre)]
 
@@ -77,7 +77,7 @@ def write_model(fit: FittedCascade, writer: Writer) -> list[str]:
         predicted = predicted + growth
     value: Any = fit.objective.in_units(predicted)
     if fit.exposure:
-        value = value * Term(writer, writer.number(fit.exposure, "the exposure"))
+        value = value * ProgramTerm(writer, writer.number(fit.exposure, "the exposure"))
     return [(np.maximum(value, 0) if fit.never_negative else value).name]
 
 
@@ -89,15 +89,15 @@ def _probabilities(scores: list[Any], prior: Any) -> list[Any]:
     return [(1 - DOUBT) * own / total + DOUBT * p for own, p in zip(odds, prior, strict=True)]
 
 
-def _encoded(column: Column, writer: Writer) -> list[Any]:
+def _encoded(column: Column, writer: ProgramWriter) -> list[Any]:
     if isinstance(column, CategoryColumn):
         codes = {"": len(column.seen)} | {text: code for code, text in enumerate(column.seen)}
-        return [Term(writer, writer.code(column.name, codes, len(column.seen) + 1))]
+        return [ProgramTerm(writer, writer.code(column.name, codes, len(column.seen) + 1))]
     if isinstance(column, DateColumn):
         meaning = f"days since 1970-01-01, by the clock of {column.zone or 'the training rows'}"
     else:
         meaning = "hours since midnight" if column.time_of_day else "a number"
-    value = Term(writer, writer.number(column.name, meaning))
+    value = ProgramTerm(writer, writer.number(column.name, meaning))
     terms = [(value - column.standard.centre) / column.standard.scale]
     if isinstance(column, DateColumn):
         at = _calendar_fields(value)

@@ -85,7 +85,7 @@ class LogStandard(Standard):
 
 
 @dataclass(frozen=True)
-class Relative(Squared):
+class RelativeObjective(Squared):
     """The squared error of logarithms, so that 10% off counts alike at every size."""
 
     name = "relative"
@@ -211,7 +211,7 @@ def _rates(predicted: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Poisson(Tweedie):
+class PoissonObjective(Tweedie):
     """Predicts the mean of a count."""
 
     name = "poisson"
@@ -221,4 +221,6 @@ class Poisson(Tweedie):
         return 2 * (xlogy(actual, actual) - xlogy(actual, mean) - actual + mean)
 
 
-QUANTITIES = {kind.name: kind for kind in (Squared, Absolute, Relative, Poisson, Tweedie)}
+QUANTITIES = {
+    kind.name: kind for kind in (Squared, Absolute, RelativeObjective, PoissonObjective, Tweedie)
+}

@@ -14,7 +14,7 @@ from steadfit.cascade.evaluation.held_out import in_units
 from steadfit.cascade.nodes.ensemble import Cascade
 from steadfit.cascade.objectives.base import Objective
 from steadfit.cascade.objectives.uncertainty import ClassSets, Intervals
-from steadfit.cascade.serving.profiles import Profile, TypicalRows
+from steadfit.cascade.serving.profiles import ColumnProfile, TypicalRows
 from steadfit.cascade.training.intervals import with_exposure
 from steadfit.cascade.training.offsets import Base
 from steadfit.cascade.training.trend import Trend
@@ -47,7 +47,7 @@ class FittedCascade:
     intervals: Intervals | ClassSets
     never_negative: bool
     exposure: str | None = None
-    profiles: Sequence[Profile] = ()
+    profiles: Sequence[ColumnProfile] = ()
     typical: TypicalRows | None = None
 
     @property

@@ -19,7 +19,7 @@ _PAIRED_COLUMNS, _FAR = 5, 4.0
 
 
 @dataclass(frozen=True)
-class Profile:
+class ColumnProfile:
     """How many training rows fell between the `edges` of one column. Last come empty cells."""
 
     name: str
@@ -49,10 +49,10 @@ class Profile:
 
 def profiles_of(
     X: np.ndarray, encoding: Encoding, importance: Mapping[str, float]
-) -> list[Profile]:
+) -> list[ColumnProfile]:
     """Of the most important columns, in that order."""
     places = {name: encoding.places[name][0] for name in list(importance)[:_PROFILED_COLUMNS]}
-    return [Profile.of(name, X[:, at], encoding.levels[at]) for name, at in places.items()]
+    return [ColumnProfile.of(name, X[:, at], encoding.levels[at]) for name, at in places.items()]
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def typical_rows(
     held_out: np.ndarray,
     predicted: np.ndarray,
     encoding: Encoding,
-    profiles: list[Profile],
+    profiles: list[ColumnProfile],
     importance: Mapping[str, float],
     read: pd.DataFrame,
 ) -> TypicalRows:

@@ -29,7 +29,14 @@ from steadfit.formula.language.expression import (
     evaluate,
     substitute,
 )
-from steadfit.formula.language.processes import RESPONSE, Convolution, Process, Rates, Root, stacked
+from steadfit.formula.language.processes import (
+    RESPONSE,
+    Convolution,
+    ImplicitRoot,
+    Process,
+    Rates,
+    stacked,
+)
 
 #: A stage's outputs, and the parameters by which it gives their derivatives.
 _Layout = tuple[tuple[Node, ...], tuple[str, ...]]
@@ -55,7 +62,11 @@ class SystemCurve(Curve):
         given: Collection[str] = (),
     ) -> None:
         self.rights, self._right, self._sketch = tuple(rights), stacked(rights), sketch
-        kinds: dict[type, Any] = {Rates: Trajectories, Root: Roots, Convolution: Convolutions}
+        kinds: dict[type, Any] = {
+            Rates: Trajectories,
+            ImplicitRoot: Roots,
+            Convolution: Convolutions,
+        }
         stages = [kinds[type(one)](one, tuple(parameters), tuple(columns)) for one in processes]
         likeness = {node: stage.likeness for stage in stages for node in stage.process.outputs}
         linear = free_linear(substitute(self._right, likeness), given)
@@ -177,7 +188,7 @@ class SystemCurve(Curve):
         """An implicit equation, with the readings in place of the unknown."""
         if len(self.stages) != 1 or self.rights != self.stages[0].process.outputs:
             return None
-        if not isinstance(root := self.stages[0].process, Root):
+        if not isinstance(root := self.stages[0].process, ImplicitRoot):
             return None
         known, fitted = sorted(root.nodes, key=lambda side: bool(side.parameters))
         known, fitted = (ZERO, fitted - known) if known.parameters else (known, fitted)

@@ -26,9 +26,9 @@ from steadfit.formula.discovery.result import Discovery, Placing, Standings
 from steadfit.formula.discovery.scoring import Smoother, Target
 from steadfit.formula.discovery.searching import FormulaSearch
 from steadfit.formula.discovery.verdicts import flexible_verdict, is_as_good, parting_of, verdicts
+from steadfit.formula.estimators import FormulaRegressor
 from steadfit.formula.language.equation import spelt
 from steadfit.formula.language.shapes import SHAPES
-from steadfit.formula.estimators import FormulaRegressor
 
 FEWEST_ROWS, MOST_COLUMNS = 5, 8
 #: The rows that the search sees, and those on which peaks are counted and the finalists ranked.

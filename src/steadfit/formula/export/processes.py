@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from steadfit.core.errors import SteadfitError
 from steadfit.formula.export.languages import PYTHON
 from steadfit.formula.language.expression import Node, column
-from steadfit.formula.language.processes import Process, Rates, Root, columns_in
+from steadfit.formula.language.processes import ImplicitRoot, Process, Rates, columns_in
 
 #: The names that these lines use for themselves.
 RESERVED = ["integrate", "optimize", "rates", "gap", "now", "states", "order", "solved", "ends"]
@@ -13,7 +13,7 @@ RESERVED = ["integrate", "optimize", "rates", "gap", "now", "states", "order", "
 
 def python_lines(process: Process, names: Mapping[Node, str]) -> list[str]:
     """They leave each of the process's outputs in the variable that `names` gives it."""
-    if isinstance(process, Root):
+    if isinstance(process, ImplicitRoot):
         return _root(process, names)
     if isinstance(process, Rates) and not process.doses:
         return _rates(process, names)
@@ -28,7 +28,7 @@ def assigned(name: str, node: Node, names: Mapping[Node, str]) -> list[str]:
     return [f"{variable} = {value}" for variable, value in (steps | {name: code}).items()]
 
 
-def _root(root: Root, names: Mapping[Node, str]) -> list[str]:
+def _root(root: ImplicitRoot, names: Mapping[Node, str]) -> list[str]:
     unknown, gap = names[root.outputs[0]], root.left - root.right
     zeros = " + ".join(f"0*{names[column(name)]}" for name in columns_in(gap)) or "0"
     return [

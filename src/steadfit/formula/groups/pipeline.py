@@ -40,7 +40,7 @@ from steadfit.formula.pipeline import Examined, chunk_rows, examine, fit_batch, 
 from steadfit.formula.search.samples import SAMPLE_ROWS, Samples
 from steadfit.formula.search.strategy import THOROUGH_GROUPS, Route, find_minima
 from steadfit.formula.single import unfitted_rows
-from steadfit.formula.solvers.balancing import Cells, balanced, evened, leveled
+from steadfit.formula.solvers.balancing import ResponseCells, balanced, evened, leveled
 from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.records import placed
@@ -83,7 +83,9 @@ def fit_each_group(
     if spec.by_group:
         rows = rows._replace(batch=replace(rows.batch, starts=_own_values(spec, keys)[rows.groups]))
     if spec.has_own_levels and not variation.own.all():
-        rows = rows._replace(batch=evened(Cells(rows.batch, len(spec.responses), True), spec.loss))
+        rows = rows._replace(
+            batch=evened(ResponseCells(rows.batch, len(spec.responses), True), spec.loss)
+        )
     spec = informed(spec, rows.batch.take(rows.batch.sizes.argmax(axis=0, keepdims=True)))
     shared, is_joint = variation.shared, not variation.own.all()
     spec = replace(spec, loss=spec.loss.pooled()) if is_joint else spec
@@ -215,7 +217,9 @@ class _Plan:
             fit = fit_mixed(spec, problem, variation, self.seed)
             for _ in range(_MIXED_LEVELS * spec.has_own_levels):
                 prior = joint_of(fit, variation).prior
-                batch = leveled(fit.residuals, Cells(batch, len(spec.responses), True), prior)
+                batch = leveled(
+                    fit.residuals, ResponseCells(batch, len(spec.responses), True), prior
+                )
                 problem = problem.on(batch)
                 fit = fit_mixed(spec, problem, variation, self.seed)
             status = np.full(len(batch), Status.CONVERGED if fit.converged else Status.STEP_LIMIT)

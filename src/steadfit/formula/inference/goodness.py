@@ -14,7 +14,7 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch, Stream
 from steadfit.formula.inference.replicates import FTest, lack_of_fit
 from steadfit.formula.noise.losses import Likelihood, Loss
-from steadfit.formula.solvers.balancing import Cells
+from steadfit.formula.solvers.balancing import ResponseCells
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.residuals import Residuals, Squares
 from steadfit.formula.specification import Specification
@@ -197,7 +197,7 @@ def _by_response(residuals: Residuals, count: int) -> Array:
     batch = residuals.problem.batch
     if count == 0:
         return np.empty((len(batch), 0, len(OF_RESPONSE)))
-    cells = Cells(batch, count)
+    cells = ResponseCells(batch, count)
     rss = cells.total((batch.y - residuals.trial.fitted) ** 2)
     spread = cells.spread(np.ones(batch.n_rows))
     r2 = np.where(spread > 0, 1 - rss / spread, np.nan)

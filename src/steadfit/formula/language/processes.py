@@ -100,7 +100,7 @@ class Rates:
 
 
 @dataclass(frozen=True)
-class Root:
+class ImplicitRoot:
     """The value of the response `along` for which `left` equals `right`."""
 
     along: str
@@ -154,4 +154,4 @@ class Convolution:
         return 0.0
 
 
-Process = Rates | Root | Convolution
+Process = Rates | ImplicitRoot | Convolution

@@ -17,9 +17,9 @@ from steadfit.formula.language.names import Names, in_order
 from steadfit.formula.language.processes import (
     Convolution,
     Dose,
+    ImplicitRoot,
     Process,
     Rates,
-    Root,
     columns_in,
     hidden,
     is_hidden,
@@ -238,7 +238,7 @@ def _solved(responses: list[Response]) -> tuple[list[Response], list[Process], d
         if y in walk([right]) or response.left.parameters:
             unknown = {y: hidden(target)}
             processes.append(
-                Root(target, substitute(response.left, unknown), substitute(right, unknown))
+                ImplicitRoot(target, substitute(response.left, unknown), substitute(right, unknown))
             )
             response = Response(response.statement, target, y, hidden(target))
         else:

@@ -109,7 +109,9 @@ class Automatic(Adaptive):
 
     def variance(self, squares: Array, sums: Array, n_rows: Array, spare: Array) -> Array:
         """Weights fitted to the same rows make the errors too small, as lost dof would."""
-        return huber_variance(sums, n_rows, spare) * (1 + _ROWS_SPENT * _PRICES[self._laws()] / spare)
+        return huber_variance(sums, n_rows, spare) * (
+            1 + _ROWS_SPENT * _PRICES[self._laws()] / spare
+        )
 
     def noise(self, variance: Array) -> Array:
         is_normal = np.isinf(_TAILS[self._laws()])

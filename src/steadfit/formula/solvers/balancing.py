@@ -24,7 +24,7 @@ _FEWEST_SPARE = 0.5  # A response with fewer degrees of freedom shows nothing of
 
 
 @dataclass(frozen=True)
-class Cells:
+class ResponseCells:
     """With `pooled`, a response has one level in all groups."""
 
     batch: Batch
@@ -72,7 +72,7 @@ class Cells:
         return self.batch.reweighted(self.batch.weighted(self.per_row(factors)))
 
 
-def evened(cells: Cells, loss: Loss) -> Batch:
+def evened(cells: ResponseCells, loss: Loss) -> Batch:
     """Before there is a curve, each response is weighted by the spread of its readings."""
     weight = loss.first_working(cells.batch).weighted(np.ones(cells.batch.n_rows))
     spread, size = cells.spread(weight), cells.total((weight * cells.batch.y) ** 2)
@@ -91,7 +91,7 @@ def balanced(
     A joint fit gives the `prior` curvature that each group has from the others, and pools them.
     """
     for _ in range(_ROUNDS):
-        cells = Cells(here.problem.batch, count, pooled=prior is not None)
+        cells = ResponseCells(here.problem.batch, count, pooled=prior is not None)
         levels = _levels(here, cells, prior(here) if prior else 0.0)
         if not (np.abs(np.log(levels)) > _SETTLED).any():
             break
@@ -101,12 +101,12 @@ def balanced(
     return here.problem, fits
 
 
-def leveled(here: Residuals, cells: Cells, prior: Array) -> Batch:
+def leveled(here: Residuals, cells: ResponseCells, prior: Array) -> Batch:
     """The rows after one such estimate."""
     return cells.scaled(1 / _levels(here, cells, prior))
 
 
-def _levels(here: Residuals, cells: Cells, prior: Array | float) -> Array:
+def _levels(here: Residuals, cells: ResponseCells, prior: Array | float) -> Array:
     """Each cell's weighted noise over the usual. It pays for the parameters that it determines."""
     batch, misses = here.working.batch, here.weighted
     slopes = np.nan_to_num(batch.weighted(here.working.trial(here.params).derivatives[1:]))

@@ -13,7 +13,7 @@ from steadfit.core.text import listed, quoted
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.interpreter import doubles_at, integers_at
-from steadfit.formula.curves.stages.jobs import Form, Job, call, inner, run_row, set_parameters
+from steadfit.formula.curves.stages.jobs import Form, StageJob, call, inner, run_row, set_parameters
 from steadfit.formula.curves.stages.stage import Stage, opaque, whole_table
 from steadfit.formula.curves.tape import Tape, record
 from steadfit.formula.language.derivatives import gradient
@@ -48,7 +48,7 @@ class Convolutions(Stage[Convolution]):
     def likeness(self) -> Node:
         return self.process.signal * opaque(self.process.shift.parameters)
 
-    def job(self, batch: Batch, by: tuple[str, ...]) -> Job:
+    def job(self, batch: Batch, by: tuple[str, ...]) -> StageJob:
         grid = batch.remembered((self.process, self.columns), partial(self._grid, batch))
         signal, shift = _tapes(self.process, self.parameters, by)
         binding = signal.bind([grid.delays], summed=False)

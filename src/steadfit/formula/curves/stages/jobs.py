@@ -18,7 +18,7 @@ inner = njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_
 
 
 @dataclass(frozen=True)
-class Job:
+class StageJob:
     """A compiled pass with its context. It keeps alive all that the context points to."""
 
     address: int
@@ -48,11 +48,11 @@ class Form:
         #: In compiled code, gives the record that a pass's context points to.
         self.read = read
 
-    def job(self, function: Callable[..., None], **fields: Any) -> Job:
+    def job(self, function: Callable[..., None], **fields: Any) -> StageJob:
         """A field that is left out is zero."""
         values = (fields.get(name, 0) for name in self.dtype.names or ())
         record = tuple(v.ctypes.data if isinstance(v, np.ndarray) else v for v in values)
-        return Job(_compiled(function).address, np.array([record], self.dtype), fields)
+        return StageJob(_compiled(function).address, np.array([record], self.dtype), fields)
 
 
 @cache
@@ -87,11 +87,11 @@ def run_row(program: int, row: int) -> tuple[Any, Any]:
     return doubles_at(head[2]), integers_at(head[3])
 
 
-def in_turn(stages: Sequence[tuple[Job, Array]], last: tuple[int, int]) -> Job:
+def in_turn(stages: Sequence[tuple[StageJob, Array]], last: tuple[int, int]) -> StageJob:
     """The pass that runs each stage into its own matrix, and then gives what `last` does."""
     steps = [(*job.addresses, out.ctypes.data, out.shape[1]) for job, out in stages]
     context = np.array([len(steps), *last, *(value for step in steps for value in step)], np.intp)
-    return Job(_compiled(_in_turn).address, context, stages)
+    return StageJob(_compiled(_in_turn).address, context, stages)
 
 
 def _in_turn(context: Any, params: Any, first: int, end: int, out: Any, stride: int) -> None:
@@ -104,7 +104,7 @@ _DIFFERENCES = Form("stage context below moved by count outputs size")
 _SHARE = 1e-4  # Of a parameter: far above an integrator's error, with a bend of only its square.
 
 
-def differenced(values: Job, outputs: int, by: Array, size: int, n_rows: int) -> Job:
+def differenced(values: StageJob, outputs: int, by: Array, size: int, n_rows: int) -> StageJob:
     """A stage that gives only values, with central differences by the parameters at `by`."""
     stage, context = values.addresses
     return _DIFFERENCES.job(

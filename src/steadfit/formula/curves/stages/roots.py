@@ -11,12 +11,12 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.interpreter import doubles_at
 from steadfit.formula.curves.passes import run_each
-from steadfit.formula.curves.stages.jobs import Form, Job, inner, run_row, set_parameters
+from steadfit.formula.curves.stages.jobs import Form, StageJob, inner, run_row, set_parameters
 from steadfit.formula.curves.stages.stage import Stage
 from steadfit.formula.curves.tape import Tape, record
 from steadfit.formula.language.derivatives import gradient
 from steadfit.formula.language.expression import column
-from steadfit.formula.language.processes import Root
+from steadfit.formula.language.processes import ImplicitRoot
 
 _FORM = Form("gap slopes count x n_columns guesses point tries", "size")
 _job_of = _FORM.read
@@ -30,7 +30,7 @@ _PROBED_ROWS = 2000
 
 
 @dataclass(frozen=True)
-class Roots(Stage[Root]):
+class Roots(Stage[ImplicitRoot]):
     """It finds the root next to a row's reading or, for a row that has none, the usual reading."""
 
     effort: ClassVar[int] = 100
@@ -40,7 +40,7 @@ class Roots(Stage[Root]):
     def accuracy(self) -> float:
         return 1e-13
 
-    def job(self, batch: Batch, by: tuple[str, ...]) -> Job:
+    def job(self, batch: Batch, by: tuple[str, ...]) -> StageJob:
         usual = self.process.anchor or 1.0
         return self._job(batch, by, np.where(batch.y == 0, usual, batch.y), len(_RETRIES))
 
@@ -57,7 +57,7 @@ class Roots(Stage[Root]):
         kept[kept] = high - low > 1e-5 * (np.abs(high) + abs(usual))
         return kept
 
-    def _job(self, batch: Batch, by: tuple[str, ...], guesses: Array, tries: int) -> Job:
+    def _job(self, batch: Batch, by: tuple[str, ...], guesses: Array, tries: int) -> StageJob:
         tapes = _tapes(self.process, self.parameters, self.columns, by)
         return _FORM.job(
             _solve_rows,
@@ -76,7 +76,7 @@ class Roots(Stage[Root]):
 
 @lru_cache(maxsize=128)
 def _tapes(
-    root: Root, parameters: tuple[str, ...], columns: tuple[str, ...], by: tuple[str, ...]
+    root: ImplicitRoot, parameters: tuple[str, ...], columns: tuple[str, ...], by: tuple[str, ...]
 ) -> tuple[Tape, Tape]:
     """The gap between the sides with its slope, and the root's derivatives."""
     gap, row = root.left - root.right, [*map(column, columns), *root.outputs]

@@ -10,11 +10,11 @@ import numpy as np
 
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.curves.stages.jobs import Job
+from steadfit.formula.curves.stages.jobs import StageJob
 from steadfit.formula.language.expression import ZERO, Node, apply, parameter
-from steadfit.formula.language.processes import Convolution, Rates, Root
+from steadfit.formula.language.processes import Convolution, ImplicitRoot, Rates
 
-Kind = TypeVar("Kind", Rates, Root, Convolution)
+Kind = TypeVar("Kind", Rates, ImplicitRoot, Convolution)
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Stage(ABC, Generic[Kind]):
     columns: tuple[str, ...]
 
     @abstractmethod
-    def job(self, batch: Batch, by: tuple[str, ...]) -> Job:
+    def job(self, batch: Batch, by: tuple[str, ...]) -> StageJob:
         """The pass that writes the outputs, and then their derivatives by each of `by` in turn."""
 
     @cached_property

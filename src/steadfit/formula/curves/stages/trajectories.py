@@ -10,7 +10,7 @@ import numpy as np
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.stages.integrator import FORM, MOST_ORDER, VECTORS, integrate
-from steadfit.formula.curves.stages.jobs import Job, differenced
+from steadfit.formula.curves.stages.jobs import StageJob, differenced
 from steadfit.formula.curves.stages.schedule import Schedule
 from steadfit.formula.curves.stages.stage import Stage
 from steadfit.formula.curves.tape import Tape, record
@@ -53,7 +53,7 @@ class Trajectories(Stage[Rates]):
     def completed(self, x: Array, groups: Array) -> Array:
         return self.schedule.completed(x, groups)
 
-    def job(self, batch: Batch, by: tuple[str, ...]) -> Job:
+    def job(self, batch: Batch, by: tuple[str, ...]) -> StageJob:
         if not _has_moving_jump(self.process):
             return self._job(batch, by, self.tolerance)
         # The moment of such a jump moves with the parameters, which no sensitivity equation sees.
@@ -61,7 +61,7 @@ class Trajectories(Stage[Rates]):
         values, n = self._job(batch, (), self.tolerance / _FINER), len(self.process.outputs)
         return differenced(values, n, positions, len(self.parameters), batch.n_rows)
 
-    def _job(self, batch: Batch, by: tuple[str, ...], tolerance: float) -> Job:
+    def _job(self, batch: Batch, by: tuple[str, ...], tolerance: float) -> StageJob:
         schedule, n = self.schedule, len(self.process.outputs)
         tapes = _tapes(self.process, self.parameters, self.columns, by)
         jacobian = _tapes(self.process, self.parameters, self.columns, ("",)).rates

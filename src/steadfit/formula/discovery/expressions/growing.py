@@ -24,7 +24,7 @@ from steadfit.formula.discovery.expressions.forms import (
     swapped,
     with_sum,
 )
-from steadfit.formula.discovery.expressions.library import Library, Shelf
+from steadfit.formula.discovery.expressions.library import Library, TermShelf
 from steadfit.formula.discovery.expressions.screening import Gains, Screen, SumSite, TermSite
 from steadfit.formula.discovery.expressions.variables import function_value
 from steadfit.formula.discovery.scoring import Target
@@ -97,7 +97,7 @@ class Growth:
     def _best(
         self, gains: Gains, count: int, build: Callable[..., list[Terms]], name: str = "monomials"
     ) -> Iterator[Offer]:
-        shelf: Shelf = getattr(self.library, name)
+        shelf: TermShelf = getattr(self.library, name)
         lengths, weights = self._lengths(gains.left(), shelf.charges), gains.weights
         for freed in (False, True):
             row = int(freed)

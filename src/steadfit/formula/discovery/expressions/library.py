@@ -41,7 +41,7 @@ _PROFILE_RATES = np.geomspace(0.4, 24, 28)
 _EDGES = {"asin": 1, "tan": math.pi / 2, "sin": math.pi, "cos": math.pi / 2}
 
 
-class Shelf:
+class TermShelf:
     """Rows of values (pieces, n), each with what it stands for and its charge."""
 
     def __init__(self, pieces: Sequence[Term], values: Array, charges: Array) -> None:
@@ -58,7 +58,7 @@ class Library:
         self.bends = lru_cache(maxsize=96)(self._bends)
 
     @cached_property
-    def monomials(self) -> Shelf:
+    def monomials(self) -> TermShelf:
         found: list[tuple[float, tuple[float, ...]]] = [(0.0, ())]
         for values in self.variables.values:
             allowed = [p for p in EXPONENTS if np.isfinite(values**p).all()]
@@ -71,20 +71,20 @@ class Library:
             distinct, which = np.unique(exponents, return_inverse=True)
             values *= (column ** distinct[:, None])[which]
         charges = np.array([monomial_charge(powers) for _, powers in found])
-        return Shelf([Term(1.0, powers) for _, powers in found], values, charges)
+        return TermShelf([Term(1.0, powers) for _, powers in found], values, charges)
 
     @cached_property
-    def features(self) -> Shelf:
+    def features(self) -> TermShelf:
         """Exponentials, bumps and steps along each column, and logarithms."""
         none, positions = self.variables.none, range(len(self.variables))
         pieces = [Term(1.0, none, (f,)) for i in positions for f in self._features_along(i)]
         ratios = [m for m in self._products if m == direction_of(m)]
         pieces += [Term(1.0, none, (Factor("log", (Term(1.0, powers),)),)) for powers in ratios]
         values = np.array([self.variables.term_value(piece) for piece in pieces])
-        return Shelf(pieces, values, np.array([size_of((piece,)).charge for piece in pieces]))
+        return TermShelf(pieces, values, np.array([size_of((piece,)).charge for piece in pieces]))
 
     @cached_property
-    def waves(self) -> Shelf:
+    def waves(self) -> TermShelf:
         inners, angles, charges = [], [], []
         for monomials, rates in self._wave_numbers():
             angles.append(rates @ np.array([self.variables.monomial(m) for m in monomials]))
@@ -94,7 +94,7 @@ class Library:
         turned, none = np.concatenate(angles).astype(np.float32), self.variables.none
         pieces = [Term(1.0, none, (Factor(f, inner),)) for f in ("sin", "cos") for inner in inners]
         values = np.concatenate([np.sin(turned), np.cos(turned)])
-        return Shelf(pieces, values.astype(float), np.tile(np.concatenate(charges), 2))
+        return TermShelf(pieces, values.astype(float), np.tile(np.concatenate(charges), 2))
 
     @cached_property
     def _products(self) -> list[tuple[float, ...]]:
@@ -134,7 +134,7 @@ class Library:
         for i, j in combinations(range(count), 2):
             yield [variables.alone(i), variables.alone(j)], grid * steps[[i, j]]
 
-    def _profiles(self, position: int) -> Shelf:
+    def _profiles(self, position: int) -> TermShelf:
         """Plain functions of one column, each times a plain power of it."""
         variables, pieces, rows = self.variables, [], []
         for function, inner, sign, power in _PROFILES:
@@ -146,7 +146,7 @@ class Library:
                 rows.append(values * variables.monomial(outer))
                 factors = (Factor(function, (Term(rate, x),), power) for rate in rates.tolist())
                 pieces += [Term(1.0, outer, (factor,)) for factor in factors]
-        return Shelf(pieces, np.concatenate(rows), np.zeros(len(pieces)))
+        return TermShelf(pieces, np.concatenate(rows), np.zeros(len(pieces)))
 
     def _bends(self, direction: tuple[float, ...]) -> "Bends":
         pieces, rows, charges = [], [], []

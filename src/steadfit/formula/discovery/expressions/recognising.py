@@ -17,7 +17,7 @@ from steadfit.formula.discovery.expressions.forms import (
     swapped,
     with_sum,
 )
-from steadfit.formula.discovery.expressions.library import Library, Shelf
+from steadfit.formula.discovery.expressions.library import Library, TermShelf
 from steadfit.formula.discovery.expressions.screening import SumSite
 
 _OFFERED = 3
@@ -51,7 +51,7 @@ def _without(term: Term, position: int) -> Term:
     return Term(1.0, swapped(term.powers, position, 0.0), factors)
 
 
-def _likest(shelf: Shelf, wanted: Array, base: Array) -> Iterator[tuple[float, Term]]:
+def _likest(shelf: TermShelf, wanted: Array, base: Array) -> Iterator[tuple[float, Term]]:
     """The pieces for which base × (level + piece) is nearest: without a level, and with one."""
     length, along = base @ base, wanted @ base
     pulls, overlaps = np.array([wanted * base, base * base]) @ shelf.values.T

@@ -11,7 +11,7 @@ import numpy as np
 
 from steadfit.core.types import Array
 from steadfit.formula.discovery.expressions.forms import BRACKET, WAVES, Free, Path, Term, Terms
-from steadfit.formula.discovery.expressions.library import Bends, Shelf
+from steadfit.formula.discovery.expressions.library import Bends, TermShelf
 from steadfit.formula.discovery.expressions.variables import (
     Variables,
     function_slope,
@@ -71,7 +71,7 @@ class Screen:
         own = _basis(self._own, np.empty((0, len(curve))))
         self._basis, self._n_own = np.vstack([own, _basis(self._further, own)]), len(own)
 
-    def gains(self, effect: Array, shelf: Shelf | Bends, misses: Array | None = None) -> Gains:
+    def gains(self, effect: Array, shelf: TermShelf | Bends, misses: Array | None = None) -> Gains:
         misses, basis = self.misses if misses is None else misses, self._basis
         absorbed = basis @ misses
         left = np.array([misses - absorbed[:k] @ basis[:k] for k in (self._n_own, len(basis))])

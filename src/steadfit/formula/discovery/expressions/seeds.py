@@ -6,7 +6,7 @@ import numpy as np
 
 from steadfit.core.types import Array
 from steadfit.formula.discovery.expressions.forms import BRACKET, Factor, Free, Term, Terms
-from steadfit.formula.discovery.expressions.library import Library, Shelf
+from steadfit.formula.discovery.expressions.library import Library, TermShelf
 from steadfit.formula.discovery.expressions.variables import Variables
 from steadfit.formula.discovery.scoring import Target
 
@@ -46,7 +46,7 @@ def sums_for(power: float, library: Library, target: Target, most: int) -> list[
     return [(Term(unit, none, (Factor(function, inner, outer),)),) for inner in sums]
 
 
-def _short_sums(shelf: Shelf, wanted: Array, weight: Array, most: int) -> Iterator[Terms]:
+def _short_sums(shelf: TermShelf, wanted: Array, weight: Array, most: int) -> Iterator[Terms]:
     """The best sums of each length, by orthogonal least squares with a beam."""
     rows = shelf.values * weight
     lengths = np.linalg.norm(rows, axis=1)
@@ -84,7 +84,7 @@ def _short_sums(shelf: Shelf, wanted: Array, weight: Array, most: int) -> Iterat
             )
 
 
-def _polynomials(shelf: Shelf, wanted: Array, weight: Array, most: int) -> list[Terms]:
+def _polynomials(shelf: TermShelf, wanted: Array, weight: Array, most: int) -> list[Terms]:
     """What remains of whole polynomials as their weakest terms go, one at a time.
 
     This finds sums such as (x − z)², none of whose terms is of any use without the others.
