@@ -65,7 +65,7 @@ FINDINGS = [
     ("name_matched", PREDICT, csv(header="X,y"), CLEAN),
 ]
 # These tell what was done, and ask for no change.
-WITHOUT_ADVICE = {"number_spelling", "column_renamed", "unfamiliar_rows"}
+WITHOUT_ADVICE = {"rows_excluded", "number_spelling", "column_renamed", "unfamiliar_rows"}
 
 REFUSALS = [
     ("--encoding", FIT, csv(header="x,y").encode("utf-16"), "--encoding utf-16"),

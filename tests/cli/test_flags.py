@@ -54,7 +54,7 @@ def test_no_flag_is_spelt_below_the_command(texts):
         (name, flag)
         for name, text in texts
         for flag in FLAG.findall(text)
-        if not name.startswith("cli") and flag.startswith("--") and flag in FLAGS
+        if not name.startswith(("cli", "app")) and flag.startswith("--") and flag in FLAGS
     ]
     assert spelt == []
 

@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
+from steadfit.cascade import CascadeClassifier, CascadeRegressor
 from steadfit.core.errors import SteadfitError
-from steadfit.core.model import Regressor, Supervised
+from steadfit.core.model import Supervised
+from steadfit.formula import FormulaRegressor
 
 
 class Kind(IntEnum):
@@ -46,7 +48,7 @@ class Contest:
     y: pd.Series
     folds: Sequence[tuple[np.ndarray, np.ndarray]]
 
-    def formula(self, name: str, kind: Kind, model: Regressor) -> Contestant:
+    def formula(self, name: str, kind: Kind, model: FormulaRegressor) -> Contestant:
         started = time.perf_counter()
         model.fit(self.inputs, self.y)
         held_out = np.full(len(self.y), np.nan)
@@ -63,12 +65,16 @@ class Contest:
             name, kind, model, len(model.params_), fitted, held_out, answerable, seconds
         )
 
-    def cascade(self, name: str, kind: Kind, model: Supervised) -> Contestant:
+    def cascade(
+        self, name: str, kind: Kind, model: CascadeRegressor | CascadeClassifier
+    ) -> Contestant:
         """A cascade predicts each fold on its way to the final model, so it is fitted once."""
         started = time.perf_counter()
         model.fit(self.inputs, self.y)
         n_parameters = len(model.used_columns) + 1 if kind <= Kind.linear else None
-        held_out = model.oof_prediction_ if isinstance(model, Regressor) else model.oof_proba_
+        held_out = (
+            model.oof_prediction_ if isinstance(model, CascadeRegressor) else model.oof_proba_
+        )
         seconds = time.perf_counter() - started
         return Contestant(
             name, kind, model, n_parameters, None, held_out, np.full(len(self.y), True), seconds

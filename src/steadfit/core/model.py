@@ -1,6 +1,6 @@
 """What every Steadfit model does in the same way: findings, columns, display and saving."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from inspect import signature
 from typing import Any, ClassVar, Self
@@ -281,6 +281,8 @@ class Supervised(Model):
 
 class Regressor(Supervised):
     """A model of a column of numbers."""
+
+    predict: Callable[..., Any]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², the share of the target's variance that the predictions explain.

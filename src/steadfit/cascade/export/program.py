@@ -1,7 +1,7 @@
 """A compact model's arithmetic, written once for every language.
 
-A `ProgramTerm` stands for one number of one row. NumPy's functions on it call a `ProgramWriter`, so the model's
-own links and calendar are what gets exported.
+A `ProgramTerm` stands for one number of one row. NumPy's functions on it call a
+`ProgramWriter`, so the model's own links and calendar are what gets exported.
 """
 
 from collections.abc import Sequence
