@@ -8,7 +8,6 @@ import pandas as pd
 
 from steadfit.app.actions.context import Context
 from steadfit.app.actions.excerpts import rows_view
-from steadfit.app.actions.scripts import Script
 from steadfit.app.actions.wording import summary_view
 from steadfit.cli.applying import Prediction
 from steadfit.cli.data import Data
@@ -21,7 +20,7 @@ from steadfit.report.contents import Subject
 from steadfit.report.drawing import Plot
 from steadfit.report.paper.figure import rendered
 
-_SHOWN_ROWS = 100
+_SHOWN_ROWS, _LEADING_COLUMNS = 100, 2
 _MODEL_FILE = "model.steadfit"
 
 
@@ -85,13 +84,16 @@ def _apply(outcome: Outcome, request: Request, context: Context) -> dict[str, An
     results = prediction(frame).head(_SHOWN_ROWS)
     rounded = results.map(lambda cell: float(f"{cell:.6g}") if isinstance(cell, float) else cell)
     own = frame.head(_SHOWN_ROWS)
-    script: Script = upload.script(["predict", _MODEL_FILE], ["--inverse"] * inverse)
+    # Many columns would push the results out of sight.
+    first = own.shape[1] if own.shape[1] <= _LEADING_COLUMNS else 0
+    pieces = [own, rounded] if first else [rounded, own]
+    script = upload.script(["predict", _MODEL_FILE], ["--inverse"] * inverse)
     method = "invert_table" if inverse else "predict_table"
     script.add(f"print(load({_MODEL_FILE!r}).{method}(table))", "load")
     return {
         "summary": summary_view(prediction.summary(data, [])),
-        "rows": rows_view(pd.concat([rounded, own], axis=1), own),
-        "n_results": results.shape[1],
+        "rows": rows_view(pd.concat(pieces, axis=1), own),
+        "results": [first, first + results.shape[1]],
         "n_rows": len(frame),
         "script": script.view(),
     }

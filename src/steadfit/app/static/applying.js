@@ -62,7 +62,7 @@ export function applying(tab, lane) {
       error && message("refusal", error, about),
       applied && [
         h(".messages", findings(applied.summary.findings, about)),
-        sheet(applied.rows, { name: "Results", stressed: applied.n_results }),
+        sheet(applied.rows, { name: "Results", stressed: applied.results }),
         downloads(`${counted(applied.n_rows, "row")} of ${own.other.name}`, lane, asked, `${stem(own.other)}-results`, ["csv", "xlsx"]),
         h("details.fold", h("summary", "The same with the saved model"), codeBlocks(applied.script)),
       ],

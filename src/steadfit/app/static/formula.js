@@ -70,11 +70,11 @@ export function formulaView(table) {
     const { summary, groups = [], chart: view } = good.result ?? {};
     const [y, x] = sides(settings);
 
-    box.update(known?.columns ?? columns, `${y} = a*${x} + b`);
+    box.update(known?.columns ?? good.known?.columns ?? columns, `${y} = a*${x} + b`);
     help.update(choices.result?.shapes);
     panel.update({ names, groups, losses: choices.result?.losses ?? ["squared"] });
     paint(refusal, error, () => error && message("refusal", error, about));
-    paint(results, good.key, () => (summary ? [h(".messages", verdict(summary.findings, about)), sections(summary)] : invitation()));
+    paint(results, good.key, () => (summary ? [h(".messages", verdict(summary.findings, about)), sections(summary, { narrow: true })] : invitation()));
     const several = good.known?.responses ?? [];
     responses.hidden = several.length < 2;
     paint(responses, several, () => menu(look, "response", [none("All responses"), ...several], { "aria-label": "Response" }));

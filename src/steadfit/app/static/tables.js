@@ -5,8 +5,17 @@ import { counted, h } from "./dom.js";
 const NUMERIC = /^[-+(]?[\d.]/;
 const cell = (tag, text, isNumber) => h(isNumber ? `${tag}.number` : tag, text);
 
-export function sections(summary) {
-  return summary.sections.map((one) => h("section.result", one.title && h("h3", one.title), one.facts ? facts(one) : grid(one)));
+export function sections(summary, { narrow } = {}) {
+  const body = (one) => (one.facts ? facts(one) : grid(narrow ? upright(one) : one));
+  return summary.sections.map((one) => h("section.result", one.title && h("h3", one.title), body(one)));
+}
+
+/** A few groups with many values each fit a narrow panel only with a column for each group. */
+function upright(section) {
+  const { columns, rows } = section;
+  if (columns.length <= 5 || rows.length + 1 >= columns.length) return section;
+  const [head, ...body] = columns.map((name, i) => [name, ...rows.map((row) => row[i])]);
+  return { ...section, columns: head, rows: body };
 }
 
 function facts({ facts }) {
@@ -27,14 +36,14 @@ function scrolling(name, table) {
 }
 
 /** Rows beside their lines in the file. The view may mark a `line` and a `column`. */
-export function sheet(view, { name = "Rows", under = () => null, stressed = 0 } = {}) {
+export function sheet(view, { name = "Rows", under = () => null, stressed = [] } = {}) {
   const numeric = view.columns.map((_, i) => view.rows.some((row) => /^[-+]?[\d.]+(e[-+]?\d+)?$/.test(row[i])));
   const head = view.columns.map((text, i) => cell("th", [text, under(i)], numeric[i]));
   const body = view.rows.map((row, r) => {
     const cells = row.map((text, i) => {
       const one = cell("td", text, numeric[i]);
       one.classList.toggle("marked", view.lines[r] === view.line && (view.column ?? i) === i);
-      one.classList.toggle("stressed", i < stressed);
+      one.classList.toggle("stressed", i >= stressed[0] && i < stressed[1]);
       return one;
     });
     return h("tr", view.numbers && h("th.line", String(view.numbers[r])), h("th.line", { scope: "row" }, String(view.lines[r])), cells);
