@@ -1,6 +1,6 @@
 """How soon the app's curve follows a keystroke, and whether a million rows freeze its page.
 
-Needs Playwright, and `chromium` on the path.
+Usage: python benchmarks/app.py [typing] [million]. It needs Playwright, and `chromium` on the path.
 """
 
 import shutil
@@ -65,7 +65,7 @@ def open_table(page, path, n_rows):
 
 def plot_readings(page):
     page.get_by_role("button", name="Fit a formula").click()
-    page.locator(".plot .point").first.wait_for()
+    page.locator(".plot .shape-group path").first.wait_for(state="attached")
 
 
 def latency(page, text):
@@ -118,9 +118,10 @@ def main():
             page = chromium.new_page(viewport={"width": 1366, "height": 768})
             page.goto(server.stdout.readline().strip())
             page.evaluate(WATCH)
-            typing(page, Path(folder))
-            page.evaluate("pauses.length = 0")
-            million(page, Path(folder))
+            parts = {"typing": typing, "million": million}
+            for name in sys.argv[1:] or parts:
+                page.evaluate("pauses.length = 0")
+                parts[name](page, Path(folder))
         finally:
             server.terminate()
 

@@ -192,6 +192,22 @@ def test_a_late_answer_does_not_replace_a_newer_one(page, examples):
     assert page.locator(".summary td").first.inner_text() == "newer"
 
 
+def test_a_point_in_a_crowd_can_be_clicked_out_and_back(page):
+    rows = [f"{n},{900 if n == 500 else n + n % 7}" for n in range(1001)]
+    Path("crowd.csv").write_text("\n".join(["x,y", *rows]))
+    open_table(page, "crowd.csv")
+    press(page, "Fit a formula")
+    type_formula(page, "y = a*x")
+    settled(page)
+    box = page.locator(".plot .shape-group path").first.bounding_box()
+    place = box["x"] + box["width"] / 2, box["y"] + box["height"] * 0.11
+    page.mouse.click(*place)
+    expect(page.locator(".summary")).to_contain_text("You left out 1 row: number 501")
+    page.wait_for_timeout(350)  # or the two would be a double click
+    page.mouse.click(place[0] + 1, place[1])
+    expect(page.locator(".chips li")).to_have_count(0)
+
+
 def test_markup_in_cells_and_names_stays_text(page):
     table = pd.DataFrame({"x": [1, 2, 3, 4] * 2, MARKUP: [2.1, 3.9, 6.2, 7.8, 1, 2.2, 2.9, 4.1]})
     table.assign(g=[MARKUP] * 4 + ["<a href='x'>a</a>"] * 4).to_csv("<i>.csv", index=False)

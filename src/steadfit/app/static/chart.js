@@ -3,7 +3,7 @@
 const [MUTED, FAINT, RED] = ["#5b6875", "#eef1f4", "#c2410c"];
 const CONFIG = { displayModeBar: false, responsive: true, showTips: false, doubleClick: false };
 const SYMBOLS = { "-1": "triangle-down-open", 0: "circle", 1: "triangle-up-open" };
-// Beyond this many, points are drawn smaller and fainter.
+// Beyond this many, points are a crowd.
 const CROWD = 300;
 
 /** Plotly reads some tags and entities in its labels. */
@@ -53,38 +53,60 @@ function curveTraces({ x, y, colour, confidence, prediction }, across, up, alone
   return [alone && band(prediction, "14"), band(confidence, "38"), { ...line, x: along, y: up.at(y), line: { color: colour, width: 2 } }];
 }
 
-function pointTrace(points, x, y, marker, more) {
+/** `text` holds each point's own values, as its place may differ: zero's does on a logarithmic axis. */
+function pointTrace({ row, x, y, text }, more) {
   const hovertemplate = "row %{customdata}: %{text}<extra></extra>";
-  const text = points.x.map((value, i) => [value, points.y[i]].map((one) => Number(one?.toPrecision(6))).join(", "));
-  return { type: "scatter", mode: "markers", x, y, customdata: points.row, text, marker, hovertemplate, showlegend: false, ...more };
+  return { type: "scatter", mode: "markers", x, y, customdata: row, text, hovertemplate, showlegend: false, ...more };
 }
 
-function traces(chart, across, up) {
+function placed(points, across, up) {
+  const text = points.x.map((value, i) => `${Number(value?.toPrecision(6))}, ${Number(points.y[i]?.toPrecision(6))}`);
+  return { row: points.row, x: across.at(points.x), y: up.at(points.y), text };
+}
+
+/** A series's points on one of the two panels, as traces and shapes. */
+function dots(one, points, yaxis, crowded) {
+  const marker = (kept, size) => ({
+    color: kept.map((i) => (one.outlying?.[i] ? RED : one.colour)),
+    symbol: kept.map((i) => SYMBOLS[one.side[i]]),
+    size,
+    opacity: 0.8,
+  });
+  const all = [...points.x.keys()].filter((i) => points.x[i] != null && points.y[i] != null);
+  const isMarked = (i) => !crowded || one.outlying?.[i] || one.side[i];
+  const [marked, plain] = [all.filter(isMarked), all.filter((i) => !isMarked(i))];
+  const only = (kept) => Object.fromEntries(Object.entries(points).map(([key, values]) => [key, kept.map((i) => values[i])]));
+  const traces = [
+    marked.length > 0 && pointTrace(only(marked), { yaxis, marker: marker(marked, yaxis === "y" && !crowded ? 7 : 6) }),
+    // An element for each point of a crowd would take most of a keystroke's time. So the crowd is
+    // one path of dots, and this unseen trace answers the pointer.
+    plain.length > 0 && pointTrace(only(plain), { yaxis, mode: "none", hoverlabel: { bgcolor: one.colour } }),
+  ];
+  const path = plain.map((i) => `M${points.x[i]},${points.y[i]}Z`).join("");
+  const shape = { type: "path", path, xref: "x", yref: yaxis, layer: "between", opacity: 0.45, line: { color: one.colour, width: 3.5 } };
+  return { traces, shapes: path ? [shape] : [] };
+}
+
+function marks(chart, across, up) {
   const alone = chart.series.length === 1;
-  const crowded = chart.n_points > CROWD;
-  const [curves, dots] = [[], []];
+  const [curves, panels] = [[], []];
   for (const one of chart.series) {
+    const points = placed(one, across, up);
     if (one.curve) curves.push(...curveTraces(one.curve, across, up, alone));
-    const marker = {
-      color: one.outlying?.includes(true) ? one.outlying.map((is) => (is ? RED : one.colour)) : one.colour,
-      symbol: one.side.some(Boolean) ? one.side.map((side) => SYMBOLS[side]) : "circle",
-      size: crowded ? 4 : 7,
-      opacity: crowded ? 0.5 : 0.8,
-    };
-    const x = across.at(one.x);
-    dots.push(pointTrace(one, x, up.at(one.y), marker, { name: escaped(one.name), showlegend: !alone }));
-    if (one.residual) dots.push(pointTrace(one, x, one.residual, { ...marker, size: marker.size - 1 }, { yaxis: "y2" }));
+    if (!alone) curves.push({ type: "scatter", mode: "markers", x: [null], y: [null], name: escaped(one.name), marker: { color: one.colour, size: 8 } });
+    panels.push(dots(one, points, "y", chart.n_points > CROWD));
+    if (one.residual) panels.push(dots(one, { ...points, y: one.residual }, "y2", chart.n_points > CROWD));
   }
   if (chart.column == null) {
     const ends = [chart.x.low, chart.x.high];
     curves.push({ type: "scatter", mode: "lines", x: ends, y: ends, line: { color: "#1f6fb2" }, hoverinfo: "skip", showlegend: false });
   }
-  const aside = chart.left_out;
-  if (aside?.x.length) {
-    const marker = { symbol: "x-thin", size: 7, line: { color: "#8793a0", width: 1.6 } };
-    dots.push(pointTrace(aside, across.at(aside.x), up.at(aside.y), marker, { name: "left out", showlegend: true, meta: "left out" }));
-  }
-  return [...curves, ...dots].filter(Boolean);
+  const marker = { symbol: "x-thin", size: 7, line: { color: "#8793a0", width: 1.6 } };
+  const aside = chart.left_out?.x.length > 0 && pointTrace(placed(chart.left_out, across, up), { marker, name: "left out", showlegend: true, meta: "left out" });
+  return {
+    traces: [...curves, ...panels.flatMap((one) => one.traces), aside].filter(Boolean),
+    shapes: panels.flatMap((one) => one.shapes),
+  };
 }
 
 /** `on` has `point(row)`, `leftOut(entry)` and `range(column, low, high)`. */
@@ -96,7 +118,9 @@ export function chartIn(element, on) {
   function draw(chart, { x_label, y_label }, dragging) {
     const [across, up] = [axis(chart.x, x_label), axis(chart.y, y_label)];
     const below = chart.residual_name !== undefined;
+    const { traces, shapes } = marks(chart, across, up);
     const layout = {
+      shapes,
       margin: { l: 68, r: 14, t: 30, b: 50 },
       font: { family: getComputedStyle(element).fontFamily, size: 12, color: "#3b4754" },
       xaxis: { ...across.layout, anchor: below ? "y2" : "y" },
@@ -112,7 +136,7 @@ export function chartIn(element, on) {
     };
     const isFirst = !drawn.chart;
     drawn = { chart, across, again: () => draw(chart, { x_label, y_label }, dragging) };
-    Plotly.react(element, traces(chart, across, up), layout, CONFIG);
+    Plotly.react(element, traces, layout, CONFIG);
     if (isFirst) listen();
   }
 
@@ -124,7 +148,8 @@ export function chartIn(element, on) {
     element.on("plotly_selected", (event) => {
       if (!event?.range?.x) return;
       const [low, high] = event.range.x.toSorted((a, b) => a - b);
-      if (event.points.length) on.range(drawn.chart.column, low <= drawn.across.zero ? 0 : low, high);
+      const holdsPoints = drawn.chart.series.some((one) => drawn.across.at(one.x).some((x) => low <= x && x <= high));
+      if (holdsPoints) on.range(drawn.chart.column, low <= drawn.across.zero ? 0 : low, high);
       selections += 1;
       setTimeout(() => drawn.again()); // without the rectangle
     });
