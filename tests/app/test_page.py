@@ -161,7 +161,7 @@ def test_a_formula_from_a_file_to_a_paper(page, examples, run_copied):
     assert page.evaluate("navigator.clipboard.read().then(([one]) => one.types)") == ["text/html"]
     top, half = load(download(page, "model.steadfit")).params_.values()
     assert half == pytest.approx(0.11)
-    found = float(page.locator(".applied td").first.inner_text())
+    found = float(page.locator(".applied .stressed").first.inner_text())
     assert found == pytest.approx(100 * half / (top - 100), rel=1e-5)
 
 
