@@ -185,6 +185,11 @@ def has_ended(process):
     return False
 
 
+def test_the_browser_is_given_the_address_that_is_printed(running_app):
+    with running_app(BROWSER="echo opened %s") as server:
+        assert server.process.stdout.readline().split() == ["opened", server.address]
+
+
 def test_a_taken_port_and_a_missing_file_are_refused(steadfit_command, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         status, _, err = steadfit_command("app", "--port", taken.getsockname()[1])

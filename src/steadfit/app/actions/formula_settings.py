@@ -16,6 +16,9 @@ from steadfit.core.text import quoted
 from steadfit.formula import FormulaRegressor, fit_groups
 from steadfit.formula.language.equation import spelt, written_equation
 
+# A single fit takes these in `fit`, and the rest in its constructor.
+_OF_FIT: tuple[str, ...] = ("y", "sample_weight")
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -106,7 +109,7 @@ class FormulaCall:
         keywords = {"y": rows.target, "sample_weight": None, **self.settings}
         if rows.by:
             return fit_groups(self.text, rows.data.table.head, rows.by, **keywords)
-        of_fit = {name: keywords.pop(name) for name in ("y", "sample_weight")}
+        of_fit = {name: keywords.pop(name) for name in _OF_FIT}
         return FormulaRegressor(self.text, **keywords).fit(rows.data.table.head, **of_fit)
 
     def script(self) -> Script:
@@ -121,7 +124,7 @@ class FormulaCall:
             line = call("model = fit_groups", [text, "table"], {"by": rows.by, **keywords})
             script.add(line, "fit_groups")
         else:
-            of_fit = {n: keywords.pop(n) for n in ("y", "sample_weight") if n in keywords}
+            of_fit = {name: keywords.pop(name) for name in _OF_FIT if name in keywords}
             script.add(call("model = FormulaRegressor", [text], keywords), "FormulaRegressor")
             script.add(call("model.fit", ["table"], of_fit))
         script.add("print(model.summary())")

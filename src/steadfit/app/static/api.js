@@ -21,14 +21,17 @@ export const opening = await get("opening");
 async function send(address, file) {
   if (file.size > opening.max_upload) {
     const limit = `${opening.max_upload / 2 ** 20} MB`;
-    throw new Error(`${file.name} is larger than the app's limit of ${limit}. The command has no such limit.`);
+    throw new Error(
+      `${file.name} is larger than the app's limit of ${limit}. The command has no such limit.`,
+    );
   }
   return (await post(address, file)).json();
 }
 
 export const addTable = async (file) => ({ ...(await send("tables", file)), name: file.name, reading: {} });
 export const openWork = (file) => send("work/open", file);
-export const packWork = async (state, tables) => (await post("work/save", JSON.stringify({ state, tables }))).blob();
+export const packWork = async (state, tables) =>
+  (await post("work/save", JSON.stringify({ state, tables }))).blob();
 
 const isPending = (report) => report.state === "waiting" || report.state === "running";
 

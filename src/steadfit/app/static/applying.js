@@ -8,12 +8,17 @@ import { changed, work } from "./store.js";
 import { sheet } from "./tables.js";
 import { codeBlocks, downloads, stem } from "./takeaway.js";
 
-const slots = Object.fromEntries(["formula", "predict", "cluster"].map((tab) => [tab, new Slot(`apply ${tab}`)]));
+const slots = Object.fromEntries(
+  ["formula", "predict", "cluster"].map((tab) => [tab, new Slot(`apply ${tab}`)]),
+);
 
 /** Typed lines such as `31.5`, or `A 31.5` for a group, as a file with the model's own headings. */
 function readingsFile(text, { by, target }) {
   const quoted = (name) => `"${name.replaceAll('"', '""')}"`;
-  const lines = text.split("\n").map((line) => line.trim()).filter(Boolean);
+  const lines = text
+    .split("\n")
+    .map((line) => line.trim())
+    .filter(Boolean);
   const rows = lines.map((line) => (by.length ? line.replace(/[\s,;]*[\s;](?=\S+$)/, "\t") : line));
   return new File([[[...by, target].map(quoted).join("\t"), ...rows, ""].join("\n")], "unknowns.txt");
 }
@@ -50,23 +55,47 @@ export function applying(tab, lane) {
     fitted = result;
     element.hidden = !result;
     if (!result) return;
-    if (isCurve) typed.placeholder = result.by.length ? `A group and its ${result.target} on each line` : `One ${result.target} on each line`;
-    const asked = request && own.other && { ...request, action: "apply", other: own.other, inverse: own.inverse };
+    if (isCurve)
+      typed.placeholder = result.by.length
+        ? `A group and its ${result.target} on each line`
+        : `One ${result.target} on each line`;
+    const asked = request &&
+      own.other && { ...request, action: "apply", other: own.other, inverse: own.inverse };
     if (request) slot.ask(lane, asked);
     answer.setAttribute("aria-busy", slot.busy);
     const { key, result: applied, error } = slot.settled;
     const about = { source: own.other };
     if (!request || slot.busy) return;
-    paint(answer, [key, error], () => own.other && [
-      isCurve && menu(own, "inverse", [[true, "From y, find x"], [false, "From x, predict y"]], { "aria-label": "Direction" }),
-      error && message("refusal", error, about),
-      applied && [
-        h(".messages", findings(applied.summary.findings, about)),
-        sheet(applied.rows, { name: "Results", stressed: applied.results }),
-        downloads(`${counted(applied.n_rows, "row")} of ${own.other.name}`, lane, asked, `${stem(own.other)}-results`, ["csv", "xlsx"]),
-        h("details.fold", h("summary", "The same with the saved model"), codeBlocks(applied.script)),
-      ],
-    ]);
+    paint(
+      answer,
+      [key, error],
+      () =>
+        own.other && [
+          isCurve &&
+            menu(
+              own,
+              "inverse",
+              [
+                [true, "From y, find x"],
+                [false, "From x, predict y"],
+              ],
+              { "aria-label": "Direction" },
+            ),
+          error && message("refusal", error, about),
+          applied && [
+            h(".messages", findings(applied.summary.findings, about)),
+            sheet(applied.rows, { name: "Results", stressed: applied.results }),
+            downloads(
+              `${counted(applied.n_rows, "row")} of ${own.other.name}`,
+              lane,
+              asked,
+              `${stem(own.other)}-results`,
+              ["csv", "xlsx"],
+            ),
+            h("details.fold", h("summary", "The same with the saved model"), codeBlocks(applied.script)),
+          ],
+        ],
+    );
     if (isNew) answer.scrollIntoView({ block: "nearest" });
     isNew = false;
   }

@@ -12,16 +12,20 @@ const escaped = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").
 /** An axis's layout, and where a value stands on it. On a logarithmic one, zero gets a place of its own. */
 function axis({ name, low, high, least }, label) {
   const layout = { ...look(), title: { text: escaped(label || name), standoff: 10 } };
-  if (least == null) return { layout: { ...layout, type: "linear", range: padded(low, high) }, at: (values) => values };
+  if (least == null)
+    return { layout: { ...layout, type: "linear", range: padded(low, high) }, at: (values) => values };
   const first = Math.floor(Math.log10(least));
   const zero = 10 ** (first - 0.5);
   const range = padded(Math.log10(low || zero), Math.log10(high));
   const step = Math.ceil((range[1] - first) / 8);
   const digits = range[1] - range[0] < 3 ? [1, 2, 5] : [1];
   const ticks = [];
-  for (let power = first; power <= range[1]; power += step) ticks.push(...digits.map((digit) => Number(`${digit}e${power}`)));
+  for (let power = first; power <= range[1]; power += step)
+    ticks.push(...digits.map((digit) => Number(`${digit}e${power}`)));
   const ticktext = ticks.map((tick) => (tick < 1e-3 || tick > 1e5 ? tick.toExponential() : String(tick)));
-  const marks = low ? { tickvals: ticks, ticktext } : { tickvals: [zero, ...ticks], ticktext: ["0", ...ticktext] };
+  const marks = low
+    ? { tickvals: ticks, ticktext }
+    : { tickvals: [zero, ...ticks], ticktext: ["0", ...ticktext] };
   return {
     layout: { ...layout, type: "log", range, ...(range[1] - range[0] > 0.7 ? marks : {}) },
     at: (values) => values.map((value) => (value == null ? null : Math.max(value, low ? low / 1e3 : zero))),
@@ -30,7 +34,16 @@ function axis({ name, low, high, least }, label) {
 }
 
 function look() {
-  return { gridcolor: FAINT, linecolor: MUTED, showline: true, zeroline: false, ticks: "outside", ticklen: 4, tickcolor: MUTED, exponentformat: "power" };
+  return {
+    gridcolor: FAINT,
+    linecolor: MUTED,
+    showline: true,
+    zeroline: false,
+    ticks: "outside",
+    ticklen: 4,
+    tickcolor: MUTED,
+    exponentformat: "power",
+  };
 }
 
 function padded(low, high) {
@@ -38,7 +51,7 @@ function padded(low, high) {
   return [low - room, high + room];
 }
 
-function curveTraces({ x, y, colour, confidence, prediction }, across, up, alone) {
+function curveTraces({ x, y, colour, confidence, prediction }, across, up, count) {
   const along = across.at(x);
   const line = { type: "scatter", mode: "lines", hoverinfo: "skip", showlegend: false };
   const band = ([lower, upper], opacity) => ({
@@ -50,17 +63,33 @@ function curveTraces({ x, y, colour, confidence, prediction }, across, up, alone
     line: { width: 0 },
     connectgaps: true,
   });
-  return [alone && band(prediction, "14"), band(confidence, "38"), { ...line, x: along, y: up.at(y), line: { color: colour, width: 2 } }];
+  return [
+    count === 1 && band(prediction, "14"),
+    band(confidence, count > 4 ? "12" : "38"),
+    { ...line, x: along, y: up.at(y), line: { color: colour, width: 2 } },
+  ];
 }
 
 /** `text` holds each point's own values, as its place may differ: zero's does on a logarithmic axis. */
 function pointTrace({ row, x, y, text }, more) {
   const hovertemplate = "row %{customdata}: %{text}<extra></extra>";
-  return { type: "scatter", mode: "markers", x, y, customdata: row, text, hovertemplate, showlegend: false, ...more };
+  return {
+    type: "scatter",
+    mode: "markers",
+    x,
+    y,
+    customdata: row,
+    text,
+    hovertemplate,
+    showlegend: false,
+    ...more,
+  };
 }
 
 function placed(points, across, up) {
-  const text = points.x.map((value, i) => `${Number(value?.toPrecision(6))}, ${Number(points.y[i]?.toPrecision(6))}`);
+  const text = points.x.map(
+    (value, i) => `${Number(value?.toPrecision(6))}, ${Number(points.y[i]?.toPrecision(6))}`,
+  );
   return { row: points.row, x: across.at(points.x), y: up.at(points.y), text };
 }
 
@@ -75,15 +104,25 @@ function dots(one, points, yaxis, crowded) {
   const all = [...points.x.keys()].filter((i) => points.x[i] != null && points.y[i] != null);
   const isMarked = (i) => !crowded || one.outlying?.[i] || one.side[i];
   const [marked, plain] = [all.filter(isMarked), all.filter((i) => !isMarked(i))];
-  const only = (kept) => Object.fromEntries(Object.entries(points).map(([key, values]) => [key, kept.map((i) => values[i])]));
+  const only = (kept) =>
+    Object.fromEntries(Object.entries(points).map(([key, values]) => [key, kept.map((i) => values[i])]));
   const traces = [
-    marked.length > 0 && pointTrace(only(marked), { yaxis, marker: marker(marked, yaxis === "y" && !crowded ? 7 : 6) }),
+    marked.length > 0 &&
+      pointTrace(only(marked), { yaxis, marker: marker(marked, yaxis === "y" && !crowded ? 7 : 6) }),
     // An element for each point of a crowd would take most of a keystroke's time. So the crowd is
     // one path of dots, and this unseen trace answers the pointer.
     plain.length > 0 && pointTrace(only(plain), { yaxis, mode: "none", hoverlabel: { bgcolor: one.colour } }),
   ];
   const path = plain.map((i) => `M${points.x[i]},${points.y[i]}Z`).join("");
-  const shape = { type: "path", path, xref: "x", yref: yaxis, layer: "between", opacity: 0.45, line: { color: one.colour, width: 3.5 } };
+  const shape = {
+    type: "path",
+    path,
+    xref: "x",
+    yref: yaxis,
+    layer: "between",
+    opacity: 0.45,
+    line: { color: one.colour, width: 3.5 },
+  };
   return { traces, shapes: path ? [shape] : [] };
 }
 
@@ -92,17 +131,40 @@ function marks(chart, across, up) {
   const [curves, panels] = [[], []];
   for (const one of chart.series) {
     const points = placed(one, across, up);
-    if (one.curve) curves.push(...curveTraces(one.curve, across, up, alone));
-    if (!alone) curves.push({ type: "scatter", mode: "markers", x: [null], y: [null], name: escaped(one.name), marker: { color: one.colour, size: 8 } });
+    if (one.curve) curves.push(...curveTraces(one.curve, across, up, chart.series.length));
+    if (!alone)
+      curves.push({
+        type: "scatter",
+        mode: "markers",
+        x: [null],
+        y: [null],
+        name: escaped(one.name),
+        marker: { color: one.colour, size: 8 },
+      });
     panels.push(dots(one, points, "y", chart.n_points > CROWD));
     if (one.residual) panels.push(dots(one, { ...points, y: one.residual }, "y2", chart.n_points > CROWD));
   }
   if (chart.column == null) {
     const ends = [chart.x.low, chart.x.high];
-    curves.push({ type: "scatter", mode: "lines", x: ends, y: ends, line: { color: "#1f6fb2" }, hoverinfo: "skip", showlegend: false });
+    curves.push({
+      type: "scatter",
+      mode: "lines",
+      x: ends,
+      y: ends,
+      line: { color: "#1f6fb2" },
+      hoverinfo: "skip",
+      showlegend: false,
+    });
   }
   const marker = { symbol: "x-thin", size: 7, line: { color: "#8793a0", width: 1.6 } };
-  const aside = chart.left_out?.x.length > 0 && pointTrace(placed(chart.left_out, across, up), { marker, name: "left out", showlegend: true, meta: "left out" });
+  const aside =
+    chart.left_out?.x.length > 0 &&
+    pointTrace(placed(chart.left_out, across, up), {
+      marker,
+      name: "left out",
+      showlegend: true,
+      meta: "left out",
+    });
   return {
     traces: [...curves, ...panels.flatMap((one) => one.traces), aside].filter(Boolean),
     shapes: panels.flatMap((one) => one.shapes),
@@ -125,7 +187,15 @@ export function chartIn(element, on) {
       font: { family: getComputedStyle(element).fontFamily, size: 12, color: "#3b4754" },
       xaxis: { ...across.layout, anchor: below ? "y2" : "y" },
       yaxis: { ...up.layout, domain: [below ? 0.27 : 0, 1] },
-      yaxis2: { ...look(), domain: [0, 0.21], title: { text: escaped(chart.residual_name ?? "") }, zeroline: true, zerolinecolor: "#1f6fb2", nticks: 4, visible: below },
+      yaxis2: {
+        ...look(),
+        domain: [0, 0.21],
+        title: { text: escaped(chart.residual_name ?? "") },
+        zeroline: true,
+        zerolinecolor: "#1f6fb2",
+        nticks: 4,
+        visible: below,
+      },
       legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", itemclick: false, itemdoubleclick: false },
       dragmode: dragging === "zoom" || chart.column == null ? "zoom" : "select",
       selectdirection: "h",
@@ -148,14 +218,18 @@ export function chartIn(element, on) {
     element.on("plotly_selected", (event) => {
       if (!event?.range?.x) return;
       const [low, high] = event.range.x.toSorted((a, b) => a - b);
-      const holdsPoints = drawn.chart.series.some((one) => drawn.across.at(one.x).some((x) => low <= x && x <= high));
+      const holdsPoints = drawn.chart.series.some((one) =>
+        drawn.across.at(one.x).some((x) => low <= x && x <= high),
+      );
       if (holdsPoints) on.range(drawn.chart.column, low <= drawn.across.zero ? 0 : low, high);
       selections += 1;
       setTimeout(() => drawn.again()); // without the rectangle
     });
   }
 
-  const resizing = new ResizeObserver(() => drawn.chart && element.offsetWidth && Plotly.Plots.resize(element));
+  const resizing = new ResizeObserver(
+    () => drawn.chart && element.offsetWidth && Plotly.Plots.resize(element),
+  );
   resizing.observe(element);
   return {
     draw,

@@ -19,7 +19,13 @@ export function syncControls() {
 
 /** With `when: "change"` it waits for Enter. `parse` and `show` go between text and the value. */
 export function textBox(part, key, { when = "input", parse = String, show = String, ...attributes } = {}) {
-  const box = h("input", { type: "text", name: key, autocomplete: "off", spellcheck: "false", ...attributes });
+  const box = h("input", {
+    type: "text",
+    name: key,
+    autocomplete: "off",
+    spellcheck: "false",
+    ...attributes,
+  });
   box.addEventListener(when, () => {
     part[key] = box.value.trim() === "" ? undefined : parse(box.value);
     changed();
@@ -31,13 +37,25 @@ export function textBox(part, key, { when = "input", parse = String, show = Stri
 export function menu(part, key, choices, attributes = {}) {
   const pairs = choices.map((choice) => (Array.isArray(choice) ? choice : [choice, choice]));
   // A choice that has lapsed, such as a column that is gone, stays in sight until it is changed.
-  if (part[key] != null && !pairs.some(([value]) => value === part[key])) pairs.push([part[key], String(part[key])]);
-  const select = h("select", { name: key, ...attributes }, pairs.map(([, text]) => h("option", text)));
+  if (part[key] != null && !pairs.some(([value]) => value === part[key]))
+    pairs.push([part[key], String(part[key])]);
+  const select = h(
+    "select",
+    { name: key, ...attributes },
+    pairs.map(([, text]) => h("option", text)),
+  );
   select.addEventListener("change", () => {
     part[key] = pairs[select.selectedIndex][0];
     changed();
   });
-  return bound(select, () => (select.selectedIndex = Math.max(0, pairs.findIndex(([value]) => value === part[key]))));
+  return bound(
+    select,
+    () =>
+      (select.selectedIndex = Math.max(
+        0,
+        pairs.findIndex(([value]) => value === part[key]),
+      )),
+  );
 }
 
 export function checkBox(text, isOn, set, attributes = {}) {
@@ -46,7 +64,11 @@ export function checkBox(text, isOn, set, attributes = {}) {
     set(box.checked);
     changed();
   });
-  return h("label.check", bound(box, () => (box.checked = Boolean(isOn()))), h("span", text));
+  return h(
+    "label.check",
+    bound(box, () => (box.checked = Boolean(isOn()))),
+    h("span", text),
+  );
 }
 
 let fields = 0;

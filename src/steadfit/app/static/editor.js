@@ -17,7 +17,9 @@ export function spelt(name) {
 
 function coloured(text, columns) {
   const names = new Set(columns.map((name) => name.normalize("NFKC")));
-  const defined = [...text.matchAll(DEFINING)].flatMap(([, state, time, name]) => name ?? [state, `d${state}`, `d${time}`]);
+  const defined = [...text.matchAll(DEFINING)].flatMap(
+    ([, state, time, name]) => name ?? [state, `d${state}`, `d${time}`],
+  );
   const pieces = text.split(TOKENS);
   return pieces.map((piece, i) => {
     if (i % 2 === 0 || /^[\d.]/.test(piece) || piece === "pi") return piece;
@@ -30,7 +32,13 @@ function coloured(text, columns) {
 
 export function editor(settings) {
   const copy = h("pre", { "aria-hidden": "true" });
-  const box = h("textarea", { name: "text", rows: 1, spellcheck: "false", autocapitalize: "off", "aria-label": "Formula" });
+  const box = h("textarea", {
+    name: "text",
+    rows: 1,
+    spellcheck: "false",
+    autocapitalize: "off",
+    "aria-label": "Formula",
+  });
   box.addEventListener("input", () => {
     settings.text = box.value;
     changed();

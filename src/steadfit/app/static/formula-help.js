@@ -31,7 +31,10 @@ export function formulaHelp(settings, numeric, editor) {
   const insert = (adding) => () => {
     const [y, x] = sides(settings);
     const term = `${shapes.value}(${x})`;
-    editor.type(adding && settings.text.trim() ? `${settings.text.trimEnd()} + ${term}` : `${y} = ${term}`, true);
+    editor.type(
+      adding && settings.text.trim() ? `${settings.text.trimEnd()} + ${term}` : `${y} = ${term}`,
+      true,
+    );
   };
   const add = button("", "Add", insert(true), { title: "Add this shape to the formula" });
   const element = [
@@ -48,18 +51,35 @@ export function formulaHelp(settings, numeric, editor) {
   function update(known = []) {
     yField.hidden = Boolean(settings.wide);
     add.disabled = !settings.text.trim();
-    paint(shapes, known, () => known.map(({ name, about }) => h("option", { value: name, title: about }, `${name}(x)`)));
+    paint(shapes, known, () =>
+      known.map(({ name, about }) => h("option", { value: name, title: about }, `${name}(x)`)),
+    );
     bar.update();
     const { key, result, error } = search.report;
     const about = { source: work.source, settings };
-    paint(found, search.busy || key, () => (result || error) && [
-      h(".heading", h("h3", "Suggestions, best first"), button(".link", "Close", close)),
-      error ? message("refusal", error, about) : [
-        h(".scroll", result.formulas.map(({ formula, name, verdict }) =>
-          button(".suggestion", [h("code", formula), h("span", [name, verdict].filter(Boolean).join(" · "))], () => editor.type(formula, true))),
-        findings(result.findings, about)),
-      ],
-    ]);
+    paint(
+      found,
+      search.busy || key,
+      () =>
+        (result || error) && [
+          h(".heading", h("h3", "Suggestions, best first"), button(".link", "Close", close)),
+          error
+            ? message("refusal", error, about)
+            : [
+                h(
+                  ".scroll",
+                  result.formulas.map(({ formula, name, verdict }) =>
+                    button(
+                      ".suggestion",
+                      [h("code", formula), h("span", [name, verdict].filter(Boolean).join(" · "))],
+                      () => editor.type(formula, true),
+                    ),
+                  ),
+                  findings(result.findings, about),
+                ),
+              ],
+        ],
+    );
   }
 
   return { element, update, close: () => search.ask("training", null) };

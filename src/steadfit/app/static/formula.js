@@ -40,29 +40,64 @@ export function formulaView(table) {
   const response = () => (good.known.responses.includes(look.response) ? look.response : undefined);
   const isLog = (axis) => good.result?.chart[axis].least != null;
   const logBoxes = ["x", "y"].map((axis) =>
-    checkBox(`log ${axis}`, () => (fit.busy ? (look[`log_${axis}`] ?? isLog(axis)) : isLog(axis)), (on) => (look[`log_${axis}`] = on)));
+    checkBox(
+      `log ${axis}`,
+      () => (fit.busy ? (look[`log_${axis}`] ?? isLog(axis)) : isLog(axis)),
+      (on) => (look[`log_${axis}`] = on),
+    ),
+  );
   const take = button(".primary", "Take it away", () =>
-    takeAway({ lane: "formula", request: request(), result: fit.result, axes: { log_x: isLog("x"), log_y: isLog("y"), response: response() } }));
+    takeAway({
+      lane: "formula",
+      request: request(),
+      result: fit.result,
+      axes: { log_x: isLog("x"), log_y: isLog("y"), response: response() },
+    }),
+  );
   const responses = h("span");
   const tools = h(
     ".tools",
     responses,
     logBoxes,
-    menu(look, "dragging", [[undefined, "Dragging leaves out"], ["zoom", "Dragging zooms"]], { "aria-label": "What dragging does" }),
+    menu(
+      look,
+      "dragging",
+      [
+        [undefined, "Dragging leaves out"],
+        ["zoom", "Dragging zooms"],
+      ],
+      { "aria-label": "What dragging does" },
+    ),
     button(".link", "Reset zoom", () => chart.resetZoom()),
   );
   const key = h("p.key", h("span.column", "column"), h("span.parameter", "parameter"));
-  const centre = h(".centre", h(".heading", h("h2", "Formula"), key), box.element, help.element, h(".canvas", plot, refusal), h(".under", caption, tools));
+  const centre = h(
+    ".centre",
+    h(".heading", h("h2", "Formula"), key),
+    box.element,
+    help.element,
+    h(".canvas", plot, refusal),
+    h(".under", caption, tools),
+  );
   const side = h(".results", h(".heading", h("h2", "Results"), status, take), results, unknowns.element);
 
   function update() {
     forgetLapsed(settings, source);
     choices.ask("formula", { action: "choices" });
-    fit.ask("formula", { action: "fit", ...request(), log_x: look.log_x, log_y: look.log_y, response: look.response });
+    fit.ask("formula", {
+      action: "fit",
+      ...request(),
+      log_x: look.log_x,
+      log_y: look.log_y,
+      response: look.response,
+    });
     const { error, known } = fit.settled;
     if (fit.settled.result && good !== fit.settled) {
       good = fit.settled;
-      const { chart: { column }, target } = good.result;
+      const {
+        chart: { column },
+        target,
+      } = good.result;
       if (target && numeric.includes(column)) settings.x = column;
       if (numeric.includes(target)) settings.y = target;
     }
@@ -74,10 +109,16 @@ export function formulaView(table) {
     help.update(choices.result?.shapes);
     panel.update({ names, groups, losses: choices.result?.losses ?? ["squared"] });
     paint(refusal, error, () => error && message("refusal", error, about));
-    paint(results, good.key, () => (summary ? [h(".messages", verdict(summary.findings, about)), sections(summary, { narrow: true })] : invitation()));
+    paint(results, good.key, () =>
+      summary
+        ? [h(".messages", verdict(summary.findings, about)), sections(summary, { narrow: true })]
+        : invitation(),
+    );
     const several = good.known?.responses ?? [];
     responses.hidden = several.length < 2;
-    paint(responses, several, () => menu(look, "response", [none("All responses"), ...several], { "aria-label": "Response" }));
+    paint(responses, several, () =>
+      menu(look, "response", [none("All responses"), ...several], { "aria-label": "Response" }),
+    );
     status.textContent = fit.busy ? "Fitting…" : "";
     take.disabled = !fit.result?.summary;
     element.classList.toggle("outdated", Boolean(error));
@@ -113,8 +154,15 @@ function essentials({ parameters, numbering, grouping, x, y, ...settings }) {
 
 /** A row's number, or a group's name, means something else once the table is cut differently. */
 function forgetLapsed(settings, { reading: { sheet, header, rows, where } }) {
-  const numbering = JSON.stringify([sheet, header, rows, Boolean(settings.wide), settings.wide ? where : null]);
-  if ((settings.numbering ?? numbering) !== numbering) settings.left_out = settings.left_out.filter((entry) => !/^\d+$/.test(entry));
+  const numbering = JSON.stringify([
+    sheet,
+    header,
+    rows,
+    Boolean(settings.wide),
+    settings.wide ? where : null,
+  ]);
+  if ((settings.numbering ?? numbering) !== numbering)
+    settings.left_out = settings.left_out.filter((entry) => !/^\d+$/.test(entry));
   const grouping = JSON.stringify([settings.by, Boolean(settings.wide)]);
   if ((settings.grouping ?? grouping) !== grouping) settings.reference = undefined;
   Object.assign(settings, { numbering, grouping });
@@ -122,20 +170,30 @@ function forgetLapsed(settings, { reading: { sheet, header, rows, where } }) {
 
 /** The ends, rounded as far as a hand could not tell. */
 function rangeTest(column, low, high) {
-  const rounded = (end) => Number(end.toPrecision(Math.min(15, 3 + Math.max(0, Math.ceil(Math.log10(Math.abs(end) / (high - low)))))));
+  const rounded = (end) =>
+    Number(
+      end.toPrecision(Math.min(15, 3 + Math.max(0, Math.ceil(Math.log10(Math.abs(end) / (high - low)))))),
+    );
   return `${rounded(low)} <= ${spelt(column)} <= ${rounded(high)}`;
 }
 
 function captionOf({ series, n_series, n_points }) {
   const shown = series.reduce((sum, one) => sum + one.x.length, 0);
-  const bands = series.length === 1 ? "Bands: 95% for the curve, and for a new reading." : "Bands: 95% for each curve.";
+  const bands =
+    series.length === 1 ? "Bands: 95% for the curve, and for a new reading." : "Bands: 95% for each curve.";
   return [
     series.some((one) => one.curve) && bands,
     n_series > series.length && `Shown: the worst ${series.length} of ${counted(n_series, "curve")}.`,
-    shown < n_points && `Shown: ${shown.toLocaleString("en")} of ${counted(n_points, "point")}, with those that stand apart.`,
-  ].filter(Boolean).join(" ");
+    shown < n_points &&
+      `Shown: ${shown.toLocaleString("en")} of ${counted(n_points, "point")}, with those that stand apart.`,
+  ]
+    .filter(Boolean)
+    .join(" ");
 }
 
 function invitation() {
-  return h("p.empty", "Type a formula, use a named shape, or ask for suggestions. The parameters and their errors will appear here as you type.");
+  return h(
+    "p.empty",
+    "Type a formula, use a named shape, or ask for suggestions. The parameters and their errors will appear here as you type.",
+  );
 }

@@ -26,7 +26,12 @@ function openTab(tab) {
 
 function bar(tab, isRead) {
   const tabs = Object.entries(TABS).map(([name, [title]]) =>
-    button("", title, () => openTab(name), { name, "aria-current": name === tab && "page", disabled: name !== "data" && !isRead }));
+    button("", title, () => openTab(name), {
+      name,
+      "aria-current": name === tab && "page",
+      disabled: name !== "data" && !isRead,
+    }),
+  );
   return [
     h(".brand", h("img", { src: "icon.svg", alt: "" }), "Steadfit"),
     work && [

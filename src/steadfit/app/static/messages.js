@@ -7,11 +7,27 @@ import { sheet } from "./tables.js";
 
 const PAGE_NAMES = { "DataFrame.query": "where", "DataFrame.drop": "dropped", "DataFrame.filter": "dropped" };
 const LABELS = {
-  bounds: "a min or max", by: "Group by", censored: "Words for limits", correlation: "Drift", derived: "Also report",
-  dropped: "the list of columns", effort: "Effort", fixed: "a fixed value", group: "Hold out whole",
-  constraints: "Constraints", loss: "Noise", n_clusters: "Clusters", random: "random parameters", reference: "Compare with",
-  sample_weight: "Weights", shared: "shared parameters", sigma: "σ of y", start: "a start", time: "Forecast along",
-  x_sigma: "σ of x", y: "the target",
+  bounds: "a min or max",
+  by: "Group by",
+  censored: "Words for limits",
+  correlation: "Drift",
+  derived: "Also report",
+  dropped: "the list of columns",
+  effort: "Effort",
+  fixed: "a fixed value",
+  group: "Hold out whole",
+  constraints: "Constraints",
+  loss: "Noise",
+  n_clusters: "Clusters",
+  random: "random parameters",
+  reference: "Compare with",
+  sample_weight: "Weights",
+  shared: "shared parameters",
+  sigma: "σ of y",
+  start: "a start",
+  time: "Forecast along",
+  x_sigma: "σ of x",
+  y: "the target",
 };
 // The settings that a button can give the value that a message suggests.
 const SET_BY_BUTTON = ["loss", "correlation", "effort", "group", "time", "n_clusters", "sigma", "by"];
@@ -24,7 +40,11 @@ export function message(tone, { parts, excerpt }, about) {
   const controls = [...new Set(asked)].filter(readingLabel).map((name) => readingField(about.source, name));
   return h(
     `.message.${tone}`,
-    h("p", tone === "warning" && h("b", "Warning. "), parts.map((part) => (part.setting ? remedy(part, about) : part))),
+    h(
+      "p",
+      tone === "warning" && h("b", "Warning. "),
+      parts.map((part) => (part.setting ? remedy(part, about) : part)),
+    ),
     excerpt && sheet(excerpt, { name: "The place in the table" }),
     controls.length > 0 && h(".remedies", controls),
   );
@@ -36,11 +56,20 @@ function remedy(part, { source, settings }) {
   if (readingLabel(name)) {
     if (value === undefined) return h("b", readingLabel(name));
     const marks = () => [...(source.reading.missing ?? []), ...[value].flat().map(String)];
-    return setter(readingLabel(name), value, () => (source.reading[name] = name === "missing" ? marks() : value));
+    return setter(
+      readingLabel(name),
+      value,
+      () => (source.reading[name] = name === "missing" ? marks() : value),
+    );
   }
-  if (!settings || !Object.hasOwn(LABELS, name)) return h("code", { title: "A setting of the Python library" }, part.text);
+  if (!settings || !Object.hasOwn(LABELS, name))
+    return h("code", { title: "A setting of the Python library" }, part.text);
   if (value !== undefined && SET_BY_BUTTON.includes(name)) {
-    return setter(name === "loss" && !("text" in settings) ? "Aim for" : LABELS[name], value, () => (settings[name] = String(value)));
+    return setter(
+      name === "loss" && !("text" in settings) ? "Aim for" : LABELS[name],
+      value,
+      () => (settings[name] = String(value)),
+    );
   }
   return button(".link", LABELS[name], () => reveal(name));
 }

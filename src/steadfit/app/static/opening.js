@@ -8,7 +8,12 @@ import { save, stem } from "./takeaway.js";
 const formula = (settings) => ({ tab: "formula", formula: settings });
 const EXAMPLES = [
   ["assay.csv", "An enzyme's rate", "Fit a formula", formula({ text: "rate = Vm*conc/(K + conc)" })],
-  ["plate.xlsx", "A dose-response plate", "Fit by group", formula({ text: "value = hill(dose)", wide: true })],
+  [
+    "plate.xlsx",
+    "A dose-response plate",
+    "Fit by group",
+    formula({ text: "value = hill(dose)", wide: true }),
+  ],
   ["spectrum.csv", "A spectrum", "Find its formula", formula({})],
   ["houses.csv", "House prices", "Predict a column", { tab: "predict", predict: { target: "price" } }],
   ["birds.csv", "Birds' measurements", "Find clusters", { tab: "cluster" }],
@@ -17,9 +22,16 @@ const EXAMPLES = [
 export const openFile = telling(async (file, changes) => {
   if (file.size > 2 ** 22) toast(`Opening ${file.name}…`);
   const saved = file.name.endsWith(opening.work_suffix) && (await openWork(file));
-  const [before, after] = [work, saved ? newWork(saved.source, saved) : newWork(await addTable(file), changes)];
+  const [before, after] = [
+    work,
+    saved ? newWork(saved.source, saved) : newWork(await addTable(file), changes),
+  ];
   replaceWork(after);
-  if (before) toast(`Opened ${file.name}.`, button(".link", "Undo", () => replaceWork(before)));
+  if (before)
+    toast(
+      `Opened ${file.name}.`,
+      button(".link", "Undo", () => replaceWork(before)),
+    );
 });
 
 export const saveWork = telling(async () => {
@@ -61,7 +73,12 @@ export function acceptDropsAndPastes() {
 export function welcomeView() {
   const paste = navigator.platform.startsWith("Mac") ? "⌘V" : "Ctrl+V";
   const examples = EXAMPLES.map(([name, title, job, changes]) =>
-    button(".example", [h("b", title), h("span", job)], telling(() => openExample(name, changes))));
+    button(
+      ".example",
+      [h("b", title), h("span", job)],
+      telling(() => openExample(name, changes)),
+    ),
+  );
   const element = h(
     ".welcome",
     h("h1", "Start with a table"),
@@ -70,7 +87,10 @@ export function welcomeView() {
       ".dropzone",
       h("p", "Drop a file here, or copy cells from a spreadsheet and press ", h("kbd", paste)),
       button(".primary", "Choose a file", () => chooseFile(openFile)),
-      h("p.hint", `CSV, text, Excel or Parquet, up to ${opening.max_upload / 2 ** 20} MB, or work that you saved`),
+      h(
+        "p.hint",
+        `CSV, text, Excel or Parquet, up to ${opening.max_upload / 2 ** 20} MB, or work that you saved`,
+      ),
     ),
     h("h2", "Or open an example"),
     h(".examples", examples),

@@ -19,14 +19,31 @@ function upright(section) {
 }
 
 function facts({ facts }) {
-  return h("dl.facts", facts.map(([name, value]) => h(value.length > 24 ? ".long" : "", h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    facts.map(([name, value]) => h(value.length > 24 ? ".long" : "", h("dt", name), h("dd", value))),
+  );
 }
 
 function grid({ title, columns, rows, more }) {
   const numeric = columns.map((_, i) => i > 0 && rows.some((row) => NUMERIC.test(row[i])));
-  const line = (tag, row) => h("tr", row.map((text, i) => cell(tag, text, numeric[i])));
+  const line = (tag, row) =>
+    h(
+      "tr",
+      row.map((text, i) => cell(tag, text, numeric[i])),
+    );
   return [
-    scrolling(title, h("table.grid", h("thead", line("th", columns)), h("tbody", rows.map((row) => line("td", row))))),
+    scrolling(
+      title,
+      h(
+        "table.grid",
+        h("thead", line("th", columns)),
+        h(
+          "tbody",
+          rows.map((row) => line("td", row)),
+        ),
+      ),
+    ),
     more > 0 && h("p.hint", `And ${counted(more, "more row")}.`),
   ];
 }
@@ -37,7 +54,9 @@ function scrolling(name, table) {
 
 /** Rows beside their lines in the file. The view may mark a `line` and a `column`. */
 export function sheet(view, { name = "Rows", under = () => null, stressed = [] } = {}) {
-  const numeric = view.columns.map((_, i) => view.rows.some((row) => /^[-+]?[\d.]+(e[-+]?\d+)?$/.test(row[i])));
+  const numeric = view.columns.map((_, i) =>
+    view.rows.some((row) => /^[-+]?[\d.]+(e[-+]?\d+)?$/.test(row[i])),
+  );
   const head = view.columns.map((text, i) => cell("th", [text, under(i)], numeric[i]));
   const body = view.rows.map((row, r) => {
     const cells = row.map((text, i) => {
@@ -46,7 +65,12 @@ export function sheet(view, { name = "Rows", under = () => null, stressed = [] }
       one.classList.toggle("stressed", i >= stressed[0] && i < stressed[1]);
       return one;
     });
-    return h("tr", view.numbers && h("th.line", String(view.numbers[r])), h("th.line", { scope: "row" }, String(view.lines[r])), cells);
+    return h(
+      "tr",
+      view.numbers && h("th.line", String(view.numbers[r])),
+      h("th.line", { scope: "row" }, String(view.lines[r])),
+      cells,
+    );
   });
   const margin = [view.numbers && h("th.line", "row"), h("th.line", { title: "In the file" }, "line")];
   return scrolling(name, h("table.sheet", h("thead", h("tr", margin, head)), h("tbody", body)));

@@ -23,21 +23,31 @@ export function save(blob, name) {
 
 /** A button that shows that it is busy until its work is done. */
 function working(text, work, attributes) {
-  const element = button("", text, telling(async () => {
-    element.setAttribute("aria-busy", "true");
-    await work().finally(() => element.removeAttribute("aria-busy"));
-  }), attributes);
+  const element = button(
+    "",
+    text,
+    telling(async () => {
+      element.setAttribute("aria-busy", "true");
+      await work().finally(() => element.removeAttribute("aria-busy"));
+    }),
+    attributes,
+  );
   return element;
 }
 
 function download(text, lane, request, name) {
-  return working(text, async () => save(await makeFile(lane, request()), name), { "aria-label": `Download ${name}`, title: name });
+  return working(text, async () => save(await makeFile(lane, request()), name), {
+    "aria-label": `Download ${name}`,
+    title: name,
+  });
 }
 
 /** A title, and a button for each format. `request` may be a function, if it can change. */
 export function downloads(title, lane, request, name, formats, ...more) {
   const asked = (format) => () => ({ ...(typeof request === "function" ? request() : request), format });
-  const buttons = formats.map((format) => download(NAMES[format] ?? format.toUpperCase(), lane, asked(format), `${name}.${format}`));
+  const buttons = formats.map((format) =>
+    download(NAMES[format] ?? format.toUpperCase(), lane, asked(format), `${name}.${format}`),
+  );
   return h(".downloads", h("span", title), h(".joined", buttons, more));
 }
 
@@ -47,11 +57,20 @@ async function copy(text) {
 }
 
 export function codeBlocks({ command, python }) {
-  return [["command", "The command", command], ["python", "The Python", python]].map(([kind, title, code]) => h(
-    `.code.${kind}`,
-    h(".downloads", h("span", title), working("Copy", () => copy(code), { "aria-label": `Copy ${title.replace("The", "the")}` })),
-    h("pre", { tabindex: 0 }, code),
-  ));
+  return [
+    ["command", "The command", command],
+    ["python", "The Python", python],
+  ].map(([kind, title, code]) =>
+    h(
+      `.code.${kind}`,
+      h(
+        ".downloads",
+        h("span", title),
+        working("Copy", () => copy(code), { "aria-label": `Copy ${title.replace("The", "the")}` }),
+      ),
+      h("pre", { tabindex: 0 }, code),
+    ),
+  );
 }
 
 export function takeAway({ lane, request, result, axes }) {
@@ -63,16 +82,30 @@ export function takeAway({ lane, request, result, axes }) {
     h("h3", "Files"),
     downloads("The report, with every plot", lane, asking("report"), `${name}-report`, ["html"]),
     downloads("The rows with their results", lane, asking("results"), `${name}-results`, ["csv", "xlsx"]),
-    paper && downloads("The parameters in full", lane, asking("parameters"), `${name}-parameters`, ["csv", "xlsx"]),
+    paper &&
+      downloads("The parameters in full", lane, asking("parameters"), `${name}-parameters`, ["csv", "xlsx"]),
     downloads("The model, to use again", lane, asking("model"), "model", ["steadfit"]),
-    h(".downloads", h("span", "The table, for the code below"), download("Table", "tables", () => ({ action: "original", source: request.source }), fileName(request.source))),
+    h(
+      ".downloads",
+      h("span", "The table, for the code below"),
+      download(
+        "Table",
+        "tables",
+        () => ({ action: "original", source: request.source }),
+        fileName(request.source),
+      ),
+    ),
     h("h3", "The same numbers again"),
     codeBlocks(result.script),
   );
   const dialog = h(
     paper ? "dialog.wide" : "dialog",
     { "aria-label": "Take it away" },
-    h(".heading", h("h1", "Take it away"), button("", "Close", () => dialog.close())),
+    h(
+      ".heading",
+      h("h1", "Take it away"),
+      button("", "Close", () => dialog.close()),
+    ),
     h(".columns", paper?.element, files),
   );
   dialog.addEventListener("close", () => {
@@ -90,7 +123,13 @@ export function takeAway({ lane, request, result, axes }) {
 function forPaper(request, { chart }, axes, name) {
   const { look } = work;
   const picture = h(".preview");
-  const figure = () => ({ ...request, ...axes, action: "figure", x_label: look.x_label, y_label: look.y_label });
+  const figure = () => ({
+    ...request,
+    ...axes,
+    action: "figure",
+    x_label: look.x_label,
+    y_label: look.y_label,
+  });
   const rounded = (format) => makeFile("formula", { ...request, action: "parameters", format });
   const copyRich = async () => {
     const page = rounded("html").then((blob) => new Blob([blob], { type: "text/html" }));
@@ -100,10 +139,29 @@ function forPaper(request, { chart }, axes, name) {
   const element = h(
     "section",
     h("h3", "For a paper"),
-    h(".pair", ["x", "y"].map((axis) => field(`Label of ${axis}`, textBox(look, `${axis}_label`, { placeholder: chart[axis].name })))),
+    h(
+      ".pair",
+      ["x", "y"].map((axis) =>
+        field(`Label of ${axis}`, textBox(look, `${axis}_label`, { placeholder: chart[axis].name })),
+      ),
+    ),
     picture,
-    downloads("The figure", "formula", figure, `${name}-figure`, FIGURES, working("Copy command", () => copy(preview.settled.result.command))),
-    downloads("The rounded parameters", "formula", { ...request, action: "parameters" }, `${name}-table`, ["tex", "html"], working("Copy for Word", copyRich)),
+    downloads(
+      "The figure",
+      "formula",
+      figure,
+      `${name}-figure`,
+      FIGURES,
+      working("Copy command", () => copy(preview.settled.result.command)),
+    ),
+    downloads(
+      "The rounded parameters",
+      "formula",
+      { ...request, action: "parameters" },
+      `${name}-table`,
+      ["tex", "html"],
+      working("Copy for Word", copyRich),
+    ),
   );
 
   function update() {

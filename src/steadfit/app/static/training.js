@@ -27,22 +27,42 @@ export function predictView(table) {
   const settings = work.predict;
   const names = table.columns.map((column) => column.name);
   if (!names.includes(settings.target)) settings.target = names.at(-1);
-  const classes = checkBox("Its numbers are classes", () => settings.classify, (on) => (settings.classify = on));
+  const classes = checkBox(
+    "Its numbers are classes",
+    () => settings.classify,
+    (on) => (settings.classify = on),
+  );
   const loss = field("Aim for", menu(settings, "loss", LOSSES));
   return trainingView("predict", table, {
     title: "Predict a column",
     verb: "Train",
-    invitation: "Choose the column to predict, and press Train. Steadfit needs no equation and no tuning, and it measures its error on rows that it did not learn from.",
+    invitation:
+      "Choose the column to predict, and press Train. Steadfit needs no equation and no tuning, and it measures its error on rows that it did not learn from.",
     first: [field("Column to predict", menu(settings, "target", names)), classes],
     update() {
       classes.hidden = table.columns.find((column) => column.name === settings.target).kind !== "number";
       loss.hidden = classes.hidden || Boolean(settings.classify);
     },
     last: [
-      field("Effort", menu(settings, "effort", [["fast", "Fast"], ["good", "Good"], ["best", "Best, and slow"]])),
+      field(
+        "Effort",
+        menu(settings, "effort", [
+          ["fast", "Fast"],
+          ["good", "Good"],
+          ["best", "Best, and slow"],
+        ]),
+      ),
       loss,
-      field("Hold out whole", menu(settings, "group", [none("Single rows"), ...names]), "For rows that belong together, such as one patient's."),
-      field("Forecast along", menu(settings, "time", [none("No time"), ...names]), "To test it on later rows than it learned from."),
+      field(
+        "Hold out whole",
+        menu(settings, "group", [none("Single rows"), ...names]),
+        "For rows that belong together, such as one patient's.",
+      ),
+      field(
+        "Forecast along",
+        menu(settings, "time", [none("No time"), ...names]),
+        "To test it on later rows than it learned from.",
+      ),
     ],
   });
 }
@@ -51,8 +71,12 @@ export function clusterView(table) {
   return trainingView("cluster", table, {
     title: "Find clusters",
     verb: "Cluster",
-    invitation: "Choose the columns, and press Cluster. They may hold measurements, counts, ratings or categories. Steadfit finds how many groups there are, and what sets each apart.",
-    first: field("Clusters", textBox(work.cluster, "n_clusters", { placeholder: "Find how many", inputmode: "numeric" })),
+    invitation:
+      "Choose the columns, and press Cluster. They may hold measurements, counts, ratings or categories. Steadfit finds how many groups there are, and what sets each apart.",
+    first: field(
+      "Clusters",
+      textBox(work.cluster, "n_clusters", { placeholder: "Find how many", inputmode: "numeric" }),
+    ),
   });
 }
 
@@ -67,15 +91,31 @@ function trainingView(job, table, { title, verb, invitation, first, last, update
     changed();
   };
   const run = button(".primary", verb, () => start(structuredClone(wanted())), { name: "run" });
-  const take = button(".primary", "Take it away", () => takeAway({ lane: "training", request: work.started[job], result: slot.result }));
+  const take = button(".primary", "Take it away", () =>
+    takeAway({ lane: "training", request: work.started[job], result: slot.result }),
+  );
   const bar = progress(slot, () => start(undefined));
-  const behind = h(".message.note", h("p", `The settings have changed since this result. Press ${verb} to use them.`));
-  const [columns, summary, plots] = [h(".checks", { role: "group", "aria-label": "Columns to use" }), h(".summary", { "aria-live": "polite" }), h(".plots")];
+  const behind = h(
+    ".message.note",
+    h("p", `The settings have changed since this result. Press ${verb} to use them.`),
+  );
+  const [columns, summary, plots] = [
+    h(".checks", { role: "group", "aria-label": "Columns to use" }),
+    h(".summary", { "aria-live": "polite" }),
+    h(".plots"),
+  ];
   const other = applying(job, "training");
   const element = h(
     ".split",
-    h("aside", h("h2", "Settings"), h(".fields", first, h(".field", h("span.label", "Columns to use"), columns), last, run)),
-    h(".stage.training", h(".page", h(".heading", h("h1", title), take), bar, behind, summary, other.element, plots)),
+    h(
+      "aside",
+      h("h2", "Settings"),
+      h(".fields", first, h(".field", h("span.label", "Columns to use"), columns), last, run),
+    ),
+    h(
+      ".stage.training",
+      h(".page", h(".heading", h("h1", title), take), bar, behind, summary, other.element, plots),
+    ),
   );
 
   function update() {
@@ -87,11 +127,17 @@ function trainingView(job, table, { title, verb, invitation, first, last, update
     bar.update();
     take.hidden = !result;
     behind.hidden = !result || JSON.stringify(started) === JSON.stringify(wanted());
-    paint(columns, settings.target, () => names.filter((name) => name !== settings.target).map((name) => columnBox(name, settings)));
+    paint(columns, settings.target, () =>
+      names.filter((name) => name !== settings.target).map((name) => columnBox(name, settings)),
+    );
     paint(summary, slot.busy || [key, error], () => {
       if (error) return message("refusal", error, about);
       if (!result) return !slot.busy && h("p.empty", invitation);
-      return [h("h2.title", result.summary.title), h(".messages", verdict(result.summary.findings, about)), h(".flow", sections(result.summary))];
+      return [
+        h("h2.title", result.summary.title),
+        h(".messages", verdict(result.summary.findings, about)),
+        h(".flow", sections(result.summary)),
+      ];
     });
     paint(plots, result && key, () => result?.plots.map((plot) => figure(plot, started)));
     other.update(started, result);
@@ -101,14 +147,26 @@ function trainingView(job, table, { title, verb, invitation, first, last, update
 }
 
 function columnBox(name, settings) {
-  const set = (on) => (settings.dropped = on ? settings.dropped.filter((other) => other !== name) : [...settings.dropped, name]);
-  return checkBox(name, () => !settings.dropped.includes(name), set, { name: `use ${name}`, "data-sets": "dropped" });
+  const set = (on) =>
+    (settings.dropped = on
+      ? settings.dropped.filter((other) => other !== name)
+      : [...settings.dropped, name]);
+  return checkBox(name, () => !settings.dropped.includes(name), set, {
+    name: `use ${name}`,
+    "data-sets": "dropped",
+  });
 }
 
 function figure({ name, title, caption, is_wide, svg }, request) {
   return h(
     is_wide ? "figure.wide" : "figure",
-    downloads(h("h3", title), "training", { ...request, action: "plot", name }, `${stem(request.source)}-${name}`, FIGURES),
+    downloads(
+      h("h3", title),
+      "training",
+      { ...request, action: "plot", name },
+      `${stem(request.source)}-${name}`,
+      FIGURES,
+    ),
     h("img", { src: `data:image/svg+xml;charset=utf-8,${encodeURIComponent(svg)}`, alt: title }),
     h("figcaption.hint", caption),
   );
