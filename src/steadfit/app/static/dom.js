@@ -43,7 +43,7 @@ export function counted(count, noun) {
 
 let toastTimer;
 
-/** A passing word at the foot of the page, perhaps with a button. It stands above any dialog. */
+/** A passing word, perhaps with a button. It stands above any dialog. */
 export function toast(text, action) {
   const box = document.getElementById("toast");
   (document.querySelector("dialog[open]") ?? document.body).append(box);
