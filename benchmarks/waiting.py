@@ -1,6 +1,6 @@
-"""The small jobs that people wait for, beside SciPy and lmfit.
+"""The small jobs that people wait for, beside SciPy, lmfit and scikit-learn.
 
-python benchmarks/waiting.py [small] [command] [first]
+python benchmarks/waiting.py [small] [iris] [command] [first]
 """
 
 import argparse
@@ -16,8 +16,9 @@ import lmfit
 import numpy as np
 import pandas as pd
 from scipy.optimize import curve_fit
+from sklearn import datasets, mixture
 
-from steadfit import FormulaRegressor
+from steadfit import FormulaRegressor, GaussianMixture
 
 FORMULA, START = "y = a*exp(-x/tau) + c", {"a": 2, "tau": 2, "c": 0.1}
 SCRIPT = """
@@ -55,6 +56,16 @@ def small():
         print(f"{name}: {1000 * seconds:.2f} ms, {seconds / medians[0]:.1f}×")
 
 
+def iris():
+    X, models = (
+        datasets.load_iris().data,
+        (GaussianMixture(3), mixture.GaussianMixture(3, n_init=10)),
+    )
+    times = [[timeit(partial(model.fit, X), number=1) for model in models] for _ in range(15)]
+    ours, theirs = 1000 * np.median(times, axis=0)
+    print(f"Iris: {ours:.1f} ms, and ten starts of scikit-learn {theirs:.1f}: {ours / theirs:.2f}×")
+
+
 def _seconds(arguments, **environment):
     run = partial(subprocess.run, check=True, capture_output=True, env=os.environ | environment)
     return timeit(partial(run, arguments), number=1)
@@ -80,7 +91,7 @@ def first():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (small, command, first)}
+    parts = {part.__name__: part for part in (small, iris, command, first)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="*", default=parts)
     for name in parser.parse_args().part:

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp
 
 from steadfit import GaussianMixture, load
-from steadfit.cli.cluster import Method
+from steadfit.cli.commands.cluster import Method
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from typing import Annotated
 import typer
 
 from steadfit import __version__
-from steadfit.cli import (
+from steadfit.cli.commands import (
     cascade,
     cluster,
     compare,

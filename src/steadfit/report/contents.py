@@ -77,7 +77,7 @@ class Subject:
     def sections(self) -> list[Section]:
         """The tables that only a report has."""
         if self.kind in ("mixture", "clusters") and self.table is not None:
-            from steadfit.report.mixture import least_certain_rows
+            from steadfit.report.plots.mixture import least_certain_rows
 
             return list(least_certain_rows(self.model, self.table))
         if self.kind == "comparison":
@@ -89,10 +89,10 @@ class Subject:
         if self.kind != "comparison":
             # Each kind is imported when it is needed, so that one model never loads another.
             module, name = _PLOTS[self.kind]
-            plots = getattr(import_module(f"steadfit.report.{module}"), name)
+            plots = getattr(import_module(f"steadfit.report.plots.{module}"), name)
             yield from plots(self.model, self.table, self.y)
             return
-        from steadfit.report.comparison import candidates_plot
+        from steadfit.report.plots.comparison import candidates_plot
 
         yield candidates_plot(self.summary)
         for plot in self.recommended()._plots():

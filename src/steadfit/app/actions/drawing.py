@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from steadfit.app.actions.formula_settings import Rows
+from steadfit.app.actions.formula_settings import ChosenRows
 from steadfit.core.data.cells import numbers
 from steadfit.core.data.censoring import censored_numbers
 from steadfit.core.data.chunks import sample_indices
@@ -20,7 +20,7 @@ _MOST_POINTS, _CELLS = 2000, 40
 _LONGEST_LABEL = 70
 
 
-def fit_view(chart: Chart, rows: Rows) -> dict[str, Any]:
+def fit_view(chart: Chart, rows: ChosenRows) -> dict[str, Any]:
     alone, scales = len(chart.series) == 1, (chart.x_scale, chart.y_scale)
     total = sum(len(one.x) for one in chart.series)
     series = []
@@ -41,7 +41,7 @@ def fit_view(chart: Chart, rows: Rows) -> dict[str, Any]:
 
 
 def readings_view(
-    rows: Rows, x: str, y: str, log_x: bool | None, log_y: bool | None
+    rows: ChosenRows, x: str, y: str, log_x: bool | None, log_y: bool | None
 ) -> dict[str, Any]:
     """The readings alone, before there is a formula."""
     x, y = rows.data.column(x, "along x"), rows.data.column(y, "along y")
@@ -74,7 +74,9 @@ def _table(one: Series) -> pd.DataFrame:
     return pd.DataFrame(columns | {"outlying": own.outlying}, own.frame.index)
 
 
-def _left_out(points: pd.DataFrame, rows: Rows, scales: tuple[Scale, Scale]) -> dict[str, Any]:
+def _left_out(
+    points: pd.DataFrame, rows: ChosenRows, scales: tuple[Scale, Scale]
+) -> dict[str, Any]:
     causes = rows.left_out.causes.loc[points.index].to_numpy()
     return _points(points[["x", "y"]].assign(cause=causes), scales, 1)
 

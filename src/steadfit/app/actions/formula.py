@@ -9,7 +9,7 @@ import pandas as pd
 
 from steadfit.app.actions.context import Context
 from steadfit.app.actions.drawing import fit_view, readings_view
-from steadfit.app.actions.formula_settings import FormulaCall, Rows
+from steadfit.app.actions.formula_settings import ChosenRows, FormulaCall
 from steadfit.app.actions.outcomes import Outcome, Request, outcome_actions
 from steadfit.app.actions.scripts import flags, given
 from steadfit.app.actions.wording import summary_view
@@ -49,8 +49,8 @@ def _fitted(request: Request, context: Context) -> FormulaOutcome:
     return _last[key]
 
 
-def _rows(request: Request, context: Context) -> Rows:
-    rows = Rows.of(context.open(request["source"]), request["settings"])
+def _rows(request: Request, context: Context) -> ChosenRows:
+    rows = ChosenRows.of(context.open(request["source"]), request["settings"])
     context.known["columns"] = list(rows.data.table.head.columns)
     return rows
 

@@ -21,7 +21,7 @@ _OF_FIT: tuple[str, ...] = ("y", "sample_weight")
 
 
 @dataclass(frozen=True)
-class Rows:
+class ChosenRows:
     """The rows to fit: read, stacked if the table is wide, and without those that are left out."""
 
     upload: Upload
@@ -72,12 +72,12 @@ class Rows:
 class FormulaCall:
     """A formula and its keywords, as Python takes them."""
 
-    rows: Rows
+    rows: ChosenRows
     text: str
     settings: dict[str, Any]
 
     @classmethod
-    def of(cls, rows: Rows, asked: Mapping[str, Any], known: dict[str, Any]) -> Self:
+    def of(cls, rows: ChosenRows, asked: Mapping[str, Any], known: dict[str, Any]) -> Self:
         """It adds the formula's parameters to what is `known`, before anything else is refused."""
         text, frame = asked["text"].strip(), rows.data.table.head
         equation = written_equation(text, frame, rows.target)

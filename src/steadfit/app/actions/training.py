@@ -8,7 +8,7 @@ from typing import Any
 
 import steadfit
 from steadfit.app.actions.context import Context
-from steadfit.app.actions.formula_settings import Rows
+from steadfit.app.actions.formula_settings import ChosenRows
 from steadfit.app.actions.outcomes import Outcome, Request, outcome_actions
 from steadfit.app.actions.scripts import Script, call, flags, given
 from steadfit.app.actions.sources import Upload
@@ -103,7 +103,7 @@ def train(request: Request, context: Context) -> dict[str, Any]:
 
 def suggest(request: Request, context: Context) -> dict[str, Any]:
     asked = request["settings"]
-    rows = Rows.of(context.open(request["source"]), asked)
+    rows = ChosenRows.of(context.open(request["source"]), asked)
     frame = rows.data.table.head
     y = frame.columns[-1] if rows.wide else asked["y"]
     found = steadfit.discover(frame, y, columns=[asked["x"]], time_limit=_SEARCH_SECONDS)

@@ -11,9 +11,9 @@ import pandas as pd
 from steadfit.core.data.columns import find_column
 from steadfit.core.errors import SteadfitError
 from steadfit.report.curves import Trace, reading_scale
+from steadfit.report.plots.systems import DrawnResponse, is_drawn_by_response
 from steadfit.report.readings import Readings
 from steadfit.report.scales import Scale
-from steadfit.report.systems import _Response, is_drawn_by_response
 
 #: The curves that can be told apart by their colours.
 MOST_SERIES = 10
@@ -63,7 +63,7 @@ class Chart:
         """An axis is logarithmic if that is asked for and possible or, given None, if it suits."""
         views = {view.fitted.spec.equation.target: view for view in model.by_response}
         names = [find_column(response, views, "among the responses")] if response else list(views)
-        responses = {n: _Response(views[n], Readings.of(views[n], table, y)) for n in names}
+        responses = {n: DrawnResponse(views[n], Readings.of(views[n], table, y)) for n in names}
         placed = {n: one for n, one in responses.items() if one.readings}
         if not placed:
             raise SteadfitError("A figure needs the readings. Pass them in `table` or `y`.")
@@ -102,7 +102,7 @@ def _placed(name: str, readings: Readings, column: str | None) -> Series:
 
 
 def _series(
-    response: _Response, title: str, column: str | None, scale: Scale, most: int
+    response: DrawnResponse, title: str, column: str | None, scale: Scale, most: int
 ) -> Iterator[Series]:
     model, readings = response.model, response.readings
     assert readings is not None

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import PercentFormatter
 
-from steadfit.report.cascade import Explained, effects_plot, training_plots
 from steadfit.report.drawing import HALF, Plot, canvas, legend_above
+from steadfit.report.plots.cascade import Explained, effects_plot, training_plots
 from steadfit.report.style import BLUE, INK, MUTED, colour, label
 
 _MOST_CLASSES, _MOST_LINES = 12, 4

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from steadfit.cli.export_cascade import export_cascade
+from steadfit.cli.commands.export_cascade import export_cascade
 from steadfit.cli.flags import finding_in_flags
 from steadfit.cli.options import ModelArgument
 from steadfit.core.errors import SteadfitError

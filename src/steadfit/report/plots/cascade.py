@@ -235,7 +235,7 @@ def _name_axis(axes: Axes, name: str, x: np.ndarray, most_ticks: int = 9) -> Non
 
 def _base_plot(base: Any, table: pd.DataFrame | None, y: np.ndarray | None) -> Iterator[Plot]:
     if getattr(base, "archive_kind", None) == "formula" and len(base.used_columns) == 1:
-        from steadfit.report.formula import fit_plot
+        from steadfit.report.plots.formula import fit_plot
         from steadfit.report.readings import Readings
 
         plot = fit_plot(base, Readings.of(base, table, y))

@@ -13,7 +13,7 @@ from steadfit.core.text import number
 from steadfit.mixture.data.mixed_columns import read_columns
 from steadfit.report import drawing
 from steadfit.report.drawing import FULL, Plot, canvas, dots
-from steadfit.report.mixture import cluster_legend, score_plot
+from steadfit.report.plots.mixture import cluster_legend, score_plot
 from steadfit.report.style import INK, MUTED, colour, label
 
 _PROFILE_COLUMNS, _PROFILE_CLUSTERS, _CLUSTERS_WITH_TEXT = 12, 40, 8

@@ -14,11 +14,11 @@ from steadfit.core.text import counted
 from steadfit.report import drawing
 from steadfit.report.curves import Trace, draw_curve, draw_readings, reading_scale
 from steadfit.report.drawing import FULL, Plot, canvas
-from steadfit.report.formula import residual_plot
+from steadfit.report.plots.formula import residual_plot
+from steadfit.report.plots.systems import is_drawn_by_response, response_plots
 from steadfit.report.readings import Readings
 from steadfit.report.scales import Scale
 from steadfit.report.style import BLUE, INK, RED, colour, label
-from steadfit.report.systems import is_drawn_by_response, response_plots
 
 # The most groups that share one plot, that get a plot each, and that get a line each.
 _MOST_TOGETHER, _MOST_PANELS, _MOST_ROWS = 8, 24, 30

@@ -22,10 +22,10 @@ from steadfit.report.curves import (
     reading_scale,
 )
 from steadfit.report.drawing import FULL, HALF, Plot, canvas, dots, legend_above, sampling_note
+from steadfit.report.plots.systems import is_drawn_by_response, response_plots
 from steadfit.report.readings import Readings
 from steadfit.report.scales import Scale
 from steadfit.report.style import BLUE, MUTED, colour, label
-from steadfit.report.systems import is_drawn_by_response, response_plots
 
 # Enough for a curve with a hundred swings or a narrow peak.
 _CURVE_POINTS = 1200

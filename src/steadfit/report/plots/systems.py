@@ -32,7 +32,7 @@ def is_drawn_by_response(model: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class _Response:
+class DrawnResponse:
     """The model as one of this response alone."""
 
     model: Any
@@ -81,7 +81,7 @@ class _Response:
 
 def response_plots(model: Any, table: pd.DataFrame | None, y: np.ndarray | None) -> Iterator[Plot]:
     fit, views = model.fitted, model.by_response
-    responses = [_Response(view, Readings.of(view, table, y)) for view in views[:_MOST_PANELS]]
+    responses = [DrawnResponse(view, Readings.of(view, table, y)) for view in views[:_MOST_PANELS]]
     keys = getattr(fit, "keys", None)
     groups = [0] if keys is None else sorted(fit.worst_first[:_MOST_GROUPS])
     fits, fit_axes = drawing.panels(len(responses), 2, 4.3 if len(responses) == 1 else 3.0)
@@ -109,7 +109,7 @@ def response_plots(model: Any, table: pd.DataFrame | None, y: np.ndarray | None)
 
 
 def _draw(
-    response: _Response,
+    response: DrawnResponse,
     panels: tuple[Axes, Axes],
     group: int,
     key: Mapping[str, Any],

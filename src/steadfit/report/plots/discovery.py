@@ -14,7 +14,7 @@ from steadfit.formula.discovery.result import Standings
 from steadfit.formula.discovery.verdicts import widened
 from steadfit.report import drawing
 from steadfit.report.drawing import FULL, Plot, canvas, dots, legend_above
-from steadfit.report.formula import formula_plots
+from steadfit.report.plots.formula import formula_plots
 from steadfit.report.scales import Scale
 from steadfit.report.style import BLUE, FAINT, GREY, INK, MUTED, RED, colour, label
 
