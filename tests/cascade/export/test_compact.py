@@ -89,7 +89,13 @@ def test_a_compact_model_says_what_it_gave_up(model, mixed_table, rmse, steadfit
     small, (X, y) = pickle.loads(pickle.dumps(model)).compact(), mixed_table(3_000, seed=1)
     given_up = rmse(y, small.predict(X)) / rmse(y, model.predict(X)) - 1
     assert given_up < 0.08
-    assert small.summary()["compact"]["given_up"] == pytest.approx(given_up, abs=0.06)
+    summary = small.summary()
+    stated, rmses = (
+        summary["compact"]["given_up"],
+        (summary["scores"], summary["baselines"]["cascade"]),
+    )
+    assert stated == pytest.approx(rmses[0]["rmse"] / rmses[1]["rmse"] - 1)
+    assert stated == pytest.approx(given_up, abs=80**-0.5)  # It rests on one fold, of 80 rows.
     lower, upper = small.predict_interval(X).T
     assert np.mean((lower <= y) & (y <= upper)) == pytest.approx(0.9, abs=0.04)
     model.save(tmp_path / "whole")

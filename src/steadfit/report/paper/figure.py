@@ -148,4 +148,4 @@ def _draw(chart: Chart, above: Axes, below: Axes) -> None:
     below.set_ylabel(label(chart.series[0].readings.residual_label, 20))
     below.locator_params("y", nbins=4)
     if keys:
-        above.legend(keys, [key.get_label() for key in keys], ncols=1 + (len(keys) > 5))
+        above.legend(keys, [str(key.get_label()) for key in keys], ncols=1 + (len(keys) > 5))
