@@ -170,3 +170,12 @@ def test_a_gaussian_fit_that_leaves_out_text_names_the_flag(cluster, examples):
     }
     assert "use --family auto" in findings["columns_left_out"]
     assert "channel is" in findings["other_columns_agree"]
+
+
+def test_a_few_codes_with_a_word_are_left_out_as_text(steadfit_command, birds, tmp_path):
+    table = pd.read_csv(birds)
+    table["chicks"] = np.resize(["0", "1", "2", "3+"], len(table))
+    table.to_csv(tmp_path / "birds.csv", index=False)
+    status, out, _ = steadfit_command("cluster", tmp_path / "birds.csv", "-k", 3)
+    assert status == 0
+    assert "'chicks' (text)" in out

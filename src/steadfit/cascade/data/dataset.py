@@ -21,7 +21,7 @@ from steadfit.cascade.data.folds import (
     usable,
 )
 from steadfit.cascade.settings import CLASSES, LEAST_ROWS, CascadeSettings
-from steadfit.core.data.cells import kind_of, labels, numbers
+from steadfit.core.data.cells import MOST_CODES, is_coded, labels, numbers
 from steadfit.core.data.chunks import sample_indices
 from steadfit.core.data.columns import find_column
 from steadfit.core.data.inputs import with_role
@@ -42,8 +42,6 @@ _CELLS_A_SECOND_FOR_ALL_FOLDS, _ROWS_FOR_TWO_FOLDS = 100_000, 1_000
 _ROWS_FOR_HALVES = 100_000
 # Forecast errors run in spells, so only this many stretches of time count as independent.
 _SPELLS = 30
-# With more values than this, a word among whole numbers is more likely a slip than an answer.
-_MOST_CODES = 12
 
 
 @dataclass(frozen=True)
@@ -117,7 +115,7 @@ def read_dataset(
 
     frame, positions, findings = _in_memory(table, settings, n_threads)
     roles = (time, group, exposure, *categorical)
-    coded = [n for n in inputs if n not in roles and _is_coded(frame[n])]
+    coded = [n for n in inputs if n not in roles and is_coded(frame[n])]
     findings += [_coded_note(frame[name]) for name in coded]
     of_classes = settings.loss == CLASSES
     present = is_labelled(frame[target]) if of_classes else ~np.isnan(numbers(frame[target]))
@@ -190,20 +188,11 @@ def _named(name: Any, inputs: pd.DataFrame, role: str) -> str:
     return find_column(name, inputs, role)
 
 
-def _is_coded(column: pd.Series) -> bool:
-    """Whether a column that would be refused for a word among its numbers is a set of answers."""
-    if column.dtype.kind != "O" or kind_of(column) != "number" or column.nunique() > _MOST_CODES:
-        return False
-    cells = pd.Series(column.dropna().unique()).astype(str).str.strip()
-    values = pd.to_numeric(cells[cells != ""], errors="coerce")
-    return values.count() > 0 and values.hasnans and bool((values.dropna() % 1 == 0).all())
-
-
 def _coded_note(column: pd.Series) -> Finding:
     return note(
         "codes_as_category",
         f"{quoted(column.name)} mixes words and a few whole numbers "
-        f"({listed(sorted(labels(column).dropna().unique()), most=_MOST_CODES)}), so it was taken "
+        f"({listed(sorted(labels(column).dropna().unique()), most=MOST_CODES)}), so it was taken "
         "as a category. If a word marks an empty cell, name it with `missing=`.",
     )
 

@@ -25,6 +25,8 @@ Kind = Literal["number", "boolean", "date", "text", "empty"]
 _ROWS_TO_TELL_AN_ID = 20
 # Cells that are tried as dates or times before a whole column of text is.
 _TRIAL_CELLS = 200
+# With more values than this, a word among whole numbers is more likely a slip than an answer.
+MOST_CODES = 12
 _ID_NAME = re.compile(r"(?i:(^|[\s_.-])(id|no|nr|index|key|row)$|^id[\s_.-]|^unnamed)|[a-z]I[dD]$")
 _ROW_NAME = re.compile(r"(?i)^row[\s_.-]?(name|num|number|id)s?$")
 # Where chance would give this many repeats, one measured column in a thousand has none.
@@ -56,6 +58,15 @@ def kind_of(column: pd.Series) -> Kind:
         return "number"
     may_be_dates = Dates(_trial(column)).spelt_so.any()
     return "date" if may_be_dates and Dates(_distinct(column)).is_plausible() else "text"
+
+
+def is_coded(column: pd.Series) -> bool:
+    """Whether a column that would be refused for a word among its numbers is a set of answers."""
+    if column.dtype.kind != "O" or kind_of(column) != "number" or column.nunique() > MOST_CODES:
+        return False
+    cells = pd.Series(column.dropna().unique()).astype(str).str.strip()
+    values = pd.to_numeric(cells[cells != ""], errors="coerce")
+    return values.count() > 0 and values.hasnans and bool((values.dropna() % 1 == 0).all())
 
 
 def _distinct(column: pd.Series) -> Distinct:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from steadfit.core.data.cells import is_identifier, kind_of, matrix
+from steadfit.core.data.cells import is_coded, is_identifier, kind_of, matrix
 from steadfit.core.data.chunks import Arrays, Rows
 from steadfit.core.data.columns import find_column
 from steadfit.core.data.inputs import open_table, with_role
@@ -93,7 +93,7 @@ def take_in(X: Any, sample_weight: Any) -> MixtureIntake:
 def non_numeric(frame: pd.DataFrame) -> dict[str, str]:
     """The columns of text or dates, with which of those each holds."""
     others = (name for name, dtype in frame.dtypes.items() if not is_numeric_dtype(dtype))
-    kinds = {name: kind_of(frame[name]) for name in others}
+    kinds = {name: "text" if is_coded(frame[name]) else kind_of(frame[name]) for name in others}
     return {name: kind for name, kind in kinds.items() if kind in ("text", "date")}
 
 

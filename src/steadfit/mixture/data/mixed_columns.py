@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_string_dtype
 
-from steadfit.core.data.cells import is_identifier, kind_of, labels, numbers
+from steadfit.core.data.cells import is_coded, is_identifier, kind_of, labels, numbers
 from steadfit.core.types import Array
 
 #: The most levels of a category. Rarer ones count as empty.
@@ -15,7 +14,6 @@ MOST_LEVELS = 50
 #: Text is a category if no more than this share of the rows have such rare levels.
 MOST_UNKNOWN = 0.2
 _ROWS_A_LEVEL = 4
-_FEW_CODES = 8
 
 
 @dataclass(frozen=True)
@@ -57,10 +55,7 @@ class ColumnReader:
 
 def _is_category(column: pd.Series) -> bool:
     """Text is, and so are a few codes with a word among them, such as 4, 6, 8 and "rotary"."""
-    kind = kind_of(column)
-    if kind == "number" and is_string_dtype(column.dtype) and column.nunique() <= _FEW_CODES:
-        return bool(pd.to_numeric(column.dropna(), errors="coerce").isna().any())
-    return kind in ("text", "boolean")
+    return kind_of(column) in ("text", "boolean") or is_coded(column)
 
 
 def _loosely(text: str) -> str:
