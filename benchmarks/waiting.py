@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import warnings
 from functools import partial
 from pathlib import Path
 from timeit import timeit
@@ -25,7 +26,7 @@ SCRIPT = """
 import sys, numpy as np, pandas as pd
 from scipy.optimize import curve_fit
 table = pd.read_csv(sys.argv[1])
-print(curve_fit(lambda x, a, tau, c: a * np.exp(-x / tau) + c, table.x, table.y, [2, 2, 0.1]))
+print(curve_fit(lambda x, a, tau, c: a * np.exp(-x / tau) + c, *table.to_numpy().T, [2, 2, 0.1]))
 """
 
 
@@ -42,8 +43,8 @@ def table(seed):
 def small():
     """The median over 200 tables, which the tools take in turns."""
     tools = {
-        "curve_fit, with a start": lambda t: curve_fit(decay, t["x"], t["y"], [*START.values()]),
-        "lmfit, with a start": lambda t: lmfit.Model(decay).fit(t["y"], x=t["x"].values, **START),
+        "curve_fit, with a start": lambda t: curve_fit(decay, *t.to_numpy().T, [*START.values()]),
+        "lmfit, with a start": lambda t: lmfit.Model(decay).fit(t["y"].values, x=t["x"].values, **START),
         "Steadfit, no start": lambda t: FormulaRegressor(FORMULA).fit(t),
         "Steadfit, with a start and no search": (
             lambda t: FormulaRegressor(FORMULA, start=START, search=False).fit(t)
@@ -94,5 +95,6 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (small, iris, command, first)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="*", default=parts)
+    warnings.simplefilter("ignore")  # One table in hundreds has a pattern by chance.
     for name in parser.parse_args().part:
         parts[name]()

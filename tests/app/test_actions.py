@@ -74,6 +74,7 @@ def request_of(context, name, reading=None, **settings):
         ("-odd name.csv", {"text": DECAY, "censored": "BLQ = <0.25", "sigma": "s"}),
     ],
 )
+@pytest.mark.slow
 def test_the_command_and_the_python_give_the_pages_numbers(context, run_copied, name, settings):
     request = request_of(context, name, **{"text": RATE, **settings})
     shown = json.loads(json.dumps(formula.fit(request, context), allow_nan=False))

@@ -50,6 +50,7 @@ def test_misra1a_needs_no_start(fit_json, reference_data):
          {"solver": "adam", "learning_rate": 1, "target_mape": 0.2}),
     ],
 )  # fmt: skip
+@pytest.mark.slow
 def test_each_flag_is_its_setting(flags, settings, assay, fit_json):
     expected = FormulaRegressor(LAW, **settings).fit(pd.read_csv(assay)).summary()
     expected = expected.reworded(finding_in_flags)

@@ -18,6 +18,7 @@ def commands_in(page):
 @pytest.mark.parametrize(
     "page", [PAGES[0], *sorted((ROOT / "docs/walkthroughs").glob("*.md"))], ids=lambda p: p.stem
 )
+@pytest.mark.slow
 def test_a_walkthroughs_commands_run(page, steadfit_command, examples, tmp_path, monkeypatch):
     shutil.copytree(examples, tmp_path / "examples")
     monkeypatch.chdir(tmp_path)

@@ -17,6 +17,7 @@ DECAY = "y = a*exp(-x/tau)"
 
 @pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
 @parametrize_with_checks([FormulaRegressor()])
+@pytest.mark.slow
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

@@ -62,6 +62,7 @@ def assert_same(fits, group, alone, accuracy=1e-4):
 
 
 @pytest.mark.parametrize(("formula", "settings"), CASES, ids=str)
+@pytest.mark.slow
 def test_among_a_few_groups(formula, settings, grouped, single):
     rng = np.random.default_rng(len(formula) + len(str(settings)))
     curves = healthy(formula, 3, rng, settings.get("loss"))

@@ -69,6 +69,7 @@ def test_a_groups_name_stays_text_in_a_table(assay):
 
 
 @pytest.mark.parametrize(("suffix", "start"), [("png", b"\x89PNG"), ("pdf", b"%PDF")])
+@pytest.mark.slow
 def test_the_command_writes_both(steadfit_command, examples, tmp_path, suffix, start):
     figure, table = tmp_path / f"f.{suffix}", tmp_path / "t.tex"
     words = examples / "plate.xlsx", "value = hill(dose)", "--wide", "--y-label", "Signal (%)"

@@ -35,6 +35,7 @@ def table():
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.parquet"])
+@pytest.mark.slow
 def test_parts_join_to_the_whole(tmp_path, table, name):
     if name == "t.parquet":
         table.to_parquet(tmp_path / name)

@@ -282,6 +282,7 @@ def assert_same(table, expected):
 
 
 @pytest.mark.parametrize("way", NO_FLAG)
+@pytest.mark.slow
 def test_is_read_with_no_flag(way):
     assert_same(read_table(io.BytesIO(NO_FLAG[way])), CLEAN)
 

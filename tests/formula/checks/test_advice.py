@@ -141,6 +141,7 @@ REFUSALS = [
 
 
 @pytest.mark.parametrize(("code", "given", "advised"), FINDINGS, ids=[row[0] for row in FINDINGS])
+@pytest.mark.slow
 def test_a_finding_goes_away(code, given, advised):
     assert f"[{code}]" in fitted(**given)
     assert f"[{code}]" not in fitted(**given | advised)

@@ -67,6 +67,7 @@ def test_ec50_ratios_cover_the_truth(plate):
     assert 0.93 <= np.mean((ends[:, 0] < 4) & (ends[:, 1] > 4)) <= 0.97
 
 
+@pytest.mark.slow
 def test_the_f_test_holds_its_level_and_sees_a_difference(decays, grouped, warned):
     tests = [
         grouped(DECAY, decays([12, 12]), "g", ["tau"], TRUTH, search=False).f_test_

@@ -105,6 +105,7 @@ def test_a_fixed_parameter_has_no_error_and_costs_no_degree_of_freedom(decay):
     assert np.isfinite(everything.predict_interval(decay)).all()
 
 
+@pytest.mark.slow
 def test_intervals_and_bands_cover_and_healthy_fits_are_quiet(fitted, codes, rng):
     x, truth, trials = np.linspace(0, 10, 15), {"a": 2, "tau": 3}, 300
     curve, hits, warned = model_of(x, **truth), [], 0

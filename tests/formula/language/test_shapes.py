@@ -127,6 +127,7 @@ def test_a_voigt_areas_interval_covers_the_truth(rng):
     assert 0.93 <= ((found["area_lower"] < 10) & (found["area_upper"] > 10)).mean() <= 0.97
 
 
+@pytest.mark.slow
 def test_three_overlapping_voigt_peaks_need_no_start(single, rng):
     x, hits = np.linspace(400, 500, 300), 0
     for _ in range(20):

@@ -73,6 +73,7 @@ def test_poisson_agrees_with_a_glm(fitted, rng):
 
 
 @pytest.mark.parametrize("background", [0, 0.05, 1])
+@pytest.mark.slow
 def test_a_peak_of_few_counts_keeps_its_area_and_raises_no_alarm(background, fitted, rng, codes):
     x, areas, warned = np.linspace(-6, 6, 100), [], 0
     for _ in range(30):

@@ -20,6 +20,7 @@ def problems(reference_data):
     return [(problem, pd.read_csv(folder / problem["csv"])) for problem in listed]
 
 
+@pytest.mark.slow
 def test_both_starts_reach_the_certified_values(problems):
     for problem, table in problems:
         for start in ("start1", "start2"):
@@ -42,6 +43,7 @@ def test_without_the_search_a_miss_is_rare_and_never_silent(problems, codes):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_no_start_is_needed(problems, seed):
     for problem, table in problems:
         model = FormulaRegressor(problem["formula"], random_state=seed).fit(table)

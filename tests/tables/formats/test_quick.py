@@ -35,6 +35,7 @@ UNCLEAN = {
 
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
 @pytest.mark.parametrize("case", [*CLEAN, *UNCLEAN])
+@pytest.mark.slow
 def test_agrees_with_the_careful_reader(tmp_path, monkeypatch, case, end):
     monkeypatch.setattr(reader, "QUICK_TEXT", 0)
     monkeypatch.setattr(text, "_HEAD_SIZE", 1000)
