@@ -18,6 +18,7 @@ from steadfit.formula.solvers.streamed_lm import Point, SummedLoss, first_point,
 
 _LEAST_EIGENVALUE = 1e-13  # Of a scaled sum of products. A smaller one is rounding error.
 _MOST_INFLATION = 1e7  # Of a variance by correlation. Beyond it, products lose digits that matter.
+_MOST_IF_LINEAR = 1e4  # The same for one linear model, whose last digits cost only one QR step.
 _CLOSE_ENOUGH = 0.01  # Of the variance: with less to gain, a fit is within a tenth of its errors.
 _TINY = np.finfo(float).tiny
 
@@ -75,7 +76,8 @@ def optimum_at(residuals: Residuals, steps: Array, prior: Array | None = None) -
     uncertainty = Uncertainty.of_unit_noise(root, np.zeros(root.shape), scale, held)
     optimum = Optimum(params, uncertainty, rank, inert, at_bound, is_short)
     faint = ~curve.linear & ~inert & (diagonal * params**2 < working.rounding_cost[:, None])
-    rough = (inflation > _MOST_INFLATION) | faint.any(axis=1) | (is_short & (steps > 0))
+    most = _MOST_IF_LINEAR if curve.linear.all() and len(params) == 1 else _MOST_INFLATION
+    rough = (inflation > most) | faint.any(axis=1) | (is_short & (steps > 0))
     rough = np.flatnonzero(np.isfinite(found.cost) & (rough | ~defined))
     if len(rough) == 0:
         return optimum
