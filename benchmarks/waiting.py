@@ -44,7 +44,9 @@ def small():
     """The median over 200 tables, which the tools take in turns."""
     tools = {
         "curve_fit, with a start": lambda t: curve_fit(decay, *t.to_numpy().T, [*START.values()]),
-        "lmfit, with a start": lambda t: lmfit.Model(decay).fit(t["y"].values, x=t["x"].values, **START),
+        "lmfit, with a start": lambda t: lmfit.Model(decay).fit(
+            t["y"].values, x=t["x"].values, **START
+        ),
         "Steadfit, no start": lambda t: FormulaRegressor(FORMULA).fit(t),
         "Steadfit, with a start and no search": (
             lambda t: FormulaRegressor(FORMULA, start=START, search=False).fit(t)

@@ -78,3 +78,9 @@ def test_two_commands_lead_from_a_plate_to_concentrations(steadfit_command, exam
     made_with = [12, 35, 80, 150, 260, np.nan, 55, 20]
     assert found["dose_2"].tolist() == pytest.approx(made_with, 0.06, nan_ok=True)
     assert 400 < found.loc["S06", "lower"] < 2000
+
+
+def test_empty_lines_and_padded_column_numbers_change_nothing():
+    readings, layout = grids()
+    text = readings.rename(columns="{:04.1f}".format).to_csv().replace("\nB,", "\n,,\n \nB,")
+    check(read_plate(as_file(text), as_file(layout.to_csv())))

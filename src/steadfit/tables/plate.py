@@ -29,6 +29,7 @@ MAX_LINES = 5000
 BLANK, STANDARD = "blank", "standard"
 _ROWS_BY_COLUMNS = {24: 16, 12: 8}
 _BLANKS = (BLANK, "blk")
+_PADDING = re.compile(r"^0+|[.,]0+$")  # Of a column's number, as in 01 or 1.0.
 _HOLDING = re.compile(
     r"(?:(?P<sample>.*?\S)\s*[:@]\s*)?(?P<dose>(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?)"
 )
@@ -152,8 +153,9 @@ def _grids(file: PathOrFile, options: ReadOptions) -> tuple[str, list[_Wells]]:
 
 def _grids_in(records: list[Record], separator: str) -> Iterator[_Wells]:
     """Each run of the numbers 1 to 12, or to 24, that has the rows A, B and so on below it."""
+    records = [one for one in records if any(cell.strip() for cell in one.cells)]
     for position, header in enumerate(records):
-        numbers = [cell.lstrip("0") for cell in header.cells]
+        numbers = [_PADDING.sub("", cell) for cell in header.cells]
         for width, height in _ROWS_BY_COLUMNS.items():
             first = numbers.index("1") if "1" in numbers else 0
             rows = records[position + 1 : position + 1 + height]

@@ -15,7 +15,7 @@ from steadfit.core.findings import quietly
 from steadfit.core.text import quoted
 from steadfit.report import rendering
 from steadfit.report.contents import Subject
-from steadfit.report.curves import draw_curve, draw_readings
+from steadfit.report.curves import draw_curve, draw_readings, mark_bounds
 from steadfit.report.drawing import Plot, dots, shown_rows
 from steadfit.report.paper.chart import MOST_SERIES, Chart
 from steadfit.report.style import BLUE, INK, MUTED, colour, label, styled
@@ -132,7 +132,9 @@ def _draw(chart: Chart, above: Axes, below: Axes) -> None:
         rows = shown_rows(one.readings.y, one.readings.residuals)
         x, shown, ink = one.x[rows], one.readings.take(rows), INK if alone else colour(number)
         draw_readings(above, x, shown, ink, crowd)
-        dots(below, x, shown.residuals, ink, crowd, markersize=2.5)
+        exact = shown.sides == 0
+        dots(below, x[exact], shown.residuals[exact], ink, crowd, markersize=2.5)
+        mark_bounds(below, x, shown.residuals, shown.sides, ink)
         keys += [] if alone else [Line2D([], [], color=ink, marker="o", label=label(one.name, 20))]
     for number, aside in enumerate(chart.left_out):
         rows = shown_rows(aside.readings.y)
@@ -145,7 +147,9 @@ def _draw(chart: Chart, above: Axes, below: Axes) -> None:
     if chart.column is None:
         above.plot(*[[chart.x_scale.low, chart.x_scale.high]] * 2, color=BLUE, linewidth=1.2)
     below.axhline(0, color=MUTED, linewidth=0.8)
-    below.set_ylabel(label(chart.series[0].readings.residual_label, 20))
+    below.set_ylabel(
+        label(chart.series[0].readings.residual_label.removesuffix(" of the curve"), 20)
+    )
     below.locator_params("y", nbins=4)
     if keys:
         above.legend(keys, [str(key.get_label()) for key in keys], ncols=1 + (len(keys) > 5))

@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 from steadfit.core.data.cells import numbers
 from steadfit.formula.language.processes import ImplicitRoot, columns_in
 from steadfit.report import drawing
-from steadfit.report.curves import Trace, draw_curve, draw_readings, reading_scale
+from steadfit.report.curves import Trace, draw_curve, draw_readings, mark_bounds, reading_scale
 from steadfit.report.drawing import Plot, dots
 from steadfit.report.readings import Readings
 from steadfit.report.scales import Scale
@@ -127,7 +127,9 @@ def _draw(
         drawing.agreement(axes, own.y, own.predicted, crowd)
     if own:
         below.axhline(0, color=MUTED, linewidth=0.8)
-        dots(below, own.x(along) if along else own.predicted, own.residuals, color or INK, crowd)
+        places, exact = own.x(along) if along else own.predicted, own.sides == 0
+        dots(below, places[exact], own.residuals[exact], color or INK, crowd)
+        mark_bounds(below, places, own.residuals, own.sides, color or INK)
         below.set(xlabel=label(along or f"fitted {response.name}"), ylabel=own.residual_label)
         below.set_title(response.name, size=9)
     if along is None:
