@@ -226,3 +226,12 @@ def test_a_bad_setting_is_refused(table, settings, message):
 def test_a_bad_table_is_refused(X, weights, message):
     with pytest.raises(SteadfitError, match=message):
         GaussianMixture().fit(X, sample_weight=weights)
+
+
+@pytest.mark.parametrize("name", ["rownames", "Unnamed: 0"])
+def test_row_names_are_not_clustered(name):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"a": rng.normal(size=200) + 8 * (np.arange(200) % 2)})
+    model = GaussianMixture(2).fit(table.assign(**{name: rng.permutation(260)[:200]}))
+    assert model.means_ == pytest.approx(GaussianMixture(2).fit(table).means_)
+    assert [finding.code for finding in model.findings_] == ["columns_left_out"]

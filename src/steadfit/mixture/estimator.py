@@ -140,6 +140,8 @@ class GaussianMixture(DensityMixin, Estimator):
             resumed, previous = self.fitted, self.lower_bound_
             if self._named and intake.table.named:
                 intake = intake.restricted_to(self.used_columns)
+        elif intake.table.named and self.means_init is None and self.precisions_init is None:
+            intake = intake.without_row_names()
         settings = check_settings(self.get_params(), len(intake.used), resumed)
         with intake.rows(self.n_jobs) as rows:
             columns = survey(rows)

@@ -62,7 +62,9 @@ def kind_of(column: pd.Series) -> Kind:
 
 def is_coded(column: pd.Series) -> bool:
     """Whether a column that would be refused for a word among its numbers is a set of answers."""
-    if column.dtype.kind != "O" or kind_of(column) != "number" or column.nunique() > MOST_CODES:
+    if column.dtype.kind != "O" or kind_of(column) != "number":
+        return False
+    if column.nunique() > min(MOST_CODES, column.count() // 2):
         return False
     cells = pd.Series(column.dropna().unique()).astype(str).str.strip()
     values = pd.to_numeric(cells[cells != ""], errors="coerce")
@@ -253,6 +255,12 @@ def is_identifier(column: pd.Series) -> bool:
     if not types.is_numeric_dtype(column.dtype) or (column % 1 != 0).any():
         return False
     return named_so or bool((column.diff().iloc[1:] == 1).all()) or _counts_with_gaps(column)
+
+
+def is_row_names(column: pd.Series) -> bool:
+    """Whether a column is the index that R or pandas wrote out with a table."""
+    name = str(column.name)
+    return bool(_ROW_NAME.search(name) or name == "Unnamed: 0") and is_identifier(column)
 
 
 def _counts_with_gaps(column: pd.Series) -> bool:

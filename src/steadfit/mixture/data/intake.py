@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from steadfit.core.data.cells import is_coded, is_identifier, kind_of, matrix
+from steadfit.core.data.cells import is_coded, is_identifier, is_row_names, kind_of, matrix
 from steadfit.core.data.chunks import Arrays, Rows
 from steadfit.core.data.columns import find_column
 from steadfit.core.data.inputs import open_table, with_role
@@ -50,6 +50,12 @@ class MixtureIntake:
         """With the columns of an earlier fit, in its order."""
         used = [find_column(name, self.table.head, "the model to continue from") for name in names]
         return replace(self, used=used)
+
+    def without_row_names(self) -> "MixtureIntake":
+        head = self.table.head.head(_ROWS_TO_TELL_AN_ID)
+        names = dict.fromkeys((name for name in self.used if is_row_names(head[name])), "ID")
+        used = [name for name in self.used if name not in names]
+        return replace(self, used=used, left_out=self.left_out | names) if used else self
 
     def check(self, columns: ColumnSurvey, k: int) -> None:
         """Refuse a table that no mixture of k components can be fitted to."""
