@@ -235,3 +235,12 @@ def test_row_names_are_not_clustered(name):
     model = GaussianMixture(2).fit(table.assign(**{name: rng.permutation(260)[:200]}))
     assert model.means_ == pytest.approx(GaussianMixture(2).fit(table).means_)
     assert [finding.code for finding in model.findings_] == ["columns_left_out"]
+
+
+@pytest.mark.slow
+def test_a_component_inside_another_does_not_displace_a_cluster(reference_data):
+    (path,) = reference_data.rglob("s4.csv")
+    table = pd.read_csv(path)
+    truth = table.groupby(table.columns[-1]).mean().to_numpy()
+    means = GaussianMixture(15, random_state=6).fit(table.iloc[:, :-1].to_numpy()).means_
+    assert len(set(np.linalg.norm(means[:, None] - truth, axis=2).argmin(axis=1))) == 15

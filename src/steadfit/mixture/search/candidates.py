@@ -140,15 +140,16 @@ class MixtureSearch:
     def improve(self, candidate: CandidateMixture) -> CandidateMixture:
         """Split one component and merge two, for as long as that gains evidence."""
         margin = _LEAST_GAIN_A_COLUMN * candidate.mixture.d + _LEAST_GAIN_A_ROW * self.sample.total
-        candidate = self.retail(candidate)
+        candidate, bar = self.retail(candidate), -math.inf
         while candidate.k > 1:
             rivals = (
                 rival
                 for larger in self.larger(candidate, _SPLITS_TRIED)
                 for rival in self.smaller(larger, _MERGES_TRIED)
             )
-            bar = candidate.evidence + margin
-            if (better := next((one for one in rivals if one.evidence > bar), None)) is None:
+            # A change of tails can lower the merit. The bar never falls, so the search must end.
+            bar = max(bar, candidate.merit) + margin
+            if (better := next((one for one in rivals if one.merit > bar), None)) is None:
                 break
-            candidate = self.retail(better)
+            candidate, bar = self.retail(better), better.merit
         return candidate

@@ -55,9 +55,9 @@ class FoundClusters:
 
     def disagreement(self) -> float | None:
         """The adjusted Rand index of another clustering that fits as well, if there is one."""
-        bar = self.best.evidence - _CLOSE - _CLOSE_A_ROW * self.search.sample.total
+        bar = self.best.merit - _CLOSE - _CLOSE_A_ROW * self.search.sample.total
         rivals = (one for one in self.scan.candidates if one.k == self.best.k)
-        indices = (_agreement(self.search, self.best, one) for one in rivals if one.evidence > bar)
+        indices = (_agreement(self.search, self.best, one) for one in rivals if one.merit > bar)
         least = min(indices, default=1.0)
         return least if least < _SAME_CLUSTERS else None
 
@@ -102,17 +102,14 @@ def best_from(search: MixtureSearch, starts: list[CandidateMixture]) -> FoundClu
     single, k = search.single(), starts[0].k
     if k == 1:
         return FoundClusters(search, single, CountScan((single,)))
-    starts = sorted(starts, key=lambda start: -start.evidence)
+    starts = sorted(starts, key=lambda start: -start.merit)
     ends = [search.improve(starts[0])]
     unlike = (start for start in starts[1:] if _agreement(search, ends[0], start) < _SAME_CLUSTERS)
     if (other := next(unlike, None)) is not None:
         ends.append(search.improve(other))
     best = best_of(ends)
     fewer = single if k == 2 else best_of(search.smaller(best, 1))
-    if (
-        fewer.mixture.tail < math.inf == search.tails[-1]
-        and fewer.evidence > best.evidence - _CLOSE
-    ):
+    if fewer.mixture.tail < math.inf == search.tails[-1] and fewer.merit > best.merit - _CLOSE:
         # Heavy tails left a component with nothing to do, but the model's Gaussians have none.
         plain = search.refine(best.moments, math.inf)
         if (layered := best_of([plain, *search.layered(fewer)])) is not plain:

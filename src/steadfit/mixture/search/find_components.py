@@ -104,7 +104,7 @@ class ComponentSearch:
         else:
             starts = search.starts(k, _STARTS, self.rng, self.workers)
             found = best_from(search, starts + [one for one in known if one.k == k])
-            best, scan, score = found.best, found.scan, found.best.evidence
+            best, scan, score = found.best, found.scan, found.best.merit
         return FoundComponents(view, search, best, scan, score + view.log_jacobian)
 
     def _transforms(self, found: FoundComponents, columns: list[int]) -> dict[int, Family]:

@@ -31,6 +31,8 @@ _ENTROPY_SHARE = 0.2
 _NESTED_ROW_COST = 0.7
 # A mean is inside another component at the first of these distances, and outside at the second.
 _NESTED_WITHIN = (2.0, 2.8)
+# The most log evidence that nesting can outweigh, which it does from this many rows.
+_NESTING_DOUBT, _DOUBTFUL_ROWS = 25.0, 100.0
 _COMPONENT_COST = 3.0  # A further cluster needs odds of 20 to 1.
 _MEAN_PRICE = 0.5  # BIC's, in log rows for each coordinate.
 # Another k is a serious rival within this much of the best criterion, which is odds of 7 to 1.
@@ -75,9 +77,17 @@ class CandidateMixture:
             (np.minimum.outer(self.moments.counts, self.moments.counts) * inside).sum() / 2
         )
 
+    @property
+    def merit(self) -> float:
+        """What ranks candidates of one k. Evidence is inexact where clusters are not Gaussian, so
+        there a close call goes to the candidate with no component inside another."""
+        if self.mixture.tail == math.inf:
+            return self.evidence
+        return self.evidence - _NESTING_DOUBT * min(self.nested_rows / _DOUBTFUL_ROWS, 1)
+
 
 def best_of(candidates: Iterable[CandidateMixture]) -> CandidateMixture:
-    return max(candidates, key=lambda candidate: candidate.evidence)
+    return max(candidates, key=lambda candidate: candidate.merit)
 
 
 @dataclass(frozen=True, eq=False)
