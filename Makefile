@@ -30,7 +30,7 @@ benchmark: $(VENV)/tools
 	$(BIN)/python benchmarks/formula.py nist
 	$(BIN)/python benchmarks/formula.py million
 	$(BIN)/python benchmarks/groups.py speed
-	$(BIN)/python benchmarks/cascade.py numbers classes --rows 1000
+	$(BIN)/python benchmarks/cascade.py numbers classes
 	$(BIN)/python benchmarks/cascade_speed.py predict
 	$(BIN)/python benchmarks/mixture.py misses
 	$(BIN)/python benchmarks/mixture_speed.py build step
