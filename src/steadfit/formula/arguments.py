@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -112,7 +113,9 @@ def _curve(
     rights = [filled(one.right) for one in equation.each if one.right]
     sketch = filled(equation.sketch) if equation.sketch else rights[0]
     if not (equation.processes or equation.sketch or unknowns.walls or of_several):
-        return TapeCurve(rights[0], unknowns.free, equation.columns, box, given)
+        return _plain_curve(
+            rights[0], (*unknowns.free,), equation.columns, box.tobytes(), (*given,)
+        )
     return SystemCurve(
         [walled(right, unknowns.walls) for right in rights],
         [process.changed(filled) for process in equation.processes],
@@ -122,3 +125,11 @@ def _curve(
         box,
         given,
     )
+
+
+@lru_cache(maxsize=128)
+def _plain_curve(
+    right: Node, free: tuple[str, ...], columns: tuple[str, ...], box: bytes, given: tuple[str, ...]
+) -> Curve:
+    """Fits of one formula share a curve, and so all that has been worked out from it."""
+    return TapeCurve(right, free, columns, np.frombuffer(box), given)

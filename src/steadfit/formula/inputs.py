@@ -62,7 +62,7 @@ def read_inputs(
     if y is None and not isinstance(formula, str):
         raise SteadfitError(f"{NO_TARGET} Give y, or a formula that names the column to predict.")
     table = open_table(X if formula is None else as_table(X, formula), y)
-    head, names = table.head, list(table.head.columns)
+    head, names = table.head, table.head.columns.tolist()
     if isinstance(sigma, Mapping):
         sigma = dict(sigma)
         for name in sigma:
@@ -73,9 +73,8 @@ def read_inputs(
     noise = KnownNoise(sigma, bool(absolute_sigma), weight)
     named = find_column(y, head, "the target") if isinstance(y, str) else None
     own_name = getattr(y, "name", None)
-    target = named or unused_name(
-        own_name if isinstance(own_name, str) else "y", table.head.columns
-    )
+    taken = names if table.head is head else table.head.columns
+    target = named or unused_name(own_name if isinstance(own_name, str) else "y", taken)
     others = [name for name in names if name != named and name not in noise.columns]
     signature, findings = None, list[Finding]()
     if isinstance(formula, str):

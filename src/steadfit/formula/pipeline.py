@@ -141,12 +141,12 @@ def examine(
 ) -> Examined | None:
     """`problem` is on the large sample. The streamed solver may take `steps` more."""
     here = route.residuals_of(problem, spec.loss)
-    groups = np.flatnonzero(here.cost < np.inf)
+    (groups,) = (here.cost < np.inf).nonzero()
     if len(groups) == 0:
         return None
     here, route = here.take(groups), route.take(groups)
     limited = spec.solver.descends or spec.solver.max_steps is not None or joint is not None
-    stopped = (route.fits.status == Status.STEP_LIMIT) & limited
+    stopped = (route.fits.status == Status.STEP_LIMIT.value) & limited
     allowed = np.where(stopped | spec.solver.descends, 0, steps)
     if samples.stream:
         point, route = on_every_row(spec, samples, here, route, int(allowed[0]))
@@ -194,13 +194,13 @@ def _fits(
         if joint and joint.variance:
             variance = np.full(len(batch), joint.variance)
         uncertainty = uncertainty.estimated(variance, dof)
-    if (at_edge := held_at_edge(here, uncertainty)).any():
+    if np.count_nonzero(at_edge := held_at_edge(here, uncertainty)):
         uncertainty = replace(uncertainty, held=uncertainty.held | at_edge)
     if joint:  # The likelihood is that of one noise level too.
         totals = totals._replace(squares=totals.n_rows * totals.squares.sum() / totals.n_rows.sum())
     quality = Quality.of(spec, here, totals, spare, uncertainty.variance)
     # Linear intervals are exact for a linear model, and nearly so for very many rows.
-    bounded = np.isfinite(curve.lower).any() or np.isfinite(curve.upper).any()
-    exact = curve.linear.all() and not (spec.loss.is_likelihood or bounded)
+    exact = curve.is_linear and not spec.loss.is_likelihood
+    exact = exact and np.isinf([curve.lower, curve.upper]).all()
     has_profile = ~cut_off & (totals.n_rows <= SAMPLE_ROWS) & (not (exact or joint))
     return Fits(optimum.params, batch.ranges, uncertainty, quality, has_profile), at_edge

@@ -2,19 +2,21 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.threads import threads
 from steadfit.core.data.columns import unused_name
 from steadfit.core.familiar import RangeJudge
 from steadfit.core.findings import Finding, warning
+from steadfit.core.metrics import percentile_error
 from steadfit.core.text import counted, number, quoted
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.curve import Trial
 from steadfit.formula.inference.bands import Forecast
 from steadfit.formula.inference.fits import Estimates, Fits, Quantity
 from steadfit.formula.inference.goodness import OF_RESPONSE
@@ -41,10 +43,18 @@ class FormulaFit:
     #: The rows of the groups that have a profile. A saved model has only their usual intervals.
     rows: Batch | None = None
     saved_ends: Array | None = None  # (groups, p, 2)
-    #: Of a single fit: the cost at each step of a descent, and the `PERCENTILES` of its errors.
+    #: Of a single fit: the cost at each step of a descent and, unless its rows are kept, the
+    #: `PERCENTILES` of its errors.
     history: Array = field(default_factory=lambda: np.empty(0))
-    percentiles: tuple[float, ...] = ()
+    saved_percentiles: tuple[float, ...] | None = ()
     _ends: dict[float, Array] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def percentiles(self) -> tuple[float, ...]:
+        if self.saved_percentiles is not None:
+            return self.saved_percentiles
+        assert self.rows is not None
+        return percentile_errors(self.spec, self.rows, self.fits.params)
 
     @cached_property
     def nodes(self) -> dict[str, Node]:
@@ -66,7 +76,10 @@ class FormulaFit:
         """The fit as that of each response alone."""
         return [
             replace(
-                self, spec=spec, fits=replace(self.fits, quality=self.fits.quality.of_response(k))
+                self,
+                spec=spec,
+                fits=replace(self.fits, quality=self.fits.quality.of_response(k)),
+                saved_percentiles=self.percentiles,
             )
             for k, spec in enumerate(self.spec.responses)
         ] or [self]
@@ -205,11 +218,16 @@ class FormulaFit:
         return findings
 
     def judge(self) -> RangeJudge:
-        ranges = self.fits.ranges[self.fits.fitted]
-        ends = zip(
-            ranges[..., 0].min(axis=0).tolist(), ranges[..., 1].max(axis=0).tolist(), strict=True
-        )
+        low, high = self.fits.ranges.T  # NaN for a group that was not fitted.
+        ends = zip(np.fmin.reduce(low, 1).tolist(), np.fmax.reduce(high, 1).tolist(), strict=True)
         return RangeJudge(dict(zip(self.spec.curve.columns, ends, strict=True)))
+
+
+@np.errstate(all="ignore")
+def percentile_errors(spec: Specification, rows: Batch, params: Array) -> tuple[float, ...]:
+    fitted = Trial(spec.curve, rows, params).fitted
+    observed, fitted = (spec.in_target_units(side, rows.x) for side in (rows.y, fitted))
+    return tuple(percentile_error(observed, fitted, percentile) for percentile in PERCENTILES)
 
 
 def estimate_columns(name: str) -> list[str]:

@@ -14,7 +14,6 @@ from steadfit.core.data.sources import FrameTable, Table
 from steadfit.core.data.targets import require_weight, rows_left_out
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding
-from steadfit.core.metrics import percentile_error
 from steadfit.core.progress import task
 from steadfit.core.text import counted, listed, number, quoted
 from steadfit.core.types import Array
@@ -28,7 +27,7 @@ from steadfit.formula.inputs import FitInputs
 from steadfit.formula.pipeline import chunk_rows, fit_batch, informed
 from steadfit.formula.rate_constants import is_as_good, kept_positive, sign_note
 from steadfit.formula.remedies import with_remedy
-from steadfit.formula.result import PERCENTILES, FormulaFit
+from steadfit.formula.result import FormulaFit, percentile_errors
 from steadfit.formula.search.samples import Samples
 from steadfit.formula.specification import Specification
 
@@ -67,13 +66,14 @@ def fit_table(
         *(with_remedy(flag.finding, spec, samples, fits.params, seed) for flag in found.flags),
         *outlier_findings(outliers, int(fits.quality.n_outliers[0]), head),
     ]
+    is_kept = fits.has_profile[0]
     fit = FormulaFit(
         spec,
         fits,
         outliers,
-        rows=samples.large if fits.has_profile[0] else None,
+        rows=samples.large if is_kept else None,
         history=route.descent.history if route.descent else np.empty(0),
-        percentiles=_percentile_errors(spec, Trial(spec.curve, samples.large, fits.params)),
+        saved_percentiles=None if is_kept else percentile_errors(spec, samples.large, fits.params),
     )
     return fit, findings
 
@@ -108,12 +108,6 @@ def _samples(spec: Specification, table: Table, rows: Rows, seed: int) -> Sample
 
 def _index_labels(table: Table, labels: Array) -> list[Any]:
     return (table.head.index[labels] if table.in_memory and len(labels) else labels).tolist()
-
-
-@np.errstate(all="ignore")
-def _percentile_errors(spec: Specification, sample: Trial) -> tuple[float, ...]:
-    sides = [spec.in_target_units(side, sample.batch.x) for side in (sample.batch.y, sample.fitted)]
-    return tuple(percentile_error(sides[0], sides[1], percentile) for percentile in PERCENTILES)
 
 
 def _left_out(spec: Specification, table: Table, rows: Rows) -> list[Finding]:

@@ -6,8 +6,10 @@ from typing import Any, Literal, Self
 import pandas as pd
 
 from steadfit.core.archive import State
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.settings import check_level, seed_of
 from steadfit.core.summary import Summary
+from steadfit.core.types import Array
 from steadfit.formula.inference.fits import Quantity
 from steadfit.formula.inputs import as_table
 from steadfit.formula.migration import single_fit_from_version_1
@@ -17,6 +19,9 @@ from steadfit.formula.single import fit_table
 from steadfit.formula.solvers.settings import Solver
 from steadfit.formula.state import fit_from, specification_from
 from steadfit.formula.summary import summarise
+
+# The attributes that are worked out when they are first read.
+_ON_DEMAND = ("covariance_", "correlation_", "aic_", "aicc_", "bic_")
 
 
 class SingleModel(FormulaModel):
@@ -159,6 +164,29 @@ class SingleModel(FormulaModel):
         codes = dict.fromkeys(one.code for one in self.findings_ if one.severity == "warning")
         return table_of([*self._fit.columns(level), ("findings", [", ".join(codes)])])
 
+    @cached_property
+    def covariance_(self) -> Array:
+        return self.fitted.covariances()[0]
+
+    @cached_property
+    def correlation_(self) -> Array:
+        return self.fitted.covariances()[1]
+
+    @cached_property
+    def aic_(self) -> float:
+        return self._criteria()["aic"]
+
+    @cached_property
+    def aicc_(self) -> float:
+        return self._criteria()["aicc"]
+
+    @cached_property
+    def bic_(self) -> float:
+        return self._criteria()["bic"]
+
+    def _criteria(self) -> dict[str, float]:
+        return self.fitted.fits.quality.criteria(self._fit.spec)
+
     @property
     def peaks_(self) -> pd.DataFrame:
         return self.fitted.peak_table()
@@ -175,12 +203,12 @@ class SingleModel(FormulaModel):
         self._fit, self.responses_ = fit, [one.observed for one in spec.each]
         self.params_ = {name: float(fit.estimates[name].value[0]) for name in names}
         self.stderr_ = {name: float(fit.estimates[name].stderr[0]) for name in names}
-        self.covariance_, self.correlation_ = fit.covariances()
+        for name in _ON_DEMAND:
+            vars(self).pop(name, None)
         self.derived_ = {
             name: fit.quantity(node, USUAL_LEVEL) for name, node in fit.derived.items()
         }
         self.rss_ = float(quality.rss[0])
-        self.aic_, self.aicc_, self.bic_ = quality.criteria(spec).values()
         self.outliers_, self.cost_history_ = fit.outliers, fit.history
 
     def _restore(self, state: State, version: int) -> None:

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.cells import matrix, numbers
 from steadfit.core.data.chunks import concatenated
 from steadfit.core.data.origin import place
@@ -209,11 +209,10 @@ class Specification:
         if self.noise.weight is not None:
             weight = weight * np.sqrt(weights_of(frame[self.noise.weight]))
         usable = ~np.isnan(observed)
-        for unusable in (
-            *map(np.isnan, [*x.T, *aside.T]),
-            *([~(weight > 0)] if np.ndim(weight) else []),
-        ):
-            usable &= ~unusable
+        for values in (*x.T, *aside.T):
+            usable &= ~np.isnan(values)
+        if not isinstance(weight, float):
+            usable &= weight > 0
         if self.fit_range:
             usable &= self.in_range(frame)
         if rates := self.equation.rates:
@@ -234,14 +233,17 @@ class Specification:
             self._refuse(frame, flat, "its sigma cannot be carried through the left side there")
         numbered = not by_position and frame.index.dtype.kind == "i"
         labels = np.asarray(frame.index, np.int64) if numbered else np.arange(len(y))
-        rows = Observations(x, y, np.broadcast_to(weight, len(y)), labels, aside)
-        return rows if usable.all() else rows.take(usable)
+        is_even = self.noise.sigma is None and self.noise.weight is None
+        weights = np.empty((len(y), 0)) if is_even else np.full(len(y), weight)[:, None]
+        rows = Observations(x, y, weights, labels, aside)
+        return rows if np.count_nonzero(usable) == len(y) else rows.take(usable)
 
     def check_sizes(self, batch: Batch) -> None:
         """Refuse readings or columns whose squares would overflow or vanish."""
-        sizes = [batch.largest(np.abs(batch.y)), *np.abs(batch.ranges).max(axis=2).T]
+        low, high = np.abs(batch.ranges).T
+        sizes = [batch.largest(np.abs(batch.y)), *np.maximum(low, high)]
         for name, size in zip([self.observed, *self.curve.columns], sizes, strict=True):
-            if (beyond := (size > _LARGEST) | ((size < _SMALLEST) & (size > 0))).any():
+            if np.count_nonzero(beyond := (size > _LARGEST) | ((size < _SMALLEST) & (size > 0))):
                 raise SteadfitError(
                     f"The values of {quoted(name)} are of size {number(size[beyond][0], 1)}, and "
                     f"the limits are {_SMALLEST:g} and {_LARGEST:g}. Give them in other units."
@@ -282,7 +284,7 @@ class Specification:
         return evaluate(node, {}, columns | {self.equation.target: target})
 
     def _refuse(self, frame: pd.DataFrame, rows: Array, reason: str) -> None:
-        if rows.any():
+        if np.count_nonzero(rows):
             first = int(rows.argmax())
             raise SteadfitError(
                 f"Column {quoted(self.observed)} is {frame[self.observed].iloc[first]} at "

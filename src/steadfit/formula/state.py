@@ -91,7 +91,7 @@ def fit_from(state: State, spec: Specification) -> dict[str, Any]:
         "rows": _rows_from(state.get("rows")),
         "saved_ends": None if state["intervals"] is None else array("intervals", "p2"),
         "history": checked_array(state["history"], (None,)),
-        "percentiles": tuple(map(float, state["percentiles"])),
+        "saved_percentiles": tuple(map(float, state["percentiles"])),
     }
 
 

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.random import Generator
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.threads import Workers, threads
 from steadfit.core.data.chunks import Arrays, Rows, sample_indices
 from steadfit.core.data.sources import Table

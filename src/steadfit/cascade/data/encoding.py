@@ -4,7 +4,6 @@ import datetime
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from steadfit.cascade.data.dates import (
     special_days,
     zone_of,
 )
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.cells import (
     date_order,
     distinct_labels,

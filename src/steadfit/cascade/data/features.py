@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from numba import njit, types
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.compiling import cached
 
 # The commonest categories get a column each, so that they can interact. The rest are told apart

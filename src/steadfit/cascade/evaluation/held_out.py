@@ -1,7 +1,6 @@
 """A finished fit's held-out predictions, and those of the baselines that it is judged against."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from steadfit.cascade.objectives.base import Objective
 from steadfit.cascade.training.cross_validation import LearningProblem
 from steadfit.cascade.training.offsets import Offsets
 from steadfit.cascade.training.records import Trained
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.text import number
 
 

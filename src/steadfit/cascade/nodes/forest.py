@@ -6,7 +6,6 @@ A saved model then holds plain arrays that can be checked, and predicts without 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from numba import njit, types
 from steadfit.cascade.data.features import read_only
 from steadfit.cascade.nodes.flat import MOST_SPLITS, FlatTrees
 from steadfit.core.archive import checked_array
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.compiling import cached
 
 LEAF = -1

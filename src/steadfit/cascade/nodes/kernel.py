@@ -5,7 +5,7 @@ enough, and each region has a fit of its own.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -16,6 +16,7 @@ from steadfit.cascade.data.features import NodeRows, Warp, warp_columns
 from steadfit.cascade.nodes.base import CascadeNode, FoldTrial, Predictor
 from steadfit.cascade.nodes.kernel_sums import PackedRows
 from steadfit.cascade.nodes.metric import JITTER, Metric, learn_metric
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.threads import with_spare_threads
 
 # The model keeps its rows, so this bounds its size.

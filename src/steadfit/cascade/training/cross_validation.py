@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from steadfit.cascade.nodes.base import CascadeNode
 from steadfit.cascade.nodes.ensemble import Committee, Member, Root
 from steadfit.cascade.objectives.base import Objective
 from steadfit.cascade.objectives.quantities import SQUARED
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.threads import Workers
 
 #: In place of a fold's number: every row is learned from, and none is held out.

@@ -1,25 +1,41 @@
 """Numba's cache of compiled code, which saves time where it works and is no loss where not."""
 
 import logging
+import os
 import pickle
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from enum import EnumType
 from functools import cache
 from typing import Any
 
+from numba import njit
 from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
+from numba.core.compiler import Compiler
+from numba.core.dispatcher import Dispatcher
+from numba.core.extending import _Intrinsic
 from numba.core.runtime import rtsys
+
+from steadfit.core.compute.linking import AS_WRITTEN
 
 # What reading a file raises after a crash or a full disk has cut it short.
 _DAMAGE = (EOFError, pickle.UnpicklingError)
+_COMPILED = (Dispatcher, _Intrinsic, EnumType)
 #: The other process that is compiling a function, if one is.
 _helpers: dict[Any, subprocess.Popen[bytes]] = {}
 
 
 class _MendingCache(FunctionCache):
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        # Numba watches only the function's own file.
+        others = sorted(_borrowed_files(function.__module__))
+        stamps = [(found.st_mtime, found.st_size) for found in map(os.stat, others)]
+        self._cache_file._source_stamp = self._cache_file._source_stamp, *stamps
+
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba would first import all that it can compile, which finished code never needs.
         rtsys.initialize(context)
@@ -47,11 +63,20 @@ class _MendingCache(FunctionCache):
             super().save_overload(*arguments)
 
 
+@cache
+def _borrowed_files(module: str) -> frozenset[str]:
+    """The other files whose compiled functions and numberings a module imports, at any depth."""
+    values = vars(sys.modules[module]).values() if module in sys.modules else ()
+    homes = {one.__module__ for one in values if isinstance(one, _COMPILED)} - {module}
+    ours = [name for name in homes if name.partition(".")[0] == module.partition(".")[0]]
+    files = frozenset(str(sys.modules[name].__file__) for name in ours)
+    return files.union(*map(_borrowed_files, ours))
+
+
 def cached(compiler: Callable[..., Any], *signatures: Any, **options: Any) -> Callable[[Any], Any]:
     """A decorator such as `njit(cache=True)`, which survives a damaged or read-only cache.
 
-    A cached kernel goes stale when one that it calls in another file changes, so keep a call chain
-    in one file. With `signatures` it is compiled at once, and for no other types.
+    With `signatures` it is compiled at once, and for no other types.
     """
 
     def decorate(function: Any) -> Any:
@@ -64,9 +89,24 @@ def cached(compiler: Callable[..., Any], *signatures: Any, **options: Any) -> Ca
     return decorate
 
 
-def c_function(function: Any, signature: Any) -> Any:
+_KERNEL = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+#: Decorates a kernel that makes no arrays, and whose loops are short or written for vectors.
+kernel = cached(njit, pipeline_class=AS_WRITTEN, _nrt=False, **_KERNEL)
+
+
+def vectorised_kernel(**options: Any) -> Callable[[Any], Any]:
+    """The same for any other."""
+    return cached(njit, **_KERNEL, **options)
+
+
+def c_function(function: Any, signature: Any, vectorised: bool = False) -> Any:
     """As `cached`, for `cfunc`. It is compiled, or read from the cache, at once."""
-    kernel = CFunc(function, (signature.args, signature.return_type), {}, {"error_model": "numpy"})
+    options = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True}
+    types, compiler = (
+        (signature.args, signature.return_type),
+        Compiler if vectorised else AS_WRITTEN,
+    )
+    kernel = CFunc(function, types, {}, options, compiler)
     _with_cache(kernel, function).compile()
     return kernel
 

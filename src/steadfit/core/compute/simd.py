@@ -96,10 +96,16 @@ _define_arithmetic((operator.truediv,), "fdiv")
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
-    """The address of `array[row, column]`, which are the first three arguments."""
-    array = context.make_array(signature.args[0])(context, builder, args[0])
+    """The address of `array[row, column]`, which are the first three arguments.
+
+    For a pointer in place of the array, it is that of `array[row + column]`.
+    """
     index = [context.cast(builder, args[n], signature.args[n], types.intp) for n in (1, 2)]
-    pointer = cgutils.get_item_pointer(context, builder, signature.args[0], array, index)
+    if isinstance(signature.args[0], types.CPointer):
+        pointer = builder.gep(args[0], [builder.add(*index)])
+    else:
+        array = context.make_array(signature.args[0])(context, builder, args[0])
+        pointer = cgutils.get_item_pointer(context, builder, signature.args[0], array, index)
     return builder.bitcast(pointer, pointee.as_pointer())
 
 
@@ -160,6 +166,17 @@ def store(typing: Any, array: Any, row: Any, column: Any, lanes: Any) -> Any:
         builder.store(args[3], _address(context, builder, signature, args, args[3].type), align=1)
 
     return (types.void(array, row, column, lanes), lower) if array.dtype == lanes.dtype else None
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, row: Any, column: Any) -> Any:
+    """Ask for `array[row, column]` ahead of its use. A place beyond the array does no harm."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, signature, args, ir.IntType(8))
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *map(_INT32, (0, 2, 1)))
+
+    return types.void(array, row, column), lower
 
 
 @intrinsic
@@ -242,6 +259,14 @@ def fold(typing: Any, lanes: Any) -> Any:
         return reduce(lambda a, b: builder.fadd(a, b, flags=("contract",)), parts)
 
     return part(lanes), lower
+
+
+@intrinsic
+def sqrt(typing: Any, lanes: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _call(builder, f"llvm.sqrt.{_suffix(lanes)}", args[0].type, args[0])
+
+    return lanes(lanes), lower
 
 
 def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:

@@ -1,17 +1,17 @@
 """Who runs a list of independent tasks: this machine's threads, or a cluster."""
 
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import closing, contextmanager
 from functools import cache
 from numbers import Integral
 from typing import Any, Protocol, TypeVar
 
-import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS before the libraries are listed)
-from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.errors import SteadfitError
 
 Item = TypeVar("Item")
@@ -31,7 +31,8 @@ _running = _Running()
 class Workers(Protocol):
     """Runs tasks side by side. For a cluster, `function` and the items must be picklable."""
 
-    count: int
+    @property
+    def count(self) -> int: ...
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """The results in the items' order. Bind shared data with `partial`: it travels once."""
@@ -40,9 +41,21 @@ class Workers(Protocol):
 class Threads:
     """The calling thread and `count - 1` others, each taking the next task when it is free."""
 
-    def __init__(self, count: int, pool: ThreadPoolExecutor) -> None:
-        self.count = count
-        self._pool = pool
+    def __init__(self, n_jobs: int | None) -> None:
+        self._n_jobs, self._pool = n_jobs, list[ThreadPoolExecutor]()
+
+    @cached_property
+    def count(self) -> int:
+        return thread_count(self._n_jobs)
+
+    def close(self) -> None:
+        for pool in self._pool:
+            pool.shutdown()
+
+    def _submit(self, work: Callable[[], None]) -> Future[None]:
+        if not self._pool:  # Most small fits never need one.
+            self._pool.append(ThreadPoolExecutor(self.count - 1))
+        return self._pool[0].submit(work)
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         results: list[Any] = [None] * len(items)
@@ -67,7 +80,7 @@ class Threads:
             finally:
                 _running.cancelled, _running.spare = outer
 
-        others = [self._pool.submit(work) for _ in range(min(self.count, len(items)) - 1)]
+        others = [self._submit(work) for _ in range(min(self.count, len(items)) - 1)]
         try:
             work()
             for other in others:
@@ -98,9 +111,10 @@ def with_spare_threads(function: Callable[[Item], Result], items: Sequence[Item]
 @contextmanager
 def threads(n_jobs: int | None) -> Iterator[Threads]:
     """A pool for the length of the block, so that no thread outlives a fit or meets a fork."""
-    count = thread_count(n_jobs)
-    with one_blas_thread(), ThreadPoolExecutor(max(count - 1, 1)) as pool:
-        yield Threads(count, pool)
+    if n_jobs is not None:
+        thread_count(n_jobs)
+    with one_blas_thread(), closing(Threads(n_jobs)) as pool:
+        yield pool
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -114,12 +128,15 @@ def thread_count(n_jobs: int | None) -> int:
 
 @cache
 def _cores() -> int:
+    from joblib import cpu_count  # slow to import, and a small fit does not ask
+
     return int(cpu_count())
 
 
 @cache
-def _libraries() -> ThreadpoolController:
-    return ThreadpoolController()
+def _blas_libraries(with_scipys: bool) -> list[Any]:
+    """Those that are loaded. Importing `scipy.linalg` may bring one more."""
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
 class _BlasLimit:
@@ -127,7 +144,7 @@ class _BlasLimit:
 
     lock = threading.Lock()
     holders = 0
-    restore = ExitStack()
+    before: Sequence[tuple[Any, int]] = ()
 
 
 @contextmanager
@@ -135,12 +152,15 @@ def one_blas_thread() -> Iterator[None]:
     """Keep BLAS from starting threads of its own, which would fight ours and change the sums."""
     with _BlasLimit.lock:
         if _BlasLimit.holders == 0:
-            _BlasLimit.restore.enter_context(_libraries().limit(limits=1, user_api="blas"))
+            libraries = _blas_libraries("scipy.linalg" in sys.modules)
+            _BlasLimit.before = [(one, one.get_num_threads()) for one in libraries]
+            for library in libraries:
+                library.set_num_threads(1)
         _BlasLimit.holders += 1
     try:
         yield
     finally:
         with _BlasLimit.lock:
             _BlasLimit.holders -= 1
-            if _BlasLimit.holders == 0:
-                _BlasLimit.restore.close()
+            for library, count in () if _BlasLimit.holders else _BlasLimit.before:
+                library.set_num_threads(count)

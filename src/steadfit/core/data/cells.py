@@ -134,14 +134,14 @@ def numbers(column: pd.Series, dtype: DTypeLike = np.float64) -> np.ndarray:
     """
     refuse_if_ambiguous(column)
     column = native(column)
-    if types.is_complex_dtype(column.dtype):
+    if (kind := column.dtype.kind) == "c":
         raise SteadfitError(f"Complex data not supported, as in column {quoted(column.name)}.")
-    if types.is_timedelta64_dtype(column.dtype):
+    if kind == "m":
         parsed = column.dt.total_seconds()
     else:
-        parsed = column if types.is_numeric_dtype(column.dtype) else _parsed(column)
+        parsed = column if kind == "f" or types.is_numeric_dtype(column.dtype) else _parsed(column)
     values: np.ndarray = parsed.to_numpy(dtype=dtype, na_value=np.nan)
-    if (infinite := np.isinf(values)).any():
+    if np.count_nonzero(infinite := np.isinf(values)):
         raise SteadfitError(
             f"Column {quoted(column.name)} has an infinite value at "
             f"{place(column, column.index[infinite.argmax()])}. Correct it, or empty the cell."
@@ -206,7 +206,8 @@ def date_order(column: pd.Series) -> str | None:
 
 def matrix(frame: pd.DataFrame, names: Sequence[str], dtype: DTypeLike = np.float64) -> np.ndarray:
     """The named columns as `numbers`, shape (n, d), C-ordered. A plain array is not copied."""
-    if list(frame.columns) == list(names) and (frame.dtypes == np.dtype(dtype)).all():
+    is_whole = len(frame.columns) == len(names) and frame.columns.tolist() == list(names)
+    if is_whole and (frame.dtypes == np.dtype(dtype)).all():
         whole = frame.to_numpy()
         # A sum is finite only if every value is, and needs no array of flags.
         with np.errstate(all="ignore"):

@@ -15,7 +15,8 @@ from steadfit.core.text import folded, listed, matched_names, nearest, quoted
 def has_names(X: Any) -> bool:
     """Whether the input names its own columns, so that they are matched by name."""
     if isinstance(X, pd.DataFrame):
-        return not all(isinstance(name, int | np.integer) for name in X.columns)
+        is_text = isinstance(X.columns.dtype, pd.StringDtype)
+        return is_text or not all(isinstance(name, int | np.integer) for name in X.columns)
     return (isinstance(X, Mapping) and not issparse(X)) or hasattr(X, "to_pandas")
 
 
@@ -35,11 +36,12 @@ def as_frame(X: Any, n_rows: int | None = None, n_columns: int | None = None) ->
             f"The table has no columns: 0 feature(s) (shape={frame.shape}) while a minimum of 1 "
             "is required."
         )
-    names = list(map(str, frame.columns)) if has_names(X) else default_names(frame.shape[1])
+    given = frame.columns.tolist()
+    names = list(map(str, given)) if has_names(X) else default_names(frame.shape[1])
     if len(set(names)) < len(names):
         repeated = dict.fromkeys(pd.Index(names)[pd.Index(names).duplicated()])
         raise SteadfitError(f"More than one column is called {listed(repeated)}. Rename them.")
-    if names != list(frame.columns):
+    if names != given:
         frame = frame.copy(deep=False)  # before pandas 3, set_axis would copy the values
         frame.columns = names
     return frame

@@ -3,12 +3,13 @@
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.cluster import ClusterWorkers, dask, delayed_value, distributed, each
 from steadfit.core.compute.threads import Workers, one_blas_thread
 from steadfit.core.data.chunks import (

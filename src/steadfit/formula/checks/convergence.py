@@ -24,7 +24,7 @@ def convergence_flags(evidence: Evidence) -> Iterator[Flag]:
     if route.descent:
         findings = _of_descent(route.descent, bool(short[0]))
         yield from (Flag(finding, np.zeros(1, np.intp)) for finding in findings)
-    elif short.any():
+    elif np.count_nonzero(short):
         advice = "Give a `start=` or `bounds=`, or simplify the formula"
         if solver.max_steps or not solver.search:
             advice = "Raise `max_steps=`, give another start, or allow the search"

@@ -11,7 +11,7 @@ import numpy as np
 from steadfit.core.findings import warning
 from steadfit.core.types import Array
 from steadfit.formula.checks.evidence import Evidence, Flag, flagged
-from steadfit.formula.curves.curve import Curve
+from steadfit.formula.curves.curve import Curve, once_a_curve
 from steadfit.formula.curves.systems import SystemCurve
 from steadfit.formula.inference.uncertainty import Uncertainty
 from steadfit.formula.language.expression import Node
@@ -24,7 +24,7 @@ def held_at_edge(residuals: Residuals, uncertainty: Uncertainty) -> Array:
     """The parameters (groups, p) that leave a few rows undefined within one standard error."""
     curve, batch, params = residuals.problem.curve, residuals.problem.batch, residuals.params
     found = np.zeros(params.shape, bool)
-    for index in np.flatnonzero(_may_reach_an_edge(curve)):
+    for index in _may_reach_an_edge(curve).nonzero()[0]:
         for side in (-1, 1):
             moved = params.copy()
             moved[:, index] += side * np.nan_to_num(uncertainty.stderr[:, index], posinf=0)
@@ -34,6 +34,7 @@ def held_at_edge(residuals: Residuals, uncertainty: Uncertainty) -> Array:
     return found
 
 
+@once_a_curve
 def _may_reach_an_edge(curve: Curve) -> Array:
     if isinstance(curve, SystemCurve) and curve.trajectories:
         return curve.among(())  # A solution that ends does so for all later rows, not for a few.
@@ -48,7 +49,7 @@ def _is_root(node: Node) -> bool:
 
 
 def edge_flags(evidence: Evidence) -> Iterator[Flag]:
-    if evidence.at_edge.any():
+    if np.count_nonzero(evidence.at_edge):
         message = (
             f"A row holds {evidence.among(evidence.at_edge)} at the edge of the formula's domain: "
             "a little further, a root or logarithm is not defined there. That row, not the data, "

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.findings import Finding
 from steadfit.core.text import listed
 from steadfit.core.types import Array
@@ -73,7 +73,7 @@ def flagged(hit: Array, wording: Wording) -> Iterator[Flag]:
 
 def improbable(chances: Array, level: float, wording: Wording) -> Iterator[Flag]:
     """A flag for each group whose p-value is below the level."""
-    for group in np.argwhere(chances < level):
+    for group in (chances < level).nonzero()[0][:, None]:
         yield _flag(group, wording)._replace(chance=chances[group[0]], level=level)
 
 

@@ -19,16 +19,16 @@ _HOPELESS = 10  # Without a profile, an error this many times the value is taken
 
 def identifiability_flags(evidence: Evidence) -> Iterator[Flag]:
     confounded, optimum = evidence.fits.uncertainty.confounded, evidence.optimum
-    if confounded.any():
+    if np.count_nonzero(confounded):
         message = (
             f"The parameters {evidence.among(confounded)} cannot be told apart: a change in one "
             "can be undone by the others, so their values are arbitrary and their errors unknown. "
             "Merge them, or fix one with `fixed=`."
         )
         yield from flagged(np.any(confounded, axis=1), warning("confounded_parameters", message))
-    if optimum.inert.any():
+    if np.count_nonzero(optimum.inert):
         yield from _without_slope(evidence)
-    if optimum.at_bound.any():
+    if np.count_nonzero(optimum.at_bound):
         yield from _at_bounds(evidence)
     message = (
         "There are no more rows than parameters, so the curve passes through every point, and "
@@ -36,14 +36,14 @@ def identifiability_flags(evidence: Evidence) -> Iterator[Flag]:
     )
     yield from flagged(evidence.fits.quality.spare <= 0, warning("no_degrees_of_freedom", message))
     unbounded = _unbounded(evidence)
-    if unbounded.any():
+    if np.count_nonzero(unbounded):
         message = (
             f"The data sets no limit to {evidence.among(unbounded)}: values far from the fitted "
             "one do about as well. Measure over a wider range, simplify the formula, or use "
             "`fixed=`."
         )
         yield from flagged(np.any(unbounded, axis=1), warning("poorly_determined", message))
-    yield from _correlations(evidence, ~np.any(unbounded, axis=1))
+    yield from _correlations(evidence, unbounded)
     for position, peak in enumerate(peaks_of(evidence.spec), 1):
         area = evidence.fits.estimates(evidence.spec.curve, peak.measures["area"])
         message = (
@@ -103,8 +103,10 @@ def _unbounded(evidence: Evidence) -> Array:
     """The parameters (groups, p) whose interval has an open end."""
     fits, shared = evidence.fits, evidence.shared
     sizes = natural_sizes(evidence.spec.curve, fits.params, fits.ranges)
-    loose = (evidence.half_widths > _LOOSE * sizes) & ~evidence.cut_off[:, None]
-    loose &= ~evidence.random  # The population sets a limit where a group's rows do not.
+    if not np.count_nonzero(loose := evidence.half_widths > _LOOSE * sizes):
+        return loose
+    # The population sets a limit where a group's rows do not.
+    loose &= ~evidence.cut_off[:, None] & ~evidence.random
     unbounded = loose & (fits.uncertainty.stderr > _HOPELESS * sizes)
     if evidence.samples.stream is None and loose.any():
         profile = Profile.of(evidence.residuals, fits.uncertainty, shared | evidence.random)
@@ -114,11 +116,11 @@ def _unbounded(evidence: Evidence) -> Array:
     return unbounded
 
 
-def _correlations(evidence: Evidence, judged: Array) -> Iterator[Flag]:
+def _correlations(evidence: Evidence, unbounded: Array) -> Iterator[Flag]:
     uncertainty = evidence.fits.uncertainty
     # No two are so alike unless correlation has inflated a variance by at least this much.
     inflation = (uncertainty.stderr * uncertainty.scale) ** 2 / uncertainty.variance[:, None]
-    if not (inflation > 1 / (1 - _HIGH_CORRELATION**2)).any():
+    if not np.count_nonzero(inflation > 1 / (1 - _HIGH_CORRELATION**2)):
         return iter(())
     correlation = uncertainty.correlation
     strength = np.abs(correlation) * (1 - np.eye(correlation.shape[1]))
@@ -132,4 +134,4 @@ def _correlations(evidence: Evidence, judged: Array) -> Iterator[Flag]:
             "allow for it, but use `derived=` for the error of anything that combines them.",
         )
 
-    return flagged(judged & (strength > _HIGH_CORRELATION).any(axis=(1, 2)), worded)
+    return flagged((strength > _HIGH_CORRELATION).any(axis=(1, 2)) & ~unbounded.any(axis=1), worded)

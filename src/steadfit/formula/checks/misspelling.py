@@ -73,8 +73,8 @@ def naming_findings(
                 f"{quoted(name)} is not a column, so it was not fitted to {quoted(close)}. If it "
                 "should be, spell it as the column is.",
             )
-    nodes = walk([equation.right] if equation.right else [])
-    if "e" in undeclared and any(n.op == "pow" and n.args[0] is parameter("e") for n in nodes):
+    nodes = walk([equation.right]) if equation.right and "e" in undeclared else []
+    if any(node.op == "pow" and node.args[0] is parameter("e") for node in nodes):
         yield note(
             "e_is_a_parameter",
             "'e' was fitted as a parameter, since pi is the only constant. For Euler's number, "

@@ -27,7 +27,7 @@ _REGULAR = 3  # How much the errors may grow on the way to a constant, if it is 
 
 def signal_flags(evidence: Evidence) -> Iterator[Flag]:
     curve, here = evidence.spec.curve, evidence.residuals
-    if curve.linear.all() or not curve.columns or evidence.random.any():
+    if curve.is_linear or not curve.columns or evidence.random.any():
         return
     n_rows, (cost, _, constant_cost, _) = here.problem.batch.sizes, here.tamed_squares
     spare = n_rows - (evidence.fits.quality.n_rows - evidence.fits.quality.spare)
@@ -35,9 +35,9 @@ def signal_flags(evidence: Evidence) -> Iterator[Flag]:
     weak = ((left > _WEAK_AFTER_SEARCH) & (spare > 0)) | (
         constant_cost <= here.working.rounding_cost
     )
-    weak &= (n_rows > 2) & ~evidence.cut_off
-    if not weak.any():
+    if not np.count_nonzero(weak):
         return
+    weak &= (n_rows > 2) & ~evidence.cut_off
     chance = f_test(constant_cost - cost, np.maximum(n_rows - spare - 1, 1), cost, spare).p
     tries = _tries(curve, n_rows)
     sure = np.where(left > _WEAK, _SURE, np.where(tries > 1, _SURE_AFTER_SEARCH, np.inf))

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.polynomial.chebyshev import chebvander
 from scipy import special
 
 from steadfit.core.findings import Finding, note, warning
@@ -19,6 +20,7 @@ from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Trial
 from steadfit.formula.search.samples import kept_rows, thinned
 from steadfit.formula.search.strategy import THOROUGH_GROUPS
+from steadfit.formula.solvers.least_squares import covariance_roots
 from steadfit.formula.solvers.residuals import Residuals, Signs
 
 _CHANCE = 0.002
@@ -33,7 +35,7 @@ _EXPLAINED, _SWINGS = 3.2, 6  # Drift leaves a lower normal score, and swings at
 # The serial, slow and growth scores that lead to a careful test, and the rows below which they
 # cannot tell. Among many groups, a faint finding is put down to chance unless it is common, so
 # there the scores are first tried with a margin.
-_SCORES, _MARGIN, _COMMON, _FEW_ROWS = np.array([1.8, 0.8, 1.5]), 1.2, 0.02, 24
+_SCORES, _MARGIN, _COMMON, _FEW_ROWS = np.array([[1.8], [0.8], [1.5]]), 1.2, 0.02, 24
 _MANY_COLUMNS, _ROWS_OF_MANY, _NEIGHBOUR_ROWS = 6, 1024, 4096
 
 
@@ -41,19 +43,22 @@ def pattern_flags(evidence: Evidence) -> Iterator[Flag]:
     here, curve = evidence.residuals, evidence.spec.curve
     cost, _, constant_cost, _ = here.tamed_squares
     judged = (cost > _EXACT * here.working.rounding_cost) & ~evidence.cut_off
-    if not (curve.columns and judged.any()):
+    if not (curve.columns and np.count_nonzero(judged)):
+        return
+    poor, close_ups = cost > _POOR * constant_cost, evidence.samples.close_ups()
+    suspect, growing = _suspects(here, poor)
+    (groups,) = (judged & suspect).nonzero()
+    if not (len(groups) or close_ups):
         return
     # One row of chances for each column, and one for patterns that cross the columns.
     chances = np.ones((len(curve.columns) + 1, len(cost)))
     gain, excess = np.zeros((2, len(cost)))
-    poor = cost > _POOR * constant_cost
-    suspect, growing = _suspects(here, poor)
-    if len(groups := np.flatnonzero(judged & suspect)):
+    if len(groups):
         part, root = here.take(groups), evidence.fits.uncertainty.root[groups]
         chances[:, groups], gain[groups], excess[groups] = _examined(
             part, root, poor[groups], growing[groups]
         )
-    for position, rows in evidence.samples.close_ups().items():
+    for position, rows in close_ups.items():
         close = Residuals(here.problem.on(rows), here.loss, Trial(curve, rows, here.params))
         misses = close.tamed.weighted(close.tamed.y - close.seen)
         signs = Signs.of(rows, misses, close.trial.fitted, rows.along(position))
@@ -70,12 +75,14 @@ def _suspects(here: Residuals, poor: Array) -> tuple[Array, Array]:
     """Which groups may have a pattern or uneven noise, and which the second."""
     batch, signs = here.problem.batch, here.signs
     unclear = (batch.sizes < _FEW_ROWS) | (len(batch.x) > 1)
-    scores = np.column_stack([signs.serial * np.sqrt(batch.sizes + 1), signs.slow, signs.growth])
-    high = scores > _SCORES + _MARGIN
-    if len(batch) <= THOROUGH_GROUPS or high.mean(axis=0).max() > _COMMON:
-        high = scores > _SCORES
-    suspect = unclear | high.any(axis=1) | (poor & _has_fast_wave(signs, batch.sizes))
-    return suspect, unclear | high[:, 2]
+    scores = np.array([signs.serial * np.sqrt(batch.sizes + 1), signs.slow, signs.growth])
+    are_many = len(batch) > THOROUGH_GROUPS
+    is_rare = are_many and (scores > _SCORES + _MARGIN).mean(axis=1).max() <= _COMMON
+    serial, slow, growing = scores > (_SCORES + _MARGIN if is_rare else _SCORES)
+    suspect = unclear | serial | slow | growing
+    if np.count_nonzero(poor):
+        suspect |= poor & _has_fast_wave(signs, batch.sizes)
+    return suspect, unclear | growing
 
 
 def _examined(
@@ -86,26 +93,41 @@ def _examined(
     if len(whole.x) > _MANY_COLUMNS:
         kept &= kept_rows(whole, _NEIGHBOUR_ROWS, 0)
     batch = whole.select(kept)
-    fitted, *slopes = Trial(here.problem.curve, whole, here.params).derivatives[:, kept]
-    jacobian = batch.weighted(np.reshape(slopes, (len(slopes), batch.n_rows))).T
+    derivatives = _only(Trial(here.problem.curve, whole, here.params).derivatives, kept)
+    fitted, jacobian = derivatives[0], batch.weighted(derivatives[1:])
     misses = batch.weighted(batch.y - fitted)
     misses /= batch.per_row(batch.largest(np.abs(misses)))
     root = np.nan_to_num(root / np.abs(root).max(axis=(1, 2), keepdims=True, initial=0))
     basis, noise = np.empty(jacobian.shape), np.ones(batch.n_rows)
     gain, excess = np.zeros((2, len(batch)))
-    growing &= (batch.sizes > len(slopes) + 2) & (not here.loss.is_likelihood)
+    growing &= (batch.sizes > len(jacobian) + 2) & (not here.loss.is_likelihood)
     for groups, rows in batch.by_size():
-        found = jacobian[rows] @ root[groups]
-        basis[rows] = found / np.fmax(
-            np.abs(found).max(axis=(1, 2), keepdims=True, initial=0), 1e-300
-        )
-        groups, rows = groups[growing[groups]], rows[growing[groups]]
-        if len(groups):
-            uneven = Unevenness.of(misses[rows], basis[rows], fitted[rows], root[groups])
+        found = root[groups].mT @ _stacked(jacobian, rows)
+        found *= 1 / np.fmax(np.abs(found).max(axis=(1, 2), keepdims=True, initial=0), 1e-300)
+        for whole_row, part in zip(basis, found.swapaxes(0, 1), strict=True):
+            whole_row[rows] = part
+        if (own := growing[groups]).any():
+            groups, rows = groups[own], rows[own]
+            uneven = Unevenness.of(misses[rows], found[own], fitted[rows], root[groups])
             noise[rows], gain[groups], excess[groups] = uneven
-    kept = noise > _FAINT * batch.per_row(batch.largest(noise))
-    evened = (misses / noise)[kept], (basis / noise[:, None])[kept], fitted[kept]
-    return _chances(batch.select(kept), *evened, poor), gain, excess
+    if gain.any():
+        kept = noise > _FAINT * batch.per_row(batch.largest(noise))
+        batch = batch.select(kept)
+        misses, basis, fitted = (
+            _only(one, kept) for one in (misses / noise, basis / noise, fitted)
+        )
+    return _chances(batch, misses, basis, fitted, poor), gain, excess
+
+
+def _only(values: Array, kept: Array) -> Array:
+    return values if kept.all() else values.compress(kept, axis=-1)
+
+
+def _stacked(values: Array, rows: Array) -> Array:
+    """Values (p, all rows) of groups of one size, as (groups, p, size)."""
+    is_all = rows.size == values.shape[1]
+    own = values.reshape(len(values), *rows.shape) if is_all else values.take(rows, axis=1)
+    return own.swapaxes(0, 1)
 
 
 def _chances(batch: Batch, misses: Array, basis: Array, fitted: Array, poor: Array) -> Array:
@@ -113,15 +135,16 @@ def _chances(batch: Batch, misses: Array, basis: Array, fitted: Array, poor: Arr
     chances, several = np.ones((len(batch.x) + 1, len(batch))), len(batch.x) > 1
     orders = [batch.sorting(position)[0] for position in range(len(batch.x))]
     orders += [batch.order_by(fitted)] if several else []
-    enough = batch.sizes >= basis.shape[1] + 3
+    enough = batch.sizes >= len(basis) + 3
     for groups, rows in batch.by_size():
         if enough[groups[0]]:
             # What a fit would leave, to first order, were its rows weighted for this noise.
-            absorbed = np.linalg.qr(basis[rows])[0]
-            left = misses[rows] - (absorbed @ (absorbed.mT @ misses[rows][..., None]))[..., 0]
-            misses[rows] = left
+            own, left = _stacked(basis, rows), misses[rows]
+            products = own @ own.mT
+            absorbed = own.mT @ covariance_roots(products, products.diagonal(0, 1, 2) > 0)[0]
+            misses[rows] = left = left - np.matvec(absorbed, np.vecmat(left, absorbed))
             for along, order in enumerate(orders):
-                ranks = np.argsort(order[rows], axis=1)
+                ranks = np.argsort(order[rows], axis=1, kind="stable")
                 chances[along, groups] = _smooth_chance(ranks, left, absorbed)
     for along, order in enumerate(orders):
         signs = Signs.of(batch, misses, fitted, order)
@@ -154,10 +177,11 @@ def _smooth_chance(ranks: Array, misses: Array, absorbed: Array) -> Array:
     _, n, size = absorbed.shape
     count = min(_MOST_WAVES, (n - size) // 3)
     # The formula may already follow the slowest waves, so take those that it follows least.
-    angles = np.outer(np.pi * (np.arange(n) + 0.5) / n, np.arange(count + min(size, _MOST_WAVES)))
-    waves = np.cos(angles)[ranks]
-    waves -= absorbed @ (absorbed.mT @ waves)
-    strengths, directions = np.linalg.eigh(waves.mT @ waves)
+    slowest = np.cos(np.pi * (np.arange(n) + 0.5) / n)[ranks]
+    waves = chebvander(slowest, count + min(size, _MOST_WAVES) - 1)
+    # The residuals have no part in what is absorbed, so only the waves' products need it taken off.
+    shared = absorbed.mT @ waves
+    strengths, directions = np.linalg.eigh(waves.mT @ waves - shared.mT @ shared)
     parts = (misses[:, None] @ waves @ directions)[:, 0, -count:] ** 2 / strengths[:, -count:]
     explained = np.where(strengths[:, -count:] > 1e-9 * n, parts, 0).sum(axis=1)
     share = np.minimum(explained / (misses**2).sum(axis=1), 1)

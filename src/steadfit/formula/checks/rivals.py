@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import listed, number
 from steadfit.core.types import Array
@@ -24,11 +24,13 @@ _SAME_VALUE = 1e-3, 0.05  # Of a value and of its half-width: less is a solver's
 
 def rival_flags(evidence: Evidence) -> Iterator[Flag]:
     curve, here, others = evidence.spec.curve, evidence.residuals, evidence.route.fits.others
-    if curve.linear.all() or evidence.route.descent:
+    if curve.is_linear or evidence.route.descent:
         return
     params, cost, working = here.params, here.squares.cost, here.working
     if evidence.samples.stream and (others.size or structure_of(curve).twins):
         params, cost, *_ = working.solve(params, project=False)
+    if not (others.size or Equivalents.of(working).rearrangements):
+        return
     determined = ~np.any(evidence.fits.uncertainty.confounded, axis=1)
     rivals = _Rivals(evidence, params, cost)
     leading, swapping = set[int](), np.zeros(len(params), bool)

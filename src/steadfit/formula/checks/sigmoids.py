@@ -13,6 +13,7 @@ from steadfit.core.findings import Finding, warning
 from steadfit.core.text import quoted
 from steadfit.core.types import Array
 from steadfit.formula.checks.evidence import Evidence, Flag, flagged
+from steadfit.formula.curves.curve import Curve, once_a_curve
 from steadfit.formula.language.expression import Node, evaluate, substitute
 
 _REACHED = 0.8  # Data that ends short of this share of the way leaves the plateau to extrapolation.
@@ -28,7 +29,7 @@ class _Sigmoid:
 
 def sigmoid_flags(evidence: Evidence) -> Iterator[Flag]:
     curve, fits = evidence.spec.curve, evidence.fits
-    for sigmoid in _sigmoids(curve.nodes):
+    for sigmoid in _sigmoids(curve):
         named = curve.by_name(fits.params)
         ends = dict(zip(curve.columns, fits.ranges.transpose(1, 2, 0), strict=True))
         (name,) = sigmoid.term.names("column")
@@ -41,12 +42,15 @@ def sigmoid_flags(evidence: Evidence) -> Iterator[Flag]:
             yield from flagged(short, _plateau(name))
 
 
-def _sigmoids(nodes: list[Node]) -> Iterator[_Sigmoid]:
-    for node in nodes:
+@once_a_curve
+def _sigmoids(curve: Curve) -> list[_Sigmoid]:
+    found = []
+    for node in curve.nodes:
         if node.op == "div" and node.args[1].op == "add":
             level, term = sorted(node.args[1].args, key=lambda arg: arg.varies)
             if not level.varies and _is_steep(term) and _is_one_way(term):
-                yield _Sigmoid(level, term)
+                found.append(_Sigmoid(level, term))
+    return found
 
 
 def _is_steep(term: Node) -> bool:

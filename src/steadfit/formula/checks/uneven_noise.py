@@ -11,7 +11,7 @@ from steadfit.formula.checks.evidence import Flag, improbable
 from steadfit.formula.inference.uncertainty import lengths
 
 # Ways for noise to grow, as (floor + curve / its peak) ** power. The first is not at all.
-_GROWTHS = np.array([(1, 0), (1e-3, 0.5), (0.3, 1), (0.05, 1), (1e-3, 1)])
+_GROWTHS = ((1, 0), (1e-3, 0.5), (0.3, 1), (0.05, 1), (1e-3, 1))
 _LIKELIER = 4.0  # Twice the gain in log-likelihood that it takes to prefer one of them.
 _CHANCE = 0.001
 _LOWEST = 2  # So many rows are taken to be no quieter than the next.
@@ -29,32 +29,34 @@ class Unevenness(NamedTuple):
 
     @classmethod
     def of(cls, misses: Array, basis: Array, fitted: Array, root: Array) -> Self:
-        """For groups of n rows. `basis` (groups, n, p) is the weighted Jacobian times `root`."""
+        """For groups of n rows. `basis` (groups, p, n) is (weighted Jacobian · `root`)ᵀ."""
         sizes = np.abs(fitted) / np.fmax(np.abs(fitted).max(axis=1, keepdims=True), 1e-300)
         # One lucky row where the curve is nearly nothing must not decide, nor a reading that is
         # zero by definition, as at the time of a dose.
         least = np.partition(sizes, _LOWEST, axis=1)[:, _LOWEST, None]
         sizes = np.where(misses == 0, sizes.mean(axis=1, keepdims=True), np.maximum(sizes, least))
-        unused, size = ~basis.any(axis=1), basis.shape[2]
+        unused, size = ~basis.any(axis=2), basis.shape[1]
         rank = size - unused.sum(axis=1)
-        spare, whole = sizes.shape[1] - rank, np.dstack([basis, misses])
-        noises = (_GROWTHS[:, 0, None, None] + sizes) ** _GROWTHS[:, 1, None, None]
-        deviances = np.empty(noises.shape[:2])
-        for law, noise in enumerate(noises):
-            scaled = whole / noise[..., None]
-            products = scaled.mT @ scaled
-            products[:, range(size), range(size)] += unused
-            volume, both = (np.linalg.slogdet(m)[1] for m in (products[:, :size, :size], products))
-            deviances[law] = spare * (both - volume) + volume + 2 * np.log(noise).sum(axis=1)
+        spare, whole = sizes.shape[1] - rank, np.concatenate([basis, misses[:, None]], axis=1)
+        noises, room = np.empty((len(_GROWTHS), *sizes.shape)), np.empty(whole.shape)
+        products = np.empty((len(_GROWTHS), len(whole), size + 1, size + 1))
+        for law, (floor, power) in enumerate(_GROWTHS):
+            noises[law] = noise = (floor + sizes) ** power
+            products[law] = np.multiply(whole, (1 / noise**2)[:, None], room) @ whole.mT
+        products[..., range(size), range(size)] += unused
+        volume, both = (np.linalg.slogdet(m)[1] for m in (products[..., :size, :size], products))
+        deviances = spare * (both - volume) + volume + 2 * np.log(noises).sum(axis=2)
         gains = np.nan_to_num(deviances[0] - deviances, posinf=0)
         best = np.where(gains.max(axis=0) > _LIKELIER, gains.argmax(axis=0), 0)
-        noise = noises[best, np.arange(len(best))]
+        groups = np.arange(len(best))
+        noise = noises[best, groups]
         # The sandwich that gives the true errors, against what even noise would have claimed.
-        even, uneven = (basis * weight[..., None] for weight in (np.ones_like(noise), noise))
-        absorbed = rank * (uneven**2).sum(axis=(1, 2)) / (even**2).sum(axis=(1, 2))
-        claimed = np.sqrt(((noise**2).sum(axis=1) - absorbed) / spare)
-        unit = (root / lengths(root)[..., None]).mT
-        ratios = lengths((uneven @ unit).mT) / lengths((even @ unit).mT)
+        even, uneven = products[0, :, :size, :size], basis * noise[:, None] ** 2 @ basis.mT
+        even[:, range(size), range(size)] -= unused
+        absorbed = rank * np.linalg.trace(uneven) / np.linalg.trace(even)
+        claimed = np.sqrt((np.vecdot(noise, noise) - absorbed) / spare)
+        unit = root / lengths(root)[..., None]
+        ratios = np.sqrt(np.vecdot(unit @ uneven, unit) / np.vecdot(unit @ even, unit))
         return cls(noise, gains.max(axis=0), np.fmax.reduce(ratios, axis=1, initial=0) / claimed)
 
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.chunks import Arrays, Rows, add_fields, concatenated
 from steadfit.core.types import Array
 
@@ -18,7 +19,7 @@ class Observations(NamedTuple):
 
     x: Array  # (n, columns)
     y: Array  # (n,), on the scale of the formula's left side
-    weight: Array  # (n,): what multiplies each residual, such as 1/σ
+    weight: Array  # (n, 1): what multiplies each residual, such as 1/σ. (n, 0) stands for ones.
     label: Array  # (n,): a whole number that says which row of the table it is
     aside: Array  # (n, k): what else the loss must know of it
 
@@ -26,7 +27,8 @@ class Observations(NamedTuple):
         return Observations(*(values[rows] for values in self))
 
     def batch(self, edges: Array | None = None) -> "Batch":
-        batch = Batch.of(self.x.T, self.y, self.weight, edges, self.label)
+        weight = self.weight[:, 0] if self.weight.shape[1] else None
+        batch = Batch.of(self.x.T, self.y, weight, edges, self.label)
         return replace(batch, aside=self.aside.T) if self.aside.size else batch
 
 
@@ -67,8 +69,7 @@ class Batch:
         """A batch with the memory layout that the kernels need. By default it is one group."""
         x, y = np.ascontiguousarray(x, float), np.ascontiguousarray(y, float)
         if weight is not None:
-            varying = weight if weight.strides[0] else weight[:1]
-            weight = None if (varying == 1).all() else np.ascontiguousarray(weight, float)
+            weight = np.ascontiguousarray(weight, float) if (weight != 1).any() else None
         edges = np.asarray([0, len(y)] if edges is None else edges, np.intp)
         return cls(x, y, weight, edges, labels)
 
@@ -80,7 +81,8 @@ class Batch:
     def observations(self) -> Observations:
         labels = np.arange(self.n_rows) if self.labels is None else self.labels
         aside = self.aside.T.reshape(self.n_rows, len(self.aside))
-        return Observations(self.x.T, self.y, self.weighted(np.ones(self.n_rows)), labels, aside)
+        weight = np.empty((self.n_rows, 0)) if self.weight is None else self.weight[:, None]
+        return Observations(self.x.T, self.y, weight, labels, aside)
 
     def __len__(self) -> int:
         """The number of groups."""
@@ -176,7 +178,7 @@ class Batch:
     def starting_from(self, start: Array) -> Array:
         """Each group's start (groups, p): its own, or else the one for all."""
         if self.starts is None:
-            return np.tile(start, (len(self), 1))
+            return start[None].repeat(len(self), axis=0)
         return np.where(np.isnan(self.starts), start, self.starts)
 
     def remembered(self, key: Any, work_out: Callable[[], Total]) -> Total:
@@ -240,7 +242,7 @@ class Batch:
     def _rises(self, values: Array) -> bool:
         falls = values[1:] < values[:-1]
         falls[self.edges[1:-1] - 1] = False
-        return not falls.any()
+        return not np.count_nonzero(falls)
 
     def sum(self, statistic: Callable[["Batch"], Total], add: Any = None) -> Total:
         """As `Stream.sum`, for rows that are all at hand."""

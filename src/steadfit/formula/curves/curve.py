@@ -1,15 +1,16 @@
 """The right side of a formula as something that the solvers can run."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache, wraps
 from itertools import compress
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.callbacks import called_sums
@@ -28,6 +29,7 @@ from steadfit.formula.language.expression import (
 # The null character keeps these apart from the user's columns.
 OBSERVED, WEIGHT = column("\0y"), column("\0weight")
 _CARRY = column("\0carry")
+Method = TypeVar("Method", bound=Callable[..., Any])
 SEARCH_ROWS = 2048  # Enough to show a curve's shape, and few enough to try thousands of starts.
 
 
@@ -36,6 +38,19 @@ class StandIn(NamedTuple):
 
     curve: "Curve"
     batch: Batch
+
+
+def once_a_curve(function: Method) -> Method:
+    """Keep what follows from a curve and some plain arguments. Callers must not change it."""
+
+    @wraps(function)
+    def remembered(curve: "Curve", *arguments: Any) -> Any:
+        known, key = curve.known, (function, *arguments)
+        if key not in known:
+            known[key] = function(curve, *arguments)
+        return known[key]
+
+    return cast(Method, remembered)
 
 
 class Curve(ABC):
@@ -67,15 +82,25 @@ class Curve(ABC):
         linear: Sequence[str],
     ) -> None:
         self.parameters, self.columns = tuple(parameters), tuple(columns)
-        self.lower, self.upper = np.asarray(bounds, float).reshape(-1, 2).T
+        self.lower, self.upper = np.asarray(bounds, float).reshape(-1, 2).T.copy()
         #: Which parameters the curve is linear in, all at once.
         self.linear: Array = self.among(linear)
+        self.n_linear = int(np.count_nonzero(self.linear))
+        self.is_linear = self.n_linear == len(self.parameters)
         #: The parameters' positions in the solver's order, linear ones first.
         self.order: Array = np.argsort(~self.linear, kind="stable")
         #: Those that a solver moves by factors, so that they keep their signs.
         self.geometric: Array = self.among(())
         #: Those that each group has a fixed value for, in `Batch.starts`. They have no slope.
         self.given: Array = self.among(())
+
+    @cached_property
+    def known(self) -> dict[Any, Any]:
+        """What `once_a_curve` keeps. A copy, which is made to be altered, starts without it."""
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "known"}
 
     @abstractmethod
     def values(self, params: Array, batch: Batch) -> Array:
@@ -100,7 +125,7 @@ class Curve(ABC):
 
     def solved_for(self, linear_only: bool) -> Array:
         """The parameters that a pass has derivatives by, in its order."""
-        return self.order[: self.linear.sum()] if linear_only else self.order
+        return self.order[: self.n_linear] if linear_only else self.order
 
     def informed_by(self, batch: Batch, start: Array) -> "Curve":
         """The same curve, with what can only be learned of it by trials on one group's rows."""
@@ -155,7 +180,8 @@ class Curve(ABC):
     def named(self, mask: Array) -> list[str]:
         return list(compress(self.parameters, mask))
 
-    def inside(self, ops: Collection[str]) -> Array:
+    @once_a_curve
+    def inside(self, ops: tuple[str, ...]) -> Array:
         """Which parameters stand inside one of these operations, where that varies by row."""
         found = (node.parameters for node in self.nodes if node.op in ops and node.varies)
         return self.among(frozenset[str]().union(*found))
@@ -189,11 +215,14 @@ class TapeCurve(Curve):
         return self._rows(self.slopes_by(np.arange(len(self.parameters))), params, batch)
 
     def sums(self, batch: Batch, linear_only: bool) -> Pass:
-        by = self.slopes_by(self.solved_for(linear_only))
         weights = [] if batch.weight is None else [batch.weight]
-        output: _Output = "weighted" if weights else "residual"
-        tape = _tape(self.expression, self.parameters, self.columns, by, output)
+        tape = self._summing_tape(linear_only, "weighted" if weights else "residual")
         return tape.bind([*batch.x, batch.y, *weights], summed=True)
+
+    @once_a_curve
+    def _summing_tape(self, linear_only: bool, output: "_Output") -> Tape:
+        by = self.slopes_by(self.solved_for(linear_only))
+        return _tape(self.expression, self.parameters, self.columns, by, output)
 
     def filtered_sums(self, batch: Batch, linear_only: bool) -> Pass:
         """That is an expression too, of each row's columns and its predecessor's."""

@@ -1,7 +1,6 @@
 """The curve of a model that is more than one formula: it has stages, or several responses."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from functools import lru_cache
@@ -119,8 +118,7 @@ class SystemCurve(Curve):
             run_each(addresses, batch.spans, params, out)
         return out
 
-    @contextmanager
-    def _pass(self, batch: Batch, by: tuple[str, ...], summed: bool) -> Iterator[tuple[int, int]]:
+    def _pass(self, batch: Batch, by: tuple[str, ...], summed: bool) -> Pass:
         layouts = tuple(
             (stage.process.outputs, tuple(name for name in by if name in stage.used))
             for stage in self.stages
@@ -133,9 +131,7 @@ class SystemCurve(Curve):
         tape = _tape(self._right, self.parameters, self.columns, layouts, by, summed, weighted)
         others = [batch.y if one is None else one for one in (batch.weight, batch.responses)]
         hidden = [row for _, out in filled for row in out]
-        with tape.bind([*batch.x, batch.y, *others, *hidden], summed=summed) as last:
-            job = in_turn(filled, last)
-            yield job.addresses
+        return in_turn(filled, tape.bind([*batch.x, batch.y, *others, *hidden], summed=summed))
 
     def rough(self) -> Self:
         """Its parameters move by factors, but for initial values and shifts, which may be zero."""

@@ -2,24 +2,20 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 from numba.extending import get_cython_function_address
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
-from steadfit.formula.curves.interpreter import (
-    REGISTER,
-    STRIP,
-    TILE,
-    VECTOR,
-    Op,
-    compiled_pass,
-    compiled_row,
-)
+from steadfit.formula.curves.interpreter.blocks import Slot, compiled_pass
+from steadfit.formula.curves.interpreter.instructions import LAST_COMMON, REGISTER, VECTOR, Op
+from steadfit.formula.curves.interpreter.one_row import compiled_row
+from steadfit.formula.curves.interpreter.rare import compiled_rare
+from steadfit.formula.curves.passes import CompiledPass
 from steadfit.formula.language.expression import ONE, SPECIAL, Node, apply, walk
 
 _LARGEST_EXPANDED_POWER = 64  # Up to here, repeated squaring is quicker and more exact than pow.
@@ -32,31 +28,32 @@ class Tape:
     code: Array  # (instructions, 5)
     uniform: int
     outputs: int
+    #: The registers whose value varies by row, which come first, and all of them.
     varying: int
-    constants: Array  # The value that each uniform register starts with.
+    registers: int
     #: The register in which each output is computed, and the instructions that it takes.
     places: Array
     computing: int
 
-    @contextmanager
-    def bind(self, columns: Sequence[Array], *, summed: bool) -> Iterator[tuple[int, int]]:
+    @cached_property
+    def _slots(self) -> tuple[int, ...]:
+        """Its own entries of a context, from `Slot.CODE` on."""
+        rare = compiled_rare().address if self.code[:, 0].max() > LAST_COMMON else 0
+        return self.code.ctypes.data, self.uniform, len(self.code), self.outputs, self.varying, rare
+
+    def bind(self, columns: Sequence[Array], *, summed: bool) -> CompiledPass:
         """A pass over these contiguous float64 columns, with registers of its own."""
-        count = self.varying + len(self.constants) + TILE
-        buffer = np.zeros(count * REGISTER + VECTOR)
-        aligned = -(buffer.ctypes.data // 8) % VECTOR
-        registers = buffer[aligned : aligned + count * REGISTER].reshape(count, REGISTER)
-        registers[self.varying : -TILE, :STRIP] = self.constants[:, None]
-        program = [self.code.ctypes.data, self.uniform, len(self.code), registers.ctypes.data]
-        layout = [self.outputs, self.varying, summed]
-        context = np.array([*program, *layout, *(c.ctypes.data for c in columns)], dtype=np.intp)
-        yield compiled_pass().address, context.ctypes.data
+        head = Slot.COLUMNS + len(columns)
+        context = np.empty(head + VECTOR + self.registers * REGISTER, np.intp)
+        address = context.ctypes.data
+        aligned = (address + 8 * (head + VECTOR)) & -8 * VECTOR
+        context[:head] = aligned, summed, *self._slots, *[one.ctypes.data for one in columns]
+        return CompiledPass((compiled_pass().address, address), (self, context, columns))
 
     def for_one_row(self) -> Array:
         """A program for `jobs.run_row`: a header of addresses and lengths, then its registers."""
-        program = np.zeros(_HEADER + self.varying + len(self.constants) + VECTOR, np.intp)
-        registers = program[_HEADER:].view(float)
-        registers[self.varying : -VECTOR] = self.constants
-        addresses = compiled_row().address, self.code.ctypes.data, registers.ctypes.data
+        program = np.zeros(_HEADER + self.registers + VECTOR, np.intp)
+        addresses = compiled_row().address, self.code.ctypes.data, program[_HEADER:].ctypes.data
         program[:_HEADER] = *addresses, self.places.ctypes.data, self.uniform, self.computing
         return program
 
@@ -76,24 +73,24 @@ def record(outputs: Sequence[Node], parameters: Sequence[str], columns: Sequence
         if node.op in SPECIAL:
             argument = registers[node.args[0]]
             return [Op["call"], registers[node], argument, argument, _address_of(SPECIAL[node.op])]
-        if node.op == "parameter":
+        if node.op == "constant":
+            operands = [int(np.float64(node.value).view(np.intp))]
+        elif node.op == "parameter":
             operands = [positions[node.name]]
         else:
             operands = [registers[arg] for arg in node.args] or [sources[node]]
         return [Op[node.op], registers[node], *(operands * 3)[:3]]
 
-    prologue = [instruction(node) for node in uniform if node.op != "constant"]
+    prologue = [instruction(node) for node in uniform]
     copies = [
         [Op["copy"], i, *[registers[node]] * 3]
         for i, node in enumerate(outputs)
         if registers[node] != i
     ]
     code = np.array([*prologue, *map(instruction, varying), *copies], dtype=np.intp)
-    constants = np.array([node.value for node in uniform])
     places = np.array([registers[node] for node in outputs], np.intp)
-    return Tape(
-        code, len(prologue), len(outputs), count, constants, places, len(code) - len(copies)
-    )
+    sizes = len(prologue), len(outputs), count, count + len(uniform)
+    return Tape(code, *sizes, places, len(code) - len(copies))
 
 
 @cache

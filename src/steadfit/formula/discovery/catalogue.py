@@ -4,12 +4,13 @@ import re
 import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
 import numpy as np
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.columns import unused_name
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
@@ -86,7 +87,7 @@ def fit_law(
     problem = LeastSquares(law.curve, Batch.of(x[position][None], target.y, target.weight))
     if start is None:
         start = np.zeros(len(law.meanings))
-        if not law.curve.linear.all():
+        if not law.curve.is_linear:
             start = search(problem, seed, _BRIEF, np.nan * start).params[0, 0]
     solved = problem.solve(start[None], tolerance=1e-8)
     cost, charge = float(solved.cost[0]), law.charge(target)

@@ -5,10 +5,10 @@ The score is the BIC, plus a charge for naming the formula among all that could 
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 
 #: For being anything but a constant. It keeps the best of thousands from winning on noise.

@@ -6,17 +6,17 @@ import re
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 from xlsxwriter.utility import xl_col_to_name
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.columns import unused_name
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import printable
 from steadfit.core.types import Array
-from steadfit.formula.curves.interpreter import FADDEEVA_SCALE, FADDEEVA_SERIES
+from steadfit.formula.curves.interpreter.elementary import FADDEEVA_SCALE, FADDEEVA_SERIES
 from steadfit.formula.export.languages import EXCEL, PYTHON, C
 from steadfit.formula.export.processes import RESERVED, assigned, python_lines
 from steadfit.formula.groups.result import GroupedFit

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.cells import as_dates, labels
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import listed, nearest, quoted
@@ -50,7 +50,8 @@ class Keys:
 
     def names(self, groups: Sequence[int] | Array) -> list[str]:
         """The groups as they are called in a message or a plot."""
-        return ["/".join(key) for key in _as_labels(self.frame.take(groups))]
+        parts = (labels(column.take(groups)).tolist() for _, column in self.frame.items())
+        return ["/".join(key) for key in zip(*parts, strict=True)]
 
     def find(self, table: pd.DataFrame) -> Array:
         """Each row's group, or −1 for one that is not known."""

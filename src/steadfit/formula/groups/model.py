@@ -128,7 +128,8 @@ class GroupsModel(FormulaModel):
         variation = self._variation(spec)
         used = list(dict.fromkeys([*spec.needed_columns, *spec.noise.columns]))
         frame = inputs.table.mapped(itemgetter(used)).collect()
-        keys, codes = Keys.of(table.mapped(itemgetter(by)).collect(), by)
+        keyed = table if table.in_memory else table.mapped(itemgetter(by))
+        keys, codes = Keys.of(keyed.collect(), by)
         if self.reference is not None:
             keys.position(self.reference, _REFERENCE)
         data, seed = Grouped(table, frame, keys, codes), seed_of(self.random_state)

@@ -31,9 +31,12 @@ class GroupedRows(NamedTuple):
             rows = spec.prepare(frame, by_position=True)
         is_whole = len(rows.y) == len(codes) and not spec.responses
         owners = codes if is_whole else codes[rows.label]
-        sizes = np.bincount(owners, minlength=count)
+        if in_order := not (owners[1:] < owners[:-1]).any():
+            sizes = np.diff(owners.searchsorted(np.arange(count + 1)))
+        else:
+            sizes = np.bincount(owners, minlength=count)
         groups = np.flatnonzero(sizes >= needed)
-        if (owners[1:] < owners[:-1]).any() or sizes[groups].sum() < len(owners):
+        if not in_order or sizes[groups].sum() < len(owners):
             order = np.flatnonzero(sizes[owners] >= needed)
             # NumPy sorts integers of up to 16 bits in linear time.
             rows = rows.take(

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.familiar import outside
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch

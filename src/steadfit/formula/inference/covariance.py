@@ -66,7 +66,7 @@ def optimum_at(residuals: Residuals, steps: Array, prior: Array | None = None) -
     curvature = found.curvature if prior is None else found.curvature + prior
     if (lost := residuals.loss.lost_curvature(residuals.trial)) is not None:
         curvature = curvature - lost
-    diagonal = np.diagonal(curvature, axis1=1, axis2=2)
+    diagonal = curvature.diagonal(0, 1, 2)
     inert, at_bound = ~(diagonal > _TINY), (params <= curve.lower) | (params >= curve.upper)
     held = inert | at_bound
     root, inflation = covariance_roots(curvature, ~held)
@@ -76,9 +76,9 @@ def optimum_at(residuals: Residuals, steps: Array, prior: Array | None = None) -
     uncertainty = Uncertainty.of_unit_noise(root, np.zeros(root.shape), scale, held)
     optimum = Optimum(params, uncertainty, rank, inert, at_bound, is_short)
     faint = ~curve.linear & ~inert & (diagonal * params**2 < working.rounding_cost[:, None])
-    most = _MOST_IF_LINEAR if curve.linear.all() and len(params) == 1 else _MOST_INFLATION
+    most = _MOST_IF_LINEAR if curve.is_linear and len(params) == 1 else _MOST_INFLATION
     rough = (inflation > most) | faint.any(axis=1) | (is_short & (steps > 0))
-    rough = np.flatnonzero(np.isfinite(found.cost) & (rough | ~defined))
+    (rough,) = (np.isfinite(found.cost) & (rough | ~defined)).nonzero()
     if len(rough) == 0:
         return optimum
     exact = [

@@ -1,11 +1,11 @@
 """What is kept of each group's fit, and the quantities that follow from it."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 from steadfit.formula.curves.curve import Curve
 from steadfit.formula.inference.goodness import Quality
@@ -51,12 +51,12 @@ class Fits:
 
     def estimates(self, curve: Curve, node: Node) -> Estimates:
         """An expression of the free parameters, with its error by the delta method."""
-        names, blank = curve.parameters, np.where(self.fitted, 0.0, np.nan)
-        if node.op == "parameter" and node.name not in curve.named(curve.given):
-            index = names.index(node.name)
-            slopes = np.broadcast_to(curve.among([node.name]) * 1.0, self.params.shape)
+        names = curve.parameters
+        if node.op == "parameter" and not curve.given[index := names.index(node.name)]:
+            slopes = np.zeros(self.params.shape)
+            slopes[:, index] = 1
             return Estimates(self.params[:, index], self.uncertainty.stderr[:, index], slopes)
-        named = curve.by_name(self.params)
+        named, blank = curve.by_name(self.params), np.where(self.fitted, 0.0, np.nan)
         value, *each = (evaluate(n, named, {}) + blank for n in (node, *gradient(node, names)))
         slopes = np.reshape(each, (len(names), len(self))).T * ~curve.given
         stderr = self.uncertainty.error_of(slopes) if node.parameters else blank

@@ -62,6 +62,7 @@ class Totals(NamedTuple):
                 * (loss.sides(batch.observations().aside) == 0)
             )
         outlying = loss.outlying(trial)
+        before = outlying.searchsorted(batch.edges)
         return cls(
             batch.sizes,
             residuals.cost,
@@ -70,7 +71,7 @@ class Totals(NamedTuple):
             relative,
             batch.sizes if batch.weight is None else batch.per_group(batch.weight**-2),
             logs,
-            np.diff(outlying.searchsorted(batch.edges)),
+            before[1:] - before[:-1],
             loss.sums(trial),
             plain.constant_cost,
             plain.mean,

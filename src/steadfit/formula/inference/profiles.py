@@ -1,11 +1,11 @@
 """Profile-likelihood intervals: how far a parameter can move while the others make up for it."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 from steadfit.formula.inference.uncertainty import Uncertainty
 from steadfit.formula.noise.losses import SQUARED, Loss

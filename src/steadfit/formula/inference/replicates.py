@@ -40,7 +40,7 @@ def lack_of_fit(residuals: Residuals, n_parameters: Array) -> FTest:
     """
     batch = residuals.working.batch
     order, fresh = _replicates(residuals.problem.batch)
-    if fresh.all() or not residuals.loss.shows_scatter:
+    if np.count_nonzero(fresh) == len(fresh) or not residuals.loss.shows_scatter:
         return FTest(*np.full((4, len(batch)), np.nan))
     distinct = batch.per_group(fresh.astype(np.intp))
     ordered, sets = residuals.weighted[order], np.cumsum(fresh) - 1

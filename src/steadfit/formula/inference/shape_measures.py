@@ -1,7 +1,6 @@
 """What is read off a named shape, such as a peak's area, as expressions of the free parameters."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
@@ -131,12 +130,11 @@ def named_quantities(equation: Equation) -> dict[str, Node]:
 
 
 def _quantities(uses: list[Use], equation: Equation) -> dict[str, Node]:
-    totals, numbers = Counter(use.kind for use in uses), Counter[str]()
-    quantities: dict[str, Node] = {}
-    for use in uses:
-        numbers[use.kind] += 1
+    kinds, quantities = [use.kind for use in uses], dict[str, Node]()
+    for count, use in enumerate(uses, 1):
+        number, is_alone = kinds[:count].count(use.kind), kinds.count(use.kind) == 1
         for name, node in _MEASURES[use.name](*use.arguments).items():
-            wanted = numbered(name, numbers[use.kind]) if totals[use.kind] > 1 else name
+            wanted = name if is_alone else numbered(name, number)
             if name not in ("centre", "height") and node is not parameter(wanted):
                 taken = [*equation.parameters, *equation.definitions, *quantities]
                 quantities[unused_name(wanted, taken)] = node

@@ -1,13 +1,13 @@
 """Standard errors of parameters and of anything computed from them, to first order."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import special
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
+from steadfit.formula.solvers.least_squares import t_quantiles
 
 _LEAST_LOADING = 1e-5  # A smaller part in a direction that the data cannot see is rounding error.
 
@@ -33,12 +33,12 @@ class Uncertainty:
     def estimated(self, variance: Array, dof: Array) -> Self:
         """The same, for a variance that was estimated from the residuals."""
         root = self.root * np.sqrt(variance)[:, None, None]
-        return replace(self, root=root, variance=variance, dof=dof)
+        return type(self)(root, self.blind, self.scale, self.held, variance, dof)
 
     @cached_property
     def confounded(self) -> Array:
-        if not self.blind.any():
-            return np.zeros_like(self.held)
+        if not np.count_nonzero(self.blind):
+            return np.zeros(self.held.shape, bool)
         return lengths(self.blind) > _LEAST_LOADING
 
     @cached_property
@@ -72,16 +72,13 @@ class Uncertainty:
 
     def quantile(self, level: float) -> Array:
         """How many standard errors reach to each end of a group's intervals."""
-        if (self.dof == self.dof[0]).all():
-            return special.stdtrit(self.dof[:1], (1 + level) / 2).repeat(len(self.dof))
-        distinct, which = np.unique(self.dof, return_inverse=True)
-        return special.stdtrit(distinct, (1 + level) / 2)[which]
+        return t_quantiles(self.dof, level)
 
 
 @np.errstate(all="ignore")
 def lengths(vectors: Array) -> Array:
     """Norms along the last axis, also where their squares overflow or vanish."""
     found = np.sqrt(np.einsum("...k,...k->...", vectors, vectors))
-    if (extreme := (found < 1e-150) | (found > 1e150)).any():
+    if np.count_nonzero(extreme := (found < 1e-150) | (found > 1e150)):
         found[extreme] = np.hypot.reduce(vectors[extreme], axis=-1, initial=0.0)
     return found

@@ -118,7 +118,7 @@ def written_equation(text: str, table: pd.DataFrame, given: str | None = None) -
     The left side may call that target by any name.
     """
     try:
-        return _remembered(text, tuple(table.columns), given)
+        return _remembered(text, tuple(table.columns.tolist()), given)
     except SteadfitError:  # The table itself lets the refusal say more, such as how it was read.
         return _read(text, table, given)
 

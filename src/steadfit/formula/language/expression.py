@@ -8,13 +8,15 @@ has a large offset, and lets the search read the role of `c` from its place.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from threading import RLock
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 from scipy import special
+
+from steadfit.core.compute.caching import cached_property
 
 
 def _chain(left: Any, right: Any) -> Any:

@@ -1,7 +1,6 @@
 """Which of several minima is the answer."""
 
 import numpy as np
-from scipy import special
 
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
@@ -10,7 +9,7 @@ from steadfit.formula.search.equivalents import distances
 from steadfit.formula.search.rounds import Diligence, search
 from steadfit.formula.search.structure import CORNERS
 from steadfit.formula.solvers.batched_lm import Status
-from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots
+from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots, t_quantiles
 from steadfit.formula.solvers.residuals import Residuals
 from steadfit.formula.solvers.reweighting import (
     Minima,
@@ -47,7 +46,7 @@ def from_search(
         )
 
     first = searched(loss.first_working(problem.batch), hint)
-    if loss.is_plain or not loss.searches_again or problem.curve.linear.all():
+    if loss.is_plain or not loss.searches_again or problem.curve.is_linear:
         return first
     second = searched(Residuals.at(problem, loss, first.params).working.batch, first.params)
     return choose(improves(problem, loss, first.params, second.params), first, second)
@@ -135,8 +134,8 @@ def displaces(problem: LeastSquares, loss: Loss, found: Minima, own: Minima) -> 
 
 def _chance(problem: LeastSquares) -> Array:
     """The share of the cost by which chance may make a worse fit seem the better."""
-    dof, which = np.unique(problem.batch.sizes - len(problem.curve.parameters), return_inverse=True)
-    return np.where(dof > 0, special.fdtri(1, dof, _LEVEL) / dof, 0)[which]
+    dof = problem.batch.sizes - len(problem.curve.parameters) + 0.0
+    return np.where(dof > 0, t_quantiles(dof, _LEVEL) ** 2 / dof, 0)
 
 
 def reach(problem: LeastSquares) -> Array:

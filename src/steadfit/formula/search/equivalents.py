@@ -7,12 +7,14 @@ parameters are solved for again, and it is kept if the cost is the same and the 
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
+from steadfit.formula.curves.curve import Curve, once_a_curve
 from steadfit.formula.language.expression import Node, evaluate
 from steadfit.formula.language.symmetry import Period, differences, exchange
 from steadfit.formula.search.aliases import Wave, waves_of
@@ -47,7 +49,7 @@ class Equivalents:
     @classmethod
     def of(cls, problem: LeastSquares, start: Array | float = np.nan) -> "Equivalents":
         shape = len(problem.batch), len(problem.curve.parameters)
-        return cls(problem, np.broadcast_to(start, shape))
+        return cls(problem, np.full(shape, start))
 
     def arranged(self, params: Array, cost: Array, downhill: bool = False) -> Array:
         """Each group's parameters in the wanted order. A group whose cost is inf is left alone.
@@ -55,12 +57,14 @@ class Equivalents:
         A fit that stopped in a long valley gains a little from any new start. With `downhill` such
         a move counts too.
         """
-        params, groups = params.copy(), np.flatnonzero(np.isfinite(cost))
+        params, (groups,) = params.copy(), np.isfinite(cost).nonzero()
         for _ in range(_PASSES):
             faults = self.faults(params[groups], groups)
+            if not np.count_nonzero(faults):
+                break
             groups, before = groups[faults > 0], faults[faults > 0]
             faults = before.copy()
-            for move in self._moves if len(groups) else []:
+            for move in self._moves:
                 rows, moved = self._tried(move, params[groups], cost[groups], groups, downhill)
                 after = self.faults(moved, groups[rows])
                 better = after < faults[rows] - _UNSORTED / 2
@@ -82,15 +86,19 @@ class Equivalents:
         same = inside.all(axis=1) & (after <= before * (1 + _ROUNDED_PHASE))
         return np.where(same[:, None], moved, params)
 
-    def alternatives(self, params: Array, cost: Array) -> Iterator[tuple[list[int], Array, Array]]:
-        """For each way to change places: the leading parameters, the groups, their new values."""
-        moves: list[tuple[list[int], Move]] = [
+    @property
+    def rearrangements(self) -> list[tuple[list[int], Move]]:
+        """The ways to change places, each after its leading parameters."""
+        return [
             *(([pair[0][0], pair[1][0]], partial(_swap, *pair)) for pair in self._twins),
             *(([], move) for move in self._exchanges),
             *(([], partial(self._shift, i)) for i, one in self._periods.items() if one.is_shift),
         ]
-        groups = np.flatnonzero(np.isfinite(cost))
-        for leading, move in moves:
+
+    def alternatives(self, params: Array, cost: Array) -> Iterator[tuple[list[int], Array, Array]]:
+        """For each of those: the leading parameters, the groups that allow it, their new values."""
+        for leading, move in self.rearrangements:
+            groups = np.flatnonzero(np.isfinite(cost))
             rows, moved = self._tried(move, params[groups], cost[groups], groups)
             yield leading, groups[rows], moved
 
@@ -113,7 +121,9 @@ class Equivalents:
         """How far each row of parameters is from the wanted order. Zero needs no move."""
         start, linear = self.start[groups], self.problem.curve.linear
         wrong_sign = (params < 0) != (start < 0)
-        total = _WRONG_SIGN * wrong_sign[:, self._signed].sum(axis=1, dtype=float)
+        total = np.zeros(len(params))
+        for index in self._signed:
+            total[wrong_sign[:, index]] += _WRONG_SIGN
         if self._periods:
             total += _WRONG_LINEAR_SIGN * wrong_sign[:, linear].sum(axis=1)
         for leading, *_ in self._structure.plane_waves:
@@ -169,7 +179,7 @@ class Equivalents:
 
     @cached_property
     def _differences(self) -> list[Node]:
-        return differences(self.problem.curve.nodes)
+        return _differences(self.problem.curve)
 
     @cached_property
     def _exchanges(self) -> list[Move]:
@@ -229,6 +239,11 @@ class Equivalents:
         first = dict(zip(curve.columns, self.problem.batch.ranges[groups, :, 0].T, strict=True))
         angle = evaluate(period.argument, curve.by_name(params), first)
         return np.where(np.isnan(start), angle / (2 * np.pi), turns)
+
+
+@once_a_curve
+def _differences(curve: Curve) -> list[Node]:
+    return differences(curve.nodes)
 
 
 def distances(params: Array, start: Array) -> Array:

@@ -6,6 +6,7 @@ from operator import attrgetter
 import numpy as np
 
 from steadfit.core.types import Array
+from steadfit.formula.curves.curve import Trial
 from steadfit.formula.search.jumps import place_jumps, rows_near_jumps
 from steadfit.formula.search.samples import Samples
 from steadfit.formula.search.strategy import Route
@@ -17,6 +18,7 @@ from steadfit.formula.specification import Specification
 _CLOSE = 1.03  # A minimum that costs at most this times the best on the sample may be the best.
 _MOST_CONTENDERS = 2
 _JUMP_SWEEPS = 2
+_SURE_HALF = 0.4  # Nine standard errors below the half that a sample of 2,048 rows shows.
 
 
 def on_every_row(
@@ -28,13 +30,14 @@ def on_every_row(
         return objective.at(params), route
     is_sound = replace(objective, rows=samples.small).at(params).well_conditioned
     quick = replace(objective, by_products=is_sound)
-    point, _ = refine(quick, params if is_sound else first_point(here), steps)
+    first = params if is_sound else first_point(here)
+    point, _ = refine(quick, first, steps, trusting=is_sound and here.loss.is_plain)
     for other in _contenders(here, route.fits.others[0]) if not spec.has_start else ():
         point = min(point, refine(objective, other, steps)[0], key=attrgetter("cost"))
         beaten = np.concatenate([route.fits.others, here.params[None]], axis=1)
         route = route._replace(fits=route.fits._replace(others=beaten))
     # The start may know of a feature that is too narrow for any sample to show.
-    if np.isfinite(spec.start).all() and quick.at(spec.start).cost < point.cost:
+    if _may_beat(spec, samples, here, point.cost) and quick.at(spec.start).cost < point.cost:
         point, route = refine(objective, spec.start, steps)[0], Route.to(route.fits)
     if samples.stream and structure_of(spec.curve).jumps:
         for _ in range(_JUMP_SWEEPS):
@@ -44,6 +47,16 @@ def on_every_row(
             moved = place_jumps(working, at, held=np.ones(len(params), bool))
             point = min(refine(objective, moved[0], steps)[0], point, key=attrgetter("cost"))
     return point, route
+
+
+def _may_beat(spec: Specification, samples: Samples, here: Residuals, cost: float) -> bool:
+    """Whether the start can cost less than this. Half of the rows cost its median, or more."""
+    if not np.isfinite(spec.start).all():
+        return False
+    if not (here.loss.is_plain and samples.stream):
+        return True
+    misses = Trial(spec.curve, samples.small, spec.start[None]).misses
+    return not _SURE_HALF * samples.stream.n_rows * np.median(misses**2) > cost
 
 
 def _contenders(here: Residuals, others: Array) -> Array:

@@ -148,6 +148,6 @@ def _is_loose(residuals: Residuals) -> Array:
     free = np.diagonal(curvature, axis1=1, axis2=2) > 0
     root, inflation = covariance_roots(curvature, free)
     variance = residuals.squares.cost / np.maximum(working.batch.sizes - params.shape[1], 1)
-    errors = np.sqrt(np.einsum("gij,gij,g->gi", root, root, variance))
+    errors = np.sqrt(np.einsum("gij,gij->gi", root, root) * variance[:, None])
     sizes = natural_sizes(working.curve, params, working.batch.ranges)
     return (errors > _LOOSE * sizes).any(axis=1) | (inflation == np.inf)

@@ -19,7 +19,7 @@ from steadfit.formula.curves.curve import Curve
 from steadfit.formula.search.aliases import waves_of
 from steadfit.formula.search.dice import Dice
 from steadfit.formula.search.starts import Sampler
-from steadfit.formula.search.structure import Structure, structure_of
+from steadfit.formula.search.structure import Structure, structure_of, telling
 from steadfit.formula.search.systems.samplers import sampler_for
 from steadfit.formula.search.variations import shake, vary
 from steadfit.formula.solvers.batched_lm import Status
@@ -84,7 +84,7 @@ def search(problem: LeastSquares, seed: int, diligence: Diligence, hint: Array) 
     """The best fits found. `hint` (p,) or (groups, p) holds starting values, with NaN for none."""
     problem = replace(problem, curve=problem.curve.rough())
     structure = structure_of(problem.curve)
-    hints = np.broadcast_to(hint, (len(problem.batch), len(problem.curve.parameters)))
+    hints = np.full((len(problem.batch), len(problem.curve.parameters)), hint)
     found, doubtful = _attempt(problem, structure, diligence, hints, (seed, 0))
     for number in range(1, min(diligence.attempts, len(structure.roles))):
         if len(groups := np.flatnonzero(doubtful)) == 0:
@@ -226,8 +226,7 @@ def _best(curve: Curve, *lists: Shortlist) -> Shortlist:
     order = cost.argsort(axis=1, kind="stable")
     cost = cost[rows, order]
     # A product does not change when parameters only swap names or signs.
-    telling = ~(curve.linear | curve.among(structure_of(curve).periods))
-    logs = np.log(np.abs(params[:, :, telling].prod(axis=2)))[rows, order]
+    logs = np.log(np.abs(params[:, :, telling(curve)].prod(axis=2)))[rows, order]
     unlike = np.abs(logs - logs[:, :1])
     unlike[~((cost <= cost[:, :1] * (1 + _DISTINCT)) & (unlike > _UNLIKE))] = 0
     equal = unlike.argmax(axis=1, keepdims=True)

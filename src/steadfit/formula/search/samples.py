@@ -76,7 +76,9 @@ def kept_rows(batch: Batch, limit: int, seed: int) -> Array:
 
 def _extremes(x: Array, y: Array) -> Array:
     """The rows where a column of x (columns, n) or the target is least or greatest."""
-    return np.unique([*x.argmin(axis=1), *x.argmax(axis=1), y.argmin(), y.argmax()])
+    # NumPy's argmin would copy a read-only column, and hold up the other threads meanwhile.
+    ends = [(values == end).argmax() for values in (*x, y) for end in (values.min(), values.max())]
+    return np.array(sorted(set(ends)))
 
 
 def _extreme_rows(rows: Observations) -> Array:
@@ -86,4 +88,8 @@ def _extreme_rows(rows: Observations) -> Array:
 def _within(position: int, ends: Array, rows: Observations) -> Array:
     """A value that many rows share would fill a window, so the ends are left out."""
     values = rows.x[:, position]
-    return np.flatnonzero(np.any([(low < values) & (values < high) for low, high in ends], axis=0))
+    inside, least, most = np.zeros(len(values), bool), values.min(), values.max()
+    for low, high in ends.tolist():
+        if low < most and least < high:  # In a sorted table, most chunks meet no window.
+            inside |= (low < values) & (values < high)
+    return inside.nonzero()[0]

@@ -21,7 +21,7 @@ from steadfit.formula.search.equivalents import Equivalents, distances
 from steadfit.formula.search.haste import in_haste
 from steadfit.formula.search.jumps import place_jumps
 from steadfit.formula.search.rounds import THOROUGH
-from steadfit.formula.search.structure import CORNERS, structure_of
+from steadfit.formula.search.structure import CORNERS, structure_of, telling
 from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.descent import Descent
 from steadfit.formula.solvers.least_squares import LeastSquares
@@ -74,7 +74,7 @@ def find_minima(
 ) -> Route:
     """Without `thorough`, only a group that looks wrong after a short search gets the whole one."""
     curve, loss, count = spec.curve, spec.loss, len(large.batch)
-    if curve.linear.all() and loss.is_plain:
+    if curve.is_linear and loss.is_plain:
         origin = np.zeros((count, len(spec.start)))
         return Route.to(nearest_minima(large, loss, origin, _FINAL_STEPS, _FULL_ACCURACY))
     if not spec.solver.search:
@@ -88,11 +88,13 @@ def find_minima(
     if jumps := structure_of(curve).jumps and (spec.solver.search or small is not large):
         placed = place_jumps(route.residuals_of(large, loss).working, route.fits.params)
         route = route._replace(fits=route.fits._replace(params=placed))
+    is_polished = thorough or jumps
+    route = _polished(spec, large, route) if is_polished else route
     here = route.residuals_of(large, loss)
-    fits = arranged(spec, here, route.fits)
-    return route._replace(
-        fits=_polished(spec, large, fits) if thorough or jumps else fits, residuals=here
-    )
+    route = route._replace(fits=arranged(spec, here, route.fits), residuals=here)
+    # Few fits are rearranged, so polishing first lets one pass over the rows serve all the rest.
+    is_moved = is_polished and np.count_nonzero(route.fits.params != here.params)
+    return _polished(spec, large, route) if is_moved else route
 
 
 def arranged(spec: Specification, here: Residuals, fits: Minima) -> Minima:
@@ -100,9 +102,8 @@ def arranged(spec: Specification, here: Residuals, fits: Minima) -> Minima:
     start = here.problem.batch.starting_from(spec.start)
     order, cost = Equivalents.of(here.working, start), here.squares.cost
     params, others = order.arranged(fits.params, cost, downhill=True), fits.others.copy()
-    everyone = np.arange(len(params))
     for rank, groups in fits.ranks():
-        costs = np.full(len(params), np.inf)
+        everyone, costs = np.arange(len(params)), np.full(len(params), np.inf)
         costs[groups] = here.working.solve(others[groups, rank], groups, max_steps=0).cost
         if not (equal := here.working.same_cost(costs, cost)).any():
             continue
@@ -115,9 +116,7 @@ def arranged(spec: Specification, here: Residuals, fits: Minima) -> Minima:
 
 def _unwanted(order: Equivalents, params: Array, groups: Array) -> Array:
     """The faults, then the distance from the start, and last a rule that holds in any units."""
-    curve = order.problem.curve
-    telling = ~(curve.linear | curve.among(structure_of(curve).periods))
-    logs = np.log(np.abs(params[:, telling])).sum(axis=1)
+    logs = np.log(np.abs(params[:, telling(order.problem.curve)])).sum(axis=1)
     return order.faults(params, groups) + 1e-5 * distances(params, order.start) + 1e-12 * logs
 
 
@@ -169,13 +168,19 @@ def _hastily(spec: Specification, small: LeastSquares, large: LeastSquares, seed
     return Route(fits, failed, residuals=residuals)
 
 
-def _polished(spec: Specification, problem: LeastSquares, fits: Minima) -> Minima:
+def _polished(spec: Specification, problem: LeastSquares, route: Route) -> Route:
     """Solve to full accuracy, except where the user has limited the steps and they ran out."""
-    stopped = (fits.status == Status.STEP_LIMIT) & (spec.solver.max_steps is not None)
-    groups = np.flatnonzero(~stopped & (fits.status != Status.INVALID))
+    fits, ended = route.fits, Status.STEP_LIMIT if spec.solver.max_steps else Status.INVALID
+    (groups,) = (fits.status < ended.value).nonzero()
+    if spec.loss.is_plain and len(groups) == len(fits.status):
+        found = problem.solve(
+            fits.params, max_steps=_FINAL_STEPS, tolerance=_FULL_ACCURACY, curvature=True
+        )
+        fits = Minima(found.params, found.status, fits.others)
+        return route._replace(fits=fits, residuals=Residuals.solved(problem, found))
     if len(groups) == 0:
-        return fits
+        return route
     exact = nearest_minima(
         problem.take(groups), spec.loss, fits.params[groups], _FINAL_STEPS, _FULL_ACCURACY
     )
-    return fits.with_groups(groups, exact._replace(others=fits.others[groups]))
+    return route._replace(fits=fits.with_groups(groups, exact._replace(others=fits.others[groups])))

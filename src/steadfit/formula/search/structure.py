@@ -3,14 +3,15 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import dropwhile, takewhile
 from typing import Any
 
 import numpy as np
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
-from steadfit.formula.curves.curve import Curve
+from steadfit.formula.curves.curve import Curve, once_a_curve
 from steadfit.formula.language.expression import Node, operands, walk
 from steadfit.formula.language.symmetry import PERIODIC, Period, periods
 from steadfit.formula.search.roles import (
@@ -63,6 +64,7 @@ class Structure:
         )
 
 
+@once_a_curve
 def structure_of(curve: Curve) -> Structure:
     if curve.sketch is None:
         return Structure(tuple(map(Role.unknown, curve.named(~curve.linear))))
@@ -81,14 +83,29 @@ def natural_sizes(curve: Curve, params: Array, ranges: Array) -> Array:
     A place is judged against the extent of the data, as its own size is only an offset. A linear
     parameter or a phase has no size at which the fit would stop being nearly linear.
     """
-    structure, sizes = structure_of(curve), np.abs(params)
+    boundless, places = _sized_otherwise(curve)
+    sizes = np.abs(params) + boundless
+    for index, position in places:
+        sizes[:, index] = (ranges[:, position, 1] - ranges[:, position, 0]) / 2 + boundless[index]
+    return sizes
+
+
+@once_a_curve
+def _sized_otherwise(curve: Curve) -> tuple[Array, list[tuple[int, int]]]:
+    """Infinity for each parameter that has no size, and each place's number with its column's."""
+    structure, places = structure_of(curve), []
     for role in structure.roles:
         (leaf,) = operands(role.reference, ("neg",))
         if role.kind in PLACES and leaf.op == "column" and role.factor.op == "parameter":
-            low, high = ranges[:, curve.columns.index(leaf.name)].T
-            sizes[:, curve.parameters.index(role.name)] = (high - low) / 2
-    boundless = curve.among([*structure.periods, *structure.having("shift")])
-    return np.where(curve.linear | boundless, np.inf, sizes)
+            places.append((curve.parameters.index(role.name), curve.columns.index(leaf.name)))
+    boundless = curve.linear | curve.among([*structure.periods, *structure.having("shift")])
+    return np.where(boundless, np.inf, 0.0), places
+
+
+@once_a_curve
+def telling(curve: Curve) -> Array:
+    """The parameters whose sizes tell one fit from another that has the same cost."""
+    return ~(curve.linear | curve.among(structure_of(curve).periods))
 
 
 @lru_cache(maxsize=128)

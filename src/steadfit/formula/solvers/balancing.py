@@ -6,10 +6,10 @@ A *cell* is one response in one group.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.noise.losses import Loss

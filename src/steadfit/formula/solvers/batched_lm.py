@@ -9,16 +9,14 @@ With `projected` linear parameters this is variable projection in Kaufman's form
 for exactly at every trial point, and only the others are damped.
 """
 
+import math
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
-from numba import njit
-
+from steadfit.core.compute.compiling import kernel
+from steadfit.core.compute.linking import inlined, inner
 from steadfit.core.types import Array
-from steadfit.formula.curves.passes import call_pass, kernel
-
-inner = njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+from steadfit.formula.curves.passes import call, doubles_at, flags_at, integers_at
 
 _FIRST_DAMPING = 1e-3
 _LEAST_DAMPING = 1e-14
@@ -40,213 +38,268 @@ class Status(IntEnum):
 
 
 class Orders(NamedTuple):
-    """What the problems of a batch have in common."""
+    """What the problems of a batch have in common. Each array runs along the parameters."""
 
     full: tuple[int, int]  # The addresses of the pass with all columns, and of its context.
     linear: tuple[int, int]  # The same for the pass with only the linear parameters' columns.
-    order: Array  # (p,): where each of the solver's parameters lies in a row of parameters.
-    lower: Array  # (p,), in the solver's order
+    order: Array  # Where each of the solver's parameters lies in a row of parameters.
+    lower: Array
     upper: Array
-    held: Array  # (p,): parameters that keep their starting values.
-    geometric: Array  # (p,): those that move by factors, as if the solver saw their logarithms.
+    held: Array  # The parameters that keep their starting values.
+    geometric: Array  # Those that move by factors, as if the solver saw their logarithms.
     projected: int
     max_steps: int
     tolerance: float  # Stop when a step is expected to gain less than this share of the cost.
 
 
 class _Scratch(NamedTuple):
-    sums: Array  # (p + 1, p + 1) at the current point
-    trial_sums: Array
-    factor: Array
-    trial: Array  # (p,)
-    step: Array
-    scale: Array
-    pinned: Array
+    """Pointers, which cost a call far less than arrays. A matrix's rows lie `stride` apart."""
+
+    stride: int
+    sums: Any  # At the current point.
+    trial_sums: Any
+    #: L of LDLᵀ, with D's inverse on its diagonal, and the right side carried along in column 0.
+    factor: Any
+    unscaled: Any  # One row of L·D.
+    trial: Any
+    step: Any
+    scale: Any
+    pinned: Any
 
 
-@inner
-def _factorise(sums: Array, size: int, damping: float, orders: Orders, work: _Scratch) -> None:
-    """LDLᵀ of the damped normal equations, with the right side carried along in column 0.
+def scratch_size(size: int) -> int:
+    """The numbers that one thread needs room for, to solve problems of `size` parameters."""
+    return (3 * (size + 1) + 5) * (size + 1)
+
+
+@inlined
+def _within(value: float, low: float, high: float) -> float:
+    return low if value < low else high if value > high else value
+
+
+@inlined
+def _right_side(sums: Any, i: int, size: int, work: _Scratch) -> float:
+    """Row i's, less what the steps of the pinned parameters explain."""
+    n = work.stride
+    right = sums[i * n]
+    for k in range(1, size + 1):
+        if work.pinned[k - 1] and work.step[k - 1] != 0:
+            right -= sums[i * n + k if k < i else k * n + i] * work.step[k - 1]
+    return right
+
+
+@inlined
+def _factorise(
+    sums: Any, size: int, damping: float, projected: int, any_moved: bool, work: _Scratch
+) -> None:
+    """LDLᵀ of the damped normal equations, a row at a time.
 
     The damping is in proportion to each parameter's effect once the projected ones have adapted.
     A pinned parameter, or one that repeats earlier ones, gets a zero for its inverse pivot.
     """
-    factor = work.factor
+    factor, unscaled, n = work.factor, work.unscaled, work.stride
     for i in range(1, size + 1):
-        for j in range(i + 1):
-            factor[i, j] = sums[i, j]
-    for k in range(1, size + 1):
-        if work.pinned[k - 1] and work.step[k - 1] != 0:
-            for i in range(1, size + 1):
-                factor[i, 0] -= sums[max(i, k), min(i, k)] * work.step[k - 1]
-    for k in range(1, size + 1):
-        if k == orders.projected + 1:
-            for i in range(k, size + 1):
-                work.scale[i - 1] = max(work.scale[i - 1], factor[i, i], _LEAST_SCALE * sums[i, i])
-                factor[i, i] += damping * work.scale[i - 1]
-        usable = not work.pinned[k - 1] and factor[k, k] > _SMALLEST_PIVOT * sums[k, k]
-        factor[k, k] = inverse = 1 / factor[k, k] if usable else 0.0
-        for i in range(k + 1, size + 1):
-            multiple = factor[i, k] * inverse
-            factor[i, 0] -= multiple * factor[k, 0]
-            for j in range(k + 1, i + 1):
-                factor[i, j] -= multiple * factor[j, k]
+        diagonal = pivot = effect = sums[i * n + i]
+        right = _right_side(sums, i, size, work) if any_moved else sums[i * n]
+        for j in range(1, i):
+            entry = sums[i * n + j]
+            for k in range(1, j):
+                entry -= unscaled[k] * factor[j * n + k]
+            multiple = entry * factor[j * n + j]
+            unscaled[j], factor[i * n + j] = entry, multiple
+            pivot, right = pivot - multiple * entry, right - multiple * factor[j * n]
+            effect = pivot if j <= projected else effect
+        if i > projected:
+            scale = _within(work.scale[i - 1], effect, math.inf)
+            work.scale[i - 1] = scale = _within(scale, _LEAST_SCALE * diagonal, math.inf)
+            pivot += damping * scale
+        usable = pivot > _SMALLEST_PIVOT * diagonal and not work.pinned[i - 1]
+        factor[i * n], factor[i * n + i] = right, 1 / pivot if usable else 0.0
 
 
 @inner
-def _step(
-    sums: Array, size: int, damping: float, at: Array, orders: Orders, work: _Scratch
-) -> float:
-    """Find a step from `at` in the first `size` parameters, and return its expected gain.
+def _step(sums: Any, size: int, damping: float, params: Any, orders: Any, work: _Scratch) -> float:
+    """Find a step in the first `size` parameters, and return its expected gain.
 
     A parameter that would cross a bound is pinned to it, and the others are solved for again.
     """
-    step, pinned, factor = work.step, work.pinned, work.factor
+    step, pinned, factor, n = work.step, work.pinned, work.factor, work.stride
     for k in range(size):
-        value, pull = at[orders.order[k]], sums[k + 1, 0]
-        blocked = value <= orders.lower[k] if pull < 0 else value >= orders.upper[k]
-        step[k], pinned[k] = 0.0, orders.held[k] or blocked
+        at, pull = orders.order[k], sums[(k + 1) * n]
+        blocked = params[at] <= orders.lower[at] if pull < 0 else params[at] >= orders.upper[at]
+        step[k], pinned[k] = 0.0, orders.held[at] | blocked
+    worst = -1
     while True:
-        _factorise(sums, size, damping, orders, work)
+        _factorise(sums, size, damping, orders.projected, worst >= 0, work)
         worst, share, shortened = -1, 1.0, 0.0
         for k in range(size - 1, -1, -1):
             if pinned[k]:
                 continue
-            total = factor[k + 1, 0]
+            total, at = factor[(k + 1) * n] * factor[(k + 1) * (n + 1)], orders.order[k]
             for i in range(k + 1, size):
-                total -= 0.0 if pinned[i] else factor[i + 1, k + 1] * step[i]
-            step[k] = total * factor[k + 1, k + 1]
-            room = (orders.lower[k] if step[k] < 0 else orders.upper[k]) - at[orders.order[k]]
-            if abs(room) < share * abs(step[k]):
-                worst, share, shortened = k, abs(room / step[k]), room
+                total -= 0.0 if pinned[i] else factor[(i + 1) * n + k + 1] * step[i]
+            step[k] = total
+            room = (orders.lower[at] if total < 0 else orders.upper[at]) - params[at]
+            if abs(room) < share * abs(total):
+                worst, share, shortened = k, abs(room / total), room
         if worst < 0:
             break
         pinned[worst], step[worst] = True, shortened
     gain = 0.0
     for k in range(size):
-        total = sums[k + 1, 0] - 0.5 * sums[k + 1, k + 1] * step[k]
+        row = (k + 1) * n
+        total = sums[row] - 0.5 * sums[row + k + 1] * step[k]
         for j in range(k):
-            total -= sums[k + 1, j + 1] * step[j]
+            total -= sums[row + j + 1] * step[j]
         gain += 2 * total * step[k]
     return gain
 
 
-@inner
-def _move(params: Array, size: int, orders: Orders, step: Array) -> None:
+@inlined
+def _move(params: Any, size: int, orders: Any, step: Any) -> None:
     for k in range(size):
         at = orders.order[k]
         moved = params[at] + step[k]
-        if orders.geometric[k] and params[at] != 0:
-            moved = params[at] * np.exp(min(max(step[k] / params[at], -_LEAP), _LEAP))
-        params[at] = min(max(moved, orders.lower[k]), orders.upper[k])
+        if orders.geometric[at] and params[at] != 0:
+            moved = params[at] * math.exp(_within(step[k] / params[at], -_LEAP, _LEAP))
+        params[at] = _within(moved, orders.lower[at], orders.upper[at])
 
 
-@inner
-def _project(params: Array, first: int, end: int, orders: Orders, work: _Scratch) -> float:
+@inlined
+def _project(params: Any, first: int, end: int, orders: Any, work: _Scratch) -> float:
     """Set the linear parameters to their best values, and return the cost there."""
-    call_pass(orders.linear, params, first, end, work.trial_sums)
+    call(orders.linear[0], orders.linear[1], params, first, end, work.trial_sums, work.stride)
     gain = _step(work.trial_sums, orders.projected, 0.0, params, orders, work)
-    if not (np.isfinite(gain) and np.isfinite(work.trial_sums[0, 0])):
-        return np.inf
+    if not (math.isfinite(gain) and math.isfinite(work.trial_sums[0])):
+        return math.inf
     _move(params, orders.projected, orders, work.step)
-    return abs(work.trial_sums[0, 0] - gain)
+    return abs(work.trial_sums[0] - gain)
 
 
-@inner
-def _try_step(
-    params: Array, first: int, end: int, orders: Orders, work: _Scratch, cost: float
-) -> float:
+@inlined
+def _try_step(params: Any, first: int, end: int, orders: Any, work: _Scratch, cost: float) -> float:
     """Take the step if it ends below `cost`, and return by how much it does."""
-    size = len(params)
+    size = work.stride - 1
     for k in range(size):
         work.trial[k] = params[k]
     _move(work.trial, size, orders, work.step)
     if orders.projected and _project(work.trial, first, end, orders, work) > 2 * cost:
         return 0.0
-    call_pass(orders.full, work.trial, first, end, work.trial_sums)
-    if not work.trial_sums[0, 0] < cost:
+    call(orders.full[0], orders.full[1], work.trial, first, end, work.trial_sums, work.stride)
+    if not work.trial_sums[0] < cost:
         return 0.0
     for k in range(size):
         at = orders.order[k]
-        if orders.geometric[k] and work.trial[at] != 0:
-            work.scale[k] *= (params[at] / work.trial[at]) ** 2
+        if orders.geometric[at] and work.trial[at] != 0:
+            shrunk = params[at] / work.trial[at]
+            work.scale[k] *= shrunk * shrunk
         params[at] = work.trial[at]
         work.scale[k] *= _SCALE_MEMORY
-    for i in range(size + 1):
-        for j in range(i + 1):
-            work.sums[i, j] = work.trial_sums[i, j]
-    return cost - work.sums[0, 0]
+    for i in range(work.stride * work.stride):
+        work.sums[i] = work.trial_sums[i]
+    return cost - work.sums[0]
 
 
-@inner
-def _descend(
-    params: Array, first: int, end: int, orders: Orders, work: _Scratch
-) -> tuple[float, int]:
+@inlined
+def _descend(params: Any, first: int, end: int, orders: Any, work: _Scratch) -> tuple[float, int]:
     """Improve `params` in place, and return the cost and the status."""
     if orders.projected:
         cost = _project(params, first, end, orders, work)
-        if cost == np.inf:
+        if cost == math.inf:
             return cost, Status.INVALID.value
         if orders.max_steps == 0:
             return cost, Status.STEP_LIMIT.value
-    call_pass(orders.full if orders.max_steps else orders.linear, params, first, end, work.sums)
-    if not np.isfinite(work.sums[0, 0]):
-        return np.inf, Status.INVALID.value
-    for k in range(len(params)):
+    address, context = orders.full if orders.max_steps else orders.linear
+    call(address, context, params, first, end, work.sums, work.stride)
+    if not math.isfinite(work.sums[0]):
+        return math.inf, Status.INVALID.value
+    size, resolved = work.stride - 1, _within(orders.tolerance, _UNRESOLVED, math.inf)
+    for k in range(size):
         work.scale[k] = 0.0
-    damping, growth, trusted = _FIRST_DAMPING, 2.0, np.inf
+    damping, growth, trusted = _FIRST_DAMPING, 2.0, math.inf
     for _ in range(orders.max_steps):
-        cost = work.sums[0, 0]
-        expected = _step(work.sums, len(params), damping, params, orders, work)
-        if 0 <= expected <= max(orders.tolerance, _UNRESOLVED) * cost or damping > _MOST_DAMPING:
+        cost = work.sums[0]
+        expected = _step(work.sums, size, damping, params, orders, work)
+        if 0 <= expected <= resolved * cost or damping > _MOST_DAMPING:
             if growth > 2:
                 return cost, Status.STALLED.value
             # The step may be small only because it is damped.
             damping = _LEAST_DAMPING
-            expected = _step(work.sums, len(params), damping, params, orders, work)
+            expected = _step(work.sums, size, damping, params, orders, work)
             if 0 <= expected <= 2 * orders.tolerance * cost:
                 return cost, Status.CONVERGED.value
         # The last digits are found by the slopes alone, for as long as the steps shrink.
         on_trust = 0 < expected <= 2 * _UNRESOLVED * cost
         gain = 0.0
-        if 0 < expected < (trusted if on_trust else np.inf):
+        if 0 < expected < (trusted if on_trust else math.inf):
             gain = _try_step(params, first, end, orders, work, cost * (1 + _BLUR * on_trust))
         if on_trust:
             if gain == 0:
                 return cost, Status.CONVERGED.value
             trusted = expected
         elif gain > 0:  # Nielsen's rule.
-            relief = max(_FASTEST_RELIEF, 1 - (2 * gain / expected - 1) ** 3)
-            damping, growth = max(damping * relief, _LEAST_DAMPING), 2.0
+            agreement = 2 * gain / expected - 1
+            relief = _within(1 - agreement * agreement * agreement, _FASTEST_RELIEF, math.inf)
+            damping, growth = _within(damping * relief, _LEAST_DAMPING, math.inf), 2.0
         else:
             damping, growth = damping * growth, growth * 2
-    return work.sums[0, 0], Status.STEP_LIMIT.value
+    return work.sums[0], Status.STEP_LIMIT.value
+
+
+@inlined
+def _laid_out(address: int, stride: int) -> _Scratch:
+    row = 8 * stride
+    matrix = row * stride
+    rows = address + 3 * matrix
+    return _Scratch(
+        stride,
+        doubles_at(address),
+        doubles_at(address + matrix),
+        doubles_at(address + 2 * matrix),
+        doubles_at(rows),
+        doubles_at(rows + row),
+        doubles_at(rows + 2 * row),
+        doubles_at(rows + 3 * row),
+        integers_at(rows + 4 * row),
+    )
 
 
 @kernel
 def solve_each(
-    orders: Orders,
-    work: _Scratch,
+    given: Orders,
+    room: Array,
     rows: Array,
     params: Array,
     cost: Array,
     status: Array,
-    sums: Array,
+    curvature: Array,
+    pull: Array,
 ) -> None:
     """Solve problem i on the rows from rows[i, 0] to rows[i, 1], from and into params[i].
 
-    `sums` gets each problem's last sums of products, unless it is empty.
+    `room` holds `scratch_size` zeros. `curvature` and `pull` get each problem's last sums of
+    products, unless they are empty.
     """
+    size, order = params.shape[1], integers_at(given.order.ctypes.data)
+    orders = Orders(
+        given.full,
+        given.linear,
+        order,
+        doubles_at(given.lower.ctypes.data),
+        doubles_at(given.upper.ctypes.data),
+        flags_at(given.held.ctypes.data),
+        flags_at(given.geometric.ctypes.data),
+        given.projected,
+        given.max_steps,
+        given.tolerance,
+    )
+    work = _laid_out(room.ctypes.data, size + 1)
     for i in range(len(params)):
-        cost[i], status[i] = _descend(params[i], rows[i, 0], rows[i, 1], orders, work)
-        if len(sums):
-            for j in range(len(work.sums)):
-                for k in range(j + 1):
-                    sums[i, j, k] = sums[i, k, j] = work.sums[j, k]
-
-
-def scratch(size: int) -> _Scratch:
-    """Room for one thread to solve problems of `size` parameters."""
-    sums, trial_sums, factor = np.zeros((3, size + 1, size + 1))
-    trial, step, scale = np.zeros((3, size))
-    return _Scratch(sums, trial_sums, factor, trial, step, scale, np.zeros(size, bool))
+        own = doubles_at(params[i].ctypes.data)
+        cost[i], status[i] = _descend(own, rows[i, 0], rows[i, 1], orders, work)
+        for j in range(size if len(pull) else 0):
+            row = (j + 1) * work.stride
+            pull[i, order[j]] = work.sums[row]
+            for k in range(j + 1):
+                product = work.sums[row + k + 1]
+                curvature[i, order[j], order[k]] = curvature[i, order[k], order[j]] = product

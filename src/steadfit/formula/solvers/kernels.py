@@ -1,21 +1,24 @@
 """Compiled loops over groups, each in place of a dozen passes of NumPy that would hold the GIL."""
 
-import numpy as np
-from numba import njit
+import math
+from typing import Any
 
-from steadfit.core.compute.compiling import cached
+import numpy as np
+
+from steadfit.core.compute.compiling import kernel, vectorised_kernel
+from steadfit.core.compute.linking import inner
 from steadfit.core.types import Array
-from steadfit.formula.curves.passes import kernel
+from steadfit.formula.curves.passes import doubles_at
 
 # Sums may be taken in any order, so that they run on vector lanes.
-summing = cached(njit, nogil=True, error_model="numpy", fastmath={"reassoc"})
+_summing = vectorised_kernel(fastmath={"reassoc"}, _nrt=False)
 
 _FEWEST_BLOCKS, _SHORTEST_BLOCK = 8, 2
 #: Neighbours that share their noise multiply a variance by at least this before it matters.
 MATERIAL = 1.4
 
 
-@summing
+@_summing
 def square_sums(y: Array, fitted: Array, weight: Array, edges: Array, out: Array) -> None:
     """Into out (4, groups): the fields of `residuals.Squares`. An empty `weight` means ones."""
     for group in range(len(edges) - 1):
@@ -33,7 +36,26 @@ def square_sums(y: Array, fitted: Array, weight: Array, edges: Array, out: Array
         out[0, group], out[1, group], out[2, group], out[3, group] = cost, mean, spread, relative
 
 
-@kernel
+@inner
+def _slow_score(running: Any, n: int, variance: float) -> float:
+    """From the running sums of n residuals, which start at zero."""
+    slow, blocks = -math.inf, _FEWEST_BLOCKS
+    while blocks * _SHORTEST_BLOCK <= n:
+        energy, low = 0.0, 0
+        for block in range(1, blocks + 1):
+            high = block * n // blocks
+            total = running[high] - running[low]
+            energy, low = energy + total * total / (high - low), high
+        ratio = energy / blocks / variance
+        # χ² as a normal score.
+        score = (ratio ** (1 / 3) - 1 + 2 / 9 / blocks) * math.sqrt(4.5 * blocks)
+        if (ratio > MATERIAL or blocks == _FEWEST_BLOCKS) and score > slow:
+            slow = score
+        blocks *= 8
+    return slow
+
+
+@_summing
 def order_sums(misses: Array, fitted: Array, edges: Array, running: Array, out: Array) -> None:
     """Into out (5, groups): the fields of `residuals.Signs`, for rows in their order on a column.
 
@@ -41,30 +63,26 @@ def order_sums(misses: Array, fitted: Array, edges: Array, running: Array, out: 
     """
     for group in range(len(edges) - 1):
         first, n = edges[group], edges[group + 1] - edges[group]
-        squares = steps = second = largest = rough = sizes = size_squares = both = 0.0
-        before = earlier = total = running[0] = 0.0
+        miss = doubles_at(misses.ctypes.data + 8 * first)
+        curve = doubles_at(fitted.ctypes.data + 8 * first)
+        sums, total, largest = doubles_at(running.ctypes.data), 0.0, 0.0
+        sums[0] = 0.0
         for i in range(n):
-            here, size = misses[np.uintp(first + i)], abs(fitted[np.uintp(first + i)])
-            running[np.uintp(i + 1)] = total = total + here
-            squares, largest = squares + here * here, max(largest, here * here)
-            steps, second = steps + (i > 0) * (here - before) ** 2, second + here * earlier
-            bend = (i > 1) * abs(here - 2 * before + earlier)
-            rough, both = rough + bend, both + bend * size
-            sizes, size_squares = sizes + size, size_squares + size * size
-            earlier, before = before, here
-        slow, blocks = -np.inf, _FEWEST_BLOCKS
-        while blocks * _SHORTEST_BLOCK <= n:
-            energy, length = 0.0, n / blocks
-            for block in range(blocks):
-                low, high = int(block * length), int((block + 1) * length)
-                energy += (running[high] - running[low]) ** 2 / (high - low)
-            ratio = energy / blocks / (squares / n)
-            if ratio > MATERIAL or blocks == _FEWEST_BLOCKS:  # χ² as a normal score.
-                slow = max(slow, (np.cbrt(ratio) - 1 + 2 / 9 / blocks) * np.sqrt(4.5 * blocks))
-            blocks *= 8
-        out[0, group] = 1 - steps / squares * n / (n - 1) / 2
-        out[1, group], out[2, group], out[3, group] = second / squares, slow, largest
-        out[4, group] = (both / rough - sizes / n) * n / np.sqrt(size_squares - sizes**2 / n)
+            sums[i + 1] = total = total + miss[i]
+            largest = abs(miss[i]) if abs(miss[i]) > largest else largest
+        squares = sizes = size_squares = second = rough = both = 0.0
+        for i in range(n):
+            squares += miss[i] * miss[i]
+            sizes, size_squares = sizes + abs(curve[i]), size_squares + curve[i] * curve[i]
+        steps = (miss[1] - miss[0]) * (miss[1] - miss[0]) if n > 1 else 0.0
+        for i in range(2, n):
+            step = miss[i] - miss[i - 1]
+            steps, second = steps + step * step, second + miss[i] * miss[i - 2]
+            bend = abs(step - miss[i - 1] + miss[i - 2])
+            rough, both = rough + bend, both + bend * abs(curve[i])
+        out[0, group], out[1, group] = 1 - steps / squares * n / (n - 1) / 2, second / squares
+        out[2, group], out[3, group] = _slow_score(sums, n, squares / n), largest * largest
+        out[4, group] = (both / rough - sizes / n) * n / math.sqrt(size_squares - sizes * sizes / n)
 
 
 @kernel
@@ -91,10 +109,12 @@ def inverse_roots(curvature: Array, free: Array, root: Array, inflation: Array) 
             if not pivot > 0:
                 inflation[group] = np.inf
                 break
+            shrink = 1 / math.sqrt(pivot)
             for i in range(k + 1):
-                root[group, i, k] /= np.sqrt(pivot)
+                root[group, i, k] *= shrink
         for k in range(size):
             variance = 0.0
             for j in range(size):
-                variance += root[group, k, j] ** 2
-            inflation[group] = max(inflation[group], variance * curvature[group, k, k])
+                variance += root[group, k, j] * root[group, k, j]
+            if variance * curvature[group, k, k] > inflation[group]:
+                inflation[group] = variance * curvature[group, k, k]

@@ -2,16 +2,19 @@
 
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property
+from threading import get_ident
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.threads import Threads
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Curve, Trial
-from steadfit.formula.solvers.batched_lm import Orders, scratch, solve_each
+from steadfit.formula.curves.passes import CompiledPass, Pass
+from steadfit.formula.solvers.batched_lm import Orders, scratch_size, solve_each
 from steadfit.formula.solvers.kernels import inverse_roots
 
 # The rows × parameters × steps of one task: about a millisecond, which repays a thread's wake-up.
@@ -66,33 +69,50 @@ class LeastSquares:
             own = self.batch.starts if groups is None else self.batch.starts[groups]
             params[:, curve.given] = own[:, curve.given]
         cost, status = np.empty(count), np.empty(count, np.int8)
-        sums = np.zeros((count if curvature else 0, size + 1, size + 1))
-        order = curve.order
-        held = np.zeros(size, bool) if held is None else held
-        limits = order, curve.lower[order], curve.upper[order], held[order], curve.geometric[order]
-        settings = int(curve.linear.sum()) if project else 0, max_steps, tolerance
+        measured = count * curvature
+        found = Solutions(
+            params, cost, status, np.empty((measured, size, size)), np.empty((measured, size))
+        )
+        held = np.zeros(size, bool) if held is None else np.ascontiguousarray(held)
+        limits = curve.order, curve.lower, curve.upper, held, curve.geometric
+        projected = curve.n_linear * project
 
-        passes = curve.sums if self.batch.carry is None else curve.filtered_sums
-
-        def run(part: slice) -> None:
+        def run(rows: Array, *outputs: Array) -> None:
             with (
-                passes(self.batch, False) if max_steps else _UNUSED as full,
-                passes(self.batch, True) if settings[0] or not max_steps else _UNUSED as linear,
+                self._pass(False) if max_steps else _UNUSED as full,
+                self._pass(True) if projected or not max_steps else _UNUSED as linear,
             ):
-                orders = Orders(full, linear, *limits, *settings)
-                outputs = params[part], cost[part], status[part], sums[part]
-                solve_each(orders, scratch(size), rows[part], *outputs)
+                orders = Orders(full, linear, *limits, projected, max_steps, tolerance)
+                solve_each(orders, np.zeros(scratch_size(size)), rows, *outputs)
 
         work = self.batch.n_rows // len(self.batch) * size * min(max_steps + 1, _USUAL_STEPS)
         length = max(_TASK_WORK // max(work * curve.effort, 1), 1)
-        parts = [slice(first, first + length) for first in range(0, count, length)]
-        if self.threads is None or len(parts) == 1 or not curve.thread_safe:
+        if count <= length:
+            run(rows, *found)
+            return found
+        # In parts also on one thread, so that an interrupt is soon seen.
+        parts = [
+            [one[at : at + length] for one in (rows, *found)] for at in range(0, count, length)
+        ]
+        if self.threads is None or not curve.thread_safe:
             for part in parts:
-                run(part)
+                run(*part)
         else:
-            self.threads.map(run, parts)
-        back = 1 + order.argsort()
-        return Solutions(params, cost, status, sums[:, back[:, None], back], sums[:, 0, back])
+            self.threads.map(lambda part: run(*part), parts)
+        return found
+
+    def _pass(self, linear_only: bool) -> Pass:
+        """A compiled one is bound once for each thread, as its registers cannot be shared."""
+        key = linear_only, get_ident()
+        if (found := self._bound.get(key)) is None:
+            sums = self.curve.sums if self.batch.carry is None else self.curve.filtered_sums
+            if isinstance(found := sums(self.batch, linear_only), CompiledPass):
+                self._bound[key] = found
+        return found
+
+    @cached_property
+    def _bound(self) -> dict[tuple[bool, int], Pass]:
+        return {}
 
     def measure(self, params: Array, groups: Array | None = None) -> Solutions:
         """The cost, curvature and pull at these parameters, which are not moved."""
@@ -130,3 +150,11 @@ def covariance_roots(curvature: Array, free: Array) -> tuple[Array, Array]:
     root, inflation = np.zeros(curvature.shape), np.empty(len(curvature))
     inverse_roots(np.ascontiguousarray(curvature), np.ascontiguousarray(free), root, inflation)
     return root, inflation
+
+
+def t_quantiles(dof: Array, level: float) -> Array:
+    """How many standard errors reach to each end of an interval. Groups mostly have one `dof`."""
+    if not np.count_nonzero(dof != dof[0]):
+        return special.stdtrit(dof[:1], (1 + level) / 2).repeat(len(dof))
+    distinct, which = np.unique(dof, return_inverse=True)
+    return special.stdtrit(distinct, (1 + level) / 2)[which]

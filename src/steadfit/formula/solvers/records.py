@@ -44,9 +44,12 @@ def placed(count: int, parts: Sequence[tuple[Array, Record]]) -> Record:
 
     A group that no part has gets NaN, or False.
     """
+    is_whole = np.array_equal(np.concatenate([groups for groups, _ in parts]), np.arange(count))
 
     def place(*arrays: Array) -> Array:
         blank = False if arrays[0].dtype == bool else np.nan
+        if is_whole:
+            return np.concatenate(arrays, dtype=type(blank))
         whole = np.full((count, *arrays[0].shape[1:]), blank)
         for (groups, _), values in zip(parts, arrays, strict=True):
             whole[groups] = values

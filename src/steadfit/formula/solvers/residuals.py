@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.chunks import read_only
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
@@ -91,9 +91,9 @@ class Residuals:
 
     def updated(self, params: Array) -> "Residuals":
         """As `at`. Where few groups have moved, what is known of the others is not found again."""
-        groups = np.flatnonzero((params != self.params).any(axis=1))
-        if len(groups) == 0:
+        if params is self.params or not np.count_nonzero(moved := params != self.params):
             return self
+        groups = np.flatnonzero(moved.any(axis=1))
         fresh = Residuals.at(self.problem, self.loss, params)
         if self.loss.is_plain and len(groups) < _FEW_MOVED * len(params):
             part = Residuals.at(self.problem.take(groups), self.loss, params[groups])

@@ -58,11 +58,11 @@ def from_start(problem: LeastSquares, loss: Loss, start: Array, max_steps: int) 
     working = problem.on(loss.first_working(problem.batch))
     plain = working.solve(starts, project=False, max_steps=max_steps)
     params, status = plain.params, plain.status
-    if problem.curve.linear.any():
+    if problem.curve.n_linear:
         unset = np.where(np.isnan(start) & problem.curve.linear, 0.0, starts)
         projected = working.solve(unset, max_steps=max_steps)
         same = working.same_cost(projected.cost, plain.cost)
-        better = np.where(same, status == Status.STEP_LIMIT, projected.cost < plain.cost)
+        better = np.where(same, status == Status.STEP_LIMIT.value, projected.cost < plain.cost)
         params[better], status[better] = projected.params[better], projected.status[better]
     return reweight(problem, loss, Minima.of(params, status))
 

@@ -5,11 +5,12 @@ the digits that the batched solver's products lose, so it also finishes an ill-c
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch, Stream
 from steadfit.formula.curves.curve import Curve, Trial
@@ -20,6 +21,7 @@ from steadfit.formula.solvers.residuals import Residuals
 _ROUNDING = 1 / 16  # Of a curve's accuracy, which allows for the worst: the usual error.
 _CONVERGED = 1e-19  # Of the cost: what one more step may promise. It leaves about nine digits.
 _UNRESOLVED = 1e-11  # Of the cost: a gain that rounding can hide, so that only slopes can judge it.
+_SWIFT = 1e-6  # Gains that shrink by this factor at each step soon leave nothing to check.
 _SAFE_CONDITION = 1e3  # Below this, summed products lose nothing that matters beside QR.
 _DAMPINGS = (0, 1e-12, 1e-9, 1e-6, 1e-4, 1e-2, 1, 1e2, 1e4)
 #: Of the residual variance: a fit with less than this left to gain is within a tenth of its errors.
@@ -103,6 +105,12 @@ class Point:
         inside = np.where(step >= upper - self.params, upper, self.params + step)
         return np.where(step <= lower - self.params, lower, inside)
 
+    def stepped(self) -> "Point":
+        """After a full step, as this point predicts it."""
+        step = self.step(0)
+        left = self.residual - self.factor @ step
+        return replace(self, params=self.moved(step), residual=left, cost=self.cost - self.gain)
+
     @property
     def well_conditioned(self) -> bool:
         values = np.linalg.svd(self.factor / self.scale, compute_uv=False)
@@ -179,14 +187,22 @@ def root_of_products(products: Array) -> tuple[Array, Array]:
     return roots[:, None] * vectors.T * scale, (products[-1, :-1] / scale) @ vectors / roots
 
 
-def refine(objective: Landscape, params: Array, max_steps: int) -> tuple[Point, bool]:
-    """Levenberg–Marquardt to full accuracy. Also gives whether it ran out of useful steps."""
-    point, level = objective.at(params), 0
+def refine(
+    objective: Landscape, params: Array, max_steps: int, trusting: bool = False
+) -> tuple[Point, bool]:
+    """Levenberg–Marquardt to full accuracy. Also gives whether it ran out of useful steps.
+
+    If `trusting`, a last step that is too small to change the cost or the errors gets no pass.
+    """
+    point, level, earlier_gain = objective.at(params), 0, 0.0
     for _ in range(max_steps):
         if point.cost == np.inf or point.gain <= _CONVERGED * point.cost + point.rounding:
             return point, True
         blur = _UNRESOLVED * point.cost + np.sqrt(point.cost) * np.sqrt(point.rounding)
+        if trusting and point.gain <= min(blur, _SWIFT * earlier_gain):
+            return point.stepped(), True
         trial = objective.at(point.moved(point.step(_DAMPINGS[level])))
+        earlier_gain = point.gain if level == 0 else 0.0
         if point.gain <= blur:
             if not (trial.cost <= point.cost + blur and trial.gain < point.gain):
                 return point, True
@@ -214,6 +230,6 @@ def _step_along_kink(objective: Landscape, point: Point, blur: float) -> Point |
 def first_point(residuals: Residuals) -> Array:
     """Where to begin. From zero, this solver finds the shortest of many linear solutions."""
     curve = residuals.problem.curve
-    if curve.linear.all() and residuals.loss.is_plain:
+    if curve.is_linear and residuals.loss.is_plain:
         return np.clip(0.0, curve.lower, curve.upper)
     return residuals.params[0]

@@ -6,7 +6,7 @@ import numpy as np
 
 from steadfit.core.compute.compiling import compiled_aside
 from steadfit.formula.curves.passes import run_each
-from steadfit.formula.solvers.batched_lm import Orders, scratch, solve_each
+from steadfit.formula.solvers.batched_lm import Orders, solve_each
 from steadfit.formula.solvers.kernels import inverse_roots
 
 
@@ -19,7 +19,7 @@ def warm() -> None:
     values, flags, rows = np.empty(0), np.empty(0, bool), np.empty((0, 2), np.intp)
     params, sums, order = np.empty((0, 0)), np.empty((0, 0, 0)), np.empty(0, np.intp)
     orders = Orders((0, 0), (0, 0), order, values, values, flags, flags, 0, 0, 0.0)
-    solve_each(orders, scratch(0), rows, params, values, np.empty(0, np.int8), sums)
+    solve_each(orders, values, rows, params, values, np.empty(0, np.int8), sums, params)
     run_each((0, 0), rows, params, params)
     inverse_roots(sums, np.empty((0, 0), bool), sums, values)
 

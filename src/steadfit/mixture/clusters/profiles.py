@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import number
 from steadfit.core.types import Array

@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.simd import VECTOR_BYTES
 from steadfit.core.data.chunks import Rows, read_only
 from steadfit.core.types import Array

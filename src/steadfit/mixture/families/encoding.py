@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.chunks import Arrays, Rows, add_fields, read_only
 from steadfit.core.types import Array
 from steadfit.mixture.families.factors import CommonFactors

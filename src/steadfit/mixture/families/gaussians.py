@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from scipy.special import gammaln
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 from steadfit.mixture.data.survey import FloatType
 from steadfit.mixture.families.covariance_forms import FORMS, CovarianceForm

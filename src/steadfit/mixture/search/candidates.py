@@ -8,11 +8,11 @@ that fits better, so that nothing is gained by spending a component on another's
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from numpy.random import Generator
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.threads import Workers, stop_if_cancelled
 from steadfit.core.types import Array
 from steadfit.mixture.em.e_step import Moments

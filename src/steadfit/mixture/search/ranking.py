@@ -13,11 +13,11 @@ another. `benchmarks/mixture.py rules` shows what each charge is worth.
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.mixture.em.e_step import Moments
 from steadfit.mixture.em.prior import occam_factor
 from steadfit.mixture.families.family import TalliedColumns

@@ -6,10 +6,10 @@ give the same sample, and so does any order of a small table's rows.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.chunks import MemoryRows, Rows, read_only
 from steadfit.core.errors import SteadfitError
 from steadfit.core.types import Array

@@ -4,11 +4,11 @@ another."""
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.random import Generator
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.chunks import read_only
 from steadfit.core.types import Array
 from steadfit.mixture.data.neighbours import fill_gaps, neighbour_distances

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.text import counted
 from steadfit.report import drawing
 from steadfit.report.curves import Trace, draw_curve, draw_readings, reading_scale

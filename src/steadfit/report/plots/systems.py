@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.cells import numbers
 from steadfit.formula.language.processes import ImplicitRoot, columns_in
 from steadfit.report import drawing

@@ -3,7 +3,6 @@
 import unicodedata
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.arrow import TEXT
 from steadfit.core.data.dates import Dates, compact_dates, is_date_name
 from steadfit.core.data.distinct import (

@@ -6,14 +6,14 @@ from functools import lru_cache, partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from numba import njit
 
+from steadfit.core.compute.linking import inner
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import listed, quoted
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.curves.interpreter import doubles_at, integers_at
-from steadfit.formula.curves.stages.jobs import Form, StageJob, call, inner, run_row, set_parameters
+from steadfit.formula.curves.passes import CompiledPass, call, doubles_at, integers_at
+from steadfit.formula.curves.stages.jobs import Form, run_row, set_parameters
 from steadfit.formula.curves.stages.stage import Stage, opaque, whole_table
 from steadfit.formula.curves.tape import Tape, record
 from steadfit.formula.language.derivatives import gradient
@@ -48,11 +48,11 @@ class Convolutions(Stage[Convolution]):
     def likeness(self) -> Node:
         return self.process.signal * opaque(self.process.shift.parameters)
 
-    def job(self, batch: Batch, by: tuple[str, ...]) -> StageJob:
+    def job(self, batch: Batch, by: tuple[str, ...]) -> CompiledPass:
         grid = batch.remembered((self.process, self.columns), partial(self._grid, batch))
         signal, shift = _tapes(self.process, self.parameters, by)
         binding = signal.bind([grid.delays], summed=False)
-        address, context = binding.__enter__()  # It holds only memory, which the job keeps.
+        address, context = binding.addresses
         return _FORM.job(
             _convolve,
             signal=address,
@@ -102,7 +102,7 @@ def _tapes(
     return signal, shift
 
 
-@njit(error_model="numpy", fastmath={"reassoc", "contract"}, no_cpython_wrapper=True)
+@inner(fastmath={"reassoc", "contract"})
 def _dot(left: int, right: int, length: int) -> float:
     """The trapezoid rule: the signal begins at a delay of zero, so that term counts half."""
     signal, response, total = doubles_at(left), doubles_at(right), 0.0

@@ -14,8 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from steadfit.formula.curves.interpreter import doubles_at, integers_at
-from steadfit.formula.curves.stages.jobs import Form, inner, run_row, set_parameters
+from steadfit.core.compute.linking import inner
+from steadfit.formula.curves.passes import doubles_at, integers_at
+from steadfit.formula.curves.stages.jobs import Form, run_row, set_parameters
 
 
 class Event(IntEnum):

@@ -1,33 +1,18 @@
 """How a stage's compiled pass gets its arguments: as one record of numbers and addresses."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import from_dtype, njit, types
+from numba import from_dtype
 from numba.extending import intrinsic
 
 from steadfit.core.compute.compiling import c_function
+from steadfit.core.compute.linking import inner
 from steadfit.core.types import Array
-from steadfit.formula.curves.interpreter import PASS, doubles_at, integers_at
-
-inner = njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-
-
-@dataclass(frozen=True)
-class StageJob:
-    """A compiled pass with its context. It keeps alive all that the context points to."""
-
-    address: int
-    context: Array
-    kept: Any
-
-    @property
-    def addresses(self) -> tuple[int, int]:
-        return self.address, self.context.ctypes.data
+from steadfit.formula.curves.passes import PASS, CompiledPass, call, doubles_at, integers_at
 
 
 class Form:
@@ -48,28 +33,20 @@ class Form:
         #: In compiled code, gives the record that a pass's context points to.
         self.read = read
 
-    def job(self, function: Callable[..., None], **fields: Any) -> StageJob:
+    def job(self, function: Callable[..., None], **fields: Any) -> CompiledPass:
         """A field that is left out is zero."""
         values = (fields.get(name, 0) for name in self.dtype.names or ())
         record = tuple(v.ctypes.data if isinstance(v, np.ndarray) else v for v in values)
-        return StageJob(_compiled(function).address, np.array([record], self.dtype), fields)
+        return _bound(function, np.array([record], self.dtype), fields)
 
 
 @cache
 def _compiled(function: Callable[..., None]) -> Any:
-    return c_function(function, PASS)
+    return c_function(function, PASS, vectorised=True)
 
 
-@intrinsic
-def call(typing: Any, address: Any, a: Any, b: Any, c: Any, d: Any, e: Any, f: Any) -> Any:
-    """Call the pass at an address. Each argument is a pointer or a whole number."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [arg.type for arg in args[1:]])
-        builder.call(builder.inttoptr(args[0], kind.as_pointer()), args[1:])
-
-    arguments = (types.unliteral(kind) for kind in (address, a, b, c, d, e, f))
-    return types.void(*arguments), lower
+def _bound(function: Callable[..., None], context: Array, kept: Any) -> CompiledPass:
+    return CompiledPass((_compiled(function).address, context.ctypes.data), (context, kept))
 
 
 @inner
@@ -87,11 +64,11 @@ def run_row(program: int, row: int) -> tuple[Any, Any]:
     return doubles_at(head[2]), integers_at(head[3])
 
 
-def in_turn(stages: Sequence[tuple[StageJob, Array]], last: tuple[int, int]) -> StageJob:
+def in_turn(stages: Sequence[tuple[CompiledPass, Array]], last: CompiledPass) -> CompiledPass:
     """The pass that runs each stage into its own matrix, and then gives what `last` does."""
     steps = [(*job.addresses, out.ctypes.data, out.shape[1]) for job, out in stages]
-    context = np.array([len(steps), *last, *(value for step in steps for value in step)], np.intp)
-    return StageJob(_compiled(_in_turn).address, context, stages)
+    context = np.array([len(steps), *last.addresses, *chain(*steps)], np.intp)
+    return _bound(_in_turn, context, (stages, last))
 
 
 def _in_turn(context: Any, params: Any, first: int, end: int, out: Any, stride: int) -> None:
@@ -104,7 +81,9 @@ _DIFFERENCES = Form("stage context below moved by count outputs size")
 _SHARE = 1e-4  # Of a parameter: far above an integrator's error, with a bend of only its square.
 
 
-def differenced(values: StageJob, outputs: int, by: Array, size: int, n_rows: int) -> StageJob:
+def differenced(
+    values: CompiledPass, outputs: int, by: Array, size: int, n_rows: int
+) -> CompiledPass:
     """A stage that gives only values, with central differences by the parameters at `by`."""
     stage, context = values.addresses
     return _DIFFERENCES.job(

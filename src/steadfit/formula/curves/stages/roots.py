@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from steadfit.core.compute.linking import inner
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.curves.interpreter import doubles_at
-from steadfit.formula.curves.passes import run_each
-from steadfit.formula.curves.stages.jobs import Form, StageJob, inner, run_row, set_parameters
+from steadfit.formula.curves.passes import CompiledPass, doubles_at, run_each
+from steadfit.formula.curves.stages.jobs import Form, run_row, set_parameters
 from steadfit.formula.curves.stages.stage import Stage
 from steadfit.formula.curves.tape import Tape, record
 from steadfit.formula.language.derivatives import gradient
@@ -40,7 +40,7 @@ class Roots(Stage[ImplicitRoot]):
     def accuracy(self) -> float:
         return 1e-13
 
-    def job(self, batch: Batch, by: tuple[str, ...]) -> StageJob:
+    def job(self, batch: Batch, by: tuple[str, ...]) -> CompiledPass:
         usual = self.process.anchor or 1.0
         return self._job(batch, by, np.where(batch.y == 0, usual, batch.y), len(_RETRIES))
 
@@ -57,7 +57,7 @@ class Roots(Stage[ImplicitRoot]):
         kept[kept] = high - low > 1e-5 * (np.abs(high) + abs(usual))
         return kept
 
-    def _job(self, batch: Batch, by: tuple[str, ...], guesses: Array, tries: int) -> StageJob:
+    def _job(self, batch: Batch, by: tuple[str, ...], guesses: Array, tries: int) -> CompiledPass:
         tapes = _tapes(self.process, self.parameters, self.columns, by)
         return _FORM.job(
             _solve_rows,

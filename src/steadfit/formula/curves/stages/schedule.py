@@ -1,11 +1,11 @@
 """The events that an integrator meets: initial values, doses, bends of the inputs, and readings."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import number, quoted
 from steadfit.core.types import Array

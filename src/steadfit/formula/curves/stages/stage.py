@@ -2,15 +2,16 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from operator import add
 from typing import ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.curves.stages.jobs import StageJob
+from steadfit.formula.curves.passes import CompiledPass
 from steadfit.formula.language.expression import ZERO, Node, apply, parameter
 from steadfit.formula.language.processes import Convolution, ImplicitRoot, Rates
 
@@ -30,7 +31,7 @@ class Stage(ABC, Generic[Kind]):
     columns: tuple[str, ...]
 
     @abstractmethod
-    def job(self, batch: Batch, by: tuple[str, ...]) -> StageJob:
+    def job(self, batch: Batch, by: tuple[str, ...]) -> CompiledPass:
         """The pass that writes the outputs, and then their derivatives by each of `by` in turn."""
 
     @cached_property

@@ -2,15 +2,17 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.passes import CompiledPass
 from steadfit.formula.curves.stages.integrator import FORM, MOST_ORDER, VECTORS, integrate
-from steadfit.formula.curves.stages.jobs import StageJob, differenced
+from steadfit.formula.curves.stages.jobs import differenced
 from steadfit.formula.curves.stages.schedule import Schedule
 from steadfit.formula.curves.stages.stage import Stage
 from steadfit.formula.curves.tape import Tape, record
@@ -53,7 +55,7 @@ class Trajectories(Stage[Rates]):
     def completed(self, x: Array, groups: Array) -> Array:
         return self.schedule.completed(x, groups)
 
-    def job(self, batch: Batch, by: tuple[str, ...]) -> StageJob:
+    def job(self, batch: Batch, by: tuple[str, ...]) -> CompiledPass:
         if not _has_moving_jump(self.process):
             return self._job(batch, by, self.tolerance)
         # The moment of such a jump moves with the parameters, which no sensitivity equation sees.
@@ -61,7 +63,7 @@ class Trajectories(Stage[Rates]):
         values, n = self._job(batch, (), self.tolerance / _FINER), len(self.process.outputs)
         return differenced(values, n, positions, len(self.parameters), batch.n_rows)
 
-    def _job(self, batch: Batch, by: tuple[str, ...], tolerance: float) -> StageJob:
+    def _job(self, batch: Batch, by: tuple[str, ...], tolerance: float) -> CompiledPass:
         schedule, n = self.schedule, len(self.process.outputs)
         tapes = _tapes(self.process, self.parameters, self.columns, by)
         jacobian = _tapes(self.process, self.parameters, self.columns, ("",)).rates

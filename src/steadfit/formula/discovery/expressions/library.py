@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from itertools import combinations, product
 from typing import NamedTuple
 
 import numpy as np
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 from steadfit.formula.discovery.expressions.forms import (
     BRACKET,

@@ -1,10 +1,10 @@
 """How starts are drawn for each kind of curve."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 from steadfit.formula.curves.curve import StandIn
 from steadfit.formula.curves.systems import SystemCurve

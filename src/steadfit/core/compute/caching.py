@@ -1,0 +1,22 @@
+"""`functools.cached_property`, as it is from Python 3.12 on."""
+
+# ruff: noqa: TID251
+
+import functools
+import sys
+from typing import TYPE_CHECKING, Any
+
+__all__ = ["cached_property"]
+
+if TYPE_CHECKING or sys.version_info >= (3, 12):
+    from functools import cached_property
+else:
+
+    class cached_property(functools.cached_property):
+        """Python 3.11 has one lock for all instances, so threads would compute them in turn."""
+
+        def __get__(self, instance: Any, owner: type | None = None) -> Any:
+            if instance is None:
+                return self
+            value = instance.__dict__[self.attrname] = self.func(instance)
+            return value

@@ -1,0 +1,189 @@
+"""Runs a tape over rows of data, a block at a time.
+
+Each instruction is a loop of vector operations over the block, so the cost of decoding it is shared
+among the rows. A register that holds one value for all rows has it in its first strip.
+"""
+
+from enum import IntEnum, auto
+from functools import cache
+from typing import Any
+
+from steadfit.core.compute.compiling import c_function
+from steadfit.core.compute.linking import inlined
+from steadfit.core.compute.simd import filled, if_less, lane_sum, prefetch, store, strip, vector
+from steadfit.formula.curves.interpreter.elementary import exp, log, power
+from steadfit.formula.curves.interpreter.instructions import (
+    BLOCK,
+    LAST_COMMON,
+    REGISTER,
+    STRIP,
+    VECTOR,
+    WORDS,
+    Op,
+)
+from steadfit.formula.curves.passes import PASS, call, doubles_at, integers_at
+
+_CACHE_LINE = 8  # In numbers.
+_TILE = 3  # Nine sums at once hide the latency of an addition, and still fit in registers.
+
+
+class Slot(IntEnum):
+    """The entries of a pass's context. The addresses of the data's columns come last."""
+
+    REGISTERS = 0  # Their address. The outputs are the first registers.
+    SUMMED = auto()  # Whether to give the sums of products of the outputs, or their rows.
+    CODE = auto()  # The address of the instructions.
+    UNIFORM = auto()  # How many come first, and run once because they do not depend on the row.
+    LENGTH = auto()
+    OUTPUTS = auto()
+    VARYING = auto()  # The registers from this one on hold one value for all rows.
+    RARE = auto()  # The address of `rare.compiled_rare`, if the tape needs it.
+    COLUMNS = auto()
+
+
+@inlined
+def _result(op: int, a: Any, b: Any) -> Any:
+    if op == Op.mul:
+        return a * b
+    if op == Op.chain:
+        product = a * b
+        return if_less(product * 0.0, 1.0, product, 0.0)
+    if op == Op.add:
+        return a + b
+    if op == Op.sub:
+        return a - b
+    if op == Op.neg:
+        return -1.0 * a
+    if op == Op.exp:
+        return exp(a)
+    if op == Op.log:
+        return log(a)
+    if op == Op.pow:
+        return power(a, b)
+    return a / b if op == Op.div else a
+
+
+@inlined
+def _along(op: int, work: Any, places: tuple[int, int, int, int, int], width: int) -> None:
+    target, a, b, step_a, step_b = places
+    for i in range(target, target + width, STRIP):
+        store(work, i, 0, _result(op, strip(work, a, 0), strip(work, b, 0)))
+        a, b = a + step_a, b + step_b
+
+
+@inlined
+def _apply(op: int, work: Any, target: int, a: int, b: int, varying: int, width: int) -> None:
+    """Run one instruction over `width` rows. A uniform operand stays in place."""
+    steps = STRIP * (a < varying), STRIP * (b < varying)
+    places = (target * REGISTER, a * REGISTER, b * REGISTER, *steps)
+    # With the operation as a constant, the commonest ones get loops that hold no branch.
+    if op == Op.mul:
+        _along(Op.mul.value, work, places, width)
+    elif op == Op.chain:
+        _along(Op.chain.value, work, places, width)
+    elif op == Op.add:
+        _along(Op.add.value, work, places, width)
+    elif op == Op.sub:
+        _along(Op.sub.value, work, places, width)
+    elif op == Op.copy:
+        _along(Op.copy.value, work, places, width)
+    else:
+        _along(op, work, places, width)
+
+
+@inlined
+def _copy(source: Any, first: int, count: int, target: Any, at: int) -> None:
+    whole = count & -VECTOR
+    for i in range(0, whole, VECTOR):
+        store(target, at, i, vector(source, first, i))
+    for i in range(whole, count):
+        target[at + i] = source[first + i]
+
+
+@inlined
+def _run_block(context: Any, params: Any, work: Any, line: int, first: int, count: int) -> None:
+    """Run the instructions from `line` on, over `count` rows."""
+    address, varying = context[Slot.CODE.value], context[Slot.VARYING.value]
+    code, padded = integers_at(address), (count + STRIP - 1) & -STRIP
+    for at in range(WORDS * line, WORDS * context[Slot.LENGTH.value], WORDS):
+        op, target, a = code[at], code[at + 1], code[at + 2]
+        width = padded if target < varying else STRIP
+        if op > LAST_COMMON:
+            call(context[Slot.RARE.value], code, work, at, width, work, varying)
+        elif op > Op.column:
+            _apply(op, work, target, a, code[at + 3], varying, width)
+        elif op == Op.column:
+            source = doubles_at(context[Slot.COLUMNS.value + a])
+            if count < padded:  # The last row is repeated, so that the padding is harmless.
+                last = filled(strip(work, 0, 0), source[first + count - 1])
+                store(work, target * REGISTER, padded - STRIP, last)
+            _copy(source, first, count, work, target * REGISTER)
+            for i in range(0, count, _CACHE_LINE):
+                prefetch(source, first + BLOCK, i)
+        else:
+            value = params[a] if op == Op.parameter else doubles_at(address)[at + 2]
+            store(work, target * REGISTER, 0, filled(strip(work, 0, 0), value))
+
+
+@inlined
+def _three(work: Any, at: int, offsets: tuple[int, int]) -> tuple[Any, Any, Any]:
+    return vector(work, at, 0), vector(work, at, offsets[0]), vector(work, at, offsets[1])
+
+
+@inlined
+def _add_row(out: Any, stride: int, row: int, first: int, a: Any, b: Any, c: Any) -> None:
+    """Add three sums to a row of `out`, as far as its diagonal."""
+    at = row * stride + first
+    out[at] += lane_sum(a)
+    if first + 1 <= row:
+        out[at + 1] += lane_sum(b)
+    if first + 2 <= row:
+        out[at + 2] += lane_sum(c)
+
+
+@inlined
+def _add_products(work: Any, outputs: int, count: int, out: Any, stride: int) -> None:
+    """Add the products of each pair of outputs to the lower triangle of `out`."""
+    zero = filled(vector(work, 0, 0), 0.0)
+    for row in range(outputs if count % VECTOR else 0):
+        store(work, row * REGISTER, count, zero)
+    for row in range(0, outputs, _TILE):
+        # Past the last output, a tile reads its own first row again.
+        down = REGISTER * (row + 1 < outputs), 2 * REGISTER * (row + 2 < outputs)
+        for first in range(0, row + 1, _TILE):
+            along = down if first == row else (REGISTER, 2 * REGISTER)
+            a0 = a1 = a2 = b0 = b1 = b2 = c0 = c1 = c2 = zero
+            for i in range(0, count, VECTOR):
+                a, b, c = _three(work, row * REGISTER + i, down)
+                u, v, w = _three(work, first * REGISTER + i, along)
+                a0, a1, a2 = a0 + a * u, a1 + a * v, a2 + a * w
+                b0, b1, b2 = b0 + b * u, b1 + b * v, b2 + b * w
+                c0, c1, c2 = c0 + c * u, c1 + c * v, c2 + c * w
+            _add_row(out, stride, row, first, a0, a1, a2)
+            if row + 1 < outputs:
+                _add_row(out, stride, row + 1, first, b0, b1, b2)
+            if row + 2 < outputs:
+                _add_row(out, stride, row + 2, first, c0, c1, c2)
+
+
+def _run(context: Any, params: Any, first: int, end: int, out: Any, stride: int) -> None:
+    """Run a tape over the rows from `first` to `end`, as the `context` describes."""
+    work = doubles_at(context[Slot.REGISTERS.value])
+    outputs, summed = context[Slot.OUTPUTS.value], context[Slot.SUMMED.value]
+    for i in range(outputs * stride if summed else 0):
+        out[i] = 0.0
+    for start in range(first, end, BLOCK):
+        count = BLOCK if start + BLOCK < end else end - start
+        line = context[Slot.UNIFORM.value] * (start > first)
+        _run_block(context, params, work, line, start, count)
+        if summed:
+            _add_products(work, outputs, count, out, stride)
+        else:
+            for row in range(outputs):
+                _copy(work, row * REGISTER, count, out, row * stride + start)
+
+
+@cache
+def compiled_pass() -> Any:
+    """The interpreter as a C function, compiled or read from the cache on first use."""
+    return c_function(_run, PASS)

@@ -1,0 +1,24 @@
+"""What a tape's instructions are, and the registers that they work on."""
+
+from enum import IntEnum
+
+from steadfit.core.compute.simd import STRIP_VECTORS, VECTOR_BYTES
+
+VECTOR = VECTOR_BYTES // 8
+STRIP = VECTOR * STRIP_VECTORS
+BLOCK = 128  # Rows at a time: the registers of a typical formula then fit the first-level cache.
+REGISTER = BLOCK + VECTOR  # The padding keeps registers out of each other's cache sets.
+#: An instruction's words: its operation, its target and three operands.
+WORDS = 5
+
+# A constant's operand holds its bits. The last operation calls the C function whose address is its
+# third operand.
+Op = IntEnum(
+    "Op",
+    "constant parameter column copy add sub mul div neg chain exp log pow "
+    "abs sign min max lt le where sin cos faddeeva_re faddeeva_im "
+    "sqrt expm1 log1p tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc "
+    "lambertw call",
+)
+#: Most formulas have no later operation than this.
+LAST_COMMON = Op["pow"]

@@ -1,0 +1,79 @@
+"""Runs a tape on one row at a time, as an integrator or a root finder needs it."""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from steadfit.core.compute.compiling import c_function
+from steadfit.core.compute.linking import inlined
+from steadfit.core.compute.simd import filled, lane_sum, vector
+from steadfit.formula.curves.interpreter.elementary import faddeeva
+from steadfit.formula.curves.interpreter.instructions import LAST_COMMON, VECTOR, WORDS, Op
+from steadfit.formula.curves.interpreter.rare import one_at_a_time, special
+from steadfit.formula.curves.passes import PASS, doubles_at
+
+
+@inlined
+def _one_selection(op: int, a: float, b: float, c: float) -> float:
+    if op == Op.where:
+        return b if a > 0 else c
+    if op == Op.abs:
+        return abs(a)
+    if op == Op.sign:
+        return np.sign(a)
+    if op <= Op.max:
+        return np.minimum(a, b) if op == Op.min else np.maximum(a, b)
+    return 1.0 * (a < b if op == Op.lt else a <= b)
+
+
+@inlined
+def _one_function(op: int, a: float, b: float, room: Any) -> float:
+    if op == Op.exp:
+        return math.exp(a)
+    if op == Op.log:
+        return math.log(a)
+    if op == Op.pow:
+        return a**b
+    if op <= Op.cos:
+        return math.sin(a) if op == Op.sin else math.cos(a)
+    if op <= Op.faddeeva_im:
+        lanes = vector(room, 0, 0)
+        found = faddeeva(filled(lanes, a), filled(lanes, b), op == Op.faddeeva_im)
+        return lane_sum(found) / VECTOR
+    return one_at_a_time(op, a, b)
+
+
+def _run_row(code: Any, params: Any, first: int, end: int, work: Any, row: int) -> None:
+    """Run the instructions from `first` to `end` on one row, with one number in each register."""
+    for at in range(WORDS * first, WORDS * end, WORDS):
+        op, a, b, c = code[at], code[at + 2], code[at + 3], code[at + 4]
+        if op == Op.mul:
+            value = work[a] * work[b]
+        elif op == Op.add:
+            value = work[a] + work[b]
+        elif op == Op.sub:
+            value = work[a] - work[b]
+        elif op == Op.chain:
+            value = work[a] * work[b]
+            value = value if math.isfinite(value) else 0.0
+        elif op == Op.constant:
+            value = np.intp(a).view(np.float64)
+        elif op <= Op.column:
+            value = params[a] if op == Op.parameter else doubles_at(row)[a]
+        elif op <= Op.neg:
+            value = work[a] / work[b] if op == Op.div else -work[a]
+        elif LAST_COMMON < op <= Op.where:
+            value = _one_selection(op, work[a], work[b], work[c])
+        elif op == Op.call:
+            value = special(c, work[a])
+        else:
+            value = _one_function(op, work[a], work[b], work)
+        work[code[at + 1]] = value
+
+
+@cache
+def compiled_row() -> Any:
+    """As a C function, whose `row` is an address."""
+    return c_function(_run_row, PASS)
