@@ -7,9 +7,10 @@ import pytest
 
 from steadfit.formula.curves.passes import run_each
 from steadfit.formula.solvers.batched_lm import solve_each
-from steadfit.formula.solvers.kernels import inverse_roots
-from steadfit.formula.solvers.warming import warm
+from steadfit.formula.solvers.kernels import inverse_roots, order_sums, square_sums
+from steadfit.formula.solvers.warming import warm_checks, warm_solver
 
+SLOW = {"sklearn", "scipy.stats", "scipy.optimize", "scipy.sparse", "matplotlib", "xlsxwriter"}
 FORMULA = "rate = Vm*conc/(K+conc)"
 
 
@@ -18,7 +19,7 @@ FORMULA = "rate = Vm*conc/(K+conc)"
 def test_a_formula_command_does_without_the_slow_libraries(more, examples):
     script = (
         "import sys; from steadfit.cli.app import run; assert run(sys.argv[1:]) == 0; "
-        "print({'sklearn', 'scipy.stats', 'scipy.optimize', 'matplotlib'} & {*sys.modules})"
+        f"print({SLOW} & {{*sys.modules}})"
     )
     command = [sys.executable, "-c", script, "formula", examples / "assay.csv", FORMULA, *more]
     assert subprocess.check_output(command, text=True).splitlines()[-1] == "set()"
@@ -26,6 +27,8 @@ def test_a_formula_command_does_without_the_slow_libraries(more, examples):
 
 def test_the_second_process_compiles_for_the_types_that_a_fit_uses(steadfit_command, examples):
     steadfit_command("formula", examples / "assay.csv", FORMULA)
-    before = [len(kernel.signatures) for kernel in (solve_each, run_each, inverse_roots)]
-    warm()
-    assert [len(kernel.signatures) for kernel in (solve_each, run_each, inverse_roots)] == before
+    kernels = solve_each, run_each, inverse_roots, order_sums, square_sums
+    before = [len(kernel.signatures) for kernel in kernels]
+    warm_solver()
+    warm_checks()
+    assert [len(kernel.signatures) for kernel in kernels] == before

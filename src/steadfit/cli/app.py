@@ -33,7 +33,8 @@ from steadfit.core.progress import show_progress
 from steadfit.core.text import printable
 
 REFUSED = 2
-_COLLECTED_AFTER = 50_000  # new objects
+# In new objects. The libraries make about half a million as they load, and none of them is garbage.
+_FIRST_COLLECTION, _LATER_COLLECTIONS = 1_000_000, 10_000
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -112,7 +113,8 @@ def main() -> None:
     notices.addHandler(logging.StreamHandler())
     notices.setLevel(logging.INFO)
     # Collecting the libraries' objects, as they load and at exit, is a fifth of a small fit.
-    gc.set_threshold(_COLLECTED_AFTER)
+    gc.set_threshold(_FIRST_COLLECTION)
+    gc.callbacks.append(lambda phase, info: gc.set_threshold(_LATER_COLLECTIONS))
     status = run(sys.argv[1:])
     gc.freeze()
     if status:  # Python would try again, and aloud, to write what a full disk has refused

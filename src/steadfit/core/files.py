@@ -1,7 +1,6 @@
 """Writing a file so that it appears whole or not at all."""
 
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,7 +42,7 @@ def _draft(path: PathLike) -> Iterator[tuple[Path, Path]]:
         if target.exists() and not os.access(target, os.W_OK):
             raise SteadfitError(f"{refusal}: it is read-only.")
         # Beside the target, as a rename is atomic only within one file system.
-        draft = target.with_name(f".steadfit-{secrets.token_hex(6)}.draft")
+        draft = target.with_name(f".steadfit-{os.urandom(6).hex()}.draft")
         draft.touch(exist_ok=False)
         try:
             yield draft, target

@@ -10,7 +10,6 @@ import pyarrow as pa
 from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike
 from steadfit.tables.conversion.converter import Block, CellGrid, Converter
-from steadfit.tables.formats.parquet import ParquetParts
 from steadfit.tables.formats.quick import quick_columns
 from steadfit.tables.formats.source import PathOrFile, Source, as_source
 from steadfit.tables.formats.text import TextGrid
@@ -119,6 +118,8 @@ def _own_cells(block: Block, out: PathLike) -> pd.DataFrame:
 
 class _ParquetFile(TableFile):
     def __init__(self, source: Source, options: ReadOptions) -> None:
+        from steadfit.tables.formats.parquet import ParquetParts  # slow to import
+
         self._parts = ParquetParts(source, options.markers)
         self.is_large = self._parts.n_cells > LARGE_CELLS
         if not self._parts.n_cells:

@@ -187,6 +187,7 @@ class Solving:
 
 
 def formula(
+    context: typer.Context,
     source: TableArgument,
     rest: Annotated[
         list[str] | None,
@@ -227,10 +228,13 @@ def formula(
 
     Example: steadfit formula assay.csv "rate = Vm*conc/(K+conc)"
     """
+    from steadfit.formula.solvers.warming import solver_compiled_aside
+
+    # The other process starts first, so that it also works while this one imports the rest.
+    context.with_resource(solver_compiled_aside())
     from steadfit.cli.leaving_out import LeftOut
     from steadfit.cli.results import check_outputs, finish
     from steadfit.cli.several import open_tables
-    from steadfit.formula.solvers.warming import solver_compiled_aside
 
     sources, last = [source, *(rest or [])[:-1]], rest[-1] if rest else None
     text = _model(last)
@@ -244,7 +248,7 @@ def formula(
     read = [*sources, *([last] if last and text is not last else [])]
     check_outputs(output, [*read, *paper.checked_files(source)], [grouping.params_out])
     settings = parameters.settings() | vars(solving) | {"random_state": seed, "n_jobs": jobs}
-    with solver_compiled_aside(), open_tables(sources, reading, grouping.all_sheets) as (data, key):
+    with open_tables(sources, reading, grouping.all_sheets) as (data, key):
         grouping = replace(grouping, by=[key]) if key and not grouping.by else grouping
         settings |= noise.settings(data) | {"censored": reading.limits() or None}
         target = target and data.column(target, "--target")

@@ -5,7 +5,7 @@ import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from enum import EnumType
 from functools import cache
@@ -24,8 +24,8 @@ from steadfit.core.compute.linking import AS_WRITTEN
 # What reading a file raises after a crash or a full disk has cut it short.
 _DAMAGE = (EOFError, pickle.UnpicklingError)
 _COMPILED = (Dispatcher, _Intrinsic, EnumType)
-#: The other process that is compiling a function, if one is.
-_helpers: dict[Any, subprocess.Popen[bytes]] = {}
+#: For a function that another process is compiling, what waits until it has.
+_awaited: dict[Any, Callable[[], None]] = {}
 
 
 class _MendingCache(FunctionCache):
@@ -39,8 +39,8 @@ class _MendingCache(FunctionCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba would first import all that it can compile, which finished code never needs.
         rtsys.initialize(context)
-        if helper := _helpers.get(self._py_func):
-            helper.wait()
+        if wait := _awaited.pop(self._py_func, None):
+            wait()
         if (found := self._loaded(signature, context)) is None:
             _announce()
         return found
@@ -112,21 +112,27 @@ def c_function(function: Any, signature: Any, vectorised: bool = False) -> Any:
 
 
 @contextmanager
-def compiled_aside(kernels: Sequence[Any], script: str) -> Iterator[None]:
-    """If the kernels are not cached, have another process run the module `script`, which uses them.
+def compiled_aside(kernel: Any, script: str, meanwhile: Callable[[], None]) -> Iterator[None]:
+    """If the kernel is not cached, have another process run the module `script`, which uses it.
 
-    Numba compiles one function at a time, so that is the only way to use a second core.
+    Numba compiles one function at a time, so that is the only way to use a second core. When this
+    process comes to need the kernel, it first does the work of `meanwhile`.
     """
-    caches = [kernel._cache for kernel in kernels]
-    if not all(isinstance(one, _MendingCache) and one.is_empty() for one in caches):
+    if not (isinstance(kernel._cache, _MendingCache) and kernel._cache.is_empty()):
         yield
         return
+
+    def wait() -> None:
+        meanwhile()
+        helper.wait()
+
     command, quiet = [sys.executable, "-P", "-m", script], subprocess.DEVNULL
     with subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet) as helper:
-        _helpers.update({kernel.py_func: helper for kernel in kernels})
+        _awaited[kernel.py_func] = wait
         try:
             yield
         finally:
+            _awaited.pop(kernel.py_func, None)
             helper.kill()
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import issparse
 
 from steadfit.core.data.origin import origin_of
 from steadfit.core.errors import SteadfitError
@@ -17,7 +16,12 @@ def has_names(X: Any) -> bool:
     if isinstance(X, pd.DataFrame):
         is_text = isinstance(X.columns.dtype, pd.StringDtype)
         return is_text or not all(isinstance(name, int | np.integer) for name in X.columns)
-    return (isinstance(X, Mapping) and not issparse(X)) or hasattr(X, "to_pandas")
+    return (isinstance(X, Mapping) and not _is_sparse(X)) or hasattr(X, "to_pandas")
+
+
+def _is_sparse(X: Any) -> bool:
+    """Told by its method, so that SciPy's sparse package need not be imported."""
+    return hasattr(type(X), "toarray")
 
 
 def as_frame(X: Any, n_rows: int | None = None, n_columns: int | None = None) -> pd.DataFrame:
@@ -54,7 +58,7 @@ def default_names(count: int) -> list[str]:
 def _to_pandas(X: Any) -> pd.DataFrame:
     if isinstance(X, pd.DataFrame):
         return X
-    if issparse(X):
+    if _is_sparse(X):
         raise SteadfitError("Sparse input is not supported. Convert it with X.toarray().")
     if hasattr(X, "to_pandas"):
         return pd.DataFrame(X.to_pandas())

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from steadfit.core.data.columns import as_frame, find_column, has_names, unused_name
-from steadfit.core.data.datasets import dataset_parts
 from steadfit.core.data.sources import FrameTable, StreamedTable, Table
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -26,6 +25,8 @@ def open_table(X: Any, y: Any = None) -> Table:
 
         return DaskTable.of(X)
     if _is_dataset(X):
+        from steadfit.core.data.datasets import dataset_parts
+
         return StreamedTable(partial(dataset_parts, X))
     n_rows = len(y) if isinstance(X, tuple) and np.ndim(y) else None
     return FrameTable(as_frame(X, n_rows), has_names(X))

@@ -12,9 +12,7 @@ import pandas as pd
 from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike, atomic_write, check_writable
 from steadfit.core.text import quoted
-from steadfit.tables.writing.parquet import ParquetWriter
 from steadfit.tables.writing.text import TextWriter
-from steadfit.tables.writing.workbook import SheetWriter
 
 STANDARD_OUTPUT = "-"
 # Higher levels take several times as long, and save a few percent.
@@ -58,8 +56,10 @@ def open_writer(path: PathLike) -> Iterator[Writer]:
             if is_text_output(path):
                 file = stack.enter_context(_opened(draft, packed=form.endswith(".gz")))
                 writer = TextWriter(file, _SEPARATORS[form.removesuffix(".gz")])
-            else:
-                writer = SheetWriter(draft) if form == ".xlsx" else ParquetWriter(draft)
+            else:  # Their libraries take as long to import as many a fit does to run.
+                from steadfit.tables.writing import parquet, workbook
+
+                writer = (workbook.SheetWriter if form == ".xlsx" else parquet.ParquetWriter)(draft)
         yield stack.enter_context(closing(writer))
 
 
