@@ -90,12 +90,13 @@ def cached(compiler: Callable[..., Any], *signatures: Any, **options: Any) -> Ca
 
 
 _KERNEL = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-#: Decorates a kernel that makes no arrays, and whose loops are short or written for vectors.
+#: Each decorates a kernel whose loops are short, or written for vectors. The first makes no arrays.
 kernel = cached(njit, pipeline_class=AS_WRITTEN, _nrt=False, **_KERNEL)
+allocating_kernel = cached(njit, pipeline_class=AS_WRITTEN, **_KERNEL)
 
 
 def vectorised_kernel(**options: Any) -> Callable[[Any], Any]:
-    """The same for any other."""
+    """The same for one whose loops LLVM should vectorise."""
     return cached(njit, **_KERNEL, **options)
 
 

@@ -8,19 +8,24 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+from llvmlite import binding as llvm
 from numba import njit
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
 
 class _KernelCode(JITCodeLibrary):
-    """For loops that are short, or already written for vectors, and so are not vectorised."""
+    """For loops that are short, or written for vectors. Unrolled, they run out of registers."""
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
-        manager, builder = self._codegen._module_pass_manager(loop_vectorize=False)
+        options = llvm.create_pipeline_tuning_options(speed_level=3)
+        options.loop_vectorization = options.loop_unrolling = False
+        builder = llvm.create_pass_builder(self._codegen._tm, options)
+        manager = builder.getModulePassManager()
+        manager.add_refprune_pass()
         manager.run(self._final_module, builder)
 
 
@@ -37,6 +42,14 @@ class _InnerCode(_KernelCode):
 
     def get_pointer_to_function(self, name: str) -> int:
         return 0
+
+
+class _ApartCode(_InnerCode):
+    def _optimize_functions(self, module: Any) -> None:
+        super()._optimize_functions(module)
+        for function in module.functions:
+            if not function.is_declaration:
+                function.add_function_attribute("noinline")
 
 
 def _compiler_into(code: type) -> type:
@@ -60,4 +73,6 @@ inner: Any = partial(
     no_cpython_wrapper=True,
     no_cfunc_wrapper=True,
 )
-inlined = inner(forceinline=True)
+#: The same for one that is always written into its callers, and for one that never is, so that its
+#: loops have all the registers.
+inlined, apart = inner(forceinline=True), inner(pipeline_class=_compiler_into(_ApartCode))

@@ -25,6 +25,7 @@ STRIP_VECTORS = 4  # Four independent sums hide the latency of a fused multiply-
 _INT32 = ir.IntType(32)
 # Terms of each series that reach full precision, by the width of the float in bits.
 _EXP_TERMS = {32: 8, 64: 13}
+_QUICK_EXP_TERMS = {32: 7, 64: 10}  # These leave a float64 three parts in 1e14.
 _LOG_TERMS = {32: 5, 64: 11}
 
 
@@ -129,6 +130,13 @@ strip = _define_load(VECTOR_BYTES * STRIP_VECTORS)
 
 
 @intrinsic
+def lanes_in(typing: Any, array: Any) -> Any:
+    """How many of an array's numbers fill a vector. Unlike its `itemsize`, this is a constant."""
+    count = 8 * VECTOR_BYTES // array.dtype.bitwidth
+    return types.intp(array), lambda context, *_: context.get_constant(types.intp, count)
+
+
+@intrinsic
 def load_like(typing: Any, array: Any, row: Any, column: Any, like: Any) -> Any:
     """The same, for as many lanes as `like` has."""
 
@@ -138,24 +146,49 @@ def load_like(typing: Any, array: Any, row: Any, column: Any, like: Any) -> Any:
     return (like(array, row, column, like), lower) if array.dtype == like.dtype else None
 
 
-@intrinsic
-def vector_down(typing: Any, array: Any, row: Any, column: Any) -> Any:
-    """A vector read down a column of a C-ordered array. Plain loads beat a gather instruction."""
-    lanes = Lanes(array.dtype, 8 * VECTOR_BYTES // array.dtype.bitwidth)
+def _read_down(context: Any, builder: Any, signature: Any, args: Any, columns: int) -> list[Any]:
+    """A vector for each of some adjacent columns. Plain loads beat a gather instruction."""
+    array = signature.args[0]
+    piece = ir.VectorType(context.get_value_type(array.dtype), columns)
+    top = _address(context, builder, signature, args, piece.element)
+    stride = builder.extract_value(context.make_array(array)(context, builder, args[0]).shape, 1)
+    count = 8 * VECTOR_BYTES // array.dtype.bitwidth
+    rows = (builder.gep(top, [builder.mul(stride, stride.type(row))]) for row in range(count))
+    pieces = [builder.load(builder.bitcast(row, piece.as_pointer()), align=1) for row in rows]
+    # Even rows are joined, and odd ones, so that the last shuffles stay within 128 bits.
+    even, odd = (_joined(builder, pieces[first::2]) for first in (0, 1))
+    places = [row // 2 * columns + row % 2 * even.type.count for row in range(count)]
+    return [_shuffled(builder, even, odd, [at + j for at in places]) for j in range(columns)]
 
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = context.get_value_type(lanes)
-        top = _address(context, builder, signature, args, kind.element)
-        stride = builder.extract_value(
-            context.make_array(array)(context, builder, args[0]).shape, 1
-        )
-        result = ir.Constant(kind, ir.Undefined)
-        for lane in range(lanes.count):
-            value = builder.load(builder.gep(top, [builder.mul(stride, stride.type(lane))]))
-            result = builder.insert_element(result, value, _INT32(lane))
-        return result
 
-    return (lanes(array, row, column), lower) if array.layout == "C" else None
+def _shuffled(builder: Any, first: Any, second: Any, places: Sequence[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(_INT32, len(places))(list(places)))
+
+
+def _joined(builder: Any, pieces: Sequence[Any]) -> Any:
+    if (half := len(pieces) // 2) == 0:
+        return pieces[0]
+    first, second = _joined(builder, pieces[:half]), _joined(builder, pieces[half:])
+    return _shuffled(builder, first, second, range(2 * first.type.count))
+
+
+def _define_read_down(columns: int) -> Any:
+    @intrinsic
+    def read(typing: Any, array: Any, row: Any, column: Any) -> Any:
+        lanes = Lanes(array.dtype, 8 * VECTOR_BYTES // array.dtype.bitwidth)
+        result = types.UniTuple(lanes, columns) if columns > 1 else lanes
+
+        def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            vectors = _read_down(context, builder, signature, args, columns)
+            return context.make_tuple(builder, result, vectors) if columns > 1 else vectors[0]
+
+        return (result(array, row, column), lower) if array.layout == "C" else None
+
+    return read
+
+
+# Each reads down a C-ordered array from `array[row, column]`: one column, or that and the next.
+vector_down, pair_down = _define_read_down(1), _define_read_down(2)
 
 
 @intrinsic
@@ -193,24 +226,24 @@ def add_into(typing: Any, array: Any, row: Any, column: Any, lanes: Any) -> Any:
 
 
 @intrinsic
-def append_positive(
-    typing: Any, array: Any, row: Any, column: Any, lanes: Any, selector: Any
-) -> Any:
-    """Pack the lanes whose `selector` is positive at `array[row, column]`, and count them.
-
-    A whole vector is written, so the row needs that much room.
-    """
+def lanes_less(typing: Any, left: Any, right: Any) -> Any:
+    """A whole number with a bit for each lane, which is set where `left < right`."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = args[3].type
-        mask = builder.fcmp_ordered(">", args[4], _constant(kind, 0.0))
-        name = f"llvm.experimental.vector.compress.{_suffix(lanes)}"
-        packed = _call(builder, name, kind, args[3], mask, ir.Constant(kind, ir.Undefined))
-        builder.store(packed, _address(context, builder, signature, args, kind), align=1)
-        bits = builder.bitcast(mask, ir.IntType(lanes.count))
-        return builder.ctpop(builder.zext(bits, context.get_value_type(types.intp)))
+        less = builder.fcmp_ordered("<", *_operands(context, builder, signature.args, args))
+        return builder.zext(builder.bitcast(less, ir.IntType(less.type.count)), ir.IntType(64))
 
-    return types.intp(array, row, column, lanes, selector), lower
+    return types.int64(left, right), lower
+
+
+@intrinsic
+def first_lane(typing: Any, bits: Any) -> Any:
+    """The position of the lowest bit that is set."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.true_bit)
+
+    return bits(bits), lower
 
 
 @intrinsic
@@ -252,10 +285,8 @@ def fold(typing: Any, lanes: Any) -> Any:
     part = Lanes(lanes.dtype, lanes.count // STRIP_VECTORS)
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        positions = ir.VectorType(_INT32, part.count)
-        starts = range(0, lanes.count, part.count)
-        masks = [positions(list(range(start, start + part.count))) for start in starts]
-        parts = [builder.shuffle_vector(args[0], args[0], mask) for mask in masks]
+        spans = (range(at, at + part.count) for at in range(0, lanes.count, part.count))
+        parts = [_shuffled(builder, args[0], args[0], span) for span in spans]
         return reduce(lambda a, b: builder.fadd(a, b, flags=("contract",)), parts)
 
     return part(lanes), lower
@@ -286,23 +317,43 @@ def _float_layout(lanes: Lanes) -> tuple[Any, int, int]:
     return ir.VectorType(ir.IntType(info.bits), lanes.count), info.nmant, info.maxexp - 1
 
 
-@intrinsic
-def exp(typing: Any, lanes: Any) -> Any:
-    """e**x, for x whose result is a normal number: 2**n times a Taylor series of the rest."""
+def _taylor_series(bits: int) -> list[float]:
+    return [1 / math.factorial(n) for n in range(_EXP_TERMS[bits])]
 
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        (x,) = args
-        integers, mantissa, bias = _float_layout(lanes)
-        # Adding this rounds to a whole number, and leaves the biased exponent in the low bits.
-        rounder = _constant(x.type, 1.5 * 2.0**mantissa + bias)
-        rounded = _multiply_add(builder, x, _constant(x.type, 1 / math.log(2)), rounder)
-        whole = builder.fsub(rounded, rounder)
-        rest = _multiply_add(builder, whole, _constant(x.type, -math.log(2)), x)
-        terms = [1 / math.factorial(n) for n in range(_EXP_TERMS[lanes.dtype.bitwidth])]
-        power = builder.shl(builder.bitcast(rounded, integers), _constant(integers, mantissa))
-        return builder.fmul(_polynomial(builder, rest, terms), builder.bitcast(power, x.type))
 
-    return lanes(lanes), lower
+def _economised_series(bits: int) -> list[float]:
+    """Chebyshev's series of (e**x − 1) / x, so that e**0 is still exactly 1."""
+    taylor, reach = np.polynomial.Polynomial(_taylor_series(64)[1:]), math.log(2) / 2
+    series = taylor.convert((-reach, reach), np.polynomial.Chebyshev)
+    return [
+        1.0,
+        *series.truncate(_QUICK_EXP_TERMS[bits] - 1).convert(kind=type(taylor)).coef.tolist(),
+    ]
+
+
+def _define_exp(series: Callable[[int], list[float]]) -> Any:
+    @intrinsic
+    def exp(typing: Any, lanes: Any) -> Any:
+        """e**x, for x whose result is a normal number: 2**n times a series of the rest."""
+
+        def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            (x,) = args
+            integers, mantissa, bias = _float_layout(lanes)
+            # Adding this rounds to a whole number, and leaves the biased exponent in the low bits.
+            rounder = _constant(x.type, 1.5 * 2.0**mantissa + bias)
+            rounded = _multiply_add(builder, x, _constant(x.type, 1 / math.log(2)), rounder)
+            whole = builder.fsub(rounded, rounder)
+            rest = _multiply_add(builder, whole, _constant(x.type, -math.log(2)), x)
+            terms = series(lanes.dtype.bitwidth)
+            power = builder.shl(builder.bitcast(rounded, integers), _constant(integers, mantissa))
+            return builder.fmul(_polynomial(builder, rest, terms), builder.bitcast(power, x.type))
+
+        return lanes(lanes), lower
+
+    return exp
+
+
+exp, quick_exp = _define_exp(_taylor_series), _define_exp(_economised_series)
 
 
 @intrinsic

@@ -23,7 +23,7 @@ from steadfit.core.types import Array
 from steadfit.mixture.data.survey import ColumnSurvey, FloatType
 
 # A chunk of about this many cells makes Python's share of a pass small, and still fits in cache.
-_CHUNK_CELLS, _CHUNK_ROWS = 2**17, (2048, 16_384)
+_CHUNK_CELLS, _CHUNK_ROWS = 2**18, (2048, 32_768)
 # The square of a column's range must be a number, with room for a narrow cluster within it.
 _NARROWEST, _WIDEST = 1e-130, 1e150
 _ROWS_TO_TELL_AN_ID = 10_000
@@ -89,7 +89,7 @@ def take_in(X: Any, sample_weight: Any) -> MixtureIntake:
     """`sample_weight` is one number a row, or the name of a column."""
     table, weights = with_role(open_table(X), sample_weight, "sample_weight")
     given = [name for name in table.head.columns if name != weights]
-    left_out = non_numeric(table.head[given])
+    left_out = non_numeric(table.head if weights is None else table.head[given])
     used = [name for name in given if name not in left_out]
     if not used:
         raise SteadfitError(f"Clusters need columns of numbers, but {listed(given)} hold none.")
@@ -118,5 +118,5 @@ def chunk_rows(d: int) -> int:
 
 
 def _arrays(names: list[str], weights: str | None, dtype: FloatType, frame: pd.DataFrame) -> Arrays:
-    x = matrix(frame[names], names, dtype)
+    x = matrix(frame if frame.shape[1] == len(names) else frame[names], names, dtype)
     return (x,) if weights is None else (x, weights_of(frame[weights]))

@@ -14,14 +14,20 @@ from steadfit.core.data.chunks import Rows, read_only
 from steadfit.core.types import Array
 from steadfit.mixture.data.survey import NO_WEIGHTS, FloatType
 from steadfit.mixture.em import kernels, missing_cells
-from steadfit.mixture.em.kernels import Packed, Sums
+from steadfit.mixture.em.centring import ROUNDINGS, centre
+from steadfit.mixture.em.packed import (
+    BLOCK_ROWS,
+    ENTROPY,
+    FARTHEST,
+    INCOMPLETE,
+    LOG_LIKELIHOOD,
+    SCATTER_TILE,
+    Packed,
+    Sums,
+)
 from steadfit.mixture.families.covariance_forms import CovarianceForm
-from steadfit.mixture.families.gaussians import Frame, Gaussians
+from steadfit.mixture.families.gaussians import Frame, Gaussians, log_norm
 
-# Keeps an empty component's mean finite, as a share of all the weight.
-_LEAST_SHARE = 1e-30
-# A sum of squares is trusted to this many roundings. Adding as much keeps a scatter positive.
-_ROUNDINGS = 64
 # Beyond this squared distance, float32 has too few digits left to compare components.
 _FLOAT32_REACH = 1e4
 
@@ -64,11 +70,15 @@ class RowScores(NamedTuple):
     by_component: Array
 
 
+def padded_zeros(k: int, d: int, dtype: FloatType) -> Array:
+    """Room for k rows of d numbers, each in whole vectors."""
+    return np.zeros((k, d + -d % (VECTOR_BYTES // np.dtype(dtype).itemsize)), dtype)
+
+
 def pack(mixture: Gaussians, frame: Frame, dtype: FloatType, smallest: float) -> Packed:
     """For the kernels. A membership below `smallest` times the row's largest counts as zero."""
     k, d = mixture.means.shape
-    lanes = VECTOR_BYTES // np.dtype(dtype).itemsize
-    means = np.zeros((k, d + -d % lanes), dtype)
+    means = padded_zeros(k, d, dtype)
     means[:, :d] = mixture.means
     offsets = -mixture.form.whiten(mixture.factors, mixture.means[:, None, :])[:, 0]
     return Packed(
@@ -81,9 +91,15 @@ def pack(mixture: Gaussians, frame: Frame, dtype: FloatType, smallest: float) ->
         np.array(mixture.log_peaks, dtype),
         np.array(mixture.blurs, dtype),
         float(mixture.tail),
-        float(np.finfo(dtype).max) * 1e-3,
+        FARTHEST * float(np.finfo(dtype).max),
         math.log(smallest),
     )
+
+
+def empty_sums(packed: Packed, dense: bool) -> Sums:
+    (k, padded), d = packed.means.shape, len(packed.columns)
+    second = np.zeros((k, d + -d % SCATTER_TILE if dense else 1, padded))
+    return np.zeros(3), np.zeros(k), np.zeros(k), np.zeros((k, padded)), second
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +115,13 @@ class RowScorer:
     @cached_property
     def packed(self) -> Packed:
         return pack(self.mixture, self.frame, self.dtype, self.smallest)
+
+    def moved(self, means: Array) -> "RowScorer":
+        """With other means, and all that follows from the covariances as it is."""
+        mixture = replace(self.mixture, means=means)
+        known = vars(self.mixture).keys() & {"factors", "log_peaks"}
+        vars(mixture).update({name: getattr(self.mixture, name) for name in known})
+        return RowScorer(mixture, self.frame, self.dtype, self.smallest)
 
     @cached_property
     def _exact(self) -> tuple[tuple[Any, ...], Array]:
@@ -116,20 +139,17 @@ class RowScorer:
         """The log densities of the tallied columns, laid out for the kernels."""
         if self.mixture.naturals is None:
             return np.empty((0, 0), self.dtype)
-        others = np.zeros((self.mixture.k, len(x) + -len(x) % kernels.BLOCK_ROWS))
+        others = np.zeros((self.mixture.k, len(x) + -len(x) % BLOCK_ROWS))
         others[:, : len(x)] = self.mixture.naturals @ self._statistics(x).T
         return others
 
     def sums(
         self, dense: bool, limit: float, hard: bool, x: Array, weights: Array = NO_WEIGHTS
     ) -> tuple[Array, ...]:
-        """One chunk's `kernels.Sums` about the components' means, and then its tallies."""
-        (k, padded), d = self.packed.means.shape, self.mixture.d
-        height = d + -d % kernels.SCATTER_TILE if dense else 1
-        sums: Any = tuple(map(np.zeros, (3, k, k, (k, padded), (k, height, padded))))
-        others = self._others(x)
+        """One chunk's `Sums` about the components' means, and then its tallies."""
+        sums, others, d = empty_sums(self.packed, dense), self._others(x), self.mixture.d
         kernels.accumulate(x, weights, tuple(self.packed), others, limit, hard, sums)
-        if sums[0][kernels.INCOMPLETE]:
+        if sums[0][INCOMPLETE]:
             rows = np.flatnonzero(np.isnan(x[:, self.frame.columns]).any(axis=1))
             weights = weights[rows] if len(weights) else np.ones(len(rows))
             shares = self._add_incomplete(read_only(x[rows]), weights, limit, hard, sums)
@@ -150,7 +170,7 @@ class RowScorer:
             shares = np.eye(self.mixture.k)[distances.argmin(axis=1)]
         weights = weights * (distances.min(axis=1) < limit)
         shares = np.where(shares > self.smallest, shares * weights[:, None], 0.0)
-        sums[0][kernels.LOG_LIKELIHOOD] += weights @ (log_density - self._absent_jacobian(x))
+        sums[0][LOG_LIKELIHOOD] += weights @ (log_density - self._absent_jacobian(x))
         pulls, tail = np.ones_like(shares), self.mixture.tail
         if tail < math.inf:
             pulls = (tail + self._seen(x)) / (tail + distances)
@@ -171,7 +191,7 @@ class RowScorer:
             joints, distances = joints - blurs / 2, distances + blurs
         if mixture.tail < math.inf:
             seen = self._seen(x)
-            joints += (distances + seen * math.log(2 * math.pi)) / 2 + mixture.log_norm(seen)
+            joints += (distances + seen * math.log(2 * math.pi)) / 2 + log_norm(mixture.tail, seen)
             joints -= (mixture.tail + seen) / 2 * np.log1p(distances / mixture.tail)
         if mixture.naturals is not None:
             joints += self._statistics(x) @ mixture.naturals.T
@@ -233,35 +253,31 @@ class FramedRows:
 
     def moments(self, mixture: Gaussians, limit: float = math.inf) -> Moments:
         """The E-step. Rows whose squared distance from every component reaches `limit` sit out."""
-        moments = self._moments(mixture, mixture.form, limit, hard=False)
-        return moments if mixture.blur is None else moments.blurred(mixture.form, mixture.blur)
+        return self.moments_by(self.evaluator(mixture), mixture.form, limit, blur=mixture.blur)
 
     def partition(self, mixture: Gaussians, form: CovarianceForm) -> Moments:
         """The moments, in the shape of `form`, when each row goes wholly to its best component."""
-        return self._moments(mixture, form, math.inf, hard=True)
+        return self.moments_by(self.evaluator(mixture), form, hard=True)
 
-    def _moments(
-        self, mixture: Gaussians, form: CovarianceForm, limit: float, hard: bool
+    def moments_by(
+        self,
+        evaluator: RowScorer,
+        form: CovarianceForm,
+        limit: float = math.inf,
+        hard: bool = False,
+        blur: Array | None = None,
     ) -> Moments:
-        evaluator = self.evaluator(mixture)
         statistic = partial(evaluator.sums, form.dense, limit, hard)
         totals, counts, masses, first, second, tallies = self.rows.sum(statistic)
-        counts = masses if mixture.tail == math.inf else counts
-        d, least = mixture.d, _LEAST_SHARE * (counts.sum() or 1.0)
-        counts, masses = counts + least, masses + least
-        if form.dense:
-            second = np.where(np.tri(d, dtype=bool), second, second.swapaxes(1, 2))
-        else:
-            second = second[:, 0]
-        steps = first / masses[:, None]
-        rounding = form.of_variances(_ROUNDINGS * self.epsilon * form.variances(second))
-        scatter = second - form.by_component(masses) * form.outer(steps) + rounding
+        counts, (k, d) = masses if evaluator.mixture.tail == math.inf else counts, first.shape
+        sums = counts, masses, np.ascontiguousarray(first), np.ascontiguousarray(second)
+        out = np.empty(k), evaluator.packed.means[:, :d].astype(float), np.empty(second.shape)
+        centre(sums, ROUNDINGS * self.epsilon, np.zeros(d) if blur is None else blur.copy(), out)
         return Moments(
-            counts,
-            evaluator.packed.means[:, :d] + steps,
-            # Dividing by the mass, not the count, speeds up EM for t (Kent, Tyler and Vardi, 1994).
-            scatter * form.by_component(counts / masses),
-            float(totals[kernels.LOG_LIKELIHOOD]),
-            float(totals[kernels.ENTROPY]),
+            out[0],
+            out[1],
+            out[2] if form.dense else out[2][:, 0],
+            float(totals[LOG_LIKELIHOOD]),
+            float(totals[ENTROPY]),
             tallies if len(tallies) else None,
         )

@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from steadfit.core.compute.compiling import vectorised_kernel
+from steadfit.core.compute.linking import inner
 from steadfit.core.types import Array
-from steadfit.mixture.em.kernels import Packed, Sums, inner, kernel
+from steadfit.mixture.em.packed import Packed, Sums
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -94,7 +96,7 @@ def _complete(
     return model.constants[c] + m * _LOG_ROOT_TWO_PI - 0.5 * (log_det + distance), distance
 
 
-@kernel
+@vectorised_kernel()
 def log_joints(
     x: Array, packed: tuple[Any, ...], precisions: Array, joints: Array, distances: Array
 ) -> None:
@@ -111,7 +113,7 @@ def log_joints(
             )
 
 
-@kernel
+@vectorised_kernel()
 def add_moments(
     x: Array, shares: Array, pulls: Array, packed: tuple[Any, ...], precisions: Array, sums: Sums
 ) -> None:

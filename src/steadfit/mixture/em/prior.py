@@ -10,8 +10,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import gammaln
 
+from steadfit.core.compute.compiling import kernel
 from steadfit.core.types import Array
 from steadfit.mixture.em.e_step import Moments
 from steadfit.mixture.families.covariance_forms import CovarianceForm
@@ -21,6 +21,7 @@ from steadfit.mixture.families.gaussians import Gaussians
 _STRENGTHS = 2.0 ** np.r_[-20:-2:3, -2:8, 8:15:2]
 # A component that is unlike the others may have a strength below the first, for this log evidence.
 _FAINT, _ODD_ONE_OUT_COST = 0.05, 5.0
+_N_FAINT = int((_STRENGTHS <= _FAINT).sum())
 # The evidence is flat around its best strength, and the stronger side gives steadier boundaries.
 _STEADYING = 2.0
 # While searching the prior may be strong. In the model it weighs at most this many rows a column.
@@ -28,7 +29,7 @@ _MOST_ROWS_A_COLUMN = 4.0
 # So many rows that nothing but the pooled covariance counts.
 _TIED_STRENGTH = 1e12
 # In the frame. It keeps a column in which no cluster varies from dividing by zero.
-_LEAST_VARIANCE = 1e-24
+LEAST_POOLED_VARIANCE = 1e-24
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,21 +49,23 @@ class Prior:
         counts, scatter = moments.counts, moments.scatter
         if not self.toward_pooled.any():
             return form.constrain(scatter / form.by_component(counts), counts)
-        pooled = _pooled(form, scatter.sum(axis=0), moments.total, self.toward_diagonal)
+        whole, rows = scatter.sum(axis=0), moments.total
+        pooled = _pooled(form, whole, _uncorrelated(form, whole, rows), rows, self.toward_diagonal)
         strengths = form.by_component(self.toward_pooled)
         drawn = (scatter + strengths * pooled) / (form.by_component(counts) + strengths)
         return form.constrain(drawn, counts)
 
 
-def _pooled(form: CovarianceForm, scatter: Array, rows: float, strength: float) -> Array:
-    diagonal = _uncorrelated(form, scatter, rows)
+def _pooled(
+    form: CovarianceForm, scatter: Array, diagonal: Array, rows: float, strength: float
+) -> Array:
     pooled = (scatter + strength * diagonal) / (rows + strength)
     return form.constrain(pooled[None], np.ones(1))[0]
 
 
 def _uncorrelated(form: CovarianceForm, scatter: Array, rows: float) -> Array:
     diagonal = form.uncorrelated(scatter / rows)
-    diagonal += form.of_variances(np.full(len(scatter), _LEAST_VARIANCE))
+    diagonal += form.of_variances(np.full(len(scatter), LEAST_POOLED_VARIANCE))
     return form.constrain(diagonal[None], np.ones(1))[0]
 
 
@@ -73,24 +76,31 @@ def learn_prior(form: CovarianceForm, moments: Moments) -> tuple[Prior, float]:
     """
     freedom = np.maximum(moments.counts - 1, 0)  # a row of each component goes to its mean
     rows, scatter = max(freedom.sum(), 1e-9), moments.scatter.sum(axis=0)
-    factor = form.factors(_uncorrelated(form, scatter, rows))
-    tied = _wishart_evidence(*form.spectra(scatter[None], factor), np.array([rows]))[:, 0]
-    best, evidence = (
-        _STRENGTHS[tied.argmax()],
-        tied.max() - 0.5 * rows * form.log_determinants(factor),
-    )
+    factor = form.factors(diagonal := _uncorrelated(form, scatter, rows))
+    spectrum, repeats = form.spectra(scatter[None], factor)
+    tied = _wishart_evidence(spectrum, repeats, np.array([rows]))[:, 0]
+    best = _STRENGTHS[at := tied.argmax()]
+    evidence = tied[at] - 0.5 * rows * form.log_determinants(factor)
     if form.shared or len(freedom) == 1:
         return Prior(np.full(len(freedom), _TIED_STRENGTH), best), float(evidence)
     # Components that differ are drawn toward a pooled covariance that is softened by at least a row
     # a column. Its thinnest directions are the least certain, and would otherwise decide clusters.
-    least = _STRENGTHS[(moments.means.shape[1] > _STRENGTHS[:-1]).sum()]
+    least = _STRENGTHS[_STRENGTHS[:-1].searchsorted(moments.means.shape[1])]
     softened = max(best, least * form.doubts_thin)
-    sharp, soft = (form.factors(_pooled(form, scatter, rows, each)) for each in (best, softened))
-    evidence += _fit(form, soft, rows, scatter) - _fit(form, sharp, rows, scatter)
-    spectra, repeats = form.spectra(moments.scatter, soft)
+    if softened > best:
+        sharp, soft = (_pooled_fit(spectrum, repeats, rows, each) for each in (best, softened))
+        evidence += soft - sharp
+    pooled = _pooled(form, scatter, diagonal, rows, softened)
+    spectra, _ = form.spectra(moments.scatter, form.factors(pooled))
     gains = _wishart_evidence(spectra, repeats, freedom) + 0.5 * spectra.sum(axis=(1, 2))
     toward_pooled, gain = _choose_strengths(gains)
     return Prior(toward_pooled, softened), float(evidence + gain)
+
+
+def _pooled_fit(spectrum: Array, repeats: int, rows: float, strength: float) -> float:
+    """The rows' log-likelihood under `_pooled`, but for a constant, from their `spectrum`."""
+    pooled = (spectrum / repeats + strength) / (rows + strength)
+    return -0.5 * float((rows * repeats * np.log(pooled) + spectrum / pooled).sum())
 
 
 def _fit(form: CovarianceForm, factors: Array, rows: Array | float, scatter: Array) -> float:
@@ -101,7 +111,7 @@ def _fit(form: CovarianceForm, factors: Array, rows: Array | float, scatter: Arr
 
 def _choose_strengths(gains: Array) -> tuple[Array, float]:
     """One strength for all components but those that are so narrow or odd as to need none."""
-    faint = gains[_STRENGTHS <= _FAINT]
+    faint = gains[:_N_FAINT]
     alone = faint.max(axis=0) - _ODD_ONE_OUT_COST
     totals = np.logaddexp(gains, alone).sum(axis=1)
     common = totals.argmax()
@@ -112,16 +122,26 @@ def _choose_strengths(gains: Array) -> tuple[Array, float]:
 def _wishart_evidence(spectra: Array, repeats: int, rows: Array) -> Array:
     """The log marginal likelihood (strengths, k) of scatters with these eigenvalues, under an
     inverse Wishart prior whose mean is the identity."""
-    _, blocks, size = spectra.shape
-    strength = repeats * _STRENGTHS[:, None]
-    before = (strength + size + 1) / 2
-    after = before + repeats * rows / 2
-    steps = np.arange(size) / 2
-    gammas = (gammaln(after[..., None] - steps) - gammaln(before[..., None] - steps)).sum(axis=-1)
-    constant = gammas - (after - before) * size * np.log(strength / 2)
-    return blocks * constant - after * np.log1p(spectra / strength[..., None, None]).sum(
-        axis=(2, 3)
-    )
+    out = np.empty((len(_STRENGTHS), len(rows)))
+    _fill_evidence(np.ascontiguousarray(spectra), repeats * rows, repeats * _STRENGTHS, out)
+    return out
+
+
+@kernel
+def _fill_evidence(spectra: Array, rows: Array, strengths: Array, out: Array) -> None:
+    k, blocks, size = spectra.shape
+    for s in range(len(strengths)):
+        before, gammas_before = (strengths[s] + size + 1) / 2, 0.0
+        for j in range(size):
+            gammas_before += math.lgamma(before - j / 2)
+        for c in range(k):
+            after, gammas, logs = before + rows[c] / 2, -gammas_before, 0.0
+            for j in range(size):
+                gammas += math.lgamma(after - j / 2)
+                for block in range(blocks):
+                    logs += math.log1p(spectra[c, block, j] / strengths[s])
+            constant = gammas - rows[c] / 2 * size * math.log(strengths[s] / 2)
+            out[s, c] = blocks * constant - after * logs
 
 
 def occam_factor(mixture: Gaussians, moments: Moments) -> float:
@@ -133,10 +153,10 @@ def occam_factor(mixture: Gaussians, moments: Moments) -> float:
     form, counts, total = mixture.form, moments.counts, moments.total
     fitted = _fit(form, mixture.factors, counts, moments.scatter)
     offsets = moments.means - counts @ moments.means / total
-    whole = np.tensordot(counts / total, mixture.covariances + form.outer(offsets), axes=1)
+    whole = (form.by_component(counts / total) * (mixture.covariances + form.outer(offsets))).sum(0)
     whole += form.of_variances(1e-12 * form.variances(whole))
     factor = form.factors(whole)
     surprise = form.log_determinants(factor) + (form.whiten(factor, offsets) ** 2).sum(axis=1)
-    means = np.minimum(counts, 1) @ surprise + mixture.d * np.log(counts.clip(min=1)).sum()
+    means = np.minimum(counts, 1) @ surprise + mixture.d * np.log(np.maximum(counts, 1)).sum()
     weights = (mixture.k - 1) * math.log(max(total, 1))
     return float(learn_prior(form, moments)[1] - 0.5 * (means + weights) - fitted)

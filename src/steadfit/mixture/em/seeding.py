@@ -97,14 +97,14 @@ def nearest_centre(centres: Array, form: CovarianceForm, metric: Array) -> Gauss
 def k_means(data: FramedRows, centres: Gaussians, steps: int, form: CovarianceForm) -> Moments:
     """Lloyd's steps from a `nearest_centre` mixture, and then the moments of its cells in the
     shape of `form`. The means are those after the last step, so with no steps, the centres."""
+    scorer = data.evaluator(centres)
     for _ in range(steps):
-        means = data.partition(centres, DIAGONAL).means
-        settled = np.allclose(means, centres.means, rtol=0, atol=100 * data.epsilon)
-        centres = nearest_centre(means, centres.form, centres.covariances[0])
-        if settled:
+        means = data.moments_by(scorer, DIAGONAL, hard=True).means
+        before, scorer = scorer.mixture.means, scorer.moved(means)
+        if np.abs(means - before).max() <= 100 * data.epsilon:
             break
-    cells = data.partition(centres, form)
-    return Moments(cells.counts, centres.means, cells.scatter, -math.inf, 0.0)
+    cells = data.moments_by(scorer, form, hard=True)
+    return Moments(cells.counts, scorer.mixture.means, cells.scatter, -math.inf, 0.0)
 
 
 def random_memberships(

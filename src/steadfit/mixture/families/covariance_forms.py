@@ -6,15 +6,16 @@ for the full and tied forms, and diagonals (k, d) for the diagonal and spherical
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import ClassVar
 
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from steadfit.core.types import Array
+from steadfit.mixture.families.triangles import FEW_COLUMNS, whitening_factors
 
-# Below this many columns, one batched general inverse is faster than a triangular one for each.
-_BATCHED_INVERSE_COLUMNS = 12
+_identity = lru_cache(maxsize=4)(np.eye)
 
 
 class CovarianceForm(ABC):
@@ -24,6 +25,11 @@ class CovarianceForm(ABC):
     shared: ClassVar[bool] = False
     #: Whether the prior widens the directions in which the clusters are thinnest.
     doubts_thin: ClassVar[bool] = True
+
+    @property
+    def is_free(self) -> bool:
+        """Whether it neither constrains the covariances nor keeps any correlation in the prior."""
+        return type(self).constrain is CovarianceForm.constrain
 
     def scaled(self, scale: Array) -> "CovarianceForm":
         """The same form, for columns that were multiplied by `scale`."""
@@ -106,6 +112,10 @@ class Full(CovarianceForm):
     dense = True
     shear: Array | None = None
 
+    @property
+    def is_free(self) -> bool:
+        return self.shear is None and super().is_free
+
     def sheared(self, shear: Array | None) -> CovarianceForm:
         return type(self)(shear)
 
@@ -124,7 +134,7 @@ class Full(CovarianceForm):
         return covariances.diagonal(axis1=-2, axis2=-1)
 
     def of_variances(self, variances: Array) -> Array:
-        return variances[..., None] * np.eye(variances.shape[-1])
+        return variances[..., None] * _identity(variances.shape[-1])
 
     def outer(self, vectors: Array) -> Array:
         return vectors[..., :, None] * vectors[..., None, :]
@@ -133,12 +143,11 @@ class Full(CovarianceForm):
         return covariances[:, columns[:, None], columns]
 
     def factors(self, covariances: Array) -> Array:
-        roots = np.linalg.cholesky(covariances)
-        if roots.shape[-1] < _BATCHED_INVERSE_COLUMNS:
-            # An upper triangle needs no pivoting, so its inverse is exactly triangular too.
-            return np.linalg.inv(roots.swapaxes(-1, -2)).swapaxes(-1, -2)
-        each = roots.reshape(-1, *roots.shape[-2:])
-        return np.array([dtrtri(root.T)[0].T for root in each]).reshape(roots.shape)
+        each = np.array(covariances, float, order="C").reshape(-1, *covariances.shape[-2:])
+        found = np.empty(each.shape)
+        if each.shape[1] > FEW_COLUMNS or not whitening_factors(each, found):
+            found = np.array([dtrtri(root.T)[0].T for root in np.linalg.cholesky(each)])
+        return found.reshape(covariances.shape)
 
     def precisions(self, factors: Array) -> Array:
         return factors.swapaxes(-1, -2) @ factors
@@ -147,7 +156,7 @@ class Full(CovarianceForm):
         return vectors @ factors.swapaxes(-1, -2)
 
     def spectra(self, scatter: Array, factor: Array) -> tuple[Array, int]:
-        return np.linalg.eigvalsh(factor @ scatter @ factor.T).clip(min=0)[:, None, :], 1
+        return np.maximum(np.linalg.eigvalsh(factor @ scatter @ factor.T), 0)[:, None, :], 1
 
 
 class Tied(Full):

@@ -16,6 +16,14 @@ from steadfit.mixture.families.covariance_forms import FORMS, CovarianceForm
 _LOG_ZERO = -1e37
 
 
+def log_norm(tail: float, d: Any) -> Any:
+    """The log of a standard component's density at its mean, in d columns."""
+    if tail == math.inf:
+        return -0.5 * d * math.log(2 * math.pi)
+    gammas = gammaln((tail + d) / 2) - math.lgamma(tail / 2)
+    return gammas - 0.5 * d * math.log(tail * math.pi)
+
+
 @dataclass(frozen=True, eq=False)
 class Gaussians:
     """Weights (k,), means (k, d) and one covariance for each component, in the shape of `form`.
@@ -60,17 +68,10 @@ class Gaussians:
     def factors(self) -> Array:
         return self.form.factors(self.covariances)
 
-    def log_norm(self, d: Any) -> Any:
-        """The log of a standard component's density at its mean, in d columns."""
-        if self.tail == math.inf:
-            return -0.5 * d * math.log(2 * math.pi)
-        gammas = gammaln((self.tail + d) / 2) - math.lgamma(self.tail / 2)
-        return gammas - 0.5 * d * math.log(self.tail * math.pi)
-
     @cached_property
     def log_peaks(self) -> Array:
         """The log of each component's weight times its density at its mean."""
-        norm = self.log_norm(self.d)
+        norm = log_norm(self.tail, self.d)
         log_weights = np.log(self.weights, where=self.weights > 0, out=np.full(self.k, _LOG_ZERO))
         return log_weights + norm - 0.5 * self.form.log_determinants(self.factors)
 

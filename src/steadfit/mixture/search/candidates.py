@@ -24,6 +24,7 @@ from steadfit.mixture.families.gaussians import Frame
 from steadfit.mixture.search import split_merge
 from steadfit.mixture.search.ranking import FEWEST_ROWS, CandidateMixture
 from steadfit.mixture.search.sample import SearchSample
+from steadfit.mixture.search.steps import steps_from
 
 # Degrees of freedom, from very heavy tails to none. Starts use the first, as it is the safest.
 TAILS = (4.0, 12.0, math.inf)
@@ -35,7 +36,8 @@ _K_MEANS_STEPS = 10
 # of the evidence and the slack of EM.
 _LEAST_GAIN_A_COLUMN, _LEAST_GAIN_A_ROW = 3.0, 5e-4
 _SPLITS_TRIED, _MERGES_TRIED = 3, 2
-_LEAST_VARIANCE = 1e-20
+# With fewer cells × components, a fit's time is in Python, where threads get in each other's way.
+_SHARED_WORK = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,18 +56,16 @@ class MixtureSearch:
     def refine(self, moments: Moments, tail: float, tol: float = _TOLERANCE) -> CandidateMixture:
         """EM from these moments, with the prior learned anew every few steps."""
         sample, previous = self.sample, -math.inf
+        steps = steps_from(sample, self.form, moments, tail)
+        settled = tol * moments.total * sample.n_columns
         for step in range(_MOST_STEPS):
             stop_if_cancelled()
             if step % _STEPS_BETWEEN_PRIORS == 0:
-                guards = Safeguards(
-                    learn_prior(self.form, moments)[0], 0.0, _LEAST_VARIANCE, tallied=sample.tallied
-                )
-            mixture = maximise(self.form, moments, guards, tail)
-            moments = sample.data.moments(replace(mixture, blur=sample.blur))
-            if abs(moments.log_likelihood - previous) < tol * moments.total * sample.n_columns:
+                prior = learn_prior(self.form, steps.moments)[0]
+            if abs((log_likelihood := steps.step(prior)) - previous) < settled:
                 break
-            previous = moments.log_likelihood
-        return CandidateMixture.of(mixture, moments, sample.tallied, self.fewest_rows)
+            previous = log_likelihood
+        return CandidateMixture.of(steps.mixture, steps.moments, sample.tallied, self.fewest_rows)
 
     @cached_property
     def one_gaussian(self) -> CandidateMixture:
@@ -108,6 +108,8 @@ class MixtureSearch:
     ) -> list[CandidateMixture]:
         """Every third start is whitened."""
         tasks = [(k, n % 3 == 1, child) for n, child in enumerate(rng.spawn(count))]
+        if k * self.sample.features.size < _SHARED_WORK:
+            return [self.start(*task) for task in tasks]
         return workers.map(lambda task: self.start(*task), tasks)
 
     def retail(self, candidate: CandidateMixture) -> CandidateMixture:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
-from sklearn.metrics import adjusted_rand_score
 
 from steadfit.core.compute.threads import Workers
 from steadfit.mixture.data.neighbours import neighbour_distances
@@ -124,7 +123,13 @@ def _agreement(search: MixtureSearch, first: CandidateMixture, second: Candidate
         return 1.0
     stride = math.ceil(len(search.sample.points) / _ROWS_COMPARED)
     labels = (search.sample.scores(one.mixture).labels[::stride] for one in (first, second))
-    return float(adjusted_rand_score(*labels))
+    ours, theirs = labels
+    # As scikit-learn's, whose checks of its input take as long as a small fit's start.
+    table = np.bincount(ours * second.k + theirs, minlength=first.k * second.k)
+    parts = table, np.bincount(ours), np.bincount(theirs), np.array([len(ours)])
+    both, one, other, pairs = (float(counts @ (counts - 1)) for counts in parts)
+    chance = one * other / max(pairs, 1)
+    return 1.0 if one == other == both else (both - chance) / ((one + other) / 2 - chance)
 
 
 def _with_strays(data: FramedRows, found: FoundClusters) -> SearchSample | None:

@@ -55,7 +55,7 @@ class CandidateMixture:
         if moments.tallies is not None:
             fitted = (moments.tallies * mixture.naturals).sum()
             evidence += tallied.evidence(moments.tallies) - fitted
-        evidence -= _MISSING_ROW_COST * (fewest_rows - moments.counts).clip(min=0).sum()
+        evidence -= _MISSING_ROW_COST * np.maximum(fewest_rows - moments.counts, 0).sum()
         return cls(mixture, moments, evidence)
 
     @property

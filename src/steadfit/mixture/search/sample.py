@@ -38,8 +38,8 @@ _HEAVY_SHARE = 0.05
 _FEW_DISTINCT = 30
 # A histogram's shares stand for at most this many readings, however small the least of them.
 _MOST_READINGS = 5000
-# Memberships below this cannot sway a search, and dropping them makes a t's pass sparse.
-_SEARCH_PRECISION = 1e-4
+#: Memberships below this cannot sway a search, and dropping them makes a t's pass sparse.
+SEARCH_PRECISION = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +106,7 @@ class SearchSample:
     @cached_property
     def data(self) -> FramedRows:
         rows = MemoryRows((self.features, self.weights), chunk_rows=len(self.points))
-        return FramedRows(rows, Frame.identity(self.points.shape[1]), smallest=_SEARCH_PRECISION)
+        return FramedRows(rows, Frame.identity(self.points.shape[1]), smallest=SEARCH_PRECISION)
 
     def of_columns(self, positions: Array) -> "SearchSample":
         return replace(

@@ -111,7 +111,7 @@ def _widest(deviations: Array) -> Array:
     widest = deviations[np.argmax((deviations**2).sum(axis=1))]
     for _ in range(8):  # power iteration
         widest = deviations.T @ (deviations @ widest)
-        widest /= np.linalg.norm(widest) or 1.0
+        widest /= math.sqrt(widest @ widest) or 1.0
     return widest
 
 
@@ -173,8 +173,9 @@ def merges(mixture: Gaussians, moments: Moments, count: int) -> Iterator[Moments
 
 
 def _replaced(moments: Moments, removed: list[int], new: Moments) -> Moments:
+    kept = [c for c in range(len(moments.counts)) if c not in removed]
     edited: dict[str, Any] = {
-        name: np.concatenate([np.delete(old, removed, axis=0), getattr(new, name)])
+        name: np.concatenate([old[kept], getattr(new, name)])
         for name in ("counts", "means", "scatter", "tallies")
         if (old := getattr(moments, name)) is not None
     }

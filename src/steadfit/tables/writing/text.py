@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from steadfit.core.data.dates import elapsed_text
 from steadfit.core.text import printable
 from steadfit.tables.layout.spelling import bytes_of, contains
-from steadfit.tables.writing.parquet import to_arrow
+from steadfit.tables.writing.columns import to_arrow
 
 # What a spreadsheet runs: text that starts with one of these signs and is not a number or a dash.
 _FORMULA_START = r"^\s*[-=+@]|^[\t\r]"

@@ -129,4 +129,4 @@ def _execute(code: Any, work: Any, at: int, width: int, unused: Any, varying: in
 
 @cache
 def compiled_rare() -> Any:
-    return c_function(_execute, PASS)
+    return c_function(_execute, PASS, vectorised=True)  # Its series must be unrolled.

@@ -1,0 +1,37 @@
+"""From a pass's sums about the old means to each component's new mean and scatter."""
+
+from steadfit.core.compute.compiling import kernel
+from steadfit.core.types import Array
+
+# Keeps an empty component's mean finite, as a share of all the weight.
+_LEAST_SHARE = 1e-30
+#: A sum of squares is trusted to this many roundings. Adding as much keeps a scatter positive.
+ROUNDINGS = 64
+
+
+@kernel
+def centre(
+    sums: tuple[Array, Array, Array, Array], rounding: float, blur: Array, out: tuple[Array, ...]
+) -> None:
+    """From counts, masses, first and second moments, as in `Sums`, to counts, means and scatter.
+
+    The means in `out` start as the old ones. Scatter has the shape (k, 1 or d, d). Each row is
+    taken as spread out by the variances `blur` (d,).
+    """
+    (counts, masses, first, second), (new_counts, means, scatter) = sums, out
+    (k, height, d), total = scatter.shape, 0.0
+    for c in range(k):
+        total += counts[c]
+    least = _LEAST_SHARE * (total if total != 0 else 1.0)
+    for c in range(k):
+        count, mass = counts[c] + least, masses[c] + least
+        new_counts[c] = count
+        # Dividing by the mass, not the count, speeds up EM for t (Kent, Tyler and Vardi, 1994).
+        for i in range(d):
+            step, row = first[c, i] / mass, i if height > 1 else 0
+            means[c, i] += step
+            squares = second[c, row, i] - first[c, i] * step + rounding * second[c, row, i]
+            scatter[c, row, i] = squares * (count / mass) + count * blur[i]
+            for j in range(row):
+                product = (second[c, i, j] - first[c, j] * step) * (count / mass)
+                scatter[c, i, j] = scatter[c, j, i] = product

@@ -1,0 +1,38 @@
+"""The arrays that the compiled passes take, and those that they fill."""
+
+from typing import NamedTuple
+
+from steadfit.core.types import Array
+
+#: Totals (3,), counts (k,), masses (k,), first moments (k, padded d), and second moments
+#: (k, 1 or d in whole tiles, padded d). A mass is a weight of rows. A t discounts its far rows in
+#: that, and so keeps counts as well.
+Sums = tuple[Array, Array, Array, Array, Array]
+#: Log densities (n,), labels (n,), least squared distances (n,), and (n or 0, k) by component.
+Outputs = tuple[Array, Array, Array, Array]
+LOG_LIKELIHOOD, ENTROPY, INCOMPLETE = range(3)  # The totals. The last is those rows' weight.
+
+BLOCK_ROWS = 256  # A block's rows and memberships stay in the first two levels of cache.
+FARTHEST = 1e-3  # Of the largest float: the bound on a squared distance.
+SCATTER_TILE = 8  # Sums held in registers while a block's outer products are added.
+
+
+class Packed(NamedTuple):
+    """A mixture laid out for the kernels, in the float type of the data.
+
+    A row x becomes u = (x[columns] - shift) * scale. Its squared distance from component c is
+    |F u + offsets[c]|², where F is lower triangular, or diagonal. Kernels take it as a plain tuple,
+    which Numba recognises much faster.
+    """
+
+    columns: Array  # (d,)
+    shift: Array  # (d,)
+    scale: Array  # (d,)
+    means: Array  # (k, d padded to whole vectors)
+    factors: Array  # (k, d, d), or (k, 1, d) for diagonals
+    offsets: Array  # (k, d)
+    constants: Array  # (k,): the log of the weight times the density at the mean
+    blurs: Array  # (k,): added to every squared distance
+    tail: float  # The degrees of freedom of Student's t, or infinity for Gaussians.
+    largest: float  # Squared distances are held below this, so that they never overflow.
+    log_smallest: float  # A probability whose log is below this is zero.

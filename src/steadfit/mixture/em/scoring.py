@@ -1,0 +1,175 @@
+"""The compiled E-step: from rows of the table to their odds of belonging to each component.
+
+Rows are standardised and transposed, so that all is computed along the rows whatever the number of
+columns. A *strip* is a few vectors' worth of them, which starts `at` a place in the scratch arrays.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from steadfit.core.compute.linking import inlined
+from steadfit.core.compute.simd import (
+    VECTOR_BYTES,
+    filled,
+    if_less,
+    lanes_in,
+    lanes_less,
+    log,
+    pair_down,
+    prefetch,
+    quick_exp,
+    store,
+    strip,
+    vector_down,
+)
+from steadfit.core.types import Array
+from steadfit.mixture.em.packed import Packed
+
+_CACHE_LINE = 64
+
+
+@inlined
+def read_rows(
+    x: Array, start: int, count: int, padded: int, model: Packed, by_column: Array
+) -> None:
+    """Standardise `count` rows into `by_column`, with zeros after them up to `padded`."""
+    columns, shift, scale = model.columns, model.shift, model.scale
+    lanes, d, j = lanes_in(by_column), len(columns), 0
+    whole = count & -lanes
+    while j < d:
+        if j + 1 < d and columns[j + 1] == columns[j] + 1:
+            source, shifts, scales = columns[j], (shift[j], shift[j + 1]), (scale[j], scale[j + 1])
+            for i in range(0, whole, lanes):
+                left, right = pair_down(x, start + i, source)
+                store(by_column, j, i, (left - shifts[0]) * scales[0])
+                store(by_column, j + 1, i, (right - shifts[1]) * scales[1])
+            j += 2
+        else:
+            source, own_shift, own_scale = columns[j], shift[j], scale[j]
+            for i in range(0, whole, lanes):
+                store(by_column, j, i, (vector_down(x, start + i, source) - own_shift) * own_scale)
+            j += 1
+    for i in range(whole, padded):
+        for j in range(d):
+            by_column[j, i] = (x[start + i, columns[j]] - shift[j]) * scale[j] if i < count else 0.0
+
+
+@inlined
+def ask_for_rows(x: Array, start: int, count: int) -> None:
+    """Have later rows fetched from memory while these are worked on."""
+    for cell in range(0, count * x.shape[1], _CACHE_LINE * lanes_in(x) // VECTOR_BYTES):
+        prefetch(x, start, cell)
+
+
+@inlined
+def _diagonal_distances(by_column: Array, at: int, model: Packed, out: Array) -> None:
+    k, d = model.offsets.shape
+    for c in range(k):
+        factors, offsets = model.factors[c, 0], model.offsets[c]
+        total = filled(strip(by_column, 0, 0), model.blurs[c])
+        for j in range(d):
+            z = strip(by_column, j, at) * factors[j] + offsets[j]
+            total += z * z
+        store(out, c, at, total)
+
+
+@inlined
+def _full_distances(by_column: Array, at: int, model: Packed, out: Array) -> None:
+    """Squared distances by a triangular matrix product, in tiles of two of its rows."""
+    k, d = model.offsets.shape
+    like = strip(by_column, 0, 0)
+    for c in range(k):
+        factor, offset = model.factors[c], model.offsets[c]
+        total = filled(like, model.blurs[c])
+        if d & 1:
+            z = strip(by_column, 0, at) * factor[0, 0] + offset[0]
+            total += z * z
+        for i in range(d & 1, d, 2):
+            upper, lower = np.uintp(i), np.uintp(i + 1)
+            z0 = filled(like, offset[upper])
+            z1 = strip(by_column, lower, at) * factor[lower, lower] + offset[lower]
+            for j in range(lower):
+                u = strip(by_column, j, at)
+                z0 += u * factor[upper, j]
+                z1 += u * factor[lower, j]
+            total = total + z0 * z0 + z1 * z1
+        store(out, c, at, total)
+
+
+@inlined
+def log_joints(
+    by_column: Array,
+    at: int,
+    model: Packed,
+    others: Array,
+    row: int,
+    distances: Array,
+    joint: Array,
+) -> tuple[Any, Any]:
+    """Fill `joint` with log(weight * density). Gives the greatest, and the least squared distance.
+
+    That distance is NaN for a row with an empty cell. `row` is the strip's place in `others`.
+    """
+    if model.factors.shape[1] == 1:
+        _diagonal_distances(by_column, at, model, distances)
+    else:
+        _full_distances(by_column, at, model, distances)
+    nearest = filled(strip(joint, 0, 0), np.inf)
+    best, is_plain = filled(nearest, -np.inf), model.tail == np.inf and len(others) == 0
+    for c in range(len(joint) if is_plain else 0):
+        distance = strip(distances, c, at)
+        distance = if_less(model.largest, distance, model.largest, distance)
+        value = model.constants[c] - 0.5 * distance
+        nearest, best = (
+            if_less(nearest, distance, nearest, distance),
+            if_less(best, value, value, best),
+        )
+        store(joint, c, at, value)
+    for c in range(0 if is_plain else len(joint)):
+        distance = strip(distances, c, at)
+        distance = if_less(model.largest, distance, model.largest, distance)
+        nearest = if_less(nearest, distance, nearest, distance)
+        if model.tail < np.inf:
+            distance = (model.tail + len(model.columns)) * log(distance * (1 / model.tail) + 1.0)
+        value = model.constants[c] - 0.5 * distance
+        if len(others):
+            value += strip(others, c, row)
+        best = if_less(best, value, value, best)
+        store(joint, c, at, value)
+    return best, nearest
+
+
+@inlined
+def best_components(joint: Array, at: int, best: Any) -> Any:
+    """Each row's label: the first component whose log joint is the `best`."""
+    label = filled(best, 0.0)
+    for c in range(len(joint) - 1, -1, -1):
+        label = if_less(strip(joint, c, at), best, label, c)
+    return label
+
+
+@inlined
+def soften(joint: Array, at: int, best: Any, log_smallest: float, skips: bool) -> tuple[Any, Any]:
+    """Turn `joint` into odds against the best component. Gives Σ odds, and Σ odds·log odds.
+
+    If it `skips`, a component with less than the smallest odds in every row costs no exponential.
+    """
+    total = surprise = zero = filled(best, 0.0)
+    for c in range(len(joint)):
+        gap, odds = strip(joint, c, at) - best, zero
+        if not skips or lanes_less(log_smallest, gap):
+            gap = if_less(log_smallest, gap, gap, log_smallest)
+            odds = if_less(log_smallest, gap, quick_exp(gap), 0.0)
+            total, surprise = total + odds, surprise + odds * gap
+        store(joint, c, at, odds)
+    return total, surprise
+
+
+@inlined
+def harden(joint: Array, at: int, best: Any) -> tuple[Any, Any]:
+    """The same where each row goes wholly to its best component, as in k-means."""
+    label = best_components(joint, at, best)
+    for c in range(len(joint)):
+        store(joint, c, at, if_less((label - c) * (label - c), 0.5, 1.0, 0.0))
+    return filled(best, 1.0), filled(best, 0.0)

@@ -1,0 +1,131 @@
+"""EM's steps on a sample of few columns, with no NumPy between the compiled passes.
+
+There `maximise` and `pack` take many times as long as the pass. This does their work in kernels and
+in place, for the forms that constrain nothing.
+"""
+
+import math
+
+import numpy as np
+
+from steadfit.core.compute.compiling import kernel
+from steadfit.core.types import Array
+from steadfit.mixture.em.centring import ROUNDINGS, centre
+from steadfit.mixture.em.e_step import Moments, empty_sums, padded_zeros
+from steadfit.mixture.em.kernels import accumulate
+from steadfit.mixture.em.packed import ENTROPY, FARTHEST, LOG_LIKELIHOOD, Packed
+from steadfit.mixture.em.prior import LEAST_POOLED_VARIANCE, Prior
+from steadfit.mixture.families.covariance_forms import CovarianceForm
+from steadfit.mixture.families.gaussians import Gaussians, log_norm
+from steadfit.mixture.families.triangles import whitening_factors
+
+_NO_OTHERS, _LARGEST = np.empty((0, 0)), FARTHEST * float(np.finfo(float).max)
+_ROUNDING = ROUNDINGS * float(np.finfo(float).eps)
+
+
+class SmallSteps:
+    """On complete, standardised `rows` (points, weights), each spread out by a `blur`."""
+
+    def __init__(
+        self,
+        rows: tuple[Array, Array],
+        blur: Array,
+        smallest: float,
+        least_variance: float,
+        form: CovarianceForm,
+        moments: Moments,
+        tail: float,
+    ) -> None:
+        (k, d), self._rows, self._form, self._blur = moments.means.shape, rows, form, blur
+        scatter = moments.scatter.reshape(k, -1, d)
+        self._least_variance, self._log_norm = least_variance, float(log_norm(tail, d))
+        self._moments = moments.counts.copy(), moments.means.copy(), scatter.copy()
+        self._weights, self._covariances = np.empty(k), np.empty(scatter.shape)
+        frame = np.arange(d), np.zeros(d), np.ones(d)
+        own = padded_zeros(k, d, np.float64), np.empty(scatter.shape), np.empty((k, d))
+        limits = float(tail), _LARGEST, math.log(smallest)
+        self._model = Packed(*frame, *own, np.empty(k), np.empty(k), *limits)
+        self._sums = empty_sums(self._model, form.dense)
+
+    def step(self, prior: Prior) -> float:
+        """An M-step and an E-step. Gives the log-likelihood."""
+        model, (totals, counts, masses, first, second) = self._model, self._sums
+        pulls = prior.toward_pooled, prior.toward_diagonal, self._least_variance
+        _maximise(self._moments, *pulls, self._weights, self._covariances)
+        if model.factors.shape[1] == 1:
+            np.power(self._covariances, -0.5, model.factors)
+        elif not whitening_factors(self._covariances, model.factors):
+            raise np.linalg.LinAlgError("A covariance is not positive definite.")
+        _lay_out(self._weights, self._moments[1], self._log_norm, self._blur, model[3:8])
+        for sums in self._sums:
+            sums.fill(0)
+        accumulate(*self._rows, tuple(model), _NO_OTHERS, math.inf, False, self._sums)
+        counts = masses if model.tail == math.inf else counts
+        centre((counts, masses, first, second), _ROUNDING, self._blur, self._moments)
+        return float(totals[LOG_LIKELIHOOD])
+
+    @property
+    def moments(self) -> Moments:
+        """Those of the last E-step. They change with the next."""
+        (counts, means, scatter), totals = self._moments, self._sums[0].tolist()
+        return Moments(
+            counts, means, self._in_form(scatter), totals[LOG_LIKELIHOOD], totals[ENTROPY]
+        )
+
+    @property
+    def mixture(self) -> Gaussians:
+        """That of the last M-step."""
+        means = self._model.means[:, : len(self._blur)].copy()
+        covariances = self._in_form(self._covariances)
+        return Gaussians(self._form, self._weights, means, covariances, self._model.tail)
+
+    def _in_form(self, values: Array) -> Array:
+        return values if self._form.dense else values[:, 0]
+
+
+@kernel
+def _maximise(
+    moments: tuple[Array, ...],
+    toward_pooled: Array,
+    toward_diagonal: float,
+    least_variance: float,
+    weights: Array,
+    covariances: Array,
+) -> None:
+    """As `maximise`, with scatter and covariances of the shape (k, 1 or d, d)."""
+    counts, _, scatter = moments
+    (k, height, d), rows = scatter.shape, 0.0
+    for c in range(k):
+        rows += counts[c]
+    for i in range(height):
+        for j in range(d):
+            whole, is_variance = 0.0, height == 1 or i == j
+            for c in range(k):
+                whole += scatter[c, i, j]
+            uncorrelated = whole / rows + LEAST_POOLED_VARIANCE if is_variance else 0.0
+            pooled = (whole + toward_diagonal * uncorrelated) / (rows + toward_diagonal)
+            for c in range(k):
+                pull = toward_pooled[c]
+                drawn = (scatter[c, i, j] + pull * pooled) / (counts[c] + pull)
+                is_raised = is_variance and drawn < least_variance
+                covariances[c, i, j] = least_variance if is_raised else drawn
+    for c in range(k):
+        weights[c] = counts[c] / rows
+
+
+@kernel
+def _lay_out(
+    weights: Array, means: Array, log_norm: float, blur: Array, model: tuple[Array, ...]
+) -> None:
+    """As `pack`, into a `Packed`'s means, offsets, constants and blurs, from its factors."""
+    own_means, factors, offsets, constants, blurs = model
+    k, height, d = factors.shape
+    for c in range(k):
+        constants[c], blurs[c] = math.log(weights[c]) + log_norm, 0.0
+        for i in range(d):
+            row = i if height > 1 else 0
+            own_means[c, i], offsets[c, i] = means[c, i], 0.0
+            constants[c] += math.log(factors[c, row, i])
+            for j in range(i - row, i + 1):
+                offsets[c, i] -= factors[c, row, j] * means[c, j]
+                blurs[c] += factors[c, row, j] * factors[c, row, j] * blur[j]

@@ -1,0 +1,232 @@
+"""The compiled sums of moments, which are taken about each component's own mean.
+
+A few are summed along the rows. Many are summed along the columns, and only over the rows that are
+listed as belonging to the component by more than a rounding error.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from steadfit.core.compute.linking import apart, inlined, inner
+from steadfit.core.compute.simd import (
+    STRIP_VECTORS,
+    add_into,
+    filled,
+    first_lane,
+    fold,
+    lane_sum,
+    lanes_in,
+    lanes_less,
+    load_like,
+    store,
+    strip,
+    vector,
+    vector_down,
+)
+from steadfit.core.types import Array
+from steadfit.mixture.em.packed import SCATTER_TILE, Sums
+
+#: For each component, the positions in the block of its rows, their shares, and how many they are.
+Lists = tuple[Array, Array, Array]
+_PLAIN, _WEIGHTED = 1, 2
+
+
+@inlined
+def _column_moments(
+    values: Array, mean: float, shares: Array, rows: int, room: Array, i: int, keeps: int
+) -> tuple[Any, Any]:
+    """It `keeps` column i's deviations in row i of `room`, or weighted in the last, or both."""
+    first = second = filled(strip(values, 0, 0), 0.0)
+    for at in range(0, rows, STRIP_VECTORS * lanes_in(values)):
+        deviation = strip(values, i, at) - mean
+        weighted = strip(shares, 0, at) * deviation
+        first, second = first + weighted, second + weighted * deviation
+        if keeps & _PLAIN:
+            store(room, i, at, deviation)
+        if keeps & _WEIGHTED:
+            store(room, len(values), at, weighted)
+    return fold(first), fold(second)
+
+
+@apart
+def add_along_rows(
+    values: Array, odds: Array, weights: Array, rows: int, means: Array, room: Array, terms: Array
+) -> None:
+    """Add the moments of so many rows to `terms`. A share is the `odds` times the row's weight.
+
+    A component's terms are its mass and, column by column, the first and second moments. For those
+    of full covariances, `room` has a row for each column, and one more.
+    """
+    d, term, width = len(values), 0, STRIP_VECTORS * lanes_in(values)
+    for c in range(len(odds)):
+        mass, shares = filled(strip(odds, 0, 0), 0.0), odds[c : c + 1]
+        for at in range(0, rows, width):
+            share = strip(shares, 0, at) * strip(weights, 0, at)
+            store(shares, 0, at, share)
+            mass += share
+        add_into(terms, term, 0, fold(mass))
+        term += 1
+        for i in range(d):
+            mean = means[c, i]
+            # As a constant, what is kept costs the loop no branch.
+            if len(room) == 0:
+                first, second = _column_moments(values, mean, shares, rows, room, i, 0)
+            elif i == 0:
+                first, second = _column_moments(values, mean, shares, rows, room, i, _PLAIN)
+            elif i == d - 1:
+                first, second = _column_moments(values, mean, shares, rows, room, i, _WEIGHTED)
+            else:
+                both = _PLAIN | _WEIGHTED
+                first, second = _column_moments(values, mean, shares, rows, room, i, both)
+            add_into(terms, term, 0, first)
+            add_into(terms, term + 1, 0, second)
+            term += 2
+            for j in range(i if len(room) else 0):
+                product = filled(mass, 0.0)
+                for at in range(0, rows, width):
+                    product += strip(room, d, at) * strip(room, j, at)
+                add_into(terms, term, 0, fold(product))
+                term += 1
+
+
+@inlined
+def term_total(terms: Array, term: int) -> float:
+    total = 0.0
+    for lane in range(terms.shape[1]):
+        total += terms[term, lane]
+    return total
+
+
+@inner
+def collect_terms(terms: Array, d: int, dense: bool, sums: Sums) -> None:
+    _, _, masses, first, second = sums
+    term = 0
+    for c in range(len(masses)):
+        masses[c] += term_total(terms, term)
+        term += 1
+        for i in range(d):
+            first[c, i] += term_total(terms, term)
+            second[c, i if dense else 0, i] += term_total(terms, term + 1)
+            term += 2
+            for j in range(i if dense else 0):
+                second[c, i, j] += term_total(terms, term)
+                term += 1
+
+
+@inner
+def list_members(
+    by_column: Array, odds: Array, weights: Array, count: int, at: int, by_row: Array, lists: Lists
+) -> None:
+    """Put a strip's rows at `by_row[at:]`, and append each to the lists of its components."""
+    members, shares, sizes = lists
+    for j in range(0, by_row.shape[1], lanes_in(by_row)):
+        for i in range(count):
+            store(by_row, at + i, j, vector_down(by_column, j, i))
+    weight = strip(weights, 0, 0)
+    for c in range(len(odds)):
+        left, size = lanes_less(0.0, strip(odds, c, 0) * weight), np.uintp(sizes[c])
+        while left:
+            lane = np.uintp(first_lane(left))
+            members[c, size], shares[c, size] = (
+                np.uintp(at) + lane,
+                odds[c, lane] * weights[0, lane],
+            )
+            left, size = left & (left - 1), size + np.uintp(1)
+        sizes[c] = size
+
+
+@inlined
+def _add_diagonal_moments(
+    by_row: Array, members: Array, shares: Array, means: Array, c: int, first: Array, second: Array
+) -> None:
+    """Add the members' weighted deviations from c's mean and their squares."""
+    lanes, width = lanes_in(by_row), by_row.shape[1]
+    in_strips = width - width % (lanes * STRIP_VECTORS)
+    for j in range(0, in_strips, lanes * STRIP_VECTORS):
+        _add_squares(by_row, members, shares, strip(means, c, j), first[c : c + 1], second, j)
+    for j in range(in_strips, width, lanes):
+        _add_squares(by_row, members, shares, vector(means, c, j), first[c : c + 1], second, j)
+
+
+@inlined
+def _add_squares(
+    by_row: Array, members: Array, shares: Array, mean: Any, first: Array, second: Array, j: int
+) -> None:
+    """For as many columns from j as `mean` has lanes."""
+    total = squares = filled(mean, 0.0)
+    for n in range(len(members)):
+        deviation = load_like(by_row, members[n], j, mean) - mean
+        weighted = deviation * shares[n]
+        total += weighted
+        squares += weighted * deviation
+    add_into(first, 0, j, total)
+    add_into(second, 0, j, squares)
+
+
+@inlined
+def _add_full_moments(
+    by_row: Array,
+    members: Array,
+    shares: Array,
+    means: Array,
+    c: int,
+    first: Array,
+    second: Array,
+    deviations: Array,
+) -> None:
+    """The same, with the lower triangle of the outer products in place of the squares."""
+    lanes, width = lanes_in(by_row), by_row.shape[1]
+    for j in range(0, width, lanes):
+        mean = vector(means, c, j)
+        total = filled(mean, 0.0)
+        for n in range(len(members)):
+            deviation = vector(by_row, members[n], j) - mean
+            store(deviations, n, j, deviation)
+            total += deviation * shares[n]
+        add_into(first, c, j, total)
+    for j in range(0, width, lanes):
+        for i in range(j - j % SCATTER_TILE, len(second), SCATTER_TILE):
+            s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = filled(vector(means, c, 0), 0.0)
+            for n in range(len(members)):
+                weighted, row, at = vector(deviations, n, j) * shares[n], deviations[n], np.uintp(i)
+                s0 += weighted * row[at]
+                s1 += weighted * row[at + np.uintp(1)]
+                s2 += weighted * row[at + np.uintp(2)]
+                s3 += weighted * row[at + np.uintp(3)]
+                s4 += weighted * row[at + np.uintp(4)]
+                s5 += weighted * row[at + np.uintp(5)]
+                s6 += weighted * row[at + np.uintp(6)]
+                s7 += weighted * row[at + np.uintp(7)]
+            add_into(second, i, j, s0)
+            add_into(second, i + 1, j, s1)
+            add_into(second, i + 2, j, s2)
+            add_into(second, i + 3, j, s3)
+            add_into(second, i + 4, j, s4)
+            add_into(second, i + 5, j, s5)
+            add_into(second, i + 6, j, s6)
+            add_into(second, i + 7, j, s7)
+
+
+@apart
+def add_listed_moments(
+    by_row: Array, lists: Lists, means: Array, deviations: Array, sums: Sums
+) -> None:
+    """Add each component's moments over its listed rows, and empty the lists."""
+    members, shares, sizes = lists
+    _, _, masses, first, second = sums
+    lanes = lanes_in(shares)
+    for c in range(len(sizes)):
+        if sizes[c] == 0:
+            continue
+        mass = filled(vector(shares, c, 0), 0.0)
+        store(shares, c, sizes[c], mass)
+        for n in range(0, sizes[c], lanes):
+            mass += vector(shares, c, n)
+        masses[c] += lane_sum(mass)
+        rows, share = members[c, : sizes[c]], shares[c, : sizes[c]]
+        if second.shape[1] == 1:
+            _add_diagonal_moments(by_row, rows, share, means, c, first, second[c])
+        else:
+            _add_full_moments(by_row, rows, share, means, c, first, second[c], deviations)
+        sizes[c] = 0

@@ -1,0 +1,51 @@
+"""EM's steps on the search's sample, one at a time."""
+
+from dataclasses import replace
+from typing import Protocol
+
+from steadfit.mixture.em.e_step import Moments
+from steadfit.mixture.em.loop import Safeguards, maximise
+from steadfit.mixture.em.prior import Prior
+from steadfit.mixture.em.small_steps import SmallSteps
+from steadfit.mixture.families.covariance_forms import CovarianceForm
+from steadfit.mixture.families.gaussians import Gaussians
+from steadfit.mixture.families.triangles import FEW_COLUMNS
+from steadfit.mixture.search.sample import SEARCH_PRECISION, SearchSample
+
+_LEAST_VARIANCE = 1e-20
+
+
+class Steps(Protocol):
+    def step(self, prior: Prior) -> float:
+        """An M-step and an E-step. Gives the log-likelihood."""
+
+    @property
+    def mixture(self) -> Gaussians: ...
+
+    @property
+    def moments(self) -> Moments: ...
+
+
+class AnySteps:
+    """For every form, family and number of columns."""
+
+    mixture: Gaussians
+
+    def __init__(
+        self, sample: SearchSample, form: CovarianceForm, moments: Moments, tail: float
+    ) -> None:
+        self._sample, self._form, self.moments, self._tail = sample, form, moments, tail
+
+    def step(self, prior: Prior) -> float:
+        sample = self._sample
+        guards = Safeguards(prior, 0.0, _LEAST_VARIANCE, tallied=sample.tallied)
+        self.mixture = maximise(self._form, self.moments, guards, self._tail)
+        self.moments = sample.data.moments(replace(self.mixture, blur=sample.blur))
+        return self.moments.log_likelihood
+
+
+def steps_from(sample: SearchSample, form: CovarianceForm, moments: Moments, tail: float) -> Steps:
+    if not (form.is_free and sample.statistics is None and len(sample.blur) <= FEW_COLUMNS):
+        return AnySteps(sample, form, moments, tail)
+    rows = sample.points, sample.weights
+    return SmallSteps(rows, sample.blur, SEARCH_PRECISION, _LEAST_VARIANCE, form, moments, tail)
