@@ -8,12 +8,12 @@ import pytest
 import typer
 
 import steadfit
-from steadfit.cli.app import app
+from steadfit.cli.app import application
 from steadfit.cli.flags import in_flags
 
 SOURCE = Path(steadfit.__file__).parent
 FLAG = re.compile(r"(?<![\w-])--?[a-z][a-z-]*")
-COMMANDS = typer.main.get_command(app).commands.values()
+COMMANDS = typer.main.get_command(application()).commands.values()
 FLAGS = {
     flag
     for command in COMMANDS

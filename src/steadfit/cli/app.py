@@ -9,23 +9,12 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from steadfit import __version__
-from steadfit.cli.commands import (
-    cascade,
-    cluster,
-    compare,
-    discover,
-    export,
-    formula,
-    predict,
-    serve,
-    shapes,
-    show,
-)
 from steadfit.cli.flags import in_flags
 from steadfit.cli.options import with_option_groups
 from steadfit.core.errors import FitWarning, SteadfitError
@@ -36,21 +25,19 @@ REFUSED = 2
 # In new objects. The libraries make about half a million as they load, and none of them is garbage.
 _FIRST_COLLECTION, _LATER_COLLECTIONS = 1_000_000, 10_000
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-
-for command in (
-    formula.formula,
-    discover.discover,
-    cascade.cascade,
-    cluster.cluster,
-    compare.compare,
-    predict.predict,
-    show.show,
-    export.export,
-    shapes.shapes,
-    serve.app,
-):
-    app.command()(with_option_groups(command))
+#: Each command, with the module in `commands` that holds it.
+_COMMANDS = {
+    "formula": "formula",
+    "discover": "discover",
+    "cascade": "cascade",
+    "cluster": "cluster",
+    "compare": "compare",
+    "predict": "predict",
+    "show": "show",
+    "export": "export",
+    "shapes": "shapes",
+    "app": "serve",
+}
 
 
 def _print_version(asked: bool) -> None:
@@ -59,7 +46,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def steadfit(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
@@ -71,6 +57,16 @@ def steadfit(
     """
 
 
+def application(asked: str = "") -> typer.Typer:
+    """With only the command that is `asked` for, if it is one, as each takes time to set up."""
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app.callback()(steadfit)
+    for name in [asked] if asked in _COMMANDS else _COMMANDS:
+        module = import_module(f"steadfit.cli.commands.{_COMMANDS[name]}")
+        app.command()(with_option_groups(getattr(module, name)))
+    return app
+
+
 def run(arguments: Sequence[str]) -> int:
     """Run a command line and give its exit status."""
     try:
@@ -80,7 +76,7 @@ def run(arguments: Sequence[str]) -> int:
             show_progress(sys.stderr.isatty()),
         ):
             try:
-                app(list(arguments), prog_name="steadfit")
+                application(*arguments[:1])(list(arguments), prog_name="steadfit")
             finally:
                 sys.stdout.flush()
     except SystemExit as exit:

@@ -62,7 +62,7 @@ def matched_names(wanted: Iterable[str], offered: Iterable[str]) -> dict[str, st
 def nearest(name: str, known: Iterable[str]) -> str | None:
     """The known name that `name` is most likely a misspelling of."""
     by_key = {folded(other).casefold(): other for other in known}
-    close = difflib.get_close_matches(folded(name).casefold(), by_key, n=1, cutoff=0.7)
+    close = by_key and difflib.get_close_matches(folded(name).casefold(), by_key, n=1, cutoff=0.7)
     return by_key[close[0]] if close else None
 
 

@@ -14,7 +14,6 @@ from steadfit.core.types import Array
 from steadfit.formula.asked import Asked, as_plain, fitted_ranges
 from steadfit.formula.curves.curve import Curve, TapeCurve
 from steadfit.formula.curves.python_functions import FunctionCurve, Signature
-from steadfit.formula.curves.systems import SystemCurve
 from steadfit.formula.inference.shape_measures import named_quantities
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import Node, substitute
@@ -116,6 +115,8 @@ def _curve(
         return _plain_curve(
             rights[0], (*unknowns.free,), equation.columns, box.tobytes(), (*given,)
         )
+    from steadfit.formula.curves.systems import SystemCurve  # slow to import
+
     return SystemCurve(
         [walled(right, unknowns.walls) for right in rights],
         [process.changed(filled) for process in equation.processes],

@@ -179,13 +179,13 @@ def with_noise(
             table, sigmas[name] = with_role(table, sigma, "x_sigma")
     observed = [one.target for one in inputs.equation.responses] or [inputs.observed]
     is_censored = bool(words) or any(bounds_in(table.head[name], words) for name in observed)
+    if not (sigmas or is_censored) and correlation is None:
+        return inputs
     kind = NoiseSettings(sigmas, correlation, words if is_censored else None)
     if kind.along:
         kind = replace(
             kind, correlation=f"ar1({find_column(kind.along, table.head, '`correlation=`')})"
         )
-    if kind == inputs.noise.kind:
-        return inputs
     return replace(inputs, table=table, noise=replace(inputs.noise, kind=kind))
 
 

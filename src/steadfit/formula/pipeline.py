@@ -145,9 +145,10 @@ def examine(
     if len(groups) == 0:
         return None
     here, route = here.take(groups), route.take(groups)
-    limited = spec.solver.descends or spec.solver.max_steps is not None or joint is not None
+    descends = spec.solver.descends
+    limited = descends or spec.solver.max_steps is not None or joint is not None
     stopped = (route.fits.status == Status.STEP_LIMIT.value) & limited
-    allowed = np.where(stopped | spec.solver.descends, 0, steps)
+    allowed = np.where(stopped, 0, 0 if descends else steps)
     if samples.stream:
         point, route = on_every_row(spec, samples, here, route, int(allowed[0]))
         if point.cost == np.inf:
@@ -166,7 +167,7 @@ def examine(
     shared, random = (joint.shared, joint.random) if joint else np.zeros((2, len(spec.start)), bool)
     if joint:
         optimum = optimum._replace(is_short=stopped)
-    cut_off = stopped & (optimum.is_short | spec.solver.descends)
+    cut_off = stopped & (optimum.is_short | descends)
     fits, at_edge = _fits(spec, here, optimum, totals, joint, cut_off)
     evidence = Evidence(spec, samples, route, optimum, here, fits, shared, random, at_edge, cut_off)
     flags = [flag for check in _CHECKS for flag in check(evidence)]
@@ -201,6 +202,6 @@ def _fits(
     quality = Quality.of(spec, here, totals, spare, uncertainty.variance)
     # Linear intervals are exact for a linear model, and nearly so for very many rows.
     exact = curve.is_linear and not spec.loss.is_likelihood
-    exact = exact and np.isinf([curve.lower, curve.upper]).all()
+    exact = exact and bool(np.isinf([curve.lower, curve.upper]).all())
     has_profile = ~cut_off & (totals.n_rows <= SAMPLE_ROWS) & (not (exact or joint))
     return Fits(optimum.params, batch.ranges, uncertainty, quality, has_profile), at_edge

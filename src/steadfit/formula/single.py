@@ -20,8 +20,7 @@ from steadfit.core.types import Array
 from steadfit.formula.checks.misspelling import naming_findings, refuse_misspelling
 from steadfit.formula.checks.outliers import outlier_findings
 from steadfit.formula.curves.batch import Observations
-from steadfit.formula.curves.curve import Trial
-from steadfit.formula.curves.stages.trajectories import MAX_STEPS
+from steadfit.formula.curves.curve import Curve, Trial, once_a_curve
 from steadfit.formula.inference.goodness import MOST_OUTLIERS
 from steadfit.formula.inputs import FitInputs
 from steadfit.formula.pipeline import chunk_rows, fit_batch, informed
@@ -83,15 +82,16 @@ def naming(spec: Specification, confounded: Array, inputs: FitInputs) -> list[Fi
     if inputs.implied or inputs.signature:
         return []
     curve = spec.curve
-    undeclared = (
-        curve.among(spec.equation.parameters)
-        & np.isnan(spec.start)
-        & np.isinf(curve.lower)
-        & np.isinf(curve.upper)
-    )
+    undeclared = np.isnan(spec.start) & _unbounded(curve, spec.equation.parameters)
     columns = [name for name in inputs.given if name not in spec.equation.targets]
-    refuse_misspelling(curve.named(undeclared & confounded), columns)
+    if np.count_nonzero(confounded):
+        refuse_misspelling(curve.named(undeclared & confounded), columns)
     return list(naming_findings(spec.equation, curve.named(undeclared), columns))
+
+
+@once_a_curve
+def _unbounded(curve: Curve, names: tuple[str, ...]) -> Array:
+    return curve.among(names) & np.isinf(curve.lower) & np.isinf(curve.upper)
 
 
 def _samples(spec: Specification, table: Table, rows: Rows, seed: int) -> Samples:
@@ -177,6 +177,8 @@ def _undefined(spec: Specification, trial: Trial, table: Table) -> SteadfitError
         when = "for any parameters tried"
         advice = "Look for a logarithm, root or division that the data does not allow"
     if spec.equation.rates:
+        from steadfit.formula.curves.stages.trajectories import MAX_STEPS
+
         fault = f"blows up, is undefined or needs over {MAX_STEPS:,} steps, and so is not finite"
     elif spec.curve.sketch is None and spec.is_system:
         fault = "does not have a root"

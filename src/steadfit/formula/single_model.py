@@ -7,6 +7,7 @@ import pandas as pd
 
 from steadfit.core.archive import State
 from steadfit.core.compute.caching import cached_property
+from steadfit.core.familiar import Judge
 from steadfit.core.settings import check_level, seed_of
 from steadfit.core.summary import Summary
 from steadfit.core.types import Array
@@ -21,7 +22,7 @@ from steadfit.formula.state import fit_from, specification_from
 from steadfit.formula.summary import summarise
 
 # The attributes that are worked out when they are first read.
-_ON_DEMAND = ("covariance_", "correlation_", "aic_", "aicc_", "bic_")
+_ON_DEMAND = ("_judge", "covariance_", "correlation_", "aic_", "aicc_", "bic_")
 
 
 class SingleModel(FormulaModel):
@@ -101,7 +102,6 @@ class SingleModel(FormulaModel):
         inputs, spec = self._specified(X, y, sample_weight, solver, sigma)
         fit, findings = fit_table(spec, inputs, seed_of(self.random_state), self.n_jobs)
         self._remember_columns(inputs.given, spec.curve.columns, inputs.table.named)
-        self._judge = fit.judge()
         self._keep(fit)
         self._report(findings)
         return self
@@ -183,6 +183,10 @@ class SingleModel(FormulaModel):
     @cached_property
     def bic_(self) -> float:
         return self._criteria()["bic"]
+
+    @cached_property
+    def _judge(self) -> Judge:  # type: ignore[override]
+        return self._fit.judge()
 
     def _criteria(self) -> dict[str, float]:
         return self.fitted.fits.quality.criteria(self._fit.spec)

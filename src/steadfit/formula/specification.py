@@ -240,14 +240,14 @@ class Specification:
 
     def check_sizes(self, batch: Batch) -> None:
         """Refuse readings or columns whose squares would overflow or vanish."""
-        low, high = np.abs(batch.ranges).T
-        sizes = [batch.largest(np.abs(batch.y)), *np.maximum(low, high)]
-        for name, size in zip([self.observed, *self.curve.columns], sizes, strict=True):
-            if np.count_nonzero(beyond := (size > _LARGEST) | ((size < _SMALLEST) & (size > 0))):
-                raise SteadfitError(
-                    f"The values of {quoted(name)} are of size {number(size[beyond][0], 1)}, and "
-                    f"the limits are {_SMALLEST:g} and {_LARGEST:g}. Give them in other units."
-                )
+        low, high = batch.ranges.T
+        sizes = np.concatenate([batch.largest(np.abs(batch.y))[None], np.maximum(-low, high)])
+        if np.count_nonzero(beyond := (sizes > _LARGEST) | ((sizes < _SMALLEST) & (sizes > 0))):
+            name = (self.observed, *self.curve.columns)[beyond.nonzero()[0][0]]
+            raise SteadfitError(
+                f"The values of {quoted(name)} are of size {number(sizes[beyond][0], 1)}, and "
+                f"the limits are {_SMALLEST:g} and {_LARGEST:g}. Give them in other units."
+            )
 
     def in_target_units(self, values: Array, x: Array) -> Array:
         """Values on the left side's scale, as values of the target. x has shape (columns, n)."""

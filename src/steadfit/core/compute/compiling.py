@@ -29,8 +29,9 @@ _awaited: dict[Any, Callable[[], None]] = {}
 
 
 class _MendingCache(FunctionCache):
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: Any, makes_arrays: bool) -> None:
         super().__init__(function)
+        self._makes_arrays = makes_arrays
         # Numba watches only the function's own file.
         others = sorted(_borrowed_files(function.__module__))
         stamps = [(found.st_mtime, found.st_size) for found in map(os.stat, others)]
@@ -38,7 +39,8 @@ class _MendingCache(FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba would first import all that it can compile, which finished code never needs.
-        rtsys.initialize(context)
+        if self._makes_arrays:
+            rtsys.initialize(context)
         if wait := _awaited.pop(self._py_func, None):
             wait()
         if (found := self._loaded(signature, context)) is None:
@@ -80,7 +82,7 @@ def cached(compiler: Callable[..., Any], *signatures: Any, **options: Any) -> Ca
     """
 
     def decorate(function: Any) -> Any:
-        kernel = _with_cache(compiler(**options)(function), function)
+        kernel = _with_cache(compiler(**options)(function), function, options.get("_nrt", True))
         for signature in signatures:
             kernel.compile(signature)
         kernel.disable_compile(bool(signatures))
@@ -108,7 +110,7 @@ def c_function(function: Any, signature: Any, vectorised: bool = False) -> Any:
         Compiler if vectorised else AS_WRITTEN,
     )
     kernel = CFunc(function, types, {}, options, compiler)
-    _with_cache(kernel, function).compile()
+    _with_cache(kernel, function, makes_arrays=False).compile()
     return kernel
 
 
@@ -142,8 +144,8 @@ def _announce() -> None:
     logging.getLogger("steadfit").info("Compiling for this processor. It takes some seconds, once.")
 
 
-def _with_cache(kernel: Any, function: Any) -> Any:
+def _with_cache(kernel: Any, function: Any, makes_arrays: bool) -> Any:
     # A RuntimeError means that no folder is writable, so each process compiles for itself.
     with suppress(RuntimeError, OSError):
-        kernel._cache = _MendingCache(function)
+        kernel._cache = _MendingCache(function, makes_arrays)
     return kernel

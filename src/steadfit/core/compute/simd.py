@@ -293,6 +293,16 @@ def fold(typing: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def rounded(typing: Any, lanes: Any) -> Any:
+    """A product that is not to be fused with a sum, so that x·x − x·x is exactly zero."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _call(builder, f"llvm.arithmetic.fence.{_suffix(lanes)}", args[0].type, args[0])
+
+    return lanes(lanes), lower
+
+
+@intrinsic
 def sqrt(typing: Any, lanes: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _call(builder, f"llvm.sqrt.{_suffix(lanes)}", args[0].type, args[0])
@@ -325,10 +335,8 @@ def _economised_series(bits: int) -> list[float]:
     """Chebyshev's series of (e**x − 1) / x, so that e**0 is still exactly 1."""
     taylor, reach = np.polynomial.Polynomial(_taylor_series(64)[1:]), math.log(2) / 2
     series = taylor.convert((-reach, reach), np.polynomial.Chebyshev)
-    return [
-        1.0,
-        *series.truncate(_QUICK_EXP_TERMS[bits] - 1).convert(kind=type(taylor)).coef.tolist(),
-    ]
+    shorter = series.truncate(_QUICK_EXP_TERMS[bits] - 1).convert(kind=np.polynomial.Polynomial)
+    return [1.0, *map(float, shorter.coef)]
 
 
 def _define_exp(series: Callable[[int], list[float]]) -> Any:

@@ -12,7 +12,6 @@ from steadfit.core.findings import warning
 from steadfit.core.types import Array
 from steadfit.formula.checks.evidence import Evidence, Flag, flagged
 from steadfit.formula.curves.curve import Curve, once_a_curve
-from steadfit.formula.curves.systems import SystemCurve
 from steadfit.formula.inference.uncertainty import Uncertainty
 from steadfit.formula.language.expression import Node
 from steadfit.formula.solvers.residuals import Residuals
@@ -36,7 +35,7 @@ def held_at_edge(residuals: Residuals, uncertainty: Uncertainty) -> Array:
 
 @once_a_curve
 def _may_reach_an_edge(curve: Curve) -> Array:
-    if isinstance(curve, SystemCurve) and curve.trajectories:
+    if curve.has_history:
         return curve.among(())  # A solution that ends does so for all later rows, not for a few.
     if not curve.nodes:
         return ~curve.linear

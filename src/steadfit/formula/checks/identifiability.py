@@ -134,4 +134,5 @@ def _correlations(evidence: Evidence, unbounded: Array) -> Iterator[Flag]:
             "allow for it, but use `derived=` for the error of anything that combines them.",
         )
 
-    return flagged((strength > _HIGH_CORRELATION).any(axis=(1, 2)) & ~unbounded.any(axis=1), worded)
+    is_high = np.any(strength > _HIGH_CORRELATION, axis=(1, 2))
+    return flagged(is_high & ~np.any(unbounded, axis=1), worded)

@@ -11,7 +11,7 @@ from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import listed, number
 from steadfit.core.types import Array
 from steadfit.formula.checks.evidence import LEVEL, Evidence, Flag, flagged
-from steadfit.formula.search.equivalents import Equivalents
+from steadfit.formula.search.equivalents import Equivalents, symmetries_of
 from steadfit.formula.search.roles import PLACES
 from steadfit.formula.search.structure import structure_of
 from steadfit.formula.solvers.batched_lm import Status
@@ -26,11 +26,12 @@ def rival_flags(evidence: Evidence) -> Iterator[Flag]:
     curve, here, others = evidence.spec.curve, evidence.residuals, evidence.route.fits.others
     if curve.is_linear or evidence.route.descent:
         return
-    params, cost, working = here.params, here.squares.cost, here.working
-    if evidence.samples.stream and (others.size or structure_of(curve).twins):
-        params, cost, *_ = working.solve(params, project=False)
-    if not (others.size or Equivalents.of(working).rearrangements):
+    allowed = symmetries_of(curve)
+    if not (others.size or allowed.twins or allowed.exchanges or allowed.shifts):
         return
+    params, cost, working = here.params, here.squares.cost, here.working
+    if evidence.samples.stream and (others.size or allowed.twins):
+        params, cost, *_ = working.solve(params, project=False)
     determined = ~np.any(evidence.fits.uncertainty.confounded, axis=1)
     rivals = _Rivals(evidence, params, cost)
     leading, swapping = set[int](), np.zeros(len(params), bool)
@@ -84,6 +85,9 @@ class _Rivals:
         close = (solved.cost <= (self.cost + self._allowed)[groups]) & (
             solved.status != Status.STEP_LIMIT
         )
+        # Most often it is the fit itself, as the search found it again.
+        moved = np.abs(solved.params - self.params[groups])
+        close &= ~(moved <= _SAME_VALUE[1] * evidence.half_widths[groups]).all(axis=1)
         if not close.any():
             return
         groups, others, costs = groups[close], self.params.copy(), np.full(len(self.cost), np.inf)

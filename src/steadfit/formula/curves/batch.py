@@ -110,6 +110,8 @@ class Batch:
     def ranges(self) -> Array:
         """Each group's least and greatest value of each column, shape (groups, columns, 2)."""
         starts = self.edges[:-1]
+        if len(self.x) == 1 and len(self) > 1 and isinstance(self.along(0), slice):
+            return self.x[0, self.spans - [0, 1]][:, None]
         return np.array([end.reduceat(self.x, starts, 1) for end in (np.minimum, np.maximum)]).T
 
     def per_group(self, values: Array) -> Array:

@@ -151,6 +151,11 @@ class Curve(ABC):
         """A table's columns (n, columns), with the empty cells that it can do without filled."""
         return x
 
+    @property
+    def has_history(self) -> bool:
+        """Whether a row's value follows from those before it, as a rate equation's does."""
+        return False
+
     def ambiguous(self, params: Array, batch: Batch) -> Array:
         """The rows at which the model allows another value too."""
         return np.zeros(batch.n_rows, bool)

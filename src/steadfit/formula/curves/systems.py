@@ -90,6 +90,10 @@ class SystemCurve(Curve):
         return next((stage for stage in self.stages if isinstance(stage, Trajectories)), None)
 
     @property
+    def has_history(self) -> bool:
+        return self.trajectories is not None
+
+    @property
     def sketch(self) -> Node | None:
         if all(isinstance(stage, Convolutions) for stage in self.stages):
             return self._sketch or self._right

@@ -2,9 +2,11 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 
 import numpy as np
 from numba.extending import get_cython_function_address
@@ -16,9 +18,10 @@ from steadfit.formula.curves.interpreter.instructions import LAST_COMMON, REGIST
 from steadfit.formula.curves.interpreter.one_row import compiled_row
 from steadfit.formula.curves.interpreter.rare import compiled_rare
 from steadfit.formula.curves.passes import CompiledPass
-from steadfit.formula.language.expression import ONE, SPECIAL, Node, apply, walk
+from steadfit.formula.language.expression import ONE, SPECIAL, Node, apply, deferred, walk
 
 _LARGEST_EXPANDED_POWER = 64  # Up to here, repeated squaring is quicker and more exact than pow.
+_SECOND_PARTS = ("mul", "add", "chain")  # In each of these, the operands can change places.
 _HEADER = 6
 _LOG_BASES = {"log10": 10, "log2": 2}
 
@@ -37,9 +40,10 @@ class Tape:
 
     @cached_property
     def _slots(self) -> tuple[int, ...]:
-        """Its own entries of a context, from `Slot.CODE` on."""
+        """Its own entries of a context, from `Slot.FIRST` on."""
         rare = compiled_rare().address if self.code[:, 0].max() > LAST_COMMON else 0
-        return self.code.ctypes.data, self.uniform, len(self.code), self.outputs, self.varying, rare
+        lines = int((self.code[:, 0] == Op["constant"].value).sum()), self.uniform, len(self.code)
+        return 0, self.code.ctypes.data, *lines, self.outputs, self.varying, rare
 
     def bind(self, columns: Sequence[Array], *, summed: bool) -> CompiledPass:
         """A pass over these contiguous float64 columns, with registers of its own."""
@@ -60,9 +64,9 @@ class Tape:
 
 def record(outputs: Sequence[Node], parameters: Sequence[str], columns: Sequence[Node]) -> Tape:
     """The tape that leaves `outputs` in its first registers."""
-    outputs = _in_instruction_set(outputs)
+    outputs = _fused(_in_instruction_set(outputs))
     nodes = walk(outputs)
-    uniform = [node for node in nodes if not node.varies]
+    uniform = sorted((n for n in nodes if not n.varies), key=lambda node: node.op != "constant")
     varying = [node for node in nodes if node.varies]
     registers, count = _allocate(varying, outputs)
     registers |= {node: count + i for i, node in enumerate(uniform)}
@@ -123,6 +127,21 @@ def _in_instruction_set(outputs: Sequence[Node]) -> list[Node]:
     for node in walk(outputs):
         lowered[node] = _lower(node.op, *(lowered[arg] for arg in node.args)) if node.args else node
     return [lowered[node] for node in outputs]
+
+
+def _fused(outputs: list[Node]) -> list[Node]:
+    """With two operations as one instruction, wherever only the second uses the first's result."""
+    nodes, fused = walk(outputs), dict[Node, Node]()
+    uses = Counter(chain(outputs, *(node.args for node in nodes)))
+    for node in nodes:
+        op, args = node.op, [fused[arg] for arg in node.args]
+        for position, arg in enumerate(args if op in _SECOND_PARTS else ()):
+            is_spare = uses[node.args[position]] == 1 and arg.varies == node.varies
+            if is_spare and (both := f"{arg.op}_{op}") in Op.__members__:
+                op, args = both, [*arg.args, args[1 - position]]
+                break
+        fused[node] = deferred(op, *args) if args else node
+    return [fused[node] for node in outputs]
 
 
 def _lower(op: str, *args: Node) -> Node:

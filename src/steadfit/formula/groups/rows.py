@@ -54,13 +54,14 @@ class GroupedRows(NamedTuple):
         return GroupedRows(self.batch.take(chosen), self.groups[chosen], self.sizes)
 
     def slabs(self, length: int) -> list[Array]:
-        """Runs of the batch's groups, of equal size and about `length` rows at most.
+        """Runs of the batch's groups, of about `length` rows at most.
 
-        Their number is a power of two, so that the usual numbers of workers finish together. A
-        group too large to be its own sample stands alone.
+        They divide the rows by a power of two, so that most numbers of workers finish together.
+        The first and the last are halves, so that one thread is in the solver while another is in
+        Python. A group too large to be its own sample stands alone.
         """
         batch = self.batch
         count = 1 << ((batch.n_rows - 1) // length).bit_length()
-        begins = np.diff(batch.edges[:-1] * count // batch.n_rows) > 0
+        begins = np.diff((batch.edges[:-1] * count / batch.n_rows + 0.5 * (count > 2)) // 1) > 0
         begins |= (batch.sizes[1:] > SAMPLE_ROWS) | (batch.sizes[:-1] > SAMPLE_ROWS)
         return np.split(np.arange(len(batch)), np.flatnonzero(begins) + 1)

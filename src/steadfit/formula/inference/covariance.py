@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from steadfit.core.types import Array
-from steadfit.formula.inference.uncertainty import Uncertainty, lengths
+from steadfit.formula.inference.uncertainty import Uncertainty
 from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots
 from steadfit.formula.solvers.records import patched
 from steadfit.formula.solvers.residuals import Residuals
@@ -62,7 +62,6 @@ def optimum_at(residuals: Residuals, steps: Array, prior: Array | None = None) -
     """
     working, params, curve = residuals.working, residuals.params, residuals.problem.curve
     found = residuals.bowl
-    defined = np.isfinite(found.curvature).all(axis=(1, 2))
     curvature = found.curvature if prior is None else found.curvature + prior
     if (lost := residuals.loss.lost_curvature(residuals.trial)) is not None:
         curvature = curvature - lost
@@ -71,14 +70,16 @@ def optimum_at(residuals: Residuals, steps: Array, prior: Array | None = None) -
     held = inert | at_bound
     root, inflation = covariance_roots(curvature, ~held)
     scale, rank = np.sqrt(np.where(inert, 1, diagonal)), (~held).sum(axis=1)
-    gain = lengths(np.einsum("gp,gpk->gk", found.pull, root)) ** 2
+    step = np.einsum("gp,gpk->gk", found.pull, root)
+    gain = np.einsum("gk,gk->g", step, step)
     is_short = _is_short(gain, found.cost, working.batch.sizes - rank, working.rounding_cost)
     uncertainty = Uncertainty.of_unit_noise(root, np.zeros(root.shape), scale, held)
     optimum = Optimum(params, uncertainty, rank, inert, at_bound, is_short)
     faint = ~curve.linear & ~inert & (diagonal * params**2 < working.rounding_cost[:, None])
     most = _MOST_IF_LINEAR if curve.is_linear and len(params) == 1 else _MOST_INFLATION
-    rough = (inflation > most) | faint.any(axis=1) | (is_short & (steps > 0))
-    (rough,) = (np.isfinite(found.cost) & (rough | ~defined)).nonzero()
+    rough = (inflation > most) | (is_short & (steps > 0))
+    rough[(faint | ~np.isfinite(diagonal)).nonzero()[0]] = True
+    (rough,) = (rough & np.isfinite(found.cost)).nonzero()
     if len(rough) == 0:
         return optimum
     exact = [

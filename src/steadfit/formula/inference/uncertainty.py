@@ -75,10 +75,10 @@ class Uncertainty:
         return t_quantiles(self.dof, level)
 
 
-@np.errstate(all="ignore")
 def lengths(vectors: Array) -> Array:
     """Norms along the last axis, also where their squares overflow or vanish."""
     found = np.sqrt(np.einsum("...k,...k->...", vectors, vectors))
     if np.count_nonzero(extreme := (found < 1e-150) | (found > 1e150)):
-        found[extreme] = np.hypot.reduce(vectors[extreme], axis=-1, initial=0.0)
+        with np.errstate(all="ignore"):
+            found[extreme] = np.hypot.reduce(vectors[extreme], axis=-1, initial=0.0)
     return found

@@ -8,7 +8,7 @@ parameters are solved for again, and it is kept if the cost is the same and the 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,41 @@ _STEPS = 50  # After a true symmetry little is left to solve.
 
 #: Changes parameters of shape (m, p) in place, for m groups, and says which must then stay.
 Move = Callable[[Array, Array], list[int]]
+
+
+class Symmetries(NamedTuple):
+    """What the formula's structure suggests, with each parameter by its number."""
+
+    twins: list[tuple[list[int], list[int]]]
+    periods: dict[int, Period]
+    #: Those of the periods that shift a wave along its column.
+    shifts: list[int]
+    #: The nonlinear parameters whose sign may be free.
+    signed: list[int]
+    differences: list[Node]
+    #: For a difference whose sides can change places, each parameter's new value.
+    exchanges: list[Mapping[str, Node]]
+
+
+@once_a_curve
+def symmetries_of(curve: Curve) -> Symmetries:
+    structure, index = structure_of(curve), curve.parameters.index
+    periods = {index(name): period for name, period in structure.periods.items()}
+    signed = (
+        index(role.name)
+        for role in structure.roles
+        if role.kind not in (*PLACES, "shift") or role.factor.op in ("pow", "abs")
+    )
+    found = differences(curve.nodes)
+    exchanges = filter(None, map(exchange, found))
+    return Symmetries(
+        [([*map(index, first)], [*map(index, second)]) for first, second in structure.twins],
+        periods,
+        [number for number, period in periods.items() if period.is_shift],
+        [number for number in signed if number not in periods],
+        found,
+        [new for new in exchanges if not curve.linear[curve.among(new)].any()],
+    )
 
 
 @dataclass(frozen=True)
@@ -77,7 +112,9 @@ class Equivalents:
     def unwound(self, params: Array) -> Array:
         """With whole turns taken off each phase, where that is all that it takes."""
         moved, everyone = params.copy(), np.arange(len(params))
-        for index in (index for index, period in self._periods.items() if not period.is_shift):
+        for index in (
+            index for index, period in self._allowed.periods.items() if not period.is_shift
+        ):
             self._turn(index, 0, moved, everyone)
         if np.array_equal(moved, params):
             return params
@@ -86,19 +123,16 @@ class Equivalents:
         same = inside.all(axis=1) & (after <= before * (1 + _ROUNDED_PHASE))
         return np.where(same[:, None], moved, params)
 
-    @property
-    def rearrangements(self) -> list[tuple[list[int], Move]]:
-        """The ways to change places, each after its leading parameters."""
-        return [
-            *(([pair[0][0], pair[1][0]], partial(_swap, *pair)) for pair in self._twins),
-            *(([], move) for move in self._exchanges),
-            *(([], partial(self._shift, i)) for i, one in self._periods.items() if one.is_shift),
-        ]
-
     def alternatives(self, params: Array, cost: Array) -> Iterator[tuple[list[int], Array, Array]]:
-        """For each of those: the leading parameters, the groups that allow it, their new values."""
-        for leading, move in self.rearrangements:
-            groups = np.flatnonzero(np.isfinite(cost))
+        """For each way to change places: the leading parameters, the groups, their new values."""
+        allowed = self._allowed
+        moves: list[tuple[list[int], Move]] = [
+            *(([pair[0][0], pair[1][0]], partial(_swap, *pair)) for pair in allowed.twins),
+            *(([], partial(self._assign, new)) for new in allowed.exchanges),
+            *(([], partial(self._shift, index)) for index in allowed.shifts),
+        ]
+        groups = np.flatnonzero(np.isfinite(cost))
+        for leading, move in moves:
             rows, moved = self._tried(move, params[groups], cost[groups], groups)
             yield leading, groups[rows], moved
 
@@ -122,31 +156,35 @@ class Equivalents:
         start, linear = self.start[groups], self.problem.curve.linear
         wrong_sign = (params < 0) != (start < 0)
         total = np.zeros(len(params))
-        for index in self._signed:
+        for index in self._allowed.signed:
             total[wrong_sign[:, index]] += _WRONG_SIGN
-        if self._periods:
+        if self._allowed.periods:
             total += _WRONG_LINEAR_SIGN * wrong_sign[:, linear].sum(axis=1)
         for leading, *_ in self._structure.plane_waves:
             total += _BACKWARD_DIFFERENCE * wrong_sign[:, self._index(leading.name)]
         for wave in self._waves:
             turns = wave.turns(params, groups)
             total += _ALIASED * (turns > 0.5) + _ALIASED * (turns > 0.25)
-        for node in self._differences:
+        for node in self._allowed.differences:
             backward = (self._value(node, params) < 0) != (self._value(node, start) < 0)
             if linear[self.problem.curve.among(node.parameters)].all():
                 # A start for a nonlinear sign outranks the guess that a range rises.
-                total += _BACKWARD_RANGE * backward * np.isnan(start[:, self._signed]).all(axis=1)
+                total += (
+                    _BACKWARD_RANGE
+                    * backward
+                    * np.isnan(start[:, self._allowed.signed]).all(axis=1)
+                )
             else:
                 total += _BACKWARD_DIFFERENCE * backward
-        for index in self._periods:
+        for index in self._allowed.periods:
             total += _TURNED * (np.abs(self._turns(index, params, groups)) > 0.5)
-        for first, second in self._twins:
+        for first, second in self._allowed.twins:
             told = np.abs(start[:, first] - start[:, second]) > 0
             rows, lead = np.arange(len(groups)), told.argmax(axis=1)
             i, j = np.take(first, lead), np.take(second, lead)
             backward = (params[rows, i] > params[rows, j]) != (start[rows, i] > start[rows, j])
             total += np.where(told.any(axis=1), _WRONG_ORDER, _UNSORTED) * backward
-        if self._twins or self._exchanges:
+        if self._allowed.twins or self._allowed.exchanges:
             total += _FAR_FROM_START * distances(params, start)
         return total
 
@@ -161,33 +199,8 @@ class Equivalents:
         return evaluate(node, self.problem.curve.by_name(params), {})
 
     @cached_property
-    def _twins(self) -> list[tuple[list[int], list[int]]]:
-        return [([*map(self._index, a)], [*map(self._index, b)]) for a, b in self._structure.twins]
-
-    @cached_property
-    def _periods(self) -> dict[int, Period]:
-        return {self._index(name): period for name, period in self._structure.periods.items()}
-
-    @cached_property
-    def _signed(self) -> list[int]:
-        """The nonlinear parameters whose sign may be free."""
-        roles = self._structure.roles
-        free = [
-            r for r in roles if r.kind not in (*PLACES, "shift") or r.factor.op in ("pow", "abs")
-        ]
-        return [i for i in (self._index(role.name) for role in free) if i not in self._periods]
-
-    @cached_property
-    def _differences(self) -> list[Node]:
-        return _differences(self.problem.curve)
-
-    @cached_property
-    def _exchanges(self) -> list[Move]:
-        curve = self.problem.curve
-        found = filter(None, map(exchange, self._differences))
-        return [
-            partial(self._assign, new) for new in found if not curve.linear[curve.among(new)].any()
-        ]
+    def _allowed(self) -> Symmetries:
+        return symmetries_of(self.problem.curve)
 
     @cached_property
     def _waves(self) -> list[Wave]:
@@ -198,19 +211,23 @@ class Equivalents:
         return [
             # A square, such as sin², repeats itself every half turn.
             *(partial(wave.fold, period) for wave in self._waves for period in (1, 0.5)),
-            *(partial(self._negate, [index]) for index in self._signed),
+            *(partial(self._negate, [index]) for index in self._allowed.signed),
             *(
                 partial(self._negate, [self._index(role.name) for role in wave])
                 for wave in self._structure.plane_waves
             ),
-            *(partial(_swap, *pair) for pair in self._twins),
-            *self._exchanges,
-            *(partial(self._turn, index, turn) for index in self._periods for turn in (0, 0.5)),
+            *(partial(_swap, *pair) for pair in self._allowed.twins),
+            *(partial(self._assign, new) for new in self._allowed.exchanges),
+            *(
+                partial(self._turn, index, turn)
+                for index in self._allowed.periods
+                for turn in (0, 0.5)
+            ),
         ]
 
     def _negate(self, indices: list[int], params: Array, groups: Array) -> list[int]:
         """A phase changes sign with the frequency beside it, which spares the solver a turn."""
-        for index, period in self._periods.items():
+        for index, period in self._allowed.periods.items():
             beside = self.problem.curve.among(period.argument.parameters)[indices].any()
             params[:, index] *= -1 if beside and not period.is_shift else 1
         params[:, indices] *= -1
@@ -222,28 +239,27 @@ class Equivalents:
         return []
 
     def _shift(self, index: int, params: Array, groups: Array) -> list[int]:
-        params[:, index] += np.abs(self._value(self._periods[index].length, params))
+        params[:, index] += np.abs(self._value(self._allowed.periods[index].length, params))
         return [index]
 
     def _turn(self, index: int, turn: float, params: Array, groups: Array) -> list[int]:
         turns = turn - np.rint(self._turns(index, params, groups) + turn)
-        params[:, index] += turns * self._value(self._periods[index].length, params)
+        params[:, index] += turns * self._value(self._allowed.periods[index].length, params)
         return [index]
 
     def _turns(self, index: int, params: Array, groups: Array) -> Array:
         """How many periods a parameter lies from its start, or else from where it is wanted."""
-        curve, period, start = self.problem.curve, self._periods[index], self.start[groups, index]
+        curve, period, start = (
+            self.problem.curve,
+            self._allowed.periods[index],
+            self.start[groups, index],
+        )
         turns = (params[:, index] - np.nan_to_num(start)) / self._value(period.length, params)
         if not period.is_shift:
             return turns
         first = dict(zip(curve.columns, self.problem.batch.ranges[groups, :, 0].T, strict=True))
         angle = evaluate(period.argument, curve.by_name(params), first)
         return np.where(np.isnan(start), angle / (2 * np.pi), turns)
-
-
-@once_a_curve
-def _differences(curve: Curve) -> list[Node]:
-    return differences(curve.nodes)
 
 
 def distances(params: Array, start: Array) -> Array:

@@ -20,7 +20,6 @@ from steadfit.formula.search.aliases import waves_of
 from steadfit.formula.search.dice import Dice
 from steadfit.formula.search.starts import Sampler
 from steadfit.formula.search.structure import Structure, structure_of, telling
-from steadfit.formula.search.systems.samplers import sampler_for
 from steadfit.formula.search.variations import shake, vary
 from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.least_squares import LeastSquares
@@ -122,7 +121,7 @@ def _attempt(
         if len(active) == 0:
             break
         part, before = problem.take(active), found.take(active)
-        sampler = sampler_for(part, structure, residuals, second_guess=number + key[1] > 0)
+        sampler = _sampler(part, structure, residuals, second_guess=number + key[1] > 0)
         fresh = _round(
             sampler, before, diligence, None if number else hints[active], (*key, number)
         )
@@ -146,6 +145,16 @@ def _attempt(
         going &= inexact
         active, residuals = active[going], residuals[part.batch.per_row(going)]
     return found, doubtful
+
+
+def _sampler(
+    problem: LeastSquares, structure: Structure, residuals: Array, second_guess: bool
+) -> Sampler:
+    if problem.curve.sketch is not None:
+        return Sampler(problem, structure, residuals, second_guess)
+    from steadfit.formula.search.systems.samplers import sampler_for  # slow to import
+
+    return sampler_for(problem, structure, residuals, second_guess)
 
 
 def _centred(batch: Batch) -> Array:

@@ -100,24 +100,27 @@ def find_minima(
 def arranged(spec: Specification, here: Residuals, fits: Minima) -> Minima:
     """Of the parameter values that give each group's curve, those that the user will expect."""
     start = here.problem.batch.starting_from(spec.start)
-    order, cost = Equivalents.of(here.working, start), here.squares.cost
+    order, cost = Equivalents(here.working, start), here.squares.cost
     params, others = order.arranged(fits.params, cost, downhill=True), fits.others.copy()
     for rank, groups in fits.ranks():
-        everyone, costs = np.arange(len(params)), np.full(len(params), np.inf)
+        costs = np.full(len(params), np.inf)
         costs[groups] = here.working.solve(others[groups, rank], groups, max_steps=0).cost
         if not (equal := here.working.same_cost(costs, cost)).any():
             continue
         other = order.arranged(others[:, rank], np.where(equal, cost, np.inf))
-        ours, theirs = (_unwanted(order, values, everyone) for values in (params, other))
-        if (swapped := equal & (theirs < ours)).any():
-            others[swapped, rank], params[swapped] = params[swapped], other[swapped]
+        groups = np.flatnonzero(equal)
+        ours, theirs = (_unwanted(order, values[groups], groups) for values in (params, other))
+        swapped = groups[theirs < ours]
+        others[swapped, rank], params[swapped] = params[swapped], other[swapped]
     return Minima(params, fits.status, others)
 
 
 def _unwanted(order: Equivalents, params: Array, groups: Array) -> Array:
     """The faults, then the distance from the start, and last a rule that holds in any units."""
     logs = np.log(np.abs(params[:, telling(order.problem.curve)])).sum(axis=1)
-    return order.faults(params, groups) + 1e-5 * distances(params, order.start) + 1e-12 * logs
+    return (
+        order.faults(params, groups) + 1e-5 * distances(params, order.start[groups]) + 1e-12 * logs
+    )
 
 
 def _thoroughly(spec: Specification, small: LeastSquares, large: LeastSquares, seed: int) -> Route:

@@ -59,7 +59,7 @@ def _slow_score(running: Any, n: int, variance: float) -> float:
 def order_sums(misses: Array, fitted: Array, edges: Array, running: Array, out: Array) -> None:
     """Into out (5, groups): the fields of `residuals.Signs`, for rows in their order on a column.
 
-    `running` has room for the largest group's rows, and one more.
+    `running` has room for any group's rows, and one more.
     """
     for group in range(len(edges) - 1):
         first, n = edges[group], edges[group + 1] - edges[group]

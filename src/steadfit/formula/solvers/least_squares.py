@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import lru_cache
 from threading import get_ident
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ _TASK_WORK = 2_000_000
 _USUAL_STEPS = 10
 _UNUSED = nullcontext((0, 0))  # In place of a pass that the solver will not call.
 _SAME_COST = 1e-7
+_t_quantile = lru_cache(maxsize=256)(special.stdtrit)
 
 
 class Solutions(NamedTuple):
@@ -104,10 +106,11 @@ class LeastSquares:
     def _pass(self, linear_only: bool) -> Pass:
         """A compiled one is bound once for each thread, as its registers cannot be shared."""
         key = linear_only, get_ident()
-        if (found := self._bound.get(key)) is None:
-            sums = self.curve.sums if self.batch.carry is None else self.curve.filtered_sums
-            if isinstance(found := sums(self.batch, linear_only), CompiledPass):
-                self._bound[key] = found
+        if key in self._bound:
+            return self._bound[key]
+        sums = self.curve.sums if self.batch.carry is None else self.curve.filtered_sums
+        if isinstance(found := sums(self.batch, linear_only), CompiledPass):
+            self._bound[key] = found
         return found
 
     @cached_property
@@ -155,6 +158,6 @@ def covariance_roots(curvature: Array, free: Array) -> tuple[Array, Array]:
 def t_quantiles(dof: Array, level: float) -> Array:
     """How many standard errors reach to each end of an interval. Groups mostly have one `dof`."""
     if not np.count_nonzero(dof != dof[0]):
-        return special.stdtrit(dof[:1], (1 + level) / 2).repeat(len(dof))
+        return np.full(len(dof), _t_quantile(float(dof[0]), (1 + level) / 2))
     distinct, which = np.unique(dof, return_inverse=True)
     return special.stdtrit(distinct, (1 + level) / 2)[which]

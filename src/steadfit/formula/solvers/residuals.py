@@ -56,7 +56,7 @@ class Signs(NamedTuple):
         """By default the order is that of the first column."""
         rows = batch.along(0) if order is None else order
         misses, fitted = misses[rows], fitted[rows]
-        out, running = np.empty((5, len(batch))), np.empty(batch.sizes.max() + 1)
+        out, running = np.empty((5, len(batch))), np.empty(batch.n_rows + 1)
         order_sums(*map(read_only, (misses, fitted, batch.edges)), running, out)
         return cls(*out)
 
@@ -207,5 +207,6 @@ class Leftover(NamedTuple):
 
 def typical(values: Array) -> np.float64:
     """The lower median of the finite values, so that of two groups it is the better one's."""
-    finite = np.sort(values[np.isfinite(values)])
-    return np.float64(finite[(len(finite) - 1) // 2] if len(finite) else np.nan)
+    finite = values[np.isfinite(values)]
+    middle = (len(finite) - 1) // 2
+    return np.float64(np.partition(finite, middle)[middle] if len(finite) else np.nan)

@@ -54,12 +54,12 @@ def from_start(problem: LeastSquares, loss: Loss, start: Array, max_steps: int) 
 
     Each way rescues starts from which the other fails. A NaN starts at 1.
     """
-    starts = problem.batch.starting_from(np.where(np.isnan(start), 1.0, start))
+    starts = problem.batch.starting_from(np.where(unknown := np.isnan(start), 1.0, start))
     working = problem.on(loss.first_working(problem.batch))
     plain = working.solve(starts, project=False, max_steps=max_steps)
     params, status = plain.params, plain.status
     if problem.curve.n_linear:
-        unset = np.where(np.isnan(start) & problem.curve.linear, 0.0, starts)
+        unset = np.where(unknown & problem.curve.linear, 0.0, starts)
         projected = working.solve(unset, max_steps=max_steps)
         same = working.same_cost(projected.cost, plain.cost)
         better = np.where(same, status == Status.STEP_LIMIT.value, projected.cost < plain.cost)

@@ -10,7 +10,16 @@ from typing import Any
 
 from steadfit.core.compute.compiling import c_function
 from steadfit.core.compute.linking import inlined
-from steadfit.core.compute.simd import filled, if_less, lane_sum, prefetch, store, strip, vector
+from steadfit.core.compute.simd import (
+    filled,
+    if_less,
+    lane_sum,
+    prefetch,
+    rounded,
+    store,
+    strip,
+    vector,
+)
 from steadfit.formula.curves.interpreter.elementary import exp, log, power
 from steadfit.formula.curves.interpreter.instructions import (
     BLOCK,
@@ -32,8 +41,10 @@ class Slot(IntEnum):
 
     REGISTERS = 0  # Their address. The outputs are the first registers.
     SUMMED = auto()  # Whether to give the sums of products of the outputs, or their rows.
+    FIRST = auto()  # The instruction to start at, which after one pass is past the constants.
     CODE = auto()  # The address of the instructions.
-    UNIFORM = auto()  # How many come first, and run once because they do not depend on the row.
+    CONSTANTS = auto()  # How many of them set constants, which come first...
+    UNIFORM = auto()  # ...and how many, with those, do not depend on the row.
     LENGTH = auto()
     OUTPUTS = auto()
     VARYING = auto()  # The registers from this one on hold one value for all rows.
@@ -42,16 +53,16 @@ class Slot(IntEnum):
 
 
 @inlined
-def _result(op: int, a: Any, b: Any) -> Any:
-    if op == Op.mul:
-        return a * b
-    if op == Op.chain:
-        product = a * b
+def _result(op: int, a: Any, b: Any, c: Any) -> Any:
+    if op == Op.mul or op == Op.mul_mul:
+        return a * b if op == Op.mul else a * b * c
+    if op == Op.chain or op == Op.mul_chain:
+        product = a * b if op == Op.chain else a * b * c
         return if_less(product * 0.0, 1.0, product, 0.0)
-    if op == Op.add:
-        return a + b
-    if op == Op.sub:
-        return a - b
+    if op == Op.add or op == Op.mul_add:
+        return a + b if op == Op.add else rounded(a * b) + c
+    if op == Op.sub or op == Op.sub_mul:
+        return a - b if op == Op.sub else (a - b) * c
     if op == Op.neg:
         return -1.0 * a
     if op == Op.exp:
@@ -64,31 +75,38 @@ def _result(op: int, a: Any, b: Any) -> Any:
 
 
 @inlined
-def _along(op: int, work: Any, places: tuple[int, int, int, int, int], width: int) -> None:
-    target, a, b, step_a, step_b = places
-    for i in range(target, target + width, STRIP):
-        store(work, i, 0, _result(op, strip(work, a, 0), strip(work, b, 0)))
-        a, b = a + step_a, b + step_b
+def _along(op: int, line: Any, work: Any, varying: int, width: int) -> None:
+    """Run one instruction over `width` rows. A uniform operand stays in place."""
+    target, a, b, c = line[1] * REGISTER, line[2] * REGISTER, line[3] * REGISTER, line[4] * REGISTER
+    steps = STRIP * (line[2] < varying), STRIP * (line[3] < varying), STRIP * (line[4] < varying)
+    for i in range(0, width, STRIP):
+        store(work, target, i, _result(op, strip(work, a, 0), strip(work, b, 0), strip(work, c, 0)))
+        a, b, c = a + steps[0], b + steps[1], c + steps[2]
 
 
 @inlined
-def _apply(op: int, work: Any, target: int, a: int, b: int, varying: int, width: int) -> None:
-    """Run one instruction over `width` rows. A uniform operand stays in place."""
-    steps = STRIP * (a < varying), STRIP * (b < varying)
-    places = (target * REGISTER, a * REGISTER, b * REGISTER, *steps)
-    # With the operation as a constant, the commonest ones get loops that hold no branch.
+def _apply(op: int, line: Any, work: Any, varying: int, width: int) -> None:
+    """With the operation as a constant, the commonest ones get loops that hold no branch."""
     if op == Op.mul:
-        _along(Op.mul.value, work, places, width)
+        _along(Op.mul.value, line, work, varying, width)
     elif op == Op.chain:
-        _along(Op.chain.value, work, places, width)
+        _along(Op.chain.value, line, work, varying, width)
     elif op == Op.add:
-        _along(Op.add.value, work, places, width)
+        _along(Op.add.value, line, work, varying, width)
     elif op == Op.sub:
-        _along(Op.sub.value, work, places, width)
+        _along(Op.sub.value, line, work, varying, width)
     elif op == Op.copy:
-        _along(Op.copy.value, work, places, width)
+        _along(Op.copy.value, line, work, varying, width)
+    elif op == Op.mul_mul:
+        _along(Op.mul_mul.value, line, work, varying, width)
+    elif op == Op.sub_mul:
+        _along(Op.sub_mul.value, line, work, varying, width)
+    elif op == Op.mul_add:
+        _along(Op.mul_add.value, line, work, varying, width)
+    elif op == Op.mul_chain:
+        _along(Op.mul_chain.value, line, work, varying, width)
     else:
-        _along(op, work, places, width)
+        _along(op, line, work, varying, width)
 
 
 @inlined
@@ -111,7 +129,7 @@ def _run_block(context: Any, params: Any, work: Any, line: int, first: int, coun
         if op > LAST_COMMON:
             call(context[Slot.RARE.value], code, work, at, width, work, varying)
         elif op > Op.column:
-            _apply(op, work, target, a, code[at + 3], varying, width)
+            _apply(op, integers_at(address + 8 * at), work, varying, width)
         elif op == Op.column:
             source = doubles_at(context[Slot.COLUMNS.value + a])
             if count < padded:  # The last row is repeated, so that the padding is harmless.
@@ -174,8 +192,9 @@ def _run(context: Any, params: Any, first: int, end: int, out: Any, stride: int)
         out[i] = 0.0
     for start in range(first, end, BLOCK):
         count = BLOCK if start + BLOCK < end else end - start
-        line = context[Slot.UNIFORM.value] * (start > first)
+        line = context[Slot.UNIFORM.value if start > first else Slot.FIRST.value]
         _run_block(context, params, work, line, start, count)
+        context[Slot.FIRST.value] = context[Slot.CONSTANTS.value]
         if summed:
             _add_products(work, outputs, count, out, stride)
         else:

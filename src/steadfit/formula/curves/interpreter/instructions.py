@@ -11,11 +11,12 @@ REGISTER = BLOCK + VECTOR  # The padding keeps registers out of each other's cac
 #: An instruction's words: its operation, its target and three operands.
 WORDS = 5
 
-# A constant's operand holds its bits. The last operation calls the C function whose address is its
-# third operand.
+# A constant's operand holds its bits. A name in two parts stands for the first operation on two
+# operands, and then the second with the third. "call" runs the C function whose address is that.
 Op = IntEnum(
     "Op",
-    "constant parameter column copy add sub mul div neg chain exp log pow "
+    "constant parameter column copy add sub mul div neg chain "
+    "mul_mul sub_mul mul_add mul_chain exp log pow "
     "abs sign min max lt le where sin cos faddeeva_re faddeeva_im "
     "sqrt expm1 log1p tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc "
     "lambertw call",

@@ -16,6 +16,18 @@ from steadfit.formula.curves.passes import PASS, doubles_at
 
 
 @inlined
+def _one_product(op: int, a: float, b: float, c: float) -> float:
+    if op == Op.mul_mul:
+        return a * b * c
+    if op == Op.sub_mul:
+        return (a - b) * c
+    if op == Op.mul_add:
+        return a * b + c
+    product = a * b if op == Op.chain else a * b * c
+    return product if math.isfinite(product) else 0.0
+
+
+@inlined
 def _one_selection(op: int, a: float, b: float, c: float) -> float:
     if op == Op.where:
         return b if a > 0 else c
@@ -55,9 +67,8 @@ def _run_row(code: Any, params: Any, first: int, end: int, work: Any, row: int) 
             value = work[a] + work[b]
         elif op == Op.sub:
             value = work[a] - work[b]
-        elif op == Op.chain:
-            value = work[a] * work[b]
-            value = value if math.isfinite(value) else 0.0
+        elif Op.chain <= op <= Op.mul_chain:
+            value = _one_product(op, work[a], work[b], work[c])
         elif op == Op.constant:
             value = np.intp(a).view(np.float64)
         elif op <= Op.column:

@@ -23,8 +23,8 @@ _FROM_READING = 0.7  # The share of a measured state's initial values that are i
 def sampler_for(
     problem: LeastSquares, structure: Structure, residuals: Array, second_guess: bool
 ) -> Sampler:
-    curve = problem.curve
-    if not isinstance(curve, SystemCurve) or curve.sketch is not None:
+    """For a curve that has no sketch."""
+    if not isinstance(curve := problem.curve, SystemCurve):
         return Sampler(problem, structure, residuals, second_guess)
     return _SystemSampler(problem, structure, residuals, second_guess, curve)
 
