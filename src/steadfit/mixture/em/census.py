@@ -93,11 +93,13 @@ def _census_of_chunk(
     evaluator: RowScorer, limit: float, x: Array, weights: Array = NO_WEIGHTS
 ) -> Census:
     log_density, labels, nearest, shares = evaluator.scores(x, by_component=True)
+    if len(weights):
+        shares *= np.sqrt(weights)[:, None]
     weights = weights if len(weights) else np.ones(len(x))
     counted = weights > 0
     return Census(
         np.bincount(labels, weights, evaluator.mixture.k),
-        (shares.T * weights) @ shares,
+        (shares.T @ shares).astype(float),
         float(weights[counted] @ log_density[counted])
         + float(weights.sum()) * evaluator.frame.log_jacobian,
         outliers_of(nearest, weights, limit, LISTED_OUTLIERS),
