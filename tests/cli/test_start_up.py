@@ -1,5 +1,6 @@
 """What a small formula command loads, and how its first run is shared with a second process."""
 
+import os
 import subprocess
 import sys
 
@@ -32,3 +33,22 @@ def test_the_second_process_compiles_for_the_types_that_a_fit_uses(steadfit_comm
     warm_solver()
     warm_checks()
     assert [len(kernel.signatures) for kernel in kernels] == before
+
+
+@pytest.mark.slow
+def test_a_first_command_says_that_it_compiles_and_compiles_only_what_it_needs(examples, tmp_path):
+    line = [sys.executable, "-c", "from steadfit.cli.app import main; main()", "formula"]
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    first, second = (
+        subprocess.run(
+            [*line, examples / "assay.csv", FORMULA],
+            env=environment,
+            capture_output=True,
+            text=True,
+        )
+        for _ in range(2)
+    )
+    assert first.returncode == 0 and first.stdout == second.stdout
+    assert "Compiling" in first.stderr and second.stderr == ""
+    modules = {file.name.partition(".")[0] for file in tmp_path.rglob("*.nbi")}
+    assert modules == {"blocks", "batched_lm", "passes", "kernels"}

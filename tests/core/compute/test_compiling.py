@@ -1,4 +1,5 @@
 import importlib.util
+import subprocess
 import sys
 
 import pytest
@@ -38,3 +39,24 @@ def test_a_truncated_cache_is_mended(tmp_path, monkeypatch, eager, share, patter
     compiled()
     mended = compiled()
     assert mended.cache_hits if eager else mended.stats.cache_hits
+
+
+@pytest.mark.slow
+def test_a_kernel_is_compiled_again_when_a_file_that_it_calls_into_changes(tmp_path):
+    (package := tmp_path / "package").mkdir()
+    (package / "outer.py").write_text(
+        "from package.part import factor\n"
+        "from steadfit.core.compute.compiling import kernel\n"
+        "@kernel\ndef scaled(x):\n    return factor() * x\n"
+    )
+    script = "from package.outer import scaled; print(scaled(7), len(scaled.stats.cache_hits))"
+
+    def result():
+        line = [sys.executable, "-B", "-c", script]
+        return subprocess.check_output(line, cwd=tmp_path, text=True).split()
+
+    part = "from steadfit.core.compute.linking import inner\n@inner\ndef factor():\n    return {}\n"
+    (package / "part.py").write_text(part.format(2))
+    assert [result(), result()] == [["14", "0"], ["14", "1"]]
+    (package / "part.py").write_text(part.format(30))
+    assert result() == ["210", "0"]

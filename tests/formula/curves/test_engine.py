@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import TapeCurve
+from steadfit.formula.curves.interpreter.instructions import Op
+from steadfit.formula.curves.tape import record
 from steadfit.formula.language.expression import (
     OPERATIONS,
     apply,
@@ -58,6 +60,32 @@ def test_each_operation_agrees_with_numpy(op, rng):
     found = TapeCurve(node, [], ["x", "z"], []).values([], Batch.at(np.array([x, z])))
     floor = 1e-15 if op.startswith("faddeeva") else 1e-300
     np.testing.assert_allclose(found, evaluate(node, {}, {"x": x, "z": z}), 3e-13, floor)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["(x - a)*z*b + x*z", "x*z + (z - x)*(z - x)*x", "a*b*x + a*b + z*(a - b)", "x*x + -(z*z)"],
+)
+@pytest.mark.parametrize("n_rows", [1, 17, 128, 333])
+def test_fused_instructions_round_as_the_separate_ones_do(text, n_rows, rng):
+    node, values = read(text), {"a": 0.3, "b": -1.7}
+    x, z = rng.normal(size=(2, n_rows))
+    z[::2] = x[::2]
+    curve = TapeCurve(node, ["a", "b"], ["x", "z"], [(-np.inf, np.inf)] * 2)
+    found = curve.values([[*values.values()]], Batch.at(np.array([x, z])))
+    np.testing.assert_array_equal(found, evaluate(node, values, {"x": x, "z": z}))
+    assert any("_" in Op(op).name for op in record([node], "ab", [*map(column, "xz")]).code[:, 0])
+
+
+@pytest.mark.parametrize("size", range(1, 9))
+@pytest.mark.parametrize("n_rows", [1, 6, 128, 131, 400])
+def test_the_sums_are_the_products_of_the_jacobian(size, n_rows, rng):
+    curve = curve_of(read(" + ".join(f"exp(k{i}*x + {i}/7)" for i in range(size))))
+    problem = LeastSquares(curve, Batch.of(rng.random((1, n_rows)), rng.random(n_rows)))
+    for params in rng.normal(size=(2, 1, size)):  # The second call finds the constants in place.
+        found, (values, *slopes) = problem.measure(params), problem.trial(params).derivatives
+        np.testing.assert_allclose(found.curvature[0], np.inner(slopes, slopes), 1e-12)
+        np.testing.assert_allclose(found.pull[0], np.dot(slopes, problem.batch.y - values), 1e-11)
 
 
 UNARY = [

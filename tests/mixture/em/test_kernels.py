@@ -17,7 +17,7 @@ from steadfit.core.data.chunks import MemoryRows, add_fields, read_only
 from steadfit.mixture.data.neighbours import neighbour_distances
 from steadfit.mixture.em import e_step
 from steadfit.mixture.em.e_step import FramedRows
-from steadfit.mixture.families.covariance_forms import FULL
+from steadfit.mixture.families.covariance_forms import DIAGONAL, FULL
 from steadfit.mixture.families.gaussians import Frame, Gaussians
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -154,6 +154,28 @@ def test_the_searchs_t_components_match_scipy(random_parameters, d):
     assert_allclose(moments.entropy, -(shares * np.log(shares)).sum())
 
 
+@pytest.mark.parametrize("d", [3, 20])
+def test_a_row_of_no_weight_adds_nothing_though_it_overflows(random_parameters, d):
+    X, weights = np.random.default_rng(0).standard_normal((200, d)), np.ones(200)
+    X[77], weights[77] = 1e308, 0
+    frame, mixture = Frame(np.arange(d), np.zeros(d), np.full(d, 2.0)), random_parameters(3, d)
+    mixture = Gaussians(DIAGONAL, *mixture[:2], in_form(mixture[2], "diag"))
+    whole, rest = (
+        FramedRows(MemoryRows((X[rows], weights[rows])), frame).moments(mixture)
+        for rows in (slice(None), weights > 0)
+    )
+    for name in ("counts", "means", "scatter", "log_likelihood", "entropy"):
+        assert_allclose(getattr(whole, name), getattr(rest, name), rtol=1e-12)
+
+
+def test_columns_may_be_left_out_or_reordered(random_parameters):
+    X, columns = np.random.default_rng(0).standard_normal((150, 9)), np.array([0, 1, 2, 4, 8, 6, 7])
+    mixture, plain = Gaussians(FULL, *random_parameters(2, 7)), Frame.identity(7)
+    chosen = FramedRows(MemoryRows((X,)), Frame(columns, plain.shift, plain.scale)).moments(mixture)
+    copied = FramedRows(MemoryRows((X[:, columns],)), plain).moments(mixture)
+    assert_array_equal(chosen.scatter, copied.scatter)
+
+
 def test_neighbour_distances_match_scipy():
     rows, among = np.random.default_rng(0).standard_normal((2, 77, 5))
     assert_allclose(neighbour_distances(rows, among, 6), np.sort(cdist(rows, among))[:, :6])
@@ -161,17 +183,18 @@ def test_neighbour_distances_match_scipy():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_vector_exp_and_log_are_accurate(dtype):
+@pytest.mark.parametrize(("exp", "bound"), [(simd.exp, 0), (simd.quick_exp, 1e-13)])
+def test_vector_exp_and_log_are_accurate(dtype, exp, bound):
     @njit
     def apply(values):
         for start in range(0, values.shape[1], simd.VECTOR_BYTES // values.itemsize):
-            simd.store(values, 0, start, simd.exp(simd.vector(values, 0, start)))
+            simd.store(values, 0, start, exp(simd.vector(values, 0, start)))
             simd.store(values, 1, start, simd.log(simd.vector(values, 1, start)))
 
     given = np.array([np.linspace(-80, 5, 1024), np.geomspace(1e-30, 1e30, 1024)], dtype)
     expected = np.exp(given[0].astype(float)), np.log(given[1].astype(float))
     apply(given)
-    assert_allclose(given, expected, rtol=20 * np.finfo(dtype).eps)
+    assert_allclose(given, expected, rtol=max(20 * np.finfo(dtype).eps, bound))
 
 
 @pytest.mark.parametrize("dense", [True, False])

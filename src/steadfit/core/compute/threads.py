@@ -42,20 +42,20 @@ class Threads:
     """The calling thread and `count - 1` others, each taking the next task when it is free."""
 
     def __init__(self, n_jobs: int | None) -> None:
-        self._n_jobs, self._pool = n_jobs, list[ThreadPoolExecutor]()
+        self._n_jobs = n_jobs
+        self._pool: ThreadPoolExecutor | None = None
 
     @cached_property
     def count(self) -> int:
         return thread_count(self._n_jobs)
 
     def close(self) -> None:
-        for pool in self._pool:
-            pool.shutdown()
+        if self._pool:
+            self._pool.shutdown()
 
     def _submit(self, work: Callable[[], None]) -> Future[None]:
-        if not self._pool:  # Most small fits never need one.
-            self._pool.append(ThreadPoolExecutor(self.count - 1))
-        return self._pool[0].submit(work)
+        self._pool = self._pool or ThreadPoolExecutor(self.count - 1)  # A small fit needs none.
+        return self._pool.submit(work)
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         results: list[Any] = [None] * len(items)

@@ -95,27 +95,26 @@ def _share_out(
     start: int,
     count: int,
     model: Packed,
-    rules: tuple[Array, float, bool],
+    rules: tuple[Array, float, bool, bool],
     scratch: tuple[Array, Array, Array, Array, Array],
     counts: Array,
 ) -> None:
     """The E-step on a run of rows. A share is then the odds in `joint` times its `_WEIGHT`."""
-    (others, limit, hard), (by_column, distances, joint, results, totals) = rules, scratch
+    (others, limit, hard, skips), (by_column, distances, joint, results, totals) = rules, scratch
     width = STRIP_VECTORS * lanes_in(joint)
     read_rows(x, start, count, (count + width - 1) & -width, model, by_column)
     # Rows of equal weight need only one logarithm, of the product of their summed odds.
     product = filled(strip(joint, 0, 0), 1.0)
+    every_lane = lanes_less(0.0, product)
     for at in range(0, count, width):
         row, own = start + at, width if at + width < count else count - at
         ask_for_rows(x, row + count, width)
         best, nearest = log_joints(by_column, at, model, others, row, distances, joint)
         total, surprise = (
-            harden(joint, at, best)
-            if hard
-            else soften(joint, at, best, model.log_smallest, count <= width)
+            harden(joint, at, best) if hard else soften(joint, at, best, model.log_smallest, skips)
         )
         weight = _row_weights(weights, row, own, at, results)
-        if lanes_less(nearest, limit) != lanes_less(filled(best, 0.0), 1.0) or own < width:
+        if lanes_less(nearest, limit) & lanes_less(0.0, weight) != every_lane:
             add_into(totals, INCOMPLETE, 0, fold(if_less(nearest, np.inf, 0.0, weight)))
             weight = if_less(nearest, limit, weight, 0.0)
             # A row that sits out may hold NaN, and must still add nothing.
@@ -177,14 +176,15 @@ def accumulate(
     lists = members, _aligned(k, block + lanes, like), sizes
     for i in range(width):
         results[_POSITION, i] = i
-    scratch = by_column, distances, joint, results, totals
+    rules, scratch = (others, limit, hard, listed), (by_column, distances, joint, results, totals)
+    row_weights = results[_WEIGHT:]
     for start in range(0, len(x), run):
         count, at = run if start + run < len(x) else len(x) - start, start % BLOCK_ROWS
-        _share_out(x, weights, start, count, model, (others, limit, hard), scratch, sums[1])
+        _share_out(x, weights, start, count, model, rules, scratch, sums[1])
         if not listed:
-            add_along_rows(by_column, joint, results, count, model.means, room, terms)
+            add_along_rows(by_column, joint, row_weights, count, model.means, room, terms)
             continue
-        list_members(by_column, joint, results, count, at, by_row, lists)
+        list_members(by_column, joint, row_weights, count, at, by_row, lists)
         if at + width == BLOCK_ROWS or start + width >= len(x):
             add_listed_moments(by_row, lists, model.means, deviations, sums)
     if not listed:

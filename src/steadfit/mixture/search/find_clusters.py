@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from steadfit.core.compute.threads import Workers
+from steadfit.core.types import Array
 from steadfit.mixture.data.neighbours import neighbour_distances
 from steadfit.mixture.em.census import far_limit, find_outliers, outlying_limit
 from steadfit.mixture.em.e_step import FramedRows
@@ -123,11 +124,13 @@ def _agreement(search: MixtureSearch, first: CandidateMixture, second: Candidate
         return 1.0
     stride = math.ceil(len(search.sample.points) / _ROWS_COMPARED)
     labels = (search.sample.scores(one.mixture).labels[::stride] for one in (first, second))
-    ours, theirs = labels
-    # As scikit-learn's, whose checks of its input take as long as a small fit's start.
-    table = np.bincount(ours * second.k + theirs, minlength=first.k * second.k)
-    parts = table, np.bincount(ours), np.bincount(theirs), np.array([len(ours)])
-    both, one, other, pairs = (float(counts @ (counts - 1)) for counts in parts)
+    return rand_index(*labels)
+
+
+def rand_index(ours: Array, theirs: Array) -> float:
+    """The adjusted one. scikit-learn's checks of its input would be a sixth of a small fit."""
+    parts = ours * (theirs.max() + 1) + theirs, ours, theirs, np.zeros_like(ours)
+    both, one, other, pairs = (float(n @ (n - 1)) for n in map(np.bincount, parts))
     chance = one * other / max(pairs, 1)
     return 1.0 if one == other == both else (both - chance) / ((one + other) / 2 - chance)
 
