@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
 
-.PHONY: demo check test lint site benchmark
+.PHONY: demo check test lint site benchmark benchmark-all
 
 demo: $(VENV)/product
 	$(BIN)/python examples/demo.py
@@ -23,18 +23,63 @@ lint: $(VENV)/tools
 site: $(VENV)/tools
 	$(BIN)/mkdocs build --strict --quiet
 
-# The headline figures, one after another. STEADFIT_DATA must name the reference data.
-benchmark: $(VENV)/tools
-	$(BIN)/python -m pip install --quiet --group benchmark
-	$(BIN)/python benchmarks/waiting.py
-	$(BIN)/python benchmarks/formula.py nist
-	$(BIN)/python benchmarks/formula.py million
-	$(BIN)/python benchmarks/groups.py speed
-	$(BIN)/python benchmarks/cascade.py numbers classes
-	$(BIN)/python benchmarks/cascade_speed.py predict
-	$(BIN)/python benchmarks/mixture.py misses
-	$(BIN)/python benchmarks/mixture_speed.py build step
-	$(BIN)/python benchmarks/tables.py read
+# Benchmarks run one after another. STEADFIT_DATA must name the reference data.
+MEASURE := $(BIN)/python benchmarks
+RESULTS := build/benchmarks
+KEPT_BACK := applications bike computers diabetes lectures sacramento txhousing wine
+
+# The README's figures, and those of speed.
+benchmark: $(VENV)/peers
+	rm -rf $(RESULTS) && mkdir -p $(RESULTS)
+	$(MEASURE)/waiting.py
+	$(MEASURE)/formula.py nist
+	$(MEASURE)/formula.py million
+	$(MEASURE)/groups.py speed
+	$(MEASURE)/tables.py read
+	$(MEASURE)/mixture.py misses
+	$(MEASURE)/mixture_speed.py build step
+	$(MEASURE)/mixture_labelled.py $(RESULTS)/labelled
+	$(MEASURE)/discover.py steadfit --rows $(RESULTS)/laws.jsonl
+	$(MEASURE)/discover.py pyoperon --rows $(RESULTS)/laws.jsonl
+	$(MEASURE)/discover.py report --rows $(RESULTS)/laws.jsonl
+	$(MEASURE)/cascade.py numbers
+
+# Every figure in docs/benchmarks.
+benchmark-all: benchmark
+	$(MEASURE)/formula.py linear
+	$(MEASURE)/formula.py generated
+	$(MEASURE)/formula.py coverage
+	$(MEASURE)/formula_families.py conditions
+	$(MEASURE)/formula_families.py groups --seconds 1.2
+	$(MEASURE)/groups.py shared
+	$(MEASURE)/groups_coverage.py inverse ratio shared_ratio area f_test voigt
+	$(MEASURE)/noise_peers.py censored correlated orthogonal mixed speed
+	$(MEASURE)/noise_coverage.py censored errors_in_x correlated population
+	$(MEASURE)/noise_coverage.py automatic --seed 200
+	$(MEASURE)/systems.py cops
+	$(MEASURE)/systems.py search
+	$(MEASURE)/systems.py coverage --draws 400
+	$(MEASURE)/systems.py speed
+	$(MEASURE)/discover_checks.py noise nist peaks units
+	$(MEASURE)/mixture.py auto real alarms rules small
+	$(MEASURE)/mixture_speed.py overlap exchange whole rest compile
+	$(MEASURE)/mixture_shapes.py
+	$(MEASURE)/cascade.py classes
+	$(MEASURE)/cascade.py $(KEPT_BACK) --models CatBoost good best compact --rows 1000
+	$(MEASURE)/cascade_forecasts.py
+	$(MEASURE)/cascade_speed.py
+	$(MEASURE)/cascade_paper.py
+	$(MEASURE)/cascade_laws.py
+	$(MEASURE)/combine.py flags
+	$(MEASURE)/combine.py pattern
+	$(MEASURE)/combine.py compare
+	$(MEASURE)/sweep.py $(RESULTS)/sweep.jsonl
+	$(MEASURE)/tables.py write
+	$(MEASURE)/scale.py memory
+	$(MEASURE)/scale.py streaming
+	$(MEASURE)/scale.py workers
+	$(MEASURE)/scale.py scheduling
+	$(MEASURE)/app.py
 
 # Each of these files marks what the environment holds. Dependency groups need pip 25.1.
 $(VENV)/product: pyproject.toml
@@ -45,4 +90,8 @@ $(VENV)/product: pyproject.toml
 
 $(VENV)/tools: $(VENV)/product
 	$(BIN)/python -m pip install --quiet --editable ".[app,dask,onnx]" --group dev
+	touch $@
+
+$(VENV)/peers: $(VENV)/tools
+	$(BIN)/python -m pip install --quiet --group benchmark
 	touch $@

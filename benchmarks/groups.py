@@ -16,7 +16,7 @@ from steadfit import fit_groups
 
 FORMULA = "y = a*exp(-0.5*((x - m)/s)^2) + b"
 START = {"a": 5.0, "m": 5.0, "s": 1.0, "b": 0.5}
-REPEATS = 9
+REPEATS = 5
 
 
 def peak(x, a, m, s, b):

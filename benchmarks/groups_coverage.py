@@ -1,6 +1,6 @@
 """Whether intervals and tests hold their level, and whether overlapping peaks are found.
 
-python benchmarks/groups_coverage.py PART
+python benchmarks/groups_coverage.py PART...
 
 PART is inverse, ratio, shared_ratio, area, f_test or voigt.
 """
@@ -132,6 +132,7 @@ def voigt(rng):
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (inverse, ratio, shared_ratio, area, f_test, voigt)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=parts)
+    parser.add_argument("part", choices=parts, nargs="+")
     warnings.simplefilter("ignore")
-    parts[parser.parse_args().part](np.random.default_rng(0))
+    for name in parser.parse_args().part:
+        parts[name](np.random.default_rng(0))

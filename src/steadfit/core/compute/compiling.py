@@ -105,11 +105,8 @@ def vectorised_kernel(**options: Any) -> Callable[[Any], Any]:
 def c_function(function: Any, signature: Any, vectorised: bool = False) -> Any:
     """As `cached`, for `cfunc`. It is compiled, or read from the cache, at once."""
     options = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True}
-    types, compiler = (
-        (signature.args, signature.return_type),
-        Compiler if vectorised else AS_WRITTEN,
-    )
-    kernel = CFunc(function, types, {}, options, compiler)
+    compiler = Compiler if vectorised else AS_WRITTEN
+    kernel = CFunc(function, (signature.args, signature.return_type), {}, options, compiler)
     _with_cache(kernel, function, makes_arrays=False).compile()
     return kernel
 

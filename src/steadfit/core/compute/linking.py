@@ -45,11 +45,11 @@ class _InnerCode(_KernelCode):
 
 
 class _ApartCode(_InnerCode):
-    def _optimize_functions(self, module: Any) -> None:
-        super()._optimize_functions(module)
+    def add_ir_module(self, module: Any) -> None:
         for function in module.functions:
             if not function.is_declaration:
-                function.add_function_attribute("noinline")
+                function.attributes.add("noinline")
+        super().add_ir_module(module)
 
 
 def _compiler_into(code: type) -> type:

@@ -56,7 +56,7 @@ def open_writer(path: PathLike) -> Iterator[Writer]:
             if is_text_output(path):
                 file = stack.enter_context(_opened(draft, packed=form.endswith(".gz")))
                 writer = TextWriter(file, _SEPARATORS[form.removesuffix(".gz")])
-            else:  # Their libraries take as long to import as many a fit does to run.
+            else:  # Their libraries are slow to import.
                 from steadfit.tables.writing import parquet, workbook
 
                 writer = (workbook.SheetWriter if form == ".xlsx" else parquet.ParquetWriter)(draft)
