@@ -225,7 +225,8 @@ class Specification:
             undefined = usable & ~np.isfinite(y)
             self._refuse(frame, undefined, "the formula's left side is not defined there")
         refused, reason = self.loss.refusal(y)
-        self._refuse(frame, usable & refused, f"{reason} (`loss={quoted(self.loss.name)}`)")
+        if reason:
+            self._refuse(frame, usable & refused, f"{reason} (`loss={quoted(self.loss.name)}`)")
         if self.noise.sigma is not None and self.equation.transformed:
             with np.errstate(all="ignore"):
                 weight = weight / self.stretch(observed, x.T)

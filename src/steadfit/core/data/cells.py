@@ -205,7 +205,7 @@ def date_order(column: pd.Series) -> str | None:
 
 
 def matrix(frame: pd.DataFrame, names: Sequence[str], dtype: DTypeLike = np.float64) -> np.ndarray:
-    """The named columns as `numbers`, shape (n, d), C-ordered. A plain array is not copied."""
+    """The named columns as `numbers`, shape (n, d), C-ordered. It may be a read-only view."""
     is_whole = len(frame.columns) == len(names) and frame.columns.tolist() == list(names)
     if is_whole and (frame.dtypes == np.dtype(dtype)).all():
         whole = frame.to_numpy()
@@ -214,6 +214,8 @@ def matrix(frame: pd.DataFrame, names: Sequence[str], dtype: DTypeLike = np.floa
             if origin_of(frame) is None and whole.flags.c_contiguous and np.isfinite(whole.sum()):
                 return whole
         del whole
+    if len(names) == 1:
+        return np.ascontiguousarray(numbers(frame[names[0]], dtype))[:, None]
     values = np.empty((len(frame), len(names)), dtype=dtype)
     for position, name in enumerate(names):
         values[:, position] = numbers(frame[name], dtype)

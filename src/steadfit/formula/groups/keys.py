@@ -92,7 +92,7 @@ def _numbered(column: pd.Series) -> tuple[Array, pd.Index]:
         column = labels(column)
     if isinstance(column.dtype, np.dtype):  # Keys mostly come in runs, so look up only the first.
         values = column.to_numpy()
-        starts = np.flatnonzero(np.r_[True, values[1:] != values[:-1]])
+        starts = np.append(0, np.flatnonzero(values[1:] != values[:-1]) + 1)
         codes, distinct = pd.factorize(column.take(starts), sort=True)
         return np.repeat(codes, np.diff(starts, append=len(values))), distinct
     return pd.factorize(column, sort=not isinstance(column.dtype, pd.StringDtype))

@@ -134,7 +134,7 @@ class GroupsModel(FormulaModel):
             keys.position(self.reference, _REFERENCE)
         data, seed = Grouped(table, frame, keys, codes), seed_of(self.random_state)
         fit, findings = fit_each_group(spec, data, variation, seed, self.n_jobs)
-        confounded = np.all(fit.fits.uncertainty.confounded[fit.fits.fitted], axis=0)
+        confounded = np.all(fit.fits.uncertainty.confounded.T | ~fit.fits.fitted, axis=1)
         named = naming(
             spec, confounded, replace(inputs, given=[n for n in inputs.given if n not in by])
         )

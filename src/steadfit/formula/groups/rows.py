@@ -31,10 +31,10 @@ class GroupedRows(NamedTuple):
             rows = spec.prepare(frame, by_position=True)
         is_whole = len(rows.y) == len(codes) and not spec.responses
         owners = codes if is_whole else codes[rows.label]
-        if in_order := not (owners[1:] < owners[:-1]).any():
-            sizes = np.diff(owners.searchsorted(np.arange(count + 1)))
-        else:
-            sizes = np.bincount(owners, minlength=count)
+        # Rows mostly come in runs of one group.
+        runs = np.append(0, np.flatnonzero(owners[1:] != owners[:-1]) + 1)[: len(owners)]
+        sizes = np.bincount(owners[runs], np.diff(runs, append=len(owners)), count).astype(np.intp)
+        in_order = (np.diff(owners[runs]) > 0).all()
         groups = np.flatnonzero(sizes >= needed)
         if not in_order or sizes[groups].sum() < len(owners):
             order = np.flatnonzero(sizes[owners] >= needed)
@@ -43,7 +43,9 @@ class GroupedRows(NamedTuple):
                 order[owners[order].astype(np.min_scalar_type(count)).argsort(kind="stable")]
             )
         # The fit keeps the rows, so they must not be a view of the user's table.
-        batch = rows._replace(y=rows.y.copy()).batch(np.append(0, sizes[groups].cumsum()))
+        batch = rows._replace(x=rows.x.copy("F"), y=rows.y.copy()).batch(
+            np.append(0, sizes[groups].cumsum())
+        )
         if not spec.curve.pointwise and len(groups):
             numbers = np.full(count + 1, -1)
             numbers[groups] = np.arange(len(groups))

@@ -78,7 +78,8 @@ def optimum_at(residuals: Residuals, steps: Array, prior: Array | None = None) -
     faint = ~curve.linear & ~inert & (diagonal * params**2 < working.rounding_cost[:, None])
     most = _MOST_IF_LINEAR if curve.is_linear and len(params) == 1 else _MOST_INFLATION
     rough = (inflation > most) | (is_short & (steps > 0))
-    rough[(faint | ~np.isfinite(diagonal)).nonzero()[0]] = True
+    if np.count_nonzero(unsure := faint | ~np.isfinite(diagonal)):
+        rough |= unsure.any(axis=1)
     (rough,) = (rough & np.isfinite(found.cost)).nonzero()
     if len(rough) == 0:
         return optimum

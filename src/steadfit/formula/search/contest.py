@@ -116,12 +116,18 @@ def past_corners(here: Residuals, fits: Minima) -> Minima:
     )
 
 
-def displaces(problem: LeastSquares, loss: Loss, found: Minima, own: Minima) -> Array:
+def displaces(
+    problem: LeastSquares,
+    loss: Loss,
+    found: Minima,
+    own: Minima,
+    costs: tuple[Array, Array] | None = None,
+) -> Array:
     """Whether the search's fit should take the place of the one that the user's start led to.
 
     A start says which minimum is meant, so a sound one gives way only to a significant gain.
     """
-    after, before = compared(problem, loss, found.params, own.params)
+    after, before = costs or compared(problem, loss, found.params, own.params)
     better = after < before
     close = better & (own.status <= Status.STALLED) & (before < after * (1 + _chance(problem)))
     if len(groups := np.flatnonzero(close)):

@@ -28,6 +28,7 @@ from steadfit.formula.specification import Specification
 _QUICK = Diligence(starts=2, draws=8, steps=30, patience=0, stubbornness=2.5)
 _BRISK = Diligence(starts=4, draws=12, steps=30, patience=0.3, stubbornness=1.5)
 _PILOTS = 4
+_FEW_DOUBTS = 4  # For so few groups, the whole search is as quick as a short one.
 _DISTINCT = 1e-5  # Fits whose costs are closer than this are taken for the same.
 _FIRST_STEPS = 16  # A start that needs more is far off, and the search is quicker.
 _TOLERANCE = 1e-10  # Of the cost. It leaves a parameter within about 1e-4 of its standard error.
@@ -42,7 +43,7 @@ class Hasty(NamedTuple):
     fits: Minima
     start_failed: Array
     residuals: Residuals
-    #: The groups that fit worse than the others, and those with any sign of a better fit.
+    #: The groups that must have the whole search, and those with any sign of a better fit.
     odd: Array
     doubtful: Array
 
@@ -76,7 +77,10 @@ def in_haste(spec: Specification, problem: LeastSquares, seed: int) -> Hasty:
         fits = from_start(problem, loss, spec.start, spec.max_steps)
         residuals = Residuals.at(problem, loss, fits.params)
     (odd, doubtful), failed = _doubts(residuals, fits.status), np.zeros(len(fits.status), bool)
-    if len(groups := np.flatnonzero(doubtful | (not simple))):
+    if simple and np.count_nonzero(doubtful) <= _FEW_DOUBTS:
+        odd = doubtful
+    else:
+        groups = np.flatnonzero(doubtful | (not simple))
         better, failed[groups] = _searched(spec, problem.take(groups), fits.take(groups), seed)
         fits = fits.with_groups(groups, better)
         residuals = residuals.updated(fits.params)
@@ -101,8 +105,7 @@ def _searched(
     if len(groups := np.flatnonzero(close & (after < before))):
         contest = problem.take(groups), loss, found.take(groups), own.take(groups)
         better[groups] = displaces(*contest) if spec.has_start else True
-    fits = choose(better, found, own)
-    fits.others[~close | (after == before), -1] = np.nan
+    fits = choose(better, found, own).without_last(~close | (after == before))
     return fits, better & spec.has_start
 
 

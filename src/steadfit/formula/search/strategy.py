@@ -138,8 +138,9 @@ def _thoroughly(spec: Specification, small: LeastSquares, large: LeastSquares, s
         return Route.to(nearest_the_start(large, loss, searched(spec.start), spec.start))
     own = from_start(large, loss, spec.start, spec.max_steps)
     found = searched(np.where((own.status == Status.CONVERGED)[:, None], own.params, spec.start))
-    failed = displaces(large, loss, found, own)
-    return Route(choose(failed, found, own), failed)
+    after, before = compared(large, loss, found.params, own.params)
+    failed = displaces(large, loss, found, own, (after, before))
+    return Route(choose(failed, found, own, level=after == before), failed)
 
 
 def _hastily(spec: Specification, small: LeastSquares, large: LeastSquares, seed: int) -> Route:
@@ -162,7 +163,7 @@ def _hastily(spec: Specification, small: LeastSquares, large: LeastSquares, seed
         missed = np.where(
             protected, displaces(part, spec.loss, before, alone.fits), earlier < after
         )
-        fits = fits.with_groups(groups, choose(missed, before, alone.fits))
+        fits = fits.with_groups(groups, choose(missed, before, alone.fits, after == earlier))
         failed[groups] = alone.start_failed | (missed & spec.has_start)
         if not ((after != earlier) | has_contender(part, spec.loss, alone.fits))[
             tried[groups]

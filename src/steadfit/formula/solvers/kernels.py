@@ -94,27 +94,29 @@ def inverse_roots(curvature: Array, free: Array, root: Array, inflation: Array) 
     """
     size = curvature.shape[1]
     for group in range(len(curvature)):
-        inflation[group] = 1.0
+        bowl, own = doubles_at(curvature[group].ctypes.data), doubles_at(root[group].ctypes.data)
+        most = 1.0
         for k in range(size):
             if not free[group, k]:
                 continue
-            root[group, k, k], pivot = 1.0, curvature[group, k, k]
+            row = k * size
+            own[row + k], pivot = 1.0, bowl[row + k]
             for j in range(k):
                 overlap = 0.0
                 for i in range(j + 1):
-                    overlap += curvature[group, k, i] * root[group, i, j]
+                    overlap += bowl[row + i] * own[i * size + j]
                 for i in range(j + 1):
-                    root[group, i, k] -= overlap * root[group, i, j]
+                    own[i * size + k] -= overlap * own[i * size + j]
                 pivot -= overlap * overlap
             if not pivot > 0:
-                inflation[group] = np.inf
+                most = math.inf
                 break
             shrink = 1 / math.sqrt(pivot)
             for i in range(k + 1):
-                root[group, i, k] *= shrink
+                own[i * size + k] *= shrink
         for k in range(size):
             variance = 0.0
-            for j in range(size):
-                variance += root[group, k, j] * root[group, k, j]
-            if variance * curvature[group, k, k] > inflation[group]:
-                inflation[group] = variance * curvature[group, k, k]
+            for at in range(k * size + k, (k + 1) * size):
+                variance += own[at] * own[at]
+            most = variance * bowl[k * size + k] if variance * bowl[k * size + k] > most else most
+        inflation[group] = most

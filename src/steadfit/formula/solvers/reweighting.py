@@ -14,6 +14,7 @@ from steadfit.formula.solvers.residuals import Residuals, total_cost
 STEP_LIMIT = 2000  # Far more than all but a long, curved valley needs.
 REWEIGHTINGS = 100
 SETTLED = 1e-12  # Reweighting stops when the curve's squared change is this share of the cost.
+_SAME = 1e-4  # Of a value: what two solutions of one minimum may differ by.
 _HALVINGS = 5
 _BLUR = 1e-12  # Of the cost: a rise that may be only rounding.
 
@@ -38,6 +39,12 @@ class Minima(NamedTuple):
         for rank in range(self.others.shape[1] if self.others.size else 0):
             if len(groups := np.flatnonzero(~np.isnan(self.others[:, rank, 0]))):
                 yield rank, groups
+
+    def without_last(self, groups: Array) -> "Minima":
+        """Without the last of these groups' other minima, nor any place that is then empty."""
+        others = self.others.copy()
+        others[groups, -1] = np.nan
+        return self._replace(others=others[:, ~np.isnan(others[..., 0]).all(axis=0)])
 
     def with_groups(self, groups: Array, new: "Minima") -> "Minima":
         """A copy in which these groups have the `new` fits."""
@@ -131,9 +138,15 @@ def improves(problem: LeastSquares, loss: Loss, new: Array, old: Array) -> Array
     return np.less(*compared(problem, loss, new, old))
 
 
-def choose(keep_first: Array, first: Minima, second: Minima) -> Minima:
-    """For each group one of two fits, with the other among its `others`."""
+def choose(keep_first: Array, first: Minima, second: Minima, level: Array | None = None) -> Minima:
+    """For each group one of two fits, with the other last among its `others`.
+
+    Where their costs are known to be `level`, the other is dropped if it is the same fit.
+    """
     kept = np.where(keep_first[:, None], first.params, second.params)
     dropped = np.where(keep_first[:, None], second.params, first.params)
     others = np.concatenate([first.others, second.others, dropped[:, None]], axis=1)
-    return Minima(kept, np.where(keep_first, first.status, second.status), others)
+    fits = Minima(kept, np.where(keep_first, first.status, second.status), others)
+    if level is None:
+        return fits
+    return fits.without_last(level & (np.abs(dropped - kept) <= _SAME * np.abs(kept)).all(axis=1))
