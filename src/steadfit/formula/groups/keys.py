@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.core.compute.caching import cached_property
-from steadfit.core.data.cells import as_dates, labels
+from steadfit.core.data.cells import as_dates, label, labels
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import listed, nearest, quoted
 from steadfit.core.types import Array
@@ -50,7 +50,7 @@ class Keys:
 
     def names(self, groups: Sequence[int] | Array) -> list[str]:
         """The groups as they are called in a message or a plot."""
-        parts = (labels(column.take(groups)).tolist() for _, column in self.frame.items())
+        parts = (map(label, column.take(groups)) for _, column in self.frame.items())
         return ["/".join(key) for key in zip(*parts, strict=True)]
 
     def find(self, table: pd.DataFrame) -> Array:
