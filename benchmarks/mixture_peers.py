@@ -3,8 +3,10 @@
 Each function gives two clusterings: with k unknown, and with k given.
 """
 
+import os
 import subprocess
 import tempfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -21,6 +23,12 @@ bic <- mclustBIC(x, control=control, verbose=FALSE)
 for (G in list(1:9, as.integer(arguments[2])))
     cat(Mclust(x, G=G, x=bic, verbose=FALSE)$classification, "\\n")
 """
+# With Debian's OpenBLAS, which Armadillo needs, mclust never ends on biopsy. R's usual ones do.
+PLAIN_LIBRARIES = [
+    str(path)
+    for name in ("blas", "lapack")
+    for path in Path("/usr/lib").glob(f"*/{name}/lib{name}.so.3")
+]
 
 
 def mclust(table, k):
@@ -28,7 +36,9 @@ def mclust(table, k):
     with tempfile.NamedTemporaryFile(suffix=".csv") as file:
         table.to_csv(file.name, index=False)
         printed = subprocess.check_output(
-            ["Rscript", "-", file.name, str(k)], input=MCLUST.encode()
+            ["Rscript", "-", file.name, str(k)],
+            input=MCLUST.encode(),
+            env=os.environ | {"LD_PRELOAD": " ".join(PLAIN_LIBRARIES)},
         )
     return np.loadtxt(printed.splitlines())
 
