@@ -22,6 +22,7 @@ from sklearn import datasets, mixture
 from steadfit import FormulaRegressor, GaussianMixture
 
 FORMULA, START = "y = a*exp(-x/tau) + c", {"a": 2, "tau": 2, "c": 0.1}
+RATES = "dy/dx = (c - y)/tau; y(0) = y0"
 SCRIPT = """
 import sys, numpy as np, pandas as pd
 from scipy.optimize import curve_fit
@@ -74,9 +75,9 @@ def _seconds(arguments, **environment):
     return timeit(partial(run, arguments), number=1)
 
 
-def _commands(folder):
+def _commands(folder, formula=FORMULA):
     table(0).to_csv(path := Path(folder, "table.csv"), index=False)
-    ours = [Path(sys.executable).with_name("steadfit"), "formula", path, FORMULA]
+    ours = [Path(sys.executable).with_name("steadfit"), "formula", path, formula]
     return ours, [sys.executable, "-c", SCRIPT, path]
 
 
@@ -88,9 +89,10 @@ def command():
 
 
 def first():
-    with tempfile.TemporaryDirectory() as folder:
-        seconds = _seconds(_commands(folder)[0], NUMBA_CACHE_DIR=folder)
-    print(f"The first command, which compiles: {seconds:.1f} s")
+    for formula in (FORMULA, RATES):
+        with tempfile.TemporaryDirectory() as folder:
+            seconds = _seconds(_commands(folder, formula)[0], NUMBA_CACHE_DIR=folder)
+        print(f"The first command, which compiles, for {formula}: {seconds:.1f} s")
 
 
 if __name__ == "__main__":
