@@ -55,17 +55,23 @@ def write_table(path, law, n_rows):
     table.round(5).to_csv(path, index=False)
 
 
+def wait_for(page, selector, text=""):
+    """It looks in every frame. A locator's own wait looks ever more seldom, up to 0.5 s apart."""
+    found = "([s, t]) => [...document.querySelectorAll(s)].some(e => e.textContent.includes(t))"
+    page.wait_for_function(found, arg=[selector, text])
+
+
 def open_table(page, path, n_rows):
     with page.expect_file_chooser() as chooser:
         page.locator("[name=open], .dropzone button").click()
     chooser.value.set_files(path)
-    page.get_by_role("heading", name=f"{n_rows:,} rows").wait_for()
-    page.locator(".rows td").first.wait_for()
+    wait_for(page, "h1", f"{n_rows:,} rows")
+    wait_for(page, ".rows td")
 
 
 def plot_readings(page):
     page.get_by_role("button", name="Fit a formula").click()
-    page.locator(".plot .shape-group path").first.wait_for(state="attached")
+    wait_for(page, ".plot .shape-group path")
 
 
 def latency(page, text):
