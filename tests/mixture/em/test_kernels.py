@@ -12,7 +12,7 @@ from sklearn.cluster import KMeans
 from sklearn.mixture import GaussianMixture as Peer
 
 from steadfit import GaussianMixture
-from steadfit.core.compute import simd
+from steadfit.core.compute import simd, simd_math
 from steadfit.core.data.chunks import MemoryRows, add_fields, read_only
 from steadfit.mixture.data.neighbours import neighbour_distances
 from steadfit.mixture.em import e_step
@@ -183,13 +183,13 @@ def test_neighbour_distances_match_scipy():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(("exp", "bound"), [(simd.exp, 0), (simd.quick_exp, 1e-13)])
+@pytest.mark.parametrize(("exp", "bound"), [(simd_math.exp, 0), (simd_math.quick_exp, 1e-13)])
 def test_vector_exp_and_log_are_accurate(dtype, exp, bound):
     @njit
     def apply(values):
         for start in range(0, values.shape[1], simd.VECTOR_BYTES // values.itemsize):
             simd.store(values, 0, start, exp(simd.vector(values, 0, start)))
-            simd.store(values, 1, start, simd.log(simd.vector(values, 1, start)))
+            simd.store(values, 1, start, simd_math.log(simd.vector(values, 1, start)))
 
     given = np.array([np.linspace(-80, 5, 1024), np.geomspace(1e-30, 1e30, 1024)], dtype)
     expected = np.exp(given[0].astype(float)), np.log(given[1].astype(float))

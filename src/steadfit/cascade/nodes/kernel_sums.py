@@ -14,13 +14,13 @@ from steadfit.core.compute.compiling import cached
 from steadfit.core.compute.simd import (
     STRIP_VECTORS,
     VECTOR_BYTES,
-    exp,
     filled,
     if_less,
     lane_sum,
     store,
     strip,
 )
+from steadfit.core.compute.simd_math import exp
 
 _STRIP = VECTOR_BYTES * STRIP_VECTORS // 4
 # Known rows that stay in cache while every new row passes. Their sum is taken in single precision.

@@ -1,17 +1,15 @@
 """Explicit vectors for Numba kernels.
 
-Left to itself, LLVM neither keeps a tile of sums in registers nor vectorises `exp` and `log`. The
-`Lanes` type is a plain LLVM vector, which every processor's back end splits into whatever registers
-it has. It supports `+ - * /`, with scalars broadcast, and a product that feeds a sum is fused.
+Left to itself, LLVM does not keep a tile of sums in registers. The `Lanes` type is a plain LLVM
+vector, which every processor's back end splits into whatever registers it has. It supports
+`+ - * /`, with scalars broadcast, and a product that feeds a sum is fused.
 """
 
-import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -23,10 +21,6 @@ VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32
 STRIP_VECTORS = 4  # Four independent sums hide the latency of a fused multiply-add.
 
 _INT32 = ir.IntType(32)
-# Terms of each series that reach full precision, by the width of the float in bits.
-_EXP_TERMS = {32: 8, 64: 13}
-_QUICK_EXP_TERMS = {32: 7, 64: 10}  # These leave a float64 three parts in 1e14.
-_LOG_TERMS = {32: 5, 64: 11}
 
 
 class Lanes(types.Type):
@@ -44,14 +38,14 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
 
 
-def _constant(kind: Any, value: float) -> Any:
+def constant_vector(kind: Any, value: float) -> Any:
     return ir.Constant(kind, [value] * kind.count)
 
 
 def _broadcast(builder: Any, scalar: Any, count: int) -> Any:
     empty = ir.Constant(ir.VectorType(scalar.type, count), ir.Undefined)
     first = builder.insert_element(empty, scalar, _INT32(0))
-    return builder.shuffle_vector(first, empty, _constant(ir.VectorType(_INT32, count), 0))
+    return builder.shuffle_vector(first, empty, constant_vector(ir.VectorType(_INT32, count), 0))
 
 
 def _first_lanes(kinds: Sequence[Any]) -> Any:
@@ -306,80 +300,5 @@ def rounded(typing: Any, lanes: Any) -> Any:
 def sqrt(typing: Any, lanes: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _call(builder, f"llvm.sqrt.{_suffix(lanes)}", args[0].type, args[0])
-
-    return lanes(lanes), lower
-
-
-def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
-    return builder.fadd(builder.fmul(a, b, flags=("contract",)), c, flags=("contract",))
-
-
-def _polynomial(builder: Any, x: Any, coefficients: Sequence[float]) -> Any:
-    result = _constant(x.type, coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        result = _multiply_add(builder, result, x, _constant(x.type, coefficient))
-    return result
-
-
-def _float_layout(lanes: Lanes) -> tuple[Any, int, int]:
-    """The integer vector of the same size, the bits of the mantissa and the exponent's bias."""
-    info = np.finfo(lanes.dtype.name)
-    return ir.VectorType(ir.IntType(info.bits), lanes.count), info.nmant, info.maxexp - 1
-
-
-def _taylor_series(bits: int) -> list[float]:
-    return [1 / math.factorial(n) for n in range(_EXP_TERMS[bits])]
-
-
-def _economised_series(bits: int) -> list[float]:
-    """Chebyshev's series of (e**x − 1) / x, so that e**0 is still exactly 1."""
-    taylor, reach = np.polynomial.Polynomial(_taylor_series(64)[1:]), math.log(2) / 2
-    series = taylor.convert((-reach, reach), np.polynomial.Chebyshev)
-    shorter = series.truncate(_QUICK_EXP_TERMS[bits] - 1).convert(kind=np.polynomial.Polynomial)
-    return [1.0, *map(float, shorter.coef)]
-
-
-def _define_exp(series: Callable[[int], list[float]]) -> Any:
-    @intrinsic
-    def exp(typing: Any, lanes: Any) -> Any:
-        """e**x, for x whose result is a normal number: 2**n times a series of the rest."""
-
-        def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            (x,) = args
-            integers, mantissa, bias = _float_layout(lanes)
-            # Adding this rounds to a whole number, and leaves the biased exponent in the low bits.
-            rounder = _constant(x.type, 1.5 * 2.0**mantissa + bias)
-            rounded = _multiply_add(builder, x, _constant(x.type, 1 / math.log(2)), rounder)
-            whole = builder.fsub(rounded, rounder)
-            rest = _multiply_add(builder, whole, _constant(x.type, -math.log(2)), x)
-            terms = series(lanes.dtype.bitwidth)
-            power = builder.shl(builder.bitcast(rounded, integers), _constant(integers, mantissa))
-            return builder.fmul(_polynomial(builder, rest, terms), builder.bitcast(power, x.type))
-
-        return lanes(lanes), lower
-
-    return exp
-
-
-exp, quick_exp = _define_exp(_taylor_series), _define_exp(_economised_series)
-
-
-@intrinsic
-def log(typing: Any, lanes: Any) -> Any:
-    """The logarithm of a positive normal x = 2**n * m: n log 2 + 2 atanh((m - 1) / (m + 1))."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        (x,) = args
-        integers, mantissa, _ = _float_layout(lanes)
-        bits, places = builder.bitcast(x, integers), _constant(integers, mantissa)
-        root_half = builder.bitcast(_constant(x.type, math.sqrt(0.5)), integers)
-        whole = builder.ashr(builder.sub(bits, root_half), places)
-        m = builder.bitcast(builder.sub(bits, builder.shl(whole, places)), x.type)
-        one = _constant(x.type, 1.0)
-        ratio = builder.fdiv(builder.fsub(m, one), builder.fadd(m, one))
-        terms = [2 / (2 * n + 1) for n in range(_LOG_TERMS[lanes.dtype.bitwidth])]
-        rest = builder.fmul(ratio, _polynomial(builder, builder.fmul(ratio, ratio), terms))
-        log_two = _constant(x.type, math.log(2))
-        return _multiply_add(builder, builder.sitofp(whole, x.type), log_two, rest)
 
     return lanes(lanes), lower

@@ -19,10 +19,10 @@ from steadfit.core.compute.simd import (
     lane_sum,
     lanes_in,
     lanes_less,
-    log,
     store,
     strip,
 )
+from steadfit.core.compute.simd_math import log
 from steadfit.core.types import Array
 from steadfit.mixture.em.packed import (
     BLOCK_ROWS,

@@ -15,14 +15,13 @@ from steadfit.core.compute.simd import (
     if_less,
     lanes_in,
     lanes_less,
-    log,
     pair_down,
     prefetch,
-    quick_exp,
     store,
     strip,
     vector_down,
 )
+from steadfit.core.compute.simd_math import log, quick_exp
 from steadfit.core.types import Array
 from steadfit.mixture.em.packed import Packed
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from steadfit.core.compute import simd
 from steadfit.core.compute.linking import inlined
 from steadfit.core.compute.simd import filled, if_less
+from steadfit.core.compute.simd_math import exp as normal_exp
+from steadfit.core.compute.simd_math import log as normal_log
 
 _SMALLEST = float(np.finfo(float).tiny)
 _EXP_RANGE = (-708.0, 709.4)  # Where e**x is a normal number with room for its series.
@@ -50,12 +51,12 @@ def _odd(whole: Any) -> Any:
 @inlined
 def exp(x: Any) -> Any:
     low, high = _EXP_RANGE
-    return if_less(x, low, 0.0, if_less(x, high, simd.exp(x), x + math.inf))
+    return if_less(x, low, 0.0, if_less(x, high, normal_exp(x), x + math.inf))
 
 
 @inlined
 def log(x: Any) -> Any:
-    large = if_less(x, math.inf, simd.log(x), x)
+    large = if_less(x, math.inf, normal_log(x), x)
     return if_less(x, _SMALLEST, if_less(x, 0.0, math.nan, filled(x, -math.inf)), large)
 
 
