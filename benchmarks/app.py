@@ -56,7 +56,7 @@ def write_table(path, law, n_rows):
 
 
 def wait_for(page, selector, text=""):
-    """It looks in every frame. A locator's own wait looks ever more seldom, up to 0.5 s apart."""
+    """Checks at each repaint. A locator's own checks grow to 0.5 s apart, and round a time up."""
     found = "([s, t]) => [...document.querySelectorAll(s)].some(e => e.textContent.includes(t))"
     page.wait_for_function(found, arg=[selector, text])
 

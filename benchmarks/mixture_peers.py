@@ -23,7 +23,7 @@ bic <- mclustBIC(x, control=control, verbose=FALSE)
 for (G in list(1:9, as.integer(arguments[2])))
     cat(Mclust(x, G=G, x=bic, verbose=FALSE)$classification, "\\n")
 """
-# With Debian's OpenBLAS, which Armadillo needs, mclust never ends on biopsy. R's usual ones do.
+# Armadillo needs Debian's OpenBLAS, on which mclust hangs on biopsy. So R gets the reference BLAS.
 PLAIN_LIBRARIES = [
     str(path)
     for name in ("blas", "lapack")
