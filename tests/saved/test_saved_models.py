@@ -7,10 +7,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from steadfit import SteadfitError, load
+from steadfit import load
 
 SAMPLES = sorted(Path(__file__).parent.glob("format-*/*.steadfit"))
-
+PICKLES = sorted(Path(__file__).parent.glob("format-*/pickles/*.pickle"))
 
 pytestmark = pytest.mark.slow
 
@@ -30,9 +30,16 @@ def test_a_saved_model_opens_and_predicts_as_it_did(path, tmp_path):
         pd.testing.assert_frame_equal(results, expected, check_dtype=False, rtol=1e-4, atol=1e-9)
 
 
-@pytest.mark.parametrize(
-    "path", sorted(Path(__file__).parent.glob("pickles/*.pickle")), ids=lambda path: path.stem
-)
-def test_a_pickle_of_the_first_release_says_how_to_move_on(path):
-    with pytest.raises((ImportError, SteadfitError), match="call the model's save method"):
-        pickle.loads(path.read_bytes())
+@pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
+@pytest.mark.parametrize("path", PICKLES, ids=lambda path: f"{path.parts[-3]}-{path.stem}")
+def test_a_pickle_opens_and_predicts_as_it_did(path):
+    recorded = json.loads(path.with_suffix(".json").read_text(encoding="utf-8"))
+    rows, expected = (pd.DataFrame(recorded[key]) for key in ("rows", "results"))
+    opened = pickle.loads(path.read_bytes())
+    for result in (opened, pickle.loads(pickle.dumps(opened))):
+        assert type(result).__name__ == recorded["class"]
+        assert [finding.code for finding in result.summary().findings] == recorded["findings"]
+        # A comparison holds its recommended model, and a discovery its best formula.
+        model = getattr(result, "model", None) or getattr(result, "best", result)
+        results = model.predict_table(rows)[expected.columns]
+        pd.testing.assert_frame_equal(results, expected, check_dtype=False, rtol=1e-4, atol=1e-9)

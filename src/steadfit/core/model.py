@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from steadfit.core import old_pickles
 from steadfit.core.archive import Part, State, write_archive
 from steadfit.core.data.arrow import TEXT
 from steadfit.core.data.cells import numbers
@@ -195,8 +194,6 @@ class Model:
         }
 
     def __setstate__(self, pickled: State) -> None:
-        if "archive_version" not in pickled:
-            raise SteadfitError(old_pickles.ADVICE)
         if pickled["archive_version"] > self.archive_version:
             raise SteadfitError("This pickle was made by a newer Steadfit. Upgrade to open it.")
         parts = {key: kind.from_state(*saved) for key, (kind, *saved) in pickled["parts"].items()}
