@@ -1,6 +1,5 @@
 """A cascade of boosted trees and other learners, for a column to predict and no equation."""
 
-from steadfit.cascade.classifier import CascadeClassifier
-from steadfit.cascade.estimator import CascadeRegressor
+import lazy_loader
 
-__all__ = ["CascadeClassifier", "CascadeRegressor"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -88,7 +88,6 @@ class CascadeRegressor(RegressionEstimator, CascadeModel):
     """
 
     archive_kind = "cascade"
-    archive_version = 3
     _oof_name = "oof_prediction_"
 
     def __init__(

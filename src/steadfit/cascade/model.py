@@ -10,6 +10,7 @@ from scipy.sparse import issparse
 from sklearn.utils.validation import check_is_fitted
 
 from steadfit.cascade.budget import Budget
+from steadfit.cascade.checked import CheckedSettings
 from steadfit.cascade.compacting import Lesson, compacted
 from steadfit.cascade.data.dataset import Dataset, dense, read_dataset
 from steadfit.cascade.data.features import some_rows
@@ -20,7 +21,6 @@ from steadfit.cascade.serving.new_rows import beyond_the_data, column_warnings
 from steadfit.cascade.serving.one_row import is_one_row, plain_row
 from steadfit.cascade.serving.prediction import EncodedRows, FittedCascade
 from steadfit.cascade.serving.shares import column_shares
-from steadfit.cascade.settings import CascadeSettings
 from steadfit.cascade.state import from_state, to_state
 from steadfit.core.archive import State, checked_array
 from steadfit.core.compute.threads import one_blas_thread, thread_count, threads
@@ -70,7 +70,7 @@ class CascadeModel(Supervised, Estimator):
         CascadeRegressor or CascadeClassifier
             This model, fitted.
         """
-        settings = CascadeSettings.of(self.get_params(deep=False))
+        settings = CheckedSettings.of(self.get_params(deep=False))
         budget = Budget.of(settings.time_limit)
         table = open_table(dense(X), y)
         data = read_dataset(table, y, sample_weight, groups, settings, thread_count(self.n_jobs))
@@ -186,7 +186,7 @@ class CascadeModel(Supervised, Estimator):
         if not isinstance(self.cv, Integral):  # Folds belong to one table, and the fit is done.
             settings["cv"] = None
         if self.categorical is not None:
-            settings["categorical"] = CascadeSettings.of(settings).categorical
+            settings["categorical"] = CheckedSettings.of(settings).categorical
         return settings
 
     def _fitted_state(self) -> State:

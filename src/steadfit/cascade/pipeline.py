@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from steadfit.cascade.budget import Budget
+from steadfit.cascade.checked import PAPER_NODES, CheckedSettings
 from steadfit.cascade.compacting import Lesson
 from steadfit.cascade.data.dataset import Dataset, independent_units, require_all
 from steadfit.cascade.data.encoding import Encoding, NumberColumn, learn_encoding
@@ -23,7 +24,6 @@ from steadfit.cascade.objectives.classes import ManyClasses, TwoClasses
 from steadfit.cascade.objectives.quantities import QUANTITIES
 from steadfit.cascade.serving.prediction import FittedCascade
 from steadfit.cascade.serving.profiles import profiles_of, typical_rows
-from steadfit.cascade.settings import PAPER_NODES, CascadeSettings
 from steadfit.cascade.training.cross_validation import LearningProblem
 from steadfit.cascade.training.efforts import LINEAR, PLANS, input_nodes
 from steadfit.cascade.training.input_layer import train_layers
@@ -55,7 +55,7 @@ class CascadeResult:
 
 
 def train(
-    data: Dataset, settings: CascadeSettings, workers: Workers, budget: Budget
+    data: Dataset, settings: CheckedSettings, workers: Workers, budget: Budget
 ) -> CascadeResult:
     encoding, problem, findings = _posed(data, settings)
     offsets = _offsets(problem, data, encoding, settings, workers, budget)
@@ -110,7 +110,7 @@ def train(
 
 
 def _posed(
-    data: Dataset, settings: CascadeSettings
+    data: Dataset, settings: CheckedSettings
 ) -> tuple[Encoding, LearningProblem, list[Finding]]:
     """The table as a matrix and a standardised target."""
     # With a time as well, the groups are series that go on, and so worth telling apart.
@@ -166,7 +166,7 @@ def _offsets(
     problem: LearningProblem,
     data: Dataset,
     encoding: Encoding,
-    settings: CascadeSettings,
+    settings: CheckedSettings,
     workers: Workers,
     budget: Budget,
 ) -> Offsets:
@@ -189,7 +189,7 @@ def _last_season(data: Dataset, encoding: Encoding, period: int) -> list[Cascade
 
 def _run_recipe(
     problem: LearningProblem,
-    settings: CascadeSettings,
+    settings: CheckedSettings,
     seasonal: list[CascadeNode],
     units: np.ndarray,
     workers: Workers,

@@ -1,163 +1,161 @@
-"""A cascade's settings, checked once and with their defaults filled in."""
+"""The settings of a cascade. `CascadeRegressor` describes their values."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
-import numpy as np
-
 from steadfit.core.errors import SteadfitError
-from steadfit.core.settings import check_choice, check_count, check_number, seed_of
+from steadfit.core.settings import ModelSettings, Settings, declare
+from steadfit.core.settings.kinds import (
+    Choice,
+    Column,
+    Columns,
+    Count,
+    Integer,
+    Number,
+    Pairs,
+    Switch,
+    Text,
+)
 from steadfit.core.text import quoted
 
-EFFORTS = ("fast", "good", "best")
-RECIPES = ("default", "paper", "linear")
 MAX_NODES, MAX_DEPTH = 200, 100
 LEAST_ROWS = 10
-LOSSES = ("squared", "absolute", "relative", "poisson", "tweedie")
-#: In place of a loss, for a target of classes.
-CLASSES = "classes"
-# As published.
-PAPER_NODES, PAPER_EPSILON, PAPER_LAYERS = 8, 0.015, 10
-# The settings that only a regressor has, as a classifier behaves.
-_OF_A_CLASSIFIER = {
-    "loss": CLASSES,
-    "allow_negative": True,
-    **dict.fromkeys(["exposure", "base", "nodes", "n_nodes", "subspace", "epsilon", "max_layers"]),
+
+_COLUMNS, _LAYERS = "What the columns mean", "Layers"
+_EFFORTS = {"fast": "Fast", "good": "Good", "best": "Best, and slow"}
+_RECIPES = {"default": "Steadfit's", "paper": "As published", "linear": "A linear baseline"}
+_LOSSES = {
+    "squared": "The mean",
+    "absolute": "The median",
+    "relative": "Small relative errors",
+    "poisson": "Counts (Poisson)",
+    "tweedie": "Costs with zeros (Tweedie)",
 }
 
 
-@dataclass(frozen=True)
-class CascadeSettings:
-    effort: str
-    recipe: str
-    loss: str
-    exposure: str | None
-    monotone: dict[Any, int]
-    base: Any
-    nodes: list[Any]
-    categorical: list[Any]
-    group: str | None
-    time: str | None
-    cv: Any
-    time_limit: float | None
-    sample: int | None
-    allow_negative: bool
-    n_nodes: int | None
-    subspace: int | None
-    epsilon: float
-    max_layers: int
-    seed: int
+class Direction(Text):
+    """The direction of a monotone constraint, which is 1 or -1."""
 
-    @property
-    def own_folds(self) -> bool:
-        """Whether `cv` is a splitter or a list of folds, and not their number."""
-        return not (self.cv is None or isinstance(self.cv, Integral))
-
-    @classmethod
-    def of(cls, given: dict[str, Any]) -> "CascadeSettings":
-        """From an estimator's parameters."""
-        own = {name: value for name, value in given.items() if name in cls.__annotations__}
-        if "loss" in own:
-            check_choice("`loss=`", own["loss"], LOSSES)
-        else:
-            check_choice("`recipe=`", own["recipe"], ("default", "linear"))
-            own |= _OF_A_CLASSIFIER
-        _check_values(own)
-        own["monotone"] = _directions(own["monotone"])
-        _check_together(own)
-        is_paper = own["recipe"] == "paper"
-        own["nodes"], own["categorical"] = _as_list(own["nodes"]), _as_list(own["categorical"])
-        for node in own["nodes"]:
-            _check_regressor("Each of nodes=", node)
-        if own["base"] is not None:
-            _check_regressor("base=", own["base"])
-        if own["recipe"] != "default" and own["nodes"]:
-            raise SteadfitError(f"recipe={quoted(own['recipe'])} cannot take nodes=.")
-        if not is_paper and own["epsilon"] is not None:
-            raise SteadfitError(
-                "`epsilon=` sets the depth of `recipe='paper'`. The default recipe chooses its "
-                "depth by held-out error."
-            )
-        if own["epsilon"] is None:
-            own["epsilon"] = PAPER_EPSILON
-        if own["max_layers"] is None:
-            own["max_layers"] = PAPER_LAYERS if is_paper else 0
-        return cls(**own, seed=_scrambled(seed_of(given["random_state"])))
+    def parse(self, name: str, text: str, table: Any) -> Any:
+        if text not in ("1", "+1", "-1"):
+            raise SteadfitError(name + f" gives each column 1 or -1, not {quoted(text)}.")
+        return int(text)
 
 
-def _scrambled(seed: int) -> int:
-    """Made-up tables are often drawn from seed 0. Folds from that stream would follow a column."""
-    return int(np.random.SeedSequence(seed).spawn(1)[0].generate_state(1)[0] // 2)
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CascadeSettings(ModelSettings):
+    """All that a cascade is told, besides its rows."""
+
+    effort: str = declare(
+        "good", Choice(_EFFORTS, metavar="fast|good|best"), "Effort", "Trade time for accuracy."
+    )
+    loss: str = declare(
+        "squared", Choice(_LOSSES), "Aim for", "squared, absolute, relative, poisson or tweedie."
+    )
+    base: Any = declare(
+        None,
+        Text(),
+        "Known formula",
+        "A known law. The trees learn what it leaves over.",
+        flag="--formula",
+        in_app=False,
+    )
+    nodes: Sequence[Any] | None = None
+    time_limit: float | None = declare(
+        None, Number(positive=True, metavar="SECONDS"), "Time limit", "Finish training by then."
+    )
+    sample: int | None = declare(
+        None,
+        Count(LEAST_ROWS, metavar="ROWS"),
+        "Rows to sample",
+        "Train on this many rows, drawn at random.",
+    )
+    cv: Any = declare(None, Integer(), "Folds", "Folds to hold out, usually 5.", flag="--folds")
+    allow_negative: bool = declare(
+        False,
+        Switch(),
+        "Allow negative predictions",
+        "Predict below zero even if the target never was.",
+    )
+
+    categorical: Sequence[str | int] | None = declare(
+        None,
+        Columns(needed=False),
+        "Columns of codes",
+        "Columns whose numbers are codes.",
+        section=_COLUMNS,
+    )
+    group: str | None = declare(
+        None,
+        Column(),
+        "Hold out whole",
+        "Hold out whole groups of rows that belong together, such as one patient's.",
+        section=_COLUMNS,
+    )
+    time: str | None = declare(
+        None,
+        Column(),
+        "Forecast along",
+        "Test on rows that are later in this column than those that it learned from.",
+        section=_COLUMNS,
+    )
+    exposure: str | None = declare(
+        None, Column(), "Exposure", "A count or cost is in proportion to this.", section=_COLUMNS
+    )
+    monotone: Mapping[str | int, int] | None = declare(
+        None,
+        Pairs(Direction(), Column(), metavar="A=1,B=-1"),
+        "Monotone in",
+        "Predictions never fall with A, nor rise with B.",
+        section=_COLUMNS,
+    )
+
+    recipe: str = declare(
+        "default",
+        Choice(_RECIPES),
+        "Recipe",
+        "default, paper (as published) or linear (a baseline).",
+        section=_LAYERS,
+    )
+    n_nodes: int | None = declare(
+        None,
+        Count(0, MAX_NODES),
+        "Subspace nodes",
+        "Input nodes on random subspaces.",
+        flag="--nodes",
+        section=_LAYERS,
+    )
+    subspace: int | None = declare(
+        None, Count(), "Columns a node", "The columns that each such node sees.", section=_LAYERS
+    )
+    epsilon: float | None = declare(
+        None,
+        Number(metavar="E"),
+        "Epsilon",
+        "The paper's recipe stops when a layer changes this little. By default, 0.015.",
+        section=_LAYERS,
+    )
+    max_layers: int | None = declare(
+        None,
+        Count(0, MAX_DEPTH),
+        "Most hidden layers",
+        "The most hidden layers. By default, none.",
+        section=_LAYERS,
+    )
 
 
-def _check_values(own: dict[str, Any]) -> None:
-    check_choice("`effort=`", own["effort"], EFFORTS)
-    check_choice("`recipe=`", own["recipe"], RECIPES)
-    least = int(own["recipe"] == "paper")
-    counts = {
-        "n_nodes": (least, MAX_NODES),
-        "max_layers": (least, MAX_DEPTH),
-        "subspace": (1, math.inf),
-        "sample": (LEAST_ROWS, math.inf),
-    }
-    for name, (low, high) in counts.items():
-        if own[name] is not None:
-            check_count(f"`{name}=`", own[name], low, high)
-    if own["epsilon"] is not None:
-        check_number("`epsilon=`", own["epsilon"])
-    if own["time_limit"] is not None:
-        check_number("`time_limit=`", own["time_limit"], positive=True)
-    for name in ("group", "time", "exposure"):
-        if not isinstance(own[name], str | None):
-            raise SteadfitError(f"`{name}=` must be the name of a column, such as '{name}'.")
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CascadeChoice(Settings):
+    """The settings for which Python has a class or a method of its own."""
 
-
-def _directions(monotone: Any) -> dict[Any, int]:
-    monotone = {} if monotone is None else monotone
-    if not isinstance(monotone, Mapping) or not all(
-        np.isscalar(way) and way in (-1, 0, 1) for way in monotone.values()
-    ):
-        raise SteadfitError(
-            "`monotone=` must give each of its columns 1 (the prediction never falls as it rises) "
-            f"or -1 (it never rises), not {quoted(monotone)}."
-        )
-    return {name: int(way) for name, way in monotone.items() if way}
-
-
-def _check_together(own: dict[str, Any]) -> None:
-    if own["exposure"] is not None and own["loss"] not in ("poisson", "tweedie"):
-        raise SteadfitError("`exposure=` needs `loss='poisson'` or `loss='tweedie'`.")
-    plain = own["loss"] in ("squared", "relative")
-    # Whether each was given, and whether the loss rules it out.
-    clashes = {
-        "`recipe='paper'`": (own["recipe"] == "paper", not plain),
-        "`max_layers=`": (bool(own["max_layers"]), not plain),
-        "`base=`": (own["base"] is not None, False),
-        "nodes=": (bool(_as_list(own["nodes"])), False),
-    }
-    for name, (given, other_loss) in clashes.items():
-        if given and other_loss:
-            raise SteadfitError(f"{name} is only for squared and relative error. Leave it out.")
-        if given and own["monotone"]:
-            raise SteadfitError(f"With {name}, `monotone=` could not be kept. Leave one out.")
-    if own["exposure"] is not None and own["base"] is not None:
-        raise SteadfitError("Give `exposure=` or `base=`, not both. A base can hold the exposure.")
-
-
-def _as_list(value: Any) -> list[Any]:
-    if value is None:
-        return []
-    one = isinstance(value, str) or hasattr(value, "fit") or not hasattr(value, "__iter__")
-    return [value] if one else list(value)
-
-
-def _check_regressor(name: str, value: Any) -> None:
-    methods = ("fit", "predict", "get_params")
-    if isinstance(value, type) or not all(hasattr(value, method) for method in methods):
-        raise SteadfitError(
-            f"{name} must be a scikit-learn regressor, such as Ridge() or FormulaRegressor(text), "
-            f"not {quoted(value)}."
-        )
+    classify: bool | None = declare(
+        None,
+        Switch(),
+        "Its numbers are classes",
+        "Whether the target is classes. By default, if it is text or has two values.",
+        flag="--classify/--no-classify",
+    )
+    compact: bool = declare(
+        False, Switch(), "Compact", "Keep one small, fast model, which can be exported."
+    )

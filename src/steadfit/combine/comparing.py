@@ -8,10 +8,10 @@ import pandas as pd
 from sklearn.base import clone
 
 from steadfit.cascade import CascadeClassifier, CascadeRegressor
+from steadfit.cascade.checked import CheckedSettings
 from steadfit.cascade.data.classes import holds_classes
 from steadfit.cascade.data.dataset import Dataset, independent_units, read_dataset
 from steadfit.cascade.data.folds import held_out_rows
-from steadfit.cascade.settings import CascadeSettings
 from steadfit.combine.candidates import Contest, Contestant, Kind
 from steadfit.combine.classes import class_scores
 from steadfit.combine.result import Comparison
@@ -102,7 +102,7 @@ def compare(
         random_state=random_state,
         n_jobs=n_jobs,
     )
-    settings = CascadeSettings.of(cascade.get_params(deep=False))
+    settings = CheckedSettings.of(cascade.get_params(deep=False))
     cascade.set_params(sample=None, random_state=settings.seed)
     if classify:
         if texts or target is None:
@@ -121,7 +121,7 @@ def compare(
 
 
 def _of_classes(
-    table: Table, target: str, settings: CascadeSettings, cascade: CascadeClassifier
+    table: Table, target: str, settings: CheckedSettings, cascade: CascadeClassifier
 ) -> Comparison:
     data = read_dataset(table, target, None, None, settings, thread_count(cascade.n_jobs))
     scores = class_scores(data, cascade)
@@ -142,7 +142,7 @@ def _contest(
     table: Table,
     target: str | None,
     texts: list[str],
-    settings: CascadeSettings,
+    settings: CheckedSettings,
     n_jobs: int | None,
 ) -> tuple[Contest, Dataset | None, list[Finding]]:
     """The rows with a target, and their folds if they are enough."""

@@ -7,14 +7,10 @@ from typing import Any
 
 from sklearn.base import BaseEstimator, RegressorMixin
 
-from steadfit.core.archive import State
 from steadfit.core.model import Model, Regressor
 
 
 class Estimator(Model, BaseEstimator):
-    def _arguments(self) -> State:
-        return dict(self.get_params(deep=False))
-
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
         if not self.__sklearn_is_fitted__():
             return dict(super()._repr_mimebundle_(**options))

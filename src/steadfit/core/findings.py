@@ -1,13 +1,15 @@
 """What a fit has to say about itself."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import astuple, dataclass, replace
+from functools import partial
+from typing import Any, Literal, Self
 
-from steadfit.core.errors import FitWarning
+from steadfit.core.errors import Cell, FitWarning, row_labels
+from steadfit.core.messages import Mention, Message
 from steadfit.core.text import printable
 
 _quiet = ContextVar("quiet", default=False)
@@ -25,29 +27,92 @@ class Finding:
     severity : {"note", "warning"}
         A warning means that the answer may be wrong. With a note, the fit stands.
     message : str
-        The cause, and what to do next. Its wording may change.
+        The cause, and what to do next. Its wording may change, so a program should read the rest.
+    columns : tuple of str
+        The columns that it is about.
+    rows : tuple
+        The index labels of the rows that it is about, up to the first 1,000. A label that is not
+        an integer is given as text.
+    cell : (row, column, line) or None
+        The one place that it points to, with the line of the file if the table came from one.
+
+    Attributes
+    ----------
+    settings : dict
+        The settings that the message names, each with the value that it suggests or None.
     """
 
     code: str
     severity: Literal["note", "warning"]
     message: str
+    columns: tuple[str, ...] = ()
+    rows: tuple[int | str, ...] = ()
+    cell: Cell | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return Message(self.message).settings
+
+    def respell(self, spell: Callable[[Mention], str]) -> Self:
+        """Return the finding with each setting in its message written as `spell` gives it."""
+        return replace(self, message=Message(self.message).respell(spell))
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return the finding in JSON's types, as a summary lists it."""
+        return {
+            "code": self.code,
+            "severity": self.severity,
+            "message": str(self.message),
+            "settings": self.settings,
+            "columns": list(self.columns),
+            "rows": list(self.rows),
+            "cell": self.cell and self.cell._asdict(),
+        }
+
+    def to_state(self) -> dict[str, Any]:
+        """Return what is stored: `as_dict`, with the message's parts in place of its settings."""
+        state, parts = self.as_dict(), Message(self.message).parts
+        if state.pop("settings"):
+            state["parts"] = [list(astuple(p)) if isinstance(p, Mention) else p for p in parts]
+        return state
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
+        """Restore a finding. Before version 0.2, only its code, severity and text were stored."""
+        parts = state.get("parts", [state["message"]])
+        return cls(
+            state["code"],
+            state["severity"],
+            Message(*(part if isinstance(part, str) else Mention(*part) for part in parts)),
+            tuple(state.get("columns", ())),
+            tuple(state.get("rows", ())),
+            Cell(**state["cell"]) if state.get("cell") else None,
+        )
 
     def __str__(self) -> str:
         return f"{self.severity}: {printable(self.message)} [{self.code}]"
 
 
-def note(code: str, message: str) -> Finding:
-    """Something worth knowing about a fit that is sound."""
-    return Finding(code, "note", message)
+def _make_finding(
+    severity: Literal["note", "warning"],
+    code: str,
+    message: str,
+    *,
+    columns: Iterable[str] = (),
+    rows: Iterable[Hashable] = (),
+    cell: Cell | None = None,
+) -> Finding:
+    return Finding(code, severity, message, tuple(columns), row_labels(rows), cell)
 
 
-def warning(code: str, message: str) -> Finding:
-    """A reason why the answer may be wrong."""
-    return Finding(code, "warning", message)
+#: Makes a finding of something worth knowing about a fit that is sound.
+note = partial(_make_finding, "note")
+#: Makes a finding of a reason why the answer may be wrong.
+warning = partial(_make_finding, "warning")
 
 
 def warnings_first(findings: Iterable[Finding]) -> list[Finding]:
-    """The findings in the order in which they are shown, each once."""
+    """Return the findings in the order in which they are shown, each once."""
     return sorted(dict.fromkeys(findings), key=lambda finding: finding.severity != "warning")
 
 

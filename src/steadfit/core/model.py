@@ -1,7 +1,8 @@
 """What every Steadfit model does in the same way: findings, columns, display and saving."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict
+from copy import copy
+from functools import cache
 from inspect import signature
 from typing import Any, ClassVar, Self
 
@@ -26,7 +27,7 @@ class Model:
     """A subclass's `fit` calls `_remember_columns`, and ends with `_report`."""
 
     archive_kind: ClassVar[str]
-    archive_version: ClassVar[int] = 1
+    archive_version: ClassVar[int] = 4
 
     findings_: list[Finding]
     n_features_in_: int
@@ -34,6 +35,8 @@ class Model:
     _given_columns: list[str]
     _used_columns: list[str]
     _named: bool
+    #: The constructor's arguments as they were at the fit. `set_params` changes only the next fit.
+    fitted_settings_: State
 
     @property
     def used_columns(self) -> list[str]:
@@ -103,8 +106,21 @@ class Model:
 
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call `fit` first.")
 
+    @classmethod
+    @cache
+    def _argument_names(cls) -> list[str]:
+        parameters = signature(cls).parameters.values()
+        return sorted(one.name for one in parameters if one.kind != one.VAR_KEYWORD)
+
     def _arguments(self) -> State:
-        return {name: getattr(self, name) for name in sorted(signature(type(self)).parameters)}
+        """Return the constructor's arguments as they are now."""
+        return {name: getattr(self, name) for name in self._argument_names()}
+
+    def _as_fitted(self) -> Self:
+        """Return a shallow copy that has the settings of the fit, whatever was set since."""
+        twin = copy(self)
+        vars(twin).update(self.fitted_settings_)
+        return twin
 
     def _remember_columns(self, given: Sequence[str], used: Sequence[str], named: bool) -> None:
         self._given_columns, self._used_columns, self._named = list(given), list(used), named
@@ -116,6 +132,10 @@ class Model:
 
     def _report(self, findings: Iterable[Finding]) -> None:
         """Store the findings, which marks the model as fitted, and emit the warnings."""
+        self.fitted_settings_ = {
+            name: copy(value) if _can_change(value) else value
+            for name, value in self._arguments().items()
+        }
         self.findings_ = warnings_first(findings)
         emit(self.findings_, stacklevel=4)
 
@@ -141,10 +161,10 @@ class Model:
         return settings
 
     def to_state(self) -> State:
-        state = {"settings": self._saved_settings()}
-        if not self.__sklearn_is_fitted__():  # a setting of another model, such as its base
-            return state
-        return state | self._learned_state()
+        if not self.__sklearn_is_fitted__():  # It is a setting of another model, such as its base.
+            return {"settings": self._saved_settings()}
+        model = self._as_fitted()
+        return {"settings": model._saved_settings(), **model._learned_state()}
 
     def _learned_state(self) -> State:
         return {
@@ -153,7 +173,7 @@ class Model:
                 "used": self.used_columns,
                 "named": self._named,
             },
-            "findings": [asdict(finding) for finding in self.findings_],
+            "findings": [finding.to_state() for finding in self.findings_],
             "fit": self._fitted_state(),
         }
 
@@ -162,7 +182,8 @@ class Model:
         model = cls(**state["settings"])
         if "fit" in state:
             model._remember_columns(**state["columns"])
-            model.findings_ = [Finding(**finding) for finding in state["findings"]]
+            model.fitted_settings_ = model._arguments()
+            model.findings_ = [Finding.from_state(finding) for finding in state["findings"]]
             model._restore(state["fit"], version)
         return model
 
@@ -173,8 +194,9 @@ class Model:
         """
         learned = {}
         if self.__sklearn_is_fitted__():
-            learned = self._learned_state()
-            learned["fit"] |= self._pickled_extras()
+            model = self._as_fitted()
+            learned = model._learned_state() | {"settings": self.fitted_settings_}
+            learned["fit"] |= model._pickled_extras()
         parts = {
             key: (type(part), part.to_state(), part.archive_version)
             for key, part in learned.items()
@@ -197,9 +219,9 @@ class Model:
         if pickled["archive_version"] > self.archive_version:
             raise SteadfitError("This pickle was made by a newer Steadfit. Upgrade to open it.")
         parts = {key: kind.from_state(*saved) for key, (kind, *saved) in pickled["parts"].items()}
-        state = {**pickled["state"], **parts, "settings": pickled["settings"]}
+        state = {"settings": pickled["settings"], **pickled["state"], **parts}
         self.__dict__.update(vars(self.from_state(state, pickled["archive_version"])))
-        self.__dict__.update(pickled["attached"])
+        self.__dict__.update(pickled["settings"] | pickled["attached"])
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
@@ -211,6 +233,11 @@ class Model:
         subclassed = not type(self).__module__.startswith("steadfit.")
         ours = name.startswith("_") or name.endswith("_")
         return subclassed or not ours or name.startswith(("_sklearn", "_metadata_request"))
+
+
+def _can_change(value: Any) -> bool:
+    """Return whether a setting's value can be changed in place, as `set_params` does to a base."""
+    return isinstance(value, dict | list | np.ndarray) or hasattr(value, "set_params")
 
 
 class Supervised(Model):

@@ -4,7 +4,7 @@ import html
 import math
 import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
@@ -29,16 +29,20 @@ Cell = str | int | float | Estimate | None
 
 @dataclass(frozen=True)
 class Facts:
-    """Labelled values. Those that are not `on_screen` appear only in HTML."""
+    """Labelled values."""
 
     title: str
     items: Mapping[str, Cell]
-    on_screen: bool = True
+    #: Whether it tells how the answer was reached. A terminal shows that only under --verbose, and
+    #: a report at its end.
+    workings: bool = False
+    #: Whether a plot shows all of it, so that a report need not.
+    plotted: bool = False
 
 
 @dataclass(frozen=True)
 class Grid:
-    """A table. Text shows its first `screen_rows` rows (0 leaves it out), and HTML `page_rows`."""
+    """A table. Text shows its first `screen_rows` rows, and HTML `page_rows`."""
 
     title: str
     columns: Sequence[str]
@@ -47,13 +51,21 @@ class Grid:
     page_rows: int = 400
     #: Rows beyond `rows` that are only counted, as no page would show them.
     more_rows: int = 0
+    #: Whether it tells how the answer was reached, as for `Facts`.
+    workings: bool = False
 
 
 Section = Facts | Grid
 
 
 class Summary(dict[str, Any]):
-    """A dict of plain data, fit for JSON, which displays as a title, findings and sections."""
+    """A dict of plain data, fit for JSON, which displays as text or as HTML.
+
+    It opens with the `answer`: what the user asked, in a plain sentence or two and in their units.
+    The `title` names the model, and the sections give the figures.
+    """
+
+    answer = ""  # A summary that was pickled before version 0.2 has none.
 
     def __init__(
         self,
@@ -61,11 +73,13 @@ class Summary(dict[str, Any]):
         findings: Iterable[Finding],
         data: Mapping[str, Any],
         sections: Sequence[Section],
+        answer: str = "",
     ) -> None:
-        self.title = title
+        self.title, self.answer = title, answer
         self.findings = warnings_first(findings)
         self.sections = list(sections)
-        super().__init__(plain(data), findings=[asdict(finding) for finding in self.findings])
+        super().__init__({"answer": answer} if answer else {}, **plain(data))
+        self["findings"] = [finding.as_dict() for finding in self.findings]
 
     def extended(
         self,
@@ -73,30 +87,39 @@ class Summary(dict[str, Any]):
         data: Mapping[str, Any] | None = None,
         sections: Sequence[Section] = (),
     ) -> "Summary":
-        """A copy with more to say."""
+        """Return a copy with more findings, data and sections."""
         return Summary(
             self.title,
             [*self.findings, *findings],
             {**self, **(data or {})},
             [*self.sections, *sections],
+            self.answer,
         )
 
     def reworded(self, reword: Callable[[Finding], Finding]) -> "Summary":
-        """A copy with each finding put in other words."""
-        return Summary(self.title, map(reword, self.findings), self, self.sections)
+        """Return a copy with each finding put in other words."""
+        return Summary(self.title, map(reword, self.findings), self, self.sections, self.answer)
 
-    def text(self, width: int = TEXT_WIDTH) -> str:
-        """For a terminal or a pipe. The findings come last, where the eye rests."""
+    def text(self, width: int = TEXT_WIDTH, verbose: bool = False) -> str:
+        """Return the summary as text, with the workings if `verbose`.
+
+        The findings come last, where the eye rests in a terminal.
+        """
+        sections = [one for one in self._workings_last() if verbose or not one.workings]
         findings = [
             textwrap.fill(str(finding), width, subsequent_indent="  ", break_on_hyphens=False)
             for finding in self.findings
         ]
         blocks = [
+            textwrap.fill(printable(self.answer), width, break_on_hyphens=False),
             printable(self.title),
-            *(_section_text(section, width) for section in self.sections),
+            *(_section_text(section, width) for section in sections),
             "\n".join(findings) or "No findings.",
         ]
         return "\n\n".join(filter(None, blocks))
+
+    def _workings_last(self) -> list[Section]:
+        return sorted(self.sections, key=lambda section: section.workings)
 
     def __repr__(self) -> str:
         return self.text()
@@ -109,8 +132,9 @@ class Summary(dict[str, Any]):
             f"<li><b>{finding.severity}</b>: {_escaped(finding.message)}</li>"
             for finding in self.findings
         )
-        sections = "".join(map(section_html, self.sections))
-        return f"<div><h3>{_escaped(self.title)}</h3><ul>{findings}</ul>{sections}</div>"
+        sections = "".join(map(section_html, self._workings_last()))
+        heading = f"<h3>{_escaped(self.title)}</h3><p>{_escaped(self.answer)}</p>"
+        return f"<div>{heading}<ul>{findings}</ul>{sections}</div>"
 
 
 def plain(value: Any) -> Any:
@@ -172,9 +196,9 @@ def _left_out(grid: Grid, shown: int) -> list[str]:
 
 def _section_text(section: Section, width: int) -> str:
     if isinstance(section, Facts):
-        lines = _facts_lines(section, width - 2) if section.on_screen else []
+        lines = _facts_lines(section, width - 2)
     else:
-        lines = _grid_lines(section, width - 2) if section.screen_rows and section.rows else []
+        lines = _grid_lines(section, width - 2) if section.rows else []
     if not lines:
         return ""
     title = [printable(section.title)] if section.title else []

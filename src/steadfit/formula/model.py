@@ -35,7 +35,6 @@ Formula = str | PathLike[str] | Callable[..., Any] | None
 class FormulaModel(Regressor):
     """A subclass's constructor stores these settings, which `FormulaRegressor` describes."""
 
-    archive_version = 3
     default_level = USUAL_LEVEL
 
     formula: Formula

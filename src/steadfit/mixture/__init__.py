@@ -1,6 +1,5 @@
 """Mixtures that find the real clusters."""
 
-from steadfit.mixture.estimator import GaussianMixture
-from steadfit.mixture.mixed_estimator import Mixture
+import lazy_loader
 
-__all__ = ["GaussianMixture", "Mixture"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

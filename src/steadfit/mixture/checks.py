@@ -9,13 +9,13 @@ from scipy.special import expit
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import counted, listed, quoted
 from steadfit.core.types import Array
+from steadfit.mixture.checked import CheckedSettings
 from steadfit.mixture.clusters.description import other_traits
 from steadfit.mixture.data.survey import ColumnSurvey
 from steadfit.mixture.em.census import OutlyingRows
 from steadfit.mixture.families.gaussians import Gaussians
 from steadfit.mixture.pipeline import EMPTY, GaussianFit
 from steadfit.mixture.search.sample import SearchSample
-from steadfit.mixture.settings import MixtureSettings
 
 _MOST_MATCHES = 4
 _TINY = 4.5  # In observations.
@@ -37,7 +37,7 @@ _OUTLYING_SHARE, _FEW_OUTLIERS = 0.03, 5
 def diagnose(
     fit: GaussianFit,
     columns: ColumnSurvey,
-    settings: MixtureSettings,
+    settings: CheckedSettings,
     names: Sequence[str],
     place_of: Callable[[int], str],
 ) -> Iterator[Finding]:
@@ -65,7 +65,7 @@ def _clusters(chosen: Array) -> str:
     return f"cluster{'s' * (len(numbers) > 1)} {listed(numbers, quote=False)}"
 
 
-def _fewer(fit: GaussianFit, settings: MixtureSettings, by: int) -> str:
+def _fewer(fit: GaussianFit, settings: CheckedSettings, by: int) -> str:
     """How to do without this many clusters, whether k was given, chosen or implied."""
     k = max(fit.mixture.k - by, 1)
     if settings.given.present:
@@ -121,7 +121,7 @@ def about_rows(n_incomplete: int, sample: SearchSample) -> Iterator[Finding]:
         )
 
 
-def _about_components(fit: GaussianFit, settings: MixtureSettings) -> Iterator[Finding]:
+def _about_components(fit: GaussianFit, settings: CheckedSettings) -> Iterator[Finding]:
     rows = fit.run.moments.counts / min(fit.sample.unit, 1.0)
     empty = rows < EMPTY
     collapsed = _collapsed(fit, settings) & ~empty
@@ -149,7 +149,7 @@ def _about_components(fit: GaussianFit, settings: MixtureSettings) -> Iterator[F
         )
 
 
-def _collapsed(fit: GaussianFit, settings: MixtureSettings) -> Array:
+def _collapsed(fit: GaussianFit, settings: CheckedSettings) -> Array:
     """Whether each component's rows lie at one point, or flat where the other rows do not."""
     mixture, moments = fit.run.mixture, fit.run.moments
     form = mixture.form
@@ -176,7 +176,7 @@ def _collinear(fit: GaussianFit) -> Array:
     return collinear
 
 
-def _about_overlap(fit: GaussianFit, settings: MixtureSettings) -> Iterator[Finding]:
+def _about_overlap(fit: GaussianFit, settings: CheckedSettings) -> Iterator[Finding]:
     shared = fit.census.shared
     sizes = shared.sum(axis=1)
     real = sizes / min(fit.sample.unit, 1.0) >= _TINY
@@ -230,7 +230,7 @@ def _one_peak(mixture: Gaussians, a: int, b: int) -> bool:
     return bool((rims - height).max() < _LEAST_DIP)
 
 
-def _about_count(fit: GaussianFit, settings: MixtureSettings) -> Iterator[Finding]:
+def _about_count(fit: GaussianFit, settings: CheckedSettings) -> Iterator[Finding]:
     if fit.discovery is None:
         return
     k = fit.mixture.k
@@ -257,7 +257,7 @@ def _about_count(fit: GaussianFit, settings: MixtureSettings) -> Iterator[Findin
         )
 
 
-def _about_chosen_count(k: int, settings: MixtureSettings, rivals: list[int]) -> Iterator[Finding]:
+def _about_chosen_count(k: int, settings: CheckedSettings, rivals: list[int]) -> Iterator[Finding]:
     if k == 1:
         yield note(
             "no_clusters",

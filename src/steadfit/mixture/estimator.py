@@ -25,6 +25,7 @@ from steadfit.core.text import counted
 from steadfit.core.types import Array
 from steadfit.mixture import exchange, prediction
 from steadfit.mixture.account import Account, summarise
+from steadfit.mixture.checked import check_settings, checked_mixture
 from steadfit.mixture.checks import about_other_columns, diagnose, identifiers_used, left_out
 from steadfit.mixture.data.intake import float_type, identifiers, place_of, take_in
 from steadfit.mixture.data.survey import survey
@@ -32,7 +33,6 @@ from steadfit.mixture.em.e_step import RowScores
 from steadfit.mixture.families.covariance_forms import FORMS
 from steadfit.mixture.families.gaussians import Gaussians
 from steadfit.mixture.pipeline import fit_mixture
-from steadfit.mixture.settings import check_settings, checked_mixture
 
 MAX_DRAWN_CELLS = 1_000_000_000
 

@@ -17,8 +17,8 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike
 from steadfit.core.text import printable
 from steadfit.core.types import Array
+from steadfit.mixture.checked import MAX_COMPONENTS, MAX_COVARIANCE_CELLS, checked_mixture
 from steadfit.mixture.families.gaussians import Gaussians
-from steadfit.mixture.settings import MAX_COMPONENTS, MAX_COVARIANCE_CELLS, checked_mixture
 
 JSON_VERSION = 1
 _FIELD, _MATRIX, _CUBE = b"ARMA_FLD_BIN", b"ARMA_MAT_BIN_", b"ARMA_CUB_BIN_"

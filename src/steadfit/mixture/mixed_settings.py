@@ -11,9 +11,9 @@ from steadfit.core.data.columns import find_column
 from steadfit.core.errors import SteadfitError
 from steadfit.core.settings import check_choice, check_count, check_number, seed_of
 from steadfit.core.text import quoted
+from steadfit.mixture.checked import is_auto
 from steadfit.mixture.families.choice import FAMILIES
 from steadfit.mixture.families.constrained_forms import MIXED_FORMS
-from steadfit.mixture.settings import is_auto
 
 MAX_CLUSTERS = 200
 MAX_MIXED_COLUMNS = 2000

@@ -119,4 +119,4 @@ def _in_words(cluster: dict[str, Any], on_screen: bool) -> Facts:
             f"{rule['accuracy']:.0%} of all rows)"
         )
     told = {label: text for label, text in facts.items() if text}
-    return Facts(f"Cluster {cluster['cluster']}", told, on_screen)
+    return Facts(f"Cluster {cluster['cluster']}", told, workings=not on_screen)

@@ -12,6 +12,7 @@ from steadfit.core.data.chunks import Rows
 from steadfit.core.errors import SteadfitError
 from steadfit.core.progress import task
 from steadfit.core.text import counted
+from steadfit.mixture.checked import CheckedSettings
 from steadfit.mixture.data.survey import ColumnSurvey
 from steadfit.mixture.em.census import Census, far_limit, take_census
 from steadfit.mixture.em.e_step import FramedRows, Moments
@@ -25,7 +26,6 @@ from steadfit.mixture.search.find_clusters import FoundClusters, discover
 from steadfit.mixture.search.redundancy import Redundancy, find_redundancy, suited_form
 from steadfit.mixture.search.sample import SearchSample, draw_sample, sample_size
 from steadfit.mixture.search.starts import count_from_threshold, first_cells, with_given
-from steadfit.mixture.settings import MixtureSettings
 
 #: A component with fewer observations than this is empty.
 EMPTY = 0.5
@@ -65,7 +65,7 @@ class GaussianFit:
 class _FitInputs:
     data: FramedRows
     sample: SearchSample
-    settings: MixtureSettings
+    settings: CheckedSettings
 
     def limit(self, start: Gaussians) -> float:
         """The squared distance from every component at which a row is left out."""
@@ -96,7 +96,7 @@ class _FitInputs:
 def fit_mixture(
     rows: Rows,
     columns: ColumnSurvey,
-    settings: MixtureSettings,
+    settings: CheckedSettings,
     previous: float = -math.inf,
     on_step: Callable[[int, float], None] | None = None,
 ) -> GaussianFit:
@@ -142,7 +142,7 @@ def fit_mixture(
 
 
 def _redundancy(
-    sample: SearchSample, columns: ColumnSurvey, settings: MixtureSettings
+    sample: SearchSample, columns: ColumnSurvey, settings: CheckedSettings
 ) -> Redundancy:
     # A spherical covariance has no room for a column with a variance of its own.
     drop = not settings.textbook and settings.form is not SPHERICAL

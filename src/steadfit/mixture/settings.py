@@ -1,247 +1,229 @@
-"""An estimator's arguments, checked against the table and gathered into one frozen value."""
+"""The settings of the two mixtures. `Mixture` and `GaussianMixture` describe their values."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from steadfit.core.errors import SteadfitError
-from steadfit.core.settings import check_choice, check_count, check_number, seed_of
-from steadfit.core.text import counted
-from steadfit.core.types import Array
-from steadfit.mixture.em.seeding import SEEDINGS
-from steadfit.mixture.families.covariance_forms import DIAGONAL, FORMS, FULL, CovarianceForm
-from steadfit.mixture.families.gaussians import Gaussians
+from steadfit.core.settings import ModelSettings, declare
+from steadfit.core.settings.kinds import (
+    Choice,
+    Column,
+    Columns,
+    Count,
+    Number,
+    OrAuto,
+    Pairs,
+    Switch,
+    Text,
+)
+from steadfit.core.text import quoted
 
+MAX_CLUSTERS = 200
 MAX_COMPONENTS = 10_000
-MAX_COLUMNS = 10_000
-MAX_COVARIANCE_CELLS = 20_000_000
 MAX_STARTS = 10_000
-# Above this many columns, "auto" searches with diagonal covariances, which cost d and not d².
-_WIDE = 64
-_AS_GIVEN = "maxmin_threshold", "n_init", "tol", "max_iter", "reg_covar", "var_floor", "n_jobs"
-_COMPONENTS = "`n_components=`"
-_COVARIANCE = "`covariance_type=`"
+
+_GAUSSIAN = "Gaussians only (each of these asks for --family gaussian)"
+_SEEDINGS = (
+    "kmeans",
+    "k-means++",
+    "random",
+    "random_from_data",
+    "maxmin",
+    "random_maxmin",
+    "evenly_spaced",
+)
 
 
-@dataclass(frozen=True, eq=False)
-class GivenStart:
-    """Starting values in the user's units, any of which may be missing."""
-
-    weights: Array | None
-    means: Array | None
-    covariances: Array | None
-
-    @property
-    def present(self) -> list[Array]:
-        return [part for part in (self.weights, self.means, self.covariances) if part is not None]
+def _choice(*names: str, metavar: str = "NAME") -> Choice:
+    return Choice({name: name.replace("_", " ") for name in names}, metavar=metavar)
 
 
-@dataclass(frozen=True, eq=False)
-class MixtureSettings:
-    #: None where the data is to decide.
-    k: int | None
-    prior_strength: float | None
-    #: The form to start with, and whether the data may then choose another.
-    form: CovarianceForm
-    choose_form: bool
-    search: bool
-    max_components: int
-    maxmin_threshold: float | None
-    seeding: str
-    kmeans_steps: int
-    euclidean: bool
-    n_init: int
-    given: GivenStart
-    tol: float
-    max_iter: int
-    reg_covar: float
-    var_floor: float
-    seed: int
-    n_jobs: int | None
+class Families(Pairs):
+    """A family for each of some columns. Alone, the word "gaussian" asks for `GaussianMixture`."""
 
-    @property
-    def textbook(self) -> bool:
-        """Whether to run plain EM on the columns as they are."""
-        return not self.search and self.prior_strength == 0
+    def parse_all(self, name: str, texts: Sequence[str], table: Any) -> Any:
+        if list(texts) == ["gaussian"]:
+            return "gaussian"
+        families = {}
+        for text in texts:
+            column, equals, family = map(str.strip, text.rpartition("="))
+            if equals:
+                families[Column().parse(name, column, table)] = family
+            elif text != "auto":
+                raise SteadfitError(
+                    name + f" takes auto, gaussian or COLUMN=FAMILY, not {quoted(text)}."
+                )
+        return families
 
 
-def check_settings(params: Mapping[str, Any], d: int, resumed: Gaussians | None) -> MixtureSettings:
-    """From `get_params()`, for a table of d columns. `resumed` is the model of a warm start."""
-    _check_plain_settings(params)
-    form, choose_form = _form(params, d, resumed)
-    if resumed:
-        given = GivenStart(resumed.weights, resumed.means, resumed.covariances)
-    else:
-        given = _given(params, form, d)
-    k = _count(params, given)
-    most = min(params["max_components"], _most_components(form, d))
-    _check_size(form, k or 1, d)
-    steps = params["kmeans_steps"]
-    if steps is None:
-        steps = 0 if given.means is not None else SEEDINGS[params["init_params"]][1]
-    return MixtureSettings(
-        k=k,
-        prior_strength=None if is_auto(params["prior_strength"]) else params["prior_strength"],
-        form=form,
-        choose_form=choose_form,
-        search=bool(params["search"]),
-        max_components=most,
-        seeding=params["init_params"],
-        kmeans_steps=steps,
-        euclidean=params["kmeans_distance"] == "euclidean",
-        given=given,
-        seed=seed_of(params["random_state"]),
-        **{name: params[name] for name in _AS_GIVEN},
+class Centres(Text):
+    """Rows of numbers, as in "1,2;3,4", or the name of a table with a row for each centre."""
+
+    names_file = True
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _CommonSettings(ModelSettings):
+    """The settings that both mixtures have under one name."""
+
+    columns: Sequence[str] | None = declare(
+        None,
+        Columns(),
+        "Columns to cluster on",
+        "Cluster on these columns. The others only describe the clusters.",
+        in_app=False,
+    )
+    max_iter: int = declare(500, Count(0), "Most steps", "The most steps of EM.")
+    warm_start: bool = False
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MixtureSettings(_CommonSettings):
+    """All that a `Mixture` is told, besides its rows."""
+
+    n_clusters: int | str = declare(
+        "auto",
+        OrAuto(Count(most=MAX_CLUSTERS), metavar="N|auto"),
+        "Clusters",
+        "The number of clusters.",
+        flag="-k --clusters",
+    )
+    max_clusters: int = declare(
+        100,
+        Count(most=MAX_CLUSTERS),
+        "Most clusters",
+        "The most clusters that auto may choose.",
+        flag="--max-k",
+    )
+    min_cluster_size: float = declare(
+        0,
+        Number(metavar="ROWS"),
+        "Smallest cluster",
+        "A cluster's fewest rows or, below 1, its least share.",
+        flag="--min-size",
+    )
+    families: Mapping[str, str] | None = declare(
+        None,
+        Families(Text(), metavar="gaussian|COLUMN=FAMILY"),
+        "Families",
+        "By default, each column's family is chosen from the data. A column may be gaussian, "
+        "student, skewed, bounded, count, ordinal, categorical or zero_inflated, or only describe "
+        "the clusters (describe). The word gaussian alone fits plain Gaussians to the numbers.",
+        flag="--family",
+    )
+    select_columns: bool = declare(
+        True,
+        Switch(),
+        "Set aside columns that carry no groups",
+        "Set aside the columns that carry no groups.",
+        flag="--select-columns/--no-select-columns",
+    )
+    covariance_type: str = declare(
+        "auto",
+        _choice(
+            *("auto", "full", "equal_volume", "equal_shape", "equal_orientation"),
+            *("tied", "diag", "factor"),
+            metavar="FORM",
+        ),
+        "Covariances",
+        "auto, full, equal_volume, equal_shape, equal_orientation, tied, diag or factor. Plain "
+        "Gaussians have full (their default), tied, diag, spherical or auto.",
+        flag="--covariance",
     )
 
 
-def is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GaussianSettings(_CommonSettings):
+    """All that a `GaussianMixture` is told, besides its rows."""
 
-
-def _check_plain_settings(params: Mapping[str, Any]) -> None:
-    check_choice(_COVARIANCE, params["covariance_type"], [*FORMS, "auto"])
-    check_choice("`init_params=`", params["init_params"], SEEDINGS)
-    check_choice("`kmeans_distance=`", params["kmeans_distance"], ["scaled", "euclidean"])
-    check_count("`max_components=`", params["max_components"], most=MAX_COMPONENTS)
-    check_count("`n_init=`", params["n_init"], most=MAX_STARTS)
-    check_count("`max_iter=`", params["max_iter"], least=0)
-    check_count("verbose_interval=", params["verbose_interval"])
-    for name in ("tol", "reg_covar", "var_floor"):
-        check_number(f"`{name}=`", params[name])
-    if params["kmeans_steps"] is not None:
-        check_count("`kmeans_steps=`", params["kmeans_steps"], least=0)
-    if params["maxmin_threshold"] is not None:
-        check_number("`maxmin_threshold=`", params["maxmin_threshold"], positive=True)
-    if not is_auto(params["prior_strength"]):
-        check_number("`prior_strength=`, unless 'auto',", params["prior_strength"])
-
-
-def _form(
-    params: Mapping[str, Any], d: int, resumed: Gaussians | None
-) -> tuple[CovarianceForm, bool]:
-    name = params["covariance_type"]
-    if resumed:
-        if name not in ("auto", resumed.form.name) or resumed.d != d:
-            raise SteadfitError(
-                f"The model to continue from has {resumed.form.name} covariances over "
-                f"{counted(resumed.d, 'column')}, but this fit asks for {name} ones over {d}."
-            )
-        return resumed.form, False
-    if name != "auto":
-        return FORMS[name], False
-    if params["precisions_init"] is not None:
-        raise SteadfitError(f"precisions_init= needs a {_COVARIANCE} other than 'auto'.")
-    return (FULL if d <= _WIDE else DIAGONAL), True
-
-
-def _count(params: Mapping[str, Any], given: GivenStart) -> int | None:
-    k, sizes = params["n_components"], {len(part) for part in given.present}
-    if is_auto(k):
-        k = min(sizes, default=None)
-    else:
-        check_count(f"{_COMPONENTS}, unless 'auto',", k, most=MAX_COMPONENTS)
-    if sizes - {k}:
-        raise SteadfitError(
-            f"The starting values are for {counted(max(sizes - {k}), 'component')}, but "
-            f"{_COMPONENTS} is {k}."
-        )
-    by_threshold = params["maxmin_threshold"] is not None
-    if by_threshold and k is not None:
-        raise SteadfitError(
-            f"`maxmin_threshold=` proposes the number of clusters. Set "
-            f"{_COMPONENTS} to 'auto', and give no starting values."
-        )
-    if k is None and not (by_threshold or params["search"]):
-        raise SteadfitError(f"Without the search (`search=False`), {_COMPONENTS} must be a number.")
-    return None if k is None else int(k)
-
-
-def _most_components(form: CovarianceForm, d: int) -> int:
-    return MAX_COVARIANCE_CELLS // (d * d if form.dense else d)
-
-
-def _check_size(form: CovarianceForm, k: int, d: int) -> None:
-    if d > MAX_COLUMNS:
-        raise SteadfitError(
-            f"A mixture takes at most {MAX_COLUMNS:,} columns, not {d:,}. Choose fewer "
-            "(`DataFrame.filter`)."
-        )
-    if k > _most_components(form, d):
-        raise SteadfitError(
-            f"{counted(k, form.name + ' covariance')} over {counted(d, 'column')} would exceed the "
-            f"limit of {MAX_COVARIANCE_CELLS:,} numbers. Use fewer columns or clusters, or set "
-            f"{_COVARIANCE} to 'diag'."
-        )
-
-
-def _given(params: Mapping[str, Any], form: CovarianceForm, d: int) -> GivenStart:
-    weights = means = covariances = None
-    if params["weights_init"] is not None:
-        weights = checked_weights("weights_init=", params["weights_init"])
-    if params["means_init"] is not None:
-        means = checked_numbers("`means_init=`", params["means_init"], (None, d))
-    if params["precisions_init"] is not None:
-        k = _count(params, GivenStart(weights, means, None))
-        if k is None:
-            raise SteadfitError(f"With precisions_init=, {_COMPONENTS} must be a number.")
-        _check_size(form, k, d)
-        precisions = checked_covariances("precisions_init=", params["precisions_init"], form, k, d)
-        covariances = form.precisions(form.factors(precisions))
-    return GivenStart(weights, means, covariances)
-
-
-def checked_numbers(name: str, values: Any, shape: tuple[int | None, ...]) -> Array:
-    """The values as a finite float64 array of this shape, where None is any length but 0."""
-    try:
-        array = np.array(values, dtype=float)
-    except (TypeError, ValueError):
-        raise SteadfitError(f"{name} must be a rectangular array of numbers.") from None
-    fits = array.ndim == len(shape) and all(
-        wanted in (None, found) for wanted, found in zip(shape, array.shape, strict=True)
+    n_components: int | str = declare(
+        1, OrAuto(Count(most=MAX_COMPONENTS)), "Clusters", "The number of clusters.", flag="-k"
     )
-    if not fits or array.size == 0:
-        wanted = ", ".join("k" if size is None else str(size) for size in shape)
-        raise SteadfitError(f"{name} must have the shape ({wanted}), not {array.shape}.")
-    if not np.isfinite(array).all():
-        raise SteadfitError(f"{name} must hold only finite numbers.")
-    return array
-
-
-def checked_weights(name: str, values: Any) -> Array:
-    weights = checked_numbers(name, values, (None,))
-    if (weights < 0).any() or abs(weights.sum() - 1) > 1e-3:
-        raise SteadfitError(f"{name} must not be negative, and must add up to 1.")
-    return weights
-
-
-def checked_covariances(name: str, values: Any, form: CovarianceForm, k: int, d: int) -> Array:
-    """From scikit-learn's shape for this form, as one for each component."""
-    covariances = form.expand(checked_numbers(name, values, form.compact_shape(k, d)), k, d)
-    refusal = SteadfitError(f"{name} must be symmetric and positive definite.")
-    if (form.variances(covariances) <= 0).any():
-        raise refusal
-    if form.dense:
-        correlations = covariances / form.outer(np.sqrt(form.variances(covariances)))
-        if not np.allclose(correlations, correlations.swapaxes(1, 2), atol=1e-5):
-            raise refusal
-        try:
-            np.linalg.cholesky(covariances)
-        except np.linalg.LinAlgError:
-            raise refusal from None
-    return covariances
-
-
-def checked_mixture(covariance_type: str, weights: Any, means: Any, covariances: Any) -> Gaussians:
-    """A mixture from parameters in scikit-learn's shapes that come from a user or a file."""
-    check_choice(_COVARIANCE, covariance_type, FORMS)
-    form, weights = FORMS[covariance_type], checked_weights("The weights", weights)
-    check_count("The number of components", len(weights), most=MAX_COMPONENTS)
-    means = checked_numbers("The means", means, (len(weights), None))
-    k, d = means.shape
-    _check_size(form, k, d)
-    return Gaussians(
-        form, weights, means, checked_covariances("The covariances", covariances, form, k, d)
+    max_components: int = declare(
+        100,
+        Count(most=MAX_COMPONENTS),
+        "Most clusters",
+        "The most clusters that auto may choose.",
+        flag="--max-k",
     )
+    covariance_type: str = declare(
+        "full",
+        _choice("full", "tied", "diag", "spherical", "auto"),
+        "Covariances",
+        "The form of the covariances.",
+        flag="--covariance",
+    )
+    prior_strength: float | str = declare(
+        "auto",
+        OrAuto(Number(), metavar="ROWS|auto"),
+        "Prior strength",
+        "The pull toward a shared covariance.",
+        section=_GAUSSIAN,
+    )
+    search: bool = declare(
+        True,
+        Switch(),
+        "Search",
+        "Try several starts and split-and-merge moves, or run plain EM.",
+        flag="--search/--no-search",
+        section=_GAUSSIAN,
+    )
+    n_init: int = declare(
+        1,
+        Count(most=MAX_STARTS),
+        "Starts",
+        "The number of seeded starts.",
+        flag="--starts",
+        section=_GAUSSIAN,
+    )
+    init_params: str = declare(
+        "kmeans",
+        _choice(*_SEEDINGS),
+        "Seeding",
+        f"Seeding: {', '.join(_SEEDINGS)}.",
+        flag="--init",
+        section=_GAUSSIAN,
+    )
+    kmeans_steps: int | None = declare(
+        None, Count(0), "k-means steps", "k-means steps after the seeding.", section=_GAUSSIAN
+    )
+    kmeans_distance: str = declare(
+        "scaled",
+        _choice("scaled", "euclidean", metavar="scaled|euclidean"),
+        "k-means distance",
+        "The distance for seeds and k-means.",
+        section=_GAUSSIAN,
+    )
+    maxmin_threshold: float | None = declare(
+        None,
+        Number(positive=True, metavar="D"),
+        "Max-min threshold",
+        "Choose k: add centres until each row is this near one.",
+        section=_GAUSSIAN,
+    )
+    means_init: Any = declare(
+        None,
+        Centres(metavar="1,2;3,4|TABLE"),
+        "Centres",
+        "Start from these centres, in this order.",
+        flag="--centres",
+        section=_GAUSSIAN,
+    )
+    tol: float = declare(
+        1e-4,
+        Number(),
+        "Tolerance",
+        "Stop at this change in mean log-likelihood.",
+        section=_GAUSSIAN,
+    )
+    var_floor: float = declare(
+        0.0, Number(), "Variance floor", "The least variance.", section=_GAUSSIAN
+    )
+    reg_covar: float = declare(
+        0.0, Number(), "Added variance", "Added to each variance.", section=_GAUSSIAN
+    )
+    weights_init: Any = None
+    precisions_init: Any = None
+    verbose: int = 0
+    verbose_interval: int = 10

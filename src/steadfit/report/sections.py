@@ -39,8 +39,8 @@ def _leads(section: Section, pieces: int) -> bool:
     if section.title.startswith(_PLOTTED):
         return False
     if isinstance(section, Facts):
-        return section.on_screen
-    return section.screen_rows > 0 and (len(section.rows) + 1) * pieces <= _LEADING_ROWS + 1
+        return not section.workings
+    return not section.workings and (len(section.rows) + 1) * pieces <= _LEADING_ROWS + 1
 
 
 def _pieces(section: Section) -> list[Section]:

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from steadfit.core.errors import SteadfitError
+from steadfit.core.settings import Settings, declare
+from steadfit.core.settings.kinds import Integer, Text, Texts
 
 Markers = Iterable[str | float] | str | float
 
@@ -22,18 +24,62 @@ _SEPARATOR_NAMES = {
 _DECIMAL_NAMES = {".": ".", "point": ".", "dot": ".", ",": ",", "comma": ","}
 
 
+SECTION = "Reading the file"
+
+
 @dataclass(frozen=True)
-class ReadOptions:
+class ReadOptions(Settings):
     """The keywords of `read_table`, checked and put in one spelling."""
 
-    sheet: str | int | None = None
-    encoding: str = "utf-8-sig"
-    separator: str | None = None
-    decimal: str | None = None
-    header: int | bool | None = None
-    date_order: str | None = None
-    missing: Markers = ()
-    rows: str | None = None
+    sheet: str | int | None = declare(
+        None,
+        Text(metavar="NAME"),
+        "Sheet",
+        "A workbook's sheet, by name or number.",
+        section=SECTION,
+    )
+    encoding: str = declare(
+        "utf-8-sig", Text(metavar="NAME"), "Encoding", "The text's encoding.", section=SECTION
+    )
+    separator: str | None = declare(
+        None,
+        Text(metavar="CHAR"),
+        "Separator",
+        'What parts the cells, or "tab" or "space".',
+        section=SECTION,
+    )
+    decimal: str | None = declare(
+        None, Text(metavar="CHAR"), "Decimal mark", 'The decimal mark: "." or ",".', section=SECTION
+    )
+    header: int | bool | None = declare(
+        None,
+        Integer(metavar="LINE"),
+        "Header line",
+        "The line that names the columns.",
+        none_flag=("--no-header", "No line does: call the columns c1, c2..."),
+        section=SECTION,
+    )
+    date_order: str | None = declare(
+        None,
+        Text(metavar="dmy|mdy"),
+        "Date order",
+        "Whether the day or month is first.",
+        section=SECTION,
+    )
+    missing: Markers = declare(
+        (),
+        Texts(metavar="MARK"),
+        "Marks for empty cells",
+        "A mark for an empty cell, such as -200.",
+        section=SECTION,
+    )
+    rows: str | None = declare(
+        None,
+        Text(metavar="FIRST:LAST"),
+        "Lines",
+        "Read only these lines of the file.",
+        section=SECTION,
+    )
 
     def __post_init__(self) -> None:
         _check_encoding(self.encoding)

@@ -33,9 +33,7 @@ def summary_view(summary: Summary) -> dict[str, Any]:
         for one in summary.findings
     ]
     shown = [
-        one
-        for one in summary.sections
-        if (one.on_screen if isinstance(one, Facts) else one.screen_rows and one.rows)
+        one for one in summary.sections if not one.workings and (isinstance(one, Facts) or one.rows)
     ]
     return {"title": summary.title, "findings": findings, "sections": [*map(section_view, shown)]}
 

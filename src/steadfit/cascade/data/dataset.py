@@ -10,6 +10,7 @@ import pandas as pd
 import psutil
 from scipy.sparse import issparse
 
+from steadfit.cascade.checked import CLASSES, LEAST_ROWS, CheckedSettings
 from steadfit.cascade.data.classes import class_codes, is_labelled
 from steadfit.cascade.data.dates import days, hours, is_date, is_time_of_day, zone_of
 from steadfit.cascade.data.folds import (
@@ -20,7 +21,6 @@ from steadfit.cascade.data.folds import (
     make_folds,
     usable,
 )
-from steadfit.cascade.settings import CLASSES, LEAST_ROWS, CascadeSettings
 from steadfit.core.data.cells import MOST_CODES, is_coded, labels, numbers
 from steadfit.core.data.chunks import sample_indices
 from steadfit.core.data.columns import find_column
@@ -91,7 +91,7 @@ def dense(X: Any) -> Any:
 
 
 def read_dataset(
-    table: Table, y: Any, sample_weight: Any, groups: Any, settings: CascadeSettings, n_threads: int
+    table: Table, y: Any, sample_weight: Any, groups: Any, settings: CheckedSettings, n_threads: int
 ) -> Dataset:
     """`y`, `sample_weight` and `groups` are each one value a row, or the name of a column."""
     if y is None:
@@ -204,7 +204,7 @@ def _times(column: pd.Series) -> np.ndarray:
 
 
 def _in_memory(
-    table: Table, settings: CascadeSettings, n_threads: int
+    table: Table, settings: CheckedSettings, n_threads: int
 ) -> tuple[pd.DataFrame, np.ndarray, list[Finding]]:
     """The rows to work on, and their positions in the table."""
     n_rows, width = table.n_rows, table.head.shape[1]
@@ -251,7 +251,7 @@ def _weighted_rows(
 
 
 def _folds(
-    settings: CascadeSettings,
+    settings: CheckedSettings,
     y: np.ndarray,
     groups: np.ndarray | None,
     times: np.ndarray | None,
@@ -268,7 +268,7 @@ def _folds(
     )
 
 
-def _in_time(folds: list[Fold], settings: CascadeSettings, n_cells: int) -> list[Fold]:
+def _in_time(folds: list[Fold], settings: CheckedSettings, n_cells: int) -> list[Fold]:
     """The folds that a time limit leaves room for. Those that were asked for are all kept."""
     if settings.time_limit is None or settings.cv is not None:
         return folds

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from steadfit.cascade.budget import Budget
+from steadfit.cascade.checked import CheckedSettings
 from steadfit.cascade.data.features import some_rows
 from steadfit.cascade.evaluation.classes import class_leaks, rare_classes
 from steadfit.cascade.evaluation.dependence import (
@@ -16,7 +17,6 @@ from steadfit.cascade.evaluation.forecasts import trend_findings
 from steadfit.cascade.evaluation.held_out import Scorecard
 from steadfit.cascade.evaluation.leaks import leak_findings, leak_warning
 from steadfit.cascade.objectives.blending import gain
-from steadfit.cascade.settings import CascadeSettings
 from steadfit.cascade.training.offsets import clock_of
 from steadfit.cascade.training.trend import by_fold
 from steadfit.core.compute.threads import Workers
@@ -44,7 +44,7 @@ _WILD_ERROR = 0.1  # of the target's variance. With less, the fit is good in spi
 def diagnose(
     card: Scorecard,
     importance: Mapping[str, float],
-    settings: CascadeSettings,
+    settings: CheckedSettings,
     workers: Workers,
     budget: Budget,
 ) -> list[Finding]:
@@ -66,7 +66,7 @@ def diagnose(
     ]
 
 
-def _signal(card: Scorecard, settings: CascadeSettings) -> list[Finding]:
+def _signal(card: Scorecard, settings: CheckedSettings) -> list[Finding]:
     y = card.y
     won = gain(card.errors(card.mean), card.errors(card.predicted), card.weights, card.units)
     least_share, sigmas = SIGNAL
@@ -176,7 +176,7 @@ def _shape(card: Scorecard) -> list[Finding]:
     ]
 
 
-def _time_limit(card: Scorecard, settings: CascadeSettings) -> list[Finding]:
+def _time_limit(card: Scorecard, settings: CheckedSettings) -> list[Finding]:
     if not card.trained.hurried:
         return []
     return [

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from steadfit.cascade.checked import CheckedSettings
 from steadfit.cascade.evaluation.held_out import Scorecard, Truth
-from steadfit.cascade.settings import CascadeSettings
 from steadfit.core.data.cells import label
 from steadfit.core.findings import Finding
 from steadfit.core.summary import Cell, Estimate, Facts, Grid, Section, Summary
@@ -33,7 +33,7 @@ _SHOWN_SHARE, _SHOWN_COLUMNS = 0.005, 8
 
 
 def account_of(
-    card: Scorecard, importance: Mapping[str, float], settings: CascadeSettings
+    card: Scorecard, importance: Mapping[str, float], settings: CheckedSettings
 ) -> dict[str, Any]:
     """The part of the summary that is settled by the fit, and saved with it."""
     trained, offsets, objective, truth = card.trained, card.offsets, card.objective, card.truth
@@ -265,7 +265,7 @@ def _importance(account: Mapping[str, Any], of_remainder: bool) -> list[Section]
         if share >= _SHOWN_SHARE
     }
     rows = [[name, _percent(share)] for name, share in shares.items()]
-    whole = Grid("Importance of each column", ["column", "share"], rows, screen_rows=0)
+    whole = Grid("Importance of each column", ["column", "share"], rows, workings=True)
     return [Facts(title, top), whole] if top else []
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from steadfit.cascade.checked import CheckedSettings
 from steadfit.cascade.nodes.base import CascadeNode
 from steadfit.cascade.nodes.foreign import Foreign
 from steadfit.cascade.nodes.kernel import KernelRidge
 from steadfit.cascade.nodes.linear import Ridge
 from steadfit.cascade.nodes.network import Network
 from steadfit.cascade.nodes.trees import Booster, ExtraTrees
-from steadfit.cascade.settings import CascadeSettings
 from steadfit.cascade.training.cross_validation import LearningProblem
 from steadfit.core.data.columns import unused_name
 
@@ -88,7 +88,7 @@ PLANS = {
 
 
 def input_nodes(
-    plan: NodePlan, problem: LearningProblem, settings: CascadeSettings
+    plan: NodePlan, problem: LearningProblem, settings: CheckedSettings
 ) -> list[CascadeNode]:
     """The plan's own nodes, then boosters on `subspace` columns each, then the user's."""
     n_rows, n_columns = problem.X.shape

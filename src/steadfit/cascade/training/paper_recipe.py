@@ -14,11 +14,11 @@ import numpy as np
 from sklearn.ensemble import GradientBoostingRegressor
 
 from steadfit.cascade.budget import Budget
+from steadfit.cascade.checked import PAPER_EPSILON, PAPER_LAYERS, PAPER_NODES
 from steadfit.cascade.data.features import NodeRows, beside
 from steadfit.cascade.nodes.base import CascadeNode, FoldTrial
 from steadfit.cascade.nodes.ensemble import Cascade, Layer, Member
 from steadfit.cascade.nodes.forest import Forest, filled, sklearn_tree, xgboost_forest
-from steadfit.cascade.settings import PAPER_EPSILON, PAPER_LAYERS, PAPER_NODES
 from steadfit.cascade.training.committees import final_models, fold_cascades
 from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
 from steadfit.cascade.training.input_layer import average_similarity

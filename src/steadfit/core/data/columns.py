@@ -110,10 +110,10 @@ def no_such_column(name: str, columns: pd.DataFrame | Iterable[str], role: str =
     origin = origin_of(columns) if isinstance(columns, pd.DataFrame) else None
     account = f" The file was read as: {origin.account}" if origin and origin.account else ""
     close = nearest(name, known)
-    named_by = f" ({role})" if role else ""
+    named_by = " (" + role + ")" if role else ""
     suggestion = f" Did you mean {quoted(close)}?" if close else ""
     return (
-        f"There is no column {quoted(name)}{named_by}.{suggestion} "
+        f"There is no column {quoted(name)}" + named_by + f".{suggestion} "
         f"The columns are {listed(known, most=20)}.{account}"
     )
 

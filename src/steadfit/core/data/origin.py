@@ -3,12 +3,13 @@
 import json
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from numbers import Integral
 
 import pandas as pd
 
+from steadfit.core.errors import Cell, row_labels
 from steadfit.core.findings import Finding, note
 from steadfit.core.text import folded, matched_names, quoted
 
@@ -40,7 +41,7 @@ class Origin:
     def attach(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Record this origin on the frame, and return the frame."""
         # pandas deep-copies attrs at every step and writes them to Parquet. Text suits both.
-        frame.attrs[_ATTRIBUTE] = json.dumps(vars(self), default=asdict)
+        frame.attrs[_ATTRIBUTE] = json.dumps(vars(self), default=Finding.to_state)
         return frame
 
     def renamed(self, names: Mapping[str, str]) -> "Origin":
@@ -69,7 +70,9 @@ def origin_of(table: pd.DataFrame | pd.Series) -> Origin | None:
 @lru_cache(maxsize=8)
 def _decoded(text: str) -> Origin:
     fields = json.loads(text)
-    fields["findings"] = [(name, Finding(**finding)) for name, finding in fields["findings"]]
+    fields["findings"] = [
+        (name, Finding.from_state(finding)) for name, finding in fields["findings"]
+    ]
     return Origin(**fields)
 
 
@@ -79,6 +82,13 @@ def place(table: pd.DataFrame | pd.Series, label: object) -> str:
     if origin and isinstance(label, Integral) and (line := origin.line_of(int(label))):
         return f"{origin.line_word} {line}"
     return f"row {label}"
+
+
+def cell_at(table: pd.DataFrame | pd.Series, label: object, column: str | None = None) -> Cell:
+    """Return the cell in the row with this index label, for a finding or an error to point to."""
+    origin, (row,) = origin_of(table), row_labels([label])
+    line = origin.line_of(row) if origin and isinstance(row, int) else None
+    return Cell(row, None if column is None else str(column), line)
 
 
 def reading_findings(table: pd.DataFrame, used: Iterable[str]) -> list[Finding]:

@@ -1,6 +1,5 @@
 """Finding a formula for a table: named laws, a search over expressions, and counts of peaks."""
 
-from steadfit.formula.discovery.discovering import discover
-from steadfit.formula.discovery.result import Discovery
+import lazy_loader
 
-__all__ = ["Discovery", "discover"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from steadfit.core.types import Array
+from steadfit.mixture.checked import MAX_COVARIANCE_CELLS
 from steadfit.mixture.families.covariance_forms import CovarianceForm
 from steadfit.mixture.families.gaussians import Gaussians
 from steadfit.mixture.search.candidates import MixtureSearch
 from steadfit.mixture.search.ranking import CandidateMixture
 from steadfit.mixture.search.sample import SearchSample
-from steadfit.mixture.settings import MAX_COVARIANCE_CELLS
 
 # A correlation matrix is ill-conditioned when an eigenvalue is below this.
 _LEAST_EIGENVALUE = 1e-8

@@ -8,6 +8,7 @@ from numpy.random import Generator
 
 from steadfit.core.compute.threads import Workers
 from steadfit.core.types import Array
+from steadfit.mixture.checked import CheckedSettings
 from steadfit.mixture.data.neighbours import neighbour_distances
 from steadfit.mixture.em.census import far_limit, find_outliers, outlying_limit
 from steadfit.mixture.em.e_step import FramedRows
@@ -16,7 +17,6 @@ from steadfit.mixture.search.choose_k import scan_counts
 from steadfit.mixture.search.ranking import CandidateMixture, CountScan, best_of
 from steadfit.mixture.search.sample import DENSITY_NEIGHBOUR, SearchSample, distinct_rows
 from steadfit.mixture.search.starts import first_cells
-from steadfit.mixture.settings import MixtureSettings
 
 _OWN_STARTS = 5  # Beside the user's. Moves mend a poor start more cheaply than further starts do.
 # The most rows that one pass brings in for being far from every cluster, and the most such passes.
@@ -65,7 +65,7 @@ class FoundClusters:
 def discover(
     data: FramedRows,
     search: MixtureSearch,
-    settings: MixtureSettings,
+    settings: CheckedSettings,
     rng: Generator,
     workers: Workers,
 ) -> FoundClusters:
@@ -79,7 +79,7 @@ def discover(
 
 
 def _search(
-    search: MixtureSearch, settings: MixtureSettings, rng: Generator, workers: Workers
+    search: MixtureSearch, settings: CheckedSettings, rng: Generator, workers: Workers
 ) -> FoundClusters:
     k, sample = settings.k, search.sample
     if k is None:
@@ -155,7 +155,7 @@ def _with_strays(data: FramedRows, found: FoundClusters) -> SearchSample | None:
 
 
 def _without_clumps(
-    found: FoundClusters, settings: MixtureSettings, rng: Generator, workers: Workers
+    found: FoundClusters, settings: CheckedSettings, rng: Generator, workers: Workers
 ) -> FoundClusters:
     """Take a component back from a far clump of rows, if that parts two real clusters."""
     sample, mixture = found.search.sample, found.best.mixture

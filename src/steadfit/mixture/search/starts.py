@@ -8,6 +8,7 @@ from numpy.random import Generator
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.types import Array
+from steadfit.mixture.checked import CheckedSettings, GivenStart
 from steadfit.mixture.em.e_step import FramedRows, Moments
 from steadfit.mixture.em.seeding import (
     SEEDINGS,
@@ -19,13 +20,12 @@ from steadfit.mixture.em.seeding import (
 from steadfit.mixture.families.covariance_forms import DIAGONAL, CovarianceForm
 from steadfit.mixture.families.gaussians import Frame, Gaussians
 from steadfit.mixture.search.sample import SearchSample
-from steadfit.mixture.settings import GivenStart, MixtureSettings
 
 
 def first_cells(
     data: FramedRows,
     sample: SearchSample,
-    settings: MixtureSettings,
+    settings: CheckedSettings,
     k: int,
     form: CovarianceForm,
     rng: Generator,
@@ -43,12 +43,12 @@ def first_cells(
     return k_means(data, nearest_centre(centres, DIAGONAL, metric), settings.kmeans_steps, form)
 
 
-def _unit_lengths(sample: SearchSample, settings: MixtureSettings) -> Array:
+def _unit_lengths(sample: SearchSample, settings: CheckedSettings) -> Array:
     """The length in the frame, along each column, that k-means counts as a distance of 1."""
     return sample.frame.scale if settings.euclidean else np.ones(len(sample.steps))
 
 
-def count_from_threshold(sample: SearchSample, settings: MixtureSettings) -> int:
+def count_from_threshold(sample: SearchSample, settings: CheckedSettings) -> int:
     points = sample.points / _unit_lengths(sample, settings)
     threshold, most = settings.maxmin_threshold or math.inf, settings.max_components
     if (k := count_by_threshold(points, sample.weights, threshold, most)) > most:

@@ -1,0 +1,2 @@
+from .classifier import CascadeClassifier as CascadeClassifier
+from .estimator import CascadeRegressor as CascadeRegressor

@@ -1,0 +1,3 @@
+from .comparing import compare as compare
+from .result import Comparison as Comparison
+from .unfamiliar import remember_inputs as remember_inputs

@@ -1,0 +1,121 @@
+"""A setting is declared once, as a field of a `Settings` class.
+
+Its check, its flag, its control in the app and its place in a copied command all follow from that
+declaration. A module that declares settings imports no numeric library, as --help reads them all.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cache
+from typing import Any
+
+from steadfit.core.messages import setting
+from steadfit.core.settings.kinds import Column, Integer, Switch, Text
+
+#: What a user gave for some settings, by name: the text or texts, or a switch's state.
+SettingTexts = Mapping[str, str | Sequence[str] | bool]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """The declaration of one setting."""
+
+    default: Any
+    kind: Text
+    #: The name of its control in the app.
+    label: str
+    help: str
+    #: The heading that it stands under, in the command's help and in the app.
+    section: str = "Model"
+    #: Its flags, with spaces between them, if they are not `--its-name`. A switch is written as
+    #: "--on/--off", or as the one flag that reverses its default.
+    flag: str = ""
+    #: The flag, and its help, that gives an empty list, or False, in place of any text.
+    none_flag: tuple[str, str] | None = None
+    in_app: bool = True
+    name: str = ""
+
+    def parse(self, given: str | Sequence[str] | bool, table: Any) -> Any:
+        """Return the value of what a user typed, for a fit to the DataFrame `table`."""
+        if isinstance(given, bool):
+            return [] if self.kind.repeatable else given
+        texts = [given] if isinstance(given, str) else given
+        return self.kind.parse_all(setting(self.name), texts, table)
+
+    def words(self, value: Any) -> list[str]:
+        """Return the words of a command line that give this value."""
+        if isinstance(self.kind, Switch):
+            on, _, off = self.flag.partition("/")
+            return [on if value else off] if off else [on] * (value != self.default)
+        if self.none_flag and (value is False or value == []):
+            return [self.none_flag[0]]
+        return [word for text in self.kind.format(value) for word in (self.flag.split()[0], text)]
+
+
+def declare(default: Any, kind: Text, label: str, help: str, **more: Any) -> Any:
+    """Declare a field as a setting. A field that is not declared so is for Python alone."""
+    return field(default=default, metadata={"setting": Setting(default, kind, label, help, **more)})
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    """A set of settings. Making one checks each value that is not its default."""
+
+    def __post_init__(self) -> None:
+        for name, declared in self.declared().items():
+            if (value := getattr(self, name)) is not declared.default:
+                declared.kind.check(setting(name), value)
+
+    @classmethod
+    @cache
+    def declared(cls) -> dict[str, Setting]:
+        """Return the declarations by name, with their names and flags filled in."""
+        found = {one.name: one.metadata["setting"] for one in fields(cls) if one.metadata}
+        return {
+            name: replace(one, name=name, flag=one.flag or "--" + name.replace("_", "-"))
+            for name, one in found.items()
+        }
+
+
+def parse_settings(
+    declared: Mapping[str, Setting], texts: SettingTexts, table: Any
+) -> dict[str, Any]:
+    """Return Python's keywords for those of the `texts` that are among the `declared` settings."""
+    return {name: one.parse(texts[name], table) for name, one in declared.items() if name in texts}
+
+
+def needed_columns(declared: Mapping[str, Setting], values: Mapping[str, Any]) -> list[str]:
+    """Return the columns that a fit needs because these settings name them."""
+    return [
+        column for name, value in values.items() for column in declared[name].kind.columns(value)
+    ]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ModelSettings(Settings):
+    """The settings that every model has."""
+
+    random_state: Any = declare(
+        0, Integer(), "Seed", "Seed for every random choice.", flag="--seed", section="Running"
+    )
+    n_jobs: int | None = declare(
+        None,
+        Integer(),
+        "Threads",
+        "Threads to use. By default, every core.",
+        flag="--jobs",
+        section="Running",
+        in_app=False,
+    )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FitColumns(Settings):
+    """The arguments of `fit` that may name a column."""
+
+    y: str | None = declare(
+        None, Column(), "Column to predict", "The column to predict.", flag="--target"
+    )
+    sample_weight: str | None = declare(
+        None, Column(), "Weights", "The column of row weights.", flag="--weights"
+    )

@@ -1,0 +1,4 @@
+from .estimators import FormulaRegressor as FormulaRegressor
+from .estimators import GroupFits as GroupFits
+from .estimators import fit_groups as fit_groups
+from .solvers.descent import add_noise as add_noise

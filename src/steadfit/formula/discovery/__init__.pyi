@@ -1,0 +1,2 @@
+from .discovering import discover as discover
+from .result import Discovery as Discovery

@@ -1,0 +1,23 @@
+"""The settings of a search for a formula. `discover` describes their values."""
+
+from dataclasses import dataclass
+
+from steadfit.core.settings import ModelSettings, declare
+from steadfit.core.settings.kinds import Choice, Number
+
+_PEAKS = {"gaussian": "Gaussian", "lorentzian": "Lorentzian", "voigt": "Voigt"}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DiscoverySettings(ModelSettings):
+    """All that a search is told, besides its rows and columns."""
+
+    peaks: str | None = declare(
+        None,
+        Choice(_PEAKS, metavar="|".join(_PEAKS)),
+        "Peaks",
+        "Look only for such peaks, and choose their number and the baseline.",
+    )
+    time_limit: float = declare(
+        10, Number(positive=True, metavar="SECONDS"), "Time limit", "How long the search may take."
+    )

@@ -1,0 +1,300 @@
+"""The settings of a formula fit, single or by groups. `FormulaRegressor` describes their values."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import setting
+from steadfit.core.settings import ModelSettings, declare
+from steadfit.core.settings.kinds import (
+    Choice,
+    ColumnOrNumber,
+    Columns,
+    Count,
+    Interval,
+    LimitWords,
+    Names,
+    Number,
+    Pairs,
+    Switch,
+    Text,
+    Texts,
+)
+from steadfit.core.text import quoted
+
+_NOISE, _GROUPS, _SOLVER = "Noise", "Groups", "Solver"
+_LOSSES = {
+    "squared": "The same everywhere",
+    "relative": "In proportion to the curve",
+    "poisson": "Counts (Poisson)",
+    "huber": "Some outliers (Huber)",
+    "soft_l1": "Some outliers (soft L1)",
+    "cauchy": "Wild outliers (Cauchy)",
+    "bisquare": "Wild outliers (bisquare)",
+    "auto": "Choose it for me",
+}
+_SOLVERS = {"lm": "Levenberg–Marquardt", "gd": "Gradient descent", "adam": "Adam"}
+
+
+class ParameterValues(Pairs):
+    """A number for each of some parameters. A name such as A0[run 2] gives one group's value."""
+
+    def parse_all(self, name: str, texts: Sequence[str], table: Any) -> Any:
+        found: dict[str, Any] = {}
+        for key, value in super().parse_all(name, texts, table).items():
+            match = re.fullmatch(r"(.+?)\[(.+)\]", key)
+            parameter = match[1] if match else key
+            if parameter in found and isinstance(found[parameter], dict) != bool(match):
+                raise SteadfitError(name + f" gives {quoted(key)} both for all groups and for one.")
+            found[parameter] = found.get(parameter, {}) | {match[2]: value} if match else value
+        return found
+
+
+class NamedExpressions(Pairs):
+    """Expressions by name. An expression that has no name is called by its own text."""
+
+    def parse_all(self, name: str, texts: Sequence[str], table: Any) -> Any:
+        found: dict[str, str] = {}
+        for text in texts:
+            key, equals, expression = map(str.strip, text.partition("="))
+            found |= {key: expression} if equals and "(" not in key else {text.strip(): text}
+        return found
+
+    def format(self, value: Any) -> list[str]:
+        return [text if key == text else f"{key}={text}" for key, text in value.items()]
+
+
+class Sigma(ColumnOrNumber):
+    """A column or a number, or one of those for each response."""
+
+    _BY_RESPONSE = Pairs(ColumnOrNumber())
+
+    def parse(self, name: str, text: str, table: Any) -> Any:
+        if "=" in text and text not in table:
+            return self._BY_RESPONSE.parse_all(name, [text], table)
+        return super().parse(name, text, table)
+
+    def format(self, value: Any) -> list[str]:
+        return [
+            ",".join(self._BY_RESPONSE.format(value)) if isinstance(value, dict) else str(value)
+        ]
+
+    def columns(self, value: Any) -> list[str]:
+        return (self._BY_RESPONSE if isinstance(value, dict) else ColumnOrNumber()).columns(value)
+
+
+class Correlation(Text):
+    """The text "ar1", or "ar1(time)" to name the column that orders the rows."""
+
+    def columns(self, value: Any) -> list[str]:
+        return [*filter(None, [ordering_column(value)])]
+
+
+class RowsOrTests(Texts):
+    """Index labels and tests of rows. Text counts rows from 1, so "4,9" is the labels 3 and 8."""
+
+    def parse_all(self, name: str, texts: Sequence[str], table: Any) -> Any:
+        entries: list[int | str] = []
+        for text in texts:
+            if not re.fullmatch(r"\s*[0-9]{1,18}(\s*,\s*[0-9]{1,18})*\s*", text):
+                entries.append(text)
+                continue
+            if table.index.dtype.kind not in "iu":
+                raise SteadfitError(
+                    "The rows of several tables have no numbers. Give " + name + " a test."
+                )
+            for number in map(int, text.split(",")):
+                if number - 1 not in table.index:
+                    raise SteadfitError(
+                        f"There is no row {number} to leave out. Rows are counted from 1, below "
+                        "the header."
+                    )
+                entries.append(number - 1)
+        return entries
+
+    def format(self, value: Any) -> list[str]:
+        numbers = ",".join(str(entry + 1) for entry in value if not isinstance(entry, str))
+        return [*filter(None, [numbers]), *(entry for entry in value if isinstance(entry, str))]
+
+
+def ordering_column(correlation: str) -> str | None:
+    """Return the column that orders correlated rows, if the setting `correlation` names one."""
+    if not (match := re.fullmatch(r"ar1(?:\((.+)\))?", str(correlation))):
+        raise SteadfitError(
+            setting("correlation") + " must be 'ar1', or name the column that orders the rows, as "
+            f"in 'ar1(time)', not {quoted(correlation)}."
+        )
+    return match[1]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FormulaSettings(ModelSettings):
+    """All that a formula fit is told, besides its rows."""
+
+    formula: Any = None
+    start: Mapping[str, Any] | None = declare(
+        None,
+        ParameterValues(Number(), metavar="A=1,B=2"),
+        "Start",
+        "Starting values, for some parameters or all. A[GROUP]=1 is for one group.",
+    )
+    bounds: Mapping[str, tuple[float | None, float | None]] | None = declare(
+        None,
+        Pairs(Interval(), metavar="A=0:1,B=0:"),
+        "Bounds",
+        "Lower and upper bounds. Either may be empty.",
+    )
+    fixed: Mapping[str, Any] | None = declare(
+        None,
+        ParameterValues(Number(), metavar="A=1"),
+        "Fixed values",
+        "Hold parameters at these values. A[GROUP]=1 is for one group.",
+    )
+    constraints: Sequence[str] | None = declare(
+        None,
+        Texts(metavar="RELATION"),
+        "Constraints",
+        'A relation between parameters, as in "ka > CL/V".',
+        flag="--constraint --constraints",
+    )
+    derived: Mapping[str, str] | None = declare(
+        None,
+        NamedExpressions(Text(), metavar="NAME=EXPRESSION"),
+        "Also report",
+        'Report a quantity with its error, as in "half_life=log(2)*tau".',
+        flag="--derive",
+    )
+    fit_range: Mapping[str, tuple[float | None, float | None]] | None = declare(
+        None,
+        Pairs(Interval(), metavar="T=2:40"),
+        "Range to fit",
+        "Fit only the rows in this range of a column. The model still sees them all.",
+    )
+    leave_out: Sequence[Any] | None = declare(
+        None,
+        RowsOrTests(metavar="4,9|TEST"),
+        "Leave out rows",
+        "Rows not to fit, by number or by a test. They are still stated and drawn.",
+    )
+    intercept: bool = declare(
+        True,
+        Switch(),
+        "Intercept",
+        "Whether the linear model has one.",
+        flag="--intercept/--no-intercept",
+        in_app=False,
+    )
+
+    loss: str = declare(
+        "squared",
+        Choice(_LOSSES),
+        "Kind of noise",
+        "squared; relative, for noise in proportion to the curve; poisson, for counts; against "
+        "outliers, huber, soft_l1, cauchy or bisquare; or auto, to choose by likelihood.",
+        section=_NOISE,
+    )
+    sigma: Any = declare(
+        None,
+        Sigma(),
+        "σ of y",
+        "Each reading's standard deviation, or each response's, as in A=0.1,B=errB.",
+        section=_NOISE,
+    )
+    absolute_sigma: bool = declare(
+        True,
+        Switch(),
+        "σ is the noise's true size",
+        "The sigmas only compare the rows: take the noise's size from the residuals.",
+        flag="--relative-sigma",
+        section=_NOISE,
+    )
+    x_sigma: Any = declare(
+        None,
+        Pairs(ColumnOrNumber(), metavar="X=COLUMN|NUMBER"),
+        "σ of x",
+        "A column's own standard deviation.",
+        section=_NOISE,
+    )
+    correlation: str | None = declare(
+        None,
+        Correlation(metavar="ar1|ar1(TIME)"),
+        "Drift",
+        "Allow for noise that drifts from row to row.",
+        section=_NOISE,
+    )
+    censored: Mapping[str, str] | None = declare(
+        None,
+        LimitWords(),
+        "Words for limits",
+        'A word for a reading beyond a limit, as in "BLQ=<0.05".',
+        section=_NOISE,
+    )
+
+    by: str | Sequence[str] | None = declare(
+        None, Columns(), "Group by", "Fit once for each value of these columns.", section=_GROUPS
+    )
+    shared: Sequence[str] | None = declare(
+        None,
+        Names(),
+        "Shared parameters",
+        "Parameters with one value in all groups. An F-test says whether that holds.",
+        none_flag=("--no-shared", "Give each group rate constants of its own."),
+        section=_GROUPS,
+    )
+    random: Sequence[str] | None = declare(
+        None,
+        Names(metavar="A,log(B)"),
+        "Random parameters",
+        "Parameters that vary between groups as a normal population does.",
+        section=_GROUPS,
+    )
+    parallel: bool = declare(
+        False,
+        Switch(),
+        "Relative potency",
+        "Fit parallel curves, test that they are, and give each group's relative potency.",
+        flag="--potency",
+        section=_GROUPS,
+    )
+    reference: Any = declare(
+        None,
+        Text(metavar="GROUP"),
+        "Compare with",
+        "Give each group's values as ratios to this one's.",
+        section=_GROUPS,
+    )
+
+    solver: str = declare(
+        "lm",
+        Choice(_SOLVERS, metavar="lm|gd|adam"),
+        "Solver",
+        "Levenberg–Marquardt, gradient descent or Adam.",
+        section=_SOLVER,
+    )
+    search: bool = declare(
+        True,
+        Switch(),
+        "Search for the best fit",
+        "Search for the best fit, or only descend from the start.",
+        flag="--search/--no-search",
+        section=_SOLVER,
+    )
+    max_steps: int | None = declare(
+        None, Count(), "Most steps", "The most steps to take from the start.", section=_SOLVER
+    )
+    learning_rate: float | None = declare(
+        None,
+        Number(positive=True),
+        "Learning rate",
+        "For gd and adam. Without it, gd adapts its own.",
+        section=_SOLVER,
+    )
+    target_mape: float | None = declare(
+        None,
+        Number(positive=True),
+        "Target MAPE",
+        "Stop gd or adam at this MAPE, given as a fraction.",
+        section=_SOLVER,
+    )

@@ -1,0 +1,2 @@
+from .estimator import GaussianMixture as GaussianMixture
+from .mixed_estimator import Mixture as Mixture
