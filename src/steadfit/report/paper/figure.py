@@ -14,10 +14,10 @@ from steadfit.core.files import PathLike, atomic_write
 from steadfit.core.findings import quietly
 from steadfit.core.text import quoted
 from steadfit.report import rendering
+from steadfit.report.chart import MOST_SERIES, Chart
 from steadfit.report.contents import Subject
 from steadfit.report.curves import draw_curve, draw_readings, mark_bounds
 from steadfit.report.drawing import Plot, dots, shown_rows
-from steadfit.report.paper.chart import MOST_SERIES, Chart
 from steadfit.report.style import BLUE, INK, MUTED, colour, label, styled
 
 FIGURE_FORMATS = ("png", "svg", "pdf")

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from steadfit.core.data.censoring import censored_numbers
 from steadfit.core.data.columns import find_column
 from steadfit.core.errors import SteadfitError
 from steadfit.report.curves import Trace, reading_scale
@@ -47,6 +48,8 @@ class Chart:
     #: How many series there are. Beyond `MOST_SERIES`, only the worst groups are in `series`.
     count: int
     left_out: list[Series]
+    #: The names of the fit's first 200 groups.
+    group_names: list[str]
 
     @classmethod
     def of(
@@ -80,8 +83,43 @@ class Chart:
             for each in _series(one, name * (len(placed) > 1), column, x_scale, most_groups)
         ]
         y_scale = chosen_scale(up, log_y, reading_scale(up))
+        keys = getattr(model.fitted, "keys", None)
+        groups = keys.names(range(min(len(keys), 200))) if keys else []
         count = len(placed) * len(model.fitted.fits)
-        return cls(column, ", ".join(placed), x_scale, y_scale, series, count, aside)
+        return cls(column, ", ".join(placed), x_scale, y_scale, series, count, aside, groups)
+
+    @classmethod
+    def of_readings(
+        cls,
+        table: pd.DataFrame,
+        x: str,
+        y: str,
+        *,
+        left_out: pd.DataFrame | None = None,
+        log_x: bool | None = None,
+        log_y: bool | None = None,
+    ) -> Self:
+        """Return the chart of two columns, before there is a fit."""
+        x, y = find_column(x, table, "along x"), find_column(y, table, "along y")
+
+        def place(name: str, frame: pd.DataFrame) -> Series:
+            values, sides = censored_numbers(frame[y], {})
+            blank, outlying = np.full(len(frame), np.nan), np.zeros(len(frame), bool)
+            own = Readings(
+                frame, values, blank, blank, blank, outlying, sides, frame[[]], "", frame
+            )
+            return _placed(name, own.take(np.flatnonzero(~np.isnan(values + own.x(x)))), x)
+
+        kept, aside = (
+            place("", table),
+            place("left out", table[:0] if left_out is None else left_out),
+        )
+        along, up = np.concatenate([[one.x, one.readings.y] for one in (kept, aside)], axis=1)
+        scales = (
+            chosen_scale(along, log_x, Scale.of(along)),
+            chosen_scale(up, log_y, reading_scale(up)),
+        )
+        return cls(x, y, *scales, [kept], 1, [aside], [])
 
     @property
     def x_name(self) -> str:
