@@ -4,15 +4,20 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
 from steadfit.cascade import CascadeClassifier, CascadeRegressor
+from steadfit.core.data.columns import find_column
 from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import setting
 from steadfit.core.model import Supervised
+from steadfit.core.text import quoted
 from steadfit.formula import FormulaRegressor
+from steadfit.formula.language.equation import written_equation
 
 
 class Kind(IntEnum):
@@ -79,3 +84,33 @@ class Contest:
         return Contestant(
             name, kind, model, n_parameters, None, held_out, np.full(len(self.y), True), seconds
         )
+
+
+def formula_base(
+    text: str | None, table: pd.DataFrame, target: str | None, **settings: Any
+) -> tuple[str, FormulaRegressor | None, tuple[str, ...]]:
+    """Return a cascade's target, the formula `text` as its base, and the columns that it reads.
+
+    The target may be left to the formula's left side. Of the cascade's `settings`, the base takes
+    only the seed.
+    """
+    if target is not None:
+        target = find_column(target, table, setting("y"))
+    if text is None:
+        if target is None:
+            raise SteadfitError("Name the column to predict with " + setting("y") + ".")
+        return target, None, ()
+    equation = written_equation(text, table, target)
+    if target not in (None, equation.target) and equation.target in table:
+        raise SteadfitError(
+            setting("base")
+            + f" predicts {quoted(equation.target)}, but "
+            + setting("y")
+            + f" is {quoted(target)}. Make them agree, or leave out "
+            + setting("y")
+            + ".",
+            columns=[equation.target, str(target)],
+        )
+    # The folds already share the cores.
+    base = FormulaRegressor(text, random_state=settings.get("random_state", 0), n_jobs=1)
+    return target or equation.target, base, equation.columns

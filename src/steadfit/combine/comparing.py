@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 from steadfit.cascade import CascadeClassifier, CascadeRegressor
 from steadfit.cascade.checked import CheckedSettings
-from steadfit.cascade.data.classes import holds_classes
+from steadfit.cascade.choice import cascade_for
 from steadfit.cascade.data.dataset import Dataset, independent_units, read_dataset
 from steadfit.cascade.data.folds import held_out_rows
 from steadfit.combine.candidates import Contest, Contestant, Kind
@@ -43,7 +43,7 @@ def compare(
     y: Any = None,
     formulas: Sequence[str] | str = (),
     *,
-    classify: bool = False,
+    classify: bool | None = None,
     group: str | None = None,
     time: str | None = None,
     categorical: Sequence[str] | None = None,
@@ -65,8 +65,9 @@ def compare(
         The target. By default it is the left side of the first formula.
     formulas : str or list of str, optional
         The formulas to try.
-    classify : bool, default False
-        Take a target of numbers or booleans for classes too.
+    classify : bool, optional
+        Whether the target is classes. By default it is, if it is text or has two values and no
+        formula is given.
     group : str, optional
         A column whose groups are held out whole.
     time : str, optional
@@ -91,7 +92,8 @@ def compare(
     """
     texts = list(dict.fromkeys([formulas] if isinstance(formulas, str) else formulas))
     table, target = with_role(open_table(X, y), y, "y")
-    classify = classify or (target is not None and not texts and holds_classes(table.head[target]))
+    if classify is None and target is not None and not texts:
+        classify = isinstance(cascade_for(table, target), CascadeClassifier)
     cascade: Any = (CascadeClassifier if classify else CascadeRegressor)(
         effort,
         group=group,

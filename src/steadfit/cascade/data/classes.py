@@ -1,16 +1,21 @@
 """A target of classes: telling one, and numbering its labels."""
 
+from itertools import chain
+
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from steadfit.core.data.cells import kind_of, labels, numbers, refuse_if_ambiguous
+from steadfit.core.data.cells import distinct_labels, kind_of, labels, numbers, refuse_if_ambiguous
+from steadfit.core.data.sources import Table
 from steadfit.core.errors import SteadfitError
 from steadfit.core.familiar import labels_as_seen
 from steadfit.core.text import quoted
 
 # Boosting grows a tree for each class in every round.
 MAX_CLASSES = 100
+# So many rows nearly always show a third value, which saves reading the rest.
+_FIRST_LOOK = 1_000
 
 
 def holds_classes(column: pd.Series) -> bool:
@@ -22,6 +27,16 @@ def holds_classes(column: pd.Series) -> bool:
     except SteadfitError:
         return True
     return False
+
+
+def has_two_values(table: Table, name: str) -> bool:
+    """Return whether a column has just two distinct values, in the whole table."""
+    seen: set[str] = set()
+    for part in chain([table.head[:_FIRST_LOOK]], table.parts()):
+        seen.update(filter(str.strip, distinct_labels(part[name])[1]))
+        if len(seen) > 2:
+            return False
+    return len(seen) == 2
 
 
 def is_labelled(column: pd.Series) -> np.ndarray:
@@ -39,7 +54,7 @@ def class_codes(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     refuse_if_ambiguous(column)
     name = quoted(column.name)
     values = pd.Series(np.asarray(column, dtype=object)).infer_objects()
-    if values.dtype.kind in "fc" and (numbers(column) % 1).any():
+    if values.dtype.kind in "fc" and (numbers(column) % 1).any() and values.nunique() > 2:
         raise SteadfitError(
             f"Unknown label type: {name} is continuous, and not a set of classes. Predict it as a "
             "number."

@@ -2,12 +2,12 @@
 
 import textwrap
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
-from steadfit.cascade.export.program import write_model
+from steadfit.cascade.export.program import require_exportable, write_model
 from steadfit.cascade.nodes.forest import Forest
-from steadfit.cascade.serving.prediction import FittedCascade
 
 _FUNCTIONS = {
     "add": "{} + {}",
@@ -59,8 +59,10 @@ static int code(const char *text, const struct label *known, size_t count, int u
 """
 
 
-def c_source(fit: FittedCascade, outputs: Sequence[str]) -> str:
-    """`outputs` says what the prediction is of, or names each class."""
+def c_source(model: Any) -> str:
+    """Return a compact model as the text of a C file, whose first comment tells how to call it."""
+    fit, summary = require_exportable(model), model.summary()
+    outputs = [f"p({name})" for name in summary.get("classes", ())] or [summary["target"]]
     writer = _CWriter()
     results = [f"out[{k}] = {name};" for k, name in enumerate(write_model(fit, writer))]
     manual = [

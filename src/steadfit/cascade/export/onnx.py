@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from steadfit.cascade.export.program import write_model
+from steadfit.cascade.export.program import require_exportable, write_model
 from steadfit.cascade.nodes.forest import Forest
-from steadfit.cascade.serving.prediction import FittedCascade
 from steadfit.core.data.columns import unused_name
 
 _OPERATORS = {
@@ -28,8 +27,12 @@ _ML = "ai.onnx.ml"
 _OPSETS, _IR_VERSION = {"": 17, _ML: 3}, 8
 
 
-def onnx_model(fit: FittedCascade, classes: Sequence[str] | None) -> bytes:
-    """Its output is `prediction`, of shape (n,), or `probabilities`, of shape (n, classes)."""
+def onnx_model(model: Any) -> bytes:
+    """Return a compact model as the content of an ONNX file.
+
+    The graph's output is `prediction`, of shape (n,), or `probabilities`, of shape (n, classes).
+    """
+    fit, classes = require_exportable(model), model.summary().get("classes")
     writer = _OnnxWriter([*fit.encoding.names, *fit.read_directly])
     results = write_model(fit, writer)
     name = unused_name("probabilities" if classes else "prediction", writer.taken)
@@ -39,11 +42,11 @@ def onnx_model(fit: FittedCascade, classes: Sequence[str] | None) -> bytes:
     output = helper.make_tensor_value_info(name, TensorProto.DOUBLE, shape)
     graph = helper.make_graph(writer.needed(name), "steadfit", writer.inputs, [output])
     opsets = [helper.make_opsetid(*pair) for pair in _OPSETS.items()]
-    model = helper.make_model(
+    proto = helper.make_model(
         graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="steadfit"
     )
-    helper.set_model_props(model, {"classes": json.dumps(list(classes))} if classes else {})
-    return bytes(model.SerializeToString())
+    helper.set_model_props(proto, {"classes": json.dumps(list(classes))} if classes else {})
+    return bytes(proto.SerializeToString())
 
 
 class _OnnxWriter:

@@ -19,6 +19,7 @@ from steadfit.cascade.objectives.classes import DOUBT, ManyClasses
 from steadfit.cascade.serving.prediction import FittedCascade
 from steadfit.cascade.training.trend import MOST_GROWTH
 from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import setting
 
 _DAY = 86_400
 
@@ -52,10 +53,21 @@ class ProgramTerm(NDArrayOperatorsMixin):
         return ProgramTerm(self.writer, self.writer.apply(function, *given))
 
 
+def require_exportable(model: Any) -> FittedCascade:
+    """Return the fit of a model that is compact and has no base, and refuse any other."""
+    if "compact" not in model.summary():
+        raise SteadfitError(
+            "Only a compact cascade can be exported. Fit it again with " + setting("compact") + "."
+        )
+    if model.fitted.base:
+        raise SteadfitError(
+            "A model on a base cannot be exported. Fit it without " + setting("base") + "."
+        )
+    return model.fitted
+
+
 def write_model(fit: FittedCascade, writer: ProgramWriter) -> list[str]:
     """The names of the prediction, or of each class's probability."""
-    if fit.base:
-        raise SteadfitError("A model on a base cannot be exported. Fit it without `base=`.")
     categories, forests, link = student_parts(fit.cascade)
     X = [term for column in fit.encoding.columns for term in _encoded(column, writer)]
     features = [term.name for term in X]

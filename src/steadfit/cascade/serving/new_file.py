@@ -1,6 +1,5 @@
 """A whole file of new rows beside the training rows: its columns, and its target if it has one."""
 
-from collections.abc import Mapping
 from typing import Any, cast
 
 import numpy as np
@@ -28,10 +27,12 @@ _MOST_SCORED = 1_000_000
 
 
 class FileCheck:
-    """Is shown a file a part at a time. `account` is the model's summary."""
+    """Compares a file, a part at a time, with the rows that a fitted cascade was trained on."""
 
-    def __init__(self, fit: FittedCascade, account: Mapping[str, Any], level: float) -> None:
-        self._fit, self._account, self._level = fit, account, level
+    def __init__(self, model: Any, level: float | None) -> None:
+        fit: FittedCascade = model.fitted
+        account = model.summary()
+        self._fit, self._account, self._level = fit, account, level or model.default_level
         # New rows are meant to be later.
         times = [c.name for c in fit.encoding.columns if isinstance(c, DateColumn)]
         self._profiles = [p for p in fit.profiles if p.name not in (*times, account["time"])]

@@ -1,0 +1,42 @@
+"""The choice between the regressor and the classifier, for a user who has named neither."""
+
+from typing import Any
+
+from steadfit.cascade.classifier import CascadeClassifier
+from steadfit.cascade.data.classes import has_two_values, holds_classes
+from steadfit.cascade.estimator import CascadeRegressor
+from steadfit.core.data.sources import Table
+from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import setting
+from steadfit.core.text import quoted
+
+
+def cascade_for(
+    table: Table, target: str, classify: bool | None = None, **settings: Any
+) -> CascadeRegressor | CascadeClassifier:
+    """Return the unfitted cascade that suits the target, with the settings that the user gave.
+
+    Text is classified. So is any target of two values, unless one of the settings is for a
+    regressor alone. `classify` overrides both rules.
+    """
+    shared = CascadeClassifier().get_params()
+    for_regressor = {
+        name: value
+        for name, value in settings.items()
+        if name not in shared and value is not None and value is not False
+    }
+    if classify is None:
+        names_regressor = bool(for_regressor) or settings.get("recipe") == "paper"
+        classify = holds_classes(table.head[target]) or (
+            not names_regressor and has_two_values(table, target)
+        )
+    if not classify:
+        return CascadeRegressor(**settings)
+    defaults = CascadeRegressor().get_params()
+    for name, value in for_regressor.items():
+        if value != defaults[name]:
+            raise SteadfitError(
+                setting(name) + f" is for a number, and {quoted(target)} holds classes.",
+                columns=[target],
+            )
+    return CascadeClassifier(**{name: settings[name] for name in settings if name in shared})
