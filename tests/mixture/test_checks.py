@@ -105,9 +105,13 @@ def test_text_and_dates_are_left_out_by_name(blobs):
     assert model.predict(table).shape == (600,)
 
 
-def test_a_numeric_id_is_used_with_a_note(blobs, codes):
+def test_a_numeric_id_is_left_out_unless_it_is_named(blobs, codes):
     table = pd.DataFrame(blobs()[0], columns=list("abcd")).assign(id=range(600))
-    assert "identifier_used" in codes(GaussianMixture(3).fit(table), "note")
+    model = GaussianMixture(3).fit(table)
+    assert (model.used_columns, codes(model)) == (list("abcd"), {"columns_left_out"})
+    named = GaussianMixture(3, columns=["id", "a"]).fit(table)
+    assert named.used_columns == ["id", "a"]
+    assert "identifier_used" in codes(named, "note")
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, asdict, dataclass
 from functools import partial
 from typing import Any, Self
@@ -13,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from steadfit.core.archive import State
 from steadfit.core.data.cells import matrix
-from steadfit.core.data.columns import default_names
+from steadfit.core.data.columns import as_frame, default_names, has_names, select
 from steadfit.core.data.inputs import by_parts
 from steadfit.core.data.origin import reading_findings
 from steadfit.core.errors import SteadfitError
@@ -45,6 +46,8 @@ class GaussianMixture(DensityMixin, Estimator):
     ----------
     n_components : int or "auto"
         The number of clusters. "auto" chooses one up to `max_components`.
+    columns : sequence of str or None
+        The columns to fit. By default, every column of numbers that is not an ID.
     covariance_type : {"full", "tied", "diag", "spherical", "auto"}
         The form of the covariances. "auto" chooses by BIC.
     search : bool
@@ -98,6 +101,7 @@ class GaussianMixture(DensityMixin, Estimator):
 
     n_components: int | str = 1
     _: KW_ONLY
+    columns: Sequence[str] | None = None
     covariance_type: str = "full"
     search: bool = True
     prior_strength: float | str = "auto"
@@ -135,14 +139,22 @@ class GaussianMixture(DensityMixin, Estimator):
         -------
         self
         """
-        intake, resumed, previous = take_in(X, sample_weight), None, -math.inf
+        resumed, previous, params = None, -math.inf, self.get_params()
+        width = None
         if self.warm_start and self.__sklearn_is_fitted__():
             resumed, previous = self.fitted, self.lower_bound_
-            if self._named and intake.table.named:
-                intake = intake.restricted_to(self.used_columns)
-        elif intake.table.named and self.means_init is None and self.precisions_init is None:
-            intake = intake.without_row_names()
-        settings = check_settings(self.get_params(), len(intake.used), resumed)
+            width = None if self._named else resumed.d
+        elif not has_names(self.means_init):
+            start = self.precisions_init if self.means_init is None else self.means_init
+            with suppress(ValueError, IndexError):
+                width = np.shape(start)[-1]
+        earlier = self.used_columns if resumed and self._named else []
+        intake = take_in(X, sample_weight, self.columns, earlier, width)
+        if not resumed and has_names(self.means_init):
+            params["means_init"] = matrix(
+                select(as_frame(self.means_init), intake.used), intake.used
+            )
+        settings = check_settings(params, len(intake.used), resumed)
         with intake.rows(self.n_jobs) as rows:
             columns = survey(rows)
             intake.check(columns, settings.k or 1)
@@ -452,6 +464,8 @@ class GaussianMixture(DensityMixin, Estimator):
 
     def _saved_settings(self) -> State:
         settings = super()._saved_settings()
+        if has_names(self.means_init) and self.__sklearn_is_fitted__():
+            settings["means_init"] = select(as_frame(self.means_init), self.used_columns)
         for name in ("weights_init", "means_init", "precisions_init"):
             if settings[name] is not None:  # perhaps a DataFrame
                 settings[name] = np.asarray(settings[name], dtype=float)

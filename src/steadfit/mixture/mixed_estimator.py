@@ -1,6 +1,6 @@
 """The scikit-learn estimator for tables of any columns."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, Self
@@ -19,7 +19,7 @@ from steadfit.core.estimator import Estimator
 from steadfit.core.findings import emit
 from steadfit.core.summary import Summary
 from steadfit.core.types import Array
-from steadfit.mixture.data.intake import place_of
+from steadfit.mixture.data.intake import named_columns, place_of
 from steadfit.mixture.data.mixed_columns import read_columns
 from steadfit.mixture.mixed_checks import about_new_rows, diagnose_mixed
 from steadfit.mixture.mixed_model import Assignment, MixedModel
@@ -40,6 +40,8 @@ class Mixture(DensityMixin, Estimator):
     ----------
     n_clusters : int or "auto"
         The number of clusters.
+    columns : sequence of str or None
+        The columns to cluster on, by default all. The others only describe the clusters.
     families : dict or None
         By column, the family to use in place of the one chosen from the data: "gaussian",
         "student", "skewed", "bounded", "count", "ordinal", "categorical" or "zero_inflated". Such a
@@ -88,12 +90,13 @@ class Mixture(DensityMixin, Estimator):
 
     n_clusters: int | str = "auto"
     _: KW_ONLY
+    columns: Sequence[str] | None = None
     families: Mapping[str, str] | None = None
     select_columns: bool = True
     min_cluster_size: float = 0
     max_clusters: int = 100
     covariance_type: str = "auto"
-    max_iter: int = 100
+    max_iter: int = 500
     warm_start: bool = False
     random_state: Any = 0
     n_jobs: int | None = None
@@ -115,8 +118,15 @@ class Mixture(DensityMixin, Estimator):
         """
         table, weights = with_role(open_table(X), sample_weight, "sample_weight")
         given = [name for name in table.head.columns if name != weights]
-        settings = check_mixed_settings(self.get_params(), table.head[given])
-        resumes = self.warm_start and self.__sklearn_is_fitted__()
+        resumes, params = self.warm_start and self.__sklearn_is_fitted__(), self.get_params()
+        if resumes and (gone := set(self._given_columns) - set(given)):
+            params["columns"] = [name for name in self.columns or [] if name not in gone]
+            params["families"] = {n: f for n, f in (self.families or {}).items() if n not in gone}
+        settings = check_mixed_settings(params, table.head[given])
+        if named := named_columns(params["columns"], table.head):
+            for name in given:
+                if name not in named:
+                    settings.families.setdefault(name, "describe")
         fit = fit_mixed(table, weights, settings, self._probabilities if resumes else None)
         used = [reader.name for reader in fit.model.readers]
         self._remember_columns(given, used, table.named)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from steadfit.core.errors import SteadfitError
-from steadfit.core.settings import ModelSettings, declare
+from steadfit.core.messages import setting
+from steadfit.core.settings import ModelSettings, check_count, declare
 from steadfit.core.settings.kinds import (
     Choice,
     Column,
@@ -131,6 +132,10 @@ class MixtureSettings(_CommonSettings):
         "Gaussians have full (their default), tied, diag, spherical or auto.",
         flag="--covariance",
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count(setting("max_iter"), self.max_iter)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

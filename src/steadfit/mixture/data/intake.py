@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from steadfit.core.data.cells import is_coded, is_identifier, is_row_names, kind_of, matrix
+from steadfit.core.data.cells import is_coded, is_identifier, kind_of, matrix
 from steadfit.core.data.chunks import Arrays, Rows
 from steadfit.core.data.columns import find_column
 from steadfit.core.data.inputs import open_table, with_role
@@ -18,6 +18,7 @@ from steadfit.core.data.origin import place
 from steadfit.core.data.sources import Table
 from steadfit.core.data.targets import require_weight, weights_of
 from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import MIXTURE, setting
 from steadfit.core.text import counted, listed, quoted
 from steadfit.core.types import Array
 from steadfit.mixture.data.survey import ColumnSurvey, FloatType
@@ -45,17 +46,6 @@ class MixtureIntake:
         prepare = partial(_arrays, self.used, self.weights, dtype)
         with self.table.rows(prepare, n_jobs, chunk_rows(len(self.used))) as rows:
             yield rows
-
-    def restricted_to(self, names: list[str]) -> "MixtureIntake":
-        """With the columns of an earlier fit, in its order."""
-        used = [find_column(name, self.table.head, "the model to continue from") for name in names]
-        return replace(self, used=used)
-
-    def without_row_names(self) -> "MixtureIntake":
-        head = self.table.head.head(_ROWS_TO_TELL_AN_ID)
-        names = dict.fromkeys((name for name in self.used if is_row_names(head[name])), "ID")
-        used = [name for name in self.used if name not in names]
-        return replace(self, used=used, left_out=self.left_out | names) if used else self
 
     def check(self, columns: ColumnSurvey, k: int) -> None:
         """Refuse a table that no mixture of k components can be fitted to."""
@@ -85,14 +75,46 @@ def place_of(table: Table, position: int) -> str:
     return place(table.head, table.head.index[position]) if table.in_memory else f"row {position}"
 
 
-def take_in(X: Any, sample_weight: Any) -> MixtureIntake:
-    """`sample_weight` is one number a row, or the name of a column."""
+def named_columns(columns: Sequence[str] | None, head: pd.DataFrame) -> list[str]:
+    """Return the table's columns that the setting `columns` names, in the setting's order."""
+    names = [columns] if isinstance(columns, str) else [] if columns is None else columns
+    return list(dict.fromkeys(find_column(str(name), head, setting("columns")) for name in names))
+
+
+def take_in(
+    X: Any,
+    sample_weight: Any,
+    columns: Sequence[str] | None,
+    resumed: Sequence[str],
+    width: int | None,
+) -> MixtureIntake:
+    """Choose the columns to fit. IDs are left out, unless the user has asked for them.
+
+    That is so if `columns` names them, if the model to continue from has them among its `resumed`
+    columns, or if starting values of this `width` have a place for them.
+    """
     table, weights = with_role(open_table(X), sample_weight, "sample_weight")
-    given = [name for name in table.head.columns if name != weights]
-    left_out = non_numeric(table.head if weights is None else table.head[given])
-    used = [name for name in given if name not in left_out]
+    head = table.head
+    given = [name for name in head.columns if name != weights]
+    named = named_columns(columns, head)
+    offered = [name for name in named or given if name != weights]
+    left_out = non_numeric(head if offered == list(head.columns) else head[offered])
+    if table.named and not named and len(given) > 1:
+        ids = identifiers(head, given)
+        if width == len(given) - len(left_out):
+            ids = [name for name in ids if name in left_out]
+        left_out |= dict.fromkeys(ids, "ID")
+    used = [name for name in offered if name not in left_out]
+    if resumed and table.named:
+        used = [find_column(name, head, "the model to continue from") for name in resumed]
+        left_out = {name: kind for name, kind in left_out.items() if name not in used}
     if not used:
-        raise SteadfitError(f"Clusters need columns of numbers, but {listed(given)} hold none.")
+        raise SteadfitError(
+            f"Gaussians need columns of numbers, but the table has only text, dates and IDs "
+            f"({listed(offered)}). To cluster categories, use " + MIXTURE + ". Otherwise name the "
+            "columns to use with " + setting("columns") + ", or check how the file was read.",
+            columns=offered,
+        )
     return MixtureIntake(table, given, used, left_out, weights)
 
 
