@@ -54,6 +54,13 @@ class FormulaModel(Regressor):
 
     _fit: FormulaFit
 
+    def __new__(cls, formula: Formula = None, *args: Any, **settings: Any) -> Any:
+        if cls is not FormulaModel:
+            return super().__new__(cls)
+        from steadfit.formula.dispatch import Groups, Single
+
+        return super().__new__(Single if settings.get("by") is None else Groups)
+
     @property
     def fitted(self) -> FormulaFit:
         """All that the fit learned. For the packages above a model."""

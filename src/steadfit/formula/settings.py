@@ -25,6 +25,7 @@ from steadfit.core.settings.kinds import (
 from steadfit.core.text import quoted
 
 _NOISE, _GROUPS, _SOLVER = "Noise", "Groups", "Solver"
+_BY = setting("by")
 _LOSSES = {
     "squared": "The same everywhere",
     "relative": "In proportion to the curve",
@@ -298,3 +299,50 @@ class FormulaSettings(ModelSettings):
         "Stop gd or adam at this MAPE, given as a fraction.",
         section=_SOLVER,
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        of_descent = [name for name in DESCENT_SETTINGS[1:] if getattr(self, name) is not None]
+        if self.by is None:
+            for name in GROUP_SETTINGS:
+                value = getattr(self, name)
+                if value is not None and (value or name == "reference"):
+                    raise SteadfitError(setting(name) + " needs groups. Give " + _BY + ".")
+        elif self.descends or of_descent:
+            raise SteadfitError(
+                "Groups are fitted by Levenberg–Marquardt. Leave out " + setting("solver") + ", "
+                "and the learning rate and MAPE target that go with it."
+            )
+        if of_descent and not self.descends:
+            raise SteadfitError(
+                setting(of_descent[0]) + " needs " + setting("solver") + " to be 'gd' or 'adam'."
+            )
+        if self.parallel and (self.shared or self.random):
+            others = setting("shared") + " and " + setting("random")
+            raise SteadfitError(
+                setting("parallel", True) + " chooses what is shared. Leave out " + others + "."
+            )
+
+    @property
+    def descends(self) -> bool:
+        """Return whether the solver is a form of gradient descent, which never searches."""
+        return self.solver != "lm"
+
+    def refuse_idle_settings(self) -> None:
+        """Refuse a setting that would have no effect, since something else was probably meant."""
+        if not self.absolute_sigma and self.sigma is None:
+            need = setting("absolute_sigma", False) + " needs " + setting("sigma")
+            advice = "For noise in proportion to the curve, give " + setting("loss", "relative")
+            raise SteadfitError(need + ". " + advice + ".")
+        if not self.intercept and self.formula is not None:
+            raise SteadfitError(
+                setting("intercept", False) + " is for the linear model. A formula has what you "
+                "write."
+            )
+
+
+#: The settings that only a fit by groups has, and those that only a single fit has.
+GROUP_SETTINGS = [
+    name for name, one in FormulaSettings.declared().items() if one.section == _GROUPS
+]
+DESCENT_SETTINGS = ["solver", "learning_rate", "target_mape"]
