@@ -17,8 +17,8 @@ _KINDS = {
     "classifier": ("steadfit.cascade", "CascadeClassifier"),
     "mixture": ("steadfit.mixture", "GaussianMixture"),
     "mixture of families": ("steadfit.mixture", "Mixture"),
-    "ranges": ("steadfit.core.familiar", "RangeJudge"),
-    "density": ("steadfit.combine.unfamiliar", "DensityJudge"),
+    "ranges": ("steadfit.core.novelty", "RangeDetector"),
+    "density": ("steadfit.core.novelty", "DensityDetector"),
 }
 
 

@@ -67,7 +67,7 @@ def test_a_pickle_or_copy_is_the_same_model_and_names_no_inner_class(kind):
         pd.testing.assert_frame_equal(twin.predict_table(TABLE), model.predict_table(TABLE))
         assert twin.summary() == model.summary()
         assert kinds_of_settings(twin) == kinds_of_settings(model)
-    assert reader.named <= {type(model).__name__, "RangeJudge"}
+    assert reader.named == {type(model).__name__}
 
 
 def test_a_pickle_keeps_profile_intervals_at_any_level():

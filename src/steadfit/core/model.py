@@ -9,15 +9,21 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from steadfit.core.archive import Part, State, write_archive
+from steadfit.core.archive import State, write_archive
 from steadfit.core.data.arrow import TEXT
 from steadfit.core.data.cells import numbers
 from steadfit.core.data.columns import as_frame, find_column, has_names, select
 from steadfit.core.data.inputs import by_parts, open_table
 from steadfit.core.errors import SteadfitError
-from steadfit.core.familiar import Judge, reason_counts, unfamiliar_findings
 from steadfit.core.files import PathLike
 from steadfit.core.findings import Finding, emit, warnings_first
+from steadfit.core.novelty import NoveltyDetector, RangeDetector, reason_counts, unfamiliar_findings
+from steadfit.core.novelty.detector import (
+    LazyDetector,
+    defer_detector,
+    pack_detector,
+    unpack_detector,
+)
 from steadfit.core.settings import check_level
 from steadfit.core.summary import Summary
 from steadfit.core.text import counted
@@ -197,15 +203,11 @@ class Model:
             model = self._as_fitted()
             learned = model._learned_state() | {"settings": self.fitted_settings_}
             learned["fit"] |= model._pickled_extras()
-        parts = {
-            key: (type(part), part.to_state(), part.archive_version)
-            for key, part in learned.items()
-            if isinstance(part, Part)
-        }
+        parts = {"judge": pack_detector(learned.pop("judge"))} if "judge" in learned else {}
         settings = self._arguments()
         return {
             "archive_version": self.archive_version,
-            "state": {key: learned[key] for key in learned if key not in parts},
+            "state": learned,
             "parts": parts,
             "settings": settings,
             "attached": {
@@ -218,7 +220,7 @@ class Model:
     def __setstate__(self, pickled: State) -> None:
         if pickled["archive_version"] > self.archive_version:
             raise SteadfitError("This pickle was made by a newer Steadfit. Upgrade to open it.")
-        parts = {key: kind.from_state(*saved) for key, (kind, *saved) in pickled["parts"].items()}
+        parts = {key: unpack_detector(*packed) for key, packed in pickled["parts"].items()}
         state = {"settings": pickled["settings"], **pickled["state"], **parts}
         self.__dict__.update(vars(self.from_state(state, pickled["archive_version"])))
         self.__dict__.update(pickled["settings"] | pickled["attached"])
@@ -241,17 +243,31 @@ def _can_change(value: Any) -> bool:
 
 
 class Supervised(Model):
-    """A model of one column. A subclass's `fit` also sets `_judge`, usually a `RangeJudge`."""
+    """A model of one column. A subclass's `fit` also calls `_learn_inputs`."""
 
     #: The level of `lower` and `upper` in `predict_table`.
     default_level: ClassVar[float] = 0.95
 
-    _judge: Judge
+    _judge: LazyDetector | NoveltyDetector
 
     @property
-    def judge(self) -> Judge:
-        """What tells rows like the training rows from others. For the packages above a model."""
-        return self._judge
+    def novelty_detector(self) -> NoveltyDetector:
+        """The detector of rows that are unlike the training rows. It is fitted on first use."""
+        return self._judge.get() if isinstance(self._judge, LazyDetector) else self._judge
+
+    judge = novelty_detector
+
+    def _learn_inputs(
+        self, ranges: RangeDetector | Callable[[], RangeDetector], inputs: np.ndarray | pd.DataFrame
+    ) -> None:
+        """Keep what the novelty detector will be fitted from, which costs the fit next to nothing.
+
+        `ranges` checks each column alone; a function that returns it is called on first use.
+        `inputs` holds the training rows: a frame with the `numeric_columns` of `ranges`, or an
+        array (n, d) of just those. A streamed fit passes `sample(SAMPLE_ROWS)` of its rows, which
+        is the sample that is taken here.
+        """
+        self._judge = defer_detector(ranges, inputs, getattr(self, "n_jobs", None))
 
     def _prediction_columns(self, frame: pd.DataFrame, level: float) -> dict[str, np.ndarray]:
         """`prediction` and its uncertainty, for a frame from `select_inputs`. It emits nothing."""
@@ -259,7 +275,7 @@ class Supervised(Model):
 
     def _reasons(self, frame: pd.DataFrame) -> np.ndarray:
         """Why each row of a frame from `select_inputs` is unfamiliar, or "" if it is not."""
-        return self._judge.reasons(frame)
+        return self.novelty_detector.reasons(frame)
 
     @by_parts
     def predict_table(self, X: Any, level: float | None = None) -> pd.DataFrame:
@@ -291,13 +307,13 @@ class Supervised(Model):
         return table
 
     def _learned_state(self) -> State:
-        return super()._learned_state() | {"judge": self._judge}
+        return super()._learned_state() | {"judge": self.novelty_detector}
 
     @classmethod
     def from_state(cls, state: State, version: int) -> Self:
         model = super().from_state(state, version)
         if "fit" in state:
-            if not hasattr(state["judge"], "reasons"):
+            if not isinstance(state["judge"], NoveltyDetector):
                 raise ValueError("the record of the training rows is missing")
             model._judge = state["judge"]
         return model

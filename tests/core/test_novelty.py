@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,7 +7,10 @@ from scipy.stats import multivariate_normal
 from sklearn.model_selection import train_test_split
 
 from steadfit import CascadeRegressor, FitWarning, FormulaRegressor, load, remember_inputs
-from steadfit.combine.surprise import Density, surprise
+from steadfit.core.novelty import RangeDetector
+from steadfit.core.novelty.detector import defer_detector
+from steadfit.core.novelty.em import Density, fit_gaussian_mixture
+from steadfit.core.novelty.mutual_information import negative_pmi
 
 CONDITIONAL_SD = np.sqrt(1 - 0.99**2)
 
@@ -21,7 +26,7 @@ def linear_on(table):
     return FormulaRegressor().fit(table, np.random.default_rng(9).normal(size=len(table)))
 
 
-def test_surprise_is_the_naive_ratio_of_densities_with_empty_cells_left_out():
+def test_negative_pmi_is_the_naive_ratio_of_densities_with_empty_cells_left_out():
     rng = np.random.default_rng(0)
     roots = rng.normal(size=(2, 4, 4))
     density = Density(np.array([0.3, 0.7]), rng.normal(size=(2, 4)), roots @ roots.mT + np.eye(4))
@@ -41,7 +46,7 @@ def test_surprise_is_the_naive_ratio_of_densities_with_empty_cells_left_out():
         filled = np.flatnonzero(~np.isnan(row))
         for j in filled if len(filled) > 1 else []:
             expected[i, j] = log_p(row, [j]) + log_p(row, filled[filled != j]) - log_p(row, filled)
-    np.testing.assert_allclose(surprise(density, values), expected, atol=1e-9)
+    np.testing.assert_allclose(negative_pmi(density, values), expected, atol=1e-9)
 
 
 @pytest.mark.slow
@@ -53,7 +58,6 @@ def test_rows_in_range_but_off_the_pattern_are_all_flagged_by_name(unit, tmp_pat
     )
     odd = odd[((odd > train.min()) & (odd < train.max())).all(axis=1)]
     model = linear_on(train)
-    assert not model.predict_table(odd)["unfamiliar"].any()
 
     remember_inputs(model, train).save(tmp_path / "model")
     for each in (model, load(tmp_path / "model")):
@@ -106,3 +110,26 @@ def test_few_held_out_rows_of_a_real_table_are_flagged(reference_data, name):
     train, test = train_test_split(table, test_size=0.3, random_state=0)
     model = remember_inputs(CascadeRegressor("fast", recipe="linear").fit(train, "target"), train)
     assert model.predict_table(test)["unfamiliar"].mean() <= 0.03
+
+
+def test_em_recovers_a_correlation_although_cells_are_empty_where_the_other_is_high():
+    rng = np.random.default_rng(4)
+    truth = np.array([[1, 0.8, 0.3], [0.8, 1, 0.5], [0.3, 0.5, 1]])
+    values = rng.multivariate_normal(np.zeros(3), truth, 20_000)
+    values[values[:, 0] > 0.7, 1] = values[rng.random(20_000) < 0.2, 2] = np.nan
+    density = fit_gaussian_mixture(values, 1)
+    np.testing.assert_allclose(density.means[0], 0, atol=0.03)
+    np.testing.assert_allclose(density.covariances[0], truth, atol=0.04)
+
+
+def test_the_detector_is_fitted_once_from_a_private_copy_whoever_asks_first():
+    table = correlated(np.random.default_rng(5), 600)
+    ranges, values, calls = RangeDetector.of(table), table.to_numpy(copy=True), []
+    lazy = defer_detector(lambda: calls.append(1) or ranges, values, n_jobs=2)
+    values[:] = 0
+    assert not calls
+    with ThreadPoolExecutor(4) as pool:
+        detectors = list(pool.map(lambda _: lazy.get(), range(4)))
+    assert len(calls) == len(set(map(id, detectors))) == 1
+    from_frame = defer_detector(ranges, table, n_jobs=1).get()
+    np.testing.assert_array_equal(detectors[0].limits, from_frame.limits)

@@ -1,0 +1,154 @@
+"""Novelty detection by density: rows whose values are each in range, but do not occur together."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from steadfit.core.archive import State, checked_array
+from steadfit.core.compute.threads import Workers, one_blas_thread, threads
+from steadfit.core.data.cells import matrix
+from steadfit.core.novelty.em import Density, fit_gaussian_mixture
+from steadfit.core.novelty.mutual_information import negative_pmi
+from steadfit.core.novelty.ranges import RangeDetector
+
+# These keep the mixture's fit to a fraction of a second, whatever the table's size.
+SAMPLE_ROWS = 4000
+_MAX_COLUMNS = 40
+_MAX_COMPONENTS = 6
+# Fewer rows say too little about which combinations occur.
+_MIN_ROWS = 30
+_ROWS_PER_COMPONENT_AND_COLUMN = 20
+# A combination must be at least 1,000 times rarer than if its columns were independent...
+_MIN_THRESHOLD = float(np.log(1000))
+# ...and rarer than all but this share of the training rows, when they are held out.
+_FALSE_ALARM_RATE = 0.005
+# In a small table that is just the highest score seen, which a heavy tail soon exceeds.
+_HEADROOM = 1.5
+_FOLDS = 3
+
+
+@dataclass(frozen=True)
+class DensityDetector:
+    """Flags what `by_column` flags, and a cell that the rest of its row makes unlikely."""
+
+    archive_kind: ClassVar[str] = "density"
+    archive_version: ClassVar[int] = 1
+
+    by_column: RangeDetector
+    numeric_columns: list[str]
+    centre: np.ndarray
+    scale: np.ndarray
+    #: Densities of the standardised columns. One Gaussian holds a straight relation to the very
+    #: ends of the data. Where there are rows enough, a mixture also follows curves and clusters.
+    densities: list[Density]
+    #: For each density and column, the negative PMI above which a row is unfamiliar.
+    limits: np.ndarray
+
+    def reasons(self, frame: pd.DataFrame) -> np.ndarray:
+        """Return why each row is unfamiliar, or "" if it is not, as objects of shape (n,)."""
+        reasons = self.by_column.reasons(frame)
+        passed = np.flatnonzero(reasons == "")
+        standard = (matrix(frame, self.numeric_columns)[passed] - self.centre) / self.scale
+        with one_blas_thread():
+            scores = np.array([negative_pmi(density, standard) for density in self.densities])
+        flagged = (scores > self.limits[:, None]).any(axis=(0, 2))
+        pairs = np.sort(np.argsort(-scores[:, flagged].max(axis=0), axis=1)[:, :2], axis=1)
+        names = np.array(self.numeric_columns, dtype=object)[pairs]
+        reasons[passed[flagged]] = (
+            names[:, 0] + " and " + names[:, 1] + " are each in range, but unusual in combination"
+        )
+        return reasons
+
+    def to_state(self) -> State:
+        return {
+            "by_column": self.by_column,
+            "columns": self.numeric_columns,
+            "centre": self.centre,
+            "scale": self.scale,
+            "limits": self.limits,
+            "densities": [density._asdict() for density in self.densities],
+        }
+
+    @classmethod
+    def from_state(cls, state: State, version: int) -> Self:
+        d = len(state["columns"])
+        if not isinstance(state["by_column"], RangeDetector):
+            raise ValueError("the ranges of the training rows are missing")
+        return cls(
+            state["by_column"],
+            list(state["columns"]),
+            checked_array(state["centre"], (d,)),
+            checked_array(state["scale"], (d,)),
+            [_checked_density(d, **density) for density in state["densities"]],
+            checked_array(state["limits"], (len(state["densities"]), d)),
+        )
+
+
+def _checked_density(d: int, weights: Any, means: Any, covariances: Any) -> Density:
+    """Return a stored mixture, if its shapes agree and its covariances are positive definite."""
+    k = len(checked_array(weights, (None,)))
+    np.linalg.cholesky(checked_array(covariances, (k, d, d)))
+    return Density(weights, checked_array(means, (k, d)), covariances)
+
+
+def fit_density_detector(
+    ranges: RangeDetector, sample: np.ndarray, n_jobs: int | None
+) -> DensityDetector | RangeDetector:
+    """Fit a detector to a sample (n, d) of the numeric columns of `ranges`, with NaN if empty.
+
+    Return `ranges` itself if fewer than two columns vary, or there are too few rows.
+    """
+    if sample.shape[1] < 2 or len(sample) < _MIN_ROWS:
+        return ranges
+    with one_blas_thread(), threads(n_jobs) as workers:
+        chosen = _select_columns(sample)
+        if len(chosen) < 2:
+            return ranges
+        values = np.ascontiguousarray(sample[:, chosen], dtype=float)
+        centre = np.nanmean(values, axis=0)
+        scale = np.nanmean(np.abs(values - centre), axis=0)
+        standard = (values - centre) / scale
+        fits = [_fit_and_calibrate(standard, k, workers) for k in _component_counts(standard)]
+    densities, limits = zip(*fits, strict=True)
+    names = np.array(ranges.numeric_columns, dtype=object)[chosen].tolist()
+    return DensityDetector(ranges, names, centre, scale, list(densities), np.array(limits))
+
+
+def _select_columns(sample: np.ndarray) -> np.ndarray:
+    """Return the positions of the columns that vary.
+
+    If there are too many, keep those with the highest rank correlation with another column.
+    """
+    varies = np.fmax.reduce(sample) > np.fmin.reduce(sample)
+    usable = np.flatnonzero(varies & ((~np.isnan(sample)).sum(axis=0) >= _MIN_ROWS))
+    if len(usable) <= _MAX_COLUMNS:
+        return usable
+    ranks = pd.DataFrame(sample[:, usable]).rank(pct=True).fillna(0.5)
+    correlations = np.abs(np.corrcoef(ranks, rowvar=False))
+    np.fill_diagonal(correlations, 0)
+    return usable[np.sort(np.argsort(-correlations.max(axis=0))[:_MAX_COLUMNS])]
+
+
+def _component_counts(standard: np.ndarray) -> list[int]:
+    """Return the size of each density: 1, and as many components as the rows can support."""
+    n, d = standard.shape
+    distinct = len(np.unique(np.nan_to_num(standard), axis=0))
+    k = min(n // (_ROWS_PER_COMPONENT_AND_COLUMN * d), distinct // 4, _MAX_COMPONENTS)
+    return [1, k] if k > 1 else [1]
+
+
+def _fit_and_calibrate(
+    standard: np.ndarray, k: int, workers: Workers
+) -> tuple[Density, np.ndarray]:
+    """Return a mixture of k components, and each column's threshold on the negative PMI.
+
+    Real columns are not Gaussian, so the thresholds are quantiles of cross-validated scores.
+    """
+    fold = np.random.default_rng(0).permutation(len(standard)) % _FOLDS
+    parts = [standard, *(standard[fold != i] for i in range(_FOLDS))]
+    whole, *by_fold = workers.map(lambda rows: fit_gaussian_mixture(rows, k), parts)
+    held_out = np.vstack([negative_pmi(own, standard[fold == i]) for i, own in enumerate(by_fold)])
+    level = 1 - _FALSE_ALARM_RATE / standard.shape[1]
+    return whole, np.maximum(_HEADROOM * np.quantile(held_out, level, axis=0), _MIN_THRESHOLD)

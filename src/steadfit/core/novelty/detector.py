@@ -1,0 +1,64 @@
+"""A model's novelty detector, which is fitted when it is first needed."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from steadfit.core.archive import State
+from steadfit.core.data.cells import matrix
+from steadfit.core.data.chunks import sample_indices
+from steadfit.core.novelty.density import SAMPLE_ROWS, DensityDetector, fit_density_detector
+from steadfit.core.novelty.ranges import RangeDetector
+
+NoveltyDetector = RangeDetector | DensityDetector
+
+
+class LazyDetector:
+    """Holds a detector, or until the first `get` a function that fits one."""
+
+    def __init__(self, detector: NoveltyDetector | Callable[[], NoveltyDetector]) -> None:
+        self._detector = detector
+        self._lock = threading.Lock()
+
+    def get(self) -> NoveltyDetector:
+        """Return the detector. Fitting it drops the function, and with it the training rows."""
+        with self._lock:
+            if callable(self._detector):
+                self._detector = self._detector()
+            return self._detector
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A user's subclass of a model pickles all of its attributes, and a lock cannot be pickled.
+        return LazyDetector, (self.get(),)
+
+
+def defer_detector(
+    ranges: RangeDetector | Callable[[], RangeDetector],
+    inputs: np.ndarray | pd.DataFrame,
+    n_jobs: int | None,
+) -> LazyDetector:
+    """Return a detector that will be fitted to a private copy of a sample of `inputs`."""
+    by_column = ranges if callable(ranges) else lambda: ranges
+    sample = inputs.take(sample_indices(len(inputs), SAMPLE_ROWS, 0), axis=0)
+    if isinstance(sample, pd.DataFrame):
+        sample = np.array(matrix(sample, by_column().numeric_columns))
+    return LazyDetector(lambda: fit_density_detector(by_column(), sample, n_jobs))
+
+
+def pack_detector(detector: NoveltyDetector) -> tuple[str, State, int]:
+    """Return a detector's kind, state and version as plain data, so a pickle names no class."""
+    state = detector.to_state()
+    if isinstance(detector, DensityDetector):
+        state["by_column"] = pack_detector(detector.by_column)
+    return detector.archive_kind, state, detector.archive_version
+
+
+def unpack_detector(kind: Any, state: State, version: int) -> NoveltyDetector:
+    """Restore what `pack_detector` returned. Version 0.1 pickled the class in place of its kind."""
+    if kind == DensityDetector.archive_kind:
+        state = state | {"by_column": unpack_detector(*state["by_column"])}
+    classes = {one.archive_kind: one for one in (RangeDetector, DensityDetector)}
+    return classes.get(kind, kind).from_state(state, version)

@@ -1,0 +1,137 @@
+"""A small Gaussian mixture, fitted by expectation-maximisation (EM) in plain NumPy.
+
+`steadfit.mixture` has the full method. This one compiles nothing, so saving a formula stays quick.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_MAX_EM_STEPS, _EM_TOLERANCE = 20, 1e-3
+_K_MEANS_STEPS, _SEEDING_DRAWS = 10, 3
+# In standard deviations squared. It keeps exactly collinear columns from flagging their rounding.
+_RIDGE = 1e-4
+
+
+class Density(NamedTuple):
+    """A Gaussian mixture of k components over d columns."""
+
+    weights: np.ndarray  # (k,)
+    means: np.ndarray  # (k, d)
+    covariances: np.ndarray  # (k, d, d)
+
+
+class _Gaps(NamedTuple):
+    """The n rows that each have m empty cells, so that their algebra can be done in one batch."""
+
+    rows: np.ndarray  # (n,)
+    patterns: np.ndarray  # (p, m): each distinct set of empty columns
+    pattern_of_row: np.ndarray  # (n,)
+
+
+def fit_gaussian_mixture(values: np.ndarray, k: int) -> Density:
+    """Fit up to k full-covariance components to standardised rows (n, d), with NaN if empty."""
+    empty = np.isnan(values)
+    filled, gaps = np.where(empty, 0.0, values), _group_gaps(empty)
+    cells = _k_means(filled, k)
+    start = np.zeros((len(cells), values.shape[1]))
+    density = _m_step(start, np.repeat(filled[None], len(cells), axis=0), cells, [])
+    previous = -np.inf
+    for _ in range(_MAX_EM_STEPS):
+        density, log_likelihood = _em_step(density, filled, gaps)
+        if abs(log_likelihood - previous) < _EM_TOLERANCE:
+            break
+        previous = log_likelihood
+    # A value rounded to a step has a variance of step² / 12, even where a component saw one value.
+    steps = np.array([_rounding_step(column) for column in values.T])
+    return density._replace(covariances=density.covariances + np.diag(steps**2 / 12))
+
+
+def log_sum_exp(terms: np.ndarray) -> np.ndarray:
+    """Return log Σ exp over the first axis. SciPy's `logsumexp` is five times as slow."""
+    largest = terms.max(axis=0)
+    return largest + np.log(np.exp(terms - largest).sum(axis=0))
+
+
+def _rounding_step(column: np.ndarray) -> float:
+    gaps = np.diff(np.unique(column[~np.isnan(column)]))
+    return float(np.median(gaps)) if len(gaps) else 1.0
+
+
+def _group_gaps(empty: np.ndarray) -> list[_Gaps]:
+    counts, groups = empty.sum(axis=1), []
+    for count in np.unique(counts[counts > 0]):
+        rows = np.flatnonzero(counts == count)
+        columns = np.nonzero(empty[rows])[1].reshape(-1, count)
+        patterns, pattern_of_row = np.unique(columns, axis=0, return_inverse=True)
+        groups.append(_Gaps(rows, patterns, pattern_of_row.ravel()))
+    return groups
+
+
+def _k_means(points: np.ndarray, k: int) -> np.ndarray:
+    """Return memberships (k, n) of 0 or 1, by greedy k-means++ seeding and Lloyd's steps."""
+    rng, norms = np.random.default_rng(0), (points**2).sum(axis=1)
+
+    def squared_distances(centres: np.ndarray) -> np.ndarray:
+        return np.abs((centres**2).sum(axis=1)[:, None] - 2 * centres @ points.T + norms)
+
+    centres = points[rng.integers(len(points), size=1)]
+    for _ in range(k - 1):
+        nearest = squared_distances(centres).min(axis=0)
+        odds = np.cumsum(nearest)
+        drawn = points[np.searchsorted(odds, rng.random(_SEEDING_DRAWS) * odds[-1])]
+        best = np.minimum(squared_distances(drawn), nearest).sum(axis=1).argmin()
+        centres = np.vstack([centres, drawn[best]])
+    for _ in range(_K_MEANS_STEPS if k > 1 else 1):
+        labels = squared_distances(centres).argmin(axis=0)
+        members = (labels == np.flatnonzero(np.bincount(labels))[:, None]).astype(float)
+        centres = members @ points / members.sum(axis=1)[:, None]
+    return members
+
+
+def _em_step(density: Density, filled: np.ndarray, gaps: list[_Gaps]) -> tuple[Density, float]:
+    """Return the next mixture, and the mean log-likelihood of this one up to a constant.
+
+    Within each component, an empty cell takes its conditional mean given the rest of its row, and
+    its conditional covariance is added to the scatter (Ghahramani and Jordan, 1994).
+    """
+    weights, means, covariances = density
+    precisions = np.linalg.inv(covariances)
+    deviations = filled - means[:, None]  # (k, n, d)
+    log_joint = np.zeros(deviations.shape[:2])
+    conditionals = []
+    for group in gaps:
+        rows, patterns, pattern_of_row = group
+        block = precisions[:, patterns[:, :, None], patterns[:, None]]  # (k, p, m, m)
+        conditional, columns = np.linalg.inv(block), patterns[pattern_of_row]
+        gradients = np.take_along_axis(deviations[:, rows] @ precisions, columns[None], axis=2)
+        shifts = np.einsum("knij,knj->kni", conditional[:, pattern_of_row], gradients)
+        deviations[:, rows[:, None], columns] -= shifts
+        log_joint[:, rows] -= 0.5 * np.linalg.slogdet(block)[1][:, pattern_of_row]
+        conditionals.append((group, conditional))
+    log_joint += (np.log(weights) - 0.5 * np.linalg.slogdet(covariances)[1])[:, None]
+    log_joint -= 0.5 * np.einsum("knd,knd->kn", deviations @ precisions, deviations)
+    log_density = log_sum_exp(log_joint)
+    # The floor keeps a component from emptying, and the products clear of slow subnormal numbers.
+    responsibilities = np.exp(np.maximum(log_joint - log_density, -100))
+    return _m_step(means, deviations, responsibilities, conditionals), float(log_density.mean())
+
+
+def _m_step(
+    means: np.ndarray,
+    deviations: np.ndarray,
+    responsibilities: np.ndarray,
+    conditionals: list[tuple[_Gaps, np.ndarray]],
+) -> Density:
+    """Return the best mixture for the rows' `deviations` (k, n, d), which are overwritten."""
+    counts, d = responsibilities.sum(axis=1), means.shape[1]
+    shares = responsibilities / counts[:, None]
+    shifts = shares[:, None] @ deviations  # (k, 1, d)
+    deviations *= np.sqrt(shares)[..., None]
+    covariances = deviations.mT @ deviations - shifts.mT @ shifts + _RIDGE * np.eye(d)
+    for (rows, patterns, pattern_of_row), conditional in conditionals:
+        entries = (patterns[:, :, None] * d + patterns[:, None]).ravel()
+        for covariance, share, blocks in zip(covariances, shares, conditional, strict=True):
+            weighted = np.bincount(pattern_of_row, share[rows])[:, None, None] * blocks
+            covariance += np.bincount(entries, weighted.ravel(), d * d).reshape(d, d)
+    return Density(counts / counts.sum(), means + shifts[:, 0], covariances)

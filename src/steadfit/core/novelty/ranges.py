@@ -1,0 +1,128 @@
+"""Novelty detection column by column: numbers out of range, and categories not seen before."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from steadfit.core.archive import State
+from steadfit.core.data.cells import as_dates, kind_of, labels, numbers
+from steadfit.core.errors import SteadfitError
+from steadfit.core.text import number
+from steadfit.core.types import Array
+
+# The next row from the same source often lies just past the extremes seen so far.
+RANGE_MARGIN = 0.05
+_MARGINS = (RANGE_MARGIN, RANGE_MARGIN)
+# In a sparse tail it may lie farther. Allowing the spread of the ten outermost values leaves a
+# tenth of the false alarms, if the tail falls off exponentially.
+_TAIL_ROWS, _WIDEST_MARGIN = 10, 0.25
+# The Good-Turing estimate: the share of labels seen once is the probability that the next is new.
+_OPEN_SHARE, _OPEN_LABELS = 0.05, 5
+
+
+def outside(
+    values: Array, low: Array | float, high: Array | float, margins: tuple[float, float] = _MARGINS
+) -> Array:
+    """Return which values lie beyond a range by more than `margins`, as shares of that range."""
+    below, above = margins
+    return (values < low - below * (high - low)) | (values > high + above * (high - low))
+
+
+def labels_as_seen(column: pd.Series, seen: Sequence[str]) -> pd.Series:
+    """Return a column's labels, spelt as in `seen` where they match exactly one label there.
+
+    Letter case, surrounding spaces and the format of a date are ignored in that match.
+    """
+    found = labels(column)
+    new = pd.Series(found[found.notna() & ~found.isin(seen)].unique(), name=column.name)
+    if new.empty:
+        return found
+    known = pd.Series(seen, dtype="str", name=column.name)
+    keys = [part.str.strip().str.casefold() for part in (known, new)]
+    if kind_of(new) == kind_of(known) == "date":  # A file's reader types them, and pandas does not.
+        with suppress(SteadfitError):
+            keys = [as_dates(part) for part in (known, new)]
+    meant = keys[1].map(known.set_axis(keys[0])[~keys[0].duplicated(keep=False).to_numpy()])
+    return found.map(meant.set_axis(new)).fillna(found).astype("str")
+
+
+@dataclass(frozen=True)
+class RangeDetector:
+    """Flags a number outside the training range, and a category that training did not have."""
+
+    archive_kind: ClassVar[str] = "ranges"
+    archive_version: ClassVar[int] = 1
+
+    ranges: Mapping[str, tuple[float, float]]
+    categories: Mapping[str, list[str]] = field(default_factory=dict)
+    #: How far below and above its range a column is still familiar, as shares of that range.
+    margins: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, categorical: Collection[str] = ()) -> Self:
+        """Fit a detector to the frame's columns, except dates, which a forecast goes beyond."""
+        ranges, categories, margins = {}, {}, {}
+        for name, column in frame.items():
+            kind = "text" if name in categorical else kind_of(column)
+            if kind == "text":
+                if not _is_open_ended(found := labels(column).dropna()):
+                    categories[name] = found.unique().tolist()
+            elif kind in ("number", "boolean"):
+                values = numbers(column)
+                ranges[name], margins[name] = _range_and_margins(values[~np.isnan(values)])
+        return cls(ranges, categories, margins)
+
+    @property
+    def numeric_columns(self) -> list[str]:
+        return list(self.ranges)
+
+    def reasons(self, frame: pd.DataFrame) -> np.ndarray:
+        """Return why each row is unfamiliar, or "" if it is not, as objects of shape (n,)."""
+        reasons = np.full(len(frame), "", dtype=object)
+        for name, (low, high) in self.ranges.items():
+            rows = outside(numbers(frame[name]), low, high, self.margins.get(name, _MARGINS))
+            span = f"{number(low)} to {number(high)}"
+            _add_reason(reasons, rows, f"{name} is outside the range seen ({span})")
+        for name, seen in self.categories.items():
+            found = labels_as_seen(frame[name], seen)
+            unseen = (found.notna() & ~found.isin(seen)).to_numpy()
+            _add_reason(reasons, unseen, f"{name} has an unseen category")
+        return reasons
+
+    def to_state(self) -> State:
+        return {"ranges": self.ranges, "categories": self.categories, "margins": self.margins}
+
+    @classmethod
+    def from_state(cls, state: State, version: int) -> Self:
+        ranges, margins = (
+            {name: (float(low), float(high)) for name, (low, high) in state[key].items()}
+            for key in ("ranges", "margins")
+        )
+        return cls(
+            ranges, {name: list(seen) for name, seen in state["categories"].items()}, margins
+        )
+
+
+def _is_open_ended(found: pd.Series) -> bool:
+    """Return whether new labels keep coming, as in free text, so that one more is no novelty."""
+    return bool((found.value_counts() == 1).sum() >= max(_OPEN_SHARE * len(found), _OPEN_LABELS))
+
+
+def _range_and_margins(values: np.ndarray) -> tuple[tuple[float, float], tuple[float, float]]:
+    """Return the values' range, and a margin for each end that is wider for a sparse tail."""
+    inner = min(_TAIL_ROWS, len(values)) - 1
+    ranks = [0, inner, -1 - inner, -1]
+    low, inner_low, inner_high, high = np.partition(values, ranks)[ranks].tolist()
+    tails = np.array([inner_low - low, high - inner_high]) / (high - low or 1.0)
+    below, above = np.clip(tails, RANGE_MARGIN, _WIDEST_MARGIN).tolist()
+    return (low, high), (below, above)
+
+
+def _add_reason(reasons: np.ndarray, rows: np.ndarray, reason: str) -> None:
+    if rows.any():
+        earlier = reasons[rows]
+        reasons[rows] = np.where(earlier == "", reason, earlier + f"; {reason}")
