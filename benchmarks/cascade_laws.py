@@ -33,8 +33,8 @@ def errors(models, law, omitted):
     runs = []
     for seed in SEEDS:
         (X, y), (X_far, y_far) = (table(law, omitted, span, seed) for span in (TRAINED, BEYOND))
-        misses = [model.fit(X, y).predict(X_far) - y_far for model in models]
-        runs.append(np.sqrt(np.mean(np.square(misses), axis=1)))
+        residuals = [model.fit(X, y).predict(X_far) - y_far for model in models]
+        runs.append(np.sqrt(np.mean(np.square(residuals), axis=1)))
     return np.mean(runs, axis=0)
 
 

@@ -88,8 +88,8 @@ def depth(name, jobs):
     found |= {"paper, by ε": r2(chosen, *data), "paper chooses": chosen.n_hidden_layers_}
     # No setting makes the default recipe keep a layer that does not help, so its tests are lifted.
     with (
-        mock.patch.object(Gain, "is_real", return_value=True),
-        mock.patch.object(HiddenLayers, "_confirmed", return_value=max(DEFAULT_DEPTHS)),
+        mock.patch.object(Gain, "is_significant", return_value=True),
+        mock.patch.object(HiddenLayers, "_confirmed_depth", return_value=max(DEFAULT_DEPTHS)),
     ):
         for k in DEFAULT_DEPTHS:
             forced = CascadeRegressor("fast", max_layers=k, n_jobs=jobs)

@@ -26,13 +26,15 @@ def trees(n, k=3, seed=0):
 def test_probabilities_are_near_the_truth_and_sets_cover(classify, tmp_path, k, effort):
     model = classify(*trees(900, k)[:2], effort)
     X, y, truth = trees(4_000, k, seed=1)
-    chances = model.predict_proba(X)
+    probabilities = model.predict_proba(X)
     assert model.classes_.tolist() == NAMES[:k].tolist()
-    assert log_loss(y, chances) < 1.08 * log_loss(y, truth)
-    assert chances.max(axis=1).mean() == pytest.approx(model.score(X, y), abs=0.035)
+    assert log_loss(y, probabilities) < 1.08 * log_loss(y, truth)
+    assert probabilities.max(axis=1).mean() == pytest.approx(model.score(X, y), abs=0.035)
     covered = model.predict_set(X, 0.9)[y[:, None] == model.classes_]
     assert covered.mean() == pytest.approx(0.9, abs=0.04)
-    assert model.explain(X[:3], of="ash").sum(axis=1).tolist() == pytest.approx(chances[:3, 0])
+    assert model.explain(X[:3], of="ash").sum(axis=1).tolist() == pytest.approx(
+        probabilities[:3, 0]
+    )
     assert model.findings_ == []
     model.save(tmp_path / "model")
     pd.testing.assert_frame_equal(load(tmp_path / "model").predict_table(X), model.predict_table(X))

@@ -39,10 +39,10 @@ class Budget:
         """The first `fraction` of the time that is left."""
         return self.within(fraction * self.left())
 
-    def spent(self) -> bool:
+    def expired(self) -> bool:
         stop_if_cancelled()
         return clock() >= self.end
 
     def check(self) -> None:
-        if self.spent():
+        if self.expired():
             raise OutOfTime

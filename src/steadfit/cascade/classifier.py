@@ -9,7 +9,7 @@ from sklearn.base import ClassifierMixin
 
 from steadfit.cascade.data.classes import codes_among, is_labelled
 from steadfit.cascade.model import CascadeModel
-from steadfit.cascade.objectives.uncertainty import ClassSets
+from steadfit.cascade.objectives.conformal import ConformalSets
 from steadfit.cascade.serving.prediction import EncodedRows, FittedCascade
 from steadfit.core.data.arrow import TEXT
 from steadfit.core.data.inputs import by_parts
@@ -114,7 +114,7 @@ class CascadeClassifier(ClassifierMixin, CascadeModel):
         ndarray of shape (n_rows,)
             One of `classes_` for each row.
         """
-        chosen = self._answers(X).argmax(axis=1)
+        chosen = self._predict(X).argmax(axis=1)
         return self.classes_[chosen]
 
     @by_parts
@@ -131,7 +131,7 @@ class CascadeClassifier(ClassifierMixin, CascadeModel):
         ndarray of shape (n_rows, n_classes)
             Probabilities in the order of `classes_`, which add up to 1 in each row.
         """
-        return self._answers(X)
+        return self._predict(X)
 
     @by_parts
     def predict_set(self, X: Any, level: float = 0.9) -> np.ndarray:
@@ -151,7 +151,7 @@ class CascadeClassifier(ClassifierMixin, CascadeModel):
             Whether each of `classes_` is in the row's set.
         """
         check_level(level)
-        return self._plausible(self._answers(X), level)
+        return self._plausible(self._predict(X), level)
 
     @by_parts
     def explain(self, X: Any, of: Any = None) -> pd.DataFrame:
@@ -173,10 +173,10 @@ class CascadeClassifier(ClassifierMixin, CascadeModel):
         """
         self._checked_fit()
         if of is None:
-            return self._explained(X, 1 if len(self.classes_) == 2 else None)
+            return self._explain(X, 1 if len(self.classes_) == 2 else None)
         if (code := int(codes_among(pd.Series([of]), self.classes_)[0])) < 0:
             raise SteadfitError(f"of= must be one of {listed(self._names)}, not {quoted(of)}.")
-        return self._explained(X, code)
+        return self._explain(X, code)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy: the share of rows whose class is predicted.
@@ -206,31 +206,34 @@ class CascadeClassifier(ClassifierMixin, CascadeModel):
 
     @property
     def _names(self) -> list[str]:
-        return list(self._account["classes"])
+        return list(self._record["classes"])
 
-    def _plausible(self, chances: np.ndarray, level: float) -> np.ndarray:
-        return chances >= cast(ClassSets, self._fit.intervals).least(level)
+    def _plausible(self, probabilities: np.ndarray, level: float) -> np.ndarray:
+        return probabilities >= cast(ConformalSets, self._fit.intervals).threshold(level)
 
-    def _columns(self, chances: np.ndarray) -> dict[str, np.ndarray]:
-        return {f"p({name})": own for name, own in zip(self._names, chances.T, strict=True)}
+    def _columns(self, probabilities: np.ndarray) -> dict[str, np.ndarray]:
+        return {f"p({name})": own for name, own in zip(self._names, probabilities.T, strict=True)}
 
     def _prediction_columns(self, frame: pd.DataFrame, level: float) -> dict[str, np.ndarray]:
         self._warn_of_columns(frame)
-        chances = self._of_frame(frame)
-        sets, own = np.unique(self._plausible(chances, level), axis=0, return_inverse=True)
+        probabilities = self._predict_frame(frame)
+        sets, own = np.unique(self._plausible(probabilities, level), axis=0, return_inverse=True)
         texts = [" | ".join(np.compress(chosen, self._names)) for chosen in sets]
         return {
-            "prediction": self.classes_[chances.argmax(axis=1)],
-            **self._columns(chances),
+            "prediction": self.classes_[probabilities.argmax(axis=1)],
+            **self._columns(probabilities),
             "plausible": pd.array(texts, dtype=TEXT)[own.ravel()],
         }
 
-    def _keep(self, fit: FittedCascade, account: dict[str, Any], pairs: np.ndarray) -> None:
-        super()._keep(fit, account, pairs)
+    def _set_fit(self, fit: FittedCascade, record: dict[str, Any], pairs: np.ndarray) -> None:
+        super()._set_fit(fit, record, pairs)
         self.classes_ = np.asarray(self._labels)
-        codes, chances = self._pairs[:, 0].astype(int), self._pairs[:, 1:]
-        own = {"actual": self.classes_[codes], "predicted": self.classes_[chances.argmax(axis=1)]}
-        self.held_out_ = pd.DataFrame(own | self._columns(chances))
+        codes, probabilities = self._pairs[:, 0].astype(int), self._pairs[:, 1:]
+        own = {
+            "actual": self.classes_[codes],
+            "predicted": self.classes_[probabilities.argmax(axis=1)],
+        }
+        self.held_out_ = pd.DataFrame(own | self._columns(probabilities))
 
     def _try_out(self, row: EncodedRows) -> None:
-        self._columns(self._plausible(self._fit.of_chunk(row), self.default_level))
+        self._columns(self._plausible(self._fit.predict_chunk(row), self.default_level))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.cascade.model import CascadeModel
-from steadfit.cascade.objectives.uncertainty import Intervals
+from steadfit.cascade.objectives.conformal import ConformalIntervals
 from steadfit.cascade.serving.prediction import EncodedRows, FittedCascade
 from steadfit.core.data.inputs import by_parts
 from steadfit.core.errors import SteadfitError
@@ -149,7 +149,7 @@ class CascadeRegressor(RegressionEstimator, CascadeModel):
         ndarray of shape (n_rows,)
             One prediction for each row.
         """
-        return self._answers(X)
+        return self._predict(X)
 
     @by_parts
     def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
@@ -168,7 +168,7 @@ class CascadeRegressor(RegressionEstimator, CascadeModel):
             Each row's lower and upper bound.
         """
         check_level(level)
-        return self._answers(X, self._intervals.around(level))[:, 1:]
+        return self._predict(X, self._intervals.interval_scores(level))[:, 1:]
 
     @by_parts
     def predict_quantiles(self, X: Any, quantiles: Sequence[float] = (0.1, 0.5, 0.9)) -> np.ndarray:
@@ -193,7 +193,7 @@ class CascadeRegressor(RegressionEstimator, CascadeModel):
                 "The quantiles must be numbers between 0 and 1, such as [0.1, 0.5, 0.9], not "
                 f"{quoted(quantiles)}."
             )
-        return self._answers(X, self._intervals.reach(shares.tolist()))[:, 1:]
+        return self._predict(X, self._intervals.score_quantiles(shares.tolist()))[:, 1:]
 
     @by_parts
     def explain(self, X: Any) -> pd.DataFrame:
@@ -210,22 +210,22 @@ class CascadeRegressor(RegressionEstimator, CascadeModel):
             `baseline`, the mean prediction for typical training rows, and then each input column's
             Shapley value, in the target's units. A row adds up to its prediction.
         """
-        return self._explained(X, 0)
+        return self._explain(X, 0)
 
     @property
-    def _intervals(self) -> Intervals:
-        return cast(Intervals, self._checked_fit().intervals)
+    def _intervals(self) -> ConformalIntervals:
+        return cast(ConformalIntervals, self._checked_fit().intervals)
 
     def _prediction_columns(self, frame: pd.DataFrame, level: float) -> dict[str, np.ndarray]:
         self._warn_of_columns(frame)
-        columns = self._of_frame(frame, self._intervals.around(level)).T
+        columns = self._predict_frame(frame, self._intervals.interval_scores(level)).T
         return dict(zip(("prediction", "lower", "upper"), columns, strict=True))
 
-    def _keep(self, fit: FittedCascade, account: dict[str, Any], pairs: np.ndarray) -> None:
-        super()._keep(fit, account, pairs)
+    def _set_fit(self, fit: FittedCascade, record: dict[str, Any], pairs: np.ndarray) -> None:
+        super()._set_fit(fit, record, pairs)
         self.base_ = fit.base.regressor if fit.base else None
-        self.n_hidden_layers_ = int(account["n_hidden_layers"])
+        self.n_hidden_layers_ = int(record["n_hidden_layers"])
         self.held_out_ = pd.DataFrame(self._pairs, columns=["actual", "predicted"])
 
     def _try_out(self, row: EncodedRows) -> None:
-        self._fit.of_chunk(row, self._intervals.around(self.default_level))
+        self._fit.predict_chunk(row, self._intervals.interval_scores(self.default_level))

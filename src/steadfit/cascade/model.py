@@ -11,16 +11,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.checked import CheckedSettings
-from steadfit.cascade.compacting import Lesson, compacted
 from steadfit.cascade.data.dataset import Dataset, dense, read_dataset
 from steadfit.cascade.data.features import some_rows
 from steadfit.cascade.evaluation.summary import summarise
 from steadfit.cascade.pipeline import train
 from steadfit.cascade.progress import with_progress
-from steadfit.cascade.serving.new_rows import beyond_the_data, column_warnings
-from steadfit.cascade.serving.one_row import is_one_row, plain_row
+from steadfit.cascade.serving.distillation import DistillationSet, distil
+from steadfit.cascade.serving.new_rows import column_warnings, extrapolation_warnings
+from steadfit.cascade.serving.one_row import encode_one_row, is_one_row
 from steadfit.cascade.serving.prediction import EncodedRows, FittedCascade
-from steadfit.cascade.serving.shares import column_shares
+from steadfit.cascade.serving.shapley import shapley_values
 from steadfit.cascade.state import from_state, to_state
 from steadfit.core.archive import State, checked_array
 from steadfit.core.compute.threads import one_blas_thread, thread_count, threads
@@ -48,7 +48,7 @@ class CascadeModel(Supervised, Estimator):
     categorical: Any
     n_jobs: int | None
     #: What `compact` teaches from. Only a model that was fitted here, or pickled, has it.
-    _lesson: Lesson | None = None
+    _distillation: DistillationSet | None = None
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Train the cascade, and score it on held-out rows.
@@ -78,14 +78,14 @@ class CascadeModel(Supervised, Estimator):
             result = train(data, settings, workers, budget)
 
         fit = result.fit
-        wanted = {*fit.encoding.names, *fit.read_directly}
+        wanted = {*fit.encoding.names, *fit.raw_columns}
         used = [name for name in data.frame.columns if name in wanted]
         self._remember_columns(data.frame.columns, used, data.named)
-        self._judge, self._lesson = _range_judge(fit, data), result.lesson
+        self._judge, self._distillation = _range_judge(fit, data), result.distillation
         self._labels = data.classes
         setattr(self, self._oof_name, result.held_out)
         pairs = np.column_stack([data.y, result.held_out[data.kept]])
-        self._keep(fit, result.account, pairs[~np.isnan(pairs[:, 1])])
+        self._set_fit(fit, result.record, pairs[~np.isnan(pairs[:, 1])])
         self._report([*reading_findings(table.head, [*used, data.target]), *result.findings])
         return self
 
@@ -107,9 +107,9 @@ class CascadeModel(Supervised, Estimator):
         """
         check_is_fitted(self)
         small = copy(self)
-        if "compact" in self._account:
+        if "compact" in self._record:
             return small
-        if self._lesson is None:
+        if self._distillation is None:
             raise SteadfitError(
                 "A model file does not hold the rows that a compact model is taught on. Fit "
                 "again, and make it compact before it is saved."
@@ -117,8 +117,8 @@ class CascadeModel(Supervised, Estimator):
         if not self._fit.encoding.columns:
             raise SteadfitError("The model uses no column, so there is nothing to make compact.")
         with threads(self.n_jobs) as workers:
-            small._keep(*compacted(self._fit, self._account, self._lesson, workers))
-        small._lesson, small.findings_ = None, list(self.findings_)
+            small._set_fit(*distil(self._fit, self._record, self._distillation, workers))
+        small._distillation, small.findings_ = None, list(self.findings_)
         if hasattr(small, self._oof_name):
             delattr(small, self._oof_name)
         return small
@@ -133,7 +133,7 @@ class CascadeModel(Supervised, Estimator):
         """
         check_is_fitted(self)
         base = self._fit.base
-        return summarise(self._account, base.regressor if base else None, self.findings_)
+        return summarise(self._record, base.regressor if base else None, self.findings_)
 
     @property
     def fitted(self) -> FittedCascade:
@@ -145,40 +145,42 @@ class CascadeModel(Supervised, Estimator):
         return super().select_inputs(dense(X) if issparse(X) else X)
 
     def _warn_of_columns(self, frame: pd.DataFrame, stacklevel: int = 7) -> None:
-        emit(column_warnings(self._fit.encoding, self._account["importance"], frame), stacklevel)
+        emit(column_warnings(self._fit.encoding, self._record["importance"], frame), stacklevel)
 
-    def _answers(self, X: Any, reach: np.ndarray | None = None) -> np.ndarray:
+    def _predict(self, X: Any, score_quantiles: np.ndarray | None = None) -> np.ndarray:
         """`FittedCascade.predict` for any input, with the warnings that it calls for."""
         fit = self._checked_fit()
-        if row := plain_row(fit, X, self._given_columns):
-            return fit.of_chunk(row, reach)
+        if row := encode_one_row(fit, X, self._given_columns):
+            return fit.predict_chunk(row, score_quantiles)
         frame = self.select_inputs(X)
         self._warn_of_columns(frame)
         if fit.base is None:  # Going beyond the data is what a base is for.
-            emit(beyond_the_data(fit.encoding.measures(self._account["time"]), frame), 6)
-        return self._of_frame(frame, reach)
+            emit(extrapolation_warnings(fit.encoding.measures(self._record["time"]), frame), 6)
+        return self._predict_frame(frame, score_quantiles)
 
     def _checked_fit(self) -> FittedCascade:
         if not self.__sklearn_is_fitted__():  # scikit-learn's own test is slow beside one row
             check_is_fitted(self)
         return self._fit
 
-    def _of_frame(self, frame: pd.DataFrame, reach: np.ndarray | None = None) -> np.ndarray:
+    def _predict_frame(
+        self, frame: pd.DataFrame, score_quantiles: np.ndarray | None = None
+    ) -> np.ndarray:
         with threads(self.n_jobs) as workers:
-            return self._fit.predict(self._fit.encoded(frame), workers, reach)
+            return self._fit.predict(self._fit.encode(frame), workers, score_quantiles)
 
-    def _explained(self, X: Any, output: int | None) -> pd.DataFrame:
+    def _explain(self, X: Any, output: int | None) -> pd.DataFrame:
         frame = self.select_inputs(X)
         with threads(self.n_jobs) as workers:
-            baseline, shares = column_shares(self._fit, frame, output, workers)
+            baseline, shares = shapley_values(self._fit, frame, output, workers)
         columns = {name: shares.get(name, 0.0) for name in self._given_columns}
         return pd.DataFrame({unused_name("baseline", columns): baseline, **columns}, frame.index)
 
-    def _keep(self, fit: FittedCascade, account: dict[str, Any], pairs: np.ndarray) -> None:
+    def _set_fit(self, fit: FittedCascade, record: dict[str, Any], pairs: np.ndarray) -> None:
         """`pairs` has the actual value and then the prediction, for rows that were held out."""
-        self._fit, self._account = fit, account
+        self._fit, self._record = fit, record
         self._pairs = pairs[some_rows(len(pairs), _PLOTTED_ROWS)]
-        shares = account["importance"]
+        shares = record["importance"]
         self.feature_importances_ = np.array([shares.get(c, 0.0) for c in self._given_columns])
 
     def _saved_settings(self) -> State:
@@ -190,22 +192,22 @@ class CascadeModel(Supervised, Estimator):
         return settings
 
     def _fitted_state(self) -> State:
-        own = {"account": self._account, "held_out": self._pairs, "classes": self._labels}
+        own = {"account": self._record, "held_out": self._pairs, "classes": self._labels}
         return {"fit": to_state(self._fit), **own}
 
     def _pickled_extras(self) -> State:
-        return {"oof": getattr(self, self._oof_name, None), "lesson": to_state(self._lesson)}
+        return {"oof": getattr(self, self._oof_name, None), "lesson": to_state(self._distillation)}
 
     def _restore(self, state: State, version: int) -> None:
         fit, self._labels = from_state(state["fit"]), state.get("classes")
-        self._keep(fit, state["account"], checked_array(state["held_out"], (None, None)))
-        self._lesson = from_state(state.get("lesson"))
+        self._set_fit(fit, state["account"], checked_array(state["held_out"], (None, None)))
+        self._distillation = from_state(state.get("lesson"))
         if state.get("oof") is not None:
             setattr(self, self._oof_name, state["oof"])
         # Pieces that do not fit together fail here, and not in the middle of the user's work.
         row = np.zeros((1, len(fit.encoding.levels)), dtype=np.float32)
         self._try_out(EncodedRows(row, None, np.ones(1) if fit.exposure else None))
-        summarise(self._account, None, [])
+        summarise(self._record, None, [])
 
     def _try_out(self, row: EncodedRows) -> None:
         raise NotImplementedError

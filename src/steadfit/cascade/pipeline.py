@@ -7,30 +7,30 @@ import numpy as np
 
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.checked import PAPER_NODES, CheckedSettings
-from steadfit.cascade.compacting import Lesson
 from steadfit.cascade.data.dataset import Dataset, independent_units, require_all
 from steadfit.cascade.data.encoding import Encoding, NumberColumn, learn_encoding
-from steadfit.cascade.evaluation.diagnosis import SIGNAL, diagnose
+from steadfit.cascade.evaluation.diagnosis import LEAST_SIGNAL, diagnose
 from steadfit.cascade.evaluation.forecasts import seasonal_naive
-from steadfit.cascade.evaluation.held_out import Scorecard, Truth
-from steadfit.cascade.evaluation.importance import column_importance
-from steadfit.cascade.evaluation.summary import account_of
+from steadfit.cascade.evaluation.importance import permutation_importance
+from steadfit.cascade.evaluation.out_of_fold import GroundTruth, OutOfFold
+from steadfit.cascade.evaluation.summary import fit_record
 from steadfit.cascade.nodes.base import CascadeNode
-from steadfit.cascade.nodes.ensemble import Cascade, Root
-from steadfit.cascade.nodes.season import LastSeason
+from steadfit.cascade.nodes.ensemble import Cascade, CubeRoot
+from steadfit.cascade.nodes.season import SeasonalNaive
 from steadfit.cascade.objectives.base import Objective
-from steadfit.cascade.objectives.blending import gain
-from steadfit.cascade.objectives.classes import ManyClasses, TwoClasses
-from steadfit.cascade.objectives.quantities import QUANTITIES
+from steadfit.cascade.objectives.blending import paired_gain
+from steadfit.cascade.objectives.classification import BinaryObjective, MulticlassObjective
+from steadfit.cascade.objectives.regression import REGRESSION_OBJECTIVES
+from steadfit.cascade.serving.distillation import DistillationSet
 from steadfit.cascade.serving.prediction import FittedCascade
-from steadfit.cascade.serving.profiles import profiles_of, typical_rows
+from steadfit.cascade.serving.profiles import profile_columns, typical_rows
 from steadfit.cascade.training.cross_validation import LearningProblem
 from steadfit.cascade.training.efforts import LINEAR, PLANS, input_nodes
 from steadfit.cascade.training.input_layer import train_layers
 from steadfit.cascade.training.intervals import learn_uncertainty
-from steadfit.cascade.training.offsets import Offsets, base_offsets, clock_of, trend_offsets
+from steadfit.cascade.training.offsets import Offsets, base_offsets, find_time_axis, trend_offsets
 from steadfit.cascade.training.paper_recipe import PaperRecipe, train_paper
-from steadfit.cascade.training.records import Trained
+from steadfit.cascade.training.records import TrainedCascade
 from steadfit.core.compute.threads import Workers
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding
@@ -47,40 +47,40 @@ _PATTERNS = ("residual_pattern", "slight_pattern", "lack_of_fit", "uneven_noise"
 class CascadeResult:
     fit: FittedCascade
     #: What the summary says, as plain data.
-    account: dict[str, Any]
+    record: dict[str, Any]
     #: The prediction of each row of the table by a model that never saw it, or NaN.
     held_out: np.ndarray
     findings: list[Finding]
-    lesson: Lesson
+    distillation: DistillationSet
 
 
 def train(
     data: Dataset, settings: CheckedSettings, workers: Workers, budget: Budget
 ) -> CascadeResult:
-    encoding, problem, findings = _posed(data, settings)
-    offsets = _offsets(problem, data, encoding, settings, workers, budget)
+    encoding, problem, findings = _pose_problem(data, settings)
+    offsets = _fit_offsets(problem, data, encoding, settings, workers, budget)
     plain = not offsets.values and data.classes is None
     problem = replace(
-        problem, offsets=offsets.values, root=Root.suited_to(problem.y) if plain else None
+        problem, offsets=offsets.values, root=CubeRoot.if_skewed(problem.y) if plain else None
     )
     units, naive = independent_units(data), None
     if data.times is not None and np.ptp(data.times) > 0 and data.classes is None:
         naive = seasonal_naive(problem, data.times, data.groups)
-    seasonal = _last_season(data, encoding, naive[0]) if naive else []
+    seasonal = _seasonal_nodes(data, encoding, naive[0]) if naive else []
     trained = _run_recipe(problem, settings, seasonal, units, workers, budget.share(_RECIPE_TIME))
     if offsets.base and settings.recipe != "paper":
-        trained = _only_if_it_helps(problem, trained, units)
+        trained = _drop_if_no_gain(problem, trained, units)
 
     never_negative = not settings.allow_negative and bool(data.y.min() >= 0)
     weights = None if data.weights is None else data.weights / data.weights.max()
-    truth = Truth(problem.objective, never_negative, data.y, weights, data.exposures)
-    card = Scorecard(
+    truth = GroundTruth(problem.objective, never_negative, data.y, weights, data.exposures)
+    oof = OutOfFold(
         data, encoding, truth.take(problem.held_out), problem, offsets, trained, units, naive
     )
     intervals = learn_uncertainty(
-        problem, card.predicted, data.exposures, workers, budget.share(_INTERVAL_TIME)
+        problem, oof.predicted, data.exposures, workers, budget.share(_INTERVAL_TIME)
     )
-    importance = column_importance(
+    importance = permutation_importance(
         problem,
         trained.by_fold,
         encoding.places,
@@ -89,7 +89,7 @@ def train(
         workers,
         budget.share(_IMPORTANCE_TIME),
     )
-    findings += diagnose(card, importance, settings, workers, budget)
+    findings += diagnose(oof, importance, settings, workers, budget)
     fit = FittedCascade(
         encoding,
         problem.objective,
@@ -101,15 +101,15 @@ def train(
         data.exposure,
     )
     return CascadeResult(
-        _remembering_rows(fit, card, importance),
-        account_of(card, importance, settings),
-        card.by_given_row(),
-        [*data.findings, *findings, *_of_base(offsets, trained)],
-        Lesson.of(card),
+        _with_reference_rows(fit, oof, importance),
+        fit_record(oof, importance, settings),
+        oof.in_table_order(),
+        [*data.findings, *findings, *_base_findings(offsets, trained)],
+        DistillationSet.of(oof),
     )
 
 
-def _posed(
+def _pose_problem(
     data: Dataset, settings: CheckedSettings
 ) -> tuple[Encoding, LearningProblem, list[Finding]]:
     """The table as a matrix and a standardised target."""
@@ -122,30 +122,30 @@ def _posed(
         y, weights = y / exposures, weights * (exposures / exposures.max())
     categorical = [*data.categorical, *filter(None, [data.group])]
     encoding, findings = learn_encoding(inputs, y, categorical, data.time)
-    objective = _objective(data, settings.loss).of(y, weights)
+    objective = _objective_class(data, settings.loss).of(y, weights)
     problem = LearningProblem(
         encoding.matrix(inputs),
         encoding.levels,
-        objective.standardised(y, exactly=settings.base is not None),  # A base may leave little.
+        objective.standardise(y, exactly=settings.base is not None),  # A base may leave little.
         weights / weights.mean(),
         data.folds,
         settings.seed,
         objective=objective,
-        directions=_directions(data, encoding),
+        directions=_monotone_directions(data, encoding),
     )
     return encoding, problem, findings
 
 
-def _objective(data: Dataset, loss: str) -> type[Objective]:
+def _objective_class(data: Dataset, loss: str) -> type[Objective]:
     if data.classes is not None:
-        return TwoClasses if len(data.classes) == 2 else ManyClasses
-    words, allowed = QUANTITIES[loss].domain
+        return BinaryObjective if len(data.classes) == 2 else MulticlassObjective
+    words, allowed = REGRESSION_OBJECTIVES[loss].domain
     target = data.frame.iloc[:, :0].assign(**{data.target: data.y})[data.target]
     require_all(target, allowed(data.y), f"With `loss={loss!r}` the target is {words}")
-    return QUANTITIES[loss]
+    return REGRESSION_OBJECTIVES[loss]
 
 
-def _directions(data: Dataset, encoding: Encoding) -> np.ndarray | None:
+def _monotone_directions(data: Dataset, encoding: Encoding) -> np.ndarray | None:
     if not data.monotone:
         return None
     if data.classes is not None and len(data.classes) > 2:
@@ -162,7 +162,7 @@ def _directions(data: Dataset, encoding: Encoding) -> np.ndarray | None:
     return directions
 
 
-def _offsets(
+def _fit_offsets(
     problem: LearningProblem,
     data: Dataset,
     encoding: Encoding,
@@ -173,18 +173,18 @@ def _offsets(
     target = problem.objective.target
     if settings.base is not None:
         return base_offsets(settings.base, data, target, settings.seed, workers)
-    clock = clock_of(encoding, data.time)
-    if clock is None or settings.recipe == "paper" or data.classes is not None:
+    time_axis = find_time_axis(encoding, data.time)
+    if time_axis is None or settings.recipe == "paper" or data.classes is not None:
         return Offsets()
-    return trend_offsets(problem, clock, target, workers, budget.share(_TREND_TIME))
+    return trend_offsets(problem, time_axis, target, workers, budget.share(_TREND_TIME))
 
 
-def _last_season(data: Dataset, encoding: Encoding, period: int) -> list[CascadeNode]:
+def _seasonal_nodes(data: Dataset, encoding: Encoding, period: int) -> list[CascadeNode]:
     if data.time in data.monotone:
         return []
     first = {name: int(places[0]) for name, places in encoding.places.items()}
     series = first[data.group] if data.group in encoding.categories else None
-    return [LastSeason("last season", time=first[str(data.time)], series=series, period=period)]
+    return [SeasonalNaive("last season", time=first[str(data.time)], series=series, period=period)]
 
 
 def _run_recipe(
@@ -194,10 +194,10 @@ def _run_recipe(
     units: np.ndarray,
     workers: Workers,
     budget: Budget,
-) -> Trained:
+) -> TrainedCascade:
     nothing = np.zeros_like(problem.remainder)
     if problem.X.shape[1] == 0 or np.mean(problem.remainder**2) < _ROUNDING:
-        return Trained(Cascade([], problem.shape), nothing)
+        return TrainedCascade(Cascade([], problem.shape), nothing)
     if settings.recipe == "paper":
         recipe = PaperRecipe(
             "paper",
@@ -211,39 +211,41 @@ def _run_recipe(
             return trained
     if settings.recipe != "default":  # A line is also what is left when the paper's time runs out.
         trained = train_layers(problem, [LINEAR], [], 0, units, workers, Budget())
-        return replace(trained, hurried=settings.recipe == "paper")
+        return replace(trained, timed_out=settings.recipe == "paper")
     plan = PLANS[settings.effort]
     linear, *others = input_nodes(plan, problem, settings)
     nodes = [linear, *seasonal, *others]
     return train_layers(problem, nodes, plan.hidden, settings.max_layers, units, workers, budget)
 
 
-def _only_if_it_helps(problem: LearningProblem, trained: Trained, units: np.ndarray) -> Trained:
+def _drop_if_no_gain(
+    problem: LearningProblem, trained: TrainedCascade, units: np.ndarray
+) -> TrainedCascade:
     """Where the base is the whole truth, anything added to it is noise."""
     nothing, weights = np.zeros_like(problem.remainder), problem.weights[problem.held_out]
     errors = problem.errors(nothing), problem.errors(trained.predicted)
-    if gain(*errors, weights, units).is_real(*SIGNAL):
+    if paired_gain(*errors, weights, units).is_significant(*LEAST_SIGNAL):
         return trained
-    return Trained(
+    return TrainedCascade(
         Cascade([]),
         nothing,
         [replace(step, kept=False) for step in trained.steps],
         [replace(n, weight=0.0, status="no weight") if n.weight else n for n in trained.nodes],
-        hurried=trained.hurried,
+        timed_out=trained.timed_out,
     )
 
 
-def _remembering_rows(
-    fit: FittedCascade, card: Scorecard, importance: dict[str, float]
+def _with_reference_rows(
+    fit: FittedCascade, oof: OutOfFold, importance: dict[str, float]
 ) -> FittedCascade:
     """With what explanations and the check of new files need to know of the training rows."""
-    X, rows = card.problem.X, card.problem.held_out
-    profiles, read = profiles_of(X, fit.encoding, importance), card.data.frame[fit.read_directly]
-    typical = typical_rows(X, rows, card.predicted, fit.encoding, profiles, importance, read)
+    X, rows = oof.problem.X, oof.problem.held_out
+    profiles, read = profile_columns(X, fit.encoding, importance), oof.data.frame[fit.raw_columns]
+    typical = typical_rows(X, rows, oof.predicted, fit.encoding, profiles, importance, read)
     return replace(fit, profiles=profiles, typical=typical)
 
 
-def _of_base(offsets: Offsets, trained: Trained) -> list[Finding]:
+def _base_findings(offsets: Offsets, trained: TrainedCascade) -> list[Finding]:
     """The base's findings, less those of a pattern in its errors that the cascade has learned."""
     mended = _PATTERNS if trained.cascade.layers else ()
     return [finding for finding in offsets.findings if finding.code not in mended]

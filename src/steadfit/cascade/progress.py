@@ -12,7 +12,7 @@ _STEP = 0.025
 
 
 @dataclass
-class _Counting:
+class _CountingWorkers:
     workers: Workers
     advance: Callable[[float], None]
     count: int
@@ -38,5 +38,5 @@ class _Counting:
 @contextmanager
 def with_progress(workers: Workers) -> Iterator[Workers]:
     with task("Training", total=1.0) as advance:
-        yield _Counting(workers, advance, workers.count)
+        yield _CountingWorkers(workers, advance, workers.count)
         advance(1.0)

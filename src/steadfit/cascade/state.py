@@ -3,28 +3,32 @@
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from steadfit.cascade.compacting import Lesson
 from steadfit.cascade.data.encoding import (
     CategoryColumn,
     DateColumn,
     Encoding,
     NumberColumn,
-    Standard,
+    Standardiser,
 )
 from steadfit.cascade.data.features import CategoryMeans, Warp
-from steadfit.cascade.evaluation.held_out import Truth
-from steadfit.cascade.nodes.ensemble import Cascade, Committee, Layer, Member, Root
+from steadfit.cascade.evaluation.out_of_fold import GroundTruth
+from steadfit.cascade.nodes.ensemble import Cascade, CubeRoot, Layer, NodeEnsemble, NodeModel
 from steadfit.cascade.nodes.forest import ClassForests, Forest
 from steadfit.cascade.nodes.kernel import KernelMachine, Region
-from steadfit.cascade.nodes.linear import BrokenLines
+from steadfit.cascade.nodes.linear import LinearSpline
 from steadfit.cascade.nodes.metric import Metric
 from steadfit.cascade.nodes.network import Perceptron
-from steadfit.cascade.nodes.season import History
+from steadfit.cascade.nodes.season import SeasonalHistory
 from steadfit.cascade.objectives.calibration import Calibration
-from steadfit.cascade.objectives.classes import ManyClasses, TwoClasses
+from steadfit.cascade.objectives.classification import BinaryObjective, MulticlassObjective
+from steadfit.cascade.objectives.conformal import ConformalIntervals, ConformalSets
 from steadfit.cascade.objectives.links import LogitLink, LogLink, SoftmaxLink
-from steadfit.cascade.objectives.quantities import QUANTITIES, LogStandard, Squared
-from steadfit.cascade.objectives.uncertainty import ClassSets, Intervals
+from steadfit.cascade.objectives.regression import (
+    REGRESSION_OBJECTIVES,
+    LogStandardiser,
+    SquaredObjective,
+)
+from steadfit.cascade.serving.distillation import DistillationSet
 from steadfit.cascade.serving.prediction import FittedCascade
 from steadfit.cascade.serving.profiles import ColumnProfile, TypicalRows
 from steadfit.cascade.training.offsets import Base
@@ -40,46 +44,56 @@ _CLASSES: dict[str, type] = {
     "number column": NumberColumn,
     "category column": CategoryColumn,
     "date column": DateColumn,
-    "standard": Standard,
-    "intervals": Intervals,
+    "standard": Standardiser,
+    "intervals": ConformalIntervals,
     "cascade": Cascade,
     "layer": Layer,
-    "committee": Committee,
-    "member": Member,
-    "root": Root,
+    "committee": NodeEnsemble,
+    "member": NodeModel,
+    "root": CubeRoot,
     "category means": CategoryMeans,
     "warp": Warp,
     "forest": Forest,
-    "broken lines": BrokenLines,
+    "broken lines": LinearSpline,
     "kernel machine": KernelMachine,
     "region": Region,
     "metric": Metric,
-    "history": History,
+    "history": SeasonalHistory,
     "perceptron": Perceptron,
     "paper cascade": PaperCascade,
-    **{f"{name} loss": kind for name, kind in QUANTITIES.items()},
-    "two classes": TwoClasses,
-    "many classes": ManyClasses,
-    "log standard": LogStandard,
+    **{f"{name} loss": kind for name, kind in REGRESSION_OBJECTIVES.items()},
+    "two classes": BinaryObjective,
+    "many classes": MulticlassObjective,
+    "log standard": LogStandardiser,
     "log link": LogLink,
     "logit link": LogitLink,
     "softmax link": SoftmaxLink,
     "calibration": Calibration,
-    "class sets": ClassSets,
+    "class sets": ConformalSets,
     "class forests": ClassForests,
     "profile": ColumnProfile,
     "typical rows": TypicalRows,
-    "lesson": Lesson,
-    "truth": Truth,
+    "lesson": DistillationSet,
+    "truth": GroundTruth,
 }
 _KEYS = {kind: key for key, kind in _CLASSES.items()}
+# The keys of the fields that a file knows by another name.
+_FIELD_KEYS = {
+    "probabilities": "chances",
+    "fallback": "stand_in",
+    "knotted": "bent",
+    "knot_at": "bends",
+}
+_FIELD_NAMES = {key: name for name, key in _FIELD_KEYS.items()}
 
 
 def to_state(value: Any) -> Any:
     if isinstance(value, list):
         return [to_state(item) for item in value]
     if is_dataclass(value) and type(value) in _KEYS:
-        own = {field.name: to_state(getattr(value, field.name)) for field in fields(value)}
+        own = {
+            _FIELD_KEYS.get(f.name, f.name): to_state(getattr(value, f.name)) for f in fields(value)
+        }
         return {"piece": _KEYS[type(value)], **own}
     return value
 
@@ -88,8 +102,8 @@ def from_state(state: Any) -> Any:
     if isinstance(state, list):
         return [from_state(item) for item in state]
     if isinstance(state, dict):
-        own = {name: from_state(value) for name, value in state.items() if name != "piece"}
+        own = {_FIELD_NAMES.get(k, k): from_state(v) for k, v in state.items() if k != "piece"}
         if state["piece"] == "fit" and "target" in own:  # Up to version 2 there was one loss.
-            own["objective"] = Squared(own.pop("target"))
+            own["objective"] = SquaredObjective(own.pop("target"))
         return _CLASSES[state["piece"]](**own)
     return state

@@ -31,7 +31,7 @@ class Kind(IntEnum):
 
 
 @dataclass(frozen=True)
-class Contestant:
+class Candidate:
     name: str
     kind: Kind
     model: Supervised
@@ -41,19 +41,22 @@ class Contestant:
     fitted: np.ndarray | None
     held_out: np.ndarray
     #: The rows that have every cell that the model needs.
-    answerable: np.ndarray
+    predictable: np.ndarray
     seconds: float
 
 
+Contestant = Candidate  # A comparison that version 0.1 pickled names the class so.
+
+
 @dataclass(frozen=True)
-class Contest:
+class SharedFolds:
     """The rows on which every candidate is judged. There are no folds if they are too few."""
 
     inputs: pd.DataFrame
     y: pd.Series
     folds: Sequence[tuple[np.ndarray, np.ndarray]]
 
-    def formula(self, name: str, kind: Kind, model: FormulaRegressor) -> Contestant:
+    def formula(self, name: str, kind: Kind, model: FormulaRegressor) -> Candidate:
         started = time.perf_counter()
         model.fit(self.inputs, self.y)
         held_out = np.full(len(self.y), np.nan)
@@ -62,17 +65,17 @@ class Contest:
             refit = clone(model).set_params(start=model.params_)
             refit.fit(self.inputs.iloc[train], self.y.iloc[train])
             held_out[test] = refit.predict(self.inputs.iloc[test])
-        answerable = self.inputs[model.used_columns].notna().all(axis=1).to_numpy()
-        if not all(np.isfinite(held_out[test][answerable[test]]).all() for _, test in self.folds):
+        predictable = self.inputs[model.used_columns].notna().all(axis=1).to_numpy()
+        if not all(np.isfinite(held_out[test][predictable[test]]).all() for _, test in self.folds):
             raise SteadfitError("It has no finite prediction for some held-out rows.")
         fitted, seconds = model.predict(self.inputs), time.perf_counter() - started
-        return Contestant(
-            name, kind, model, len(model.params_), fitted, held_out, answerable, seconds
+        return Candidate(
+            name, kind, model, len(model.params_), fitted, held_out, predictable, seconds
         )
 
     def cascade(
         self, name: str, kind: Kind, model: CascadeRegressor | CascadeClassifier
-    ) -> Contestant:
+    ) -> Candidate:
         """A cascade predicts each fold on its way to the final model, so it is fitted once."""
         started = time.perf_counter()
         model.fit(self.inputs, self.y)
@@ -81,7 +84,7 @@ class Contest:
             model.oof_prediction_ if isinstance(model, CascadeRegressor) else model.oof_proba_
         )
         seconds = time.perf_counter() - started
-        return Contestant(
+        return Candidate(
             name, kind, model, n_parameters, None, held_out, np.full(len(self.y), True), seconds
         )
 

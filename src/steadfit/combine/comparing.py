@@ -12,7 +12,7 @@ from steadfit.cascade.checked import CheckedSettings
 from steadfit.cascade.choice import cascade_for
 from steadfit.cascade.data.dataset import Dataset, independent_units, read_dataset
 from steadfit.cascade.data.folds import held_out_rows
-from steadfit.combine.candidates import Contest, Contestant, Kind
+from steadfit.combine.candidates import Candidate, Kind, SharedFolds
 from steadfit.combine.classes import class_scores
 from steadfit.combine.result import Comparison
 from steadfit.combine.verdicts import Score, score_by_aicc, score_held_out, simplest
@@ -110,16 +110,16 @@ def compare(
         if texts or target is None:
             raise SteadfitError("`classify=` needs a target (`y=`), and takes no formula.")
         return _of_classes(table, target, settings, cascade)
-    contest, data, findings = _contest(table, target, texts, settings, n_jobs)
-    _refuse_bad_cells(contest.inputs, [*data.categorical, data.group] if data else [])
-    field = _Field(contest, data, cascade)
+    shared, data, findings = _contest(table, target, texts, settings, n_jobs)
+    _refuse_bad_cells(shared.inputs, [*data.categorical, data.group] if data else [])
+    field = _Field(shared, data, cascade)
     with quietly(), task("Comparing", len(texts) + 4) as advance:
         field.enter_all(texts, advance)
     scores = field.scores()
     findings = warnings_first([*findings, *field.findings(scores)])
     emit(findings)
     validation = None if data is None else data.validation
-    return Comparison(scores, str(contest.y.name), len(contest.y), validation, findings)
+    return Comparison(scores, str(shared.y.name), len(shared.y), validation, findings)
 
 
 def _of_classes(
@@ -146,7 +146,7 @@ def _contest(
     texts: list[str],
     settings: CheckedSettings,
     n_jobs: int | None,
-) -> tuple[Contest, Dataset | None, list[Finding]]:
+) -> tuple[SharedFolds, Dataset | None, list[Finding]]:
     """The rows with a target, and their folds if they are enough."""
     if target is None:
         if not texts:
@@ -157,7 +157,7 @@ def _contest(
     if table.n_rows > len(table.head) or present.sum() >= ROWS_FOR_FOLDS:
         data = read_dataset(table, target, None, None, settings, thread_count(n_jobs))
         values = pd.Series(data.y, index=data.frame.index, name=target)
-        return Contest(data.frame, values, data.folds), data, [*read, *data.findings]
+        return SharedFolds(data.frame, values, data.folds), data, [*read, *data.findings]
     frame = table.head[present]
     left_out = rows_left_out(len(present), len(frame), [target])
     if len(frame) < FEWEST_ROWS:
@@ -170,7 +170,7 @@ def _contest(
         f"With {counted(len(frame), 'row')}, fewer than {ROWS_FOR_FOLDS}, no rows are held out and "
         "no cascade is tried. AICc decides.",
     )
-    return Contest(frame.drop(columns=target), frame[target], []), None, [*read, *left_out, few]
+    return SharedFolds(frame.drop(columns=target), frame[target], []), None, [*read, *left_out, few]
 
 
 def _refuse_bad_cells(inputs: pd.DataFrame, labels: Sequence[str | None]) -> None:
@@ -183,10 +183,12 @@ def _refuse_bad_cells(inputs: pd.DataFrame, labels: Sequence[str | None]) -> Non
 class _Field:
     """The candidates that have been entered so far, and the findings of those that failed."""
 
-    def __init__(self, contest: Contest, data: Dataset | None, cascade: CascadeRegressor) -> None:
-        self._contest, self._data = contest, data
-        self._cascade = cascade.set_params(cv=contest.folds)
-        self._candidates: list[Contestant] = []
+    def __init__(
+        self, shared: SharedFolds, data: Dataset | None, cascade: CascadeRegressor
+    ) -> None:
+        self._contest, self._data = shared, data
+        self._cascade = cascade.set_params(cv=shared.folds)
+        self._candidates: list[Candidate] = []
         self._failures: list[Finding] = []
 
     def enter_all(self, texts: list[str], advance: Callable[[float], None]) -> None:
@@ -243,7 +245,7 @@ class _Field:
             self._failures.append(warning("candidate_failed", message))
 
     def _shared_rows(self) -> np.ndarray:
-        return np.logical_and.reduce([one.answerable for one in self._candidates])
+        return np.logical_and.reduce([one.predictable for one in self._candidates])
 
     def _formula(self, text: str | None) -> FormulaRegressor:
         seed, n_jobs = self._cascade.random_state, self._cascade.n_jobs

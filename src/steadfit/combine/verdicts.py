@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from steadfit.combine.candidates import Contestant, Kind
+from steadfit.combine.candidates import Candidate, Kind
 from steadfit.core.metrics import root_mean_square
 
 _RESAMPLES = 2000
 # Rows are resampled in at most this many blocks, which costs nothing in a large table.
 _MOST_BLOCKS = 500
 # Several simpler models face the best, which was picked for its luck too, so the test is strict.
-_CHANCE = 0.01
+_SIGNIFICANCE = 0.01
 # An error this close to the best is no reason for a more complex model, however certain it is...
 _NEGLIGIBLE = 1.01
 # ...and one this far above it is clearly worse, even where a single wild prediction is the cause.
@@ -28,7 +28,7 @@ _ROUNDING = 1e-9
 class Score:
     """For a number, `error` is the RMSE and `quality` R². For classes, log loss and accuracy."""
 
-    candidate: Contestant
+    candidate: Candidate
     error: float
     stderr: float
     quality: float
@@ -37,16 +37,16 @@ class Score:
 
 
 def score_held_out(
-    candidates: Sequence[Contestant], y: np.ndarray, rows: np.ndarray, units: np.ndarray, seed: int
+    candidates: Sequence[Candidate], y: np.ndarray, rows: np.ndarray, units: np.ndarray, seed: int
 ) -> list[Score]:
     """By a paired bootstrap of the held-out `rows`. Rows that share a unit are drawn together."""
     spread = _spread(y[rows])
     squares = np.array([((one.held_out[rows] - y[rows]) / spread) ** 2 for one in candidates])
     squares = np.maximum(squares, _ROUNDING**2)
     errors = np.sqrt(squares.mean(axis=1))
-    resampled = np.sqrt(_resampled_means(squares, units, seed))
+    resampled = np.sqrt(_bootstrap_means(squares, units, seed))
     worse = _clearly_worse(errors, resampled)
-    criteria = _criteria(candidates, y)
+    criteria = _aicc_values(candidates, y)
     return [
         Score(one, spread * error, spread * draws.std(), 1 - error**2, criterion, bool(is_worse))
         for one, error, draws, criterion, is_worse in zip(
@@ -56,12 +56,12 @@ def score_held_out(
 
 
 def score_classes(
-    candidates: Sequence[Contestant], y: np.ndarray, rows: np.ndarray, units: np.ndarray, seed: int
+    candidates: Sequence[Candidate], y: np.ndarray, rows: np.ndarray, units: np.ndarray, seed: int
 ) -> list[Score]:
     """The same by log loss. `y` numbers each row's class."""
     codes = y[rows].astype(int)
     losses = np.array([-np.log(one.held_out[rows, codes]) for one in candidates])
-    errors, resampled = losses.mean(axis=1), _resampled_means(losses, units, seed)
+    errors, resampled = losses.mean(axis=1), _bootstrap_means(losses, units, seed)
     right = [np.mean(one.held_out[rows].argmax(axis=1) == codes) for one in candidates]
     return [
         Score(one, error, draws.std(), accuracy, math.nan, bool(is_worse))
@@ -73,13 +73,13 @@ def score_classes(
 
 def _clearly_worse(errors: np.ndarray, resampled: np.ndarray) -> np.ndarray:
     best = errors.argmin()
-    by_chance = (resampled <= resampled[best]).mean(axis=1) >= _CHANCE
+    insignificant = (resampled <= resampled[best]).mean(axis=1) >= _SIGNIFICANCE
     ratios = errors / errors[best]
-    return (ratios > _GROSS) | ((ratios > _NEGLIGIBLE) & ~by_chance)
+    return (ratios > _GROSS) | ((ratios > _NEGLIGIBLE) & ~insignificant)
 
 
-def score_by_aicc(candidates: Sequence[Contestant], y: np.ndarray) -> list[Score]:
-    criteria = _criteria(candidates, y)
+def score_by_aicc(candidates: Sequence[Candidate], y: np.ndarray) -> list[Score]:
+    criteria = _aicc_values(candidates, y)
     limit = min(filter(math.isfinite, criteria), default=math.inf) + _CLEAR_AICC
     return [
         Score(one, math.nan, math.nan, math.nan, criterion, not criterion <= limit)
@@ -101,22 +101,22 @@ def simplest(scores: Sequence[Score]) -> Score:
     return min(scores, key=lambda score: (score.clearly_worse, complexity(score)))
 
 
-def _resampled_means(losses: np.ndarray, units: np.ndarray, seed: int) -> np.ndarray:
+def _bootstrap_means(losses: np.ndarray, units: np.ndarray, seed: int) -> np.ndarray:
     """Each candidate's mean loss in each resample, shape (candidates, resamples)."""
     blocks = np.unique(units, return_inverse=True)[1] % _MOST_BLOCKS
     sizes = np.bincount(blocks)
     sums = np.array([np.bincount(blocks, weights=own) for own in losses])
-    chances = np.full(len(sizes), 1 / len(sizes))
-    counts = np.random.default_rng(seed).multinomial(len(sizes), chances, _RESAMPLES).T
+    probabilities = np.full(len(sizes), 1 / len(sizes))
+    counts = np.random.default_rng(seed).multinomial(len(sizes), probabilities, _RESAMPLES).T
     return sums @ counts / (sizes @ counts)
 
 
-def _criteria(candidates: Sequence[Contestant], y: np.ndarray) -> list[float]:
+def _aicc_values(candidates: Sequence[Candidate], y: np.ndarray) -> list[float]:
     """AICc from the errors in the target's units, on the rows that every candidate predicts.
 
     A formula's own figure would not do: that of `log(y) = ...` describes other numbers.
     """
-    rows = np.logical_and.reduce([one.answerable for one in candidates])
+    rows = np.logical_and.reduce([one.predictable for one in candidates])
     n, least = int(rows.sum()), _ROUNDING * _spread(y[rows])
     criteria = []
     for one in candidates:

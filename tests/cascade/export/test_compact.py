@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from steadfit import SteadfitError, load
-from steadfit.cascade import compacting
+from steadfit.cascade.serving import distillation
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::steadfit.FitWarning")]
 SITES = ['a "*/ b', "Zürich??/", "t1", *"defghijklmno"]
@@ -49,8 +49,8 @@ def small(request, fit, classify, tmp_path_factory):
         model = fit(X, y + growth, recipe="linear", cv=2, **kind)
         assert (model.fitted.trend is not None) == ("time" in kind)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(compacting, "_TREES", 60)
-        patch.setattr(compacting, "_LEAST_ROUNDS", 20)
+        patch.setattr(distillation, "_TREES", 60)
+        patch.setattr(distillation, "_LEAST_ROUNDS", 20)
         model.compact().save(path := tmp_path_factory.mktemp("compact") / "model")
     return path
 

@@ -22,10 +22,10 @@ from steadfit.cascade.nodes.forest import (
 )
 from steadfit.cascade.nodes.kernel import KernelRidge
 from steadfit.cascade.nodes.linear import Ridge
-from steadfit.cascade.nodes.metric import Metric, likelihood_slope
+from steadfit.cascade.nodes.metric import Metric, likelihood_gradient
 from steadfit.cascade.nodes.network import Network
 from steadfit.cascade.nodes.trees import Booster, ExtraTrees
-from steadfit.cascade.objectives.blending import blend
+from steadfit.cascade.objectives.blending import nonnegative_blend
 from steadfit.core.compute.threads import threads
 
 
@@ -68,7 +68,7 @@ def test_a_forest_predicts_as_each_library_does():
 def test_flat_trees_agree_with_a_walk_to_the_last_digit():
     """Random splits give a column more thresholds than one byte can count."""
     train, new = rows(300, gaps=[0]), rows(200, seed=1, gaps=[0, 1]).X
-    for node in (ExtraTrees("extra", trees=25), Booster("boosted", settled_rounds=33)):
+    for node in (ExtraTrees("extra", trees=25), Booster("boosted", refit_rounds=33)):
         forest = node.fit(train, None, 0, Budget()).predictor
         new[:40, 2] = forest.value[(forest.feature == 2) & (forest.children[:, 0] > 0)][:40]
         walked = np.concatenate([forest.predict(part) for part in np.split(new, 10)])
@@ -88,7 +88,7 @@ def test_the_likelihoods_slope_is_its_derivative():
         return multivariate_normal(cov=matrix).logpdf(train.y)
 
     logs = np.random.default_rng(0).normal(-0.5, 0.5, 9)
-    by_scale, by_size = likelihood_slope(metric_of(logs), train)
+    by_scale, by_size = likelihood_gradient(metric_of(logs), train)
     expected = approx_fprime(logs, likelihood, 1e-6)
     assert np.append(by_scale, by_size) == pytest.approx(expected, rel=0.01, abs=0.01)
 
@@ -120,7 +120,7 @@ def test_spare_threads_change_nothing_in_the_kernel_node():
     ("node", "most"),
     [
         (Ridge("linear"), 0.75),
-        (Ridge("additive", bends=6), 0.3),
+        (Ridge("additive", n_knots=6), 0.3),
         (Booster("boosted"), 0.17),
         (ExtraTrees("extra"), 0.25),
         (KernelRidge("regions", steps=40, region_rows=150), 0.16),
@@ -137,7 +137,7 @@ def test_each_node_learns_and_is_flat_beyond_its_data(rmse, node, most):
 
 
 def test_a_subspace_node_keeps_to_the_same_columns_in_every_fold():
-    node = Booster("subspace 1", subspace=1 / 3, settled_rounds=5)
+    node = Booster("subspace 1", subspace=1 / 3, refit_rounds=5)
     forests = [node.fit(rows(200, seed), None, seed, Budget()).predictor for seed in range(4)]
     assert len({*np.concatenate([f.feature[f.children[:, 0] > 0] for f in forests])}) == 1
 
@@ -158,7 +158,7 @@ def test_the_blend_is_the_best_with_weights_that_are_not_negative():
         bounds=[(0, 1)] * 4,
         constraints={"type": "ineq", "fun": lambda w: 1 - w.sum()},
     )
-    assert blend(outputs, y, np.ones(len(y))) == pytest.approx(expected.x, abs=2e-3)
+    assert nonnegative_blend(outputs, y, np.ones(len(y))) == pytest.approx(expected.x, abs=2e-3)
 
 
 def test_the_forest_that_is_kept_is_the_one_that_was_scored():
@@ -172,4 +172,6 @@ def test_the_forest_that_is_kept_is_the_one_that_was_scored():
     trial = node.fit(train, test, 0, Budget())
     assert len(trial.stages) > 10
     for stage, scored in enumerate(trial.stages):
-        assert node.cut(trial.predictor, stage).predict(test.X) == pytest.approx(scored, abs=1e-5)
+        assert node.truncate(trial.predictor, stage).predict(test.X) == pytest.approx(
+            scored, abs=1e-5
+        )

@@ -7,27 +7,27 @@ from scipy.optimize import minimize
 from sklearn import metrics
 
 from steadfit import SteadfitError, load
-from steadfit.cascade.objectives.classes import ManyClasses, TwoClasses
-from steadfit.cascade.objectives.quantities import (
-    Absolute,
+from steadfit.cascade.objectives.classification import BinaryObjective, MulticlassObjective
+from steadfit.cascade.objectives.regression import (
+    AbsoluteObjective,
     PoissonObjective,
     RelativeObjective,
-    Tweedie,
+    TweedieObjective,
 )
 
 rng = np.random.default_rng(0)
 COUNTS, CODES = rng.poisson(2, 3_000).astype(float), rng.integers(3, size=3_000).astype(float)
 PEERS = [
-    (Absolute, COUNTS, metrics.mean_absolute_error),
+    (AbsoluteObjective, COUNTS, metrics.mean_absolute_error),
     (
         RelativeObjective,
         COUNTS + 1,
         lambda y, p: metrics.root_mean_squared_error(np.log(y), np.log(p)),
     ),
     (PoissonObjective, COUNTS, metrics.mean_poisson_deviance),
-    (Tweedie, COUNTS, lambda y, p: metrics.mean_tweedie_deviance(y, p, power=1.5)),
-    (TwoClasses, CODES % 2, metrics.log_loss),
-    (ManyClasses, CODES, metrics.log_loss),
+    (TweedieObjective, COUNTS, lambda y, p: metrics.mean_tweedie_deviance(y, p, power=1.5)),
+    (BinaryObjective, CODES % 2, metrics.log_loss),
+    (MulticlassObjective, CODES, metrics.log_loss),
 ]
 
 
@@ -35,7 +35,7 @@ PEERS = [
 def test_the_blend_has_the_least_of_the_peers_loss(kind, actual, peer):
     ones, draw = np.ones(len(actual)), np.random.default_rng(1)
     objective = kind.of(actual, ones)
-    y = objective.standardised(actual, exactly=True)
+    y = objective.standardise(actual, exactly=True)
     told = [np.where(draw.random(len(y)) < p, y.T, draw.permutation(y).T).T for p in (0.6, 0.5)]
     gains = 0.8 * np.stack(told, axis=-1)
 
@@ -43,7 +43,7 @@ def test_the_blend_has_the_least_of_the_peers_loss(kind, actual, peer):
         return peer(actual, objective.in_units(gains @ shares))
 
     shares = objective.blend(gains, y, ones, np.zeros_like(y))
-    assert objective.shown(objective.losses(y, gains @ shares).mean()) == pytest.approx(
+    assert objective.to_measure(objective.losses(y, gains @ shares).mean()) == pytest.approx(
         loss(shares)
     )
     own = objective.scores(actual, objective.in_units(gains @ shares), None)
@@ -54,10 +54,13 @@ def test_the_blend_has_the_least_of_the_peers_loss(kind, actual, peer):
 
 
 def test_the_scores_of_classes_are_scikit_learns():
-    chances, weights = rng.dirichlet([1, 1, 1], 3_000).round(2) + 1e-9, rng.random(3_000)
-    chances /= chances.sum(axis=1, keepdims=True)
-    own, chosen = ManyClasses.of(CODES, weights).scores(CODES, chances, weights), chances.argmax(1)
-    area = metrics.roc_auc_score(CODES, chances, multi_class="ovr", sample_weight=weights)
+    probabilities, weights = rng.dirichlet([1, 1, 1], 3_000).round(2) + 1e-9, rng.random(3_000)
+    probabilities /= probabilities.sum(axis=1, keepdims=True)
+    own, chosen = (
+        MulticlassObjective.of(CODES, weights).scores(CODES, probabilities, weights),
+        probabilities.argmax(1),
+    )
+    area = metrics.roc_auc_score(CODES, probabilities, multi_class="ovr", sample_weight=weights)
     assert own["auc"] == pytest.approx(area)
     balanced = metrics.balanced_accuracy_score(CODES, chosen, sample_weight=weights)
     assert own["balanced_accuracy"] == pytest.approx(balanced)

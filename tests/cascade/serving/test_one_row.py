@@ -5,7 +5,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from steadfit import CascadeRegressor, FitWarning
-from steadfit.cascade.serving.one_row import plain_row
+from steadfit.cascade.serving.one_row import encode_one_row
 
 
 def test_one_row_in_any_form_is_predicted_as_in_a_table(fit, mixed_table):
@@ -15,7 +15,7 @@ def test_one_row_in_any_form_is_predicted_as_in_a_table(fit, mixed_table):
     model = fit(X, y + X.day.dt.day_of_week, cv=2)
     for k, expected in enumerate(model.predict_interval(X)[:6]):
         for row in (X[k : k + 1], X.iloc[k], X.iloc[k].to_dict(), X.to_numpy()[k : k + 1]):
-            assert plain_row(model.fitted, row, list(X))
+            assert encode_one_row(model.fitted, row, list(X))
             assert model.predict_interval(row)[0] == pytest.approx(expected, rel=1e-9)
     respelt = {**X.iloc[1], "site": X.site[1].upper(), "day": str(X.day[1])}
     assert model.predict_table(respelt).prediction[0] == pytest.approx(model.predict(X)[1])

@@ -19,7 +19,7 @@ from steadfit.cascade.data.folds import (
     given_folds,
     held_out_rows,
     make_folds,
-    usable,
+    require_usable,
 )
 from steadfit.core.data.cells import MOST_CODES, is_coded, labels, numbers
 from steadfit.core.data.chunks import sample_indices
@@ -41,7 +41,7 @@ _CELLS_A_SECOND_FOR_ALL_FOLDS, _ROWS_FOR_TWO_FOLDS = 100_000, 1_000
 # Half of so many rows teach nearly as much as all, and two folds cost a quarter as much as five.
 _ROWS_FOR_HALVES = 100_000
 # Forecast errors run in spells, so only this many stretches of time count as independent.
-_SPELLS = 30
+_TIME_BLOCKS = 30
 
 
 @dataclass(frozen=True)
@@ -108,12 +108,17 @@ def read_dataset(
     group = settings.group and find_column(settings.group, inputs, "`group=`")
     time = settings.time and find_column(settings.time, inputs, "`time=`")
     exposure = settings.exposure and find_column(settings.exposure, inputs, "`exposure=`")
-    categorical = [_named(name, inputs, "`categorical=`") for name in settings.categorical]
-    monotone = {_named(n, inputs, "`monotone=`"): way for n, way in settings.monotone.items()}
+    categorical = [
+        _column_by_name_or_position(name, inputs, "`categorical=`") for name in settings.categorical
+    ]
+    monotone = {
+        _column_by_name_or_position(n, inputs, "`monotone=`"): way
+        for n, way in settings.monotone.items()
+    }
     if time in categorical:
         raise SteadfitError(f"{quoted(time)} cannot be both the time and categorical.")
 
-    frame, positions, findings = _in_memory(table, settings, n_threads)
+    frame, positions, findings = _load_rows(table, settings, n_threads)
     roles = (time, group, exposure, *categorical)
     coded = [n for n in inputs if n not in roles and is_coded(frame[n])]
     findings += [_coded_note(frame[name]) for name in coded]
@@ -137,8 +142,8 @@ def read_dataset(
         require_all(frame[exposure], numbers(frame[exposure]) > 0, "An exposure is above zero")
     key = group or given_group
     codes = pd.factorize(labels(frame[key]), use_na_sentinel=False)[0] if key else None
-    folds = _folds(settings, values, codes, times, positions[rows], table.n_rows)
-    folds = _in_time(folds, settings, frame.size)
+    folds = _choose_folds(settings, values, codes, times, positions[rows], table.n_rows)
+    folds = _trim_folds_to_time(folds, settings, frame.size)
     how = f"forward in {time}" if time else f"by {group or 'group'}" if key else "at random"
     return Dataset(
         frame[inputs.columns],
@@ -178,11 +183,11 @@ def independent_units(data: Dataset) -> np.ndarray:
     rows = held_out_rows(data.folds)
     if data.times is not None:
         rank = np.unique(data.times[rows], return_inverse=True)[1]
-        return rank * _SPELLS // (rank.max() + 1)
+        return rank * _TIME_BLOCKS // (rank.max() + 1)
     return rows if data.groups is None else data.groups[rows]
 
 
-def _named(name: Any, inputs: pd.DataFrame, role: str) -> str:
+def _column_by_name_or_position(name: Any, inputs: pd.DataFrame, role: str) -> str:
     if isinstance(name, Integral) and 0 <= int(name) < inputs.shape[1]:
         return str(inputs.columns[name])
     return find_column(name, inputs, role)
@@ -203,7 +208,7 @@ def _times(column: pd.Series) -> np.ndarray:
     return hours(column) if is_time_of_day(column) else numbers(column)
 
 
-def _in_memory(
+def _load_rows(
     table: Table, settings: CheckedSettings, n_threads: int
 ) -> tuple[pd.DataFrame, np.ndarray, list[Finding]]:
     """The rows to work on, and their positions in the table."""
@@ -250,7 +255,7 @@ def _weighted_rows(
     return rows[positive], weights[positive], [note("zero_weights", left_out)]
 
 
-def _folds(
+def _choose_folds(
     settings: CheckedSettings,
     y: np.ndarray,
     groups: np.ndarray | None,
@@ -259,16 +264,16 @@ def _folds(
     n_given: int,
 ) -> list[Fold]:
     if settings.own_folds:
-        return usable(given_folds(settings.cv, y, groups, kept, n_given))
+        return require_usable(given_folds(settings.cv, y, groups, kept, n_given))
     halves = settings.effort == "fast" and times is None and len(y) >= _ROWS_FOR_HALVES
     n_folds = (2 if halves else N_FOLDS) if settings.cv is None else settings.cv
     classes = y if settings.loss == CLASSES else None
-    return usable(
+    return require_usable(
         make_folds(len(y), n_folds, groups=groups, times=times, classes=classes, seed=settings.seed)
     )
 
 
-def _in_time(folds: list[Fold], settings: CheckedSettings, n_cells: int) -> list[Fold]:
+def _trim_folds_to_time(folds: list[Fold], settings: CheckedSettings, n_cells: int) -> list[Fold]:
     """The folds that a time limit leaves room for. Those that were asked for are all kept."""
     if settings.time_limit is None or settings.cv is not None:
         return folds

@@ -24,7 +24,7 @@ _CELLS_TO_TELL = 200
 _STANDS_OUT, _NEIGHBOURS, _MOST_SPECIAL = 5, 15, 20
 
 
-class _Part(NamedTuple):
+class _CalendarPart(NamedTuple):
     #: The days that the table must span. A cycle seen only once would just restate the time.
     least_span: float
     value: Callable[[Any], Any]
@@ -32,15 +32,15 @@ class _Part(NamedTuple):
 
 # Each lies between −1 and 1.
 _PARTS = {
-    "hour": _Part(1.5, lambda at: (at.hour + at.minute / 60) / 12 - 1),
-    "weekday": _Part(10, lambda at: at.day_of_week / 3 - 1),
-    "day": _Part(90, lambda at: at.day / 16 - 1),
-    "month": _Part(1.25 * YEAR, lambda at: at.month / 6 - 1),
-    "season": _Part(1.25 * YEAR, lambda at: np.cos(2 * np.pi * at.day_of_year / YEAR)),
+    "hour": _CalendarPart(1.5, lambda at: (at.hour + at.minute / 60) / 12 - 1),
+    "weekday": _CalendarPart(10, lambda at: at.day_of_week / 3 - 1),
+    "day": _CalendarPart(90, lambda at: at.day / 16 - 1),
+    "month": _CalendarPart(1.25 * YEAR, lambda at: at.month / 6 - 1),
+    "season": _CalendarPart(1.25 * YEAR, lambda at: np.cos(2 * np.pi * at.day_of_year / YEAR)),
     # By month and day, so that a date keeps its value in a leap year.
-    "date in year": _Part(1.25 * YEAR, lambda at: (31 * at.month + at.day) / 202 - 1),
+    "date in year": _CalendarPart(1.25 * YEAR, lambda at: (31 * at.month + at.day) / 202 - 1),
     # No table spans enough for this one. Saved models still ask for it.
-    "day of year": _Part(np.inf, lambda at: at.day_of_year / 183 - 1),
+    "day of year": _CalendarPart(np.inf, lambda at: at.day_of_year / 183 - 1),
 }
 
 
@@ -99,22 +99,22 @@ def calendar(
 ) -> list[np.ndarray]:
     """For days since 1970, the named parts of the calendar, then a 0/1 column a special day."""
     stamps = _stamps(elapsed)
-    values = calendar_of(stamps, parts)
+    values = calendar_parts(stamps, parts)
     values += [_month_and_day(stamps) == day for day in special]
     return [np.asarray(column, dtype=float) for column in values]
 
 
-def one_date(
+def encode_one_date(
     cell: datetime.datetime, parts: Sequence[str], special: Sequence[int]
 ) -> tuple[float, list[float]]:
     """`days` and `calendar` for one time that names no zone."""
     seconds = (pd.Timestamp(cell) - _EPOCH).total_seconds()
     at = pd.Timestamp(round(seconds), unit="s")
     marks = [_month_and_day(at) == day for day in special]
-    return seconds / _DAY_SECONDS, [*calendar_of(at, parts), *marks]
+    return seconds / _DAY_SECONDS, [*calendar_parts(at, parts), *marks]
 
 
-def calendar_of(at: Any, parts: Sequence[str]) -> list[Any]:
+def calendar_parts(at: Any, parts: Sequence[str]) -> list[Any]:
     """The named parts, for anything with the fields of a pandas time."""
     return [_PARTS[part].value(at) for part in parts]
 
@@ -144,7 +144,7 @@ def special_days(elapsed: np.ndarray, y: np.ndarray) -> list[int]:
     return sorted(chosen.nlargest(_MOST_SPECIAL).index.tolist())
 
 
-def parts_for(elapsed: np.ndarray) -> list[str]:
+def recurring_parts(elapsed: np.ndarray) -> list[str]:
     """The parts of the calendar that vary among these dates, and come round again."""
     distinct = np.unique(elapsed[~np.isnan(elapsed)])
     repeated = [name for name, part in _PARTS.items() if np.ptp(distinct) >= part.least_span]

@@ -13,11 +13,11 @@ from pandas.api import types
 from steadfit.cascade.data.dates import (
     calendar,
     days,
+    encode_one_date,
     hours,
     is_date,
     is_time_of_day,
-    one_date,
-    parts_for,
+    recurring_parts,
     special_days,
     zone_of,
 )
@@ -48,14 +48,14 @@ _AXIS_NAME = re.compile(
 
 
 @dataclass(frozen=True)
-class Standard:
+class Standardiser:
     """Removes a column's units. Its median becomes 0, which is what an empty cell is taken for."""
 
     centre: float
     scale: float
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Standard":
+    def of(cls, values: np.ndarray) -> "Standardiser":
         present = values[~np.isnan(values)]
         centre = float(np.median(present))
         return cls(centre, float(np.abs(present - centre).mean()) or 1.0)
@@ -71,7 +71,7 @@ class Standard:
 @dataclass(frozen=True)
 class NumberColumn:
     name: str
-    standard: Standard
+    standard: Standardiser
     span: list[float]
     time_of_day: bool = False
     #: Of the training rows: the share of empty cells, and the median size of values other than 0.
@@ -131,7 +131,7 @@ class DateColumn:
     """The time that has passed, the `parts` of the calendar, and a mark for each `special` day."""
 
     name: str
-    standard: Standard
+    standard: Standardiser
     parts: list[str]
     empty: float = 0.0
     #: The time zone of the training rows, and 'dmy' or 'mdy' if their spelling showed an order.
@@ -150,7 +150,7 @@ class DateColumn:
     def encode_one(self, cell: Any) -> list[float] | None:
         if not isinstance(cell, datetime.datetime) or cell is pd.NaT or cell.tzinfo:
             return None
-        elapsed, parts = one_date(cell, self.parts, self.special)
+        elapsed, parts = encode_one_date(cell, self.parts, self.special)
         return [(elapsed - self.standard.centre) / self.standard.scale, *parts]
 
 
@@ -208,7 +208,7 @@ def learn_encoding(
         column = _learn_column(cells, y, name in categorical)
         if column is None:
             constant.append(name)
-        elif name != time and _names_rows(cells, column, alone=frame.shape[1] == 1):
+        elif name != time and _is_row_identifier(cells, column, alone=frame.shape[1] == 1):
             identifiers.append(name)
         else:
             columns.append(column)
@@ -230,9 +230,9 @@ def _learn_column(cells: pd.Series, y: np.ndarray, categorical: bool) -> Column 
         elapsed = days(cells, zone := zone_of(cells))
         if not _varies(elapsed):
             return None
-        parts, special = parts_for(elapsed), special_days(elapsed, y)
+        parts, special = recurring_parts(elapsed), special_days(elapsed, y)
         return DateColumn(
-            name, Standard.of(elapsed), parts, empty, zone, date_order(cells), special
+            name, Standardiser.of(elapsed), parts, empty, zone, date_order(cells), special
         )
     time_of_day = not categorical and is_time_of_day(cells)
     if kind == "text" and not time_of_day:
@@ -245,7 +245,7 @@ def _learn_column(cells: pd.Series, y: np.ndarray, categorical: bool) -> Column 
     span = [float(np.nanmin(values)), float(np.nanmax(values))]
     sizes = np.abs(values[np.abs(values) > 0])
     size = float(np.median(sizes)) if len(sizes) else 0.0
-    return NumberColumn(name, Standard.of(values), span, time_of_day, empty, size)
+    return NumberColumn(name, Standardiser.of(values), span, time_of_day, empty, size)
 
 
 def _varies(values: np.ndarray) -> bool:
@@ -253,7 +253,7 @@ def _varies(values: np.ndarray) -> bool:
     return not empty.all() and bool(empty.any() or values.min() < values.max())
 
 
-def _names_rows(cells: pd.Series, column: Column, alone: bool) -> bool:
+def _is_row_identifier(cells: pd.Series, column: Column, alone: bool) -> bool:
     if isinstance(column, CategoryColumn):
         return len(column.seen) == len(cells)
     if isinstance(column, DateColumn) or column.time_of_day:

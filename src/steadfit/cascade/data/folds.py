@@ -41,17 +41,19 @@ def make_folds(
     """
     check_count("`cv=`", n_folds, least=2, most=MAX_FOLDS)
     if times is not None:
-        return _forward(pd.factorize(pd.Series(times), sort=True)[0], n_folds)
+        return _forward_chaining_folds(pd.factorize(pd.Series(times), sort=True)[0], n_folds)
     codes = np.arange(n_rows)
     if groups is not None:
         codes = pd.factorize(pd.Series(groups), use_na_sentinel=False)[0]
     if codes.max() == 0:
         raise SteadfitError("`group=` needs at least two groups, to hold one of them out.")
     by_class = groups is None and classes is not None
-    return leave_each_out(_dealt(classes if by_class else np.bincount(codes), n_folds, seed)[codes])
+    return leave_each_out(
+        _deal_to_folds(classes if by_class else np.bincount(codes), n_folds, seed)[codes]
+    )
 
 
-def _dealt(sizes: Any, n_folds: int, seed: int) -> np.ndarray:
+def _deal_to_folds(sizes: Any, n_folds: int, seed: int) -> np.ndarray:
     """Each group's fold. They are dealt largest first, back and forth, to even out the rows."""
     shuffled = np.random.default_rng(seed).permutation(len(sizes))
     order = shuffled[np.argsort(-sizes[shuffled], kind="stable")]
@@ -59,7 +61,7 @@ def _dealt(sizes: Any, n_folds: int, seed: int) -> np.ndarray:
     return turns[np.argsort(order) % len(turns)]
 
 
-def _forward(ranks: np.ndarray, n_folds: int) -> list[Fold]:
+def _forward_chaining_folds(ranks: np.ndarray, n_folds: int) -> list[Fold]:
     n_times = ranks.max() + 1
     if n_times < _LEAST_TIMES:
         raise SteadfitError(
@@ -98,7 +100,7 @@ def given_folds(cv: Any, y: np.ndarray, groups: Any, kept: np.ndarray, n_given: 
     return [Fold(train[train >= 0], test[test >= 0]) for train, test in pairs]
 
 
-def usable(folds: Sequence[Fold]) -> list[Fold]:
+def require_usable(folds: Sequence[Fold]) -> list[Fold]:
     """The folds that hold out any row. One that would test on its training rows is refused."""
     filled = [fold for fold in folds if len(fold.test)]
     if not filled or min(len(fold.train) for fold in filled) < _LEAST_TRAINING_ROWS:

@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.tree import DecisionTreeClassifier
 
 from steadfit.cascade.data.features import some_rows
-from steadfit.cascade.evaluation.held_out import Scorecard
 from steadfit.cascade.evaluation.leaks import leak_warning
+from steadfit.cascade.evaluation.out_of_fold import OutOfFold
 from steadfit.cascade.nodes.forest import filled
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import counted, listed, quoted
@@ -19,17 +19,17 @@ _SUSPECTS, _LEAK_ROWS = 3, 20_000
 _LEFT_OVER, _LEAST_OTHERS, _ROWS_A_LABEL = 0.01, 15, 5
 
 
-def rare_classes(card: Scorecard) -> list[Finding]:
-    names = np.array([str(label) for label in np.asarray(card.data.classes)], dtype=object)
-    counts, findings = np.bincount(card.data.y.astype(int)), []
+def rare_classes(oof: OutOfFold) -> list[Finding]:
+    names = np.array([str(label) for label in np.asarray(oof.data.classes)], dtype=object)
+    counts, findings = np.bincount(oof.data.y.astype(int)), []
     if (rare := counts < _RARE_ROWS).any():
         message = (
-            f"Fewer than {_RARE_ROWS} rows have {quoted(card.data.target)} of {listed(names[rare])}"
+            f"Fewer than {_RARE_ROWS} rows have {quoted(oof.data.target)} of {listed(names[rare])}"
             f" (the rarest has {counted(int(counts.min()), 'row')}), which is too few to learn "
             "or to score a class. Add rows, merge classes, or leave them out (`DataFrame.query`)."
         )
         findings.append(warning("rare_class", message))
-    chosen = card.truth.in_units(card.predicted).argmax(axis=1)
+    chosen = oof.truth.in_units(oof.predicted).argmax(axis=1)
     if (never := ~rare & (np.bincount(chosen, minlength=len(counts)) == 0)).any():
         message = (
             f"No held-out row has {listed(names[never])} as its most likely class. To find such "
@@ -39,17 +39,17 @@ def rare_classes(card: Scorecard) -> list[Finding]:
     return findings
 
 
-def class_leaks(card: Scorecard, importance: Mapping[str, float]) -> list[Finding]:
+def class_leaks(oof: OutOfFold, importance: Mapping[str, float]) -> list[Finding]:
     """An important column whose labels, or whose stretches of values, each hold one class."""
-    rows = some_rows(len(card.data.y), _LEAK_ROWS)
-    y = card.data.y[rows].astype(int)
+    rows = some_rows(len(oof.data.y), _LEAK_ROWS)
+    y = oof.data.y[rows].astype(int)
     others = len(y) - np.bincount(y).max()
     if others < _LEAST_OTHERS:
         return []
     for name in list(importance)[:_SUSPECTS]:
-        place = card.encoding.places[name][0]
-        cells = filled(card.problem.X[rows, place][:, None])[0]
-        if not card.problem.levels[place]:  # One stretch a class, and one for empty cells.
+        place = oof.encoding.places[name][0]
+        cells = filled(oof.problem.X[rows, place][:, None])[0]
+        if not oof.problem.levels[place]:  # One stretch a class, and one for empty cells.
             tree = DecisionTreeClassifier(max_leaf_nodes=y.max() + 2, random_state=0)
             cells = tree.fit(cells, y).apply(cells)
         groups = np.unique(cells.ravel(), return_inverse=True)[1]
@@ -57,5 +57,5 @@ def class_leaks(card: Scorecard, importance: Mapping[str, float]) -> list[Findin
         np.add.at(table, (groups, y), 1)
         wrong = len(y) - table.max(axis=1).sum()
         if wrong <= _LEFT_OVER * others and _ROWS_A_LABEL * len(table) <= len(y):
-            return [leak_warning([name], card.data.target)]
+            return [leak_warning([name], oof.data.target)]
     return []

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from steadfit.cascade.nodes.season import History
+from steadfit.cascade.nodes.season import SeasonalHistory
 from steadfit.cascade.training.cross_validation import LearningProblem
 from steadfit.core.findings import Finding, warning
 from steadfit.core.text import number, quoted
@@ -23,9 +23,9 @@ def trend_findings(errors: Sequence[np.ndarray], time: str, scale: float) -> lis
     every = np.concatenate(errors)
     bias, size = every.mean(), np.sqrt(np.mean(every**2))
     agree = np.mean([part.mean() * bias > 0 for part in errors]) >= _SAME_SIDE_FOLDS
-    chance = 3 * every.std() / np.sqrt(len(every))
+    sampling_error = 3 * every.std() / np.sqrt(len(every))
     # A miss of a hundredth of the target's spread is no miss, however steady.
-    if not agree or abs(bias) <= max(_ONE_SIDED * size, chance, 0.01):
+    if not agree or abs(bias) <= max(_ONE_SIDED * size, sampling_error, 0.01):
         return []
     return [
         warning(
@@ -44,11 +44,11 @@ def seasonal_naive(
     """The shortest period that does well, and held-out forecasts that repeat its last season."""
     X = np.column_stack([times, np.zeros(len(times)) if series is None else series])
     first = problem.folds[0].train
-    span = max(History.of(X[first], problem.y[first], 0, 1, 1).steps[-1], 1)
+    span = max(SeasonalHistory.of(X[first], problem.y[first], 0, 1, 1).steps[-1], 1)
     forecasts = {
         period: np.concatenate(
             [
-                History.of(X[train], problem.y[train], 0, 1, period).predict(X[test])
+                SeasonalHistory.of(X[train], problem.y[train], 0, 1, period).predict(X[test])
                 for train, test in problem.folds
             ]
         )

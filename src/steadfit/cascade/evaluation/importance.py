@@ -20,7 +20,7 @@ _COLUMNS_IN_A_TASK = 4
 
 
 @dataclass(frozen=True)
-class _HeldOut:
+class _HeldOutSample:
     """Some of a fold's held-out rows, the model that never saw them, and a shuffle of them."""
 
     objective: Objective
@@ -46,7 +46,7 @@ class _Shuffle:
     offset: bool = False
 
 
-def column_importance(
+def permutation_importance(
     problem: LearningProblem,
     by_fold: Sequence[Cascade],
     places: Mapping[str, np.ndarray],
@@ -56,7 +56,7 @@ def column_importance(
     budget: Budget,
 ) -> dict[str, float]:
     """Each column's share of the added loss, largest first. NaN where not measured."""
-    names = _most_promising(problem, places)
+    names = _columns_to_measure(problem, places)
     n_rows = int(np.clip(n_predictions // max(len(names), 1), _LEAST_ROWS, _MOST_ROWS))
     parts = _held_out_parts(problem, by_fold, n_rows)
     shuffles = [_Shuffle(np.empty(0, dtype=int))]
@@ -71,13 +71,15 @@ def column_importance(
     return ranked | {name: np.nan for name in places if name not in ranked}
 
 
-def _losses(parts: Sequence[_HeldOut], budget: Budget, shuffles: Sequence[_Shuffle]) -> np.ndarray:
-    if budget.spent():
+def _losses(
+    parts: Sequence[_HeldOutSample], budget: Budget, shuffles: Sequence[_Shuffle]
+) -> np.ndarray:
+    if budget.expired():
         return np.full(len(shuffles), np.nan)
     return np.sum([part.losses(shuffles) for part in parts], axis=0)
 
 
-def _most_promising(problem: LearningProblem, places: Mapping[str, np.ndarray]) -> list[str]:
+def _columns_to_measure(problem: LearningProblem, places: Mapping[str, np.ndarray]) -> list[str]:
     if len(places) <= _MOST_COLUMNS:
         return list(places)
     rows = some_rows(len(problem.y), _MOST_ROWS)
@@ -87,17 +89,17 @@ def _most_promising(problem: LearningProblem, places: Mapping[str, np.ndarray]) 
 
 def _held_out_parts(
     problem: LearningProblem, by_fold: Sequence[Cascade], n_rows: int
-) -> list[_HeldOut]:
+) -> list[_HeldOutSample]:
     """From the last fold backward, since a later forecast has seen more, until there are enough."""
     rng, parts = np.random.default_rng(problem.seed), []
     for number, fold in reversed(list(enumerate(problem.folds))):
         rows = fold.test[some_rows(len(fold.test), n_rows, problem.seed)]
         y = problem.y[rows]
-        offset = y - problem.left(number)[rows]
+        offset = y - problem.residual_target(number)[rows]
         cascade = by_fold[number] if by_fold else Cascade([], problem.shape)
         order = rng.permutation(len(rows))
         own = problem.X[rows], y, offset, problem.weights[rows], order
-        parts.append(_HeldOut(problem.objective, cascade, *own))
+        parts.append(_HeldOutSample(problem.objective, cascade, *own))
         if (n_rows := n_rows - len(rows)) <= 0:
             break
     return parts

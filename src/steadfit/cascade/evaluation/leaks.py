@@ -28,7 +28,7 @@ def leak_findings(
     names, X = np.array(list(columns), dtype=object), np.column_stack(list(columns.values()))
     found = _sum_of_columns(X, y, exact=not has_law)
     if not (found or has_law):
-        found = _same_order(X, y) or _product_of_columns(X, y)
+        found = _monotone_copy(X, y) or _product_of_columns(X, y)
     return [leak_warning(names[sorted(found)].tolist(), target)] if found else []
 
 
@@ -45,15 +45,15 @@ def leak_warning(names: Sequence[str], target: str) -> Finding:
 def _sum_of_columns(X: np.ndarray, y: np.ndarray, exact: bool = True) -> list[int]:
     """A few columns of which the target is a weighted sum."""
     usable = np.flatnonzero((~np.isnan(X)).sum(axis=0) >= max(len(y) // 2, _LEAST_ROWS))
-    X, x_sizes = _unit_sized(X[:, usable])
-    y, y_size = _unit_sized(y)
+    X, x_sizes = _standardise(X[:, usable])
+    y, y_size = _standardise(y)
     relevant = by_relevance(X, y)[: min(_MOST_COLUMNS, len(y) // 3)]
     # A difference of two columns is like neither of them, and shows only when all are fitted.
     joint = np.linalg.lstsq(np.nan_to_num(X[:, relevant]), y)[0]
     for order in (relevant[:1], relevant[np.argsort(-np.abs(joint))]):
         for count in range(1, min(len(order), _MOST_PLAIN_TERMS) + 1):
             chosen = order[:count]
-            slopes, unexplained = _line(X[:, chosen], y)
+            slopes, unexplained = _least_squares(X[:, chosen], y)
             in_units = np.abs(slopes) * y_size / x_sizes[chosen]
             plain = any(np.allclose(in_units * k, 1, atol=_UNIT_TOLERANCE) for k in (1, count))
             if (plain and unexplained < _NEAR_COPY) or (
@@ -63,14 +63,14 @@ def _sum_of_columns(X: np.ndarray, y: np.ndarray, exact: bool = True) -> list[in
     return []
 
 
-def _unit_sized(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _standardise(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     centred = values - np.nanmean(values, axis=0)
     size = np.nanmean(np.abs(centred), axis=0)
     size = np.where(size > 0, size, 1)
     return centred / size, size
 
 
-def _line(X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, float]:
+def _least_squares(X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, float]:
     """The slopes, and the share of the variance that they leave, over the complete rows."""
     complete = ~np.isnan(X).any(axis=1)
     X, y = X[complete], y[complete]
@@ -88,10 +88,10 @@ def _product_of_columns(X: np.ndarray, y: np.ndarray) -> list[int]:
     return positive[_sum_of_columns(np.log(X[:, positive]), np.log(y))].tolist()
 
 
-def _same_order(X: np.ndarray, y: np.ndarray) -> list[int]:
+def _monotone_copy(X: np.ndarray, y: np.ndarray) -> list[int]:
     """A column that ranks the rows as the target does, such as its logarithm."""
     if len(np.unique(y)) < _LEAST_VALUES:
         return []
     ranks, own = pd.DataFrame(X).rank().to_numpy(), pd.Series(y).rank().to_numpy()
     best = int(by_relevance(ranks, own - own.mean())[0])
-    return [best] if _line(ranks[:, [best]], own)[1] < _EXACT else []
+    return [best] if _least_squares(ranks[:, [best]], own)[1] < _EXACT else []

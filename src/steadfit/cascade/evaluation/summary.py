@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from steadfit.cascade.checked import CheckedSettings
-from steadfit.cascade.evaluation.held_out import Scorecard, Truth
+from steadfit.cascade.evaluation.out_of_fold import GroundTruth, OutOfFold
 from steadfit.core.data.cells import label
 from steadfit.core.findings import Finding
 from steadfit.core.summary import Cell, Estimate, Facts, Grid, Section, Summary
@@ -32,75 +32,77 @@ _PERCENTAGES = ("mape", "accuracy", "balanced_accuracy")
 _SHOWN_SHARE, _SHOWN_COLUMNS = 0.005, 8
 
 
-def account_of(
-    card: Scorecard, importance: Mapping[str, float], settings: CheckedSettings
+def fit_record(
+    oof: OutOfFold, importance: Mapping[str, float], settings: CheckedSettings
 ) -> dict[str, Any]:
     """The part of the summary that is settled by the fit, and saved with it."""
-    trained, offsets, objective, truth = card.trained, card.offsets, card.objective, card.truth
-    baselines = {"mean": truth.scores(card.mean)}
-    if card.naive:
-        period, forecast = card.naive
+    trained, offsets, objective, truth = oof.trained, oof.offsets, oof.objective, oof.truth
+    baselines = {"mean": truth.scores(oof.mean)}
+    if oof.naive:
+        period, forecast = oof.naive
         baselines["seasonal_naive"] = {**truth.scores(forecast), "period": period}
     if offsets.base:
-        baselines["base"] = truth.scores(card.problem.offset)
+        baselines["base"] = truth.scores(oof.problem.offset)
     # The nodes learn rates, and count each row by its exposure.
     exposure = (
         1.0
         if truth.exposures is None
-        else truth.error(card.mean)
-        / objective.shown(card.problem.loss(card.mean - card.problem.offset) or 1.0)
+        else truth.error(oof.mean)
+        / objective.to_measure(oof.problem.loss(oof.mean - oof.problem.offset) or 1.0)
     )
     nodes = [
         {
             "name": node.name,
             "weight": node.weight,
-            objective.key: exposure * objective.shown(node.loss),
+            objective.key: exposure * objective.to_measure(node.loss),
             "similarity": node.similarity,
             "status": node.status,
         }
         for node in sorted(trained.nodes, key=lambda n: (n.status != "kept", -n.weight, n.loss))
     ]
-    classes = None if card.data.classes is None else list(map(label, card.data.classes))
+    classes = None if oof.data.classes is None else list(map(label, oof.data.classes))
     return {
         "model": "classifier" if classes else "cascade",
-        "target": card.data.target,
-        "n_rows": len(card.data.y),
-        "columns": card.encoding.names,
+        "target": oof.data.target,
+        "n_rows": len(oof.data.y),
+        "columns": oof.encoding.names,
         "recipe": settings.recipe,
         "effort": settings.effort if settings.recipe == "default" else None,
         "loss": objective.name,
         "measure": objective.key,
-        "exposure": card.data.exposure,
-        "monotone": card.data.monotone,
-        "validation": card.data.validation,
-        "time": card.data.time,
+        "exposure": oof.data.exposure,
+        "monotone": oof.data.monotone,
+        "validation": oof.data.validation,
+        "time": oof.data.time,
         "trend": offsets.trend.name if offsets.trend else None,
-        "scores": truth.scores(card.predicted),
+        "scores": truth.scores(oof.predicted),
         "baselines": baselines,
         "n_hidden_layers": trained.n_hidden_layers,
-        "layers": _layers(card),
+        "layers": _layers(oof),
         "nodes": nodes,
         "importance": dict(importance),
-        **(_of_classes(classes, truth, card.predicted) if classes else {}),
+        **(_of_classes(classes, truth, oof.predicted) if classes else {}),
     }
 
 
-def _of_classes(classes: list[str], truth: Truth, predicted: np.ndarray) -> dict[str, Any]:
+def _of_classes(classes: list[str], truth: GroundTruth, predicted: np.ndarray) -> dict[str, Any]:
     """`confusion` counts the held-out rows by their actual class, and then by the predicted."""
     confusion = np.zeros((len(classes), len(classes)), dtype=int)
     np.add.at(confusion, (truth.actual.astype(int), truth.in_units(predicted).argmax(axis=1)), 1)
     return {"classes": classes, "confusion": confusion.tolist()}
 
 
-def _layers(card: Scorecard) -> list[dict[str, Any]]:
-    offset, steps = card.problem.offset, [("mean", card.mean, True)]
-    if card.offsets.values:
-        steps.append(("base" if card.offsets.base else "trend", offset, True))
-    steps += [(s.name, offset + s.predicted, s.kept) for s in card.trained.steps]
-    return _steps(card.truth, steps)
+def _layers(oof: OutOfFold) -> list[dict[str, Any]]:
+    offset, steps = oof.problem.offset, [("mean", oof.mean, True)]
+    if oof.offsets.values:
+        steps.append(("base" if oof.offsets.base else "trend", offset, True))
+    steps += [(s.name, offset + s.predicted, s.kept) for s in oof.trained.steps]
+    return _error_by_layer(oof.truth, steps)
 
 
-def _steps(truth: Truth, steps: list[tuple[str, np.ndarray, bool]]) -> list[dict[str, Any]]:
+def _error_by_layer(
+    truth: GroundTruth, steps: list[tuple[str, np.ndarray, bool]]
+) -> list[dict[str, Any]]:
     """The error after each step, and the share of the one before that the step removed."""
     layers, before = [], 0.0
     for name, predicted, kept in steps:
@@ -110,91 +112,93 @@ def _steps(truth: Truth, steps: list[tuple[str, np.ndarray, bool]]) -> list[dict
     return layers
 
 
-def compact_account(
-    account: Mapping[str, Any], truth: Truth, predicted: Mapping[str, np.ndarray], n_trees: int
+def compact_record(
+    record: Mapping[str, Any], truth: GroundTruth, predicted: Mapping[str, np.ndarray], n_trees: int
 ) -> dict[str, Any]:
     """A cascade's account, rewritten for its compact model from one fold's `predicted` values."""
     key, scores = truth.objective.key, {name: truth.scores(own) for name, own in predicted.items()}
     ours, theirs = scores["compact"][key], scores["cascade"][key]
-    classes = account.get("classes")
+    classes = record.get("classes")
     return {
-        **account,
+        **record,
         "validation": f"{len(truth.actual):,} rows that neither model saw",
         "scores": scores.pop("compact"),
         "baselines": dict(reversed(scores.items())),
         "n_hidden_layers": 0,
-        "layers": _steps(truth, [(name, predicted[name], True) for name in ("mean", "compact")]),
+        "layers": _error_by_layer(
+            truth, [(name, predicted[name], True) for name in ("mean", "compact")]
+        ),
         "nodes": [],
         "compact": {"n_trees": n_trees, "given_up": ours / theirs - 1 if theirs else math.nan},
         **(_of_classes(classes, truth, predicted["compact"]) if classes else {}),
     }
 
 
-def measure_of(account: Mapping[str, Any]) -> str:
+def measure_of(record: Mapping[str, Any]) -> str:
     """The key of the score that was minimised. A model saved before there was a choice has none."""
-    return str(account.get("measure", "rmse"))
+    return str(record.get("measure", "rmse"))
 
 
-def summarise(account: Mapping[str, Any], base: Any, findings: Iterable[Finding]) -> Summary:
+def summarise(record: Mapping[str, Any], base: Any, findings: Iterable[Finding]) -> Summary:
     """`base` is the fitted regressor under the cascade, if there is one."""
-    data, sections = dict(account), [_overview(account), _scores(account)]
+    data, sections = dict(record), [_overview(record), _scores(record)]
     if base is not None:
-        data["base"], shown = _base(account, base)
+        data["base"], shown = _base(record, base)
         data |= {key: data["base"][key] for key in ("params", "stderr") if key in data["base"]}
         sections += shown
-    if "classes" in account:
-        sections.append(_confusion(account))
-    if account["recipe"] != "linear" and "compact" not in account:
-        sections += [_layer_grid(account), _node_grid(account)]
-    sections += _importance(account, base is not None)
-    title = f"{_kind(account).capitalize()} for {account['target']}"
+    if "classes" in record:
+        sections.append(_confusion(record))
+    if record["recipe"] != "linear" and "compact" not in record:
+        sections += [_layer_grid(record), _node_grid(record)]
+    sections += _importance(record, base is not None)
+    title = f"{_model_name(record).capitalize()} for {record['target']}"
     return Summary(title, findings, data, sections)
 
 
-def _kind(account: Mapping[str, Any]) -> str:
-    if "compact" in account:
+def _model_name(record: Mapping[str, Any]) -> str:
+    if "compact" in record:
         return "compact model"
-    return "linear model" if account["recipe"] == "linear" else "cascade"
+    return "linear model" if record["recipe"] == "linear" else "cascade"
 
 
-def _overview(account: Mapping[str, Any]) -> Section:
+def _overview(record: Mapping[str, Any]) -> Section:
     facts = {
-        "rows": account["n_rows"],
-        "columns": len(account["columns"]),
-        **({"effort": account["effort"]} if account["effort"] else {"recipe": account["recipe"]}),
+        "rows": record["n_rows"],
+        "columns": len(record["columns"]),
+        **({"effort": record["effort"]} if record["effort"] else {"recipe": record["recipe"]}),
     }
-    compact, ways = account.get("compact"), account.get("monotone", {})
+    compact, ways = record.get("compact"), record.get("monotone", {})
     where_they_apply = {
-        "classes": len(account.get("classes", ())),
-        "loss": account.get("loss") not in (None, "squared", "log") and account["loss"],
-        "exposure": account.get("exposure"),
+        "classes": len(record.get("classes", ())),
+        "loss": record.get("loss") not in (None, "squared", "log") and record["loss"],
+        "exposure": record.get("exposure"),
         "rises with": ", ".join(name for name, way in ways.items() if way > 0),
         "falls with": ", ".join(name for name, way in ways.items() if way < 0),
-        "hidden layers": account["n_hidden_layers"],
-        "trend": account["trend"],
+        "hidden layers": record["n_hidden_layers"],
+        "trend": record["trend"],
         "trees": compact and compact["n_trees"],
         "error above the cascade's": compact and _percent(compact["given_up"]),
     }
     return Facts("", facts | {name: fact for name, fact in where_they_apply.items() if fact})
 
 
-def constant_name(account: Mapping[str, Any]) -> str:
+def constant_name(record: Mapping[str, Any]) -> str:
     """What the baseline that ignores every column is called."""
     return {"absolute": "plain median", "log": "class shares"}.get(
-        account.get("loss", ""), "plain mean"
+        record.get("loss", ""), "plain mean"
     )
 
 
-def _scores(account: Mapping[str, Any]) -> Section:
+def _scores(record: Mapping[str, Any]) -> Section:
     names = {
-        "mean": constant_name(account),
+        "mean": constant_name(record),
         "seasonal_naive": "seasonal naive",
         "base": "base alone",
         "cascade": "its cascade",
     }
-    models = {_kind(account): account["scores"]}
-    models |= {names[key]: scores for key, scores in reversed(account["baselines"].items())}
-    return score_grid(f"Held-out error ({account['validation']})", models)
+    models = {_model_name(record): record["scores"]}
+    models |= {names[key]: scores for key, scores in reversed(record["baselines"].items())}
+    return score_grid(f"Held-out error ({record['validation']})", models)
 
 
 def score_grid(title: str, models: Mapping[str, Mapping[str, Any]]) -> Grid:
@@ -206,20 +210,20 @@ def score_grid(title: str, models: Mapping[str, Mapping[str, Any]]) -> Grid:
     return Grid(title, ["", *(SCORES[key] for key in keys)], rows)
 
 
-def _confusion(account: Mapping[str, Any]) -> Section:
-    table = np.array(account["confusion"])
+def _confusion(record: Mapping[str, Any]) -> Section:
+    table = np.array(record["confusion"])
     with np.errstate(invalid="ignore"):
         found, right = (table.diagonal() / table.sum(axis=axis) for axis in (1, 0))
     rows = [
         [name, int(table[k].sum()), _percent(found[k]), _percent(right[k])]
-        for k, name in enumerate(account["classes"])
+        for k, name in enumerate(record["classes"])
     ]
     return Grid("Classes", ["", "rows", "found (recall)", "right when predicted (precision)"], rows)
 
 
-def _base(account: Mapping[str, Any], base: Any) -> tuple[dict[str, Any], list[Section]]:
-    key = measure_of(account)
-    alone, together = account["baselines"]["base"][key], account["scores"][key]
+def _base(record: Mapping[str, Any], base: Any) -> tuple[dict[str, Any], list[Section]]:
+    key = measure_of(record)
+    alone, together = record["baselines"]["base"][key], record["scores"][key]
     data: dict[str, Any] = {
         "name": str(getattr(base, "formula", None) or type(base).__name__),
         "gain": 1 - together / alone if alone else 0.0,
@@ -236,29 +240,29 @@ def _base(account: Mapping[str, Any], base: Any) -> tuple[dict[str, Any], list[S
     return data, sections
 
 
-def _layer_grid(account: Mapping[str, Any]) -> Section:
-    key = measure_of(account)
+def _layer_grid(record: Mapping[str, Any]) -> Section:
+    key = measure_of(record)
     rows = [
         [layer["name"], layer[key], _percent(layer["gain"]), "" if layer["kept"] else "not kept"]
-        for layer in account["layers"][1:]
+        for layer in record["layers"][1:]
     ]
     return Grid("Layers", ["", SCORES[key], "error removed", ""], rows)
 
 
-def _node_grid(account: Mapping[str, Any]) -> Section:
-    keys = ("weight", measure_of(account), "similarity")
+def _node_grid(record: Mapping[str, Any]) -> Section:
+    keys = ("weight", measure_of(record), "similarity")
     rows = [
-        [node["name"], *(_known(node[key]) for key in keys), node["status"]]
-        for node in account["nodes"]
+        [node["name"], *(_none_if_nan(node[key]) for key in keys), node["status"]]
+        for node in record["nodes"]
     ]
     return Grid(
         "Input nodes", ["", "weight", SCORES[keys[1]], "similarity", ""], rows, screen_rows=8
     )
 
 
-def _importance(account: Mapping[str, Any], of_remainder: bool) -> list[Section]:
+def _importance(record: Mapping[str, Any], of_remainder: bool) -> list[Section]:
     title = "Columns that explain what the base leaves over" if of_remainder else "Importance"
-    shares = account["importance"]
+    shares = record["importance"]
     top = {
         name: f"{share:.0%}"
         for name, share in list(shares.items())[:_SHOWN_COLUMNS]
@@ -269,7 +273,7 @@ def _importance(account: Mapping[str, Any], of_remainder: bool) -> list[Section]
     return [Facts(title, top), whole] if top else []
 
 
-def _known(value: float) -> Cell:
+def _none_if_nan(value: float) -> Cell:
     return None if math.isnan(value) else value
 
 

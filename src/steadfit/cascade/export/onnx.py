@@ -33,7 +33,7 @@ def onnx_model(model: Any) -> bytes:
     The graph's output is `prediction`, of shape (n,), or `probabilities`, of shape (n, classes).
     """
     fit, classes = require_exportable(model), model.summary().get("classes")
-    writer = _OnnxWriter([*fit.encoding.names, *fit.read_directly])
+    writer = _OnnxWriter([*fit.encoding.names, *fit.raw_columns])
     results = write_model(fit, writer)
     name = unused_name("probabilities" if classes else "prediction", writer.taken)
     last = writer.side_by_side(results) if classes else results[0]

@@ -11,11 +11,11 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from steadfit.cascade.compacting import student_parts
-from steadfit.cascade.data.dates import calendar_of
+from steadfit.cascade.data.dates import calendar_parts
 from steadfit.cascade.data.encoding import CategoryColumn, Column, DateColumn
 from steadfit.cascade.nodes.forest import Forest
-from steadfit.cascade.objectives.classes import DOUBT, ManyClasses
+from steadfit.cascade.objectives.classification import SMOOTHING, MulticlassObjective
+from steadfit.cascade.serving.distillation import student_parts
 from steadfit.cascade.serving.prediction import FittedCascade
 from steadfit.cascade.training.trend import MOST_GROWTH
 from steadfit.core.errors import SteadfitError
@@ -69,7 +69,7 @@ def require_exportable(model: Any) -> FittedCascade:
 def write_model(fit: FittedCascade, writer: ProgramWriter) -> list[str]:
     """The names of the prediction, or of each class's probability."""
     categories, forests, link = student_parts(fit.cascade)
-    X = [term for column in fit.encoding.columns for term in _encoded(column, writer)]
+    X = [term for column in fit.encoding.columns for term in _encode_column(column, writer)]
     features = [term.name for term in X]
     for column, means in zip(categories.columns, categories.means, strict=True):
         features[column] = writer.look_up(means, X[column].name)
@@ -79,8 +79,8 @@ def write_model(fit: FittedCascade, writer: ProgramWriter) -> list[str]:
     for column, means in zip(categories.more_columns, categories.more_means, strict=True):
         features.append(writer.look_up(means, X[column].name))
     scores: list[Any] = [ProgramTerm(writer, writer.forest(forest, features)) for forest in forests]
-    if isinstance(fit.objective, ManyClasses):
-        return [term.name for term in _probabilities(scores, fit.objective.target.centre)]
+    if isinstance(fit.objective, MulticlassObjective):
+        return [term.name for term in _softmax(scores, fit.objective.target.centre)]
 
     predicted: Any = link.undo(scores[0])
     if trend := fit.trend:
@@ -93,15 +93,17 @@ def write_model(fit: FittedCascade, writer: ProgramWriter) -> list[str]:
     return [(np.maximum(value, 0) if fit.never_negative else value).name]
 
 
-def _probabilities(scores: list[Any], prior: Any) -> list[Any]:
+def _softmax(scores: list[Any], prior: Any) -> list[Any]:
     if len(scores) == 1:
         scores, prior = [scores[0] * 0, scores[0]], [1 - prior, prior]
     odds = [np.exp(score) for score in scores]
     total = sum(odds[1:], odds[0])
-    return [(1 - DOUBT) * own / total + DOUBT * p for own, p in zip(odds, prior, strict=True)]
+    return [
+        (1 - SMOOTHING) * own / total + SMOOTHING * p for own, p in zip(odds, prior, strict=True)
+    ]
 
 
-def _encoded(column: Column, writer: ProgramWriter) -> list[Any]:
+def _encode_column(column: Column, writer: ProgramWriter) -> list[Any]:
     if isinstance(column, CategoryColumn):
         codes = {"": len(column.seen)} | {text: code for code, text in enumerate(column.seen)}
         return [ProgramTerm(writer, writer.code(column.name, codes, len(column.seen) + 1))]
@@ -113,7 +115,7 @@ def _encoded(column: Column, writer: ProgramWriter) -> list[Any]:
     terms = [(value - column.standard.centre) / column.standard.scale]
     if isinstance(column, DateColumn):
         at = _calendar_fields(value)
-        terms += calendar_of(at, column.parts)
+        terms += calendar_parts(at, column.parts)
         terms += [100 * at.month + at.day == day for day in column.special]
     return [term.through("single") for term in terms]
 

@@ -9,11 +9,11 @@ import numpy as np
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import NodeRows
 from steadfit.cascade.objectives.base import Objective
-from steadfit.cascade.objectives.uncertainty import Predictor
+from steadfit.cascade.objectives.conformal import Predictor
 
 
 @dataclass(frozen=True)
-class FoldTrial:
+class NodeFit:
     """What a node learned from one fold.
 
     A node that learns in stages gives its held-out predictions after each, shape (stages, n), so
@@ -22,7 +22,7 @@ class FoldTrial:
 
     predictor: Predictor
     stages: np.ndarray | None = None
-    hurried: bool = False
+    timed_out: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,34 +31,32 @@ class CascadeNode(ABC):
 
     name: str
     #: Whether it learns a power of a skewed target, in which the errors are more even.
-    unskewed: bool = False
+    cube_root: bool = False
     #: Whether it is nearly always useful. Its folds keep the cores busy while others are tried.
-    trusted: bool = False
+    always_trained: bool = False
     #: The loss whose link's scores it predicts. Without one it learns by least squares.
     objective: Objective | None = None
 
     #: Whether it can be given an `objective`, and whether it keeps to the rows' `directions`.
     takes_objective: ClassVar[bool] = False
-    keeps_directions: ClassVar[bool] = False
+    supports_monotone: ClassVar[bool] = False
     #: Whether the mean of its folds' models does as well as one more model of all rows.
-    averages: ClassVar[bool] = False
+    averages_folds: ClassVar[bool] = False
     #: Whether common categories are given to it as columns of their own.
     indicators: ClassVar[bool] = True
     #: Whether it is given each category's code, and not its mean target.
     takes_codes: ClassVar[bool] = False
     #: Slower kinds start first, so that the workers finish together.
-    slowness: ClassVar[int] = 0
+    relative_cost: ClassVar[int] = 0
 
     @abstractmethod
-    def fit(
-        self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget
-    ) -> FoldTrial:
+    def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> NodeFit:
         """Learn a standardised target. `held_out` serves only to stop."""
 
-    def cut(self, predictor: Predictor, stage: int) -> Predictor:
+    def truncate(self, predictor: Predictor, stage: int) -> Predictor:
         """The predictor as it was at one of its trial's stages."""
         return predictor
 
-    def like(self, predictor: Predictor) -> "CascadeNode":
+    def tuned_from(self, predictor: Predictor) -> "CascadeNode":
         """This node with the settings that it found in one fit, for use in the next."""
         return self

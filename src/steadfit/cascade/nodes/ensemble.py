@@ -19,14 +19,14 @@ _ROOM_BELOW, _LEAST_ROOM = 0.25, 0.02
 
 
 @dataclass(frozen=True)
-class Root:
+class CubeRoot:
     """The cube root of a skewed target. `gain` restores the mean, which a root pulls down."""
 
     floor: float
     gain: float = 1.0
 
     @classmethod
-    def suited_to(cls, y: np.ndarray) -> "Root | None":
+    def if_skewed(cls, y: np.ndarray) -> "CubeRoot | None":
         spread = y.std()
         if np.mean((y - y.mean()) ** 3) <= _LEAST_SKEW * spread**3:
             return None
@@ -38,14 +38,14 @@ class Root:
     def undo(self, roots: np.ndarray) -> np.ndarray:
         return self.floor + self.gain * np.maximum(roots, 0) ** _POWER
 
-    def unbiased(self, y: np.ndarray, roots: np.ndarray, weights: np.ndarray) -> "Root":
+    def with_smearing(self, y: np.ndarray, roots: np.ndarray, weights: np.ndarray) -> "CubeRoot":
         """With the gain at which held-out predictions have the target's mean."""
         predicted = weights @ np.maximum(roots, 0) ** _POWER
-        return Root(self.floor, float(weights @ (y - self.floor) / predicted))
+        return CubeRoot(self.floor, float(weights @ (y - self.floor) / predicted))
 
 
 @dataclass(frozen=True)
-class Member:
+class NodeModel:
     """One fit of one node."""
 
     categories: CategoryMeans
@@ -57,11 +57,11 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Committee:
+class NodeEnsemble:
     """A node's models, which answer with their mean."""
 
-    members: list[Member]
-    root: Root | None = None
+    members: list[NodeModel]
+    root: CubeRoot | None = None
     calibration: Calibration | None = None
 
     def predict(self, X: np.ndarray) -> np.ndarray:
@@ -73,7 +73,7 @@ class Committee:
 
 @dataclass(frozen=True)
 class Layer:
-    nodes: list[Committee]
+    nodes: list[NodeEnsemble]
     weights: np.ndarray
 
 
@@ -87,11 +87,11 @@ class Cascade:
     calibration: Calibration | None = None
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        total, shown = np.zeros((len(X), *self.shape)), X
+        total, inputs = np.zeros((len(X), *self.shape)), X
         for layer in self.layers:
-            outputs = [node.predict(shown) for node in layer.nodes]
+            outputs = [node.predict(inputs) for node in layer.nodes]
             for output, weight in zip(outputs, layer.weights, strict=True):
                 total += weight * output
             if layer is not self.layers[-1]:
-                shown = beside(X, *outputs, total)
+                inputs = beside(X, *outputs, total)
         return self.calibration.apply(total) if self.calibration else total

@@ -13,7 +13,7 @@ from scipy.linalg import solve_triangular
 
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import NodeRows, Warp, warp_columns
-from steadfit.cascade.nodes.base import CascadeNode, FoldTrial, Predictor
+from steadfit.cascade.nodes.base import CascadeNode, NodeFit, Predictor
 from steadfit.cascade.nodes.kernel_sums import PackedRows
 from steadfit.cascade.nodes.metric import JITTER, Metric, learn_metric
 from steadfit.core.compute.caching import cached_property
@@ -71,19 +71,17 @@ class KernelRidge(CascadeNode):
     #: The scales by column of the matrix, and the sizes, if an earlier fit found them.
     known: tuple[Warp, Metric] | None = None
 
-    slowness = 2
+    relative_cost = 2
 
-    def fit(
-        self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget
-    ) -> FoldTrial:
+    def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> NodeFit:
         warp, rows = warp_columns(train.at_most(_MOST_ROWS, seed), self.ranked)
         steps = self.steps * (_SHARED_STEPS if len(rows) >= _ROWS_TO_SHARE_A_METRIC else 1)
         metric = self._known_metric(warp) or learn_metric(rows, steps, self.batch, seed, budget)
-        cuts, parts = _regions(rows, metric, self.region_rows)
-        regions = [Region(part.X, _solve(part, metric, budget)) for part in parts]
-        return FoldTrial(KernelMachine(warp, metric, cuts, regions))
+        cuts, parts = _split_into_regions(rows, metric, self.region_rows)
+        regions = [Region(part.X, _dual_coefficients(part, metric, budget)) for part in parts]
+        return NodeFit(KernelMachine(warp, metric, cuts, regions))
 
-    def like(self, predictor: Predictor) -> CascadeNode:
+    def tuned_from(self, predictor: Predictor) -> CascadeNode:
         machine = cast(KernelMachine, predictor)
         if sum(len(region.X) for region in machine.regions) < _ROWS_TO_SHARE_A_METRIC:
             return self
@@ -108,7 +106,9 @@ def _tiles(n_rows: int, n_columns: int) -> list[slice]:
     return [slice(start, start + height) for start in range(0, n_rows, height)]
 
 
-def _regions(rows: NodeRows, metric: Metric, most: int) -> tuple[np.ndarray, list[NodeRows]]:
+def _split_into_regions(
+    rows: NodeRows, metric: Metric, most: int
+) -> tuple[np.ndarray, list[NodeRows]]:
     """Halve the rows across the direction in which the kernel changes most, until they are few."""
     scales = np.sqrt(metric.sizes[:2] @ metric.scales**2)
     cuts, parts = [], [rows]
@@ -125,16 +125,20 @@ def _regions(rows: NodeRows, metric: Metric, most: int) -> tuple[np.ndarray, lis
     return np.array(cuts).reshape(-1, rows.X.shape[1] + 1), parts
 
 
-def _solve(rows: NodeRows, metric: Metric, budget: Budget, jitter: float = JITTER) -> np.ndarray:
+def _dual_coefficients(
+    rows: NodeRows, metric: Metric, budget: Budget, jitter: float = JITTER
+) -> np.ndarray:
     try:
-        factor = _cholesky(rows, metric, metric.noise(rows.weights, jitter), budget)
+        factor = _blocked_cholesky(rows, metric, metric.noise(rows.weights, jitter), budget)
     except np.linalg.LinAlgError:
-        return _solve(rows, metric, budget, 10 * jitter)
+        return _dual_coefficients(rows, metric, budget, 10 * jitter)
     half = solve_triangular(factor, np.float32(rows.y), lower=True, check_finite=False)
     return solve_triangular(factor, half, lower=True, trans="T", check_finite=False).astype(float)
 
 
-def _cholesky(rows: NodeRows, metric: Metric, noise: np.ndarray, budget: Budget) -> np.ndarray:
+def _blocked_cholesky(
+    rows: NodeRows, metric: Metric, noise: np.ndarray, budget: Budget
+) -> np.ndarray:
     """The lower factor of the kernel plus noise, built a panel at a time.
 
     SciPy's own holds the interpreter's lock throughout, so folds could neither overlap nor stop.
@@ -143,7 +147,7 @@ def _cholesky(rows: NodeRows, metric: Metric, noise: np.ndarray, budget: Budget)
     left, right = metric.sides(rows.X)
     factor = np.zeros((n, n), dtype=np.float32)
 
-    def unexplained(block: slice, own: slice) -> np.ndarray:
+    def schur_complement(block: slice, own: slice) -> np.ndarray:
         """The kernel between these rows and a panel's, less the earlier panels' share of it."""
         part = factor[block, : own.start] @ factor[own, : own.start].T
         for tile in _tiles(*part.shape):
@@ -151,12 +155,14 @@ def _cholesky(rows: NodeRows, metric: Metric, noise: np.ndarray, budget: Budget)
         return part
 
     def fill(own: slice, inverse: np.ndarray, block: slice) -> None:
-        factor[block, own] = unexplained(block, own) @ inverse.T
+        factor[block, own] = schur_complement(block, own) @ inverse.T
 
     for start in range(0, n, _PANEL):
         budget.check()
         own = slice(start, start + _PANEL)
-        corner = factor[own, own] = np.linalg.cholesky(unexplained(own, own) + np.diag(noise[own]))
+        corner = factor[own, own] = np.linalg.cholesky(
+            schur_complement(own, own) + np.diag(noise[own])
+        )
         inverse = solve_triangular(corner, np.eye(len(corner)), lower=True, check_finite=False)
         below = [slice(top, top + _BLOCK) for top in range(own.stop, n, _BLOCK)]
         with_spare_threads(partial(fill, own, inverse.astype(np.float32)), below)

@@ -9,18 +9,18 @@ from scipy.optimize import lsq_linear
 
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import NodeRows, Warp, warp_columns
-from steadfit.cascade.nodes.base import CascadeNode, FoldTrial, Predictor
+from steadfit.cascade.nodes.base import CascadeNode, NodeFit, Predictor
 from steadfit.cascade.objectives.base import Objective
 
 # For each row. With less, columns that agree only in the training rows get huge opposite slopes.
 _PENALTIES = np.geomspace(1e-4, 1e3, 29)
 # So few coefficients gain nothing from more rows than make this many cells.
 _MOST_CELLS, _LEAST_ROWS = 500_000, 2_000
-_BENT_COLUMNS = 32
+_SPLINE_COLUMNS = 32
 # A bend is this much smaller than a slope, and so is penalised more.
-_BEND_SIZE = 0.3
+_HINGE_SCALE = 0.3
 # Plain generalised cross-validation overfits small tables (Kim and Gu, 2004).
-_FREEDOM_COST = 1.4
+_GCV_INFLATION = 1.4
 # Under a link the held-out rows choose among these penalties. Each fit starts from the one before,
 # and so needs few of Newton's steps, none of which may move a score further than the last figure.
 _PATH = np.geomspace(0.3, 3e-6, 11)
@@ -28,10 +28,10 @@ _NEWTON_STEPS, _LONGEST_STEP = 2, 5.0
 
 
 @dataclass(frozen=True)
-class BrokenLines:
+class LinearSpline:
     warp: Warp
-    bent: np.ndarray
-    bends: np.ndarray
+    knotted: np.ndarray
+    knot_at: np.ndarray
     coefficients: np.ndarray
     intercept: Any
     #: Its place on the path of penalties, if it was fitted under a link.
@@ -39,15 +39,16 @@ class BrokenLines:
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         return (
-            _basis(self.warp.apply(X), self.bent, self.bends) @ self.coefficients + self.intercept
+            _spline_basis(self.warp.apply(X), self.knotted, self.knot_at) @ self.coefficients
+            + self.intercept
         )
 
 
 @dataclass(frozen=True)
-class _Path:
+class _RegularisationPath:
     """One fit for each penalty. The last stands for them all until one is chosen."""
 
-    fits: list[BrokenLines]
+    fits: list[LinearSpline]
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         return self.fits[-1].predict(X)
@@ -55,33 +56,34 @@ class _Path:
 
 @dataclass(frozen=True)
 class Ridge(CascadeNode):
-    bends: int = 0
+    n_knots: int = 0
     #: Under a link, the stage for a fit that has no held-out rows to choose one.
-    settled_stage: int = len(_PATH) // 2
+    refit_stage: int = len(_PATH) // 2
 
     takes_objective = True
-    keeps_directions = True
+    supports_monotone = True
 
-    def fit(
-        self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget
-    ) -> FoldTrial:
+    def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> NodeFit:
         limit = max(_MOST_CELLS // train.X.shape[1], _LEAST_ROWS)
         warp, rows = warp_columns(train.at_most(limit, seed), ranked=False)
-        bent, bends = _bends(rows.X[:, :_BENT_COLUMNS], self.bends)
+        knotted, knot_at = _place_knots(rows.X[:, :_SPLINE_COLUMNS], self.n_knots)
         signs = np.zeros(rows.X.shape[1]) if rows.directions is None else rows.directions
-        bent, bends = bent[signs[bent] == 0], bends[signs[bent] == 0]  # A bend might turn back.
-        basis, signs = _basis(rows.X, bent, bends), np.pad(signs, (0, len(bent)))
+        knotted, knot_at = (
+            knotted[signs[knotted] == 0],
+            knot_at[signs[knotted] == 0],
+        )  # A bend might turn back.
+        basis, signs = _spline_basis(rows.X, knotted, knot_at), np.pad(signs, (0, len(knotted)))
         if self.objective is None:
-            return FoldTrial(BrokenLines(warp, bent, bends, *_ridge(basis, rows, signs)))
+            return NodeFit(LinearSpline(warp, knotted, knot_at, *_ridge_by_gcv(basis, rows, signs)))
 
-        fits: list[BrokenLines] = []
+        fits: list[LinearSpline] = []
         stages, losses, link = [], [], cast(Any, self.objective.link)
-        for stage, found in enumerate(_newton_path(basis, rows, signs, self.objective)):
+        for stage, found in enumerate(_irls_path(basis, rows, signs, self.objective)):
             budget.check()
-            fits.append(BrokenLines(warp, bent, bends, *found, stage))
+            fits.append(LinearSpline(warp, knotted, knot_at, *found, stage))
             if held_out is None:
-                if stage == self.settled_stage:
-                    return FoldTrial(fits[-1])
+                if stage == self.refit_stage:
+                    return NodeFit(fits[-1])
                 continue
             stages.append(fits[-1].predict(held_out.X))
             losses.append(
@@ -89,16 +91,16 @@ class Ridge(CascadeNode):
             )
             if stage - np.argmin(losses) >= 2:
                 break
-        return FoldTrial(_Path(fits), np.array(stages))
+        return NodeFit(_RegularisationPath(fits), np.array(stages))
 
-    def cut(self, predictor: Predictor, stage: int) -> Predictor:
-        return predictor.fits[stage] if isinstance(predictor, _Path) else predictor
+    def truncate(self, predictor: Predictor, stage: int) -> Predictor:
+        return predictor.fits[stage] if isinstance(predictor, _RegularisationPath) else predictor
 
-    def like(self, predictor: Predictor) -> CascadeNode:
-        return replace(self, settled_stage=cast(BrokenLines, predictor).stage)
+    def tuned_from(self, predictor: Predictor) -> CascadeNode:
+        return replace(self, refit_stage=cast(LinearSpline, predictor).stage)
 
 
-def _bends(X: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def _place_knots(X: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The column and the position of each bend: at quantiles, inside the column's range."""
     if count == 0:
         return np.empty(0, dtype=int), np.empty(0)
@@ -107,29 +109,31 @@ def _bends(X: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     return np.repeat(np.arange(len(inner)), list(map(len, inner))), np.concatenate(inner)
 
 
-def _basis(X: np.ndarray, bent: np.ndarray, bends: np.ndarray) -> np.ndarray:
-    return np.hstack([X, _BEND_SIZE * np.abs(X[:, bent] - bends)], dtype=float)
+def _spline_basis(X: np.ndarray, knotted: np.ndarray, knot_at: np.ndarray) -> np.ndarray:
+    return np.hstack([X, _HINGE_SCALE * np.abs(X[:, knotted] - knot_at)], dtype=float)
 
 
-def _ridge(X: np.ndarray, rows: NodeRows, signs: np.ndarray) -> tuple[np.ndarray, float]:
+def _ridge_by_gcv(X: np.ndarray, rows: NodeRows, signs: np.ndarray) -> tuple[np.ndarray, float]:
     """Coefficients and intercept, with the penalty chosen by generalised cross-validation."""
     y, weights = rows.y, rows.weights
     x_mean, y_mean = weights @ X / weights.sum(), np.average(y, weights=weights)
     root = np.sqrt(weights)
     X, y = (X - x_mean) * root[:, None], (y - y_mean) * root
-    sizes, axes = np.linalg.eigh(X.T @ X)
-    sizes, along = np.maximum(sizes, 0), axes.T @ (y @ X)
-    shrunk = 1 / (sizes + len(y) * _PENALTIES[:, None])
-    unexplained = y @ y - (shrunk * (2 - sizes * shrunk)) @ along**2
-    freedom = len(y) - 1 - _FREEDOM_COST * shrunk @ sizes
-    score = np.where(freedom > 0, unexplained / np.maximum(freedom, 1e-9) ** 2, np.inf)
-    coefficients = axes @ (shrunk[score.argmin()] * along)
+    eigenvalues, eigenvectors = np.linalg.eigh(X.T @ X)
+    eigenvalues, projections = np.maximum(eigenvalues, 0), eigenvectors.T @ (y @ X)
+    shrunk = 1 / (eigenvalues + len(y) * _PENALTIES[:, None])
+    unexplained = y @ y - (shrunk * (2 - eigenvalues * shrunk)) @ projections**2
+    residual_df = len(y) - 1 - _GCV_INFLATION * shrunk @ eigenvalues
+    score = np.where(residual_df > 0, unexplained / np.maximum(residual_df, 1e-9) ** 2, np.inf)
+    coefficients = eigenvectors @ (shrunk[score.argmin()] * projections)
     if signs.any():
-        coefficients = _solved((axes / shrunk[score.argmin()]) @ axes.T, y @ X, signs)
+        coefficients = _solve_with_signs(
+            (eigenvectors / shrunk[score.argmin()]) @ eigenvectors.T, y @ X, signs
+        )
     return coefficients, float(y_mean - x_mean @ coefficients)
 
 
-def _newton_path(
+def _irls_path(
     X: np.ndarray, rows: NodeRows, signs: np.ndarray, objective: Objective
 ) -> Iterator[tuple[np.ndarray, Any]]:
     """Coefficients and intercept at each penalty. Many classes take their steps in turn."""
@@ -141,20 +145,20 @@ def _newton_path(
     for penalty in _PATH:
         ridge = np.diag(np.append(np.full(len(found) - 1, penalty), _PATH[-1]) * len(X))
         for k in [*range(found.shape[1])] * _NEWTON_STEPS:
-            slope, curvature = (
+            gradient, curvature = (
                 rows.weights * part.reshape(len(X), -1)[:, k]
-                for part in objective.slopes(rows.y, link.undo(scores.reshape(shape)))
+                for part in objective.derivatives(rows.y, link.undo(scores.reshape(shape)))
             )
             scaled = X * np.sqrt(curvature)[:, None]
-            pull = (curvature * scores[:, k] - slope) @ X
-            step = _solved(scaled.T @ scaled + ridge, pull, signs) - found[:, k]
+            right_side = (curvature * scores[:, k] - gradient) @ X
+            step = _solve_with_signs(scaled.T @ scaled + ridge, right_side, signs) - found[:, k]
             found[:, k] += step / max(np.abs(X @ step).max() / _LONGEST_STEP, 1)
             scores[:, k] = X @ found[:, k]
         fit = found.reshape(-1, *shape[1:]).copy()
         yield fit[:-1], fit[-1]
 
 
-def _solved(matrix: np.ndarray, right: np.ndarray, signs: np.ndarray) -> np.ndarray:
+def _solve_with_signs(matrix: np.ndarray, right: np.ndarray, signs: np.ndarray) -> np.ndarray:
     """The c that minimises c'Mc − 2 c'r, and nowhere has the opposite of the `signs`."""
     if not signs.any():
         return np.linalg.solve(matrix, right)

@@ -24,7 +24,7 @@ _ROWS_FOR_NEIGHBOURS = 20_000
 # How firmly, over the whole table, the logarithms of a part's scales are held together.
 _SCALE_PRIOR = 0.5
 _FIRST_SCALES, _FIRST_SIZES = (0.6, 1.2), (1.0, 0.135, 0.135)
-_RATE, _LAST_RATE, _MOMENTUM, _MEMORY, _SMALL_SLOPE = 0.2, 0.02, 0.8, 0.95, 1e-2
+_RATE, _LAST_RATE, _BETA_1, _BETA_2, _ADAM_EPSILON = 0.2, 0.02, 0.8, 0.95, 1e-2
 _LOG_LIMIT = 9.0
 
 
@@ -69,16 +69,16 @@ def learn_metric(rows: NodeRows, steps: int, batch: int, seed: int, budget: Budg
     for step, rate in enumerate(np.linspace(_RATE, _LAST_RATE, steps), start=1):
         budget.check()
         metric = _metric_of(logs, rows.families)
-        some = _batch(rows, metric, batch, step % _BATCH_CYCLE != 1, rng)
-        by_scale, by_size = likelihood_slope(metric, some)
+        some = _draw_batch(rows, metric, batch, step % _BATCH_CYCLE != 1, rng)
+        by_scale, by_size = likelihood_gradient(metric, some)
         log_scales = logs[:-3].reshape(2, count)
-        pull = log_scales - log_scales.mean(axis=1, keepdims=True)
+        deviations = log_scales - log_scales.mean(axis=1, keepdims=True)
         by_family = [np.bincount(rows.families, part) for part in by_scale]
-        slope = np.append(by_family - _SCALE_PRIOR * len(some) / len(rows) * pull, by_size)
-        mean += (1 - _MOMENTUM) * (slope - mean)
-        square += (1 - _MEMORY) * (slope**2 - square)
-        size = np.sqrt(square / (1 - _MEMORY**step)) + _SMALL_SLOPE
-        logs = np.clip(logs + rate * mean / (1 - _MOMENTUM**step) / size, -_LOG_LIMIT, _LOG_LIMIT)
+        gradient = np.append(by_family - _SCALE_PRIOR * len(some) / len(rows) * deviations, by_size)
+        mean += (1 - _BETA_1) * (gradient - mean)
+        square += (1 - _BETA_2) * (gradient**2 - square)
+        size = np.sqrt(square / (1 - _BETA_2**step)) + _ADAM_EPSILON
+        logs = np.clip(logs + rate * mean / (1 - _BETA_1**step) / size, -_LOG_LIMIT, _LOG_LIMIT)
     return _metric_of(logs, rows.families)
 
 
@@ -87,7 +87,7 @@ def _metric_of(logs: np.ndarray, families: np.ndarray) -> Metric:
     return Metric(values[:-3].reshape(2, -1)[:, families], values[-3:])
 
 
-def _batch(
+def _draw_batch(
     rows: NodeRows, metric: Metric, size: int, near: bool, rng: np.random.Generator
 ) -> NodeRows:
     if len(rows) <= size:
@@ -99,7 +99,7 @@ def _batch(
     return rows.take(np.argpartition(distances, size)[:size])
 
 
-def likelihood_slope(metric: Metric, rows: NodeRows) -> tuple[np.ndarray, np.ndarray]:
+def likelihood_gradient(metric: Metric, rows: NodeRows) -> tuple[np.ndarray, np.ndarray]:
     """The log marginal likelihood's derivatives by the logarithms of `scales` and of `sizes`."""
     left, right = metric.sides(rows.X - rows.X.mean(axis=0))
     distances = _distances(left, right)
@@ -113,13 +113,13 @@ def likelihood_slope(metric: Metric, rows: NodeRows) -> tuple[np.ndarray, np.nda
     root = lapack.strtri(factor, lower=True, overwrite_c=True)[0]
     precision = root.T @ root
     solved = precision @ rows.y.astype(np.float32).reshape(len(rows), -1)
-    surprise = solved @ solved.T / solved.shape[1] - precision
-    by_noise = surprise.diagonal() @ metric.noise(rows.weights, jitter=0)
-    by_size = np.array([np.vdot(surprise, smooth), np.vdot(surprise, rough), by_noise]) / 2
+    sensitivity = solved @ solved.T / solved.shape[1] - precision
+    by_noise = sensitivity.diagonal() @ metric.noise(rows.weights, jitter=0)
+    by_size = np.array([np.vdot(sensitivity, smooth), np.vdot(sensitivity, rough), by_noise]) / 2
 
     # Each part's derivative by the distance, over the distance.
     decay[1] *= (distances[1] > _SAME) / np.maximum(distances[1], _SAME)
-    decay *= surprise
+    decay *= sensitivity
     scaled = left[..., :-2].astype(np.float32)
     by_scale = (scaled * (decay @ scaled - decay.sum(axis=2)[..., None] * scaled)).sum(axis=1)
     return by_scale, by_size

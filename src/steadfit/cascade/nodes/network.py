@@ -8,16 +8,16 @@ import numpy as np
 
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import NodeRows, Warp, warp_columns
-from steadfit.cascade.nodes.base import CascadeNode, FoldTrial
+from steadfit.cascade.nodes.base import CascadeNode, NodeFit
 from steadfit.cascade.objectives.base import Objective
 from steadfit.cascade.objectives.links import IDENTITY
-from steadfit.cascade.objectives.quantities import SQUARED
+from steadfit.cascade.objectives.regression import SQUARED
 
 _HIDDEN = (128, 128, 128)
 _PIECES, _CODED_COLUMNS = 12, 32
 _BATCH = 128
 _MOST_ROWS, _MOST_STEPS = 100_000, 20_000
-_RATE, _WARM_UP, _DECAY, _MOMENTUM, _MEMORY = 4e-3, 0.1, 0.05, 0.9, 0.99
+_RATE, _WARM_UP, _WEIGHT_DECAY, _BETA_1, _BETA_2 = 4e-3, 0.1, 0.05, 0.9, 0.99
 # Keeps the moments of a dead unit from fading into subnormal numbers, which are slow.
 _TINY = 1e-12
 
@@ -33,7 +33,9 @@ class Perceptron:
     layers: Layers
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        codes = _codes(self.warp.apply(X), self.coded, self.pieces) - self.centre
+        codes = (
+            _piecewise_linear_encoding(self.warp.apply(X), self.coded, self.pieces) - self.centre
+        )
         scores = _forward(self.layers, codes)[-1].astype(float)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
@@ -42,24 +44,22 @@ class Perceptron:
 class Network(CascadeNode):
     epochs: int = 40
 
-    averages = True
+    averages_folds = True
     takes_objective = True
-    slowness = 1
+    relative_cost = 1
 
-    def fit(
-        self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget
-    ) -> FoldTrial:
+    def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> NodeFit:
         warp, rows = warp_columns(train.at_most(_MOST_ROWS, seed), ranked=True)
-        coded, pieces = _pieces(rows.X[:, :_CODED_COLUMNS])
-        codes = _codes(rows.X, coded, pieces)
+        coded, pieces = _quantile_pieces(rows.X[:, :_CODED_COLUMNS])
+        codes = _piecewise_linear_encoding(rows.X, coded, pieces)
         centre = codes.mean(axis=0)
         steps = min(self.epochs * -(-len(rows) // _BATCH), _MOST_STEPS)
         rng = np.random.default_rng(seed)
-        layers = _train(codes - centre, rows, self.objective or SQUARED, steps, rng, budget)
-        return FoldTrial(Perceptron(warp, coded, pieces, centre, layers))
+        layers = _train_adamw(codes - centre, rows, self.objective or SQUARED, steps, rng, budget)
+        return NodeFit(Perceptron(warp, coded, pieces, centre, layers))
 
 
-def _pieces(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _quantile_pieces(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     quantiles = np.quantile(X, np.linspace(0, 1, _PIECES + 1), axis=0, method="lower").T
     found = [
         (column, low, high)
@@ -71,7 +71,7 @@ def _pieces(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return table[0].astype(int), table[1:]
 
 
-def _codes(X: np.ndarray, coded: np.ndarray, pieces: np.ndarray) -> np.ndarray:
+def _piecewise_linear_encoding(X: np.ndarray, coded: np.ndarray, pieces: np.ndarray) -> np.ndarray:
     low, high = pieces
     return np.hstack([X, np.clip((X[:, coded] - low) / (high - low), 0, 1)])
 
@@ -85,10 +85,12 @@ def _forward(layers: Layers, X: np.ndarray) -> list[np.ndarray]:
     return outputs
 
 
-def _backward(layers: Layers, outputs: list[np.ndarray], error: np.ndarray, slopes: Layers) -> None:
+def _backpropagate(
+    layers: Layers, outputs: list[np.ndarray], error: np.ndarray, gradients: Layers
+) -> None:
     for depth in reversed(range(len(layers))):
-        np.matmul(outputs[depth].T, error, out=slopes[depth][0])
-        error.sum(axis=0, out=slopes[depth][1])
+        np.matmul(outputs[depth].T, error, out=gradients[depth][0])
+        error.sum(axis=0, out=gradients[depth][1])
         if depth:
             error = (error @ layers[depth][0].T) * (outputs[depth] > 0)
 
@@ -100,14 +102,14 @@ def _views(flat: np.ndarray, shapes: list[tuple[int, int]]) -> Layers:
     return [(part[: -shape[1]].reshape(shape), part[-shape[1] :]) for part, shape in parts]
 
 
-def _train(
+def _train_adamw(
     X: np.ndarray, rows: NodeRows, objective: Objective, steps: int, rng: Any, budget: Budget
 ) -> Layers:
     """AdamW, with a rate that rises and then falls to nothing."""
     shapes = list(pairwise([X.shape[1], *_HIDDEN, rows.y[0].size]))
     size = sum((inputs + 1) * outputs for inputs, outputs in shapes)
-    values, slope, mean, square = (np.zeros(size, dtype=np.float32) for _ in range(4))
-    layers, slopes = _views(values, shapes), _views(slope, shapes)
+    values, gradient, mean, square = (np.zeros(size, dtype=np.float32) for _ in range(4))
+    layers, gradients = _views(values, shapes), _views(gradient, shapes)
     for weights, _ in layers:
         weights[:] = rng.normal(size=weights.shape) / np.sqrt(len(weights))
     y, link = rows.y.reshape(len(rows), -1), objective.link or IDENTITY
@@ -116,13 +118,13 @@ def _train(
     for step, batch in enumerate(batches, start=1):
         budget.check()
         outputs = _forward(layers, X[batch])
-        error = objective.slopes(y[batch], link.undo(outputs[-1]))[0] / _BATCH
-        _backward(layers, outputs, error.astype(np.float32), slopes)
-        slope += _TINY
-        mean += (1 - _MOMENTUM) * (slope - mean)
-        square += (1 - _MEMORY) * (slope * slope - square)
+        error = objective.derivatives(y[batch], link.undo(outputs[-1]))[0] / _BATCH
+        _backpropagate(layers, outputs, error.astype(np.float32), gradients)
+        gradient += _TINY
+        mean += (1 - _BETA_1) * (gradient - mean)
+        square += (1 - _BETA_2) * (gradient * gradient - square)
         rate = _RATE * min(step / steps / _WARM_UP, (1 - step / steps) / (1 - _WARM_UP))
-        unbiased = (1 - _MEMORY**step) ** 0.5 / (1 - _MOMENTUM**step)
-        values *= 1 - rate * _DECAY
-        values -= rate * unbiased * mean / (np.sqrt(square) + 1e-7)
+        bias_correction = (1 - _BETA_2**step) ** 0.5 / (1 - _BETA_1**step)
+        values *= 1 - rate * _WEIGHT_DECAY
+        values -= rate * bias_correction * mean / (np.sqrt(square) + 1e-7)
     return layers

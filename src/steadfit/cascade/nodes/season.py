@@ -7,11 +7,11 @@ import numpy as np
 
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import NodeRows
-from steadfit.cascade.nodes.base import CascadeNode, FoldTrial
+from steadfit.cascade.nodes.base import CascadeNode, NodeFit
 
 
 @dataclass(frozen=True)
-class History:
+class SeasonalHistory:
     """The mean target of each series at each step of time, sorted by series, phase and step."""
 
     #: The columns of the matrix that hold the time, and the series if there are several.
@@ -57,7 +57,7 @@ class History:
 
 
 @dataclass(frozen=True)
-class LastSeason(CascadeNode):
+class SeasonalNaive(CascadeNode):
     """Trees blur the latest level of each series. This node knows nothing else."""
 
     time: int = 0
@@ -65,9 +65,7 @@ class LastSeason(CascadeNode):
     period: int = 1
 
     takes_codes = True
-    keeps_directions = True  # It is left out if the time has one.
+    supports_monotone = True  # It is left out if the time has one.
 
-    def fit(
-        self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget
-    ) -> FoldTrial:
-        return FoldTrial(History.of(train.X, train.y, self.time, self.series, self.period))
+    def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> NodeFit:
+        return NodeFit(SeasonalHistory.of(train.X, train.y, self.time, self.series, self.period))

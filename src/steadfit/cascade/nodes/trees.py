@@ -9,7 +9,7 @@ from sklearn.tree import ExtraTreeRegressor
 
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import NodeRows
-from steadfit.cascade.nodes.base import CascadeNode, FoldTrial, Predictor
+from steadfit.cascade.nodes.base import CascadeNode, NodeFit, Predictor
 from steadfit.cascade.nodes.forest import (
     ClassForests,
     Forest,
@@ -19,7 +19,7 @@ from steadfit.cascade.nodes.forest import (
     sklearn_tree,
 )
 from steadfit.cascade.objectives.links import IDENTITY
-from steadfit.cascade.objectives.quantities import SQUARED
+from steadfit.cascade.objectives.regression import SQUARED
 
 # The numbers of trees at which held-out error is read. More would gain little.
 _CHECKPOINTS = np.unique(np.geomspace(1, 2_000, 64).round().astype(int))
@@ -56,47 +56,45 @@ class Booster(CascadeNode):
     rounds: int = int(_CHECKPOINTS[-1])
     most_rows: int | None = None
     #: The rounds for a fit that has no held-out rows to stop it.
-    settled_rounds: int = 100
+    refit_rounds: int = 100
 
-    averages = True
+    averages_folds = True
     takes_objective = True
-    keeps_directions = True
-    slowness = 1
+    supports_monotone = True
+    relative_cost = 1
 
-    def fit(
-        self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget
-    ) -> FoldTrial:
+    def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> NodeFit:
         import lightgbm
 
         train = train.at_most(self.most_rows or len(train), seed)
-        columns = self._columns(train)
+        columns = self._subspace_columns(train)
         objective, monotone = self.objective or SQUARED, train.directions is not None
         labels, settings = objective.for_booster(train.y, monotone)
-        settings |= self._settings(len(train), len(columns), seed)
+        settings |= self._lightgbm_parameters(len(train), len(columns), seed)
         if train.directions is not None:
             settings["monotone_constraints"] = train.directions[columns].tolist()
         shown = slice(None) if self.subspace == 1 else columns
         rows = lightgbm.Dataset(train.X[:, shown], labels, weight=train.weights, params=settings)
         booster = lightgbm.Booster(settings, rows)
         if held_out is None:
-            stages, hurried = None, not _boost(booster, self.settled_rounds, budget)
+            stages, timed_out = None, not _boost(booster, self.refit_rounds, budget)
         else:
             labels = objective.for_booster(held_out.y, monotone)[0]
             booster.add_valid(rows.create_valid(held_out.X[:, shown], labels, params=settings), "")
-            stages, hurried = self._boost_while_it_helps(booster, held_out, budget)
+            stages, timed_out = self._boost_with_early_stopping(booster, held_out, budget)
         forest = lightgbm_forest(booster)
         forest = replace(forest, feature=columns[forest.feature].astype(np.int32))
         trees = ClassForests.of(forest, train.y.shape[1]) if train.y.ndim > 1 else forest
-        return FoldTrial(trees, stages, hurried)
+        return NodeFit(trees, stages, timed_out)
 
-    def cut(self, predictor: Predictor, stage: int) -> Predictor:
+    def truncate(self, predictor: Predictor, stage: int) -> Predictor:
         return cast(Forest, predictor).head(_CHECKPOINTS[stage])
 
-    def like(self, predictor: Predictor) -> CascadeNode:
+    def tuned_from(self, predictor: Predictor) -> CascadeNode:
         rounds = round(_MORE_ROUNDS * cast(Forest, predictor).n_trees)
-        return replace(self, settled_rounds=rounds)
+        return replace(self, refit_rounds=rounds)
 
-    def _boost_while_it_helps(
+    def _boost_with_early_stopping(
         self, booster: Any, held_out: NodeRows, budget: Budget
     ) -> tuple[np.ndarray, bool]:
         """The held-out predictions at each checkpoint, and whether time was short."""
@@ -124,7 +122,7 @@ class Booster(CascadeNode):
                 booster.reset_parameter({"learning_rate": rate})
         return np.array(stages), not in_time or rate > self.rate
 
-    def _columns(self, train: NodeRows) -> np.ndarray:
+    def _subspace_columns(self, train: NodeRows) -> np.ndarray:
         """The subspace. The node's name draws it, so that it is the same in every fold."""
         families = np.unique(train.families)
         draws = np.random.default_rng(list(self.name.encode())).random(families.max() + 1)
@@ -132,7 +130,7 @@ class Booster(CascadeNode):
         chosen = families[np.argsort(draws[families])[:count]]
         return np.flatnonzero(np.isin(train.families, chosen))
 
-    def _settings(self, n_rows: int, n_columns: int, seed: int) -> dict[str, Any]:
+    def _lightgbm_parameters(self, n_rows: int, n_columns: int, seed: int) -> dict[str, Any]:
         shown = min(_WIDE / n_columns, 1.0)
         return {
             "metric": "none",
@@ -163,7 +161,7 @@ def _boost(booster: Any, n_trees: int, budget: Budget) -> bool:
     idle = 0
     while booster.current_iteration() < n_trees and idle < _IDLE_ROUNDS:
         idle = idle + 1 if booster.update() else 0
-        if budget.spent():
+        if budget.expired():
             return False
     return True
 
@@ -177,17 +175,15 @@ class ExtraTrees(CascadeNode):
     split_rows: int = 6
     split_share: float = 0.6
 
-    averages = True
+    averages_folds = True
     indicators = False
-    keeps_directions = True
+    supports_monotone = True
 
-    def fit(
-        self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget
-    ) -> FoldTrial:
+    def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> NodeFit:
         trees: list[Tree] = []
         answers = []
         for tree_seed in np.random.default_rng(seed).integers(2**31, size=self.trees):
-            if trees and budget.spent():
+            if trees and budget.expired():
                 break
             some = train.at_most(_ROWS_FOR_A_DEEP_TREE, tree_seed)
             X, fill = filled(some.X)
@@ -202,4 +198,4 @@ class ExtraTrees(CascadeNode):
         forest = Forest.of(trees, factor=1 / len(trees))
         if train.y.ndim > 1:
             forest = replace(forest, answers=np.concatenate(answers, dtype=np.float32) / len(trees))
-        return FoldTrial(forest, hurried=len(trees) < self.trees)
+        return NodeFit(forest, timed_out=len(trees) < self.trees)

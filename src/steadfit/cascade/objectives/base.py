@@ -7,11 +7,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from steadfit.cascade.data.encoding import Standard
-from steadfit.cascade.objectives.blending import blend
+from steadfit.cascade.data.encoding import Standardiser
+from steadfit.cascade.objectives.blending import nonnegative_blend
 from steadfit.cascade.objectives.calibration import Calibration
+from steadfit.cascade.objectives.conformal import ConformalIntervals, ConformalSets, ErrorSizes
 from steadfit.cascade.objectives.links import Link
-from steadfit.cascade.objectives.uncertainty import ClassSets, ErrorSizes, Intervals
 
 # The weights of a blend settle to two digits in fewer.
 _BLEND_STEPS = 8
@@ -25,7 +25,7 @@ class Objective(ABC):
     are what nodes predict, what the blend averages, and what the methods here take.
     """
 
-    target: Standard
+    target: Standardiser
 
     #: The value of `loss=`, the key of its own score, and that score's name.
     name: ClassVar[str]
@@ -46,7 +46,7 @@ class Objective(ABC):
         """For nodes that can minimise this loss themselves. None if least squares does that."""
 
     @abstractmethod
-    def standardised(self, y: np.ndarray, exactly: bool) -> np.ndarray:
+    def standardise(self, y: np.ndarray, exactly: bool) -> np.ndarray:
         """The target as the nodes learn it. Unless `exactly`, it may be rounded."""
 
     def in_units(self, predicted: np.ndarray) -> np.ndarray:
@@ -66,7 +66,7 @@ class Objective(ABC):
         return size if y.ndim > 1 else np.copysign(size, y - predicted)
 
     @abstractmethod
-    def shown(self, loss: float) -> float:
+    def to_measure(self, loss: float) -> float:
         """A mean loss as the `measure` that the user reads."""
 
     @abstractmethod
@@ -75,15 +75,15 @@ class Objective(ABC):
     ) -> dict[str, float]:
         """All that a summary reports, from values in the target's own units."""
 
-    def centre(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def best_constant(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The best constant."""
         return np.average(y, axis=0, weights=weights)
 
-    def slopes(self, y: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def derivatives(self, y: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The loss's gradient and curvature by the link's scores."""
         return predicted - y, np.ones_like(predicted)
 
-    def precisions(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    def irls_weights(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         """Weights under which squared error has this loss's slope at these predictions."""
         return np.ones_like(predicted)
 
@@ -99,12 +99,12 @@ class Objective(ABC):
         This is Fisher scoring: each step is a blend by weighted least squares.
         """
         count = gains.shape[-1]
-        shares, tried = np.full(count, 1 / count), []
+        blend, tried = np.full(count, 1 / count), []
         for _ in range(_BLEND_STEPS if self.link else 1):
-            emphasis = (self.precisions(y, start + gains @ shares).T * weights).T.ravel()
-            emphasis *= weights.sum() / emphasis.sum()
-            shares = blend(gains.reshape(-1, count), np.ravel(y - start), emphasis)
-            tried.append((weights @ self.losses(y, start + gains @ shares), shares))
+            row_weights = (self.irls_weights(y, start + gains @ blend).T * weights).T.ravel()
+            row_weights *= weights.sum() / row_weights.sum()
+            blend = nonnegative_blend(gains.reshape(-1, count), np.ravel(y - start), row_weights)
+            tried.append((weights @ self.losses(y, start + gains @ blend), blend))
         return min(tried, key=lambda pair: pair[0])[1]
 
     def calibration(
@@ -119,5 +119,5 @@ class Objective(ABC):
         y: np.ndarray,
         predicted: np.ndarray,
         learn_sizes: Callable[[np.ndarray], ErrorSizes | None],
-    ) -> Intervals | ClassSets:
+    ) -> ConformalIntervals | ConformalSets:
         """From held-out predictions. `learn_sizes` fits a small model to a value of each row."""

@@ -6,16 +6,16 @@ import numpy as np
 from scipy.optimize import nnls
 
 # Weights are pulled toward each other as if by the errors of this many rows.
-_PULL_ROWS = 5.0
+_RIDGE_ROWS = 5.0
 # A smaller weight is not worth the node's time at prediction.
 _LEAST_WEIGHT = 0.02
 # A gain this large, or worth this many rows' error, is real even if a few rows hold most of it.
-_PLAIN_GAIN, _PLAIN_GAIN_ROWS = 0.25, 10
+_OBVIOUS_GAIN, _OBVIOUS_GAIN_ROWS = 0.25, 10
 
 
-def blend(outputs: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def nonnegative_blend(outputs: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The weights of the columns of `outputs`: none negative, and at most 1 in all."""
-    return _weights(_error_products(outputs, y, weights), weights.sum())
+    return _simplex_weights(_error_products(outputs, y, weights), weights.sum())
 
 
 def _error_products(outputs: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -24,17 +24,17 @@ def _error_products(outputs: np.ndarray, y: np.ndarray, weights: np.ndarray) -> 
     return errors.T @ (errors * weights[:, None])
 
 
-def _weights(products: np.ndarray, n_rows: float) -> np.ndarray:
+def _simplex_weights(products: np.ndarray, n_rows: float) -> np.ndarray:
     least = max(products.diagonal().min(), 1e-12 * products.max(), 1e-200)
-    penalised = products / least + np.eye(len(products)) * _PULL_ROWS / n_rows
-    kept = _on_simplex(penalised) >= _LEAST_WEIGHT
+    penalised = products / least + np.eye(len(products)) * _RIDGE_ROWS / n_rows
+    kept = _minimise_on_simplex(penalised) >= _LEAST_WEIGHT
     kept[penalised.diagonal().argmin()] |= not kept.any()
     weights = np.zeros(len(products))
-    weights[kept] = _on_simplex(penalised[np.ix_(kept, kept)])
+    weights[kept] = _minimise_on_simplex(penalised[np.ix_(kept, kept)])
     return weights[:-1]
 
 
-def _on_simplex(products: np.ndarray) -> np.ndarray:
+def _minimise_on_simplex(products: np.ndarray) -> np.ndarray:
     """The w ≥ 0 with sum 1 that minimises w'Pw. It is a multiple of that for w'Pw − 2 sum(w)."""
     lower = np.linalg.cholesky(products)
     direction = nnls(lower.T, np.linalg.solve(lower, np.ones(len(lower))))[0]
@@ -45,15 +45,17 @@ class Gain(NamedTuple):
     """The share of the squared error that was removed, and that share over its standard error."""
 
     share: float
-    sigmas: float
+    z_score: float
     units: int
 
-    def is_real(self, least_share: float, least_sigmas: float) -> bool:
-        plain = self.share > max(_PLAIN_GAIN, _PLAIN_GAIN_ROWS / self.units)
-        return plain or (self.share > least_share and self.sigmas > least_sigmas)
+    def is_significant(self, least_share: float, least_z: float) -> bool:
+        obvious = self.share > max(_OBVIOUS_GAIN, _OBVIOUS_GAIN_ROWS / self.units)
+        return obvious or (self.share > least_share and self.z_score > least_z)
 
 
-def gain(before: np.ndarray, after: np.ndarray, weights: np.ndarray, units: np.ndarray) -> Gain:
+def paired_gain(
+    before: np.ndarray, after: np.ndarray, weights: np.ndarray, units: np.ndarray
+) -> Gain:
     """Compare two sets of errors. Rows with one number in `units` do not count as independent."""
     removed = np.bincount(units, weights * (before**2 - after**2))[np.unique(units)]
     total, error = weights @ before**2, removed.std() * np.sqrt(len(removed))

@@ -11,9 +11,9 @@ from steadfit.cascade.objectives.links import LogitLink, SoftmaxLink
 # Least squares may answer 0 or less, whose logarithm would rule a class out. Each probability is
 # first held to at least this much of its class's share.
 _LEAST_SHARE = 0.002
-_UNCHANGED = np.array([1.0, 0.0, 1.0])
-# The pull toward `_UNCHANGED`, in rows' worth of loss. It keeps separable classes from certainty.
-_PULL = np.array([2.0, 0.2, 2.0])
+_IDENTITY_WEIGHTS = np.array([1.0, 0.0, 1.0])
+# The penalty on leaving the identity, in rows' worth of loss. It keeps separable classes unsure.
+_RIDGE = np.array([2.0, 0.2, 2.0])
 
 
 @dataclass(frozen=True)
@@ -28,28 +28,36 @@ class Calibration:
 
     @classmethod
     def of(
-        cls, link: LogitLink | SoftmaxLink, y: np.ndarray, predicted: np.ndarray, rows: np.ndarray
+        cls,
+        link: LogitLink | SoftmaxLink,
+        y: np.ndarray,
+        predicted: np.ndarray,
+        row_weights: np.ndarray,
     ) -> Self:
-        """With the least log loss. `rows` are the rows' weights."""
-        terms, actual = _terms(link, predicted), y + link.centre
+        """With the least log loss. `row_weights` are the rows' weights."""
+        terms, actual = _platt_features(link, predicted), y + link.centre
 
-        def loss_and_slope(weights: np.ndarray) -> tuple[float, np.ndarray]:
-            chances = np.clip(link.undo(terms @ weights) + link.centre, 1e-15, 1 - 1e-15)
-            logs = actual * np.log(chances)
-            logs = logs.sum(axis=1) if y.ndim > 1 else logs + (1 - actual) * np.log1p(-chances)
-            slope = ((chances - actual).T * rows).T.ravel() @ terms.reshape(-1, len(weights))
-            away = weights - _UNCHANGED
-            return _PULL @ away**2 - rows @ logs, 2 * _PULL * away + slope
+        def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
+            probabilities = np.clip(link.undo(terms @ weights) + link.centre, 1e-15, 1 - 1e-15)
+            logs = actual * np.log(probabilities)
+            logs = (
+                logs.sum(axis=1) if y.ndim > 1 else logs + (1 - actual) * np.log1p(-probabilities)
+            )
+            gradient = ((probabilities - actual).T * row_weights).T.ravel() @ terms.reshape(
+                -1, len(weights)
+            )
+            change = weights - _IDENTITY_WEIGHTS
+            return _RIDGE @ change**2 - row_weights @ logs, 2 * _RIDGE * change + gradient
 
         bounds = [(0, None), (0, None), (None, None)]
-        found = minimize(loss_and_slope, _UNCHANGED, jac=True, bounds=bounds, tol=1e-7)
+        found = minimize(loss_and_gradient, _IDENTITY_WEIGHTS, jac=True, bounds=bounds, tol=1e-7)
         return cls(link, found.x)
 
     def apply(self, predicted: np.ndarray) -> np.ndarray:
-        return self.link.undo(_terms(self.link, predicted) @ self.weights)
+        return self.link.undo(_platt_features(self.link, predicted) @ self.weights)
 
 
-def _terms(link: LogitLink | SoftmaxLink, predicted: np.ndarray) -> np.ndarray:
+def _platt_features(link: LogitLink | SoftmaxLink, predicted: np.ndarray) -> np.ndarray:
     prior = link.apply(np.zeros_like(predicted))
     low, high = ((1 - _LEAST_SHARE) * room for room in (-link.centre, 1 - link.centre))
     return np.stack([link.apply(np.clip(predicted, low, high)) - prior, predicted, prior], axis=-1)

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logit
 
-from steadfit.cascade.data.encoding import Standard
+from steadfit.cascade.data.encoding import Standardiser
 
 #: No rate or probability has a score beyond this, which keeps every exponential finite.
 LARGEST_SCORE = 30.0
 _LEAST = float(np.exp(-LARGEST_SCORE))
 
-IDENTITY = Standard(0.0, 1.0)
+IDENTITY = Standardiser(0.0, 1.0)
 
 
 @dataclass(frozen=True)
@@ -57,4 +57,4 @@ class SoftmaxLink:
         return odds / odds.sum(axis=-1, keepdims=True) - self.centre
 
 
-Link = Standard | LogLink | LogitLink | SoftmaxLink
+Link = Standardiser | LogLink | LogitLink | SoftmaxLink

@@ -8,8 +8,8 @@ import pandas as pd
 from steadfit.cascade.data.classes import codes_among, is_labelled
 from steadfit.cascade.data.encoding import DateColumn
 from steadfit.cascade.evaluation.summary import score_grid
-from steadfit.cascade.objectives.quantities import Squared
-from steadfit.cascade.objectives.uncertainty import ClassSets
+from steadfit.cascade.objectives.conformal import ConformalSets
+from steadfit.cascade.objectives.regression import SquaredObjective
 from steadfit.cascade.serving.new_rows import column_notes, column_warnings
 from steadfit.cascade.serving.prediction import FittedCascade
 from steadfit.core.data.cells import numbers
@@ -22,7 +22,7 @@ from steadfit.core.text import counted, listed, matched_names
 _SOME_SHIFT, _SHIFT = 0.1, 0.4
 _NAMED_SHIFT = 0.1
 # Coverage may fall this far below its level, and this many standard errors more.
-_SHORTFALL, _SIGMAS = 0.05, 3.0
+_SHORTFALL, _COVERAGE_Z = 0.05, 3.0
 _MOST_SCORED = 1_000_000
 
 
@@ -31,11 +31,11 @@ class FileCheck:
 
     def __init__(self, model: Any, level: float | None) -> None:
         fit: FittedCascade = model.fitted
-        account = model.summary()
-        self._fit, self._account, self._level = fit, account, level or model.default_level
+        record = model.summary()
+        self._fit, self._record, self._level = fit, record, level or model.default_level
         # New rows are meant to be later.
         times = [c.name for c in fit.encoding.columns if isinstance(c, DateColumn)]
-        self._profiles = [p for p in fit.profiles if p.name not in (*times, account["time"])]
+        self._profiles = [p for p in fit.profiles if p.name not in (*times, record["time"])]
         self._counts = [np.zeros_like(profile.counts) for profile in self._profiles]
         self._findings: dict[Finding, None] = {}
         #: For each scored row: whether it was covered, its target, and the prediction.
@@ -43,16 +43,16 @@ class FileCheck:
 
     def add(self, part: pd.DataFrame, inputs: pd.DataFrame, results: pd.DataFrame) -> None:
         """`inputs` are the part's columns that the model uses, and `results` its predictions."""
-        encoding, importance = self._fit.encoding, self._account["importance"]
+        encoding, importance = self._fit.encoding, self._record["importance"]
         found = column_warnings(encoding, importance, inputs) + column_notes(encoding, inputs)
         columns = {column.name: column for column in encoding.columns}
         for profile, counts in zip(self._profiles, self._counts, strict=True):
             cells = columns[profile.name].encode(inputs[profile.name])[0]
-            counts += profile.counted(cells.astype(np.float32))
-        target = matched_names([self._account["target"], *inputs], part.columns)
-        if (name := target.get(self._account["target"])) and self._n_scored < _MOST_SCORED:
+            counts += profile.histogram(cells.astype(np.float32))
+        target = matched_names([self._record["target"], *inputs], part.columns)
+        if (name := target.get(self._record["target"])) and self._n_scored < _MOST_SCORED:
             try:
-                self._scored.append(self._marked(part[name], results))
+                self._scored.append(self._score_rows(part[name], results))
             except SteadfitError as error:  # The target is not needed to predict.
                 found.append(note("target_not_scored", f"Not every row was scored. {error}"))
         self._findings |= dict.fromkeys(found)
@@ -61,16 +61,16 @@ class FileCheck:
     def _n_scored(self) -> int:
         return sum(map(len, self._scored))
 
-    def _marked(self, target: pd.Series, results: pd.DataFrame) -> np.ndarray:
-        if classes := self._account.get("classes"):
+    def _score_rows(self, target: pd.Series, results: pd.DataFrame) -> np.ndarray:
+        if classes := self._record.get("classes"):
             codes = codes_among(target, np.array(classes, dtype=object))
-            chances = results[[f"p({name})" for name in classes]].to_numpy()
-            least = cast(ClassSets, self._fit.intervals).least(self._level)
-            covered = (codes >= 0) & (chances[range(len(codes)), codes] >= least)
-            return np.column_stack([covered, codes, chances])[is_labelled(target)]
+            probabilities = results[[f"p({name})" for name in classes]].to_numpy()
+            least = cast(ConformalSets, self._fit.intervals).threshold(self._level)
+            covered = (codes >= 0) & (probabilities[range(len(codes)), codes] >= least)
+            return np.column_stack([covered, codes, probabilities])[is_labelled(target)]
         actual = numbers(target)
         covered = (results["lower"].to_numpy() <= actual) & (actual <= results["upper"].to_numpy())
-        allowed = cast(Squared, self._fit.objective).domain[1](actual)
+        allowed = cast(SquaredObjective, self._fit.objective).domain[1](actual)
         return np.column_stack([covered, actual, results["prediction"]])[
             allowed & results["prediction"].notna().to_numpy()
         ]
@@ -84,7 +84,7 @@ class FileCheck:
     def _shift(self) -> tuple[list[Finding], dict[str, Any], list[Section]]:
         shifts = {p.name: p.shift(c) for p, c in zip(self._profiles, self._counts, strict=True)}
         parts = {
-            name: own * (self._account["importance"][name] or 0) for name, own in shifts.items()
+            name: own * (self._record["importance"][name] or 0) for name, own in shifts.items()
         }
         total = sum(parts.values())
         ranked = sorted(parts, key=parts.__getitem__, reverse=True)
@@ -104,7 +104,7 @@ class FileCheck:
         return findings, {"shift": total, "shift_by_column": shifts}, [facts]
 
     def _score(self) -> tuple[list[Finding], dict[str, Any], list[Section]]:
-        table, level, of_classes = np.vstack(self._scored), self._level, "classes" in self._account
+        table, level, of_classes = np.vstack(self._scored), self._level, "classes" in self._record
         coverage, n = float(table[:, 0].mean()), len(table)
         what = f"{100 * level:g}% {'sets' if of_classes else 'intervals'}"
         data: dict[str, Any] = {"n_scored": n, "coverage": coverage}
@@ -113,9 +113,9 @@ class FileCheck:
         if len(known):
             predicted = known[:, 2:] if of_classes else known[:, 2]
             data["scores"] = self._fit.objective.scores(known[:, 1], predicted, None)
-            models = {"these rows": data["scores"], "held out in training": self._account["scores"]}
+            models = {"these rows": data["scores"], "held out in training": self._record["scores"]}
             sections.insert(0, score_grid(f"Error on {counted(len(known), 'row')}", models))
-        if coverage >= level - _SHORTFALL - _SIGMAS * np.sqrt(level * (1 - level) / n):
+        if coverage >= level - _SHORTFALL - _COVERAGE_Z * np.sqrt(level * (1 - level) / n):
             return [], data, sections
         message = (
             f"The {what} hold the target in only {coverage:.0%} of {counted(n, 'row')}, so the "

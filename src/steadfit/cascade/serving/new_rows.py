@@ -35,9 +35,9 @@ def column_warnings(
     findings = []
     for column in encoding.columns:
         if (importance[column.name] or 0) >= _MAIN_SHARE:
-            findings += _emptied(column, cells := frame[column.name])
+            findings += _emptied_warning(column, cells := frame[column.name])
             if isinstance(column, NumberColumn) and len(cells) >= _VALUES_TO_TELL:
-                findings += [] if column.time_of_day else _shrunk(column, numbers(cells))
+                findings += [] if column.time_of_day else _rescaled_warning(column, numbers(cells))
     return findings
 
 
@@ -46,13 +46,13 @@ def column_notes(encoding: Encoding, frame: pd.DataFrame) -> list[Finding]:
     findings = []
     for column in encoding.columns:
         if isinstance(column, CategoryColumn):
-            findings += _respelt(column, frame[column.name])
+            findings += _respelt_note(column, frame[column.name])
         elif isinstance(column, DateColumn) and "hour" in column.parts:
-            findings += _zone_assumed(column, frame[column.name])
+            findings += _zone_note(column, frame[column.name])
     return findings
 
 
-def _emptied(column: Column, cells: pd.Series) -> list[Finding]:
+def _emptied_warning(column: Column, cells: pd.Series) -> list[Finding]:
     empty = np.count_nonzero(cells.array.isna())
     if empty <= (column.empty + _EMPTIER * (1 - column.empty)) * len(cells):
         return []
@@ -68,7 +68,7 @@ def _emptied(column: Column, cells: pd.Series) -> list[Finding]:
     ]
 
 
-def _shrunk(column: NumberColumn, values: np.ndarray) -> list[Finding]:
+def _rescaled_warning(column: NumberColumn, values: np.ndarray) -> list[Finding]:
     """Values that are too large leave the range seen. Those that are too small may stay in it."""
     usual = abs(column.standard.centre) if column.size is None else column.size
     sizes = np.abs(values[np.abs(values) > 0])
@@ -84,7 +84,7 @@ def _shrunk(column: NumberColumn, values: np.ndarray) -> list[Finding]:
     ]
 
 
-def _respelt(column: CategoryColumn, cells: pd.Series) -> list[Finding]:
+def _respelt_note(column: CategoryColumn, cells: pd.Series) -> list[Finding]:
     distinct = cells.dropna().drop_duplicates()
     if (labels(distinct) == labels_as_seen(distinct, column.seen)).all():
         return []
@@ -95,7 +95,7 @@ def _respelt(column: CategoryColumn, cells: pd.Series) -> list[Finding]:
     return [note("labels_matched", message)]
 
 
-def _zone_assumed(column: DateColumn, cells: pd.Series) -> list[Finding]:
+def _zone_note(column: DateColumn, cells: pd.Series) -> list[Finding]:
     first = cells.dropna().iloc[:1]
     if first.empty or (zone_of(first, column.order or "dmy") is None) == (column.zone is None):
         return []
@@ -110,7 +110,7 @@ def _zone_assumed(column: DateColumn, cells: pd.Series) -> list[Finding]:
     return [note("zone_assumed", message)]
 
 
-def beyond_the_data(measures: Sequence[NumberColumn], frame: pd.DataFrame) -> list[Finding]:
+def extrapolation_warnings(measures: Sequence[NumberColumn], frame: pd.DataFrame) -> list[Finding]:
     """Warn of a column in which most new rows lie outside the range that was learned from."""
     for column in measures:
         (low, high), values = column.span, numbers(frame[column.name])

@@ -16,9 +16,9 @@ def is_one_row(X: Any) -> bool:
     return type(X) is dict and not any(map(pd.api.types.is_list_like, X.values()))
 
 
-def plain_row(fit: FittedCascade, X: Any, given: Sequence[str]) -> EncodedRows | None:
+def encode_one_row(fit: FittedCascade, X: Any, given: Sequence[str]) -> EncodedRows | None:
     """None unless X is one row whose every cell is ordinary, with nothing to convert or warn of."""
-    if fit.read_directly or (cells := _cells(X, given)) is None:
+    if fit.raw_columns or (cells := _cells(X, given)) is None:
         return None
     values: list[float] = []
     for column in fit.encoding.columns:

@@ -10,10 +10,10 @@ import pandas as pd
 
 from steadfit.cascade.data.dataset import require_all
 from steadfit.cascade.data.encoding import Encoding
-from steadfit.cascade.evaluation.held_out import in_units
+from steadfit.cascade.evaluation.out_of_fold import in_units
 from steadfit.cascade.nodes.ensemble import Cascade
 from steadfit.cascade.objectives.base import Objective
-from steadfit.cascade.objectives.uncertainty import ClassSets, Intervals
+from steadfit.cascade.objectives.conformal import ConformalIntervals, ConformalSets
 from steadfit.cascade.serving.profiles import ColumnProfile, TypicalRows
 from steadfit.cascade.training.intervals import with_exposure
 from steadfit.cascade.training.offsets import Base
@@ -44,18 +44,18 @@ class FittedCascade:
     base: Base | None
     trend: Trend | None
     cascade: Cascade
-    intervals: Intervals | ClassSets
+    intervals: ConformalIntervals | ConformalSets
     never_negative: bool
     exposure: str | None = None
     profiles: Sequence[ColumnProfile] = ()
     typical: TypicalRows | None = None
 
     @property
-    def read_directly(self) -> list[str]:
+    def raw_columns(self) -> list[str]:
         """The columns that are taken from the table itself, and not from the matrix."""
         return [*(self.base.columns if self.base else ()), *filter(None, [self.exposure])]
 
-    def encoded(self, frame: pd.DataFrame, X: np.ndarray | None = None) -> EncodedRows:
+    def encode(self, frame: pd.DataFrame, X: np.ndarray | None = None) -> EncodedRows:
         """`X` is the frame's matrix, if that is known."""
         offset = exposures = None
         if self.base:
@@ -66,25 +66,29 @@ class FittedCascade:
         return EncodedRows(self.encoding.matrix(frame) if X is None else X, offset, exposures)
 
     def predict(
-        self, rows: EncodedRows, workers: Workers, reach: np.ndarray | None = None
+        self, rows: EncodedRows, workers: Workers, score_quantiles: np.ndarray | None = None
     ) -> np.ndarray:
-        """`of_chunk`, for any number of rows."""
+        """`predict_chunk`, for any number of rows."""
         starts = range(0, max(len(rows.X), 1), _CHUNK_ROWS)
         chunks = [rows.part(np.s_[start : start + _CHUNK_ROWS]) for start in starts]
-        return np.concatenate(workers.map(partial(self.of_chunk, reach=reach), chunks))
+        return np.concatenate(
+            workers.map(partial(self.predict_chunk, score_quantiles=score_quantiles), chunks)
+        )
 
-    def of_chunk(self, rows: EncodedRows, reach: np.ndarray | None = None) -> np.ndarray:
-        """Predictions (n,) or probabilities (n, k). With `reach`, the prediction and its bounds."""
+    def predict_chunk(
+        self, rows: EncodedRows, score_quantiles: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Return predictions (n,) or probabilities (n, k), and any bounds beside them."""
         X, offset, exposures = rows
         predicted = self.cascade.predict(X)
         if offset is not None:
             predicted += offset
         if self.trend:
             predicted += self.trend.predict(X)
-        if reach is None:
+        if score_quantiles is None:
             return in_units(self.objective, self.never_negative, predicted, exposures)
         shown = with_exposure(X, exposures)
-        bounds = cast(Intervals, self.intervals).bounds(shown, predicted, reach)
+        bounds = cast(ConformalIntervals, self.intervals).bounds(shown, predicted, score_quantiles)
         values = self.objective.bounds_in_units(predicted, bounds)
         values = values if exposures is None else values * exposures[:, None]
         return np.maximum(values, 0) if self.never_negative else values

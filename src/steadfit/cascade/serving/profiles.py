@@ -33,9 +33,9 @@ class ColumnProfile:
         else:
             shares = np.linspace(0, 1, _BINS + 1)[1:-1]
             edges = np.unique(np.nanquantile(cells, shares, method="lower"))
-        return cls(name, edges, cls(name, edges, edges).counted(cells))
+        return cls(name, edges, cls(name, edges, edges).histogram(cells))
 
-    def counted(self, cells: np.ndarray) -> np.ndarray:
+    def histogram(self, cells: np.ndarray) -> np.ndarray:
         bins = np.where(np.isnan(cells), len(self.edges) + 1, np.searchsorted(self.edges, cells))
         return np.bincount(bins, minlength=len(self.edges) + 2)
 
@@ -43,11 +43,11 @@ class ColumnProfile:
         """The share of new rows that would have to move to match these, less what chance moves."""
         old, new = self.counts / self.counts.sum(), counts / counts.sum()
         variance = old * (1 - old) * (1 / self.counts.sum() + 1 / counts.sum())
-        by_chance = np.sqrt(2 * variance / np.pi).sum() + 2 * np.sqrt(variance.sum())
-        return float(np.sqrt(max(np.abs(new - old).sum() ** 2 - by_chance**2, 0)) / 2)
+        sampling_noise = np.sqrt(2 * variance / np.pi).sum() + 2 * np.sqrt(variance.sum())
+        return float(np.sqrt(max(np.abs(new - old).sum() ** 2 - sampling_noise**2, 0)) / 2)
 
 
-def profiles_of(
+def profile_columns(
     X: np.ndarray, encoding: Encoding, importance: Mapping[str, float]
 ) -> list[ColumnProfile]:
     """Of the most important columns, in that order."""
@@ -80,30 +80,30 @@ def typical_rows(
     They are chosen among the rows `held_out`, for which the model has `predicted`.
     """
     some = some_rows(len(held_out), _POOL_ROWS)
-    pool, moments, main = held_out[some], [_scaled(predicted[some].reshape(len(some), -1))], []
+    pool, moments, main = held_out[some], [_standardise(predicted[some].reshape(len(some), -1))], []
     for profile in profiles:
         cells = X[pool, encoding.places[profile.name][0]][:, None]
         # A column that counts for little is still matched a little, as its share is reported too.
         size = np.sqrt(np.nan_to_num(importance[profile.name]) + 1 / _PROFILED_COLUMNS)
-        main.append(size * _scaled(np.nan_to_num(cells)))
+        main.append(size * _standardise(np.nan_to_num(cells)))
         moments += [size * np.hstack([cells > profile.edges, np.isnan(cells)]), main[-1]]
     moments += [a * b for a, b in combinations(main[:_PAIRED_COLUMNS], 2)]
-    away = np.hstack(moments)
-    away -= away.mean(axis=0)
-    sizes, total, chosen = (away**2).sum(axis=1), np.zeros(away.shape[1]), []
+    deviations = np.hstack(moments)
+    deviations -= deviations.mean(axis=0)
+    sizes, total, chosen = (deviations**2).sum(axis=1), np.zeros(deviations.shape[1]), []
     for _ in range(min(TYPICAL_ROWS, len(pool))):
-        chosen.append(best := np.argmin(sizes + 2 * (away @ total)))
-        total, sizes[best] = total + away[best], np.inf
+        chosen.append(best := np.argmin(sizes + 2 * (deviations @ total)))
+        total, sizes[best] = total + deviations[best], np.inf
     rows = pool[chosen]
-    return TypicalRows(X[rows], [plain_cells(column.iloc[rows]) for _, column in read.items()])
+    return TypicalRows(X[rows], [storable_cells(column.iloc[rows]) for _, column in read.items()])
 
 
-def _scaled(values: np.ndarray) -> np.ndarray:
+def _standardise(values: np.ndarray) -> np.ndarray:
     values = np.float64(values) - values.mean(axis=0)
     return np.clip(values / (values.std() or 1.0), -_FAR, _FAR)
 
 
-def plain_cells(column: pd.Series) -> np.ndarray:
+def storable_cells(column: pd.Series) -> np.ndarray:
     """A column in a form that a model file can hold."""
     values = np.asarray(column)
     return values if values.dtype != object else labels(column).to_numpy(object, na_value=None)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from steadfit.cascade.budget import Budget, OutOfTime
-from steadfit.cascade.data.encoding import Standard
+from steadfit.cascade.data.encoding import Standardiser
 from steadfit.cascade.data.features import NodeRows, beside, encode_categories
 from steadfit.cascade.data.folds import (
     Fold,
@@ -19,9 +19,9 @@ from steadfit.cascade.data.folds import (
     leave_each_out,
 )
 from steadfit.cascade.nodes.base import CascadeNode
-from steadfit.cascade.nodes.ensemble import Committee, Member, Root
+from steadfit.cascade.nodes.ensemble import CubeRoot, NodeEnsemble, NodeModel
 from steadfit.cascade.objectives.base import Objective
-from steadfit.cascade.objectives.quantities import SQUARED
+from steadfit.cascade.objectives.regression import SQUARED
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.threads import Workers
 
@@ -44,7 +44,7 @@ class LearningProblem:
     folds: Sequence[Fold]
     seed: int
     offsets: Sequence[np.ndarray] = ()
-    root: Root | None = None
+    root: CubeRoot | None = None
     objective: Objective = SQUARED
     #: For each column 1, −1 or 0, if the prediction may only rise or only fall with some.
     directions: np.ndarray | None = None
@@ -60,7 +60,9 @@ class LearningProblem:
     @cached_property
     def remainder(self) -> np.ndarray:
         """What is left to predict in each held-out row."""
-        return np.concatenate([self.left(k)[fold.test] for k, fold in enumerate(self.folds)])
+        return np.concatenate(
+            [self.residual_target(k)[fold.test] for k, fold in enumerate(self.folds)]
+        )
 
     @cached_property
     def offset(self) -> np.ndarray:
@@ -68,9 +70,11 @@ class LearningProblem:
         return self.y[self.held_out] - self.remainder
 
     @cached_property
-    def fold_means(self) -> np.ndarray:
+    def fold_constants(self) -> np.ndarray:
         """For each held-out row, the best constant for its fold's training rows."""
-        means = [self.objective.centre(self.y[f.train], self.weights[f.train]) for f in self.folds]
+        means = [
+            self.objective.best_constant(self.y[f.train], self.weights[f.train]) for f in self.folds
+        ]
         return np.repeat(means, [len(fold.test) for fold in self.folds], axis=0)
 
     @property
@@ -78,7 +82,7 @@ class LearningProblem:
         """Of one row's target."""
         return list(self.y.shape[1:])
 
-    def left(self, fold: int) -> np.ndarray:
+    def residual_target(self, fold: int) -> np.ndarray:
         return self.y - self.offsets[fold] if self.offsets else self.y
 
     def errors(self, predicted: np.ndarray) -> np.ndarray:
@@ -93,7 +97,7 @@ class LearningProblem:
         given = self.X[rows], self.levels, self.y[rows], self.weights[rows]
         return LearningProblem(*given, folds, self.seed, objective=self.objective)
 
-    def of_held_out(
+    def stacking_problem(
         self, y: np.ndarray, folds: Sequence[Fold], *more: np.ndarray
     ) -> "LearningProblem":
         """A new problem on the held-out rows, with more numeric columns."""
@@ -110,20 +114,20 @@ class FoldTask(NamedTuple):
 class FoldResult(NamedTuple):
     """A task's model, with its held-out predictions and their summed loss by stage."""
 
-    member: Member
+    member: NodeModel
     stages: np.ndarray
     losses: np.ndarray
-    hurried: bool
+    timed_out: bool
 
 
 @dataclass(frozen=True)
-class Validated:
+class ValidatedNode:
     """A node's model of each fold, and their predictions of the held-out remainder."""
 
     node: CascadeNode
-    committee: Committee
+    ensemble: NodeEnsemble
     predicted: np.ndarray
-    hurried: bool
+    timed_out: bool
 
 
 def run_tasks(
@@ -131,7 +135,7 @@ def run_tasks(
 ) -> list[FoldResult | None]:
     """The tasks share the budget evenly. One that ran out with nothing to show gives None."""
     seconds = budget.left() / max(math.ceil(len(tasks) / workers.count), 1)
-    order = np.argsort([-task.node.slowness for task in tasks], kind="stable")
+    order = np.argsort([-task.node.relative_cost for task in tasks], kind="stable")
     results = workers.map(partial(_run_task, problem, budget, seconds), [tasks[k] for k in order])
     return [results[k] for k in np.argsort(order)]
 
@@ -142,42 +146,47 @@ def _run_task(
     budget = whole.within(seconds)
     try:
         budget.check()
-        return _fit(problem, task, budget)
+        return _fit_on_fold(problem, task, budget)
     except OutOfTime:
         return None
 
 
-def _fit(problem: LearningProblem, task: FoldTask, budget: Budget) -> FoldResult:
+def _fit_on_fold(problem: LearningProblem, task: FoldTask, budget: Budget) -> FoldResult:
     node, number = task
     rows = np.s_[:] if number == ALL_ROWS else problem.folds[number].train
     seed = (problem.seed + number + 1) % 2**31
-    y, weights = problem.left(number), problem.weights[rows] / problem.weights[rows].mean()
+    y, weights = (
+        problem.residual_target(number),
+        problem.weights[rows] / problem.weights[rows].mean(),
+    )
     link = problem.objective.link if _follows_objective(problem, node) else None
-    if not link and node.unskewed and problem.root:
+    if not link and node.cube_root and problem.root:
         y = problem.root.apply(y)
     # LightGBM refuses counts that are all zero, as one fold's may be.
     link = None if y.ndim == 1 and np.ptp(y[rows]) == 0 else link
-    target = link or _standard(y[rows], weights)
+    target = link or _target_standardiser(y[rows], weights)
     node, y = (replace(node, objective=problem.objective), y) if link else (node, target.apply(y))
     coded = NodeRows(problem.X[rows], y[rows], weights, np.empty(0), problem.directions)
     levels = np.zeros_like(problem.levels) if node.takes_codes else problem.levels
     categories, train = encode_categories(coded, levels, seed, node.indicators)
     if number == ALL_ROWS:
-        trial = node.fit(train, None, seed, budget)
-        member = Member(categories, trial.predictor, target)
-        return FoldResult(member, np.empty((0, 0)), np.empty(0), trial.hurried)
+        node_fit = node.fit(train, None, seed, budget)
+        member = NodeModel(categories, node_fit.predictor, target)
+        return FoldResult(member, np.empty((0, 0)), np.empty(0), node_fit.timed_out)
 
     test = problem.folds[number].test
     X = categories.apply(problem.X[test])
     held_out = NodeRows(X, y[test], problem.weights[test], train.families)
-    trial = node.fit(train, held_out, seed, budget)
-    stages = trial.predictor.predict(X)[None] if trial.stages is None else trial.stages
+    node_fit = node.fit(train, held_out, seed, budget)
+    stages = node_fit.predictor.predict(X)[None] if node_fit.stages is None else node_fit.stages
     if link:
         by_stage = (problem.objective.losses(y[test], link.undo(s.astype(float))) for s in stages)
     else:
         by_stage = ((target.undo(s) - target.undo(y[test])) ** 2 for s in stages)
     losses = np.array([np.sum(held_out.weights @ part) for part in by_stage])
-    return FoldResult(Member(categories, trial.predictor, target), stages, losses, trial.hurried)
+    return FoldResult(
+        NodeModel(categories, node_fit.predictor, target), stages, losses, node_fit.timed_out
+    )
 
 
 def _follows_objective(problem: LearningProblem, node: CascadeNode) -> bool:
@@ -190,14 +199,16 @@ def _follows_objective(problem: LearningProblem, node: CascadeNode) -> bool:
     )
 
 
-def _standard(y: np.ndarray, weights: np.ndarray) -> Standard:
+def _target_standardiser(y: np.ndarray, weights: np.ndarray) -> Standardiser:
     """A target that does not vary gets a scale at which the node's answer is lost in rounding."""
     mean: Any = np.average(y, axis=0, weights=weights)
     spread = math.sqrt(np.average((y - mean) ** 2, axis=0, weights=weights).mean())
-    return Standard(mean, max(spread, 1e-15))
+    return Standardiser(mean, max(spread, 1e-15))
 
 
-def gather(problem: LearningProblem, node: CascadeNode, results: Sequence[FoldResult]) -> Validated:
+def early_stop_folds(
+    problem: LearningProblem, node: CascadeNode, results: Sequence[FoldResult]
+) -> ValidatedNode:
     """Join a node's folds at the one stage that is best for them all.
 
     A stage for each fold would be chosen by that fold's own held-out rows, and flatter them.
@@ -207,40 +218,40 @@ def gather(problem: LearningProblem, node: CascadeNode, results: Sequence[FoldRe
     members, parts = [], []
     for member, stages, _, _ in results:
         stage = min(int(np.argmin(total)), len(stages) - 1)
-        members.append(replace(member, predictor=node.cut(member.predictor, stage)))
+        members.append(replace(member, predictor=node.truncate(member.predictor, stage)))
         parts.append(member.target.undo(stages[stage].astype(float)))
-    predicted, committee = np.concatenate(parts), Committee(members)
+    predicted, ensemble = np.concatenate(parts), NodeEnsemble(members)
     if not _follows_objective(problem, node):
-        committee, predicted = _from_least_squares(problem, node, committee, predicted)
-    return Validated(node, committee, predicted, any(result.hurried for result in results))
+        ensemble, predicted = _correct_least_squares(problem, node, ensemble, predicted)
+    return ValidatedNode(node, ensemble, predicted, any(result.timed_out for result in results))
 
 
-def _from_least_squares(
-    problem: LearningProblem, node: CascadeNode, committee: Committee, predicted: np.ndarray
-) -> tuple[Committee, np.ndarray]:
+def _correct_least_squares(
+    problem: LearningProblem, node: CascadeNode, ensemble: NodeEnsemble, predicted: np.ndarray
+) -> tuple[NodeEnsemble, np.ndarray]:
     """Turn what least squares learned, perhaps of a root, into what the objective asks for."""
-    objective, root = problem.objective, problem.root if node.unskewed else None
+    objective, root = problem.objective, problem.root if node.cube_root else None
     if root and objective.predicts_mean:
-        root, predicted = _mean_restored(problem, root, predicted)
+        root, predicted = _smearing_correction(problem, root, predicted)
     elif root:
         predicted = root.undo(predicted)
     weights = problem.weights[problem.held_out]
     if calibration := objective.calibration(problem.remainder, predicted, weights):
         predicted = calibration.apply(predicted)
-    return replace(committee, root=root, calibration=calibration), predicted
+    return replace(ensemble, root=root, calibration=calibration), predicted
 
 
-def _mean_restored(
-    problem: LearningProblem, root: Root, roots: np.ndarray
-) -> tuple[Root, np.ndarray]:
+def _smearing_correction(
+    problem: LearningProblem, root: CubeRoot, roots: np.ndarray
+) -> tuple[CubeRoot, np.ndarray]:
     """The root that undoes a node's bias, and the held-out predictions on the target's scale."""
     y, weights = problem.remainder, problem.weights[problem.held_out]
-    whole = root.unbiased(y, roots, weights)
+    whole = root.with_smearing(y, roots, weights)
     if problem.partitioned or len(problem.folds) == 1:
         return whole, whole.undo(roots)
     # A forecast's bias is much of its error, so a fold must not learn it from its own rows.
     parts = [
-        root.unbiased(y[others], roots[others], weights[others]).undo(roots[own])
+        root.with_smearing(y[others], roots[others], weights[others]).undo(roots[own])
         for others, own in leave_each_out(fold_numbers(problem.folds))
     ]
     return whole, np.concatenate(parts)
@@ -252,7 +263,7 @@ def cross_validate(
     workers: Workers,
     budget: Budget,
     done: dict[tuple[str, int], FoldResult] | None = None,
-) -> list[Validated]:
+) -> list[ValidatedNode]:
     """The nodes that finished every fold. `done` holds results by node's name and fold."""
     results: dict[tuple[str, int], FoldResult | None] = dict(done or {})
     numbers = range(len(problem.folds))
@@ -260,4 +271,6 @@ def cross_validate(
     for task, result in zip(tasks, run_tasks(problem, tasks, workers, budget), strict=True):
         results[task.node.name, task.fold] = result
     finished = [(node, [r for k in numbers if (r := results[node.name, k])]) for node in nodes]
-    return [gather(problem, node, own) for node, own in finished if len(own) == len(numbers)]
+    return [
+        early_stop_folds(problem, node, own) for node, own in finished if len(own) == len(numbers)
+    ]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from steadfit.cascade.checked import CheckedSettings
 from steadfit.cascade.nodes.base import CascadeNode
-from steadfit.cascade.nodes.foreign import Foreign
+from steadfit.cascade.nodes.custom import CustomNode
 from steadfit.cascade.nodes.kernel import KernelRidge
 from steadfit.cascade.nodes.linear import Ridge
 from steadfit.cascade.nodes.network import Network
@@ -32,7 +32,7 @@ class NodePlan:
 
 
 LINEAR = Ridge("linear")
-_ADDITIVE = Ridge("additive", unskewed=True, bends=6)
+_ADDITIVE = Ridge("additive", cube_root=True, n_knots=6)
 _SUBSPACE_NODE = Booster("subspace", rate=0.15, leaves=12, split_share=0.7, rounds=300)
 _HIDDEN = Booster("boosted trees", rate=0.1, leaves=12, leaf_rows=20, rounds=300, most_rows=100_000)
 
@@ -40,7 +40,7 @@ PLANS = {
     "fast": NodePlan(
         nodes=[
             LINEAR,
-            Booster("boosted trees", trusted=True, rate=0.12, split_share=0.4, rounds=500),
+            Booster("boosted trees", always_trained=True, rate=0.12, split_share=0.4, rounds=500),
             _ADDITIVE,
             ExtraTrees("extra trees", trees=8),
         ],
@@ -51,13 +51,13 @@ PLANS = {
     "good": NodePlan(
         nodes=[
             LINEAR,
-            Booster("boosted trees", trusted=True, rate=0.1, split_share=0.4, rounds=1_000),
-            KernelRidge("kernel", unskewed=True),
+            Booster("boosted trees", always_trained=True, rate=0.1, split_share=0.4, rounds=1_000),
+            KernelRidge("kernel", cube_root=True),
             _ADDITIVE,
             ExtraTrees("extra trees", trees=12),
             Booster(
                 "shallow trees",
-                unskewed=True,
+                cube_root=True,
                 rate=0.08,
                 leaves=5,
                 row_share=0.7,
@@ -72,12 +72,12 @@ PLANS = {
     "best": NodePlan(
         nodes=[
             LINEAR,
-            Booster("boosted trees", trusted=True, rate=0.05, row_share=0.8),
-            KernelRidge("kernel", unskewed=True, steps=160, region_rows=8_000),
+            Booster("boosted trees", always_trained=True, rate=0.05, row_share=0.8),
+            KernelRidge("kernel", cube_root=True, steps=160, region_rows=8_000),
             _ADDITIVE,
             ExtraTrees("extra trees", trees=32),
             Network("network"),
-            Booster("shallow trees", unskewed=True, rate=0.08, leaves=10, row_share=0.8),
+            Booster("shallow trees", cube_root=True, rate=0.08, leaves=10, row_share=0.8),
             KernelRidge("plain kernel", steps=100, ranked=False, region_rows=8_000),
         ],
         hidden=[_HIDDEN, replace(_HIDDEN, name="random trees", leaves=31, random_splits=True)],
@@ -97,15 +97,15 @@ def input_nodes(
     subspaces = [
         replace(_SUBSPACE_NODE, name=f"subspace {k + 1}", subspace=share) for k in range(count)
     ]
-    nodes = [_for_rows(node, n_rows) for node in (*plan.nodes, *subspaces)]
-    nodes = [node for node in nodes if node.keeps_directions or problem.directions is None]
+    nodes = [_scale_to_rows(node, n_rows) for node in (*plan.nodes, *subspaces)]
+    nodes = [node for node in nodes if node.supports_monotone or problem.directions is None]
     for regressor in settings.nodes:
         name = unused_name(type(regressor).__name__, [node.name for node in nodes])
-        nodes.append(Foreign(name, regressor=regressor))
+        nodes.append(CustomNode(name, regressor=regressor))
     return nodes
 
 
-def _for_rows(node: CascadeNode, n_rows: int) -> CascadeNode:
+def _scale_to_rows(node: CascadeNode, n_rows: int) -> CascadeNode:
     if n_rows < _LARGE_ROWS or not isinstance(node, Booster):
         return node
     return replace(

@@ -17,16 +17,20 @@ from steadfit.cascade.data.features import FEW_CATEGORIES
 from steadfit.cascade.data.folds import fold_numbers, leave_each_out, make_folds
 from steadfit.cascade.nodes.base import CascadeNode
 from steadfit.cascade.nodes.ensemble import Cascade, Layer
-from steadfit.cascade.objectives.blending import Gain, gain
-from steadfit.cascade.training.committees import blended, fold_cascades, outputs_of
-from steadfit.cascade.training.cross_validation import LearningProblem, Validated, cross_validate
-from steadfit.cascade.training.records import Step
+from steadfit.cascade.objectives.blending import Gain, paired_gain
+from steadfit.cascade.training.cross_validation import (
+    LearningProblem,
+    ValidatedNode,
+    cross_validate,
+)
+from steadfit.cascade.training.records import LayerRecord
+from steadfit.cascade.training.stacking import fold_cascades, stack_nodes, stacked_predictions
 from steadfit.core.compute.threads import Workers
 
 # The least share of the squared error that a layer must remove, and in how many standard errors.
-_LEAST_GAIN, _SIGMAS = 0.01, 3.0
+_LEAST_GAIN, _LEAST_Z = 0.01, 3.0
 # The second test has fewer rows. It must show this much of the first one's gain.
-_CONFIRMED_SHARE, _CONFIRMED_SIGMAS = 0.5, 1.5
+_CONFIRMED_SHARE, _CONFIRMED_Z = 0.5, 1.5
 _CONFIRMING_ROWS, _CONFIRMING_FOLDS = 400, 3
 
 
@@ -37,49 +41,53 @@ class HiddenLayers:
     workers: Workers
     budget: Budget
 
-    def on_top_of(
+    def train(
         self,
         problem: LearningProblem,
-        inputs: Sequence[Validated],
+        inputs: Sequence[ValidatedNode],
         weights: np.ndarray,
         predicted: np.ndarray,
         units: np.ndarray,
-    ) -> tuple[list[Layer], list[Step]]:
+    ) -> tuple[list[Layer], list[LayerRecord]]:
         """The layers that lower held-out error by more than chance, and a step for each tried."""
         layers, gains, totals = [], [], [predicted]
-        for layer, total in islice(self._stack(problem, inputs, predicted), self.max_layers):
+        for layer, total in islice(self._boost_layers(problem, inputs, predicted), self.max_layers):
             errors = problem.remainder - totals[-1], problem.remainder - total
-            won = gain(*errors, problem.weights[problem.held_out], units)
+            gain = paired_gain(*errors, problem.weights[problem.held_out], units)
             totals.append(total)
-            if not (layer.nodes and won.is_real(_LEAST_GAIN, _SIGMAS)):
+            if not (layer.nodes and gain.is_significant(_LEAST_GAIN, _LEAST_Z)):
                 break
             layers.append(layer)
-            gains.append(won)
-        depth = self._confirmed(problem, inputs, weights, gains, units) if layers else 0
+            gains.append(gain)
+        depth = self._confirmed_depth(problem, inputs, weights, gains, units) if layers else 0
         if depth < len(layers):  # Its gain was not real, and is not shown as if it were.
             totals[depth + 1 :] = [totals[depth]]
-        steps = [Step(f"hidden layer {k}", totals[k], k <= depth) for k in range(1, len(totals))]
+        steps = [
+            LayerRecord(f"hidden layer {k}", totals[k], k <= depth) for k in range(1, len(totals))
+        ]
         return layers[:depth], steps
 
-    def _stack(
-        self, problem: LearningProblem, before: Sequence[Validated], total: np.ndarray
+    def _boost_layers(
+        self, problem: LearningProblem, before: Sequence[ValidatedNode], total: np.ndarray
     ) -> Iterator[tuple[Layer, np.ndarray]]:
         """Layer upon layer, each with the held-out predictions so far."""
         folds = leave_each_out(fold_numbers(problem.folds))
         while before:
-            inner = problem.of_held_out(problem.remainder - total, folds, outputs_of(before), total)
+            inner = problem.stacking_problem(
+                problem.remainder - total, folds, stacked_predictions(before), total
+            )
             # The mean error of a small category is nothing but the hint described above.
             inner = replace(inner, levels=np.where(inner.levels > FEW_CATEGORIES, 0, inner.levels))
             if not (validated := cross_validate(inner, self.nodes, self.workers, self.budget)):
                 return
-            before, weights, correction = blended(inner, validated)
+            before, weights, correction = stack_nodes(inner, validated)
             total = total + correction
-            yield Layer([node.committee for node in before], weights), total
+            yield Layer([node.ensemble for node in before], weights), total
 
-    def _confirmed(
+    def _confirmed_depth(
         self,
         problem: LearningProblem,
-        inputs: Sequence[Validated],
+        inputs: Sequence[ValidatedNode],
         weights: np.ndarray,
         claimed: Sequence[Gain],
         units: np.ndarray,
@@ -89,25 +97,29 @@ class HiddenLayers:
         errors: list[np.ndarray] = []
         for number, own in enumerate(fold_cascades(inputs, weights)):
             train, test = problem.folds[number]
-            layers = self._without(problem, number, inputs, weights, unit_of[train], len(claimed))
+            layers = self._retrain_without_fold(
+                problem, number, inputs, weights, unit_of[train], len(claimed)
+            )
             by_depth = [Cascade(own.layers + layers[:k]) for k in range(len(claimed) + 1)]
-            left = problem.left(number)[test]
+            left = problem.residual_target(number)[test]
             errors.append(np.array([left - model.predict(problem.X[test]) for model in by_depth]))
             if sum(part.shape[1] for part in errors) >= _CONFIRMING_ROWS:
                 break
         joined = np.hstack(errors)
         rows = problem.held_out[: joined.shape[1]]
         for depth, claim in enumerate(claimed):
-            won = gain(joined[depth], joined[depth + 1], problem.weights[rows], unit_of[rows])
-            if won.share < _CONFIRMED_SHARE * claim.share or won.sigmas < _CONFIRMED_SIGMAS:
+            gain = paired_gain(
+                joined[depth], joined[depth + 1], problem.weights[rows], unit_of[rows]
+            )
+            if gain.share < _CONFIRMED_SHARE * claim.share or gain.z_score < _CONFIRMED_Z:
                 return depth
         return len(claimed)
 
-    def _without(
+    def _retrain_without_fold(
         self,
         problem: LearningProblem,
         fold: int,
-        inputs: Sequence[Validated],
+        inputs: Sequence[ValidatedNode],
         weights: np.ndarray,
         units: np.ndarray,
         depth: int,
@@ -117,9 +129,11 @@ class HiddenLayers:
         if np.ptp(units) == 0:
             return []
         folds = make_folds(len(rows), _CONFIRMING_FOLDS, groups=units)
-        inner = replace(problem.part(rows, folds), y=problem.left(fold)[rows], root=problem.root)
+        inner = replace(
+            problem.part(rows, folds), y=problem.residual_target(fold)[rows], root=problem.root
+        )
         validated = cross_validate(inner, [v.node for v in inputs], self.workers, self.budget)
         if len(validated) < len(inputs):
             return []
-        stack = self._stack(inner, validated, outputs_of(validated) @ weights)
+        stack = self._boost_layers(inner, validated, stacked_predictions(validated) @ weights)
         return [layer for layer, _ in islice(stack, depth) if layer.nodes]

@@ -8,35 +8,35 @@ import numpy as np
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.nodes.base import CascadeNode
 from steadfit.cascade.nodes.ensemble import Cascade, Layer
-from steadfit.cascade.nodes.season import LastSeason
-from steadfit.cascade.objectives.blending import gain
-from steadfit.cascade.training.committees import (
-    blend_of,
-    blended,
-    final_models,
-    fold_cascades,
-    outputs_of,
-)
+from steadfit.cascade.nodes.season import SeasonalNaive
+from steadfit.cascade.objectives.blending import paired_gain
 from steadfit.cascade.training.cross_validation import (
     FoldTask,
     LearningProblem,
-    Validated,
+    ValidatedNode,
     cross_validate,
-    gather,
+    early_stop_folds,
     run_tasks,
 )
 from steadfit.cascade.training.hidden_layers import HiddenLayers
-from steadfit.cascade.training.records import NodeRecord, Step, Trained
+from steadfit.cascade.training.records import LayerRecord, NodeRecord, TrainedCascade
+from steadfit.cascade.training.stacking import (
+    blend_weights,
+    fold_cascades,
+    refit_on_all_rows,
+    stack_nodes,
+    stacked_predictions,
+)
 from steadfit.core.compute.threads import Workers
 
 # With fewer held-out rows than this, one fold cannot tell a weak node from an unlucky one.
 _ROWS_TO_SCREEN = 400
 # A node with no weight, whose squared error the best cuts by this share and by this many standard
 # errors, will not earn any later. A lead that rests on a few outliers says nothing.
-_WEAK, _WEAK_SIGMAS = 0.05, 2.5
+_WEAK, _WEAK_Z = 0.05, 2.5
 # Two nodes that differ by this share of their squared error gain at most 0.1% from a blend.
 _REDUNDANT = 0.008
-_SEASON_SIGMAS = 2.0
+_SEASON_Z = 2.0
 # Shares of the time that is left.
 _INPUT_TIME, _HIDDEN_TIME = 0.7, 0.3
 
@@ -49,51 +49,55 @@ def train_layers(
     units: np.ndarray,
     workers: Workers,
     budget: Budget,
-) -> Trained:
+) -> TrainedCascade:
     """`units` numbers the held-out rows, with one number for those that are not independent."""
-    validated, dropped = _input_layer(problem, nodes, workers, budget.share(_INPUT_TIME))
+    validated, dropped = _validate_input_nodes(problem, nodes, workers, budget.share(_INPUT_TIME))
     # The mean of all rows has seen the held-out ones, and would flatter the score.
-    rest = 0.0 if problem.offsets else problem.fold_means
-    kept, weights, predicted = blended(problem, validated, rest)
+    rest = 0.0 if problem.offsets else problem.fold_constants
+    kept, weights, predicted = stack_nodes(problem, validated, rest)
     best = min(validated, key=lambda v: problem.loss(v.predicted))
-    if isinstance(best.node, LastSeason):  # The baseline is left only for a gain beyond chance.
+    if isinstance(best.node, SeasonalNaive):  # The baseline is left only for a gain beyond chance.
         errors = problem.errors(best.predicted), problem.errors(predicted)
-        if not gain(*errors, problem.weights[problem.held_out], units).is_real(0, _SEASON_SIGMAS):
+        if not paired_gain(*errors, problem.weights[problem.held_out], units).is_significant(
+            0, _SEASON_Z
+        ):
             kept, weights, predicted = [best], np.ones(1), best.predicted
-    records = [*_records(problem, validated, kept, weights), *dropped]
-    hurried = len(validated) + len(dropped) < len(nodes) or any(v.hurried for v in validated)
+    records = [*_node_records(problem, validated, kept, weights), *dropped]
+    timed_out = len(validated) + len(dropped) < len(nodes) or any(v.timed_out for v in validated)
     named = {record.name for record in records}
     records += [NodeRecord(node.name, "out of time") for node in nodes if node.name not in named]
     if not kept:
-        steps = [Step("input layer", predicted)]
-        return Trained(Cascade([], problem.shape), predicted, steps, records, hurried=hurried)
+        steps = [LayerRecord("input layer", predicted)]
+        return TrainedCascade(
+            Cascade([], problem.shape), predicted, steps, records, timed_out=timed_out
+        )
 
     row_weights = problem.weights[problem.held_out]
     if calibration := problem.objective.calibration(problem.remainder, predicted, row_weights):
         predicted = calibration.apply(predicted)
-    steps = [Step("input layer", predicted)]
+    steps = [LayerRecord("input layer", predicted)]
 
     layers: list[Layer] = []
     # The errors of other kinds of fold come from unequal models, or hold a row more than once.
     if max_layers and problem.partitioned:
         builder = HiddenLayers(hidden, max_layers, workers, budget.share(_HIDDEN_TIME))
-        layers, more = builder.on_top_of(problem, kept, weights, predicted, units)
+        layers, more = builder.train(problem, kept, weights, predicted, units)
         steps += more
-    first = Layer(final_models(problem, kept, workers, budget), weights)
-    return Trained(
+    first = Layer(refit_on_all_rows(problem, kept, workers, budget), weights)
+    return TrainedCascade(
         Cascade([first, *layers], problem.shape, calibration),
         steps[len(layers)].predicted,
         steps,
         records,
         [replace(own, calibration=calibration) for own in fold_cascades(kept, weights)],
         len(layers),
-        hurried,
+        timed_out,
     )
 
 
-def _input_layer(
+def _validate_input_nodes(
     problem: LearningProblem, nodes: Sequence[CascadeNode], workers: Workers, budget: Budget
-) -> tuple[list[Validated], list[NodeRecord]]:
+) -> tuple[list[ValidatedNode], list[NodeRecord]]:
     """The nodes that were trained on every fold, and those dropped after the first."""
     if budget.limited:
         # One at a time, so that the time goes to the first. The very first always finishes.
@@ -105,33 +109,37 @@ def _input_layer(
         return cross_validate(problem, nodes, workers, budget), []
 
     n_folds = len(problem.folds)
-    tasks = [FoldTask(node, k) for node in nodes for k in range(n_folds if node.trusted else 1)]
+    tasks = [
+        FoldTask(node, k) for node in nodes for k in range(n_folds if node.always_trained else 1)
+    ]
     results = zip(tasks, run_tasks(problem, tasks, workers, budget), strict=True)
     done = {(task.node.name, task.fold): result for task, result in results if result}
     pilot = replace(problem, folds=problem.folds[:1])
-    tried = [gather(pilot, node, [done[node.name, 0]]) for node in nodes]
-    dropped = _screen(pilot, tried)
+    tried = [early_stop_folds(pilot, node, [done[node.name, 0]]) for node in nodes]
+    dropped = _screen_nodes(pilot, tried)
     names = {record.name for record in dropped}
     rest = [
-        v.node.like(v.committee.members[0].predictor) for v in tried if v.node.name not in names
+        v.node.tuned_from(v.ensemble.members[0].predictor)
+        for v in tried
+        if v.node.name not in names
     ]
     return cross_validate(problem, rest, workers, budget, done), dropped
 
 
-def _screen(pilot: LearningProblem, tried: Sequence[Validated]) -> list[NodeRecord]:
+def _screen_nodes(pilot: LearningProblem, tried: Sequence[ValidatedNode]) -> list[NodeRecord]:
     """The nodes that one fold shows to be weak, or too like a better one."""
-    outputs, rows = outputs_of(tried), pilot.held_out
-    errors, row_weights = _errors_of(pilot, tried), pilot.weights[rows]
-    weights = blend_of(pilot, outputs, 0.0)
+    outputs, rows = stacked_predictions(tried), pilot.held_out
+    errors, row_weights = _error_matrix(pilot, tried), pilot.weights[rows]
+    weights = blend_weights(pilot, outputs, 0.0)
     losses = [pilot.loss(node.predicted) for node in tried]
     similarities = average_similarity(errors)
     better: list[int] = []
     dropped = []
     for k in np.argsort(losses, kind="stable"):
         gaps = np.mean((errors[:, better] - errors[:, [k]]) ** 2, axis=0)
-        behind = gain(errors[:, k], errors[:, np.argmin(losses)], row_weights, rows)
-        weak = weights[k] == 0 and behind.share > _WEAK and behind.sigmas > _WEAK_SIGMAS
-        if not tried[k].node.trusted and (weak or (gaps < _REDUNDANT * losses[k]).any()):
+        behind = paired_gain(errors[:, k], errors[:, np.argmin(losses)], row_weights, rows)
+        weak = weights[k] == 0 and behind.share > _WEAK and behind.z_score > _WEAK_Z
+        if not tried[k].node.always_trained and (weak or (gaps < _REDUNDANT * losses[k]).any()):
             status = "weak" if weak else "redundant"
             dropped.append(NodeRecord(tried[k].node.name, status, 0.0, losses[k], similarities[k]))
         else:
@@ -139,7 +147,7 @@ def _screen(pilot: LearningProblem, tried: Sequence[Validated]) -> list[NodeReco
     return dropped
 
 
-def _errors_of(problem: LearningProblem, nodes: Sequence[Validated]) -> np.ndarray:
+def _error_matrix(problem: LearningProblem, nodes: Sequence[ValidatedNode]) -> np.ndarray:
     return np.column_stack([problem.errors(node.predicted) for node in nodes])
 
 
@@ -152,14 +160,14 @@ def average_similarity(columns: np.ndarray) -> np.ndarray:
     return (correlations.sum(axis=1) - correlations.diagonal()) / max(len(size) - 1, 1)
 
 
-def _records(
+def _node_records(
     problem: LearningProblem,
-    nodes: Sequence[Validated],
-    kept: Sequence[Validated],
+    nodes: Sequence[ValidatedNode],
+    kept: Sequence[ValidatedNode],
     weights: np.ndarray,
 ) -> list[NodeRecord]:
     by_name = {v.node.name: float(weight) for v, weight in zip(kept, weights, strict=True)}
-    similarities = average_similarity(_errors_of(problem, nodes))
+    similarities = average_similarity(_error_matrix(problem, nodes))
     return [
         NodeRecord(
             v.node.name,

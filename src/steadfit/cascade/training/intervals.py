@@ -6,7 +6,7 @@ from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import beside, some_rows
 from steadfit.cascade.data.folds import make_folds
 from steadfit.cascade.nodes.trees import Booster
-from steadfit.cascade.objectives.uncertainty import ClassSets, ErrorSizes, Intervals
+from steadfit.cascade.objectives.conformal import ConformalIntervals, ConformalSets, ErrorSizes
 from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
 from steadfit.core.compute.threads import Workers
 
@@ -22,7 +22,7 @@ def learn_uncertainty(
     exposures: np.ndarray | None,
     workers: Workers,
     budget: Budget,
-) -> Intervals | ClassSets:
+) -> ConformalIntervals | ConformalSets:
     """From the whole model's held-out predictions of `problem.y`."""
     some = some_rows(len(predicted), _MOST_ROWS, problem.seed)
     rows, predicted = problem.held_out[some], predicted[some]
@@ -37,7 +37,7 @@ def learn_uncertainty(
         folds = make_folds(len(rows), _SIZE_FOLDS, groups=rows, seed=problem.seed)
         inner = LearningProblem(X, levels, roots, np.ones(len(rows)), folds, problem.seed)
         for sizes in cross_validate(inner, [_SIZE_NODE], workers, budget):
-            return ErrorSizes(sizes.committee, sizes.predicted[np.argsort(inner.held_out)], knots)
+            return ErrorSizes(sizes.ensemble, sizes.predicted[np.argsort(inner.held_out)], knots)
         return None
 
     return problem.objective.uncertainty(problem.y[rows], predicted, learn_sizes)

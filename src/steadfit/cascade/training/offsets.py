@@ -10,10 +10,10 @@ from sklearn.utils.validation import has_fit_parameter
 
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.dataset import Dataset
-from steadfit.cascade.data.encoding import DateColumn, Encoding, Standard
-from steadfit.cascade.nodes.foreign import fit_clone
+from steadfit.cascade.data.encoding import DateColumn, Encoding, Standardiser
+from steadfit.cascade.nodes.custom import fit_clone
 from steadfit.cascade.training.cross_validation import LearningProblem
-from steadfit.cascade.training.trend import Clock, Trend, choose_trend
+from steadfit.cascade.training.trend import TimeAxis, Trend, choose_trend
 from steadfit.core.compute.threads import Workers
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note, quietly
@@ -28,19 +28,19 @@ class Base:
     regressor: Any
     columns: list[str]
     as_array: bool
-    stand_in: float
+    fallback: float
 
     def raw(self, frame: pd.DataFrame) -> np.ndarray:
         with quietly():
-            shown = _shown(frame, self.columns, self.as_array)
-            return np.ravel(np.asarray(self.regressor.predict(shown), dtype=float))
+            inputs = _regressor_inputs(frame, self.columns, self.as_array)
+            return np.ravel(np.asarray(self.regressor.predict(inputs), dtype=float))
 
     def predict(self, frame: pd.DataFrame) -> np.ndarray:
         predicted = self.raw(frame)
-        return np.where(np.isfinite(predicted), predicted, self.stand_in)
+        return np.where(np.isfinite(predicted), predicted, self.fallback)
 
 
-def _shown(frame: pd.DataFrame, columns: list[str], as_array: bool) -> Any:
+def _regressor_inputs(frame: pd.DataFrame, columns: list[str], as_array: bool) -> Any:
     return frame[columns].to_numpy() if as_array else frame[columns]
 
 
@@ -56,30 +56,34 @@ class Offsets:
     findings: list[Finding] = field(default_factory=list)
 
 
-def clock_of(encoding: Encoding, time: str | None) -> Clock | None:
+def find_time_axis(encoding: Encoding, time: str | None) -> TimeAxis | None:
     """The column named as the time, or else the first that holds dates."""
     for column in encoding.columns:
         if column.name == time or (time is None and isinstance(column, DateColumn)):
             unit = column.standard.scale if isinstance(column, DateColumn) else None
-            return Clock(column.name, int(encoding.places[column.name][0]), unit)
+            return TimeAxis(column.name, int(encoding.places[column.name][0]), unit)
     return None
 
 
 def trend_offsets(
-    problem: LearningProblem, clock: Clock, target: Standard, workers: Workers, budget: Budget
+    problem: LearningProblem,
+    time_axis: TimeAxis,
+    target: Standardiser,
+    workers: Workers,
+    budget: Budget,
 ) -> Offsets:
     zero = float(target.apply(np.zeros(1))[0])
-    form, errors = choose_trend(problem, clock, zero, workers, budget)
+    form, errors = choose_trend(problem, time_axis, zero, workers, budget)
     if form is None:
         return Offsets(forecast_errors=errors)
     trend, values = form.offsets(problem)
-    if problem.directions is not None and trend.slope * problem.directions[clock.column] < 0:
+    if problem.directions is not None and trend.slope * problem.directions[time_axis.column] < 0:
         return Offsets(forecast_errors=errors)
     return Offsets(values, trend=trend, forecast_errors=errors)
 
 
 def base_offsets(
-    regressor: Any, data: Dataset, target: Standard, seed: int, workers: Workers
+    regressor: Any, data: Dataset, target: Standardiser, seed: int, workers: Workers
 ) -> Offsets:
     """The base is fitted inside each fold, so that no held-out row has shaped it."""
     if data.weights is not None and not has_fit_parameter(regressor, "sample_weight"):
@@ -90,7 +94,7 @@ def base_offsets(
     parts = [np.arange(len(data.y)), *(fold.train for fold in data.folds)]
     (base, whole), *by_fold = workers.map(partial(_fit_base, regressor, data, seed), parts)
     raw = [*(values for _, values in by_fold), whole]
-    values = [target.apply(np.where(np.isfinite(v), v, base.stand_in)) for v in raw]
+    values = [target.apply(np.where(np.isfinite(v), v, base.fallback)) for v in raw]
     findings = list(getattr(base.regressor, "findings_", []))
     if gaps := int((~np.isfinite(whole)).sum()):
         findings.append(
@@ -107,9 +111,9 @@ def _fit_base(
     regressor: Any, data: Dataset, seed: int, rows: np.ndarray
 ) -> tuple[Base, np.ndarray]:
     columns, as_array = list(data.frame.columns), not data.named
-    shown = _shown(data.frame.iloc[rows], columns, as_array)
+    inputs = _regressor_inputs(data.frame.iloc[rows], columns, as_array)
     weights = None if data.weights is None else data.weights[rows]
-    fitted = fit_clone(regressor, shown, data.y[rows], weights, seed, "base=")
+    fitted = fit_clone(regressor, inputs, data.y[rows], weights, seed, "base=")
     base = Base(fitted, columns, as_array, float(data.y.mean()))
     if isinstance(fitted, Model) and data.named:  # New tables need only the columns that it uses.
         base = replace(base, columns=fitted.used_columns or columns)

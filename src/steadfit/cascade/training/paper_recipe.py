@@ -16,13 +16,13 @@ from sklearn.ensemble import GradientBoostingRegressor
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.checked import PAPER_EPSILON, PAPER_LAYERS, PAPER_NODES
 from steadfit.cascade.data.features import NodeRows, beside
-from steadfit.cascade.nodes.base import CascadeNode, FoldTrial
-from steadfit.cascade.nodes.ensemble import Cascade, Layer, Member
+from steadfit.cascade.nodes.base import CascadeNode, NodeFit
+from steadfit.cascade.nodes.ensemble import Cascade, Layer, NodeModel
 from steadfit.cascade.nodes.forest import Forest, filled, sklearn_tree, xgboost_forest
-from steadfit.cascade.training.committees import final_models, fold_cascades
 from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
 from steadfit.cascade.training.input_layer import average_similarity
-from steadfit.cascade.training.records import NodeRecord, Step, Trained
+from steadfit.cascade.training.records import LayerRecord, NodeRecord, TrainedCascade
+from steadfit.cascade.training.stacking import fold_cascades, refit_on_all_rows
 from steadfit.core.compute.threads import Workers, threads
 
 _XGBOOST_ROUNDS = 100  # the default of its scikit-learn interface
@@ -40,10 +40,10 @@ class PaperCascade:
 
     def by_layer(self, X: np.ndarray) -> Iterator[np.ndarray]:
         """The mean of each layer's nodes."""
-        shown = X
+        inputs = X
         for layer in self.layers:
-            outputs = _outputs(layer, shown)
-            shown = beside(X, outputs)
+            outputs = _outputs(layer, inputs)
+            inputs = beside(X, outputs)
             yield outputs.mean(axis=1)
 
     def predict(self, X: np.ndarray) -> np.ndarray:
@@ -62,24 +62,22 @@ class PaperRecipe(CascadeNode):
 
     indicators = False
 
-    def fit(
-        self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget
-    ) -> FoldTrial:
+    def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> NodeFit:
         nodes, similarities = self.input_layer(train, seed, budget.share(_LAYER_TIME))
         layers, outputs = [nodes], _outputs(nodes, train.X)
-        hurried = False
+        timed_out = False
         for depth in range(1, self.max_layers + 1):
-            shown = _with_columns(train, outputs)
-            learners = [_xgboost, partial(_gbrt, seed=seed)]
-            nodes = self.workers.map(partial(_learn, shown, budget.share(_LAYER_TIME)), learners)
+            inputs = _with_columns(train, outputs)
+            learners = [_fit_xgboost, partial(_fit_gbrt, seed=seed)]
+            nodes = self.workers.map(partial(_learn, inputs, budget.share(_LAYER_TIME)), learners)
             layers.append(nodes)
-            earlier, outputs = outputs, _outputs(nodes, shown.X)
-            hurried = any(len(node.roots) < _XGBOOST_ROUNDS for node in nodes)
-            if hurried or (depth > 1 and np.abs(outputs - earlier).mean() <= self.epsilon):
+            earlier, outputs = outputs, _outputs(nodes, inputs.X)
+            timed_out = any(len(node.roots) < _XGBOOST_ROUNDS for node in nodes)
+            if timed_out or (depth > 1 and np.abs(outputs - earlier).mean() <= self.epsilon):
                 break
-        shown = _with_columns(train, outputs)
-        layers.append([_xgboost(shown, budget)])
-        return FoldTrial(PaperCascade(layers, similarities), hurried=hurried)
+        inputs = _with_columns(train, outputs)
+        layers.append([_fit_xgboost(inputs, budget)])
+        return NodeFit(PaperCascade(layers, similarities), timed_out=timed_out)
 
     def input_layer(
         self, train: NodeRows, seed: int, budget: Budget
@@ -88,7 +86,7 @@ class PaperRecipe(CascadeNode):
         rng, width = np.random.default_rng(seed), train.X.shape[1]
         size = min(self.subspace or round(math.sqrt(width)), width)
         subspaces = [np.sort(rng.choice(width, size, replace=False)) for _ in range(self.n_nodes)]
-        nodes = self.workers.map(partial(_xgboost, train, budget), subspaces)
+        nodes = self.workers.map(partial(_fit_xgboost, train, budget), subspaces)
         similarities = average_similarity(_outputs(nodes, train.X))
         return [nodes[k] for k in np.flatnonzero(_is_kept(similarities))], similarities
 
@@ -110,7 +108,7 @@ def _learn(train: NodeRows, budget: Budget, learner: Any) -> Forest:
     return learner(train, budget)
 
 
-def _xgboost(train: NodeRows, budget: Budget, columns: np.ndarray | None = None) -> Forest:
+def _fit_xgboost(train: NodeRows, budget: Budget, columns: np.ndarray | None = None) -> Forest:
     import xgboost
 
     columns = np.arange(train.X.shape[1]) if columns is None else columns
@@ -120,44 +118,50 @@ def _xgboost(train: NodeRows, budget: Budget, columns: np.ndarray | None = None)
         booster = xgboost.Booster({"base_score": 0.0, "nthread": 1}, [rows])
         for round_ in range(_XGBOOST_ROUNDS):
             booster.update(rows, round_)
-            if budget.spent():
+            if budget.expired():
                 break
         return xgboost_forest(booster, columns)
 
 
-def _gbrt(train: NodeRows, budget: Budget, seed: int) -> Forest:
+def _fit_gbrt(train: NodeRows, budget: Budget, seed: int) -> Forest:
     X, fill = filled(train.X)
     model = GradientBoostingRegressor(init="zero", random_state=seed)
-    model.fit(X, train.y, train.weights, monitor=lambda *_: budget.spent())
+    model.fit(X, train.y, train.weights, monitor=lambda *_: budget.expired())
     trees = [sklearn_tree(tree, fill) for tree in model.estimators_[:, 0]]
     return Forest.of(trees, factor=model.learning_rate)
 
 
-def train_paper(problem: LearningProblem, recipe: PaperRecipe, budget: Budget) -> Trained | None:
+def train_paper(
+    problem: LearningProblem, recipe: PaperRecipe, budget: Budget
+) -> TrainedCascade | None:
     """Run the algorithm on each fold, to learn its error, and on all rows. None if out of time."""
-    with threads(1) as in_turn:  # The workers are for the nodes of a layer.
-        validated = cross_validate(problem, [recipe], in_turn, budget.share(_FOLDS_TIME))
+    with threads(1) as serial:  # The workers are for the nodes of a layer.
+        validated = cross_validate(problem, [recipe], serial, budget.share(_FOLDS_TIME))
         if not validated:
             return None
-        (final,) = final_models(problem, validated, in_turn, budget)
+        (final,) = refit_on_all_rows(problem, validated, serial, budget)
     whole = cast(PaperCascade, final.members[-1].predictor)
     depth, kept = len(whole.layers) - 2, _is_kept(whole.similarities)
     nodes = [
-        NodeRecord(f"subspace {k + 1}", "kept" if kept[k] else "redundant", np.nan, np.nan, alike)
-        for k, alike in enumerate(whole.similarities)
+        NodeRecord(
+            f"subspace {k + 1}", "kept" if kept[k] else "redundant", np.nan, np.nan, similarity
+        )
+        for k, similarity in enumerate(whole.similarities)
     ]
-    return Trained(
+    return TrainedCascade(
         Cascade([Layer([final], np.ones(1))]),
         validated[0].predicted,
-        _steps(problem, validated[0].committee.members, depth),
+        _layer_records(problem, validated[0].ensemble.members, depth),
         nodes,
         fold_cascades(validated, np.ones(1)),
         depth,
-        validated[0].hurried,
+        validated[0].timed_out,
     )
 
 
-def _steps(problem: LearningProblem, members: Sequence[Member], depth: int) -> list[Step]:
+def _layer_records(
+    problem: LearningProblem, members: Sequence[NodeModel], depth: int
+) -> list[LayerRecord]:
     """A fold that stopped short of `depth` repeats its last hidden layer."""
     by_fold = []
     for member, fold in zip(members, problem.folds, strict=True):
@@ -166,4 +170,4 @@ def _steps(problem: LearningProblem, members: Sequence[Member], depth: int) -> l
         padded = [inner[min(k, len(inner) - 1)] for k in range(depth + 1)]
         by_fold.append(member.target.undo(np.array([*padded, output])))
     names = ["input layer", *(f"hidden layer {k + 1}" for k in range(depth)), "output layer"]
-    return [Step(*pair) for pair in zip(names, np.hstack(by_fold), strict=True)]
+    return [LayerRecord(*pair) for pair in zip(names, np.hstack(by_fold), strict=True)]

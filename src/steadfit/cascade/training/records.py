@@ -8,7 +8,7 @@ from steadfit.cascade.nodes.ensemble import Cascade
 
 
 @dataclass(frozen=True)
-class Step:
+class LayerRecord:
     """A layer's held-out predictions of the remainder, with all layers before it."""
 
     name: str
@@ -28,13 +28,13 @@ class NodeRecord:
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainedCascade:
     """`by_fold` holds a model for each fold that never saw its rows."""
 
     cascade: Cascade
     predicted: np.ndarray
-    steps: list[Step] = field(default_factory=list)
+    steps: list[LayerRecord] = field(default_factory=list)
     nodes: list[NodeRecord] = field(default_factory=list)
     by_fold: list[Cascade] = field(default_factory=list)
     n_hidden_layers: int = 0
-    hurried: bool = False
+    timed_out: bool = False

@@ -42,7 +42,7 @@ class Trend:
         return line if self.zero is None else self.zero + np.exp(np.minimum(line, MOST_GROWTH))
 
 
-class Clock(NamedTuple):
+class TimeAxis(NamedTuple):
     """The table's time column: its place in the matrix, and the days in one of its units."""
 
     name: str
@@ -51,23 +51,23 @@ class Clock(NamedTuple):
 
 
 class TrendForm(NamedTuple):
-    clock: Clock
+    time_axis: TimeAxis
     zero: float | None
 
     def fit(self, problem: LearningProblem, rows: np.ndarray) -> Trend:
-        time = np.nan_to_num(problem.X[rows, self.clock.column]).astype(float)
+        time = np.nan_to_num(problem.X[rows, self.time_axis.column]).astype(float)
         y, weights = problem.y[rows], problem.weights[rows]
         terms = [np.ones_like(time), time]
         # Unless the seasons are allowed for, they tilt the line.
-        if self.clock.days and np.ptp(time) * self.clock.days >= YEAR:
-            angle = 2 * np.pi * time * self.clock.days / YEAR
+        if self.time_axis.days and np.ptp(time) * self.time_axis.days >= YEAR:
+            angle = 2 * np.pi * time * self.time_axis.days / YEAR
             terms += [np.sin(angle), np.cos(angle)]
         line = y if self.zero is None else np.log(y - self.zero)
         root = np.sqrt(weights)
         intercept, slope = np.linalg.lstsq((terms * root).T, line * root)[0][:2]
         if self.zero is not None:  # A line through logarithms runs below the mean.
             intercept = np.log(weights @ (y - self.zero) / (weights @ np.exp(slope * time)))
-        return Trend(self.clock.column, float(intercept), float(slope), self.zero)
+        return Trend(self.time_axis.column, float(intercept), float(slope), self.zero)
 
     def offsets(self, problem: LearningProblem) -> tuple[Trend, list[np.ndarray]]:
         """The trend of all rows, and the values of each fold's trend and then of that one."""
@@ -77,31 +77,31 @@ class TrendForm(NamedTuple):
 
 
 def choose_trend(
-    problem: LearningProblem, clock: Clock, zero: float, workers: Workers, budget: Budget
+    problem: LearningProblem, time_axis: TimeAxis, zero: float, workers: Workers, budget: Budget
 ) -> tuple[TrendForm | None, list[np.ndarray]]:
     """The trend under which a quick learner forecasts best, if any, and its errors by fold.
 
     `zero` is where the target's own zero lies on the scale of `problem.y`.
     """
-    dated = np.flatnonzero(~np.isnan(problem.X[:, clock.column]))
+    dated = np.flatnonzero(~np.isnan(problem.X[:, time_axis.column]))
     rows = dated[some_rows(len(dated), PROBE_ROWS, problem.seed)]
-    times = problem.X[rows, clock.column]
+    times = problem.X[rows, time_axis.column]
     if len(np.unique(times)) < _LEAST_TIMES:
         return None, []
     folds = make_folds(len(rows), _PROBE_FOLDS, times=times)
     plain = problem.part(rows, folds)
-    forms = [None, TrendForm(clock, None)]
+    forms = [None, TrendForm(time_axis, None)]
     if problem.y.min() > zero:
-        forms.append(TrendForm(clock, zero))
+        forms.append(TrendForm(time_axis, zero))
     best, least, errors = None, np.inf, []
     for form in forms:
         trial = replace(plain, offsets=form.offsets(plain)[1]) if form else plain
         for probe in cross_validate(trial, [PROBE], workers, budget):
             if (loss := trial.loss(probe.predicted)) < _TREND_GAIN * least:
                 best, least = form, loss
-                errors = by_fold(trial.remainder - probe.predicted, folds)
+                errors = split_by_fold(trial.remainder - probe.predicted, folds)
     return best, errors
 
 
-def by_fold(held_out: np.ndarray, folds: Sequence[Fold]) -> list[np.ndarray]:
+def split_by_fold(held_out: np.ndarray, folds: Sequence[Fold]) -> list[np.ndarray]:
     return np.split(held_out, np.cumsum([len(fold.test) for fold in folds])[:-1])

@@ -29,7 +29,7 @@ _MOST_CATEGORIES = 10
 _LEAST_SHARE = 0.002
 
 
-class Explained(NamedTuple):
+class Outcome(NamedTuple):
     """What an effect is an effect on: its name, and its value for each of some rows."""
 
     name: str
@@ -45,9 +45,11 @@ def cascade_plots(model: Any, table: pd.DataFrame | None, y: np.ndarray | None) 
     yield _agreement_plot(model.held_out_, summary)
     yield from training_plots(summary, of_remainder=model.base_ is not None)
     if table is not None:
-        outcome = Explained(f"mean predicted {label(summary['target'], 28)}", model.predict)
+        outcome = Outcome(f"mean predicted {label(summary['target'], 28)}", model.predict)
         base = model.base_ if getattr(model.base_, "archive_kind", None) == "formula" else None
-        yield from effects_plot(model, summary, model.select_inputs(table), outcome, base)
+        yield from partial_dependence_plot(
+            model, summary, model.select_inputs(table), outcome, base
+        )
     yield from _base_plot(model.base_, table, y)
 
 
@@ -126,24 +128,24 @@ def _layer_plot(summary: Mapping[str, Any]) -> Plot:
 
 
 def _node_plot(nodes: list[dict[str, Any]]) -> Plot:
-    blended = any(node["weight"] is not None for node in nodes)
-    shown, key = nodes[:_MOST_BARS], "weight" if blended else "similarity"
+    stack_nodes = any(node["weight"] is not None for node in nodes)
+    shown, key = nodes[:_MOST_BARS], "weight" if stack_nodes else "similarity"
     values = [node[key] or 0.0 for node in shown]
     kept = [node["status"] == "kept" for node in shown]
     texts = [f"{v:.2f}" if k else n["status"] for v, k, n in zip(values, kept, shown, strict=True)]
     figure, axes = bars([n["name"] for n in shown], values, texts, np.where(kept, BLUE, GREY))
-    axes.set_xlabel("weight in the blend" if blended else "average similarity")
+    axes.set_xlabel("weight in the blend" if stack_nodes else "average similarity")
     caption = "The input layer's models, and what each counts for."
-    if not blended:
+    if not stack_nodes:
         caption = "The nodes that are least like the others are kept."
     return Plot("nodes", "Input nodes", caption, figure)
 
 
-def effects_plot(
+def partial_dependence_plot(
     model: Any,
     summary: Mapping[str, Any],
     frame: pd.DataFrame,
-    outcome: Explained,
+    outcome: Outcome,
     base: Any = None,
 ) -> Iterator[Plot]:
     """Partial dependence: the mean prediction with one column set to each of its values."""

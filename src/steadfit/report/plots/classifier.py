@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.ticker import PercentFormatter
 
 from steadfit.report.drawing import HALF, Plot, canvas, legend_above
-from steadfit.report.plots.cascade import Explained, effects_plot, training_plots
+from steadfit.report.plots.cascade import Outcome, partial_dependence_plot, training_plots
 from steadfit.report.style import BLUE, INK, MUTED, colour, label
 
 _MOST_CLASSES, _MOST_LINES = 12, 4
@@ -20,31 +20,37 @@ def classifier_plots(model: Any, table: pd.DataFrame | None, y: Any) -> Iterator
     summary, held_out = model.summary(), model.held_out_
     names, confusion = summary["classes"], np.array(summary["confusion"])
     actual = held_out["actual"].to_numpy()[:, None] == model.classes_
-    chances = held_out.iloc[:, 2:].to_numpy()
+    probabilities = held_out.iloc[:, 2:].to_numpy()
     common = np.argsort(-confusion.sum(axis=1), kind="stable")
     shown = [1] if len(names) == 2 else common[:_MOST_LINES].tolist()
-    yield _calibration_plot(actual, chances, names, shown)
+    yield _calibration_plot(actual, probabilities, names, shown)
     yield _confusion_plot(confusion, names, np.sort(common[:_MOST_CLASSES]))
-    yield _threshold_plot(actual, chances, names, int(common[-1]))
+    yield _threshold_plot(actual, probabilities, names, int(common[-1]))
     yield from training_plots(summary, of_remainder=False)
     if table is not None:
-        outcome = Explained(
+        outcome = Outcome(
             f"mean probability of {label(names[shown[0]], 20)}",
             lambda rows: model.predict_proba(rows)[:, shown[0]],
         )
-        yield from effects_plot(model, summary, model.select_inputs(table), outcome)
+        yield from partial_dependence_plot(model, summary, model.select_inputs(table), outcome)
 
 
 def _calibration_plot(
-    actual: np.ndarray, chances: np.ndarray, names: Sequence[str], shown: list[int]
+    actual: np.ndarray, probabilities: np.ndarray, names: Sequence[str], shown: list[int]
 ) -> Plot:
     figure, axes = canvas(HALF)
     axes.plot([0, 1], [0, 1], color=MUTED, linewidth=0.9)
     count = int(np.clip(len(actual) // _ROWS_A_BIN, 2, _MOST_BINS))
     for number, k in enumerate(shown):
-        bins = [rows for rows in np.array_split(np.argsort(chances[:, k]), count) if len(rows)]
-        said, found = ([values[rows, k].mean() for rows in bins] for values in (chances, actual))
-        axes.plot(said, found, "o-", color=colour(number), markersize=4, label=label(names[k], 10))
+        bins = [
+            rows for rows in np.array_split(np.argsort(probabilities[:, k]), count) if len(rows)
+        ]
+        predicted, observed = (
+            [values[rows, k].mean() for rows in bins] for values in (probabilities, actual)
+        )
+        axes.plot(
+            predicted, observed, "o-", color=colour(number), markersize=4, label=label(names[k], 10)
+        )
     axes.set(xlabel="predicted probability", ylabel="share that was of the class")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
@@ -78,10 +84,10 @@ def _confusion_plot(confusion: np.ndarray, names: Sequence[str], shown: np.ndarr
 
 
 def _threshold_plot(
-    actual: np.ndarray, chances: np.ndarray, names: Sequence[str], rarest: int
+    actual: np.ndarray, probabilities: np.ndarray, names: Sequence[str], rarest: int
 ) -> Plot:
     figure, axes = canvas(HALF)
-    flagged, own = chances[:, rarest] >= _THRESHOLDS[:, None], actual[:, rarest]
+    flagged, own = probabilities[:, rarest] >= _THRESHOLDS[:, None], actual[:, rarest]
     hits, count = (flagged & own).sum(axis=1), flagged.sum(axis=1)
     axes.plot(_THRESHOLDS, hits / np.where(count, count, np.nan), color=BLUE, label="precision")
     axes.plot(_THRESHOLDS, hits / max(own.sum(), 1), color=colour(1), label="recall")

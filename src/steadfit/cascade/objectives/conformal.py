@@ -32,7 +32,7 @@ class ErrorSizes(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Intervals:
+class ConformalIntervals:
     """`sizes` predicts the square root of a row's absolute error, which a far outlier sways little.
 
     `scores` are held-out errors over their expected sizes, in order. With `knots`, bounds are found
@@ -53,7 +53,7 @@ class Intervals:
         scores = errors / np.maximum(sizes.held_out, least) ** 2
         return cls(sizes.model, least, np.sort(scores), sizes.knots)
 
-    def reach(self, shares: Sequence[float]) -> np.ndarray:
+    def score_quantiles(self, shares: Sequence[float]) -> np.ndarray:
         """The scores below which a new one falls with these chances. They rise with the chance."""
         mirrored = -self.scores[::-1]
         return np.array(
@@ -63,17 +63,21 @@ class Intervals:
             ]
         )
 
-    def around(self, level: float) -> np.ndarray:
-        """The `reach` of an interval, which always holds the prediction."""
-        lower, upper = self.reach([(1 - level) / 2, (1 + level) / 2])
+    def interval_scores(self, level: float) -> np.ndarray:
+        """The `score_quantiles` of an interval, which always holds the prediction."""
+        lower, upper = self.score_quantiles([(1 - level) / 2, (1 + level) / 2])
         return np.array([min(lower, 0), max(upper, 0)])
 
-    def bounds(self, X: np.ndarray, predicted: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    def bounds(
+        self, X: np.ndarray, predicted: np.ndarray, score_quantiles: np.ndarray
+    ) -> np.ndarray:
         """Shape (n, len(reach))."""
         if self.knots is None:
-            return predicted[:, None] + np.outer(self._sizes(X, predicted), reach)
+            return predicted[:, None] + np.outer(self._sizes(X, predicted), score_quantiles)
         sizes = np.array([self._sizes(X, np.full(len(X), knot)) for knot in self.knots])
-        at_knots = np.maximum.accumulate(self.knots[:, None, None] + sizes[..., None] * reach)
+        at_knots = np.maximum.accumulate(
+            self.knots[:, None, None] + sizes[..., None] * score_quantiles
+        )
         passed = np.clip((predicted - self.knots[:-1, None]) / np.diff(self.knots)[:, None], 0, 1)
         inside = at_knots[0] + (passed[..., None] * np.diff(at_knots, axis=0)).sum(axis=0)
         return inside + (predicted - np.clip(predicted, *self.knots[[0, -1]]))[:, None]
@@ -97,12 +101,12 @@ def _upper_quantile(scores: np.ndarray, tail: float) -> float:
 
 
 @dataclass(frozen=True)
-class ClassSets:
-    """`chances` are the probabilities that held-out rows got for their own classes, in order."""
+class ConformalSets:
+    """`probabilities` are those that held-out rows got for their own classes, in order."""
 
-    chances: np.ndarray
+    probabilities: np.ndarray
 
-    def least(self, level: float) -> float:
+    def threshold(self, level: float) -> float:
         """The probability that a new row's own class reaches with a chance of `level`."""
-        rank = int((len(self.chances) + 1) * (1 - level) + 1e-9)
-        return float(self.chances[min(rank, len(self.chances)) - 1]) if rank else 0.0
+        rank = int((len(self.probabilities) + 1) * (1 - level) + 1e-9)
+        return float(self.probabilities[min(rank, len(self.probabilities)) - 1]) if rank else 0.0

@@ -9,36 +9,36 @@ from sklearn.utils.validation import has_fit_parameter
 
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import NodeRows, Warp, warp_columns
-from steadfit.cascade.nodes.base import CascadeNode, FoldTrial
+from steadfit.cascade.nodes.base import CascadeNode, NodeFit
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import quietly
 
 
 @dataclass(frozen=True)
-class ForeignPredictor:
+class CustomPredictor:
     warp: Warp
     regressor: Any
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        return np.ravel(self.regressor.predict(_shown(self.warp, X))).astype(float)
+        return np.ravel(self.regressor.predict(_regressor_inputs(self.warp, X))).astype(float)
 
 
 @dataclass(frozen=True)
-class Foreign(CascadeNode):
+class CustomNode(CascadeNode):
     """The regressor is shown standardised, complete columns, which any of them can take."""
 
     regressor: Any = None
 
-    def fit(
-        self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget
-    ) -> FoldTrial:
+    def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> NodeFit:
         warp, _ = warp_columns(train, ranked=False)
         weights = train.weights if np.ptp(train.weights) > 0 else None
-        fitted = fit_clone(self.regressor, _shown(warp, train.X), train.y, weights, seed, "nodes=")
-        return FoldTrial(ForeignPredictor(warp, fitted))
+        fitted = fit_clone(
+            self.regressor, _regressor_inputs(warp, train.X), train.y, weights, seed, "nodes="
+        )
+        return NodeFit(CustomPredictor(warp, fitted))
 
 
-def _shown(warp: Warp, X: np.ndarray) -> np.ndarray:
+def _regressor_inputs(warp: Warp, X: np.ndarray) -> np.ndarray:
     """The warped columns, back in the table's order."""
     order = np.argsort(np.concatenate([warp.columns, X.shape[1] + warp.gappy]))
     return warp.apply(X)[:, order].astype(float)

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.cascade.serving.prediction import FittedCascade
-from steadfit.cascade.serving.profiles import TypicalRows, plain_cells
+from steadfit.cascade.serving.profiles import TypicalRows, storable_cells
 from steadfit.core.compute.threads import Workers
 from steadfit.core.errors import SteadfitError
 
@@ -23,7 +23,7 @@ _CELLS_A_TASK = 200_000
 
 
 @dataclass(frozen=True)
-class _Paths:
+class _PermutationPaths:
     fit: FittedCascade
     typical: TypicalRows
     names: list[str]
@@ -36,19 +36,19 @@ class _Paths:
 
     @classmethod
     def of(cls, fit: FittedCascade, typical: TypicalRows) -> Self:
-        names = list(dict.fromkeys([*fit.encoding.names, *fit.read_directly]))
+        names = list(dict.fromkeys([*fit.encoding.names, *fit.raw_columns]))
         places = [name for name, own in fit.encoding.places.items() for _ in own]
-        owners = pd.Index(names).get_indexer([*places, *fit.read_directly])
+        owners = pd.Index(names).get_indexer([*places, *fit.raw_columns])
         count = min(max(_STEPS_A_ROW // (2 * len(names) or 1), _LEAST_TYPICAL), len(typical.X))
         rng = np.random.default_rng(0)
         forward = rng.permuted(np.tile(np.arange(len(names)), (count, 1)), axis=1)
         starts, steps = np.tile(np.arange(count), 2), np.vstack([forward, len(names) - 1 - forward])
-        first = _predicted(fit, typical.X, typical.cells)[starts]
+        first = _predict(fit, typical.X, typical.cells)[starts]
         return cls(fit, typical, names, owners, starts, first, steps)
 
-    def shares(self, rows: TypicalRows) -> tuple[np.ndarray, np.ndarray]:
+    def attributions(self, rows: TypicalRows) -> tuple[np.ndarray, np.ndarray]:
         """The rows' predictions (n, outputs), and their shares (n, names, outputs)."""
-        last, width = _predicted(self.fit, rows.X, rows.cells), rows.X.shape[1]
+        last, width = _predict(self.fit, rows.X, rows.cells), rows.X.shape[1]
         # A step that leaves the row as it was needs no prediction, and nor does a path's last.
         moves = np.take_along_axis(self._differences(rows), self.steps.argsort(axis=1)[None], 2)
         done = moves.cumsum(axis=2)
@@ -63,7 +63,7 @@ class _Paths:
         after = np.empty((*moves.shape[:2], len(self.names) + 1, last.shape[1]))
         after[:], after[:, :, 0] = last[:, None, None], self.first
         if len(X):
-            after[row, path, done[row, path, step]] = _predicted(self.fit, X, cells)
+            after[row, path, done[row, path, step]] = _predict(self.fit, X, cells)
         along = np.take_along_axis(after, np.pad(done, ((0, 0), (0, 0), (1, 0)))[..., None], 2)
         changes = np.take_along_axis(np.diff(along, axis=2), self.steps[None, ..., None], 2)
         return last, changes.mean(axis=1)
@@ -79,12 +79,12 @@ class _Paths:
         return found
 
 
-def _predicted(fit: FittedCascade, X: np.ndarray, cells: list[np.ndarray]) -> np.ndarray:
-    frame = pd.DataFrame(dict(zip(fit.read_directly, cells, strict=True))) if cells else None
-    return fit.of_chunk(fit.encoded(frame, X)).reshape(len(X), -1)
+def _predict(fit: FittedCascade, X: np.ndarray, cells: list[np.ndarray]) -> np.ndarray:
+    frame = pd.DataFrame(dict(zip(fit.raw_columns, cells, strict=True))) if cells else None
+    return fit.predict_chunk(fit.encode(frame, X)).reshape(len(X), -1)
 
 
-def column_shares(
+def shapley_values(
     fit: FittedCascade, frame: pd.DataFrame, output: int | None, workers: Workers
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Each row's baseline, and its shares by column, of one output or else of its largest."""
@@ -93,20 +93,25 @@ def column_shares(
             "This model was saved by an earlier Steadfit, without the typical rows that an "
             "explanation starts from. Fit it again."
         )
-    paths, X = _Paths.of(fit, fit.typical), fit.encoded(frame).X
-    cells = [plain_cells(frame[name]) for name in fit.read_directly]
+    paths, X = _PermutationPaths.of(fit, fit.typical), fit.encode(frame).X
+    cells = [storable_cells(frame[name]) for name in fit.raw_columns]
     size = max(_CELLS_A_TASK // (paths.steps.size * X.shape[1] or 1), 1)
     parts = [
         TypicalRows(X[k : k + size], [own[k : k + size] for own in cells])
         for k in range(0, len(X), size)
     ]
     table = np.vstack(
-        [np.empty((0, len(paths.names) + 1)), *workers.map(partial(_table, paths, output), parts)]
+        [
+            np.empty((0, len(paths.names) + 1)),
+            *workers.map(partial(_explain_chunk, paths, output), parts),
+        ]
     )
     return table[:, 0], dict(zip(paths.names, table[:, 1:].T, strict=True))
 
 
-def _table(paths: _Paths, output: int | None, rows: TypicalRows) -> np.ndarray:
-    last, shares = paths.shares(rows)
+def _explain_chunk(paths: _PermutationPaths, output: int | None, rows: TypicalRows) -> np.ndarray:
+    last, attributions = paths.attributions(rows)
     chosen = last.argmax(axis=1) if output is None else np.full(len(last), output)
-    return np.column_stack([paths.first.mean(axis=0)[chosen], shares[range(len(last)), :, chosen]])
+    return np.column_stack(
+        [paths.first.mean(axis=0)[chosen], attributions[range(len(last)), :, chosen]]
+    )

@@ -8,12 +8,12 @@ import numpy as np
 
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.folds import fold_numbers, leave_each_out
-from steadfit.cascade.nodes.ensemble import Cascade, Committee, Layer
+from steadfit.cascade.nodes.ensemble import Cascade, Layer, NodeEnsemble
 from steadfit.cascade.training.cross_validation import (
     ALL_ROWS,
     FoldTask,
     LearningProblem,
-    Validated,
+    ValidatedNode,
     run_tasks,
 )
 from steadfit.core.compute.threads import Workers
@@ -21,40 +21,40 @@ from steadfit.core.compute.threads import Workers
 # Beyond this a model of all rows is as good as the folds' mean, and is five times as quick to ask.
 _ROWS_TO_AVERAGE = 20_000
 # A node without which the loss grows by less than this share is not worth asking.
-_NOTHING = 5e-4
+_NEGLIGIBLE_LOSS = 5e-4
 
 
-def outputs_of(nodes: Sequence[Validated]) -> np.ndarray:
+def stacked_predictions(nodes: Sequence[ValidatedNode]) -> np.ndarray:
     return np.stack([node.predicted for node in nodes], axis=-1)
 
 
-def blended(
-    problem: LearningProblem, nodes: Sequence[Validated], rest: np.ndarray | float = 0.0
-) -> tuple[list[Validated], np.ndarray, np.ndarray]:
+def stack_nodes(
+    problem: LearningProblem, nodes: Sequence[ValidatedNode], rest: np.ndarray | float = 0.0
+) -> tuple[list[ValidatedNode], np.ndarray, np.ndarray]:
     """The nodes that earn a weight, those weights, and the blend's held-out predictions.
 
     The weight that no node earns goes to the held-out predictions `rest`.
     """
-    gains = outputs_of(nodes) - np.expand_dims(rest, -1)
-    weights = _without_idle_nodes(problem, gains, rest)
+    gains = stacked_predictions(nodes) - np.expand_dims(rest, -1)
+    weights = _prune_blend(problem, gains, rest)
     # Each fold is blended under weights from the others, so that its error is not flattered.
     folds = leave_each_out(fold_numbers(problem.folds))
     predicted = rest + np.concatenate(
         [
-            gains[own] @ (blend_of(problem, gains, rest, others) if len(others) else weights)
+            gains[own] @ (blend_weights(problem, gains, rest, others) if len(others) else weights)
             for others, own in folds
         ]
     )
     if not problem.partitioned:
         weights, predicted = min(
-            [(weights, predicted), *_plain_means(problem, nodes)],
+            [(weights, predicted), *_top_k_averages(problem, nodes)],
             key=lambda option: problem.loss(option[1]),
         )
     kept = [node for node, weight in zip(nodes, weights, strict=True) if weight]
     return kept, weights[weights > 0], predicted
 
 
-def blend_of(
+def blend_weights(
     problem: LearningProblem, gains: np.ndarray, rest: np.ndarray | float, rows: Any = np.s_[:]
 ) -> np.ndarray:
     """The weights of what each node adds to `rest`, by some of the held-out rows."""
@@ -62,21 +62,21 @@ def blend_of(
     return problem.objective.blend(gains[rows], problem.y[chosen], problem.weights[chosen], start)
 
 
-def _without_idle_nodes(
+def _prune_blend(
     problem: LearningProblem, gains: np.ndarray, rest: np.ndarray | float
 ) -> np.ndarray:
-    weights = blend_of(problem, gains, rest)
-    allowed = (1 + _NOTHING) * problem.loss(rest + gains @ weights)
+    weights = blend_weights(problem, gains, rest)
+    allowed = (1 + _NEGLIGIBLE_LOSS) * problem.loss(rest + gains @ weights)
     for node in np.argsort(weights)[:-1]:
         if weights[node] and (others := (weights > 0) & (np.arange(len(weights)) != node)).any():
             fewer = np.zeros_like(weights)
-            fewer[others] = blend_of(problem, gains[..., others], rest)
+            fewer[others] = blend_weights(problem, gains[..., others], rest)
             weights = fewer if problem.loss(rest + gains @ fewer) <= allowed else weights
     return weights
 
 
-def _plain_means(
-    problem: LearningProblem, nodes: Sequence[Validated]
+def _top_k_averages(
+    problem: LearningProblem, nodes: Sequence[ValidatedNode]
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """Weights and predictions for the best node, the mean of the best two, and so on.
 
@@ -84,34 +84,42 @@ def _plain_means(
     """
     rank = np.argsort(np.argsort([problem.loss(node.predicted) for node in nodes]))
     options = [(rank < count) / count for count in range(1, len(nodes) + 1)]
-    return [(weights, outputs_of(nodes) @ weights) for weights in options]
+    return [(weights, stacked_predictions(nodes) @ weights) for weights in options]
 
 
-def final_models(
-    problem: LearningProblem, nodes: Sequence[Validated], workers: Workers, budget: Budget
-) -> list[Committee]:
+def refit_on_all_rows(
+    problem: LearningProblem, nodes: Sequence[ValidatedNode], workers: Workers, budget: Budget
+) -> list[NodeEnsemble]:
     """Each node fitted to all rows, or else the mean of its folds' models.
 
     The mean serves where it is as good, and where there is no time for the other.
     """
-    alike = problem.partitioned and not problem.offsets and len(problem.y) <= _ROWS_TO_AVERAGE
-    again = [node for node in nodes if not (node.hurried or (alike and node.node.averages))]
-    tasks = [FoldTask(v.node.like(v.committee.members[-1].predictor), ALL_ROWS) for v in again]
+    exchangeable = (
+        problem.partitioned and not problem.offsets and len(problem.y) <= _ROWS_TO_AVERAGE
+    )
+    refitted = [
+        node
+        for node in nodes
+        if not (node.timed_out or (exchangeable and node.node.averages_folds))
+    ]
+    tasks = [
+        FoldTask(v.node.tuned_from(v.ensemble.members[-1].predictor), ALL_ROWS) for v in refitted
+    ]
     results = run_tasks(problem, tasks, workers, budget)
     whole = {
         task.node.name: [result.member]
         for task, result in zip(tasks, results, strict=True)
-        if result and not result.hurried
+        if result and not result.timed_out
     }
-    informed = np.s_[:] if problem.partitioned else np.s_[-1:]
+    fallback_folds = np.s_[:] if problem.partitioned else np.s_[-1:]
     return [
-        replace(v.committee, members=whole.get(v.node.name, v.committee.members[informed]))
+        replace(v.ensemble, members=whole.get(v.node.name, v.ensemble.members[fallback_folds]))
         for v in nodes
     ]
 
 
-def fold_cascades(nodes: Sequence[Validated], weights: np.ndarray) -> list[Cascade]:
+def fold_cascades(nodes: Sequence[ValidatedNode], weights: np.ndarray) -> list[Cascade]:
     """The blend of each fold's own models."""
-    by_node = [[replace(v.committee, members=[m]) for m in v.committee.members] for v in nodes]
+    by_node = [[replace(v.ensemble, members=[m]) for m in v.ensemble.members] for v in nodes]
     shape = list(nodes[0].predicted.shape[1:])
     return [Cascade([Layer(list(own), weights)], shape) for own in zip(*by_node, strict=True)]

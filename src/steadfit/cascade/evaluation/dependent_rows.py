@@ -10,9 +10,9 @@ from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.encoding import DateColumn, Encoding
 from steadfit.cascade.data.features import some_rows
 from steadfit.cascade.data.folds import leave_each_out
-from steadfit.cascade.objectives.blending import gain
+from steadfit.cascade.objectives.blending import paired_gain
 from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
-from steadfit.cascade.training.trend import PROBE, PROBE_ROWS, Clock
+from steadfit.cascade.training.trend import PROBE, PROBE_ROWS, TimeAxis
 from steadfit.core.compute.threads import Workers
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.metrics import root_mean_square
@@ -22,13 +22,13 @@ _LEAST_DUPLICATES = 0.01
 # Where rows with the same inputs mostly differ in their target, the equal ones are coincidences.
 _COPIED_PAIRS = 0.5
 # An RMSE that is this many times the reported one is worth a warning.
-_FLATTERED = 1.05
+_OPTIMISTIC = 1.05
 _LEAST_ROWS, _LEAST_SINGLES = 60, 20
 _SERIAL = 0.3  # The correlation between neighbouring rows from which it is looked into.
 _BLOCKS, _PROBE_FOLDS = 30, 3
 # Holding out runs of rows also costs a little where they are merely sorted by an input. Dependence
 # costs more: this share of the error, and this share of the target's variance.
-_BLOCK_COST, _BLOCK_COST_OF_VARIANCE, _BLOCK_SIGMAS = 0.15, 0.015, 2.0
+_BLOCK_COST, _BLOCK_COST_OF_VARIANCE, _BLOCK_Z = 0.15, 0.015, 2.0
 _KEY_NAME = re.compile(r"(?i:(^|[\s_.-])(id|subject|patient|participant)$)|[a-z]I[dD]$")
 # A key has at least this many values, and fixes this many other columns. Keys come early.
 _LEAST_GROUPS, _FIXED_COLUMNS, _KEY_COLUMNS, _VARIED = 10, 2, 100, 0.05
@@ -41,7 +41,7 @@ def duplicate_findings(problem: LearningProblem, errors: np.ndarray) -> list[Fin
     inputs = pd.util.hash_pandas_object(pd.DataFrame(problem.X, copy=False), index=False).to_numpy()
     y = problem.y if problem.y.ndim == 1 else (problem.y - problem.y.min(axis=0)).argmax(axis=1)
     rows = pd.factorize(inputs ^ pd.util.hash_array(y))[0]
-    if _pairs(rows) <= _COPIED_PAIRS * _pairs(pd.factorize(inputs)[0]):
+    if _count_equal_pairs(rows) <= _COPIED_PAIRS * _count_equal_pairs(pd.factorize(inputs)[0]):
         return []
     seen = np.concatenate(
         [np.isin(rows[fold.test], rows[fold.train], kind="table") for fold in problem.folds]
@@ -53,8 +53,8 @@ def duplicate_findings(problem: LearningProblem, errors: np.ndarray) -> list[Fin
     if (~seen).sum() < _LEAST_SINGLES:
         return [warning("duplicate_rows", f"{cause}, so the score is flattered. {advice}")]
     objective = problem.objective
-    reported, others = (objective.shown(np.mean(part**2)) for part in (errors, errors[~seen]))
-    if others <= _FLATTERED * reported and seen.mean() < 0.5:
+    reported, others = (objective.to_measure(np.mean(part**2)) for part in (errors, errors[~seen]))
+    if others <= _OPTIMISTIC * reported and seen.mean() < 0.5:
         return [note("some_duplicates", f"{cause}, which barely changes the score. {advice}")]
     return [
         warning(
@@ -65,7 +65,7 @@ def duplicate_findings(problem: LearningProblem, errors: np.ndarray) -> list[Fin
     ]
 
 
-def _pairs(codes: np.ndarray) -> int:
+def _count_equal_pairs(codes: np.ndarray) -> int:
     counts = np.bincount(codes)
     return int(counts @ (counts - 1))
 
@@ -73,14 +73,14 @@ def _pairs(codes: np.ndarray) -> int:
 def serial_findings(
     problem: LearningProblem,
     inputs: pd.DataFrame,
-    misses: np.ndarray,
-    date: Clock | None,
+    residuals: np.ndarray,
+    date: TimeAxis | None,
     workers: Workers,
     budget: Budget,
 ) -> list[Finding]:
     """Neighbouring rows that resemble each other, in the table's order or in that of a date.
 
-    `misses` are the held-out targets less their predictions.
+    `residuals` are the held-out targets less their predictions.
     """
     if len(problem.y) < _LEAST_ROWS:
         return []
@@ -88,15 +88,15 @@ def serial_findings(
     if date:
         by_date = np.argsort(problem.X[:, date.column], kind="stable")
         orders = {f"the order of {quoted(date.name)}": by_date, **orders}
-    by_row = np.empty_like(misses)
-    by_row[problem.held_out] = misses
+    by_row = np.empty_like(residuals)
+    by_row[problem.held_out] = residuals
     advice = "To predict later times or other groups, validate with `time=` or `group=`."
     for name, order in orders.items():
-        of_errors = _neighbour_correlation(by_row[order])
-        if max(_neighbour_correlation(problem.y[order]), of_errors) < _SERIAL:
+        of_errors = _lag_one_autocorrelation(by_row[order])
+        if max(_lag_one_autocorrelation(problem.y[order]), of_errors) < _SERIAL:
             continue
         cause = f"Rows that are neighbours in {name} are serially dependent"
-        cost = _cost_of_blocks(problem, order, workers, budget)
+        cost = _blocked_cv_penalty(problem, order, workers, budget)
         if cost and not date and of_errors < _SERIAL and (key := _sort_key(inputs)):
             message = (
                 f"The rows are sorted by {quoted(key)}, and the score holds for values among them: "
@@ -132,12 +132,12 @@ def _sort_key(inputs: pd.DataFrame) -> str | None:
     return None
 
 
-def _neighbour_correlation(values: np.ndarray) -> float:
+def _lag_one_autocorrelation(values: np.ndarray) -> float:
     centred = values - values.mean(axis=0)
     return float(np.vdot(centred[1:], centred[:-1]) / (np.vdot(centred, centred) or 1.0))
 
 
-def _runs(y: np.ndarray) -> np.ndarray:
+def _contiguous_blocks(y: np.ndarray) -> np.ndarray:
     """Number runs of like length. Each ends at a jump in y, where a group of rows may end too."""
     edges = (np.arange(_BLOCKS) + 0.5) * (len(y) - 1) // _BLOCKS
     jumps = np.abs(np.diff(y.reshape(len(y), -1), axis=0)).sum(axis=1)
@@ -145,17 +145,21 @@ def _runs(y: np.ndarray) -> np.ndarray:
     return np.searchsorted(ends, np.arange(len(y)))
 
 
-def _cost_of_blocks(
+def _blocked_cv_penalty(
     problem: LearningProblem, order: np.ndarray, workers: Workers, budget: Budget
 ) -> float:
     """How much a quick learner's RMSE grows from random folds to runs of rows. 0 if not clearly."""
     rows = order[-PROBE_ROWS:]
-    if not (errors := _apart_and_mixed(problem, rows, _runs(problem.y[rows]), workers, budget)):
+    if not (
+        errors := _blocked_and_random_rmse(
+            problem, rows, _contiguous_blocks(problem.y[rows]), workers, budget
+        )
+    ):
         return 0.0
     return errors[0] / (errors[1] or np.inf) - 1
 
 
-def _apart_and_mixed(
+def _blocked_and_random_rmse(
     problem: LearningProblem, rows: np.ndarray, blocks: np.ndarray, workers: Workers, budget: Budget
 ) -> tuple[float, float] | None:
     """A quick learner's RMSE with blocks held out whole and at random, if they clearly differ."""
@@ -166,18 +170,18 @@ def _apart_and_mixed(
             return None
         errors.append(trial.errors(probes[0].predicted)[np.argsort(trial.held_out)])
     in_blocks, at_random = errors
-    flattery = gain(in_blocks, at_random, np.ones(len(rows)), blocks)
-    added = flattery.share * np.mean(in_blocks**2)
-    clear = flattery.share > _BLOCK_COST and flattery.sigmas > _BLOCK_SIGMAS
-    if not clear or added < _BLOCK_COST_OF_VARIANCE * _plain_loss(problem, rows):
+    optimism = paired_gain(in_blocks, at_random, np.ones(len(rows)), blocks)
+    added = optimism.share * np.mean(in_blocks**2)
+    clear = optimism.share > _BLOCK_COST and optimism.z_score > _BLOCK_Z
+    if not clear or added < _BLOCK_COST_OF_VARIANCE * _constant_loss(problem, rows):
         return None
     return root_mean_square(in_blocks), root_mean_square(at_random)
 
 
-def _plain_loss(problem: LearningProblem, rows: np.ndarray) -> float:
+def _constant_loss(problem: LearningProblem, rows: np.ndarray) -> float:
     """That of the best constant. For squared error it is the variance."""
     y, objective = problem.y[rows], problem.objective
-    constant = np.broadcast_to(objective.centre(y, np.ones(len(y))), y.shape)
+    constant = np.broadcast_to(objective.best_constant(y, np.ones(len(y))), y.shape)
     return float(objective.losses(y, constant).mean())
 
 
@@ -186,12 +190,12 @@ def group_findings(
 ) -> list[Finding]:
     """Rows that belong to one person or thing, where the score rests on recognising which."""
     rows = some_rows(len(problem.y), PROBE_ROWS, problem.seed)
-    if len(rows) < _LEAST_ROWS or not (found := _grouping(problem.X[rows], encoding)):
+    if len(rows) < _LEAST_ROWS or not (found := _find_group_key(problem.X[rows], encoding)):
         return []
     name, groups = found
-    if not (errors := _apart_and_mixed(problem, rows, groups, workers, budget)):
+    if not (errors := _blocked_and_random_rmse(problem, rows, groups, workers, budget)):
         return []
-    by_group, at_random = 1 - np.square(errors) / _plain_loss(problem, rows)
+    by_group, at_random = 1 - np.square(errors) / _constant_loss(problem, rows)
     if at_random < _LEAST_SCORE or by_group > _SCORE_KEPT * at_random:
         return []
     return [
@@ -204,7 +208,7 @@ def group_findings(
     ]
 
 
-def _grouping(X: np.ndarray, encoding: Encoding) -> tuple[str, np.ndarray] | None:
+def _find_group_key(X: np.ndarray, encoding: Encoding) -> tuple[str, np.ndarray] | None:
     """The column that most looks like the key of some entity, and its groups' numbers.
 
     Such a key repeats, and either its name says so, or other columns are constant within it.

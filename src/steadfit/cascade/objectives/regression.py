@@ -8,10 +8,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy.special import xlogy
 
-from steadfit.cascade.data.encoding import Standard
+from steadfit.cascade.data.encoding import Standardiser
 from steadfit.cascade.objectives.base import Objective
+from steadfit.cascade.objectives.conformal import ConformalIntervals, ErrorSizes
 from steadfit.cascade.objectives.links import IDENTITY, Link, LogLink
-from steadfit.cascade.objectives.uncertainty import ErrorSizes, Intervals
 from steadfit.core.metrics import root_mean_square, scores
 
 # Steps in one unit of the standardised target. A change of units moves its last digits, which would
@@ -26,7 +26,7 @@ _LOWEST_LOG = -6.0
 
 
 @dataclass(frozen=True)
-class Squared(Objective):
+class SquaredObjective(Objective):
     """Predicts the mean."""
 
     name = "squared"
@@ -39,20 +39,20 @@ class Squared(Objective):
     @classmethod
     def of(cls, y: np.ndarray, weights: np.ndarray) -> Self:
         mean = float(y[0] + np.average(y - y[0], weights=weights))
-        return cls(Standard(mean, root_mean_square(y - mean, weights) or 1.0))
+        return cls(Standardiser(mean, root_mean_square(y - mean, weights) or 1.0))
 
     @property
     def link(self) -> Link | None:
         return None
 
-    def standardised(self, y: np.ndarray, exactly: bool) -> np.ndarray:
+    def standardise(self, y: np.ndarray, exactly: bool) -> np.ndarray:
         values = self.target.apply(y)
         return values if exactly else np.round(values * _GRID) / _GRID
 
     def losses(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return (y - predicted) ** 2
 
-    def shown(self, loss: float) -> float:
+    def to_measure(self, loss: float) -> float:
         return self.target.scale * math.sqrt(loss)
 
     def scores(
@@ -65,15 +65,15 @@ class Squared(Objective):
         y: np.ndarray,
         predicted: np.ndarray,
         learn_sizes: Callable[[np.ndarray], ErrorSizes | None],
-    ) -> Intervals:
-        return Intervals.of(y - predicted, learn_sizes)
+    ) -> ConformalIntervals:
+        return ConformalIntervals.of(y - predicted, learn_sizes)
 
 
-SQUARED = Squared(IDENTITY)
+SQUARED = SquaredObjective(IDENTITY)
 
 
 @dataclass(frozen=True)
-class LogStandard(Standard):
+class LogStandardiser(Standardiser):
     """Standardises a positive value's logarithm."""
 
     def apply(self, values: np.ndarray) -> np.ndarray:
@@ -85,7 +85,7 @@ class LogStandard(Standard):
 
 
 @dataclass(frozen=True)
-class RelativeObjective(Squared):
+class RelativeObjective(SquaredObjective):
     """The squared error of logarithms, so that 10% off counts alike at every size."""
 
     name = "relative"
@@ -95,8 +95,8 @@ class RelativeObjective(Squared):
 
     @classmethod
     def of(cls, y: np.ndarray, weights: np.ndarray) -> Self:
-        plain = Squared.of(np.log(y), weights).target
-        return cls(LogStandard(plain.centre, plain.scale))
+        plain = SquaredObjective.of(np.log(y), weights).target
+        return cls(LogStandardiser(plain.centre, plain.scale))
 
     def scores(
         self, actual: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None
@@ -106,7 +106,7 @@ class RelativeObjective(Squared):
 
 
 @dataclass(frozen=True)
-class Absolute(Squared):
+class AbsoluteObjective(SquaredObjective):
     """Predicts the median."""
 
     name = "absolute"
@@ -118,8 +118,12 @@ class Absolute(Squared):
     def of(cls, y: np.ndarray, weights: np.ndarray) -> Self:
         median = _median(y, weights)
         # An outlier would stretch a mean deviation, and leave the other rows a few steps of grid.
-        away = np.abs(y - median)
-        return cls(Standard(median, float(np.median(away[away > 0])) if away.any() else 1.0))
+        deviations = np.abs(y - median)
+        return cls(
+            Standardiser(
+                median, float(np.median(deviations[deviations > 0])) if deviations.any() else 1.0
+            )
+        )
 
     @property
     def link(self) -> Link:
@@ -128,17 +132,17 @@ class Absolute(Squared):
     def losses(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return np.abs(y - predicted)
 
-    def shown(self, loss: float) -> float:
+    def to_measure(self, loss: float) -> float:
         return self.target.scale * loss
 
-    def centre(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def best_constant(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return np.array(_median(y, weights))
 
-    def slopes(self, y: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        curvature = self.precisions(y, predicted)
+    def derivatives(self, y: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        curvature = self.irls_weights(y, predicted)
         return (predicted - y) * curvature, curvature
 
-    def precisions(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    def irls_weights(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return 1 / np.maximum(np.abs(y - predicted), _SMOOTH_ERROR)
 
     def for_booster(self, y: np.ndarray, monotone: bool) -> tuple[np.ndarray, dict[str, Any]]:
@@ -151,7 +155,7 @@ def _median(y: np.ndarray, weights: np.ndarray) -> float:
 
 
 @dataclass(frozen=True)
-class Tweedie(Squared):
+class TweedieObjective(SquaredObjective):
     """Predicts the mean of a cost that is often zero. Its variance is a `power` of that mean."""
 
     name = "tweedie"
@@ -164,7 +168,7 @@ class Tweedie(Squared):
     @classmethod
     def of(cls, y: np.ndarray, weights: np.ndarray) -> Self:
         mean = float(np.average(y, weights=weights))
-        return cls(Standard(mean, mean or 1.0))
+        return cls(Standardiser(mean, mean or 1.0))
 
     @property
     def link(self) -> Link:
@@ -185,7 +189,7 @@ class Tweedie(Squared):
     def losses(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return self.deviances(np.maximum(y + 1, 0), _rates(predicted))
 
-    def shown(self, loss: float) -> float:
+    def to_measure(self, loss: float) -> float:
         return float(self.target.scale ** (2 - self.power) * loss)
 
     def scores(
@@ -195,11 +199,11 @@ class Tweedie(Squared):
         own = float(np.average(deviances, weights=weights))
         return {self.key: own, **scores(actual, predicted, weights)}
 
-    def slopes(self, y: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def derivatives(self, y: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rates = _rates(predicted)
         return (predicted - y) * rates ** (1 - self.power), rates ** (2 - self.power)
 
-    def precisions(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    def irls_weights(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return _rates(predicted) ** -self.power
 
     def for_booster(self, y: np.ndarray, monotone: bool) -> tuple[np.ndarray, dict[str, Any]]:
@@ -211,7 +215,7 @@ def _rates(predicted: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class PoissonObjective(Tweedie):
+class PoissonObjective(TweedieObjective):
     """Predicts the mean of a count."""
 
     name = "poisson"
@@ -221,6 +225,13 @@ class PoissonObjective(Tweedie):
         return 2 * (xlogy(actual, actual) - xlogy(actual, mean) - actual + mean)
 
 
-QUANTITIES = {
-    kind.name: kind for kind in (Squared, Absolute, RelativeObjective, PoissonObjective, Tweedie)
+REGRESSION_OBJECTIVES = {
+    kind.name: kind
+    for kind in (
+        SquaredObjective,
+        AbsoluteObjective,
+        RelativeObjective,
+        PoissonObjective,
+        TweedieObjective,
+    )
 }

@@ -7,18 +7,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from steadfit.cascade.data.encoding import Standard
+from steadfit.cascade.data.encoding import Standardiser
 from steadfit.cascade.objectives.base import Objective
 from steadfit.cascade.objectives.calibration import Calibration
+from steadfit.cascade.objectives.conformal import ConformalSets, ErrorSizes
 from steadfit.cascade.objectives.links import LogitLink, SoftmaxLink
-from steadfit.cascade.objectives.uncertainty import ClassSets, ErrorSizes
 
 #: Each prediction is mixed with this much of the classes' shares, so that none is ever ruled out.
-DOUBT = 1e-4
+SMOOTHING = 1e-4
 
 
 @dataclass(frozen=True)
-class ManyClasses(Objective):
+class MulticlassObjective(Objective):
     """Standardised values are probabilities, less each class's share of the rows.
 
     In the target's own units a row's class is its number, and a prediction has shape (n, k).
@@ -30,14 +30,14 @@ class ManyClasses(Objective):
 
     @classmethod
     def of(cls, y: np.ndarray, weights: np.ndarray) -> Self:
-        shares: Any = np.bincount(y.astype(int), weights) / weights.sum()
-        return cls(Standard(shares, 1.0))
+        priors: Any = np.bincount(y.astype(int), weights) / weights.sum()
+        return cls(Standardiser(priors, 1.0))
 
     @property
     def link(self) -> LogitLink | SoftmaxLink:
         return SoftmaxLink(np.asarray(self.target.centre))
 
-    def standardised(self, y: np.ndarray, exactly: bool) -> np.ndarray:
+    def standardise(self, y: np.ndarray, exactly: bool) -> np.ndarray:
         return self.target.apply(y[:, None] == np.arange(np.size(self.target.centre)))
 
     def _by_class(self, values: np.ndarray) -> np.ndarray:
@@ -45,12 +45,14 @@ class ManyClasses(Objective):
 
     def in_units(self, predicted: np.ndarray) -> np.ndarray:
         # A fold's own shares lack any class that it never saw, and rounding may take them below.
-        return np.maximum(self._by_class((1 - DOUBT) * predicted), 0)
+        return np.maximum(self._by_class((1 - SMOOTHING) * predicted), 0)
 
     def losses(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        return -np.log(_of_own_class(self.in_units(predicted), self._by_class(y).argmax(axis=1)))
+        return -np.log(
+            _true_class_probability(self.in_units(predicted), self._by_class(y).argmax(axis=1))
+        )
 
-    def shown(self, loss: float) -> float:
+    def to_measure(self, loss: float) -> float:
         return loss
 
     def scores(
@@ -58,10 +60,10 @@ class ManyClasses(Objective):
     ) -> dict[str, float]:
         codes = actual.astype(int)
         weights = np.ones(len(codes)) if weights is None else weights
-        own, right = _of_own_class(predicted, codes), predicted.argmax(axis=1) == codes
+        own, right = _true_class_probability(predicted, codes), predicted.argmax(axis=1) == codes
         mass = np.bincount(codes, weights)
         present = np.flatnonzero(mass)
-        areas = [_area_under_roc(codes == k, predicted[:, k], weights) for k in present]
+        areas = [_roc_auc(codes == k, predicted[:, k], weights) for k in present]
         brier = (predicted**2).sum(axis=1) - 2 * own + 1
         return {
             "log_loss": float(np.average(-np.log(own), weights=weights)),
@@ -73,11 +75,11 @@ class ManyClasses(Objective):
             "brier": float(np.average(brier, weights=weights) / 2),
         }
 
-    def slopes(self, y: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        chances = self.target.undo((1 - DOUBT) * predicted)
-        return predicted - y, chances * (1 - chances)
+    def derivatives(self, y: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        probabilities = self.target.undo((1 - SMOOTHING) * predicted)
+        return predicted - y, probabilities * (1 - probabilities)
 
-    def precisions(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    def irls_weights(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return 1 / self.in_units(predicted)
 
     def for_booster(self, y: np.ndarray, monotone: bool) -> tuple[np.ndarray, dict[str, Any]]:
@@ -92,43 +94,43 @@ class ManyClasses(Objective):
         y: np.ndarray,
         predicted: np.ndarray,
         learn_sizes: Callable[[np.ndarray], ErrorSizes | None],
-    ) -> ClassSets:
-        return ClassSets(np.sort(np.exp(-self.losses(y, predicted))))
+    ) -> ConformalSets:
+        return ConformalSets(np.sort(np.exp(-self.losses(y, predicted))))
 
 
 @dataclass(frozen=True)
-class TwoClasses(ManyClasses):
+class BinaryObjective(MulticlassObjective):
     """One standardised value a row, that of the second class, says all."""
 
     @classmethod
     def of(cls, y: np.ndarray, weights: np.ndarray) -> Self:
-        return cls(Standard(float(np.average(y, weights=weights)), 1.0))
+        return cls(Standardiser(float(np.average(y, weights=weights)), 1.0))
 
     @property
     def link(self) -> LogitLink:
         return LogitLink(self.target.centre)
 
-    def standardised(self, y: np.ndarray, exactly: bool) -> np.ndarray:
+    def standardise(self, y: np.ndarray, exactly: bool) -> np.ndarray:
         return self.target.apply(y)
 
     def _by_class(self, values: np.ndarray) -> np.ndarray:
         second = self.target.undo(values)
         return np.column_stack([1 - second, second])
 
-    def precisions(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    def irls_weights(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return 1 / self.in_units(predicted).prod(axis=1)
 
     def for_booster(self, y: np.ndarray, monotone: bool) -> tuple[np.ndarray, dict[str, Any]]:
         return self.target.undo(y).round(), {"objective": "binary"}
 
 
-def _of_own_class(chances: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    return chances[np.arange(len(codes)), codes]
+def _true_class_probability(probabilities: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    return probabilities[np.arange(len(codes)), codes]
 
 
-def _area_under_roc(positive: np.ndarray, chances: np.ndarray, weights: np.ndarray) -> float:
+def _roc_auc(positive: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> float:
     """How often a row of the class is ranked above one of another. A tie counts half."""
-    ranks = np.unique(chances, return_inverse=True)[1]
+    ranks = np.unique(probabilities, return_inverse=True)[1]
     own, others = (np.bincount(ranks, weights * side) for side in (positive, ~positive))
     pairs = own.sum() * others.sum()
     return float(own @ (np.cumsum(others) - others / 2) / pairs) if pairs else math.nan

@@ -10,7 +10,7 @@ from steadfit.cascade.data.encoding import Encoding
 from steadfit.cascade.objectives.base import Objective
 from steadfit.cascade.training.cross_validation import LearningProblem
 from steadfit.cascade.training.offsets import Offsets
-from steadfit.cascade.training.records import Trained
+from steadfit.cascade.training.records import TrainedCascade
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.text import number
 
@@ -25,7 +25,7 @@ def in_units(
 
 
 @dataclass(frozen=True)
-class Truth:
+class GroundTruth:
     """Held-out rows' targets in their own units, against which standardised predictions count."""
 
     objective: Objective
@@ -34,7 +34,7 @@ class Truth:
     weights: np.ndarray | None
     exposures: np.ndarray | None
 
-    def take(self, rows: np.ndarray) -> "Truth":
+    def take(self, rows: np.ndarray) -> "GroundTruth":
         arrays = {name: getattr(self, name) for name in ("actual", "weights", "exposures")}
         taken: dict[str, Any] = {name: a[rows] for name, a in arrays.items() if a is not None}
         return replace(self, **taken)
@@ -51,15 +51,15 @@ class Truth:
 
 
 @dataclass(frozen=True)
-class Scorecard:
+class OutOfFold:
     """Each array has one standardised value for each held-out row."""
 
     data: Dataset
     encoding: Encoding
-    truth: Truth
+    truth: GroundTruth
     problem: LearningProblem
     offsets: Offsets
-    trained: Trained
+    trained: TrainedCascade
     units: np.ndarray
     #: With a time, the period of the seasonal-naive forecast, and that forecast.
     naive: tuple[int, np.ndarray] | None
@@ -84,15 +84,15 @@ class Scorecard:
 
     @property
     def mean(self) -> np.ndarray:
-        return self.problem.fold_means
+        return self.problem.fold_constants
 
     def errors(self, predicted: np.ndarray) -> np.ndarray:
         return self.objective.errors(self.y, predicted)
 
-    def shown(self, predicted: np.ndarray) -> str:
+    def error_text(self, predicted: np.ndarray) -> str:
         return number(self.truth.error(predicted), 3)
 
-    def by_given_row(self) -> np.ndarray:
+    def in_table_order(self) -> np.ndarray:
         """The held-out predictions in the table's own order and units, NaN where there is none."""
         rows, size = self.data.kept[self.problem.held_out], self.data.n_given
         values, times_held = self.truth.in_units(self.predicted), np.bincount(rows, minlength=size)

@@ -10,13 +10,13 @@ from sklearn.neighbors import NearestNeighbors
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.encoding import Encoding
 from steadfit.cascade.data.features import CategoryMeans, NodeRows, encode_categories, some_rows
-from steadfit.cascade.evaluation.held_out import Scorecard, Truth
-from steadfit.cascade.evaluation.summary import compact_account
-from steadfit.cascade.nodes.ensemble import Cascade, Committee, Layer, Member
+from steadfit.cascade.evaluation.out_of_fold import GroundTruth, OutOfFold
+from steadfit.cascade.evaluation.summary import compact_record
+from steadfit.cascade.nodes.ensemble import Cascade, Layer, NodeEnsemble, NodeModel
 from steadfit.cascade.nodes.forest import ClassForests, Forest
 from steadfit.cascade.nodes.trees import Booster
+from steadfit.cascade.objectives.conformal import ConformalIntervals
 from steadfit.cascade.objectives.links import IDENTITY, Link
-from steadfit.cascade.objectives.uncertainty import Intervals
 from steadfit.cascade.serving.prediction import FittedCascade
 from steadfit.core.compute.threads import Workers
 
@@ -30,11 +30,11 @@ _NEIGHBOURS, _SEARCHED_ROWS = 10, 10_000
 # The chance that a cell comes from the neighbour, and that it comes from any row at all.
 _SWAPPED, _STRAY = 0.5, 0.1
 # In a link's scores: a chance or a rate further below its usual size is as good as none.
-_FAINT = 7.0
+_LOWEST_SCORE = 7.0
 
 
 @dataclass(frozen=True)
-class Lesson:
+class DistillationSet:
     """Rows to teach on, and an exam: the last fold, with the cascade that never saw its rows."""
 
     X: np.ndarray
@@ -43,15 +43,15 @@ class Lesson:
     fold_X: np.ndarray
     fold_teacher: Cascade
     test_X: np.ndarray
-    truth: Truth
+    truth: GroundTruth
     #: For the test rows: the base's or trend's prediction, the whole cascade's, and the constant.
     offset: np.ndarray
     predicted: np.ndarray
     mean: np.ndarray
 
     @classmethod
-    def of(cls, card: Scorecard) -> Self:
-        problem, (train, test) = card.problem, card.problem.folds[-1]
+    def of(cls, oof: OutOfFold) -> Self:
+        problem, (train, test) = oof.problem, oof.problem.folds[-1]
         own = len(problem.held_out) - len(test) + some_rows(len(test), _MOST_TEST_ROWS)
         most = min(_MOST_REAL_ROWS, _MOST_CELLS // max(problem.X.shape[1], 1))
         return cls(
@@ -59,36 +59,38 @@ class Lesson:
             problem.directions,
             problem.seed,
             problem.X[train[some_rows(len(train), most)]],
-            card.trained.by_fold[-1] if card.trained.by_fold else card.trained.cascade,
+            oof.trained.by_fold[-1] if oof.trained.by_fold else oof.trained.cascade,
             problem.X[problem.held_out[own]],
-            card.truth.take(own),
-            *(values[own] for values in (problem.offset, card.predicted, card.mean)),
+            oof.truth.take(own),
+            *(values[own] for values in (problem.offset, oof.predicted, oof.mean)),
         )
 
 
-def compacted(
-    fit: FittedCascade, account: dict[str, Any], lesson: Lesson, workers: Workers
+def distil(
+    fit: FittedCascade, record: dict[str, Any], distillation: DistillationSet, workers: Workers
 ) -> tuple[FittedCascade, dict[str, Any], np.ndarray]:
     """The small model, its account, and the exam's actual values beside its predictions."""
     # What a base or a trend leaves over is no rate.
     link = (None if fit.base or fit.trend else fit.objective.link) or IDENTITY
-    teach = partial(_taught, fit.encoding, account["importance"], link, lesson)
-    pupils = [(fit.cascade, lesson.X), (lesson.fold_teacher, lesson.fold_X)]
-    student, examined = workers.map(teach, pupils)
-    predicted = lesson.offset + examined.predict(lesson.test_X)
-    own = {"compact": predicted, "cascade": lesson.predicted, "mean": lesson.mean}
-    own |= {"base": lesson.offset} if fit.base else {}
+    train_student = partial(_train_student, fit.encoding, record["importance"], link, distillation)
+    teachers = [(fit.cascade, distillation.X), (distillation.fold_teacher, distillation.fold_X)]
+    student, fold_student = workers.map(train_student, teachers)
+    predicted = distillation.offset + fold_student.predict(distillation.test_X)
+    own = {"compact": predicted, "cascade": distillation.predicted, "mean": distillation.mean}
+    own |= {"base": distillation.offset} if fit.base else {}
     n_trees = sum(forest.n_trees for forest in student_parts(student)[1])
-    account = compact_account(account, lesson.truth, own, n_trees)
+    record = compact_record(record, distillation.truth, own, n_trees)
     intervals = fit.intervals
-    if isinstance(intervals, Intervals):  # One fold's errors are too few to make them afresh.
+    if isinstance(
+        intervals, ConformalIntervals
+    ):  # One fold's errors are too few to make them afresh.
         ours, theirs = (
-            np.abs(lesson.truth.actual - lesson.truth.in_units(values)).mean()
-            for values in (predicted, lesson.predicted)
+            np.abs(distillation.truth.actual - distillation.truth.in_units(values)).mean()
+            for values in (predicted, distillation.predicted)
         )
         intervals = replace(intervals, scores=intervals.scores * max(ours / (theirs or np.inf), 1))
-    pairs = np.column_stack([lesson.truth.actual, lesson.truth.in_units(predicted)])
-    return replace(fit, cascade=student, intervals=intervals), account, pairs
+    pairs = np.column_stack([distillation.truth.actual, distillation.truth.in_units(predicted)])
+    return replace(fit, cascade=student, intervals=intervals), record, pairs
 
 
 def student_parts(student: Cascade) -> tuple[CategoryMeans, list[Forest], Link]:
@@ -99,33 +101,33 @@ def student_parts(student: Cascade) -> tuple[CategoryMeans, list[Forest], Link]:
     return member.categories, forests, member.target
 
 
-def _taught(
+def _train_student(
     encoding: Encoding,
     importance: dict[str, float],
     link: Link,
-    lesson: Lesson,
-    pupil: tuple[Cascade, np.ndarray],
+    distillation: DistillationSet,
+    teacher_and_rows: tuple[Cascade, np.ndarray],
 ) -> Cascade:
-    teacher, real = pupil
-    X = _with_made_up_rows(real, encoding, importance, np.random.default_rng(lesson.seed))
-    answers = np.concatenate([teacher.predict(part) for part in np.array_split(X, 16)])
+    teacher, real = teacher_and_rows
+    X = _augment_by_munge(real, encoding, importance, np.random.default_rng(distillation.seed))
+    soft_targets = np.concatenate([teacher.predict(part) for part in np.array_split(X, 16)])
     usual = link.apply(np.zeros(teacher.shape))
-    y = link.apply(answers) - usual
-    y = y if link is IDENTITY else np.maximum(y, -_FAINT)
-    rows = NodeRows(X, y - y.mean(axis=0), np.ones(len(y)), np.empty(0), lesson.directions)
-    categories, rows = encode_categories(rows, encoding.levels, lesson.seed, indicators=True)
+    y = link.apply(soft_targets) - usual
+    y = y if link is IDENTITY else np.maximum(y, -_LOWEST_SCORE)
+    rows = NodeRows(X, y - y.mean(axis=0), np.ones(len(y)), np.empty(0), distillation.directions)
+    categories, rows = encode_categories(rows, encoding.levels, distillation.seed, indicators=True)
     # Each label gets one value, that which new rows will have: the teacher has no noise to leak.
     rows, outputs = replace(rows, X=categories.apply(X)), (y + usual).reshape(len(y), -1).T
-    node = replace(_STUDENT, settled_rounds=max(_TREES // len(outputs), _LEAST_ROUNDS))
+    node = replace(_STUDENT, refit_rounds=max(_TREES // len(outputs), _LEAST_ROUNDS))
     forests: list[Any] = [
-        node.fit(replace(rows, y=output), None, lesson.seed, Budget()).predictor
+        node.fit(replace(rows, y=output), None, distillation.seed, Budget()).predictor
         for output in outputs
     ]
-    member = Member(categories, ClassForests(forests) if teacher.shape else forests[0], link)
-    return Cascade([Layer([Committee([member])], np.ones(1))], teacher.shape)
+    member = NodeModel(categories, ClassForests(forests) if teacher.shape else forests[0], link)
+    return Cascade([Layer([NodeEnsemble([member])], np.ones(1))], teacher.shape)
 
 
-def _with_made_up_rows(
+def _augment_by_munge(
     X: np.ndarray, encoding: Encoding, importance: dict[str, float], rng: np.random.Generator
 ) -> np.ndarray:
     """The real rows, and mixtures of each with a near neighbour, which lie where new rows will."""
