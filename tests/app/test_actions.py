@@ -12,8 +12,9 @@ import steadfit.app
 from steadfit import SteadfitError
 from steadfit.app.actions import formula, tables, training
 from steadfit.app.actions.context import Context
-from steadfit.app.actions.wording import message_view
+from steadfit.app.actions.views import message_view
 from steadfit.app.shelf import Shelf
+from steadfit.core.messages import setting
 
 pytestmark = pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
 
@@ -137,7 +138,7 @@ def test_a_column_of_words_is_classified(context, examples, run_copied):
 
 def test_a_refused_setting_can_still_be_mended(context):
     request = request_of(context, "assay.csv", text=RATE, parameters={"K": {"fixed": "one"}})
-    with pytest.raises(SteadfitError, match="'K' needs a number"):
+    with pytest.raises(SteadfitError, match="needs a number, not 'one'"):
         formula.fit(request, context)
     assert context.known["parameters"] == ("Vm", "K")
 
@@ -170,7 +171,7 @@ def test_a_line_that_breaks_the_table_is_shown_as_it_stands(context):
     Path("t.csv").write_text("\n".join(["x,y", *rows]))
     with pytest.raises(SteadfitError) as refusal:
         tables.describe({"source": source_of(context, "t.csv")}, context)
-    cells = context.explained(refusal.value)["excerpt"]
+    cells = context.refusal_view(refusal.value)["excerpt"]
     assert cells["rows"][cells["lines"].index(cells["line"])] == ["1,2,3,4"]
 
 
@@ -183,10 +184,12 @@ def test_a_workbooks_sheets_are_offered(context):
 
 
 def test_a_messages_settings_are_told_from_its_text():
-    parts = message_view("Put `CO(GT)` so. Try `loss='poisson'` or `decimal=`.")["parts"]
-    assert parts[0] == "Put `CO(GT)` so. Try "
+    parts = message_view(
+        "Put `by=` so. Try " + setting("loss", "poisson") + " or " + setting("decimal")
+    )["parts"]
+    assert parts[0] == "Put `by=` so. Try "
     assert (parts[1]["setting"], parts[1]["value"]) == ("loss", "poisson")
-    assert parts[3] == {"text": "decimal=", "setting": "decimal"}
+    assert parts[3] == {"text": "decimal=", "setting": "decimal", "value": None}
 
 
 def test_the_apps_examples_are_the_manuals(examples):

@@ -1,4 +1,3 @@
-import inspect
 import json
 
 import numpy as np
@@ -7,8 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp
 
-from steadfit import GaussianMixture, load
-from steadfit.cli.commands.cluster import Method
+from steadfit import GaussianMixture, Mixture, load
 
 
 @pytest.fixture
@@ -18,8 +16,9 @@ def birds(examples):
 
 @pytest.fixture
 def cluster(steadfit_command):
-    def as_json(*arguments):
-        status, out, err = steadfit_command("cluster", *arguments, "--json")
+    def as_json(*arguments, gaussian=True):
+        family = ["--family", "gaussian"] * gaussian
+        status, out, err = steadfit_command("cluster", *arguments, *family, "--json")
         assert status == 0, err
         return json.loads(out)
 
@@ -30,17 +29,31 @@ def means(result):
     return np.array([list(one["mean"].values()) for one in result["clusters"]])
 
 
-def test_the_default_chooses_k_and_names_what_it_leaves_out(steadfit_command, birds):
-    status, out, _ = steadfit_command("cluster", birds, "--strict")
+def test_gaussians_choose_k_and_name_what_they_leave_out(steadfit_command, birds):
+    status, out, _ = steadfit_command(
+        "cluster", birds, "--family", "gaussian", "--strict", "--verbose"
+    )
     assert status == 0
     assert "3 clusters in 4 columns" in out
     assert "k = 2" in out
     assert "'ring' (ID)" in out
 
 
-def test_the_flags_defaults_are_the_estimators():
-    defaults = inspect.signature(GaussianMixture).parameters
-    assert all(defaults[name].default == value for name, value in vars(Method()).items())
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("", Mixture()),
+        ("-k 3 --covariance diag --max-iter 50", Mixture(3, covariance_type="diag", max_iter=50)),
+        ("--family gaussian", GaussianMixture("auto")),
+        ("-k 3 --starts 2", GaussianMixture(3, n_init=2)),
+        ("-k 3 --covariance spherical", GaussianMixture(3, covariance_type="spherical")),
+        ("-k 3 --densities", GaussianMixture(3)),
+    ],
+)
+def test_only_a_flag_of_theirs_asks_for_gaussians(cluster, birds, tmp_path, flags, expected):
+    cluster(birds, *flags.split(), "--save", tmp_path / "model", gaussian=False)
+    model = load(tmp_path / "model")
+    assert (type(model), model.get_params()) == (type(expected), expected.get_params())
 
 
 @pytest.mark.slow
@@ -117,7 +130,10 @@ def test_an_outlier_is_named_by_its_line(cluster, birds, tmp_path):
 
 
 def test_strict_fails_on_a_warning(steadfit_command, birds):
-    assert steadfit_command("cluster", birds, "--max-iter", 1, "--strict")[0] == 1
+    assert (
+        steadfit_command("cluster", birds, "--family", "gaussian", "--max-iter", 1, "--strict")[0]
+        == 1
+    )
 
 
 @pytest.mark.parametrize(
@@ -125,18 +141,18 @@ def test_strict_fails_on_a_warning(steadfit_command, birds):
     [
         ("-k many", "-k, unless"),
         ("-k 0", "-k, unless"),
-        ("-k 301", "Too few rows"),
+        ("--family gaussian -k 301", "Too few rows"),
         ("--columns wing", "wing_mm"),
-        ("--columns ring", "columns of numbers"),
+        ("--family gaussian --columns ring", "columns of numbers"),
         ("--centres 1,2", "--centres must"),
         ("--centres 1,2,3,4;5", "rectangular"),
         ("--covariance round", "'tied'"),
         ("--from nowhere.gmm", "Cannot open"),
         ("--family best", "COLUMN=FAMILY"),
         ("--family wing_mm=round", "'skewed'"),
-        ("--family auto --init maxmin", "--init is only for Gaussians"),
+        ("--family auto --init maxmin", "--init, which is only for Gaussians"),
         ("--family auto --min-size -1", "--min-size must"),
-        ("--min-size 5", "need --family auto"),
+        ("--family gaussian --min-size 5", "--min-size, which is not"),
         ("--assign luck", "'distance'"),
     ],
 )
@@ -152,14 +168,17 @@ def test_customers_are_segmented_saved_applied_and_refitted(
 ):
     old, new, model = examples / "customers.csv", examples / "new_customers.csv", tmp_path / "model"
     flags = ["--family", "auto", "--family", "visits=count", "--columns", "basket,visits,channel"]
-    result = cluster(old, *flags, "--min-size", 0.1, "--save", model, "--out", tmp_path / "a.csv")
+    outputs = ["--save", model, "--out", tmp_path / "a.csv"]
+    result = cluster(old, *flags, "--min-size", 0.1, *outputs, gaussian=False)
     assert result["families"] == {"basket": "skewed", "visits": "count", "channel": "categorical"}
     assert any("left is yes" in trait for trait in result["clusters"][1]["also"])
     steadfit_command("predict", model, old, "--out", tmp_path / "b.csv")
     assert (tmp_path / "a.csv").read_text() == (tmp_path / "b.csv").read_text()
     assert "3 clusters in 3 columns" in steadfit_command("show", model)[1]
     assert "steadfit predict" in steadfit_command("export", model, "--to", "json")[2]
-    cluster(new, "--from", model, "--where", "visits < 22", "--out", tmp_path / "c.csv")
+    cluster(
+        new, "--from", model, "--where", "visits < 22", "--out", tmp_path / "c.csv", gaussian=False
+    )
     rows = pd.read_csv(tmp_path / "c.csv")
     assert np.mean(rows["cluster"] == load(model).predict(rows)) > 0.9
 
@@ -176,6 +195,8 @@ def test_a_few_codes_with_a_word_are_left_out_as_text(steadfit_command, birds, t
     table = pd.read_csv(birds)
     table["chicks"] = np.resize(["0", "1", "2", "3+"], len(table))
     table.to_csv(tmp_path / "birds.csv", index=False)
-    status, out, _ = steadfit_command("cluster", tmp_path / "birds.csv", "-k", 3)
+    status, out, _ = steadfit_command(
+        "cluster", tmp_path / "birds.csv", "-k", 3, "--family", "gaussian"
+    )
     assert status == 0
     assert "'chicks' (text)" in out

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from steadfit import FormulaRegressor
-from steadfit.cli.flags import finding_in_flags
+from steadfit.workflow.flags import spell_as_flags
 
 LAW = "rate = Vm*conc/(K+conc)"
 
@@ -53,7 +53,7 @@ def test_misra1a_needs_no_start(fit_json, reference_data):
 @pytest.mark.slow
 def test_each_flag_is_its_setting(flags, settings, assay, fit_json):
     expected = FormulaRegressor(LAW, **settings).fit(pd.read_csv(assay)).summary()
-    expected = expected.reworded(finding_in_flags)
+    expected = expected.reworded(spell_as_flags)
     result = fit_json(assay, LAW, *flags.split())
     assert {key: result[key] for key in expected} == expected
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from steadfit import load
-from steadfit.cli.options import split_names
+from steadfit.core.settings.kinds import split_names
 
 FITS = {
     "formula": ["y = a*x + b"],

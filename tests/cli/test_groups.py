@@ -85,7 +85,7 @@ def test_wide_tables(printed, formula, flags, keys):
     ("arguments", "words"),
     [
         ([RATE, "--by", "wel"], "Did you mean 'well'"),
-        ([RATE, "--shared", "Vm"], "need groups"),
+        ([RATE, "--shared", "Vm"], "needs groups"),
         ([RATE, "--pool"], "needs --wide"),
         ([RATE, "--by", "well", "--solver", "gd"], "Levenberg"),
         ([RATE, "--by", "well", "--reference", "Z9"], "not a group"),
@@ -122,16 +122,15 @@ def test_a_formula_is_exported(printed, steadfit_command, examples, tmp_path):
         f"={top}*A2/({half}+A2)\n",
         "Cell A2 holds 'conc'.\n",
     )
-    for flags, words in [(["json"], "python, c or excel"), (["c", "--out", "m"], "own file")]:
+    for flags, words in [(["json"], "python, c or excel"), (["c", "--out", "m"], "already reads")]:
         status, _, err = steadfit_command("export", "m", "--to", *flags)
         assert status == 2
         assert words in err
 
 
 def test_a_mixture_is_exported(printed, steadfit_command, examples, tmp_path):
-    printed(
-        "cluster", examples / "birds.csv", "-k", 3, "--columns", "leg_mm,wing_mm", "--save", "m"
-    )
+    flags = ["-k", 3, "--family", "gaussian", "--columns", "leg_mm,wing_mm", "--save", "m"]
+    printed("cluster", examples / "birds.csv", *flags)
     assert json.loads(printed("export", "m", "--to", "json"))["columns"] == ["leg_mm", "wing_mm"]
     assert "--out" in steadfit_command("export", "m", "--to", "armadillo")[2]
     status, _, err = steadfit_command("export", "m", "--to", "armadillo", "--out", "m.gmm")

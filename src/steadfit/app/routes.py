@@ -18,6 +18,7 @@ from starlette.responses import FileResponse, JSONResponse, PlainTextResponse, R
 from starlette.routing import Mount, Route
 from starlette.types import ASGIApp
 
+from steadfit.app.controls import describe_controls
 from steadfit.app.guard import Guard
 from steadfit.app.jobs import PATIENCE, Job, Jobs, TooBusy
 from steadfit.app.shelf import MAX_SETTINGS, MAX_UPLOAD, WORK_SUFFIX, Shelf
@@ -87,7 +88,8 @@ class Routes:
         return FileResponse(path, media_type=_TYPES.get(path.suffix))
 
     async def opening(self, request: Request) -> Response:
-        return _json({**self._opening, "max_upload": MAX_UPLOAD, "work_suffix": WORK_SUFFIX})
+        limits = {"max_upload": MAX_UPLOAD, "work_suffix": WORK_SUFFIX}
+        return _json({**self._opening, **limits, "controls": describe_controls()})
 
     async def add_table(self, request: Request) -> Response:
         return _json({"table": await run_in_threadpool(self._shelf.add, await request.body())})

@@ -18,7 +18,7 @@ MAX_STORED = 2 << 30
 #: For a request that holds settings and no table.
 MAX_SETTINGS = 1 << 20
 WORK_SUFFIX = ".steadwork"
-_WORK_FORMAT, _WORK_ENTRY = 1, "work.json"
+_WORK_FORMAT, _WORK_ENTRY = 2, "work.json"
 _KEY = re.compile("[0-9a-f]{64}")
 
 
@@ -79,11 +79,37 @@ class Shelf:
                     if _is_key(entry.filename):
                         self.add(_unzipped(archive, entry))
                 self.path(work["state"]["source"]["table"])
-                return work["state"]
+                return _from_format_1(work["state"]) if work["format"] == 1 else work["state"]
         except SteadfitError:
             raise
-        except (zipfile.BadZipFile, zlib.error, LookupError, TypeError, ValueError, RuntimeError):
+        except (
+            zipfile.BadZipFile,
+            zlib.error,
+            LookupError,
+            TypeError,
+            ValueError,
+            RuntimeError,
+            AttributeError,
+        ):
             raise SteadfitError("This file is damaged, or the app did not save it.") from None
+
+
+def _from_format_1(state: Any) -> Any:
+    """Return older work with the choices spelt out that its empty controls stood for.
+
+    A parameter with no role was each group's own, and a box that was not ticked decided nothing.
+    """
+    formula = state.get("formula", {})
+    if formula.get("by") or formula.get("wide"):
+        for parameter in formula.get("parameters", {}).values():
+            parameter.setdefault("role", "own")
+    started = state.get("started", {}).get("predict", {})
+    for settings in (state.get("predict", {}), started.get("settings", {})):
+        if settings.get("classify") is False:
+            del settings["classify"]
+        if settings.get("effort") == "good":
+            del settings["effort"]
+    return state
 
 
 def _is_key(name: object) -> bool:

@@ -24,7 +24,7 @@ from types import FrameType
 from typing import Any
 
 from steadfit.app.actions.context import Context
-from steadfit.app.actions.wording import message_view
+from steadfit.app.actions.views import message_view
 from steadfit.app.shelf import Shelf
 from steadfit.core.errors import FitWarning, SteadfitError
 from steadfit.core.progress import Advance, displayed_by
@@ -77,7 +77,11 @@ class Worker:
         except Cancelled:
             return {"state": "cancelled"}
         except SteadfitError as error:
-            return {"state": "refused", "error": context.explained(error), "known": context.known}
+            return {
+                "state": "refused",
+                "error": context.refusal_view(error),
+                "known": context.known,
+            }
         except MemoryError:
             return {"state": "failed", "error": message_view("There is not enough memory.")}
         except Exception as error:

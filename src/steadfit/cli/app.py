@@ -9,35 +9,20 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from steadfit import __version__
-from steadfit.cli.flags import in_flags
-from steadfit.cli.options import with_option_groups
+from steadfit.cli.commands import COMMANDS
 from steadfit.core.errors import FitWarning, SteadfitError
 from steadfit.core.progress import show_progress
 from steadfit.core.text import printable
+from steadfit.workflow.flags import flag_for
 
 REFUSED = 2
 # In new objects. The libraries make about half a million as they load, and none of them is garbage.
 _FIRST_COLLECTION, _LATER_COLLECTIONS = 1_000_000, 10_000
-
-#: Each command, with the module in `commands` that holds it.
-_COMMANDS = {
-    "formula": "formula",
-    "discover": "discover",
-    "cascade": "cascade",
-    "cluster": "cluster",
-    "compare": "compare",
-    "predict": "predict",
-    "show": "show",
-    "export": "export",
-    "shapes": "shapes",
-    "app": "serve",
-}
 
 
 def _print_version(asked: bool) -> None:
@@ -58,17 +43,16 @@ def steadfit(
 
 
 def application(asked: str = "") -> typer.Typer:
-    """With only the command that is `asked` for, if it is one, as each takes time to set up."""
+    """Return the application, with only the command `asked` for, as each takes time to set up."""
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
     app.callback()(steadfit)
-    for name in [asked] if asked in _COMMANDS else _COMMANDS:
-        module = import_module(f"steadfit.cli.commands.{_COMMANDS[name]}")
-        app.command()(with_option_groups(getattr(module, name)))
+    for name in [asked] if asked in COMMANDS else COMMANDS:
+        app.command()(COMMANDS[name].for_typer())
     return app
 
 
 def run(arguments: Sequence[str]) -> int:
-    """Run a command line and give its exit status."""
+    """Run a command line and return its exit status."""
     try:
         # A command prints its findings with the summary.
         with (
@@ -82,7 +66,7 @@ def run(arguments: Sequence[str]) -> int:
     except SystemExit as exit:
         return int(exit.code or 0)
     except SteadfitError as error:
-        return _refuse(str(error))
+        return _refuse(error.message.respell(flag_for))
     except MemoryError:
         return _refuse("There is not enough memory. Choose less data with --where or --columns.")
     except BrokenPipeError:  # a program such as `head` has read all that it wants
@@ -96,7 +80,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _refuse(message: str) -> int:
-    print("error:", "\n".join(map(printable, in_flags(message).split("\n"))), file=sys.stderr)
+    print("error:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
     return REFUSED
 
 

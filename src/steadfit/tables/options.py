@@ -54,7 +54,7 @@ class ReadOptions(Settings):
     header: int | bool | None = declare(
         None,
         Integer(metavar="LINE"),
-        "Header line",
+        "Header row",
         "The line that names the columns.",
         none_flag=("--no-header", "No line does: call the columns c1, c2..."),
         section=SECTION,
@@ -62,21 +62,21 @@ class ReadOptions(Settings):
     date_order: str | None = declare(
         None,
         Text(metavar="dmy|mdy"),
-        "Date order",
+        "Order of dates",
         "Whether the day or month is first.",
         section=SECTION,
     )
     missing: Markers = declare(
         (),
         Texts(metavar="MARK"),
-        "Marks for empty cells",
+        "Marks for an empty cell",
         "A mark for an empty cell, such as -200.",
         section=SECTION,
     )
     rows: str | None = declare(
         None,
         Text(metavar="FIRST:LAST"),
-        "Lines",
+        "Lines to read",
         "Read only these lines of the file.",
         section=SECTION,
     )

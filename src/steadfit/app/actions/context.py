@@ -7,7 +7,7 @@ from typing import Any
 
 from steadfit.app.actions.excerpts import excerpt
 from steadfit.app.actions.sources import Upload
-from steadfit.app.actions.wording import message_view
+from steadfit.app.actions.views import message_view
 from steadfit.app.shelf import Shelf
 from steadfit.core.errors import SteadfitError
 from steadfit.core.settings import check_choice
@@ -28,12 +28,12 @@ class Context:
         return self._opened
 
     def file(self, suffix: str) -> Path:
-        """Where to write the job's one file, for the page to download."""
+        """Return where to write the job's one file, for the page to download."""
         check_choice("The file's format", suffix, _SUFFIXES)
         self.folder.mkdir(exist_ok=True)
         return self.folder / f"file.{suffix}"
 
-    def explained(self, error: SteadfitError) -> dict[str, Any]:
-        """A refusal, with the cells that it is about in the table that was opened last."""
-        cells = self._opened and excerpt(self._opened, str(error))
-        return message_view(str(error)) | {"excerpt": cells}
+    def refusal_view(self, error: SteadfitError) -> dict[str, Any]:
+        """Return a refusal, with the rows around its cell in the table that was opened last."""
+        cells = self._opened and error.cell and excerpt(self._opened, error.cell)
+        return message_view(error.message) | {"excerpt": cells}

@@ -1,7 +1,6 @@
 """Some of a table's rows, or of a file's lines, for the page to show."""
 
 import io
-import re
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -10,18 +9,16 @@ import pandas as pd
 
 from steadfit.app.actions.sources import Upload
 from steadfit.core.data.origin import origin_of
-from steadfit.core.errors import SteadfitError
-from steadfit.core.text import printable, quoted
+from steadfit.core.errors import Cell, SteadfitError
+from steadfit.core.text import printable
 
 MOST_COLUMNS = 100
 _LONGEST_CELL, _LONGEST_LINE = 80, 200
 _NEIGHBOURS = 2
-# As `origin.place` writes it.
-_PLACE = re.compile(r"\b(?:[Ll]ine|at row) (\d+)")
 
 
 def rows_view(rows: pd.DataFrame, origin_from: pd.DataFrame | None = None) -> dict[str, Any]:
-    """Each row's cells as text, after the line of the file that it stands on."""
+    """Return each row's cells as text, after the line of the file that it stands on."""
     origin = origin_of(rows if origin_from is None else origin_from)
     shown = rows.iloc[:, :MOST_COLUMNS]
     return {
@@ -46,7 +43,7 @@ def _cut(text: str, most: int) -> str:
 
 
 def lines_view(upload: Upload, first: int, count: int) -> dict[str, Any] | None:
-    """Lines of a text file as they stand, even if they form no table."""
+    """Return lines of a text file as they stand, even if they form no table."""
     source = upload.source
     if source.kind not in ("text", "gzip"):
         return None
@@ -61,22 +58,17 @@ def lines_view(upload: Upload, first: int, count: int) -> dict[str, Any] | None:
     return None
 
 
-def excerpt(upload: Upload, message: str) -> dict[str, Any] | None:
-    """The rows around the place that a refusal names, with its `line` and `column` to mark."""
-    if not (named := _PLACE.search(message)):
-        return None
-    line = int(named[1])
-    try:
+def excerpt(upload: Upload, cell: Cell) -> dict[str, Any] | None:
+    """Return the rows around a cell, with the `line` and the `column` to mark."""
+    frame = None
+    with suppress(SteadfitError):
         frame = upload.whole()[1]
-    except SteadfitError:
-        view = lines_view(upload, max(line - _NEIGHBOURS, 1), 2 * _NEIGHBOURS + 1)
-        return view and view | {"line": line, "column": 0}
-    runs = origin.line_runs if (origin := origin_of(frame)) else ()
-    # A file without lines, such as Parquet, has its rows named by their labels.
-    row = next((label + line - at for label, at in reversed(runs) if at <= line), line)
-    names = [name for name in frame.columns if f"olumn {quoted(name)}" in message]
-    column = frame.columns.get_loc(names[0]) if names else 0
-    left = max(column - _NEIGHBOURS, 0)
+    if frame is None or not isinstance(row := cell.row, int):
+        if cell.line is None:
+            return None
+        view = lines_view(upload, max(cell.line - _NEIGHBOURS, 1), 2 * _NEIGHBOURS + 1)
+        return view and view | {"line": cell.line, "column": 0}
+    column = frame.columns.get_loc(cell.column) if cell.column in frame else None
+    left = max((column or 0) - _NEIGHBOURS, 0)
     near = frame.iloc[max(row - _NEIGHBOURS, 0) : row + _NEIGHBOURS + 1, left : left + 5]
-    marked = {"line": line if runs else row + 1, "column": column - left if names else None}
-    return rows_view(near) | marked
+    return rows_view(near) | {"line": cell.line or row + 1, "column": column and column - left}

@@ -1,110 +1,103 @@
-"""The lane that fits formulas while the user types."""
+"""The actions of the worker that fits formulas while the user types."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from steadfit.app.actions.context import Context
-from steadfit.app.actions.drawing import fit_view, readings_view
-from steadfit.app.actions.formula_settings import ChosenRows, FormulaCall
-from steadfit.app.actions.outcomes import Outcome, Request, outcome_actions
-from steadfit.app.actions.scripts import flags, given
-from steadfit.app.actions.wording import summary_view
-from steadfit.cli.paper import LOOK
+from steadfit.app.actions.formula_page import FormulaPage
+from steadfit.app.actions.outcomes import Request, outcome_actions
+from steadfit.app.actions.scripts import Script, filled_in
+from steadfit.app.actions.views import summary_view
 from steadfit.core.findings import quietly
-from steadfit.formula import FormulaRegressor
+from steadfit.formula.language.equation import written_equation
 from steadfit.formula.language.shapes import SHAPES
-from steadfit.formula.noise.choices import LOSSES
-from steadfit.report.paper.chart import Chart
-from steadfit.report.paper.figure import paper_figure
-from steadfit.report.paper.table import write_paper_table
-from steadfit.tables import open_writer
-
-_MOST_GROUP_NAMES = 200
+from steadfit.formula.model import FormulaModel
+from steadfit.report.chart import Chart
+from steadfit.report.renderers.browser import chart_view
+from steadfit.workflow.fit import Outcome, fit_formula
+from steadfit.workflow.flags import command_words
+from steadfit.workflow.settings import FIGURE_OPTIONS, Outputs
+from steadfit.workflow.write import write_outputs
 
 
 @dataclass(frozen=True)
-class FormulaOutcome(Outcome):
-    call: FormulaCall
+class _Fit:
+    outcome: Outcome
+    script: Script
     known: dict[str, Any]
 
 
 # The last fit, by its request. Changing an axis or asking for a file then fits nothing.
-_last: dict[str, FormulaOutcome] = {}
+_last: dict[str, _Fit] = {}
 
 
-def _fitted(request: Request, context: Context) -> FormulaOutcome:
-    asked = request["settings"]
-    if (key := json.dumps([request["source"], asked])) not in _last:
-        rows = _rows(request, context)
-        call = FormulaCall.of(rows, asked, context.known)
-        model = call.fit()
-        summary = model.summary().extended(rows.left_out.findings())
+def _open_page(request: Request, context: Context) -> FormulaPage:
+    page = FormulaPage(context.open(request["source"]), request["settings"])
+    context.known["columns"] = list(page.data.table.head.columns)
+    return page
+
+
+def _fit_once(request: Request, context: Context) -> _Fit:
+    if (key := json.dumps([request["source"], request["settings"]])) not in _last:
+        page = _open_page(request, context)
+        equation = written_equation(page.formula, page.data.table.head, page.target)
+        context.known |= {"parameters": equation.parameters, "responses": equation.targets}
+        outcome = fit_formula(page.data, page.formula, page.texts(equation))
         _last.clear()
-        _last[key] = FormulaOutcome(model, rows.data, summary, call, context.known)
+        _last[key] = _Fit(outcome, page.script(equation, outcome), context.known)
     context.known = _last[key].known
     return _last[key]
 
 
-def _rows(request: Request, context: Context) -> ChosenRows:
-    rows = ChosenRows.of(context.open(request["source"]), request["settings"])
-    context.known["columns"] = list(rows.data.table.head.columns)
-    return rows
-
-
 def fit(request: Request, context: Context) -> dict[str, Any]:
-    asked = request["settings"]
-    if not asked["text"].strip():
-        rows = _rows(request, context)
-        y = rows.data.table.head.columns[-1] if rows.wide else asked["y"]
-        return {
-            "chart": readings_view(rows, asked["x"], y, request.get("log_x"), request.get("log_y"))
-        }
-    outcome = _fitted(request, context)
-    model, rows = outcome.model, outcome.call.rows
-    look = given(request, "log_x", "log_y")
+    """Return the fit's chart, summary and script or, with no formula yet, a chart of readings."""
+    look = filled_in(request, "log_x", "log_y")
+    if not request["settings"]["text"].strip():
+        rest, left_out, x, y = _open_page(request, context).readings()
+        chart = Chart.of_readings(rest, x, y, left_out=left_out.rows, **look)
+        return {"chart": chart_view(chart, left_out.causes)}
+    found = _fit_once(request, context)
+    outcome, summary = found.outcome, found.outcome.model.summary()
+    assert outcome.data and outcome.left_out
     if request.get("response") in context.known["responses"]:
         look["response"] = request["response"]
     with quietly():
-        chart = Chart.of(model, rows.data.table.head, left_out=rows.left_out.rows, **look)
-    shown = range(min(len(model.fitted.fits), _MOST_GROUP_NAMES))
+        chart = Chart.of(
+            outcome.model, outcome.data.table.head, left_out=outcome.left_out.rows, **look
+        )
     return {
-        "chart": fit_view(chart, rows),
-        "summary": summary_view(outcome.summary),
-        "script": outcome.call.script().view(),
+        "chart": chart_view(chart, outcome.left_out.causes),
+        "summary": summary_view(summary),
+        "script": found.script.view(),
         "target": chart.y_name,
-        "by": rows.by,
-        "groups": model.fitted.keys.names(shown) if rows.by else [],
+        "by": outcome.settings.get("by", []),
+        "groups": chart.group_names,
+        "shared": summary.get("shared", []),
     }
 
 
 def figure(request: Request, context: Context) -> dict[str, Any]:
-    outcome = _fitted(request, context)
-    look = given(request, *LOOK)
-    frame, left_out = outcome.data.table.head, outcome.call.rows.left_out.rows
-    paper_figure(outcome.model, frame, context.file(request["format"]), left_out=left_out, **look)
-    script = outcome.call.script()
-    script.words += flags({"figure": f"figure.{request['format']}", **look})
-    return {"command": script.view()["command"]}
+    """Write the figure for a paper, and return the command that draws it."""
+    found, look = _fit_once(request, context), filled_in(request, *FIGURE_OPTIONS)
+    write_outputs(found.outcome, Outputs(figure=context.file(request["format"]), **look))
+    words = command_words({"figure": f"figure.{request['format']}", **look})
+    return {"command": replace(found.script, words=found.script.words + words).view()["command"]}
 
 
 def parameters(request: Request, context: Context) -> dict[str, Any]:
-    """Rounded for a paper, or in full for a spreadsheet."""
-    model, path = _fitted(request, context).model, context.file(request["format"])
-    if request["format"] in ("tex", "html"):
-        write_paper_table(path, model)
-    else:
-        with open_writer(path) as writer:
-            writer.write(model.parameter_table())
+    """Write the parameters: rounded for a paper, or in full for a spreadsheet."""
+    outcome, path = _fit_once(request, context).outcome, context.file(request["format"])
+    is_rounded = request["format"] in ("tex", "html")
+    write_outputs(outcome, Outputs(params_table=path) if is_rounded else Outputs(params_out=path))
     return {}
 
 
-def choices(request: Request, context: Context) -> dict[str, Any]:
-    shapes = [{"name": name, "about": shape.remark} for name, shape in SHAPES.items()]
-    return {"shapes": shapes, "losses": list(LOSSES)}
+def shapes(request: Request, context: Context) -> dict[str, Any]:
+    return {"shapes": [{"name": name, "about": shape.remark} for name, shape in SHAPES.items()]}
 
 
 def warm_up() -> None:
@@ -112,15 +105,15 @@ def warm_up() -> None:
     x = np.linspace(0, 5, 40)
     table = pd.DataFrame({"x": x, "y": np.exp(-x) + 0.01 * np.sin(x * x * 40)})
     with quietly():
-        model = FormulaRegressor("y = a*exp(-x/tau) + c").fit(table)
+        model = FormulaModel("y = a*exp(-x/tau) + c").fit(table)
         model.summary()
-        model.predict_interval(table)
+        Chart.of(model, table)
 
 
 ACTIONS = {
     "fit": fit,
     "figure": figure,
     "parameters": parameters,
-    "choices": choices,
-    **outcome_actions(_fitted),
+    "shapes": shapes,
+    **outcome_actions(lambda request, context: _fit_once(request, context).outcome),
 }

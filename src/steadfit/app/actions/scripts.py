@@ -5,45 +5,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from steadfit.cli.flags import in_flags
-
 _WIDTH = 88
 
 
-def given(asked: Mapping[str, Any], *names: str) -> dict[str, Any]:
-    """Those of the named settings that the user has set."""
+def filled_in(asked: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    """Return those of the named values that the user has set."""
     return {name: asked[name] for name in names if asked.get(name) not in (None, "", [], {})}
 
 
-def flags(settings: Mapping[str, Any]) -> list[str]:
-    """Python's keywords as the command's words."""
-    words = []
-    for name, value in settings.items():
-        if value is False:
-            words.append("--no-" + name.replace("_", "-"))
-            continue
-        flag = in_flags(f"`{name}=`")
-        if value is True:
-            words.append(flag)
-        else:
-            words += [word for one in _values(value) for word in (flag, one)]
-    return words
-
-
-def _values(value: Any) -> list[str]:
-    if isinstance(value, Mapping):
-        return [f"{name}={_word(one)}" for name, one in value.items()]
-    return [*map(_word, value)] if isinstance(value, list) else [_word(value)]
-
-
-def _word(value: Any) -> str:
-    if isinstance(value, tuple):
-        return ":".join("" if end is None else str(end) for end in value)
-    return str(value)
-
-
 def call(function: str, arguments: Iterable[str], keywords: Mapping[str, Any]) -> str:
-    """`arguments` are code. The `keywords` are values, which stay values whatever they hold."""
+    """Return a call's code. The `arguments` are code, and the `keywords` are written as values."""
     written = [*arguments, *(f"{name}={value!r}" for name, value in keywords.items())]
     if len(line := f"{function}({', '.join(written)})") <= _WIDTH:
         return line
@@ -52,7 +23,7 @@ def call(function: str, arguments: Iterable[str], keywords: Mapping[str, Any]) -
 
 @dataclass
 class Script:
-    """One job in both languages."""
+    """One job as the words of a command, and as lines of Python."""
 
     words: list[str]
     lines: list[str]

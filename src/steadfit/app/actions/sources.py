@@ -2,21 +2,22 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
 
-from steadfit.app.actions.scripts import Script, call, flags, given
+from steadfit.app.actions.scripts import Script, call, filled_in
 from steadfit.app.shelf import Shelf
-from steadfit.cli.data import Data
 from steadfit.core.data.sources import FrameTable
 from steadfit.core.errors import SteadfitError
-from steadfit.core.text import printable, quoted
-from steadfit.tables import ReadOptions, TableFile, filter_rows, open_file
+from steadfit.core.settings.fields import SettingTexts
+from steadfit.core.text import printable
+from steadfit.tables import ReadOptions, TableFile, open_file
 from steadfit.tables.formats.source import Source
+from steadfit.workflow.flags import as_texts, command_words
+from steadfit.workflow.read import Data
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Upload:
     @classmethod
     def of(cls, asked: Mapping[str, Any], shelf: Shelf) -> Self:
         reading = asked.get("reading", {})
-        options = given(reading, *(one.name for one in fields(ReadOptions)))
+        options = filled_in(reading, *ReadOptions.declared())
         source = Source(printable(asked["name"]), shelf.path(asked["table"]))
         return cls(source, options, reading.get("where") or None)
 
@@ -39,29 +40,23 @@ class Upload:
 
     def data(self) -> Data:
         file, frame = self.whole()
-        if self.where:
-            frame = frame[filter_rows(frame, self.where)]
-            if frame.empty:
-                raise SteadfitError(
-                    f"No row passes the test {quoted(self.where)} (`DataFrame.query`)."
-                )
-        return Data(FrameTable(frame), file, self.where)
+        return Data(FrameTable(frame), file).filter(self.where)
 
-    def script(self, before: list[str], after: list[str]) -> Script:
-        """A script that reads the table. In the command, its name stands between these words."""
+    def script(self, before: list[str], after: list[str], texts: SettingTexts) -> Script:
+        """Return a script that reads the table, and a command that also has the settings `texts`.
+
+        The table's name stands between the words `before` and `after`.
+        """
         name = self.source.name
         name = f"./{name}" if name.startswith(("-", "~")) else name
-        where = {"where": self.where} if self.where else {}
-        script = Script([*before, name, *after, *flags(self.options | where)], [])
+        reading = self.options | ({"where": self.where} if self.where else {})
+        flags = command_words({name: as_texts(one) for name, one in reading.items()} | dict(texts))
+        script = Script([*before, name, *after, *flags], [])
         script.add(call("table = read_table", [repr(name)], self.options), "read_table")
         if self.where:
             line = f"table = table[filter_rows(table, {self.where!r})]"
             script.add(line, "filter_rows", module="steadfit.tables")
         return script
-
-    @property
-    def stem(self) -> str:
-        return Path(self.source.name).stem
 
 
 # The table that is fitted, and the one that its model is applied to.

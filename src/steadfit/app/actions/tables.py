@@ -1,4 +1,4 @@
-"""The lane that shows a table as it was read."""
+"""The actions of the worker that shows a table as it was read."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,31 +7,31 @@ import pandas as pd
 
 from steadfit.app.actions.context import Context
 from steadfit.app.actions.excerpts import lines_view, rows_view
-from steadfit.app.actions.wording import summary_view
+from steadfit.app.actions.views import finding_view
 from steadfit.core.data.cells import kind_of, refuse_if_ambiguous
 from steadfit.core.data.censoring import censored_numbers
 from steadfit.core.data.origin import origin_of, reading_findings
 from steadfit.core.errors import SteadfitError
-from steadfit.core.summary import Summary
+from steadfit.core.findings import warnings_first
 from steadfit.tables.formats.workbook import sheet_names
 
 _PAGE_ROWS, _FIRST_LINES = 100, 15
 
 
 def describe(request: Mapping[str, Any], context: Context) -> dict[str, Any]:
-    """The columns, with what each holds and what would keep it from being fitted."""
+    """Return the columns, with what each holds and what would keep it from being fitted."""
     upload = context.open(request["source"])
     context.known["kind"] = kind = upload.source.kind
     context.known["sheets"] = sheet_names(upload.source) if kind == "workbook" else []
     context.known["first_lines"] = lines_view(upload, 1, _FIRST_LINES)
     frame = upload.data().table.head
     origin = origin_of(frame)
-    findings = Summary("", reading_findings(frame, frame.columns), {}, [])
+    findings = warnings_first(reading_findings(frame, frame.columns))
     return {
         "n_rows": len(frame),
         "account": origin.account if origin else "",
         "columns": [_column(frame[name], context) for name in frame.columns],
-        "findings": summary_view(findings)["findings"],
+        "findings": [*map(finding_view, findings)],
     }
 
 
@@ -43,7 +43,7 @@ def _column(column: pd.Series, context: Context) -> dict[str, Any]:
         else:
             refuse_if_ambiguous(column)
     except SteadfitError as error:
-        problem = context.explained(error)
+        problem = context.refusal_view(error)
     return {"name": column.name, "kind": kind, "problem": problem}
 
 
@@ -55,7 +55,7 @@ def page_of_rows(request: Mapping[str, Any], context: Context) -> dict[str, Any]
 
 
 def original(request: Mapping[str, Any], context: Context) -> dict[str, Any]:
-    """The table's own bytes, as the command needs a file even for cells that were pasted."""
+    """Write the table's own bytes, as the command needs a file even for cells that were pasted."""
     with context.open(request["source"]).source.open() as stream:
         context.file("csv").write_bytes(stream.read())
     return {}

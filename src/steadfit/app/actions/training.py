@@ -1,119 +1,100 @@
-"""The lane for work that takes a while: predicting a column, clustering, and finding formulas."""
+"""The actions that take a while: predicting a column, clustering, and finding formulas."""
 
 import hashlib
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import steadfit
 from steadfit.app.actions.context import Context
-from steadfit.app.actions.formula_settings import ChosenRows
-from steadfit.app.actions.outcomes import Outcome, Request, outcome_actions
-from steadfit.app.actions.scripts import Script, call, flags, given
+from steadfit.app.actions.formula_page import FormulaPage
+from steadfit.app.actions.outcomes import Request, outcome_actions, plots_of
+from steadfit.app.actions.scripts import Script, call
 from steadfit.app.actions.sources import Upload
-from steadfit.app.actions.wording import summary_view
-from steadfit.cli.data import Data
-from steadfit.cli.options import ColumnChoice
+from steadfit.app.actions.views import finding_view, summary_view
+from steadfit.app.controls import control_texts
 from steadfit.core.data.cells import kind_of
-from steadfit.core.errors import SteadfitError
 from steadfit.core.progress import task
+from steadfit.core.settings import FitColumns
+from steadfit.core.settings.fields import needed_columns, parse_settings
 from steadfit.report import rendering
+from steadfit.workflow import tasks
+from steadfit.workflow.fit import Outcome, fit_cascade, fit_mixture
+from steadfit.workflow.read import Data
 
-_SUGGESTIONS, _SEARCH_SECONDS = 8, 10
-
-
-@dataclass(frozen=True)
-class Training:
-    """One of the package's estimators with its keywords, and the command that runs the same."""
-
-    estimator: str
-    settings: dict[str, Any]
-    target: str | None
-    dropped: list[str]
-    command: str
-    words: list[str]
-
-    def fit(self, data: Data) -> Any:
-        table = data.chosen(ColumnChoice(drop=self.dropped))
-        return getattr(steadfit, self.estimator)(**self.settings).fit(table, self.target)
-
-    def script(self, upload: Upload) -> Script:
-        script = upload.script([self.command], [*self.words, *flags({"drop": self.dropped})])
-        if self.dropped:
-            script.add(call("table = table.drop", [], {"columns": self.dropped}))
-        script.add(call(f"model = {self.estimator}", [], self.settings), self.estimator)
-        script.add(call("model.fit", ["table", *[repr(self.target)] * bool(self.target)], {}))
-        script.add("print(model.summary())")
-        return script
+_SUGGESTIONS = 8
 
 
-def _cascade(asked: Mapping[str, Any], data: Data) -> Training:
-    from steadfit.cascade.data.classes import holds_classes  # only a cascade loads the boosters
-
-    target = data.column(asked["target"], "to predict")
-    column = data.table.head[target]
-    told = bool(asked.get("classify")) or kind_of(column) == "boolean"
-    classify = told or holds_classes(column)
-    settings = given(asked, "effort", "group", "time", *["loss"] * (not classify))
-    needed = [target, settings.get("group"), settings.get("time")]
-    dropped = [name for name in asked["dropped"] if name not in needed]
-    words = flags({"y": target, **settings}) + ["--classify"] * told
-    estimator = "CascadeClassifier" if classify else "CascadeRegressor"
-    return Training(estimator, settings, target, dropped, "cascade", words)
-
-
-def _mixture(asked: Mapping[str, Any], data: Data) -> Training:
-    count = str(asked.get("n_clusters", "")).strip()
-    if count and not count.isdecimal():
-        raise SteadfitError("Give a whole number for `n_clusters=`, or leave it empty.")
-    settings = {"n_clusters": int(count)} if count else {}
-    words = ["--family", "auto", *flags(settings)]
-    return Training("Mixture", settings, None, asked["dropped"], "cluster", words)
+def _texts(request: Request, data: Data) -> dict[str, Any]:
+    """Return the settings of the Predict or the Cluster tab."""
+    state, head = request["settings"], data.table.head
+    texts = control_texts(request["job"], {**state, "y": state.get("target")})
+    declared = tasks.CASCADE if request["job"] == "predict" else tasks.CLUSTER
+    if "y" in texts and texts["y"] in head and kind_of(head[texts["y"]]) != "number":
+        texts.pop("classify", None)  # The page hides this control, and the next.
+        texts.pop("loss", None)
+    if texts.get("classify"):
+        texts.pop("loss", None)
+    needed = needed_columns(declared, parse_settings(declared, texts, head))
+    dropped = [name for name in state["dropped"] if name not in needed]
+    return texts | ({"drop": dropped} if dropped else {})
 
 
-def _training(request: Request, data: Data) -> Training:
-    return {"predict": _cascade, "cluster": _mixture}[request["job"]](request["settings"], data)
-
-
-def _fitted(request: Request, context: Context) -> Outcome:
-    """The model is kept in a file, which outlasts this process if a later job is cancelled."""
+def _fit_once(request: Request, context: Context) -> Outcome:
+    """Return the model. It is kept in a file, as cancelling a later job ends this process."""
     data = context.open(request["source"]).data()
     asked = json.dumps([request[name] for name in ("job", "source", "settings")])
     saved = context.shelf.folder / f"model-{hashlib.sha256(asked.encode()).hexdigest()}"
     if not saved.exists():
-        _training(request, data).fit(data).save(saved)
+        fit = fit_cascade if request["job"] == "predict" else fit_mixture
+        fit(data, _texts(request, data)).model.save(saved)
     model = steadfit.load(saved)
-    return Outcome(model, data, model.summary())
+    return Outcome(model, model, data)
+
+
+def _script(request: Request, upload: Upload, model: Any) -> Script:
+    data, estimator = upload.data(), type(model).__name__
+    texts = _texts(request, data)
+    script = upload.script(["cascade" if request["job"] == "predict" else "cluster"], [], texts)
+    if "drop" in texts:
+        script.add(call("table = table.drop", [], {"columns": texts["drop"]}))
+    defaults = type(model)().get_params()
+    changed = {name: one for name, one in model.get_params().items() if one != defaults[name]}
+    script.add(call(f"model = {estimator}", [], changed), estimator)
+    script.add(
+        call("model.fit", ["table"], parse_settings(FitColumns.declared(), texts, data.table.head))
+    )
+    if texts.get("compact"):
+        script.add("model = model.compact()")
+    script.add("print(model.summary())")
+    return script
 
 
 def train(request: Request, context: Context) -> dict[str, Any]:
-    outcome = _fitted(request, context)
+    """Return a cascade's or a mixture's summary, plots and script."""
+    outcome = _fit_once(request, context)
     with task("Drawing"):
         plots = [
             {
                 **{name: getattr(plot, name) for name in ("name", "title", "caption", "is_wide")},
                 "svg": rendering.svg(plot).decode(),
             }
-            for plot in outcome.plots()
+            for plot in plots_of(outcome)
         ]
-    script = _training(request, outcome.data).script(context.open(request["source"]))
-    return {"summary": summary_view(outcome.summary), "plots": plots, "script": script.view()}
+    script = _script(request, context.open(request["source"]), outcome.model)
+    summary = summary_view(outcome.model.summary())
+    return {"summary": summary, "plots": plots, "script": script.view()}
 
 
 def suggest(request: Request, context: Context) -> dict[str, Any]:
-    asked = request["settings"]
-    rows = ChosenRows.of(context.open(request["source"]), asked)
-    frame = rows.data.table.head
-    y = frame.columns[-1] if rows.wide else asked["y"]
-    found = steadfit.discover(frame, y, columns=[asked["x"]], time_limit=_SEARCH_SECONDS)
+    """Return the best formulas for the plotted columns."""
+    rows, _, x, y = FormulaPage(context.open(request["source"]), request["settings"]).readings()
+    found = steadfit.discover(rows, y, columns=[x])
     best = found.table[["formula", "name", "verdict"]].head(_SUGGESTIONS).fillna("")
-    findings = summary_view(found.summary())["findings"]
-    own = {finding.code for finding in found.best.findings_}  # the fit will show those itself
+    own = {finding.code for finding in found.best.findings_}  # The fit will show those itself.
     return {
         "formulas": best.to_dict("records"),
-        "findings": [finding for finding in findings if finding["code"] not in own],
+        "findings": [finding_view(one) for one in found.findings_ if one.code not in own],
     }
 
 
-ACTIONS = {"train": train, "suggest": suggest, **outcome_actions(_fitted)}
+ACTIONS = {"train": train, "suggest": suggest, **outcome_actions(_fit_once)}

@@ -56,7 +56,7 @@ export function formulaHelp(settings, numeric, editor) {
     );
     bar.update();
     const { key, result, error } = search.report;
-    const about = { source: work.source, settings };
+    const about = { source: work.source, settings, tab: "formula" };
     paint(
       found,
       search.busy || key,

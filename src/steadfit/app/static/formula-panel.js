@@ -1,19 +1,10 @@
 // The Formula tab's settings.
 
-import { checkBox, field, fold, menu, none, textBox } from "./controls.js";
+import { field, fold, menu, none, textBox } from "./controls.js";
 import { button, h, paint } from "./dom.js";
+import { declared, settingControls } from "./settings.js";
 import { changed } from "./store.js";
 
-const NOISES = {
-  squared: "The same everywhere",
-  auto: "Choose it for me",
-  relative: "In proportion to the curve",
-  poisson: "Counts (Poisson)",
-  huber: "Some outliers (Huber)",
-  soft_l1: "Some outliers (soft L1)",
-  cauchy: "Wild outliers (Cauchy)",
-  bisquare: "Wild outliers (bisquare)",
-};
 const LIMITS = [
   ["fixed", "fix at", "fixed"],
   ["lower", "min", "bounds"],
@@ -21,108 +12,73 @@ const LIMITS = [
   ["start", "start", "start"],
 ];
 const ROLES = [
-  none("Each group's own"),
+  ["own", "Each group's own"],
   ["shared", "Shared by all"],
   ["random", "Random, from a population"],
 ];
+const label = (name) => declared("formula", name).label;
 
 export function formulaPanel(settings, columns, numeric) {
-  const [parameters, roles, leftOut, noise] = [h(""), h(".fields"), h("ul.chips"), h(".field")];
-  const groupBy = field("Group by", menu(settings, "by", [none("No groups"), ...columns]));
-  const measured = (key) =>
-    textBox(settings, key, { list: "numeric-columns", placeholder: "A column or a number" });
+  const [parameters, roles, leftOut] = [h(""), h(".fields"), h("ul.chips")];
+  const { control, own: ownControls, rest } = settingControls("formula", settings, numeric);
+  ownControls("y", "start", "bounds", "fixed", "by", "shared", "random", "reference", "leave_out");
+  const groupBy = field(label("by"), menu(settings, "by", [none("No groups"), ...columns]));
+  const [wide, loss, weights] = ["wide", "loss", "sample_weight"].map(control);
+  const ofGroups = h(".fields", roles, rest("Groups")[1]);
+  const [isNoisy, noise] = rest("Noise");
   const element = h(
     "aside",
-    fold(
-      "Parameters",
-      true,
-      parameters,
-      fold(
-        "Constraints and derived values",
-        Boolean(settings.constraints || settings.derived),
-        field("Constraints", textBox(settings, "constraints", { placeholder: "k1 > k2; a + b = 1" })),
-        field("Also report", textBox(settings, "derived", { placeholder: "half_life = log(2)*tau" })),
-      ),
-    ),
-    fold(
-      "Groups",
-      true,
-      groupBy,
-      checkBox(
-        "Each column is a sample",
-        () => settings.wide,
-        (on) => (settings.wide = on),
-        { name: "wide" },
-      ),
-      roles,
-    ),
+    fold("Parameters", true, parameters, fold("Constraints and derived values", ...rest("Model"))),
+    fold("Groups", true, groupBy, wide, ofGroups),
     fold(
       "Noise",
       true,
-      noise,
-      fold(
-        "Errors, drift and limits",
-        ["sigma", "x_sigma", "sample_weight", "correlation", "censored"].some((key) => settings[key]),
-        field("σ of y", measured("sigma")),
-        field("σ of x", measured("x_sigma")),
-        field("Weights", menu(settings, "sample_weight", [none("None"), ...numeric])),
-        field(
-          "Drift",
-          menu(settings, "correlation", [
-            none("None"),
-            ["ar1", "From row to row"],
-            ...numeric.map((name) => [`ar1(${name})`, `Along ${name}`]),
-          ]),
-        ),
-        field("Words for limits", textBox(settings, "censored", { placeholder: "BLQ = <0.05" })),
-      ),
+      loss,
+      fold("Errors, drift and limits", isNoisy || Boolean(settings.sample_weight), noise, weights),
     ),
     fold(
       "Left out",
       true,
       leftOut,
-      field("Leave out rows", leaveOutBox(settings), "Or click a point, or drag across a range."),
+      field(label("leave_out"), leaveOutBox(settings), "Or click a point, or drag across a range."),
     ),
+    fold("More settings", ...rest()),
     h(
       "datalist",
-      { id: "numeric-columns" },
+      { id: "column-names" },
       numeric.map((name) => h("option", { value: name })),
     ),
   );
 
-  function update({ names, groups, losses }) {
+  /** `shared` holds the parameters that the last fit shared. */
+  function update({ names, groups, shared }) {
     const own = (name) =>
       Object.hasOwn(settings.parameters, name) ? settings.parameters[name] : (settings.parameters[name] = {});
-    const grouped = Boolean(settings.wide || settings.by);
+    const isChosen = () => names.some((name) => own(name).role);
+    // The menus show the model's own choice, until the user changes one and so settles them all.
+    const roleOf = (name) => own(name).role ?? (!isChosen() && shared.includes(name) ? "shared" : "own");
+    const role = (name) => ({
+      get role() {
+        return roleOf(name);
+      },
+      set role(chosen) {
+        const shown = names.map(roleOf);
+        names.forEach((other, i) => (own(other).role = other === name ? chosen : shown[i]));
+      },
+    });
     groupBy.hidden = Boolean(settings.wide);
+    ofGroups.hidden = !(settings.wide || settings.by);
     paint(parameters, names, () => limitsTable(names, own));
-    paint(noise, losses, () =>
-      field(
-        "Kind of noise",
-        menu(
-          settings,
-          "loss",
-          losses.map((name) => [name === "squared" ? undefined : name, NOISES[name] ?? name]),
-        ),
-      ),
-    );
-    paint(
-      roles,
-      [grouped, names, groups],
-      () =>
-        grouped && [
-          field("Compare with", menu(settings, "reference", [none("No reference group"), ...groups])),
-          names.map((name) =>
-            h(
-              ".role",
-              field(
-                name,
-                menu(own(name), "role", ROLES, { name: `role ${name}`, "data-sets": "shared random" }),
-              ),
-            ),
+    paint(roles, [names, groups, shared, settings.parallel], () => [
+      field(label("reference"), menu(settings, "reference", [none("No reference group"), ...groups])),
+      !settings.parallel &&
+        names.map((name) =>
+          h(
+            ".role",
+            field(name, menu(role(name), "role", ROLES, { name: `role ${name}`, "data-sets": "shared random" })),
           ),
-        ],
-    );
+        ),
+    ]);
     paint(leftOut, settings.left_out, () => settings.left_out.map((entry) => chip(entry, settings)));
   }
 
@@ -178,7 +134,7 @@ export function putBack(settings, entry) {
 function leaveOutBox(settings) {
   const box = h("input", {
     type: "text",
-    name: "left_out",
+    name: "leave_out",
     placeholder: "4, 9  or  x > 20",
     autocomplete: "off",
   });

@@ -13,13 +13,13 @@ import { work } from "./store.js";
 import { sections } from "./tables.js";
 import { takeAway } from "./takeaway.js";
 
-const [fit, choices] = [new Slot("fit"), new Slot("choices")];
+const [fit, shapes] = [new Slot("fit"), new Slot("shapes")];
 
 export function formulaView(table) {
   const { formula: settings, look, source } = work;
   const columns = table.columns.map((column) => column.name);
   const numeric = chooseAxes(table, settings);
-  const about = { source, settings };
+  const about = { source, settings, tab: "formula" };
   const box = editor(settings);
   const [help, panel] = [formulaHelp(settings, numeric, box), formulaPanel(settings, columns, numeric)];
   const [plot, caption, status] = [h(".plot", { role: "img" }), h("p.hint"), h("span.status")];
@@ -83,7 +83,7 @@ export function formulaView(table) {
 
   function update() {
     forgetLapsed(settings, source);
-    choices.ask("formula", { action: "choices" });
+    shapes.ask("formula", { action: "shapes" });
     fit.ask("formula", {
       action: "fit",
       ...request(),
@@ -102,16 +102,20 @@ export function formulaView(table) {
       if (numeric.includes(target)) settings.y = target;
     }
     names = settings.text.trim() ? (known?.parameters ?? names) : [];
-    const { summary, groups = [], chart: view } = good.result ?? {};
+    const { summary, groups = [], shared = [], chart: view } = good.result ?? {};
     const [y, x] = sides(settings);
 
     box.update(known?.columns ?? good.known?.columns ?? columns, `${y} = a*${x} + b`);
-    help.update(choices.result?.shapes);
-    panel.update({ names, groups, losses: choices.result?.losses ?? ["squared"] });
+    help.update(shapes.result?.shapes);
+    panel.update({ names, groups, shared });
     paint(refusal, error, () => error && message("refusal", error, about));
     paint(results, good.key, () =>
       summary
-        ? [h(".messages", verdict(summary.findings, about)), sections(summary, { narrow: true })]
+        ? [
+            h("p.answer", summary.answer),
+            h(".messages", verdict(summary.findings, about)),
+            sections(summary, { narrow: true }),
+          ]
         : invitation(),
     );
     const several = good.known?.responses ?? [];

@@ -2,41 +2,13 @@
 
 import { button, h } from "./dom.js";
 import { readingField, readingLabel } from "./reading.js";
+import { declared } from "./settings.js";
 import { changed } from "./store.js";
 import { sheet } from "./tables.js";
 
-const PAGE_NAMES = { "DataFrame.query": "where", "DataFrame.drop": "dropped", "DataFrame.filter": "dropped" };
-const LABELS = {
-  bounds: "a min or max",
-  by: "Group by",
-  censored: "Words for limits",
-  correlation: "Drift",
-  derived: "Also report",
-  dropped: "the list of columns",
-  effort: "Effort",
-  fixed: "a fixed value",
-  group: "Hold out whole",
-  constraints: "Constraints",
-  loss: "Noise",
-  n_clusters: "Clusters",
-  random: "random parameters",
-  reference: "Compare with",
-  sample_weight: "Weights",
-  shared: "shared parameters",
-  sigma: "σ of y",
-  start: "a start",
-  time: "Forecast along",
-  x_sigma: "σ of x",
-  y: "the target",
-};
-// The settings that a button can give the value that a message suggests.
-const SET_BY_BUTTON = ["loss", "correlation", "effort", "group", "time", "n_clusters", "sigma", "by"];
-
-const nameOf = (part) => PAGE_NAMES[part.setting] ?? part.setting;
-
-/** `about` holds the `source` that a message speaks of, and the tab's `settings` if it has any. */
+/** `about` holds the `source` that a message speaks of, and the `tab` and its `settings` if it has any. */
 export function message(tone, { parts, excerpt }, about) {
-  const asked = parts.filter((part) => part.setting && part.value === undefined).map(nameOf);
+  const asked = parts.filter((part) => part.setting && part.value === null).map((part) => part.setting);
   const controls = [...new Set(asked)].filter(readingLabel).map((name) => readingField(about.source, name));
   return h(
     `.message.${tone}`,
@@ -50,11 +22,9 @@ export function message(tone, { parts, excerpt }, about) {
   );
 }
 
-function remedy(part, { source, settings }) {
-  const name = nameOf(part);
-  const { value } = part;
+function remedy({ setting: name, value, text }, { source, settings, tab }) {
   if (readingLabel(name)) {
-    if (value === undefined) return h("b", readingLabel(name));
+    if (value === null) return h("b", readingLabel(name));
     const marks = () => [...(source.reading.missing ?? []), ...[value].flat().map(String)];
     return setter(
       readingLabel(name),
@@ -62,16 +32,14 @@ function remedy(part, { source, settings }) {
       () => (source.reading[name] = name === "missing" ? marks() : value),
     );
   }
-  if (!settings || !Object.hasOwn(LABELS, name))
-    return h("code", { title: "A setting of the Python library" }, part.text);
-  if (value !== undefined && SET_BY_BUTTON.includes(name)) {
-    return setter(
-      name === "loss" && !("text" in settings) ? "Aim for" : LABELS[name],
-      value,
-      () => (settings[name] = String(value)),
-    );
-  }
-  return button(".link", LABELS[name], () => reveal(name));
+  const setting = declared(tab, name);
+  if (!setting) return h("code", { title: "A setting of the Python library" }, text);
+  // A button can give a value to a control that holds just one.
+  if (value === null || typeof value === "object" || !document.querySelector(`aside [name="${name}"]`))
+    return button(".link", setting.label, () => reveal(name));
+  const shown = setting.menu.find(([choice]) => choice === value)?.[1] ?? value;
+  const typed = value === setting.default ? undefined : setting.is_switch ? value : String(value);
+  return setter(setting.label, setting.is_switch ? (value ? "on" : "off") : shown, () => (settings[name] = typed));
 }
 
 function setter(label, value, set) {
@@ -83,7 +51,7 @@ function setter(label, value, set) {
 
 function reveal(name) {
   const control = document.querySelector(`aside [name="${name}"], aside [data-sets~="${name}"]`);
-  control?.closest("details")?.setAttribute("open", "");
+  for (let fold = control; (fold = fold?.parentElement.closest("details")); ) fold.open = true;
   control?.focus();
 }
 

@@ -12,7 +12,7 @@ export function newWork(source, changes = {}) {
     source: { reading: {}, ...source },
     formula: { text: "", parameters: {}, left_out: [], ...changes.formula },
     look: { ...changes.look },
-    predict: { dropped: [], effort: "good", ...changes.predict },
+    predict: { dropped: [], ...changes.predict },
     cluster: { dropped: [], ...changes.cluster },
     // By tab: the request that was last run, and the table that its model is applied to.
     started: { ...changes.started },

@@ -7,7 +7,12 @@ const cell = (tag, text, isNumber) => h(isNumber ? `${tag}.number` : tag, text);
 
 export function sections(summary, { narrow } = {}) {
   const body = (one) => (one.facts ? facts(one) : grid(narrow ? upright(one) : one));
-  return summary.sections.map((one) => h("section.result", one.title && h("h3", one.title), body(one)));
+  const section = (one) => h("section.result", one.title && h("h3", one.title), body(one));
+  return [
+    summary.sections.map(section),
+    summary.workings.length > 0 &&
+      h("details.fold.workings", h("summary", "How it was reached"), summary.workings.map(section)),
+  ];
 }
 
 /** A few groups with many values each fit a narrow panel only with a column for each group. */

@@ -2,20 +2,14 @@
 
 import { Slot } from "./api.js";
 import { applying } from "./applying.js";
-import { checkBox, field, menu, none, textBox } from "./controls.js";
+import { checkBox, field, fold, menu } from "./controls.js";
 import { button, h, paint } from "./dom.js";
 import { message, progress, verdict } from "./messages.js";
+import { declared, settingControls } from "./settings.js";
 import { changed, work } from "./store.js";
 import { sections } from "./tables.js";
 import { downloads, FIGURES, stem, takeAway } from "./takeaway.js";
 
-const LOSSES = [
-  none("The mean"),
-  ["absolute", "The median"],
-  ["relative", "Small relative errors"],
-  ["poisson", "Counts (Poisson)"],
-  ["tweedie", "Costs with zeros (Tweedie)"],
-];
 const slots = { predict: new Slot("predict"), cluster: new Slot("cluster") };
 
 /** A job goes on behind another tab, but not once its work is closed. */
@@ -27,60 +21,41 @@ export function predictView(table) {
   const settings = work.predict;
   const names = table.columns.map((column) => column.name);
   if (!names.includes(settings.target)) settings.target = names.at(-1);
-  const classes = checkBox(
-    "Its numbers are classes",
-    () => settings.classify,
-    (on) => (settings.classify = on),
+  const controls = settingControls("predict", settings, names);
+  controls.own("y");
+  const [classes, effort, loss, group, time] = ["classify", "effort", "loss", "group", "time"].map(
+    controls.control,
   );
-  const loss = field("Aim for", menu(settings, "loss", LOSSES));
   return trainingView("predict", table, {
     title: "Predict a column",
     verb: "Train",
     invitation:
       "Choose the column to predict, and press Train. Steadfit needs no equation and no tuning, and it measures its error on rows that it did not learn from.",
-    first: [field("Column to predict", menu(settings, "target", names)), classes],
+    first: [field(declared("predict", "y").label, menu(settings, "target", names)), classes],
     update() {
       classes.hidden = table.columns.find((column) => column.name === settings.target).kind !== "number";
       loss.hidden = classes.hidden || Boolean(settings.classify);
     },
-    last: [
-      field(
-        "Effort",
-        menu(settings, "effort", [
-          ["fast", "Fast"],
-          ["good", "Good"],
-          ["best", "Best, and slow"],
-        ]),
-      ),
-      loss,
-      field(
-        "Hold out whole",
-        menu(settings, "group", [none("Single rows"), ...names]),
-        "For rows that belong together, such as one patient's.",
-      ),
-      field(
-        "Forecast along",
-        menu(settings, "time", [none("No time"), ...names]),
-        "To test it on later rows than it learned from.",
-      ),
-    ],
+    last: [effort, loss, group, time],
+    controls,
   });
 }
 
 export function clusterView(table) {
+  const names = table.columns.map((column) => column.name);
+  const controls = settingControls("cluster", work.cluster, names);
   return trainingView("cluster", table, {
     title: "Find clusters",
     verb: "Cluster",
     invitation:
       "Choose the columns, and press Cluster. They may hold measurements, counts, ratings or categories. Steadfit finds how many groups there are, and what sets each apart.",
-    first: field(
-      "Clusters",
-      textBox(work.cluster, "n_clusters", { placeholder: "Find how many", inputmode: "numeric" }),
-    ),
+    first: controls.control("n_clusters"),
+    controls,
   });
 }
 
-function trainingView(job, table, { title, verb, invitation, first, last, update: updateOwn }) {
+function trainingView(job, table, { title, verb, invitation, first, last, controls, update: updateOwn }) {
+  controls.own("columns", "drop");
   const [settings, slot] = [work[job], slots[job]];
   const names = table.columns.map((column) => column.name);
   settings.dropped = settings.dropped.filter((name) => names.includes(name));
@@ -110,7 +85,14 @@ function trainingView(job, table, { title, verb, invitation, first, last, update
     h(
       "aside",
       h("h2", "Settings"),
-      h(".fields", first, h(".field", h("span.label", "Columns to use"), columns), last, run),
+      h(
+        ".fields",
+        first,
+        h(".field", h("span.label", declared(job, "drop").label), columns),
+        last,
+        fold("More settings", ...controls.rest()),
+        run,
+      ),
     ),
     h(
       ".stage.training",
@@ -122,7 +104,7 @@ function trainingView(job, table, { title, verb, invitation, first, last, update
     const started = work.started[job];
     slot.ask("training", started && { ...started, action: "train" });
     const { key, result, error } = slot.report;
-    const about = { source: work.source, settings };
+    const about = { source: work.source, settings, tab: job };
     updateOwn?.();
     bar.update();
     take.hidden = !result;
@@ -134,7 +116,8 @@ function trainingView(job, table, { title, verb, invitation, first, last, update
       if (error) return message("refusal", error, about);
       if (!result) return !slot.busy && h("p.empty", invitation);
       return [
-        h("h2.title", result.summary.title),
+        h("h2.title", result.summary.answer || result.summary.title),
+        result.summary.answer && h("p.hint", result.summary.title),
         h(".messages", verdict(result.summary.findings, about)),
         h(".flow", sections(result.summary)),
       ];
@@ -153,7 +136,7 @@ function columnBox(name, settings) {
       : [...settings.dropped, name]);
   return checkBox(name, () => !settings.dropped.includes(name), set, {
     name: `use ${name}`,
-    "data-sets": "dropped",
+    "data-sets": "drop columns",
   });
 }
 

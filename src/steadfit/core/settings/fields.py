@@ -7,10 +7,10 @@ declaration. A module that declares settings imports no numeric library, as --he
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 from steadfit.core.messages import setting
-from steadfit.core.settings.kinds import Column, Integer, Switch, Text
+from steadfit.core.settings.kinds import Column, Integer, Text
 
 #: What a user gave for some settings, by name: the text or texts, or a switch's state.
 SettingTexts = Mapping[str, str | Sequence[str] | bool]
@@ -35,21 +35,30 @@ class Setting:
     in_app: bool = True
     name: str = ""
 
+    @property
+    def flags(self) -> list[str]:
+        return self.flag.replace("/", " ").split()
+
     def parse(self, given: str | Sequence[str] | bool, table: Any) -> Any:
         """Return the value of what a user typed, for a fit to the DataFrame `table`."""
         if isinstance(given, bool):
             return [] if self.kind.repeatable else given
-        texts = [given] if isinstance(given, str) else given
-        return self.kind.parse_all(setting(self.name), texts, table)
+        return self.kind.parse_all(setting(self.name), as_list(given), table)
 
-    def words(self, value: Any) -> list[str]:
-        """Return the words of a command line that give this value."""
-        if isinstance(self.kind, Switch):
-            on, _, off = self.flag.partition("/")
-            return [on if value else off] if off else [on] * (value != self.default)
-        if self.none_flag and (value is False or value == []):
+    def words(self, given: str | Sequence[str] | bool) -> list[str]:
+        """Return the words of a command line that say what a user typed."""
+        if self.none_flag and not given:
             return [self.none_flag[0]]
-        return [word for text in self.kind.format(value) for word in (self.flag.split()[0], text)]
+        if not isinstance(given, bool):
+            return [word for text in as_list(given) for word in (self.flags[0], text)]
+        if len(self.flags) == 2:
+            return [self.flags[not given]]
+        return [] if given == self.default else self.flags
+
+
+def as_list(given: str | Sequence[str] | bool) -> list[str]:
+    """Return the texts that a user typed for a setting."""
+    return [] if isinstance(given, bool) else [given] if isinstance(given, str) else list(given)
 
 
 def declare(default: Any, kind: Text, label: str, help: str, **more: Any) -> Any:
@@ -75,6 +84,20 @@ class Settings:
             name: replace(one, name=name, flag=one.flag or "--" + name.replace("_", "-"))
             for name, one in found.items()
         }
+
+    @classmethod
+    def only(cls, *names: str) -> dict[str, Setting]:
+        """Return the declarations of some of the settings."""
+        return {name: cls.declared()[name] for name in names}
+
+    @classmethod
+    def parse(cls, texts: SettingTexts, table: Any = None) -> Self:
+        """Return these settings as a user typed them. Texts for other settings are passed over."""
+        return cls(**parse_settings(cls.declared(), texts, table))
+
+    def changed(self) -> list[str]:
+        """Return the names of the declared settings that are not at their defaults."""
+        return [name for name, one in self.declared().items() if getattr(self, name) != one.default]
 
 
 def parse_settings(

@@ -1,4 +1,4 @@
-"""The kinds of value that a setting takes. Each checks a value, parses it and writes it as text.
+"""The kinds of value that a setting takes. Each checks a value, and parses it from text.
 
 Parsing is given the `table` that the setting is for, as a column's name may hold a comma or look
 like a number. `name` is how a message calls the setting.
@@ -7,6 +7,7 @@ like a number. `name` is how a message calls the setting.
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, ClassVar
 
 from steadfit.core.errors import SteadfitError
@@ -36,13 +37,16 @@ class Text:
         """Return the value for all the texts that were given, one for each use of the flag."""
         return self.parse(name, texts[-1], table)
 
-    def format(self, value: Any) -> list[str]:
-        """Return the texts that `parse_all` reads as this value."""
-        return [str(value)]
-
     def columns(self, value: Any) -> list[str]:
         """Return the columns that the fit needs because of this value."""
         return []
+
+    def menu(self) -> Mapping[str, str]:
+        """Return the values that the app offers, with their labels, or none for a box to type in.
+
+        An entry with "{column}" in it is offered once for each of the table's columns.
+        """
+        return {}
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,9 @@ class Choice(Text):
 
     def check(self, name: str, value: Any) -> None:
         check_choice(name, value, self.labels)
+
+    def menu(self) -> Mapping[str, str]:
+        return self.labels
 
 
 @dataclass(frozen=True)
@@ -124,9 +131,6 @@ class Interval(Text):
             )
         return tuple(parse_number(name, end) if end.strip() else None for end in ends)
 
-    def format(self, value: Any) -> list[str]:
-        return [":".join("" if end is None else str(end) for end in value)]
-
 
 @dataclass(frozen=True)
 class Column(Text):
@@ -145,6 +149,9 @@ class Column(Text):
 
     def columns(self, value: Any) -> list[str]:
         return [value] if isinstance(value, str) else []
+
+    def menu(self) -> Mapping[str, str]:
+        return {"{column}": "{column}"}
 
 
 @dataclass(frozen=True)
@@ -171,9 +178,6 @@ class Texts(Text):
 
     def parse_all(self, name: str, texts: Sequence[str], table: Any) -> Any:
         return list(texts)
-
-    def format(self, value: Any) -> list[str]:
-        return [*map(str, value)]
 
 
 @dataclass(frozen=True)
@@ -210,18 +214,18 @@ class Pairs(Text):
 
     def parse_all(self, name: str, texts: Sequence[str], table: Any) -> Any:
         pairs = {}
-        for piece in split_names(texts):
-            key, equals, value = map(str.strip, piece.partition("="))
+        # A lone pair is not split, so that its column's name may hold a comma.
+        pieces = ([text] if text.count("=") == 1 else split_names([text]) for text in texts)
+        for piece in chain.from_iterable(pieces):
+            key, equals, value = (part.strip(" ,`") for part in piece.partition("="))
             if not (equals and key):
                 raise SteadfitError(name + f" takes NAME=VALUE, not {quoted(piece)}.")
             pairs[self.keys.parse(name, key, table)] = self.values.parse(name, value, table)
         return pairs
 
-    def format(self, value: Any) -> list[str]:
-        return [f"{key}={text}" for key, one in value.items() for text in self.values.format(one)]
-
     def columns(self, value: Any) -> list[str]:
-        return [column for one in value.values() for column in self.values.columns(one)]
+        values = value.values() if isinstance(value, Mapping) else ()
+        return [column for one in values for column in self.values.columns(one)]
 
 
 @dataclass(frozen=True)

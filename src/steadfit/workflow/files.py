@@ -1,0 +1,153 @@
+"""The files that a job reads and writes, and the guard that keeps one from replacing another."""
+
+import os
+import stat
+import sys
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+from steadfit import report, tables
+from steadfit.core.errors import SteadfitError
+from steadfit.core.files import PathLike, check_writable
+from steadfit.core.messages import setting
+from steadfit.core.settings import Setting
+from steadfit.core.settings.fields import SettingTexts
+from steadfit.core.settings.kinds import Text
+from steadfit.core.text import folded, printable
+
+#: In place of a table's name, this means standard input or output.
+STANDARD_STREAM = "-"
+
+
+@dataclass(frozen=True)
+class InputFile(Text):
+    """The name of a file to read."""
+
+    names_file = True
+
+
+@dataclass(frozen=True)
+class OutputFile(Text):
+    """The name of a file to write. Its check refuses at once one that cannot be written."""
+
+    metavar: str = field(default="FILE", kw_only=True)
+
+    def parse(self, name: str, text: str, table: Any) -> Any:
+        return Path(text)
+
+    def check(self, name: str, value: Any) -> None:
+        check_writable(value)
+
+
+@dataclass(frozen=True)
+class OutputTable(OutputFile):
+    """The name of a table to write, in the format that its ending gives."""
+
+    metavar: str = field(default="TABLE", kw_only=True)
+
+    def check(self, name: str, value: Any) -> None:
+        tables.check_output(value)
+
+
+class FigureFile(OutputFile):
+    """The name of a paper's figure to write."""
+
+    def check(self, name: str, value: Any) -> None:
+        report.figure_format(value)
+        check_writable(value)
+
+
+class PaperTableFile(OutputFile):
+    """The name of a paper's table to write."""
+
+    def check(self, name: str, value: Any) -> None:
+        report.table_format(value)
+        check_writable(value)
+
+
+class OutputFolder(OutputFile):
+    """The name of a folder to write plots into. It is made if it does not exist."""
+
+    def check(self, name: str, value: Any) -> None:
+        check_writable(value / "plot" if value.is_dir() else value)
+
+
+def refuse_overwriting(
+    inputs: Iterable[PathLike], declared: Mapping[str, Setting], texts: SettingTexts, ending: str
+) -> None:
+    """Refuse a job in which an output would replace an input or another output.
+
+    The files are the `inputs`, and those that the `texts` give for `declared` settings of a file's
+    kind. Plots are written with the `ending`. Files are compared by identity, as one file may have
+    many names: through links, or in another letter case on Windows or a Mac.
+    """
+    given = [(one, str(texts[name])) for name, one in declared.items() if name in texts]
+    read = [*map(str, inputs), *(text for one, text in given if one.kind.names_file)]
+    written = [(one, Path(text)) for one, text in given if isinstance(one.kind, OutputFile)]
+    if not written:
+        return
+    taken = {identity for name in read for identity in _input_identities(name)}
+    inputs_taken = frozenset(taken)
+    for one, path in written:
+        is_stream = isinstance(one.kind, OutputTable) and str(path) == STANDARD_STREAM
+        if (identity := _stream_identity(sys.stdout) if is_stream else _identity(path)) in taken:
+            raise _clash(path, "this command already reads or writes that file")
+        taken.add(identity)
+        if inputs_taken & {*map(_identity, _real(path).parents)}:
+            raise _clash(path, "it would become a part of the folder that this command reads")
+    for one, folder in written:
+        if isinstance(one.kind, OutputFolder):
+            others = [*map(Path, read), *(path for _, path in written)]
+            for path in _possible_plots(folder, ending, others):
+                if _identity(path) in taken:
+                    why = setting(one.name) + f" may replace any {ending} file in that folder"
+                    raise _clash(path, why + ", and this command reads or writes that one")
+
+
+def _clash(path: Path, why: str) -> SteadfitError:
+    return SteadfitError(
+        f"Cannot write '{printable(str(path))}': " + why + ". Choose another name."
+    )
+
+
+def _possible_plots(folder: Path, ending: str, others: list[Path]) -> list[Path]:
+    """Return the files that a plot might replace, as the plots' names depend on the fit."""
+    names = [path.name for path in (*folder.glob("*"), *map(_real, others))]
+    return [folder / name for name in names if name.casefold().endswith(ending)]
+
+
+def _input_identities(name: str) -> Iterator[Hashable]:
+    if name == STANDARD_STREAM:
+        yield _stream_identity(sys.stdin)
+    # A table's reader expands a leading ~, and the other readers do not.
+    for path in {Path(name), Path(os.path.expanduser(name))}:  # noqa: PTH111
+        yield _identity(path)
+        if os.path.isdir(path):  # noqa: PTH112
+            yield from map(_identity, path.rglob("*"))
+
+
+def _stream_identity(stream: IO[str]) -> Hashable:
+    """Return the identity of the file that the shell may have put behind a standard stream."""
+    with suppress(OSError, ValueError, AttributeError):
+        if stat.S_ISREG((status := os.fstat(stream.fileno())).st_mode):
+            return status.st_dev, status.st_ino
+    return id(stream)
+
+
+def _identity(path: Path) -> Hashable:
+    """Return a value that is the same for all names of one file.
+
+    A file that does not exist yet is known by its folder and its name in any letter case, which is
+    safe on every file system.
+    """
+    path = _real(path)
+    with suppress(OSError, ValueError):
+        return (status := path.stat()).st_dev, status.st_ino
+    return path if path == path.parent else (_identity(path.parent), folded(path.name).casefold())
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))

@@ -1,0 +1,166 @@
+"""Fitting each kind of model to a job's rows, with the settings that the user typed.
+
+Each function imports its own model, so that a formula's job does not wait for the boosters.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+import steadfit
+from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import setting
+from steadfit.core.settings.fields import FitColumns, SettingTexts, needed_columns, parse_settings
+from steadfit.core.settings.kinds import parse_number
+from steadfit.core.text import quoted
+from steadfit.workflow.read import Data
+from steadfit.workflow.select import arrange_groups, select_columns
+from steadfit.workflow.settings import ColumnChoice, Outputs
+from steadfit.workflow.tasks import CASCADE, CLUSTER, COMPARISON, DISCOVERY, FORMULA
+
+if TYPE_CHECKING:
+    from steadfit.formula.left_out import LeftOut
+
+_GAUSSIAN_OUTPUTS = ("assign", "densities", "n_samples", "draw_out")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a job found, and the rows that it used."""
+
+    #: A fitted model, a comparison or a discovery, which has the summary and the plots.
+    result: Any
+    #: The model that is saved and applied: the result itself, or the one that it recommends.
+    model: Any
+    data: Data | None
+    #: The keywords with which Python gives the same result.
+    settings: dict[str, Any] = field(default_factory=dict)
+    left_out: "LeftOut | None" = None
+
+
+def fit_formula(data: Data, formula: str | None, texts: SettingTexts) -> Outcome:
+    """Fit a formula, to all rows or by groups. With no formula, fit a linear model."""
+    from steadfit.formula.language.equation import written_equation
+    from steadfit.formula.left_out import LeftOut
+    from steadfit.formula.model import FormulaModel
+
+    data, texts = arrange_groups(data, formula, texts)
+    settings = parse_settings(FORMULA, texts, data.table.head)
+    needed = needed_columns(FORMULA, settings)
+    if formula is not None and "y" not in settings:
+        responses = written_equation(formula, data.table.head).each
+        needed = [*(name for one in responses for name in one.left.names("column")), *needed]
+    table = select_columns(data.table, texts, keep=needed)
+    left_out = LeftOut.of(settings.get("leave_out"), data.table, formula, settings.get("y"))
+    if "leave_out" in settings and table is not data.table:
+        # A test may name a column that the model is not shown.
+        settings["leave_out"] = left_out.rows.index.tolist()
+    own, arguments = split_arguments(settings)
+    model = FormulaModel(formula, **own).fit(table, **arguments)
+    return Outcome(model, model, replace(data, table=left_out.rest(data.table)), settings, left_out)
+
+
+def discover_formula(data: Data, texts: SettingTexts) -> Outcome:
+    """Search for the formulas that explain a column."""
+    settings = parse_settings(DISCOVERY, texts, data.table.head)
+    target = _require_target(settings.pop("y", None))
+    choice = ColumnChoice.parse(texts, data.table.head)
+    columns = [name for name in choice.columns if name not in choice.drop] or None
+    table = select_columns(data.table, texts, keep=[target])
+    found = steadfit.discover(table, target, columns=columns, **settings)
+    return Outcome(found, found.best, data)
+
+
+def fit_cascade(data: Data, texts: SettingTexts) -> Outcome:
+    """Train a cascade, for numbers or for classes."""
+    from steadfit.cascade.choice import cascade_for
+
+    settings = parse_settings(CASCADE, texts, data.table.head)
+    needed = needed_columns(CASCADE, settings)
+    own, arguments = split_arguments(settings)
+    if "base" in own:
+        from steadfit.combine.candidates import formula_base
+
+        seed = {name: own[name] for name in own.keys() & {"random_state"}}
+        arguments["y"], own["base"], columns = formula_base(
+            own["base"], data.table.head, arguments.get("y"), **seed
+        )
+        needed += columns
+    target, compact = _require_target(arguments.get("y")), own.pop("compact", False)
+    table = select_columns(data.table, texts, keep=[target, *needed])
+    model = cascade_for(table, target, **own).fit(table, **arguments)
+    model = model.compact() if compact else model
+    return Outcome(model, model, data, settings)
+
+
+def compare_models(data: Data, texts: SettingTexts) -> Outcome:
+    """Score the candidate models on the same folds."""
+    settings = parse_settings(COMPARISON, texts, data.table.head)
+    needed = needed_columns(COMPARISON, settings)
+    needed += _formula_columns(settings.get("formulas", ()), data.table.head)
+    comparison = steadfit.compare(select_columns(data.table, texts, keep=needed), **settings)
+    return Outcome(comparison, comparison.model, data)
+
+
+def fit_mixture(data: Data, texts: SettingTexts, outputs: Outputs | None = None) -> Outcome:
+    """Find clusters. Some of the `outputs` need a mixture of plain Gaussians."""
+    from steadfit.mixture.choice import mixture_for
+
+    settings = parse_settings(CLUSTER, texts, data.table.head)
+    own, arguments = split_arguments(settings)
+    # The mixture takes `columns` itself, as the other columns still describe its clusters.
+    dropping = {name: texts[name] for name in texts.keys() & {"drop"}}
+    table = select_columns(data.table, dropping, keep=arguments.values())
+    if "columns" in own:
+        own["columns"] = [name for name in own["columns"] if name in table.head]
+    if "means_init" in own:
+        own["means_init"] = _read_centres(own["means_init"])
+    start = _open_mixture(own.pop("warm_start")) if "warm_start" in own else None
+    asked = [name for name in (outputs or Outputs()).changed() if name in _GAUSSIAN_OUTPUTS]
+    model = mixture_for(start, needs_gaussians=setting(asked[0]) if asked else None, **own)
+    return Outcome(model.fit(table, **arguments), model, data, settings)
+
+
+def split_arguments(settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the keywords of a model's constructor, and those of its `fit`."""
+    arguments = {name: settings[name] for name in FitColumns.declared() if name in settings}
+    return {name: settings[name] for name in settings if name not in arguments}, arguments
+
+
+def _require_target(target: str | None) -> str:
+    if target is None:
+        raise SteadfitError("Name the column to predict with " + setting("y") + ".")
+    return target
+
+
+def _formula_columns(formulas: Iterable[str], head: pd.DataFrame) -> Iterator[str]:
+    """Yield the formulas' columns, as one that was left out would be taken for a parameter."""
+    from steadfit.formula.language.equation import written_equation
+
+    for text in formulas:
+        with suppress(SteadfitError):  # The comparison reports the fault, and goes on.
+            equation = written_equation(text, head)
+            yield from (equation.target, *equation.columns)
+
+
+def _read_centres(text: str) -> Any:
+    """Return the centres in text such as "1,2;3,4", or in the table that it names."""
+    if any(letter.isalpha() and letter not in "eE" for letter in text):
+        return steadfit.read_table(text)
+    name = setting("means_init")
+    return [[parse_number(name, cell) for cell in row.split(",")] for row in text.split(";")]
+
+
+def _open_mixture(path: str) -> Any:
+    from steadfit.mixture import GaussianMixture, Mixture
+    from steadfit.mixture.exchange import is_armadillo
+
+    model = GaussianMixture.from_armadillo(path) if is_armadillo(path) else steadfit.load(path)
+    if not isinstance(model, GaussianMixture | Mixture):
+        raise SteadfitError(
+            setting("warm_start") + f" needs a mixture, but {quoted(path)} holds another model."
+        )
+    return model

@@ -1,0 +1,146 @@
+"""Reading a job's table: from one file or several, in memory or a part at a time."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from steadfit import tables
+from steadfit.core.data.columns import unused_name
+from steadfit.core.data.origin import Origin, origin_of
+from steadfit.core.data.sources import FrameTable, StreamedTable, Table
+from steadfit.core.errors import SteadfitError
+from steadfit.core.findings import Finding
+from steadfit.core.messages import WHERE, setting
+from steadfit.core.text import counted, listed, quoted
+from steadfit.tables import ReadOptions, TableFile, filter_rows, open_file
+from steadfit.workflow.settings import Reading
+
+# More rows than this change no plot that the eye could tell.
+_ROWS_FOR_PLOTS = 100_000
+
+
+@dataclass(frozen=True)
+class Data:
+    """The rows that a job works on, with every column."""
+
+    table: Table
+    #: Where the user's own cells are found. It is None for a table that has been reshaped.
+    file: TableFile | None = None
+    where: str | None = None
+    #: If several tables were joined, the column that tells them apart.
+    source_column: str | None = None
+
+    def filter(self, where: str | None) -> "Data":
+        """Return the rows that pass the test `where`, if there is one."""
+        if not where:
+            return self
+        if not any(filter_rows(part, where).any() for part in self.table.parts()):
+            raise SteadfitError(f"No row passes the test {quoted(where)} (" + WHERE + ").")
+        return replace(self, table=self.table.mapped(partial(_passing_rows, where)), where=where)
+
+    def rows_to_plot(self) -> pd.DataFrame:
+        return self.table.head if self.table.in_memory else self.table.sample(_ROWS_FOR_PLOTS)
+
+    def parts_with_cells(self, out: Path) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
+        """Yield each part beside its rows as the user wrote them, in the form that `out` takes."""
+        if self.file is None:
+            yield from ((part, part) for part in self.table.parts())
+        elif self.table.in_memory:
+            yield self.table.head, self.file.cells(out).loc[self.table.head.index]
+        else:
+            for part, cells in self.file.parts_with_cells(out):
+                if self.where:
+                    part = _passing_rows(self.where, part)
+                    cells = cells.loc[part.index]
+                if len(part):
+                    yield part, cells
+
+
+@contextmanager
+def read_data(sources: Sequence[str], options: ReadOptions, reading: Reading) -> Iterator[Data]:
+    """Read one table, or join several. A Dask cluster is in use for the length of the block."""
+    if len(sources) == 1 and not reading.all_sheets:
+        with _read_one(sources[0], options, reading) as data:
+            yield data
+        return
+    if reading.all_sheets and options.sheet is not None:
+        raise SteadfitError(
+            "Give " + setting("sheet") + " or " + setting("all_sheets") + ", not both."
+        )
+    if len(set(sources)) < len(sources):
+        raise SteadfitError("A file is named twice. Give each one once.")
+    stems = [Path(source).stem for source in sources]
+    names = stems if len(set(stems)) == len(stems) else sources
+    frames = {}
+    for source, name in zip(sources, names, strict=True):
+        for sheet in _sheets(source) if reading.all_sheets else [options.sheet]:
+            key = "/".join([name] * (len(sources) > 1) + [str(sheet)] * reading.all_sheets)
+            with _read_one(source, replace(options, sheet=sheet), reading) as data:
+                frames[key] = data.table.collect()
+    taken = [column for frame in frames.values() for column in frame]
+    column = unused_name("sheet" if reading.all_sheets else "file", taken)
+    yield Data(FrameTable(_concatenate(frames, column)), source_column=column)
+
+
+@contextmanager
+def _read_one(source: str, options: ReadOptions, reading: Reading) -> Iterator[Data]:
+    if reading.layout:
+        plate = tables.plate_table(source, reading.layout, options, reading.censored or {})
+        yield Data(FrameTable(plate)).filter(reading.where)
+        return
+    file = open_file(source, options)
+    table: Table = StreamedTable(file.parts) if file.is_large else FrameTable(file.frame())
+    with ExitStack() as stack:
+        if reading.scheduler:
+            from steadfit.core.compute.cluster import connect
+            from steadfit.core.data.dask_tables import DaskTable
+
+            stack.enter_context(connect(reading.scheduler))
+            readers = file.readers()
+            table = DaskTable.read_by(readers) if readers else DaskTable.scattered(table)
+        yield Data(table, file).filter(reading.where)
+
+
+def _passing_rows(where: str, part: pd.DataFrame) -> pd.DataFrame:
+    return part[filter_rows(part, where)]
+
+
+def _sheets(path: str) -> list[str]:
+    from steadfit.tables.formats.source import as_source
+    from steadfit.tables.formats.workbook import sheet_names
+
+    if Path(path).is_dir() or (source := as_source(path)).kind != "workbook":
+        raise SteadfitError(
+            setting("all_sheets") + f" needs a workbook, and {quoted(path)} is not one."
+        )
+    return sheet_names(source)
+
+
+def _concatenate(frames: dict[str, pd.DataFrame], column: str) -> pd.DataFrame:
+    """Stack tables, with their keys in `column`. Each row's label gives its line and its table."""
+    origins = {key: origin_of(frame) or Origin(key) for key, frame in frames.items()}
+
+    def label(key: str, row: int | str) -> str:
+        return f"{(isinstance(row, int) and origins[key].line_of(row)) or row} of {key}"
+
+    def locate(key: str, finding: Finding) -> Finding:
+        message, rows = f"In {quoted(key)}: " + finding.message, finding.rows
+        return replace(finding, message=message, rows=(*(label(key, r) for r in rows),), cell=None)
+
+    whole = pd.concat(frames.values(), ignore_index=True)
+    whole.insert(
+        0, column, pd.array([key for key, one in frames.items() for _ in one.index], "str")
+    )
+    whole.index = pd.Index(label(key, row) for key, one in frames.items() for row in one.index)
+    findings = [
+        (name, locate(key, finding))
+        for key, origin in origins.items()
+        for name, finding in origin.findings
+    ]
+    refusals = {name: why for one in origins.values() for name, why in one.refusals.items()}
+    account = f"{counted(len(whole), 'row')} from {listed(frames)}"
+    return Origin(listed(frames), account, findings=findings, refusals=refusals).attach(whole)

@@ -1,0 +1,66 @@
+"""The settings that each kind of fit takes, gathered from the models that declare them."""
+
+from dataclasses import dataclass
+
+from steadfit.cascade.settings import CascadeChoice, CascadeSettings
+from steadfit.core.settings import FitColumns, ModelSettings, Settings, declare
+from steadfit.core.settings.kinds import Switch, Texts
+from steadfit.formula.discovery.settings import DiscoverySettings
+from steadfit.formula.settings import FormulaSettings
+from steadfit.mixture.settings import GaussianSettings, MixtureSettings
+from steadfit.workflow.files import InputFile
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidates(Settings):
+    """The formulas that `compare` tries."""
+
+    formulas: list[str] | None = declare(
+        None, Texts(), "Formulas", "A formula to try.", flag="--formula"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class WarmStart(Settings):
+    """The saved mixture that a fit continues from."""
+
+    warm_start: str | None = declare(
+        None,
+        InputFile(metavar="MODEL"),
+        "Continue from",
+        "A saved model or an Armadillo file. Gaussians continue from it, or with --max-iter 0 "
+        "just apply it. Any other mixture is fitted anew, and keeps its numbering.",
+        flag="--from",
+        in_app=False,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Applying(Settings):
+    """What to ask of a saved model, besides its predictions."""
+
+    inverse: bool = declare(
+        False, Switch(), "Direction", "Read a formula backwards: find x for each measured y."
+    )
+    explain: bool = declare(
+        False, Switch(), "Explain", "Name the main reasons for a cascade's predictions."
+    )
+
+
+FORMULA = FitColumns.declared() | FormulaSettings.declared()
+DISCOVERY = FitColumns.only("y") | DiscoverySettings.declared()
+CASCADE = FitColumns.declared() | CascadeChoice.declared() | CascadeSettings.declared()
+COMPARISON = {
+    **FitColumns.only("y"),
+    **Candidates.declared(),
+    **CascadeChoice.only("classify"),
+    **CascadeSettings.only("effort", "categorical", "group", "time", "cv", "sample"),
+    **ModelSettings.declared(),
+}
+MIXTURE = MixtureSettings.declared() | FitColumns.only("sample_weight") | WarmStart.declared()
+#: A flag that both mixtures have stands once, under the name that `Mixture` gives it.
+CLUSTER = MIXTURE | {
+    name: gaussian
+    for name, gaussian in GaussianSettings.declared().items()
+    if not any(gaussian.flags[0] in other.flags for other in MIXTURE.values())
+}
