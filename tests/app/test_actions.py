@@ -13,7 +13,7 @@ from steadfit import SteadfitError
 from steadfit.app.actions import formula, tables, training
 from steadfit.app.actions.context import Context
 from steadfit.app.actions.views import message_view
-from steadfit.app.shelf import Shelf
+from steadfit.app.uploads import UploadStore
 from steadfit.core.messages import setting
 
 pytestmark = pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
@@ -40,11 +40,11 @@ def context(tmp_path, examples, monkeypatch):
     course = {"run": ["a"] * 10 + ["b"] * 10, "t": t, "A": first + noise, "B": second - noise[::-1]}
     pd.DataFrame(course).to_csv(tmp_path / "course.csv", index=False)
     monkeypatch.chdir(tmp_path)
-    return Context(Shelf(tmp_path), tmp_path / "job")
+    return Context(UploadStore(tmp_path), tmp_path / "job")
 
 
 def source_of(context, name, **reading):
-    return {"table": context.shelf.add(Path(name).read_bytes()), "name": name, "reading": reading}
+    return {"table": context.uploads.add(Path(name).read_bytes()), "name": name, "reading": reading}
 
 
 def request_of(context, name, reading=None, **settings):

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from steadfit.app.jobs import MAX_JOBS
-from steadfit.app.shelf import MAX_SETTINGS, MAX_UPLOAD
+from steadfit.app.uploads import MAX_SETTINGS, MAX_UPLOAD
 
 TABLE = b"x,y\n1,2.1\n2,3.9\n3,6.2\n4,7.9\n"
 PATHS = ["", "main.js", "plotly.min.js", "examples/assay.csv", "api/opening"]
@@ -24,8 +24,8 @@ def server(running_app):
         yield server
 
 
-def job(lane, slot, **request):
-    return {"lane": lane, "slot": slot, "request": request}
+def job(worker, slot, **request):
+    return {"worker": worker, "slot": slot, "request": request}
 
 
 def uploaded(server, content):

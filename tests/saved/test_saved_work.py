@@ -8,7 +8,7 @@ import pytest
 
 from steadfit.app.actions import formula, training
 from steadfit.app.actions.context import Context
-from steadfit.app.shelf import Shelf
+from steadfit.app.uploads import UploadStore
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::steadfit.FitWarning")]
 
@@ -17,8 +17,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::steadfit.Fit
     "path", sorted(Path(__file__).parent.glob("work-*/*.steadwork")), ids=lambda p: p.parent.name
 )
 def test_saved_work_gives_the_fit_that_it_gave(path, tmp_path):
-    context = Context(Shelf(tmp_path), tmp_path / "job")
-    state = context.shelf.unpack(path.read_bytes())
+    context = Context(UploadStore(tmp_path), tmp_path / "job")
+    state = context.uploads.unpack_work(path.read_bytes())
     request = {"source": state["source"], "settings": state["formula"], "format": "csv"}
     formula.parameters(request, context)
     expected = pd.DataFrame(json.loads(path.with_suffix(".json").read_text(encoding="utf-8")))

@@ -11,7 +11,7 @@ import pytest
 import steadfit
 from steadfit.app.actions import formula, training
 from steadfit.app.actions.context import Context
-from steadfit.app.shelf import Shelf
+from steadfit.app.uploads import UploadStore
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::steadfit.FitWarning")]
 
@@ -83,9 +83,9 @@ def command_line(estimator, what, by):
 
 def by_app(estimator, what, by):
     """Return the model that the page offers to download, and its results for the new rows."""
-    context = Context(Shelf(Path.cwd()), Path("job"))
+    context = Context(UploadStore(Path.cwd()), Path("job"))
     source, other = (
-        {"table": context.shelf.add(Path(name).read_bytes()), "name": name}
+        {"table": context.uploads.add(Path(name).read_bytes()), "name": name}
         for name in ("table.csv", "new.csv")
     )
     actions, request = training.ACTIONS, {"job": "cluster", "settings": {"dropped": []}}

@@ -16,9 +16,9 @@ MAX_JOBS = 8
 # Finished jobs that are kept, so that a reload finds its answers.
 _KEPT_JOBS = 64
 _LONGEST_REPLY = 256 << 20
-#: The seconds that each lane's process gets to drop a cancelled job, before it is ended. A fit
+#: The seconds that each worker's process gets to drop a cancelled job, before it is ended. A fit
 #: stops at once unless it is compiling, which would be lost. Training does not stop by itself.
-PATIENCE = {"tables": 5.0, "formula": 20.0, "training": 0.5}
+CANCEL_SECONDS = {"tables": 5.0, "formula": 20.0, "training": 0.5}
 _STOPPED = "The work stopped without an answer, perhaps for lack of memory. Try fewer rows."
 
 
@@ -45,24 +45,24 @@ class Job:
             self.ended.set()
 
 
-class Lane:
+class WorkerProcess:
     """One process, which runs one job at a time. See `worker` for what the two say."""
 
     def __init__(self, name: str, folder: Path) -> None:
         self._name, self._folder = name, folder
         self._process: Process | None = None
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def start(self) -> None:
-        async with self._turn:
+        async with self._lock:
             with suppress(EOFError):  # the first job will try again, and report it
-                await self._ready()
+                await self._running_process()
 
     async def run(self, job: Job) -> None:
-        async with self._turn:
+        async with self._lock:
             try:
                 if not job.ended.is_set():
-                    await self._follow(await self._ready(), job)
+                    await self._follow(await self._running_process(), job)
             except (EOFError, OSError, ValueError):
                 await self.stop()
                 job.end({"state": "failed", "error": {"parts": [_STOPPED]}})
@@ -74,7 +74,7 @@ class Lane:
                 process.kill()
             await process.wait()
 
-    async def _ready(self) -> Process:
+    async def _running_process(self) -> Process:
         if self._process and self._process.returncode is None:
             return self._process
         # In a session of its own, it does not get the terminal's Ctrl-C. -P keeps it from
@@ -83,16 +83,16 @@ class Lane:
         process = self._process = await asyncio.create_subprocess_exec(
             *command, stdin=PIPE, stdout=PIPE, limit=_LONGEST_REPLY, start_new_session=True
         )
-        await _hear(process)
+        await _receive(process)
         return process
 
     async def _follow(self, process: Process, job: Job) -> None:
         if job.ended.is_set():
             return
-        _tell(process, {"request": job.request, "folder": str(job.folder)})
+        _send(process, {"request": job.request, "folder": str(job.folder)})
         canceller = asyncio.create_task(self._cancel_when_ended(process, job))
         try:
-            while (report := await _hear(process))["state"] == "running":
+            while (report := await _receive(process))["state"] == "running":
                 if not job.ended.is_set():
                     job.report = report
         finally:
@@ -101,41 +101,41 @@ class Lane:
 
     async def _cancel_when_ended(self, process: Process, job: Job) -> None:
         await job.ended.wait()
-        _tell(process, {"cancel": True})
-        await asyncio.sleep(PATIENCE[self._name])
+        _send(process, {"cancel": True})
+        await asyncio.sleep(CANCEL_SECONDS[self._name])
         with suppress(ProcessLookupError):
             process.kill()
 
 
-def _tell(process: Process, message: dict[str, Any]) -> None:
+def _send(process: Process, message: dict[str, Any]) -> None:
     assert process.stdin
     process.stdin.write(json.dumps(message).encode() + b"\n")
 
 
-async def _hear(process: Process) -> dict[str, Any]:
+async def _receive(process: Process) -> dict[str, Any]:
     assert process.stdout
     return dict(json.loads(await process.stdout.readuntil()))
 
 
 class Jobs:
-    """A slow job in one lane holds up nothing in another."""
+    """A slow job in one worker holds up nothing in another."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._lanes = {name: Lane(name, folder) for name in PATIENCE}
+        self._workers = {name: WorkerProcess(name, folder) for name in CANCEL_SECONDS}
         self._jobs: dict[str, Job] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def warm_up(self) -> None:
-        """Start the lanes that the page needs first, while the browser opens."""
+    def start_workers(self) -> None:
+        """Start the workers that the page needs first, while the browser opens."""
         for name in ("tables", "formula"):
-            self._spawn(self._lanes[name].start())
+            self._spawn(self._workers[name].start())
 
     def find(self, key: str) -> Job | None:
         return self._jobs.get(key)
 
-    def submit(self, slot: str, lane: str, request: dict[str, Any]) -> Job:
-        key = hashlib.sha256(json.dumps([lane, request]).encode()).hexdigest()
+    def submit(self, slot: str, worker: str, request: dict[str, Any]) -> Job:
+        key = hashlib.sha256(json.dumps([worker, request]).encode()).hexdigest()
         for other in self._jobs.values():
             if other.slot == slot and other.key != key:
                 other.end({"state": "cancelled"})
@@ -144,7 +144,7 @@ class Jobs:
             if sum(not one.ended.is_set() for one in self._jobs.values()) >= MAX_JOBS:
                 raise TooBusy(f"The app takes {MAX_JOBS} jobs at a time. Wait for one to end.")
             job = Job(key, request, self._folder / f"job-{key}", slot)
-            self._spawn(self._lanes[lane].run(job))
+            self._spawn(self._workers[worker].run(job))
         self._jobs[key], job.slot = job, slot
         for old in [one for one in self._jobs.values() if one.ended.is_set()][:-_KEPT_JOBS]:
             shutil.rmtree(self._jobs.pop(old.key).folder, ignore_errors=True)
@@ -154,8 +154,8 @@ class Jobs:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        for lane in self._lanes.values():
-            await lane.stop()
+        for worker in self._workers.values():
+            await worker.stop()
 
     def _spawn(self, work: Any) -> None:
         self._tasks.add(task := asyncio.create_task(work))

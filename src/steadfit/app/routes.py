@@ -20,8 +20,8 @@ from starlette.types import ASGIApp
 
 from steadfit.app.controls import describe_controls
 from steadfit.app.guard import Guard
-from steadfit.app.jobs import PATIENCE, Job, Jobs, TooBusy
-from steadfit.app.shelf import MAX_SETTINGS, MAX_UPLOAD, WORK_SUFFIX, Shelf
+from steadfit.app.jobs import CANCEL_SECONDS, Job, Jobs, TooBusy
+from steadfit.app.uploads import MAX_SETTINGS, MAX_UPLOAD, WORK_SUFFIX, UploadStore
 from steadfit.core.errors import SteadfitError
 
 # An answer that comes within these seconds is sent at once. Otherwise the page asks again.
@@ -47,11 +47,11 @@ def _own_files() -> dict[str, Path]:
 class Routes:
     """`opening` is what the page starts with: a table's `source`, or the `state` of saved work."""
 
-    def __init__(self, shelf: Shelf, opening: dict[str, Any]) -> None:
-        self._shelf, self._opening = shelf, opening
-        self._jobs, self._files = Jobs(shelf.folder), _own_files()
+    def __init__(self, uploads: UploadStore, opening: dict[str, Any]) -> None:
+        self._uploads, self._opening = uploads, opening
+        self._jobs, self._files = Jobs(uploads.folder), _own_files()
 
-    def guarded(self, token: str, port: int) -> ASGIApp:
+    def application(self, token: str, port: int) -> ASGIApp:
         large, small = (
             [Middleware(RequestBodyLimitMiddleware, max_body_size=size)]
             for size in (MAX_UPLOAD, MAX_SETTINGS)
@@ -76,7 +76,7 @@ class Routes:
 
     @asynccontextmanager
     async def _lifespan(self, app: Starlette) -> AsyncIterator[None]:
-        self._jobs.warm_up()
+        self._jobs.start_workers()
         try:
             yield
         finally:
@@ -92,21 +92,21 @@ class Routes:
         return _json({**self._opening, **limits, "controls": describe_controls()})
 
     async def add_table(self, request: Request) -> Response:
-        return _json({"table": await run_in_threadpool(self._shelf.add, await request.body())})
+        return _json({"table": await run_in_threadpool(self._uploads.add, await request.body())})
 
     async def open_work(self, request: Request) -> Response:
-        return _json(await run_in_threadpool(self._shelf.unpack, await request.body()))
+        return _json(await run_in_threadpool(self._uploads.unpack_work, await request.body()))
 
     async def save_work(self, request: Request) -> Response:
         state, tables = await _fields(request, state=dict, tables=list)
-        content = await run_in_threadpool(self._shelf.packed, state, list(map(str, tables)))
+        content = await run_in_threadpool(self._uploads.pack_work, state, list(map(str, tables)))
         return Response(content, media_type="application/octet-stream")
 
     async def submit(self, request: Request) -> Response:
-        slot, lane, asked = await _fields(request, slot=str, lane=str, request=dict)
-        if lane not in PATIENCE:
+        slot, worker, asked = await _fields(request, slot=str, worker=str, request=dict)
+        if worker not in CANCEL_SECONDS:
             raise HTTPException(400)
-        return await _report(self._jobs.submit(slot, lane, asked))
+        return await _report(self._jobs.submit(slot, worker, asked))
 
     async def follow(self, request: Request) -> Response:
         return await _report(self._job(request))

@@ -16,7 +16,7 @@ from typing import Any
 import uvicorn
 
 from steadfit.app.routes import Routes
-from steadfit.app.shelf import MAX_UPLOAD, WORK_SUFFIX, Shelf, too_large
+from steadfit.app.uploads import MAX_UPLOAD, WORK_SUFFIX, UploadStore, too_large
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import quoted
 
@@ -24,9 +24,9 @@ from steadfit.core.text import quoted
 def serve(source: Path | None, port: int, browser: bool) -> None:
     """Run until Ctrl-C."""
     with TemporaryDirectory(prefix="steadfit-app-") as folder, _listener(port) as listener:
-        shelf, token = Shelf(Path(folder)), secrets.token_urlsafe(24)
+        uploads, token = UploadStore(Path(folder)), secrets.token_urlsafe(24)
         port = listener.getsockname()[1]
-        app = Routes(shelf, _opening(source, shelf) if source else {}).guarded(token, port)
+        app = Routes(uploads, _opening(source, uploads) if source else {}).application(token, port)
         config = uvicorn.Config(
             app, ws="none", log_level="error", proxy_headers=False, timeout_graceful_shutdown=1
         )
@@ -55,7 +55,7 @@ def _listener(port: int) -> socket.socket:
     return listener
 
 
-def _opening(source: Path, shelf: Shelf) -> dict[str, Any]:
+def _opening(source: Path, uploads: UploadStore) -> dict[str, Any]:
     try:
         with source.open("rb") as file:
             content = file.read(MAX_UPLOAD + 1)
@@ -64,5 +64,5 @@ def _opening(source: Path, shelf: Shelf) -> dict[str, Any]:
     if len(content) > MAX_UPLOAD:
         raise too_large(quoted(source))
     if source.suffix == WORK_SUFFIX:
-        return {"state": shelf.unpack(content)}
-    return {"source": {"table": shelf.add(content), "name": str(source)}}
+        return {"state": uploads.unpack_work(content)}
+    return {"source": {"table": uploads.add(content), "name": str(source)}}

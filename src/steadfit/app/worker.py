@@ -1,4 +1,4 @@
-"""A process that runs one lane's jobs: `python -m steadfit.app.worker LANE FOLDER`.
+"""A process that runs one worker's jobs: `python -m steadfit.app.worker NAME FOLDER`.
 
 It reads a line of JSON for each job, or to cancel the last one. It writes a line when it is ready,
 lines on a job's progress, and one that ends the job. It exits when its input ends, so it cannot
@@ -25,7 +25,7 @@ from typing import Any
 
 from steadfit.app.actions.context import Context
 from steadfit.app.actions.views import message_view
-from steadfit.app.shelf import Shelf
+from steadfit.app.uploads import UploadStore
 from steadfit.core.errors import FitWarning, SteadfitError
 from steadfit.core.progress import Advance, displayed_by
 
@@ -38,19 +38,19 @@ class Cancelled(BaseException):
 
 
 @dataclass
-class Order:
+class Job:
     request: dict[str, Any]
     folder: str
-    unwanted: bool = False
+    cancelled: bool = False
     #: Set once the job has ended or has been interrupted.
-    settled: threading.Event = field(default_factory=threading.Event)
+    finished: threading.Event = field(default_factory=threading.Event)
 
 
 class Worker:
-    def __init__(self, lane: str, folder: Path) -> None:
-        self._lane, self._shelf = lane, Shelf(folder)
-        self._orders: SimpleQueue[Order] = SimpleQueue()
-        self._current: Order | None = None
+    def __init__(self, worker: str, folder: Path) -> None:
+        self._name, self._uploads = worker, UploadStore(folder)
+        self._jobs: SimpleQueue[Job] = SimpleQueue()
+        self._current: Job | None = None
         # Whatever a library prints must not pass for a reply.
         self._replies, self._writing = os.fdopen(os.dup(1), "w"), threading.Lock()
         os.dup2(2, 1)
@@ -59,21 +59,21 @@ class Worker:
         signal.signal(signal.SIGINT, self._interrupt)
         threading.Thread(target=self._listen, daemon=True).start()
         warnings.simplefilter("ignore", FitWarning)  # the page shows the findings themselves
-        lane = import_module(f"steadfit.app.actions.{self._lane}")
-        if hasattr(lane, "warm_up"):
-            lane.warm_up()
-        self._say({"state": "ready"})
+        worker = import_module(f"steadfit.app.actions.{self._name}")
+        if hasattr(worker, "precompile"):
+            worker.precompile()
+        self._send({"state": "ready"})
         while True:
-            order = self._current = self._orders.get()
-            report = self._answer(lane.ACTIONS, order)
-            order.settled.set()
-            self._say(report)
+            job = self._current = self._jobs.get()
+            report = self._answer(worker.ACTIONS, job)
+            job.finished.set()
+            self._send(report)
 
-    def _answer(self, actions: dict[str, Any], order: Order) -> dict[str, Any]:
-        context = Context(self._shelf, Path(order.folder))
+    def _answer(self, actions: dict[str, Any], job: Job) -> dict[str, Any]:
+        context = Context(self._uploads, Path(job.folder))
         try:
             with displayed_by(self._progress):
-                result = actions[order.request["action"]](order.request, context)
+                result = actions[job.request["action"]](job.request, context)
         except Cancelled:
             return {"state": "cancelled"}
         except SteadfitError as error:
@@ -94,16 +94,16 @@ class Worker:
         # Not sys.stdin, whose lock this thread would hold when the interpreter shuts down.
         for message in map(json.loads, os.fdopen(os.dup(0), "rb")):
             if "request" in message:
-                self._orders.put(last := Order(**message))
+                self._jobs.put(last := Job(**message))
             else:
-                last.unwanted = True
-                threading.Thread(target=_pester, args=[last], daemon=True).start()
+                last.cancelled = True
+                threading.Thread(target=_interrupt_until_finished, args=[last], daemon=True).start()
         os._exit(0)
 
     def _interrupt(self, number: int, frame: FrameType | None) -> None:
-        order = self._current
-        if order and order.unwanted and not order.settled.is_set() and _can_stop_at(frame):
-            order.settled.set()
+        job = self._current
+        if job and job.cancelled and not job.finished.is_set() and _can_stop_at(frame):
+            job.finished.set()
             raise Cancelled
 
     @contextmanager
@@ -115,12 +115,12 @@ class Worker:
             done += amount
             if time.monotonic() - said > _REPORT:
                 said, share = time.monotonic(), float(done / total) if total else None
-                self._say({"state": "running", "doing": description, "share": share})
+                self._send({"state": "running", "doing": description, "share": share})
 
         advance(0)
         yield advance
 
-    def _say(self, report: dict[str, Any]) -> None:
+    def _send(self, report: dict[str, Any]) -> None:
         line = json.dumps(report, allow_nan=False)
         with self._writing:
             try:
@@ -129,8 +129,8 @@ class Worker:
                 os._exit(0)
 
 
-def _pester(order: Order) -> None:
-    while not order.settled.wait(_RETRY):
+def _interrupt_until_finished(job: Job) -> None:
+    while not job.finished.wait(_RETRY):
         _thread.interrupt_main()
 
 

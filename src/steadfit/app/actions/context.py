@@ -8,7 +8,7 @@ from typing import Any
 from steadfit.app.actions.excerpts import excerpt
 from steadfit.app.actions.sources import Upload
 from steadfit.app.actions.views import message_view
-from steadfit.app.shelf import Shelf
+from steadfit.app.uploads import UploadStore
 from steadfit.core.errors import SteadfitError
 from steadfit.core.settings import check_choice
 
@@ -17,14 +17,14 @@ _SUFFIXES = ("csv", "xlsx", "html", "tex", "png", "svg", "pdf", "steadfit")
 
 @dataclass
 class Context:
-    shelf: Shelf
+    uploads: UploadStore
     folder: Path
     #: What the page is told even if the job is then refused, such as the formula's parameters.
     known: dict[str, Any] = field(default_factory=dict)
     _opened: Upload | None = None
 
     def open(self, source: Mapping[str, Any]) -> Upload:
-        self._opened = Upload.of(source, self.shelf)
+        self._opened = Upload.of(source, self.uploads)
         return self._opened
 
     def file(self, suffix: str) -> Path:

@@ -100,7 +100,7 @@ def shapes(request: Request, context: Context) -> dict[str, Any]:
     return {"shapes": [{"name": name, "about": shape.remark} for name, shape in SHAPES.items()]}
 
 
-def warm_up() -> None:
+def precompile() -> None:
     """Load, and on the first run compile, what the first keystroke would wait for."""
     x = np.linspace(0, 5, 40)
     table = pd.DataFrame({"x": x, "y": np.exp(-x) + 0.01 * np.sin(x * x * 40)})

@@ -9,7 +9,7 @@ from typing import Any, Self
 import pandas as pd
 
 from steadfit.app.actions.scripts import Script, call, filled_in
-from steadfit.app.shelf import Shelf
+from steadfit.app.uploads import UploadStore
 from steadfit.core.data.sources import FrameTable
 from steadfit.core.errors import SteadfitError
 from steadfit.core.settings.fields import SettingTexts
@@ -29,10 +29,10 @@ class Upload:
     where: str | None
 
     @classmethod
-    def of(cls, asked: Mapping[str, Any], shelf: Shelf) -> Self:
+    def of(cls, asked: Mapping[str, Any], uploads: UploadStore) -> Self:
         reading = asked.get("reading", {})
         options = filled_in(reading, *ReadOptions.declared())
-        source = Source(printable(asked["name"]), shelf.path(asked["table"]))
+        source = Source(printable(asked["name"]), uploads.path(asked["table"]))
         return cls(source, options, reading.get("where") or None)
 
     def whole(self) -> tuple[TableFile, pd.DataFrame]:

@@ -43,7 +43,7 @@ def _fit_once(request: Request, context: Context) -> Outcome:
     """Return the model. It is kept in a file, as cancelling a later job ends this process."""
     data = context.open(request["source"]).data()
     asked = json.dumps([request[name] for name in ("job", "source", "settings")])
-    saved = context.shelf.folder / f"model-{hashlib.sha256(asked.encode()).hexdigest()}"
+    saved = context.uploads.folder / f"model-{hashlib.sha256(asked.encode()).hexdigest()}"
     if not saved.exists():
         fit = fit_cascade if request["job"] == "predict" else fit_mixture
         fit(data, _texts(request, data)).model.save(saved)

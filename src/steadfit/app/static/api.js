@@ -36,8 +36,8 @@ export const packWork = async (state, tables) =>
 const isPending = (report) => report.state === "waiting" || report.state === "running";
 
 /** Each report of a job, up to the one that ends it. */
-async function* reports(slot, lane, request) {
-  const body = JSON.stringify({ slot: `${PAGE} ${slot}`, lane, request });
+async function* reports(slot, worker, request) {
+  const body = JSON.stringify({ slot: `${PAGE} ${slot}`, worker, request });
   try {
     let report = { state: "cancelled" };
     do {
@@ -72,7 +72,7 @@ export class Slot {
   }
 
   /** Asking the same again does nothing. With no request, the job in hand is cancelled. */
-  ask(lane, request) {
+  ask(worker, request) {
     const asked = JSON.stringify(request ?? null);
     if (asked === this.#asked) return;
     if (!request) this.#cancel(this.report);
@@ -80,11 +80,11 @@ export class Slot {
     this.#turn += 1;
     this.since = Date.now();
     this.report = request ? { state: "waiting" } : (this.settled = {});
-    if (request) this.#follow(this.#turn, lane, JSON.parse(asked));
+    if (request) this.#follow(this.#turn, worker, JSON.parse(asked));
   }
 
-  async #follow(turn, lane, request) {
-    for await (const report of reports(this.name, lane, request)) {
+  async #follow(turn, worker, request) {
+    for await (const report of reports(this.name, worker, request)) {
       if (turn !== this.#turn) return this.#asked === "null" && this.#cancel(report);
       this.report = report;
       if (!this.busy) this.settled = report;
@@ -100,9 +100,9 @@ export class Slot {
 export const fileAddress = (report) => `api/jobs/${report.key}/file`;
 
 /** Run a job to its end, and give the file that it wrote. */
-export async function makeFile(lane, request) {
+export async function makeFile(worker, request) {
   let last;
-  for await (last of reports(crypto.randomUUID(), lane, request));
+  for await (last of reports(crypto.randomUUID(), worker, request));
   if (last.error) throw new Error(last.error.parts.map((part) => part.text ?? part).join(""));
   return (await call(`jobs/${last.key}/file`)).blob();
 }

@@ -23,13 +23,13 @@ function readingsFile(text, { by, target }) {
   return new File([[[...by, target].map(quoted).join("\t"), ...rows, ""].join("\n")], "unknowns.txt");
 }
 
-export function applying(tab, lane) {
+export function applying(tab, worker) {
   const isCurve = tab === "formula";
   const own = (work.applied[tab] ??= isCurve ? { inverse: true } : {});
   const [slot, answer] = [slots[tab], h(".applied")];
   let fitted;
   let isNew = false;
-  slot.ask(lane, null);
+  slot.ask(worker, null);
 
   const use = telling(async (file, reading = {}) => {
     own.other = { ...(await addTable(file)), reading };
@@ -61,7 +61,7 @@ export function applying(tab, lane) {
         : `One ${result.target} on each line`;
     const asked = request &&
       own.other && { ...request, action: "apply", other: own.other, inverse: own.inverse };
-    if (request) slot.ask(lane, asked);
+    if (request) slot.ask(worker, asked);
     answer.setAttribute("aria-busy", slot.busy);
     const { key, result: applied, error } = slot.settled;
     const about = { source: own.other };
@@ -87,7 +87,7 @@ export function applying(tab, lane) {
             sheet(applied.rows, { name: "Results", stressed: applied.results }),
             downloads(
               `${counted(applied.n_rows, "row")} of ${own.other.name}`,
-              lane,
+              worker,
               asked,
               `${stem(own.other)}-results`,
               ["csv", "xlsx"],

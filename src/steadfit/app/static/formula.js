@@ -48,7 +48,7 @@ export function formulaView(table) {
   );
   const take = button(".primary", "Take it away", () =>
     takeAway({
-      lane: "formula",
+      worker: "formula",
       request: request(),
       result: fit.result,
       axes: { log_x: isLog("x"), log_y: isLog("y"), response: response() },

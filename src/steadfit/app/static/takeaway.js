@@ -35,18 +35,18 @@ function working(text, work, attributes) {
   return element;
 }
 
-function download(text, lane, request, name) {
-  return working(text, async () => save(await makeFile(lane, request()), name), {
+function download(text, worker, request, name) {
+  return working(text, async () => save(await makeFile(worker, request()), name), {
     "aria-label": `Download ${name}`,
     title: name,
   });
 }
 
 /** A title, and a button for each format. `request` may be a function, if it can change. */
-export function downloads(title, lane, request, name, formats, ...more) {
+export function downloads(title, worker, request, name, formats, ...more) {
   const asked = (format) => () => ({ ...(typeof request === "function" ? request() : request), format });
   const buttons = formats.map((format) =>
-    download(NAMES[format] ?? format.toUpperCase(), lane, asked(format), `${name}.${format}`),
+    download(NAMES[format] ?? format.toUpperCase(), worker, asked(format), `${name}.${format}`),
   );
   return h(".downloads", h("span", title), h(".joined", buttons, more));
 }
@@ -73,18 +73,18 @@ export function codeBlocks({ command, python }) {
   );
 }
 
-export function takeAway({ lane, request, result, axes }) {
+export function takeAway({ worker, request, result, axes }) {
   const name = stem(request.source);
   const asking = (action) => ({ ...request, action });
   const paper = axes && forPaper(request, result, axes, name);
   const files = h(
     "section",
     h("h3", "Files"),
-    downloads("The report, with every plot", lane, asking("report"), `${name}-report`, ["html"]),
-    downloads("The rows with their results", lane, asking("results"), `${name}-results`, ["csv", "xlsx"]),
+    downloads("The report, with every plot", worker, asking("report"), `${name}-report`, ["html"]),
+    downloads("The rows with their results", worker, asking("results"), `${name}-results`, ["csv", "xlsx"]),
     paper &&
-      downloads("The parameters in full", lane, asking("parameters"), `${name}-parameters`, ["csv", "xlsx"]),
-    downloads("The model, to use again", lane, asking("model"), "model", ["steadfit"]),
+      downloads("The parameters in full", worker, asking("parameters"), `${name}-parameters`, ["csv", "xlsx"]),
+    downloads("The model, to use again", worker, asking("model"), "model", ["steadfit"]),
     h(
       ".downloads",
       h("span", "The table, for the code below"),

@@ -67,7 +67,7 @@ function trainingView(job, table, { title, verb, invitation, first, last, contro
   };
   const run = button(".primary", verb, () => start(structuredClone(wanted())), { name: "run" });
   const take = button(".primary", "Take it away", () =>
-    takeAway({ lane: "training", request: work.started[job], result: slot.result }),
+    takeAway({ worker: "training", request: work.started[job], result: slot.result }),
   );
   const bar = progress(slot, () => start(undefined));
   const behind = h(

@@ -29,7 +29,7 @@ def too_large(what: str) -> SteadfitError:
     )
 
 
-class Shelf:
+class UploadStore:
     """A folder in which each table is known by the digest of its bytes, never by a name."""
 
     def __init__(self, folder: Path) -> None:
@@ -53,7 +53,7 @@ class Shelf:
             raise SteadfitError("The app does not have that table. Open it again.")
         return path
 
-    def packed(self, state: Any, keys: list[str]) -> bytes:
+    def pack_work(self, state: Any, keys: list[str]) -> bytes:
         """The page's state and the tables that it names, as a zip file."""
         paths = [self.path(key) for key in dict.fromkeys(keys)]
         if sum(path.stat().st_size for path in paths) > MAX_UPLOAD - MAX_SETTINGS:
@@ -65,19 +65,19 @@ class Shelf:
                 archive.write(path, path.name)
         return content.getvalue()
 
-    def unpack(self, content: bytes) -> Any:
-        """Shelve the tables of a file from `packed`, and give the page's state."""
+    def unpack_work(self, content: bytes) -> Any:
+        """Shelve the tables of a file from `pack_work`, and give the page's state."""
         try:
             with zipfile.ZipFile(io.BytesIO(content)) as archive:
                 entries = archive.infolist()
                 if sum(entry.file_size for entry in entries) > MAX_UPLOAD:
                     raise too_large("Unpacked, this work")
-                work = json.loads(_unzipped(archive, archive.getinfo(_WORK_ENTRY)))
+                work = json.loads(_read_entry(archive, archive.getinfo(_WORK_ENTRY)))
                 if work["format"] > _WORK_FORMAT:
                     raise SteadfitError("A newer Steadfit saved this work. Upgrade to open it.")
                 for entry in entries:
                     if _is_key(entry.filename):
-                        self.add(_unzipped(archive, entry))
+                        self.add(_read_entry(archive, entry))
                 self.path(work["state"]["source"]["table"])
                 return _from_format_1(work["state"]) if work["format"] == 1 else work["state"]
         except SteadfitError:
@@ -116,6 +116,6 @@ def _is_key(name: object) -> bool:
     return isinstance(name, str) and _KEY.fullmatch(name) is not None
 
 
-def _unzipped(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bytes:
+def _read_entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bytes:
     with archive.open(entry) as stream:
         return stream.read(entry.file_size + 1)  # unpacks no more than the entry has declared
