@@ -1,4 +1,4 @@
-"""What keeps everyone but the user's own page out."""
+"""The middleware that keeps out everyone but the user's own page."""
 
 import secrets
 

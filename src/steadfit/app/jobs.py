@@ -28,7 +28,7 @@ class TooBusy(Exception):
 
 @dataclass
 class Job:
-    """`key` is the request's digest, so that asking again finds the same job."""
+    """A request and its state. The `key` is its digest, so that asking again finds the same job."""
 
     key: str
     request: dict[str, Any]
@@ -46,7 +46,7 @@ class Job:
 
 
 class WorkerProcess:
-    """One process, which runs one job at a time. See `worker` for what the two say."""
+    """The server's handle on one worker, which runs one job at a time. See `app.worker`."""
 
     def __init__(self, name: str, folder: Path) -> None:
         self._name, self._folder = name, folder
@@ -55,7 +55,7 @@ class WorkerProcess:
 
     async def start(self) -> None:
         async with self._lock:
-            with suppress(EOFError):  # the first job will try again, and report it
+            with suppress(EOFError):  # The first job will try again, and report it.
                 await self._running_process()
 
     async def run(self, job: Job) -> None:
@@ -118,7 +118,7 @@ async def _receive(process: Process) -> dict[str, Any]:
 
 
 class Jobs:
-    """A slow job in one worker holds up nothing in another."""
+    """The jobs of all pages. A slow job in one worker holds up nothing in another."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

@@ -1,4 +1,4 @@
-"""What the server answers."""
+"""The server's addresses, and what it answers at each."""
 
 import asyncio
 import json
@@ -26,7 +26,7 @@ from steadfit.core.errors import SteadfitError
 
 # An answer that comes within these seconds is sent at once. Otherwise the page asks again.
 _WAIT = 0.3
-# Stated here, as Python's own table of types follows the system's, which may be wrong.
+# Python's own table of types follows the system's, which may be wrong.
 _TYPES = {
     ".html": "text/html",
     ".css": "text/css",
@@ -36,7 +36,7 @@ _TYPES = {
 
 
 def _own_files() -> dict[str, Path]:
-    """Every file that is served, by its name. No request's path reaches the file system."""
+    """Return every file that is served, by its name. No request's path reaches the file system."""
     here = Path(__file__).parent
     served = {path.name: path for path in (here / "static").iterdir()}
     served |= {f"examples/{path.name}": path for path in (here / "examples").iterdir()}
@@ -45,7 +45,7 @@ def _own_files() -> dict[str, Path]:
 
 
 class Routes:
-    """`opening` is what the page starts with: a table's `source`, or the `state` of saved work."""
+    """The handlers. The page starts with `opening`: a table's `source`, or saved work's `state`."""
 
     def __init__(self, uploads: UploadStore, opening: dict[str, Any]) -> None:
         self._uploads, self._opening = uploads, opening
@@ -143,7 +143,7 @@ async def _report(job: Job) -> Response:
 
 
 def _json(content: Any) -> Response:
-    # In ASCII, as a name may hold half of a surrogate pair, which UTF-8 cannot.
+    # It is sent as ASCII, as a name may hold half of a surrogate pair, which UTF-8 cannot.
     return Response(json.dumps(content), media_type=JSONResponse.media_type)
 
 

@@ -31,13 +31,13 @@ def serve(source: Path | None, port: int, browser: bool) -> None:
             app, ws="none", log_level="error", proxy_headers=False, timeout_graceful_shutdown=1
         )
         server = uvicorn.Server(config)
-        if hasattr(signal, "SIGHUP"):  # the terminal was closed
+        if hasattr(signal, "SIGHUP"):  # It means that the terminal was closed.
             signal.signal(signal.SIGHUP, lambda number, frame: setattr(server, "should_exit", True))
         address = f"http://127.0.0.1:{port}/{token}/"
         with suppress(KeyboardInterrupt):
             print(address, flush=True)
             print("Steadfit is running at that address. Ctrl-C stops it.", file=sys.stderr)
-            if browser:  # some browsers hold their caller until they close
+            if browser:  # Some browsers hold their caller until they close.
                 threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
             asyncio.run(server.serve([listener]))
 

@@ -54,7 +54,7 @@ class UploadStore:
         return path
 
     def pack_work(self, state: Any, keys: list[str]) -> bytes:
-        """The page's state and the tables that it names, as a zip file."""
+        """Return the page's state and the tables that it names, as a zip file."""
         paths = [self.path(key) for key in dict.fromkeys(keys)]
         if sum(path.stat().st_size for path in paths) > MAX_UPLOAD - MAX_SETTINGS:
             raise too_large("This work, with its tables,")
@@ -66,7 +66,7 @@ class UploadStore:
         return content.getvalue()
 
     def unpack_work(self, content: bytes) -> Any:
-        """Shelve the tables of a file from `pack_work`, and give the page's state."""
+        """Store the tables of a file from `pack_work`, and return the page's state."""
         try:
             with zipfile.ZipFile(io.BytesIO(content)) as archive:
                 entries = archive.infolist()
@@ -118,4 +118,4 @@ def _is_key(name: object) -> bool:
 
 def _read_entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bytes:
     with archive.open(entry) as stream:
-        return stream.read(entry.file_size + 1)  # unpacks no more than the entry has declared
+        return stream.read(entry.file_size + 1)  # A zip bomb declares less than it holds.

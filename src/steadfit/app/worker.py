@@ -1,4 +1,4 @@
-"""A process that runs one worker's jobs: `python -m steadfit.app.worker NAME FOLDER`.
+"""A worker, which is a process that runs jobs: `python -m steadfit.app.worker NAME FOLDER`.
 
 It reads a line of JSON for each job, or to cancel the last one. It writes a line when it is ready,
 lines on a job's progress, and one that ends the job. It exits when its input ends, so it cannot
@@ -58,7 +58,7 @@ class Worker:
     def run(self) -> None:
         signal.signal(signal.SIGINT, self._interrupt)
         threading.Thread(target=self._listen, daemon=True).start()
-        warnings.simplefilter("ignore", FitWarning)  # the page shows the findings themselves
+        warnings.simplefilter("ignore", FitWarning)  # The page shows the findings themselves.
         worker = import_module(f"steadfit.app.actions.{self._name}")
         if hasattr(worker, "precompile"):
             worker.precompile()
@@ -91,7 +91,7 @@ class Worker:
         return {"state": "done", "result": result, "known": context.known}
 
     def _listen(self) -> None:
-        # Not sys.stdin, whose lock this thread would hold when the interpreter shuts down.
+        # With sys.stdin, this thread would hold its lock when the interpreter shuts down.
         for message in map(json.loads, os.fdopen(os.dup(0), "rb")):
             if "request" in message:
                 self._jobs.put(last := Job(**message))
@@ -135,7 +135,7 @@ def _interrupt_until_finished(job: Job) -> None:
 
 
 def _can_stop_at(frame: FrameType | None) -> bool:
-    """Only in a model's own code: an import, a compilation or a lock must not be left half done."""
+    """Return whether this is a model's own code, as an import or a compilation must not be cut."""
     modules = [one.f_globals.get("__name__", "") for one, _ in traceback.walk_stack(frame)]
     busy = any(module.startswith(("importlib", "numba", "matplotlib")) for module in modules)
     return not busy and modules[0].startswith(("steadfit.formula", "steadfit.mixture"))

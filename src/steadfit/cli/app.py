@@ -21,7 +21,7 @@ from steadfit.core.text import printable
 from steadfit.workflow.flags import flag_for
 
 REFUSED = 2
-# In new objects. The libraries make about half a million as they load, and none of them is garbage.
+# These count new objects. The libraries make half a million as they load, and none is garbage.
 _FIRST_COLLECTION, _LATER_COLLECTIONS = 1_000_000, 10_000
 
 
@@ -69,7 +69,7 @@ def run(arguments: Sequence[str]) -> int:
         return _refuse(error.message.respell(flag_for))
     except MemoryError:
         return _refuse("There is not enough memory. Choose less data with --where or --columns.")
-    except BrokenPipeError:  # a program such as `head` has read all that it wants
+    except BrokenPipeError:  # A program such as `head` has read all that it wants.
         return 1
     except OSError as error:
         # A file's own errors are refusals already, with its name.
@@ -97,6 +97,6 @@ def main() -> None:
     gc.callbacks.append(lambda phase, info: gc.set_threshold(_LATER_COLLECTIONS))
     status = run(sys.argv[1:])
     gc.freeze()
-    if status:  # Python would try again, and aloud, to write what a full disk has refused
+    if status:  # Python would try again, and aloud, to write what a full disk has refused.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     sys.exit(status)

@@ -1,4 +1,4 @@
-"""A model's account of itself, as plain data from which text, JSON and HTML are rendered."""
+"""A model's summary, as plain data from which text, JSON and HTML are rendered."""
 
 import html
 import math
@@ -138,7 +138,7 @@ class Summary(dict[str, Any]):
 
 
 def plain(value: Any) -> Any:
-    """The value in JSON's own types. A number that is not finite becomes None."""
+    """Return the value in JSON's own types. A number that is not finite becomes None."""
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -151,7 +151,7 @@ def plain(value: Any) -> Any:
 
 
 def cell_text(cell: Cell) -> str:
-    """One value as it is shown."""
+    """Return one value as it is shown."""
     if cell is None:
         return ""
     if isinstance(cell, Estimate):
@@ -164,7 +164,7 @@ def cell_text(cell: Cell) -> str:
 
 
 def section_html(section: Section) -> str:
-    """A section as an HTML fragment, in which all text is escaped."""
+    """Return a section as an HTML fragment, in which all text is escaped."""
     if isinstance(section, Facts):
         head, rest = "", ""
         body = "".join(
@@ -206,7 +206,7 @@ def _section_text(section: Section, width: int) -> str:
 
 
 def _facts_lines(facts: Facts, width: int) -> list[str]:
-    """Facts flow along the line, so that a dozen of them take two or three."""
+    """Return facts side by side, so that a dozen of them take two or three lines."""
     lines: list[str] = []
     for label, value in facts.items.items():
         fact = f"{printable(label)}: {cell_text(value)}"
@@ -231,7 +231,7 @@ def _grid_lines(grid: Grid, width: int) -> list[str]:
 
 
 def _aligned(name: str, cells: Sequence[Cell]) -> list[str]:
-    """A column padded to one width: words to the left, numbers to the right."""
+    """Return a column padded to one width: words to the left, numbers to the right."""
     texts = [printable(name), *map(cell_text, cells)]
     widest = max(map(cell_len, texts))
     if any(isinstance(cell, str) for cell in cells):

@@ -22,7 +22,7 @@ from steadfit.workflow.read import Data
 
 @dataclass(frozen=True)
 class Upload:
-    """Bytes on the shelf, under the name that the user knows them by, and how to read them."""
+    """An uploaded file, with the name that the user knows them by, and how to read them."""
 
     source: Source
     options: dict[str, Any]
