@@ -17,6 +17,7 @@ from steadfit.core.data.inputs import by_parts, open_table
 from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike
 from steadfit.core.findings import Finding, emit, warnings_first
+from steadfit.core.messages import setting
 from steadfit.core.novelty import NoveltyDetector, RangeDetector, reason_counts, unfamiliar_findings
 from steadfit.core.novelty.detector import (
     LazyDetector,
@@ -346,7 +347,7 @@ class Regressor(Supervised):
 
         predicted = np.asarray(self.predict(X))
         if isinstance(sample_weight, str):
-            sample_weight = numbers(named_column(X, sample_weight, "`sample_weight=`"))
+            sample_weight = numbers(named_column(X, sample_weight, setting("sample_weight")))
         if isinstance(y, str):
             y = numbers(named_column(X, y, "the target"))
             counts = ~np.isnan(y)

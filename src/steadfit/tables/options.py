@@ -6,25 +6,30 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import setting
 from steadfit.core.settings import Settings, declare
 from steadfit.core.settings.kinds import Integer, Text, Texts
 
 Markers = Iterable[str | float] | str | float
 
-_SEPARATOR_NAMES = {
-    "comma": ",",
-    "semicolon": ";",
-    "tab": "\t",
-    "\\t": "\t",
-    "pipe": "|",
-    "space": " ",
-    "spaces": " ",
-    "whitespace": " ",
+_SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|"}
+#: For each setting with several spellings: the standard ones, a pattern of what is then allowed,
+#: and the advice for anything else.
+_SPELLINGS = {
+    "separator": (
+        _SEPARATOR_NAMES | dict.fromkeys(["space", "spaces", "whitespace"], " "),
+        r'(?!["\r\n])[\x01-\x7f]',
+        "Give one ASCII character, 'tab' or 'space'.",
+    ),
+    "decimal": ({"point": ".", "dot": ".", "comma": ","}, "[.,]", "It must be '.' or ','."),
+    "date_order": (
+        {"dmy": "dmy", "mdy": "mdy"},
+        "dmy|mdy",
+        "It must be 'dmy' (day first) or 'mdy' (month first).",
+    ),
 }
-_DECIMAL_NAMES = {".": ".", "point": ".", "dot": ".", ",": ",", "comma": ","}
-
-
 SECTION = "Reading the file"
+ROWS_OR_HEADER = setting("rows") + " or " + setting("header")
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ class ReadOptions(Settings):
         None,
         Text(metavar="CHAR"),
         "Separator",
-        'What parts the cells, or "tab" or "space".',
+        'The character between cells, or "tab" or "space".',
         section=SECTION,
     )
     decimal: str | None = declare(
@@ -82,13 +87,25 @@ class ReadOptions(Settings):
     )
 
     def __post_init__(self) -> None:
-        _check_encoding(self.encoding)
-        _check_header(self.header)
-        object.__setattr__(self, "separator", _separator(self.separator))
-        object.__setattr__(self, "decimal", _decimal(self.decimal))
-        object.__setattr__(self, "date_order", _date_order(self.date_order))
-        object.__setattr__(self, "missing", self.markers)
+        try:
+            io.TextIOWrapper(io.BytesIO(), encoding=self.encoding)
+        except (LookupError, TypeError):
+            advice = "It is not a known text encoding, such as utf-8, utf-16, cp1252 or gb18030."
+            raise _invalid("encoding", self.encoding, advice) from None
+        header = self.header
+        if not (header is None or header is False or (type(header) is int and header >= 1)):
+            advice = "Give the number of the line that holds the column names, counting from 1, or "
+            raise _invalid(
+                "header", header, advice + setting("header", False) + " if there is none."
+            )
         _line_range(self.rows)
+        for name, (spellings, allowed, advice) in _SPELLINGS.items():
+            if (given := getattr(self, name)) is not None:
+                value = spellings.get(str(given).lower(), str(given))
+                if not re.fullmatch(allowed, value):
+                    raise _invalid(name, given, advice)
+                object.__setattr__(self, name, value)
+        object.__setattr__(self, "missing", self.markers)
 
     @property
     def markers(self) -> tuple[str, ...]:
@@ -110,48 +127,8 @@ class ReadOptions(Settings):
         return None if isinstance(self.header, bool) else self.header
 
 
-def _check_encoding(encoding: str) -> None:
-    try:
-        io.TextIOWrapper(io.BytesIO(), encoding=encoding)
-    except (LookupError, TypeError):
-        raise SteadfitError(
-            f"`encoding=` is {encoding!r}, which is not a known text encoding. "
-            "Common ones are utf-8, utf-16, cp1252 and gb18030."
-        ) from None
-
-
-def _check_header(header: object) -> None:
-    if header is None or header is False or (type(header) is int and header >= 1):
-        return
-    raise SteadfitError(
-        f"`header=` is {header!r}. Give the number of the line that holds the column "
-        "names, counting from 1, or `header=False` if there is none."
-    )
-
-
-def _separator(given: str | None) -> str | None:
-    if given is None:
-        return None
-    separator = _SEPARATOR_NAMES.get(str(given).lower(), str(given))
-    if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
-        raise SteadfitError(
-            f"`separator=` is {given!r}. Give one ASCII character, 'tab' or 'space'."
-        )
-    return separator
-
-
-def _decimal(given: str | None) -> str | None:
-    if given is not None and given not in _DECIMAL_NAMES:
-        raise SteadfitError(f"`decimal=` is {given!r}. It must be '.' or ','.")
-    return None if given is None else _DECIMAL_NAMES[given]
-
-
-def _date_order(given: str | None) -> str | None:
-    if given is not None and str(given).lower() not in ("dmy", "mdy"):
-        raise SteadfitError(
-            f"`date_order=` is {given!r}. It must be 'dmy' (day first) or 'mdy' (month first)."
-        )
-    return None if given is None else given.lower()
+def _invalid(name: str, value: object, advice: str) -> SteadfitError:
+    return SteadfitError(setting(name) + f" is {value!r}. " + advice)
 
 
 def _line_range(rows: str | None) -> tuple[int, int | None]:
@@ -161,7 +138,5 @@ def _line_range(rows: str | None) -> tuple[int, int | None]:
         first, last = int(match[1] or 1), int(match[2]) if match[2] else None
         if first >= 1 and (last is None or last >= first):
             return first, last
-    raise SteadfitError(
-        f"`rows=` is {rows!r}. Give the first and the last line of the block, "
-        "counting from 1, as in '12:340' or '12:'."
-    )
+    advice = "Give the first and the last line to read, counting from 1, as in '12:340' or '12:'."
+    raise _invalid("rows", rows, advice)

@@ -13,8 +13,9 @@ import pyarrow as pa
 
 from steadfit.core.data.censoring import Bound, censored_numbers, checked_words
 from steadfit.core.data.distinct import Distinct
-from steadfit.core.data.origin import Origin, origin_of
-from steadfit.core.errors import SteadfitError
+from steadfit.core.data.origin import Locator, Origin, deferred_error, origin_of
+from steadfit.core.errors import Cell, SteadfitError
+from steadfit.core.messages import setting
 from steadfit.core.text import counted, listed, number
 from steadfit.core.types import Array
 from steadfit.tables.conversion.columns import Conventions, Numbers
@@ -118,9 +119,11 @@ def plate_table(
     values, sides = censored_numbers(column, checked_words(censored))
     is_blank = holdings["sample"].eq(BLANK).to_numpy()
     if sides[is_blank].any():
+        well = int((is_blank & (sides != 0)).argmax())
         raise SteadfitError(
-            f"The blank in well {readings.names[np.flatnonzero(is_blank & (sides != 0))[0]]} is "
-            "only a limit, so it cannot be subtracted. Empty that well in the layout."
+            f"The blank in well {readings.names[well]} is only a limit, so it cannot be "
+            "subtracted. Empty that well in the layout.",
+            cell=Cell(line=readings.lines[well // readings.width]),
         )
     blanks = values[is_blank & ~np.isnan(values)]
     level = float(blanks.mean()) if len(blanks) else 0.0
@@ -183,10 +186,9 @@ def _only(name: str, grids: list[_Wells], what: str) -> _Wells:
         )
     if len(grids) > 1:
         spans = listed((f"{grid.lines[0] - 1}:{grid.lines[-1]}" for grid in grids), quote=False)
-        advice = (
-            "Keep it alone in a file" if what == "layout" else "Choose one with `rows=` or `sheet=`"
-        )
-        raise SteadfitError(f"{name} has more than one {what}, at the lines {spans}. {advice}.")
+        choose = "Choose one with " + setting("rows") + " or " + setting("sheet") + "."
+        advice = "Keep it alone in a file." if what == "layout" else choose
+        raise SteadfitError(f"{name} has more than one {what}, at the lines {spans}. " + advice)
     return grids[0]
 
 
@@ -207,10 +209,10 @@ def _readings(name: str, grid: _Wells, used: Array, options: ReadOptions) -> pd.
         if options.decimal
         else find_decimal_mark([numbers.numerals], grid.separator)
     )
-    typed = numbers.read(
-        "value", Conventions(mark, None, options.markers), lambda row: f"well {grid.names[row]}"
-    )
     runs = [(position, grid.lines[position // grid.width]) for position in range(len(used))]
-    refusals = {"value": typed.refusal} if typed.refusal else {}
-    origin = Origin(name.strip("'"), line_runs=runs, refusals=refusals)
+    origin = Origin(name.strip("'"), line_runs=runs)
+    locator = Locator(range(len(used)), origin, [f"well {well}" for well in grid.names])
+    typed = numbers.read("value", Conventions(mark, None, options.markers), locator)
+    if typed.refusal:
+        origin = replace(origin, refusals={"value": deferred_error(typed.refusal)})
     return origin.attach(pd.DataFrame({"value": typed.values}))["value"]

@@ -9,13 +9,14 @@ import pyarrow as pa
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike
+from steadfit.core.messages import WHERE, setting
 from steadfit.tables.conversion.converter import Block, CellGrid, Converter
 from steadfit.tables.formats.quick import quick_columns
 from steadfit.tables.formats.source import PathOrFile, Source, as_source
 from steadfit.tables.formats.text import TextGrid
 from steadfit.tables.formats.workbook import SheetGrid
 from steadfit.tables.layout.rows import Cells, joined, without_closing_rows, without_filler
-from steadfit.tables.options import Markers, ReadOptions
+from steadfit.tables.options import ROWS_OR_HEADER, Markers, ReadOptions
 from steadfit.tables.writing.writer import is_text_output
 
 # Beyond these sizes, loading a table and fitting it would take most of a gigabyte.
@@ -65,19 +66,18 @@ class _GridFile(TableFile):
         return (block.frame for block in self._blocks())
 
     def cells(self, out: PathLike) -> pd.DataFrame:
-        return _own_cells(self._whole(), out)
+        return self._whole().original(is_text_output(out))
 
     def parts_with_cells(self, out: PathLike) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
-        return ((block.frame, _own_cells(block, out)) for block in self._blocks())
+        return ((block.frame, block.original(is_text_output(out))) for block in self._blocks())
 
     def _whole(self) -> Block:
-        return self._converter(is_whole=True).convert(joined(list(self._data())))
+        return Converter(self._grid, self._options, is_whole=True).convert(
+            joined(list(self._data()))
+        )
 
     def _blocks(self) -> Iterator[Block]:
-        return map(self._converter(is_whole=False).convert, self._data())
-
-    def _converter(self, is_whole: bool) -> Converter:
-        return Converter(self._grid, self._options, is_whole)
+        return map(Converter(self._grid, self._options, is_whole=False).convert, self._data())
 
     def _data(self) -> Iterator[Cells]:
         """Blocks with rows in them. Each waits for the next, as the last may end in totals."""
@@ -103,17 +103,16 @@ class _TextFile(_GridFile):
 
     def frame(self) -> pd.DataFrame:
         path, options = self._source.content, self._options
-        if not isinstance(path, Path) or self._source.size <= QUICK_TEXT:
-            return super().frame()
-        quick = quick_columns(path, self._text, options.encoding, options.markers)
-        if quick is None:
+        if not (
+            isinstance(path, Path)
+            and self._source.size > QUICK_TEXT
+            and (quick := quick_columns(path, self._text, options.encoding, options.markers))
+        ):
             return super().frame()
         columns, lines = quick
-        return self._converter(is_whole=True).assemble(columns, Cells([], lines))[0]
-
-
-def _own_cells(block: Block, out: PathLike) -> pd.DataFrame:
-    return block.as_text() if is_text_output(out) else block.as_typed()
+        return Converter(self._grid, self._options, is_whole=True).assemble(
+            columns, Cells([], lines)
+        )[0]
 
 
 class _ParquetFile(TableFile):
@@ -122,11 +121,9 @@ class _ParquetFile(TableFile):
 
         self._parts = ParquetParts(source, options.markers)
         self.is_large = self._parts.n_cells > LARGE_CELLS
-        if not self._parts.n_cells:
-            raise SteadfitError(f"{source.name} is empty: it has no rows of data.")
 
     def frame(self) -> pd.DataFrame:
-        return self._parts.framing.frame(pa.concat_tables(self._parts.tables()), 0)
+        return self._parts.to_frame(pa.concat_tables(self._parts.tables()), 0)
 
     def cells(self, out: PathLike) -> pd.DataFrame:
         return pa.concat_tables(self._parts.tables()).to_pandas(types_mapper=pd.ArrowDtype)
@@ -144,7 +141,7 @@ class _ParquetFile(TableFile):
     def _framed(self) -> Iterator[tuple[pd.DataFrame, pa.Table]]:
         start = 0
         for table in self._parts.tables():
-            yield self._parts.framing.frame(table, start), table
+            yield self._parts.to_frame(table, start), table
             start += len(table)
 
 
@@ -155,12 +152,15 @@ def open_file(source: PathOrFile | Source, options: ReadOptions | None = None) -
     is_folder = isinstance(opened.content, Path) and opened.content.is_dir()
     kind = "parquet" if is_folder else opened.kind
     if options.sheet is not None and kind != "workbook":
-        raise SteadfitError(f"`sheet=` was given, but {opened.name} is not a workbook.")
+        raise SteadfitError(setting("sheet") + f" was given, but {opened.name} is not a workbook.")
     if kind == "parquet":
         if options.rows or options.header is not None:
             raise SteadfitError(
-                f"{opened.name} is Parquet, which has no lines for `rows=` or `header=` to name. "
-                "Choose rows with `DataFrame.query`."
+                f"{opened.name} is Parquet, which has no lines for "
+                + ROWS_OR_HEADER
+                + " to name. Choose rows with "
+                + WHERE
+                + "."
             )
         return _ParquetFile(opened, options)
     if kind == "workbook":

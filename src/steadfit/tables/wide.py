@@ -36,7 +36,8 @@ def to_long(
     for name in (name_column, value_column):
         if name in kept or name_column == value_column:
             raise SteadfitError(
-                f"The readings cannot be stacked as {quoted(name)}, as that column exists already."
+                f"The readings cannot be stacked as {quoted(name)}, as that column exists already.",
+                columns=[name],
             )
     origin = origin_of(frame)
     headings = origin.replicates if origin else {}
@@ -64,12 +65,17 @@ def _stacked_origin(
     origin: Origin, labels: pd.Index, readings: list[str], value_column: str, empty: list[str]
 ) -> Origin:
     lines = np.tile([origin.line_of(label) or 0 for label in labels], len(readings))
+    # A finding keeps its line of the file. Its rows' labels are those of the wide table, and go.
     findings = [
-        (value_column if name in readings else name, finding)
+        (
+            value_column if name in readings else name,
+            replace(finding, rows=(), cell=finding.cell and finding.cell._replace(row=None)),
+        )
         for name, finding in origin.findings
         if finding.code != "repeated_name"
     ]
     if empty:
-        findings.append((None, note("empty_sample", f"There are no readings in {listed(empty)}.")))
+        message = f"There are no readings in {listed(empty)}."
+        findings.append((None, note("empty_sample", message, columns=empty)))
     account = f"{origin.account}, {len(readings)} columns stacked as {quoted(value_column)}"
     return replace(origin, account=account, line_runs=line_runs(lines, 0), findings=findings)

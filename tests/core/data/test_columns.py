@@ -6,7 +6,10 @@ from steadfit import SteadfitError
 from steadfit.core.data.cells import is_identifier, kind_of, labels, matrix, numbers
 from steadfit.core.data.columns import as_frame, find_column, select
 from steadfit.core.data.inputs import open_table
-from steadfit.core.data.origin import Origin
+from steadfit.core.data.origin import Origin, deferred_error
+from steadfit.core.messages import setting
+
+AMBIGUOUS = deferred_error(SteadfitError("Give " + setting("decimal") + "."))
 
 
 @pytest.mark.parametrize(
@@ -39,7 +42,7 @@ def test_a_bad_cell_is_refused_with_its_line_even_after_filtering(cell, named):
 
 def test_an_ambiguous_column_is_refused_only_when_it_is_used():
     frame = pd.DataFrame({"a": [1.234], "b": [2.0]})
-    Origin("a.csv", refusals={"a": "Give `decimal=`."}).attach(frame)
+    Origin("a.csv", refusals={"a": AMBIGUOUS}).attach(frame)
     assert matrix(frame, ["b"]).tolist() == [[2.0]]
     with pytest.raises(SteadfitError, match="decimal="):
         matrix(frame, ["a", "b"])
@@ -109,6 +112,6 @@ def test_letter_case_is_not_guessed_where_it_tells_names_apart(offered, needed, 
 
 def test_a_column_matched_by_letter_case_keeps_the_readers_objection():
     frame = pd.DataFrame({"A": ["1.234"]})
-    Origin("a.csv", refusals={"A": "Give `decimal=`."}).attach(frame)
+    Origin("a.csv", refusals={"A": AMBIGUOUS}).attach(frame)
     with pytest.raises(SteadfitError, match="decimal="):
         matrix(select(frame, ["a"]), ["a"])

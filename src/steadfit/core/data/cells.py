@@ -14,8 +14,8 @@ from pandas.api import types
 
 from steadfit.core.data.arrow import TEXT, native
 from steadfit.core.data.dates import Dates, compact_dates, elapsed_seconds, is_date_name
-from steadfit.core.data.distinct import Distinct, are_measurements
-from steadfit.core.data.origin import origin_of, place
+from steadfit.core.data.distinct import Distinct, are_measurements, which_is_not
+from steadfit.core.data.origin import Locator, origin_of
 from steadfit.core.errors import CellTypeError, SteadfitError
 from steadfit.core.text import counted, quoted
 
@@ -115,7 +115,8 @@ def _refuse_foreign_cells(column: pd.Series) -> None:
         if not issubclass(found, known):
             raise CellTypeError(
                 f"Column {quoted(column.name)} holds a {found.__name__}, but each cell of the "
-                "argument must be a string or a number."
+                "argument must be a string or a number.",
+                columns=[str(column.name)],
             )
 
 
@@ -123,7 +124,7 @@ def refuse_if_ambiguous(column: pd.Series) -> None:
     """Raise the reader's objection to a column that could be read in two ways."""
     origin = origin_of(column)
     if origin and (reason := origin.refusals.get(str(column.name))):
-        raise SteadfitError(reason)
+        raise SteadfitError(reason.message, cell=reason.cell)
 
 
 def numbers(column: pd.Series, dtype: DTypeLike = np.float64) -> np.ndarray:
@@ -135,16 +136,19 @@ def numbers(column: pd.Series, dtype: DTypeLike = np.float64) -> np.ndarray:
     refuse_if_ambiguous(column)
     column = native(column)
     if (kind := column.dtype.kind) == "c":
-        raise SteadfitError(f"Complex data not supported, as in column {quoted(column.name)}.")
+        raise SteadfitError(
+            f"Complex data not supported, as in column {quoted(column.name)}.",
+            columns=[str(column.name)],
+        )
     if kind == "m":
         parsed = column.dt.total_seconds()
     else:
         parsed = column if kind == "f" or types.is_numeric_dtype(column.dtype) else _parsed(column)
     values: np.ndarray = parsed.to_numpy(dtype=dtype, na_value=np.nan)
     if np.count_nonzero(infinite := np.isinf(values)):
-        raise SteadfitError(
-            f"Column {quoted(column.name)} has an infinite value at "
-            f"{place(column, column.index[infinite.argmax()])}. Correct it, or empty the cell."
+        advice = ". Correct it, or empty the cell."
+        raise Locator.of(column).error(
+            int(infinite.argmax()), column.name, "an infinite value", advice
         )
     return values
 
@@ -153,7 +157,8 @@ def _parsed(column: pd.Series) -> pd.Series:
     if kind_of(column) == "date":
         raise SteadfitError(
             f"Column {quoted(column.name)} holds dates, but numbers are needed here. Give a column "
-            "of elapsed time in its place."
+            "of elapsed time in its place.",
+            columns=[str(column.name)],
         )
     if types.infer_dtype(column, skipna=True) == "timedelta":
         return pd.to_timedelta(column).dt.total_seconds()
@@ -167,11 +172,8 @@ def _parsed(column: pd.Series) -> pd.Series:
     if stray.empty:
         return parsed
     others = f" The same goes for {counted(len(stray) - 1, 'more cell')}." if len(stray) > 1 else ""
-    raise SteadfitError(
-        f"Column {quoted(column.name)} has {quoted(stray.iloc[0])} at "
-        f"{place(column, stray.index[0])}, which is not a number.{others} Correct it, or name it "
-        "with `missing=` if it marks an empty cell."
-    )
+    rest = which_is_not("a number", others)
+    raise Locator.of(stray).error(0, column.name, quoted(stray.iloc[0]), rest)
 
 
 def as_dates(column: pd.Series, order: str | None = None) -> pd.Series:
@@ -192,7 +194,7 @@ def as_dates(column: pd.Series, order: str | None = None) -> pd.Series:
         times = pd.Series(days, column.index, name=column.name)
     else:
         dates = Dates(_distinct(column))
-        values = dates.read(str(column.name), order, lambda row: place(column, column.index[row]))
+        values = dates.read(str(column.name), order, Locator.of(column))
         times, in_utc = pd.Series(values, column.index, name=column.name), dates.zoned
     return times.dt.tz_localize("UTC") if in_utc and times.dt.tz is None else times
 

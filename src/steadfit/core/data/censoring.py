@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from steadfit.core.data.cells import numbers
-from steadfit.core.data.origin import place
+from steadfit.core.data.origin import Locator
 from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import setting
 from steadfit.core.text import quoted
 from steadfit.core.types import Array
 
@@ -48,7 +49,8 @@ def checked_words(censored: Any) -> dict[str, str]:
     words = dict(censored) if isinstance(censored, Mapping) else None if censored else {}
     if words is None or not all(map(Bound.of, words.values())):
         raise SteadfitError(
-            "`censored=` must give each word a limit with its side, such as BLQ and '<0.05'."
+            setting("censored")
+            + " must give each word a limit with its side, such as BLQ and '<0.05'."
         )
     return {str(word): limit for word, limit in words.items()}
 
@@ -63,14 +65,13 @@ def bounds_in(column: pd.Series, words: Mapping[str, str]) -> dict[Any, Bound]:
         if bound := Bound.of(limits.get(cell.strip().casefold(), cell)):
             found[cell] = bound
         elif _WORDS.fullmatch(cell):
-            row = column.index[column.eq(cell).to_numpy(bool, na_value=False).argmax()]
-            example = {cell: "<0.05"}
-            raise SteadfitError(
-                f"Column {quoted(column.name)} has {quoted(cell)} at {place(column, row)}, which "
-                f"is not a number. If it marks a reading beyond a limit, give that limit, as in "
-                f"`censored={example!r}`, or with > for an upper limit. If it marks an empty cell, "
-                "name it with `missing=`."
+            row = column.eq(cell).to_numpy(bool, na_value=False).argmax()
+            rest = (
+                ", which is not a number. If it marks a reading beyond a limit, give that limit, "
+                "as in " + setting("censored", {cell: "<0.05"}) + ", or with > for an upper limit. "
+                "If it marks an empty cell, name it with " + setting("missing") + "."
             )
+            raise Locator.of(column).error(row, column.name, quoted(cell), rest)
     return found
 
 

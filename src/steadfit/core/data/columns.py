@@ -44,7 +44,9 @@ def as_frame(X: Any, n_rows: int | None = None, n_columns: int | None = None) ->
     names = list(map(str, given)) if has_names(X) else default_names(frame.shape[1])
     if len(set(names)) < len(names):
         repeated = dict.fromkeys(pd.Index(names)[pd.Index(names).duplicated()])
-        raise SteadfitError(f"More than one column is called {listed(repeated)}. Rename them.")
+        raise SteadfitError(
+            f"More than one column is called {listed(repeated)}. Rename them.", columns=repeated
+        )
     if names != given:
         frame = frame.copy(deep=False)  # before pandas 3, set_axis would copy the values
         frame.columns = names
@@ -98,7 +100,7 @@ def find_column(name: str, columns: pd.DataFrame | Iterable[str], role: str = ""
     matches = [other for other in known if folded(other).casefold() == key]
     if len(matches) == 1:
         return matches[0]
-    raise SteadfitError(no_such_column(str(name), columns, role))
+    raise SteadfitError(no_such_column(str(name), columns, role), columns=[str(name)])
 
 
 def no_such_column(name: str, columns: pd.DataFrame | Iterable[str], role: str = "") -> str:
@@ -128,7 +130,9 @@ def select(frame: pd.DataFrame, names: Sequence[str], others: Iterable[str] = ()
     found = matched_names([*names, *others], frame.columns)
     if missing := [name for name in names if name not in found]:
         more = f" It also needs {listed(missing[1:])}." if missing[1:] else ""
-        raise SteadfitError(no_such_column(missing[0], frame, "the model needs it") + more)
+        raise SteadfitError(
+            no_such_column(missing[0], frame, "the model needs it") + more, columns=missing
+        )
     chosen = frame[[found[name] for name in names]].set_axis(list(names), axis=1)
     renamed = {found[name]: name for name in names if found[name] != name}
     origin = origin_of(frame)

@@ -24,9 +24,8 @@ from steadfit.core.data.chunks import (
 )
 from steadfit.core.data.columns import as_frame, has_names, require_rows
 from steadfit.core.data.sources import Prepare, Table, beside
-from steadfit.core.data.targets import as_column
+from steadfit.core.data.targets import as_column, require_length
 from steadfit.core.errors import SteadfitError
-from steadfit.core.text import counted
 
 # Enough rows for a model to tell what each column holds.
 _HEAD_ROWS = 10_000
@@ -102,11 +101,7 @@ class DaskTable(Table):
             values = values.to_dask_array()
         if np.isnan(values.shape[0]):
             values = values.copy().compute_chunk_sizes()
-        if values.size != self.n_rows:
-            raise SteadfitError(
-                f"{role} has {counted(values.size, 'value')}, but the table has "
-                f"{counted(self.n_rows, 'row')}."
-            )
+        require_length(values.size, self.n_rows, role)
         blocks = values.ravel().rechunk((tuple(self._lengths),)).to_delayed()
         joined = [
             dask.delayed(beside)(partition, name, dask.delayed(pd.Series)(block))
@@ -125,7 +120,7 @@ class _DaskRows(Rows):
     """Each partition is a `MemoryRows` that a worker holds, and can rebuild if another dies."""
 
     def __init__(self, partitions: Sequence[Any]) -> None:
-        sizes = dask.compute(*each(_sizes, partitions))
+        sizes = dask.compute(*each(operator.attrgetter("n_rows", "n_read"), partitions))
         self.n_rows, self.n_read = map(sum, zip(*sizes, strict=True))
         filled = [index for index, (n_rows, _) in enumerate(sizes) if n_rows] or [0]
         self._partitions = [partitions[index] for index in filled]
@@ -134,7 +129,7 @@ class _DaskRows(Rows):
     def sum(
         self, statistic: Callable[..., Total], add: Callable[[Total, Total], Total] = add_fields
     ) -> Total:
-        sums = each(partial(_summed, statistic, add), self._partitions)
+        sums = each(operator.methodcaller("sum", statistic, add), self._partitions)
         return reduce(add, dask.compute(*sums))
 
     def take(self, indices: np.ndarray) -> Arrays:
@@ -161,14 +156,6 @@ def map_partitions(X: Any, function: Callable[[Any], Any]) -> Any:
 
 def _prepared(prepare: Prepare, chunk_rows: int, part: pd.DataFrame) -> MemoryRows:
     return MemoryRows(prepare(part), chunk_rows=chunk_rows, n_read=len(part))
-
-
-def _sizes(rows: MemoryRows) -> tuple[int, int]:
-    return rows.n_rows, rows.n_read
-
-
-def _summed(statistic: Callable[..., Total], add: Any, rows: MemoryRows) -> Total:
-    return rows.sum(statistic, add)
 
 
 def _predicted(function: Callable[[Any], Any], named: bool, part: pd.DataFrame) -> Any:

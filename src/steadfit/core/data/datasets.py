@@ -49,7 +49,8 @@ def _fragments(dataset: Any) -> Iterator[Any]:
         if different := sorted(held ^ {*dataset.schema.names}):
             raise SteadfitError(
                 f"{_name(fragment)} has other columns than the rest: it differs in "
-                f"{listed(different)}."
+                f"{listed(different)}.",
+                columns=different,
             )
         yield fragment
 

@@ -9,9 +9,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from steadfit.core.data.distinct import Distinct, Place, stray_cell
-from steadfit.core.errors import SteadfitError
-from steadfit.core.text import quoted
+from steadfit.core.data.distinct import Distinct, which_is_not
+from steadfit.core.data.origin import Locator
+from steadfit.core.messages import setting
 
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 MONTH_NAME = (
@@ -47,6 +47,11 @@ _CENTURY_PIVOT = 69
 _DATE_NAME = re.compile(r"(?i:(?<![a-z])(date|datum|fecha))|[a-z]Date|日期")
 # With two fields only, 12:30 could be hours and minutes, or minutes and seconds.
 _ELAPSED = r"^(?P<sign>-?)(?P<hour>\d{1,9}):(?P<minute>[0-5]\d):(?P<second>[0-5]\d(?:[.,]\d+)?)$"
+_AMBIGUOUS_ORDER = (
+    ", which is ambiguous: the day or the month may come first. Say which with "
+    + setting("date_order")
+    + " when the table is read, as 'dmy' or 'mdy'."
+)
 
 
 class Dates:
@@ -94,23 +99,20 @@ class Dates:
         lead = int(self._valid("dmy").sum()) - int(self._valid("mdy").sum())
         return None if lead == 0 else "dmy" if lead > 0 else "mdy"
 
-    def read(self, name: str, order: str | None, place: Place) -> np.ndarray:
+    def read(self, name: str, order: str | None, locator: Locator) -> np.ndarray:
         """One time a cell, in microseconds. A stray cell or an order in doubt is refused."""
         order = order or self.own_order()
         if order is None:
             in_doubt = self._valid("dmy") & self.either_order & (self._day != self._month)
             if (in_doubt := in_doubt & self._valid("mdy")).any():
-                raise SteadfitError(
-                    f"Column {quoted(name)} has {self.distinct.example(in_doubt, place)}, which is "
-                    "ambiguous: the day or the month may come first. Say which with `date_order=` "
-                    "when the table is read, as 'dmy' or 'mdy'."
-                )
+                raise self.distinct.error(in_doubt, name, locator, _AMBIGUOUS_ORDER)
             order = "dmy"
         values = self._values(order)
         if (stray := np.isnat(values)).any():
             swappable = self.either_order[stray].any()
-            wanted = f"a date in the order {order} (`date_order=`)" if swappable else "a date"
-            raise SteadfitError(stray_cell(name, self.distinct.example(stray, place), wanted))
+            in_order = f"a date in the order {order} (" + setting("date_order") + ")"
+            rest = which_is_not(in_order if swappable else "a date")
+            raise self.distinct.error(stray, name, locator, rest)
         return self.distinct.spread(values, np.datetime64("NaT", "us"))
 
     def _values(self, order: str) -> np.ndarray:

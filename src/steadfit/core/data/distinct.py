@@ -1,6 +1,5 @@
 """A column as its distinct texts, so that each spelling is studied once."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from steadfit.core.data.arrow import TEXT
+from steadfit.core.data.origin import Locator
+from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import setting
 from steadfit.core.text import quoted
 
 # Empty in any column. Letter case counts, as "Na" and "nan" are not the same thing.
@@ -23,9 +25,6 @@ PADDING = " \t\n\0\x1a\u00a0\u2009\u202f\u200b\u3000\ufeff"
 
 # Numbers this varied are measurements, even when most cells hold a word such as "n.d.".
 _MEASURED_VALUES = 5
-
-#: Names a row by its position, as in "line 12".
-Place = Callable[[int], str]
 
 
 @dataclass(frozen=True)
@@ -65,10 +64,10 @@ class Distinct:
         """One value a cell, from one value a text."""
         return (np.append(values, empty) if (self.codes < 0).any() else values)[self.codes]
 
-    def example(self, chosen: np.ndarray, place: Place) -> str:
-        """The first cell that holds one of the chosen texts, as in "'1,234' at line 2"."""
+    def error(self, chosen: np.ndarray, name: str, locator: Locator, rest: str) -> SteadfitError:
+        """Return the `Locator.error` about the first cell that holds one of the chosen texts."""
         row = int(np.append(chosen, False)[self.codes].argmax())
-        return f"{quoted(self.texts[int(self.codes[row])].as_py())} at {place(row)}"
+        return locator.error(row, name, quoted(self.texts[int(self.codes[row])].as_py()), rest)
 
     def labels(self) -> Any:
         return pd.array(self.texts.take(pa.array(self.codes, mask=self.codes < 0)), dtype=TEXT)
@@ -79,9 +78,12 @@ def are_measurements(numeric: np.ndarray) -> bool:
     return bool(numeric.sum() >= max(_MEASURED_VALUES, 2 * (~numeric).sum()))
 
 
+def which_is_not(wanted: str, remark: str = "") -> str:
+    """Return the end of the message about a cell that is unlike the others in its column."""
+    advice = " Correct it, or name it with " + setting("missing") + " if it marks an empty cell."
+    return ", which is not " + wanted + "." + remark + advice
+
+
 def stray_cell(name: str, example: str, wanted: str) -> str:
-    """The message for a cell that is unlike the others in its column."""
-    return (
-        f"Column {quoted(name)} has {example}, which is not {wanted}. Correct it, or name it with "
-        "`missing=` if it marks an empty cell."
-    )
+    """Return the message about a stray cell, for an `example` such as "'n.d.' at line 2"."""
+    return f"Column {quoted(name)} has {example}" + which_is_not(wanted)

@@ -2,18 +2,19 @@
 
 import json
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from numbers import Integral
+from typing import Self
 
 import pandas as pd
 
-from steadfit.core.errors import Cell, row_labels
+from steadfit.core.errors import Cell, SteadfitError, row_labels
 from steadfit.core.findings import Finding, note
 from steadfit.core.text import folded, matched_names, quoted
 
 _ATTRIBUTE = "steadfit"
+_REFUSED = "column_refused"
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,8 @@ class Origin:
     line_word: str = "line"
     #: Pairs (column, finding). A column of None means the whole table.
     findings: Sequence[tuple[str | None, Finding]] = ()
-    #: Why a column must not be fitted as it was read, by column.
-    refusals: Mapping[str, str] = field(default_factory=dict)
+    #: By column, the error that a fit raises if it uses the column. `deferred_error` makes one.
+    refusals: Mapping[str, Finding] = field(default_factory=dict)
     #: The columns of times that named their zones in the file, and are now in UTC.
     in_utc: Sequence[str] = ()
     #: The heading of each column that shared it with another, and so was given a name of its own.
@@ -73,22 +74,58 @@ def _decoded(text: str) -> Origin:
     fields["findings"] = [
         (name, Finding.from_state(finding)) for name, finding in fields["findings"]
     ]
+    # A table that version 0.1 read may have been stored with its `attrs`, which held only text.
+    fields["refusals"] = {
+        name: Finding.from_state(why) if isinstance(why, dict) else note(_REFUSED, why)
+        for name, why in fields["refusals"].items()
+    }
     return Origin(**fields)
 
 
+def deferred_error(error: SteadfitError) -> Finding:
+    """Return an error about a column in the form that `Origin.refusals` stores."""
+    return Finding(_REFUSED, "warning", error.message, error.columns, error.rows, error.cell)
+
+
+@dataclass(frozen=True)
+class Locator:
+    """Tells where the row at a position stands, both in words and as data."""
+
+    labels: Sequence[Hashable] | pd.Index
+    origin: Origin | None = None
+    #: What each row is called in place of its line, such as "well A1".
+    places: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, table: pd.DataFrame | pd.Series) -> Self:
+        return cls(table.index, origin_of(table))
+
+    def cell(self, position: int, column: Hashable = None) -> Cell:
+        (row,) = row_labels([self.labels[position]])
+        line = self.origin.line_of(row) if self.origin and isinstance(row, int) else None
+        return Cell(row, None if column is None else str(column), line or None)
+
+    def place(self, position: int) -> str:
+        """Return `line 12` for a row that came from a file, or else `row 10` by its index label."""
+        if self.places:
+            return self.places[position]
+        row, _, line = self.cell(position)
+        return f"{self.origin.line_word} {line}" if self.origin and line else f"row {row}"
+
+    def error(self, position: int, column: Hashable, content: str, rest: str) -> SteadfitError:
+        """Return the error "Column 'x' has `content` at line 12", which goes on with `rest`."""
+        opening = f"Column {quoted(column)} has {content} at {self.place(position)}"
+        return SteadfitError(opening + rest, cell=self.cell(position, column))
+
+
 def place(table: pd.DataFrame | pd.Series, label: object) -> str:
-    """`line 12` for a row that came from a file, or else `row 10` by its index label."""
-    origin = origin_of(table)
-    if origin and isinstance(label, Integral) and (line := origin.line_of(int(label))):
-        return f"{origin.line_word} {line}"
-    return f"row {label}"
+    """Return where the row with this index label stands, as in `line 12` or `row 10`."""
+    return Locator([label], origin_of(table)).place(0)
 
 
 def cell_at(table: pd.DataFrame | pd.Series, label: object, column: str | None = None) -> Cell:
     """Return the cell in the row with this index label, for a finding or an error to point to."""
-    origin, (row,) = origin_of(table), row_labels([label])
-    line = origin.line_of(row) if origin and isinstance(row, int) else None
-    return Cell(row, None if column is None else str(column), line)
+    return Locator([label], origin_of(table)).cell(0, column)
 
 
 def reading_findings(table: pd.DataFrame, used: Iterable[str]) -> list[Finding]:
@@ -103,6 +140,7 @@ def reading_findings(table: pd.DataFrame, used: Iterable[str]) -> list[Finding]:
             "name_matched",
             f"Column {quoted(theirs)} was taken for the model's {quoted(ours)}, as they differ "
             "only in letter case. Rename it if it is something else.",
+            columns=[theirs],
         )
         for ours, theirs in found.items()
         if folded(ours) != folded(theirs)

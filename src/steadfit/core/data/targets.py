@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.core.data.cells import numbers
-from steadfit.core.data.origin import place
+from steadfit.core.data.origin import Locator
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note
 from steadfit.core.text import counted, listed
@@ -21,27 +21,33 @@ def as_column(values: Any, n_rows: int | None, role: str) -> pd.Series:
     if not isinstance(values, pd.Series):
         array = np.asarray(values)
         if array.ndim == 0 or array.shape[1:] not in ((), (1,)):
-            raise SteadfitError(f"{role} should be a 1d array, but its shape is {array.shape}.")
+            raise SteadfitError(role + f" should be a 1d array, but its shape is {array.shape}.")
         if array.ndim == 2:
             from sklearn.utils.validation import column_or_1d  # for its own class of warning
 
             array = column_or_1d(array, warn=True)
         values = pd.Series(array, copy=False)
-    if n_rows is not None and len(values) != n_rows:
-        raise SteadfitError(
-            f"{role} has {counted(len(values), 'value')}, but the table has "
-            f"{counted(n_rows, 'row')}."
-        )
+    if n_rows is not None:
+        require_length(len(values), n_rows, role)
     return values if isinstance(values.name, str) else values.rename(role)
+
+
+def require_length(n_values: int, n_rows: int, role: str) -> None:
+    if n_values != n_rows:
+        raise SteadfitError(
+            role + f" has {counted(n_values, 'value')}, but the table has {counted(n_rows, 'row')}."
+        )
 
 
 def weights_of(column: pd.Series) -> np.ndarray:
     """A column of row weights as floats. Each must be present and not negative."""
     weights = numbers(column)
     if (bad := ~(weights >= 0)).any():
+        locator, row = Locator.of(column), int(bad.argmax())
         raise SteadfitError(
-            f"The weight at {place(column, column.index[bad.argmax()])} is empty or negative. "
-            "Give each row a weight of zero or more."
+            f"The weight at {locator.place(row)} is empty or negative. "
+            "Give each row a weight of zero or more.",
+            cell=locator.cell(row, column.name),
         )
     return weights
 
@@ -54,7 +60,9 @@ def require_weight(total: float) -> None:
 def rows_left_out(n_read: int, n_kept: int, columns: list[str]) -> list[Finding]:
     """Count the rows that were left out for an empty cell in one of `columns`."""
     if n_kept == 0:
-        raise SteadfitError(f"No row has a value for {listed(columns)}, so nothing can be fitted.")
+        raise SteadfitError(
+            f"No row has a value for {listed(columns)}, so nothing can be fitted.", columns=columns
+        )
     if n_kept == n_read:
         return []
     return [
@@ -62,5 +70,6 @@ def rows_left_out(n_read: int, n_kept: int, columns: list[str]) -> list[Finding]
             "rows_left_out",
             f"Left out {n_read - n_kept:,} of {counted(n_read, 'row')} for an empty cell in "
             f"{listed(columns).replace(' and ', ' or ')}. Fill the cells to use those rows.",
+            columns=columns,
         )
     ]

@@ -128,7 +128,9 @@ class _Filter:
         try:
             return self.frame[find_column(name, self.frame.columns, "in the filter")]
         except SteadfitError as error:
-            raise SteadfitError(f"{error} Put text in quotes, as in site = 'north'.") from None
+            raise SteadfitError(
+                error.message + " Put text in quotes, as in site = 'north'.", columns=error.columns
+            ) from None
 
     def number(self, node: ast.expr) -> Any:
         return self.converted(self.operand(node), "number")

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from steadfit.core.data.origin import Locator
 from steadfit.core.findings import Finding, warning
+from steadfit.core.messages import setting
 from steadfit.core.text import counted, quoted
 
 _NINES = re.compile(r"-?9{2,}(\.9+)?|-9\.9+|-?8{4,}|-?3276[78]|65535|-?(1|9\.9+)e\+[23]\d")
@@ -19,18 +21,26 @@ _SAMPLE_ROWS = 2000
 _ROWS_TO_TOTAL = 4
 
 
-def marker_findings(columns: Mapping[str, np.ndarray]) -> Iterator[tuple[str, Finding]]:
+def marker_findings(
+    columns: Mapping[str, np.ndarray], locator: Locator
+) -> Iterator[tuple[str, Finding]]:
     """Warn of an extreme value such as -999 that stands apart from the rest of its column."""
     for name, values in columns.items():
         for extreme in _extremes(values):
             if _is_marker(extreme, values):
-                text = f"{extreme:.10g}"
+                text, rows = f"{extreme:.10g}", np.flatnonzero(values == extreme)
+                marker = int(text) if text.lstrip("-").isdigit() else float(text)
                 message = (
-                    f"Column {quoted(name)} has {text} in "
-                    f"{counted(int((values == extreme).sum()), 'row')}, far from its other values. "
-                    f"If that marks a missing value, say so with `missing={text}`."
+                    f"Column {quoted(name)} has {text} in {counted(len(rows), 'row')}, far from "
+                    "its other values. If that marks a missing value, say so with "
+                    + setting("missing", marker)
+                    + "."
                 )
-                yield name, warning("missing_marker", message)
+                labels, cell = (locator.labels[row] for row in rows), locator.cell(rows[0], name)
+                yield (
+                    name,
+                    warning("missing_marker", message, columns=[name], rows=labels, cell=cell),
+                )
 
 
 def _extremes(values: np.ndarray) -> set[float]:
@@ -61,22 +71,22 @@ def _stands_apart(value: float, sample: np.ndarray, values: np.ndarray, nines: b
     return bool(gap > span and (nines or (repeated and value <= -100)))
 
 
-def totals_finding(columns: Mapping[str, np.ndarray], place: str) -> Iterator[tuple[str, Finding]]:
+def totals_finding(
+    columns: Mapping[str, np.ndarray], locator: Locator
+) -> Iterator[tuple[str, Finding]]:
     """Warn of a last row without a label that holds the sums of the rows above it."""
-    closed = [(name, values) for name, values in columns.items() if _closes(values)]
+    closed = [(name, values) for name, values in columns.items() if 0 < abs(values[-1]) < np.inf]
     sums = [name for name, values in closed if _ends_in_sum(values)]
     has_gap = any(np.isnan(values[-1]) for values in columns.values())
     if sums and (has_gap or 2 * len(sums) > len(closed)):
         message = (
-            f"The last row ({place}) holds the sum of the rows above it in column "
+            f"The last row ({locator.place(-1)}) holds the sum of the rows above it in column "
             f"{quoted(sums[0])}, so it looks like a row of totals. It was kept. Leave it out "
-            "with `rows=`."
+            "with " + setting("rows") + "."
         )
-        yield from ((name, warning("totals_row", message)) for name in sums)
-
-
-def _closes(values: np.ndarray) -> bool:
-    return bool(np.isfinite(values[-1]) and values[-1] != 0)
+        cell = locator.cell(-1, sums[0])
+        finding = warning("totals_row", message, columns=sums, rows=[cell.row], cell=cell)
+        yield from ((name, finding) for name in sums)
 
 
 def _ends_in_sum(values: np.ndarray) -> bool:

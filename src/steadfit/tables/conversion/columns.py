@@ -17,12 +17,13 @@ from steadfit.core.data.distinct import (
     MISSING_ANYWHERE,
     PADDING,
     Distinct,
-    Place,
     are_measurements,
-    stray_cell,
+    which_is_not,
 )
+from steadfit.core.data.origin import Locator
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note
+from steadfit.core.messages import setting
 from steadfit.core.text import folded, quoted
 from steadfit.tables.conversion.numbers import DecimalMark, Numerals, numerals
 from steadfit.tables.layout.spelling import contains, is_ascii, matches
@@ -51,7 +52,7 @@ class Typed:
     """A column's values, why a fit must not use them, and what else is worth saying."""
 
     values: Any
-    refusal: str | None = None
+    refusal: SteadfitError | None = None
     findings: tuple[Finding, ...] = ()
 
 
@@ -59,14 +60,14 @@ class Column(ABC):
     """A column whose kind is known, and whose values await the file's conventions."""
 
     @abstractmethod
-    def read(self, name: str, conventions: Conventions, place: Place) -> Typed: ...
+    def read(self, name: str, conventions: Conventions, locator: Locator) -> Typed: ...
 
 
 @dataclass(frozen=True)
 class Empty(Column):
     length: int
 
-    def read(self, name: str, conventions: Conventions, place: Place) -> Typed:
+    def read(self, name: str, conventions: Conventions, locator: Locator) -> Typed:
         return Typed(np.full(self.length, np.nan))
 
 
@@ -82,13 +83,13 @@ class Clean(Column):
     def is_numeric(self) -> bool:
         return self.values.dtype.kind != "M"
 
-    def read(self, name: str, conventions: Conventions, place: Place) -> Typed:
+    def read(self, name: str, conventions: Conventions, locator: Locator) -> Typed:
         if not self.is_numeric:
             return Typed(self.values)
         decimal = conventions.decimal
         if self.values.dtype.kind == "f" and (decimal.mark == "," or "." in decimal.doubted):
             return Numbers(Distinct.of(self.cells, conventions.markers).among_values()).read(
-                name, conventions, place
+                name, conventions, locator
             )
         values = _without_markers(self.values, conventions)
         return _date_numbers(name, values) or Typed(values)
@@ -108,9 +109,9 @@ class Numbers(Column):
         varied = are_measurements(numeric)
         return bool(numeric.any() and (varied or self.distinct.share(numeric | censored) >= 0.5))
 
-    def read(self, name: str, conventions: Conventions, place: Place) -> Typed:
+    def read(self, name: str, conventions: Conventions, locator: Locator) -> Typed:
         distinct, mark = self.distinct, conventions.decimal.mark
-        if refusal := self._doubt(name, conventions.decimal, place):
+        if refusal := self._doubt(name, conventions.decimal, locator):
             return Typed(distinct.labels(), refusal)
         values = _without_markers(self.numerals.values(mark), conventions)
         stray = ~self.numerals.valid(mark)
@@ -119,24 +120,25 @@ class Numbers(Column):
         mixed = np.where(stray, distinct.texts.to_numpy(False), values.astype(object))
         # Core refuses a stray word too, unless so many make it take the column for labels.
         if distinct.share(stray) >= 0.5 or self.numerals.affix:
-            refusal = stray_cell(name, distinct.example(stray, place), "a number like the others")
+            refusal = distinct.error(stray, name, locator, which_is_not("a number like the others"))
         return Typed(distinct.spread(mixed, np.nan), refusal)
 
-    def _doubt(self, name: str, decimal: DecimalMark, place: Place) -> str | None:
+    def _doubt(self, name: str, decimal: DecimalMark, locator: Locator) -> SteadfitError | None:
+        """Return the error for a number whose decimal mark is not the file's, or is ambiguous."""
         if (foreign := self.numerals.only_with(decimal.other)).any():
-            return (
-                f"Column {quoted(name)} has {self.distinct.example(foreign, place)}, but the "
-                f"file's decimal mark is taken to be '{decimal.mark}'. Write every number with "
-                "one mark, or name it with `decimal=`."
+            rest = (
+                f", but the file's decimal mark is taken to be '{decimal.mark}'. Write every "
+                "number with one mark, or name it with " + setting("decimal") + "."
             )
+            return self.distinct.error(foreign, name, locator, rest)
         if not decimal.doubted or self.numerals.only_with(decimal.mark).any():
             return None
         if (ambiguous := self.numerals.ambiguous(decimal.doubted)).any():
-            return (
-                f"Column {quoted(name)} has {self.distinct.example(ambiguous, place)}, which is "
-                "ambiguous: the mark may stand before decimals or before thousands. Name the "
-                "decimal mark with `decimal=`, as ',' or '.'."
+            rest = (
+                ", which is ambiguous: the mark may stand before decimals or before thousands. "
+                "Name the decimal mark with " + setting("decimal") + ", as ',' or '.'."
             )
+            return self.distinct.error(ambiguous, name, locator, rest)
         return None
 
     def _notes(self, name: str) -> tuple[Finding, ...]:
@@ -145,7 +147,9 @@ class Numbers(Column):
             said.append("5% is read as 0.05" if affix == "%" else f"{quoted(affix)} is left off")
         if self.numerals.accounting:
             said.append("a number written as (5) or 5- is read as -5")
-        return tuple(note("number_spelling", f"In column {quoted(name)}, {s}.") for s in said)
+        return tuple(
+            note("number_spelling", f"In column {quoted(name)}, {s}.", columns=[name]) for s in said
+        )
 
 
 @dataclass(frozen=True)
@@ -159,11 +163,11 @@ class Times(Column):
     def is_plausible(self) -> bool:
         return self.dates.is_plausible()
 
-    def read(self, name: str, conventions: Conventions, place: Place) -> Typed:
+    def read(self, name: str, conventions: Conventions, locator: Locator) -> Typed:
         try:
-            return Typed(self.dates.read(name, conventions.date_order, place))
+            return Typed(self.dates.read(name, conventions.date_order, locator))
         except SteadfitError as refusal:
-            return Typed(self.distinct.labels(), str(refusal))
+            return Typed(self.distinct.labels(), refusal)
 
 
 @dataclass(frozen=True)
@@ -173,7 +177,7 @@ class Truths(Column):
     def is_plausible(self) -> bool:
         return bool(matches(self.distinct.texts, "(?i:true|false)").all())
 
-    def read(self, name: str, conventions: Conventions, place: Place) -> Typed:
+    def read(self, name: str, conventions: Conventions, locator: Locator) -> Typed:
         values = self.distinct.spread(matches(self.distinct.texts, "(?i:true)"), False)
         empty = self.distinct.codes < 0
         return Typed(pd.arrays.BooleanArray(values, empty) if empty.any() else values)
@@ -192,7 +196,7 @@ class Labels(Column):
                 return cls(cells)
         return cls(_tidied(cells, markers))
 
-    def read(self, name: str, conventions: Conventions, place: Place) -> Typed:
+    def read(self, name: str, conventions: Conventions, locator: Locator) -> Typed:
         first = self.texts[:_COMPARED_ROWS]
         few = first.unique().drop_null() if _are_few(first) else pa.array([])
         similar = _similar_labels(name, few.to_pylist()) if len(few) <= _COMPARED_LABELS else ()
@@ -241,7 +245,7 @@ def _date_numbers(name: str, values: np.ndarray) -> Typed | None:
             f"Column {quoted(name)} seems to hold a spreadsheet's day numbers, such as {low:.0f}, "
             "and is read as numbers. Format it as dates before saving, if it should be dates."
         )
-        return Typed(values, None, (note("date_numbers", message),))
+        return Typed(values, None, (note("date_numbers", message, columns=[name]),))
     return None
 
 
@@ -267,5 +271,5 @@ def _similar_labels(name: str, labels: list[str]) -> tuple[Finding, ...]:
                 f"Column {quoted(name)} has both {quoted(twin)} and {quoted(label)}, which count "
                 "as different labels. Spell them alike if they are the same."
             )
-            return (note("similar_labels", message),)
+            return (note("similar_labels", message, columns=[name]),)
     return ()

@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 
 from steadfit.core.data.arrow import TEXT
 from steadfit.core.data.dates import find_date_order
-from steadfit.core.data.origin import Origin
-from steadfit.core.errors import SteadfitError
+from steadfit.core.data.origin import Locator, Origin, deferred_error
+from steadfit.core.errors import Cell, SteadfitError
 from steadfit.core.findings import Finding, note
+from steadfit.core.messages import setting
 from steadfit.core.text import counted, listed, quoted
 from steadfit.tables.conversion.checks import marker_findings, numeric_columns, totals_finding
 from steadfit.tables.conversion.columns import (
@@ -64,7 +65,11 @@ class Block:
     cells: dict[str, pa.ChunkedArray]
     conventions: Conventions
 
-    def as_typed(self) -> pd.DataFrame:
+    def original(self, as_text: bool) -> pd.DataFrame:
+        """Return the cells as the user wrote them, for a text file or for a file with types."""
+        return self._as_text() if as_text else self._as_typed()
+
+    def _as_typed(self) -> pd.DataFrame:
         """The user's cells for a file with types. Markers stay, and so do zeros in front."""
         frame = self.frame.copy(deep=False)
         frame.attrs = {}
@@ -72,12 +77,14 @@ class Block:
         for name, cells in self.cells.items():
             if self.conventions.markers:
                 kind = Labels if frame[name].dtype == TEXT else None
-                frame[name] = study(cells, (), kind).read(name, unmarked, str).values
+                frame[name] = (
+                    study(cells, (), kind).read(name, unmarked, Locator(frame.index)).values
+                )
             if frame[name].dtype.kind in "if" and _has_leading_zeros(cells):
                 frame[name] = pd.array(cells, dtype=TEXT)
         return frame
 
-    def as_text(self) -> pd.DataFrame:
+    def _as_text(self) -> pd.DataFrame:
         """The user's cells for a text file, in which the decimal mark is always a point."""
         columns = {}
         for name, cells in self.cells.items():
@@ -115,38 +122,30 @@ class Converter:
 
     def assemble(self, studied: list[Column], cells: Cells) -> tuple[pd.DataFrame, Conventions]:
         """The table of columns whose kinds are known. `cells` tells of their lines."""
-
-        def place(row: int) -> str:
-            return f"{self._grid.line_word} {cells.lines[row]}"
-
+        index = pd.RangeIndex(self._rows_done, self._rows_done + len(cells))
+        runs = line_runs(cells.lines, self._rows_done)
+        origin = Origin(self._grid.name, line_runs=runs, line_word=self._grid.line_word)
+        locator = Locator(index, origin)
         columns = self._kept_columns(dict(zip(self._names, studied, strict=True)))
         conventions = self._settle(list(columns.values()))
-        readings = {name: column.read(name, conventions, place) for name, column in columns.items()}
-        values = {name: reading.values for name, reading in readings.items()}
-        index = pd.RangeIndex(self._rows_done, self._rows_done + len(cells))
+        typed = {name: column.read(name, conventions, locator) for name, column in columns.items()}
+        values = {name: one.values for name, one in typed.items()}
         frame = pd.DataFrame(values, index=index, copy=len(cells) < _COPIED_ROWS)
         numeric = numeric_columns(values)
-        findings = [
-            *(
-                (name, finding)
-                for name, reading in readings.items()
-                for finding in reading.findings
-            ),
-            *self._layout_findings(cells),
-            *self._error_findings(),
-            *marker_findings(numeric),
-            *totals_finding(numeric, place(-1)),
-        ]
         uses = Counter(self._headings.values())
-        Origin(
-            self._grid.name,
-            self._account(cells, columns, conventions),
-            line_runs(cells.lines, self._rows_done),
-            self._grid.line_word,
-            findings,
-            {name: reading.refusal for name, reading in readings.items() if reading.refusal},
-            [name for name, c in columns.items() if isinstance(c, Times) and c.dates.zoned],
-            {name: text for name, text in self._headings.items() if text and uses[text] > 1},
+        replace(
+            origin,
+            account=self._account(cells, columns, conventions),
+            findings=[
+                *((name, finding) for name, one in typed.items() for finding in one.findings),
+                *self._layout_findings(cells),
+                *self._error_findings(),
+                *marker_findings(numeric, locator),
+                *totals_finding(numeric, locator),
+            ],
+            refusals={n: deferred_error(one.refusal) for n, one in typed.items() if one.refusal},
+            in_utc=[name for name, c in columns.items() if isinstance(c, Times) and c.dates.zoned],
+            replicates={n: text for n, text in self._headings.items() if text and uses[text] > 1},
             date_order=conventions.date_order,
         ).attach(frame)
         self._rows_done += len(cells)
@@ -160,7 +159,8 @@ class Converter:
         if late := filled.difference(self._kept):
             raise SteadfitError(
                 f"Column {listed(sorted(late))} of {self._grid.name} has no name, and no values "
-                f"in its first {self._rows_done:,} rows. Give it a name in the header."
+                f"in its first {self._rows_done:,} rows. Give it a name in the header.",
+                columns=sorted(late),
             )
         for name in filled:
             self._kinds.setdefault(name, _kind(columns[name]))
@@ -179,17 +179,17 @@ class Converter:
             message = (
                 f"{word.title()} {line} ({quoted(label)}) is a row of totals, and was left out."
             )
-            yield None, note("totals_row", message)
+            yield None, note("totals_row", message, cell=Cell(line=line))
         if cells.short_lines:
             message = (
                 f"The table has more columns than {_lines(cells.short_lines, word)}. The cells "
                 "that are lacking were taken to be the last ones, and empty."
             )
-            yield None, note("short_rows", message)
+            yield None, note("short_rows", message, cell=Cell(line=cells.short_lines[0]))
         for name, heading in self._headings.items():
             if heading and name != heading:
                 message = f"A further column called {quoted(heading)} is read as {quoted(name)}."
-                yield name, note("repeated_name", message)
+                yield name, note("repeated_name", message, columns=[name])
 
     def _error_findings(self) -> Iterator[tuple[str, Finding]]:
         for position, name in enumerate(self._names):
@@ -198,9 +198,14 @@ class Converter:
                 message = (
                     f"Column {quoted(name)} has {counted(len(found), 'error cell')}, read as "
                     f"empty. The first is {quoted(text)} at {self._grid.line_word} {line}. Correct "
-                    "the sheet, or name the error with `missing=` if it marks an empty cell."
+                    "the sheet, or name the error with "
+                    + setting("missing")
+                    + " if it marks an empty cell."
                 )
-                yield name, note("error_cells", message)
+                yield (
+                    name,
+                    note("error_cells", message, columns=[name], cell=Cell(None, name, line)),
+                )
 
     def _account(self, cells: Cells, columns: dict[str, Column], conventions: Conventions) -> str:
         layout, word = self._grid.layout, self._grid.line_word

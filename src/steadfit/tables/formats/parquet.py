@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from steadfit.core.data.arrow import to_frame
-from steadfit.core.data.origin import Origin
+from steadfit.core.data.origin import Locator, Origin
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import counted, listed, quoted
 from steadfit.tables.conversion.checks import marker_findings, numeric_columns
@@ -60,30 +60,26 @@ class _File:
                 first_row += len(table)
                 yield table.select(schema.names).cast(schema)
 
+    def read(
+        self, convert: Callable[..., pd.DataFrame], schema: pa.Schema, groups: range, first_row: int
+    ) -> pd.DataFrame:
+        return convert(pa.concat_tables(self.tables(schema, groups)), first_row)
 
-@dataclass(frozen=True)
-class _Framing:
-    """How rows of the files become a DataFrame. It is small enough to send to a worker."""
 
-    name: str
-    account: str
-    schema: pa.Schema
-    markers: tuple[str, ...]
+def _to_frame(
+    origin: Origin, markers: tuple[str, ...], table: pa.Table, first_row: int
+) -> pd.DataFrame:
+    """Return rows as a DataFrame, with the markers emptied and the reader's findings attached."""
 
-    def frame(self, table: pa.Table, first_row: int) -> pd.DataFrame:
-        frame = to_frame(table, first_row)
-        if self.markers:
-            frame = frame.apply(self._without_markers)
-        findings = list(marker_findings(numeric_columns(frame)))
-        return Origin(self.name, self.account, [[0, 1]], "row", findings).attach(frame)
-
-    def read(self, file: _File, groups: range, first_row: int) -> pd.DataFrame:
-        return self.frame(pa.concat_tables(file.tables(self.schema, groups)), first_row)
-
-    def _without_markers(self, column: pd.Series) -> pd.Series:
-        numeric = column.dtype.kind in "iuf"
-        marked = column.isin(marker_values(self.markers) if numeric else self.markers)
+    def without_markers(column: pd.Series) -> pd.Series:
+        marked = column.isin(marker_values(markers) if column.dtype.kind in "iuf" else markers)
         return column.mask(marked) if marked.any() else column
+
+    frame = to_frame(table, first_row)
+    if markers:
+        frame = frame.apply(without_markers)
+    findings = marker_findings(numeric_columns(frame), Locator(frame.index, origin))
+    return replace(origin, findings=list(findings)).attach(frame)
 
 
 class ParquetParts:
@@ -100,11 +96,14 @@ class ParquetParts:
         self._schema = _common_schema(schemas, [file.source for file in self._files])
         n_rows = sum(map(sum, self._group_rows))
         self.n_cells = n_rows * len(self._schema)
+        if not self.n_cells:
+            raise SteadfitError(f"{source.name} is empty: it has no rows of data.")
         files = [counted(len(self._files), "file")] if self._files[1:] else []
         marked = [f"{listed(markers)} as empty"] if markers else []
         shape = f"{counted(n_rows, 'row')} of {counted(len(self._schema), 'column')}"
         account = ", ".join(["Parquet", *files, *marked, shape])
-        self.framing = _Framing(source.name, account, self._schema, markers)
+        #: Turns a table of rows and the first one's label into a DataFrame, here or on a worker.
+        self.to_frame = partial(_to_frame, Origin(source.name, account, [[0, 1]], "row"), markers)
 
     def tables(self) -> Iterator[pa.Table]:
         return (table for file in self._files for table in file.tables(self._schema))
@@ -119,7 +118,8 @@ class ParquetParts:
             for stop, size in enumerate(sizes, 1):
                 rows += size
                 if rows and (stop == len(sizes) or rows * len(self._schema) >= PIECE_CELLS):
-                    readers.append(partial(self.framing.read, file, range(start, stop), first_row))
+                    piece = self._schema, range(start, stop), first_row
+                    readers.append(partial(file.read, self.to_frame, *piece))
                     start, first_row, rows = stop, first_row + rows, 0
         return readers
 
@@ -190,13 +190,16 @@ def _common_schema(schemas: list[pa.Schema], files: list[Source]) -> pa.Schema:
     for schema, file in zip(schemas[1:], files[1:], strict=True):
         differs = f"{file.name} has other columns than {files[0].name}"
         if odd := set(schema.names) ^ set(common.names):
-            raise SteadfitError(f"{differs}: only one of them has {listed(sorted(odd))}.")
+            raise SteadfitError(
+                f"{differs}: only one of them has {listed(sorted(odd))}.", columns=sorted(odd)
+            )
         try:
             common = pa.unify_schemas([common, schema], promote_options="permissive")
         except pa.ArrowException:
             name = next(f.name for f in common if f.type != schema.field(f.name).type)
             raise SteadfitError(
                 f"{differs}: {quoted(name)} is {schema.field(name).type} in it, "
-                f"and not {common.field(name).type}."
+                f"and not {common.field(name).type}.",
+                columns=[name],
             ) from None
     return common

@@ -44,20 +44,22 @@ class Source:
     @contextmanager
     def open(self, *, unpack: bool = False) -> Iterator[BinaryIO]:
         content = self.content
-        try:
-            with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as raw:
-                yield cast(BinaryIO, gzip.GzipFile(fileobj=raw) if unpack else raw)
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise SteadfitError(f"{self.name} is a damaged gzip file ({error}).") from None
-        except OSError as error:
-            raise _unreadable(self.name, error) from None
+        with (
+            _reading(self.name),
+            io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as raw,
+        ):
+            yield cast(BinaryIO, gzip.GzipFile(fileobj=raw) if unpack else raw)
 
 
 def as_source(given: PathOrFile | Source) -> Source:
     if isinstance(given, Source):
         return given
     if isinstance(given, str | os.PathLike):
-        return _standard_input() if given == "-" else _from_path(Path(given).expanduser())
+        if given == "-":
+            return Source("standard input", sys.stdin.buffer.read())
+        path = Path(given).expanduser()
+        with _reading(str(path)):  # A pipe gives its bytes only once, so they are kept.
+            return Source(str(path), path if path.is_file() or path.is_dir() else path.read_bytes())
     content = given.read() if hasattr(given, "read") else None
     if not isinstance(content, bytes):
         raise SteadfitError(
@@ -67,20 +69,14 @@ def as_source(given: PathOrFile | Source) -> Source:
     return Source(str(getattr(given, "name", "the input")), content)
 
 
-def _standard_input() -> Source:
-    return Source("standard input", sys.stdin.buffer.read())
-
-
-def _from_path(path: Path) -> Source:
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    """Turn a failure to read the file into an error that names it."""
     try:
-        if path.is_file() or path.is_dir():
-            return Source(str(path), path)
-        return Source(str(path), path.read_bytes())  # a pipe gives its bytes only once
+        yield
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise SteadfitError(f"{name} is a damaged gzip file ({error}).") from None
+    except FileNotFoundError:
+        raise SteadfitError(f"The file {name} does not exist. Check its name and folder.") from None
     except OSError as error:
-        raise _unreadable(str(path), error) from None
-
-
-def _unreadable(name: str, error: OSError) -> SteadfitError:
-    if isinstance(error, FileNotFoundError):
-        return SteadfitError(f"The file {name} does not exist. Check its name and folder.")
-    return SteadfitError(f"Cannot read {name}: {error.strerror or error}.")
+        raise SteadfitError(f"Cannot read {name}: {error.strerror or error}.") from None

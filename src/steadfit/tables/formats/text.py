@@ -8,7 +8,7 @@ import csv
 import io
 from collections import deque
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from typing import TextIO
@@ -17,7 +17,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from steadfit.core.errors import SteadfitError
+from steadfit.core.errors import Cell, SteadfitError
+from steadfit.core.messages import setting
 from steadfit.core.text import counted
 from steadfit.tables.conversion.numbers import DecimalMark
 from steadfit.tables.formats.dialect import WIDE_GAP, Dialect, find_dialect
@@ -25,7 +26,7 @@ from steadfit.tables.formats.source import Source
 from steadfit.tables.layout.header import HEAD_ROWS, Layout, Record, find_layout
 from steadfit.tables.layout.rows import Cells, from_records, is_total
 from steadfit.tables.layout.spelling import look_of
-from steadfit.tables.options import ReadOptions
+from steadfit.tables.options import ROWS_OR_HEADER, ReadOptions
 
 # Characters in a block: large enough to spread the cost a column, small beside a machine's memory.
 BLOCK_SIZE = 1 << 23
@@ -46,7 +47,7 @@ class TextGrid:
         self.name = source.name
         self._source, self._options = source, options
         self._packed = source.kind == "gzip"
-        with self._open() as stream:
+        with _opened(self._source, self._options.encoding) as stream:
             runs = _head(stream, options)
         block_start, block = runs[-1]
         below_header = block[max(0, (options.header_line or 0) - block_start) :]
@@ -55,7 +56,9 @@ class TextGrid:
             records = [r for start, lines in runs for r, _ in self._dialect.records(lines, start)]
         layout = find_layout(records, options)
         if layout is None:
-            raise SteadfitError(_nothing_to_read(source.name, options))
+            if options.rows or options.header_line:
+                raise SteadfitError(f"{self.name} has no rows where " + ROWS_OR_HEADER + " points.")
+            raise SteadfitError(f"{self.name} is empty: it has no rows of data.")
         self.layout = _with_unnamed_columns(layout, records, self._dialect)
         self.separator = self._dialect.separator
         self.description = ("gzipped " if self._packed else "") + f"text {self._dialect}"
@@ -63,7 +66,7 @@ class TextGrid:
 
     def blocks(self) -> Iterator[Cells]:
         line, last = self.layout.data_line, self._options.last_line
-        with self._open() as stream:
+        with _opened(self._source, self._options.encoding) as stream:
             deque(islice(_lines(stream), line - 1), maxlen=0)
             while (last is None or line <= last) and (text := _next_block(stream, BLOCK_SIZE)):
                 count = text.count("\n")
@@ -77,7 +80,7 @@ class TextGrid:
         """The columns of the first rows, if the file opens as a plain CSV file does."""
         if self._packed or self._options.rows or self.separator in (" ", WIDE_GAP):
             return None
-        with self._open() as stream:
+        with _opened(self._source, self._options.encoding) as stream:
             preamble = list(islice(_lines(stream), self.layout.data_line - 1))
             text = _next_block(stream, _HEAD_SIZE)
         if any(line.count('"') % 2 for line in preamble):
@@ -97,9 +100,6 @@ class TextGrid:
             _refuse_gaps(records, cells)
         return cells
 
-    def _open(self) -> AbstractContextManager[TextIO]:
-        return _opened(self._source, self._options.encoding)
-
 
 def text_records(source: Source, options: ReadOptions, most: int) -> tuple[list[Record], str]:
     """The first lines as cells, whether or not they form a table, and what parts the cells."""
@@ -118,7 +118,7 @@ def _opened(source: Source, encoding: str) -> Iterator[TextIO]:
     except UnicodeError:
         raise SteadfitError(
             f"{source.name} is not {encoding.removesuffix('-sig')} text. Name its "
-            "encoding with `encoding=`, such as cp1252, utf-16 or gb18030, "
+            "encoding with " + setting("encoding") + ", such as cp1252, utf-16 or gb18030, "
             "or save it as UTF-8."
         ) from None
 
@@ -132,12 +132,6 @@ def _splitting(name: str) -> Iterator[None]:
             f"{name} cannot be divided into cells ({error}). Look for a quotation mark "
             "that is never closed."
         ) from None
-
-
-def _nothing_to_read(name: str, options: ReadOptions) -> str:
-    if options.rows or options.header_line:
-        return f"{name} has no rows where `rows=` or `header=` points."
-    return f"{name} is empty: it has no rows of data."
 
 
 def _read_line(stream: TextIO) -> str:
@@ -253,7 +247,8 @@ def _refuse_gaps(records: list[Record], cells: Cells) -> None:
             raise SteadfitError(
                 f"Line {line} has {counted(len(row), 'cell')}, but the table has "
                 f"{len(cells.columns)} columns. Write NA in its empty cells, or leave it out "
-                "with `rows=`."
+                "with " + setting("rows") + ".",
+                cell=Cell(line=line),
             )
 
 
@@ -264,6 +259,7 @@ def _checked_records(lines: list[str], first_line: int, dialect: Dialect) -> Ite
         if span > 1 and not dialect.is_well_quoted(lines[start : start + span]):
             raise SteadfitError(
                 f"Line {record.line} has a quotation mark that is never closed. Remove it, or "
-                'write it twice ("") inside a quoted cell.'
+                'write it twice ("") inside a quoted cell.',
+                cell=Cell(line=record.line),
             )
         yield record

@@ -21,6 +21,7 @@ from python_calamine import (
 from steadfit.core.data.dates import elapsed_text
 from steadfit.core.data.distinct import PADDING
 from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import setting
 from steadfit.core.text import listed, quoted
 from steadfit.tables.conversion.columns import Numbers
 from steadfit.tables.conversion.kinds import study
@@ -44,7 +45,11 @@ class SheetGrid:
 
     def __init__(self, source: Source, options: ReadOptions) -> None:
         self.name = source.name
-        sheet, self.description = _load_sheet(source, options.sheet)
+        with _opened(source) as (book, names):
+            wanted = options.sheet
+            sheet = _first_table(book) if wanted is None else _named_sheet(book, names, wanted)
+        among = f" ({names.index(sheet.name) + 1} of {len(names)})" if len(names) > 1 else ""
+        self.description = f"sheet {quoted(sheet.name)}{among}"
         rows = sheet.to_python(skip_empty_area=False, nrows=options.last_line)
         _join_clock_times(rows)
         mark = DecimalMark(options.decimal) if options.decimal else _decimal_mark(rows)
@@ -71,8 +76,14 @@ class SheetGrid:
 
 
 def sheet_names(source: Source) -> list[str]:
-    with _opened(source) as (_, names):
-        return names
+    """Return the names of a workbook's visible worksheets, in order."""
+    with _opened(source) as (book, _):
+        return _visible_sheets(book)
+
+
+def _visible_sheets(book: CalamineWorkbook) -> list[str]:
+    wanted = (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
+    return [sheet.name for sheet in book.sheets_metadata if (sheet.typ, sheet.visible) == wanted]
 
 
 def sheet_records(source: Source, wanted: str | int | None, most: int) -> list[list[Record]]:
@@ -84,13 +95,6 @@ def sheet_records(source: Source, wanted: str | int | None, most: int) -> list[l
         [Record(line, [_text(cell, ".") for cell in row]) for line, row in enumerate(rows, 1)]
         for rows in found
     ]
-
-
-def _load_sheet(source: Source, wanted: str | int | None) -> tuple[CalamineSheet, str]:
-    with _opened(source) as (book, names):
-        sheet = _first_table(book) if wanted is None else _named_sheet(book, names, wanted)
-    among = f" ({names.index(sheet.name) + 1} of {len(names)})" if len(names) > 1 else ""
-    return sheet, f"sheet {quoted(sheet.name)}{among}"
 
 
 @contextmanager
@@ -115,7 +119,9 @@ def _named_sheet(book: CalamineWorkbook, names: list[str], wanted: str | int) ->
     if name := found or numbered.get(text):
         return book.get_sheet_by_name(name)
     raise SteadfitError(
-        f"There is no sheet {quoted(text)}. Give `sheet=` one of {listed(names, most=20)}, "
+        f"There is no sheet {quoted(text)}. Give "
+        + setting("sheet")
+        + f" one of {listed(names, most=20)}, "
         "or its number, counting from 1."
     )
 
@@ -123,10 +129,7 @@ def _named_sheet(book: CalamineWorkbook, names: list[str], wanted: str | int) ->
 def _first_table(book: CalamineWorkbook) -> CalamineSheet:
     """The first visible sheet with a column of values. Failing that, the fullest."""
     seen = []
-    for entry in book.sheets_metadata:
-        if entry.typ != SheetTypeEnum.WorkSheet or entry.visible != SheetVisibleEnum.Visible:
-            continue
-        sheet = book.get_sheet_by_name(entry.name)
+    for sheet in map(book.get_sheet_by_name, _visible_sheets(book)):
         columns = zip(*sheet.to_python(nrows=_TRIAL_ROWS), strict=True)
         counts = [sum(look_of(_text(cell, ".")).is_value for cell in cells) for cells in columns]
         if max(counts, default=0) >= 3:

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from steadfit.core.errors import SteadfitError
+from steadfit.core.errors import Cell, SteadfitError
+from steadfit.core.messages import setting
 from steadfit.tables.layout.spelling import Look, is_comment, is_rule, is_unit, look_of
 from steadfit.tables.options import ReadOptions
 
@@ -58,6 +59,11 @@ class _Profile:
     reach: int
     values: dict[int, Look]
     markers: tuple[str, ...]
+
+    @property
+    def majority(self) -> int:
+        """The fewest columns that are more than half of those with values."""
+        return len(self.values) // 2 + 1
 
     def looks(self, record: Record) -> list[Look]:
         cells = map(record.cell, self.values)
@@ -156,12 +162,10 @@ def _profile(block: list[Record], markers: tuple[str, ...]) -> _Profile:
         if looks[usual] and 2 * looks[usual] >= looks[Look.LABEL]:
             values[position] = usual
     filled = statistics.median_low(row.filled for row in sample)
-    reach = max((row.reach for row in block if _starts_with_value(row, values)), default=width)
+    first = min(values, default=0)
+    data = (row for row in block if look_of(row.cell(first)) is not Look.LABEL)
+    reach = max((row.reach for row in data), default=width)
     return _Profile(width, filled, reach, values, markers)
-
-
-def _starts_with_value(row: Record, values: dict[int, Look]) -> bool:
-    return look_of(row.cell(min(values, default=0))) is not Look.LABEL
 
 
 def _checked_width(width: int) -> int:
@@ -174,7 +178,10 @@ def _given_header(records: list[Record], line: int) -> Record:
     for record in records:
         if record.line == line and record.filled:
             return _uncommented(record) if is_comment(record.cells) else record
-    raise SteadfitError(f"`header=` names line {line}, which holds no column names.")
+    raise SteadfitError(
+        setting("header") + f" names line {line}, which holds no column names.",
+        cell=Cell(line=line),
+    )
 
 
 def _find_header(
@@ -188,7 +195,7 @@ def _find_header(
     if not above:
         return (typical if _is_numbered_header(typical, block, profile) else None), None
     # A row with a stray word has labels too, but fewer than the header.
-    lower = max(reversed(above), key=lambda row: min(profile.labels(row), _most(profile)))
+    lower = max(reversed(above), key=lambda row: min(profile.labels(row), profile.majority))
     upper = next((row for row in reversed(above) if row.line < lower.line), None)
     while upper and _is_dirty_data(lower, upper, rows, profile):
         lower = upper
@@ -199,10 +206,6 @@ def _find_header(
     if following and following in above and _completes(following, lower, profile):
         return following, None
     return lower, following if following and _is_units(following, profile) else None
-
-
-def _most(profile: _Profile) -> int:
-    return len(profile.values) // 2 + 1
 
 
 def _first_typical(block: list[Record], profile: _Profile) -> Record:
@@ -265,7 +268,7 @@ def _describes(lower: Record, upper: Record, profile: _Profile) -> bool:
         return not any(look_of(cell).is_value for cell in upper.cells)
     if not lower.filled - 1 <= upper.filled <= profile.width or upper.cell(0).endswith((":", "=")):
         return False
-    return _is_units(lower, profile) and profile.labels(upper) >= _most(profile)
+    return _is_units(lower, profile) and profile.labels(upper) >= profile.majority
 
 
 def _settings(record: Record, profile: _Profile) -> list[int]:

@@ -10,9 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from steadfit.core.data.distinct import PADDING
-from steadfit.core.errors import SteadfitError
+from steadfit.core.errors import Cell, SteadfitError
+from steadfit.core.messages import setting
 from steadfit.tables.layout.header import Record
 from steadfit.tables.layout.spelling import Look, is_banner, is_comment, is_rule, look_of
+from steadfit.tables.options import ROWS_OR_HEADER
 
 _TOTAL = re.compile(
     r"(?:(?:grand|sub)[ -]?)?(?:totals?|sums?|summe|gesamt|totale|somme|mean|average|avg|median"
@@ -59,7 +61,11 @@ def from_records(records: list[Record], width: int) -> Cells:
             raise SteadfitError(
                 f"Line {line} has {len(cells)} cells, but the table has {width} columns. Put "
                 "quotes around a cell that holds the separator, or say where the table is with "
-                "`separator=`, `header=` or `rows=`."
+                + setting("separator")
+                + ", "
+                + ROWS_OR_HEADER
+                + ".",
+                cell=Cell(line=line),
             )
     columns = list(zip_longest(*(cells for _, cells in rows), fillvalue=""))[:width]
     columns += [("",) * len(rows)] * (width - len(columns))

@@ -12,7 +12,7 @@ import xlsxwriter
 
 from steadfit.core.data.arrow import native
 from steadfit.core.data.dates import elapsed_text
-from steadfit.core.errors import SteadfitError
+from steadfit.core.errors import Cell, SteadfitError
 
 MAX_ROWS, MAX_COLUMNS, MAX_TEXT = 1_048_576, 16_384, 32_767
 # A spreadsheet keeps 15 digits.
@@ -78,7 +78,8 @@ class SheetWriter:
         if len(text) > MAX_TEXT:
             raise SteadfitError(
                 f"Row {self._rows} has a text longer than the {MAX_TEXT:,} characters that a "
-                "workbook's cell holds. Write .csv or .parquet instead."
+                "workbook's cell holds. Write .csv or .parquet instead.",
+                cell=Cell(self._rows - 1 if self._rows else None),
             )
         if text.startswith("<r>"):  # XlsxWriter would copy it into the sheet as markup
             self._sheet.write_rich_string(self._rows, position, text[0], text[1], text[2:])

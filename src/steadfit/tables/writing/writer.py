@@ -3,9 +3,8 @@
 import gzip
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
-from pathlib import Path
-from typing import BinaryIO, Protocol, cast
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any, Protocol
 
 import pandas as pd
 
@@ -54,22 +53,15 @@ def open_writer(path: PathLike) -> Iterator[Writer]:
         else:
             draft = stack.enter_context(atomic_write(path))
             if is_text_output(path):
-                file = stack.enter_context(_opened(draft, packed=form.endswith(".gz")))
+                file: Any = stack.enter_context(draft.open("wb"))
+                if form.endswith(".gz"):
+                    file = stack.enter_context(gzip.GzipFile("", "wb", _GZIP_LEVEL, file))
                 writer = TextWriter(file, _SEPARATORS[form.removesuffix(".gz")])
             else:  # Their libraries are slow to import.
                 from steadfit.tables.writing import parquet, workbook
 
                 writer = (workbook.SheetWriter if form == ".xlsx" else parquet.ParquetWriter)(draft)
         yield stack.enter_context(closing(writer))
-
-
-@contextmanager
-def _opened(path: Path, packed: bool) -> Iterator[BinaryIO]:
-    with (
-        path.open("wb") as file,
-        gzip.GzipFile("", "wb", _GZIP_LEVEL, file) if packed else nullcontext(file) as stream,
-    ):
-        yield cast(BinaryIO, stream)
 
 
 def _format_of(path: PathLike) -> str:
