@@ -29,8 +29,8 @@ def test_the_figure_has_the_curve_over_its_residuals(assay):
     (curve,) = (line for line in above.lines if line.get_label() == "fitted curve")
     x, y = curve.get_data()
     assert y == pytest.approx(top * x / (half + x))
-    misses = table["rate"] - top * table["conc"] / (half + table["conc"])
-    assert below.lines[0].get_ydata() == pytest.approx(misses.to_numpy())
+    residuals = table["rate"] - top * table["conc"] / (half + table["conc"])
+    assert below.lines[0].get_ydata() == pytest.approx(residuals.to_numpy())
     assert (below.get_xlabel(), above.get_ylabel()) == ("$S$ (µM)", "v")
     assert above.get_xscale() == "linear"
     assert above.get_position().y0 > below.get_position().y1
@@ -39,10 +39,12 @@ def test_the_figure_has_the_curve_over_its_residuals(assay):
 def test_an_axis_or_a_crowd_that_cannot_be_drawn_is_refused():
     table = pd.DataFrame({"x": np.tile([-1.0, 1, 2, 3], 11), "g": np.repeat(range(11), 4)})
     table["y"] = table["x"] + np.sin(table.index)
-    with pytest.raises(SteadfitError, match="'x' cannot be logarithmic"):
+    with pytest.raises(SteadfitError, match="'x' cannot be logarithmic") as refusal:
         report.paper_figure(FormulaRegressor("y = a*x").fit(table), table, log_x=True)
-    with pytest.raises(SteadfitError, match="up to 10 curves"):
+    assert refusal.value.columns == ("x",)
+    with pytest.raises(SteadfitError, match="up to 10 curves") as refusal:
         report.paper_figure(fit_groups("y = a*x", table, "g"), table)
+    assert list(refusal.value.settings) == ["where", "response"]
 
 
 def test_the_table_is_rounded_to_the_errors_and_typeset():

@@ -67,7 +67,7 @@ def test_the_curve_the_replicates_and_the_residuals(fitted):
     bars = np.array(axes.containers[0].lines[2][0].get_segments())[:, :, 1]
     error = readings.std(axis=1, ddof=1) / np.sqrt(3)
     np.testing.assert_allclose(bars.T, readings.mean(axis=1) + np.outer([-1, 1], error))
-    residuals = plots["residuals"].axes[0].lines[1].get_ydata()
+    residuals = plots["residuals"].axes[0].lines[0].get_ydata()
     assert residuals @ residuals == pytest.approx(model.rss_)
 
 

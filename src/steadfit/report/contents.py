@@ -1,13 +1,11 @@
 """Which plots and tables a model's report has."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.text import Text
 
 from steadfit.core.data.cells import numbers
 from steadfit.core.data.columns import as_frame, has_names
@@ -16,24 +14,26 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import quietly
 from steadfit.core.model import Model
 from steadfit.core.summary import Section, Summary
-from steadfit.report.drawing import Plot
+from steadfit.report.drawing import Plot, retitled
 from steadfit.report.style import styled
 
-# For each kind of summary, the module and the function that draw its plots.
-_PLOTS = {
-    "formula": ("formula", "formula_plots"),
-    "groups": ("groups", "group_plots"),
-    "discovery": ("discovery", "discovery_plots"),
-    "cascade": ("cascade", "cascade_plots"),
-    "classifier": ("classifier", "classifier_plots"),
-    "mixture": ("mixture", "mixture_plots"),
-    "clusters": ("clusters", "cluster_plots"),
+# For each kind of summary: the page's heading, and the module and function that draw its plots.
+_KINDS = {
+    "formula": ("Formula fit", "formula", "formula_plots"),
+    "groups": ("Formula fit by group", "formula", "formula_plots"),
+    "discovery": ("Search for a formula", "discovery", "discovery_plots"),
+    "cascade": ("Cascade", "cascade", "cascade_plots"),
+    "classifier": ("Cascade of classes", "classifier", "classifier_plots"),
+    "mixture": ("Clusters", "mixture", "mixture_plots"),
+    "clusters": ("Clusters", "clusters", "cluster_plots"),
+    "comparison": ("Comparison of models", "comparison", "candidates_plot"),
 }
+_RECOMMENDED = "Recommended model"
 
 
 @dataclass(frozen=True)
 class Subject:
-    """A fitted model or a comparison, and the rows that it was fitted to if they are at hand."""
+    """What a report is about: a fitted model or a comparison, with its rows if they are at hand."""
 
     model: Any
     summary: Summary
@@ -58,50 +58,37 @@ class Subject:
     def kind(self) -> str:
         return str(self.summary["model"])
 
+    @property
+    def heading(self) -> str:
+        return _KINDS[self.kind][0]
+
     def recommended(self) -> "Subject":
-        """The model that a comparison recommends."""
+        """Return the report of the model that a comparison recommends."""
         y, target = self.y, self.summary["target"]
         if y is None and self.table is not None and target in self.table.columns:
             y = _target_values(self.model.model, self.table[target])
         return Subject(self.model.model, self.model.model.summary(), self.table, y)
 
     def plots(self) -> list[Plot]:
+        # Each kind is imported when it is needed, so that one model never loads another.
+        _, module, name = _KINDS[self.kind]
+        draw = getattr(import_module(f"steadfit.report.plots.{module}"), name)
         # A plot asks for predictions at the edge of the data, which must not be warned of.
         with styled(), quietly():
-            plots = list(self._plots())
-        for plot in plots:
-            for text in plot.figure.findobj(Text):
-                text.set_parse_math(False)
-        return plots
+            if self.kind != "comparison":
+                return list(draw(self.model, self.table, self.y))
+            return [draw(self.summary), *retitled(_RECOMMENDED, self.recommended().plots())]
 
     def sections(self) -> list[Section]:
-        """The tables that only a report has."""
+        """Return the tables that only a report has."""
         if self.kind in ("mixture", "clusters") and self.table is not None:
             from steadfit.report.plots.mixture import least_certain_rows
 
             return list(least_certain_rows(self.model, self.table))
         if self.kind == "comparison":
-            sections = self.recommended().summary.sections
-            return [replace(section, title=_of_recommended(section.title)) for section in sections]
+            return retitled(_RECOMMENDED, self.recommended().summary.sections)
         return []
-
-    def _plots(self) -> Iterator[Plot]:
-        if self.kind != "comparison":
-            # Each kind is imported when it is needed, so that one model never loads another.
-            module, name = _PLOTS[self.kind]
-            plots = getattr(import_module(f"steadfit.report.plots.{module}"), name)
-            yield from plots(self.model, self.table, self.y)
-            return
-        from steadfit.report.plots.comparison import candidates_plot
-
-        yield candidates_plot(self.summary)
-        for plot in self.recommended()._plots():
-            yield replace(plot, title=_of_recommended(plot.title))
 
 
 def _target_values(model: Model, column: pd.Series) -> np.ndarray:
     return np.asarray(column) if hasattr(model, "classes_") else numbers(column)
-
-
-def _of_recommended(title: str) -> str:
-    return f"Recommended model: {title[:1].lower()}{title[1:]}".removesuffix(": ")

@@ -1,13 +1,14 @@
 """The pieces that the plots are made of."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from steadfit.core.data.chunks import sample_indices
 from steadfit.core.text import counted
@@ -24,16 +25,27 @@ _EXTREME_POINTS = 50
 
 @dataclass(frozen=True)
 class Plot:
-    """`name` is its key in `figures`, and the stem of its file."""
+    """A figure with its title and caption. `name` is its key in `figures`, and its file's stem."""
 
     name: str
     title: str
     caption: str
     figure: Figure
 
+    def __post_init__(self) -> None:
+        # Names must not be read as mathematics, even when the figure is drawn in another style.
+        for text in self.figure.findobj(Text):
+            text.set_parse_math(False)
+
     @property
     def is_wide(self) -> bool:
         return bool(self.figure.get_figwidth() > HALF)
+
+
+def retitled(prefix: str, items: Iterable[Any]) -> list[Any]:
+    """Return plots or sections with titles that say whose they are, as "Best formula: the fit"."""
+    titles = ((one, f"{prefix}: {one.title[:1].lower()}{one.title[1:]}") for one in items)
+    return [replace(one, title=title.removesuffix(": ")) for one, title in titles]
 
 
 def canvas(width: float = FULL, height: float = 3.4) -> tuple[Figure, Axes]:
@@ -42,22 +54,23 @@ def canvas(width: float = FULL, height: float = 3.4) -> tuple[Figure, Axes]:
 
 
 def panels(
-    count: int, across: int = 3, height: float = 2.2, share_y: bool = False
+    count: int, across: int = 3, height: float = 2.2, share_y: bool = False, width: float = FULL
 ) -> tuple[Figure, list[Axes]]:
-    """A full-width figure of `count` small plots, in rows."""
+    """Return a figure and its `count` panels, in rows that are `height` inches high."""
     rows = math.ceil(count / across)
     across = math.ceil(count / rows)
-    figure = Figure((FULL, rows * height + 0.2), layout="constrained")
+    figure = Figure((width, rows * height + 0.2), layout="constrained")
     grid = figure.subplots(rows, across, sharey=share_y, squeeze=False).ravel()
     for unused in grid[count:]:
         unused.remove()
-    for axes in grid[:count]:
-        axes.locator_params(nbins=5, steps=[1, 2, 5, 10])
+    if across > 1 or width < FULL:
+        for axes in grid[:count]:
+            axes.locator_params(nbins=5, steps=[1, 2, 5, 10])
     return figure, list(grid[:count])
 
 
 def shown_rows(*columns: np.ndarray) -> np.ndarray:
-    """The positions of the rows to draw: a sample that keeps each column's extremes."""
+    """Return the positions of the rows to draw: a sample that keeps each column's extremes."""
     size = len(columns[0])
     if size <= MAX_POINTS:
         return np.arange(size)
@@ -69,13 +82,14 @@ def shown_rows(*columns: np.ndarray) -> np.ndarray:
 
 
 def sampling_note(shown: int, total: int) -> str:
+    """Return the sentence that a caption needs if only some rows are shown."""
     if shown >= total:
         return ""
     return f" Shown are {shown:,} of {counted(total, 'row')}: a sample, and the most extreme."
 
 
 def dots(axes: Axes, x: Any, y: Any, color: str = INK, crowd: int = 0, **style: Any) -> Any:
-    """Points that get smaller and fainter with the `crowd` of all points in the figure."""
+    """Draw points, smaller and fainter the larger the `crowd` of all points in the figure is."""
     crowd = max(crowd, len(x))
     size = np.interp(np.log10(crowd + 1), [1.5, 4.3], [4.5, 2.0])
     alpha = float(np.interp(np.log10(crowd + 1), [1.7, 4.3], [0.85, 0.3]))
@@ -88,7 +102,7 @@ def rings(axes: Axes, x: Any, y: Any, color: str, text: str) -> None:
 
 
 def legend_above(figure: Figure, axes: Axes) -> None:
-    """One legend for the figure, outside the data."""
+    """Put the legend of these axes above the figure, with each label once."""
     entries = {text: handle for handle, text in zip(*axes.get_legend_handles_labels(), strict=True)}
     if entries:
         legend = figure.legend(
@@ -99,7 +113,7 @@ def legend_above(figure: Figure, axes: Axes) -> None:
 
 
 def agreement(axes: Axes, actual: np.ndarray, predicted: np.ndarray, crowd: int = 0) -> None:
-    """Predicted against actual, with the line on which they are equal."""
+    """Draw predicted against actual values, with the line on which they are equal."""
     dots(axes, actual, predicted, BLUE, crowd)
     both = np.concatenate([actual, predicted])
     if len(both := both[np.isfinite(both)]):
@@ -110,7 +124,7 @@ def agreement(axes: Axes, actual: np.ndarray, predicted: np.ndarray, crowd: int 
 def bars(
     names: Sequence[str], values: Sequence[float], texts: Sequence[str], colours: Any = BLUE
 ) -> tuple[Figure, Axes]:
-    """Horizontal bars from the top down, each with its text at its end."""
+    """Return a figure of horizontal bars from the top down, each with its text at its end."""
     figure, axes = canvas(HALF, max(1.6, 0.8 + 0.25 * len(names)))
     drawn = axes.barh(range(len(names)), values, 0.66, color=colours)
     axes.bar_label(drawn, list(texts), padding=3, fontsize=8, color=MUTED)
@@ -129,7 +143,7 @@ def name_rows(axes: Axes, names: Sequence[str], most: int = 24) -> None:
 
 
 def intervals(axes: Axes, values: Any, lower: Any, upper: Any, colours: Any = BLUE) -> None:
-    """A point and a line for each row. An end that is infinite runs off the plot."""
+    """Draw each row's estimate as a point on its interval. An infinite end runs off the plot."""
     rows = np.arange(len(values))
     ends = np.concatenate([values, lower, upper])
     axes.scatter(values, rows, 22, colours, zorder=3)

@@ -10,27 +10,17 @@ from steadfit import __version__
 from steadfit.core.data.origin import origin_of
 from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike, atomic_write
+from steadfit.core.messages import setting
 from steadfit.core.settings import check_choice
 from steadfit.core.summary import Summary, section_html
 from steadfit.core.text import printable, quoted
 from steadfit.report import rendering
 from steadfit.report.contents import Subject
-from steadfit.report.sections import arranged
-
-_KINDS = {
-    "formula": "Formula fit",
-    "groups": "Formula fit by group",
-    "cascade": "Cascade",
-    "mixture": "Clusters",
-    "clusters": "Clusters",
-    "classifier": "Cascade of classes",
-    "discovery": "Search for a formula",
-    "comparison": "Comparison of models",
-}
+from steadfit.report.sections import split_sections
 
 
 def figures(model: Any, table: Any = None, *, y: Any = None) -> dict[str, Figure]:
-    """The report's plots as Matplotlib figures.
+    """Return the report's plots as Matplotlib figures.
 
     Parameters
     ----------
@@ -50,7 +40,7 @@ def figures(model: Any, table: Any = None, *, y: Any = None) -> dict[str, Figure
 
 
 def page(model: Any, table: Any = None, summary: Summary | None = None, *, y: Any = None) -> str:
-    """The report as one HTML page that needs no other file.
+    """Return the report as one HTML page that needs no other file.
 
     Parameters
     ----------
@@ -66,10 +56,10 @@ def page(model: Any, table: Any = None, summary: Summary | None = None, *, y: An
     Returns
     -------
     str
-        The page, with the findings first, then the results and the plots.
+        The page, with the answer and the findings first, then the results and the plots.
     """
     subject = Subject.of(model, table, y, summary)
-    sections = arranged(subject.summary.sections, subject.sections())
+    results, details, workings = split_sections(subject.summary.sections, subject.sections())
     origin = None if subject.table is None else origin_of(subject.table)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("steadfit.report"),
@@ -81,12 +71,13 @@ def page(model: Any, table: Any = None, summary: Summary | None = None, *, y: An
     templates.filters.update(printable=printable, section=section_html, svg=rendering.inline_svg)
     return templates.get_template("page.html").render(
         summary=subject.summary,
-        kind=_KINDS[subject.kind],
+        kind=subject.heading,
         source=origin and Path(origin.source).name,
         account=origin and origin.account,
-        leading=sections.leading,
+        results=results,
         plots=subject.plots(),
-        details=sections.details,
+        details=details,
+        workings=workings,
         version=__version__,
     )
 
@@ -141,7 +132,7 @@ def save_plots(
     list of Path
         The files, each named as its plot is in `figures`.
     """
-    check_choice("`format=`", format, ("svg", "pdf"))
+    check_choice(setting("format"), format, ("svg", "pdf"))
     plots = Subject.of(model, table, y).plots()
     try:
         Path(folder).mkdir(parents=True, exist_ok=True)
@@ -150,5 +141,5 @@ def save_plots(
     paths = [Path(folder, f"{plot.name}.{format}") for plot in plots]
     for path, plot in zip(paths, plots, strict=True):
         with atomic_write(path) as draft:
-            draft.write_bytes(rendering.svg(plot) if format == "svg" else rendering.pdf(plot))
+            draft.write_bytes(rendering.rendered(plot, format))
     return paths

@@ -1,8 +1,9 @@
-"""A figure as SVG or PDF. The same figure always gives the same bytes."""
+"""A figure as the bytes of a PNG, SVG or PDF file. The same figure always gives the same bytes."""
 
 import io
 import re
 import warnings
+from typing import Any
 
 from matplotlib import font_manager
 from matplotlib.figure import Figure
@@ -19,8 +20,15 @@ _NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
 _EAST_ASIAN = re.compile("[\u2e80-\U0003ffff]")
 
 
+def rendered(plot: Plot, format: str) -> bytes:
+    """Return the content of a "png", "svg" or "pdf" file."""
+    if format == "png":
+        return _file_content(plot, "png", {"Software": None}, {})
+    return svg(plot) if format == "svg" else _pdf(plot)
+
+
 def inline_svg(plot: Plot) -> str:
-    """An <svg> element for a page, with no address in it and no id that another plot has."""
+    """Return an <svg> element for a page, with no address in it and no id that another plot has."""
     text = svg(plot, _PAGE_DPI).decode()
     _, tag, rest = re.split(r"(<svg[^>]*>)", text, maxsplit=1)
     view = re.findall(r'viewBox="[^"]*"', tag)[0]
@@ -28,32 +36,36 @@ def inline_svg(plot: Plot) -> str:
 
 
 def svg(plot: Plot, dpi: int = _FILE_DPI) -> bytes:
-    content = io.BytesIO()
-    with styled({"svg.hashsalt": plot.name}):
-        plot.figure.savefig(content, format="svg", dpi=dpi, metadata=_NO_METADATA)
-    return content.getvalue()
+    return _file_content(plot, "svg", _NO_METADATA, {"svg.hashsalt": plot.name}, dpi)
 
 
-def pdf(plot: Plot) -> bytes:
-    """A PDF holds its own letters, so unlike SVG it needs a font for each on this machine."""
+def _pdf(plot: Plot) -> bytes:
+    """Return a PDF. It embeds its letters, so it warns of any that no installed font has."""
     letters = "".join(text.get_text() for text in plot.figure.findobj(Text))
-    if lacking := _lacking_letters(plot.figure):
+    if missing := _missing_glyphs(plot.figure):
         warnings.warn(
-            f"No font here has {quoted(lacking)}, so {plot.name}.pdf shows boxes in their place. "
+            f"No font here has {quoted(missing)}, so {plot.name}.pdf shows boxes in their place. "
             "Save the plots as SVG, or install a font such as Noto Sans CJK.",
-            stacklevel=3,
+            stacklevel=4,
         )
-    content = io.BytesIO()
     # Publishers ask for TrueType (42), in which form Matplotlib cannot embed most CJK fonts.
-    with styled({"pdf.fonttype": 3 if _EAST_ASIAN.search(letters) else 42}):
-        plot.figure.savefig(content, format="pdf", dpi=_FILE_DPI, metadata={"CreationDate": None})
+    style = {"pdf.fonttype": 3 if _EAST_ASIAN.search(letters) else 42}
+    return _file_content(plot, "pdf", {"CreationDate": None}, style)
+
+
+def _file_content(
+    plot: Plot, format: str, metadata: dict[str, Any], style: dict[str, Any], dpi: int = _FILE_DPI
+) -> bytes:
+    content = io.BytesIO()
+    with styled(style):
+        plot.figure.savefig(content, format=format, dpi=dpi, metadata=metadata)
     return content.getvalue()
 
 
-def _lacking_letters(figure: Figure) -> str:
+def _missing_glyphs(figure: Figure) -> str:
     texts = figure.findobj(Text)
-    lacking = {letter for text in texts for letter in text.get_text() if not letter.isascii()}
+    missing = {letter for text in texts for letter in text.get_text() if not letter.isascii()}
     for family in texts[0].get_fontfamily():
         font = font_manager.get_font(font_manager.findfont(FontProperties(family=[family])))
-        lacking = {letter for letter in lacking if not font.get_char_index(ord(letter))}
-    return "".join(sorted(lacking))
+        missing = {letter for letter in missing if not font.get_char_index(ord(letter))}
+    return "".join(sorted(missing))

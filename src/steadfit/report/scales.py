@@ -2,18 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FixedLocator, FuncFormatter, NullFormatter
 
-# Values span decades if the largest is this many times the smallest...
-_LEAST_RATIO = 100
-# ...and half of them would crowd into this share of a linear axis.
+#: An axis is logarithmic only if its largest value is this many times its smallest. Readings need
+#: more than doses do, as a linear axis is what their noise suits.
+COLUMN_RATIO, READINGS_RATIO = 100, 1000
+# Half of the values must also crowd into this share of a linear axis.
 _CROWDED = 0.12
 # The tail of a peak spans hundreds of decades, and none of them is of interest.
-_MOST_RATIO = 1e15
+_MAX_RATIO = 1e15
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
@@ -26,28 +27,33 @@ class Scale:
     least: float | None = None
 
     @classmethod
-    def of(cls, values: np.ndarray, ratio: float = _LEAST_RATIO) -> "Scale":
+    def of(cls, values: np.ndarray, log: bool | None = None, ratio: float = COLUMN_RATIO) -> Self:
+        """Return the scale that `log` asks for or, given None, the one that suits the values.
+
+        Values below zero always get a linear scale.
+        """
         distinct = np.unique(values[np.isfinite(values)])
         if not len(distinct):
             return cls(0, 1)
-        low, high = float(distinct[0]), float(distinct[-1])
-        positive = distinct[distinct > 0]
-        spans = low >= 0 and len(positive) > 2 and ratio <= high / positive[0] <= _MOST_RATIO
-        crowded = spans and np.median(positive) <= _CROWDED * high
-        return cls(low, high, float(positive[0]) if crowded else None)
+        low, high, positive = float(distinct[0]), float(distinct[-1]), distinct[distinct > 0]
+        if log is None:
+            spans = len(positive) > 2 and ratio <= high / positive[0] <= _MAX_RATIO
+            log = spans and bool(np.median(positive) <= _CROWDED * high)
+        return cls(low, high, float(positive[0]) if log and low >= 0 < high else None)
 
     @property
     def is_log(self) -> bool:
         return self.least is not None
 
     def grid(self, count: int) -> np.ndarray:
-        """Points across the range that are evenly spaced on the axis."""
+        """Return points across the range that are evenly spaced on the axis."""
         if self.least is None:
             return np.linspace(self.low, self.high, count)
         near_zero = np.linspace(0, self.least, 0 if self.low else count // 8, endpoint=False)
         return np.concatenate([near_zero, np.geomspace(self.least, self.high, count)])
 
     def apply(self, axes: Axes, which: Literal["x", "y"], most_ticks: int = 9) -> None:
+        """Give one of Matplotlib's axes this scale, with ticks at the powers of ten."""
         if self.least is None:
             return
         set_scale = axes.set_xscale if which == "x" else axes.set_yscale
@@ -64,12 +70,12 @@ class Scale:
             ticks.insert(0, 0)
         axis = axes.xaxis if which == "x" else axes.yaxis
         axis.set_major_locator(FixedLocator(ticks))
-        axis.set_major_formatter(FuncFormatter(_decade))
+        axis.set_major_formatter(FuncFormatter(_tick_label))
         axis.set_minor_locator(FixedLocator(between))
         axis.set_minor_formatter(NullFormatter())
 
 
-def _decade(value: float, _: int | None) -> str:
+def _tick_label(value: float, _: int | None) -> str:
     if value <= 0 or 1e-3 <= value <= 1e4:
         return f"{value:g}"
     digit, power = f"{value:.0e}".split("e")

@@ -1,59 +1,50 @@
 """Where each section of a summary stands on the page, and how a wide table is made to fit."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from rich.cells import cell_len
 
-from steadfit.core.summary import Facts, Grid, Section, cell_text
+from steadfit.core.summary import Grid, Section, cell_text
 
 # A longer table goes below the plots, so that they are not pushed out of sight.
 _LEADING_ROWS = 12
-# So do the sections that a plot repeats.
-_PLOTTED = ("Layers", "Input nodes", "Importance", "Score by", "Columns that explain")
 # The characters that fit across a printed page, and the gap between columns.
 _PAGE_WIDTH, _GAP = 112, 3
 # A table shows fewer rows if it would have more cells than this, which keeps the page small.
-_MOST_CELLS = 20_000
+_MAX_CELLS = 20_000
 
 
-@dataclass(frozen=True)
-class Arrangement:
-    """The sections above the plots, and those below."""
+def split_sections(
+    own: Iterable[Section], extra: Iterable[Section]
+) -> tuple[list[Section], list[Section], list[Section]]:
+    """Return the results above the plots, the details below them, and the workings at the end.
 
-    leading: list[Section]
-    details: list[Section]
-
-
-def arranged(own: Iterable[Section], extra: Iterable[Section]) -> Arrangement:
-    """`own` are the summary's sections. The `extra` ones open the details."""
-    leading: list[Section] = []
-    details = [piece for section in extra for piece in _pieces(section)]
+    `own` are the summary's sections. The `extra` ones are never results.
+    """
+    results: list[Section] = []
+    details: list[Section] = []
+    workings: list[Section] = []
+    for section in extra:
+        (workings if section.workings else details).extend(_page_blocks(section))
     for section in own:
-        pieces = _pieces(section)
-        (leading if _leads(section, len(pieces)) else details).extend(pieces)
-    return Arrangement(leading, details)
+        blocks = _page_blocks(section)
+        lines = (len(section.rows) + 1) * len(blocks) if isinstance(section, Grid) else 0
+        place = details if lines > _LEADING_ROWS + 1 else results
+        (workings if section.workings else place).extend(blocks)
+    return results, details, workings
 
 
-def _leads(section: Section, pieces: int) -> bool:
-    if section.title.startswith(_PLOTTED):
-        return False
-    if isinstance(section, Facts):
-        return not section.workings
-    return not section.workings and (len(section.rows) + 1) * pieces <= _LEADING_ROWS + 1
-
-
-def _pieces(section: Section) -> list[Section]:
+def _page_blocks(section: Section) -> list[Section]:
+    """Return what the page shows of a section: nothing if it is empty or a plot repeats it."""
     if isinstance(section, Grid):
-        return [*_narrow_grids(section)] if section.rows else []
-    # The page's heading says how the file was read, and a plot has all of its own facts.
-    repeated = list(section.items) in ([], ["Read"]) or section.title.startswith(_PLOTTED)
-    return [] if repeated else [section]
+        return [*_split_grid(section)] if section.rows else []
+    return [section] if section.items and not section.plotted else []
 
 
-def _narrow_grids(grid: Grid) -> list[Grid]:
-    """Tables that each fit the page's width, and each repeat the first column."""
-    shown = min(grid.page_rows, max(1, _MOST_CELLS // len(grid.columns)))
+def _split_grid(grid: Grid) -> list[Grid]:
+    """Split a table into tables that each fit the page's width, and repeat the first column."""
+    shown = min(grid.page_rows, max(1, _MAX_CELLS // len(grid.columns)))
     widths = [
         _GAP + max(cell_len(cell_text(cell)) for cell in column)
         for column in zip(grid.columns, *grid.rows[:shown], strict=False)

@@ -46,15 +46,16 @@ _SETTINGS = {
     "ytick.color": MUTED,
     "ytick.labelsize": 8.5,
 }
-_LONGEST_LABEL = 40
+#: The characters that fit along a whole axis.
+LONGEST_AXIS_LABEL = 70
 
 
 def colour(number: int) -> str:
     return _COLOURS[number % len(_COLOURS)]
 
 
-def label(text: object, most: int = _LONGEST_LABEL) -> str:
-    """A user's name, short enough for a plot and with its control characters spelt out."""
+def label(text: object, most: int = 40) -> str:
+    """Return a user's name, cut to `most` characters and with control characters spelt out."""
     shown = printable(str(text))
     return shown if len(shown) <= most else f"{shown[: most - 1]}…"
 

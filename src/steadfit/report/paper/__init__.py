@@ -1,1 +1,1 @@
-"""One figure and one table of a formula's fit, for a paper. The app draws the same chart."""
+"""One figure and one table of a formula's fit, for a paper."""

@@ -1,30 +1,23 @@
 """A figure for a paper: the curve over its residuals, under the user's own labels."""
 
-import io
 from pathlib import Path
 from typing import Any
 
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.text import Text
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike, atomic_write
-from steadfit.core.findings import quietly
+from steadfit.core.messages import WHERE, setting
 from steadfit.core.text import quoted
-from steadfit.report import rendering
-from steadfit.report.chart import MOST_SERIES, Chart
+from steadfit.report.chart import MAX_SERIES, Chart
 from steadfit.report.contents import Subject
-from steadfit.report.curves import draw_curve, draw_readings, mark_bounds
-from steadfit.report.drawing import Plot, dots, shown_rows
-from steadfit.report.style import BLUE, INK, MUTED, colour, label, styled
+from steadfit.report.drawing import Plot
+from steadfit.report.renderers.matplotlib import draw_fit, draw_residuals, legend_keys
+from steadfit.report.rendering import rendered as rendered
+from steadfit.report.style import LONGEST_AXIS_LABEL, label, styled
 
-FIGURE_FORMATS = ("png", "svg", "pdf")
 # In inches. Its letters stay legible when it shrinks to one column of a journal.
 _SIZE = (4.6, 4.0)
-_DPI = 300
-_LONGEST_LABEL = 70
 
 
 def paper_figure(
@@ -40,7 +33,7 @@ def paper_figure(
     log_y: bool | None = None,
     left_out: Any = None,
 ) -> Figure:
-    """A formula's readings, curve and 95% confidence band, over its residuals.
+    """Draw a formula's readings, curve and 95% confidence band, over its residuals.
 
     Parameters
     ----------
@@ -66,90 +59,61 @@ def paper_figure(
     Figure
         A Matplotlib figure, of which pyplot does not know.
     """
-    form = None if path is None else figure_format(path)
-    with styled({"axes.grid": False}), quietly():
-        chart = _chart(
-            Subject.of(model, table, y), log_x, log_y, response=response, left_out=left_out
-        )
-        figure = Figure(_SIZE, layout="constrained")
-        above, below = figure.subplots(2, sharex=True, height_ratios=[3, 1])
-        _draw(chart, above, below)
-        above.set_ylabel(label(y_label or chart.y_name, _LONGEST_LABEL))
-        below.set_xlabel(label(x_label or chart.x_name, _LONGEST_LABEL))
-        figure.align_ylabels()
-    for text in figure.findobj(Text):
-        text.set_parse_math(False)
-    if path is not None and form:
+    format = None if path is None else figure_format(path)
+    subject = Subject.of(model, table, y)
+    if subject.kind not in ("formula", "groups"):
+        raise SteadfitError("A figure for a paper needs a fitted formula.")
+    options = {"response": response, "left_out": left_out, "log_x": log_x, "log_y": log_y}
+    chart = Chart.of(model, subject.table, subject.y, **options)
+    _check_drawable(chart, log_x, log_y)
+    with styled({"axes.grid": False}):
+        figure = _draw_figure(chart, x_label or chart.x_name, y_label or chart.y_name)
+        plot = Plot(Path(path or "").stem, "", "", figure)
+    if path is not None and format:
         with atomic_write(path) as draft:
-            draft.write_bytes(rendered(Plot(Path(path).stem, "", "", figure), form))
+            draft.write_bytes(rendered(plot, format))
     return figure
 
 
 def figure_format(path: PathLike) -> str:
-    if (form := Path(path).suffix.lower()[1:]) not in FIGURE_FORMATS:
+    """Return "png", "svg" or "pdf", as a file's name asks for."""
+    if (format := Path(path).suffix.lower()[1:]) not in ("png", "svg", "pdf"):
         raise SteadfitError(
             f"Cannot tell what kind of figure to write to {quoted(path)}. End its name with .png, "
             ".svg or .pdf."
         )
-    return form
+    return format
 
 
-def rendered(plot: Plot, form: str) -> bytes:
-    """The content of a file in one of the `FIGURE_FORMATS`."""
-    if form != "png":
-        return rendering.svg(plot) if form == "svg" else rendering.pdf(plot)
-    content = io.BytesIO()
-    with styled():
-        plot.figure.savefig(content, format="png", dpi=_DPI, metadata={"Software": None})
-    return content.getvalue()
-
-
-def _chart(subject: Subject, log_x: bool | None, log_y: bool | None, **shown: Any) -> Chart:
-    if subject.kind not in ("formula", "groups"):
-        raise SteadfitError("A figure for a paper needs a fitted formula.")
-    chart = Chart.of(subject.model, subject.table, subject.y, log_x=log_x, log_y=log_y, **shown)
-    if chart.count > MOST_SERIES:
+def _check_drawable(chart: Chart, log_x: bool | None, log_y: bool | None) -> None:
+    if chart.n_series > MAX_SERIES:
         raise SteadfitError(
-            f"A figure holds up to {MOST_SERIES} curves, but there are {chart.count:,}. Choose "
-            "some groups with `DataFrame.query`, or one response with `response=`."
+            f"A figure holds up to {MAX_SERIES} curves, but there are {chart.n_series:,}. Choose "
+            "some groups with " + WHERE + ", or one response with " + setting("response") + "."
         )
-    axes = [(chart.x_name, log_x, chart.x_scale), (chart.y_name, log_y, chart.y_scale)]
-    for name, log, scale in axes:
+    for name, log, scale in (
+        (chart.x_name, log_x, chart.x_scale),
+        (chart.y_name, log_y, chart.y_scale),
+    ):
         if log and not scale.is_log:
             raise SteadfitError(
                 f"The axis of {quoted(name)} cannot be logarithmic, as its values go "
-                f"down to {scale.low:.4g}. Leave it linear."
+                f"down to {scale.low:.4g}. Leave it linear.",
+                columns=[name] if name in chart.series[0].readings.inputs else [],
             )
-    return chart
 
 
-def _draw(chart: Chart, above: Axes, below: Axes) -> None:
-    chart.x_scale.apply(below, "x", most_ticks=7)
-    chart.y_scale.apply(above, "y", most_ticks=7)
-    alone, crowd = len(chart.series) == 1, sum(len(one.x) for one in chart.series)
-    keys = []
-    for number, one in enumerate(chart.series):
-        rows = shown_rows(one.readings.y, one.readings.residuals)
-        x, shown, ink = one.x[rows], one.readings.take(rows), INK if alone else colour(number)
-        draw_readings(above, x, shown, ink, crowd)
-        exact = shown.sides == 0
-        dots(below, x[exact], shown.residuals[exact], ink, crowd, markersize=2.5)
-        mark_bounds(below, x, shown.residuals, shown.sides, ink)
-        keys += [] if alone else [Line2D([], [], color=ink, marker="o", label=label(one.name, 20))]
-    for number, aside in enumerate(chart.left_out):
-        rows = shown_rows(aside.readings.y)
-        look: dict[str, Any] = {"markersize": 4, "markeredgewidth": 0.8, "label": aside.name}
-        crosses = above.plot(aside.x[rows], aside.readings.y[rows], "x", color=MUTED, **look)
-        keys += [] if number else crosses
-    for number, one in enumerate(chart.series):
-        if one.trace:
-            draw_curve(above, one.trace, BLUE if alone else colour(number), outer=False)
-    if chart.column is None:
-        above.plot(*[[chart.x_scale.low, chart.x_scale.high]] * 2, color=BLUE, linewidth=1.2)
-    below.axhline(0, color=MUTED, linewidth=0.8)
-    below.set_ylabel(
-        label(chart.series[0].readings.residual_label.removesuffix(" of the curve"), 20)
-    )
+def _draw_figure(chart: Chart, x_label: str, y_label: str) -> Figure:
+    figure = Figure(_SIZE, layout="constrained")
+    above, below = figure.subplots(2, sharex=True, height_ratios=[3, 1])
+    draw_fit(above, chart, most_ticks=7, prediction_band=False)
+    draw_residuals(below, chart, most_ticks=7, markersize=2.5)
+    above.set(xlabel="", ylabel=label(y_label, LONGEST_AXIS_LABEL))
+    below.set_xlabel(label(x_label, LONGEST_AXIS_LABEL))
+    below.set_ylabel(label(chart.residual_name.removesuffix(" of the curve"), 20))
     below.locator_params("y", nbins=4)
-    if keys:
-        above.legend(keys, [str(key.get_label()) for key in keys], ncols=1 + (len(keys) > 5))
+    handles, names = legend_keys(chart)
+    if handles:
+        above.legend(handles, names, ncols=1 + (len(handles) > 5))
+    figure.align_ylabels()
+    return figure

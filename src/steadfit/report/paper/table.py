@@ -3,12 +3,13 @@
 import html
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike, atomic_write
+from steadfit.core.messages import WHERE, setting
 from steadfit.core.settings import check_choice
 from steadfit.core.summary import Cell, Estimate, Grid, cell_text
 from steadfit.core.text import folded, quoted
@@ -35,7 +36,7 @@ _RULE = "1px solid black"
 
 
 def paper_table(model: Any, format: str = "latex") -> str:
-    """A formula's parameters and derived quantities, each rounded to its standard error.
+    """Return a formula's parameters and derived quantities, each rounded to its standard error.
 
     Parameters
     ----------
@@ -49,22 +50,26 @@ def paper_table(model: Any, format: str = "latex") -> str:
     str
         One table for each table of estimates in the model's summary.
     """
-    check_choice("The table's format", format, tuple(_FORMATS.values()))
+    check_choice(setting("format"), format, tuple(_FORMATS.values()))
     subject = Subject.of(model, None, None)
     if subject.kind not in ("formula", "groups"):
         raise SteadfitError("A table of parameters needs a fitted formula.")
-    grids = [one for one in subject.summary.sections if isinstance(one, Grid) and _estimates(one)]
+    grids = [
+        one for one in subject.summary.sections if isinstance(one, Grid) and _has_estimates(one)
+    ]
     if long := next((grid for grid in grids if grid.more_rows), None):
         raise SteadfitError(
             f"A table for a paper holds up to {len(long.rows)} groups. Choose some with "
-            "`DataFrame.query`."
+            + WHERE
+            + "."
         )
     if format == "latex":
-        return "\n".join(map(_latex, grids))
-    return '<!DOCTYPE html>\n<meta charset="utf-8">\n' + "".join(map(_html, grids))
+        return "\n".join(map(_latex_table, grids))
+    return '<!DOCTYPE html>\n<meta charset="utf-8">\n' + "".join(map(_html_table, grids))
 
 
 def table_format(path: PathLike) -> str:
+    """Return "latex" or "html", as a file's name asks for."""
     if (form := _FORMATS.get(Path(path).suffix.lower())) is None:
         raise SteadfitError(
             f"Cannot tell what kind of table to write to {quoted(path)}. End its name with .tex, "
@@ -78,12 +83,12 @@ def write_paper_table(path: PathLike, model: Any) -> None:
         draft.write_text(paper_table(model, table_format(path)), encoding="utf-8")
 
 
-def _estimates(grid: Grid) -> bool:
+def _has_estimates(grid: Grid) -> bool:
     return any(isinstance(cell, Estimate) or cell == "fixed" for row in grid.rows for cell in row)
 
 
-def _typeset(row: Sequence[Cell], escape: Any, power: str) -> list[str]:
-    """The first cell is a name. In the others, signs and powers of ten are set as in print."""
+def _typeset(row: Sequence[Cell], escape: Callable[[str], str], power: str) -> list[str]:
+    """Return a row's name, and its numbers with their signs and powers of ten set as in print."""
     name, *values = map(cell_text, row)
     cells = [escape(name)]
     for value in values:
@@ -95,9 +100,11 @@ def _typeset(row: Sequence[Cell], escape: Any, power: str) -> list[str]:
     return cells
 
 
-def _latex(grid: Grid) -> str:
-    rows = [_typeset(row, _in_latex, r"$\times 10^{{{}}}$") for row in grid.rows]
-    head, *body = (" & ".join(row) + r" \\" for row in [list(map(_in_latex, grid.columns)), *rows])
+def _latex_table(grid: Grid) -> str:
+    rows = [_typeset(row, _escape_latex, r"$\times 10^{{{}}}$") for row in grid.rows]
+    head, *body = (
+        " & ".join(row) + r" \\" for row in [list(map(_escape_latex, grid.columns)), *rows]
+    )
     lines = [
         f"% {cell_text(grid.title)}",
         r"\begin{tabular}{l" + "r" * (len(grid.columns) - 1) + "}",
@@ -107,18 +114,18 @@ def _latex(grid: Grid) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _in_latex(text: str) -> str:
-    return "".join(_LATEX.get(letter) or _greek(letter) for letter in cell_text(text))
+def _escape_latex(text: str) -> str:
+    return "".join(_LATEX.get(letter) or _greek_command(letter) for letter in cell_text(text))
 
 
-def _greek(letter: str) -> str:
+def _greek_command(letter: str) -> str:
     if (plain := folded(letter)) not in set(_GREEK):
         return letter
     name = unicodedata.name(plain).split()[-1].lower().replace("lamda", "lambda")
     return f"$\\{name.title() if plain.isupper() else name}$"
 
 
-def _html(grid: Grid) -> str:
+def _html_table(grid: Grid) -> str:
     head = [html.escape(cell_text(name)) for name in grid.columns]
     *body, last = (_typeset(row, html.escape, " × 10<sup>{}</sup>") for row in grid.rows)
     rows = [

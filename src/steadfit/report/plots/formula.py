@@ -1,6 +1,7 @@
-"""The plots of one formula fit."""
+"""The plots of a fitted formula or system of equations, single or by group."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,159 +10,146 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.ticker import PercentFormatter
 
-from steadfit.formula.curves.batch import Batch
-from steadfit.formula.inference.shape_measures import peaks_of
-from steadfit.formula.language.expression import evaluate
+from steadfit.formula.plotting.fit import FitView, Group
+from steadfit.formula.plotting.response import Response
 from steadfit.report import drawing
-from steadfit.report.curves import (
-    Trace,
-    draw_curve,
-    draw_readings,
-    mark_bounds,
-    mark_outliers,
-    reading_scale,
-)
-from steadfit.report.drawing import FULL, HALF, Plot, canvas, dots, legend_above, sampling_note
-from steadfit.report.plots.systems import is_drawn_by_response, response_plots
-from steadfit.report.readings import Readings
+from steadfit.report.chart import Chart
+from steadfit.report.drawing import FULL, HALF, Plot, canvas, legend_above, sampling_note
+from steadfit.report.plots.groups import group_panels_plot, group_parameters_plot
+from steadfit.report.renderers.matplotlib import draw_fit, draw_residuals, legend_keys, sample
 from steadfit.report.scales import Scale
 from steadfit.report.style import BLUE, MUTED, colour, label
 
 # Enough for a curve with a hundred swings or a narrow peak.
 _CURVE_POINTS = 1200
-_MOST_PANELS, _MOST_PARAMETERS = 9, 30
+# The most groups that share a plot, responses and columns that get a panel, and parameters.
+_MAX_GROUPS, _MAX_RESPONSES, _MAX_COLUMNS, _MAX_PARAMETERS = 8, 12, 9, 30
 # An interval wider than this, as a share of its value, runs off the plot.
 _WIDEST_INTERVAL = 1.5
 
 
 def formula_plots(model: Any, table: pd.DataFrame | None, y: np.ndarray | None) -> Iterator[Plot]:
-    if is_drawn_by_response(model):
-        yield from response_plots(model, table, y)
-        yield from _parameter_plot(model)
+    return _plots(FitView.of(model, table, y))
+
+
+def fit_plot(model: Any, fit: FitView) -> Plot:
+    return next(_plots(fit))
+
+
+def _plots(fit: FitView) -> Iterator[Plot]:
+    first = fit.responses[0]
+    if first.is_system or (first.column and fit.n_groups <= _MAX_GROUPS):
+        groups = sorted(fit.worst_groups(_MAX_GROUPS))
+        log_y = False if first.has_peaks and not fit.is_grouped else None
+        charts = [
+            Chart.of_responses([one], groups, log_y=log_y, n_points=_CURVE_POINTS)
+            for one in fit.responses[:_MAX_RESPONSES]
+        ]
+        yield from _fit_plot(fit, charts)
+    else:
+        charts = [Chart.of_residuals(first if first.columns else _by_row(first))]
+        if first.columns and not fit.is_grouped:
+            yield _partial_effects_plot(first)
+            yield from _agreement_plot(charts[0])
+    if fit.is_grouped and not first.is_system and (first.column or first.readings):
+        yield group_panels_plot(fit)
+    if charts := [chart for chart in charts if chart.n_readings]:
+        is_half = len(first.columns) > 1 and not first.is_system
+        yield _residual_plot(charts, is_half)
+    if len(fit.cost_history):
+        yield _cost_plot(fit.cost_history)
+    yield from group_parameters_plot(fit) if fit.is_grouped else _parameter_plot(fit)
+
+
+def _fit_plot(fit: FitView, charts: Sequence[Chart]) -> Iterator[Plot]:
+    """Yield the readings, curves and bands in a panel for each response, if there are any."""
+    charts = [one for one in charts if one.n_readings or any(s.trace for s in one.series)]
+    if not charts:
         return
-    readings = Readings.of(model, table, y)
-    columns = model.fitted.spec.curve.columns
-    if len(columns) == 1:
-        yield fit_plot(model, readings)
-    elif columns:
-        yield _effects_plot(model, readings)
-    if readings and len(columns) > 1:
-        yield agreement_plot(model, readings)
-    if readings:
-        yield residual_plot(model, readings)
-    if len(model.cost_history_):
-        yield _cost_plot(model.cost_history_)
-    yield from _parameter_plot(model)
+    figure, grid = drawing.panels(len(charts), 2, 3.0 if charts[1:] else 4.1)
+    for axes, chart in zip(grid, charts, strict=True):
+        draw_fit(axes, chart, most_ticks=6 if charts[1:] else 9)
+    series = charts[0].series
+    if len(series) > 1:
+        figure.legend(*legend_keys(charts[0]), loc="outside right upper")
+        caption = "Each group's curve, with its 95% confidence band."
+        if bars := [one for one in grid[0].get_legend_handles_labels()[1] if "±" in one]:
+            caption += f" Error bars: {bars[0]}."
+    else:
+        legend_above(figure, grid[0])
+        caption = "The curve over the range that was fitted."
+        if readings := series[0].readings:
+            caption = (
+                "The true curve should lie in the darker band, and 95% of readings in the lighter "
+                f"one.{sampling_note(len(sample(readings)), len(readings))}"
+            )
+    first, trace = fit.responses[0], series[0].trace
+    if first.has_peaks and trace and not (fit.is_grouped or first.is_system):
+        _draw_peaks(grid[0], trace.x, *first.peaks(trace.x))
+        caption += " Each peak is drawn alone on the dashed baseline, and numbered as in the table."
+    if len(series) < fit.n_groups:
+        caption += f" These are the worst {len(series)} groups."
+    if len(fit.responses) > _MAX_RESPONSES:
+        caption += f" These are the first {_MAX_RESPONSES} responses."
+    yield Plot("fit", "The fits" if fit.is_grouped else "The fit", caption, figure)
 
 
-def fit_plot(model: Any, readings: Readings | None) -> Plot:
-    spec = model.fitted.spec
-    (column,) = spec.curve.columns
-    figure, axes = canvas(FULL, 4.3)
-    along = Scale.of(readings.x(column)) if readings else Scale(*model.fitted.fits.ranges[0][0])
-    trace = Trace.beside(model, column, along.grid(_CURVE_POINTS), {}, readings)
-    along.apply(axes, "x")
-    caption = "The curve over the range that was fitted."
-    if readings:
-        shown = readings.shown()
-        if not peaks_of(spec):
-            reading_scale(readings.y).apply(axes, "y")
-        draw_readings(axes, shown.x(column), shown)
-        caption = (
-            "The true curve should lie in the darker band, and 95% of readings in the lighter one."
-            + sampling_note(len(shown), len(readings))
-        )
-    draw_curve(axes, trace)
-    legend_above(figure, axes)
-    caption += _draw_peaks(axes, model, trace)
-    axes.set(xlabel=label(column), ylabel=label(spec.equation.target))
-    return Plot("fit", "The fit", caption, figure)
+def _draw_peaks(axes: Axes, x: np.ndarray, baseline: np.ndarray, tops: list[np.ndarray]) -> None:
+    axes.plot(x, baseline, color=MUTED, linewidth=0.9, linestyle="--")
+    for number, top in enumerate(tops, 1):
+        heights, shade = np.nan_to_num(np.abs(top - baseline)), colour(number)
+        axes.fill_between(x, baseline, top, color=to_rgba(shade, 0.3), linewidth=0, zorder=1)
+        # The outline stops where it would only hide the baseline.
+        axes.plot(x, np.where(heights > 0.005 * heights.max(), top, np.nan), color=shade, lw=1)
+        summit = heights.argmax()
+        middle = (baseline[summit] + top[summit]) / 2
+        axes.text(x[summit], middle, str(number), ha="center", va="center", weight="bold")
 
 
-def _draw_peaks(axes: Axes, model: Any, trace: Trace) -> str:
-    """Each peak alone, standing on the background that the rest of the formula gives."""
-    spec = model.fitted.spec
-    peaks = peaks_of(spec)
-    if not peaks:
-        return ""
-    x, columns = trace.x[None], {spec.curve.columns[0]: trace.x}
-    alone = [
-        evaluate(peak.curve, spec.curve.by_name(model.fitted.fits.params), columns)
-        for peak in peaks
-    ]
-    rest = spec.curve.values(model.fitted.fits.params, Batch.at(x)) - np.sum(alone, axis=0)
-    background = spec.in_target_units(rest, x)
-    axes.plot(trace.x, background, color=MUTED, linewidth=0.9, linestyle="--")
-    for number, heights in enumerate(alone, 1):
-        top, shade = spec.in_target_units(rest + heights, x), colour(number)
-        axes.fill_between(
-            trace.x, background, top, color=to_rgba(shade, 0.3), linewidth=0, zorder=1
-        )
-        axes.plot(trace.x, np.where(_is_visible(heights), top, np.nan), color=shade, linewidth=1)
-        summit = np.nan_to_num(np.abs(heights)).argmax()
-        middle = (background[summit] + top[summit]) / 2
-        axes.text(trace.x[summit], middle, str(number), ha="center", va="center", weight="bold")
-    return " Each peak is drawn alone on the dashed background, and numbered as in the table."
-
-
-def _is_visible(heights: np.ndarray) -> np.ndarray:
-    return np.asarray(np.abs(heights) > 0.005 * np.nan_to_num(np.abs(heights)).max())
-
-
-def _effects_plot(model: Any, readings: Readings | None) -> Plot:
-    spec, ranges = model.fitted.spec, model.fitted.fits.ranges[0]
-    names = spec.curve.columns
-    shown = readings.shown() if readings else None
-    middles = [np.median(shown.x(name)) for name in names] if shown else ranges.mean(axis=1)
-    usual = dict(zip(names, middles, strict=True))
-    figure, grid = drawing.panels(min(len(names), _MOST_PANELS), height=2.6, share_y=True)
-    for axes, name, ends in zip(grid, names, ranges, strict=False):
-        along = Scale.of(shown.x(name)) if shown else Scale(*ends)
-        along.apply(axes, "x", most_ticks=4)
-        if shown:
-            x = shown.x(name)
-            moved = model.predict(pd.DataFrame({**usual, name: x})) + shown.y - shown.predicted
-            dots(axes, x, moved, crowd=len(x) * len(grid))
-        draw_curve(axes, Trace.of(model, name, along.grid(200), usual), outer=False)
-        axes.set_xlabel(label(name, 28))
-    figure.supylabel(label(spec.equation.target), size=9)
-    where = "their medians" if shown else "the middle of their ranges"
-    caption = (
-        f"The curve and its 95% confidence band along each column, with the others at {where}."
-    )
-    if shown:
-        caption += " Each point is the curve plus one row's residual."
+def _partial_effects_plot(response: Response) -> Plot:
+    """Plot the curve along each column, with the partial residuals."""
+    names, shown = response.columns, replace(response, readings=sample(response.readings))
+    figure, grid = drawing.panels(min(len(names), _MAX_COLUMNS), height=2.6, share_y=True)
+    crowd = len(shown.readings) * len(grid)
+    for axes, name in zip(grid, names, strict=False):
+        chart = Chart.of_responses([shown.partial_effect(name)], [Group()], log_y=False)
+        draw_fit(axes, chart, most_ticks=4, crowd=crowd, error_bars=False, prediction_band=False)
+        axes.set(xlabel=label(name, 28), ylabel="")
+    figure.supylabel(label(response.name), size=9)
+    caption = "The curve and its 95% confidence band along each column, with the others at "
+    if response.readings:
+        caption += "their medians. Each point is the curve plus one row's residual."
+    else:
+        caption += "the middle of their ranges."
     if len(names) > len(grid):
         caption += f" These are the first {len(grid)} of {len(names)} columns."
     return Plot("fit", "The fit", caption, figure)
 
 
-def agreement_plot(model: Any, readings: Readings) -> Plot:
-    shown, target = readings.shown(), label(model.fitted.spec.equation.target, 28)
-    figure, axes = canvas(HALF)
-    drawing.agreement(axes, shown.y, shown.predicted)
-    axes.set(xlabel=f"actual {target}", ylabel=f"fitted {target}")
-    axes.locator_params(nbins=5)
-    caption = "A perfect fit lies on the line." + sampling_note(len(shown), len(readings))
-    return Plot("predicted", "Fitted against actual", caption, figure)
+def _agreement_plot(chart: Chart) -> Iterator[Plot]:
+    if readings := chart.series[0].readings:
+        figure, (axes,) = drawing.panels(1, height=3.2, width=HALF)
+        draw_fit(axes, chart, most_ticks=5)
+        note = sampling_note(len(sample(readings)), len(readings))
+        caption = f"A perfect fit lies on the line.{note}"
+        yield Plot("predicted", "Actual against fitted", caption, figure)
 
 
-def residual_plot(model: Any, readings: Readings) -> Plot:
-    shown, columns = readings.shown(), model.fitted.spec.curve.columns
-    figure, axes = canvas(HALF) if len(columns) > 1 else canvas(FULL, 2.3)
-    if len(columns) == 1:
-        x, name = shown.x(columns[0]), label(columns[0])
-        Scale.of(x).apply(axes, "x")
-    elif columns:
-        x, name = shown.predicted, f"fitted {label(model.fitted.spec.equation.target, 28)}"
-        axes.locator_params(nbins=5)
-    else:
-        x, name = np.arange(len(shown)) + 1, "row"
-    axes.axhline(0, color=BLUE, linewidth=1.2)
-    dots(axes, x[shown.sides == 0], shown.residuals[shown.sides == 0])
-    mark_bounds(axes, x, shown.residuals, shown.sides, MUTED)
-    mark_outliers(axes, x, shown.residuals, shown)
-    axes.set(xlabel=name, ylabel=shown.residual_label)
+def _by_row(response: Response) -> Response:
+    """Return a response whose formula has no column, along the numbers of its rows."""
+    rows = pd.DataFrame({"row": np.arange(len(response.readings)) + 1})
+    return replace(response, column="row", readings=replace(response.readings, inputs=rows))
+
+
+def _residual_plot(charts: Sequence[Chart], is_half: bool) -> Plot:
+    width, height = (HALF, 3.2) if is_half else (FULL, 2.2)
+    figure, grid = drawing.panels(len(charts), 2, height, width=width)
+    for axes, chart in zip(grid, charts, strict=True):
+        draw_residuals(axes, chart, most_ticks=6 if is_half or charts[1:] else 9)
+        if charts[1:]:
+            axes.set_title(label(chart.y_name, 28))
+    if len(charts[0].series) > 1:
+        figure.legend(*legend_keys(charts[0]), loc="outside right upper")
     caption = (
         "They should scatter evenly about zero. A wave or a bend means that the formula lacks "
         "something, and a funnel that the noise is not constant."
@@ -178,16 +166,14 @@ def _cost_plot(history: np.ndarray) -> Plot:
     return Plot("descent", "The descent", "The cost should level off before the last step.", figure)
 
 
-def _parameter_plot(model: Any) -> Iterator[Plot]:
-    """Each interval as a share of its value, so that parameters in any units share one axis."""
-    summary = model.summary()
-    values = {n: v for n, v in summary["params"].items() if v and n not in summary["fixed"]}
-    names = list(values)[:_MOST_PARAMETERS]
-    if not names:
+def _parameter_plot(fit: FitView) -> Iterator[Plot]:
+    """Yield each interval as a share of its value, so that all units share one axis."""
+    estimates = {name: value for name, value in fit.estimates().items() if np.abs(value) > 0}
+    if not (names := list(estimates)[:_MAX_PARAMETERS]):
         return
-    found = np.array([values[name] for name in names])[:, None]
-    ends = np.array([summary["intervals"][name] for name in names], dtype=float)
-    shares = np.where(np.isnan(ends), [-np.inf, np.inf], (ends - found) / np.abs(found))
+    values = np.array([estimates[name] for name in names])
+    ends = np.concatenate([fit.intervals(name) for name in names])
+    shares = np.where(np.isnan(ends), [-np.inf, np.inf], (ends - values) / np.abs(values))
     wide = (np.abs(shares) > 1).any(axis=1)
     lower, upper = np.clip(shares, -_WIDEST_INTERVAL, _WIDEST_INTERVAL).T
     figure, axes = canvas(FULL, 0.8 + 0.24 * len(names))

@@ -1,4 +1,4 @@
-"""A chart as the numbers that the page draws."""
+"""A chart as the JSON that the app's page draws with Plotly."""
 
 from typing import Any
 
@@ -6,78 +6,61 @@ import numpy as np
 import pandas as pd
 
 from steadfit.core.data.chunks import sample_indices
+from steadfit.formula.plotting.readings import Readings
 from steadfit.report.chart import Chart, Series
-from steadfit.report.scales import Scale
-from steadfit.report.style import BLUE, INK, colour, label
+from steadfit.report.style import LONGEST_AXIS_LABEL, label
 
 # A browser moves this many points without a stutter. Beyond them it gets a sample, and one point
 # from each cell of a grid, so that a reading that stands alone is always there to be clicked.
-_MOST_POINTS, _CELLS = 2000, 40
-_LONGEST_LABEL = 70
+_MAX_POINTS, _CELLS = 2000, 40
 
 
 def chart_view(chart: Chart, causes: pd.Series) -> dict[str, Any]:
-    alone, scales = len(chart.series) == 1, (chart.x_scale, chart.y_scale)
-    total = sum(len(one.x) for one in chart.series)
-    series = []
-    for number, one in enumerate(chart.series):
-        view = _points(_table(one), scales, len(one.x) / max(total, 1))
-        view |= {"name": label(one.name), "colour": INK if alone else colour(number)}
-        if trace := one.trace:
-            curve = {name: _listed(values.T) for name, values in vars(trace).items()}
-            view["curve"] = curve | {"colour": BLUE if alone else colour(number)}
-        series.append(view)
-    aside = (
-        _left_out(pd.concat(map(_table, chart.left_out)), causes, scales)
-        if chart.left_out
-        else None
-    )
-    whole = _view(chart.column, chart.x_name, chart.y_name, scales, series, aside, total)
-    if not chart.series[0].readings.residual_label:
-        del series[0]["residual"], series[0]["outlying"]
-        return whole
-    return whole | {
-        "residual_name": chart.series[0].readings.residual_label,
-        "n_series": chart.count,
+    """Return a chart in JSON's types. `causes` gives an integer for each left-out row's label."""
+    view = {
+        "column": chart.column,
+        "x": {"name": label(chart.x_name, LONGEST_AXIS_LABEL), **vars(chart.x_scale)},
+        "y": {"name": label(chart.y_name, LONGEST_AXIS_LABEL), **vars(chart.y_scale)},
+        "series": [_series_view(chart, one) for one in chart.series],
+        "left_out": None,
+        "n_points": chart.n_readings,
     }
+    if chart.left_out:
+        points = pd.concat([_points(chart, one) for one in chart.left_out])
+        points["cause"] = causes.loc[points.index].to_numpy()
+        view["left_out"] = _points_view(chart, points, _MAX_POINTS)
+    if chart.residual_name:
+        view |= {"residual_name": label(chart.residual_name), "n_series": chart.n_series}
+    return view
 
 
-def _view(
-    column: str | None, x: str, y: str, scales: Any, series: Any, aside: Any, total: int
-) -> dict[str, Any]:
-    axes = {
-        key: {"name": label(name, _LONGEST_LABEL), **vars(scale)}
-        for key, name, scale in zip("xy", (x, y), scales, strict=True)
-    }
-    return {"column": column, **axes, "series": series, "left_out": aside, "n_points": total}
+def _series_view(chart: Chart, series: Series) -> dict[str, Any]:
+    readings = series.readings
+    points = _points(chart, readings).assign(side=readings.sides)
+    if chart.residual_name:
+        points = points.assign(residual=readings.residuals, outlying=readings.outlying)
+    view = _points_view(chart, points, _MAX_POINTS * len(readings) // max(chart.n_readings, 1))
+    if series.trace:
+        curve = {name: _json_list(values.T) for name, values in series.trace._asdict().items()}
+        view["curve"] = curve | {"colour": series.curve_colour}
+    return view | {"name": label(series.name), "colour": series.colour}
 
 
-def _table(one: Series) -> pd.DataFrame:
-    own = one.readings
-    columns = {"x": one.x, "y": own.y, "side": own.sides, "residual": own.residuals}
-    return pd.DataFrame(columns | {"outlying": own.outlying}, own.frame.index)
+def _points(chart: Chart, readings: Readings) -> pd.DataFrame:
+    return pd.DataFrame({"x": readings.x(chart.column), "y": readings.y}, readings.inputs.index)
 
 
-def _left_out(
-    points: pd.DataFrame, causes: pd.Series, scales: tuple[Scale, Scale]
-) -> dict[str, Any]:
-    return _points(points[["x", "y"]].assign(cause=causes.loc[points.index].to_numpy()), scales, 1)
-
-
-def _points(points: pd.DataFrame, scales: tuple[Scale, Scale], share: float) -> dict[str, Any]:
-    """`share` is the part of the page's points that these may take."""
-    if len(points) > (most := max(int(_MOST_POINTS * share), 1)):
-        across, up = (_cell(points[n].to_numpy(), s) for n, s in zip("xy", scales, strict=True))
-        lone = np.flatnonzero(~pd.Series(across * (_CELLS + 1) + up).duplicated())
-        points = points.take(np.union1d(lone, sample_indices(len(points), most, 0)))
+def _points_view(chart: Chart, points: pd.DataFrame, most: int) -> dict[str, Any]:
+    """Return each column as a list, with the rows' numbers from 1, thinned to about `most` rows."""
+    if len(points) > most:
+        across = np.searchsorted(chart.x_scale.grid(_CELLS)[-_CELLS:], points["x"])
+        up = np.searchsorted(chart.y_scale.grid(_CELLS)[-_CELLS:], points["y"])
+        one_a_cell = np.flatnonzero(~pd.Series(across * (_CELLS + 1) + up).duplicated())
+        points = points.take(np.union1d(one_a_cell, sample_indices(len(points), max(most, 1), 0)))
     columns = points.assign(row=points.index + 1).items()
-    return {name: _listed(values.to_numpy()) for name, values in columns}
+    return {str(name): _json_list(values.to_numpy()) for name, values in columns}
 
 
-def _listed(values: np.ndarray) -> list[Any]:
-    """With None for what JSON has no number for."""
+def _json_list(values: np.ndarray) -> list[Any]:
+    """Return the values as a list, with None for those that JSON has no number for."""
     return list(np.where(np.isfinite(values), values.astype(object), np.array(None)).tolist())
-
-
-def _cell(values: np.ndarray, scale: Scale) -> np.ndarray:
-    return np.searchsorted(scale.grid(_CELLS)[-_CELLS:], values)

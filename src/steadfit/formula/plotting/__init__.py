@@ -1,0 +1,1 @@
+"""What a plot needs of a formula's fit, as typed values. Nothing here draws."""

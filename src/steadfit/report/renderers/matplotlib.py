@@ -1,0 +1,131 @@
+"""A chart on Matplotlib's axes, for the report and for the paper's figure."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
+from matplotlib.lines import Line2D
+
+from steadfit.core.data.censoring import ABOVE, BELOW
+from steadfit.formula.plotting.readings import Readings
+from steadfit.report.chart import Chart
+from steadfit.report.drawing import dots, rings, shown_rows
+from steadfit.report.style import BLUE, MUTED, RED, label
+
+# Error bars for more readings, or sets of replicates, than this would merge into a smear.
+_MAX_BARS = 150
+# A band may stretch the axis by this share of the range of the readings and curves.
+_BAND_ROOM = 0.35
+_CROSS: dict[str, Any] = {"marker": "x", "color": MUTED, "markersize": 4, "mew": 0.8, "ls": ""}
+
+
+def draw_fit(
+    axes: Axes,
+    chart: Chart,
+    *,
+    most_ticks: int = 9,
+    crowd: int = 0,
+    error_bars: bool = True,
+    prediction_band: bool = True,
+) -> None:
+    """Draw a chart's readings, curves and bands. Only a lone curve gets a prediction band.
+
+    `crowd` counts the points of the whole figure, where it has other panels.
+    """
+    chart.x_scale.apply(axes, "x", most_ticks)
+    chart.y_scale.apply(axes, "y", most_ticks)
+    crowd = max(crowd, chart.n_readings)
+    for series in filter(lambda one: one.readings, chart.series):
+        shown = sample(series.readings)
+        x, exact = shown.x(chart.column), shown.sides == 0
+        if error_bars and chart.column:
+            _draw_with_error_bars(axes, x[exact], shown.take(exact), series.colour, crowd)
+        else:
+            dots(axes, x[exact], shown.y[exact], series.colour, crowd, label="readings")
+        _mark_censored_and_outliers(axes, x, shown.y, shown, series.colour)
+    for shown in map(sample, chart.left_out):
+        axes.plot(shown.x(chart.column), shown.y, **_CROSS)
+    if chart.column is None and chart.n_readings:
+        identity = chart.x_scale.grid(50)
+        axes.plot(identity, identity, color=BLUE, linewidth=1.2)
+    _draw_curves(axes, chart, prediction_band and len(chart.series) == 1)
+    axes.set(xlabel=label(chart.x_name), ylabel=label(chart.y_name))
+
+
+def draw_residuals(axes: Axes, chart: Chart, *, most_ticks: int = 9, **style: Any) -> None:
+    """Draw a chart's residuals about a line at zero. `style` is that of the points."""
+    chart.x_scale.apply(axes, "x", most_ticks)
+    for series in chart.series:
+        shown = sample(series.readings)
+        x, exact = shown.x(chart.column), shown.sides == 0
+        dots(axes, x[exact], shown.residuals[exact], series.colour, chart.n_readings, **style)
+        _mark_censored_and_outliers(axes, x, shown.residuals, shown, series.colour)
+    axes.axhline(0, color=BLUE if len(chart.series) == 1 else MUTED, linewidth=1, zorder=1.9)
+    axes.set(xlabel=label(chart.x_name), ylabel=label(chart.residual_name))
+
+
+def legend_keys(chart: Chart) -> tuple[list[Line2D], list[str]]:
+    """Return the handles and labels that tell several series, and rows left out, apart."""
+    named = chart.series if len(chart.series) > 1 else []
+    keys = [Line2D([], [], color=one.colour, marker="o") for one in named]
+    names = [label(one.name, 20) for one in named]
+    return (
+        ([*keys, Line2D([], [], **_CROSS)], [*names, "left out"])
+        if chart.left_out
+        else (keys, names)
+    )
+
+
+def sample(readings: Readings) -> Readings:
+    """Return as many readings as a plot can show, with the most extreme among them."""
+    return readings.take(shown_rows(readings.y, readings.residuals))
+
+
+def _draw_with_error_bars(
+    axes: Axes, x: np.ndarray, readings: Readings, color: str, crowd: int
+) -> None:
+    """Draw readings with the mean and standard error of replicates, or else with their known σ."""
+    y, few = readings.y, len(readings) <= _MAX_BARS
+    if few and np.isfinite(readings.x_sigma).any():
+        axes.errorbar(x, y, xerr=readings.x_sigma, fmt="none", color=color, elinewidth=1)
+    sets = pd.Series(y).groupby(x).agg(["mean", "sem", "count"])
+    style: dict[str, Any] = {"color": color, "fmt": "o", "markersize": 4, "elinewidth": 1}
+    if len(sets) <= _MAX_BARS and 2 * (sets["count"] > 1).sum() >= len(sets) > 0:
+        dots(axes, x, y, color, crowd, alpha=0.25, markersize=3)
+        errors, text = sets["sem"].fillna(0), "mean ± SE of replicates"
+        axes.errorbar(sets.index, sets["mean"], errors, capsize=2.5, label=text, **style)
+    elif few and np.isfinite(readings.sigma).any():
+        axes.errorbar(x, y, readings.sigma, label="readings ± σ", **style)
+    else:
+        dots(axes, x, y, color, crowd, label="readings")
+
+
+def _mark_censored_and_outliers(
+    axes: Axes, x: np.ndarray, y: np.ndarray, readings: Readings, color: str
+) -> None:
+    """Draw each censored reading as a triangle that points past its limit, and ring outliers."""
+    for side, marker, text in [(BELOW, "v", "below a limit"), (ABOVE, "^", "above a limit")]:
+        if (own := readings.sides == side).any():
+            axes.plot(x[own], y[own], marker, color=color, fillstyle="none", ms=5, label=text)
+    if 0 < readings.outlying.sum() <= _MAX_BARS:
+        rings(axes, x[readings.outlying], y[readings.outlying], RED, "outliers")
+
+
+def _draw_curves(axes: Axes, chart: Chart, prediction_band: bool) -> None:
+    """Draw the curves, and their bands cut off a little beyond all that the axes then hold."""
+    curves = [(one.trace, one.curve_colour) for one in chart.series if one.trace]
+    for trace, color in curves:
+        axes.plot(trace.x, trace.y, color=color, linewidth=1.6, label="fitted curve", zorder=2.5)
+    low, high = axes.dataLim.intervaly
+    if not np.isfinite([low, high]).all():
+        return
+    room = _BAND_ROOM * (high - low) or np.inf
+    limits = (max(low, 0) / 2, high * 2) if chart.y_scale.is_log else (low - room, high + room)
+    for trace, color in curves:
+        bands = [(trace.confidence, 0.25, "confidence"), (trace.prediction, 0.1, "prediction")]
+        for band, opacity, kind in bands if prediction_band else bands[:1]:
+            lower, upper = np.clip(band, *limits).T
+            shade, text = to_rgba(color, opacity), f"95% {kind} band"
+            axes.fill_between(trace.x, lower, upper, color=shade, lw=0, label=text, zorder=1)

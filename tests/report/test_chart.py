@@ -1,0 +1,67 @@
+"""One chart, as the report, the paper's figure and the browser draw it."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from steadfit import FormulaRegressor, fit_groups, report
+from steadfit.report.chart import Chart
+from steadfit.report.renderers.browser import chart_view
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+X = np.linspace(1, 10, 30)
+NOISE = np.random.default_rng(0).normal(0, 0.1, 30)
+LINE = pd.DataFrame({"x": X, "z": np.cos(3 * X), "y": 2 * X + NOISE})
+
+
+def test_every_renderer_draws_the_least_squares_line_and_its_residuals():
+    model, slope = FormulaRegressor("y = a*x").fit(LINE), X @ LINE["y"] / (X @ X)
+    (series,) = chart_view(Chart.of(model, LINE), pd.Series())["series"]
+    plots, paper = report.figures(model, LINE), report.paper_figure(model, LINE)
+    curves = [(series["curve"]["x"], series["curve"]["y"])]
+    curves += [figure.axes[0].lines[-1].get_data() for figure in (plots["fit"], paper)]
+    for x, y in curves:
+        assert (x[0], x[-1]) == (1, 10)
+        np.testing.assert_allclose(y, slope * np.array(x))
+    drawn = [figure.axes[-1].lines[0].get_ydata() for figure in (plots["residuals"], paper)]
+    np.testing.assert_allclose([series["residual"], *drawn], [LINE["y"] - slope * X] * 3)
+
+
+def test_readings_with_no_fit_keep_their_rows_limits_and_causes():
+    table = pd.DataFrame({"dose": [1, 2, np.nan, 4, 5], "y": ["<1", "2", "3", "4", "9"]})
+    chart = Chart.of_readings(table[:4], "Dose", "y", left_out=table[4:], log_x=True)
+    view = json.loads(json.dumps(chart_view(chart, pd.Series({4: 7})), allow_nan=False))
+    (series,) = view["series"]
+    assert (series["row"], series["y"], series["side"]) == ([1, 2, 4], [1, 2, 4], [-1, 0, 0])
+    assert view["left_out"] == {"x": [5], "y": [9], "cause": [7], "row": [5]}
+    assert view["x"] == {"name": "dose", "low": 1, "high": 5, "least": 1}
+    assert "residual_name" not in view
+
+
+def test_the_browser_gets_a_sample_with_each_lone_reading():
+    table = pd.DataFrame({"x": np.arange(50_000.0), "y": np.sin(np.arange(50_000))})
+    table.loc[12_345, "y"] = 50
+    view = chart_view(Chart.of_readings(table, "x", "y"), pd.Series())
+    assert view["n_points"] == 50_000
+    assert len(rows := view["series"][0]["row"]) < 2500
+    assert 12_346 in rows
+
+
+@pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
+def test_of_many_groups_the_worst_are_drawn_and_the_first_named():
+    table = pd.concat([LINE.assign(g=g, y=2 * X + NOISE * (1 + g / 50)) for g in range(210)])
+    chart = Chart.of(fit_groups("y = a*x", table, "g"), table)
+    assert [series.name for series in chart.series] == [str(g) for g in range(200, 210)]
+    assert (chart.n_series, chart.group_names) == (210, [str(g) for g in range(200)])
+    assert Chart.of(FormulaRegressor("y = a*x").fit(LINE), LINE).group_names == []
+
+
+def test_a_partial_effect_holds_the_other_column_at_its_median():
+    table = LINE.assign(y=LINE["y"] + 3 * LINE["z"])
+    _, b = np.linalg.lstsq(table[["x", "z"]], table["y"])[0]
+    along_x = report.figures(FormulaRegressor("y = a*x + b*z").fit(table), table)["fit"].axes[0]
+    expected = table["y"] - b * (table["z"] - table["z"].median())
+    np.testing.assert_allclose(along_x.lines[0].get_ydata(), expected)
