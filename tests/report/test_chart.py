@@ -65,3 +65,12 @@ def test_a_partial_effect_holds_the_other_column_at_its_median():
     along_x = report.figures(FormulaRegressor("y = a*x + b*z").fit(table), table)["fit"].axes[0]
     expected = table["y"] - b * (table["z"] - table["z"].median())
     np.testing.assert_allclose(along_x.lines[0].get_ydata(), expected)
+
+
+def test_each_of_several_responses_is_drawn_along_its_own_column():
+    table = LINE.assign(v=3 * LINE["z"] + NOISE)
+    model = FormulaRegressor("y = a*x; v = b*z").fit(table)
+    for rows in table, None:
+        assert [axes.get_xlabel() for axes in report.figures(model, rows)["fit"].axes] == ["x", "z"]
+    curve = Chart.of(model, table, response="v").series[0].trace
+    np.testing.assert_allclose(curve.y, model.params_["b"] * curve.x)

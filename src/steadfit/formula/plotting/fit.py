@@ -37,7 +37,8 @@ class FitView:
 
     @classmethod
     def of(cls, model: FormulaModel, table: pd.DataFrame | None, y: Array | None) -> Self:
-        fit, responses = model.fitted, [Response.of(one, table, y) for one in model.by_response]
+        fit, each = model.fitted, model.by_response
+        responses = [Response.of(one, table, y, len(each) > 1) for one in each]
         return cls(responses, len(fit.fits), isinstance(fit, GroupedFit), fit.history, fit)
 
     def first_groups(self, most: int) -> list[Group]:

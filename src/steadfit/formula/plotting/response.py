@@ -49,13 +49,15 @@ class Response:
     _held: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, model: FormulaModel, table: pd.DataFrame | None, y: Array | None) -> Self:
-        """Return the response of a model that has only one, such as those of `by_response`."""
+    def of(
+        cls, model: FormulaModel, table: pd.DataFrame | None, y: Array | None, has_others: bool
+    ) -> Self:
+        """Return the response of one of the models in `by_response`, which may have others."""
         spec, equation = model.fitted.spec, model.fitted.spec.equation
         times = {one.along for one in equation.processes if not isinstance(one, ImplicitRoot)}
         axes = times or set(equation.own_columns)
         column = next(iter(axes)) if len(axes) == 1 else None
-        is_system, has_peaks = bool(equation.responses or times), bool(peaks_of(spec))
+        is_system, has_peaks = has_others or bool(times), bool(peaks_of(spec))
         readings, residual_name = fitted_readings(model, table, y, column)
         facts = equation.target, spec.curve.columns, column, is_system, has_peaks
         return cls(*facts, readings, residual_name, model, table)
