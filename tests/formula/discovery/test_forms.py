@@ -6,13 +6,13 @@ import pytest
 
 from steadfit.core.compute.threads import threads
 from steadfit.formula.discovery.catalogue import named_laws
+from steadfit.formula.discovery.description_length import Target
 from steadfit.formula.discovery.expressions.fitting import fit_forms
-from steadfit.formula.discovery.expressions.forms import FUNCTIONS, Factor, Free, Term, key_of
+from steadfit.formula.discovery.expressions.forms import FUNCTIONS, Factor, Free, Term, form_key
 from steadfit.formula.discovery.expressions.library import Library
-from steadfit.formula.discovery.expressions.screening import Screen
+from steadfit.formula.discovery.expressions.printing import format_form, to_form
+from steadfit.formula.discovery.expressions.score_test import ScoreTest
 from steadfit.formula.discovery.expressions.variables import Variables
-from steadfit.formula.discovery.expressions.writing import form_of, written
-from steadfit.formula.discovery.scoring import Target
 from steadfit.formula.language.equation import written_equation
 from steadfit.formula.language.expression import evaluate
 
@@ -54,9 +54,9 @@ def test_the_standard_spelling_and_the_text_keep_a_forms_values():
         values = VARIABLES.value(form)
         if not (np.abs(values) < 1e6).all() or not has_only_varying_factors(form):
             continue
-        spelt = VARIABLES.standard(form)
-        np.testing.assert_allclose(VARIABLES.value(spelt), values, rtol=1e-7)
-        text, params = written(spelt, VARIABLES, list(ROWS), list(ROWS))
+        canonical = VARIABLES.canonicalise(form)
+        np.testing.assert_allclose(VARIABLES.value(canonical), values, rtol=1e-7)
+        text, params = format_form(canonical, VARIABLES, list(ROWS), list(ROWS))
         equation = written_equation(text, ROWS, "y")
         assert list(equation.parameters) == list(params)
         np.testing.assert_allclose(evaluate(equation.right, params, ROWS), values, rtol=1e-7)
@@ -65,14 +65,16 @@ def test_the_standard_spelling_and_the_text_keep_a_forms_values():
 
 
 def test_forms_that_are_equal_by_algebra_have_one_key():
-    x, none = (1.0, 0.0), (0.0, 0.0)
-    saturating = Term(2, x, (Factor("", (Term(3, none), Term(1, x)), -1.0),))
-    reciprocal = Term(5, none, (Factor("", (Term(1, (-1.0, 0.0)), Term(4, none)), -1.0),))
-    assert key_of(VARIABLES.standard((saturating,))) == key_of(VARIABLES.standard((reciprocal,)))
+    x, no_powers = (1.0, 0.0), (0.0, 0.0)
+    saturating = Term(2, x, (Factor("", (Term(3, no_powers), Term(1, x)), -1.0),))
+    reciprocal = Term(5, no_powers, (Factor("", (Term(1, (-1.0, 0.0)), Term(4, no_powers)), -1.0),))
+    assert form_key(VARIABLES.canonicalise((saturating,))) == form_key(
+        VARIABLES.canonicalise((reciprocal,))
+    )
 
 
 def test_forms_that_share_an_outline_are_each_fitted_to_their_own_columns():
-    target = Target.even(np.random.default_rng(2).normal(size=len(ROWS)))
+    target = Target.homoscedastic(np.random.default_rng(2).normal(size=len(ROWS)))
     forms = [(Term(1, (p, 0.0)), Term(1, (0.0, q))) for p, q in [(1.0, 2.0), (-1.0, 0.5)]]
     with threads(1) as pool:
         fits = fit_forms(forms, VARIABLES, target, pool, lambda: False)
@@ -82,12 +84,15 @@ def test_forms_that_share_an_outline_are_each_fitted_to_their_own_columns():
 
 
 def test_a_screened_gain_is_that_of_the_larger_regression():
-    target = Target.even(np.random.default_rng(3).normal(size=len(ROWS)))
-    shelf, screen = Library(VARIABLES).monomials, Screen((Term(1, (1.0, 0.0)),), VARIABLES, target)
+    target = Target.homoscedastic(np.random.default_rng(3).normal(size=len(ROWS)))
+    basis_set, score_test = (
+        Library(VARIABLES).monomials,
+        ScoreTest((Term(1, (1.0, 0.0)),), VARIABLES, target),
+    )
     with np.errstate(all="ignore"):
-        left = screen.gains(screen.sums[0].effect, shelf).left()[0]
+        left = score_test.statistics(score_test.sums[0].sensitivity, basis_set).remaining_cost()[0]
     for i in (0, 7, 30):
-        design = np.array([VARIABLES.values[0], shelf.values[i]]).T
+        design = np.array([VARIABLES.values[0], basis_set.values[i]]).T
         assert left[i] == pytest.approx(np.linalg.lstsq(design, target.y)[1][0])
 
 
@@ -99,7 +104,7 @@ def test_each_named_law_explains_just_its_own_parameters_and_reads_as_a_form():
         assert set(node.names("parameter")) == set(law.meanings), law.name
         values = dict(zip(law.meanings, np.linspace(0.6, 1.3, len(law.meanings)), strict=True))
         expected = evaluate(node, values, {"x": np.linspace(0.2, 0.5, 9)})
-        if (form := form_of(node, values, variables, 0)) and np.isfinite(expected).all():
+        if (form := to_form(node, values, variables, 0)) and np.isfinite(expected).all():
             np.testing.assert_allclose(variables.value(form), expected, err_msg=law.name)
             read += 1
     assert read >= 70

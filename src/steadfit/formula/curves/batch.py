@@ -55,7 +55,7 @@ class Batch:
     #: Each group's own starting or fixed values, with NaN for none.
     starts: Array | None = None  # (groups, p)
     #: What has been worked out from the columns. It outlives a change of the readings or weights.
-    _orders: dict[Any, Any] = field(default_factory=dict, repr=False)
+    _cache: dict[Any, Any] = field(default_factory=dict, repr=False)
 
     @classmethod
     def of(
@@ -141,7 +141,7 @@ class Batch:
     def shifted(self, shifts: Array, y: Array, weight: Array) -> "Batch":
         """The rows moved along the columns. They keep the order of their own places."""
         orders = {position: self.along(position) for position in range(len(self.x))}
-        return replace(self, x=self.x + shifts, y=y, weight=weight, _orders=orders)
+        return replace(self, x=self.x + shifts, y=y, weight=weight, _cache=orders)
 
     def rows_of(self, groups: Array) -> Array:
         """The numbers of these groups' rows."""
@@ -157,7 +157,7 @@ class Batch:
         in_a_run = len(groups) > 0 and groups[-1] - groups[0] == len(groups) - 1
         rows = slice(*self.edges[[groups[0], groups[-1] + 1]]) if in_a_run else self.rows_of(groups)
         context = None if self.context is None else self.context.take(groups)
-        part = self._only(rows, np.append(0, self.sizes[groups].cumsum()), context)
+        part = self._subset(rows, np.append(0, self.sizes[groups].cumsum()), context)
         return part if self.starts is None else replace(part, starts=self.starts[groups])
 
     def select(self, kept: Array) -> "Batch":
@@ -165,9 +165,9 @@ class Batch:
         if kept.all():
             return self
         kept[self.edges[:-1]] |= ~self.largest(kept)
-        return self._only(kept, np.append(0, kept.cumsum())[self.edges], self.context)
+        return self._subset(kept, np.append(0, kept.cumsum())[self.edges], self.context)
 
-    def _only(self, rows: Array | slice, edges: Array, context: "Batch | None") -> "Batch":
+    def _subset(self, rows: Array | slice, edges: Array, context: "Batch | None") -> "Batch":
         names = ("weight", "labels", "places", "back", "carry", "responses")
         own = {name: getattr(self, name)[rows] for name in names if getattr(self, name) is not None}
         own |= {
@@ -183,11 +183,11 @@ class Batch:
             return start[None].repeat(len(self), axis=0)
         return np.where(np.isnan(self.starts), start, self.starts)
 
-    def remembered(self, key: Any, work_out: Callable[[], Total]) -> Total:
+    def remembered(self, key: Any, compute: Callable[[], Total]) -> Total:
         """What follows from the columns alone is worked out once."""
-        if key not in self._orders:
-            self._orders[key] = work_out()
-        return self._orders[key]
+        if key not in self._cache:
+            self._cache[key] = compute()
+        return self._cache[key]
 
     def within(self, x: Array, owners: Array) -> "Batch":
         """The batch with a context: the table's columns (N, columns) and each row's group, or −1.
@@ -207,7 +207,7 @@ class Batch:
             context=context,
             places=places[self.labels],
             responses=responses,
-            _orders={},
+            _cache={},
         )
 
     def by_size(self) -> Iterator[tuple[Array, Array]]:
@@ -224,10 +224,10 @@ class Batch:
         if self.responses is not None:
             keys = [*self.x[position : position + 1], self.responses, self.owners]
             return self.remembered(position, partial(np.lexsort, keys))
-        if position not in self._orders:
-            is_sorted = len(self.x) == 0 or self._rises(self.x[position])
-            self._orders[position] = slice(None) if is_sorted else self.order_by(self.x[position])
-        return self._orders[position]
+        if position not in self._cache:
+            is_sorted = len(self.x) == 0 or self._is_sorted(self.x[position])
+            self._cache[position] = slice(None) if is_sorted else self.order_by(self.x[position])
+        return self._cache[position]
 
     def sorting(self, position: int) -> tuple[Array, Array]:
         """The row numbers in that order, and each row's place in them."""
@@ -241,7 +241,7 @@ class Batch:
         """The row numbers that sort each group by these values. Ties keep their order."""
         return np.lexsort([values, self.owners] if len(self) > 1 else [values])
 
-    def _rises(self, values: Array) -> bool:
+    def _is_sorted(self, values: Array) -> bool:
         falls = values[1:] < values[:-1]
         falls[self.edges[1:-1] - 1] = False
         return not np.count_nonzero(falls)
@@ -265,27 +265,27 @@ class Stream:
         self, statistic: Callable[[Batch], Total], add: Callable[[Total, Total], Total] = add_fields
     ) -> Total:
         """Add up a statistic of each chunk, in order."""
-        return self.rows.sum(partial(_of_chunk, statistic), partial(_added, add))
+        return self.rows.sum(partial(_chunk_statistic, statistic), partial(_add_optional, add))
 
     def gather(self, chosen: Callable[[Observations], Array]) -> Observations:
         """The rows that `chosen` marks or numbers in each chunk."""
-        return Observations(*self.rows.sum(partial(_chosen, chosen), _joined))
+        return Observations(*self.rows.sum(partial(_chosen_rows, chosen), _concatenate))
 
 
-def _of_chunk(statistic: Callable[[Batch], Any], *chunk: Array) -> Any:
+def _chunk_statistic(statistic: Callable[[Batch], Any], *chunk: Array) -> Any:
     """A cluster's partition may be empty, and then has no statistic."""
     batch = Observations(*chunk).batch()
     return statistic(batch) if batch.n_rows else None
 
 
-def _added(add: Callable[[Any, Any], Any], first: Any, second: Any) -> Any:
+def _add_optional(add: Callable[[Any, Any], Any], first: Any, second: Any) -> Any:
     return second if first is None else first if second is None else add(first, second)
 
 
-def _chosen(chosen: Callable[[Observations], Array], *chunk: Array) -> Arrays:
+def _chosen_rows(chosen: Callable[[Observations], Array], *chunk: Array) -> Arrays:
     rows = Observations(*chunk)
     return rows.take(chosen(rows)) if len(rows.y) else rows
 
 
-def _joined(first: Arrays, second: Arrays) -> Arrays:
+def _concatenate(first: Arrays, second: Arrays) -> Arrays:
     return concatenated([first, second])

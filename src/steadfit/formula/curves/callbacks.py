@@ -13,7 +13,7 @@ _PASS = ctypes.CFUNCTYPE(None, *[ctypes.c_ssize_t] * 6)
 
 
 @contextmanager
-def called_sums(
+def callback_pass(
     rows_of: Callable[[Array, int], Array], batch: Batch, n_parameters: int
 ) -> Iterator[tuple[int, int]]:
     """`rows_of(params, group)` gives a group's values, and then each derivative that is wanted."""

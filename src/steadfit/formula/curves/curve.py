@@ -13,7 +13,7 @@ import numpy as np
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.curves.callbacks import called_sums
+from steadfit.formula.curves.callbacks import callback_pass
 from steadfit.formula.curves.passes import Pass, run_each
 from steadfit.formula.curves.tape import Tape, record
 from steadfit.formula.language.derivatives import gradient
@@ -28,7 +28,7 @@ from steadfit.formula.language.expression import (
 
 # The null character keeps these apart from the user's columns.
 OBSERVED, WEIGHT = column("\0y"), column("\0weight")
-_CARRY = column("\0carry")
+_AR_COEFFICIENT = column("\0carry")
 Method = TypeVar("Method", bound=Callable[..., Any])
 SEARCH_ROWS = 2048  # Enough to show a curve's shape, and few enough to try thousands of starts.
 
@@ -116,14 +116,14 @@ class Curve(ABC):
 
     def filtered_sums(self, batch: Batch, linear_only: bool) -> Pass:
         """The same for a batch whose rows carry a part of their predecessors."""
-        by = np.append(0, 1 + self.solved_for(linear_only))
+        by = np.append(0, 1 + self.active_parameters(linear_only))
 
         def rows(params: Array, group: int) -> Array:
             return Trial(self, batch.take(np.array([group])), params[None]).derivatives[by]
 
-        return called_sums(rows, batch, len(self.parameters))
+        return callback_pass(rows, batch, len(self.parameters))
 
-    def solved_for(self, linear_only: bool) -> Array:
+    def active_parameters(self, linear_only: bool) -> Array:
         """The parameters that a pass has derivatives by, in its order."""
         return self.order[: self.n_linear] if linear_only else self.order
 
@@ -165,7 +165,7 @@ class Curve(ABC):
         """A graph that shows the parameters' roles, though it may not give the curve's values."""
         return self.expression
 
-    def slopes_by(self, indices: Array) -> tuple[str, ...]:
+    def derivative_names(self, indices: Array) -> tuple[str, ...]:
         """The names to differentiate by. A given parameter gets one that no graph holds."""
         return tuple("" if self.given[i] else self.parameters[i] for i in indices)
 
@@ -210,14 +210,14 @@ class TapeCurve(Curve):
         bounds: Array,
         given: Collection[str] = (),
     ) -> None:
-        super().__init__(parameters, columns, bounds, free_linear(expression, given))
+        super().__init__(parameters, columns, bounds, free_linear_parameters(expression, given))
         self.expression, self.given = expression, self.among(given)
 
     def values(self, params: Array, batch: Batch) -> Array:
         return self._rows((), params, batch)[0]
 
     def derivatives(self, params: Array, batch: Batch) -> Array:
-        return self._rows(self.slopes_by(np.arange(len(self.parameters))), params, batch)
+        return self._rows(self.derivative_names(np.arange(len(self.parameters))), params, batch)
 
     def sums(self, batch: Batch, linear_only: bool) -> Pass:
         weights = [] if batch.weight is None else [batch.weight]
@@ -226,7 +226,7 @@ class TapeCurve(Curve):
 
     @once_a_curve
     def _summing_tape(self, linear_only: bool, output: "_Output") -> Tape:
-        by = self.slopes_by(self.solved_for(linear_only))
+        by = self.derivative_names(self.active_parameters(linear_only))
         return _tape(self.expression, self.parameters, self.columns, by, output)
 
     def filtered_sums(self, batch: Batch, linear_only: bool) -> Pass:
@@ -236,13 +236,13 @@ class TapeCurve(Curve):
         before = substitute(
             self.expression, dict(zip(map(column, self.columns), map(column, names), strict=True))
         )
-        twice = copy(self)
-        twice.expression, twice.columns = (
-            self.expression - _CARRY * before,
-            (*self.columns, *names, _CARRY.name),
+        differenced = copy(self)
+        differenced.expression, differenced.columns = (
+            self.expression - _AR_COEFFICIENT * before,
+            (*self.columns, *names, _AR_COEFFICIENT.name),
         )
         x = np.vstack([batch.x, batch.x[:, np.arange(batch.n_rows) - batch.back], batch.carry])
-        return twice.sums(replace(batch, x=x), linear_only)
+        return differenced.sums(replace(batch, x=x), linear_only)
 
     def _rows(self, by: tuple[str, ...], params: Array, batch: Batch) -> Array:
         tape = _tape(self.expression, self.parameters, self.columns, by, "value")
@@ -255,7 +255,7 @@ class TapeCurve(Curve):
         return out
 
 
-def free_linear(expression: Node, given: Collection[str]) -> tuple[str, ...]:
+def free_linear_parameters(expression: Node, given: Collection[str]) -> tuple[str, ...]:
     """The linear parameters, where the `given` ones count as columns."""
     known = {parameter(name): column(name) for name in given}
     return linear_parameters(substitute(expression, known) if known else expression)

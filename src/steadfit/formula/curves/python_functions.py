@@ -17,7 +17,7 @@ import numpy as np
 from steadfit.core.errors import SteadfitError
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.curves.callbacks import called_sums
+from steadfit.formula.curves.callbacks import callback_pass
 from steadfit.formula.curves.curve import Curve
 from steadfit.formula.curves.passes import Pass
 from steadfit.formula.language.equation import Equation
@@ -38,7 +38,7 @@ _UFUNCS: dict[Any, Callable[..., Node]] = {
 # A central difference is most exact when it moves the curve by about this share of itself.
 _CHANGE = 1e-5
 _STEP_TRIES = 8
-_FARTHEST = 10.0  # The longest step of a difference, in multiples of the start.
+_LONGEST_STEP = 10.0  # The longest step of a difference, in multiples of the start.
 _CLEAR_CHANGE = 1e-3  # Of the curve. Any function looks linear over a smaller change.
 
 
@@ -110,9 +110,9 @@ class Signature:
         text = f"{target} = {name}({', '.join(a.name for a in self.arguments)})"
         columns = tuple(name for names in self.inputs.values() for name in names)
         y = column(target)
-        return Equation(text, target, y, y, self._traced(), columns, self.parameters)
+        return Equation(text, target, y, y, self._trace(), columns, self.parameters)
 
-    def _traced(self) -> Node | None:
+    def _trace(self) -> Node | None:
         if not self.as_tuple and any(len(names) > 1 for names in self.inputs.values()):
             return None
         symbols: dict[str, Any] = {name: _Symbol(parameter(name)) for name in self.parameters}
@@ -167,12 +167,12 @@ class FunctionCurve(Curve):
         return self._by_group(params, batch, range(len(self.parameters)))
 
     def sums(self, batch: Batch, linear_only: bool) -> Pass:
-        by = self.solved_for(linear_only)
+        by = self.active_parameters(linear_only)
 
         def rows(params: Array, group: int) -> Array:
             return self._rows(params, _Series.of(batch, group), by)
 
-        return called_sums(rows, batch, len(self.parameters))
+        return callback_pass(rows, batch, len(self.parameters))
 
     def informed_by(self, batch: Batch, start: Array) -> "FunctionCurve":
         """Find the parameters that the function is linear in."""
@@ -240,10 +240,12 @@ class FunctionCurve(Curve):
         if not np.isfinite(f).all():
             return np.array([f, *np.zeros((len(by), len(f)))])
         with np.errstate(all="ignore"):
-            rows = np.array([f, *(self._slope(params, series, index, f) for index in by)])
+            rows = np.array(
+                [f, *(self._central_difference(params, series, index, f) for index in by)]
+            )
         return np.where(np.isfinite(rows), rows, 0.0)
 
-    def _slope(self, params: Array, series: _Series, index: int, f: Array) -> Array:
+    def _central_difference(self, params: Array, series: _Series, index: int, f: Array) -> Array:
         """A central difference, whose step is set by its effect and so suits any units."""
 
         def shifted(step: float) -> tuple[float, Array]:
@@ -256,7 +258,7 @@ class FunctionCurve(Curve):
         wanted = size if linear else np.sqrt(size * np.ptp(f)) * _CHANGE or size * _CHANGE
         step = (abs(params[index]) or 1.0) * (1.0 if linear else _CHANGE)
         # A start says what size is sane.
-        longest = _FARTHEST * max(abs(self._start[index]) or 1.0, abs(params[index]))
+        longest = _LONGEST_STEP * max(abs(self._start[index]) or 1.0, abs(params[index]))
         for _ in range(_STEP_TRIES):
             (high, above), (low, below) = shifted(step), shifted(-step)
             change = np.abs(above - below).max(initial=0.0)

@@ -10,7 +10,14 @@ import numpy as np
 
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.curves.curve import OBSERVED, WEIGHT, Curve, StandIn, TapeCurve, free_linear
+from steadfit.formula.curves.curve import (
+    OBSERVED,
+    WEIGHT,
+    Curve,
+    StandIn,
+    TapeCurve,
+    free_linear_parameters,
+)
 from steadfit.formula.curves.passes import Pass, run_each
 from steadfit.formula.curves.stages.convolutions import Convolutions
 from steadfit.formula.curves.stages.jobs import in_turn
@@ -41,8 +48,8 @@ from steadfit.formula.language.processes import (
 _Layout = tuple[tuple[Node, ...], tuple[str, ...]]
 
 # The shares of the way that states are drawn to their readings, on two approaches to a fit.
-_PULLS = ((1.0, 0.2), (0.4, 0.1))
-_SHORTEST_SPAN, _ROWS_A_PARAMETER = 1 / 16, 3
+_NUDGING_GAINS = ((1.0, 0.2), (0.4, 0.1))
+_SHORTEST_WINDOW, _ROWS_PER_PARAMETER = 1 / 16, 3
 
 
 class SystemCurve(Curve):
@@ -68,22 +75,22 @@ class SystemCurve(Curve):
         }
         stages = [kinds[type(one)](one, tuple(parameters), tuple(columns)) for one in processes]
         likeness = {node: stage.likeness for stage in stages for node in stage.process.outputs}
-        linear = free_linear(substitute(self._right, likeness), given)
+        linear = free_linear_parameters(substitute(self._right, likeness), given)
         super().__init__(parameters, columns, bounds, linear)
         self.given = self.among(given)
         self.effort = max((stage.effort for stage in stages), default=len(rights))
         self.search_rows = min((stage.search_rows for stage in stages), default=Curve.search_rows)
-        self._take(stages)
+        self._set_stages(stages)
 
-    def _take(self, stages: Sequence[Stage[Any]]) -> None:
+    def _set_stages(self, stages: Sequence[Stage[Any]]) -> None:
         self.stages = tuple(stages)
         self.accuracy = max((Curve.accuracy, *(stage.accuracy for stage in stages)))
         self.precision = max(TapeCurve.precision, self.accuracy / 100)
 
-    def _with(self, stages: Sequence[Stage[Any]]) -> Self:
-        twin = copy(self)
-        twin._take(stages)
-        return twin
+    def _with_stages(self, stages: Sequence[Stage[Any]]) -> Self:
+        clone = copy(self)
+        clone._set_stages(stages)
+        return clone
 
     @property
     def trajectories(self) -> Trajectories | None:
@@ -108,10 +115,12 @@ class SystemCurve(Curve):
         return self._rows((), params, batch)[0]
 
     def derivatives(self, params: Array, batch: Batch) -> Array:
-        return self._rows(self.slopes_by(np.arange(len(self.parameters))), params, batch)
+        return self._rows(self.derivative_names(np.arange(len(self.parameters))), params, batch)
 
     def sums(self, batch: Batch, linear_only: bool) -> Pass:
-        return self._pass(batch, self.slopes_by(self.solved_for(linear_only)), summed=True)
+        return self._pass(
+            batch, self.derivative_names(self.active_parameters(linear_only)), summed=True
+        )
 
     def _rows(self, by: tuple[str, ...], params: Array, batch: Batch) -> Array:
         params = np.array(params, float, ndmin=2, order="C")
@@ -139,18 +148,22 @@ class SystemCurve(Curve):
 
     def rough(self) -> Self:
         """Its parameters move by factors, but for initial values and shifts, which may be zero."""
-        twin = self._with([stage.rough() for stage in self.stages])
+        clone = self._with_stages([stage.rough() for stage in self.stages])
         sizes = set(self._right.parameters) if self.stages else set()
         for stage in self.stages:
             if isinstance(stage, Trajectories):
                 sizes.update(*(rate.parameters for rate in stage.process.rates))
             elif isinstance(stage, Roots):
                 sizes |= stage.used
-        twin.geometric = self.among(sizes) & ~self.linear & (self.sketch is None)
-        return twin
+        clone.geometric = self.among(sizes) & ~self.linear & (self.sketch is None)
+        return clone
 
     def finer(self) -> Self:
-        return self._with([stage.finer() for stage in self.stages]) if self.trajectories else self
+        return (
+            self._with_stages([stage.finer() for stage in self.stages])
+            if self.trajectories
+            else self
+        )
 
     def approaches(self, batch: Batch) -> list[list[StandIn]]:
         """A trajectory that is far off, above all an oscillator's, has minima all around it.
@@ -161,25 +174,27 @@ class SystemCurve(Curve):
         stage = self.trajectories
         if stage is None:
             return [[]]
-        spans = [StandIn(self, part) for part in self._spans(batch, stage.schedule.clock)]
+        spans = [StandIn(self, part) for part in self._growing_windows(batch, stage.schedule.clock)]
         outputs = stage.process.outputs
         pulled = tuple(outputs.index(one) if one in outputs else -1 for one in self.rights)
         if max(pulled) < 0:
             return [[], spans, spans[len(spans) // 2 :], spans]
-        drawn = []
-        for pulls in _PULLS:
+        nudged = []
+        for pulls in _NUDGING_GAINS:
             stages = (replace(stage, pull=pull, pulled=pulled) for pull in pulls)
-            drawn.append([StandIn(self._with([one, *self.stages[1:]]), batch) for one in stages])
+            nudged.append(
+                [StandIn(self._with_stages([one, *self.stages[1:]]), batch) for one in stages]
+            )
         # Nearly linear as it is, the first of these can also find a parameter's sign.
-        drawn[0][0].curve.geometric = self.among(())
-        return [[], drawn[0], spans, drawn[1]]
+        nudged[0][0].curve.geometric = self.among(())
+        return [[], nudged[0], spans, nudged[1]]
 
-    def _spans(self, batch: Batch, clock: int) -> Iterator[Batch]:
+    def _growing_windows(self, batch: Batch, clock: int) -> Iterator[Batch]:
         ranks = np.empty(batch.n_rows)
         ranks[batch.order_by(batch.x[clock])] = np.arange(batch.n_rows)
         ranks -= batch.per_row(batch.edges[:-1])
-        fewest = _ROWS_A_PARAMETER * len(self.parameters)
-        share = max(_SHORTEST_SPAN, fewest / batch.sizes.max())
+        fewest = _ROWS_PER_PARAMETER * len(self.parameters)
+        share = max(_SHORTEST_WINDOW, fewest / batch.sizes.max())
         while share < 0.75:
             yield batch.select(ranks < np.maximum(share * batch.per_row(batch.sizes), fewest))
             share *= 2

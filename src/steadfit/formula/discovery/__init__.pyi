@@ -1,2 +1,2 @@
-from .discovering import discover as discover
+from .pipeline import discover as discover
 from .result import Discovery as Discovery

@@ -15,17 +15,19 @@ from steadfit.core.data.columns import unused_name
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import TapeCurve
-from steadfit.formula.discovery.expressions.forms import FREE_CHARGE
-from steadfit.formula.discovery.scoring import Target
+from steadfit.formula.discovery.description_length import Target
+from steadfit.formula.discovery.expressions.forms import FREE_COMPLEXITY
 from steadfit.formula.language.equation import spelt
 from steadfit.formula.language.expression import Node, column, parameter
 from steadfit.formula.language.parsing import read_expression
 from steadfit.formula.search.rounds import Diligence, search
 from steadfit.formula.solvers.least_squares import LeastSquares
 
-_NAMING = 6.0  # The charge for choosing a law. Many are alike, so it is less than their number's.
+_LAW_COMPLEXITY = (
+    6.0  # The charge for choosing a law. Many are alike, so it is less than their number's.
+)
 # A law that nearly fits is also grown and varied as a form, so a short search is enough.
-_BRIEF = Diligence(starts=8, draws=24, steps=60, patience=0.1, stubbornness=0.3)
+_SHORT_SEARCH = Diligence(starts=8, draws=24, steps=60, patience=0.1, stubbornness=0.3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,14 +46,14 @@ class NamedLaw:
         return TapeCurve(right, list(self.meanings), ["x"], bounds)
 
     @cached_property
-    def spelling(self) -> float:
+    def complexity(self) -> float:
         """A free exponent pays as it does in any form, so that a round one can win."""
-        return _NAMING + FREE_CHARGE * len(re.findall(r"\^[a-z]", self.formula))
+        return _LAW_COMPLEXITY + FREE_COMPLEXITY * len(re.findall(r"\^[a-z]", self.formula))
 
-    def charge(self, target: Target) -> float:
-        return target.charge(len(self.meanings), self.spelling)
+    def penalty(self, target: Target) -> float:
+        return target.penalty(len(self.meanings), self.complexity)
 
-    def written(self, name: str, taken: Collection[str]) -> tuple[str, list[str]]:
+    def format_formula(self, name: str, taken: Collection[str]) -> tuple[str, list[str]]:
         """The right side for the column `name`, and its parameters, whose names are not `taken`."""
         names = {old: unused_name(old, taken) for old in self.meanings}
         words = names | {"x": spelt(name)}
@@ -65,7 +67,7 @@ class FittedLaw(NamedTuple):
     params: Array
     values: Array
     cost: float
-    charge: float
+    penalty: float
     score: float
 
     @property
@@ -88,11 +90,11 @@ def fit_law(
     if start is None:
         start = np.zeros(len(law.meanings))
         if not law.curve.is_linear:
-            start = search(problem, seed, _BRIEF, np.nan * start).params[0, 0]
+            start = search(problem, seed, _SHORT_SEARCH, np.nan * start).params[0, 0]
     solved = problem.solve(start[None], tolerance=1e-8)
-    cost, charge = float(solved.cost[0]), law.charge(target)
+    cost, penalty = float(solved.cost[0]), law.penalty(target)
     if not (cost < np.inf and np.isfinite(solved.params).all()):
         return None
     values = problem.trial(solved.params).fitted
-    score = target.deviance(cost) + charge
-    return FittedLaw(law, position, solved.params[0], values, cost, charge, score)
+    score = target.deviance(cost) + penalty
+    return FittedLaw(law, position, solved.params[0], values, cost, penalty, score)

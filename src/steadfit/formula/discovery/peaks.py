@@ -17,15 +17,17 @@ from steadfit.core.data.columns import unused_name
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import TapeCurve
-from steadfit.formula.discovery.finalists import Finalist
-from steadfit.formula.discovery.scoring import Target
+from steadfit.formula.discovery.candidates import Candidate
+from steadfit.formula.discovery.description_length import Target
 from steadfit.formula.language.equation import spelt
 from steadfit.formula.language.shapes import SHAPES, numbered
 from steadfit.formula.solvers.least_squares import LeastSquares
 
 MOST_PEAKS = 24
-_PEAK_CHARGE = 2.0  # For its place, which is one of many, on top of its parameters' own charges.
-_IDLE = 2  # Peaks that may be added in vain, as two may be needed before either helps.
+_PEAK_COMPLEXITY = (
+    2.0  # For its place, which is one of many, on top of its parameters' own charges.
+)
+_PATIENCE = 2  # Peaks that may be added in vain, as two may be needed before either helps.
 _WIDEST, _WIDTHS = 0.3, 7  # A peak that is wider than this share of the range is a baseline.
 _SHOWN = 6
 
@@ -34,7 +36,7 @@ class Baseline(NamedTuple):
     name: str
     text: str
     parameters: tuple[str, ...]
-    charge: float
+    complexity: float
 
 
 _NONE, _LEVEL, _LINE, _PARABOLA, _DECAY = _BASELINES = (
@@ -61,7 +63,7 @@ class PeakSearch:
     ) -> None:
         self.shape, self.x, self.target, self.threads = shape, x, target, threads
         self.fits: dict[tuple[Baseline, int], PeakFit] = {}
-        self.was_cut_short, self._deadline = False, math.inf
+        self.timed_out, self._deadline = False, math.inf
         self._order, self._span = x.argsort(kind="stable"), float(np.ptp(x))
         self._spacing = float(np.median(np.diff(np.unique(x))))
         self._no_peaks = np.empty((0, len(SHAPES[shape].parameters)))
@@ -82,30 +84,32 @@ class PeakSearch:
         if line is None:
             return
         sign = 1 if np.sum((self.target.y - line.curve) ** 3) >= 0 else -1
-        self._grow(line._replace(sign=sign), MOST_PEAKS)
-        self._grow(line._replace(sign=-sign), len(self.best.peaks))
-        self._settle()
-        if (target := self.target.likeliest(self.best.curve)) is not self.target:
+        self._add_peaks(line._replace(sign=sign), MOST_PEAKS)
+        self._add_peaks(line._replace(sign=-sign), len(self.best.peaks))
+        self._local_search()
+        if (target := self.target.select_noise_model(self.best.curve)) is not self.target:
             best, self.target, self.fits = self.best, target, {}
             self._fit(_LEVEL, 1, np.zeros(1), [self._no_peaks])
             self._fit(best.baseline, best.sign, best.level, [best.peaks])
-            self._settle()
+            self._local_search()
 
-    def finalists(self, name: str, taken: Collection[str]) -> Iterator[Finalist]:
+    def candidates(self, name: str, taken: Collection[str]) -> Iterator[Candidate]:
         """The leaders, and the best with each other count."""
         fits = sorted(self.fits.values(), key=lambda fit: fit.score)
         by_count = {len(fit.peaks): fit for fit in reversed(fits)}
         for fit in [*fits[:_SHOWN], *by_count.values(), self.fits[_LEVEL, 0]]:
             peaks = fit.peaks[fit.peaks[:, 1].argsort()]
-            yield self._written(fit.baseline, np.append(fit.level, peaks), len(peaks), name, taken)
+            yield self._candidate(
+                fit.baseline, np.append(fit.level, peaks), len(peaks), name, taken
+            )
 
-    def _is_late(self) -> bool:
-        self.was_cut_short |= time.monotonic() > self._deadline
-        return self.was_cut_short
+    def _out_of_time(self) -> bool:
+        self.timed_out |= time.monotonic() > self._deadline
+        return self.timed_out
 
-    def _grow(self, fit: PeakFit, most: int) -> None:
+    def _add_peaks(self, fit: PeakFit, most: int) -> None:
         least, idle = fit.score, 0
-        while len(fit.peaks) < most and idle < _IDLE and (larger := self._with_one_more(fit)):
+        while len(fit.peaks) < most and idle < _PATIENCE and (larger := self._add_peak(fit)):
             fit, idle, least = (
                 larger,
                 0 if larger.score < least else idle + 1,
@@ -116,33 +120,35 @@ class PeakSearch:
             if fit.score > rival.score + len(self.x) / 2:
                 return
 
-    def _settle(self) -> None:
+    def _local_search(self) -> None:
         before = math.inf
-        while (best := self.best).score < before - 0.5 and not self._is_late():
+        while (best := self.best).score < before - 0.5 and not self._out_of_time():
             before = best.score
-            others = [self._on(baseline, best) for baseline in _BASELINES]
+            others = [self._with_baseline(baseline, best) for baseline in _BASELINES]
             for rank, fit in enumerate(sorted(filter(None, others), key=lambda fit: fit.score)):
                 if rank < 2 or fit.baseline is _PARABOLA:
                     fewer = [np.delete(fit.peaks, i, axis=0) for i in range(len(fit.peaks))]
                     self._fit(fit.baseline, fit.sign, fit.level, fewer)
                 if rank < 1:
-                    self._with_one_more(fit)
+                    self._add_peak(fit)
 
-    def _on(self, baseline: Baseline, fit: PeakFit) -> PeakFit | None:
+    def _with_baseline(self, baseline: Baseline, fit: PeakFit) -> PeakFit | None:
         level = fit.level if baseline is fit.baseline else np.zeros(len(baseline.parameters))
         if baseline is _DECAY and fit.baseline is not _DECAY:
             ends = np.polynomial.polynomial.polyval([self.x.min(), self.x.max()], [*fit.level, 0])
             level[1] = np.nan_to_num(np.log(np.abs(ends[1] / ends[0]))).clip(-4, 4) / self._span
         return self._fit(baseline, fit.sign, level, [fit.peaks])
 
-    def _with_one_more(self, fit: PeakFit) -> PeakFit | None:
-        if self._is_late() or len(fit.peaks) >= MOST_PEAKS:
+    def _add_peak(self, fit: PeakFit) -> PeakFit | None:
+        if self._out_of_time() or len(fit.peaks) >= MOST_PEAKS:
             return None
-        misses = (fit.sign * self.target.weight * (self.target.y - fit.curve))[self._order]
+        residuals = (fit.sign * self.target.weight * (self.target.y - fit.curve))[self._order]
         n_widths, starts = fit.peaks.shape[1] - 2, []
-        for rows in np.geomspace(1, max(len(misses) / 10, 1), _WIDTHS):
-            place = self.x[self._order[gaussian_filter1d(misses, rows, mode="constant").argmax()]]
-            widths = [rows * self._span / len(misses) / n_widths] * n_widths
+        for rows in np.geomspace(1, max(len(residuals) / 10, 1), _WIDTHS):
+            place = self.x[
+                self._order[gaussian_filter1d(residuals, rows, mode="constant").argmax()]
+            ]
+            widths = [rows * self._span / len(residuals) / n_widths] * n_widths
             starts.append(np.vstack([fit.peaks, [0, place, *widths]]))
         for i, (height, centre, *widths) in enumerate(fit.peaks):
             narrower = np.multiply(widths, 0.7)
@@ -158,7 +164,7 @@ class PeakSearch:
         if not params.size or params.shape[1] > len(self.x) - 2:
             return None
         count, n_widths = len(starts[0]), starts[0].shape[1] - 2
-        formula = self._written(baseline, params[0], count, "x", ["x"])
+        formula = self._candidate(baseline, params[0], count, "x", ["x"])
         widths = [(self._spacing / 2 / n_widths**4, _WIDEST * self._span)] * n_widths
         one = [sorted([0, sign * np.inf]), (self.x.min(), self.x.max()), *widths]
         bounds = np.array([(-np.inf, np.inf)] * len(level) + one * count)
@@ -170,8 +176,8 @@ class PeakSearch:
         if not solved.cost[0] < np.inf:
             return None
         found, fitted = solved.params[0], problem.trial(solved.params).fitted
-        score = self.target.deviance(solved.cost[0]) + self.target.charge(
-            len(found), formula.spelling
+        score = self.target.deviance(solved.cost[0]) + self.target.penalty(
+            len(found), formula.complexity
         )
         peaks = found[len(level) :].reshape(starts[0].shape)
         fit = PeakFit(baseline, sign, found[: len(level)], peaks, fitted, score)
@@ -179,9 +185,9 @@ class PeakSearch:
             self.fits[baseline, count] = fit
         return fit
 
-    def _written(
+    def _candidate(
         self, baseline: Baseline, values: Array, count: int, column: str, taken: Collection[str]
-    ) -> Finalist:
+    ) -> Candidate:
         names = [unused_name(name, taken) for name in baseline.parameters]
         x, background, terms = spelt(column), names.copy(), []
         for number in range(1, count + 1):
@@ -191,4 +197,6 @@ class PeakSearch:
         right = " + ".join(filter(None, [*terms, baseline.text.format(*background, x=x)]))
         law = f"{count or 'no'} peak{'s' * (count != 1)} on {baseline.name}"
         params = dict(zip(names, values.tolist(), strict=True))
-        return Finalist(right, params, baseline.charge + count * _PEAK_CHARGE, law, n_peaks=count)
+        return Candidate(
+            right, params, baseline.complexity + count * _PEAK_COMPLEXITY, law, n_peaks=count
+        )

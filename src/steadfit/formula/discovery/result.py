@@ -10,17 +10,17 @@ from steadfit.core.files import PathLike
 from steadfit.core.findings import Finding
 from steadfit.core.summary import Cell, Facts, Grid, Section, Summary
 from steadfit.core.text import counted
-from steadfit.formula.discovery.finalists import Finalist
-from steadfit.formula.discovery.verdicts import Parting
+from steadfit.formula.discovery.candidates import Candidate
+from steadfit.formula.discovery.verdicts import Disagreement
 from steadfit.formula.estimators import FormulaRegressor
 
 _LONGEST_SHOWN = 54  # The characters of a formula that fit on a line beside its figures.
 
 
-class Placing(NamedTuple):
+class RankedFormula(NamedTuple):
     """One line of the ranking."""
 
-    finalist: Finalist
+    finalist: Candidate
     formula: str
     rmse: float
     bic: float
@@ -28,14 +28,14 @@ class Placing(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Standings:
+class Ranking:
     """All that a search learned. For the packages above it."""
 
     target: str
     #: The least and greatest value of each column that was searched.
     ranges: Mapping[str, tuple[float, float]]
-    placings: Sequence[Placing]
-    parting: Parting | None
+    placings: Sequence[RankedFormula]
+    parting: Disagreement | None
     n_tried: int
     finished: bool
 
@@ -54,7 +54,7 @@ class Discovery:
 
     best: FormulaRegressor
     findings_: list[Finding]
-    fitted: Standings
+    fitted: Ranking
 
     @property
     def model(self) -> FormulaRegressor:
@@ -146,9 +146,9 @@ class Discovery:
         return Grid(title, columns, cells)
 
 
-def _label(one: Finalist) -> str:
+def _label(one: Candidate) -> str:
     """A formula, with its name if there is room. A sum of peaks goes by its name alone."""
-    named = f"{one.right}  ({one.law})" if one.law and one.spelling else one.right
+    named = f"{one.right}  ({one.law})" if one.law and one.complexity else one.right
     if one.n_peaks is not None:
         return one.law
     if len(one.right) > _LONGEST_SHOWN:

@@ -10,8 +10,8 @@ from scipy.stats import qmc
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import counted, listed, number, quoted
 from steadfit.core.types import Array
-from steadfit.formula.discovery.finalists import Finalist
-from steadfit.formula.discovery.scoring import Target
+from steadfit.formula.discovery.candidates import Candidate
+from steadfit.formula.discovery.description_length import Target
 
 #: A formula whose score is within this of the best has odds of at least 1 to 20.
 AS_GOOD = 6.0
@@ -22,7 +22,7 @@ _CLEARLY, _CLEAR_GAIN = 0.8, 16.0
 _PLACES = 1024
 
 
-class Parting(NamedTuple):
+class Disagreement(NamedTuple):
     """Where the formulas that are as good differ most, and their least and greatest value there."""
 
     place: dict[str, float]
@@ -32,11 +32,11 @@ class Parting(NamedTuple):
     noises: float
 
 
-def is_as_good(one: Finalist, best: Finalist, target: Target) -> bool:
+def is_as_good(one: Candidate, best: Candidate, target: Target) -> bool:
     """Being longer to write is no evidence, so a formula that fits as well counts too."""
-    extra = (len(one.params) - len(best.params)) * target.parameter_charge
+    extra = (len(one.params) - len(best.params)) * target.parameter_penalty
     by_fit = target.deviance(one.cost) - target.deviance(best.cost) + extra
-    return one.score - best.score < AS_GOOD or (bool(best.spelling) and by_fit < AS_GOOD)
+    return one.score - best.score < AS_GOOD or (bool(best.complexity) and by_fit < AS_GOOD)
 
 
 def widened(values: Array) -> tuple[float, float]:
@@ -46,9 +46,9 @@ def widened(values: Array) -> tuple[float, float]:
     return max(lower, low / 2) if low >= 0 else lower, min(upper, high / 2) if high <= 0 else upper
 
 
-def parting_of(
-    rivals: Sequence[Finalist], columns: Mapping[str, Array], target: Target
-) -> Parting | None:
+def largest_disagreement(
+    rivals: Sequence[Candidate], columns: Mapping[str, Array], target: Target
+) -> Disagreement | None:
     """The first of the `rivals` is the best."""
     used = [name for name in columns if any(name in r.expression.names("column") for r in rivals)]
     if len(rivals) < 2 or not used:
@@ -66,14 +66,16 @@ def parting_of(
         return None
     at = int(np.where(np.isfinite(apart), apart, -1).argmax())
     place = {name: float(values[at]) for name, values in places.items()}
-    return Parting(place, float(curves[:, at].min()), float(curves[:, at].max()), float(apart[at]))
+    return Disagreement(
+        place, float(curves[:, at].min()), float(curves[:, at].max()), float(apart[at])
+    )
 
 
-def verdicts(
-    target: str, best: Finalist, ranks: Sequence[int], parting: Parting | None, n_tried: int
+def ranking_findings(
+    target: str, best: Candidate, ranks: Sequence[int], parting: Disagreement | None, n_tried: int
 ) -> Iterator[Finding]:
     """`ranks` are those of the formulas that are as good, the best among them."""
-    if not best.spelling:
+    if not best.complexity:
         yield note(
             "no_formula",
             f"No formula beats a constant by more than the best of {n_tried:,} would by luck. If "
@@ -99,12 +101,12 @@ def verdicts(
         yield note("rival_formulas", f"The data cannot tell formulas {formulas} apart. {advice}")
 
 
-def flexible_verdict(share_left: float, n_rows: int) -> Iterator[Finding]:
-    """`share_left` is what a flexible model leaves of the best formula's squared misses."""
-    if share_left < min(_CLEARLY, math.exp(-_CLEAR_GAIN / n_rows)):
+def lack_of_fit_findings(unexplained_share: float, n_rows: int) -> Iterator[Finding]:
+    """`unexplained_share` is what a flexible model leaves of the best formula's squared misses."""
+    if unexplained_share < min(_CLEARLY, math.exp(-_CLEAR_GAIN / n_rows)):
         yield warning(
             "flexible_model_better",
-            f"A flexible model predicts held-out rows with {1 - math.sqrt(share_left):.0%} less "
+            f"A flexible model predicts held-out rows with {1 - math.sqrt(unexplained_share):.0%} less "
             f"error than the best formula, on {counted(n_rows, 'row')}. So no formula that was "
             "tried is the whole law, or neighbouring rows share their noise. Search a narrower "
             "range (`DataFrame.query`), or for predictions alone use a cascade.",

@@ -17,7 +17,7 @@ _INFIX = {
     "mul": ("*", _PRODUCT),
     "div": ("/", _PRODUCT),
 }
-_LONGEST_PIECE = 70  # A longer one gets a line of its own, where the language has variables.
+_LONGEST_FRAGMENT = 70  # A longer one gets a line of its own, where the language has variables.
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Language:
             return ("-" if value < 0 else "") + self.infinity
         return self.nan if math.isnan(value) else repr(float(value))
 
-    def spell(self, root: Node, names: Mapping[Node, str]) -> tuple[dict[str, str], str]:
+    def print_expression(self, root: Node, names: Mapping[Node, str]) -> tuple[dict[str, str], str]:
         """The steps t1, t2... and the code for `root`, given the code for each name in it."""
         nodes = walk([root])
         uses = Counter(arg for node in nodes for arg in node.args)
@@ -44,34 +44,36 @@ class Language:
             arg for n in nodes if self.calls.get(n.op, "").count("{0}") > 1 for arg in n.args
         }
         steps: dict[str, str] = {}
-        pieces: dict[Node, tuple[str, int]] = {}
+        fragments: dict[Node, tuple[str, int]] = {}
         for node in nodes:
             if node.op == "constant":
                 code = self.number(node.value)
-                pieces[node] = code, _NEGATIVE if code.startswith("-") else _ATOM
+                fragments[node] = code, _NEGATIVE if code.startswith("-") else _ATOM
             elif not node.args:
-                pieces[node] = names[node], _ATOM
+                fragments[node] = names[node], _ATOM
             else:
-                code, _ = pieces[node] = self._operation(node.op, [pieces[a] for a in node.args])
-                apart = uses[node] > 1 or node in repeated or len(code) > _LONGEST_PIECE
+                code, _ = fragments[node] = self._operation(
+                    node.op, [fragments[a] for a in node.args]
+                )
+                apart = uses[node] > 1 or node in repeated or len(code) > _LONGEST_FRAGMENT
                 if self.has_variables and apart and node is not root:
                     steps[step := f"t{len(steps) + 1}"] = code
-                    pieces[node] = step, _ATOM
+                    fragments[node] = step, _ATOM
                 elif not self.has_variables and len(code) > EXCEL_LENGTH:
                     raise SteadfitError(
                         f"Written out, the formula exceeds the {EXCEL_LENGTH:,} characters that a "
                         "cell holds. Export it with `to='python'` or `to='c'`."
                     )
-        return steps, pieces[root][0]
+        return steps, fragments[root][0]
 
     def _operation(self, op: str, args: list[tuple[str, int]]) -> tuple[str, int]:
         if op in _INFIX:
             symbol, level = _INFIX[op]
-            return _within(args[0], level) + symbol + _within(args[1], level + 1), level
+            return _parenthesise(args[0], level) + symbol + _parenthesise(args[1], level + 1), level
         if op == "neg":
-            return "-" + _within(args[0], _ATOM), _NEGATIVE
+            return "-" + _parenthesise(args[0], _ATOM), _NEGATIVE
         if op == "pow" and self.power:
-            return self.power.join(_within(arg, _ATOM) for arg in args), _POWER
+            return self.power.join(_parenthesise(arg, _ATOM) for arg in args), _POWER
         if op not in self.calls:
             name = "Voigt profile" if op.startswith("faddeeva") else f"function {op}"
             also = " or `to='c'`" * (op in C.calls)
@@ -79,8 +81,8 @@ class Language:
         return self.calls[op].format(*(code for code, _ in args)), _ATOM
 
 
-def _within(piece: tuple[str, int], level: int) -> str:
-    code, own = piece
+def _parenthesise(fragment: tuple[str, int], level: int) -> str:
+    code, own = fragment
     return code if own >= level else f"({code})"
 
 

@@ -23,8 +23,8 @@ def python_lines(process: Process, names: Mapping[Node, str]) -> list[str]:
     )
 
 
-def assigned(name: str, node: Node, names: Mapping[Node, str]) -> list[str]:
-    steps, code = PYTHON.spell(node, names)
+def assignment_lines(name: str, node: Node, names: Mapping[Node, str]) -> list[str]:
+    steps, code = PYTHON.print_expression(node, names)
     return [f"{variable} = {value}" for variable, value in (steps | {name: code}).items()]
 
 
@@ -33,7 +33,7 @@ def _root(root: ImplicitRoot, names: Mapping[Node, str]) -> list[str]:
     zeros = " + ".join(f"0*{names[column(name)]}" for name in columns_in(gap)) or "0"
     return [
         f"def gap({unknown}):",
-        *(f"    {line}" for line in assigned("solved", gap, names)),
+        *(f"    {line}" for line in assignment_lines("solved", gap, names)),
         "    return solved",
         f"ends = {PYTHON.number(root.anchor or 1.0)} + {zeros}",
         f"{unknown} = optimize.newton(gap, ends, x1=ends*1.0001, maxiter=1000, "
@@ -52,7 +52,9 @@ def _rates(rates: Rates, names: Mapping[Node, str]) -> list[str]:
             for leaf in inputs
         }
         own = {**names, **at_now, column(rates.along): "now"}
-        body = [line for i, n in enumerate(nodes) for line in assigned(f"solved[{i}]", n, own)]
+        body = [
+            line for i, n in enumerate(nodes) for line in assignment_lines(f"solved[{i}]", n, own)
+        ]
         lines = [f"[{states}] = states", f"solved = np.empty({len(nodes)})", *body, "return solved"]
         return [f"def {head}(now, states):", *(f"    {line}" for line in lines)]
 

@@ -18,7 +18,7 @@ from steadfit.core.text import printable
 from steadfit.core.types import Array
 from steadfit.formula.curves.interpreter.elementary import FADDEEVA_SCALE, FADDEEVA_SERIES
 from steadfit.formula.export.languages import EXCEL, PYTHON, C
-from steadfit.formula.export.processes import RESERVED, assigned, python_lines
+from steadfit.formula.export.processes import RESERVED, assignment_lines, python_lines
 from steadfit.formula.groups.result import GroupedFit
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import (
@@ -144,7 +144,7 @@ def _python_results(program: Program, names: dict[Node, str]) -> list[str]:
     """The lines that return the prediction, or each response's along the last axis."""
     lines = ["results = []"] * bool(program.equation.responses)
     for one in program.each:
-        *steps, last = assigned("", one.prediction, names)
+        *steps, last = assignment_lines("", one.prediction, names)
         # A comparison would hide an empty cell.
         empty = " | ".join(f"np.isnan({names[column(name)]})" for name in one.equation.own_columns)
         result = last.removeprefix(" = ")
@@ -165,35 +165,35 @@ def c_source(program: Program) -> str:
         values = [f"PARAMETERS[group][{i}]" for i in range(len(values))]
         table = [f"static const double PARAMETERS[{len(program.keys)}][{len(values)}] = {{"]
         for group, (key, row) in enumerate(zip(program.keys, program.values, strict=True)):
-            label = _c_remark(", ".join(key))
+            label = _c_comment(", ".join(key))
             table.append(f"    {{{', '.join(map(C.number, row))}}}, /* group {group}: {label} */")
         table.append("};\n")
     known = dict(zip((names[parameter(n)] for n in equation.parameters), values, strict=True))
     arguments = ["int group"] * bool(program.by) + [f"double {name}" for name in inputs]
     lines = [
-        f"/* Fitted by Steadfit: {_c_remark(equation.text)} */",
+        f"/* Fitted by Steadfit: {_c_comment(equation.text)} */",
         "#include <math.h>\n",
         *[_c_faddeeva()] * program.uses("faddeeva_re"),
         *table,
-        *(f"/* {name} is the column {_c_remark(text)}. */" for name, text in inputs.items()),
+        *(f"/* {name} is the column {_c_comment(text)}. */" for name, text in inputs.items()),
     ]
     for number, one in enumerate(program.each, 1):
-        steps, result = C.spell(one.prediction, names)
+        steps, result = C.print_expression(one.prediction, names)
         leaves = set(walk([one.prediction]))
-        idle = [names[leaf] for leaf in names if leaf not in leaves]
+        unused = [names[leaf] for leaf in names if leaf not in leaves]
         suffix = f"_{number}" * bool(equation.responses)
         lines += [
-            *[f"\n/* The response {_c_remark(one.equation.target)}. */"] * bool(suffix),
+            *[f"\n/* The response {_c_comment(one.equation.target)}. */"] * bool(suffix),
             f"double predict{suffix}({', '.join(arguments) or 'void'})",
             "{",
             *(
-                f"    (void){n};" if n in idle else f"    if (isnan({n})) return NAN;"
+                f"    (void){n};" if n in unused else f"    if (isnan({n})) return NAN;"
                 for n in inputs
             ),
             *(
                 f"    const double {n} = {code};"
                 for n, code in (known | steps).items()
-                if n not in idle
+                if n not in unused
             ),
             f"    return {result};",
             "}",
@@ -201,7 +201,7 @@ def c_source(program: Program) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _c_remark(text: str) -> str:
+def _c_comment(text: str) -> str:
     """The user's text on one line of ASCII that can neither open nor close a comment."""
     return re.sub(r"(?<=\*)/|/(?=\*)|(?<=\?)\?", r" \g<0> ", json.dumps(text))
 
@@ -256,7 +256,7 @@ def _excel_formula(program: Program, group: int) -> str:
     values = zip(program.equation.parameters, program.values[group], strict=True)
     curve = substitute(program.prediction, {parameter(n): constant(v) for n, v in values})
     cells = {column(name): cell for name, cell in excel_cells(program, group).items()}
-    code = EXCEL.spell(curve, cells)[1]
+    code = EXCEL.print_expression(curve, cells)[1]
     # Excel has no infinity, through which a Hill curve passes on the way to its value at zero.
     for leaf, cell in cells.items():
         at_zero = substitute(curve, {leaf: ZERO})

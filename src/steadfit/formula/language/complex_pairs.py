@@ -17,14 +17,14 @@ class _Pair(NamedTuple):
     imag: Node = ZERO
 
 
-def part(op: str, value: Node) -> Node:
+def complex_part(op: str, value: Node) -> Node:
     """One of the `PARTS` of a value."""
     if UNIT.name in value.parameters:
         return deferred(op, value)
     return _RULES[op](_Pair(value)).real
 
 
-def lowered(root: Node) -> Node | None:
+def lower_complex(root: Node) -> Node | None:
     """The expression in real arithmetic, or None if its value is complex."""
     if UNIT.name not in root.parameters:
         return root
@@ -37,7 +37,7 @@ def lowered(root: Node) -> Node | None:
     return pairs[root].real if pairs[root].imag is ZERO else None
 
 
-def sketched(root: Node) -> Node:
+def real_proxy(root: Node) -> Node:
     """A real expression of the same build and about the same size, in which roles can be read."""
     made = {UNIT: ONE}
     for node in walk([root]):
@@ -68,7 +68,7 @@ def _minus(a: Node, b: Node) -> Node:
     return a if b is ZERO else -b if a is ZERO else a - b
 
 
-def _over(a: Node, b: Node) -> Node:
+def _divide(a: Node, b: Node) -> Node:
     return a if a is ZERO else a / b
 
 
@@ -87,9 +87,9 @@ def _conjugate(z: _Pair) -> _Pair:
 
 def _quotient(z: _Pair, w: _Pair) -> _Pair:
     if w.imag is ZERO:
-        return _Pair(_over(z.real, w.real), _over(z.imag, w.real))
+        return _Pair(_divide(z.real, w.real), _divide(z.imag, w.real))
     if w.real is ZERO:
-        return _Pair(_over(z.imag, w.imag), _minus(ZERO, _over(z.real, w.imag)))
+        return _Pair(_divide(z.imag, w.imag), _minus(ZERO, _divide(z.real, w.imag)))
     return _quotient(_product(z, _conjugate(w)), _Pair(_norm(w)))
 
 
@@ -128,12 +128,12 @@ def _hyperbolic(own: str, other: str) -> Callable[[_Pair], _Pair]:
 
 def _tanh(z: _Pair) -> _Pair:
     """In a form that does not overflow, as a diffusion element's does at high frequency."""
-    fading = 1 / apply("cosh", 2 * z.real)
-    below = 1 + apply("cos", 2 * z.imag) * fading
-    return _Pair(apply("tanh", 2 * z.real) / below, apply("sin", 2 * z.imag) * fading / below)
+    sech = 1 / apply("cosh", 2 * z.real)
+    below = 1 + apply("cos", 2 * z.imag) * sech
+    return _Pair(apply("tanh", 2 * z.real) / below, apply("sin", 2 * z.imag) * sech / below)
 
 
-def _turned(z: _Pair, way: float = 1) -> _Pair:
+def _times_i(z: _Pair, way: float = 1) -> _Pair:
     return _product(z, _Pair(ZERO, ONE * way))
 
 
@@ -156,9 +156,9 @@ _RULES: dict[str, Callable[..., _Pair]] = {
     "sinh": _sinh,
     "cosh": _cosh,
     "tanh": _tanh,
-    "sin": lambda z: _turned(_sinh(_turned(z)), -1),
-    "cos": lambda z: _cosh(_turned(z)),
-    "tan": lambda z: _turned(_tanh(_turned(z)), -1),
+    "sin": lambda z: _times_i(_sinh(_times_i(z)), -1),
+    "cos": lambda z: _cosh(_times_i(z)),
+    "tan": lambda z: _times_i(_tanh(_times_i(z)), -1),
     "where": lambda test, z, w: _Pair(
         *(apply("where", test.real, a, b) for a, b in zip(z, w, strict=True))
     ),

@@ -26,7 +26,7 @@ def _where(out: Node, condition: Node, then: Node, otherwise: Node) -> Partials:
     return 0, holds, 1 - holds
 
 
-def _faddeeva_slope(x: Node, y: Node) -> tuple[Node, Node]:
+def _faddeeva_derivative(x: Node, y: Node) -> tuple[Node, Node]:
     """The real and imaginary parts of w'(z) = 2i/√π − 2zw, at z = x + i|y|."""
     real, imaginary, height = (
         apply("faddeeva_re", x, y),
@@ -39,13 +39,13 @@ def _faddeeva_slope(x: Node, y: Node) -> tuple[Node, Node]:
 
 
 def _faddeeva_re(out: Node, x: Node, y: Node) -> Partials:
-    real, imaginary = _faddeeva_slope(x, y)
-    return real, -imaginary * _side(y)
+    real, imaginary = _faddeeva_derivative(x, y)
+    return real, -imaginary * _abs_derivative(y)
 
 
 def _faddeeva_im(out: Node, x: Node, y: Node) -> Partials:
-    real, imaginary = _faddeeva_slope(x, y)
-    return imaginary, real * _side(y)
+    real, imaginary = _faddeeva_derivative(x, y)
+    return imaginary, real * _abs_derivative(y)
 
 
 def _digamma(out: Node, a: Node) -> Partials:
@@ -59,7 +59,7 @@ def _half_at_zero(bessel: Node, a: Node) -> Node:
     return apply("where", apply("abs", a), bessel / a, 0.5)
 
 
-def _side(a: Node) -> Node:
+def _abs_derivative(a: Node) -> Node:
     """The slope of |a|, taken from the right at zero so that a parameter there can move."""
     return apply("where", apply("lt", a, 0), -1, 1)
 
@@ -73,7 +73,7 @@ _RULES: dict[str, Callable[..., Partials]] = {
     "div": lambda out, a, b: (1 / b, out * -(1 / b)),
     "pow": _power,
     "neg": lambda out, a: (-1,),
-    "abs": lambda out, a: (_side(a),),
+    "abs": lambda out, a: (_abs_derivative(a),),
     "sign": lambda out, a: (0,),
     "sqrt": lambda out, a: (0.5 / out,),
     "exp": lambda out, a: (out,),

@@ -15,7 +15,7 @@ from steadfit.formula.language.expression import Node, column, parameter, walk
 from steadfit.formula.language.processes import Process, Rates, columns_in, stacked
 from steadfit.formula.language.shapes import Use
 from steadfit.formula.language.statements import names_in, read_statements, spelt
-from steadfit.formula.language.system import Response, System, read_system
+from steadfit.formula.language.system import Response, System, parse_system
 
 __all__ = ["Equation", "linear_equation", "names_on_each_side", "spelt", "written_equation"]
 
@@ -90,7 +90,7 @@ class Equation:
     def anchored(self, anchors: Mapping[str, float] | pd.DataFrame) -> "Equation":
         """With what its processes take from the table, or took from it before it was saved."""
 
-        def settled(process: Process) -> Process:
+        def with_anchor(process: Process) -> Process:
             if process.anchor is not None:
                 return process
             if not isinstance(anchors, pd.DataFrame):
@@ -102,7 +102,7 @@ class Equation:
         if not self.processes:
             return self
         responses = tuple(one.anchored(anchors) for one in self.responses)
-        return replace(self, processes=tuple(map(settled, self.processes)), responses=responses)
+        return replace(self, processes=tuple(map(with_anchor, self.processes)), responses=responses)
 
     @classmethod
     def explicit(cls, text: str, target: str, right: Node) -> "Equation":
@@ -118,18 +118,18 @@ def written_equation(text: str, table: pd.DataFrame, given: str | None = None) -
     The left side may call that target by any name.
     """
     try:
-        return _remembered(text, tuple(table.columns.tolist()), given)
+        return _parse_cached(text, tuple(table.columns.tolist()), given)
     except SteadfitError:  # The table itself lets the refusal say more, such as how it was read.
-        return _read(text, table, given)
+        return _parse(text, table, given)
 
 
 @lru_cache(maxsize=128)
-def _remembered(text: str, columns: tuple[str, ...], given: str | None) -> Equation:
-    return _read(text, pd.DataFrame(columns=columns), given)
+def _parse_cached(text: str, columns: tuple[str, ...], given: str | None) -> Equation:
+    return _parse(text, pd.DataFrame(columns=columns), given)
 
 
-def _read(text: str, table: pd.DataFrame, given: str | None) -> Equation:
-    system = read_system(text, table, given)
+def _parse(text: str, table: pd.DataFrame, given: str | None) -> Equation:
+    system = parse_system(text, table, given)
     inner = [node for process in system.processes for node in process.nodes]
     found = columns_in(*inner, *(response.right for response in system.responses))
     others = [n for one in system.responses for n in columns_in(one.left) if n != one.target]
@@ -180,7 +180,7 @@ def names_on_each_side(text: str, table: pd.DataFrame) -> tuple[tuple[str, ...],
     statements = read_statements(text, table.columns)
     lefts = [names_in(statement.left) for statement in statements if statement.left]
     states = [statement.state for statement in statements if statement.kind == "rate"]
-    right = [name for one in statements for name in (one.clock, *names_in(one.right)) if name]
+    right = [name for one in statements for name in (one.time_column, *names_in(one.right)) if name]
     left = lefts[-1] if lefts and not (states and lefts[-1][0] in right) else states
     if len(statements) > 1 or states:
         right = [name for name in right if name not in {*left, *states}]

@@ -65,7 +65,7 @@ def solve_for(node: Node, leaf: Node, value: Node) -> Node | None:
     return value
 
 
-def inverse_of(text: str, left: Node, target: str) -> Node:
+def invert_left_side(text: str, left: Node, target: str) -> Node:
     """The target, given its left side's value in its own column. Operations are peeled in turn."""
     y = column(target)
     node, value = left, y

@@ -9,7 +9,7 @@ from functools import partial, reduce
 from steadfit.core.errors import SteadfitError
 from steadfit.core.syntax import parse
 from steadfit.core.text import counted, listed, nearest, quoted
-from steadfit.formula.language.complex_pairs import PARTS, UNIT, lowered, part
+from steadfit.formula.language.complex_pairs import PARTS, UNIT, complex_part, lower_complex
 from steadfit.formula.language.expression import Node, apply, constant, deferred
 from steadfit.formula.language.shapes import SHAPES, Use
 from steadfit.formula.language.statements import Statement
@@ -27,7 +27,7 @@ class Function:
     most: float = 1
 
 
-def _folding(op: str) -> Function:
+def _variadic(op: str) -> Function:
     return Function(lambda *args: reduce(partial(apply, op), args), 2, math.inf)
 
 
@@ -49,12 +49,12 @@ _UNARY = (
 )
 FUNCTIONS: dict[str, Function] = {
     **{op: Function(partial(apply, op)) for op in _UNARY.split()},
-    "min": _folding("min"),
-    "max": _folding("max"),
+    "min": _variadic("min"),
+    "max": _variadic("max"),
     "pow": Function(partial(apply, "pow"), 2, 2),
     "atan2": Function(partial(apply, "atan2"), 2, 2),
     "where": Function(partial(apply, "where"), 3, 3),
-    **{op: Function(partial(part, op)) for op in PARTS},
+    **{op: Function(partial(complex_part, op)) for op in PARTS},
     **{f"bessel{kind}": Function(partial(_bessel, kind), 2, 2) for kind in "jik"},
     "convolve": Function(partial(deferred, "convolve"), 3, 3),
     "sinc": Function(_sinc),
@@ -86,24 +86,26 @@ _COMPARISONS: Mapping[type, Callable[[Node, Node], Node]] = {
 }
 
 
-def build(tree: ast.expr, statement: Statement, resolve: Resolver, shapes: list[Use]) -> Node:
+def translate_side(
+    tree: ast.expr, statement: Statement, resolve: Resolver, shapes: list[Use]
+) -> Node:
     """One side of a statement. The shapes in it are added to `shapes`."""
-    return _Builder("formula", statement.text, statement.backticked, resolve, shapes).build(tree)
+    return _Translator("formula", statement.text, statement.backticked, resolve, shapes).build(tree)
 
 
 def read_expression(text: str, what: str, resolve: Resolver) -> Node:
     """An expression with no `=`, such as a derived quantity."""
     parsed = parse(text, what)
-    return _Builder(what, text, parsed.backticked, resolve).real(parsed.tree)
+    return _Translator(what, text, parsed.backticked, resolve).real(parsed.tree)
 
 
 def read_constraint(text: str, resolve: Resolver) -> list[tuple[Node, str, Node]]:
     """Each comparison in a text such as "0 < a < b": its sides, with "<", ">" or "=" between."""
     parsed = parse(text, "constraint")
-    builder = _Builder("constraint", text, parsed.backticked, resolve)
+    translator = _Translator("constraint", text, parsed.backticked, resolve)
     match parsed.tree:
         case ast.Compare(first, ops, rest) if all(type(op) in _RELATIONS for op in ops):
-            sides = [builder.real(side) for side in (first, *rest)]
+            sides = [translator.real(side) for side in (first, *rest)]
             return [(sides[i], _RELATIONS[type(op)], sides[i + 1]) for i, op in enumerate(ops)]
     raise SteadfitError(
         f"The constraint {quoted(text)} must compare two sides by <, > or =, as in 'ka > CL/V'."
@@ -111,7 +113,7 @@ def read_constraint(text: str, resolve: Resolver) -> list[tuple[Node, str, Node]
 
 
 @dataclass(frozen=True)
-class _Builder:
+class _Translator:
     what: str
     text: str
     backticked: frozenset[str]
@@ -121,12 +123,12 @@ class _Builder:
     def build(self, tree: ast.expr) -> Node:
         node = self._translate(tree)
         if node.op == "constant" and not math.isfinite(node.value):
-            raise self._refusal(f"{quoted(ast.unparse(tree))} is too large, or is not a number")
+            raise self._error(f"{quoted(ast.unparse(tree))} is too large, or is not a number")
         return node
 
     def real(self, tree: ast.expr) -> Node:
-        if (node := lowered(self.build(tree))) is None:
-            raise self._refusal("its value is complex")
+        if (node := lower_complex(self.build(tree))) is None:
+            raise self._error("its value is complex")
         return node
 
     def _translate(self, tree: ast.expr) -> Node:
@@ -152,8 +154,8 @@ class _Builder:
             case ast.Call(ast.Name(name), args, []):
                 return self._call(name, args)
             case ast.Call():
-                raise self._refusal("an operator such as * is missing before a bracket")
-        raise self._refusal(
+                raise self._error("an operator such as * is missing before a bracket")
+        raise self._error(
             "it may hold only numbers, names, + - * / ^, comparisons and calls of functions"
         )
 
@@ -167,15 +169,15 @@ class _Builder:
             close = nearest(name, [*FUNCTIONS, *SHAPES.keys() - {name}])
             known = listed(sorted(FUNCTIONS.keys() - _SYNONYMS.keys()), len(FUNCTIONS), quote=False)
             advice = f"Did you mean {quoted(close)}?" if close else f"The functions are {known}."
-            raise self._refusal(
+            raise self._error(
                 f"there is no function {quoted(name)}. {advice} To multiply, write * before the "
                 "bracket, and put a column's name that has brackets in backticks"
             )
         if not function.least <= len(args) <= function.most:
             more = " or more" if function.most > function.least else ""
             wanted = counted(function.least, "argument") + more
-            raise self._refusal(f"{quoted(name)} takes {wanted}, not {len(args)}")
+            raise self._error(f"{quoted(name)} takes {wanted}, not {len(args)}")
         return function.build(*(self.build(arg) for arg in args))
 
-    def _refusal(self, reason: str) -> SteadfitError:
+    def _error(self, reason: str) -> SteadfitError:
         return SteadfitError(f"Cannot read the {self.what} {quoted(self.text)}: {reason}.")

@@ -14,20 +14,20 @@ from steadfit.core.types import Array
 from steadfit.formula.language.expression import Node, apply, column, walk
 
 # A formula cannot hold a null character, so these never meet the user's columns.
-_HIDDEN = "\0:"
+_INTERNAL = "\0:"
 #: With several responses, the number of the one that a row is a reading of.
 RESPONSE = column("\0response")
 
-Change = Callable[[Node], Node]
+NodeMap = Callable[[Node], Node]
 
 
-def hidden(name: str) -> Node:
-    return column(_HIDDEN + name)
+def internal_column(name: str) -> Node:
+    return column(_INTERNAL + name)
 
 
-def shown(node: Node) -> str:
+def display_name(node: Node) -> str:
     """A hidden column's name, as the user wrote it."""
-    return node.name.removeprefix(_HIDDEN)
+    return node.name.removeprefix(_INTERNAL)
 
 
 def is_hidden(node: Node) -> bool:
@@ -81,14 +81,14 @@ class Rates:
     @property
     def balances(self) -> list[tuple[Node, Node]]:
         """Pairs of expressions that are of about one size."""
-        paces = (state / column(self.along) for state in self.outputs)
+        mean_rates = (state / column(self.along) for state in self.outputs)
         pairs = [
-            *zip(self.rates, paces, strict=True),
+            *zip(self.rates, mean_rates, strict=True),
             *zip(self.initial, self.outputs, strict=True),
         ]
         return pairs + [(dose.amount, dose.state) for dose in self.doses]
 
-    def changed(self, change: Change) -> Self:
+    def changed(self, change: NodeMap) -> Self:
         rates, initial = (tuple(map(change, nodes)) for nodes in (self.rates, self.initial))
         doses = tuple(replace(dose, amount=change(dose.amount)) for dose in self.doses)
         return replace(self, rates=rates, initial=initial, doses=doses)
@@ -111,7 +111,7 @@ class ImplicitRoot:
 
     @property
     def outputs(self) -> tuple[Node, ...]:
-        return (hidden(self.along),)
+        return (internal_column(self.along),)
 
     @property
     def nodes(self) -> tuple[Node, ...]:
@@ -121,7 +121,7 @@ class ImplicitRoot:
     def balances(self) -> list[tuple[Node, Node]]:
         return [(self.left, self.right)]
 
-    def changed(self, change: Change) -> Self:
+    def changed(self, change: NodeMap) -> Self:
         return replace(self, left=change(self.left), right=change(self.right))
 
     def anchor_in(self, values: Array) -> float:
@@ -147,7 +147,7 @@ class Convolution:
     def balances(self) -> list[tuple[Node, Node]]:
         return [(self.signal, self.outputs[0])]
 
-    def changed(self, change: Change) -> Self:
+    def changed(self, change: NodeMap) -> Self:
         return replace(self, signal=change(self.signal), shift=change(self.shift))
 
     def anchor_in(self, values: Array) -> float:

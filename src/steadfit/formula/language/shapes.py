@@ -223,7 +223,7 @@ def name_parameters(trees: Sequence[ast.expr]) -> set[str]:
     nodes = [list(ast.walk(tree)) for tree in trees]
     found = ([node for node in own if isinstance(node, ast.Call)] for own in nodes)
     calls = [call for own in found for call in sorted(own, key=lambda call: call.col_offset)]
-    wanted = {call: names for call in calls if (names := _missing(call))}
+    wanted = {call: names for call in calls if (names := _missing_parameters(call))}
     demand = Counter(name for names in wanted.values() for name in names)
     written = {node.id for own in nodes for node in own if isinstance(node, ast.Name)}
     new: set[str] = set()
@@ -249,7 +249,7 @@ def _callee(call: ast.Call) -> str:
     return call.func.id if isinstance(call.func, ast.Name) else ""
 
 
-def _missing(call: ast.Call) -> tuple[str, ...]:
+def _missing_parameters(call: ast.Call) -> tuple[str, ...]:
     """The names of the parameters that a call leaves out."""
     name = _callee(call)
     if name not in SHAPES:

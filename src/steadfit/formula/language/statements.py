@@ -17,13 +17,13 @@ MAX_TEXT, MAX_STATEMENTS = 50_000, 500
 _QUOTED = r"`(?:[^`]|``)+`"
 _NAME = rf"(?:[^\W\d]\w*|{_QUOTED})"
 _NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
-_TWICE = r"(?:(?:\^|\*\*)?2|²)"
-_MARKS = re.compile(rf"{_QUOTED}|#[^\n]*|[<>!]=|[=~;\n()]|[^`#<>!=~;\n()]+|.")
+_SQUARED = r"(?:(?:\^|\*\*)?2|²)"
+_TOKENS = re.compile(rf"{_QUOTED}|#[^\n]*|[<>!]=|[=~;\n()]|[^`#<>!=~;\n()]+|.")
 _RATE = re.compile(rf"d({_NAME})\s*/\s*d({_NAME})\s*=(.*)", re.DOTALL)
 _SECOND_RATE = re.compile(
-    rf"d{_TWICE}\s*({_NAME})\s*/\s*d([^\W\d]\w*?|{_QUOTED}){_TWICE}\s*=(.*)", re.DOTALL
+    rf"d{_SQUARED}\s*({_NAME})\s*/\s*d([^\W\d]\w*?|{_QUOTED}){_SQUARED}\s*=(.*)", re.DOTALL
 )
-_SLOPE = re.compile(rf"(?<!\w)(?:d({_NAME})\s*/\s*d({_NAME})|({_NAME})')|{_QUOTED}")
+_DERIVATIVE = re.compile(rf"(?<!\w)(?:d({_NAME})\s*/\s*d({_NAME})|({_NAME})')|{_QUOTED}")
 _INITIAL = re.compile(rf"({_NAME})\s*\(\s*({_NUMBER})\s*\)\s*=(.*)", re.DOTALL)
 _DOSE = re.compile(
     rf"({_NAME})\s*\+=(.*?)(?:\sat\s+({_NUMBER}(?:\s*,\s*{_NUMBER})*))?"
@@ -36,7 +36,7 @@ _DOSE = re.compile(
 class Statement:
     text: str
     #: What a message about it begins with, such as "Line 3: ".
-    place: str
+    location: str
     kind: Literal["equation", "rate", "initial", "dose"]
     #: Only an equation has a left side, and may lack it.
     left: ast.expr | None
@@ -44,15 +44,15 @@ class Statement:
     backticked: frozenset[str]
     #: The state that it is about, and for a rate its time column and its order.
     state: str = ""
-    clock: str = ""
+    time_column: str = ""
     order: int = 1
     #: The time of an initial value, or those of a dose, which may then repeat.
     times: tuple[float, ...] = ()
     every: float = 0.0
     until: float = math.inf
 
-    def refusal(self, reason: str) -> SteadfitError:
-        return SteadfitError(f"{self.place}{reason}")
+    def error(self, reason: str) -> SteadfitError:
+        return SteadfitError(f"{self.location}{reason}")
 
 
 def read_statements(text: str, columns: Collection[str]) -> list[Statement]:
@@ -61,7 +61,7 @@ def read_statements(text: str, columns: Collection[str]) -> list[Statement]:
         raise SteadfitError(
             f"The model has {len(text):,} characters, and the limit is {MAX_TEXT:,}."
         )
-    pieces = _pieces(text) or [("", "")]
+    pieces = _split(text) or [("", "")]
     if len(pieces) > MAX_STATEMENTS:
         raise SteadfitError(
             f"The model has {len(pieces):,} statements, and the limit is {MAX_STATEMENTS}."
@@ -75,17 +75,17 @@ def read_statements(text: str, columns: Collection[str]) -> list[Statement]:
     slopes = {}
     for _, piece in pieces:
         if found := _SECOND_RATE.match(piece.strip()) or _RATE.match(piece.strip()):
-            slopes[_plain(found[1])] = _plain(found[2])
-    return [_statement(piece.strip(), place, slopes) for place, piece in pieces]
+            slopes[_unquote(found[1])] = _unquote(found[2])
+    return [_parse_statement(piece.strip(), location, slopes) for location, piece in pieces]
 
 
 def statement_texts(text: str) -> list[str]:
     """Without the comments."""
-    return [piece.strip() for _, piece in _pieces(text)]
+    return [piece.strip() for _, piece in _split(text)]
 
 
-def slope_name(state: str, clock: str) -> str:
-    return f"d{state}/d{clock}"
+def derivative_name(state: str, time_column: str) -> str:
+    return f"d{state}/d{time_column}"
 
 
 def names_in(tree: ast.expr | None) -> list[str]:
@@ -101,38 +101,38 @@ def names_in(tree: ast.expr | None) -> list[str]:
 
 
 @contextmanager
-def at_place(place: str) -> Iterator[None]:
+def located(location: str) -> Iterator[None]:
     """Put a statement's place before any refusal."""
     try:
         yield
     except SteadfitError as error:
-        raise SteadfitError(f"{place}{error}") from None
+        raise SteadfitError(f"{location}{error}") from None
 
 
-def _pieces(text: str) -> list[tuple[str, str]]:
+def _split(text: str) -> list[tuple[str, str]]:
     """Each statement with its place. A line that has no `=` of its own continues the last."""
-    lines: list[_Piece] = [_Piece(1)]
+    lines: list[_Line] = [_Line(1)]
     depth, number = 0, 1
-    for mark in _MARKS.findall(text):
-        number += mark.count("\n")
-        depth = 0 if mark == ";" else depth + (mark == "(") - (mark == ")")
-        if mark == ";" or (mark == "\n" and depth <= 0):
-            lines.append(_Piece(number, may_continue=mark == "\n"))
-        elif not mark.startswith("#"):
-            lines[-1].text += mark
-            lines[-1].is_whole |= depth == 0 and mark in ("=", "~")
-    pieces: list[_Piece] = []
-    parted = True
+    for token in _TOKENS.findall(text):
+        number += token.count("\n")
+        depth = 0 if token == ";" else depth + (token == "(") - (token == ")")
+        if token == ";" or (token == "\n" and depth <= 0):
+            lines.append(_Line(number, may_continue=token == "\n"))
+        elif not token.startswith("#"):
+            lines[-1].text += token
+            lines[-1].is_whole |= depth == 0 and token in ("=", "~")
+    pieces: list[_Line] = []
+    separated = True
     for line in lines:
-        parted |= not line.may_continue
+        separated |= not line.may_continue
         if not line.text.strip():
             continue
-        if parted or (line.is_whole and pieces[-1].is_whole):
+        if separated or (line.is_whole and pieces[-1].is_whole):
             pieces.append(line)
         else:
             pieces[-1].text += "\n" + line.text
             pieces[-1].is_whole |= line.is_whole
-        parted = False
+        separated = False
     if len({piece.line for piece in pieces}) > 1:
         return [(f"Line {piece.line}: ", piece.text) for piece in pieces]
     return [
@@ -142,35 +142,35 @@ def _pieces(text: str) -> list[tuple[str, str]]:
 
 
 @dataclass
-class _Piece:
+class _Line:
     line: int
     may_continue: bool = False
     text: str = ""
     is_whole: bool = False
 
 
-def _statement(text: str, place: str, slopes: dict[str, str]) -> Statement:
+def _parse_statement(text: str, location: str, slopes: dict[str, str]) -> Statement:
     """`slopes` holds each state's time column."""
 
     def as_name(found: re.Match[str]) -> str:
-        state = _plain(found[1] or found[3] or "")
-        if state not in slopes or (found[2] and _plain(found[2]) != slopes[state]):
+        state = _unquote(found[1] or found[3] or "")
+        if state not in slopes or (found[2] and _unquote(found[2]) != slopes[state]):
             return found[0]
-        return f"`{slope_name(state, slopes[state]).replace('`', '``')}`"
+        return f"`{derivative_name(state, slopes[state]).replace('`', '``')}`"
 
     def about(found: re.Match[str], right: str) -> Statement:
-        with at_place(place):
-            parsed = parse(_SLOPE.sub(as_name, right).strip(), "formula")
+        with located(location):
+            parsed = parse(_DERIVATIVE.sub(as_name, right).strip(), "formula")
         if isinstance(parsed.tree, ast.Compare) and isinstance(parsed.tree.ops[0], ast.Eq):
-            raise _one_sign(text, place)
+            raise _equals_error(text, location)
         return Statement(
-            text, place, "rate", None, parsed.tree, parsed.backticked, _plain(found[1])
+            text, location, "rate", None, parsed.tree, parsed.backticked, _unquote(found[1])
         )
 
     for order, pattern in ((2, _SECOND_RATE), (1, _RATE)):
         if found := pattern.match(text):
-            return replace(about(found, found[3]), clock=_plain(found[2]), order=order)
-    named = _SLOPE.sub(as_name, text)
+            return replace(about(found, found[3]), time_column=_unquote(found[2]), order=order)
+    named = _DERIVATIVE.sub(as_name, text)
     if found := _INITIAL.match(named):
         return replace(about(found, found[3]), kind="initial", times=(float(found[2]),))
     if found := _DOSE.fullmatch(named):
@@ -178,32 +178,32 @@ def _statement(text: str, place: str, slopes: dict[str, str]) -> Statement:
         every, until = float(found[4] or 0), float(found[5] or math.inf)
         if (found[4] and not 0 < every < math.inf) or re.search(r"\s(at|every|until)\s", found[2]):
             raise SteadfitError(
-                f"{place}The times of a dose must be numbers, as in 'A += 100 at 0, 8' or "
+                f"{location}The times of a dose must be numbers, as in 'A += 100 at 0, 8' or "
                 f"'A += 100 every 12 until 72', but it reads {quoted(text)}."
             )
         return replace(about(found, found[2]), kind="dose", times=times, every=every, until=until)
-    return _equation(text, place, named)
+    return _equation(text, location, named)
 
 
-def _equation(text: str, place: str, named: str) -> Statement:
-    with at_place(place):
+def _equation(text: str, location: str, named: str) -> Statement:
+    with located(location):
         parsed = parse(named, "formula")
     match parsed.tree:
         case ast.Compare(left, [ast.Eq()], [right]):
-            return Statement(text, place, "equation", left, right, parsed.backticked)
+            return Statement(text, location, "equation", left, right, parsed.backticked)
         case ast.Compare():
-            raise _one_sign(text, place)
-    return Statement(text, place, "equation", None, parsed.tree, parsed.backticked)
+            raise _equals_error(text, location)
+    return Statement(text, location, "equation", None, parsed.tree, parsed.backticked)
 
 
-def _one_sign(text: str, place: str) -> SteadfitError:
+def _equals_error(text: str, location: str) -> SteadfitError:
     return SteadfitError(
-        f"{place}The formula {quoted(text)} must have a single = between its two sides. Part "
+        f"{location}The formula {quoted(text)} must have a single = between its two sides. Part "
         "statements with ; or a new line. A comparison belongs inside where(x < x0, a, b)."
     )
 
 
-def _plain(name: str) -> str:
+def _unquote(name: str) -> str:
     return name[1:-1].replace("``", "`") if name.startswith("`") else name
 
 

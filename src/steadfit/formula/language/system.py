@@ -10,10 +10,9 @@ import pandas as pd
 from steadfit.core.data.columns import unused_name
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import listed, nearest, quoted
-from steadfit.formula.language.complex_pairs import UNIT, lowered, sketched
+from steadfit.formula.language.complex_pairs import UNIT, lower_complex, real_proxy
 from steadfit.formula.language.expression import Node, column, parameter, substitute, walk
-from steadfit.formula.language.inverses import inverse_of
-from steadfit.formula.language.names import Names, in_order
+from steadfit.formula.language.inverses import invert_left_side
 from steadfit.formula.language.processes import (
     Convolution,
     Dose,
@@ -21,17 +20,18 @@ from steadfit.formula.language.processes import (
     Process,
     Rates,
     columns_in,
-    hidden,
+    display_name,
+    internal_column,
     is_hidden,
-    shown,
 )
+from steadfit.formula.language.scope import Scope, topological_order
 from steadfit.formula.language.shapes import Use
 from steadfit.formula.language.statements import (
     Statement,
-    at_place,
+    derivative_name,
+    located,
     names_in,
     read_statements,
-    slope_name,
 )
 
 
@@ -46,8 +46,8 @@ class Response:
 
     @property
     def inverse(self) -> Node:
-        with at_place(self.statement.place):
-            return inverse_of(self.statement.text, self.left, self.target)
+        with located(self.statement.location):
+            return invert_left_side(self.statement.text, self.left, self.target)
 
 
 @dataclass(frozen=True)
@@ -63,21 +63,21 @@ class System:
     unmatched: tuple[str, ...]
 
 
-def read_system(text: str, table: pd.DataFrame, given: str | None) -> System:
+def parse_system(text: str, table: pd.DataFrame, given: str | None) -> System:
     statements = read_statements(text, table.columns)
-    names = Names(statements, table, given)
+    names = Scope(statements, table, given)
     responses = _responses(statements, names)
     rates = _rates(statements, names)
-    responses, processes, values = _solved(responses)
+    responses, processes, values = _resolve_responses(responses)
     if rates:
         rates = rates.changed(partial(_with_values, values))
-    written = _written_parameters(statements, responses, processes, names, rates)
-    if rates and (rates := _needed(rates, [response.right for response in responses])):
+    written = _parameters_in_order(statements, responses, processes, names, rates)
+    if rates and (rates := _drop_unused_states(rates, [response.right for response in responses])):
         processes = [rates, *processes]
-    _refuse_nesting(processes)
+    _check_nesting(processes)
     nodes = [node for process in processes for node in process.nodes]
     parameters = [*written, *(node.name for node in walk(nodes) if node.op == "parameter")]
-    real = {name: lowered(node) for name, node in names.defined.items() if not node.varies}
+    real = {name: lower_complex(node) for name, node in names.defined.items() if not node.varies}
     unmatched = [*names.states, *names.defining]
     return System(
         tuple(responses),
@@ -90,31 +90,31 @@ def read_system(text: str, table: pd.DataFrame, given: str | None) -> System:
     )
 
 
-def _responses(statements: Sequence[Statement], names: Names) -> list[Response]:
+def _responses(statements: Sequence[Statement], names: Scope) -> list[Response]:
     responses, defining = [], {id(statement) for statement in names.defining.values()}
     for statement in statements:
         if statement.kind == "equation" and id(statement) not in defining:
-            responses.append(_response(statement, names, *names.sides_of(statement)))
+            responses.append(_response(statement, names, *names.build_sides(statement)))
         for state in (name for name, own in names.states.items() if own is statement):
             if found := names.column(state) or (names.is_given(state) and names.given):
-                responses.append(Response(statement, found, column(found), hidden(state)))
+                responses.append(Response(statement, found, column(found), internal_column(state)))
     if not responses:
         responses.append(_implied_response(statements, names))
     for target, count in Counter(response.target for response in responses).items():
         if count > 1:
             first, second, *_ = (one.statement for one in responses if one.target == target)
-            raise second.refusal(
+            raise second.error(
                 f"{quoted(target)} is defined twice, by {quoted(first.text)} and by "
                 f"{quoted(second.text)}. Take one out."
             )
     return responses
 
 
-def _response(statement: Statement, names: Names, left: Node, right: Node) -> Response:
+def _response(statement: Statement, names: Scope, left: Node, right: Node) -> Response:
     """The target is the name on the left that the table lacks, or else the first of its own."""
     on_left, on_right = columns_in(left), columns_in(right)
     if not on_left:
-        raise statement.refusal(
+        raise statement.error(
             f"The left side of {quoted(statement.text)} must name the column to predict."
         )
     counts = Counter(map(names.column, names_in(statement.left)))
@@ -129,11 +129,11 @@ def _response(statement: Statement, names: Names, left: Node, right: Node) -> Re
     real = _real(statement, right)
     is_plain = real is right and not any(node.op == "convolve" for node in walk([right]))
     return Response(
-        statement, target, _real(statement, left), real, None if is_plain else sketched(right)
+        statement, target, _real(statement, left), real, None if is_plain else real_proxy(right)
     )
 
 
-def _implied_response(statements: Sequence[Statement], names: Names) -> Response:
+def _implied_response(statements: Sequence[Statement], names: Scope) -> Response:
     """A target that comes apart from the table is the last definition, or the only state."""
     used = {name for statement in statements for name in names_in(statement.right)}
     last = [n for n, one in names.defining.items() if one.kind == "equation" and n not in used]
@@ -142,8 +142,13 @@ def _implied_response(statements: Sequence[Statement], names: Names) -> Response
     if names.given is not None and last:
         return _response(names.defining[last[-1]], names, column(last[-1]), names.defined[last[-1]])
     if names.given is not None and len(states) == 1:
-        return Response(names.states[states[0]], states[0], column(states[0]), hidden(states[0]))
-    candidates, columns = [*last, *states], [n for n in names.table.columns if n != names.clock]
+        return Response(
+            names.states[states[0]], states[0], column(states[0]), internal_column(states[0])
+        )
+    candidates, columns = (
+        [*last, *states],
+        [n for n in names.table.columns if n != names.time_column],
+    )
     close = [(name, found) for name in candidates if (found := nearest(name, columns))]
     hint = "".join(
         f" Did you mean {quoted(found)} for {quoted(name)}?" for name, found in close[:1]
@@ -156,30 +161,30 @@ def _implied_response(statements: Sequence[Statement], names: Names) -> Response
 
 
 def _real(statement: Statement, node: Node) -> Node:
-    with at_place(statement.place):
-        real = lowered(node)
+    with located(statement.location):
+        real = lower_complex(node)
     if real is None:
-        raise statement.refusal(
+        raise statement.error(
             f"{quoted(statement.text)} has a complex value. Take its real(...), imag(...), "
             "abs(...) or arg(...). To multiply by a column j, write 2*j."
         )
     return real
 
 
-def _rates(statements: Sequence[Statement], names: Names) -> Rates | None:
+def _rates(statements: Sequence[Statement], names: Scope) -> Rates | None:
     initial: dict[str, Statement] = {}
     for statement in (one for one in statements if one.kind in ("initial", "dose")):
         if statement.state not in names.states:
-            raise statement.refusal(
+            raise statement.error(
                 f"{quoted(statement.text)} is about {quoted(statement.state)}, which has no rate. "
                 f"The states are {listed(names.states) or 'none'}."
             )
         if statement.kind == "initial":
             first = next(iter(initial.values()), statement)
             if initial.setdefault(statement.state, statement) is not statement:
-                raise statement.refusal(f"{quoted(statement.state)} has two initial values.")
+                raise statement.error(f"{quoted(statement.state)} has two initial values.")
             if statement.times != first.times:
-                raise statement.refusal(
+                raise statement.error(
                     f"{quoted(statement.text)} and {quoted(first.text)} are at different times. "
                     "Give every initial value at one time."
                 )
@@ -188,11 +193,11 @@ def _rates(statements: Sequence[Statement], names: Names) -> Rates | None:
     taken = {*names.table.columns, *(n for one in statements for n in names_in(one.right))}
     rates, values = [], []
     for state, rate in names.states.items():
-        slope = slope_name(state, rate.clock)
+        slope = derivative_name(state, rate.time_column)
         if slope in names.states:
-            rates.append(hidden(slope))
+            rates.append(internal_column(slope))
         else:
-            rates.append(_real(rate, names.defined.get(slope) or names.right_of(rate)))
+            rates.append(_real(rate, names.defined.get(slope) or names.build_right(rate)))
         if state in initial:
             values.append(_amount(initial[state], names))
         else:
@@ -201,46 +206,50 @@ def _rates(statements: Sequence[Statement], names: Names) -> Rates | None:
             values.append(parameter(name))
     doses = [_dose(statement, names) for statement in statements if statement.kind == "dose"]
     origin = next((statement.times[0] for statement in initial.values()), None)
-    states = tuple(map(hidden, names.states))
-    return Rates(names.clock, states, tuple(rates), tuple(values), tuple(doses), origin)
+    states = tuple(map(internal_column, names.states))
+    return Rates(names.time_column, states, tuple(rates), tuple(values), tuple(doses), origin)
 
 
-def _amount(statement: Statement, names: Names) -> Node:
-    node = _real(statement, names.right_of(statement))
-    if states := [shown(leaf) for leaf in walk([node]) if is_hidden(leaf)]:
-        raise statement.refusal(
+def _amount(statement: Statement, names: Scope) -> Node:
+    node = _real(statement, names.build_right(statement))
+    if states := [display_name(leaf) for leaf in walk([node]) if is_hidden(leaf)]:
+        raise statement.error(
             f"{quoted(statement.text)} uses the state {listed(states)}, but may hold only "
             "parameters, columns and numbers. Give that value a name, as in 'A(0) = A0'."
         )
     return node
 
 
-def _dose(statement: Statement, names: Names) -> Dose:
+def _dose(statement: Statement, names: Scope) -> Dose:
     amount = _amount(statement, names)
-    dose = Dose(hidden(statement.state), amount, statement.times, statement.every, statement.until)
+    dose = Dose(
+        internal_column(statement.state), amount, statement.times, statement.every, statement.until
+    )
     if dose.by_row and not amount.varies:
-        raise statement.refusal(
+        raise statement.error(
             f"{quoted(statement.text)} does not say when. Name a column of amounts, or add times, "
             "as in 'at 0, 8' or 'every 12'."
         )
     return dose
 
 
-def _solved(responses: list[Response]) -> tuple[list[Response], list[Process], dict[Node, Node]]:
+def _resolve_responses(
+    responses: list[Response],
+) -> tuple[list[Response], list[Process], dict[Node, Node]]:
     """With each response's own value wherever another names it, and the processes drawn out."""
     by_target = {response.target: response for response in responses}
     uses = {name: set(columns_in(one.right)) - {name} for name, one in by_target.items()}
     values: dict[Node, Node] = {}
     processes: list[Process] = []
-    for target in in_order(uses, {name: one.statement for name, one in by_target.items()}):
+    for target in topological_order(uses, {name: one.statement for name, one in by_target.items()}):
         response, y = by_target[target], column(target)
-        right = _with_values(values, _convolved(response, processes))
+        right = _with_values(values, _extract_convolutions(response, processes))
         if y in walk([right]) or response.left.parameters:
-            unknown = {y: hidden(target)}
+            unknown = {y: internal_column(target)}
             processes.append(
                 ImplicitRoot(target, substitute(response.left, unknown), substitute(right, unknown))
             )
-            response = Response(response.statement, target, y, hidden(target))
+            response = Response(response.statement, target, y, internal_column(target))
         else:
             sketch = response.sketch and _with_values(values, response.sketch)
             response = replace(response, right=right, sketch=sketch)
@@ -254,40 +263,40 @@ def _with_values(values: Mapping[Node, Node], node: Node) -> Node:
     return substitute(node, values) if values else node
 
 
-def _convolved(response: Response, processes: list[Process]) -> Node:
+def _extract_convolutions(response: Response, processes: list[Process]) -> Node:
     """The right side with a hidden column for each convolution, which is added to `processes`."""
     outputs = {}
     for node in walk([response.right]) if response.sketch else ():
         if node.op == "convolve":
-            signal, blur, shift = node.args
+            signal, kernel, shift = node.args
             if len(signal.names("column")) != 1 or not columns_in(signal):
                 fault = "first argument must be a function of one column, the time"
-            elif blur.parameters or not blur.varies:
+            elif kernel.parameters or not kernel.varies:
                 fault = "second argument must be the column of the measured response"
             elif shift.varies or any(inner.op == "convolve" for inner in node.order):
                 fault = "shift must not depend on a column, and one cannot hold another"
             else:
-                outputs[node] = hidden(f"convolution {len(processes) + 1}")
+                outputs[node] = internal_column(f"convolution {len(processes) + 1}")
                 processes.append(
-                    Convolution(columns_in(signal)[0], (outputs[node],), signal, blur, shift)
+                    Convolution(columns_in(signal)[0], (outputs[node],), signal, kernel, shift)
                 )
                 continue
-            raise response.statement.refusal(
+            raise response.statement.error(
                 f"In {quoted(response.statement.text)}, convolve's {fault}, as in "
                 "convolve(a*exp(-t/tau), irf)."
             )
     return _with_values(outputs, response.right)
 
 
-def _written_parameters(
+def _parameters_in_order(
     statements: Sequence[Statement],
     responses: list[Response],
     processes: list[Process],
-    names: Names,
+    names: Scope,
     rates: Rates | None,
 ) -> list[str]:
     """The parameters that the text names, in its order."""
-    if names.is_lone and not (processes or rates or responses[0].sketch):
+    if names.is_single and not (processes or rates or responses[0].sketch):
         return list(responses[0].right.names("parameter"))
     roots = [*names.defined.values(), *(response.right for response in responses)]
     roots += [node for process in (*processes, *filter(None, [rates])) for node in process.nodes]
@@ -296,7 +305,7 @@ def _written_parameters(
     return [name for side in sides for name in names_in(side) if name in found]
 
 
-def _needed(rates: Rates, roots: Iterable[Node]) -> Rates | None:
+def _drop_unused_states(rates: Rates, roots: Iterable[Node]) -> Rates | None:
     """Without the states that these expressions do not depend on, such as a chain's last."""
     rate_of, needed = dict(zip(rates.outputs, rates.rates, strict=True)), set[Node]()
     while new := {node for node in walk(roots) if node in rate_of} - needed:
@@ -310,11 +319,11 @@ def _needed(rates: Rates, roots: Iterable[Node]) -> Rates | None:
     return replace(rates, outputs=outputs, rates=slopes, initial=initial, doses=doses)
 
 
-def _refuse_nesting(processes: list[Process]) -> None:
+def _check_nesting(processes: list[Process]) -> None:
     for process in processes:
         for node in walk(process.nodes):
             if node.op == "convolve" or (is_hidden(node) and node not in process.outputs):
                 raise SteadfitError(
                     "A rate, an implicit equation and a convolution cannot stand inside each "
-                    f"other, as {quoted(shown(node) or 'convolve')} does here."
+                    f"other, as {quoted(display_name(node) or 'convolve')} does here."
                 )

@@ -50,21 +50,21 @@ class Unknowns:
     walls: dict[str, Node] = field(default_factory=dict)
 
     def impose(
-        self, conditions: Sequence[Condition], kept: Collection[str], untouched: Collection[str]
+        self, conditions: Sequence[Condition], kept: Collection[str], protected: Collection[str]
     ) -> None:
-        """The `kept` parameters stay free if others can be tied, and the `untouched` always."""
-        told = {parameter(name): constant(value) for name, value in self.starts.items()}
-        told |= self.values
+        """The `kept` parameters stay free if others can be tied, and the `protected` always."""
+        known = {parameter(name): constant(value) for name, value in self.starts.items()}
+        known |= self.values
         for condition in sorted(conditions, key=lambda one: one.limits[0] != one.limits[1]):
-            at_start = substitute(condition.node, told)
+            at_start = substitute(condition.node, known)
             if math.isnan(condition.start) and not at_start.parameters:
                 condition = condition._replace(start=float(evaluate(at_start, {}, {})))
             self._impose(
-                condition._replace(node=substitute(condition.node, self.values)), kept, untouched
+                condition._replace(node=substitute(condition.node, self.values)), kept, protected
             )
 
     def _impose(
-        self, condition: Condition, kept: Collection[str], untouched: Collection[str]
+        self, condition: Condition, kept: Collection[str], protected: Collection[str]
     ) -> None:
         name, node, (low, high), start = condition
         if not node.parameters:
@@ -73,12 +73,12 @@ class Unknowns:
             return
         value = constant(low) if low == high else parameter(name)
         order = sorted(
-            (one for one in node.names("parameter") if one not in untouched),
+            (one for one in node.names("parameter") if one not in protected),
             key=lambda one: (one in kept, one in self.limits, one in self.starts),
         )
         for own in order:
-            if (solved := _solved(node, parameter(own), value)) is not None:
-                self._tie(own, solved, [name] * (low < high))
+            if (solved := _isolate(node, parameter(own), value)) is not None:
+                self._eliminate(own, solved, [name] * (low < high))
                 self.limits[name] = low, high
                 self.starts |= {} if math.isnan(start) else {name: min(max(start, low), high)}
                 return
@@ -87,22 +87,22 @@ class Unknowns:
                 f"{quoted(name)} cannot be held exactly, since it cannot be solved for any of its "
                 "parameters. Give it narrow bounds, or fix or tie those parameters themselves."
             )
-        self._add_walls(name, node, (low, high))
+        self._add_inequalities(name, node, (low, high))
 
-    def _tie(self, name: str, solved: Node, replacement: list[str]) -> None:
+    def _eliminate(self, name: str, solved: Node, replacement: list[str]) -> None:
         change, at = {parameter(name): solved}, self.free.index(name)
         self.free[at : at + 1] = replacement
         self.values = {key: substitute(node, change) for key, node in self.values.items()} | change
         self.walls = {key: substitute(node, change) for key, node in self.walls.items()}
-        self._add_walls(name, solved, self.limits.pop(name, UNBOUNDED))
+        self._add_inequalities(name, solved, self.limits.pop(name, UNBOUNDED))
 
-    def _add_walls(self, name: str, node: Node, limits: Limits) -> None:
+    def _add_inequalities(self, name: str, node: Node, limits: Limits) -> None:
         for side, margin in [("lower", node - limits[0]), ("upper", limits[1] - node)]:
             if math.isfinite(limits[side == "upper"]):
                 self.walls[f"the {side} limit of {quoted(name)}"] = margin
 
 
-def _solved(node: Node, leaf: Node, value: Node) -> Node | None:
+def _isolate(node: Node, leaf: Node, value: Node) -> Node | None:
     """A width counts by its size, so it is taken to be positive."""
     signless = {one: leaf for one in walk([node]) if one.op == "abs" and one.args[0] is leaf}
     node = substitute(node, signless)

@@ -21,6 +21,7 @@ from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import OBSERVED, WEIGHT, TapeCurve
 from steadfit.formula.curves.passes import Pass
 from steadfit.formula.curves.tape import record
+from steadfit.formula.discovery.description_length import Target
 from steadfit.formula.discovery.expressions.forms import (
     BRACKET,
     FUNCTIONS,
@@ -30,11 +31,10 @@ from steadfit.formula.discovery.expressions.forms import (
     Size,
     Term,
     Terms,
-    size_of,
-    sums_in,
+    form_size,
+    walk_sums,
 )
 from steadfit.formula.discovery.expressions.variables import Variables
-from steadfit.formula.discovery.scoring import Target
 from steadfit.formula.language.derivatives import gradient
 from steadfit.formula.language.expression import Node, apply, column, parameter
 from steadfit.formula.solvers.least_squares import LeastSquares
@@ -43,15 +43,15 @@ _STEPS, _TOLERANCE = 30, 1e-6  # Enough to rank forms. The leaders are solved ag
 _FORMS_A_TASK = 16
 _ONE_GRAPH_AT_A_TIME = Lock()  # Two threads could each make a node that must be one object.
 
-Outline = tuple[Any, ...]
-Part = Literal["weight", "phase", "exponent", "power"]
+Skeleton = tuple[Any, ...]
+Role = Literal["weight", "phase", "exponent", "power"]
 
 
 class FittedForm(NamedTuple):
     terms: Terms
     size: Size
     cost: float
-    charge: float
+    penalty: float
     score: float
     params: Array
     curvature: Array
@@ -66,26 +66,26 @@ def fit_forms(
     variables: Variables,
     target: Target,
     threads: Threads,
-    is_late: Callable[[], bool],
+    out_of_time: Callable[[], bool],
 ) -> list[FittedForm]:
     """Fit standard forms from their own values. Those that are not finite are left out."""
-    alike: dict[tuple[Outline, tuple[bool, ...]], list[_Laid]] = defaultdict(list)
+    alike: dict[tuple[Skeleton, tuple[bool, ...]], list[_Layout]] = defaultdict(list)
     for terms in forms:
-        laid = _Laid(terms, variables)
-        alike[laid.outline, tuple(laid.held)].append(laid)
+        layout = _Layout(terms, variables)
+        alike[layout.skeleton, tuple(layout.held)].append(layout)
 
     @np.errstate(all="ignore")
-    def solve(members: list[_Laid]) -> list[FittedForm]:
-        if is_late():
+    def solve(members: list[_Layout]) -> list[FittedForm]:
+        if out_of_time():
             return []
         first, count = members[0], len(members)
-        x, held = np.stack([laid.inputs for laid in members], axis=1), np.array(first.held)
+        x, held = np.stack([layout.inputs for layout in members], axis=1), np.array(first.held)
         y, weight = np.tile(target.y, count), np.tile(target.weight, count)
         batch = Batch(x.reshape(len(x), -1), y, weight, np.arange(count + 1) * len(target.y))
         with _ONE_GRAPH_AT_A_TIME:
-            curve = _curve(first.outline)
+            curve = _curve(first.skeleton)
         solved = LeastSquares(curve, batch).solve(
-            np.array([laid.params for laid in members]),
+            np.array([layout.params for layout in members]),
             held=held,
             max_steps=_STEPS,
             tolerance=_TOLERANCE,
@@ -94,11 +94,11 @@ def fit_forms(
         params, curvature = solved.params[:, ~held], solved.curvature[:, ~held][:, :, ~held]
         found = []
         for i in np.flatnonzero((solved.cost < np.inf) & np.isfinite(params).all(axis=1)):
-            terms, cost = refilled(members[i].terms, params[i]), float(solved.cost[i])
-            size = size_of(terms)
-            charge = target.charge(size.weights + size.exponents, size.charge)
-            score = target.deviance(cost) + charge
-            found.append(FittedForm(terms, size, cost, charge, score, params[i], curvature[i]))
+            terms, cost = with_parameters(members[i].terms, params[i]), float(solved.cost[i])
+            size = form_size(terms)
+            penalty = target.penalty(size.weights + size.exponents, size.complexity)
+            score = target.deviance(cost) + penalty
+            found.append(FittedForm(terms, size, cost, penalty, score, params[i], curvature[i]))
         return found
 
     tasks = [
@@ -109,27 +109,27 @@ def fit_forms(
     return [fit for found in threads.map(solve, tasks) for fit in found]
 
 
-# `_Laid`, `_graph`, `refilled` and `parts_of` meet a form's parameters in the same order.
+# `_Layout`, `_graph`, `with_parameters` and `parameter_roles` list parameters in the same order.
 
 
-class _Laid:
+class _Layout:
     """A form as its outline, and the values that the outline's graph needs."""
 
     def __init__(self, terms: Terms, variables: Variables) -> None:
         self.terms, self._variables = terms, variables
-        every_term = (term for _, inner, _ in sums_in(terms) for term in inner)
+        every_term = (term for _, inner, _ in walk_sums(terms) for term in inner)
         #: The exponents that each term has room for: all, if any is free.
         self.width = len(variables) * any(Free in map(type, term.powers) for term in every_term)
         self.params: list[float] = []
         self.held: list[bool] = []
         self.inputs: list[Array] = list(variables.logs[: self.width])
-        self.outline = self.width, self._add(terms, False)
+        self.skeleton = self.width, self._add(terms, False)
 
-    def _add(self, terms: Terms, anchored: bool) -> Outline:
-        outline = []
+    def _add(self, terms: Terms, is_normalised: bool) -> Skeleton:
+        skeleton = []
         for weight, powers, factors in terms:
             self.params.append(weight)
-            self.held.append(anchored)
+            self.held.append(is_normalised)
             if self.width:
                 self.params += [p if type(p) is Free else 0.0 for p in powers]
                 self.held += [type(p) is not Free for p in powers]
@@ -141,16 +141,16 @@ class _Laid:
                     self.params.append(power)
                     self.held.append(type(power) is not Free)
                 parts.append((function, self._add(inner, function == BRACKET)))
-            outline.append(tuple(parts))
-            anchored = False
-        return tuple(outline)
+            skeleton.append(tuple(parts))
+            is_normalised = False
+        return tuple(skeleton)
 
 
 def _graph(
-    outline: Outline, logs: list[Node], params: Iterator[int], inputs: Iterator[int]
+    skeleton: Skeleton, logs: list[Node], params: Iterator[int], inputs: Iterator[int]
 ) -> Node:
     terms = []
-    for factors in outline:
+    for factors in skeleton:
         weight, term = parameter(str(next(params))), column(str(next(inputs)))
         if logs:
             term = term * apply(
@@ -163,7 +163,7 @@ def _graph(
     return reduce(add, terms)
 
 
-def refilled(terms: Terms, params: Array, fixed: Collection[int] = ()) -> Terms:
+def with_parameters(terms: Terms, params: Array, fixed: Collection[int] = ()) -> Terms:
     """The form with these values. The exponents at the positions `fixed` become part of it."""
     values = enumerate(params.tolist())
 
@@ -173,23 +173,23 @@ def refilled(terms: Terms, params: Array, fixed: Collection[int] = ()) -> Terms:
         position, value = next(values)
         return float(value) if position in fixed else Free(value)
 
-    def fill(terms: Terms, anchored: bool) -> Terms:
+    def fill(terms: Terms, is_normalised: bool) -> Terms:
         found = []
         for weight, powers, factors in terms:
-            weight = weight if anchored else next(values)[1]
+            weight = weight if is_normalised else next(values)[1]
             powers = tuple(map(exponent, powers)) if Free in map(type, powers) else powers
             parts = []
             for function, inner, old in factors:
                 power = exponent(old)
                 parts.append(Factor(function, fill(inner, function == BRACKET), power))
             found.append(Term(weight, powers, tuple(parts)))
-            anchored = False
+            is_normalised = False
         return tuple(found)
 
     return fill(terms, False)
 
 
-def parts_of(terms: Terms, function: str | None = None) -> Iterator[Part]:
+def parameter_roles(terms: Terms, function: str | None = None) -> Iterator[Role]:
     """What each parameter is."""
     for i, term in enumerate(terms):
         if i or function != BRACKET:
@@ -200,15 +200,15 @@ def parts_of(terms: Terms, function: str | None = None) -> Iterator[Part]:
         for factor in term.factors:
             if type(factor.power) is Free:
                 yield "power"
-            yield from parts_of(factor.inner, factor.function)
+            yield from parameter_roles(factor.inner, factor.function)
 
 
-class _OutlineCurve(TapeCurve):
+class _SkeletonCurve(TapeCurve):
     """Keeps its own two tapes, as a search meets far more outlines than the shared cache holds."""
 
-    def __init__(self, outline: Outline) -> None:
+    def __init__(self, skeleton: Skeleton) -> None:
         params, inputs = count(), count()
-        width, sums = outline
+        width, sums = skeleton
         root = _graph(sums, [column(str(next(inputs))) for _ in range(width)], params, inputs)
         names, columns = ([*map(str, range(next(used)))] for used in (params, inputs))
         super().__init__(root, names, columns, np.tile([-np.inf, np.inf], (len(names), 1)))
@@ -223,4 +223,4 @@ class _OutlineCurve(TapeCurve):
         return self._tapes[linear_only].bind([*batch.x, batch.y, batch.weight], summed=True)
 
 
-_curve = lru_cache(maxsize=2048)(_OutlineCurve)
+_curve = lru_cache(maxsize=2048)(_SkeletonCurve)

@@ -33,9 +33,9 @@ class Term(NamedTuple):
 
     @property
     def is_constant(self) -> bool:
-        return not self.factors and not any(marked(self.powers))
+        return not self.factors and not any(exponent_key(self.powers))
 
-    def scaled(self, by: float) -> "Term":
+    def scale(self, by: float) -> "Term":
         return Term(self.weight * by, self.powers, self.factors)
 
     def times(self, *factors: Factor) -> "Term":
@@ -49,9 +49,9 @@ Path = tuple[int, ...]
 
 class Unary(NamedTuple):
     build: Callable[[Node], Node]
-    charge: float
+    complexity: float
     #: f(−u) is this sign times this function of u.
-    mirror: tuple[float, str] | None = None
+    reflection: tuple[float, str] | None = None
 
 
 # A charge is what it costs to name something, as twice the logarithm of its prior odds.
@@ -85,46 +85,48 @@ EXPONENTS: dict[float, float] = {
     4.0: 6, -4.0: 7, 1.5: 7, -1.5: 7, 5.0: 8, -5.0: 8, 6.0: 8.5, -6.0: 8.5,
     1 / 3: 8.5, -1 / 3: 9, 2 / 3: 9, -2 / 3: 9.5, 2.5: 9, -2.5: 9.5, 0.25: 9.5, -0.25: 10,
 }  # fmt: skip
-FREE_CHARGE, _ODD_CHARGE = 4.0, 12.0
+FREE_COMPLEXITY, _ODD_COMPLEXITY = 4.0, 12.0
 _CHOICE = 0.7  # For a monomial, for each further column that it could have held.
 _FINEST = 12  # A fixed exponent is a whole number of twelfths.
 
 
-def marked(powers: Iterable[float]) -> tuple[float, ...]:
+def exponent_key(powers: Iterable[float]) -> tuple[float, ...]:
     return tuple([FREE if type(power) is Free else power for power in powers])
 
 
-def key_of(terms: Terms) -> tuple[Any, ...]:
+def form_key(terms: Terms) -> tuple[Any, ...]:
     """What two forms have in common if they differ only in their parameters' values."""
     return tuple(sorted(map(_term_key, terms)))
 
 
 def _term_key(term: Term) -> tuple[Any, ...]:
-    powers = marked(term.powers)
+    powers = exponent_key(term.powers)
     factors = sorted(map(_factor_key, term.factors)) if term.factors else ()
-    return tuple(factors), monomial_charge(powers), powers
+    return tuple(factors), monomial_complexity(powers), powers
 
 
 def _factor_key(factor: Factor) -> tuple[Any, ...]:
     function, inner, power = factor
-    return function, FREE if type(power) is Free else power, key_of(inner)
+    return function, FREE if type(power) is Free else power, form_key(inner)
 
 
-def exponent_charge(power: float) -> float:
-    return FREE_CHARGE if power == FREE else EXPONENTS.get(power, _ODD_CHARGE)
+def exponent_complexity(power: float) -> float:
+    return FREE_COMPLEXITY if power == FREE else EXPONENTS.get(power, _ODD_COMPLEXITY)
 
 
-def power_charge(power: float) -> float:
+def power_complexity(power: float) -> float:
     """For a factor's exponent, which is usually 1, and as often a half as 2."""
-    return 2.0 if abs(power) == 0.5 else exponent_charge(power) - EXPONENTS[1.0] * (power != FREE)
+    return (
+        2.0 if abs(power) == 0.5 else exponent_complexity(power) - EXPONENTS[1.0] * (power != FREE)
+    )
 
 
 @lru_cache(maxsize=2**14)
-def monomial_charge(powers: tuple[float, ...]) -> float:
-    return sum(map(exponent_charge, powers))
+def monomial_complexity(powers: tuple[float, ...]) -> float:
+    return sum(map(exponent_complexity, powers))
 
 
-def wave_charge(rate: Any) -> Any:
+def wave_complexity(rate: Any) -> Any:
     """A fast wave is one of many that could have been chosen."""
     return 2 * np.log1p(abs(rate))
 
@@ -132,66 +134,70 @@ def wave_charge(rate: Any) -> Any:
 class Size(NamedTuple):
     weights: int
     exponents: int  # that are free
-    charge: float  # for all but the parameters' values
+    complexity: float  # for all but the parameters' values
 
 
-def size_of(terms: Terms) -> Size:
-    weights, exponents, charge = len(terms), 0, 0.0
-    rows = [marked(term.powers) for term in terms]
+def form_size(terms: Terms) -> Size:
+    weights, exponents, complexity = len(terms), 0, 0.0
+    rows = [exponent_key(term.powers) for term in terms]
     for term, powers in zip(terms, rows, strict=True):
         exponents += powers.count(FREE)
-        charge += monomial_charge(powers) + _CHOICE * (len(powers) - 1) * any(powers)
+        complexity += monomial_complexity(powers) + _CHOICE * (len(powers) - 1) * any(powers)
         for function, inner, power in term.factors:
-            inside, is_free = size_of(inner), type(power) is Free
+            inside, is_free = form_size(inner), type(power) is Free
             weights += inside.weights - (function == BRACKET)
             exponents += inside.exponents + is_free
-            charge += inside.charge + FUNCTIONS[function].charge
-            charge += power_charge(FREE if is_free else power)
+            complexity += inside.complexity + FUNCTIONS[function].complexity
+            complexity += power_complexity(FREE if is_free else power)
             if function in WAVES:
-                charge += sum(float(wave_charge(t.weight)) for t in inner if not t.is_constant)
+                complexity += sum(
+                    float(wave_complexity(t.weight)) for t in inner if not t.is_constant
+                )
     if len(terms) > 1:
-        charge -= (len(terms) - 1) * monomial_charge(common_powers(terms))
-    return Size(weights, exponents, charge)
+        complexity -= (len(terms) - 1) * monomial_complexity(common_powers(terms))
+    return Size(weights, exponents, complexity)
 
 
 def common_powers(terms: Terms) -> tuple[float, ...]:
     """The fixed exponents that all the terms share."""
-    columns = zip(*(marked(term.powers) for term in terms), strict=True)
+    columns = zip(*(exponent_key(term.powers) for term in terms), strict=True)
     return tuple([c[0] if c[0] != FREE and c.count(c[0]) == len(c) else 0.0 for c in columns])
 
 
-def sums_in(terms: Terms, path: Path = (), function: str | None = None) -> Iterable[Any]:
+def walk_sums(terms: Terms, path: Path = (), function: str | None = None) -> Iterable[Any]:
     """Each sum of a form, with its path and the function that holds it."""
     yield path, terms, function
     for i, term in enumerate(terms):
         for j, factor in enumerate(term.factors):
-            yield from sums_in(factor.inner, (*path, i, j), factor.function)
+            yield from walk_sums(factor.inner, (*path, i, j), factor.function)
 
 
 def columns_in(terms: Terms) -> set[int]:
-    every_term = (term for _, inner, _ in sums_in(terms) for term in inner)
+    every_term = (term for _, inner, _ in walk_sums(terms) for term in inner)
     return {i for term in every_term for i, power in enumerate(term.powers) if power}
 
 
-def swapped(items: tuple[Any, ...], position: int, *new: Any) -> tuple[Any, ...]:
+def splice(items: tuple[Any, ...], position: int, *new: Any) -> tuple[Any, ...]:
     """The items with the `new` ones, or none, in place of one."""
     return (*items[:position], *new, *items[position + 1 :])
 
 
-def with_sum(terms: Terms, path: Path, new: Terms) -> Terms:
+def replace_sum(terms: Terms, path: Path, new: Terms) -> Terms:
     if not path:
         return new
     i, j = path[:2]
     term, factor = terms[i], terms[i].factors[j]
-    factor = Factor(factor.function, with_sum(factor.inner, path[2:], new), factor.power)
-    return swapped(terms, i, Term(term.weight, term.powers, swapped(term.factors, j, factor)))
+    factor = Factor(factor.function, replace_sum(factor.inner, path[2:], new), factor.power)
+    return splice(terms, i, Term(term.weight, term.powers, splice(term.factors, j, factor)))
 
 
 def sum_at(terms: Terms, path: Path) -> Terms:
     return sum_at(terms[path[0]].factors[path[1]].inner, path[2:]) if path else terms
 
 
-def shifted(powers: Iterable[float], by: Iterable[float], times: float = 1.0) -> tuple[float, ...]:
+def add_powers(
+    powers: Iterable[float], by: Iterable[float], times: float = 1.0
+) -> tuple[float, ...]:
     """The exponents of one monomial times a power of another."""
     return tuple(
         [
@@ -214,7 +220,7 @@ def _exponent(value: float, is_free: bool) -> float:
     return Free(value) if is_free or abs(value * _FINEST - parts) > 1e-9 else parts / _FINEST
 
 
-def direction_of(powers: tuple[float, ...]) -> tuple[float, ...]:
+def primitive_powers(powers: tuple[float, ...]) -> tuple[float, ...]:
     """The plainest monomial of which this one is a power."""
     twelfths = np.rint(np.multiply(powers, _FINEST)).astype(int)
     if not twelfths.any():
@@ -223,16 +229,16 @@ def direction_of(powers: tuple[float, ...]) -> tuple[float, ...]:
     return tuple((twelfths / unit + 0.0).tolist())
 
 
-def is_whole(power: float) -> bool:
+def is_integer(power: float) -> bool:
     return type(power) is not Free and power % 1 == 0
 
 
-def raised(value: float, power: float) -> float:
+def safe_power(value: float, power: float) -> float:
     """The power, with the sign dropped where it could not be kept."""
-    return float(value**power if is_whole(power) else abs(value) ** power)
+    return float(value**power if is_integer(power) else abs(value) ** power)
 
 
-def standard(terms: Terms, positive: tuple[bool, ...]) -> Terms:
+def canonical_form(terms: Terms, positive: tuple[bool, ...]) -> Terms:
     """The one spelling of a form. `positive` says which columns may take any exponent.
 
     Raises an `ArithmeticError` if a weight overflows.
@@ -241,7 +247,7 @@ def standard(terms: Terms, positive: tuple[bool, ...]) -> Terms:
     for given in terms:
         if given.weight == 0:
             continue
-        for term in _spelt_out(given, positive) if given.factors else (given,):
+        for term in _canonical_term(given, positive) if given.factors else (given,):
             key = _term_key(term)
             if key in found and not term.factors and FREE not in key[-1]:
                 found[key] = Term(found[key].weight + term.weight, term.powers)
@@ -250,54 +256,54 @@ def standard(terms: Terms, positive: tuple[bool, ...]) -> Terms:
     return tuple([found[key] for key in sorted(found) if found[key].weight])
 
 
-def _spelt_out(term: Term, positive: tuple[bool, ...]) -> Terms:
+def _canonical_term(term: Term, positive: tuple[bool, ...]) -> Terms:
     weight, powers, pending = term.weight, term.powers, list(term.factors)
     factors, growth = [], []
     while pending:
         function, inner, power = pending.pop()
-        inner = standard(inner, positive)
+        inner = canonical_form(inner, positive)
         if function == "exp":
             weight *= math.exp(sum(t.weight * power for t in inner if t.is_constant))
-            growth += [t.scaled(power) for t in inner if not t.is_constant]
-        elif function == BRACKET and len(inner) == 1 and not _is_tie(inner[0], power):
-            weight *= raised(inner[0].weight, power)
-            powers = shifted(powers, inner[0].powers, power)
+            growth += [t.scale(power) for t in inner if not t.is_constant]
+        elif function == BRACKET and len(inner) == 1 and not _shares_exponent(inner[0], power):
+            weight *= safe_power(inner[0].weight, power)
+            powers = add_powers(powers, inner[0].powers, power)
             pending += [f._replace(power=_times(f.power, power)) for f in inner[0].factors]
         elif (power or type(power) is Free) and not all(t.is_constant for t in inner):
-            size, factor = _upright(function, inner, power)
-            weight *= raised(size, power)
+            size, factor = _canonical_factor(function, inner, power)
+            weight *= safe_power(size, power)
             factors.append(factor)
-    if exponent := standard(tuple(growth), positive):
+    if exponent := canonical_form(tuple(growth), positive):
         factors.append(Factor("exp", exponent))
     if len(factors) == 1 and _factor_key(factors[0])[:2] == (BRACKET, 1):
-        shared = FREE in marked(powers)  # Spelling it out would untie that exponent.
+        shared = FREE in exponent_key(powers)  # Spelling it out would untie that exponent.
         if not shared:
             parts = factors[0].inner
-            return tuple(Term(weight * w, shifted(powers, p), f) for w, p, f in parts)
+            return tuple(Term(weight * w, add_powers(powers, p), f) for w, p, f in parts)
     if any(factor.function == BRACKET for factor in factors):
-        powers, factors = _pivoted(powers, factors, positive)
+        powers, factors = _factor_out_powers(powers, factors, positive)
     return (Term(weight, powers, tuple(sorted(factors, key=_factor_key))),)
 
 
-def _is_tie(term: Term, power: float) -> bool:
+def _shares_exponent(term: Term, power: float) -> bool:
     """Whether one free exponent serves several columns, as in (x/z)^n."""
-    plain = not term.factors and FREE not in marked(term.powers)
+    plain = not term.factors and FREE not in exponent_key(term.powers)
     return type(power) is Free and plain and sum(map(bool, term.powers)) > 1
 
 
-def _upright(function: str, inner: Terms, power: float) -> tuple[float, Factor]:
+def _canonical_factor(function: str, inner: Terms, power: float) -> tuple[float, Factor]:
     """A factor as a number times its usual spelling. A bracket leads with its largest weight, 1."""
     if function == BRACKET:
         first = max(range(len(inner)), key=lambda i: abs(inner[i].weight))
-        size = inner[first].weight if is_whole(power) else abs(inner[first].weight)
-        inner = (inner[first], *swapped(inner, first))
+        size = inner[first].weight if is_integer(power) else abs(inner[first].weight)
+        inner = (inner[first], *splice(inner, first))
         inner = tuple([Term(w / size, p, f) for w, p, f in inner])
         return size, Factor(function, inner, power)
-    sign, mirror = 1.0, FUNCTIONS[function].mirror
+    sign, reflection = 1.0, FUNCTIONS[function].reflection
     leading = next(term for term in inner if not term.is_constant)
-    if mirror and leading.weight < 0 and is_whole(power):
-        (sign, function), inner = mirror, tuple([term.scaled(-1) for term in inner])
-    if function in WAVES and inner[0].is_constant and is_whole(power):
+    if reflection and leading.weight < 0 and is_integer(power):
+        (sign, function), inner = reflection, tuple([term.scale(-1) for term in inner])
+    if function in WAVES and inner[0].is_constant and is_integer(power):
         quarters = inner[0].weight / (math.pi / 2) + (function == "cos")
         if abs(quarters - round(quarters)) < 1e-12:
             halves, odd = divmod(round(quarters), 2)
@@ -307,7 +313,7 @@ def _upright(function: str, inner: Terms, power: float) -> tuple[float, Factor]:
     return sign, Factor(function, inner, power)
 
 
-def _pivoted(
+def _factor_out_powers(
     powers: tuple[float, ...], factors: list[Factor], positive: tuple[bool, ...]
 ) -> tuple[tuple[float, ...], list[Factor]]:
     """Move powers of the columns into or out of the brackets, to the shortest spelling."""
@@ -315,25 +321,25 @@ def _pivoted(
     if not places:
         return powers, factors
     columns = [
-        list(zip(*(marked(t.powers) for t in factors[i].inner), strict=True)) for i in places
+        list(zip(*(exponent_key(t.powers) for t in factors[i].inner), strict=True)) for i in places
     ]
     outer = tuple(factors[i].power for i in places)
     moves = [
-        _shortest(power, outer, inner) if movable else (0.0,) * len(places)
+        _simplest_factoring(power, outer, inner) if movable else (0.0,) * len(places)
         for power, inner, movable in zip(
-            marked(powers), zip(*columns, strict=True), positive, strict=True
+            exponent_key(powers), zip(*columns, strict=True), positive, strict=True
         )
     ]
     for i, by in zip(places, zip(*moves, strict=True), strict=True):
         if any(by):
-            inner = tuple([Term(w, shifted(p, by, -1.0), f) for w, p, f in factors[i].inner])
-            powers = shifted(powers, by, factors[i].power)
+            inner = tuple([Term(w, add_powers(p, by, -1.0), f) for w, p, f in factors[i].inner])
+            powers = add_powers(powers, by, factors[i].power)
             factors[i] = factors[i]._replace(inner=inner)
     return powers, factors
 
 
 @lru_cache(maxsize=2**14)
-def _shortest(
+def _simplest_factoring(
     own: float, outer: tuple[float, ...], inner: tuple[tuple[float, ...], ...]
 ) -> tuple[float, ...]:
     """The exponent of one column to take out of each bracket."""
@@ -347,6 +353,6 @@ def _shortest(
         ]
         left = FREE if own == FREE else _exponent(left, False)
         mixed = min(rest) < 0 < max(rest)  # 1 + x² reads better than 1/x + x.
-        return monomial_charge((left, *rest)) + 2 * mixed, left
+        return monomial_complexity((left, *rest)) + 2 * mixed, left
 
     return min(product(*(sorted({0.0, *powers} - {FREE}) for powers in inner)), key=length)

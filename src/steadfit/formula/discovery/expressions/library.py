@@ -17,10 +17,10 @@ from steadfit.formula.discovery.expressions.forms import (
     NEARLY_LINEAR,
     Factor,
     Term,
-    direction_of,
-    monomial_charge,
-    size_of,
-    wave_charge,
+    form_size,
+    monomial_complexity,
+    primitive_powers,
+    wave_complexity,
 )
 from steadfit.formula.discovery.expressions.variables import Variables, function_value
 
@@ -42,24 +42,28 @@ _PROFILE_RATES = np.geomspace(0.4, 24, 28)
 _EDGES = {"asin": 1, "tan": math.pi / 2, "sin": math.pi, "cos": math.pi / 2}
 
 
-class TermShelf:
+class Basis:
     """Rows of values (pieces, n), each with what it stands for and its charge."""
 
-    def __init__(self, pieces: Sequence[Term], values: Array, charges: Array) -> None:
+    def __init__(self, atoms: Sequence[Term], values: Array, complexities: Array) -> None:
         squares = values * values
         usable = np.flatnonzero((squares.sum(axis=1) < np.inf) & values.any(axis=1))
-        self.pieces = [pieces[i] for i in usable.tolist()]
-        self.values, self.squares, self.charges = values[usable], squares[usable], charges[usable]
+        self.atoms = [atoms[i] for i in usable.tolist()]
+        self.values, self.squares, self.complexities = (
+            values[usable],
+            squares[usable],
+            complexities[usable],
+        )
 
 
 class Library:
     def __init__(self, variables: Variables) -> None:
         self.variables = variables
         self.profiles = cache(self._profiles)
-        self.bends = lru_cache(maxsize=96)(self._bends)
+        self.modulations = lru_cache(maxsize=96)(self._modulations)
 
     @cached_property
-    def monomials(self) -> TermShelf:
+    def monomials(self) -> Basis:
         found: list[tuple[float, tuple[float, ...]]] = [(0.0, ())]
         for values in self.variables.values:
             allowed = [p for p in EXPONENTS if np.isfinite(values**p).all()]
@@ -71,52 +75,56 @@ class Library:
         for exponents, column in zip(powers.T, self.variables.values, strict=True):
             distinct, which = np.unique(exponents, return_inverse=True)
             values *= (column ** distinct[:, None])[which]
-        charges = np.array([monomial_charge(powers) for _, powers in found])
-        return TermShelf([Term(1.0, powers) for _, powers in found], values, charges)
+        complexities = np.array([monomial_complexity(powers) for _, powers in found])
+        return Basis([Term(1.0, powers) for _, powers in found], values, complexities)
 
     @cached_property
-    def features(self) -> TermShelf:
+    def features(self) -> Basis:
         """Exponentials, bumps and steps along each column, and logarithms."""
-        none, positions = self.variables.none, range(len(self.variables))
-        pieces = [Term(1.0, none, (f,)) for i in positions for f in self._features_along(i)]
-        ratios = [m for m in self._products if m == direction_of(m)]
-        pieces += [Term(1.0, none, (Factor("log", (Term(1.0, powers),)),)) for powers in ratios]
-        values = np.array([self.variables.term_value(piece) for piece in pieces])
-        return TermShelf(pieces, values, np.array([size_of((piece,)).charge for piece in pieces]))
+        no_powers, positions = self.variables.no_powers, range(len(self.variables))
+        atoms = [Term(1.0, no_powers, (f,)) for i in positions for f in self._features_along(i)]
+        ratios = [m for m in self._products if m == primitive_powers(m)]
+        atoms += [Term(1.0, no_powers, (Factor("log", (Term(1.0, powers),)),)) for powers in ratios]
+        values = np.array([self.variables.term_value(atom) for atom in atoms])
+        return Basis(atoms, values, np.array([form_size((atom,)).complexity for atom in atoms]))
 
     @cached_property
-    def waves(self) -> TermShelf:
-        inners, angles, charges = [], [], []
+    def waves(self) -> Basis:
+        inners, angles, complexities = [], [], []
         for monomials, rates in self._wave_numbers():
             angles.append(rates @ np.array([self.variables.monomial(m) for m in monomials]))
             inners += [tuple(map(Term, row, monomials)) for row in rates.tolist()]
-            spelling = sum(map(monomial_charge, monomials)) + 8 * (len(monomials) - 1)
-            charges.append(spelling + wave_charge(rates).sum(axis=1))
-        turned, none = np.concatenate(angles).astype(np.float32), self.variables.none
-        pieces = [Term(1.0, none, (Factor(f, inner),)) for f in ("sin", "cos") for inner in inners]
+            complexity = sum(map(monomial_complexity, monomials)) + 8 * (len(monomials) - 1)
+            complexities.append(complexity + wave_complexity(rates).sum(axis=1))
+        turned, no_powers = np.concatenate(angles).astype(np.float32), self.variables.no_powers
+        atoms = [
+            Term(1.0, no_powers, (Factor(f, inner),)) for f in ("sin", "cos") for inner in inners
+        ]
         values = np.concatenate([np.sin(turned), np.cos(turned)])
-        return TermShelf(pieces, values.astype(float), np.tile(np.concatenate(charges), 2))
+        return Basis(atoms, values.astype(float), np.tile(np.concatenate(complexities), 2))
 
     @cached_property
     def _products(self) -> list[tuple[float, ...]]:
         """The plainest products and ratios of columns."""
-        alone = [self.variables.alone(i) for i in range(len(self.variables))]
-        plain = [p.powers for p in self.monomials.pieces if set(p.powers) <= {-1, 0, 1}]
-        return [powers for powers in plain if any(powers) and powers not in alone][:_PRODUCTS]
+        column_powers = [self.variables.column_powers(i) for i in range(len(self.variables))]
+        plain = [p.powers for p in self.monomials.atoms if set(p.powers) <= {-1, 0, 1}]
+        return [powers for powers in plain if any(powers) and powers not in column_powers][
+            :_PRODUCTS
+        ]
 
     def _features_along(self, position: int) -> Iterator[Factor]:
-        values, x = self.variables.values[position], self.variables.alone(position)
-        none, span = self.variables.none, float(np.ptp(values))
+        values, x = self.variables.values[position], self.variables.column_powers(position)
+        no_powers, span = self.variables.no_powers, float(np.ptp(values))
         for rate in (-40, -12, -4, -1.5, 1.5, 4, 12):
             yield Factor("exp", (Term(rate / span, x),))
         if self.variables.positive[position]:
             yield Factor("log", (Term(1.0, x),))
         for place, share in product(np.quantile(values, _PLACES).tolist(), _WIDTHS):
             width = share * span
-            distance = Factor(BRACKET, (Term(1.0, x), Term(-place, none)), 2.0)
-            yield Factor("exp", (Term(-0.5 / width**2, none, (distance,)),))
-            fall = Factor("exp", (Term(-2 / width, x), Term(2 * place / width, none)))
-            yield Factor(BRACKET, (Term(1.0, none), Term(1.0, none, (fall,))), -1.0)
+            distance = Factor(BRACKET, (Term(1.0, x), Term(-place, no_powers)), 2.0)
+            yield Factor("exp", (Term(-0.5 / width**2, no_powers, (distance,)),))
+            fall = Factor("exp", (Term(-2 / width, x), Term(2 * place / width, no_powers)))
+            yield Factor(BRACKET, (Term(1.0, no_powers), Term(1.0, no_powers, (fall,))), -1.0)
 
     def _wave_numbers(self) -> Iterator[tuple[list[tuple[float, ...]], Array]]:
         """Monomials, and the rates (waves, monomials) at which waves turn along them."""
@@ -124,8 +132,8 @@ class Library:
         count, steps = len(variables), quarter / np.ptp(variables.values, axis=1)
         most = min(_QUARTERS_ALONE if count == 1 else _QUARTERS_EACH, 2 * variables.values.shape[1])
         for i in range(count):
-            yield [variables.alone(i)], steps[i] * np.arange(1, most)[:, None]
-        squares = [variables.alone(i, 2.0) for i in range(count)]
+            yield [variables.column_powers(i)], steps[i] * np.arange(1, most)[:, None]
+        squares = [variables.column_powers(i, 2.0) for i in range(count)]
         for powers in [*self._products, *squares]:
             if reach := np.quantile(np.abs(variables.monomial(powers)), 0.9):
                 quarters = _QUARTERS_EACH if count <= 2 else _QUARTERS_OF_PRODUCT
@@ -133,24 +141,24 @@ class Library:
         along = np.arange(1, _QUARTERS_ACROSS + 1) * 1.5
         grid = np.array(list(product(along, [*along, *-along])))
         for i, j in combinations(range(count), 2):
-            yield [variables.alone(i), variables.alone(j)], grid * steps[[i, j]]
+            yield [variables.column_powers(i), variables.column_powers(j)], grid * steps[[i, j]]
 
-    def _profiles(self, position: int) -> TermShelf:
+    def _profiles(self, position: int) -> Basis:
         """Plain functions of one column, each times a plain power of it."""
-        variables, pieces, rows = self.variables, [], []
+        variables, atoms, rows = self.variables, [], []
         for function, inner, sign, power in _PROFILES:
-            x = variables.alone(position, inner)
+            x = variables.column_powers(position, inner)
             g = variables.monomial(x)
             rates = sign * _PROFILE_RATES / np.abs(g).max()
             values = function_value(function, rates[:, None] * g) ** power
-            for outer in (variables.alone(position, p) for p in (0.0, 1.0, -1.0, 2.0, 0.5)):
+            for outer in (variables.column_powers(position, p) for p in (0.0, 1.0, -1.0, 2.0, 0.5)):
                 rows.append(values * variables.monomial(outer))
                 factors = (Factor(function, (Term(rate, x),), power) for rate in rates.tolist())
-                pieces += [Term(1.0, outer, (factor,)) for factor in factors]
-        return TermShelf(pieces, np.concatenate(rows), np.zeros(len(pieces)))
+                atoms += [Term(1.0, outer, (factor,)) for factor in factors]
+        return Basis(atoms, np.concatenate(rows), np.zeros(len(atoms)))
 
-    def _bends(self, direction: tuple[float, ...]) -> "Bends":
-        pieces, rows, charges = [], [], []
+    def _modulations(self, direction: tuple[float, ...]) -> "Modulations":
+        atoms, rows, complexities = [], [], []
         for power in (1, -1, 2, -2, 0.5, -0.5, 3):
             powers = tuple(p * power + 0.0 for p in direction)
             g = self.variables.monomial(powers)
@@ -158,27 +166,29 @@ class Library:
                 continue
             sizes = np.sort(np.abs(g[g != 0]))
             for function in FUNCTIONS if abs(power) == 1 else (BRACKET,):
-                rates, logs = _bends_of(function, g, sizes)
+                rates, logs = _log_modulations(function, g, sizes)
                 rows.append(logs)
-                pieces += [(function, powers, rate) for rate in rates.tolist()]
-                charges += [FUNCTIONS[function].charge + monomial_charge(powers)] * len(rates)
+                atoms += [(function, powers, rate) for rate in rates.tolist()]
+                complexities += [
+                    FUNCTIONS[function].complexity + monomial_complexity(powers)
+                ] * len(rates)
         values = np.concatenate(rows)
-        return Bends(pieces, values, values * values, np.array(charges))
+        return Modulations(atoms, values, values * values, np.array(complexities))
 
 
-class Bends(NamedTuple):
+class Modulations(NamedTuple):
     """The logarithms of smooth factors f(rate × monomial). For a bracket, f(u) is 1 + u.
 
     A function that is nearly u for small u is divided by u, so that it only bends a term.
     """
 
-    pieces: list[tuple[str, tuple[float, ...], float]]
+    atoms: list[tuple[str, tuple[float, ...], float]]
     values: Array
     squares: Array
-    charges: Array
+    complexities: Array
 
 
-def _bends_of(function: str, g: Array, sizes: Array) -> tuple[Array, Array]:
+def _log_modulations(function: str, g: Array, sizes: Array) -> tuple[Array, Array]:
     """`sizes` are those of the monomial `g` that are not zero, in order."""
     usual, below, above = _RATES / sizes[len(sizes) // 2], _SHARES / sizes[-1], _SHARES * sizes[0]
     if function == BRACKET:

@@ -7,112 +7,116 @@ from itertools import combinations
 import numpy as np
 
 from steadfit.core.types import Array
-from steadfit.formula.discovery.expressions.fitting import FittedForm, parts_of, refilled
+from steadfit.formula.discovery.description_length import Target
+from steadfit.formula.discovery.expressions.fitting import (
+    FittedForm,
+    parameter_roles,
+    with_parameters,
+)
 from steadfit.formula.discovery.expressions.forms import (
     BRACKET,
     EXPONENTS,
-    FREE_CHARGE,
+    FREE_COMPLEXITY,
     NEARLY_LINEAR,
     Factor,
     Free,
     Term,
     Terms,
-    sums_in,
-    swapped,
-    with_sum,
+    replace_sum,
+    splice,
+    walk_sums,
 )
-from steadfit.formula.discovery.scoring import Target
 
-_ROUND, _ROUND_CHARGES = np.array(list(EXPONENTS)), np.array(list(EXPONENTS.values()))
+_ROUND, _ROUND_COMPLEXITIES = np.array(list(EXPONENTS)), np.array(list(EXPONENTS.values()))
 _BEAM, _ROUNDINGS = 8, 3
-_EXPONENT_SPREAD = 2.0  # A weak prior, for exponents that the rows hardly determine.
+_EXPONENT_PRIOR_SD = 2.0  # A weak prior, for exponents that the rows hardly determine.
 _NEARLY = 0.12
-_DOUBTFUL = 16.0  # A weight whose squared t is below this may not be needed.
+_WEAK_T_SQUARED = 16.0  # A weight whose squared t is below this may not be needed.
 
 
-def tidied(fit: FittedForm, target: Target) -> Iterator[Terms]:
+def simplify(fit: FittedForm, target: Target) -> Iterator[Terms]:
     """Forms with fewer parameters, chosen and started by the fit's covariance."""
-    parts = np.array(list(parts_of(fit.terms)))
-    exponents = (parts == "exponent") | (parts == "power")
-    curvature = fit.curvature / target.variance(fit.cost, len(parts))
-    curvature = curvature + np.diag(exponents / _EXPONENT_SPREAD**2)
+    roles = np.array(list(parameter_roles(fit.terms)))
+    exponents = (roles == "exponent") | (roles == "power")
+    curvature = fit.curvature / target.variance(fit.cost, len(roles))
+    curvature = curvature + np.diag(exponents / _EXPONENT_PRIOR_SD**2)
     scale = np.sqrt(np.diag(curvature))
     if not (np.isfinite(curvature).all() and scale.all()):
         return
     units = np.outer(scale, scale)
-    covariance = np.linalg.inv(curvature / units + 1e-12 * np.eye(len(parts))) / units
+    covariance = np.linalg.inv(curvature / units + 1e-12 * np.eye(len(roles))) / units
 
-    def given(position: int, value: float) -> Terms:
-        pull = covariance[position] / covariance[position, position]
-        params = fit.params + pull * (value - fit.params[position])
+    def conditioned_on(position: int, value: float) -> Terms:
+        regression = covariance[position] / covariance[position, position]
+        params = fit.params + regression * (value - fit.params[position])
         params[position] = value
-        return refilled(fit.terms, params)
+        return with_parameters(fit.terms, params)
 
-    for i in np.flatnonzero(parts == "phase").tolist():
-        yield given(i, round(fit.params[i] / (math.pi / 2)) * math.pi / 2)
-    squared_t = np.where(parts == "weight", fit.params**2 / np.diag(covariance), np.inf)
-    if fit.size.weights > 1 and squared_t.min() < _DOUBTFUL:
-        yield given(int(squared_t.argmin()), 0.0)
+    for i in np.flatnonzero(roles == "phase").tolist():
+        yield conditioned_on(i, round(fit.params[i] / (math.pi / 2)) * math.pi / 2)
+    squared_t = np.where(roles == "weight", fit.params**2 / np.diag(covariance), np.inf)
+    if fit.size.weights > 1 and squared_t.min() < _WEAK_T_SQUARED:
+        yield conditioned_on(int(squared_t.argmin()), 0.0)
     if not exponents.any():
         return
-    for patience, count in (FREE_CHARGE + target.parameter_charge, _ROUNDINGS), (math.inf, 2):
-        beam, fixed = _rounded(fit.params, covariance, parts, patience)
+    for max_loss, count in (FREE_COMPLEXITY + target.parameter_penalty, _ROUNDINGS), (math.inf, 2):
+        beam, fixed = _round_exponents(fit.params, covariance, roles, max_loss)
         # A weight moves in proportion, and so keeps its sign.
         moved = fit.params * np.exp(np.clip(beam / fit.params - 1, -3, 3))
         if fixed:
-            for params in np.where(parts == "weight", moved, beam)[:count]:
-                yield refilled(fit.terms, params, fixed)
+            for params in np.where(roles == "weight", moved, beam)[:count]:
+                yield with_parameters(fit.terms, params, fixed)
         if len(fixed) == exponents.sum():
             break
 
 
-def _rounded(
-    params: Array, covariance: Array, parts: Array, patience: float
+def _round_exponents(
+    params: Array, covariance: Array, roles: Array, max_loss: float
 ) -> tuple[Array, list[int]]:
     """The likeliest round values of the exponents, and which were rounded.
 
     The surest goes first, and the others follow what that implies, as in Babai's nearest plane. One
-    stays free if rounding it would cost more than `patience`.
+    stays free if rounding it would cost more than `max_loss`.
     """
-    beam, lengths, fixed = params[None], np.zeros(1), list[int]()
-    left = np.flatnonzero((parts == "exponent") | (parts == "power")).tolist()
+    beam, losses, fixed = params[None], np.zeros(1), list[int]()
+    left = np.flatnonzero((roles == "exponent") | (roles == "power")).tolist()
     while left:
         i = min(left, key=covariance.diagonal().__getitem__)
         left.remove(i)
         if not covariance[i, i] > 0:
             continue
-        options = lengths[:, None] + (_ROUND - beam[:, i, None]) ** 2 / covariance[i, i]
-        options += _ROUND_CHARGES
-        if parts[i] == "power":
+        options = losses[:, None] + (_ROUND - beam[:, i, None]) ** 2 / covariance[i, i]
+        options += _ROUND_COMPLEXITIES
+        if roles[i] == "power":
             options[:, _ROUND == 0] = np.inf
-        if options.min() - lengths[0] > patience:
+        if options.min() - losses[0] > max_loss:
             continue
         rows, values = np.divmod(options.argsort(axis=None, kind="stable")[:_BEAM], len(_ROUND))
-        pull = covariance[i] / covariance[i, i]
+        regression = covariance[i] / covariance[i, i]
         earlier = beam[rows].take(fixed, axis=1)
-        beam = beam[rows] + np.outer(_ROUND[values] - beam[rows, i], pull)
+        beam = beam[rows] + np.outer(_ROUND[values] - beam[rows, i], regression)
         beam[:, fixed], beam[:, i] = earlier, _ROUND[values]
-        lengths, covariance = options[rows, values], covariance - np.outer(pull, covariance[i])
+        losses, covariance = options[rows, values], covariance - np.outer(regression, covariance[i])
         fixed.append(i)
     return beam, fixed
 
 
-def cut(form: Terms) -> Iterator[Terms]:
+def prune(form: Terms) -> Iterator[Terms]:
     """Forms with a parameter fewer, whatever the covariance says."""
-    for path, terms, _ in sums_in(form):
-        for new in _logarithms(terms):
-            yield with_sum(form, path, new)
+    for path, terms, _ in walk_sums(form):
+        for new in _merge_into_logarithm(terms):
+            yield replace_sum(form, path, new)
         for i, term in enumerate(terms):
             if len(terms) > 1:
-                yield with_sum(form, path, swapped(terms, i))
-            for other in (*_with_fewer_factors(term), *_tied(term)):
-                yield with_sum(form, path, swapped(terms, i, other))
+                yield replace_sum(form, path, splice(terms, i))
+            for other in (*_with_fewer_factors(term), *_share_exponent(term)):
+                yield replace_sum(form, path, splice(terms, i, other))
 
 
 def _with_fewer_factors(term: Term) -> Iterator[Term]:
     """Without a factor, with a function taken for its argument, or with 1 ± b·eᵘ for b = 1."""
     for j, (function, inner, power) in enumerate(term.factors):
-        others = term._replace(factors=swapped(term.factors, j))
+        others = term._replace(factors=splice(term.factors, j))
         yield others
         if function in NEARLY_LINEAR:
             yield others.times(Factor(BRACKET, inner, power))
@@ -127,7 +131,7 @@ def _with_fewer_factors(term: Term) -> Iterator[Term]:
                 )
 
 
-def _tied(term: Term) -> Iterator[Term]:
+def _share_exponent(term: Term) -> Iterator[Term]:
     """With one free exponent for all, as in (x/z)^n, if they are near multiples of it."""
     free = [power for power in term.powers if type(power) is Free]
     unit = min(free, key=abs, default=0.0)
@@ -140,7 +144,7 @@ def _tied(term: Term) -> Iterator[Term]:
         yield Term(term.weight, fixed, (*term.factors, tie))
 
 
-def _logarithms(terms: Terms) -> Iterator[Terms]:
+def _merge_into_logarithm(terms: Terms) -> Iterator[Terms]:
     """Two terms that nearly cancel, as in (xⁿ − 1)/n for a small n, stand for a logarithm."""
     for (i, first), (j, second) in combinations(enumerate(terms), 2):
         apart = np.subtract(second.powers, first.powers)
@@ -151,4 +155,4 @@ def _logarithms(terms: Terms) -> Iterator[Terms]:
             level = min(max((first.weight + second.weight) / slope, -20), 20)
             inner = Term(math.exp(level), tuple((np.round(apart / step) + 0.0).tolist()))
             powers = tuple(round(2 * p) / 2 for p in first.powers)
-            yield swapped(swapped(terms, j), i, Term(slope, powers, (Factor("log", (inner,)),)))
+            yield splice(splice(terms, j), i, Term(slope, powers, (Factor("log", (inner,)),)))

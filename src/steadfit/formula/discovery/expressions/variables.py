@@ -13,17 +13,17 @@ from steadfit.formula.discovery.expressions.forms import (
     Free,
     Term,
     Terms,
-    marked,
-    standard,
-    sums_in,
+    canonical_form,
+    exponent_key,
+    walk_sums,
 )
 from steadfit.formula.language.derivatives import gradient
 from steadfit.formula.language.expression import column, evaluate
 
 _LOG_OF_ZERO = -1e4  # Any exponent that matters makes zero of it, and no product is NaN.
-_RIGID = (*WAVES, "log")
+_FIXED_INSIDE = (*WAVES, "log")
 _VALUES = {name: function.build(column("u")) for name, function in FUNCTIONS.items()}
-_SLOPES = {name: gradient(node, [column("u")])[0] for name, node in _VALUES.items()}
+_DERIVATIVES = {name: gradient(node, [column("u")])[0] for name, node in _VALUES.items()}
 
 
 class Variables:
@@ -32,26 +32,26 @@ class Variables:
         self.scales = np.array([np.exp(np.log(np.abs(row[row != 0])).mean()) for row in x])
         self.values: Array = x / self.scales[:, None]
         self.positive = tuple(bool(row.min() > 0) for row in x)
-        self.unsigned = tuple(bool(row.min() >= 0) for row in x)
+        self.non_negative = tuple(bool(row.min() >= 0) for row in x)
         with np.errstate(all="ignore"):
             self.logs: Array = np.maximum(np.log(np.abs(self.values)), _LOG_OF_ZERO)
-        self.none = (0.0,) * len(x)
+        self.no_powers = (0.0,) * len(x)
         self._monomials: dict[tuple[float, ...], Array] = {}
 
     def __len__(self) -> int:
         return len(self.values)
 
-    def alone(self, position: int, power: float = 1.0) -> tuple[float, ...]:
+    def column_powers(self, position: int, power: float = 1.0) -> tuple[float, ...]:
         """The exponents of a monomial in one column."""
         return tuple(power if i == position else 0.0 for i in range(len(self)))
 
-    def standard(self, terms: Terms) -> Terms:
+    def canonicalise(self, terms: Terms) -> Terms:
         """The standard spelling, or no terms if a value is not finite."""
         try:
-            terms = standard(terms, self.positive)
+            terms = canonical_form(terms, self.positive)
         except (ArithmeticError, ValueError):
             return ()
-        values = (t.weight + sum(t.powers) for _, inner, _ in sums_in(terms) for t in inner)
+        values = (t.weight + sum(t.powers) for _, inner, _ in walk_sums(terms) for t in inner)
         return terms if math.isfinite(sum(values)) else ()
 
     def monomial(self, powers: tuple[float, ...]) -> Array:
@@ -64,21 +64,21 @@ class Variables:
         return np.add.reduce([self.term_value(term) for term in terms])
 
     def term_value(self, term: Term) -> Array:
-        is_fixed = marked(term.powers) == term.powers
+        is_fixed = exponent_key(term.powers) == term.powers
         found = term.weight * (self.monomial if is_fixed else self._product)(term.powers)
         for function, inner, power in term.factors:
             found = found * function_value(function, self.value(inner)) ** float(power)
         return found
 
-    def loose(self, term: Term) -> list[int]:
+    def fittable_columns(self, term: Term) -> list[int]:
         """The columns whose exponents in this term could be fitted."""
         return [
             i
             for i, power in enumerate(term.powers)
-            if self.positive[i] or (self.unsigned[i] and power > 0)
+            if self.positive[i] or (self.non_negative[i] and power > 0)
         ]
 
-    def relaxed(self, terms: Terms, function: str | None = None) -> Terms:
+    def free_exponents(self, terms: Terms, function: str | None = None) -> Terms:
         """The form with its columns' exponents set free.
 
         Those in a wave or a logarithm stay as they are. So do those of one term in each bracket,
@@ -89,10 +89,16 @@ class Variables:
             kept = min(range(len(terms)), key=lambda i: Free in map(type, terms[i].powers))
         found = []
         for i, term in enumerate(terms):
-            loose = [] if i == kept else self.loose(term)
-            powers = tuple([Free(p) if j in loose else p for j, p in enumerate(term.powers)])
+            fittable_columns = [] if i == kept else self.fittable_columns(term)
+            powers = tuple(
+                [Free(p) if j in fittable_columns else p for j, p in enumerate(term.powers)]
+            )
             factors = [
-                Factor(name, inner if name in _RIGID else self.relaxed(inner, name), power)
+                Factor(
+                    name,
+                    inner if name in _FIXED_INSIDE else self.free_exponents(inner, name),
+                    power,
+                )
                 for name, inner, power in term.factors
             ]
             found.append(Term(term.weight, powers, tuple(factors)))
@@ -110,5 +116,5 @@ def function_value(function: str, inside: Array) -> Array:
     return evaluate(_VALUES[function], {}, {"u": inside}) if function else inside
 
 
-def function_slope(function: str, inside: Array) -> Array:
-    return evaluate(_SLOPES[function], {}, {"u": inside})
+def function_derivative(function: str, inside: Array) -> Array:
+    return evaluate(_DERIVATIVES[function], {}, {"u": inside})

@@ -20,12 +20,17 @@ from steadfit.core.progress import task
 from steadfit.core.settings import check_choice, check_number, seed_of
 from steadfit.core.text import counted, listed, number, quoted
 from steadfit.core.types import Array
-from steadfit.formula.discovery.finalists import Finalist, finalists_of, ranked
+from steadfit.formula.discovery.candidates import Candidate, rank_candidates, select_candidates
+from steadfit.formula.discovery.description_length import RidgeSmoother, Target
 from steadfit.formula.discovery.peaks import PeakSearch
-from steadfit.formula.discovery.result import Discovery, Placing, Standings
-from steadfit.formula.discovery.scoring import Smoother, Target
-from steadfit.formula.discovery.searching import FormulaSearch
-from steadfit.formula.discovery.verdicts import flexible_verdict, is_as_good, parting_of, verdicts
+from steadfit.formula.discovery.result import Discovery, RankedFormula, Ranking
+from steadfit.formula.discovery.symbolic_regression import SymbolicRegression
+from steadfit.formula.discovery.verdicts import (
+    is_as_good,
+    lack_of_fit_findings,
+    largest_disagreement,
+    ranking_findings,
+)
 from steadfit.formula.estimators import FormulaRegressor
 from steadfit.formula.language.equation import spelt
 from steadfit.formula.language.shapes import SHAPES
@@ -84,7 +89,7 @@ def discover(
     table, name = with_role(open_table(X, y), y, "y")
     if name is None:
         raise SteadfitError("Name the column to explain with `y=`.")
-    inputs, readings, findings = _read(table, name, columns, seed)
+    inputs, readings, findings = _read_columns(table, name, columns, seed)
     if peaks and len(inputs) > 1:
         raise SteadfitError(
             f"Peaks lie along one column, not {listed(inputs)}. Choose it with `columns=`."
@@ -93,41 +98,45 @@ def discover(
     seconds = time_limit - min(_RESERVE * time_limit, _LONGEST_RESERVE)
     rows = _search_rows(x, readings, seed)
     with threads(n_jobs) as pool, task("Searching"), np.errstate(all="ignore"):
-        search: FormulaSearch | PeakSearch
+        search: SymbolicRegression | PeakSearch
         if peaks:
-            search = PeakSearch(peaks, x[0], Target.even(readings), pool, seconds)
+            search = PeakSearch(peaks, x[0], Target.homoscedastic(readings), pool, seconds)
             search.run()
-            finalists = list(search.finalists(next(iter(inputs)), taken))
+            candidates = list(search.candidates(next(iter(inputs)), taken))
         else:
-            search = FormulaSearch(x[:, rows], Target.even(readings[rows]), pool, seed, seconds)
+            search = SymbolicRegression(
+                x[:, rows], Target.homoscedastic(readings[rows]), pool, seed, seconds
+            )
             search.run()
-            finalists = list(finalists_of(search, list(inputs), taken))
-        target = _on_all_rows(search.target, finalists[0], inputs, readings)
-        ranking = ranked(finalists, inputs, target)
+            candidates = list(select_candidates(search, list(inputs), taken))
+        target = _target_on_all_rows(search.target, candidates[0], inputs, readings)
+        ranking = rank_candidates(candidates, inputs, target)
         best, curve = ranking[0], ranking[0].at(inputs)
-        placings = [_placing(one, best, name, inputs, target) for one in ranking]
+        placings = [_ranked_formula(one, best, name, inputs, target) for one in ranking]
         ranks = [rank for rank, one in enumerate(placings, 1) if one.verdict != "worse"]
-        parting = parting_of([ranking[rank - 1] for rank in ranks], inputs, target)
-        findings += verdicts(name, best, ranks, parting, search.n_tried)
+        parting = largest_disagreement([ranking[rank - 1] for rank in ranks], inputs, target)
+        findings += ranking_findings(name, best, ranks, parting, search.n_tried)
         if not target.is_exact(best.cost):
-            misses = (target.weight * (readings - curve))[rows]
-            findings += flexible_verdict(Smoother(x[:, rows]).share_left(misses), len(rows))
+            residuals = (target.weight * (readings - curve))[rows]
+            findings += lack_of_fit_findings(
+                RidgeSmoother(x[:, rows]).unexplained_share(residuals), len(rows)
+            )
         in_proportion = target.floor < math.inf and _is_relative(target, curve)
-    if search.was_cut_short:
-        findings.append(_cut_short(time_limit))
-    model = _fitted(placings[0], table, in_proportion, seed, n_jobs)
+    if search.timed_out:
+        findings.append(_timeout_note(time_limit))
+    model = _fit_best(placings[0], table, in_proportion, seed, n_jobs)
     # The best formula's own count of empty cells would repeat the search's.
     own = [one for one in model.findings_ if one.code != "rows_left_out"]
     findings = warnings_first([*findings, *own])
     emit(findings)
     ranges = {column: (values.min(), values.max()) for column, values in inputs.items()}
-    finished = not search.was_cut_short
+    finished = not search.timed_out
     return Discovery(
-        model, findings, Standings(name, ranges, placings, parting, search.n_tried, finished)
+        model, findings, Ranking(name, ranges, placings, parting, search.n_tried, finished)
     )
 
 
-def _read(
+def _read_columns(
     table: Table, target: str, wanted: Sequence[str] | str | None, seed: int
 ) -> tuple[dict[str, Array], Array, list[Finding]]:
     """The columns that vary and the readings, on the rows that have them all."""
@@ -135,7 +144,9 @@ def _read(
     if wanted is None:
         others = [name for name in head.columns if name != target]
         names = [name for name in others if kind_of(head[name]) in ("number", "boolean")]
-        findings += _unused([name for name in others if name not in names], "there are no numbers")
+        findings += _unused_columns(
+            [name for name in others if name not in names], "there are no numbers"
+        )
     else:
         given = [wanted] if isinstance(wanted, str) else wanted
         found = dict.fromkeys(find_column(name, head, "`columns=`") for name in given)
@@ -143,9 +154,9 @@ def _read(
     frame = head if table.in_memory else table.sample(RANKING_ROWS, seed)
     cells = matrix(frame, [target, *names])
     empty = np.isnan(cells)
-    gappy = [name for name, gaps in zip([target, *names], empty.T, strict=True) if gaps.any()]
+    incomplete = [name for name, gaps in zip([target, *names], empty.T, strict=True) if gaps.any()]
     cells = cells[~empty.any(axis=1)]
-    findings += rows_left_out(len(frame), len(cells), gappy)
+    findings += rows_left_out(len(frame), len(cells), incomplete)
     if len(cells) < FEWEST_ROWS:
         raise SteadfitError(
             f"There are too few rows: a search for a formula needs at least {FEWEST_ROWS}, but got "
@@ -155,12 +166,14 @@ def _read(
         cells[sample_indices(len(cells), RANKING_ROWS, seed)].T
     )
     inputs = {name: values for name, values in zip(names, columns, strict=True) if np.ptp(values)}
-    findings += _unused([name for name in names if name not in inputs], "every row is the same")
+    findings += _unused_columns(
+        [name for name in names if name not in inputs], "every row is the same"
+    )
     _check_columns(target, readings, inputs)
     return inputs, readings, findings
 
 
-def _unused(names: list[str], reason: str) -> list[Finding]:
+def _unused_columns(names: list[str], reason: str) -> list[Finding]:
     message = f"The search leaves out {listed(names)}, where {reason}."
     return [note("columns_not_searched", message)] if names else []
 
@@ -191,29 +204,33 @@ def _search_rows(x: Array, readings: Array, seed: int) -> Array:
     return np.union1d(sample_indices(len(readings), SEARCH_ROWS, seed), ends)
 
 
-def _on_all_rows(seen: Target, best: Finalist, inputs: dict[str, Array], readings: Array) -> Target:
+def _target_on_all_rows(
+    seen: Target, best: Candidate, inputs: dict[str, Array], readings: Array
+) -> Target:
     curve = best.at(inputs)
-    return Target.even(readings).under(seen.floor if np.isfinite(curve).all() else math.inf, curve)
+    return Target.homoscedastic(readings).with_noise_floor(
+        seen.floor if np.isfinite(curve).all() else math.inf, curve
+    )
 
 
 def _is_relative(target: Target, curve: Array) -> bool:
     """Whether the noise is nearer to being in proportion to the curve than to being even."""
-    kinds = target.in_proportion(curve), Target.even(target.y)
+    kinds = target.proportional(curve), Target.homoscedastic(target.y)
     relative, even = (kind.deviance(kind.cost(curve)) for kind in kinds)
     return relative < even
 
 
-def _placing(
-    one: Finalist, best: Finalist, name: str, inputs: dict[str, Array], target: Target
-) -> Placing:
+def _ranked_formula(
+    one: Candidate, best: Candidate, name: str, inputs: dict[str, Array], target: Target
+) -> RankedFormula:
     n_rows = len(target.y)
     rmse = math.sqrt(np.mean((target.y - one.at(inputs)) ** 2))
     bic = target.deviance(one.cost) + len(one.params) * math.log(n_rows)
     verdict = "best" if one is best else "as good" if is_as_good(one, best, target) else "worse"
-    return Placing(one, f"{spelt(name)} = {one.right}", rmse, bic, verdict)
+    return RankedFormula(one, f"{spelt(name)} = {one.right}", rmse, bic, verdict)
 
 
-def _cut_short(time_limit: float) -> Finding:
+def _timeout_note(time_limit: float) -> Finding:
     return note(
         "search_cut_short",
         f"The search was still going after {number(time_limit)} s, so another run may rank other "
@@ -221,8 +238,8 @@ def _cut_short(time_limit: float) -> Finding:
     )
 
 
-def _fitted(
-    first: Placing, table: Table, in_proportion: bool, seed: int, n_jobs: int | None
+def _fit_best(
+    first: RankedFormula, table: Table, in_proportion: bool, seed: int, n_jobs: int | None
 ) -> FormulaRegressor:
     """The search has found the minimum, so the fit only starts from there."""
     start = dict(first.finalist.params)

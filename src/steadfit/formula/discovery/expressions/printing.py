@@ -16,57 +16,59 @@ from steadfit.formula.discovery.expressions.forms import (
     Free,
     Term,
     Terms,
+    add_powers,
     common_powers,
-    is_whole,
-    key_of,
-    marked,
-    raised,
-    shifted,
+    exponent_key,
+    form_key,
+    is_integer,
+    safe_power,
 )
 from steadfit.formula.discovery.expressions.variables import Variables
 from steadfit.formula.language.equation import spelt
 from steadfit.formula.language.expression import Node, evaluate
 
 
-def written(
+def format_form(
     terms: Terms, variables: Variables, columns: Sequence[str], taken: Collection[str]
 ) -> tuple[str, dict[str, float]]:
     """The right side and its parameters, whose names are none of those `taken`.
 
     Raises an `ArithmeticError` if a parameter is too large to hold in these units.
     """
-    writer = _FormWriter(columns)
-    text = writer.sum(_in_units(terms, variables.scales.tolist()), None)
-    totals, names = Counter(letter for letter, _ in writer.parameters), list[str]()
+    printer = _FormPrinter(columns)
+    text = printer.sum(_in_table_units(terms, variables.scales.tolist()), None)
+    totals, names = Counter(letter for letter, _ in printer.parameters), list[str]()
     lowered = {name.casefold() for name in taken}
     order = [int(place) for place in re.findall(r"\0(\d+)\0", text)]
-    for letter, value in map(writer.parameters.__getitem__, order):
+    for letter, value in map(printer.parameters.__getitem__, order):
         if not math.isfinite(value):
             raise OverflowError
         options = [letter] * (totals[letter] == 1) + [f"{letter}{i}" for i in range(1, 1000)]
         names.append(next(n for n in options if n not in names and n not in lowered))
-    values, waiting = [writer.parameters[i][1] for i in order], iter(names)
+    values, waiting = [printer.parameters[i][1] for i in order], iter(names)
     text = re.sub(r"\0\d+\0", lambda _: next(waiting), text)
     return text, dict(zip(names, values, strict=True))
 
 
-def _in_units(terms: Terms, scales: list[float]) -> Terms:
+def _in_table_units(terms: Terms, scales: list[float]) -> Terms:
     """Each bracket starts with its plainest term, whose weight is ±1."""
     found = []
     for weight, powers, factors in terms:
         weight *= math.prod(scale**-power for scale, power in zip(scales, powers, strict=True))
         parts = []
-        for function, scaled, power in factors:
-            inner = _in_units(scaled, scales)
+        for function, unitless, power in factors:
+            inner = _in_table_units(unitless, scales)
             if function == BRACKET:
-                inner = tuple(sorted(inner, key=lambda term: key_of((term,))))
+                inner = tuple(sorted(inner, key=lambda term: form_key((term,))))
                 below = _denominator(inner, power)
                 if any(below):  # As x/(1 + b*x), and not 1/(1 + b/x).
-                    inner = tuple(t._replace(powers=shifted(t.powers, below, -1.0)) for t in inner)
-                    inner, powers = inner[::-1], shifted(powers, below, power)
-                size = inner[0].weight if is_whole(power) else abs(inner[0].weight)
-                inner = tuple(term.scaled(1 / size) for term in inner)
-                weight *= raised(size, power)
+                    inner = tuple(
+                        t._replace(powers=add_powers(t.powers, below, -1.0)) for t in inner
+                    )
+                    inner, powers = inner[::-1], add_powers(powers, below, power)
+                size = inner[0].weight if is_integer(power) else abs(inner[0].weight)
+                inner = tuple(term.scale(1 / size) for term in inner)
+                weight *= safe_power(size, power)
             parts.append(Factor(function, inner, power))
         found.append(Term(weight, powers, tuple(parts)))
     return tuple(found)
@@ -76,11 +78,11 @@ def _denominator(inner: Terms, power: float) -> tuple[float, ...]:
     """The monomial 1/m, if a bracket that divides is a constant plus a multiple of that."""
     powers = inner[-1].powers
     plain = len(inner) == 2 and inner[0].is_constant and not inner[1].factors
-    whole = all(is_whole(p) and p <= 0 for p in (*powers, power))
+    whole = all(is_integer(p) and p <= 0 for p in (*powers, power))
     return powers if plain and whole else ()
 
 
-class _FormWriter:
+class _FormPrinter:
     """Writes a parameter as its number between nulls. Signs go in the text, not in the values."""
 
     def __init__(self, columns: Sequence[str]) -> None:
@@ -91,7 +93,7 @@ class _FormWriter:
         common = common_powers(terms) if len(terms) > 1 and function != BRACKET else ()
         if any(common):
             terms = tuple(
-                term._replace(powers=shifted(term.powers, common, -1.0)) for term in terms
+                term._replace(powers=add_powers(term.powers, common, -1.0)) for term in terms
             )
         order = sorted(
             range(len(terms)),
@@ -102,30 +104,30 @@ class _FormWriter:
             is_signed = terms[i].is_constant and len(terms) == 1
             letter = None if function == BRACKET and i == 0 else _letter(function, terms[i])
             sign = " - " if terms[i].weight < 0 and not is_signed else " + "
-            text += sign + self._term(terms[i].scaled(-1 if sign == " - " else 1), letter)
+            text += sign + self._term(terms[i].scale(-1 if sign == " - " else 1), letter)
         text = text[3:] if text.startswith(" + ") else f"-{text[3:]}"
         if not any(common):
             return text
-        above, below = self._monomial(common)
-        return _fraction([*above, f"({text})"], below)
+        numerator, below = self._monomial(common)
+        return _fraction([*numerator, f"({text})"], below)
 
     def _term(self, term: Term, letter: str | None) -> str:
         weight = [self._parameter(letter, term.weight)] if letter else []
-        above, below = self._monomial(term.powers)
+        numerator, below = self._monomial(term.powers)
         for function, inner, power in term.factors:
             if function == "rise":
-                text = f"(1 - exp({self.sum(tuple(t.scaled(-1) for t in inner), function)}))"
+                text = f"(1 - exp({self.sum(tuple(t.scale(-1) for t in inner), function)}))"
             else:
-                spelling = {"expm1": "(exp(%s) - 1)", "exp1p": "(1 + exp(%s))"}
-                spelling |= {"log1p": "log(1 + %s)"}
-                text = spelling.get(function, f"{function}(%s)") % self.sum(inner, function)
-            (below if power < 0 else above).append(self._power(text, power))
-        return _fraction([*weight, *above], below)
+                templates = {"expm1": "(exp(%s) - 1)", "exp1p": "(1 + exp(%s))"}
+                templates |= {"log1p": "log(1 + %s)"}
+                text = templates.get(function, f"{function}(%s)") % self.sum(inner, function)
+            (below if power < 0 else numerator).append(self._power(text, power))
+        return _fraction([*weight, *numerator], below)
 
     def _monomial(self, powers: Sequence[float]) -> tuple[list[str], list[str]]:
         sides: dict[bool, list[str]] = {False: [], True: []}
         roots: dict[bool, list[str]] = {False: [], True: []}
-        for name, power, mark in zip(self.columns, powers, marked(powers), strict=True):
+        for name, power, mark in zip(self.columns, powers, exponent_key(powers), strict=True):
             if abs(mark) == 0.5:
                 roots[power < 0].append(name)
             elif mark:
@@ -155,26 +157,26 @@ def _letter(function: str | None, term: Term) -> str:
     return "a" if function is None else "b" if function == BRACKET else "k"
 
 
-def _fraction(above: list[str], below: list[str]) -> str:
-    top, bottom = "*".join(above) or "1", "*".join(below)
+def _fraction(numerator: list[str], below: list[str]) -> str:
+    top, bottom = "*".join(numerator) or "1", "*".join(below)
     return top if not below else f"{top}/{bottom}" if len(below) == 1 else f"{top}/({bottom})"
 
 
-def form_of(node: Node, values: Mapping[str, float], variables: Variables, position: int) -> Terms:
+def to_form(node: Node, values: Mapping[str, float], variables: Variables, position: int) -> Terms:
     """A fitted expression of one column as a form, or no terms if it is not one.
 
     A parameter that stands in two places becomes two.
     """
-    none = variables.none
+    no_powers = variables.no_powers
 
     def read(node: Node) -> Terms:
         if not node.varies:
-            return (Term(float(evaluate(node, values, {})), none),)
+            return (Term(float(evaluate(node, values, {})), no_powers),)
         if node.op == "column":
-            return (Term(float(variables.scales[position]), variables.alone(position)),)
+            return (Term(float(variables.scales[position]), variables.column_powers(position)),)
         parts = [read(arg) for arg in node.args]
         if node.op in ("add", "sub", "neg"):
-            last = tuple(term.scaled(1 if node.op == "add" else -1) for term in parts.pop())
+            last = tuple(term.scale(1 if node.op == "add" else -1) for term in parts.pop())
             return (*parts[0], *last) if parts else last
         if node.op in ("mul", "div"):
             power = 1.0 if node.op == "mul" else -1.0
@@ -188,10 +190,10 @@ def form_of(node: Node, values: Mapping[str, float], variables: Variables, posit
             factors = [Factor(node.op, parts[0])]
         else:
             raise LookupError
-        return (Term(1.0, none, tuple(factors)),)
+        return (Term(1.0, no_powers, tuple(factors)),)
 
     try:
         with np.errstate(all="ignore"):
-            return variables.standard(read(node))
+            return variables.canonicalise(read(node))
     except LookupError:
         return ()

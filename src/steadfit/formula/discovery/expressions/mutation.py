@@ -12,13 +12,13 @@ from steadfit.formula.discovery.expressions.forms import (
     Free,
     Term,
     Terms,
-    is_whole,
-    key_of,
-    marked,
-    shifted,
-    sums_in,
-    swapped,
-    with_sum,
+    add_powers,
+    exponent_key,
+    form_key,
+    is_integer,
+    replace_sum,
+    splice,
+    walk_sums,
 )
 from steadfit.formula.discovery.expressions.variables import Variables
 
@@ -32,118 +32,122 @@ _WRAPPERS = ("asin", "atan", "tanh", "log1p", "rise", "expm1", "sin")
 _SMALL = 3  # Only a form with so few weights is put inside a function.
 
 
-def varied(form: Terms, variables: Variables, n_weights: int) -> Iterator[Terms]:
-    yield variables.relaxed(form)
+def mutate(form: Terms, variables: Variables, n_weights: int) -> Iterator[Terms]:
+    yield variables.free_exponents(form)
     if not any(term.is_constant for term in form):
-        yield (*variables.relaxed(form), Term(form[0].weight, variables.none))
-    for path, terms, function in sums_in(form):
-        for new in _regrouped(terms, variables):
-            yield with_sum(form, path, new)
+        yield (*variables.free_exponents(form), Term(form[0].weight, variables.no_powers))
+    for path, terms, function in walk_sums(form):
+        for new in _regroup(terms, variables):
+            yield replace_sum(form, path, new)
         for i, term in enumerate(terms):
-            for other in _other_terms(term, variables, function):
-                yield with_sum(form, path, swapped(terms, i, other))
+            for other in _mutate_term(term, variables, function):
+                yield replace_sum(form, path, splice(terms, i, other))
     if n_weights <= _SMALL and (len(form) > 1 or form[0].factors):
         largest = float(np.abs(variables.value(form)).max())
-        inner = tuple(term.scaled(0.9 / largest) for term in form) if largest else ()
+        inner = tuple(term.scale(0.9 / largest) for term in form) if largest else ()
         for function in _WRAPPERS:
-            yield (Term(largest, variables.none, (Factor(function, inner),)),)
+            yield (Term(largest, variables.no_powers, (Factor(function, inner),)),)
 
 
-def _other_terms(term: Term, variables: Variables, function: str | None) -> Iterator[Term]:
+def _mutate_term(term: Term, variables: Variables, function: str | None) -> Iterator[Term]:
     if not (function in WAVES and term.is_constant):
-        loose = variables.loose(term)
-        powers = [Free(p) if i in loose else p for i, p in enumerate(term.powers)]
+        fittable_columns = variables.fittable_columns(term)
+        powers = [Free(p) if i in fittable_columns else p for i, p in enumerate(term.powers)]
         yield term._replace(powers=tuple(powers))
     for j, factor in enumerate(term.factors):
-        for size, other in _other_factors(factor, variables):
-            yield Term(term.weight * size, term.powers, swapped(term.factors, j, other))
+        for size, other in _mutate_factor(factor, variables):
+            yield Term(term.weight * size, term.powers, splice(term.factors, j, other))
 
 
-def _other_factors(factor: Factor, variables: Variables) -> Iterator[tuple[float, Factor]]:
+def _mutate_factor(factor: Factor, variables: Variables) -> Iterator[tuple[float, Factor]]:
     """Each with what the term's weight must be multiplied by, to stay about as large."""
     function, inner, power = factor
-    one = Term(1.0, variables.none)
+    one = Term(1.0, variables.no_powers)
     if function == "exp":
         reach = max(float(np.abs(variables.value(inner)).max()), 1.0)
         for new in (-1.0, -2.0, -0.5, 2.0):
             rate = 1 / new if inner[0].weight * new > 0 else 0.8 / new / reach
-            yield 1.0, Factor(BRACKET, (one, *(t.scaled(rate) for t in inner)), new)
-        yield 1.0, Factor("expm1", tuple(t.scaled(-1) for t in inner), -1.0)
+            yield 1.0, Factor(BRACKET, (one, *(t.scale(rate) for t in inner)), new)
+        yield 1.0, Factor("expm1", tuple(t.scale(-1) for t in inner), -1.0)
         return
     yield 1.0, factor._replace(power=Free(power))
     if function == BRACKET and power:
         for new in _POWERS:
             if new != power:
-                yield from _repowered(factor, new, variables)
+                yield from _change_power(factor, new, variables)
         return
     for new in (1.0, 2.0, 0.5):
         yield 1.0, factor._replace(power=new if power > 0 else -new)
     for family in _FAMILIES:
         for other in family if function in family else ():
             rate = family[other] / family[function]
-            yield 1.0, Factor(other, tuple(t.scaled(rate) for t in inner), power)
+            yield 1.0, Factor(other, tuple(t.scale(rate) for t in inner), power)
     if function in WAVES and not inner[0].is_constant:
-        yield 1.0, factor._replace(inner=(one.scaled(0.01), *inner))
+        yield 1.0, factor._replace(inner=(one.scale(0.01), *inner))
     if function in ("rise", "expm1"):  # The 1 in it becomes a weight.
         sign = -1 if function == "rise" else 1
-        growth = Term(sign, variables.none, (Factor("exp", tuple(t.scaled(sign) for t in inner)),))
-        yield 1.0, Factor(BRACKET, (one.scaled(-sign), growth), power)
+        growth = Term(
+            sign, variables.no_powers, (Factor("exp", tuple(t.scale(sign) for t in inner)),)
+        )
+        yield 1.0, Factor(BRACKET, (one.scale(-sign), growth), power)
 
 
-def _repowered(factor: Factor, new: float, variables: Variables) -> Iterator[tuple[float, Factor]]:
+def _change_power(
+    factor: Factor, new: float, variables: Variables
+) -> Iterator[tuple[float, Factor]]:
     """A bracket under another power, with its later terms scaled to bend it alike."""
     first, *rest = factor.inner
     ratios = variables.value(tuple(rest)) / variables.term_value(first)
     wanted = np.abs(1 + ratios) ** (factor.power / new) - 1
     rate = float(ratios @ wanted / (ratios @ ratios))
-    if not is_whole(new) or new < 0:
+    if not is_integer(new) or new < 0:
         rate /= max(-float((rate * ratios).min()) / 0.95, 1.0)
     # The first term comes out of the bracket and goes back in, so that its own power is kept.
     if np.isfinite(rate) and not first.factors:
         inner = [
-            Term(t.weight * rate, shifted(t.powers, first.powers, -1.0), t.factors) for t in rest
+            Term(t.weight * rate, add_powers(t.powers, first.powers, -1.0), t.factors) for t in rest
         ]
-        bent = Factor(BRACKET, (Term(first.weight, variables.none), *inner), new)
-        powers = shifted(variables.none, first.powers, factor.power)
+        bent = Factor(BRACKET, (Term(first.weight, variables.no_powers), *inner), new)
+        powers = add_powers(variables.no_powers, first.powers, factor.power)
         yield 1.0, Factor(BRACKET, (Term(1.0, powers, (bent,)),))
 
 
-def _regrouped(terms: Terms, variables: Variables) -> Iterator[Terms]:
+def _regroup(terms: Terms, variables: Variables) -> Iterator[Terms]:
     for i, j in combinations(range(len(terms)), 2):
         for a, b in (i, j), (j, i):
-            yield from _squared(terms, a, b, variables)
+            yield from _complete_square(terms, a, b, variables)
     for i, term in enumerate(terms):
         for j, factor in enumerate(term.factors):
-            others = swapped(term.factors, j)
+            others = splice(term.factors, j)
             if len(terms) > 1:
-                yield _shared(terms, factor, variables)
-            if others and marked([factor.power]) == (1,) and factor.function == BRACKET:
+                yield _factor_out(terms, factor, variables)
+            if others and exponent_key([factor.power]) == (1,) and factor.function == BRACKET:
                 # The other factors may belong to only one of the bracket's terms.
                 for k, part in enumerate(factor.inner):
-                    alone = Factor(BRACKET, swapped(factor.inner, k, part.times(*others)))
-                    yield swapped(terms, i, term._replace(factors=(alone,)))
+                    column_powers = Factor(BRACKET, splice(factor.inner, k, part.times(*others)))
+                    yield splice(terms, i, term._replace(factors=(column_powers,)))
 
 
-def _shared(terms: Terms, factor: Factor, variables: Variables) -> Terms:
+def _factor_out(terms: Terms, factor: Factor, variables: Variables) -> Terms:
     """The sum with one term's factor taken to multiply them all."""
 
     def kind(one: Factor) -> object:
-        return one.function, key_of(one.inner)
+        return one.function, form_key(one.inner)
 
     bare = [
         t._replace(factors=tuple(f for f in t.factors if kind(f) != kind(factor))) for t in terms
     ]
-    return (Term(1.0, variables.none, (Factor(BRACKET, tuple(bare)), factor)),)
+    return (Term(1.0, variables.no_powers, (Factor(BRACKET, tuple(bare)), factor)),)
 
 
-def _squared(terms: Terms, a: int, b: int, variables: Variables) -> Iterator[Terms]:
+def _complete_square(terms: Terms, a: int, b: int, variables: Variables) -> Iterator[Terms]:
     """Complete the square: A + B + B²/4A is A(1 + B/2A)². It is tried where that saves a term."""
     first, second = terms[a], terms[b]
     if first.factors or second.factors or not first.weight:
         return
-    ratio = Term(second.weight / first.weight / 2, shifted(second.powers, first.powers, -1.0))
-    last = shifted(second.powers, ratio.powers)
+    ratio = Term(second.weight / first.weight / 2, add_powers(second.powers, first.powers, -1.0))
+    last = add_powers(second.powers, ratio.powers)
     rest = [t for i, t in enumerate(terms) if i not in (a, b) and (t.factors or t.powers != last)]
     if len(rest) < len(terms) - 2 or (len(terms) == 2 and set(map(abs, ratio.powers)) <= {0, 1}):
-        square = Factor(BRACKET, (Term(1.0, variables.none), ratio), 2.0)
+        square = Factor(BRACKET, (Term(1.0, variables.no_powers), ratio), 2.0)
         yield (first.times(square), *rest)

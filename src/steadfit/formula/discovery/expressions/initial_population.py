@@ -5,18 +5,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from steadfit.core.types import Array
+from steadfit.formula.discovery.description_length import Target
 from steadfit.formula.discovery.expressions.forms import BRACKET, Factor, Free, Term, Terms
-from steadfit.formula.discovery.expressions.library import Library, TermShelf
+from steadfit.formula.discovery.expressions.library import Basis, Library
 from steadfit.formula.discovery.expressions.variables import Variables
-from steadfit.formula.discovery.scoring import Target
 
 #: The powers of the target that may be a sum of monomials. Zero stands for its logarithm.
 TRANSFORMS = (1.0, -1.0, 2.0, -2.0, 0.0, 0.5, -0.5)
-_BEAM, _BRANCHES, _SEEDS = 32, 6, 2
+_BEAM, _BRANCHES, _SUMS_KEPT = 32, 6, 2
 _FEW, _MOST_CANDIDATES = 3, 36
 
 
-def envelope(variables: Variables, y: Array) -> Term:
+def power_law_envelope(variables: Variables, y: Array) -> Term:
     """The power law that follows the readings' size, whatever their sign."""
     columns, rows = np.flatnonzero(variables.positive), y != 0
     design = np.vstack([np.ones(len(y)), variables.logs[columns]])
@@ -26,7 +26,7 @@ def envelope(variables: Variables, y: Array) -> Term:
 
 
 @np.errstate(all="ignore")
-def sums_for(power: float, library: Library, target: Target, most: int) -> list[Terms]:
+def sparse_regression(power: float, library: Library, target: Target, most: int) -> list[Terms]:
     """Forms in which this power of the target is a sum of up to `most` monomials."""
     unit = float(np.median(target.y)) if power != 1 else 1.0
     ratios = target.y / unit
@@ -36,31 +36,36 @@ def sums_for(power: float, library: Library, target: Target, most: int) -> list[
     ratios = np.where(rows, ratios, 1)
     transformed = ratios**power if power else np.log(ratios)
     weight = rows * target.weight * ratios ** (1 - power)
-    sums = list(_short_sums(library.monomials, transformed * weight, weight, most))
+    sums = list(_orthogonal_least_squares(library.monomials, transformed * weight, weight, most))
     if len(library.variables) > 1 and most > _FEW:
-        sums += _polynomials(library.monomials, transformed * weight, weight, most + _FEW)
+        sums += _backward_elimination(library.monomials, transformed * weight, weight, most + _FEW)
     if power == 1:
         return sums
     function, outer = (BRACKET, 1 / power) if power else ("exp", 1.0)
-    none = library.variables.none
-    return [(Term(unit, none, (Factor(function, inner, outer),)),) for inner in sums]
+    no_powers = library.variables.no_powers
+    return [(Term(unit, no_powers, (Factor(function, inner, outer),)),) for inner in sums]
 
 
-def _short_sums(shelf: TermShelf, wanted: Array, weight: Array, most: int) -> Iterator[Terms]:
+def _orthogonal_least_squares(
+    basis_set: Basis, y: Array, weight: Array, most: int
+) -> Iterator[Terms]:
     """The best sums of each length, by orthogonal least squares with a beam."""
-    rows = shelf.values * weight
-    lengths = np.linalg.norm(rows, axis=1)
-    usable = (lengths > 0) & (lengths < np.inf)
-    if not (np.isfinite(wanted).all() and usable.any()):
+    rows = basis_set.values * weight
+    norms = np.linalg.norm(rows, axis=1)
+    usable = (norms > 0) & (norms < np.inf)
+    if not (np.isfinite(y).all() and usable.any()):
         return
-    rows = np.where(usable[:, None], rows / lengths[:, None], 0)
+    rows = np.where(usable[:, None], rows / norms[:, None], 0)
     chosen: list[tuple[int, ...]] = [()]
-    basis, left, spare = np.empty((1, 0, len(wanted))), wanted[None], np.ones((1, len(rows)))
+    basis, residuals, unspanned = np.empty((1, 0, len(y))), y[None], np.ones((1, len(rows)))
     for _ in range(most):
-        cost = (left**2).sum(axis=1, keepdims=True)
-        gain = np.where(spare > 1e-9, (left @ rows.T) ** 2 / spare, np.nan)
-        charges = np.array([shelf.charges[list(c)].sum() for c in chosen])[:, None] + shelf.charges
-        scores = len(wanted) * np.log(np.maximum(cost - gain, 1e-12 * cost)) + charges
+        cost = (residuals**2).sum(axis=1, keepdims=True)
+        gain = np.where(unspanned > 1e-9, (residuals @ rows.T) ** 2 / unspanned, np.nan)
+        complexities = (
+            np.array([basis_set.complexities[list(c)].sum() for c in chosen])[:, None]
+            + basis_set.complexities
+        )
+        scores = len(y) * np.log(np.maximum(cost - gain, 1e-12 * cost)) + complexities
         branches = min(_BRANCHES if len(chosen) > 1 else _BEAM, len(rows) - 1)
         best = np.argpartition(scores, branches, axis=1)[:, :branches]
         options = [(scores[b, i], b, i) for b, row in enumerate(best.tolist()) for i in row]
@@ -75,16 +80,16 @@ def _short_sums(shelf: TermShelf, wanted: Array, weight: Array, most: int) -> It
         new = new - ((basis @ new[:, :, None]) * basis).sum(axis=1)
         new /= np.linalg.norm(new, axis=1, keepdims=True)
         basis = np.concatenate([basis, new[:, None]], axis=1)
-        left = left[parents] - new * (left[parents] * new).sum(axis=1, keepdims=True)
-        spare = spare[parents] - (new @ rows.T) ** 2
-        for members in map(list, chosen[:_SEEDS]):
-            weights = np.linalg.lstsq(rows[members].T, wanted)[0] / lengths[members]
+        residuals = residuals[parents] - new * (residuals[parents] * new).sum(axis=1, keepdims=True)
+        unspanned = unspanned[parents] - (new @ rows.T) ** 2
+        for members in map(list, chosen[:_SUMS_KEPT]):
+            weights = np.linalg.lstsq(rows[members].T, y)[0] / norms[members]
             yield tuple(
-                shelf.pieces[i].scaled(w) for i, w in zip(members, weights.tolist(), strict=True)
+                basis_set.atoms[i].scale(w) for i, w in zip(members, weights.tolist(), strict=True)
             )
 
 
-def _polynomials(shelf: TermShelf, wanted: Array, weight: Array, most: int) -> list[Terms]:
+def _backward_elimination(basis_set: Basis, y: Array, weight: Array, most: int) -> list[Terms]:
     """What remains of whole polynomials as their weakest terms go, one at a time.
 
     This finds sums such as (x − z)², none of whose terms is of any use without the others.
@@ -93,22 +98,22 @@ def _polynomials(shelf: TermShelf, wanted: Array, weight: Array, most: int) -> l
     for degree in (2, 3):
         members = [
             i
-            for i, piece in enumerate(shelf.pieces)
-            if set(piece.powers) <= {0, 1, 2, 3} and sum(piece.powers) <= degree
+            for i, atom in enumerate(basis_set.atoms)
+            if set(atom.powers) <= {0, 1, 2, 3} and sum(atom.powers) <= degree
         ]
-        if len(members) > min(_MOST_CANDIDATES, len(wanted) // 2):
+        if len(members) > min(_MOST_CANDIDATES, len(y) // 2):
             break
-        rows = shelf.values[members] * weight
-        lengths = np.linalg.norm(rows, axis=1)
-        rows = rows / lengths[:, None]
-        if not (np.isfinite(rows).all() and np.isfinite(wanted).all()):
+        rows = basis_set.values[members] * weight
+        norms = np.linalg.norm(rows, axis=1)
+        rows = rows / norms[:, None]
+        if not (np.isfinite(rows).all() and np.isfinite(y).all()):
             break
-        gram, pull, kept = rows @ rows.T, rows @ wanted, list(range(len(members)))
+        gram, moments, kept = rows @ rows.T, rows @ y, list(range(len(members)))
         while len(kept) > _FEW:
             inverse = np.linalg.inv(gram[np.ix_(kept, kept)] + 1e-12 * np.eye(len(kept)))
-            weights = inverse @ pull[kept]
+            weights = inverse @ moments[kept]
             if len(kept) <= most:
-                sizes = zip(kept, (weights / lengths[kept]).tolist(), strict=True)
-                found.append(tuple(shelf.pieces[members[i]].scaled(size) for i, size in sizes))
+                sizes = zip(kept, (weights / norms[kept]).tolist(), strict=True)
+                found.append(tuple(basis_set.atoms[members[i]].scale(size) for i, size in sizes))
             del kept[(weights**2 / inverse.diagonal()).argmin()]
     return found

@@ -17,77 +17,85 @@ import numpy as np
 from steadfit.core.compute.threads import Threads
 from steadfit.core.types import Array
 from steadfit.formula.discovery.catalogue import FittedLaw, NamedLaw, fit_law, named_laws
+from steadfit.formula.discovery.description_length import RidgeSmoother, Target
 from steadfit.formula.discovery.expressions.fitting import FittedForm, fit_forms
 from steadfit.formula.discovery.expressions.forms import (
-    FREE_CHARGE,
+    FREE_COMPLEXITY,
     WAVES,
     Free,
     Term,
     Terms,
     columns_in,
-    key_of,
-    size_of,
-    sums_in,
+    form_key,
+    form_size,
+    walk_sums,
 )
-from steadfit.formula.discovery.expressions.growing import Growth
+from steadfit.formula.discovery.expressions.forward_selection import ForwardSelection
+from steadfit.formula.discovery.expressions.function_recognition import recognise_functions
+from steadfit.formula.discovery.expressions.initial_population import (
+    TRANSFORMS,
+    power_law_envelope,
+    sparse_regression,
+)
 from steadfit.formula.discovery.expressions.library import Library
-from steadfit.formula.discovery.expressions.pruning import cut, tidied
-from steadfit.formula.discovery.expressions.recognising import recognised
-from steadfit.formula.discovery.expressions.seeds import TRANSFORMS, envelope, sums_for
+from steadfit.formula.discovery.expressions.mutation import mutate
+from steadfit.formula.discovery.expressions.printing import to_form
+from steadfit.formula.discovery.expressions.pruning import prune, simplify
 from steadfit.formula.discovery.expressions.variables import Variables
-from steadfit.formula.discovery.expressions.varying import varied
-from steadfit.formula.discovery.expressions.writing import form_of
-from steadfit.formula.discovery.scoring import Smoother, Target
 
-_MOST_PARAMETERS, _LONGEST_SEED, _LAWS_AS_SEEDS = 30, 6, 6
-_LEADERS = 2  # The best forms that have offspring in each round, beside the best of each size.
-_TIDIED = (6, 3, 2)  # The most hopeful forms of each size that are tidied, in successive passes.
+_MOST_PARAMETERS, _LONGEST_SUM, _LAWS_AS_FORMS = 30, 6, 6
+_N_ELITE = 2  # The best forms that have offspring in each round, beside the best of each size.
+_N_SIMPLIFIED = (
+    6,
+    3,
+    2,
+)  # The most hopeful forms of each size that are tidied, in successive passes.
 _ROUND_EXPONENT = 1.5  # What a free exponent is hoped to cost, once it has been rounded.
 _MARGIN = 8.0  # A form that can come this near to the best is still worth trying.
-_REPEAT = 0.1  # For each row: the handicap of a parent for each earlier one with its functions.
+_CROWDING = 0.1  # For each row: the handicap of a parent for each earlier one with its functions.
 _PATTERN = 0.9  # If a flexible model leaves less of the misses than this, they are not noise.
 # The search may idle for one round for each so much of the best formula's charge above the least.
-_CHARGE_A_ROUND, _LEAST_CHARGE = 4.0, 22.0
+_PENALTY_PER_ROUND, _LEAST_PENALTY = 4.0, 22.0
 _KEPT_ON_REWEIGHTING, _MOST_REWEIGHTINGS = 12, 8
 # What plain floats raise where a form's values have run off. Such a form has no more offspring.
 _NOT_FINITE = (ArithmeticError, ValueError)
 
 
-class FormulaSearch:
+class SymbolicRegression:
     def __init__(
         self, x: Array, target: Target, threads: Threads, seed: int, seconds: float
     ) -> None:
         self.x, self.target, self.threads, self.seed = x, target, threads, seed
         self.variables = Variables(x)
-        self.library, self.smoother = Library(self.variables), Smoother(x)
+        self.library, self.smoother = Library(self.variables), RidgeSmoother(x)
         self.forms: dict[Any, FittedForm] = {}
         self.laws: dict[tuple[NamedLaw, int], FittedLaw | None] = {}
-        self.n_tried, self.was_cut_short = 0, False
+        self.n_tried, self.timed_out = 0, False
         self._tried: set[Any] = set()
         self._parents: set[Any] = set()
         self._kinds: Counter[Any] = Counter()
-        self._longest_seed = self._reweightings = 0
+        self._longest_sum = self._reweightings = 0
         # The first fit may have to compile the solver, and the clock starts after it.
         self._deadline = math.inf
-        self.attempt([(Term(1.0, self.variables.none),)])
+        self.fit_new([(Term(1.0, self.variables.no_powers),)])
         self._deadline = time.monotonic() + seconds
 
     def run(self) -> None:
         if self.target.is_exact(self.best.cost):
             return
-        self._start()
+        self._initialise()
         idle = 0
-        while not self._is_late():
+        while not self._out_of_time():
             before = self.best.score
             self._reweight()
             self._try_laws()
             self._try_sums()
-            parents = self._choose_parents()
-            offspring = self.threads.map(partial(self._offspring, self._reach()), parents)
-            self._improve(terms for forms in offspring for terms in forms)
+            parents = self._select_parents()
+            offspring = self.threads.map(partial(self._offspring, self._max_penalty()), parents)
+            self._fit_and_simplify(terms for forms in offspring for terms in forms)
             idle = 0 if self.best.score < before - 1 else idle + 1
-            patience = (self.best.charge - _LEAST_CHARGE) / _CHARGE_A_ROUND
-            if not parents or idle > patience * (1 if self.share_left() > _PATTERN else 3):
+            patience = (self.best.penalty - _LEAST_PENALTY) / _PENALTY_PER_ROUND
+            if not parents or idle > patience * (1 if self.unexplained_share() > _PATTERN else 3):
                 break
 
     @property
@@ -102,84 +110,88 @@ class FormulaSearch:
     def values_of(self, fit: FittedForm | FittedLaw) -> Array:
         return fit.values if isinstance(fit, FittedLaw) else self.variables.value(fit.terms)
 
-    def form_of(self, fit: FittedLaw) -> Terms:
+    def to_form(self, fit: FittedLaw) -> Terms:
         values = dict(zip(fit.law.meanings, fit.params, strict=True))
-        return form_of(fit.law.curve.expression, values, self.variables, fit.position)
+        return to_form(fit.law.curve.expression, values, self.variables, fit.position)
 
-    def share_left(self) -> float:
+    def unexplained_share(self) -> float:
         """The share of the best formula's squared misses that a flexible model cannot predict."""
         best, target = self.best, self.target
-        misses = target.weight * (target.y - self.values_of(best))
-        return 1.0 if target.is_exact(best.cost) else self.smoother.share_left(misses)
+        residuals = target.weight * (target.y - self.values_of(best))
+        return 1.0 if target.is_exact(best.cost) else self.smoother.unexplained_share(residuals)
 
-    def fitted(self, forms: Iterable[Terms]) -> list[FittedForm]:
+    def fit_forms_now(self, forms: Iterable[Terms]) -> list[FittedForm]:
         """Fit these whatever the time, and keep none."""
-        spelt = [terms for terms in map(self.variables.standard, forms) if terms]
-        return fit_forms(spelt, self.variables, self.target, self.threads, lambda: False)
+        canonical = [terms for terms in map(self.variables.canonicalise, forms) if terms]
+        return fit_forms(canonical, self.variables, self.target, self.threads, lambda: False)
 
-    def attempt(self, forms: Iterable[Terms]) -> list[FittedForm]:
+    def fit_new(self, forms: Iterable[Terms]) -> list[FittedForm]:
         """Fit and keep those that have not been tried from about the same start."""
         fresh = []
-        for terms in map(self.variables.standard, forms):
-            if terms and (attempt := (key_of(terms), _neighbourhood(terms))) not in self._tried:
-                self._tried.add(attempt)
-                size = size_of(terms)
+        for terms in map(self.variables.canonicalise, forms):
+            if terms and (fit_new := (form_key(terms), _basin_key(terms))) not in self._tried:
+                self._tried.add(fit_new)
+                size = form_size(terms)
                 if size.weights + size.exponents <= min(_MOST_PARAMETERS, len(self.target.y) - 2):
                     fresh.append(terms)
-        fits = fit_forms(fresh, self.variables, self.target, self.threads, self._is_late)
+        fits = fit_forms(fresh, self.variables, self.target, self.threads, self._out_of_time)
         for fit in fits:
-            key = key_of(fit.terms)
-            self._tried.add((key, _neighbourhood(fit.terms)))
+            key = form_key(fit.terms)
+            self._tried.add((key, _basin_key(fit.terms)))
             self.n_tried += key not in self.forms
             if key not in self.forms or fit.score < self.forms[key].score:
                 self.forms[key] = fit
         return fits
 
-    def _is_late(self) -> bool:
-        self.was_cut_short |= time.monotonic() > self._deadline
-        return self.was_cut_short
+    def _out_of_time(self) -> bool:
+        self.timed_out |= time.monotonic() > self._deadline
+        return self.timed_out
 
-    def _start(self) -> None:
+    def _initialise(self) -> None:
         """A power law, and waves under it: a curve that changes sign hides its power law."""
         variables, y = self.variables, self.target.y
-        outline = envelope(variables, y)
-        self._improve([(outline,), *sums_for(1.0, self.library, self.target, 1)])
+        envelope = power_law_envelope(variables, y)
+        self._fit_and_simplify([(envelope,), *sparse_regression(1.0, self.library, self.target, 1)])
         if y.min() < 0 < y.max() and any(variables.positive):
-            rounded = Term(outline.weight, tuple(float(round(p)) for p in outline.powers))
-            for term in outline, rounded:
+            rounded = Term(envelope.weight, tuple(float(round(p)) for p in envelope.powers))
+            for term in envelope, rounded:
                 level = Target(y, 1 / variables.term_value(term))
-                self._improve(Growth((term,), self.library, level).forms(waves=True))
+                self._fit_and_simplify(
+                    ForwardSelection((term,), self.library, level).forms(waves=True)
+                )
 
-    def _improve(self, forms: Iterable[Terms]) -> None:
+    def _fit_and_simplify(self, forms: Iterable[Terms]) -> None:
         """Fit these, and then simpler forms of the most hopeful among them."""
-        fits = self.attempt(forms)
-        for count in _TIDIED:
-            fits = [fit for group in _by_size(fits, self._hope) for fit in group[:count]]
-            fits = self.attempt(terms for fit in fits for terms in tidied(fit, self.target))
+        fits = self.fit_new(forms)
+        for count in _N_SIMPLIFIED:
+            fits = [
+                fit for group in _by_size(fits, self._optimistic_score) for fit in group[:count]
+            ]
+            fits = self.fit_new(terms for fit in fits for terms in simplify(fit, self.target))
 
-    def _hope(self, fit: FittedForm) -> float:
-        saving = self.target.parameter_charge + FREE_CHARGE - _ROUND_EXPONENT
+    def _optimistic_score(self, fit: FittedForm) -> float:
+        saving = self.target.parameter_penalty + FREE_COMPLEXITY - _ROUND_EXPONENT
         return fit.score - fit.size.exponents * saving
 
-    def _reach(self) -> float:
+    def _max_penalty(self) -> float:
         """The largest charge that a formula can have and still come near the best."""
-        room = -2 * len(self.target.y) * math.log(max(self.share_left(), 1e-300))
-        return self.best.charge + room + _MARGIN
+        room = -2 * len(self.target.y) * math.log(max(self.unexplained_share(), 1e-300))
+        return self.best.penalty + room + _MARGIN
 
     def _reweight(self) -> None:
         """Follow the kind of noise that the best formula shows."""
         while self._reweightings < _MOST_REWEIGHTINGS:
-            target = self.target.likeliest(self.values_of(self.best))
-            if target is self.target or self._is_late():
+            target = self.target.select_noise_model(self.values_of(self.best))
+            if target is self.target or self._out_of_time():
                 return
             groups = _by_size(self.forms.values(), lambda fit: fit.score)
             kept = [fit.terms for group in groups for fit in group[:_KEPT_ON_REWEIGHTING]]
             self.target, self._reweightings = target, self._reweightings + 1
-            fits = self.fitted([(Term(1.0, self.variables.none),), *kept])
-            self.forms = {key_of(fit.terms): fit for fit in fits}
+            fits = self.fit_forms_now([(Term(1.0, self.variables.no_powers),), *kept])
+            self.forms = {form_key(fit.terms): fit for fit in fits}
             for law, position, params, *_ in self.fitted_laws:
                 self.laws[law, position] = fit_law(law, self.x, position, target, self.seed, params)
-            self._tried, self._parents, self._longest_seed = set(), set(), 0
+            self._tried, self._parents, self._longest_sum = set(), set(), 0
             self._kinds.clear()
 
     def _try_laws(self) -> None:
@@ -189,42 +201,46 @@ class FormulaSearch:
             return
         (position,) = used
         for count in sorted({len(law.meanings) for law in named_laws()}):
-            reach = self._reach()
+            max_penalty = self._max_penalty()
             laws = [
                 law
                 for law in named_laws()
                 if len(law.meanings) == count
                 and (law, position) not in self.laws
-                and law.charge(self.target) < reach
+                and law.penalty(self.target) < max_penalty
             ]
             fits = [self._law(position, law) for law in laws]
             self.laws |= {(law, position): fit for law, fit in zip(laws, fits, strict=True)}
             self.n_tried += len(laws)
-            leading = sorted(filter(None, fits), key=lambda fit: fit.score)[:_LAWS_AS_SEEDS]
-            self._improve(map(self.form_of, leading))
+            leading = sorted(filter(None, fits), key=lambda fit: fit.score)[:_LAWS_AS_FORMS]
+            self._fit_and_simplify(map(self.to_form, leading))
             if laws:
                 self._reweight()
 
     def _law(self, position: int, law: NamedLaw) -> FittedLaw | None:
-        return None if self._is_late() else fit_law(law, self.x, position, self.target, self.seed)
+        return (
+            None if self._out_of_time() else fit_law(law, self.x, position, self.target, self.seed)
+        )
 
     def _try_sums(self) -> None:
-        affordable = int((self._reach() - _MARGIN) / (self.target.parameter_charge + 2))
-        most = min(affordable, _LONGEST_SEED, len(self.target.y) - 2)
-        if most > self._longest_seed:
-            self._longest_seed = most
+        affordable = int((self._max_penalty() - _MARGIN) / (self.target.parameter_penalty + 2))
+        most = min(affordable, _LONGEST_SUM, len(self.target.y) - 2)
+        if most > self._longest_sum:
+            self._longest_sum = most
             found = self.threads.map(partial(self._sums, most), TRANSFORMS)
-            self._improve(terms for forms in found for terms in forms)
+            self._fit_and_simplify(terms for forms in found for terms in forms)
 
     def _sums(self, most: int, power: float) -> list[Terms]:
-        return [] if self._is_late() else sums_for(power, self.library, self.target, most)
+        return (
+            [] if self._out_of_time() else sparse_regression(power, self.library, self.target, most)
+        )
 
-    def _choose_parents(self) -> list[tuple[FittedForm, bool]]:
+    def _select_parents(self) -> list[tuple[FittedForm, bool]]:
         """The leaders, and the best of each smaller size. Each says whether it is a leader."""
-        handicap, reach = _REPEAT * len(self.target.y), self._reach()
+        crowding, max_penalty = _CROWDING * len(self.target.y), self._max_penalty()
 
         def rank(fit: FittedForm) -> float:
-            return fit.score + handicap * self._kinds[_kind(fit)]
+            return fit.score + crowding * self._kinds[_kind(fit)]
 
         def identity(fit: FittedForm) -> tuple[int, str]:
             """Forms that are equal by algebra have the same cost."""
@@ -233,35 +249,38 @@ class FormulaSearch:
         waiting = [
             fit
             for fit in self.forms.values()
-            if fit.charge < reach and identity(fit) not in self._parents
+            if fit.penalty < max_penalty and identity(fit) not in self._parents
         ]
-        leaders = sorted(waiting, key=lambda fit: fit.score)[:_LEADERS]
+        elite = sorted(waiting, key=lambda fit: fit.score)[:_N_ELITE]
         largest = min(self.forms.values(), key=lambda fit: fit.score).size.weights
         others = [g[0] for g in _by_size(waiting, rank) if g[0].size.weights <= largest]
         parents = []
-        for number, fit in enumerate([*leaders, *others]):
+        for number, fit in enumerate([*elite, *others]):
             if identity(fit) not in self._parents:
                 self._parents.add(identity(fit))
-                parents.append((fit, number < len(leaders)))
+                parents.append((fit, number < len(elite)))
                 self._kinds[_kind(fit)] += 1
         return parents
 
     @np.errstate(all="ignore")
-    def _offspring(self, reach: float, parent: tuple[FittedForm, bool]) -> list[Terms]:
-        fit, is_leader = parent
-        if self._is_late():
+    def _offspring(self, max_penalty: float, parent: tuple[FittedForm, bool]) -> list[Terms]:
+        fit, is_elite = parent
+        if self._out_of_time():
             return []
-        forms = [*cut(fit.terms), *tidied(fit, self.target)]
+        forms = [*prune(fit.terms), *simplify(fit, self.target)]
         with suppress(*_NOT_FINITE):
-            forms += varied(fit.terms, self.variables, fit.size.weights)
-        can_grow = fit.charge + self._hope(fit) - fit.score + self.target.parameter_charge < reach
-        if (is_leader or can_grow) and not self.target.is_exact(fit.cost):
-            waves = is_leader or len(self._parents) < 24 or len(self.x) <= 2
+            forms += mutate(fit.terms, self.variables, fit.size.weights)
+        can_grow = (
+            fit.penalty + self._optimistic_score(fit) - fit.score + self.target.parameter_penalty
+            < max_penalty
+        )
+        if (is_elite or can_grow) and not self.target.is_exact(fit.cost):
+            waves = is_elite or len(self._parents) < 24 or len(self.x) <= 2
             with suppress(*_NOT_FINITE):
-                growth = Growth(fit.terms, self.library, self.target)
+                growth = ForwardSelection(fit.terms, self.library, self.target)
                 forms += growth.forms(waves)
-                for site in growth.screen.sums if is_leader else ():
-                    forms += recognised(fit.terms, site, self.library)
+                for site in growth.score_test.sums if is_elite else ():
+                    forms += recognise_functions(fit.terms, site, self.library)
         return forms
 
 
@@ -277,13 +296,13 @@ def _by_size(
 
 def _kind(fit: FittedForm) -> tuple[Any, ...]:
     """A form's sums and functions, without its monomials."""
-    return tuple((function, len(terms)) for _, terms, function in sums_in(fit.terms))
+    return tuple((function, len(terms)) for _, terms, function in walk_sums(fit.terms))
 
 
-def _neighbourhood(form: Terms) -> tuple[int, ...]:
+def _basin_key(form: Terms) -> tuple[int, ...]:
     """The values that decide which minimum a fit will reach, coarsely."""
     found = []
-    for _, terms, function in sums_in(form):
+    for _, terms, function in walk_sums(form):
         for term in terms:
             found += [round(power) for power in term.powers if type(power) is Free]
             if function in WAVES:
