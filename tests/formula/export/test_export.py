@@ -67,7 +67,7 @@ class Sheet:
         assert not self.tokens
 
     def operation(self, level):
-        """As a function, since IF computes only the branch that it takes."""
+        """Return the value as a function, since IF computes only the branch that it takes."""
         if level == len(self.LEVELS):
             return self.operand()
         left = self.operation(level + 1)
@@ -159,5 +159,6 @@ def test_special_functions_go_to_python_and_are_refused_where_they_are_lacking(s
     calls = ["gamma", "lgamma", "erfcx", "lambertw", "j0", "j1", "i0", "i1", "k0", "k1"]
     fit = single(f"y = a*({' + '.join(f'{name}(x + 1)' for name in calls)})", table)
     assert_allclose(run_python(fit)(X), fit.predict(table), rtol=1e-12)
-    with pytest.raises(SteadfitError, match="C has no function erfcx"):
+    with pytest.raises(SteadfitError, match="C has no function erfcx") as caught:
         WRITERS["c"](Program.of(fit))
+    assert caught.value.settings == {"to": "python"}

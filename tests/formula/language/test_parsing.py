@@ -17,9 +17,11 @@ def test_any_word_can_be_a_column(name):
 
 @pytest.mark.parametrize("name", ["CO(GT)", "dist, km", "a`b", "pi", "2x"])
 def test_backticks_quote_any_name(name):
-    spelt = name.replace("`", "``")
+    escaped = name.replace("`", "``")
     table = pd.DataFrame({name: X, "y (m)": 3 * X})
-    assert FormulaRegressor(f"`y (m)` = a*`{spelt}`").fit(table).params_ == pytest.approx({"a": 3})
+    assert FormulaRegressor(f"`y (m)` = a*`{escaped}`").fit(table).params_ == pytest.approx(
+        {"a": 3}
+    )
 
 
 def test_the_micro_sign_matches_the_greek_letter():
@@ -58,6 +60,7 @@ def test_syntax_means_what_it_says(term, values, fitted):
         ("a*x", "does not say what it predicts"),
         ("y = a*expp(x)", "Did you mean 'exp"),
         ("y = a(x + 1)", "write \\* before"),
+        ("gaussian(y) = a*x", "takes 4 arguments"),
         ("y = where(x, a)", "takes 3 arguments"),
         ("y = a*x[0]", "may hold only"),
         ("y = a*x + 'b'", "may hold only"),
@@ -86,8 +89,15 @@ def test_a_bad_formula_gets_its_reason(formula, message):
 
 
 def test_the_limit_on_parameters():
-    with pytest.raises(SteadfitError, match="the limit is 500"):
+    with pytest.raises(SteadfitError, match="the limit is 500") as caught:
         FormulaRegressor().fit(np.arange(1800).reshape(3, 600), np.arange(3))
+    assert caught.value.settings == {"columns": None}
+
+
+def test_a_left_side_that_cannot_be_inverted_names_its_line_and_column():
+    with pytest.raises(SteadfitError, match=r"^Line 2: The left side") as caught:
+        FormulaRegressor("u = a*x\ny^2 = u").fit(pd.DataFrame({"x": X, "y": X}))
+    assert caught.value.columns == ("y",)
 
 
 @pytest.mark.parametrize(

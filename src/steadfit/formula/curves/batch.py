@@ -15,13 +15,13 @@ Total = TypeVar("Total")
 
 
 class Observations(NamedTuple):
-    """A run of usable rows, as `core` stores them and hands them back in chunks."""
+    """A run of usable rows, in the form in which `core` stores and returns chunks."""
 
     x: Array  # (n, columns)
     y: Array  # (n,), on the scale of the formula's left side
     weight: Array  # (n, 1): what multiplies each residual, such as 1/σ. (n, 0) stands for ones.
     label: Array  # (n,): a whole number that says which row of the table it is
-    aside: Array  # (n, k): what else the loss must know of it
+    aside: Array  # (n, k): the loss's auxiliary data, such as censoring or the sigmas of x
 
     def take(self, rows: Array) -> "Observations":
         return Observations(*(values[rows] for values in self))
@@ -41,20 +41,20 @@ class Batch:
     weight: Array | None  # (n,), or None for ones
     edges: Array  # (groups + 1,)
     labels: Array | None = None  # (n,)
-    #: For a curve that looks at neighbouring rows: each group's rows, fitted or not, and where in
-    #: its group each fitted row stands.
+    #: A curve that reads neighbouring rows gets all of each group's rows, fitted or not, and the
+    #: position of each fitted row among them.
     context: "Batch | None" = None
     places: Array | None = None  # (n,)
     aside: Array = field(default_factory=lambda: np.empty((0, 0)))  # (k, n)
-    #: For rows whose noise is correlated: the curve at a row counts less `carry` times the curve
-    #: at the row that lies `back` rows before it. `y` already has that taken off.
+    #: The AR(1) filter for correlated noise subtracts `carry` times the value that lies `back`
+    #: rows earlier. `y` has already been filtered.
     back: Array | None = None
     carry: Array | None = None
-    #: With several responses, the number of the one that each row is a reading of.
+    #: With several responses, this numbers the response that each row belongs to.
     responses: Array | None = None  # (n,)
     #: Each group's own starting or fixed values, with NaN for none.
     starts: Array | None = None  # (groups, p)
-    #: What has been worked out from the columns. It outlives a change of the readings or weights.
+    #: This caches what depends only on the columns, so it outlives new readings or weights.
     _cache: dict[Any, Any] = field(default_factory=dict, repr=False)
 
     @classmethod
@@ -66,7 +66,7 @@ class Batch:
         edges: Array | None = None,
         labels: Array | None = None,
     ) -> "Batch":
-        """A batch with the memory layout that the kernels need. By default it is one group."""
+        """Return a batch in the memory layout that the kernels need, by default of one group."""
         x, y = np.ascontiguousarray(x, float), np.ascontiguousarray(y, float)
         if weight is not None:
             weight = np.ascontiguousarray(weight, float) if (weight != 1).any() else None
@@ -75,7 +75,7 @@ class Batch:
 
     @classmethod
     def at(cls, x: Array, edges: Array | None = None) -> "Batch":
-        """Places to evaluate a curve at, which have no readings."""
+        """Return a batch of points at which to evaluate a curve. Its readings are zeros."""
         return cls.of(x, np.zeros(x.shape[1]), None, edges)
 
     def observations(self) -> Observations:
@@ -85,7 +85,7 @@ class Batch:
         return Observations(self.x.T, self.y, weight, labels, aside)
 
     def __len__(self) -> int:
-        """The number of groups."""
+        """Return the number of groups."""
         return len(self.edges) - 1
 
     @property
@@ -98,32 +98,32 @@ class Batch:
 
     @cached_property
     def spans(self) -> Array:
-        """Each group's first row and end, shape (groups, 2)."""
+        """Return each group's first row and end, shape (groups, 2)."""
         return np.ascontiguousarray(np.array([self.edges[:-1], self.edges[1:]]).T)
 
     @cached_property
     def owners(self) -> Array:
-        """Each row's group."""
+        """Return each row's group number, shape (n,)."""
         return self.per_row(np.arange(len(self)))
 
     @cached_property
     def ranges(self) -> Array:
-        """Each group's least and greatest value of each column, shape (groups, columns, 2)."""
+        """Return each group's least and greatest value of each column, (groups, columns, 2)."""
         starts = self.edges[:-1]
         if len(self.x) == 1 and len(self) > 1 and isinstance(self.along(0), slice):
             return self.x[0, self.spans - [0, 1]][:, None]
         return np.array([end.reduceat(self.x, starts, 1) for end in (np.minimum, np.maximum)]).T
 
     def per_group(self, values: Array) -> Array:
-        """The sum of a value over each group's rows."""
+        """Return the sum of the values over each group's rows."""
         return np.add.reduceat(values, self.edges[:-1], axis=-1)
 
     def largest(self, values: Array) -> Array:
-        """The greatest value in each group."""
+        """Return the greatest of the values in each group."""
         return np.maximum.reduceat(values, self.edges[:-1], axis=-1)
 
     def per_row(self, values: Array) -> Array:
-        """Each group's value, repeated for each of its rows."""
+        """Return each group's value, repeated for each of its rows."""
         return values.repeat(self.sizes, axis=0)
 
     def weighted(self, values: Any) -> Any:
@@ -133,25 +133,24 @@ class Batch:
         return replace(self, weight=None if weight is None else np.ascontiguousarray(weight, float))
 
     def filtered(self, values: Array) -> Array:
-        """Values along the rows, each less what it carries over from its predecessor."""
+        """Return the values after the AR(1) filter, which prewhitens correlated noise."""
         if self.back is None or self.carry is None:
             return values
         return values - self.carry * values[..., np.arange(self.n_rows) - self.back]
 
     def shifted(self, shifts: Array, y: Array, weight: Array) -> "Batch":
-        """The rows moved along the columns. They keep the order of their own places."""
+        """Return the batch with `shifts` added to its columns, still sorted as it was before."""
         orders = {position: self.along(position) for position in range(len(self.x))}
         return replace(self, x=self.x + shifts, y=y, weight=weight, _cache=orders)
 
     def rows_of(self, groups: Array) -> Array:
-        """The numbers of these groups' rows."""
+        """Return the numbers of these groups' rows."""
         sizes = self.sizes[groups]
-        return np.repeat(self.edges[groups] - sizes.cumsum() + sizes, sizes) + np.arange(
-            sizes.sum()
-        )
+        offsets = self.edges[groups] - sizes.cumsum() + sizes
+        return offsets.repeat(sizes) + np.arange(sizes.sum())
 
     def take(self, groups: Array) -> "Batch":
-        """A batch of only these groups, which must be in rising order."""
+        """Return a batch of only these groups, which must be in rising order."""
         if len(groups) == len(self):
             return self
         in_a_run = len(groups) > 0 and groups[-1] - groups[0] == len(groups) - 1
@@ -161,7 +160,7 @@ class Batch:
         return part if self.starts is None else replace(part, starts=self.starts[groups])
 
     def select(self, kept: Array) -> "Batch":
-        """The same groups with only the rows that are marked, or else with their first."""
+        """Return the batch of the `kept` rows. A group that has none keeps its first row."""
         if kept.all():
             return self
         kept[self.edges[:-1]] |= ~self.largest(kept)
@@ -170,29 +169,28 @@ class Batch:
     def _subset(self, rows: Array | slice, edges: Array, context: "Batch | None") -> "Batch":
         names = ("weight", "labels", "places", "back", "carry", "responses")
         own = {name: getattr(self, name)[rows] for name in names if getattr(self, name) is not None}
-        own |= {
-            "weight": own.get("weight"),
-            "aside": self.aside[:, rows] if len(self.aside) else self.aside,
-        }
+        own.setdefault("weight", None)
+        own["aside"] = self.aside[:, rows] if len(self.aside) else self.aside
         x = np.ascontiguousarray(self.x[:, rows])
         return Batch(x, self.y[rows], edges=edges, context=context, starts=self.starts, **own)
 
     def starting_from(self, start: Array) -> Array:
-        """Each group's start (groups, p): its own, or else the one for all."""
+        """Return each group's start (groups, p): its own if it has one, and else `start`."""
         if self.starts is None:
             return start[None].repeat(len(self), axis=0)
         return np.where(np.isnan(self.starts), start, self.starts)
 
     def remembered(self, key: Any, compute: Callable[[], Total]) -> Total:
-        """What follows from the columns alone is worked out once."""
+        """Return `compute()`, cached under `key`. It must depend on the columns alone."""
         if key not in self._cache:
             self._cache[key] = compute()
         return self._cache[key]
 
     def within(self, x: Array, owners: Array) -> "Batch":
-        """The batch with a context: the table's columns (N, columns) and each row's group, or −1.
+        """Return the batch with the whole table as its `context`.
 
-        The labels must be positions in that table. A column beyond the table's holds `responses`.
+        `x` has the table's columns (N, columns), and `owners` each row's group or −1. The batch's
+        labels must be positions in that table. A column beyond the table's becomes `responses`.
         """
         seen = np.flatnonzero((owners >= 0) & ~np.isnan(x).any(axis=1))
         seen = seen[owners[seen].argsort(kind="stable")]
@@ -201,23 +199,17 @@ class Batch:
         places[seen] = np.arange(len(seen)) - edges[owners[seen]]
         own, extra = self.x[: x.shape[1]], self.x[x.shape[1] :]
         context, responses = Batch.at(x[seen].T, edges), extra[0] if len(extra) else None
-        return replace(
-            self,
-            x=own,
-            context=context,
-            places=places[self.labels],
-            responses=responses,
-            _cache={},
-        )
+        places = places[self.labels]
+        return replace(self, x=own, context=context, places=places, responses=responses, _cache={})
 
     def by_size(self) -> Iterator[tuple[Array, Array]]:
-        """The groups of each size, with their rows' numbers as a matrix (groups, size)."""
+        """Yield the groups of each size, with their rows' numbers as a matrix (groups, size)."""
         for size in np.unique(self.sizes):
             groups = np.flatnonzero(self.sizes == size)
             yield groups, self.edges[groups, None] + np.arange(size)
 
     def along(self, position: int) -> Array | slice:
-        """An index that sorts each group's rows along a column. It is a slice if they are.
+        """Return an index that sorts each group's rows by a column, or a slice if they are sorted.
 
         Each response's rows stay together.
         """
@@ -230,7 +222,7 @@ class Batch:
         return self._cache[position]
 
     def sorting(self, position: int) -> tuple[Array, Array]:
-        """The row numbers in that order, and each row's place in them."""
+        """Return the row numbers that sort each group by a column, and each row's rank."""
         order, ranks = self.along(position), np.arange(self.n_rows)
         if isinstance(order, slice):
             return ranks, ranks
@@ -238,7 +230,7 @@ class Batch:
         return order, ranks
 
     def order_by(self, values: Array) -> Array:
-        """The row numbers that sort each group by these values. Ties keep their order."""
+        """Return the row numbers that sort each group by these values. Ties keep their order."""
         return np.lexsort([values, self.owners] if len(self) > 1 else [values])
 
     def _is_sorted(self, values: Array) -> bool:
@@ -247,7 +239,7 @@ class Batch:
         return not np.count_nonzero(falls)
 
     def sum(self, statistic: Callable[["Batch"], Total], add: Any = None) -> Total:
-        """As `Stream.sum`, for rows that are all at hand."""
+        """Return the statistic of all the rows, so that a batch can stand for a `Stream`."""
         return statistic(self)
 
 
@@ -268,12 +260,12 @@ class Stream:
         return self.rows.sum(partial(_chunk_statistic, statistic), partial(_add_optional, add))
 
     def gather(self, chosen: Callable[[Observations], Array]) -> Observations:
-        """The rows that `chosen` marks or numbers in each chunk."""
+        """Return the rows that `chosen` selects from each chunk, by a mask or by their numbers."""
         return Observations(*self.rows.sum(partial(_chosen_rows, chosen), _concatenate))
 
 
 def _chunk_statistic(statistic: Callable[[Batch], Any], *chunk: Array) -> Any:
-    """A cluster's partition may be empty, and then has no statistic."""
+    """Return a chunk's statistic, or None if it is empty, as a cluster's partition may be."""
     batch = Observations(*chunk).batch()
     return statistic(batch) if batch.n_rows else None
 

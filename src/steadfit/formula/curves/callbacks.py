@@ -16,7 +16,10 @@ _PASS = ctypes.CFUNCTYPE(None, *[ctypes.c_ssize_t] * 6)
 def callback_pass(
     rows_of: Callable[[Array, int], Array], batch: Batch, n_parameters: int
 ) -> Iterator[tuple[int, int]]:
-    """`rows_of(params, group)` gives a group's values, and then each derivative that is wanted."""
+    """Yield the addresses of a pass that sums the normal equations in Python.
+
+    `rows_of(params, group)` returns a group's values, and then each derivative that is wanted.
+    """
     errors: list[BaseException] = []
 
     def run(_: int, params: int, first: int, end: int, out: int, stride: int) -> None:

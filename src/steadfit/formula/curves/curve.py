@@ -1,12 +1,12 @@
-"""The right side of a formula as something that the solvers can run."""
+"""The right side of a formula as a curve that the solvers can evaluate and differentiate."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import lru_cache, wraps
-from itertools import compress
-from typing import Any, Literal, NamedTuple, TypeVar, cast
+from itertools import compress, product
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -19,29 +19,34 @@ from steadfit.formula.curves.tape import Tape, record
 from steadfit.formula.language.derivatives import gradient
 from steadfit.formula.language.expression import (
     ONE,
+    ZERO,
     Node,
+    apply,
     column,
     linear_parameters,
     parameter,
     substitute,
 )
+from steadfit.formula.language.processes import RESPONSE
 
 # The null character keeps these apart from the user's columns.
 OBSERVED, WEIGHT = column("\0y"), column("\0weight")
 _AR_COEFFICIENT = column("\0carry")
+#: A stage's outputs, and the parameters by which it gives their derivatives.
+StageLayout = tuple[tuple[Node, ...], tuple[str, ...]]
 Method = TypeVar("Method", bound=Callable[..., Any])
-SEARCH_ROWS = 2048  # Enough to show a curve's shape, and few enough to try thousands of starts.
+SEARCH_ROWS = 2048  # These show a curve's shape, yet are few enough for thousands of starts.
 
 
 class StandIn(NamedTuple):
-    """An easier problem in the same parameters and groups, whose fit is near the real one."""
+    """A surrogate problem: easier, with the same parameters and groups, and a nearby minimum."""
 
     curve: "Curve"
     batch: Batch
 
 
 def once_a_curve(function: Method) -> Method:
-    """Keep what follows from a curve and some plain arguments. Callers must not change it."""
+    """Cache a function of a curve and hashable arguments. Callers must not change its result."""
 
     @wraps(function)
     def remembered(curve: "Curve", *arguments: Any) -> Any:
@@ -63,13 +68,13 @@ class Curve(ABC):
     precision: float
     #: Whether several threads may run it at once.
     thread_safe = True
-    #: Whether it is sure that a row's value depends on no other, so that rows can be sampled.
+    #: Whether each row's value is known to depend on no other row, so that rows can be sampled.
     pointwise = True
-    #: The graph in which roles and symmetries are read, if the curve can be looked into.
+    #: The expression graph, or None for a curve that is not a single expression.
     expression: Node | None = None
     #: The relative accuracy of the values: for a long formula, a few dozen roundings.
     accuracy = 64 * float(np.finfo(float).eps)
-    #: What a row costs, in rows of a formula.
+    #: The time that one row takes, relative to a row of a plain formula.
     effort = 1
     #: The rows of a group that are enough for a search, or None if it must see them all.
     search_rows: int | None = SEARCH_ROWS
@@ -89,14 +94,14 @@ class Curve(ABC):
         self.is_linear = self.n_linear == len(self.parameters)
         #: The parameters' positions in the solver's order, linear ones first.
         self.order: Array = np.argsort(~self.linear, kind="stable")
-        #: Those that a solver moves by factors, so that they keep their signs.
+        #: Which parameters the solver steps on a log scale, so that they keep their signs.
         self.geometric: Array = self.among(())
-        #: Those that each group has a fixed value for, in `Batch.starts`. They have no slope.
+        #: Which parameters are fixed by group, in `Batch.starts`. Their derivatives are zero.
         self.given: Array = self.among(())
 
     @cached_property
     def known(self) -> dict[Any, Any]:
-        """What `once_a_curve` keeps. A copy, which is made to be altered, starts without it."""
+        """Return the cache of `once_a_curve`. A copy is made to be altered, so it starts empty."""
         return {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -104,18 +109,18 @@ class Curve(ABC):
 
     @abstractmethod
     def values(self, params: Array, batch: Batch) -> Array:
-        """Shape (n,)."""
+        """Return the curve at each row, shape (n,)."""
 
     @abstractmethod
     def derivatives(self, params: Array, batch: Batch) -> Array:
-        """Shape (1 + p, n): the values, then the derivative by each parameter."""
+        """Return the values and then the derivative by each parameter, shape (1 + p, n)."""
 
     @abstractmethod
     def sums(self, batch: Batch, linear_only: bool) -> Pass:
-        """The pass that sums the products of the weighted residual and derivatives."""
+        """Return the pass that sums the normal equations of the weighted residuals."""
 
     def filtered_sums(self, batch: Batch, linear_only: bool) -> Pass:
-        """The same for a batch whose rows carry a part of their predecessors."""
+        """Return the pass that sums the normal equations after the batch's AR(1) filter."""
         by = np.append(0, 1 + self.active_parameters(linear_only))
 
         def rows(params: Array, group: int) -> Array:
@@ -124,62 +129,58 @@ class Curve(ABC):
         return callback_pass(rows, batch, len(self.parameters))
 
     def active_parameters(self, linear_only: bool) -> Array:
-        """The parameters that a pass has derivatives by, in its order."""
+        """Return the positions of the parameters that a pass differentiates by, in its order."""
         return self.order[: self.n_linear] if linear_only else self.order
 
     def informed_by(self, batch: Batch, start: Array) -> "Curve":
-        """The same curve, with what can only be learned of it by trials on one group's rows."""
+        """Return the curve with its linear parameters detected, if that needs trial calls."""
         return self
 
     def rough(self) -> "Curve":
-        """A quicker form, which is exact enough for a search."""
+        """Return the curve with loose tolerances, which is faster and enough for a search."""
         return self
 
     def finer(self) -> "Curve":
-        """A form that is computed more exactly, if there is one."""
+        """Return the curve with tighter tolerances, or itself if it has none."""
         return self
 
     def approaches(self, batch: Batch) -> list[list[StandIn]]:
-        """The ways to bring a start to the real problem, each by way of some easier ones."""
+        """Return the continuation paths: lists of surrogates that lead a start to the real fit."""
         return [[]]
 
     def explicit(self, batch: Batch) -> StandIn | None:
-        """A plain formula to draw starts for, where this curve shows no roles."""
+        """Return an explicit formula to draw starts from, if this curve is implicit."""
         return None
 
     def completed(self, x: Array, groups: Array) -> Array:
-        """A table's columns (n, columns), with the empty cells that it can do without filled."""
+        """Return the inputs (n, columns) with those empty cells filled that can be inferred."""
         return x
 
     @property
     def has_history(self) -> bool:
-        """Whether a row's value follows from those before it, as a rate equation's does."""
+        """Return whether a row's value depends on earlier rows, as in a rate equation."""
         return False
 
     def ambiguous(self, params: Array, batch: Batch) -> Array:
-        """The rows at which the model allows another value too."""
+        """Return a mask of the rows at which an implicit equation has another root too."""
         return np.zeros(batch.n_rows, bool)
 
     @property
     def sketch(self) -> Node | None:
-        """A graph that shows the parameters' roles, though it may not give the curve's values."""
+        """Return a graph that shows the parameters' roles, though its values may be wrong."""
         return self.expression
 
-    def derivative_names(self, indices: Array) -> tuple[str, ...]:
-        """The names to differentiate by. A given parameter gets one that no graph holds."""
-        return tuple("" if self.given[i] else self.parameters[i] for i in indices)
-
     def acts_pointwise(self, params: Array, batch: Batch) -> bool:
-        """Whether the curve means the same on any grid, as far as these rows can show."""
+        """Return whether each value is independent of the other rows, as far as these show."""
         return self.pointwise
 
     @property
     def nodes(self) -> list[Node]:
-        """Every node of the expression, each after its arguments."""
+        """Return every node of the expression, each after its arguments."""
         return [*self.expression.order, self.expression] if self.expression else []
 
     def among(self, names: Collection[str]) -> Array:
-        """Which of the parameters have one of these names."""
+        """Return a mask of the parameters that have one of these names."""
         return np.array([name in names for name in self.parameters], bool)
 
     def named(self, mask: Array) -> list[str]:
@@ -187,17 +188,51 @@ class Curve(ABC):
 
     @once_a_curve
     def inside(self, ops: tuple[str, ...]) -> Array:
-        """Which parameters stand inside one of these operations, where that varies by row."""
+        """Return a mask of the parameters inside one of these operations, if it varies by row."""
         found = (node.parameters for node in self.nodes if node.op in ops and node.varies)
         return self.among(frozenset[str]().union(*found))
 
     def by_name(self, params: Array) -> dict[str, Array]:
-        """Each parameter's values, from an array of shape (m, p)."""
+        """Return each parameter's values, from an array of shape (m, p)."""
         return dict(zip(self.parameters, params.T, strict=True))
 
 
-class TapeCurve(Curve):
-    """An expression, run by the compiled interpreter with exact derivatives."""
+class CompiledCurve(Curve):
+    """A curve that the compiled interpreter runs, with derivatives by automatic differentiation."""
+
+    @abstractmethod
+    def _pass(self, batch: Batch, by: tuple[str, ...], summed: bool) -> Pass:
+        """Return the pass for the curve and its derivatives `by` these parameters."""
+
+    def values(self, params: Array, batch: Batch) -> Array:
+        return self._rows((), params, batch)[0]
+
+    def derivatives(self, params: Array, batch: Batch) -> Array:
+        return self._rows(self._derivative_names(None), params, batch)
+
+    def sums(self, batch: Batch, linear_only: bool) -> Pass:
+        return self._pass(batch, self._derivative_names(linear_only), summed=True)
+
+    @once_a_curve
+    def _derivative_names(self, linear_only: bool | None) -> tuple[str, ...]:
+        """Return the names to differentiate by: in the solver's order, or for None in their own."""
+        every = range(len(self.parameters))
+        order = every if linear_only is None else self.active_parameters(linear_only)
+        # No graph holds the empty name, so a parameter that is fixed by group gets a zero.
+        return tuple("" if self.given[i] else self.parameters[i] for i in order)
+
+    def _rows(self, by: tuple[str, ...], params: Array, batch: Batch) -> Array:
+        params = np.array(params, float, ndmin=2, order="C")
+        if params.shape != (len(batch), len(self.parameters)) or len(batch.x) != len(self.columns):
+            raise ValueError("The parameters or the columns do not match the curve.")
+        out = np.empty((1 + len(by), batch.n_rows))
+        with self._pass(batch, by, summed=False) as addresses:
+            run_each(addresses, batch.spans, params, out)
+        return out
+
+
+class TapeCurve(CompiledCurve):
+    """The curve of one expression. Its parameters are unbounded unless `bounds` (p, 2) is given."""
 
     precision = float(np.finfo(float).eps)
     expression: Node
@@ -207,63 +242,42 @@ class TapeCurve(Curve):
         expression: Node,
         parameters: Sequence[str],
         columns: Sequence[str],
-        bounds: Array,
+        bounds: Array | None = None,
         given: Collection[str] = (),
     ) -> None:
+        bounds = np.tile([-np.inf, np.inf], (len(parameters), 1)) if bounds is None else bounds
         super().__init__(parameters, columns, bounds, free_linear_parameters(expression, given))
         self.expression, self.given = expression, self.among(given)
 
-    def values(self, params: Array, batch: Batch) -> Array:
-        return self._rows((), params, batch)[0]
+    def _pass(self, batch: Batch, by: tuple[str, ...], summed: bool) -> Pass:
+        weights = [batch.weight] if summed and batch.weight is not None else []
+        inputs = [*batch.x, batch.y, *weights] if summed else list(batch.x)
+        return self._tape(by, summed, bool(weights)).bind(inputs, summed=summed)
 
-    def derivatives(self, params: Array, batch: Batch) -> Array:
-        return self._rows(self.derivative_names(np.arange(len(self.parameters))), params, batch)
-
-    def sums(self, batch: Batch, linear_only: bool) -> Pass:
-        weights = [] if batch.weight is None else [batch.weight]
-        tape = self._summing_tape(linear_only, "weighted" if weights else "residual")
-        return tape.bind([*batch.x, batch.y, *weights], summed=True)
-
-    @once_a_curve
-    def _summing_tape(self, linear_only: bool, output: "_Output") -> Tape:
-        by = self.derivative_names(self.active_parameters(linear_only))
-        return _tape(self.expression, self.parameters, self.columns, by, output)
+    @once_a_curve  # A symbolic regression meets far more curves than the shared cache holds.
+    def _tape(self, by: tuple[str, ...], summed: bool, weighted: bool) -> Tape:
+        return record_curve(self.expression, self.parameters, self.columns, by, summed, weighted)
 
     def filtered_sums(self, batch: Batch, linear_only: bool) -> Pass:
-        """That is an expression too, of each row's columns and its predecessor's."""
+        """Return a compiled pass, as the filtered curve is an expression of two rows' columns."""
         assert batch.back is not None and batch.carry is not None
         names = [f"\0before {name}" for name in self.columns]
-        before = substitute(
-            self.expression, dict(zip(map(column, self.columns), map(column, names), strict=True))
-        )
-        differenced = copy(self)
-        differenced.expression, differenced.columns = (
-            self.expression - _AR_COEFFICIENT * before,
-            (*self.columns, *names, _AR_COEFFICIENT.name),
-        )
+        lagged = dict(zip(map(column, self.columns), map(column, names), strict=True))
+        filtered = copy(self)
+        filtered.expression -= _AR_COEFFICIENT * substitute(self.expression, lagged)
+        filtered.columns = (*self.columns, *names, _AR_COEFFICIENT.name)
         x = np.vstack([batch.x, batch.x[:, np.arange(batch.n_rows) - batch.back], batch.carry])
-        return differenced.sums(replace(batch, x=x), linear_only)
-
-    def _rows(self, by: tuple[str, ...], params: Array, batch: Batch) -> Array:
-        tape = _tape(self.expression, self.parameters, self.columns, by, "value")
-        params = np.array(params, float, ndmin=2, order="C")
-        if params.shape != (len(batch), len(self.parameters)) or len(batch.x) != len(self.columns):
-            raise ValueError("The parameters or the columns do not match the curve.")
-        out = np.empty((1 + len(by), batch.n_rows))
-        with tape.bind(list(batch.x), summed=False) as addresses:
-            run_each(addresses, batch.spans, params, out)
-        return out
+        return filtered.sums(replace(batch, x=x), linear_only)
 
 
 def free_linear_parameters(expression: Node, given: Collection[str]) -> tuple[str, ...]:
-    """The linear parameters, where the `given` ones count as columns."""
-    known = {parameter(name): column(name) for name in given}
-    return linear_parameters(substitute(expression, known) if known else expression)
+    """Return the parameters that the expression is linear in, taking the `given` ones as known."""
+    return linear_parameters(substitute(expression, {parameter(n): column(n) for n in given}))
 
 
 @dataclass(frozen=True)
 class Trial:
-    """A curve with one row of parameters for each group, beside the readings."""
+    """A curve evaluated on a batch, at one row of parameters for each group."""
 
     curve: Curve
     batch: Batch
@@ -275,27 +289,38 @@ class Trial:
 
     @cached_property
     def derivatives(self) -> Array:
-        """Shape (1 + p, n): the values, then the derivative by each parameter."""
+        """Return the values and then the derivative by each parameter, shape (1 + p, n)."""
         return self.batch.filtered(self.curve.derivatives(self.params, self.batch))
 
     @cached_property
     def misses(self) -> Array:
-        """The residuals, each times its row's own weight."""
+        """Return the weighted residuals, shape (n,)."""
         return self.batch.weighted(self.batch.y - self.fitted)
 
 
-_Output = Literal["value", "residual", "weighted"]
-
-
 @lru_cache(maxsize=128)
-def _tape(
-    expression: Node,
+def record_curve(
+    right: Node,
     parameters: tuple[str, ...],
     columns: tuple[str, ...],
     by: tuple[str, ...],
-    output: _Output,
+    summed: bool,
+    weighted: bool,
+    stages: tuple[StageLayout, ...] = (),
 ) -> Tape:
-    weight = WEIGHT if output == "weighted" else ONE
-    first = expression if output == "value" else (OBSERVED - expression) * weight
-    inputs = [*map(column, columns), OBSERVED, WEIGHT]
-    return record([first, *gradient(expression, by, weight)], parameters, inputs)
+    """Return the tape of a curve, or if `summed` of its residual, and of its total derivatives.
+
+    The tape reads the columns, `OBSERVED`, `WEIGHT` and `RESPONSE`, and then each stage's outputs
+    and their derivatives, through which it applies the chain rule.
+    """
+    weight = WEIGHT if weighted else ONE
+    inputs = [*map(column, columns), OBSERVED, WEIGHT, RESPONSE]
+    slopes = gradient(right, by, weight)
+    for outputs, own in stages:
+        links = gradient(right, outputs, weight)
+        inputs += outputs
+        for name, (output, link) in product(own, zip(outputs, links, strict=True)):
+            inputs.append(column(f"{output.name}\0{name}"))
+            if link is not ZERO:
+                slopes[by.index(name)] += apply("chain", link, inputs[-1])
+    return record([(OBSERVED - right) * weight if summed else right, *slopes], parameters, inputs)

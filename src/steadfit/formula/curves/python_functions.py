@@ -1,8 +1,8 @@
 """A Python function as the model.
 
-The function is first called with symbols in place of numbers. If it is made of arithmetic and
-NumPy's elementary functions, that yields an expression, with exact derivatives and readable roles.
-Any other function is called on the data, and differentiated numerically.
+The function is first traced, by calling it with symbols in place of numbers. If it is made of
+arithmetic and NumPy's elementary functions, that yields an expression, with exact derivatives and
+readable roles. Any other function is called on the data, and differentiated by finite differences.
 """
 
 import inspect
@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -38,12 +38,12 @@ _UFUNCS: dict[Any, Callable[..., Node]] = {
 # A central difference is most exact when it moves the curve by about this share of itself.
 _CHANGE = 1e-5
 _STEP_TRIES = 8
-_LONGEST_STEP = 10.0  # The longest step of a difference, in multiples of the start.
-_CLEAR_CHANGE = 1e-3  # Of the curve. Any function looks linear over a smaller change.
+_LONGEST_STEP = 10.0  # A difference's step is at most this multiple of the start.
+_CLEAR_CHANGE = 1e-3  # Any function looks linear if it changes by less than this share.
 
 
 class _Symbol(np.lib.mixins.NDArrayOperatorsMixin):
-    """Records what NumPy is asked to do with it. Anything else that is asked of it fails."""
+    """A tracer that records NumPy's operations as an expression, and fails on any other use."""
 
     def __init__(self, node: Node) -> None:
         self.node = node
@@ -61,11 +61,10 @@ class _Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         nodes = [arg.node if isinstance(arg, _Symbol) else float(arg) for arg in args]
         return _Symbol(_UFUNCS[function](*nodes, **options))
 
-    def __array__(self, *args: Any, **options: Any) -> Array:
+    def __array__(self, *args: Any, **options: Any) -> NoReturn:
         raise TypeError("A symbol has no values.")
 
-    def __bool__(self) -> bool:
-        raise TypeError("A symbol has no values.")
+    __bool__ = __array__
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ class Signature:
     def of(
         cls, function: Callable[..., Any], columns: Sequence[str], as_tuple: bool = False
     ) -> "Signature":
-        """Arguments are matched to columns by name. Failing that, the first takes them all."""
+        """Match the arguments to columns by name. If none matches, the first takes them all."""
         arguments = tuple(inspect.signature(function).parameters.values())
         if not arguments or any(a.kind in (a.VAR_POSITIONAL, a.VAR_KEYWORD) for a in arguments):
             raise SteadfitError("The function must name each argument, as in def f(x, a, b).")
@@ -96,7 +95,7 @@ class Signature:
 
     @property
     def defaults(self) -> dict[str, float]:
-        """Default values, which serve as starts."""
+        """Return the parameters' default values, which serve as starts."""
         numbers = (a for a in self.arguments if isinstance(a.default, int | float))
         return {a.name: a.default for a in numbers if a.name not in self.inputs}
 
@@ -126,7 +125,7 @@ class Signature:
 
 
 class _Series(NamedTuple):
-    """What the function is called with, and which of the rows that it returns are fitted."""
+    """The inputs that the function is called with, and which of its results are fitted."""
 
     x: Array  # (columns, n)
     fitted: Array | slice
@@ -140,7 +139,7 @@ class _Series(NamedTuple):
 
 
 class FunctionCurve(Curve):
-    """A function that can only be called. It may look at neighbouring rows, as an integral does."""
+    """The curve of a function that cannot be traced. It may read neighbouring rows."""
 
     precision = 1e-10
     thread_safe = False
@@ -175,7 +174,7 @@ class FunctionCurve(Curve):
         return callback_pass(rows, batch, len(self.parameters))
 
     def informed_by(self, batch: Batch, start: Array) -> "FunctionCurve":
-        """Find the parameters that the function is linear in."""
+        """Return the curve with its linear parameters detected, by calls on the first group."""
         series, columns = _Series.of(batch, 0), np.abs(batch.x).mean(axis=1)
         sizes = [1.0, *columns, *(1 / np.fmax(columns, 1e-300))]
         spread = np.linspace(0.7, 1.3, len(start))
@@ -200,10 +199,10 @@ class FunctionCurve(Curve):
         return np.allclose(some, whole[1::2], 1e-4, 1e-6 * np.nanmax(np.abs(whole)), equal_nan=True)
 
     def _is_linear(self, base: Array, series: _Series, indices: list[int]) -> bool:
-        """Whether the curve changes in proportion when these parameters move together.
+        """Return whether the curve changes in proportion when these parameters move together.
 
-        One with a start stays near it, since a function may be slow or fail far from there. Any
-        other must be tried at every size, as nothing tells its units.
+        A parameter that has a start stays near it, since a function may be slow or fail far from
+        there. Any other must be tried at every size, as nothing tells its units.
         """
         start, lower, upper = (ends[indices] for ends in (self._start, self.lower, self.upper))
         near = np.isfinite(start).any() or np.isfinite([lower, upper]).any()
@@ -246,7 +245,7 @@ class FunctionCurve(Curve):
         return np.where(np.isfinite(rows), rows, 0.0)
 
     def _central_difference(self, params: Array, series: _Series, index: int, f: Array) -> Array:
-        """A central difference, whose step is set by its effect and so suits any units."""
+        """Return one derivative, with a step that is chosen by its effect, to suit any units."""
 
         def shifted(step: float) -> tuple[float, Array]:
             moved = params.copy()

@@ -1,9 +1,8 @@
-"""The curve of a model that is more than one formula: it has stages, or several responses."""
+"""The curve of a model that has several responses, or stages such as an ODE solver."""
 
 from collections.abc import Collection, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -11,32 +10,26 @@ import numpy as np
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import (
-    OBSERVED,
-    WEIGHT,
+    CompiledCurve,
     Curve,
     StandIn,
     TapeCurve,
     free_linear_parameters,
+    record_curve,
 )
-from steadfit.formula.curves.passes import Pass, run_each
+from steadfit.formula.curves.passes import Pass
 from steadfit.formula.curves.stages.convolutions import Convolutions
 from steadfit.formula.curves.stages.jobs import in_turn
 from steadfit.formula.curves.stages.roots import Roots
 from steadfit.formula.curves.stages.stage import Stage
 from steadfit.formula.curves.stages.trajectories import Trajectories
-from steadfit.formula.curves.tape import Tape, record
-from steadfit.formula.language.derivatives import gradient
 from steadfit.formula.language.expression import (
-    ONE,
     ZERO,
     Node,
-    apply,
-    column,
     evaluate,
     substitute,
 )
 from steadfit.formula.language.processes import (
-    RESPONSE,
     Convolution,
     ImplicitRoot,
     Process,
@@ -44,16 +37,14 @@ from steadfit.formula.language.processes import (
     stacked,
 )
 
-#: A stage's outputs, and the parameters by which it gives their derivatives.
-_Layout = tuple[tuple[Node, ...], tuple[str, ...]]
-
-# The shares of the way that states are drawn to their readings, on two approaches to a fit.
+# On each of two continuation paths, the states move these shares of the way to their readings.
 _NUDGING_GAINS = ((1.0, 0.2), (0.4, 0.1))
 _SHORTEST_WINDOW, _ROWS_PER_PARAMETER = 1 / 16, 3
+_STAGES: dict[type, Any] = {Rates: Trajectories, ImplicitRoot: Roots, Convolution: Convolutions}
 
 
-class SystemCurve(Curve):
-    """Each stage fills hidden columns, and the interpreter then runs the responses' formulas."""
+class SystemCurve(CompiledCurve):
+    """A curve whose stages fill internal columns, which the responses' formulas then read."""
 
     pointwise = False
 
@@ -68,12 +59,7 @@ class SystemCurve(Curve):
         given: Collection[str] = (),
     ) -> None:
         self.rights, self._right, self._sketch = tuple(rights), stacked(rights), sketch
-        kinds: dict[type, Any] = {
-            Rates: Trajectories,
-            ImplicitRoot: Roots,
-            Convolution: Convolutions,
-        }
-        stages = [kinds[type(one)](one, tuple(parameters), tuple(columns)) for one in processes]
+        stages = [_STAGES[type(one)](one, tuple(parameters), tuple(columns)) for one in processes]
         likeness = {node: stage.likeness for stage in stages for node in stage.process.outputs}
         linear = free_linear_parameters(substitute(self._right, likeness), given)
         super().__init__(parameters, columns, bounds, linear)
@@ -108,28 +94,8 @@ class SystemCurve(Curve):
 
     @property
     def balances(self) -> tuple[tuple[Node, Node], ...]:
-        """Pairs of expressions that are of about one size."""
+        """Return pairs of expressions that have the same units, and so about the same size."""
         return tuple(pair for stage in self.stages for pair in stage.process.balances)
-
-    def values(self, params: Array, batch: Batch) -> Array:
-        return self._rows((), params, batch)[0]
-
-    def derivatives(self, params: Array, batch: Batch) -> Array:
-        return self._rows(self.derivative_names(np.arange(len(self.parameters))), params, batch)
-
-    def sums(self, batch: Batch, linear_only: bool) -> Pass:
-        return self._pass(
-            batch, self.derivative_names(self.active_parameters(linear_only)), summed=True
-        )
-
-    def _rows(self, by: tuple[str, ...], params: Array, batch: Batch) -> Array:
-        params = np.array(params, float, ndmin=2, order="C")
-        if params.shape != (len(batch), len(self.parameters)) or len(batch.x) != len(self.columns):
-            raise ValueError("The parameters or the columns do not match the curve.")
-        out = np.empty((1 + len(by), batch.n_rows))
-        with self._pass(batch, by, summed=False) as addresses:
-            run_each(addresses, batch.spans, params, out)
-        return out
 
     def _pass(self, batch: Batch, by: tuple[str, ...], summed: bool) -> Pass:
         layouts = tuple(
@@ -141,13 +107,18 @@ class SystemCurve(Curve):
             for stage, (outputs, own) in zip(self.stages, layouts, strict=True)
         ]
         weighted = summed and batch.weight is not None
-        tape = _tape(self._right, self.parameters, self.columns, layouts, by, summed, weighted)
+        tape = record_curve(
+            self._right, self.parameters, self.columns, by, summed, weighted, layouts
+        )
         others = [batch.y if one is None else one for one in (batch.weight, batch.responses)]
         hidden = [row for _, out in filled for row in out]
         return in_turn(filled, tape.bind([*batch.x, batch.y, *others, *hidden], summed=summed))
 
     def rough(self) -> Self:
-        """Its parameters move by factors, but for initial values and shifts, which may be zero."""
+        """Return the curve with loose tolerances, and its nonlinear parameters on a log scale.
+
+        Initial values and shifts stay on a linear scale, since they may be zero.
+        """
         clone = self._with_stages([stage.rough() for stage in self.stages])
         sizes = set(self._right.parameters) if self.stages else set()
         for stage in self.stages:
@@ -166,10 +137,10 @@ class SystemCurve(Curve):
         )
 
     def approaches(self, batch: Batch) -> list[list[StandIn]]:
-        """A trajectory that is far off, above all an oscillator's, has minima all around it.
+        """Return continuation paths that avoid the many local minima of a rate equation.
 
-        So a start is first fitted with the states drawn to their readings, which makes each
-        stretch between two rows a problem of its own, or on a span that then grows.
+        One kind nudges the states towards their readings, which decouples the intervals between
+        rows as multiple shooting does. The other kind fits a window of time that grows.
         """
         stage = self.trajectories
         if stage is None:
@@ -185,7 +156,7 @@ class SystemCurve(Curve):
             nudged.append(
                 [StandIn(self._with_stages([one, *self.stages[1:]]), batch) for one in stages]
             )
-        # Nearly linear as it is, the first of these can also find a parameter's sign.
+        # The first surrogate is nearly linear, so it can also find a parameter's sign.
         nudged[0][0].curve.geometric = self.among(())
         return [[], nudged[0], spans, nudged[1]]
 
@@ -200,7 +171,7 @@ class SystemCurve(Curve):
             share *= 2
 
     def explicit(self, batch: Batch) -> StandIn | None:
-        """An implicit equation, with the readings in place of the unknown."""
+        """Return an implicit equation as a regression, with the readings for the unknown."""
         if len(self.stages) != 1 or self.rights != self.stages[0].process.outputs:
             return None
         if not isinstance(root := self.stages[0].process, ImplicitRoot):
@@ -225,30 +196,3 @@ class SystemCurve(Curve):
 
     def acts_pointwise(self, params: Array, batch: Batch) -> bool:
         return not any(isinstance(stage, Convolutions) for stage in self.stages)
-
-
-@lru_cache(maxsize=128)
-def _tape(
-    right: Node,
-    parameters: tuple[str, ...],
-    columns: tuple[str, ...],
-    layouts: tuple[_Layout, ...],
-    by: tuple[str, ...],
-    summed: bool,
-    weighted: bool,
-) -> Tape:
-    """The right side with its whole derivatives, by the chain rule through the hidden columns."""
-    weight, inputs = (
-        WEIGHT if weighted else ONE,
-        [*map(column, columns), OBSERVED, WEIGHT, RESPONSE],
-    )
-    slopes = gradient(right, by, weight)
-    for outputs, own in layouts:
-        links = gradient(right, outputs, weight)
-        inputs += outputs
-        for name in own:
-            for output, link in zip(outputs, links, strict=True):
-                inputs.append(column(f"{output.name}\0{name}"))
-                if link is not ZERO:
-                    slopes[by.index(name)] += apply("chain", link, inputs[-1])
-    return record([(OBSERVED - right) * weight if summed else right, *slopes], parameters, inputs)

@@ -1,4 +1,4 @@
-"""How each language spells an expression."""
+"""Printing an expression as Python, C or an Excel formula."""
 
 import math
 from collections import Counter
@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import join, setting
 from steadfit.formula.language.expression import SPECIAL, Node, walk
 
-# How tightly a piece of code holds together. A negative number binds least, because Excel reads
+# These are the levels of precedence. A negative number binds least, because Excel reads
 # -x^2 as (-x)^2.
 _NEGATIVE, _SUM, _PRODUCT, _POWER, _ATOM = range(5)
 _INFIX = {
@@ -37,7 +38,7 @@ class Language:
         return self.nan if math.isnan(value) else repr(float(value))
 
     def print_expression(self, root: Node, names: Mapping[Node, str]) -> tuple[dict[str, str], str]:
-        """The steps t1, t2... and the code for `root`, given the code for each name in it."""
+        """Return the temporaries t1, t2... and the code for `root`, given each leaf's code."""
         nodes = walk([root])
         uses = Counter(arg for node in nodes for arg in node.args)
         repeated = {
@@ -62,7 +63,7 @@ class Language:
                 elif not self.has_variables and len(code) > EXCEL_LENGTH:
                     raise SteadfitError(
                         f"Written out, the formula exceeds the {EXCEL_LENGTH:,} characters that a "
-                        "cell holds. Export it with `to='python'` or `to='c'`."
+                        "cell holds. " + export_advice("python", "c") + "."
                     )
         return steps, fragments[root][0]
 
@@ -76,9 +77,13 @@ class Language:
             return self.power.join(_parenthesise(arg, _ATOM) for arg in args), _POWER
         if op not in self.calls:
             name = "Voigt profile" if op.startswith("faddeeva") else f"function {op}"
-            also = " or `to='c'`" * (op in C.calls)
-            raise SteadfitError(f"{self.name} has no {name}. Export it with `to='python'`{also}.")
+            formats = ["python", "c"] if op in C.calls else ["python"]
+            raise SteadfitError(f"{self.name} has no {name}. " + export_advice(*formats) + ".")
         return self.calls[op].format(*(code for code, _ in args)), _ATOM
+
+
+def export_advice(*formats: str) -> str:
+    return "Export it with " + join(" or ", (setting("to", name) for name in formats))
 
 
 def _parenthesise(fragment: tuple[str, int], level: int) -> str:
@@ -137,11 +142,8 @@ C = Language(
 EXCEL = Language(
     "Excel",
     {
-        **{
-            op: f"{op.upper()}({{0}})"
-            for op in [*_EVERYWHERE, *_INVERSES, "abs", "sign", "erf", "erfc"]
-        },
-        "gamma": "GAMMA({0})",
+        **{op: f"{op.upper()}({{0}})" for op in [*_EVERYWHERE, *_INVERSES]},
+        **{op: f"{op.upper()}({{0}})" for op in ["abs", "sign", "erf", "erfc", "gamma"]},
         "lgamma": "GAMMALN({0})",
         **{f"{k}{n}": f"BESSEL{k.upper()}({{0}},{n})" for k in "jik" for n in "01"},
         "log": "LN({0})",

@@ -1,4 +1,4 @@
-"""Python's lines for the parts of a model that no expression holds. SciPy does the solving."""
+"""Python code that solves a model's rate equations or implicit equation with SciPy."""
 
 from collections.abc import Mapping
 
@@ -12,7 +12,7 @@ RESERVED = ["integrate", "optimize", "rates", "gap", "now", "states", "order", "
 
 
 def python_lines(process: Process, names: Mapping[Node, str]) -> list[str]:
-    """They leave each of the process's outputs in the variable that `names` gives it."""
+    """Return the lines that compute a process's outputs, into the variables that `names` gives."""
     if isinstance(process, ImplicitRoot):
         return _root(process, names)
     if isinstance(process, Rates) and not process.doses:

@@ -17,8 +17,8 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.text import printable
 from steadfit.core.types import Array
 from steadfit.formula.curves.interpreter.elementary import FADDEEVA_SCALE, FADDEEVA_SERIES
-from steadfit.formula.export.languages import EXCEL, PYTHON, C
-from steadfit.formula.export.processes import RESERVED, assignment_lines, python_lines
+from steadfit.formula.export.languages import EXCEL, PYTHON, C, export_advice
+from steadfit.formula.export.processes import RESERVED, python_lines
 from steadfit.formula.groups.result import GroupedFit
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import (
@@ -32,24 +32,16 @@ from steadfit.formula.language.expression import (
     substitute,
     walk,
 )
+from steadfit.formula.language.processes import process_nodes
 from steadfit.formula.model import FormulaModel
 
-_PYTHON_RESERVED = [
-    *keyword.kwlist,
-    "np",
-    "special",
-    "float",
-    "group",
-    "PARAMETERS",
-    "__debug__",
-    "results",
-    *RESERVED,
-]
+_MODULE_NAMES = ["np", "special", "float", "group", "PARAMETERS", "__debug__", "results"]
+_PYTHON_RESERVED = [*keyword.kwlist, *_MODULE_NAMES, *RESERVED]
 
 
 @dataclass(frozen=True)
 class Program:
-    """What is exported: an equation, and its parameters' values for one fit or for each group."""
+    """An equation to export, with its parameters' values for one fit or for each group."""
 
     equation: Equation
     values: Array  # (groups, parameters), in the equation's order
@@ -74,22 +66,23 @@ class Program:
 
     @property
     def each(self) -> list[Self]:
-        """The program of each response."""
+        """Return the program of each response."""
         return [replace(self, equation=one) for one in self.equation.each]
 
     def uses(self, *ops: str) -> bool:
-        inner = (node for process in self.equation.processes for node in process.nodes)
+        inner = process_nodes(self.equation.processes)
         return any(node.op in ops for node in walk([self.prediction, *inner]))
 
     def require_explicit(self, language: str) -> None:
         if self.equation.processes:
             raise SteadfitError(
-                f"{language} cannot hold this model, which needs a solver. Export it with "
-                "`to='python'`, or apply it with `steadfit predict`."
+                f"{language} cannot hold this model, which needs a solver. "
+                + export_advice("python")
+                + ", or apply it with `steadfit predict`."
             )
 
     def names(self, prefixes: tuple[str, str], reserved: Sequence[str]) -> dict[Node, str]:
-        """A plain identifier for each column and then each parameter, whatever they are called."""
+        """Return a distinct plain identifier for each column, parameter and process output."""
         leaves = [*map(column, self.equation.columns), *map(parameter, self.equation.parameters)]
         leaves += [node for process in self.equation.processes for node in process.outputs]
         names: dict[Node, str] = {}
@@ -103,7 +96,7 @@ class Program:
 
 
 def python_source(program: Program) -> str:
-    """A module whose `predict` takes numbers or arrays, in the order of its `COLUMNS`."""
+    """Return a module whose `predict` takes numbers or arrays, in the order of its `COLUMNS`."""
     equation, names = program.equation, program.names(("", ""), _PYTHON_RESERVED)
     inputs = [names[column(name)] for name in equation.columns]
     parameters = [names[parameter(name)] for name in equation.parameters]
@@ -141,22 +134,22 @@ def python_source(program: Program) -> str:
 
 
 def _python_results(program: Program, names: dict[Node, str]) -> list[str]:
-    """The lines that return the prediction, or each response's along the last axis."""
+    """Return the lines that give the prediction, or each response's along the last axis."""
     lines = ["results = []"] * bool(program.equation.responses)
     for one in program.each:
-        *steps, last = assignment_lines("", one.prediction, names)
+        steps, result = PYTHON.print_expression(one.prediction, names)
+        lines += [f"{variable} = {code}" for variable, code in steps.items()]
         # A comparison would hide an empty cell.
         empty = " | ".join(f"np.isnan({names[column(name)]})" for name in one.equation.own_columns)
-        result = last.removeprefix(" = ")
         result = f"np.where({empty}, np.nan, {result})[()]" if empty else result
         if not program.equation.responses:
-            return [*steps, f"return {result}"]
-        lines += [*steps, f"results.append({result})"]
+            return [*lines, f"return {result}"]
+        lines.append(f"results.append({result})")
     return [*lines, "return np.stack(np.broadcast_arrays(*results), axis=-1)"]
 
 
 def c_source(program: Program) -> str:
-    """C99, which is also C++. The prefixes keep the names clear of every keyword and macro."""
+    """Return C99 source that is also valid C++. Prefixes keep its names clear of any keyword."""
     program.require_explicit(C.name)
     equation, names = program.equation, program.names(("x_", "p_"), ())
     inputs = {names[column(name)]: name for name in equation.columns}
@@ -182,27 +175,16 @@ def c_source(program: Program) -> str:
         leaves = set(walk([one.prediction]))
         unused = [names[leaf] for leaf in names if leaf not in leaves]
         suffix = f"_{number}" * bool(equation.responses)
-        lines += [
-            *[f"\n/* The response {_c_comment(one.equation.target)}. */"] * bool(suffix),
-            f"double predict{suffix}({', '.join(arguments) or 'void'})",
-            "{",
-            *(
-                f"    (void){n};" if n in unused else f"    if (isnan({n})) return NAN;"
-                for n in inputs
-            ),
-            *(
-                f"    const double {n} = {code};"
-                for n, code in (known | steps).items()
-                if n not in unused
-            ),
-            f"    return {result};",
-            "}",
-        ]
+        checks = [f"(void){n};" if n in unused else f"if (isnan({n})) return NAN;" for n in inputs]
+        values = [f"const double {n} = {v};" for n, v in (known | steps).items() if n not in unused]
+        lines += [f"\n/* The response {_c_comment(one.equation.target)}. */"] * bool(suffix)
+        lines += [f"double predict{suffix}({', '.join(arguments) or 'void'})", "{"]
+        lines += [*(f"    {line}" for line in [*checks, *values, f"return {result};"]), "}"]
     return "\n".join(lines) + "\n"
 
 
 def _c_comment(text: str) -> str:
-    """The user's text on one line of ASCII that can neither open nor close a comment."""
+    """Return the user's text as one line of ASCII that can neither open nor close a comment."""
     return re.sub(r"(?<=\*)/|/(?=\*)|(?<=\?)\?", r" \g<0> ", json.dumps(text))
 
 
@@ -231,7 +213,7 @@ static double faddeeva_re(double x, double y)
 
 
 def excel_source(program: Program) -> str:
-    """One formula of the cells A2, B2... For groups, a block of them to paste at A1."""
+    """Return a formula of the cells A2, B2... or, for groups, a block of them to paste at A1."""
     program.require_explicit(EXCEL.name)
     if not program.by:
         return "\t".join(_excel_formula(one, 0) for one in program.each) + "\n"
@@ -245,7 +227,7 @@ def excel_source(program: Program) -> str:
 
 
 def excel_cells(program: Program, group: int = 0) -> dict[str, str]:
-    """The cell from which a group's formula reads each column."""
+    """Return the cell from which a group's formula reads each column."""
     columns = enumerate(program.equation.columns, len(program.by))
     return {name: f"{xl_col_to_name(position)}{group + 2}" for position, name in columns}
 
@@ -268,7 +250,7 @@ def _excel_formula(program: Program, group: int) -> str:
 
 
 def _excel_text(text: str) -> str:
-    """The user's text, kept from being read as a formula or as the start of a quoted cell."""
+    """Escape the user's text, so that it is read neither as a formula nor as a quoted cell."""
     return re.sub(r'^(?=\s*[=+\-@"])', "'", printable(text))
 
 

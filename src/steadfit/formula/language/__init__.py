@@ -1,1 +1,1 @@
-"""From the text of a formula to a graph, and what can be read from that graph."""
+"""The formula language: parsing text into an expression graph, and analysing that graph."""

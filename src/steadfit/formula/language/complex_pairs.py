@@ -18,14 +18,14 @@ class _Pair(NamedTuple):
 
 
 def complex_part(op: str, value: Node) -> Node:
-    """One of the `PARTS` of a value."""
+    """Return the real part, imaginary part, argument or conjugate of a value."""
     if UNIT.name in value.parameters:
         return deferred(op, value)
     return _RULES[op](_Pair(value)).real
 
 
 def lower_complex(root: Node) -> Node | None:
-    """The expression in real arithmetic, or None if its value is complex."""
+    """Return the expression in real arithmetic, or None if its value is complex."""
     if UNIT.name not in root.parameters:
         return root
     pairs = {UNIT: _Pair(ZERO, ONE)}
@@ -38,7 +38,10 @@ def lower_complex(root: Node) -> Node | None:
 
 
 def real_proxy(root: Node) -> Node:
-    """A real expression of the same build and about the same size, in which roles can be read."""
+    """Return a real expression of the same structure and about the same size as `root`.
+
+    It has 1 for j and no convolutions. Its values are wrong, but it shows the parameters' roles.
+    """
     made = {UNIT: ONE}
     for node in walk([root]):
         args = [made[arg] for arg in node.args]
@@ -127,7 +130,7 @@ def _hyperbolic(own: str, other: str) -> Callable[[_Pair], _Pair]:
 
 
 def _tanh(z: _Pair) -> _Pair:
-    """In a form that does not overflow, as a diffusion element's does at high frequency."""
+    """Return tanh z in a form that does not overflow, as sinh/cosh would at high frequency."""
     sech = 1 / apply("cosh", 2 * z.real)
     below = 1 + apply("cos", 2 * z.imag) * sech
     return _Pair(apply("tanh", 2 * z.real) / below, apply("sin", 2 * z.imag) * sech / below)

@@ -1,8 +1,8 @@
-"""Exact derivatives of an expression, by the chain rule in reverse mode.
+"""Reverse-mode automatic differentiation of an expression, which gives exact derivatives.
 
 Where a formula has a finite value but a link of the chain is 0 × ∞, as at the zero dose of a Hill
 curve, in the tail of a logistic or in the unused branch of `where`, the derivative along that path
-is zero. The "chain" operation is a product that says so, in place of NaN.
+is zero. The "chain" operation is a product that gives this zero in place of NaN.
 """
 
 import math
@@ -26,30 +26,15 @@ def _where(out: Node, condition: Node, then: Node, otherwise: Node) -> Partials:
     return 0, holds, 1 - holds
 
 
-def _faddeeva_derivative(x: Node, y: Node) -> tuple[Node, Node]:
-    """The real and imaginary parts of w'(z) = 2i/√π − 2zw, at z = x + i|y|."""
-    real, imaginary, height = (
-        apply("faddeeva_re", x, y),
-        apply("faddeeva_im", x, y),
-        apply("abs", y),
-    )
-    return 2 * (height * imaginary - x * real), _TWO_BY_ROOT_PI - 2 * (
-        x * imaginary + height * real
-    )
-
-
-def _faddeeva_re(out: Node, x: Node, y: Node) -> Partials:
-    real, imaginary = _faddeeva_derivative(x, y)
-    return real, -imaginary * _abs_derivative(y)
-
-
-def _faddeeva_im(out: Node, x: Node, y: Node) -> Partials:
-    real, imaginary = _faddeeva_derivative(x, y)
-    return imaginary, real * _abs_derivative(y)
+def _faddeeva_partials(x: Node, y: Node) -> tuple[Partials, Partials]:
+    """Return the partials of Re w and of Im w, from w'(z) = 2i/√π − 2zw at z = x + i|y|."""
+    u, v, height = apply("faddeeva_re", x, y), apply("faddeeva_im", x, y), apply("abs", y)
+    real, imaginary = 2 * (height * v - x * u), _TWO_BY_ROOT_PI - 2 * (x * v + height * u)
+    return (real, -imaginary * _abs_derivative(y)), (imaginary, real * _abs_derivative(y))
 
 
 def _digamma(out: Node, a: Node) -> Partials:
-    """By its recurrence, and then its asymptotic series."""
+    """Return the trigamma function, by its recurrence and then its asymptotic series."""
     near = sum((1 / (a + step) ** 2 for step in range(12)), ZERO)
     u = 1 / (a + 12)
     return (near + u + u**2 / 2 + u**3 / 6 - u**5 / 30 + u**7 / 42 - u**9 / 30,)
@@ -60,7 +45,7 @@ def _half_at_zero(bessel: Node, a: Node) -> Node:
 
 
 def _abs_derivative(a: Node) -> Node:
-    """The slope of |a|, taken from the right at zero so that a parameter there can move."""
+    """Return the derivative of |a|, which is 1 at zero so that a parameter there can move."""
     return apply("where", apply("lt", a, 0), -1, 1)
 
 
@@ -113,13 +98,16 @@ _RULES: dict[str, Callable[..., Partials]] = {
     "lt": lambda out, a, b: (0, 0),
     "le": lambda out, a, b: (0, 0),
     "where": _where,
-    "faddeeva_re": _faddeeva_re,
-    "faddeeva_im": _faddeeva_im,
+    "faddeeva_re": lambda out, x, y: _faddeeva_partials(x, y)[0],
+    "faddeeva_im": lambda out, x, y: _faddeeva_partials(x, y)[1],
 }
 
 
 def gradient(root: Node, leaves: Sequence[str | Node], factor: Node = ONE) -> list[Node]:
-    """`factor` times the derivative of `root` by each leaf: a node, or a parameter's name."""
+    """Return `factor` times the derivative of `root` by each leaf, in one reverse-mode sweep.
+
+    A leaf is a node, or a parameter's name. The derivatives are expressions that share their nodes.
+    """
     # An adjoint is kept as a part that is the same in all rows times a part that is not, so that
     # a run of constant factors costs one pass over the rows.
     adjoints: dict[Node, tuple[Node, Node]] = {root: (ONE, factor)}
@@ -139,7 +127,7 @@ def gradient(root: Node, leaves: Sequence[str | Node], factor: Node = ONE) -> li
 
 
 def _extend(uniform: Node, varying: Node, link: Node) -> tuple[Node, Node]:
-    """An adjoint times one more link of the chain."""
+    """Return an adjoint, as its constant and its varying part, times one partial derivative."""
     if not link.varies:
         return uniform * link, varying
     if link.op == "mul":

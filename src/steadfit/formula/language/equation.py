@@ -1,4 +1,4 @@
-"""A formula tied to a table: which names are columns, and how to get back from the left side."""
+"""A formula parsed against a table: its two sides, its columns and its parameters."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,12 +10,14 @@ import pandas as pd
 
 from steadfit.core.data.cells import numbers
 from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import COLUMNS
 from steadfit.core.text import folded
 from steadfit.formula.language.expression import Node, column, parameter, walk
-from steadfit.formula.language.processes import Process, Rates, columns_in, stacked
+from steadfit.formula.language.processes import Process, Rates, columns_in, process_nodes, stacked
+from steadfit.formula.language.scope import Scope
 from steadfit.formula.language.shapes import Use
 from steadfit.formula.language.statements import names_in, read_statements, spelt
-from steadfit.formula.language.system import Response, System, parse_system
+from steadfit.formula.language.system import Response, build_system
 
 __all__ = ["Equation", "linear_equation", "names_on_each_side", "spelt", "written_equation"]
 
@@ -24,24 +26,26 @@ MAX_PARAMETERS = 500
 
 @dataclass(frozen=True)
 class Equation:
-    """`left = right`. In `inverse`, which gives the target, its column stands for the left side.
+    """A parsed model `left = right`.
 
-    With several `responses`, their readings are stacked, and `right` is that of each row's own.
+    `inverse` gives the target from the left side's value, for which the target's column stands.
+    With several `responses`, their readings are stacked, and `right` selects each row's own right
+    side.
     """
 
     text: str
     target: str
     left: Node
     inverse: Node
-    #: None for a Python function that could not be read as an expression.
+    #: This is None for a Python function that could not be traced into an expression.
     right: Node | None
     #: The columns that a prediction needs.
     columns: tuple[str, ...]
     parameters: tuple[str, ...]
     shapes: tuple[Use, ...] = ()
-    #: What gives the hidden columns in `right`.
+    #: The processes that compute the internal columns in `right`.
     processes: tuple[Process, ...] = ()
-    #: A plainer likeness of a right side that is complex or convolved.
+    #: A real, unconvolved proxy for `right`, in which the search reads the parameters' roles.
     sketch: Node | None = None
     responses: tuple["Equation", ...] = ()
     #: The definitions that depend on parameters alone.
@@ -54,7 +58,7 @@ class Equation:
         if len(self.parameters) > MAX_PARAMETERS:
             raise SteadfitError(
                 f"The formula has {len(self.parameters):,} parameters, and the limit is "
-                f"{MAX_PARAMETERS}. Choose fewer columns (`DataFrame.filter`), or use a cascade."
+                f"{MAX_PARAMETERS}. Choose fewer columns (" + COLUMNS + "), or use a cascade."
             )
 
     @property
@@ -63,7 +67,7 @@ class Equation:
 
     @property
     def each(self) -> tuple["Equation", ...]:
-        """The equation of each response."""
+        """Return the equation of each response."""
         return self.responses or (self,)
 
     @property
@@ -76,11 +80,10 @@ class Equation:
 
     @property
     def own_columns(self) -> tuple[str, ...]:
-        """The columns that this response reads, where others may need more."""
+        """Return the columns that this response reads. The other responses may read more."""
         if self.right is None:
             return self.columns
-        inner = (node for process in self.processes for node in process.nodes)
-        used = columns_in(self.right, self.left, *inner)
+        used = columns_in(self.right, self.left, *process_nodes(self.processes))
         return tuple(name for name in self.columns if name in used)
 
     @property
@@ -88,7 +91,7 @@ class Equation:
         return {one.along: one.anchor for one in self.processes if one.anchor is not None}
 
     def anchored(self, anchors: Mapping[str, float] | pd.DataFrame) -> "Equation":
-        """With what its processes take from the table, or took from it before it was saved."""
+        """Return the equation with its processes' anchors set, from a table or as saved."""
 
         def with_anchor(process: Process) -> Process:
             if process.anchor is not None:
@@ -106,20 +109,20 @@ class Equation:
 
     @classmethod
     def explicit(cls, text: str, target: str, right: Node) -> "Equation":
-        """The equation `target = right`."""
+        """Return the equation `target = right`."""
         y = column(target)
         return cls(text, target, y, y, right, right.names("column"), right.names("parameter"))
 
 
 def written_equation(text: str, table: pd.DataFrame, given: str | None = None) -> Equation:
-    """Read a formula against a table's columns.
+    """Parse a formula, in which a name is a column if the table has it, and else a parameter.
 
-    `given` is the name of a target that comes apart from the table, as `y` does in `fit(X, y)`.
+    `given` is the name of a target that is passed apart from the table, as `y` is in `fit(X, y)`.
     The left side may call that target by any name.
     """
     try:
         return _parse_cached(text, tuple(table.columns.tolist()), given)
-    except SteadfitError:  # The table itself lets the refusal say more, such as how it was read.
+    except SteadfitError:  # With the real table, the error can also say how the file was read.
         return _parse(text, table, given)
 
 
@@ -129,58 +132,57 @@ def _parse_cached(text: str, columns: tuple[str, ...], given: str | None) -> Equ
 
 
 def _parse(text: str, table: pd.DataFrame, given: str | None) -> Equation:
-    system = parse_system(text, table, given)
-    inner = [node for process in system.processes for node in process.nodes]
-    found = columns_in(*inner, *(response.right for response in system.responses))
-    others = [n for one in system.responses for n in columns_in(one.left) if n != one.target]
-    columns = tuple(dict.fromkeys([*found, *others]))
-    first, *rest = each = [_equation(text, system, one, columns) for one in system.responses]
+    scope = Scope(read_statements(text, table.columns), table, given)
+    responses, processes, parameters = build_system(scope)
+    found = columns_in(*process_nodes(processes), *(one.right for one in responses))
+    others = [name for one in responses for name in columns_in(one.left) if name != one.target]
+    columns, targets = tuple(dict.fromkeys([*found, *others])), {one.target for one in responses}
+    shapes = [call for call in scope.shapes if set(call.variable.names("column")) <= set(columns)]
+    definitions = scope.derived_quantities()
+
+    def equation_of(response: Response) -> Equation:
+        nodes = set(walk([response.right]))
+        return Equation(
+            text,
+            response.target,
+            response.left,
+            response.inverse,
+            response.right,
+            columns,
+            parameters,
+            shapes=tuple(call for call in shapes if call.node in nodes),
+            processes=tuple(process for process in processes if nodes & set(process.outputs)),
+            sketch=response.sketch,
+            definitions=definitions,
+            mentioned=tuple(scope.mentioned),
+            unmatched=tuple(n for n in (*scope.states, *scope.defining) if n not in targets),
+        )
+
+    first, *rest = each = tuple(map(equation_of, responses))
     if not rest:
         return first
-    y, sketches = column(first.target), [one.sketch or one.right for one in system.responses]
     return replace(
         first,
-        left=y,
-        inverse=y,
-        right=stacked([response.right for response in system.responses]),
-        sketch=stacked(list(dict.fromkeys(sketches))),
-        shapes=tuple(dict.fromkeys(use for one in each for use in one.shapes)),
-        processes=system.processes,
-        responses=tuple(each),
-    )
-
-
-def _equation(text: str, system: System, response: Response, columns: tuple[str, ...]) -> Equation:
-    nodes = set(walk([response.right]))
-    shapes = (use for use in system.shapes if use.node in nodes)
-    return Equation(
-        text,
-        response.target,
-        response.left,
-        response.inverse,
-        response.right,
-        columns,
-        system.parameters,
-        tuple(use for use in shapes if set(use.variable.names("column")) <= set(columns)),
-        tuple(process for process in system.processes if nodes & set(process.outputs)),
-        response.sketch,
-        (),
-        system.definitions,
-        system.mentioned,
-        system.unmatched,
+        left=column(first.target),
+        inverse=column(first.target),
+        right=stacked([one.right for one in responses]),
+        sketch=stacked(list(dict.fromkeys(one.sketch or one.right for one in responses))),
+        shapes=tuple(dict.fromkeys(call for one in each for call in one.shapes)),
+        processes=tuple(processes),
+        responses=each,
     )
 
 
 def names_on_each_side(text: str, table: pd.DataFrame) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The names that a formula holds, each spelt as the table's column is if there is one.
+    """Return the names on a formula's left and right sides, spelt as the table spells them.
 
-    Of several statements, the left side is that of the last equation, or else the states.
+    For several statements, the left side is that of the last equation, or else the states.
     """
     known = {folded(name): name for name in table.columns}
     statements = read_statements(text, table.columns)
     lefts = [names_in(statement.left) for statement in statements if statement.left]
     states = [statement.state for statement in statements if statement.kind == "rate"]
-    right = [name for one in statements for name in (one.time_column, *names_in(one.right)) if name]
+    right = [name for one in statements for name in (one.along, *names_in(one.right)) if name]
     left = lefts[-1] if lefts and not (states and lefts[-1][0] in right) else states
     if len(statements) > 1 or states:
         right = [name for name in right if name not in {*left, *states}]
@@ -192,7 +194,7 @@ def names_on_each_side(text: str, table: pd.DataFrame) -> tuple[tuple[str, ...],
 
 
 def linear_equation(target: str, columns: Sequence[str], intercept: bool) -> Equation:
-    """The model that is linear in all `columns`. The coefficient of `x` is called `b_x`."""
+    """Return the model that is linear in all `columns`. The coefficient of `x` is `b_x`."""
     terms = {"intercept": parameter("intercept")} if intercept else {}
     for name in columns:
         terms[f"{spelt(f'b_{name}')}*{spelt(name)}"] = parameter(f"b_{name}") * column(name)

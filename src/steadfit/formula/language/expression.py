@@ -76,7 +76,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     # The Faddeeva function w(x + i|y|), whose real part is the Voigt profile.
     "faddeeva_re": lambda x, y: special.wofz(x + 1j * np.abs(y)).real,
     "faddeeva_im": lambda x, y: special.wofz(x + 1j * np.abs(y)).imag,
-    "chain": _chain,  # A product of the chain rule: see derivatives.py.
+    "chain": _chain,  # This product is zero where it would not be finite, for the chain rule.
 }
 
 _NODES: WeakValueDictionary[tuple[Any, ...], Node] = WeakValueDictionary()
@@ -88,9 +88,11 @@ def _binary(op: str, reflected: bool = False) -> Callable[[Node, Node | float], 
 
 
 class Node:
-    """A "constant" with a `value`, a "parameter" or "column" with a `name`, or `op` of `args`.
+    """An expression node: a "constant" `value`, a "parameter" or "column" `name`, or `op(*args)`.
 
-    Make nodes with `constant`, `parameter`, `column`, `apply` and the arithmetic operators.
+    Make nodes with `constant`, `parameter`, `column`, `apply` and the arithmetic operators. They
+    are interned (hash-consed), so `is` compares expressions. `varies` says whether it depends on a
+    column.
     """
 
     def __init__(self, op: str, args: tuple[Node, ...], name: str, value: float) -> None:
@@ -110,11 +112,11 @@ class Node:
 
     @cached_property
     def order(self) -> list[Node]:
-        """The nodes below this one, each after its arguments."""
+        """Return the nodes below this one in topological order, each after its arguments."""
         return walk(self.args)
 
     def names(self, kind: str) -> tuple[str, ...]:
-        """The names of the "parameter" or "column" leaves, from left to right."""
+        """Return the names of the "parameter" or the "column" leaves, from left to right."""
         return tuple(node.name for node in (*self.order, self) if node.op == kind)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -152,7 +154,7 @@ ZERO, ONE = constant(0), constant(1)
 
 
 def apply(op: str, *operands: Node | float) -> Node:
-    """The node for an operation. Constants are folded, and operations that do nothing dropped."""
+    """Return the node for an operation, with constant folding and without identity operations."""
     args = tuple(arg if isinstance(arg, Node) else constant(arg) for arg in operands)
     if all(arg.op == "constant" for arg in args):
         with np.errstate(all="ignore"):
@@ -168,12 +170,12 @@ def apply(op: str, *operands: Node | float) -> Node:
 
 
 def deferred(op: str, *args: Node) -> Node:
-    """The node for an operation, such as `real`, that is worked out before anything runs."""
+    """Return the node for an operation, such as `real`, that a later pass will rewrite."""
     return _node(op, args)
 
 
 def walk(roots: Iterable[Node]) -> list[Node]:
-    """Every node of the graphs once, each after its arguments, from left to right."""
+    """Return every node of the graphs once, in topological order and from left to right."""
     done: dict[Node, None] = {}
     pending = [(root, False) for root in reversed(list(roots))]
     while pending:
@@ -187,7 +189,9 @@ def walk(roots: Iterable[Node]) -> list[Node]:
 
 
 def substitute(root: Node, replacements: Mapping[Node, Node]) -> Node:
-    """The expression with some of its nodes replaced."""
+    """Return the expression with some of its nodes replaced."""
+    if not replacements:
+        return root
     rebuilt = dict(replacements)
     for node in walk([root]):
         if node not in rebuilt:
@@ -197,7 +201,7 @@ def substitute(root: Node, replacements: Mapping[Node, Node]) -> Node:
 
 
 def evaluate(root: Node, parameters: Mapping[str, Any], columns: Mapping[str, Any]) -> Any:
-    """The expression's value by NumPy, for parameters and columns that broadcast together."""
+    """Evaluate the expression with NumPy, for parameters and columns that broadcast together."""
     values: dict[Node, Any] = {}
     with np.errstate(all="ignore"):
         for node in (*root.order, root):
@@ -211,7 +215,7 @@ def evaluate(root: Node, parameters: Mapping[str, Any], columns: Mapping[str, An
 
 
 def operands(node: Node, ops: tuple[str, ...]) -> list[Node]:
-    """What a run of the operations `ops` joins: the terms of a sum, for ("add", "sub", "neg")."""
+    """Return the operands of a run of `ops`, such as a sum's terms for ("add", "sub", "neg")."""
     found, pending = [], [node]
     while pending:
         node = pending.pop()
@@ -224,7 +228,7 @@ def operands(node: Node, ops: tuple[str, ...]) -> list[Node]:
 
 @lru_cache(maxsize=128)
 def linear_parameters(root: Node) -> tuple[str, ...]:
-    """A set of parameters that the expression is linear in, all at once."""
+    """Return parameters that the expression is jointly linear in, for variable projection."""
     nonlinear: set[str] = set()
     products = []
     for node in walk([root]):

@@ -1,21 +1,17 @@
-"""Undoing one operation: what an argument must be for a node to take a given value."""
+"""Solving an equation symbolically for one unknown, by inverting its operations in turn."""
 
 from collections.abc import Callable
 
-from steadfit.core.errors import SteadfitError
-from steadfit.core.text import quoted
 from steadfit.formula.language.expression import (
     ONE,
     ZERO,
     Node,
     apply,
-    column,
     linear_parameters,
     parameter,
     substitute,
     walk,
 )
-from steadfit.formula.language.statements import spelt
 
 # Each takes the wanted value and the other argument, for an unknown on the left and on the right.
 _BINARY: dict[str, tuple[Callable[[Node, Node], Node], ...]] = {
@@ -42,7 +38,7 @@ _INVERSE_FUNCTIONS = {
 
 
 def undo(op: str, index: int, value: Node, other: Node) -> Node | None:
-    """The argument number `index` that makes `op` give `value`, or None if there is no rule.
+    """Return the argument number `index` that makes `op` give `value`, or None if no rule does.
 
     `other` is the second argument of a binary operation. An even power gives the root of the
     value's own sign.
@@ -54,44 +50,27 @@ def undo(op: str, index: int, value: Node, other: Node) -> Node | None:
     return _UNARY[op](value) if op in _UNARY else None
 
 
-def solve_for(node: Node, leaf: Node, value: Node) -> Node | None:
-    """The `leaf` that gives `node` this value, if it appears once and each step can be undone."""
+def solve_for(node: Node, leaf: Node, value: Node, unique: bool = False) -> Node | None:
+    """Solve `node = value` for `leaf` by inverting one operation at a time, or return None.
+
+    The leaf must appear once. With `unique`, it may also appear on both sides of a linear fraction,
+    and an operation that is not one-to-one, such as a square, gives None.
+    """
     while node is not leaf:
-        inside = [index for index, arg in enumerate(node.args) if leaf in walk([arg])]
-        solved = undo(node.op, inside[0], value, node.args[-1 - inside[0]])
-        if len(inside) > 1 or solved is None:
+        index, *repeats = (i for i, arg in enumerate(node.args) if leaf in walk([arg]))
+        if repeats:
+            return _solve_ratio(node, leaf, value) if unique else None
+        other = node.args[-1 - index]
+        is_even_power = node.op == "pow" and index == 0 and other.value % 2 == 0
+        solved = undo(node.op, index, value, other)
+        if solved is None or (unique and (is_even_power or other is ZERO)):
             return None
-        node, value = node.args[inside[0]], solved
-    return value
-
-
-def invert_left_side(text: str, left: Node, target: str) -> Node:
-    """The target, given its left side's value in its own column. Operations are peeled in turn."""
-    y = column(target)
-    node, value = left, y
-    while node is not y:
-        inside = [i for i, arg in enumerate(node.args) if y in walk([arg])]
-        if len(inside) > 1:
-            solved = _solve_ratio(node, y, value)
-            node = y
-        else:
-            (index,) = inside
-            other = node.args[-1 - index]
-            folds = node.op == "pow" and index == 0 and other.value % 2 == 0
-            solved = None if folds or other is ZERO else undo(node.op, index, value, other)
-            node = node.args[index]
-        if solved is None:
-            raise SteadfitError(
-                f"The left side of {quoted(text)} cannot be inverted, so {quoted(target)} could "
-                f"not be predicted. Write the formula as {spelt(target)} = ..., or use a left side "
-                f"that only rises or only falls, such as log({spelt(target)})."
-            )
-        value = solved
+        node, value = node.args[index], solved
     return value
 
 
 def _solve_ratio(node: Node, y: Node, value: Node) -> Node | None:
-    """Solve (a·y + b) / (c·y + d) = value, which the odds y / (1 − y) need."""
+    """Solve the linear fraction (a·y + b) / (c·y + d) = value, such as the odds y / (1 − y)."""
     if node.op != "div":
         return None
     if not all(linear_parameters(substitute(arg, {y: parameter("y")})) for arg in node.args):

@@ -1,4 +1,4 @@
-"""From the text of a formula to expressions. Only listed kinds of syntax are accepted."""
+"""Parsing the text of a formula into expressions. Only the listed kinds of syntax are accepted."""
 
 import ast
 import math
@@ -11,16 +11,14 @@ from steadfit.core.syntax import parse
 from steadfit.core.text import counted, listed, nearest, quoted
 from steadfit.formula.language.complex_pairs import PARTS, UNIT, complex_part, lower_complex
 from steadfit.formula.language.expression import Node, apply, constant, deferred
-from steadfit.formula.language.shapes import SHAPES, Use
-from steadfit.formula.language.statements import Statement
 
-#: Gives the node for a name, and is told whether the name stood in backticks.
+#: A resolver returns the node for a name, and is told whether the name stood in backticks.
 Resolver = Callable[[str, bool], Node]
 
 
 @dataclass(frozen=True)
 class Function:
-    """What a formula may call. `build` makes its expression from the arguments' expressions."""
+    """A function that a formula may call, with from `least` to `most` arguments."""
 
     build: Callable[..., Node]
     least: int = 1
@@ -32,7 +30,7 @@ def _variadic(op: str) -> Function:
 
 
 def _sinc(a: Node) -> Node:
-    """Near zero by its series, where the quotient's slope would lose its digits."""
+    """Return sin(a)/a, by its series near zero, where the quotient's derivative is inexact."""
     near = apply("lt", apply("abs", a), 1e-3)
     return apply("where", near, 1 - a**2 / 6 + a**4 / 120, apply("sin", a) / a)
 
@@ -86,23 +84,18 @@ _COMPARISONS: Mapping[type, Callable[[Node, Node], Node]] = {
 }
 
 
-def translate_side(
-    tree: ast.expr, statement: Statement, resolve: Resolver, shapes: list[Use]
+def read_expression(
+    text: str, what: str, resolve: Resolver, shapes: Mapping[str, Function] | None = None
 ) -> Node:
-    """One side of a statement. The shapes in it are added to `shapes`."""
-    return _Translator("formula", statement.text, statement.backticked, resolve, shapes).build(tree)
-
-
-def read_expression(text: str, what: str, resolve: Resolver) -> Node:
-    """An expression with no `=`, such as a derived quantity."""
+    """Parse an expression that has no `=`. Messages call it a `what`, such as "quantity"."""
     parsed = parse(text, what)
-    return _Translator(what, text, parsed.backticked, resolve).real(parsed.tree)
+    return Translator(what, text, parsed.backticked, resolve, shapes or {}).real(parsed.tree)
 
 
 def read_constraint(text: str, resolve: Resolver) -> list[tuple[Node, str, Node]]:
-    """Each comparison in a text such as "0 < a < b": its sides, with "<", ">" or "=" between."""
+    """Parse a text such as "0 < a < b" into (left, relation, right) for each "<", ">" or "="."""
     parsed = parse(text, "constraint")
-    translator = _Translator("constraint", text, parsed.backticked, resolve)
+    translator = Translator("constraint", text, parsed.backticked, resolve)
     match parsed.tree:
         case ast.Compare(first, ops, rest) if all(type(op) in _RELATIONS for op in ops):
             sides = [translator.real(side) for side in (first, *rest)]
@@ -113,12 +106,15 @@ def read_constraint(text: str, resolve: Resolver) -> list[tuple[Node, str, Node]
 
 
 @dataclass(frozen=True)
-class _Translator:
+class Translator:
+    """Translates a syntax tree into an expression. Its errors quote the `text` of the `what`."""
+
     what: str
     text: str
     backticked: frozenset[str]
     resolve: Resolver
-    shapes: list[Use] = field(default_factory=list)
+    #: The named shapes, which only a formula may call.
+    shapes: Mapping[str, Function] = field(default_factory=dict)
 
     def build(self, tree: ast.expr) -> Node:
         node = self._translate(tree)
@@ -160,13 +156,9 @@ class _Translator:
         )
 
     def _call(self, name: str, args: Sequence[ast.expr]) -> Node:
-        if name in SHAPES and self.what == "formula":
-            variable, *arguments = map(self.build, args)
-            self.shapes.append(Use(name, variable, tuple(arguments)))
-            return self.shapes[-1].node
-        function = FUNCTIONS.get(name) if name != "convolve" or self.what == "formula" else None
-        if function is None:
-            close = nearest(name, [*FUNCTIONS, *SHAPES.keys() - {name}])
+        function = FUNCTIONS.get(name) or self.shapes.get(name)
+        if function is None or (name == "convolve" and self.what != "formula"):
+            close = nearest(name, [*FUNCTIONS, *self.shapes])
             known = listed(sorted(FUNCTIONS.keys() - _SYNONYMS.keys()), len(FUNCTIONS), quote=False)
             advice = f"Did you mean {quoted(close)}?" if close else f"The functions are {known}."
             raise self._error(

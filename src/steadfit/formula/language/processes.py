@@ -1,10 +1,11 @@
-"""The parts of a model that no expression can hold: rates, a root and a convolution.
+"""The parts of a model that need a solver: differential equations, a root or a convolution.
 
-Each gives its `outputs`, which the rest of the model reads as hidden columns.
+Such a *process* computes its `outputs`, which the rest of the model reads as internal columns. Its
+`anchor` is a reference value that it takes from the column `along`, and that is saved with the fit.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -13,9 +14,9 @@ import numpy as np
 from steadfit.core.types import Array
 from steadfit.formula.language.expression import Node, apply, column, walk
 
-# A formula cannot hold a null character, so these never meet the user's columns.
+# A formula cannot hold a null character, so these names never clash with the user's columns.
 _INTERNAL = "\0:"
-#: With several responses, the number of the one that a row is a reading of.
+#: With several responses, this column numbers the response that each row belongs to.
 RESPONSE = column("\0response")
 
 NodeMap = Callable[[Node], Node]
@@ -26,7 +27,7 @@ def internal_column(name: str) -> Node:
 
 
 def display_name(node: Node) -> str:
-    """A hidden column's name, as the user wrote it."""
+    """Return an internal column's name as the user wrote it."""
     return node.name.removeprefix(_INTERNAL)
 
 
@@ -35,12 +36,12 @@ def is_hidden(node: Node) -> bool:
 
 
 def columns_in(*roots: Node) -> tuple[str, ...]:
-    """The table's own columns in these expressions."""
+    """Return the table's columns that these expressions read, without the internal ones."""
     return tuple(node.name for node in walk(roots) if node.op == "column" and not is_hidden(node))
 
 
 def stacked(rights: Sequence[Node]) -> Node:
-    """In each row, the right side of the response that the row is a reading of."""
+    """Return an expression that selects, in each row, the right side of that row's response."""
     chosen = rights[-1]
     for number in reversed(range(len(rights) - 1)):
         chosen = apply("where", apply("le", RESPONSE, number), rights[number], chosen)
@@ -49,7 +50,7 @@ def stacked(rights: Sequence[Node]) -> Node:
 
 @dataclass(frozen=True)
 class Dose:
-    """An amount that is added to a state. With no time, at each row where it is not empty."""
+    """A bolus that is added to a state: at its times, or else at each row that has an amount."""
 
     state: Node
     amount: Node
@@ -64,14 +65,14 @@ class Dose:
 
 @dataclass(frozen=True)
 class Rates:
-    """Differential equations of the first order, in the column `along`."""
+    """A system of first-order ordinary differential equations, whose time is column `along`."""
 
     along: str
     outputs: tuple[Node, ...]
     rates: tuple[Node, ...]
     initial: tuple[Node, ...]
     doses: tuple[Dose, ...]
-    #: The time of the initial values. None until the table has given it.
+    #: The time of the initial values, which is None until it is taken from the table.
     anchor: float | None
 
     @property
@@ -80,13 +81,10 @@ class Rates:
 
     @property
     def balances(self) -> list[tuple[Node, Node]]:
-        """Pairs of expressions that are of about one size."""
+        """Return pairs of expressions that have the same units, and so about the same size."""
         mean_rates = (state / column(self.along) for state in self.outputs)
-        pairs = [
-            *zip(self.rates, mean_rates, strict=True),
-            *zip(self.initial, self.outputs, strict=True),
-        ]
-        return pairs + [(dose.amount, dose.state) for dose in self.doses]
+        pairs = zip((*self.rates, *self.initial), (*mean_rates, *self.outputs), strict=True)
+        return [*pairs, *((dose.amount, dose.state) for dose in self.doses)]
 
     def changed(self, change: NodeMap) -> Self:
         rates, initial = (tuple(map(change, nodes)) for nodes in (self.rates, self.initial))
@@ -94,19 +92,19 @@ class Rates:
         return replace(self, rates=rates, initial=initial, doses=doses)
 
     def anchor_in(self, values: Array) -> float:
-        """Zero, unless the times lie further from it than they span, as years do."""
+        """Return zero, or the first time if that is negative or far from zero, as a year is."""
         first, last = values.min(), values.max()
         return 0.0 if 0 <= first <= last - first else float(first)
 
 
 @dataclass(frozen=True)
 class ImplicitRoot:
-    """The value of the response `along` for which `left` equals `right`."""
+    """An implicit equation, whose root is the response `along` for which `left = right`."""
 
     along: str
     left: Node
     right: Node
-    #: A usual reading, from which the root is sought in a row that has none.
+    #: A typical reading, which is the initial guess in a row that has no reading.
     anchor: float | None = None
 
     @property
@@ -130,7 +128,7 @@ class ImplicitRoot:
 
 @dataclass(frozen=True)
 class Convolution:
-    """`signal`, a function of the delay, blurred by a measured response moved by `shift`."""
+    """The convolution of `signal` with an instrument's `response`, delayed by `shift`."""
 
     along: str
     outputs: tuple[Node, ...]
@@ -155,3 +153,8 @@ class Convolution:
 
 
 Process = Rates | ImplicitRoot | Convolution
+
+
+def process_nodes(processes: Iterable[Process]) -> list[Node]:
+    """Return the expressions that these processes evaluate."""
+    return [node for process in processes for node in process.nodes]

@@ -1,4 +1,4 @@
-"""What each name in a model stands for: a column, a state, a definition or a parameter."""
+"""Name resolution: whether each name in a model is a column, state, definition or parameter."""
 
 import ast
 from collections import Counter
@@ -11,10 +11,11 @@ from steadfit.core.data.columns import find_column, no_such_column
 from steadfit.core.errors import SteadfitError
 from steadfit.core.syntax import MAX_DEPTH
 from steadfit.core.text import folded, listed, nearest, quoted
+from steadfit.formula.language.complex_pairs import lower_complex
 from steadfit.formula.language.expression import Node, column, parameter, walk
-from steadfit.formula.language.parsing import translate_side
+from steadfit.formula.language.parsing import Resolver, Translator
 from steadfit.formula.language.processes import internal_column
-from steadfit.formula.language.shapes import Use, name_parameters
+from steadfit.formula.language.shapes import Use, name_parameters, shape_functions
 from steadfit.formula.language.statements import (
     Statement,
     derivative_name,
@@ -24,28 +25,27 @@ from steadfit.formula.language.statements import (
 )
 
 MAX_STATES = 50
-_MAX_WRITTEN_OUT = 100_000  # Operations, were each definition copied to where it is used.
+_MAX_WRITTEN_OUT = 100_000  # This counts operations with every definition inlined.
 
 
 class Scope:
-    """Builds the sides of a model's statements.
+    """The symbol table of a model, which builds the expressions of its statements.
 
-    `given` is the name of a target that comes apart from the table, as `y` does in `fit(X, y)`.
+    `given` is the name of a target that is passed apart from the table, as `y` is in `fit(X, y)`.
     """
 
     def __init__(self, statements: Sequence[Statement], table: pd.DataFrame, given: str | None):
         self.table, self.given, self.is_single = table, given, len(statements) == 1
+        self.statements = statements
         self.shapes: list[Use] = []
         #: The table's columns that the text names.
         self.mentioned: dict[str, None] = {}
         self._columns = {folded(n): n for n in table.columns} | {n: n for n in table.columns}
         if list(table.columns) == ["x1"]:
-            self._columns |= dict.fromkeys(
-                ["x", *(s.time_column for s in statements if s.time_column)], "x1"
-            )
+            self._columns |= dict.fromkeys(["x", *(s.along for s in statements if s.along)], "x1")
         self._new = name_parameters([statement.right for statement in statements])
         self._taken: dict[str, Statement] = {}
-        #: Each state's rate statement. A state of the second order brings its slope as another.
+        #: Each state's rate statement. A second-order state adds its derivative as a state.
         self.states: dict[str, Statement] = {}
         self.defining: dict[str, Statement] = {}
         for statement in statements:
@@ -57,7 +57,7 @@ class Scope:
             self.defined[name] = self.build_right(self.defining[name])
 
     def column(self, name: str) -> str | None:
-        """The table's column that is spelt so."""
+        """Return the table's column of this name, if there is one, and record that it was named."""
         found = self._columns.get(name, self._columns.get(folded(name)))
         if found is not None:
             self.mentioned[found] = None
@@ -68,22 +68,28 @@ class Scope:
             return name == self.given
         return folded(name).casefold() == folded(self.given).casefold()
 
+    def derived_quantities(self) -> dict[str, Node]:
+        """Return the real-valued definitions that depend on parameters alone."""
+        real = {name: lower_complex(node) for name, node in self.defined.items() if not node.varies}
+        return {
+            name: node for name in self.defining if (node := real.get(name)) and node.parameters
+        }
+
     def build_right(self, statement: Statement, own: Mapping[str, str] | None = None) -> Node:
-        """`own` holds the names that the left side gave to a target that the table lacks."""
+        """Build a right side. `own` maps the left side's name for the target to its column."""
 
         def resolve(name: str, backticked: bool) -> Node:
             if own and name in own:
                 return column(own[name])
             return self._resolve(name, backticked)
 
-        with located(statement.location):
-            node = translate_side(statement.right, statement, resolve, self.shapes)
-            if not self.is_single:
-                _check_size(node)
+        node = _translate(statement.right, statement, resolve, self.shapes)
+        if not self.is_single:
+            _check_size(node, statement)
         return node
 
     def build_sides(self, statement: Statement) -> tuple[Node, Node]:
-        """The two sides of a response."""
+        """Return the left and the right side of a response's equation."""
         if statement.left is None:
             if self.given is None:
                 raise statement.error(
@@ -96,7 +102,7 @@ class Scope:
         own = {n: self.given for n in counts if self.given and self.is_given(n) and n in unknown}
         if self.given is not None and not own and len(unknown) == 1:
             own = {unknown[0]: unknown[0]}  # The left side may call the target by any name.
-        # Only an implicit equation has parameters on the left. Elsewhere such a name is a slip.
+        # Only an implicit equation has parameters on the left. Elsewhere such a name is a typo.
         is_implicit = any(counts[n] > 1 for n in counts if n in own or n not in unknown)
 
         def resolve(name: str, backticked: bool) -> Node:
@@ -108,9 +114,7 @@ class Scope:
             self.mentioned[found] = None
             return column(found)
 
-        with located(statement.location):
-            left = translate_side(statement.left, statement, resolve, [])
-        return left, self.build_right(statement, own)
+        return _translate(statement.left, statement, resolve, []), self.build_right(statement, own)
 
     def _resolve(self, name: str, backticked: bool) -> Node:
         if name in self._new:
@@ -129,7 +133,7 @@ class Scope:
 
     def _declare(self, statement: Statement) -> None:
         if statement.kind == "rate":
-            slope = derivative_name(statement.state, statement.time_column)
+            slope = derivative_name(statement.state, statement.along)
             self._claim(statement.state, statement)
             self.states[statement.state] = statement
             (self.states if statement.order == 2 else self.defining)[slope] = statement
@@ -153,27 +157,27 @@ class Scope:
                 "the second order counts twice."
             )
         for rate in rates:
-            if rate.time_column != rates[0].time_column:
+            if rate.along != rates[0].along:
                 raise rate.error(
-                    f"{quoted(rate.text)} runs along {quoted(rate.time_column)}, but the first rate "
-                    f"along {quoted(rates[0].time_column)}. All rates must have one time column."
+                    f"{quoted(rate.text)} runs along {quoted(rate.along)}, but the first rate "
+                    f"along {quoted(rates[0].along)}. All rates must have one time column."
                 )
-            if self.column(rate.time_column) is None or rate.time_column in self._taken:
+            if self.column(rate.along) is None or rate.along in self._taken:
                 others = [name for name in self.table.columns if name not in self._taken]
-                likely = nearest(rate.time_column, others) or nearest("time", others) or "Time"
+                likely = nearest(rate.along, others) or nearest("time", others) or "Time"
                 raise rate.error(
-                    f"{quoted(rate.text)} needs a time column {quoted(rate.time_column)}, which the "
+                    f"{quoted(rate.text)} needs a time column {quoted(rate.along)}, which the "
                     f"table does not have. Name the column after the d, as in "
                     f"{derivative_name(rate.state, spelt(likely))}. "
                     f"The columns are {listed(self.table.columns, most=20)}."
                 )
-        return (self.column(rates[0].time_column) or "") if rates else ""
+        return (self.column(rates[0].along) or "") if rates else ""
 
 
 def topological_order(
     uses: Mapping[str, Iterable[str]], statements: Mapping[str, Statement]
 ) -> list[str]:
-    """The names, each after those of them that it uses."""
+    """Return the names so that each comes after those that it uses, and refuse a cycle."""
     graph = {name: [other for other in used if other in uses] for name, used in uses.items()}
     try:
         return list(TopologicalSorter(graph).static_order())
@@ -186,13 +190,21 @@ def topological_order(
         ) from None
 
 
-def _check_size(root: Node) -> None:
+def _translate(side: ast.expr, statement: Statement, resolve: Resolver, calls: list[Use]) -> Node:
+    shapes = shape_functions(calls)
+    with located(statement.location):
+        return Translator("formula", statement.text, statement.backticked, resolve, shapes).build(
+            side
+        )
+
+
+def _check_size(root: Node, statement: Statement) -> None:
     sizes: dict[Node, tuple[int, int]] = {}
     for node in walk([root]):
         counts, depths = zip((0, 0), *(sizes[arg] for arg in node.args), strict=True)
         sizes[node] = sum(counts) + 1, max(depths) + 1
     if sizes[root][0] > _MAX_WRITTEN_OUT or sizes[root][1] > MAX_DEPTH:
-        raise SteadfitError(
+        raise statement.error(
             f"With its definitions written out, this is beyond the limit of {_MAX_WRITTEN_OUT:,} "
             f"operations, or of {MAX_DEPTH} in a chain."
         )

@@ -1,30 +1,38 @@
-"""Named shapes, such as a Gaussian peak. Each expands into an ordinary expression."""
+"""Named shapes, such as a Gaussian peak. shapes.toml lists the formula that each expands into."""
 
 import ast
 import math
+import tomllib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, partial, reduce
+from importlib.resources import files
 from operator import add
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from steadfit.core.data.columns import unused_name
 from steadfit.core.errors import SteadfitError
-from steadfit.formula.language.expression import Node, apply
+from steadfit.formula.language.expression import Node, apply, column, substitute
+from steadfit.formula.language.parsing import Function, read_expression
 
 MAX_DEGREE = 20
 
 
-@dataclass(frozen=True)
-class Shape:
-    """`build` takes the variable and then the `parameters`. `written` is the same, as a formula."""
+class Shape(NamedTuple):
+    """A named formula of the variable x and the `parameters`."""
 
     kind: Literal["peak", "sigmoid", "trend"]
     parameters: tuple[str, ...]
-    build: Callable[..., Node]
     written: str
     remark: str
+
+
+_ENTRIES = tomllib.loads(files(__package__).joinpath("shapes.toml").read_text(encoding="utf-8"))
+SHAPES = {
+    name: Shape(entry["kind"], tuple(entry["parameters"]), entry["formula"], entry["description"])
+    for name, entry in _ENTRIES.items()
+}
 
 
 @dataclass(frozen=True)
@@ -41,15 +49,7 @@ class Use:
 
     @property
     def node(self) -> Node:
-        return SHAPES[self.name].build(self.variable, *self.arguments)
-
-
-def _gaussian(x: Node, height: Node, centre: Node, sigma: Node) -> Node:
-    return height * apply("exp", -0.5 * ((x - centre) / sigma) ** 2)
-
-
-def _lorentzian(x: Node, height: Node, centre: Node, gamma: Node) -> Node:
-    return height / (1 + ((x - centre) / gamma) ** 2)
+        return _expand(self.name, self.variable, *self.arguments)
 
 
 def _voigt(x: Node, height: Node, centre: Node, sigma: Node, gamma: Node) -> Node:
@@ -58,33 +58,11 @@ def _voigt(x: Node, height: Node, centre: Node, sigma: Node, gamma: Node) -> Nod
     return height * profile / apply("faddeeva_re", 0, gamma / width)
 
 
-def _exponential(x: Node, amplitude: Node, rate: Node) -> Node:
-    return amplitude * apply("exp", rate * x)
-
-
-def _logistic(x: Node, top: Node, midpoint: Node, rate: Node) -> Node:
-    return top / (1 + apply("exp", (midpoint - x) * rate))
-
-
-def _hill(x: Node, bottom: Node, top: Node, ec50: Node, slope: Node) -> Node:
-    return bottom + (top - bottom) / (1 + (x / ec50) ** -slope)
-
-
-def _logistic5(x: Node, bottom: Node, top: Node, knee: Node, slope: Node, asymmetry: Node) -> Node:
-    return bottom + (top - bottom) * (1 + (x / knee) ** -slope) ** -asymmetry
-
-
-def _gompertz(x: Node, top: Node, midpoint: Node, rate: Node) -> Node:
-    return top * apply("exp", -apply("exp", (midpoint - x) * rate))
-
-
-def _pseudo_voigt(x: Node, height: Node, centre: Node, gamma: Node, eta: Node) -> Node:
-    square = ((x - centre) / gamma) ** 2
-    return height * (1 / (1 + square) * eta + (1 - eta) * apply("exp", -math.log(2) * square))
-
-
 def _emg(x: Node, area: Node, centre: Node, sigma: Node, tau: Node) -> Node:
-    """Each of the two forms overflows on the other's side. A negative tau mirrors the peak."""
+    """Return the exponentially modified Gaussian, which a negative tau mirrors.
+
+    It is computed in two forms, since each overflows on the other's side of the peak.
+    """
     width = apply("abs", sigma)
     u, ratio = (x - centre) / width, width / tau
     z = (u - ratio) * (apply("sign", tau) * -math.sqrt(0.5))
@@ -93,129 +71,42 @@ def _emg(x: Node, area: Node, centre: Node, sigma: Node, tau: Node) -> Node:
     return area * (apply("where", z, rising, tail) / (2 * apply("abs", tau)))
 
 
-def _damped_sine(x: Node, amplitude: Node, decay: Node, frequency: Node, phase: Node) -> Node:
-    wave = apply("sin", 2 * math.pi * frequency * x + phase)
-    return amplitude * apply("exp", -decay * x) * wave
-
-
-def _broken_line(x: Node, level: Node, knot: Node, before: Node, after: Node) -> Node:
-    return level + apply("min", x - knot, 0) * before + apply("max", x - knot, 0) * after
-
-
-def _power_law(x: Node, amplitude: Node, exponent: Node) -> Node:
-    return amplitude * x**exponent
-
-
 def _polynomial(x: Node, *coefficients: Node) -> Node:
     first, *rest = coefficients
     return reduce(add, (c * x**power for power, c in enumerate(rest, 1)), first)
 
 
-SHAPES = {
-    "gaussian": Shape(
-        "peak",
-        ("height", "centre", "sigma"),
-        _gaussian,
-        "height*exp(-0.5*((x - centre)/sigma)^2)",
-        "A peak. sigma is its standard deviation.",
-    ),
-    "lorentzian": Shape(
-        "peak",
-        ("height", "centre", "gamma"),
-        _lorentzian,
-        "height/(1 + ((x - centre)/gamma)^2)",
-        "A peak with long tails. gamma is its half width at half height.",
-    ),
-    "voigt": Shape(
-        "peak",
-        ("height", "centre", "sigma", "gamma"),
-        _voigt,
-        "height*V(x - centre, sigma, gamma)/V(0, sigma, gamma)",
-        "A peak. V is the convolution of a Gaussian and a Lorentzian of those widths.",
-    ),
-    "pseudo_voigt": Shape(
-        "peak",
-        ("height", "centre", "gamma", "eta"),
-        _pseudo_voigt,
-        "height*(eta/(1 + ((x - centre)/gamma)^2) + (1 - eta)*2^-((x - centre)/gamma)^2)",
-        "A peak, of which the share eta is Lorentzian. gamma is its half width at half height.",
-    ),
-    "emg": Shape(
-        "peak",
-        ("area", "centre", "sigma", "tau"),
-        _emg,
-        "area/(2*tau)*exp(0.5*(sigma/tau)^2 - (x - centre)/tau)"
-        "*erfc((sigma/tau - (x - centre)/sigma)/sqrt(2))",
-        "A peak with a tail: a Gaussian, convolved with a decay of time constant tau.",
-    ),
-    "exponential": Shape(
-        "trend",
-        ("amplitude", "rate"),
-        _exponential,
-        "amplitude*exp(rate*x)",
-        "Growth, or decay where rate is negative.",
-    ),
-    "logistic": Shape(
-        "sigmoid",
-        ("top", "midpoint", "rate"),
-        _logistic,
-        "top/(1 + exp(-rate*(x - midpoint)))",
-        "An S from zero to top, falling where rate is negative.",
-    ),
-    "hill": Shape(
-        "sigmoid",
-        ("bottom", "top", "ec50", "slope"),
-        _hill,
-        "bottom + (top - bottom)/(1 + (x/ec50)^-slope)",
-        "A response to a dose, falling where slope is negative. A dose may be zero.",
-    ),
-    "logistic5": Shape(
-        "sigmoid",
-        ("bottom", "top", "knee", "slope", "asymmetry"),
-        _logistic5,
-        "bottom + (top - bottom)/(1 + (x/knee)^-slope)^asymmetry",
-        "The five-parameter logistic: a Hill curve that is not symmetric. It also gives ec50.",
-    ),
-    "gompertz": Shape(
-        "sigmoid",
-        ("top", "midpoint", "rate"),
-        _gompertz,
-        "top*exp(-exp(-rate*(x - midpoint)))",
-        "An S that is steepest at midpoint, 37% of the way to top.",
-    ),
-    "damped_sine": Shape(
-        "trend",
-        ("amplitude", "decay", "frequency", "phase"),
-        _damped_sine,
-        "amplitude*exp(-decay*x)*sin(2*pi*frequency*x + phase)",
-        "A wave that fades. frequency is in cycles for each unit of x.",
-    ),
-    "broken_line": Shape(
-        "trend",
-        ("level", "knot", "before", "after"),
-        _broken_line,
-        "level + before*min(x - knot, 0) + after*max(x - knot, 0)",
-        "Two straight lines of slopes before and after, which meet at (knot, level).",
-    ),
-    "power_law": Shape(
-        "trend",
-        ("amplitude", "exponent"),
-        _power_law,
-        "amplitude*x^exponent",
-        "A straight line on logarithmic axes.",
-    ),
-    "polynomial": Shape(
-        "trend",
-        ("c0", "c1"),
-        _polynomial,
-        "c0 + c1*x + ...",
-        "A background. polynomial(x) is a line, and polynomial(x, 3) a cubic.",
-    ),
+_BUILDERS: dict[str, Callable[..., Node]] = {
+    "voigt": _voigt,
+    "emg": _emg,
+    "polynomial": _polynomial,
 }
 
 
+@lru_cache(maxsize=256)
+def _expand(name: str, *args: Node) -> Node:
+    if name in _BUILDERS:
+        return _BUILDERS[name](*args)
+    leaves = map(column, ("x", *SHAPES[name].parameters))
+    text = _ENTRIES[name].get("evaluated", SHAPES[name].written)
+    template = read_expression(text, "shape", lambda name, _: column(name))
+    return substitute(template, dict(zip(leaves, args, strict=True)))
+
+
+def shape_functions(calls: list[Use]) -> dict[str, Function]:
+    """Return the shapes as functions for the parser, which append each call to `calls`."""
+
+    def expand(name: str, variable: Node, *arguments: Node) -> Node:
+        calls.append(Use(name, variable, arguments))
+        return calls[-1].node
+
+    counts = {name: 1 + len(shape.parameters) for name, shape in SHAPES.items()}
+    functions = {name: Function(partial(expand, name), n, n) for name, n in counts.items()}
+    return functions | {"polynomial": Function(partial(expand, "polynomial"), 2, math.inf)}
+
+
 def name_parameters(trees: Sequence[ast.expr]) -> set[str]:
-    """Complete each call such as `gaussian(x)` with new parameters, in place, and give their names.
+    """Complete each call such as `gaussian(x)` with new parameters, in place, and return them.
 
     They take the shape's own names, numbered from the left where several calls want the same one,
     and never a name that the formula already has.
@@ -241,7 +132,7 @@ def name_parameters(trees: Sequence[ast.expr]) -> set[str]:
 
 
 def numbered(name: str, number: int) -> str:
-    """`centre2`, or `ec50_2` for a name that ends in a digit."""
+    """Return the name with a number, as in `centre2`, or `ec50_2` if it ends in a digit."""
     return f"{name}{'_' if name[-1].isdigit() else ''}{number}"
 
 
@@ -250,7 +141,7 @@ def _callee(call: ast.Call) -> str:
 
 
 def _missing_parameters(call: ast.Call) -> tuple[str, ...]:
-    """The names of the parameters that a call leaves out."""
+    """Return the names of the parameters that a call leaves out."""
     name = _callee(call)
     if name not in SHAPES:
         return ("shift",) if name == "convolve" and len(call.args) == 2 else ()

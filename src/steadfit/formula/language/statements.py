@@ -1,4 +1,4 @@
-"""The text of a model, cut into statements: equations, rates, initial values and doses."""
+"""Splitting a model's text into statements: equations, rates, initial values and doses."""
 
 import ast
 import math
@@ -34,8 +34,10 @@ _DOSE = re.compile(
 
 @dataclass(frozen=True)
 class Statement:
+    """One statement of a model, with its sides as syntax trees."""
+
     text: str
-    #: What a message about it begins with, such as "Line 3: ".
+    #: A message about the statement begins with this, such as "Line 3: ".
     location: str
     kind: Literal["equation", "rate", "initial", "dose"]
     #: Only an equation has a left side, and may lack it.
@@ -44,19 +46,20 @@ class Statement:
     backticked: frozenset[str]
     #: The state that it is about, and for a rate its time column and its order.
     state: str = ""
-    time_column: str = ""
+    along: str = ""
     order: int = 1
     #: The time of an initial value, or those of a dose, which may then repeat.
     times: tuple[float, ...] = ()
     every: float = 0.0
     until: float = math.inf
 
-    def error(self, reason: str) -> SteadfitError:
-        return SteadfitError(f"{self.location}{reason}")
+    def error(self, reason: str, columns: Collection[str] = ()) -> SteadfitError:
+        """Return an error whose message begins with the statement's location."""
+        return SteadfitError(self.location + reason, columns=columns)
 
 
 def read_statements(text: str, columns: Collection[str]) -> list[Statement]:
-    """`columns` tell a ratio of two columns, such as dy/dx, from a rate."""
+    """Parse a model's statements. The `columns` tell a ratio, such as dy/dx, from a rate."""
     if len(text) > MAX_TEXT:
         raise SteadfitError(
             f"The model has {len(text):,} characters, and the limit is {MAX_TEXT:,}."
@@ -80,16 +83,16 @@ def read_statements(text: str, columns: Collection[str]) -> list[Statement]:
 
 
 def statement_texts(text: str) -> list[str]:
-    """Without the comments."""
+    """Return the text of each statement, without its comments."""
     return [piece.strip() for _, piece in _split(text)]
 
 
-def derivative_name(state: str, time_column: str) -> str:
-    return f"d{state}/d{time_column}"
+def derivative_name(state: str, along: str) -> str:
+    return f"d{state}/d{along}"
 
 
 def names_in(tree: ast.expr | None) -> list[str]:
-    """The names in a tree from left to right, with repeats, but not those of its functions."""
+    """Return the variables' names in a syntax tree from left to right, with repeats."""
     found, pending = [], [] if tree is None else list[ast.AST]([tree])
     while pending:
         node = pending.pop()
@@ -102,15 +105,15 @@ def names_in(tree: ast.expr | None) -> list[str]:
 
 @contextmanager
 def located(location: str) -> Iterator[None]:
-    """Put a statement's place before any refusal."""
+    """Put a statement's location before the message of any error that the block raises."""
     try:
         yield
     except SteadfitError as error:
-        raise SteadfitError(f"{location}{error}") from None
+        raise SteadfitError(location + error.message, columns=error.columns) from None
 
 
 def _split(text: str) -> list[tuple[str, str]]:
-    """Each statement with its place. A line that has no `=` of its own continues the last."""
+    """Return each statement's location and text. A line that has no `=` continues the last."""
     lines: list[_Line] = [_Line(1)]
     depth, number = 0, 1
     for token in _TOKENS.findall(text):
@@ -150,7 +153,7 @@ class _Line:
 
 
 def _parse_statement(text: str, location: str, slopes: dict[str, str]) -> Statement:
-    """`slopes` holds each state's time column."""
+    """Parse one statement of several. `slopes` maps each state to its time column."""
 
     def as_name(found: re.Match[str]) -> str:
         state = _unquote(found[1] or found[3] or "")
@@ -169,7 +172,7 @@ def _parse_statement(text: str, location: str, slopes: dict[str, str]) -> Statem
 
     for order, pattern in ((2, _SECOND_RATE), (1, _RATE)):
         if found := pattern.match(text):
-            return replace(about(found, found[3]), time_column=_unquote(found[2]), order=order)
+            return replace(about(found, found[3]), along=_unquote(found[2]), order=order)
     named = _DERIVATIVE.sub(as_name, text)
     if found := _INITIAL.match(named):
         return replace(about(found, found[3]), kind="initial", times=(float(found[2]),))
@@ -208,5 +211,5 @@ def _unquote(name: str) -> str:
 
 
 def spelt(name: str) -> str:
-    """A name as it must be written in a formula."""
+    """Return a name as a formula must write it, in backticks unless it is an identifier."""
     return name if name.isidentifier() and name != "pi" else f"`{name.replace('`', '``')}`"

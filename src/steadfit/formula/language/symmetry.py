@@ -1,4 +1,4 @@
-"""What a formula's graph says about parameter values that may give the same curve."""
+"""Symmetries in a formula: periodic and exchangeable parameters, which give the same curve."""
 
 import math
 from collections.abc import Iterable
@@ -13,20 +13,20 @@ PERIODIC = ("sin", "cos", "tan")
 
 
 class Period(NamedTuple):
-    """A parameter that only shifts `argument`, and turns it once when it changes by `length`."""
+    """The period `length` of a parameter that only shifts the `argument` of a wave."""
 
     argument: Node
     length: Node
 
     @property
     def is_shift(self) -> bool:
-        """Whether the parameter is a place, as t0 in sin(w·(t − t0)), and not a phase."""
+        """Return whether the parameter is a location, as t0 in sin(w·(t − t0)), not a phase."""
         return bool(self.length.parameters)
 
 
 @lru_cache(maxsize=128)
 def periods(root: Node) -> dict[str, Period]:
-    """The period of each parameter that shifts the argument of a sine, cosine or tangent."""
+    """Return the period of each parameter that shifts a sine, cosine or tangent."""
     found = {}
     for node in walk([root]):
         if node.op in PERIODIC:
@@ -38,15 +38,15 @@ def periods(root: Node) -> dict[str, Period]:
 
 
 def differences(nodes: Iterable[Node]) -> list[Node]:
-    """Each difference between parameters, or expressions of them, such as ka − CL/V."""
+    """Return each difference between parameters, or expressions of them, such as ka − CL/V."""
     uniform = (node for node in nodes if node.op == "sub" and not node.varies)
     return [node for node in uniform if all(arg.parameters for arg in node.args)]
 
 
 def exchange(difference: Node) -> dict[str, Node]:
-    """New values for one parameter on each side that make the two sides change places.
+    """Return new values for one parameter on each side of a difference, which swap the sides.
 
-    It is empty where a side has no parameter of its own that can be solved for.
+    The result is empty if a side has no parameter of its own that can be solved for.
     """
     found: dict[str, Node] = {}
     for side, other in (difference.args, difference.args[::-1]):

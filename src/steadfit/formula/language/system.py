@@ -1,18 +1,16 @@
-"""From a model's statements to its responses, and the processes that they draw on."""
+"""Assembling a model's statements into responses, and the processes that those need."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-
-import pandas as pd
 
 from steadfit.core.data.columns import unused_name
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import listed, nearest, quoted
 from steadfit.formula.language.complex_pairs import UNIT, lower_complex, real_proxy
 from steadfit.formula.language.expression import Node, column, parameter, substitute, walk
-from steadfit.formula.language.inverses import invert_left_side
+from steadfit.formula.language.inverses import solve_for
 from steadfit.formula.language.processes import (
     Convolution,
     Dose,
@@ -23,106 +21,95 @@ from steadfit.formula.language.processes import (
     display_name,
     internal_column,
     is_hidden,
+    process_nodes,
 )
 from steadfit.formula.language.scope import Scope, topological_order
-from steadfit.formula.language.shapes import Use
 from steadfit.formula.language.statements import (
     Statement,
     derivative_name,
     located,
     names_in,
-    read_statements,
+    spelt,
 )
 
 
 @dataclass(frozen=True)
 class Response:
+    """The equation of one measured column, with the statement that it came from."""
+
     statement: Statement
     target: str
     left: Node
     right: Node
-    #: The right side before its complex values and convolutions were worked out.
+    #: A real, unconvolved proxy for the right side, if that is complex or convolved.
     sketch: Node | None = None
 
     @property
     def inverse(self) -> Node:
-        with located(self.statement.location):
-            return invert_left_side(self.statement.text, self.left, self.target)
+        """Return the target in terms of the left side's value, for which its column stands."""
+        y, name = column(self.target), spelt(self.target)
+        if (solved := solve_for(self.left, y, y, unique=True)) is None:
+            raise self.statement.error(
+                f"The left side of {quoted(self.statement.text)} cannot be inverted, so "
+                f"{quoted(self.target)} could not be predicted. Write the formula as {name} = ..., "
+                f"or use a left side that only rises or only falls, such as log({name}).",
+                [self.target],
+            )
+        return solved
 
 
-@dataclass(frozen=True)
-class System:
-    responses: tuple[Response, ...]
-    processes: tuple[Process, ...]
-    parameters: tuple[str, ...]
-    #: Those that depend on parameters alone.
-    definitions: Mapping[str, Node]
-    shapes: tuple[Use, ...]
-    #: The columns that the text names, and the states and definitions that no column matches.
-    mentioned: tuple[str, ...]
-    unmatched: tuple[str, ...]
-
-
-def parse_system(text: str, table: pd.DataFrame, given: str | None) -> System:
-    statements = read_statements(text, table.columns)
-    names = Scope(statements, table, given)
-    responses = _responses(statements, names)
-    rates = _rates(statements, names)
+def build_system(scope: Scope) -> tuple[list[Response], list[Process], tuple[str, ...]]:
+    """Return a model's responses, the processes that they need, and its parameters in order."""
+    responses, rates = _responses(scope), _rates(scope)
     responses, processes, values = _resolve_responses(responses)
     if rates:
-        rates = rates.changed(partial(_with_values, values))
-    written = _parameters_in_order(statements, responses, processes, names, rates)
-    if rates and (rates := _drop_unused_states(rates, [response.right for response in responses])):
-        processes = [rates, *processes]
-    _check_nesting(processes)
-    nodes = [node for process in processes for node in process.nodes]
-    parameters = [*written, *(node.name for node in walk(nodes) if node.op == "parameter")]
-    real = {name: lower_complex(node) for name, node in names.defined.items() if not node.varies}
-    unmatched = [*names.states, *names.defining]
-    return System(
-        tuple(responses),
-        tuple(processes),
-        tuple(dict.fromkeys(parameters)),
-        {name: node for name in names.defining if (node := real.get(name)) and node.parameters},
-        tuple(names.shapes),
-        tuple(names.mentioned),
-        tuple(name for name in unmatched if name not in {one.target for one in responses}),
-    )
+        processes.insert(0, rates := rates.changed(partial(substitute, replacements=values)))
+    written = _parameters_in_order(scope, responses, processes)
+    if rates:
+        processes[:1] = _drop_unused_states(rates, [response.right for response in responses])
+    for process in processes:
+        _check_nesting(process)
+    implied = (node.name for node in walk(process_nodes(processes)) if node.op == "parameter")
+    return responses, processes, tuple(dict.fromkeys([*written, *implied]))
 
 
-def _responses(statements: Sequence[Statement], names: Scope) -> list[Response]:
-    responses, defining = [], {id(statement) for statement in names.defining.values()}
-    for statement in statements:
+def _responses(scope: Scope) -> list[Response]:
+    responses, defining = [], {id(statement) for statement in scope.defining.values()}
+    for statement in scope.statements:
         if statement.kind == "equation" and id(statement) not in defining:
-            responses.append(_response(statement, names, *names.build_sides(statement)))
-        for state in (name for name, own in names.states.items() if own is statement):
-            if found := names.column(state) or (names.is_given(state) and names.given):
+            responses.append(_response(statement, scope, *scope.build_sides(statement)))
+        for state in (name for name, own in scope.states.items() if own is statement):
+            if found := scope.column(state) or (scope.is_given(state) and scope.given):
                 responses.append(Response(statement, found, column(found), internal_column(state)))
     if not responses:
-        responses.append(_implied_response(statements, names))
+        responses.append(_implied_response(scope))
     for target, count in Counter(response.target for response in responses).items():
         if count > 1:
             first, second, *_ = (one.statement for one in responses if one.target == target)
             raise second.error(
                 f"{quoted(target)} is defined twice, by {quoted(first.text)} and by "
-                f"{quoted(second.text)}. Take one out."
+                f"{quoted(second.text)}. Take one out.",
+                [target],
             )
     return responses
 
 
-def _response(statement: Statement, names: Scope, left: Node, right: Node) -> Response:
-    """The target is the name on the left that the table lacks, or else the first of its own."""
+def _response(statement: Statement, scope: Scope, left: Node, right: Node) -> Response:
+    """Return a response, whose target is the left side's likeliest column.
+
+    A name that the table lacks comes first, and then one that is not also an input.
+    """
     on_left, on_right = columns_in(left), columns_in(right)
     if not on_left:
         raise statement.error(
             f"The left side of {quoted(statement.text)} must name the column to predict."
         )
-    counts = Counter(map(names.column, names_in(statement.left)))
+    counts = Counter(map(scope.column, names_in(statement.left)))
     target = min(
         on_left,
         key=lambda name: (
-            not names.is_given(name),
-            name in names.table.columns,
+            not scope.is_given(name),
+            name in scope.table.columns,
             counts[name] < 2 if left.parameters else name in on_right,
         ),
     )
@@ -133,30 +120,25 @@ def _response(statement: Statement, names: Scope, left: Node, right: Node) -> Re
     )
 
 
-def _implied_response(statements: Sequence[Statement], names: Scope) -> Response:
-    """A target that comes apart from the table is the last definition, or the only state."""
-    used = {name for statement in statements for name in names_in(statement.right)}
-    last = [n for n, one in names.defining.items() if one.kind == "equation" and n not in used]
-    last = [name for name in last if names.defined[name].varies]
-    states = [name for name, rate in names.states.items() if name == rate.state]
-    if names.given is not None and last:
-        return _response(names.defining[last[-1]], names, column(last[-1]), names.defined[last[-1]])
-    if names.given is not None and len(states) == 1:
-        return Response(
-            names.states[states[0]], states[0], column(states[0]), internal_column(states[0])
-        )
-    candidates, columns = (
-        [*last, *states],
-        [n for n in names.table.columns if n != names.time_column],
-    )
+def _implied_response(scope: Scope) -> Response:
+    """Return the response for a separate `y`: the last definition, or else the only state."""
+    used = {name for statement in scope.statements for name in names_in(statement.right)}
+    last = [n for n, one in scope.defining.items() if one.kind == "equation" and n not in used]
+    last = [name for name in last if scope.defined[name].varies]
+    states = [name for name, rate in scope.states.items() if name == rate.state]
+    if scope.given is not None and last:
+        return _response(scope.defining[last[-1]], scope, column(last[-1]), scope.defined[last[-1]])
+    if scope.given is not None and len(states) == 1:
+        (state,) = states
+        return Response(scope.states[state], state, column(state), internal_column(state))
+    candidates = [*last, *states]
+    columns = [name for name in scope.table.columns if name != scope.time_column]
     close = [(name, found) for name in candidates if (found := nearest(name, columns))]
-    hint = "".join(
-        f" Did you mean {quoted(found)} for {quoted(name)}?" for name, found in close[:1]
-    )
+    hint = f" Did you mean {quoted(close[0][1])} for {quoted(close[0][0])}?" if close else ""
     raise SteadfitError(
-        f"The model has no response: none of {listed(candidates or names.defining)} is a column."
+        f"The model has no response: none of {listed(candidates or scope.defining)} is a column."
         f"{hint} Name a state after its column, or add a statement such as 'signal = a*A'. The "
-        f"columns are {listed(names.table.columns, most=20)}."
+        f"columns are {listed(scope.table.columns, most=20)}."
     )
 
 
@@ -171,13 +153,14 @@ def _real(statement: Statement, node: Node) -> Node:
     return real
 
 
-def _rates(statements: Sequence[Statement], names: Scope) -> Rates | None:
+def _rates(scope: Scope) -> Rates | None:
+    """Return the rate equations as a first-order system. A missing initial value is fitted."""
     initial: dict[str, Statement] = {}
-    for statement in (one for one in statements if one.kind in ("initial", "dose")):
-        if statement.state not in names.states:
+    for statement in (one for one in scope.statements if one.kind in ("initial", "dose")):
+        if statement.state not in scope.states:
             raise statement.error(
                 f"{quoted(statement.text)} is about {quoted(statement.state)}, which has no rate. "
-                f"The states are {listed(names.states) or 'none'}."
+                f"The states are {listed(scope.states) or 'none'}."
             )
         if statement.kind == "initial":
             first = next(iter(initial.values()), statement)
@@ -188,30 +171,30 @@ def _rates(statements: Sequence[Statement], names: Scope) -> Rates | None:
                     f"{quoted(statement.text)} and {quoted(first.text)} are at different times. "
                     "Give every initial value at one time."
                 )
-    if not names.states:
+    if not scope.states:
         return None
-    taken = {*names.table.columns, *(n for one in statements for n in names_in(one.right))}
+    taken = {*scope.table.columns, *(n for one in scope.statements for n in names_in(one.right))}
     rates, values = [], []
-    for state, rate in names.states.items():
-        slope = derivative_name(state, rate.time_column)
-        if slope in names.states:
+    for state, rate in scope.states.items():
+        slope = derivative_name(state, rate.along)
+        if slope in scope.states:
             rates.append(internal_column(slope))
         else:
-            rates.append(_real(rate, names.defined.get(slope) or names.build_right(rate)))
+            rates.append(_real(rate, scope.defined.get(slope) or scope.build_right(rate)))
         if state in initial:
-            values.append(_amount(initial[state], names))
+            values.append(_amount(initial[state], scope))
         else:
             word = state if state == rate.state else f"d{rate.state}"
             taken.add(name := unused_name(f"{word}{'_' * word[-1].isdigit()}0", taken))
             values.append(parameter(name))
-    doses = [_dose(statement, names) for statement in statements if statement.kind == "dose"]
+    doses = [_dose(statement, scope) for statement in scope.statements if statement.kind == "dose"]
     origin = next((statement.times[0] for statement in initial.values()), None)
-    states = tuple(map(internal_column, names.states))
-    return Rates(names.time_column, states, tuple(rates), tuple(values), tuple(doses), origin)
+    states = tuple(map(internal_column, scope.states))
+    return Rates(scope.time_column, states, tuple(rates), tuple(values), tuple(doses), origin)
 
 
-def _amount(statement: Statement, names: Scope) -> Node:
-    node = _real(statement, names.build_right(statement))
+def _amount(statement: Statement, scope: Scope) -> Node:
+    node = _real(statement, scope.build_right(statement))
     if states := [display_name(leaf) for leaf in walk([node]) if is_hidden(leaf)]:
         raise statement.error(
             f"{quoted(statement.text)} uses the state {listed(states)}, but may hold only "
@@ -220,14 +203,11 @@ def _amount(statement: Statement, names: Scope) -> Node:
     return node
 
 
-def _dose(statement: Statement, names: Scope) -> Dose:
-    amount = _amount(statement, names)
-    dose = Dose(
-        internal_column(statement.state), amount, statement.times, statement.every, statement.until
-    )
-    if dose.by_row and not amount.varies:
-        raise statement.error(
-            f"{quoted(statement.text)} does not say when. Name a column of amounts, or add times, "
+def _dose(one: Statement, scope: Scope) -> Dose:
+    dose = Dose(internal_column(one.state), _amount(one, scope), one.times, one.every, one.until)
+    if dose.by_row and not dose.amount.varies:
+        raise one.error(
+            f"{quoted(one.text)} does not say when. Name a column of amounts, or add times, "
             "as in 'at 0, 8' or 'every 12'."
         )
     return dose
@@ -236,14 +216,17 @@ def _dose(statement: Statement, names: Scope) -> Dose:
 def _resolve_responses(
     responses: list[Response],
 ) -> tuple[list[Response], list[Process], dict[Node, Node]]:
-    """With each response's own value wherever another names it, and the processes drawn out."""
+    """Inline each response where another names it, and extract roots and convolutions.
+
+    Return the responses, those processes, and the expression that predicts each target.
+    """
     by_target = {response.target: response for response in responses}
     uses = {name: set(columns_in(one.right)) - {name} for name, one in by_target.items()}
     values: dict[Node, Node] = {}
     processes: list[Process] = []
     for target in topological_order(uses, {name: one.statement for name, one in by_target.items()}):
         response, y = by_target[target], column(target)
-        right = _with_values(values, _extract_convolutions(response, processes))
+        right = substitute(_extract_convolutions(response, processes), values)
         if y in walk([right]) or response.left.parameters:
             unknown = {y: internal_column(target)}
             processes.append(
@@ -251,7 +234,7 @@ def _resolve_responses(
             )
             response = Response(response.statement, target, y, internal_column(target))
         else:
-            sketch = response.sketch and _with_values(values, response.sketch)
+            sketch = response.sketch and substitute(response.sketch, values)
             response = replace(response, right=right, sketch=sketch)
         by_target[target] = response
         if len(responses) > 1 or not is_hidden(response.right):
@@ -259,12 +242,8 @@ def _resolve_responses(
     return list(by_target.values()), processes, values
 
 
-def _with_values(values: Mapping[Node, Node], node: Node) -> Node:
-    return substitute(node, values) if values else node
-
-
 def _extract_convolutions(response: Response, processes: list[Process]) -> Node:
-    """The right side with a hidden column for each convolution, which is added to `processes`."""
+    """Return the right side with each convolution moved to `processes` as an internal column."""
     outputs = {}
     for node in walk([response.right]) if response.sketch else ():
         if node.op == "convolve":
@@ -285,45 +264,39 @@ def _extract_convolutions(response: Response, processes: list[Process]) -> Node:
                 f"In {quoted(response.statement.text)}, convolve's {fault}, as in "
                 "convolve(a*exp(-t/tau), irf)."
             )
-    return _with_values(outputs, response.right)
+    return substitute(response.right, outputs)
 
 
 def _parameters_in_order(
-    statements: Sequence[Statement],
-    responses: list[Response],
-    processes: list[Process],
-    names: Scope,
-    rates: Rates | None,
+    scope: Scope, responses: list[Response], processes: list[Process]
 ) -> list[str]:
-    """The parameters that the text names, in its order."""
-    if names.is_single and not (processes or rates or responses[0].sketch):
+    """Return the parameters that the text names, in the order of the text."""
+    if scope.is_single and not (processes or responses[0].sketch):
         return list(responses[0].right.names("parameter"))
-    roots = [*names.defined.values(), *(response.right for response in responses)]
-    roots += [node for process in (*processes, *filter(None, [rates])) for node in process.nodes]
+    roots = [*scope.defined.values(), *(one.right for one in responses), *process_nodes(processes)]
     found = frozenset[str]().union(*(root.parameters for root in roots)) - {UNIT.name}
-    sides = (side for statement in statements for side in (statement.left, statement.right))
+    sides = (side for one in scope.statements for side in (one.left, one.right))
     return [name for side in sides for name in names_in(side) if name in found]
 
 
-def _drop_unused_states(rates: Rates, roots: Iterable[Node]) -> Rates | None:
-    """Without the states that these expressions do not depend on, such as a chain's last."""
+def _drop_unused_states(rates: Rates, roots: Iterable[Node]) -> list[Rates]:
+    """Return the rates of just the states that `roots` depend on, or [] if there are none."""
     rate_of, needed = dict(zip(rates.outputs, rates.rates, strict=True)), set[Node]()
     while new := {node for node in walk(roots) if node in rate_of} - needed:
         needed |= new
         roots = [rate_of[state] for state in new]
     rows = zip(rates.outputs, rates.rates, rates.initial, strict=True)
     if not (kept := [row for row in rows if row[0] in needed]):
-        return None
+        return []
     outputs, slopes, initial = zip(*kept, strict=True)
     doses = tuple(dose for dose in rates.doses if dose.state in needed)
-    return replace(rates, outputs=outputs, rates=slopes, initial=initial, doses=doses)
+    return [replace(rates, outputs=outputs, rates=slopes, initial=initial, doses=doses)]
 
 
-def _check_nesting(processes: list[Process]) -> None:
-    for process in processes:
-        for node in walk(process.nodes):
-            if node.op == "convolve" or (is_hidden(node) and node not in process.outputs):
-                raise SteadfitError(
-                    "A rate, an implicit equation and a convolution cannot stand inside each "
-                    f"other, as {quoted(display_name(node) or 'convolve')} does here."
-                )
+def _check_nesting(process: Process) -> None:
+    for node in walk(process.nodes):
+        if node.op == "convolve" or (is_hidden(node) and node not in process.outputs):
+            raise SteadfitError(
+                "A rate, an implicit equation and a convolution cannot stand inside each "
+                f"other, as {quoted(display_name(node) or 'convolve')} does here."
+            )

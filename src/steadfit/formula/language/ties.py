@@ -1,8 +1,8 @@
-"""Constraints, as a change of parameters.
+"""Equality and inequality constraints, imposed by reparameterisation.
 
-A quantity that is bounded, such as ka − CL/V, takes the place of one of its own parameters, which
-is then *tied* to the others. The solvers need only their plain bounds, and an equality leaves one
-parameter fewer. What cannot be solved for in this way is a *wall*, beyond which there is no curve.
+A bounded quantity, such as ka − CL/V, replaces one of its own parameters, which is eliminated by
+solving for it. So the solvers need only box bounds, and an equality leaves one parameter fewer. An
+inequality that cannot be solved in this way becomes a barrier, beyond which the curve is NaN.
 """
 
 import math
@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import setting
 from steadfit.core.text import quoted
 from steadfit.formula.language.derivatives import gradient
 from steadfit.formula.language.expression import (
@@ -29,7 +30,7 @@ UNBOUNDED = (-math.inf, math.inf)
 
 
 class Condition(NamedTuple):
-    """A quantity with its limits, which may be equal, and its start."""
+    """A constraint on a quantity: its limits, which are equal for an equality, and its start."""
 
     name: str
     node: Node
@@ -39,41 +40,45 @@ class Condition(NamedTuple):
 
 @dataclass
 class Unknowns:
-    """What the solver looks for, and how the formula's own parameters follow from that."""
+    """The solver's free parameters, and how the formula's own parameters follow from them."""
 
     free: list[str]
     limits: dict[str, Limits]
     starts: dict[str, float]
-    #: The fixed and the tied parameters, in terms of the free ones.
+    #: The fixed and the eliminated parameters, in terms of the free ones.
     values: dict[Node, Node]
-    #: Expressions that must not be negative.
+    #: The inequality constraints that remain, as expressions that must not be negative.
     walls: dict[str, Node] = field(default_factory=dict)
 
     def impose(
-        self, conditions: Sequence[Condition], kept: Collection[str], protected: Collection[str]
+        self, conditions: Sequence[Condition], kept: Collection[str], untouched: Collection[str]
     ) -> None:
-        """The `kept` parameters stay free if others can be tied, and the `protected` always."""
+        """Impose the constraints, equalities first, each by eliminating one parameter.
+
+        A `kept` parameter is eliminated only if no other can be, and an `untouched` one never.
+        """
         known = {parameter(name): constant(value) for name, value in self.starts.items()}
         known |= self.values
         for condition in sorted(conditions, key=lambda one: one.limits[0] != one.limits[1]):
             at_start = substitute(condition.node, known)
             if math.isnan(condition.start) and not at_start.parameters:
                 condition = condition._replace(start=float(evaluate(at_start, {}, {})))
-            self._impose(
-                condition._replace(node=substitute(condition.node, self.values)), kept, protected
-            )
+            node = substitute(condition.node, self.values)
+            self._impose(condition._replace(node=node), kept, untouched)
 
     def _impose(
-        self, condition: Condition, kept: Collection[str], protected: Collection[str]
+        self, condition: Condition, kept: Collection[str], untouched: Collection[str]
     ) -> None:
         name, node, (low, high), start = condition
         if not node.parameters:
             if not low - 1e-12 * abs(low) <= node.value <= high + 1e-12 * abs(high):
-                raise SteadfitError(f"With `fixed=` as it is, {quoted(name)} cannot hold.")
+                raise SteadfitError(
+                    "With " + setting("fixed") + f" as it is, {quoted(name)} cannot hold."
+                )
             return
         value = constant(low) if low == high else parameter(name)
         order = sorted(
-            (one for one in node.names("parameter") if one not in protected),
+            (one for one in node.names("parameter") if one not in untouched),
             key=lambda one: (one in kept, one in self.limits, one in self.starts),
         )
         for own in order:
@@ -103,7 +108,7 @@ class Unknowns:
 
 
 def _isolate(node: Node, leaf: Node, value: Node) -> Node | None:
-    """A width counts by its size, so it is taken to be positive."""
+    """Solve `node = value` for `leaf`, or return None. A width |w| is taken to be positive."""
     signless = {one: leaf for one in walk([node]) if one.op == "abs" and one.args[0] is leaf}
     node = substitute(node, signless)
     if (solved := solve_for(node, leaf, value)) is not None:
@@ -116,7 +121,7 @@ def _isolate(node: Node, leaf: Node, value: Node) -> Node | None:
 
 
 def walled(right: Node, walls: Mapping[str, Node]) -> Node:
-    """The same expression, but NaN beyond any wall."""
+    """Return the expression with a barrier, so that it is NaN where an inequality is violated."""
     for margin in walls.values():
         right = right + ZERO * margin**0.5
     return right
