@@ -36,7 +36,7 @@ def by_steadfit(table: pd.DataFrame, seconds: float) -> tuple[list[Formula], str
 
 
 def by_pyoperon(table: pd.DataFrame, seconds: float) -> tuple[list[Formula], str]:
-    """Its front of error against length, ranked by its own description length.
+    """Return pyoperon's Pareto front, ranked by its own description length.
 
     It is handed columns of about unit size, and the noise's size, as it is not free of units.
     """
@@ -81,7 +81,7 @@ def predicted(formula: Formula, rows: pd.DataFrame) -> np.ndarray:
 
 
 def holds_the_law(formula: Formula, law: Law) -> bool:
-    """Fit it to exact rows in the data's range, and then to those of a wider range as well."""
+    """Return whether the formula can fit exact rows, in the data's range and beyond it."""
     exact, (text, start) = law.exact(), formula
     seen = law.tables()[0].drop(columns="y")
     inside = exact[(exact[seen.columns] <= seen.max()).all(axis=1)]
@@ -90,8 +90,8 @@ def holds_the_law(formula: Formula, law: Law) -> bool:
             start = FormulaRegressor(text, start=start, search=False).fit(rows).params_
     except SteadfitError:
         return False
-    misses = predicted((text, start), exact) - exact["y"]
-    return bool(np.linalg.norm(misses) < EXACT * np.linalg.norm(exact["y"]))
+    residuals = predicted((text, start), exact) - exact["y"]
+    return bool(np.linalg.norm(residuals) < EXACT * np.linalg.norm(exact["y"]))
 
 
 def measure(tool: str, law: Law) -> dict[str, object]:

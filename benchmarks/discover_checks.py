@@ -28,7 +28,7 @@ def found_in(table, **settings):
 
 
 def noise(seed):
-    """One to four columns and 20 to 200 rows. Half of the draws have a mean of zero."""
+    """Search noise of one to four columns and 20 to 200 rows. Half the draws have mean zero."""
     rng = np.random.default_rng([1, seed])
     n_rows, n_columns = rng.choice([20, 50, 200]), 1 + seed % 4
     table = pd.DataFrame(rng.uniform(1, 5, (n_rows, n_columns))).add_prefix("x")
@@ -38,7 +38,7 @@ def noise(seed):
 
 
 def units(number):
-    """Every sixth law, in two sets of units."""
+    """Search every sixth law in two sets of units, and compare the formulas."""
     law = LAWS[6 * number]
     table = law.tables()[0]
     other = table * 10 ** np.random.default_rng(number).uniform(-9, 9, table.shape[1])
@@ -47,7 +47,7 @@ def units(number):
 
 
 def nist(number):
-    """Both BICs are of plain least squares, on the scale of the certified model's left side."""
+    """Compare BICs, both of plain least squares on the scale of the certified left side."""
     folder = Path(os.environ["STEADFIT_DATA"], "nist")
     problems = json.loads((folder / "problems.json").read_text())
     observed = [p for p in problems if "Observed" in (folder / f"{p['name']}.dat").read_text()]
@@ -65,7 +65,7 @@ def nist(number):
 
 
 def peaks(seed):
-    """Peaks of 10 to 100 times the noise, whose neighbours are 1 to 3 full widths away."""
+    """Count peaks of 10 to 100 times the noise, which lie 1 to 3 full widths apart."""
     rng = np.random.default_rng([2, seed])
     count, shape = 1 + seed % 8, "lorentzian" if seed // 8 % 3 == 2 else "gaussian"
     widths, heights = rng.uniform(1, 2, count), 10 ** rng.uniform(1, 2, count)

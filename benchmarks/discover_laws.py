@@ -97,7 +97,7 @@ class Law:
         return self.formula.count("{")
 
     def tables(self, seed: int = 0) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """Noisy rows, and exact ones beyond their range, in the same random units."""
+        """Return noisy rows, and exact ones beyond their range, in the same random units."""
         rng = np.random.default_rng([zlib.crc32(self.name.encode()), seed])
         units = 10 ** rng.uniform(-3, 3, len(self.ranges) + 1)
         table, wide = self._exact(rng, ROWS, 0), self._exact(rng, 10 * ROWS, BEYOND)
@@ -107,7 +107,7 @@ class Law:
         return table * units, wide[outside & np.isfinite(wide["y"])].head(ROWS) * units
 
     def exact(self, seed: int = 0) -> pd.DataFrame:
-        """Rows without noise, both within the range and beyond it."""
+        """Return rows without noise, both within the range and beyond it."""
         rng = np.random.default_rng([zlib.crc32(self.name.encode()), seed])
         units = 10 ** rng.uniform(-3, 3, len(self.ranges) + 1)
         return self._exact(rng, 2 * ROWS, BEYOND).dropna() * units

@@ -1,3 +1,6 @@
+import pickle
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -19,7 +22,7 @@ def codes(found):
 
 
 def search(table, **settings):
-    """With time enough to finish on any machine."""
+    """Search with time enough to finish on any machine."""
     return discover(table, "y", time_limit=600, **settings)
 
 
@@ -35,6 +38,7 @@ def test_pure_noise_gives_a_constant():
     found = search(table_of("x", noise=1e6, x=(1, 5)))
     assert found.table["name"][0] == "constant"
     assert codes(found)[0] == "no_formula"
+    assert found.summary().answer.startswith("No formula for y beats a constant")
 
 
 def test_exact_rows_give_the_law_and_no_warning():
@@ -63,7 +67,7 @@ def test_a_form_outside_the_catalogue_is_found_alike_on_any_number_of_threads():
 
 
 @pytest.mark.slow
-def test_measuring_where_rivals_part_settles_between_them():
+def test_measuring_where_rivals_disagree_decides_between_them():
     def measured(x, seed):
         noise = np.random.default_rng(seed).normal(0, 0.03, len(x))
         return pd.DataFrame({"x": x, "y": x**2 + noise})
@@ -86,7 +90,9 @@ def test_a_flexible_model_wins_on_a_rough_curve_but_not_on_its_smooth_part():
     table = pd.DataFrame({"x": x, "y": 2 * x + rough + rng.normal(0, 0.05, len(x))})
     with pytest.warns(FitWarning, match="flexible_model_better"):
         hurried = discover(table, "y", time_limit=1e-3)
-    assert "search_cut_short" in codes(hurried)
+    settings = {one.code: one.settings for one in hurried.findings_}
+    assert settings["search_cut_short"] == {"time_limit": None}
+    assert settings["flexible_model_better"] == {"where": None}
     narrower = codes(search(table.query("x < 4")))
     assert {"flexible_model_better", "search_cut_short"}.isdisjoint(narrower)
 
@@ -107,7 +113,8 @@ def test_rows_and_columns_that_are_left_out_are_named():
     table.loc[3, "x"] = np.nan
     found = search(table)
     assert found.best.formula == "y = slope*x"
-    assert codes(found).count("columns_not_searched") == 2
+    unsearched = [one.columns for one in found.findings_ if one.code == "columns_not_searched"]
+    assert unsearched == [("site",), ("same",)]
     assert codes(found).count("rows_left_out") == 1
 
 
@@ -128,3 +135,26 @@ def test_rows_and_columns_that_are_left_out_are_named():
 def test_what_cannot_be_searched_is_refused_with_the_cause(change, settings, message):
     with pytest.raises(SteadfitError, match=message):
         discover(change(table_of("x", x=(1, 5))), "y", **settings)
+
+
+def test_an_error_carries_its_setting_and_columns():
+    with pytest.raises(SteadfitError) as caught:
+        discover(table_of("x", x=(1, 5), z=(1, 5)), "y", peaks="gaussian")
+    assert (caught.value.settings, caught.value.columns) == ({"columns": None}, ("x", "z"))
+
+
+def test_the_summary_opens_with_the_formula_and_its_error():
+    table = table_of("3*x**2", n=40, x=(1, 5))
+    found = search(table)
+    rmse = np.sqrt(np.mean((found.best.predict(table) - table["y"]) ** 2))
+    assert repr(found).startswith("The best formula is y = a*x^2")
+    assert f"off by about {rmse:.2g} " in found.summary().answer
+
+
+def test_a_pickle_restores_the_summary_and_names_no_inner_class():
+    found = search(table_of("x**2", n=8, noise=0.2, x=(1, 1.5)))
+    assert found.summary()["measure_next"]
+    pickled = pickle.dumps(found, protocol=0)
+    named = re.findall(rb"steadfit\.formula\.discovery\S*\n(\w+)", pickled)
+    assert named == [b"Discovery"]
+    assert pickle.loads(pickled).summary() == found.summary()

@@ -1,4 +1,4 @@
-"""A form's spellings, its text and its fit, each against the plain value of the form."""
+"""A form's canonical form, text and fit are each compared with its plain value."""
 
 import numpy as np
 import pandas as pd
@@ -48,7 +48,7 @@ def has_only_varying_factors(form):
 
 
 @np.errstate(all="ignore")
-def test_the_standard_spelling_and_the_text_keep_a_forms_values():
+def test_the_canonical_form_and_the_text_keep_a_forms_values():
     rng, checked = np.random.default_rng(1), 0
     for form in (random_form(rng) for _ in range(300)):
         values = VARIABLES.value(form)
@@ -73,7 +73,7 @@ def test_forms_that_are_equal_by_algebra_have_one_key():
     )
 
 
-def test_forms_that_share_an_outline_are_each_fitted_to_their_own_columns():
+def test_forms_that_share_a_skeleton_are_each_fitted_to_their_own_columns():
     target = Target.homoscedastic(np.random.default_rng(2).normal(size=len(ROWS)))
     forms = [(Term(1, (p, 0.0)), Term(1, (0.0, q))) for p, q in [(1.0, 2.0), (-1.0, 0.5)]]
     with threads(1) as pool:
@@ -83,7 +83,7 @@ def test_forms_that_share_an_outline_are_each_fitted_to_their_own_columns():
         assert fit.cost == pytest.approx(np.linalg.lstsq(design, target.y)[1][0])
 
 
-def test_a_screened_gain_is_that_of_the_larger_regression():
+def test_a_score_tests_gain_is_that_of_the_larger_regression():
     target = Target.homoscedastic(np.random.default_rng(3).normal(size=len(ROWS)))
     basis_set, score_test = (
         Library(VARIABLES).monomials,

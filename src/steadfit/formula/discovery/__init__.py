@@ -1,4 +1,4 @@
-"""Finding a formula for a table: named laws, a search over expressions, and counts of peaks."""
+"""Finding a formula for a table: named laws, symbolic regression, and counting peaks."""
 
 import lazy_loader
 

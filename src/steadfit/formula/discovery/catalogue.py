@@ -1,4 +1,4 @@
-"""The laws that have names, which laws.toml lists, and their fits."""
+"""The catalogue of named laws, which laws.toml lists, and the fit of one law."""
 
 import re
 import tomllib
@@ -20,13 +20,12 @@ from steadfit.formula.discovery.expressions.forms import FREE_COMPLEXITY
 from steadfit.formula.language.equation import spelt
 from steadfit.formula.language.expression import Node, column, parameter
 from steadfit.formula.language.parsing import read_expression
+from steadfit.formula.language.shapes import shape_functions
 from steadfit.formula.search.rounds import Diligence, search
 from steadfit.formula.solvers.least_squares import LeastSquares
 
-_LAW_COMPLEXITY = (
-    6.0  # The charge for choosing a law. Many are alike, so it is less than their number's.
-)
-# A law that nearly fits is also grown and varied as a form, so a short search is enough.
+_LAW_COMPLEXITY = 6.0  # This is less than 2 log(number of laws), since many laws are alike.
+# A law that nearly fits is also extended and mutated as a form, so a short search is enough.
 _SHORT_SEARCH = Diligence(starts=8, draws=24, steps=60, patience=0.1, stubbornness=0.3)
 
 
@@ -38,23 +37,18 @@ class NamedLaw:
 
     @cached_property
     def curve(self) -> TapeCurve:
-        def resolve(name: str, backticked: bool) -> Node:
-            return column(name) if name == "x" else parameter(name)
-
-        right = read_expression(self.formula, "formula", resolve)
-        bounds = np.tile([-np.inf, np.inf], (len(self.meanings), 1))
-        return TapeCurve(right, list(self.meanings), ["x"], bounds)
+        return TapeCurve(parse_right_side(self.formula, self.meanings), list(self.meanings), ["x"])
 
     @cached_property
     def complexity(self) -> float:
-        """A free exponent pays as it does in any form, so that a round one can win."""
+        """Return the complexity. A free exponent adds to it, so that a round one can win."""
         return _LAW_COMPLEXITY + FREE_COMPLEXITY * len(re.findall(r"\^[a-z]", self.formula))
 
     def penalty(self, target: Target) -> float:
         return target.penalty(len(self.meanings), self.complexity)
 
     def format_formula(self, name: str, taken: Collection[str]) -> tuple[str, list[str]]:
-        """The right side for the column `name`, and its parameters, whose names are not `taken`."""
+        """Return the right side in column `name`, and parameter names that are not `taken`."""
         names = {old: unused_name(old, taken) for old in self.meanings}
         words = names | {"x": spelt(name)}
         text = re.sub(r"[A-Za-z]\w*", lambda word: words.get(word[0], word[0]), self.formula)
@@ -63,7 +57,7 @@ class NamedLaw:
 
 class FittedLaw(NamedTuple):
     law: NamedLaw
-    position: int  # of its column
+    position: int  # The law is a function of this column.
     params: Array
     values: Array
     cost: float
@@ -73,6 +67,19 @@ class FittedLaw(NamedTuple):
     @property
     def n_parameters(self) -> int:
         return len(self.params)
+
+    @property
+    def complexity(self) -> float:
+        return self.law.complexity
+
+
+def parse_right_side(text: str, parameters: Collection[str]) -> Node:
+    """Parse the right side of a formula, in which every name but the `parameters` is a column."""
+
+    def resolve(name: str, backticked: bool) -> Node:
+        return parameter(name) if name in parameters else column(name)
+
+    return read_expression(text, "formula", resolve, shape_functions([]))
 
 
 @cache
@@ -85,7 +92,7 @@ def named_laws() -> tuple[NamedLaw, ...]:
 def fit_law(
     law: NamedLaw, x: Array, position: int, target: Target, seed: int, start: Array | None = None
 ) -> FittedLaw | None:
-    """From `start`, or by a search. None if the law is not finite on these rows."""
+    """Fit a law to one column, from `start` or by a search. Return None if it is not finite."""
     problem = LeastSquares(law.curve, Batch.of(x[position][None], target.y, target.weight))
     if start is None:
         start = np.zeros(len(law.meanings))

@@ -1,6 +1,7 @@
-"""How formulas are compared: by the length of a message that gives the formula and its misses.
+"""Ranking formulas by minimum description length (MDL).
 
-The score is the BIC, plus a charge for naming the formula among all that could have been tried.
+A formula's score is its deviance plus a penalty: the BIC's for its parameters, and its
+*complexity*, which is the length of a code that names its structure among all that could be tried.
 """
 
 import math
@@ -11,22 +12,21 @@ import numpy as np
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 
-#: For being anything but a constant. It keeps the best of thousands from winning on noise.
+#: Every formula but a constant pays this, so that the best of thousands does not win on noise.
 _NON_CONSTANT_PENALTY = 6.0
-_POSITION_PENALTY = (
-    3.0  # For saying where a parameter stands, on top of the BIC's charge for its value.
-)
-_ROUNDING = (
-    1e-10  # Misses below this share of the readings are rounding, and tell no two fits apart.
-)
+_POSITION_PENALTY = 3.0  # A parameter pays this for its position, beyond the BIC's log n.
+_ROUNDING = 1e-10  # Residuals below this share of the readings tell no two fits apart.
 _N_FLOORS, _SMALLEST_FLOOR = 16, 1e-30
-#: What another kind of noise must gain to be believed.
+#: Another noise model must lower the deviance by this much to be chosen.
 _NOISE_MODEL_PENALTY = 12.0
 
 
 @dataclass(frozen=True)
 class Target:
-    """The readings. Their noise is in proportion to √(curve² + floor²), so even if that is inf."""
+    """The readings and their weights, for noise in proportion to √(curve² + floor²).
+
+    An infinite floor means constant noise.
+    """
 
     y: Array
     weight: Array  # Its geometric mean is 1, so that scores under any two floors compare.
@@ -46,7 +46,10 @@ class Target:
         return self.with_noise_floor(_SMALLEST_FLOOR * np.abs(curve).max(), curve)
 
     def select_noise_model(self, curve: Array) -> "Target":
-        """With the noise that this curve's misses show: `self`, unless that is clearly wrong."""
+        """Return the readings with the noise floor that best explains this curve's residuals.
+
+        The result is `self`, unless another floor is clearly better.
+        """
         sizes = np.abs(curve)
         if not 0 < sizes.max() < math.inf or self.is_exact(self.cost(curve)):
             return self
@@ -82,12 +85,16 @@ class Target:
     def parameter_penalty(self) -> float:
         return math.log(len(self.y)) + _POSITION_PENALTY
 
+    def description_length(self, cost: float, n_parameters: int, complexity: float) -> float:
+        """Return the score of a formula whose weighted sum of squares is `cost`."""
+        return self.deviance(cost) + self.penalty(n_parameters, complexity)
+
     def penalty(self, n_parameters: int, complexity: float) -> float:
-        """For a formula. The last part is Hurvich and Tsai's correction for few rows."""
-        spare = len(self.y) - n_parameters - 1
-        if spare <= 0:
+        """Return the description length of a formula, with AICc's correction for few rows."""
+        dof = len(self.y) - n_parameters - 1
+        if dof <= 0:
             return math.inf
-        small_sample = 2 * n_parameters * (n_parameters + 1) / spare
+        small_sample = 2 * n_parameters * (n_parameters + 1) / dof
         structure = complexity + _NON_CONSTANT_PENALTY if complexity else 0
         return n_parameters * self.parameter_penalty + structure + small_sample
 
@@ -97,7 +104,7 @@ class Target:
 
 
 class RidgeSmoother:
-    """A flexible model of what a formula leaves over: ridge regression on bumps of a few widths."""
+    """A nonparametric model of residuals: ridge regression on radial basis functions."""
 
     _CENTRES, _WIDTHS, _RIDGES = 96, (0.04, 0.12, 0.4, 1.2), (1e-5, 1e-3, 1e-1)
 
@@ -113,17 +120,17 @@ class RidgeSmoother:
             )
             shares = (singular_values[:, None] / singular_values[0]) ** 2
             shrinkage = shares / (shares + np.square(self._RIDGES))
-            spare = 1 - basis**2 @ shrinkage
-            usable = spare.min(axis=0) > 1e-6  # A fit through every row leaves only rounding.
-            self._bases.append((basis, shrinkage[:, usable], spare[:, usable]))
+            complement = 1 - basis**2 @ shrinkage
+            usable = complement.min(axis=0) > 1e-6  # A fit through every row leaves only rounding.
+            self._bases.append((basis, shrinkage[:, usable], complement[:, usable]))
 
     def unexplained_share(self, residuals: Array) -> float:
-        """The share of the squared misses that remains when each is predicted from the others."""
+        """Return the least leave-one-out squared error, as a share of the sum of squares."""
         total = float(residuals @ residuals)
         least = total
-        for basis, shrinkage, spare in self._bases:
+        for basis, shrinkage, complement in self._bases:
             errors = (
                 residuals[:, None] - basis @ (shrinkage * (residuals @ basis)[:, None])
-            ) / spare
+            ) / complement
             least = min(least, float((errors**2).sum(axis=0).min(initial=total)))
         return least / total if total > 0 else 1.0

@@ -1,7 +1,7 @@
-"""How many peaks a spectrum has, and on what baseline.
+"""Choosing the number of peaks in a spectrum, and its baseline, by stepwise selection.
 
-Peaks are added one at a time, each where the misses are largest or by splitting an earlier one.
-Then the best fit's neighbours are tried: one peak more or fewer, on each baseline.
+Peaks are added one at a time, each where the residuals are largest or by splitting an earlier one.
+Then a local search tries one peak more or fewer, on each baseline.
 """
 
 import math
@@ -24,10 +24,8 @@ from steadfit.formula.language.shapes import SHAPES, numbered
 from steadfit.formula.solvers.least_squares import LeastSquares
 
 MOST_PEAKS = 24
-_PEAK_COMPLEXITY = (
-    2.0  # For its place, which is one of many, on top of its parameters' own charges.
-)
-_PATIENCE = 2  # Peaks that may be added in vain, as two may be needed before either helps.
+_PEAK_COMPLEXITY = 2.0  # A peak pays this beyond its parameters, as it could lie anywhere.
+_PATIENCE = 2  # So many peaks may be added in vain, as two may be needed before either helps.
 _WIDEST, _WIDTHS = 0.3, 7  # A peak that is wider than this share of the range is a baseline.
 _SHOWN = 6
 
@@ -94,7 +92,7 @@ class PeakSearch:
             self._local_search()
 
     def candidates(self, name: str, taken: Collection[str]) -> Iterator[Candidate]:
-        """The leaders, and the best with each other count."""
+        """Yield the best fits, the best with each number of peaks, and the constant."""
         fits = sorted(self.fits.values(), key=lambda fit: fit.score)
         by_count = {len(fit.peaks): fit for fit in reversed(fits)}
         for fit in [*fits[:_SHOWN], *by_count.values(), self.fits[_LEVEL, 0]]:
@@ -110,11 +108,8 @@ class PeakSearch:
     def _add_peaks(self, fit: PeakFit, most: int) -> None:
         least, idle = fit.score, 0
         while len(fit.peaks) < most and idle < _PATIENCE and (larger := self._add_peak(fit)):
-            fit, idle, least = (
-                larger,
-                0 if larger.score < least else idle + 1,
-                min(least, larger.score),
-            )
+            idle = 0 if larger.score < least else idle + 1
+            fit, least = larger, min(least, larger.score)
             # Peaks of the wrong sign soon fall far behind those of the right one.
             rival = self.fits[fit.baseline, len(fit.peaks)]
             if fit.score > rival.score + len(self.x) / 2:
@@ -159,7 +154,7 @@ class PeakSearch:
     def _fit(
         self, baseline: Baseline, sign: int, level: Array, starts: list[Array]
     ) -> PeakFit | None:
-        """The best from these starts, which have one number of peaks."""
+        """Return and record the best fit from these starts, which have one number of peaks."""
         params = np.array([np.append(level, peaks) for peaks in starts])
         if not params.size or params.shape[1] > len(self.x) - 2:
             return None
@@ -176,9 +171,7 @@ class PeakSearch:
         if not solved.cost[0] < np.inf:
             return None
         found, fitted = solved.params[0], problem.trial(solved.params).fitted
-        score = self.target.deviance(solved.cost[0]) + self.target.penalty(
-            len(found), formula.complexity
-        )
+        score = self.target.description_length(solved.cost[0], len(found), formula.complexity)
         peaks = found[len(level) :].reshape(starts[0].shape)
         fit = PeakFit(baseline, sign, found[: len(level)], peaks, fitted, score)
         if (baseline, count) not in self.fits or score < self.fits[baseline, count].score:

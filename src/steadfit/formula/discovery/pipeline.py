@@ -1,7 +1,7 @@
-"""From a table and a target to ranked formulas."""
+"""The steps from a table and a target to ranked formulas."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,14 +16,16 @@ from steadfit.core.data.sources import Table
 from steadfit.core.data.targets import rows_left_out
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, emit, note, quietly, warnings_first
+from steadfit.core.messages import setting
 from steadfit.core.progress import task
-from steadfit.core.settings import check_choice, check_number, seed_of
+from steadfit.core.settings import seed_of
 from steadfit.core.text import counted, listed, number, quoted
 from steadfit.core.types import Array
 from steadfit.formula.discovery.candidates import Candidate, rank_candidates, select_candidates
-from steadfit.formula.discovery.description_length import RidgeSmoother, Target
+from steadfit.formula.discovery.description_length import Target
 from steadfit.formula.discovery.peaks import PeakSearch
 from steadfit.formula.discovery.result import Discovery, RankedFormula, Ranking
+from steadfit.formula.discovery.settings import DiscoverySettings
 from steadfit.formula.discovery.symbolic_regression import SymbolicRegression
 from steadfit.formula.discovery.verdicts import (
     is_as_good,
@@ -33,13 +35,12 @@ from steadfit.formula.discovery.verdicts import (
 )
 from steadfit.formula.estimators import FormulaRegressor
 from steadfit.formula.language.equation import spelt
-from steadfit.formula.language.shapes import SHAPES
 
 FEWEST_ROWS, MOST_COLUMNS = 5, 8
-#: The rows that the search sees, and those on which peaks are counted and the finalists ranked.
+#: The rows that the search sees, and those on which peaks are counted and the candidates ranked.
 SEARCH_ROWS, RANKING_ROWS = 500, 10_000
 _SMALLEST, _LARGEST = 1e-100, 1e100
-# The time that is kept back for ranking and the last fit: a share of the limit, up to so long.
+# This share of the time, up to so many seconds, is kept back for ranking and the last fit.
 _RESERVE, _LONGEST_RESERVE = 0.2, 1.0
 
 
@@ -82,34 +83,29 @@ def discover(
     >>> found = discover(table, "period", columns=["length", "gravity"])
     >>> found.table, found.best.params_
     """
-    check_number("`time_limit=`", time_limit, positive=True)
-    if peaks is not None:
-        check_choice("`peaks=`", peaks, [n for n, shape in SHAPES.items() if shape.kind == "peak"])
-    seed = seed_of(random_state)
+    settings = DiscoverySettings(
+        peaks=peaks, time_limit=time_limit, random_state=seed_of(random_state), n_jobs=n_jobs
+    )
     table, name = with_role(open_table(X, y), y, "y")
     if name is None:
-        raise SteadfitError("Name the column to explain with `y=`.")
-    inputs, readings, findings = _read_columns(table, name, columns, seed)
-    if peaks and len(inputs) > 1:
-        raise SteadfitError(
-            f"Peaks lie along one column, not {listed(inputs)}. Choose it with `columns=`."
-        )
+        raise SteadfitError("Name the column to explain with " + setting("y") + ".")
+    inputs, readings, findings = _read_columns(table, name, columns, settings.random_state)
+    _check_columns(name, readings, inputs, settings)
     x, taken = np.array(list(inputs.values())), list(table.head.columns)
-    seconds = time_limit - min(_RESERVE * time_limit, _LONGEST_RESERVE)
-    rows = _search_rows(x, readings, seed)
-    with threads(n_jobs) as pool, task("Searching"), np.errstate(all="ignore"):
+    seconds = settings.time_limit - min(_RESERVE * settings.time_limit, _LONGEST_RESERVE)
+    rows = _search_rows(x, readings, settings.random_state)
+    with threads(settings.n_jobs) as pool, task("Searching"), np.errstate(all="ignore"):
         search: SymbolicRegression | PeakSearch
-        if peaks:
-            search = PeakSearch(peaks, x[0], Target.homoscedastic(readings), pool, seconds)
+        if settings.peaks:
+            search = PeakSearch(settings.peaks, x[0], Target.homoscedastic(readings), pool, seconds)
             search.run()
             candidates = list(search.candidates(next(iter(inputs)), taken))
         else:
-            search = SymbolicRegression(
-                x[:, rows], Target.homoscedastic(readings[rows]), pool, seed, seconds
-            )
+            sample = Target.homoscedastic(readings[rows])
+            search = SymbolicRegression(x[:, rows], sample, pool, settings.random_state, seconds)
             search.run()
             candidates = list(select_candidates(search, list(inputs), taken))
-        target = _target_on_all_rows(search.target, candidates[0], inputs, readings)
+        target = _target_on_all_rows(search.target, candidates[0].at(inputs), readings)
         ranking = rank_candidates(candidates, inputs, target)
         best, curve = ranking[0], ranking[0].at(inputs)
         placings = [_ranked_formula(one, best, name, inputs, target) for one in ranking]
@@ -117,39 +113,32 @@ def discover(
         parting = largest_disagreement([ranking[rank - 1] for rank in ranks], inputs, target)
         findings += ranking_findings(name, best, ranks, parting, search.n_tried)
         if not target.is_exact(best.cost):
-            residuals = (target.weight * (readings - curve))[rows]
-            findings += lack_of_fit_findings(
-                RidgeSmoother(x[:, rows]).unexplained_share(residuals), len(rows)
-            )
-        in_proportion = target.floor < math.inf and _is_relative(target, curve)
+            findings += lack_of_fit_findings(x[:, rows], (target.weight * (readings - curve))[rows])
+        is_relative = target.floor < math.inf and _is_relative(target, curve)
     if search.timed_out:
-        findings.append(_timeout_note(time_limit))
-    model = _fit_best(placings[0], table, in_proportion, seed, n_jobs)
+        findings.append(_timeout_note(settings.time_limit))
+    model = _fit_best(placings[0], table, is_relative, settings)
     # The best formula's own count of empty cells would repeat the search's.
     own = [one for one in model.findings_ if one.code != "rows_left_out"]
     findings = warnings_first([*findings, *own])
     emit(findings)
     ranges = {column: (values.min(), values.max()) for column, values in inputs.items()}
-    finished = not search.timed_out
-    return Discovery(
-        model, findings, Ranking(name, ranges, placings, parting, search.n_tried, finished)
-    )
+    found = Ranking(name, ranges, placings, parting, search.n_tried, not search.timed_out)
+    return Discovery(model, findings, found)
 
 
 def _read_columns(
     table: Table, target: str, wanted: Sequence[str] | str | None, seed: int
 ) -> tuple[dict[str, Array], Array, list[Finding]]:
-    """The columns that vary and the readings, on the rows that have them all."""
+    """Return the columns that vary, the readings and the findings, for the complete rows."""
     head, findings = table.head, list[Finding]()
     if wanted is None:
         others = [name for name in head.columns if name != target]
         names = [name for name in others if kind_of(head[name]) in ("number", "boolean")]
-        findings += _unused_columns(
-            [name for name in others if name not in names], "there are no numbers"
-        )
+        findings += _unused_columns(others, names, "there are no numbers")
     else:
         given = [wanted] if isinstance(wanted, str) else wanted
-        found = dict.fromkeys(find_column(name, head, "`columns=`") for name in given)
+        found = dict.fromkeys(find_column(name, head, setting("columns")) for name in given)
         names = [name for name in found if name != target]
     frame = head if table.in_memory else table.sample(RANKING_ROWS, seed)
     cells = matrix(frame, [target, *names])
@@ -162,59 +151,61 @@ def _read_columns(
             f"There are too few rows: a search for a formula needs at least {FEWEST_ROWS}, but got "
             f"{len(cells)}."
         )
-    readings, *columns = np.ascontiguousarray(
-        cells[sample_indices(len(cells), RANKING_ROWS, seed)].T
-    )
+    sample = cells[sample_indices(len(cells), RANKING_ROWS, seed)]
+    readings, *columns = np.ascontiguousarray(sample.T)
     inputs = {name: values for name, values in zip(names, columns, strict=True) if np.ptp(values)}
-    findings += _unused_columns(
-        [name for name in names if name not in inputs], "every row is the same"
-    )
-    _check_columns(target, readings, inputs)
+    findings += _unused_columns(names, inputs, "every row is the same")
     return inputs, readings, findings
 
 
-def _unused_columns(names: list[str], reason: str) -> list[Finding]:
+def _unused_columns(offered: list[str], used: Collection[str], reason: str) -> list[Finding]:
+    names = [name for name in offered if name not in used]
     message = f"The search leaves out {listed(names)}, where {reason}."
-    return [note("columns_not_searched", message)] if names else []
+    return [note("columns_not_searched", message, columns=names)] if names else []
 
 
-def _check_columns(target: str, readings: Array, inputs: dict[str, Array]) -> None:
+def _check_columns(
+    target: str, readings: Array, inputs: dict[str, Array], settings: DiscoverySettings
+) -> None:
     if not inputs:
         raise SteadfitError(
             f"A formula for {quoted(target)} needs another column of numbers that are not all the "
-            "same, and there is none."
+            "same, and there is none.",
+            columns=[target],
         )
     if len(inputs) > MOST_COLUMNS:
         raise SteadfitError(
             f"There are {counted(len(inputs), 'column')} to search, and the limit is "
-            f"{MOST_COLUMNS}. Choose the likeliest with `columns=`."
+            f"{MOST_COLUMNS}. Choose the likeliest with " + setting("columns") + ".",
+            columns=inputs,
         )
     for name, values in {target: readings, **inputs}.items():
         if (size := np.abs(values).max()) and not _SMALLEST <= size <= _LARGEST:
             raise SteadfitError(
                 f"The values of {quoted(name)} are of size {number(size, 1)}, and the limits for a "
-                f"search are {_SMALLEST:g} and {_LARGEST:g}. Give them in other units."
+                f"search are {_SMALLEST:g} and {_LARGEST:g}. Give them in other units.",
+                columns=[name],
             )
+    if settings.peaks and len(inputs) > 1:
+        message = f"Peaks lie along one column, not {listed(inputs)}. Choose it with "
+        raise SteadfitError(message + setting("columns") + ".", columns=inputs)
 
 
 def _search_rows(x: Array, readings: Array, seed: int) -> Array:
-    """A sample that holds each column's ends and its zero, where a formula must be defined too."""
+    """Return a sample of rows that includes each column's extremes and its value nearest zero."""
     both = np.vstack([x, readings])
     ends = [*both.argmin(axis=1), *both.argmax(axis=1), *np.abs(x).argmin(axis=1)]
     return np.union1d(sample_indices(len(readings), SEARCH_ROWS, seed), ends)
 
 
-def _target_on_all_rows(
-    seen: Target, best: Candidate, inputs: dict[str, Array], readings: Array
-) -> Target:
-    curve = best.at(inputs)
-    return Target.homoscedastic(readings).with_noise_floor(
-        seen.floor if np.isfinite(curve).all() else math.inf, curve
-    )
+def _target_on_all_rows(sample: Target, curve: Array, readings: Array) -> Target:
+    """Return all the readings, weighted by the noise model that the search chose on its sample."""
+    floor = sample.floor if np.isfinite(curve).all() else math.inf
+    return Target.homoscedastic(readings).with_noise_floor(floor, curve)
 
 
 def _is_relative(target: Target, curve: Array) -> bool:
-    """Whether the noise is nearer to being in proportion to the curve than to being even."""
+    """Return whether noise in proportion to the curve is likelier than constant noise."""
     kinds = target.proportional(curve), Target.homoscedastic(target.y)
     relative, even = (kind.deviance(kind.cost(curve)) for kind in kinds)
     return relative < even
@@ -234,22 +225,18 @@ def _timeout_note(time_limit: float) -> Finding:
     return note(
         "search_cut_short",
         f"The search was still going after {number(time_limit)} s, so another run may rank other "
-        "formulas. A longer `time_limit=` lets it finish.",
+        "formulas. Raise " + setting("time_limit") + " to let it finish.",
     )
 
 
 def _fit_best(
-    first: RankedFormula, table: Table, in_proportion: bool, seed: int, n_jobs: int | None
+    best: RankedFormula, table: Table, is_relative: bool, settings: DiscoverySettings
 ) -> FormulaRegressor:
-    """The search has found the minimum, so the fit only starts from there."""
-    start = dict(first.finalist.params)
-    model = FormulaRegressor(
-        first.formula, start=start, search=False, random_state=seed, n_jobs=n_jobs
-    )
+    """Fit the best formula to all rows, starting from the minimum that the search found."""
+    model = FormulaRegressor(best.formula, start=dict(best.finalist.params), search=False)
+    model.set_params(random_state=settings.random_state, n_jobs=settings.n_jobs)
     with quietly():
-        if in_proportion:
-            with suppress(
-                SteadfitError
-            ):  # A reading may be zero, or lie across zero from the curve.
+        if is_relative:
+            with suppress(SteadfitError):  # A reading may be zero, or of the wrong sign.
                 return model.set_params(loss="relative").fit(table)
         return model.set_params(loss="squared").fit(table)

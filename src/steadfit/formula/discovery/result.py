@@ -1,7 +1,7 @@
 """The result of a search for a formula, and how it is shown."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -9,16 +9,18 @@ import pandas as pd
 from steadfit.core.files import PathLike
 from steadfit.core.findings import Finding
 from steadfit.core.summary import Cell, Facts, Grid, Section, Summary
-from steadfit.core.text import counted
+from steadfit.core.text import counted, number
 from steadfit.formula.discovery.candidates import Candidate
 from steadfit.formula.discovery.verdicts import Disagreement
 from steadfit.formula.estimators import FormulaRegressor
 
+# The keys under which a candidate's fields are stored, in the order of those fields.
+_CANDIDATE_KEYS = ("right", "params", "spelling", "law", "meanings", "n_peaks", "cost", "score")
 _LONGEST_SHOWN = 54  # The characters of a formula that fit on a line beside its figures.
 
 
 class RankedFormula(NamedTuple):
-    """One line of the ranking."""
+    """One line of the ranking. Its verdict is "best", "as good" or "worse"."""
 
     finalist: Candidate
     formula: str
@@ -29,7 +31,7 @@ class RankedFormula(NamedTuple):
 
 @dataclass(frozen=True)
 class Ranking:
-    """All that a search learned. For the packages above it."""
+    """All that a search learned, as the typed result that a report reads."""
 
     target: str
     #: The least and greatest value of each column that was searched.
@@ -38,6 +40,9 @@ class Ranking:
     parting: Disagreement | None
     n_tried: int
     finished: bool
+
+
+Standings, Placing = Ranking, RankedFormula  # Pickles of version 0.1 use these names.
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,17 +63,17 @@ class Discovery:
 
     @property
     def model(self) -> FormulaRegressor:
-        """The same as `best`, under the name that a comparison uses."""
+        """Return `best`, under the name that a comparison uses for its chosen model."""
         return self.best
 
     @property
     def n_peaks(self) -> int | None:
-        """The number of peaks in the best formula, or None without `peaks=`."""
+        """Return the number of peaks in the best formula, or None without `peaks=`."""
         return self.fitted.placings[0].finalist.n_peaks
 
     @property
     def table(self) -> pd.DataFrame:
-        """One row a formula, best first, with its name, size, error, score, verdict and values."""
+        """Return a row for each formula, best first: its name, size, error, score and values."""
         return pd.DataFrame(self._rows())
 
     def save(self, path: PathLike) -> None:
@@ -107,18 +112,63 @@ class Discovery:
         best = {"Formula": first.formula, "Name": first.finalist.law}
         sections: list[Section] = [
             self._grid(rows),
-            Facts("Best", {label: text for label, text in best.items() if text}),
-            Facts("", first.finalist.meanings),
+            Facts("Best", {label: text for label, text in best.items() if text}, workings=True),
+            Facts("What the parameters mean", first.finalist.meanings),
             *fit.sections,
         ]
         shown = [one for one in sections if not isinstance(one, Facts) or one.items]
-        return Summary(f"Formulas for {found.target}", self.findings_, data, shown)
+        return Summary(f"Formulas for {found.target}", self.findings_, data, shown, self._answer())
 
     def __repr__(self) -> str:
         return self.summary().text()
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Return plain data, so that a pickle does not depend on the names of inner classes."""
+        found = self.fitted
+        return {
+            "best": self.best,
+            "findings": [finding.to_state() for finding in self.findings_],
+            "target": found.target,
+            "ranges": dict(found.ranges),
+            "placings": [
+                (dict(zip(_CANDIDATE_KEYS, astuple(one), strict=True)), *rest)
+                for one, *rest in found.placings
+            ],
+            "parting": found.parting and tuple(found.parting),
+            "n_tried": found.n_tried,
+            "finished": found.finished,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "fitted" in state:  # Version 0.1 pickled the objects, whose fields had the same keys.
+            state = state | vars(state["fitted"])
+            state["placings"] = [(vars(one), *rest) for one, *rest in state["placings"]]
+            state["findings"] = [finding.to_state() for finding in state["findings_"]]
+        formulas = [
+            RankedFormula(Candidate(*(one[key] for key in _CANDIDATE_KEYS)), *rest)
+            for one, *rest in state["placings"]
+        ]
+        place = state["parting"] and Disagreement(*state["parting"])
+        counts = state["n_tried"], state["finished"]
+        ranking = Ranking(state["target"], state["ranges"], formulas, place, *counts)
+        findings = list(map(Finding.from_state, state["findings"]))
+        vars(self).update(best=state["best"], findings_=findings, fitted=ranking)
+
+    def _answer(self) -> str:
+        (best, formula, rmse, *_), *others = self.fitted.placings
+        error = f"is off by about {number(rmse, 2)} on these rows."
+        if not best.complexity:
+            return f"No formula for {self.fitted.target} beats a constant, which {error}"
+        if best.n_peaks is not None:
+            formula = f"{self.fitted.target} = {best.law}"
+        elif best.law:
+            formula += f" ({best.law})"
+        rivals = sum(one.verdict == "as good" for one in others)
+        doubt = f" The data cannot tell it from {counted(rivals, 'other')}." if rivals else ""
+        return f"The best formula is {formula}, which {error}{doubt}"
 
     def _rows(self) -> list[dict[str, Any]]:
         least = self.fitted.placings[0].finalist.score
@@ -147,7 +197,7 @@ class Discovery:
 
 
 def _label(one: Candidate) -> str:
-    """A formula, with its name if there is room. A sum of peaks goes by its name alone."""
+    """Return a formula with its name if there is room, or the name alone for a sum of peaks."""
     named = f"{one.right}  ({one.law})" if one.law and one.complexity else one.right
     if one.n_peaks is not None:
         return one.law

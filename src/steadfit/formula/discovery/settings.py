@@ -6,6 +6,7 @@ from steadfit.core.settings import ModelSettings, declare
 from steadfit.core.settings.kinds import Choice, Number
 
 _PEAKS = {"gaussian": "Gaussian", "lorentzian": "Lorentzian", "voigt": "Voigt"}
+_OTHER_PEAKS = {"pseudo_voigt": "Pseudo-Voigt", "emg": "Exponentially modified Gaussian"}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -14,7 +15,7 @@ class DiscoverySettings(ModelSettings):
 
     peaks: str | None = declare(
         None,
-        Choice(_PEAKS, metavar="|".join(_PEAKS)),
+        Choice(_PEAKS | _OTHER_PEAKS, metavar="|".join(_PEAKS)),
         "Peaks",
         "Look only for such peaks, and choose their number and the baseline.",
     )

@@ -1,4 +1,4 @@
-"""The search itself: named laws, seeds, and then rounds in which the best forms have offspring.
+"""Symbolic regression: an evolutionary search over expressions, started from laws and sums.
 
 Every step's results are taken in a fixed order, so that neither the number of threads nor their
 speed changes the outcome, unless time runs out.
@@ -7,9 +7,10 @@ speed changes the outcome, unless time runs out.
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -44,29 +45,30 @@ from steadfit.formula.discovery.expressions.pruning import prune, simplify
 from steadfit.formula.discovery.expressions.variables import Variables
 
 _MOST_PARAMETERS, _LONGEST_SUM, _LAWS_AS_FORMS = 30, 6, 6
-_N_ELITE = 2  # The best forms that have offspring in each round, beside the best of each size.
-_N_SIMPLIFIED = (
-    6,
-    3,
-    2,
-)  # The most hopeful forms of each size that are tidied, in successive passes.
-_ROUND_EXPONENT = 1.5  # What a free exponent is hoped to cost, once it has been rounded.
+_N_ELITE = 2  # So many of the best forms have offspring, beside the best of each size.
+_N_SIMPLIFIED = (6, 3, 2)  # How many forms of each size are simplified, in successive passes.
+_ROUND_EXPONENT = 1.5  # A free exponent is expected to have this complexity once it is rounded.
 _MARGIN = 8.0  # A form that can come this near to the best is still worth trying.
-_CROWDING = 0.1  # For each row: the handicap of a parent for each earlier one with its functions.
-_PATTERN = 0.9  # If a flexible model leaves less of the misses than this, they are not noise.
-# The search may idle for one round for each so much of the best formula's charge above the least.
+_CROWDING = 0.1  # A parent loses this, per row, for each earlier parent with its functions.
+_PATTERN = 0.9  # If a smoother leaves less than this share of the residuals, they are not noise.
+# The search's patience grows by a generation for each so much of the best penalty above the least.
 _PENALTY_PER_ROUND, _LEAST_PENALTY = 4.0, 22.0
 _KEPT_ON_REWEIGHTING, _MOST_REWEIGHTINGS = 12, 8
-# What plain floats raise where a form's values have run off. Such a form has no more offspring.
+# Plain floats raise these when a form's values overflow. Such a form has no more offspring.
 _NOT_FINITE = (ArithmeticError, ValueError)
+
+Fit = FittedForm | FittedLaw
 
 
 class SymbolicRegression:
+    """A search of the columns `x` (columns, n). It keeps the best fit of each form and law."""
+
     def __init__(
         self, x: Array, target: Target, threads: Threads, seed: int, seconds: float
     ) -> None:
         self.x, self.target, self.threads, self.seed = x, target, threads, seed
         self.variables = Variables(x)
+        self._constant = (Term(1.0, self.variables.no_powers),)
         self.library, self.smoother = Library(self.variables), RidgeSmoother(x)
         self.forms: dict[Any, FittedForm] = {}
         self.laws: dict[tuple[NamedLaw, int], FittedLaw | None] = {}
@@ -77,10 +79,11 @@ class SymbolicRegression:
         self._longest_sum = self._reweightings = 0
         # The first fit may have to compile the solver, and the clock starts after it.
         self._deadline = math.inf
-        self.fit_new([(Term(1.0, self.variables.no_powers),)])
+        self.fit_new([self._constant])
         self._deadline = time.monotonic() + seconds
 
     def run(self) -> None:
+        """Evolve the population until several generations bring nothing better, or time is up."""
         if self.target.is_exact(self.best.cost):
             return
         self._initialise()
@@ -92,22 +95,22 @@ class SymbolicRegression:
             self._try_sums()
             parents = self._select_parents()
             offspring = self.threads.map(partial(self._offspring, self._max_penalty()), parents)
-            self._fit_and_simplify(terms for forms in offspring for terms in forms)
+            self._fit_and_simplify(chain(*offspring))
             idle = 0 if self.best.score < before - 1 else idle + 1
             patience = (self.best.penalty - _LEAST_PENALTY) / _PENALTY_PER_ROUND
             if not parents or idle > patience * (1 if self.unexplained_share() > _PATTERN else 3):
                 break
 
     @property
-    def best(self) -> FittedForm | FittedLaw:
-        fits: list[FittedForm | FittedLaw] = [*self.forms.values(), *self.fitted_laws]
+    def best(self) -> Fit:
+        fits: list[Fit] = [*self.forms.values(), *self.fitted_laws]
         return min(fits, key=lambda fit: fit.score)
 
     @property
     def fitted_laws(self) -> list[FittedLaw]:
         return [fit for fit in self.laws.values() if fit]
 
-    def values_of(self, fit: FittedForm | FittedLaw) -> Array:
+    def values_of(self, fit: Fit) -> Array:
         return fit.values if isinstance(fit, FittedLaw) else self.variables.value(fit.terms)
 
     def to_form(self, fit: FittedLaw) -> Terms:
@@ -115,24 +118,23 @@ class SymbolicRegression:
         return to_form(fit.law.curve.expression, values, self.variables, fit.position)
 
     def unexplained_share(self) -> float:
-        """The share of the best formula's squared misses that a flexible model cannot predict."""
+        """Return the share of the best formula's squared error that a smoother cannot predict."""
         best, target = self.best, self.target
         residuals = target.weight * (target.y - self.values_of(best))
         return 1.0 if target.is_exact(best.cost) else self.smoother.unexplained_share(residuals)
 
     def fit_forms_now(self, forms: Iterable[Terms]) -> list[FittedForm]:
-        """Fit these whatever the time, and keep none."""
+        """Fit these forms even if the time is up, and do not add them to the population."""
         canonical = [terms for terms in map(self.variables.canonicalise, forms) if terms]
         return fit_forms(canonical, self.variables, self.target, self.threads, lambda: False)
 
     def fit_new(self, forms: Iterable[Terms]) -> list[FittedForm]:
-        """Fit and keep those that have not been tried from about the same start."""
+        """Fit and keep the forms that have not been tried from about the same start."""
         fresh = []
         for terms in map(self.variables.canonicalise, forms):
-            if terms and (fit_new := (form_key(terms), _basin_key(terms))) not in self._tried:
-                self._tried.add(fit_new)
-                size = form_size(terms)
-                if size.weights + size.exponents <= min(_MOST_PARAMETERS, len(self.target.y) - 2):
+            if terms and (start := (form_key(terms), _basin_key(terms))) not in self._tried:
+                self._tried.add(start)
+                if form_size(terms).n_parameters <= min(_MOST_PARAMETERS, len(self.target.y) - 2):
                     fresh.append(terms)
         fits = fit_forms(fresh, self.variables, self.target, self.threads, self._out_of_time)
         for fit in fits:
@@ -148,46 +150,42 @@ class SymbolicRegression:
         return self.timed_out
 
     def _initialise(self) -> None:
-        """A power law, and waves under it: a curve that changes sign hides its power law."""
+        """Start from a power law and, if the readings change sign, from waves under it."""
         variables, y = self.variables, self.target.y
         envelope = power_law_envelope(variables, y)
         self._fit_and_simplify([(envelope,), *sparse_regression(1.0, self.library, self.target, 1)])
         if y.min() < 0 < y.max() and any(variables.positive):
             rounded = Term(envelope.weight, tuple(float(round(p)) for p in envelope.powers))
             for term in envelope, rounded:
-                level = Target(y, 1 / variables.term_value(term))
-                self._fit_and_simplify(
-                    ForwardSelection((term,), self.library, level).forms(waves=True)
-                )
+                relative = Target(y, 1 / variables.term_value(term))
+                selection = ForwardSelection((term,), self.library, relative)
+                self._fit_and_simplify(selection.forms(waves=True))
 
     def _fit_and_simplify(self, forms: Iterable[Terms]) -> None:
-        """Fit these, and then simpler forms of the most hopeful among them."""
+        """Fit these forms, and then simplifications of the most promising among them."""
         fits = self.fit_new(forms)
         for count in _N_SIMPLIFIED:
-            fits = [
-                fit for group in _by_size(fits, self._optimistic_score) for fit in group[:count]
-            ]
+            fits = _best_by_size(fits, self._rounded_score, count)
             fits = self.fit_new(terms for fit in fits for terms in simplify(fit, self.target))
 
-    def _optimistic_score(self, fit: FittedForm) -> float:
+    def _rounded_score(self, fit: FittedForm) -> float:
         saving = self.target.parameter_penalty + FREE_COMPLEXITY - _ROUND_EXPONENT
         return fit.score - fit.size.exponents * saving
 
     def _max_penalty(self) -> float:
-        """The largest charge that a formula can have and still come near the best."""
+        """Return the largest penalty that a formula can have and still come near the best."""
         room = -2 * len(self.target.y) * math.log(max(self.unexplained_share(), 1e-300))
         return self.best.penalty + room + _MARGIN
 
     def _reweight(self) -> None:
-        """Follow the kind of noise that the best formula shows."""
+        """Adopt the noise model that the best formula shows, and refit the best forms under it."""
         while self._reweightings < _MOST_REWEIGHTINGS:
             target = self.target.select_noise_model(self.values_of(self.best))
             if target is self.target or self._out_of_time():
                 return
-            groups = _by_size(self.forms.values(), lambda fit: fit.score)
-            kept = [fit.terms for group in groups for fit in group[:_KEPT_ON_REWEIGHTING]]
+            kept = _best_by_size(self.forms.values(), lambda fit: fit.score, _KEPT_ON_REWEIGHTING)
             self.target, self._reweightings = target, self._reweightings + 1
-            fits = self.fit_forms_now([(Term(1.0, self.variables.no_powers),), *kept])
+            fits = self.fit_forms_now([self._constant, *(fit.terms for fit in kept)])
             self.forms = {form_key(fit.terms): fit for fit in fits}
             for law, position, params, *_ in self.fitted_laws:
                 self.laws[law, position] = fit_law(law, self.x, position, target, self.seed, params)
@@ -195,11 +193,12 @@ class SymbolicRegression:
             self._kinds.clear()
 
     def _try_laws(self) -> None:
-        """Try the laws that are within reach, if only one column seems to matter."""
-        used = _columns_of(self.best) if len(self.x) > 1 else {0}
-        if len(used) != 1:
+        """Fit the named laws that could still win, if only one column seems to matter."""
+        best = self.best
+        used = {best.position} if isinstance(best, FittedLaw) else columns_in(best.terms)
+        if len(self.x) > 1 and len(used) != 1:
             return
-        (position,) = used
+        position = min(used, default=0)
         for count in sorted({len(law.meanings) for law in named_laws()}):
             max_penalty = self._max_penalty()
             laws = [
@@ -209,7 +208,12 @@ class SymbolicRegression:
                 and (law, position) not in self.laws
                 and law.penalty(self.target) < max_penalty
             ]
-            fits = [self._law(position, law) for law in laws]
+            fits = [
+                None
+                if self._out_of_time()
+                else fit_law(law, self.x, position, self.target, self.seed)
+                for law in laws
+            ]
             self.laws |= {(law, position): fit for law, fit in zip(laws, fits, strict=True)}
             self.n_tried += len(laws)
             leading = sorted(filter(None, fits), key=lambda fit: fit.score)[:_LAWS_AS_FORMS]
@@ -217,33 +221,27 @@ class SymbolicRegression:
             if laws:
                 self._reweight()
 
-    def _law(self, position: int, law: NamedLaw) -> FittedLaw | None:
-        return (
-            None if self._out_of_time() else fit_law(law, self.x, position, self.target, self.seed)
-        )
-
     def _try_sums(self) -> None:
         affordable = int((self._max_penalty() - _MARGIN) / (self.target.parameter_penalty + 2))
         most = min(affordable, _LONGEST_SUM, len(self.target.y) - 2)
+
+        def regress(power: float) -> list[Terms]:
+            late = self._out_of_time()
+            return [] if late else sparse_regression(power, self.library, self.target, most)
+
         if most > self._longest_sum:
             self._longest_sum = most
-            found = self.threads.map(partial(self._sums, most), TRANSFORMS)
-            self._fit_and_simplify(terms for forms in found for terms in forms)
-
-    def _sums(self, most: int, power: float) -> list[Terms]:
-        return (
-            [] if self._out_of_time() else sparse_regression(power, self.library, self.target, most)
-        )
+            self._fit_and_simplify(chain(*self.threads.map(regress, TRANSFORMS)))
 
     def _select_parents(self) -> list[tuple[FittedForm, bool]]:
-        """The leaders, and the best of each smaller size. Each says whether it is a leader."""
+        """Return the elite, marked True, and the best form of each smaller size."""
         crowding, max_penalty = _CROWDING * len(self.target.y), self._max_penalty()
 
         def rank(fit: FittedForm) -> float:
             return fit.score + crowding * self._kinds[_kind(fit)]
 
         def identity(fit: FittedForm) -> tuple[int, str]:
-            """Forms that are equal by algebra have the same cost."""
+            """Return a key that forms share if they are equal by algebra, and so in cost."""
             return fit.n_parameters, f"{fit.cost:.5e}"
 
         waiting = [
@@ -253,7 +251,7 @@ class SymbolicRegression:
         ]
         elite = sorted(waiting, key=lambda fit: fit.score)[:_N_ELITE]
         largest = min(self.forms.values(), key=lambda fit: fit.score).size.weights
-        others = [g[0] for g in _by_size(waiting, rank) if g[0].size.weights <= largest]
+        others = [fit for fit in _best_by_size(waiting, rank, 1) if fit.size.weights <= largest]
         parents = []
         for number, fit in enumerate([*elite, *others]):
             if identity(fit) not in self._parents:
@@ -270,37 +268,35 @@ class SymbolicRegression:
         forms = [*prune(fit.terms), *simplify(fit, self.target)]
         with suppress(*_NOT_FINITE):
             forms += mutate(fit.terms, self.variables, fit.size.weights)
-        can_grow = (
-            fit.penalty + self._optimistic_score(fit) - fit.score + self.target.parameter_penalty
-            < max_penalty
-        )
+        least_penalty = fit.penalty + self._rounded_score(fit) - fit.score
+        can_grow = least_penalty + self.target.parameter_penalty < max_penalty
         if (is_elite or can_grow) and not self.target.is_exact(fit.cost):
             waves = is_elite or len(self._parents) < 24 or len(self.x) <= 2
             with suppress(*_NOT_FINITE):
-                growth = ForwardSelection(fit.terms, self.library, self.target)
-                forms += growth.forms(waves)
-                for site in growth.score_test.sums if is_elite else ():
+                selection = ForwardSelection(fit.terms, self.library, self.target)
+                forms += selection.forms(waves)
+                for site in selection.test.sums if is_elite else ():
                     forms += recognise_functions(fit.terms, site, self.library)
         return forms
 
 
-def _by_size(
-    fits: Iterable[FittedForm], rank: Callable[[FittedForm], float]
-) -> Iterator[Sequence[FittedForm]]:
-    """The forms with each number of weights, best first."""
+def _best_by_size(
+    fits: Iterable[FittedForm], rank: Callable[[FittedForm], float], count: int
+) -> list[FittedForm]:
+    """Return the `count` best forms with each number of weights, the smallest forms first."""
     groups = defaultdict(list)
     for fit in fits:
         groups[fit.size.weights].append(fit)
-    return (sorted(groups[size], key=rank) for size in sorted(groups))
+    return [fit for size in sorted(groups) for fit in sorted(groups[size], key=rank)[:count]]
 
 
 def _kind(fit: FittedForm) -> tuple[Any, ...]:
-    """A form's sums and functions, without its monomials."""
+    """Return a key for a form's sums and functions, which ignores its monomials."""
     return tuple((function, len(terms)) for _, terms, function in walk_sums(fit.terms))
 
 
 def _basin_key(form: Terms) -> tuple[int, ...]:
-    """The values that decide which minimum a fit will reach, coarsely."""
+    """Return, coarsely, the starting values that decide which minimum a fit will reach."""
     found = []
     for _, terms, function in walk_sums(form):
         for term in terms:
@@ -310,7 +306,3 @@ def _basin_key(form: Terms) -> tuple[int, ...]:
             elif function is not None:
                 found.append(term.weight > 0)
     return tuple(sorted(found))
-
-
-def _columns_of(fit: FittedForm | FittedLaw) -> set[int]:
-    return {fit.position} if isinstance(fit, FittedLaw) else columns_in(fit.terms)

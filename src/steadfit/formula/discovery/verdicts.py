@@ -8,10 +8,11 @@ import numpy as np
 from scipy.stats import qmc
 
 from steadfit.core.findings import Finding, note, warning
+from steadfit.core.messages import WHERE
 from steadfit.core.text import counted, listed, number, quoted
 from steadfit.core.types import Array
 from steadfit.formula.discovery.candidates import Candidate
-from steadfit.formula.discovery.description_length import Target
+from steadfit.formula.discovery.description_length import RidgeSmoother, Target
 
 #: A formula whose score is within this of the best has odds of at least 1 to 20.
 AS_GOOD = 6.0
@@ -23,7 +24,7 @@ _PLACES = 1024
 
 
 class Disagreement(NamedTuple):
-    """Where the formulas that are as good differ most, and their least and greatest value there."""
+    """The point at which rival formulas differ most, and their least and greatest value there."""
 
     place: dict[str, float]
     low: float
@@ -32,15 +33,18 @@ class Disagreement(NamedTuple):
     noises: float
 
 
+Parting = Disagreement  # Pickles of version 0.1 use this name.
+
+
 def is_as_good(one: Candidate, best: Candidate, target: Target) -> bool:
-    """Being longer to write is no evidence, so a formula that fits as well counts too."""
+    """Return whether a formula scores nearly as well as the best, or would but for complexity."""
     extra = (len(one.params) - len(best.params)) * target.parameter_penalty
     by_fit = target.deviance(one.cost) - target.deviance(best.cost) + extra
     return one.score - best.score < AS_GOOD or (bool(best.complexity) and by_fit < AS_GOOD)
 
 
 def widened(values: Array) -> tuple[float, float]:
-    """A column's range and a little more. A column that keeps one sign keeps it there too."""
+    """Return a column's range extended at both ends, but not across zero if it keeps one sign."""
     low, high = float(values.min()), float(values.max())
     lower, upper = low - BEYOND * (high - low), high + BEYOND * (high - low)
     return max(lower, low / 2) if low >= 0 else lower, min(upper, high / 2) if high <= 0 else upper
@@ -49,7 +53,7 @@ def widened(values: Array) -> tuple[float, float]:
 def largest_disagreement(
     rivals: Sequence[Candidate], columns: Mapping[str, Array], target: Target
 ) -> Disagreement | None:
-    """The first of the `rivals` is the best."""
+    """Return the point that best discriminates the `rivals`, of which the first is the best."""
     used = [name for name in columns if any(name in r.expression.names("column") for r in rivals)]
     if len(rivals) < 2 or not used:
         return None
@@ -74,13 +78,14 @@ def largest_disagreement(
 def ranking_findings(
     target: str, best: Candidate, ranks: Sequence[int], parting: Disagreement | None, n_tried: int
 ) -> Iterator[Finding]:
-    """`ranks` are those of the formulas that are as good, the best among them."""
+    """Yield the notes on the choice. `ranks` are those of the best formula and its rivals."""
     if not best.complexity:
         yield note(
             "no_formula",
             f"No formula beats a constant by more than the best of {n_tried:,} would by luck. If "
             f"{quoted(target)} does depend on these columns, it will take more rows, a wider range "
             "or less noise to show it.",
+            columns=[target],
         )
         return
     yield note(
@@ -98,16 +103,19 @@ def ranking_findings(
             else "They agree within the noise even a little beyond the data, so any will do there."
         )
         formulas = listed(ranks, quote=False)
-        yield note("rival_formulas", f"The data cannot tell formulas {formulas} apart. {advice}")
+        message = f"The data cannot tell formulas {formulas} apart. {advice}"
+        yield note("rival_formulas", message, columns=parting.place)
 
 
-def lack_of_fit_findings(unexplained_share: float, n_rows: int) -> Iterator[Finding]:
-    """`unexplained_share` is what a flexible model leaves of the best formula's squared misses."""
+def lack_of_fit_findings(x: Array, residuals: Array) -> Iterator[Finding]:
+    """Yield a warning if a smoother predicts much of the best formula's residuals."""
+    unexplained_share, n_rows = RidgeSmoother(x).unexplained_share(residuals), len(residuals)
     if unexplained_share < min(_CLEARLY, math.exp(-_CLEAR_GAIN / n_rows)):
+        gain = 1 - math.sqrt(unexplained_share)
         yield warning(
             "flexible_model_better",
-            f"A flexible model predicts held-out rows with {1 - math.sqrt(unexplained_share):.0%} less "
+            f"A flexible model predicts held-out rows with {gain:.0%} less "
             f"error than the best formula, on {counted(n_rows, 'row')}. So no formula that was "
             "tried is the whole law, or neighbouring rows share their noise. Search a narrower "
-            "range (`DataFrame.query`), or for predictions alone use a cascade.",
+            "range (" + WHERE + "), or for predictions alone use a cascade.",
         )

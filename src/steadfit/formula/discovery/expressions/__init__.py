@@ -1,1 +1,1 @@
-"""The search over expressions: their forms, and how they are fitted, grown and pruned."""
+"""The steps of symbolic regression: how forms are fitted, extended, mutated and pruned."""

@@ -1,4 +1,4 @@
-"""The expressions that the search tries, each in one standard spelling.
+"""The expressions that symbolic regression tries, and their canonical form.
 
 A form is a sum of terms. A term is a weight, times a power of each column, times factors, and a
 factor is a power of a function of another form. Every term has its own weight, so a change of units
@@ -15,6 +15,9 @@ import numpy as np
 
 from steadfit.formula.language.expression import Node, apply
 
+#: The exponents of a monomial, one for each column.
+Powers = tuple[float, ...]
+
 
 class Free(float):
     """An exponent that is fitted. A plain float is part of the form."""
@@ -28,7 +31,7 @@ class Factor(NamedTuple):
 
 class Term(NamedTuple):
     weight: float
-    powers: tuple[float, ...]  # One for each column.
+    powers: Powers
     factors: tuple[Factor, ...] = ()
 
     @property
@@ -43,7 +46,7 @@ class Term(NamedTuple):
 
 
 Terms = tuple[Term, ...]
-#: The way to an inner sum: a term's position, then a factor's, and so on.
+#: The path to an inner sum: a term's position, then a factor's, and so on.
 Path = tuple[int, ...]
 
 
@@ -54,7 +57,7 @@ class Unary(NamedTuple):
     reflection: tuple[float, str] | None = None
 
 
-# A charge is what it costs to name something, as twice the logarithm of its prior odds.
+# A complexity is a description length: twice the logarithm of the prior odds against a choice.
 BRACKET = ""
 FUNCTIONS = {
     BRACKET: Unary(lambda u: u, 1.5),
@@ -79,23 +82,23 @@ WAVES = ("sin", "cos")
 NEARLY_LINEAR = ("rise", "expm1", "tanh", "log1p", "atan", "asin", "tan", "sinh", "erf", "sin")
 
 FREE = 99.0  # Stands for a `Free` exponent in a key.
-#: The exponents that laws have, and their charges. A free one also pays as a parameter.
+#: The exponents that laws have, and their complexities. A free one also pays as a parameter.
 EXPONENTS: dict[float, float] = {
     0.0: 0, 1.0: 1.5, -1.0: 1.75, 2.0: 2.5, -2.0: 3, 0.5: 4, -0.5: 4.25, 3.0: 4.5, -3.0: 5,
     4.0: 6, -4.0: 7, 1.5: 7, -1.5: 7, 5.0: 8, -5.0: 8, 6.0: 8.5, -6.0: 8.5,
     1 / 3: 8.5, -1 / 3: 9, 2 / 3: 9, -2 / 3: 9.5, 2.5: 9, -2.5: 9.5, 0.25: 9.5, -0.25: 10,
 }  # fmt: skip
 FREE_COMPLEXITY, _ODD_COMPLEXITY = 4.0, 12.0
-_CHOICE = 0.7  # For a monomial, for each further column that it could have held.
+_CHOICE = 0.7  # A monomial pays this for each further column that it could have held.
 _FINEST = 12  # A fixed exponent is a whole number of twelfths.
 
 
-def exponent_key(powers: Iterable[float]) -> tuple[float, ...]:
+def exponent_key(powers: Iterable[float]) -> Powers:
     return tuple([FREE if type(power) is Free else power for power in powers])
 
 
 def form_key(terms: Terms) -> tuple[Any, ...]:
-    """What two forms have in common if they differ only in their parameters' values."""
+    """Return a key that two forms share if they differ only in their parameters' values."""
     return tuple(sorted(map(_term_key, terms)))
 
 
@@ -115,26 +118,32 @@ def exponent_complexity(power: float) -> float:
 
 
 def power_complexity(power: float) -> float:
-    """For a factor's exponent, which is usually 1, and as often a half as 2."""
+    """Return the complexity of a factor's exponent, which is usually 1, and as often ½ as 2."""
     return (
         2.0 if abs(power) == 0.5 else exponent_complexity(power) - EXPONENTS[1.0] * (power != FREE)
     )
 
 
 @lru_cache(maxsize=2**14)
-def monomial_complexity(powers: tuple[float, ...]) -> float:
+def monomial_complexity(powers: Powers) -> float:
     return sum(map(exponent_complexity, powers))
 
 
 def wave_complexity(rate: Any) -> Any:
-    """A fast wave is one of many that could have been chosen."""
+    """Return the complexity of a frequency. A fast wave is one of many, so it costs more."""
     return 2 * np.log1p(abs(rate))
 
 
 class Size(NamedTuple):
+    """A form's numbers of weights and of free exponents, and the complexity of its structure."""
+
     weights: int
-    exponents: int  # that are free
-    complexity: float  # for all but the parameters' values
+    exponents: int
+    complexity: float
+
+    @property
+    def n_parameters(self) -> int:
+        return self.weights + self.exponents
 
 
 def form_size(terms: Terms) -> Size:
@@ -158,14 +167,18 @@ def form_size(terms: Terms) -> Size:
     return Size(weights, exponents, complexity)
 
 
-def common_powers(terms: Terms) -> tuple[float, ...]:
-    """The fixed exponents that all the terms share."""
-    columns = zip(*(exponent_key(term.powers) for term in terms), strict=True)
+def _exponents_by_column(terms: Terms) -> Iterable[Powers]:
+    return zip(*(exponent_key(term.powers) for term in terms), strict=True)
+
+
+def common_powers(terms: Terms) -> Powers:
+    """Return the fixed exponents that all the terms share, with zero for the other columns."""
+    columns = _exponents_by_column(terms)
     return tuple([c[0] if c[0] != FREE and c.count(c[0]) == len(c) else 0.0 for c in columns])
 
 
 def walk_sums(terms: Terms, path: Path = (), function: str | None = None) -> Iterable[Any]:
-    """Each sum of a form, with its path and the function that holds it."""
+    """Yield each sum in a form, with its path and the function that holds it."""
     yield path, terms, function
     for i, term in enumerate(terms):
         for j, factor in enumerate(term.factors):
@@ -178,7 +191,7 @@ def columns_in(terms: Terms) -> set[int]:
 
 
 def splice(items: tuple[Any, ...], position: int, *new: Any) -> tuple[Any, ...]:
-    """The items with the `new` ones, or none, in place of one."""
+    """Return the items with the `new` ones, or none, in place of the one at `position`."""
     return (*items[:position], *new, *items[position + 1 :])
 
 
@@ -191,20 +204,19 @@ def replace_sum(terms: Terms, path: Path, new: Terms) -> Terms:
     return splice(terms, i, Term(term.weight, term.powers, splice(term.factors, j, factor)))
 
 
+def replace_term(form: Terms, path: Path, position: int, *new: Term) -> Terms:
+    """Return the form with the `new` terms, or none, in place of one term of the sum at `path`."""
+    return replace_sum(form, path, splice(sum_at(form, path), position, *new))
+
+
 def sum_at(terms: Terms, path: Path) -> Terms:
     return sum_at(terms[path[0]].factors[path[1]].inner, path[2:]) if path else terms
 
 
-def add_powers(
-    powers: Iterable[float], by: Iterable[float], times: float = 1.0
-) -> tuple[float, ...]:
-    """The exponents of one monomial times a power of another."""
-    return tuple(
-        [
-            _plus(p, _times(q, times)) if q or type(q) is Free else p
-            for p, q in zip(powers, by, strict=True)
-        ]
-    )
+def add_powers(powers: Powers, by: Powers, times: float = 1.0) -> Powers:
+    """Return the exponents of one monomial multiplied by another to the power `times`."""
+    pairs = zip(powers, by, strict=True)
+    return tuple([_plus(p, _times(q, times)) if q or type(q) is Free else p for p, q in pairs])
 
 
 def _plus(p: float, q: float) -> float:
@@ -220,8 +232,8 @@ def _exponent(value: float, is_free: bool) -> float:
     return Free(value) if is_free or abs(value * _FINEST - parts) > 1e-9 else parts / _FINEST
 
 
-def primitive_powers(powers: tuple[float, ...]) -> tuple[float, ...]:
-    """The plainest monomial of which this one is a power."""
+def primitive_powers(powers: Powers) -> Powers:
+    """Return the exponents of the simplest monomial of which this one is a power."""
     twelfths = np.rint(np.multiply(powers, _FINEST)).astype(int)
     if not twelfths.any():
         return powers
@@ -234,14 +246,15 @@ def is_integer(power: float) -> bool:
 
 
 def safe_power(value: float, power: float) -> float:
-    """The power, with the sign dropped where it could not be kept."""
+    """Return the power of a value, or of its magnitude unless the exponent is an integer."""
     return float(value**power if is_integer(power) else abs(value) ** power)
 
 
 def canonical_form(terms: Terms, positive: tuple[bool, ...]) -> Terms:
-    """The one spelling of a form. `positive` says which columns may take any exponent.
+    """Return the canonical form, which forms that are equal by simple algebra share.
 
-    Raises an `ArithmeticError` if a weight overflows.
+    `positive` says which columns may take any exponent. It raises an `ArithmeticError` if a weight
+    overflows.
     """
     found: dict[tuple[Any, ...], Term] = {}
     for given in terms:
@@ -276,7 +289,7 @@ def _canonical_term(term: Term, positive: tuple[bool, ...]) -> Terms:
     if exponent := canonical_form(tuple(growth), positive):
         factors.append(Factor("exp", exponent))
     if len(factors) == 1 and _factor_key(factors[0])[:2] == (BRACKET, 1):
-        shared = FREE in exponent_key(powers)  # Spelling it out would untie that exponent.
+        shared = FREE in exponent_key(powers)  # Multiplying out would give each term its own.
         if not shared:
             parts = factors[0].inner
             return tuple(Term(weight * w, add_powers(powers, p), f) for w, p, f in parts)
@@ -286,13 +299,13 @@ def _canonical_term(term: Term, positive: tuple[bool, ...]) -> Terms:
 
 
 def _shares_exponent(term: Term, power: float) -> bool:
-    """Whether one free exponent serves several columns, as in (x/z)^n."""
+    """Return whether one free exponent serves several columns, as in (x/z)^n."""
     plain = not term.factors and FREE not in exponent_key(term.powers)
     return type(power) is Free and plain and sum(map(bool, term.powers)) > 1
 
 
 def _canonical_factor(function: str, inner: Terms, power: float) -> tuple[float, Factor]:
-    """A factor as a number times its usual spelling. A bracket leads with its largest weight, 1."""
+    """Return a factor as a number times its canonical form. A bracket's largest weight is 1."""
     if function == BRACKET:
         first = max(range(len(inner)), key=lambda i: abs(inner[i].weight))
         size = inner[first].weight if is_integer(power) else abs(inner[first].weight)
@@ -314,21 +327,18 @@ def _canonical_factor(function: str, inner: Terms, power: float) -> tuple[float,
 
 
 def _factor_out_powers(
-    powers: tuple[float, ...], factors: list[Factor], positive: tuple[bool, ...]
-) -> tuple[tuple[float, ...], list[Factor]]:
-    """Move powers of the columns into or out of the brackets, to the shortest spelling."""
+    powers: Powers, factors: list[Factor], positive: tuple[bool, ...]
+) -> tuple[Powers, list[Factor]]:
+    """Move powers of the columns into or out of the brackets, so that the term is simplest."""
     places = [i for i, f in enumerate(factors) if not f.function and type(f.power) is not Free]
     if not places:
         return powers, factors
-    columns = [
-        list(zip(*(exponent_key(t.powers) for t in factors[i].inner), strict=True)) for i in places
-    ]
+    by_bracket = [_exponents_by_column(factors[i].inner) for i in places]
+    by_column = zip(exponent_key(powers), zip(*by_bracket, strict=True), positive, strict=True)
     outer = tuple(factors[i].power for i in places)
     moves = [
         _simplest_factoring(power, outer, inner) if movable else (0.0,) * len(places)
-        for power, inner, movable in zip(
-            exponent_key(powers), zip(*columns, strict=True), positive, strict=True
-        )
+        for power, inner, movable in by_column
     ]
     for i, by in zip(places, zip(*moves, strict=True), strict=True):
         if any(by):
@@ -339,12 +349,10 @@ def _factor_out_powers(
 
 
 @lru_cache(maxsize=2**14)
-def _simplest_factoring(
-    own: float, outer: tuple[float, ...], inner: tuple[tuple[float, ...], ...]
-) -> tuple[float, ...]:
-    """The exponent of one column to take out of each bracket."""
+def _simplest_factoring(own: float, outer: Powers, inner: tuple[Powers, ...]) -> Powers:
+    """Return the exponent of one column to take out of each bracket, for the least complexity."""
 
-    def length(moves: tuple[float, ...]) -> tuple[float, float]:
+    def length(moves: Powers) -> tuple[float, float]:
         left = own + sum(p * move for p, move in zip(outer, moves, strict=True))
         rest = [
             p if p == FREE else _plus(p, -move)

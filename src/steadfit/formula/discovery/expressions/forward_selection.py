@@ -1,4 +1,4 @@
-"""The most promising ways to add to a fitted form: one more term, or one more factor."""
+"""Forward selection: the most promising ways to add one term or one factor to a fitted form."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -22,10 +22,10 @@ from steadfit.formula.discovery.expressions.forms import (
     power_complexity,
     primitive_powers,
     replace_sum,
-    splice,
+    replace_term,
     sum_at,
 )
-from steadfit.formula.discovery.expressions.library import Basis, Library
+from steadfit.formula.discovery.expressions.library import Basis, Library, Modulation
 from steadfit.formula.discovery.expressions.score_test import (
     ScoreStatistics,
     ScoreTest,
@@ -34,17 +34,19 @@ from steadfit.formula.discovery.expressions.score_test import (
 )
 from steadfit.formula.discovery.expressions.variables import function_value
 
-_KEPT = 12  # Changes that are fitted: so many with the exponents as they are, and so many freed.
+_KEPT = 12  # So many proposals are fitted with the exponents fixed, and so many with them free.
 _MOST_SITES, _WAVE_SITES = 5, 3
-_N_MODULATIONS = 6  # Offered for each site.
+_N_MODULATIONS = 6  # So many are proposed for each term.
 _POWERS = np.array([1, -1, 2, -2, 0.5, -0.5, -1.5, FREE])
 _POWER_COMPLEXITIES = np.array([power_complexity(power) for power in _POWERS])
-_SLACK = 1.35  # A bend's rate lies on a grid, so its strength may be out by this much.
-_INNER_DAMPING = 0.02  # Of an inner term's first weight, so that the start stays within the domain.
+_SLACK = 1.35  # A modulation's rate lies on a grid, so its power may be out by this factor.
+_INNER_DAMPING = 0.02  # A new inner term starts so small, to stay within its function's domain.
+
+_Build = Callable[[Term, bool], list[Terms]]
 
 
 class Proposal(NamedTuple):
-    score: float  # The score that is expected, less what all offers share.
+    score: float  # This is the expected score, less a constant that all proposals share.
     freed: bool
     build: Callable[[], list[Terms]]
 
@@ -53,78 +55,52 @@ class ForwardSelection:
     def __init__(self, terms: Terms, library: Library, target: Target) -> None:
         self.terms, self.library, self.target = terms, library, target
         self.variables = library.variables
-        self.score_test = ScoreTest(terms, self.variables, target)
+        self.test = ScoreTest(terms, self.variables, target)
 
     def forms(self, waves: bool) -> list[Terms]:
-        """Waves are many, and are screened only on request."""
-        proposals = sorted(self._proposals(waves), key=lambda proposal: proposal.score)
-        return [
-            terms
-            for freed in (False, True)
-            for proposal in islice(
-                (proposal for proposal in proposals if proposal.freed == freed), _KEPT
-            )
-            for terms in proposal.build()
-        ]
+        """Return the most promising larger forms. Waves are many, so are tested only on request."""
+        proposals = sorted(self._proposals(waves), key=lambda one: one.score)
+        kept = ([one for one in proposals if one.freed == freed][:_KEPT] for freed in (False, True))
+        return [terms for group in kept for proposal in group for terms in proposal.build()]
 
     def _proposals(self, waves: bool) -> Iterator[Proposal]:
-        score_test, library = self.score_test, self.library
-        for number, place in enumerate(score_test.sums[:_MOST_SITES]):
-            add = partial(self._add_term, place)
-            yield from self._best(
-                score_test.statistics(place.sensitivity, library.monomials), 3, add
-            )
-            yield from self._best(
-                score_test.statistics(place.sensitivity, library.features), 2, add, "features"
-            )
-            if waves and number < 2:
-                yield from self._best(
-                    score_test.statistics(place.sensitivity, library.waves), 1, add, "waves"
-                )
+        test, library = self.test, self.library
+        for number, place in enumerate(test.sums[:_MOST_SITES]):
+            counts = {library.monomials: 3, library.features: 2}
+            counts |= {library.waves: 1} if waves and number < 2 else {}
+            for basis, count in counts.items():
+                statistics = test.statistics(place.sensitivity, basis)
+                yield from self._best(statistics, basis, count, partial(self._add_term, place))
         for number, (form, site) in enumerate(self._term_sites()[:_MOST_SITES]):
-            is_whole_form = not site.path and len(form) == 1
-            residuals = score_test.log_residuals if is_whole_form else score_test.residuals
+            residuals = test.log_residuals if not site.path and len(form) == 1 else test.residuals
             multiply = partial(self._multiply_term, form, site)
-            statistics = score_test.statistics(site.sensitivity, library.monomials, residuals)
-            yield from self._best(statistics, 2, multiply)
+            statistics = test.statistics(site.sensitivity, library.monomials, residuals)
+            yield from self._best(statistics, library.monomials, 2, multiply)
             yield from self._modulations(form, site, statistics, residuals)
-            yield from self._best(
-                score_test.statistics(site.sensitivity, library.features), 2, multiply, "features"
-            )
-            if waves and number < _WAVE_SITES:
-                yield from self._best(
-                    score_test.statistics(site.sensitivity, library.waves), 2, multiply, "waves"
-                )
+            with_waves = waves and number < _WAVE_SITES
+            for basis in [library.features, library.waves] if with_waves else [library.features]:
+                yield from self._best(test.statistics(site.sensitivity, basis), basis, 2, multiply)
 
     def _term_sites(self) -> list[tuple[Terms, TermSite]]:
-        """Each term, outer ones first. A sum also counts as one term, in a bracket."""
-        sites = [(self.terms, s) for s in sorted(self.score_test.terms, key=lambda s: len(s.path))]
+        """Return the terms that can gain a factor, outer ones first. A whole sum counts as one."""
+        sites = [(self.terms, s) for s in sorted(self.test.terms, key=lambda s: len(s.path))]
         if len(self.terms) == 1:
             return sites
         whole = Term(1.0, self.variables.no_powers, (Factor(BRACKET, self.terms),))
-        return [((whole,), TermSite((), 0, whole, self.score_test.whole)), *sites]
+        return [((whole,), TermSite((), 0, self.test.whole)), *sites]
 
     def _scores(self, left: Array, complexities: Array) -> Array:
         return len(self.target.y) * np.log(left) + complexities
 
     def _best(
-        self,
-        statistics: ScoreStatistics,
-        count: int,
-        build: Callable[..., list[Terms]],
-        name: str = "monomials",
+        self, statistics: ScoreStatistics, basis: Basis[Term], count: int, build: _Build
     ) -> Iterator[Proposal]:
-        basis_set: Basis = getattr(self.library, name)
-        scores, weights = (
-            self._scores(statistics.remaining_cost(), basis_set.complexities),
-            statistics.weights,
-        )
-        for freed in (False, True):
-            row = int(freed)
-            for i in _smallest(scores[row], count):
-                if np.isfinite(weights[row, i]):
-                    atom = basis_set.atoms[i].scale(float(weights[row, i]))
-                    yield Proposal(scores[row, i], freed, partial(build, atom, freed))
+        scores = self._scores(statistics.remaining_cost(), basis.complexities)
+        for freed, own, weights in zip((False, True), scores, statistics.weights, strict=True):
+            for i in _smallest(own, count):
+                if np.isfinite(weights[i]):
+                    atom = basis.atoms[i].scale(float(weights[i]))
+                    yield Proposal(own[i], freed, partial(build, atom, freed))
 
     def _add_term(self, site: SumSite, atom: Term, freed: bool) -> list[Terms]:
         atoms = [atom, *_with_phase(atom)]
@@ -155,27 +131,26 @@ class ForwardSelection:
             if function == "cos":  # 1 ± cos u is the square of a slower wave.
                 slower = tuple(part.scale(0.5) for part in inner)
                 found.append(term.times(Factor(WAVES[atom.weight > 0], slower, 2.0)))
-        return [_with_term(form, site, new) for new in found]
+        return [replace_term(form, site.path, site.position, new) for new in found]
 
     def _modulations(
         self, form: Terms, site: TermSite, statistics: ScoreStatistics, residuals: Array
     ) -> Iterator[Proposal]:
-        """Smooth functions of those monomials along which the term most needs to bend."""
+        """Propose smooth factors, in the monomials along which the term fits worst."""
         monomials = self.library.monomials
         scores = self._scores(statistics.remaining_cost(), 2 * monomials.complexities)
         leading = [*_smallest(scores[0], 2), *_smallest(scores[1], 3)]
         directions = [primitive_powers(monomials.atoms[i].powers) for i in leading]
-        found: list[list[tuple[float, tuple[str, tuple[float, ...], float], float]]] = [[], []]
+        found: list[list[tuple[float, Modulation, float]]] = [[], []]
         for direction in dict.fromkeys(filter(any, directions)):
             modulations = self.library.modulations(direction)
-            modulated = self.score_test.statistics(site.sensitivity, modulations, residuals)
+            modulated = self.test.statistics(site.sensitivity, modulations, residuals)
             ends = np.sort([_POWERS / _SLACK, _POWERS * _SLACK], axis=0)[:, :, None, None]
             strengths = modulated.weights.clip(*ends)
             strengths[-1] = modulated.weights
             extra = _POWER_COMPLEXITIES + (_POWERS == FREE) * self.target.parameter_penalty
-            table = self._scores(
-                modulated.remaining_cost(strengths), modulations.complexities + extra[:, None, None]
-            )
+            complexities = modulations.complexities + extra[:, None, None]
+            table = self._scores(modulated.remaining_cost(strengths), complexities)
             for row, best in enumerate(found):
                 for at in _smallest(table[:, row].ravel(), 4 * _N_MODULATIONS):
                     p, i = divmod(at, len(modulations.atoms))
@@ -185,22 +160,15 @@ class ForwardSelection:
         for row, best in enumerate(found):
             distinct: dict[tuple[object, ...], Proposal] = {}
             for score, atom, power in sorted(best):
-                build = partial(self._modulate, form, site, *atom, power, bool(row))
+                build = partial(self._modulate, form, site, atom, power, bool(row))
                 kind = *atom[:2], atom[2] > 0, FREE if type(power) is Free else power
                 distinct.setdefault(kind, Proposal(score, bool(row), build))
             yield from islice(distinct.values(), _N_MODULATIONS)
 
     def _modulate(
-        self,
-        form: Terms,
-        site: TermSite,
-        function: str,
-        powers: tuple[float, ...],
-        rate: float,
-        power: float,
-        freed: bool,
+        self, form: Terms, site: TermSite, atom: Modulation, power: float, freed: bool
     ) -> list[Terms]:
-        variables = self.variables
+        variables, (function, powers, rate) = self.variables, atom
         form = variables.free_exponents(form) if freed else form
         term = sum_at(form, site.path)[site.position]
         inner: Terms = (Term(rate, powers),)
@@ -213,10 +181,11 @@ class ForwardSelection:
             term = term._replace(powers=add_powers(term.powers, powers, -float(power)))
             values = values / variables.monomial(powers)
         term = self._compensate(term, site, power * np.log(np.abs(values)))
-        return [_with_term(form, site, term.times(Factor(function, inner, power)))]
+        new = term.times(Factor(function, inner, power))
+        return [replace_term(form, site.path, site.position, new)]
 
     def _compensate(self, term: Term, site: TermSite, logs: Array) -> Term:
-        """The term with its weight and free exponents moved to make up for a new factor."""
+        """Return the term with its weight and free exponents moved to offset a new factor."""
         free = [i for i, power in enumerate(term.powers) if type(power) is Free]
         design = np.vstack([np.ones(len(logs)), self.variables.logs[free]]) * site.sensitivity
         wanted = logs * site.sensitivity
@@ -227,12 +196,8 @@ class ForwardSelection:
         return Term(term.weight * float(np.exp(-level)), tuple(powers), term.factors)
 
 
-def _with_term(form: Terms, site: TermSite, new: Term) -> Terms:
-    return replace_sum(form, site.path, splice(sum_at(form, site.path), site.position, new))
-
-
 def _with_phase(atom: Term) -> list[Term]:
-    """If the piece is a wave, the same with a phase to fit."""
+    """Return a list of the wave with a phase to fit, or an empty one if the atom is no wave."""
     if not atom.factors or atom.factors[0].function not in WAVES:
         return []
     function, inner, _ = atom.factors[0]

@@ -24,7 +24,7 @@ _OFFERED = 3
 
 
 def recognise_functions(form: Terms, site: SumSite, library: Library) -> Iterator[Terms]:
-    """The form with one function of a column in place of terms that differ only in that column."""
+    """Yield forms with one function of a column for the terms that differ only in that column."""
     terms, variables = sum_at(form, site.path), library.variables
     for position in sorted(columns_in(terms)):
         groups: dict[Any, list[int]] = defaultdict(list)
@@ -36,10 +36,8 @@ def recognise_functions(form: Terms, site: SumSite, library: Library) -> Iterato
             if form_size(own).weights == form_size((rest,)).weights:
                 continue
             others = tuple(term for i, term in enumerate(terms) if i not in members)
-            wanted, base = (
-                site.sensitivity * variables.value(own),
-                site.sensitivity * variables.term_value(rest),
-            )
+            wanted = site.sensitivity * variables.value(own)
+            base = site.sensitivity * variables.term_value(rest)
             for level, atom in _best_matches(library.profiles(position), wanted, base):
                 powers = splice(rest.powers, position, atom.powers[position])
                 new = Term(atom.weight, powers, (*rest.factors, *atom.factors))
@@ -51,20 +49,22 @@ def _without(term: Term, position: int) -> Term:
     return Term(1.0, splice(term.powers, position, 0.0), factors)
 
 
-def _best_matches(basis_set: Basis, wanted: Array, base: Array) -> Iterator[tuple[float, Term]]:
-    """The pieces for which base × (level + piece) is nearest: without a level, and with one."""
+def _best_matches(
+    features: Basis[Term], wanted: Array, base: Array
+) -> Iterator[tuple[float, Term]]:
+    """Yield the best (level, atom) for `wanted` ≈ base × (level + atom), with level 0 and free."""
     length, along = base @ base, wanted @ base
-    gradients, overlaps = np.array([wanted * base, base * base]) @ basis_set.values.T
-    lengths = basis_set.squares @ base**2
+    gradients, overlaps = np.array([wanted * base, base * base]) @ features.values.T
+    lengths = features.squares @ base**2
     for has_level in (False, True):
         gradient = gradients - has_level * overlaps * along / length
         hessian = lengths - has_level * overlaps**2 / length
         weights = np.where(hessian > 1e-9 * lengths, gradient / hessian, 0)
         kinds = set()
         for i in np.argsort(-weights * gradient, kind="stable"):
-            if (kind := form_key((basis_set.atoms[i],))) not in kinds:
+            if (kind := form_key((features.atoms[i],))) not in kinds:
                 kinds.add(kind)
                 level = has_level * (along - weights[i] * overlaps[i]) / length
-                yield float(level), basis_set.atoms[i].scale(float(weights[i]))
+                yield float(level), features.atoms[i].scale(float(weights[i]))
             if len(kinds) == _OFFERED:
                 break

@@ -1,4 +1,4 @@
-"""The forms that a search starts from: power laws, and short sums for a transform of the target."""
+"""The initial population: power laws, and sparse sums for a transform of the target."""
 
 from collections.abc import Iterator
 
@@ -17,7 +17,7 @@ _FEW, _MOST_CANDIDATES = 3, 36
 
 
 def power_law_envelope(variables: Variables, y: Array) -> Term:
-    """The power law that follows the readings' size, whatever their sign."""
+    """Return the power law that follows the readings' magnitude, whatever their sign."""
     columns, rows = np.flatnonzero(variables.positive), y != 0
     design = np.vstack([np.ones(len(y)), variables.logs[columns]])
     level, *slopes = np.linalg.lstsq(design.T[rows], np.log(np.abs(y[rows])))[0].tolist()
@@ -27,7 +27,7 @@ def power_law_envelope(variables: Variables, y: Array) -> Term:
 
 @np.errstate(all="ignore")
 def sparse_regression(power: float, library: Library, target: Target, most: int) -> list[Terms]:
-    """Forms in which this power of the target is a sum of up to `most` monomials."""
+    """Return forms in which this power of the target is a sum of up to `most` monomials."""
     unit = float(np.median(target.y)) if power != 1 else 1.0
     ratios = target.y / unit
     rows = ratios > 0 if power != 1 else np.ones(len(ratios), bool)
@@ -47,10 +47,10 @@ def sparse_regression(power: float, library: Library, target: Target, most: int)
 
 
 def _orthogonal_least_squares(
-    basis_set: Basis, y: Array, weight: Array, most: int
+    features: Basis[Term], y: Array, weight: Array, most: int
 ) -> Iterator[Terms]:
-    """The best sums of each length, by orthogonal least squares with a beam."""
-    rows = basis_set.values * weight
+    """Yield the best sums of each length, by orthogonal least squares with a beam search."""
+    rows = features.values * weight
     norms = np.linalg.norm(rows, axis=1)
     usable = (norms > 0) & (norms < np.inf)
     if not (np.isfinite(y).all() and usable.any()):
@@ -62,8 +62,8 @@ def _orthogonal_least_squares(
         cost = (residuals**2).sum(axis=1, keepdims=True)
         gain = np.where(unspanned > 1e-9, (residuals @ rows.T) ** 2 / unspanned, np.nan)
         complexities = (
-            np.array([basis_set.complexities[list(c)].sum() for c in chosen])[:, None]
-            + basis_set.complexities
+            np.array([features.complexities[list(c)].sum() for c in chosen])[:, None]
+            + features.complexities
         )
         scores = len(y) * np.log(np.maximum(cost - gain, 1e-12 * cost)) + complexities
         branches = min(_BRANCHES if len(chosen) > 1 else _BEAM, len(rows) - 1)
@@ -85,12 +85,12 @@ def _orthogonal_least_squares(
         for members in map(list, chosen[:_SUMS_KEPT]):
             weights = np.linalg.lstsq(rows[members].T, y)[0] / norms[members]
             yield tuple(
-                basis_set.atoms[i].scale(w) for i, w in zip(members, weights.tolist(), strict=True)
+                features.atoms[i].scale(w) for i, w in zip(members, weights.tolist(), strict=True)
             )
 
 
-def _backward_elimination(basis_set: Basis, y: Array, weight: Array, most: int) -> list[Terms]:
-    """What remains of whole polynomials as their weakest terms go, one at a time.
+def _backward_elimination(features: Basis[Term], y: Array, weight: Array, most: int) -> list[Terms]:
+    """Return the sums that remain as a full polynomial's weakest terms go, one at a time.
 
     This finds sums such as (x − z)², none of whose terms is of any use without the others.
     """
@@ -98,12 +98,12 @@ def _backward_elimination(basis_set: Basis, y: Array, weight: Array, most: int) 
     for degree in (2, 3):
         members = [
             i
-            for i, atom in enumerate(basis_set.atoms)
+            for i, atom in enumerate(features.atoms)
             if set(atom.powers) <= {0, 1, 2, 3} and sum(atom.powers) <= degree
         ]
         if len(members) > min(_MOST_CANDIDATES, len(y) // 2):
             break
-        rows = basis_set.values[members] * weight
+        rows = features.values[members] * weight
         norms = np.linalg.norm(rows, axis=1)
         rows = rows / norms[:, None]
         if not (np.isfinite(rows).all() and np.isfinite(y).all()):
@@ -114,6 +114,6 @@ def _backward_elimination(basis_set: Basis, y: Array, weight: Array, most: int) 
             weights = inverse @ moments[kept]
             if len(kept) <= most:
                 sizes = zip(kept, (weights / norms[kept]).tolist(), strict=True)
-                found.append(tuple(basis_set.atoms[members[i]].scale(size) for i, size in sizes))
+                found.append(tuple(features.atoms[members[i]].scale(size) for i, size in sizes))
             del kept[(weights**2 / inverse.diagonal()).argmin()]
     return found

@@ -1,10 +1,10 @@
-"""The pieces that a form can grow by, with their values on the rows."""
+"""The library of basis functions that a form can grow by, with their values on the rows."""
 
 import math
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import combinations, product
-from typing import NamedTuple
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from steadfit.formula.discovery.expressions.variables import Variables, function
 
 _MONOMIALS = 2000  # With four columns, this holds all whose exponents are ±1 or ±2.
 _PLACES, _WIDTHS = np.linspace(0.04, 0.96, 12), (0.025, 0.08, 0.25)
-# Waves a quarter of a turn apart: along one column, in a product of columns, and across two.
+# So many frequencies, a quarter turn apart, are tried: along a column, a product, and two columns.
 _QUARTERS_ALONE, _QUARTERS_EACH, _QUARTERS_OF_PRODUCT, _QUARTERS_ACROSS = 1000, 120, 36, 8
 _PRODUCTS = 72
 _RATES, _SHARES = np.geomspace(0.08, 25, 12), np.array([0.1, 0.25, 0.45, 0.65, 0.8, 0.92, 0.98])
@@ -41,19 +41,23 @@ _PROFILE_RATES = np.geomspace(0.4, 24, 28)
 #: Where each function that has one meets the end of its first branch.
 _EDGES = {"asin": 1, "tan": math.pi / 2, "sin": math.pi, "cos": math.pi / 2}
 
+#: The function, the monomial's exponents and the rate of a smooth factor f(rate × monomial).
+Modulation = tuple[str, tuple[float, ...], float]
+Atom = TypeVar("Atom", Term, Modulation)
 
-class Basis:
-    """Rows of values (pieces, n), each with what it stands for and its charge."""
 
-    def __init__(self, atoms: Sequence[Term], values: Array, complexities: Array) -> None:
+class Basis(Generic[Atom]):
+    """A set of basis functions: their `atoms`, values (atoms, n) and complexities.
+
+    An atom that is zero in every row, or whose squares overflow, is left out.
+    """
+
+    def __init__(self, atoms: Sequence[Atom], values: Array, complexities: Array) -> None:
         squares = values * values
         usable = np.flatnonzero((squares.sum(axis=1) < np.inf) & values.any(axis=1))
         self.atoms = [atoms[i] for i in usable.tolist()]
-        self.values, self.squares, self.complexities = (
-            values[usable],
-            squares[usable],
-            complexities[usable],
-        )
+        self.values, self.squares = values[usable], squares[usable]
+        self.complexities = complexities[usable]
 
 
 class Library:
@@ -63,11 +67,11 @@ class Library:
         self.modulations = lru_cache(maxsize=96)(self._modulations)
 
     @cached_property
-    def monomials(self) -> Basis:
+    def monomials(self) -> Basis[Term]:
         found: list[tuple[float, tuple[float, ...]]] = [(0.0, ())]
         for values in self.variables.values:
             allowed = [p for p in EXPONENTS if np.isfinite(values**p).all()]
-            # Squared charges put several plain exponents before one that is odd.
+            # Squaring the complexities puts several common exponents before a rare one.
             longer = [(c + EXPONENTS[p] ** 2, (*ps, p)) for c, ps in found for p in allowed]
             found = sorted(longer)[:_MONOMIALS]
         powers = np.array([powers for _, powers in found])
@@ -79,8 +83,8 @@ class Library:
         return Basis([Term(1.0, powers) for _, powers in found], values, complexities)
 
     @cached_property
-    def features(self) -> Basis:
-        """Exponentials, bumps and steps along each column, and logarithms."""
+    def features(self) -> Basis[Term]:
+        """Return exponentials, bumps and steps along each column, and logarithms."""
         no_powers, positions = self.variables.no_powers, range(len(self.variables))
         atoms = [Term(1.0, no_powers, (f,)) for i in positions for f in self._features_along(i)]
         ratios = [m for m in self._products if m == primitive_powers(m)]
@@ -89,7 +93,7 @@ class Library:
         return Basis(atoms, values, np.array([form_size((atom,)).complexity for atom in atoms]))
 
     @cached_property
-    def waves(self) -> Basis:
+    def waves(self) -> Basis[Term]:
         inners, angles, complexities = [], [], []
         for monomials, rates in self._wave_numbers():
             angles.append(rates @ np.array([self.variables.monomial(m) for m in monomials]))
@@ -105,7 +109,7 @@ class Library:
 
     @cached_property
     def _products(self) -> list[tuple[float, ...]]:
-        """The plainest products and ratios of columns."""
+        """Return the exponents of the simplest products and ratios of columns."""
         column_powers = [self.variables.column_powers(i) for i in range(len(self.variables))]
         plain = [p.powers for p in self.monomials.atoms if set(p.powers) <= {-1, 0, 1}]
         return [powers for powers in plain if any(powers) and powers not in column_powers][
@@ -127,7 +131,7 @@ class Library:
             yield Factor(BRACKET, (Term(1.0, no_powers), Term(1.0, no_powers, (fall,))), -1.0)
 
     def _wave_numbers(self) -> Iterator[tuple[list[tuple[float, ...]], Array]]:
-        """Monomials, and the rates (waves, monomials) at which waves turn along them."""
+        """Yield monomials, and the angular frequencies (waves, monomials) of waves along them."""
         variables, quarter = self.variables, math.pi / 2
         count, steps = len(variables), quarter / np.ptp(variables.values, axis=1)
         most = min(_QUARTERS_ALONE if count == 1 else _QUARTERS_EACH, 2 * variables.values.shape[1])
@@ -143,8 +147,8 @@ class Library:
         for i, j in combinations(range(count), 2):
             yield [variables.column_powers(i), variables.column_powers(j)], grid * steps[[i, j]]
 
-    def _profiles(self, position: int) -> Basis:
-        """Plain functions of one column, each times a plain power of it."""
+    def _profiles(self, position: int) -> Basis[Term]:
+        """Return simple functions of one column, each times a simple power of that column."""
         variables, atoms, rows = self.variables, [], []
         for function, inner, sign, power in _PROFILES:
             x = variables.column_powers(position, inner)
@@ -157,7 +161,8 @@ class Library:
                 atoms += [Term(1.0, outer, (factor,)) for factor in factors]
         return Basis(atoms, np.concatenate(rows), np.zeros(len(atoms)))
 
-    def _modulations(self, direction: tuple[float, ...]) -> "Modulations":
+    def _modulations(self, direction: tuple[float, ...]) -> Basis[Modulation]:
+        """Return the logarithms of smooth factors f(rate × power of the monomial `direction`)."""
         atoms, rows, complexities = [], [], []
         for power in (1, -1, 2, -2, 0.5, -0.5, 3):
             powers = tuple(p * power + 0.0 for p in direction)
@@ -172,24 +177,14 @@ class Library:
                 complexities += [
                     FUNCTIONS[function].complexity + monomial_complexity(powers)
                 ] * len(rates)
-        values = np.concatenate(rows)
-        return Modulations(atoms, values, values * values, np.array(complexities))
-
-
-class Modulations(NamedTuple):
-    """The logarithms of smooth factors f(rate × monomial). For a bracket, f(u) is 1 + u.
-
-    A function that is nearly u for small u is divided by u, so that it only bends a term.
-    """
-
-    atoms: list[tuple[str, tuple[float, ...], float]]
-    values: Array
-    squares: Array
-    complexities: Array
+        return Basis(atoms, np.concatenate(rows), np.array(complexities))
 
 
 def _log_modulations(function: str, g: Array, sizes: Array) -> tuple[Array, Array]:
-    """`sizes` are those of the monomial `g` that are not zero, in order."""
+    """Return rates, and log|f(rate × g)| for each. `sizes` are the sorted nonzero sizes of g.
+
+    For a bracket, f(u) is 1 + u. A function that is nearly u for small u is divided by u.
+    """
     usual, below, above = _RATES / sizes[len(sizes) // 2], _SHARES / sizes[-1], _SHARES * sizes[0]
     if function == BRACKET:
         rates = np.concatenate([usual, below, -below, -1 / above])

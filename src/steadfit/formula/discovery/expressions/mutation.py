@@ -1,4 +1,4 @@
-"""Forms of about the same size: with an offset, or another function, power or grouping."""
+"""Mutation: forms of about the same size, with an offset or another function or grouping."""
 
 from collections.abc import Iterator
 from itertools import combinations
@@ -17,6 +17,7 @@ from steadfit.formula.discovery.expressions.forms import (
     form_key,
     is_integer,
     replace_sum,
+    replace_term,
     splice,
     walk_sums,
 )
@@ -33,6 +34,7 @@ _SMALL = 3  # Only a form with so few weights is put inside a function.
 
 
 def mutate(form: Terms, variables: Variables, n_weights: int) -> Iterator[Terms]:
+    """Yield every mutation of a form that has `n_weights` weights."""
     yield variables.free_exponents(form)
     if not any(term.is_constant for term in form):
         yield (*variables.free_exponents(form), Term(form[0].weight, variables.no_powers))
@@ -41,7 +43,7 @@ def mutate(form: Terms, variables: Variables, n_weights: int) -> Iterator[Terms]
             yield replace_sum(form, path, new)
         for i, term in enumerate(terms):
             for other in _mutate_term(term, variables, function):
-                yield replace_sum(form, path, splice(terms, i, other))
+                yield replace_term(form, path, i, other)
     if n_weights <= _SMALL and (len(form) > 1 or form[0].factors):
         largest = float(np.abs(variables.value(form)).max())
         inner = tuple(term.scale(0.9 / largest) for term in form) if largest else ()
@@ -51,51 +53,47 @@ def mutate(form: Terms, variables: Variables, n_weights: int) -> Iterator[Terms]
 
 def _mutate_term(term: Term, variables: Variables, function: str | None) -> Iterator[Term]:
     if not (function in WAVES and term.is_constant):
-        fittable_columns = variables.fittable_columns(term)
-        powers = [Free(p) if i in fittable_columns else p for i, p in enumerate(term.powers)]
-        yield term._replace(powers=tuple(powers))
+        yield term._replace(powers=variables.free_powers(term))
     for j, factor in enumerate(term.factors):
-        for size, other in _mutate_factor(factor, variables):
-            yield Term(term.weight * size, term.powers, splice(term.factors, j, other))
+        for other in _mutate_factor(factor, variables):
+            yield term._replace(factors=splice(term.factors, j, other))
 
 
-def _mutate_factor(factor: Factor, variables: Variables) -> Iterator[tuple[float, Factor]]:
-    """Each with what the term's weight must be multiplied by, to stay about as large."""
+def _mutate_factor(factor: Factor, variables: Variables) -> Iterator[Factor]:
+    """Yield the factor with another function or power, scaled to keep about its shape."""
     function, inner, power = factor
     one = Term(1.0, variables.no_powers)
     if function == "exp":
         reach = max(float(np.abs(variables.value(inner)).max()), 1.0)
         for new in (-1.0, -2.0, -0.5, 2.0):
             rate = 1 / new if inner[0].weight * new > 0 else 0.8 / new / reach
-            yield 1.0, Factor(BRACKET, (one, *(t.scale(rate) for t in inner)), new)
-        yield 1.0, Factor("expm1", tuple(t.scale(-1) for t in inner), -1.0)
+            yield Factor(BRACKET, (one, *(t.scale(rate) for t in inner)), new)
+        yield Factor("expm1", tuple(t.scale(-1) for t in inner), -1.0)
         return
-    yield 1.0, factor._replace(power=Free(power))
+    yield factor._replace(power=Free(power))
     if function == BRACKET and power:
         for new in _POWERS:
             if new != power:
                 yield from _change_power(factor, new, variables)
         return
     for new in (1.0, 2.0, 0.5):
-        yield 1.0, factor._replace(power=new if power > 0 else -new)
+        yield factor._replace(power=new if power > 0 else -new)
     for family in _FAMILIES:
         for other in family if function in family else ():
             rate = family[other] / family[function]
-            yield 1.0, Factor(other, tuple(t.scale(rate) for t in inner), power)
+            yield Factor(other, tuple(t.scale(rate) for t in inner), power)
     if function in WAVES and not inner[0].is_constant:
-        yield 1.0, factor._replace(inner=(one.scale(0.01), *inner))
+        yield factor._replace(inner=(one.scale(0.01), *inner))
     if function in ("rise", "expm1"):  # The 1 in it becomes a weight.
         sign = -1 if function == "rise" else 1
         growth = Term(
             sign, variables.no_powers, (Factor("exp", tuple(t.scale(sign) for t in inner)),)
         )
-        yield 1.0, Factor(BRACKET, (one.scale(-sign), growth), power)
+        yield Factor(BRACKET, (one.scale(-sign), growth), power)
 
 
-def _change_power(
-    factor: Factor, new: float, variables: Variables
-) -> Iterator[tuple[float, Factor]]:
-    """A bracket under another power, with its later terms scaled to bend it alike."""
+def _change_power(factor: Factor, new: float, variables: Variables) -> Iterator[Factor]:
+    """Yield a bracket under another power, with its later terms scaled to keep its shape."""
     first, *rest = factor.inner
     ratios = variables.value(tuple(rest)) / variables.term_value(first)
     wanted = np.abs(1 + ratios) ** (factor.power / new) - 1
@@ -109,7 +107,7 @@ def _change_power(
         ]
         bent = Factor(BRACKET, (Term(first.weight, variables.no_powers), *inner), new)
         powers = add_powers(variables.no_powers, first.powers, factor.power)
-        yield 1.0, Factor(BRACKET, (Term(1.0, powers, (bent,)),))
+        yield Factor(BRACKET, (Term(1.0, powers, (bent,)),))
 
 
 def _regroup(terms: Terms, variables: Variables) -> Iterator[Terms]:
@@ -129,7 +127,7 @@ def _regroup(terms: Terms, variables: Variables) -> Iterator[Terms]:
 
 
 def _factor_out(terms: Terms, factor: Factor, variables: Variables) -> Terms:
-    """The sum with one term's factor taken to multiply them all."""
+    """Return the sum with one term's factor taken to multiply all of its terms."""
 
     def kind(one: Factor) -> object:
         return one.function, form_key(one.inner)

@@ -1,4 +1,4 @@
-"""A form as ordinary formula text in the table's own units, and the way back from an expression."""
+"""Printing a form as formula text in the table's units, and reading an expression as a form."""
 
 import math
 import re
@@ -31,9 +31,9 @@ from steadfit.formula.language.expression import Node, evaluate
 def format_form(
     terms: Terms, variables: Variables, columns: Sequence[str], taken: Collection[str]
 ) -> tuple[str, dict[str, float]]:
-    """The right side and its parameters, whose names are none of those `taken`.
+    """Return the text of a form, and its parameters, whose names are none of those `taken`.
 
-    Raises an `ArithmeticError` if a parameter is too large to hold in these units.
+    It raises an `ArithmeticError` if a parameter is too large to hold in the table's units.
     """
     printer = _FormPrinter(columns)
     text = printer.sum(_in_table_units(terms, variables.scales.tolist()), None)
@@ -51,7 +51,7 @@ def format_form(
 
 
 def _in_table_units(terms: Terms, scales: list[float]) -> Terms:
-    """Each bracket starts with its plainest term, whose weight is ±1."""
+    """Return the form for unscaled columns. Each bracket leads with its simplest term, as ±1."""
     found = []
     for weight, powers, factors in terms:
         weight *= math.prod(scale**-power for scale, power in zip(scales, powers, strict=True))
@@ -75,7 +75,7 @@ def _in_table_units(terms: Terms, scales: list[float]) -> Terms:
 
 
 def _denominator(inner: Terms, power: float) -> tuple[float, ...]:
-    """The monomial 1/m, if a bracket that divides is a constant plus a multiple of that."""
+    """Return the exponents of 1/m, if a bracket that divides is a constant plus c/m."""
     powers = inner[-1].powers
     plain = len(inner) == 2 and inner[0].is_constant and not inner[1].factors
     whole = all(is_integer(p) and p <= 0 for p in (*powers, power))
@@ -83,7 +83,7 @@ def _denominator(inner: Terms, power: float) -> tuple[float, ...]:
 
 
 class _FormPrinter:
-    """Writes a parameter as its number between nulls. Signs go in the text, not in the values."""
+    """Prints a form with numbered placeholders for parameters, and signs in the text."""
 
     def __init__(self, columns: Sequence[str]) -> None:
         self.columns = [spelt(name) for name in columns]
@@ -137,7 +137,7 @@ class _FormPrinter:
         return sides[False], sides[True]
 
     def _power(self, base: str, power: float) -> str:
-        """Without the exponent's sign."""
+        """Return the text of a power, without the exponent's sign."""
         if type(power) is Free:
             return f"{base}^{self._parameter('n', abs(power))}"
         if abs(power) == 0.5:
@@ -163,7 +163,7 @@ def _fraction(numerator: list[str], below: list[str]) -> str:
 
 
 def to_form(node: Node, values: Mapping[str, float], variables: Variables, position: int) -> Terms:
-    """A fitted expression of one column as a form, or no terms if it is not one.
+    """Return a fitted expression of one column as a form, or no terms if it cannot be one.
 
     A parameter that stands in two places becomes two.
     """

@@ -1,4 +1,4 @@
-"""Simpler forms that may fit as well: with round exponents, or with a part left out."""
+"""Pruning: simpler forms that may fit as well, with round exponents or a part left out."""
 
 import math
 from collections.abc import Iterator
@@ -10,7 +10,6 @@ from steadfit.core.types import Array
 from steadfit.formula.discovery.description_length import Target
 from steadfit.formula.discovery.expressions.fitting import (
     FittedForm,
-    parameter_roles,
     with_parameters,
 )
 from steadfit.formula.discovery.expressions.forms import (
@@ -23,28 +22,29 @@ from steadfit.formula.discovery.expressions.forms import (
     Term,
     Terms,
     replace_sum,
+    replace_term,
     splice,
     walk_sums,
 )
 
 _ROUND, _ROUND_COMPLEXITIES = np.array(list(EXPONENTS)), np.array(list(EXPONENTS.values()))
 _BEAM, _ROUNDINGS = 8, 3
-_EXPONENT_PRIOR_SD = 2.0  # A weak prior, for exponents that the rows hardly determine.
+_EXPONENT_PRIOR_SD = 2.0  # This weak prior steadies exponents that the rows hardly determine.
 _NEARLY = 0.12
 _WEAK_T_SQUARED = 16.0  # A weight whose squared t is below this may not be needed.
 
 
 def simplify(fit: FittedForm, target: Target) -> Iterator[Terms]:
-    """Forms with fewer parameters, chosen and started by the fit's covariance."""
-    roles = np.array(list(parameter_roles(fit.terms)))
+    """Yield forms with fewer parameters, chosen by Wald tests and started by the covariance."""
+    roles = np.array(fit.roles)
     exponents = (roles == "exponent") | (roles == "power")
-    curvature = fit.curvature / target.variance(fit.cost, len(roles))
-    curvature = curvature + np.diag(exponents / _EXPONENT_PRIOR_SD**2)
-    scale = np.sqrt(np.diag(curvature))
-    if not (np.isfinite(curvature).all() and scale.all()):
+    information = fit.hessian / target.variance(fit.cost, len(roles))
+    information = information + np.diag(exponents / _EXPONENT_PRIOR_SD**2)
+    scale = np.sqrt(np.diag(information))
+    if not (np.isfinite(information).all() and scale.all()):
         return
     units = np.outer(scale, scale)
-    covariance = np.linalg.inv(curvature / units + 1e-12 * np.eye(len(roles))) / units
+    covariance = np.linalg.inv(information / units + 1e-12 * np.eye(len(roles))) / units
 
     def conditioned_on(position: int, value: float) -> Terms:
         regression = covariance[position] / covariance[position, position]
@@ -73,10 +73,10 @@ def simplify(fit: FittedForm, target: Target) -> Iterator[Terms]:
 def _round_exponents(
     params: Array, covariance: Array, roles: Array, max_loss: float
 ) -> tuple[Array, list[int]]:
-    """The likeliest round values of the exponents, and which were rounded.
+    """Return a beam of the likeliest round exponents, and the positions that were rounded.
 
-    The surest goes first, and the others follow what that implies, as in Babai's nearest plane. One
-    stays free if rounding it would cost more than `max_loss`.
+    The surest is rounded first, and the others are conditioned on it, as in Babai's nearest plane
+    algorithm. An exponent stays free if rounding it would add more than `max_loss` to the score.
     """
     beam, losses, fixed = params[None], np.zeros(1), list[int]()
     left = np.flatnonzero((roles == "exponent") | (roles == "power")).tolist()
@@ -102,19 +102,19 @@ def _round_exponents(
 
 
 def prune(form: Terms) -> Iterator[Terms]:
-    """Forms with a parameter fewer, whatever the covariance says."""
+    """Yield each form that has one part fewer, whatever the covariance says."""
     for path, terms, _ in walk_sums(form):
         for new in _merge_into_logarithm(terms):
             yield replace_sum(form, path, new)
         for i, term in enumerate(terms):
             if len(terms) > 1:
-                yield replace_sum(form, path, splice(terms, i))
+                yield replace_term(form, path, i)
             for other in (*_with_fewer_factors(term), *_share_exponent(term)):
-                yield replace_sum(form, path, splice(terms, i, other))
+                yield replace_term(form, path, i, other)
 
 
 def _with_fewer_factors(term: Term) -> Iterator[Term]:
-    """Without a factor, with a function taken for its argument, or with 1 ± b·eᵘ for b = 1."""
+    """Yield the term without a factor, with u for a function of u, or with b = 1 in 1 ± b·eᵘ."""
     for j, (function, inner, power) in enumerate(term.factors):
         others = term._replace(factors=splice(term.factors, j))
         yield others
@@ -132,7 +132,7 @@ def _with_fewer_factors(term: Term) -> Iterator[Term]:
 
 
 def _share_exponent(term: Term) -> Iterator[Term]:
-    """With one free exponent for all, as in (x/z)^n, if they are near multiples of it."""
+    """Yield the term with one free exponent, as in (x/z)^n, if all are near multiples of it."""
     free = [power for power in term.powers if type(power) is Free]
     unit = min(free, key=abs, default=0.0)
     if len(free) < 2 or abs(unit) < _NEARLY:
@@ -145,7 +145,7 @@ def _share_exponent(term: Term) -> Iterator[Term]:
 
 
 def _merge_into_logarithm(terms: Terms) -> Iterator[Terms]:
-    """Two terms that nearly cancel, as in (xⁿ − 1)/n for a small n, stand for a logarithm."""
+    """Yield the sum with a logarithm for two terms that nearly cancel, as (xⁿ − 1)/n does."""
     for (i, first), (j, second) in combinations(enumerate(terms), 2):
         apart = np.subtract(second.powers, first.powers)
         step = float(apart[np.abs(apart).argmax()])

@@ -1,54 +1,52 @@
-"""What each of thousands of changes to a fitted form would gain, to first order.
+"""Rao's score test of thousands of additions to a fitted form, without fitting any of them.
 
-A change that adds `effect × piece` to the curve gains what a regression of the misses on it would,
-once the form's own parameters have adapted. This is Rao's score test, and one product of matrices
-gives it for a whole shelf of pieces.
+Adding `sensitivity × atom` to the curve gains, to first order, what a regression of the residuals
+on it would gain once the form's own parameters have adapted. One product of matrices gives that for
+a whole basis of atoms.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from steadfit.core.types import Array
 from steadfit.formula.discovery.description_length import Target
 from steadfit.formula.discovery.expressions.forms import BRACKET, WAVES, Free, Path, Term, Terms
-from steadfit.formula.discovery.expressions.library import Basis, Modulations
+from steadfit.formula.discovery.expressions.library import Basis
 from steadfit.formula.discovery.expressions.variables import (
     Variables,
     function_derivative,
     function_value,
 )
 
-_INDEPENDENT = 1e-11  # Of a direction's squared length. Less than this is rounding.
+_INDEPENDENT = 1e-11  # A smaller share of a direction's squared length is only rounding.
 _WORST_RATIO = 20.0
 
 
 class SumSite(NamedTuple):
     path: Path
-    function: str | None  # that holds the sum
-    sensitivity: Array  # on the weighted curve, of adding 1 to it
+    sensitivity: Array  # This is the derivative of the weighted curve by the sum.
 
 
 class TermSite(NamedTuple):
     path: Path
     position: int
-    term: Term
-    sensitivity: Array  # on the weighted curve, of adding 1 to the term's logarithm
+    sensitivity: Array  # This is the derivative of the weighted curve by the term's logarithm.
 
 
 class ScoreStatistics(NamedTuple):
-    """Arrays (2, pieces): first with the form's exponents as they are, and then with them free."""
+    """The gradient and Hessian (2, atoms) of each atom's weight, with exponents fixed and free."""
 
     gradient: Array
     hessian: Array
-    cost: Array  # (2, 1): what is left without any piece
+    cost: Array  # (2, 1): the sum of squares without any atom
 
     @property
     def weights(self) -> Array:
         return self.gradient / self.hessian
 
     def remaining_cost(self, weights: Array | None = None) -> Array:
-        """The cost that remains if each piece has this weight, or its best."""
+        """Return the sum of squares that remains if each atom has this weight, or its best."""
         weights = self.weights if weights is None else weights
         found = self.cost - weights * (2 * self.gradient - weights * self.hessian)
         return np.fmax(np.where(np.isfinite(found), found, self.cost), 1e-12 * self.cost)
@@ -72,8 +70,9 @@ class ScoreTest:
         self._basis, self._rank = np.vstack([own, _basis(self._exponent_jacobian, own)]), len(own)
 
     def statistics(
-        self, sensitivity: Array, basis_set: Basis | Modulations, residuals: Array | None = None
+        self, sensitivity: Array, basis_set: Basis[Any], residuals: Array | None = None
     ) -> ScoreStatistics:
+        """Return the score statistics for adding each atom of a basis at one site."""
         residuals, basis = self.residuals if residuals is None else residuals, self._basis
         absorbed = basis @ residuals
         left = np.array([residuals - absorbed[:k] @ basis[:k] for k in (self._rank, len(basis))])
@@ -86,7 +85,7 @@ class ScoreTest:
 
     def _visit(self, terms: Terms, path: Path, function: str | None, sensitivity: Array) -> Array:
         variables, total = self.variables, np.zeros(len(sensitivity))
-        self.sums.append(SumSite(path, function, sensitivity))
+        self.sums.append(SumSite(path, sensitivity))
         for i, term in enumerate(terms):
             bare = variables.term_value(Term(term.weight, term.powers))
             insides = [variables.value(factor.inner) for factor in term.factors]
@@ -98,7 +97,7 @@ class ScoreTest:
             total, own = total + value, sensitivity * value
             self._jacobian.append(own)
             if i or function != BRACKET or term.factors:
-                self.terms.append(TermSite(path, i, term, own))
+                self.terms.append(TermSite(path, i, own))
             for j in variables.fittable_columns(term):
                 if type(term.powers[j]) is Free:
                     self._jacobian.append(own * variables.logs[j])
@@ -118,7 +117,7 @@ def _finite(values: Array) -> Array:
 
 
 def _basis(directions: list[Array], known: Array) -> Array:
-    """Orthonormal rows that span what these directions add to the `known` ones."""
+    """Return orthonormal rows that span what these directions add to the `known` ones."""
     if not directions:
         return known[:0]
     rows = _finite(np.array(directions))

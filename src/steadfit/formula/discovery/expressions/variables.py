@@ -1,4 +1,4 @@
-"""The columns in units of their own usual size, and a form's value on them."""
+"""The columns divided by their geometric means, and the evaluation of a form on them."""
 
 import math
 
@@ -28,7 +28,7 @@ _DERIVATIVES = {name: gradient(node, [column("u")])[0] for name, node in _VALUES
 
 class Variables:
     def __init__(self, x: Array) -> None:
-        """x has shape (columns, n), and no column is all zeros."""
+        """Scale the columns `x` (columns, n), of which none may be all zeros."""
         self.scales = np.array([np.exp(np.log(np.abs(row[row != 0])).mean()) for row in x])
         self.values: Array = x / self.scales[:, None]
         self.positive = tuple(bool(row.min() > 0) for row in x)
@@ -42,11 +42,11 @@ class Variables:
         return len(self.values)
 
     def column_powers(self, position: int, power: float = 1.0) -> tuple[float, ...]:
-        """The exponents of a monomial in one column."""
+        """Return the exponents of a monomial in one column."""
         return tuple(power if i == position else 0.0 for i in range(len(self)))
 
     def canonicalise(self, terms: Terms) -> Terms:
-        """The standard spelling, or no terms if a value is not finite."""
+        """Return the canonical form, or no terms if one of its values is not finite."""
         try:
             terms = canonical_form(terms, self.positive)
         except (ArithmeticError, ValueError):
@@ -55,7 +55,7 @@ class Variables:
         return terms if math.isfinite(sum(values)) else ()
 
     def monomial(self, powers: tuple[float, ...]) -> Array:
-        """For fixed exponents. The result is shared, and must not be changed."""
+        """Return a monomial's values, for fixed exponents. They are cached: do not alter them."""
         if (found := self._monomials.get(powers)) is None:
             found = self._monomials[powers] = self._product(powers)
         return found
@@ -71,15 +71,17 @@ class Variables:
         return found
 
     def fittable_columns(self, term: Term) -> list[int]:
-        """The columns whose exponents in this term could be fitted."""
-        return [
-            i
-            for i, power in enumerate(term.powers)
-            if self.positive[i] or (self.non_negative[i] and power > 0)
-        ]
+        """Return the columns whose exponents in this term can be fitted."""
+        powers = enumerate(term.powers)
+        return [i for i, p in powers if self.positive[i] or (self.non_negative[i] and p > 0)]
+
+    def free_powers(self, term: Term) -> tuple[float, ...]:
+        """Return the term's exponents, with those that can be fitted set free."""
+        fittable = self.fittable_columns(term)
+        return tuple([Free(p) if i in fittable else p for i, p in enumerate(term.powers)])
 
     def free_exponents(self, terms: Terms, function: str | None = None) -> Terms:
-        """The form with its columns' exponents set free.
+        """Return the form with its columns' exponents set free.
 
         Those in a wave or a logarithm stay as they are. So do those of one term in each bracket,
         which the exponents outside the bracket stand for.
@@ -89,10 +91,7 @@ class Variables:
             kept = min(range(len(terms)), key=lambda i: Free in map(type, terms[i].powers))
         found = []
         for i, term in enumerate(terms):
-            fittable_columns = [] if i == kept else self.fittable_columns(term)
-            powers = tuple(
-                [Free(p) if j in fittable_columns else p for j, p in enumerate(term.powers)]
-            )
+            powers = term.powers if i == kept else self.free_powers(term)
             factors = [
                 Factor(
                     name,

@@ -1,0 +1,5 @@
+"""Pickles of version 0.1 name the class `Candidate` by this module."""
+
+from steadfit.formula.discovery.candidates import Candidate
+
+Finalist = Candidate
