@@ -55,7 +55,7 @@ class Basis(Generic[Atom]):
     def __init__(self, atoms: Sequence[Atom], values: Array, complexities: Array) -> None:
         squares = values * values
         usable = np.flatnonzero((squares.sum(axis=1) < np.inf) & values.any(axis=1))
-        self.atoms = [atoms[i] for i in usable.tolist()]
+        self.atoms: list[Atom] = [atoms[i] for i in usable.tolist()]
         self.values, self.squares = values[usable], squares[usable]
         self.complexities = complexities[usable]
 
