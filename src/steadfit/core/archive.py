@@ -43,15 +43,15 @@ class Part(Protocol):
 Resolve = Callable[[str], type[Part] | None]
 
 
-class _Refusal(SteadfitError):
+class _UnsupportedFileError(SteadfitError):
     """A file that is whole, but is not one that this release can open."""
 
 
 def write_archive(path: PathLike, root: Part) -> None:
     members: dict[str, bytes] = {}
-    tree = {"format": "steadfit", "version": FORMAT_VERSION, "model": _encoded(root, members)}
+    tree = {"format": "steadfit", "version": FORMAT_VERSION, "model": _encode(root, members)}
     members = {MANIFEST: json.dumps(tree, allow_nan=False).encode(), **members}
-    if excess := _excess({name: len(content) for name, content in members.items()}):
+    if excess := _exceeded_limit({name: len(content) for name, content in members.items()}):
         raise SteadfitError(f"The model is too large to save: {excess}.")
     with atomic_write(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         for name, content in members.items():
@@ -68,10 +68,12 @@ def read_archive(path: PathLike, resolve: Resolve) -> Any:
     with file:
         try:
             if file.read(2) != b"PK":
-                raise _Refusal("is not a Steadfit model, such as saving a fit would write")
+                raise _UnsupportedFileError(
+                    "is not a Steadfit model, such as saving a fit would write"
+                )
             with zipfile.ZipFile(file) as archive:
                 return _Reader(archive, resolve).model()
-        except _Refusal as refusal:
+        except _UnsupportedFileError as refusal:
             raise SteadfitError(f"{name} {refusal}.") from None
         except (zipfile.BadZipFile, zlib.error, EOFError):
             raise SteadfitError(f"{name} is damaged: it was cut short or altered.") from None
@@ -91,7 +93,7 @@ def checked_array(value: Any, shape: tuple[int | None, ...], kind: str = "f") ->
     return value
 
 
-def _excess(sizes: Mapping[str, int]) -> str | None:
+def _exceeded_limit(sizes: Mapping[str, int]) -> str | None:
     if sum(sizes.values()) > MAX_BYTES:
         return f"it unpacks to more than the limit of {MAX_BYTES // 2**30} GiB"
     if sizes.get(MANIFEST, 0) > MAX_MANIFEST_BYTES:
@@ -101,7 +103,7 @@ def _excess(sizes: Mapping[str, int]) -> str | None:
     return None
 
 
-def _encoded(value: Any, members: dict[str, bytes]) -> Any:
+def _encode(value: Any, members: dict[str, bytes]) -> Any:
     """JSON for a value. What JSON lacks becomes an object with a key that starts with $."""
     if isinstance(value, np.generic):
         value = value.item()
@@ -110,16 +112,16 @@ def _encoded(value: Any, members: dict[str, bytes]) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, np.ndarray | bytes):
-        return _stored(value, members)
+        return _store_member(value, members)
     if isinstance(value, list | tuple):
-        items = [_encoded(item, members) for item in value]
+        items = [_encode(item, members) for item in value]
         return items if isinstance(value, list) else {"$tuple": items}
     if isinstance(value, Mapping):
         if all(isinstance(key, str) and not key.startswith("$") for key in value):
-            return {key: _encoded(item, members) for key, item in value.items()}
-        return {"$pairs": _encoded([list(pair) for pair in value.items()], members)}
+            return {key: _encode(item, members) for key, item in value.items()}
+        return {"$pairs": _encode([list(pair) for pair in value.items()], members)}
     if isinstance(value, Part):
-        state = _encoded(value.to_state(), members)
+        state = _encode(value.to_state(), members)
         return {"$part": value.archive_kind, "version": value.archive_version, "state": state}
     raise SteadfitError(
         f"This model cannot be saved, because it holds a {type(value).__name__}, and a model file "
@@ -127,12 +129,12 @@ def _encoded(value: Any, members: dict[str, bytes]) -> Any:
     )
 
 
-def _stored(value: np.ndarray | bytes, members: dict[str, bytes]) -> Any:
+def _store_member(value: np.ndarray | bytes, members: dict[str, bytes]) -> Any:
     if isinstance(value, bytes):
         members[name := f"{len(members)}.bin"] = value
         return {"$bytes": name}
     if value.dtype.hasobject:
-        return {"$objects": _encoded(value.tolist(), members)}
+        return {"$objects": _encode(value.tolist(), members)}
     buffer = io.BytesIO()
     np.save(buffer, value, allow_pickle=False)
     members[name := f"{len(members)}.npy"] = buffer.getvalue()
@@ -146,11 +148,11 @@ class _Reader:
         self._unread = {member.filename: member.file_size for member in archive.infolist()}
 
     def model(self) -> Any:
-        if excess := _excess(self._unread):
-            raise _Refusal(f"is too large: {excess}")
+        if excess := _exceeded_limit(self._unread):
+            raise _UnsupportedFileError(f"is too large: {excess}")
         tree = json.loads(self._member(MANIFEST)) if MANIFEST in self._unread else {}
         if tree.get("format") != "steadfit":
-            raise _Refusal("is a zip file, but not a Steadfit model")
+            raise _UnsupportedFileError("is a zip file, but not a Steadfit model")
         _require_known(tree["version"], FORMAT_VERSION, "its format")
         return self._part(tree["model"])
 
@@ -164,16 +166,16 @@ class _Reader:
         kind = node["$part"]
         part = self._resolve(kind)
         if part is None:
-            raise _Refusal(
+            raise _UnsupportedFileError(
                 f"holds an unknown kind of model, {quoted(kind)}. It may need a newer Steadfit"
             )
         _require_known(node["version"], part.archive_version, f"its {kind}")
-        return part.from_state(self._decoded(node["state"]), node["version"])
+        return part.from_state(self._decode(node["state"]), node["version"])
 
-    def _decoded(self, node: Any) -> Any:
+    def _decode(self, node: Any) -> Any:
         match node:
             case list():
-                return [self._decoded(item) for item in node]
+                return [self._decode(item) for item in node]
             case {"$part": _}:
                 return self._part(node)
             case {"$array": name}:
@@ -183,19 +185,19 @@ class _Reader:
             case {"$float": text}:
                 return float(text)
             case {"$tuple": items}:
-                return tuple(self._decoded(items))
+                return tuple(self._decode(items))
             case {"$objects": items}:
-                return np.array(self._decoded(items), dtype=object)
+                return np.array(self._decode(items), dtype=object)
             case {"$pairs": pairs}:
-                return dict(self._decoded(pairs))
+                return dict(self._decode(pairs))
             case dict():
-                return {key: self._decoded(item) for key, item in node.items()}
+                return {key: self._decode(item) for key, item in node.items()}
         return node
 
 
 def _require_known(version: int, newest: int, what: str) -> None:
     if version > newest:
-        raise _Refusal(
+        raise _UnsupportedFileError(
             f"was saved by a newer Steadfit: {what} is version {version}, and this release reads "
             f"up to {newest}. Upgrade Steadfit to open it"
         )

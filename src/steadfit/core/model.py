@@ -125,9 +125,9 @@ class Model:
 
     def _as_fitted(self) -> Self:
         """Return a shallow copy that has the settings of the fit, whatever was set since."""
-        twin = copy(self)
-        vars(twin).update(self.fitted_settings_)
-        return twin
+        duplicate = copy(self)
+        vars(duplicate).update(self.fitted_settings_)
+        return duplicate
 
     def _remember_columns(self, given: Sequence[str], used: Sequence[str], named: bool) -> None:
         self._given_columns, self._used_columns, self._named = list(given), list(used), named
@@ -227,9 +227,9 @@ class Model:
         self.__dict__.update(pickled["settings"] | pickled["attached"])
 
     def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        twin.__dict__.update(vars(self))
-        return twin
+        duplicate = object.__new__(type(self))
+        duplicate.__dict__.update(vars(self))
+        return duplicate
 
     def _is_attached(self, name: str) -> bool:
         """Whether an attribute may have been set by the user, a subclass or scikit-learn."""
@@ -353,9 +353,9 @@ class Regressor(Supervised):
             counts = ~np.isnan(y)
             y, predicted = y[counts], predicted[counts]
             sample_weight = None if sample_weight is None else np.asarray(sample_weight)[counts]
-        if lacking := np.isnan(predicted).sum():
+        if n_missing := np.isnan(predicted).sum():
             raise SteadfitError(
-                f"There is no prediction for {counted(lacking, 'row')}, so there is no score. "
+                f"There is no prediction for {counted(n_missing, 'row')}, so there is no score. "
                 "Leave out the rows in which `predict` gives NaN."
             )
         return float(r2_score(y, predicted, sample_weight=sample_weight))

@@ -60,7 +60,7 @@ def parse(text: str, what: str, keywords: Collection[str] = ()) -> Parsed:
         source = " ".join(_python_token(token, keywords, names) for token in tokens)
         # R parts a formula's sides with a tilde. Before a value, it still means "not".
         source = re.sub(r"(?<=[\d)]) ~", " ==", source) if what == "formula" else source
-        tree = _tree(source)
+        tree = _parse_tree(source)
     except SyntaxError as error:
         raise SteadfitError(f"Cannot read the {what} {quoted(text)}: {error.msg}.") from None
     for node in ast.walk(tree):
@@ -108,12 +108,12 @@ def _python_token(token: re.Match[str], keywords: Collection[str], names: dict[s
     if token[0].lower() in keywords:
         return token[0].lower()
     # A stand-in lets `lambda` be a name, and stops Python from respelling `µ`.
-    stand_in = f"_{len(names)}"
-    names[stand_in] = token["name"] or token["quoted"].replace("``", "`")
-    return stand_in
+    placeholder = f"_{len(names)}"
+    names[placeholder] = token["name"] or token["quoted"].replace("``", "`")
+    return placeholder
 
 
-def _tree(source: str) -> ast.expr:
+def _parse_tree(source: str) -> ast.expr:
     too_deep = SyntaxError(f"it chains more than the limit of {MAX_DEPTH} operations")
     try:
         with warnings.catch_warnings(action="ignore"):

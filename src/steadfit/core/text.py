@@ -48,11 +48,11 @@ def matched_names(wanted: Iterable[str], offered: Iterable[str]) -> dict[str, st
     """
     left, free, found = dict.fromkeys(wanted), dict.fromkeys(offered), {}
     for key in (str, folded, lambda name: folded(name).casefold()):
-        twins: dict[str, tuple[list[str], list[str]]] = {}
+        groups: dict[str, tuple[list[str], list[str]]] = {}
         for side, names in enumerate((left, free)):
             for name in names:
-                twins.setdefault(key(str(name)), ([], []))[side].append(name)
-        for ours, theirs in twins.values():
+                groups.setdefault(key(str(name)), ([], []))[side].append(name)
+        for ours, theirs in groups.values():
             if len(ours) == len(theirs) == 1:
                 found[ours[0]] = theirs[0]
                 del left[ours[0]], free[theirs[0]]

@@ -18,7 +18,7 @@ from steadfit.core.errors import Cell, SteadfitError
 from steadfit.core.messages import setting
 from steadfit.core.text import counted, listed, number
 from steadfit.core.types import Array
-from steadfit.tables.conversion.columns import Conventions, Numbers
+from steadfit.tables.conversion.columns import Conventions, NumberColumn
 from steadfit.tables.conversion.numbers import DecimalMark, find_decimal_mark
 from steadfit.tables.formats.source import PathOrFile, as_source
 from steadfit.tables.formats.text import text_records
@@ -31,12 +31,12 @@ BLANK, STANDARD = "blank", "standard"
 _ROWS_BY_COLUMNS = {24: 16, 12: 8}
 _BLANKS = (BLANK, "blk")
 _PADDING = re.compile(r"^0+|[.,]0+$")  # Of a column's number, as in 01 or 1.0.
-_HOLDING = re.compile(
+_SAMPLE_AND_DOSE = re.compile(
     r"(?:(?P<sample>.*?\S)\s*[:@]\s*)?(?P<dose>(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?)"
 )
 
 
-class _Wells(NamedTuple):
+class _PlateGrid(NamedTuple):
     """One grid's cells, row by row."""
 
     cells: list[str]
@@ -104,20 +104,22 @@ def plate_table(
 ) -> pd.DataFrame:
     name, found = _grids(source, options)
     layout_name, offered = _grids(layout, ReadOptions(encoding=options.encoding))
-    plan = _only(
+    plan = _single_grid(
         layout_name, [grid for grid in offered if grid.is_layout] or offered[-1:], "layout"
     )
-    readings = _only(name, [grid for grid in found if grid.cells != plan.cells], "grid of readings")
+    readings = _single_grid(
+        name, [grid for grid in found if grid.cells != plan.cells], "grid of readings"
+    )
     if readings.width != plan.width:
         raise SteadfitError(
             f"{name} has {len(readings.cells)} wells, but the layout in {layout_name} has "
             f"{len(plan.cells)}."
         )
-    holdings = pd.DataFrame(map(_holding, plan.cells), columns=["sample", "dose"])
-    used = holdings["sample"].notna().to_numpy()
+    contents = pd.DataFrame(map(_parse_layout_cell, plan.cells), columns=["sample", "dose"])
+    used = contents["sample"].notna().to_numpy()
     column = _readings(name, readings, used, options)
     values, sides = censored_numbers(column, checked_words(censored))
-    is_blank = holdings["sample"].eq(BLANK).to_numpy()
+    is_blank = contents["sample"].eq(BLANK).to_numpy()
     if sides[is_blank].any():
         well = int((is_blank & (sides != 0)).argmax())
         raise SteadfitError(
@@ -133,7 +135,7 @@ def plate_table(
         str(Bound(side, value)) if side else value
         for side, value in zip(sides.tolist(), values.tolist(), strict=True)
     ]
-    table = holdings.assign(value=net)
+    table = contents.assign(value=net)
     table.insert(0, "well", readings.names)
     subtracted = f"the mean of {counted(len(blanks), 'blank')}, {number(level)}, subtracted"
     blank = subtracted if len(blanks) else "no blank"
@@ -142,7 +144,7 @@ def plate_table(
     return origin.attach(table[used & ~is_blank].copy())
 
 
-def _grids(file: PathOrFile, options: ReadOptions) -> tuple[str, list[_Wells]]:
+def _grids(file: PathOrFile, options: ReadOptions) -> tuple[str, list[_PlateGrid]]:
     source = as_source(file)
     if source.kind == "workbook":
         pages, separator = sheet_records(source, options.sheet, MAX_LINES), "\t"
@@ -154,7 +156,7 @@ def _grids(file: PathOrFile, options: ReadOptions) -> tuple[str, list[_Wells]]:
     return source.name, [grid for page in pages for grid in _grids_in(page, separator)]
 
 
-def _grids_in(records: list[Record], separator: str) -> Iterator[_Wells]:
+def _grids_in(records: list[Record], separator: str) -> Iterator[_PlateGrid]:
     """Each run of the numbers 1 to 12, or to 24, that has the rows A, B and so on below it."""
     records = [one for one in records if any(cell.strip() for cell in one.cells)]
     for position, header in enumerate(records):
@@ -174,11 +176,11 @@ def _grids_in(records: list[Record], separator: str) -> Iterator[_Wells]:
                 cells = [
                     cell for row in rows for cell in [*row.cells[first:], *[""] * width][:width]
                 ]
-                yield _Wells(cells, width, [row.line for row in rows], separator)
+                yield _PlateGrid(cells, width, [row.line for row in rows], separator)
                 break
 
 
-def _only(name: str, grids: list[_Wells], what: str) -> _Wells:
+def _single_grid(name: str, grids: list[_PlateGrid], what: str) -> _PlateGrid:
     if not grids:
         raise SteadfitError(
             f"{name} has no {what} in its first {MAX_LINES:,} lines. A grid has the numbers 1 to "
@@ -192,18 +194,18 @@ def _only(name: str, grids: list[_Wells], what: str) -> _Wells:
     return grids[0]
 
 
-def _holding(cell: str) -> tuple[str | None, float]:
+def _parse_layout_cell(cell: str) -> tuple[str | None, float]:
     if cell.casefold() in _BLANKS:
         return BLANK, math.nan
-    if match := _HOLDING.fullmatch(cell):
+    if match := _SAMPLE_AND_DOSE.fullmatch(cell):
         return match["sample"] or STANDARD, float(match["dose"].replace(",", "."))
     return cell or None, math.nan
 
 
-def _readings(name: str, grid: _Wells, used: Array, options: ReadOptions) -> pd.Series:
+def _readings(name: str, grid: _PlateGrid, used: Array, options: ReadOptions) -> pd.Series:
     """The wells in use as one column, read as any column of numbers is."""
     cells = pa.chunked_array([np.where(used, grid.cells, "").tolist()], pa.string())
-    numbers = Numbers(Distinct.of(cells, options.markers).among_values())
+    numbers = NumberColumn(Distinct.of(cells, options.markers).drop_na_words())
     mark = (
         DecimalMark(options.decimal)
         if options.decimal
@@ -212,7 +214,7 @@ def _readings(name: str, grid: _Wells, used: Array, options: ReadOptions) -> pd.
     runs = [(position, grid.lines[position // grid.width]) for position in range(len(used))]
     origin = Origin(name.strip("'"), line_runs=runs)
     locator = Locator(range(len(used)), origin, [f"well {well}" for well in grid.names])
-    typed = numbers.read("value", Conventions(mark, None, options.markers), locator)
-    if typed.refusal:
-        origin = replace(origin, refusals={"value": deferred_error(typed.refusal)})
-    return origin.attach(pd.DataFrame({"value": typed.values}))["value"]
+    parsed = numbers.read("value", Conventions(mark, None, options.markers), locator)
+    if parsed.refusal:
+        origin = replace(origin, refusals={"value": deferred_error(parsed.refusal)})
+    return origin.attach(pd.DataFrame({"value": parsed.values}))["value"]

@@ -11,11 +11,11 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike
 from steadfit.core.messages import WHERE, setting
 from steadfit.tables.conversion.converter import Block, CellGrid, Converter
-from steadfit.tables.formats.quick import quick_columns
+from steadfit.tables.formats.fast_csv import read_clean_csv
 from steadfit.tables.formats.source import PathOrFile, Source, as_source
 from steadfit.tables.formats.text import TextGrid
 from steadfit.tables.formats.workbook import SheetGrid
-from steadfit.tables.layout.rows import Cells, joined, without_closing_rows, without_filler
+from steadfit.tables.layout.rows import Cells, concatenate_cells, drop_footer, drop_non_data_rows
 from steadfit.tables.options import ROWS_OR_HEADER, Markers, ReadOptions
 from steadfit.tables.writing.writer import is_text_output
 
@@ -25,7 +25,7 @@ LARGE_CELLS = 16_000_000
 # How much a table of numbers grows when it is unpacked.
 _GZIP_RATIO = 4
 # A smaller file is read in no time either way.
-QUICK_TEXT = 1 << 22
+FAST_PATH_BYTES = 1 << 22
 
 
 class TableFile(ABC):
@@ -73,7 +73,7 @@ class _GridFile(TableFile):
 
     def _whole(self) -> Block:
         return Converter(self._grid, self._options, is_whole=True).convert(
-            joined(list(self._data()))
+            concatenate_cells(list(self._data()))
         )
 
     def _blocks(self) -> Iterator[Block]:
@@ -83,16 +83,16 @@ class _GridFile(TableFile):
         """Blocks with rows in them. Each waits for the next, as the last may end in totals."""
         held = None
         for block in self._grid.blocks():
-            cells = without_filler(block, self._grid.layout.headings)
+            cells = drop_non_data_rows(block, self._grid.layout.headings)
             if held is not None and len(held) and 2 * len(cells) > len(held):
                 yield held
                 held = None
-            held = cells if held is None else joined([held, cells])
+            held = cells if held is None else concatenate_cells([held, cells])
         if held is None or not len(held):
             raise SteadfitError(
                 f"{self._grid.name} is empty: it has a header, but no rows of data."
             )
-        yield held if self._options.last_line else without_closing_rows(held)
+        yield held if self._options.last_line else drop_footer(held)
 
 
 class _TextFile(_GridFile):
@@ -105,11 +105,11 @@ class _TextFile(_GridFile):
         path, options = self._source.content, self._options
         if not (
             isinstance(path, Path)
-            and self._source.size > QUICK_TEXT
-            and (quick := quick_columns(path, self._text, options.encoding, options.markers))
+            and self._source.size > FAST_PATH_BYTES
+            and (fast := read_clean_csv(path, self._text, options.encoding, options.markers))
         ):
             return super().frame()
-        columns, lines = quick
+        columns, lines = fast
         return Converter(self._grid, self._options, is_whole=True).assemble(
             columns, Cells([], lines)
         )[0]
@@ -129,16 +129,16 @@ class _ParquetFile(TableFile):
         return pa.concat_tables(self._parts.tables()).to_pandas(types_mapper=pd.ArrowDtype)
 
     def parts(self) -> Iterator[pd.DataFrame]:
-        return (frame for frame, _ in self._framed())
+        return (frame for frame, _ in self._frames_and_tables())
 
     def parts_with_cells(self, out: PathLike) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
-        for frame, table in self._framed():
+        for frame, table in self._frames_and_tables():
             yield frame, table.to_pandas(types_mapper=pd.ArrowDtype).set_axis(frame.index)
 
     def readers(self) -> list[Callable[[], pd.DataFrame]]:
         return self._parts.readers()
 
-    def _framed(self) -> Iterator[tuple[pd.DataFrame, pa.Table]]:
+    def _frames_and_tables(self) -> Iterator[tuple[pd.DataFrame, pa.Table]]:
         start = 0
         for table in self._parts.tables():
             yield self._parts.to_frame(table, start), table

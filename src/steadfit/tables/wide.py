@@ -12,8 +12,8 @@ from steadfit.core.data.origin import Origin, origin_of
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import note
 from steadfit.core.text import listed, quoted
+from steadfit.tables.layout.cell_types import CellType, cell_type
 from steadfit.tables.layout.rows import line_runs
-from steadfit.tables.layout.spelling import Look, look_of
 
 
 def to_long(
@@ -58,7 +58,7 @@ def _holds_readings(column: pd.Series, kind: str) -> bool:
         return kind == "number" and not is_elapsed(column)
     origin = origin_of(column)
     refused = origin is not None and column.name in origin.refusals
-    return refused and any(look_of(str(cell)) is Look.NUMBER for cell in column.dropna())
+    return refused and any(cell_type(str(cell)) is CellType.NUMBER for cell in column.dropna())
 
 
 def _stacked_origin(

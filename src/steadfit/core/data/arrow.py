@@ -29,7 +29,7 @@ def to_frame(
     return frame.set_axis(pd.RangeIndex(first_row, first_row + len(table)))
 
 
-def native(column: pd.Series) -> pd.Series:
+def without_arrow_dtype(column: pd.Series) -> pd.Series:
     """A column that pandas holds in one of Arrow's types, in the matching type of its own."""
     if not isinstance(column.dtype, pd.ArrowDtype):
         return column

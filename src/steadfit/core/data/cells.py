@@ -12,8 +12,8 @@ import pyarrow as pa
 from numpy.typing import DTypeLike
 from pandas.api import types
 
-from steadfit.core.data.arrow import TEXT, native
-from steadfit.core.data.dates import Dates, compact_dates, elapsed_seconds, is_date_name
+from steadfit.core.data.arrow import TEXT, without_arrow_dtype
+from steadfit.core.data.dates import ParsedDates, compact_dates, elapsed_seconds, is_date_name
 from steadfit.core.data.distinct import Distinct, are_measurements, which_is_not
 from steadfit.core.data.origin import Locator, origin_of
 from steadfit.core.errors import CellTypeError, SteadfitError
@@ -38,7 +38,7 @@ def kind_of(column: pd.Series) -> Kind:
 
     Numbers or dates with a stray word keep their kind, so that `numbers` or `as_dates` refuses it.
     """
-    column = native(column)
+    column = without_arrow_dtype(column)
     if not column.notna().any():
         return "empty"
     if types.is_bool_dtype(column.dtype):
@@ -56,8 +56,8 @@ def kind_of(column: pd.Series) -> Kind:
         return "boolean"
     if inferred == "timedelta" or _mostly_numbers(column) or is_elapsed(column):
         return "number"
-    may_be_dates = Dates(_trial(column)).spelt_so.any()
-    return "date" if may_be_dates and Dates(_distinct(column)).is_plausible() else "text"
+    may_be_dates = ParsedDates(_sample_with_digits(column)).has_date_form.any()
+    return "date" if may_be_dates and ParsedDates(_distinct(column)).is_plausible() else "text"
 
 
 def is_coded(column: pd.Series) -> bool:
@@ -73,10 +73,10 @@ def is_coded(column: pd.Series) -> bool:
 
 def _distinct(column: pd.Series) -> Distinct:
     texts = pa.table({"": column.astype(TEXT).fillna("")})[0]
-    return Distinct.of(texts, ()).among_values()
+    return Distinct.of(texts, ()).drop_na_words()
 
 
-def _trial(column: pd.Series) -> Distinct:
+def _sample_with_digits(column: pd.Series) -> Distinct:
     """The texts with a digit, among cells from all along the column."""
     filled = column.dropna()
     sample = filled.iloc[:: len(filled) // _TRIAL_CELLS + 1].astype(str)
@@ -85,7 +85,10 @@ def _trial(column: pd.Series) -> Distinct:
 
 def is_elapsed(column: pd.Series) -> bool:
     """Whether most of a column is text such as 1:30:00."""
-    if column.dtype.kind != "O" or np.isnan(elapsed_seconds(_trial(column).texts)).all():
+    if (
+        column.dtype.kind != "O"
+        or np.isnan(elapsed_seconds(_sample_with_digits(column).texts)).all()
+    ):
         return False
     distinct = _distinct(column)
     return distinct.share(~np.isnan(elapsed_seconds(distinct.texts))) > 0.5
@@ -98,7 +101,7 @@ def _compact_dates(column: pd.Series) -> np.ndarray | None:
 
 
 def _mostly_numbers(column: pd.Series) -> bool:
-    _refuse_foreign_cells(column)
+    _refuse_unsupported_cells(column)
     counts = column.value_counts()
     cells = pd.Series(counts.index.astype(str))
     numeric = pd.to_numeric(cells, errors="coerce").notna().to_numpy()
@@ -107,7 +110,7 @@ def _mostly_numbers(column: pd.Series) -> bool:
     return bool(are_measurements(numeric) or 2 * counts.to_numpy()[numeric].sum() > counts.sum())
 
 
-def _refuse_foreign_cells(column: pd.Series) -> None:
+def _refuse_unsupported_cells(column: pd.Series) -> None:
     if column.dtype != object:
         return
     known = (str, Number, np.generic, datetime.date, datetime.time, datetime.timedelta)
@@ -134,7 +137,7 @@ def numbers(column: pd.Series, dtype: DTypeLike = np.float64) -> np.ndarray:
     in seconds.
     """
     refuse_if_ambiguous(column)
-    column = native(column)
+    column = without_arrow_dtype(column)
     if (kind := column.dtype.kind) == "c":
         raise SteadfitError(
             f"Complex data not supported, as in column {quoted(column.name)}.",
@@ -143,7 +146,11 @@ def numbers(column: pd.Series, dtype: DTypeLike = np.float64) -> np.ndarray:
     if kind == "m":
         parsed = column.dt.total_seconds()
     else:
-        parsed = column if kind == "f" or types.is_numeric_dtype(column.dtype) else _parsed(column)
+        parsed = (
+            column
+            if kind == "f" or types.is_numeric_dtype(column.dtype)
+            else _parse_numbers(column)
+        )
     values: np.ndarray = parsed.to_numpy(dtype=dtype, na_value=np.nan)
     if np.count_nonzero(infinite := np.isinf(values)):
         advice = ". Correct it, or empty the cell."
@@ -153,7 +160,7 @@ def numbers(column: pd.Series, dtype: DTypeLike = np.float64) -> np.ndarray:
     return values
 
 
-def _parsed(column: pd.Series) -> pd.Series:
+def _parse_numbers(column: pd.Series) -> pd.Series:
     if kind_of(column) == "date":
         raise SteadfitError(
             f"Column {quoted(column.name)} holds dates, but numbers are needed here. Give a column "
@@ -164,7 +171,7 @@ def _parsed(column: pd.Series) -> pd.Series:
         return pd.to_timedelta(column).dt.total_seconds()
     if is_elapsed(column):
         distinct = _distinct(column)
-        parsed = pd.Series(distinct.spread(elapsed_seconds(distinct.texts), np.nan))
+        parsed = pd.Series(distinct.decode(elapsed_seconds(distinct.texts), np.nan))
     else:
         parsed = pd.to_numeric(column.astype(object), errors="coerce")
     stray = column[parsed.isna().to_numpy() & column.notna().to_numpy()]
@@ -184,7 +191,7 @@ def as_dates(column: pd.Series, order: str | None = None) -> pd.Series:
     """
     if order is None:
         refuse_if_ambiguous(column)
-    column, origin = native(column), origin_of(column)
+    column, origin = without_arrow_dtype(column), origin_of(column)
     in_utc = origin is not None and column.name in origin.in_utc
     if isinstance(column.dtype, pd.PeriodDtype):
         times = column.dt.to_timestamp()
@@ -193,7 +200,7 @@ def as_dates(column: pd.Series, order: str | None = None) -> pd.Series:
     elif (days := _compact_dates(column)) is not None:
         times = pd.Series(days, column.index, name=column.name)
     else:
-        dates = Dates(_distinct(column))
+        dates = ParsedDates(_distinct(column))
         values = dates.read(str(column.name), order, Locator.of(column))
         times, in_utc = pd.Series(values, column.index, name=column.name), dates.zoned
     return times.dt.tz_localize("UTC") if in_utc and times.dt.tz is None else times
@@ -201,7 +208,11 @@ def as_dates(column: pd.Series, order: str | None = None) -> pd.Series:
 
 def date_order(column: pd.Series) -> str | None:
     """'dmy' or 'mdy', if text such as 13/04/2020 shows its order, or its file was read in one."""
-    own = Dates(_distinct(column)).own_order() if native(column).dtype.kind == "O" else None
+    own = (
+        ParsedDates(_distinct(column)).own_order()
+        if without_arrow_dtype(column).dtype.kind == "O"
+        else None
+    )
     origin = origin_of(column)
     return own or (origin.date_order if origin else None)
 
@@ -233,7 +244,7 @@ def labels(column: pd.Series) -> pd.Series:
 
 def distinct_labels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Each cell's place among the column's distinct values, or −1 if empty, and their labels."""
-    _refuse_foreign_cells(column)
+    _refuse_unsupported_cells(column)
     codes, distinct = pd.factorize(column)
     return codes, [label(value) for value in distinct]
 
@@ -246,7 +257,7 @@ def label(value: Any) -> str:
 
 def is_identifier(column: pd.Series) -> bool:
     """Whether a column names or numbers its rows, and so says nothing about them."""
-    column = native(column)
+    column = without_arrow_dtype(column)
     kind = kind_of(column)
     if kind not in ("number", "text") or column.isna().any() or not column.is_unique:
         return False
@@ -259,7 +270,7 @@ def is_identifier(column: pd.Series) -> bool:
         return True
     if not types.is_numeric_dtype(column.dtype) or (column % 1 != 0).any():
         return False
-    return named_so or bool((column.diff().iloc[1:] == 1).all()) or _counts_with_gaps(column)
+    return named_so or bool((column.diff().iloc[1:] == 1).all()) or _is_shuffled_counter(column)
 
 
 def is_row_names(column: pd.Series) -> bool:
@@ -268,7 +279,7 @@ def is_row_names(column: pd.Series) -> bool:
     return bool(_ROW_NAME.search(name) or name == "Unnamed: 0") and is_identifier(column)
 
 
-def _counts_with_gaps(column: pd.Series) -> bool:
+def _is_shuffled_counter(column: pd.Series) -> bool:
     """Whether distinct whole numbers count rows from 0 or 1, which were then shuffled or left out.
 
     A measurement in whole numbers would repeat some, as birthdays do in a room.

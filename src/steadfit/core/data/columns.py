@@ -136,7 +136,7 @@ def select(frame: pd.DataFrame, names: Sequence[str], others: Iterable[str] = ()
     chosen = frame[[found[name] for name in names]].set_axis(list(names), axis=1)
     renamed = {found[name]: name for name in names if found[name] != name}
     origin = origin_of(frame)
-    return origin.renamed(renamed).attach(chosen) if origin and renamed else chosen
+    return origin.rename_columns(renamed).attach(chosen) if origin and renamed else chosen
 
 
 def unused_name(wanted: str, taken: Iterable[str]) -> str:

@@ -23,7 +23,7 @@ from steadfit.core.data.chunks import (
     split_indices,
 )
 from steadfit.core.data.columns import as_frame, has_names, require_rows
-from steadfit.core.data.sources import Prepare, Table, beside
+from steadfit.core.data.sources import Prepare, Table, assign_column
 from steadfit.core.data.targets import as_column, require_length
 from steadfit.core.errors import SteadfitError
 
@@ -81,16 +81,18 @@ class DaskTable(Table):
 
     def _take(self, indices: np.ndarray) -> pd.DataFrame:
         pieces = zip(self._partitions, split_indices(indices, self._lengths), strict=True)
-        return self._joined(dask.compute(*(partition.take(rows) for partition, rows in pieces)))
+        return self._concatenate(
+            dask.compute(*(partition.take(rows) for partition, rows in pieces))
+        )
 
     def collect(self) -> pd.DataFrame:
-        return self._joined(dask.compute(*self._partitions))
+        return self._concatenate(dask.compute(*self._partitions))
 
     @contextmanager
     def rows(
         self, prepare: Prepare, n_jobs: int | None, chunk_rows: int = CHUNK_ROWS
     ) -> Iterator[Rows]:
-        prepared = each(partial(_prepared, prepare, chunk_rows), self._partitions)
+        prepared = each(partial(_prepare_partition, prepare, chunk_rows), self._partitions)
         with one_blas_thread():
             yield _DaskRows(dask.persist(*prepared))
 
@@ -104,7 +106,7 @@ class DaskTable(Table):
         require_length(values.size, self.n_rows, role)
         blocks = values.ravel().rechunk((tuple(self._lengths),)).to_delayed()
         joined = [
-            dask.delayed(beside)(partition, name, dask.delayed(pd.Series)(block))
+            dask.delayed(assign_column)(partition, name, dask.delayed(pd.Series)(block))
             for partition, block in zip(self._partitions, blocks, strict=True)
         ]
         return DaskTable(joined, self.named)
@@ -140,7 +142,7 @@ class _DaskRows(Rows):
 def map_partitions(X: Any, function: Callable[[Any], Any]) -> Any:
     """A row-by-row function of a Dask table, as a Dask DataFrame or array."""
     table = DaskTable.of(X)
-    of_part = partial(_predicted, function, table.named)
+    of_part = partial(_apply_to_partition, function, table.named)
     example = of_part(table.head.iloc[:1])
     results = each(partial(_or_empty, of_part, example[:0]), table._partitions)
     if isinstance(example, pd.DataFrame):
@@ -154,11 +156,11 @@ def map_partitions(X: Any, function: Callable[[Any], Any]) -> Any:
     )
 
 
-def _prepared(prepare: Prepare, chunk_rows: int, part: pd.DataFrame) -> MemoryRows:
+def _prepare_partition(prepare: Prepare, chunk_rows: int, part: pd.DataFrame) -> MemoryRows:
     return MemoryRows(prepare(part), chunk_rows=chunk_rows, n_read=len(part))
 
 
-def _predicted(function: Callable[[Any], Any], named: bool, part: pd.DataFrame) -> Any:
+def _apply_to_partition(function: Callable[[Any], Any], named: bool, part: pd.DataFrame) -> Any:
     return function(part if named else part.set_axis(range(part.shape[1]), axis=1))
 
 

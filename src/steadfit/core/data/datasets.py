@@ -29,7 +29,7 @@ def dataset_parts(dataset: Any) -> Iterator[pd.DataFrame]:
             options["fragment_scan_options"] = ds.ParquetFragmentScanOptions(
                 pre_buffer=False, use_buffered_stream=True, buffer_size=2**20
             )
-        with _naming(fragment):
+        with _explain_errors(fragment):
             for batch in fragment.to_batches(**options):
                 yield to_frame(batch, start, split=True)
                 start += batch.num_rows
@@ -42,7 +42,7 @@ def _fragments(dataset: Any) -> Iterator[Any]:
         yield dataset
         return
     for fragment in fragments:
-        with _naming(fragment):
+        with _explain_errors(fragment):
             held = {*fragment.physical_schema.names}
         held.update(ds.get_partition_keys(fragment.partition_expression))
         # PyArrow would fill a missing column with empty cells, and drop an extra one, unasked.
@@ -56,7 +56,7 @@ def _fragments(dataset: Any) -> Iterator[Any]:
 
 
 @contextmanager
-def _naming(fragment: Any) -> Iterator[None]:
+def _explain_errors(fragment: Any) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError) as error:

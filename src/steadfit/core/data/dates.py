@@ -29,7 +29,7 @@ _TIME = (
 )
 # The one spelling in which day and month can change places. It is read day first until settled.
 _EITHER_ORDER = rf"(?P<day>\d{{1,2}})[-/](?P<month>\d{{1,2}})[-/]{_YEAR}"
-_SPELLINGS = (
+_FORMATS = (
     r"(?P<year>\d{4})[-/.年](?P<month>\d{1,2})[-/.月](?P<day>\d{1,2})日?",
     _EITHER_ORDER,
     r"(?P<day>\d{1,2})\. ?(?P<month>\d{1,2})\. ?(?P<year>\d{4})",
@@ -54,7 +54,7 @@ _AMBIGUOUS_ORDER = (
 )
 
 
-class Dates:
+class ParsedDates:
     """The distinct texts of one column, taken apart as dates. A time with a zone becomes UTC."""
 
     def __init__(self, distinct: Distinct) -> None:
@@ -67,21 +67,21 @@ class Dates:
         self.zoned = False
         left = np.arange(count)
         lowered = pc.ascii_lower(distinct.texts)
-        for spelling in _SPELLINGS:
+        for date_format in _FORMATS:
             if not len(left):
                 break
-            found = pc.extract_regex(lowered.take(left), f"^{_WEEKDAY}{spelling}{_TIME}$")
+            found = pc.extract_regex(lowered.take(left), f"^{_WEEKDAY}{date_format}{_TIME}$")
             hit = found.is_valid().to_numpy(False)
             if hit.any():
                 rows, left = left[hit], left[~hit]
                 parts = dict(zip(found.type.names, found.drop_null().flatten(), strict=True))
                 self._year[rows], self._month[rows], self._day[rows] = _calendar(parts)
                 self._time[rows] = _clock(parts)
-                self.either_order[rows] = spelling == _EITHER_ORDER
+                self.either_order[rows] = date_format == _EITHER_ORDER
                 self.zoned |= any(pc.max(parts[mark]).as_py() for mark in ("utc", "side"))
 
     @property
-    def spelt_so(self) -> np.ndarray:
+    def has_date_form(self) -> np.ndarray:
         """Which texts have the form of a date, even one that no calendar has."""
         return np.asarray(self._year > 0)
 
@@ -91,7 +91,7 @@ class Dates:
         if not valid.any():
             return False
         # Times of day such as 10.00.00 pass for dates in part, so nearly all must be dates.
-        dated = self.distinct.share(valid | ~self.spelt_so)
+        dated = self.distinct.share(valid | ~self.has_date_form)
         return self.distinct.share(valid) > 0.5 and (dated > 0.9 or (~valid).sum() == 1)
 
     def own_order(self) -> str | None:
@@ -113,7 +113,7 @@ class Dates:
             in_order = f"a date in the order {order} (" + setting("date_order") + ")"
             rest = which_is_not(in_order if swappable else "a date")
             raise self.distinct.error(stray, name, locator, rest)
-        return self.distinct.spread(values, np.datetime64("NaT", "us"))
+        return self.distinct.decode(values, np.datetime64("NaT", "us"))
 
     def _values(self, order: str) -> np.ndarray:
         """One time a text, with NaT for a text that is no date in this order."""
@@ -121,7 +121,12 @@ class Dates:
         month, day = np.where(swap, [self._day, self._month], [self._month, self._day])
         months = ((self._year - 1970) * 12 + month - 1).astype("datetime64[M]")
         days = months.astype("datetime64[D]") + (day - 1)
-        real = self.spelt_so & (month >= 1) & (month <= 12) & (days.astype(months.dtype) == months)
+        real = (
+            self.has_date_form
+            & (month >= 1)
+            & (month <= 12)
+            & (days.astype(months.dtype) == months)
+        )
         return np.where(real, days + self._time, np.datetime64("NaT", "us"))
 
     def _valid(self, order: str) -> np.ndarray:
@@ -153,7 +158,7 @@ def _clock(parts: dict[str, pa.Array]) -> np.ndarray:
     return np.where(real, micros.astype("timedelta64[us]"), np.timedelta64("NaT", "us"))
 
 
-def find_date_order(columns: Iterable[Dates]) -> str | None:
+def find_date_order(columns: Iterable[ParsedDates]) -> str | None:
     """'dmy' or 'mdy' if the dates that only one order can explain all agree."""
     orders = {order for column in columns if (order := column.own_order())}
     return orders.pop() if len(orders) == 1 else None

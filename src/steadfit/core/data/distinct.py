@@ -51,7 +51,7 @@ class Distinct:
         renumbered = np.append(np.where(keep, np.cumsum(keep) - 1, -1), -1)
         return Distinct(self.texts.filter(keep), renumbered[self.codes])
 
-    def among_values(self) -> "Distinct":
+    def drop_na_words(self) -> "Distinct":
         """Without the texts that mean an empty cell where numbers or dates are expected."""
         return self.without(pc.is_in(pc.ascii_lower(self.texts), pa.array(MISSING_AMONG_VALUES)))
 
@@ -60,7 +60,7 @@ class Distinct:
         counts = np.bincount(self.codes + 1, minlength=len(self.texts) + 1)[1:]
         return float(counts[chosen].sum() / counts.sum())
 
-    def spread(self, values: np.ndarray, empty: Any) -> np.ndarray:
+    def decode(self, values: np.ndarray, empty: Any) -> np.ndarray:
         """One value a cell, from one value a text."""
         return (np.append(values, empty) if (self.codes < 0).any() else values)[self.codes]
 

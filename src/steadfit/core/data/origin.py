@@ -45,7 +45,7 @@ class Origin:
         frame.attrs[_ATTRIBUTE] = json.dumps(vars(self), default=Finding.to_state)
         return frame
 
-    def renamed(self, names: Mapping[str, str]) -> "Origin":
+    def rename_columns(self, names: Mapping[str, str]) -> "Origin":
         """This origin for a table in which some columns have new names."""
         return replace(
             self,
@@ -65,11 +65,11 @@ class Origin:
 def origin_of(table: pd.DataFrame | pd.Series) -> Origin | None:
     """The origin of a table, or of one of its columns, if it was read from a file."""
     text = table.attrs.get(_ATTRIBUTE)
-    return _decoded(text) if isinstance(text, str) else None
+    return _parse_origin(text) if isinstance(text, str) else None
 
 
 @lru_cache(maxsize=8)
-def _decoded(text: str) -> Origin:
+def _parse_origin(text: str) -> Origin:
     fields = json.loads(text)
     fields["findings"] = [
         (name, Finding.from_state(finding)) for name, finding in fields["findings"]

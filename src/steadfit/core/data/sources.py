@@ -68,7 +68,7 @@ class Table(ABC):
 
     def collect(self) -> pd.DataFrame:
         """The whole table in memory."""
-        return self._joined(self.parts())
+        return self._concatenate(self.parts())
 
     def sample(self, limit: int, seed: int = 0) -> pd.DataFrame:
         """At most `limit` rows from the whole table, in order, however it is split."""
@@ -82,9 +82,9 @@ class Table(ABC):
                 yield part.take(indices[first:last] - start)
                 start += len(part)
 
-        return self._joined(picked())
+        return self._concatenate(picked())
 
-    def _joined(self, parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    def _concatenate(self, parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
         whole = pd.concat(parts)
         whole.attrs = self.head.attrs
         return whole
@@ -112,7 +112,7 @@ class FrameTable(Table):
 
     def with_column(self, name: str, values: Any, role: str = "y") -> Table:
         column = as_column(values, len(self.head), role)
-        return FrameTable(beside(self.head, name, column), self.named)
+        return FrameTable(assign_column(self.head, name, column), self.named)
 
     def mapped(self, function: Callable[[pd.DataFrame], pd.DataFrame]) -> Table:
         return FrameTable(function(self.head), self.named)
@@ -158,7 +158,7 @@ class StreamedTable(Table):
         def read() -> Iterator[pd.DataFrame]:
             start = 0
             for part in self.parts():
-                yield beside(part, name, column.iloc[start : start + len(part)])
+                yield assign_column(part, name, column.iloc[start : start + len(part)])
                 start += len(part)
 
         return StreamedTable(read)
@@ -167,7 +167,7 @@ class StreamedTable(Table):
         return StreamedTable(lambda: map(function, self.parts()))
 
 
-def beside(frame: pd.DataFrame, name: str, column: pd.Series) -> pd.DataFrame:
+def assign_column(frame: pd.DataFrame, name: str, column: pd.Series) -> pd.DataFrame:
     """A shallow copy of the frame with the column set by position, whatever its index."""
     extended = frame.copy(deep=False)
     extended[name] = column.set_axis(frame.index)

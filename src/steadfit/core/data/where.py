@@ -43,7 +43,7 @@ _FUNCTIONS: dict[str, np.ufunc] = {
     "ln": np.log,
     "log10": np.log10,
 }
-_TRUTHS = {"true": 1.0, "false": 0.0}
+_BOOLEANS = {"true": 1.0, "false": 0.0}
 # A float cannot tell such a number from the next, so it is passed on as text.
 _LONG_NUMBER = re.compile(r"""("[^"]*"|'[^']*'|`[^`]*`)|(?<![\w.])\d{16,40}(?![\w.])""")
 _WHOLE = r"-?\d{1,40}"
@@ -82,29 +82,29 @@ class _Filter:
                 links = map(self.comparison, [left, *rights], ops, rights)
                 return reduce(operator.and_, links)
             case ast.Call(ast.Name("empty"), [ast.Name(name)], []):
-                return self.truths(self.column(name).isna().to_numpy(), False)
+                return self.boolean_array(self.column(name).isna().to_numpy(), False)
             case ast.Name(name) if kind_of(column := self.column(name)) in ("boolean", "empty"):
                 return pd.array(column, dtype="boolean")
-        raise self.refusal("each part must be a comparison, such as x > 0")
+        raise self.error("each part must be a comparison, such as x > 0")
 
     def comparison(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> pd.arrays.BooleanArray:
         if isinstance(op, ast.In | ast.NotIn):
             choices = right.elts if isinstance(right, ast.List | ast.Tuple) else [right]
             each = (self.comparison(left, ast.Eq(), choice) for choice in choices)
-            found = reduce(operator.or_, each, self.truths(False, False))
+            found = reduce(operator.or_, each, self.boolean_array(False, False))
             return found if isinstance(op, ast.In) else ~found
         operands = [self.operand(left), self.operand(right)]
         form = self.common_form(operands, op)
-        first, second = (self.converted(operand, form) for operand in operands)
+        first, second = (self.convert(operand, form) for operand in operands)
         unknown = pd.isna(first) | pd.isna(second)
-        return self.truths(_COMPARISONS[type(op)](first, second), unknown)
+        return self.boolean_array(_COMPARISONS[type(op)](first, second), unknown)
 
     def operand(self, node: ast.expr) -> Operand:
         match node:
             case ast.Constant(float() | str() as value):
                 return value
-            case ast.Name(name) if name.lower() in _TRUTHS and name not in self.frame.columns:
-                return _TRUTHS[name.lower()]
+            case ast.Name(name) if name.lower() in _BOOLEANS and name not in self.frame.columns:
+                return _BOOLEANS[name.lower()]
             case ast.Name(name):
                 return self.column(name)
             case ast.UnaryOp(ast.USub(), ast.Constant(str() as digits)) if digits.isdigit():
@@ -114,15 +114,15 @@ class _Filter:
             case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
                 return _ARITHMETIC[type(op)](self.number(left), self.number(right))
             case ast.BinOp(_, ast.BitAnd() | ast.BitOr()):
-                raise self.refusal("join comparisons with 'and' or 'or', or put each in brackets")
+                raise self.error("join comparisons with 'and' or 'or', or put each in brackets")
             case ast.Call(ast.Name(name), [argument], []) if name in _FUNCTIONS:
                 return _FUNCTIONS[name](self.number(argument))
             case ast.Call():
-                raise self.refusal(
+                raise self.error(
                     f"the functions are {listed([*_FUNCTIONS, 'empty'], quote=False)}, each of "
                     "one value. Put a name with brackets in backticks, as in `CO(GT)`"
                 )
-        raise self.refusal("only columns, numbers, quoted text and arithmetic can be compared")
+        raise self.error("only columns, numbers, quoted text and arithmetic can be compared")
 
     def column(self, name: str) -> pd.Series:
         try:
@@ -133,7 +133,7 @@ class _Filter:
             ) from None
 
     def number(self, node: ast.expr) -> Any:
-        return self.converted(self.operand(node), "number")
+        return self.convert(self.operand(node), "number")
 
     def common_form(self, operands: list[Operand], op: ast.cmpop) -> Form:
         """Whether two sides are compared as floats, as whole numbers, as dates or as text."""
@@ -154,19 +154,21 @@ class _Filter:
             return "text"
         return "text" if len(columns) == 2 and kinds <= {"text", "empty"} else "number"
 
-    def converted(self, operand: Operand, form: Form) -> Any:
+    def convert(self, operand: Operand, form: Form) -> Any:
         if form == "date":
             return self.as_dates(operand)
         if form == "whole":
-            return _exact(operand)
+            return _exact_integers(operand)
         if isinstance(operand, pd.Series):
             return labels(operand).array if form == "text" else numbers(operand)
         if not isinstance(operand, str) or form == "text":
             return operand
         try:
-            return _TRUTHS[operand.lower()] if operand.lower() in _TRUTHS else _number_in(operand)
+            return (
+                _BOOLEANS[operand.lower()] if operand.lower() in _BOOLEANS else _number_in(operand)
+            )
         except ValueError:
-            raise self.refusal(f"{quoted(operand)} stands where a number is needed") from None
+            raise self.error(f"{quoted(operand)} stands where a number is needed") from None
 
     def as_dates(self, operand: Operand) -> Any:
         if isinstance(operand, pd.Series) and kind_of(operand) in ("date", "empty"):
@@ -175,13 +177,13 @@ class _Filter:
             with suppress(SteadfitError):
                 if (found := as_dates(pd.Series([operand]))).notna().all():
                     return self.as_dates(found)[0]
-        raise self.refusal("compare a date with one in quotes, year first, as in '2020-03-31'")
+        raise self.error("compare a date with one in quotes, year first, as in '2020-03-31'")
 
-    def truths(self, values: Any, unknown: Any) -> pd.arrays.BooleanArray:
+    def boolean_array(self, values: Any, unknown: Any) -> pd.arrays.BooleanArray:
         rows = len(self.frame)
         return pd.arrays.BooleanArray(np.full(rows, values, bool), np.full(rows, unknown, bool))
 
-    def refusal(self, reason: str) -> SteadfitError:
+    def error(self, reason: str) -> SteadfitError:
         return SteadfitError(f"Cannot use the filter {quoted(self.text)}: {reason}.")
 
 
@@ -197,7 +199,7 @@ def _is_whole(operand: Operand) -> bool:
     return operand.dtype.kind in "iu"
 
 
-def _exact(operand: Any) -> Any:
+def _exact_integers(operand: Any) -> Any:
     """Whole numbers with all their digits, and NaN for empty cells."""
     if isinstance(operand, str):
         return int(operand)

@@ -55,10 +55,10 @@ def _is_marker(value: float, values: np.ndarray) -> bool:
         return False
     # A sample that has the value close to the others settles it, without a pass over the column.
     samples = (values[:: len(values) // _SAMPLE_ROWS + 1], values)
-    return all(_stands_apart(value, sample, values, bool(nines)) for sample in samples)
+    return all(_is_isolated(value, sample, values, bool(nines)) for sample in samples)
 
 
-def _stands_apart(value: float, sample: np.ndarray, values: np.ndarray, nines: bool) -> bool:
+def _is_isolated(value: float, sample: np.ndarray, values: np.ndarray, nines: bool) -> bool:
     others = np.sort(pd.unique(sample[np.isfinite(sample) & (sample != value)]))
     if len(others) < 3:
         return len(sample) < len(values)
@@ -75,10 +75,12 @@ def totals_finding(
     columns: Mapping[str, np.ndarray], locator: Locator
 ) -> Iterator[tuple[str, Finding]]:
     """Warn of a last row without a label that holds the sums of the rows above it."""
-    closed = [(name, values) for name, values in columns.items() if 0 < abs(values[-1]) < np.inf]
-    sums = [name for name, values in closed if _ends_in_sum(values)]
+    nonzero_last = [
+        (name, values) for name, values in columns.items() if 0 < abs(values[-1]) < np.inf
+    ]
+    sums = [name for name, values in nonzero_last if _ends_in_sum(values)]
     has_gap = any(np.isnan(values[-1]) for values in columns.values())
-    if sums and (has_gap or 2 * len(sums) > len(closed)):
+    if sums and (has_gap or 2 * len(sums) > len(nonzero_last)):
         message = (
             f"The last row ({locator.place(-1)}) holds the sum of the rows above it in column "
             f"{quoted(sums[0])}, so it looks like a row of totals. It was kept. Leave it out "

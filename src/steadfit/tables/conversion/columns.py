@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.arrow import TEXT
-from steadfit.core.data.dates import Dates, compact_dates, is_date_name
+from steadfit.core.data.dates import ParsedDates, compact_dates, is_date_name
 from steadfit.core.data.distinct import (
     MISSING_ANYWHERE,
     PADDING,
@@ -25,8 +25,8 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note
 from steadfit.core.messages import setting
 from steadfit.core.text import folded, quoted
-from steadfit.tables.conversion.numbers import DecimalMark, Numerals, numerals
-from steadfit.tables.layout.spelling import contains, is_ascii, matches
+from steadfit.tables.conversion.numbers import DecimalMark, Numerals, normalise_numerals
+from steadfit.tables.layout.cell_types import contains, is_ascii, matches
 
 # A column with more labels than this holds names or notes, in which near twins are no surprise.
 _COMPARED_LABELS = 1000
@@ -48,7 +48,7 @@ class Conventions:
 
 
 @dataclass(frozen=True)
-class Typed:
+class ParsedColumn:
     """A column's values, why a fit must not use them, and what else is worth saying."""
 
     values: Any
@@ -56,23 +56,23 @@ class Typed:
     findings: tuple[Finding, ...] = ()
 
 
-class Column(ABC):
+class InferredColumn(ABC):
     """A column whose kind is known, and whose values await the file's conventions."""
 
     @abstractmethod
-    def read(self, name: str, conventions: Conventions, locator: Locator) -> Typed: ...
+    def read(self, name: str, conventions: Conventions, locator: Locator) -> ParsedColumn: ...
 
 
 @dataclass(frozen=True)
-class Empty(Column):
+class EmptyColumn(InferredColumn):
     length: int
 
-    def read(self, name: str, conventions: Conventions, locator: Locator) -> Typed:
-        return Typed(np.full(self.length, np.nan))
+    def read(self, name: str, conventions: Conventions, locator: Locator) -> ParsedColumn:
+        return ParsedColumn(np.full(self.length, np.nan))
 
 
 @dataclass(frozen=True)
-class Clean(Column):
+class CleanColumn(InferredColumn):
     """Numbers or dates as a program writes them."""
 
     #: The texts, or at least enough of them to show the decimal mark.
@@ -83,25 +83,25 @@ class Clean(Column):
     def is_numeric(self) -> bool:
         return self.values.dtype.kind != "M"
 
-    def read(self, name: str, conventions: Conventions, locator: Locator) -> Typed:
+    def read(self, name: str, conventions: Conventions, locator: Locator) -> ParsedColumn:
         if not self.is_numeric:
-            return Typed(self.values)
+            return ParsedColumn(self.values)
         decimal = conventions.decimal
-        if self.values.dtype.kind == "f" and (decimal.mark == "," or "." in decimal.doubted):
-            return Numbers(Distinct.of(self.cells, conventions.markers).among_values()).read(
+        if self.values.dtype.kind == "f" and (decimal.mark == "," or "." in decimal.ambiguous):
+            return NumberColumn(Distinct.of(self.cells, conventions.markers).drop_na_words()).read(
                 name, conventions, locator
             )
         values = _without_markers(self.values, conventions)
-        return _date_numbers(name, values) or Typed(values)
+        return _parse_numeric_dates(name, values) or ParsedColumn(values)
 
 
 @dataclass(frozen=True)
-class Numbers(Column):
+class NumberColumn(InferredColumn):
     distinct: Distinct
 
     @cached_property
     def numerals(self) -> Numerals:
-        return numerals(self.distinct.texts)
+        return normalise_numerals(self.distinct.texts)
 
     def is_plausible(self) -> bool:
         numeric = self.numerals.valid(".") | self.numerals.valid(",")
@@ -109,21 +109,23 @@ class Numbers(Column):
         varied = are_measurements(numeric)
         return bool(numeric.any() and (varied or self.distinct.share(numeric | censored) >= 0.5))
 
-    def read(self, name: str, conventions: Conventions, locator: Locator) -> Typed:
+    def read(self, name: str, conventions: Conventions, locator: Locator) -> ParsedColumn:
         distinct, mark = self.distinct, conventions.decimal.mark
-        if refusal := self._doubt(name, conventions.decimal, locator):
-            return Typed(distinct.labels(), refusal)
+        if refusal := self._decimal_mark_error(name, conventions.decimal, locator):
+            return ParsedColumn(distinct.labels(), refusal)
         values = _without_markers(self.numerals.values(mark), conventions)
         stray = ~self.numerals.valid(mark)
         if not stray.any():
-            return Typed(distinct.spread(values, np.nan), None, self._notes(name))
+            return ParsedColumn(distinct.decode(values, np.nan), None, self._format_notes(name))
         mixed = np.where(stray, distinct.texts.to_numpy(False), values.astype(object))
         # Core refuses a stray word too, unless so many make it take the column for labels.
         if distinct.share(stray) >= 0.5 or self.numerals.affix:
             refusal = distinct.error(stray, name, locator, which_is_not("a number like the others"))
-        return Typed(distinct.spread(mixed, np.nan), refusal)
+        return ParsedColumn(distinct.decode(mixed, np.nan), refusal)
 
-    def _doubt(self, name: str, decimal: DecimalMark, locator: Locator) -> SteadfitError | None:
+    def _decimal_mark_error(
+        self, name: str, decimal: DecimalMark, locator: Locator
+    ) -> SteadfitError | None:
         """Return the error for a number whose decimal mark is not the file's, or is ambiguous."""
         if (foreign := self.numerals.only_with(decimal.other)).any():
             rest = (
@@ -131,9 +133,9 @@ class Numbers(Column):
                 "number with one mark, or name it with " + setting("decimal") + "."
             )
             return self.distinct.error(foreign, name, locator, rest)
-        if not decimal.doubted or self.numerals.only_with(decimal.mark).any():
+        if not decimal.ambiguous or self.numerals.only_with(decimal.mark).any():
             return None
-        if (ambiguous := self.numerals.ambiguous(decimal.doubted)).any():
+        if (ambiguous := self.numerals.ambiguous(decimal.ambiguous)).any():
             rest = (
                 ", which is ambiguous: the mark may stand before decimals or before thousands. "
                 "Name the decimal mark with " + setting("decimal") + ", as ',' or '.'."
@@ -141,81 +143,84 @@ class Numbers(Column):
             return self.distinct.error(ambiguous, name, locator, rest)
         return None
 
-    def _notes(self, name: str) -> tuple[Finding, ...]:
-        said = []
+    def _format_notes(self, name: str) -> tuple[Finding, ...]:
+        remarks = []
         if affix := self.numerals.affix:
-            said.append("5% is read as 0.05" if affix == "%" else f"{quoted(affix)} is left off")
+            remarks.append("5% is read as 0.05" if affix == "%" else f"{quoted(affix)} is left off")
         if self.numerals.accounting:
-            said.append("a number written as (5) or 5- is read as -5")
+            remarks.append("a number written as (5) or 5- is read as -5")
         return tuple(
-            note("number_spelling", f"In column {quoted(name)}, {s}.", columns=[name]) for s in said
+            note("number_spelling", f"In column {quoted(name)}, {s}.", columns=[name])
+            for s in remarks
         )
 
 
 @dataclass(frozen=True)
-class Times(Column):
+class DateColumn(InferredColumn):
     distinct: Distinct
 
     @cached_property
-    def dates(self) -> Dates:
-        return Dates(self.distinct)
+    def dates(self) -> ParsedDates:
+        return ParsedDates(self.distinct)
 
     def is_plausible(self) -> bool:
         return self.dates.is_plausible()
 
-    def read(self, name: str, conventions: Conventions, locator: Locator) -> Typed:
+    def read(self, name: str, conventions: Conventions, locator: Locator) -> ParsedColumn:
         try:
-            return Typed(self.dates.read(name, conventions.date_order, locator))
+            return ParsedColumn(self.dates.read(name, conventions.date_order, locator))
         except SteadfitError as refusal:
-            return Typed(self.distinct.labels(), refusal)
+            return ParsedColumn(self.distinct.labels(), refusal)
 
 
 @dataclass(frozen=True)
-class Truths(Column):
+class BooleanColumn(InferredColumn):
     distinct: Distinct
 
     def is_plausible(self) -> bool:
         return bool(matches(self.distinct.texts, "(?i:true|false)").all())
 
-    def read(self, name: str, conventions: Conventions, locator: Locator) -> Typed:
-        values = self.distinct.spread(matches(self.distinct.texts, "(?i:true)"), False)
+    def read(self, name: str, conventions: Conventions, locator: Locator) -> ParsedColumn:
+        values = self.distinct.decode(matches(self.distinct.texts, "(?i:true)"), False)
         empty = self.distinct.codes < 0
-        return Typed(pd.arrays.BooleanArray(values, empty) if empty.any() else values)
+        return ParsedColumn(pd.arrays.BooleanArray(values, empty) if empty.any() else values)
 
 
 @dataclass(frozen=True)
-class Labels(Column):
+class TextColumn(InferredColumn):
     texts: pa.ChunkedArray
 
     @classmethod
-    def of(cls, cells: pa.ChunkedArray, markers: tuple[str, ...]) -> "Labels":
+    def of(cls, cells: pa.ChunkedArray, markers: tuple[str, ...]) -> "TextColumn":
         # Where labels repeat, one look at each is far quicker than a pass for every check.
-        if len(cells) > _COMPARED_ROWS and _are_few(cells):
+        if len(cells) > _COMPARED_ROWS and _has_low_cardinality(cells):
             distinct = pa.chunked_array([cells.unique()])
-            if _tidied(distinct, markers).equals(distinct):
+            if _normalise_labels(distinct, markers).equals(distinct):
                 return cls(cells)
-        return cls(_tidied(cells, markers))
+        return cls(_normalise_labels(cells, markers))
 
-    def read(self, name: str, conventions: Conventions, locator: Locator) -> Typed:
+    def read(self, name: str, conventions: Conventions, locator: Locator) -> ParsedColumn:
         first = self.texts[:_COMPARED_ROWS]
-        few = first.unique().drop_null() if _are_few(first) else pa.array([])
-        similar = _similar_labels(name, few.to_pylist()) if len(few) <= _COMPARED_LABELS else ()
-        return Typed(pd.array(self.texts, dtype=TEXT), None, similar)
+        few = first.unique().drop_null() if _has_low_cardinality(first) else pa.array([])
+        similar = (
+            _similar_label_findings(name, few.to_pylist()) if len(few) <= _COMPARED_LABELS else ()
+        )
+        return ParsedColumn(pd.array(self.texts, dtype=TEXT), None, similar)
 
 
-def _are_few(cells: pa.ChunkedArray) -> bool:
+def _has_low_cardinality(cells: pa.ChunkedArray) -> bool:
     return len(cells[: 2 * _COMPARED_LABELS].unique().drop_null()) <= _COMPARED_LABELS
 
 
-def _tidied(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> pa.ChunkedArray:
+def _normalise_labels(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> pa.ChunkedArray:
     if not is_ascii(cells):
-        cells = _composed(pc.utf8_trim(cells, PADDING))
+        cells = _compose_accents(pc.utf8_trim(cells, PADDING))
     elif contains(cells, _ASCII_PADDING.encode()):
         cells = pc.ascii_trim(cells, _ASCII_PADDING)
-    return emptied(cells, markers)
+    return mask_missing(cells, markers)
 
 
-def _composed(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+def _compose_accents(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """The cells with each accent joined to its letter. Before version 26, PyArrow's NFC splits."""
     distinct = cells.unique()
     composed = [unicodedata.normalize("NFC", text) for text in distinct.to_pylist()]
@@ -223,7 +228,7 @@ def _composed(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return cells if respelt.equals(distinct) else pc.take(respelt, pc.index_in(cells, distinct))
 
 
-def emptied(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> pa.ChunkedArray:
+def mask_missing(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> pa.ChunkedArray:
     """The cells with null for those that are empty in any column."""
     markers = MISSING_ANYWHERE + markers
     longest = max(len(marker.encode()) for marker in markers)
@@ -233,19 +238,19 @@ def emptied(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> pa.ChunkedArray
     return pc.if_else(is_empty, None, cells) if pc.any(is_empty).as_py() else cells
 
 
-def _date_numbers(name: str, values: np.ndarray) -> Typed | None:
+def _parse_numeric_dates(name: str, values: np.ndarray) -> ParsedColumn | None:
     """Under a heading that says so, 20240131 is a date, and 45322 probably was one."""
     if not is_date_name(name):
         return None
     if (days := compact_dates(values)) is not None:
-        return Typed(days)
+        return ParsedColumn(days)
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     if _SERIAL_DAYS[0] <= low and high <= _SERIAL_DAYS[1]:
         message = (
             f"Column {quoted(name)} seems to hold a spreadsheet's day numbers, such as {low:.0f}, "
             "and is read as numbers. Format it as dates before saving, if it should be dates."
         )
-        return Typed(values, None, (note("date_numbers", message, columns=[name]),))
+        return ParsedColumn(values, None, (note("date_numbers", message, columns=[name]),))
     return None
 
 
@@ -262,7 +267,7 @@ def _without_markers(values: np.ndarray, conventions: Conventions) -> np.ndarray
     return np.where(marked, np.nan, values) if marked.any() else values
 
 
-def _similar_labels(name: str, labels: list[str]) -> tuple[Finding, ...]:
+def _similar_label_findings(name: str, labels: list[str]) -> tuple[Finding, ...]:
     seen: dict[str, str] = {}
     for label in labels:
         twin = seen.setdefault(folded(label).casefold().rstrip("."), label)

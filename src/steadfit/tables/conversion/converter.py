@@ -18,19 +18,19 @@ from steadfit.core.messages import setting
 from steadfit.core.text import counted, listed, quoted
 from steadfit.tables.conversion.checks import marker_findings, numeric_columns, totals_finding
 from steadfit.tables.conversion.columns import (
-    Clean,
-    Column,
+    CleanColumn,
     Conventions,
-    Empty,
-    Labels,
-    Numbers,
-    Times,
+    DateColumn,
+    EmptyColumn,
+    InferredColumn,
+    NumberColumn,
+    TextColumn,
 )
-from steadfit.tables.conversion.kinds import study
 from steadfit.tables.conversion.numbers import DecimalMark, Numerals, find_decimal_mark
+from steadfit.tables.conversion.type_inference import infer_column
+from steadfit.tables.layout.cell_types import contains, matches
 from steadfit.tables.layout.header import Layout
 from steadfit.tables.layout.rows import Cells, line_runs
-from steadfit.tables.layout.spelling import contains, matches
 from steadfit.tables.options import ReadOptions
 
 # Cells of clean columns that vote on the decimal mark, unless they leave it in doubt.
@@ -76,9 +76,9 @@ class Block:
         unmarked = replace(self.conventions, markers=())
         for name, cells in self.cells.items():
             if self.conventions.markers:
-                kind = Labels if frame[name].dtype == TEXT else None
+                kind = TextColumn if frame[name].dtype == TEXT else None
                 frame[name] = (
-                    study(cells, (), kind).read(name, unmarked, Locator(frame.index)).values
+                    infer_column(cells, (), kind).read(name, unmarked, Locator(frame.index)).values
                 )
             if frame[name].dtype.kind in "if" and _has_leading_zeros(cells):
                 frame[name] = pd.array(cells, dtype=TEXT)
@@ -109,51 +109,57 @@ class Converter:
         self._date_order = options.date_order
         self._names = _column_names(grid.layout.headings)
         self._headings = dict(zip(self._names, grid.layout.headings, strict=True))
-        self._kinds: dict[str, type[Column]] = {}
+        self._kinds: dict[str, type[InferredColumn]] = {}
         self._kept: list[str] | None = None
         self._rows_done = 0
 
     def convert(self, cells: Cells) -> Block:
         kinds = (self._kinds.get(name) for name in self._names)
-        columns = [study(c, self._markers, k) for c, k in zip(cells.columns, kinds, strict=True)]
+        columns = [
+            infer_column(c, self._markers, k) for c, k in zip(cells.columns, kinds, strict=True)
+        ]
         frame, conventions = self.assemble(columns, cells)
         texts = dict(zip(self._names, cells.columns, strict=True))
         return Block(frame, {name: texts[name] for name in frame.columns}, conventions)
 
-    def assemble(self, studied: list[Column], cells: Cells) -> tuple[pd.DataFrame, Conventions]:
+    def assemble(
+        self, inferred: list[InferredColumn], cells: Cells
+    ) -> tuple[pd.DataFrame, Conventions]:
         """The table of columns whose kinds are known. `cells` tells of their lines."""
         index = pd.RangeIndex(self._rows_done, self._rows_done + len(cells))
         runs = line_runs(cells.lines, self._rows_done)
         origin = Origin(self._grid.name, line_runs=runs, line_word=self._grid.line_word)
         locator = Locator(index, origin)
-        columns = self._kept_columns(dict(zip(self._names, studied, strict=True)))
-        conventions = self._settle(list(columns.values()))
-        typed = {name: column.read(name, conventions, locator) for name, column in columns.items()}
-        values = {name: one.values for name, one in typed.items()}
+        columns = self._kept_columns(dict(zip(self._names, inferred, strict=True)))
+        conventions = self._decide_conventions(list(columns.values()))
+        parsed = {name: column.read(name, conventions, locator) for name, column in columns.items()}
+        values = {name: one.values for name, one in parsed.items()}
         frame = pd.DataFrame(values, index=index, copy=len(cells) < _COPIED_ROWS)
         numeric = numeric_columns(values)
         uses = Counter(self._headings.values())
         replace(
             origin,
-            account=self._account(cells, columns, conventions),
+            account=self._describe_reading(cells, columns, conventions),
             findings=[
-                *((name, finding) for name, one in typed.items() for finding in one.findings),
+                *((name, finding) for name, one in parsed.items() for finding in one.findings),
                 *self._layout_findings(cells),
                 *self._error_findings(),
                 *marker_findings(numeric, locator),
                 *totals_finding(numeric, locator),
             ],
-            refusals={n: deferred_error(one.refusal) for n, one in typed.items() if one.refusal},
-            in_utc=[name for name, c in columns.items() if isinstance(c, Times) and c.dates.zoned],
+            refusals={n: deferred_error(one.refusal) for n, one in parsed.items() if one.refusal},
+            in_utc=[
+                name for name, c in columns.items() if isinstance(c, DateColumn) and c.dates.zoned
+            ],
             replicates={n: text for n, text in self._headings.items() if text and uses[text] > 1},
             date_order=conventions.date_order,
         ).attach(frame)
         self._rows_done += len(cells)
         return frame, conventions
 
-    def _kept_columns(self, columns: dict[str, Column]) -> dict[str, Column]:
+    def _kept_columns(self, columns: dict[str, InferredColumn]) -> dict[str, InferredColumn]:
         """Remember each column's kind, and leave out those with neither a name nor a value."""
-        filled = {name for name, column in columns.items() if not isinstance(column, Empty)}
+        filled = {name for name, column in columns.items() if not isinstance(column, EmptyColumn)}
         if self._kept is None:
             self._kept = [name for name, text in self._headings.items() if text or name in filled]
         if late := filled.difference(self._kept):
@@ -163,14 +169,16 @@ class Converter:
                 columns=sorted(late),
             )
         for name in filled:
-            self._kinds.setdefault(name, _kind(columns[name]))
+            self._kinds.setdefault(name, _column_type(columns[name]))
         return {name: columns[name] for name in self._kept}
 
-    def _settle(self, columns: list[Column]) -> Conventions:
-        if self._decimal is None or (self._decimal.doubted and self._grid.decimal is None):
-            self._decimal = decimal_mark(columns, self._grid.separator)
+    def _decide_conventions(self, columns: list[InferredColumn]) -> Conventions:
+        if self._decimal is None or (self._decimal.ambiguous and self._grid.decimal is None):
+            self._decimal = vote_decimal_mark(columns, self._grid.separator)
         if self._date_order is None:
-            self._date_order = find_date_order(c.dates for c in columns if isinstance(c, Times))
+            self._date_order = find_date_order(
+                c.dates for c in columns if isinstance(c, DateColumn)
+            )
         return Conventions(self._decimal, self._date_order, self._markers)
 
     def _layout_findings(self, cells: Cells) -> Iterator[tuple[str | None, Finding]]:
@@ -182,8 +190,8 @@ class Converter:
             yield None, note("totals_row", message, cell=Cell(line=line))
         if cells.short_lines:
             message = (
-                f"The table has more columns than {_lines(cells.short_lines, word)}. The cells "
-                "that are lacking were taken to be the last ones, and empty."
+                f"The table has more columns than {_describe_lines(cells.short_lines, word)}. The "
+                "cells that are lacking were taken to be the last ones, and empty."
             )
             yield None, note("short_rows", message, cell=Cell(line=cells.short_lines[0]))
         for name, heading in self._headings.items():
@@ -207,7 +215,9 @@ class Converter:
                     note("error_cells", message, columns=[name], cell=Cell(None, name, line)),
                 )
 
-    def _account(self, cells: Cells, columns: dict[str, Column], conventions: Conventions) -> str:
+    def _describe_reading(
+        self, cells: Cells, columns: dict[str, InferredColumn], conventions: Conventions
+    ) -> str:
         layout, word = self._grid.layout, self._grid.line_word
         facts = [self._grid.description]
         if conventions.decimal.mark == ",":
@@ -218,29 +228,31 @@ class Converter:
             facts.append(f"header on {word} {layout.header_line}")
         if layout.units_line:
             facts.append(f"units on {word} {layout.units_line}")
-        in_doubt = (c.dates.either_order.any() for c in columns.values() if isinstance(c, Times))
+        in_doubt = (
+            c.dates.either_order.any() for c in columns.values() if isinstance(c, DateColumn)
+        )
         if conventions.date_order and any(in_doubt):
             facts.append(
                 "day before month" if conventions.date_order == "dmy" else "month before day"
             )
         if self._markers:
             facts.append(f"{listed(self._markers)} as empty")
-        if cells.remark_lines:
-            facts.append(f"remarks on {_lines(sorted(cells.remark_lines), word)} skipped")
+        if cells.comment_lines:
+            facts.append(f"remarks on {_describe_lines(sorted(cells.comment_lines), word)} skipped")
         if self._is_whole:
             facts.append(f"{counted(len(cells), 'row')} of {counted(len(columns), 'column')}")
         return ", ".join(facts)
 
 
-def _kind(column: Column) -> type[Column]:
-    if isinstance(column, Clean):
-        return Numbers if column.is_numeric else Times
+def _column_type(column: InferredColumn) -> type[InferredColumn]:
+    if isinstance(column, CleanColumn):
+        return NumberColumn if column.is_numeric else DateColumn
     return type(column)
 
 
-def decimal_mark(columns: list[Column], separator: str) -> DecimalMark:
-    irregular = [column.numerals for column in columns if isinstance(column, Numbers)]
-    floats = [c.cells for c in columns if isinstance(c, Clean) and c.values.dtype.kind == "f"]
+def vote_decimal_mark(columns: list[InferredColumn], separator: str) -> DecimalMark:
+    irregular = [column.numerals for column in columns if isinstance(column, NumberColumn)]
+    floats = [c.cells for c in columns if isinstance(c, CleanColumn) and c.values.dtype.kind == "f"]
 
     def vote(rows: int | None) -> DecimalMark:
         chunks = [chunk for cells in floats for chunk in cells[:rows].cast("string").chunks]
@@ -248,7 +260,7 @@ def decimal_mark(columns: list[Column], separator: str) -> DecimalMark:
         return find_decimal_mark([*irregular, clean], separator)
 
     early = vote(_VOTING_CELLS // (len(floats) + 1) + 1)
-    in_doubt = early.doubted and (irregular or "." in early.doubted)
+    in_doubt = early.ambiguous and (irregular or "." in early.ambiguous)
     return vote(None) if in_doubt or early.mark == "," else early
 
 
@@ -268,7 +280,7 @@ def _column_names(headings: tuple[str, ...]) -> list[str]:
     return names
 
 
-def _lines(lines: tuple[int, ...] | list[int], word: str) -> str:
+def _describe_lines(lines: tuple[int, ...] | list[int], word: str) -> str:
     if len(lines) > 3:
         return f"{counted(len(lines), word)} from {word} {lines[0]} on"
     return f"{word}{'s' * (len(lines) > 1)} {listed(lines, quote=False)}"

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from steadfit.tables.layout.spelling import UNIT, matches
+from steadfit.tables.layout.cell_types import UNIT, matches
 
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
 _PATTERNS = {
@@ -22,7 +22,7 @@ _AFFIXED = (
     rf"(?: ?(?P<symbol>%|{_CURRENCY}|°[CF]?)| (?P<unit>(?:{UNIT})(?:/(?:{UNIT}))?))?$"
 )
 _ACCOUNTING = r"\([^-+()]*\d[^()]*\)|[^-+]*\d-"
-_RESPELLINGS = (
+_SUBSTITUTIONS = (
     ("[−–]", "-"),
     ("[\u00a0\u2009\u202f]", " "),
     ("\u2019", "'"),
@@ -36,7 +36,7 @@ class DecimalMark:
     """A file's decimal mark, and the marks that leave `1,234` or `1.234` in doubt."""
 
     mark: str
-    doubted: str = ""
+    ambiguous: str = ""
 
     @property
     def other(self) -> str:
@@ -78,12 +78,12 @@ class Numerals:
         return values
 
 
-def numerals(texts: pa.Array) -> Numerals:
+def normalise_numerals(texts: pa.Array) -> Numerals:
     """Prepare the distinct, trimmed texts of one column."""
     if matches(texts, r"[-+]?[\d.,]+").all():
         return Numerals(texts)
     texts = pc.if_else(matches(texts, _FULL_WIDTH), pc.utf8_normalize(texts, "NFKC"), texts)
-    for pattern, replacement in _RESPELLINGS:
+    for pattern, replacement in _SUBSTITUTIONS:
         texts = pc.replace_substring_regex(texts, pattern, replacement)
     negated = matches(texts, _ACCOUNTING)
     # Beside ordinary negative numbers, brackets must mean something else.
@@ -91,11 +91,11 @@ def numerals(texts: pa.Array) -> Numerals:
     if accounting:
         bare = pc.ascii_trim(texts, "()-")
         texts = pc.if_else(negated, pc.binary_join_element_wise("-", bare, ""), texts)
-    texts, affix = _without_affix(texts)
+    texts, affix = _strip_affix(texts)
     return Numerals(texts, affix, accounting)
 
 
-def _without_affix(texts: pa.Array) -> tuple[pa.Array, str]:
+def _strip_affix(texts: pa.Array) -> tuple[pa.Array, str]:
     """Take off the currency, percent sign or unit that most of the column's numbers carry."""
     sign, before, digits, symbol, unit = pc.extract_regex(texts, _AFFIXED).flatten()
     affixes = pc.binary_join_element_wise(before, symbol, unit, "")
@@ -119,8 +119,8 @@ def find_decimal_mark(columns: Iterable[Numerals], separator: str) -> DecimalMar
         commas += int(column.only_with(",").sum())
         dotted |= bool(column.ambiguous(".").any())
     if commas and (points or (dotted and separator == ",")):
-        return DecimalMark("," if commas > points else ".", doubted=",.")
+        return DecimalMark("," if commas > points else ".", ambiguous=",.")
     if commas or points:
         return DecimalMark("," if commas else ".")
     # Semicolons are the habit of countries that write a thousand as 1.000.
-    return DecimalMark(".", doubted=",." if separator == ";" else ",")
+    return DecimalMark(".", ambiguous=",." if separator == ";" else ",")

@@ -10,8 +10,8 @@ from itertools import pairwise
 import numpy as np
 
 from steadfit.core.data.distinct import PADDING
+from steadfit.tables.layout.cell_types import CellType, cell_type, is_comment, is_rule
 from steadfit.tables.layout.header import Record
-from steadfit.tables.layout.spelling import Look, is_comment, is_rule, look_of
 
 # Two or more blanks, between which a name or a label may have single spaces.
 WIDE_GAP = "  "
@@ -29,7 +29,7 @@ _NAMES = {
 _ONE_COLUMN = "\x1f"
 # Lines on which the candidates are compared.
 _TRIAL_LINES = 100
-_CLOSING_LINES = 7
+_LAST_LINES = 7
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,11 @@ class Dialect:
         """Each row in `lines`, with the number of lines that it takes."""
         if self.starts:
             for line, text in enumerate(lines, first_line):
-                yield Record(line, self._cut(text)), 1
+                yield Record(line, self._split_fixed_width(text)), 1
             return
         done = 0
         # A line can be a comment only where a row starts, and not inside a quoted cell.
-        prepared = (self._prepared(text, index == done) for index, text in enumerate(lines))
+        prepared = (self._prepare_line(text, index == done) for index, text in enumerate(lines))
         reader = csv.reader(prepared, delimiter=self._delimiter, skipinitialspace=True)
         for cells in reader:
             stripped = [cell.strip(PADDING) for cell in cells]
@@ -62,7 +62,7 @@ class Dialect:
             done = reader.line_num
 
     def is_well_quoted(self, lines: list[str]) -> bool:
-        prepared = (self._prepared(text, starts_row=False) for text in lines)
+        prepared = (self._prepare_line(text, starts_row=False) for text in lines)
         try:
             list(
                 csv.reader(prepared, delimiter=self._delimiter, skipinitialspace=True, strict=True)
@@ -75,7 +75,7 @@ class Dialect:
     def _delimiter(self) -> str:
         return "\t" if self.separator == WIDE_GAP else self.separator
 
-    def _prepared(self, line: str, starts_row: bool) -> str:
+    def _prepare_line(self, line: str, starts_row: bool) -> str:
         if self.separator == WIDE_GAP:
             line = re.sub(r"[ \t]{2,}", "\t", line.strip())
         if self.separator == " ":
@@ -86,14 +86,14 @@ class Dialect:
             line = f'"# {first}"{separator}{rest}'
         return line + "\n"
 
-    def _cut(self, text: str) -> list[str]:
+    def _split_fixed_width(self, text: str) -> list[str]:
         if text.startswith("#"):
             return [text, ""]
         return [text[a:b].strip(PADDING) for a, b in pairwise((*self.starts, None))]
 
 
 @dataclass(frozen=True, order=True)
-class _Merit:
+class _DialectScore:
     """How well a dialect explains the lines. The fields are in order of weight."""
 
     has_header: bool
@@ -101,7 +101,7 @@ class _Merit:
     only_values: bool
 
 
-def find_dialect(lines: list[str], separator: str | None) -> Dialect:
+def sniff_dialect(lines: list[str], separator: str | None) -> Dialect:
     """The dialect under which `lines` look most like a table with a header."""
     if separator is None and (declared := re.match(r'"?sep=(.)', lines[0] if lines else "")):
         separator = declared[1]
@@ -112,12 +112,12 @@ def find_dialect(lines: list[str], separator: str | None) -> Dialect:
         spaced = [*trial, " "]  # tabs count as blanks too
         present = [mark for mark in _CANDIDATES if any(mark in line for line in spaced)]
         candidates = [Dialect(mark) for mark in (*present, _ONE_COLUMN)]
-        merits = {each: merit for each in candidates if (merit := _merit(each, trial))}
-        dialect = max(merits, key=merits.__getitem__, default=_most_frequent(trial))
-        if dialect.separator == WIDE_GAP and merits[dialect].regularity == 1:
+        scores = {each: score for each in candidates if (score := _score_dialect(each, trial))}
+        dialect = max(scores, key=scores.__getitem__, default=_most_frequent(trial))
+        if dialect.separator == WIDE_GAP and scores[dialect].regularity == 1:
             return dialect
     if dialect.separator in (" ", WIDE_GAP, _ONE_COLUMN):
-        return _aligned(dialect, lines) or dialect
+        return _detect_fixed_width(dialect, lines) or dialect
     return dialect
 
 
@@ -135,20 +135,22 @@ def _most_frequent(lines: list[str]) -> Dialect:
     return Dialect(mark if 2 * counts[mark] > len(lines) else _ONE_COLUMN)
 
 
-def _merit(dialect: Dialect, lines: list[str]) -> _Merit | None:
+def _score_dialect(dialect: Dialect, lines: list[str]) -> _DialectScore | None:
     records = [record.cells for record, _ in dialect.records(lines, 1)]
     rows = [cells for cells in records if any(cells) and not (is_comment(cells) or is_rule(cells))]
     # The table fills the lower half, or comes last after a preamble that is longer than it is.
-    places = (rows[len(rows) // 2 :], rows[-_CLOSING_LINES:])
+    places = (rows[len(rows) // 2 :], rows[-_LAST_LINES:])
     widths = {max(statistics.multimode(map(len, place))) for place in places if place}
-    return max(filter(None, (_merit_at(width, dialect, rows) for width in widths)), default=None)
+    return max(
+        filter(None, (_score_at_width(width, dialect, rows) for width in widths)), default=None
+    )
 
 
-def _merit_at(width: int, dialect: Dialect, rows: list[list[str]]) -> _Merit | None:
-    top = next(i for i, cells in enumerate(rows) if _fits(cells, width))
-    body = [cells for cells in rows[top:] if _fits(cells, width)]
+def _score_at_width(width: int, dialect: Dialect, rows: list[list[str]]) -> _DialectScore | None:
+    top = next(i for i, cells in enumerate(rows) if _has_width(cells, width))
+    body = [cells for cells in rows[top:] if _has_width(cells, width)]
     data = [cell for cells in body[len(body) // 2 :] for cell in cells]
-    words = [cell for cell in data if look_of(cell) is Look.LABEL]
+    words = [cell for cell in data if cell_type(cell) is CellType.LABEL]
     if dialect.separator == _ONE_COLUMN:
         viable = 2 * len(words) < len(data)
         body = [cells for cells in body if not re.search(r"[^\W\d],\S", cells[0])] or body
@@ -159,22 +161,22 @@ def _merit_at(width: int, dialect: Dialect, rows: list[list[str]]) -> _Merit | N
         viable = width > 1 and (len(body) > 1 or len(rows) <= 2)
     if not viable:
         return None
-    has_header = len(words) < len(data) and any(map(_is_words, body[: len(body) // 2 + 1]))
-    return _Merit(has_header, len(body) / len(rows[top:]), not words)
+    has_header = len(words) < len(data) and any(map(_could_be_header, body[: len(body) // 2 + 1]))
+    return _DialectScore(has_header, len(body) / len(rows[top:]), not words)
 
 
-def _fits(cells: list[str], width: int) -> bool:
+def _has_width(cells: list[str], width: int) -> bool:
     """Whether a row has the table's width, give or take a separator at the end of the line."""
     return len(cells) == width or (len(cells) == width + 1 and not cells[-1])
 
 
-def _is_words(cells: list[str]) -> bool:
+def _could_be_header(cells: list[str]) -> bool:
     """Whether a row could be a header. Split at its space, 'User: Ann' must not pass for one."""
-    is_detail = cells[0].endswith(":") and not cells[-1].endswith(":")
-    return not is_detail and not any(look_of(cell).is_value for cell in cells)
+    is_metadata = cells[0].endswith(":") and not cells[-1].endswith(":")
+    return not is_metadata and not any(cell_type(cell).is_value for cell in cells)
 
 
-def _aligned(dialect: Dialect, lines: list[str]) -> Dialect | None:
+def _detect_fixed_width(dialect: Dialect, lines: list[str]) -> Dialect | None:
     """Columns by position, for a table laid out with spaces that has gaps or spaces in cells."""
     table = [line for line in lines if line.strip() and not line.startswith("#")]
     table = [line for line in table if not is_rule(line.split())]
@@ -199,12 +201,12 @@ def _column_starts(lines: list[str]) -> tuple[int, ...]:
     """Where a column begins after a gutter that every line leaves blank."""
     width = max(map(len, lines))
     grid = np.array([line.ljust(width) for line in lines]).view("U1").reshape(len(lines), width)
-    inked = grid != " "
-    edges = np.flatnonzero(np.diff(inked.any(axis=0), prepend=False, append=False))
+    non_blank = grid != " "
+    edges = np.flatnonzero(np.diff(non_blank.any(axis=0), prepend=False, append=False))
     starts = [0]
     for (previous, end), (start, stop) in pairwise(edges.reshape(-1, 2)):
         # Across a single space, a part that is often blank continues a name or a label.
-        both = inked[:, previous:end].any(axis=1) & inked[:, start:stop].any(axis=1)
+        both = non_blank[:, previous:end].any(axis=1) & non_blank[:, start:stop].any(axis=1)
         if start - end > 1 or both.all():
             starts.append(int(start))
     return tuple(starts)

@@ -35,7 +35,7 @@ class _File:
     #: The columns that the folders above it give, as in `site=north`.
     keys: dict[str, pa.Scalar]
 
-    def completed(self, table: pa.Table, first_row: int = 0) -> pa.Table:
+    def add_implied_columns(self, table: pa.Table, first_row: int = 0) -> pa.Table:
         """The file's columns and its folders'. Of pandas' row labels, only named ones are data."""
         for index in (table.schema.pandas_metadata or {}).get("index_columns", ()):
             # A range is stored as its ends alone.
@@ -52,11 +52,11 @@ class _File:
 
     def tables(self, schema: pa.Schema, groups: range | None = None) -> Iterator[pa.Table]:
         rows = max(1, PART_CELLS // len(schema))
-        with _opened(self.source) as reader:
+        with _open_parquet(self.source) as reader:
             before = map(reader.metadata.row_group, range(groups.start if groups else 0))
             first_row = sum(group.num_rows for group in before)
             for batch in reader.iter_batches(rows, groups, use_threads=False):
-                table = self.completed(pa.Table.from_batches([batch]), first_row)
+                table = self.add_implied_columns(pa.Table.from_batches([batch]), first_row)
                 first_row += len(table)
                 yield table.select(schema.names).cast(schema)
 
@@ -89,8 +89,8 @@ class ParquetParts:
         self._files = _files_in(source)
         schemas, self._group_rows = [], []
         for file in self._files:
-            with _opened(file.source) as reader:
-                schemas.append(file.completed(reader.schema_arrow.empty_table()).schema)
+            with _open_parquet(file.source) as reader:
+                schemas.append(file.add_implied_columns(reader.schema_arrow.empty_table()).schema)
                 groups = map(reader.metadata.row_group, range(reader.num_row_groups))
                 self._group_rows.append([group.num_rows for group in groups])
         self._schema = _common_schema(schemas, [file.source for file in self._files])
@@ -160,7 +160,7 @@ def _natural_order(path: Path) -> str:
 
 
 @contextmanager
-def _opened(file: Source) -> Iterator[pq.ParquetFile]:
+def _open_parquet(file: Source) -> Iterator[pq.ParquetFile]:
     content = pa.BufferReader(file.content) if isinstance(file.content, bytes) else file.content
     # This makes pandas tell Arrow of its own types. Or else the period 2024-01 is read as 648.
     pa.array(pd.array([], "period[M]"))

@@ -45,7 +45,7 @@ class Source:
     def open(self, *, unpack: bool = False) -> Iterator[BinaryIO]:
         content = self.content
         with (
-            _reading(self.name),
+            _explain_read_errors(self.name),
             io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as raw,
         ):
             yield cast(BinaryIO, gzip.GzipFile(fileobj=raw) if unpack else raw)
@@ -58,7 +58,7 @@ def as_source(given: PathOrFile | Source) -> Source:
         if given == "-":
             return Source("standard input", sys.stdin.buffer.read())
         path = Path(given).expanduser()
-        with _reading(str(path)):  # A pipe gives its bytes only once, so they are kept.
+        with _explain_read_errors(str(path)):  # A pipe gives its bytes only once, so they are kept.
             return Source(str(path), path if path.is_file() or path.is_dir() else path.read_bytes())
     content = given.read() if hasattr(given, "read") else None
     if not isinstance(content, bytes):
@@ -70,7 +70,7 @@ def as_source(given: PathOrFile | Source) -> Source:
 
 
 @contextmanager
-def _reading(name: str) -> Iterator[None]:
+def _explain_read_errors(name: str) -> Iterator[None]:
     """Turn a failure to read the file into an error that names it."""
     try:
         yield

@@ -21,11 +21,11 @@ from steadfit.core.errors import Cell, SteadfitError
 from steadfit.core.messages import setting
 from steadfit.core.text import counted
 from steadfit.tables.conversion.numbers import DecimalMark
-from steadfit.tables.formats.dialect import WIDE_GAP, Dialect, find_dialect
+from steadfit.tables.formats.dialect import WIDE_GAP, Dialect, sniff_dialect
 from steadfit.tables.formats.source import Source
+from steadfit.tables.layout.cell_types import cell_type
 from steadfit.tables.layout.header import HEAD_ROWS, Layout, Record, find_layout
 from steadfit.tables.layout.rows import Cells, from_records, is_total
-from steadfit.tables.layout.spelling import look_of
 from steadfit.tables.options import ROWS_OR_HEADER, ReadOptions
 
 # Characters in a block: large enough to spread the cost a column, small beside a machine's memory.
@@ -46,13 +46,13 @@ class TextGrid:
     def __init__(self, source: Source, options: ReadOptions) -> None:
         self.name = source.name
         self._source, self._options = source, options
-        self._packed = source.kind == "gzip"
-        with _opened(self._source, self._options.encoding) as stream:
+        self._is_gzipped = source.kind == "gzip"
+        with _open_text(self._source, self._options.encoding) as stream:
             runs = _head(stream, options)
         block_start, block = runs[-1]
         below_header = block[max(0, (options.header_line or 0) - block_start) :]
-        self._dialect = find_dialect(below_header, options.separator)
-        with _splitting(source.name):
+        self._dialect = sniff_dialect(below_header, options.separator)
+        with _explain_csv_errors(source.name):
             records = [r for start, lines in runs for r, _ in self._dialect.records(lines, start)]
         layout = find_layout(records, options)
         if layout is None:
@@ -61,12 +61,12 @@ class TextGrid:
             raise SteadfitError(f"{self.name} is empty: it has no rows of data.")
         self.layout = _with_unnamed_columns(layout, records, self._dialect)
         self.separator = self._dialect.separator
-        self.description = ("gzipped " if self._packed else "") + f"text {self._dialect}"
+        self.description = ("gzipped " if self._is_gzipped else "") + f"text {self._dialect}"
         self.decimal = DecimalMark(options.decimal) if options.decimal else None
 
     def blocks(self) -> Iterator[Cells]:
         line, last = self.layout.data_line, self._options.last_line
-        with _opened(self._source, self._options.encoding) as stream:
+        with _open_text(self._source, self._options.encoding) as stream:
             deque(islice(_lines(stream), line - 1), maxlen=0)
             while (last is None or line <= last) and (text := _next_block(stream, BLOCK_SIZE)):
                 count = text.count("\n")
@@ -78,9 +78,9 @@ class TextGrid:
 
     def regular_head(self) -> list[pa.ChunkedArray] | None:
         """The columns of the first rows, if the file opens as a plain CSV file does."""
-        if self._packed or self._options.rows or self.separator in (" ", WIDE_GAP):
+        if self._is_gzipped or self._options.rows or self.separator in (" ", WIDE_GAP):
             return None
-        with _opened(self._source, self._options.encoding) as stream:
+        with _open_text(self._source, self._options.encoding) as stream:
             preamble = list(islice(_lines(stream), self.layout.data_line - 1))
             text = _next_block(stream, _HEAD_SIZE)
         if any(line.count('"') % 2 for line in preamble):
@@ -93,25 +93,25 @@ class TextGrid:
         if columns and len(columns[0]) == count:
             return Cells(columns, np.arange(first_line, first_line + count))
         lines = text.split("\n")[:-1]
-        with _splitting(self.name):
+        with _explain_csv_errors(self.name):
             records = list(_checked_records(lines, first_line, self._dialect))
         cells = from_records(records, width)
         if self._dialect in (Dialect(" "), Dialect(WIDE_GAP)):
-            _refuse_gaps(records, cells)
+            _refuse_short_rows(records, cells)
         return cells
 
 
 def text_records(source: Source, options: ReadOptions, most: int) -> tuple[list[Record], str]:
     """The first lines as cells, whether or not they form a table, and what parts the cells."""
-    with _opened(source, options.encoding) as stream:
+    with _open_text(source, options.encoding) as stream:
         lines = list(islice(_lines(stream), most))
-    dialect = find_dialect(lines, options.separator)
-    with _splitting(source.name):
+    dialect = sniff_dialect(lines, options.separator)
+    with _explain_csv_errors(source.name):
         return [record for record, _ in dialect.records(lines, 1)], dialect.separator
 
 
 @contextmanager
-def _opened(source: Source, encoding: str) -> Iterator[TextIO]:
+def _open_text(source: Source, encoding: str) -> Iterator[TextIO]:
     try:
         with source.open(unpack=source.kind == "gzip") as stream:
             yield io.TextIOWrapper(stream, encoding=encoding)
@@ -124,7 +124,7 @@ def _opened(source: Source, encoding: str) -> Iterator[TextIO]:
 
 
 @contextmanager
-def _splitting(name: str) -> Iterator[None]:
+def _explain_csv_errors(name: str) -> Iterator[None]:
     try:
         yield
     except csv.Error as error:
@@ -178,7 +178,7 @@ def _with_unnamed_columns(layout: Layout, records: list[Record], dialect: Dialec
     # the second half of a decimal number.
     row_names = [cells[0] for cells in rows]
     numbered = all(map(str.isdigit, row_names)) and dialect.separator != ","
-    labelled = not any(look_of(name).is_value for name in row_names) and dialect.separator != ","
+    labelled = not any(cell_type(name).is_value for name in row_names) and dialect.separator != ","
     if width == named + 1 and len(set(row_names)) == len(rows) and (numbered or labelled):
         return replace(layout, headings=("", *layout.headings))
     return layout
@@ -206,7 +206,7 @@ def _split_regular(text: str, dialect: Dialect, width: int) -> list[pa.ChunkedAr
         return None
     content = pa.py_buffer(text.encode())
     if separator == " ":
-        content = _single_spaced(content)
+        content = _collapse_spaces(content)
     names = [str(position) for position in range(width)]
     try:
         table = pyarrow.csv.read_csv(
@@ -229,7 +229,7 @@ def _has_plain_quotes(text: str, separator: str) -> bool:
     return separator != " " and f'{separator} "' not in text and last_line.count('"') % 2 == 0
 
 
-def _single_spaced(content: pa.Buffer) -> pa.Buffer:
+def _collapse_spaces(content: pa.Buffer) -> pa.Buffer:
     """The text with one space between cells and none at the ends of a line."""
     codes = np.frombuffer(content, dtype=np.uint8)
     blank = (codes == ord(" ")) | (codes == ord("\t"))
@@ -239,11 +239,11 @@ def _single_spaced(content: pa.Buffer) -> pa.Buffer:
     return pa.py_buffer(codes[~(before_end & (codes == ord(" ")))])
 
 
-def _refuse_gaps(records: list[Record], cells: Cells) -> None:
+def _refuse_short_rows(records: list[Record], cells: Cells) -> None:
     """Between spaces, nothing shows which cell of a short row is the empty one."""
     short = set(cells.short_lines)
     for line, row in records:
-        if line in short and look_of(row[-1]).is_value and not is_total(row[0]):
+        if line in short and cell_type(row[-1]).is_value and not is_total(row[0]):
             raise SteadfitError(
                 f"Line {line} has {counted(len(row), 'cell')}, but the table has "
                 f"{len(cells.columns)} columns. Write NA in its empty cells, or leave it out "

@@ -23,14 +23,14 @@ from steadfit.core.data.distinct import PADDING
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
 from steadfit.core.text import listed, quoted
-from steadfit.tables.conversion.columns import Numbers
-from steadfit.tables.conversion.kinds import study
+from steadfit.tables.conversion.columns import NumberColumn
 from steadfit.tables.conversion.numbers import DecimalMark, find_decimal_mark
+from steadfit.tables.conversion.type_inference import infer_column
 from steadfit.tables.formats.source import Source
 from steadfit.tables.formats.xlsx import check_size, error_cells
+from steadfit.tables.layout.cell_types import cell_type
 from steadfit.tables.layout.header import HEAD_ROWS, Layout, Record, find_layout
 from steadfit.tables.layout.rows import Cells, from_records
-from steadfit.tables.layout.spelling import look_of
 from steadfit.tables.options import ReadOptions
 
 # Rows of each sheet that are searched for a table.
@@ -45,7 +45,7 @@ class SheetGrid:
 
     def __init__(self, source: Source, options: ReadOptions) -> None:
         self.name = source.name
-        with _opened(source) as (book, names):
+        with _open_workbook(source) as (book, names):
             wanted = options.sheet
             sheet = _first_table(book) if wanted is None else _named_sheet(book, names, wanted)
         among = f" ({names.index(sheet.name) + 1} of {len(names)})" if len(names) > 1 else ""
@@ -77,7 +77,7 @@ class SheetGrid:
 
 def sheet_names(source: Source) -> list[str]:
     """Return the names of a workbook's visible worksheets, in order."""
-    with _opened(source) as (book, _):
+    with _open_workbook(source) as (book, _):
         return _visible_sheets(book)
 
 
@@ -88,7 +88,7 @@ def _visible_sheets(book: CalamineWorkbook) -> list[str]:
 
 def sheet_records(source: Source, wanted: str | int | None, most: int) -> list[list[Record]]:
     """The first rows of the sheet that is wanted, or else of each, with a point for decimals."""
-    with _opened(source) as (book, names):
+    with _open_workbook(source) as (book, names):
         sheets = [_named_sheet(book, names, one) for one in (names if wanted is None else [wanted])]
         found = [sheet.to_python(skip_empty_area=False, nrows=most) for sheet in sheets]
     return [
@@ -98,7 +98,7 @@ def sheet_records(source: Source, wanted: str | int | None, most: int) -> list[l
 
 
 @contextmanager
-def _opened(source: Source) -> Iterator[tuple[CalamineWorkbook, list[str]]]:
+def _open_workbook(source: Source) -> Iterator[tuple[CalamineWorkbook, list[str]]]:
     try:
         with source.open() as stream:
             check_size(stream, source.name)
@@ -131,7 +131,7 @@ def _first_table(book: CalamineWorkbook) -> CalamineSheet:
     seen = []
     for sheet in map(book.get_sheet_by_name, _visible_sheets(book)):
         columns = zip(*sheet.to_python(nrows=_TRIAL_ROWS), strict=True)
-        counts = [sum(look_of(_text(cell, ".")).is_value for cell in cells) for cells in columns]
+        counts = [sum(cell_type(_text(cell, ".")).is_value for cell in cells) for cells in columns]
         if max(counts, default=0) >= 3:
             return sheet
         seen.append(((sum(counts), sheet.height * sheet.width), sheet))
@@ -153,9 +153,11 @@ def _join_clock_times(rows: list[list[Any]]) -> None:
 def _decimal_mark(rows: list[list[Any]]) -> DecimalMark:
     """The mark in numbers that are stored as text. True numbers say nothing about it."""
     texts = ([cell for cell in cells if isinstance(cell, str)] for cells in zip(*rows, strict=True))
-    columns = (study(pa.chunked_array([t[1:]], pa.string()), (), None) for t in texts if t[1:])
-    found = find_decimal_mark((c.numerals for c in columns if isinstance(c, Numbers)), "\t")
-    return replace(found, doubted=found.doubted.replace(found.mark, ""))
+    columns = (
+        infer_column(pa.chunked_array([t[1:]], pa.string()), (), None) for t in texts if t[1:]
+    )
+    found = find_decimal_mark((c.numerals for c in columns if isinstance(c, NumberColumn)), "\t")
+    return replace(found, ambiguous=found.ambiguous.replace(found.mark, ""))
 
 
 def _text(cell: Any, mark: str) -> str:

@@ -26,7 +26,7 @@ def error_cells(source: Source, sheet: str) -> list[tuple[int, int, str]]:
         if not zipfile.is_zipfile(stream):
             return []
         with zipfile.ZipFile(stream) as archive:
-            content = b"".join(map(archive.read, _parts_of(archive, sheet)))
+            content = b"".join(map(archive.read, _sheet_members(archive, sheet)))
     found = _ERROR_CELL.findall(content) if b't="e"' in content else []
     return [
         (int(row), _column_number(letters) - 1, text.decode(errors="replace"))
@@ -35,7 +35,7 @@ def error_cells(source: Source, sheet: str) -> list[tuple[int, int, str]]:
     ]
 
 
-def _parts_of(archive: zipfile.ZipFile, sheet: str) -> list[str]:
+def _sheet_members(archive: zipfile.ZipFile, sheet: str) -> list[str]:
     """The member that holds this sheet, or none in a workbook of another format."""
     try:
         book, links = (
@@ -64,14 +64,17 @@ def check_size(stream: BinaryIO, name: str) -> None:
                 "Save the table as CSV or Parquet."
             )
         for part in archive.namelist():
-            if re.search(r"worksheets/[^/]*\.xml$", part) and _area(archive, part) > MAX_CELLS:
+            if (
+                re.search(r"worksheets/[^/]*\.xml$", part)
+                and _sheet_area(archive, part) > MAX_CELLS
+            ):
                 raise SteadfitError(
                     f"A sheet of {name} spans more than the limit of {MAX_CELLS:,} cells. Delete "
                     "stray cells far from the table, or save it as CSV or Parquet."
                 )
 
 
-def _area(archive: zipfile.ZipFile, part: str) -> int:
+def _sheet_area(archive: zipfile.ZipFile, part: str) -> int:
     """The rectangle that a sheet declares, or if that is too large, the one that it fills."""
 
     def rectangle(corners: list[tuple[bytes, bytes]]) -> int:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from steadfit.core.errors import Cell, SteadfitError
 from steadfit.core.messages import setting
-from steadfit.tables.layout.spelling import Look, is_comment, is_rule, is_unit, look_of
+from steadfit.tables.layout.cell_types import CellType, cell_type, is_comment, is_rule, is_unit
 from steadfit.tables.options import ReadOptions
 
 # Rows studied to find the layout: more than any instrument writes above its data.
@@ -18,7 +18,7 @@ HEAD_ROWS = 600
 # Rows from which the look of each column is taken.
 _PROFILE_ROWS = 50
 MAX_COLUMNS = 20_000
-_DATE_OVER_NUMBERS = (Look.DATE, Look.NUMBER)
+_DATE_OVER_NUMBERS = (CellType.DATE, CellType.NUMBER)
 
 
 class Record(NamedTuple):
@@ -32,7 +32,7 @@ class Record(NamedTuple):
         return len(self.cells) - self.cells.count("")
 
     @property
-    def reach(self) -> int:
+    def extent(self) -> int:
         return max((i + 1 for i, cell in enumerate(self.cells) if cell), default=0)
 
     def cell(self, position: int) -> str:
@@ -50,14 +50,14 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class _Profile:
+class _DataProfile:
     """What a row of data looks like: how full it is, and which columns hold numbers or dates."""
 
     width: int
     filled: int
     #: The number of columns up to the last that any row fills.
-    reach: int
-    values: dict[int, Look]
+    extent: int
+    values: dict[int, CellType]
     markers: tuple[str, ...]
 
     @property
@@ -65,40 +65,40 @@ class _Profile:
         """The fewest columns that are more than half of those with values."""
         return len(self.values) // 2 + 1
 
-    def looks(self, record: Record) -> list[Look]:
+    def types(self, record: Record) -> list[CellType]:
         cells = map(record.cell, self.values)
-        return [Look.EMPTY if cell in self.markers else look_of(cell) for cell in cells]
+        return [CellType.EMPTY if cell in self.markers else cell_type(cell) for cell in cells]
 
     def labels(self, record: Record) -> int:
         """How many cells are words where the data has values, or dates where it has numbers."""
-        pairs = zip(self.looks(record), self.values.values(), strict=True)
-        return sum(pair[0] is Look.LABEL or pair == _DATE_OVER_NUMBERS for pair in pairs)
+        pairs = zip(self.types(record), self.values.values(), strict=True)
+        return sum(pair[0] is CellType.LABEL or pair == _DATE_OVER_NUMBERS for pair in pairs)
 
     def is_typical(self, record: Record) -> bool:
-        looks = self.looks(record)
-        pairs = zip(looks, self.values.values(), strict=True)
+        types = self.types(record)
+        pairs = zip(types, self.values.values(), strict=True)
         return (
             record.filled >= self.filled
             and not record.cell(0).endswith((":", "="))
-            and all(look in (usual, Look.EMPTY) for look, usual in pairs)
-            and (not self.values or any(look.is_value for look in looks))
+            and all(kind in (usual, CellType.EMPTY) for kind, usual in pairs)
+            and (not self.values or any(kind.is_value for kind in types))
         )
 
     def is_wide(self, record: Record) -> bool:
         """Whether the row spans the table, as a title or a 'key, value' line does not."""
-        reach = record.reach
+        extent = record.extent
         if not record.cell(0) and record.filled == self.filled - 1:  # over a column of row names
             return True
-        spans = record.filled >= min(2, self.filled) and reach > max(self.values, default=0) / 2
-        return spans and (2 * record.filled > self.filled or reach > 2)
+        spans = record.filled >= min(2, self.filled) and extent > max(self.values, default=0) / 2
+        return spans and (2 * record.filled > self.filled or extent > 2)
 
-    def is_detail(self, record: Record) -> bool:
+    def is_metadata(self, record: Record) -> bool:
         """Whether a row is like 'Points: 40', above a table that starts with values."""
         named = record.filled == 2 and record.cell(0).endswith(":")
-        return named and 0 in self.values and look_of(record.cell(1)).is_value
+        return named and 0 in self.values and cell_type(record.cell(1)).is_value
 
     def may_be_header(self, record: Record) -> bool:
-        return self.is_wide(record) and self.labels(record) > 0 and not self.is_detail(record)
+        return self.is_wide(record) and self.labels(record) > 0 and not self.is_metadata(record)
 
 
 def find_layout(records: list[Record], options: ReadOptions) -> Layout | None:
@@ -111,7 +111,7 @@ def find_layout(records: list[Record], options: ReadOptions) -> Layout | None:
     block = [row for row in rows if row.line >= start]
     if not block:
         return None
-    profile = _profile(_below_details(block), options.markers)
+    profile = _profile_data_rows(_skip_metadata(block), options.markers)
     if options.header_line:
         header: Record | None = _given_header(records, options.header_line)
         units = block[0] if _is_units(block[0], profile) else None
@@ -124,29 +124,29 @@ def find_layout(records: list[Record], options: ReadOptions) -> Layout | None:
         first = next(row for row in block if _may_be_data(row, profile))
         return Layout(("",) * _checked_width(profile.width), None, None, first.line)
     headings = _headings(header, rows)
-    if units and (settings := _settings(units, profile)):
+    if units and (settings := _instrument_settings(units, profile)):
         headings = (*headings[: settings[0]], *[""] * (profile.width - settings[0]))
     below = [row.line for row in block if row.line > (units or header).line]
     data_line = below[0] if below else max(start, (units or header).line + 1)
     return Layout(headings, header.line, units.line if units else None, data_line)
 
 
-def _below_details(block: list[Record]) -> list[Record]:
+def _skip_metadata(block: list[Record]) -> list[Record]:
     """The rows from the header on, where lines like 'Gain, 50' may outnumber the data."""
 
-    def is_detail(row: Record) -> bool:
-        return row.filled <= 2 and look_of(row.cell(0)) is Look.LABEL
+    def is_metadata(row: Record) -> bool:
+        return row.filled <= 2 and cell_type(row.cell(0)) is CellType.LABEL
 
-    first = next((index for index, row in enumerate(block) if not is_detail(row)), 0)
+    first = next((index for index, row in enumerate(block) if not is_metadata(row)), 0)
     rest = block[first:]
     headed = any(
-        row.filled > 1 and not any(look_of(cell).is_value for cell in row.cells)
+        row.filled > 1 and not any(cell_type(cell).is_value for cell in row.cells)
         for row in block[max(first - 1, 0) : first + 1]
     )
-    return rest if headed and len(rest) > max(2, 2 * sum(map(is_detail, rest))) else block
+    return rest if headed and len(rest) > max(2, 2 * sum(map(is_metadata, rest))) else block
 
 
-def _profile(block: list[Record], markers: tuple[str, ...]) -> _Profile:
+def _profile_data_rows(block: list[Record], markers: tuple[str, ...]) -> _DataProfile:
     """Study the lower part of the rows at hand, which is data whatever stands above it."""
     lower = block[len(block) // 2 :] if len(block) > 4 else block[1:] or block
     fullest = max(row.filled for row in lower)
@@ -157,15 +157,15 @@ def _profile(block: list[Record], markers: tuple[str, ...]) -> _Profile:
     values = {}
     for position in range(width):
         cells = (row.cell(position) for row in sample)
-        looks = Counter(look_of(cell) for cell in cells if cell not in markers)
-        usual = max(Look.NUMBER, Look.DATE, key=looks.__getitem__)
-        if looks[usual] and 2 * looks[usual] >= looks[Look.LABEL]:
+        types = Counter(cell_type(cell) for cell in cells if cell not in markers)
+        usual = max(CellType.NUMBER, CellType.DATE, key=types.__getitem__)
+        if types[usual] and 2 * types[usual] >= types[CellType.LABEL]:
             values[position] = usual
     filled = statistics.median_low(row.filled for row in sample)
     first = min(values, default=0)
-    data = (row for row in block if look_of(row.cell(first)) is not Look.LABEL)
-    reach = max((row.reach for row in data), default=width)
-    return _Profile(width, filled, reach, values, markers)
+    data = (row for row in block if cell_type(row.cell(first)) is not CellType.LABEL)
+    extent = max((row.extent for row in data), default=width)
+    return _DataProfile(width, filled, extent, values, markers)
 
 
 def _checked_width(width: int) -> int:
@@ -177,7 +177,7 @@ def _checked_width(width: int) -> int:
 def _given_header(records: list[Record], line: int) -> Record:
     for record in records:
         if record.line == line and record.filled:
-            return _uncommented(record) if is_comment(record.cells) else record
+            return _strip_comment_mark(record) if is_comment(record.cells) else record
     raise SteadfitError(
         setting("header") + f" names line {line}, which holds no column names.",
         cell=Cell(line=line),
@@ -185,7 +185,7 @@ def _given_header(records: list[Record], line: int) -> Record:
 
 
 def _find_header(
-    rows: list[Record], block: list[Record], profile: _Profile
+    rows: list[Record], block: list[Record], profile: _DataProfile
 ) -> tuple[Record | None, Record | None]:
     """The header and the row of units: the nearest rows of words above the first typical row."""
     if not profile.values:
@@ -200,15 +200,15 @@ def _find_header(
     while upper and _is_dirty_data(lower, upper, rows, profile):
         lower = upper
         upper = next((row for row in reversed(above) if row.line < lower.line), None)
-    if upper and _follows(lower, upper, rows) and _describes(lower, upper, profile):
+    if upper and _is_next_row(lower, upper, rows) and _gives_units_of(lower, upper, profile):
         return upper, lower
     following = next((row for row in rows if row.line > lower.line), None)
-    if following and following in above and _completes(following, lower, profile):
+    if following and following in above and _is_subheader(following, lower, profile):
         return following, None
     return lower, following if following and _is_units(following, profile) else None
 
 
-def _first_typical(block: list[Record], profile: _Profile) -> Record:
+def _first_typical(block: list[Record], profile: _DataProfile) -> Record:
     """The first row of data, passing over details like 'Points, 500' that a header follows."""
     start = 0
     if profile.filled == 2 and len(profile.values) == 1:
@@ -218,18 +218,18 @@ def _first_typical(block: list[Record], profile: _Profile) -> Record:
     return next((r for r in block if r.line > start and profile.is_typical(r)), block[-1])
 
 
-def _follows(lower: Record, upper: Record, rows: list[Record]) -> bool:
+def _is_next_row(lower: Record, upper: Record, rows: list[Record]) -> bool:
     return not any(upper.line < row.line < lower.line for row in rows)
 
 
-def _is_names(record: Record, profile: _Profile) -> bool:
+def _is_names(record: Record, profile: _DataProfile) -> bool:
     """Whether a row has a name of its own for each column."""
     names = [cell for cell in record.cells if cell]
     complete = all(record.cell(position) for position in profile.values if position)
     return complete and len(set(names)) == len(names) and not names[0].endswith((":", "="))
 
 
-def _is_dirty_data(lower: Record, upper: Record, rows: list[Record], profile: _Profile) -> bool:
+def _is_dirty_data(lower: Record, upper: Record, rows: list[Record], profile: _DataProfile) -> bool:
     """Whether `lower` is a first row with stray words, which must be refused and not skipped."""
     if _is_units(lower, profile):
         return False
@@ -242,11 +242,11 @@ def _is_dirty_data(lower: Record, upper: Record, rows: list[Record], profile: _P
     return repeats and opens_block and upper.line == lower.line - 1 and _is_names(upper, profile)
 
 
-def _is_units(record: Record, profile: _Profile) -> bool:
+def _is_units(record: Record, profile: _DataProfile) -> bool:
     cells = [cell for cell in map(record.cell, profile.values) if cell not in profile.markers]
-    if any(look_of(cell).is_value and cell != "1" for cell in cells):
+    if any(cell_type(cell).is_value and cell != "1" for cell in cells):
         return False
-    words = [cell for cell in cells if look_of(cell) is Look.LABEL]
+    words = [cell for cell in cells if cell_type(cell) is CellType.LABEL]
     if not words:
         return set(record.cells) - {""} == {"-"}
     # "s" and "count" may well be names, but "mg" and "m/s" are not.
@@ -255,36 +255,36 @@ def _is_units(record: Record, profile: _Profile) -> bool:
     return 2 * len(units) > len(words) or 2 * len(certain) >= len(words)
 
 
-def _completes(lower: Record, upper: Record, profile: _Profile) -> bool:
+def _is_subheader(lower: Record, upper: Record, profile: _DataProfile) -> bool:
     """Whether `lower` numbers the replicates of groups in `upper`, and names the other columns."""
-    looks = zip(profile.values, profile.looks(lower), strict=True)
-    named = [position for position, look in looks if look is Look.LABEL]
+    types = zip(profile.values, profile.types(lower), strict=True)
+    named = [position for position, kind in types if kind is CellType.LABEL]
     return bool(named) and not any(map(upper.cell, named))
 
 
-def _describes(lower: Record, upper: Record, profile: _Profile) -> bool:
+def _gives_units_of(lower: Record, upper: Record, profile: _DataProfile) -> bool:
     """Whether `lower` gives the units of the names in `upper`, and is not the header."""
-    if _settings(lower, profile) and upper.filled == lower.filled:
-        return not any(look_of(cell).is_value for cell in upper.cells)
+    if _instrument_settings(lower, profile) and upper.filled == lower.filled:
+        return not any(cell_type(cell).is_value for cell in upper.cells)
     if not lower.filled - 1 <= upper.filled <= profile.width or upper.cell(0).endswith((":", "=")):
         return False
     return _is_units(lower, profile) and profile.labels(upper) >= profile.majority
 
 
-def _settings(record: Record, profile: _Profile) -> list[int]:
+def _instrument_settings(record: Record, profile: _DataProfile) -> list[int]:
     """Where a row has numbers to the right of all data, as an oscilloscope gives its time step."""
-    beyond = [(i, cell) for i, cell in enumerate(record.cells) if cell and i >= profile.reach]
-    return [i for i, _ in beyond] if all(look_of(cell).is_value for _, cell in beyond) else []
+    beyond = [(i, cell) for i, cell in enumerate(record.cells) if cell and i >= profile.extent]
+    return [i for i, _ in beyond] if all(cell_type(cell).is_value for _, cell in beyond) else []
 
 
-def _may_be_data(record: Record, profile: _Profile) -> bool:
-    looks = profile.looks(record)
-    has_value = any(look.is_value for look in looks) and Look.LABEL not in looks
-    is_full = record.filled >= profile.filled and not profile.is_detail(record)
+def _may_be_data(record: Record, profile: _DataProfile) -> bool:
+    types = profile.types(record)
+    has_value = any(kind.is_value for kind in types) and CellType.LABEL not in types
+    is_full = record.filled >= profile.filled and not profile.is_metadata(record)
     return is_full or (has_value and not record.cell(0).endswith(":"))
 
 
-def _is_numbered_header(first: Record, block: list[Record], profile: _Profile) -> bool:
+def _is_numbered_header(first: Record, block: list[Record], profile: _DataProfile) -> bool:
     """Whether a first row of evenly rising whole numbers names the columns: years, wavelengths."""
 
     def is_series(record: Record) -> bool:
@@ -302,17 +302,17 @@ def _is_numbered_header(first: Record, block: list[Record], profile: _Profile) -
     return plausible and bool(others) and is_series(first) and not any(map(is_series, others))
 
 
-def _commented_header(records: list[Record], first: Record, profile: _Profile) -> Record | None:
+def _commented_header(records: list[Record], first: Record, profile: _DataProfile) -> Record | None:
     """The names in a comment just above the data, as NumPy and gnuplot write them."""
     above = [r for r in records if r.line < first.line and r.filled]
     if not above or not is_comment(above[-1].cells):
         return None
-    header = _uncommented(above[-1])
+    header = _strip_comment_mark(above[-1])
     fits = header.filled == profile.filled > 1 and profile.labels(header) == len(profile.values)
     return header if fits else None
 
 
-def _uncommented(record: Record) -> Record:
+def _strip_comment_mark(record: Record) -> Record:
     return Record(record.line, [record.cells[0].lstrip("#/ "), *record.cells[1:]])
 
 

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from steadfit.core.data.distinct import PADDING
 from steadfit.core.errors import Cell, SteadfitError
 from steadfit.core.messages import setting
+from steadfit.tables.layout.cell_types import CellType, cell_type, is_banner, is_comment, is_rule
 from steadfit.tables.layout.header import Record
-from steadfit.tables.layout.spelling import Look, is_banner, is_comment, is_rule, look_of
 from steadfit.tables.options import ROWS_OR_HEADER
 
 _TOTAL = re.compile(
@@ -22,7 +22,7 @@ _TOTAL = re.compile(
     re.IGNORECASE,
 )
 # Rows at the end of a file that may be notes or totals.
-_CLOSING_ROWS = 20
+_FOOTER_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Cells:
     columns: list[pa.ChunkedArray]
     lines: np.ndarray | pd.Index
     short_lines: tuple[int, ...] = ()
-    remark_lines: tuple[int, ...] = ()
+    comment_lines: tuple[int, ...] = ()
     totals: dict[int, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -53,8 +53,10 @@ class Cells:
 
 def from_records(records: list[Record], width: int) -> Cells:
     """Rows of any length as `width` columns. Blank rows and comments are dropped."""
-    remarks = tuple(record.line for record in records if _is_remark(record.cells, width))
-    skipped = set(remarks)
+    comments = tuple(
+        record.line for record in records if _is_comment_or_banner(record.cells, width)
+    )
+    skipped = set(comments)
     rows = [record for record in records if any(record.cells) and record.line not in skipped]
     for line, cells in rows:
         if any(cells[width:]):
@@ -73,21 +75,21 @@ def from_records(records: list[Record], width: int) -> Cells:
         [pa.chunked_array([pa.array(column, pa.string())]) for column in columns],
         np.array([line for line, _ in rows], dtype=np.int64),
         tuple(line for line, cells in rows if len(cells) < width),
-        remarks,
+        comments,
     )
 
 
-def _is_remark(cells: list[str], width: int) -> bool:
+def _is_comment_or_banner(cells: list[str], width: int) -> bool:
     return is_comment(cells + [""] * (width - len(cells))) or (width > 1 and is_banner(cells))
 
 
-def joined(blocks: list[Cells]) -> Cells:
+def concatenate_cells(blocks: list[Cells]) -> Cells:
     columns = zip(*(block.columns for block in blocks), strict=True)
     return Cells(
         [pa.chunked_array([c for part in parts for c in part.chunks]) for parts in columns],
         np.concatenate([block.lines for block in blocks]),
         tuple(line for block in blocks for line in block.short_lines),
-        tuple(line for block in blocks for line in block.remark_lines),
+        tuple(line for block in blocks for line in block.comment_lines),
         {line: label for block in blocks for line, label in block.totals.items()},
     )
 
@@ -101,7 +103,7 @@ def line_runs(lines: np.ndarray | pd.Index, first_label: int) -> list[list[int]]
     return runs
 
 
-def without_filler(cells: Cells, headings: tuple[str, ...]) -> Cells:
+def drop_non_data_rows(cells: Cells, headings: tuple[str, ...]) -> Cells:
     """Drop blank rows, comments, and the header where joined files repeat it."""
     if not len(cells):
         return cells
@@ -113,10 +115,10 @@ def without_filler(cells: Cells, headings: tuple[str, ...]) -> Cells:
     rows = np.flatnonzero(suspect.to_numpy())
     texts = zip(*(column.take(rows).to_pylist() for column in cells.columns), strict=True)
     stripped = ([cell.strip(PADDING) for cell in text] for text in texts)
-    is_filler = [is_comment(row) or (len(row) > 1 and tuple(row) == headings) for row in stripped]
-    filler = rows[np.array(is_filler, dtype=bool)]
-    remarks = cells.remark_lines + tuple(cells.lines[filler].tolist())
-    return replace(cells.without(filler), remark_lines=remarks)
+    is_skipped = [is_comment(row) or (len(row) > 1 and tuple(row) == headings) for row in stripped]
+    skipped = rows[np.array(is_skipped, dtype=bool)]
+    comments = cells.comment_lines + tuple(cells.lines[skipped].tolist())
+    return replace(cells.without(skipped), comment_lines=comments)
 
 
 def _blank_rows(cells: Cells) -> np.ndarray:
@@ -130,15 +132,15 @@ def _blank_rows(cells: Cells) -> np.ndarray:
     return np.asarray(rows)
 
 
-def without_closing_rows(cells: Cells) -> Cells:
+def drop_footer(cells: Cells) -> Cells:
     """Set aside the notes and the labelled totals below the data."""
     notes, totals = [], {}
     end = len(cells)
-    for index in range(len(cells) - 1, max(0, len(cells) - 1 - _CLOSING_ROWS), -1):
+    for index in range(len(cells) - 1, max(0, len(cells) - 1 - _FOOTER_ROWS), -1):
         row, line = cells.row(index), int(cells.lines[index])
         if label := _total_label(row, cells):
             totals[line] = label
-        elif _is_note(row, index, cells):
+        elif _is_footnote(row, index, cells):
             notes.append(line)
         else:
             break
@@ -146,7 +148,7 @@ def without_closing_rows(cells: Cells) -> Cells:
     return replace(
         cells.without(np.arange(end, len(cells))),
         short_lines=tuple(n for n in cells.short_lines if n not in notes and n not in totals),
-        remark_lines=cells.remark_lines + tuple(reversed(notes)),
+        comment_lines=cells.comment_lines + tuple(reversed(notes)),
         totals=totals,
     )
 
@@ -163,16 +165,16 @@ def _total_label(row: list[str], cells: Cells) -> str | None:
     return None
 
 
-def _is_note(row: list[str], index: int, cells: Cells) -> bool:
+def _is_footnote(row: list[str], index: int, cells: Cells) -> bool:
     """Whether a closing row is a text, and cannot be a row of data with empty or stray cells."""
     filled = [position for position, cell in enumerate(row) if cell]
     if is_rule(row) and all(len(row[position]) > 2 for position in filled):
         return True
-    if len(row) == 1 or not filled or any(look_of(row[i]) is not Look.LABEL for i in filled):
+    if len(row) == 1 or not filled or any(cell_type(row[i]) is not CellType.LABEL for i in filled):
         return False
     line, first_row, text = cells.lines[index], cells.row(0), row[filled[0]]
     set_apart = line > cells.lines[index - 1] + 1
-    under_values = look_of(first_row[filled[0]]).is_value
+    under_values = cell_type(first_row[filled[0]]).is_value
     if len(filled) > 1:
         return under_values and " " in text and (set_apart or ":" in text)
     leads = not any(first_row[: filled[0]])

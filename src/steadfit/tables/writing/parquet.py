@@ -20,9 +20,9 @@ class ParquetWriter:
             self._writer = self._start(table.schema)
         elif table.schema != self._writer.schema:
             pairs = zip(self._writer.schema, table.columns, strict=True)
-            schema = pa.schema([_wide_enough(field, column) for field, column in pairs])
+            schema = pa.schema([_promote_type(field, column) for field, column in pairs])
             if schema != self._writer.schema:
-                self._writer = self._rewritten(schema)
+                self._writer = self._rewrite_with(schema)
             table = table.cast(schema, safe=False)
         self._writer.write_table(table)
 
@@ -34,7 +34,7 @@ class ParquetWriter:
         repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
         return pq.ParquetWriter(self._path, schema, use_dictionary=repeating)
 
-    def _rewritten(self, schema: pa.Schema) -> pq.ParquetWriter:
+    def _rewrite_with(self, schema: pa.Schema) -> pq.ParquetWriter:
         """Copy what is written to wider types, as when a column's first fraction comes late."""
         self.close()
         earlier = self._path.replace(self._path.with_suffix(".earlier"))
@@ -48,7 +48,7 @@ class ParquetWriter:
         return writer
 
 
-def _wide_enough(field: pa.Field, column: pa.ChunkedArray) -> pa.Field:
+def _promote_type(field: pa.Field, column: pa.ChunkedArray) -> pa.Field:
     both = [pa.schema([field]), pa.schema([field.with_type(column.type)])]
     try:
         return pa.unify_schemas(both, promote_options="permissive").field(0)

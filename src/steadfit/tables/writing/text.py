@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from steadfit.core.data.dates import elapsed_text
 from steadfit.core.text import printable
-from steadfit.tables.layout.spelling import bytes_of, contains
+from steadfit.tables.layout.cell_types import bytes_of, contains
 from steadfit.tables.writing.columns import to_arrow
 
 # What a spreadsheet runs: text that starts with one of these signs and is not a number or a dash.
@@ -51,38 +51,38 @@ class TextWriter:
             column = column.dictionary_decode()
         kind = column.type
         if pa.types.is_duration(kind):
-            return _each_as(elapsed_text, column.to_pandas())
+            return _format_each(elapsed_text, column.to_pandas())
         if pa.types.is_timestamp(kind):
             return _time_texts(column)
         if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind):
             return column.cast(pa.string())
         texts = _plain_texts(column)
         if contains(texts, b"-=+@\t\r"):
-            texts = _defused(texts)
+            texts = _escape_formulas(texts)
         if self._on_terminal:
             texts = pa.array([printable(text or "") for text in texts.to_pylist()], pa.string())
         if contains(texts, b'"\n\r;' + self._separator.encode()):
-            texts = _quoted(texts, self._separator)
+            texts = _quote_cells(texts, self._separator)
         return texts
 
 
 def _plain_texts(column: pa.Array) -> pa.Array:
     if isinstance(column.type, pa.BaseExtensionType):  # a cast would show how a period is stored
-        return _each_as(str, column.to_pandas())
+        return _format_each(str, column.to_pandas())
     try:
         return column.cast(pa.string())
     except pa.ArrowException:
-        return _each_as(str, column.to_pylist())
+        return _format_each(str, column.to_pylist())
 
 
-def _each_as(text_of: Callable[[Any], str], cells: Iterable[Any]) -> pa.Array:
+def _format_each(text_of: Callable[[Any], str], cells: Iterable[Any]) -> pa.Array:
     return pa.array([None if pd.isna(c) is True else text_of(c) for c in cells], pa.string())
 
 
 def _time_texts(times: pa.Array) -> pa.Array:
     """ISO dates, without the parts of the clock that are zero throughout."""
     if times.type.tz:  # pandas knows more zones than Arrow does
-        return _each_as(str, times.to_pandas())
+        return _format_each(str, times.to_pandas())
     for coarser in (pa.date32(), pa.timestamp("s")):
         rounded = times.cast(coarser, safe=False)
         if rounded.cast(times.type).equals(times):
@@ -90,7 +90,7 @@ def _time_texts(times: pa.Array) -> pa.Array:
     return times.cast(pa.string())
 
 
-def _defused(texts: pa.Array) -> pa.Array:
+def _escape_formulas(texts: pa.Array) -> pa.Array:
     """An apostrophe before each text that a spreadsheet would take for a formula."""
     signed = pc.is_in(pc.utf8_slice_codeunits(texts, 0, 1), pa.array(list("-=+@ \t\r\n")))
     with suppress(pa.ArrowInvalid):  # the usual case of negative numbers needs no pattern
@@ -102,7 +102,7 @@ def _defused(texts: pa.Array) -> pa.Array:
     return pc.if_else(runs, pc.binary_join_element_wise("'", texts, ""), texts)
 
 
-def _quoted(texts: pa.Array, separator: str) -> pa.Array:
+def _quote_cells(texts: pa.Array, separator: str) -> pa.Array:
     # Semicolons too, as some spreadsheets split a CSV file at them.
     needs_quotes = pc.match_substring_regex(texts, f'["\n\r;{separator}]')
     enclosed = pc.binary_join_element_wise('"', pc.replace_substring(texts, '"', '""'), '"', "")

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xlsxwriter
 
-from steadfit.core.data.arrow import native
+from steadfit.core.data.arrow import without_arrow_dtype
 from steadfit.core.data.dates import elapsed_text
 from steadfit.core.errors import Cell, SteadfitError
 
@@ -90,7 +90,7 @@ class SheetWriter:
 def _cells(column: pd.Series) -> pd.Series:
     """A column's cells. Durations become text if a sheet could not show one of them."""
     if column.dtype.kind not in "iu" and column.dtype.type is not Decimal:
-        column = native(column)
+        column = without_arrow_dtype(column)
     if column.dtype.kind == "m":
         filled = column.dropna()
         if (

@@ -7,7 +7,7 @@ import pytest
 
 from steadfit.core.data.origin import origin_of
 from steadfit.tables import ReadOptions, open_file, read_table, reader
-from steadfit.tables.formats import quick, text
+from steadfit.tables.formats import fast_csv, text
 from steadfit.tables.formats.source import as_source
 
 ROWS = "".join(f"s{n % 7},{n},{n / 7!r},2020-01-{n % 28 + 1:02},{n % 5}.25\n" for n in range(60))
@@ -37,13 +37,13 @@ UNCLEAN = {
 @pytest.mark.parametrize("case", [*CLEAN, *UNCLEAN])
 @pytest.mark.slow
 def test_agrees_with_the_careful_reader(tmp_path, monkeypatch, case, end):
-    monkeypatch.setattr(reader, "QUICK_TEXT", 0)
+    monkeypatch.setattr(reader, "FAST_PATH_BYTES", 0)
     monkeypatch.setattr(text, "_HEAD_SIZE", 1000)
     content = ("Title\nsite,n,x,day,y\n" + ROWS + (CLEAN | UNCLEAN)[case]).replace("\n", end)
     path = tmp_path / "t.csv"
     path.write_bytes(content.encode())
     grid = text.TextGrid(as_source(path), ReadOptions())
-    assert (quick.quick_columns(path, grid, "utf-8", ()) is not None) == (case in CLEAN)
+    assert (fast_csv.read_clean_csv(path, grid, "utf-8", ()) is not None) == (case in CLEAN)
     table, careful = open_file(path).frame(), read_table(io.BytesIO(content.encode()))
     pd.testing.assert_frame_equal(table, careful, check_exact=True, check_dtype=False)
     assert vars(origin_of(table)) == vars(origin_of(careful)) | {"source": str(path)}

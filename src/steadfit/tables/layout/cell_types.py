@@ -45,7 +45,7 @@ _BANNER = re.compile(r"[<>*=~-]{3,} ?[^\W\d][\w :.]*[<>*=~-]{3,}")
 _LONGEST_VALUE = 60
 
 
-class Look(Enum):
+class CellType(Enum):
     EMPTY = "empty"
     NUMBER = "number"
     DATE = "date"
@@ -53,20 +53,20 @@ class Look(Enum):
 
     @property
     def is_value(self) -> bool:
-        return self in (Look.NUMBER, Look.DATE)
+        return self in (CellType.NUMBER, CellType.DATE)
 
 
-def look_of(cell: str) -> Look:
-    return Look.LABEL if len(cell) > _LONGEST_VALUE else _look_of_short(cell)
+def cell_type(cell: str) -> CellType:
+    return CellType.LABEL if len(cell) > _LONGEST_VALUE else _short_cell_type(cell)
 
 
 @lru_cache(maxsize=1 << 14)
-def _look_of_short(cell: str) -> Look:
+def _short_cell_type(cell: str) -> CellType:
     if cell in MISSING_ANYWHERE or cell.lower() in MISSING_AMONG_VALUES:
-        return Look.EMPTY
+        return CellType.EMPTY
     if _NUMBER.fullmatch(cell):
-        return Look.NUMBER
-    return Look.DATE if _DATE.fullmatch(cell) else Look.LABEL
+        return CellType.NUMBER
+    return CellType.DATE if _DATE.fullmatch(cell) else CellType.LABEL
 
 
 def is_unit(cell: str) -> bool:

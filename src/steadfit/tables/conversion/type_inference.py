@@ -7,20 +7,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from steadfit.core.data.dates import MONTH_NAME, Dates
+from steadfit.core.data.dates import MONTH_NAME, ParsedDates
 from steadfit.core.data.distinct import Distinct
 from steadfit.tables.conversion.columns import (
-    Clean,
-    Column,
-    Empty,
-    Labels,
-    Numbers,
-    Times,
-    Truths,
-    emptied,
+    BooleanColumn,
+    CleanColumn,
+    DateColumn,
+    EmptyColumn,
+    InferredColumn,
+    NumberColumn,
+    TextColumn,
+    mask_missing,
 )
-from steadfit.tables.conversion.numbers import numerals
-from steadfit.tables.layout.spelling import contains, matches
+from steadfit.tables.conversion.numbers import normalise_numerals
+from steadfit.tables.layout.cell_types import contains, matches
 
 # Cells tried before a whole column is, as a conversion that fails is slow.
 _TRIAL_CELLS = 200
@@ -30,39 +30,43 @@ _TRIAL_TEXTS = 500
 _MAY_BE_VALUE = rf"(?is)\PL*\pN.*|.*(?:{MONTH_NAME}).*\d.*"
 
 
-def study(cells: pa.ChunkedArray, markers: tuple[str, ...], earlier: type[Column] | None) -> Column:
+def infer_column(
+    cells: pa.ChunkedArray, markers: tuple[str, ...], earlier: type[InferredColumn] | None
+) -> InferredColumn:
     """Find a column's kind. Labels in an `earlier` part of the file stay labels."""
-    if earlier is Labels:
-        return Labels.of(cells, markers)
-    if clean := _clean(cells, markers, coded=earlier is None):
+    if earlier is TextColumn:
+        return TextColumn.of(cells, markers)
+    if clean := _cast_clean_column(cells, markers, coded=earlier is None):
         return clean
     if earlier is None and len(cells) > _TRIAL_TEXTS and _only_words(cells, markers):
-        return Labels.of(cells, markers)
+        return TextColumn.of(cells, markers)
     distinct = Distinct.of(cells, markers)
-    filled = distinct.among_values()
+    filled = distinct.drop_na_words()
     if not len(filled.texts):
-        return Empty(len(cells))
+        return EmptyColumn(len(cells))
     if earlier is None and _are_codes(filled):
-        return Labels.of(cells, markers)
-    for candidate in (Numbers(filled), Times(filled), Truths(filled)):
+        return TextColumn.of(cells, markers)
+    for candidate in (NumberColumn(filled), DateColumn(filled), BooleanColumn(filled)):
         if candidate.is_plausible():
             return candidate
     if earlier is None:
-        return Labels.of(cells, markers)
-    return Times(filled) if earlier is Times else Numbers(filled)
+        return TextColumn.of(cells, markers)
+    return DateColumn(filled) if earlier is DateColumn else NumberColumn(filled)
 
 
 def _only_words(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> bool:
     """Whether cells from all along the column are varied words, with no number or date."""
     step = len(cells) // _TRIAL_TEXTS
     picked = [chunk.take(np.arange(0, len(chunk), step)) for chunk in cells.chunks]
-    sample = Distinct.of(pa.chunked_array(picked), markers).among_values()
-    if len(sample.texts) < 2 or Truths(sample).is_plausible():
+    sample = Distinct.of(pa.chunked_array(picked), markers).drop_na_words()
+    if len(sample.texts) < 2 or BooleanColumn(sample).is_plausible():
         return False
     if not matches(sample.texts, _MAY_BE_VALUE).any():
         return True
-    found = numerals(sample.texts)
-    return not ((found.valid(".") | found.valid(",")).any() or Dates(sample).spelt_so.any())
+    found = normalise_numerals(sample.texts)
+    return not (
+        (found.valid(".") | found.valid(",")).any() or ParsedDates(sample).has_date_form.any()
+    )
 
 
 def _are_codes(filled: Distinct) -> bool:
@@ -73,23 +77,29 @@ def _are_codes(filled: Distinct) -> bool:
     return bool(coded and not matches(filled.texts, r"[-+].*\d|\d*[.,]\d+").any())
 
 
-def _clean(cells: pa.ChunkedArray, markers: tuple[str, ...], coded: bool) -> Clean | None:
-    trial = emptied(cells[:_TRIAL_CELLS], markers)
-    filled = emptied(cells, markers) if trial.null_count or markers else cells
+def _cast_clean_column(
+    cells: pa.ChunkedArray, markers: tuple[str, ...], coded: bool
+) -> CleanColumn | None:
+    trial = mask_missing(cells[:_TRIAL_CELLS], markers)
+    filled = mask_missing(cells, markers) if trial.null_count or markers else cells
     if trial.null_count == len(trial):
         trial = filled.drop_null()[:_TRIAL_CELLS]
     has_point = contains(trial, b".")
     for dtype in (pa.int64(), pa.float64(), pa.timestamp("us"))[has_point:]:
-        if not len(trial) or _cast(trial, dtype) is None:
+        if not len(trial) or _try_cast(trial, dtype) is None:
             continue
-        values = _cast(filled, dtype)
+        values = _try_cast(filled, dtype)
         if values is None and filled is cells:
-            filled = emptied(cells, markers)
-            values = _cast(filled, dtype)
+            filled = mask_missing(cells, markers)
+            values = _try_cast(filled, dtype)
         if values is not None:
             digits = coded and not has_point and dtype != pa.timestamp("us")
             lossy = digits and _may_be_codes(filled, trial, values)
-            return None if lossy else Clean(cells, np.require(values.to_numpy(), requirements="W"))
+            return (
+                None
+                if lossy
+                else CleanColumn(cells, np.require(values.to_numpy(), requirements="W"))
+            )
     return None
 
 
@@ -101,7 +111,7 @@ def _may_be_codes(cells: pa.ChunkedArray, trial: pa.ChunkedArray, values: pa.Chu
     return bool(zeros or (values.null_count and pc.max(length).as_py() > 15))
 
 
-def _cast(cells: pa.ChunkedArray, dtype: pa.DataType) -> pa.ChunkedArray | None:
+def _try_cast(cells: pa.ChunkedArray, dtype: pa.DataType) -> pa.ChunkedArray | None:
     try:
         return cells.cast(dtype)
     except pa.ArrowInvalid:

@@ -16,53 +16,67 @@ import pyarrow.compute as pc
 from steadfit.core.compute.threads import thread_count
 from steadfit.core.data.arrow import EXACT_INTEGERS
 from steadfit.core.data.distinct import MISSING_ANYWHERE, PADDING
-from steadfit.tables.conversion.columns import Clean, Column, Labels, Numbers, Times
-from steadfit.tables.conversion.converter import decimal_mark
-from steadfit.tables.conversion.kinds import study
+from steadfit.tables.conversion.columns import (
+    CleanColumn,
+    DateColumn,
+    InferredColumn,
+    NumberColumn,
+    TextColumn,
+)
+from steadfit.tables.conversion.converter import vote_decimal_mark
+from steadfit.tables.conversion.type_inference import infer_column
 from steadfit.tables.formats.text import TextGrid
+from steadfit.tables.layout.cell_types import contains, matches
 from steadfit.tables.layout.rows import is_total
-from steadfit.tables.layout.spelling import contains, matches
 
 # Before pandas 3.1, its parser used one core and could miss a float's last digit.
 _PARSER_IS_EXACT = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
 _COUNTING_BLOCK = 1 << 20
 
 
-def quick_columns(
+def read_clean_csv(
     path: Path, grid: TextGrid, encoding: str, markers: tuple[str, ...]
-) -> tuple[list[Column], pd.Index] | None:
+) -> tuple[list[InferredColumn], pd.Index] | None:
     """Every column of the file and the line of each row, or None if it is not clean."""
     if not _PARSER_IS_EXACT or (head := grid.regular_head()) is None:
         return None
-    trial = [study(cells, markers, None) for cells in head]
-    numeric = {i: c for i, c in enumerate(trial) if isinstance(c, Clean) and c.is_numeric}
-    if not numeric or len(trial) == 1 or any(isinstance(column, Numbers) for column in trial):
+    trial = [infer_column(cells, markers, None) for cells in head]
+    numeric = {i: c for i, c in enumerate(trial) if isinstance(c, CleanColumn) and c.is_numeric}
+    if not numeric or len(trial) == 1 or any(isinstance(column, NumberColumn) for column in trial):
         return None
-    decimal = grid.decimal or decimal_mark(trial, grid.separator)
-    if decimal.mark != "." or "." in decimal.doubted:
+    decimal = grid.decimal or vote_decimal_mark(trial, grid.separator)
+    if decimal.mark != "." or "." in decimal.ambiguous:
         return None
-    table = _parsed(path, grid, encoding, markers, trial)
-    if table is None or not all(_is_like(column, numeric.get(i)) for i, column in table.items()):
+    table = _read_with_pandas(path, grid, encoding, markers, trial)
+    if table is None or not all(
+        _matches_first_rows(column, numeric.get(i)) for i, column in table.items()
+    ):
         return None
     gaps = pd.isna(table[len(trial) - 1].array)
     if gaps.any():
         table = _without_blank_rows(table, gaps)
     texts = {i: _cells(table[i]) for i in table.columns if i not in numeric}
     with ThreadPoolExecutor(thread_count(None)) as pool:
-        studied = {i: pool.submit(study, cells, markers, None) for i, cells in texts.items()}
-        if _has_other_rows(table, texts) or (gaps.any() and _is_ragged(path, grid, table, texts)):
+        inferred = {
+            i: pool.submit(infer_column, cells, markers, None) for i, cells in texts.items()
+        }
+        if _has_non_data_rows(table, texts) or (
+            gaps.any() and _is_ragged(path, grid, table, texts)
+        ):
             return None
     columns = [
-        studied[i].result() if i in texts else Clean(numeric[i].cells, np.asarray(column.array))
+        inferred[i].result()
+        if i in texts
+        else CleanColumn(numeric[i].cells, np.asarray(column.array))
         for i, column in table.items()
     ]
-    if any(isinstance(column, Numbers) for column in columns):
+    if any(isinstance(column, NumberColumn) for column in columns):
         return None
     return columns, table.index + grid.layout.data_line
 
 
-def _parsed(
-    path: Path, grid: TextGrid, encoding: str, markers: tuple[str, ...], trial: list[Column]
+def _read_with_pandas(
+    path: Path, grid: TextGrid, encoding: str, markers: tuple[str, ...], trial: list[InferredColumn]
 ) -> pd.DataFrame | None:
     # Naming a type slows pandas down, so it is done only where pandas would choose another.
     as_text = {position: "str" for position, column in enumerate(trial) if _may_convert(column)}
@@ -84,13 +98,13 @@ def _parsed(
         return None
 
 
-def _may_convert(column: Column) -> bool:
-    if isinstance(column, Labels):
+def _may_convert(column: InferredColumn) -> bool:
+    if isinstance(column, TextColumn):
         return bool(matches(column.texts, r"[-+.\deE ]+").any())
-    return not isinstance(column, Clean | Times)
+    return not isinstance(column, CleanColumn | DateColumn)
 
 
-def _is_like(column: pd.Series, first_rows: Clean | None) -> bool:
+def _matches_first_rows(column: pd.Series, first_rows: CleanColumn | None) -> bool:
     """Whether the column is text throughout, or numbers of which none is a rounded code."""
     if first_rows is None:
         return isinstance(column.dtype, pd.StringDtype)
@@ -110,7 +124,7 @@ def _cells(column: pd.Series) -> pa.ChunkedArray:
     return cells.fill_null("") if cells.null_count else cells
 
 
-def _has_other_rows(table: pd.DataFrame, texts: dict[int, pa.ChunkedArray]) -> bool:
+def _has_non_data_rows(table: pd.DataFrame, texts: dict[int, pa.ChunkedArray]) -> bool:
     """Whether text hides a row of several lines, a comment, a closing note or totals."""
     last = table.iloc[-1]
     return bool(
