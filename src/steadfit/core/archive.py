@@ -32,11 +32,11 @@ class Part(Protocol):
     archive_version: ClassVar[int]
 
     def to_state(self) -> State:
-        """A tree of None, numbers, text, lists, tuples, dicts, arrays, bytes and other parts."""
+        """Return a tree of None, numbers, text, lists, tuples, dicts, arrays, bytes and parts."""
 
     @classmethod
     def from_state(cls, state: State, version: int) -> Self:
-        """The inverse. Any exception from here reports the file as damaged."""
+        """Restore what `to_state` returned. Any exception reports the file as damaged."""
 
 
 #: Gives the class for a kind of part, or None for a kind that is not known.
@@ -60,6 +60,7 @@ def write_archive(path: PathLike, root: Part) -> None:
 
 
 def read_archive(path: PathLike, resolve: Resolve) -> Any:
+    """Return the part that a model file holds. `resolve` limits the classes that it can name."""
     name = f"'{printable(str(path))}'"
     try:
         file = Path(path).open("rb")  # noqa: SIM115  (its errors are not those of the content)
@@ -85,7 +86,7 @@ def read_archive(path: PathLike, resolve: Resolve) -> Any:
 
 
 def checked_array(value: Any, shape: tuple[int | None, ...], kind: str = "f") -> np.ndarray:
-    """A loaded array, if it has this shape (None for any length) and NumPy kind."""
+    """Return a loaded array, if it has this shape (None for any length) and NumPy kind."""
     if not isinstance(value, np.ndarray) or value.dtype.kind != kind or value.ndim != len(shape):
         raise ValueError("an array has the wrong type")
     if any(wanted not in (None, found) for wanted, found in zip(shape, value.shape, strict=True)):
@@ -104,7 +105,7 @@ def _exceeded_limit(sizes: Mapping[str, int]) -> str | None:
 
 
 def _encode(value: Any, members: dict[str, bytes]) -> Any:
-    """JSON for a value. What JSON lacks becomes an object with a key that starts with $."""
+    """Return a value as JSON. What JSON lacks becomes an object with a key that starts with $."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):

@@ -7,7 +7,7 @@ from steadfit.core.errors import SteadfitError
 
 
 def relative_errors(y: ArrayLike, predicted: ArrayLike) -> np.ndarray:
-    """|y − f| / |y| for each row, dividing by 1 where y is 0."""
+    """Return |y − f| / |y| for each row, dividing by 1 where y is 0."""
     observed, fitted = np.asarray(y, dtype=float), np.asarray(predicted, dtype=float)
     if observed.shape != fitted.shape or observed.size == 0:
         raise SteadfitError(
@@ -18,7 +18,7 @@ def relative_errors(y: ArrayLike, predicted: ArrayLike) -> np.ndarray:
 
 
 def mape(y: ArrayLike, predicted: ArrayLike) -> float:
-    """The mean absolute percentage error: the mean of |y − f| / |y|, dividing by 1 where y is 0.
+    """Return the mean absolute percentage error: the mean of |y − f| / |y|, with 1 for a y of 0.
 
     Parameters
     ----------
@@ -36,7 +36,7 @@ def mape(y: ArrayLike, predicted: ArrayLike) -> float:
 
 
 def percentile_error(y: ArrayLike, predicted: ArrayLike, percentile: float) -> float:
-    """The relative error, as in `mape`, that a given share of the rows stay within.
+    """Return the relative error, as in `mape`, that a given share of the rows stay within.
 
     Parameters
     ----------
@@ -60,7 +60,7 @@ def percentile_error(y: ArrayLike, predicted: ArrayLike, percentile: float) -> f
 
 
 def root_mean_square(values: np.ndarray, weights: np.ndarray | None = None) -> float:
-    """Scaled by the largest value first, so that no square overflows or vanishes."""
+    """Return the weighted root mean square, scaled so that no square overflows or vanishes."""
     largest = float(np.abs(values).max()) or 1.0
     return largest * float(np.sqrt(np.average((values / largest) ** 2, weights=weights)))
 
@@ -68,7 +68,7 @@ def root_mean_square(values: np.ndarray, weights: np.ndarray | None = None) -> f
 def scores(
     y: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None = None
 ) -> dict[str, float]:
-    """R², RMSE, MAE, MSE, MAPE and Theil's inequality coefficient (0 is perfect, 1 the worst)."""
+    """Return R², RMSE, MAE, MSE, MAPE and Theil's inequality coefficient (0 is best, 1 worst)."""
     rmse = root_mean_square(y - predicted, weights)
     spread = root_mean_square(y - np.average(y, weights=weights), weights)
     size = root_mean_square(y, weights) + root_mean_square(predicted, weights)

@@ -31,7 +31,7 @@ from steadfit.core.text import counted
 
 
 class Model:
-    """A subclass's `fit` calls `_remember_columns`, and ends with `_report`."""
+    """The base of every model. Its `fit` must call `_remember_columns`, and end with `_report`."""
 
     archive_kind: ClassVar[str]
     archive_version: ClassVar[int] = 4
@@ -47,11 +47,11 @@ class Model:
 
     @property
     def used_columns(self) -> list[str]:
-        """The columns that a prediction needs. For the packages above a model."""
+        """The columns that a prediction needs."""
         return self._used_columns
 
     def summary(self) -> Summary:
-        """The fit's results and findings.
+        """Return the fit's results and findings.
 
         Returns
         -------
@@ -62,30 +62,19 @@ class Model:
         raise NotImplementedError
 
     def predict_table(self, X: Any) -> pd.DataFrame:
-        """All that the model says of each row.
-
-        Parameters
-        ----------
-        X : DataFrame or array-like of shape (n, d)
-            The rows. Named columns are found by name, in any order.
-
-        Returns
-        -------
-        DataFrame
-            One row for each row of X.
-        """
+        """Return all that the model says of each row."""
         raise NotImplementedError
 
     def _fitted_state(self) -> State:
-        """All that the subclass learned in `fit`, as an archive's plain state."""
+        """Return all that the subclass learned in `fit`, as an archive's plain state."""
         raise NotImplementedError
 
     def _pickled_extras(self) -> State:
-        """What a pickle adds to `_fitted_state` and a model file must not hold, such as rows."""
+        """Return what a pickle adds to `_fitted_state` and a file must not hold, such as rows."""
         return {}
 
     def _restore(self, state: State, version: int) -> None:
-        """The inverse of `_fitted_state`. The settings, columns and findings are already set."""
+        """Restore what `_fitted_state` returned. Settings, columns and findings are already set."""
         raise NotImplementedError
 
     def save(self, path: PathLike) -> None:
@@ -147,7 +136,7 @@ class Model:
         emit(self.findings_, stacklevel=4)
 
     def select_inputs(self, X: Any) -> pd.DataFrame:
-        """The columns that the model uses: by name where both tables have names."""
+        """Return the columns that the model uses, found by name if both tables have names."""
         self._require_fit()
         frame = as_frame(X, n_columns=self.n_features_in_)
         if has_names(X) and (self._named or set(self.used_columns) <= set(frame.columns)):
@@ -161,7 +150,7 @@ class Model:
         )
 
     def _saved_settings(self) -> State:
-        """The constructor's arguments. A generator's state is not kept: the fit is done."""
+        """Return the constructor's arguments, with None in place of a random generator."""
         settings = self._arguments()
         if isinstance(settings.get("random_state"), np.random.RandomState | np.random.Generator):
             settings["random_state"] = None
@@ -195,11 +184,11 @@ class Model:
         return model
 
     def __getstate__(self) -> State:
-        """A pickle holds the archive's state, so it outlives a change of the classes inside.
+        """Return the archive's state, so that a pickle outlives a change of the classes inside.
 
         Unlike an archive, it also keeps every setting as it was given, and what others attached.
         """
-        learned = {}
+        learned: State = {}
         if self.__sklearn_is_fitted__():
             model = self._as_fitted()
             learned = model._learned_state() | {"settings": self.fitted_settings_}
@@ -232,7 +221,7 @@ class Model:
         return duplicate
 
     def _is_attached(self, name: str) -> bool:
-        """Whether an attribute may have been set by the user, a subclass or scikit-learn."""
+        """Return whether an attribute may have been set by the user, a subclass or scikit-learn."""
         subclassed = not type(self).__module__.startswith("steadfit.")
         ours = name.startswith("_") or name.endswith("_")
         return subclassed or not ours or name.startswith(("_sklearn", "_metadata_request"))
@@ -271,16 +260,16 @@ class Supervised(Model):
         self._judge = defer_detector(ranges, inputs, getattr(self, "n_jobs", None))
 
     def _prediction_columns(self, frame: pd.DataFrame, level: float) -> dict[str, np.ndarray]:
-        """`prediction` and its uncertainty, for a frame from `select_inputs`. It emits nothing."""
+        """Return `prediction` and its uncertainty for a frame from `select_inputs`, silently."""
         raise NotImplementedError
 
     def _reasons(self, frame: pd.DataFrame) -> np.ndarray:
-        """Why each row of a frame from `select_inputs` is unfamiliar, or "" if it is not."""
+        """Return why each row of a frame from `select_inputs` is unfamiliar, or "" if it is not."""
         return self.novelty_detector.reasons(frame)
 
     @by_parts
     def predict_table(self, X: Any, level: float | None = None) -> pd.DataFrame:
-        """Each row's prediction, with its interval and whether to trust it.
+        """Return each row's prediction, with its interval and whether to trust it.
 
         Parameters
         ----------
@@ -326,7 +315,7 @@ class Regressor(Supervised):
     predict: Callable[..., Any]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², the share of the target's variance that the predictions explain.
+        """Return R², the share of the target's variance that the predictions explain.
 
         Parameters
         ----------

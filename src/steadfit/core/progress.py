@@ -40,7 +40,7 @@ def displayed_by(display: Display | None) -> Iterator[None]:
 
 @contextmanager
 def task(description: str, total: float | None = None) -> Iterator[Advance]:
-    """Give `advance(amount)`, which any thread may call. Tasks inside a task show nothing."""
+    """Show a task, unless it is inside another, and yield `advance(amount)` for any thread."""
     if (display := _display.get()) is None:
         yield lambda amount: None
         return

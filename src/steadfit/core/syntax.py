@@ -71,7 +71,7 @@ def parse(text: str, what: str, keywords: Collection[str] = ()) -> Parsed:
 
 
 def _check_tokens(tokens: list[re.Match[str]], keywords: Collection[str]) -> None:
-    """Name the usual slips, for which Python's own messages would not help."""
+    """Raise a SyntaxError for each usual slip, for which Python's own message would not help."""
     depth = 0
     previous = ""  # the token before, if it ended a value
     for token in tokens:

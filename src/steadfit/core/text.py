@@ -12,18 +12,18 @@ _LONGEST_QUOTE = 60
 
 
 def printable(text: str) -> str:
-    """The text with control characters spelt out, so that a terminal cannot act on them."""
+    """Return the text with control characters escaped, so that a terminal cannot act on them."""
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def quoted(value: object) -> str:
-    """A user's name or cell, as it stands in a message."""
+    """Return a user's name or cell in quotes, escaped and cut short, for a message."""
     text = printable(str(value))
     return f"'{text}'" if len(text) <= _LONGEST_QUOTE else f"'{text[:_LONGEST_QUOTE]}...'"
 
 
 def listed(values: Iterable[object], most: int = 8, quote: bool = True) -> str:
-    """`'a', 'b' and 'c'`, cut short after `most` of them."""
+    """Return the values as `'a', 'b' and 'c'`, cut short after `most` of them."""
     items = list(values)
     words = [quoted(item) if quote else str(item) for item in items[:most]]
     if len(items) > most:
@@ -32,17 +32,17 @@ def listed(values: Iterable[object], most: int = 8, quote: bool = True) -> str:
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
-    """`1 row` or `1,200 rows`."""
+    """Return a count with its noun, as in `1 row` or `1,200 rows`."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def folded(name: str) -> str:
-    """One spelling for names that look the same, such as the micro sign and the Greek mu."""
+    """Return a name in Unicode's form NFKC, in which the micro sign and the Greek mu are equal."""
     return unicodedata.normalize("NFKC", name)
 
 
 def matched_names(wanted: Iterable[str], offered: Iterable[str]) -> dict[str, str]:
-    """The offered name for each wanted one: the same, or else the only one spelt like it.
+    """Return the offered name for each wanted one: the same, or else the only one spelt like it.
 
     Names are alike if they look the same or, failing that, differ only in letter case.
     """
@@ -60,14 +60,14 @@ def matched_names(wanted: Iterable[str], offered: Iterable[str]) -> dict[str, st
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:
-    """The known name that `name` is most likely a misspelling of."""
+    """Return the known name that `name` is most likely a misspelling of."""
     by_key = {folded(other).casefold(): other for other in known}
     close = by_key and difflib.get_close_matches(folded(name).casefold(), by_key, n=1, cutoff=0.7)
     return by_key[close[0]] if close else None
 
 
 def number(value: float, digits: int = 4) -> str:
-    """A number to `digits` significant digits, without an exponent at everyday sizes."""
+    """Return a number to `digits` significant digits, without an exponent at everyday sizes."""
     if math.isnan(value):
         return "unknown"
     if 10**digits - 0.5 <= abs(value) < 1e9:
@@ -76,7 +76,7 @@ def number(value: float, digits: int = 4) -> str:
 
 
 def with_uncertainty(value: float, error: float) -> str:
-    """`value ± error`, both rounded at the error's second significant digit."""
+    """Return `value ± error`, both rounded at the error's second significant digit."""
     if not (math.isfinite(value) and math.isfinite(error) and error > 0):
         return f"{number(value, 6)} ± {number(error, 2)}"
     last_place = math.floor(math.log10(float(f"{error:.1e}"))) - 1

@@ -1,4 +1,4 @@
-"""What a user may say about a file, where the file itself leaves room for doubt."""
+"""The settings for reading a file, which are needed only where the file is ambiguous."""
 
 import io
 import re

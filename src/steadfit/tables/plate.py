@@ -37,7 +37,7 @@ _SAMPLE_AND_DOSE = re.compile(
 
 
 class _PlateGrid(NamedTuple):
-    """One grid's cells, row by row."""
+    """The cells of one grid of wells, row by row."""
 
     cells: list[str]
     width: int
@@ -52,7 +52,7 @@ class _PlateGrid(NamedTuple):
 
     @property
     def is_layout(self) -> bool:
-        """Whether it names things, which a grid of readings does only with a word or two."""
+        """Whether it is a layout: it names a blank, or has more words than readings would."""
         words = {cell.casefold() for cell in self.cells if cell[:1].isalpha()}
         return len(words) > 2 or not words.isdisjoint(_BLANKS)
 
@@ -102,6 +102,7 @@ def read_plate(
 def plate_table(
     source: PathOrFile, layout: PathOrFile, options: ReadOptions, censored: Any
 ) -> pd.DataFrame:
+    """Return what `read_plate` does, for settings that are already a `ReadOptions`."""
     name, found = _grids(source, options)
     layout_name, offered = _grids(layout, ReadOptions(encoding=options.encoding))
     plan = _single_grid(
@@ -157,7 +158,7 @@ def _grids(file: PathOrFile, options: ReadOptions) -> tuple[str, list[_PlateGrid
 
 
 def _grids_in(records: list[Record], separator: str) -> Iterator[_PlateGrid]:
-    """Each run of the numbers 1 to 12, or to 24, that has the rows A, B and so on below it."""
+    """Yield each grid: the numbers 1 to 12, or to 24, with the rows A, B and so on below."""
     records = [one for one in records if any(cell.strip() for cell in one.cells)]
     for position, header in enumerate(records):
         numbers = [_PADDING.sub("", cell) for cell in header.cells]
@@ -195,6 +196,7 @@ def _single_grid(name: str, grids: list[_PlateGrid], what: str) -> _PlateGrid:
 
 
 def _parse_layout_cell(cell: str) -> tuple[str | None, float]:
+    """Return a well's sample and dose, which are None and NaN if the cell gives none."""
     if cell.casefold() in _BLANKS:
         return BLANK, math.nan
     if match := _SAMPLE_AND_DOSE.fullmatch(cell):
@@ -203,7 +205,7 @@ def _parse_layout_cell(cell: str) -> tuple[str | None, float]:
 
 
 def _readings(name: str, grid: _PlateGrid, used: Array, options: ReadOptions) -> pd.Series:
-    """The wells in use as one column, read as any column of numbers is."""
+    """Return the wells in use as one column, parsed as any column of numbers is."""
     cells = pa.chunked_array([np.where(used, grid.cells, "").tolist()], pa.string())
     numbers = NumberColumn(Distinct.of(cells, options.markers).drop_na_words())
     mark = (

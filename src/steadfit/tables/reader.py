@@ -36,22 +36,22 @@ class TableFile(ABC):
 
     @abstractmethod
     def frame(self) -> pd.DataFrame:
-        """The whole table."""
+        """Return the whole table."""
 
     @abstractmethod
     def parts(self) -> Iterator[pd.DataFrame]:
-        """The table in parts of bounded size."""
+        """Yield the table in parts of bounded size."""
 
     @abstractmethod
     def cells(self, out: PathLike) -> pd.DataFrame:
-        """The rows of `frame` as the user wrote them, in the form that suits the file `out`."""
+        """Return the rows of `frame` as the user wrote them, in the form that suits `out`."""
 
     @abstractmethod
     def parts_with_cells(self, out: PathLike) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
-        """Each of `parts`, with its `cells`."""
+        """Yield each of `parts`, with its `cells`."""
 
     def readers(self) -> list[Callable[[], pd.DataFrame]]:
-        """Calls with which other machines can each read a part, if the format allows it."""
+        """Return functions with which other machines can each read a part, if the format allows."""
         return []
 
 
@@ -80,7 +80,7 @@ class _GridFile(TableFile):
         return map(Converter(self._grid, self._options, is_whole=False).convert, self._data())
 
     def _data(self) -> Iterator[Cells]:
-        """Blocks with rows in them. Each waits for the next, as the last may end in totals."""
+        """Yield the blocks of data, each held back until the next, as the last has any footer."""
         held = None
         for block in self._grid.blocks():
             cells = drop_non_data_rows(block, self._grid.layout.headings)

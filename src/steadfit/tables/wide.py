@@ -1,4 +1,4 @@
-"""A table with one column a sample, as a table with one row a reading."""
+"""Reshaping from wide to long: from one column a sample to one row a reading."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -53,7 +53,7 @@ def to_long(
 
 
 def _holds_readings(column: pd.Series, kind: str) -> bool:
-    """Numbers count even where the reader left them as text, so that its objection is heard."""
+    """Return whether a column is numbers, even ambiguous ones, whose error must be raised."""
     if kind != "text":
         return kind == "number" and not is_elapsed(column)
     origin = origin_of(column)

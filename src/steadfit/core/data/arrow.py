@@ -1,4 +1,4 @@
-"""Arrow's types as pandas' own, without changing a value on the way."""
+"""Converting Arrow's types to pandas' own, without changing a value on the way."""
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ EXACT_INTEGERS = 2**53
 def to_frame(
     table: pa.Table | pa.RecordBatch, first_row: int = 0, split: bool = False
 ) -> pd.DataFrame:
-    """The table with its rows labelled from `first_row`. With `split`, it may be read-only."""
+    """Return a DataFrame with rows labelled from `first_row`. With `split`, it may be read-only."""
     columns = list(map(_without_decimals, table.columns))
     plain = pa.table(columns, names=table.column_names)
     texts = dict.fromkeys([pa.string(), pa.large_string()], TEXT)
@@ -30,7 +30,7 @@ def to_frame(
 
 
 def without_arrow_dtype(column: pd.Series) -> pd.Series:
-    """A column that pandas holds in one of Arrow's types, in the matching type of its own."""
+    """Return a column that has one of Arrow's types in the matching type of pandas."""
     if not isinstance(column.dtype, pd.ArrowDtype):
         return column
     converted = to_frame(pa.table({"": pa.array(column)}))[""].set_axis(column.index)

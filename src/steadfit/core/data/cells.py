@@ -34,7 +34,7 @@ _REPEATS, _GAPS_BEFORE_FIRST = 7, 7
 
 
 def kind_of(column: pd.Series) -> Kind:
-    """What a column holds. Text that a file's reader would take for dates is "date" here too.
+    """Return what a column holds. Text that a file's reader takes for dates is "date" here too.
 
     Numbers or dates with a stray word keep their kind, so that `numbers` or `as_dates` refuses it.
     """
@@ -61,7 +61,7 @@ def kind_of(column: pd.Series) -> Kind:
 
 
 def is_coded(column: pd.Series) -> bool:
-    """Whether a column that would be refused for a word among its numbers is a set of answers."""
+    """Return whether a few repeated integers and words are categories, as in 0, 1, 2 and 'more'."""
     if column.dtype.kind != "O" or kind_of(column) != "number":
         return False
     if column.nunique() > min(MOST_CODES, column.count() // 2):
@@ -77,14 +77,14 @@ def _distinct(column: pd.Series) -> Distinct:
 
 
 def _sample_with_digits(column: pd.Series) -> Distinct:
-    """The texts with a digit, among cells from all along the column."""
+    """Return the texts that have a digit, among a sample of cells from all along the column."""
     filled = column.dropna()
     sample = filled.iloc[:: len(filled) // _TRIAL_CELLS + 1].astype(str)
     return _distinct(sample[sample.str.contains(r"\d")])
 
 
 def is_elapsed(column: pd.Series) -> bool:
-    """Whether most of a column is text such as 1:30:00."""
+    """Return whether most of a column is text such as 1:30:00."""
     if (
         column.dtype.kind != "O"
         or np.isnan(elapsed_seconds(_sample_with_digits(column).texts)).all()
@@ -124,14 +124,14 @@ def _refuse_unsupported_cells(column: pd.Series) -> None:
 
 
 def refuse_if_ambiguous(column: pd.Series) -> None:
-    """Raise the reader's objection to a column that could be read in two ways."""
+    """Raise the error that the reader deferred for this column, if there is one."""
     origin = origin_of(column)
     if origin and (reason := origin.refusals.get(str(column.name))):
         raise SteadfitError(reason.message, cell=reason.cell)
 
 
 def numbers(column: pd.Series, dtype: DTypeLike = np.float64) -> np.ndarray:
-    """A column as floats, with NaN for empty cells. It may be a read-only view.
+    """Return a column as floats, with NaN for empty cells. It may be a read-only view.
 
     A word or an infinite value is refused, with its line. A duration, or text such as 1:30:00, is
     in seconds.
@@ -184,7 +184,7 @@ def _parse_numbers(column: pd.Series) -> pd.Series:
 
 
 def as_dates(column: pd.Series, order: str | None = None) -> pd.Series:
-    """A column as pandas' times, with NaT for empty cells. Any other cell is refused.
+    """Return a column as pandas' times, with NaT for empty cells. Any other cell is refused.
 
     Times keep their zone, and text that names a zone is in UTC. `order` is 'dmy' or 'mdy', for
     text such as 03/04/2020. By default it is the one that the column itself shows.
@@ -207,7 +207,7 @@ def as_dates(column: pd.Series, order: str | None = None) -> pd.Series:
 
 
 def date_order(column: pd.Series) -> str | None:
-    """'dmy' or 'mdy', if text such as 13/04/2020 shows its order, or its file was read in one."""
+    """Return 'dmy' or 'mdy' if the column's own dates or its file show the order, or else None."""
     own = (
         ParsedDates(_distinct(column)).own_order()
         if without_arrow_dtype(column).dtype.kind == "O"
@@ -218,7 +218,7 @@ def date_order(column: pd.Series) -> str | None:
 
 
 def matrix(frame: pd.DataFrame, names: Sequence[str], dtype: DTypeLike = np.float64) -> np.ndarray:
-    """The named columns as `numbers`, shape (n, d), C-ordered. It may be a read-only view."""
+    """Return the named columns as `numbers`, (n, d) in C order. It may be a read-only view."""
     is_whole = len(frame.columns) == len(names) and frame.columns.tolist() == list(names)
     if is_whole and (frame.dtypes == np.dtype(dtype)).all():
         whole = frame.to_numpy()
@@ -236,14 +236,14 @@ def matrix(frame: pd.DataFrame, names: Sequence[str], dtype: DTypeLike = np.floa
 
 
 def labels(column: pd.Series) -> pd.Series:
-    """A column as text, with empty cells kept empty. 3, 3.0 and "3" are one label."""
+    """Return a column as text, with empty cells kept empty. 3, 3.0 and "3" are one label."""
     codes, distinct = distinct_labels(column)
     texts = pd.array(distinct, dtype=TEXT)
     return pd.Series(texts.take(codes, allow_fill=True), index=column.index, name=column.name)
 
 
 def distinct_labels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """Each cell's place among the column's distinct values, or −1 if empty, and their labels."""
+    """Return each cell's position among the distinct values, or −1 if empty, and their labels."""
     _refuse_unsupported_cells(column)
     codes, distinct = pd.factorize(column)
     return codes, [label(value) for value in distinct]
@@ -256,7 +256,7 @@ def label(value: Any) -> str:
 
 
 def is_identifier(column: pd.Series) -> bool:
-    """Whether a column names or numbers its rows, and so says nothing about them."""
+    """Return whether a column names or numbers its rows, and so says nothing about them."""
     column = without_arrow_dtype(column)
     kind = kind_of(column)
     if kind not in ("number", "text") or column.isna().any() or not column.is_unique:
@@ -274,15 +274,15 @@ def is_identifier(column: pd.Series) -> bool:
 
 
 def is_row_names(column: pd.Series) -> bool:
-    """Whether a column is the index that R or pandas wrote out with a table."""
+    """Return whether a column is the index that R or pandas wrote out with a table."""
     name = str(column.name)
     return bool(_ROW_NAME.search(name) or name == "Unnamed: 0") and is_identifier(column)
 
 
 def _is_shuffled_counter(column: pd.Series) -> bool:
-    """Whether distinct whole numbers count rows from 0 or 1, which were then shuffled or left out.
+    """Return whether distinct integers are row numbers that were shuffled or thinned out.
 
-    A measurement in whole numbers would repeat some, as birthdays do in a room.
+    A measurement in whole numbers would repeat some values, as in the birthday problem.
     """
     values = np.sort(column.to_numpy(float))
     gaps = np.diff(values)

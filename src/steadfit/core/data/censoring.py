@@ -1,4 +1,4 @@
-"""Readings that are only known to lie below or above a limit, such as `<0.05`."""
+"""Censored readings, which are only known to lie below or above a limit, such as `<0.05`."""
 
 import re
 from collections.abc import Mapping
@@ -29,7 +29,7 @@ class Bound(NamedTuple):
 
     @classmethod
     def of(cls, cell: object) -> "Bound | None":
-        """None for a cell that states no bound."""
+        """Return the bound that a cell such as `<0.05` states, or None if it states none."""
         if not (match := _BOUND.fullmatch(cell) if isinstance(cell, str) else None):
             return None
         if _THOUSANDS.fullmatch(match[2]):
@@ -45,7 +45,7 @@ class Bound(NamedTuple):
 
 
 def checked_words(censored: Any) -> dict[str, str]:
-    """The setting that gives each word its limit, as in {"BLQ": "<0.05"}."""
+    """Check the setting that gives each word its limit, as in {"BLQ": "<0.05"}, and return it."""
     words = dict(censored) if isinstance(censored, Mapping) else None if censored else {}
     if words is None or not all(map(Bound.of, words.values())):
         raise SteadfitError(
@@ -56,7 +56,7 @@ def checked_words(censored: Any) -> dict[str, str]:
 
 
 def bounds_in(column: pd.Series, words: Mapping[str, str]) -> dict[Any, Bound]:
-    """The bound that each distinct cell states, for those that state one."""
+    """Return the bound that each distinct cell states, for those that state one."""
     if column.dtype.kind in "biufmM":
         return {}
     limits = {word.strip().casefold(): limit for word, limit in words.items()}
@@ -76,7 +76,7 @@ def bounds_in(column: pd.Series, words: Mapping[str, str]) -> dict[Any, Bound]:
 
 
 def censored_numbers(column: pd.Series, words: Mapping[str, str]) -> tuple[Array, Array]:
-    """Each reading or its limit, and each one's side: `BELOW`, `ABOVE`, or 0 if it is exact."""
+    """Return each reading or its limit, and its side: `BELOW`, `ABOVE`, or 0 if it is exact."""
     if not (bounds := bounds_in(column, words)):
         return numbers(column), np.zeros(len(column))
     cells = column.astype(object)

@@ -32,21 +32,21 @@ def add_fields(first: Any, second: Any) -> Any:
 
 
 def sample_indices(n_rows: int, limit: int, seed: int) -> np.ndarray:
-    """At most `limit` row numbers, in order, drawn evenly from the whole table."""
+    """Return at most `limit` row numbers, in order, drawn uniformly without replacement."""
     if n_rows <= limit:
         return np.arange(n_rows)
     return np.sort(np.random.default_rng(seed).choice(n_rows, limit, replace=False, shuffle=False))
 
 
 def split_indices(indices: np.ndarray, lengths: Sequence[int]) -> list[np.ndarray]:
-    """Rising row numbers as positions within consecutive parts of these lengths."""
+    """Split rising row numbers into positions within consecutive parts of these lengths."""
     ends = np.cumsum(lengths)
     pieces = np.split(indices, np.searchsorted(indices, ends[:-1]))
     return [piece - start for piece, start in zip(pieces, ends - lengths, strict=True)]
 
 
 class Rows(ABC):
-    """The numbers that a fit works on, wherever they lie."""
+    """The arrays that a fit works on, whether they are in memory, on disk or on a cluster."""
 
     #: The rows held, and the rows of the table that they were prepared from.
     n_rows: int
@@ -63,10 +63,10 @@ class Rows(ABC):
 
     @abstractmethod
     def take(self, indices: np.ndarray) -> Arrays:
-        """Copies of the rows with these numbers, which must be in rising order."""
+        """Return copies of the rows with these numbers, which must be in rising order."""
 
     def sample(self, limit: int, seed: int = 0) -> Arrays:
-        """Copies of at most `limit` rows, the same however the table is stored or split."""
+        """Return copies of at most `limit` rows, the same however the table is stored or split."""
         return self.take(sample_indices(self.n_rows, limit, seed))
 
 
@@ -115,7 +115,7 @@ class MemoryRows(_LocalRows):
         return tuple(array[indices] for array in self._arrays)
 
     def __sizeof__(self) -> int:
-        """What Dask weighs when it decides where a task runs and what to spill to disk."""
+        """Return the size by which Dask decides where a task runs and what to spill to disk."""
         return sum(array.nbytes for array in self._arrays)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -128,7 +128,7 @@ class SpooledRows(_LocalRows):
     def __init__(
         self, parts: Iterable[tuple[int, Arrays]], folder: Path, workers: Workers, chunk_rows: int
     ) -> None:
-        """Each part is the number of rows read, and the arrays prepared from them."""
+        """Write the parts, each of which is a count of rows read and the arrays made from them."""
         super().__init__(workers, chunk_rows)
         self._folder = folder
         self._row_types: list[np.dtype] = []
@@ -170,7 +170,7 @@ def concatenated(pieces: Iterable[Arrays]) -> Arrays:
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
-    """A read-only, C-ordered view. Numba compiles a kernel anew for each other kind of array."""
+    """Return a read-only view in C order, as Numba compiles anew for each other kind of array."""
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view

@@ -12,7 +12,7 @@ from steadfit.core.text import folded, listed, matched_names, nearest, quoted
 
 
 def has_names(X: Any) -> bool:
-    """Whether the input names its own columns, so that they are matched by name."""
+    """Return whether the input names its own columns, so that they are matched by name."""
     if isinstance(X, pd.DataFrame):
         is_text = isinstance(X.columns.dtype, pd.StringDtype)
         return is_text or not all(isinstance(name, int | np.integer) for name in X.columns)
@@ -20,12 +20,12 @@ def has_names(X: Any) -> bool:
 
 
 def _is_sparse(X: Any) -> bool:
-    """Told by its method, so that SciPy's sparse package need not be imported."""
+    """Return whether X is a sparse matrix, without importing SciPy's sparse package."""
     return hasattr(type(X), "toarray")
 
 
 def as_frame(X: Any, n_rows: int | None = None, n_columns: int | None = None) -> pd.DataFrame:
-    """The input as a DataFrame with unique text names, without copying its values.
+    """Return the input as a DataFrame with unique text names, without copying its values.
 
     Columns that have no names are called x1, x2 and so on. A tuple of arrays is one array a row,
     unless only one array a column, as in SciPy's `curve_fit`, gives `n_rows` or `n_columns`.
@@ -89,7 +89,7 @@ def require_rows(frame: pd.DataFrame) -> None:
 
 
 def find_column(name: str, columns: pd.DataFrame | Iterable[str], role: str = "") -> str:
-    """The column that a setting names, in any letter case if only one matches.
+    """Return the column that a setting names, in any letter case if only one matches.
 
     `role` says where the name came from, such as "the target".
     """
@@ -104,7 +104,7 @@ def find_column(name: str, columns: pd.DataFrame | Iterable[str], role: str = ""
 
 
 def no_such_column(name: str, columns: pd.DataFrame | Iterable[str], role: str = "") -> str:
-    """The message for a name that is not among the columns.
+    """Return the message for a name that is not among the columns.
 
     Given the table itself, it also says how the file was read, which may be the cause.
     """
@@ -121,7 +121,7 @@ def no_such_column(name: str, columns: pd.DataFrame | Iterable[str], role: str =
 
 
 def select(frame: pd.DataFrame, names: Sequence[str], others: Iterable[str] = ()) -> pd.DataFrame:
-    """The columns that a fitted model needs, in its order, wherever they stand in the frame.
+    """Return the columns that a fitted model needs, in its order, wherever they stand in the frame.
 
     A name may differ in letter case, unless that makes it one of the `others` that the model knows.
     """

@@ -40,7 +40,7 @@ class DaskTable(Table):
 
     @classmethod
     def of(cls, X: Any) -> Self:
-        """From a Dask DataFrame or array."""
+        """Return the table of a Dask DataFrame or array."""
         if isinstance(X, dask.dataframe.DataFrame):
             return cls(each(as_frame, X.to_delayed()), has_names(X._meta))
         if X.ndim != 2:
@@ -49,12 +49,12 @@ class DaskTable(Table):
 
     @classmethod
     def read_by(cls, readers: Iterable[Callable[[], pd.DataFrame]]) -> Self:
-        """From functions that each read one part, on whichever worker calls them."""
+        """Return a table whose parts are each read by one function, on whichever worker runs it."""
         return cls(each(operator.call, map(delayed_value, readers)))
 
     @classmethod
     def scattered(cls, table: Table) -> Self:
-        """A table that only this machine can read, sent to the workers a part at a time."""
+        """Send a table that only this machine can read to the workers, a part at a time."""
         client = distributed.get_client()
         return cls([dask.delayed(client.scatter([part], hash=False)[0]) for part in table.parts()])
 
@@ -119,7 +119,7 @@ class DaskTable(Table):
 
 
 class _DaskRows(Rows):
-    """Each partition is a `MemoryRows` that a worker holds, and can rebuild if another dies."""
+    """Rows whose partitions are `MemoryRows` on the workers, rebuilt if a worker dies."""
 
     def __init__(self, partitions: Sequence[Any]) -> None:
         sizes = dask.compute(*each(operator.attrgetter("n_rows", "n_read"), partitions))
@@ -140,7 +140,7 @@ class _DaskRows(Rows):
 
 
 def map_partitions(X: Any, function: Callable[[Any], Any]) -> Any:
-    """A row-by-row function of a Dask table, as a Dask DataFrame or array."""
+    """Apply a row-by-row function to a Dask table, and return a Dask DataFrame or array."""
     table = DaskTable.of(X)
     of_part = partial(_apply_to_partition, function, table.named)
     example = of_part(table.head.iloc[:1])

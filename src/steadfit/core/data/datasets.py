@@ -17,7 +17,7 @@ _CELLS_IN_A_PART = 2_000_000
 
 
 def dataset_parts(dataset: Any) -> Iterator[pd.DataFrame]:
-    """Every row, in order. A part that is damaged or has other columns is named."""
+    """Yield the dataset's rows in order, and refuse a file that is damaged or has other columns."""
     size = max(_CELLS_IN_A_PART // max(len(dataset.schema), 1), 1)
     start = 0
     for fragment in _fragments(dataset):

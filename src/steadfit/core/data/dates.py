@@ -55,7 +55,7 @@ _AMBIGUOUS_ORDER = (
 
 
 class ParsedDates:
-    """The distinct texts of one column, taken apart as dates. A time with a zone becomes UTC."""
+    """The distinct texts of one column, parsed as dates. A time with a zone becomes UTC."""
 
     def __init__(self, distinct: Distinct) -> None:
         self.distinct, count = distinct, len(distinct.texts)
@@ -86,7 +86,7 @@ class ParsedDates:
         return np.asarray(self._year > 0)
 
     def is_plausible(self) -> bool:
-        """Whether the column holds dates, give or take a stray cell."""
+        """Return whether the column holds dates, give or take a stray cell."""
         valid = self._valid("dmy") | self._valid("mdy")
         if not valid.any():
             return False
@@ -95,12 +95,12 @@ class ParsedDates:
         return self.distinct.share(valid) > 0.5 and (dated > 0.9 or (~valid).sum() == 1)
 
     def own_order(self) -> str | None:
-        """'dmy' or 'mdy', if one of them explains more of the dates."""
+        """Return 'dmy' or 'mdy' if that order explains more of the dates, or else None."""
         lead = int(self._valid("dmy").sum()) - int(self._valid("mdy").sum())
         return None if lead == 0 else "dmy" if lead > 0 else "mdy"
 
     def read(self, name: str, order: str | None, locator: Locator) -> np.ndarray:
-        """One time a cell, in microseconds. A stray cell or an order in doubt is refused."""
+        """Return each cell's time, in microseconds. Refuse a stray cell or an ambiguous order."""
         order = order or self.own_order()
         if order is None:
             in_doubt = self._valid("dmy") & self.either_order & (self._day != self._month)
@@ -116,7 +116,7 @@ class ParsedDates:
         return self.distinct.decode(values, np.datetime64("NaT", "us"))
 
     def _values(self, order: str) -> np.ndarray:
-        """One time a text, with NaT for a text that is no date in this order."""
+        """Return each text's time, or NaT for a text that is no date in this order."""
         swap = self.either_order & (order == "mdy")
         month, day = np.where(swap, [self._day, self._month], [self._month, self._day])
         months = ((self._year - 1970) * 12 + month - 1).astype("datetime64[M]")
@@ -159,7 +159,7 @@ def _clock(parts: dict[str, pa.Array]) -> np.ndarray:
 
 
 def find_date_order(columns: Iterable[ParsedDates]) -> str | None:
-    """'dmy' or 'mdy' if the dates that only one order can explain all agree."""
+    """Return 'dmy' or 'mdy' if all columns that show an order agree on it, or else None."""
     orders = {order for column in columns if (order := column.own_order())}
     return orders.pop() if len(orders) == 1 else None
 
@@ -169,7 +169,7 @@ def is_date_name(name: object) -> bool:
 
 
 def compact_dates(values: np.ndarray) -> np.ndarray | None:
-    """Numbers such as 20240131 as dates, or None unless every one of them is a date."""
+    """Return numbers such as 20240131 as dates, or None unless every one of them is a date."""
     if not 19000101 <= np.fmin.reduce(values) <= np.fmax.reduce(values) <= 21001231:
         return None
     texts = pa.array(values, from_pandas=True).cast("string").to_numpy(False)
@@ -178,7 +178,7 @@ def compact_dates(values: np.ndarray) -> np.ndarray | None:
 
 
 def elapsed_seconds(texts: pa.Array) -> np.ndarray:
-    """Each h:mm:ss as seconds, with NaN for any other text. The hours may pass 24."""
+    """Return each h:mm:ss as seconds, with NaN for any other text. The hours may pass 24."""
     sign, *fields = pc.extract_regex(texts, _ELAPSED).flatten()
     hour, minute, second = (
         pc.replace_substring(field, ",", ".").cast("float64").to_numpy(False) for field in fields
@@ -187,7 +187,7 @@ def elapsed_seconds(texts: pa.Array) -> np.ndarray:
 
 
 def elapsed_text(duration: datetime.timedelta) -> str:
-    """A duration as h:mm:ss, which `elapsed_seconds` reads back."""
+    """Return a duration as h:mm:ss, which `elapsed_seconds` reads back."""
     size = abs(duration)
     minutes, second = divmod(86_400 * size.days + size.seconds, 60)
     nanoseconds = 1000 * size.microseconds + getattr(size, "nanoseconds", 0)

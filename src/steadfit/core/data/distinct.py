@@ -1,4 +1,4 @@
-"""A column as its distinct texts, so that each spelling is studied once."""
+"""Dictionary encoding of a column of text, so that each distinct text is parsed once."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -52,16 +52,16 @@ class Distinct:
         return Distinct(self.texts.filter(keep), renumbered[self.codes])
 
     def drop_na_words(self) -> "Distinct":
-        """Without the texts that mean an empty cell where numbers or dates are expected."""
+        """Return the column without words such as "none" or "-", which are empty among values."""
         return self.without(pc.is_in(pc.ascii_lower(self.texts), pa.array(MISSING_AMONG_VALUES)))
 
     def share(self, chosen: np.ndarray) -> float:
-        """The share of the filled cells that hold one of the chosen texts."""
+        """Return the share of the filled cells that hold one of the chosen texts."""
         counts = np.bincount(self.codes + 1, minlength=len(self.texts) + 1)[1:]
         return float(counts[chosen].sum() / counts.sum())
 
     def decode(self, values: np.ndarray, empty: Any) -> np.ndarray:
-        """One value a cell, from one value a text."""
+        """Return one value for each cell, given one for each distinct text and one for `empty`."""
         return (np.append(values, empty) if (self.codes < 0).any() else values)[self.codes]
 
     def error(self, chosen: np.ndarray, name: str, locator: Locator, rest: str) -> SteadfitError:
@@ -74,7 +74,7 @@ class Distinct:
 
 
 def are_measurements(numeric: np.ndarray) -> bool:
-    """Whether enough of a column's distinct texts are numbers, however rare each is."""
+    """Return whether enough of a column's distinct texts are numbers, however rare each is."""
     return bool(numeric.sum() >= max(_MEASURED_VALUES, 2 * (~numeric).sum()))
 
 

@@ -14,7 +14,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def open_table(X: Any, y: Any = None) -> Table:
-    """A DataFrame, an array, a PyArrow dataset, or a Dask DataFrame or array, as a `Table`.
+    """Return a DataFrame, array, PyArrow dataset, or Dask DataFrame or array as a `Table`.
 
     The length of `y` tells whether a tuple of arrays holds rows or columns.
     """
@@ -33,9 +33,10 @@ def open_table(X: Any, y: Any = None) -> Table:
 
 
 def with_role(table: Table, values: Any, role: str) -> tuple[Table, str | None]:
-    """The table with `values` as a column, and that column's name. `role` is "y" or the like.
+    """Return the table with `values` as a column, and that column's name.
 
-    `values` is one value a row, the name of a column that the table has, or None.
+    `values` is one value a row, the name of a column that the table has, or None. `role` is the
+    argument that they were given as, such as "y".
     """
     if values is None:
         return table, None

@@ -46,7 +46,7 @@ class Origin:
         return frame
 
     def rename_columns(self, names: Mapping[str, str]) -> "Origin":
-        """This origin for a table in which some columns have new names."""
+        """Return this origin for a table in which some columns have new names."""
         return replace(
             self,
             refusals={names.get(name, name): why for name, why in self.refusals.items()},
@@ -54,7 +54,7 @@ class Origin:
         )
 
     def line_of(self, label: int) -> int | None:
-        """The line on which the row with this index label stands."""
+        """Return the line on which the row with this index label stands."""
         run = bisect_right(self.line_runs, label, key=lambda pair: pair[0]) - 1
         if run < 0:
             return None
@@ -63,7 +63,7 @@ class Origin:
 
 
 def origin_of(table: pd.DataFrame | pd.Series) -> Origin | None:
-    """The origin of a table, or of one of its columns, if it was read from a file."""
+    """Return the origin of a table, or of one of its columns, if it was read from a file."""
     text = table.attrs.get(_ATTRIBUTE)
     return _parse_origin(text) if isinstance(text, str) else None
 
@@ -129,7 +129,7 @@ def cell_at(table: pd.DataFrame | pd.Series, label: object, column: str | None =
 
 
 def reading_findings(table: pd.DataFrame, used: Iterable[str]) -> list[Finding]:
-    """What the reader found about the whole table and about the columns that a model uses."""
+    """Return the reader's findings about the whole table and about the `used` columns."""
     origin, used = origin_of(table), list(used)
     if origin is None:
         return []

@@ -1,4 +1,4 @@
-"""One face for every table that a model is given: in memory, streamed, or on a cluster."""
+"""One interface to every table that a model is given: in memory, streamed, or on a cluster."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -41,24 +41,24 @@ class Table(ABC):
 
     @abstractmethod
     def parts(self) -> Iterator[pd.DataFrame]:
-        """The rows, in order, a part at a time."""
+        """Yield the rows in order, a part at a time."""
 
     @abstractmethod
     def rows(
         self, prepare: Prepare, n_jobs: int | None, chunk_rows: int = CHUNK_ROWS
     ) -> AbstractContextManager[Rows]:
-        """The table as arrays, ready for many passes. `prepare` sees each row once."""
+        """Provide the table as arrays, ready for many passes. `prepare` sees each row once."""
 
     @abstractmethod
     def with_column(self, name: str, values: Any, role: str = "y") -> "Table":
-        """This table with one more column, such as the target, matched by position."""
+        """Return this table with one more column, such as the target, matched by position."""
 
     @abstractmethod
     def mapped(self, function: Callable[[pd.DataFrame], pd.DataFrame]) -> "Table":
-        """The table that `function` makes of each part, by choosing rows or columns."""
+        """Return the table that `function` makes of each part, by choosing rows or columns."""
 
     def workers(self, n_jobs: int | None) -> AbstractContextManager[Workers]:
-        """Who runs a fit's independent tasks."""
+        """Provide the threads or the cluster that will run a fit's independent tasks."""
         return threads(n_jobs)
 
     @cached_property
@@ -67,11 +67,11 @@ class Table(ABC):
         return sum(map(len, self.parts()))
 
     def collect(self) -> pd.DataFrame:
-        """The whole table in memory."""
+        """Return the whole table in memory."""
         return self._concatenate(self.parts())
 
     def sample(self, limit: int, seed: int = 0) -> pd.DataFrame:
-        """At most `limit` rows from the whole table, in order, however it is split."""
+        """Return at most `limit` rows from the whole table, in order, however it is split."""
         return self._take(sample_indices(self.n_rows, limit, seed))
 
     def _take(self, indices: np.ndarray) -> pd.DataFrame:
@@ -168,7 +168,7 @@ class StreamedTable(Table):
 
 
 def assign_column(frame: pd.DataFrame, name: str, column: pd.Series) -> pd.DataFrame:
-    """A shallow copy of the frame with the column set by position, whatever its index."""
+    """Return a shallow copy of the frame with the column set by position, whatever its index."""
     extended = frame.copy(deep=False)
     extended[name] = column.set_axis(frame.index)
     return extended

@@ -15,7 +15,7 @@ NO_TARGET = "This fit requires y to be passed, but the target y is None."
 
 
 def as_column(values: Any, n_rows: int | None, role: str) -> pd.Series:
-    """One value a row, such as `y`, as a Series. It is named `role` unless it has a name."""
+    """Return one value a row, such as `y`, as a Series, named `role` unless it has a name."""
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
     if not isinstance(values, pd.Series):
@@ -40,7 +40,7 @@ def require_length(n_values: int, n_rows: int, role: str) -> None:
 
 
 def weights_of(column: pd.Series) -> np.ndarray:
-    """A column of row weights as floats. Each must be present and not negative."""
+    """Return a column of row weights as floats. Each must be present and not negative."""
     weights = numbers(column)
     if (bad := ~(weights >= 0)).any():
         locator, row = Locator.of(column), int(bad.argmax())
@@ -58,7 +58,7 @@ def require_weight(total: float) -> None:
 
 
 def rows_left_out(n_read: int, n_kept: int, columns: list[str]) -> list[Finding]:
-    """Count the rows that were left out for an empty cell in one of `columns`."""
+    """Return a note of how many rows were left out for an empty cell in one of `columns`."""
     if n_kept == 0:
         raise SteadfitError(
             f"No row has a value for {listed(columns)}, so nothing can be fitted.", columns=columns

@@ -1,4 +1,4 @@
-"""The command's filter: a condition on the rows, worked out from its syntax tree."""
+"""Choosing rows by a condition, which is evaluated from its syntax tree and never run as code."""
 
 import ast
 import operator
@@ -54,7 +54,7 @@ Form = Literal["number", "whole", "date", "text"]
 
 
 def filter_rows(frame: pd.DataFrame, text: str) -> np.ndarray:
-    """Which rows meet a condition such as `400 < nm < 700 and site != "north"`.
+    """Return which rows meet a condition such as `400 < nm < 700 and site != "north"`.
 
     As in SQL, a comparison with an empty cell is neither true nor false, and keeps no row.
     """
@@ -136,7 +136,7 @@ class _Filter:
         return self.convert(self.operand(node), "number")
 
     def common_form(self, operands: list[Operand], op: ast.cmpop) -> Form:
-        """Whether two sides are compared as floats, as whole numbers, as dates or as text."""
+        """Return how the two sides are compared: as floats, integers, dates or text."""
         columns = [operand for operand in operands if isinstance(operand, pd.Series)]
         for column in columns:
             refuse_if_ambiguous(column)
@@ -200,7 +200,7 @@ def _is_whole(operand: Operand) -> bool:
 
 
 def _exact_integers(operand: Any) -> Any:
-    """Whole numbers with all their digits, and NaN for empty cells."""
+    """Return whole numbers with all their digits, and NaN for empty cells."""
     if isinstance(operand, str):
         return int(operand)
     if isinstance(operand.dtype, np.dtype):

@@ -1,4 +1,4 @@
-"""Numbers that read without trouble but are probably not data: markers and totals."""
+"""Checks for numbers that parse but are probably not data: missing-value markers and totals."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -24,7 +24,7 @@ _ROWS_TO_TOTAL = 4
 def marker_findings(
     columns: Mapping[str, np.ndarray], locator: Locator
 ) -> Iterator[tuple[str, Finding]]:
-    """Warn of an extreme value such as -999 that stands apart from the rest of its column."""
+    """Warn of each extreme value, such as -999, that looks like a marker for a missing value."""
     for name, values in columns.items():
         for extreme in _extremes(values):
             if _is_marker(extreme, values):
@@ -36,7 +36,10 @@ def marker_findings(
                     + setting("missing", marker)
                     + "."
                 )
-                labels, cell = (locator.labels[row] for row in rows), locator.cell(rows[0], name)
+                labels, cell = (
+                    (locator.labels[int(row)] for row in rows),
+                    locator.cell(rows[0], name),
+                )
                 yield (
                     name,
                     warning("missing_marker", message, columns=[name], rows=labels, cell=cell),
@@ -59,6 +62,7 @@ def _is_marker(value: float, values: np.ndarray) -> bool:
 
 
 def _is_isolated(value: float, sample: np.ndarray, values: np.ndarray, nines: bool) -> bool:
+    """Return whether an extreme value lies too far from the sample's others to be a measurement."""
     others = np.sort(pd.unique(sample[np.isfinite(sample) & (sample != value)]))
     if len(others) < 3:
         return len(sample) < len(values)

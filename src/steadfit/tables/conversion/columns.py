@@ -1,4 +1,4 @@
-"""One column of text as numbers, dates, truth values or labels."""
+"""The types of column that are inferred from text, and how each one parses its cells."""
 
 import unicodedata
 from abc import ABC, abstractmethod
@@ -40,7 +40,7 @@ _CENSORED = r"(?i)[<>≤≥]=? ?(?:[-+]?[.,]?\d.*|lo[dq])|n\.?d\.?|bdl|lo[dq]|er
 
 @dataclass(frozen=True)
 class Conventions:
-    """What holds for every column of a file."""
+    """The decimal mark, date order and missing-value markers, which hold for a whole file."""
 
     decimal: DecimalMark
     date_order: str | None
@@ -49,7 +49,7 @@ class Conventions:
 
 @dataclass(frozen=True)
 class ParsedColumn:
-    """A column's values, why a fit must not use them, and what else is worth saying."""
+    """A column's values, the error that a fit raises if it uses them, and the findings."""
 
     values: Any
     refusal: SteadfitError | None = None
@@ -57,7 +57,7 @@ class ParsedColumn:
 
 
 class InferredColumn(ABC):
-    """A column whose kind is known, and whose values await the file's conventions."""
+    """A column whose type is known. Its values are parsed once the file's conventions are."""
 
     @abstractmethod
     def read(self, name: str, conventions: Conventions, locator: Locator) -> ParsedColumn: ...
@@ -73,7 +73,7 @@ class EmptyColumn(InferredColumn):
 
 @dataclass(frozen=True)
 class CleanColumn(InferredColumn):
-    """Numbers or dates as a program writes them."""
+    """Numbers or dates in a form that Arrow converts directly, such as 1.5 or 2024-01-31."""
 
     #: The texts, or at least enough of them to show the decimal mark.
     cells: pa.ChunkedArray
@@ -221,7 +221,7 @@ def _normalise_labels(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> pa.Ch
 
 
 def _compose_accents(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """The cells with each accent joined to its letter. Before version 26, PyArrow's NFC splits."""
+    """Return the cells in Unicode's form NFC. Before version 26, PyArrow's own NFC decomposes."""
     distinct = cells.unique()
     composed = [unicodedata.normalize("NFC", text) for text in distinct.to_pylist()]
     respelt = pa.array(composed, cells.type)
@@ -229,7 +229,7 @@ def _compose_accents(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def mask_missing(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> pa.ChunkedArray:
-    """The cells with null for those that are empty in any column."""
+    """Return the cells with null in place of NA and the like, and of the user's markers."""
     markers = MISSING_ANYWHERE + markers
     longest = max(len(marker.encode()) for marker in markers)
     if len(cells) > _COMPARED_ROWS and (pc.min(pc.binary_length(cells)).as_py() or 0) > longest:
@@ -239,7 +239,7 @@ def mask_missing(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> pa.Chunked
 
 
 def _parse_numeric_dates(name: str, values: np.ndarray) -> ParsedColumn | None:
-    """Under a heading that says so, 20240131 is a date, and 45322 probably was one."""
+    """Read 20240131 as a date, and note that 45322 may be one, if the name suggests dates."""
     if not is_date_name(name):
         return None
     if (days := compact_dates(values)) is not None:
@@ -255,7 +255,7 @@ def _parse_numeric_dates(name: str, values: np.ndarray) -> ParsedColumn | None:
 
 
 def marker_values(markers: tuple[str, ...]) -> np.ndarray:
-    """The markers that are numbers, so that -200 also stands for -200.0."""
+    """Return the markers that are numbers as floats, so that -200 also matches -200.0."""
     texts = pd.Series([marker.replace(",", ".") for marker in markers], dtype=object)
     return np.asarray(pd.to_numeric(texts, errors="coerce").dropna(), dtype=float)
 

@@ -1,4 +1,4 @@
-"""Blocks of cells as typed tables, with the file's conventions decided once."""
+"""Converting blocks of text cells to DataFrames, with the file's conventions decided once."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -40,7 +40,7 @@ _COPIED_ROWS = 5000
 
 
 class CellGrid(Protocol):
-    """Rows and columns of text: a text file or a sheet."""
+    """A text file or a worksheet, seen as rows and columns of text."""
 
     name: str
     description: str
@@ -70,7 +70,7 @@ class Block:
         return self._as_text() if as_text else self._as_typed()
 
     def _as_typed(self) -> pd.DataFrame:
-        """The user's cells for a file with types. Markers stay, and so do zeros in front."""
+        """Return the cells with their types, except that markers and leading zeros stay."""
         frame = self.frame.copy(deep=False)
         frame.attrs = {}
         unmarked = replace(self.conventions, markers=())
@@ -85,7 +85,7 @@ class Block:
         return frame
 
     def _as_text(self) -> pd.DataFrame:
-        """The user's cells for a text file, in which the decimal mark is always a point."""
+        """Return the cells as text, with any decimal commas changed to points."""
         columns = {}
         for name, cells in self.cells.items():
             if self.conventions.decimal.mark == "," and self.frame[name].dtype != TEXT:
@@ -100,7 +100,7 @@ def _has_leading_zeros(cells: pa.ChunkedArray) -> bool:
 
 
 class Converter:
-    """Converts the blocks of one grid in order. What the first settles holds for the rest."""
+    """Converts a grid's blocks in order. The first block's types and conventions hold for all."""
 
     def __init__(self, grid: CellGrid, options: ReadOptions, is_whole: bool) -> None:
         self._grid, self._is_whole = grid, is_whole
@@ -125,7 +125,7 @@ class Converter:
     def assemble(
         self, inferred: list[InferredColumn], cells: Cells
     ) -> tuple[pd.DataFrame, Conventions]:
-        """The table of columns whose kinds are known. `cells` tells of their lines."""
+        """Parse the inferred columns into a DataFrame, and attach its `Origin`."""
         index = pd.RangeIndex(self._rows_done, self._rows_done + len(cells))
         runs = line_runs(cells.lines, self._rows_done)
         origin = Origin(self._grid.name, line_runs=runs, line_word=self._grid.line_word)
@@ -158,7 +158,7 @@ class Converter:
         return frame, conventions
 
     def _kept_columns(self, columns: dict[str, InferredColumn]) -> dict[str, InferredColumn]:
-        """Remember each column's kind, and leave out those with neither a name nor a value."""
+        """Record each column's type, and return the columns that have a name or a value."""
         filled = {name for name, column in columns.items() if not isinstance(column, EmptyColumn)}
         if self._kept is None:
             self._kept = [name for name, text in self._headings.items() if text or name in filled]
@@ -251,6 +251,7 @@ def _column_type(column: InferredColumn) -> type[InferredColumn]:
 
 
 def vote_decimal_mark(columns: list[InferredColumn], separator: str) -> DecimalMark:
+    """Return the file's decimal mark, from a sample of its numbers if that leaves no doubt."""
     irregular = [column.numerals for column in columns if isinstance(column, NumberColumn)]
     floats = [c.cells for c in columns if isinstance(c, CleanColumn) and c.values.dtype.kind == "f"]
 
@@ -265,7 +266,7 @@ def vote_decimal_mark(columns: list[InferredColumn], separator: str) -> DecimalM
 
 
 def _column_names(headings: tuple[str, ...]) -> list[str]:
-    """Unique names: c3 for a third column without one, and x_2 for a second x."""
+    """Return unique names: c3 for a third column without a heading, and x_2 for a second x."""
     reserved, names = set(headings), []
     uses: Counter[str] = Counter()
     for position, heading in enumerate(headings, 1):

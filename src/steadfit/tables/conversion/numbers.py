@@ -33,7 +33,7 @@ _FULL_WIDTH = "[-+.\u2212\uff0b\uff0d\uff0e0-9\uff10-\uff19]+"
 
 @dataclass(frozen=True)
 class DecimalMark:
-    """A file's decimal mark, and the marks that leave `1,234` or `1.234` in doubt."""
+    """A file's decimal mark, and the marks for which `1,234` or `1.234` is `ambiguous`."""
 
     mark: str
     ambiguous: str = ""
@@ -45,31 +45,32 @@ class DecimalMark:
 
 @dataclass(frozen=True)
 class Numerals:
-    """Texts stripped to sign, digits and marks, and what was taken off them to get there."""
+    """Texts reduced to sign, digits and marks, with the unit or brackets that were removed."""
 
     texts: pa.Array
     affix: str = ""
     accounting: bool = False
 
     def valid(self, mark: str) -> np.ndarray:
+        """Return which texts are numbers, if `mark` is the decimal mark."""
         return matches(self.texts, _PATTERNS[mark])
 
     def only_with(self, mark: str) -> np.ndarray:
-        """The texts that are numbers with this decimal mark, and not with the other."""
+        """Return which texts are numbers with this decimal mark, and not with the other."""
         return self.valid(mark) & ~self.valid(DecimalMark(mark).other)
 
     def ambiguous(self, marks: str) -> np.ndarray:
-        """The texts in which one of `marks` may stand before decimals or before thousands."""
+        """Return which texts have one of `marks` where it could mark decimals or thousands."""
         return matches(self.texts, rf"[-+]?[1-9]\d{{0,2}}[{marks}]\d{{3}}")
 
     def plain(self, mark: str) -> pa.Array:
-        """The texts as a program writes numbers, with null for those that are none."""
+        """Return the texts in the form 1234.5, with null for those that are not numbers."""
         texts = pc.if_else(self.valid(mark), self.texts, None)
         texts = pc.replace_substring_regex(texts, f"[{DecimalMark(mark).other}' +]", "")
         return pc.replace_substring(texts, ",", ".")
 
     def values(self, mark: str) -> np.ndarray:
-        """Integers if every text is one, or else floats with NaN for those that are no number."""
+        """Return integers if every text is one, or else floats with NaN for non-numbers."""
         texts = self.plain(mark)
         if self.affix == "%":
             texts = pc.replace_substring_regex(texts, r"^([^eEiI]*)$", r"\1e-2")
@@ -79,7 +80,7 @@ class Numerals:
 
 
 def normalise_numerals(texts: pa.Array) -> Numerals:
-    """Prepare the distinct, trimmed texts of one column."""
+    """Return a column's distinct texts with signs and spaces made standard, and units removed."""
     if matches(texts, r"[-+]?[\d.,]+").all():
         return Numerals(texts)
     texts = pc.if_else(matches(texts, _FULL_WIDTH), pc.utf8_normalize(texts, "NFKC"), texts)
@@ -111,7 +112,7 @@ def _strip_affix(texts: pa.Array) -> tuple[pa.Array, str]:
 
 
 def find_decimal_mark(columns: Iterable[Numerals], separator: str) -> DecimalMark:
-    """Decide for the whole file, by the numbers that only one mark can explain."""
+    """Return the file's decimal mark, by a vote of the numbers that only one mark explains."""
     points = commas = 0
     dotted = False
     for column in columns:

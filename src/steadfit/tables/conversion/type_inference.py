@@ -1,6 +1,6 @@
-"""Find what kind of column a run of texts is.
+"""Type inference: whether a column of text holds numbers, dates, booleans or labels.
 
-Arrow converts a clean column in one call. Any other is studied through its distinct texts.
+Arrow converts a clean column in one call. Any other is inferred from its distinct texts.
 """
 
 import numpy as np
@@ -33,7 +33,7 @@ _MAY_BE_VALUE = rf"(?is)\PL*\pN.*|.*(?:{MONTH_NAME}).*\d.*"
 def infer_column(
     cells: pa.ChunkedArray, markers: tuple[str, ...], earlier: type[InferredColumn] | None
 ) -> InferredColumn:
-    """Find a column's kind. Labels in an `earlier` part of the file stay labels."""
+    """Infer a column's type. One that was text in an `earlier` part of the file stays text."""
     if earlier is TextColumn:
         return TextColumn.of(cells, markers)
     if clean := _cast_clean_column(cells, markers, coded=earlier is None):
@@ -55,7 +55,7 @@ def infer_column(
 
 
 def _only_words(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> bool:
-    """Whether cells from all along the column are varied words, with no number or date."""
+    """Return whether a sample of the column is varied words, with no number or date."""
     step = len(cells) // _TRIAL_TEXTS
     picked = [chunk.take(np.arange(0, len(chunk), step)) for chunk in cells.chunks]
     sample = Distinct.of(pa.chunked_array(picked), markers).drop_na_words()
@@ -70,7 +70,7 @@ def _only_words(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> bool:
 
 
 def _are_codes(filled: Distinct) -> bool:
-    """Whether digits would lose something as numbers: zeros in front, or their last places."""
+    """Return whether conversion to numbers would lose leading zeros or final digits."""
     # Empty cells make a column floats, which hold fewer digits than integers do.
     too_long = 16 if (filled.codes < 0).any() else 19
     coded = matches(filled.texts, rf"0\d{{2,}}|\d{{{too_long},}}").any()

@@ -1,4 +1,4 @@
-"""How the lines of a text file divide into cells."""
+"""Dialect sniffing: how the lines of a text file divide into cells."""
 
 import csv
 import re
@@ -34,7 +34,7 @@ _LAST_LINES = 7
 
 @dataclass(frozen=True)
 class Dialect:
-    """A separator, where ' ' means any run of blanks; or the offsets at which columns start."""
+    """A separator, where ' ' means any run of blanks, or the `starts` of fixed-width columns."""
 
     separator: str
     starts: tuple[int, ...] = ()
@@ -47,7 +47,7 @@ class Dialect:
         return f"separated by {_NAMES.get(self.separator, repr(self.separator))}"
 
     def records(self, lines: list[str], first_line: int) -> Iterator[tuple[Record, int]]:
-        """Each row in `lines`, with the number of lines that it takes."""
+        """Yield each row in `lines`, with the number of lines that it takes."""
         if self.starts:
             for line, text in enumerate(lines, first_line):
                 yield Record(line, self._split_fixed_width(text)), 1
@@ -94,7 +94,7 @@ class Dialect:
 
 @dataclass(frozen=True, order=True)
 class _DialectScore:
-    """How well a dialect explains the lines. The fields are in order of weight."""
+    """How well a dialect explains the lines. Scores compare field by field, in this order."""
 
     has_header: bool
     regularity: float
@@ -102,7 +102,7 @@ class _DialectScore:
 
 
 def sniff_dialect(lines: list[str], separator: str | None) -> Dialect:
-    """The dialect under which `lines` look most like a table with a header."""
+    """Return the dialect under which `lines` look most like a table with a header."""
     if separator is None and (declared := re.match(r'"?sep=(.)', lines[0] if lines else "")):
         separator = declared[1]
     trial = _trial_lines(lines)
@@ -122,7 +122,7 @@ def sniff_dialect(lines: list[str], separator: str | None) -> Dialect:
 
 
 def _trial_lines(lines: list[str]) -> list[str]:
-    """The top of the file and the end of the lines at hand, where a long preamble is over."""
+    """Return the first and last lines at hand, as the last lie beyond any long preamble."""
     filled = [line for line in lines if line.strip(PADDING) and not line.startswith("# ")]
     if len(filled) <= _TRIAL_LINES:
         return filled
@@ -136,6 +136,7 @@ def _most_frequent(lines: list[str]) -> Dialect:
 
 
 def _score_dialect(dialect: Dialect, lines: list[str]) -> _DialectScore | None:
+    """Return the dialect's best score over the likely widths, or None if it gives no table."""
     records = [record.cells for record, _ in dialect.records(lines, 1)]
     rows = [cells for cells in records if any(cells) and not (is_comment(cells) or is_rule(cells))]
     # The table fills the lower half, or comes last after a preamble that is longer than it is.
@@ -166,18 +167,18 @@ def _score_at_width(width: int, dialect: Dialect, rows: list[list[str]]) -> _Dia
 
 
 def _has_width(cells: list[str], width: int) -> bool:
-    """Whether a row has the table's width, give or take a separator at the end of the line."""
+    """Return whether a row has the table's width, allowing for a separator at its end."""
     return len(cells) == width or (len(cells) == width + 1 and not cells[-1])
 
 
 def _could_be_header(cells: list[str]) -> bool:
-    """Whether a row could be a header. Split at its space, 'User: Ann' must not pass for one."""
+    """Return whether a row is all words, and is not metadata such as 'User: Ann'."""
     is_metadata = cells[0].endswith(":") and not cells[-1].endswith(":")
     return not is_metadata and not any(cell_type(cell).is_value for cell in cells)
 
 
 def _detect_fixed_width(dialect: Dialect, lines: list[str]) -> Dialect | None:
-    """Columns by position, for a table laid out with spaces that has gaps or spaces in cells."""
+    """Return a fixed-width dialect, if the columns align and splitting at blanks would fail."""
     table = [line for line in lines if line.strip() and not line.startswith("#")]
     table = [line for line in table if not is_rule(line.split())]
     if len(table) < 3 or any("\t" in line or '"' in line for line in table):
@@ -198,7 +199,7 @@ def _detect_fixed_width(dialect: Dialect, lines: list[str]) -> Dialect | None:
 
 
 def _column_starts(lines: list[str]) -> tuple[int, ...]:
-    """Where a column begins after a gutter that every line leaves blank."""
+    """Return the offsets at which a column begins, after a gap that every line leaves blank."""
     width = max(map(len, lines))
     grid = np.array([line.ljust(width) for line in lines]).view("U1").reshape(len(lines), width)
     non_blank = grid != " "

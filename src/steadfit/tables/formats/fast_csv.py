@@ -1,7 +1,7 @@
-"""A large, clean CSV file in one call to pandas, whose parser uses every core.
+"""The fast path: a large, clean CSV file in one call to pandas, whose parser uses every core.
 
-The first rows say which columns hold plain numbers. Whatever else turns up further down (a stray
-word, a comment, a ragged row) makes this give up, and the careful reader takes the file.
+The first rows say which columns hold plain numbers. If anything else turns up further down (a stray
+word, a comment, a ragged row), this gives up, and the general reader takes the file.
 """
 
 import warnings
@@ -37,7 +37,7 @@ _COUNTING_BLOCK = 1 << 20
 def read_clean_csv(
     path: Path, grid: TextGrid, encoding: str, markers: tuple[str, ...]
 ) -> tuple[list[InferredColumn], pd.Index] | None:
-    """Every column of the file and the line of each row, or None if it is not clean."""
+    """Return the file's columns and each row's line, or None if the file is not clean."""
     if not _PARSER_IS_EXACT or (head := grid.regular_head()) is None:
         return None
     trial = [infer_column(cells, markers, None) for cells in head]
@@ -105,7 +105,7 @@ def _may_convert(column: InferredColumn) -> bool:
 
 
 def _matches_first_rows(column: pd.Series, first_rows: CleanColumn | None) -> bool:
-    """Whether the column is text throughout, or numbers of which none is a rounded code."""
+    """Return whether a column has the type of its first rows, and has lost no digits."""
     if first_rows is None:
         return isinstance(column.dtype, pd.StringDtype)
     if column.dtype != np.float64:
@@ -125,7 +125,7 @@ def _cells(column: pd.Series) -> pa.ChunkedArray:
 
 
 def _has_non_data_rows(table: pd.DataFrame, texts: dict[int, pa.ChunkedArray]) -> bool:
-    """Whether text hides a row of several lines, a comment, a closing note or totals."""
+    """Return whether the text holds a row of several lines, a comment, a footnote or totals."""
     last = table.iloc[-1]
     return bool(
         any(contains(cells, b"\n\r") for cells in texts.values())
@@ -138,7 +138,7 @@ def _has_non_data_rows(table: pd.DataFrame, texts: dict[int, pa.ChunkedArray]) -
 def _is_ragged(
     path: Path, grid: TextGrid, table: pd.DataFrame, texts: dict[int, pa.ChunkedArray]
 ) -> bool:
-    """Whether the file lacks separators. pandas fills up a short row without a word."""
+    """Return whether some row is short, which pandas would have filled up silently."""
     separator, found = ord(grid.separator), 0
     with path.open("rb") as stream:
         for _ in range(grid.layout.data_line - 1):

@@ -36,7 +36,7 @@ class _File:
     keys: dict[str, pa.Scalar]
 
     def add_implied_columns(self, table: pa.Table, first_row: int = 0) -> pa.Table:
-        """The file's columns and its folders'. Of pandas' row labels, only named ones are data."""
+        """Return the table with its partition keys and named pandas index, and no unnamed index."""
         for index in (table.schema.pandas_metadata or {}).get("index_columns", ()):
             # A range is stored as its ends alone.
             if isinstance(index, dict) and index["name"] not in (None, *table.column_names):
@@ -83,7 +83,7 @@ def _to_frame(
 
 
 class ParquetParts:
-    """Files with the same columns, checked by their footers before any row is read."""
+    """One or more Parquet files, whose schemas are checked to agree before any row is read."""
 
     def __init__(self, source: Source, markers: tuple[str, ...]) -> None:
         self._files = _files_in(source)
@@ -109,6 +109,7 @@ class ParquetParts:
         return (table for file in self._files for table in file.tables(self._schema))
 
     def readers(self) -> list[Callable[[], pd.DataFrame]]:
+        """Return a function for each run of row groups, with which a Dask worker can read it."""
         readers: list[Callable[[], pd.DataFrame]] = []
         first_row = 0
         for file, sizes in zip(self._files, self._group_rows, strict=True):
@@ -136,7 +137,7 @@ def _folder_value(text: str) -> pa.Scalar:
 
 
 def _files_in(source: Source) -> list[_File]:
-    """The files of a folder in the order of their numbers, without hidden ones like _SUCCESS."""
+    """Return a folder's files in natural order, without hidden ones such as _SUCCESS."""
     folder = source.content
     if not isinstance(folder, Path):
         return [_File(source, {})]
@@ -183,7 +184,7 @@ def _open_parquet(file: Source) -> Iterator[pq.ParquetFile]:
 
 
 def _common_schema(schemas: list[pa.Schema], files: list[Source]) -> pa.Schema:
-    """The columns that all files share, where one file's integers may be another's floats."""
+    """Return the schema that fits every file, with integers promoted to floats where needed."""
     common = schemas[0]
     if len(set(common.names)) < len(common.names):
         raise SteadfitError(f"{files[0].name} has two columns of one name. Rename one of them.")

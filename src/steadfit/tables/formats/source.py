@@ -36,7 +36,7 @@ class Source:
 
     @property
     def kind(self) -> str:
-        """'gzip', 'parquet', 'workbook' or 'text', by the first bytes and not by the name."""
+        """The format, 'gzip', 'parquet', 'workbook' or 'text', as the first bytes show it."""
         with self.open() as stream:
             start = stream.read(4)
         return next((kind for sign, kind in _SIGNATURES.items() if start.startswith(sign)), "text")

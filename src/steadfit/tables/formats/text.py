@@ -77,7 +77,7 @@ class TextGrid:
                 line += count
 
     def regular_head(self) -> list[pa.ChunkedArray] | None:
-        """The columns of the first rows, if the file opens as a plain CSV file does."""
+        """Return the columns of the first rows, or None unless they are plain CSV."""
         if self._is_gzipped or self._options.rows or self.separator in (" ", WIDE_GAP):
             return None
         with _open_text(self._source, self._options.encoding) as stream:
@@ -102,7 +102,7 @@ class TextGrid:
 
 
 def text_records(source: Source, options: ReadOptions, most: int) -> tuple[list[Record], str]:
-    """The first lines as cells, whether or not they form a table, and what parts the cells."""
+    """Return the first lines as cells, whether or not they form a table, and the separator."""
     with _open_text(source, options.encoding) as stream:
         lines = list(islice(_lines(stream), most))
     dialect = sniff_dialect(lines, options.separator)
@@ -147,7 +147,10 @@ def _lines(stream: TextIO) -> Iterator[str]:
 
 
 def _head(stream: TextIO, options: ReadOptions) -> list[tuple[int, list[str]]]:
-    """Runs of lines, each with its first number: what may hold the header, then the block's top."""
+    """Return the runs of lines that the layout is found from, each with its first line's number.
+
+    They are the top of the file, the lines just above the chosen rows, and the first of those rows.
+    """
     lines = _lines(stream)
     first = max(options.first_line, options.header_line or 1)
     top = max(1, (options.header_line or 1) - 1)
@@ -185,7 +188,7 @@ def _with_unnamed_columns(layout: Layout, records: list[Record], dialect: Dialec
 
 
 def _next_block(stream: TextIO, size: int) -> str:
-    """About `size` characters of whole rows, ending in a line break."""
+    """Read about `size` characters of whole rows, and return them with a final line break."""
     pieces = [stream.read(size), _read_line(stream)]
     quotes = sum(piece.count('"') for piece in pieces if '"' in piece)
     while quotes % 2 and len(pieces) < _QUOTED_LINES and (line := _read_line(stream)):
@@ -196,7 +199,7 @@ def _next_block(stream: TextIO, size: int) -> str:
 
 
 def _split_regular(text: str, dialect: Dialect, width: int) -> list[pa.ChunkedArray] | None:
-    """The columns of a block whose rows all have `width` cells, or else None."""
+    """Split a block into columns with Arrow, or return None unless all rows have `width` cells."""
     separator = dialect.separator
     if (
         dialect.starts
@@ -230,7 +233,7 @@ def _has_plain_quotes(text: str, separator: str) -> bool:
 
 
 def _collapse_spaces(content: pa.Buffer) -> pa.Buffer:
-    """The text with one space between cells and none at the ends of a line."""
+    """Return the text with one space between cells and none at the ends of a line."""
     codes = np.frombuffer(content, dtype=np.uint8)
     blank = (codes == ord(" ")) | (codes == ord("\t"))
     after_text = np.append(False, ~blank[:-1] & (codes[:-1] != ord("\n")))
@@ -240,7 +243,7 @@ def _collapse_spaces(content: pa.Buffer) -> pa.Buffer:
 
 
 def _refuse_short_rows(records: list[Record], cells: Cells) -> None:
-    """Between spaces, nothing shows which cell of a short row is the empty one."""
+    """Refuse a short row among cells that spaces separate, as any cell could be the empty one."""
     short = set(cells.short_lines)
     for line, row in records:
         if line in short and cell_type(row[-1]).is_value and not is_total(row[0]):
@@ -253,7 +256,7 @@ def _refuse_short_rows(records: list[Record], cells: Cells) -> None:
 
 
 def _checked_records(lines: list[str], first_line: int, dialect: Dialect) -> Iterator[Record]:
-    """The rows of a block, refusing a stray quotation mark that would swallow other rows."""
+    """Yield a block's rows, and refuse a stray quotation mark that would swallow other rows."""
     for record, span in dialect.records(lines, first_line):
         start = record.line - first_line
         if span > 1 and not dialect.is_well_quoted(lines[start : start + span]):

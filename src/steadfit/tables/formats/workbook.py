@@ -87,7 +87,7 @@ def _visible_sheets(book: CalamineWorkbook) -> list[str]:
 
 
 def sheet_records(source: Source, wanted: str | int | None, most: int) -> list[list[Record]]:
-    """The first rows of the sheet that is wanted, or else of each, with a point for decimals."""
+    """Return the first rows of the wanted sheet, or of every sheet, with decimal points."""
     with _open_workbook(source) as (book, names):
         sheets = [_named_sheet(book, names, one) for one in (names if wanted is None else [wanted])]
         found = [sheet.to_python(skip_empty_area=False, nrows=most) for sheet in sheets]
@@ -127,7 +127,7 @@ def _named_sheet(book: CalamineWorkbook, names: list[str], wanted: str | int) ->
 
 
 def _first_table(book: CalamineWorkbook) -> CalamineSheet:
-    """The first visible sheet with a column of values. Failing that, the fullest."""
+    """Return the first visible sheet with a column of values, or else the fullest."""
     seen = []
     for sheet in map(book.get_sheet_by_name, _visible_sheets(book)):
         columns = zip(*sheet.to_python(nrows=_TRIAL_ROWS), strict=True)
@@ -139,7 +139,7 @@ def _first_table(book: CalamineWorkbook) -> CalamineSheet:
 
 
 def _join_clock_times(rows: list[list[Any]]) -> None:
-    """In a column of h:mm:ss, a time past 24 hours comes as a date in 1900. Make it h:mm:ss too."""
+    """Rewrite in place, as h:mm:ss, the times past 24 hours that come as dates in 1900."""
     clocks = {i for row in rows for i, cell in enumerate(row) if type(cell) is datetime.time}
     for row, position in product(rows, clocks):
         cell = row[position]
@@ -151,7 +151,7 @@ def _join_clock_times(rows: list[list[Any]]) -> None:
 
 
 def _decimal_mark(rows: list[list[Any]]) -> DecimalMark:
-    """The mark in numbers that are stored as text. True numbers say nothing about it."""
+    """Return the decimal mark of the numbers that the sheet stores as text."""
     texts = ([cell for cell in cells if isinstance(cell, str)] for cells in zip(*rows, strict=True))
     columns = (
         infer_column(pa.chunked_array([t[1:]], pa.string()), (), None) for t in texts if t[1:]
@@ -171,7 +171,7 @@ def _text(cell: Any, mark: str) -> str:
 
 
 def _with_merged_headings(layout: Layout, sheet: CalamineSheet, margin: int) -> Layout:
-    """A heading that is merged across columns names them all."""
+    """Return the layout with each merged heading repeated over the columns that it spans."""
     headings = list(layout.headings)
     for (row, left), (_, right) in sheet.merged_cell_ranges or ():
         if row + 1 == layout.header_line and margin <= left < margin + len(headings):

@@ -18,7 +18,7 @@ _DIMENSION = re.compile(rb'dimension ref="\w+:([A-Z]{1,3})(\d{1,7})"')
 
 
 def error_cells(source: Source, sheet: str) -> list[tuple[int, int, str]]:
-    """The row from 1, the column from 0 and the text of each cell such as #DIV/0!.
+    """Return the row (from 1), the column (from 0) and the text of each cell such as #DIV/0!.
 
     #N/A is left out, as it stands for an empty cell in any file.
     """
@@ -36,7 +36,7 @@ def error_cells(source: Source, sheet: str) -> list[tuple[int, int, str]]:
 
 
 def _sheet_members(archive: zipfile.ZipFile, sheet: str) -> list[str]:
-    """The member that holds this sheet, or none in a workbook of another format."""
+    """Return the zip member that holds this sheet, or none in a workbook of another format."""
     try:
         book, links = (
             ElementTree.fromstring(archive.read(f"xl/{name}"))
@@ -55,6 +55,7 @@ def _column_number(letters: bytes) -> int:
 
 
 def check_size(stream: BinaryIO, name: str) -> None:
+    """Refuse a workbook that would exhaust the memory, before it is unpacked."""
     if not zipfile.is_zipfile(stream):
         return
     with zipfile.ZipFile(stream) as archive:
@@ -75,7 +76,7 @@ def check_size(stream: BinaryIO, name: str) -> None:
 
 
 def _sheet_area(archive: zipfile.ZipFile, part: str) -> int:
-    """The rectangle that a sheet declares, or if that is too large, the one that it fills."""
+    """Return the number of cells that a sheet declares or, if that is too many, that it spans."""
 
     def rectangle(corners: list[tuple[bytes, bytes]]) -> int:
         letters = max((len(column), column) for column, _ in corners)[1]

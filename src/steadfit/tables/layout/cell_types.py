@@ -1,7 +1,6 @@
-"""What a single cell looks like: empty, a number, a date, a unit or a label.
+"""A rough type for a single cell: empty, a number, a date, a unit or a label.
 
-These rough tests find a file's separator and header. The exact reading of a column is in
-`numbers` and `dates`.
+These tests serve to find a file's separator and header. `conversion` parses a column exactly.
 """
 
 import re
@@ -74,20 +73,20 @@ def is_unit(cell: str) -> bool:
 
 
 def is_rule(cells: list[str]) -> bool:
-    """Whether a row is a line drawn under the header, or a banner."""
+    """Return whether a row is a line drawn under the header, or a banner."""
     drawn = "".join(cells)
     only_strokes = bool(drawn) and not drawn.strip("-=_+:| ")
     return (only_strokes and all(len(cell) != 1 for cell in cells)) or is_banner(cells)
 
 
 def is_banner(cells: list[str]) -> bool:
-    """Whether a row marks the start or end of the data, as in '>>>>>Begin Data<<<<<'."""
+    """Return whether a row marks the start or end of the data, as in '>>>>>Begin Data<<<<<'."""
     opens = bool(cells) and cells[0].startswith(_FENCES)
     return opens and _BANNER.fullmatch(" ".join(cells).rstrip()) is not None
 
 
 def is_comment(cells: list[str]) -> bool:
-    """Whether a row is a remark. '#N/A' or '#12' beside other cells is data."""
+    """Return whether a row is a comment. '#N/A' or '#12' beside other cells is data."""
     if not cells or not cells[0].startswith(("#", "//")) or cells[0] in MISSING_ANYWHERE:
         return False
     if cells[0].startswith("# of ") and any(cells[1:]):  # a heading such as "# of cells"
@@ -97,7 +96,7 @@ def is_comment(cells: list[str]) -> bool:
 
 
 def bytes_of(texts: pa.Array) -> pa.Buffer:
-    """The characters of an array of text, end to end."""
+    """Return the characters of an array of text, end to end."""
     _, offsets, content = texts.buffers()
     width = np.int64 if pa.types.is_large_string(texts.type) else np.int32
     first, last = np.frombuffer(offsets, width)[[texts.offset, texts.offset + len(texts)]]
@@ -105,7 +104,7 @@ def bytes_of(texts: pa.Array) -> pa.Buffer:
 
 
 def contains(texts: pa.Array | pa.ChunkedArray, signs: bytes) -> bool:
-    """Whether any text holds one of these ASCII signs. This is far quicker than a pattern."""
+    """Return whether any text holds one of these ASCII signs, far faster than a regex would."""
     chunks = texts.chunks if isinstance(texts, pa.ChunkedArray) else [texts]
     contents = (bytes_of(chunk).to_pybytes() for chunk in chunks if len(chunk))
     return any(sign in content for content in contents for sign in signs)
@@ -118,6 +117,6 @@ def is_ascii(texts: pa.ChunkedArray) -> bool:
 
 
 def matches(texts: pa.Array | pa.ChunkedArray, pattern: str) -> np.ndarray:
-    """Which of the texts match a regular expression from end to end."""
+    """Return which of the texts match a regular expression from end to end."""
     found = pc.match_substring_regex(texts, f"^(?:{pattern})$").fill_null(False)
     return np.asarray(found.to_numpy(zero_copy_only=False))

@@ -1,4 +1,4 @@
-"""Find the header and the first row of data among the rows at the top of a file or sheet."""
+"""Header detection: the column names, units and first row of data at the top of a table."""
 
 import re
 import statistics
@@ -41,7 +41,7 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """`headings` has one entry a column, empty where the column has no name."""
+    """Where the header, units and data start. A column without a name has "" in `headings`."""
 
     headings: tuple[str, ...]
     header_line: int | None
@@ -70,7 +70,7 @@ class _DataProfile:
         return [CellType.EMPTY if cell in self.markers else cell_type(cell) for cell in cells]
 
     def labels(self, record: Record) -> int:
-        """How many cells are words where the data has values, or dates where it has numbers."""
+        """Count the cells that are words where the data has values, or dates over numbers."""
         pairs = zip(self.types(record), self.values.values(), strict=True)
         return sum(pair[0] is CellType.LABEL or pair == _DATE_OVER_NUMBERS for pair in pairs)
 
@@ -85,7 +85,7 @@ class _DataProfile:
         )
 
     def is_wide(self, record: Record) -> bool:
-        """Whether the row spans the table, as a title or a 'key, value' line does not."""
+        """Return whether the row spans the table, as a title or a 'key, value' line does not."""
         extent = record.extent
         if not record.cell(0) and record.filled == self.filled - 1:  # over a column of row names
             return True
@@ -93,7 +93,7 @@ class _DataProfile:
         return spans and (2 * record.filled > self.filled or extent > 2)
 
     def is_metadata(self, record: Record) -> bool:
-        """Whether a row is like 'Points: 40', above a table that starts with values."""
+        """Return whether a row is like 'Points: 40', above a table that starts with values."""
         named = record.filled == 2 and record.cell(0).endswith(":")
         return named and 0 in self.values and cell_type(record.cell(1)).is_value
 
@@ -102,7 +102,7 @@ class _DataProfile:
 
 
 def find_layout(records: list[Record], options: ReadOptions) -> Layout | None:
-    """The layout of the table in `records`, or None if they are all blank or comments.
+    """Return the layout of the table in `records`, or None if they are all blank or comments.
 
     Records above `options.first_line` can supply the header but no data.
     """
@@ -132,7 +132,7 @@ def find_layout(records: list[Record], options: ReadOptions) -> Layout | None:
 
 
 def _skip_metadata(block: list[Record]) -> list[Record]:
-    """The rows from the header on, where lines like 'Gain, 50' may outnumber the data."""
+    """Return the rows from the header on, as lines like 'Gain, 50' may outnumber the data."""
 
     def is_metadata(row: Record) -> bool:
         return row.filled <= 2 and cell_type(row.cell(0)) is CellType.LABEL
@@ -147,7 +147,7 @@ def _skip_metadata(block: list[Record]) -> list[Record]:
 
 
 def _profile_data_rows(block: list[Record], markers: tuple[str, ...]) -> _DataProfile:
-    """Study the lower part of the rows at hand, which is data whatever stands above it."""
+    """Return the profile of the lower rows at hand, which are data whatever stands above."""
     lower = block[len(block) // 2 :] if len(block) > 4 else block[1:] or block
     fullest = max(row.filled for row in lower)
     sample = [row for row in lower if row.filled >= min(2, fullest)][-_PROFILE_ROWS:]
@@ -187,7 +187,7 @@ def _given_header(records: list[Record], line: int) -> Record:
 def _find_header(
     rows: list[Record], block: list[Record], profile: _DataProfile
 ) -> tuple[Record | None, Record | None]:
-    """The header and the row of units: the nearest rows of words above the first typical row."""
+    """Return the header and the units: the nearest rows of words above the first row of data."""
     if not profile.values:
         return next((row for row in block if row.filled >= profile.filled), block[0]), None
     typical = _first_typical(block, profile)
@@ -209,7 +209,7 @@ def _find_header(
 
 
 def _first_typical(block: list[Record], profile: _DataProfile) -> Record:
-    """The first row of data, passing over details like 'Points, 500' that a header follows."""
+    """Return the first row of data, passing over metadata like 'Points, 500' above a header."""
     start = 0
     if profile.filled == 2 and len(profile.values) == 1:
         pairs = pairwise(block[: len(block) // 2 + 1])
@@ -223,14 +223,14 @@ def _is_next_row(lower: Record, upper: Record, rows: list[Record]) -> bool:
 
 
 def _is_names(record: Record, profile: _DataProfile) -> bool:
-    """Whether a row has a name of its own for each column."""
+    """Return whether a row has a name of its own for each column."""
     names = [cell for cell in record.cells if cell]
     complete = all(record.cell(position) for position in profile.values if position)
     return complete and len(set(names)) == len(names) and not names[0].endswith((":", "="))
 
 
 def _is_dirty_data(lower: Record, upper: Record, rows: list[Record], profile: _DataProfile) -> bool:
-    """Whether `lower` is a first row with stray words, which must be refused and not skipped."""
+    """Return whether `lower` is a first row of data with stray words, and so not the header."""
     if _is_units(lower, profile):
         return False
     words = [lower.cell(position) for position in profile.values]
@@ -256,14 +256,14 @@ def _is_units(record: Record, profile: _DataProfile) -> bool:
 
 
 def _is_subheader(lower: Record, upper: Record, profile: _DataProfile) -> bool:
-    """Whether `lower` numbers the replicates of groups in `upper`, and names the other columns."""
+    """Return whether `lower` numbers the replicates of groups in `upper`, and names the rest."""
     types = zip(profile.values, profile.types(lower), strict=True)
     named = [position for position, kind in types if kind is CellType.LABEL]
     return bool(named) and not any(map(upper.cell, named))
 
 
 def _gives_units_of(lower: Record, upper: Record, profile: _DataProfile) -> bool:
-    """Whether `lower` gives the units of the names in `upper`, and is not the header."""
+    """Return whether `lower` gives the units of the names in `upper`, and is not the header."""
     if _instrument_settings(lower, profile) and upper.filled == lower.filled:
         return not any(cell_type(cell).is_value for cell in upper.cells)
     if not lower.filled - 1 <= upper.filled <= profile.width or upper.cell(0).endswith((":", "=")):
@@ -272,7 +272,7 @@ def _gives_units_of(lower: Record, upper: Record, profile: _DataProfile) -> bool
 
 
 def _instrument_settings(record: Record, profile: _DataProfile) -> list[int]:
-    """Where a row has numbers to the right of all data, as an oscilloscope gives its time step."""
+    """Return the positions of numbers to the right of all data, such as a scope's time step."""
     beyond = [(i, cell) for i, cell in enumerate(record.cells) if cell and i >= profile.extent]
     return [i for i, _ in beyond] if all(cell_type(cell).is_value for _, cell in beyond) else []
 
@@ -285,7 +285,7 @@ def _may_be_data(record: Record, profile: _DataProfile) -> bool:
 
 
 def _is_numbered_header(first: Record, block: list[Record], profile: _DataProfile) -> bool:
-    """Whether a first row of evenly rising whole numbers names the columns: years, wavelengths."""
+    """Return whether a first row of evenly rising integers, such as years, names the columns."""
 
     def is_series(record: Record) -> bool:
         cells = [record.cell(position) for position in profile.values]
@@ -303,7 +303,7 @@ def _is_numbered_header(first: Record, block: list[Record], profile: _DataProfil
 
 
 def _commented_header(records: list[Record], first: Record, profile: _DataProfile) -> Record | None:
-    """The names in a comment just above the data, as NumPy and gnuplot write them."""
+    """Return the names in a comment just above the data, as NumPy and gnuplot write them."""
     above = [r for r in records if r.line < first.line and r.filled]
     if not above or not is_comment(above[-1].cells):
         return None
@@ -317,7 +317,7 @@ def _strip_comment_mark(record: Record) -> Record:
 
 
 def _headings(header: Record, rows: list[Record]) -> tuple[str, ...]:
-    """The header's cells. Names that repeat take the name of the group written above them."""
+    """Return the header's cells. Repeated names are prefixed by the group written above them."""
     cells = [unicodedata.normalize("NFC", re.sub(r"\s*\n\s*", " ", cell)) for cell in header.cells]
     _checked_width(len(cells))
     cells[0] = re.sub(r"^#(?=[^\W\d])", "", cells[0])

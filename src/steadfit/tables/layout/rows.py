@@ -52,7 +52,7 @@ class Cells:
 
 
 def from_records(records: list[Record], width: int) -> Cells:
-    """Rows of any length as `width` columns. Blank rows and comments are dropped."""
+    """Return rows of any length as `width` columns, without blank rows and comments."""
     comments = tuple(
         record.line for record in records if _is_comment_or_banner(record.cells, width)
     )
@@ -95,7 +95,7 @@ def concatenate_cells(blocks: list[Cells]) -> Cells:
 
 
 def line_runs(lines: np.ndarray | pd.Index, first_label: int) -> list[list[int]]:
-    """The rows at which the lines stop counting up by one, as `Origin` keeps them."""
+    """Return the pairs (label, line) at which the lines stop counting up by one, for `Origin`."""
     if isinstance(lines, pd.RangeIndex) and lines.step == 1:
         return [[first_label, lines.start]]
     starts = np.flatnonzero(np.diff(lines, prepend=-1) != 1)
@@ -133,7 +133,7 @@ def _blank_rows(cells: Cells) -> np.ndarray:
 
 
 def drop_footer(cells: Cells) -> Cells:
-    """Set aside the notes and the labelled totals below the data."""
+    """Return the cells without the footnotes and labelled totals below the data."""
     notes, totals = [], {}
     end = len(cells)
     for index in range(len(cells) - 1, max(0, len(cells) - 1 - _FOOTER_ROWS), -1):
@@ -158,7 +158,7 @@ def is_total(label: str) -> bool:
 
 
 def _total_label(row: list[str], cells: Cells) -> str | None:
-    """The word that opens a row of totals, unless other rows use it as a label."""
+    """Return the word that opens a row of totals, unless other rows use it as a label."""
     position, label = next(((i, cell) for i, cell in enumerate(row) if cell), (0, ""))
     if is_total(label) and pc.sum(pc.equal(cells.columns[position], label)).as_py() <= 1:
         return label
@@ -166,7 +166,7 @@ def _total_label(row: list[str], cells: Cells) -> str | None:
 
 
 def _is_footnote(row: list[str], index: int, cells: Cells) -> bool:
-    """Whether a closing row is a text, and cannot be a row of data with empty or stray cells."""
+    """Return whether a final row is prose, and cannot be data with empty or stray cells."""
     filled = [position for position, cell in enumerate(row) if cell]
     if is_rule(row) and all(len(row[position]) > 2 for position in filled):
         return True

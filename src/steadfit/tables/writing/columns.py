@@ -7,7 +7,7 @@ from steadfit.core.data.cells import labels
 
 
 def to_arrow(column: pd.Series) -> pa.Array:
-    """A column with NaN as null. Numbers mixed with words become text."""
+    """Return a column as an Arrow array, with NaN as null. Numbers mixed with words become text."""
     try:
         values = pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError):

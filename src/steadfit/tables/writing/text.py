@@ -1,4 +1,4 @@
-"""A table as CSV or TSV, with text defused that a spreadsheet would run."""
+"""Writing CSV or TSV, with a guard against formula injection in spreadsheets."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -80,7 +80,7 @@ def _format_each(text_of: Callable[[Any], str], cells: Iterable[Any]) -> pa.Arra
 
 
 def _time_texts(times: pa.Array) -> pa.Array:
-    """ISO dates, without the parts of the clock that are zero throughout."""
+    """Return ISO dates, without the parts of the time that are zero throughout."""
     if times.type.tz:  # pandas knows more zones than Arrow does
         return _format_each(str, times.to_pandas())
     for coarser in (pa.date32(), pa.timestamp("s")):
@@ -91,7 +91,7 @@ def _time_texts(times: pa.Array) -> pa.Array:
 
 
 def _escape_formulas(texts: pa.Array) -> pa.Array:
-    """An apostrophe before each text that a spreadsheet would take for a formula."""
+    """Put an apostrophe before each text that a spreadsheet would run as a formula."""
     signed = pc.is_in(pc.utf8_slice_codeunits(texts, 0, 1), pa.array(list("-=+@ \t\r\n")))
     with suppress(pa.ArrowInvalid):  # the usual case of negative numbers needs no pattern
         texts.filter(signed).cast(pa.float64())

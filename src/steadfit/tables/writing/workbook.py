@@ -88,7 +88,7 @@ class SheetWriter:
 
 
 def _cells(column: pd.Series) -> pd.Series:
-    """A column's cells. Durations become text if a sheet could not show one of them."""
+    """Return a column's cells. Durations become text if a sheet could not show one of them."""
     if column.dtype.kind not in "iu" and column.dtype.type is not Decimal:
         column = without_arrow_dtype(column)
     if column.dtype.kind == "m":
@@ -109,7 +109,7 @@ def _is_sheet_number(cell: Any) -> bool:
 
 
 def _is_sheet_date(cell: Any) -> bool:
-    """A sheet knows no time zone and nothing finer than a millisecond, and it miscounts 1900."""
+    """Return whether a sheet can hold a date: after 1900, with no zone, in whole milliseconds."""
     if not isinstance(cell, datetime.date) or cell.year <= 1900:
         return False
     moment = pd.Timestamp(cell)
