@@ -1,11 +1,10 @@
 """Open a table file, and give it whole or a part at a time."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Protocol
 
 import pandas as pd
-import pyarrow as pa
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike
@@ -28,34 +27,31 @@ _GZIP_RATIO = 4
 FAST_PATH_BYTES = 1 << 22
 
 
-class TableFile(ABC):
+class TableFile(Protocol):
     """A table that can be read any number of times. Row labels count its rows from 0."""
 
     #: Whether the table is better streamed than loaded.
     is_large: bool
 
-    @abstractmethod
     def frame(self) -> pd.DataFrame:
         """Return the whole table."""
 
-    @abstractmethod
     def parts(self) -> Iterator[pd.DataFrame]:
         """Yield the table in parts of bounded size."""
 
-    @abstractmethod
     def cells(self, out: PathLike) -> pd.DataFrame:
         """Return the rows of `frame` as the user wrote them, in the form that suits `out`."""
 
-    @abstractmethod
     def parts_with_cells(self, out: PathLike) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
         """Yield each of `parts`, with its `cells`."""
 
     def readers(self) -> list[Callable[[], pd.DataFrame]]:
         """Return functions with which other machines can each read a part, if the format allows."""
-        return []
 
 
-class _GridFile(TableFile):
+class _GridFile:
+    """A text file or a worksheet, whose cells are converted from text."""
+
     def __init__(self, grid: CellGrid, options: ReadOptions, is_large: bool) -> None:
         self._grid, self._options, self.is_large = grid, options, is_large
 
@@ -70,6 +66,9 @@ class _GridFile(TableFile):
 
     def parts_with_cells(self, out: PathLike) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
         return ((block.frame, block.original(is_text_output(out))) for block in self._blocks())
+
+    def readers(self) -> list[Callable[[], pd.DataFrame]]:
+        return []
 
     def _whole(self) -> Block:
         return Converter(self._grid, self._options, is_whole=True).convert(
@@ -115,36 +114,6 @@ class _TextFile(_GridFile):
         )[0]
 
 
-class _ParquetFile(TableFile):
-    def __init__(self, source: Source, options: ReadOptions) -> None:
-        from steadfit.tables.formats.parquet import ParquetParts  # slow to import
-
-        self._parts = ParquetParts(source, options.markers)
-        self.is_large = self._parts.n_cells > LARGE_CELLS
-
-    def frame(self) -> pd.DataFrame:
-        return self._parts.to_frame(pa.concat_tables(self._parts.tables()), 0)
-
-    def cells(self, out: PathLike) -> pd.DataFrame:
-        return pa.concat_tables(self._parts.tables()).to_pandas(types_mapper=pd.ArrowDtype)
-
-    def parts(self) -> Iterator[pd.DataFrame]:
-        return (frame for frame, _ in self._frames_and_tables())
-
-    def parts_with_cells(self, out: PathLike) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
-        for frame, table in self._frames_and_tables():
-            yield frame, table.to_pandas(types_mapper=pd.ArrowDtype).set_axis(frame.index)
-
-    def readers(self) -> list[Callable[[], pd.DataFrame]]:
-        return self._parts.readers()
-
-    def _frames_and_tables(self) -> Iterator[tuple[pd.DataFrame, pa.Table]]:
-        start = 0
-        for table in self._parts.tables():
-            yield self._parts.to_frame(table, start), table
-            start += len(table)
-
-
 def open_file(source: PathOrFile | Source, options: ReadOptions | None = None) -> TableFile:
     """Find out what kind of table a path, "-" or a binary file holds, and how it is laid out."""
     options = options or ReadOptions()
@@ -162,7 +131,9 @@ def open_file(source: PathOrFile | Source, options: ReadOptions | None = None) -
                 + WHERE
                 + "."
             )
-        return _ParquetFile(opened, options)
+        from steadfit.tables.formats.parquet import ParquetFiles  # slow to import
+
+        return ParquetFiles(opened, options.markers, LARGE_CELLS)
     if kind == "workbook":
         return _GridFile(SheetGrid(opened, options), options, is_large=False)
     return _TextFile(opened, options)

@@ -1,4 +1,4 @@
-"""The quick way through a large file gives what the careful way gives, whatever lies in it."""
+"""The fast path for a large file gives what the general reader gives, whatever the file holds."""
 
 import io
 
@@ -36,7 +36,7 @@ UNCLEAN = {
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
 @pytest.mark.parametrize("case", [*CLEAN, *UNCLEAN])
 @pytest.mark.slow
-def test_agrees_with_the_careful_reader(tmp_path, monkeypatch, case, end):
+def test_agrees_with_the_general_reader(tmp_path, monkeypatch, case, end):
     monkeypatch.setattr(reader, "FAST_PATH_BYTES", 0)
     monkeypatch.setattr(text, "_HEAD_SIZE", 1000)
     content = ("Title\nsite,n,x,day,y\n" + ROWS + (CLEAN | UNCLEAN)[case]).replace("\n", end)
@@ -44,8 +44,8 @@ def test_agrees_with_the_careful_reader(tmp_path, monkeypatch, case, end):
     path.write_bytes(content.encode())
     grid = text.TextGrid(as_source(path), ReadOptions())
     assert (fast_csv.read_clean_csv(path, grid, "utf-8", ()) is not None) == (case in CLEAN)
-    table, careful = open_file(path).frame(), read_table(io.BytesIO(content.encode()))
-    pd.testing.assert_frame_equal(table, careful, check_exact=True, check_dtype=False)
-    assert vars(origin_of(table)) == vars(origin_of(careful)) | {"source": str(path)}
-    for either in (table, careful):
+    table, general = open_file(path).frame(), read_table(io.BytesIO(content.encode()))
+    pd.testing.assert_frame_equal(table, general, check_exact=True, check_dtype=False)
+    assert vars(origin_of(table)) == vars(origin_of(general)) | {"source": str(path)}
+    for either in (table, general):
         either.loc[0, "y"] = 1.0

@@ -3,19 +3,11 @@
 Users are told that such a row is "unfamiliar".
 """
 
-from steadfit.core.novelty.density import SAMPLE_ROWS, DensityDetector
-from steadfit.core.novelty.detector import LazyDetector, NoveltyDetector
-from steadfit.core.novelty.findings import reason_counts, unfamiliar_findings
-from steadfit.core.novelty.ranges import RangeDetector, labels_as_seen, outside
-
-__all__ = [
-    "SAMPLE_ROWS",
-    "DensityDetector",
-    "LazyDetector",
-    "NoveltyDetector",
-    "RangeDetector",
-    "labels_as_seen",
-    "outside",
-    "reason_counts",
-    "unfamiliar_findings",
-]
+from steadfit.core.novelty.density import SAMPLE_ROWS as SAMPLE_ROWS
+from steadfit.core.novelty.density import DensityDetector as DensityDetector
+from steadfit.core.novelty.detector import NoveltyDetector as NoveltyDetector
+from steadfit.core.novelty.findings import reason_counts as reason_counts
+from steadfit.core.novelty.findings import unfamiliar_findings as unfamiliar_findings
+from steadfit.core.novelty.ranges import RangeDetector as RangeDetector
+from steadfit.core.novelty.ranges import labels_as_seen as labels_as_seen
+from steadfit.core.novelty.ranges import outside as outside

@@ -28,7 +28,7 @@ from steadfit.core.text import folded, quoted
 from steadfit.tables.conversion.numbers import DecimalMark, Numerals, normalise_numerals
 from steadfit.tables.layout.cell_types import contains, is_ascii, matches
 
-# A column with more labels than this holds names or notes, in which near twins are no surprise.
+# A column with more labels than this holds names or notes, in which similar ones are no surprise.
 _COMPARED_LABELS = 1000
 _COMPARED_ROWS = 50_000
 _ASCII_PADDING = "".join(filter(str.isascii, PADDING))
@@ -104,7 +104,7 @@ class NumberColumn(InferredColumn):
         return normalise_numerals(self.distinct.texts)
 
     def is_plausible(self) -> bool:
-        numeric = self.numerals.valid(".") | self.numerals.valid(",")
+        numeric = self.numerals.numeric()
         censored = matches(self.distinct.texts, _CENSORED)
         varied = are_measurements(numeric)
         return bool(numeric.any() and (varied or self.distinct.share(numeric | censored) >= 0.5))

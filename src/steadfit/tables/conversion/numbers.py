@@ -55,6 +55,10 @@ class Numerals:
         """Return which texts are numbers, if `mark` is the decimal mark."""
         return matches(self.texts, _PATTERNS[mark])
 
+    def numeric(self) -> np.ndarray:
+        """Return which texts are numbers with either decimal mark."""
+        return self.valid(".") | self.valid(",")
+
     def only_with(self, mark: str) -> np.ndarray:
         """Return which texts are numbers with this decimal mark, and not with the other."""
         return self.valid(mark) & ~self.valid(DecimalMark(mark).other)

@@ -24,7 +24,7 @@ from steadfit.tables.layout.cell_types import contains, matches
 
 # Cells tried before a whole column is, as a conversion that fails is slow.
 _TRIAL_CELLS = 200
-# Cells that must all be words for a column to be taken as labels without further study.
+# Cells that must all be words for a column to be taken as labels without a look at the rest.
 _TRIAL_TEXTS = 500
 # Every number and date has a digit before any letter, or the name of a month.
 _MAY_BE_VALUE = rf"(?is)\PL*\pN.*|.*(?:{MONTH_NAME}).*\d.*"
@@ -64,9 +64,7 @@ def _only_words(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> bool:
     if not matches(sample.texts, _MAY_BE_VALUE).any():
         return True
     found = normalise_numerals(sample.texts)
-    return not (
-        (found.valid(".") | found.valid(",")).any() or ParsedDates(sample).has_date_form.any()
-    )
+    return not (found.numeric().any() or ParsedDates(sample).has_date_form.any())
 
 
 def _are_codes(filled: Distinct) -> bool:
@@ -80,6 +78,7 @@ def _are_codes(filled: Distinct) -> bool:
 def _cast_clean_column(
     cells: pa.ChunkedArray, markers: tuple[str, ...], coded: bool
 ) -> CleanColumn | None:
+    """Return the column if Arrow can cast it whole, unless `coded` and it may hold codes."""
     trial = mask_missing(cells[:_TRIAL_CELLS], markers)
     filled = mask_missing(cells, markers) if trial.null_count or markers else cells
     if trial.null_count == len(trial):
@@ -94,12 +93,9 @@ def _cast_clean_column(
             values = _try_cast(filled, dtype)
         if values is not None:
             digits = coded and not has_point and dtype != pa.timestamp("us")
-            lossy = digits and _may_be_codes(filled, trial, values)
-            return (
-                None
-                if lossy
-                else CleanColumn(cells, np.require(values.to_numpy(), requirements="W"))
-            )
+            if digits and _may_be_codes(filled, trial, values):
+                return None
+            return CleanColumn(cells, np.require(values.to_numpy(), requirements="W"))
     return None
 
 

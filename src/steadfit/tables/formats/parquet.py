@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -16,6 +17,7 @@ import pyarrow.parquet as pq
 from steadfit.core.data.arrow import to_frame
 from steadfit.core.data.origin import Locator, Origin
 from steadfit.core.errors import SteadfitError
+from steadfit.core.files import PathLike
 from steadfit.core.text import counted, listed, quoted
 from steadfit.tables.conversion.checks import marker_findings, numeric_columns
 from steadfit.tables.conversion.columns import marker_values
@@ -82,10 +84,10 @@ def _to_frame(
     return replace(origin, findings=list(findings)).attach(frame)
 
 
-class ParquetParts:
-    """One or more Parquet files, whose schemas are checked to agree before any row is read."""
+class ParquetFiles:
+    """Parquet files as a `TableFile`. Their schemas are checked to agree before a row is read."""
 
-    def __init__(self, source: Source, markers: tuple[str, ...]) -> None:
+    def __init__(self, source: Source, markers: tuple[str, ...], large_cells: int) -> None:
         self._files = _files_in(source)
         schemas, self._group_rows = [], []
         for file in self._files:
@@ -95,18 +97,38 @@ class ParquetParts:
                 self._group_rows.append([group.num_rows for group in groups])
         self._schema = _common_schema(schemas, [file.source for file in self._files])
         n_rows = sum(map(sum, self._group_rows))
-        self.n_cells = n_rows * len(self._schema)
-        if not self.n_cells:
+        self.is_large = n_rows * len(self._schema) > large_cells
+        if not (n_rows and self._schema.names):
             raise SteadfitError(f"{source.name} is empty: it has no rows of data.")
         files = [counted(len(self._files), "file")] if self._files[1:] else []
         marked = [f"{listed(markers)} as empty"] if markers else []
         shape = f"{counted(n_rows, 'row')} of {counted(len(self._schema), 'column')}"
         account = ", ".join(["Parquet", *files, *marked, shape])
-        #: Turns a table of rows and the first one's label into a DataFrame, here or on a worker.
-        self.to_frame = partial(_to_frame, Origin(source.name, account, [[0, 1]], "row"), markers)
+        # It is sent to workers, so it holds nothing large.
+        self._convert = partial(_to_frame, Origin(source.name, account, [[0, 1]], "row"), markers)
 
-    def tables(self) -> Iterator[pa.Table]:
-        return (table for file in self._files for table in file.tables(self._schema))
+    def frame(self) -> pd.DataFrame:
+        return self._convert(pa.concat_tables(table for table, _ in self._batches()), 0)
+
+    def cells(self, out: PathLike) -> pd.DataFrame:
+        whole = pa.concat_tables(table for table, _ in self._batches())
+        return whole.to_pandas(types_mapper=pd.ArrowDtype)
+
+    def parts(self) -> Iterator[pd.DataFrame]:
+        return starmap(self._convert, self._batches())
+
+    def parts_with_cells(self, out: PathLike) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
+        for table, first_row in self._batches():
+            frame = self._convert(table, first_row)
+            yield frame, table.to_pandas(types_mapper=pd.ArrowDtype).set_axis(frame.index)
+
+    def _batches(self) -> Iterator[tuple[pa.Table, int]]:
+        """Yield each batch of rows, with the label of its first row."""
+        first_row = 0
+        for file in self._files:
+            for table in file.tables(self._schema):
+                yield table, first_row
+                first_row += len(table)
 
     def readers(self) -> list[Callable[[], pd.DataFrame]]:
         """Return a function for each run of row groups, with which a Dask worker can read it."""
@@ -120,7 +142,7 @@ class ParquetParts:
                 rows += size
                 if rows and (stop == len(sizes) or rows * len(self._schema) >= PIECE_CELLS):
                     piece = self._schema, range(start, stop), first_row
-                    readers.append(partial(file.read, self.to_frame, *piece))
+                    readers.append(partial(file.read, self._convert, *piece))
                     start, first_row, rows = stop, first_row + rows, 0
         return readers
 
