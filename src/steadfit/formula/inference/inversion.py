@@ -10,9 +10,11 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from steadfit.core.familiar import outside
 from steadfit.core.findings import Finding, note, warning
+from steadfit.core.messages import WHERE
 from steadfit.core.text import counted
 from steadfit.core.types import Array
 from steadfit.formula.inference.bands import Forecast
@@ -29,6 +31,22 @@ OPEN = "the interval is open at one end"
 BOUND = "the reading is only a limit, and so is the result"
 EMPTY = "the cell is empty"
 _TOO_WEAK = ", on the side of the blank"
+# Each flag's severity, code and advice. Any other flag says why a reading has no curve.
+_FINDINGS = {
+    NEVER: (warning, "never_reached", "Dilute the sample, or check the reading."),
+    NEVER + _TOO_WEAK: (warning, "never_reached", "Concentrate the sample, or check the reading."),
+    TWICE: (warning, "reached_twice", "Fit only one side of the turn (" + WHERE + ")."),
+    BEYOND: (warning, "beyond_standards", "Dilute the sample, or add standards there."),
+    BEYOND + _TOO_WEAK: (
+        warning,
+        "beyond_standards",
+        "Concentrate the sample, or add standards there.",
+    ),
+    OPEN: (warning, "open_interval", "Measure where the curve is steeper."),
+    BOUND: (note, "censored_readings", "Measure within range to get a value."),
+    EMPTY: (note, "empty_readings", "Fill it to get a result."),
+}
+_NO_CURVE = warning, "no_curve", "Fit that group's standards first."
 
 _ROWS_AT_ONCE = 1024  # Each is compared with a whole grid.
 # Where a curve is looked at, as shares of the data's range: evenly inside it, ever closer to its
@@ -172,28 +190,17 @@ def _steady(curve: Array, beyond: Array) -> Array:
     return np.pad(~(rose & fell) & ~ended, [(0, 0), (1, 0)], constant_values=True)
 
 
-def inversion_findings(counts: Mapping[str, int], n_rows: int) -> list[Finding]:
-    """Report the flags, given how many of the readings have each."""
-    return [
-        _finding(flag, f"For {count:,} of {counted(n_rows, 'reading')}, {flag}.")
-        for flag, count in counts.items()
-    ]
+def inversion_findings(
+    counts: Mapping[str, int], n_rows: int, flags: pd.Series | None = None
+) -> list[Finding]:
+    """Return a finding for each flag, given how many of the `n_rows` readings have it.
 
-
-def _finding(flag: str, said: str) -> Finding:
-    remedy = "Concentrate the sample" if flag.endswith(_TOO_WEAK) else "Dilute the sample"
-    if flag.startswith(NEVER):
-        return warning("never_reached", f"{said} {remedy}, or check the reading.")
-    if flag == TWICE:
-        return warning(
-            "reached_twice", f"{said} Fit only one side of the turn (`DataFrame.query`)."
-        )
-    if flag.startswith(BEYOND):
-        return warning("beyond_standards", f"{said} {remedy}, or add standards there.")
-    if flag == OPEN:
-        return warning("open_interval", f"{said} Measure where the curve is steeper.")
-    if flag == BOUND:
-        return note("censored_readings", f"{said} Measure within range to get a value.")
-    if flag == EMPTY:
-        return note("empty_readings", f"{said} Fill it to get a result.")
-    return warning("no_curve", f"{said} Fit that group's standards first.")
+    If each reading's flag is at hand in `flags`, a finding also lists its rows.
+    """
+    findings = []
+    for flag, count in counts.items():
+        make, code, advice = _FINDINGS.get(flag, _NO_CURVE)
+        message = f"For {count:,} of {counted(n_rows, 'reading')}, {flag}. " + advice
+        rows = () if flags is None else flags.index[flags == flag]
+        findings.append(make(code, message, rows=rows))
+    return findings

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from steadfit.core.messages import setting
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Trial
@@ -67,7 +68,8 @@ class Adaptive(Loss, ABC):
         return self.adapted(replace(trials[0], params=params))
 
     def conflict(self, has_sigma: bool, transformed: bool, descends: bool) -> str:
-        return descends * "is estimated with the curve, which only `solver='lm'` does"
+        reason = "is estimated with the curve, which only " + setting("solver", "lm") + " does"
+        return reason if descends else ""
 
     def first_working(self, batch: Batch) -> Batch:
         return self.base.first_working(batch)

@@ -11,6 +11,7 @@ from scipy import special
 
 from steadfit.core.data.censoring import ABOVE, BELOW, censored_numbers
 from steadfit.core.findings import Finding, note, warning
+from steadfit.core.messages import setting
 from steadfit.core.text import counted
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
@@ -49,14 +50,11 @@ class Censored(Adaptive):
 
     is_likelihood: ClassVar[bool] = True
     mixes: ClassVar[bool] = True
+    title = "A censored reading"
 
     words: Mapping[str, str] = field(default_factory=dict)
     #: Whether sigma gives the noise's size, so that the scale is 1.
     is_known: bool = False
-
-    @property
-    def title(self) -> str:
-        return "A censored reading"
 
     def read(self, frame: pd.DataFrame, observed: str, x: Array) -> tuple[Array, Array]:
         values, sides = censored_numbers(frame[observed], self.words)
@@ -170,7 +168,7 @@ class Censored(Adaptive):
         yield bounds > 0, counted_bounds
         message = (
             "No more readings are exact than there are parameters, so the limits alone hold the "
-            "curve, and the errors are unknown. Add readings within range, or use `fixed=`."
+            "curve, and the errors are unknown. Add readings within range, or use "
         )
         too_few = (batch.sizes - bounds <= trial.params.shape[1]) & (not self.is_pooled)
-        yield (bounds > 0) & too_few, warning("mostly_censored", message)
+        yield (bounds > 0) & too_few, warning("mostly_censored", message + setting("fixed") + ".")

@@ -9,6 +9,7 @@ import pandas as pd
 
 from steadfit.core.data.cells import as_dates, kind_of, numbers
 from steadfit.core.findings import Finding, note, warning
+from steadfit.core.messages import setting
 from steadfit.core.text import listed
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
@@ -67,13 +68,10 @@ class Correlated(Adaptive):
     """
 
     searches_again: ClassVar[bool] = False
+    title = setting("correlation", "ar1")
 
     #: The column that orders the rows. Without one, the formula's only column does.
     along: str | None = None
-
-    @property
-    def title(self) -> str:
-        return "`correlation='ar1'`"
 
     @property
     def columns(self) -> list[str]:
@@ -158,6 +156,7 @@ class Correlated(Adaptive):
                 "correlated_noise",
                 f"The noise of neighbouring rows {order} has a correlation of "
                 f"{self.found[group, 0]:.2f}, and the errors allow for it.",
+                columns=columns if by_time[group] else (),
             )
 
         yield by_time | True, found

@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from steadfit.core.data.cells import numbers
-from steadfit.core.data.origin import place
+from steadfit.core.data.origin import cell_at, place
 from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import setting
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Trial
@@ -39,14 +40,11 @@ class ErrorsInX(Adaptive):
     """
 
     moves_rows: ClassVar[bool] = True
+    title = setting("x_sigma")
 
     #: For each of the formula's columns: the name of its column of sigmas, or one number.
     sigmas: tuple[str | float, ...] = ()
     is_known: bool = False
-
-    @property
-    def title(self) -> str:
-        return "`x_sigma=`"
 
     @property
     def columns(self) -> list[str]:
@@ -56,10 +54,12 @@ class ErrorsInX(Adaptive):
         aside = np.empty(x.shape)
         for position, sigma in enumerate(self.sigmas):
             aside[:, position] = numbers(frame[sigma]) if isinstance(sigma, str) else sigma
-        if (bad := np.any(aside < 0, axis=1)).any():
-            raise SteadfitError(
-                f"`x_sigma=` is negative at {place(frame, frame.index[bad.argmax()])}. Correct it."
-            )
+            if (bad := aside[:, position] < 0).any():
+                label = frame.index[bad.argmax()]
+                raise SteadfitError(
+                    self.title + f" is negative at {place(frame, label)}. Correct it.",
+                    cell=cell_at(frame, label, sigma if isinstance(sigma, str) else None),
+                )
         return numbers(frame[observed]), aside
 
     def estimated(self, trial: Trial, weighted: Batch) -> Array:

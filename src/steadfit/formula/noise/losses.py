@@ -11,7 +11,7 @@ from scipy import special
 
 from steadfit.core.data.cells import numbers
 from steadfit.core.findings import Finding
-from steadfit.core.text import quoted
+from steadfit.core.messages import setting
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Trial
@@ -56,14 +56,17 @@ class Loss:
     #: What its cost is called where the noise's size is known: in data, and in a sentence.
     statistic: ClassVar[tuple[str, str]] = ("chi2", "χ²")
     #: Why else than for a poor formula that statistic may be too large, and what then to do.
-    excess: ClassVar[tuple[str, str]] = ("sigma is too small", "Set `absolute_sigma=False`")
+    excess: ClassVar[tuple[str, str]] = (
+        "sigma is too small",
+        "Set " + setting("absolute_sigma", False),
+    )
     #: What to do where the curve is defined but the cost is not.
     remedy: ClassVar[str] = "Give the readings in other units"
 
     @property
     def title(self) -> str:
         """What a message calls it."""
-        return f"`loss={quoted(self.name)}`"
+        return setting("loss", self.name)
 
     @property
     def columns(self) -> list[str]:
@@ -233,7 +236,7 @@ class Relative(Growing):
     name: ClassVar[str] = "relative"
     remedy: ClassVar[str] = (
         "A relative error needs each reading to have the curve's sign. If the noise can take a "
-        "reading past zero, use `loss='squared'`"
+        "reading past zero, use " + setting("loss", "squared")
     )
 
     def cost(self, trial: Trial) -> Array:
@@ -263,7 +266,7 @@ class Poisson(Growing):
     statistic: ClassVar[tuple[str, str]] = ("deviance", "the deviance")
     excess: ClassVar[tuple[str, str]] = (
         "the counts vary more than counts do",
-        "Use `loss='squared'` or `loss='relative'`",
+        "Use " + setting("loss", "squared") + " or " + setting("loss", "relative"),
     )
     remedy: ClassVar[str] = "Counts need a curve above zero, so add a constant background"
 
@@ -283,10 +286,9 @@ class Poisson(Growing):
         return True
 
     def conflict(self, has_sigma: bool, transformed: bool, descends: bool) -> str:
-        return (has_sigma or transformed) * (
-            "takes the counts as they are: give no `sigma=`, and put the column of counts alone on "
-            "the formula's left side"
-        )
+        advice = "give no " + setting("sigma") + ", and put the column of counts alone on the "
+        reason = "takes the counts as they are: " + advice + "formula's left side"
+        return reason if has_sigma or transformed else ""
 
     def refusal(self, y: Array) -> tuple[Array, str]:
         return y < 0, "a count cannot be negative"

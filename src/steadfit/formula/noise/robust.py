@@ -5,6 +5,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from steadfit.core.messages import setting
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Trial
@@ -81,7 +82,8 @@ class Robust(Loss):
         return False
 
     def conflict(self, has_sigma: bool, transformed: bool, descends: bool) -> str:
-        return descends * "estimates its own scale, which only `solver='lm'` does"
+        reason = "estimates its own scale, which only " + setting("solver", "lm") + " does"
+        return reason if descends else ""
 
     def sums(self, trial: Trial) -> Array:
         """Of ψ², of the weight ψ/r and of dψ/dr, where ψ is half the loss's slope."""

@@ -1,0 +1,38 @@
+"""The settings, columns and cells that the noise models' messages carry as data."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from steadfit import SteadfitError
+from steadfit.core.messages import Message
+from steadfit.formula.noise.choices import LOSSES
+
+LINE = "y = a*x + b"
+
+
+def test_a_negative_x_sigma_points_to_its_cell(single):
+    table = pd.DataFrame({"x": range(5), "y": range(5), "sx": [1, 1, -1, 1, 1]}, index=[*"abcde"])
+    with pytest.raises(SteadfitError) as caught:
+        single(LINE, table, x_sigma={"x": "sx"})
+    assert caught.value.settings == {"x_sigma": None}
+    assert caught.value.cell == ("c", "sx", None)
+
+
+def test_too_few_exact_readings_suggest_fixing_a_parameter(single):
+    model = single(LINE, pd.DataFrame({"x": range(6), "y": ["<1", "<1", 2, 3, ">3.5", ">3.5"]}))
+    (finding,) = (one for one in model.findings_ if one.code == "mostly_censored")
+    assert finding.settings == {"fixed": None}
+
+
+def test_correlated_noise_names_the_column_that_orders_it(single, rng):
+    table = pd.DataFrame({"x": rng.normal(size=40), "y": rng.normal(size=40), "t": np.arange(40)})
+    model = single(LINE, table, correlation="ar1(t)")
+    (finding,) = (one for one in model.findings_ if one.code == "correlated_noise")
+    assert finding.columns == ("t",)
+
+
+def test_the_advice_of_a_loss_keeps_its_settings():
+    assert Message(LOSSES["relative"].remedy).settings == {"loss": "squared"}
+    assert Message(LOSSES["squared"].excess[1]).settings == {"absolute_sigma": False}
+    assert Message(LOSSES["huber"].conflict(False, False, True)).settings == {"solver": "lm"}
