@@ -75,9 +75,8 @@ class Forecast:
         curve, root = self.spec.curve, self.fits.uncertainty.root
         fitted, error = np.full((2, len(self.groups)), np.nan)
         cells = (root[0].size if len(root) > 1 else len(root[0])) + 1
-        for rows, owners, batch in self._runs(
-            _CELLS_AT_ONCE // cells if curve.pointwise else len(error)
-        ):
+        length = _CELLS_AT_ONCE // cells if curve.pointwise else len(error)
+        for rows, owners, batch in self._runs(length):
             derivatives = curve.derivatives(self.fits.params[owners], batch)
             if len(owners) == 1:
                 parts = derivatives[1:].T @ root[owners[0]]

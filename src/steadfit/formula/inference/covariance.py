@@ -83,22 +83,17 @@ def optimum_at(residuals: Residuals, steps: Array, prior: Array | None = None) -
     (rough,) = (rough & np.isfinite(found.cost)).nonzero()
     if len(rough) == 0:
         return optimum
-    exact = [
-        _by_factor(
-            residuals.take(group), steps[group[0]], None if prior is None else prior[group[0]]
-        )
-        for group in rough[:, None]
-    ]
-    return patched(rough, optimum, *exact)
+    return patched(rough, optimum, *(_by_factor(residuals, one, steps, prior) for one in rough))
 
 
 def _is_short(gain: Any, cost: Any, spare: Any, rounding: Any) -> Any:
     return gain > _CLOSE_ENOUGH * cost / np.maximum(spare, 1) + 1e4 * rounding
 
 
-def _by_factor(alone: Residuals, steps: int, prior: Array | None) -> Optimum:
-    problem, start = alone.problem, first_point(alone) if steps else alone.params[0]
-    point, _ = refine(SummedLoss(problem.batch, problem.curve, alone.loss), start, steps)
+def _by_factor(residuals: Residuals, group: int, steps: Array, priors: Array | None) -> Optimum:
+    alone, prior = residuals.take(np.array([group])), None if priors is None else priors[group]
+    problem, start = alone.problem, first_point(alone) if steps[group] else alone.params[0]
+    point, _ = refine(SummedLoss(problem.batch, problem.curve, alone.loss), start, steps[group])
     inert = _inert(point, problem)
     if prior is not None and (informed := np.diag(prior) > 0).any():
         scale = np.sqrt(np.where(informed, np.diag(prior), 1))

@@ -52,15 +52,12 @@ class Totals(NamedTuple):
             plain = Squares.of(loss.measured(trial).reweighted(None), trial.fitted)
         relative, logs = plain.relative, loss.log_factors(trial, working)
         if spec.equation.transformed:
-            observed, fitted = (
-                spec.in_target_units(side, batch.x) for side in (batch.y, trial.fitted)
-            )
+            observed = spec.in_target_units(batch.y, batch.x)
+            fitted = spec.in_target_units(trial.fitted, batch.x)
             relative = batch.per_group(relative_errors(observed, fitted))
             # With the stretch, likelihoods compare across left sides such as y and log(y).
-            logs = logs + batch.per_group(
-                np.log(spec.stretch(observed, batch.x))
-                * (loss.sides(batch.observations().aside) == 0)
-            )
+            log_stretch = np.log(spec.stretch(observed, batch.x))
+            logs = logs + batch.per_group(log_stretch * loss.is_exact(batch))
         outlying = loss.outlying(trial)
         before = outlying.searchsorted(batch.edges)
         return cls(
@@ -182,9 +179,8 @@ class Quality:
         fitted = ~np.isnan(self.rss)
         n_rows, deviance = float(self.n_rows[fitted].sum()), float(self.deviance[fitted].sum())
         levels = len(spec.responses) if spec.has_own_levels else not spec.variance_known
-        counted = (
-            n_rows - float(self.spare[fitted].sum()) + levels * (1 if pooled else int(fitted.sum()))
-        )
+        variances = levels * (1 if pooled else int(fitted.sum()))
+        counted = n_rows - float(self.spare[fitted].sum()) + variances
         counted += spec.loss.counted_estimates(self.of_noise[fitted])
         spare = n_rows - counted - 1
         return {

@@ -81,18 +81,15 @@ def invert(
     with np.errstate(all="ignore"):
         for first in range(0, len(rows), _ROWS_AT_ONCE):
             part = rows[first : first + _ROWS_AT_ONCE]
-            scan = _Scan.of(
-                band, fits.ranges[groups[part], 0], *(values[part] for values in readings)
-            )
-            found[:, part], flags[part] = scan.results()
+            ranges, own = fits.ranges[groups[part], 0], (values[part] for values in readings)
+            found[:, part], flags[part] = _Scan.of(band, ranges, *own).results()
     return found, flags
 
 
 def rises(spec: Specification, fits: Fits, groups: Array) -> Array:
     """1 for a reading whose curve rises over the standards, and −1 if it falls."""
-    low, high = (
-        Forecast(spec, fits, groups, end[None]).values() for end in fits.ranges[groups, 0].T
-    )
+    ends = fits.ranges[groups, 0].T
+    low, high = (Forecast(spec, fits, groups, end[None]).values() for end in ends)
     return np.nan_to_num(np.sign(high - low))
 
 

@@ -8,8 +8,7 @@ import numpy as np
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 from steadfit.formula.inference.uncertainty import Uncertainty
-from steadfit.formula.noise.losses import SQUARED, Loss
-from steadfit.formula.solvers.least_squares import LeastSquares
+from steadfit.formula.noise.losses import SQUARED
 from steadfit.formula.solvers.residuals import Residuals
 from steadfit.formula.solvers.reweighting import Minima, reweight
 
@@ -25,22 +24,19 @@ _TRIES = 60
 class Profile:
     """Fits with the rows that they were made from. `shared` (p,) parameters are not moved."""
 
-    problem: LeastSquares
-    loss: Loss
-    params: Array
+    fit: Residuals
     uncertainty: Uncertainty
     shared: Array
 
     @classmethod
-    def of(cls, residuals: Residuals, uncertainty: Uncertainty, shared: Array) -> Self:
+    def of(cls, fit: Residuals, uncertainty: Uncertainty, shared: Array) -> Self:
         """Any loss that is not a likelihood is followed with its weights as they are."""
-        if residuals.loss.is_likelihood:
-            return cls(residuals.problem, residuals.loss, residuals.params, uncertainty, shared)
-        return cls(residuals.working, SQUARED, residuals.params, uncertainty, shared)
+        objective = (fit.problem, fit.loss) if fit.loss.is_likelihood else (fit.working, SQUARED)
+        return cls(Residuals.at(*objective, fit.params), uncertainty, shared)
 
     def intervals(self, level: float) -> Array:
         """Shape (groups, p, 2). An end that the data does not set is infinite, or the bound."""
-        everyone, size = np.arange(len(self.params)), self.params.shape[1]
+        everyone, size = np.arange(len(self.fit.params)), self.fit.params.shape[1]
         return np.stack([self._interval(i, everyone, level, True) for i in range(size)], axis=1)
 
     def is_open(self, index: int, groups: Array, level: float) -> Array:
@@ -49,12 +45,12 @@ class Profile:
 
     @np.errstate(all="ignore")
     def _interval(self, index: int, groups: Array, level: float, exact: bool) -> Array:
-        curve, uncertainty = self.problem.curve, self.uncertainty
+        curve, uncertainty = self.fit.problem.curve, self.uncertainty
         quantile = uncertainty.quantile(level)[groups]
         half = quantile * uncertainty.stderr[groups, index]
-        ends = self.params[groups, index, None] + np.outer(half, [-1, 1])
+        ends = self.fit.params[groups, index, None] + np.outer(half, [-1, 1])
         # Rounding would swamp the rise in cost of a fit that is all but exact.
-        inexact = 1e6 * self.problem.rounding_cost[groups] < uncertainty.variance[groups]
+        inexact = 1e6 * self.fit.problem.rounding_cost[groups] < uncertainty.variance[groups]
         chosen = np.flatnonzero(inexact & np.isfinite(half) & (half > 0))
         for side, sign in enumerate((-1, 1)) if len(chosen) else ():
             own = groups[chosen], sign * half[chosen], quantile[chosen]
@@ -66,19 +62,16 @@ class Profile:
 
         Unless it must be `exact`, any place beyond an end will do for that end.
         """
-        curve, root = self.problem.curve, self.uncertainty.root[groups]
-        value, error = self.params[groups, index], self.uncertainty.stderr[groups, index, None]
+        curve, root = self.fit.problem.curve, self.uncertainty.root[groups]
+        value, error = self.fit.params[groups, index], self.uncertainty.stderr[groups, index, None]
         bound = curve.upper[index] if half[0] > 0 else curve.lower[index]
         limit = np.minimum((bound - value) / half, _FARTHEST)
         # How the others follow one half-width's move, to first order.
         along = np.einsum("gpk,gk->gp", root, root[:, index] / error) * (half[:, None] / error)
         along[:, self.shared] = 0
         ends, active = np.full(len(groups), bound), np.arange(len(groups))
-        best, inner, outer = (
-            self.params[groups],
-            np.zeros(len(groups)),
-            np.full(len(groups), np.inf),
-        )
+        best, inner = self.fit.params[groups], np.zeros(len(groups))
+        outer = np.full(len(groups), np.inf)
         last, last_score, reach = inner.copy(), inner - 1, np.minimum(1.0 if exact else 1.5, limit)
         for _ in range(_TRIES):
             starts = best[active] + along[active] * (reach - inner[active])[:, None]
@@ -93,22 +86,16 @@ class Profile:
             secant = reach - score * (reach - last) / (score - last_score)
             otherwise = np.where(np.isinf(high), np.inf, (low + high) / 2)
             further = np.where((low < secant) & (secant < high), secant, otherwise)
-            further = np.minimum(
-                further, np.minimum(_GROWTH * np.where(np.isinf(high), reach, high), limit[active])
-            )
-            level = (
-                (reach >= _FAR) & (reach > 2 * last) & (abs(score - last_score) < -_LEVEL * score)
-            )
+            farthest = np.minimum(_GROWTH * np.where(np.isinf(high), reach, high), limit[active])
+            further = np.minimum(further, farthest)
+            is_far = (reach >= _FAR) & (reach > 2 * last)
+            level = is_far & (abs(score - last_score) < -_LEVEL * score)
             is_open = inside & np.isinf(high) & (level | (reach >= limit[active]))
             ends[active] = np.where(is_open, bound, place)
             going = ~is_open & (np.abs(score) > _ACCURACY) & (high - low > _ACCURACY * low)
             going &= inside | exact
-            active, last, last_score, reach = (
-                active[going],
-                reach[going],
-                score[going],
-                further[going],
-            )
+            last, last_score = reach[going], score[going]
+            active, reach = active[going], further[going]
             if len(active) == 0:
                 break
         return ends
@@ -129,21 +116,16 @@ class Profile:
     def _refit(self, index: int, groups: Array, starts: Array) -> tuple[Array, Array]:
         """The parameters, and by how many variances their cost exceeds the least."""
         held = self.shared | (np.arange(starts.shape[1]) == index)
-        solved = self._fit.working.solve(starts, groups, held=held, tolerance=1e-10)
-        if self.loss.is_plain:
-            return solved.params, (solved.cost - self._least[groups]) / self.uncertainty.variance[
-                groups
-            ]
-        part = self.problem.take(groups)
-        params = reweight(part, self.loss, Minima.of(solved.params, solved.status), held).params
-        deviance = self.loss.deviance(Residuals.at(part, self.loss, params).likelihood, True)
-        return params, np.where(np.isnan(deviance), np.inf, deviance) - self._least[groups]
-
-    @cached_property
-    def _fit(self) -> Residuals:
-        return Residuals.at(self.problem, self.loss, self.params)
+        fit, least = self.fit, self._least[groups]
+        solved = fit.working.solve(starts, groups, held=held, tolerance=1e-10)
+        if fit.loss.is_plain:
+            return solved.params, (solved.cost - least) / self.uncertainty.variance[groups]
+        part = fit.problem.take(groups)
+        params = reweight(part, fit.loss, Minima.of(solved.params, solved.status), held).params
+        deviance = fit.loss.deviance(Residuals.at(part, fit.loss, params).likelihood, True)
+        return params, np.where(np.isnan(deviance), np.inf, deviance) - least
 
     @cached_property
     def _least(self) -> Array:
-        fit = self._fit
-        return fit.cost if self.loss.is_plain else fit.loss.deviance(fit.likelihood, True)
+        fit = self.fit
+        return fit.cost if fit.loss.is_plain else fit.loss.deviance(fit.likelihood, True)

@@ -54,12 +54,8 @@ def lack_of_fit(residuals: Residuals, n_parameters: Array) -> FTest:
 
 def _replicates(batch: Batch) -> tuple[Array | slice, Array]:
     """An order that brings replicates together, and which rows in it differ from the one before."""
-    order, keys = (
-        batch.along(0),
-        [*batch.x, *([] if batch.responses is None else [batch.responses])],
-    )
-    if len(batch.x) > 1:
-        order = np.lexsort([*keys, batch.owners])
+    keys = [*batch.x, *([] if batch.responses is None else [batch.responses])]
+    order = np.lexsort([*keys, batch.owners]) if len(batch.x) > 1 else batch.along(0)
     fresh = np.zeros(batch.n_rows, bool)
     for values in keys:
         ordered = values[order]

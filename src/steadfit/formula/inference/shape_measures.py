@@ -15,6 +15,9 @@ _HALF_WIDTH = math.sqrt(2 * math.log(2))  # Of a Gaussian, in standard deviation
 _NEWTON_STEPS = 2  # From 2e-4, each step squares the error.
 _SKEWED_STEPS = 5
 
+#: Quantities by name, each as an expression of parameters.
+Measures = dict[str, Node]
+
 
 @dataclass(frozen=True)
 class Peak:
@@ -25,17 +28,17 @@ class Peak:
     measures: Mapping[str, Node]
 
 
-def _gaussian(height: Node, centre: Node, sigma: Node) -> dict[str, Node]:
+def _gaussian(height: Node, centre: Node, sigma: Node) -> Measures:
     width = apply("abs", sigma)
     return {"fwhm": 2 * _HALF_WIDTH * width, "area": height * width * math.sqrt(2 * math.pi)}
 
 
-def _lorentzian(height: Node, centre: Node, gamma: Node) -> dict[str, Node]:
+def _lorentzian(height: Node, centre: Node, gamma: Node) -> Measures:
     width = apply("abs", gamma)
     return {"fwhm": 2 * width, "area": height * width * math.pi}
 
 
-def _voigt(height: Node, centre: Node, sigma: Node, gamma: Node) -> dict[str, Node]:
+def _voigt(height: Node, centre: Node, sigma: Node, gamma: Node) -> Measures:
     """The FWHM is Olivero and Longbothum's (1977) approximation, made exact by Newton's method."""
     sigma, gamma = apply("abs", sigma), apply("abs", gamma)
     half = 0.5346 * gamma + apply("sqrt", 0.2166 * gamma**2 + (_HALF_WIDTH * sigma) ** 2)
@@ -48,12 +51,12 @@ def _voigt(height: Node, centre: Node, sigma: Node, gamma: Node) -> dict[str, No
     return {"fwhm": 2 * u * width, "area": height * width * math.sqrt(math.pi) / summit}
 
 
-def _pseudo_voigt(height: Node, centre: Node, gamma: Node, eta: Node) -> dict[str, Node]:
+def _pseudo_voigt(height: Node, centre: Node, gamma: Node, eta: Node) -> Measures:
     width, blend = apply("abs", gamma), eta * math.pi + (1 - eta) * math.sqrt(math.pi / math.log(2))
     return {"fwhm": 2 * width, "area": height * width * blend}
 
 
-def _emg(area: Node, centre: Node, sigma: Node, tau: Node) -> dict[str, Node]:
+def _emg(area: Node, centre: Node, sigma: Node, tau: Node) -> Measures:
     """The summit and the two half heights, by Newton's method on the concave logarithm.
 
     Places are values of z = (σ/τ − (x − centre)/σ)/√2.
@@ -63,9 +66,8 @@ def _emg(area: Node, centre: Node, sigma: Node, tau: Node) -> dict[str, Node]:
 
     def log_height(z: Node) -> Node:
         rising = apply("log", apply("erfcx", z)) - (ratio / root - z) ** 2
-        return apply(
-            "where", z, rising, apply("log", apply("erfc", z)) + ratio * (root * z - ratio / 2)
-        )
+        tail = apply("log", apply("erfc", z)) + ratio * (root * z - ratio / 2)
+        return apply("where", z, rising, tail)
 
     def falling(z: Node) -> Node:
         return 2 / math.sqrt(math.pi) / apply("erfcx", apply("max", z, -20))
@@ -84,18 +86,16 @@ def _emg(area: Node, centre: Node, sigma: Node, tau: Node) -> dict[str, Node]:
     }
 
 
-def _logistic5(
-    bottom: Node, top: Node, knee: Node, slope: Node, asymmetry: Node
-) -> dict[str, Node]:
+def _logistic5(bottom: Node, top: Node, knee: Node, slope: Node, asymmetry: Node) -> Measures:
     return {"ec50": knee * (2 ** (1 / asymmetry) - 1) ** (-1 / slope)}
 
 
-def _hill(bottom: Node, top: Node, ec50: Node, slope: Node) -> dict[str, Node]:
+def _hill(bottom: Node, top: Node, ec50: Node, slope: Node) -> Measures:
     """The dose that gives 90% of the effect, whether the response rises or falls."""
     return {"ec90": ec50 * 9 ** (1 / apply("abs", slope))}
 
 
-_MEASURES: dict[str, Callable[..., dict[str, Node]]] = {
+_MEASURES: dict[str, Callable[..., Measures]] = {
     "gaussian": _gaussian,
     "lorentzian": _lorentzian,
     "voigt": _voigt,
@@ -117,20 +117,18 @@ def peaks_of(spec: Specification) -> list[Peak]:
     return peaks
 
 
-def shape_quantities(
-    spec: Specification, kinds: Collection[str] = ("peak", "sigmoid")
-) -> dict[str, Node]:
+def shape_quantities(spec: Specification, kinds: Collection[str] = ("peak", "sigmoid")) -> Measures:
     """Each peak's FWHM and area, and each Hill curve's EC90, numbered if several."""
     return _quantities([use for use in _measurable(spec) if use.kind in kinds], spec.equation)
 
 
-def named_quantities(equation: Equation) -> dict[str, Node]:
+def named_quantities(equation: Equation) -> Measures:
     """The definitions and the shapes' measures, in the formula's own parameters."""
     return dict(equation.definitions) | _quantities(_uses(equation), equation)
 
 
-def _quantities(uses: list[Use], equation: Equation) -> dict[str, Node]:
-    kinds, quantities = [use.kind for use in uses], dict[str, Node]()
+def _quantities(uses: list[Use], equation: Equation) -> Measures:
+    kinds, quantities = [use.kind for use in uses], Measures()
     for count, use in enumerate(uses, 1):
         number, is_alone = kinds[:count].count(use.kind), kinds.count(use.kind) == 1
         for name, node in _MEASURES[use.name](*use.arguments).items():

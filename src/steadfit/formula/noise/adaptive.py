@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -24,10 +24,10 @@ class Adaptive(Loss, ABC):
     loss was adapted to, and stay as they are while a step is judged.
     """
 
-    is_plain: ClassVar[bool] = False
-    streams: ClassVar[bool] = False
-    shows_scatter: ClassVar[bool] = False
-    mixes: ClassVar[bool] = False
+    is_plain = False
+    streams = False
+    shows_scatter = False
+    mixes = False
 
     base: Loss = SQUARED
     #: Whether all groups have one estimate, as they do in a joint fit.

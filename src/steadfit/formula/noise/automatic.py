@@ -1,8 +1,7 @@
 """The kind of noise, chosen for each group by likelihood."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -45,13 +44,10 @@ _LAWS = (
 _FLOORS, _POWERS, _TAILS, _PRICES = np.array([law[1:] for law in _LAWS]).T
 
 
-@dataclass(frozen=True)
 class Automatic(Adaptive):
     """What it finds is the number of a law, the curve's peak, and the noise's scale there."""
 
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return "auto"
+    name = "auto"
 
     def estimated(self, trial: Trial, weighted: Batch) -> Array:
         total, peak = partial(self.total, weighted), weighted.largest(np.abs(trial.fitted)) + 1e-300
@@ -66,14 +62,21 @@ class Automatic(Adaptive):
             own = squares * np.exp(-logs)
             variance = total(own) / count
             if law.tails < math.inf:
-                variance = _student_variance(own, law.tails, count, total, weighted.per_row)
+                variance = self._student_variance(weighted, own, law.tails, count)
             own /= weighted.per_row(variance)
-            deviances.append(
-                total(noisy * _deviance(own, law.tails) + logs) + count * np.log(variance)
-            )
+            deviance = total(noisy * _deviance(own, law.tails) + logs)
+            deviances.append(deviance + count * np.log(variance))
             scales.append(np.sqrt(variance) * largest)
         chosen = np.argmin(np.nan_to_num(deviances, nan=np.inf) + _PRICE * _PRICES[:, None], axis=0)
         return np.column_stack([chosen, peak, np.array(scales)[chosen, np.arange(len(chosen))]])
+
+    def _student_variance(self, batch: Batch, squares: Array, tails: float, count: Array) -> Array:
+        """The squared scale, by EM from the geometric mean, which outliers hardly move."""
+        variance = 2 * np.exp(self.total(batch, np.log(np.where(squares > 0, squares, 1))) / count)
+        for _ in range(_SCALE_STEPS):
+            terms = (tails + 1) * squares / (tails + squares / batch.per_row(variance))
+            variance = self.total(batch, terms) / count
+        return variance
 
     def _laws(self) -> Array:
         return np.nan_to_num(self.found[:, 0]).astype(np.intp)
@@ -109,9 +112,8 @@ class Automatic(Adaptive):
 
     def variance(self, squares: Array, sums: Array, n_rows: Array, spare: Array) -> Array:
         """Weights fitted to the same rows make the errors too small, as lost dof would."""
-        return huber_variance(sums, n_rows, spare) * (
-            1 + _ROWS_SPENT * _PRICES[self._laws()] / spare
-        )
+        inflation = 1 + _ROWS_SPENT * _PRICES[self._laws()] / spare
+        return huber_variance(sums, n_rows, spare) * inflation
 
     def noise(self, variance: Array) -> Array:
         is_normal = np.isinf(_TAILS[self._laws()])
@@ -119,9 +121,7 @@ class Automatic(Adaptive):
 
     def log_factors(self, trial: Trial, working: Batch) -> Array:
         weight, misses, _ = self._standardised(trial)
-        scale, tails = (
-            trial.batch.per_row(one) for one in (self.found[:, 2], _TAILS[self._laws()])
-        )
+        scale, tails = map(trial.batch.per_row, (self.found[:, 2], _TAILS[self._laws()]))
         logs = np.log(weight / scale) - _deviance((misses / scale) ** 2, tails) / 2
         return trial.batch.per_group(np.where(misses == 0, 0, logs))
 
@@ -133,10 +133,8 @@ class Automatic(Adaptive):
         return float(counts[0] if self.is_pooled else counts.sum())
 
     def band(self, fitted: Array, curve_variance: Array, noise: Array, quantile: Any) -> Array:
-        tails = _TAILS[self._laws()]
-        widening = np.where(
-            tails < np.inf, special.stdtrit(tails, special.ndtr(quantile)) / quantile, 1
-        )
+        tails, level = _TAILS[self._laws()], special.ndtr(quantile)
+        widening = np.where(tails < np.inf, special.stdtrit(tails, level) / quantile, 1)
         return super().band(fitted, curve_variance, noise * widening**2, quantile)
 
     def drawn(self, misses: Array, fitted: Array) -> tuple[Array, str]:
@@ -168,17 +166,3 @@ def _deviance(squares: Array, tails: Any) -> Array:
     constant = np.log(tails) + 2 * special.betaln(0.5, tails / 2)
     heavy = (tails + 1) * np.log1p(squares / tails) + constant
     return np.where(np.isinf(tails), squares + math.log(2 * math.pi), heavy)
-
-
-def _student_variance(
-    squares: Array,
-    tails: float,
-    count: Array,
-    total: Callable[[Array], Array],
-    per_row: Callable[[Array], Array],
-) -> Array:
-    """The squared scale, by EM from the geometric mean, which outliers hardly move."""
-    variance = 2 * np.exp(total(np.log(np.where(squares > 0, squares, 1))) / count)
-    for _ in range(_SCALE_STEPS):
-        variance = total((tails + 1) * squares / (tails + squares / per_row(variance))) / count
-    return variance

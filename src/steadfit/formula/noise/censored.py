@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -48,8 +48,8 @@ class Censored(Adaptive):
     What it finds is the noise's standard deviation, by maximum likelihood.
     """
 
-    is_likelihood: ClassVar[bool] = True
-    mixes: ClassVar[bool] = True
+    is_likelihood = True
+    mixes = True
     title = "A censored reading"
 
     words: Mapping[str, str] = field(default_factory=dict)
@@ -63,8 +63,8 @@ class Censored(Adaptive):
     def turned(self, aside: Array, rises: Array) -> Array:
         return np.where(rises[:, None], aside, -aside)
 
-    def sides(self, aside: Array) -> Array:
-        return aside[:, 0]
+    def is_exact(self, batch: Batch) -> Array | bool:
+        return batch.aside[0] == 0
 
     def estimated(self, trial: Trial, weighted: Batch) -> Array:
         if self.is_known:
@@ -146,9 +146,8 @@ class Censored(Adaptive):
         return kept
 
     def in_a_population(self, trial: Trial, variance: float) -> tuple[Self, float, float]:
-        adapted = replace(
-            self, anchor=trial.params, found=np.full((len(trial.batch), 1), variance**0.5)
-        )
+        scales = np.full((len(trial.batch), 1), variance**0.5)
+        adapted = replace(self, anchor=trial.params, found=scales)
         rows, _, scale, tails = adapted._tails(trial)
         bounds = rows.aside[0] != 0
         squares = (tails.hazard * tails.step * scale**2)[bounds].sum()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -49,15 +49,23 @@ class _Chain(NamedTuple):
         middle = batch.edges[:-1] + np.maximum(batch.per_group(follows) - 1, 0) // 2
         back, steps = np.empty(batch.n_rows, np.intp), np.empty(batch.n_rows)
         back[order] = follows * (order - np.roll(order, 1))
-        steps[order] = np.where(
-            follows, gaps / batch.per_row(gaps[batch.order_by(gaps)][middle]), np.inf
-        )
+        median_gap = batch.per_row(gaps[batch.order_by(gaps)][middle])
+        steps[order] = np.where(follows, gaps / median_gap, np.inf)
         return cls(back, steps, by_time)
 
     def carried(self, correlation: Array) -> Array:
         """Each row's correlation with its predecessor, from that at the usual step."""
         odd = np.rint(self.steps) % 2 == 1
         return np.where(odd & (correlation < 0), -1, 1) * np.abs(correlation) ** self.steps
+
+
+def _whiten_ar1(rows: Batch, correlation: Array) -> Batch:
+    """Each residual less what its predecessor explains, scaled to the same variance."""
+    chain, weight = _Chain.of(rows), rows.weighted(np.ones(rows.n_rows))
+    carried = chain.carried(rows.per_row(correlation))
+    carry = carried * weight[np.arange(rows.n_rows) - chain.back] / weight
+    rows = replace(rows, weight=weight / np.sqrt(1 - carried**2), back=chain.back, carry=carry)
+    return replace(rows, y=rows.filtered(rows.y))
 
 
 @dataclass(frozen=True)
@@ -67,7 +75,7 @@ class Correlated(Adaptive):
     A row's `aside` is its time and its series. What it finds is ρ, by maximum likelihood.
     """
 
-    searches_again: ClassVar[bool] = False
+    searches_again = False
     title = setting("correlation", "ar1")
 
     #: The column that orders the rows. Without one, the formula's only column does.
@@ -94,34 +102,21 @@ class Correlated(Adaptive):
             """The slope of minus twice the log-likelihood."""
             correlation = weighted.per_row(np.tanh(stretched) + 1e-12 * (stretched == 0))
             carried = chain.carried(correlation)
-            slope, kept, new = (
-                steps * carried / correlation,
-                1 - carried**2,
-                misses - carried * before,
-            )
-            terms = [
-                new**2,
-                2 * slope * new * (carried * new / kept - before),
-                -2 * slope * carried,
-            ]
+            slope, kept = steps * carried / correlation, 1 - carried**2
+            new = misses - carried * before
+            of_squares = 2 * slope * new * (carried * new / kept - before)
+            terms = [new**2, of_squares, -2 * slope * carried]
             squares, rise, volume = self.total(weighted, np.array(terms) / kept)
             return count * rise / squares + volume
 
         # Only at whole steps can neighbours be unlike, and the next but one alike again.
         uneven = self.total(weighted, np.abs(steps - np.rint(steps)) > _WHOLE) > 0
         most = np.full(len(weighted), _MOST)
-        return np.nan_to_num(np.tanh(root_between(score, np.where(uneven, 1e-9, -most), most)))[
-            :, None
-        ]
+        stretched = root_between(score, np.where(uneven, 1e-9, -most), most)
+        return np.nan_to_num(np.tanh(stretched))[:, None]
 
     def working(self, trial: Trial) -> Batch:
-        """Each residual less what its predecessor explains, scaled to the same variance."""
-        rows = self.weighted(trial)
-        chain, weight = _Chain.of(rows), rows.weighted(np.ones(rows.n_rows))
-        carried = chain.carried(rows.per_row(self.found[:, 0]))
-        carry = carried * weight[np.arange(rows.n_rows) - chain.back] / weight
-        rows = replace(rows, weight=weight / np.sqrt(1 - carried**2), back=chain.back, carry=carry)
-        return replace(rows, y=rows.filtered(rows.y))
+        return _whiten_ar1(self.weighted(trial), self.found[:, 0])
 
     def cost(self, trial: Trial) -> Array:
         rows = self.working(trial)

@@ -5,7 +5,8 @@ curve is a plane, so the row's distance is a residual with an effective variance
 """
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -39,7 +40,7 @@ class ErrorsInX(Adaptive):
     What it finds multiplies the readings' noise. It is 1 if sigma gives that noise.
     """
 
-    moves_rows: ClassVar[bool] = True
+    moves_rows = True
     title = setting("x_sigma")
 
     #: For each of the formula's columns: the name of its column of sigmas, or one number.
@@ -68,10 +69,8 @@ class ErrorsInX(Adaptive):
             return np.ones((len(weighted), 1))
         slopes = _at(trial, np.zeros(weighted.x.shape)).slopes
         carried = weighted.weighted(np.hypot.reduce(slopes * weighted.aside, axis=0)) ** 2
-        squares, share = (
-            trial.misses**2,
-            1 - trial.params.shape[1] / weighted.per_row(weighted.sizes),
-        )
+        squares = trial.misses**2
+        share = 1 - trial.params.shape[1] / weighted.per_row(weighted.sizes)
         spare = np.maximum(self.total(weighted, share), 1)
         size = np.sqrt(self.total(weighted, squares) / spare) + 1e-300
 
@@ -82,40 +81,34 @@ class ErrorsInX(Adaptive):
         lowest = np.full(len(size), -_SCALE_RANGE)
         return (size * np.exp(root_between(score, lowest, 0 * lowest)))[:, None]
 
-    def _variances(self, batch: Batch) -> Array:
-        return (batch.per_row(self.found[:, 0]) / batch.weighted(1.0)) ** 2
-
-    def _feet(self, trial: Trial) -> _Feet:
+    def _feet(self, trial: Trial) -> tuple[_Feet, Array, Array]:
         """By Gauss–Newton steps for all rows at once, each halved while it does not help."""
-        batch, own = trial.batch, self._variances(trial.batch)
+        batch = trial.batch
+        own = (batch.per_row(self.found[:, 0]) / batch.weighted(1.0)) ** 2
         sigmas = np.where(batch.aside > 0, batch.aside, np.inf)
 
         def distance(feet: _Feet) -> Array:
             return (batch.y - feet.fitted) ** 2 / own + ((feet.shifts / sigmas) ** 2).sum(axis=0)
 
         feet, trust = _at(trial, np.zeros(batch.x.shape)), np.ones(batch.n_rows)
-        for _ in range(_MOST_STEPS):
-            misses, variances = _linearised(batch, feet, own)
+        for count in range(_MOST_STEPS + 1):
+            misses = batch.y - feet.fitted + (feet.slopes * feet.shifts).sum(axis=0)
+            variances = own + ((feet.slopes * batch.aside) ** 2).sum(axis=0)
             step = trust * (batch.aside**2 * feet.slopes * misses / variances - feet.shifts)
-            if not (np.abs(step / sigmas) > _SETTLED).any():
+            if count == _MOST_STEPS or not (np.abs(step / sigmas) > _SETTLED).any():
                 break
             tried = _at(trial, feet.shifts + step)
             better = distance(tried) <= distance(feet) * (1 + 1e-12)
-            feet = _Feet(
-                *(np.where(better, new, old) for new, old in zip(tried, feet, strict=True))
-            )
+            feet = _Feet._make(map(partial(np.where, better), tried, feet))
             trust = np.where(better, trust, trust / 2)
-        return feet
+        return feet, misses, variances
 
     def working(self, trial: Trial) -> Batch:
-        batch, feet = trial.batch, self._feet(trial)
-        misses, variances = _linearised(batch, feet, self._variances(batch))
-        return batch.shifted(feet.shifts, feet.fitted + misses, variances**-0.5)
+        feet, misses, variances = self._feet(trial)
+        return trial.batch.shifted(feet.shifts, feet.fitted + misses, variances**-0.5)
 
     def cost(self, trial: Trial) -> Array:
-        misses, variances = _linearised(
-            trial.batch, self._feet(trial), self._variances(trial.batch)
-        )
+        _, misses, variances = self._feet(trial)
         return misses**2 / variances
 
     def noise(self, variance: Array) -> Array:
@@ -137,9 +130,3 @@ def _at(trial: Trial, shifts: Array) -> _Feet:
         rise = np.where(np.isnan(below), 2 * (above - fitted), above - below)
         slopes[position] = np.nan_to_num(rise / (2 * step), posinf=0, neginf=0)
     return _Feet(shifts, fitted, slopes)
-
-
-def _linearised(batch: Batch, feet: _Feet, own: Array) -> tuple[Array, Array]:
-    """Each row's residual from the curve's tangent at its foot, and that residual's variance."""
-    misses = batch.y - feet.fitted + (feet.slopes * feet.shifts).sum(axis=0)
-    return misses, own + ((feet.slopes * batch.aside) ** 2).sum(axis=0)

@@ -81,9 +81,9 @@ class Loss:
         """The same for a left side that `rises` with the reading in some rows, and else falls."""
         return aside
 
-    def sides(self, aside: Array) -> Array:
-        """For each row: −1 or 1 if the true reading is below or above the one given, or else 0."""
-        return np.zeros(len(aside))
+    def is_exact(self, batch: Batch) -> Array | bool:
+        """Return which readings are values, and not just limits."""
+        return True
 
     def cost(self, trial: Trial) -> Array:
         """Each row's share of what is minimised."""
@@ -219,22 +219,20 @@ class Loss:
         return misses, "residual"
 
 
-@dataclass(frozen=True)
 class Growing(Loss):
     """Noise that grows with the curve. Weights from the noisy readings would bias the fit low."""
 
-    is_plain: ClassVar[bool] = False
+    is_plain = False
 
     def working(self, trial: Trial) -> Batch:
         return trial.batch.reweighted(trial.batch.weighted(1 / self.scatter(trial.fitted)))
 
 
-@dataclass(frozen=True)
 class Relative(Growing):
     """Noise in proportion to the curve. Its cost is the gamma deviance."""
 
-    name: ClassVar[str] = "relative"
-    remedy: ClassVar[str] = (
+    name = "relative"
+    remedy = (
         "A relative error needs each reading to have the curve's sign. If the noise can take a "
         "reading past zero, use " + setting("loss", "squared")
     )
@@ -257,18 +255,17 @@ class Relative(Growing):
         return 100 * misses / np.abs(fitted), "residual, % of the curve"
 
 
-@dataclass(frozen=True)
 class Poisson(Growing):
     """The likelihood of counts. Its cost is the deviance."""
 
-    name: ClassVar[str] = "poisson"
-    is_likelihood: ClassVar[bool] = True
-    statistic: ClassVar[tuple[str, str]] = ("deviance", "the deviance")
-    excess: ClassVar[tuple[str, str]] = (
+    name = "poisson"
+    is_likelihood = True
+    statistic = ("deviance", "the deviance")
+    excess = (
         "the counts vary more than counts do",
         "Use " + setting("loss", "squared") + " or " + setting("loss", "relative"),
     )
-    remedy: ClassVar[str] = "Counts need a curve above zero, so add a constant background"
+    remedy = "Counts need a curve above zero, so add a constant background"
 
     def cost(self, trial: Trial) -> Array:
         batch, fitted = trial.batch, trial.fitted

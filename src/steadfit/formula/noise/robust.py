@@ -21,9 +21,9 @@ _TAMED = 2.0  # In scales: how far from the curve an outlier counts in a test.
 class Robust(Loss):
     """`scale` is the spread of each group's residuals, outliers aside."""
 
-    is_plain: ClassVar[bool] = False
-    shows_scatter: ClassVar[bool] = False
-    mixes: ClassVar[bool] = False
+    is_plain = False
+    shows_scatter = False
+    mixes = False
     #: Where the loss bends, in scales. Each value is 95% efficient on normal noise.
     bend: ClassVar[float]
 
@@ -89,9 +89,8 @@ class Robust(Loss):
         """Of ψ², of the weight ψ/r and of dψ/dr, where ψ is half the loss's slope."""
         bends = self._bends(trial)
         say = self.say(bends)
-        return trial.batch.per_group(
-            np.array([(trial.misses * say) ** 2, say, self.curvature(bends)])
-        )
+        terms = [(trial.misses * say) ** 2, say, self.curvature(bends)]
+        return trial.batch.per_group(np.array(terms))
 
     def variance(self, squares: Array, sums: Array, n_rows: Array, spare: Array) -> Array:
         return huber_variance(sums, n_rows, spare)
@@ -111,9 +110,8 @@ class Robust(Loss):
 
     def tamed(self, trial: Trial, working: Batch) -> Batch:
         excess = np.maximum(self._bends(trial) * self.bend / _TAMED, 1)
-        return trial.batch.reweighted(
-            np.minimum(working.weighted(1.0), trial.batch.weighted(1 / excess))
-        )
+        weight = np.minimum(working.weighted(1.0), trial.batch.weighted(1 / excess))
+        return trial.batch.reweighted(weight)
 
     def figures(self, noise: float) -> dict[str, float]:
         return {"scale": noise}
@@ -133,10 +131,9 @@ def _upper_medians(batch: Batch, values: Array, skipped: int) -> Array:
     return (ordered[(middle - 1) // 2] + ordered[middle // 2]) / 2
 
 
-@dataclass(frozen=True)
 class Huber(Robust):
-    name: ClassVar[str] = "huber"
-    bend: ClassVar[float] = 1.345
+    name = "huber"
+    bend = 1.345
 
     def penalty(self, u: Array) -> Array:
         return np.where(u <= 1, u**2, 2 * u - 1)
@@ -148,10 +145,9 @@ class Huber(Robust):
         return 1.0 * (u <= 1)
 
 
-@dataclass(frozen=True)
 class SoftL1(Robust):
-    name: ClassVar[str] = "soft_l1"
-    bend: ClassVar[float] = 1.287
+    name = "soft_l1"
+    bend = 1.287
 
     def penalty(self, u: Array) -> Array:
         return 2 * u**2 / (np.hypot(1, u) + 1)
@@ -163,10 +159,9 @@ class SoftL1(Robust):
         return self.say(u) ** 3
 
 
-@dataclass(frozen=True)
 class Cauchy(Robust):
-    name: ClassVar[str] = "cauchy"
-    bend: ClassVar[float] = 2.385
+    name = "cauchy"
+    bend = 2.385
 
     def penalty(self, u: Array) -> Array:
         return np.log1p(u**2)
@@ -178,10 +173,9 @@ class Cauchy(Robust):
         return (2 * self.say(u) - 1) * self.say(u)
 
 
-@dataclass(frozen=True)
 class Bisquare(Robust):
-    name: ClassVar[str] = "bisquare"
-    bend: ClassVar[float] = 4.685
+    name = "bisquare"
+    bend = 4.685
 
     def penalty(self, u: Array) -> Array:
         square = np.minimum(u, 1) ** 2

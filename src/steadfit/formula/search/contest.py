@@ -38,12 +38,9 @@ def from_search(
         found = search(working, seed, diligence, hint)
         best = working.solve(found.params[:, 0], max_steps=_STEPS)
         close = found.cost[:, 1:] <= (best.cost * reach(problem))[:, None]
-        others = np.where(
-            (close & (found.cost[:, 1:] < np.inf))[..., None], found.params[:, 1:], np.nan
-        )
-        return reweight(
-            problem, loss, Minima(best.params, best.status, others[:, close.any(axis=0)])
-        )
+        kept = close & (found.cost[:, 1:] < np.inf)
+        others = np.where(kept[..., None], found.params[:, 1:], np.nan)[:, close.any(axis=0)]
+        return reweight(problem, loss, Minima(best.params, best.status, others))
 
     first = searched(loss.first_working(problem.batch), hint)
     if loss.is_plain or not loss.searches_again or problem.curve.is_linear:
@@ -91,10 +88,8 @@ def nearest_the_start(problem: LeastSquares, loss: Loss, fits: Minima, start: Ar
     """A start for only some parameters also says which minimum is meant, among those as good."""
     told = np.isfinite(start) & ~problem.curve.linear
     for rank, groups in fits.ranks() if told.any() else ():
-        ours, theirs = (
-            distances(one[groups][:, told], start[told])
-            for one in (fits.params, fits.others[:, rank])
-        )
+        ours = distances(fits.params[groups][:, told], start[told])
+        theirs = distances(fits.others[groups, rank][:, told], start[told])
         if len(groups := groups[theirs < ours / 2]):
             part, best = problem.take(groups), fits.take(groups)
             near = nearest_minima(part, loss, best.others[:, rank], _STEPS)
@@ -104,16 +99,13 @@ def nearest_the_start(problem: LeastSquares, loss: Loss, fits: Minima, start: Ar
 
 def past_corners(here: Residuals, fits: Minima) -> Minima:
     """A corner has a minimum between each two rows, so the next few on each side are tried."""
-    curvature, sizes = here.bowl.curvature, here.problem.batch.sizes
-    root, _ = covariance_roots(curvature, np.diagonal(curvature, axis1=1, axis2=2) > 0)
+    root, _ = covariance_roots(here.bowl.curvature)
     cornered = root[:, here.problem.curve.inside(CORNERS) & ~here.problem.curve.linear]
     # One standard error of each such parameter, with the others following it.
     moves = cornered / np.linalg.norm(cornered, axis=2, keepdims=True) @ root.mT
-    moves *= np.sqrt(here.squares.cost / sizes)[:, None, None]
+    moves *= np.sqrt(here.squares.cost / here.problem.batch.sizes)[:, None, None]
     tries = fits.params[:, None] + np.concatenate([hop * moves for hop in _HOPS], axis=1)
-    return best_of(here.problem, here.loss, fits._replace(others=tries))._replace(
-        others=fits.others
-    )
+    return best_of(here.problem, here.loss, fits._replace(others=tries)).with_others_of(fits)
 
 
 def displaces(
@@ -132,9 +124,8 @@ def displaces(
     close = better & (own.status <= Status.STALLED) & (before < after * (1 + _chance(problem)))
     if len(groups := np.flatnonzero(close)):
         working = Residuals.at(problem.take(groups), loss, own.params[groups]).working
-        curvature = working.measure(own.params[groups]).curvature
-        free = np.diagonal(curvature, axis1=1, axis2=2) > 0
-        better[groups] = ~(covariance_roots(curvature, free)[1] <= _SOUND)
+        _, inflation = covariance_roots(working.measure(own.params[groups]).curvature)
+        better[groups] = ~(inflation <= _SOUND)
     return better
 
 

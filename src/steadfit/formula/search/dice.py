@@ -12,15 +12,18 @@ from steadfit.core.types import Array
 _SIZE = 2**15
 _NUMBERS = np.random.default_rng(0).uniform(2.0**-53, 1, 2 * _SIZE)
 
+#: What a stream of random numbers is for, such as the seed, the restart and the round.
+Key = tuple[int, ...]
+
 
 class Dice:
     """Each throw gives one number for each of the `slots`. `key` is a tuple of whole numbers."""
 
-    def __init__(self, key: tuple[int, ...], slots: Array) -> None:
+    def __init__(self, key: Key, slots: Array) -> None:
         self._key, self._slots, self._throws = key, slots, 0
 
     @classmethod
-    def of(cls, key: tuple[int, ...], slots: Array) -> "Dice":
+    def of(cls, key: Key, slots: Array) -> "Dice":
         return cls(key, slots % _SIZE)
 
     def __len__(self) -> int:
@@ -38,5 +41,8 @@ class Dice:
         """Whole numbers from zero up to, and not including, the limit."""
         return (self.uniform() * limit).astype(np.intp)
 
+    def uniforms(self, columns: int) -> Array:
+        return np.column_stack([self.uniform() for _ in range(columns)])
+
     def normal(self, columns: int) -> Array:
-        return special.ndtri(np.column_stack([self.uniform() for _ in range(columns)]))
+        return special.ndtri(self.uniforms(columns))

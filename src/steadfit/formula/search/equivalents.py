@@ -14,23 +14,74 @@ import numpy as np
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
+from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Curve, once_a_curve
 from steadfit.formula.language.expression import Node, evaluate
 from steadfit.formula.language.symmetry import Period, differences, exchange
-from steadfit.formula.search.aliases import Wave, waves_of
-from steadfit.formula.search.roles import PLACES
-from steadfit.formula.search.structure import Structure, structure_of
+from steadfit.formula.search.roles import FACTOR, PLACES, Role
+from steadfit.formula.search.structure import structure_of
 from steadfit.formula.solvers.least_squares import LeastSquares
 
 # What each fault counts for. A move may mend one at the price of several lesser ones.
 _ALIASED, _BACKWARD_RANGE, _WRONG_SIGN, _WRONG_ORDER, _BACKWARD_DIFFERENCE = 1000, 100, 30, 10, 5
 _WRONG_LINEAR_SIGN, _TURNED, _FAR_FROM_START, _UNSORTED = 1, 0.3, 0.1, 1e-4
 _PASSES = 20
+_GRID_TOLERANCE = 0.02  # Times this near to a grid, in steps, alias as if they were on it.
 _ROUNDED_PHASE = 1e-4  # Of the cost: what the rounding of a huge phase can account for.
 _STEPS = 50  # After a true symmetry little is left to solve.
 
 #: Changes parameters of shape (m, p) in place, for m groups, and says which must then stay.
 Move = Callable[[Array, Array], list[int]]
+
+
+@dataclass(frozen=True)
+class Wave:
+    """A frequency parameter. Its methods take parameters of shape (m, p), for m `groups`."""
+
+    role: Role
+    names: tuple[str, ...]
+    #: For each group, the angular frequency of its sampling. NaN where that sets no limit.
+    sampling: Array
+
+    def turns(self, params: Array, groups: Array) -> Array:
+        """The cycles from one row to the next. More than a half is an alias."""
+        factor = evaluate(self.role.factor, dict(zip(self.names, params.T, strict=True)), {})
+        return np.abs(factor) ** self.role.degree / self.sampling[groups]
+
+    def fold(self, period: float, params: Array, groups: Array) -> list[int]:
+        """Lower the frequency in place, if the formula repeats itself every `period` turns."""
+        turns = self.turns(params, groups)
+        lowest = np.abs(turns - np.rint(turns / period) * period) * self.sampling[groups]
+        values = dict(zip(self.names, params.T, strict=True))
+        values[FACTOR.name] = np.where(turns > period / 2, lowest, np.nan) ** (1 / self.role.degree)
+        index = self.names.index(self.role.name)
+        params[:, index] = evaluate(self.role.solved, values, {})
+        return [index]
+
+
+def waves_of(problem: LeastSquares, start: Array) -> list[Wave]:
+    """`start` is (p,) or (groups, p). One above the limit says that undersampling is meant."""
+    batch, curve, waves = problem.batch, problem.curve, []
+    for role in structure_of(curve).frequencies:
+        origin = dict.fromkeys(role.carrier.parameters, 0.0)
+        times = evaluate(role.carrier, origin, dict(zip(curve.columns, batch.x, strict=True)))
+        wave = Wave(role, curve.parameters, 2 * np.pi / _grid_steps(batch, times))
+        wave.sampling[wave.turns(start, np.arange(len(batch))) > 0.5] = np.nan
+        waves.append(wave)
+    return waves
+
+
+def _grid_steps(batch: Batch, times: Array) -> Array:
+    """The step of the regular grid that all of a group's times lie on, or NaN if there is none."""
+    times, (first, end) = times[batch.order_by(times)], batch.spans.T
+    times = times - batch.per_row(times[first])
+    gaps = np.diff(times, prepend=0.0)
+    gaps[first] = 0
+    least = -batch.largest(np.where(gaps > 0, -gaps, -np.inf))
+    step = times[end - 1] / batch.per_group(np.rint(gaps / batch.per_row(least)))
+    steps = times / batch.per_row(step)
+    on_grid = batch.largest(np.abs(steps - np.rint(steps))) < _GRID_TOLERANCE
+    return np.where(on_grid & (batch.per_group(gaps > 0) > 1), step, np.nan)
 
 
 class Symmetries(NamedTuple):
@@ -42,6 +93,8 @@ class Symmetries(NamedTuple):
     shifts: list[int]
     #: The nonlinear parameters whose sign may be free.
     signed: list[int]
+    #: The frequencies of each wave that has several.
+    plane_waves: list[list[int]]
     differences: list[Node]
     #: For a difference whose sides can change places, each parameter's new value.
     exchanges: list[Mapping[str, Node]]
@@ -63,12 +116,12 @@ def symmetries_of(curve: Curve) -> Symmetries:
         periods,
         [number for number, period in periods.items() if period.is_shift],
         [number for number in signed if number not in periods],
+        [[index(role.name) for role in wave] for wave in structure.plane_waves],
         found,
         [new for new in exchanges if not curve.linear[curve.among(new)].any()],
     )
 
 
-@dataclass(frozen=True)
 class Equivalents:
     """The moves that a formula may allow, and the faults that they may mend.
 
@@ -78,13 +131,14 @@ class Equivalents:
     position or other nonlinear parameter.
     """
 
-    problem: LeastSquares
-    start: Array
+    def __init__(self, problem: LeastSquares, start: Array | float = np.nan) -> None:
+        self.problem, self.curve = problem, problem.curve
+        self.start = np.full((len(problem.batch), len(self.curve.parameters)), start)
+        self._allowed = symmetries_of(self.curve)
 
     @classmethod
     def of(cls, problem: LeastSquares, start: Array | float = np.nan) -> "Equivalents":
-        shape = len(problem.batch), len(problem.curve.parameters)
-        return cls(problem, np.full(shape, start))
+        return cls(problem, start)
 
     def arranged(self, params: Array, cost: Array, downhill: bool = False) -> Array:
         """Each group's parameters in the wanted order. A group whose cost is inf is left alone.
@@ -112,14 +166,13 @@ class Equivalents:
     def unwound(self, params: Array) -> Array:
         """With whole turns taken off each phase, where that is all that it takes."""
         moved, everyone = params.copy(), np.arange(len(params))
-        for index in (
-            index for index, period in self._allowed.periods.items() if not period.is_shift
-        ):
-            self._turn(index, 0, moved, everyone)
+        for index in self._allowed.periods:
+            if index not in self._allowed.shifts:
+                self._turn(index, 0, moved, everyone)
         if np.array_equal(moved, params):
             return params
         before, after = (self.problem.measure(values).cost for values in (params, moved))
-        inside = (self.problem.curve.lower <= moved) & (moved <= self.problem.curve.upper)
+        inside = (self.curve.lower <= moved) & (moved <= self.curve.upper)
         same = inside.all(axis=1) & (after <= before * (1 + _ROUNDED_PHASE))
         return np.where(same[:, None], moved, params)
 
@@ -153,27 +206,24 @@ class Equivalents:
 
     def faults(self, params: Array, groups: Array) -> Array:
         """How far each row of parameters is from the wanted order. Zero needs no move."""
-        start, linear = self.start[groups], self.problem.curve.linear
+        start, linear = self.start[groups], self.curve.linear
         wrong_sign = (params < 0) != (start < 0)
         total = np.zeros(len(params))
         for index in self._allowed.signed:
             total[wrong_sign[:, index]] += _WRONG_SIGN
         if self._allowed.periods:
             total += _WRONG_LINEAR_SIGN * wrong_sign[:, linear].sum(axis=1)
-        for leading, *_ in self._structure.plane_waves:
-            total += _BACKWARD_DIFFERENCE * wrong_sign[:, self._index(leading.name)]
+        for leading, *_ in self._allowed.plane_waves:
+            total += _BACKWARD_DIFFERENCE * wrong_sign[:, leading]
         for wave in self._waves:
             turns = wave.turns(params, groups)
             total += _ALIASED * (turns > 0.5) + _ALIASED * (turns > 0.25)
         for node in self._allowed.differences:
             backward = (self._value(node, params) < 0) != (self._value(node, start) < 0)
-            if linear[self.problem.curve.among(node.parameters)].all():
+            if linear[self.curve.among(node.parameters)].all():
                 # A start for a nonlinear sign outranks the guess that a range rises.
-                total += (
-                    _BACKWARD_RANGE
-                    * backward
-                    * np.isnan(start[:, self._allowed.signed]).all(axis=1)
-                )
+                unsigned = np.isnan(start[:, self._allowed.signed]).all(axis=1)
+                total += _BACKWARD_RANGE * backward * unsigned
             else:
                 total += _BACKWARD_DIFFERENCE * backward
         for index in self._allowed.periods:
@@ -188,54 +238,37 @@ class Equivalents:
             total += _FAR_FROM_START * distances(params, start)
         return total
 
-    @cached_property
-    def _structure(self) -> Structure:
-        return structure_of(self.problem.curve)
-
-    def _index(self, name: str) -> int:
-        return self.problem.curve.parameters.index(name)
-
     def _value(self, node: Node, params: Array) -> Any:
-        return evaluate(node, self.problem.curve.by_name(params), {})
-
-    @cached_property
-    def _allowed(self) -> Symmetries:
-        return symmetries_of(self.problem.curve)
+        return evaluate(node, self.curve.by_name(params), {})
 
     @cached_property
     def _waves(self) -> list[Wave]:
-        return waves_of(self.problem, self._structure, self.start)
+        return waves_of(self.problem, self.start)
 
     @cached_property
     def _moves(self) -> list[Move]:
+        allowed = self._allowed
         return [
             # A square, such as sin², repeats itself every half turn.
             *(partial(wave.fold, period) for wave in self._waves for period in (1, 0.5)),
-            *(partial(self._negate, [index]) for index in self._allowed.signed),
-            *(
-                partial(self._negate, [self._index(role.name) for role in wave])
-                for wave in self._structure.plane_waves
-            ),
-            *(partial(_swap, *pair) for pair in self._allowed.twins),
-            *(partial(self._assign, new) for new in self._allowed.exchanges),
-            *(
-                partial(self._turn, index, turn)
-                for index in self._allowed.periods
-                for turn in (0, 0.5)
-            ),
+            *(partial(self._negate, [index]) for index in allowed.signed),
+            *(partial(self._negate, wave) for wave in allowed.plane_waves),
+            *(partial(_swap, *pair) for pair in allowed.twins),
+            *(partial(self._assign, new) for new in allowed.exchanges),
+            *(partial(self._turn, index, turn) for index in allowed.periods for turn in (0, 0.5)),
         ]
 
     def _negate(self, indices: list[int], params: Array, groups: Array) -> list[int]:
         """A phase changes sign with the frequency beside it, which spares the solver a turn."""
         for index, period in self._allowed.periods.items():
-            beside = self.problem.curve.among(period.argument.parameters)[indices].any()
+            beside = self.curve.among(period.argument.parameters)[indices].any()
             params[:, index] *= -1 if beside and not period.is_shift else 1
         params[:, indices] *= -1
         return indices
 
     def _assign(self, new: Mapping[str, Node], params: Array, groups: Array) -> list[int]:
         values = [self._value(node, params) for node in new.values()]
-        params[:, [*map(self._index, new)]] = np.column_stack(values)
+        params[:, [*map(self.curve.parameters.index, new)]] = np.column_stack(values)
         return []
 
     def _shift(self, index: int, params: Array, groups: Array) -> list[int]:
@@ -249,11 +282,7 @@ class Equivalents:
 
     def _turns(self, index: int, params: Array, groups: Array) -> Array:
         """How many periods a parameter lies from its start, or else from where it is wanted."""
-        curve, period, start = (
-            self.problem.curve,
-            self._allowed.periods[index],
-            self.start[groups, index],
-        )
+        curve, period, start = self.curve, self._allowed.periods[index], self.start[groups, index]
         turns = (params[:, index] - np.nan_to_num(start)) / self._value(period.length, params)
         if not period.is_shift:
             return turns

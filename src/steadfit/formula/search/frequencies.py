@@ -63,9 +63,8 @@ class Spectrum(NamedTuple):
 
     @property
     def _transform(self) -> Array:
-        return scipy.fft.rfft(
-            self.heights**2, 2 * scipy.fft.next_fast_len(len(self.heights), real=True)
-        )
+        length = 2 * scipy.fft.next_fast_len(len(self.heights), real=True)
+        return scipy.fft.rfft(self.heights**2, length)
 
     def _drawn(self, heights: Array, dice: Dice) -> Array:
         return (_highest(heights, dice) + 0.5 + dice.uniform()) * self.step
@@ -84,18 +83,15 @@ def draw_wave_vectors(times: Array, values: Array, dice: Dice, wide: bool) -> Ar
     side = (_MORE_CELLS if wide else _CELLS) ** (1 / len(times)) / _PADDING
     cells = np.array([min(side, _CELLS_A_CYCLE * _most_cycles(along)) // 1 + 1 for along in times])
     shape = [scipy.fft.next_fast_len(int(_PADDING * number) + 1, real=True) for number in cells]
-    binned = np.zeros(shape)
-    np.add.at(
-        binned, tuple(np.rint(times * cells[:, None]).astype(np.intp)), values - values.mean()
-    )
+    binned, nearest = np.zeros(shape), np.rint(times * cells[:, None]).astype(np.intp)
+    np.add.at(binned, tuple(nearest), values - values.mean())
     heights = np.abs(scipy.fft.rfftn(binned))
     axes = [*map(np.fft.fftfreq, shape[:-1]), np.fft.rfftfreq(shape[-1])]
     for axis, (along, turns) in enumerate(zip(times, axes, strict=True)):
         np.moveaxis(heights, axis, 0)[np.abs(turns) * cells[axis] > _most_cycles(along)] = 0
     # Among so many cells a peak needs a steeper preference to be drawn at all.
-    chosen = np.unravel_index(
-        _highest((heights.ravel() / (heights.max() or 1)) ** 4, dice), heights.shape
-    )
+    sharpened = (heights.ravel() / (heights.max() or 1)) ** 4
+    chosen = np.unravel_index(_highest(sharpened, dice), heights.shape)
     cycles = [
         turns[at] * number + (dice.uniform() - 0.5) / _PADDING
         for turns, at, number in zip(axes, chosen, cells, strict=True)

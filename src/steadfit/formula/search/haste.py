@@ -129,9 +129,8 @@ def _suggested(problem: LeastSquares, loss: Loss, seed: int, start: Array) -> Mi
     close = tried.cost <= (solved.cost * reach(problem))[everyone]
     close &= has_others & ~(tried.cost <= (1 + _DISTINCT) * solved.cost[everyone])
     others = np.where(close[:, None], tried.params, np.nan).reshape(count, len(offers), -1)
-    return reweight(
-        problem, loss, Minima(solved.params, solved.status, others[:, : len(offers) * has_others])
-    )
+    fits = Minima(solved.params, solved.status, others[:, : len(offers) * has_others])
+    return reweight(problem, loss, fits)
 
 
 def _doubts(residuals: Residuals, status: Array) -> tuple[Array, Array]:
@@ -147,9 +146,7 @@ def _doubts(residuals: Residuals, status: Array) -> tuple[Array, Array]:
 
 def _is_loose(residuals: Residuals) -> Array:
     working, params = residuals.working, residuals.params
-    curvature = residuals.bowl.curvature
-    free = np.diagonal(curvature, axis1=1, axis2=2) > 0
-    root, inflation = covariance_roots(curvature, free)
+    root, inflation = covariance_roots(residuals.bowl.curvature)
     variance = residuals.squares.cost / np.maximum(working.batch.sizes - params.shape[1], 1)
     errors = np.sqrt(np.einsum("gij,gij->gi", root, root) * variance[:, None])
     sizes = natural_sizes(working.curve, params, working.batch.ranges)

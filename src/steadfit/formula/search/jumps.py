@@ -89,9 +89,8 @@ def _directions(problem: LeastSquares, switches: list[_Switch], params: Array) -
     """Each parameter alone, and each pair in the proportion that leaves one edge where it is."""
     curve, batch, units = problem.curve, problem.batch, np.eye(params.shape[1])
     yield from units[curve.inside(SWITCHES), None]
-    ends = Batch.at(
-        batch.ranges.transpose(1, 0, 2).reshape(len(batch.x), -1), 2 * np.arange(len(batch) + 1)
-    )
+    extremes = batch.ranges.transpose(1, 0, 2).reshape(len(batch.x), -1)
+    ends = Batch.at(extremes, 2 * np.arange(len(batch) + 1))
     for switch in switches:
         for i, j in combinations(np.flatnonzero(curve.among(switch.margin.parameters)), 2):
             first, second = (_on_rows(switch.slopes[k], curve, params, ends) for k in (i, j))
@@ -120,8 +119,7 @@ def _best_step(
     costs = np.nan_to_num(np.sign(steps) * costs / events.per_row(batch.per_group(misses**2)))
     total = np.cumsum(np.where(np.isfinite(steps), costs.clip(-1e3, 1e3), 0))
     middles = (steps + np.roll(steps, -1)) / 2
-    is_gap = (
-        np.isfinite(middles) & (middles > steps) & (events.owners == np.roll(events.owners, -1))
-    )
+    in_one_group = events.owners == np.roll(events.owners, -1)
+    is_gap = np.isfinite(middles) & (middles > steps) & in_one_group
     best = events.order_by(np.where(is_gap, total, np.inf))[events.edges[:-1]]
     return np.where(is_gap[best], middles[best], 0)

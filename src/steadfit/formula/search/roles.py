@@ -13,6 +13,7 @@ search solves this relation at random rows, so its starts suit the data in any u
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Literal
 
 from steadfit.formula.curves.curve import OBSERVED
@@ -48,6 +49,7 @@ _COMPARISONS = ("lt", "le", "min", "max")
 _MOST_PATHS = 8  # A parameter's later appearances add nothing.
 # What a role is marked down for: ignoring a term, guessing at a factor, or having no anchor.
 _DROPPED_TERM, _INDIRECT, _GUESSED, _HOPELESS = 1, 3, 4, 1000
+_doubt = attrgetter("doubt")
 
 
 @dataclass(frozen=True)
@@ -95,10 +97,6 @@ def assign_roles(paths: dict[str, list[Path]]) -> tuple[Role, ...]:
     return tuple(roles.values())
 
 
-def _doubt(role: Role) -> int:
-    return role.doubt
-
-
 def _other(step: tuple[Node, int]) -> Node:
     node, index = step
     return node.args[-1 - index]
@@ -121,9 +119,8 @@ def readings(name: str, path: Path, known: Collection[str]) -> list[Role]:
     """The roles that one appearance of a parameter suggests."""
     depth = sum(not node.varies for node, _ in path)
     found = [Role.unknown(name), size_role(name, path, known)]
-    if (role := _uniform_part(name, path[:depth], known)) and (
-        anchored := _anchor(role, path[depth:], known)
-    ):
+    role = _uniform_part(name, path[:depth], known)
+    if role and (anchored := _anchor(role, path[depth:], known)):
         found.append(anchored)
     for i, step in enumerate(path[:depth]):
         in_sum = step[0].op in SUMS and _is_known(_other(step), known)
@@ -227,9 +224,8 @@ def _power_role(role: Role, node: Node, index: int) -> Role:
         return replace(role, kind="exponent" if base.varies else "rate")
     if base.varies:
         return replace(role, kind="balance")
-    return replace(
-        role, kind="base", carrier=exponent, doubt=role.doubt + bool(exponent.parameters)
-    )
+    doubt = role.doubt + bool(exponent.parameters)
+    return replace(role, kind="base", carrier=exponent, doubt=doubt)
 
 
 def _kind_in_sum(role: Role, path: Path) -> Kind:

@@ -16,16 +16,18 @@ import numpy as np
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Curve
-from steadfit.formula.search.aliases import waves_of
-from steadfit.formula.search.dice import Dice
+from steadfit.formula.search.dice import Dice, Key
+from steadfit.formula.search.equivalents import waves_of
+from steadfit.formula.search.roles import PLACES
 from steadfit.formula.search.starts import Sampler
-from steadfit.formula.search.structure import Structure, structure_of, telling
-from steadfit.formula.search.variations import shake, vary
+from steadfit.formula.search.structure import structure_of, telling
 from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.least_squares import LeastSquares
-from steadfit.formula.solvers.residuals import signs_by_column
+from steadfit.formula.solvers.records import of_groups, patched
+from steadfit.formula.solvers.residuals import Signs
 
 _KEPT = 6  # Distinct fits kept for each group, as parents and as rivals to the best.
+_FROM_BEST = 0.6  # The share of starts whose parent is the best fit.
 _PROGRESS = 1e-4  # A smaller relative gain does not prolong the search.
 _DISTINCT = 1e-5  # Fits whose costs are closer than this are taken for the same...
 _UNLIKE = 0.02  # ...unless the product of their nonlinear parameters differs by this share.
@@ -71,27 +73,19 @@ class Shortlist(NamedTuple):
     cost: Array  # (groups, k)
     status: Array  # (groups, k)
 
-    def take(self, groups: Array) -> "Shortlist":
-        return Shortlist(*(values[groups] for values in self))
-
-    def put(self, groups: Array, new: "Shortlist") -> None:
-        for values, fresh in zip(self, new, strict=True):
-            values[groups] = fresh
-
 
 def search(problem: LeastSquares, seed: int, diligence: Diligence, hint: Array) -> Shortlist:
     """The best fits found. `hint` (p,) or (groups, p) holds starting values, with NaN for none."""
     problem = replace(problem, curve=problem.curve.rough())
-    structure = structure_of(problem.curve)
     hints = np.full((len(problem.batch), len(problem.curve.parameters)), hint)
-    found, doubtful = _attempt(problem, structure, diligence, hints, (seed, 0))
-    for number in range(1, min(diligence.attempts, len(structure.roles))):
+    found, doubtful = _attempt(problem, diligence, hints, (seed, 0))
+    for number in range(1, min(diligence.attempts, len(structure_of(problem.curve).roles))):
         if len(groups := np.flatnonzero(doubtful)) == 0:
             break
-        part, before = problem.take(groups), found.take(groups)
+        part, before = problem.take(groups), of_groups(found, groups)
         wider = replace(diligence, draws=diligence.draws * _WIDER)
-        fresh, still = _attempt(part, structure, wider, np.nan * hints[groups], (seed, number))
-        found.put(groups, _best(problem.curve, before, fresh))
+        fresh, still = _attempt(part, wider, np.nan * hints[groups], (seed, number))
+        found = patched(groups, found, _best(problem.curve, before, fresh))
         # The same best fit twice over means that the pattern is the formula's own fault.
         again = np.abs(fresh.cost[:, 0] / before.cost[:, 0] - 1) < _PROGRESS
         doubtful[groups] = still & ~again
@@ -99,14 +93,10 @@ def search(problem: LeastSquares, seed: int, diligence: Diligence, hint: Array) 
 
 
 def _attempt(
-    problem: LeastSquares,
-    structure: Structure,
-    diligence: Diligence,
-    hints: Array,
-    key: tuple[int, ...],
+    problem: LeastSquares, diligence: Diligence, hints: Array, key: Key
 ) -> tuple[Shortlist, Array]:
     """Rounds from nothing until progress stops. Also gives the groups that remain doubtful."""
-    count, curve = len(hints), problem.curve
+    count, curve, structure = len(hints), problem.curve, structure_of(problem.curve)
     found = Shortlist(
         np.repeat(np.where(np.isnan(hints), ~curve.linear, hints)[:, None], _KEPT + 1, axis=1),
         np.full((count, _KEPT + 1), np.inf),
@@ -115,31 +105,28 @@ def _attempt(
     difficulty = min(max(len(structure.roles) - 1 + _JUMP_ROUNDS * structure.jumps, 1), _HARDEST)
     active = np.arange(count if structure.roles else 0)
     idle, doubtful = np.zeros(count), np.zeros(count, bool)
-    centred, waves = _centred(problem.batch), waves_of(problem, structure, hints)
+    centred, waves = _centred(problem.batch), waves_of(problem, hints)
     residuals, constant_cost = centred, problem.batch.per_group(centred**2)
     for number in range(_MOST_ROUNDS * difficulty):
         if len(active) == 0:
             break
-        part, before = problem.take(active), found.take(active)
-        sampler = _sampler(part, structure, residuals, second_guess=number + key[1] > 0)
-        fresh = _round(
-            sampler, before, diligence, None if number else hints[active], (*key, number)
-        )
+        part, before = problem.take(active), of_groups(found, active)
+        sampler = _sampler(part, residuals, second_guess=number + key[1] > 0)
+        own_hints = None if number else hints[active]
+        fresh = _round(sampler, before, diligence, own_hints, (*key, number))
         for wave in waves:
-            turns = wave.turns(
-                fresh.params.reshape(fresh.cost.size, -1), active.repeat(diligence.starts)
-            )
+            solved = fresh.params.reshape(fresh.cost.size, -1)
+            turns = wave.turns(solved, active.repeat(diligence.starts))
             fresh.cost[turns.reshape(fresh.cost.shape) > _ALIASED] = np.inf
         after = _best(curve, before, fresh)
-        found.put(active, after)
+        found = patched(active, found, after)
         cost = after.cost[:, 0]
         idle[active] = np.where(cost < before.cost[:, 0] * (1 - _PROGRESS), 0, idle[active] + 1)
         residuals, suspect = _unexplained(part, after, constant_cost[active])
         inexact = cost > part.rounding_cost
         doubtful[active] = suspect = inexact & suspect
-        going = idle[active] < difficulty * np.where(
-            suspect, diligence.stubbornness, diligence.patience
-        )
+        patience = np.where(suspect, diligence.stubbornness, diligence.patience)
+        going = idle[active] < difficulty * patience
         if number == 0 and not structure.jumps:
             going &= suspect | ((fresh.cost <= cost[:, None] * (1 + _DISTINCT)).mean(1) < _AGREED)
         going &= inexact
@@ -147,14 +134,15 @@ def _attempt(
     return found, doubtful
 
 
-def _sampler(
-    problem: LeastSquares, structure: Structure, residuals: Array, second_guess: bool
-) -> Sampler:
-    if problem.curve.sketch is not None:
-        return Sampler(problem, structure, residuals, second_guess)
-    from steadfit.formula.search.systems.samplers import sampler_for  # slow to import
+def _sampler(problem: LeastSquares, residuals: Array, second_guess: bool) -> Sampler:
+    if problem.curve.sketch is None:
+        # These are slow to import, and a plain formula never needs them.
+        from steadfit.formula.curves.systems import SystemCurve
+        from steadfit.formula.search.dimensional_analysis import SystemSampler
 
-    return sampler_for(problem, structure, residuals, second_guess)
+        if isinstance(problem.curve, SystemCurve):
+            return SystemSampler(problem, residuals, second_guess, problem.curve)
+    return Sampler(problem, residuals, second_guess)
 
 
 def _centred(batch: Batch) -> Array:
@@ -169,7 +157,8 @@ def _unexplained(
     suspect, residuals = cost == np.inf, trial.misses
     if suspect.any():
         residuals = np.where(batch.per_row(suspect), _centred(batch), residuals)
-    for signs in signs_by_column(batch, residuals, trial.fitted):
+    for position in range(len(batch.x)):
+        signs = Signs.of(batch, residuals, trial.fitted, batch.along(position))
         suspect |= signs.serial * np.sqrt(batch.sizes + 1) > _PATTERNED
     if len(batch.x) > 1:  # A pattern across columns may not show along any one of them.
         suspect |= cost > _POOR * constant_cost
@@ -177,11 +166,7 @@ def _unexplained(
 
 
 def _round(
-    sampler: Sampler,
-    found: Shortlist,
-    diligence: Diligence,
-    hints: Array | None,
-    key: tuple[int, ...],
+    sampler: Sampler, found: Shortlist, diligence: Diligence, hints: Array | None, key: Key
 ) -> Shortlist:
     """Draw, score and solve. `hints` is None after the first round."""
     problem, count = sampler.problem, len(found.cost)
@@ -191,9 +176,7 @@ def _round(
     places = np.arange(len(groups)) % period
     dice = Dice.of((*key, 0), np.arange(len(each)) % (period * draws))
     if hints is None:
-        parents, chosen, shaken = vary(
-            sampler, found.params, found.cost[:, :_KEPT], groups, Dice.of((*key, 1), places)
-        )
+        parents, chosen, shaken = _vary(sampler, found, groups, Dice.of((*key, 1), places))
     else:
         # A whole hint needs one start. A part of one is kept by every other start.
         parents, unhinted = found.params[groups, 0], np.isnan(hints)[groups]
@@ -202,10 +185,54 @@ def _round(
     parents, owners = np.where(linear, 0.0, parents), groups[each]
     drawn = sampler.redraw(parents[each], owners, chosen[each], dice.part(0))
     if shaken is not None and shaken.any():
-        drawn = shake(sampler, drawn, owners, shaken[each], dice.part(1))
+        drawn = _shake(sampler, drawn, owners, shaken[each], dice.part(1))
     chosen = _approached(problem, drawn.reshape(len(groups), draws, -1), groups, places)
     solved = problem.solve(chosen, groups, max_steps=diligence.steps, tolerance=_LOOSE_TOLERANCE)
     return Shortlist(*(values.reshape(count, starts, *values.shape[1:]) for values in solved[:3]))
+
+
+def _vary(sampler: Sampler, found: Shortlist, groups: Array, dice: Dice) -> tuple[Array, ...]:
+    """For each new start: its parent, which parameters to redraw, and which only to shake.
+
+    `fits` (groups, k, p) and their `costs` come best first. `groups` gives each start's group.
+    """
+    curve, structure = sampler.problem.curve, sampler.structure
+    filled = np.isfinite(found.cost[:, :_KEPT]).sum(axis=1)[groups]
+    parents = found.params[groups, np.where(dice.uniform() < _FROM_BEST, 0, dice.below(filled))]
+    singles = np.eye(len(curve.parameters), dtype=bool)[~curve.linear]
+    blocks = np.array([curve.among(block) for block in structure.blocks] or singles)
+
+    def any_of(masks: Array, chance: float) -> Array:
+        return masks[dice.below(len(masks))] & (dice.uniform() < chance)[:, None]
+
+    chosen = any_of(blocks, 0.7) | any_of(blocks, 0.2) | any_of(singles, 0.3)
+    chosen |= any_of(singles, 1) & ~chosen.any(axis=1, keepdims=True)
+    move = dice.uniform()
+    chosen[(move < 0.15) | (filled == 0)] = True
+    shaken = chosen & ((move > 0.85) & (filled > 0))[:, None]
+    if structure.twins:
+        # One term joins its twin, and the two are shaken apart: this splits a merged peak.
+        splitting = np.flatnonzero((move > 0.65) & (move <= 0.85) & (filled > 0))
+        pairs = dice.below(2 * len(structure.twins))[splitting]
+        for pair in np.unique(pairs):
+            rows, twins = splitting[pairs == pair, None], structure.twins[pair // 2]
+            source, target = ([curve.parameters.index(n) for n in block] for block in twins)
+            source, target = (source, target) if pair % 2 else (target, source)
+            parents[rows, target] = parents[rows, source]
+            chosen[rows] = shaken[rows] = curve.among([*twins[0], *twins[1]])
+    return parents, chosen & ~shaken, shaken
+
+
+def _shake(sampler: Sampler, params: Array, groups: Array, chosen: Array, dice: Dice) -> Array:
+    """Move the chosen parameters a little: a place towards a fresh draw, and a size by a factor."""
+    rows = np.flatnonzero(chosen.any(axis=1))
+    old, chosen, dice = params[rows], chosen[rows], dice.part(0, rows)
+    is_place = sampler.problem.curve.among(sampler.structure.having(*PLACES))
+    fresh = sampler.redraw(old, groups[rows], chosen & is_place, dice.part(1))
+    amount = dice.normal(params.shape[1]) * (0.5 * 0.02 ** dice.uniform())[:, None]
+    moved = np.where(is_place, old + (fresh - old) * amount, old * np.exp(2 * amount))
+    params[rows] = np.where(chosen, moved, old)
+    return params
 
 
 def _approached(problem: LeastSquares, drawn: Array, groups: Array, places: Array) -> Array:
@@ -221,9 +248,8 @@ def _approached(problem: LeastSquares, drawn: Array, groups: Array, places: Arra
         best = scored.cost.reshape(-1, draws).argmin(axis=1) + np.arange(len(own)) * draws
         params = scored.params[best]
         for one in easier:
-            params = one.solve(
-                params, groups[own], max_steps=_WAY_STEPS, tolerance=_WAY_TOLERANCE
-            ).params
+            solved = one.solve(params, groups[own], max_steps=_WAY_STEPS, tolerance=_WAY_TOLERANCE)
+            params = solved.params
         starts[own] = params
     return starts
 
@@ -243,6 +269,5 @@ def _best(curve: Curve, *lists: Shortlist) -> Shortlist:
     cost[:, 1:][cost[:, 1:] <= cost[:, :-1] * (1 + _DISTINCT)] = np.inf
     kept = cost.argsort(axis=1, kind="stable")[:, :_KEPT]
     order = order[rows, np.hstack([kept, equal])]
-    return Shortlist(
-        params[rows, order], np.hstack([cost[rows, kept], equal_cost]), status[rows, order]
-    )
+    cost = np.hstack([cost[rows, kept], equal_cost])
+    return Shortlist(params[rows, order], cost, status[rows, order])

@@ -15,7 +15,7 @@ from steadfit.formula.language.expression import Node, evaluate
 from steadfit.formula.search.dice import Dice
 from steadfit.formula.search.frequencies import Spectrum, draw_wave_vectors
 from steadfit.formula.search.roles import FACTOR, Role
-from steadfit.formula.search.structure import Structure
+from steadfit.formula.search.structure import Structure, structure_of
 from steadfit.formula.solvers.least_squares import LeastSquares
 
 _POSITIVE = 0.8  # People write formulas so that most parameters come out positive.
@@ -32,7 +32,6 @@ class Sampler:
     """Draws starts for the groups of a problem, near the rows that `residuals` show unexplained."""
 
     problem: LeastSquares
-    structure: Structure
     residuals: Array
     #: Whether some draws ignore the roles, in case one was misread.
     second_guess: bool
@@ -51,10 +50,13 @@ class Sampler:
                 self._set(params, rows, values, probe.part(slice(None), role))
         turn = dice.below(len(structure.sizes) / _RESIZED)
         for i, role in enumerate(structure.sizes):
-            self._fill(
-                params, groups, role, wanted[role.name] & (turn == i), dice.part(next(names))
-            )
+            resized = wanted[role.name] & (turn == i)
+            self._fill(params, groups, role, resized, dice.part(next(names)))
         return params
+
+    @cached_property
+    def structure(self) -> Structure:
+        return structure_of(self.problem.curve)
 
     @cached_property
     def sortings(self) -> list[tuple[Array, Array]]:
@@ -84,7 +86,10 @@ class Sampler:
     def _set(self, params: Array, rows: Array, values: Array, probe: "_Probe") -> None:
         curve = self.problem.curve
         index = curve.parameters.index(probe.role.name)
-        values = _within(values, curve.lower[index], curve.upper[index], probe)
+        lower, upper = curve.lower[index], curve.upper[index]
+        if not ((lower <= values) & (values <= upper)).all():
+            shares = probe.uniform() if np.isfinite(upper - lower) else probe.spread(0.01, 1)
+            values = bring_within_bounds(values, lower, upper, shares)
         params[rows, index] = np.where(np.isfinite(values), values, params[rows, index])
 
 
@@ -290,15 +295,14 @@ _DRAWS: dict[str, Callable[[_Probe], Array]] = {
 }
 
 
-def _within(values: Array, lower: float, upper: float, probe: _Probe) -> Array:
-    """Replace what lies outside the bounds: by its mirror image, or else by a draw inside."""
-    outside = ~((lower <= values) & (values <= upper))
-    if not outside.any():
-        return values
-    if np.isfinite(upper - lower):
-        inside = lower + (upper - lower) * probe.uniform()
-    else:
-        bound, side = (lower, 1) if np.isfinite(lower) else (upper, -1)
-        inside = bound + side * np.abs(values - bound) * probe.spread(0.01, 1)
-    mirrored = np.where((lower <= -values) & (-values <= upper), -values, inside)
-    return np.where(outside, mirrored, values)
+def bring_within_bounds(values: Array, lower: Array, upper: Array, shares: Array) -> Array:
+    """Replace each value outside the bounds by its negative or, failing that, by a draw inside.
+
+    `shares` says how far from the bound each such draw lies.
+    """
+    bound = np.where(np.isfinite(lower), lower, upper)
+    away = np.where(np.isfinite(lower), 1, -1) * np.abs(values - bound) * shares
+    other = np.where(np.isfinite(upper - lower), lower + (upper - lower) * shares, bound + away)
+    for candidate in (-values, values):
+        other = np.where((lower <= candidate) & (candidate <= upper), candidate, other)
+    return other

@@ -37,9 +37,8 @@ from steadfit.formula.specification import Specification
 
 #: Up to a plate's worth of groups, each gets the whole search and full accuracy.
 THOROUGH_GROUPS = 128
-_TRIAL_GROUPS = (
-    32  # If the whole search helps none of so many doubtful groups, the rest go without.
-)
+# If the whole search helps none of so many doubtful groups, the rest go without.
+_TRIAL_GROUPS = 32
 _FULL_ACCURACY = 1e-19  # Of the cost: what one more step may promise. It leaves about nine digits.
 _FINAL_STEPS = 100
 
@@ -118,9 +117,8 @@ def arranged(spec: Specification, here: Residuals, fits: Minima) -> Minima:
 def _unwanted(order: Equivalents, params: Array, groups: Array) -> Array:
     """The faults, then the distance from the start, and last a rule that holds in any units."""
     logs = np.log(np.abs(params[:, telling(order.problem.curve)])).sum(axis=1)
-    return (
-        order.faults(params, groups) + 1e-5 * distances(params, order.start[groups]) + 1e-12 * logs
-    )
+    distance = distances(params, order.start[groups])
+    return order.faults(params, groups) + 1e-5 * distance + 1e-12 * logs
 
 
 def _thoroughly(spec: Specification, small: LeastSquares, large: LeastSquares, seed: int) -> Route:
@@ -129,9 +127,7 @@ def _thoroughly(spec: Specification, small: LeastSquares, large: LeastSquares, s
     def searched(hint: Array) -> Minima:
         fits = from_search(small, loss, seed, THOROUGH, hint)
         if small is not large:
-            fits = nearest_minima(large, loss, fits.params, _FINAL_STEPS)._replace(
-                others=fits.others
-            )
+            fits = nearest_minima(large, loss, fits.params, _FINAL_STEPS).with_others_of(fits)
         return best_of(large, loss, fits)
 
     if not spec.has_start:
@@ -146,9 +142,7 @@ def _thoroughly(spec: Specification, small: LeastSquares, large: LeastSquares, s
 def _hastily(spec: Specification, small: LeastSquares, large: LeastSquares, seed: int) -> Route:
     fits, failed, residuals, odd, doubtful = in_haste(spec, small, seed)
     if small is not large:
-        fits = nearest_minima(large, spec.loss, fits.params, spec.max_steps)._replace(
-            others=fits.others
-        )
+        fits = nearest_minima(large, spec.loss, fits.params, spec.max_steps).with_others_of(fits)
     # A doubt that many groups share is usually the fault of the formula, or of the noise.
     usual = np.flatnonzero(doubtful & ~odd)
     tried = np.zeros(len(odd), bool)
@@ -160,14 +154,12 @@ def _hastily(spec: Specification, small: LeastSquares, large: LeastSquares, seed
         alone = _thoroughly(spec, part if small is large else small.take(groups), part, seed)
         after, earlier = compared(part, spec.loss, alone.fits.params, before.params)
         protected = np.isfinite(spec.start).any() & ~alone.start_failed
-        missed = np.where(
-            protected, displaces(part, spec.loss, before, alone.fits), earlier < after
-        )
+        displaced = displaces(part, spec.loss, before, alone.fits)
+        missed = np.where(protected, displaced, earlier < after)
         fits = fits.with_groups(groups, choose(missed, before, alone.fits, after == earlier))
         failed[groups] = alone.start_failed | (missed & spec.has_start)
-        if not ((after != earlier) | has_contender(part, spec.loss, alone.fits))[
-            tried[groups]
-        ].any():
+        helped = (after != earlier) | has_contender(part, spec.loss, alone.fits)
+        if not helped[tried[groups]].any():
             break
     return Route(fits, failed, residuals=residuals)
 
@@ -184,7 +176,6 @@ def _polished(spec: Specification, problem: LeastSquares, route: Route) -> Route
         return route._replace(fits=fits, residuals=Residuals.solved(problem, found))
     if len(groups) == 0:
         return route
-    exact = nearest_minima(
-        problem.take(groups), spec.loss, fits.params[groups], _FINAL_STEPS, _FULL_ACCURACY
-    )
-    return route._replace(fits=fits.with_groups(groups, exact._replace(others=fits.others[groups])))
+    part, own = problem.take(groups), fits.take(groups)
+    exact = nearest_minima(part, spec.loss, own.params, _FINAL_STEPS, _FULL_ACCURACY)
+    return route._replace(fits=fits.with_groups(groups, exact.with_others_of(own)))

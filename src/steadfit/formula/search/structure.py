@@ -26,6 +26,7 @@ from steadfit.formula.search.roles import (
 )
 
 Block = tuple[str, ...]
+Pair = tuple[Block, Block]
 
 SWITCHES = ("lt", "le", "sign")
 CORNERS = (*SWITCHES, "min", "max", "abs")
@@ -43,7 +44,7 @@ class Structure:
     #: The parameters of each term, such as one peak's centre and width.
     blocks: tuple[Block, ...] = ()
     #: Pairs of blocks that may be able to change places.
-    twins: tuple[tuple[Block, Block], ...] = ()
+    twins: tuple[Pair, ...] = ()
     #: For each wave that has several frequencies, as sin(kx·x + kz·z) does, a reading of each.
     plane_waves: tuple[tuple[Role, ...], ...] = ()
     #: The parameters that only shift a wave.
@@ -59,9 +60,8 @@ class Structure:
     def frequencies(self) -> list[Role]:
         """A reading of each parameter that is a frequency."""
         own = [role for role in self.roles if role.kind in ("frequency", "modulation")]
-        return list(
-            {role.name: role for wave in (*self.plane_waves, own) for role in wave}.values()
-        )
+        by_name = {role.name: role for wave in (*self.plane_waves, own) for role in wave}
+        return list(by_name.values())
 
 
 @once_a_curve
@@ -139,20 +139,16 @@ def _plane_waves(paths: Mapping[str, list[Path]]) -> tuple[tuple[Role, ...], ...
     return tuple(wave for wave in by_names.values() if 1 < len(wave) <= _MOST_DIRECTIONS)
 
 
-def _blocks(
-    root: Node, roles: tuple[Role, ...]
-) -> tuple[tuple[Block, ...], tuple[tuple[Block, Block], ...]]:
+def _blocks(root: Node, roles: tuple[Role, ...]) -> tuple[tuple[Block, ...], tuple[Pair, ...]]:
     """The parameters of each term of a sum or factor of a product, and the pairs that match."""
     kinds = {role.name: role.kind for role in roles}
-    leading = ("frequency", "position")  # Twins are put in order by the first of their block.
+    # Twins are put in order by the first of their block.
+    rank = {name: ("frequency", "position", kind).index(kind) for name, kind in kinds.items()}
     blocks: dict[Block, None] = {}
-    twins: dict[tuple[Block, Block], None] = {}
+    twins: dict[Pair, None] = {}
     for parts in _runs(root):
         named = [[name for name in part.names("parameter") if name in kinds] for part in parts]
-        named = [
-            sorted(names, key=lambda n: (*leading, kinds[n]).index(kinds[n])) for names in named
-        ]
-        named = [names for names in named if names]
+        named = [sorted(names, key=rank.__getitem__) for names in named if names]
         for i, first in enumerate(named):
             blocks[tuple(first)] = None
             for second in named[i + 1 :]:

@@ -34,9 +34,8 @@ class ResponseCells:
     @cached_property
     def _numbers(self) -> Array:
         assert self.batch.responses is not None
-        return self.batch.responses.astype(np.intp) + self.batch.owners * self.count * (
-            not self.pooled
-        )
+        groups = 0 if self.pooled else self.batch.owners
+        return self.batch.responses.astype(np.intp) + groups * self.count
 
     @cached_property
     def sizes(self) -> Array:
@@ -62,9 +61,8 @@ class ResponseCells:
 
     @property
     def usual_weights(self) -> Array:
-        return np.sqrt(
-            self.sizes / self.total(self.batch.weighted(np.ones(self.batch.n_rows)) ** -2)
-        )
+        weight = self.batch.weighted(np.ones(self.batch.n_rows))
+        return np.sqrt(self.sizes / self.total(weight**-2))
 
     def scaled(self, factors: Array) -> Batch:
         """The batch with each cell's weights times its factor, where that is known."""
@@ -96,7 +94,7 @@ def balanced(
         if not (np.abs(np.log(levels)) > _SETTLED).any():
             break
         problem = here.problem.on(cells.scaled(1 / levels))
-        fits = solve(problem, fits.params)._replace(others=fits.others)
+        fits = solve(problem, fits.params).with_others_of(fits)
         here = Residuals.at(problem, here.loss, fits.params)
     return here.problem, fits
 
@@ -114,12 +112,8 @@ def _levels(here: Residuals, cells: ResponseCells, prior: Array | float) -> Arra
     unit = np.nan_to_num(np.diagonal(curvature, axis1=1, axis2=2) ** -0.5, posinf=0)
     scaling = unit[:, :, None] * unit[:, None]
     inverse = np.linalg.pinv(np.nan_to_num(curvature * scaling), 1e-12, hermitian=True) * scaling
-    leverage = np.concatenate(
-        [
-            ((own @ slopes[:, a:b]) * slopes[:, a:b]).sum(axis=0)
-            for own, (a, b) in zip(inverse, batch.spans, strict=True)
-        ]
-    )
+    blocks = zip(inverse, np.split(slopes, batch.edges[1:-1], axis=1), strict=True)
+    leverage = np.concatenate([((own @ part) * part).sum(axis=0) for own, part in blocks])
     spare, squares = cells.total(1 - leverage), cells.total(misses**2)
     if isinstance(here.loss, Robust):
         squares = cells.medians(here.trial.misses**2) * cells.sizes

@@ -92,11 +92,8 @@ def descend(
         rule = _Plain(settings.learning_rate) if settings.learning_rate else _Adaptive(_FIRST_RATE)
 
     def slope_at(params: Array) -> _Slope:
-        cost, gradient, mape = objective.rows.sum(
-            partial(_chunk_slope, curve, objective.loss, measured, params)
-        )
-        count = objective.rows.n_rows
-        return _Slope(cost / count, gradient / count, mape / count)
+        sums = objective.rows.sum(partial(_chunk_slope, curve, objective.loss, measured, params))
+        return _Slope._make(total / objective.rows.n_rows for total in sums)
 
     params = best = np.clip(np.nan_to_num(start, nan=1.0), curve.lower, curve.upper)
     here = slope_at(params)
@@ -107,7 +104,7 @@ def descend(
                 return Descent(best, np.array(history), "diverged")
             if settings.target_mape is not None and here.mape <= settings.target_mape:
                 return Descent(best, np.array(history), "target")
-            if len(history) % _CHECK_EVERY == 0 and _has_converged(objective, best):
+            if len(history) % _CHECK_EVERY == 0 and objective.at(best).has_converged(_CONVERGED):
                 return Descent(best, np.array(history), "converged")
             if len(history) > limit:
                 rose = min(history[-2:]) > history[0]
@@ -124,11 +121,6 @@ def descend(
             advance(1)
 
 
-def _has_converged(objective: SummedLoss, params: Array) -> bool:
-    point = objective.at(params)
-    return point.gain <= _CONVERGED * point.cost + point.rounding
-
-
 @np.errstate(all="ignore")
 def _chunk_slope(
     curve: Curve, loss: Loss, measured: Converter | None, params: Array, batch: Batch
@@ -140,9 +132,8 @@ def _chunk_slope(
         mape = relative_errors(measured(batch.y, batch.x), measured(fitted, batch.x)).sum()
     misses = working.weighted(fitted - working.y)
     gradient = np.reshape(slopes, (len(params), batch.n_rows)) @ working.weighted(misses)
-    return _Slope(
-        (misses @ misses if loss.is_plain else loss.cost(trial).sum()) / 2, gradient, mape
-    )
+    cost = misses @ misses if loss.is_plain else loss.cost(trial).sum()
+    return _Slope(cost / 2, gradient, mape)
 
 
 def add_noise(values: ArrayLike, offset: float, random_state: Any = 0) -> Array:

@@ -1,7 +1,7 @@
 """A curve and a batch of data, and the compiled solver's Python face."""
 
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from threading import get_ident
 from typing import NamedTuple
@@ -44,6 +44,7 @@ class LeastSquares:
     curve: Curve
     batch: Batch
     threads: Threads | None = None
+    _bound: dict[tuple[bool, int], Pass] = field(default_factory=dict, init=False, repr=False)
 
     def solve(
         self,
@@ -71,10 +72,8 @@ class LeastSquares:
             own = self.batch.starts if groups is None else self.batch.starts[groups]
             params[:, curve.given] = own[:, curve.given]
         cost, status = np.empty(count), np.empty(count, np.int8)
-        measured = count * curvature
-        found = Solutions(
-            params, cost, status, np.empty((measured, size, size)), np.empty((measured, size))
-        )
+        shape = count * curvature, size
+        found = Solutions(params, cost, status, np.empty((*shape, size)), np.empty(shape))
         held = np.zeros(size, bool) if held is None else np.ascontiguousarray(held)
         limits = curve.order, curve.lower, curve.upper, held, curve.geometric
         projected = curve.n_linear * project
@@ -93,9 +92,8 @@ class LeastSquares:
             run(rows, *found)
             return found
         # In parts also on one thread, so that an interrupt is soon seen.
-        parts = [
-            [one[at : at + length] for one in (rows, *found)] for at in range(0, count, length)
-        ]
+        firsts = range(0, count, length)
+        parts = [[one[at : at + length] for one in (rows, *found)] for at in firsts]
         if self.threads is None or not curve.thread_safe:
             for part in parts:
                 run(*part)
@@ -112,10 +110,6 @@ class LeastSquares:
         if isinstance(found := sums(self.batch, linear_only), CompiledPass):
             self._bound[key] = found
         return found
-
-    @cached_property
-    def _bound(self) -> dict[tuple[bool, int], Pass]:
-        return {}
 
     def measure(self, params: Array, groups: Array | None = None) -> Solutions:
         """The cost, curvature and pull at these parameters, which are not moved."""
@@ -145,11 +139,12 @@ class LeastSquares:
         return self.batch.per_group((self.curve.accuracy * self.batch.weighted(self.batch.y)) ** 2)
 
 
-def covariance_roots(curvature: Array, free: Array) -> tuple[Array, Array]:
+def covariance_roots(curvature: Array, free: Array | None = None) -> tuple[Array, Array]:
     """R with R·Rᵀ the inverse of each curvature's `free` (groups, p) part, shape (groups, p, p).
 
     Also gives the most that correlation multiplies a variance by, or inf where it is singular.
     """
+    free = curvature.diagonal(0, 1, 2) > 0 if free is None else free
     root, inflation = np.zeros(curvature.shape), np.empty(len(curvature))
     inverse_roots(np.ascontiguousarray(curvature), np.ascontiguousarray(free), root, inflation)
     return root, inflation

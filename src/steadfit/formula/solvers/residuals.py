@@ -1,6 +1,5 @@
 """What each group's fit leaves over. Each measure is computed once, when it is first asked for."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -59,11 +58,6 @@ class Signs(NamedTuple):
         out, running = np.empty((5, len(batch))), np.empty(batch.n_rows + 1)
         order_sums(*map(read_only, (misses, fitted, batch.edges)), running, out)
         return cls(*out)
-
-
-def signs_by_column(batch: Batch, misses: Array, fitted: Array) -> Iterator[Signs]:
-    for position in range(len(batch.x)):
-        yield Signs.of(batch, misses, fitted, batch.along(position))
 
 
 @dataclass(frozen=True)

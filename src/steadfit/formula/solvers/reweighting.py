@@ -46,6 +46,9 @@ class Minima(NamedTuple):
         others[groups, -1] = np.nan
         return self._replace(others=others[:, ~np.isnan(others[..., 0]).all(axis=0)])
 
+    def with_others_of(self, fits: "Minima") -> "Minima":
+        return self._replace(others=fits.others)
+
     def with_groups(self, groups: Array, new: "Minima") -> "Minima":
         """A copy in which these groups have the `new` fits."""
         count, kept, size = self.others.shape

@@ -24,8 +24,6 @@ _UNRESOLVED = 1e-11  # Of the cost: a gain that rounding can hide, so that only 
 _SWIFT = 1e-6  # Gains that shrink by this factor at each step soon leave nothing to check.
 _SAFE_CONDITION = 1e3  # Below this, summed products lose nothing that matters beside QR.
 _DAMPINGS = (0, 1e-12, 1e-9, 1e-6, 1e-4, 1e-2, 1, 1e2, 1e4)
-#: Of the residual variance: a fit with less than this left to gain is within a tenth of its errors.
-CLOSE_ENOUGH = 0.01
 
 
 class _Sums(NamedTuple):
@@ -80,6 +78,9 @@ class Point:
         """What a full Gauss–Newton step expects to take off the cost."""
         change = self.factor @ self.step(0)
         return float(change @ (2 * self.residual - change))
+
+    def has_converged(self, tolerance: float) -> bool:
+        return self.gain <= tolerance * self.cost + self.rounding
 
     def step(self, damping: float, held: int | None = None) -> Array:
         """The shortest of the best steps that stay within the bounds."""
@@ -157,10 +158,8 @@ def _chunk_factor(curve: Curve, loss: Loss, params: Array, batch: Batch) -> _Sum
 def _chunk_products(curve: Curve, loss: Loss, params: Array, batch: Batch) -> _Sums:
     trial = Trial(curve, batch, params[None])
     working = loss.working(trial)
-    found, weighted = (
-        LeastSquares(curve, working).measure(trial.params),
-        working.weighted(working.y),
-    )
+    found = LeastSquares(curve, working).measure(trial.params)
+    weighted = working.weighted(working.y)
     products = np.block([[found.curvature[0], found.pull.T], [found.pull, found.cost]])
     cost = found.cost[0] if loss.is_plain else loss.cost(trial).sum()
     return _Sums(products, cost, weighted @ weighted)
@@ -196,7 +195,7 @@ def refine(
     """
     point, level, earlier_gain = objective.at(params), 0, 0.0
     for _ in range(max_steps):
-        if point.cost == np.inf or point.gain <= _CONVERGED * point.cost + point.rounding:
+        if point.cost == np.inf or point.has_converged(_CONVERGED):
             return point, True
         blur = _UNRESOLVED * point.cost + np.sqrt(point.cost) * np.sqrt(point.rounding)
         if trusting and point.gain <= min(blur, _SWIFT * earlier_gain):

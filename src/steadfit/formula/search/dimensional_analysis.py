@@ -1,6 +1,14 @@
-"""How starts are drawn for each kind of curve."""
+"""The size of each parameter, by dimensional analysis.
 
+Terms of a sum are comparable, a function's argument is about one, a rate is about its state over
+some time, and a response is as large as its readings. In logarithms these are linear equations,
+which give each parameter's size from the data's own sizes, in any units.
+"""
+
+import math
+from collections import defaultdict
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -8,29 +16,25 @@ from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 from steadfit.formula.curves.curve import StandIn
 from steadfit.formula.curves.systems import SystemCurve
-from steadfit.formula.language.expression import Node, column
+from steadfit.formula.language.expression import ONE, ZERO, Node, column, parameter, walk
 from steadfit.formula.search.dice import Dice
-from steadfit.formula.search.starts import Sampler
-from steadfit.formula.search.structure import Structure, structure_of
-from steadfit.formula.search.systems.dimensions import size_laws
+from steadfit.formula.search.starts import Sampler, bring_within_bounds
 from steadfit.formula.solvers.least_squares import LeastSquares
 
+#: A logarithm of a size, as a multiple of each leaf's. That of ONE is a plain number.
+_Form = dict[Node, float]
+
+_ALIKE = ("add", "sub", "min", "max", "lt", "le", "atan2", "where")
+_WITHOUT_SCALE = ("log", "log10", "log2", "sign")
+# The relations hold only roughly, and clash. So each of several solutions trusts some of them more.
+_SOLUTIONS, _BIAS = 12, 1.5
 _SCATTER = (0.4, 2.5)  # The least and the most that draws scatter by, in the logarithm.
 _NEGATIVE, _NEGATIVE_IN_DOUBT = 0.02, 0.12  # The share of rate constants that are drawn negative.
 _FROM_READING = 0.7  # The share of a measured state's initial values that are its first reading.
 
 
-def sampler_for(
-    problem: LeastSquares, structure: Structure, residuals: Array, second_guess: bool
-) -> Sampler:
-    """For a curve that has no sketch."""
-    if not isinstance(curve := problem.curve, SystemCurve):
-        return Sampler(problem, structure, residuals, second_guess)
-    return _SystemSampler(problem, structure, residuals, second_guess, curve)
-
-
 @dataclass(frozen=True)
-class _SystemSampler(Sampler):
+class SystemSampler(Sampler):
     """Draws by dimensional analysis. An implicit equation also has its explicit form's roles."""
 
     curve: SystemCurve
@@ -40,7 +44,7 @@ class _SystemSampler(Sampler):
         if self._explicit is not None:
             rows = np.flatnonzero(dice.uniform() < 0.75)
             easier = LeastSquares(*self._explicit, self.problem.threads)
-            inner = Sampler(easier, structure_of(easier.curve), self.residuals, self.second_guess)
+            inner = Sampler(easier, self.residuals, self.second_guess)
             blank = np.where(easier.curve.linear, 0.0, params[rows])
             found = inner.redraw(blank, groups[rows], chosen[rows], dice.part(1, rows))
             drawn[rows] = easier.solve(found, groups[rows], max_steps=0).params
@@ -67,11 +71,11 @@ class _SystemSampler(Sampler):
             _NEGATIVE_IN_DOUBT if self.second_guess else _NEGATIVE,
             np.where(has_both_signs[groups, None], 0.5, _NEGATIVE_IN_DOUBT),
         )
-        values = np.where(_uniforms(dice, size) < chance, -sizes, sizes)
+        values = np.where(dice.uniforms(size) < chance, -sizes, sizes)
         for index, first in self._first_readings.items():
             taken = (dice.uniform() < _FROM_READING) & np.isfinite(first[groups])
             values[taken, index] = first[groups[taken]]
-        return _inside(values, curve.lower, curve.upper, _uniforms(dice, size))
+        return bring_within_bounds(values, curve.lower, curve.upper, dice.uniforms(size))
 
     def _paces(self, groups: Array, dice: Dice) -> Array:
         """The log of a time for each parameter to act in: one for all, or each its own."""
@@ -82,10 +86,9 @@ class _SystemSampler(Sampler):
         span = batch.largest(times)
         gap = -batch.largest(np.where(gaps > 0, -gaps, -batch.per_row(span)))
         # Rows at random times leave gaps far shorter than anything that they can show.
-        gap = np.fmax(
-            gap, np.fmin(span / batch.sizes, -batch.largest(np.where(times > 0, -times, -np.inf)))
-        )
-        own = _uniforms(dice, len(self.curve.parameters))
+        first = -batch.largest(np.where(times > 0, -times, -np.inf))
+        gap = np.fmax(gap, np.fmin(span / batch.sizes, first))
+        own = dice.uniforms(len(self.curve.parameters))
         shares = np.where((dice.uniform() < 0.4)[:, None], own[:, :1], own)
         return np.nan_to_num(np.log(span[groups, None] * (gap / span)[groups, None] ** shares))
 
@@ -94,9 +97,8 @@ class _SystemSampler(Sampler):
         """The log size of each column and response, and a one, shape (groups, k)."""
         batch = self.problem.batch
         which = np.zeros(batch.n_rows) if batch.responses is None else batch.responses
-        values = np.abs(
-            [*batch.x, *(batch.y * (which == k) for k in range(len(self.curve.rights)))]
-        )
+        readings = (batch.y * (which == k) for k in range(len(self.curve.rights)))
+        values = np.abs([*batch.x, *readings])
         sizes = batch.per_group(values) / batch.per_group(values > 0)
         return np.vstack([np.log(np.where(sizes > 0, sizes, 1)), np.ones(len(batch))]).T
 
@@ -106,9 +108,7 @@ class _SystemSampler(Sampler):
         curve, batch, found = self.curve, self.problem.batch, {}
         if (stage := curve.trajectories) is None:
             return {}
-        initial: dict[Node, Node] = dict(
-            zip(stage.process.outputs, stage.process.initial, strict=True)
-        )
+        initial = dict(zip(stage.process.outputs, stage.process.initial, strict=True))
         which = np.zeros(batch.n_rows) if batch.responses is None else batch.responses
         for number, right in enumerate(curve.rights):
             if right in initial and initial[right].op == "parameter":
@@ -119,15 +119,54 @@ class _SystemSampler(Sampler):
         return found
 
 
-def _uniforms(dice: Dice, count: int) -> Array:
-    return np.column_stack([dice.uniform() for _ in range(count)])
+@lru_cache(maxsize=128)
+def size_laws(
+    pairs: tuple[tuple[Node, Node], ...], parameters: tuple[str, ...], known: tuple[Node, ...]
+) -> Array:
+    """Matrices (solutions, parameters, known + 1) from the known log sizes, and 1, to theirs.
+
+    The two expressions of each pair are of about one size.
+    """
+    forms: dict[Node, _Form] = {}
+    relations: list[_Form] = []
+    for node in walk(side for pair in pairs for side in pair):
+        forms[node] = _form(node, forms, relations)
+    relations += [_mixed((forms[a], 1), (forms[b], -1)) for a, b in pairs if ZERO not in (a, b)]
+    given, leaves = [*known, ONE], (leaf for relation in relations for leaf in relation)
+    unknown = [n for n in dict.fromkeys([*map(parameter, parameters), *leaves]) if n not in given]
+    left, right = (
+        np.array([[relation.get(leaf, 0.0) for leaf in side] for relation in relations])
+        for side in (unknown, given)
+    )
+    trust = np.exp(_BIAS * np.random.default_rng(0).normal(size=(_SOLUTIONS, len(relations), 1)))
+    return -(np.linalg.pinv(trust * left, 1e-9) @ (trust * right))[:, : len(parameters)]
 
 
-def _inside(values: Array, lower: Array, upper: Array, shares: Array) -> Array:
-    """What lies outside the bounds is mirrored or, failing that, drawn inside them."""
-    bound = np.where(np.isfinite(lower), lower, upper)
-    away = np.where(np.isfinite(lower), 1, -1) * np.abs(values - bound) * shares
-    other = np.where(np.isfinite(upper - lower), lower + (upper - lower) * shares, bound + away)
-    for candidate in (-values, values):
-        other = np.where((lower <= candidate) & (candidate <= upper), candidate, other)
-    return other
+def _form(node: Node, forms: dict[Node, _Form], relations: list[_Form]) -> _Form:
+    if not node.args:
+        return {node: 1} if node.op != "constant" else {ONE: math.log(abs(node.value) or 1)}
+    args = [forms[arg] for arg in node.args]
+    if node.op in ("mul", "chain", "div"):
+        return _mixed((args[0], 1), (args[1], -1 if node.op == "div" else 1))
+    if node.op in ("neg", "abs", "sqrt"):
+        return _mixed((args[0], 0.5 if node.op == "sqrt" else 1))
+    if node.op == "pow":
+        if node.args[1].op == "constant":
+            return _mixed((args[0], node.args[1].value))
+        relations.append(args[1])
+        return {} if node.args[0].op == "constant" else args[0]
+    if node.op in _ALIKE:
+        sized = [forms[arg] for arg in node.args[-2:] if arg is not ZERO]
+        relations += [_mixed((sized[0], 1), (other, -1)) for other in sized[1:]]
+        is_ratio = node.op in ("lt", "le", "atan2")
+        return {} if is_ratio else _mixed(*((form, 1 / len(sized)) for form in sized))
+    relations += [] if node.op in _WITHOUT_SCALE else args
+    return {}
+
+
+def _mixed(*parts: tuple[_Form, float]) -> _Form:
+    total: dict[Node, float] = defaultdict(float)
+    for form, share in parts:
+        for leaf, power in form.items():
+            total[leaf] += share * power
+    return total

@@ -1,1 +1,0 @@
-"""Starts for a curve that shows no roles, as differential and implicit equations do not."""
