@@ -1,1 +1,1 @@
-"""What follows from a minimum: errors, intervals, bands and derived quantities."""
+"""Inference at a minimum: standard errors, intervals, bands and derived quantities."""

@@ -1,4 +1,4 @@
-"""Predictions and their bands, in the target's units."""
+"""Predictions with their confidence and prediction bands, in the target's units."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from steadfit.formula.inference.fits import Fits
 from steadfit.formula.inference.uncertainty import lengths
 from steadfit.formula.specification import Specification
 
-_CELLS_AT_ONCE = 2**21  # Of the Jacobian, so that a band's memory does not grow with the table.
+_CELLS_AT_ONCE = 2**21  # The Jacobian is built in parts of this size, which bounds the memory.
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Forecast:
         return self._values
 
     def unsolved(self) -> Array:
-        """The rows that have a curve and no empty cell, but still no value."""
+        """Return the rows that have a curve and no empty cell, but still no value."""
         has_curve = (self.groups >= 0) & self.fits.fitted[self.groups]
         return has_curve & ~self._is_empty & ~np.isfinite(self._values)
 
@@ -45,14 +45,17 @@ class Forecast:
 
     @np.errstate(all="ignore")
     def confidence_band(self, level: float) -> Array:
-        """Where the true curve lies, shape (n, 2)."""
+        """Return bounds (n, 2) for the true curve, from its delta-method standard error."""
         fitted, error = self._curve_and_error
         reach = self._of_rows(self.fits.uncertainty.quantile(level)) * error
         return self._in_target_units(np.column_stack([fitted - reach, fitted + reach]))
 
     @np.errstate(all="ignore")
     def prediction_band(self, level: float, sigmas: Any) -> Array:
-        """Where a new reading will lie, shape (n, 2). A NaN in `sigmas` means the usual one."""
+        """Return bounds (n, 2) for new readings, from the curve's error and the noise together.
+
+        A NaN in `sigmas` stands for the usual sigma of the fitted rows.
+        """
         spec, quality, (fitted, error) = self.spec, self.fits.quality, self._curve_and_error
         if spec.equation.transformed:
             sigmas = sigmas * spec.stretch(spec.in_target_units(fitted, self.x), self.x)
@@ -63,7 +66,7 @@ class Forecast:
         return self._in_target_units(loss.band(fitted, error**2, noise, quantile))
 
     def beyond_range(self) -> dict[str, Array]:
-        """For each column, the rows that lie outside the range that their group was fitted on."""
+        """Return for each column the rows outside the range that their group was fitted on."""
         rows = outside(self.x, *self._of_rows(self.fits.ranges).T) & (self.groups >= 0)
         return dict(zip(self.spec.curve.columns, rows, strict=True))
 
@@ -88,7 +91,7 @@ class Forecast:
         return self._blanked(fitted), np.where(self._of_rows(unknown), np.nan, error)
 
     def _runs(self, length: int) -> Iterator[tuple[Array | slice, Array, Batch]]:
-        """The rows that have a curve, in parts and by group: the rows, the groups, a batch."""
+        """Yield the rows that have a curve, `length` at a time, with their groups and batch."""
         groups, length = self.groups, max(length, 1)
         if len(self.fits) == 1 and self.spec.curve.pointwise and not groups.any():
             for first in range(0, len(groups), length):
@@ -106,7 +109,7 @@ class Forecast:
         return np.any(np.isnan(self.x), axis=0)
 
     def _blanked(self, values: Array) -> Array:
-        """NaN for a row with an empty cell, which a comparison would otherwise hide."""
+        """Return the values with NaN where a cell is empty, which a comparison would hide."""
         return np.where(self._is_empty, np.nan, values)
 
     def _in_target_units(self, ends: Array) -> Array:

@@ -1,7 +1,7 @@
-"""The parameters' errors at each group's minimum.
+"""The covariance of the parameters at each group's minimum.
 
-A well-conditioned group needs only its sums of products. Any other is finished by the streamed
-solver, which works from the Jacobian itself and so can tell what the data does not determine.
+A well-conditioned group needs only JᵀJ. Any other is finished by the streamed solver, which works
+from the QR factor of the Jacobian and so can tell what the data does not determine.
 """
 
 from dataclasses import replace
@@ -16,21 +16,21 @@ from steadfit.formula.solvers.records import patched
 from steadfit.formula.solvers.residuals import Residuals
 from steadfit.formula.solvers.streamed_lm import Point, SummedLoss, first_point, refine
 
-_LEAST_EIGENVALUE = 1e-13  # Of a scaled sum of products. A smaller one is rounding error.
-_MOST_INFLATION = 1e7  # Of a variance by correlation. Beyond it, products lose digits that matter.
-_MOST_IF_LINEAR = 1e4  # The same for one linear model, whose last digits cost only one QR step.
-_CLOSE_ENOUGH = 0.01  # Of the variance: with less to gain, a fit is within a tenth of its errors.
+_LEAST_EIGENVALUE = 1e-13  # A smaller eigenvalue of a scaled JᵀJ is rounding error.
+_MOST_INFLATION = 1e7  # Beyond this variance inflation factor, JᵀJ loses digits that matter.
+_MOST_IF_LINEAR = 1e4  # The limit is lower for one linear model, which needs only one QR step.
+_CLOSE_ENOUGH = 0.01  # A fit with this share of a variance to gain is within a tenth of its errors.
 _TINY = np.finfo(float).tiny
 
 
 class Optimum(NamedTuple):
-    """Where each group's solver ended."""
+    """The point where each group's solver ended, with the covariance there."""
 
     params: Array  # (groups, p)
-    #: For weighted residuals of variance 1.
+    #: The covariance if the weighted residuals have variance 1.
     uncertainty: Uncertainty
     rank: Array  # (groups,)
-    #: Parameters that the curve's slope does not depend on, and those at a bound.
+    #: The parameters that have no effect on the curve, and those at a bound.
     inert: Array  # (groups, p)
     at_bound: Array  # (groups, p)
     #: Whether one more step promises a gain that matters.
@@ -40,7 +40,7 @@ class Optimum(NamedTuple):
     def of_point(
         cls, point: Point, sample: LeastSquares, n_rows: int, inert: Array | None = None
     ) -> Self:
-        """A batch of one. `sample` shows which parameters have no effect, unless that is given."""
+        """Return one group's optimum, by the SVD. `sample` shows the `inert`, if not given."""
         inert = _inert(point, sample) if inert is None else inert
         held, size = inert | point.at_bound, len(inert)
         _, values, directions = np.linalg.svd((point.factor / point.scale)[:, ~held])
@@ -56,9 +56,10 @@ class Optimum(NamedTuple):
 
 
 def optimum_at(residuals: Residuals, steps: Array, prior: Array | None = None) -> Optimum:
-    """`steps` (groups,) is how far the streamed solver may still take each group.
+    """Return each group's optimum, from JᵀJ or, where that is ill-conditioned, from QR.
 
-    `prior` (groups, p, p) is curvature that comes from outside a group's own rows.
+    `steps` (groups,) is how far the streamed solver may still take each group. `prior` (groups, p,
+    p) is curvature that comes from outside a group's own rows.
     """
     working, params, curve = residuals.working, residuals.params, residuals.problem.curve
     found = residuals.bowl
@@ -106,7 +107,7 @@ def _by_factor(residuals: Residuals, group: int, steps: Array, priors: Array | N
 
 
 def _inert(point: Point, sample: LeastSquares) -> Array:
-    """Parameters whose column of the Jacobian is zero, or is only rounding error."""
+    """Return the parameters whose column of the Jacobian is zero, or only rounding error."""
     inert = np.abs(point.factor).max(axis=0, initial=0) <= _TINY
     faint = (point.scale * point.params) ** 2 < 100 * point.rounding
     for index in np.flatnonzero(faint & ~inert & ~point.curve.linear):

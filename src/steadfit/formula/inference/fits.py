@@ -24,7 +24,7 @@ class Quantity(NamedTuple):
 
 
 class Estimates(NamedTuple):
-    """One quantity in every group."""
+    """The value and standard error of one quantity in every group."""
 
     value: Array
     stderr: Array
@@ -33,7 +33,7 @@ class Estimates(NamedTuple):
 
 @dataclass(frozen=True)
 class Fits:
-    """Each array runs along the groups, and is NaN for one that was not fitted."""
+    """The fits of all groups. Each array runs along them, with NaN for one that was not fitted."""
 
     params: Array  # (groups, p)
     ranges: Array  # (groups, columns, 2): the least and greatest value of each
@@ -50,7 +50,7 @@ class Fits:
         return ~np.isnan(self.quality.rss)
 
     def estimates(self, curve: Curve, node: Node) -> Estimates:
-        """An expression of the free parameters, with its error by the delta method."""
+        """Evaluate an expression of the free parameters, with its error by the delta method."""
         names = curve.parameters
         if node.op == "parameter" and not curve.given[index := names.index(node.name)]:
             slopes = np.zeros(self.params.shape)
@@ -64,7 +64,7 @@ class Fits:
 
     @np.errstate(all="ignore")
     def linear_ends(self, found: Estimates, level: float, logarithmic: bool = False) -> Array:
-        """value ± t·stderr, shape (groups, 2), or the same for the value's logarithm."""
+        """Return the Wald interval value ± t·stderr, (groups, 2), on a linear or a log scale."""
         half = np.where(found.stderr == 0, 0, self.uncertainty.quantile(level) * found.stderr)
         value, reach = found.value[:, None], np.outer(half, [-1, 1])
         return np.sort(value * np.exp(reach / value)) if logarithmic else value + reach

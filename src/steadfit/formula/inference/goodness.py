@@ -1,4 +1,4 @@
-"""How well each group's fit describes its rows, from one pass over them."""
+"""The goodness of each group's fit, from one pass over its rows."""
 
 import math
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.residuals import Residuals, Squares
 from steadfit.formula.specification import Specification
 
-MOST_OUTLIERS = 1000  # That are listed for one table. All are counted.
+MOST_OUTLIERS = 1000  # At most so many are listed for one table, but all are counted.
 OF_RESPONSE = ("n_rows", "rss", "r2", "usual_weight")
 
 
@@ -27,14 +27,14 @@ class Totals(NamedTuple):
     """Each group's sums over its rows."""
 
     n_rows: Array
-    cost: Array  # Under the loss.
-    squares: Array  # Of the residuals, each times its weight under the loss.
+    cost: Array  # The cost under the loss.
+    squares: Array  # The sum of the squared working residuals.
     rss: Array
     relative_errors: Array
-    variances: Array  # Of 1 / weight².
+    variances: Array  # The sum of 1 / weight².
     log_factors: Array
     n_outliers: Array
-    of_loss: Array  # (k, groups): see `Loss.sums`
+    of_loss: Array  # (k, groups): see `Loss.variance_sums`
     spread: Array  # The sum of the readings' squares about their mean.
     mean: Array
     outliers: Array  # The labels of the outlying rows of all groups.
@@ -43,7 +43,7 @@ class Totals(NamedTuple):
     def of(
         cls, spec: Specification, residuals: Residuals, stream: Stream | None = None
     ) -> "Totals":
-        """Over the rows of `residuals`, or of the `stream` that they are a sample of."""
+        """Sum over the rows of `residuals`, or over the `stream` that they are a sample of."""
         if stream:
             return stream.sum(partial(_of_chunk, spec, residuals.loss, residuals.params), _added)
         loss, trial, batch = residuals.loss, residuals.trial, residuals.problem.batch
@@ -95,7 +95,7 @@ def _added(first: Totals, second: Totals) -> Totals:
 def noise_variance(
     loss: Loss, totals: Totals, spare: Array, rounding: Array, pooled: bool
 ) -> tuple[Array, Array]:
-    """Each group's variance of a weighted residual, or one for all, and its degrees of freedom."""
+    """Return each group's residual variance, or the `pooled` one, and its degrees of freedom."""
 
     def total(values: Array) -> Array:
         return values.sum(axis=-1, keepdims=True) * np.ones(len(spare)) if pooled else values
@@ -110,7 +110,7 @@ def noise_variance(
 
 @dataclass(frozen=True)
 class Quality:
-    """Sums of squares are on the left side's scale, and relative errors in the target's units."""
+    """Each group's measures of fit. RSS is on the left side's scale, and MAPE on the target's."""
 
     n_rows: Array
     #: The rows less the parameters that they determine.
@@ -120,16 +120,16 @@ class Quality:
     mape: Array
     #: Minus twice the log-likelihood.
     deviance: Array
-    #: χ², or its like for another loss. NaN unless the noise's size is known.
+    #: χ², or the loss's own such statistic. It is NaN unless the noise's size is known.
     goodness: Array
     #: The standard deviation of a new reading of weight 1, and the weight of a usual one.
     noise: Array
     usual_weight: Array
     n_outliers: Array
     lack_of_fit: FTest
-    #: What else the loss found of the noise, shape (groups, k).
+    #: The loss's other noise parameters, shape (groups, k).
     of_noise: Array
-    #: With several responses, the `OF_RESPONSE` of each, shape (groups, responses, 4).
+    #: The `OF_RESPONSE` of each of several responses, shape (groups, responses, 4).
     by_response: Array
 
     @classmethod
@@ -141,7 +141,7 @@ class Quality:
         spare: Array,
         variance: Array,
     ) -> Self:
-        """The test against the replicates is made on the rows of `residuals`."""
+        """Compute the measures from `totals`, and the lack-of-fit test from `residuals`."""
         n_rows, known, loss = totals.n_rows, spec.variance_known, residuals.loss
         likelihood = Likelihood(n_rows, totals.cost, totals.squares, totals.log_factors)
         r2 = np.where(totals.spread > 0, 1 - totals.rss / totals.spread, np.nan)
@@ -166,16 +166,16 @@ class Quality:
         )
 
     def of_response(self, number: int) -> Self:
-        """With that response's own figures, where it has some."""
+        """Return the measures with those of one response in place of the overall ones."""
         return replace(self, **dict(zip(OF_RESPONSE, self.by_response[:, number].T, strict=True)))
 
     @property
     def p_value(self) -> Array:
-        """The chance of a `goodness` so large."""
+        """The p-value of the χ² test of goodness of fit."""
         return np.where(self.spare > 0, special.chdtrc(self.spare, self.goodness), np.nan)
 
     def criteria(self, spec: Specification, pooled: bool = False) -> dict[str, float]:
-        """The information criteria of all groups together. Each estimated variance counts too."""
+        """Return the AIC, AICc and BIC of all groups together. Estimated variances count too."""
         fitted = ~np.isnan(self.rss)
         n_rows, deviance = float(self.n_rows[fitted].sum()), float(self.deviance[fitted].sum())
         levels = len(spec.responses) if spec.has_own_levels else not spec.variance_known

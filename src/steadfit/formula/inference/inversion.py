@@ -1,4 +1,4 @@
-"""Reading a fitted curve backwards: the x that gives a measured y.
+"""Inverse prediction (calibration): the x at which a fitted curve gives a measured y.
 
 The interval holds the values of x whose prediction band holds y, so it carries both the curve's
 error and the new reading's. For a straight line this is Fieller's interval.
@@ -49,12 +49,12 @@ _FINDINGS = {
 _NO_CURVE = warning, "no_curve", "Fit that group's standards first."
 
 _ROWS_AT_ONCE = 1024  # Each is compared with a whole grid.
-# Where a curve is looked at, as shares of the data's range: evenly inside it, ever closer to its
+# The grid that is scanned, in shares of the data's range: evenly inside it, ever closer to its
 # ends, and out to a million ranges beyond them.
 _DOUBLINGS = 2.0 ** np.arange(-40, 21)
 _INSIDE = np.r_[np.linspace(0, 1, 513)[1:-1], _DOUBLINGS[:31]]
 _TOWARDS_ZERO = np.r_[0, _DOUBLINGS[:40]]
-_RESOLVED = 1e-3  # Of the change across a cell. More is left only at a jump or a pole.
+_RESOLVED = 1e-3  # A root misses by more than this share of a cell's change only at a jump or pole.
 
 
 def invert(
@@ -64,7 +64,7 @@ def invert(
     lacking: Array,
     level: float,
 ) -> tuple[Array, Array]:
-    """For each reading: x, lower and upper, shape (3, n), and a flag or "".
+    """Return x and the ends of its interval for each reading, shape (3, n), and a flag or "".
 
     `readings` holds each one's group, sigma and y, and `lacking` why it has no curve, or "".
     """
@@ -87,14 +87,14 @@ def invert(
 
 
 def rises(spec: Specification, fits: Fits, groups: Array) -> Array:
-    """1 for a reading whose curve rises over the standards, and −1 if it falls."""
+    """Return 1 for a reading whose curve rises over the standards, and −1 if it falls."""
     ends = fits.ranges[groups, 0].T
     low, high = (Forecast(spec, fits, groups, end[None]).values() for end in ends)
     return np.nan_to_num(np.sign(high - low))
 
 
 def as_bounds(found: Array, flags: Array, sides: Array) -> tuple[Array, Array]:
-    """A reading that is only a limit gives only one end: the upper where `sides` is −1."""
+    """Return the results with only one end for a censored reading: the upper if `sides` is −1."""
     (x, lower, upper), is_bound = found, sides != 0
     ends = [np.where(sides < 0, -np.inf, lower), np.where(sides > 0, np.inf, upper)]
     return np.array([np.where(is_bound, np.nan, x), *ends]), np.where(is_bound, BOUND, flags)
@@ -102,7 +102,7 @@ def as_bounds(found: Array, flags: Array, sides: Array) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class _Scan:
-    """n readings, each beside its curve at k values of x."""
+    """A grid of k values of x for each of n readings, which brackets the roots."""
 
     band: Band
     readings: tuple[Array, Array, Array]  # Each one's curve, sigma and y.
@@ -126,6 +126,7 @@ class _Scan:
         return cls(band, (curves, sigmas, y), ranges, x[which], values[:, which])
 
     def results(self) -> tuple[Array, Array]:
+        """Return x and its interval, shape (3, n), and each reading's flag."""
         rows, (low, high) = np.arange(len(self.x)), self.ranges.T
         gaps = self.values[0] - self.readings[2][:, None]
         crosses = np.diff(gaps > 0) & np.isfinite(np.diff(gaps))
@@ -150,7 +151,7 @@ class _Scan:
         return np.array([x, lower, upper]), np.select([*faults.values()], [*faults], "")
 
     def _bound(self, x: Array, side: int) -> Array:
-        """Where the band first lets go of y, going from x to one side."""
+        """Return where y first leaves the prediction band, going from x to one side."""
         rows, grid, (_, low, high) = np.arange(len(x)), self.x[:, ::side], self.values[..., ::side]
         y, ahead = self.readings[2][:, None], side * grid > side * x[:, None]
         let_go = ahead & ((y < low) | (y > high))
@@ -158,7 +159,7 @@ class _Scan:
         inner = np.where(ahead[rows, first - 1] & (first > 0), grid[rows, first - 1], x)
         ends = (inner, grid[rows, first])[::side]
         root = self._root(ends, of_band=True)
-        # A band that never lets go runs on for ever, or to zero if the curve ends there.
+        # If y never leaves the band, the interval is unbounded, or ends at zero with the curve.
         last = np.where(np.isnan(self.values[0]), -np.inf, side * self.x).max(axis=1)
         unbounded = np.where(last == 0, 0.0, side * np.inf)
         exact = self._gap(x, *self.readings, of_band=True) >= 0  # The band has no width.
@@ -173,13 +174,13 @@ class _Scan:
     def _gap(
         self, x: Array, curves: Array, sigmas: Array, y: Array, of_band: bool = False
     ) -> Array:
-        """How far the curve is above y, or how far y is outside the band."""
+        """Return how far the curve is above y or, with `of_band`, how far y is outside the band."""
         curve, low, high = self.band(curves.astype(np.intp), sigmas, x)
         return np.maximum(low - y, y - high) if of_band else curve - y
 
 
 def _steady(curve: Array, beyond: Array) -> Array:
-    """Where a curve (groups, k) has kept its direction since it entered the part `beyond`."""
+    """Return where a curve (groups, k) has been monotonic since it entered the part `beyond`."""
     steps = np.diff(curve) * beyond[:, :-1]
     noise = 1e-12 * np.abs(curve[:, 1:])
     rose, fell = (np.logical_or.accumulate(sign * steps > noise, axis=1) for sign in (1, -1))

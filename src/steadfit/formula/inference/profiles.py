@@ -14,15 +14,19 @@ from steadfit.formula.solvers.reweighting import Minima, reweight
 
 # Ends are sought in half-widths of the linear interval, each try at most this much further out.
 _GROWTH, _FARTHEST = 2.5, 1000
-# From this far out, a profile that gains less than this share of what it lacks has levelled off.
+# From this far out, a profile that closes less than this share of its gap has levelled off.
 _FAR, _LEVEL = 4, 0.01
-_ACCURACY = 1e-5  # Of the quantile.
+_ACCURACY = 1e-5  # An end is found to within this share of the quantile.
 _TRIES = 60
 
 
 @dataclass(frozen=True)
 class Profile:
-    """Fits with the rows that they were made from. `shared` (p,) parameters are not moved."""
+    """The profile likelihood of a batch of fits. `shared` (p,) parameters are not moved.
+
+    One parameter is held at a trial value and the others are fitted again. Its interval ends where
+    the cost has risen by t² residual variances, or the deviance by t².
+    """
 
     fit: Residuals
     uncertainty: Uncertainty
@@ -30,17 +34,17 @@ class Profile:
 
     @classmethod
     def of(cls, fit: Residuals, uncertainty: Uncertainty, shared: Array) -> Self:
-        """Any loss that is not a likelihood is followed with its weights as they are."""
+        """Profile a likelihood itself, and any other loss with its working weights held fixed."""
         objective = (fit.problem, fit.loss) if fit.loss.is_likelihood else (fit.working, SQUARED)
         return cls(Residuals.at(*objective, fit.params), uncertainty, shared)
 
     def intervals(self, level: float) -> Array:
-        """Shape (groups, p, 2). An end that the data does not set is infinite, or the bound."""
+        """Return the ends (groups, p, 2). One that the data leaves open is inf, or the bound."""
         everyone, size = np.arange(len(self.fit.params)), self.fit.params.shape[1]
         return np.stack([self._interval(i, everyone, level, True) for i in range(size)], axis=1)
 
     def is_open(self, index: int, groups: Array, level: float) -> Array:
-        """Whether a parameter's interval has an infinite end, which is quicker to tell."""
+        """Return whether a parameter's interval is unbounded, which is quicker than finding it."""
         return np.any(np.isinf(self._interval(index, groups, level, False)), axis=1)
 
     @np.errstate(all="ignore")
@@ -58,7 +62,7 @@ class Profile:
         return np.where(np.isinf(ends), [curve.lower[index], curve.upper[index]], ends)
 
     def _ends(self, index: int, groups: Array, half: Array, quantile: Array, exact: bool) -> Array:
-        """The root of the rise in cost is nearly linear, so secants find where it is the quantile.
+        """Return one end of each interval, by secants on the nearly linear root of the cost's rise.
 
         Unless it must be `exact`, any place beyond an end will do for that end.
         """
@@ -66,7 +70,7 @@ class Profile:
         value, error = self.fit.params[groups, index], self.uncertainty.stderr[groups, index, None]
         bound = curve.upper[index] if half[0] > 0 else curve.lower[index]
         limit = np.minimum((bound - value) / half, _FARTHEST)
-        # How the others follow one half-width's move, to first order.
+        # This is how the other parameters follow a move of one half-width, to first order.
         along = np.einsum("gpk,gk->gp", root, root[:, index] / error) * (half[:, None] / error)
         along[:, self.shared] = 0
         ends, active = np.full(len(groups), bound), np.arange(len(groups))
@@ -103,7 +107,7 @@ class Profile:
     def _scored(
         self, index: int, groups: Array, starts: Array, inside: Array, quantile: Array
     ) -> tuple[Array, Array]:
-        """The best fits with one parameter held, and scores: −1 at the minimum, 0 at an end."""
+        """Return the fits with one parameter held, and scores: −1 at the minimum, 0 at an end."""
         params, rise = self._refit(index, groups, starts)
         # A first-order start can overshoot, so one that seems well outside gets another.
         if len(again := np.flatnonzero(~(rise < 1.1 * quantile**2))):
@@ -114,7 +118,7 @@ class Profile:
         return params, np.fmin(np.sqrt(np.maximum(rise, 0)) / quantile, 3) - 1
 
     def _refit(self, index: int, groups: Array, starts: Array) -> tuple[Array, Array]:
-        """The parameters, and by how many variances their cost exceeds the least."""
+        """Return the fits with one parameter held, and their rise in cost, in variances."""
         held = self.shared | (np.arange(starts.shape[1]) == index)
         fit, least = self.fit, self._least[groups]
         solved = fit.working.solve(starts, groups, held=held, tolerance=1e-10)

@@ -1,4 +1,4 @@
-"""The lack-of-fit test: does the curve miss the replicates' means by more than they scatter?"""
+"""The lack-of-fit F-test: does the curve miss the replicates' means by more than they scatter?"""
 
 from typing import Any, NamedTuple
 
@@ -10,11 +10,11 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.solvers.residuals import Residuals
 
-_IDENTICAL = 1e-20  # Of the residual sum. Replicates that agree so well are copies.
+_IDENTICAL = 1e-20  # Replicates whose pure error is this share of the lack of fit are copies.
 
 
 class FTest(NamedTuple):
-    """Each field is one number, or one for each group. Where there is no test, `p` is NaN."""
+    """An F-test. Each field is one number, or one for each group. With no test, `p` is NaN."""
 
     f: Any
     df1: Any
@@ -27,16 +27,17 @@ class FTest(NamedTuple):
 
 
 def f_test(extra: Array, df1: Array, rest: Array, df2: Array) -> FTest:
-    """Whether an `extra` sum of squares is more than the noise in the `rest` explains."""
+    """Return the F-test of an `extra` sum of squares against the noise in the `rest`."""
     with np.errstate(all="ignore"):
         f = np.where((df1 > 0) & (df2 > 0), np.maximum(extra, 0) / df1 / (rest / df2), np.nan)
     return FTest(f, df1, df2, special.fdtrc(df1, df2, f))
 
 
 def lack_of_fit(residuals: Residuals, n_parameters: Array) -> FTest:
-    """The test for each group. Replicates agree in every column.
+    """Return each group's F-test of the lack-of-fit sum of squares against the pure error.
 
-    There is none under a loss whose weights hide their scatter.
+    Replicates are rows that agree in every column, and pure error is their scatter about their own
+    mean. There is no test under a loss whose weights hide that scatter.
     """
     batch = residuals.working.batch
     order, fresh = _replicates(residuals.problem.batch)
@@ -53,7 +54,7 @@ def lack_of_fit(residuals: Residuals, n_parameters: Array) -> FTest:
 
 
 def _replicates(batch: Batch) -> tuple[Array | slice, Array]:
-    """An order that brings replicates together, and which rows in it differ from the one before."""
+    """Return an order that brings replicates together, and which rows in it begin a new set."""
     keys = [*batch.x, *([] if batch.responses is None else [batch.responses])]
     order = np.lexsort([*keys, batch.owners]) if len(batch.x) > 1 else batch.along(0)
     fresh = np.zeros(batch.n_rows, bool)

@@ -1,4 +1,4 @@
-"""What is read off a named shape, such as a peak's area, as expressions of the free parameters."""
+"""The measures of a named shape, such as a peak's area, as expressions of the free parameters."""
 
 import math
 from collections.abc import Callable, Collection, Mapping
@@ -11,8 +11,8 @@ from steadfit.formula.language.expression import Node, apply, parameter
 from steadfit.formula.language.shapes import Use, numbered
 from steadfit.formula.specification import Specification
 
-_HALF_WIDTH = math.sqrt(2 * math.log(2))  # Of a Gaussian, in standard deviations.
-_NEWTON_STEPS = 2  # From 2e-4, each step squares the error.
+_HALF_WIDTH = math.sqrt(2 * math.log(2))  # A Gaussian's half width at half height, in sigmas.
+_NEWTON_STEPS = 2  # The first guess is within 2e-4, and each step squares the error.
 _SKEWED_STEPS = 5
 
 #: Quantities by name, each as an expression of parameters.
@@ -39,7 +39,7 @@ def _lorentzian(height: Node, centre: Node, gamma: Node) -> Measures:
 
 
 def _voigt(height: Node, centre: Node, sigma: Node, gamma: Node) -> Measures:
-    """The FWHM is Olivero and Longbothum's (1977) approximation, made exact by Newton's method."""
+    """Return the area, and Olivero and Longbothum's (1977) FWHM made exact by Newton's method."""
     sigma, gamma = apply("abs", sigma), apply("abs", gamma)
     half = 0.5346 * gamma + apply("sqrt", 0.2166 * gamma**2 + (_HALF_WIDTH * sigma) ** 2)
     width = sigma * math.sqrt(2)
@@ -57,9 +57,10 @@ def _pseudo_voigt(height: Node, centre: Node, gamma: Node, eta: Node) -> Measure
 
 
 def _emg(area: Node, centre: Node, sigma: Node, tau: Node) -> Measures:
-    """The summit and the two half heights, by Newton's method on the concave logarithm.
+    """Return the measures of an exponentially modified Gaussian.
 
-    Places are values of z = (σ/τ − (x − centre)/σ)/√2.
+    The summit and the two half heights come by Newton's method on the concave logarithm, in terms
+    of z = (σ/τ − (x − centre)/σ)/√2.
     """
     width, root = apply("abs", sigma), math.sqrt(2)
     ratio = width / apply("abs", tau)
@@ -91,7 +92,7 @@ def _logistic5(bottom: Node, top: Node, knee: Node, slope: Node, asymmetry: Node
 
 
 def _hill(bottom: Node, top: Node, ec50: Node, slope: Node) -> Measures:
-    """The dose that gives 90% of the effect, whether the response rises or falls."""
+    """Return the dose that gives 90% of the effect, whether the response rises or falls."""
     return {"ec90": ec50 * 9 ** (1 / apply("abs", slope))}
 
 
@@ -107,7 +108,7 @@ _MEASURES: dict[str, Callable[..., Measures]] = {
 
 
 def peaks_of(spec: Specification) -> list[Peak]:
-    """The formula's peaks from left to right. A constant factor or a minus sign counts in each."""
+    """Return the formula's peaks as written, each with any constant factor or sign before it."""
     peaks = []
     for use in _measurable(spec):
         if use.kind == "peak":
@@ -118,12 +119,12 @@ def peaks_of(spec: Specification) -> list[Peak]:
 
 
 def shape_quantities(spec: Specification, kinds: Collection[str] = ("peak", "sigmoid")) -> Measures:
-    """Each peak's FWHM and area, and each Hill curve's EC90, numbered if several."""
+    """Return each peak's FWHM and area, and each Hill curve's EC90, numbered if several."""
     return _quantities([use for use in _measurable(spec) if use.kind in kinds], spec.equation)
 
 
 def named_quantities(equation: Equation) -> Measures:
-    """The definitions and the shapes' measures, in the formula's own parameters."""
+    """Return the definitions and the shapes' measures, in the formula's own parameters."""
     return dict(equation.definitions) | _quantities(_uses(equation), equation)
 
 
@@ -140,13 +141,13 @@ def _quantities(uses: list[Use], equation: Equation) -> Measures:
 
 
 def doses(spec: Specification) -> set[Node]:
-    """Each Hill curve's EC50 and EC90, whose errors are symmetric on a logarithmic scale."""
+    """Return each Hill curve's EC50 and EC90, whose errors are symmetric on a log scale."""
     curves = (use.arguments for use in _measurable(spec) if use.name == "hill")
     return {node for arguments in curves for node in (arguments[2], *_hill(*arguments).values())}
 
 
 def _measurable(spec: Specification) -> list[Use]:
-    """The same shapes, in the free parameters."""
+    """Return the shapes that have measures, in terms of the free parameters."""
     return [
         Use(use.name, spec.resolved(use.variable), tuple(map(spec.resolved, use.arguments)))
         for use in _uses(spec.equation)
@@ -154,7 +155,7 @@ def _measurable(spec: Specification) -> list[Use]:
 
 
 def _uses(equation: Equation) -> list[Use]:
-    """The shapes that are the same in every row."""
+    """Return the shapes that have measures, which need arguments that are the same in every row."""
     right, uses = equation.right, []
     for use in equation.shapes:
         if right and use.name in _MEASURES and not any(arg.varies for arg in use.arguments):

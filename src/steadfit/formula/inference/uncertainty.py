@@ -9,20 +9,20 @@ from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 from steadfit.formula.solvers.least_squares import t_quantiles
 
-_LEAST_LOADING = 1e-5  # A smaller part in a direction that the data cannot see is rounding error.
+_LEAST_LOADING = 1e-5  # A smaller part in an unidentifiable direction is rounding error.
 
 
 @dataclass(frozen=True)
 class Uncertainty:
-    """Each group's covariance is root·rootᵀ, in the directions that its data can see."""
+    """Each group's covariance, as root·rootᵀ, in the directions that its data determines."""
 
     root: Array  # (groups, p, p), with a column of zeros for each other direction
-    #: Combinations of parameters, each in units of 1 / `scale`, that leave the curve unchanged.
+    #: The null space: combinations of parameters, in units of 1 / `scale`, that change no value.
     blind: Array  # (groups, p, p), likewise
     scale: Array  # (groups, p)
     #: Parameters that have no error of their own, such as those at a bound or without effect.
     held: Array  # (groups, p)
-    #: Of a weighted residual, and the degrees of freedom behind it, infinite if it was given.
+    #: The variance of a weighted residual, and its degrees of freedom, or inf if it is known.
     variance: Array  # (groups,)
     dof: Array
 
@@ -31,7 +31,7 @@ class Uncertainty:
         return cls(root, blind, scale, held, np.ones(len(root)), np.full(len(root), np.inf))
 
     def estimated(self, variance: Array, dof: Array) -> Self:
-        """The same, for a variance that was estimated from the residuals."""
+        """Return the covariance scaled by a variance that was estimated from the residuals."""
         root = self.root * np.sqrt(variance)[:, None, None]
         return type(self)(root, self.blind, self.scale, self.held, variance, dof)
 
@@ -59,9 +59,10 @@ class Uncertainty:
 
     @np.errstate(all="ignore")
     def error_of(self, slopes: Array) -> Array:
-        """The standard error of a quantity with these slopes (groups, p) by each parameter.
+        """Return a quantity's standard error by the delta method, √(gᵀ·covariance·g).
 
-        It is NaN where the quantity depends on what the data cannot see.
+        g is `slopes` (groups, p), its gradient in the parameters. The error is NaN where the
+        quantity depends on what the data does not determine.
         """
         unknown = ((slopes != 0) & self.held).any(axis=1)
         if self.blind.any():
@@ -71,12 +72,12 @@ class Uncertainty:
         return np.where(unknown, np.nan, lengths(np.einsum("gp,gpk->gk", slopes, self.root)))
 
     def quantile(self, level: float) -> Array:
-        """How many standard errors reach to each end of a group's intervals."""
+        """Return how many standard errors reach to each end of a group's intervals."""
         return t_quantiles(self.dof, level)
 
 
 def lengths(vectors: Array) -> Array:
-    """Norms along the last axis, also where their squares overflow or vanish."""
+    """Return the Euclidean norms along the last axis, even where squares overflow or vanish."""
     found = np.sqrt(np.einsum("...k,...k->...", vectors, vectors))
     if np.count_nonzero(extreme := (found < 1e-150) | (found > 1e150)):
         with np.errstate(all="ignore"):

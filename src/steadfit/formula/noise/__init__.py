@@ -1,1 +1,1 @@
-"""What a fit minimises: one class for each kind of noise."""
+"""The noise models, each of which is a loss that a fit minimises."""

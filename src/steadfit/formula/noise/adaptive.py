@@ -1,4 +1,4 @@
-"""The base of the losses that estimate something about the noise beside the curve."""
+"""The base class of the losses that estimate parameters of the noise along with the curve."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -18,10 +18,10 @@ _ROOT_STEPS, _ROOT_ACCURACY = 60, 1e-13
 
 @dataclass(frozen=True)
 class Adaptive(Loss, ABC):
-    """Its estimates come from all of a group's rows, so the rows are held in memory.
+    """A loss whose noise parameters come from all of a group's rows, which are held in memory.
 
-    `base` says how the noise grows with the curve. Those weights are taken from the trial that the
-    loss was adapted to, and stay as they are while a step is judged.
+    `base` says how the noise grows with the curve. Its weights are taken from the trial that the
+    loss was adapted to, and stay fixed while a step is judged.
     """
 
     is_plain = False
@@ -32,7 +32,7 @@ class Adaptive(Loss, ABC):
     base: Loss = SQUARED
     #: Whether all groups have one estimate, as they do in a joint fit.
     is_pooled: bool = False
-    #: The parameters (groups, p) that it was adapted to, and what it found there (groups, k).
+    #: The curve's parameters (groups, p) that it was adapted to, and the noise's there (groups, k).
     anchor: Array | None = None
     found: Array = field(default_factory=lambda: np.empty((1, 0)))
 
@@ -42,7 +42,7 @@ class Adaptive(Loss, ABC):
 
     @abstractmethod
     def estimated(self, trial: Trial, weighted: Batch) -> Array:
-        """What each group's residuals say of the noise, given the rows with the base's weights."""
+        """Return the noise parameters (groups, k), given the rows with the base's weights."""
 
     def adapted(self, trial: Trial) -> Self:
         found = self.estimated(trial, self.base.working(trial))
@@ -62,7 +62,7 @@ class Adaptive(Loss, ABC):
         return replace(self, is_pooled=True)
 
     def judge(self, *trials: Trial) -> Loss:
-        """Adapted to whichever trial is nearer each group's readings."""
+        """Return the loss adapted to whichever trial is nearer each group's readings."""
         costs = np.nan_to_num([one.batch.per_group(one.misses**2) for one in trials], nan=np.inf)
         params = np.choose(costs.argmin(axis=0)[:, None], [one.params for one in trials])
         return self.adapted(replace(trials[0], params=params))
@@ -84,7 +84,7 @@ class Adaptive(Loss, ABC):
         return self.base.drawn(misses, fitted)
 
     def anchored(self, trial: Trial) -> Trial:
-        """The trial that the loss was adapted to, on this trial's rows."""
+        """Return the trial that the loss was adapted to, on this trial's rows."""
         if self.anchor is None or self.anchor is trial.params:
             return trial
         return replace(trial, params=self.anchor)
@@ -93,15 +93,15 @@ class Adaptive(Loss, ABC):
         return self.base.working(self.anchored(trial))
 
     def total(self, batch: Batch, values: Array) -> Array:
-        """For each group, the sum of a value over the rows that its estimate comes from."""
+        """Return for each group the sum of a value over the rows that its estimate comes from."""
         sums = batch.per_group(values)
         return sums.sum(axis=-1, keepdims=True) + 0 * sums if self.is_pooled else sums
 
 
 def root_between(function: Callable[[Array], Array], low: Array, high: Array) -> Array:
-    """Where each of a rising function's values is zero, or the end that is nearer to that.
+    """Return the root of each element of a rising function, or the end that is nearer to it.
 
-    This is false position, with the Illinois rule against an end that never moves.
+    This is regula falsi (false position), with the Illinois rule against an end that never moves.
     """
     below, above = function(low), function(high)
     low, high = np.where(above <= 0, high, low), np.where(below >= 0, low, high)

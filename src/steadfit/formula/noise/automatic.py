@@ -1,4 +1,4 @@
-"""The kind of noise, chosen for each group by likelihood."""
+"""The choice of each group's noise model by penalised likelihood."""
 
 import math
 from collections.abc import Iterator
@@ -17,20 +17,20 @@ from steadfit.formula.noise.adaptive import Adaptive
 from steadfit.formula.noise.losses import Likelihood, Remark
 from steadfit.formula.noise.robust import huber_variance
 
-_PRICE = 4.0  # Of one more estimate, in twice the log-likelihood. Noise alone pays it 1 time in 20.
-_SMALLEST = 1e-12  # Of the largest value of the curve.
+_PRICE = 4.0  # What one more noise parameter adds to the deviance. Chance gains that 1 time in 20.
+_SMALLEST = 1e-12  # The curve counts as at least this share of its peak, so weights are finite.
 _SCALE_STEPS = 8
-_ROWS_SPENT = 8  # On an estimate of the noise's law. With 2, some intervals covered only 92%.
+_ROWS_SPENT = 8  # The rows that a noise parameter costs. With 2, some intervals covered only 92%.
 
 
 class _Law(NamedTuple):
-    """Noise of size hypot(floor, curve / its peak) ** power, with t tails of `tails` dof."""
+    """Noise of size hypot(floor, curve / peak) ** power, with Student's t tails of `tails` dof."""
 
     kind: str
     floor: float = 0.0
     power: float = 0.0
     tails: float = math.inf
-    #: The estimates that it takes beside a scale. Choosing a law with none counts as half of one.
+    #: Its number of parameters beside the scale. Choosing a model with none counts as half of one.
     price: float = 1.0
 
 
@@ -45,7 +45,10 @@ _FLOORS, _POWERS, _TAILS, _PRICES = np.array([law[1:] for law in _LAWS]).T
 
 
 class Automatic(Adaptive):
-    """What it finds is the number of a law, the curve's peak, and the noise's scale there."""
+    """A loss that takes the likeliest of the candidate noise models for each group.
+
+    Its noise parameters are the model's number, the curve's peak, and the noise's scale there.
+    """
 
     name = "auto"
 
@@ -71,7 +74,7 @@ class Automatic(Adaptive):
         return np.column_stack([chosen, peak, np.array(scales)[chosen, np.arange(len(chosen))]])
 
     def _student_variance(self, batch: Batch, squares: Array, tails: float, count: Array) -> Array:
-        """The squared scale, by EM from the geometric mean, which outliers hardly move."""
+        """Return the squared scale of Student's t, by EM from the outlier-proof geometric mean."""
         variance = 2 * np.exp(self.total(batch, np.log(np.where(squares > 0, squares, 1))) / count)
         for _ in range(_SCALE_STEPS):
             terms = (tails + 1) * squares / (tails + squares / batch.per_row(variance))
@@ -82,12 +85,12 @@ class Automatic(Adaptive):
         return np.nan_to_num(self.found[:, 0]).astype(np.intp)
 
     def scatter(self, fitted: Array) -> Array:
-        """For estimates that are one for all rows, or one for each."""
+        """Return the noise's relative size, for one set of noise parameters or one for each row."""
         laws, sizes = self._laws(), np.maximum(np.abs(fitted) / self.found[:, 1], _SMALLEST)
         return np.hypot(_FLOORS[laws], sizes) ** _POWERS[laws]
 
     def _standardised(self, trial: Trial) -> tuple[Array, Array, Array]:
-        """Each row's weight, its weighted residual, and that one's square over scale² · tails."""
+        """Return each row's weight, its weighted residual r, and r² / (scale² · tails)."""
         batch, by_row = trial.batch, self.having(trial.batch.per_row(self.found))
         weight = batch.weighted(1 / by_row.scatter(self.anchored(trial).fitted))
         misses = weight * (batch.y - trial.fitted)
@@ -111,7 +114,7 @@ class Automatic(Adaptive):
         return trial.batch.per_group(np.array([(misses * say) ** 2, say, (2 * say - 1) * say]))
 
     def variance(self, squares: Array, sums: Array, n_rows: Array, spare: Array) -> Array:
-        """Weights fitted to the same rows make the errors too small, as lost dof would."""
+        """Return Huber's variance, inflated as the weights were fitted to the same rows."""
         inflation = 1 + _ROWS_SPENT * _PRICES[self._laws()] / spare
         return huber_variance(sums, n_rows, spare) * inflation
 
@@ -162,7 +165,7 @@ class Automatic(Adaptive):
 
 
 def _deviance(squares: Array, tails: Any) -> Array:
-    """Minus twice the log density of standardised residuals, from their squares."""
+    """Return minus twice the normal or t log density of standardised residuals, from squares."""
     constant = np.log(tails) + 2 * special.betaln(0.5, tails / 2)
     heavy = (tails + 1) * np.log1p(squares / tails) + constant
     return np.where(np.isinf(tails), squares + math.log(2 * math.pi), heavy)

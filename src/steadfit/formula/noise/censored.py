@@ -1,4 +1,7 @@
-"""Readings that are only bounds, as in the Tobit model: each counts by the chance of its side."""
+"""The censored likelihood (Tobit model), for readings that are only limits, such as "<0.05".
+
+An exact reading counts by its normal density, and a limit by the probability of its side.
+"""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -19,16 +22,16 @@ from steadfit.formula.curves.curve import Trial
 from steadfit.formula.noise.adaptive import Adaptive, root_between
 from steadfit.formula.noise.losses import Likelihood, Remark
 
-_SAFELY_INSIDE = 1.5  # In scales from a limit. Nearer, the exact readings are a biased selection.
-_FAR = 1e3  # In scales. Beyond this the normal tail is a parabola to all digits.
-_SCALE_RANGE = 12.0  # In its logarithm, either way from the residuals' own size.
+_SAFELY_INSIDE = 1.5  # Within so many scales of a limit, the exact readings are a biased sample.
+_FAR = 1e3  # Beyond so many scales, the logarithm of the normal tail is a parabola to all digits.
+_SCALE_RANGE = 12.0  # The log scale is sought at most this far below the residuals' own size.
 
 
 class _Tails(NamedTuple):
-    """The censored rows' chances, as functions of z: how many scales the curve is on their side."""
+    """The derivatives of log Φ(z), where the curve lies z scales on a limit's permitted side."""
 
     z: Array
-    hazard: Array  # The slope of the chance's logarithm.
+    hazard: Array  # The first derivative, which is the inverse Mills ratio.
     step: Array  # How far Newton's method would move z.
 
     @classmethod
@@ -43,9 +46,10 @@ class _Tails(NamedTuple):
 
 @dataclass(frozen=True)
 class Censored(Adaptive):
-    """A row's `aside` is its side: −1 for below its reading, 1 for above, and 0 if it is exact.
+    """The likelihood of normal noise in which some readings are censored.
 
-    What it finds is the noise's standard deviation, by maximum likelihood.
+    A row's auxiliary value is its side: −1 if the truth is below the reading, 1 if above, and 0 if
+    it is exact. The noise parameter is the standard deviation, by maximum likelihood.
     """
 
     is_likelihood = True
@@ -82,7 +86,7 @@ class Censored(Adaptive):
         return (size * np.exp(root_between(score, -reach, reach / 4)))[:, None]
 
     def _tails(self, trial: Trial) -> tuple[Batch, Array, Array, _Tails]:
-        """The weighted rows, their residuals, each row's scale, and the tails."""
+        """Return the weighted rows, their residuals, each row's scale, and the normal tails."""
         rows = self.weighted(trial)
         misses, scale = rows.weighted(rows.y - trial.fitted), rows.per_row(self.found[:, 0])
         return rows, misses, scale, _Tails.at(-rows.aside[0] * misses / scale)
@@ -92,7 +96,7 @@ class Censored(Adaptive):
         return np.where(rows.aside[0] == 0, misses**2, -2 * scale**2 * special.log_ndtr(tails.z))
 
     def working(self, trial: Trial) -> Batch:
-        """A bound stands in as the reading to which Newton's method would move the curve."""
+        """Return rows in which a limit is the value that a Newton step would take the curve to."""
         rows, _, scale, tails = self._tails(trial)
         sides, weight = rows.aside[0], rows.weighted(np.ones(rows.n_rows))
         y = np.where(sides == 0, rows.y, trial.fitted + sides * tails.step * scale / weight)
@@ -108,7 +112,7 @@ class Censored(Adaptive):
         return self.is_known
 
     def sums(self, trial: Trial) -> Array:
-        """The variance once for each row, and the number of bounds."""
+        """Return the variance times the number of rows, and the number of censored rows."""
         batch = trial.batch
         return np.array([self.found[:, 0] ** 2 * batch.sizes, batch.per_group(batch.aside[0] ** 2)])
 
@@ -119,7 +123,7 @@ class Censored(Adaptive):
         return spare - sums[1]
 
     def lost_curvature(self, trial: Trial) -> Array | None:
-        """With bounds, the estimate of the scale is tied to the curve's, and costs it precision."""
+        """Return the information lost to the scale, as censoring ties it to the curve."""
         if self.is_known:
             return None
         rows, misses, scale, tails = self._tails(trial)

@@ -1,4 +1,4 @@
-"""Noise that drifts: an autoregression of first order, for even or uneven steps."""
+"""Correlated noise: a first-order autoregression, AR(1), for even or uneven steps."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ from steadfit.formula.curves.curve import Trial
 from steadfit.formula.noise.adaptive import Adaptive, root_between
 from steadfit.formula.noise.losses import Remark
 
-_MOST = 3.8  # In the inverse hyperbolic tangent: a correlation of 0.999.
+_MOST = 3.8  # The inverse hyperbolic tangent of 0.999, the greatest correlation that is sought.
 # Above this correlation, fewer degrees of freedom than this leave even the errors' size unknown.
 _SLOW, _FEWEST_SWINGS = 0.8, 1.2
 _WIDENING_BY_DOF = 2.4  # The square of t's 97.5% point is about 1 + this / dof times the normal's.
@@ -33,7 +33,7 @@ class _Chain(NamedTuple):
 
     @classmethod
     def of(cls, batch: Batch) -> Self:
-        """Times that repeat cannot order a series, so the table's own order then does."""
+        """Order each series by time or, if times repeat, by the table's own order."""
         times, series = batch.aside
         series = series if batch.responses is None else batch.responses
         here = np.arange(batch.n_rows)
@@ -54,13 +54,17 @@ class _Chain(NamedTuple):
         return cls(back, steps, by_time)
 
     def carried(self, correlation: Array) -> Array:
-        """Each row's correlation with its predecessor, from that at the usual step."""
+        """Return each row's correlation with its predecessor, given that at the usual step."""
         odd = np.rint(self.steps) % 2 == 1
         return np.where(odd & (correlation < 0), -1, 1) * np.abs(correlation) ** self.steps
 
 
 def _whiten_ar1(rows: Batch, correlation: Array) -> Batch:
-    """Each residual less what its predecessor explains, scaled to the same variance."""
+    """Return the rows after AR(1) whitening (Prais–Winsten), which leaves independent noise.
+
+    Each residual loses what its predecessor explains, and is scaled back to the same variance.
+    Least squares on these rows is generalised least squares. `correlation` has shape (groups,).
+    """
     chain, weight = _Chain.of(rows), rows.weighted(np.ones(rows.n_rows))
     carried = chain.carried(rows.per_row(correlation))
     carry = carried * weight[np.arange(rows.n_rows) - chain.back] / weight
@@ -70,9 +74,9 @@ def _whiten_ar1(rows: Batch, correlation: Array) -> Batch:
 
 @dataclass(frozen=True)
 class Correlated(Adaptive):
-    """Rows a usual step apart have correlation ρ, and rows k steps apart ρ to the power k.
+    """AR(1) noise: rows a usual step apart have correlation ρ, and rows k steps apart ρ ** k.
 
-    A row's `aside` is its time and its series. What it finds is ρ, by maximum likelihood.
+    A row's auxiliary values are its time and its series. ρ is fitted by maximum likelihood.
     """
 
     searches_again = False
@@ -99,7 +103,7 @@ class Correlated(Adaptive):
         steps, count = np.where(follows, chain.steps, 0), self.total(weighted, follows | True)
 
         def score(stretched: Array) -> Array:
-            """The slope of minus twice the log-likelihood."""
+            """Return the slope of the deviance in ρ, at ρ = tanh(`fisher_z`)."""
             correlation = weighted.per_row(np.tanh(stretched) + 1e-12 * (stretched == 0))
             carried = chain.carried(correlation)
             slope, kept = steps * carried / correlation, 1 - carried**2
@@ -123,14 +127,15 @@ class Correlated(Adaptive):
         return rows.weighted(rows.y - rows.filtered(trial.fitted)) ** 2
 
     def sums(self, trial: Trial) -> Array:
-        """The number of parameters."""
+        """Return the number of the curve's parameters, which `dof` needs."""
         return np.full((1, len(trial.batch)), float(trial.params.shape[1]))
 
     def dof(self, sums: Array, spare: Array) -> Array:
-        """Slow trends' errors go as √((1 + ρ)/(1 − ρ)), and ρ is both uncertain and too small.
+        """Return fewer degrees of freedom, since the estimate of ρ is uncertain and too small.
 
-        The first term is Satterthwaite's. The second widens a 95% interval by as much as the
-        parameters shrink it, each by absorbing one independent row's worth of the drift.
+        A slow trend's error goes as √((1 + ρ)/(1 − ρ)). The first term is Satterthwaite's. The
+        second widens a 95% interval by as much as the parameters shrink it, each by absorbing one
+        independent row's worth of the drift.
         """
         correlation = np.maximum(self.found[:, 0], 0)
         absorbed = (1 + correlation) * (sums[0] + 1) / _WIDENING_BY_DOF

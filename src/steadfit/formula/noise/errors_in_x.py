@@ -1,7 +1,7 @@
-"""Errors in the columns as well as in the readings: orthogonal distance regression.
+"""Orthogonal distance regression, for errors in the columns as well as in the readings.
 
-Each row is moved to the point of the curve that is nearest in its own units of noise. There the
-curve is a plane, so the row's distance is a residual with an effective variance.
+Each row is projected onto the point of the curve that is nearest in units of its own noise. The
+curve is linearised there, so the row's distance is a residual with an effective variance.
 """
 
 from dataclasses import dataclass, replace
@@ -20,9 +20,9 @@ from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Trial
 from steadfit.formula.noise.adaptive import Adaptive, root_between
 
-_STEP = 1e-3  # Of a column's noise: the half-width of the difference that gives the curve's slope.
+_STEP = 1e-3  # The half-width of the central difference for a slope, in the column's sigmas.
 _SETTLED, _MOST_STEPS = 1e-9, 40
-_SCALE_RANGE = 10.0  # In its logarithm, below the residuals' own size.
+_SCALE_RANGE = 10.0  # The log scale is sought at most this far below the residuals' own size.
 
 
 class _Feet(NamedTuple):
@@ -35,9 +35,10 @@ class _Feet(NamedTuple):
 
 @dataclass(frozen=True)
 class ErrorsInX(Adaptive):
-    """A row's `aside` is the standard deviation of each column, which is 0 for an exact one.
+    """The loss that sums each row's squared distance to the curve, in units of its errors.
 
-    What it finds multiplies the readings' noise. It is 1 if sigma gives that noise.
+    A row's auxiliary values are each column's standard deviation, which is 0 for an exact column.
+    The noise parameter multiplies the readings' noise, and is 1 if sigma gives that noise.
     """
 
     moves_rows = True
@@ -64,7 +65,7 @@ class ErrorsInX(Adaptive):
         return numbers(frame[observed]), aside
 
     def estimated(self, trial: Trial, weighted: Batch) -> Array:
-        """The readings' noise is what the columns' does not explain, to first order."""
+        """Return the readings' noise: what the errors in x do not explain, to first order."""
         if self.is_known:
             return np.ones((len(weighted), 1))
         slopes = _at(trial, np.zeros(weighted.x.shape)).slopes
@@ -82,7 +83,10 @@ class ErrorsInX(Adaptive):
         return (size * np.exp(root_between(score, lowest, 0 * lowest)))[:, None]
 
     def _feet(self, trial: Trial) -> tuple[_Feet, Array, Array]:
-        """By Gauss–Newton steps for all rows at once, each halved while it does not help."""
+        """Return the projections, the residuals from the tangents there, and their variances.
+
+        All rows take Gauss–Newton steps at once, and a step is halved while it does not help.
+        """
         batch = trial.batch
         own = (batch.per_row(self.found[:, 0]) / batch.weighted(1.0)) ** 2
         sigmas = np.where(batch.aside > 0, batch.aside, np.inf)
@@ -116,6 +120,7 @@ class ErrorsInX(Adaptive):
 
 
 def _at(trial: Trial, shifts: Array) -> _Feet:
+    """Return the curve and its slope along each column, at the rows moved by `shifts`."""
     batch = trial.batch
 
     def values(more: Array | float) -> Array:

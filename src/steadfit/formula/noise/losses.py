@@ -1,4 +1,8 @@
-"""What a fit minimises. Each loss is solved as least squares, reweighted until it settles."""
+"""The base class of all losses, and the squared, relative and Poisson losses.
+
+Every loss is minimised by iteratively reweighted least squares (IRLS). It hands the solver *working
+rows*: readings and weights whose least-squares step lowers the loss.
+"""
 
 import math
 from collections.abc import Callable, Iterable
@@ -19,24 +23,25 @@ from steadfit.formula.curves.curve import Trial
 _LEAST_COUNT = 1e-10  # Keeps the weight of a bin that is expected to be empty finite.
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
-#: The groups that a finding is about, and the finding or what words it for one of them.
+#: A mask of the groups that earn a finding, and the finding or a function that words it for one.
 Remark = tuple[Array, Finding | Callable[[int], Finding]]
 
 
 class Likelihood(NamedTuple):
-    """Each group's sums from which its likelihood follows."""
+    """The sums from which each group's log-likelihood follows, each of shape (groups,)."""
 
     n_rows: Array
     cost: Array
-    squares: Array  # Of the working residuals.
+    squares: Array  # The sum of the squared working residuals.
     log_factors: Array
 
 
 @dataclass(frozen=True)
 class Loss:
-    """Least squares, and the base of the other losses.
+    """Ordinary least squares, and the base class of the other losses.
 
-    A loss that takes something from the residuals, such as a scale, is first `adapted` to a trial.
+    A loss that estimates something from the residuals, such as a scale, is first adapted to a trial
+    by `adapt`, which returns a copy that holds the estimate.
     """
 
     name: ClassVar[str] = "squared"
@@ -50,35 +55,35 @@ class Loss:
     streams: ClassVar[bool] = True
     #: Whether its weights can favour another minimum, so that the search is run again with them.
     searches_again: ClassVar[bool] = True
-    #: Whether it looks at the curve beside the rows, and whether it suits random parameters.
+    #: Whether it evaluates the curve at shifted x, and whether it allows random effects.
     moves_rows: ClassVar[bool] = False
     mixes: ClassVar[bool] = True
     #: What its cost is called where the noise's size is known: in data, and in a sentence.
     statistic: ClassVar[tuple[str, str]] = ("chi2", "χ²")
-    #: Why else than for a poor formula that statistic may be too large, and what then to do.
+    #: A cause of too large a statistic other than a poor formula, and the advice for that cause.
     excess: ClassVar[tuple[str, str]] = (
         "sigma is too small",
         "Set " + setting("absolute_sigma", False),
     )
-    #: What to do where the curve is defined but the cost is not.
+    #: The advice for rows where the curve is defined but the cost is not.
     remedy: ClassVar[str] = "Give the readings in other units"
 
     @property
     def title(self) -> str:
-        """What a message calls it."""
+        """The name of this loss in a message."""
         return setting("loss", self.name)
 
     @property
     def columns(self) -> list[str]:
-        """Those that it reads, beside the readings."""
+        """The columns that this loss reads beside the response."""
         return []
 
     def read(self, frame: pd.DataFrame, observed: str, x: Array) -> tuple[Array, Array]:
-        """The readings, and what else it must know of each row, shape (n, k): the row's `aside`."""
+        """Return the readings (n,), and what else the loss must know of each row (n, k)."""
         return numbers(frame[observed]), np.empty((len(frame), 0))
 
     def turned(self, aside: Array, rises: Array) -> Array:
-        """The same for a left side that `rises` with the reading in some rows, and else falls."""
+        """Return the rows' auxiliary values, with limits reversed where the left side falls."""
         return aside
 
     def is_exact(self, batch: Batch) -> Array | bool:
@@ -86,141 +91,146 @@ class Loss:
         return True
 
     def cost(self, trial: Trial) -> Array:
-        """Each row's share of what is minimised."""
+        """Return each row's term of the sum that is minimised."""
         return trial.misses**2
 
     def scatter(self, fitted: Array) -> Any:
-        """How the noise grows with the curve."""
+        """Return the noise's standard deviation at these fitted values, up to a factor."""
         return 1.0
 
     def working(self, trial: Trial) -> Batch:
-        """The rows on which a least-squares step from this trial lowers the cost."""
+        """Return the working rows, on which a least-squares step from `trial` lowers the cost."""
         return trial.batch
 
     def first_working(self, batch: Batch) -> Batch:
-        """The same from the readings alone, for a search that has no curve yet."""
+        """Return working rows from the readings alone, for a search that has no curve yet."""
         return batch
 
     def adapted(self, trial: Trial) -> Self:
-        """The loss with what it takes from each group's residuals."""
+        """Return the loss with its noise parameters estimated from the trial's residuals."""
         return self
 
     def take(self, groups: Array) -> Self:
-        """The adapted loss for only these groups."""
+        """Return the adapted loss for only these groups."""
         return self
 
     def pooled(self) -> Self:
-        """The loss with one estimate of the noise for all groups, where it can have that."""
+        """Return the loss with one noise estimate for all groups, if it can have that."""
         return self
 
     def in_a_population(self, trial: Trial, variance: float) -> tuple[Self, float, float]:
-        """The loss adapted to a variance that was estimated over all groups.
+        """Return the loss adapted to a noise variance that was estimated over all groups.
 
-        Also gives the part of the working squares that is no noise, and the rows that are.
+        Also return the part of the working sum of squares that is not noise, and the effective
+        number of rows, from which a mixed-effects fit estimates the next variance.
         """
         return self, 0.0, trial.batch.n_rows
 
     def estimates(self, count: int) -> Array:
-        """What it has found of each of `count` groups' noise, to be kept, shape (groups, k)."""
+        """Return the noise parameters that a fit keeps for `count` groups, shape (groups, k)."""
         return np.empty((count, 0))
 
     def having(self, found: Array) -> Self:
-        """The loss with such estimates: one for all rows, or one for each."""
+        """Return the loss with these noise parameters: one set for all rows, or one for each."""
         return self
 
     def counted_estimates(self, found: Array) -> float:
-        """How many parameters they count for, beside the noise's size."""
+        """Return how many parameters the noise adds to an AIC, beside its variance."""
         return 0.0
 
     def described(self, found: Array) -> dict[str, Array]:
-        """Those of them that a table of results shows, by name."""
+        """Return the noise parameters that a table of results shows, by name."""
         return {}
 
     def remarks(self, trial: Trial) -> Iterable[Remark]:
+        """Yield what this loss has to report about a fit."""
         return ()
 
     def judge(self, *trials: Trial) -> "Loss":
-        """The loss by which these different minima compare fairly."""
+        """Return one loss under which the costs of these different minima compare fairly."""
         return self
 
     def knows_variance(self, sigma_is_given: bool) -> bool:
-        """Whether the size of the noise is known, so that the residuals need not estimate it."""
+        """Return whether the noise's size is known, so that the residuals need not estimate it."""
         return sigma_is_given
 
     def conflict(self, has_sigma: bool, transformed: bool, descends: bool) -> str:
-        """Why it cannot be used with these other settings, or ""."""
+        """Return why this loss cannot be used with these other settings, or "" if it can."""
         return ""
 
     def refusal(self, y: Array) -> tuple[Array, str]:
-        """The readings that it cannot take, and why."""
+        """Return a mask of the readings that this loss cannot take, and the reason."""
         return np.zeros(len(y), bool), ""
 
     def sums(self, trial: Trial) -> Array:
-        """Each group's sums that `variance` needs beside the sum of squares, shape (k, groups)."""
+        """Return the sums that `variance` needs beside the sum of squares, shape (k, groups)."""
         return np.empty((0, len(trial.batch)))
 
     def variance(self, squares: Array, sums: Array, n_rows: Array, spare: Array) -> Array:
-        """What multiplies (JᵀWJ)⁻¹ to give the covariance, from `spare` degrees of freedom."""
+        """Return the residual variance, which multiplies (JᵀWJ)⁻¹ to give the covariance."""
         return squares / spare
 
     def dof(self, sums: Array, spare: Array) -> Array:
-        """The degrees of freedom behind that variance."""
+        """Return the effective degrees of freedom of the residual variance."""
         return spare
 
     def lost_curvature(self, trial: Trial) -> Array | None:
-        """What must be taken from JᵀWJ, shape (groups, p, p), because the noise is estimated."""
+        """Return what estimating the noise takes from JᵀWJ, shape (groups, p, p), or None."""
         return None
 
     def measured(self, trial: Trial) -> Batch:
-        """The readings as the residual sum of squares should count them."""
+        """Return the rows as the reported residual sum of squares should count them."""
         return trial.batch
 
     def deviance(self, totals: Likelihood, is_known: bool) -> Array:
-        """Minus twice each group's log-likelihood."""
+        """Return minus twice each group's log-likelihood."""
         n_rows, cost, squares, log_factors = totals
         return (cost if is_known else n_rows * (np.log(squares / n_rows) + 1)) - 2 * log_factors
 
     def noise_in_cost(self, trial: Trial, cost: float) -> float:
-        """What the noise would add to the cost over all its degrees of freedom, for an F-test."""
+        """Return the denominator's sum of squares for an F-test between nested fits."""
         return cost
 
     def noise(self, variance: Array) -> Array:
-        """The standard deviation of a reading of weight 1, before it grows with the curve."""
+        """Return the standard deviation of a reading of weight 1, where `relative_sd` is 1."""
         return np.sqrt(variance)
 
     def log_factors(self, trial: Trial, working: Batch) -> Array:
-        """What each group's log-likelihood has beside the part that the residuals give."""
+        """Return the part of each group's log-likelihood that is not in its cost."""
         logs = 0.0 if working.weight is None else working.per_group(np.log(working.weight))
         return logs - _LOG_ROOT_TWO_PI * working.sizes
 
     def outlying(self, trial: Trial) -> Array:
-        """The numbers of the rows that it takes for outliers."""
+        """Return the positions of the rows that this loss takes for outliers."""
         return np.empty(0, np.intp)
 
     def tamed(self, trial: Trial, working: Batch) -> Batch:
-        """The working rows, weighted so that no outlier outweighs the rest in a test."""
+        """Return the working rows, weighted so that no outlier outweighs the rest in a test."""
         return working
 
     def nearly_normal(self, trial: Trial) -> Array:
-        """Which rows have noise near enough to normal for the tests of a pattern."""
+        """Return which rows have noise near enough to normal for the tests of a pattern."""
         return np.ones(trial.batch.n_rows, bool)
 
     def figures(self, noise: float) -> dict[str, float]:
-        """What a summary says of this loss in particular."""
+        """Return the figures that a summary shows for this loss alone."""
         return {}
 
     def band(self, fitted: Array, curve_variance: Array, noise: Array, quantile: Any) -> Array:
-        """Bounds (n, 2) for a new reading, given the variances of the curve and of the noise."""
+        """Return bounds (n, 2) for new readings, from the variances of the curve and the noise."""
         reach = quantile * np.sqrt(curve_variance + noise * self.scatter(fitted) ** 2)
         return np.column_stack([fitted - reach, fitted + reach])
 
     def drawn(self, misses: Array, fitted: Array) -> tuple[Array, str]:
-        """The residuals on the scale on which it takes them to be alike, and that scale's name."""
+        """Return the residuals scaled to have equal spread, and the label for their plot."""
         return misses, "residual"
 
 
 class Growing(Loss):
-    """Noise that grows with the curve. Weights from the noisy readings would bias the fit low."""
+    """Noise that grows with the curve, and so is weighted by the fitted values.
+
+    Weights from the noisy readings would bias the fit low.
+    """
 
     is_plain = False
 
@@ -296,11 +306,11 @@ class Poisson(Growing):
         return batch.per_group(batch.weighted(batch.weighted(saturated)))
 
     def nearly_normal(self, trial: Trial) -> Array:
-        """Nearly empty bins are far from it."""
+        """Return the rows that expect more than one count, as emptier ones are far from normal."""
         return trial.fitted > 1
 
     def band(self, fitted: Array, curve_variance: Array, noise: Array, quantile: Any) -> Array:
-        """Whole counts, from a negative binomial that also carries the curve's own error."""
+        """Return whole counts, from a negative binomial that includes the curve's own error."""
         from scipy.stats import nbinom  # Slow to import, and needed only here.
 
         mean = np.maximum(fitted, _LEAST_COUNT)

@@ -1,4 +1,4 @@
-"""Losses that give outliers less say."""
+"""Robust losses (M-estimators), which give outliers less weight."""
 
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
@@ -13,32 +13,32 @@ from steadfit.formula.noise.losses import Loss
 
 OUTLIER_SCALES = 4.0  # Normal noise goes this far once in 16,000 rows.
 _NORMAL_MAD = 0.6744897501960817
-_LEAST_SCALE = 1e-12  # Relative to y, for data that is exact but for its outliers.
-_TAMED = 2.0  # In scales: how far from the curve an outlier counts in a test.
+_LEAST_SCALE = 1e-12  # The least scale, as a share of y, for data that is exact but for outliers.
+_TAMED = 2.0  # In a test, an outlier counts as if it lay only so many scales from the curve.
 
 
 @dataclass(frozen=True)
 class Robust(Loss):
-    """`scale` is the spread of each group's residuals, outliers aside."""
+    """An M-estimator, whose `scale` (groups,) comes from the median absolute residual (MAD)."""
 
     is_plain = False
     shows_scatter = False
     mixes = False
-    #: Where the loss bends, in scales. Each value is 95% efficient on normal noise.
+    #: The tuning constant, in scales. Each value is 95% efficient on normal noise.
     bend: ClassVar[float]
 
     scale: Array = field(default_factory=lambda: np.ones(1))
 
     def penalty(self, u: Array) -> Array:
-        """The cost of a residual of `u` bends. It is u² for a small one."""
+        """Return the cost ρ(u) of a residual of `u` tuning constants. It is u² for a small one."""
         raise NotImplementedError
 
     def say(self, u: Array) -> Array:
-        """The weight of such a residual's square: the slope of the penalty, over 2u."""
+        """Return the IRLS weight of such a residual's square, which is ρ'(u) / 2u."""
         raise NotImplementedError
 
     def curvature(self, u: Array) -> Array:
-        """Half the second derivative of the penalty."""
+        """Return half the second derivative of the penalty."""
         raise NotImplementedError
 
     def _bends(self, trial: Trial) -> Array:
@@ -51,7 +51,7 @@ class Robust(Loss):
         return trial.batch.reweighted(trial.batch.weighted(np.sqrt(self.say(self._bends(trial)))))
 
     def first_working(self, batch: Batch) -> Batch:
-        """Nearly ignore the rows that stand far out from their neighbours."""
+        """Return rows in which a reading far from its neighbours' median is nearly ignored."""
         order, ranks = batch.sorting(0)
         y, here = batch.y[order], np.arange(batch.n_rows)
         first, end = batch.per_row(batch.spans).T
@@ -75,7 +75,7 @@ class Robust(Loss):
         return replace(self, scale=self.scale[groups])
 
     def judge(self, *trials: Trial) -> Loss:
-        """Judged by Huber's loss, a curve could gain most by fitting one wild outlier."""
+        """Return Cauchy's loss, as under Huber's a curve gains most by fitting one wild outlier."""
         return Cauchy(np.min([self.adapted(trial).scale for trial in trials], axis=0))
 
     def knows_variance(self, sigma_is_given: bool) -> bool:
@@ -86,7 +86,7 @@ class Robust(Loss):
         return reason if descends else ""
 
     def sums(self, trial: Trial) -> Array:
-        """Of ψ², of the weight ψ/r and of dψ/dr, where ψ is half the loss's slope."""
+        """Return the sums of ψ², of the weight ψ/r and of dψ/dr, with ψ half the loss's slope."""
         bends = self._bends(trial)
         say = self.say(bends)
         terms = [(trial.misses * say) ** 2, say, self.curvature(bends)]
@@ -118,14 +118,14 @@ class Robust(Loss):
 
 
 def huber_variance(sums: Array, n_rows: Array, spare: Array) -> Array:
-    """Huber's (1981) form of the variance, from the sums that `Robust.sums` describes."""
+    """Return Huber's (1981) residual variance of an M-estimate, from `Robust.variance_sums`."""
     influence, say, curvature = sums / n_rows
     correction = 1 + (1 - spare / n_rows) * (1 - curvature) / curvature
     return correction**2 * influence * n_rows / spare * say / curvature**2
 
 
 def _upper_medians(batch: Batch, values: Array, skipped: int) -> Array:
-    """Each group's median, without the few smallest values, which a fit can make zero."""
+    """Return each group's median without the few smallest values, which a fit can make zero."""
     ordered = values[batch.order_by(values)] if len(batch) > 1 else np.sort(values)
     middle = 2 * batch.edges[:-1] + np.minimum(max(skipped - 1, 0), batch.sizes - 1) + batch.sizes
     return (ordered[(middle - 1) // 2] + ordered[middle // 2]) / 2

@@ -1,1 +1,1 @@
-"""Finding the best minimum, with no start."""
+"""The global search for the best minimum, which needs no starting values."""

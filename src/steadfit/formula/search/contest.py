@@ -1,4 +1,4 @@
-"""Which of several minima is the answer."""
+"""Candidate selection: decides which of a group's local minima is the answer."""
 
 import numpy as np
 
@@ -20,9 +20,9 @@ from steadfit.formula.solvers.reweighting import (
     reweight,
 )
 
-_SOUND = 1e6  # The most that correlation inflates a variance in a minimum that is not a valley.
+_SOUND = 1e6  # A minimum with a larger variance inflation factor is a flat valley.
 _STEPS, _CHECKING_STEPS = 500, 20
-_HOPS = (-2.0, -0.7, 0.7, 2.0)
+_HOPS = (-2.0, -0.7, 0.7, 2.0)  # The moves that are tried past a corner, in standard errors.
 _LEVEL = 0.95
 # A fit that costs more than this times the best, beyond what few rows leave open, is no contender.
 _CONTENDER = 1.5
@@ -31,7 +31,10 @@ _CONTENDER = 1.5
 def from_search(
     problem: LeastSquares, loss: Loss, seed: int, diligence: Diligence, hint: Array
 ) -> Minima:
-    """Search by least squares. Another loss searches again, with the weights of the first fit."""
+    """Return the minima that a multistart finds by least squares, reweighted to the loss.
+
+    A loss whose weights may favour another minimum searches again, with those of the first fit.
+    """
 
     def searched(rows: Batch, hint: Array) -> Minima:
         working = problem.on(rows)
@@ -71,9 +74,9 @@ def best_of(problem: LeastSquares, loss: Loss, fits: Minima) -> Minima:
 
 
 def has_contender(problem: LeastSquares, loss: Loss, fits: Minima, generous: bool = False) -> Array:
-    """Whether a group has another minimum that only chance may have kept from being the best.
+    """Return whether each group has another minimum that is not significantly worse.
 
-    If `generous`, one counts that might be the best in a group like it.
+    If `generous`, a minimum also counts if it might be the best in a similar group.
     """
     here = Residuals.at(problem, loss, fits.params)
     groups, ranks = np.nonzero(~np.isnan(fits.others).any(axis=2))
@@ -85,7 +88,7 @@ def has_contender(problem: LeastSquares, loss: Loss, fits: Minima, generous: boo
 
 
 def nearest_the_start(problem: LeastSquares, loss: Loss, fits: Minima, start: Array) -> Minima:
-    """A start for only some parameters also says which minimum is meant, among those as good."""
+    """Return the minimum nearest a partial start, among those that fit about equally well."""
     told = np.isfinite(start) & ~problem.curve.linear
     for rank, groups in fits.ranks() if told.any() else ():
         ours = distances(fits.params[groups][:, told], start[told])
@@ -98,10 +101,10 @@ def nearest_the_start(problem: LeastSquares, loss: Loss, fits: Minima, start: Ar
 
 
 def past_corners(here: Residuals, fits: Minima) -> Minima:
-    """A corner has a minimum between each two rows, so the next few on each side are tried."""
+    """Return the best of the minima near this one, as a corner has one between each two rows."""
     root, _ = covariance_roots(here.bowl.curvature)
     cornered = root[:, here.problem.curve.inside(CORNERS) & ~here.problem.curve.linear]
-    # One standard error of each such parameter, with the others following it.
+    # Each such parameter moves by one standard error, and the others follow it.
     moves = cornered / np.linalg.norm(cornered, axis=2, keepdims=True) @ root.mT
     moves *= np.sqrt(here.squares.cost / here.problem.batch.sizes)[:, None, None]
     tries = fits.params[:, None] + np.concatenate([hop * moves for hop in _HOPS], axis=1)
@@ -115,7 +118,7 @@ def displaces(
     own: Minima,
     costs: tuple[Array, Array] | None = None,
 ) -> Array:
-    """Whether the search's fit should take the place of the one that the user's start led to.
+    """Return whether the search's fit should replace the one that the user's start led to.
 
     A start says which minimum is meant, so a sound one gives way only to a significant gain.
     """
@@ -130,11 +133,11 @@ def displaces(
 
 
 def _chance(problem: LeastSquares) -> Array:
-    """The share of the cost by which chance may make a worse fit seem the better."""
+    """Return the share of the cost below which a difference between fits is not significant."""
     dof = problem.batch.sizes - len(problem.curve.parameters) + 0.0
     return np.where(dof > 0, t_quantiles(dof, _LEVEL) ** 2 / dof, 0)
 
 
 def reach(problem: LeastSquares) -> Array:
-    """For each group, the multiple of the least cost beyond which a minimum is forgotten."""
+    """Return for each group the multiple of the least cost beyond which a minimum is dropped."""
     return _CONTENDER + 2 * _chance(problem)

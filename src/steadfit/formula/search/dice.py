@@ -1,4 +1,4 @@
-"""Random numbers that depend only on what they are for.
+"""A counter-based random generator, whose numbers depend only on what they are for.
 
 A draw is named by the seed, the round, the parameter and its own place among a group's draws. So a
 group meets the same numbers alone as among others, and its search ends in the same place.
@@ -17,7 +17,7 @@ Key = tuple[int, ...]
 
 
 class Dice:
-    """Each throw gives one number for each of the `slots`. `key` is a tuple of whole numbers."""
+    """A stream of random numbers. Each draw gives one number for each of the `slots`."""
 
     def __init__(self, key: Key, slots: Array) -> None:
         self._key, self._slots, self._throws = key, slots, 0
@@ -30,7 +30,7 @@ class Dice:
         return len(self._slots)
 
     def part(self, name: int, chosen: Array | slice = slice(None)) -> "Dice":
-        """Other dice for some of the slots. Whether they are thrown changes nothing here."""
+        """Return an independent stream for some of the slots. Its draws change nothing here."""
         return Dice((*self._key, name), self._slots[chosen])
 
     def uniform(self) -> Array:
@@ -38,7 +38,7 @@ class Dice:
         return _NUMBERS[hash((*self._key, self._throws)) % _SIZE :].take(self._slots)
 
     def below(self, limit: Array | float) -> Array:
-        """Whole numbers from zero up to, and not including, the limit."""
+        """Return whole numbers from zero up to, and not including, the limit."""
         return (self.uniform() * limit).astype(np.intp)
 
     def uniforms(self, columns: int) -> Array:

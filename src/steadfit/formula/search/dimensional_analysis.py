@@ -1,4 +1,4 @@
-"""The size of each parameter, by dimensional analysis.
+"""Starts for differential and implicit equations, whose sizes come by dimensional analysis.
 
 Terms of a sum are comparable, a function's argument is about one, a rate is about its state over
 some time, and a response is as large as its readings. In logarithms these are linear equations,
@@ -35,7 +35,7 @@ _FROM_READING = 0.7  # The share of a measured state's initial values that are i
 
 @dataclass(frozen=True)
 class SystemSampler(Sampler):
-    """Draws by dimensional analysis. An implicit equation also has its explicit form's roles."""
+    """Draws starts by dimensional analysis, and for an implicit equation from its explicit form."""
 
     curve: SystemCurve
 
@@ -78,7 +78,7 @@ class SystemSampler(Sampler):
         return bring_within_bounds(values, curve.lower, curve.upper, dice.uniforms(size))
 
     def _paces(self, groups: Array, dice: Dice) -> Array:
-        """The log of a time for each parameter to act in: one for all, or each its own."""
+        """Draw the log of the time scale that each parameter acts on, shared or its own."""
         assert self.curve.trajectories is not None
         batch, schedule = self.problem.batch, self.curve.trajectories.schedule
         times = batch.x[schedule.clock] - schedule.origin
@@ -104,7 +104,7 @@ class SystemSampler(Sampler):
 
     @cached_property
     def _first_readings(self) -> dict[int, Array]:
-        """For a parameter that is a measured state's initial value, each group's first reading."""
+        """Each group's first reading, by the parameter that is that state's initial value."""
         curve, batch, found = self.curve, self.problem.batch, {}
         if (stage := curve.trajectories) is None:
             return {}
@@ -123,9 +123,9 @@ class SystemSampler(Sampler):
 def size_laws(
     pairs: tuple[tuple[Node, Node], ...], parameters: tuple[str, ...], known: tuple[Node, ...]
 ) -> Array:
-    """Matrices (solutions, parameters, known + 1) from the known log sizes, and 1, to theirs.
+    """Return matrices that map the known log sizes, and a 1, to the parameters' log sizes.
 
-    The two expressions of each pair are of about one size.
+    The shape is (solutions, parameters, known + 1). Each pair's two expressions are about one size.
     """
     forms: dict[Node, _Form] = {}
     relations: list[_Form] = []
@@ -143,6 +143,7 @@ def size_laws(
 
 
 def _form(node: Node, forms: dict[Node, _Form], relations: list[_Form]) -> _Form:
+    """Return a node's log size as a linear form, and append the relations that the node implies."""
     if not node.args:
         return {node: 1} if node.op != "constant" else {ONE: math.log(abs(node.value) or 1)}
     args = [forms[arg] for arg in node.args]

@@ -1,8 +1,9 @@
-"""Choosing among parameter values that give the same curve.
+"""The canonical choice among parameter values that give the same curve.
 
-Terms can change places, signs can cancel, a phase can turn, and on a regular grid a frequency has
-aliases. Each such *move* is only a guess from the formula's structure. It is applied, the other
-parameters are solved for again, and it is kept if the cost is the same and the order is better.
+Terms can change places (label switching), signs can cancel, a phase can wrap, and on a regular grid
+a frequency has aliases. Each such *move* is only a guess from the formula's structure. It is
+applied, the other parameters are solved for again, and it is kept if the cost is the same and the
+values are nearer to canonical.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -22,21 +23,21 @@ from steadfit.formula.search.roles import FACTOR, PLACES, Role
 from steadfit.formula.search.structure import structure_of
 from steadfit.formula.solvers.least_squares import LeastSquares
 
-# What each fault counts for. A move may mend one at the price of several lesser ones.
+# The penalty for each departure from canonical. A move may trade one for several lesser ones.
 _ALIASED, _BACKWARD_RANGE, _WRONG_SIGN, _WRONG_ORDER, _BACKWARD_DIFFERENCE = 1000, 100, 30, 10, 5
 _WRONG_LINEAR_SIGN, _TURNED, _FAR_FROM_START, _UNSORTED = 1, 0.3, 0.1, 1e-4
 _PASSES = 20
 _GRID_TOLERANCE = 0.02  # Times this near to a grid, in steps, alias as if they were on it.
-_ROUNDED_PHASE = 1e-4  # Of the cost: what the rounding of a huge phase can account for.
+_ROUNDED_PHASE = 1e-4  # The rounding of a huge phase can change the cost by this share.
 _STEPS = 50  # After a true symmetry little is left to solve.
 
-#: Changes parameters of shape (m, p) in place, for m groups, and says which must then stay.
+#: A move changes parameters (m, p) in place, for m groups, and returns those that must be held.
 Move = Callable[[Array, Array], list[int]]
 
 
 @dataclass(frozen=True)
 class Wave:
-    """A frequency parameter. Its methods take parameters of shape (m, p), for m `groups`."""
+    """A frequency parameter and its aliases. The methods take parameters (m, p) for m `groups`."""
 
     role: Role
     names: tuple[str, ...]
@@ -44,12 +45,12 @@ class Wave:
     sampling: Array
 
     def turns(self, params: Array, groups: Array) -> Array:
-        """The cycles from one row to the next. More than a half is an alias."""
+        """Return the cycles from one row to the next. More than a half is above Nyquist's limit."""
         factor = evaluate(self.role.factor, dict(zip(self.names, params.T, strict=True)), {})
         return np.abs(factor) ** self.role.degree / self.sampling[groups]
 
     def fold(self, period: float, params: Array, groups: Array) -> list[int]:
-        """Lower the frequency in place, if the formula repeats itself every `period` turns."""
+        """Move to the lowest alias in place, if the formula repeats every `period` cycles a row."""
         turns = self.turns(params, groups)
         lowest = np.abs(turns - np.rint(turns / period) * period) * self.sampling[groups]
         values = dict(zip(self.names, params.T, strict=True))
@@ -60,7 +61,7 @@ class Wave:
 
 
 def waves_of(problem: LeastSquares, start: Array) -> list[Wave]:
-    """`start` is (p,) or (groups, p). One above the limit says that undersampling is meant."""
+    """Return the formula's frequencies. A `start` above Nyquist's limit means that it is none."""
     batch, curve, waves = problem.batch, problem.curve, []
     for role in structure_of(curve).frequencies:
         origin = dict.fromkeys(role.carrier.parameters, 0.0)
@@ -72,7 +73,7 @@ def waves_of(problem: LeastSquares, start: Array) -> list[Wave]:
 
 
 def _grid_steps(batch: Batch, times: Array) -> Array:
-    """The step of the regular grid that all of a group's times lie on, or NaN if there is none."""
+    """Return the step of the regular grid that a group's times lie on, or NaN if there is none."""
     times, (first, end) = times[batch.order_by(times)], batch.spans.T
     times = times - batch.per_row(times[first])
     gaps = np.diff(times, prepend=0.0)
@@ -85,11 +86,11 @@ def _grid_steps(batch: Batch, times: Array) -> Array:
 
 
 class Symmetries(NamedTuple):
-    """What the formula's structure suggests, with each parameter by its number."""
+    """The symmetries that a formula's structure suggests, with each parameter by its position."""
 
     twins: list[tuple[list[int], list[int]]]
     periods: dict[int, Period]
-    #: Those of the periods that shift a wave along its column.
+    #: The periodic parameters that shift a wave along its column.
     shifts: list[int]
     #: The nonlinear parameters whose sign may be free.
     signed: list[int]
@@ -123,12 +124,12 @@ def symmetries_of(curve: Curve) -> Symmetries:
 
 
 class Equivalents:
-    """The moves that a formula may allow, and the faults that they may mend.
+    """The moves that a formula may allow, and the penalties that they may reduce.
 
-    The wanted order is the one nearest `start` (groups, p). Where that holds NaN, frequencies are
-    the lowest possible, signs and differences such as top − bottom are positive, phases lie within
-    half a turn of zero and shifts of the first row, and like terms rise in their first frequency,
-    position or other nonlinear parameter.
+    The canonical values are those nearest `start` (groups, p). Where that holds NaN, frequencies
+    are the lowest possible, signs and differences such as top − bottom are positive, phases lie
+    within half a turn of zero and shifts within half a turn of the first row, and like terms rise
+    in their first frequency, position or other nonlinear parameter.
     """
 
     def __init__(self, problem: LeastSquares, start: Array | float = np.nan) -> None:
@@ -141,10 +142,10 @@ class Equivalents:
         return cls(problem, start)
 
     def arranged(self, params: Array, cost: Array, downhill: bool = False) -> Array:
-        """Each group's parameters in the wanted order. A group whose cost is inf is left alone.
+        """Return each group's parameters in canonical form, except where its cost is inf.
 
-        A fit that stopped in a long valley gains a little from any new start. With `downhill` such
-        a move counts too.
+        A fit that stopped in a long valley gains a little from any new start. With `downhill`, such
+        a move counts as a symmetry too.
         """
         params, (groups,) = params.copy(), np.isfinite(cost).nonzero()
         for _ in range(_PASSES):
@@ -164,7 +165,7 @@ class Equivalents:
         return params
 
     def unwound(self, params: Array) -> Array:
-        """With whole turns taken off each phase, where that is all that it takes."""
+        """Return the parameters with whole turns taken off each phase, if the cost is unchanged."""
         moved, everyone = params.copy(), np.arange(len(params))
         for index in self._allowed.periods:
             if index not in self._allowed.shifts:
@@ -177,7 +178,7 @@ class Equivalents:
         return np.where(same[:, None], moved, params)
 
     def alternatives(self, params: Array, cost: Array) -> Iterator[tuple[list[int], Array, Array]]:
-        """For each way to change places: the leading parameters, the groups, their new values."""
+        """Yield each exchange's leading parameters, the groups it holds in, and their values."""
         allowed = self._allowed
         moves: list[tuple[list[int], Move]] = [
             *(([pair[0][0], pair[1][0]], partial(_swap, *pair)) for pair in allowed.twins),
@@ -192,7 +193,7 @@ class Equivalents:
     def _tried(
         self, move: Move, params: Array, cost: Array, groups: Array, downhill: bool = False
     ) -> tuple[Array, Array]:
-        """The rows of `params` that the move changes at no cost, and what it makes of them."""
+        """Return the rows of `params` that the move changes at no cost, and their new values."""
         moved, held = params.copy(), np.zeros(params.shape[1], bool)
         held[move(moved, groups)] = True
         rows = np.flatnonzero((moved != params).any(axis=1) & np.isfinite(moved).all(axis=1))
@@ -205,7 +206,7 @@ class Equivalents:
         return rows[same], solved.params[same]
 
     def faults(self, params: Array, groups: Array) -> Array:
-        """How far each row of parameters is from the wanted order. Zero needs no move."""
+        """Return how far each row of parameters is from canonical. Zero needs no move."""
         start, linear = self.start[groups], self.curve.linear
         wrong_sign = (params < 0) != (start < 0)
         total = np.zeros(len(params))
@@ -259,7 +260,7 @@ class Equivalents:
         ]
 
     def _negate(self, indices: list[int], params: Array, groups: Array) -> list[int]:
-        """A phase changes sign with the frequency beside it, which spares the solver a turn."""
+        """Negate these parameters and any phase beside them, which saves the solver a turn."""
         for index, period in self._allowed.periods.items():
             beside = self.curve.among(period.argument.parameters)[indices].any()
             params[:, index] *= -1 if beside and not period.is_shift else 1
@@ -281,7 +282,7 @@ class Equivalents:
         return [index]
 
     def _turns(self, index: int, params: Array, groups: Array) -> Array:
-        """How many periods a parameter lies from its start, or else from where it is wanted."""
+        """Return how many periods a parameter lies from its start, or from its canonical place."""
         curve, period, start = self.curve, self._allowed.periods[index], self.start[groups, index]
         turns = (params[:, index] - np.nan_to_num(start)) / self._value(period.length, params)
         if not period.is_shift:
@@ -292,7 +293,7 @@ class Equivalents:
 
 
 def distances(params: Array, start: Array) -> Array:
-    """How far each row of parameters is from its start, from 0 to 1, in any units."""
+    """Return how far each row of parameters is from its start, from 0 to 1, in any units."""
     apart = np.abs(params - start) / (np.abs(params) + np.abs(start))
     return np.where(apart > 0, apart, 0).mean(axis=1)
 

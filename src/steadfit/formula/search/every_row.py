@@ -1,4 +1,4 @@
-"""From the best fit of a sample to the best fit of a table too large to search."""
+"""Refines the best fit of a sample on all the rows of a table that is too large to search."""
 
 from dataclasses import replace
 from operator import attrgetter
@@ -24,7 +24,7 @@ _SURE_HALF = 0.4  # Nine standard errors below the half that a sample of 2,048 r
 def on_every_row(
     spec: Specification, samples: Samples, here: Residuals, route: Route, steps: int
 ) -> tuple[Point, Route]:
-    """`here` is the sample's fit, with the loss adapted to it."""
+    """Return the best minimum on all rows, from the sample's fit, its rivals or the start."""
     objective, params = SummedLoss(samples.every_row, spec.curve, here.loss), here.params[0]
     if steps == 0:
         return objective.at(params), route
@@ -50,7 +50,7 @@ def on_every_row(
 
 
 def _may_beat(spec: Specification, samples: Samples, here: Residuals, cost: float) -> bool:
-    """Whether the start can cost less than this. Half of the rows cost its median, or more."""
+    """Return whether the start can beat this cost, given that half the rows cost the median."""
     if not np.isfinite(spec.start).all():
         return False
     if not (here.loss.is_plain and samples.stream):
@@ -60,6 +60,7 @@ def _may_beat(spec: Specification, samples: Samples, here: Residuals, cost: floa
 
 
 def _contenders(here: Residuals, others: Array) -> Array:
+    """Return the few other minima that fit the sample almost as well as the best does."""
     others = others[~np.isnan(others).any(axis=1)]
     first, best = np.zeros(len(others), np.intp), here.squares.cost
     solved = here.working.solve(others, first)

@@ -1,4 +1,4 @@
-"""The frequencies that a series holds."""
+"""Periodograms, from whose peaks the search draws its starting frequencies."""
 
 from typing import NamedTuple, Self
 
@@ -10,21 +10,22 @@ from steadfit.formula.search.dice import Dice
 
 _OVERSAMPLING = 8  # Frequencies tried for each extra cycle across the data.
 _MOST_CYCLES_A_ROW = 8  # Irregular times can show more than the half cycle a row of regular ones.
-_PRODUCT, _BLIND = 0.35, 0.15  # Shares of the draws: for products, and ignoring the spectrum.
+_PRODUCT, _BLIND = 0.35, 0.15  # These shares of draws allow for products, and ignore the spectrum.
 # The cells of a periodogram in several directions: at first, and once that has not been enough.
 _CELLS, _MORE_CELLS = 2**15, 2**19
-_SLOWEST = 0.4  # In the periodogram's steps.
+_SLOWEST = 0.4  # The lowest frequency that is drawn blindly, in the periodogram's steps.
 _CELLS_A_CYCLE, _PADDING = 4, 2
 
 
 class Spectrum(NamedTuple):
-    """A periodogram up to the fastest wave that the times can show. Draws are in radians."""
+    """The amplitude at each frequency, up to the fastest wave that the times can show."""
 
     heights: Array
-    step: float  # Between two of its frequencies. The first is one step.
+    step: float  # The spacing of the angular frequencies. The lowest is one step.
 
     @classmethod
     def of(cls, times: Array, values: Array) -> Self | None:
+        """Return the periodogram of a detrended series, by an FFT of its values binned in time."""
         span = np.ptp(times)
         if not (0 < span < np.inf and np.isfinite(values).all()):
             return None
@@ -40,7 +41,7 @@ class Spectrum(NamedTuple):
         return cls(heights / (heights.max() or 1.0), 2 * np.pi / span * cells / length)
 
     def peaks(self, dice: Dice) -> Array:
-        """Mostly its highest peaks."""
+        """Draw angular frequencies, mostly from the highest peaks."""
         first, second = (self._drawn(self.heights, dice) for _ in range(2))
         choice = dice.uniform()
         # A product of waves, such as sin² or a beat, shows sums and differences of frequencies.
@@ -49,13 +50,13 @@ class Spectrum(NamedTuple):
         return np.where(choice > 1 - _BLIND, blind, found)
 
     def middles(self, dice: Dice) -> Array:
-        """The middle of a modulated wave's side bands, about which the spectrum is symmetric."""
+        """Draw carrier frequencies, about which a modulated wave's side bands are symmetric."""
         mirrored = np.maximum(scipy.fft.irfft(self._transform**2)[: 2 * len(self.heights)], 0)
         middle = (self._drawn((mirrored / mirrored.max()) ** 2, dice) + self.step) / 2
         return np.where(dice.uniform() < _PRODUCT, self.peaks(dice), middle)
 
     def spacings(self, dice: Dice) -> Array:
-        """The distance between those side bands, of which every other one may be faint."""
+        """Draw modulation frequencies: the spacing of side bands, of which half may be faint."""
         alike = np.maximum(scipy.fft.irfft(np.abs(self._transform) ** 2)[1 : len(self.heights)], 0)
         alike[: _OVERSAMPLING + 1] = 0  # Each peak is like itself.
         spacing = self._drawn(alike / (alike.max(initial=0) or 1.0), dice) / (1 + dice.below(2.5))
@@ -71,7 +72,7 @@ class Spectrum(NamedTuple):
 
 
 def draw_wave_vectors(times: Array, values: Array, dice: Dice, wide: bool) -> Array:
-    """Angular frequencies (directions, draws) from one periodogram of `times` (directions, n).
+    """Draw angular frequencies (directions, draws) from a periodogram of `times` (directions, n).
 
     Those along the first direction are positive, and the others have either sign.
     """
@@ -100,13 +101,13 @@ def draw_wave_vectors(times: Array, values: Array, dice: Dice, wide: bool) -> Ar
 
 
 def _most_cycles(times: Array) -> float:
-    """The most cycles that times from 0 to 1 can show."""
+    """Return the most cycles that times from 0 to 1 can show."""
     gaps = np.diff(np.sort(times))
     gaps = np.sort(gaps[gaps > 0])
     return min(0.5 / gaps[len(gaps) // 10], _MOST_CYCLES_A_ROW * len(times))
 
 
 def _highest(heights: Array, dice: Dice) -> Array:
-    """Positions drawn mostly from the highest of these heights, which are at most 1."""
+    """Draw positions, mostly from the highest of these heights, which are at most 1."""
     cumulative = np.cumsum(np.square(np.square(heights)))
     return np.searchsorted(cumulative, dice.uniform() * cumulative[-1:].sum())

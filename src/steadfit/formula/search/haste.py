@@ -1,4 +1,4 @@
-"""A short search for each of thousands of groups, and the signs that one needs more."""
+"""The fast search, which spends little on each of thousands of groups and flags doubtful fits."""
 
 from functools import partial
 from typing import NamedTuple
@@ -24,17 +24,17 @@ from steadfit.formula.solvers.reweighting import (
 )
 from steadfit.formula.specification import Specification
 
-#: One round, and more only for a group whose residuals show a pattern. It suits a small formula.
+#: A simple formula gets one round, and more only for a group whose residuals show a pattern.
 _QUICK = Diligence(starts=2, draws=8, steps=30, patience=0, stubbornness=2.5)
 _BRISK = Diligence(starts=4, draws=12, steps=30, patience=0.3, stubbornness=1.5)
 _PILOTS = 4
-_FEW_DOUBTS = 4  # For so few groups, the whole search is as quick as a short one.
+_FEW_DOUBTS = 4  # For so few groups, the thorough search is as quick as a short one.
 _DISTINCT = 1e-5  # Fits whose costs are closer than this are taken for the same.
 _FIRST_STEPS = 16  # A start that needs more is far off, and the search is quicker.
-_TOLERANCE = 1e-10  # Of the cost. It leaves a parameter within about 1e-4 of its standard error.
+_TOLERANCE = 1e-10  # This share of the cost leaves a parameter within 1e-4 standard errors or so.
 # Neighbouring residuals show a pattern if they are this correlated, or have this serial score.
 _CORRELATED, _PATTERNED = 0.6, 4.0
-_LONE_MISS = 40.0  # In variances. One residual this large may be a corner that the curve has cut.
+_LONE_MISS = 40.0  # One squared residual of so many variances may be a corner that was cut.
 _POOR = 0.2  # A fit that leaves this share of the data unexplained may have missed the signal.
 _LOOSE = 0.2  # A parameter whose error is this share of its size may well have other minima.
 
@@ -43,7 +43,7 @@ class Hasty(NamedTuple):
     fits: Minima
     start_failed: Array
     residuals: Residuals
-    #: The groups that must have the whole search, and those with any sign of a better fit.
+    #: The groups that must have the thorough search, and those with any sign of a better fit.
     odd: Array
     doubtful: Array
 
@@ -53,13 +53,13 @@ def short_search(curve: Curve) -> Diligence:
 
 
 def _is_simple(curve: Curve) -> bool:
-    """Whether a fit that leaves only noise is as good as certain to be the best."""
+    """Return whether a fit of this curve that leaves only noise is almost surely the best."""
     small = len(curve.parameters) <= 4 and (~curve.linear).sum() <= 2
     return bool(small and not curve.inside(CORNERS).any())
 
 
 def in_haste(spec: Specification, problem: LeastSquares, seed: int) -> Hasty:
-    """From the start or from other groups' fits, and by a short search if that looks wrong."""
+    """Fit each group from the start or from pilot fits, and search briefly if that looks wrong."""
     loss, simple = spec.loss, _is_simple(spec.curve)
     if not spec.has_start:
         fits = _suggested(problem, loss, seed, spec.start)
@@ -91,7 +91,7 @@ def in_haste(spec: Specification, problem: LeastSquares, seed: int) -> Hasty:
 def _searched(
     spec: Specification, problem: LeastSquares, own: Minima, seed: int
 ) -> tuple[Minima, Array]:
-    """The better of each group's own fit and a short search's, and whether a start gave way."""
+    """Return the better of each group's own fit and a short search's, and whether a start lost."""
     # A whole start has been tried, and has failed these groups.
     loss, hint = spec.loss, spec.start * (np.nan if spec.has_start else 1)
     found = from_search(problem, loss, seed, short_search(spec.curve), hint)
@@ -110,9 +110,9 @@ def _searched(
 
 
 def _suggested(problem: LeastSquares, loss: Loss, seed: int, start: Array) -> Minima:
-    """Each group's fit from the fits that the whole search finds for a few of them.
+    """Fit each group from the minima that a thorough search finds for a few pilot groups.
 
-    The one that suits a group best is enough, unless those few have several good minima.
+    The one that suits a group best is enough, unless the pilots have several good minima.
     """
     count = len(problem.batch)
     pilots = problem.take(np.unique(np.linspace(0, count - 1, _PILOTS).astype(np.intp)))
@@ -134,6 +134,7 @@ def _suggested(problem: LeastSquares, loss: Loss, seed: int, start: Array) -> Mi
 
 
 def _doubts(residuals: Residuals, status: Array) -> tuple[Array, Array]:
+    """Return which groups fit anomalously badly, and which show any sign of a better minimum."""
     sizes, (cost, _, constant_cost, _) = residuals.problem.batch.sizes, residuals.squares
     dof, signs = np.maximum(sizes - residuals.params.shape[1], 1), residuals.signs
     odd = Leftover.of(residuals).worse_than_usual() | (status == Status.INVALID)
@@ -145,6 +146,7 @@ def _doubts(residuals: Residuals, status: Array) -> tuple[Array, Array]:
 
 
 def _is_loose(residuals: Residuals) -> Array:
+    """Return which groups have a parameter so poorly determined that it may have other minima."""
     working, params = residuals.working, residuals.params
     root, inflation = covariance_roots(residuals.bowl.curvature)
     variance = residuals.squares.cost / np.maximum(working.batch.sizes - params.shape[1], 1)

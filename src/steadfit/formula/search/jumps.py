@@ -1,7 +1,7 @@
-"""Placing a jump between the right two rows.
+"""Places each jump (change point) of a discontinuous curve between the right two rows.
 
-A jump has no slope to follow. But as its parameters move along a line, the rows change sides one
-by one, each at a known cost, so every place on that line can be scored at once.
+A jump has no slope to follow. But as its parameters move along a line, the rows change sides one by
+one, each at a known cost, so an exact line search scores every place on that line at once.
 """
 
 from collections.abc import Iterator
@@ -20,12 +20,12 @@ from steadfit.formula.search.structure import SWITCHES
 from steadfit.formula.solvers.least_squares import LeastSquares
 
 _SWEEPS = 4
-_NEAR_ROWS = 256  # Of a sample. Its best place is seldom further than this from the table's.
+_NEAR_ROWS = 256  # A sample's best place is seldom more of its rows than this from the table's.
 _MOST_NEAR_ROWS = 200_000
 
 
 class _Switch(NamedTuple):
-    """A comparison: where it changes, the slopes of that, and the curve with it reversed."""
+    """A comparison: the margin that changes sign, its gradient, and the curve with it reversed."""
 
     margin: Node
     slopes: list[Node]
@@ -43,7 +43,7 @@ class _Switch(NamedTuple):
 
 
 def place_jumps(problem: LeastSquares, params: Array, held: Array | None = None) -> Array:
-    """Each group's parameters, with each jump midway between the two rows where it fits best.
+    """Return each group's parameters, with each jump midway between the rows where it fits best.
 
     The other parameters are solved for again, unless they are `held`.
     """
@@ -64,7 +64,7 @@ def place_jumps(problem: LeastSquares, params: Array, held: Array | None = None)
 
 
 def rows_near_jumps(curve: Curve, params: Array, sample: Batch, stream: Stream) -> Batch:
-    """The rows of the whole table that a small move of a jump could bring to its other side."""
+    """Return the rows of the table that a small move of a jump could bring to its other side."""
     margins = [switch.margin for switch in _Switch.all_of(curve)]
     rank = min(_NEAR_ROWS, _MOST_NEAR_ROWS * sample.n_rows // stream.n_rows + 8)
     reaches = [np.sort(np.abs(_on_rows(m, curve, params, sample)))[rank] for m in margins]
@@ -86,7 +86,7 @@ def _on_rows(node: Node, curve: Curve, params: Array, batch: Batch) -> Array:
 
 
 def _directions(problem: LeastSquares, switches: list[_Switch], params: Array) -> Iterator[Array]:
-    """Each parameter alone, and each pair in the proportion that leaves one edge where it is."""
+    """Yield directions to search: each parameter alone, and each pair that keeps one edge still."""
     curve, batch, units = problem.curve, problem.batch, np.eye(params.shape[1])
     yield from units[curve.inside(SWITCHES), None]
     extremes = batch.ranges.transpose(1, 0, 2).reshape(len(batch.x), -1)
@@ -101,12 +101,12 @@ def _directions(problem: LeastSquares, switches: list[_Switch], params: Array) -
 def _best_step(
     problem: LeastSquares, switches: list[_Switch], params: Array, direction: Array
 ) -> Array:
-    """How far each group should go in this direction (groups or 1, p), to first order."""
+    """Return how far each group should go in this direction (groups or 1, p), to first order."""
     curve, batch = problem.curve, problem.batch
     on_rows = partial(_on_rows, curve=curve, params=params, batch=batch)
     along = batch.per_row(direction) if len(direction) > 1 else direction
     misses = problem.trial(params).misses
-    # For each row and switch: the step at which the row changes sides, and what that costs.
+    # Each row changes sides of each switch at some step, and that has a cost.
     steps, costs = np.empty((2, batch.n_rows, len(switches)))
     for k, switch in enumerate(switches):
         slope = sum(on_rows(node) * along[:, i] for i, node in enumerate(switch.slopes))
@@ -115,7 +115,7 @@ def _best_step(
     events = Batch.at(steps.reshape(1, -1), batch.edges * len(switches))
     order = events.order_by(steps.ravel())
     steps, costs = steps.ravel()[order], costs.ravel()[order]
-    # In shares of each group's cost, so that one running sum serves groups of any size.
+    # Costs are shares of each group's own, so that one running sum serves groups of any size.
     costs = np.nan_to_num(np.sign(steps) * costs / events.per_row(batch.per_group(misses**2)))
     total = np.cumsum(np.where(np.isfinite(steps), costs.clip(-1e3, 1e3), 0))
     middles = (steps + np.roll(steps, -1)) / 2

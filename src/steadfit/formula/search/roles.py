@@ -1,4 +1,4 @@
-"""Reading each parameter's role from its place in the formula.
+"""Infers each parameter's role from its place in the formula.
 
 A formula's own arithmetic fixes its parameters' units. Terms of a sum are comparable, a function's
 argument changes by about one across the data, and the whole is about the size of y. Following a
@@ -47,13 +47,15 @@ SUMS = ("add", "sub")
 _LOGARITHMS = ("log", "log10", "log2")
 _COMPARISONS = ("lt", "le", "min", "max")
 _MOST_PATHS = 8  # A parameter's later appearances add nothing.
-# What a role is marked down for: ignoring a term, guessing at a factor, or having no anchor.
+# A role's doubt grows by these for ignoring a term, guessing at a factor, or having no anchor.
 _DROPPED_TERM, _INDIRECT, _GUESSED, _HOPELESS = 1, 3, 4, 1000
 _doubt = attrgetter("doubt")
 
 
 @dataclass(frozen=True)
 class Role:
+    """What a parameter does in a formula, as a relation carrier · factor ** degree ≈ reference."""
+
     name: str
     kind: Kind
     factor: Node
@@ -74,6 +76,7 @@ class Role:
 
 
 def paths_of(root: Node) -> dict[str, list[Path]]:
+    """Return the paths from each parameter's appearances up to the root."""
     above: dict[Node, list[Path]] = defaultdict(list, {root: [()]})
     for node in reversed(walk([root])):
         for index, arg in enumerate(node.args):
@@ -84,7 +87,7 @@ def paths_of(root: Node) -> dict[str, list[Path]]:
 
 
 def assign_roles(paths: dict[str, list[Path]]) -> tuple[Role, ...]:
-    """Settle the clearest parameters first, as each one settled makes others clearer."""
+    """Return each parameter's role, settling the clearest first, as that makes others clearer."""
     roles: dict[str, Role] = {}
     while len(roles) < len(paths):
         best = [
@@ -107,7 +110,7 @@ def _is_known(node: Node, known: Collection[str]) -> bool:
 
 
 def _is_pure_number(node: Node) -> bool:
-    """Whether an expression has no units, so that 1 is a fair guess at its size."""
+    """Return whether an expression has no units, so that 1 is a fair guess at its size."""
     if node.op in SUMS:
         return any(map(_is_pure_number, operands(node, SUMS)))
     if node.op in ("mul", "div", "neg", "pow", "sqrt", "abs"):
@@ -116,7 +119,7 @@ def _is_pure_number(node: Node) -> bool:
 
 
 def readings(name: str, path: Path, known: Collection[str]) -> list[Role]:
-    """The roles that one appearance of a parameter suggests."""
+    """Return the roles that one appearance of a parameter suggests."""
     depth = sum(not node.varies for node, _ in path)
     found = [Role.unknown(name), size_role(name, path, known)]
     role = _uniform_part(name, path[:depth], known)
@@ -131,7 +134,7 @@ def readings(name: str, path: Path, known: Collection[str]) -> list[Role]:
 
 
 def _solve(path: Path, value: Node, known: Collection[str]) -> tuple[Node | None, int]:
-    """The parameter at the bottom of a path, given the value at its top, and the doubt in it."""
+    """Return the parameter at the bottom of a path, given the value at its top, and the doubt."""
     doubt = 0
     for node, index in reversed(path):
         other = _other((node, index))
@@ -150,6 +153,7 @@ def _solve(path: Path, value: Node, known: Collection[str]) -> tuple[Node | None
 
 
 def size_role(name: str, path: Path, known: Collection[str]) -> Role:
+    """Return the role in which a parameter makes the curve pass through one reading."""
     solved, doubt = _solve(path, OBSERVED, known)
     through_function = any(node.op not in ("mul", "div", "neg", "where", *SUMS) for node, _ in path)
     doubt += _DROPPED_TERM + through_function
@@ -163,7 +167,7 @@ def _uniform_part(name: str, path: Path, known: Collection[str]) -> Role | None:
 
 
 def _anchor(role: Role, path: Path, known: Collection[str]) -> Role | None:
-    """Climb from the factor to the first operation that sets its scale."""
+    """Return the role that the first operation above the factor that sets its scale gives it."""
     for height, (node, index) in enumerate(path):
         other = _other((node, index))
         is_known = _is_known(other, known)
@@ -192,12 +196,12 @@ def _is_wave(node: Node) -> bool:
 
 
 def _turns(path: Path) -> bool:
-    """Whether the path leads into a periodic function."""
+    """Return whether the path leads into a periodic function."""
     return any(node.op in PERIODIC for node, _ in path)
 
 
 def _climb(role: Role, node: Node, index: int, is_known: bool) -> Role | None:
-    """Take in one more operation, or give None at a function."""
+    """Return the role with one more operation taken into its carrier, or None at a function."""
     other = _other((node, index))
     if node.op in ("mul", "div"):
         args = [other if is_known else ONE]
@@ -241,7 +245,7 @@ def _kind_in_sum(role: Role, path: Path) -> Kind:
 
 
 def _must_not_vanish(path: Path) -> bool:
-    """Whether the path leads into a denominator, a root or a logarithm."""
+    """Return whether the path leads into a denominator, a root or a logarithm."""
     for node, index in path:
         if node.op == "pow":
             exponent = node.args[1].value

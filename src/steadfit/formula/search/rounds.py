@@ -1,11 +1,10 @@
-"""The search for the best fit, for every group of a batch at once.
+"""Multistart: the global search for the best fit, for every group of a batch at once.
 
-Each round draws many starts, scores them with their linear parameters projected out, and runs
-Levenberg–Marquardt from the most promising. The first round draws whole starts. Later rounds
-redraw a part of one of the best fits so far, such as one peak, near the rows that it misses. A
-group is done when most of its first starts agree, or when several rounds have brought nothing
-better. If its residuals still show a pattern, the search begins afresh, in case its few best fits
-all share one mistake.
+Each round draws many starts, scores them by variable projection, and runs Levenberg–Marquardt from
+the most promising. The first round draws whole starts. Later rounds mutate a part of one of the
+best fits so far, such as one peak, near the rows that it misses. A group is done when most of its
+first starts agree, or when several rounds have brought nothing better. If its residuals still show
+a pattern, the search restarts, in case its few best fits all share one mistake.
 """
 
 from dataclasses import dataclass, replace
@@ -34,30 +33,30 @@ _UNLIKE = 0.02  # ...unless the product of their nonlinear parameters differs by
 _PATTERNED = 3.0  # A serial score above this suggests that a better fit remains to be found.
 _POOR = 0.5  # So does a fit in several columns that leaves this share of the data unexplained.
 _AGREED = 0.7  # The share of first starts that must reach the best fit for the search to end there.
-_WIDER = 5  # Times the draws, in a fresh attempt. Scoring costs little beside solving.
-_ALIASED = 0.51  # Turns from row to row. A fit at exactly half a turn must not be lost.
-_LOOSE_TOLERANCE = 1e-8  # Enough to rank fits.
-_WAY_STEPS, _WAY_TOLERANCE = 15, 1e-4  # An easier problem need only point the way.
+_WIDER = 5  # A restart scores so many times the draws, as scoring costs little beside solving.
+_ALIASED = 0.51  # More cycles a row than this is an alias. A fit at exactly a half must be kept.
+_LOOSE_TOLERANCE = 1e-8  # This is enough to rank fits.
+_WAY_STEPS, _WAY_TOLERANCE = 15, 1e-4  # A surrogate need only point the way.
 _JUMP_ROUNDS = 8  # A jump has no slope, so only draws can move it. It counts as this many more.
 _HARDEST, _MOST_ROUNDS = 12, 20  # Limits on that count of parameters, and on the rounds for each.
 
 
 @dataclass(frozen=True)
 class Diligence:
-    """How hard to look. Rounds are counted for each nonlinear parameter beyond the first."""
+    """How much a search may spend. Patience is for each nonlinear parameter beyond the first."""
 
-    starts: int  # solved in each round
-    draws: int  # scored for each start
-    steps: int  # of the solver, for each start
-    patience: float  # rounds without progress before giving up
-    stubbornness: float  # the same, while the residuals show a pattern
-    attempts: int = 1  # fresh beginnings, while they still do
+    starts: int  # The starts that are solved in each round.
+    draws: int  # The draws that are scored for each start.
+    steps: int  # The solver's steps for each start.
+    patience: float  # The rounds without progress before giving up.
+    stubbornness: float  # The patience while the residuals show a pattern.
+    attempts: int = 1  # The most runs from scratch, while they still show one.
     #: Whether each group meets the same random numbers, and so ends as it would alone. In a short
-    #: search, one unlucky throw would then fail them all.
+    #: search, one unlucky draw would then fail them all.
     as_if_alone: bool = False
 
 
-#: For one table, where a tenth of a second is nothing beside a wrong answer.
+#: This suits one table, where a tenth of a second is nothing beside a wrong answer.
 THOROUGH = Diligence(
     starts=16, draws=24, steps=40, patience=0.8, stubbornness=2, attempts=4, as_if_alone=True
 )
@@ -75,7 +74,10 @@ class Shortlist(NamedTuple):
 
 
 def search(problem: LeastSquares, seed: int, diligence: Diligence, hint: Array) -> Shortlist:
-    """The best fits found. `hint` (p,) or (groups, p) holds starting values, with NaN for none."""
+    """Run local fits from many random starts, and return each group's best distinct minima.
+
+    `hint` (p,) or (groups, p) holds starting values, with NaN for none.
+    """
     problem = replace(problem, curve=problem.curve.rough())
     hints = np.full((len(problem.batch), len(problem.curve.parameters)), hint)
     found, doubtful = _attempt(problem, diligence, hints, (seed, 0))
@@ -95,7 +97,7 @@ def search(problem: LeastSquares, seed: int, diligence: Diligence, hint: Array) 
 def _attempt(
     problem: LeastSquares, diligence: Diligence, hints: Array, key: Key
 ) -> tuple[Shortlist, Array]:
-    """Rounds from nothing until progress stops. Also gives the groups that remain doubtful."""
+    """Run rounds from scratch until progress stops. Return the fits, and which remain doubtful."""
     count, curve, structure = len(hints), problem.curve, structure_of(problem.curve)
     found = Shortlist(
         np.repeat(np.where(np.isnan(hints), ~curve.linear, hints)[:, None], _KEPT + 1, axis=1),
@@ -152,7 +154,7 @@ def _centred(batch: Batch) -> Array:
 def _unexplained(
     problem: LeastSquares, found: Shortlist, constant_cost: Array
 ) -> tuple[Array, Array]:
-    """The residuals of each group's best fit, or of its mean, and whether they are suspect."""
+    """Return the residuals of each group's best fit, or of its mean, and which are suspect."""
     batch, trial, cost = problem.batch, problem.trial(found.params[:, 0]), found.cost[:, 0]
     suspect, residuals = cost == np.inf, trial.misses
     if suspect.any():
@@ -168,7 +170,7 @@ def _unexplained(
 def _round(
     sampler: Sampler, found: Shortlist, diligence: Diligence, hints: Array | None, key: Key
 ) -> Shortlist:
-    """Draw, score and solve. `hints` is None after the first round."""
+    """Draw, score and solve one round of starts. `hints` is None after the first round."""
     problem, count = sampler.problem, len(found.cost)
     starts, draws, linear = diligence.starts, diligence.draws, problem.curve.linear
     groups, each = np.arange(count).repeat(starts), np.arange(count * starts).repeat(draws)
@@ -192,9 +194,9 @@ def _round(
 
 
 def _vary(sampler: Sampler, found: Shortlist, groups: Array, dice: Dice) -> tuple[Array, ...]:
-    """For each new start: its parent, which parameters to redraw, and which only to shake.
+    """Return each new start's parent, which parameters to redraw, and which only to perturb.
 
-    `fits` (groups, k, p) and their `costs` come best first. `groups` gives each start's group.
+    A term is redrawn, perturbed, or split from its twin. `groups` gives each start's group.
     """
     curve, structure = sampler.problem.curve, sampler.structure
     filled = np.isfinite(found.cost[:, :_KEPT]).sum(axis=1)[groups]
@@ -211,7 +213,7 @@ def _vary(sampler: Sampler, found: Shortlist, groups: Array, dice: Dice) -> tupl
     chosen[(move < 0.15) | (filled == 0)] = True
     shaken = chosen & ((move > 0.85) & (filled > 0))[:, None]
     if structure.twins:
-        # One term joins its twin, and the two are shaken apart: this splits a merged peak.
+        # One term joins its twin, and the two are perturbed apart, which splits a merged peak.
         splitting = np.flatnonzero((move > 0.65) & (move <= 0.85) & (filled > 0))
         pairs = dice.below(2 * len(structure.twins))[splitting]
         for pair in np.unique(pairs):
@@ -236,7 +238,11 @@ def _shake(sampler: Sampler, params: Array, groups: Array, chosen: Array, dice: 
 
 
 def _approached(problem: LeastSquares, drawn: Array, groups: Array, places: Array) -> Array:
-    """The best of each start's draws (starts, draws, p), brought along one of the curve's ways."""
+    """Return the best of each start's draws (starts, draws, p), fitted to easier problems first.
+
+    The starts take turns among the curve's sequences of surrogates. For rate equations these are
+    multiple shooting and a growing time span. A plain formula has none.
+    """
     ways, (_, draws, size) = problem.curve.approaches(problem.batch), drawn.shape
     starts = np.empty((len(groups), size))
     for number, way in enumerate(ways):
@@ -255,7 +261,7 @@ def _approached(problem: LeastSquares, drawn: Array, groups: Array, places: Arra
 
 
 def _best(curve: Curve, *lists: Shortlist) -> Shortlist:
-    """The best few distinct fits of each group, and the equal fit that is least like the best."""
+    """Return each group's best few distinct fits, and the equal fit that is least like the best."""
     params, cost, status = (np.concatenate(values, axis=1) for values in zip(*lists, strict=True))
     rows = np.arange(len(cost))[:, None]
     order = cost.argsort(axis=1, kind="stable")

@@ -10,14 +10,14 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch, Observations, Stream
 from steadfit.formula.curves.curve import SEARCH_ROWS, Curve
 
-SAMPLE_ROWS = 32_768  # For rival fits, a robust scale, percentiles, profiles and most checks.
+SAMPLE_ROWS = 32_768  # So many serve rival fits, a robust scale, percentiles, profiles and checks.
 # A sample hides what happens from one row to the next, so a few narrow windows are seen whole.
 _WINDOWS, _WINDOW_ROWS, _WINDOW_COLUMNS = (0.2, 0.5, 0.8), 2048, 3
 
 
 @dataclass(frozen=True)
 class Samples:
-    """Each holds a group's extreme rows, where a start must be defined too.
+    """A small and a large sample, both with the extreme rows, where a start must be defined too.
 
     A group of ordinary size is its own sample. One beyond `SAMPLE_ROWS` is a batch of one, and
     `stream` has all its rows.
@@ -47,7 +47,7 @@ class Samples:
         return self.stream or self.large
 
     def close_ups(self) -> dict[int, Batch]:
-        """For each of the first columns, all the rows in a few narrow ranges of it."""
+        """Return for each of the first columns all the rows in a few narrow ranges of it."""
         if self.stream is None:
             return {}
         found, reach = {}, _WINDOW_ROWS / self.stream.n_rows / 2
@@ -60,7 +60,7 @@ class Samples:
 
 
 def thinned(batch: Batch, limit: int, seed: int) -> Batch:
-    """The batch with about `limit` rows of each larger group, among them its extreme ones."""
+    """Return the batch with about `limit` rows of each larger group, including its extremes."""
     return batch if batch.n_rows <= limit else batch.select(kept_rows(batch, limit, seed))
 
 
@@ -75,7 +75,7 @@ def kept_rows(batch: Batch, limit: int, seed: int) -> Array:
 
 
 def _extremes(x: Array, y: Array) -> Array:
-    """The rows where a column of x (columns, n) or the target is least or greatest."""
+    """Return the rows where a column of x (columns, n) or the target is least or greatest."""
     # NumPy's argmin would copy a read-only column, and hold up the other threads meanwhile.
     ends = [(values == end).argmax() for values in (*x, y) for end in (values.min(), values.max())]
     return np.array(sorted(set(ends)))
@@ -86,7 +86,7 @@ def _extreme_rows(rows: Observations) -> Array:
 
 
 def _within(position: int, ends: Array, rows: Observations) -> Array:
-    """A value that many rows share would fill a window, so the ends are left out."""
+    """Return the rows strictly inside the windows, as a value that many share would fill one."""
     values = rows.x[:, position]
     inside, least, most = np.zeros(len(values), bool), values.min(), values.max()
     for low, high in ends.tolist():

@@ -23,7 +23,7 @@ _BLIND, _BLIND_IN_DOUBT = 0.05, 0.5  # The share of second guesses, for a clear 
 _RESIZED = 0.4  # The share of draws in which one parameter then puts the curve through a point.
 _TOGETHER = 0.7  # The share of a plane wave's draws that take its frequencies from one periodogram.
 _FAR_OUT = 0.15  # The share of scales that are drawn from a far wider range than usual.
-# How often a place is drawn among the rows, and outside them. The rest are drawn as sizes.
+# These shares of a place's draws lie among the rows, and outside them. The rest are sizes.
 _PLACES = {"position": (0.85, 0.08), "offset": (0.4, 0.15), "edge": (0.08, 0.42)}
 
 
@@ -37,7 +37,7 @@ class Sampler:
     second_guess: bool
 
     def redraw(self, params: Array, groups: Array, chosen: Array, dice: Dice) -> Array:
-        """A copy of `params` (m, p), for `groups` (m,), with the `chosen` (m, p) entries new."""
+        """Return a copy of `params` (m, p), for `groups` (m,), with `chosen` entries redrawn."""
         params, structure, curve = params.copy(), self.structure, self.problem.curve
         wanted, names = curve.by_name(chosen), count()
         for role in structure.roles:
@@ -65,7 +65,7 @@ class Sampler:
 
     @cached_property
     def cumulative_misfit(self) -> Array:
-        """Rises by one across each group, and fastest where the residuals are largest."""
+        """A running sum that rises by one across each group, fastest at the largest residuals."""
         batch = self.problem.batch
         squares = self.residuals**2
         shares = np.nan_to_num(squares / batch.per_row(batch.per_group(squares)))
@@ -113,7 +113,7 @@ class _Probe:
         return _Probe(self.sampler, role or self.role, self._rows[draws], self.groups[draws], dice)
 
     def series(self, roles: Sequence[Role]) -> Iterator[tuple[Array, Array, slice, Dice]]:
-        """For each group: its draws, the roles' carriers along its rows, those rows, its dice."""
+        """Yield each group's draws, the roles' carriers on its rows, those rows, and a stream."""
         # Draws arrive group by group.
         cuts = np.flatnonzero(np.diff(self.groups)) + 1
         for draws in filter(len, np.split(np.arange(len(self.groups)), cuts)):
@@ -124,7 +124,7 @@ class _Probe:
             yield draws, times, rows, self.dice.part(2, draws)
 
     def spread(self, low: float, high: float) -> Array:
-        """Evenly in the logarithm from `low` to `high`, and now and then much further out."""
+        """Draw log-uniformly from `low` to `high`, and now and then from much further out."""
         reach = np.where(self.uniform() < _FAR_OUT, 3.0, 1.0)
         return np.sqrt(low * high) * np.exp(np.log(high / low) * reach * (self.uniform() - 0.5))
 
@@ -136,16 +136,16 @@ class _Probe:
         return self.ranks[np.clip(rows, self.first, self.first + self.sizes - 1)]
 
     def at(self, node: Node, ranks: Array) -> Any:
-        """An expression's value at the rows that have these ranks along the role's column."""
+        """Return an expression's value at the rows with these ranks along the role's column."""
         columns = self.columns | {OBSERVED.name: self.batch.y}
         rows = self.order[ranks] if node.varies else ranks
         return evaluate(node, self.params, {n: columns[n][rows] for n in node.names("column")})
 
     def size(self, node: Node, changes: float) -> Any:
-        """A typical size of an expression or, in that share of the draws, of a change in it.
+        """Draw a typical size of an expression or, in a share `changes` of draws, of its change.
 
-        The change is over a distance from one row to all of them. That of (x − m)² is the square
-        of the distance, wherever m lies.
+        The change is over a distance from one row to all of them. That of (x − m)² is the square of
+        the distance, wherever m lies.
         """
         if not node.varies:
             return np.abs(self.at(node, self.first))
@@ -158,12 +158,12 @@ class _Probe:
         return np.where((self.uniform() < changes) & (change > 0), change, level) ** order
 
     def solve(self, factor: Array) -> Array:
-        """The parameter that gives the factor this value."""
+        """Return the parameter that gives the factor this value."""
         solved = evaluate(self.role.solved, self.params | {FACTOR.name: factor}, {})
         return np.broadcast_to(solved, self.groups.shape)
 
     def solve_size(self, size: Array) -> Array:
-        """The parameter that gives factor ** degree this size, with either sign."""
+        """Return the parameter that gives factor ** degree this size, with either sign."""
         factor = size ** (1 / self.role.degree)
         plus, minus = self.solve(factor), self.solve(-factor)
         usual = self.uniform() < _POSITIVE
@@ -187,6 +187,7 @@ def _polynomial_order(node: Node) -> float:
 
 
 def _place(probe: _Probe) -> Array:
+    """Draw a position: among the rows with the largest misfit, beyond their ends, or as a size."""
     role, last = probe.role, probe.first + probe.sizes - 1
 
     def cancelling(ranks: Array) -> Array:
@@ -264,7 +265,7 @@ def _size(probe: _Probe) -> Array:
 
 
 def _unknown(probe: _Probe) -> Array:
-    """Try each scale that the data has: those of x, its changes and y, and their ratios."""
+    """Draw from each scale that the data has: those of x, its changes and y, and their ratios."""
     batch, ones = probe.batch, np.ones(len(probe.groups))
     y = batch.y[probe.order[probe.misfit_rank()]]
     scales = [ones, ones, y]

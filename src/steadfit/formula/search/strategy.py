@@ -1,4 +1,4 @@
-"""From each group's rows to its best minimum: the user's start, the search, or both.
+"""Finds each group's best minimum, from the user's start, the search, or both.
 
 The search runs on a small sample, and its best fits are compared on a larger one.
 """
@@ -35,11 +35,11 @@ from steadfit.formula.solvers.reweighting import (
 )
 from steadfit.formula.specification import Specification
 
-#: Up to a plate's worth of groups, each gets the whole search and full accuracy.
+#: Up to a plate's worth of groups, each gets the thorough search and full accuracy.
 THOROUGH_GROUPS = 128
-# If the whole search helps none of so many doubtful groups, the rest go without.
+# If the thorough search helps none of so many doubtful groups, the rest go without.
 _TRIAL_GROUPS = 32
-_FULL_ACCURACY = 1e-19  # Of the cost: what one more step may promise. It leaves about nine digits.
+_FULL_ACCURACY = 1e-19  # A step that promises this share of the cost leaves nine digits right.
 _FINAL_STEPS = 100
 
 
@@ -50,7 +50,7 @@ class Route(NamedTuple):
     #: Whether the search found a better fit than the given start led to.
     start_failed: Array
     descent: Descent | None = None
-    #: At these or at earlier parameters, if they are at hand.
+    #: The residuals at these or at earlier parameters, if they are at hand.
     residuals: Residuals | None = None
 
     @classmethod
@@ -71,7 +71,10 @@ class Route(NamedTuple):
 def find_minima(
     spec: Specification, small: LeastSquares, large: LeastSquares, seed: int, thorough: bool
 ) -> Route:
-    """Without `thorough`, only a group that looks wrong after a short search gets the whole one."""
+    """Return each group's best minimum, with its jumps placed and its parameters canonical.
+
+    Without `thorough`, only a group that looks wrong after the fast search gets the thorough one.
+    """
     curve, loss, count = spec.curve, spec.loss, len(large.batch)
     if curve.is_linear and loss.is_plain:
         origin = np.zeros((count, len(spec.start)))
@@ -97,7 +100,7 @@ def find_minima(
 
 
 def arranged(spec: Specification, here: Residuals, fits: Minima) -> Minima:
-    """Of the parameter values that give each group's curve, those that the user will expect."""
+    """Return the minima with the values that a user expects, of all that give the same curve."""
     start = here.problem.batch.starting_from(spec.start)
     order, cost = Equivalents(here.working, start), here.squares.cost
     params, others = order.arranged(fits.params, cost, downhill=True), fits.others.copy()
@@ -115,13 +118,14 @@ def arranged(spec: Specification, here: Residuals, fits: Minima) -> Minima:
 
 
 def _unwanted(order: Equivalents, params: Array, groups: Array) -> Array:
-    """The faults, then the distance from the start, and last a rule that holds in any units."""
+    """Return a sort key: the penalty, the distance from the start, and a unit-free tie-break."""
     logs = np.log(np.abs(params[:, telling(order.problem.curve)])).sum(axis=1)
     distance = distances(params, order.start[groups])
     return order.faults(params, groups) + 1e-5 * distance + 1e-12 * logs
 
 
 def _thoroughly(spec: Specification, small: LeastSquares, large: LeastSquares, seed: int) -> Route:
+    """Search with the full budget, and keep the start's own minimum unless it is clearly worse."""
     loss = spec.loss
 
     def searched(hint: Array) -> Minima:
@@ -140,6 +144,7 @@ def _thoroughly(spec: Specification, small: LeastSquares, large: LeastSquares, s
 
 
 def _hastily(spec: Specification, small: LeastSquares, large: LeastSquares, seed: int) -> Route:
+    """Run the fast search on all groups, and then the thorough one on the doubtful ones."""
     fits, failed, residuals, odd, doubtful = in_haste(spec, small, seed)
     if small is not large:
         fits = nearest_minima(large, spec.loss, fits.params, spec.max_steps).with_others_of(fits)

@@ -35,17 +35,17 @@ _MOST_DIRECTIONS = 3  # A periodogram in more would have too few cells along eac
 
 @dataclass(frozen=True)
 class Structure:
-    """Linear parameters need no start, and are left out."""
+    """The analysis of a formula. Linear parameters need no start, and are left out."""
 
-    #: In an order in which each depends only on those before it.
+    #: The roles, in an order in which each depends only on those before it.
     roles: tuple[Role, ...]
-    #: Second readings, of parameters that can also scale the whole curve.
+    #: The second roles of parameters that can also scale the whole curve.
     sizes: tuple[Role, ...] = ()
     #: The parameters of each term, such as one peak's centre and width.
     blocks: tuple[Block, ...] = ()
     #: Pairs of blocks that may be able to change places.
     twins: tuple[Pair, ...] = ()
-    #: For each wave that has several frequencies, as sin(kx·x + kz·z) does, a reading of each.
+    #: The frequencies of each wave that has several, as sin(kx·x + kz·z) does.
     plane_waves: tuple[tuple[Role, ...], ...] = ()
     #: The parameters that only shift a wave.
     periods: Mapping[str, Period] = field(default_factory=dict)
@@ -53,12 +53,12 @@ class Structure:
     jumps: bool = False
 
     def having(self, *kinds: str) -> list[str]:
-        """The parameters with one of these roles."""
+        """Return the names of the parameters that have one of these roles."""
         return [role.name for role in self.roles if role.kind in kinds]
 
     @cached_property
     def frequencies(self) -> list[Role]:
-        """A reading of each parameter that is a frequency."""
+        """The role of each parameter that is a frequency."""
         own = [role for role in self.roles if role.kind in ("frequency", "modulation")]
         by_name = {role.name: role for wave in (*self.plane_waves, own) for role in wave}
         return list(by_name.values())
@@ -78,7 +78,7 @@ def structure_of(curve: Curve) -> Structure:
 
 
 def natural_sizes(curve: Curve, params: Array, ranges: Array) -> Array:
-    """What each parameter's error is to be judged against, shape (groups, p).
+    """Return the size that each parameter's error is judged against, shape (groups, p).
 
     A place is judged against the extent of the data, as its own size is only an offset. A linear
     parameter or a phase has no size at which the fit would stop being nearly linear.
@@ -92,7 +92,7 @@ def natural_sizes(curve: Curve, params: Array, ranges: Array) -> Array:
 
 @once_a_curve
 def _sized_otherwise(curve: Curve) -> tuple[Array, list[tuple[int, int]]]:
-    """Infinity for each parameter that has no size, and each place's number with its column's."""
+    """Return inf for each parameter that has no size, and each place's index with its column's."""
     structure, places = structure_of(curve), []
     for role in structure.roles:
         (leaf,) = operands(role.reference, ("neg",))
@@ -104,7 +104,7 @@ def _sized_otherwise(curve: Curve) -> tuple[Array, list[tuple[int, int]]]:
 
 @once_a_curve
 def telling(curve: Curve) -> Array:
-    """The parameters whose sizes tell one fit from another that has the same cost."""
+    """Return the parameters whose sizes tell one fit from another that has the same cost."""
     return ~(curve.linear | curve.among(structure_of(curve).periods))
 
 
@@ -124,7 +124,7 @@ def _read(root: Node, linear: tuple[str, ...]) -> Structure:
 
 
 def _plane_waves(paths: Mapping[str, list[Path]]) -> tuple[tuple[Role, ...], ...]:
-    """Frequencies under one sine, or under sines of different columns that are multiplied."""
+    """Return the frequencies under one sine, or under multiplied sines of different columns."""
     waves: dict[Node, dict[Any, Role]] = defaultdict(dict)
     for name, found in paths.items():
         for path in found:
@@ -140,7 +140,7 @@ def _plane_waves(paths: Mapping[str, list[Path]]) -> tuple[tuple[Role, ...], ...
 
 
 def _blocks(root: Node, roles: tuple[Role, ...]) -> tuple[tuple[Block, ...], tuple[Pair, ...]]:
-    """The parameters of each term of a sum or factor of a product, and the pairs that match."""
+    """Return the parameters of each term of a sum or factor of a product, and matching pairs."""
     kinds = {role.name: role.kind for role in roles}
     # Twins are put in order by the first of their block.
     rank = {name: ("frequency", "position", kind).index(kind) for name, kind in kinds.items()}
@@ -160,7 +160,7 @@ def _blocks(root: Node, roles: tuple[Role, ...]) -> tuple[tuple[Block, ...], tup
 
 
 def _runs(root: Node) -> list[list[Node]]:
-    """The operands of each whole sum and product that depends on the row."""
+    """Return the operands of each whole sum and product that depends on the row."""
     runs, seen, pending = [], set(), [root]
     while pending:
         node = pending.pop()

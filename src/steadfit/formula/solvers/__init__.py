@@ -1,1 +1,1 @@
-"""From a start to the nearest minimum."""
+"""Local solvers, which go from a start to the nearest minimum."""

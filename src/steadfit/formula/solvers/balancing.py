@@ -1,7 +1,6 @@
-"""A noise level for each response, found from its own residuals and kept in the rows' weights.
+"""Estimates a noise level for each response from its residuals, and keeps it in the rows' weights.
 
 Once the weights hold the levels, every loss, check and interval sees an ordinary weighted fit.
-A *cell* is one response in one group.
 """
 
 from collections.abc import Callable
@@ -19,13 +18,13 @@ from steadfit.formula.solvers.residuals import Residuals
 from steadfit.formula.solvers.reweighting import Minima
 
 _ROUNDS, _SETTLED = 60, 1e-4
-_QUIETEST = 1e-6  # Of a response's own size. A level of zero would give it the only say.
+_QUIETEST = 1e-6  # The least noise, as a share of a response's size. Zero would outweigh all else.
 _FEWEST_SPARE = 0.5  # A response with fewer degrees of freedom shows nothing of its noise.
 
 
 @dataclass(frozen=True)
 class ResponseCells:
-    """With `pooled`, a response has one level in all groups."""
+    """The rows by *cell*, which is one response in one group, or in all groups if `pooled`."""
 
     batch: Batch
     count: int
@@ -42,7 +41,7 @@ class ResponseCells:
         return self.total(np.ones(self.batch.n_rows))
 
     def total(self, values: Array) -> Array:
-        """Shape (groups, responses), or (1, responses) if pooled."""
+        """Return each cell's sum, shape (groups, responses), or (1, responses) if pooled."""
         cells = self.count * (1 if self.pooled else len(self.batch))
         return np.bincount(self._numbers, values, cells).reshape(-1, self.count)
 
@@ -55,7 +54,7 @@ class ResponseCells:
         return values[np.lexsort([values, self._numbers])][middles].reshape(-1, self.count)
 
     def spread(self, weight: Array) -> Array:
-        """The weighted sum of the readings' squares about their mean."""
+        """Return each cell's weighted sum of squares of the readings about their mean."""
         mean = self.total(self.batch.y * weight**2) / self.total(weight**2)
         return self.total(((self.batch.y - self.per_row(mean)) * weight) ** 2)
 
@@ -65,13 +64,13 @@ class ResponseCells:
         return np.sqrt(self.sizes / self.total(weight**-2))
 
     def scaled(self, factors: Array) -> Batch:
-        """The batch with each cell's weights times its factor, where that is known."""
+        """Return the batch with each cell's weights times its factor, where that is known."""
         factors = np.where(np.isfinite(factors) & (factors > 0), factors, 1)
         return self.batch.reweighted(self.batch.weighted(self.per_row(factors)))
 
 
 def evened(cells: ResponseCells, loss: Loss) -> Batch:
-    """Before there is a curve, each response is weighted by the spread of its readings."""
+    """Return the rows with each response weighted by its readings' spread, for a first fit."""
     weight = loss.first_working(cells.batch).weighted(np.ones(cells.batch.n_rows))
     spread, size = cells.spread(weight), cells.total((weight * cells.batch.y) ** 2)
     return cells.scaled(np.sqrt(cells.sizes / np.where(spread > _QUIETEST * size, spread, size)))
@@ -84,9 +83,10 @@ def balanced(
     solve: Callable[[LeastSquares, Array], Minima],
     prior: Callable[[Residuals], Array] | None = None,
 ) -> tuple[LeastSquares, Minima]:
-    """Estimate the levels and `solve` again, in turn, until they settle.
+    """Estimate the noise levels and `solve` again, in turn, until the levels settle.
 
-    A joint fit gives the `prior` curvature that each group has from the others, and pools them.
+    Return the reweighted problem and its minima. A joint fit gives the `prior` curvature that each
+    group has from the others, and its groups share their levels.
     """
     for _ in range(_ROUNDS):
         cells = ResponseCells(here.problem.batch, count, pooled=prior is not None)
@@ -100,12 +100,15 @@ def balanced(
 
 
 def leveled(here: Residuals, cells: ResponseCells, prior: Array) -> Batch:
-    """The rows after one such estimate."""
+    """Return the rows reweighted by one estimate of each response's noise level."""
     return cells.scaled(1 / _levels(here, cells, prior))
 
 
 def _levels(here: Residuals, cells: ResponseCells, prior: Array | float) -> Array:
-    """Each cell's weighted noise over the usual. It pays for the parameters that it determines."""
+    """Return each cell's weighted noise relative to the geometric mean over the responses.
+
+    A cell's degrees of freedom are its rows less their leverages.
+    """
     batch, misses = here.working.batch, here.weighted
     slopes = np.nan_to_num(batch.weighted(here.working.trial(here.params).derivatives[1:]))
     curvature = np.nan_to_num(here.bowl.curvature + prior, posinf=0, neginf=0)

@@ -21,11 +21,11 @@ from steadfit.formula.solvers.streamed_lm import SummedLoss
 _STEP_LIMIT = 10_000
 _FIRST_RATE = 0.1
 _ADAM_RATE = 0.02
-_ADAM_MEMORY = 0.9, 0.999  # Of the gradient and of its square: Kingma and Ba's values.
-_GROWTH = 1.1  # Of a rate that adapts, after each step that helps.
+_ADAM_MEMORY = 0.9, 0.999  # The decay rates of the two moments, as Kingma and Ba give them.
+_GROWTH = 1.1  # An adaptive rate grows by this factor after each step that helps.
 _CHECK_EVERY = 50  # A check for convergence costs several steps.
-_CONVERGED = 1e-14  # Of the cost: what is left to gain.
-_DIVERGED = 1e12  # Times the first cost: no step comes back from there.
+_CONVERGED = 1e-14  # Descent has converged when only this share of the cost is left to gain.
+_DIVERGED = 1e12  # No step comes back from this multiple of the first cost.
 
 
 #: Turns values of the formula's left side, given the columns, into values of the target.
@@ -40,13 +40,13 @@ class _Slope(NamedTuple):
 
 @dataclass(frozen=True)
 class Descent:
-    params: Array  # Those with the lowest cost seen.
+    params: Array  # The parameters with the lowest cost seen.
     history: Array  # The cost at the start and after each step.
     stop: Literal["converged", "target", "diverged", "limit"]
 
 
 class _Plain:
-    """Steps down the gradient at a fixed rate."""
+    """Gradient descent at a fixed learning rate."""
 
     def __init__(self, rate: float) -> None:
         self.rate = rate
@@ -59,7 +59,7 @@ class _Plain:
 
 
 class _Adaptive(_Plain):
-    """Halves the rate in place of a step that would raise the cost, and otherwise lets it grow."""
+    """Gradient descent that halves its rate if a step would raise the cost, and else grows it."""
 
     def accepts(self, before: float, after: float) -> bool:
         self.rate *= _GROWTH if after <= before else 0.5
@@ -67,6 +67,8 @@ class _Adaptive(_Plain):
 
 
 class _Adam(_Plain):
+    """Adam, which steps by the gradient's running mean over the root of its running square."""
+
     mean: Any = 0.0
     square: Any = 0.0
     count = 0
@@ -83,7 +85,7 @@ class _Adam(_Plain):
 def descend(
     objective: SummedLoss, settings: Solver, start: Array, in_target_units: Converter
 ) -> Descent:
-    """Descend from the given start, or from 1."""
+    """Minimise the objective by full-batch gradient descent or Adam. A NaN in `start` means 1."""
     curve = objective.curve
     measured = in_target_units if settings.target_mape is not None else None
     if settings.name == "adam":
@@ -137,7 +139,7 @@ def _chunk_slope(
 
 
 def add_noise(values: ArrayLike, offset: float, random_state: Any = 0) -> Array:
-    """Each value times 1 + offset or 1 − offset, at random: noise for experiments."""
+    """Return each value times 1 + offset or 1 − offset, at random, as noise for experiments."""
     check_number("The offset", offset)
     clean = np.asarray(values, dtype=float)
     signs = np.random.default_rng(seed_of(random_state)).choice([-1, 1], clean.shape)

@@ -1,4 +1,4 @@
-"""A curve and a batch of data, and the compiled solver's Python face."""
+"""A least-squares problem, and the Python interface to the compiled solver."""
 
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ from steadfit.formula.solvers.kernels import inverse_roots
 # The rows × parameters × steps of one task: about a millisecond, which repays a thread's wake-up.
 _TASK_WORK = 2_000_000
 _USUAL_STEPS = 10
-_UNUSED = nullcontext((0, 0))  # In place of a pass that the solver will not call.
+_UNUSED = nullcontext((0, 0))  # This stands for a pass that the solver will not call.
 _SAME_COST = 1e-7
 _t_quantile = lru_cache(maxsize=256)(special.stdtrit)
 
@@ -59,8 +59,9 @@ class LeastSquares:
     ) -> Solutions:
         """Run Levenberg–Marquardt from starts[i] on the group groups[i], which by default is i.
 
-        With `project`, the linear parameters need no start. With `max_steps=0`, nothing else is
-        moved, so the call only scores the starts. `held` (p,) marks parameters to leave alone.
+        With `project` this is variable projection: the linear parameters are solved for exactly at
+        every step, and need no start. With `max_steps=0` nothing else is moved, so the call only
+        scores the starts. `held` (p,) marks parameters to leave alone.
         """
         curve, size = self.curve, len(self.curve.parameters)
         params = np.ascontiguousarray(np.minimum(np.maximum(starts, curve.lower), curve.upper))
@@ -91,7 +92,7 @@ class LeastSquares:
         if count <= length:
             run(rows, *found)
             return found
-        # In parts also on one thread, so that an interrupt is soon seen.
+        # The work is split even on one thread, so that an interrupt is soon seen.
         firsts = range(0, count, length)
         parts = [[one[at : at + length] for one in (rows, *found)] for at in firsts]
         if self.threads is None or not curve.thread_safe:
@@ -102,7 +103,7 @@ class LeastSquares:
         return found
 
     def _pass(self, linear_only: bool) -> Pass:
-        """A compiled one is bound once for each thread, as its registers cannot be shared."""
+        """Return the curve's pass. A compiled one has registers, so each thread binds its own."""
         key = linear_only, get_ident()
         if key in self._bound:
             return self._bound[key]
@@ -112,7 +113,7 @@ class LeastSquares:
         return found
 
     def measure(self, params: Array, groups: Array | None = None) -> Solutions:
-        """The cost, curvature and pull at these parameters, which are not moved."""
+        """Return the cost, JᵀJ and Jᵀr at these parameters, without moving them."""
         held = np.ones(params.shape[1], bool)
         return self.solve(params, groups, project=False, held=held, max_steps=1, curvature=True)
 
@@ -120,29 +121,30 @@ class LeastSquares:
         return Trial(self.curve, self.batch, params)
 
     def on(self, batch: Batch) -> "LeastSquares":
-        """The same curve on other rows, or on these with other weights."""
+        """Return the problem of this curve on other rows, or on these with other weights."""
         return self if batch is self.batch else LeastSquares(self.curve, batch, self.threads)
 
     def take(self, groups: Array) -> "LeastSquares":
-        """The problem of only these groups, which must be in rising order."""
+        """Return the problem of only these groups, which must be in rising order."""
         return self.on(self.batch.take(groups))
 
     def same_cost(self, first: Array, second: Array, groups: Array | slice = slice(None)) -> Array:
-        """Whether two costs of these groups differ by no more than a solver leaves open."""
+        """Return whether two costs of these groups agree within the solver's tolerance."""
         least, rounding = np.minimum(first, second), self.rounding_cost[groups]
         slack = _SAME_COST * least + np.sqrt(least) * np.sqrt(rounding) + rounding
         return np.isfinite(least) & (np.maximum(first, second) <= least + slack)
 
     @cached_property
     def rounding_cost(self) -> Array:
-        """For each group, the cost below which a fit is exact and costs cannot be compared."""
+        """Each group's cost from rounding alone, below which a fit counts as exact."""
         return self.batch.per_group((self.curve.accuracy * self.batch.weighted(self.batch.y)) ** 2)
 
 
 def covariance_roots(curvature: Array, free: Array | None = None) -> tuple[Array, Array]:
-    """R with R·Rᵀ the inverse of each curvature's `free` (groups, p) part, shape (groups, p, p).
+    """Return R with R·Rᵀ the inverse of each curvature's `free` part, shape (groups, p, p).
 
-    Also gives the most that correlation multiplies a variance by, or inf where it is singular.
+    Also return each group's largest variance inflation factor, which is inf for a singular matrix.
+    By default, `free` (groups, p) marks every parameter that has any effect.
     """
     free = curvature.diagonal(0, 1, 2) > 0 if free is None else free
     root, inflation = np.zeros(curvature.shape), np.empty(len(curvature))
@@ -151,7 +153,7 @@ def covariance_roots(curvature: Array, free: Array | None = None) -> tuple[Array
 
 
 def t_quantiles(dof: Array, level: float) -> Array:
-    """How many standard errors reach to each end of an interval. Groups mostly have one `dof`."""
+    """Return the two-sided quantile of Student's t for each `dof`, which is often the same one."""
     if not np.count_nonzero(dof != dof[0]):
         return np.full(len(dof), _t_quantile(float(dof[0]), (1 + level) / 2))
     distinct, which = np.unique(dof, return_inverse=True)

@@ -1,4 +1,4 @@
-"""What each group's fit leaves over. Each measure is computed once, when it is first asked for."""
+"""The residuals of each group's fit, and statistics of them that are computed on first use."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,17 +15,17 @@ from steadfit.formula.solvers.kernels import order_sums, square_sums
 from steadfit.formula.solvers.least_squares import LeastSquares, Solutions
 from steadfit.formula.solvers.records import patched
 
-_FEW_MOVED = 0.6
-_UNUSUAL = 5.0  # In standard deviations of a variance, how far above the other groups' is odd.
+_FEW_MOVED = 0.6  # If a smaller share of the groups has moved, patching beats computing afresh.
+_UNUSUAL = 5.0  # A variance so many standard deviations above the other groups' is anomalous.
 
 
 class Squares(NamedTuple):
-    """Each group's weighted sums."""
+    """Each group's weighted sums of squares."""
 
-    cost: Array  # Of the squared residuals.
-    mean: Array  # The best constant...
-    constant_cost: Array  # ...and what it would cost.
-    relative: Array  # Of |y − f| / |y|, unweighted.
+    cost: Array  # The residual sum of squares.
+    mean: Array  # The weighted mean of the readings.
+    constant_cost: Array  # The total sum of squares about that mean.
+    relative: Array  # The unweighted sum of |y − f| / |y|.
 
     @classmethod
     def of(cls, batch: Batch, fitted: Array) -> "Squares":
@@ -36,9 +36,9 @@ class Squares(NamedTuple):
 
 
 class Signs(NamedTuple):
-    """How far each group's residuals are from looking like even noise, taken in one order."""
+    """Statistics of how far each group's residuals, in one order, are from white noise."""
 
-    #: The correlation of neighbours, by von Neumann's ratio, and of next neighbours but one.
+    #: The autocorrelation at lag 1, by von Neumann's ratio, and at lag 2.
     serial: Array
     second: Array
     #: How much more the means of runs of rows vary than noise would, as a normal score, at the
@@ -52,7 +52,7 @@ class Signs(NamedTuple):
     def of(
         cls, batch: Batch, misses: Array, fitted: Array, order: Array | slice | None = None
     ) -> "Signs":
-        """By default the order is that of the first column."""
+        """Compute the statistics in `order`, which by default is that of the first column."""
         rows = batch.along(0) if order is None else order
         misses, fitted = misses[rows], fitted[rows]
         out, running = np.empty((5, len(batch))), np.empty(batch.n_rows + 1)
@@ -62,8 +62,10 @@ class Signs(NamedTuple):
 
 @dataclass(frozen=True)
 class Residuals:
+    """A fit of a problem under a loss, with its residuals and what follows from them."""
+
     problem: LeastSquares
-    #: Adapted to the trial.
+    #: The loss, adapted to the trial.
     loss: Loss
     trial: Trial
 
@@ -74,17 +76,17 @@ class Residuals:
 
     @classmethod
     def solved(cls, problem: LeastSquares, found: Solutions) -> "Residuals":
-        """Under plain least squares, where the solver has left its last curvature."""
+        """Return the residuals of a least-squares solution, reusing the solver's last JᵀJ."""
         residuals = cls.at(problem, SQUARED, found.params)
         vars(residuals)["bowl"] = found
         return residuals
 
     def moved(self, params: Array) -> "Residuals":
-        """At other parameters, with the loss adapted as it is."""
+        """Return the residuals at other parameters, without adapting the loss again."""
         return Residuals(self.problem, self.loss, self.problem.trial(params))
 
     def updated(self, params: Array) -> "Residuals":
-        """As `at`. Where few groups have moved, what is known of the others is not found again."""
+        """Return what `at` does, but reuse the statistics of the groups that have not moved."""
         if params is self.params or not np.count_nonzero(moved := params != self.params):
             return self
         groups = np.flatnonzero(moved.any(axis=1))
@@ -114,7 +116,7 @@ class Residuals:
 
     @cached_property
     def seen(self) -> Array:
-        """The curve as that problem sees it, which is not always at the rows' own places."""
+        """The curve's values on the working rows, which may be whitened or shifted in x."""
         rows = self.working.batch
         if rows is self.problem.batch:
             return self.trial.fitted
@@ -124,7 +126,7 @@ class Residuals:
 
     @property
     def weighted(self) -> Array:
-        """The residuals of that problem."""
+        """The weighted residuals of the working problem."""
         return self.working.batch.weighted(self.working.batch.y - self.seen)
 
     @cached_property
@@ -133,7 +135,7 @@ class Residuals:
 
     @cached_property
     def bowl(self) -> Solutions:
-        """The curvature and pull of that problem."""
+        """The working problem's Gauss–Newton Hessian JᵀJ and its Jᵀr at this fit."""
         return self.working.measure(self.params)
 
     @cached_property
@@ -153,7 +155,7 @@ class Residuals:
 
     @cached_property
     def cost(self) -> Array:
-        """What the loss minimises, which is inf where the curve is not defined."""
+        """Each group's cost under the loss, which is inf where the curve is not defined."""
         if self.loss.is_plain:
             return np.where(np.isnan(self.squares.cost), np.inf, self.squares.cost)
         return total_cost(self.loss, self.trial)
@@ -165,13 +167,13 @@ class Residuals:
 
 
 def total_cost(loss: Loss, trial: Trial) -> Array:
-    """Each group's cost, which is inf where the curve is not defined."""
+    """Return each group's cost under a loss, which is inf where the curve is not defined."""
     cost = trial.batch.per_group(loss.cost(trial) + 0 * trial.fitted)
     return np.where(np.isnan(cost), np.inf, cost)
 
 
 class Leftover(NamedTuple):
-    """What is compared between groups to find the odd ones."""
+    """The sums by which groups are compared, to find those that fit anomalously badly."""
 
     cost: Array
     constant_cost: Array
@@ -185,10 +187,10 @@ class Leftover(NamedTuple):
         return cls(squares.cost, squares.constant_cost, working.rounding_cost, spare)
 
     def worse_than_usual(self) -> Array:
-        """Which groups fit far worse than the rest, by their variance or by their R².
+        """Return which groups fit far worse than the rest, by their variance or by their R².
 
-        Of the two, the one in which the groups are more alike decides. Its scatter is taken from
-        the better fits, since the worse may be wrong.
+        The measure in which the groups are more alike decides. Its scatter is taken from the better
+        fits, since the worse may be wrong.
         """
         dof = np.maximum(self.spare, 1)
         measures = [self.cost / dof, self.cost / self.constant_cost]
@@ -200,7 +202,7 @@ class Leftover(NamedTuple):
 
 
 def typical(values: Array) -> np.float64:
-    """The lower median of the finite values, so that of two groups it is the better one's."""
+    """Return the lower median of the finite values, which for two groups is the better one's."""
     finite = values[np.isfinite(values)]
     middle = (len(finite) - 1) // 2
     return np.float64(np.partition(finite, middle)[middle] if len(finite) else np.nan)

@@ -1,4 +1,4 @@
-"""From a start to each group's nearest minimum under any loss, by reweighted least squares."""
+"""Finds each group's nearest minimum under any loss, by iteratively reweighted least squares."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,13 +14,13 @@ from steadfit.formula.solvers.residuals import Residuals, total_cost
 STEP_LIMIT = 2000  # Far more than all but a long, curved valley needs.
 REWEIGHTINGS = 100
 SETTLED = 1e-12  # Reweighting stops when the curve's squared change is this share of the cost.
-_SAME = 1e-4  # Of a value: what two solutions of one minimum may differ by.
+_SAME = 1e-4  # Two solutions of one minimum may differ by this share of a parameter's value.
 _HALVINGS = 5
-_BLUR = 1e-12  # Of the cost: a rise that may be only rounding.
+_BLUR = 1e-12  # A rise by this share of the cost may be only rounding.
 
 
 class Minima(NamedTuple):
-    """One fit for each group."""
+    """The best local minimum of each group, with the others that were met."""
 
     params: Array  # (groups, p)
     status: Array  # (groups,): a `batched_lm.Status`
@@ -35,13 +35,13 @@ class Minima(NamedTuple):
         return Minima(*(values[groups] for values in self))
 
     def ranks(self) -> Iterator[tuple[int, Array]]:
-        """Each place among the other minima that any group fills, with those groups."""
+        """Yield each rank among the other minima that any group fills, with those groups."""
         for rank in range(self.others.shape[1] if self.others.size else 0):
             if len(groups := np.flatnonzero(~np.isnan(self.others[:, rank, 0]))):
                 yield rank, groups
 
     def without_last(self, groups: Array) -> "Minima":
-        """Without the last of these groups' other minima, nor any place that is then empty."""
+        """Return a copy without these groups' last other minimum, and with no empty rank."""
         others = self.others.copy()
         others[groups, -1] = np.nan
         return self._replace(others=others[:, ~np.isnan(others[..., 0]).all(axis=0)])
@@ -50,7 +50,7 @@ class Minima(NamedTuple):
         return self._replace(others=fits.others)
 
     def with_groups(self, groups: Array, new: "Minima") -> "Minima":
-        """A copy in which these groups have the `new` fits."""
+        """Return a copy in which these groups have the `new` fits."""
         count, kept, size = self.others.shape
         others = np.full((count, max(kept, new.others.shape[1]), size), np.nan)
         others[:, :kept], others[groups] = self.others, np.nan
@@ -60,9 +60,9 @@ class Minima(NamedTuple):
 
 
 def from_start(problem: LeastSquares, loss: Loss, start: Array, max_steps: int) -> Minima:
-    """Solve from `start` (p,), both with and without projection.
+    """Return the better of the minima reached from `start` with and without variable projection.
 
-    Each way rescues starts from which the other fails. A NaN starts at 1.
+    Each way rescues starts from which the other fails. A NaN in `start` (p,) means 1.
     """
     starts = problem.batch.starting_from(np.where(unknown := np.isnan(start), 1.0, start))
     working = problem.on(loss.first_working(problem.batch))
@@ -84,7 +84,7 @@ def nearest_minima(
     max_steps: int = STEP_LIMIT,
     tolerance: float = SETTLED,
 ) -> Minima:
-    """The minimum nearest each group's start, which must be close enough to give the weights."""
+    """Return the minimum nearest each start, which must be close enough to give the weights."""
     working = Residuals.at(problem, loss, starts).working
     solved = working.solve(starts, max_steps=max_steps, tolerance=tolerance)
     return reweight(problem, loss, Minima.of(solved.params, solved.status), None, tolerance)
@@ -97,7 +97,10 @@ def reweight(
     held: Array | None = None,
     tolerance: float = SETTLED,
 ) -> Minima:
-    """Iteratively reweighted least squares, from each group's fit to the loss's own minimum."""
+    """Run iteratively reweighted least squares (IRLS) from each fit to the loss's own minimum.
+
+    Each iteration adapts the loss, takes its working rows, and solves least squares on them.
+    """
     if loss.is_plain:
         return fits
     params, status = fits.params.copy(), fits.status.copy()
@@ -116,7 +119,7 @@ def reweight(
 
 
 def _reweighted_step(here: Residuals, held: Array | None, tolerance: float) -> tuple[Array, Array]:
-    """The next parameters, and each curve's squared change as a share of its cost."""
+    """Return the next parameters, and each curve's squared change as a share of its cost."""
     working = here.working
     solved = working.solve(here.params, project=False, held=held, max_steps=10, tolerance=tolerance)
     there = here.moved(solved.params)
@@ -129,7 +132,7 @@ def _reweighted_step(here: Residuals, held: Array | None, tolerance: float) -> t
 
 
 def compared(problem: LeastSquares, loss: Loss, new: Array, old: Array) -> tuple[Array, Array]:
-    """Each group's cost with `new` and with `old` parameters, made equal within rounding."""
+    """Return each group's costs with `new` and `old` parameters, made equal within rounding."""
     trials = problem.trial(new), problem.trial(old)
     judge = loss.judge(*trials)
     after, before = (total_cost(judge, trial) for trial in trials)
@@ -137,14 +140,14 @@ def compared(problem: LeastSquares, loss: Loss, new: Array, old: Array) -> tuple
 
 
 def improves(problem: LeastSquares, loss: Loss, new: Array, old: Array) -> Array:
-    """For each group, whether `new` parameters fit better than `old` by more than rounding."""
+    """Return for each group whether `new` parameters beat `old` by more than rounding."""
     return np.less(*compared(problem, loss, new, old))
 
 
 def choose(keep_first: Array, first: Minima, second: Minima, level: Array | None = None) -> Minima:
-    """For each group one of two fits, with the other last among its `others`.
+    """Return one of two fits for each group, with the other last among its `others`.
 
-    Where their costs are known to be `level`, the other is dropped if it is the same fit.
+    Where the costs are known to be `tied`, the other is dropped if it is the same fit.
     """
     kept = np.where(keep_first[:, None], first.params, second.params)
     dropped = np.where(keep_first[:, None], second.params, first.params)

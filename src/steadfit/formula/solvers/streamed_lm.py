@@ -18,9 +18,9 @@ from steadfit.formula.noise.losses import Loss
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.residuals import Residuals
 
-_ROUNDING = 1 / 16  # Of a curve's accuracy, which allows for the worst: the usual error.
-_CONVERGED = 1e-19  # Of the cost: what one more step may promise. It leaves about nine digits.
-_UNRESOLVED = 1e-11  # Of the cost: a gain that rounding can hide, so that only slopes can judge it.
+_ROUNDING = 1 / 16  # The usual rounding error is this share of a curve's worst-case accuracy.
+_CONVERGED = 1e-19  # A step that promises only this share of the cost leaves nine digits right.
+_UNRESOLVED = 1e-11  # Rounding hides a gain of this share of the cost, so only slopes judge it.
 _SWIFT = 1e-6  # Gains that shrink by this factor at each step soon leave nothing to check.
 _SAFE_CONDITION = 1e3  # Below this, summed products lose nothing that matters beside QR.
 _DAMPINGS = (0, 1e-12, 1e-9, 1e-6, 1e-4, 1e-2, 1, 1e2, 1e4)
@@ -33,7 +33,7 @@ class _Sums(NamedTuple):
 
 
 class Domain(Protocol):
-    """What a step needs to know of the parameters. A `Curve` is one."""
+    """The parameters' bounds, linearity and precision, which a step needs. A `Curve` has them."""
 
     lower: Array
     upper: Array
@@ -42,14 +42,14 @@ class Domain(Protocol):
 
 
 class Landscape(Protocol):
-    """A cost that `refine` can lower."""
+    """A cost function that `levenberg_marquardt` can minimise."""
 
     def at(self, params: Array) -> "Point": ...
 
 
 @dataclass(frozen=True)
 class Point:
-    """The fit at `params`, to first order: a step s leaves |residual − factor·s|² to explain."""
+    """The problem linearised at `params`: a step s leaves |residual − factor·s|² to explain."""
 
     curve: Domain
     params: Array
@@ -70,12 +70,12 @@ class Point:
 
     @property
     def rank_tolerance(self) -> float:
-        """Directions with a singular value below this, once scaled, are only error."""
+        """The scaled singular value below which a direction is only rounding error."""
         return 1000 * self.curve.precision
 
     @cached_property
     def gain(self) -> float:
-        """What a full Gauss–Newton step expects to take off the cost."""
+        """The reduction in cost that a full Gauss–Newton step predicts."""
         change = self.factor @ self.step(0)
         return float(change @ (2 * self.residual - change))
 
@@ -83,7 +83,7 @@ class Point:
         return self.gain <= tolerance * self.cost + self.rounding
 
     def step(self, damping: float, held: int | None = None) -> Array:
-        """The shortest of the best steps that stay within the bounds."""
+        """Return the damped Gauss–Newton step of least norm that stays within the bounds."""
         size = len(self.params)
         matrix = self.factor / self.scale * (np.arange(size) != held)
         matrix = np.vstack([matrix, np.sqrt(damping) * np.eye(size)])
@@ -101,13 +101,13 @@ class Point:
         return step
 
     def moved(self, step: Array) -> Array:
-        """The parameters after a step. One that goes to a bound lands exactly on it."""
+        """Return the parameters after a step. One that goes to a bound lands exactly on it."""
         lower, upper = self.curve.lower, self.curve.upper
         inside = np.where(step >= upper - self.params, upper, self.params + step)
         return np.where(step <= lower - self.params, lower, inside)
 
     def stepped(self) -> "Point":
-        """After a full step, as this point predicts it."""
+        """Return the point after a full Gauss–Newton step, as this linearisation predicts it."""
         step = self.step(0)
         left = self.residual - self.factor @ step
         return replace(self, params=self.moved(step), residual=left, cost=self.cost - self.gain)
@@ -120,7 +120,7 @@ class Point:
 
 @dataclass(frozen=True)
 class SummedLoss:
-    """A loss summed over rows. With `by_products`, a pass skips QR and is several times as fast."""
+    """A loss summed over rows. With `by_products` it forms JᵀJ, several times as fast as QR."""
 
     rows: Batch | Stream
     curve: Curve
@@ -128,7 +128,7 @@ class SummedLoss:
     by_products: bool = False
 
     def at(self, params: Array) -> Point:
-        """The cost is inf where the curve is not defined at every row."""
+        """Linearise at `params`. The cost is inf unless the curve is defined at every row."""
         if self.by_products:
             sums = self.rows.sum(partial(_chunk_products, self.curve, self.loss, params))
         else:
@@ -166,7 +166,7 @@ def _chunk_products(curve: Curve, loss: Loss, params: Array, batch: Batch) -> _S
 
 
 def _triangle(matrix: Array) -> Array:
-    """The square triangular factor, even of fewer rows than columns."""
+    """Return the square triangular QR factor, even of a matrix with fewer rows than columns."""
     triangle = np.zeros((matrix.shape[1],) * 2)
     triangle[: len(matrix)] = np.linalg.qr(matrix, mode="r")
     return triangle
@@ -178,7 +178,12 @@ def _stack(first: _Sums, second: _Sums) -> _Sums:
 
 
 def root_of_products(products: Array) -> tuple[Array, Array]:
-    """A factor and a residual that have these sums of products."""
+    """Return a factor (p, p) and a residual (p,) that reproduce the products [J
+
+    r]ᵀ[J
+
+    r].
+    """
     scale = np.sqrt(np.diag(products)[:-1])
     scale[scale == 0] = 1
     values, vectors = np.linalg.eigh(products[:-1, :-1] / scale / scale[:, None])
@@ -189,9 +194,10 @@ def root_of_products(products: Array) -> tuple[Array, Array]:
 def refine(
     objective: Landscape, params: Array, max_steps: int, trusting: bool = False
 ) -> tuple[Point, bool]:
-    """Levenberg–Marquardt to full accuracy. Also gives whether it ran out of useful steps.
+    """Run Levenberg–Marquardt to full accuracy, and return the last point and whether it finished.
 
-    If `trusting`, a last step that is too small to change the cost or the errors gets no pass.
+    It takes Gauss–Newton steps, with more damping after one that fails and less after one that
+    helps. With `skip_last_pass`, a last step too small to change the errors is only predicted.
     """
     point, level, earlier_gain = objective.at(params), 0, 0.0
     for _ in range(max_steps):
@@ -218,7 +224,7 @@ def refine(
 
 
 def _step_along_kink(objective: Landscape, point: Point, blur: float) -> Point | None:
-    """A parameter that sits on a kink spoils every step, so try holding each one in turn."""
+    """Return a better point, found by holding each parameter in turn, as one may sit on a kink."""
     for held in np.flatnonzero(~point.curve.linear):
         trial = objective.at(point.moved(point.step(0, int(held))))
         if trial.cost < point.cost - blur:
@@ -227,7 +233,7 @@ def _step_along_kink(objective: Landscape, point: Point, blur: float) -> Point |
 
 
 def first_point(residuals: Residuals) -> Array:
-    """Where to begin. From zero, this solver finds the shortest of many linear solutions."""
+    """Return the start for this solver: zero for a linear model, to get the least-norm solution."""
     curve = residuals.problem.curve
     if curve.is_linear and residuals.loss.is_plain:
         return np.clip(0.0, curve.lower, curve.upper)
