@@ -32,7 +32,7 @@ def test_gross_outliers_are_listed_and_ignored(loss, unit, size, rng, codes):
 def test_a_robust_fit_is_scipys_at_the_same_scale(loss, decay, fitted):
     y = decay.y + 0.2 * (np.arange(41) % 9 == 4)
     model = fitted(DECAY, decay.x, y, loss=loss)
-    bend = LOSSES[loss].bend * model.summary()["scale"]
+    bend = LOSSES[loss].tuning * model.summary()["scale"]
     peer = optimize.least_squares(
         lambda p: p[0] * np.exp(-decay.x / p[1]) - y, [2, 3], loss=loss, f_scale=bend, ftol=1e-14
     )
@@ -43,7 +43,7 @@ def test_a_robust_fit_is_scipys_at_the_same_scale(loss, decay, fitted):
 def test_a_robust_losss_parts_are_each_others_derivatives(loss):
     loss, u, step = LOSSES[loss], np.array([0.2, 0.7, 1.6, 9]), 1e-4
     above, at, below = (loss.penalty(u + shift) for shift in (step, 0, -step))
-    np.testing.assert_allclose(loss.say(u), (above - below) / (4 * step * u), atol=1e-6)
+    np.testing.assert_allclose(loss.irls_weight(u), (above - below) / (4 * step * u), atol=1e-6)
     np.testing.assert_allclose(loss.curvature(u), (above - 2 * at + below) / 2 / step**2, atol=1e-5)
 
 

@@ -44,11 +44,11 @@ def test_errors_in_two_columns_equal_a_fit_of_every_true_place(single, rng):
     x, z = true + rng.normal(0, 0.1, true.shape)
     y = 2 * true[0] ** 0.7 / true[1] + rng.normal(0, 0.05, 25)
 
-    def misses(p):
+    def residuals(p):
         u, v = p[2:].reshape(2, -1)
         return np.r_[(y - p[0] * u ** p[1] / v) / 0.05, (x - u) / 0.1, (z - v) / 0.1]
 
-    twin = optimize.least_squares(misses, np.r_[2, 0.7, x, z], "3-point", xtol=1e-14, ftol=1e-14)
+    twin = optimize.least_squares(residuals, np.r_[2, 0.7, x, z], "3-point", xtol=1e-14, ftol=1e-14)
     errors = np.sqrt(np.diag(np.linalg.inv(twin.jac.T @ twin.jac)))
     table = pd.DataFrame({"x": x, "z": z, "y": y})
     model = single("y = a*x^m/z", table, sigma=0.05, x_sigma={"x": 0.1, "z": 0.1})

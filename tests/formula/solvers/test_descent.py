@@ -22,10 +22,10 @@ def test_descent_reaches_the_minimum_of_the_normal_density(settings, fitted, cod
 def test_a_step_follows_the_true_gradient_from_ones(fitted, codes):
     x, y = np.array([0.0, 1, 2]), np.array([1.0, 2, 5])
     model = fitted("y = a*exp(b*x)", x, y, solver="gd", learning_rate=0.01, max_steps=1)
-    misses = np.exp(x) - y
-    gradient = np.mean(misses * np.exp(x)), np.mean(misses * x * np.exp(x))
+    residuals = np.exp(x) - y
+    gradient = np.mean(residuals * np.exp(x)), np.mean(residuals * x * np.exp(x))
     assert list(model.params_.values()) == pytest.approx(1 - 0.01 * np.array(gradient))
-    assert model.cost_history_[0] == pytest.approx(np.mean(misses**2) / 2)
+    assert model.cost_history_[0] == pytest.approx(np.mean(residuals**2) / 2)
     assert "not_converged" in codes(model)
 
 

@@ -39,16 +39,16 @@ class Forecast:
     @cached_property
     def _values(self) -> Array:
         fitted = np.full(len(self.groups), np.nan)
-        for rows, owners, batch in self._runs(len(self.groups)):
+        for rows, owners, batch in self._batches(len(self.groups)):
             fitted[rows] = self.spec.curve.values(self.fits.params[owners], batch)
-        return self.spec.in_target_units(self._blanked(fitted), self.x)
+        return self.spec.in_target_units(self._blank_empty(fitted), self.x)
 
     @np.errstate(all="ignore")
     def confidence_band(self, level: float) -> Array:
         """Return bounds (n, 2) for the true curve, from its delta-method standard error."""
         fitted, error = self._curve_and_error
-        reach = self._of_rows(self.fits.uncertainty.quantile(level)) * error
-        return self._in_target_units(np.column_stack([fitted - reach, fitted + reach]))
+        half_width = self._of_rows(self.fits.uncertainty.quantile(level)) * error
+        return self._in_target_units(np.column_stack([fitted - half_width, fitted + half_width]))
 
     @np.errstate(all="ignore")
     def prediction_band(self, level: float, sigmas: Any) -> Array:
@@ -79,7 +79,7 @@ class Forecast:
         fitted, error = np.full((2, len(self.groups)), np.nan)
         cells = (root[0].size if len(root) > 1 else len(root[0])) + 1
         length = _CELLS_AT_ONCE // cells if curve.pointwise else len(error)
-        for rows, owners, batch in self._runs(length):
+        for rows, owners, batch in self._batches(length):
             derivatives = curve.derivatives(self.fits.params[owners], batch)
             if len(owners) == 1:
                 parts = derivatives[1:].T @ root[owners[0]]
@@ -88,9 +88,9 @@ class Forecast:
             fitted[rows], error[rows] = derivatives[0], lengths(parts)
         # Where no parameter has an error, the band is unknown, and not of zero width.
         unknown = ~np.any(root, axis=(1, 2)) & (len(root[0]) > 0)
-        return self._blanked(fitted), np.where(self._of_rows(unknown), np.nan, error)
+        return self._blank_empty(fitted), np.where(self._of_rows(unknown), np.nan, error)
 
-    def _runs(self, length: int) -> Iterator[tuple[Array | slice, Array, Batch]]:
+    def _batches(self, length: int) -> Iterator[tuple[Array | slice, Array, Batch]]:
         """Yield the rows that have a curve, `length` at a time, with their groups and batch."""
         groups, length = self.groups, max(length, 1)
         if len(self.fits) == 1 and self.spec.curve.pointwise and not groups.any():
@@ -108,7 +108,7 @@ class Forecast:
     def _is_empty(self) -> Array:
         return np.any(np.isnan(self.x), axis=0)
 
-    def _blanked(self, values: Array) -> Array:
+    def _blank_empty(self, values: Array) -> Array:
         """Return the values with NaN where a cell is empty, which a comparison would hide."""
         return np.where(self._is_empty, np.nan, values)
 

@@ -14,7 +14,7 @@ from steadfit.formula.inference.uncertainty import Uncertainty
 from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots
 from steadfit.formula.solvers.records import patched
 from steadfit.formula.solvers.residuals import Residuals
-from steadfit.formula.solvers.streamed_lm import Point, SummedLoss, first_point, refine
+from steadfit.formula.solvers.streamed_lm import Point, SummedLoss, refine, starting_point
 
 _LEAST_EIGENVALUE = 1e-13  # A smaller eigenvalue of a scaled JᵀJ is rounding error.
 _MOST_INFLATION = 1e7  # Beyond this variance inflation factor, JᵀJ loses digits that matter.
@@ -41,17 +41,19 @@ class Optimum(NamedTuple):
         cls, point: Point, sample: LeastSquares, n_rows: int, inert: Array | None = None
     ) -> Self:
         """Return one group's optimum, by the SVD. `sample` shows the `inert`, if not given."""
-        inert = _inert(point, sample) if inert is None else inert
+        inert = _find_inert(point, sample) if inert is None else inert
         held, size = inert | point.at_bound, len(inert)
         _, values, directions = np.linalg.svd((point.factor / point.scale)[:, ~held])
-        seen = values > point.rank_tolerance * values.max(initial=0)
+        identified = values > point.rank_tolerance * values.max(initial=0)
         root, blind = np.zeros((2, 1, size, size))
-        root[0, ~held, : len(seen)] = directions.T * np.where(seen, 1 / values, 0)
-        blind[0, ~held, : len(seen)] = directions.T * ~seen
+        root[0, ~held, : len(identified)] = directions.T * np.where(identified, 1 / values, 0)
+        blind[0, ~held, : len(identified)] = directions.T * ~identified
         root /= point.scale[:, None]
         uncertainty = Uncertainty.of_unit_noise(root, blind, point.scale[None], held[None])
-        is_short = _is_short(point.gain, point.cost, n_rows - seen.sum(), point.rounding)
-        rest = seen.sum(), inert, point.at_bound, is_short
+        is_short = _is_unconverged(
+            point.gain, point.cost, n_rows - identified.sum(), point.rounding
+        )
+        rest = identified.sum(), inert, point.at_bound, is_short
         return cls(point.params[None], uncertainty, *(np.array([value]) for value in rest))
 
 
@@ -64,7 +66,7 @@ def optimum_at(residuals: Residuals, steps: Array, prior: Array | None = None) -
     working, params, curve = residuals.working, residuals.params, residuals.problem.curve
     found = residuals.bowl
     curvature = found.curvature if prior is None else found.curvature + prior
-    if (lost := residuals.loss.lost_curvature(residuals.trial)) is not None:
+    if (lost := residuals.loss.information_loss(residuals.trial)) is not None:
         curvature = curvature - lost
     diagonal = curvature.diagonal(0, 1, 2)
     inert, at_bound = ~(diagonal > _TINY), (params <= curve.lower) | (params >= curve.upper)
@@ -73,44 +75,46 @@ def optimum_at(residuals: Residuals, steps: Array, prior: Array | None = None) -
     scale, rank = np.sqrt(np.where(inert, 1, diagonal)), (~held).sum(axis=1)
     step = np.einsum("gp,gpk->gk", found.pull, root)
     gain = np.einsum("gk,gk->g", step, step)
-    is_short = _is_short(gain, found.cost, working.batch.sizes - rank, working.rounding_cost)
+    is_short = _is_unconverged(gain, found.cost, working.batch.sizes - rank, working.rounding_cost)
     uncertainty = Uncertainty.of_unit_noise(root, np.zeros(root.shape), scale, held)
     optimum = Optimum(params, uncertainty, rank, inert, at_bound, is_short)
-    faint = ~curve.linear & ~inert & (diagonal * params**2 < working.rounding_cost[:, None])
+    negligible = ~curve.linear & ~inert & (diagonal * params**2 < working.rounding_cost[:, None])
     most = _MOST_IF_LINEAR if curve.is_linear and len(params) == 1 else _MOST_INFLATION
-    rough = (inflation > most) | (is_short & (steps > 0))
-    if np.count_nonzero(unsure := faint | ~np.isfinite(diagonal)):
-        rough |= unsure.any(axis=1)
-    (rough,) = (rough & np.isfinite(found.cost)).nonzero()
-    if len(rough) == 0:
+    needs_qr = (inflation > most) | (is_short & (steps > 0))
+    if np.count_nonzero(unsure := negligible | ~np.isfinite(diagonal)):
+        needs_qr |= unsure.any(axis=1)
+    (needs_qr,) = (needs_qr & np.isfinite(found.cost)).nonzero()
+    if len(needs_qr) == 0:
         return optimum
-    return patched(rough, optimum, *(_by_factor(residuals, one, steps, prior) for one in rough))
+    return patched(
+        needs_qr, optimum, *(_optimum_by_qr(residuals, one, steps, prior) for one in needs_qr)
+    )
 
 
-def _is_short(gain: Any, cost: Any, spare: Any, rounding: Any) -> Any:
-    return gain > _CLOSE_ENOUGH * cost / np.maximum(spare, 1) + 1e4 * rounding
+def _is_unconverged(gain: Any, cost: Any, dof: Any, rounding: Any) -> Any:
+    return gain > _CLOSE_ENOUGH * cost / np.maximum(dof, 1) + 1e4 * rounding
 
 
-def _by_factor(residuals: Residuals, group: int, steps: Array, priors: Array | None) -> Optimum:
+def _optimum_by_qr(residuals: Residuals, group: int, steps: Array, priors: Array | None) -> Optimum:
     alone, prior = residuals.take(np.array([group])), None if priors is None else priors[group]
-    problem, start = alone.problem, first_point(alone) if steps[group] else alone.params[0]
+    problem, start = alone.problem, starting_point(alone) if steps[group] else alone.params[0]
     point, _ = refine(SummedLoss(problem.batch, problem.curve, alone.loss), start, steps[group])
-    inert = _inert(point, problem)
-    if prior is not None and (informed := np.diag(prior) > 0).any():
-        scale = np.sqrt(np.where(informed, np.diag(prior), 1))
+    inert = _find_inert(point, problem)
+    if prior is not None and (has_prior := np.diag(prior) > 0).any():
+        scale = np.sqrt(np.where(has_prior, np.diag(prior), 1))
         values, vectors = np.linalg.eigh(prior / scale / scale[:, None])
         roots = np.sqrt(np.where(values > _LEAST_EIGENVALUE, values, 0))
-        factor = np.vstack([point.factor, roots[:, None] * vectors.T * scale * informed])
+        factor = np.vstack([point.factor, roots[:, None] * vectors.T * scale * has_prior])
         point = replace(point, factor=factor, residual=np.zeros(len(factor)))
-        inert &= ~informed
+        inert &= ~has_prior
     return Optimum.of_point(point, problem, problem.batch.n_rows, inert)
 
 
-def _inert(point: Point, sample: LeastSquares) -> Array:
+def _find_inert(point: Point, sample: LeastSquares) -> Array:
     """Return the parameters whose column of the Jacobian is zero, or only rounding error."""
     inert = np.abs(point.factor).max(axis=0, initial=0) <= _TINY
-    faint = (point.scale * point.params) ** 2 < 100 * point.rounding
-    for index in np.flatnonzero(faint & ~inert & ~point.curve.linear):
+    negligible = (point.scale * point.params) ** 2 < 100 * point.rounding
+    for index in np.flatnonzero(negligible & ~inert & ~point.curve.linear):
         # A parameter that is nearly zero also looks faint, so try a real change.
         step = np.eye(len(inert))[index] * max(abs(point.params[index]), 1.0) / 2
         moved = point.moved(step if point.params[index] < point.curve.upper[index] else -step)

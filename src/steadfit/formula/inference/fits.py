@@ -59,7 +59,7 @@ class Fits:
         named, blank = curve.by_name(self.params), np.where(self.fitted, 0.0, np.nan)
         value, *each = (evaluate(n, named, {}) + blank for n in (node, *gradient(node, names)))
         slopes = np.reshape(each, (len(names), len(self))).T * ~curve.given
-        stderr = self.uncertainty.error_of(slopes) if node.parameters else blank
+        stderr = self.uncertainty.delta_method(slopes) if node.parameters else blank
         return Estimates(value, np.where(np.isfinite(value), stderr, np.nan), slopes)
 
     @np.errstate(all="ignore")

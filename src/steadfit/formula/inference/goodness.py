@@ -45,11 +45,13 @@ class Totals(NamedTuple):
     ) -> "Totals":
         """Sum over the rows of `residuals`, or over the `stream` that they are a sample of."""
         if stream:
-            return stream.sum(partial(_of_chunk, spec, residuals.loss, residuals.params), _added)
+            return stream.sum(
+                partial(_chunk_totals, spec, residuals.loss, residuals.params), _add_totals
+            )
         loss, trial, batch = residuals.loss, residuals.trial, residuals.problem.batch
         working, plain = residuals.working.batch, residuals.squares
         if working is not batch or batch.weight is not None:
-            plain = Squares.of(loss.measured(trial).reweighted(None), trial.fitted)
+            plain = Squares.of(loss.rss_rows(trial).reweighted(None), trial.fitted)
         relative, logs = plain.relative, loss.log_factors(trial, working)
         if spec.equation.transformed:
             observed = spec.in_target_units(batch.y, batch.x)
@@ -77,12 +79,12 @@ class Totals(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def _of_chunk(spec: Specification, loss: Loss, params: Array, batch: Batch) -> Totals:
+def _chunk_totals(spec: Specification, loss: Loss, params: Array, batch: Batch) -> Totals:
     problem = LeastSquares(spec.curve, batch)
     return Totals.of(spec, Residuals(problem, loss, problem.trial(params)))
 
 
-def _added(first: Totals, second: Totals) -> Totals:
+def _add_totals(first: Totals, second: Totals) -> Totals:
     both: Totals = add_fields(first._replace(outliers=0), second._replace(outliers=0))  # type: ignore[arg-type]
     shift, share = second.mean - first.mean, second.n_rows / both.n_rows
     return both._replace(
@@ -181,7 +183,7 @@ class Quality:
         levels = len(spec.responses) if spec.has_own_levels else not spec.variance_known
         variances = levels * (1 if pooled else int(fitted.sum()))
         counted = n_rows - float(self.spare[fitted].sum()) + variances
-        counted += spec.loss.counted_estimates(self.of_noise[fitted])
+        counted += spec.loss.count_noise_parameters(self.of_noise[fitted])
         spare = n_rows - counted - 1
         return {
             "aic": deviance + 2 * counted,

@@ -30,14 +30,18 @@ BEYOND = "the result is outside the range of the standards"
 OPEN = "the interval is open at one end"
 BOUND = "the reading is only a limit, and so is the result"
 EMPTY = "the cell is empty"
-_TOO_WEAK = ", on the side of the blank"
+_BLANK_SIDE = ", on the side of the blank"
 # Each flag's severity, code and advice. Any other flag says why a reading has no curve.
 _FINDINGS = {
     NEVER: (warning, "never_reached", "Dilute the sample, or check the reading."),
-    NEVER + _TOO_WEAK: (warning, "never_reached", "Concentrate the sample, or check the reading."),
+    NEVER + _BLANK_SIDE: (
+        warning,
+        "never_reached",
+        "Concentrate the sample, or check the reading.",
+    ),
     TWICE: (warning, "reached_twice", "Fit only one side of the turn (" + WHERE + ")."),
     BEYOND: (warning, "beyond_standards", "Dilute the sample, or add standards there."),
-    BEYOND + _TOO_WEAK: (
+    BEYOND + _BLANK_SIDE: (
         warning,
         "beyond_standards",
         "Concentrate the sample, or add standards there.",
@@ -121,8 +125,8 @@ class _Scan:
         each = np.repeat(distinct, x.shape[1])
         values = band(curves[each], sigmas[each], x.ravel()).reshape(3, *x.shape)
         # Beyond the standards a curve is followed until it turns, jumps or ends.
-        below = _steady(values[0, :, ::-1], x[:, ::-1] <= low)[:, ::-1]
-        values[:, ~(below & _steady(values[0], x >= high))] = np.nan
+        below = _is_monotonic(values[0, :, ::-1], x[:, ::-1] <= low)[:, ::-1]
+        values[:, ~(below & _is_monotonic(values[0], x >= high))] = np.nan
         return cls(band, (curves, sigmas, y), ranges, x[which], values[:, which])
 
     def results(self) -> tuple[Array, Array]:
@@ -142,9 +146,9 @@ class _Scan:
         weak, strong = (np.abs(self._gap(end, *self.readings)) for end in (low, high))
         faults = {
             TWICE: count > 1,
-            NEVER + _TOO_WEAK: np.isnan(x) & (weak < strong),
+            NEVER + _BLANK_SIDE: np.isnan(x) & (weak < strong),
             NEVER: np.isnan(x),
-            BEYOND + _TOO_WEAK: outside(x, low, high) & (x < low),
+            BEYOND + _BLANK_SIDE: outside(x, low, high) & (x < low),
             BEYOND: outside(x, low, high),
             OPEN: np.isinf(lower) | np.isinf(upper),
         }
@@ -154,8 +158,8 @@ class _Scan:
         """Return where y first leaves the prediction band, going from x to one side."""
         rows, grid, (_, low, high) = np.arange(len(x)), self.x[:, ::side], self.values[..., ::side]
         y, ahead = self.readings[2][:, None], side * grid > side * x[:, None]
-        let_go = ahead & ((y < low) | (y > high))
-        first = let_go.argmax(axis=1)
+        outside_band = ahead & ((y < low) | (y > high))
+        first = outside_band.argmax(axis=1)
         inner = np.where(ahead[rows, first - 1] & (first > 0), grid[rows, first - 1], x)
         ends = (inner, grid[rows, first])[::side]
         root = self._root(ends, of_band=True)
@@ -163,7 +167,7 @@ class _Scan:
         last = np.where(np.isnan(self.values[0]), -np.inf, side * self.x).max(axis=1)
         unbounded = np.where(last == 0, 0.0, side * np.inf)
         exact = self._gap(x, *self.readings, of_band=True) >= 0  # The band has no width.
-        bound = np.where(let_go.any(axis=1), np.where(exact, x, root.x), unbounded)
+        bound = np.where(outside_band.any(axis=1), np.where(exact, x, root.x), unbounded)
         return np.where(np.isnan(x) | np.isnan(low).all(axis=1), np.nan, bound)
 
     def _root(self, ends: Any, of_band: bool) -> Any:
@@ -179,7 +183,7 @@ class _Scan:
         return np.maximum(low - y, y - high) if of_band else curve - y
 
 
-def _steady(curve: Array, beyond: Array) -> Array:
+def _is_monotonic(curve: Array, beyond: Array) -> Array:
     """Return where a curve (groups, k) has been monotonic since it entered the part `beyond`."""
     steps = np.diff(curve) * beyond[:, :-1]
     noise = 1e-12 * np.abs(curve[:, 1:])

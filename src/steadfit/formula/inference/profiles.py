@@ -10,7 +10,7 @@ from steadfit.core.types import Array
 from steadfit.formula.inference.uncertainty import Uncertainty
 from steadfit.formula.noise.losses import SQUARED
 from steadfit.formula.solvers.residuals import Residuals
-from steadfit.formula.solvers.reweighting import Minima, reweight
+from steadfit.formula.solvers.reweighting import Minima, reweighted_least_squares
 
 # Ends are sought in half-widths of the linear interval, each try at most this much further out.
 _GROWTH, _FARTHEST = 2.5, 1000
@@ -40,8 +40,8 @@ class Profile:
 
     def intervals(self, level: float) -> Array:
         """Return the ends (groups, p, 2). One that the data leaves open is inf, or the bound."""
-        everyone, size = np.arange(len(self.fit.params)), self.fit.params.shape[1]
-        return np.stack([self._interval(i, everyone, level, True) for i in range(size)], axis=1)
+        groups, size = np.arange(len(self.fit.params)), self.fit.params.shape[1]
+        return np.stack([self._interval(i, groups, level, True) for i in range(size)], axis=1)
 
     def is_open(self, index: int, groups: Array, level: float) -> Array:
         """Return whether a parameter's interval is unbounded, which is quicker than finding it."""
@@ -71,16 +71,16 @@ class Profile:
         bound = curve.upper[index] if half[0] > 0 else curve.lower[index]
         limit = np.minimum((bound - value) / half, _FARTHEST)
         # This is how the other parameters follow a move of one half-width, to first order.
-        along = np.einsum("gpk,gk->gp", root, root[:, index] / error) * (half[:, None] / error)
-        along[:, self.shared] = 0
+        direction = np.einsum("gpk,gk->gp", root, root[:, index] / error) * (half[:, None] / error)
+        direction[:, self.shared] = 0
         ends, active = np.full(len(groups), bound), np.arange(len(groups))
         best, inner = self.fit.params[groups], np.zeros(len(groups))
         outer = np.full(len(groups), np.inf)
         last, last_score, reach = inner.copy(), inner - 1, np.minimum(1.0 if exact else 1.5, limit)
         for _ in range(_TRIES):
-            starts = best[active] + along[active] * (reach - inner[active])[:, None]
+            starts = best[active] + direction[active] * (reach - inner[active])[:, None]
             starts[:, index] = place = value[active] + reach * half[active]
-            params, score = self._scored(
+            params, score = self._score(
                 index, groups[active], starts, best[active], quantile[active]
             )
             inside = score < 0
@@ -93,8 +93,8 @@ class Profile:
             farthest = np.minimum(_GROWTH * np.where(np.isinf(high), reach, high), limit[active])
             further = np.minimum(further, farthest)
             is_far = (reach >= _FAR) & (reach > 2 * last)
-            level = is_far & (abs(score - last_score) < -_LEVEL * score)
-            is_open = inside & np.isinf(high) & (level | (reach >= limit[active]))
+            is_flat = is_far & (abs(score - last_score) < -_LEVEL * score)
+            is_open = inside & np.isinf(high) & (is_flat | (reach >= limit[active]))
             ends[active] = np.where(is_open, bound, place)
             going = ~is_open & (np.abs(score) > _ACCURACY) & (high - low > _ACCURACY * low)
             going &= inside | exact
@@ -104,7 +104,7 @@ class Profile:
                 break
         return ends
 
-    def _scored(
+    def _score(
         self, index: int, groups: Array, starts: Array, inside: Array, quantile: Array
     ) -> tuple[Array, Array]:
         """Return the fits with one parameter held, and scores: −1 at the minimum, 0 at an end."""
@@ -120,16 +120,18 @@ class Profile:
     def _refit(self, index: int, groups: Array, starts: Array) -> tuple[Array, Array]:
         """Return the fits with one parameter held, and their rise in cost, in variances."""
         held = self.shared | (np.arange(starts.shape[1]) == index)
-        fit, least = self.fit, self._least[groups]
+        fit, least = self.fit, self._least_cost[groups]
         solved = fit.working.solve(starts, groups, held=held, tolerance=1e-10)
         if fit.loss.is_plain:
             return solved.params, (solved.cost - least) / self.uncertainty.variance[groups]
         part = fit.problem.take(groups)
-        params = reweight(part, fit.loss, Minima.of(solved.params, solved.status), held).params
+        params = reweighted_least_squares(
+            part, fit.loss, Minima.of(solved.params, solved.status), held
+        ).params
         deviance = fit.loss.deviance(Residuals.at(part, fit.loss, params).likelihood, True)
         return params, np.where(np.isnan(deviance), np.inf, deviance) - least
 
     @cached_property
-    def _least(self) -> Array:
+    def _least_cost(self) -> Array:
         fit = self.fit
         return fit.cost if fit.loss.is_plain else fit.loss.deviance(fit.likelihood, True)

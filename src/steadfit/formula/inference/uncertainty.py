@@ -58,7 +58,7 @@ class Uncertainty:
         return np.clip(unit @ unit.mT, -1, 1)
 
     @np.errstate(all="ignore")
-    def error_of(self, slopes: Array) -> Array:
+    def delta_method(self, slopes: Array) -> Array:
         """Return a quantity's standard error by the delta method, √(gᵀ·covariance·g).
 
         g is `slopes` (groups, p), its gradient in the parameters. The error is NaN where the

@@ -17,7 +17,7 @@ _ROOT_STEPS, _ROOT_ACCURACY = 60, 1e-13
 
 
 @dataclass(frozen=True)
-class Adaptive(Loss, ABC):
+class AdaptiveLoss(Loss, ABC):
     """A loss whose noise parameters come from all of a group's rows, which are held in memory.
 
     `base` says how the noise grows with the curve. Its weights are taken from the trial that the
@@ -33,30 +33,30 @@ class Adaptive(Loss, ABC):
     #: Whether all groups have one estimate, as they do in a joint fit.
     is_pooled: bool = False
     #: The curve's parameters (groups, p) that it was adapted to, and the noise's there (groups, k).
-    anchor: Array | None = None
-    found: Array = field(default_factory=lambda: np.empty((1, 0)))
+    adapted_at: Array | None = None
+    nuisance: Array = field(default_factory=lambda: np.empty((1, 0)))
 
     @property
     def name(self) -> str:  # type: ignore[override]
         return self.base.name
 
     @abstractmethod
-    def estimated(self, trial: Trial, weighted: Batch) -> Array:
+    def estimate_noise(self, trial: Trial, weighted: Batch) -> Array:
         """Return the noise parameters (groups, k), given the rows with the base's weights."""
 
     def adapted(self, trial: Trial) -> Self:
-        found = self.estimated(trial, self.base.working(trial))
-        return replace(self, anchor=trial.params, found=found)
+        nuisance = self.estimate_noise(trial, self.base.working(trial))
+        return replace(self, adapted_at=trial.params, nuisance=nuisance)
 
     def estimates(self, count: int) -> Array:
-        return self.found
+        return self.nuisance
 
-    def having(self, found: Array) -> Self:
-        return replace(self, found=found)
+    def having(self, nuisance: Array) -> Self:
+        return replace(self, nuisance=nuisance)
 
     def take(self, groups: Array) -> Self:
-        anchor = None if self.anchor is None else self.anchor[groups]
-        return replace(self, anchor=anchor, found=self.found[groups])
+        adapted_at = None if self.adapted_at is None else self.adapted_at[groups]
+        return replace(self, adapted_at=adapted_at, nuisance=self.nuisance[groups])
 
     def pooled(self) -> Self:
         return replace(self, is_pooled=True)
@@ -77,20 +77,20 @@ class Adaptive(Loss, ABC):
     def refusal(self, y: Array) -> tuple[Array, str]:
         return self.base.refusal(y)
 
-    def scatter(self, fitted: Array) -> Any:
-        return self.base.scatter(fitted)
+    def relative_sd(self, fitted: Array) -> Any:
+        return self.base.relative_sd(fitted)
 
-    def drawn(self, misses: Array, fitted: Array) -> tuple[Array, str]:
-        return self.base.drawn(misses, fitted)
+    def drawn(self, residuals: Array, fitted: Array) -> tuple[Array, str]:
+        return self.base.drawn(residuals, fitted)
 
-    def anchored(self, trial: Trial) -> Trial:
+    def adapted_trial(self, trial: Trial) -> Trial:
         """Return the trial that the loss was adapted to, on this trial's rows."""
-        if self.anchor is None or self.anchor is trial.params:
+        if self.adapted_at is None or self.adapted_at is trial.params:
             return trial
-        return replace(trial, params=self.anchor)
+        return replace(trial, params=self.adapted_at)
 
     def weighted(self, trial: Trial) -> Batch:
-        return self.base.working(self.anchored(trial))
+        return self.base.working(self.adapted_trial(trial))
 
     def total(self, batch: Batch, values: Array) -> Array:
         """Return for each group the sum of a value over the rows that its estimate comes from."""
@@ -98,7 +98,7 @@ class Adaptive(Loss, ABC):
         return sums.sum(axis=-1, keepdims=True) + 0 * sums if self.is_pooled else sums
 
 
-def root_between(function: Callable[[Array], Array], low: Array, high: Array) -> Array:
+def regula_falsi(function: Callable[[Array], Array], low: Array, high: Array) -> Array:
     """Return the root of each element of a rising function, or the end that is nearer to it.
 
     This is regula falsi (false position), with the Illinois rule against an end that never moves.

@@ -19,15 +19,15 @@ from steadfit.core.text import counted
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Trial
-from steadfit.formula.noise.adaptive import Adaptive, root_between
-from steadfit.formula.noise.losses import Likelihood, Remark
+from steadfit.formula.noise.adaptive import AdaptiveLoss, regula_falsi
+from steadfit.formula.noise.losses import GroupFinding, Likelihood
 
 _SAFELY_INSIDE = 1.5  # Within so many scales of a limit, the exact readings are a biased sample.
 _FAR = 1e3  # Beyond so many scales, the logarithm of the normal tail is a parabola to all digits.
 _SCALE_RANGE = 12.0  # The log scale is sought at most this far below the residuals' own size.
 
 
-class _Tails(NamedTuple):
+class _NormalTails(NamedTuple):
     """The derivatives of log Φ(z), where the curve lies z scales on a limit's permitted side."""
 
     z: Array
@@ -45,7 +45,7 @@ class _Tails(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Censored(Adaptive):
+class Censored(AdaptiveLoss):
     """The likelihood of normal noise in which some readings are censored.
 
     A row's auxiliary value is its side: −1 if the truth is below the reading, 1 if above, and 0 if
@@ -70,43 +70,43 @@ class Censored(Adaptive):
     def is_exact(self, batch: Batch) -> Array | bool:
         return batch.aside[0] == 0
 
-    def estimated(self, trial: Trial, weighted: Batch) -> Array:
+    def estimate_noise(self, trial: Trial, weighted: Batch) -> Array:
         if self.is_known:
             return np.ones((len(weighted), 1))
-        sides, misses = weighted.aside[0], weighted.weighted(weighted.y - trial.fitted)
-        count, squares = self.total(weighted, np.array([sides == 0, (sides == 0) * misses**2]))
-        size = np.sqrt(self.total(weighted, misses**2) / self.total(weighted, sides**0)) + 1e-300
+        sides, residuals = weighted.aside[0], weighted.weighted(weighted.y - trial.fitted)
+        count, squares = self.total(weighted, np.array([sides == 0, (sides == 0) * residuals**2]))
+        size = np.sqrt(self.total(weighted, residuals**2) / self.total(weighted, sides**0)) + 1e-300
 
         def score(logarithm: Array) -> Array:
             scale = size * np.exp(logarithm)
-            tails = _Tails.at(-sides * misses / weighted.per_row(scale))
+            tails = _NormalTails.at(-sides * residuals / weighted.per_row(scale))
             return count - squares / scale**2 + self.total(weighted, tails.hazard * tails.z)
 
         reach = np.full(len(size), _SCALE_RANGE)
-        return (size * np.exp(root_between(score, -reach, reach / 4)))[:, None]
+        return (size * np.exp(regula_falsi(score, -reach, reach / 4)))[:, None]
 
-    def _tails(self, trial: Trial) -> tuple[Batch, Array, Array, _Tails]:
+    def _tails(self, trial: Trial) -> tuple[Batch, Array, Array, _NormalTails]:
         """Return the weighted rows, their residuals, each row's scale, and the normal tails."""
         rows = self.weighted(trial)
-        misses, scale = rows.weighted(rows.y - trial.fitted), rows.per_row(self.found[:, 0])
-        return rows, misses, scale, _Tails.at(-rows.aside[0] * misses / scale)
+        residuals, scale = (rows.weighted(rows.y - trial.fitted), rows.per_row(self.nuisance[:, 0]))
+        return rows, residuals, scale, _NormalTails.at(-rows.aside[0] * residuals / scale)
 
     def cost(self, trial: Trial) -> Array:
-        rows, misses, scale, tails = self._tails(trial)
-        return np.where(rows.aside[0] == 0, misses**2, -2 * scale**2 * special.log_ndtr(tails.z))
+        rows, residuals, scale, tails = self._tails(trial)
+        return np.where(rows.aside[0] == 0, residuals**2, -2 * scale**2 * special.log_ndtr(tails.z))
 
     def working(self, trial: Trial) -> Batch:
         """Return rows in which a limit is the value that a Newton step would take the curve to."""
         rows, _, scale, tails = self._tails(trial)
         sides, weight = rows.aside[0], rows.weighted(np.ones(rows.n_rows))
         y = np.where(sides == 0, rows.y, trial.fitted + sides * tails.step * scale / weight)
-        say = np.where(sides == 0, 1, np.sqrt(np.maximum(tails.curvature, 1e-30)))
-        return replace(rows, y=y, weight=weight * say)
+        irls_weight = np.where(sides == 0, 1, np.sqrt(np.maximum(tails.curvature, 1e-30)))
+        return replace(rows, y=y, weight=weight * irls_weight)
 
-    def measured(self, trial: Trial) -> Batch:
+    def rss_rows(self, trial: Trial) -> Batch:
         batch = trial.batch
-        is_met = batch.aside[0] * (trial.fitted - batch.y) > 0
-        return replace(batch, y=np.where(is_met, trial.fitted, batch.y))
+        is_satisfied = batch.aside[0] * (trial.fitted - batch.y) > 0
+        return replace(batch, y=np.where(is_satisfied, trial.fitted, batch.y))
 
     def knows_variance(self, sigma_is_given: bool) -> bool:
         return self.is_known
@@ -114,22 +114,24 @@ class Censored(Adaptive):
     def sums(self, trial: Trial) -> Array:
         """Return the variance times the number of rows, and the number of censored rows."""
         batch = trial.batch
-        return np.array([self.found[:, 0] ** 2 * batch.sizes, batch.per_group(batch.aside[0] ** 2)])
+        return np.array(
+            [self.nuisance[:, 0] ** 2 * batch.sizes, batch.per_group(batch.aside[0] ** 2)]
+        )
 
-    def variance(self, squares: Array, sums: Array, n_rows: Array, spare: Array) -> Array:
+    def variance(self, squares: Array, sums: Array, n_rows: Array, residual_dof: Array) -> Array:
         return sums[0] / n_rows
 
-    def dof(self, sums: Array, spare: Array) -> Array:
-        return spare - sums[1]
+    def dof(self, sums: Array, residual_dof: Array) -> Array:
+        return residual_dof - sums[1]
 
-    def lost_curvature(self, trial: Trial) -> Array | None:
+    def information_loss(self, trial: Trial) -> Array | None:
         """Return the information lost to the scale, as censoring ties it to the curve."""
         if self.is_known:
             return None
-        rows, misses, scale, tails = self._tails(trial)
+        rows, residuals, scale, tails = self._tails(trial)
         sides, tied = rows.aside[0], tails.curvature * tails.z - tails.hazard
-        cross = np.where(sides == 0, 2 * misses, -sides * scale * tied) / scale
-        own = self.total(rows, np.where(sides == 0, 2 * (misses / scale) ** 2, tied * tails.z))
+        cross = np.where(sides == 0, 2 * residuals, -sides * scale * tied) / scale
+        own = self.total(rows, np.where(sides == 0, 2 * (residuals / scale) ** 2, tied * tails.z))
         shared = rows.per_group(trial.derivatives[1:] * rows.weighted(cross)).T
         return np.nan_to_num(shared[:, :, None] * shared[:, None] / own[:, None, None])
 
@@ -151,13 +153,13 @@ class Censored(Adaptive):
 
     def in_a_population(self, trial: Trial, variance: float) -> tuple[Self, float, float]:
         scales = np.full((len(trial.batch), 1), variance**0.5)
-        adapted = replace(self, anchor=trial.params, found=scales)
+        adapted = replace(self, adapted_at=trial.params, nuisance=scales)
         rows, _, scale, tails = adapted._tails(trial)
         bounds = rows.aside[0] != 0
         squares = (tails.hazard * tails.step * scale**2)[bounds].sum()
         return adapted, squares, (~bounds).sum() + (tails.hazard * tails.z)[bounds].sum()
 
-    def remarks(self, trial: Trial) -> Iterator[Remark]:
+    def remarks(self, trial: Trial) -> Iterator[GroupFinding]:
         batch = trial.batch
         bounds = batch.per_group(batch.aside[0] != 0)
 

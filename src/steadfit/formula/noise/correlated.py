@@ -14,17 +14,19 @@ from steadfit.core.text import listed
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Trial
-from steadfit.formula.noise.adaptive import Adaptive, root_between
-from steadfit.formula.noise.losses import Remark
+from steadfit.formula.noise.adaptive import AdaptiveLoss, regula_falsi
+from steadfit.formula.noise.losses import GroupFinding
 
-_MOST = 3.8  # The inverse hyperbolic tangent of 0.999, the greatest correlation that is sought.
+_MAX_FISHER_Z = (
+    3.8  # The inverse hyperbolic tangent of 0.999, the greatest correlation that is sought.
+)
 # Above this correlation, fewer degrees of freedom than this leave even the errors' size unknown.
-_SLOW, _FEWEST_SWINGS = 0.8, 1.2
+_SLOW, _LEAST_DOF = 0.8, 1.2
 _WIDENING_BY_DOF = 2.4  # The square of t's 97.5% point is about 1 + this / dof times the normal's.
 _WHOLE = 1e-6  # A step this near a whole number of usual steps is one.
 
 
-class _Chain(NamedTuple):
+class _Lags(NamedTuple):
     """Each row's predecessor in its series."""
 
     back: Array  # (n,): how many rows earlier it lies in the batch. It is 0 for the first.
@@ -36,7 +38,7 @@ class _Chain(NamedTuple):
         """Order each series by time or, if times repeat, by the table's own order."""
         times, series = batch.aside
         series = series if batch.responses is None else batch.responses
-        here = np.arange(batch.n_rows)
+        rows = np.arange(batch.n_rows)
         for _ in range(2):
             order = np.lexsort([times, series, batch.owners])
             follows = np.append(False, np.diff(series[order]) == 0)
@@ -44,7 +46,7 @@ class _Chain(NamedTuple):
             gaps = np.where(follows, np.diff(times[order], prepend=0), np.inf)
             if not (tied := batch.largest(gaps == 0)).any():
                 break
-            times = np.where(batch.per_row(tied), here, times)
+            times = np.where(batch.per_row(tied), rows, times)
         by_time = ~batch.largest(times != batch.aside[0])
         middle = batch.edges[:-1] + np.maximum(batch.per_group(follows) - 1, 0) // 2
         back, steps = np.empty(batch.n_rows, np.intp), np.empty(batch.n_rows)
@@ -53,7 +55,7 @@ class _Chain(NamedTuple):
         steps[order] = np.where(follows, gaps / median_gap, np.inf)
         return cls(back, steps, by_time)
 
-    def carried(self, correlation: Array) -> Array:
+    def coefficients(self, correlation: Array) -> Array:
         """Return each row's correlation with its predecessor, given that at the usual step."""
         odd = np.rint(self.steps) % 2 == 1
         return np.where(odd & (correlation < 0), -1, 1) * np.abs(correlation) ** self.steps
@@ -65,21 +67,21 @@ def _whiten_ar1(rows: Batch, correlation: Array) -> Batch:
     Each residual loses what its predecessor explains, and is scaled back to the same variance.
     Least squares on these rows is generalised least squares. `correlation` has shape (groups,).
     """
-    chain, weight = _Chain.of(rows), rows.weighted(np.ones(rows.n_rows))
-    carried = chain.carried(rows.per_row(correlation))
-    carry = carried * weight[np.arange(rows.n_rows) - chain.back] / weight
-    rows = replace(rows, weight=weight / np.sqrt(1 - carried**2), back=chain.back, carry=carry)
+    lags, weight = _Lags.of(rows), rows.weighted(np.ones(rows.n_rows))
+    phi = lags.coefficients(rows.per_row(correlation))
+    carry = phi * weight[np.arange(rows.n_rows) - lags.back] / weight
+    rows = replace(rows, weight=weight / np.sqrt(1 - phi**2), back=lags.back, carry=carry)
     return replace(rows, y=rows.filtered(rows.y))
 
 
 @dataclass(frozen=True)
-class Correlated(Adaptive):
+class Correlated(AdaptiveLoss):
     """AR(1) noise: rows a usual step apart have correlation ρ, and rows k steps apart ρ ** k.
 
     A row's auxiliary values are its time and its series. ρ is fitted by maximum likelihood.
     """
 
-    searches_again = False
+    needs_second_search = False
     title = setting("correlation", "ar1")
 
     #: The column that orders the rows. Without one, the formula's only column does.
@@ -97,30 +99,30 @@ class Correlated(Adaptive):
             times = numbers(as_dates(own) - as_dates(own).min() if dated else own)
         return numbers(frame[observed]), np.column_stack([times, np.zeros(len(x))])
 
-    def estimated(self, trial: Trial, weighted: Batch) -> Array:
-        chain, misses = _Chain.of(weighted), weighted.weighted(weighted.y - trial.fitted)
-        before, follows = misses[np.arange(len(misses)) - chain.back], np.isfinite(chain.steps)
-        steps, count = np.where(follows, chain.steps, 0), self.total(weighted, follows | True)
+    def estimate_noise(self, trial: Trial, weighted: Batch) -> Array:
+        lags, residuals = _Lags.of(weighted), weighted.weighted(weighted.y - trial.fitted)
+        before, follows = residuals[np.arange(len(residuals)) - lags.back], np.isfinite(lags.steps)
+        steps, count = np.where(follows, lags.steps, 0), self.total(weighted, follows | True)
 
-        def score(stretched: Array) -> Array:
+        def score(fisher_z: Array) -> Array:
             """Return the slope of the deviance in ρ, at ρ = tanh(`fisher_z`)."""
-            correlation = weighted.per_row(np.tanh(stretched) + 1e-12 * (stretched == 0))
-            carried = chain.carried(correlation)
-            slope, kept = steps * carried / correlation, 1 - carried**2
-            new = misses - carried * before
-            of_squares = 2 * slope * new * (carried * new / kept - before)
-            terms = [new**2, of_squares, -2 * slope * carried]
+            correlation = weighted.per_row(np.tanh(fisher_z) + 1e-12 * (fisher_z == 0))
+            phi = lags.coefficients(correlation)
+            slope, kept = steps * phi / correlation, 1 - phi**2
+            innovations = residuals - phi * before
+            of_squares = 2 * slope * innovations * (phi * innovations / kept - before)
+            terms = [innovations**2, of_squares, -2 * slope * phi]
             squares, rise, volume = self.total(weighted, np.array(terms) / kept)
             return count * rise / squares + volume
 
         # Only at whole steps can neighbours be unlike, and the next but one alike again.
         uneven = self.total(weighted, np.abs(steps - np.rint(steps)) > _WHOLE) > 0
-        most = np.full(len(weighted), _MOST)
-        stretched = root_between(score, np.where(uneven, 1e-9, -most), most)
-        return np.nan_to_num(np.tanh(stretched))[:, None]
+        most = np.full(len(weighted), _MAX_FISHER_Z)
+        fisher_z = regula_falsi(score, np.where(uneven, 1e-9, -most), most)
+        return np.nan_to_num(np.tanh(fisher_z))[:, None]
 
     def working(self, trial: Trial) -> Batch:
-        return _whiten_ar1(self.weighted(trial), self.found[:, 0])
+        return _whiten_ar1(self.weighted(trial), self.nuisance[:, 0])
 
     def cost(self, trial: Trial) -> Array:
         rows = self.working(trial)
@@ -130,40 +132,40 @@ class Correlated(Adaptive):
         """Return the number of the curve's parameters, which `dof` needs."""
         return np.full((1, len(trial.batch)), float(trial.params.shape[1]))
 
-    def dof(self, sums: Array, spare: Array) -> Array:
+    def dof(self, sums: Array, residual_dof: Array) -> Array:
         """Return fewer degrees of freedom, since the estimate of ρ is uncertain and too small.
 
         A slow trend's error goes as √((1 + ρ)/(1 − ρ)). The first term is Satterthwaite's. The
         second widens a 95% interval by as much as the parameters shrink it, each by absorbing one
         independent row's worth of the drift.
         """
-        correlation = np.maximum(self.found[:, 0], 0)
+        correlation = np.maximum(self.nuisance[:, 0], 0)
         absorbed = (1 + correlation) * (sums[0] + 1) / _WIDENING_BY_DOF
-        return spare * (1 - correlation) / (3 + correlation + absorbed)
+        return residual_dof * (1 - correlation) / (3 + correlation + absorbed)
 
-    def counted_estimates(self, found: Array) -> float:
-        return 1.0 if self.is_pooled else float(len(found))
+    def count_noise_parameters(self, nuisance: Array) -> float:
+        return 1.0 if self.is_pooled else float(len(nuisance))
 
-    def described(self, found: Array) -> dict[str, Array]:
-        return {"autocorrelation": found[:, 0]}
+    def described(self, nuisance: Array) -> dict[str, Array]:
+        return {"autocorrelation": nuisance[:, 0]}
 
-    def remarks(self, trial: Trial) -> Iterator[Remark]:
-        by_time, columns = _Chain.of(trial.batch).by_time, self.columns or trial.curve.columns
+    def remarks(self, trial: Trial) -> Iterator[GroupFinding]:
+        by_time, columns = _Lags.of(trial.batch).by_time, self.columns or trial.curve.columns
 
-        def found(group: int) -> Finding:
+        def describe(group: int) -> Finding:
             order = f"along {listed(columns)}" if by_time[group] else "in the table's order"
             return note(
                 "correlated_noise",
                 f"The noise of neighbouring rows {order} has a correlation of "
-                f"{self.found[group, 0]:.2f}, and the errors allow for it.",
+                f"{self.nuisance[group, 0]:.2f}, and the errors allow for it.",
                 columns=columns if by_time[group] else (),
             )
 
-        yield by_time | True, found
+        yield by_time | True, describe
         message = (
             "The noise drifts so slowly that the rows span only a few of its swings, so it cannot "
             "be told from the curve, and the errors are unreliable. Add what the formula lacks, or "
             "measure for longer."
         )
         dof = self.dof(self.sums(trial), self.total(trial.batch, np.ones(trial.batch.n_rows)))
-        yield (dof < _FEWEST_SWINGS) & (self.found[:, 0] > _SLOW), warning("slow_drift", message)
+        yield (dof < _LEAST_DOF) & (self.nuisance[:, 0] > _SLOW), warning("slow_drift", message)

@@ -18,14 +18,14 @@ from steadfit.core.messages import setting
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Trial
-from steadfit.formula.noise.adaptive import Adaptive, root_between
+from steadfit.formula.noise.adaptive import AdaptiveLoss, regula_falsi
 
 _STEP = 1e-3  # The half-width of the central difference for a slope, in the column's sigmas.
-_SETTLED, _MOST_STEPS = 1e-9, 40
+_TOLERANCE, _MOST_STEPS = 1e-9, 40
 _SCALE_RANGE = 10.0  # The log scale is sought at most this far below the residuals' own size.
 
 
-class _Feet(NamedTuple):
+class _Projections(NamedTuple):
     """The points of the curve nearest to the rows."""
 
     shifts: Array  # (columns, n)
@@ -34,7 +34,7 @@ class _Feet(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ErrorsInX(Adaptive):
+class ErrorsInX(AdaptiveLoss):
     """The loss that sums each row's squared distance to the curve, in units of its errors.
 
     A row's auxiliary values are each column's standard deviation, which is 0 for an exact column.
@@ -64,62 +64,66 @@ class ErrorsInX(Adaptive):
                 )
         return numbers(frame[observed]), aside
 
-    def estimated(self, trial: Trial, weighted: Batch) -> Array:
+    def estimate_noise(self, trial: Trial, weighted: Batch) -> Array:
         """Return the readings' noise: what the errors in x do not explain, to first order."""
         if self.is_known:
             return np.ones((len(weighted), 1))
-        slopes = _at(trial, np.zeros(weighted.x.shape)).slopes
-        carried = weighted.weighted(np.hypot.reduce(slopes * weighted.aside, axis=0)) ** 2
+        slopes = _linearise(trial, np.zeros(weighted.x.shape)).slopes
+        from_x = weighted.weighted(np.hypot.reduce(slopes * weighted.aside, axis=0)) ** 2
         squares = trial.misses**2
         share = 1 - trial.params.shape[1] / weighted.per_row(weighted.sizes)
-        spare = np.maximum(self.total(weighted, share), 1)
-        size = np.sqrt(self.total(weighted, squares) / spare) + 1e-300
+        residual_dof = np.maximum(self.total(weighted, share), 1)
+        size = np.sqrt(self.total(weighted, squares) / residual_dof) + 1e-300
 
         def score(logarithm: Array) -> Array:
             own = weighted.per_row(size * np.exp(logarithm)) ** 2
-            return -np.log(self.total(weighted, squares / (own + carried)) / spare)
+            return -np.log(self.total(weighted, squares / (own + from_x)) / residual_dof)
 
         lowest = np.full(len(size), -_SCALE_RANGE)
-        return (size * np.exp(root_between(score, lowest, 0 * lowest)))[:, None]
+        return (size * np.exp(regula_falsi(score, lowest, 0 * lowest)))[:, None]
 
-    def _feet(self, trial: Trial) -> tuple[_Feet, Array, Array]:
+    def _project(self, trial: Trial) -> tuple[_Projections, Array, Array]:
         """Return the projections, the residuals from the tangents there, and their variances.
 
         All rows take Gauss–Newton steps at once, and a step is halved while it does not help.
         """
         batch = trial.batch
-        own = (batch.per_row(self.found[:, 0]) / batch.weighted(1.0)) ** 2
+        own = (batch.per_row(self.nuisance[:, 0]) / batch.weighted(1.0)) ** 2
         sigmas = np.where(batch.aside > 0, batch.aside, np.inf)
 
-        def distance(feet: _Feet) -> Array:
-            return (batch.y - feet.fitted) ** 2 / own + ((feet.shifts / sigmas) ** 2).sum(axis=0)
+        def distance(points: _Projections) -> Array:
+            return (batch.y - points.fitted) ** 2 / own + ((points.shifts / sigmas) ** 2).sum(
+                axis=0
+            )
 
-        feet, trust = _at(trial, np.zeros(batch.x.shape)), np.ones(batch.n_rows)
+        points, step_size = _linearise(trial, np.zeros(batch.x.shape)), np.ones(batch.n_rows)
         for count in range(_MOST_STEPS + 1):
-            misses = batch.y - feet.fitted + (feet.slopes * feet.shifts).sum(axis=0)
-            variances = own + ((feet.slopes * batch.aside) ** 2).sum(axis=0)
-            step = trust * (batch.aside**2 * feet.slopes * misses / variances - feet.shifts)
-            if count == _MOST_STEPS or not (np.abs(step / sigmas) > _SETTLED).any():
+            residuals = batch.y - points.fitted + (points.slopes * points.shifts).sum(axis=0)
+            variances = own + ((points.slopes * batch.aside) ** 2).sum(axis=0)
+            step = step_size * (
+                batch.aside**2 * points.slopes * residuals / variances - points.shifts
+            )
+            if count == _MOST_STEPS or not (np.abs(step / sigmas) > _TOLERANCE).any():
                 break
-            tried = _at(trial, feet.shifts + step)
-            better = distance(tried) <= distance(feet) * (1 + 1e-12)
-            feet = _Feet._make(map(partial(np.where, better), tried, feet))
-            trust = np.where(better, trust, trust / 2)
-        return feet, misses, variances
+            tried = _linearise(trial, points.shifts + step)
+            better = distance(tried) <= distance(points) * (1 + 1e-12)
+            points = _Projections._make(map(partial(np.where, better), tried, points))
+            step_size = np.where(better, step_size, step_size / 2)
+        return points, residuals, variances
 
     def working(self, trial: Trial) -> Batch:
-        feet, misses, variances = self._feet(trial)
-        return trial.batch.shifted(feet.shifts, feet.fitted + misses, variances**-0.5)
+        points, residuals, variances = self._project(trial)
+        return trial.batch.shifted(points.shifts, points.fitted + residuals, variances**-0.5)
 
     def cost(self, trial: Trial) -> Array:
-        _, misses, variances = self._feet(trial)
-        return misses**2 / variances
+        _, residuals, variances = self._project(trial)
+        return residuals**2 / variances
 
     def noise(self, variance: Array) -> Array:
-        return np.sqrt(variance) * self.found[:, 0]
+        return np.sqrt(variance) * self.nuisance[:, 0]
 
 
-def _at(trial: Trial, shifts: Array) -> _Feet:
+def _linearise(trial: Trial, shifts: Array) -> _Projections:
     """Return the curve and its slope along each column, at the rows moved by `shifts`."""
     batch = trial.batch
 
@@ -134,4 +138,4 @@ def _at(trial: Trial, shifts: Array) -> _Feet:
         # At the edge of the formula's domain only one side is there.
         rise = np.where(np.isnan(below), 2 * (above - fitted), above - below)
         slopes[position] = np.nan_to_num(rise / (2 * step), posinf=0, neginf=0)
-    return _Feet(shifts, fitted, slopes)
+    return _Projections(shifts, fitted, slopes)

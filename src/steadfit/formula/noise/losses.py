@@ -24,7 +24,7 @@ _LEAST_COUNT = 1e-10  # Keeps the weight of a bin that is expected to be empty f
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 #: A mask of the groups that earn a finding, and the finding or a function that words it for one.
-Remark = tuple[Array, Finding | Callable[[int], Finding]]
+GroupFinding = tuple[Array, Finding | Callable[[int], Finding]]
 
 
 class Likelihood(NamedTuple):
@@ -54,7 +54,7 @@ class Loss:
     #: Whether a chunk's cost needs no other rows, so that a table can be streamed.
     streams: ClassVar[bool] = True
     #: Whether its weights can favour another minimum, so that the search is run again with them.
-    searches_again: ClassVar[bool] = True
+    needs_second_search: ClassVar[bool] = True
     #: Whether it evaluates the curve at shifted x, and whether it allows random effects.
     moves_rows: ClassVar[bool] = False
     mixes: ClassVar[bool] = True
@@ -94,7 +94,7 @@ class Loss:
         """Return each row's term of the sum that is minimised."""
         return trial.misses**2
 
-    def scatter(self, fitted: Array) -> Any:
+    def relative_sd(self, fitted: Array) -> Any:
         """Return the noise's standard deviation at these fitted values, up to a factor."""
         return 1.0
 
@@ -130,19 +130,19 @@ class Loss:
         """Return the noise parameters that a fit keeps for `count` groups, shape (groups, k)."""
         return np.empty((count, 0))
 
-    def having(self, found: Array) -> Self:
+    def having(self, nuisance: Array) -> Self:
         """Return the loss with these noise parameters: one set for all rows, or one for each."""
         return self
 
-    def counted_estimates(self, found: Array) -> float:
+    def count_noise_parameters(self, nuisance: Array) -> float:
         """Return how many parameters the noise adds to an AIC, beside its variance."""
         return 0.0
 
-    def described(self, found: Array) -> dict[str, Array]:
+    def described(self, nuisance: Array) -> dict[str, Array]:
         """Return the noise parameters that a table of results shows, by name."""
         return {}
 
-    def remarks(self, trial: Trial) -> Iterable[Remark]:
+    def remarks(self, trial: Trial) -> Iterable[GroupFinding]:
         """Yield what this loss has to report about a fit."""
         return ()
 
@@ -166,19 +166,19 @@ class Loss:
         """Return the sums that `variance` needs beside the sum of squares, shape (k, groups)."""
         return np.empty((0, len(trial.batch)))
 
-    def variance(self, squares: Array, sums: Array, n_rows: Array, spare: Array) -> Array:
+    def variance(self, squares: Array, sums: Array, n_rows: Array, residual_dof: Array) -> Array:
         """Return the residual variance, which multiplies (JᵀWJ)⁻¹ to give the covariance."""
-        return squares / spare
+        return squares / residual_dof
 
-    def dof(self, sums: Array, spare: Array) -> Array:
+    def dof(self, sums: Array, residual_dof: Array) -> Array:
         """Return the effective degrees of freedom of the residual variance."""
-        return spare
+        return residual_dof
 
-    def lost_curvature(self, trial: Trial) -> Array | None:
+    def information_loss(self, trial: Trial) -> Array | None:
         """Return what estimating the noise takes from JᵀWJ, shape (groups, p, p), or None."""
         return None
 
-    def measured(self, trial: Trial) -> Batch:
+    def rss_rows(self, trial: Trial) -> Batch:
         """Return the rows as the reported residual sum of squares should count them."""
         return trial.batch
 
@@ -218,15 +218,15 @@ class Loss:
 
     def band(self, fitted: Array, curve_variance: Array, noise: Array, quantile: Any) -> Array:
         """Return bounds (n, 2) for new readings, from the variances of the curve and the noise."""
-        reach = quantile * np.sqrt(curve_variance + noise * self.scatter(fitted) ** 2)
+        reach = quantile * np.sqrt(curve_variance + noise * self.relative_sd(fitted) ** 2)
         return np.column_stack([fitted - reach, fitted + reach])
 
-    def drawn(self, misses: Array, fitted: Array) -> tuple[Array, str]:
+    def drawn(self, residuals: Array, fitted: Array) -> tuple[Array, str]:
         """Return the residuals scaled to have equal spread, and the label for their plot."""
-        return misses, "residual"
+        return residuals, "residual"
 
 
-class Growing(Loss):
+class Heteroscedastic(Loss):
     """Noise that grows with the curve, and so is weighted by the fitted values.
 
     Weights from the noisy readings would bias the fit low.
@@ -235,10 +235,10 @@ class Growing(Loss):
     is_plain = False
 
     def working(self, trial: Trial) -> Batch:
-        return trial.batch.reweighted(trial.batch.weighted(1 / self.scatter(trial.fitted)))
+        return trial.batch.reweighted(trial.batch.weighted(1 / self.relative_sd(trial.fitted)))
 
 
-class Relative(Growing):
+class Relative(Heteroscedastic):
     """Noise in proportion to the curve. Its cost is the gamma deviance."""
 
     name = "relative"
@@ -252,7 +252,7 @@ class Relative(Growing):
         excess = (batch.y - trial.fitted) / trial.fitted
         return batch.weighted(batch.weighted(2 * (excess - np.log1p(excess))))
 
-    def scatter(self, fitted: Array) -> Array:
+    def relative_sd(self, fitted: Array) -> Array:
         return np.abs(fitted)
 
     def first_working(self, batch: Batch) -> Batch:
@@ -261,11 +261,11 @@ class Relative(Growing):
     def refusal(self, y: Array) -> tuple[Array, str]:
         return y == 0, "a relative error needs values that are not zero"
 
-    def drawn(self, misses: Array, fitted: Array) -> tuple[Array, str]:
-        return 100 * misses / np.abs(fitted), "residual, % of the curve"
+    def drawn(self, residuals: Array, fitted: Array) -> tuple[Array, str]:
+        return 100 * residuals / np.abs(fitted), "residual, % of the curve"
 
 
-class Poisson(Growing):
+class Poisson(Heteroscedastic):
     """The likelihood of counts. Its cost is the deviance."""
 
     name = "poisson"
@@ -283,7 +283,7 @@ class Poisson(Growing):
         halves = np.where(batch.y == 0, np.abs(fitted), special.kl_div(batch.y, fitted))
         return batch.weighted(batch.weighted(2 * halves))
 
-    def scatter(self, fitted: Array) -> Array:
+    def relative_sd(self, fitted: Array) -> Array:
         return np.sqrt(np.maximum(np.abs(fitted), _LEAST_COUNT))
 
     def first_working(self, batch: Batch) -> Batch:
@@ -318,8 +318,8 @@ class Poisson(Growing):
         tails = special.ndtr(np.array([[-1], [1]]) * quantile)
         return nbinom.ppf(tails, mean**2 / extra, mean / (mean + extra)).T
 
-    def drawn(self, misses: Array, fitted: Array) -> tuple[Array, str]:
-        return misses / np.sqrt(fitted), "residual / √curve"
+    def drawn(self, residuals: Array, fitted: Array) -> tuple[Array, str]:
+        return residuals / np.sqrt(fitted), "residual / √curve"
 
 
 SQUARED = Loss()

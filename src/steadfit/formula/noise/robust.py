@@ -14,7 +14,7 @@ from steadfit.formula.noise.losses import Loss
 OUTLIER_SCALES = 4.0  # Normal noise goes this far once in 16,000 rows.
 _NORMAL_MAD = 0.6744897501960817
 _LEAST_SCALE = 1e-12  # The least scale, as a share of y, for data that is exact but for outliers.
-_TAMED = 2.0  # In a test, an outlier counts as if it lay only so many scales from the curve.
+_CLIP_SCALES = 2.0  # In a test, an outlier counts as if it lay only so many scales from the curve.
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Robust(Loss):
     shows_scatter = False
     mixes = False
     #: The tuning constant, in scales. Each value is 95% efficient on normal noise.
-    bend: ClassVar[float]
+    tuning: ClassVar[float]
 
     scale: Array = field(default_factory=lambda: np.ones(1))
 
@@ -33,7 +33,7 @@ class Robust(Loss):
         """Return the cost ρ(u) of a residual of `u` tuning constants. It is u² for a small one."""
         raise NotImplementedError
 
-    def say(self, u: Array) -> Array:
+    def irls_weight(self, u: Array) -> Array:
         """Return the IRLS weight of such a residual's square, which is ρ'(u) / 2u."""
         raise NotImplementedError
 
@@ -41,28 +41,32 @@ class Robust(Loss):
         """Return half the second derivative of the penalty."""
         raise NotImplementedError
 
-    def _bends(self, trial: Trial) -> Array:
-        return np.abs(trial.misses) / trial.batch.per_row(self.bend * self.scale)
+    def _standardise(self, trial: Trial) -> Array:
+        return np.abs(trial.misses) / trial.batch.per_row(self.tuning * self.scale)
 
     def cost(self, trial: Trial) -> Array:
-        return self.penalty(self._bends(trial)) * trial.batch.per_row((self.bend * self.scale) ** 2)
+        return self.penalty(self._standardise(trial)) * trial.batch.per_row(
+            (self.tuning * self.scale) ** 2
+        )
 
     def working(self, trial: Trial) -> Batch:
-        return trial.batch.reweighted(trial.batch.weighted(np.sqrt(self.say(self._bends(trial)))))
+        return trial.batch.reweighted(
+            trial.batch.weighted(np.sqrt(self.irls_weight(self._standardise(trial))))
+        )
 
     def first_working(self, batch: Batch) -> Batch:
         """Return rows in which a reading far from its neighbours' median is nearly ignored."""
         order, ranks = batch.sorting(0)
-        y, here = batch.y[order], np.arange(batch.n_rows)
+        y, rows = batch.y[order], np.arange(batch.n_rows)
         first, end = batch.per_row(batch.spans).T
         # Seven neighbours, mirrored at each end of the row's own group.
-        near = first + np.abs(here + np.arange(-3, 4)[:, None] - first)
+        near = first + np.abs(rows + np.arange(-3, 4)[:, None] - first)
         near = np.maximum(end - 1 - np.abs(end - 1 - near), first)
         departure = np.abs(y - np.partition(y[near], 3, axis=0)[3])
-        usual = _upper_medians(batch, np.abs(y[np.minimum(here + 1, end - 1)] - y), 0)
+        usual = _upper_medians(batch, np.abs(y[np.minimum(rows + 1, end - 1)] - y), 0)
         usual += _LEAST_SCALE * batch.largest(np.abs(y)) + np.finfo(float).tiny
-        say = 1 / (1 + (departure / batch.per_row(5 * usual)) ** 2)
-        return batch.reweighted(batch.weighted(say[ranks]))
+        irls_weight = 1 / (1 + (departure / batch.per_row(5 * usual)) ** 2)
+        return batch.reweighted(batch.weighted(irls_weight[ranks]))
 
     def adapted(self, trial: Trial) -> Self:
         batch = trial.batch
@@ -87,13 +91,13 @@ class Robust(Loss):
 
     def sums(self, trial: Trial) -> Array:
         """Return the sums of ψ², of the weight ψ/r and of dψ/dr, with ψ half the loss's slope."""
-        bends = self._bends(trial)
-        say = self.say(bends)
-        terms = [(trial.misses * say) ** 2, say, self.curvature(bends)]
+        u = self._standardise(trial)
+        irls_weight = self.irls_weight(u)
+        terms = [(trial.misses * irls_weight) ** 2, irls_weight, self.curvature(u)]
         return trial.batch.per_group(np.array(terms))
 
-    def variance(self, squares: Array, sums: Array, n_rows: Array, spare: Array) -> Array:
-        return huber_variance(sums, n_rows, spare)
+    def variance(self, squares: Array, sums: Array, n_rows: Array, residual_dof: Array) -> Array:
+        return huber_variance(sums, n_rows, residual_dof)
 
     def noise_in_cost(self, trial: Trial, cost: float) -> float:
         influence, _, curvature = self.sums(trial).sum(axis=1)
@@ -106,10 +110,10 @@ class Robust(Loss):
         return np.full(len(working), np.nan)
 
     def outlying(self, trial: Trial) -> Array:
-        return np.flatnonzero(self._bends(trial) * self.bend > OUTLIER_SCALES)
+        return np.flatnonzero(self._standardise(trial) * self.tuning > OUTLIER_SCALES)
 
     def tamed(self, trial: Trial, working: Batch) -> Batch:
-        excess = np.maximum(self._bends(trial) * self.bend / _TAMED, 1)
+        excess = np.maximum(self._standardise(trial) * self.tuning / _CLIP_SCALES, 1)
         weight = np.minimum(working.weighted(1.0), trial.batch.weighted(1 / excess))
         return trial.batch.reweighted(weight)
 
@@ -117,11 +121,11 @@ class Robust(Loss):
         return {"scale": noise}
 
 
-def huber_variance(sums: Array, n_rows: Array, spare: Array) -> Array:
+def huber_variance(sums: Array, n_rows: Array, residual_dof: Array) -> Array:
     """Return Huber's (1981) residual variance of an M-estimate, from `Robust.variance_sums`."""
-    influence, say, curvature = sums / n_rows
-    correction = 1 + (1 - spare / n_rows) * (1 - curvature) / curvature
-    return correction**2 * influence * n_rows / spare * say / curvature**2
+    influence, irls_weight, curvature = sums / n_rows
+    correction = 1 + (1 - residual_dof / n_rows) * (1 - curvature) / curvature
+    return correction**2 * influence * n_rows / residual_dof * irls_weight / curvature**2
 
 
 def _upper_medians(batch: Batch, values: Array, skipped: int) -> Array:
@@ -133,12 +137,12 @@ def _upper_medians(batch: Batch, values: Array, skipped: int) -> Array:
 
 class Huber(Robust):
     name = "huber"
-    bend = 1.345
+    tuning = 1.345
 
     def penalty(self, u: Array) -> Array:
         return np.where(u <= 1, u**2, 2 * u - 1)
 
-    def say(self, u: Array) -> Array:
+    def irls_weight(self, u: Array) -> Array:
         return 1 / np.maximum(u, 1)
 
     def curvature(self, u: Array) -> Array:
@@ -147,41 +151,41 @@ class Huber(Robust):
 
 class SoftL1(Robust):
     name = "soft_l1"
-    bend = 1.287
+    tuning = 1.287
 
     def penalty(self, u: Array) -> Array:
         return 2 * u**2 / (np.hypot(1, u) + 1)
 
-    def say(self, u: Array) -> Array:
+    def irls_weight(self, u: Array) -> Array:
         return 1 / np.hypot(1, u)
 
     def curvature(self, u: Array) -> Array:
-        return self.say(u) ** 3
+        return self.irls_weight(u) ** 3
 
 
 class Cauchy(Robust):
     name = "cauchy"
-    bend = 2.385
+    tuning = 2.385
 
     def penalty(self, u: Array) -> Array:
         return np.log1p(u**2)
 
-    def say(self, u: Array) -> Array:
+    def irls_weight(self, u: Array) -> Array:
         return 1 / (1 + u**2)
 
     def curvature(self, u: Array) -> Array:
-        return (2 * self.say(u) - 1) * self.say(u)
+        return (2 * self.irls_weight(u) - 1) * self.irls_weight(u)
 
 
 class Bisquare(Robust):
     name = "bisquare"
-    bend = 4.685
+    tuning = 4.685
 
     def penalty(self, u: Array) -> Array:
         square = np.minimum(u, 1) ** 2
         return square * (1 - square + square**2 / 3)
 
-    def say(self, u: Array) -> Array:
+    def irls_weight(self, u: Array) -> Array:
         return (1 - np.minimum(u, 1) ** 2) ** 2
 
     def curvature(self, u: Array) -> Array:

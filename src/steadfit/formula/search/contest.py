@@ -13,43 +13,48 @@ from steadfit.formula.solvers.least_squares import LeastSquares, covariance_root
 from steadfit.formula.solvers.residuals import Residuals
 from steadfit.formula.solvers.reweighting import (
     Minima,
-    choose,
-    compared,
+    choose_minima,
+    compare_costs,
     improves,
     nearest_minima,
-    reweight,
+    reweighted_least_squares,
 )
 
-_SOUND = 1e6  # A minimum with a larger variance inflation factor is a flat valley.
+_MAX_INFLATION = 1e6  # A minimum with a larger variance inflation factor is a flat valley.
 _STEPS, _CHECKING_STEPS = 500, 20
-_HOPS = (-2.0, -0.7, 0.7, 2.0)  # The moves that are tried past a corner, in standard errors.
+_CORNER_STEPS = (
+    -2.0,
+    -0.7,
+    0.7,
+    2.0,
+)  # The moves that are tried past a corner, in standard errors.
 _LEVEL = 0.95
 # A fit that costs more than this times the best, beyond what few rows leave open, is no contender.
 _CONTENDER = 1.5
 
 
 def from_search(
-    problem: LeastSquares, loss: Loss, seed: int, diligence: Diligence, hint: Array
+    problem: LeastSquares, loss: Loss, seed: int, budget: Diligence, hint: Array
 ) -> Minima:
     """Return the minima that a multistart finds by least squares, reweighted to the loss.
 
     A loss whose weights may favour another minimum searches again, with those of the first fit.
     """
 
-    def searched(rows: Batch, hint: Array) -> Minima:
+    def search_on(rows: Batch, hint: Array) -> Minima:
         working = problem.on(rows)
-        found = search(working, seed, diligence, hint)
+        found = search(working, seed, budget, hint)
         best = working.solve(found.params[:, 0], max_steps=_STEPS)
-        close = found.cost[:, 1:] <= (best.cost * reach(problem))[:, None]
+        close = found.cost[:, 1:] <= (best.cost * contender_ratio(problem))[:, None]
         kept = close & (found.cost[:, 1:] < np.inf)
         others = np.where(kept[..., None], found.params[:, 1:], np.nan)[:, close.any(axis=0)]
-        return reweight(problem, loss, Minima(best.params, best.status, others))
+        return reweighted_least_squares(problem, loss, Minima(best.params, best.status, others))
 
-    first = searched(loss.first_working(problem.batch), hint)
-    if loss.is_plain or not loss.searches_again or problem.curve.is_linear:
+    first = search_on(loss.first_working(problem.batch), hint)
+    if loss.is_plain or not loss.needs_second_search or problem.curve.is_linear:
         return first
-    second = searched(Residuals.at(problem, loss, first.params).working.batch, first.params)
-    return choose(improves(problem, loss, first.params, second.params), first, second)
+    second = search_on(Residuals.at(problem, loss, first.params).working.batch, first.params)
+    return choose_minima(improves(problem, loss, first.params, second.params), first, second)
 
 
 def best_of(problem: LeastSquares, loss: Loss, fits: Minima) -> Minima:
@@ -57,12 +62,12 @@ def best_of(problem: LeastSquares, loss: Loss, fits: Minima) -> Minima:
     groups, ranks = np.nonzero(~np.isnan(fits.others).any(axis=2))
     if len(groups) == 0:
         return fits
-    here, others = Residuals.at(problem, loss, fits.params), fits.others.copy()
-    solved = here.working.solve(others[groups, ranks], groups, max_steps=_STEPS)
+    fit, others = Residuals.at(problem, loss, fits.params), fits.others.copy()
+    solved = fit.working.solve(others[groups, ranks], groups, max_steps=_STEPS)
     costs = np.full(others.shape[:2], np.inf)
     others[groups, ranks], costs[groups, ranks] = solved.params, solved.cost
     # Other weights might favour a fit that these weights, made for the first, do not.
-    limit = here.squares.cost * (1 if loss.is_plain else reach(problem))
+    limit = fit.squares.cost * (1 if loss.is_plain else contender_ratio(problem))
     groups = np.flatnonzero(costs.min(axis=1) < np.where(np.isnan(limit), np.inf, limit))
     fits = fits._replace(others=others)
     if len(groups) == 0:
@@ -70,7 +75,7 @@ def best_of(problem: LeastSquares, loss: Loss, fits: Minima) -> Minima:
     part = problem.take(groups)
     rival = nearest_minima(part, loss, others[groups, costs[groups].argmin(axis=1)], _STEPS)
     better = improves(part, loss, rival.params, fits.params[groups])
-    return fits.with_groups(groups, choose(better, rival, fits.take(groups)))
+    return fits.with_groups(groups, choose_minima(better, rival, fits.take(groups)))
 
 
 def has_contender(problem: LeastSquares, loss: Loss, fits: Minima, generous: bool = False) -> Array:
@@ -78,40 +83,45 @@ def has_contender(problem: LeastSquares, loss: Loss, fits: Minima, generous: boo
 
     If `generous`, a minimum also counts if it might be the best in a similar group.
     """
-    here = Residuals.at(problem, loss, fits.params)
+    fit = Residuals.at(problem, loss, fits.params)
     groups, ranks = np.nonzero(~np.isnan(fits.others).any(axis=2))
-    solved = here.working.solve(fits.others[groups, ranks], groups, max_steps=_CHECKING_STEPS)
-    cost, limit = here.squares.cost[groups], reach(problem) if generous else 1 + _chance(problem)
+    solved = fit.working.solve(fits.others[groups, ranks], groups, max_steps=_CHECKING_STEPS)
+    cost, limit = (
+        fit.squares.cost[groups],
+        contender_ratio(problem) if generous else 1 + _significant_share(problem),
+    )
     close = (solved.cost < cost * limit[groups]) & (solved.status != Status.STEP_LIMIT)
-    close &= ~here.working.same_cost(solved.cost, cost, groups)
+    close &= ~fit.working.same_cost(solved.cost, cost, groups)
     return np.bincount(groups[close], minlength=len(fits.params)) > 0
 
 
-def nearest_the_start(problem: LeastSquares, loss: Loss, fits: Minima, start: Array) -> Minima:
+def prefer_nearest_start(problem: LeastSquares, loss: Loss, fits: Minima, start: Array) -> Minima:
     """Return the minimum nearest a partial start, among those that fit about equally well."""
-    told = np.isfinite(start) & ~problem.curve.linear
-    for rank, groups in fits.ranks() if told.any() else ():
-        ours = distances(fits.params[groups][:, told], start[told])
-        theirs = distances(fits.others[groups, rank][:, told], start[told])
+    given = np.isfinite(start) & ~problem.curve.linear
+    for rank, groups in fits.ranks() if given.any() else ():
+        ours = distances(fits.params[groups][:, given], start[given])
+        theirs = distances(fits.others[groups, rank][:, given], start[given])
         if len(groups := groups[theirs < ours / 2]):
             part, best = problem.take(groups), fits.take(groups)
             near = nearest_minima(part, loss, best.others[:, rank], _STEPS)
-            fits = fits.with_groups(groups, choose(displaces(part, loss, best, near), best, near))
+            fits = fits.with_groups(
+                groups, choose_minima(should_replace(part, loss, best, near), best, near)
+            )
     return fits
 
 
-def past_corners(here: Residuals, fits: Minima) -> Minima:
+def step_past_corners(fit: Residuals, fits: Minima) -> Minima:
     """Return the best of the minima near this one, as a corner has one between each two rows."""
-    root, _ = covariance_roots(here.bowl.curvature)
-    cornered = root[:, here.problem.curve.inside(CORNERS) & ~here.problem.curve.linear]
+    root, _ = covariance_roots(fit.bowl.curvature)
+    cornered = root[:, fit.problem.curve.inside(CORNERS) & ~fit.problem.curve.linear]
     # Each such parameter moves by one standard error, and the others follow it.
     moves = cornered / np.linalg.norm(cornered, axis=2, keepdims=True) @ root.mT
-    moves *= np.sqrt(here.squares.cost / here.problem.batch.sizes)[:, None, None]
-    tries = fits.params[:, None] + np.concatenate([hop * moves for hop in _HOPS], axis=1)
-    return best_of(here.problem, here.loss, fits._replace(others=tries)).with_others_of(fits)
+    moves *= np.sqrt(fit.squares.cost / fit.problem.batch.sizes)[:, None, None]
+    tries = fits.params[:, None] + np.concatenate([hop * moves for hop in _CORNER_STEPS], axis=1)
+    return best_of(fit.problem, fit.loss, fits._replace(others=tries)).with_others_of(fits)
 
 
-def displaces(
+def should_replace(
     problem: LeastSquares,
     loss: Loss,
     found: Minima,
@@ -122,22 +132,26 @@ def displaces(
 
     A start says which minimum is meant, so a sound one gives way only to a significant gain.
     """
-    after, before = costs or compared(problem, loss, found.params, own.params)
+    after, before = costs or compare_costs(problem, loss, found.params, own.params)
     better = after < before
-    close = better & (own.status <= Status.STALLED) & (before < after * (1 + _chance(problem)))
+    close = (
+        better
+        & (own.status <= Status.STALLED)
+        & (before < after * (1 + _significant_share(problem)))
+    )
     if len(groups := np.flatnonzero(close)):
         working = Residuals.at(problem.take(groups), loss, own.params[groups]).working
         _, inflation = covariance_roots(working.measure(own.params[groups]).curvature)
-        better[groups] = ~(inflation <= _SOUND)
+        better[groups] = ~(inflation <= _MAX_INFLATION)
     return better
 
 
-def _chance(problem: LeastSquares) -> Array:
+def _significant_share(problem: LeastSquares) -> Array:
     """Return the share of the cost below which a difference between fits is not significant."""
     dof = problem.batch.sizes - len(problem.curve.parameters) + 0.0
     return np.where(dof > 0, t_quantiles(dof, _LEVEL) ** 2 / dof, 0)
 
 
-def reach(problem: LeastSquares) -> Array:
+def contender_ratio(problem: LeastSquares) -> Array:
     """Return for each group the multiple of the least cost beyond which a minimum is dropped."""
-    return _CONTENDER + 2 * _chance(problem)
+    return _CONTENDER + 2 * _significant_share(problem)

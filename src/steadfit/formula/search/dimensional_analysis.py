@@ -17,17 +17,17 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.curve import StandIn
 from steadfit.formula.curves.systems import SystemCurve
 from steadfit.formula.language.expression import ONE, ZERO, Node, column, parameter, walk
-from steadfit.formula.search.dice import Dice
+from steadfit.formula.search.counter_rng import CounterRng
 from steadfit.formula.search.starts import Sampler, bring_within_bounds
 from steadfit.formula.solvers.least_squares import LeastSquares
 
 #: A logarithm of a size, as a multiple of each leaf's. That of ONE is a plain number.
 _Form = dict[Node, float]
 
-_ALIKE = ("add", "sub", "min", "max", "lt", "le", "atan2", "where")
+_SAME_UNITS = ("add", "sub", "min", "max", "lt", "le", "atan2", "where")
 _WITHOUT_SCALE = ("log", "log10", "log2", "sign")
 # The relations hold only roughly, and clash. So each of several solutions trusts some of them more.
-_SOLUTIONS, _BIAS = 12, 1.5
+_SOLUTIONS, _WEIGHT_SPREAD = 12, 1.5
 _SCATTER = (0.4, 2.5)  # The least and the most that draws scatter by, in the logarithm.
 _NEGATIVE, _NEGATIVE_IN_DOUBT = 0.02, 0.12  # The share of rate constants that are drawn negative.
 _FROM_READING = 0.7  # The share of a measured state's initial values that are its first reading.
@@ -39,45 +39,50 @@ class SystemSampler(Sampler):
 
     curve: SystemCurve
 
-    def redraw(self, params: Array, groups: Array, chosen: Array, dice: Dice) -> Array:
-        drawn = np.where(chosen, self._sized(groups, dice.part(0)), params)
+    def redraw(self, params: Array, groups: Array, chosen: Array, rng: CounterRng) -> Array:
+        drawn = np.where(chosen, self._draw_by_size(groups, rng.substream(0)), params)
         if self._explicit is not None:
-            rows = np.flatnonzero(dice.uniform() < 0.75)
-            easier = LeastSquares(*self._explicit, self.problem.threads)
-            inner = Sampler(easier, self.residuals, self.second_guess)
-            blank = np.where(easier.curve.linear, 0.0, params[rows])
-            found = inner.redraw(blank, groups[rows], chosen[rows], dice.part(1, rows))
-            drawn[rows] = easier.solve(found, groups[rows], max_steps=0).params
+            rows = np.flatnonzero(rng.uniform() < 0.75)
+            surrogate = LeastSquares(*self._explicit, self.problem.threads)
+            inner = Sampler(surrogate, self.residuals, self.explores)
+            blank = np.where(surrogate.curve.linear, 0.0, params[rows])
+            found = inner.redraw(blank, groups[rows], chosen[rows], rng.substream(1, rows))
+            drawn[rows] = surrogate.solve(found, groups[rows], max_steps=0).params
         return drawn
 
     @cached_property
     def _explicit(self) -> StandIn | None:
         return self.curve.explicit(self.problem.batch)
 
-    def _sized(self, groups: Array, dice: Dice) -> Array:
+    def _draw_by_size(self, groups: Array, rng: CounterRng) -> Array:
         curve, batch, size = self.curve, self.problem.batch, len(self.curve.parameters)
         responses = tuple(column(f"\0reading {k}") for k in range(len(curve.rights)))
         pairs = (*curve.balances, *zip(curve.rights, responses, strict=True))
-        laws = size_laws(pairs, curve.parameters, (*map(column, curve.columns), *responses))
-        laws, known = laws[dice.below(len(laws))], self._known[groups, None].repeat(size, axis=1)
+        laws = dimensional_analysis(
+            pairs, curve.parameters, (*map(column, curve.columns), *responses)
+        )
+        laws, known = (
+            laws[rng.integers(len(laws))],
+            self._known_log_sizes[groups, None].repeat(size, axis=1),
+        )
         if stage := curve.trajectories:
-            known[..., stage.schedule.clock] = self._paces(groups, dice)
+            known[..., stage.schedule.clock] = self._draw_time_scales(groups, rng)
         low, high = _SCATTER
-        scatter = low * (high / low) ** dice.uniform()
-        sizes = np.exp((laws * known).sum(axis=2) + scatter[:, None] * dice.normal(size))
+        scatter = low * (high / low) ** rng.uniform()
+        sizes = np.exp((laws * known).sum(axis=2) + scatter[:, None] * rng.normal(size))
         has_both_signs = batch.largest(batch.y) < 3 * batch.largest(-batch.y)
-        chance = np.where(
+        probability = np.where(
             curve.geometric,
-            _NEGATIVE_IN_DOUBT if self.second_guess else _NEGATIVE,
+            _NEGATIVE_IN_DOUBT if self.explores else _NEGATIVE,
             np.where(has_both_signs[groups, None], 0.5, _NEGATIVE_IN_DOUBT),
         )
-        values = np.where(dice.uniforms(size) < chance, -sizes, sizes)
+        values = np.where(rng.uniforms(size) < probability, -sizes, sizes)
         for index, first in self._first_readings.items():
-            taken = (dice.uniform() < _FROM_READING) & np.isfinite(first[groups])
+            taken = (rng.uniform() < _FROM_READING) & np.isfinite(first[groups])
             values[taken, index] = first[groups[taken]]
-        return bring_within_bounds(values, curve.lower, curve.upper, dice.uniforms(size))
+        return bring_within_bounds(values, curve.lower, curve.upper, rng.uniforms(size))
 
-    def _paces(self, groups: Array, dice: Dice) -> Array:
+    def _draw_time_scales(self, groups: Array, rng: CounterRng) -> Array:
         """Draw the log of the time scale that each parameter acts on, shared or its own."""
         assert self.curve.trajectories is not None
         batch, schedule = self.problem.batch, self.curve.trajectories.schedule
@@ -88,12 +93,12 @@ class SystemSampler(Sampler):
         # Rows at random times leave gaps far shorter than anything that they can show.
         first = -batch.largest(np.where(times > 0, -times, -np.inf))
         gap = np.fmax(gap, np.fmin(span / batch.sizes, first))
-        own = dice.uniforms(len(self.curve.parameters))
-        shares = np.where((dice.uniform() < 0.4)[:, None], own[:, :1], own)
+        own = rng.uniforms(len(self.curve.parameters))
+        shares = np.where((rng.uniform() < 0.4)[:, None], own[:, :1], own)
         return np.nan_to_num(np.log(span[groups, None] * (gap / span)[groups, None] ** shares))
 
     @cached_property
-    def _known(self) -> Array:
+    def _known_log_sizes(self) -> Array:
         """The log size of each column and response, and a one, shape (groups, k)."""
         batch = self.problem.batch
         which = np.zeros(batch.n_rows) if batch.responses is None else batch.responses
@@ -120,7 +125,7 @@ class SystemSampler(Sampler):
 
 
 @lru_cache(maxsize=128)
-def size_laws(
+def dimensional_analysis(
     pairs: tuple[tuple[Node, Node], ...], parameters: tuple[str, ...], known: tuple[Node, ...]
 ) -> Array:
     """Return matrices that map the known log sizes, and a 1, to the parameters' log sizes.
@@ -130,42 +135,46 @@ def size_laws(
     forms: dict[Node, _Form] = {}
     relations: list[_Form] = []
     for node in walk(side for pair in pairs for side in pair):
-        forms[node] = _form(node, forms, relations)
-    relations += [_mixed((forms[a], 1), (forms[b], -1)) for a, b in pairs if ZERO not in (a, b)]
+        forms[node] = _log_size(node, forms, relations)
+    relations += [
+        _combine_forms((forms[a], 1), (forms[b], -1)) for a, b in pairs if ZERO not in (a, b)
+    ]
     given, leaves = [*known, ONE], (leaf for relation in relations for leaf in relation)
     unknown = [n for n in dict.fromkeys([*map(parameter, parameters), *leaves]) if n not in given]
     left, right = (
         np.array([[relation.get(leaf, 0.0) for leaf in side] for relation in relations])
         for side in (unknown, given)
     )
-    trust = np.exp(_BIAS * np.random.default_rng(0).normal(size=(_SOLUTIONS, len(relations), 1)))
-    return -(np.linalg.pinv(trust * left, 1e-9) @ (trust * right))[:, : len(parameters)]
+    weights = np.exp(
+        _WEIGHT_SPREAD * np.random.default_rng(0).normal(size=(_SOLUTIONS, len(relations), 1))
+    )
+    return -(np.linalg.pinv(weights * left, 1e-9) @ (weights * right))[:, : len(parameters)]
 
 
-def _form(node: Node, forms: dict[Node, _Form], relations: list[_Form]) -> _Form:
+def _log_size(node: Node, forms: dict[Node, _Form], relations: list[_Form]) -> _Form:
     """Return a node's log size as a linear form, and append the relations that the node implies."""
     if not node.args:
         return {node: 1} if node.op != "constant" else {ONE: math.log(abs(node.value) or 1)}
     args = [forms[arg] for arg in node.args]
     if node.op in ("mul", "chain", "div"):
-        return _mixed((args[0], 1), (args[1], -1 if node.op == "div" else 1))
+        return _combine_forms((args[0], 1), (args[1], -1 if node.op == "div" else 1))
     if node.op in ("neg", "abs", "sqrt"):
-        return _mixed((args[0], 0.5 if node.op == "sqrt" else 1))
+        return _combine_forms((args[0], 0.5 if node.op == "sqrt" else 1))
     if node.op == "pow":
         if node.args[1].op == "constant":
-            return _mixed((args[0], node.args[1].value))
+            return _combine_forms((args[0], node.args[1].value))
         relations.append(args[1])
         return {} if node.args[0].op == "constant" else args[0]
-    if node.op in _ALIKE:
+    if node.op in _SAME_UNITS:
         sized = [forms[arg] for arg in node.args[-2:] if arg is not ZERO]
-        relations += [_mixed((sized[0], 1), (other, -1)) for other in sized[1:]]
+        relations += [_combine_forms((sized[0], 1), (other, -1)) for other in sized[1:]]
         is_ratio = node.op in ("lt", "le", "atan2")
-        return {} if is_ratio else _mixed(*((form, 1 / len(sized)) for form in sized))
+        return {} if is_ratio else _combine_forms(*((form, 1 / len(sized)) for form in sized))
     relations += [] if node.op in _WITHOUT_SCALE else args
     return {}
 
 
-def _mixed(*parts: tuple[_Form, float]) -> _Form:
+def _combine_forms(*parts: tuple[_Form, float]) -> _Form:
     total: dict[Node, float] = defaultdict(float)
     for form, share in parts:
         for leaf, power in form.items():

@@ -25,7 +25,7 @@ from steadfit.formula.solvers.least_squares import LeastSquares
 
 # The penalty for each departure from canonical. A move may trade one for several lesser ones.
 _ALIASED, _BACKWARD_RANGE, _WRONG_SIGN, _WRONG_ORDER, _BACKWARD_DIFFERENCE = 1000, 100, 30, 10, 5
-_WRONG_LINEAR_SIGN, _TURNED, _FAR_FROM_START, _UNSORTED = 1, 0.3, 0.1, 1e-4
+_WRONG_LINEAR_SIGN, _UNWRAPPED, _FAR_FROM_START, _UNSORTED = 1, 0.3, 0.1, 1e-4
 _PASSES = 20
 _GRID_TOLERANCE = 0.02  # Times this near to a grid, in steps, alias as if they were on it.
 _ROUNDED_PHASE = 1e-4  # The rounding of a huge phase can change the cost by this share.
@@ -135,7 +135,7 @@ class Equivalents:
     def __init__(self, problem: LeastSquares, start: Array | float = np.nan) -> None:
         self.problem, self.curve = problem, problem.curve
         self.start = np.full((len(problem.batch), len(self.curve.parameters)), start)
-        self._allowed = symmetries_of(self.curve)
+        self._symmetries = symmetries_of(self.curve)
 
     @classmethod
     def of(cls, problem: LeastSquares, start: Array | float = np.nan) -> "Equivalents":
@@ -149,27 +149,27 @@ class Equivalents:
         """
         params, (groups,) = params.copy(), np.isfinite(cost).nonzero()
         for _ in range(_PASSES):
-            faults = self.faults(params[groups], groups)
-            if not np.count_nonzero(faults):
+            penalties = self.penalties(params[groups], groups)
+            if not np.count_nonzero(penalties):
                 break
-            groups, before = groups[faults > 0], faults[faults > 0]
-            faults = before.copy()
+            groups, before = groups[penalties > 0], penalties[penalties > 0]
+            penalties = before.copy()
             for move in self._moves:
-                rows, moved = self._tried(move, params[groups], cost[groups], groups, downhill)
-                after = self.faults(moved, groups[rows])
-                better = after < faults[rows] - _UNSORTED / 2
-                params[groups[rows[better]]], faults[rows[better]] = moved[better], after[better]
-            groups = groups[faults < before]
+                rows, moved = self._try_move(move, params[groups], cost[groups], groups, downhill)
+                after = self.penalties(moved, groups[rows])
+                better = after < penalties[rows] - _UNSORTED / 2
+                params[groups[rows[better]]], penalties[rows[better]] = moved[better], after[better]
+            groups = groups[penalties < before]
             if len(groups) == 0:
                 break
         return params
 
     def unwound(self, params: Array) -> Array:
         """Return the parameters with whole turns taken off each phase, if the cost is unchanged."""
-        moved, everyone = params.copy(), np.arange(len(params))
-        for index in self._allowed.periods:
-            if index not in self._allowed.shifts:
-                self._turn(index, 0, moved, everyone)
+        moved, groups = params.copy(), np.arange(len(params))
+        for index in self._symmetries.periods:
+            if index not in self._symmetries.shifts:
+                self._wrap(index, 0, moved, groups)
         if np.array_equal(moved, params):
             return params
         before, after = (self.problem.measure(values).cost for values in (params, moved))
@@ -179,18 +179,18 @@ class Equivalents:
 
     def alternatives(self, params: Array, cost: Array) -> Iterator[tuple[list[int], Array, Array]]:
         """Yield each exchange's leading parameters, the groups it holds in, and their values."""
-        allowed = self._allowed
+        symmetries = self._symmetries
         moves: list[tuple[list[int], Move]] = [
-            *(([pair[0][0], pair[1][0]], partial(_swap, *pair)) for pair in allowed.twins),
-            *(([], partial(self._assign, new)) for new in allowed.exchanges),
-            *(([], partial(self._shift, index)) for index in allowed.shifts),
+            *(([pair[0][0], pair[1][0]], partial(_swap, *pair)) for pair in symmetries.twins),
+            *(([], partial(self._assign, new)) for new in symmetries.exchanges),
+            *(([], partial(self._shift, index)) for index in symmetries.shifts),
         ]
         groups = np.flatnonzero(np.isfinite(cost))
         for leading, move in moves:
-            rows, moved = self._tried(move, params[groups], cost[groups], groups)
+            rows, moved = self._try_move(move, params[groups], cost[groups], groups)
             yield leading, groups[rows], moved
 
-    def _tried(
+    def _try_move(
         self, move: Move, params: Array, cost: Array, groups: Array, downhill: bool = False
     ) -> tuple[Array, Array]:
         """Return the rows of `params` that the move changes at no cost, and their new values."""
@@ -205,37 +205,37 @@ class Equivalents:
         same &= (solved.params == moved[rows])[:, held].all(axis=1)  # A bound may have undone it.
         return rows[same], solved.params[same]
 
-    def faults(self, params: Array, groups: Array) -> Array:
+    def penalties(self, params: Array, groups: Array) -> Array:
         """Return how far each row of parameters is from canonical. Zero needs no move."""
         start, linear = self.start[groups], self.curve.linear
         wrong_sign = (params < 0) != (start < 0)
         total = np.zeros(len(params))
-        for index in self._allowed.signed:
+        for index in self._symmetries.signed:
             total[wrong_sign[:, index]] += _WRONG_SIGN
-        if self._allowed.periods:
+        if self._symmetries.periods:
             total += _WRONG_LINEAR_SIGN * wrong_sign[:, linear].sum(axis=1)
-        for leading, *_ in self._allowed.plane_waves:
+        for leading, *_ in self._symmetries.plane_waves:
             total += _BACKWARD_DIFFERENCE * wrong_sign[:, leading]
         for wave in self._waves:
             turns = wave.turns(params, groups)
             total += _ALIASED * (turns > 0.5) + _ALIASED * (turns > 0.25)
-        for node in self._allowed.differences:
+        for node in self._symmetries.differences:
             backward = (self._value(node, params) < 0) != (self._value(node, start) < 0)
             if linear[self.curve.among(node.parameters)].all():
                 # A start for a nonlinear sign outranks the guess that a range rises.
-                unsigned = np.isnan(start[:, self._allowed.signed]).all(axis=1)
+                unsigned = np.isnan(start[:, self._symmetries.signed]).all(axis=1)
                 total += _BACKWARD_RANGE * backward * unsigned
             else:
                 total += _BACKWARD_DIFFERENCE * backward
-        for index in self._allowed.periods:
-            total += _TURNED * (np.abs(self._turns(index, params, groups)) > 0.5)
-        for first, second in self._allowed.twins:
-            told = np.abs(start[:, first] - start[:, second]) > 0
-            rows, lead = np.arange(len(groups)), told.argmax(axis=1)
+        for index in self._symmetries.periods:
+            total += _UNWRAPPED * (np.abs(self._periods_away(index, params, groups)) > 0.5)
+        for first, second in self._symmetries.twins:
+            given = np.abs(start[:, first] - start[:, second]) > 0
+            rows, lead = np.arange(len(groups)), given.argmax(axis=1)
             i, j = np.take(first, lead), np.take(second, lead)
             backward = (params[rows, i] > params[rows, j]) != (start[rows, i] > start[rows, j])
-            total += np.where(told.any(axis=1), _WRONG_ORDER, _UNSORTED) * backward
-        if self._allowed.twins or self._allowed.exchanges:
+            total += np.where(given.any(axis=1), _WRONG_ORDER, _UNSORTED) * backward
+        if self._symmetries.twins or self._symmetries.exchanges:
             total += _FAR_FROM_START * distances(params, start)
         return total
 
@@ -248,20 +248,24 @@ class Equivalents:
 
     @cached_property
     def _moves(self) -> list[Move]:
-        allowed = self._allowed
+        symmetries = self._symmetries
         return [
             # A square, such as sin², repeats itself every half turn.
             *(partial(wave.fold, period) for wave in self._waves for period in (1, 0.5)),
-            *(partial(self._negate, [index]) for index in allowed.signed),
-            *(partial(self._negate, wave) for wave in allowed.plane_waves),
-            *(partial(_swap, *pair) for pair in allowed.twins),
-            *(partial(self._assign, new) for new in allowed.exchanges),
-            *(partial(self._turn, index, turn) for index in allowed.periods for turn in (0, 0.5)),
+            *(partial(self._negate, [index]) for index in symmetries.signed),
+            *(partial(self._negate, wave) for wave in symmetries.plane_waves),
+            *(partial(_swap, *pair) for pair in symmetries.twins),
+            *(partial(self._assign, new) for new in symmetries.exchanges),
+            *(
+                partial(self._wrap, index, turn)
+                for index in symmetries.periods
+                for turn in (0, 0.5)
+            ),
         ]
 
     def _negate(self, indices: list[int], params: Array, groups: Array) -> list[int]:
         """Negate these parameters and any phase beside them, which saves the solver a turn."""
-        for index, period in self._allowed.periods.items():
+        for index, period in self._symmetries.periods.items():
             beside = self.curve.among(period.argument.parameters)[indices].any()
             params[:, index] *= -1 if beside and not period.is_shift else 1
         params[:, indices] *= -1
@@ -273,17 +277,21 @@ class Equivalents:
         return []
 
     def _shift(self, index: int, params: Array, groups: Array) -> list[int]:
-        params[:, index] += np.abs(self._value(self._allowed.periods[index].length, params))
+        params[:, index] += np.abs(self._value(self._symmetries.periods[index].length, params))
         return [index]
 
-    def _turn(self, index: int, turn: float, params: Array, groups: Array) -> list[int]:
-        turns = turn - np.rint(self._turns(index, params, groups) + turn)
-        params[:, index] += turns * self._value(self._allowed.periods[index].length, params)
+    def _wrap(self, index: int, turn: float, params: Array, groups: Array) -> list[int]:
+        turns = turn - np.rint(self._periods_away(index, params, groups) + turn)
+        params[:, index] += turns * self._value(self._symmetries.periods[index].length, params)
         return [index]
 
-    def _turns(self, index: int, params: Array, groups: Array) -> Array:
+    def _periods_away(self, index: int, params: Array, groups: Array) -> Array:
         """Return how many periods a parameter lies from its start, or from its canonical place."""
-        curve, period, start = self.curve, self._allowed.periods[index], self.start[groups, index]
+        curve, period, start = (
+            self.curve,
+            self._symmetries.periods[index],
+            self.start[groups, index],
+        )
         turns = (params[:, index] - np.nan_to_num(start)) / self._value(period.length, params)
         if not period.is_shift:
             return turns

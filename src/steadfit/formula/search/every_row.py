@@ -12,7 +12,7 @@ from steadfit.formula.search.samples import Samples
 from steadfit.formula.search.strategy import Route
 from steadfit.formula.search.structure import structure_of
 from steadfit.formula.solvers.residuals import Residuals
-from steadfit.formula.solvers.streamed_lm import Point, SummedLoss, first_point, refine
+from steadfit.formula.solvers.streamed_lm import Point, SummedLoss, refine, starting_point
 from steadfit.formula.specification import Specification
 
 _CLOSE = 1.03  # A minimum that costs at most this times the best on the sample may be the best.
@@ -22,47 +22,47 @@ _SURE_HALF = 0.4  # Nine standard errors below the half that a sample of 2,048 r
 
 
 def on_every_row(
-    spec: Specification, samples: Samples, here: Residuals, route: Route, steps: int
+    spec: Specification, samples: Samples, fit: Residuals, result: Route, steps: int
 ) -> tuple[Point, Route]:
     """Return the best minimum on all rows, from the sample's fit, its rivals or the start."""
-    objective, params = SummedLoss(samples.every_row, spec.curve, here.loss), here.params[0]
+    objective, params = SummedLoss(samples.every_row, spec.curve, fit.loss), fit.params[0]
     if steps == 0:
-        return objective.at(params), route
-    is_sound = replace(objective, rows=samples.small).at(params).well_conditioned
-    quick = replace(objective, by_products=is_sound)
-    first = params if is_sound else first_point(here)
-    point, _ = refine(quick, first, steps, trusting=is_sound and here.loss.is_plain)
-    for other in _contenders(here, route.fits.others[0]) if not spec.has_start else ():
+        return objective.at(params), result
+    is_stable = replace(objective, rows=samples.small).at(params).well_conditioned
+    quick = replace(objective, by_products=is_stable)
+    first = params if is_stable else starting_point(fit)
+    point, _ = refine(quick, first, steps, skip_last_pass=is_stable and fit.loss.is_plain)
+    for other in _contenders(fit, result.fits.others[0]) if not spec.has_start else ():
         point = min(point, refine(objective, other, steps)[0], key=attrgetter("cost"))
-        beaten = np.concatenate([route.fits.others, here.params[None]], axis=1)
-        route = route._replace(fits=route.fits._replace(others=beaten))
+        beaten = np.concatenate([result.fits.others, fit.params[None]], axis=1)
+        result = result._replace(fits=result.fits._replace(others=beaten))
     # The start may know of a feature that is too narrow for any sample to show.
-    if _may_beat(spec, samples, here, point.cost) and quick.at(spec.start).cost < point.cost:
-        point, route = refine(objective, spec.start, steps)[0], Route.to(route.fits)
+    if _may_beat(spec, samples, fit, point.cost) and quick.at(spec.start).cost < point.cost:
+        point, result = refine(objective, spec.start, steps)[0], Route.to(result.fits)
     if samples.stream and structure_of(spec.curve).jumps:
         for _ in range(_JUMP_SWEEPS):
             at = point.params[None]
-            near = here.problem.on(rows_near_jumps(spec.curve, at, samples.large, samples.stream))
-            working = Residuals(near, here.loss, near.trial(at)).working
+            near = fit.problem.on(rows_near_jumps(spec.curve, at, samples.large, samples.stream))
+            working = Residuals(near, fit.loss, near.trial(at)).working
             moved = place_jumps(working, at, held=np.ones(len(params), bool))
             point = min(refine(objective, moved[0], steps)[0], point, key=attrgetter("cost"))
-    return point, route
+    return point, result
 
 
-def _may_beat(spec: Specification, samples: Samples, here: Residuals, cost: float) -> bool:
+def _may_beat(spec: Specification, samples: Samples, fit: Residuals, cost: float) -> bool:
     """Return whether the start can beat this cost, given that half the rows cost the median."""
     if not np.isfinite(spec.start).all():
         return False
-    if not (here.loss.is_plain and samples.stream):
+    if not (fit.loss.is_plain and samples.stream):
         return True
-    misses = Trial(spec.curve, samples.small, spec.start[None]).misses
-    return not _SURE_HALF * samples.stream.n_rows * np.median(misses**2) > cost
+    residuals = Trial(spec.curve, samples.small, spec.start[None]).misses
+    return not _SURE_HALF * samples.stream.n_rows * np.median(residuals**2) > cost
 
 
-def _contenders(here: Residuals, others: Array) -> Array:
+def _contenders(fit: Residuals, others: Array) -> Array:
     """Return the few other minima that fit the sample almost as well as the best does."""
     others = others[~np.isnan(others).any(axis=1)]
-    first, best = np.zeros(len(others), np.intp), here.squares.cost
-    solved = here.working.solve(others, first)
-    close = (solved.cost < _CLOSE * best) & ~here.working.same_cost(solved.cost, best, first)
+    first, best = np.zeros(len(others), np.intp), fit.squares.cost
+    solved = fit.working.solve(others, first)
+    close = (solved.cost < _CLOSE * best) & ~fit.working.same_cost(solved.cost, best, first)
     return solved.params[close][solved.cost[close].argsort()[:_MOST_CONTENDERS]]

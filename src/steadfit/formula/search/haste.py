@@ -8,7 +8,12 @@ import numpy as np
 from steadfit.core.types import Array
 from steadfit.formula.curves.curve import Curve
 from steadfit.formula.noise.losses import Loss
-from steadfit.formula.search.contest import displaces, from_search, has_contender, reach
+from steadfit.formula.search.contest import (
+    contender_ratio,
+    from_search,
+    has_contender,
+    should_replace,
+)
 from steadfit.formula.search.rounds import THOROUGH, Diligence
 from steadfit.formula.search.structure import CORNERS, natural_sizes
 from steadfit.formula.solvers.batched_lm import Status
@@ -16,17 +21,17 @@ from steadfit.formula.solvers.least_squares import LeastSquares, covariance_root
 from steadfit.formula.solvers.residuals import Leftover, Residuals
 from steadfit.formula.solvers.reweighting import (
     Minima,
-    choose,
-    compared,
+    choose_minima,
+    compare_costs,
     from_start,
     nearest_minima,
-    reweight,
+    reweighted_least_squares,
 )
 from steadfit.formula.specification import Specification
 
 #: A simple formula gets one round, and more only for a group whose residuals show a pattern.
-_QUICK = Diligence(starts=2, draws=8, steps=30, patience=0, stubbornness=2.5)
-_BRISK = Diligence(starts=4, draws=12, steps=30, patience=0.3, stubbornness=1.5)
+_SIMPLE_BUDGET = Diligence(starts=2, draws=8, steps=30, patience=0, stubbornness=2.5)
+_SHORT_BUDGET = Diligence(starts=4, draws=12, steps=30, patience=0.3, stubbornness=1.5)
 _PILOTS = 4
 _FEW_DOUBTS = 4  # For so few groups, the thorough search is as quick as a short one.
 _DISTINCT = 1e-5  # Fits whose costs are closer than this are taken for the same.
@@ -34,22 +39,22 @@ _FIRST_STEPS = 16  # A start that needs more is far off, and the search is quick
 _TOLERANCE = 1e-10  # This share of the cost leaves a parameter within 1e-4 standard errors or so.
 # Neighbouring residuals show a pattern if they are this correlated, or have this serial score.
 _CORRELATED, _PATTERNED = 0.6, 4.0
-_LONE_MISS = 40.0  # One squared residual of so many variances may be a corner that was cut.
+_LONE_RESIDUAL = 40.0  # One squared residual of so many variances may be a corner that was cut.
 _POOR = 0.2  # A fit that leaves this share of the data unexplained may have missed the signal.
 _LOOSE = 0.2  # A parameter whose error is this share of its size may well have other minima.
 
 
-class Hasty(NamedTuple):
+class FastSearchResult(NamedTuple):
     fits: Minima
     start_failed: Array
     residuals: Residuals
     #: The groups that must have the thorough search, and those with any sign of a better fit.
-    odd: Array
+    anomalous: Array
     doubtful: Array
 
 
 def short_search(curve: Curve) -> Diligence:
-    return _QUICK if _is_simple(curve) else _BRISK
+    return _SIMPLE_BUDGET if _is_simple(curve) else _SHORT_BUDGET
 
 
 def _is_simple(curve: Curve) -> bool:
@@ -58,11 +63,11 @@ def _is_simple(curve: Curve) -> bool:
     return bool(small and not curve.inside(CORNERS).any())
 
 
-def in_haste(spec: Specification, problem: LeastSquares, seed: int) -> Hasty:
+def fast_search(spec: Specification, problem: LeastSquares, seed: int) -> FastSearchResult:
     """Fit each group from the start or from pilot fits, and search briefly if that looks wrong."""
     loss, simple = spec.loss, _is_simple(spec.curve)
     if not spec.has_start:
-        fits = _suggested(problem, loss, seed, spec.start)
+        fits = _fit_from_pilots(problem, loss, seed, spec.start)
         residuals = Residuals.at(problem, loss, fits.params)
     elif loss.is_plain and simple:
         found = problem.solve(
@@ -76,40 +81,47 @@ def in_haste(spec: Specification, problem: LeastSquares, seed: int) -> Hasty:
     else:
         fits = from_start(problem, loss, spec.start, spec.max_steps)
         residuals = Residuals.at(problem, loss, fits.params)
-    (odd, doubtful), failed = _doubts(residuals, fits.status), np.zeros(len(fits.status), bool)
+    (anomalous, doubtful), failed = (
+        _find_doubtful(residuals, fits.status),
+        np.zeros(len(fits.status), bool),
+    )
     if simple and np.count_nonzero(doubtful) <= _FEW_DOUBTS:
-        odd = doubtful
+        anomalous = doubtful
     else:
         groups = np.flatnonzero(doubtful | (not simple))
-        better, failed[groups] = _searched(spec, problem.take(groups), fits.take(groups), seed)
+        better, failed[groups] = _improve_by_search(
+            spec, problem.take(groups), fits.take(groups), seed
+        )
         fits = fits.with_groups(groups, better)
         residuals = residuals.updated(fits.params)
-        odd, doubtful = _doubts(residuals, fits.status)
-    return Hasty(fits, failed, residuals, odd, doubtful | _is_loose(residuals))
+        anomalous, doubtful = _find_doubtful(residuals, fits.status)
+    return FastSearchResult(
+        fits, failed, residuals, anomalous, doubtful | _is_poorly_determined(residuals)
+    )
 
 
-def _searched(
+def _improve_by_search(
     spec: Specification, problem: LeastSquares, own: Minima, seed: int
 ) -> tuple[Minima, Array]:
     """Return the better of each group's own fit and a short search's, and whether a start lost."""
     # A whole start has been tried, and has failed these groups.
     loss, hint = spec.loss, spec.start * (np.nan if spec.has_start else 1)
     found = from_search(problem, loss, seed, short_search(spec.curve), hint)
-    after, before = compared(problem, loss, found.params, own.params)
-    close = before <= after * reach(problem)
+    after, before = compare_costs(problem, loss, found.params, own.params)
+    close = before <= after * contender_ratio(problem)
     unfinished = np.flatnonzero(close & (own.status == Status.STEP_LIMIT))
     if len(unfinished) and spec.solver.max_steps is None:
         further = nearest_minima(problem.take(unfinished), loss, own.params[unfinished])
         own = own.with_groups(unfinished, further._replace(others=own.others[unfinished]))
     better = ~close
     if len(groups := np.flatnonzero(close & (after < before))):
-        contest = problem.take(groups), loss, found.take(groups), own.take(groups)
-        better[groups] = displaces(*contest) if spec.has_start else True
-    fits = choose(better, found, own).without_last(~close | (after == before))
+        candidates = problem.take(groups), loss, found.take(groups), own.take(groups)
+        better[groups] = should_replace(*candidates) if spec.has_start else True
+    fits = choose_minima(better, found, own).without_last(~close | (after == before))
     return fits, better & spec.has_start
 
 
-def _suggested(problem: LeastSquares, loss: Loss, seed: int, start: Array) -> Minima:
+def _fit_from_pilots(problem: LeastSquares, loss: Loss, seed: int, start: Array) -> Minima:
     """Fit each group from the minima that a thorough search finds for a few pilot groups.
 
     The one that suits a group best is enough, unless the pilots have several good minima.
@@ -117,35 +129,35 @@ def _suggested(problem: LeastSquares, loss: Loss, seed: int, start: Array) -> Mi
     count = len(problem.batch)
     pilots = problem.take(np.unique(np.linspace(0, count - 1, _PILOTS).astype(np.intp)))
     found = from_search(pilots, loss, seed, THOROUGH, start)
-    working, offers = problem.on(loss.first_working(problem.batch)), found.params
+    working, starts = problem.on(loss.first_working(problem.batch)), found.params
     if has_others := bool(has_contender(pilots, loss, found, generous=True).any()):
         more = found.others.transpose(1, 0, 2).reshape(-1, len(start))
-        offers = np.vstack([offers, more[~np.isnan(more).any(axis=1)][:_PILOTS]])
+        starts = np.vstack([starts, more[~np.isnan(more).any(axis=1)][:_PILOTS]])
     solve = partial(working.solve, max_steps=_FIRST_STEPS, tolerance=_TOLERANCE)
-    everyone = np.arange(count).repeat(len(offers))
-    tried = solve(np.tile(offers, (count, 1)), everyone, max_steps=2 * _FIRST_STEPS * has_others)
-    best = tried.cost.reshape(count, -1).argmin(axis=1) + len(offers) * np.arange(count)
+    groups = np.arange(count).repeat(len(starts))
+    tried = solve(np.tile(starts, (count, 1)), groups, max_steps=2 * _FIRST_STEPS * has_others)
+    best = tried.cost.reshape(count, -1).argmin(axis=1) + len(starts) * np.arange(count)
     solved = solve(tried.params[best])
-    close = tried.cost <= (solved.cost * reach(problem))[everyone]
-    close &= has_others & ~(tried.cost <= (1 + _DISTINCT) * solved.cost[everyone])
-    others = np.where(close[:, None], tried.params, np.nan).reshape(count, len(offers), -1)
-    fits = Minima(solved.params, solved.status, others[:, : len(offers) * has_others])
-    return reweight(problem, loss, fits)
+    close = tried.cost <= (solved.cost * contender_ratio(problem))[groups]
+    close &= has_others & ~(tried.cost <= (1 + _DISTINCT) * solved.cost[groups])
+    others = np.where(close[:, None], tried.params, np.nan).reshape(count, len(starts), -1)
+    fits = Minima(solved.params, solved.status, others[:, : len(starts) * has_others])
+    return reweighted_least_squares(problem, loss, fits)
 
 
-def _doubts(residuals: Residuals, status: Array) -> tuple[Array, Array]:
+def _find_doubtful(residuals: Residuals, status: Array) -> tuple[Array, Array]:
     """Return which groups fit anomalously badly, and which show any sign of a better minimum."""
     sizes, (cost, _, constant_cost, _) = residuals.problem.batch.sizes, residuals.squares
     dof, signs = np.maximum(sizes - residuals.params.shape[1], 1), residuals.signs
-    odd = Leftover.of(residuals).worse_than_usual() | (status == Status.INVALID)
-    doubtful = odd | (status == Status.STEP_LIMIT) | (cost > _POOR * constant_cost)
+    anomalous = Leftover.of(residuals).worse_than_usual() | (status == Status.INVALID)
+    doubtful = anomalous | (status == Status.STEP_LIMIT) | (cost > _POOR * constant_cost)
     doubtful |= signs.serial > np.minimum(_PATTERNED / np.sqrt(sizes), _CORRELATED)
-    doubtful |= signs.largest > _LONE_MISS * (cost - signs.largest) / dof
+    doubtful |= signs.largest > _LONE_RESIDUAL * (cost - signs.largest) / dof
     inexact = ~(cost <= residuals.working.rounding_cost)
-    return odd & inexact, doubtful & inexact
+    return anomalous & inexact, doubtful & inexact
 
 
-def _is_loose(residuals: Residuals) -> Array:
+def _is_poorly_determined(residuals: Residuals) -> Array:
     """Return which groups have a parameter so poorly determined that it may have other minima."""
     working, params = residuals.working, residuals.params
     root, inflation = covariance_roots(residuals.bowl.curvature)

@@ -105,18 +105,18 @@ def _best_step(
     curve, batch = problem.curve, problem.batch
     on_rows = partial(_on_rows, curve=curve, params=params, batch=batch)
     along = batch.per_row(direction) if len(direction) > 1 else direction
-    misses = problem.trial(params).misses
+    residuals = problem.trial(params).misses
     # Each row changes sides of each switch at some step, and that has a cost.
     steps, costs = np.empty((2, batch.n_rows, len(switches)))
     for k, switch in enumerate(switches):
         slope = sum(on_rows(node) * along[:, i] for i, node in enumerate(switch.slopes))
         steps[:, k] = -on_rows(switch.margin) / slope
-        costs[:, k] = batch.weighted(batch.y - on_rows(switch.reversed)) ** 2 - misses**2
+        costs[:, k] = batch.weighted(batch.y - on_rows(switch.reversed)) ** 2 - residuals**2
     events = Batch.at(steps.reshape(1, -1), batch.edges * len(switches))
     order = events.order_by(steps.ravel())
     steps, costs = steps.ravel()[order], costs.ravel()[order]
     # Costs are shares of each group's own, so that one running sum serves groups of any size.
-    costs = np.nan_to_num(np.sign(steps) * costs / events.per_row(batch.per_group(misses**2)))
+    costs = np.nan_to_num(np.sign(steps) * costs / events.per_row(batch.per_group(residuals**2)))
     total = np.cumsum(np.where(np.isfinite(steps), costs.clip(-1e3, 1e3), 0))
     middles = (steps + np.roll(steps, -1)) / 2
     in_one_group = events.owners == np.roll(events.owners, -1)

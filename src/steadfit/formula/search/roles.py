@@ -91,7 +91,7 @@ def assign_roles(paths: dict[str, list[Path]]) -> tuple[Role, ...]:
     roles: dict[str, Role] = {}
     while len(roles) < len(paths):
         best = [
-            min((role for path in found for role in readings(name, path, roles)), key=_doubt)
+            min((role for path in found for role in candidate_roles(name, path, roles)), key=_doubt)
             for name, found in paths.items()
             if name not in roles
         ]
@@ -100,7 +100,7 @@ def assign_roles(paths: dict[str, list[Path]]) -> tuple[Role, ...]:
     return tuple(roles.values())
 
 
-def _other(step: tuple[Node, int]) -> Node:
+def _other_operand(step: tuple[Node, int]) -> Node:
     node, index = step
     return node.args[-1 - index]
 
@@ -118,18 +118,18 @@ def _is_pure_number(node: Node) -> bool:
     return node.op not in ("parameter", "column")
 
 
-def readings(name: str, path: Path, known: Collection[str]) -> list[Role]:
+def candidate_roles(name: str, path: Path, known: Collection[str]) -> list[Role]:
     """Return the roles that one appearance of a parameter suggests."""
     depth = sum(not node.varies for node, _ in path)
     found = [Role.unknown(name), size_role(name, path, known)]
-    role = _uniform_part(name, path[:depth], known)
-    if role and (anchored := _anchor(role, path[depth:], known)):
+    role = _factor_role(name, path[:depth], known)
+    if role and (anchored := _anchored_role(role, path[depth:], known)):
         found.append(anchored)
     for i, step in enumerate(path[:depth]):
-        in_sum = step[0].op in SUMS and _is_known(_other(step), known)
-        if in_sum and (role := _uniform_part(name, path[:i], known)):
+        in_sum = step[0].op in SUMS and _is_known(_other_operand(step), known)
+        if in_sum and (role := _factor_role(name, path[:i], known)):
             doubt = role.doubt + _INDIRECT
-            found.append(replace(role, kind="share", reference=_other(step), doubt=doubt))
+            found.append(replace(role, kind="share", reference=_other_operand(step), doubt=doubt))
     return found
 
 
@@ -137,7 +137,7 @@ def _solve(path: Path, value: Node, known: Collection[str]) -> tuple[Node | None
     """Return the parameter at the bottom of a path, given the value at its top, and the doubt."""
     doubt = 0
     for node, index in reversed(path):
-        other = _other((node, index))
+        other = _other_operand((node, index))
         if node.op == "abs" or (node.op == "where" and index > 0):
             continue
         if len(node.args) == 2 and not _is_known(other, known):
@@ -160,20 +160,28 @@ def size_role(name: str, path: Path, known: Collection[str]) -> Role:
     return Role(name, "size", parameter(name), solved or ONE, doubt=doubt)
 
 
-def _uniform_part(name: str, path: Path, known: Collection[str]) -> Role | None:
+def _factor_role(name: str, path: Path, known: Collection[str]) -> Role | None:
     solved, doubt = _solve(path, FACTOR, known)
     factor = path[-1][0] if path else parameter(name)
     return Role(name, "unknown", factor, solved, doubt=doubt) if solved else None
 
 
-def _anchor(role: Role, path: Path, known: Collection[str]) -> Role | None:
+def _anchored_role(role: Role, path: Path, known: Collection[str]) -> Role | None:
     """Return the role that the first operation above the factor that sets its scale gives it."""
     for height, (node, index) in enumerate(path):
-        other = _other((node, index))
+        other = _other_operand((node, index))
         is_known = _is_known(other, known)
-        if node.op in (*SUMS, *PERIODIC) and _is_wave(role.carrier) and _turns(path[height:]):
+        if (
+            node.op in (*SUMS, *PERIODIC)
+            and _is_wave(role.carrier)
+            and _enters_periodic(path[height:])
+        ):
             return replace(role, kind="depth")
-        if node.op in SUMS and is_known and not (_is_wave(other) and _turns(path[height:])):
+        if (
+            node.op in SUMS
+            and is_known
+            and not (_is_wave(other) and _enters_periodic(path[height:]))
+        ):
             reference = other if node.op == "sub" else -other
             return replace(role, kind=_kind_in_sum(role, path[height:]), reference=reference)
         if node.op in _COMPARISONS and is_known and not role.carrier.varies:
@@ -186,7 +194,9 @@ def _anchor(role: Role, path: Path, known: Collection[str]) -> Role | None:
         if climbed is None:
             if node.op not in PERIODIC or not role.carrier.varies:
                 return replace(role, kind="rate")
-            return replace(role, kind="modulation" if _turns(path[height + 1 :]) else "frequency")
+            return replace(
+                role, kind="modulation" if _enters_periodic(path[height + 1 :]) else "frequency"
+            )
         role = climbed
     return None
 
@@ -195,14 +205,14 @@ def _is_wave(node: Node) -> bool:
     return any(part.op in PERIODIC and part.varies and part.parameters for part in walk([node]))
 
 
-def _turns(path: Path) -> bool:
+def _enters_periodic(path: Path) -> bool:
     """Return whether the path leads into a periodic function."""
     return any(node.op in PERIODIC for node, _ in path)
 
 
 def _climb(role: Role, node: Node, index: int, is_known: bool) -> Role | None:
     """Return the role with one more operation taken into its carrier, or None at a function."""
-    other = _other((node, index))
+    other = _other_operand((node, index))
     if node.op in ("mul", "div"):
         args = [other if is_known else ONE]
         args.insert(index, role.carrier)

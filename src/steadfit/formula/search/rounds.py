@@ -15,11 +15,11 @@ import numpy as np
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Curve
-from steadfit.formula.search.dice import Dice, Key
+from steadfit.formula.search.counter_rng import CounterRng, Key
 from steadfit.formula.search.equivalents import waves_of
 from steadfit.formula.search.roles import PLACES
 from steadfit.formula.search.starts import Sampler
-from steadfit.formula.search.structure import structure_of, telling
+from steadfit.formula.search.structure import distinguishing_parameters, structure_of
 from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.records import of_groups, patched
@@ -36,7 +36,7 @@ _AGREED = 0.7  # The share of first starts that must reach the best fit for the 
 _WIDER = 5  # A restart scores so many times the draws, as scoring costs little beside solving.
 _ALIASED = 0.51  # More cycles a row than this is an alias. A fit at exactly a half must be kept.
 _LOOSE_TOLERANCE = 1e-8  # This is enough to rank fits.
-_WAY_STEPS, _WAY_TOLERANCE = 15, 1e-4  # A surrogate need only point the way.
+_SURROGATE_STEPS, _SURROGATE_TOLERANCE = 15, 1e-4  # A surrogate need only point the way.
 _JUMP_ROUNDS = 8  # A jump has no slope, so only draws can move it. It counts as this many more.
 _HARDEST, _MOST_ROUNDS = 12, 20  # Limits on that count of parameters, and on the rounds for each.
 
@@ -73,29 +73,29 @@ class Shortlist(NamedTuple):
     status: Array  # (groups, k)
 
 
-def search(problem: LeastSquares, seed: int, diligence: Diligence, hint: Array) -> Shortlist:
+def search(problem: LeastSquares, seed: int, budget: Diligence, hint: Array) -> Shortlist:
     """Run local fits from many random starts, and return each group's best distinct minima.
 
     `hint` (p,) or (groups, p) holds starting values, with NaN for none.
     """
     problem = replace(problem, curve=problem.curve.rough())
     hints = np.full((len(problem.batch), len(problem.curve.parameters)), hint)
-    found, doubtful = _attempt(problem, diligence, hints, (seed, 0))
-    for number in range(1, min(diligence.attempts, len(structure_of(problem.curve).roles))):
+    found, doubtful = _run_rounds(problem, budget, hints, (seed, 0))
+    for number in range(1, min(budget.attempts, len(structure_of(problem.curve).roles))):
         if len(groups := np.flatnonzero(doubtful)) == 0:
             break
         part, before = problem.take(groups), of_groups(found, groups)
-        wider = replace(diligence, draws=diligence.draws * _WIDER)
-        fresh, still = _attempt(part, wider, np.nan * hints[groups], (seed, number))
-        found = patched(groups, found, _best(problem.curve, before, fresh))
+        wider = replace(budget, draws=budget.draws * _WIDER)
+        fresh, still = _run_rounds(part, wider, np.nan * hints[groups], (seed, number))
+        found = patched(groups, found, _best_distinct(problem.curve, before, fresh))
         # The same best fit twice over means that the pattern is the formula's own fault.
         again = np.abs(fresh.cost[:, 0] / before.cost[:, 0] - 1) < _PROGRESS
         doubtful[groups] = still & ~again
     return found
 
 
-def _attempt(
-    problem: LeastSquares, diligence: Diligence, hints: Array, key: Key
+def _run_rounds(
+    problem: LeastSquares, budget: Diligence, hints: Array, key: Key
 ) -> tuple[Shortlist, Array]:
     """Run rounds from scratch until progress stops. Return the fits, and which remain doubtful."""
     count, curve, structure = len(hints), problem.curve, structure_of(problem.curve)
@@ -106,29 +106,31 @@ def _attempt(
     )
     difficulty = min(max(len(structure.roles) - 1 + _JUMP_ROUNDS * structure.jumps, 1), _HARDEST)
     active = np.arange(count if structure.roles else 0)
-    idle, doubtful = np.zeros(count), np.zeros(count, bool)
-    centred, waves = _centred(problem.batch), waves_of(problem, hints)
+    stalled, doubtful = np.zeros(count), np.zeros(count, bool)
+    centred, waves = _centred_readings(problem.batch), waves_of(problem, hints)
     residuals, constant_cost = centred, problem.batch.per_group(centred**2)
     for number in range(_MOST_ROUNDS * difficulty):
         if len(active) == 0:
             break
         part, before = problem.take(active), of_groups(found, active)
-        sampler = _sampler(part, residuals, second_guess=number + key[1] > 0)
+        sampler = _make_sampler(part, residuals, explores=number + key[1] > 0)
         own_hints = None if number else hints[active]
-        fresh = _round(sampler, before, diligence, own_hints, (*key, number))
+        fresh = _run_round(sampler, before, budget, own_hints, (*key, number))
         for wave in waves:
             solved = fresh.params.reshape(fresh.cost.size, -1)
-            turns = wave.turns(solved, active.repeat(diligence.starts))
+            turns = wave.turns(solved, active.repeat(budget.starts))
             fresh.cost[turns.reshape(fresh.cost.shape) > _ALIASED] = np.inf
-        after = _best(curve, before, fresh)
+        after = _best_distinct(curve, before, fresh)
         found = patched(active, found, after)
         cost = after.cost[:, 0]
-        idle[active] = np.where(cost < before.cost[:, 0] * (1 - _PROGRESS), 0, idle[active] + 1)
-        residuals, suspect = _unexplained(part, after, constant_cost[active])
+        stalled[active] = np.where(
+            cost < before.cost[:, 0] * (1 - _PROGRESS), 0, stalled[active] + 1
+        )
+        residuals, suspect = _best_residuals(part, after, constant_cost[active])
         inexact = cost > part.rounding_cost
         doubtful[active] = suspect = inexact & suspect
-        patience = np.where(suspect, diligence.stubbornness, diligence.patience)
-        going = idle[active] < difficulty * patience
+        patience = np.where(suspect, budget.stubbornness, budget.patience)
+        going = stalled[active] < difficulty * patience
         if number == 0 and not structure.jumps:
             going &= suspect | ((fresh.cost <= cost[:, None] * (1 + _DISTINCT)).mean(1) < _AGREED)
         going &= inexact
@@ -136,29 +138,29 @@ def _attempt(
     return found, doubtful
 
 
-def _sampler(problem: LeastSquares, residuals: Array, second_guess: bool) -> Sampler:
+def _make_sampler(problem: LeastSquares, residuals: Array, explores: bool) -> Sampler:
     if problem.curve.sketch is None:
         # These are slow to import, and a plain formula never needs them.
         from steadfit.formula.curves.systems import SystemCurve
         from steadfit.formula.search.dimensional_analysis import SystemSampler
 
         if isinstance(problem.curve, SystemCurve):
-            return SystemSampler(problem, residuals, second_guess, problem.curve)
-    return Sampler(problem, residuals, second_guess)
+            return SystemSampler(problem, residuals, explores, problem.curve)
+    return Sampler(problem, residuals, explores)
 
 
-def _centred(batch: Batch) -> Array:
+def _centred_readings(batch: Batch) -> Array:
     return batch.weighted(batch.y - batch.per_row(batch.per_group(batch.y) / batch.sizes))
 
 
-def _unexplained(
+def _best_residuals(
     problem: LeastSquares, found: Shortlist, constant_cost: Array
 ) -> tuple[Array, Array]:
     """Return the residuals of each group's best fit, or of its mean, and which are suspect."""
     batch, trial, cost = problem.batch, problem.trial(found.params[:, 0]), found.cost[:, 0]
     suspect, residuals = cost == np.inf, trial.misses
     if suspect.any():
-        residuals = np.where(batch.per_row(suspect), _centred(batch), residuals)
+        residuals = np.where(batch.per_row(suspect), _centred_readings(batch), residuals)
     for position in range(len(batch.x)):
         signs = Signs.of(batch, residuals, trial.fitted, batch.along(position))
         suspect |= signs.serial * np.sqrt(batch.sizes + 1) > _PATTERNED
@@ -167,107 +169,115 @@ def _unexplained(
     return residuals, suspect
 
 
-def _round(
-    sampler: Sampler, found: Shortlist, diligence: Diligence, hints: Array | None, key: Key
+def _run_round(
+    sampler: Sampler, found: Shortlist, budget: Diligence, hints: Array | None, key: Key
 ) -> Shortlist:
     """Draw, score and solve one round of starts. `hints` is None after the first round."""
     problem, count = sampler.problem, len(found.cost)
-    starts, draws, linear = diligence.starts, diligence.draws, problem.curve.linear
+    starts, draws, linear = budget.starts, budget.draws, problem.curve.linear
     groups, each = np.arange(count).repeat(starts), np.arange(count * starts).repeat(draws)
-    period = starts if diligence.as_if_alone else len(groups)
+    period = starts if budget.as_if_alone else len(groups)
     places = np.arange(len(groups)) % period
-    dice = Dice.of((*key, 0), np.arange(len(each)) % (period * draws))
+    rng = CounterRng.of((*key, 0), np.arange(len(each)) % (period * draws))
     if hints is None:
-        parents, chosen, shaken = _vary(sampler, found, groups, Dice.of((*key, 1), places))
+        parents, chosen, perturbed = _plan_mutations(
+            sampler, found, groups, CounterRng.of((*key, 1), places)
+        )
     else:
         # A whole hint needs one start. A part of one is kept by every other start.
         parents, unhinted = found.params[groups, 0], np.isnan(hints)[groups]
         every = np.where(unhinted[:, ~linear].any(axis=1), 2, starts)
-        chosen, shaken = unhinted | (places % every > 0)[:, None], None
+        chosen, perturbed = unhinted | (places % every > 0)[:, None], None
     parents, owners = np.where(linear, 0.0, parents), groups[each]
-    drawn = sampler.redraw(parents[each], owners, chosen[each], dice.part(0))
-    if shaken is not None and shaken.any():
-        drawn = _shake(sampler, drawn, owners, shaken[each], dice.part(1))
-    chosen = _approached(problem, drawn.reshape(len(groups), draws, -1), groups, places)
-    solved = problem.solve(chosen, groups, max_steps=diligence.steps, tolerance=_LOOSE_TOLERANCE)
+    drawn = sampler.redraw(parents[each], owners, chosen[each], rng.substream(0))
+    if perturbed is not None and perturbed.any():
+        drawn = _perturb(sampler, drawn, owners, perturbed[each], rng.substream(1))
+    chosen = _fit_surrogates(problem, drawn.reshape(len(groups), draws, -1), groups, places)
+    solved = problem.solve(chosen, groups, max_steps=budget.steps, tolerance=_LOOSE_TOLERANCE)
     return Shortlist(*(values.reshape(count, starts, *values.shape[1:]) for values in solved[:3]))
 
 
-def _vary(sampler: Sampler, found: Shortlist, groups: Array, dice: Dice) -> tuple[Array, ...]:
+def _plan_mutations(
+    sampler: Sampler, found: Shortlist, groups: Array, rng: CounterRng
+) -> tuple[Array, ...]:
     """Return each new start's parent, which parameters to redraw, and which only to perturb.
 
     A term is redrawn, perturbed, or split from its twin. `groups` gives each start's group.
     """
     curve, structure = sampler.problem.curve, sampler.structure
     filled = np.isfinite(found.cost[:, :_KEPT]).sum(axis=1)[groups]
-    parents = found.params[groups, np.where(dice.uniform() < _FROM_BEST, 0, dice.below(filled))]
+    parents = found.params[groups, np.where(rng.uniform() < _FROM_BEST, 0, rng.integers(filled))]
     singles = np.eye(len(curve.parameters), dtype=bool)[~curve.linear]
     blocks = np.array([curve.among(block) for block in structure.blocks] or singles)
 
-    def any_of(masks: Array, chance: float) -> Array:
-        return masks[dice.below(len(masks))] & (dice.uniform() < chance)[:, None]
+    def any_of(masks: Array, probability: float) -> Array:
+        return masks[rng.integers(len(masks))] & (rng.uniform() < probability)[:, None]
 
     chosen = any_of(blocks, 0.7) | any_of(blocks, 0.2) | any_of(singles, 0.3)
     chosen |= any_of(singles, 1) & ~chosen.any(axis=1, keepdims=True)
-    move = dice.uniform()
+    move = rng.uniform()
     chosen[(move < 0.15) | (filled == 0)] = True
-    shaken = chosen & ((move > 0.85) & (filled > 0))[:, None]
+    perturbed = chosen & ((move > 0.85) & (filled > 0))[:, None]
     if structure.twins:
         # One term joins its twin, and the two are perturbed apart, which splits a merged peak.
         splitting = np.flatnonzero((move > 0.65) & (move <= 0.85) & (filled > 0))
-        pairs = dice.below(2 * len(structure.twins))[splitting]
+        pairs = rng.integers(2 * len(structure.twins))[splitting]
         for pair in np.unique(pairs):
             rows, twins = splitting[pairs == pair, None], structure.twins[pair // 2]
             source, target = ([curve.parameters.index(n) for n in block] for block in twins)
             source, target = (source, target) if pair % 2 else (target, source)
             parents[rows, target] = parents[rows, source]
-            chosen[rows] = shaken[rows] = curve.among([*twins[0], *twins[1]])
-    return parents, chosen & ~shaken, shaken
+            chosen[rows] = perturbed[rows] = curve.among([*twins[0], *twins[1]])
+    return parents, chosen & ~perturbed, perturbed
 
 
-def _shake(sampler: Sampler, params: Array, groups: Array, chosen: Array, dice: Dice) -> Array:
+def _perturb(
+    sampler: Sampler, params: Array, groups: Array, chosen: Array, rng: CounterRng
+) -> Array:
     """Move the chosen parameters a little: a place towards a fresh draw, and a size by a factor."""
     rows = np.flatnonzero(chosen.any(axis=1))
-    old, chosen, dice = params[rows], chosen[rows], dice.part(0, rows)
+    old, chosen, rng = params[rows], chosen[rows], rng.substream(0, rows)
     is_place = sampler.problem.curve.among(sampler.structure.having(*PLACES))
-    fresh = sampler.redraw(old, groups[rows], chosen & is_place, dice.part(1))
-    amount = dice.normal(params.shape[1]) * (0.5 * 0.02 ** dice.uniform())[:, None]
+    fresh = sampler.redraw(old, groups[rows], chosen & is_place, rng.substream(1))
+    amount = rng.normal(params.shape[1]) * (0.5 * 0.02 ** rng.uniform())[:, None]
     moved = np.where(is_place, old + (fresh - old) * amount, old * np.exp(2 * amount))
     params[rows] = np.where(chosen, moved, old)
     return params
 
 
-def _approached(problem: LeastSquares, drawn: Array, groups: Array, places: Array) -> Array:
+def _fit_surrogates(problem: LeastSquares, drawn: Array, groups: Array, places: Array) -> Array:
     """Return the best of each start's draws (starts, draws, p), fitted to easier problems first.
 
     The starts take turns among the curve's sequences of surrogates. For rate equations these are
     multiple shooting and a growing time span. A plain formula has none.
     """
-    ways, (_, draws, size) = problem.curve.approaches(problem.batch), drawn.shape
+    sequences, (_, draws, size) = problem.curve.approaches(problem.batch), drawn.shape
     starts = np.empty((len(groups), size))
-    for number, way in enumerate(ways):
-        if len(own := np.flatnonzero(places % len(ways) == number)) == 0:
+    for number, sequence in enumerate(sequences):
+        if len(own := np.flatnonzero(places % len(sequences) == number)) == 0:
             continue
-        easier = [LeastSquares(*stand_in, problem.threads) for stand_in in way]
-        judge = easier[0] if easier else problem
-        scored = judge.solve(drawn[own].reshape(-1, size), groups[own].repeat(draws), max_steps=0)
+        surrogates = [LeastSquares(*surrogate, problem.threads) for surrogate in sequence]
+        scorer = surrogates[0] if surrogates else problem
+        scored = scorer.solve(drawn[own].reshape(-1, size), groups[own].repeat(draws), max_steps=0)
         best = scored.cost.reshape(-1, draws).argmin(axis=1) + np.arange(len(own)) * draws
         params = scored.params[best]
-        for one in easier:
-            solved = one.solve(params, groups[own], max_steps=_WAY_STEPS, tolerance=_WAY_TOLERANCE)
+        for one in surrogates:
+            solved = one.solve(
+                params, groups[own], max_steps=_SURROGATE_STEPS, tolerance=_SURROGATE_TOLERANCE
+            )
             params = solved.params
         starts[own] = params
     return starts
 
 
-def _best(curve: Curve, *lists: Shortlist) -> Shortlist:
+def _best_distinct(curve: Curve, *lists: Shortlist) -> Shortlist:
     """Return each group's best few distinct fits, and the equal fit that is least like the best."""
     params, cost, status = (np.concatenate(values, axis=1) for values in zip(*lists, strict=True))
     rows = np.arange(len(cost))[:, None]
     order = cost.argsort(axis=1, kind="stable")
     cost = cost[rows, order]
     # A product does not change when parameters only swap names or signs.
-    logs = np.log(np.abs(params[:, :, telling(curve)].prod(axis=2)))[rows, order]
+    logs = np.log(np.abs(params[:, :, distinguishing_parameters(curve)].prod(axis=2)))[rows, order]
     unlike = np.abs(logs - logs[:, :1])
     unlike[~((cost <= cost[:, :1] * (1 + _DISTINCT)) & (unlike > _UNLIKE))] = 0
     equal = unlike.argmax(axis=1, keepdims=True)

@@ -12,17 +12,24 @@ from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 from steadfit.formula.curves.curve import OBSERVED
 from steadfit.formula.language.expression import Node, evaluate
-from steadfit.formula.search.dice import Dice
-from steadfit.formula.search.frequencies import Spectrum, draw_wave_vectors
+from steadfit.formula.search.counter_rng import CounterRng
+from steadfit.formula.search.periodogram import Periodogram, draw_wave_vectors
 from steadfit.formula.search.roles import FACTOR, Role
 from steadfit.formula.search.structure import Structure, structure_of
 from steadfit.formula.solvers.least_squares import LeastSquares
 
-_POSITIVE = 0.8  # People write formulas so that most parameters come out positive.
-_BLIND, _BLIND_IN_DOUBT = 0.05, 0.5  # The share of second guesses, for a clear role and a guess.
-_RESIZED = 0.4  # The share of draws in which one parameter then puts the curve through a point.
-_TOGETHER = 0.7  # The share of a plane wave's draws that take its frequencies from one periodogram.
-_FAR_OUT = 0.15  # The share of scales that are drawn from a far wider range than usual.
+_POSITIVE_SHARE = 0.8  # People write formulas so that most parameters come out positive.
+_BLIND_SHARE, _BLIND_SHARE_IN_DOUBT = (
+    0.05,
+    0.5,
+)  # The share of second guesses, for a clear role and a guess.
+_RESIZED_SHARE = (
+    0.4  # The share of draws in which one parameter then puts the curve through a point.
+)
+_JOINT_SHARE = (
+    0.7  # The share of a plane wave's draws that take its frequencies from one periodogram.
+)
+_WIDE_SHARE = 0.15  # The share of scales that are drawn from a far wider range than usual.
 # These shares of a place's draws lie among the rows, and outside them. The rest are sizes.
 _PLACES = {"position": (0.85, 0.08), "offset": (0.4, 0.15), "edge": (0.08, 0.42)}
 
@@ -34,24 +41,26 @@ class Sampler:
     problem: LeastSquares
     residuals: Array
     #: Whether some draws ignore the roles, in case one was misread.
-    second_guess: bool
+    explores: bool
 
-    def redraw(self, params: Array, groups: Array, chosen: Array, dice: Dice) -> Array:
+    def redraw(self, params: Array, groups: Array, chosen: Array, rng: CounterRng) -> Array:
         """Return a copy of `params` (m, p), for `groups` (m,), with `chosen` entries redrawn."""
         params, structure, curve = params.copy(), self.structure, self.problem.curve
         wanted, names = curve.by_name(chosen), count()
         for role in structure.roles:
-            self._fill(params, groups, role, wanted[role.name], dice.part(next(names)))
+            self._fill(params, groups, role, wanted[role.name], rng.substream(next(names)))
         for wave in structure.plane_waves:
             whole = np.all([wanted[role.name] for role in wave], axis=0)
-            rows = np.flatnonzero(whole & (dice.uniform() < _TOGETHER))
-            probe = _Probe(self, wave[0], params[rows], groups[rows], dice.part(next(names), rows))
-            for role, values in zip(wave, _plane_wave(probe, wave), strict=True):
+            rows = np.flatnonzero(whole & (rng.uniform() < _JOINT_SHARE))
+            probe = _Probe(
+                self, wave[0], params[rows], groups[rows], rng.substream(next(names), rows)
+            )
+            for role, values in zip(wave, _draw_plane_wave(probe, wave), strict=True):
                 self._set(params, rows, values, probe.part(slice(None), role))
-        turn = dice.below(len(structure.sizes) / _RESIZED)
+        turn = rng.integers(len(structure.sizes) / _RESIZED_SHARE)
         for i, role in enumerate(structure.sizes):
             resized = wanted[role.name] & (turn == i)
-            self._fill(params, groups, role, resized, dice.part(next(names)))
+            self._fill(params, groups, role, resized, rng.substream(next(names)))
         return params
 
     @cached_property
@@ -72,15 +81,19 @@ class Sampler:
         shares += batch.per_row(0.5 / batch.sizes)
         return np.cumsum(shares / batch.per_row(batch.per_group(shares)))
 
-    def _fill(self, params: Array, groups: Array, role: Role, wanted: Array, dice: Dice) -> None:
+    def _fill(
+        self, params: Array, groups: Array, role: Role, wanted: Array, rng: CounterRng
+    ) -> None:
         rows = wanted.nonzero()[0]
         if len(rows) == 0:
             return
-        probe = _Probe(self, role, params[rows], groups[rows], dice.part(0, rows))
+        probe = _Probe(self, role, params[rows], groups[rows], rng.substream(0, rows))
         values = np.array(_DRAWS[role.kind](probe))
-        if self.second_guess and role.kind not in ("unknown", "shift"):
-            blind = np.flatnonzero(probe.uniform() < (_BLIND_IN_DOUBT if role.is_guess else _BLIND))
-            values[blind] = _unknown(probe.part(blind, Role.unknown(role.name)))
+        if self.explores and role.kind not in ("unknown", "shift"):
+            blind = np.flatnonzero(
+                probe.uniform() < (_BLIND_SHARE_IN_DOUBT if role.is_guess else _BLIND_SHARE)
+            )
+            values[blind] = _draw_unknown(probe.part(blind, Role.unknown(role.name)))
         self._set(params, rows, values, probe)
 
     def _set(self, params: Array, rows: Array, values: Array, probe: "_Probe") -> None:
@@ -88,7 +101,7 @@ class Sampler:
         index = curve.parameters.index(probe.role.name)
         lower, upper = curve.lower[index], curve.upper[index]
         if not ((lower <= values) & (values <= upper)).all():
-            shares = probe.uniform() if np.isfinite(upper - lower) else probe.spread(0.01, 1)
+            shares = probe.uniform() if np.isfinite(upper - lower) else probe.log_uniform(0.01, 1)
             values = bring_within_bounds(values, lower, upper, shares)
         params[rows, index] = np.where(np.isfinite(values), values, params[rows, index])
 
@@ -97,11 +110,11 @@ class _Probe:
     """Evaluates a role's expressions at chosen rows, one row for each of m draws."""
 
     def __init__(
-        self, sampler: Sampler, role: Role, params: Array, groups: Array, dice: Dice
+        self, sampler: Sampler, role: Role, params: Array, groups: Array, rng: CounterRng
     ) -> None:
-        self.sampler, self.role, self.groups, self.dice = sampler, role, groups, dice
+        self.sampler, self.role, self.groups, self.rng = sampler, role, groups, rng
         self.batch, curve = sampler.problem.batch, sampler.problem.curve
-        self._rows, self.uniform = params, dice.uniform
+        self._rows, self.uniform = params, rng.uniform
         self.params = curve.by_name(params)
         self.columns = dict(zip(curve.columns, self.batch.x, strict=True))
         self.first, self.sizes = self.batch.edges[groups], self.batch.sizes[groups]
@@ -109,10 +122,10 @@ class _Probe:
         self.order, self.ranks = sampler.sortings[curve.columns.index(along[0]) if along else 0]
 
     def part(self, draws: Array | slice, role: Role | None = None) -> "_Probe":
-        dice = self.dice.part(role is None, draws)
-        return _Probe(self.sampler, role or self.role, self._rows[draws], self.groups[draws], dice)
+        rng = self.rng.substream(role is None, draws)
+        return _Probe(self.sampler, role or self.role, self._rows[draws], self.groups[draws], rng)
 
-    def series(self, roles: Sequence[Role]) -> Iterator[tuple[Array, Array, slice, Dice]]:
+    def series(self, roles: Sequence[Role]) -> Iterator[tuple[Array, Array, slice, CounterRng]]:
         """Yield each group's draws, the roles' carriers on its rows, those rows, and a stream."""
         # Draws arrive group by group.
         cuts = np.flatnonzero(np.diff(self.groups)) + 1
@@ -121,15 +134,15 @@ class _Probe:
             params = {name: values[draws[0]] for name, values in self.params.items()}
             columns = {name: values[rows] for name, values in self.columns.items()}
             times = np.array([evaluate(role.carrier, params, columns) for role in roles])
-            yield draws, times, rows, self.dice.part(2, draws)
+            yield draws, times, rows, self.rng.substream(2, draws)
 
-    def spread(self, low: float, high: float) -> Array:
+    def log_uniform(self, low: float, high: float) -> Array:
         """Draw log-uniformly from `low` to `high`, and now and then from much further out."""
-        reach = np.where(self.uniform() < _FAR_OUT, 3.0, 1.0)
+        reach = np.where(self.uniform() < _WIDE_SHARE, 3.0, 1.0)
         return np.sqrt(low * high) * np.exp(np.log(high / low) * reach * (self.uniform() - 0.5))
 
     def any_rank(self) -> Array:
-        return self.first + self.dice.below(self.sizes)
+        return self.first + self.rng.integers(self.sizes)
 
     def misfit_rank(self) -> Array:
         rows = np.searchsorted(self.sampler.cumulative_misfit, self.groups + self.uniform())
@@ -150,11 +163,11 @@ class _Probe:
         if not node.varies:
             return np.abs(self.at(node, self.first))
         distance = ((self.sizes - 1) ** np.sqrt(self.uniform())).astype(np.intp)
-        start = self.first + self.dice.below(self.sizes - distance)
+        start = self.first + self.rng.integers(self.sizes - distance)
         order = max(_polynomial_order(node), 1)
-        here, there = (np.abs(self.at(node, start + d)) ** (1 / order) for d in (0, distance))
-        change = np.abs(there - here)
-        level = np.where((self.uniform() < 0.5) & (here > 0), here, there)
+        fit, there = (np.abs(self.at(node, start + d)) ** (1 / order) for d in (0, distance))
+        change = np.abs(there - fit)
+        level = np.where((self.uniform() < 0.5) & (fit > 0), fit, there)
         return np.where((self.uniform() < changes) & (change > 0), change, level) ** order
 
     def solve(self, factor: Array) -> Array:
@@ -166,7 +179,7 @@ class _Probe:
         """Return the parameter that gives factor ** degree this size, with either sign."""
         factor = size ** (1 / self.role.degree)
         plus, minus = self.solve(factor), self.solve(-factor)
-        usual = self.uniform() < _POSITIVE
+        usual = self.uniform() < _POSITIVE_SHARE
         return np.where(((plus >= minus) == usual) | np.isnan(minus), plus, minus)
 
 
@@ -186,7 +199,7 @@ def _polynomial_order(node: Node) -> float:
     return orders[node]
 
 
-def _place(probe: _Probe) -> Array:
+def _draw_place(probe: _Probe) -> Array:
     """Draw a position: among the rows with the largest misfit, beyond their ends, or as a size."""
     role, last = probe.role, probe.first + probe.sizes - 1
 
@@ -198,101 +211,108 @@ def _place(probe: _Probe) -> Array:
     beside = np.clip(rank + np.where(probe.uniform() < 0.5, -1, 1), probe.first, last)
     inside = share * cancelling(rank) + (1 - share) * cancelling(beside)
     low, high = cancelling(probe.first), cancelling(last)
-    beyond = (high - low) * probe.spread(0.01, 3)
+    beyond = (high - low) * probe.log_uniform(0.01, 3)
     outside = np.where(probe.uniform() < 0.5, low - beyond, high + beyond)
     among, around = _PLACES[role.kind]
     choice = probe.uniform()
     placed = np.array(probe.solve(np.where(choice < among, inside, outside)))
     sized = np.flatnonzero(choice > among + around)
-    placed[sized] = _balance(probe.part(sized))
+    placed[sized] = _draw_balance(probe.part(sized))
     return placed
 
 
-def _balance(probe: _Probe) -> Array:
+def _draw_balance(probe: _Probe) -> Array:
     # An expression with a parameter in it, such as (x − m)², is measured by its changes.
     reference, carrier = (
         probe.size(node, 0.8 if node.parameters else 0.1)
         for node in (probe.role.reference, probe.role.carrier)
     )
-    return probe.solve_size(reference / carrier * probe.spread(0.1, 10))
+    return probe.solve_size(reference / carrier * probe.log_uniform(0.1, 10))
 
 
-def _share(probe: _Probe) -> Array:
-    share = np.where(probe.uniform() < 0.5, probe.uniform(), probe.spread(0.003, 3))
+def _draw_share(probe: _Probe) -> Array:
+    share = np.where(probe.uniform() < 0.5, probe.uniform(), probe.log_uniform(0.003, 3))
     return probe.solve(probe.at(probe.role.reference, probe.first) * share)
 
 
-def _rate(probe: _Probe) -> Array:
-    return probe.solve_size(probe.spread(0.3, 5) / probe.size(probe.role.carrier, 0.8))
+def _draw_rate(probe: _Probe) -> Array:
+    return probe.solve_size(probe.log_uniform(0.3, 5) / probe.size(probe.role.carrier, 0.8))
 
 
-def _frequency(probe: _Probe) -> Array:
+def _draw_frequency(probe: _Probe) -> Array:
     angular = np.empty(len(probe.groups))
-    for draws, times, rows, dice in probe.series([probe.role]):
+    for draws, times, rows, rng in probe.series([probe.role]):
         # What is left of a modulated wave, once some side bands are fitted, has lost its middle.
         if probe.sampler.structure.having("modulation"):
-            spectrum = Spectrum.of(times[0], probe.batch.y[rows])
-            draw = Spectrum.spacings if probe.role.kind == "modulation" else Spectrum.middles
+            periodogram = Periodogram.of(times[0], probe.batch.y[rows])
+            draw = (
+                Periodogram.draw_modulations
+                if probe.role.kind == "modulation"
+                else Periodogram.draw_carriers
+            )
         else:
-            spectrum, draw = Spectrum.of(times[0], probe.sampler.residuals[rows]), Spectrum.peaks
-        angular[draws] = draw(spectrum, dice) if spectrum else np.nan
+            periodogram, draw = (
+                Periodogram.of(times[0], probe.sampler.residuals[rows]),
+                Periodogram.draw_peaks,
+            )
+        angular[draws] = draw(periodogram, rng) if periodogram else np.nan
     factor = angular ** (1 / probe.role.degree)
     return np.fmax(probe.solve(factor), probe.solve(-factor))
 
 
-def _plane_wave(probe: _Probe, roles: Sequence[Role]) -> Iterator[Array]:
+def _draw_plane_wave(probe: _Probe, roles: Sequence[Role]) -> Iterator[Array]:
     angular = np.empty((len(roles), len(probe.groups)))
-    for draws, times, rows, dice in probe.series(roles):
+    for draws, times, rows, rng in probe.series(roles):
         residuals = probe.sampler.residuals[rows]
-        angular[:, draws] = draw_wave_vectors(times, residuals, dice, probe.sampler.second_guess)
+        angular[:, draws] = draw_wave_vectors(times, residuals, rng, probe.sampler.explores)
     for role, values in zip(roles, angular, strict=True):
         factor = np.sign(values) * np.abs(values) ** (1 / role.degree)
         yield probe.part(slice(None), role).solve(factor)
 
 
-def _exponent(probe: _Probe) -> Array:
-    return probe.solve_size(probe.spread(0.4, 4) / probe.size(probe.role.carrier, 0))
+def _draw_exponent(probe: _Probe) -> Array:
+    return probe.solve_size(probe.log_uniform(0.4, 4) / probe.size(probe.role.carrier, 0))
 
 
-def _base(probe: _Probe) -> Array:
-    rate = probe.spread(0.3, 5) / probe.size(probe.role.carrier, 0.8)
+def _draw_base(probe: _Probe) -> Array:
+    rate = probe.log_uniform(0.3, 5) / probe.size(probe.role.carrier, 0.8)
     return probe.solve(np.exp(np.where(probe.uniform() < 0.5, rate, -rate)))
 
 
-def _size(probe: _Probe) -> Array:
+def _draw_size(probe: _Probe) -> Array:
     ranks = np.where(probe.uniform() < 0.5, probe.misfit_rank(), probe.any_rank())
     return np.broadcast_to(probe.at(probe.role.solved, ranks), ranks.shape)
 
 
-def _unknown(probe: _Probe) -> Array:
+def _draw_unknown(probe: _Probe) -> Array:
     """Draw from each scale that the data has: those of x, its changes and y, and their ratios."""
     batch, ones = probe.batch, np.ones(len(probe.groups))
     y = batch.y[probe.order[probe.misfit_rank()]]
     scales = [ones, ones, y]
     places = y
     if len(batch.x):
-        which = probe.dice.below(len(batch.x))
+        which = probe.rng.integers(len(batch.x))
         places = batch.x[which, probe.order[probe.misfit_rank()]]
         change = places - batch.x[which, probe.any_rank()]
         scales += [places, change, change / 10, 1 / places, 1 / change, 10 / change, y / change]
-    scale = np.abs(np.choose(probe.dice.below(len(scales)), scales))
-    sized = probe.solve_size(scale * probe.spread(0.2, 5))
+    scale = np.abs(np.choose(probe.rng.integers(len(scales)), scales))
+    sized = probe.solve_size(scale * probe.log_uniform(0.2, 5))
     return np.where(probe.uniform() < 0.2, places, sized)
 
 
 _DRAWS: dict[str, Callable[[_Probe], Array]] = {
-    **dict.fromkeys(_PLACES, _place),
-    "balance": _balance,
-    "share": _share,
-    "rate": _rate,
-    "frequency": _frequency,
-    "modulation": _frequency,
-    "exponent": _exponent,
-    "depth": _exponent,
-    "base": _base,
-    "size": _size,
+    **dict.fromkeys(_PLACES, _draw_place),
+    "balance": _draw_balance,
+    "share": _draw_share,
+    "rate": _draw_rate,
+    "frequency": _draw_frequency,
+    "modulation": _draw_frequency,
+    "exponent": _draw_exponent,
+    "depth": _draw_exponent,
+    "base": _draw_base,
+    "size": _draw_size,
     "shift": lambda probe: np.zeros(len(probe.groups)),
-    "unknown": _unknown,
+    "unknown": _draw_unknown,
 }
 
 

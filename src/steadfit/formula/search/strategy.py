@@ -11,25 +11,25 @@ from steadfit.core.types import Array
 from steadfit.formula.noise.losses import Loss
 from steadfit.formula.search.contest import (
     best_of,
-    displaces,
     from_search,
     has_contender,
-    nearest_the_start,
-    past_corners,
+    prefer_nearest_start,
+    should_replace,
+    step_past_corners,
 )
 from steadfit.formula.search.equivalents import Equivalents, distances
-from steadfit.formula.search.haste import in_haste
+from steadfit.formula.search.haste import fast_search
 from steadfit.formula.search.jumps import place_jumps
 from steadfit.formula.search.rounds import THOROUGH
-from steadfit.formula.search.structure import CORNERS, structure_of, telling
+from steadfit.formula.search.structure import CORNERS, distinguishing_parameters, structure_of
 from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.descent import Descent
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.residuals import Residuals
 from steadfit.formula.solvers.reweighting import (
     Minima,
-    choose,
-    compared,
+    choose_minima,
+    compare_costs,
     from_start,
     nearest_minima,
 )
@@ -80,88 +80,96 @@ def find_minima(
         origin = np.zeros((count, len(spec.start)))
         return Route.to(nearest_minima(large, loss, origin, _FINAL_STEPS, _FULL_ACCURACY))
     if not spec.solver.search:
-        route = Route.to(from_start(large, loss, spec.start, spec.max_steps))
+        result = Route.to(from_start(large, loss, spec.start, spec.max_steps))
     elif thorough:
-        route = _thoroughly(spec, small, large, seed)
+        result = _search_thoroughly(spec, small, large, seed)
     else:
-        route = _hastily(spec, small, large, seed)
+        result = _search_fast(spec, small, large, seed)
     if spec.solver.search and curve.inside(CORNERS).any():
-        route = route._replace(fits=past_corners(route.residuals_of(large, loss), route.fits))
+        result = result._replace(
+            fits=step_past_corners(result.residuals_of(large, loss), result.fits)
+        )
     if jumps := structure_of(curve).jumps and (spec.solver.search or small is not large):
-        placed = place_jumps(route.residuals_of(large, loss).working, route.fits.params)
-        route = route._replace(fits=route.fits._replace(params=placed))
+        placed = place_jumps(result.residuals_of(large, loss).working, result.fits.params)
+        result = result._replace(fits=result.fits._replace(params=placed))
     is_polished = thorough or jumps
-    route = _polished(spec, large, route) if is_polished else route
-    here = route.residuals_of(large, loss)
-    route = route._replace(fits=arranged(spec, here, route.fits), residuals=here)
+    result = _polish(spec, large, result) if is_polished else result
+    fit = result.residuals_of(large, loss)
+    result = result._replace(fits=arranged(spec, fit, result.fits), residuals=fit)
     # Few fits are rearranged, so polishing first lets one pass over the rows serve all the rest.
-    is_moved = is_polished and np.count_nonzero(route.fits.params != here.params)
-    return _polished(spec, large, route) if is_moved else route
+    is_moved = is_polished and np.count_nonzero(result.fits.params != fit.params)
+    return _polish(spec, large, result) if is_moved else result
 
 
-def arranged(spec: Specification, here: Residuals, fits: Minima) -> Minima:
+def arranged(spec: Specification, fit: Residuals, fits: Minima) -> Minima:
     """Return the minima with the values that a user expects, of all that give the same curve."""
-    start = here.problem.batch.starting_from(spec.start)
-    order, cost = Equivalents(here.working, start), here.squares.cost
-    params, others = order.arranged(fits.params, cost, downhill=True), fits.others.copy()
+    start = fit.problem.batch.starting_from(spec.start)
+    equivalents, cost = Equivalents(fit.working, start), fit.squares.cost
+    params, others = equivalents.arranged(fits.params, cost, downhill=True), fits.others.copy()
     for rank, groups in fits.ranks():
         costs = np.full(len(params), np.inf)
-        costs[groups] = here.working.solve(others[groups, rank], groups, max_steps=0).cost
-        if not (equal := here.working.same_cost(costs, cost)).any():
+        costs[groups] = fit.working.solve(others[groups, rank], groups, max_steps=0).cost
+        if not (equal := fit.working.same_cost(costs, cost)).any():
             continue
-        other = order.arranged(others[:, rank], np.where(equal, cost, np.inf))
+        other = equivalents.arranged(others[:, rank], np.where(equal, cost, np.inf))
         groups = np.flatnonzero(equal)
-        ours, theirs = (_unwanted(order, values[groups], groups) for values in (params, other))
+        ours, theirs = (
+            _canonical_key(equivalents, values[groups], groups) for values in (params, other)
+        )
         swapped = groups[theirs < ours]
         others[swapped, rank], params[swapped] = params[swapped], other[swapped]
     return Minima(params, fits.status, others)
 
 
-def _unwanted(order: Equivalents, params: Array, groups: Array) -> Array:
+def _canonical_key(equivalents: Equivalents, params: Array, groups: Array) -> Array:
     """Return a sort key: the penalty, the distance from the start, and a unit-free tie-break."""
-    logs = np.log(np.abs(params[:, telling(order.problem.curve)])).sum(axis=1)
-    distance = distances(params, order.start[groups])
-    return order.faults(params, groups) + 1e-5 * distance + 1e-12 * logs
+    logs = np.log(np.abs(params[:, distinguishing_parameters(equivalents.problem.curve)])).sum(
+        axis=1
+    )
+    distance = distances(params, equivalents.start[groups])
+    return equivalents.penalties(params, groups) + 1e-5 * distance + 1e-12 * logs
 
 
-def _thoroughly(spec: Specification, small: LeastSquares, large: LeastSquares, seed: int) -> Route:
+def _search_thoroughly(
+    spec: Specification, small: LeastSquares, large: LeastSquares, seed: int
+) -> Route:
     """Search with the full budget, and keep the start's own minimum unless it is clearly worse."""
     loss = spec.loss
 
-    def searched(hint: Array) -> Minima:
+    def search_from(hint: Array) -> Minima:
         fits = from_search(small, loss, seed, THOROUGH, hint)
         if small is not large:
             fits = nearest_minima(large, loss, fits.params, _FINAL_STEPS).with_others_of(fits)
         return best_of(large, loss, fits)
 
     if not spec.has_start:
-        return Route.to(nearest_the_start(large, loss, searched(spec.start), spec.start))
+        return Route.to(prefer_nearest_start(large, loss, search_from(spec.start), spec.start))
     own = from_start(large, loss, spec.start, spec.max_steps)
-    found = searched(np.where((own.status == Status.CONVERGED)[:, None], own.params, spec.start))
-    after, before = compared(large, loss, found.params, own.params)
-    failed = displaces(large, loss, found, own, (after, before))
-    return Route(choose(failed, found, own, level=after == before), failed)
+    found = search_from(np.where((own.status == Status.CONVERGED)[:, None], own.params, spec.start))
+    after, before = compare_costs(large, loss, found.params, own.params)
+    failed = should_replace(large, loss, found, own, (after, before))
+    return Route(choose_minima(failed, found, own, tied=after == before), failed)
 
 
-def _hastily(spec: Specification, small: LeastSquares, large: LeastSquares, seed: int) -> Route:
+def _search_fast(spec: Specification, small: LeastSquares, large: LeastSquares, seed: int) -> Route:
     """Run the fast search on all groups, and then the thorough one on the doubtful ones."""
-    fits, failed, residuals, odd, doubtful = in_haste(spec, small, seed)
+    fits, failed, residuals, anomalous, doubtful = fast_search(spec, small, seed)
     if small is not large:
         fits = nearest_minima(large, spec.loss, fits.params, spec.max_steps).with_others_of(fits)
     # A doubt that many groups share is usually the fault of the formula, or of the noise.
-    usual = np.flatnonzero(doubtful & ~odd)
-    tried = np.zeros(len(odd), bool)
+    usual = np.flatnonzero(doubtful & ~anomalous)
+    tried = np.zeros(len(anomalous), bool)
     tried[usual[:: len(usual) // _TRIAL_GROUPS + 1]] = True
-    for chosen in (odd | tried, doubtful & ~odd & ~tried):
+    for chosen in (anomalous | tried, doubtful & ~anomalous & ~tried):
         if len(groups := np.flatnonzero(chosen)) == 0:
             break
         part, before = large.take(groups), fits.take(groups)
-        alone = _thoroughly(spec, part if small is large else small.take(groups), part, seed)
-        after, earlier = compared(part, spec.loss, alone.fits.params, before.params)
+        alone = _search_thoroughly(spec, part if small is large else small.take(groups), part, seed)
+        after, earlier = compare_costs(part, spec.loss, alone.fits.params, before.params)
         protected = np.isfinite(spec.start).any() & ~alone.start_failed
-        displaced = displaces(part, spec.loss, before, alone.fits)
+        displaced = should_replace(part, spec.loss, before, alone.fits)
         missed = np.where(protected, displaced, earlier < after)
-        fits = fits.with_groups(groups, choose(missed, before, alone.fits, after == earlier))
+        fits = fits.with_groups(groups, choose_minima(missed, before, alone.fits, after == earlier))
         failed[groups] = alone.start_failed | (missed & spec.has_start)
         helped = (after != earlier) | has_contender(part, spec.loss, alone.fits)
         if not helped[tried[groups]].any():
@@ -169,18 +177,18 @@ def _hastily(spec: Specification, small: LeastSquares, large: LeastSquares, seed
     return Route(fits, failed, residuals=residuals)
 
 
-def _polished(spec: Specification, problem: LeastSquares, route: Route) -> Route:
+def _polish(spec: Specification, problem: LeastSquares, result: Route) -> Route:
     """Solve to full accuracy, except where the user has limited the steps and they ran out."""
-    fits, ended = route.fits, Status.STEP_LIMIT if spec.solver.max_steps else Status.INVALID
+    fits, ended = result.fits, Status.STEP_LIMIT if spec.solver.max_steps else Status.INVALID
     (groups,) = (fits.status < ended.value).nonzero()
     if spec.loss.is_plain and len(groups) == len(fits.status):
         found = problem.solve(
             fits.params, max_steps=_FINAL_STEPS, tolerance=_FULL_ACCURACY, curvature=True
         )
         fits = Minima(found.params, found.status, fits.others)
-        return route._replace(fits=fits, residuals=Residuals.solved(problem, found))
+        return result._replace(fits=fits, residuals=Residuals.solved(problem, found))
     if len(groups) == 0:
-        return route
+        return result
     part, own = problem.take(groups), fits.take(groups)
     exact = nearest_minima(part, spec.loss, own.params, _FINAL_STEPS, _FULL_ACCURACY)
-    return route._replace(fits=fits.with_groups(groups, exact.with_others_of(own)))
+    return result._replace(fits=fits.with_groups(groups, exact.with_others_of(own)))

@@ -20,8 +20,8 @@ from steadfit.formula.search.roles import (
     Path,
     Role,
     assign_roles,
+    candidate_roles,
     paths_of,
-    readings,
     size_role,
 )
 
@@ -68,7 +68,7 @@ class Structure:
 def structure_of(curve: Curve) -> Structure:
     if curve.sketch is None:
         return Structure(tuple(map(Role.unknown, curve.named(~curve.linear))))
-    found = _read(curve.sketch, tuple(curve.named(curve.linear)))
+    found = _analyse(curve.sketch, tuple(curve.named(curve.linear)))
     if curve.sketch is curve.expression:
         return found
     # A sketch lacks only a convolution's shift, and cannot place a jump.
@@ -83,33 +83,33 @@ def natural_sizes(curve: Curve, params: Array, ranges: Array) -> Array:
     A place is judged against the extent of the data, as its own size is only an offset. A linear
     parameter or a phase has no size at which the fit would stop being nearly linear.
     """
-    boundless, places = _sized_otherwise(curve)
-    sizes = np.abs(params) + boundless
+    unbounded, places = _size_exceptions(curve)
+    sizes = np.abs(params) + unbounded
     for index, position in places:
-        sizes[:, index] = (ranges[:, position, 1] - ranges[:, position, 0]) / 2 + boundless[index]
+        sizes[:, index] = (ranges[:, position, 1] - ranges[:, position, 0]) / 2 + unbounded[index]
     return sizes
 
 
 @once_a_curve
-def _sized_otherwise(curve: Curve) -> tuple[Array, list[tuple[int, int]]]:
+def _size_exceptions(curve: Curve) -> tuple[Array, list[tuple[int, int]]]:
     """Return inf for each parameter that has no size, and each place's index with its column's."""
     structure, places = structure_of(curve), []
     for role in structure.roles:
         (leaf,) = operands(role.reference, ("neg",))
         if role.kind in PLACES and leaf.op == "column" and role.factor.op == "parameter":
             places.append((curve.parameters.index(role.name), curve.columns.index(leaf.name)))
-    boundless = curve.linear | curve.among([*structure.periods, *structure.having("shift")])
-    return np.where(boundless, np.inf, 0.0), places
+    unbounded = curve.linear | curve.among([*structure.periods, *structure.having("shift")])
+    return np.where(unbounded, np.inf, 0.0), places
 
 
 @once_a_curve
-def telling(curve: Curve) -> Array:
+def distinguishing_parameters(curve: Curve) -> Array:
     """Return the parameters whose sizes tell one fit from another that has the same cost."""
     return ~(curve.linear | curve.among(structure_of(curve).periods))
 
 
 @lru_cache(maxsize=128)
-def _read(root: Node, linear: tuple[str, ...]) -> Structure:
+def _analyse(root: Node, linear: tuple[str, ...]) -> Structure:
     paths = {name: found for name, found in paths_of(root).items() if name not in linear}
     roles = assign_roles(paths)
     sizes = [size_role(name, found[0], paths.keys() - {name}) for name, found in paths.items()]
@@ -129,7 +129,7 @@ def _plane_waves(paths: Mapping[str, list[Path]]) -> tuple[tuple[Role, ...], ...
     for name, found in paths.items():
         for path in found:
             nodes = list(dropwhile(lambda n: n.op not in PERIODIC, (node for node, _ in path)))
-            for role in readings(name, path, ()):
+            for role in candidate_roles(name, path, ()):
                 if role.kind == "frequency" and not role.is_guess:
                     waves[nodes[0]][role.carrier] = role
                     for product in list(takewhile(lambda node: node.op == "mul", nodes[1:]))[-1:]:
@@ -146,7 +146,7 @@ def _blocks(root: Node, roles: tuple[Role, ...]) -> tuple[tuple[Block, ...], tup
     rank = {name: ("frequency", "position", kind).index(kind) for name, kind in kinds.items()}
     blocks: dict[Block, None] = {}
     twins: dict[Pair, None] = {}
-    for parts in _runs(root):
+    for parts in _sums_and_products(root):
         named = [[name for name in part.names("parameter") if name in kinds] for part in parts]
         named = [sorted(names, key=rank.__getitem__) for names in named if names]
         for i, first in enumerate(named):
@@ -159,7 +159,7 @@ def _blocks(root: Node, roles: tuple[Role, ...]) -> tuple[tuple[Block, ...], tup
     return tuple(blocks), tuple(twins)
 
 
-def _runs(root: Node) -> list[list[Node]]:
+def _sums_and_products(root: Node) -> list[list[Node]]:
     """Return the operands of each whole sum and product that depends on the row."""
     runs, seen, pending = [], set(), [root]
     while pending:

@@ -18,8 +18,10 @@ from steadfit.formula.solvers.residuals import Residuals
 from steadfit.formula.solvers.reweighting import Minima
 
 _ROUNDS, _SETTLED = 60, 1e-4
-_QUIETEST = 1e-6  # The least noise, as a share of a response's size. Zero would outweigh all else.
-_FEWEST_SPARE = 0.5  # A response with fewer degrees of freedom shows nothing of its noise.
+_LEAST_NOISE = (
+    1e-6  # The least noise, as a share of a response's size. Zero would outweigh all else.
+)
+_LEAST_DOF = 0.5  # A response with fewer degrees of freedom shows nothing of its noise.
 
 
 @dataclass(frozen=True)
@@ -73,11 +75,11 @@ def evened(cells: ResponseCells, loss: Loss) -> Batch:
     """Return the rows with each response weighted by its readings' spread, for a first fit."""
     weight = loss.first_working(cells.batch).weighted(np.ones(cells.batch.n_rows))
     spread, size = cells.spread(weight), cells.total((weight * cells.batch.y) ** 2)
-    return cells.scaled(np.sqrt(cells.sizes / np.where(spread > _QUIETEST * size, spread, size)))
+    return cells.scaled(np.sqrt(cells.sizes / np.where(spread > _LEAST_NOISE * size, spread, size)))
 
 
 def balanced(
-    here: Residuals,
+    fit: Residuals,
     fits: Minima,
     count: int,
     solve: Callable[[LeastSquares, Array], Minima],
@@ -89,39 +91,39 @@ def balanced(
     group has from the others, and its groups share their levels.
     """
     for _ in range(_ROUNDS):
-        cells = ResponseCells(here.problem.batch, count, pooled=prior is not None)
-        levels = _levels(here, cells, prior(here) if prior else 0.0)
+        cells = ResponseCells(fit.problem.batch, count, pooled=prior is not None)
+        levels = _noise_levels(fit, cells, prior(fit) if prior else 0.0)
         if not (np.abs(np.log(levels)) > _SETTLED).any():
             break
-        problem = here.problem.on(cells.scaled(1 / levels))
+        problem = fit.problem.on(cells.scaled(1 / levels))
         fits = solve(problem, fits.params).with_others_of(fits)
-        here = Residuals.at(problem, here.loss, fits.params)
-    return here.problem, fits
+        fit = Residuals.at(problem, fit.loss, fits.params)
+    return fit.problem, fits
 
 
-def leveled(here: Residuals, cells: ResponseCells, prior: Array) -> Batch:
+def leveled(fit: Residuals, cells: ResponseCells, prior: Array) -> Batch:
     """Return the rows reweighted by one estimate of each response's noise level."""
-    return cells.scaled(1 / _levels(here, cells, prior))
+    return cells.scaled(1 / _noise_levels(fit, cells, prior))
 
 
-def _levels(here: Residuals, cells: ResponseCells, prior: Array | float) -> Array:
+def _noise_levels(fit: Residuals, cells: ResponseCells, prior: Array | float) -> Array:
     """Return each cell's weighted noise relative to the geometric mean over the responses.
 
     A cell's degrees of freedom are its rows less their leverages.
     """
-    batch, misses = here.working.batch, here.weighted
-    slopes = np.nan_to_num(batch.weighted(here.working.trial(here.params).derivatives[1:]))
-    curvature = np.nan_to_num(here.bowl.curvature + prior, posinf=0, neginf=0)
+    batch, residuals = fit.working.batch, fit.weighted
+    slopes = np.nan_to_num(batch.weighted(fit.working.trial(fit.params).derivatives[1:]))
+    curvature = np.nan_to_num(fit.bowl.curvature + prior, posinf=0, neginf=0)
     unit = np.nan_to_num(np.diagonal(curvature, axis1=1, axis2=2) ** -0.5, posinf=0)
     scaling = unit[:, :, None] * unit[:, None]
     inverse = np.linalg.pinv(np.nan_to_num(curvature * scaling), 1e-12, hermitian=True) * scaling
     blocks = zip(inverse, np.split(slopes, batch.edges[1:-1], axis=1), strict=True)
     leverage = np.concatenate([((own @ part) * part).sum(axis=0) for own, part in blocks])
-    spare, squares = cells.total(1 - leverage), cells.total(misses**2)
-    if isinstance(here.loss, Robust):
-        squares = cells.medians(here.trial.misses**2) * cells.sizes
-    least = _QUIETEST**2 * cells.total(batch.weighted(batch.y) ** 2)
-    logs = np.where(spare > _FEWEST_SPARE, np.log(np.maximum(squares, least) / spare) / 2, np.nan)
+    dof, squares = cells.total(1 - leverage), cells.total(residuals**2)
+    if isinstance(fit.loss, Robust):
+        squares = cells.medians(fit.trial.misses**2) * cells.sizes
+    least = _LEAST_NOISE**2 * cells.total(batch.weighted(batch.y) ** 2)
+    logs = np.where(dof > _LEAST_DOF, np.log(np.maximum(squares, least) / dof) / 2, np.nan)
     known = np.isfinite(logs)
     usual = np.where(known, logs, 0).sum(axis=1, keepdims=True) / known.sum(axis=1, keepdims=True)
     return np.exp(np.where(known, logs - usual, 0))

@@ -21,7 +21,7 @@ from steadfit.formula.solvers.streamed_lm import SummedLoss
 _STEP_LIMIT = 10_000
 _FIRST_RATE = 0.1
 _ADAM_RATE = 0.02
-_ADAM_MEMORY = 0.9, 0.999  # The decay rates of the two moments, as Kingma and Ba give them.
+_ADAM_DECAY = 0.9, 0.999  # The decay rates of the two moments, as Kingma and Ba give them.
 _GROWTH = 1.1  # An adaptive rate grows by this factor after each step that helps.
 _CHECK_EVERY = 50  # A check for convergence costs several steps.
 _CONVERGED = 1e-14  # Descent has converged when only this share of the cost is left to gain.
@@ -32,7 +32,7 @@ _DIVERGED = 1e12  # No step comes back from this multiple of the first cost.
 Converter = Callable[[Array, Array], Array]
 
 
-class _Slope(NamedTuple):
+class _Gradient(NamedTuple):
     cost: float
     gradient: Array
     mape: float
@@ -45,7 +45,7 @@ class Descent:
     stop: Literal["converged", "target", "diverged", "limit"]
 
 
-class _Plain:
+class _GradientDescent:
     """Gradient descent at a fixed learning rate."""
 
     def __init__(self, rate: float) -> None:
@@ -58,7 +58,7 @@ class _Plain:
         return True
 
 
-class _Adaptive(_Plain):
+class _AdaptiveGradientDescent(_GradientDescent):
     """Gradient descent that halves its rate if a step would raise the cost, and else grows it."""
 
     def accepts(self, before: float, after: float) -> bool:
@@ -66,7 +66,7 @@ class _Adaptive(_Plain):
         return after <= before
 
 
-class _Adam(_Plain):
+class _Adam(_GradientDescent):
     """Adam, which steps by the gradient's running mean over the root of its running square."""
 
     mean: Any = 0.0
@@ -74,7 +74,7 @@ class _Adam(_Plain):
     count = 0
 
     def step(self, gradient: Array) -> Array:
-        first, second = _ADAM_MEMORY
+        first, second = _ADAM_DECAY
         self.count += 1
         self.mean = first * self.mean + (1 - first) * gradient
         self.square = second * self.square + (1 - second) * gradient**2
@@ -87,24 +87,30 @@ def descend(
 ) -> Descent:
     """Minimise the objective by full-batch gradient descent or Adam. A NaN in `start` means 1."""
     curve = objective.curve
-    measured = in_target_units if settings.target_mape is not None else None
+    to_target = in_target_units if settings.target_mape is not None else None
     if settings.name == "adam":
-        rule: _Plain = _Adam(settings.learning_rate or _ADAM_RATE)
+        rule: _GradientDescent = _Adam(settings.learning_rate or _ADAM_RATE)
     else:
-        rule = _Plain(settings.learning_rate) if settings.learning_rate else _Adaptive(_FIRST_RATE)
+        rule = (
+            _GradientDescent(settings.learning_rate)
+            if settings.learning_rate
+            else _AdaptiveGradientDescent(_FIRST_RATE)
+        )
 
-    def slope_at(params: Array) -> _Slope:
-        sums = objective.rows.sum(partial(_chunk_slope, curve, objective.loss, measured, params))
-        return _Slope._make(total / objective.rows.n_rows for total in sums)
+    def gradient_at(params: Array) -> _Gradient:
+        sums = objective.rows.sum(
+            partial(_chunk_gradient, curve, objective.loss, to_target, params)
+        )
+        return _Gradient._make(total / objective.rows.n_rows for total in sums)
 
     params = best = np.clip(np.nan_to_num(start, nan=1.0), curve.lower, curve.upper)
-    here = slope_at(params)
-    history, lowest, limit = [here.cost], here.cost, settings.max_steps or _STEP_LIMIT
+    current = gradient_at(params)
+    history, lowest, limit = [current.cost], current.cost, settings.max_steps or _STEP_LIMIT
     with task("Descending", limit) as advance, np.errstate(all="ignore"):
         while True:
-            if not here.cost <= _DIVERGED * history[0] or here.cost == np.inf:
+            if not current.cost <= _DIVERGED * history[0] or current.cost == np.inf:
                 return Descent(best, np.array(history), "diverged")
-            if settings.target_mape is not None and here.mape <= settings.target_mape:
+            if settings.target_mape is not None and current.mape <= settings.target_mape:
                 return Descent(best, np.array(history), "target")
             if len(history) % _CHECK_EVERY == 0 and objective.at(best).has_converged(_CONVERGED):
                 return Descent(best, np.array(history), "converged")
@@ -112,30 +118,30 @@ def descend(
                 rose = min(history[-2:]) > history[0]
                 return Descent(best, np.array(history), "diverged" if rose else "limit")
             while True:
-                trial = np.clip(params + rule.step(here.gradient), curve.lower, curve.upper)
-                there = slope_at(trial)
-                if rule.accepts(here.cost, there.cost) or rule.rate == 0:
+                trial = np.clip(params + rule.step(current.gradient), curve.lower, curve.upper)
+                proposed = gradient_at(trial)
+                if rule.accepts(current.cost, proposed.cost) or rule.rate == 0:
                     break
-            params, here = trial, there
-            history.append(here.cost)
-            if here.cost < lowest:
-                best, lowest = params, here.cost
+            params, current = trial, proposed
+            history.append(current.cost)
+            if current.cost < lowest:
+                best, lowest = params, current.cost
             advance(1)
 
 
 @np.errstate(all="ignore")
-def _chunk_slope(
-    curve: Curve, loss: Loss, measured: Converter | None, params: Array, batch: Batch
-) -> _Slope:
+def _chunk_gradient(
+    curve: Curve, loss: Loss, to_target: Converter | None, params: Array, batch: Batch
+) -> _Gradient:
     trial = Trial(curve, batch, params[None])
     working, mape = loss.working(trial), 0.0
     fitted, *slopes = curve.derivatives(trial.params, working)
-    if measured:
-        mape = relative_errors(measured(batch.y, batch.x), measured(fitted, batch.x)).sum()
-    misses = working.weighted(fitted - working.y)
-    gradient = np.reshape(slopes, (len(params), batch.n_rows)) @ working.weighted(misses)
-    cost = misses @ misses if loss.is_plain else loss.cost(trial).sum()
-    return _Slope(cost / 2, gradient, mape)
+    if to_target:
+        mape = relative_errors(to_target(batch.y, batch.x), to_target(fitted, batch.x)).sum()
+    residuals = working.weighted(fitted - working.y)
+    gradient = np.reshape(slopes, (len(params), batch.n_rows)) @ working.weighted(residuals)
+    cost = residuals @ residuals if loss.is_plain else loss.cost(trial).sum()
+    return _Gradient(cost / 2, gradient, mape)
 
 
 def add_noise(values: ArrayLike, offset: float, random_state: Any = 0) -> Array:

@@ -50,13 +50,13 @@ class Signs(NamedTuple):
 
     @classmethod
     def of(
-        cls, batch: Batch, misses: Array, fitted: Array, order: Array | slice | None = None
+        cls, batch: Batch, residuals: Array, fitted: Array, order: Array | slice | None = None
     ) -> "Signs":
         """Compute the statistics in `order`, which by default is that of the first column."""
         rows = batch.along(0) if order is None else order
-        misses, fitted = misses[rows], fitted[rows]
+        residuals, fitted = residuals[rows], fitted[rows]
         out, running = np.empty((5, len(batch))), np.empty(batch.n_rows + 1)
-        order_sums(*map(read_only, (misses, fitted, batch.edges)), running, out)
+        order_sums(*map(read_only, (residuals, fitted, batch.edges)), running, out)
         return cls(*out)
 
 
@@ -150,8 +150,8 @@ class Residuals:
 
     @cached_property
     def signs(self) -> Signs:
-        misses = self.tamed.weighted(self.tamed.y - self.seen)
-        return Signs.of(self.problem.batch, misses, self.trial.fitted)
+        residuals = self.tamed.weighted(self.tamed.y - self.seen)
+        return Signs.of(self.problem.batch, residuals, self.trial.fitted)
 
     @cached_property
     def cost(self) -> Array:

@@ -16,7 +16,7 @@ REWEIGHTINGS = 100
 SETTLED = 1e-12  # Reweighting stops when the curve's squared change is this share of the cost.
 _SAME = 1e-4  # Two solutions of one minimum may differ by this share of a parameter's value.
 _HALVINGS = 5
-_BLUR = 1e-12  # A rise by this share of the cost may be only rounding.
+_ROUNDING = 1e-12  # A rise by this share of the cost may be only rounding.
 
 
 class Minima(NamedTuple):
@@ -74,7 +74,7 @@ def from_start(problem: LeastSquares, loss: Loss, start: Array, max_steps: int) 
         same = working.same_cost(projected.cost, plain.cost)
         better = np.where(same, status == Status.STEP_LIMIT.value, projected.cost < plain.cost)
         params[better], status[better] = projected.params[better], projected.status[better]
-    return reweight(problem, loss, Minima.of(params, status))
+    return reweighted_least_squares(problem, loss, Minima.of(params, status))
 
 
 def nearest_minima(
@@ -87,10 +87,12 @@ def nearest_minima(
     """Return the minimum nearest each start, which must be close enough to give the weights."""
     working = Residuals.at(problem, loss, starts).working
     solved = working.solve(starts, max_steps=max_steps, tolerance=tolerance)
-    return reweight(problem, loss, Minima.of(solved.params, solved.status), None, tolerance)
+    return reweighted_least_squares(
+        problem, loss, Minima.of(solved.params, solved.status), None, tolerance
+    )
 
 
-def reweight(
+def reweighted_least_squares(
     problem: LeastSquares,
     loss: Loss,
     fits: Minima,
@@ -108,8 +110,8 @@ def reweight(
     for _ in range(REWEIGHTINGS):
         if len(active) == 0:
             break
-        here = Residuals.at(problem.take(active), loss, params[active])
-        params[active], change = _reweighted_step(here, held, tolerance)
+        current = Residuals.at(problem.take(active), loss, params[active])
+        params[active], change = _irls_step(current, held, tolerance)
         status[active] = np.where(change > SETTLED, Status.STEP_LIMIT, Status.CONVERGED)
         # Below some size a change is only rounding, and stops shrinking.
         going = (change > tolerance) & ((change > SETTLED) | (change < before[active]))
@@ -118,33 +120,43 @@ def reweight(
     return Minima(params, status, fits.others)
 
 
-def _reweighted_step(here: Residuals, held: Array | None, tolerance: float) -> tuple[Array, Array]:
+def _irls_step(current: Residuals, held: Array | None, tolerance: float) -> tuple[Array, Array]:
     """Return the next parameters, and each curve's squared change as a share of its cost."""
-    working = here.working
-    solved = working.solve(here.params, project=False, held=held, max_steps=10, tolerance=tolerance)
-    there = here.moved(solved.params)
+    working = current.working
+    solved = working.solve(
+        current.params, project=False, held=held, max_steps=10, tolerance=tolerance
+    )
+    proposed = current.moved(solved.params)
     for _ in range(_HALVINGS):
-        if not (worse := there.cost > here.cost * (1 + _BLUR)).any():
+        if not (worse := proposed.cost > current.cost * (1 + _ROUNDING)).any():
             break
-        there = here.moved(np.where(worse[:, None], (there.params + here.params) / 2, there.params))
-    shifts = working.batch.weighted(working.batch.filtered(there.trial.fitted - here.trial.fitted))
-    return there.params, (working.batch.per_group(shifts**2) - working.rounding_cost) / solved.cost
+        proposed = current.moved(
+            np.where(worse[:, None], (proposed.params + current.params) / 2, proposed.params)
+        )
+    shifts = working.batch.weighted(
+        working.batch.filtered(proposed.trial.fitted - current.trial.fitted)
+    )
+    return proposed.params, (
+        working.batch.per_group(shifts**2) - working.rounding_cost
+    ) / solved.cost
 
 
-def compared(problem: LeastSquares, loss: Loss, new: Array, old: Array) -> tuple[Array, Array]:
+def compare_costs(problem: LeastSquares, loss: Loss, new: Array, old: Array) -> tuple[Array, Array]:
     """Return each group's costs with `new` and `old` parameters, made equal within rounding."""
     trials = problem.trial(new), problem.trial(old)
-    judge = loss.judge(*trials)
-    after, before = (total_cost(judge, trial) for trial in trials)
+    common = loss.judge(*trials)
+    after, before = (total_cost(common, trial) for trial in trials)
     return np.where(problem.same_cost(after, before), before, after), before
 
 
 def improves(problem: LeastSquares, loss: Loss, new: Array, old: Array) -> Array:
     """Return for each group whether `new` parameters beat `old` by more than rounding."""
-    return np.less(*compared(problem, loss, new, old))
+    return np.less(*compare_costs(problem, loss, new, old))
 
 
-def choose(keep_first: Array, first: Minima, second: Minima, level: Array | None = None) -> Minima:
+def choose_minima(
+    keep_first: Array, first: Minima, second: Minima, tied: Array | None = None
+) -> Minima:
     """Return one of two fits for each group, with the other last among its `others`.
 
     Where the costs are known to be `tied`, the other is dropped if it is the same fit.
@@ -153,6 +165,6 @@ def choose(keep_first: Array, first: Minima, second: Minima, level: Array | None
     dropped = np.where(keep_first[:, None], second.params, first.params)
     others = np.concatenate([first.others, second.others, dropped[:, None]], axis=1)
     fits = Minima(kept, np.where(keep_first, first.status, second.status), others)
-    if level is None:
+    if tied is None:
         return fits
-    return fits.without_last(level & (np.abs(dropped - kept) <= _SAME * np.abs(kept)).all(axis=1))
+    return fits.without_last(tied & (np.abs(dropped - kept) <= _SAME * np.abs(kept)).all(axis=1))

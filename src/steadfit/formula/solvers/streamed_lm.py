@@ -21,7 +21,9 @@ from steadfit.formula.solvers.residuals import Residuals
 _ROUNDING = 1 / 16  # The usual rounding error is this share of a curve's worst-case accuracy.
 _CONVERGED = 1e-19  # A step that promises only this share of the cost leaves nine digits right.
 _UNRESOLVED = 1e-11  # Rounding hides a gain of this share of the cost, so only slopes judge it.
-_SWIFT = 1e-6  # Gains that shrink by this factor at each step soon leave nothing to check.
+_FAST_CONVERGENCE = (
+    1e-6  # Gains that shrink by this factor at each step soon leave nothing to check.
+)
 _SAFE_CONDITION = 1e3  # Below this, summed products lose nothing that matters beside QR.
 _DAMPINGS = (0, 1e-12, 1e-9, 1e-6, 1e-4, 1e-2, 1, 1e2, 1e4)
 
@@ -106,7 +108,7 @@ class Point:
         inside = np.where(step >= upper - self.params, upper, self.params + step)
         return np.where(step <= lower - self.params, lower, inside)
 
-    def stepped(self) -> "Point":
+    def after_full_step(self) -> "Point":
         """Return the point after a full Gauss–Newton step, as this linearisation predicts it."""
         step = self.step(0)
         left = self.residual - self.factor @ step
@@ -151,7 +153,7 @@ def _chunk_factor(curve: Curve, loss: Loss, params: Array, batch: Batch) -> _Sum
     fitted, *slopes = replace(trial, batch=working).derivatives
     matrix = working.weighted(np.array([*slopes, working.y - fitted]))
     cost = matrix[-1] @ matrix[-1] if loss.is_plain else loss.cost(trial).sum()
-    return _Sums(_triangle(matrix.T), cost, np.sum(working.weighted(fitted) ** 2))
+    return _Sums(_qr_factor(matrix.T), cost, np.sum(working.weighted(fitted) ** 2))
 
 
 @np.errstate(all="ignore")
@@ -165,7 +167,7 @@ def _chunk_products(curve: Curve, loss: Loss, params: Array, batch: Batch) -> _S
     return _Sums(products, cost, weighted @ weighted)
 
 
-def _triangle(matrix: Array) -> Array:
+def _qr_factor(matrix: Array) -> Array:
     """Return the square triangular QR factor, even of a matrix with fewer rows than columns."""
     triangle = np.zeros((matrix.shape[1],) * 2)
     triangle[: len(matrix)] = np.linalg.qr(matrix, mode="r")
@@ -173,7 +175,7 @@ def _triangle(matrix: Array) -> Array:
 
 
 def _stack(first: _Sums, second: _Sums) -> _Sums:
-    triangle = _triangle(np.vstack([first.matrix, second.matrix]))
+    triangle = _qr_factor(np.vstack([first.matrix, second.matrix]))
     return _Sums(triangle, first.cost + second.cost, first.size + second.size)
 
 
@@ -192,7 +194,7 @@ def root_of_products(products: Array) -> tuple[Array, Array]:
 
 
 def refine(
-    objective: Landscape, params: Array, max_steps: int, trusting: bool = False
+    objective: Landscape, params: Array, max_steps: int, skip_last_pass: bool = False
 ) -> tuple[Point, bool]:
     """Run Levenberg–Marquardt to full accuracy, and return the last point and whether it finished.
 
@@ -203,36 +205,36 @@ def refine(
     for _ in range(max_steps):
         if point.cost == np.inf or point.has_converged(_CONVERGED):
             return point, True
-        blur = _UNRESOLVED * point.cost + np.sqrt(point.cost) * np.sqrt(point.rounding)
-        if trusting and point.gain <= min(blur, _SWIFT * earlier_gain):
-            return point.stepped(), True
+        resolution = _UNRESOLVED * point.cost + np.sqrt(point.cost) * np.sqrt(point.rounding)
+        if skip_last_pass and point.gain <= min(resolution, _FAST_CONVERGENCE * earlier_gain):
+            return point.after_full_step(), True
         trial = objective.at(point.moved(point.step(_DAMPINGS[level])))
         earlier_gain = point.gain if level == 0 else 0.0
-        if point.gain <= blur:
-            if not (trial.cost <= point.cost + blur and trial.gain < point.gain):
+        if point.gain <= resolution:
+            if not (trial.cost <= point.cost + resolution and trial.gain < point.gain):
                 return point, True
             point = trial
         elif trial.cost < point.cost:
             point, level = trial, max(level - 1, 0)
         elif level + 1 < len(_DAMPINGS):
             level += 1
-        elif better := _step_along_kink(objective, point, blur):
+        elif better := _step_along_kink(objective, point, resolution):
             point, level = better, 0
         else:
             return point, True
     return point, False
 
 
-def _step_along_kink(objective: Landscape, point: Point, blur: float) -> Point | None:
+def _step_along_kink(objective: Landscape, point: Point, resolution: float) -> Point | None:
     """Return a better point, found by holding each parameter in turn, as one may sit on a kink."""
     for held in np.flatnonzero(~point.curve.linear):
         trial = objective.at(point.moved(point.step(0, int(held))))
-        if trial.cost < point.cost - blur:
+        if trial.cost < point.cost - resolution:
             return trial
     return None
 
 
-def first_point(residuals: Residuals) -> Array:
+def starting_point(residuals: Residuals) -> Array:
     """Return the start for this solver: zero for a linear model, to get the least-norm solution."""
     curve = residuals.problem.curve
     if curve.is_linear and residuals.loss.is_plain:

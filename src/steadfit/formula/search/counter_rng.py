@@ -16,28 +16,28 @@ _NUMBERS = np.random.default_rng(0).uniform(2.0**-53, 1, 2 * _SIZE)
 Key = tuple[int, ...]
 
 
-class Dice:
+class CounterRng:
     """A stream of random numbers. Each draw gives one number for each of the `slots`."""
 
     def __init__(self, key: Key, slots: Array) -> None:
-        self._key, self._slots, self._throws = key, slots, 0
+        self._key, self._slots, self._counter = key, slots, 0
 
     @classmethod
-    def of(cls, key: Key, slots: Array) -> "Dice":
+    def of(cls, key: Key, slots: Array) -> "CounterRng":
         return cls(key, slots % _SIZE)
 
     def __len__(self) -> int:
         return len(self._slots)
 
-    def part(self, name: int, chosen: Array | slice = slice(None)) -> "Dice":
+    def substream(self, name: int, chosen: Array | slice = slice(None)) -> "CounterRng":
         """Return an independent stream for some of the slots. Its draws change nothing here."""
-        return Dice((*self._key, name), self._slots[chosen])
+        return CounterRng((*self._key, name), self._slots[chosen])
 
     def uniform(self) -> Array:
-        self._throws += 1
-        return _NUMBERS[hash((*self._key, self._throws)) % _SIZE :].take(self._slots)
+        self._counter += 1
+        return _NUMBERS[hash((*self._key, self._counter)) % _SIZE :].take(self._slots)
 
-    def below(self, limit: Array | float) -> Array:
+    def integers(self, limit: Array | float) -> Array:
         """Return whole numbers from zero up to, and not including, the limit."""
         return (self.uniform() * limit).astype(np.intp)
 

@@ -6,21 +6,24 @@ import numpy as np
 import scipy  # It imports scipy.fft on first use, which most formulas never make.
 
 from steadfit.core.types import Array
-from steadfit.formula.search.dice import Dice
+from steadfit.formula.search.counter_rng import CounterRng
 
 _OVERSAMPLING = 8  # Frequencies tried for each extra cycle across the data.
 _MOST_CYCLES_A_ROW = 8  # Irregular times can show more than the half cycle a row of regular ones.
-_PRODUCT, _BLIND = 0.35, 0.15  # These shares of draws allow for products, and ignore the spectrum.
+_PRODUCT_SHARE, _BLIND_SHARE = (
+    0.35,
+    0.15,
+)  # These shares of draws allow for products, and ignore the spectrum.
 # The cells of a periodogram in several directions: at first, and once that has not been enough.
 _CELLS, _MORE_CELLS = 2**15, 2**19
 _SLOWEST = 0.4  # The lowest frequency that is drawn blindly, in the periodogram's steps.
 _CELLS_A_CYCLE, _PADDING = 4, 2
 
 
-class Spectrum(NamedTuple):
+class Periodogram(NamedTuple):
     """The amplitude at each frequency, up to the fastest wave that the times can show."""
 
-    heights: Array
+    amplitudes: Array
     step: float  # The spacing of the angular frequencies. The lowest is one step.
 
     @classmethod
@@ -30,84 +33,98 @@ class Spectrum(NamedTuple):
         if not (0 < span < np.inf and np.isfinite(values).all()):
             return None
         times = (times - times.min()) / span
-        most_cycles = _most_cycles(times)
+        highest = _highest_frequency(times)
         # Moving each value to the nearest of these cells shifts the fastest wave by 1/16 of a turn.
-        cells = int(8 * most_cycles) + 1
+        cells = int(8 * highest) + 1
         centred = times - times.mean()
-        level = values - values.mean() - centred * (centred @ values) / (centred @ centred)
-        binned = np.bincount(np.rint(times * cells).astype(np.intp), level)
+        detrended = values - values.mean() - centred * (centred @ values) / (centred @ centred)
+        binned = np.bincount(np.rint(times * cells).astype(np.intp), detrended)
         length = scipy.fft.next_fast_len(_OVERSAMPLING * cells, real=True)
-        heights = np.abs(scipy.fft.rfft(binned, length)[1 : int(most_cycles * length / cells) + 1])
-        return cls(heights / (heights.max() or 1.0), 2 * np.pi / span * cells / length)
+        amplitudes = np.abs(scipy.fft.rfft(binned, length)[1 : int(highest * length / cells) + 1])
+        return cls(amplitudes / (amplitudes.max() or 1.0), 2 * np.pi / span * cells / length)
 
-    def peaks(self, dice: Dice) -> Array:
+    def draw_peaks(self, rng: CounterRng) -> Array:
         """Draw angular frequencies, mostly from the highest peaks."""
-        first, second = (self._drawn(self.heights, dice) for _ in range(2))
-        choice = dice.uniform()
+        first, second = (self._draw_from(self.amplitudes, rng) for _ in range(2))
+        choice = rng.uniform()
         # A product of waves, such as sin² or a beat, shows sums and differences of frequencies.
-        found = np.where(choice < _PRODUCT, np.abs(first + second * (dice.below(3) - 1)) / 2, first)
-        blind = _SLOWEST * (len(self.heights) / _SLOWEST) ** np.sqrt(dice.uniform()) * self.step
-        return np.where(choice > 1 - _BLIND, blind, found)
+        found = np.where(
+            choice < _PRODUCT_SHARE, np.abs(first + second * (rng.integers(3) - 1)) / 2, first
+        )
+        blind = _SLOWEST * (len(self.amplitudes) / _SLOWEST) ** np.sqrt(rng.uniform()) * self.step
+        return np.where(choice > 1 - _BLIND_SHARE, blind, found)
 
-    def middles(self, dice: Dice) -> Array:
+    def draw_carriers(self, rng: CounterRng) -> Array:
         """Draw carrier frequencies, about which a modulated wave's side bands are symmetric."""
-        mirrored = np.maximum(scipy.fft.irfft(self._transform**2)[: 2 * len(self.heights)], 0)
-        middle = (self._drawn((mirrored / mirrored.max()) ** 2, dice) + self.step) / 2
-        return np.where(dice.uniform() < _PRODUCT, self.peaks(dice), middle)
+        self_convolution = np.maximum(
+            scipy.fft.irfft(self._transform**2)[: 2 * len(self.amplitudes)], 0
+        )
+        middle = (
+            self._draw_from((self_convolution / self_convolution.max()) ** 2, rng) + self.step
+        ) / 2
+        return np.where(rng.uniform() < _PRODUCT_SHARE, self.draw_peaks(rng), middle)
 
-    def spacings(self, dice: Dice) -> Array:
+    def draw_modulations(self, rng: CounterRng) -> Array:
         """Draw modulation frequencies: the spacing of side bands, of which half may be faint."""
-        alike = np.maximum(scipy.fft.irfft(np.abs(self._transform) ** 2)[1 : len(self.heights)], 0)
-        alike[: _OVERSAMPLING + 1] = 0  # Each peak is like itself.
-        spacing = self._drawn(alike / (alike.max(initial=0) or 1.0), dice) / (1 + dice.below(2.5))
-        return np.where(dice.uniform() < _BLIND, self.peaks(dice), spacing)
+        autocorrelation = np.maximum(
+            scipy.fft.irfft(np.abs(self._transform) ** 2)[1 : len(self.amplitudes)], 0
+        )
+        autocorrelation[: _OVERSAMPLING + 1] = 0  # Each peak is like itself.
+        spacing = self._draw_from(
+            autocorrelation / (autocorrelation.max(initial=0) or 1.0), rng
+        ) / (1 + rng.integers(2.5))
+        return np.where(rng.uniform() < _BLIND_SHARE, self.draw_peaks(rng), spacing)
 
     @property
     def _transform(self) -> Array:
-        length = 2 * scipy.fft.next_fast_len(len(self.heights), real=True)
-        return scipy.fft.rfft(self.heights**2, length)
+        length = 2 * scipy.fft.next_fast_len(len(self.amplitudes), real=True)
+        return scipy.fft.rfft(self.amplitudes**2, length)
 
-    def _drawn(self, heights: Array, dice: Dice) -> Array:
-        return (_highest(heights, dice) + 0.5 + dice.uniform()) * self.step
+    def _draw_from(self, amplitudes: Array, rng: CounterRng) -> Array:
+        return (_draw_positions(amplitudes, rng) + 0.5 + rng.uniform()) * self.step
 
 
-def draw_wave_vectors(times: Array, values: Array, dice: Dice, wide: bool) -> Array:
+def draw_wave_vectors(times: Array, values: Array, rng: CounterRng, wide: bool) -> Array:
     """Draw angular frequencies (directions, draws) from a periodogram of `times` (directions, n).
 
     Those along the first direction are positive, and the others have either sign.
     """
     spans = np.ptp(times, axis=1, keepdims=True)
     if not (((spans > 0) & (spans < np.inf)).all() and np.isfinite(values).all()):
-        return np.full((len(times), len(dice)), np.nan)
+        return np.full((len(times), len(rng)), np.nan)
     # The transform of real values halves its last axis, so the first direction goes last.
     times = ((times - times.min(axis=1, keepdims=True)) / spans)[::-1]
     side = (_MORE_CELLS if wide else _CELLS) ** (1 / len(times)) / _PADDING
-    cells = np.array([min(side, _CELLS_A_CYCLE * _most_cycles(along)) // 1 + 1 for along in times])
+    cells = np.array(
+        [min(side, _CELLS_A_CYCLE * _highest_frequency(along)) // 1 + 1 for along in times]
+    )
     shape = [scipy.fft.next_fast_len(int(_PADDING * number) + 1, real=True) for number in cells]
     binned, nearest = np.zeros(shape), np.rint(times * cells[:, None]).astype(np.intp)
     np.add.at(binned, tuple(nearest), values - values.mean())
-    heights = np.abs(scipy.fft.rfftn(binned))
+    amplitudes = np.abs(scipy.fft.rfftn(binned))
     axes = [*map(np.fft.fftfreq, shape[:-1]), np.fft.rfftfreq(shape[-1])]
     for axis, (along, turns) in enumerate(zip(times, axes, strict=True)):
-        np.moveaxis(heights, axis, 0)[np.abs(turns) * cells[axis] > _most_cycles(along)] = 0
+        np.moveaxis(amplitudes, axis, 0)[
+            np.abs(turns) * cells[axis] > _highest_frequency(along)
+        ] = 0
     # Among so many cells a peak needs a steeper preference to be drawn at all.
-    sharpened = (heights.ravel() / (heights.max() or 1)) ** 4
-    chosen = np.unravel_index(_highest(sharpened, dice), heights.shape)
+    sharpened = (amplitudes.ravel() / (amplitudes.max() or 1)) ** 4
+    chosen = np.unravel_index(_draw_positions(sharpened, rng), amplitudes.shape)
     cycles = [
-        turns[at] * number + (dice.uniform() - 0.5) / _PADDING
+        turns[at] * number + (rng.uniform() - 0.5) / _PADDING
         for turns, at, number in zip(axes, chosen, cells, strict=True)
     ]
     return 2 * np.pi * np.array(cycles[::-1]) / spans
 
 
-def _most_cycles(times: Array) -> float:
+def _highest_frequency(times: Array) -> float:
     """Return the most cycles that times from 0 to 1 can show."""
     gaps = np.diff(np.sort(times))
     gaps = np.sort(gaps[gaps > 0])
     return min(0.5 / gaps[len(gaps) // 10], _MOST_CYCLES_A_ROW * len(times))
 
 
-def _highest(heights: Array, dice: Dice) -> Array:
+def _draw_positions(amplitudes: Array, rng: CounterRng) -> Array:
     """Draw positions, mostly from the highest of these heights, which are at most 1."""
-    cumulative = np.cumsum(np.square(np.square(heights)))
-    return np.searchsorted(cumulative, dice.uniform() * cumulative[-1:].sum())
+    cumulative = np.cumsum(np.square(np.square(amplitudes)))
+    return np.searchsorted(cumulative, rng.uniform() * cumulative[-1:].sum())
