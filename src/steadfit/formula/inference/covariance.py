@@ -14,7 +14,7 @@ from steadfit.formula.inference.uncertainty import Uncertainty
 from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots
 from steadfit.formula.solvers.records import patched
 from steadfit.formula.solvers.residuals import Residuals
-from steadfit.formula.solvers.streamed_lm import Point, SummedLoss, refine, starting_point
+from steadfit.formula.solvers.streamed_lm import Point, SummedLoss, refine, start_of
 
 _LEAST_EIGENVALUE = 1e-13  # A smaller eigenvalue of a scaled JᵀJ is rounding error.
 _MOST_INFLATION = 1e7  # Beyond this variance inflation factor, JᵀJ loses digits that matter.
@@ -50,10 +50,8 @@ class Optimum(NamedTuple):
         blind[0, ~held, : len(identified)] = directions.T * ~identified
         root /= point.scale[:, None]
         uncertainty = Uncertainty.of_unit_noise(root, blind, point.scale[None], held[None])
-        is_short = _is_unconverged(
-            point.gain, point.cost, n_rows - identified.sum(), point.rounding
-        )
-        rest = identified.sum(), inert, point.at_bound, is_short
+        unconverged = _can_gain(point.gain, point.cost, n_rows - identified.sum(), point.rounding)
+        rest = identified.sum(), inert, point.at_bound, unconverged
         return cls(point.params[None], uncertainty, *(np.array([value]) for value in rest))
 
 
@@ -75,30 +73,30 @@ def optimum_at(residuals: Residuals, steps: Array, prior: Array | None = None) -
     scale, rank = np.sqrt(np.where(inert, 1, diagonal)), (~held).sum(axis=1)
     step = np.einsum("gp,gpk->gk", found.pull, root)
     gain = np.einsum("gk,gk->g", step, step)
-    is_short = _is_unconverged(gain, found.cost, working.batch.sizes - rank, working.rounding_cost)
+    unconverged = _can_gain(gain, found.cost, working.batch.sizes - rank, working.rounding_cost)
     uncertainty = Uncertainty.of_unit_noise(root, np.zeros(root.shape), scale, held)
-    optimum = Optimum(params, uncertainty, rank, inert, at_bound, is_short)
+    optimum = Optimum(params, uncertainty, rank, inert, at_bound, unconverged)
     negligible = ~curve.linear & ~inert & (diagonal * params**2 < working.rounding_cost[:, None])
     most = _MOST_IF_LINEAR if curve.is_linear and len(params) == 1 else _MOST_INFLATION
-    needs_qr = (inflation > most) | (is_short & (steps > 0))
+    needs_qr = (inflation > most) | (unconverged & (steps > 0))
     if np.count_nonzero(unsure := negligible | ~np.isfinite(diagonal)):
         needs_qr |= unsure.any(axis=1)
     (needs_qr,) = (needs_qr & np.isfinite(found.cost)).nonzero()
     if len(needs_qr) == 0:
         return optimum
-    return patched(
-        needs_qr, optimum, *(_optimum_by_qr(residuals, one, steps, prior) for one in needs_qr)
-    )
+    exact = (_optimum_by_qr(residuals, group, steps, prior) for group in needs_qr)
+    return patched(needs_qr, optimum, *exact)
 
 
-def _is_unconverged(gain: Any, cost: Any, dof: Any, rounding: Any) -> Any:
+def _can_gain(gain: Any, cost: Any, dof: Any, rounding: Any) -> Any:
     return gain > _CLOSE_ENOUGH * cost / np.maximum(dof, 1) + 1e4 * rounding
 
 
 def _optimum_by_qr(residuals: Residuals, group: int, steps: Array, priors: Array | None) -> Optimum:
     alone, prior = residuals.take(np.array([group])), None if priors is None else priors[group]
-    problem, start = alone.problem, starting_point(alone) if steps[group] else alone.params[0]
-    point, _ = refine(SummedLoss(problem.batch, problem.curve, alone.loss), start, steps[group])
+    problem, start = alone.problem, start_of(alone) if steps[group] else alone.params[0]
+    objective = SummedLoss(problem.batch, problem.curve, alone.loss)
+    point, _ = refine(objective, start, steps[group])
     inert = _find_inert(point, problem)
     if prior is not None and (has_prior := np.diag(prior) > 0).any():
         scale = np.sqrt(np.where(has_prior, np.diag(prior), 1))

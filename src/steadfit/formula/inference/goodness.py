@@ -12,7 +12,7 @@ from steadfit.core.data.chunks import add_fields
 from steadfit.core.metrics import relative_errors
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch, Stream
-from steadfit.formula.inference.replicates import FTest, lack_of_fit
+from steadfit.formula.inference.replicates import FTest, lack_of_fit_f_test
 from steadfit.formula.noise.losses import Likelihood, Loss
 from steadfit.formula.solvers.balancing import ResponseCells
 from steadfit.formula.solvers.least_squares import LeastSquares
@@ -45,9 +45,7 @@ class Totals(NamedTuple):
     ) -> "Totals":
         """Sum over the rows of `residuals`, or over the `stream` that they are a sample of."""
         if stream:
-            return stream.sum(
-                partial(_chunk_totals, spec, residuals.loss, residuals.params), _add_totals
-            )
+            return stream.sum(partial(_sum_chunk, spec, residuals.loss, residuals.params), _merge)
         loss, trial, batch = residuals.loss, residuals.trial, residuals.problem.batch
         working, plain = residuals.working.batch, residuals.squares
         if working is not batch or batch.weight is not None:
@@ -79,12 +77,12 @@ class Totals(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def _chunk_totals(spec: Specification, loss: Loss, params: Array, batch: Batch) -> Totals:
+def _sum_chunk(spec: Specification, loss: Loss, params: Array, batch: Batch) -> Totals:
     problem = LeastSquares(spec.curve, batch)
     return Totals.of(spec, Residuals(problem, loss, problem.trial(params)))
 
 
-def _add_totals(first: Totals, second: Totals) -> Totals:
+def _merge(first: Totals, second: Totals) -> Totals:
     both: Totals = add_fields(first._replace(outliers=0), second._replace(outliers=0))  # type: ignore[arg-type]
     shift, share = second.mean - first.mean, second.n_rows / both.n_rows
     return both._replace(
@@ -136,18 +134,13 @@ class Quality:
 
     @classmethod
     def of(
-        cls,
-        spec: Specification,
-        residuals: Residuals,
-        totals: Totals,
-        spare: Array,
-        variance: Array,
+        cls, spec: Specification, fit: Residuals, totals: Totals, spare: Array, variance: Array
     ) -> Self:
-        """Compute the measures from `totals`, and the lack-of-fit test from `residuals`."""
-        n_rows, known, loss = totals.n_rows, spec.variance_known, residuals.loss
+        """Compute the measures from `totals`, and the lack-of-fit test from `fit`."""
+        n_rows, known, loss = totals.n_rows, spec.variance_known, fit.loss
         likelihood = Likelihood(n_rows, totals.cost, totals.squares, totals.log_factors)
         r2 = np.where(totals.spread > 0, 1 - totals.rss / totals.spread, np.nan)
-        by_response = _by_response(residuals, len(spec.responses))
+        by_response = _by_response(fit, len(spec.responses))
         if spec.responses:  # Their units differ, so each counts alike.
             each = by_response[..., OF_RESPONSE.index("r2")]
             r2 = np.nansum(each, axis=1) / np.isfinite(each).sum(axis=1)
@@ -162,7 +155,7 @@ class Quality:
             noise=loss.noise(variance),
             usual_weight=np.sqrt(n_rows / totals.variances),
             n_outliers=totals.n_outliers,
-            lack_of_fit=lack_of_fit(residuals, n_rows - spare),
+            lack_of_fit=lack_of_fit_f_test(fit, n_rows - spare),
             of_noise=loss.estimates(len(n_rows)),
             by_response=by_response,
         )

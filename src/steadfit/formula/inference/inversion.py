@@ -23,6 +23,8 @@ from steadfit.formula.specification import Specification
 
 #: Gives the curve and the ends of its prediction band, shape (3, n), for n curves, sigmas and x.
 Band = Callable[[Array, Array, Array], Array]
+#: Each reading's group, sigma and y.
+Readings = tuple[Array, Array, Array]
 
 NEVER = "the curve never reaches this value"
 TWICE = "the curve reaches this value more than once"
@@ -31,21 +33,14 @@ OPEN = "the interval is open at one end"
 BOUND = "the reading is only a limit, and so is the result"
 EMPTY = "the cell is empty"
 _BLANK_SIDE = ", on the side of the blank"
+_OR_CHECK, _OR_ADD = " the sample, or check the reading.", " the sample, or add standards there."
 # Each flag's severity, code and advice. Any other flag says why a reading has no curve.
 _FINDINGS = {
-    NEVER: (warning, "never_reached", "Dilute the sample, or check the reading."),
-    NEVER + _BLANK_SIDE: (
-        warning,
-        "never_reached",
-        "Concentrate the sample, or check the reading.",
-    ),
+    NEVER: (warning, "never_reached", "Dilute" + _OR_CHECK),
+    NEVER + _BLANK_SIDE: (warning, "never_reached", "Concentrate" + _OR_CHECK),
     TWICE: (warning, "reached_twice", "Fit only one side of the turn (" + WHERE + ")."),
-    BEYOND: (warning, "beyond_standards", "Dilute the sample, or add standards there."),
-    BEYOND + _BLANK_SIDE: (
-        warning,
-        "beyond_standards",
-        "Concentrate the sample, or add standards there.",
-    ),
+    BEYOND: (warning, "beyond_standards", "Dilute" + _OR_ADD),
+    BEYOND + _BLANK_SIDE: (warning, "beyond_standards", "Concentrate" + _OR_ADD),
     OPEN: (warning, "open_interval", "Measure where the curve is steeper."),
     BOUND: (note, "censored_readings", "Measure within range to get a value."),
     EMPTY: (note, "empty_readings", "Fill it to get a result."),
@@ -62,15 +57,11 @@ _RESOLVED = 1e-3  # A root misses by more than this share of a cell's change onl
 
 
 def invert(
-    spec: Specification,
-    fits: Fits,
-    readings: tuple[Array, Array, Array],
-    lacking: Array,
-    level: float,
+    spec: Specification, fits: Fits, readings: Readings, lacking: Array, level: float
 ) -> tuple[Array, Array]:
     """Return x and the ends of its interval for each reading, shape (3, n), and a flag or "".
 
-    `readings` holds each one's group, sigma and y, and `lacking` why it has no curve, or "".
+    `lacking` says why a reading has no curve, or is "".
     """
 
     def band(curves: Array, sigmas: Array, x: Array) -> Array:
@@ -109,7 +100,7 @@ class _Scan:
     """A grid of k values of x for each of n readings, which brackets the roots."""
 
     band: Band
-    readings: tuple[Array, Array, Array]  # Each one's curve, sigma and y.
+    readings: Readings
     ranges: Array  # (n, 2)
     x: Array  # (n, k), rising
     values: Array  # (3, n, k), with NaN where the curve is not followed

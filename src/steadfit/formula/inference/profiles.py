@@ -61,10 +61,10 @@ class Profile:
             ends[chosen, side] = self._ends(index, *own, exact)
         return np.where(np.isinf(ends), [curve.lower[index], curve.upper[index]], ends)
 
-    def _ends(self, index: int, groups: Array, half: Array, quantile: Array, exact: bool) -> Array:
+    def _ends(self, index: int, groups: Array, half: Array, t: Array, exact: bool) -> Array:
         """Return one end of each interval, by secants on the nearly linear root of the cost's rise.
 
-        Unless it must be `exact`, any place beyond an end will do for that end.
+        `t` is the quantile. Unless it must be `exact`, any place beyond an end will do.
         """
         curve, root = self.fit.problem.curve, self.uncertainty.root[groups]
         value, error = self.fit.params[groups, index], self.uncertainty.stderr[groups, index, None]
@@ -80,9 +80,7 @@ class Profile:
         for _ in range(_TRIES):
             starts = best[active] + direction[active] * (reach - inner[active])[:, None]
             starts[:, index] = place = value[active] + reach * half[active]
-            params, score = self._score(
-                index, groups[active], starts, best[active], quantile[active]
-            )
+            params, score = self._score(index, groups[active], starts, best[active], t[active])
             inside = score < 0
             best[active[inside]], inner[active[inside]] = params[inside], reach[inside]
             outer[active[~inside]] = reach[~inside]
@@ -125,9 +123,8 @@ class Profile:
         if fit.loss.is_plain:
             return solved.params, (solved.cost - least) / self.uncertainty.variance[groups]
         part = fit.problem.take(groups)
-        params = reweighted_least_squares(
-            part, fit.loss, Minima.of(solved.params, solved.status), held
-        ).params
+        start = Minima.of(solved.params, solved.status)
+        params = reweighted_least_squares(part, fit.loss, start, held).params
         deviance = fit.loss.deviance(Residuals.at(part, fit.loss, params).likelihood, True)
         return params, np.where(np.isnan(deviance), np.inf, deviance) - least
 

@@ -33,7 +33,7 @@ def f_test(extra: Array, df1: Array, rest: Array, df2: Array) -> FTest:
     return FTest(f, df1, df2, special.fdtrc(df1, df2, f))
 
 
-def lack_of_fit(residuals: Residuals, n_parameters: Array) -> FTest:
+def lack_of_fit_f_test(residuals: Residuals, n_parameters: Array) -> FTest:
     """Return each group's F-test of the lack-of-fit sum of squares against the pure error.
 
     Replicates are rows that agree in every column, and pure error is their scatter about their own

@@ -17,9 +17,8 @@ from steadfit.formula.noise.adaptive import AdaptiveLoss
 from steadfit.formula.noise.losses import GroupFinding, Likelihood
 from steadfit.formula.noise.robust import huber_variance
 
-_PENALTY = (
-    4.0  # What one more noise parameter adds to the deviance. Chance gains that 1 time in 20.
-)
+# What one more noise parameter adds to the deviance. Chance gains that 1 time in 20.
+_PENALTY = 4.0
 _SMALLEST = 1e-12  # The curve counts as at least this share of its peak, so weights are finite.
 _SCALE_STEPS = 8
 _ROWS_SPENT = 8  # The rows that a noise parameter costs. With 2, some intervals covered only 92%.
@@ -40,11 +39,7 @@ _MODELS = (
     _NoiseModel("even", n_parameters=0),
     _NoiseModel("proportional", power=1, n_parameters=0.5),
     *(_NoiseModel("even plus proportional", floor, 1) for floor in np.geomspace(0.003, 1, 15)),
-    *(
-        _NoiseModel("a power of the curve", 0, tenths / 10)
-        for tenths in range(2, 21)
-        if tenths != 10
-    ),
+    *(_NoiseModel("a power of the curve", power=k / 10) for k in range(2, 21) if k != 10),
     *(_NoiseModel("heavy tails", tails=tails) for tails in (1, 2, 3, 5, 8)),
 )
 _FLOORS, _POWERS, _TAILS, _N_PARAMETERS = np.array([model[1:] for model in _MODELS]).T
@@ -76,9 +71,8 @@ class Automatic(AdaptiveLoss):
             deviance = total(noisy * _deviance(own, model.tails) + logs)
             deviances.append(deviance + count * np.log(variance))
             scales.append(np.sqrt(variance) * largest)
-        chosen = np.argmin(
-            np.nan_to_num(deviances, nan=np.inf) + _PENALTY * _N_PARAMETERS[:, None], axis=0
-        )
+        penalised = np.nan_to_num(deviances, nan=np.inf) + _PENALTY * _N_PARAMETERS[:, None]
+        chosen = penalised.argmin(axis=0)
         return np.column_stack([chosen, peak, np.array(scales)[chosen, np.arange(len(chosen))]])
 
     def _student_variance(self, batch: Batch, squares: Array, tails: float, count: Array) -> Array:
@@ -94,11 +88,8 @@ class Automatic(AdaptiveLoss):
 
     def relative_sd(self, fitted: Array) -> Array:
         """Return the noise's relative size, for one set of noise parameters or one for each row."""
-        models, sizes = (
-            self._chosen(),
-            np.maximum(np.abs(fitted) / self.nuisance[:, 1], _SMALLEST),
-        )
-        return np.hypot(_FLOORS[models], sizes) ** _POWERS[models]
+        sizes = np.maximum(np.abs(fitted) / self.nuisance[:, 1], _SMALLEST)
+        return np.hypot(_FLOORS[self._chosen()], sizes) ** _POWERS[self._chosen()]
 
     def _standardise(self, trial: Trial) -> tuple[Array, Array, Array]:
         """Return each row's weight, its weighted residual r, and r² / (scale² · tails)."""
@@ -121,12 +112,9 @@ class Automatic(AdaptiveLoss):
 
     def sums(self, trial: Trial) -> Array:
         _, residuals, ratios = self._standardise(trial)
-        irls_weight = 1 / (1 + ratios)
-        return trial.batch.per_group(
-            np.array(
-                [(residuals * irls_weight) ** 2, irls_weight, (2 * irls_weight - 1) * irls_weight]
-            )
-        )
+        weight = 1 / (1 + ratios)
+        terms = [(residuals * weight) ** 2, weight, (2 * weight - 1) * weight]
+        return trial.batch.per_group(np.array(terms))
 
     def variance(self, squares: Array, sums: Array, n_rows: Array, residual_dof: Array) -> Array:
         """Return Huber's variance, inflated as the weights were fitted to the same rows."""
@@ -159,11 +147,8 @@ class Automatic(AdaptiveLoss):
         return residuals / self.relative_sd(fitted) / self.nuisance[:, 2], "residual / its noise"
 
     def described(self, nuisance: Array) -> dict[str, Array]:
-        return {
-            "noise_model": np.array(
-                [_MODELS[model].kind for model in self.having(nuisance)._chosen()]
-            )
-        }
+        chosen = self.having(nuisance)._chosen()
+        return {"noise_model": np.array([_MODELS[model].kind for model in chosen])}
 
     def remarks(self, trial: Trial) -> Iterator[GroupFinding]:
         kinds = self.described(self.nuisance)["noise_model"]

@@ -114,9 +114,8 @@ class Censored(AdaptiveLoss):
     def sums(self, trial: Trial) -> Array:
         """Return the variance times the number of rows, and the number of censored rows."""
         batch = trial.batch
-        return np.array(
-            [self.nuisance[:, 0] ** 2 * batch.sizes, batch.per_group(batch.aside[0] ** 2)]
-        )
+        n_censored = batch.per_group(batch.aside[0] ** 2)
+        return np.array([self.nuisance[:, 0] ** 2 * batch.sizes, n_censored])
 
     def variance(self, squares: Array, sums: Array, n_rows: Array, residual_dof: Array) -> Array:
         return sums[0] / n_rows

@@ -17,9 +17,8 @@ from steadfit.formula.curves.curve import Trial
 from steadfit.formula.noise.adaptive import AdaptiveLoss, regula_falsi
 from steadfit.formula.noise.losses import GroupFinding
 
-_MAX_FISHER_Z = (
-    3.8  # The inverse hyperbolic tangent of 0.999, the greatest correlation that is sought.
-)
+# The inverse hyperbolic tangent of 0.999, the greatest correlation that is sought.
+_MAX_FISHER_Z = 3.8
 # Above this correlation, fewer degrees of freedom than this leave even the errors' size unknown.
 _SLOW, _LEAST_DOF = 0.8, 1.2
 _WIDENING_BY_DOF = 2.4  # The square of t's 97.5% point is about 1 + this / dof times the normal's.

@@ -92,17 +92,15 @@ class ErrorsInX(AdaptiveLoss):
         sigmas = np.where(batch.aside > 0, batch.aside, np.inf)
 
         def distance(points: _Projections) -> Array:
-            return (batch.y - points.fitted) ** 2 / own + ((points.shifts / sigmas) ** 2).sum(
-                axis=0
-            )
+            in_x = ((points.shifts / sigmas) ** 2).sum(axis=0)
+            return (batch.y - points.fitted) ** 2 / own + in_x
 
         points, step_size = _linearise(trial, np.zeros(batch.x.shape)), np.ones(batch.n_rows)
         for count in range(_MOST_STEPS + 1):
             residuals = batch.y - points.fitted + (points.slopes * points.shifts).sum(axis=0)
             variances = own + ((points.slopes * batch.aside) ** 2).sum(axis=0)
-            step = step_size * (
-                batch.aside**2 * points.slopes * residuals / variances - points.shifts
-            )
+            target = batch.aside**2 * points.slopes * residuals / variances
+            step = step_size * (target - points.shifts)
             if count == _MOST_STEPS or not (np.abs(step / sigmas) > _TOLERANCE).any():
                 break
             tried = _linearise(trial, points.shifts + step)

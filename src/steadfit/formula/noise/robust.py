@@ -45,14 +45,12 @@ class Robust(Loss):
         return np.abs(trial.misses) / trial.batch.per_row(self.tuning * self.scale)
 
     def cost(self, trial: Trial) -> Array:
-        return self.penalty(self._standardise(trial)) * trial.batch.per_row(
-            (self.tuning * self.scale) ** 2
-        )
+        unit = trial.batch.per_row((self.tuning * self.scale) ** 2)
+        return self.penalty(self._standardise(trial)) * unit
 
     def working(self, trial: Trial) -> Batch:
-        return trial.batch.reweighted(
-            trial.batch.weighted(np.sqrt(self.irls_weight(self._standardise(trial))))
-        )
+        weight = np.sqrt(self.irls_weight(self._standardise(trial)))
+        return trial.batch.reweighted(trial.batch.weighted(weight))
 
     def first_working(self, batch: Batch) -> Batch:
         """Return rows in which a reading far from its neighbours' median is nearly ignored."""

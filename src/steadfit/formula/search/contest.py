@@ -13,7 +13,6 @@ from steadfit.formula.solvers.least_squares import LeastSquares, covariance_root
 from steadfit.formula.solvers.residuals import Residuals
 from steadfit.formula.solvers.reweighting import (
     Minima,
-    choose_minima,
     compare_costs,
     improves,
     nearest_minima,
@@ -22,15 +21,14 @@ from steadfit.formula.solvers.reweighting import (
 
 _MAX_INFLATION = 1e6  # A minimum with a larger variance inflation factor is a flat valley.
 _STEPS, _CHECKING_STEPS = 500, 20
-_CORNER_STEPS = (
-    -2.0,
-    -0.7,
-    0.7,
-    2.0,
-)  # The moves that are tried past a corner, in standard errors.
+# The moves that are tried past a corner, in standard errors.
+_CORNER_STEPS = -2.0, -0.7, 0.7, 2.0
 _LEVEL = 0.95
 # A fit that costs more than this times the best, beyond what few rows leave open, is no contender.
 _CONTENDER = 1.5
+
+#: Each group's cost with a new fit and with an old one.
+Costs = tuple[Array, Array]
 
 
 def from_search(
@@ -54,7 +52,7 @@ def from_search(
     if loss.is_plain or not loss.needs_second_search or problem.curve.is_linear:
         return first
     second = search_on(Residuals.at(problem, loss, first.params).working.batch, first.params)
-    return choose_minima(improves(problem, loss, first.params, second.params), first, second)
+    return first.choose(improves(problem, loss, first.params, second.params), second)
 
 
 def best_of(problem: LeastSquares, loss: Loss, fits: Minima) -> Minima:
@@ -75,7 +73,7 @@ def best_of(problem: LeastSquares, loss: Loss, fits: Minima) -> Minima:
     part = problem.take(groups)
     rival = nearest_minima(part, loss, others[groups, costs[groups].argmin(axis=1)], _STEPS)
     better = improves(part, loss, rival.params, fits.params[groups])
-    return fits.with_groups(groups, choose_minima(better, rival, fits.take(groups)))
+    return fits.with_groups(groups, rival.choose(better, fits.take(groups)))
 
 
 def has_contender(problem: LeastSquares, loss: Loss, fits: Minima, generous: bool = False) -> Array:
@@ -86,10 +84,8 @@ def has_contender(problem: LeastSquares, loss: Loss, fits: Minima, generous: boo
     fit = Residuals.at(problem, loss, fits.params)
     groups, ranks = np.nonzero(~np.isnan(fits.others).any(axis=2))
     solved = fit.working.solve(fits.others[groups, ranks], groups, max_steps=_CHECKING_STEPS)
-    cost, limit = (
-        fit.squares.cost[groups],
-        contender_ratio(problem) if generous else 1 + _significant_share(problem),
-    )
+    cost = fit.squares.cost[groups]
+    limit = contender_ratio(problem) if generous else 1 + _significant_share(problem)
     close = (solved.cost < cost * limit[groups]) & (solved.status != Status.STEP_LIMIT)
     close &= ~fit.working.same_cost(solved.cost, cost, groups)
     return np.bincount(groups[close], minlength=len(fits.params)) > 0
@@ -104,9 +100,8 @@ def prefer_nearest_start(problem: LeastSquares, loss: Loss, fits: Minima, start:
         if len(groups := groups[theirs < ours / 2]):
             part, best = problem.take(groups), fits.take(groups)
             near = nearest_minima(part, loss, best.others[:, rank], _STEPS)
-            fits = fits.with_groups(
-                groups, choose_minima(should_replace(part, loss, best, near), best, near)
-            )
+            keep = should_replace(part, loss, best, near)
+            fits = fits.with_groups(groups, best.choose(keep, near))
     return fits
 
 
@@ -122,11 +117,7 @@ def step_past_corners(fit: Residuals, fits: Minima) -> Minima:
 
 
 def should_replace(
-    problem: LeastSquares,
-    loss: Loss,
-    found: Minima,
-    own: Minima,
-    costs: tuple[Array, Array] | None = None,
+    problem: LeastSquares, loss: Loss, found: Minima, own: Minima, costs: Costs | None = None
 ) -> Array:
     """Return whether the search's fit should replace the one that the user's start led to.
 
@@ -134,11 +125,8 @@ def should_replace(
     """
     after, before = costs or compare_costs(problem, loss, found.params, own.params)
     better = after < before
-    close = (
-        better
-        & (own.status <= Status.STALLED)
-        & (before < after * (1 + _significant_share(problem)))
-    )
+    is_insignificant = before < after * (1 + _significant_share(problem))
+    close = better & (own.status <= Status.STALLED) & is_insignificant
     if len(groups := np.flatnonzero(close)):
         working = Residuals.at(problem.take(groups), loss, own.params[groups]).working
         _, inflation = covariance_roots(working.measure(own.params[groups]).curvature)

@@ -58,24 +58,19 @@ class SystemSampler(Sampler):
         curve, batch, size = self.curve, self.problem.batch, len(self.curve.parameters)
         responses = tuple(column(f"\0reading {k}") for k in range(len(curve.rights)))
         pairs = (*curve.balances, *zip(curve.rights, responses, strict=True))
-        laws = dimensional_analysis(
-            pairs, curve.parameters, (*map(column, curve.columns), *responses)
-        )
-        laws, known = (
-            laws[rng.integers(len(laws))],
-            self._known_log_sizes[groups, None].repeat(size, axis=1),
-        )
+        leaves = (*map(column, curve.columns), *responses)
+        laws = dimensional_analysis(pairs, curve.parameters, leaves)
+        laws = laws[rng.integers(len(laws))]
+        known = self._known_log_sizes[groups, None].repeat(size, axis=1)
         if stage := curve.trajectories:
             known[..., stage.schedule.clock] = self._draw_time_scales(groups, rng)
         low, high = _SCATTER
         scatter = low * (high / low) ** rng.uniform()
         sizes = np.exp((laws * known).sum(axis=2) + scatter[:, None] * rng.normal(size))
         has_both_signs = batch.largest(batch.y) < 3 * batch.largest(-batch.y)
-        probability = np.where(
-            curve.geometric,
-            _NEGATIVE_IN_DOUBT if self.explores else _NEGATIVE,
-            np.where(has_both_signs[groups, None], 0.5, _NEGATIVE_IN_DOUBT),
-        )
+        of_rates = _NEGATIVE_IN_DOUBT if self.explores else _NEGATIVE
+        of_others = np.where(has_both_signs[groups, None], 0.5, _NEGATIVE_IN_DOUBT)
+        probability = np.where(curve.geometric, of_rates, of_others)
         values = np.where(rng.uniforms(size) < probability, -sizes, sizes)
         for index, first in self._first_readings.items():
             taken = (rng.uniform() < _FROM_READING) & np.isfinite(first[groups])
@@ -136,18 +131,15 @@ def dimensional_analysis(
     relations: list[_Form] = []
     for node in walk(side for pair in pairs for side in pair):
         forms[node] = _log_size(node, forms, relations)
-    relations += [
-        _combine_forms((forms[a], 1), (forms[b], -1)) for a, b in pairs if ZERO not in (a, b)
-    ]
+    relations += [_combine((forms[a], 1), (forms[b], -1)) for a, b in pairs if ZERO not in (a, b)]
     given, leaves = [*known, ONE], (leaf for relation in relations for leaf in relation)
     unknown = [n for n in dict.fromkeys([*map(parameter, parameters), *leaves]) if n not in given]
     left, right = (
         np.array([[relation.get(leaf, 0.0) for leaf in side] for relation in relations])
         for side in (unknown, given)
     )
-    weights = np.exp(
-        _WEIGHT_SPREAD * np.random.default_rng(0).normal(size=(_SOLUTIONS, len(relations), 1))
-    )
+    normal = np.random.default_rng(0).normal(size=(_SOLUTIONS, len(relations), 1))
+    weights = np.exp(_WEIGHT_SPREAD * normal)
     return -(np.linalg.pinv(weights * left, 1e-9) @ (weights * right))[:, : len(parameters)]
 
 
@@ -157,24 +149,24 @@ def _log_size(node: Node, forms: dict[Node, _Form], relations: list[_Form]) -> _
         return {node: 1} if node.op != "constant" else {ONE: math.log(abs(node.value) or 1)}
     args = [forms[arg] for arg in node.args]
     if node.op in ("mul", "chain", "div"):
-        return _combine_forms((args[0], 1), (args[1], -1 if node.op == "div" else 1))
+        return _combine((args[0], 1), (args[1], -1 if node.op == "div" else 1))
     if node.op in ("neg", "abs", "sqrt"):
-        return _combine_forms((args[0], 0.5 if node.op == "sqrt" else 1))
+        return _combine((args[0], 0.5 if node.op == "sqrt" else 1))
     if node.op == "pow":
         if node.args[1].op == "constant":
-            return _combine_forms((args[0], node.args[1].value))
+            return _combine((args[0], node.args[1].value))
         relations.append(args[1])
         return {} if node.args[0].op == "constant" else args[0]
     if node.op in _SAME_UNITS:
         sized = [forms[arg] for arg in node.args[-2:] if arg is not ZERO]
-        relations += [_combine_forms((sized[0], 1), (other, -1)) for other in sized[1:]]
+        relations += [_combine((sized[0], 1), (other, -1)) for other in sized[1:]]
         is_ratio = node.op in ("lt", "le", "atan2")
-        return {} if is_ratio else _combine_forms(*((form, 1 / len(sized)) for form in sized))
+        return {} if is_ratio else _combine(*((form, 1 / len(sized)) for form in sized))
     relations += [] if node.op in _WITHOUT_SCALE else args
     return {}
 
 
-def _combine_forms(*parts: tuple[_Form, float]) -> _Form:
+def _combine(*parts: tuple[_Form, float]) -> _Form:
     total: dict[Node, float] = defaultdict(float)
     for form, share in parts:
         for leaf, power in form.items():

@@ -9,7 +9,7 @@ values are nearer to canonical.
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,9 +18,9 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Curve, once_a_curve
 from steadfit.formula.language.expression import Node, evaluate
-from steadfit.formula.language.symmetry import Period, differences, exchange
+from steadfit.formula.language.symmetry import differences, exchange
 from steadfit.formula.search.roles import FACTOR, PLACES, Role
-from steadfit.formula.search.structure import structure_of
+from steadfit.formula.search.structure import distinguishing_parameters, structure_of
 from steadfit.formula.solvers.least_squares import LeastSquares
 
 # The penalty for each departure from canonical. A move may trade one for several lesser ones.
@@ -85,42 +85,33 @@ def _grid_steps(batch: Batch, times: Array) -> Array:
     return np.where(on_grid & (batch.per_group(gaps > 0) > 1), step, np.nan)
 
 
-class Symmetries(NamedTuple):
+class Symmetries:
     """The symmetries that a formula's structure suggests, with each parameter by its position."""
 
-    twins: list[tuple[list[int], list[int]]]
-    periods: dict[int, Period]
-    #: The periodic parameters that shift a wave along its column.
-    shifts: list[int]
-    #: The nonlinear parameters whose sign may be free.
-    signed: list[int]
-    #: The frequencies of each wave that has several.
-    plane_waves: list[list[int]]
-    differences: list[Node]
-    #: For a difference whose sides can change places, each parameter's new value.
-    exchanges: list[Mapping[str, Node]]
+    def __init__(self, curve: Curve) -> None:
+        structure, index = structure_of(curve), curve.parameters.index
+        self.twins = [([*map(index, one)], [*map(index, other)]) for one, other in structure.twins]
+        self.periods = {index(name): period for name, period in structure.periods.items()}
+        #: The periodic parameters that shift a wave along its column.
+        self.shifts = [at for at, period in self.periods.items() if period.is_shift]
+        #: The nonlinear parameters whose sign may be free.
+        self.signed = [
+            index(role.name)
+            for role in structure.roles
+            if role.kind not in (*PLACES, "shift") or role.factor.op in ("pow", "abs")
+            if role.name not in structure.periods
+        ]
+        #: The frequencies of each wave that has several.
+        self.plane_waves = [[index(role.name) for role in wave] for wave in structure.plane_waves]
+        self.differences = differences(curve.nodes)
+        exchanges = filter(None, map(exchange, self.differences))
+        #: Each parameter's new value, for each difference whose sides can change places.
+        self.exchanges = [new for new in exchanges if not curve.linear[curve.among(new)].any()]
 
 
 @once_a_curve
 def symmetries_of(curve: Curve) -> Symmetries:
-    structure, index = structure_of(curve), curve.parameters.index
-    periods = {index(name): period for name, period in structure.periods.items()}
-    signed = (
-        index(role.name)
-        for role in structure.roles
-        if role.kind not in (*PLACES, "shift") or role.factor.op in ("pow", "abs")
-    )
-    found = differences(curve.nodes)
-    exchanges = filter(None, map(exchange, found))
-    return Symmetries(
-        [([*map(index, first)], [*map(index, second)]) for first, second in structure.twins],
-        periods,
-        [number for number, period in periods.items() if period.is_shift],
-        [number for number in signed if number not in periods],
-        [[index(role.name) for role in wave] for wave in structure.plane_waves],
-        found,
-        [new for new in exchanges if not curve.linear[curve.among(new)].any()],
-    )
+    return Symmetries(curve)
 
 
 class Equivalents:
@@ -239,6 +230,12 @@ class Equivalents:
             total += _FAR_FROM_START * distances(params, start)
         return total
 
+    def sort_key(self, params: Array, groups: Array) -> Array:
+        """Return the penalty, with ties broken by the distance from the start and then by size."""
+        logs = np.log(np.abs(params[:, distinguishing_parameters(self.curve)])).sum(axis=1)
+        distance = distances(params, self.start[groups])
+        return self.penalties(params, groups) + 1e-5 * distance + 1e-12 * logs
+
     def _value(self, node: Node, params: Array) -> Any:
         return evaluate(node, self.curve.by_name(params), {})
 
@@ -256,11 +253,7 @@ class Equivalents:
             *(partial(self._negate, wave) for wave in symmetries.plane_waves),
             *(partial(_swap, *pair) for pair in symmetries.twins),
             *(partial(self._assign, new) for new in symmetries.exchanges),
-            *(
-                partial(self._wrap, index, turn)
-                for index in symmetries.periods
-                for turn in (0, 0.5)
-            ),
+            *(partial(self._wrap, at, turn) for at in symmetries.periods for turn in (0, 0.5)),
         ]
 
     def _negate(self, indices: list[int], params: Array, groups: Array) -> list[int]:
@@ -287,16 +280,12 @@ class Equivalents:
 
     def _periods_away(self, index: int, params: Array, groups: Array) -> Array:
         """Return how many periods a parameter lies from its start, or from its canonical place."""
-        curve, period, start = (
-            self.curve,
-            self._symmetries.periods[index],
-            self.start[groups, index],
-        )
+        period, start = self._symmetries.periods[index], self.start[groups, index]
         turns = (params[:, index] - np.nan_to_num(start)) / self._value(period.length, params)
         if not period.is_shift:
             return turns
-        first = dict(zip(curve.columns, self.problem.batch.ranges[groups, :, 0].T, strict=True))
-        angle = evaluate(period.argument, curve.by_name(params), first)
+        first = zip(self.curve.columns, self.problem.batch.ranges[groups, :, 0].T, strict=True)
+        angle = evaluate(period.argument, self.curve.by_name(params), dict(first))
         return np.where(np.isnan(start), angle / (2 * np.pi), turns)
 
 

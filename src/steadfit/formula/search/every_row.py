@@ -12,7 +12,7 @@ from steadfit.formula.search.samples import Samples
 from steadfit.formula.search.strategy import Route
 from steadfit.formula.search.structure import structure_of
 from steadfit.formula.solvers.residuals import Residuals
-from steadfit.formula.solvers.streamed_lm import Point, SummedLoss, refine, starting_point
+from steadfit.formula.solvers.streamed_lm import Point, SummedLoss, refine, start_of
 from steadfit.formula.specification import Specification
 
 _CLOSE = 1.03  # A minimum that costs at most this times the best on the sample may be the best.
@@ -28,24 +28,28 @@ def on_every_row(
     objective, params = SummedLoss(samples.every_row, spec.curve, fit.loss), fit.params[0]
     if steps == 0:
         return objective.at(params), result
+
+    def solve(start: Array) -> Point:
+        return refine(objective, start, steps)[0]
+
     is_stable = replace(objective, rows=samples.small).at(params).well_conditioned
     quick = replace(objective, by_products=is_stable)
-    first = params if is_stable else starting_point(fit)
-    point, _ = refine(quick, first, steps, skip_last_pass=is_stable and fit.loss.is_plain)
+    first = params if is_stable else start_of(fit)
+    point, _ = refine(quick, first, steps, is_stable and fit.loss.is_plain)
     for other in _contenders(fit, result.fits.others[0]) if not spec.has_start else ():
-        point = min(point, refine(objective, other, steps)[0], key=attrgetter("cost"))
+        point = min(point, solve(other), key=attrgetter("cost"))
         beaten = np.concatenate([result.fits.others, fit.params[None]], axis=1)
         result = result._replace(fits=result.fits._replace(others=beaten))
     # The start may know of a feature that is too narrow for any sample to show.
     if _may_beat(spec, samples, fit, point.cost) and quick.at(spec.start).cost < point.cost:
-        point, result = refine(objective, spec.start, steps)[0], Route.to(result.fits)
+        point, result = solve(spec.start), Route.to(result.fits)
     if samples.stream and structure_of(spec.curve).jumps:
         for _ in range(_JUMP_SWEEPS):
             at = point.params[None]
             near = fit.problem.on(rows_near_jumps(spec.curve, at, samples.large, samples.stream))
             working = Residuals(near, fit.loss, near.trial(at)).working
             moved = place_jumps(working, at, held=np.ones(len(params), bool))
-            point = min(refine(objective, moved[0], steps)[0], point, key=attrgetter("cost"))
+            point = min(solve(moved[0]), point, key=attrgetter("cost"))
     return point, result
 
 

@@ -21,7 +21,6 @@ from steadfit.formula.solvers.least_squares import LeastSquares, covariance_root
 from steadfit.formula.solvers.residuals import Leftover, Residuals
 from steadfit.formula.solvers.reweighting import (
     Minima,
-    choose_minima,
     compare_costs,
     from_start,
     nearest_minima,
@@ -81,26 +80,21 @@ def fast_search(spec: Specification, problem: LeastSquares, seed: int) -> FastSe
     else:
         fits = from_start(problem, loss, spec.start, spec.max_steps)
         residuals = Residuals.at(problem, loss, fits.params)
-    (anomalous, doubtful), failed = (
-        _find_doubtful(residuals, fits.status),
-        np.zeros(len(fits.status), bool),
-    )
+    anomalous, doubtful = _find_doubtful(residuals, fits.status)
+    failed = np.zeros(len(fits.status), bool)
     if simple and np.count_nonzero(doubtful) <= _FEW_DOUBTS:
         anomalous = doubtful
     else:
         groups = np.flatnonzero(doubtful | (not simple))
-        better, failed[groups] = _improve_by_search(
-            spec, problem.take(groups), fits.take(groups), seed
-        )
+        better, failed[groups] = _improve(spec, problem.take(groups), fits.take(groups), seed)
         fits = fits.with_groups(groups, better)
         residuals = residuals.updated(fits.params)
         anomalous, doubtful = _find_doubtful(residuals, fits.status)
-    return FastSearchResult(
-        fits, failed, residuals, anomalous, doubtful | _is_poorly_determined(residuals)
-    )
+    doubtful = doubtful | _is_poorly_determined(residuals)
+    return FastSearchResult(fits, failed, residuals, anomalous, doubtful)
 
 
-def _improve_by_search(
+def _improve(
     spec: Specification, problem: LeastSquares, own: Minima, seed: int
 ) -> tuple[Minima, Array]:
     """Return the better of each group's own fit and a short search's, and whether a start lost."""
@@ -117,7 +111,7 @@ def _improve_by_search(
     if len(groups := np.flatnonzero(close & (after < before))):
         candidates = problem.take(groups), loss, found.take(groups), own.take(groups)
         better[groups] = should_replace(*candidates) if spec.has_start else True
-    fits = choose_minima(better, found, own).without_last(~close | (after == before))
+    fits = found.choose(better, own).without_last(~close | (after == before))
     return fits, better & spec.has_start
 
 

@@ -10,10 +10,8 @@ from steadfit.formula.search.counter_rng import CounterRng
 
 _OVERSAMPLING = 8  # Frequencies tried for each extra cycle across the data.
 _MOST_CYCLES_A_ROW = 8  # Irregular times can show more than the half cycle a row of regular ones.
-_PRODUCT_SHARE, _BLIND_SHARE = (
-    0.35,
-    0.15,
-)  # These shares of draws allow for products, and ignore the spectrum.
+# These shares of draws allow for products, and ignore the spectrum.
+_PRODUCT_SHARE, _BLIND_SHARE = 0.35, 0.15
 # The cells of a periodogram in several directions: at first, and once that has not been enough.
 _CELLS, _MORE_CELLS = 2**15, 2**19
 _SLOWEST = 0.4  # The lowest frequency that is drawn blindly, in the periodogram's steps.
@@ -33,14 +31,16 @@ class Periodogram(NamedTuple):
         if not (0 < span < np.inf and np.isfinite(values).all()):
             return None
         times = (times - times.min()) / span
-        highest = _highest_frequency(times)
+        max_cycles = _max_cycles(times)
         # Moving each value to the nearest of these cells shifts the fastest wave by 1/16 of a turn.
-        cells = int(8 * highest) + 1
+        cells = int(8 * max_cycles) + 1
         centred = times - times.mean()
         detrended = values - values.mean() - centred * (centred @ values) / (centred @ centred)
         binned = np.bincount(np.rint(times * cells).astype(np.intp), detrended)
         length = scipy.fft.next_fast_len(_OVERSAMPLING * cells, real=True)
-        amplitudes = np.abs(scipy.fft.rfft(binned, length)[1 : int(highest * length / cells) + 1])
+        amplitudes = np.abs(
+            scipy.fft.rfft(binned, length)[1 : int(max_cycles * length / cells) + 1]
+        )
         return cls(amplitudes / (amplitudes.max() or 1.0), 2 * np.pi / span * cells / length)
 
     def draw_peaks(self, rng: CounterRng) -> Array:
@@ -48,31 +48,23 @@ class Periodogram(NamedTuple):
         first, second = (self._draw_from(self.amplitudes, rng) for _ in range(2))
         choice = rng.uniform()
         # A product of waves, such as sin² or a beat, shows sums and differences of frequencies.
-        found = np.where(
-            choice < _PRODUCT_SHARE, np.abs(first + second * (rng.integers(3) - 1)) / 2, first
-        )
+        mixed = np.abs(first + second * (rng.integers(3) - 1)) / 2
         blind = _SLOWEST * (len(self.amplitudes) / _SLOWEST) ** np.sqrt(rng.uniform()) * self.step
+        found = np.where(choice < _PRODUCT_SHARE, mixed, first)
         return np.where(choice > 1 - _BLIND_SHARE, blind, found)
 
     def draw_carriers(self, rng: CounterRng) -> Array:
         """Draw carrier frequencies, about which a modulated wave's side bands are symmetric."""
-        self_convolution = np.maximum(
-            scipy.fft.irfft(self._transform**2)[: 2 * len(self.amplitudes)], 0
-        )
-        middle = (
-            self._draw_from((self_convolution / self_convolution.max()) ** 2, rng) + self.step
-        ) / 2
+        symmetry = np.maximum(scipy.fft.irfft(self._transform**2)[: 2 * len(self.amplitudes)], 0)
+        middle = (self._draw_from((symmetry / symmetry.max()) ** 2, rng) + self.step) / 2
         return np.where(rng.uniform() < _PRODUCT_SHARE, self.draw_peaks(rng), middle)
 
     def draw_modulations(self, rng: CounterRng) -> Array:
         """Draw modulation frequencies: the spacing of side bands, of which half may be faint."""
-        autocorrelation = np.maximum(
-            scipy.fft.irfft(np.abs(self._transform) ** 2)[1 : len(self.amplitudes)], 0
-        )
+        autocorrelation = scipy.fft.irfft(np.abs(self._transform) ** 2)[1 : len(self.amplitudes)]
         autocorrelation[: _OVERSAMPLING + 1] = 0  # Each peak is like itself.
-        spacing = self._draw_from(
-            autocorrelation / (autocorrelation.max(initial=0) or 1.0), rng
-        ) / (1 + rng.integers(2.5))
+        heights = np.maximum(autocorrelation, 0) / (autocorrelation.max(initial=0) or 1.0)
+        spacing = self._draw_from(heights, rng) / (1 + rng.integers(2.5))
         return np.where(rng.uniform() < _BLIND_SHARE, self.draw_peaks(rng), spacing)
 
     @property
@@ -95,18 +87,14 @@ def draw_wave_vectors(times: Array, values: Array, rng: CounterRng, wide: bool) 
     # The transform of real values halves its last axis, so the first direction goes last.
     times = ((times - times.min(axis=1, keepdims=True)) / spans)[::-1]
     side = (_MORE_CELLS if wide else _CELLS) ** (1 / len(times)) / _PADDING
-    cells = np.array(
-        [min(side, _CELLS_A_CYCLE * _highest_frequency(along)) // 1 + 1 for along in times]
-    )
+    cells = np.array([min(side, _CELLS_A_CYCLE * _max_cycles(along)) // 1 + 1 for along in times])
     shape = [scipy.fft.next_fast_len(int(_PADDING * number) + 1, real=True) for number in cells]
     binned, nearest = np.zeros(shape), np.rint(times * cells[:, None]).astype(np.intp)
     np.add.at(binned, tuple(nearest), values - values.mean())
     amplitudes = np.abs(scipy.fft.rfftn(binned))
     axes = [*map(np.fft.fftfreq, shape[:-1]), np.fft.rfftfreq(shape[-1])]
     for axis, (along, turns) in enumerate(zip(times, axes, strict=True)):
-        np.moveaxis(amplitudes, axis, 0)[
-            np.abs(turns) * cells[axis] > _highest_frequency(along)
-        ] = 0
+        np.moveaxis(amplitudes, axis, 0)[np.abs(turns) * cells[axis] > _max_cycles(along)] = 0
     # Among so many cells a peak needs a steeper preference to be drawn at all.
     sharpened = (amplitudes.ravel() / (amplitudes.max() or 1)) ** 4
     chosen = np.unravel_index(_draw_positions(sharpened, rng), amplitudes.shape)
@@ -117,7 +105,7 @@ def draw_wave_vectors(times: Array, values: Array, rng: CounterRng, wide: bool) 
     return 2 * np.pi * np.array(cycles[::-1]) / spans
 
 
-def _highest_frequency(times: Array) -> float:
+def _max_cycles(times: Array) -> float:
     """Return the most cycles that times from 0 to 1 can show."""
     gaps = np.diff(np.sort(times))
     gaps = np.sort(gaps[gaps > 0])

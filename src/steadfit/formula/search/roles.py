@@ -171,17 +171,10 @@ def _anchored_role(role: Role, path: Path, known: Collection[str]) -> Role | Non
     for height, (node, index) in enumerate(path):
         other = _other_operand((node, index))
         is_known = _is_known(other, known)
-        if (
-            node.op in (*SUMS, *PERIODIC)
-            and _is_wave(role.carrier)
-            and _enters_periodic(path[height:])
-        ):
+        is_phase = _enters_periodic(path[height:])
+        if node.op in (*SUMS, *PERIODIC) and is_phase and _is_wave(role.carrier):
             return replace(role, kind="depth")
-        if (
-            node.op in SUMS
-            and is_known
-            and not (_is_wave(other) and _enters_periodic(path[height:]))
-        ):
+        if node.op in SUMS and is_known and not (is_phase and _is_wave(other)):
             reference = other if node.op == "sub" else -other
             return replace(role, kind=_kind_in_sum(role, path[height:]), reference=reference)
         if node.op in _COMPARISONS and is_known and not role.carrier.varies:
@@ -194,9 +187,8 @@ def _anchored_role(role: Role, path: Path, known: Collection[str]) -> Role | Non
         if climbed is None:
             if node.op not in PERIODIC or not role.carrier.varies:
                 return replace(role, kind="rate")
-            return replace(
-                role, kind="modulation" if _enters_periodic(path[height + 1 :]) else "frequency"
-            )
+            is_inner = _enters_periodic(path[height + 1 :])
+            return replace(role, kind="modulation" if is_inner else "frequency")
         role = climbed
     return None
 

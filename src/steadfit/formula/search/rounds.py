@@ -8,7 +8,7 @@ a pattern, the search restarts, in case its few best fits all share one mistake.
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,7 +36,8 @@ _AGREED = 0.7  # The share of first starts that must reach the best fit for the 
 _WIDER = 5  # A restart scores so many times the draws, as scoring costs little beside solving.
 _ALIASED = 0.51  # More cycles a row than this is an alias. A fit at exactly a half must be kept.
 _LOOSE_TOLERANCE = 1e-8  # This is enough to rank fits.
-_SURROGATE_STEPS, _SURROGATE_TOLERANCE = 15, 1e-4  # A surrogate need only point the way.
+# A surrogate need only point the way.
+_SURROGATE_LIMITS: dict[str, Any] = {"max_steps": 15, "tolerance": 1e-4}
 _JUMP_ROUNDS = 8  # A jump has no slope, so only draws can move it. It counts as this many more.
 _HARDEST, _MOST_ROUNDS = 12, 20  # Limits on that count of parameters, and on the rounds for each.
 
@@ -123,9 +124,8 @@ def _run_rounds(
         after = _best_distinct(curve, before, fresh)
         found = patched(active, found, after)
         cost = after.cost[:, 0]
-        stalled[active] = np.where(
-            cost < before.cost[:, 0] * (1 - _PROGRESS), 0, stalled[active] + 1
-        )
+        has_progressed = cost < before.cost[:, 0] * (1 - _PROGRESS)
+        stalled[active] = np.where(has_progressed, 0, stalled[active] + 1)
         residuals, suspect = _best_residuals(part, after, constant_cost[active])
         inexact = cost > part.rounding_cost
         doubtful[active] = suspect = inexact & suspect
@@ -180,9 +180,8 @@ def _run_round(
     places = np.arange(len(groups)) % period
     rng = CounterRng.of((*key, 0), np.arange(len(each)) % (period * draws))
     if hints is None:
-        parents, chosen, perturbed = _plan_mutations(
-            sampler, found, groups, CounterRng.of((*key, 1), places)
-        )
+        planner = CounterRng.of((*key, 1), places)
+        parents, chosen, perturbed = _plan_mutations(sampler, found, groups, planner)
     else:
         # A whole hint needs one start. A part of one is kept by every other start.
         parents, unhinted = found.params[groups, 0], np.isnan(hints)[groups]
@@ -262,10 +261,7 @@ def _fit_surrogates(problem: LeastSquares, drawn: Array, groups: Array, places: 
         best = scored.cost.reshape(-1, draws).argmin(axis=1) + np.arange(len(own)) * draws
         params = scored.params[best]
         for one in surrogates:
-            solved = one.solve(
-                params, groups[own], max_steps=_SURROGATE_STEPS, tolerance=_SURROGATE_TOLERANCE
-            )
-            params = solved.params
+            params = one.solve(params, groups[own], **_SURROGATE_LIMITS).params
         starts[own] = params
     return starts
 

@@ -1,6 +1,6 @@
 """Random starting values that suit each parameter's role and each group's own data."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count
@@ -19,16 +19,9 @@ from steadfit.formula.search.structure import Structure, structure_of
 from steadfit.formula.solvers.least_squares import LeastSquares
 
 _POSITIVE_SHARE = 0.8  # People write formulas so that most parameters come out positive.
-_BLIND_SHARE, _BLIND_SHARE_IN_DOUBT = (
-    0.05,
-    0.5,
-)  # The share of second guesses, for a clear role and a guess.
-_RESIZED_SHARE = (
-    0.4  # The share of draws in which one parameter then puts the curve through a point.
-)
-_JOINT_SHARE = (
-    0.7  # The share of a plane wave's draws that take its frequencies from one periodogram.
-)
+_BLIND, _BLIND_IN_DOUBT = 0.05, 0.5  # These shares of draws ignore a clear role, and a guessed one.
+_RESIZED = 0.4  # The share of draws in which one parameter then puts the curve through a point.
+_JOINT = 0.7  # The share of a plane wave's draws that take its frequencies from one periodogram.
 _WIDE_SHARE = 0.15  # The share of scales that are drawn from a far wider range than usual.
 # These shares of a place's draws lie among the rows, and outside them. The rest are sizes.
 _PLACES = {"position": (0.85, 0.08), "offset": (0.4, 0.15), "edge": (0.08, 0.42)}
@@ -51,13 +44,12 @@ class Sampler:
             self._fill(params, groups, role, wanted[role.name], rng.substream(next(names)))
         for wave in structure.plane_waves:
             whole = np.all([wanted[role.name] for role in wave], axis=0)
-            rows = np.flatnonzero(whole & (rng.uniform() < _JOINT_SHARE))
-            probe = _Probe(
-                self, wave[0], params[rows], groups[rows], rng.substream(next(names), rows)
-            )
+            rows = np.flatnonzero(whole & (rng.uniform() < _JOINT))
+            stream = rng.substream(next(names), rows)
+            probe = _Probe(self, wave[0], params[rows], groups[rows], stream)
             for role, values in zip(wave, _draw_plane_wave(probe, wave), strict=True):
                 self._set(params, rows, values, probe.part(slice(None), role))
-        turn = rng.integers(len(structure.sizes) / _RESIZED_SHARE)
+        turn = rng.integers(len(structure.sizes) / _RESIZED)
         for i, role in enumerate(structure.sizes):
             resized = wanted[role.name] & (turn == i)
             self._fill(params, groups, role, resized, rng.substream(next(names)))
@@ -88,11 +80,9 @@ class Sampler:
         if len(rows) == 0:
             return
         probe = _Probe(self, role, params[rows], groups[rows], rng.substream(0, rows))
-        values = np.array(_DRAWS[role.kind](probe))
+        values = np.array(_draw(probe))
         if self.explores and role.kind not in ("unknown", "shift"):
-            blind = np.flatnonzero(
-                probe.uniform() < (_BLIND_SHARE_IN_DOUBT if role.is_guess else _BLIND_SHARE)
-            )
+            blind = np.flatnonzero(probe.uniform() < (_BLIND_IN_DOUBT if role.is_guess else _BLIND))
             values[blind] = _draw_unknown(probe.part(blind, Role.unknown(role.name)))
         self._set(params, rows, values, probe)
 
@@ -199,6 +189,34 @@ def _polynomial_order(node: Node) -> float:
     return orders[node]
 
 
+def _draw(probe: _Probe) -> Array:
+    """Draw values for a parameter in the way that suits its role."""
+    role = probe.role
+    match role.kind:
+        case "position" | "offset" | "edge":
+            return _draw_place(probe)
+        case "balance":
+            return _draw_balance(probe)
+        case "frequency" | "modulation":
+            return _draw_frequency(probe)
+        case "share":
+            share = np.where(probe.uniform() < 0.5, probe.uniform(), probe.log_uniform(0.003, 3))
+            return probe.solve(probe.at(role.reference, probe.first) * share)
+        case "rate":
+            return probe.solve_size(probe.log_uniform(0.3, 5) / probe.size(role.carrier, 0.8))
+        case "base":
+            rate = probe.log_uniform(0.3, 5) / probe.size(role.carrier, 0.8)
+            return probe.solve(np.exp(np.where(probe.uniform() < 0.5, rate, -rate)))
+        case "exponent" | "depth":
+            return probe.solve_size(probe.log_uniform(0.4, 4) / probe.size(role.carrier, 0))
+        case "size":
+            ranks = np.where(probe.uniform() < 0.5, probe.misfit_rank(), probe.any_rank())
+            return np.broadcast_to(probe.at(role.solved, ranks), ranks.shape)
+        case "shift":
+            return np.zeros(len(probe.groups))
+    return _draw_unknown(probe)
+
+
 def _draw_place(probe: _Probe) -> Array:
     """Draw a position: among the rows with the largest misfit, beyond their ends, or as a size."""
     role, last = probe.role, probe.first + probe.sizes - 1
@@ -230,31 +248,15 @@ def _draw_balance(probe: _Probe) -> Array:
     return probe.solve_size(reference / carrier * probe.log_uniform(0.1, 10))
 
 
-def _draw_share(probe: _Probe) -> Array:
-    share = np.where(probe.uniform() < 0.5, probe.uniform(), probe.log_uniform(0.003, 3))
-    return probe.solve(probe.at(probe.role.reference, probe.first) * share)
-
-
-def _draw_rate(probe: _Probe) -> Array:
-    return probe.solve_size(probe.log_uniform(0.3, 5) / probe.size(probe.role.carrier, 0.8))
-
-
 def _draw_frequency(probe: _Probe) -> Array:
-    angular = np.empty(len(probe.groups))
+    angular, draw = np.empty(len(probe.groups)), Periodogram.draw_peaks
+    values = probe.sampler.residuals
+    # What is left of a modulated wave, once some side bands are fitted, has lost its carrier.
+    if probe.sampler.structure.having("modulation"):
+        values, is_inner = probe.batch.y, probe.role.kind == "modulation"
+        draw = Periodogram.draw_modulations if is_inner else Periodogram.draw_carriers
     for draws, times, rows, rng in probe.series([probe.role]):
-        # What is left of a modulated wave, once some side bands are fitted, has lost its middle.
-        if probe.sampler.structure.having("modulation"):
-            periodogram = Periodogram.of(times[0], probe.batch.y[rows])
-            draw = (
-                Periodogram.draw_modulations
-                if probe.role.kind == "modulation"
-                else Periodogram.draw_carriers
-            )
-        else:
-            periodogram, draw = (
-                Periodogram.of(times[0], probe.sampler.residuals[rows]),
-                Periodogram.draw_peaks,
-            )
+        periodogram = Periodogram.of(times[0], values[rows])
         angular[draws] = draw(periodogram, rng) if periodogram else np.nan
     factor = angular ** (1 / probe.role.degree)
     return np.fmax(probe.solve(factor), probe.solve(-factor))
@@ -268,20 +270,6 @@ def _draw_plane_wave(probe: _Probe, roles: Sequence[Role]) -> Iterator[Array]:
     for role, values in zip(roles, angular, strict=True):
         factor = np.sign(values) * np.abs(values) ** (1 / role.degree)
         yield probe.part(slice(None), role).solve(factor)
-
-
-def _draw_exponent(probe: _Probe) -> Array:
-    return probe.solve_size(probe.log_uniform(0.4, 4) / probe.size(probe.role.carrier, 0))
-
-
-def _draw_base(probe: _Probe) -> Array:
-    rate = probe.log_uniform(0.3, 5) / probe.size(probe.role.carrier, 0.8)
-    return probe.solve(np.exp(np.where(probe.uniform() < 0.5, rate, -rate)))
-
-
-def _draw_size(probe: _Probe) -> Array:
-    ranks = np.where(probe.uniform() < 0.5, probe.misfit_rank(), probe.any_rank())
-    return np.broadcast_to(probe.at(probe.role.solved, ranks), ranks.shape)
 
 
 def _draw_unknown(probe: _Probe) -> Array:
@@ -298,22 +286,6 @@ def _draw_unknown(probe: _Probe) -> Array:
     scale = np.abs(np.choose(probe.rng.integers(len(scales)), scales))
     sized = probe.solve_size(scale * probe.log_uniform(0.2, 5))
     return np.where(probe.uniform() < 0.2, places, sized)
-
-
-_DRAWS: dict[str, Callable[[_Probe], Array]] = {
-    **dict.fromkeys(_PLACES, _draw_place),
-    "balance": _draw_balance,
-    "share": _draw_share,
-    "rate": _draw_rate,
-    "frequency": _draw_frequency,
-    "modulation": _draw_frequency,
-    "exponent": _draw_exponent,
-    "depth": _draw_exponent,
-    "base": _draw_base,
-    "size": _draw_size,
-    "shift": lambda probe: np.zeros(len(probe.groups)),
-    "unknown": _draw_unknown,
-}
 
 
 def bring_within_bounds(values: Array, lower: Array, upper: Array, shares: Array) -> Array:

@@ -17,18 +17,17 @@ from steadfit.formula.search.contest import (
     should_replace,
     step_past_corners,
 )
-from steadfit.formula.search.equivalents import Equivalents, distances
+from steadfit.formula.search.equivalents import Equivalents
 from steadfit.formula.search.haste import fast_search
 from steadfit.formula.search.jumps import place_jumps
 from steadfit.formula.search.rounds import THOROUGH
-from steadfit.formula.search.structure import CORNERS, distinguishing_parameters, structure_of
+from steadfit.formula.search.structure import CORNERS, structure_of
 from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.descent import Descent
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.residuals import Residuals
 from steadfit.formula.solvers.reweighting import (
     Minima,
-    choose_minima,
     compare_costs,
     from_start,
     nearest_minima,
@@ -81,14 +80,11 @@ def find_minima(
         return Route.to(nearest_minima(large, loss, origin, _FINAL_STEPS, _FULL_ACCURACY))
     if not spec.solver.search:
         result = Route.to(from_start(large, loss, spec.start, spec.max_steps))
-    elif thorough:
-        result = _search_thoroughly(spec, small, large, seed)
     else:
-        result = _search_fast(spec, small, large, seed)
+        result = (_search_thoroughly if thorough else _search_fast)(spec, small, large, seed)
     if spec.solver.search and curve.inside(CORNERS).any():
-        result = result._replace(
-            fits=step_past_corners(result.residuals_of(large, loss), result.fits)
-        )
+        fit = result.residuals_of(large, loss)
+        result = result._replace(fits=step_past_corners(fit, result.fits))
     if jumps := structure_of(curve).jumps and (spec.solver.search or small is not large):
         placed = place_jumps(result.residuals_of(large, loss).working, result.fits.params)
         result = result._replace(fits=result.fits._replace(params=placed))
@@ -113,21 +109,10 @@ def arranged(spec: Specification, fit: Residuals, fits: Minima) -> Minima:
             continue
         other = equivalents.arranged(others[:, rank], np.where(equal, cost, np.inf))
         groups = np.flatnonzero(equal)
-        ours, theirs = (
-            _canonical_key(equivalents, values[groups], groups) for values in (params, other)
-        )
+        ours, theirs = (equivalents.sort_key(one[groups], groups) for one in (params, other))
         swapped = groups[theirs < ours]
         others[swapped, rank], params[swapped] = params[swapped], other[swapped]
     return Minima(params, fits.status, others)
-
-
-def _canonical_key(equivalents: Equivalents, params: Array, groups: Array) -> Array:
-    """Return a sort key: the penalty, the distance from the start, and a unit-free tie-break."""
-    logs = np.log(np.abs(params[:, distinguishing_parameters(equivalents.problem.curve)])).sum(
-        axis=1
-    )
-    distance = distances(params, equivalents.start[groups])
-    return equivalents.penalties(params, groups) + 1e-5 * distance + 1e-12 * logs
 
 
 def _search_thoroughly(
@@ -143,12 +128,13 @@ def _search_thoroughly(
         return best_of(large, loss, fits)
 
     if not spec.has_start:
-        return Route.to(prefer_nearest_start(large, loss, search_from(spec.start), spec.start))
+        found = search_from(spec.start)
+        return Route.to(prefer_nearest_start(large, loss, found, spec.start))
     own = from_start(large, loss, spec.start, spec.max_steps)
     found = search_from(np.where((own.status == Status.CONVERGED)[:, None], own.params, spec.start))
     after, before = compare_costs(large, loss, found.params, own.params)
     failed = should_replace(large, loss, found, own, (after, before))
-    return Route(choose_minima(failed, found, own, tied=after == before), failed)
+    return Route(found.choose(failed, own, tied=after == before), failed)
 
 
 def _search_fast(spec: Specification, small: LeastSquares, large: LeastSquares, seed: int) -> Route:
@@ -169,7 +155,7 @@ def _search_fast(spec: Specification, small: LeastSquares, large: LeastSquares, 
         protected = np.isfinite(spec.start).any() & ~alone.start_failed
         displaced = should_replace(part, spec.loss, before, alone.fits)
         missed = np.where(protected, displaced, earlier < after)
-        fits = fits.with_groups(groups, choose_minima(missed, before, alone.fits, after == earlier))
+        fits = fits.with_groups(groups, before.choose(missed, alone.fits, after == earlier))
         failed[groups] = alone.start_failed | (missed & spec.has_start)
         helped = (after != earlier) | has_contender(part, spec.loss, alone.fits)
         if not helped[tried[groups]].any():

@@ -18,9 +18,8 @@ from steadfit.formula.solvers.residuals import Residuals
 from steadfit.formula.solvers.reweighting import Minima
 
 _ROUNDS, _SETTLED = 60, 1e-4
-_LEAST_NOISE = (
-    1e-6  # The least noise, as a share of a response's size. Zero would outweigh all else.
-)
+# The least noise, as a share of a response's size. Zero would outweigh all else.
+_LEAST_NOISE = 1e-6
 _LEAST_DOF = 0.5  # A response with fewer degrees of freedom shows nothing of its noise.
 
 

@@ -58,7 +58,7 @@ class _GradientDescent:
         return True
 
 
-class _AdaptiveGradientDescent(_GradientDescent):
+class _BoldDriver(_GradientDescent):
     """Gradient descent that halves its rate if a step would raise the cost, and else grows it."""
 
     def accepts(self, before: float, after: float) -> bool:
@@ -86,22 +86,17 @@ def descend(
     objective: SummedLoss, settings: Solver, start: Array, in_target_units: Converter
 ) -> Descent:
     """Minimise the objective by full-batch gradient descent or Adam. A NaN in `start` means 1."""
-    curve = objective.curve
+    curve, rows = objective.curve, objective.rows
     to_target = in_target_units if settings.target_mape is not None else None
     if settings.name == "adam":
         rule: _GradientDescent = _Adam(settings.learning_rate or _ADAM_RATE)
     else:
-        rule = (
-            _GradientDescent(settings.learning_rate)
-            if settings.learning_rate
-            else _AdaptiveGradientDescent(_FIRST_RATE)
-        )
+        rate = settings.learning_rate
+        rule = _GradientDescent(rate) if rate else _BoldDriver(_FIRST_RATE)
 
     def gradient_at(params: Array) -> _Gradient:
-        sums = objective.rows.sum(
-            partial(_chunk_gradient, curve, objective.loss, to_target, params)
-        )
-        return _Gradient._make(total / objective.rows.n_rows for total in sums)
+        sums = rows.sum(partial(_chunk_gradient, curve, objective.loss, to_target, params))
+        return _Gradient._make(total / rows.n_rows for total in sums)
 
     params = best = np.clip(np.nan_to_num(start, nan=1.0), curve.lower, curve.upper)
     current = gradient_at(params)

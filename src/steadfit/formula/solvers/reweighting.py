@@ -58,6 +58,19 @@ class Minima(NamedTuple):
         params[groups], status[groups], others[groups, : new.others.shape[1]] = new
         return Minima(params, status, others)
 
+    def choose(self, keep: Array, other: "Minima", tied: Array | None = None) -> "Minima":
+        """Return these fits where `keep` holds and else the `other`, with the loser last of all.
+
+        Where the costs are known to be `tied`, the loser is dropped if it is the same fit.
+        """
+        kept = np.where(keep[:, None], self.params, other.params)
+        lost = np.where(keep[:, None], other.params, self.params)
+        others = np.concatenate([self.others, other.others, lost[:, None]], axis=1)
+        fits = Minima(kept, np.where(keep, self.status, other.status), others)
+        if tied is None:
+            return fits
+        return fits.without_last(tied & (np.abs(lost - kept) <= _SAME * np.abs(kept)).all(axis=1))
+
 
 def from_start(problem: LeastSquares, loss: Loss, start: Array, max_steps: int) -> Minima:
     """Return the better of the minima reached from `start` with and without variable projection.
@@ -87,9 +100,8 @@ def nearest_minima(
     """Return the minimum nearest each start, which must be close enough to give the weights."""
     working = Residuals.at(problem, loss, starts).working
     solved = working.solve(starts, max_steps=max_steps, tolerance=tolerance)
-    return reweighted_least_squares(
-        problem, loss, Minima.of(solved.params, solved.status), None, tolerance
-    )
+    fits = Minima.of(solved.params, solved.status)
+    return reweighted_least_squares(problem, loss, fits, tolerance=tolerance)
 
 
 def reweighted_least_squares(
@@ -120,25 +132,17 @@ def reweighted_least_squares(
     return Minima(params, status, fits.others)
 
 
-def _irls_step(current: Residuals, held: Array | None, tolerance: float) -> tuple[Array, Array]:
+def _irls_step(old: Residuals, held: Array | None, tolerance: float) -> tuple[Array, Array]:
     """Return the next parameters, and each curve's squared change as a share of its cost."""
-    working = current.working
-    solved = working.solve(
-        current.params, project=False, held=held, max_steps=10, tolerance=tolerance
-    )
-    proposed = current.moved(solved.params)
+    working, rows = old.working, old.working.batch
+    solved = working.solve(old.params, project=False, held=held, max_steps=10, tolerance=tolerance)
+    new = old.moved(solved.params)
     for _ in range(_HALVINGS):
-        if not (worse := proposed.cost > current.cost * (1 + _ROUNDING)).any():
+        if not (worse := new.cost > old.cost * (1 + _ROUNDING)).any():
             break
-        proposed = current.moved(
-            np.where(worse[:, None], (proposed.params + current.params) / 2, proposed.params)
-        )
-    shifts = working.batch.weighted(
-        working.batch.filtered(proposed.trial.fitted - current.trial.fitted)
-    )
-    return proposed.params, (
-        working.batch.per_group(shifts**2) - working.rounding_cost
-    ) / solved.cost
+        new = old.moved(np.where(worse[:, None], (new.params + old.params) / 2, new.params))
+    shifts = rows.weighted(rows.filtered(new.trial.fitted - old.trial.fitted))
+    return new.params, (rows.per_group(shifts**2) - working.rounding_cost) / solved.cost
 
 
 def compare_costs(problem: LeastSquares, loss: Loss, new: Array, old: Array) -> tuple[Array, Array]:
@@ -152,19 +156,3 @@ def compare_costs(problem: LeastSquares, loss: Loss, new: Array, old: Array) -> 
 def improves(problem: LeastSquares, loss: Loss, new: Array, old: Array) -> Array:
     """Return for each group whether `new` parameters beat `old` by more than rounding."""
     return np.less(*compare_costs(problem, loss, new, old))
-
-
-def choose_minima(
-    keep_first: Array, first: Minima, second: Minima, tied: Array | None = None
-) -> Minima:
-    """Return one of two fits for each group, with the other last among its `others`.
-
-    Where the costs are known to be `tied`, the other is dropped if it is the same fit.
-    """
-    kept = np.where(keep_first[:, None], first.params, second.params)
-    dropped = np.where(keep_first[:, None], second.params, first.params)
-    others = np.concatenate([first.others, second.others, dropped[:, None]], axis=1)
-    fits = Minima(kept, np.where(keep_first, first.status, second.status), others)
-    if tied is None:
-        return fits
-    return fits.without_last(tied & (np.abs(dropped - kept) <= _SAME * np.abs(kept)).all(axis=1))

@@ -21,9 +21,7 @@ from steadfit.formula.solvers.residuals import Residuals
 _ROUNDING = 1 / 16  # The usual rounding error is this share of a curve's worst-case accuracy.
 _CONVERGED = 1e-19  # A step that promises only this share of the cost leaves nine digits right.
 _UNRESOLVED = 1e-11  # Rounding hides a gain of this share of the cost, so only slopes judge it.
-_FAST_CONVERGENCE = (
-    1e-6  # Gains that shrink by this factor at each step soon leave nothing to check.
-)
+_FAST_CONVERGENCE = 1e-6  # Gains that shrink by this factor a step soon leave nothing to check.
 _SAFE_CONDITION = 1e3  # Below this, summed products lose nothing that matters beside QR.
 _DAMPINGS = (0, 1e-12, 1e-9, 1e-6, 1e-4, 1e-2, 1, 1e2, 1e4)
 
@@ -234,7 +232,7 @@ def _step_along_kink(objective: Landscape, point: Point, resolution: float) -> P
     return None
 
 
-def starting_point(residuals: Residuals) -> Array:
+def start_of(residuals: Residuals) -> Array:
     """Return the start for this solver: zero for a linear model, to get the least-norm solution."""
     curve = residuals.problem.curve
     if curve.is_linear and residuals.loss.is_plain:
