@@ -21,7 +21,7 @@ def decay(x):
 
 
 def as_groups(x, y):
-    """Each row of y is one trial."""
+    """Return a table in which each row of y is one group, which is one trial."""
     trial = np.repeat(np.arange(len(y)), y.shape[1])
     return pd.DataFrame({"trial": trial, "x": np.broadcast_to(x, y.shape).ravel(), "y": y.ravel()})
 
@@ -62,8 +62,8 @@ def correlated(rng, trials):
         "The same, unevenly": np.sort(rng.uniform(0, 10, 200)),
     }.items():
         noise = rng.normal(0, 0.3, (trials, len(x)))
-        for row, carried in enumerate(0.7 ** (np.diff(x) / 0.05), start=1):
-            noise[:, row] = carried * noise[:, row - 1] + np.sqrt(1 - carried**2) * noise[:, row]
+        for row, phi in enumerate(0.7 ** (np.diff(x) / 0.05), start=1):
+            noise[:, row] = phi * noise[:, row - 1] + np.sqrt(1 - phi**2) * noise[:, row]
         table = as_groups(x, decay(x) + noise)
         report(name, covered(table, correlation="ar1"), covered(table))
 
@@ -83,7 +83,7 @@ def automatic(rng, trials):
 
 
 def population(rng, trials):
-    """The plain fit is one curve through all 30 groups."""
+    """Compare a mixed-effects fit with one plain curve through all 30 groups."""
     x, hits, tables = np.linspace(0, 10, 8), [], []
     for trial in range(trials):
         a, tau = rng.normal(TRUTH["a"], 1.5, (30, 1)), rng.normal(TRUTH["tau"], 0.5, (30, 1))

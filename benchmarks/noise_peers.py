@@ -46,7 +46,7 @@ POPULATIONS = [
 
 
 def in_r(table, code):
-    """What `code`, in which the table is d, leaves as its value: a matrix."""
+    """Run R's `code` with the table as d, and return the matrix that is its value."""
     with tempfile.NamedTemporaryFile(suffix=".csv") as file:
         table.to_csv(file.name, index=False)
         script = (
@@ -187,7 +187,7 @@ def doses(rng, group):
 
 
 def speed():
-    """Ten rows a group. nlme starts at the truth."""
+    """Time mixed-effects fits of ten rows a group, against nlme started at the truth."""
     for made, formula, shared, random, theirs in [
         (growth, "size = " + LOGISTIC.format("age"), ["scal"], ["Asym", "xmid"],
          "size ~ SSlogis(age, Asym, xmid, scal), d, Asym + xmid + scal ~ 1,"

@@ -50,18 +50,22 @@ def in_parallel(function, cases):
 
 
 def searched(seed, name, number):
-    """A fit from the text alone, against SciPy's from the true values under the same weights."""
+    """Compare a fit from the text alone with SciPy's from the truth, under the same weights."""
     one = drawn(name, seed, number)
     fit, seconds = timed(FormulaRegressor(one.text, n_jobs=1).fit, one.table)
     levels = {name: own["noise"] for name, own in fit.summary().get("responses", {}).items()}
     weighted, truth = replace(one, noise=levels or one.noise), [*one.truth.values()]
-    misses = fit.predict(one.table).reshape(len(one.table), -1) - one.table[[*one.noise]].to_numpy()
-    cost = ((misses / [*weighted.noise.values()]) ** 2).sum()
+    residuals = (
+        fit.predict(one.table).reshape(len(one.table), -1) - one.table[[*one.noise]].to_numpy()
+    )
+    cost = ((residuals / [*weighted.noise.values()]) ** 2).sum()
     # The convolution's sum differs a little from the exact integral that SciPy fits.
     slack = 0.002 if name == "two lifetimes" else SAME
     reached = cost <= scipy_fit(weighted, truth, **_options(name)) * (1 + slack)
     # A poor fit must not pass by calling one response noise.
-    reached &= ((misses / [*one.noise.values()]) ** 2).sum() < 1.1 * (one.misses(truth) ** 2).sum()
+    reached &= ((residuals / [*one.noise.values()]) ** 2).sum() < 1.1 * (
+        one.residuals(truth) ** 2
+    ).sum()
     warned = any(finding.severity == "warning" for finding in fit.findings_)
     return {"name": name, "reached": reached, "warned": warned, "seconds": seconds}
 
@@ -109,7 +113,7 @@ def coverage(seed, draws):
 
 
 def speed(seed, draws):
-    """One thread each, from 5% beside the truth, at a tolerance of 1e-8 and with known noise."""
+    """Time fits on one thread from 5% beside the truth, with known noise and tolerance 1e-8."""
     warm_up()
     print("| System | Steadfit, ms | RK45, ms | Ratio | LSODA, ms | Ratio | Same minimum |")
     ratios = []
@@ -127,7 +131,7 @@ def speed(seed, draws):
                 ),
                 strict=True,
             )
-            cost = (one.misses([fit.params_[key] for key in start]) ** 2).sum()
+            cost = (one.residuals([fit.params_[key] for key in start]) ** 2).sum()
             rows.append([ours, *theirs, cost <= min(costs) * (1 + SAME)])
         ours, usual, quick, _ = np.median(rows, axis=0) * 1e3
         ratios.append([usual / ours, quick / ours])
@@ -139,7 +143,7 @@ def speed(seed, draws):
 
 
 def copasi_fit(text, table, parameters, method):
-    """With every weight 1, every start 1, and bounds of 1e-6 and 1e3."""
+    """Return COPASI's cost and time, with every weight and start 1, and bounds of 1e-6 and 1e3."""
     import basico
 
     statements = dict(piece.replace(" ", "").split("=") for piece in text.split(";"))

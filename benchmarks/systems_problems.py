@@ -22,14 +22,14 @@ class Experiment:
     noise: dict
     curve: Callable
 
-    def misses(self, params, **options):
+    def residuals(self, params, **options):
         readings = self.table[list(self.noise)].to_numpy().T
         return ((self.curve(params, **options) - readings) / np.c_[[*self.noise.values()]]).ravel()
 
 
 @dataclass(frozen=True)
 class System:
-    """`parameters` holds each one's usual value, and its powers of time and of amount."""
+    """A rate equation. `parameters` holds each one's usual value and powers of time and amount."""
 
     text: str
     parameters: dict
@@ -40,7 +40,7 @@ class System:
     stiff: bool = False
 
     def draw(self, rng, noise=0.02):
-        """Each value within a factor of 1.5 of the usual, and each unit from 1e-3 to 1e3."""
+        """Draw each value within a factor of 1.5 of the usual, and each unit from 1e-3 to 1e3."""
         second, amount = 10 ** rng.uniform(-3, 3, 2)
         truth = {
             name: usual * 1.5 ** rng.uniform(-1, 1) * second**of_time * amount**of_amount
@@ -206,7 +206,7 @@ def varied(rng, **usual):
 
 
 def with_noise(rng, text, columns, truth, curve, shares):
-    """`shares` holds each response's noise, as a share of its largest value."""
+    """Return noisy readings. `shares` is each response's noise over its largest value."""
     clean = curve(list(truth.values()))
     noise = dict(
         zip(shares, (np.abs(clean).max(axis=1) * [*shares.values()]).tolist(), strict=True)
@@ -218,7 +218,7 @@ def with_noise(rng, text, columns, truth, curve, shares):
 
 
 def diode(rng):
-    """The single-diode model of a solar cell, read from short circuit to open circuit."""
+    """Draw the single-diode model of a solar cell, read from short circuit to open circuit."""
     volt, amp = 10 ** rng.uniform(-3, 3, 2)
     truth = varied(rng, JL=amp, J0=amp * 10 ** rng.uniform(-10, -6), Rs=0.04 * volt / amp)
     truth |= varied(rng, a=0.035 * volt, Rsh=15 * volt / amp)
@@ -235,7 +235,7 @@ def diode(rng):
 
 
 def randles(rng):
-    """A Randles circuit with Warburg's diffusion."""
+    """Draw a Randles circuit with Warburg's diffusion."""
     ohm, second = 10 ** rng.uniform(-3, 3, 2)
     truth = varied(rng, Rs=20 * ohm, C=2e-5 * second / ohm, Rct=250 * ohm)
     truth |= varied(rng, sigma=100 * ohm / second**0.5)
@@ -251,7 +251,7 @@ def randles(rng):
 
 
 def two_lifetimes(rng):
-    """A decay seen through a Gaussian response, from the exact integral and not from a sum."""
+    """Draw a decay seen through a Gaussian response, from the exact integral and not from a sum."""
     second, count = 10 ** rng.uniform(-9, 3), 10 ** rng.uniform(-3, 5)
     truth = varied(rng, a1=count, tau1=0.8 * second, a2=0.4 * count, tau2=4 * second)
     truth |= {"shift": rng.uniform(-0.1, 0.1) * second, "b": 0.01 * count}
@@ -275,9 +275,9 @@ FORMS = {"single diode": diode, "Randles circuit": randles, "two lifetimes": two
 
 
 def scipy_fit(experiment, start, **options):
-    """The cost that `least_squares` reaches on multiples of the start, which suit any units."""
+    """Return the cost that `least_squares` reaches, on multiples of the start for any units."""
     start = np.array(start)
     found = optimize.least_squares(
-        lambda shares: experiment.misses(shares * start, **options), np.ones(len(start))
+        lambda shares: experiment.residuals(shares * start, **options), np.ones(len(start))
     )
     return 2 * found.cost
