@@ -9,7 +9,6 @@ import pandas as pd
 
 from steadfit.core.data.columns import find_column
 from steadfit.core.errors import SteadfitError
-from steadfit.core.findings import quietly
 from steadfit.core.messages import setting
 from steadfit.formula.plotting.fit import FitView, Group
 from steadfit.formula.plotting.readings import Readings
@@ -55,7 +54,6 @@ class Chart:
     group_names: list[str] = field(default_factory=list)
 
     @classmethod
-    @quietly()
     def of(
         cls,
         model: Any,

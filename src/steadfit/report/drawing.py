@@ -112,9 +112,9 @@ def legend_above(figure: Figure, axes: Axes) -> None:
             handle.set_alpha(None)
 
 
-def agreement(axes: Axes, actual: np.ndarray, predicted: np.ndarray, crowd: int = 0) -> None:
+def agreement(axes: Axes, actual: np.ndarray, predicted: np.ndarray) -> None:
     """Draw predicted against actual values, with the line on which they are equal."""
-    dots(axes, actual, predicted, BLUE, crowd)
+    dots(axes, actual, predicted, BLUE)
     both = np.concatenate([actual, predicted])
     if len(both := both[np.isfinite(both)]):
         ends = [both.min(), both.max()]

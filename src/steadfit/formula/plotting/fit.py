@@ -46,9 +46,8 @@ class FitView:
 
     def worst_groups(self, most: int) -> list[Group]:
         """Return the groups that have a warning, and then those of the lowest R²."""
-        return self._groups(
-            self._fit.worst_first[:most] if isinstance(self._fit, GroupedFit) else []
-        )
+        order = self._fit.worst_first if isinstance(self._fit, GroupedFit) else [0]
+        return self._groups(order[:most])
 
     def estimates(self) -> dict[str, Array]:
         """Return each group's value of the free parameters, or of all that differs by group."""
@@ -64,7 +63,5 @@ class FitView:
     def _groups(self, numbers: Iterable[int]) -> list[Group]:
         if not isinstance(fit := self._fit, GroupedFit):
             return [Group()]
-        rows = list(numbers)
-        return list(
-            map(Group, rows, fit.keys.names(rows), fit.codes[rows], fit.fits.quality.r2[rows])
-        )
+        rows, r2 = list(numbers), fit.fits.quality.r2
+        return list(map(Group, rows, fit.keys.names(rows), fit.codes[rows], r2[rows]))

@@ -69,12 +69,13 @@ def fitted_readings(
     if table is None or not len(table) or (y is None and spec.observed not in table.columns):
         return NO_READINGS, ""
     inputs, observed = model.select_inputs(table), table[spec.observed] if y is None else y
+    curve = fit.forecast(inputs)
     x_sigma: Any = spec.noise.kind.x_sigma.get(column or "", np.nan)
     if isinstance(x_sigma, str):
         x_sigma = table.get(x_sigma, np.nan)
     readings = replace(
         Readings.unfitted(inputs, pd.Series(observed), spec.noise.kind.censored or {}),
-        fitted=np.asarray(model.predict(table), float),
+        fitted=curve.values(),
         sigma=np.full(len(table), spec.noise.of_new_rows(inputs)),
         x_sigma=np.full(len(table), x_sigma, float),
         outlying=table.index.isin(fit.outliers),
@@ -86,7 +87,7 @@ def fitted_readings(
             name = f"weighted {name}"
     # A relative sigma weighs the residuals, but is no error bar.
     sigma = np.where(spec.noise.absolute, readings.sigma, np.nan)
-    complete = ~np.isnan(fit.forecast(inputs).x).any(axis=0) & spec.in_range(inputs)
+    complete = ~np.isnan(curve.x).any(axis=0) & spec.in_range(inputs)
     readings = replace(readings, residuals=residuals, sigma=sigma)
     return readings.take(complete & np.isfinite(readings.y)), name
 

@@ -19,6 +19,7 @@ from steadfit.formula.language.expression import evaluate
 from steadfit.formula.language.processes import ImplicitRoot, columns_in
 from steadfit.formula.model import FormulaModel
 from steadfit.formula.plotting.readings import NO_READINGS, Readings, fitted_readings
+from steadfit.formula.result import USUAL_LEVEL
 
 
 class Trace(NamedTuple):
@@ -88,20 +89,21 @@ class Response:
             if name != column
         }
         if readings:
-            curve = self._model.predict(readings.inputs.assign(**held))
+            curve = self._model.fitted.forecast(readings.inputs.assign(**held)).values()
             readings = replace(readings, y=curve + readings.y - readings.fitted)
         return replace(self, column=column, readings=readings, _table=None, _held=held)
 
     def trace(self, group: int, grid: Array) -> Trace | None:
         """Return a group's curve along `column`, on the grid where it can be evaluated there."""
-        model, column = self._model, self.column
-        if column is None or not model.fitted.fits.fitted[group]:
+        fit, column = self._model.fitted, self.column
+        if column is None or not fit.fits.fitted[group]:
             return None
         if (rows := self._trace_rows(group, column, grid)) is None:
             return None
-        x = numbers(rows[column])
-        bands = (model.predict_interval(rows, kind=kind) for kind in ("confidence", "prediction"))
-        return Trace(*(np.asarray(one)[x.argsort()] for one in (x, model.predict(rows), *bands)))
+        x, curve = numbers(rows[column]), fit.forecast(rows)
+        confidence = curve.confidence_band(USUAL_LEVEL)
+        prediction = curve.prediction_band(USUAL_LEVEL, fit.spec.noise.of_new_rows(rows))
+        return Trace(*(one[x.argsort()] for one in (x, curve.values(), confidence, prediction)))
 
     def peaks(self, x: Array) -> tuple[Array, list[Array]]:
         """Return a single fit's baseline at `x`, and each peak alone on top of that baseline."""
