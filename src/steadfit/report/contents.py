@@ -14,8 +14,8 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import quietly
 from steadfit.core.model import Model
 from steadfit.core.summary import Section, Summary
-from steadfit.report.drawing import Plot, retitled
-from steadfit.report.style import styled
+from steadfit.report.drawing import Plot, prefix_titles
+from steadfit.report.style import plot_style
 
 # For each kind of summary: the page's heading, and the module and function that draw its plots.
 _KINDS = {
@@ -74,10 +74,10 @@ class Subject:
         _, module, name = _KINDS[self.kind]
         draw = getattr(import_module(f"steadfit.report.plots.{module}"), name)
         # A plot asks for predictions at the edge of the data, which must not be warned of.
-        with styled(), quietly():
+        with plot_style(), quietly():
             if self.kind != "comparison":
                 return list(draw(self.model, self.table, self.y))
-            return [draw(self.summary), *retitled(_RECOMMENDED, self.recommended().plots())]
+            return [draw(self.summary), *prefix_titles(_RECOMMENDED, self.recommended().plots())]
 
     def sections(self) -> list[Section]:
         """Return the tables that only a report has."""
@@ -86,7 +86,7 @@ class Subject:
 
             return list(least_certain_rows(self.model, self.table))
         if self.kind == "comparison":
-            return retitled(_RECOMMENDED, self.recommended().summary.sections)
+            return prefix_titles(_RECOMMENDED, self.recommended().summary.sections)
         return []
 
 

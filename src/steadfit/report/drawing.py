@@ -42,7 +42,7 @@ class Plot:
         return bool(self.figure.get_figwidth() > HALF)
 
 
-def retitled(prefix: str, items: Iterable[Any]) -> list[Any]:
+def prefix_titles(prefix: str, items: Iterable[Any]) -> list[Any]:
     """Return plots or sections with titles that say whose they are, as "Best formula: the fit"."""
     titles = ((one, f"{prefix}: {one.title[:1].lower()}{one.title[1:]}") for one in items)
     return [replace(one, title=title.removesuffix(": ")) for one, title in titles]

@@ -12,7 +12,7 @@ from matplotlib.text import Text
 
 from steadfit.core.text import quoted
 from steadfit.report.drawing import Plot
-from steadfit.report.style import styled
+from steadfit.report.style import plot_style
 
 # Dots an inch for crowds of points: sharp on a fine screen, and in a journal.
 _PAGE_DPI, _FILE_DPI = 170, 300
@@ -57,7 +57,7 @@ def _file_content(
     plot: Plot, format: str, metadata: dict[str, Any], style: dict[str, Any], dpi: int = _FILE_DPI
 ) -> bytes:
     content = io.BytesIO()
-    with styled(style):
+    with plot_style(style):
         plot.figure.savefig(content, format=format, dpi=dpi, metadata=metadata)
     return content.getvalue()
 

@@ -67,7 +67,7 @@ def _fonts() -> list[str]:
 
 
 @contextmanager
-def styled(settings: dict[str, Any] | None = None) -> Iterator[None]:
+def plot_style(settings: dict[str, Any] | None = None) -> Iterator[None]:
     """Draw in Steadfit's style, whatever the user's own settings are, and restore those after."""
     style = {**_SETTINGS, "font.family": _fonts(), **(settings or {})}
     with matplotlib.style.context(["default", style]), warnings.catch_warnings():

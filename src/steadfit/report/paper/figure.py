@@ -14,7 +14,7 @@ from steadfit.report.contents import Subject
 from steadfit.report.drawing import Plot
 from steadfit.report.renderers.matplotlib import draw_fit, draw_residuals, legend_keys
 from steadfit.report.rendering import rendered as rendered
-from steadfit.report.style import LONGEST_AXIS_LABEL, label, styled
+from steadfit.report.style import LONGEST_AXIS_LABEL, label, plot_style
 
 # In inches. Its letters stay legible when it shrinks to one column of a journal.
 _SIZE = (4.6, 4.0)
@@ -66,7 +66,7 @@ def paper_figure(
     options = {"response": response, "left_out": left_out, "log_x": log_x, "log_y": log_y}
     chart = Chart.of(model, subject.table, subject.y, **options)
     _check_drawable(chart, log_x, log_y)
-    with styled({"axes.grid": False}):
+    with plot_style({"axes.grid": False}):
         figure = _draw_figure(chart, x_label or chart.x_name, y_label or chart.y_name)
         plot = Plot(Path(path or "").stem, "", "", figure)
     if path is not None and format:

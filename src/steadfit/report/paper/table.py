@@ -70,12 +70,12 @@ def paper_table(model: Any, format: str = "latex") -> str:
 
 def table_format(path: PathLike) -> str:
     """Return "latex" or "html", as a file's name asks for."""
-    if (form := _FORMATS.get(Path(path).suffix.lower())) is None:
+    if (format := _FORMATS.get(Path(path).suffix.lower())) is None:
         raise SteadfitError(
             f"Cannot tell what kind of table to write to {quoted(path)}. End its name with .tex, "
             "or with .html for a word processor."
         )
-    return form
+    return format
 
 
 def write_paper_table(path: PathLike, model: Any) -> None:

@@ -12,7 +12,7 @@ from steadfit.formula.plotting.discovery import DiscoveryView, RankedFormula
 from steadfit.report import drawing
 from steadfit.report.drawing import FULL, Plot, canvas, dots, legend_above
 from steadfit.report.plots.formula import formula_plots
-from steadfit.report.renderers.matplotlib import sample
+from steadfit.report.renderers.matplotlib import sample_readings
 from steadfit.report.scales import Scale
 from steadfit.report.style import BLUE, FAINT, GREY, INK, MUTED, RED, colour, label
 
@@ -25,7 +25,7 @@ def discovery_plots(found: Any, table: pd.DataFrame | None, y: np.ndarray | None
     search = DiscoveryView.of(found, table, y)
     yield _pareto_plot(search)
     yield _curves_plot(search)
-    yield from drawing.retitled("Best formula", formula_plots(found.best, table, y))
+    yield from drawing.prefix_titles("Best formula", formula_plots(found.best, table, y))
 
 
 def _pareto_plot(search: DiscoveryView) -> Plot:
@@ -85,7 +85,7 @@ def _draw_formulas(
     scale = Scale(low, high, least and least / 2)
     scale.apply(axes, "x", most_ticks=9 if n_panels == 1 else 4)
     held = {name: np.median(values) for name, values in search.columns.items() if name != column}
-    shown = sample(search.readings)
+    shown = sample_readings(search.readings)
     partial = formulas[0].predict({column: shown.x(column), **held}) + shown.y - shown.fitted
     dots(axes, shown.x(column), partial, crowd=len(shown) * n_panels)
     grid = scale.grid(_CURVE_POINTS)

@@ -16,7 +16,12 @@ from steadfit.report import drawing
 from steadfit.report.chart import Chart
 from steadfit.report.drawing import FULL, HALF, Plot, canvas, legend_above, sampling_note
 from steadfit.report.plots.groups import group_panels_plot, group_parameters_plot
-from steadfit.report.renderers.matplotlib import draw_fit, draw_residuals, legend_keys, sample
+from steadfit.report.renderers.matplotlib import (
+    draw_fit,
+    draw_residuals,
+    legend_keys,
+    sample_readings,
+)
 from steadfit.report.scales import Scale
 from steadfit.report.style import BLUE, MUTED, colour, label
 
@@ -73,15 +78,15 @@ def _fit_plot(fit: FitView, charts: Sequence[Chart]) -> Iterator[Plot]:
     if len(series) > 1:
         figure.legend(*legend_keys(charts[0]), loc="outside right upper")
         caption = "Each group's curve, with its 95% confidence band."
-        if bars := [one for one in grid[0].get_legend_handles_labels()[1] if "±" in one]:
-            caption += f" Error bars: {bars[0]}."
+        if errors := [one for one in grid[0].get_legend_handles_labels()[1] if "±" in one]:
+            caption += f" Error bars: {errors[0]}."
     else:
         legend_above(figure, grid[0])
         caption = "The curve over the range that was fitted."
         if readings := series[0].readings:
             caption = (
                 "The true curve should lie in the darker band, and 95% of readings in the lighter "
-                f"one.{sampling_note(len(sample(readings)), len(readings))}"
+                f"one.{sampling_note(len(sample_readings(readings)), len(readings))}"
             )
     first, trace = fit.responses[0], series[0].trace
     if first.has_peaks and trace and not (fit.is_grouped or first.is_system):
@@ -108,7 +113,7 @@ def _draw_peaks(axes: Axes, x: np.ndarray, baseline: np.ndarray, tops: list[np.n
 
 def _partial_effects_plot(response: Response) -> Plot:
     """Plot the curve along each column, with the partial residuals."""
-    names, shown = response.columns, replace(response, readings=sample(response.readings))
+    names, shown = response.columns, replace(response, readings=sample_readings(response.readings))
     figure, grid = drawing.panels(min(len(names), _MAX_COLUMNS), height=2.6, share_y=True)
     crowd = len(shown.readings) * len(grid)
     for axes, name in zip(grid, names, strict=False):
@@ -130,7 +135,7 @@ def _agreement_plot(chart: Chart) -> Iterator[Plot]:
     if readings := chart.series[0].readings:
         figure, (axes,) = drawing.panels(1, height=3.2, width=HALF)
         draw_fit(axes, chart, most_ticks=5)
-        note = sampling_note(len(sample(readings)), len(readings))
+        note = sampling_note(len(sample_readings(readings)), len(readings))
         caption = f"A perfect fit lies on the line.{note}"
         yield Plot("predicted", "Actual against fitted", caption, figure)
 

@@ -38,14 +38,14 @@ def draw_fit(
     chart.y_scale.apply(axes, "y", most_ticks)
     crowd = max(crowd, chart.n_readings)
     for series in filter(lambda one: one.readings, chart.series):
-        shown = sample(series.readings)
+        shown = sample_readings(series.readings)
         x, exact = shown.x(chart.column), shown.sides == 0
         if error_bars and chart.column:
             _draw_with_error_bars(axes, x[exact], shown.take(exact), series.colour, crowd)
         else:
             dots(axes, x[exact], shown.y[exact], series.colour, crowd, label="readings")
         _mark_censored_and_outliers(axes, x, shown.y, shown, series.colour)
-    for shown in map(sample, chart.left_out):
+    for shown in map(sample_readings, chart.left_out):
         axes.plot(shown.x(chart.column), shown.y, **_CROSS)
     if chart.column is None and chart.n_readings:
         identity = chart.x_scale.grid(50)
@@ -58,7 +58,7 @@ def draw_residuals(axes: Axes, chart: Chart, *, most_ticks: int = 9, **style: An
     """Draw a chart's residuals about a line at zero. `style` is that of the points."""
     chart.x_scale.apply(axes, "x", most_ticks)
     for series in chart.series:
-        shown = sample(series.readings)
+        shown = sample_readings(series.readings)
         x, exact = shown.x(chart.column), shown.sides == 0
         dots(axes, x[exact], shown.residuals[exact], series.colour, chart.n_readings, **style)
         _mark_censored_and_outliers(axes, x, shown.residuals, shown, series.colour)
@@ -78,7 +78,7 @@ def legend_keys(chart: Chart) -> tuple[list[Line2D], list[str]]:
     )
 
 
-def sample(readings: Readings) -> Readings:
+def sample_readings(readings: Readings) -> Readings:
     """Return as many readings as a plot can show, with the most extreme among them."""
     return readings.take(shown_rows(readings.y, readings.residuals))
 
