@@ -58,7 +58,7 @@ class Totals(NamedTuple):
             # With the stretch, likelihoods compare across left sides such as y and log(y).
             log_stretch = np.log(spec.stretch(observed, batch.x))
             logs = logs + batch.per_group(log_stretch * loss.is_exact(batch))
-        outlying = loss.outlying(trial)
+        outlying = loss.outlier_rows(trial)
         before = outlying.searchsorted(batch.edges)
         return cls(
             batch.sizes,
@@ -69,7 +69,7 @@ class Totals(NamedTuple):
             batch.sizes if batch.weight is None else batch.per_group(batch.weight**-2),
             logs,
             before[1:] - before[:-1],
-            loss.sums(trial),
+            loss.variance_sums(trial),
             plain.constant_cost,
             plain.mean,
             outlying if batch.labels is None else batch.labels[outlying],
@@ -152,11 +152,11 @@ class Quality:
             mape=totals.relative_errors / n_rows,
             deviance=loss.deviance(likelihood, known),
             goodness=totals.cost + (0 if known else np.nan),
-            noise=loss.noise(variance),
+            noise=loss.noise_sd(variance),
             usual_weight=np.sqrt(n_rows / totals.variances),
             n_outliers=totals.n_outliers,
             lack_of_fit=lack_of_fit_f_test(fit, n_rows - spare),
-            of_noise=loss.estimates(len(n_rows)),
+            of_noise=loss.noise_estimates(len(n_rows)),
             by_response=by_response,
         )
 

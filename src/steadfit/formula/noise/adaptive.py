@@ -48,7 +48,7 @@ class AdaptiveLoss(Loss, ABC):
         nuisance = self.estimate_noise(trial, self.base.working(trial))
         return replace(self, adapted_at=trial.params, nuisance=nuisance)
 
-    def estimates(self, count: int) -> Array:
+    def noise_estimates(self, count: int) -> Array:
         return self.nuisance
 
     def having(self, nuisance: Array) -> Self:
@@ -89,7 +89,7 @@ class AdaptiveLoss(Loss, ABC):
             return trial
         return replace(trial, params=self.adapted_at)
 
-    def weighted(self, trial: Trial) -> Batch:
+    def base_rows(self, trial: Trial) -> Batch:
         return self.base.working(self.adapted_trial(trial))
 
     def total(self, batch: Batch, values: Array) -> Array:

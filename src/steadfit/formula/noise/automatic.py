@@ -110,7 +110,7 @@ class Automatic(AdaptiveLoss):
     def knows_variance(self, sigma_is_given: bool) -> bool:
         return False
 
-    def sums(self, trial: Trial) -> Array:
+    def variance_sums(self, trial: Trial) -> Array:
         _, residuals, ratios = self._standardise(trial)
         weight = 1 / (1 + ratios)
         terms = [(residuals * weight) ** 2, weight, (2 * weight - 1) * weight]
@@ -121,7 +121,7 @@ class Automatic(AdaptiveLoss):
         inflation = 1 + _ROWS_SPENT * _N_PARAMETERS[self._chosen()] / residual_dof
         return huber_variance(sums, n_rows, residual_dof) * inflation
 
-    def noise(self, variance: Array) -> Array:
+    def noise_sd(self, variance: Array) -> Array:
         is_normal = np.isinf(_TAILS[self._chosen()])
         return np.where(is_normal | np.isnan(variance), np.sqrt(variance), self.nuisance[:, 2])
 

@@ -87,8 +87,8 @@ class Censored(AdaptiveLoss):
 
     def _tails(self, trial: Trial) -> tuple[Batch, Array, Array, _NormalTails]:
         """Return the weighted rows, their residuals, each row's scale, and the normal tails."""
-        rows = self.weighted(trial)
-        residuals, scale = (rows.weighted(rows.y - trial.fitted), rows.per_row(self.nuisance[:, 0]))
+        rows = self.base_rows(trial)
+        residuals, scale = rows.weighted(rows.y - trial.fitted), rows.per_row(self.nuisance[:, 0])
         return rows, residuals, scale, _NormalTails.at(-rows.aside[0] * residuals / scale)
 
     def cost(self, trial: Trial) -> Array:
@@ -111,7 +111,7 @@ class Censored(AdaptiveLoss):
     def knows_variance(self, sigma_is_given: bool) -> bool:
         return self.is_known
 
-    def sums(self, trial: Trial) -> Array:
+    def variance_sums(self, trial: Trial) -> Array:
         """Return the variance times the number of rows, and the number of censored rows."""
         batch = trial.batch
         n_censored = batch.per_group(batch.aside[0] ** 2)
@@ -162,14 +162,14 @@ class Censored(AdaptiveLoss):
         batch = trial.batch
         bounds = batch.per_group(batch.aside[0] != 0)
 
-        def counted_bounds(group: int) -> Finding:
+        def describe(group: int) -> Finding:
             return note(
                 "censored_readings",
                 f"{bounds[group]:,} of {counted(batch.sizes[group], 'reading')} give only a limit, "
                 "and were fitted as such.",
             )
 
-        yield bounds > 0, counted_bounds
+        yield bounds > 0, describe
         message = (
             "No more readings are exact than there are parameters, so the limits alone hold the "
             "curve, and the errors are unknown. Add readings within range, or use "

@@ -121,13 +121,13 @@ class Correlated(AdaptiveLoss):
         return np.nan_to_num(np.tanh(fisher_z))[:, None]
 
     def working(self, trial: Trial) -> Batch:
-        return _whiten_ar1(self.weighted(trial), self.nuisance[:, 0])
+        return _whiten_ar1(self.base_rows(trial), self.nuisance[:, 0])
 
     def cost(self, trial: Trial) -> Array:
         rows = self.working(trial)
         return rows.weighted(rows.y - rows.filtered(trial.fitted)) ** 2
 
-    def sums(self, trial: Trial) -> Array:
+    def variance_sums(self, trial: Trial) -> Array:
         """Return the number of the curve's parameters, which `dof` needs."""
         return np.full((1, len(trial.batch)), float(trial.params.shape[1]))
 
@@ -166,5 +166,7 @@ class Correlated(AdaptiveLoss):
             "be told from the curve, and the errors are unreliable. Add what the formula lacks, or "
             "measure for longer."
         )
-        dof = self.dof(self.sums(trial), self.total(trial.batch, np.ones(trial.batch.n_rows)))
+        dof = self.dof(
+            self.variance_sums(trial), self.total(trial.batch, np.ones(trial.batch.n_rows))
+        )
         yield (dof < _LEAST_DOF) & (self.nuisance[:, 0] > _SLOW), warning("slow_drift", message)

@@ -117,7 +117,7 @@ class ErrorsInX(AdaptiveLoss):
         _, residuals, variances = self._project(trial)
         return residuals**2 / variances
 
-    def noise(self, variance: Array) -> Array:
+    def noise_sd(self, variance: Array) -> Array:
         return np.sqrt(variance) * self.nuisance[:, 0]
 
 

@@ -126,7 +126,7 @@ class Loss:
         """
         return self, 0.0, trial.batch.n_rows
 
-    def estimates(self, count: int) -> Array:
+    def noise_estimates(self, count: int) -> Array:
         """Return the noise parameters that a fit keeps for `count` groups, shape (groups, k)."""
         return np.empty((count, 0))
 
@@ -162,7 +162,7 @@ class Loss:
         """Return a mask of the readings that this loss cannot take, and the reason."""
         return np.zeros(len(y), bool), ""
 
-    def sums(self, trial: Trial) -> Array:
+    def variance_sums(self, trial: Trial) -> Array:
         """Return the sums that `variance` needs beside the sum of squares, shape (k, groups)."""
         return np.empty((0, len(trial.batch)))
 
@@ -191,7 +191,7 @@ class Loss:
         """Return the denominator's sum of squares for an F-test between nested fits."""
         return cost
 
-    def noise(self, variance: Array) -> Array:
+    def noise_sd(self, variance: Array) -> Array:
         """Return the standard deviation of a reading of weight 1, where `relative_sd` is 1."""
         return np.sqrt(variance)
 
@@ -200,7 +200,7 @@ class Loss:
         logs = 0.0 if working.weight is None else working.per_group(np.log(working.weight))
         return logs - _LOG_ROOT_TWO_PI * working.sizes
 
-    def outlying(self, trial: Trial) -> Array:
+    def outlier_rows(self, trial: Trial) -> Array:
         """Return the positions of the rows that this loss takes for outliers."""
         return np.empty(0, np.intp)
 

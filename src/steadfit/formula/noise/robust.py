@@ -87,7 +87,7 @@ class Robust(Loss):
         reason = "estimates its own scale, which only " + setting("solver", "lm") + " does"
         return reason if descends else ""
 
-    def sums(self, trial: Trial) -> Array:
+    def variance_sums(self, trial: Trial) -> Array:
         """Return the sums of ψ², of the weight ψ/r and of dψ/dr, with ψ half the loss's slope."""
         u = self._standardise(trial)
         irls_weight = self.irls_weight(u)
@@ -98,16 +98,16 @@ class Robust(Loss):
         return huber_variance(sums, n_rows, residual_dof)
 
     def noise_in_cost(self, trial: Trial, cost: float) -> float:
-        influence, _, curvature = self.sums(trial).sum(axis=1)
+        influence, _, curvature = self.variance_sums(trial).sum(axis=1)
         return float(influence / curvature * trial.batch.n_rows)
 
-    def noise(self, variance: Array) -> Array:
+    def noise_sd(self, variance: Array) -> Array:
         return np.where(np.isnan(variance), np.nan, self.scale)
 
     def log_factors(self, trial: Trial, working: Batch) -> Array:
         return np.full(len(working), np.nan)
 
-    def outlying(self, trial: Trial) -> Array:
+    def outlier_rows(self, trial: Trial) -> Array:
         return np.flatnonzero(self._standardise(trial) * self.tuning > OUTLIER_SCALES)
 
     def tamed(self, trial: Trial, working: Batch) -> Batch:
