@@ -93,6 +93,7 @@ def _can_gain(gain: Any, cost: Any, dof: Any, rounding: Any) -> Any:
 
 
 def _optimum_by_qr(residuals: Residuals, group: int, steps: Array, priors: Array | None) -> Optimum:
+    """Return one group's optimum from the QR factor of its Jacobian, after any last steps."""
     alone, prior = residuals.take(np.array([group])), None if priors is None else priors[group]
     problem, start = alone.problem, start_of(alone) if steps[group] else alone.params[0]
     objective = SummedLoss(problem.batch, problem.curve, alone.loss)
@@ -113,7 +114,7 @@ def _find_inert(point: Point, sample: LeastSquares) -> Array:
     inert = np.abs(point.factor).max(axis=0, initial=0) <= _TINY
     negligible = (point.scale * point.params) ** 2 < 100 * point.rounding
     for index in np.flatnonzero(negligible & ~inert & ~point.curve.linear):
-        # A parameter that is nearly zero also looks faint, so try a real change.
+        # A parameter that is nearly zero also looks negligible, so try a real change.
         step = np.eye(len(inert))[index] * max(abs(point.params[index]), 1.0) / 2
         moved = point.moved(step if point.params[index] < point.curve.upper[index] else -step)
         before, after = (sample.trial(params[None]).fitted for params in (point.params, moved))

@@ -90,6 +90,7 @@ class AdaptiveLoss(Loss, ABC):
         return replace(trial, params=self.adapted_at)
 
     def base_rows(self, trial: Trial) -> Batch:
+        """Return the rows with the base's weights at the fit that the loss was adapted to."""
         return self.base.working(self.adapted_trial(trial))
 
     def total(self, batch: Batch, values: Array) -> Array:

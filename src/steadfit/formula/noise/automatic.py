@@ -54,6 +54,7 @@ class Automatic(AdaptiveLoss):
     name = "auto"
 
     def estimate_noise(self, trial: Trial, weighted: Batch) -> Array:
+        """Fit every candidate model to the residuals, and take the least penalised deviance."""
         total, peak = partial(self.total, weighted), weighted.largest(np.abs(trial.fitted)) + 1e-300
         peak = peak.max() + 0 * peak if self.is_pooled else peak
         sizes = np.maximum(np.abs(trial.fitted) / weighted.per_row(peak), _SMALLEST)

@@ -71,6 +71,7 @@ class Censored(AdaptiveLoss):
         return batch.aside[0] == 0
 
     def estimate_noise(self, trial: Trial, weighted: Batch) -> Array:
+        """Return the maximum-likelihood scale, as the root of its score equation."""
         if self.is_known:
             return np.ones((len(weighted), 1))
         sides, residuals = weighted.aside[0], weighted.weighted(weighted.y - trial.fitted)

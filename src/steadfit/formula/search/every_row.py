@@ -18,7 +18,7 @@ from steadfit.formula.specification import Specification
 _CLOSE = 1.03  # A minimum that costs at most this times the best on the sample may be the best.
 _MOST_CONTENDERS = 2
 _JUMP_SWEEPS = 2
-_SURE_HALF = 0.4  # Nine standard errors below the half that a sample of 2,048 rows shows.
+_SURE_HALF = 0.4  # At least this share of all rows is above a sample's median, by nine sigmas.
 
 
 def on_every_row(

@@ -34,7 +34,7 @@ Kind = Literal[
     "exponent",  # n in x**n
     "base",  # r in r**x
     "size",  # what makes the curve pass through a point
-    "shift",  # of a measured response, which is about zero
+    "shift",  # a convolution's shift of the measured response, which is about zero
     "unknown",
 ]
 #: The operations above a parameter, from the bottom up, each with the argument that holds it.

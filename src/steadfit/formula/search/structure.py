@@ -30,7 +30,7 @@ Pair = tuple[Block, Block]
 
 SWITCHES = ("lt", "le", "sign")
 CORNERS = (*SWITCHES, "min", "max", "abs")
-_MOST_DIRECTIONS = 3  # A periodogram in more would have too few cells along each.
+_MOST_DIRECTIONS = 3  # A periodogram in more directions would have too few cells along each.
 
 
 @dataclass(frozen=True)

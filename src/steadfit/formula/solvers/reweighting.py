@@ -11,7 +11,7 @@ from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.residuals import Residuals, total_cost
 
-STEP_LIMIT = 2000  # Far more than all but a long, curved valley needs.
+STEP_LIMIT = 2000  # Only a long, curved valley needs nearly so many steps.
 REWEIGHTINGS = 100
 SETTLED = 1e-12  # Reweighting stops when the curve's squared change is this share of the cost.
 _SAME = 1e-4  # Two solutions of one minimum may differ by this share of a parameter's value.
