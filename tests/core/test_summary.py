@@ -33,7 +33,17 @@ def test_a_summary_is_json_with_null_for_unknowns():
     assert json.loads(json.dumps(summary, allow_nan=False)) == {
         "stderr": {"K": None},
         "n": [0, 1],
-        "findings": [{"code": "a", "severity": "note", "message": "A"}],
+        "findings": [
+            {
+                "code": "a",
+                "severity": "note",
+                "message": "A",
+                "settings": {},
+                "columns": [],
+                "rows": [],
+                "cell": None,
+            }
+        ],
     }
 
 
