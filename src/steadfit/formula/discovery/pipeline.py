@@ -54,7 +54,7 @@ def discover(
     random_state: Any = 0,
     n_jobs: int | None = None,
 ) -> Discovery:
-    """Find the formulas that best explain a column, and rank them with a charge for the search.
+    """Find the formulas that best explain a column, and rank them by description length.
 
     Parameters
     ----------

@@ -7,6 +7,7 @@ is zero. The "chain" operation is a product that gives this zero in place of NaN
 
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from steadfit.formula.language.expression import ONE, ZERO, Node, apply, constant, parameter, walk
 
@@ -108,8 +109,17 @@ def gradient(root: Node, leaves: Sequence[str | Node], factor: Node = ONE) -> li
 
     A leaf is a node, or a parameter's name. The derivatives are expressions that share their nodes.
     """
-    # An adjoint is kept as a part that is the same in all rows times a part that is not, so that
-    # a run of constant factors costs one pass over the rows.
+    adjoints = _reverse_sweep(root, factor)
+    nodes = [parameter(leaf) if isinstance(leaf, str) else leaf for leaf in leaves]
+    return [_join(*adjoints[node]) if node in adjoints else ZERO for node in nodes]
+
+
+@lru_cache(maxsize=32)  # A curve's tapes differentiate it by several sets of parameters.
+def _reverse_sweep(root: Node, factor: Node) -> dict[Node, tuple[Node, Node]]:
+    """Return each node's adjoint, as a part that is the same in all rows times a part that is not.
+
+    In that form, a run of constant factors costs only one pass over the rows.
+    """
     adjoints: dict[Node, tuple[Node, Node]] = {root: (ONE, factor)}
     for node in reversed(walk([root])):
         if node not in adjoints or not node.args:
@@ -122,8 +132,7 @@ def gradient(root: Node, leaves: Sequence[str | Node], factor: Node = ONE) -> li
             if arg in adjoints:
                 share = ONE, _join(*adjoints[arg]) + _join(*share)
             adjoints[arg] = share
-    nodes = [parameter(leaf) if isinstance(leaf, str) else leaf for leaf in leaves]
-    return [_join(*adjoints[node]) if node in adjoints else ZERO for node in nodes]
+    return adjoints
 
 
 def _extend(uniform: Node, varying: Node, link: Node) -> tuple[Node, Node]:

@@ -72,7 +72,7 @@ def fit_forms(
     alike: dict[tuple[Skeleton, tuple[bool, ...]], list[_Layout]] = defaultdict(list)
     for terms in forms:
         layout = _Layout(terms, variables)
-        alike[layout.skeleton, tuple(role is None for role in layout.roles)].append(layout)
+        alike[layout.skeleton, layout.held].append(layout)
 
     @np.errstate(all="ignore")
     def solve(members: list[_Layout]) -> list[FittedForm]:
@@ -80,7 +80,7 @@ def fit_forms(
             return []
         first, count = members[0], len(members)
         x = np.stack([layout.inputs for layout in members], axis=1)
-        held = np.array([role is None for role in first.roles])
+        held = np.array(first.held)
         y, weight = np.tile(target.y, count), np.tile(target.weight, count)
         batch = Batch(x.reshape(len(x), -1), y, weight, np.arange(count + 1) * len(target.y))
         solved = LeastSquares(_skeleton_curve(first.skeleton), batch).solve(
@@ -125,6 +125,7 @@ class _Layout:
         self.roles: list[Role | None] = []
         self.inputs: list[Array] = list(variables.logs[: self.width])
         self.skeleton = self.width, self._add(terms, None)
+        self.held = tuple([role is None for role in self.roles])
 
     def _add(self, terms: Terms, outer: str | None) -> Skeleton:
         skeleton = []
