@@ -1,15 +1,10 @@
-"""What a small formula command loads, and how its first run is shared with a second process."""
+"""What a small formula command loads, and what its first run compiles."""
 
 import os
 import subprocess
 import sys
 
 import pytest
-
-from steadfit.formula.curves.passes import run_each
-from steadfit.formula.solvers.batched_lm import solve_each
-from steadfit.formula.solvers.kernels import inverse_roots, order_sums, square_sums
-from steadfit.formula.solvers.warming import warm_checks, warm_solver
 
 SLOW = {"sklearn", "scipy.stats", "scipy.optimize", "scipy.sparse", "matplotlib", "xlsxwriter"}
 FORMULA = "rate = Vm*conc/(K+conc)"
@@ -24,15 +19,6 @@ def test_a_formula_command_does_without_the_slow_libraries(more, examples):
     )
     command = [sys.executable, "-c", script, "formula", examples / "assay.csv", FORMULA, *more]
     assert subprocess.check_output(command, text=True).splitlines()[-1] == "set()"
-
-
-def test_the_second_process_compiles_for_the_types_that_a_fit_uses(steadfit_command, examples):
-    steadfit_command("formula", examples / "assay.csv", FORMULA)
-    kernels = solve_each, run_each, inverse_roots, order_sums, square_sums
-    before = [len(kernel.signatures) for kernel in kernels]
-    warm_solver()
-    warm_checks()
-    assert [len(kernel.signatures) for kernel in kernels] == before
 
 
 @pytest.mark.slow

@@ -1,62 +1,138 @@
-import importlib.util
+"""The cache of compiled code, on a small package that each test writes."""
+
+import os
 import subprocess
 import sys
+import threading
+import time
 
+import numpy as np
 import pytest
-from numba import config, int64, njit
+from numba import int64
 
-from steadfit.core.compute.compiling import c_function, cached
+from steadfit.core.compute import compiling
+
+PART = """
+from steadfit.core.compute.compiling import inner
+@inner
+def factor():
+    return {}
+"""
+OUTER = """
+import ctypes, logging, sys
+import numba
+from package.constants import OFFSET
+from package.part import factor
+from steadfit.core.compute.compiling import c_function, kernel
+
+logging.basicConfig(stream=sys.stdout, level=logging.INFO, format="%(message).9s")
+
+def scaled(x):
+    return factor() * x + OFFSET
+
+signature = numba.int64(numba.int64)
+if sys.argv[1] == "c":
+    run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(c_function(scaled, signature)())
+else:
+    run = kernel(scaled, signature=signature if sys.argv[1] == "eager" else None)
+print(run(7))
+"""
+
+
+@pytest.fixture
+def package(tmp_path):
+    (folder := tmp_path / "package").mkdir()
+    (folder / "constants.py").write_text("OFFSET = 0\n")
+    (folder / "part.py").write_text(PART.format(2))
+    (folder / "outer.py").write_text(OUTER)
+    return folder
+
+
+def run(package, kind="lazy", then=""):
+    """Return the words that a new process prints: "Compiling" if it had to, and the result."""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(package.parent / "cache")}
+    line = [sys.executable, "-B", "-c", f"import package.outer; {then}", kind]
+    return subprocess.check_output(line, cwd=package.parent, env=environment, text=True).split()
+
+
+@pytest.mark.slow
+def test_a_kernel_is_compiled_again_only_when_what_it_uses_changes(package):
+    assert run(package) == ["Compiling", "14"]
+    (package / "constants.py").write_text("OFFSET = 0\nUNUSED = 1\n")
+    assert run(package) == ["14"]
+    (package / "part.py").write_text(PART.format(30))
+    assert run(package) == ["Compiling", "210"]
+    (package / "constants.py").write_text("OFFSET = 1\n")
+    assert run(package) == ["Compiling", "211"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "pattern", "share"),
+    [("lazy", "*.nbi", 0), ("lazy", "*.nbc", 0.5), ("eager", "*.nbi", 0.5), ("c", "*.nbc", 0.5)],
+)
+def test_a_truncated_cache_is_mended(package, kind, pattern, share):
+    run(package, kind)
+    (file,) = (package.parent / "cache").rglob(pattern)
+    file.write_bytes(file.read_bytes()[: int(share * file.stat().st_size)])
+    assert run(package, kind) == ["Compiling", "14"]
+    run(package, kind)
+    assert run(package, kind) == ["14"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["lazy", "c"])
+def test_the_users_own_functions_are_cached_where_they_were(package, kind):
+    (package / "own.py").write_text("import numba\n@numba.njit(cache=True)\ndef own(): return 1\n")
+    run(package, kind, then="from package.own import own; own()")
+    cache = package.parent / "cache"
+    (ours,), (theirs,) = cache.rglob("outer.*.nbi"), cache.rglob("own.*.nbi")
+    assert ours.is_relative_to(cache / "steadfit") and theirs.parent.parent == cache
 
 
 def double(x):
     return 2 * x
 
 
-def test_a_kernel_compiles_where_no_cache_can_be_written():
-    # Numba finds no folder for a function without a file, as for one on a read-only disk.
+def test_a_kernel_compiles_where_no_cache_can_be_written(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(compiling, "_cache_roots", lambda: [tmp_path / "file"])
+    assert compiling.kernel(double)(21) == 42
+    assert compiling.c_function(double, int64(int64))()
+
+
+def test_a_kernel_compiles_without_its_source_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(compiling, "_cache_roots", lambda: [tmp_path])
     homeless = type(double)(double.__code__.replace(co_filename="/no/such/file.py"), globals())
-    assert cached(njit, nogil=True)(homeless)(21) == 42
+    assert compiling.kernel(homeless)(21) == 42
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("pattern", "share"), [("*.nbi", 0), ("*.nbi", 0.5), ("*.nbc", 0.5)])
-@pytest.mark.parametrize("eager", [False, True])
-def test_a_truncated_cache_is_mended(tmp_path, monkeypatch, eager, share, pattern):
-    (tmp_path / "twice.py").write_text("def twice(x):\n    return 2 * x\n")
-    spec = importlib.util.spec_from_file_location("twice", tmp_path / "twice.py")
-    monkeypatch.setitem(sys.modules, "twice", module := importlib.util.module_from_spec(spec))
-    monkeypatch.setattr(config, "CACHE_DIR", str(tmp_path))
-    spec.loader.exec_module(module)
-
-    def compiled():
-        kernel = c_function(module.twice, int64(int64)) if eager else cached(njit)(module.twice)
-        assert getattr(kernel, "ctypes", kernel)(21) == 42
-        return kernel
-
-    compiled()
-    (file,) = tmp_path.rglob(pattern)
-    file.write_bytes(file.read_bytes()[: int(share * file.stat().st_size)])
-    compiled()
-    mended = compiled()
-    assert mended.cache_hits if eager else mended.stats.cache_hits
+def test_only_the_newest_folders_of_a_module_are_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(compiling, "_cache_roots", lambda: [tmp_path])
+    folders = [tmp_path / "other-0", *(tmp_path / f"{__name__}-{age}" for age in range(6))]
+    for age, folder in enumerate(folders):
+        folder.mkdir()
+        os.utime(folder, (age, age))
+    compiling.kernel(double)
+    assert [folder.exists() for folder in folders] == [True, *[False] * 3, *[True] * 3]
 
 
-@pytest.mark.slow
-def test_a_kernel_is_compiled_again_when_a_file_that_it_calls_into_changes(tmp_path):
-    (package := tmp_path / "package").mkdir()
-    (package / "outer.py").write_text(
-        "from package.part import factor\n"
-        "from steadfit.core.compute.compiling import kernel\n"
-        "@kernel\ndef scaled(x):\n    return factor() * x\n"
-    )
-    script = "from package.outer import scaled; print(scaled(7), len(scaled.stats.cache_hits))"
+def wait_for_flag(flags):
+    flags[0] = 1
+    for _ in range(200_000_000):
+        if np.random.random() < flags[1]:  # noqa: NPY002 (the call makes each turn read the flag)
+            return True
+    return False
 
-    def result():
-        line = [sys.executable, "-B", "-c", script]
-        return subprocess.check_output(line, cwd=tmp_path, text=True).split()
 
-    part = "from steadfit.core.compute.linking import inner\n@inner\ndef factor():\n    return {}\n"
-    (package / "part.py").write_text(part.format(2))
-    assert [result(), result()] == [["14", "0"], ["14", "1"]]
-    (package / "part.py").write_text(part.format(30))
-    assert result() == ["210", "0"]
+def test_a_kernel_releases_the_gil(tmp_path, monkeypatch):
+    monkeypatch.setattr(compiling, "_cache_roots", lambda: [tmp_path])
+    flags = np.zeros(2)
+
+    def answer():
+        while not flags[0]:
+            time.sleep(0.001)
+        flags[1] = 1
+
+    threading.Thread(target=answer, daemon=True).start()
+    assert compiling.kernel(wait_for_flag)(flags)

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numba import njit, types
+from numba import types
 
 from steadfit.core.compute.caching import cached_property
-from steadfit.core.compute.compiling import cached
+from steadfit.core.compute.compiling import kernel
 
 # The commonest categories get a column each, so that they can interact. The rest are told apart
 # by their mean alone.
@@ -190,10 +190,10 @@ class Warp:
         return np.concatenate([warped, np.isnan(X[:, self.gappy])], axis=1, dtype=np.float32)
 
 
-@cached(
-    njit,
-    types.void(types.float32[:, ::1], read_only(types.float64, 3), read_only(types.int64, 1)),
-    nogil=True,
+@kernel(
+    signature=types.void(
+        types.float32[:, ::1], read_only(types.float64, 3), read_only(types.int64, 1)
+    ),
 )
 def _interpolate(X: np.ndarray, lines: np.ndarray, counts: np.ndarray) -> None:
     """`np.interp` on every column in place, with a search that has no branch. NaN becomes 0."""

@@ -9,12 +9,11 @@ look-up, as in QuickScorer (Lucchese et al., 2015).
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numba import njit, types
-from numba.extending import intrinsic
+from numba import types
 
 from steadfit.cascade.data.features import read_only
-from steadfit.core.compute.compiling import cached
-from steadfit.core.compute.simd import STRIP_VECTORS, VECTOR_BYTES, filled, store, strip
+from steadfit.core.compute.compiling import CallSite, kernel, primitive
+from steadfit.core.compute.simd import STRIP_VECTORS, VECTOR_BYTES, filled, lanes_type, store, strip
 
 #: What a byte can count: the splits of a tree, and the thresholds of a column.
 MOST_SPLITS = 255
@@ -92,22 +91,19 @@ def _rulers(kinds: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, ...]
     return ruler[own], rank[own], kinds[rank == 0], rulers
 
 
-@intrinsic
-def _turned(typing: Any, at: Any, ranks: Any, label: Any, threshold: Any, right: Any) -> Any:
-    """`right` where `at == label` and `ranks > threshold`, and `at` in the other lanes."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        at, ranks, label, threshold, right = args
-        here = builder.icmp_signed("==", at, label)
-        turns = builder.and_(here, builder.icmp_signed(">", ranks, threshold))
-        return builder.select(turns, right, at)
-
-    return at(at, ranks, label, threshold, right), lower
+@primitive(
+    lanes_type,
+    lambda at, ranks, label, limit, right: np.where((at == label) & (ranks > limit), right, at),
+)
+def _turned(site: CallSite, at: Any, ranks: Any, label: Any, threshold: Any, right: Any) -> Any:
+    """Return `right` where `at == label` and `ranks > threshold`, and `at` in the other lanes."""
+    here = site.builder.icmp_signed("==", at, label)
+    turns = site.builder.and_(here, site.builder.icmp_signed(">", ranks, threshold))
+    return site.builder.select(turns, right, at)
 
 
-@cached(
-    njit,
-    types.void(
+@kernel(
+    signature=types.void(
         read_only(types.float32, 2),
         *[read_only(types.int64, 1)] * 3,
         read_only(types.float32, 2),
@@ -117,7 +113,6 @@ def _turned(typing: Any, at: Any, ranks: Any, label: Any, threshold: Any, right:
         read_only(types.float64, 1),
         types.float64[::1],
     ),
-    nogil=True,
 )
 def _add_flat_trees(
     X: np.ndarray,

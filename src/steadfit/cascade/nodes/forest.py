@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numba import njit, types
+from numba import types
 
 from steadfit.cascade.data.features import read_only
 from steadfit.cascade.nodes.flat import MOST_SPLITS, FlatTrees
 from steadfit.core.archive import checked_array
 from steadfit.core.compute.caching import cached_property
-from steadfit.core.compute.compiling import cached
+from steadfit.core.compute.compiling import kernel
 
 LEAF = -1
 _ROWS_TO_FLATTEN = 32  # With fewer, most lanes of a flat tree's block would be idle.
@@ -163,9 +163,8 @@ def _rounded_down(thresholds: np.ndarray) -> np.ndarray:
 
 
 # With a signature it is compiled on import, and so never eats into a time limit.
-@cached(
-    njit,
-    types.void(
+@kernel(
+    signature=types.void(
         read_only(types.float32, 2),
         read_only(types.int32, 1),
         read_only(types.int32, 1),
@@ -175,7 +174,6 @@ def _rounded_down(thresholds: np.ndarray) -> np.ndarray:
         read_only(types.float32, 2),
         types.float64[:, ::1],
     ),
-    nogil=True,
 )
 def _add_trees(
     X: np.ndarray,

@@ -1,22 +1,20 @@
 """A kernel machine's predictions in one compiled pass, which stores no kernel matrix."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from llvmlite import ir
-from numba import njit, types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numba import types
 
 from steadfit.cascade.data.features import read_only
 from steadfit.cascade.nodes.metric import FARTHEST, Metric
-from steadfit.core.compute.compiling import cached
+from steadfit.core.compute.compiling import kernel
 from steadfit.core.compute.simd import (
     STRIP_VECTORS,
     VECTOR_BYTES,
     filled,
     if_less,
     lane_sum,
+    sqrt,
     store,
     strip,
 )
@@ -53,26 +51,14 @@ class PackedRows(NamedTuple):
         return total
 
 
-@intrinsic
-def _root(typing: Any, lanes: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(args[0].type, [args[0].type])
-        name = f"llvm.sqrt.v{lanes.count}f32"
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
-
-    return lanes(lanes), lower
-
-
-@cached(
-    njit,
-    types.void(
+@kernel(
+    signature=types.void(
         read_only(types.float32, 3),
         read_only(types.float32, 1),
         read_only(types.float32, 2),
         read_only(types.float32, 2),
         types.float64[:, ::1],
     ),
-    nogil=True,
 )
 def _add_kernels(
     X: np.ndarray, sizes: np.ndarray, known: np.ndarray, weights: np.ndarray, total: np.ndarray
@@ -89,8 +75,8 @@ def _add_kernels(
                     near = strip(known, first + column, 0) - X[row, 0, column]
                     far = strip(known, first + column, _STRIP) - X[row, 1, column]
                     smooth, rough = smooth + near * near, rough + far * far
-                store(values, 0, at, _root(if_less(smooth, FARTHEST**2, smooth, FARTHEST**2)))
-                store(values, 1, at, _root(if_less(rough, FARTHEST**2, rough, FARTHEST**2)))
+                store(values, 0, at, sqrt(if_less(smooth, FARTHEST**2, smooth, FARTHEST**2)))
+                store(values, 1, at, sqrt(if_less(rough, FARTHEST**2, rough, FARTHEST**2)))
             for at in range(0, count, _STRIP):
                 smooth, rough = strip(values, 0, at), strip(values, 1, at)
                 broad = (smooth * sizes[0] + sizes[0]) * exp(zero - smooth)

@@ -1,148 +1,210 @@
-"""Numba's cache of compiled code, which saves time where it works and is no loss where not."""
+"""The decorators that compile with Numba, and the cache of compiled code.
 
+Numba renews a cached function only when its own file changes. So each module's kernels are cached
+in a folder that is named by a hash of all that they are compiled from. Under NUMBA_DISABLE_JIT=1
+every decorated function runs as plain Python.
+"""
+
+import hashlib
+import inspect
 import logging
 import os
 import pickle
-import subprocess
+import shutil
 import sys
+import tempfile
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, suppress
 from enum import EnumType
-from functools import cache
-from typing import Any
+from functools import cache, partial, wraps
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from numba import njit
-from numba.core.caching import FunctionCache
-from numba.core.ccallback import CFunc
-from numba.core.compiler import Compiler
-from numba.core.dispatcher import Dispatcher
-from numba.core.extending import _Intrinsic
-from numba.core.runtime import rtsys
+import numba
+import numpy as np
+from numba.core import event
+from numba.extending import lower_builtin, register_jitable, type_callable
 
-from steadfit.core.compute.linking import AS_WRITTEN
-
-# What reading a file raises after a crash or a full disk has cut it short.
-_DAMAGE = (EOFError, pickle.UnpicklingError)
-_COMPILED = (Dispatcher, _Intrinsic, EnumType)
-#: For a function that another process is compiling, what waits until it has.
-_awaited: dict[Any, Callable[[], None]] = {}
+# What Numba raises for a cache that it cannot read or write, as after a crash or on a full disk.
+_CACHE_ERRORS = (EOFError, pickle.UnpicklingError, OSError)
+_FOLDERS_KEPT = 4  # For each module, so that a few installations can share a cache.
+_source_hashes: dict[str, str] = {}
+_redirect_lock = threading.Lock()
+_this_thread = threading.local()
 
 
-class _MendingCache(FunctionCache):
-    def __init__(self, function: Any, makes_arrays: bool) -> None:
-        super().__init__(function)
-        self._makes_arrays = makes_arrays
-        # Numba watches only the function's own file.
-        others = sorted(_borrowed_files(function.__module__))
-        stamps = [(found.st_mtime, found.st_size) for found in map(os.stat, others)]
-        self._cache_file._source_stamp = self._cache_file._source_stamp, *stamps
+def kernel(function: Any = None, *, signature: Any = None, **options: Any) -> Any:
+    """Compile a function that Python calls. It is cached, and releases the GIL.
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        # Numba would first import all that it can compile, which finished code never needs.
-        if self._makes_arrays:
-            rtsys.initialize(context)
-        if wait := _awaited.pop(self._py_func, None):
-            wait()
-        if (found := self._loaded(signature, context)) is None:
-            _announce()
-        return found
+    With a `signature` it is compiled at once, and otherwise when it first meets each set of types.
+    """
+    if function is None:
+        return partial(kernel, signature=signature, **options)
+    if numba.config.DISABLE_JIT:
+        return np.errstate(all="ignore")(function)
+    jit = partial(numba.njit, signature, nogil=True, error_model="numpy", **options)
+    compiled = _with_cache(jit, function)
 
-    def _loaded(self, signature: Any, context: Any) -> Any:
+    @wraps(function)
+    def run(*arguments: Any) -> Any:
+        nonlocal compiled
         try:
-            return self._load_overload(signature, context)
-        except (*_DAMAGE, OSError):
-            with suppress(OSError):
-                self.flush()
-            return None
+            return compiled(*arguments)
+        except _CACHE_ERRORS:
+            compiled = _discard_cache(jit, function)
+            return compiled(*arguments)
 
-    def is_empty(self) -> bool:
-        with suppress(*_DAMAGE, OSError):
-            return not self._cache_file._load_index()
-        return False
+    return run
 
-    def save_overload(self, *arguments: Any) -> None:
-        with suppress(*_DAMAGE, OSError):
-            super().save_overload(*arguments)
+
+def c_function(function: Any, signature: Any) -> Callable[[], int]:
+    """Return a function that gives the address of `function` in C, and first compiles it."""
+    _hash_source(function.__module__)
+    jit = partial(numba.cfunc, signature, error_model="numpy")
+    compiled = cache(partial(_with_cache, jit, function))
+    return lambda: int(compiled().address)
+
+
+def inner(function: Any = None, *, forceinline: bool = False, **options: Any) -> Any:
+    """Compile a function that only kernels call. LLVM decides whether to inline it."""
+    if function is None:
+        return partial(inner, forceinline=forceinline, **options)
+    _hash_source(function.__module__)
+    return register_jitable(error_model="numpy", forceinline=forceinline, **options)(function)
+
+
+#: Compiles an `inner` function that LLVM must inline.
+inlined = inner(forceinline=True)
+
+
+def spliced(function: Any) -> Any:
+    """Paste a function into its one caller, which saves optimising it twice."""
+    _hash_source(function.__module__)
+    return numba.njit(inline="always")(function)
+
+
+class CallSite(NamedTuple):
+    """What Numba provides for emitting the LLVM instructions of one call."""
+
+    context: Any
+    builder: Any
+    signature: Any
+
+
+def primitive(returns: Any, python: Callable[..., Any]) -> Callable[[Any], Any]:
+    """Define an operation for kernels by a function that emits its LLVM instructions.
+
+    That function takes a `CallSite` and the operation's arguments. `returns` is the result's Numba
+    type, or a function of the arguments' types. `python` does the operation outside compiled code.
+    """
+
+    def define(emit: Any) -> Any:
+        _hash_source(emit.__module__)
+
+        def result_type(*kinds: Any) -> Any:
+            return returns if isinstance(returns, numba.types.Type) else returns(*kinds)
+
+        operation = wraps(emit)(lambda *arguments: python(*arguments))
+        vars(result_type)["__signature__"] = inspect.signature(partial(emit, None))
+        type_callable(operation)(lambda context: result_type)
+        lower_builtin(operation, numba.types.VarArg(numba.types.Any))(
+            lambda context, builder, call, args: emit(CallSite(context, builder, call), *args)
+        )
+        return operation
+
+    return define
+
+
+def _hash_source(module: str) -> str:
+    """Return a hash of a module's file, and of the constants and compiled code that it imports.
+
+    It is taken during the import, since the file may be edited before a kernel is first called.
+    """
+    if module not in _source_hashes:
+        names = vars(sys.modules[module])
+        parts = [numba.__version__, *map(_hashed_part, list(names.values()))]
+        with suppress(OSError):  # Numba caches nothing from a module that has no file.
+            parts.append(Path(names["__file__"]).read_bytes())
+        _source_hashes[module] = hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+    return _source_hashes[module]
+
+
+def _hashed_part(value: Any) -> Any:
+    """Return what a global contributes to the compiled code that reads it."""
+    if isinstance(value, int | float | tuple | np.ndarray | np.generic | np.dtype):
+        return pickle.dumps(value)
+    if isinstance(value, type):
+        return list(value) if isinstance(value, EnumType) else getattr(value, "_fields", None)
+    home = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", "")
+    return _source_hashes.get(home)
+
+
+def _cache_roots() -> Iterator[Path]:
+    """Yield the places for the cache, in the order in which Numba tries its own."""
+    if numba.config.CACHE_DIR:
+        yield Path(numba.config.CACHE_DIR, "steadfit")
+    yield Path(__file__).with_name("__pycache__") / "kernels"
+    with suppress(RuntimeError):  # The user may have no home.
+        yield Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "steadfit")
+
+
+def _cache_folder(module: str) -> Path | None:
+    """Return a writable folder for a module's compiled code, and delete its oldest others."""
+    for root in _cache_roots():
+        folder = root / f"{module}-{_hash_source(module)}"
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+            others = sorted(set(root.glob(f"{module}-*")) - {folder}, key=os.path.getmtime)
+            for old in others[: 1 - _FOLDERS_KEPT]:
+                shutil.rmtree(old, ignore_errors=True)
+            return folder
+    return None
+
+
+def _with_cache(jit: Any, function: Any) -> Any:
+    """Decorate a function with `jit`, cached in its module's folder if there is one.
+
+    Numba reads CACHE_DIR only as it decorates, so the user's value is back before it compiles.
+    """
+    try:
+        with ExitStack() as _this_thread.redirect:
+            _this_thread.redirect.enter_context(_redirect_lock)
+            folder = _cache_folder(function.__module__)
+            _this_thread.redirect.callback(
+                setattr, numba.config, "CACHE_DIR", numba.config.CACHE_DIR
+            )
+            numba.config.CACHE_DIR = str(folder or numba.config.CACHE_DIR)
+            return jit(cache=folder is not None)(function)
+    except (*_CACHE_ERRORS, RuntimeError):  # The last is for a function that has no source file.
+        return _discard_cache(jit, function)
+
+
+def _discard_cache(jit: Any, function: Any) -> Any:
+    """Delete a module's cache for the next process to fill, and decorate without one."""
+    with _redirect_lock:
+        if folder := _cache_folder(function.__module__):
+            shutil.rmtree(folder, ignore_errors=True)
+    return jit()(function)
+
+
+class _CompileListener(event.Listener):
+    """Announces that a kernel is being compiled, and gives the user's CACHE_DIR back."""
+
+    def on_start(self, compiler_pass: Any) -> None:
+        if compiler_pass.data["module"] in _source_hashes:
+            getattr(_this_thread, "redirect", ExitStack()).close()
+            _announce_once()
+
+    def on_end(self, compiler_pass: Any) -> None:
+        pass
 
 
 @cache
-def _borrowed_files(module: str) -> frozenset[str]:
-    """The other files whose compiled functions and numberings a module imports, at any depth."""
-    values = vars(sys.modules[module]).values() if module in sys.modules else ()
-    homes = {one.__module__ for one in values if isinstance(one, _COMPILED)} - {module}
-    ours = [name for name in homes if name.partition(".")[0] == module.partition(".")[0]]
-    files = frozenset(str(sys.modules[name].__file__) for name in ours)
-    return files.union(*map(_borrowed_files, ours))
-
-
-def cached(compiler: Callable[..., Any], *signatures: Any, **options: Any) -> Callable[[Any], Any]:
-    """A decorator such as `njit(cache=True)`, which survives a damaged or read-only cache.
-
-    With `signatures` it is compiled at once, and for no other types.
-    """
-
-    def decorate(function: Any) -> Any:
-        kernel = _with_cache(compiler(**options)(function), function, options.get("_nrt", True))
-        for signature in signatures:
-            kernel.compile(signature)
-        kernel.disable_compile(bool(signatures))
-        return kernel
-
-    return decorate
-
-
-_KERNEL = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-#: Each decorates a kernel whose loops are short, or written for vectors. The first makes no arrays.
-kernel = cached(njit, pipeline_class=AS_WRITTEN, _nrt=False, **_KERNEL)
-allocating_kernel = cached(njit, pipeline_class=AS_WRITTEN, **_KERNEL)
-
-
-def vectorised_kernel(**options: Any) -> Callable[[Any], Any]:
-    """The same for one whose loops LLVM should vectorise."""
-    return cached(njit, **_KERNEL, **options)
-
-
-def c_function(function: Any, signature: Any, vectorised: bool = False) -> Any:
-    """As `cached`, for `cfunc`. It is compiled, or read from the cache, at once."""
-    options = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True}
-    compiler = Compiler if vectorised else AS_WRITTEN
-    kernel = CFunc(function, (signature.args, signature.return_type), {}, options, compiler)
-    _with_cache(kernel, function, makes_arrays=False).compile()
-    return kernel
-
-
-@contextmanager
-def compiled_aside(kernel: Any, script: str, meanwhile: Callable[[], None]) -> Iterator[None]:
-    """If the kernel is not cached, have another process run the module `script`, which uses it.
-
-    Numba compiles one function at a time, so that is the only way to use a second core. When this
-    process comes to need the kernel, it first does the work of `meanwhile`.
-    """
-    if not (isinstance(kernel._cache, _MendingCache) and kernel._cache.is_empty()):
-        yield
-        return
-
-    def wait() -> None:
-        meanwhile()
-        helper.wait()
-
-    command, quiet = [sys.executable, "-P", "-m", script], subprocess.DEVNULL
-    with subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet) as helper:
-        _awaited[kernel.py_func] = wait
-        try:
-            yield
-        finally:
-            _awaited.pop(kernel.py_func, None)
-            helper.kill()
-
-
-@cache
-def _announce() -> None:
+def _announce_once() -> None:
     logging.getLogger("steadfit").info("Compiling for this processor. It takes some seconds, once.")
 
 
-def _with_cache(kernel: Any, function: Any, makes_arrays: bool) -> Any:
-    # A RuntimeError means that no folder is writable, so each process compiles for itself.
-    with suppress(RuntimeError, OSError):
-        kernel._cache = _MendingCache(function, makes_arrays)
-    return kernel
+_hash_source(__name__)
+event.register("numba:run_pass", _CompileListener())

@@ -1,23 +1,34 @@
-"""Explicit vectors for Numba kernels.
+"""Explicit SIMD vectors for Numba kernels.
 
 Left to itself, LLVM does not keep a tile of sums in registers. The `Lanes` type is a plain LLVM
 vector, which every processor's back end splits into whatever registers it has. It supports
-`+ - * /`, with scalars broadcast, and a product that feeds a sum is fused.
+`+ - * /`, with scalars broadcast, and a product that feeds a sum is fused. A *strip* is a `Lanes`
+that is STRIP_VECTORS registers long.
+
+Loads and stores check no bounds. They address `array[row, column]` in a C-ordered matrix, or
+`array[row + column]` if `array` is a pointer.
 """
 
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
-from llvmlite import ir
-from numba import types
+import numpy as np
+from llvmlite import binding, ir
+from numba import config, types
 from numba.core import cgutils
-from numba.core.registry import cpu_target
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
-_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2]
-VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32
+from steadfit.core.compute.compiling import CallSite, primitive
+from steadfit.core.compute.pointers import Pointer
+
+_features = config.CPU_FEATURES
+if _features is None:
+    with suppress(RuntimeError):  # LLVM cannot list every processor's features.
+        _features = binding.get_host_cpu_features().flatten()
+VECTOR_BYTES = 64 if "+avx512f" in (_features or "") else 32
 STRIP_VECTORS = 4  # Four independent sums hide the latency of a fused multiply-add.
 
 _INT32 = ir.IntType(32)
@@ -38,267 +49,256 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
 
 
+class _PythonLanes(np.ndarray):
+    """What stands for `Lanes` in plain Python. As in compiled code, `+=` makes a new value."""
+
+    __iadd__: Any = np.ndarray.__add__
+
+
+def _python_lanes(values: Any) -> Any:
+    return np.array(values).view(_PythonLanes)
+
+
+def _python_memory(array: Any, row: int, column: int, count: int) -> Any:
+    """Return a view of `count` numbers from a place on, which may run past the end of its row."""
+    if isinstance(array, Pointer):
+        return array.view(row + column, count)
+    start = int(row) * array.shape[1] + int(column)
+    return Pointer(array.ctypes.data, array.dtype).view(start, count)
+
+
+def _python_load(array: Any, row: int, column: int, count: int) -> Any:
+    return _python_lanes(_python_memory(array, row, column, count))
+
+
+def _python_store(array: Any, row: int, column: int, lanes: Any) -> None:
+    _python_memory(array, row, column, len(lanes))[:] = lanes
+
+
+def _python_add_into(array: Any, row: int, column: int, lanes: Any) -> None:
+    _python_memory(array, row, column, len(lanes))[:] += lanes
+
+
+def _python_down(array: Any, row: int, column: int) -> Any:
+    return _python_lanes(
+        [_python_load(array, row + i, column, 1)[0] for i in range(lanes_in(array))]
+    )
+
+
+def lanes_type(*kinds: Any) -> Any:
+    """Return the first of these Numba types that is a `Lanes`, or None."""
+    return next((kind for kind in kinds if isinstance(kind, Lanes)), None)
+
+
+def _vector_type(array: Any, vectors: int = 1) -> Lanes:
+    return Lanes(array.dtype, 8 * VECTOR_BYTES * vectors // array.dtype.bitwidth)
+
+
 def constant_vector(kind: Any, value: float) -> Any:
     return ir.Constant(kind, [value] * kind.count)
 
 
-def _broadcast(builder: Any, scalar: Any, count: int) -> Any:
-    empty = ir.Constant(ir.VectorType(scalar.type, count), ir.Undefined)
-    first = builder.insert_element(empty, scalar, _INT32(0))
-    return builder.shuffle_vector(first, empty, constant_vector(ir.VectorType(_INT32, count), 0))
+def _shuffle(builder: Any, first: Any, second: Any, places: Sequence[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(_INT32, len(places))(list(places)))
 
 
-def _first_lanes(kinds: Sequence[Any]) -> Any:
-    return next((kind for kind in kinds if isinstance(kind, Lanes)), None)
+def _broadcast(site: CallSite, *values: Any) -> list[Any]:
+    """Return a call's arguments as vectors of one type, with each scalar in every lane."""
+    (context, builder, signature), vectors = site, []
+    lanes = lanes_type(*signature.args)
+    empty = ir.Constant(context.get_value_type(lanes), ir.Undefined)
+    for kind, value in zip(signature.args, values, strict=True):
+        if not isinstance(kind, Lanes):
+            scalar = context.cast(builder, value, kind, lanes.dtype)
+            first = builder.insert_element(empty, scalar, _INT32(0))
+            value = _shuffle(builder, first, empty, [0] * lanes.count)
+        vectors.append(value)
+    return vectors
 
 
-def _operands(context: Any, builder: Any, kinds: Sequence[Any], values: Sequence[Any]) -> list[Any]:
-    """The arguments as vectors of one type, with scalars broadcast."""
-    lanes = _first_lanes(kinds)
-    return [
-        value
-        if isinstance(kind, Lanes)
-        else _broadcast(builder, context.cast(builder, value, kind, lanes.dtype), lanes.count)
-        for kind, value in zip(kinds, values, strict=True)
-    ]
+def _call_llvm(site: CallSite, name: str, result: Any, *args: Any, **flags: Any) -> Any:
+    """Call one of LLVM's intrinsics. A {} in its name stands for the type of the `Lanes`."""
+    if lanes := lanes_type(*site.signature.args):
+        name = name.format(f"v{lanes.count}f{lanes.dtype.bitwidth}")
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return site.builder.call(site.builder.module.declare_intrinsic(name, fnty=kind), args, **flags)
 
 
-def _call(builder: Any, name: str, result: Any, *args: Any, **flags: Any) -> Any:
-    signature = ir.FunctionType(result, [arg.type for arg in args])
-    function = cgutils.get_or_insert_function(builder.module, signature, name)
-    return builder.call(function, args, **flags)
-
-
-def _suffix(lanes: Lanes) -> str:
-    return f"v{lanes.count}f{lanes.dtype.bitwidth}"
-
-
-def _define_arithmetic(symbols: Sequence[Callable[..., Any]], instruction: str) -> None:
+def _define_arithmetic(symbol: Callable[..., Any], instruction: str) -> None:
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        left, right = _operands(context, builder, signature.args, args)
+        left, right = _broadcast(CallSite(context, builder, signature), *args)
         return getattr(builder, instruction)(left, right, flags=("contract",))
 
-    for symbol in symbols:
-        type_callable(symbol)(lambda context: lambda left, right: _first_lanes((left, right)))
-        for pair in ((Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)):
-            lower_builtin(symbol, *pair)(lower)
+    type_callable(symbol)(lambda context: lambda left, right: lanes_type(left, right))
+    for pair in ((Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)):
+        lower_builtin(symbol, *pair)(lower)
 
 
-_define_arithmetic((operator.add, operator.iadd), "fadd")
-_define_arithmetic((operator.sub,), "fsub")
-_define_arithmetic((operator.mul,), "fmul")
-_define_arithmetic((operator.truediv,), "fdiv")
+_define_arithmetic(operator.add, "fadd")
+_define_arithmetic(operator.iadd, "fadd")
+_define_arithmetic(operator.sub, "fsub")
+_define_arithmetic(operator.mul, "fmul")
+_define_arithmetic(operator.truediv, "fdiv")
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
-    """The address of `array[row, column]`, which are the first three arguments.
+def _address(site: CallSite, place: Sequence[Any], pointee: Any, down: int = 0) -> Any:
+    """Return a pointer to the place (array, row, column), or to one that lies rows `down`."""
+    context, builder, signature = site
+    data, kind = place[0], signature.args[0]
+    row, column = (context.cast(builder, place[n], signature.args[n], types.intp) for n in (1, 2))
+    if not isinstance(kind, types.CPointer):
+        assert kind.layout == "C" and kind.ndim == 2
+        array = cgutils.create_struct_proxy(kind)(context, builder, value=data)
+        data, stride = array.data, builder.extract_value(array.shape, 1)
+        row = builder.mul(builder.add(row, row.type(down)), stride)
+    return builder.bitcast(builder.gep(data, [builder.add(row, column)]), pointee.as_pointer())
 
-    For a pointer in place of the array, it is that of `array[row + column]`.
-    """
-    index = [context.cast(builder, args[n], signature.args[n], types.intp) for n in (1, 2)]
-    if isinstance(signature.args[0], types.CPointer):
-        pointer = builder.gep(args[0], [builder.add(*index)])
-    else:
-        array = context.make_array(signature.args[0])(context, builder, args[0])
-        pointer = cgutils.get_item_pointer(context, builder, signature.args[0], array, index)
-    return builder.bitcast(pointer, pointee.as_pointer())
+
+@primitive(types.intp, lambda array: VECTOR_BYTES // array.dtype.itemsize)
+def lanes_in(site: CallSite, array: Any) -> Any:
+    """Return how many of an array's numbers fill a vector. Unlike `itemsize`, it is a constant."""
+    return site.context.get_constant(types.intp, _vector_type(site.signature.args[0]).count)
 
 
-def _define_load(size: int) -> Any:
-    @intrinsic
-    def load(typing: Any, array: Any, row: Any, column: Any) -> Any:
-        lanes = Lanes(array.dtype, 8 * size // array.dtype.bitwidth)
-
-        def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            kind = context.get_value_type(lanes)
-            return builder.load(_address(context, builder, signature, args, kind), align=1)
-
-        return lanes(array, row, column), lower
+def _define_load(vectors: int) -> Any:
+    @primitive(
+        lambda array, row, column: _vector_type(array, vectors),
+        lambda array, row, column: _python_load(array, row, column, vectors * lanes_in(array)),
+    )
+    def load(site: CallSite, array: Any, row: Any, column: Any) -> Any:
+        """Return the lanes that lie along a row from `array[row, column]`."""
+        kind = site.context.get_value_type(site.signature.return_type)
+        return site.builder.load(_address(site, (array, row, column), kind), align=1)
 
     return load
 
 
-# Each reads along a row from `array[row, column]`, with no bounds check.
-vector = _define_load(VECTOR_BYTES)
-strip = _define_load(VECTOR_BYTES * STRIP_VECTORS)
+vector, strip = _define_load(1), _define_load(STRIP_VECTORS)
 
 
-@intrinsic
-def lanes_in(typing: Any, array: Any) -> Any:
-    """How many of an array's numbers fill a vector. Unlike its `itemsize`, this is a constant."""
-    count = 8 * VECTOR_BYTES // array.dtype.bitwidth
-    return types.intp(array), lambda context, *_: context.get_constant(types.intp, count)
+@primitive(
+    lambda array, row, column, like: like if array.dtype == like.dtype else None,
+    lambda array, row, column, like: _python_load(array, row, column, len(like)),
+)
+def load_like(site: CallSite, array: Any, row: Any, column: Any, like: Any) -> Any:
+    """Return as many lanes as `like` has, along a row from `array[row, column]`."""
+    return site.builder.load(_address(site, (array, row, column), like.type), align=1)
 
 
-@intrinsic
-def load_like(typing: Any, array: Any, row: Any, column: Any, like: Any) -> Any:
-    """The same, for as many lanes as `like` has."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args, args[3].type), align=1)
-
-    return (like(array, row, column, like), lower) if array.dtype == like.dtype else None
-
-
-def _read_down(context: Any, builder: Any, signature: Any, args: Any, columns: int) -> list[Any]:
-    """A vector for each of some adjacent columns. Plain loads beat a gather instruction."""
-    array = signature.args[0]
-    piece = ir.VectorType(context.get_value_type(array.dtype), columns)
-    top = _address(context, builder, signature, args, piece.element)
-    stride = builder.extract_value(context.make_array(array)(context, builder, args[0]).shape, 1)
-    count = 8 * VECTOR_BYTES // array.dtype.bitwidth
-    rows = (builder.gep(top, [builder.mul(stride, stride.type(row))]) for row in range(count))
-    pieces = [builder.load(builder.bitcast(row, piece.as_pointer()), align=1) for row in rows]
+def _read_down(site: CallSite, place: Sequence[Any], columns: int) -> list[Any]:
+    """Return a vector for each of some adjacent columns. Plain loads beat a gather instruction."""
+    builder, lanes = site.builder, _vector_type(site.signature.args[0])
+    piece, rows = (
+        ir.VectorType(site.context.get_value_type(lanes.dtype), columns),
+        range(lanes.count),
+    )
+    pieces = [builder.load(_address(site, place, piece, row), align=1) for row in rows]
     # Even rows are joined, and odd ones, so that the last shuffles stay within 128 bits.
-    even, odd = (_joined(builder, pieces[first::2]) for first in (0, 1))
-    places = [row // 2 * columns + row % 2 * even.type.count for row in range(count)]
-    return [_shuffled(builder, even, odd, [at + j for at in places]) for j in range(columns)]
+    even, odd = (_concatenate(builder, pieces[first::2]) for first in (0, 1))
+    places = [row // 2 * columns + row % 2 * even.type.count for row in rows]
+    return [_shuffle(builder, even, odd, [at + j for at in places]) for j in range(columns)]
 
 
-def _shuffled(builder: Any, first: Any, second: Any, places: Sequence[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.VectorType(_INT32, len(places))(list(places)))
-
-
-def _joined(builder: Any, pieces: Sequence[Any]) -> Any:
+def _concatenate(builder: Any, pieces: Sequence[Any]) -> Any:
     if (half := len(pieces) // 2) == 0:
         return pieces[0]
-    first, second = _joined(builder, pieces[:half]), _joined(builder, pieces[half:])
-    return _shuffled(builder, first, second, range(2 * first.type.count))
+    first, second = _concatenate(builder, pieces[:half]), _concatenate(builder, pieces[half:])
+    return _shuffle(builder, first, second, range(2 * first.type.count))
 
 
-def _define_read_down(columns: int) -> Any:
-    @intrinsic
-    def read(typing: Any, array: Any, row: Any, column: Any) -> Any:
-        lanes = Lanes(array.dtype, 8 * VECTOR_BYTES // array.dtype.bitwidth)
-        result = types.UniTuple(lanes, columns) if columns > 1 else lanes
-
-        def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            vectors = _read_down(context, builder, signature, args, columns)
-            return context.make_tuple(builder, result, vectors) if columns > 1 else vectors[0]
-
-        return (result(array, row, column), lower) if array.layout == "C" else None
-
-    return read
+@primitive(lambda array, row, column: _vector_type(array), _python_down)
+def vector_down(site: CallSite, array: Any, row: Any, column: Any) -> Any:
+    """Return the vector that lies down a column from `array[row, column]`."""
+    return _read_down(site, (array, row, column), 1)[0]
 
 
-# Each reads down a C-ordered array from `array[row, column]`: one column, or that and the next.
-vector_down, pair_down = _define_read_down(1), _define_read_down(2)
+@primitive(
+    lambda array, row, column: types.UniTuple(_vector_type(array), 2),
+    lambda array, row, column: tuple(_python_down(array, row, column + j) for j in (0, 1)),
+)
+def pair_down(site: CallSite, array: Any, row: Any, column: Any) -> Any:
+    """Return the `vector_down` of a column and that of the next."""
+    pair = _read_down(site, (array, row, column), 2)
+    return site.context.make_tuple(site.builder, site.signature.return_type, pair)
 
 
-@intrinsic
-def store(typing: Any, array: Any, row: Any, column: Any, lanes: Any) -> Any:
-    """Write along a row from `array[row, column]`."""
+@primitive(
+    lambda array, row, column, lanes: types.void if array.dtype == lanes.dtype else None,
+    _python_store,
+)
+def store(site: CallSite, array: Any, row: Any, column: Any, lanes: Any) -> None:
+    """Write lanes along a row from `array[row, column]`."""
+    site.builder.store(lanes, _address(site, (array, row, column), lanes.type), align=1)
 
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[3], _address(context, builder, signature, args, args[3].type), align=1)
 
-    return (types.void(array, row, column, lanes), lower) if array.dtype == lanes.dtype else None
+@primitive(types.void, _python_add_into)
+def add_into(site: CallSite, array: Any, row: Any, column: Any, lanes: Any) -> None:
+    """Add lanes to a row of float64 totals, from `array[row, column]`."""
+    builder, kind = site.builder, ir.VectorType(ir.DoubleType(), lanes.type.count)
+    address = _address(site, (array, row, column), kind)
+    total = builder.fadd(builder.load(address, align=1), builder.fpext(lanes, kind))
+    builder.store(total, address, align=1)
 
 
-@intrinsic
-def prefetch(typing: Any, array: Any, row: Any, column: Any) -> Any:
+@primitive(types.void, lambda array, row, column: None)
+def prefetch(site: CallSite, array: Any, row: Any, column: Any) -> None:
     """Ask for `array[row, column]` ahead of its use. A place beyond the array does no harm."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _address(context, builder, signature, args, ir.IntType(8))
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *map(_INT32, (0, 2, 1)))
-
-    return types.void(array, row, column), lower
+    address = _address(site, (array, row, column), ir.IntType(8))
+    _call_llvm(site, "llvm.prefetch.p0", ir.VoidType(), address, *map(_INT32, (0, 2, 1)))
 
 
-@intrinsic
-def add_into(typing: Any, array: Any, row: Any, column: Any, lanes: Any) -> Any:
-    """Add to a row of float64 totals, from `array[row, column]`."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        kind = ir.VectorType(ir.DoubleType(), lanes.count)
-        address = _address(context, builder, signature, args, kind)
-        total = builder.fadd(builder.load(address, align=1), builder.fpext(args[3], kind))
-        builder.store(total, address, align=1)
-
-    return types.void(array, row, column, lanes), lower
+@primitive(types.int64, lambda left, right: sum(1 << int(i) for i in np.flatnonzero(left < right)))
+def lanes_less(site: CallSite, left: Any, right: Any) -> Any:
+    """Return a mask with a bit for each lane, which is set where `left < right`."""
+    less = site.builder.fcmp_ordered("<", *_broadcast(site, left, right))
+    return site.builder.zext(
+        site.builder.bitcast(less, ir.IntType(less.type.count)), ir.IntType(64)
+    )
 
 
-@intrinsic
-def lanes_less(typing: Any, left: Any, right: Any) -> Any:
-    """A whole number with a bit for each lane, which is set where `left < right`."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        less = builder.fcmp_ordered("<", *_operands(context, builder, signature.args, args))
-        return builder.zext(builder.bitcast(less, ir.IntType(less.type.count)), ir.IntType(64))
-
-    return types.int64(left, right), lower
+@primitive(types.int64, lambda mask: (mask & -mask).bit_length() - 1)
+def first_lane(site: CallSite, mask: Any) -> Any:
+    """Return the position of a mask's lowest bit that is set."""
+    return site.builder.cttz(mask, ir.IntType(1)(1))
 
 
-@intrinsic
-def first_lane(typing: Any, bits: Any) -> Any:
-    """The position of the lowest bit that is set."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.cttz(args[0], cgutils.true_bit)
-
-    return bits(bits), lower
+@primitive(lanes_type, lambda like, value: np.full_like(like, np.asarray(value)))
+def filled(site: CallSite, like: Any, value: Any) -> Any:
+    """Return lanes of the type of `like`, with `value` in each."""
+    return _broadcast(site, like, value)[1]
 
 
-@intrinsic
-def filled(typing: Any, like: Any, value: Any) -> Any:
-    """`value` in every lane of a vector of the same type as `like`."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _operands(context, builder, signature.args, args)[1]
-
-    return like(like, value), lower
-
-
-@intrinsic
-def if_less(typing: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
-    """`then if left < right else otherwise`, lane by lane. NaN is not less than anything."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        a, b, yes, no = _operands(context, builder, signature.args, args)
-        return builder.select(builder.fcmp_ordered("<", a, b), yes, no)
-
-    return _first_lanes((left, right))(left, right, then, otherwise), lower
+@primitive(
+    lanes_type, lambda left, right, *choices: _python_lanes(np.where(left < right, *choices))
+)
+def if_less(site: CallSite, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    """Return `then if left < right else otherwise`, lane by lane. NaN is less than nothing."""
+    left, right, then, otherwise = _broadcast(site, left, right, then, otherwise)
+    return site.builder.select(site.builder.fcmp_ordered("<", left, right), then, otherwise)
 
 
-@intrinsic
-def lane_sum(typing: Any, lanes: Any) -> Any:
-    """The sum of the lanes."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        element = args[0].type.element
-        name = f"llvm.vector.reduce.fadd.{_suffix(lanes)}"
-        return _call(builder, name, element, element(0.0), args[0], fastmath=("reassoc",))
-
-    return lanes.dtype(lanes), lower
+@primitive(lambda lanes: lanes.dtype, lambda lanes: np.asarray(lanes).sum())
+def lane_sum(site: CallSite, lanes: Any) -> Any:
+    """Return the sum of the lanes, taken in any order."""
+    name, element = "llvm.vector.reduce.fadd.{}", lanes.type.element
+    return _call_llvm(site, name, element, element(0.0), lanes, fastmath=("reassoc",))
 
 
-@intrinsic
-def fold(typing: Any, lanes: Any) -> Any:
-    """The sum of a strip's vectors, as one vector."""
-    part = Lanes(lanes.dtype, lanes.count // STRIP_VECTORS)
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        spans = (range(at, at + part.count) for at in range(0, lanes.count, part.count))
-        parts = [_shuffled(builder, args[0], args[0], span) for span in spans]
-        return reduce(lambda a, b: builder.fadd(a, b, flags=("contract",)), parts)
-
-    return part(lanes), lower
+@primitive(_vector_type, lambda lanes: lanes.reshape(STRIP_VECTORS, -1).sum(axis=0))
+def fold(site: CallSite, lanes: Any) -> Any:
+    """Return the sum of a strip's vectors, as one vector."""
+    count = site.signature.return_type.count
+    spans = (range(at, at + count) for at in range(0, lanes.type.count, count))
+    parts = [_shuffle(site.builder, lanes, lanes, span) for span in spans]
+    return reduce(lambda a, b: site.builder.fadd(a, b, flags=("contract",)), parts)
 
 
-@intrinsic
-def rounded(typing: Any, lanes: Any) -> Any:
-    """A product that is not to be fused with a sum, so that x·x − x·x is exactly zero."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _call(builder, f"llvm.arithmetic.fence.{_suffix(lanes)}", args[0].type, args[0])
-
-    return lanes(lanes), lower
+@primitive(lanes_type, lambda lanes: lanes)
+def rounded(site: CallSite, lanes: Any) -> Any:
+    """Keep a product from being fused with a sum, so that x·x − x·x is exactly zero."""
+    return _call_llvm(site, "llvm.arithmetic.fence.{}", lanes.type, lanes)
 
 
-@intrinsic
-def sqrt(typing: Any, lanes: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _call(builder, f"llvm.sqrt.{_suffix(lanes)}", args[0].type, args[0])
-
-    return lanes(lanes), lower
+@primitive(lanes_type, np.sqrt)
+def sqrt(site: CallSite, lanes: Any) -> Any:
+    return _call_llvm(site, "llvm.sqrt.{}", lanes.type, lanes)

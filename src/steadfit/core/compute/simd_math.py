@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.extending import intrinsic
 
-from steadfit.core.compute.simd import Lanes, constant_vector
+from steadfit.core.compute.compiling import CallSite, primitive
+from steadfit.core.compute.simd import Lanes, constant_vector, lanes_type
 
 # Terms of each series that reach full precision, by the width of the float in bits.
 _EXP_TERMS = {32: 8, 64: 13}
@@ -46,25 +46,19 @@ def _economised_series(bits: int) -> list[float]:
 
 
 def _define_exp(series: Callable[[int], list[float]]) -> Any:
-    @intrinsic
-    def exp(typing: Any, lanes: Any) -> Any:
-        """e**x, for x whose result is a normal number: 2**n times a series of the rest."""
-
-        def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            (x,) = args
-            integers, mantissa, bias = _float_layout(lanes)
-            # Adding this rounds to a whole number, and leaves the biased exponent in the low bits.
-            rounder = constant_vector(x.type, 1.5 * 2.0**mantissa + bias)
-            rounded = _multiply_add(builder, x, constant_vector(x.type, 1 / math.log(2)), rounder)
-            whole = builder.fsub(rounded, rounder)
-            rest = _multiply_add(builder, whole, constant_vector(x.type, -math.log(2)), x)
-            terms = series(lanes.dtype.bitwidth)
-            power = builder.shl(
-                builder.bitcast(rounded, integers), constant_vector(integers, mantissa)
-            )
-            return builder.fmul(_polynomial(builder, rest, terms), builder.bitcast(power, x.type))
-
-        return lanes(lanes), lower
+    @primitive(lanes_type, np.exp)
+    def exp(site: CallSite, x: Any) -> Any:
+        """Return e**x, where that is a normal number, as 2**n times a series of the rest."""
+        builder, lanes = site.builder, site.signature.return_type
+        integers, mantissa, bias = _float_layout(lanes)
+        # Adding this rounds to a whole number, and leaves the biased exponent in the low bits.
+        rounder = constant_vector(x.type, 1.5 * 2.0**mantissa + bias)
+        rounded = _multiply_add(builder, x, constant_vector(x.type, 1 / math.log(2)), rounder)
+        whole = builder.fsub(rounded, rounder)
+        rest = _multiply_add(builder, whole, constant_vector(x.type, -math.log(2)), x)
+        terms = series(lanes.dtype.bitwidth)
+        power = builder.shl(builder.bitcast(rounded, integers), constant_vector(integers, mantissa))
+        return builder.fmul(_polynomial(builder, rest, terms), builder.bitcast(power, x.type))
 
     return exp
 
@@ -72,22 +66,18 @@ def _define_exp(series: Callable[[int], list[float]]) -> Any:
 exp, quick_exp = _define_exp(_taylor_series), _define_exp(_economised_series)
 
 
-@intrinsic
-def log(typing: Any, lanes: Any) -> Any:
-    """The logarithm of a positive normal x = 2**n * m: n log 2 + 2 atanh((m - 1) / (m + 1))."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        (x,) = args
-        integers, mantissa, _ = _float_layout(lanes)
-        bits, places = builder.bitcast(x, integers), constant_vector(integers, mantissa)
-        root_half = builder.bitcast(constant_vector(x.type, math.sqrt(0.5)), integers)
-        whole = builder.ashr(builder.sub(bits, root_half), places)
-        m = builder.bitcast(builder.sub(bits, builder.shl(whole, places)), x.type)
-        one = constant_vector(x.type, 1.0)
-        ratio = builder.fdiv(builder.fsub(m, one), builder.fadd(m, one))
-        terms = [2 / (2 * n + 1) for n in range(_LOG_TERMS[lanes.dtype.bitwidth])]
-        rest = builder.fmul(ratio, _polynomial(builder, builder.fmul(ratio, ratio), terms))
-        log_two = constant_vector(x.type, math.log(2))
-        return _multiply_add(builder, builder.sitofp(whole, x.type), log_two, rest)
-
-    return lanes(lanes), lower
+@primitive(lanes_type, np.log)
+def log(site: CallSite, x: Any) -> Any:
+    """Return log x for a positive normal x = 2**n·m, as n log 2 + 2 atanh((m − 1) / (m + 1))."""
+    builder, lanes = site.builder, site.signature.return_type
+    integers, mantissa, _ = _float_layout(lanes)
+    bits, places = builder.bitcast(x, integers), constant_vector(integers, mantissa)
+    root_half = builder.bitcast(constant_vector(x.type, math.sqrt(0.5)), integers)
+    whole = builder.ashr(builder.sub(bits, root_half), places)
+    m = builder.bitcast(builder.sub(bits, builder.shl(whole, places)), x.type)
+    one = constant_vector(x.type, 1.0)
+    ratio = builder.fdiv(builder.fsub(m, one), builder.fadd(m, one))
+    terms = [2 / (2 * n + 1) for n in range(_LOG_TERMS[lanes.dtype.bitwidth])]
+    rest = builder.fmul(ratio, _polynomial(builder, builder.fmul(ratio, ratio), terms))
+    log_two = constant_vector(x.type, math.log(2))
+    return _multiply_add(builder, builder.sitofp(whole, x.type), log_two, rest)

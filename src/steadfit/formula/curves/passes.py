@@ -6,20 +6,24 @@ its address keeps the callers' compiled caches independent of it, and lets a Pyt
 stand in its place.
 """
 
+import ctypes
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, NoReturn
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
+from numba import config, types
 
-from steadfit.core.compute.compiling import kernel
+from steadfit.core.compute.compiling import CallSite, c_function, kernel, primitive
+from steadfit.core.compute.pointers import doubles_at, integers_at
 from steadfit.core.types import Array
 
 _DOUBLES = types.CPointer(types.float64)
-PASS = types.void(
+_SIGNATURE = types.void(
     types.CPointer(types.intp), _DOUBLES, types.intp, types.intp, _DOUBLES, types.intp
 )
+# Under NUMBA_DISABLE_JIT=1 a pass stays a Python function, whose id serves as its address.
+_python_passes: dict[int, Callable[..., None]] = {}
 
 #: Gives the addresses of a pass and of its context. They hold inside the `with`, for one thread.
 Pass = AbstractContextManager[tuple[int, int]]
@@ -41,30 +45,28 @@ class CompiledPass(NamedTuple):
         raise TypeError("A pass's addresses do not hold for a copy.")
 
 
-def _pointer_to(kind: Any) -> Any:
-    @intrinsic
-    def pointer(typing: Any, address: Any) -> Any:
-        def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
-
-        return types.CPointer(kind)(address), lower
-
-    return pointer
+def pass_function(function: Callable[..., None]) -> Callable[[], int]:
+    """Replace a pass by a function that returns its address, and compiles it on first use."""
+    if not config.DISABLE_JIT:
+        return c_function(function, _SIGNATURE)
+    _python_passes[id(function)] = function
+    return lambda: id(function)
 
 
-doubles_at, integers_at, flags_at = map(_pointer_to, (types.float64, types.intp, types.uint8))
+def _python_call(address: int, *arguments: Any) -> None:
+    context, params, first, end, out, stride = numbers = list(map(int, arguments))
+    if function := _python_passes.get(address):
+        function(integers_at(context), doubles_at(params), first, end, doubles_at(out), stride)
+    else:
+        ctypes.CFUNCTYPE(None, *[ctypes.c_ssize_t] * 6)(int(address))(*numbers)
 
 
-@intrinsic
-def call(typing: Any, address: Any, a: Any, b: Any, c: Any, d: Any, e: Any, f: Any) -> Any:
+@primitive(types.void, _python_call)
+def call(site: CallSite, address: Any, a: Any, b: Any, c: Any, d: Any, e: Any, f: Any) -> None:
     """Call the pass at an address. Each argument is a pointer or a whole number."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [arg.type for arg in args[1:]])
-        builder.call(builder.inttoptr(args[0], kind.as_pointer()), args[1:])
-
-    arguments = (types.unliteral(kind) for kind in (address, a, b, c, d, e, f))
-    return types.void(*arguments), lower
+    arguments = [a, b, c, d, e, f]
+    kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+    site.builder.call(site.builder.inttoptr(address, kind.as_pointer()), arguments)
 
 
 @kernel

@@ -13,10 +13,10 @@ from numba.extending import get_cython_function_address
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
-from steadfit.formula.curves.interpreter.blocks import Slot, compiled_pass
+from steadfit.formula.curves.interpreter.blocks import Slot, run_blocks
 from steadfit.formula.curves.interpreter.instructions import LAST_COMMON, REGISTER, VECTOR, Op
-from steadfit.formula.curves.interpreter.one_row import compiled_row
-from steadfit.formula.curves.interpreter.rare import compiled_rare
+from steadfit.formula.curves.interpreter.one_row import run_one_row
+from steadfit.formula.curves.interpreter.rare import run_rare
 from steadfit.formula.curves.passes import CompiledPass
 from steadfit.formula.language.expression import ONE, SPECIAL, Node, apply, deferred, walk
 
@@ -41,7 +41,7 @@ class Tape:
     @cached_property
     def _slots(self) -> tuple[int, ...]:
         """Its own entries of a context, from `Slot.FIRST` on."""
-        rare = compiled_rare().address if self.code[:, 0].max() > LAST_COMMON else 0
+        rare = run_rare() if self.code[:, 0].max() > LAST_COMMON else 0
         lines = int((self.code[:, 0] == Op["constant"].value).sum()), self.uniform, len(self.code)
         return 0, self.code.ctypes.data, *lines, self.outputs, self.varying, rare
 
@@ -52,12 +52,12 @@ class Tape:
         address = context.ctypes.data
         aligned = (address + 8 * (head + VECTOR)) & -8 * VECTOR
         context[:head] = aligned, summed, *self._slots, *[one.ctypes.data for one in columns]
-        return CompiledPass((compiled_pass().address, address), (self, context, columns))
+        return CompiledPass((run_blocks(), address), (self, context, columns))
 
     def for_one_row(self) -> Array:
         """A program for `jobs.run_row`: a header of addresses and lengths, then its registers."""
         program = np.zeros(_HEADER + self.registers + VECTOR, np.intp)
-        addresses = compiled_row().address, self.code.ctypes.data, program[_HEADER:].ctypes.data
+        addresses = run_one_row(), self.code.ctypes.data, program[_HEADER:].ctypes.data
         program[:_HEADER] = *addresses, self.places.ctypes.data, self.uniform, self.computing
         return program
 

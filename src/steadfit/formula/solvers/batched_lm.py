@@ -13,10 +13,10 @@ import math
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from steadfit.core.compute.compiling import kernel
-from steadfit.core.compute.linking import inlined, inner
+from steadfit.core.compute.compiling import inlined, inner, kernel, spliced
+from steadfit.core.compute.pointers import doubles_at, flags_at, integers_at
 from steadfit.core.types import Array
-from steadfit.formula.curves.passes import call, doubles_at, flags_at, integers_at
+from steadfit.formula.curves.passes import call
 
 _FIRST_DAMPING = 1e-3
 _LEAST_DAMPING = 1e-14
@@ -77,7 +77,7 @@ def _within(value: float, low: float, high: float) -> float:
     return low if value < low else high if value > high else value
 
 
-@inlined
+@spliced
 def _right_side(sums: Any, i: int, size: int, work: _Scratch) -> float:
     """Row i's, less what the steps of the pinned parameters explain."""
     n = work.stride
@@ -88,7 +88,7 @@ def _right_side(sums: Any, i: int, size: int, work: _Scratch) -> float:
     return right
 
 
-@inlined
+@spliced
 def _factorise(
     sums: Any, size: int, damping: float, projected: int, any_moved: bool, work: _Scratch
 ) -> None:
@@ -165,7 +165,7 @@ def _move(params: Any, size: int, orders: Any, step: Any) -> None:
         params[at] = _within(moved, orders.lower[at], orders.upper[at])
 
 
-@inlined
+@spliced
 def _project(params: Any, first: int, end: int, orders: Any, work: _Scratch) -> float:
     """Set the linear parameters to their best values, and return the cost there."""
     call(orders.linear[0], orders.linear[1], params, first, end, work.trial_sums, work.stride)
@@ -176,7 +176,7 @@ def _project(params: Any, first: int, end: int, orders: Any, work: _Scratch) -> 
     return abs(work.trial_sums[0] - gain)
 
 
-@inlined
+@spliced
 def _try_step(params: Any, first: int, end: int, orders: Any, work: _Scratch, cost: float) -> float:
     """Take the step if it ends below `cost`, and return by how much it does."""
     size = work.stride - 1
@@ -200,7 +200,7 @@ def _try_step(params: Any, first: int, end: int, orders: Any, work: _Scratch, co
     return cost - work.sums[0]
 
 
-@inlined
+@spliced
 def _descend(params: Any, first: int, end: int, orders: Any, work: _Scratch) -> tuple[float, int]:
     """Improve `params` in place, and return the cost and the status."""
     if orders.projected:
@@ -246,7 +246,7 @@ def _descend(params: Any, first: int, end: int, orders: Any, work: _Scratch) -> 
     return work.sums[0], Status.STEP_LIMIT.value
 
 
-@inlined
+@spliced
 def _laid_out(address: int, stride: int) -> _Scratch:
     row = 8 * stride
     matrix = row * stride

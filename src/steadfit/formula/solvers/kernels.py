@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from steadfit.core.compute.compiling import kernel, vectorised_kernel
-from steadfit.core.compute.linking import inner
+from steadfit.core.compute.compiling import kernel, spliced
+from steadfit.core.compute.pointers import doubles_at
 from steadfit.core.types import Array
-from steadfit.formula.curves.passes import doubles_at
 
 # Sums may be taken in any order, so that they run on vector lanes.
-_summing = vectorised_kernel(fastmath={"reassoc"}, _nrt=False)
+_summing = kernel(fastmath={"reassoc"})
 
 _FEWEST_BLOCKS, _SHORTEST_BLOCK = 8, 2
 #: Neighbours that share their noise multiply a variance by at least this before it matters.
@@ -36,7 +35,7 @@ def square_sums(y: Array, fitted: Array, weight: Array, edges: Array, out: Array
         out[0, group], out[1, group], out[2, group], out[3, group] = cost, mean, spread, relative
 
 
-@inner
+@spliced
 def _slow_score(running: Any, n: int, variance: float) -> float:
     """From the running sums of n residuals, which start at zero."""
     slow, blocks = -math.inf, _FEWEST_BLOCKS
@@ -70,7 +69,7 @@ def order_sums(misses: Array, fitted: Array, edges: Array, running: Array, out: 
         for i in range(n):
             sums[i + 1] = total = total + miss[i]
             largest = abs(miss[i]) if abs(miss[i]) > largest else largest
-        squares = sizes = size_squares = second = rough = both = 0.0
+        squares = sizes = size_squares = second = rough = both = np.float64(0)
         for i in range(n):
             squares += miss[i] * miss[i]
             sizes, size_squares = sizes + abs(curve[i]), size_squares + curve[i] * curve[i]
@@ -82,7 +81,7 @@ def order_sums(misses: Array, fitted: Array, edges: Array, running: Array, out: 
             rough, both = rough + bend, both + bend * abs(curve[i])
         out[0, group], out[1, group] = 1 - steps / squares * n / (n - 1) / 2, second / squares
         out[2, group], out[3, group] = _slow_score(sums, n, squares / n), largest * largest
-        out[4, group] = (both / rough - sizes / n) * n / math.sqrt(size_squares - sizes * sizes / n)
+        out[4, group] = (both / rough - sizes / n) * n / np.sqrt(size_squares - sizes * sizes / n)
 
 
 @kernel

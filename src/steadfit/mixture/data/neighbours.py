@@ -4,9 +4,8 @@ At a sample's size this beats a tree, which degrades above a few columns.
 """
 
 import numpy as np
-from numba import njit
 
-from steadfit.core.compute.compiling import cached
+from steadfit.core.compute.compiling import kernel
 from steadfit.core.compute.simd import STRIP_VECTORS, VECTOR_BYTES, filled, if_less, store, strip
 from steadfit.core.data.chunks import read_only
 from steadfit.core.types import Array
@@ -28,7 +27,7 @@ def neighbour_distances(rows: Array, among: Array, count: int) -> Array:
     return np.sqrt(nearest.transpose(0, 2, 1).reshape(-1, count)[: len(rows)])
 
 
-@cached(njit, nogil=True, error_model="numpy")
+@kernel
 def _keep_nearest(strips: Array, among: Array, nearest: Array) -> None:
     for index in range(len(strips)):
         by_column, kept = strips[index], nearest[index]

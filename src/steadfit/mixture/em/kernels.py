@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from steadfit.core.compute.compiling import allocating_kernel
-from steadfit.core.compute.linking import apart, inlined, inner
+from steadfit.core.compute.compiling import inlined, inner, kernel
 from steadfit.core.compute.simd import (
     STRIP_VECTORS,
     VECTOR_BYTES,
@@ -57,7 +56,7 @@ _WEIGHT, _POSITION, _LOG_DENSITY, _LABEL, _NEAREST = range(5)
 _LOGS = INCOMPLETE + 1  # One more total: of the logs of the rows' summed odds.
 
 
-@inner(_nrt=True)
+@inner
 def _aligned(rows: int, columns: int, like: Array) -> Array:
     """Zeros that start on a vector's boundary, where loads are twice as fast."""
     buffer = np.zeros(rows * columns + VECTOR_BYTES, like.dtype)
@@ -88,7 +87,7 @@ def _discount_tails(
         store(odds, c, at, strip(odds, c, at) * if_less(0.0, pull, pull, 0.0))  # not NaN
 
 
-@apart
+@inner
 def _share_out(
     x: Array,
     weights: Array,
@@ -137,7 +136,7 @@ def _share_out(
         add_into(totals, _LOGS, 0, fold(log(product)))
 
 
-@allocating_kernel
+@kernel
 def accumulate(
     x: Array,
     weights: Array,
@@ -194,7 +193,7 @@ def accumulate(
     sums[0][INCOMPLETE] += term_total(totals, INCOMPLETE)
 
 
-@allocating_kernel
+@kernel
 def evaluate(
     x: Array, packed: tuple[Any, ...], others: Array, normalise: bool, out: Outputs
 ) -> None:

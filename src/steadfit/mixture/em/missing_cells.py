@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from steadfit.core.compute.compiling import vectorised_kernel
-from steadfit.core.compute.linking import inner
+from steadfit.core.compute.compiling import inlined, inner, kernel, spliced
 from steadfit.core.types import Array
 from steadfit.mixture.em.packed import Packed, Sums
 
@@ -20,6 +19,12 @@ _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 @inner
+def _scratch(d: int) -> tuple[Array, ...]:
+    """Return room for a row, its empty cells, its deviation and their conditional covariance."""
+    return np.empty(d), np.empty(d, np.intp), np.empty(d), np.empty((d + 1, d))
+
+
+@inlined
 def _standardise(x: Array, row: int, model: Packed, u: Array, empty: Array) -> int:
     """Fill `u` with the row in the model's frame, list its empty cells, and count them."""
     count = 0
@@ -31,16 +36,15 @@ def _standardise(x: Array, row: int, model: Packed, u: Array, empty: Array) -> i
     return count
 
 
-@inner
-def _invert(precision: Array, empty: Array, out: Array) -> float:
+@spliced
+def _invert(precisions: Array, c: int, empty: Array, m: int, out: Array) -> float:
     """Put inv(P_MM) in `out` by Gauss-Jordan sweeps, and return log det P_MM."""
-    m = len(empty)
     for a in range(m):
         for b in range(m):
-            out[a, b] = precision[empty[a], empty[b]]
+            out[a, b] = precisions[c, empty[a], empty[b]]
     log_det = 0.0
     for p in range(m):
-        pivot = max(out[p, p], 1e-15 * precision[empty[p], empty[p]])
+        pivot = max(out[p, p], 1e-15 * precisions[c, empty[p], empty[p]])
         log_det += math.log(pivot)
         out[p, p] = 1.0
         for b in range(m):
@@ -53,67 +57,59 @@ def _invert(precision: Array, empty: Array, out: Array) -> float:
     return log_det
 
 
-@inner
+@inlined
 def _complete(
-    u: Array,
-    empty: Array,
-    model: Packed,
-    precisions: Array,
-    c: int,
-    deviation: Array,
-    spread: Array,
+    model: Packed, precisions: Array, c: int, m: int, scratch: tuple[Array, ...]
 ) -> tuple[float, float]:
     """Fill in the row's deviation from component c, and the covariance of its empty cells.
 
     Returns the log joint density and the squared distance of the observed cells.
     """
-    d, m, factor = len(u), len(empty), model.factors[c]
+    # A slice of an array would cost an atomic reference count, so all are indexed in full.
+    u, empty, deviation, spread = scratch
+    d, factors = len(u), model.factors
     for j in range(d):
         deviation[j] = 0.0 if np.isnan(u[j]) else u[j] - model.means[c, j]
     distance = log_det = 0.0
-    if len(factor) == 1:
+    if factors.shape[1] == 1:
         for a in range(m):
-            spread[a, a] = 1 / factor[0, empty[a]] ** 2
+            spread[a, a] = 1 / factors[c, 0, empty[a]] ** 2
             log_det -= math.log(spread[a, a])
         for j in range(d):
-            distance += (factor[0, j] * deviation[j]) ** 2
+            distance += (factors[c, 0, j] * deviation[j]) ** 2
     else:
-        log_det = _invert(precisions[c], empty, spread)
-        pulls = spread[-1]  # a spare row
-        for a in range(m):
-            pulls[a] = 0.0
+        log_det = _invert(precisions, c, empty, m, spread)
+        for a in range(m):  # The last row of `spread` is spare, and takes P_MO d_O.
+            spread[d, a] = 0.0
             for j in range(d):
-                pulls[a] += precisions[c, empty[a], j] * deviation[j]
+                spread[d, a] += precisions[c, empty[a], j] * deviation[j]
         for a in range(m):
             for b in range(m):
-                deviation[empty[a]] -= spread[a, b] * pulls[b]
+                deviation[empty[a]] -= spread[a, b] * spread[d, b]
         for i in range(d):
             z = 0.0
             for j in range(i + 1):
-                z += factor[i, j] * deviation[j]
+                z += factors[c, i, j] * deviation[j]
             distance += z * z
     distance = distance if distance < model.largest else model.largest
     return model.constants[c] + m * _LOG_ROOT_TWO_PI - 0.5 * (log_det + distance), distance
 
 
-@vectorised_kernel()
+@kernel
 def log_joints(
     x: Array, packed: tuple[Any, ...], precisions: Array, joints: Array, distances: Array
 ) -> None:
     """Fill `joints` and `distances` (n, k) for the observed cells of each row."""
     model = Packed(*packed)
     k, d = model.offsets.shape
-    u, deviation, spread = np.empty(d), np.empty(d), np.empty((d + 1, d))
-    cells = np.empty(d, np.intp)
+    scratch = _scratch(d)
     for row in range(len(x)):
-        empty = cells[: _standardise(x, row, model, u, cells)]
+        m = _standardise(x, row, model, scratch[0], scratch[1])
         for c in range(k):
-            joints[row, c], distances[row, c] = _complete(
-                u, empty, model, precisions, c, deviation, spread
-            )
+            joints[row, c], distances[row, c] = _complete(model, precisions, c, m, scratch)
 
 
-@vectorised_kernel()
+@kernel
 def add_moments(
     x: Array, shares: Array, pulls: Array, packed: tuple[Any, ...], precisions: Array, sums: Sums
 ) -> None:
@@ -124,22 +120,21 @@ def add_moments(
     model = Packed(*packed)
     _, _, masses, first, second = sums
     k, d = model.offsets.shape
-    u, deviation, spread = np.empty(d), np.empty(d), np.empty((d + 1, d))
-    cells = np.empty(d, np.intp)
+    u, empty, deviation, spread = scratch = _scratch(d)
     dense, correlated = second.shape[1] > 1, model.factors.shape[1] > 1
     for row in range(len(x)):
-        empty = cells[: _standardise(x, row, model, u, cells)]
+        m = _standardise(x, row, model, u, empty)
         for c in range(k):
             share = shares[row, c]
             if share == 0:
                 continue
-            _complete(u, empty, model, precisions, c, deviation, spread)
+            _complete(model, precisions, c, m, scratch)
             masses[c] += share * pulls[row, c]
             for i in range(d):
                 weighted = share * pulls[row, c] * deviation[i]
                 first[c, i] += weighted
                 for j in range(0 if dense else i, i + 1):
                     second[c, i if dense else 0, j] += weighted * deviation[j]
-            for a in range(len(empty)):
+            for a in range(m):
                 for b in range(0 if dense and correlated else a, a + 1):
                     second[c, empty[a] if dense else 0, empty[b]] += share * spread[a, b]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from steadfit.core.compute.linking import inlined
+from steadfit.core.compute.compiling import inlined
 from steadfit.core.compute.simd import (
     VECTOR_BYTES,
     filled,
@@ -65,10 +65,9 @@ def ask_for_rows(x: Array, start: int, count: int) -> None:
 def _diagonal_distances(by_column: Array, at: int, model: Packed, out: Array) -> None:
     k, d = model.offsets.shape
     for c in range(k):
-        factors, offsets = model.factors[c, 0], model.offsets[c]
         total = filled(strip(by_column, 0, 0), model.blurs[c])
         for j in range(d):
-            z = strip(by_column, j, at) * factors[j] + offsets[j]
+            z = strip(by_column, j, at) * model.factors[c, 0, j] + model.offsets[c, j]
             total += z * z
         store(out, c, at, total)
 
@@ -77,21 +76,20 @@ def _diagonal_distances(by_column: Array, at: int, model: Packed, out: Array) ->
 def _full_distances(by_column: Array, at: int, model: Packed, out: Array) -> None:
     """Squared distances by a triangular matrix product, in tiles of two of its rows."""
     k, d = model.offsets.shape
-    like = strip(by_column, 0, 0)
+    like, factors, offsets = strip(by_column, 0, 0), model.factors, model.offsets
     for c in range(k):
-        factor, offset = model.factors[c], model.offsets[c]
         total = filled(like, model.blurs[c])
         if d & 1:
-            z = strip(by_column, 0, at) * factor[0, 0] + offset[0]
+            z = strip(by_column, 0, at) * factors[c, 0, 0] + offsets[c, 0]
             total += z * z
         for i in range(d & 1, d, 2):
             upper, lower = np.uintp(i), np.uintp(i + 1)
-            z0 = filled(like, offset[upper])
-            z1 = strip(by_column, lower, at) * factor[lower, lower] + offset[lower]
+            z0 = filled(like, offsets[c, upper])
+            z1 = strip(by_column, lower, at) * factors[c, lower, lower] + offsets[c, lower]
             for j in range(lower):
                 u = strip(by_column, j, at)
-                z0 += u * factor[upper, j]
-                z1 += u * factor[lower, j]
+                z0 += u * factors[c, upper, j]
+                z1 += u * factors[c, lower, j]
             total = total + z0 * z0 + z1 * z1
         store(out, c, at, total)
 

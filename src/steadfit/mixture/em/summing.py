@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from steadfit.core.compute.linking import apart, inlined, inner
+from steadfit.core.compute.compiling import inlined, inner
 from steadfit.core.compute.simd import (
     STRIP_VECTORS,
     add_into,
@@ -29,27 +29,26 @@ from steadfit.mixture.em.packed import SCATTER_TILE, Sums
 
 #: For each component, the positions in the block of its rows, their shares, and how many they are.
 Lists = tuple[Array, Array, Array]
-_PLAIN, _WEIGHTED = 1, 2
 
 
 @inlined
 def _column_moments(
-    values: Array, mean: float, shares: Array, rows: int, room: Array, i: int, keeps: int
+    values: Array, mean: float, shares: Array, rows: int, room: Array, i: int
 ) -> tuple[Any, Any]:
-    """It `keeps` column i's deviations in row i of `room`, or weighted in the last, or both."""
+    """Return the first and second moments of column i, and keep its deviations in `room`."""
     first = second = filled(strip(values, 0, 0), 0.0)
     for at in range(0, rows, STRIP_VECTORS * lanes_in(values)):
         deviation = strip(values, i, at) - mean
         weighted = strip(shares, 0, at) * deviation
         first, second = first + weighted, second + weighted * deviation
-        if keeps & _PLAIN:
+        if len(room) and (i == 0 or i < len(values) - 1):
             store(room, i, at, deviation)
-        if keeps & _WEIGHTED:
+        if len(room) and i > 0:
             store(room, len(values), at, weighted)
     return fold(first), fold(second)
 
 
-@apart
+@inner
 def add_along_rows(
     values: Array, odds: Array, weights: Array, rows: int, means: Array, room: Array, terms: Array
 ) -> None:
@@ -68,17 +67,7 @@ def add_along_rows(
         add_into(terms, term, 0, fold(mass))
         term += 1
         for i in range(d):
-            mean = means[c, i]
-            # As a constant, what is kept costs the loop no branch.
-            if len(room) == 0:
-                first, second = _column_moments(values, mean, shares, rows, room, i, 0)
-            elif i == 0:
-                first, second = _column_moments(values, mean, shares, rows, room, i, _PLAIN)
-            elif i == d - 1:
-                first, second = _column_moments(values, mean, shares, rows, room, i, _WEIGHTED)
-            else:
-                both = _PLAIN | _WEIGHTED
-                first, second = _column_moments(values, mean, shares, rows, room, i, both)
+            first, second = _column_moments(values, means[c, i], shares, rows, room, i)
             add_into(terms, term, 0, first)
             add_into(terms, term + 1, 0, second)
             term += 2
@@ -208,7 +197,7 @@ def _add_full_moments(
             add_into(second, i + 7, j, s7)
 
 
-@apart
+@inner
 def add_listed_moments(
     by_row: Array, lists: Lists, means: Array, deviations: Array, sums: Sums
 ) -> None:

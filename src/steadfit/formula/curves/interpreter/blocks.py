@@ -5,11 +5,10 @@ among the rows. A register that holds one value for all rows has it in its first
 """
 
 from enum import IntEnum, auto
-from functools import cache
 from typing import Any
 
-from steadfit.core.compute.compiling import c_function
-from steadfit.core.compute.linking import inlined
+from steadfit.core.compute.compiling import inlined, spliced
+from steadfit.core.compute.pointers import doubles_at, integers_at
 from steadfit.core.compute.simd import (
     filled,
     if_less,
@@ -30,7 +29,7 @@ from steadfit.formula.curves.interpreter.instructions import (
     WORDS,
     Op,
 )
-from steadfit.formula.curves.passes import PASS, call, doubles_at, integers_at
+from steadfit.formula.curves.passes import call, pass_function
 
 _CACHE_LINE = 8  # In numbers.
 _TILE = 3  # Nine sums at once hide the latency of an addition, and still fit in registers.
@@ -84,7 +83,7 @@ def _along(op: int, line: Any, work: Any, varying: int, width: int) -> None:
         a, b, c = a + steps[0], b + steps[1], c + steps[2]
 
 
-@inlined
+@spliced
 def _apply(op: int, line: Any, work: Any, varying: int, width: int) -> None:
     """With the operation as a constant, the commonest ones get loops that hold no branch."""
     if op == Op.mul:
@@ -118,7 +117,7 @@ def _copy(source: Any, first: int, count: int, target: Any, at: int) -> None:
         target[at + i] = source[first + i]
 
 
-@inlined
+@spliced
 def _run_block(context: Any, params: Any, work: Any, line: int, first: int, count: int) -> None:
     """Run the instructions from `line` on, over `count` rows."""
     address, varying = context[Slot.CODE.value], context[Slot.VARYING.value]
@@ -159,7 +158,7 @@ def _add_row(out: Any, stride: int, row: int, first: int, a: Any, b: Any, c: Any
         out[at + 2] += lane_sum(c)
 
 
-@inlined
+@spliced
 def _add_products(work: Any, outputs: int, count: int, out: Any, stride: int) -> None:
     """Add the products of each pair of outputs to the lower triangle of `out`."""
     zero = filled(vector(work, 0, 0), 0.0)
@@ -184,7 +183,8 @@ def _add_products(work: Any, outputs: int, count: int, out: Any, stride: int) ->
                 _add_row(out, stride, row + 2, first, c0, c1, c2)
 
 
-def _run(context: Any, params: Any, first: int, end: int, out: Any, stride: int) -> None:
+@pass_function
+def run_blocks(context: Any, params: Any, first: int, end: int, out: Any, stride: int) -> None:
     """Run a tape over the rows from `first` to `end`, as the `context` describes."""
     work = doubles_at(context[Slot.REGISTERS.value])
     outputs, summed = context[Slot.OUTPUTS.value], context[Slot.SUMMED.value]
@@ -200,9 +200,3 @@ def _run(context: Any, params: Any, first: int, end: int, out: Any, stride: int)
         else:
             for row in range(outputs):
                 _copy(work, row * REGISTER, count, out, row * stride + start)
-
-
-@cache
-def compiled_pass() -> Any:
-    """The interpreter as a C function, compiled or read from the cache on first use."""
-    return c_function(_run, PASS)

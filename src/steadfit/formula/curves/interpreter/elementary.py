@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from steadfit.core.compute.linking import inlined
+from steadfit.core.compute.compiling import inlined
 from steadfit.core.compute.simd import filled, if_less
 from steadfit.core.compute.simd_math import exp as normal_exp
 from steadfit.core.compute.simd_math import log as normal_log

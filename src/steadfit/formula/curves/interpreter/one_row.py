@@ -1,21 +1,20 @@
 """Runs a tape on one row at a time, as an integrator or a root finder needs it."""
 
 import math
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from steadfit.core.compute.compiling import c_function
-from steadfit.core.compute.linking import inlined
+from steadfit.core.compute.compiling import spliced
+from steadfit.core.compute.pointers import doubles_at
 from steadfit.core.compute.simd import filled, lane_sum, vector
 from steadfit.formula.curves.interpreter.elementary import faddeeva
 from steadfit.formula.curves.interpreter.instructions import LAST_COMMON, VECTOR, WORDS, Op
 from steadfit.formula.curves.interpreter.rare import one_at_a_time, special
-from steadfit.formula.curves.passes import PASS, doubles_at
+from steadfit.formula.curves.passes import pass_function
 
 
-@inlined
+@spliced
 def _one_product(op: int, a: float, b: float, c: float) -> float:
     if op == Op.mul_mul:
         return a * b * c
@@ -27,7 +26,7 @@ def _one_product(op: int, a: float, b: float, c: float) -> float:
     return product if math.isfinite(product) else 0.0
 
 
-@inlined
+@spliced
 def _one_selection(op: int, a: float, b: float, c: float) -> float:
     if op == Op.where:
         return b if a > 0 else c
@@ -40,16 +39,16 @@ def _one_selection(op: int, a: float, b: float, c: float) -> float:
     return 1.0 * (a < b if op == Op.lt else a <= b)
 
 
-@inlined
+@spliced
 def _one_function(op: int, a: float, b: float, room: Any) -> float:
     if op == Op.exp:
-        return math.exp(a)
+        return np.exp(a)
     if op == Op.log:
-        return math.log(a)
+        return np.log(a)
     if op == Op.pow:
         return a**b
     if op <= Op.cos:
-        return math.sin(a) if op == Op.sin else math.cos(a)
+        return np.sin(a) if op == Op.sin else np.cos(a)
     if op <= Op.faddeeva_im:
         lanes = vector(room, 0, 0)
         found = faddeeva(filled(lanes, a), filled(lanes, b), op == Op.faddeeva_im)
@@ -57,7 +56,8 @@ def _one_function(op: int, a: float, b: float, room: Any) -> float:
     return one_at_a_time(op, a, b)
 
 
-def _run_row(code: Any, params: Any, first: int, end: int, work: Any, row: int) -> None:
+@pass_function
+def run_one_row(code: Any, params: Any, first: int, end: int, work: Any, row: int) -> None:
     """Run the instructions from `first` to `end` on one row, with one number in each register."""
     for at in range(WORDS * first, WORDS * end, WORDS):
         op, a, b, c = code[at], code[at + 2], code[at + 3], code[at + 4]
@@ -82,9 +82,3 @@ def _run_row(code: Any, params: Any, first: int, end: int, work: Any, row: int) 
         else:
             value = _one_function(op, work[a], work[b], work)
         work[code[at + 1]] = value
-
-
-@cache
-def compiled_row() -> Any:
-    """As a C function, whose `row` is an address."""
-    return c_function(_run_row, PASS)

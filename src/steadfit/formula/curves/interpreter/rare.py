@@ -1,36 +1,33 @@
 """The operations that few formulas have, which the interpreter calls as a function apart."""
 
+import ctypes
 import math
-from functools import cache
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
-from steadfit.core.compute.compiling import c_function
-from steadfit.core.compute.linking import inlined
+from steadfit.core.compute.compiling import CallSite, inlined, primitive, spliced
 from steadfit.core.compute.simd import if_less, sqrt, store, strip
 from steadfit.formula.curves.interpreter.elementary import absolute, faddeeva, sine
 from steadfit.formula.curves.interpreter.instructions import REGISTER, STRIP, Op
-from steadfit.formula.curves.passes import PASS
+from steadfit.formula.curves.passes import pass_function
 
 _LEAST_STEP = math.ulp(0.0)
 
+_SCIPY_FUNCTION = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double, ctypes.c_int)
 
-@intrinsic
-def special(typing: Any, address: Any, x: Any) -> Any:
+
+@primitive(types.float64, lambda address, x: _SCIPY_FUNCTION(int(address))(x, 0))
+def special(site: CallSite, address: Any, x: Any) -> Any:
     """Call one of SciPy's compiled functions, which take a flag of Cython's after the number."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(ir.DoubleType(), [ir.DoubleType(), ir.IntType(32)])
-        function = builder.inttoptr(args[0], kind.as_pointer())
-        return builder.call(function, [args[1], ir.IntType(32)(0)])
-
-    return types.float64(address, x), lower
+    kind = ir.FunctionType(ir.DoubleType(), [ir.DoubleType(), ir.IntType(32)])
+    function = site.builder.inttoptr(address, kind.as_pointer())
+    return site.builder.call(function, [x, ir.IntType(32)(0)])
 
 
-@inlined
+@spliced
 def _selection(op: int, a: Any, b: Any, c: Any) -> Any:
     if op == Op.where:
         return if_less(0.0, a, b, c)
@@ -46,26 +43,26 @@ def _selection(op: int, a: Any, b: Any, c: Any) -> Any:
     return if_less(low, high, a, if_less(high, low, b, 0.5 * (a + b)))  # The mean keeps a NaN.
 
 
-@inlined
+@spliced
 def _circular(op: int, a: float, b: float) -> float:
     if op == Op.tan:
-        return math.tan(a)
+        return np.tan(a)
     if op == Op.asin:
-        return math.asin(a)
+        return np.arcsin(a)
     if op == Op.acos:
-        return math.acos(a)
-    return math.atan(a) if op == Op.atan else math.atan2(a, b)
+        return np.arccos(a)
+    return np.arctan(a) if op == Op.atan else np.arctan2(a, b)
 
 
-@inlined
+@spliced
 def _lambertw(x: float) -> float:
     """Fritsch's iteration, whose error shrinks as its fourth power."""
-    rise = math.sqrt(2 * (math.e * x + 1))
+    rise = np.sqrt(2 * (math.e * x + 1))
     if x == 0 or x == math.inf or not rise > 0:
         return x if rise > 0 else rise - 1
-    w = math.log1p(x) if x > -0.25 else rise - 1 - rise * rise / 3
+    w = np.log1p(x) if x > -0.25 else rise - 1 - rise * rise / 3
     for _ in range(4):
-        z = math.log(x / w) - w
+        z = np.log(x / w) - w
         q = 2 * (1 + w) * (1 + w + 2 * z / 3)
         w *= 1 + z / (1 + w) * (q - z) / (q - 2 * z)
     return w
@@ -75,31 +72,32 @@ def _lambertw(x: float) -> float:
 def one_at_a_time(op: int, a: float, b: float) -> float:
     """The functions that have no form for vectors."""
     if op == Op.sqrt:
-        return math.sqrt(a)
+        return np.sqrt(a)
     if op == Op.expm1:
-        return math.expm1(a)
+        return np.expm1(a)
     if op == Op.log1p:
-        return math.log1p(a)
+        return np.log1p(a)
     if op <= Op.atan2:
         return _circular(op, a, b)
     if op == Op.sinh:
-        return math.sinh(a)
+        return np.sinh(a)
     if op == Op.cosh:
-        return math.cosh(a)
+        return np.cosh(a)
     if op == Op.tanh:
-        return math.tanh(a)
+        return np.tanh(a)
     if op == Op.asinh:
-        return math.asinh(a)
+        return np.arcsinh(a)
     if op == Op.acosh:
-        return math.acosh(a)
+        return np.arccosh(a)
     if op == Op.atanh:
-        return math.atanh(a)
+        return np.arctanh(a)
     if op == Op.lambertw:
         return _lambertw(a)
     return math.erf(a) if op == Op.erf else math.erfc(a)
 
 
-def _execute(code: Any, work: Any, at: int, width: int, unused: Any, varying: int) -> None:
+@pass_function
+def run_rare(code: Any, work: Any, at: int, width: int, unused: Any, varying: int) -> None:
     """Run the instruction at `code[at]` over `width` rows. A mask holds a uniform operand still."""
     op, target, a, b, c = code[at], code[at + 1], code[at + 2], code[at + 3], code[at + 4]
     mask_a, mask_b, mask_c = -1 * (a < varying), -1 * (b < varying), -1 * (c < varying)
@@ -125,8 +123,3 @@ def _execute(code: Any, work: Any, at: int, width: int, unused: Any, varying: in
     else:
         for i in range(width):
             work[target + i] = one_at_a_time(op, work[a + (i & mask_a)], work[b + (i & mask_b)])
-
-
-@cache
-def compiled_rare() -> Any:
-    return c_function(_execute, PASS, vectorised=True)  # Its series must be unrolled.

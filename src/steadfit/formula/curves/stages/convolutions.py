@@ -7,13 +7,14 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from steadfit.core.compute.linking import inner
+from steadfit.core.compute.compiling import inner
+from steadfit.core.compute.pointers import doubles_at, integers_at, record_at
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import listed, quoted
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.curves.passes import CompiledPass, call, doubles_at, integers_at
-from steadfit.formula.curves.stages.jobs import Form, run_row, set_parameters
+from steadfit.formula.curves.passes import CompiledPass, call, pass_function
+from steadfit.formula.curves.stages.jobs import bind_job, job_layout, run_row, set_parameters
 from steadfit.formula.curves.stages.stage import Stage, opaque, whole_table
 from steadfit.formula.curves.tape import Tape, record
 from steadfit.formula.language.derivatives import gradient
@@ -23,8 +24,9 @@ from steadfit.formula.language.processes import Convolution, columns_in
 MAX_GRID = 32_768  # The work grows with its square.
 _UNEVEN = 0.3  # Of a step. Times that were rounded for printing stay within this.
 
-_FORM = Form("signal context shift count edges owners ranks steps response values width moved")
-_job_of = _FORM.read
+_LAYOUT = job_layout(
+    "signal context shift count edges owners ranks steps response values width moved"
+)
 
 
 class _Grid(NamedTuple):
@@ -53,8 +55,9 @@ class Convolutions(Stage[Convolution]):
         signal, shift = _tapes(self.process, self.parameters, by)
         binding = signal.bind([grid.delays], summed=False)
         address, context = binding.addresses
-        return _FORM.job(
+        return bind_job(
             _convolve,
+            _LAYOUT,
             signal=address,
             context=context,
             shift=shift.for_one_row(),
@@ -118,7 +121,7 @@ def _move(response: Any, n: int, shift: float, moved: Any) -> None:
     Both are written backwards, so that a convolution is a plain product.
     """
     whole = math.floor(-shift) if abs(shift) < n else 2 * n
-    u = -shift - math.floor(-shift)
+    u = -shift - np.floor(-shift)
     for i in range(n):
         at = i + whole
         a = response[at - 1] if 0 <= at - 1 < n else 0.0
@@ -130,8 +133,9 @@ def _move(response: Any, n: int, shift: float, moved: Any) -> None:
         moved[2 * n - 1 - i] = -(first + u * (2 * second + 3 * u * third))
 
 
+@pass_function
 def _convolve(context: Any, params: Any, first: int, end: int, out: Any, stride: int) -> None:
-    job = _job_of(context)
+    job = record_at(context, _LAYOUT)
     group = integers_at(job.owners)[first]
     begin, step = integers_at(job.edges)[group], doubles_at(job.steps)[group]
     n = integers_at(job.edges)[group + 1] - begin

@@ -14,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from steadfit.core.compute.linking import inner
-from steadfit.formula.curves.passes import doubles_at, integers_at
-from steadfit.formula.curves.stages.jobs import Form, run_row, set_parameters
+from steadfit.core.compute.compiling import inner, spliced
+from steadfit.core.compute.pointers import doubles_at, integers_at, record_at
+from steadfit.formula.curves.passes import pass_function
+from steadfit.formula.curves.stages.jobs import job_layout, run_row, set_parameters
 
 
 class Event(IntEnum):
@@ -28,7 +29,7 @@ class Event(IntEnum):
     PULL = -4  # A state is drawn towards its reading.
 
 
-FORM = Form(
+LAYOUT = job_layout(
     # Programs: the rates and their derivatives, the Jacobian alone, and the amounts.
     "rates jacobian amounts "
     # (state, other state) of each entry of the Jacobian, and the place of each other derivative.
@@ -36,12 +37,11 @@ FORM = Form(
     # The schedule.
     "time kind row state goal inputs edges owners readings "
     # Sizes, and room to work in.
-    "n size n_columns clock has_inputs most_steps order point vectors peaks matrices pivots "
+    "n length n_columns clock has_inputs most_steps order point vectors peaks matrices pivots "
     # What changes on the way.
     "event is_stiff is_fresh calm",
     "origin tolerance pull t h earliest latest speed",
 )
-_job_of = FORM.read
 
 # The vectors: the state, the end of a step, one on the way, then slopes or extrapolations.
 _NOW, _NEXT, _TRIAL, _TABLE = 0, 1, 2, 3
@@ -73,7 +73,7 @@ _MOST_FORCED = 20  # Steps too short to resolve. A jump in a rate needs one, and
 
 @inner
 def _vector(job: Any, number: int) -> Any:
-    return doubles_at(job.vectors + 8 * number * job.size)
+    return doubles_at(job.vectors + 8 * number * job.length)
 
 
 @inner
@@ -95,7 +95,7 @@ def _place(job: Any, t: float, y: Any) -> None:
 def _slopes(job: Any, t: float, y: Any, out: Any) -> None:
     _place(job, t, y)
     values, places = run_row(job.rates, job.point)
-    n, size, links, forcings = job.n, job.size, integers_at(job.links), integers_at(job.forcings)
+    n, size, links, forcings = job.n, job.length, integers_at(job.links), integers_at(job.forcings)
     for i in range(size):
         out[i] = values[places[i]] if i < n else 0.0
     if size == n:
@@ -143,7 +143,12 @@ def _excess(job: Any, errors: Any) -> float:
 @inner
 def _explicit_step(job: Any, h: float) -> float:
     """The table's first vector must hold the slopes at the step's beginning."""
-    size, now, end, table = job.size, _vector(job, _NOW), _vector(job, _NEXT), _vector(job, _TABLE)
+    size, now, end, table = (
+        job.length,
+        _vector(job, _NOW),
+        _vector(job, _NEXT),
+        _vector(job, _TABLE),
+    )
     for stage in range(1, 7):
         for i in range(size):
             total = 0.0
@@ -161,10 +166,15 @@ def _explicit_step(job: Any, h: float) -> float:
     return _excess(job, errors)
 
 
-@inner
+@spliced
 def _between(job: Any, h: float, share: float) -> None:
     """Into the trial vector: the explicit step's own interpolant, of the fourth order."""
-    size, now, end, table = job.size, _vector(job, _NOW), _vector(job, _NEXT), _vector(job, _TABLE)
+    size, now, end, table = (
+        job.length,
+        _vector(job, _NOW),
+        _vector(job, _NEXT),
+        _vector(job, _TABLE),
+    )
     out, rest = _vector(job, _TRIAL), 1 - share
     for i in range(size):
         change, total = end[i] - now[i], 0.0
@@ -202,7 +212,7 @@ def _solve(job: Any, x: Any) -> None:
     """In place, for the states and for each parameter's derivatives."""
     n, pivots, lu = job.n, integers_at(job.pivots), doubles_at(job.matrices + 8 * job.n * job.n)
     at = 0
-    while at < job.size:
+    while at < job.length:
         for k in range(n):
             x[at + k], x[at + pivots[k]] = x[at + pivots[k]], x[at + k]
             for i in range(k + 1, n):
@@ -218,7 +228,12 @@ def _solve(job: Any, x: Any) -> None:
 @inner
 def _stiff_step(job: Any, h: float) -> float:
     """Cross the step in 2, 3... parts, and extrapolate to parts of no length."""
-    size, now, end, trial = job.size, _vector(job, _NOW), _vector(job, _NEXT), _vector(job, _TRIAL)
+    size, now, end, trial = (
+        job.length,
+        _vector(job, _NOW),
+        _vector(job, _NEXT),
+        _vector(job, _TRIAL),
+    )
     for level in range(job.order):
         parts, y = level + 2, _vector(job, _TABLE + 1 + level)
         _factorise(job, h / parts)
@@ -243,11 +258,11 @@ def _stiff_step(job: Any, h: float) -> float:
 @inner
 def _write(job: Any, y: Any, out: Any, stride: int) -> None:
     row = integers_at(job.row)[job.event]
-    for i in range(job.size):
+    for i in range(job.length):
         out[i * stride + row] = y[i]
 
 
-@inner
+@spliced
 def _meet_event(job: Any, out: Any, stride: int) -> bool:
     """Also gives whether the slopes still hold."""
     kind, state = integers_at(job.kind)[job.event], integers_at(job.state)[job.event]
@@ -255,19 +270,19 @@ def _meet_event(job: Any, out: Any, stride: int) -> bool:
     if kind == Event.READING:
         _write(job, now, out, stride)
     elif kind == Event.PULL:
-        for at in range(state, job.size, n):
+        for at in range(state, job.length, n):
             now[at] *= 1 - job.pull
         now[state] += job.pull * doubles_at(job.readings)[integers_at(job.row)[job.event]]
     elif kind >= 0:
         values, places = run_row(job.amounts, job.inputs + 8 * job.event * job.n_columns)
-        width = job.size // n
+        width = job.length // n
         for k in range(width):
             now[k * n + state] += values[places[kind * width + k]]
     job.is_fresh |= kind >= 0 or kind == Event.SWITCH
     return kind == Event.READING or kind == Event.KNOT
 
 
-@inner
+@spliced
 def _choose_method(job: Any, ahead: float) -> None:
     """An implicit step costs several explicit ones, and must end at the next event, `ahead`."""
     job.calm += 1
@@ -278,7 +293,7 @@ def _choose_method(job: Any, ahead: float) -> None:
         job.is_stiff = job.h * job.speed > (5 if job.is_stiff else 1) and ahead * job.speed > 20
 
 
-@inner
+@spliced
 def _step(job: Any, out: Any, stride: int, least: float) -> float:
     """Try one step, and give its error in tolerances. One as short as `least` is always taken."""
     time, t = doubles_at(job.time), job.t
@@ -300,19 +315,20 @@ def _step(job: Any, out: Any, stride: int, least: float) -> float:
         _write(job, _vector(job, _TRIAL), out, stride)
         job.event += 1
     now, end, table = _vector(job, _NOW), _vector(job, _NEXT), _vector(job, _TABLE)
-    for i in range(job.size):
-        now[i], table[i] = end[i], table[6 * job.size + i]
+    for i in range(job.length):
+        now[i], table[i] = end[i], table[6 * job.length + i]
     return excess
 
 
+@pass_function
 def integrate(context: Any, params: Any, first: int, end: int, out: Any, stride: int) -> None:
     """One group's trajectory. Rows that it does not reach within its steps get NaN."""
-    job = _job_of(context)
+    job = record_at(context, LAYOUT)
     for program in (job.rates, job.jacobian, job.amounts):
         set_parameters(program, params)
     group, time, now = integers_at(job.owners)[first], doubles_at(job.time), _vector(job, _NOW)
     job.event, last = integers_at(job.edges)[group], integers_at(job.edges)[group + 1]
-    for i in range(job.size):
+    for i in range(job.length):
         now[i] = 0.0
         for row in range(first, end):
             out[i * stride + row] = math.nan

@@ -1,52 +1,29 @@
 """How a stage's compiled pass gets its arguments: as one record of numbers and addresses."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
 from itertools import chain
 from typing import Any
 
 import numpy as np
-from numba import from_dtype
-from numba.extending import intrinsic
 
-from steadfit.core.compute.compiling import c_function
-from steadfit.core.compute.linking import inner
+from steadfit.core.compute.compiling import inner
+from steadfit.core.compute.pointers import doubles_at, integers_at, record_at
 from steadfit.core.types import Array
-from steadfit.formula.curves.passes import PASS, CompiledPass, call, doubles_at, integers_at
+from steadfit.formula.curves.passes import CompiledPass, call, pass_function
 
 
-class Form:
-    """The fields of a pass's record: whole numbers or the addresses of arrays, and floats."""
-
-    def __init__(self, integers: str, floats: str = "") -> None:
-        fields = [(name, np.intp) for name in integers.split()]
-        self.dtype = np.dtype([*fields, *((name, float) for name in floats.split())])
-        kind = from_dtype(self.dtype)
-
-        @intrinsic
-        def read(typing: Any, pointer: Any) -> Any:
-            def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-                return builder.bitcast(args[0], context.get_value_type(kind))
-
-            return kind(pointer), lower
-
-        #: In compiled code, gives the record that a pass's context points to.
-        self.read = read
-
-    def job(self, function: Callable[..., None], **fields: Any) -> CompiledPass:
-        """A field that is left out is zero."""
-        values = (fields.get(name, 0) for name in self.dtype.names or ())
-        record = tuple(v.ctypes.data if isinstance(v, np.ndarray) else v for v in values)
-        return _bound(function, np.array([record], self.dtype), fields)
+def job_layout(integers: str, floats: str = "") -> np.dtype[Any]:
+    """Return the dtype of a record with these fields. An integer may be an array's address."""
+    fields = [(name, np.intp) for name in integers.split()]
+    return np.dtype([*fields, *((name, float) for name in floats.split())])
 
 
-@cache
-def _compiled(function: Callable[..., None]) -> Any:
-    return c_function(function, PASS, vectorised=True)
-
-
-def _bound(function: Callable[..., None], context: Array, kept: Any) -> CompiledPass:
-    return CompiledPass((_compiled(function).address, context.ctypes.data), (context, kept))
+def bind_job(function: Callable[[], int], layout: np.dtype[Any], **fields: Any) -> CompiledPass:
+    """Bind a `pass_function` to a record of these fields. One that is left out is zero."""
+    values = (fields.get(name, 0) for name in layout.names or ())
+    record = tuple(v.ctypes.data if isinstance(v, np.ndarray) else v for v in values)
+    context = np.array([record], layout)
+    return CompiledPass((function(), context.ctypes.data), (context, fields))
 
 
 @inner
@@ -68,16 +45,17 @@ def in_turn(stages: Sequence[tuple[CompiledPass, Array]], last: CompiledPass) ->
     """The pass that runs each stage into its own matrix, and then gives what `last` does."""
     steps = [(*job.addresses, out.ctypes.data, out.shape[1]) for job, out in stages]
     context = np.array([len(steps), *last.addresses, *chain(*steps)], np.intp)
-    return _bound(_in_turn, context, (stages, last))
+    return CompiledPass((_in_turn(), context.ctypes.data), (context, stages, last))
 
 
+@pass_function
 def _in_turn(context: Any, params: Any, first: int, end: int, out: Any, stride: int) -> None:
     for at in range(3, 3 + 4 * context[0], 4):
         call(context[at], context[at + 1], params, first, end, context[at + 2], context[at + 3])
     call(context[1], context[2], params, first, end, out, stride)
 
 
-_DIFFERENCES = Form("stage context below moved by count outputs size")
+_DIFFERENCES = job_layout("stage context below moved by count outputs n_parameters")
 _SHARE = 1e-4  # Of a parameter: far above an integrator's error, with a bend of only its square.
 
 
@@ -86,8 +64,9 @@ def differenced(
 ) -> CompiledPass:
     """A stage that gives only values, with central differences by the parameters at `by`."""
     stage, context = values.addresses
-    return _DIFFERENCES.job(
+    return bind_job(
         _differences,
+        _DIFFERENCES,
         stage=stage,
         context=context,
         below=np.empty((outputs, n_rows)),
@@ -95,21 +74,19 @@ def differenced(
         by=by,
         count=len(by),
         outputs=outputs,
-        size=size,
+        n_parameters=size,
         values=values,
     )
 
 
-_differences_of = _DIFFERENCES.read
-
-
+@pass_function
 def _differences(context: Any, params: Any, first: int, end: int, out: Any, stride: int) -> None:
-    job = _differences_of(context)
+    job = record_at(context, _DIFFERENCES)
     moved, below = doubles_at(job.moved), doubles_at(job.below)
     for k in range(job.count):
         index = integers_at(job.by)[k]
         step = _SHARE * (abs(params[index]) if params[index] != 0 else _SHARE)
-        for i in range(job.size):
+        for i in range(job.n_parameters):
             moved[i] = params[i]
         moved[index] = params[index] + step
         call(job.stage, job.context, moved, first, end, out, stride)

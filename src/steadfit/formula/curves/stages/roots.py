@@ -7,19 +7,19 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from steadfit.core.compute.linking import inner
+from steadfit.core.compute.compiling import inner
+from steadfit.core.compute.pointers import doubles_at, record_at
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.curves.passes import CompiledPass, doubles_at, run_each
-from steadfit.formula.curves.stages.jobs import Form, run_row, set_parameters
+from steadfit.formula.curves.passes import CompiledPass, pass_function, run_each
+from steadfit.formula.curves.stages.jobs import bind_job, job_layout, run_row, set_parameters
 from steadfit.formula.curves.stages.stage import Stage
 from steadfit.formula.curves.tape import Tape, record
 from steadfit.formula.language.derivatives import gradient
 from steadfit.formula.language.expression import column
 from steadfit.formula.language.processes import ImplicitRoot
 
-_FORM = Form("gap slopes count x n_columns guesses point tries", "size")
-_job_of = _FORM.read
+_LAYOUT = job_layout("gap slopes count x n_columns guesses point tries", "scale")
 _STEPS, _HALVINGS = 300, 40  # From the steep side of an exponential, a step gains only a factor e.
 _CLOSE = 1e-9  # Of the root. The step that is then taken squares this.
 # Where Newton's method fails from a guess, it tries these multiples of it.
@@ -59,8 +59,9 @@ class Roots(Stage[ImplicitRoot]):
 
     def _job(self, batch: Batch, by: tuple[str, ...], guesses: Array, tries: int) -> CompiledPass:
         tapes = _tapes(self.process, self.parameters, self.columns, by)
-        return _FORM.job(
+        return bind_job(
             _solve_rows,
+            _LAYOUT,
             gap=tapes[0].for_one_row(),
             slopes=tapes[1].for_one_row(),
             count=len(by),
@@ -69,7 +70,7 @@ class Roots(Stage[ImplicitRoot]):
             guesses=np.ascontiguousarray(guesses),
             point=np.zeros(len(self.columns) + 1),
             tries=tries,
-            size=abs(self.process.anchor or 1.0),
+            scale=abs(self.process.anchor or 1.0),
             tapes=tapes,
         )
 
@@ -104,7 +105,7 @@ def _newton(job: Any, y: float) -> float:
         if not math.isfinite(step):
             break
         # Beside a pole the steps are short too, but they grow.
-        if abs(step) <= _CLOSE * (abs(y) + 1e-3 * job.size) and (
+        if abs(step) <= _CLOSE * (abs(y) + 1e-3 * job.scale) and (
             abs(step) < 0.6 * last < math.inf or abs(step) <= 1e-15 * abs(y)
         ):
             return y + step
@@ -113,7 +114,7 @@ def _newton(job: Any, y: float) -> float:
             gap, slope = _gap(job, y + step)
             if abs(gap) < before:
                 break
-            if last <= _CLOSE * (abs(y) + 1e-3 * job.size) and abs(gap) < math.inf:
+            if last <= _CLOSE * (abs(y) + 1e-3 * job.scale) and abs(gap) < math.inf:
                 return y  # Only rounding is left.
             step /= 2
         else:
@@ -122,8 +123,9 @@ def _newton(job: Any, y: float) -> float:
     return math.nan
 
 
+@pass_function
 def _solve_rows(context: Any, params: Any, first: int, end: int, out: Any, stride: int) -> None:
-    job = _job_of(context)
+    job = record_at(context, _LAYOUT)
     set_parameters(job.gap, params)
     set_parameters(job.slopes, params)
     point = doubles_at(job.point)

@@ -11,8 +11,8 @@ from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.passes import CompiledPass
-from steadfit.formula.curves.stages.integrator import FORM, MOST_ORDER, VECTORS, integrate
-from steadfit.formula.curves.stages.jobs import differenced
+from steadfit.formula.curves.stages.integrator import LAYOUT, MOST_ORDER, VECTORS, integrate
+from steadfit.formula.curves.stages.jobs import bind_job, differenced
 from steadfit.formula.curves.stages.schedule import Schedule
 from steadfit.formula.curves.stages.stage import Stage
 from steadfit.formula.curves.tape import Tape, record
@@ -71,8 +71,9 @@ class Trajectories(Stage[Rates]):
             (schedule, self.pulled), partial(schedule.events, batch, self.pulled)
         )
         size = n * (1 + len(by))
-        return FORM.job(
+        return bind_job(
             integrate,
+            LAYOUT,
             rates=tapes.rates.for_one_row(),
             jacobian=jacobian.for_one_row(),
             amounts=tapes.amounts.for_one_row(),
@@ -84,7 +85,7 @@ class Trajectories(Stage[Rates]):
             owners=batch.owners,
             readings=batch.y,
             n=n,
-            size=size,
+            length=size,
             n_columns=len(self.columns),
             clock=schedule.clock,
             has_inputs=schedule.has_inputs,
