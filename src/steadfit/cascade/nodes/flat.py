@@ -28,9 +28,9 @@ class FlatTrees(NamedTuple):
     columns: np.ndarray
     empty_ranks: np.ndarray
     first_steps: np.ndarray
-    rulers: np.ndarray  # (rulers, 255), filled up with infinity
+    bins: np.ndarray  # (rulers, 255), filled up with infinity
     #: For each split its ruler, and then its threshold's rank and its own label.
-    split_rulers: np.ndarray
+    split_tables: np.ndarray
     split_bytes: np.ndarray
     #: Where each tree's splits start. Tree t's leaves start t places further on, in label order.
     starts: np.ndarray
@@ -51,23 +51,23 @@ class FlatTrees(NamedTuple):
         splits = nodes[is_split]
         n_trees = -(-len(roots) // _TREES_TOGETHER) * _TREES_TOGETHER
         starts = np.searchsorted(tree[splits], np.arange(n_trees + 1))
-        labels, heir = np.zeros(len(nodes), dtype=int), nodes.copy()
+        labels, label_source = np.zeros(len(nodes), dtype=int), nodes.copy()
         labels[splits + children[splits, 1]] = np.arange(len(splits)) - starts[tree[splits]] + 1
-        heir[splits + children[splits, 0]] = splits
+        label_source[splits + children[splits, 0]] = splits
         for _ in range(MOST_SPLITS.bit_length()):
-            heir = heir[heir]
-        labels = labels[heir]
+            label_source = label_source[label_source]
+        labels = labels[label_source]
         leaves = np.zeros(len(splits) + n_trees)
         leaves[(starts[tree] + tree + labels)[~is_split]] = value[~is_split]
 
         kinds = 2 * feature[splits].astype(int) + missing_left[splits]
-        ruler, rank, kinds, rulers = _rulers(kinds, value[splits])
+        table, rank, kinds, bins = _bin_thresholds(kinds, value[splits])
         return cls(
             kinds // 2,
             np.where(kinds % 2, 0, MOST_SPLITS),
-            2 ** np.log2(np.maximum((rulers < np.inf).sum(axis=1), 1)).astype(int),
-            rulers,
-            ruler.astype(np.uint32),
+            2 ** np.log2(np.maximum((bins < np.inf).sum(axis=1), 1)).astype(int),
+            bins,
+            table.astype(np.uint32),
             np.column_stack([rank - _SIGN, labels[splits]]).astype(np.int8),
             starts,
             leaves,
@@ -79,23 +79,23 @@ class FlatTrees(NamedTuple):
         return total[: len(X)]
 
 
-def _rulers(kinds: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, ...]:
+def _bin_thresholds(kinds: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, ...]:
     """Each split's ruler and its rank there, and each ruler's kind and thresholds."""
     values, order = np.unique(thresholds, return_inverse=True)
     distinct, own = np.unique(kinds * len(values) + order, return_inverse=True)
     kinds, order = np.divmod(distinct, max(len(values), 1))
     rank = (np.arange(len(kinds)) - np.searchsorted(kinds, kinds)) % MOST_SPLITS
-    ruler = np.cumsum(rank == 0) - 1
-    rulers = np.full(((rank == 0).sum(), MOST_SPLITS), np.inf, dtype=np.float32)
-    rulers[ruler, rank] = values[order]
-    return ruler[own], rank[own], kinds[rank == 0], rulers
+    table = np.cumsum(rank == 0) - 1
+    bins = np.full(((rank == 0).sum(), MOST_SPLITS), np.inf, dtype=np.float32)
+    bins[table, rank] = values[order]
+    return table[own], rank[own], kinds[rank == 0], bins
 
 
 @primitive(
     lanes_type,
     lambda at, ranks, label, limit, right: np.where((at == label) & (ranks > limit), right, at),
 )
-def _turned(site: CallSite, at: Any, ranks: Any, label: Any, threshold: Any, right: Any) -> Any:
+def _take_split(site: CallSite, at: Any, ranks: Any, label: Any, threshold: Any, right: Any) -> Any:
     """Return `right` where `at == label` and `ranks > threshold`, and `at` in the other lanes."""
     here = site.builder.icmp_signed("==", at, label)
     turns = site.builder.and_(here, site.builder.icmp_signed(">", ranks, threshold))
@@ -119,8 +119,8 @@ def _add_flat_trees(
     columns: np.ndarray,
     empty_ranks: np.ndarray,
     first_steps: np.ndarray,
-    rulers: np.ndarray,
-    split_rulers: np.ndarray,
+    bins: np.ndarray,
+    split_tables: np.ndarray,
     split_bytes: np.ndarray,
     starts: np.ndarray,
     leaves: np.ndarray,
@@ -132,26 +132,26 @@ def _add_flat_trees(
     cells, below = np.zeros(_BLOCK_ROWS, np.float32), np.zeros(_BLOCK_ROWS, np.int32)
     like = strip(places, 0, 0)
     for block in range(0, len(X), _BLOCK_ROWS):
-        for ruler in range(len(columns)):
+        for table in range(len(columns)):
             for row in range(min(_BLOCK_ROWS, len(X) - block)):
-                cells[row] = X[index(block + row), index(columns[ruler])]
+                cells[row] = X[index(block + row), index(columns[table])]
             below[:] = 0
-            step = first_steps[ruler]
+            step = first_steps[table]
             while step:
                 for row in range(_BLOCK_ROWS):
-                    below[row] += step * (rulers[ruler, index(below[row] + step - 1)] < cells[row])
+                    below[row] += step * (bins[table, index(below[row] + step - 1)] < cells[row])
                 step //= 2
             for row in range(_BLOCK_ROWS):
                 empty = cells[row] != cells[row]
-                ranks[ruler, row] = below[row] + empty * empty_ranks[ruler] - _SIGN
+                ranks[table, row] = below[row] + empty * empty_ranks[table] - _SIGN
 
         for first in range(0, len(starts) - 1, _TREES_TOGETHER):
             for tree in range(first, first + _TREES_TOGETHER):
                 at = filled(like, 0)
                 for split in range(starts[tree], starts[tree + 1]):
-                    at = _turned(
+                    at = _take_split(
                         at,
-                        strip(ranks, split_rulers[index(split)], 0),
+                        strip(ranks, split_tables[index(split)], 0),
                         filled(like, split_bytes[index(split), 1]),
                         filled(like, split_bytes[index(split), 0]),
                         filled(like, split - starts[tree] + 1),

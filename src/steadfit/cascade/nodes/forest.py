@@ -79,7 +79,7 @@ class Forest:
         return cls(
             np.flatnonzero(position == 0).astype(np.int32),
             np.where(leaf, 0, feature).astype(np.int32),
-            np.where(leaf, factor * value, _rounded_down(value)).astype(np.float32),
+            np.where(leaf, factor * value, _round_down(value)).astype(np.float32),
             steps.astype(np.int32),
             missing_left.astype(bool),
         )
@@ -155,7 +155,7 @@ def _positions(sizes: np.ndarray) -> np.ndarray:
     return np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
 
 
-def _rounded_down(thresholds: np.ndarray) -> np.ndarray:
+def _round_down(thresholds: np.ndarray) -> np.ndarray:
     """In single precision, such that every single-precision value falls on the same side."""
     largest = np.finfo(np.float32).max
     near = np.clip(thresholds, -largest, largest).astype(np.float32)

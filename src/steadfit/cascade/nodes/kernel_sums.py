@@ -35,11 +35,11 @@ class PackedRows(NamedTuple):
 
     @classmethod
     def of(cls, X: np.ndarray, coefficients: np.ndarray, metric: Metric) -> Self:
-        spare = (0, -len(X) % _STRIP), (0, 0)
+        padding = (0, -len(X) % _STRIP), (0, 0)
         scales = np.ascontiguousarray(metric.scales, dtype=np.float32).reshape(2, X.shape[1])
-        scaled = np.pad(X, spare).reshape(-1, 1, _STRIP, X.shape[1]) * scales[:, None]
+        scaled = np.pad(X, padding).reshape(-1, 1, _STRIP, X.shape[1]) * scales[:, None]
         known = scaled.transpose(0, 3, 1, 2).reshape(-1, 2 * _STRIP)
-        weights = np.pad(coefficients.reshape(len(X), -1), spare).T
+        weights = np.pad(coefficients.reshape(len(X), -1), padding).T
         arrays = scales, metric.sizes[[0, 1]], known, weights
         return cls(*(np.ascontiguousarray(array, dtype=np.float32) for array in arrays))
 
@@ -70,17 +70,20 @@ def _add_kernels(
         count = min(_TILE, n_known - tile)
         for row in range(len(X)):
             for at in range(0, count, _STRIP):
-                smooth, rough, first = zero, zero, (tile + at) // _STRIP * width
+                matern, laplace, first = zero, zero, (tile + at) // _STRIP * width
                 for column in range(width):
-                    near = strip(known, first + column, 0) - X[row, 0, column]
-                    far = strip(known, first + column, _STRIP) - X[row, 1, column]
-                    smooth, rough = smooth + near * near, rough + far * far
-                store(values, 0, at, sqrt(if_less(smooth, FARTHEST**2, smooth, FARTHEST**2)))
-                store(values, 1, at, sqrt(if_less(rough, FARTHEST**2, rough, FARTHEST**2)))
+                    matern_gap = strip(known, first + column, 0) - X[row, 0, column]
+                    laplace_gap = strip(known, first + column, _STRIP) - X[row, 1, column]
+                    matern, laplace = (
+                        matern + matern_gap * matern_gap,
+                        laplace + laplace_gap * laplace_gap,
+                    )
+                store(values, 0, at, sqrt(if_less(matern, FARTHEST**2, matern, FARTHEST**2)))
+                store(values, 1, at, sqrt(if_less(laplace, FARTHEST**2, laplace, FARTHEST**2)))
             for at in range(0, count, _STRIP):
-                smooth, rough = strip(values, 0, at), strip(values, 1, at)
-                broad = (smooth * sizes[0] + sizes[0]) * exp(zero - smooth)
-                store(values, 0, at, broad + exp(zero - rough) * sizes[1])
+                matern, laplace = strip(values, 0, at), strip(values, 1, at)
+                matern_value = (matern * sizes[0] + sizes[0]) * exp(zero - matern)
+                store(values, 0, at, matern_value + exp(zero - laplace) * sizes[1])
             for output in range(len(weights)):
                 part = zero
                 for at in range(0, count, _STRIP):

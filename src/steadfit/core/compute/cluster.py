@@ -47,10 +47,12 @@ class ClusterWorkers:
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         # The scheduler keeps a task, where scattered data would be lost with its worker.
-        shared = self._client.submit(_unwrapped, _Opaque(function), pure=False)
+        shared = self._client.submit(_unwrap, _Opaque(function), pure=False)
         # Left to itself, Dask runs a few tasks where `shared` lies. Idle workers still take over.
         places = [name for name, count in self._client.nthreads().items() for _ in range(count)]
-        submit = partial(self._client.submit, _called, shared, allow_other_workers=True, pure=False)
+        submit = partial(
+            self._client.submit, _apply_to_wrapped, shared, allow_other_workers=True, pure=False
+        )
         futures = [
             submit(_Opaque(item), workers=place)
             for item, place in zip(items, cycle(places or [None]))
@@ -67,23 +69,23 @@ class _Opaque:
 
 def delayed_value(value: Any) -> Any:
     """A value that travels to the workers as it is."""
-    return dask.delayed(_unwrapped)(_Opaque(value))
+    return dask.delayed(_unwrap)(_Opaque(value))
 
 
 def each(function: Callable[[Any], Any], partitions: Iterable[Any]) -> list[Any]:
     """The delayed results of one function of every partition. The function travels once."""
     shared = delayed_value(function)
-    return [dask.delayed(_applied)(shared, partition) for partition in partitions]
+    return [dask.delayed(_apply)(shared, partition) for partition in partitions]
 
 
-def _unwrapped(wrapped: _Opaque) -> Any:
+def _unwrap(wrapped: _Opaque) -> Any:
     return wrapped.value
 
 
-def _applied(function: Callable[[Any], Any], value: Any) -> Any:
+def _apply(function: Callable[[Any], Any], value: Any) -> Any:
     with one_blas_thread(), quietly():
         return function(value)
 
 
-def _called(function: Callable[[Any], Any], item: _Opaque) -> Any:
-    return _applied(function, item.value)
+def _apply_to_wrapped(function: Callable[[Any], Any], item: _Opaque) -> Any:
+    return _apply(function, item.value)

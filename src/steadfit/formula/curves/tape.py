@@ -64,11 +64,11 @@ class Tape:
 
 def record(outputs: Sequence[Node], parameters: Sequence[str], columns: Sequence[Node]) -> Tape:
     """The tape that leaves `outputs` in its first registers."""
-    outputs = _fused(_in_instruction_set(outputs))
+    outputs = _fuse_instructions(_lower_all(outputs))
     nodes = walk(outputs)
     uniform = sorted((n for n in nodes if not n.varies), key=lambda node: node.op != "constant")
     varying = [node for node in nodes if node.varies]
-    registers, count = _allocate(varying, outputs)
+    registers, count = _allocate_registers(varying, outputs)
     registers |= {node: count + i for i, node in enumerate(uniform)}
     sources = {node: i for i, node in enumerate(columns)}
     positions = {name: i for i, name in enumerate(parameters)}
@@ -108,7 +108,7 @@ def _address_of(name: str) -> int:
     raise LookupError(name)
 
 
-def _allocate(nodes: list[Node], outputs: Sequence[Node]) -> tuple[dict[Node, int], int]:
+def _allocate_registers(nodes: list[Node], outputs: Sequence[Node]) -> tuple[dict[Node, int], int]:
     """A register for each node, reused after the node's last use so that the cache holds them."""
     registers = {node: i for i, node in enumerate(outputs) if node.varies}
     last_use = {arg: node for node in nodes for arg in node.args if arg not in registers}
@@ -122,22 +122,22 @@ def _allocate(nodes: list[Node], outputs: Sequence[Node]) -> tuple[dict[Node, in
     return registers, count
 
 
-def _in_instruction_set(outputs: Sequence[Node]) -> list[Node]:
+def _lower_all(outputs: Sequence[Node]) -> list[Node]:
     lowered: dict[Node, Node] = {}
     for node in walk(outputs):
         lowered[node] = _lower(node.op, *(lowered[arg] for arg in node.args)) if node.args else node
     return [lowered[node] for node in outputs]
 
 
-def _fused(outputs: list[Node]) -> list[Node]:
+def _fuse_instructions(outputs: list[Node]) -> list[Node]:
     """With two operations as one instruction, wherever only the second uses the first's result."""
     nodes, fused = walk(outputs), dict[Node, Node]()
     uses = Counter(chain(outputs, *(node.args for node in nodes)))
     for node in nodes:
         op, args = node.op, [fused[arg] for arg in node.args]
         for position, arg in enumerate(args if op in _SECOND_PARTS else ()):
-            is_spare = uses[node.args[position]] == 1 and arg.varies == node.varies
-            if is_spare and (both := f"{arg.op}_{op}") in Op.__members__:
+            is_single_use = uses[node.args[position]] == 1 and arg.varies == node.varies
+            if is_single_use and (both := f"{arg.op}_{op}") in Op.__members__:
                 op, args = both, [*arg.args, args[1 - position]]
                 break
         fused[node] = deferred(op, *args) if args else node

@@ -21,13 +21,13 @@ from steadfit.formula.curves.passes import call
 _FIRST_DAMPING = 1e-3
 _LEAST_DAMPING = 1e-14
 _MOST_DAMPING = 1e20
-_FASTEST_RELIEF = 0.05  # What a step that the model predicted well multiplies the damping by.
+_LEAST_SHRINK = 0.05  # What a step that the model predicted well multiplies the damping by.
 _SCALE_MEMORY = 0.5  # A parameter whose effect fades stays damped for a few steps, or it runs off.
 _LEAST_SCALE = 1e-10  # Damps a parameter whose effect the projected ones can wholly replace.
-_LEAP = 2.0  # The longest step of a geometric parameter, in its logarithm.
+_LONGEST_LOG_STEP = 2.0  # The longest step of a geometric parameter, in its logarithm.
 _SMALLEST_PIVOT = 1e-15  # Relative to its diagonal entry, a smaller pivot is rounding error.
 # Of the cost: a gain that rounding can hide, and the rise that such a step may then seem to bring.
-_UNRESOLVED, _BLUR = 1e-12, 1e-10
+_COST_RESOLUTION, _ROUNDING_RISE = 1e-12, 1e-10
 
 
 class Status(IntEnum):
@@ -45,8 +45,8 @@ class Orders(NamedTuple):
     order: Array  # Where each of the solver's parameters lies in a row of parameters.
     lower: Array
     upper: Array
-    held: Array  # The parameters that keep their starting values.
-    geometric: Array  # Those that move by factors, as if the solver saw their logarithms.
+    fixed: Array  # The parameters that keep their starting values.
+    log_scaled: Array  # Those that move by factors, as if the solver saw their logarithms.
     projected: int
     max_steps: int
     tolerance: float  # Stop when a step is expected to gain less than this share of the cost.
@@ -64,7 +64,7 @@ class _Scratch(NamedTuple):
     trial: Any
     step: Any
     scale: Any
-    pinned: Any
+    active: Any
 
 
 def scratch_size(size: int) -> int:
@@ -73,7 +73,7 @@ def scratch_size(size: int) -> int:
 
 
 @inlined
-def _within(value: float, low: float, high: float) -> float:
+def _clip(value: float, low: float, high: float) -> float:
     return low if value < low else high if value > high else value
 
 
@@ -83,13 +83,13 @@ def _right_side(sums: Any, i: int, size: int, work: _Scratch) -> float:
     n = work.stride
     right = sums[i * n]
     for k in range(1, size + 1):
-        if work.pinned[k - 1] and work.step[k - 1] != 0:
+        if work.active[k - 1] and work.step[k - 1] != 0:
             right -= sums[i * n + k if k < i else k * n + i] * work.step[k - 1]
     return right
 
 
 @spliced
-def _factorise(
+def _ldl_factorise(
     sums: Any, size: int, damping: float, projected: int, any_moved: bool, work: _Scratch
 ) -> None:
     """LDLᵀ of the damped normal equations, a row at a time.
@@ -110,41 +110,45 @@ def _factorise(
             pivot, right = pivot - multiple * entry, right - multiple * factor[j * n]
             effect = pivot if j <= projected else effect
         if i > projected:
-            scale = _within(work.scale[i - 1], effect, math.inf)
-            work.scale[i - 1] = scale = _within(scale, _LEAST_SCALE * diagonal, math.inf)
+            scale = _clip(work.scale[i - 1], effect, math.inf)
+            work.scale[i - 1] = scale = _clip(scale, _LEAST_SCALE * diagonal, math.inf)
             pivot += damping * scale
-        usable = pivot > _SMALLEST_PIVOT * diagonal and not work.pinned[i - 1]
+        usable = pivot > _SMALLEST_PIVOT * diagonal and not work.active[i - 1]
         factor[i * n], factor[i * n + i] = right, 1 / pivot if usable else 0.0
 
 
 @inner
-def _step(sums: Any, size: int, damping: float, params: Any, orders: Any, work: _Scratch) -> float:
+def _bounded_step(
+    sums: Any, size: int, damping: float, params: Any, options: Any, work: _Scratch
+) -> float:
     """Find a step in the first `size` parameters, and return its expected gain.
 
     A parameter that would cross a bound is pinned to it, and the others are solved for again.
     """
-    step, pinned, factor, n = work.step, work.pinned, work.factor, work.stride
+    step, active, factor, n = work.step, work.active, work.factor, work.stride
     for k in range(size):
-        at, pull = orders.order[k], sums[(k + 1) * n]
-        blocked = params[at] <= orders.lower[at] if pull < 0 else params[at] >= orders.upper[at]
-        step[k], pinned[k] = 0.0, orders.held[at] | blocked
-    worst = -1
+        at, gradient = options.order[k], sums[(k + 1) * n]
+        blocked = (
+            params[at] <= options.lower[at] if gradient < 0 else params[at] >= options.upper[at]
+        )
+        step[k], active[k] = 0.0, options.fixed[at] | blocked
+    blocking = -1
     while True:
-        _factorise(sums, size, damping, orders.projected, worst >= 0, work)
-        worst, share, shortened = -1, 1.0, 0.0
+        _ldl_factorise(sums, size, damping, options.projected, blocking >= 0, work)
+        blocking, fraction, shortened = -1, 1.0, 0.0
         for k in range(size - 1, -1, -1):
-            if pinned[k]:
+            if active[k]:
                 continue
-            total, at = factor[(k + 1) * n] * factor[(k + 1) * (n + 1)], orders.order[k]
+            total, at = factor[(k + 1) * n] * factor[(k + 1) * (n + 1)], options.order[k]
             for i in range(k + 1, size):
-                total -= 0.0 if pinned[i] else factor[(i + 1) * n + k + 1] * step[i]
+                total -= 0.0 if active[i] else factor[(i + 1) * n + k + 1] * step[i]
             step[k] = total
-            room = (orders.lower[at] if total < 0 else orders.upper[at]) - params[at]
-            if abs(room) < share * abs(total):
-                worst, share, shortened = k, abs(room / total), room
-        if worst < 0:
+            room = (options.lower[at] if total < 0 else options.upper[at]) - params[at]
+            if abs(room) < fraction * abs(total):
+                blocking, fraction, shortened = k, abs(room / total), room
+        if blocking < 0:
             break
-        pinned[worst], step[worst] = True, shortened
+        active[blocking], step[blocking] = True, shortened
     gain = 0.0
     for k in range(size):
         row = (k + 1) * n
@@ -156,41 +160,45 @@ def _step(sums: Any, size: int, damping: float, params: Any, orders: Any, work: 
 
 
 @inlined
-def _move(params: Any, size: int, orders: Any, step: Any) -> None:
+def _apply_step(params: Any, size: int, options: Any, step: Any) -> None:
     for k in range(size):
-        at = orders.order[k]
+        at = options.order[k]
         moved = params[at] + step[k]
-        if orders.geometric[at] and params[at] != 0:
-            moved = params[at] * math.exp(_within(step[k] / params[at], -_LEAP, _LEAP))
-        params[at] = _within(moved, orders.lower[at], orders.upper[at])
+        if options.log_scaled[at] and params[at] != 0:
+            moved = params[at] * math.exp(
+                _clip(step[k] / params[at], -_LONGEST_LOG_STEP, _LONGEST_LOG_STEP)
+            )
+        params[at] = _clip(moved, options.lower[at], options.upper[at])
 
 
 @spliced
-def _project(params: Any, first: int, end: int, orders: Any, work: _Scratch) -> float:
+def _variable_projection(params: Any, first: int, end: int, options: Any, work: _Scratch) -> float:
     """Set the linear parameters to their best values, and return the cost there."""
-    call(orders.linear[0], orders.linear[1], params, first, end, work.trial_sums, work.stride)
-    gain = _step(work.trial_sums, orders.projected, 0.0, params, orders, work)
+    call(options.linear[0], options.linear[1], params, first, end, work.trial_sums, work.stride)
+    gain = _bounded_step(work.trial_sums, options.projected, 0.0, params, options, work)
     if not (math.isfinite(gain) and math.isfinite(work.trial_sums[0])):
         return math.inf
-    _move(params, orders.projected, orders, work.step)
+    _apply_step(params, options.projected, options, work.step)
     return abs(work.trial_sums[0] - gain)
 
 
 @spliced
-def _try_step(params: Any, first: int, end: int, orders: Any, work: _Scratch, cost: float) -> float:
+def _try_step(
+    params: Any, first: int, end: int, options: Any, work: _Scratch, cost: float
+) -> float:
     """Take the step if it ends below `cost`, and return by how much it does."""
     size = work.stride - 1
     for k in range(size):
         work.trial[k] = params[k]
-    _move(work.trial, size, orders, work.step)
-    if orders.projected and _project(work.trial, first, end, orders, work) > 2 * cost:
+    _apply_step(work.trial, size, options, work.step)
+    if options.projected and _variable_projection(work.trial, first, end, options, work) > 2 * cost:
         return 0.0
-    call(orders.full[0], orders.full[1], work.trial, first, end, work.trial_sums, work.stride)
+    call(options.full[0], options.full[1], work.trial, first, end, work.trial_sums, work.stride)
     if not work.trial_sums[0] < cost:
         return 0.0
     for k in range(size):
-        at = orders.order[k]
-        if orders.geometric[at] and work.trial[at] != 0:
+        at = options.order[k]
+        if options.log_scaled[at] and work.trial[at] != 0:
             shrunk = params[at] / work.trial[at]
             work.scale[k] *= shrunk * shrunk
         params[at] = work.trial[at]
@@ -201,53 +209,57 @@ def _try_step(params: Any, first: int, end: int, orders: Any, work: _Scratch, co
 
 
 @spliced
-def _descend(params: Any, first: int, end: int, orders: Any, work: _Scratch) -> tuple[float, int]:
+def _levenberg_marquardt(
+    params: Any, first: int, end: int, options: Any, work: _Scratch
+) -> tuple[float, int]:
     """Improve `params` in place, and return the cost and the status."""
-    if orders.projected:
-        cost = _project(params, first, end, orders, work)
+    if options.projected:
+        cost = _variable_projection(params, first, end, options, work)
         if cost == math.inf:
             return cost, Status.INVALID.value
-        if orders.max_steps == 0:
+        if options.max_steps == 0:
             return cost, Status.STEP_LIMIT.value
-    address, context = orders.full if orders.max_steps else orders.linear
+    address, context = options.full if options.max_steps else options.linear
     call(address, context, params, first, end, work.sums, work.stride)
     if not math.isfinite(work.sums[0]):
         return math.inf, Status.INVALID.value
-    size, resolved = work.stride - 1, _within(orders.tolerance, _UNRESOLVED, math.inf)
+    size, resolved = work.stride - 1, _clip(options.tolerance, _COST_RESOLUTION, math.inf)
     for k in range(size):
         work.scale[k] = 0.0
-    damping, growth, trusted = _FIRST_DAMPING, 2.0, math.inf
-    for _ in range(orders.max_steps):
+    damping, growth, last_expected = _FIRST_DAMPING, 2.0, math.inf
+    for _ in range(options.max_steps):
         cost = work.sums[0]
-        expected = _step(work.sums, size, damping, params, orders, work)
+        expected = _bounded_step(work.sums, size, damping, params, options, work)
         if 0 <= expected <= resolved * cost or damping > _MOST_DAMPING:
             if growth > 2:
                 return cost, Status.STALLED.value
             # The step may be small only because it is damped.
             damping = _LEAST_DAMPING
-            expected = _step(work.sums, size, damping, params, orders, work)
-            if 0 <= expected <= 2 * orders.tolerance * cost:
+            expected = _bounded_step(work.sums, size, damping, params, options, work)
+            if 0 <= expected <= 2 * options.tolerance * cost:
                 return cost, Status.CONVERGED.value
         # The last digits are found by the slopes alone, for as long as the steps shrink.
-        on_trust = 0 < expected <= 2 * _UNRESOLVED * cost
+        is_unresolved = 0 < expected <= 2 * _COST_RESOLUTION * cost
         gain = 0.0
-        if 0 < expected < (trusted if on_trust else math.inf):
-            gain = _try_step(params, first, end, orders, work, cost * (1 + _BLUR * on_trust))
-        if on_trust:
+        if 0 < expected < (last_expected if is_unresolved else math.inf):
+            gain = _try_step(
+                params, first, end, options, work, cost * (1 + _ROUNDING_RISE * is_unresolved)
+            )
+        if is_unresolved:
             if gain == 0:
                 return cost, Status.CONVERGED.value
-            trusted = expected
+            last_expected = expected
         elif gain > 0:  # Nielsen's rule.
             agreement = 2 * gain / expected - 1
-            relief = _within(1 - agreement * agreement * agreement, _FASTEST_RELIEF, math.inf)
-            damping, growth = _within(damping * relief, _LEAST_DAMPING, math.inf), 2.0
+            shrink = _clip(1 - agreement * agreement * agreement, _LEAST_SHRINK, math.inf)
+            damping, growth = _clip(damping * shrink, _LEAST_DAMPING, math.inf), 2.0
         else:
             damping, growth = damping * growth, growth * 2
     return work.sums[0], Status.STEP_LIMIT.value
 
 
 @spliced
-def _laid_out(address: int, stride: int) -> _Scratch:
+def _divide_scratch(address: int, stride: int) -> _Scratch:
     row = 8 * stride
     matrix = row * stride
     rows = address + 3 * matrix
@@ -267,39 +279,39 @@ def _laid_out(address: int, stride: int) -> _Scratch:
 @kernel
 def solve_each(
     given: Orders,
-    room: Array,
+    scratch: Array,
     rows: Array,
     params: Array,
     cost: Array,
     status: Array,
-    curvature: Array,
-    pull: Array,
+    hessian: Array,
+    gradient: Array,
 ) -> None:
     """Solve problem i on the rows from rows[i, 0] to rows[i, 1], from and into params[i].
 
-    `room` holds `scratch_size` zeros. `curvature` and `pull` get each problem's last sums of
+    `room` holds `scratch_size` zeros. `hessian` and `gradient` get each problem's last sums of
     products, unless they are empty.
     """
     size, order = params.shape[1], integers_at(given.order.ctypes.data)
-    orders = Orders(
+    options = Orders(
         given.full,
         given.linear,
         order,
         doubles_at(given.lower.ctypes.data),
         doubles_at(given.upper.ctypes.data),
-        flags_at(given.held.ctypes.data),
-        flags_at(given.geometric.ctypes.data),
+        flags_at(given.fixed.ctypes.data),
+        flags_at(given.log_scaled.ctypes.data),
         given.projected,
         given.max_steps,
         given.tolerance,
     )
-    work = _laid_out(room.ctypes.data, size + 1)
+    work = _divide_scratch(scratch.ctypes.data, size + 1)
     for i in range(len(params)):
-        own = doubles_at(params[i].ctypes.data)
-        cost[i], status[i] = _descend(own, rows[i, 0], rows[i, 1], orders, work)
-        for j in range(size if len(pull) else 0):
+        point = doubles_at(params[i].ctypes.data)
+        cost[i], status[i] = _levenberg_marquardt(point, rows[i, 0], rows[i, 1], options, work)
+        for j in range(size if len(gradient) else 0):
             row = (j + 1) * work.stride
-            pull[i, order[j]] = work.sums[row]
+            gradient[i, order[j]] = work.sums[row]
             for k in range(j + 1):
                 product = work.sums[row + k + 1]
-                curvature[i, order[j], order[k]] = curvature[i, order[k], order[j]] = product
+                hessian[i, order[j], order[k]] = hessian[i, order[k], order[j]] = product

@@ -10,35 +10,35 @@ from steadfit.core.compute.pointers import doubles_at
 from steadfit.core.types import Array
 
 # Sums may be taken in any order, so that they run on vector lanes.
-_summing = kernel(fastmath={"reassoc"})
+_reassociating_kernel = kernel(fastmath={"reassoc"})
 
 _FEWEST_BLOCKS, _SHORTEST_BLOCK = 8, 2
 #: Neighbours that share their noise multiply a variance by at least this before it matters.
-MATERIAL = 1.4
+_LEAST_VARIANCE_RATIO = 1.4
 
 
-@_summing
+@_reassociating_kernel
 def square_sums(y: Array, fitted: Array, weight: Array, edges: Array, out: Array) -> None:
     """Into out (4, groups): the fields of `residuals.Squares`. An empty `weight` means ones."""
     for group in range(len(edges) - 1):
         first, end = np.uintp(edges[group]), np.uintp(edges[group + 1])
-        cost = relative = total = mass = spread = 0.0
+        cost = relative = total = weights = spread = 0.0
         for i in range(first, end):
             w = weight[i] if len(weight) else 1.0
             cost += ((y[i] - fitted[i]) * w) ** 2
             relative += abs(y[i] - fitted[i]) / (abs(y[i]) if y[i] != 0 else 1.0)
             total += y[i] * w * w
-            mass += w * w
-        mean = total / mass
+            weights += w * w
+        mean = total / weights
         for i in range(first, end):
             spread += ((y[i] - mean) * (weight[i] if len(weight) else 1.0)) ** 2
         out[0, group], out[1, group], out[2, group], out[3, group] = cost, mean, spread, relative
 
 
 @spliced
-def _slow_score(running: Any, n: int, variance: float) -> float:
+def _block_mean_score(running: Any, n: int, variance: float) -> float:
     """From the running sums of n residuals, which start at zero."""
-    slow, blocks = -math.inf, _FEWEST_BLOCKS
+    best, blocks = -math.inf, _FEWEST_BLOCKS
     while blocks * _SHORTEST_BLOCK <= n:
         energy, low = 0.0, 0
         for block in range(1, blocks + 1):
@@ -48,74 +48,83 @@ def _slow_score(running: Any, n: int, variance: float) -> float:
         ratio = energy / blocks / variance
         # χ² as a normal score.
         score = (ratio ** (1 / 3) - 1 + 2 / 9 / blocks) * math.sqrt(4.5 * blocks)
-        if (ratio > MATERIAL or blocks == _FEWEST_BLOCKS) and score > slow:
-            slow = score
+        if (ratio > _LEAST_VARIANCE_RATIO or blocks == _FEWEST_BLOCKS) and score > best:
+            best = score
         blocks *= 8
-    return slow
+    return best
 
 
-@_summing
-def order_sums(misses: Array, fitted: Array, edges: Array, running: Array, out: Array) -> None:
+@_reassociating_kernel
+def order_sums(residuals: Array, fitted: Array, edges: Array, running: Array, out: Array) -> None:
     """Into out (5, groups): the fields of `residuals.Signs`, for rows in their order on a column.
 
     `running` has room for any group's rows, and one more.
     """
     for group in range(len(edges) - 1):
         first, n = edges[group], edges[group + 1] - edges[group]
-        miss = doubles_at(misses.ctypes.data + 8 * first)
+        r = doubles_at(residuals.ctypes.data + 8 * first)
         curve = doubles_at(fitted.ctypes.data + 8 * first)
         sums, total, largest = doubles_at(running.ctypes.data), 0.0, 0.0
         sums[0] = 0.0
         for i in range(n):
-            sums[i + 1] = total = total + miss[i]
-            largest = abs(miss[i]) if abs(miss[i]) > largest else largest
-        squares = sizes = size_squares = second = rough = both = np.float64(0)
+            sums[i + 1] = total = total + r[i]
+            largest = abs(r[i]) if abs(r[i]) > largest else largest
+        squares = sizes = size_squares = second = roughness = cross = np.float64(0)
         for i in range(n):
-            squares += miss[i] * miss[i]
+            squares += r[i] * r[i]
             sizes, size_squares = sizes + abs(curve[i]), size_squares + curve[i] * curve[i]
-        steps = (miss[1] - miss[0]) * (miss[1] - miss[0]) if n > 1 else 0.0
+        steps = (r[1] - r[0]) * (r[1] - r[0]) if n > 1 else 0.0
         for i in range(2, n):
-            step = miss[i] - miss[i - 1]
-            steps, second = steps + step * step, second + miss[i] * miss[i - 2]
-            bend = abs(step - miss[i - 1] + miss[i - 2])
-            rough, both = rough + bend, both + bend * abs(curve[i])
+            step = r[i] - r[i - 1]
+            steps, second = steps + step * step, second + r[i] * r[i - 2]
+            curvature = abs(step - r[i - 1] + r[i - 2])
+            roughness, cross = roughness + curvature, cross + curvature * abs(curve[i])
         out[0, group], out[1, group] = 1 - steps / squares * n / (n - 1) / 2, second / squares
-        out[2, group], out[3, group] = _slow_score(sums, n, squares / n), largest * largest
-        out[4, group] = (both / rough - sizes / n) * n / np.sqrt(size_squares - sizes * sizes / n)
+        out[2, group], out[3, group] = _block_mean_score(sums, n, squares / n), largest * largest
+        out[4, group] = (
+            (cross / roughness - sizes / n) * n / np.sqrt(size_squares - sizes * sizes / n)
+        )
 
 
 @kernel
-def inverse_roots(curvature: Array, free: Array, root: Array, inflation: Array) -> None:
+def inverse_roots(hessians: Array, free: Array, root: Array, inflation: Array) -> None:
     """Into root, which starts as zeros: R with R·Rᵀ the inverse of each curvature's `free` part.
 
     This is Gram–Schmidt on the unit vectors, in the curvature's metric. `inflation` gets the most
     that correlation multiplies a variance by, which is inf for a singular matrix.
     """
-    size = curvature.shape[1]
-    for group in range(len(curvature)):
-        bowl, own = doubles_at(curvature[group].ctypes.data), doubles_at(root[group].ctypes.data)
-        most = 1.0
+    size = hessians.shape[1]
+    for group in range(len(hessians)):
+        hessian, factor = (
+            doubles_at(hessians[group].ctypes.data),
+            doubles_at(root[group].ctypes.data),
+        )
+        largest = 1.0
         for k in range(size):
             if not free[group, k]:
                 continue
             row = k * size
-            own[row + k], pivot = 1.0, bowl[row + k]
+            factor[row + k], pivot = 1.0, hessian[row + k]
             for j in range(k):
                 overlap = 0.0
                 for i in range(j + 1):
-                    overlap += bowl[row + i] * own[i * size + j]
+                    overlap += hessian[row + i] * factor[i * size + j]
                 for i in range(j + 1):
-                    own[i * size + k] -= overlap * own[i * size + j]
+                    factor[i * size + k] -= overlap * factor[i * size + j]
                 pivot -= overlap * overlap
             if not pivot > 0:
-                most = math.inf
+                largest = math.inf
                 break
             shrink = 1 / math.sqrt(pivot)
             for i in range(k + 1):
-                own[i * size + k] *= shrink
+                factor[i * size + k] *= shrink
         for k in range(size):
             variance = 0.0
             for at in range(k * size + k, (k + 1) * size):
-                variance += own[at] * own[at]
-            most = variance * bowl[k * size + k] if variance * bowl[k * size + k] > most else most
-        inflation[group] = most
+                variance += factor[at] * factor[at]
+            largest = (
+                variance * hessian[k * size + k]
+                if variance * hessian[k * size + k] > largest
+                else largest
+            )
+        inflation[group] = largest

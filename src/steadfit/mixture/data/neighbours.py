@@ -61,7 +61,7 @@ def fill_gaps(points: Array) -> Array:
         # cells from two donors may come from two clusters.
         distances = squares + (3 - 2 * seen) @ (1 - known).T
         for j in np.flatnonzero(empty[rows].any(axis=0) & known.any(axis=0)):
-            needy = np.flatnonzero(empty[rows, j])
-            nearest = np.where(known[:, j], distances[needy], np.inf).argmin(axis=1)
-            filled[rows[needy], j] = values[nearest, j]
+            recipients = np.flatnonzero(empty[rows, j])
+            nearest = np.where(known[:, j], distances[recipients], np.inf).argmin(axis=1)
+            filled[rows[recipients], j] = values[nearest, j]
     return filled

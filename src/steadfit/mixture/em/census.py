@@ -20,8 +20,8 @@ LISTED_OUTLIERS = 100
 
 def outlying_limit(d: int, n_rows: int, tail: float = math.inf) -> float:
     """The squared distance from every component beyond which a row is reported."""
-    chance = _FALSE_ALARM / n_rows
-    return float(chdtri(d, chance) if tail == math.inf else d * fdtri(d, tail, 1 - chance))
+    p_value = _FALSE_ALARM / n_rows
+    return float(chdtri(d, p_value) if tail == math.inf else d * fdtri(d, tail, 1 - p_value))
 
 
 def far_limit(d: int) -> float:
@@ -65,9 +65,9 @@ def find_outliers(data: FramedRows, mixture: Gaussians, most: int) -> OutlyingRo
 
 
 def _outliers_in_chunk(
-    evaluator: RowScorer, limit: float, most: int, x: Array, weights: Array = NO_WEIGHTS
+    scorer: RowScorer, limit: float, most: int, x: Array, weights: Array = NO_WEIGHTS
 ) -> OutlyingRows:
-    return outliers_of(evaluator.scores(x).nearest, weights, limit, most)
+    return outliers_of(scorer.scores(x).nearest, weights, limit, most)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,28 +86,30 @@ class Census:
 
 def take_census(data: FramedRows, mixture: Gaussians) -> Census:
     limit = outlying_limit(mixture.d, data.rows.n_rows)
-    return data.rows.sum(partial(_census_of_chunk, data.evaluator(mixture), limit), _join_censuses)
-
-
-def _census_of_chunk(
-    evaluator: RowScorer, limit: float, x: Array, weights: Array = NO_WEIGHTS
-) -> Census:
-    log_density, labels, nearest, shares = evaluator.scores(x, by_component=True)
-    if len(weights):
-        shares *= np.sqrt(weights)[:, None]
-    weights = weights if len(weights) else np.ones(len(x))
-    counted = weights > 0
-    return Census(
-        np.bincount(labels, weights, evaluator.mixture.k),
-        (shares.T @ shares).astype(float),
-        float(weights[counted] @ log_density[counted])
-        + float(weights.sum()) * evaluator.frame.log_jacobian,
-        outliers_of(nearest, weights, limit, LISTED_OUTLIERS),
-        int((nearest[counted] >= far_limit(evaluator.mixture.d)).sum()),
+    return data.rows.sum(
+        partial(_chunk_statistics, data.evaluator(mixture), limit), _join_statistics
     )
 
 
-def _join_censuses(a: Census, b: Census) -> Census:
+def _chunk_statistics(
+    scorer: RowScorer, limit: float, x: Array, weights: Array = NO_WEIGHTS
+) -> Census:
+    log_density, labels, nearest, resp = scorer.scores(x, by_component=True)
+    if len(weights):
+        resp *= np.sqrt(weights)[:, None]
+    weights = weights if len(weights) else np.ones(len(x))
+    counted = weights > 0
+    return Census(
+        np.bincount(labels, weights, scorer.mixture.k),
+        (resp.T @ resp).astype(float),
+        float(weights[counted] @ log_density[counted])
+        + float(weights.sum()) * scorer.frame.log_jacobian,
+        outliers_of(nearest, weights, limit, LISTED_OUTLIERS),
+        int((nearest[counted] >= far_limit(scorer.mixture.d)).sum()),
+    )
+
+
+def _join_statistics(a: Census, b: Census) -> Census:
     return Census(
         a.sizes + b.sizes,
         a.shared + b.shared,

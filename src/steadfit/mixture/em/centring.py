@@ -10,7 +10,7 @@ ROUNDINGS = 64
 
 
 @kernel
-def centre(
+def centre_moments(
     sums: tuple[Array, Array, Array, Array], rounding: float, blur: Array, out: tuple[Array, ...]
 ) -> None:
     """From counts, masses, first and second moments, as in `Sums`, to counts, means and scatter.

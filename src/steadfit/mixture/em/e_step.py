@@ -14,13 +14,13 @@ from steadfit.core.data.chunks import Rows, read_only
 from steadfit.core.types import Array
 from steadfit.mixture.data.survey import NO_WEIGHTS, FloatType
 from steadfit.mixture.em import kernels, missing_cells
-from steadfit.mixture.em.centring import ROUNDINGS, centre
+from steadfit.mixture.em.centring import ROUNDINGS, centre_moments
 from steadfit.mixture.em.packed import (
     BLOCK_ROWS,
     ENTROPY,
-    FARTHEST,
     INCOMPLETE,
     LOG_LIKELIHOOD,
+    MAX_DISTANCE_FRACTION,
     SCATTER_TILE,
     Packed,
     Sums,
@@ -91,7 +91,7 @@ def pack(mixture: Gaussians, frame: Frame, dtype: FloatType, smallest: float) ->
         np.array(mixture.log_peaks, dtype),
         np.array(mixture.blurs, dtype),
         float(mixture.tail),
-        FARTHEST * float(np.finfo(dtype).max),
+        MAX_DISTANCE_FRACTION * float(np.finfo(dtype).max),
         math.log(smallest),
     )
 
@@ -124,7 +124,7 @@ class RowScorer:
         return RowScorer(mixture, self.frame, self.dtype, self.smallest)
 
     @cached_property
-    def _exact(self) -> tuple[tuple[Any, ...], Array]:
+    def _float64_parameters(self) -> tuple[tuple[Any, ...], Array]:
         """The float64 parameters and the precisions, for the kernels that take empty cells."""
         packed = pack(replace(self.mixture, tail=math.inf), self.frame, np.float64, self.smallest)
         precisions = self.mixture.form.precisions(self.mixture.factors)
@@ -135,27 +135,27 @@ class RowScorer:
         width = 0 if self.mixture.naturals is None else self.mixture.naturals.shape[1]
         return x[:, x.shape[1] - width :]
 
-    def _others(self, x: Array) -> Array:
+    def _extra_logs(self, x: Array) -> Array:
         """The log densities of the tallied columns, laid out for the kernels."""
         if self.mixture.naturals is None:
             return np.empty((0, 0), self.dtype)
-        others = np.zeros((self.mixture.k, len(x) + -len(x) % BLOCK_ROWS))
-        others[:, : len(x)] = self.mixture.naturals @ self._statistics(x).T
-        return others
+        extra_logs = np.zeros((self.mixture.k, len(x) + -len(x) % BLOCK_ROWS))
+        extra_logs[:, : len(x)] = self.mixture.naturals @ self._statistics(x).T
+        return extra_logs
 
     def sums(
         self, dense: bool, limit: float, hard: bool, x: Array, weights: Array = NO_WEIGHTS
     ) -> tuple[Array, ...]:
         """One chunk's `Sums` about the components' means, and then its tallies."""
-        sums, others, d = empty_sums(self.packed, dense), self._others(x), self.mixture.d
-        kernels.accumulate(x, weights, tuple(self.packed), others, limit, hard, sums)
+        sums, extra_logs, d = empty_sums(self.packed, dense), self._extra_logs(x), self.mixture.d
+        kernels.fused_e_step(x, weights, tuple(self.packed), extra_logs, limit, hard, sums)
         if sums[0][INCOMPLETE]:
             rows = np.flatnonzero(np.isnan(x[:, self.frame.columns]).any(axis=1))
             weights = weights[rows] if len(weights) else np.ones(len(rows))
-            shares = self._add_incomplete(read_only(x[rows]), weights, limit, hard, sums)
-            if len(others):
-                others[:, rows] = shares.T
-        tallies = others[:, : len(x)] @ self._statistics(x) if len(others) else others
+            resp = self._add_incomplete(read_only(x[rows]), weights, limit, hard, sums)
+            if len(extra_logs):
+                extra_logs[:, rows] = resp.T
+        tallies = extra_logs[:, : len(x)] @ self._statistics(x) if len(extra_logs) else extra_logs
         # The padding suits this machine's vectors, and another machine's may be wider.
         return *sums[:3], sums[3][:, :d], sums[4][:, :d, :d], tallies
 
@@ -165,34 +165,36 @@ class RowScorer:
         """Add rows that have empty cells to the sums, and return their shares (n, k)."""
         joints, distances = self._log_joints(x)
         log_density = logsumexp(joints, axis=1)
-        shares = np.exp(joints - log_density[:, None])
+        resp = np.exp(joints - log_density[:, None])
         if hard:
-            shares = np.eye(self.mixture.k)[distances.argmin(axis=1)]
+            resp = np.eye(self.mixture.k)[distances.argmin(axis=1)]
         weights = weights * (distances.min(axis=1) < limit)
-        shares = np.where(shares > self.smallest, shares * weights[:, None], 0.0)
+        resp = np.where(resp > self.smallest, resp * weights[:, None], 0.0)
         sums[0][LOG_LIKELIHOOD] += weights @ (log_density - self._absent_jacobian(x))
-        pulls, tail = np.ones_like(shares), self.mixture.tail
+        t_weights, tail = np.ones_like(resp), self.mixture.tail
         if tail < math.inf:
-            pulls = (tail + self._seen(x)) / (tail + distances)
-            sums[1][:] += shares.sum(axis=0)
-        missing_cells.add_moments(x, shares, pulls, *self._exact, sums)
-        return shares
+            t_weights = (tail + self._count_observed(x)) / (tail + distances)
+            sums[1][:] += resp.sum(axis=0)
+        missing_cells.add_moments(x, resp, t_weights, *self._float64_parameters, sums)
+        return resp
 
-    def _seen(self, x: Array) -> Array:
+    def _count_observed(self, x: Array) -> Array:
         """How many of the frame's cells each row has (n, 1)."""
         return (~np.isnan(x[:, self.frame.columns])).sum(axis=1, keepdims=True)
 
     def _log_joints(self, x: Array) -> tuple[Array, Array]:
         mixture = self.mixture
         joints, distances = np.empty((2, len(x), mixture.k))
-        missing_cells.log_joints(x, *self._exact, joints, distances)
+        missing_cells.log_joints(x, *self._float64_parameters, joints, distances)
         if mixture.blur is not None:
-            blurs = mixture.blurs * self._seen(x) / mixture.d
+            blurs = mixture.blurs * self._count_observed(x) / mixture.d
             joints, distances = joints - blurs / 2, distances + blurs
         if mixture.tail < math.inf:
-            seen = self._seen(x)
-            joints += (distances + seen * math.log(2 * math.pi)) / 2 + log_norm(mixture.tail, seen)
-            joints -= (mixture.tail + seen) / 2 * np.log1p(distances / mixture.tail)
+            observed = self._count_observed(x)
+            joints += (distances + observed * math.log(2 * math.pi)) / 2 + log_norm(
+                mixture.tail, observed
+            )
+            joints -= (mixture.tail + observed) / 2 * np.log1p(distances / mixture.tail)
         if mixture.naturals is not None:
             joints += self._statistics(x) @ mixture.naturals.T
         return joints, distances
@@ -216,7 +218,7 @@ class RowScorer:
         return scores
 
     def fill(self, x: Array, scores: RowScores, normalise: bool = True) -> None:
-        kernels.evaluate(x, tuple(self.packed), self._others(x), normalise, tuple(scores))
+        kernels.score_rows(x, tuple(self.packed), self._extra_logs(x), normalise, tuple(scores))
         reach = _FLOAT32_REACH if self.dtype == np.float32 else math.inf
         if (rows := ~(scores.nearest < reach)).any():
             self._rescore(read_only(x[rows]), rows, normalise, scores)
@@ -230,8 +232,8 @@ class RowScorer:
             scores.log_density[rows] = logsumexp(joints, axis=1)
             scores.nearest[rows] = distances.min(axis=1)
             if len(scores.by_component):
-                shares = odds / odds.sum(axis=1, keepdims=True)
-                scores.by_component[rows] = shares if normalise else joints
+                resp = odds / odds.sum(axis=1, keepdims=True)
+                scores.by_component[rows] = resp if normalise else joints
 
 
 @dataclass(frozen=True, eq=False)
@@ -261,18 +263,20 @@ class FramedRows:
 
     def moments_by(
         self,
-        evaluator: RowScorer,
+        scorer: RowScorer,
         form: CovarianceForm,
         limit: float = math.inf,
         hard: bool = False,
         blur: Array | None = None,
     ) -> Moments:
-        statistic = partial(evaluator.sums, form.dense, limit, hard)
+        statistic = partial(scorer.sums, form.dense, limit, hard)
         totals, counts, masses, first, second, tallies = self.rows.sum(statistic)
-        counts, (k, d) = masses if evaluator.mixture.tail == math.inf else counts, first.shape
+        counts, (k, d) = masses if scorer.mixture.tail == math.inf else counts, first.shape
         sums = counts, masses, np.ascontiguousarray(first), np.ascontiguousarray(second)
-        out = np.empty(k), evaluator.packed.means[:, :d].astype(float), np.empty(second.shape)
-        centre(sums, ROUNDINGS * self.epsilon, np.zeros(d) if blur is None else blur.copy(), out)
+        out = np.empty(k), scorer.packed.means[:, :d].astype(float), np.empty(second.shape)
+        centre_moments(
+            sums, ROUNDINGS * self.epsilon, np.zeros(d) if blur is None else blur.copy(), out
+        )
         return Moments(
             out[0],
             out[1],

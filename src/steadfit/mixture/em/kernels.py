@@ -33,12 +33,12 @@ from steadfit.mixture.em.packed import (
     Sums,
 )
 from steadfit.mixture.em.scoring import (
-    ask_for_rows,
     best_components,
-    harden,
+    hard_assign,
     log_joints,
-    read_rows,
-    soften,
+    prefetch_rows,
+    soft_assign,
+    standardise_rows,
 )
 from steadfit.mixture.em.summing import (
     add_along_rows,
@@ -57,7 +57,7 @@ _LOGS = INCOMPLETE + 1  # One more total: of the logs of the rows' summed odds.
 
 
 @inner
-def _aligned(rows: int, columns: int, like: Array) -> Array:
+def _aligned_zeros(rows: int, columns: int, like: Array) -> Array:
     """Zeros that start on a vector's boundary, where loads are twice as fast."""
     buffer = np.zeros(rows * columns + VECTOR_BYTES, like.dtype)
     start = (VECTOR_BYTES - np.intp(buffer.ctypes.data) % VECTOR_BYTES) // like.itemsize
@@ -77,18 +77,18 @@ def _row_weights(weights: Array, row: int, count: int, at: int, results: Array) 
 
 
 @inlined
-def _discount_tails(
+def _apply_student_t_weights(
     odds: Array, distances: Array, at: int, weight: Any, model: Packed, counts: Array
 ) -> None:
     """Count each t component's rows, then weaken the pull of the far ones on its moments."""
     for c in range(len(odds)):
         counts[c] += lane_sum(strip(odds, c, at) * weight)
-        pull = (model.tail + len(model.columns)) / (model.tail + strip(distances, c, at))
-        store(odds, c, at, strip(odds, c, at) * if_less(0.0, pull, pull, 0.0))  # not NaN
+        t_weight = (model.tail + len(model.columns)) / (model.tail + strip(distances, c, at))
+        store(odds, c, at, strip(odds, c, at) * if_less(0.0, t_weight, t_weight, 0.0))  # not NaN
 
 
 @inner
-def _share_out(
+def _responsibilities(
     x: Array,
     weights: Array,
     start: int,
@@ -99,18 +99,23 @@ def _share_out(
     counts: Array,
 ) -> None:
     """The E-step on a run of rows. A share is then the odds in `joint` times its `_WEIGHT`."""
-    (others, limit, hard, skips), (by_column, distances, joint, results, totals) = rules, scratch
+    (extra_logs, limit, hard, skips), (by_column, distances, joint, results, totals) = (
+        rules,
+        scratch,
+    )
     width = STRIP_VECTORS * lanes_in(joint)
-    read_rows(x, start, count, (count + width - 1) & -width, model, by_column)
+    standardise_rows(x, start, count, (count + width - 1) & -width, model, by_column)
     # Rows of equal weight need only one logarithm, of the product of their summed odds.
     product = filled(strip(joint, 0, 0), 1.0)
     every_lane = lanes_less(0.0, product)
     for at in range(0, count, width):
         row, own = start + at, width if at + width < count else count - at
-        ask_for_rows(x, row + count, width)
-        best, nearest = log_joints(by_column, at, model, others, row, distances, joint)
-        total, surprise = (
-            harden(joint, at, best) if hard else soften(joint, at, best, model.log_smallest, skips)
+        prefetch_rows(x, row + count, width)
+        best, nearest = log_joints(by_column, at, model, extra_logs, row, distances, joint)
+        total, odds_log_odds = (
+            hard_assign(joint, at, best)
+            if hard
+            else soft_assign(joint, at, best, model.log_smallest, skips)
         )
         weight = _row_weights(weights, row, own, at, results)
         if lanes_less(nearest, limit) & lanes_less(0.0, weight) != every_lane:
@@ -126,22 +131,22 @@ def _share_out(
             product = product * total
         add_into(totals, LOG_LIKELIHOOD, 0, fold(weight * best))
         weight = weight / total
-        add_into(totals, ENTROPY, 0, fold(weight * surprise))
+        add_into(totals, ENTROPY, 0, fold(weight * odds_log_odds))
         store(results, _WEIGHT, at, weight)
-        for c in range(len(others)):
-            store(others, c, row, strip(joint, c, at) * weight)
+        for c in range(len(extra_logs)):
+            store(extra_logs, c, row, strip(joint, c, at) * weight)
         if model.tail < np.inf:
-            _discount_tails(joint, distances, at, weight, model, counts)
+            _apply_student_t_weights(joint, distances, at, weight, model, counts)
     if len(weights) == 0:
         add_into(totals, _LOGS, 0, fold(log(product)))
 
 
 @kernel
-def accumulate(
+def fused_e_step(
     x: Array,
     weights: Array,
     packed: tuple[Any, ...],
-    others: Array,
+    extra_logs: Array,
     limit: float,
     hard: bool,
     sums: Sums,
@@ -151,7 +156,7 @@ def accumulate(
     Rows with an empty cell, or whose squared distance from every component is `limit` or more,
     are passed over. With `hard`, each row goes wholly to its best component.
 
-    `others` (k or 0, n in whole strips) holds the log densities of the rows' tallied columns. They
+    `extra_logs` (k or 0, n in whole strips) holds the log densities of the rows' tallied columns. They
     are replaced by the rows' shares in each component.
     """
     model = Packed(*packed)
@@ -164,24 +169,30 @@ def accumulate(
         run if listed else run + lanes
     )  # The padding keeps rows out of each other's cache sets.
     # `list_members` reads whole vectors down this, so spare rows of zeros lie beyond its end.
-    by_column, joint = _aligned(padded, length, like)[:d], _aligned(k, length, like)
-    distances = _aligned(k, length, like) if model.tail < np.inf else joint
-    results, totals = _aligned(_POSITION + 1, length, like), _aligned(_LOGS + 1, lanes, sums[0])
-    terms = _aligned(0 if listed else k * n_terms, lanes, sums[0])
-    room = _aligned((d + 1) * (dense and not listed), length, like)
+    by_column, joint = _aligned_zeros(padded, length, like)[:d], _aligned_zeros(k, length, like)
+    distances = _aligned_zeros(k, length, like) if model.tail < np.inf else joint
+    results, totals = (
+        _aligned_zeros(_POSITION + 1, length, like),
+        _aligned_zeros(_LOGS + 1, lanes, sums[0]),
+    )
+    terms = _aligned_zeros(0 if listed else k * n_terms, lanes, sums[0])
+    buffer = _aligned_zeros((d + 1) * (dense and not listed), length, like)
     block = BLOCK_ROWS * listed
-    by_row, deviations = _aligned(block, padded, like), _aligned(block, padded, like)
+    by_row, deviations = _aligned_zeros(block, padded, like), _aligned_zeros(block, padded, like)
     members, sizes = np.zeros((k, block), np.intp), np.zeros(k, np.intp)
-    lists = members, _aligned(k, block + lanes, like), sizes
+    lists = members, _aligned_zeros(k, block + lanes, like), sizes
     for i in range(width):
         results[_POSITION, i] = i
-    rules, scratch = (others, limit, hard, listed), (by_column, distances, joint, results, totals)
+    rules, scratch = (
+        (extra_logs, limit, hard, listed),
+        (by_column, distances, joint, results, totals),
+    )
     row_weights = results[_WEIGHT:]
     for start in range(0, len(x), run):
         count, at = run if start + run < len(x) else len(x) - start, start % BLOCK_ROWS
-        _share_out(x, weights, start, count, model, rules, scratch, sums[1])
+        _responsibilities(x, weights, start, count, model, rules, scratch, sums[1])
         if not listed:
-            add_along_rows(by_column, joint, row_weights, count, model.means, room, terms)
+            add_along_rows(by_column, joint, row_weights, count, model.means, buffer, terms)
             continue
         list_members(by_column, joint, row_weights, count, at, by_row, lists)
         if at + width == BLOCK_ROWS or start + width >= len(x):
@@ -194,8 +205,8 @@ def accumulate(
 
 
 @kernel
-def evaluate(
-    x: Array, packed: tuple[Any, ...], others: Array, normalise: bool, out: Outputs
+def score_rows(
+    x: Array, packed: tuple[Any, ...], extra_logs: Array, normalise: bool, out: Outputs
 ) -> None:
     """Each row's log density, best component and least squared distance, which is NaN for a row
     with an empty cell.
@@ -206,18 +217,18 @@ def evaluate(
     log_density, labels, nearest, by_component = out
     (k, d), like = model.offsets.shape, model.shift
     width = STRIP_VECTORS * lanes_in(like)
-    by_column = _aligned(d, width, like)
-    joint, results = _aligned(k, width, like), _aligned(_NEAREST + 1, width, like)
+    by_column = _aligned_zeros(d, width, like)
+    joint, results = _aligned_zeros(k, width, like), _aligned_zeros(_NEAREST + 1, width, like)
     for start in range(0, len(x), width):
         count = width if start + width < len(x) else len(x) - start
-        read_rows(x, start, count, width, model, by_column)
-        ask_for_rows(x, start + 2 * width, width)
-        best, least = log_joints(by_column, 0, model, others, start, joint, joint)
+        standardise_rows(x, start, count, width, model, by_column)
+        prefetch_rows(x, start + 2 * width, width)
+        best, least = log_joints(by_column, 0, model, extra_logs, start, joint, joint)
         store(results, _NEAREST, 0, least)
         store(results, _LABEL, 0, best_components(joint, 0, best))
         if len(by_component) and not normalise:
             _write_strip(joint, start, count, by_component)
-        total, _ = soften(joint, 0, best, model.log_smallest, True)
+        total, _ = soft_assign(joint, 0, best, model.log_smallest, True)
         store(results, _LOG_DENSITY, 0, best + log(total))
         if len(by_component) and normalise:
             inverse = 1.0 / total

@@ -39,22 +39,22 @@ class EmRun:
 
 
 def maximise(
-    form: CovarianceForm, moments: Moments, guards: Safeguards, tail: float = math.inf
+    form: CovarianceForm, moments: Moments, regularisation: Safeguards, tail: float = math.inf
 ) -> Gaussians:
     """The M-step."""
-    covariances = guards.prior.covariances(form, moments)
+    covariances = regularisation.prior.covariances(form, moments)
     variances = form.variances(covariances)
-    raised = np.maximum(guards.added, guards.at_least - variances)
+    raised = np.maximum(regularisation.added, regularisation.at_least - variances)
     covariances = form.constrain(covariances + form.of_variances(raised), moments.counts)
-    naturals = None if moments.tallies is None else guards.tallied.naturals(moments.tallies)
+    naturals = None if moments.tallies is None else regularisation.tallied.naturals(moments.tallies)
     weights = moments.counts / moments.total
-    return Gaussians(form, weights, moments.means, covariances, tail, guards.blur, naturals)
+    return Gaussians(form, weights, moments.means, covariances, tail, regularisation.blur, naturals)
 
 
 def run_em(
     data: FramedRows,
     mixture: Gaussians,
-    guards: Safeguards,
+    regularisation: Safeguards,
     tol: float,
     max_iter: int,
     limit: float = math.inf,
@@ -73,7 +73,7 @@ def run_em(
         stop_if_cancelled()
         if step > 1:
             moments = data.moments(mixture, limit)
-        mixture = maximise(mixture.form, moments, guards, mixture.tail)
+        mixture = maximise(mixture.form, moments, regularisation, mixture.tail)
         history.append(moments.log_likelihood / moments.total)
         change, previous = history[-1] - previous, history[-1]
         if on_step:

@@ -37,7 +37,7 @@ def _standardise(x: Array, row: int, model: Packed, u: Array, empty: Array) -> i
 
 
 @spliced
-def _invert(precisions: Array, c: int, empty: Array, m: int, out: Array) -> float:
+def _gauss_jordan_inverse(precisions: Array, c: int, empty: Array, m: int, out: Array) -> float:
     """Put inv(P_MM) in `out` by Gauss-Jordan sweeps, and return log det P_MM."""
     for a in range(m):
         for b in range(m):
@@ -58,7 +58,7 @@ def _invert(precisions: Array, c: int, empty: Array, m: int, out: Array) -> floa
 
 
 @inlined
-def _complete(
+def _condition_on_observed(
     model: Packed, precisions: Array, c: int, m: int, scratch: tuple[Array, ...]
 ) -> tuple[float, float]:
     """Fill in the row's deviation from component c, and the covariance of its empty cells.
@@ -66,26 +66,26 @@ def _complete(
     Returns the log joint density and the squared distance of the observed cells.
     """
     # A slice of an array would cost an atomic reference count, so all are indexed in full.
-    u, empty, deviation, spread = scratch
+    u, empty, deviation, covariance = scratch
     d, factors = len(u), model.factors
     for j in range(d):
         deviation[j] = 0.0 if np.isnan(u[j]) else u[j] - model.means[c, j]
     distance = log_det = 0.0
     if factors.shape[1] == 1:
         for a in range(m):
-            spread[a, a] = 1 / factors[c, 0, empty[a]] ** 2
-            log_det -= math.log(spread[a, a])
+            covariance[a, a] = 1 / factors[c, 0, empty[a]] ** 2
+            log_det -= math.log(covariance[a, a])
         for j in range(d):
             distance += (factors[c, 0, j] * deviation[j]) ** 2
     else:
-        log_det = _invert(precisions, c, empty, m, spread)
-        for a in range(m):  # The last row of `spread` is spare, and takes P_MO d_O.
-            spread[d, a] = 0.0
+        log_det = _gauss_jordan_inverse(precisions, c, empty, m, covariance)
+        for a in range(m):  # The last row of `covariance` is spare, and takes P_MO d_O.
+            covariance[d, a] = 0.0
             for j in range(d):
-                spread[d, a] += precisions[c, empty[a], j] * deviation[j]
+                covariance[d, a] += precisions[c, empty[a], j] * deviation[j]
         for a in range(m):
             for b in range(m):
-                deviation[empty[a]] -= spread[a, b] * spread[d, b]
+                deviation[empty[a]] -= covariance[a, b] * covariance[d, b]
         for i in range(d):
             z = 0.0
             for j in range(i + 1):
@@ -106,35 +106,37 @@ def log_joints(
     for row in range(len(x)):
         m = _standardise(x, row, model, scratch[0], scratch[1])
         for c in range(k):
-            joints[row, c], distances[row, c] = _complete(model, precisions, c, m, scratch)
+            joints[row, c], distances[row, c] = _condition_on_observed(
+                model, precisions, c, m, scratch
+            )
 
 
 @kernel
 def add_moments(
-    x: Array, shares: Array, pulls: Array, packed: tuple[Any, ...], precisions: Array, sums: Sums
+    x: Array, resp: Array, t_weights: Array, packed: tuple[Any, ...], precisions: Array, sums: Sums
 ) -> None:
-    """Add the expected moments of the rows, which belong to the components by `shares` (n, k).
+    """Add the expected moments of the rows, which belong to the components by `resp` (n, k).
 
-    A t component weakens the pull of its far rows by the factors `pulls` (n, k).
+    A t component weakens the pull of its far rows by the factors `t_weights` (n, k).
     """
     model = Packed(*packed)
     _, _, masses, first, second = sums
     k, d = model.offsets.shape
-    u, empty, deviation, spread = scratch = _scratch(d)
+    u, empty, deviation, covariance = scratch = _scratch(d)
     dense, correlated = second.shape[1] > 1, model.factors.shape[1] > 1
     for row in range(len(x)):
         m = _standardise(x, row, model, u, empty)
         for c in range(k):
-            share = shares[row, c]
+            share = resp[row, c]
             if share == 0:
                 continue
-            _complete(model, precisions, c, m, scratch)
-            masses[c] += share * pulls[row, c]
+            _condition_on_observed(model, precisions, c, m, scratch)
+            masses[c] += share * t_weights[row, c]
             for i in range(d):
-                weighted = share * pulls[row, c] * deviation[i]
+                weighted = share * t_weights[row, c] * deviation[i]
                 first[c, i] += weighted
                 for j in range(0 if dense else i, i + 1):
                     second[c, i if dense else 0, j] += weighted * deviation[j]
             for a in range(m):
                 for b in range(0 if dense and correlated else a, a + 1):
-                    second[c, empty[a] if dense else 0, empty[b]] += share * spread[a, b]
+                    second[c, empty[a] if dense else 0, empty[b]] += share * covariance[a, b]

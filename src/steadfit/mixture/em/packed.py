@@ -13,7 +13,7 @@ Outputs = tuple[Array, Array, Array, Array]
 LOG_LIKELIHOOD, ENTROPY, INCOMPLETE = range(3)  # The totals. The last is those rows' weight.
 
 BLOCK_ROWS = 256  # A block's rows and memberships stay in the first two levels of cache.
-FARTHEST = 1e-3  # Of the largest float: the bound on a squared distance.
+MAX_DISTANCE_FRACTION = 1e-3  # Of the largest float: the bound on a squared distance.
 SCATTER_TILE = 8  # Sums held in registers while a block's outer products are added.
 
 

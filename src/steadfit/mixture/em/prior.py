@@ -20,10 +20,10 @@ from steadfit.mixture.families.gaussians import Gaussians
 # The strengths on offer. The weakest let a cluster be a thousand times narrower than the rest.
 _STRENGTHS = 2.0 ** np.r_[-20:-2:3, -2:8, 8:15:2]
 # A component that is unlike the others may have a strength below the first, for this log evidence.
-_FAINT, _ODD_ONE_OUT_COST = 0.05, 5.0
-_N_FAINT = int((_STRENGTHS <= _FAINT).sum())
+_WEAK, _EXCEPTION_COST = 0.05, 5.0
+_N_WEAK = int((_STRENGTHS <= _WEAK).sum())
 # The evidence is flat around its best strength, and the stronger side gives steadier boundaries.
-_STEADYING = 2.0
+_FINAL_STRENGTH_FACTOR = 2.0
 # While searching the prior may be strong. In the model it weighs at most this many rows a column.
 _MOST_ROWS_A_COLUMN = 4.0
 # So many rows that nothing but the pooled covariance counts.
@@ -36,34 +36,36 @@ LEAST_POOLED_VARIANCE = 1e-24
 class Prior:
     """The pull of the pooled covariance on each component (k,), and of its diagonal on it."""
 
-    toward_pooled: Array
-    toward_diagonal: float
+    pooled_strength: Array
+    diagonal_strength: float
 
     def for_model(self, d: int, row_weight: float) -> "Prior":
         """The prior of the final fit, from the one that was learned on the sample."""
         most = _MOST_ROWS_A_COLUMN * d
-        pooled = np.minimum(_STEADYING * self.toward_pooled, most)
-        return Prior(pooled * row_weight, min(self.toward_diagonal, most) * row_weight)
+        pooled = np.minimum(_FINAL_STRENGTH_FACTOR * self.pooled_strength, most)
+        return Prior(pooled * row_weight, min(self.diagonal_strength, most) * row_weight)
 
     def covariances(self, form: CovarianceForm, moments: Moments) -> Array:
         counts, scatter = moments.counts, moments.scatter
-        if not self.toward_pooled.any():
+        if not self.pooled_strength.any():
             return form.constrain(scatter / form.by_component(counts), counts)
         whole, rows = scatter.sum(axis=0), moments.total
-        pooled = _pooled(form, whole, _uncorrelated(form, whole, rows), rows, self.toward_diagonal)
-        strengths = form.by_component(self.toward_pooled)
-        drawn = (scatter + strengths * pooled) / (form.by_component(counts) + strengths)
-        return form.constrain(drawn, counts)
+        pooled = _pooled_covariance(
+            form, whole, _diagonal_target(form, whole, rows), rows, self.diagonal_strength
+        )
+        strengths = form.by_component(self.pooled_strength)
+        shrunk = (scatter + strengths * pooled) / (form.by_component(counts) + strengths)
+        return form.constrain(shrunk, counts)
 
 
-def _pooled(
+def _pooled_covariance(
     form: CovarianceForm, scatter: Array, diagonal: Array, rows: float, strength: float
 ) -> Array:
     pooled = (scatter + strength * diagonal) / (rows + strength)
     return form.constrain(pooled[None], np.ones(1))[0]
 
 
-def _uncorrelated(form: CovarianceForm, scatter: Array, rows: float) -> Array:
+def _diagonal_target(form: CovarianceForm, scatter: Array, rows: float) -> Array:
     diagonal = form.uncorrelated(scatter / rows)
     diagonal += form.of_variances(np.full(len(scatter), LEAST_POOLED_VARIANCE))
     return form.constrain(diagonal[None], np.ones(1))[0]
@@ -76,7 +78,7 @@ def learn_prior(form: CovarianceForm, moments: Moments) -> tuple[Prior, float]:
     """
     freedom = np.maximum(moments.counts - 1, 0)  # a row of each component goes to its mean
     rows, scatter = max(freedom.sum(), 1e-9), moments.scatter.sum(axis=0)
-    factor = form.factors(diagonal := _uncorrelated(form, scatter, rows))
+    factor = form.factors(diagonal := _diagonal_target(form, scatter, rows))
     spectrum, repeats = form.spectra(scatter[None], factor)
     tied = _wishart_evidence(spectrum, repeats, np.array([rows]))[:, 0]
     best = _STRENGTHS[at := tied.argmax()]
@@ -88,22 +90,26 @@ def learn_prior(form: CovarianceForm, moments: Moments) -> tuple[Prior, float]:
     least = _STRENGTHS[_STRENGTHS[:-1].searchsorted(moments.means.shape[1])]
     softened = max(best, least * form.doubts_thin)
     if softened > best:
-        sharp, soft = (_pooled_fit(spectrum, repeats, rows, each) for each in (best, softened))
+        sharp, soft = (
+            _pooled_log_likelihood(spectrum, repeats, rows, each) for each in (best, softened)
+        )
         evidence += soft - sharp
-    pooled = _pooled(form, scatter, diagonal, rows, softened)
+    pooled = _pooled_covariance(form, scatter, diagonal, rows, softened)
     spectra, _ = form.spectra(moments.scatter, form.factors(pooled))
     gains = _wishart_evidence(spectra, repeats, freedom) + 0.5 * spectra.sum(axis=(1, 2))
-    toward_pooled, gain = _choose_strengths(gains)
-    return Prior(toward_pooled, softened), float(evidence + gain)
+    pooled_strength, gain = _choose_strengths(gains)
+    return Prior(pooled_strength, softened), float(evidence + gain)
 
 
-def _pooled_fit(spectrum: Array, repeats: int, rows: float, strength: float) -> float:
-    """The rows' log-likelihood under `_pooled`, but for a constant, from their `spectrum`."""
+def _pooled_log_likelihood(spectrum: Array, repeats: int, rows: float, strength: float) -> float:
+    """The rows' log-likelihood under `_pooled_covariance`, but for a constant, from their `spectrum`."""
     pooled = (spectrum / repeats + strength) / (rows + strength)
     return -0.5 * float((rows * repeats * np.log(pooled) + spectrum / pooled).sum())
 
 
-def _fit(form: CovarianceForm, factors: Array, rows: Array | float, scatter: Array) -> float:
+def _log_likelihood(
+    form: CovarianceForm, factors: Array, rows: Array | float, scatter: Array
+) -> float:
     """The log-likelihood of so many rows with this scatter, under these covariances' factors."""
     spread = (form.precisions(factors) * scatter).sum()
     return -0.5 * float(np.sum(rows * form.log_determinants(factors)) + spread)
@@ -111,11 +117,11 @@ def _fit(form: CovarianceForm, factors: Array, rows: Array | float, scatter: Arr
 
 def _choose_strengths(gains: Array) -> tuple[Array, float]:
     """One strength for all components but those that are so narrow or odd as to need none."""
-    faint = gains[:_N_FAINT]
-    alone = faint.max(axis=0) - _ODD_ONE_OUT_COST
+    weak = gains[:_N_WEAK]
+    alone = weak.max(axis=0) - _EXCEPTION_COST
     totals = np.logaddexp(gains, alone).sum(axis=1)
     common = totals.argmax()
-    chosen = np.where(gains[common] >= alone, common, faint.argmax(axis=0))
+    chosen = np.where(gains[common] >= alone, common, weak.argmax(axis=0))
     return _STRENGTHS[chosen], float(totals[common])
 
 
@@ -151,12 +157,12 @@ def occam_factor(mixture: Gaussians, moments: Moments) -> float:
     as the whole sample.
     """
     form, counts, total = mixture.form, moments.counts, moments.total
-    fitted = _fit(form, mixture.factors, counts, moments.scatter)
+    fitted = _log_likelihood(form, mixture.factors, counts, moments.scatter)
     offsets = moments.means - counts @ moments.means / total
     whole = (form.by_component(counts / total) * (mixture.covariances + form.outer(offsets))).sum(0)
     whole += form.of_variances(1e-12 * form.variances(whole))
     factor = form.factors(whole)
-    surprise = form.log_determinants(factor) + (form.whiten(factor, offsets) ** 2).sum(axis=1)
-    means = np.minimum(counts, 1) @ surprise + mixture.d * np.log(np.maximum(counts, 1)).sum()
+    mean_costs = form.log_determinants(factor) + (form.whiten(factor, offsets) ** 2).sum(axis=1)
+    means = np.minimum(counts, 1) @ mean_costs + mixture.d * np.log(np.maximum(counts, 1)).sum()
     weights = (mixture.k - 1) * math.log(max(total, 1))
     return float(learn_prior(form, moments)[1] - 0.5 * (means + weights) - fitted)

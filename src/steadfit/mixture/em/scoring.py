@@ -29,7 +29,7 @@ _CACHE_LINE = 64
 
 
 @inlined
-def read_rows(
+def standardise_rows(
     x: Array, start: int, count: int, padded: int, model: Packed, by_column: Array
 ) -> None:
     """Standardise `count` rows into `by_column`, with zeros after them up to `padded`."""
@@ -55,14 +55,14 @@ def read_rows(
 
 
 @inlined
-def ask_for_rows(x: Array, start: int, count: int) -> None:
+def prefetch_rows(x: Array, start: int, count: int) -> None:
     """Have later rows fetched from memory while these are worked on."""
     for cell in range(0, count * x.shape[1], _CACHE_LINE * lanes_in(x) // VECTOR_BYTES):
         prefetch(x, start, cell)
 
 
 @inlined
-def _diagonal_distances(by_column: Array, at: int, model: Packed, out: Array) -> None:
+def _diagonal_mahalanobis(by_column: Array, at: int, model: Packed, out: Array) -> None:
     k, d = model.offsets.shape
     for c in range(k):
         total = filled(strip(by_column, 0, 0), model.blurs[c])
@@ -73,7 +73,7 @@ def _diagonal_distances(by_column: Array, at: int, model: Packed, out: Array) ->
 
 
 @inlined
-def _full_distances(by_column: Array, at: int, model: Packed, out: Array) -> None:
+def _full_mahalanobis(by_column: Array, at: int, model: Packed, out: Array) -> None:
     """Squared distances by a triangular matrix product, in tiles of two of its rows."""
     k, d = model.offsets.shape
     like, factors, offsets = strip(by_column, 0, 0), model.factors, model.offsets
@@ -99,21 +99,21 @@ def log_joints(
     by_column: Array,
     at: int,
     model: Packed,
-    others: Array,
+    extra_logs: Array,
     row: int,
     distances: Array,
     joint: Array,
 ) -> tuple[Any, Any]:
     """Fill `joint` with log(weight * density). Gives the greatest, and the least squared distance.
 
-    That distance is NaN for a row with an empty cell. `row` is the strip's place in `others`.
+    That distance is NaN for a row with an empty cell. `row` is the strip's place in `extra_logs`.
     """
     if model.factors.shape[1] == 1:
-        _diagonal_distances(by_column, at, model, distances)
+        _diagonal_mahalanobis(by_column, at, model, distances)
     else:
-        _full_distances(by_column, at, model, distances)
+        _full_mahalanobis(by_column, at, model, distances)
     nearest = filled(strip(joint, 0, 0), np.inf)
-    best, is_plain = filled(nearest, -np.inf), model.tail == np.inf and len(others) == 0
+    best, is_plain = filled(nearest, -np.inf), model.tail == np.inf and len(extra_logs) == 0
     for c in range(len(joint) if is_plain else 0):
         distance = strip(distances, c, at)
         distance = if_less(model.largest, distance, model.largest, distance)
@@ -130,8 +130,8 @@ def log_joints(
         if model.tail < np.inf:
             distance = (model.tail + len(model.columns)) * log(distance * (1 / model.tail) + 1.0)
         value = model.constants[c] - 0.5 * distance
-        if len(others):
-            value += strip(others, c, row)
+        if len(extra_logs):
+            value += strip(extra_logs, c, row)
         best = if_less(best, value, value, best)
         store(joint, c, at, value)
     return best, nearest
@@ -147,24 +147,26 @@ def best_components(joint: Array, at: int, best: Any) -> Any:
 
 
 @inlined
-def soften(joint: Array, at: int, best: Any, log_smallest: float, skips: bool) -> tuple[Any, Any]:
+def soft_assign(
+    joint: Array, at: int, best: Any, log_smallest: float, skips: bool
+) -> tuple[Any, Any]:
     """Turn `joint` into odds against the best component. Gives Σ odds, and Σ odds·log odds.
 
     If it `skips`, a component with less than the smallest odds in every row costs no exponential.
     """
-    total = surprise = zero = filled(best, 0.0)
+    total = odds_log_odds = zero = filled(best, 0.0)
     for c in range(len(joint)):
         gap, odds = strip(joint, c, at) - best, zero
         if not skips or lanes_less(log_smallest, gap):
             gap = if_less(log_smallest, gap, gap, log_smallest)
             odds = if_less(log_smallest, gap, quick_exp(gap), 0.0)
-            total, surprise = total + odds, surprise + odds * gap
+            total, odds_log_odds = total + odds, odds_log_odds + odds * gap
         store(joint, c, at, odds)
-    return total, surprise
+    return total, odds_log_odds
 
 
 @inlined
-def harden(joint: Array, at: int, best: Any) -> tuple[Any, Any]:
+def hard_assign(joint: Array, at: int, best: Any) -> tuple[Any, Any]:
     """The same where each row goes wholly to its best component, as in k-means."""
     label = best_components(joint, at, best)
     for c in range(len(joint)):

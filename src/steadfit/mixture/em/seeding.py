@@ -111,17 +111,18 @@ def random_memberships(
     points: Array, weights: Array, k: int, form: CovarianceForm, rng: Generator
 ) -> Moments:
     """The moments under memberships drawn at random, which is scikit-learn's "random" start."""
-    shares = rng.random((k, len(points)))
-    shares *= weights / shares.sum(axis=0)
-    return weighted_moments(points, shares, form)
+    resp = rng.random((k, len(points)))
+    resp *= weights / resp.sum(axis=0)
+    return weighted_moments(points, resp, form)
 
 
-def weighted_moments(points: Array, shares: Array, form: CovarianceForm) -> Moments:
-    """The moments of a few groups, to which the points (n, d) belong by `shares` (groups, n)."""
-    counts = shares.sum(axis=1)
-    means = shares @ points / counts[:, None]
+def weighted_moments(points: Array, resp: Array, form: CovarianceForm) -> Moments:
+    """The moments of a few groups, to which the points (n, d) belong by `resp` (groups, n)."""
+    counts = resp.sum(axis=1)
+    means = resp @ points / counts[:, None]
     deviations = (
-        (points - mean) * np.sqrt(share)[:, None] for mean, share in zip(means, shares, strict=True)
+        (points - mean) * np.sqrt(own_resp)[:, None]
+        for mean, own_resp in zip(means, resp, strict=True)
     )
     scatter = [rows.T @ rows if form.dense else (rows * rows).sum(axis=0) for rows in deviations]
     return Moments(counts, means, np.array(scatter), -math.inf, 0.0)

@@ -10,16 +10,16 @@ import numpy as np
 
 from steadfit.core.compute.compiling import kernel
 from steadfit.core.types import Array
-from steadfit.mixture.em.centring import ROUNDINGS, centre
+from steadfit.mixture.em.centring import ROUNDINGS, centre_moments
 from steadfit.mixture.em.e_step import Moments, empty_sums, padded_zeros
-from steadfit.mixture.em.kernels import accumulate
-from steadfit.mixture.em.packed import ENTROPY, FARTHEST, LOG_LIKELIHOOD, Packed
+from steadfit.mixture.em.kernels import fused_e_step
+from steadfit.mixture.em.packed import ENTROPY, LOG_LIKELIHOOD, MAX_DISTANCE_FRACTION, Packed
 from steadfit.mixture.em.prior import LEAST_POOLED_VARIANCE, Prior
 from steadfit.mixture.families.covariance_forms import CovarianceForm
 from steadfit.mixture.families.gaussians import Gaussians, log_norm
 from steadfit.mixture.families.triangles import whitening_factors
 
-_NO_OTHERS, _LARGEST = np.empty((0, 0)), FARTHEST * float(np.finfo(float).max)
+_NO_EXTRA_LOGS, _LARGEST = np.empty((0, 0)), MAX_DISTANCE_FRACTION * float(np.finfo(float).max)
 _ROUNDING = ROUNDINGS * float(np.finfo(float).eps)
 
 
@@ -50,18 +50,18 @@ class SmallSteps:
     def step(self, prior: Prior) -> float:
         """An M-step and an E-step. Gives the log-likelihood."""
         model, (totals, counts, masses, first, second) = self._model, self._sums
-        pulls = prior.toward_pooled, prior.toward_diagonal, self._least_variance
-        _maximise(self._moments, *pulls, self._weights, self._covariances)
+        strengths = prior.pooled_strength, prior.diagonal_strength, self._least_variance
+        _m_step(self._moments, *strengths, self._weights, self._covariances)
         if model.factors.shape[1] == 1:
             np.power(self._covariances, -0.5, model.factors)
         elif not whitening_factors(self._covariances, model.factors):
             raise np.linalg.LinAlgError("A covariance is not positive definite.")
-        _lay_out(self._weights, self._moments[1], self._log_norm, self._blur, model[3:8])
+        _pack_in_place(self._weights, self._moments[1], self._log_norm, self._blur, model[3:8])
         for sums in self._sums:
             sums.fill(0)
-        accumulate(*self._rows, tuple(model), _NO_OTHERS, math.inf, False, self._sums)
+        fused_e_step(*self._rows, tuple(model), _NO_EXTRA_LOGS, math.inf, False, self._sums)
         counts = masses if model.tail == math.inf else counts
-        centre((counts, masses, first, second), _ROUNDING, self._blur, self._moments)
+        centre_moments((counts, masses, first, second), _ROUNDING, self._blur, self._moments)
         return float(totals[LOG_LIKELIHOOD])
 
     @property
@@ -84,10 +84,10 @@ class SmallSteps:
 
 
 @kernel
-def _maximise(
+def _m_step(
     moments: tuple[Array, ...],
-    toward_pooled: Array,
-    toward_diagonal: float,
+    pooled_strength: Array,
+    diagonal_strength: float,
     least_variance: float,
     weights: Array,
     covariances: Array,
@@ -103,18 +103,18 @@ def _maximise(
             for c in range(k):
                 whole += scatter[c, i, j]
             uncorrelated = whole / rows + LEAST_POOLED_VARIANCE if is_variance else 0.0
-            pooled = (whole + toward_diagonal * uncorrelated) / (rows + toward_diagonal)
+            pooled = (whole + diagonal_strength * uncorrelated) / (rows + diagonal_strength)
             for c in range(k):
-                pull = toward_pooled[c]
-                drawn = (scatter[c, i, j] + pull * pooled) / (counts[c] + pull)
-                is_raised = is_variance and drawn < least_variance
-                covariances[c, i, j] = least_variance if is_raised else drawn
+                strength = pooled_strength[c]
+                shrunk = (scatter[c, i, j] + strength * pooled) / (counts[c] + strength)
+                is_raised = is_variance and shrunk < least_variance
+                covariances[c, i, j] = least_variance if is_raised else shrunk
     for c in range(k):
         weights[c] = counts[c] / rows
 
 
 @kernel
-def _lay_out(
+def _pack_in_place(
     weights: Array, means: Array, log_norm: float, blur: Array, model: tuple[Array, ...]
 ) -> None:
     """As `pack`, into a `Packed`'s means, offsets, constants and blurs, from its factors."""

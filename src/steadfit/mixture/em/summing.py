@@ -33,48 +33,48 @@ Lists = tuple[Array, Array, Array]
 
 @inlined
 def _column_moments(
-    values: Array, mean: float, shares: Array, rows: int, room: Array, i: int
+    values: Array, mean: float, resp: Array, rows: int, buffer: Array, i: int
 ) -> tuple[Any, Any]:
-    """Return the first and second moments of column i, and keep its deviations in `room`."""
+    """Return the first and second moments of column i, and keep its deviations in `buffer`."""
     first = second = filled(strip(values, 0, 0), 0.0)
     for at in range(0, rows, STRIP_VECTORS * lanes_in(values)):
         deviation = strip(values, i, at) - mean
-        weighted = strip(shares, 0, at) * deviation
+        weighted = strip(resp, 0, at) * deviation
         first, second = first + weighted, second + weighted * deviation
-        if len(room) and (i == 0 or i < len(values) - 1):
-            store(room, i, at, deviation)
-        if len(room) and i > 0:
-            store(room, len(values), at, weighted)
+        if len(buffer) and (i == 0 or i < len(values) - 1):
+            store(buffer, i, at, deviation)
+        if len(buffer) and i > 0:
+            store(buffer, len(values), at, weighted)
     return fold(first), fold(second)
 
 
 @inner
 def add_along_rows(
-    values: Array, odds: Array, weights: Array, rows: int, means: Array, room: Array, terms: Array
+    values: Array, odds: Array, weights: Array, rows: int, means: Array, buffer: Array, terms: Array
 ) -> None:
     """Add the moments of so many rows to `terms`. A share is the `odds` times the row's weight.
 
     A component's terms are its mass and, column by column, the first and second moments. For those
-    of full covariances, `room` has a row for each column, and one more.
+    of full covariances, `buffer` has a row for each column, and one more.
     """
     d, term, width = len(values), 0, STRIP_VECTORS * lanes_in(values)
     for c in range(len(odds)):
-        mass, shares = filled(strip(odds, 0, 0), 0.0), odds[c : c + 1]
+        mass, resp = filled(strip(odds, 0, 0), 0.0), odds[c : c + 1]
         for at in range(0, rows, width):
-            share = strip(shares, 0, at) * strip(weights, 0, at)
-            store(shares, 0, at, share)
-            mass += share
+            own_resp = strip(resp, 0, at) * strip(weights, 0, at)
+            store(resp, 0, at, own_resp)
+            mass += own_resp
         add_into(terms, term, 0, fold(mass))
         term += 1
         for i in range(d):
-            first, second = _column_moments(values, means[c, i], shares, rows, room, i)
+            first, second = _column_moments(values, means[c, i], resp, rows, buffer, i)
             add_into(terms, term, 0, first)
             add_into(terms, term + 1, 0, second)
             term += 2
-            for j in range(i if len(room) else 0):
+            for j in range(i if len(buffer) else 0):
                 product = filled(mass, 0.0)
                 for at in range(0, rows, width):
-                    product += strip(room, d, at) * strip(room, j, at)
+                    product += strip(buffer, d, at) * strip(buffer, j, at)
                 add_into(terms, term, 0, fold(product))
                 term += 1
 
@@ -108,7 +108,7 @@ def list_members(
     by_column: Array, odds: Array, weights: Array, count: int, at: int, by_row: Array, lists: Lists
 ) -> None:
     """Put a strip's rows at `by_row[at:]`, and append each to the lists of its components."""
-    members, shares, sizes = lists
+    members, resp, sizes = lists
     for j in range(0, by_row.shape[1], lanes_in(by_row)):
         for i in range(count):
             store(by_row, at + i, j, vector_down(by_column, j, i))
@@ -117,7 +117,7 @@ def list_members(
         left, size = lanes_less(0.0, strip(odds, c, 0) * weight), np.uintp(sizes[c])
         while left:
             lane = np.uintp(first_lane(left))
-            members[c, size], shares[c, size] = (
+            members[c, size], resp[c, size] = (
                 np.uintp(at) + lane,
                 odds[c, lane] * weights[0, lane],
             )
@@ -127,26 +127,26 @@ def list_members(
 
 @inlined
 def _add_diagonal_moments(
-    by_row: Array, members: Array, shares: Array, means: Array, c: int, first: Array, second: Array
+    by_row: Array, members: Array, resp: Array, means: Array, c: int, first: Array, second: Array
 ) -> None:
     """Add the members' weighted deviations from c's mean and their squares."""
     lanes, width = lanes_in(by_row), by_row.shape[1]
     in_strips = width - width % (lanes * STRIP_VECTORS)
     for j in range(0, in_strips, lanes * STRIP_VECTORS):
-        _add_squares(by_row, members, shares, strip(means, c, j), first[c : c + 1], second, j)
+        _add_squares(by_row, members, resp, strip(means, c, j), first[c : c + 1], second, j)
     for j in range(in_strips, width, lanes):
-        _add_squares(by_row, members, shares, vector(means, c, j), first[c : c + 1], second, j)
+        _add_squares(by_row, members, resp, vector(means, c, j), first[c : c + 1], second, j)
 
 
 @inlined
 def _add_squares(
-    by_row: Array, members: Array, shares: Array, mean: Any, first: Array, second: Array, j: int
+    by_row: Array, members: Array, resp: Array, mean: Any, first: Array, second: Array, j: int
 ) -> None:
     """For as many columns from j as `mean` has lanes."""
     total = squares = filled(mean, 0.0)
     for n in range(len(members)):
         deviation = load_like(by_row, members[n], j, mean) - mean
-        weighted = deviation * shares[n]
+        weighted = deviation * resp[n]
         total += weighted
         squares += weighted * deviation
     add_into(first, 0, j, total)
@@ -157,7 +157,7 @@ def _add_squares(
 def _add_full_moments(
     by_row: Array,
     members: Array,
-    shares: Array,
+    resp: Array,
     means: Array,
     c: int,
     first: Array,
@@ -172,13 +172,13 @@ def _add_full_moments(
         for n in range(len(members)):
             deviation = vector(by_row, members[n], j) - mean
             store(deviations, n, j, deviation)
-            total += deviation * shares[n]
+            total += deviation * resp[n]
         add_into(first, c, j, total)
     for j in range(0, width, lanes):
         for i in range(j - j % SCATTER_TILE, len(second), SCATTER_TILE):
             s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = filled(vector(means, c, 0), 0.0)
             for n in range(len(members)):
-                weighted, row, at = vector(deviations, n, j) * shares[n], deviations[n], np.uintp(i)
+                weighted, row, at = vector(deviations, n, j) * resp[n], deviations[n], np.uintp(i)
                 s0 += weighted * row[at]
                 s1 += weighted * row[at + np.uintp(1)]
                 s2 += weighted * row[at + np.uintp(2)]
@@ -202,20 +202,20 @@ def add_listed_moments(
     by_row: Array, lists: Lists, means: Array, deviations: Array, sums: Sums
 ) -> None:
     """Add each component's moments over its listed rows, and empty the lists."""
-    members, shares, sizes = lists
+    members, resp, sizes = lists
     _, _, masses, first, second = sums
-    lanes = lanes_in(shares)
+    lanes = lanes_in(resp)
     for c in range(len(sizes)):
         if sizes[c] == 0:
             continue
-        mass = filled(vector(shares, c, 0), 0.0)
-        store(shares, c, sizes[c], mass)
+        mass = filled(vector(resp, c, 0), 0.0)
+        store(resp, c, sizes[c], mass)
         for n in range(0, sizes[c], lanes):
-            mass += vector(shares, c, n)
+            mass += vector(resp, c, n)
         masses[c] += lane_sum(mass)
-        rows, share = members[c, : sizes[c]], shares[c, : sizes[c]]
+        rows, own_resp = members[c, : sizes[c]], resp[c, : sizes[c]]
         if second.shape[1] == 1:
-            _add_diagonal_moments(by_row, rows, share, means, c, first, second[c])
+            _add_diagonal_moments(by_row, rows, own_resp, means, c, first, second[c])
         else:
-            _add_full_moments(by_row, rows, share, means, c, first, second[c], deviations)
+            _add_full_moments(by_row, rows, own_resp, means, c, first, second[c], deviations)
         sizes[c] = 0

@@ -52,7 +52,7 @@ class Slot(IntEnum):
 
 
 @inlined
-def _result(op: int, a: Any, b: Any, c: Any) -> Any:
+def _evaluate_op(op: int, a: Any, b: Any, c: Any) -> Any:
     if op == Op.mul or op == Op.mul_mul:
         return a * b if op == Op.mul else a * b * c
     if op == Op.chain or op == Op.mul_chain:
@@ -74,38 +74,43 @@ def _result(op: int, a: Any, b: Any, c: Any) -> Any:
 
 
 @inlined
-def _along(op: int, line: Any, work: Any, varying: int, width: int) -> None:
+def _run_instruction(op: int, line: Any, work: Any, varying: int, width: int) -> None:
     """Run one instruction over `width` rows. A uniform operand stays in place."""
     target, a, b, c = line[1] * REGISTER, line[2] * REGISTER, line[3] * REGISTER, line[4] * REGISTER
     steps = STRIP * (line[2] < varying), STRIP * (line[3] < varying), STRIP * (line[4] < varying)
     for i in range(0, width, STRIP):
-        store(work, target, i, _result(op, strip(work, a, 0), strip(work, b, 0), strip(work, c, 0)))
+        store(
+            work,
+            target,
+            i,
+            _evaluate_op(op, strip(work, a, 0), strip(work, b, 0), strip(work, c, 0)),
+        )
         a, b, c = a + steps[0], b + steps[1], c + steps[2]
 
 
 @spliced
-def _apply(op: int, line: Any, work: Any, varying: int, width: int) -> None:
+def _dispatch(op: int, line: Any, work: Any, varying: int, width: int) -> None:
     """With the operation as a constant, the commonest ones get loops that hold no branch."""
     if op == Op.mul:
-        _along(Op.mul.value, line, work, varying, width)
+        _run_instruction(Op.mul.value, line, work, varying, width)
     elif op == Op.chain:
-        _along(Op.chain.value, line, work, varying, width)
+        _run_instruction(Op.chain.value, line, work, varying, width)
     elif op == Op.add:
-        _along(Op.add.value, line, work, varying, width)
+        _run_instruction(Op.add.value, line, work, varying, width)
     elif op == Op.sub:
-        _along(Op.sub.value, line, work, varying, width)
+        _run_instruction(Op.sub.value, line, work, varying, width)
     elif op == Op.copy:
-        _along(Op.copy.value, line, work, varying, width)
+        _run_instruction(Op.copy.value, line, work, varying, width)
     elif op == Op.mul_mul:
-        _along(Op.mul_mul.value, line, work, varying, width)
+        _run_instruction(Op.mul_mul.value, line, work, varying, width)
     elif op == Op.sub_mul:
-        _along(Op.sub_mul.value, line, work, varying, width)
+        _run_instruction(Op.sub_mul.value, line, work, varying, width)
     elif op == Op.mul_add:
-        _along(Op.mul_add.value, line, work, varying, width)
+        _run_instruction(Op.mul_add.value, line, work, varying, width)
     elif op == Op.mul_chain:
-        _along(Op.mul_chain.value, line, work, varying, width)
+        _run_instruction(Op.mul_chain.value, line, work, varying, width)
     else:
-        _along(op, line, work, varying, width)
+        _run_instruction(op, line, work, varying, width)
 
 
 @inlined
@@ -128,7 +133,7 @@ def _run_block(context: Any, params: Any, work: Any, line: int, first: int, coun
         if op > LAST_COMMON:
             call(context[Slot.RARE.value], code, work, at, width, work, varying)
         elif op > Op.column:
-            _apply(op, integers_at(address + 8 * at), work, varying, width)
+            _dispatch(op, integers_at(address + 8 * at), work, varying, width)
         elif op == Op.column:
             source = doubles_at(context[Slot.COLUMNS.value + a])
             if count < padded:  # The last row is repeated, so that the padding is harmless.
@@ -143,7 +148,7 @@ def _run_block(context: Any, params: Any, work: Any, line: int, first: int, coun
 
 
 @inlined
-def _three(work: Any, at: int, offsets: tuple[int, int]) -> tuple[Any, Any, Any]:
+def _load_three(work: Any, at: int, offsets: tuple[int, int]) -> tuple[Any, Any, Any]:
     return vector(work, at, 0), vector(work, at, offsets[0]), vector(work, at, offsets[1])
 
 
@@ -171,8 +176,8 @@ def _add_products(work: Any, outputs: int, count: int, out: Any, stride: int) ->
             along = down if first == row else (REGISTER, 2 * REGISTER)
             a0 = a1 = a2 = b0 = b1 = b2 = c0 = c1 = c2 = zero
             for i in range(0, count, VECTOR):
-                a, b, c = _three(work, row * REGISTER + i, down)
-                u, v, w = _three(work, first * REGISTER + i, along)
+                a, b, c = _load_three(work, row * REGISTER + i, down)
+                u, v, w = _load_three(work, first * REGISTER + i, along)
                 a0, a1, a2 = a0 + a * u, a1 + a * v, a2 + a * w
                 b0, b1, b2 = b0 + b * u, b1 + b * v, b2 + b * w
                 c0, c1, c2 = c0 + c * u, c1 + c * v, c2 + c * w

@@ -10,12 +10,12 @@ from steadfit.core.compute.pointers import doubles_at
 from steadfit.core.compute.simd import filled, lane_sum, vector
 from steadfit.formula.curves.interpreter.elementary import faddeeva
 from steadfit.formula.curves.interpreter.instructions import LAST_COMMON, VECTOR, WORDS, Op
-from steadfit.formula.curves.interpreter.rare import one_at_a_time, special
+from steadfit.formula.curves.interpreter.rare import call_special, scalar_function
 from steadfit.formula.curves.passes import pass_function
 
 
 @spliced
-def _one_product(op: int, a: float, b: float, c: float) -> float:
+def _scalar_product(op: int, a: float, b: float, c: float) -> float:
     if op == Op.mul_mul:
         return a * b * c
     if op == Op.sub_mul:
@@ -27,7 +27,7 @@ def _one_product(op: int, a: float, b: float, c: float) -> float:
 
 
 @spliced
-def _one_selection(op: int, a: float, b: float, c: float) -> float:
+def _scalar_selection(op: int, a: float, b: float, c: float) -> float:
     if op == Op.where:
         return b if a > 0 else c
     if op == Op.abs:
@@ -40,7 +40,7 @@ def _one_selection(op: int, a: float, b: float, c: float) -> float:
 
 
 @spliced
-def _one_function(op: int, a: float, b: float, room: Any) -> float:
+def _transcendental(op: int, a: float, b: float, work: Any) -> float:
     if op == Op.exp:
         return np.exp(a)
     if op == Op.log:
@@ -50,10 +50,10 @@ def _one_function(op: int, a: float, b: float, room: Any) -> float:
     if op <= Op.cos:
         return np.sin(a) if op == Op.sin else np.cos(a)
     if op <= Op.faddeeva_im:
-        lanes = vector(room, 0, 0)
+        lanes = vector(work, 0, 0)
         found = faddeeva(filled(lanes, a), filled(lanes, b), op == Op.faddeeva_im)
         return lane_sum(found) / VECTOR
-    return one_at_a_time(op, a, b)
+    return scalar_function(op, a, b)
 
 
 @pass_function
@@ -68,7 +68,7 @@ def run_one_row(code: Any, params: Any, first: int, end: int, work: Any, row: in
         elif op == Op.sub:
             value = work[a] - work[b]
         elif Op.chain <= op <= Op.mul_chain:
-            value = _one_product(op, work[a], work[b], work[c])
+            value = _scalar_product(op, work[a], work[b], work[c])
         elif op == Op.constant:
             value = np.intp(a).view(np.float64)
         elif op <= Op.column:
@@ -76,9 +76,9 @@ def run_one_row(code: Any, params: Any, first: int, end: int, work: Any, row: in
         elif op <= Op.neg:
             value = work[a] / work[b] if op == Op.div else -work[a]
         elif LAST_COMMON < op <= Op.where:
-            value = _one_selection(op, work[a], work[b], work[c])
+            value = _scalar_selection(op, work[a], work[b], work[c])
         elif op == Op.call:
-            value = special(c, work[a])
+            value = call_special(c, work[a])
         else:
-            value = _one_function(op, work[a], work[b], work)
+            value = _transcendental(op, work[a], work[b], work)
         work[code[at + 1]] = value

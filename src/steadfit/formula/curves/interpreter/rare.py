@@ -20,7 +20,7 @@ _SCIPY_FUNCTION = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double, ctypes.c_in
 
 
 @primitive(types.float64, lambda address, x: _SCIPY_FUNCTION(int(address))(x, 0))
-def special(site: CallSite, address: Any, x: Any) -> Any:
+def call_special(site: CallSite, address: Any, x: Any) -> Any:
     """Call one of SciPy's compiled functions, which take a flag of Cython's after the number."""
     kind = ir.FunctionType(ir.DoubleType(), [ir.DoubleType(), ir.IntType(32)])
     function = site.builder.inttoptr(address, kind.as_pointer())
@@ -44,7 +44,7 @@ def _selection(op: int, a: Any, b: Any, c: Any) -> Any:
 
 
 @spliced
-def _circular(op: int, a: float, b: float) -> float:
+def _trigonometric(op: int, a: float, b: float) -> float:
     if op == Op.tan:
         return np.tan(a)
     if op == Op.asin:
@@ -69,7 +69,7 @@ def _lambertw(x: float) -> float:
 
 
 @inlined
-def one_at_a_time(op: int, a: float, b: float) -> float:
+def scalar_function(op: int, a: float, b: float) -> float:
     """The functions that have no form for vectors."""
     if op == Op.sqrt:
         return np.sqrt(a)
@@ -78,7 +78,7 @@ def one_at_a_time(op: int, a: float, b: float) -> float:
     if op == Op.log1p:
         return np.log1p(a)
     if op <= Op.atan2:
-        return _circular(op, a, b)
+        return _trigonometric(op, a, b)
     if op == Op.sinh:
         return np.sinh(a)
     if op == Op.cosh:
@@ -119,7 +119,7 @@ def run_rare(code: Any, work: Any, at: int, width: int, unused: Any, varying: in
             store(work, target, i, sqrt(strip(work, a, i)))
     elif op == Op.call:
         for i in range(width):
-            work[target + i] = special(c, work[a + i])
+            work[target + i] = call_special(c, work[a + i])
     else:
         for i in range(width):
-            work[target + i] = one_at_a_time(op, work[a + (i & mask_a)], work[b + (i & mask_b)])
+            work[target + i] = scalar_function(op, work[a + (i & mask_a)], work[b + (i & mask_b)])

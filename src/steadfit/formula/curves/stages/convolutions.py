@@ -15,7 +15,7 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.passes import CompiledPass, call, pass_function
 from steadfit.formula.curves.stages.jobs import bind_job, job_layout, run_row, set_parameters
-from steadfit.formula.curves.stages.stage import Stage, opaque, whole_table
+from steadfit.formula.curves.stages.stage import Stage, nonlinear_in, whole_table
 from steadfit.formula.curves.tape import Tape, record
 from steadfit.formula.language.derivatives import gradient
 from steadfit.formula.language.expression import Node, column, evaluate
@@ -25,7 +25,7 @@ MAX_GRID = 32_768  # The work grows with its square.
 _UNEVEN = 0.3  # Of a step. Times that were rounded for printing stay within this.
 
 _LAYOUT = job_layout(
-    "signal context shift count edges owners ranks steps response values width moved"
+    "signal context shift count edges owners ranks steps response values width shifted"
 )
 
 
@@ -48,7 +48,7 @@ class Convolutions(Stage[Convolution]):
 
     @property
     def likeness(self) -> Node:
-        return self.process.signal * opaque(self.process.shift.parameters)
+        return self.process.signal * nonlinear_in(self.process.shift.parameters)
 
     def job(self, batch: Batch, by: tuple[str, ...]) -> CompiledPass:
         grid = batch.remembered((self.process, self.columns), partial(self._grid, batch))
@@ -66,13 +66,13 @@ class Convolutions(Stage[Convolution]):
             **grid._asdict(),
             values=np.empty((1 + len(by), len(grid.delays))),
             width=len(grid.delays),
-            moved=np.empty(2 * np.diff(grid.edges).max()),
+            shifted=np.empty(2 * np.diff(grid.edges).max()),
             tapes=(binding, shift),
         )
 
     def _grid(self, batch: Batch) -> _Grid:
         table, rows = whole_table(batch)
-        along, blur = self.process.along, self.process.response
+        along, instrument = self.process.along, self.process.response
         order, ranks = table.sorting(self.columns.index(along))
         columns = dict(zip(self.columns, table.x[:, order], strict=True))
         time, (first, end) = columns[along], table.spans.T
@@ -82,13 +82,13 @@ class Convolutions(Stage[Convolution]):
         if not (off_grid < _UNEVEN * table.per_row(steps)).all() or table.sizes.max() > MAX_GRID:
             raise SteadfitError(
                 f"convolve needs the whole grid: from 2 to {MAX_GRID:,} rows, evenly spaced in "
-                f"{quoted(along)}, each with a value for {listed(columns_in(blur))}. To fit only "
+                f"{quoted(along)}, each with a value for {listed(columns_in(instrument))}. To fit only "
                 "some of them, give `fit_range=`. For several curves, give `by=`."
             )
-        response = evaluate(blur, {}, columns)
+        response = evaluate(instrument, {}, columns)
         if not ((totals := table.per_group(response)) > 0).all():
             raise SteadfitError(
-                f"The response {listed(columns_in(blur))} must have a positive sum."
+                f"The response {listed(columns_in(instrument))} must have a positive sum."
             )
         own = ranks[rows] - first[batch.owners]
         return _Grid(delays, response / table.per_row(totals), table.edges, steps, own)
@@ -106,7 +106,7 @@ def _tapes(
 
 
 @inner(fastmath={"reassoc", "contract"})
-def _dot(left: int, right: int, length: int) -> float:
+def _trapezoid_dot(left: int, right: int, length: int) -> float:
     """The trapezoid rule: the signal begins at a delay of zero, so that term counts half."""
     signal, response, total = doubles_at(left), doubles_at(right), 0.0
     for i in range(length):
@@ -115,7 +115,7 @@ def _dot(left: int, right: int, length: int) -> float:
 
 
 @inner
-def _move(response: Any, n: int, shift: float, moved: Any) -> None:
+def _shift_response(response: Any, n: int, shift: float, shifted: Any) -> None:
     """The response `shift` steps later, by Catmull and Rom's cubic, and then its slope by that.
 
     Both are written backwards, so that a convolution is a plain product.
@@ -129,8 +129,8 @@ def _move(response: Any, n: int, shift: float, moved: Any) -> None:
         c = response[at + 1] if 0 <= at + 1 < n else 0.0
         d = response[at + 2] if 0 <= at + 2 < n else 0.0
         first, second, third = (c - a) / 2, a - 2.5 * b + 2 * c - d / 2, (d - a) / 2 + 1.5 * (b - c)
-        moved[n - 1 - i] = b + u * (first + u * (second + u * third))
-        moved[2 * n - 1 - i] = -(first + u * (2 * second + 3 * u * third))
+        shifted[n - 1 - i] = b + u * (first + u * (second + u * third))
+        shifted[2 * n - 1 - i] = -(first + u * (2 * second + 3 * u * third))
 
 
 @pass_function
@@ -142,14 +142,16 @@ def _convolve(context: Any, params: Any, first: int, end: int, out: Any, stride:
     call(job.signal, job.context, params, begin, begin + n, job.values, job.width)
     set_parameters(job.shift, params)
     shift, places = run_row(job.shift, 0)
-    _move(doubles_at(job.response + 8 * begin), n, shift[places[0]] / step, doubles_at(job.moved))
+    _shift_response(
+        doubles_at(job.response + 8 * begin), n, shift[places[0]] / step, doubles_at(job.shifted)
+    )
     for k in range(job.count + 1):
         values = job.values + 8 * (k * job.width + begin)
         shifting = shift[places[k]] / step if k else 0.0
         for row in range(first, end):
             length = integers_at(job.ranks)[row] + 1
-            response = job.moved + 8 * (n - length)
-            out[k * stride + row] = _dot(values, response, length)
+            response = job.shifted + 8 * (n - length)
+            out[k * stride + row] = _trapezoid_dot(values, response, length)
             if shifting != 0:
-                slope = _dot(job.values + 8 * begin, response + 8 * n, length)
+                slope = _trapezoid_dot(job.values + 8 * begin, response + 8 * n, length)
                 out[k * stride + row] += shifting * slope

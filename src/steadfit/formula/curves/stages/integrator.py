@@ -26,27 +26,27 @@ class Event(IntEnum):
     READING = -1
     KNOT = -2  # An input bends.
     SWITCH = -3  # A rate may jump.
-    PULL = -4  # A state is drawn towards its reading.
+    NUDGE = -4  # A state is drawn towards its reading.
 
 
 LAYOUT = job_layout(
     # Programs: the rates and their derivatives, the Jacobian alone, and the amounts.
     "rates jacobian amounts "
     # (state, other state) of each entry of the Jacobian, and the place of each other derivative.
-    "links n_links forcings n_forcings "
+    "nonzeros n_nonzeros forcings n_forcings "
     # The schedule.
-    "time kind row state goal inputs edges owners readings "
+    "time kind row state stop inputs edges owners readings "
     # Sizes, and room to work in.
-    "n length n_columns clock has_inputs most_steps order point vectors peaks matrices pivots "
+    "n length n_columns clock has_inputs max_steps order point vectors peaks matrices pivots "
     # What changes on the way.
-    "event is_stiff is_fresh calm",
-    "origin tolerance pull t h earliest latest speed",
+    "event is_stiff is_restart steps_unchecked",
+    "origin tolerance nudge t h earliest latest spectral_radius",
 )
 
 # The vectors: the state, the end of a step, one on the way, then slopes or extrapolations.
 _NOW, _NEXT, _TRIAL, _TABLE = 0, 1, 2, 3
-MOST_ORDER = 7
-VECTORS = _TABLE + 1 + MOST_ORDER + 1
+MAX_ORDER = 7
+VECTORS = _TABLE + 1 + MAX_ORDER + 1
 
 _NODES = np.array([0, 1 / 5, 3 / 10, 4 / 5, 8 / 9, 1, 1])
 _WEIGHTS = np.array([
@@ -59,15 +59,17 @@ _WEIGHTS = np.array([
     [35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84],
 ])  # fmt: skip
 _ERRORS = np.array([71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40])
-_BETWEEN = np.array([
+_DENSE_WEIGHTS = np.array([
     -12715105075 / 11282082432, 0, 87487479700 / 32700410799, -10690763975 / 1880347072,
     701980252875 / 199316789632, -1453857185 / 822651844, 69997945 / 29380423,
 ])  # fmt: skip
 
-_FLOOR = 1e-3  # Of a state's own peak: below this its error is no longer judged against its value.
+_ERROR_FLOOR = (
+    1e-3  # Of a state's own peak: below this its error is no longer judged against its value.
+)
 _FIRST_STEP = 0.05  # Of the quickest time scale.
-_PATIENCE = 12  # Steps between looks at whether the other method would do better.
-_CREEPING_STEPS, _CREEP = 2000, 1e-5  # So many steps must add this share to the time.
+_STIFFNESS_INTERVAL = 12  # Steps between looks at whether the other method would do better.
+_PROGRESS_INTERVAL, _LEAST_PROGRESS = 2000, 1e-5  # So many steps must add this share to the time.
 _MOST_FORCED = 20  # Steps too short to resolve. A jump in a rate needs one, and a blow-up no end.
 
 
@@ -77,7 +79,7 @@ def _vector(job: Any, number: int) -> Any:
 
 
 @inner
-def _place(job: Any, t: float, y: Any) -> None:
+def _set_point(job: Any, t: float, y: Any) -> None:
     """Set the row that the programs read. Just inside a stretch, a rate is that of its own side."""
     point = doubles_at(job.point)
     if job.has_inputs:
@@ -92,40 +94,45 @@ def _place(job: Any, t: float, y: Any) -> None:
 
 
 @inner
-def _slopes(job: Any, t: float, y: Any, out: Any) -> None:
-    _place(job, t, y)
+def _right_hand_side(job: Any, t: float, y: Any, out: Any) -> None:
+    _set_point(job, t, y)
     values, places = run_row(job.rates, job.point)
-    n, size, links, forcings = job.n, job.length, integers_at(job.links), integers_at(job.forcings)
+    n, size, nonzeros, forcings = (
+        job.n,
+        job.length,
+        integers_at(job.nonzeros),
+        integers_at(job.forcings),
+    )
     for i in range(size):
         out[i] = values[places[i]] if i < n else 0.0
     if size == n:
         return
     for k in range(job.n_forcings):
-        out[forcings[k]] = values[places[n + job.n_links + k]]
-    for k in range(job.n_links):
-        entry, i, j, at = values[places[n + k]], links[2 * k], links[2 * k + 1], n
+        out[forcings[k]] = values[places[n + job.n_nonzeros + k]]
+    for k in range(job.n_nonzeros):
+        entry, i, j, at = values[places[n + k]], nonzeros[2 * k], nonzeros[2 * k + 1], n
         while at < size:
             out[at + i] += entry * y[at + j]
             at += n
 
 
 @inner
-def _find_jacobian(job: Any) -> None:
-    """Also sets `speed`, an estimate of the largest eigenvalue that does not depend on units."""
-    _place(job, job.t, _vector(job, _NOW))
+def _update_jacobian(job: Any) -> None:
+    """Also sets `spectral_radius`, an estimate of the largest eigenvalue that does not depend on units."""
+    _set_point(job, job.t, _vector(job, _NOW))
     values, places = run_row(job.jacobian, job.point)
-    n, links, jacobian = job.n, integers_at(job.links), doubles_at(job.matrices)
-    for k in range(job.n_links):
-        jacobian[links[2 * k] * n + links[2 * k + 1]] = values[places[job.n + k]]
+    n, nonzeros, jacobian = job.n, integers_at(job.nonzeros), doubles_at(job.matrices)
+    for k in range(job.n_nonzeros):
+        jacobian[nonzeros[2 * k] * n + nonzeros[2 * k + 1]] = values[places[job.n + k]]
     square = 0.0
-    for k in range(job.n_links):
-        i, j = links[2 * k], links[2 * k + 1]
+    for k in range(job.n_nonzeros):
+        i, j = nonzeros[2 * k], nonzeros[2 * k + 1]
         square = max(square, abs(jacobian[i * n + j] * jacobian[j * n + i]))
-    job.speed = math.sqrt(square)
+    job.spectral_radius = math.sqrt(square)
 
 
 @inner
-def _excess(job: Any, errors: Any) -> float:
+def _error_norm(job: Any, errors: Any) -> float:
     """The root mean square error of a step, in tolerances.
 
     A state that has never moved may rise as a high power of the time, which no step follows to a
@@ -134,14 +141,14 @@ def _excess(job: Any, errors: Any) -> float:
     now, end, peaks = _vector(job, _NOW), _vector(job, _NEXT), doubles_at(job.peaks)
     total = 0.0
     for i in range(job.n):
-        is_new = job.is_fresh and peaks[i] == 0 and _vector(job, _TABLE)[i] == 0
-        scale = max(abs(now[i]), abs(end[i])) + _FLOOR * peaks[i] + 1e-290
+        is_new = job.is_restart and peaks[i] == 0 and _vector(job, _TABLE)[i] == 0
+        scale = max(abs(now[i]), abs(end[i])) + _ERROR_FLOOR * peaks[i] + 1e-290
         total += end[i] * 0.0 if is_new else (errors[i] / scale) ** 2
     return math.sqrt(total / job.n) / job.tolerance
 
 
 @inner
-def _explicit_step(job: Any, h: float) -> float:
+def _dormand_prince_step(job: Any, h: float) -> float:
     """The table's first vector must hold the slopes at the step's beginning."""
     size, now, end, table = (
         job.length,
@@ -156,18 +163,18 @@ def _explicit_step(job: Any, h: float) -> float:
                 if earlier < stage:
                     total += _WEIGHTS[stage, earlier] * table[earlier * size + i]
             end[i] = now[i] + h * total
-        _slopes(job, job.t + _NODES[stage] * h, end, _vector(job, _TABLE + stage))
+        _right_hand_side(job, job.t + _NODES[stage] * h, end, _vector(job, _TABLE + stage))
     errors = _vector(job, _TRIAL)
     for i in range(job.n):
         total = 0.0
         for stage in range(7):
             total += _ERRORS[stage] * table[stage * size + i]
         errors[i] = h * total
-    return _excess(job, errors)
+    return _error_norm(job, errors)
 
 
 @spliced
-def _between(job: Any, h: float, share: float) -> None:
+def _dense_output(job: Any, h: float, share: float) -> None:
     """Into the trial vector: the explicit step's own interpolant, of the fourth order."""
     size, now, end, table = (
         job.length,
@@ -179,14 +186,14 @@ def _between(job: Any, h: float, share: float) -> None:
     for i in range(size):
         change, total = end[i] - now[i], 0.0
         for stage in range(7):
-            total += _BETWEEN[stage] * table[stage * size + i]
+            total += _DENSE_WEIGHTS[stage] * table[stage * size + i]
         bend = h * table[i] - change
         twist = change - h * table[6 * size + i] - bend
         out[i] = now[i] + share * (change + rest * (bend + share * (twist + rest * h * total)))
 
 
 @inner
-def _factorise(job: Any, h: float) -> None:
+def _lu_factorise(job: Any, h: float) -> None:
     """LU of I − hJ, with rows exchanged, into the second matrix."""
     n, jacobian, pivots = job.n, doubles_at(job.matrices), integers_at(job.pivots)
     lu = doubles_at(job.matrices + 8 * n * n)
@@ -208,7 +215,7 @@ def _factorise(job: Any, h: float) -> None:
 
 
 @inner
-def _solve(job: Any, x: Any) -> None:
+def _lu_solve(job: Any, x: Any) -> None:
     """In place, for the states and for each parameter's derivatives."""
     n, pivots, lu = job.n, integers_at(job.pivots), doubles_at(job.matrices + 8 * job.n * job.n)
     at = 0
@@ -226,7 +233,7 @@ def _solve(job: Any, x: Any) -> None:
 
 
 @inner
-def _stiff_step(job: Any, h: float) -> float:
+def _extrapolated_euler_step(job: Any, h: float) -> float:
     """Cross the step in 2, 3... parts, and extrapolate to parts of no length."""
     size, now, end, trial = (
         job.length,
@@ -236,12 +243,12 @@ def _stiff_step(job: Any, h: float) -> float:
     )
     for level in range(job.order):
         parts, y = level + 2, _vector(job, _TABLE + 1 + level)
-        _factorise(job, h / parts)
+        _lu_factorise(job, h / parts)
         for i in range(size):
             y[i] = now[i]
         for done in range(parts):
-            _slopes(job, job.t + h * (done + 1) / parts, y, trial)
-            _solve(job, trial)
+            _right_hand_side(job, job.t + h * (done + 1) / parts, y, trial)
+            _lu_solve(job, trial)
             for i in range(size):
                 y[i] += h / parts * trial[i]
         for lower in range(level - 1, -1, -1):
@@ -252,72 +259,75 @@ def _stiff_step(job: Any, h: float) -> float:
     for i in range(size):
         end[i] = _vector(job, _TABLE + 1)[i]
         trial[i] = end[i] - _vector(job, _TABLE + 2)[i]
-    return _excess(job, trial)
+    return _error_norm(job, trial)
 
 
 @inner
-def _write(job: Any, y: Any, out: Any, stride: int) -> None:
+def _write_reading(job: Any, y: Any, out: Any, stride: int) -> None:
     row = integers_at(job.row)[job.event]
     for i in range(job.length):
         out[i * stride + row] = y[i]
 
 
 @spliced
-def _meet_event(job: Any, out: Any, stride: int) -> bool:
+def _apply_event(job: Any, out: Any, stride: int) -> bool:
     """Also gives whether the slopes still hold."""
     kind, state = integers_at(job.kind)[job.event], integers_at(job.state)[job.event]
     now, n = _vector(job, _NOW), job.n
     if kind == Event.READING:
-        _write(job, now, out, stride)
-    elif kind == Event.PULL:
+        _write_reading(job, now, out, stride)
+    elif kind == Event.NUDGE:
         for at in range(state, job.length, n):
-            now[at] *= 1 - job.pull
-        now[state] += job.pull * doubles_at(job.readings)[integers_at(job.row)[job.event]]
+            now[at] *= 1 - job.nudge
+        now[state] += job.nudge * doubles_at(job.readings)[integers_at(job.row)[job.event]]
     elif kind >= 0:
         values, places = run_row(job.amounts, job.inputs + 8 * job.event * job.n_columns)
         width = job.length // n
         for k in range(width):
             now[k * n + state] += values[places[kind * width + k]]
-    job.is_fresh |= kind >= 0 or kind == Event.SWITCH
+    job.is_restart |= kind >= 0 or kind == Event.SWITCH
     return kind == Event.READING or kind == Event.KNOT
 
 
 @spliced
-def _choose_method(job: Any, ahead: float) -> None:
+def _detect_stiffness(job: Any, ahead: float) -> None:
     """An implicit step costs several explicit ones, and must end at the next event, `ahead`."""
-    job.calm += 1
-    if job.is_stiff or job.calm >= _PATIENCE:
-        _find_jacobian(job)
-    if job.calm >= _PATIENCE:
-        job.calm = 0
-        job.is_stiff = job.h * job.speed > (5 if job.is_stiff else 1) and ahead * job.speed > 20
+    job.steps_unchecked += 1
+    if job.is_stiff or job.steps_unchecked >= _STIFFNESS_INTERVAL:
+        _update_jacobian(job)
+    if job.steps_unchecked >= _STIFFNESS_INTERVAL:
+        job.steps_unchecked = 0
+        job.is_stiff = (
+            job.h * job.spectral_radius > (5 if job.is_stiff else 1)
+            and ahead * job.spectral_radius > 20
+        )
 
 
 @spliced
-def _step(job: Any, out: Any, stride: int, least: float) -> float:
+def _adaptive_step(job: Any, out: Any, stride: int, least: float) -> float:
     """Try one step, and give its error in tolerances. One as short as `least` is always taken."""
     time, t = doubles_at(job.time), job.t
-    goal = time[job.event if job.is_stiff else integers_at(job.goal)[job.event]]
-    margin = 2e-15 * (abs(job.origin) + goal)
-    job.earliest, job.latest = time[job.event - 1] + margin, goal - margin
-    arrives = t + 1.01 * job.h >= goal
-    h = goal - t if arrives else job.h
-    excess = _stiff_step(job, h) if job.is_stiff else _explicit_step(job, h)
-    wanted = h * min(max(0.9 * excess ** (-1 / (job.order if job.is_stiff else 5)), 0.2), 6.0)
-    if not (excess <= 1 or (h <= least and excess < math.inf)):
-        job.h = max(wanted if excess < math.inf else 0.1 * h, least)
-        return excess
+    stop = time[job.event if job.is_stiff else integers_at(job.stop)[job.event]]
+    margin = 2e-15 * (abs(job.origin) + stop)
+    job.earliest, job.latest = time[job.event - 1] + margin, stop - margin
+    arrives = t + 1.01 * job.h >= stop
+    h = stop - t if arrives else job.h
+    error = _extrapolated_euler_step(job, h) if job.is_stiff else _dormand_prince_step(job, h)
+    wanted = h * min(max(0.9 * error ** (-1 / (job.order if job.is_stiff else 5)), 0.2), 6.0)
+    if not (error <= 1 or (h <= least and error < math.inf)):
+        job.h = max(wanted if error < math.inf else 0.1 * h, least)
+        return error
     job.h = max(wanted, job.h if arrives and wanted > h else least)
-    job.t, job.is_fresh = goal if arrives else t + h, False
+    job.t, job.is_restart = stop if arrives else t + h, False
     while time[job.event] < job.t:
         if time[job.event] != time[job.event - 1]:
-            _between(job, h, (time[job.event] - t) / h)
-        _write(job, _vector(job, _TRIAL), out, stride)
+            _dense_output(job, h, (time[job.event] - t) / h)
+        _write_reading(job, _vector(job, _TRIAL), out, stride)
         job.event += 1
     now, end, table = _vector(job, _NOW), _vector(job, _NEXT), _vector(job, _TABLE)
     for i in range(job.length):
         now[i], table[i] = end[i], table[6 * job.length + i]
-    return excess
+    return error
 
 
 @pass_function
@@ -337,13 +347,13 @@ def integrate(context: Any, params: Any, first: int, end: int, out: Any, stride:
         peaks[i] = 0.0
     for c in range(job.n_columns):
         doubles_at(job.point)[c] = doubles_at(job.inputs)[job.event * job.n_columns + c]
-    job.t, job.is_stiff, job.calm = 0.0, False, 0
-    steps, forced, has_slopes = job.most_steps + 4 * (last - job.event), 0, False
+    job.t, job.is_stiff, job.steps_unchecked = 0.0, False, 0
+    steps, forced, has_slopes = job.max_steps + 4 * (last - job.event), 0, False
     before = 0.0
     while job.event < last and steps > 0 and forced < _MOST_FORCED:
         if time[job.event] <= job.t:
-            has_slopes &= _meet_event(job, out, stride)
-            job.h = math.inf if job.is_fresh else job.h
+            has_slopes &= _apply_event(job, out, stride)
+            job.h = math.inf if job.is_restart else job.h
             job.event += 1
             continue
         for i in range(job.n):
@@ -351,16 +361,16 @@ def integrate(context: Any, params: Any, first: int, end: int, out: Any, stride:
         ahead = time[job.event] - job.t
         job.earliest, job.latest = job.t + 2e-15 * (abs(job.origin) + job.t + ahead), math.inf
         if job.h == math.inf:
-            _find_jacobian(job)
-            job.h, job.is_stiff = _FIRST_STEP * min(ahead, 1 / job.speed), False
-        _choose_method(job, ahead)
+            _update_jacobian(job)
+            job.h, job.is_stiff = _FIRST_STEP * min(ahead, 1 / job.spectral_radius), False
+        _detect_stiffness(job, ahead)
         if not (has_slopes or job.is_stiff):
-            _slopes(job, job.t, now, _vector(job, _TABLE))
+            _right_hand_side(job, job.t, now, _vector(job, _TABLE))
         least = 1e-14 * job.t + 1e-16 * ahead
         is_short = job.h <= least
-        excess = _step(job, out, stride, least)
+        error = _adaptive_step(job, out, stride, least)
         steps, has_slopes = steps - 1, not job.is_stiff
-        forced += is_short and not excess <= 1
+        forced += is_short and not error <= 1
         # Steps that creep towards a singularity would use up the whole limit, and never arrive.
-        if steps % _CREEPING_STEPS == 0:
-            steps, before = steps * (job.t > before * (1 + _CREEP)), job.t
+        if steps % _PROGRESS_INTERVAL == 0:
+            steps, before = steps * (job.t > before * (1 + _LEAST_PROGRESS)), job.t

@@ -45,21 +45,23 @@ def in_turn(stages: Sequence[tuple[CompiledPass, Array]], last: CompiledPass) ->
     """The pass that runs each stage into its own matrix, and then gives what `last` does."""
     steps = [(*job.addresses, out.ctypes.data, out.shape[1]) for job, out in stages]
     context = np.array([len(steps), *last.addresses, *chain(*steps)], np.intp)
-    return CompiledPass((_in_turn(), context.ctypes.data), (context, stages, last))
+    return CompiledPass((_run_chain(), context.ctypes.data), (context, stages, last))
 
 
 @pass_function
-def _in_turn(context: Any, params: Any, first: int, end: int, out: Any, stride: int) -> None:
+def _run_chain(context: Any, params: Any, first: int, end: int, out: Any, stride: int) -> None:
     for at in range(3, 3 + 4 * context[0], 4):
         call(context[at], context[at + 1], params, first, end, context[at + 2], context[at + 3])
     call(context[1], context[2], params, first, end, out, stride)
 
 
 _DIFFERENCES = job_layout("stage context below moved by count outputs n_parameters")
-_SHARE = 1e-4  # Of a parameter: far above an integrator's error, with a bend of only its square.
+_RELATIVE_STEP = (
+    1e-4  # Of a parameter: far above an integrator's error, with a bend of only its square.
+)
 
 
-def differenced(
+def central_differences(
     values: CompiledPass, outputs: int, by: Array, size: int, n_rows: int
 ) -> CompiledPass:
     """A stage that gives only values, with central differences by the parameters at `by`."""
@@ -85,7 +87,7 @@ def _differences(context: Any, params: Any, first: int, end: int, out: Any, stri
     moved, below = doubles_at(job.moved), doubles_at(job.below)
     for k in range(job.count):
         index = integers_at(job.by)[k]
-        step = _SHARE * (abs(params[index]) if params[index] != 0 else _SHARE)
+        step = _RELATIVE_STEP * (abs(params[index]) if params[index] != 0 else _RELATIVE_STEP)
         for i in range(job.n_parameters):
             moved[i] = params[i]
         moved[index] = params[index] + step

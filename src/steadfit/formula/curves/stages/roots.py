@@ -19,9 +19,9 @@ from steadfit.formula.language.derivatives import gradient
 from steadfit.formula.language.expression import column
 from steadfit.formula.language.processes import ImplicitRoot
 
-_LAYOUT = job_layout("gap slopes count x n_columns guesses point tries", "scale")
+_LAYOUT = job_layout("residual slopes count x n_columns guesses point tries", "scale")
 _STEPS, _HALVINGS = 300, 40  # From the steep side of an exponential, a step gains only a factor e.
-_CLOSE = 1e-9  # Of the root. The step that is then taken squares this.
+_STEP_TOLERANCE = 1e-9  # Of the root. The step that is then taken squares this.
 # Where Newton's method fails from a guess, it tries these multiples of it.
 _RETRIES = np.array([1, 0.5, 2, 0.1, 10, 0.01, 100, -1, 1e-4, 1e4, -100])
 # Other roots are sought from these multiples of the usual reading, for this many rows.
@@ -62,7 +62,7 @@ class Roots(Stage[ImplicitRoot]):
         return bind_job(
             _solve_rows,
             _LAYOUT,
-            gap=tapes[0].for_one_row(),
+            residual=tapes[0].for_one_row(),
             slopes=tapes[1].for_one_row(),
             count=len(by),
             x=batch.x,
@@ -80,41 +80,41 @@ def _tapes(
     root: ImplicitRoot, parameters: tuple[str, ...], columns: tuple[str, ...], by: tuple[str, ...]
 ) -> tuple[Tape, Tape]:
     """The gap between the sides with its slope, and the root's derivatives."""
-    gap, row = root.left - root.right, [*map(column, columns), *root.outputs]
-    slope, *by_parameter = gradient(gap, [*root.outputs, *by])
+    residual, row = root.left - root.right, [*map(column, columns), *root.outputs]
+    slope, *by_parameter = gradient(residual, [*root.outputs, *by])
     return (
-        record([gap, slope], parameters, row),
+        record([residual, slope], parameters, row),
         record([slope, *by_parameter], parameters, row),
     )
 
 
 @inner
-def _gap(job: Any, y: float) -> tuple[float, float]:
+def _residual(job: Any, y: float) -> tuple[float, float]:
     doubles_at(job.point)[job.n_columns] = y
-    values, places = run_row(job.gap, job.point)
+    values, places = run_row(job.residual, job.point)
     return values[places[0]], values[places[1]]
 
 
 @inner
-def _newton(job: Any, y: float) -> float:
+def _damped_newton(job: Any, y: float) -> float:
     """A step that does not narrow the gap is halved. Gives NaN if no root is reached."""
-    gap, slope = _gap(job, y)
+    residual, slope = _residual(job, y)
     last = math.inf
     for _ in range(_STEPS):
-        step = -gap / slope if gap != 0 else 0.0
+        step = -residual / slope if residual != 0 else 0.0
         if not math.isfinite(step):
             break
         # Beside a pole the steps are short too, but they grow.
-        if abs(step) <= _CLOSE * (abs(y) + 1e-3 * job.scale) and (
+        if abs(step) <= _STEP_TOLERANCE * (abs(y) + 1e-3 * job.scale) and (
             abs(step) < 0.6 * last < math.inf or abs(step) <= 1e-15 * abs(y)
         ):
             return y + step
-        before, last = abs(gap), abs(step)
+        before, last = abs(residual), abs(step)
         for _ in range(_HALVINGS):
-            gap, slope = _gap(job, y + step)
-            if abs(gap) < before:
+            residual, slope = _residual(job, y + step)
+            if abs(residual) < before:
                 break
-            if last <= _CLOSE * (abs(y) + 1e-3 * job.scale) and abs(gap) < math.inf:
+            if last <= _STEP_TOLERANCE * (abs(y) + 1e-3 * job.scale) and abs(residual) < math.inf:
                 return y  # Only rounding is left.
             step /= 2
         else:
@@ -126,14 +126,14 @@ def _newton(job: Any, y: float) -> float:
 @pass_function
 def _solve_rows(context: Any, params: Any, first: int, end: int, out: Any, stride: int) -> None:
     job = record_at(context, _LAYOUT)
-    set_parameters(job.gap, params)
+    set_parameters(job.residual, params)
     set_parameters(job.slopes, params)
     point = doubles_at(job.point)
     for row in range(first, end):
         for c in range(job.n_columns):
             point[c] = doubles_at(job.x)[c * stride + row]
         for attempt in range(job.tries):
-            out[row] = _newton(job, doubles_at(job.guesses)[row] * _RETRIES[attempt])
+            out[row] = _damped_newton(job, doubles_at(job.guesses)[row] * _RETRIES[attempt])
             if not math.isnan(out[row]):
                 break
         if job.count:

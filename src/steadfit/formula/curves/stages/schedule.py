@@ -27,7 +27,7 @@ class Events(NamedTuple):
     row: Array
     state: Array
     #: The first event from this one on that a step may not pass.
-    goal: Array
+    stop: Array
     inputs: Array  # (events, columns)
     edges: Array  # (groups + 1,)
 
@@ -64,7 +64,7 @@ class Schedule:
         pairs = (n.args for n in walk(self.rates.rates) if n.op in ("lt", "le", "min", "max"))
         return [a.value for pair in pairs if clock in pair for a in pair if a.op == "constant"]
 
-    def _amounts(self, dose: Dose) -> list[int]:
+    def _amount_columns(self, dose: Dose) -> list[int]:
         """The columns of a dose that is given by rows, or failing any others its inputs."""
         used = [self.columns.index(name) for name in columns_in(dose.amount)]
         return [c for c in used if c not in self.inputs and c != self.clock] or used
@@ -80,29 +80,33 @@ class Schedule:
                     order = time[known].argsort()
                     knots = time[known][order], x[known, position][order]
                     x[empty, position] = np.interp(time[empty], *knots)
-        for position in (c for d in self.rates.doses if d.by_row for c in self._amounts(d)):
+        for position in (c for d in self.rates.doses if d.by_row for c in self._amount_columns(d)):
             x[np.isnan(x[:, position]), position] = 0
         return x
 
-    def events(self, batch: Batch, pulled: tuple[int, ...]) -> Events:
-        """`pulled` holds the state that each response is a reading of, or −1. It may be empty."""
+    def events(self, batch: Batch, nudged: tuple[int, ...]) -> Events:
+        """`nudged` holds the state that each response is a reading of, or −1. It may be empty."""
         table, _ = whole_table(batch)
         which = np.zeros(batch.n_rows, int) if batch.responses is None else batch.responses
-        states = np.take(pulled or [-1], which.astype(int), mode="clip")
+        states = np.take(nudged or [-1], which.astype(int), mode="clip")
         each = [
-            self._of_group(table.x[:, slice(*seen)], batch.x[self.clock], np.arange(*own), states)
+            self._group_events(
+                table.x[:, slice(*seen)], batch.x[self.clock], np.arange(*own), states
+            )
             for seen, own in zip(table.spans, batch.spans, strict=True)
         ]
         time, kind, row, state, inputs = (np.concatenate(part) for part in zip(*each, strict=True))
         edges = np.cumsum([0, *(len(own[0]) for own in each)])
         # A step that passed readings could also pass a short pulse between them.
-        is_goal = (kind != Event.READING) | bool(columns_in(*self.rates.rates))
-        is_goal[edges[1:] - 1] = True
-        goals = np.flatnonzero(is_goal)
-        goal = goals[goals.searchsorted(np.arange(len(time)))]
-        return Events(time, kind, row, state, goal, inputs, edges)
+        is_stop = (kind != Event.READING) | bool(columns_in(*self.rates.rates))
+        is_stop[edges[1:] - 1] = True
+        stops = np.flatnonzero(is_stop)
+        stop = stops[stops.searchsorted(np.arange(len(time)))]
+        return Events(time, kind, row, state, stop, inputs, edges)
 
-    def _of_group(self, x: Array, clock: Array, rows: Array, states: Array) -> tuple[Array, ...]:
+    def _group_events(
+        self, x: Array, clock: Array, rows: Array, states: Array
+    ) -> tuple[Array, ...]:
         """`x` holds all the group's rows. Events at one time keep the order in which they come."""
         outputs, origin, times = self.rates.outputs, self.origin, x[self.clock]
         count, last = len(outputs), max(clock[rows].max(), origin)
@@ -114,7 +118,7 @@ class Schedule:
         add(np.full(count, origin), np.arange(count), -1, np.arange(count))
         for amount, dose in enumerate(self.rates.doses, count):
             if dose.by_row:
-                given = np.flatnonzero(x[self._amounts(dose)].all(axis=0))
+                given = np.flatnonzero(x[self._amount_columns(dose)].all(axis=0))
                 add(times[given], amount, given, outputs.index(dose.state))
             else:
                 add(self._dose_times(dose, last), amount, -1, outputs.index(dose.state))
@@ -129,8 +133,8 @@ class Schedule:
         if self.has_inputs and np.ptp(knots[self.inputs], axis=1).any():
             add(knots[self.clock], Event.KNOT, -1, 0)
         add(clock[rows], Event.READING, rows, 0)
-        if len(pulls := rows[states[rows] >= 0]):
-            add(clock[pulls], Event.PULL, pulls, states[pulls])
+        if len(nudges := rows[states[rows] >= 0]):
+            add(clock[nudges], Event.NUDGE, nudges, states[nudges])
         time, *rest = (np.concatenate(values) for values in zip(*parts, strict=True))
         order = np.flatnonzero((origin <= time) & (time <= last))
         order = order[time[order].argsort(kind="stable")]

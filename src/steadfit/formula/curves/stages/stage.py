@@ -42,7 +42,7 @@ class Stage(ABC, Generic[Kind]):
     @property
     def likeness(self) -> Node:
         """An expression that is linear in just those parameters that the outputs are."""
-        return opaque(self.used)
+        return nonlinear_in(self.used)
 
     @property
     def accuracy(self) -> float:
@@ -62,7 +62,7 @@ class Stage(ABC, Generic[Kind]):
         return np.zeros(batch.n_rows, bool)
 
 
-def opaque(names: frozenset[str]) -> Node:
+def nonlinear_in(names: frozenset[str]) -> Node:
     return apply("exp", reduce(add, map(parameter, sorted(names)), ZERO))
 
 

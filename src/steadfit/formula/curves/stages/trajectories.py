@@ -11,8 +11,8 @@ from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.passes import CompiledPass
-from steadfit.formula.curves.stages.integrator import LAYOUT, MOST_ORDER, VECTORS, integrate
-from steadfit.formula.curves.stages.jobs import bind_job, differenced
+from steadfit.formula.curves.stages.integrator import LAYOUT, MAX_ORDER, VECTORS, integrate
+from steadfit.formula.curves.stages.jobs import bind_job, central_differences
 from steadfit.formula.curves.stages.schedule import Schedule
 from steadfit.formula.curves.stages.stage import Stage
 from steadfit.formula.curves.tape import Tape, record
@@ -23,8 +23,8 @@ from steadfit.formula.language.processes import Rates, is_hidden
 #: The relative error that a step may make, and the steps beyond a few for each row.
 TOLERANCE, MAX_STEPS = 1e-8, 50_000
 # A search need only rank its trials, and a trial that needs more steps than this is a wild one.
-_ROUGH_TOLERANCE, _ROUGH_STEPS = 1e-5, 1000
-_FINER = 100
+_SEARCH_TOLERANCE, _SEARCH_STEPS = 1e-5, 1000
+_TIGHTENING = 100
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Trajectories(Stage[Rates]):
     effort: ClassVar[int] = 100
 
     tolerance: float = TOLERANCE
-    most_steps: int = MAX_STEPS
+    max_steps: int = MAX_STEPS
     #: The share of the way that a state is drawn towards each of its readings, and the state that
     #: each response is a reading of, or −1.
     pull: float = 0.0
@@ -47,10 +47,10 @@ class Trajectories(Stage[Rates]):
         return self.tolerance
 
     def rough(self) -> Self:
-        return replace(self, tolerance=_ROUGH_TOLERANCE, most_steps=_ROUGH_STEPS)
+        return replace(self, tolerance=_SEARCH_TOLERANCE, max_steps=_SEARCH_STEPS)
 
     def finer(self) -> Self:
-        return replace(self, tolerance=self.tolerance / _FINER, most_steps=10 * self.most_steps)
+        return replace(self, tolerance=self.tolerance / _TIGHTENING, max_steps=10 * self.max_steps)
 
     def completed(self, x: Array, groups: Array) -> Array:
         return self.schedule.completed(x, groups)
@@ -60,8 +60,8 @@ class Trajectories(Stage[Rates]):
             return self._job(batch, by, self.tolerance)
         # The moment of such a jump moves with the parameters, which no sensitivity equation sees.
         positions = np.array([self.parameters.index(name) for name in by], np.intp)
-        values, n = self._job(batch, (), self.tolerance / _FINER), len(self.process.outputs)
-        return differenced(values, n, positions, len(self.parameters), batch.n_rows)
+        values, n = self._job(batch, (), self.tolerance / _TIGHTENING), len(self.process.outputs)
+        return central_differences(values, n, positions, len(self.parameters), batch.n_rows)
 
     def _job(self, batch: Batch, by: tuple[str, ...], tolerance: float) -> CompiledPass:
         schedule, n = self.schedule, len(self.process.outputs)
@@ -77,8 +77,8 @@ class Trajectories(Stage[Rates]):
             rates=tapes.rates.for_one_row(),
             jacobian=jacobian.for_one_row(),
             amounts=tapes.amounts.for_one_row(),
-            links=tapes.links,
-            n_links=len(tapes.links),
+            nonzeros=tapes.nonzeros,
+            n_nonzeros=len(tapes.nonzeros),
             forcings=tapes.forcings,
             n_forcings=len(tapes.forcings),
             **events._asdict(),
@@ -89,8 +89,8 @@ class Trajectories(Stage[Rates]):
             n_columns=len(self.columns),
             clock=schedule.clock,
             has_inputs=schedule.has_inputs,
-            most_steps=self.most_steps,
-            order=min(round(1 - 0.6 * math.log10(tolerance)), MOST_ORDER),
+            max_steps=self.max_steps,
+            order=min(round(1 - 0.6 * math.log10(tolerance)), MAX_ORDER),
             point=np.zeros(len(self.columns) + n),
             vectors=np.zeros(VECTORS * size),
             peaks=np.zeros(n),
@@ -98,7 +98,7 @@ class Trajectories(Stage[Rates]):
             pivots=np.zeros(n, np.intp),
             origin=schedule.origin,
             tolerance=tolerance,
-            pull=self.pull,
+            nudge=self.pull,
             tapes=(tapes, jacobian),
         )
 
@@ -108,7 +108,7 @@ class _Tapes(NamedTuple):
     rates: Tape
     #: Each initial value and dose, followed by its derivatives.
     amounts: Tape
-    links: Array
+    nonzeros: Array
     forcings: Array
 
 
@@ -121,14 +121,14 @@ def _tapes(
 ) -> _Tapes:
     n, row = len(rates.outputs), [*map(column, columns), *rates.outputs]
     slopes = [gradient(rate, [*rates.outputs, *by]) for rate in rates.rates]
-    links = [(i, j) for i in range(n) for j in range(n) if slopes[i][j] is not ZERO]
+    nonzeros = [(i, j) for i in range(n) for j in range(n) if slopes[i][j] is not ZERO]
     forced = [(i, k) for i in range(n) for k in range(len(by)) if slopes[i][n + k] is not ZERO]
-    entries = [*(slopes[i][j] for i, j in links), *(slopes[i][n + k] for i, k in forced)]
+    entries = [*(slopes[i][j] for i, j in nonzeros), *(slopes[i][n + k] for i, k in forced)]
     amounts = (*rates.initial, *(dose.amount for dose in rates.doses))
     return _Tapes(
         record([*rates.rates, *(entries if by else ())], parameters, row),
         record([node for one in amounts for node in (one, *gradient(one, by))], parameters, row),
-        np.array(links, np.intp),
+        np.array(nonzeros, np.intp),
         np.array([(k + 1) * n + i for i, k in forced], np.intp),
     )
 
