@@ -1,4 +1,4 @@
-"""What a node is shown of the matrix. All of it is learned from the training rows of a fold."""
+"""The features that a node is given. They are all learned from the training rows of a fold."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,19 +17,19 @@ FEW_CATEGORIES = 16
 _INNER_FOLDS = 5
 # A category gets a column for its share of each class, of this many at the most.
 _MOST_MEANS = 8
-# A category's mean is pulled toward zero as if by this many more rows, at the least and the most.
+# A category's mean is shrunk toward zero as if by this many more rows, at the least and the most.
 _SHRINKAGE = (0.5, 1_000.0)
 # Learners that are not trees slow down with the square of the columns or worse.
 _MOST_SMOOTH_COLUMNS = 256
 _KNOTS = 129
 _ROWS_FOR_KNOTS = 20_000
-# In standard deviations: where a value's pull on a distance levels off.
+# A value's effect on a distance levels off at this many standard deviations.
 _FAR = 6.0
 
 
 @dataclass(frozen=True)
 class NodeRows:
-    """Rows for a node: X of shape (n, d) in single precision, y and weights that average 1.
+    """Holds a node's rows: X of shape (n, d) in single precision, y, and weights that average 1.
 
     Columns with one number in `families` come from one category column. The prediction may only
     rise with a column that has 1 in `directions`, and only fall with one that has −1.
@@ -52,17 +52,17 @@ class NodeRows:
 
 
 def beside(X: np.ndarray, *columns: np.ndarray) -> np.ndarray:
-    """The matrix with more numeric columns after its own."""
+    """Return the matrix with more numeric columns after its own."""
     return np.column_stack([X, *(column.astype(np.float32) for column in columns)])
 
 
 def read_only(dtype: object, ndim: int) -> object:
-    """The type of an array in a kernel's signature."""
+    """Return the Numba type of a read-only array, for a kernel's signature."""
     return types.Array(dtype, ndim, "C", readonly=True)
 
 
 def some_rows(n_rows: int, limit: int, seed: int = 0) -> np.ndarray:
-    """At most `limit` positions, drawn at random, in order."""
+    """Return at most `limit` row positions, drawn at random, in order."""
     if n_rows <= limit:
         return np.arange(n_rows)
     return np.sort(np.random.default_rng(seed).choice(n_rows, limit, replace=False))
@@ -70,7 +70,7 @@ def some_rows(n_rows: int, limit: int, seed: int = 0) -> np.ndarray:
 
 @dataclass(frozen=True)
 class CategoryMeans:
-    """Replaces each category's code by its mean target, and appends indicators of common ones.
+    """A target encoding: each category becomes its mean target, and common ones get indicators.
 
     Last come the `more_means`, for classes after the first, of the `more_columns`.
     """
@@ -83,7 +83,7 @@ class CategoryMeans:
 
     @cached_property
     def _table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """All means end to end, the column that each run of them belongs to, and its start."""
+        """Return all means end to end, the column that each run belongs to, and its start."""
         runs = [*self.means, *self.more_means]
         starts = np.cumsum([0, *map(len, runs[:-1])])
         return np.concatenate(runs), np.array([*self.columns, *self.more_columns]), starts
@@ -102,7 +102,7 @@ class CategoryMeans:
 def encode_categories(
     train: NodeRows, levels: np.ndarray, seed: int, indicators: bool
 ) -> tuple[CategoryMeans, NodeRows]:
-    """The encoding for new rows, and the training rows, none of which sees its own target."""
+    """Return a target encoding for new rows, and the training rows encoded by cross-fitting."""
     rng = np.random.default_rng(seed)
     targets = train.y.reshape(len(train), -1).T
     targets = targets[np.argsort(-targets.var(axis=1), kind="stable")[:_MOST_MEANS]]
@@ -138,7 +138,7 @@ def encode_categories(
 def _category_means(
     codes: np.ndarray, y: np.ndarray, weights: np.ndarray, size: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each category's shrunken mean, and each row's from the other inner folds."""
+    """Return each category's shrunken mean, and each row's from the other inner folds."""
     cells = rng.integers(_INNER_FOLDS, size=len(codes)) * size + codes
     mass, total = (
         np.bincount(cells, values, _INNER_FOLDS * size).reshape(_INNER_FOLDS, size)
@@ -151,7 +151,7 @@ def _category_means(
 
 
 def _shrinkage(mass: np.ndarray, total: np.ndarray, squares: float) -> float:
-    """The variance within categories over that between them, by one-way analysis of variance."""
+    """Return the ratio of within- to between-category variance, by one-way ANOVA."""
     present = mass > 0
     n, k = mass.sum(), present.sum()
     explained = (total[present] ** 2 / mass[present]).sum()
@@ -162,7 +162,7 @@ def _shrinkage(mass: np.ndarray, total: np.ndarray, squares: float) -> float:
 
 @dataclass(frozen=True)
 class Warp:
-    """Columns for learners that measure distances: complete, of one size, and never out of range.
+    """Warps columns for distance-based learners, to be complete, of one scale and in range.
 
     Like a tree, such a learner is then flat beyond its data. The column that says most about the
     target comes first, and markers of empty cells come last.
@@ -174,7 +174,7 @@ class Warp:
 
     @cached_property
     def _lines(self) -> tuple[np.ndarray, np.ndarray]:
-        """Shape (d, 3, k): knots, what they become, and the slopes after them. And their counts."""
+        """Return the knots, their images and the slopes after them (d, 3, k), and their counts."""
         counts = np.array([knots.shape[1] for knots in self.knots], dtype=np.int64)
         lines = np.zeros((len(self.columns), 3, counts.max()))
         for line, (at, scores) in zip(lines, self.knots, strict=True):
@@ -196,7 +196,7 @@ class Warp:
     ),
 )
 def _interpolate(X: np.ndarray, lines: np.ndarray, counts: np.ndarray) -> None:
-    """`np.interp` on every column in place, with a search that has no branch. NaN becomes 0."""
+    """Apply `np.interp` to every column in place, by a branchless search. NaN becomes 0."""
     for row in range(len(X)):
         for column in range(X.shape[1]):
             x, low, size = max(X[row, column], lines[column, 0, 0]), 0, counts[column]
@@ -209,7 +209,7 @@ def _interpolate(X: np.ndarray, lines: np.ndarray, counts: np.ndarray) -> None:
 
 
 def warp_columns(train: NodeRows, ranked: bool) -> tuple[Warp, NodeRows]:
-    """With `ranked`, each column is taken half-way to its ranks, which spreads a skewed one out."""
+    """Return a `Warp` and the warped rows. `ranked` takes a column half-way to its ranks."""
     some = train.at_most(_ROWS_FOR_KNOTS, seed=0)
     columns = by_relevance(some.X, some.y)[:_MOST_SMOOTH_COLUMNS]
     shared = (np.bincount(train.families)[train.families] > 1) & np.isin(some.X, (0, 1)).all(axis=0)
@@ -225,7 +225,7 @@ def warp_columns(train: NodeRows, ranked: bool) -> tuple[Warp, NodeRows]:
 
 
 def by_relevance(X: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The columns' positions, by falling correlation with the target."""
+    """Return the columns' positions, by falling correlation with the target."""
     centred = np.nan_to_num(X).astype(float)
     centred -= centred.mean(axis=0)
     size = np.linalg.norm(centred, axis=0)
@@ -234,6 +234,7 @@ def by_relevance(X: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _knots(column: np.ndarray, ranked: bool, indicator: bool) -> np.ndarray:
+    """Return (2, k): a column's quantiles, and the scores that they are mapped to."""
     values = np.sort(column[~np.isnan(column)]).astype(float)
     if len(values) == 0 or values[0] == values[-1]:
         return np.zeros((2, 1))

@@ -23,13 +23,17 @@ _SIGN = 128  # Processors compare bytes as signed numbers.
 
 
 class FlatTrees(NamedTuple):
-    """A ruler holds up to 255 thresholds of one column, at all of which empty cells go one way."""
+    """Holds trees over binned columns.
+
+    A *table* of bins has up to 255 thresholds of one column, at all of which empty cells go one
+    way.
+    """
 
     columns: np.ndarray
     empty_ranks: np.ndarray
     first_steps: np.ndarray
-    bins: np.ndarray  # (rulers, 255), filled up with infinity
-    #: For each split its ruler, and then its threshold's rank and its own label.
+    bins: np.ndarray  # (tables, 255), filled up with infinity
+    #: For each split its table, and then its threshold's rank and its own label.
     split_tables: np.ndarray
     split_bytes: np.ndarray
     #: Where each tree's splits start. Tree t's leaves start t places further on, in label order.
@@ -45,7 +49,7 @@ class FlatTrees(NamedTuple):
         children: np.ndarray,
         missing_left: np.ndarray,
     ) -> Self:
-        """From a `Forest`'s arrays, in which a parent comes before its children."""
+        """Flatten a `Forest`'s arrays, in which a parent comes before its children."""
         nodes = np.arange(len(value))
         tree, is_split = np.searchsorted(roots, nodes, "right") - 1, children.any(axis=1)
         splits = nodes[is_split]
@@ -80,7 +84,7 @@ class FlatTrees(NamedTuple):
 
 
 def _bin_thresholds(kinds: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Each split's ruler and its rank there, and each ruler's kind and thresholds."""
+    """Return each split's table and its rank there, and each table's kind and thresholds."""
     values, order = np.unique(thresholds, return_inverse=True)
     distinct, own = np.unique(kinds * len(values) + order, return_inverse=True)
     kinds, order = np.divmod(distinct, max(len(values), 1))
@@ -126,6 +130,7 @@ def _add_flat_trees(
     leaves: np.ndarray,
     total: np.ndarray,
 ) -> None:
+    """Bin each block of rows by binary search, and add their leaves in every tree to `total`."""
     index = np.uint64  # Numba then leaves out its test for a negative one.
     ranks = np.zeros((len(columns), _BLOCK_ROWS), np.int8)
     places = np.zeros((_TREES_TOGETHER, _BLOCK_ROWS), np.int8)

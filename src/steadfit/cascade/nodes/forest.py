@@ -26,7 +26,7 @@ _LANES = 8  # Rows that descend a tree together, so that their loads overlap.
 
 
 class Tree(NamedTuple):
-    """A row goes left where its `feature` is at most `value`. A leaf's `value` is its answer."""
+    """Holds a tree's nodes. A row goes left if its `feature` is at most `value`, or ends there."""
 
     feature: np.ndarray
     value: np.ndarray
@@ -65,13 +65,13 @@ class Forest:
 
     @classmethod
     def of(cls, trees: Sequence[Tree], factor: float = 1.0) -> "Forest":
-        """`factor` times the sum of the trees."""
+        """Return `factor` times the sum of the trees."""
         nodes = Tree(*map(np.concatenate, zip(*trees, strict=True)))
         return cls.of_nodes(nodes, np.array([len(tree.value) for tree in trees]), factor)
 
     @classmethod
     def of_nodes(cls, nodes: Tree, sizes: np.ndarray, factor: float = 1.0) -> "Forest":
-        """From trees of these sizes that already lie end to end."""
+        """Return `factor` times the sum of trees of these sizes, which already lie end to end."""
         feature, value, left, right, missing_left = nodes
         position = _positions(sizes)
         leaf = feature == LEAF
@@ -93,11 +93,11 @@ class Forest:
         return len(self.roots)
 
     def head(self, n_trees: int) -> "Forest":
-        """The first trees alone."""
+        """Return the forest of the first `n_trees` trees."""
         return self if n_trees >= self.n_trees else self.only(np.arange(self.n_trees) < n_trees)
 
     def only(self, chosen: np.ndarray) -> "Forest":
-        """The trees that a mask chooses."""
+        """Return the forest of the trees that a mask chooses."""
         nodes, sizes = np.repeat(chosen, self._sizes), self._sizes[chosen]
         arrays = (self.feature, self.value, self.children, self.missing_left)
         return Forest((np.cumsum(sizes) - sizes).astype(np.int32), *(a[nodes] for a in arrays))
@@ -114,7 +114,7 @@ class Forest:
         return FlatTrees.of(self.roots, self.feature, self.value, self.children, self.missing_left)
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        """Both ways add the same leaves in the same order, and so agree to the last digit."""
+        """Return the sum of each row's leaves. Flattened trees give it to the same last digit."""
         if self._width > X.shape[1]:
             raise ValueError("a tree asks for a column that is not there")
         X = np.ascontiguousarray(X, np.float32)
@@ -129,13 +129,13 @@ class Forest:
 
 @dataclass(frozen=True)
 class ClassForests:
-    """A forest for each class."""
+    """Holds a forest for each class."""
 
     parts: list[Forest]
 
     @classmethod
     def of(cls, forest: Forest, n_classes: int) -> "ClassForests":
-        """From trees that take the classes in turn."""
+        """Split a forest whose trees take the classes in turn."""
         turns = np.arange(forest.n_trees) % n_classes
         return cls([forest.only(turns == turn) for turn in range(n_classes)])
 
@@ -151,12 +151,12 @@ class ClassForests:
 
 
 def _positions(sizes: np.ndarray) -> np.ndarray:
-    """Each node's position in its own tree."""
+    """Return each node's position in its own tree."""
     return np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
 
 
 def _round_down(thresholds: np.ndarray) -> np.ndarray:
-    """In single precision, such that every single-precision value falls on the same side."""
+    """Return float32 thresholds that leave every float32 value on the side where it was."""
     largest = np.finfo(np.float32).max
     near = np.clip(thresholds, -largest, largest).astype(np.float32)
     return np.nextafter(near, -largest, out=near, where=near > thresholds)
@@ -185,6 +185,7 @@ def _add_trees(
     answers: np.ndarray,
     total: np.ndarray,
 ) -> None:
+    """Add the `answers` of the leaf that each row reaches in each tree to `total`."""
     at = np.empty(_LANES, np.uint32)
     for block in range(0, len(X), _BLOCK_ROWS):
         end = min(block + _BLOCK_ROWS, len(X))
@@ -208,7 +209,7 @@ def _add_trees(
 
 
 def lightgbm_forest(booster: Any) -> Forest:
-    """From a LightGBM booster with numeric splits. All trees are read at once, for speed."""
+    """Convert a LightGBM booster with numeric splits. All trees are read at once, for speed."""
     # Arrow parses without the interpreter's lock, which the other folds need at every round.
     text = booster.model_to_string().partition("end of trees")[0]
     lines = pc.split_pattern(pa.array([text], pa.large_string()), "\n").flatten()
@@ -246,7 +247,7 @@ def lightgbm_forest(booster: Any) -> Forest:
 
 
 def xgboost_forest(booster: Any, columns: np.ndarray) -> Forest:
-    """From an XGBoost regressor that started from zero and was shown only these `columns`."""
+    """Convert an XGBoost regressor that started from zero and was shown only these `columns`."""
     trees, learner = [], json.loads(booster.save_raw("json"))["learner"]
     for tree in learner["gradient_booster"]["model"]["trees"]:
         left, value = np.array(tree["left_children"]), np.float32(tree["split_conditions"])
@@ -263,7 +264,7 @@ def xgboost_forest(booster: Any, columns: np.ndarray) -> Forest:
 
 
 def sklearn_tree(estimator: Any, fill: np.ndarray) -> Tree:
-    """From a scikit-learn tree that was shown `fill` in place of each column's empty cells."""
+    """Convert a scikit-learn tree that was shown `fill` in place of each column's empty cells."""
     tree = estimator.tree_
     leaf = tree.children_left < 0
     feature = np.where(leaf, LEAF, tree.feature)
@@ -272,7 +273,7 @@ def sklearn_tree(estimator: Any, fill: np.ndarray) -> Tree:
 
 
 def filled(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """X with its empty cells below all others, where a split can find them, and those values."""
+    """Return X with empty cells set below all others, where a split finds them, and the values."""
     empty = np.isnan(X)
     fill = np.where(empty.any(axis=0), np.fmin.reduce(X, axis=0, initial=0) - 1, 0)
     return np.where(empty, fill, X), fill

@@ -26,7 +26,7 @@ _TILE = 8 * _STRIP
 
 
 class PackedRows(NamedTuple):
-    """A region's rows under both parts' scales, a strip after a strip, and filled up with zeros."""
+    """Holds a region's rows, scaled for the Matérn 3/2 and the Laplace kernel, in padded strips."""
 
     scales: np.ndarray  # (2, d)
     sizes: np.ndarray
@@ -44,7 +44,7 @@ class PackedRows(NamedTuple):
         return cls(*(np.ascontiguousarray(array, dtype=np.float32) for array in arrays))
 
     def sums(self, X: np.ndarray) -> np.ndarray:
-        """Shape (n, outputs). A row's sum does not depend on the others."""
+        """Return each row's weighted sum of kernels (n, outputs). No row affects another's."""
         total = np.zeros((len(X), len(self.coefficients)))
         scaled = np.ascontiguousarray(X[:, None] * self.scales, dtype=np.float32)
         _add_kernels(scaled, self.sizes, self.known, self.coefficients, total)
@@ -72,12 +72,9 @@ def _add_kernels(
             for at in range(0, count, _STRIP):
                 matern, laplace, first = zero, zero, (tile + at) // _STRIP * width
                 for column in range(width):
-                    matern_gap = strip(known, first + column, 0) - X[row, 0, column]
-                    laplace_gap = strip(known, first + column, _STRIP) - X[row, 1, column]
-                    matern, laplace = (
-                        matern + matern_gap * matern_gap,
-                        laplace + laplace_gap * laplace_gap,
-                    )
+                    u = strip(known, first + column, 0) - X[row, 0, column]
+                    v = strip(known, first + column, _STRIP) - X[row, 1, column]
+                    matern, laplace = matern + u * u, laplace + v * v
                 store(values, 0, at, sqrt(if_less(matern, FARTHEST**2, matern, FARTHEST**2)))
                 store(values, 1, at, sqrt(if_less(laplace, FARTHEST**2, laplace, FARTHEST**2)))
             for at in range(0, count, _STRIP):

@@ -1,1 +1,1 @@
-"""Who does the arithmetic: threads, a Dask cluster, vector lanes and compiled code."""
+"""This package runs the arithmetic: on threads, on a Dask cluster and in compiled SIMD code."""

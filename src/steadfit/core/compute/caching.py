@@ -1,4 +1,4 @@
-"""`functools.cached_property`, as it is from Python 3.12 on."""
+"""A `functools.cached_property` that takes no lock, as from Python 3.12 on."""
 
 # ruff: noqa: TID251
 

@@ -1,4 +1,4 @@
-"""A Dask cluster: the connection to it, and its workers as the runners of tasks."""
+"""The connection to a Dask cluster, and the running of tasks on its workers."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -39,7 +39,7 @@ def connect(address: str) -> Iterator[None]:
 
 
 class ClusterWorkers:
-    """The threads of the cluster in use. It is a ValueError if there is none."""
+    """Runs tasks on the current Dask cluster. Making one raises ValueError if there is none."""
 
     def __init__(self) -> None:
         self._client = client = distributed.get_client()
@@ -51,7 +51,7 @@ class ClusterWorkers:
         # Left to itself, Dask runs a few tasks where `shared` lies. Idle workers still take over.
         places = [name for name, count in self._client.nthreads().items() for _ in range(count)]
         submit = partial(
-            self._client.submit, _apply_to_wrapped, shared, allow_other_workers=True, pure=False
+            self._client.submit, _run_task, shared, allow_other_workers=True, pure=False
         )
         futures = [
             submit(_Opaque(item), workers=place)
@@ -68,12 +68,12 @@ class _Opaque:
 
 
 def delayed_value(value: Any) -> Any:
-    """A value that travels to the workers as it is."""
+    """Return a `dask.delayed` value that reaches the workers unchanged."""
     return dask.delayed(_unwrap)(_Opaque(value))
 
 
 def each(function: Callable[[Any], Any], partitions: Iterable[Any]) -> list[Any]:
-    """The delayed results of one function of every partition. The function travels once."""
+    """Return the delayed result of `function` for each partition. The function is sent once."""
     shared = delayed_value(function)
     return [dask.delayed(_apply)(shared, partition) for partition in partitions]
 
@@ -87,5 +87,5 @@ def _apply(function: Callable[[Any], Any], value: Any) -> Any:
         return function(value)
 
 
-def _apply_to_wrapped(function: Callable[[Any], Any], item: _Opaque) -> Any:
+def _run_task(function: Callable[[Any], Any], item: _Opaque) -> Any:
     return _apply(function, item.value)

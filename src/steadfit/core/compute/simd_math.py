@@ -1,4 +1,4 @@
-"""`exp` and `log` of explicit vectors, by series, since LLVM vectorises neither."""
+"""The exponential and logarithm of SIMD vectors, by series, since LLVM vectorises neither."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -21,6 +21,7 @@ def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 def _polynomial(builder: Any, x: Any, coefficients: Sequence[float]) -> Any:
+    """Evaluate a polynomial by Horner's rule. The constant term comes first."""
     result = constant_vector(x.type, coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         result = _multiply_add(builder, result, x, constant_vector(x.type, coefficient))
@@ -28,7 +29,7 @@ def _polynomial(builder: Any, x: Any, coefficients: Sequence[float]) -> Any:
 
 
 def _float_layout(lanes: Lanes) -> tuple[Any, int, int]:
-    """The integer vector of the same size, the bits of the mantissa and the exponent's bias."""
+    """Return the integer vector type of this size, the mantissa's bits and the exponent's bias."""
     info = np.finfo(lanes.dtype.name)
     return ir.VectorType(ir.IntType(info.bits), lanes.count), info.nmant, info.maxexp - 1
 
@@ -38,7 +39,7 @@ def _taylor_series(bits: int) -> list[float]:
 
 
 def _economised_series(bits: int) -> list[float]:
-    """Chebyshev's series of (e**x − 1) / x, so that e**0 is still exactly 1."""
+    """Return the series of e**x after Chebyshev economisation, with e**0 still exactly 1."""
     taylor, reach = np.polynomial.Polynomial(_taylor_series(64)[1:]), math.log(2) / 2
     series = taylor.convert((-reach, reach), np.polynomial.Chebyshev)
     shorter = series.truncate(_QUICK_EXP_TERMS[bits] - 1).convert(kind=np.polynomial.Polynomial)

@@ -1,4 +1,4 @@
-"""Who runs a list of independent tasks: this machine's threads, or a cluster."""
+"""The thread pool that runs independent tasks, and the limit on BLAS's own threads."""
 
 import sys
 import threading
@@ -13,13 +13,14 @@ from threadpoolctl import ThreadpoolController
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import setting
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 class _Running(threading.local):
-    """What a task may know of the `map` that runs it."""
+    """Holds, for each thread, what its task may know of the `map` that runs it."""
 
     cancelled: threading.Event | None = None
     spare: "Threads | None" = None
@@ -35,11 +36,11 @@ class Workers(Protocol):
     def count(self) -> int: ...
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """The results in the items' order. Bind shared data with `partial`: it travels once."""
+        """Return the results in order. Bind shared data with `partial`, so that it is sent once."""
 
 
 class Threads:
-    """The calling thread and `count - 1` others, each taking the next task when it is free."""
+    """Runs tasks on the calling thread and `count - 1` others, each taking the next when free."""
 
     def __init__(self, n_jobs: int | None) -> None:
         self._n_jobs = n_jobs
@@ -102,7 +103,7 @@ def stop_if_cancelled() -> None:
 
 
 def with_spare_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """From within a task: share its parts with the threads that have no task, if there are any."""
+    """Map a function from within a task, on the pool's idle threads if there are any."""
     if _running.spare is None:
         return [function(item) for item in items]
     return _running.spare.map(function, items)
@@ -110,7 +111,7 @@ def with_spare_threads(function: Callable[[Item], Result], items: Sequence[Item]
 
 @contextmanager
 def threads(n_jobs: int | None) -> Iterator[Threads]:
-    """A pool for the length of the block, so that no thread outlives a fit or meets a fork."""
+    """Yield a pool that closes with the block, so that no thread outlives a fit or meets a fork."""
     if n_jobs is not None:
         thread_count(n_jobs)
     with one_blas_thread(), closing(Threads(n_jobs)) as pool:
@@ -118,11 +119,13 @@ def threads(n_jobs: int | None) -> Iterator[Threads]:
 
 
 def thread_count(n_jobs: int | None) -> int:
-    """None and -1 mean every core, -2 all but one, and so on."""
+    """Return the threads that `n_jobs` asks for: None or -1 is every core, -2 all but one."""
     if n_jobs is None:
         return _cores()
     if not isinstance(n_jobs, Integral) or n_jobs == 0:
-        raise SteadfitError(f"`n_jobs=` must be a number of threads or -1, not {n_jobs!r}.")
+        raise SteadfitError(
+            setting("n_jobs") + f" must be a number of threads or -1, not {n_jobs!r}."
+        )
     return int(n_jobs) if n_jobs > 0 else max(_cores() + 1 + int(n_jobs), 1)
 
 
@@ -135,7 +138,7 @@ def _cores() -> int:
 
 @cache
 def _blas_libraries(with_scipys: bool) -> list[Any]:
-    """Those that are loaded. Importing `scipy.linalg` may bring one more."""
+    """Return the loaded BLAS libraries. The flag renews the list once SciPy has brought its own."""
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 

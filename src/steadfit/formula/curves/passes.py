@@ -1,9 +1,9 @@
-"""How compiled code calls a curve: through a *pass*, a C function over a range of rows.
+"""Compiled code calls a curve through a *pass*, which is a C function over a range of rows.
 
 A pass takes (context, parameters, first row, end row, output, the output's row length). It writes
 either its outputs for each row, or the sums of their products as a lower triangle. Calling it by
-its address keeps the callers' compiled caches independent of it, and lets a Python function
-stand in its place.
+its address keeps the callers' compiled caches independent of it, and lets a Python function stand
+in its place.
 """
 
 import ctypes
@@ -30,7 +30,7 @@ Pass = AbstractContextManager[tuple[int, int]]
 
 
 class CompiledPass(NamedTuple):
-    """A `Pass` that needs no Python. It keeps alive all that its context points to."""
+    """A `Pass` that runs without Python. It keeps alive all that its context points to."""
 
     addresses: tuple[int, int]
     kept: Any

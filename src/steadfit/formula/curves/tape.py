@@ -1,4 +1,4 @@
-"""Turning expressions into a tape: the list of instructions that the interpreter runs."""
+"""Expressions are compiled to a tape, the list of instructions that the interpreter runs."""
 
 import math
 import re
@@ -28,6 +28,8 @@ _LOG_BASES = {"log10": 10, "log2": 2}
 
 @dataclass(frozen=True)
 class Tape:
+    """The instructions that compute some expressions. The first `uniform` depend on no row."""
+
     code: Array  # (instructions, 5)
     uniform: int
     outputs: int
@@ -40,13 +42,13 @@ class Tape:
 
     @cached_property
     def _slots(self) -> tuple[int, ...]:
-        """Its own entries of a context, from `Slot.FIRST` on."""
+        """Return the tape's own entries of a pass's context, from `Slot.FIRST` on."""
         rare = run_rare() if self.code[:, 0].max() > LAST_COMMON else 0
         lines = int((self.code[:, 0] == Op["constant"].value).sum()), self.uniform, len(self.code)
         return 0, self.code.ctypes.data, *lines, self.outputs, self.varying, rare
 
     def bind(self, columns: Sequence[Array], *, summed: bool) -> CompiledPass:
-        """A pass over these contiguous float64 columns, with registers of its own."""
+        """Return a pass over these contiguous float64 columns, with registers of its own."""
         head = Slot.COLUMNS + len(columns)
         context = np.empty(head + VECTOR + self.registers * REGISTER, np.intp)
         address = context.ctypes.data
@@ -55,7 +57,7 @@ class Tape:
         return CompiledPass((run_blocks(), address), (self, context, columns))
 
     def for_one_row(self) -> Array:
-        """A program for `jobs.run_row`: a header of addresses and lengths, then its registers."""
+        """Return a program for `jobs.run_row`: a header of addresses and lengths, and registers."""
         program = np.zeros(_HEADER + self.registers + VECTOR, np.intp)
         addresses = run_one_row(), self.code.ctypes.data, program[_HEADER:].ctypes.data
         program[:_HEADER] = *addresses, self.places.ctypes.data, self.uniform, self.computing
@@ -63,7 +65,7 @@ class Tape:
 
 
 def record(outputs: Sequence[Node], parameters: Sequence[str], columns: Sequence[Node]) -> Tape:
-    """The tape that leaves `outputs` in its first registers."""
+    """Return the tape that leaves `outputs` in its first registers."""
     outputs = _fuse_instructions(_lower_all(outputs))
     nodes = walk(outputs)
     uniform = sorted((n for n in nodes if not n.varies), key=lambda node: node.op != "constant")
@@ -99,7 +101,7 @@ def record(outputs: Sequence[Node], parameters: Sequence[str], columns: Sequence
 
 @cache
 def _address_of(name: str) -> int:
-    """The version for doubles of a function in SciPy's interface for compiled code."""
+    """Return the address of the float64 version of a function in `scipy.special.cython_special`."""
     from scipy.special import cython_special
 
     for key, capsule in cython_special.__pyx_capi__.items():
@@ -109,7 +111,7 @@ def _address_of(name: str) -> int:
 
 
 def _allocate_registers(nodes: list[Node], outputs: Sequence[Node]) -> tuple[dict[Node, int], int]:
-    """A register for each node, reused after the node's last use so that the cache holds them."""
+    """Return each node's register, and their count. They are reused, so that they stay in cache."""
     registers = {node: i for i, node in enumerate(outputs) if node.varies}
     last_use = {arg: node for node in nodes for arg in node.args if arg not in registers}
     count, free = len(outputs), list[int]()
@@ -123,6 +125,7 @@ def _allocate_registers(nodes: list[Node], outputs: Sequence[Node]) -> tuple[dic
 
 
 def _lower_all(outputs: Sequence[Node]) -> list[Node]:
+    """Rewrite expressions in the operations that the interpreter has."""
     lowered: dict[Node, Node] = {}
     for node in walk(outputs):
         lowered[node] = _lower(node.op, *(lowered[arg] for arg in node.args)) if node.args else node
@@ -130,7 +133,7 @@ def _lower_all(outputs: Sequence[Node]) -> list[Node]:
 
 
 def _fuse_instructions(outputs: list[Node]) -> list[Node]:
-    """With two operations as one instruction, wherever only the second uses the first's result."""
+    """Join two operations into one instruction wherever only the second uses the first's result."""
     nodes, fused = walk(outputs), dict[Node, Node]()
     uses = Counter(chain(outputs, *(node.args for node in nodes)))
     for node in nodes:
@@ -145,6 +148,7 @@ def _fuse_instructions(outputs: list[Node]) -> list[Node]:
 
 
 def _lower(op: str, *args: Node) -> Node:
+    """Return one operation in its cheapest form, such as a small power as products."""
     if op in _LOG_BASES:
         return apply("log", args[0]) / math.log(_LOG_BASES[op])
     if op == "div" and args[0].varies and not args[1].varies:
@@ -159,7 +163,7 @@ def _lower(op: str, *args: Node) -> Node:
 
 
 def _expand_power(base: Node, halves: int) -> Node:
-    """base ** (halves / 2), by squaring."""
+    """Return base ** (halves / 2), by repeated squaring."""
     if halves < 0:
         return 1 / _expand_power(base, -halves)
     result = apply("sqrt", base) if halves % 2 else ONE

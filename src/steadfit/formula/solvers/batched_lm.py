@@ -1,9 +1,9 @@
 """Compiled Levenberg–Marquardt for a batch of problems, each a range of rows and a start.
 
 One kernel serves many starts on one table and one start on each of many groups. It sees the model
-only through passes that give the sums of products of the residual and the columns of the Jacobian.
-The first row and column of that matrix are the residual's.
-Parameters are numbered with the linear ones first.
+only through passes that give `sums`, the Gram matrix of the residual r and the columns of the
+Jacobian J. Its column 0 holds the cost rᵀr and then Jᵀr, here called the gradient, and the rest is
+the Gauss–Newton Hessian JᵀJ. Parameters are numbered with the linear ones first.
 
 With `projected` linear parameters this is variable projection in Kaufman's form: they are solved
 for exactly at every trial point, and only the others are damped.
@@ -24,13 +24,15 @@ _MOST_DAMPING = 1e20
 _LEAST_SHRINK = 0.05  # What a step that the model predicted well multiplies the damping by.
 _SCALE_MEMORY = 0.5  # A parameter whose effect fades stays damped for a few steps, or it runs off.
 _LEAST_SCALE = 1e-10  # Damps a parameter whose effect the projected ones can wholly replace.
-_LONGEST_LOG_STEP = 2.0  # The longest step of a geometric parameter, in its logarithm.
+_LONGEST_LOG_STEP = 2.0  # The longest step of a log-scaled parameter, in its logarithm.
 _SMALLEST_PIVOT = 1e-15  # Relative to its diagonal entry, a smaller pivot is rounding error.
-# Of the cost: a gain that rounding can hide, and the rise that such a step may then seem to bring.
+# As shares of the cost: a gain that rounding can hide, and the rise that rounding can then show.
 _COST_RESOLUTION, _ROUNDING_RISE = 1e-12, 1e-10
 
 
 class Status(IntEnum):
+    """The reasons for which the solver stops."""
+
     CONVERGED = 0
     STALLED = 1  # No step helps: an exact fit, a kink or the edge of the formula's domain.
     STEP_LIMIT = 2
@@ -38,22 +40,22 @@ class Status(IntEnum):
 
 
 class Orders(NamedTuple):
-    """What the problems of a batch have in common. Each array runs along the parameters."""
+    """The options that the problems of a batch share. Each array runs along the parameters."""
 
     full: tuple[int, int]  # The addresses of the pass with all columns, and of its context.
-    linear: tuple[int, int]  # The same for the pass with only the linear parameters' columns.
+    linear: tuple[int, int]  # Those of the pass with only the linear parameters' columns.
     order: Array  # Where each of the solver's parameters lies in a row of parameters.
     lower: Array
     upper: Array
     fixed: Array  # The parameters that keep their starting values.
-    log_scaled: Array  # Those that move by factors, as if the solver saw their logarithms.
+    log_scaled: Array  # These move by factors, as if the solver saw their logarithms.
     projected: int
     max_steps: int
     tolerance: float  # Stop when a step is expected to gain less than this share of the cost.
 
 
 class _Scratch(NamedTuple):
-    """Pointers, which cost a call far less than arrays. A matrix's rows lie `stride` apart."""
+    """Holds pointers to one thread's working memory. A matrix's rows lie `stride` apart."""
 
     stride: int
     sums: Any  # At the current point.
@@ -68,7 +70,7 @@ class _Scratch(NamedTuple):
 
 
 def scratch_size(size: int) -> int:
-    """The numbers that one thread needs room for, to solve problems of `size` parameters."""
+    """Return how many numbers one thread needs, to solve problems of `size` parameters."""
     return (3 * (size + 1) + 5) * (size + 1)
 
 
@@ -79,7 +81,7 @@ def _clip(value: float, low: float, high: float) -> float:
 
 @spliced
 def _right_side(sums: Any, i: int, size: int, work: _Scratch) -> float:
-    """Row i's, less what the steps of the pinned parameters explain."""
+    """Return row i's right side, less what the steps of the active parameters explain."""
     n = work.stride
     right = sums[i * n]
     for k in range(1, size + 1):
@@ -92,10 +94,11 @@ def _right_side(sums: Any, i: int, size: int, work: _Scratch) -> float:
 def _ldl_factorise(
     sums: Any, size: int, damping: float, projected: int, any_moved: bool, work: _Scratch
 ) -> None:
-    """LDLᵀ of the damped normal equations, a row at a time.
+    """Factorise the damped normal equations as LDLᵀ, a row at a time.
 
-    The damping is in proportion to each parameter's effect once the projected ones have adapted.
-    A pinned parameter, or one that repeats earlier ones, gets a zero for its inverse pivot.
+    The damping is in proportion to each parameter's effect once the projected ones have adapted. A
+    parameter in the active set, or one that repeats earlier ones, gets a zero for its inverse
+    pivot.
     """
     factor, unscaled, n = work.factor, work.unscaled, work.stride
     for i in range(1, size + 1):
@@ -121,16 +124,16 @@ def _ldl_factorise(
 def _bounded_step(
     sums: Any, size: int, damping: float, params: Any, options: Any, work: _Scratch
 ) -> float:
-    """Find a step in the first `size` parameters, and return its expected gain.
+    """Find a damped Gauss–Newton step in the first `size` parameters, and return its expected gain.
 
-    A parameter that would cross a bound is pinned to it, and the others are solved for again.
+    This is an active-set method: a parameter that would cross a bound is held on it, and the others
+    are solved for again.
     """
     step, active, factor, n = work.step, work.active, work.factor, work.stride
     for k in range(size):
         at, gradient = options.order[k], sums[(k + 1) * n]
-        blocked = (
-            params[at] <= options.lower[at] if gradient < 0 else params[at] >= options.upper[at]
-        )
+        low, high = options.lower[at], options.upper[at]
+        blocked = params[at] <= low if gradient < 0 else params[at] >= high
         step[k], active[k] = 0.0, options.fixed[at] | blocked
     blocking = -1
     while True:
@@ -165,15 +168,14 @@ def _apply_step(params: Any, size: int, options: Any, step: Any) -> None:
         at = options.order[k]
         moved = params[at] + step[k]
         if options.log_scaled[at] and params[at] != 0:
-            moved = params[at] * math.exp(
-                _clip(step[k] / params[at], -_LONGEST_LOG_STEP, _LONGEST_LOG_STEP)
-            )
+            log_step = _clip(step[k] / params[at], -_LONGEST_LOG_STEP, _LONGEST_LOG_STEP)
+            moved = params[at] * math.exp(log_step)
         params[at] = _clip(moved, options.lower[at], options.upper[at])
 
 
 @spliced
 def _variable_projection(params: Any, first: int, end: int, options: Any, work: _Scratch) -> float:
-    """Set the linear parameters to their best values, and return the cost there."""
+    """Set the linear parameters to their least-squares values, and return the cost there."""
     call(options.linear[0], options.linear[1], params, first, end, work.trial_sums, work.stride)
     gain = _bounded_step(work.trial_sums, options.projected, 0.0, params, options, work)
     if not (math.isfinite(gain) and math.isfinite(work.trial_sums[0])):
@@ -212,7 +214,7 @@ def _try_step(
 def _levenberg_marquardt(
     params: Any, first: int, end: int, options: Any, work: _Scratch
 ) -> tuple[float, int]:
-    """Improve `params` in place, and return the cost and the status."""
+    """Minimise one problem's cost from `params`, in place, and return the cost and the status."""
     if options.projected:
         cost = _variable_projection(params, first, end, options, work)
         if cost == math.inf:
@@ -238,13 +240,12 @@ def _levenberg_marquardt(
             expected = _bounded_step(work.sums, size, damping, params, options, work)
             if 0 <= expected <= 2 * options.tolerance * cost:
                 return cost, Status.CONVERGED.value
-        # The last digits are found by the slopes alone, for as long as the steps shrink.
+        # The last digits are found by the gradient alone, for as long as the steps shrink.
         is_unresolved = 0 < expected <= 2 * _COST_RESOLUTION * cost
         gain = 0.0
         if 0 < expected < (last_expected if is_unresolved else math.inf):
-            gain = _try_step(
-                params, first, end, options, work, cost * (1 + _ROUNDING_RISE * is_unresolved)
-            )
+            ceiling = cost * (1 + _ROUNDING_RISE * is_unresolved)
+            gain = _try_step(params, first, end, options, work, ceiling)
         if is_unresolved:
             if gain == 0:
                 return cost, Status.CONVERGED.value
@@ -289,8 +290,8 @@ def solve_each(
 ) -> None:
     """Solve problem i on the rows from rows[i, 0] to rows[i, 1], from and into params[i].
 
-    `room` holds `scratch_size` zeros. `hessian` and `gradient` get each problem's last sums of
-    products, unless they are empty.
+    `scratch` holds `scratch_size` zeros. `hessian` and `gradient` get each problem's last JᵀJ and
+    Jᵀr, unless they are empty.
     """
     size, order = params.shape[1], integers_at(given.order.ctypes.data)
     options = Orders(

@@ -13,13 +13,17 @@ from steadfit.core.types import Array
 _reassociating_kernel = kernel(fastmath={"reassoc"})
 
 _FEWEST_BLOCKS, _SHORTEST_BLOCK = 8, 2
-#: Neighbours that share their noise multiply a variance by at least this before it matters.
+# Autocorrelation matters once it multiplies a variance by this.
 _LEAST_VARIANCE_RATIO = 1.4
 
 
 @_reassociating_kernel
 def square_sums(y: Array, fitted: Array, weight: Array, edges: Array, out: Array) -> None:
-    """Into out (4, groups): the fields of `residuals.Squares`. An empty `weight` means ones."""
+    """Write each group's sums of squares to `out` (4, groups). An empty `weight` means ones.
+
+    They are the residual sum of squares, the mean, the total sum of squares and the sum of the
+    relative errors.
+    """
     for group in range(len(edges) - 1):
         first, end = np.uintp(edges[group]), np.uintp(edges[group + 1])
         cost = relative = total = weights = spread = 0.0
@@ -37,7 +41,10 @@ def square_sums(y: Array, fitted: Array, weight: Array, edges: Array, out: Array
 
 @spliced
 def _block_mean_score(running: Any, n: int, variance: float) -> float:
-    """From the running sums of n residuals, which start at zero."""
+    """Return how far block means of residuals vary beyond white noise, as a normal score.
+
+    `running` holds the cumulative sums of the n residuals, from zero.
+    """
     best, blocks = -math.inf, _FEWEST_BLOCKS
     while blocks * _SHORTEST_BLOCK <= n:
         energy, low = 0.0, 0
@@ -46,7 +53,7 @@ def _block_mean_score(running: Any, n: int, variance: float) -> float:
             total = running[high] - running[low]
             energy, low = energy + total * total / (high - low), high
         ratio = energy / blocks / variance
-        # χ² as a normal score.
+        # The Wilson–Hilferty transform makes χ² a normal score.
         score = (ratio ** (1 / 3) - 1 + 2 / 9 / blocks) * math.sqrt(4.5 * blocks)
         if (ratio > _LEAST_VARIANCE_RATIO or blocks == _FEWEST_BLOCKS) and score > best:
             best = score
@@ -56,9 +63,11 @@ def _block_mean_score(running: Any, n: int, variance: float) -> float:
 
 @_reassociating_kernel
 def order_sums(residuals: Array, fitted: Array, edges: Array, running: Array, out: Array) -> None:
-    """Into out (5, groups): the fields of `residuals.Signs`, for rows in their order on a column.
+    """Write statistics of each group's residuals, in the order given, to `out` (5, groups).
 
-    `running` has room for any group's rows, and one more.
+    They are the autocorrelations at lags 1 (by von Neumann's ratio) and 2, `_block_mean_score`, the
+    largest square, and a score for noise that grows with the curve. `running` has room for any
+    group's rows, and one more.
     """
     for group in range(len(edges) - 1):
         first, n = edges[group], edges[group + 1] - edges[group]
@@ -81,24 +90,21 @@ def order_sums(residuals: Array, fitted: Array, edges: Array, running: Array, ou
             roughness, cross = roughness + curvature, cross + curvature * abs(curve[i])
         out[0, group], out[1, group] = 1 - steps / squares * n / (n - 1) / 2, second / squares
         out[2, group], out[3, group] = _block_mean_score(sums, n, squares / n), largest * largest
-        out[4, group] = (
-            (cross / roughness - sizes / n) * n / np.sqrt(size_squares - sizes * sizes / n)
-        )
+        growth = cross / roughness - sizes / n
+        out[4, group] = growth * n / np.sqrt(size_squares - sizes * sizes / n)
 
 
 @kernel
 def inverse_roots(hessians: Array, free: Array, root: Array, inflation: Array) -> None:
-    """Into root, which starts as zeros: R with R·Rᵀ the inverse of each curvature's `free` part.
+    """Write to `root`, which starts as zeros, R with R·Rᵀ the inverse of each Hessian's free part.
 
-    This is Gram–Schmidt on the unit vectors, in the curvature's metric. `inflation` gets the most
-    that correlation multiplies a variance by, which is inf for a singular matrix.
+    R is the inverse Cholesky factor, found by Gram–Schmidt in the Hessian's metric. `inflation`
+    gets the largest variance inflation factor, which is inf for a singular matrix.
     """
     size = hessians.shape[1]
     for group in range(len(hessians)):
-        hessian, factor = (
-            doubles_at(hessians[group].ctypes.data),
-            doubles_at(root[group].ctypes.data),
-        )
+        hessian = doubles_at(hessians[group].ctypes.data)
+        factor = doubles_at(root[group].ctypes.data)
         largest = 1.0
         for k in range(size):
             if not free[group, k]:
@@ -122,9 +128,6 @@ def inverse_roots(hessians: Array, free: Array, root: Array, inflation: Array) -
             variance = 0.0
             for at in range(k * size + k, (k + 1) * size):
                 variance += factor[at] * factor[at]
-            largest = (
-                variance * hessian[k * size + k]
-                if variance * hessian[k * size + k] > largest
-                else largest
-            )
+            ratio = variance * hessian[k * size + k]
+            largest = ratio if ratio > largest else largest
         inflation[group] = largest

@@ -1,4 +1,4 @@
-"""Records whose arrays all run along the groups, taken apart and put together field by field."""
+"""Functions that select and join records whose arrays all run along the groups."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import fields, is_dataclass, replace
@@ -13,7 +13,7 @@ Record = TypeVar("Record")
 
 
 def combined(function: Callable[..., Array], *records: Any) -> Any:
-    """A record like these, in which each array is `function` of theirs. Records may nest."""
+    """Return a record like these, in which each array is `function` of theirs. They may nest."""
     first = records[0]
     if isinstance(first, tuple):
         return type(first)(*(combined(function, *parts) for parts in zip(*records, strict=True)))
@@ -29,7 +29,7 @@ def of_groups(record: Record, groups: Array) -> Record:
 
 
 def patched(places: Array, record: Record, *new: Record) -> Record:
-    """A copy of the record that has the `new` ones, one after another, in these places."""
+    """Return a copy of the record that has the `new` ones, one after another, in these places."""
 
     def patch(values: Array, *parts: Array) -> Array:
         values = values.copy()
@@ -40,7 +40,7 @@ def patched(places: Array, record: Record, *new: Record) -> Record:
 
 
 def placed(count: int, parts: Sequence[tuple[Array, Record]]) -> Record:
-    """The record of `count` groups, from those of some, each beside its groups' numbers.
+    """Return the record of `count` groups, from pairs of some groups' numbers and their record.
 
     A group that no part has gets NaN, or False.
     """

@@ -1,4 +1,4 @@
-"""How far each row of a sample lies from its neighbours, by vectorised brute force.
+"""Nearest neighbours in a sample, by vectorised brute force.
 
 At a sample's size this beats a tree, which degrades above a few columns.
 """
@@ -16,7 +16,7 @@ _DONORS, _FILL_BLOCK = 1000, 256
 
 
 def neighbour_distances(rows: Array, among: Array, count: int) -> Array:
-    """The distances (n, count) from each row to the nearest rows of `among`, rising.
+    """Return the distances (n, count) from each row to the nearest rows of `among`, rising.
 
     A row that is itself `among` them comes first, at zero. Missing neighbours are infinitely far.
     """
@@ -43,7 +43,7 @@ def _keep_nearest(strips: Array, among: Array, nearest: Array) -> None:
 
 
 def fill_gaps(points: Array) -> Array:
-    """Each empty cell takes its value from the nearest row that has one.
+    """Return the points with each empty cell imputed from the nearest row that has a value.
 
     Unlike a column's mean, that puts no false cluster between the real ones. Only the search sees
     these values: the final fit marginalises.

@@ -1,4 +1,4 @@
-"""The passes that see how a whole table's rows fall into a mixture."""
+"""The passes that count a table's assignments to a fitted mixture, and find its outliers."""
 
 import math
 from dataclasses import dataclass
@@ -13,19 +13,19 @@ from steadfit.mixture.data.survey import NO_WEIGHTS
 from steadfit.mixture.em.e_step import FramedRows, RowScorer
 from steadfit.mixture.families.gaussians import Gaussians
 
-# The chance that a table drawn from the mixture has any outlying row.
+# The probability that a table drawn from the mixture has any outlying row.
 _FALSE_ALARM = 1e-3
 LISTED_OUTLIERS = 100
 
 
 def outlying_limit(d: int, n_rows: int, tail: float = math.inf) -> float:
-    """The squared distance from every component beyond which a row is reported."""
+    """Return the squared Mahalanobis distance beyond which a row is reported as an outlier."""
     p_value = _FALSE_ALARM / n_rows
     return float(chdtri(d, p_value) if tail == math.inf else d * fdtri(d, tail, 1 - p_value))
 
 
 def far_limit(d: int) -> float:
-    """The squared distance from every component beyond which a row is left out of the fit.
+    """Return the squared Mahalanobis distance beyond which a row is left out of the fit.
 
     It is twice as far as one Gaussian row in a billion strays, so that mere heavy tails stay in.
     """
@@ -33,7 +33,7 @@ def far_limit(d: int) -> float:
 
 
 class OutlyingRows(NamedTuple):
-    """Among `n_rows`: how many are outlying, and the farthest ones' numbers and distances."""
+    """Holds how many of `n_rows` are outliers, and the farthest ones' numbers and distances."""
 
     n_rows: int
     found: int
@@ -42,6 +42,7 @@ class OutlyingRows(NamedTuple):
 
 
 def outliers_of(nearest: Array, weights: Array, limit: float, most: int) -> OutlyingRows:
+    """Return the rows of positive weight whose distance `nearest` passes `limit`, `most` listed."""
     rows = np.flatnonzero(nearest > limit)
     if len(weights):
         rows = rows[weights[rows] > 0]
@@ -54,6 +55,7 @@ def _farthest(outliers: OutlyingRows, most: int) -> OutlyingRows:
 
 
 def join_outliers(most: int, a: OutlyingRows, b: OutlyingRows) -> OutlyingRows:
+    """Return the outliers of two chunks, of which `b` follows `a`."""
     rows, distances = np.r_[a.rows, b.rows + a.n_rows], np.r_[a.distances, b.distances]
     return _farthest(OutlyingRows(a.n_rows + b.n_rows, a.found + b.found, rows, distances), most)
 
@@ -72,7 +74,7 @@ def _outliers_in_chunk(
 
 @dataclass(frozen=True, eq=False)
 class Census:
-    """How the table's rows fall into a finished mixture."""
+    """Holds the statistics of the rows' assignments to the components of a fitted mixture."""
 
     #: The weight of the rows assigned to each component (k,).
     sizes: Array
@@ -86,9 +88,8 @@ class Census:
 
 def take_census(data: FramedRows, mixture: Gaussians) -> Census:
     limit = outlying_limit(mixture.d, data.rows.n_rows)
-    return data.rows.sum(
-        partial(_chunk_statistics, data.evaluator(mixture), limit), _join_statistics
-    )
+    statistic = partial(_chunk_statistics, data.evaluator(mixture), limit)
+    return data.rows.sum(statistic, _join_statistics)
 
 
 def _chunk_statistics(

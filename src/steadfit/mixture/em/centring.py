@@ -1,4 +1,4 @@
-"""From a pass's sums about the old means to each component's new mean and scatter."""
+"""Converts the E-step's sums about the old means to each component's new mean and scatter."""
 
 from steadfit.core.compute.compiling import kernel
 from steadfit.core.types import Array
@@ -13,10 +13,10 @@ ROUNDINGS = 64
 def centre_moments(
     sums: tuple[Array, Array, Array, Array], rounding: float, blur: Array, out: tuple[Array, ...]
 ) -> None:
-    """From counts, masses, first and second moments, as in `Sums`, to counts, means and scatter.
+    """Write counts, means and scatter (k, 1 or d, d) to `out`, from the last four of the `Sums`.
 
-    The means in `out` start as the old ones. Scatter has the shape (k, 1 or d, d). Each row is
-    taken as spread out by the variances `blur` (d,).
+    The means in `out` start as the old ones. `blur` (d,) is each column's quantisation variance,
+    which every row adds to the scatter.
     """
     (counts, masses, first, second), (new_counts, means, scatter) = sums, out
     (k, height, d), total = scatter.shape, 0.0

@@ -1,4 +1,4 @@
-"""What one pass over the rows yields: the moments for an M-step, or each row's scores."""
+"""The E-step: one pass over the rows gives the moments for an M-step, or each row's scores."""
 
 import math
 from dataclasses import dataclass, replace
@@ -34,15 +34,15 @@ _FLOAT32_REACH = 1e4
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """Each component's weight of rows (k,), their mean (k, d) and their scatter about it."""
+    """The sufficient statistics: each component's count (k,), mean (k, d) and scatter about it."""
 
     counts: Array
     means: Array
     scatter: Array
     log_likelihood: float
-    #: Of the rows' memberships: zero where every row clearly belongs to one component.
+    #: The responsibilities' entropy, which is zero if every row clearly has one component.
     entropy: float
-    #: The summed statistics (k, width) of the tallied columns, if there are any.
+    #: The summed statistics (k, width) of the non-Gaussian columns, if there are any.
     tallies: Array | None = None
 
     @property
@@ -50,7 +50,7 @@ class Moments:
         return float(self.counts.sum())
 
     def blurred(self, form: CovarianceForm, blur: Array) -> "Moments":
-        """As if each row were spread out by these variances (d,)."""
+        """Return the moments with each row's quantisation variances (d,) added to the scatter."""
         hidden = form.by_component(self.counts) * form.of_variances(blur)
         return replace(self, scatter=self.scatter + hidden)
 
@@ -61,8 +61,10 @@ class Moments:
 
 
 class RowScores(NamedTuple):
-    """For each row: its log density in the frame, its likeliest component, its least squared
-    distance, and if they were asked for, its probabilities or log joint densities (n, k)."""
+    """Holds each row's standardised log density, best component and least squared distance.
+
+    `by_component` (n or 0, k) holds its responsibilities or log joint densities.
+    """
 
     log_density: Array
     labels: Array
@@ -71,12 +73,12 @@ class RowScores(NamedTuple):
 
 
 def padded_zeros(k: int, d: int, dtype: FloatType) -> Array:
-    """Room for k rows of d numbers, each in whole vectors."""
+    """Return zeros for k rows of d numbers, with each row padded to whole vectors."""
     return np.zeros((k, d + -d % (VECTOR_BYTES // np.dtype(dtype).itemsize)), dtype)
 
 
 def pack(mixture: Gaussians, frame: Frame, dtype: FloatType, smallest: float) -> Packed:
-    """For the kernels. A membership below `smallest` times the row's largest counts as zero."""
+    """Lay a mixture out for the kernels. Odds below `smallest` against a row's best are zero."""
     k, d = mixture.means.shape
     means = padded_zeros(k, d, dtype)
     means[:, :d] = mixture.means
@@ -104,12 +106,12 @@ def empty_sums(packed: Packed, dense: bool) -> Sums:
 
 @dataclass(frozen=True, eq=False)
 class RowScorer:
-    """A mixture in a frame, ready to be run over chunks of one float type."""
+    """Runs the E-step of one mixture on chunks of one float type, which it standardises."""
 
     mixture: Gaussians
     frame: Frame
     dtype: FloatType
-    #: A membership below this share of the row's largest counts as zero.
+    #: A responsibility below this share of the row's largest counts as zero.
     smallest: float
 
     @cached_property
@@ -117,7 +119,7 @@ class RowScorer:
         return pack(self.mixture, self.frame, self.dtype, self.smallest)
 
     def moved(self, means: Array) -> "RowScorer":
-        """With other means, and all that follows from the covariances as it is."""
+        """Return a scorer with other means, which reuses the covariances' factors."""
         mixture = replace(self.mixture, means=means)
         known = vars(self.mixture).keys() & {"factors", "log_peaks"}
         vars(mixture).update({name: getattr(self.mixture, name) for name in known})
@@ -125,18 +127,18 @@ class RowScorer:
 
     @cached_property
     def _float64_parameters(self) -> tuple[tuple[Any, ...], Array]:
-        """The float64 parameters and the precisions, for the kernels that take empty cells."""
+        """Return the packed mixture and its precisions, for the kernels that take empty cells."""
         packed = pack(replace(self.mixture, tail=math.inf), self.frame, np.float64, self.smallest)
         precisions = self.mixture.form.precisions(self.mixture.factors)
         return tuple(packed), np.array(precisions.reshape(packed.factors.shape), order="C")
 
     def _statistics(self, x: Array) -> Array:
-        """The tallied columns' statistics, which are the last columns of a chunk."""
+        """Return the non-Gaussian columns' sufficient statistics, which end each row of a chunk."""
         width = 0 if self.mixture.naturals is None else self.mixture.naturals.shape[1]
         return x[:, x.shape[1] - width :]
 
     def _extra_logs(self, x: Array) -> Array:
-        """The log densities of the tallied columns, laid out for the kernels."""
+        """Return the log densities (k, n) of the non-Gaussian columns, padded for the kernels."""
         if self.mixture.naturals is None:
             return np.empty((0, 0), self.dtype)
         extra_logs = np.zeros((self.mixture.k, len(x) + -len(x) % BLOCK_ROWS))
@@ -146,7 +148,7 @@ class RowScorer:
     def sums(
         self, dense: bool, limit: float, hard: bool, x: Array, weights: Array = NO_WEIGHTS
     ) -> tuple[Array, ...]:
-        """One chunk's `Sums` about the components' means, and then its tallies."""
+        """Return a chunk's `Sums` about the means, and then those of its non-Gaussian columns."""
         sums, extra_logs, d = empty_sums(self.packed, dense), self._extra_logs(x), self.mixture.d
         kernels.fused_e_step(x, weights, tuple(self.packed), extra_logs, limit, hard, sums)
         if sums[0][INCOMPLETE]:
@@ -162,7 +164,7 @@ class RowScorer:
     def _add_incomplete(
         self, x: Array, weights: Array, limit: float, hard: bool, sums: Sums
     ) -> Array:
-        """Add rows that have empty cells to the sums, and return their shares (n, k)."""
+        """Add rows that have empty cells to the sums, and return their responsibilities (n, k)."""
         joints, distances = self._log_joints(x)
         log_density = logsumexp(joints, axis=1)
         resp = np.exp(joints - log_density[:, None])
@@ -179,10 +181,11 @@ class RowScorer:
         return resp
 
     def _count_observed(self, x: Array) -> Array:
-        """How many of the frame's cells each row has (n, 1)."""
+        """Return how many of the Gaussian columns' cells each row has (n, 1)."""
         return (~np.isnan(x[:, self.frame.columns])).sum(axis=1, keepdims=True)
 
     def _log_joints(self, x: Array) -> tuple[Array, Array]:
+        """Return the log joint densities and squared distances (n, k) of the observed cells."""
         mixture = self.mixture
         joints, distances = np.empty((2, len(x), mixture.k))
         missing_cells.log_joints(x, *self._float64_parameters, joints, distances)
@@ -191,16 +194,15 @@ class RowScorer:
             joints, distances = joints - blurs / 2, distances + blurs
         if mixture.tail < math.inf:
             observed = self._count_observed(x)
-            joints += (distances + observed * math.log(2 * math.pi)) / 2 + log_norm(
-                mixture.tail, observed
-            )
+            gaussian = (distances + observed * math.log(2 * math.pi)) / 2
+            joints += gaussian + log_norm(mixture.tail, observed)
             joints -= (mixture.tail + observed) / 2 * np.log1p(distances / mixture.tail)
         if mixture.naturals is not None:
             joints += self._statistics(x) @ mixture.naturals.T
         return joints, distances
 
     def _absent_jacobian(self, x: Array) -> Array:
-        """The part of the frame's log Jacobian that belongs to each row's empty cells."""
+        """Return the part of the standardisation's log Jacobian that is due to empty cells."""
         return np.isnan(x[:, self.frame.columns]) @ np.log(self.frame.scale)
 
     def room_for(self, n: int, by_component: bool) -> RowScores:
@@ -212,7 +214,7 @@ class RowScorer:
         )
 
     def scores(self, x: Array, by_component: bool = False) -> RowScores:
-        """One chunk's scores. Adding the frame's Jacobian puts densities in the user's units."""
+        """Return a chunk's scores. Adding the log Jacobian puts densities in the user's units."""
         scores = self.room_for(len(x), by_component)
         self.fill(x, scores)
         return scores
@@ -224,6 +226,7 @@ class RowScorer:
             self._rescore(read_only(x[rows]), rows, normalise, scores)
 
     def _rescore(self, x: Array, rows: Array, normalise: bool, scores: RowScores) -> None:
+        """Score again, in float64, the `rows` that have empty cells or lie very far out."""
         joints, distances = self._log_joints(x)
         joints -= self._absent_jacobian(x)[:, None]
         odds = np.exp(joints - joints.max(axis=1, keepdims=True))
@@ -238,12 +241,12 @@ class RowScorer:
 
 @dataclass(frozen=True, eq=False)
 class FramedRows:
-    """Rows, as chunks (x,) or (x, weights), and the frame in which they are seen."""
+    """Holds rows, as chunks (x,) or (x, weights), with the standardisation that EM applies."""
 
     rows: Rows
     frame: Frame
     dtype: FloatType = np.float64
-    #: Memberships below this are dropped from the moments. By default, those lost in rounding.
+    #: Smaller responsibilities are dropped from the moments. By default, those lost in rounding.
     smallest: float | None = None
 
     def evaluator(self, mixture: Gaussians) -> RowScorer:
@@ -254,11 +257,11 @@ class FramedRows:
         return float(np.finfo(self.dtype).eps)
 
     def moments(self, mixture: Gaussians, limit: float = math.inf) -> Moments:
-        """The E-step. Rows whose squared distance from every component reaches `limit` sit out."""
+        """Run the E-step. Rows at a squared distance of `limit` from all components are skipped."""
         return self.moments_by(self.evaluator(mixture), mixture.form, limit, blur=mixture.blur)
 
     def partition(self, mixture: Gaussians, form: CovarianceForm) -> Moments:
-        """The moments, in the shape of `form`, when each row goes wholly to its best component."""
+        """Return the moments, in the shape of `form`, under hard assignment of the rows."""
         return self.moments_by(self.evaluator(mixture), form, hard=True)
 
     def moments_by(
@@ -269,14 +272,14 @@ class FramedRows:
         hard: bool = False,
         blur: Array | None = None,
     ) -> Moments:
+        """Sum a scorer's statistics over all chunks, and centre them."""
         statistic = partial(scorer.sums, form.dense, limit, hard)
         totals, counts, masses, first, second, tallies = self.rows.sum(statistic)
         counts, (k, d) = masses if scorer.mixture.tail == math.inf else counts, first.shape
         sums = counts, masses, np.ascontiguousarray(first), np.ascontiguousarray(second)
         out = np.empty(k), scorer.packed.means[:, :d].astype(float), np.empty(second.shape)
-        centre_moments(
-            sums, ROUNDINGS * self.epsilon, np.zeros(d) if blur is None else blur.copy(), out
-        )
+        blur = np.zeros(d) if blur is None else blur.copy()
+        centre_moments(sums, ROUNDINGS * self.epsilon, blur, out)
         return Moments(
             out[0],
             out[1],

@@ -50,7 +50,7 @@ from steadfit.mixture.em.summing import (
 
 # With no more moments than these, for one component or for all, listing rows does not pay.
 _FEW_TERMS, _FEW_TERMS_IN_ALL = 10, 150
-_RUN_BYTES = 1024  # Of each column, for moments along the rows: all then stays in the first cache.
+_RUN_BYTES = 1024  # With this much of each column at a time, all stays in the first cache.
 # The rows of the scratch array that holds each row's results.
 _WEIGHT, _POSITION, _LOG_DENSITY, _LABEL, _NEAREST = range(5)
 _LOGS = INCOMPLETE + 1  # One more total: of the logs of the rows' summed odds.
@@ -58,7 +58,7 @@ _LOGS = INCOMPLETE + 1  # One more total: of the logs of the rows' summed odds.
 
 @inner
 def _aligned_zeros(rows: int, columns: int, like: Array) -> Array:
-    """Zeros that start on a vector's boundary, where loads are twice as fast."""
+    """Return zeros that start on a vector's boundary, where loads are twice as fast."""
     buffer = np.zeros(rows * columns + VECTOR_BYTES, like.dtype)
     start = (VECTOR_BYTES - np.intp(buffer.ctypes.data) % VECTOR_BYTES) // like.itemsize
     return buffer[start : start + rows * columns].reshape(rows, columns)
@@ -66,7 +66,7 @@ def _aligned_zeros(rows: int, columns: int, like: Array) -> Array:
 
 @inlined
 def _row_weights(weights: Array, row: int, count: int, at: int, results: Array) -> Any:
-    """A strip's: 1 if there are none, and 0 beyond its `count` rows."""
+    """Return a strip's row weights: 1 if none are given, and 0 beyond its `count` rows."""
     present = if_less(strip(results, _POSITION, 0), count, 1.0, 0.0)
     if len(weights) == 0:
         return present
@@ -80,7 +80,7 @@ def _row_weights(weights: Array, row: int, count: int, at: int, results: Array) 
 def _apply_student_t_weights(
     odds: Array, distances: Array, at: int, weight: Any, model: Packed, counts: Array
 ) -> None:
-    """Count each t component's rows, then weaken the pull of the far ones on its moments."""
+    """Count each t component's rows, then weight them by (ν + d) / (ν + squared distance)."""
     for c in range(len(odds)):
         counts[c] += lane_sum(strip(odds, c, at) * weight)
         t_weight = (model.tail + len(model.columns)) / (model.tail + strip(distances, c, at))
@@ -98,11 +98,9 @@ def _responsibilities(
     scratch: tuple[Array, Array, Array, Array, Array],
     counts: Array,
 ) -> None:
-    """The E-step on a run of rows. A share is then the odds in `joint` times its `_WEIGHT`."""
-    (extra_logs, limit, hard, skips), (by_column, distances, joint, results, totals) = (
-        rules,
-        scratch,
-    )
+    """Compute a run of rows' responsibilities, as the odds in `joint` times each `_WEIGHT`."""
+    extra_logs, limit, hard, skips = rules
+    by_column, distances, joint, results, totals = scratch
     width = STRIP_VECTORS * lanes_in(joint)
     standardise_rows(x, start, count, (count + width - 1) & -width, model, by_column)
     # Rows of equal weight need only one logarithm, of the product of their summed odds.
@@ -112,16 +110,15 @@ def _responsibilities(
         row, own = start + at, width if at + width < count else count - at
         prefetch_rows(x, row + count, width)
         best, nearest = log_joints(by_column, at, model, extra_logs, row, distances, joint)
-        total, odds_log_odds = (
-            hard_assign(joint, at, best)
-            if hard
-            else soft_assign(joint, at, best, model.log_smallest, skips)
-        )
+        if hard:
+            total, odds_log_odds = hard_assign(joint, at, best)
+        else:
+            total, odds_log_odds = soft_assign(joint, at, best, model.log_smallest, skips)
         weight = _row_weights(weights, row, own, at, results)
         if lanes_less(nearest, limit) & lanes_less(0.0, weight) != every_lane:
             add_into(totals, INCOMPLETE, 0, fold(if_less(nearest, np.inf, 0.0, weight)))
             weight = if_less(nearest, limit, weight, 0.0)
-            # A row that sits out may hold NaN, and must still add nothing.
+            # A row that is skipped may hold NaN, and must still add nothing.
             best, total = if_less(0.0, weight, best, 0.0), if_less(0.0, weight, total, 1.0)
             for j in range(len(by_column)):
                 store(by_column, j, at, if_less(0.0, weight, strip(by_column, j, at), 0.0))
@@ -151,13 +148,13 @@ def fused_e_step(
     hard: bool,
     sums: Sums,
 ) -> None:
-    """One fused E-step and sum of moments over the rows of x (n, columns), added to `sums`.
+    """Run the E-step on the rows of x (n, columns), and add their moments to `sums` as it goes.
 
-    Rows with an empty cell, or whose squared distance from every component is `limit` or more,
-    are passed over. With `hard`, each row goes wholly to its best component.
+    Rows with an empty cell, or whose squared distance from every component is `limit` or more, are
+    skipped. With `hard`, each row goes wholly to its best component.
 
-    `extra_logs` (k or 0, n in whole strips) holds the log densities of the rows' tallied columns. They
-    are replaced by the rows' shares in each component.
+    `extra_logs` (k or 0, n in whole strips) holds the log densities of the non-Gaussian columns.
+    They are replaced by the rows' responsibilities.
     """
     model = Packed(*packed)
     (k, d), padded, like = model.offsets.shape, model.means.shape[1], model.shift
@@ -165,16 +162,12 @@ def fused_e_step(
     width, n_terms = lanes * STRIP_VECTORS, 1 + d + (d * (d + 1) // 2 if dense else d)
     listed = n_terms > _FEW_TERMS and k * n_terms > _FEW_TERMS_IN_ALL
     run = width if listed else _RUN_BYTES // like.itemsize
-    length = (
-        run if listed else run + lanes
-    )  # The padding keeps rows out of each other's cache sets.
+    length = run if listed else run + lanes  # Padding keeps rows out of each other's cache sets.
     # `list_members` reads whole vectors down this, so spare rows of zeros lie beyond its end.
     by_column, joint = _aligned_zeros(padded, length, like)[:d], _aligned_zeros(k, length, like)
     distances = _aligned_zeros(k, length, like) if model.tail < np.inf else joint
-    results, totals = (
-        _aligned_zeros(_POSITION + 1, length, like),
-        _aligned_zeros(_LOGS + 1, lanes, sums[0]),
-    )
+    results = _aligned_zeros(_POSITION + 1, length, like)
+    totals = _aligned_zeros(_LOGS + 1, lanes, sums[0])
     terms = _aligned_zeros(0 if listed else k * n_terms, lanes, sums[0])
     buffer = _aligned_zeros((d + 1) * (dense and not listed), length, like)
     block = BLOCK_ROWS * listed
@@ -183,10 +176,8 @@ def fused_e_step(
     lists = members, _aligned_zeros(k, block + lanes, like), sizes
     for i in range(width):
         results[_POSITION, i] = i
-    rules, scratch = (
-        (extra_logs, limit, hard, listed),
-        (by_column, distances, joint, results, totals),
-    )
+    rules = extra_logs, limit, hard, listed
+    scratch = by_column, distances, joint, results, totals
     row_weights = results[_WEIGHT:]
     for start in range(0, len(x), run):
         count, at = run if start + run < len(x) else len(x) - start, start % BLOCK_ROWS
@@ -208,10 +199,10 @@ def fused_e_step(
 def score_rows(
     x: Array, packed: tuple[Any, ...], extra_logs: Array, normalise: bool, out: Outputs
 ) -> None:
-    """Each row's log density, best component and least squared distance, which is NaN for a row
-    with an empty cell.
+    """Write each row's log density, best component and least squared distance to `out`.
 
-    If `out` has room for them, also its probabilities or, unless `normalise`, its log joints.
+    The distance is NaN for a row with an empty cell. If `out` has room for them, it also gets the
+    responsibilities or, unless `normalise`, the log joint densities.
     """
     model = Packed(*packed)
     log_density, labels, nearest, by_component = out

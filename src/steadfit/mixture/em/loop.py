@@ -1,4 +1,4 @@
-"""Expectation-maximisation, the same for a sample, a table in memory and one on a cluster."""
+"""The expectation-maximisation loop, for a sample, a table in memory or one on a cluster."""
 
 import math
 from collections.abc import Callable
@@ -17,9 +17,12 @@ from steadfit.mixture.families.gaussians import Gaussians
 
 @dataclass(frozen=True, eq=False)
 class Safeguards:
-    """What keeps a covariance from collapsing: a prior, and in the frame's units, a variance (d,)
-    that is `added` to its diagonal and one that the diagonal is held `at_least`. The `blur` (d,)
-    is the rows' own spread, and the `tallied` families have priors of their own."""
+    """Holds the regularisation that keeps a covariance from collapsing.
+
+    In standardised units, the variances `added` (d,) go on its diagonal, which is then held
+    `at_least` so high. `blur` (d,) is the quantisation variance. The non-Gaussian families in
+    `tallied` have priors of their own.
+    """
 
     prior: Prior
     added: Array | float
@@ -30,7 +33,7 @@ class Safeguards:
 
 @dataclass(frozen=True, eq=False)
 class EmRun:
-    """Where EM ended, the moments that led there, and each step's mean log-likelihood."""
+    """Holds where EM ended, the moments that led there, and each step's mean log-likelihood."""
 
     mixture: Gaussians
     moments: Moments
@@ -41,7 +44,7 @@ class EmRun:
 def maximise(
     form: CovarianceForm, moments: Moments, regularisation: Safeguards, tail: float = math.inf
 ) -> Gaussians:
-    """The M-step."""
+    """Run the M-step: return the regularised mixture that best fits an E-step's moments."""
     covariances = regularisation.prior.covariances(form, moments)
     variances = form.variances(covariances)
     raised = np.maximum(regularisation.added, regularisation.at_least - variances)
@@ -61,9 +64,9 @@ def run_em(
     previous: float = -math.inf,
     on_step: Callable[[int, float], None] | None = None,
 ) -> EmRun:
-    """Step until the mean log-likelihood changes by less than `tol`, as scikit-learn does.
+    """Run EM until the mean log-likelihood changes by less than `tol`, as scikit-learn does.
 
-    Rows at a squared distance of `limit` from every component sit out. `previous` is the mean
+    Rows at a squared distance of `limit` from every component are skipped. `previous` is the mean
     log-likelihood of an earlier run that this one continues.
     """
     history: list[float] = []

@@ -26,7 +26,7 @@ def _scratch(d: int) -> tuple[Array, ...]:
 
 @inlined
 def _standardise(x: Array, row: int, model: Packed, u: Array, empty: Array) -> int:
-    """Fill `u` with the row in the model's frame, list its empty cells, and count them."""
+    """Fill `u` with the standardised row, list its empty cells, and return their number."""
     count = 0
     for j in range(len(u)):
         u[j] = (np.float64(x[row, model.columns[j]]) - model.shift[j]) * model.scale[j]
@@ -106,18 +106,17 @@ def log_joints(
     for row in range(len(x)):
         m = _standardise(x, row, model, scratch[0], scratch[1])
         for c in range(k):
-            joints[row, c], distances[row, c] = _condition_on_observed(
-                model, precisions, c, m, scratch
-            )
+            joint, distance = _condition_on_observed(model, precisions, c, m, scratch)
+            joints[row, c], distances[row, c] = joint, distance
 
 
 @kernel
 def add_moments(
     x: Array, resp: Array, t_weights: Array, packed: tuple[Any, ...], precisions: Array, sums: Sums
 ) -> None:
-    """Add the expected moments of the rows, which belong to the components by `resp` (n, k).
+    """Add the expected moments of the rows, whose responsibilities are `resp` (n, k).
 
-    A t component weakens the pull of its far rows by the factors `t_weights` (n, k).
+    A Student's t component downweights its far rows by the factors `t_weights` (n, k).
     """
     model = Packed(*packed)
     _, _, masses, first, second = sums

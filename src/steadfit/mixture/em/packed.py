@@ -12,8 +12,8 @@ Sums = tuple[Array, Array, Array, Array, Array]
 Outputs = tuple[Array, Array, Array, Array]
 LOG_LIKELIHOOD, ENTROPY, INCOMPLETE = range(3)  # The totals. The last is those rows' weight.
 
-BLOCK_ROWS = 256  # A block's rows and memberships stay in the first two levels of cache.
-MAX_DISTANCE_FRACTION = 1e-3  # Of the largest float: the bound on a squared distance.
+BLOCK_ROWS = 256  # A block's rows and responsibilities stay in the first two levels of cache.
+MAX_DISTANCE_FRACTION = 1e-3  # A squared distance is held below this share of the largest float.
 SCATTER_TILE = 8  # Sums held in registers while a block's outer products are added.
 
 
@@ -32,7 +32,7 @@ class Packed(NamedTuple):
     factors: Array  # (k, d, d), or (k, 1, d) for diagonals
     offsets: Array  # (k, d)
     constants: Array  # (k,): the log of the weight times the density at the mean
-    blurs: Array  # (k,): added to every squared distance
+    blurs: Array  # (k,): what the quantisation variance adds to every squared distance
     tail: float  # The degrees of freedom of Student's t, or infinity for Gaussians.
     largest: float  # Squared distances are held below this, so that they never overflow.
     log_smallest: float  # A probability whose log is below this is zero.

@@ -1,13 +1,14 @@
-"""The prior on the covariances, and the evidence by which it and rival fits are judged.
+"""The prior on the covariances, and the marginal likelihood by which fits are compared.
 
-Each component's covariance is drawn toward the one pooled over all components, and that one toward
-its own diagonal. Both pulls are inverse Wishart priors whose strength, in rows, is the one with the
-highest marginal likelihood. So clusters that are alike, or have few rows, share their shape, while
-a cluster that plainly differs keeps its own. All of it is in the data's scale.
+Each component's covariance is shrunk toward the one pooled over all components, and that one toward
+its own diagonal. Both are inverse Wishart priors whose strength, in rows, is chosen by empirical
+Bayes. So clusters that are alike, or have few rows, share their shape, while a cluster that plainly
+differs keeps its own. All of it is in the data's scale.
 """
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -26,33 +27,33 @@ _N_WEAK = int((_STRENGTHS <= _WEAK).sum())
 _FINAL_STRENGTH_FACTOR = 2.0
 # While searching the prior may be strong. In the model it weighs at most this many rows a column.
 _MOST_ROWS_A_COLUMN = 4.0
-# So many rows that nothing but the pooled covariance counts.
+# This is so many rows that nothing but the pooled covariance counts.
 _TIED_STRENGTH = 1e12
-# In the frame. It keeps a column in which no cluster varies from dividing by zero.
+# This standardised variance keeps a column in which no cluster varies from dividing by zero.
 LEAST_POOLED_VARIANCE = 1e-24
 
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """The pull of the pooled covariance on each component (k,), and of its diagonal on it."""
+    """Holds the strengths of shrinkage: (k,) toward the pooled covariance, and of that one."""
 
     pooled_strength: Array
     diagonal_strength: float
 
     def for_model(self, d: int, row_weight: float) -> "Prior":
-        """The prior of the final fit, from the one that was learned on the sample."""
+        """Return the prior of the final fit, from the one that was learned on the sample."""
         most = _MOST_ROWS_A_COLUMN * d
         pooled = np.minimum(_FINAL_STRENGTH_FACTOR * self.pooled_strength, most)
         return Prior(pooled * row_weight, min(self.diagonal_strength, most) * row_weight)
 
     def covariances(self, form: CovarianceForm, moments: Moments) -> Array:
+        """Return each component's covariance, shrunk toward the pooled one."""
         counts, scatter = moments.counts, moments.scatter
         if not self.pooled_strength.any():
             return form.constrain(scatter / form.by_component(counts), counts)
         whole, rows = scatter.sum(axis=0), moments.total
-        pooled = _pooled_covariance(
-            form, whole, _diagonal_target(form, whole, rows), rows, self.diagonal_strength
-        )
+        diagonal = _diagonal_target(form, whole, rows)
+        pooled = _pooled_covariance(form, whole, diagonal, rows, self.diagonal_strength)
         strengths = form.by_component(self.pooled_strength)
         shrunk = (scatter + strengths * pooled) / (form.by_component(counts) + strengths)
         return form.constrain(shrunk, counts)
@@ -72,7 +73,7 @@ def _diagonal_target(form: CovarianceForm, scatter: Array, rows: float) -> Array
 
 
 def learn_prior(form: CovarianceForm, moments: Moments) -> tuple[Prior, float]:
-    """The strengths with the most evidence, and the log evidence of the rows' deviations.
+    """Return the empirical Bayes prior, and the log evidence of the rows' deviations under it.
 
     Here and in `occam_factor`, the normal density's 2 pi is left out.
     """
@@ -85,15 +86,13 @@ def learn_prior(form: CovarianceForm, moments: Moments) -> tuple[Prior, float]:
     evidence = tied[at] - 0.5 * rows * form.log_determinants(factor)
     if form.shared or len(freedom) == 1:
         return Prior(np.full(len(freedom), _TIED_STRENGTH), best), float(evidence)
-    # Components that differ are drawn toward a pooled covariance that is softened by at least a row
-    # a column. Its thinnest directions are the least certain, and would otherwise decide clusters.
+    # The pooled covariance is shrunk toward its diagonal by at least a row a column. Its thinnest
+    # directions are the least certain, and would otherwise decide the clusters.
     least = _STRENGTHS[_STRENGTHS[:-1].searchsorted(moments.means.shape[1])]
     softened = max(best, least * form.doubts_thin)
     if softened > best:
-        sharp, soft = (
-            _pooled_log_likelihood(spectrum, repeats, rows, each) for each in (best, softened)
-        )
-        evidence += soft - sharp
+        fit = partial(_pooled_log_likelihood, spectrum, repeats, rows)
+        evidence += fit(softened) - fit(best)
     pooled = _pooled_covariance(form, scatter, diagonal, rows, softened)
     spectra, _ = form.spectra(moments.scatter, form.factors(pooled))
     gains = _wishart_evidence(spectra, repeats, freedom) + 0.5 * spectra.sum(axis=(1, 2))
@@ -102,7 +101,7 @@ def learn_prior(form: CovarianceForm, moments: Moments) -> tuple[Prior, float]:
 
 
 def _pooled_log_likelihood(spectrum: Array, repeats: int, rows: float, strength: float) -> float:
-    """The rows' log-likelihood under `_pooled_covariance`, but for a constant, from their `spectrum`."""
+    """Return the log-likelihood under `_pooled_covariance`, but for a constant."""
     pooled = (spectrum / repeats + strength) / (rows + strength)
     return -0.5 * float((rows * repeats * np.log(pooled) + spectrum / pooled).sum())
 
@@ -110,13 +109,13 @@ def _pooled_log_likelihood(spectrum: Array, repeats: int, rows: float, strength:
 def _log_likelihood(
     form: CovarianceForm, factors: Array, rows: Array | float, scatter: Array
 ) -> float:
-    """The log-likelihood of so many rows with this scatter, under these covariances' factors."""
+    """Return the log-likelihood of so many rows with this scatter, under these factors."""
     spread = (form.precisions(factors) * scatter).sum()
     return -0.5 * float(np.sum(rows * form.log_determinants(factors)) + spread)
 
 
 def _choose_strengths(gains: Array) -> tuple[Array, float]:
-    """One strength for all components but those that are so narrow or odd as to need none."""
+    """Return each component's strength and their evidence. All but the outlying ones share one."""
     weak = gains[:_N_WEAK]
     alone = weak.max(axis=0) - _EXCEPTION_COST
     totals = np.logaddexp(gains, alone).sum(axis=1)
@@ -126,8 +125,10 @@ def _choose_strengths(gains: Array) -> tuple[Array, float]:
 
 
 def _wishart_evidence(spectra: Array, repeats: int, rows: Array) -> Array:
-    """The log marginal likelihood (strengths, k) of scatters with these eigenvalues, under an
-    inverse Wishart prior whose mean is the identity."""
+    """Return the log marginal likelihood (strengths, k) of scatters with these eigenvalues.
+
+    The prior is an inverse Wishart whose mean is the identity.
+    """
     out = np.empty((len(_STRENGTHS), len(rows)))
     _fill_evidence(np.ascontiguousarray(spectra), repeats * rows, repeats * _STRENGTHS, out)
     return out
@@ -151,10 +152,10 @@ def _fill_evidence(spectra: Array, rows: Array, strengths: Array, out: Array) ->
 
 
 def occam_factor(mixture: Gaussians, moments: Moments) -> float:
-    """The log evidence less the log-likelihood: the price of the mixture's free parameters.
+    """Return the log Occam factor: the log evidence less the log-likelihood.
 
-    It integrates the parameters out with the memberships held fixed. A mean's prior is as broad
-    as the whole sample.
+    It integrates the parameters out with the responsibilities held fixed. A mean's prior is as broad as
+    the whole sample.
     """
     form, counts, total = mixture.form, moments.counts, moments.total
     fitted = _log_likelihood(form, mixture.factors, counts, moments.scatter)

@@ -63,6 +63,7 @@ def prefetch_rows(x: Array, start: int, count: int) -> None:
 
 @inlined
 def _diagonal_mahalanobis(by_column: Array, at: int, model: Packed, out: Array) -> None:
+    """Write a strip's squared Mahalanobis distances from components of diagonal covariance."""
     k, d = model.offsets.shape
     for c in range(k):
         total = filled(strip(by_column, 0, 0), model.blurs[c])
@@ -74,7 +75,7 @@ def _diagonal_mahalanobis(by_column: Array, at: int, model: Packed, out: Array) 
 
 @inlined
 def _full_mahalanobis(by_column: Array, at: int, model: Packed, out: Array) -> None:
-    """Squared distances by a triangular matrix product, in tiles of two of its rows."""
+    """Write squared Mahalanobis distances by a triangular product, two of its rows at a time."""
     k, d = model.offsets.shape
     like, factors, offsets = strip(by_column, 0, 0), model.factors, model.offsets
     for c in range(k):
@@ -104,9 +105,10 @@ def log_joints(
     distances: Array,
     joint: Array,
 ) -> tuple[Any, Any]:
-    """Fill `joint` with log(weight * density). Gives the greatest, and the least squared distance.
+    """Fill `joint` with log(weight·density), and return the greatest and the least distance.
 
-    That distance is NaN for a row with an empty cell. `row` is the strip's place in `extra_logs`.
+    That squared distance is NaN for a row with an empty cell. `row` is the strip's place in
+    `extra_logs`.
     """
     if model.factors.shape[1] == 1:
         _diagonal_mahalanobis(by_column, at, model, distances)
@@ -118,10 +120,8 @@ def log_joints(
         distance = strip(distances, c, at)
         distance = if_less(model.largest, distance, model.largest, distance)
         value = model.constants[c] - 0.5 * distance
-        nearest, best = (
-            if_less(nearest, distance, nearest, distance),
-            if_less(best, value, value, best),
-        )
+        nearest = if_less(nearest, distance, nearest, distance)
+        best = if_less(best, value, value, best)
         store(joint, c, at, value)
     for c in range(0 if is_plain else len(joint)):
         distance = strip(distances, c, at)
@@ -139,7 +139,7 @@ def log_joints(
 
 @inlined
 def best_components(joint: Array, at: int, best: Any) -> Any:
-    """Each row's label: the first component whose log joint is the `best`."""
+    """Return each row's label: the first component whose log joint is the `best`."""
     label = filled(best, 0.0)
     for c in range(len(joint) - 1, -1, -1):
         label = if_less(strip(joint, c, at), best, label, c)
@@ -150,7 +150,7 @@ def best_components(joint: Array, at: int, best: Any) -> Any:
 def soft_assign(
     joint: Array, at: int, best: Any, log_smallest: float, skips: bool
 ) -> tuple[Any, Any]:
-    """Turn `joint` into odds against the best component. Gives Σ odds, and Σ odds·log odds.
+    """Turn `joint` into odds against the best component, and return Σ odds and Σ odds·log odds.
 
     If it `skips`, a component with less than the smallest odds in every row costs no exponential.
     """
@@ -167,7 +167,7 @@ def soft_assign(
 
 @inlined
 def hard_assign(joint: Array, at: int, best: Any) -> tuple[Any, Any]:
-    """The same where each row goes wholly to its best component, as in k-means."""
+    """Set `joint` to 1 for the best component and 0 for others. Return what `soft_assign` does."""
     label = best_components(joint, at, best)
     for c in range(len(joint)):
         store(joint, c, at, if_less((label - c) * (label - c), 0.5, 1.0, 0.0))

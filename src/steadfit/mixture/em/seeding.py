@@ -1,4 +1,4 @@
-"""First centres, and the k-means steps that follow them.
+"""The seedings that choose first centres, and the k-means steps that follow them.
 
 A seeding takes points (n, d) in which distance is Euclidean, their weights, k and a generator, and
 returns the numbers of the rows that become centres.
@@ -20,7 +20,7 @@ Seeding = Callable[[Array, Array, int, Generator], Array]
 
 
 def greedy_plus_plus(points: Array, weights: Array, k: int, rng: Generator) -> Array:
-    """k-means++ that keeps the best of a few draws (Arthur and Vassilvitskii, 2007)."""
+    """Seed by greedy k-means++, the best of a few draws (Arthur and Vassilvitskii, 2007)."""
     norms = np.einsum("ij,ij->i", points, points)
     nearest = np.full(len(points), np.inf)
     chosen: list[int] = []
@@ -37,7 +37,7 @@ def greedy_plus_plus(points: Array, weights: Array, k: int, rng: Generator) -> A
 
 
 def _farthest_first(points: Array, first: int) -> Iterator[tuple[int, float]]:
-    """Each next row that is farthest from its nearest centre, with that distance."""
+    """Yield each next row that is farthest from its nearest centre, with that distance."""
     nearest, row = np.full(len(points), np.inf), first
     while True:
         yield row, math.sqrt(nearest[row])
@@ -50,12 +50,13 @@ def _central_row(points: Array, weights: Array) -> int:
 
 
 def max_min(points: Array, weights: Array, k: int, rng: Generator) -> Array:
-    """Farthest first, from the row nearest the mean. Nothing in it is random."""
+    """Seed by farthest-first traversal from the row nearest the mean. Nothing in it is random."""
     rows = _farthest_first(points, _central_row(points, weights))
     return np.array([row for row, _ in islice(rows, k)])
 
 
 def random_max_min(points: Array, weights: Array, k: int, rng: Generator) -> Array:
+    """Seed by farthest-first traversal from a random row."""
     rows = _farthest_first(points, int(random_rows(points, weights, 1, rng)[0]))
     return np.array([row for row, _ in islice(rows, k)])
 
@@ -65,18 +66,18 @@ def random_rows(points: Array, weights: Array, k: int, rng: Generator) -> Array:
 
 
 def evenly_spaced(points: Array, weights: Array, k: int, rng: Generator) -> Array:
-    """Rows at even steps through the sample, which is sorted by its columns."""
+    """Seed with rows at even steps through the sample, which is sorted by its columns."""
     return ((np.arange(k) + 0.5) * len(points) / k).astype(int)
 
 
 def count_by_threshold(points: Array, weights: Array, threshold: float, most: int) -> int:
-    """How many max-min centres bring every row within `threshold` of one, up to `most` + 1."""
+    """Return how many max-min centres bring every row within `threshold`, up to `most` + 1."""
     rows = islice(_farthest_first(points, _central_row(points, weights)), most + 1)
     return next((k for k, (_, gap) in enumerate(rows) if gap <= threshold), most + 1)
 
 
 #: By `init_params`, with the k-means steps that follow unless `kmeans_steps` says otherwise.
-#: "random" draws memberships and no centres.
+#: "random" draws responsibilities and no centres.
 SEEDINGS: dict[str, tuple[Seeding | None, int]] = {
     "kmeans": (greedy_plus_plus, 10),
     "k-means++": (greedy_plus_plus, 0),
@@ -89,14 +90,16 @@ SEEDINGS: dict[str, tuple[Seeding | None, int]] = {
 
 
 def nearest_centre(centres: Array, form: CovarianceForm, metric: Array) -> Gaussians:
-    """The mixture whose best component is the nearest centre, under one covariance `metric`."""
+    """Return the mixture whose best component is the nearest centre under a covariance `metric`."""
     k = len(centres)
     return Gaussians(form, np.full(k, 1 / k), centres, np.repeat(metric[None], k, axis=0))
 
 
 def k_means(data: FramedRows, centres: Gaussians, steps: int, form: CovarianceForm) -> Moments:
-    """Lloyd's steps from a `nearest_centre` mixture, and then the moments of its cells in the
-    shape of `form`. The means are those after the last step, so with no steps, the centres."""
+    """Run Lloyd's algorithm from a `nearest_centre` mixture, and return its clusters' moments.
+
+    They have the shape of `form`. With no steps, their means are the centres.
+    """
     scorer = data.evaluator(centres)
     for _ in range(steps):
         means = data.moments_by(scorer, DIAGONAL, hard=True).means
@@ -110,19 +113,18 @@ def k_means(data: FramedRows, centres: Gaussians, steps: int, form: CovarianceFo
 def random_memberships(
     points: Array, weights: Array, k: int, form: CovarianceForm, rng: Generator
 ) -> Moments:
-    """The moments under memberships drawn at random, which is scikit-learn's "random" start."""
+    """Return the moments under random responsibilities, which is scikit-learn's "random" start."""
     resp = rng.random((k, len(points)))
     resp *= weights / resp.sum(axis=0)
     return weighted_moments(points, resp, form)
 
 
 def weighted_moments(points: Array, resp: Array, form: CovarianceForm) -> Moments:
-    """The moments of a few groups, to which the points (n, d) belong by `resp` (groups, n)."""
+    """Return the moments of the points (n, d) under the responsibilities `resp` (k, n)."""
     counts = resp.sum(axis=1)
     means = resp @ points / counts[:, None]
     deviations = (
-        (points - mean) * np.sqrt(own_resp)[:, None]
-        for mean, own_resp in zip(means, resp, strict=True)
+        (points - mean) * np.sqrt(r)[:, None] for mean, r in zip(means, resp, strict=True)
     )
     scatter = [rows.T @ rows if form.dense else (rows * rows).sum(axis=0) for rows in deviations]
     return Moments(counts, means, np.array(scatter), -math.inf, 0.0)

@@ -1,7 +1,7 @@
 """EM's steps on a sample of few columns, with no NumPy between the compiled passes.
 
-There `maximise` and `pack` take many times as long as the pass. This does their work in kernels and
-in place, for the forms that constrain nothing.
+On such a sample `maximise` and `pack` take many times as long as the E-step. This does their work
+in kernels and in place, for the covariance forms that constrain nothing.
 """
 
 import math
@@ -24,7 +24,7 @@ _ROUNDING = ROUNDINGS * float(np.finfo(float).eps)
 
 
 class SmallSteps:
-    """On complete, standardised `rows` (points, weights), each spread out by a `blur`."""
+    """Runs EM in place on complete, standardised `rows` (points, weights)."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class SmallSteps:
         self._sums = empty_sums(self._model, form.dense)
 
     def step(self, prior: Prior) -> float:
-        """An M-step and an E-step. Gives the log-likelihood."""
+        """Run an M-step and an E-step, and return the log-likelihood."""
         model, (totals, counts, masses, first, second) = self._model, self._sums
         strengths = prior.pooled_strength, prior.diagonal_strength, self._least_variance
         _m_step(self._moments, *strengths, self._weights, self._covariances)
@@ -66,7 +66,7 @@ class SmallSteps:
 
     @property
     def moments(self) -> Moments:
-        """Those of the last E-step. They change with the next."""
+        """Return the moments of the last E-step, which the next one overwrites."""
         (counts, means, scatter), totals = self._moments, self._sums[0].tolist()
         return Moments(
             counts, means, self._in_form(scatter), totals[LOG_LIKELIHOOD], totals[ENTROPY]
@@ -74,7 +74,7 @@ class SmallSteps:
 
     @property
     def mixture(self) -> Gaussians:
-        """That of the last M-step."""
+        """Return the mixture of the last M-step."""
         means = self._model.means[:, : len(self._blur)].copy()
         covariances = self._in_form(self._covariances)
         return Gaussians(self._form, self._weights, means, covariances, self._model.tail)
@@ -92,7 +92,7 @@ def _m_step(
     weights: Array,
     covariances: Array,
 ) -> None:
-    """As `maximise`, with scatter and covariances of the shape (k, 1 or d, d)."""
+    """Write the weights and the shrunk covariances (k, 1 or d, d), as `maximise` gives them."""
     counts, _, scatter = moments
     (k, height, d), rows = scatter.shape, 0.0
     for c in range(k):
@@ -117,7 +117,7 @@ def _m_step(
 def _pack_in_place(
     weights: Array, means: Array, log_norm: float, blur: Array, model: tuple[Array, ...]
 ) -> None:
-    """As `pack`, into a `Packed`'s means, offsets, constants and blurs, from its factors."""
+    """Write the fields of a `Packed` that follow from its factors, as `pack` gives them."""
     own_means, factors, offsets, constants, blurs = model
     k, height, d = factors.shape
     for c in range(k):

@@ -1,7 +1,7 @@
 """The compiled sums of moments, which are taken about each component's own mean.
 
 A few are summed along the rows. Many are summed along the columns, and only over the rows that are
-listed as belonging to the component by more than a rounding error.
+listed as having more than a rounding error of responsibility.
 """
 
 from typing import Any
@@ -27,7 +27,7 @@ from steadfit.core.compute.simd import (
 from steadfit.core.types import Array
 from steadfit.mixture.em.packed import SCATTER_TILE, Sums
 
-#: For each component, the positions in the block of its rows, their shares, and how many they are.
+#: Each component's rows in the block: their positions, their responsibilities and their number.
 Lists = tuple[Array, Array, Array]
 
 
@@ -35,7 +35,10 @@ Lists = tuple[Array, Array, Array]
 def _column_moments(
     values: Array, mean: float, resp: Array, rows: int, buffer: Array, i: int
 ) -> tuple[Any, Any]:
-    """Return the first and second moments of column i, and keep its deviations in `buffer`."""
+    """Return column i's first and second moments.
+
+    For the cross products, its deviations are kept in row i of `buffer`, and weighted in the last.
+    """
     first = second = filled(strip(values, 0, 0), 0.0)
     for at in range(0, rows, STRIP_VECTORS * lanes_in(values)):
         deviation = strip(values, i, at) - mean
@@ -52,7 +55,7 @@ def _column_moments(
 def add_along_rows(
     values: Array, odds: Array, weights: Array, rows: int, means: Array, buffer: Array, terms: Array
 ) -> None:
-    """Add the moments of so many rows to `terms`. A share is the `odds` times the row's weight.
+    """Add the moments of some rows to `terms`. A responsibility is the `odds` times the weight.
 
     A component's terms are its mass and, column by column, the first and second moments. For those
     of full covariances, `buffer` has a row for each column, and one more.
@@ -89,6 +92,7 @@ def term_total(terms: Array, term: int) -> float:
 
 @inner
 def collect_terms(terms: Array, d: int, dense: bool, sums: Sums) -> None:
+    """Add the lanes of `add_along_rows`'s terms to the `sums`."""
     _, _, masses, first, second = sums
     term = 0
     for c in range(len(masses)):
@@ -117,10 +121,8 @@ def list_members(
         left, size = lanes_less(0.0, strip(odds, c, 0) * weight), np.uintp(sizes[c])
         while left:
             lane = np.uintp(first_lane(left))
-            members[c, size], resp[c, size] = (
-                np.uintp(at) + lane,
-                odds[c, lane] * weights[0, lane],
-            )
+            members[c, size] = np.uintp(at) + lane
+            resp[c, size] = odds[c, lane] * weights[0, lane]
             left, size = left & (left - 1), size + np.uintp(1)
         sizes[c] = size
 
@@ -142,7 +144,7 @@ def _add_diagonal_moments(
 def _add_squares(
     by_row: Array, members: Array, resp: Array, mean: Any, first: Array, second: Array, j: int
 ) -> None:
-    """For as many columns from j as `mean` has lanes."""
+    """Add the members' first and second moments, in as many columns from j as `mean` has lanes."""
     total = squares = filled(mean, 0.0)
     for n in range(len(members)):
         deviation = load_like(by_row, members[n], j, mean) - mean
@@ -164,7 +166,7 @@ def _add_full_moments(
     second: Array,
     deviations: Array,
 ) -> None:
-    """The same, with the lower triangle of the outer products in place of the squares."""
+    """Add the members' weighted deviations from c's mean, and their outer products' lower half."""
     lanes, width = lanes_in(by_row), by_row.shape[1]
     for j in range(0, width, lanes):
         mean = vector(means, c, j)

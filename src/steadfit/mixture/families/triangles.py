@@ -1,4 +1,4 @@
-"""The factors of small covariances, in less time than a call of LAPACK takes."""
+"""The inverse Cholesky factors of small covariances, in less time than a call of LAPACK takes."""
 
 import math
 
@@ -11,10 +11,7 @@ FEW_COLUMNS = 16
 
 @kernel
 def whitening_factors(covariances: Array, out: Array) -> bool:
-    """Into `out`: each lower triangular F with F·C·Fᵀ = I.
-
-    Gives whether every covariance is positive definite.
-    """
+    """Write each lower triangular F with F·C·Fᵀ = I to `out`, and return whether all exist."""
     k, d = covariances.shape[:2]
     for c in range(k):
         for i in range(d):

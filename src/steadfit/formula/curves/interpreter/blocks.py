@@ -1,4 +1,4 @@
-"""Runs a tape over rows of data, a block at a time.
+"""The interpreter that runs a tape over rows of data, a block at a time.
 
 Each instruction is a loop of vector operations over the block, so the cost of decoding it is shared
 among the rows. A register that holds one value for all rows has it in its first strip.
@@ -47,12 +47,13 @@ class Slot(IntEnum):
     LENGTH = auto()
     OUTPUTS = auto()
     VARYING = auto()  # The registers from this one on hold one value for all rows.
-    RARE = auto()  # The address of `rare.compiled_rare`, if the tape needs it.
+    RARE = auto()  # The address of `rare.run_rare`, if the tape needs it.
     COLUMNS = auto()
 
 
 @inlined
 def _evaluate_op(op: int, a: Any, b: Any, c: Any) -> Any:
+    """Apply one of the common operations to strips of its operands."""
     if op == Op.mul or op == Op.mul_mul:
         return a * b if op == Op.mul else a * b * c
     if op == Op.chain or op == Op.mul_chain:
@@ -79,18 +80,14 @@ def _run_instruction(op: int, line: Any, work: Any, varying: int, width: int) ->
     target, a, b, c = line[1] * REGISTER, line[2] * REGISTER, line[3] * REGISTER, line[4] * REGISTER
     steps = STRIP * (line[2] < varying), STRIP * (line[3] < varying), STRIP * (line[4] < varying)
     for i in range(0, width, STRIP):
-        store(
-            work,
-            target,
-            i,
-            _evaluate_op(op, strip(work, a, 0), strip(work, b, 0), strip(work, c, 0)),
-        )
+        result = _evaluate_op(op, strip(work, a, 0), strip(work, b, 0), strip(work, c, 0))
+        store(work, target, i, result)
         a, b, c = a + steps[0], b + steps[1], c + steps[2]
 
 
 @spliced
 def _dispatch(op: int, line: Any, work: Any, varying: int, width: int) -> None:
-    """With the operation as a constant, the commonest ones get loops that hold no branch."""
+    """Run one instruction. The commonest are passed as constants, so their loops hold no branch."""
     if op == Op.mul:
         _run_instruction(Op.mul.value, line, work, varying, width)
     elif op == Op.chain:
@@ -165,7 +162,7 @@ def _add_row(out: Any, stride: int, row: int, first: int, a: Any, b: Any, c: Any
 
 @spliced
 def _add_products(work: Any, outputs: int, count: int, out: Any, stride: int) -> None:
-    """Add the products of each pair of outputs to the lower triangle of `out`."""
+    """Add the Gram matrix of the outputs over `count` rows to the lower triangle of `out`."""
     zero = filled(vector(work, 0, 0), 0.0)
     for row in range(outputs if count % VECTOR else 0):
         store(work, row * REGISTER, count, zero)

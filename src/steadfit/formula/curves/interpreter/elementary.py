@@ -1,4 +1,4 @@
-"""Functions of a vector of numbers, with NumPy's answers at the ends of their domains."""
+"""Elementary functions of SIMD vectors, with NumPy's answers at the ends of their domains."""
 
 import math
 from typing import Any
@@ -19,7 +19,7 @@ _SINE_SERIES = tuple((-1) ** n / math.factorial(2 * n + 1) for n in reversed(ran
 
 
 def _weideman_series(terms: int) -> tuple[float, tuple[float, ...]]:
-    """The scale and coefficients of Weideman's (1994) rational series for the Faddeeva function."""
+    """Return the scale and coefficients of Weideman's (1994) series for the Faddeeva function."""
     scale = math.sqrt(terms / math.sqrt(2))
     angles = np.arange(1 - 2 * terms, 2 * terms) * math.pi / (2 * terms)
     t = scale * np.tan(angles / 2)
@@ -44,7 +44,7 @@ def _round(x: Any) -> Any:
 
 @inlined
 def _odd(whole: Any) -> Any:
-    """1 for an odd number and 0 for an even one."""
+    """Return 1 for an odd number and 0 for an even one."""
     return absolute(whole - 2.0 * _round(0.5 * whole))
 
 
@@ -70,7 +70,7 @@ def power(base: Any, exponent: Any) -> Any:
 
 @inlined
 def sine(x: Any, shift: float) -> Any:
-    """sin(x + shift·π), by a Taylor series about the nearest zero."""
+    """Return sin(x + shift·π), by a Taylor series about the nearest zero."""
     turns = _round(x * (1 / math.pi) + shift)
     multiple = turns - shift
     rest = x - multiple * _PI_PARTS[0] - multiple * _PI_PARTS[1] - multiple * _PI_PARTS[2]
@@ -82,7 +82,10 @@ def sine(x: Any, shift: float) -> Any:
 
 @inlined
 def faddeeva(x: Any, y: Any, imaginary: bool) -> Any:
-    """w(z) = (2p(Z)u + 1/√π)u, where u = 1/(L − iz), Z = 2Lu − 1 and z = x + i|y|."""
+    """Return the real or imaginary part of the Faddeeva function w(z), at z = x + i|y|.
+
+    Weideman's form is w = (2p(Z)u + 1/√π)u, where u = 1/(L − iz) and Z = 2Lu − 1.
+    """
     along = FADDEEVA_SCALE + absolute(y)
     inverse = 1.0 / (along * along + x * x)
     u_re, u_im = along * inverse, x * inverse

@@ -1,4 +1,4 @@
-"""What a tape's instructions are, and the registers that they work on."""
+"""The interpreter's instruction set, and the sizes of its registers."""
 
 from enum import IntEnum
 

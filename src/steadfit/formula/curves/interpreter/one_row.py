@@ -1,4 +1,4 @@
-"""Runs a tape on one row at a time, as an integrator or a root finder needs it."""
+"""The interpreter that runs a tape on one row, as an integrator or a root finder needs it."""
 
 import math
 from typing import Any
@@ -58,7 +58,7 @@ def _transcendental(op: int, a: float, b: float, work: Any) -> float:
 
 @pass_function
 def run_one_row(code: Any, params: Any, first: int, end: int, work: Any, row: int) -> None:
-    """Run the instructions from `first` to `end` on one row, with one number in each register."""
+    """Run the instructions from `first` to `end` on the row whose address is `row`."""
     for at in range(WORDS * first, WORDS * end, WORDS):
         op, a, b, c = code[at], code[at + 2], code[at + 3], code[at + 4]
         if op == Op.mul:

@@ -1,4 +1,4 @@
-"""The operations that few formulas have, which the interpreter calls as a function apart."""
+"""The operations that few formulas have. They are compiled apart, when a tape first needs one."""
 
 import ctypes
 import math
@@ -56,7 +56,7 @@ def _trigonometric(op: int, a: float, b: float) -> float:
 
 @spliced
 def _lambertw(x: float) -> float:
-    """Fritsch's iteration, whose error shrinks as its fourth power."""
+    """Return Lambert's W by Fritsch's iteration, whose error shrinks as its fourth power."""
     rise = np.sqrt(2 * (math.e * x + 1))
     if x == 0 or x == math.inf or not rise > 0:
         return x if rise > 0 else rise - 1
@@ -70,7 +70,7 @@ def _lambertw(x: float) -> float:
 
 @inlined
 def scalar_function(op: int, a: float, b: float) -> float:
-    """The functions that have no form for vectors."""
+    """Apply one of the functions that have no SIMD form."""
     if op == Op.sqrt:
         return np.sqrt(a)
     if op == Op.expm1:

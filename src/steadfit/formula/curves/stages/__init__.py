@@ -1,1 +1,1 @@
-"""What is worked out before a formula can be run: an integral, a root or a convolution."""
+"""A stage computes what a formula needs before it can be run: an ODE, a root or a convolution."""

@@ -1,4 +1,4 @@
-"""The stage that blurs a signal by a measured response, on the table's own even grid."""
+"""The stage that convolves a signal with an instrument response, on the table's own even grid."""
 
 import math
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ import numpy as np
 from steadfit.core.compute.compiling import inner
 from steadfit.core.compute.pointers import doubles_at, integers_at, record_at
 from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import setting
 from steadfit.core.text import listed, quoted
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
@@ -30,7 +31,7 @@ _LAYOUT = job_layout(
 
 
 class _Grid(NamedTuple):
-    """Each group's rows in the order of their times."""
+    """Holds each group's rows in the order of their times."""
 
     delays: Array
     #: The measured response, scaled so that each group's sums to one.
@@ -82,8 +83,9 @@ class Convolutions(Stage[Convolution]):
         if not (off_grid < _UNEVEN * table.per_row(steps)).all() or table.sizes.max() > MAX_GRID:
             raise SteadfitError(
                 f"convolve needs the whole grid: from 2 to {MAX_GRID:,} rows, evenly spaced in "
-                f"{quoted(along)}, each with a value for {listed(columns_in(instrument))}. To fit only "
-                "some of them, give `fit_range=`. For several curves, give `by=`."
+                f"{quoted(along)}, each with a value for {listed(columns_in(instrument))}. "
+                "To fit only some of them, give " + setting("fit_range") + ". "
+                "For several curves, give " + setting("by") + "."
             )
         response = evaluate(instrument, {}, columns)
         if not ((totals := table.per_group(response)) > 0).all():
@@ -107,7 +109,7 @@ def _tapes(
 
 @inner(fastmath={"reassoc", "contract"})
 def _trapezoid_dot(left: int, right: int, length: int) -> float:
-    """The trapezoid rule: the signal begins at a delay of zero, so that term counts half."""
+    """Return a dot product in which the term at zero delay counts half, by the trapezoid rule."""
     signal, response, total = doubles_at(left), doubles_at(right), 0.0
     for i in range(length):
         total += signal[i] * response[i]
@@ -116,9 +118,9 @@ def _trapezoid_dot(left: int, right: int, length: int) -> float:
 
 @inner
 def _shift_response(response: Any, n: int, shift: float, shifted: Any) -> None:
-    """The response `shift` steps later, by Catmull and Rom's cubic, and then its slope by that.
+    """Write the response `shift` steps later, by a Catmull–Rom spline, and then its derivative.
 
-    Both are written backwards, so that a convolution is a plain product.
+    Both are written backwards, so that a convolution is a plain dot product.
     """
     whole = math.floor(-shift) if abs(shift) < n else 2 * n
     u = -shift - np.floor(-shift)
@@ -135,6 +137,7 @@ def _shift_response(response: Any, n: int, shift: float, shifted: Any) -> None:
 
 @pass_function
 def _convolve(context: Any, params: Any, first: int, end: int, out: Any, stride: int) -> None:
+    """Write one group's convolution, and its derivative by each parameter."""
     job = record_at(context, _LAYOUT)
     group = integers_at(job.owners)[first]
     begin, step = integers_at(job.edges)[group], doubles_at(job.steps)[group]
@@ -142,16 +145,15 @@ def _convolve(context: Any, params: Any, first: int, end: int, out: Any, stride:
     call(job.signal, job.context, params, begin, begin + n, job.values, job.width)
     set_parameters(job.shift, params)
     shift, places = run_row(job.shift, 0)
-    _shift_response(
-        doubles_at(job.response + 8 * begin), n, shift[places[0]] / step, doubles_at(job.shifted)
-    )
+    response = doubles_at(job.response + 8 * begin)
+    _shift_response(response, n, shift[places[0]] / step, doubles_at(job.shifted))
     for k in range(job.count + 1):
         values = job.values + 8 * (k * job.width + begin)
         shifting = shift[places[k]] / step if k else 0.0
         for row in range(first, end):
             length = integers_at(job.ranks)[row] + 1
-            response = job.shifted + 8 * (n - length)
-            out[k * stride + row] = _trapezoid_dot(values, response, length)
+            tail = job.shifted + 8 * (n - length)
+            out[k * stride + row] = _trapezoid_dot(values, tail, length)
             if shifting != 0:
-                slope = _trapezoid_dot(job.values + 8 * begin, response + 8 * n, length)
+                slope = _trapezoid_dot(job.values + 8 * begin, tail + 8 * n, length)
                 out[k * stride + row] += shifting * slope

@@ -1,9 +1,9 @@
-"""The compiled integrator: states and their sensitivities along a schedule of events.
+"""The compiled ODE integrator, for states and their forward sensitivities.
 
-It takes Dormand and Prince's explicit steps, and where those are held back by stiffness, steps of
-the extrapolated linearly implicit Euler method (Hairer and Wanner 1996, IV.9). The sensitivities
-take the same steps as the states, and have no say in their size, so a value never depends on
-whether derivatives were asked for.
+It takes explicit Dormand–Prince steps along a schedule of events. Where stiffness holds those back,
+it takes steps of the extrapolated linearly implicit Euler method (Hairer and Wanner 1996, IV.9).
+The sensitivities take the same steps as the states, and do not affect their size, so a value never
+depends on whether derivatives were asked for.
 
 A vector holds the n states, and then their derivatives by each parameter in turn.
 """
@@ -21,12 +21,12 @@ from steadfit.formula.curves.stages.jobs import job_layout, run_row, set_paramet
 
 
 class Event(IntEnum):
-    """What happens at a time. A number from zero up is that of an amount, which is added."""
+    """The kinds of event. A kind from zero up numbers an initial value or a dose, to be added."""
 
     READING = -1
     KNOT = -2  # An input bends.
     SWITCH = -3  # A rate may jump.
-    NUDGE = -4  # A state is drawn towards its reading.
+    NUDGE = -4  # A state is moved towards its reading.
 
 
 LAYOUT = job_layout(
@@ -64,12 +64,10 @@ _DENSE_WEIGHTS = np.array([
     701980252875 / 199316789632, -1453857185 / 822651844, 69997945 / 29380423,
 ])  # fmt: skip
 
-_ERROR_FLOOR = (
-    1e-3  # Of a state's own peak: below this its error is no longer judged against its value.
-)
-_FIRST_STEP = 0.05  # Of the quickest time scale.
-_STIFFNESS_INTERVAL = 12  # Steps between looks at whether the other method would do better.
-_PROGRESS_INTERVAL, _LEAST_PROGRESS = 2000, 1e-5  # So many steps must add this share to the time.
+_ERROR_FLOOR = 1e-3  # Below this share of a state's own peak, its tolerance is absolute.
+_FIRST_STEP = 0.05  # As a share of the quickest time scale.
+_STIFFNESS_INTERVAL = 12  # Steps between tests of whether the other method would do better.
+_PROGRESS_INTERVAL, _LEAST_PROGRESS = 2000, 1e-5  # So many steps must add this share of time.
 _MOST_FORCED = 20  # Steps too short to resolve. A jump in a rate needs one, and a blow-up no end.
 
 
@@ -80,7 +78,10 @@ def _vector(job: Any, number: int) -> Any:
 
 @inner
 def _set_point(job: Any, t: float, y: Any) -> None:
-    """Set the row that the programs read. Just inside a stretch, a rate is that of its own side."""
+    """Write the inputs, time and states where the programs read them.
+
+    The time is held just inside the step, so that a rate that jumps at its end is not seen.
+    """
     point = doubles_at(job.point)
     if job.has_inputs:
         time, inputs, after = doubles_at(job.time), doubles_at(job.inputs), job.event
@@ -95,14 +96,11 @@ def _set_point(job: Any, t: float, y: Any) -> None:
 
 @inner
 def _right_hand_side(job: Any, t: float, y: Any, out: Any) -> None:
+    """Write the rates of the states, and of their forward sensitivities J·S + ∂f/∂p, to `out`."""
     _set_point(job, t, y)
     values, places = run_row(job.rates, job.point)
-    n, size, nonzeros, forcings = (
-        job.n,
-        job.length,
-        integers_at(job.nonzeros),
-        integers_at(job.forcings),
-    )
+    n, size = job.n, job.length
+    nonzeros, forcings = integers_at(job.nonzeros), integers_at(job.forcings)
     for i in range(size):
         out[i] = values[places[i]] if i < n else 0.0
     if size == n:
@@ -118,7 +116,7 @@ def _right_hand_side(job: Any, t: float, y: Any, out: Any) -> None:
 
 @inner
 def _update_jacobian(job: Any) -> None:
-    """Also sets `spectral_radius`, an estimate of the largest eigenvalue that does not depend on units."""
+    """Evaluate the Jacobian, and estimate its spectral radius in a way that no unit affects."""
     _set_point(job, job.t, _vector(job, _NOW))
     values, places = run_row(job.jacobian, job.point)
     n, nonzeros, jacobian = job.n, integers_at(job.nonzeros), doubles_at(job.matrices)
@@ -133,10 +131,10 @@ def _update_jacobian(job: Any) -> None:
 
 @inner
 def _error_norm(job: Any, errors: Any) -> float:
-    """The root mean square error of a step, in tolerances.
+    """Return the root mean square error of a step, as a multiple of the tolerance.
 
     A state that has never moved may rise as a high power of the time, which no step follows to a
-    relative accuracy. So the first step, which is short, leaves it unjudged.
+    relative accuracy. So it is left out of the first step, which is short.
     """
     now, end, peaks = _vector(job, _NOW), _vector(job, _NEXT), doubles_at(job.peaks)
     total = 0.0
@@ -149,7 +147,10 @@ def _error_norm(job: Any, errors: Any) -> float:
 
 @inner
 def _dormand_prince_step(job: Any, h: float) -> float:
-    """The table's first vector must hold the slopes at the step's beginning."""
+    """Take a Dormand–Prince 5(4) Runge–Kutta step, and return its error norm.
+
+    The table's first vector must hold the rates at the step's beginning.
+    """
     size, now, end, table = (
         job.length,
         _vector(job, _NOW),
@@ -175,7 +176,7 @@ def _dormand_prince_step(job: Any, h: float) -> float:
 
 @spliced
 def _dense_output(job: Any, h: float, share: float) -> None:
-    """Into the trial vector: the explicit step's own interpolant, of the fourth order."""
+    """Interpolate a `share` of the way through a Dormand–Prince step, into the trial vector."""
     size, now, end, table = (
         job.length,
         _vector(job, _NOW),
@@ -194,7 +195,7 @@ def _dense_output(job: Any, h: float, share: float) -> None:
 
 @inner
 def _lu_factorise(job: Any, h: float) -> None:
-    """LU of I − hJ, with rows exchanged, into the second matrix."""
+    """Write the LU factors of I − hJ, with partial pivoting, into the second matrix."""
     n, jacobian, pivots = job.n, doubles_at(job.matrices), integers_at(job.pivots)
     lu = doubles_at(job.matrices + 8 * n * n)
     for i in range(n):
@@ -216,7 +217,7 @@ def _lu_factorise(job: Any, h: float) -> None:
 
 @inner
 def _lu_solve(job: Any, x: Any) -> None:
-    """In place, for the states and for each parameter's derivatives."""
+    """Solve (I − hJ)·z = x in place, for the states and for each parameter's sensitivities."""
     n, pivots, lu = job.n, integers_at(job.pivots), doubles_at(job.matrices + 8 * job.n * job.n)
     at = 0
     while at < job.length:
@@ -234,7 +235,11 @@ def _lu_solve(job: Any, x: Any) -> None:
 
 @inner
 def _extrapolated_euler_step(job: Any, h: float) -> float:
-    """Cross the step in 2, 3... parts, and extrapolate to parts of no length."""
+    """Take a stiff step by Richardson extrapolation, and return its error norm.
+
+    The step is crossed in 2, 3... linearly implicit Euler parts, and extrapolated to parts of no
+    length.
+    """
     size, now, end, trial = (
         job.length,
         _vector(job, _NOW),
@@ -271,7 +276,7 @@ def _write_reading(job: Any, y: Any, out: Any, stride: int) -> None:
 
 @spliced
 def _apply_event(job: Any, out: Any, stride: int) -> bool:
-    """Also gives whether the slopes still hold."""
+    """Apply the next event, and return whether the rates at hand are still valid."""
     kind, state = integers_at(job.kind)[job.event], integers_at(job.state)[job.event]
     now, n = _vector(job, _NOW), job.n
     if kind == Event.READING:
@@ -291,21 +296,22 @@ def _apply_event(job: Any, out: Any, stride: int) -> bool:
 
 @spliced
 def _detect_stiffness(job: Any, ahead: float) -> None:
-    """An implicit step costs several explicit ones, and must end at the next event, `ahead`."""
+    """Choose between explicit and implicit steps, with the next event a time `ahead`.
+
+    An implicit step costs several explicit ones, and cannot pass an event.
+    """
     job.steps_unchecked += 1
     if job.is_stiff or job.steps_unchecked >= _STIFFNESS_INTERVAL:
         _update_jacobian(job)
     if job.steps_unchecked >= _STIFFNESS_INTERVAL:
         job.steps_unchecked = 0
-        job.is_stiff = (
-            job.h * job.spectral_radius > (5 if job.is_stiff else 1)
-            and ahead * job.spectral_radius > 20
-        )
+        radius = job.spectral_radius
+        job.is_stiff = job.h * radius > (5 if job.is_stiff else 1) and ahead * radius > 20
 
 
 @spliced
 def _adaptive_step(job: Any, out: Any, stride: int, least: float) -> float:
-    """Try one step, and give its error in tolerances. One as short as `least` is always taken."""
+    """Try a step, adapt its size, and return its error norm. One as short as `least` is taken."""
     time, t = doubles_at(job.time), job.t
     stop = time[job.event if job.is_stiff else integers_at(job.stop)[job.event]]
     margin = 2e-15 * (abs(job.origin) + stop)
@@ -332,7 +338,7 @@ def _adaptive_step(job: Any, out: Any, stride: int, least: float) -> float:
 
 @pass_function
 def integrate(context: Any, params: Any, first: int, end: int, out: Any, stride: int) -> None:
-    """One group's trajectory. Rows that it does not reach within its steps get NaN."""
+    """Integrate one group's trajectory. Rows that it does not reach within its steps get NaN."""
     job = record_at(context, LAYOUT)
     for program in (job.rates, job.jacobian, job.amounts):
         set_parameters(program, params)

@@ -1,4 +1,4 @@
-"""How a stage's compiled pass gets its arguments: as one record of numbers and addresses."""
+"""A stage's compiled pass gets its arguments as a *job*: one record of numbers and addresses."""
 
 from collections.abc import Callable, Sequence
 from itertools import chain
@@ -35,14 +35,14 @@ def set_parameters(program: int, params: Any) -> None:
 
 @inner
 def run_row(program: int, row: int) -> tuple[Any, Any]:
-    """Run the rest on the row at this address. Output i is then registers[places[i]]."""
+    """Run a program on the row at this address. Output i is then registers[places[i]]."""
     head = integers_at(program)
     call(head[0], head[1], 0, head[4], head[5], head[2], row)
     return doubles_at(head[2]), integers_at(head[3])
 
 
 def in_turn(stages: Sequence[tuple[CompiledPass, Array]], last: CompiledPass) -> CompiledPass:
-    """The pass that runs each stage into its own matrix, and then gives what `last` does."""
+    """Return the pass that runs each stage into its own matrix, and then runs `last`."""
     steps = [(*job.addresses, out.ctypes.data, out.shape[1]) for job, out in stages]
     context = np.array([len(steps), *last.addresses, *chain(*steps)], np.intp)
     return CompiledPass((_run_chain(), context.ctypes.data), (context, stages, last))
@@ -56,15 +56,13 @@ def _run_chain(context: Any, params: Any, first: int, end: int, out: Any, stride
 
 
 _DIFFERENCES = job_layout("stage context below moved by count outputs n_parameters")
-_RELATIVE_STEP = (
-    1e-4  # Of a parameter: far above an integrator's error, with a bend of only its square.
-)
+_RELATIVE_STEP = 1e-4  # It is far above an integrator's error, and its square is negligible.
 
 
 def central_differences(
     values: CompiledPass, outputs: int, by: Array, size: int, n_rows: int
 ) -> CompiledPass:
-    """A stage that gives only values, with central differences by the parameters at `by`."""
+    """Return a pass that adds to `values` its central differences by the parameters at `by`."""
     stage, context = values.addresses
     return bind_job(
         _differences,

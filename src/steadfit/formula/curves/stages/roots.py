@@ -21,7 +21,7 @@ from steadfit.formula.language.processes import ImplicitRoot
 
 _LAYOUT = job_layout("residual slopes count x n_columns guesses point tries", "scale")
 _STEPS, _HALVINGS = 300, 40  # From the steep side of an exponential, a step gains only a factor e.
-_STEP_TOLERANCE = 1e-9  # Of the root. The step that is then taken squares this.
+_STEP_TOLERANCE = 1e-9  # Relative to the root. The last step then squares this error.
 # Where Newton's method fails from a guess, it tries these multiples of it.
 _RETRIES = np.array([1, 0.5, 2, 0.1, 10, 0.01, 100, -1, 1e-4, 1e4, -100])
 # Other roots are sought from these multiples of the usual reading, for this many rows.
@@ -31,7 +31,7 @@ _PROBED_ROWS = 2000
 
 @dataclass(frozen=True)
 class Roots(Stage[ImplicitRoot]):
-    """It finds the root next to a row's reading or, for a row that has none, the usual reading."""
+    """Finds the root next to each row's reading, or next to the typical one if it has none."""
 
     effort: ClassVar[int] = 100
     search_rows: ClassVar[int] = 256
@@ -79,7 +79,7 @@ class Roots(Stage[ImplicitRoot]):
 def _tapes(
     root: ImplicitRoot, parameters: tuple[str, ...], columns: tuple[str, ...], by: tuple[str, ...]
 ) -> tuple[Tape, Tape]:
-    """The gap between the sides with its slope, and the root's derivatives."""
+    """Return the tapes of the equation's residual with its slope, and of all its derivatives."""
     residual, row = root.left - root.right, [*map(column, columns), *root.outputs]
     slope, *by_parameter = gradient(residual, [*root.outputs, *by])
     return (
@@ -97,7 +97,7 @@ def _residual(job: Any, y: float) -> tuple[float, float]:
 
 @inner
 def _damped_newton(job: Any, y: float) -> float:
-    """A step that does not narrow the gap is halved. Gives NaN if no root is reached."""
+    """Return the root that Newton's method with step halving reaches from y, or NaN."""
     residual, slope = _residual(job, y)
     last = math.inf
     for _ in range(_STEPS):
@@ -125,6 +125,7 @@ def _damped_newton(job: Any, y: float) -> float:
 
 @pass_function
 def _solve_rows(context: Any, params: Any, first: int, end: int, out: Any, stride: int) -> None:
+    """Write each row's root, and its derivatives by the implicit function theorem."""
     job = record_at(context, _LAYOUT)
     set_parameters(job.residual, params)
     set_parameters(job.slopes, params)

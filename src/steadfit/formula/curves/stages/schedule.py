@@ -7,6 +7,7 @@ import numpy as np
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import setting
 from steadfit.core.text import number, quoted
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
@@ -19,11 +20,11 @@ MAX_DOSES = 10_000
 
 
 class Events(NamedTuple):
-    """Those of every group, each group's in the order of their times since the origin."""
+    """Holds the events of all groups, each group's in the order of their times since the origin."""
 
     time: Array
     kind: Array
-    #: The batch's row, for a reading or a pull, and the state that an event changes.
+    #: The batch's row, for a reading or a nudge, and the state that an event changes.
     row: Array
     state: Array
     #: The first event from this one on that a step may not pass.
@@ -34,6 +35,8 @@ class Events(NamedTuple):
 
 @dataclass(frozen=True)
 class Schedule:
+    """Works out the events of a system of rate equations from a table with these columns."""
+
     rates: Rates
     columns: tuple[str, ...]
 
@@ -47,7 +50,7 @@ class Schedule:
 
     @cached_property
     def inputs(self) -> list[int]:
-        """The columns that are functions of the time."""
+        """Return the positions of the columns that are inputs, or functions of the time."""
         rates = self.rates
         amounts = (dose.amount for dose in rates.doses if not dose.by_row)
         names = columns_in(*rates.rates, *rates.initial, *amounts)
@@ -59,18 +62,18 @@ class Schedule:
 
     @cached_property
     def _switches(self) -> list[float]:
-        """The times that a rate compares the clock with."""
+        """Return the constant times that a rate compares the clock with."""
         clock = column(self.rates.along)
         pairs = (n.args for n in walk(self.rates.rates) if n.op in ("lt", "le", "min", "max"))
         return [a.value for pair in pairs if clock in pair for a in pair if a.op == "constant"]
 
     def _amount_columns(self, dose: Dose) -> list[int]:
-        """The columns of a dose that is given by rows, or failing any others its inputs."""
+        """Return the columns that give a dose's amount in each row, or failing those its inputs."""
         used = [self.columns.index(name) for name in columns_in(dose.amount)]
         return [c for c in used if c not in self.inputs and c != self.clock] or used
 
     def completed(self, x: Array, groups: Array) -> Array:
-        """An input's empty cells are interpolated, and an empty amount is no dose."""
+        """Return `x` with each input's empty cells interpolated, and each empty dose as zero."""
         x, time = x.copy(), x[:, self.clock]
         for position in self.inputs:
             for group in np.unique(groups[np.isnan(x[:, position])]):
@@ -85,14 +88,12 @@ class Schedule:
         return x
 
     def events(self, batch: Batch, nudged: tuple[int, ...]) -> Events:
-        """`nudged` holds the state that each response is a reading of, or −1. It may be empty."""
+        """Return the batch's events. `nudged` is empty, or has each response's state or −1."""
         table, _ = whole_table(batch)
         which = np.zeros(batch.n_rows, int) if batch.responses is None else batch.responses
         states = np.take(nudged or [-1], which.astype(int), mode="clip")
         each = [
-            self._group_events(
-                table.x[:, slice(*seen)], batch.x[self.clock], np.arange(*own), states
-            )
+            self._events_of(table.x[:, slice(*seen)], batch.x[self.clock], np.arange(*own), states)
             for seen, own in zip(table.spans, batch.spans, strict=True)
         ]
         time, kind, row, state, inputs = (np.concatenate(part) for part in zip(*each, strict=True))
@@ -104,10 +105,8 @@ class Schedule:
         stop = stops[stops.searchsorted(np.arange(len(time)))]
         return Events(time, kind, row, state, stop, inputs, edges)
 
-    def _group_events(
-        self, x: Array, clock: Array, rows: Array, states: Array
-    ) -> tuple[Array, ...]:
-        """`x` holds all the group's rows. Events at one time keep the order in which they come."""
+    def _events_of(self, x: Array, clock: Array, rows: Array, states: Array) -> tuple[Array, ...]:
+        """Return the events of the group with columns `x`. Simultaneous ones keep their order."""
         outputs, origin, times = self.rates.outputs, self.origin, x[self.clock]
         count, last = len(outputs), max(clock[rows].max(), origin)
         parts: list[tuple[Array, ...]] = []
@@ -160,7 +159,7 @@ class Schedule:
         return times[times <= dose.until + 1e-9 * dose.every]
 
     def _knots(self, x: Array) -> Array:
-        """The rows at each distinct time. An input must have one value there."""
+        """Return one row for each distinct time. An input must have a single value there."""
         if not self.inputs:
             return x
         _, first, which = np.unique(x[self.clock], return_index=True, return_inverse=True)
@@ -170,6 +169,6 @@ class Schedule:
                     f"{quoted(self.columns[position])} has two values where "
                     f"{quoted(self.rates.along)} is {number(x[self.clock, differs.argmax()])}, but "
                     "one trajectory can follow only one. If the rows are of several experiments, "
-                    "name their column with `by=`."
+                    "name their column with " + setting("by") + "."
                 )
         return x[:, first]

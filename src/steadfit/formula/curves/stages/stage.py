@@ -1,4 +1,4 @@
-"""What a curve asks of a stage."""
+"""The interface that every stage gives its curve."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ Kind = TypeVar("Kind", Rates, ImplicitRoot, Convolution)
 class Stage(ABC, Generic[Kind]):
     """Computes a process's outputs in each row, for a curve of these parameters and columns."""
 
-    #: As a curve's.
+    #: A row's cost beside that of a plain formula, and the most rows that the search is given.
     effort: ClassVar[int]
     search_rows: ClassVar[int] = 512
 
@@ -32,42 +32,47 @@ class Stage(ABC, Generic[Kind]):
 
     @abstractmethod
     def job(self, batch: Batch, by: tuple[str, ...]) -> CompiledPass:
-        """The pass that writes the outputs, and then their derivatives by each of `by` in turn."""
+        """Return the pass that writes the outputs, and then their derivatives by each of `by`."""
 
     @cached_property
     def used(self) -> frozenset[str]:
-        """The parameters that the outputs depend on."""
+        """Return the parameters that the outputs depend on."""
         return frozenset[str]().union(*(node.parameters for node in self.process.nodes))
 
     @property
     def likeness(self) -> Node:
-        """An expression that is linear in just those parameters that the outputs are."""
+        """Return an expression that is linear in exactly those parameters that the outputs are."""
         return nonlinear_in(self.used)
 
     @property
     def accuracy(self) -> float:
-        """Of the outputs, where that is coarser than rounding."""
+        """Return the outputs' relative error, or zero if they are exact to rounding."""
         return 0.0
 
     def rough(self) -> Self:
+        """Return a cheaper and less accurate stage, for the search."""
         return self
 
     def finer(self) -> Self:
+        """Return a more accurate stage, against which this one can be checked."""
         return self
 
     def completed(self, x: Array, groups: Array) -> Array:
+        """Return the columns `x` with the empty cells that the stage can do without filled in."""
         return x
 
     def ambiguous(self, params: Array, batch: Batch) -> Array:
+        """Return a mask of the rows in which the outputs have more than one solution."""
         return np.zeros(batch.n_rows, bool)
 
 
 def nonlinear_in(names: frozenset[str]) -> Node:
+    """Return an expression that depends on all these parameters, and is linear in none."""
     return apply("exp", reduce(add, map(parameter, sorted(names)), ZERO))
 
 
 def whole_table(batch: Batch) -> tuple[Batch, Array]:
-    """Every row of the batch's groups, fitted or not, and which of them each fitted row is."""
+    """Return every row of the batch's groups, fitted or not, and each fitted row's position."""
     if batch.context is None or batch.places is None:
         return batch, np.arange(batch.n_rows)
     return batch.context, batch.context.edges[batch.owners] + batch.places

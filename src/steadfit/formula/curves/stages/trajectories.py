@@ -29,12 +29,14 @@ _TIGHTENING = 100
 
 @dataclass(frozen=True)
 class Trajectories(Stage[Rates]):
+    """Integrates rate equations, with their sensitivities, to each row's time."""
+
     effort: ClassVar[int] = 100
 
     tolerance: float = TOLERANCE
     max_steps: int = MAX_STEPS
-    #: The share of the way that a state is drawn towards each of its readings, and the state that
-    #: each response is a reading of, or −1.
+    #: The share of the way that a state is nudged towards each of its readings, and the state
+    #: that each response is a reading of, or −1.
     pull: float = 0.0
     pulled: tuple[int, ...] = ()
 
@@ -104,7 +106,7 @@ class Trajectories(Stage[Rates]):
 
 
 class _Tapes(NamedTuple):
-    #: The rates, then with sensitivities each link's entry of the Jacobian, and each forcing.
+    #: The rates, then with sensitivities each nonzero entry of the Jacobian, and each forcing.
     rates: Tape
     #: Each initial value and dose, followed by its derivatives.
     amounts: Tape
@@ -135,7 +137,7 @@ def _tapes(
 
 @lru_cache(maxsize=128)
 def _has_moving_jump(rates: Rates) -> bool:
-    """Whether a parameter or a state decides a comparison in a rate."""
+    """Return whether a parameter or a state decides a comparison in a rate."""
     tests = (n.args[0] if n.op == "where" else n for n in walk(rates.rates) if n.op in _JUMPS)
     return any(test.parameters or any(map(is_hidden, walk([test]))) for test in tests)
 
