@@ -42,7 +42,7 @@ def table(seed):
 
 
 def small():
-    """The median over 200 tables, which the tools take in turns."""
+    """Print each tool's median time over 200 tables, which they take in turns."""
     tools = {
         "curve_fit, with a start": lambda t: curve_fit(decay, *t.to_numpy().T, [*START.values()]),
         "lmfit, with a start": lambda t: lmfit.Model(decay).fit(

@@ -20,6 +20,7 @@ def factor():
 """
 OUTER = """
 import ctypes, logging, sys
+from typing import Annotated
 import numba
 from package.constants import OFFSET
 from package.part import factor
@@ -27,14 +28,14 @@ from steadfit.core.compute.compiling import c_function, kernel
 
 logging.basicConfig(stream=sys.stdout, level=logging.INFO, format="%(message).9s")
 
-def scaled(x):
+def scaled(x: Annotated[int, numba.int64]):
     return factor() * x + OFFSET
 
 signature = numba.int64(numba.int64)
 if sys.argv[1] == "c":
     run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(c_function(scaled, signature)())
 else:
-    run = kernel(scaled, signature=signature if sys.argv[1] == "eager" else None)
+    run = kernel(scaled, eager=sys.argv[1] == "eager")
 print(run(7))
 """
 
@@ -118,11 +119,11 @@ def test_only_the_newest_folders_of_a_module_are_kept(tmp_path, monkeypatch):
 
 
 def wait_for_flag(flags):
-    flags[0] = 1
-    for _ in range(200_000_000):
-        if np.random.random() < flags[1]:  # noqa: NPY002 (the call makes each turn read the flag)
-            return True
-    return False
+    """The call of the generator makes each turn read the flag afresh."""
+    flags[0], turns = 1, 200_000_000
+    while turns and np.random.random() >= flags[1]:  # noqa: NPY002
+        turns -= 1
+    return turns > 0
 
 
 def test_a_kernel_releases_the_gil(tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
 from numba import types
@@ -190,12 +191,12 @@ class Warp:
         return np.concatenate([warped, np.isnan(X[:, self.gappy])], axis=1, dtype=np.float32)
 
 
-@kernel(
-    signature=types.void(
-        types.float32[:, ::1], read_only(types.float64, 3), read_only(types.int64, 1)
-    ),
-)
-def _interpolate(X: np.ndarray, lines: np.ndarray, counts: np.ndarray) -> None:
+@kernel(eager=True)
+def _interpolate(
+    X: Annotated[np.ndarray, types.float32[:, ::1]],
+    lines: Annotated[np.ndarray, read_only(types.float64, 3)],
+    counts: Annotated[np.ndarray, read_only(types.int64, 1)],
+) -> None:
     """Apply `np.interp` to every column in place, by a branchless search. NaN becomes 0."""
     for row in range(len(X)):
         for column in range(X.shape[1]):

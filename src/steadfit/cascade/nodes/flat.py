@@ -6,7 +6,7 @@ tree's kth split is labelled k. A split is then two comparisons and a choice, wi
 look-up, as in QuickScorer (Lucchese et al., 2015).
 """
 
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 from numba import types
@@ -106,29 +106,18 @@ def _take_split(site: CallSite, at: Any, ranks: Any, label: Any, threshold: Any,
     return site.builder.select(turns, right, at)
 
 
-@kernel(
-    signature=types.void(
-        read_only(types.float32, 2),
-        *[read_only(types.int64, 1)] * 3,
-        read_only(types.float32, 2),
-        read_only(types.uint32, 1),
-        read_only(types.int8, 2),
-        read_only(types.int64, 1),
-        read_only(types.float64, 1),
-        types.float64[::1],
-    ),
-)
+@kernel(eager=True)
 def _add_flat_trees(
-    X: np.ndarray,
-    columns: np.ndarray,
-    empty_ranks: np.ndarray,
-    first_steps: np.ndarray,
-    bins: np.ndarray,
-    split_tables: np.ndarray,
-    split_bytes: np.ndarray,
-    starts: np.ndarray,
-    leaves: np.ndarray,
-    total: np.ndarray,
+    X: Annotated[np.ndarray, read_only(types.float32, 2)],
+    columns: Annotated[np.ndarray, read_only(types.int64, 1)],
+    empty_ranks: Annotated[np.ndarray, read_only(types.int64, 1)],
+    first_steps: Annotated[np.ndarray, read_only(types.int64, 1)],
+    bins: Annotated[np.ndarray, read_only(types.float32, 2)],
+    split_tables: Annotated[np.ndarray, read_only(types.uint32, 1)],
+    split_bytes: Annotated[np.ndarray, read_only(types.int8, 2)],
+    starts: Annotated[np.ndarray, read_only(types.int64, 1)],
+    leaves: Annotated[np.ndarray, read_only(types.float64, 1)],
+    total: Annotated[np.ndarray, types.float64[::1]],
 ) -> None:
     """Bin each block of rows by binary search, and add their leaves in every tree to `total`."""
     index = np.uint64  # Numba then leaves out its test for a negative one.

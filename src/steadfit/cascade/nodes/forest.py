@@ -6,7 +6,7 @@ A saved model then holds plain arrays that can be checked, and predicts without 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -162,28 +162,17 @@ def _round_down(thresholds: np.ndarray) -> np.ndarray:
     return np.nextafter(near, -largest, out=near, where=near > thresholds)
 
 
-# With a signature it is compiled on import, and so never eats into a time limit.
-@kernel(
-    signature=types.void(
-        read_only(types.float32, 2),
-        read_only(types.int32, 1),
-        read_only(types.int32, 1),
-        read_only(types.float32, 1),
-        read_only(types.int32, 2),
-        read_only(types.boolean, 1),
-        read_only(types.float32, 2),
-        types.float64[:, ::1],
-    ),
-)
+# It is compiled on import, and so never eats into a time limit.
+@kernel(eager=True)
 def _add_trees(
-    X: np.ndarray,
-    roots: np.ndarray,
-    feature: np.ndarray,
-    value: np.ndarray,
-    children: np.ndarray,
-    missing_left: np.ndarray,
-    answers: np.ndarray,
-    total: np.ndarray,
+    X: Annotated[np.ndarray, read_only(types.float32, 2)],
+    roots: Annotated[np.ndarray, read_only(types.int32, 1)],
+    feature: Annotated[np.ndarray, read_only(types.int32, 1)],
+    value: Annotated[np.ndarray, read_only(types.float32, 1)],
+    children: Annotated[np.ndarray, read_only(types.int32, 2)],
+    missing_left: Annotated[np.ndarray, read_only(types.boolean, 1)],
+    answers: Annotated[np.ndarray, read_only(types.float32, 2)],
+    total: Annotated[np.ndarray, types.float64[:, ::1]],
 ) -> None:
     """Add the `answers` of the leaf that each row reaches in each tree to `total`."""
     at = np.empty(_LANES, np.uint32)

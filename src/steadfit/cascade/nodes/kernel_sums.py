@@ -1,6 +1,6 @@
 """A kernel machine's predictions in one compiled pass, which stores no kernel matrix."""
 
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from numba import types
@@ -51,17 +51,13 @@ class PackedRows(NamedTuple):
         return total
 
 
-@kernel(
-    signature=types.void(
-        read_only(types.float32, 3),
-        read_only(types.float32, 1),
-        read_only(types.float32, 2),
-        read_only(types.float32, 2),
-        types.float64[:, ::1],
-    ),
-)
+@kernel(eager=True)
 def _add_kernels(
-    X: np.ndarray, sizes: np.ndarray, known: np.ndarray, weights: np.ndarray, total: np.ndarray
+    X: Annotated[np.ndarray, read_only(types.float32, 3)],
+    sizes: Annotated[np.ndarray, read_only(types.float32, 1)],
+    known: Annotated[np.ndarray, read_only(types.float32, 2)],
+    weights: Annotated[np.ndarray, read_only(types.float32, 2)],
+    total: Annotated[np.ndarray, types.float64[:, ::1]],
 ) -> None:
     width, n_known = X.shape[2], weights.shape[1]
     values = np.zeros((2, _TILE), np.float32)

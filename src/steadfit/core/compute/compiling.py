@@ -15,11 +15,11 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from enum import EnumType
 from functools import cache, partial, wraps
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numba
 import numpy as np
@@ -34,16 +34,19 @@ _redirect_lock = threading.Lock()
 _this_thread = threading.local()
 
 
-def kernel(function: Any = None, *, signature: Any = None, **options: Any) -> Any:
+def kernel(function: Any = None, *, eager: bool = False, **options: Any) -> Any:
     """Compile a function that Python calls. It is cached, and releases the GIL.
 
-    With a `signature` it is compiled at once, and otherwise when it first meets each set of types.
+    It is compiled when it first meets each set of types. An `eager` one is compiled at once, and
+    only for the Numba types that its parameters are `Annotated` with.
     """
     if function is None:
-        return partial(kernel, signature=signature, **options)
+        return partial(kernel, eager=eager, **options)
     if numba.config.DISABLE_JIT:
         return np.errstate(all="ignore")(function)
-    jit = partial(numba.njit, signature, nogil=True, error_model="numpy", **options)
+    parameters = inspect.signature(function).parameters.values()
+    signatures = [tuple(get_args(one.annotation)[1] for one in parameters)] if eager else None
+    jit = partial(numba.njit, signatures, nogil=True, error_model="numpy", **options)
     compiled = _with_cache(jit, function)
 
     @wraps(function)
@@ -85,7 +88,7 @@ def spliced(function: Any) -> Any:
 
 
 class CallSite(NamedTuple):
-    """What Numba provides for emitting the LLVM instructions of one call."""
+    """Holds what Numba provides for emitting the LLVM instructions of one call."""
 
     context: Any
     builder: Any
@@ -123,7 +126,7 @@ def _hash_source(module: str) -> str:
     """
     if module not in _source_hashes:
         names = vars(sys.modules[module])
-        parts = [numba.__version__, *map(_hashed_part, list(names.values()))]
+        parts = [numba.__version__, *filter(None, map(_hashed_part, list(names.values())))]
         with suppress(OSError):  # Numba caches nothing from a module that has no file.
             parts.append(Path(names["__file__"]).read_bytes())
         _source_hashes[module] = hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
@@ -163,20 +166,28 @@ def _cache_folder(module: str) -> Path | None:
     return None
 
 
+@contextmanager
+def _redirect_cache(module: str) -> Iterator[bool]:
+    """Point Numba's CACHE_DIR at a module's folder, and yield whether there is one."""
+    with _redirect_lock:
+        folder, users = _cache_folder(module), numba.config.CACHE_DIR
+        numba.config.CACHE_DIR = ours = str(folder or users)
+        try:
+            yield folder is not None
+        finally:
+            if ours == numba.config.CACHE_DIR:  # Otherwise Numba has read a new environment.
+                numba.config.CACHE_DIR = users
+
+
 def _with_cache(jit: Any, function: Any) -> Any:
     """Decorate a function with `jit`, cached in its module's folder if there is one.
 
-    Numba reads CACHE_DIR only as it decorates, so the user's value is back before it compiles.
+    Numba reads CACHE_DIR only as it decorates, so the redirect ends before a long compilation.
     """
     try:
         with ExitStack() as _this_thread.redirect:
-            _this_thread.redirect.enter_context(_redirect_lock)
-            folder = _cache_folder(function.__module__)
-            _this_thread.redirect.callback(
-                setattr, numba.config, "CACHE_DIR", numba.config.CACHE_DIR
-            )
-            numba.config.CACHE_DIR = str(folder or numba.config.CACHE_DIR)
-            return jit(cache=folder is not None)(function)
+            has_folder = _this_thread.redirect.enter_context(_redirect_cache(function.__module__))
+            return jit(cache=has_folder)(function)
     except (*_CACHE_ERRORS, RuntimeError):  # The last is for a function that has no source file.
         return _discard_cache(jit, function)
 
@@ -190,7 +201,7 @@ def _discard_cache(jit: Any, function: Any) -> Any:
 
 
 class _CompileListener(event.Listener):
-    """Announces that a kernel is being compiled, and gives the user's CACHE_DIR back."""
+    """Announces that a kernel is being compiled, and ends this thread's `_redirect_cache`."""
 
     def on_start(self, compiler_pass: Any) -> None:
         if compiler_pass.data["module"] in _source_hashes:

@@ -13,7 +13,7 @@ from steadfit.core.types import Array
 
 @dataclass
 class Pointer:
-    """What stands for a pointer when a kernel runs as plain Python."""
+    """Stands for a pointer when a kernel runs as plain Python."""
 
     address: int
     dtype: np.dtype[Any]

@@ -50,7 +50,7 @@ class _LanesModel(models.PrimitiveModel):
 
 
 class _PythonLanes(np.ndarray):
-    """What stands for `Lanes` in plain Python. As in compiled code, `+=` makes a new value."""
+    """Stands for `Lanes` in plain Python. As in compiled code, `+=` makes a new value."""
 
     __iadd__: Any = np.ndarray.__add__
 

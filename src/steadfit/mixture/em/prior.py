@@ -154,8 +154,8 @@ def _fill_evidence(spectra: Array, rows: Array, strengths: Array, out: Array) ->
 def occam_factor(mixture: Gaussians, moments: Moments) -> float:
     """Return the log Occam factor: the log evidence less the log-likelihood.
 
-    It integrates the parameters out with the responsibilities held fixed. A mean's prior is as broad as
-    the whole sample.
+    It integrates the parameters out with the responsibilities held fixed. A mean's prior is as
+    broad as the whole sample.
     """
     form, counts, total = mixture.form, moments.counts, moments.total
     fitted = _log_likelihood(form, mixture.factors, counts, moments.scatter)
