@@ -128,7 +128,7 @@ def test_a_numeric_id_is_left_out_unless_it_is_named(blobs, codes):
     ids=["constant", "zeros", "two rows", "wide"],
 )
 def test_a_degenerate_table_gives_a_finite_model_and_a_finding(X, k, form):
-    with np.errstate(all="raise", under="ignore"):
+    with np.errstate(all="raise", search_with="ignore"):
         model = GaussianMixture(k, covariance_type=form).fit(X)
     assert np.isfinite(model.score_samples(X)).all()
     assert model.findings_

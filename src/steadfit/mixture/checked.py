@@ -26,7 +26,7 @@ _COVARIANCE = "`covariance_type=`"
 
 
 @dataclass(frozen=True, eq=False)
-class GivenStart:
+class StartingValues:
     """Starting values in the user's units, any of which may be missing."""
 
     weights: Array | None
@@ -53,7 +53,7 @@ class CheckedSettings:
     kmeans_steps: int
     euclidean: bool
     n_init: int
-    given: GivenStart
+    given: StartingValues
     tol: float
     max_iter: int
     reg_covar: float
@@ -72,7 +72,7 @@ def check_settings(params: Mapping[str, Any], d: int, resumed: Gaussians | None)
     _check_plain_settings(params)
     form, choose_form = _form(params, d, resumed)
     if resumed:
-        given = GivenStart(resumed.weights, resumed.means, resumed.covariances)
+        given = StartingValues(resumed.weights, resumed.means, resumed.covariances)
     else:
         given = _given(params, form, d)
     k = _count(params, given)
@@ -137,7 +137,7 @@ def _form(
     return (FULL if d <= _WIDE else DIAGONAL), True
 
 
-def _count(params: Mapping[str, Any], given: GivenStart) -> int | None:
+def _count(params: Mapping[str, Any], given: StartingValues) -> int | None:
     k, sizes = params["n_components"], {len(part) for part in given.present}
     if is_auto(k):
         k = min(sizes, default=None)
@@ -177,20 +177,20 @@ def _check_size(form: CovarianceForm, k: int, d: int) -> None:
         )
 
 
-def _given(params: Mapping[str, Any], form: CovarianceForm, d: int) -> GivenStart:
+def _given(params: Mapping[str, Any], form: CovarianceForm, d: int) -> StartingValues:
     weights = means = covariances = None
     if params["weights_init"] is not None:
         weights = checked_weights("weights_init=", params["weights_init"])
     if params["means_init"] is not None:
         means = checked_numbers("`means_init=`", params["means_init"], (None, d))
     if params["precisions_init"] is not None:
-        k = _count(params, GivenStart(weights, means, None))
+        k = _count(params, StartingValues(weights, means, None))
         if k is None:
             raise SteadfitError(f"With precisions_init=, {_COMPONENTS} must be a number.")
         _check_size(form, k, d)
         precisions = checked_covariances("precisions_init=", params["precisions_init"], form, k, d)
         covariances = form.precisions(form.factors(precisions))
-    return GivenStart(weights, means, covariances)
+    return StartingValues(weights, means, covariances)
 
 
 def checked_numbers(name: str, values: Any, shape: tuple[int | None, ...]) -> Array:

@@ -222,8 +222,12 @@ def _one_peak(mixture: Gaussians, a: int, b: int) -> bool:
     precisions = form.precisions(pair.factors)
     blends = expit(np.outer(np.linspace(-8, 8, 65), [-1, 1]))
     blended = np.tensordot(blends, precisions, axes=1)
-    pulls = blends @ form.whiten(precisions, pair.means[:, None])[:, 0]
-    ridge = np.linalg.solve(blended, pulls[..., None])[..., 0] if form.dense else pulls / blended
+    robust_weights = blends @ form.whiten(precisions, pair.means[:, None])[:, 0]
+    ridge = (
+        np.linalg.solve(blended, robust_weights[..., None])[..., 0]
+        if form.dense
+        else robust_weights / blended
+    )
     distances = (form.whiten(pair.factors, ridge - pair.means[:, None]) ** 2).sum(axis=-1)
     height = np.logaddexp(*(pair.log_peaks[:, None] - distances / 2))
     rims = np.minimum(np.maximum.accumulate(height), np.maximum.accumulate(height[::-1])[::-1])
@@ -231,25 +235,25 @@ def _one_peak(mixture: Gaussians, a: int, b: int) -> bool:
 
 
 def _about_count(fit: GaussianFit, settings: CheckedSettings) -> Iterator[Finding]:
-    if fit.discovery is None:
+    if fit.search_result is None:
         return
     k = fit.mixture.k
     if settings.k is None:
-        rivals = sorted({one.k for one in fit.discovery.scan.rivals()} - {k})
+        rivals = sorted({one.k for one in fit.search_result.ranking.rivals()} - {k})
         yield from _about_chosen_count(k, settings, rivals)
-    elif k > 1 and not fit.discovery.has_groups():
+    elif k > 1 and not fit.search_result.has_groups():
         yield warning(
             "no_clusters",
             f"There is no sign of any clusters: one group describes the rows as well as {k} do, so "
             "this division is arbitrary. Try other columns.",
         )
-    elif rival := fit.discovery.better_count():
+    elif rival := fit.search_result.better_count():
         yield note(
             "other_k",
             f"The rows are described clearly better by {counted(rival, 'cluster')} than by {k}. "
             "Try `n_components='auto'`.",
         )
-    if (index := fit.discovery.disagreement()) is not None:
+    if (index := fit.search_result.disagreement()) is not None:
         yield warning(
             "starts_disagree",
             f"Another start led to different clusters (adjusted Rand index {index:.2f}) that fit "

@@ -10,14 +10,14 @@ from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import counted, listed, quoted
 from steadfit.core.types import Array
 from steadfit.mixture.checks import about_outliers, about_rows
-from steadfit.mixture.clusters.humps import gap_between
+from steadfit.mixture.clusters.mode_merging import measure_separation
 from steadfit.mixture.clusters.subjects import repeated_subjects
-from steadfit.mixture.data.mixed_columns import MOST_UNKNOWN
-from steadfit.mixture.families.tallied import CategoricalFamily
-from steadfit.mixture.mixed_model import MixedModel
+from steadfit.mixture.data.columns import MOST_UNKNOWN
+from steadfit.mixture.families.independent import CategoricalFamily
+from steadfit.mixture.mixed_model import MixedTypeModel
 from steadfit.mixture.mixed_pipeline import ClusterFit
 from steadfit.mixture.mixed_settings import MixedSettings
-from steadfit.mixture.search.find_clusters import FoundClusters
+from steadfit.mixture.search.find_clusters import SearchResult
 
 # Below this mean Jaccard index a cluster is not to be trusted (Hennig, 2007, has 0.6 to 0.75).
 _STABLE = 0.7
@@ -30,7 +30,7 @@ def diagnose_mixed(
 ) -> Iterator[Finding]:
     """`place_of` names a row of the table by its position."""
     yield from _about_columns(fit)
-    yield from about_rows(fit.census.n_incomplete, fit.found.view.sample)
+    yield from about_rows(fit.census.n_incomplete, fit.found.encoded.sample)
     yield from _about_given_count(fit) if settings.k else _about_chosen_count(fit, settings)
     yield from _about_clusters(fit, settings)
     yield from _about_subjects(fit)
@@ -91,8 +91,8 @@ def _about_chosen_count(fit: ClusterFit, settings: MixedSettings) -> Iterator[Fi
 
 def _about_given_count(fit: ClusterFit) -> Iterator[Finding]:
     found, k = fit.found, fit.n_found
-    search = FoundClusters(found.search, found.best, found.scan)
-    sample, shares, number = found.view.sample, found.shares, fit.model.cluster_of
+    search = SearchResult(found.search, found.best, found.ranking)
+    sample, resp, number = found.encoded.sample, found.resp, fit.model.cluster_of
     if k > 1 and not search.has_groups():
         yield warning(
             "no_clusters",
@@ -102,7 +102,7 @@ def _about_given_count(fit: ClusterFit) -> Iterator[Finding]:
     elif pairs := [
         "{} with {}".format(*sorted(number[[a, b]]))
         for a, b in combinations(range(k), 2)
-        if not gap_between(found.view, shares[a], shares[b]).is_real(sample.n_columns)
+        if not measure_separation(found.encoded, resp[a], resp[b]).is_bimodal(sample.n_columns)
     ]:
         yield warning(
             "continuum",
@@ -120,7 +120,7 @@ def _about_given_count(fit: ClusterFit) -> Iterator[Finding]:
 
 def _about_clusters(fit: ClusterFit, settings: MixedSettings) -> Iterator[Finding]:
     sizes, gone = fit.census.sizes, np.isnan(fit.stabilities)
-    least = settings.least_rows(sizes.sum()) or _FEWEST_ROWS * min(fit.found.view.sample.unit, 1)
+    least = settings.least_rows(sizes.sum()) or _FEWEST_ROWS * min(fit.found.encoded.sample.unit, 1)
     small = (sizes < least) & ~gone & (fit.n_found > 1)
     if gone.any():
         yield note(
@@ -154,7 +154,7 @@ def _about_subjects(fit: ClusterFit) -> Iterator[Finding]:
         )
 
 
-def about_new_rows(model: MixedModel, frame: pd.DataFrame, values: Array) -> list[Finding]:
+def about_new_rows(model: MixedTypeModel, frame: pd.DataFrame, values: Array) -> list[Finding]:
     """On cells that are filled in the frame, but in which the model knows no level."""
     unknown = []
     for j, reader in enumerate(model.readers):

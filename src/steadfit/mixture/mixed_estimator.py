@@ -19,10 +19,10 @@ from steadfit.core.estimator import Estimator
 from steadfit.core.findings import emit
 from steadfit.core.summary import Summary
 from steadfit.core.types import Array
+from steadfit.mixture.data.columns import read_columns
 from steadfit.mixture.data.intake import named_columns, place_of
-from steadfit.mixture.data.mixed_columns import read_columns
 from steadfit.mixture.mixed_checks import about_new_rows, diagnose_mixed
-from steadfit.mixture.mixed_model import Assignment, MixedModel
+from steadfit.mixture.mixed_model import Assignment, MixedTypeModel
 from steadfit.mixture.mixed_pipeline import fit_mixed
 from steadfit.mixture.mixed_settings import check_mixed_settings
 from steadfit.mixture.mixed_summary import record_of, summarise_mixed
@@ -232,7 +232,7 @@ class Mixture(DensityMixin, Estimator):
         return tags
 
     @property
-    def fitted(self) -> MixedModel:
+    def fitted(self) -> MixedTypeModel:
         """The model as one frozen value, for the packages above this one."""
         check_is_fitted(self)
         return self._model
@@ -248,7 +248,7 @@ class Mixture(DensityMixin, Estimator):
         with threads(self.n_jobs) as workers:
             return Assignment(*concatenated(workers.map(model.assign, chunks)))
 
-    def _adopt(self, model: MixedModel, record: dict[str, Any]) -> None:
+    def _adopt(self, model: MixedTypeModel, record: dict[str, Any]) -> None:
         self._model, self._record = model, record
         self.n_clusters_, self.n_components_ = model.n_clusters, model.components.k
         self.families_, self.set_aside_ = model.families(), dict(record["set_aside"])
@@ -261,7 +261,7 @@ class Mixture(DensityMixin, Estimator):
         return {"model": self._model.to_state(), "record": self._record}
 
     def _restore(self, state: State, version: int) -> None:
-        model = MixedModel.from_state(state["model"])
+        model = MixedTypeModel.from_state(state["model"])
         self._adopt(model, state["record"])
         names = [reader.name for reader in model.readers]
         if names != self.used_columns or len(self.summary()["clusters"]) != model.n_clusters:

@@ -8,10 +8,10 @@ import numpy as np
 
 from steadfit.core.archive import State, checked_array
 from steadfit.core.types import Array
-from steadfit.mixture.data.mixed_columns import ColumnReader
+from steadfit.mixture.data.columns import ColumnReader
 from steadfit.mixture.em.e_step import RowScorer
 from steadfit.mixture.families.choice import FAMILIES
-from steadfit.mixture.families.constrained_forms import MIXED_FORMS
+from steadfit.mixture.families.constrained_forms import MIXED_TYPE_FORMS
 from steadfit.mixture.families.encoding import ColumnEncoding
 from steadfit.mixture.families.factors import CommonFactors
 from steadfit.mixture.families.gaussians import Frame, Gaussians
@@ -33,7 +33,7 @@ class Assignment(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class MixedModel:
+class MixedTypeModel:
     """Components of the encoded columns, each of which belongs to a cluster."""
 
     readers: list[ColumnReader]
@@ -48,7 +48,7 @@ class MixedModel:
         scores = scorer.scores(self.encoding.encode(values), by_component=True)
         members = self.cluster_of[:, None] == np.arange(self.n_clusters)
         log_density = scores.log_density + self.encoding.log_jacobian(values)
-        if not self.encoding.scored:  # The stand-in coordinate is no part of the density.
+        if not self.encoding.transformed:  # The stand-in coordinate is no part of the density.
             log_density -= (self.components.log_peaks - np.log(self.components.weights)).max()
             log_density += self.components.blurs.min() / 2
         return Assignment(scores.by_component @ members, log_density, scores.nearest)
@@ -100,7 +100,7 @@ class MixedModel:
         if state["factors"]:
             loadings, spreads, noise = state["factors"]
             factors = CommonFactors(_finite(loadings, width, len(spreads)), spreads, float(noise))
-        encoding, form = ColumnEncoding(families, frame, factors), MIXED_FORMS[state["form"]]
+        encoding, form = ColumnEncoding(families, frame, factors), MIXED_TYPE_FORMS[state["form"]]
         k, d = len(weights := _finite(state["weights"], None)), encoding.d
         n_statistics = sum(family.width for family in encoding.tallied.values())
         components = Gaussians(

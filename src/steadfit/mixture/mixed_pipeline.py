@@ -20,10 +20,10 @@ from steadfit.core.progress import task
 from steadfit.core.text import counted, listed, quoted
 from steadfit.core.types import Array
 from steadfit.mixture.clusters import numbering
-from steadfit.mixture.clusters.humps import merge_humps
+from steadfit.mixture.clusters.mode_merging import merge_modes
 from steadfit.mixture.clusters.stability import stabilities
+from steadfit.mixture.data.columns import ColumnReader, read_columns, why_unusable
 from steadfit.mixture.data.intake import check_sizes
-from steadfit.mixture.data.mixed_columns import ColumnReader, read_columns, why_unusable
 from steadfit.mixture.em.census import (
     LISTED_OUTLIERS,
     OutlyingRows,
@@ -35,16 +35,16 @@ from steadfit.mixture.em.census import (
 from steadfit.mixture.em.e_step import FramedRows
 from steadfit.mixture.em.loop import EmRun, Safeguards, run_em
 from steadfit.mixture.em.prior import learn_prior
-from steadfit.mixture.families.choice import options_for
-from steadfit.mixture.families.constrained_forms import FREE, MIXED_FORMS
-from steadfit.mixture.families.encoding import ScoredRows
-from steadfit.mixture.mixed_model import Assignment, MixedModel
+from steadfit.mixture.families.choice import candidate_families
+from steadfit.mixture.families.constrained_forms import MIXED_TYPE_FORMS, QUANTISED_FULL
+from steadfit.mixture.families.encoding import EncodedRows
+from steadfit.mixture.mixed_model import Assignment, MixedTypeModel
 from steadfit.mixture.mixed_settings import DESCRIBE, MixedSettings
-from steadfit.mixture.search.candidates import TAILS
-from steadfit.mixture.search.choose_columns import follows_another, near_copies
-from steadfit.mixture.search.find_components import ComponentSearch, FoundComponents
+from steadfit.mixture.search.candidates import DOF_GRID
+from steadfit.mixture.search.encoded_sample import MixedTypeSample, screened, table_sample
+from steadfit.mixture.search.joint_search import JointSearch, JointSearchResult
 from steadfit.mixture.search.ranking import FEWEST_ROWS
-from steadfit.mixture.search.table_sample import TableSample, screened, table_sample
+from steadfit.mixture.search.variable_selection import correlates_with_another, find_near_duplicates
 
 # The rows that give the levels and describe the clusters, and those of them that are searched.
 _DESCRIBED_ROWS, _SEARCHED_ROWS = 20_000, 5000
@@ -68,8 +68,8 @@ class ClusterCensus(NamedTuple):
 class ClusterFit:
     """The model, and all that the findings and the summary are drawn from."""
 
-    model: MixedModel
-    found: FoundComponents
+    model: MixedTypeModel
+    found: JointSearchResult
     run: EmRun
     census: ClusterCensus
     #: By cluster. NaN for one that only an earlier model had.
@@ -110,31 +110,29 @@ def fit_mixed(
     least = settings.least_rows(total) / total * sample.weights.sum()
     with task("Searching"), threads(settings.n_jobs) as workers:
         found = _find(sample, readers, settings, least, set_aside, rng, workers)
-        humps = np.arange(found.best.k)
+        modes = np.arange(found.best.k)
         if settings.k is None:
-            humps = merge_humps(found.view, found.shares, least)
-        rivals = [] if settings.k else _rival_counts(found, least, humps.max() + 1)
+            modes = merge_modes(found.encoded, found.resp, least)
+        rivals = [] if settings.k else _rival_counts(found, least, modes.max() + 1)
         if settings.covariance_type == "auto":
             found = found.in_best_form()
-        stable = stabilities(
-            found.search, found.shares, found.best.mixture.tail, humps, rng, workers
-        )
-    kept, encoding = list(found.view.encoding.families), found.view.encoding
+        stable = stabilities(found.search, found.resp, found.best.mixture.tail, modes, rng, workers)
+    kept, encoding = list(found.encoded.encoding.families), found.encoded.encoding
     readers, values = [readers[j] for j in kept], values[:, kept]
     encoding = replace(encoding, families=dict(enumerate(encoding.families.values())))
     with table.rows(partial(_arrays, readers, weights_name), settings.n_jobs) as rows:
-        run = _finish(ScoredRows(rows, encoding, sample.unit), found, settings)
-        model = MixedModel(readers, encoding, run.mixture, humps, len(stable))
+        run = _finish(EncodedRows(rows, encoding, sample.unit), found, settings)
+        model = MixedTypeModel(readers, encoding, run.mixture, modes, len(stable))
         census = _take_census(rows, model)
-    numbers, count = numbering.by_size(census.sizes), model.n_clusters
+    numbers, count = numbering.number_by_size(census.sizes), model.n_clusters
     if earlier:
         before = earlier(frame)
         labels = model.assign(values).labels
-        numbers = numbering.as_before(labels, count, before.argmax(axis=1), before.shape[1])
+        numbers = numbering.match_numbering(labels, count, before.argmax(axis=1), before.shape[1])
         count = max(before.shape[1], int(numbers.max()) + 1)
     sizes, by_number = np.zeros(count), np.full(count, np.nan)
     sizes[numbers], by_number[numbers] = census.sizes, stable
-    model = replace(model, cluster_of=numbers[humps], n_clusters=count)
+    model = replace(model, cluster_of=numbers[modes], n_clusters=count)
     census = census._replace(sizes=sizes)
     return ClusterFit(
         model, found, run, census, by_number, rivals, set_aside, frame, weights, values
@@ -161,9 +159,9 @@ def _readers(
     """The columns that may be clustered on, and why each of the others may not."""
     reasons = {}
     for name in frame.columns:
-        asked = settings.families.get(name)
-        reason = "only describes" if asked == DESCRIBE else why_unusable(frame[name])
-        if reason and (asked in (None, DESCRIBE) or reason in ("date", "empty")):
+        requested = settings.families.get(name)
+        reason = "only describes" if requested == DESCRIBE else why_unusable(frame[name])
+        if reason and (requested in (None, DESCRIBE) or reason in ("date", "empty")):
             reasons[name] = reason
     if len(reasons) == frame.shape[1]:
         # Rows that are all alike are one group, and that is an answer.
@@ -184,7 +182,7 @@ def _searched(
     settings: MixedSettings,
     set_aside: dict[str, str],
     rng: Generator,
-) -> TableSample:
+) -> MixedTypeSample:
     """The rows to search. The columns that they cannot support are added to `set_aside`."""
     names = [reader.name for reader in readers]
     check_sizes(names, np.nanmin(values, axis=0), np.nanmax(values, axis=0))
@@ -201,40 +199,40 @@ def _searched(
     usual = np.median([len(seen[j]) for j in varying] or 0)
     options = {}
     for j, name in enumerate(names):
-        asked = settings.families.get(name)
+        requested = settings.families.get(name)
         if (varying and j not in varying) or not len(seen[j]):
             set_aside[name] = "constant"
-        elif len(seen[j]) < _MOSTLY_EMPTY * usual and not asked:
+        elif len(seen[j]) < _MOSTLY_EMPTY * usual and not requested:
             set_aside[name] = "mostly empty"
         else:
             repeats = np.ceil(weights[~np.isnan(values[:, j])] / weights.min()).clip(max=_REPEATS)
-            follows = partial(follows_another, values, j, measured)
-            options[j] = options_for(
-                readers[j], seen[j].repeat(repeats.astype(int)), asked, follows
+            is_correlated = partial(correlates_with_another, values, j, measured)
+            options[j] = candidate_families(
+                readers[j], seen[j].repeat(repeats.astype(int)), requested, is_correlated
             )
     return table_sample(values, weights, options, len(rows), rng)
 
 
 def _find(
-    sample: TableSample,
+    sample: MixedTypeSample,
     readers: list[ColumnReader],
     settings: MixedSettings,
     least: float,
     set_aside: dict[str, str],
     rng: Generator,
     workers: Workers,
-) -> FoundComponents:
+) -> JointSearchResult:
     """The columns that it does without are added to `set_aside`."""
     names = [reader.name for reader in readers]
     held = [
         j for j in sample.options if names[j] in settings.families or not settings.select_columns
     ]
-    copies = {j: other for j, other in near_copies(sample).items() if j not in held}
+    copies = {j: other for j, other in find_near_duplicates(sample).items() if j not in held}
     columns = [j for j in sample.options if j not in copies]
-    search = ComponentSearch(
+    search = JointSearch(
         sample,
-        form=MIXED_FORMS.get(settings.covariance_type, FREE),
-        tails=tuple(filter(settings.allows_tail, TAILS)),
+        form=MIXED_TYPE_FORMS.get(settings.covariance_type, QUANTISED_FULL),
+        dof_grid=tuple(filter(settings.allows_tail, DOF_GRID)),
         # Where k is free, a small component may stay, since it can join a larger one's cluster.
         fewest_rows=max(least if settings.k else 0, FEWEST_ROWS),
         factored=settings.covariance_type == "factor",
@@ -244,15 +242,17 @@ def _find(
     )
     found = search.find(columns, settings.k, held)
     set_aside |= {names[j]: f"repeats {quoted(names[other])}" for j, other in copies.items()}
-    set_aside |= {names[j]: "no groups" for j in columns if j not in found.view.encoding.families}
+    set_aside |= {
+        names[j]: "no groups" for j in columns if j not in found.encoded.encoding.families
+    }
     return found
 
 
-def _rival_counts(found: FoundComponents, least: float, count: int) -> list[int]:
+def _rival_counts(found: JointSearchResult, least: float, count: int) -> list[int]:
     """The other numbers of clusters that candidates nearly as good as the best one give."""
-    sample = found.view.sample
-    shares = (sample.scores(one.mixture, True).by_component.T for one in found.scan.rivals())
-    return sorted({int(merge_humps(found.view, own, least).max()) + 1 for own in shares} - {count})
+    sample = found.encoded.sample
+    resp = (sample.scores(one.mixture, True).by_component.T for one in found.ranking.rivals())
+    return sorted({int(merge_modes(found.encoded, own, least).max()) + 1 for own in resp} - {count})
 
 
 def _arrays(readers: list[ColumnReader], weights: str | None, frame: pd.DataFrame) -> Arrays:
@@ -260,9 +260,9 @@ def _arrays(readers: list[ColumnReader], weights: str | None, frame: pd.DataFram
     return values, np.ones(len(frame)) if weights is None else weights_of(frame[weights])
 
 
-def _finish(rows: Rows, found: FoundComponents, settings: MixedSettings) -> EmRun:
+def _finish(rows: Rows, found: JointSearchResult, settings: MixedSettings) -> EmRun:
     """EM on all the rows."""
-    sample, start = found.view.sample, found.best.mixture
+    sample, start = found.encoded.sample, found.best.mixture
     prior = learn_prior(start.form, found.best.moments)[0]
     guards = Safeguards(prior, 0.0, 0.0, sample.blur, sample.tallied)
     # A t gives far rows almost no weight, but their squares must still be safe to add.
@@ -272,13 +272,13 @@ def _finish(rows: Rows, found: FoundComponents, settings: MixedSettings) -> EmRu
         return run_em(data, start, guards, _TOLERANCE * sample.n_columns, settings.max_iter, limit)
 
 
-def _take_census(rows: Rows, model: MixedModel) -> ClusterCensus:
+def _take_census(rows: Rows, model: MixedTypeModel) -> ClusterCensus:
     limit = outlying_limit(model.encoding.d, rows.n_rows, model.components.tail)
     return rows.sum(partial(_census_of_chunk, model, limit), _join_censuses)
 
 
 def _census_of_chunk(
-    model: MixedModel, limit: float, values: Array, weights: Array
+    model: MixedTypeModel, limit: float, values: Array, weights: Array
 ) -> ClusterCensus:
     assignment, used = model.assign(values), weights > 0
     return ClusterCensus(

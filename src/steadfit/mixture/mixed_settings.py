@@ -13,7 +13,7 @@ from steadfit.core.settings import check_choice, check_count, check_number, seed
 from steadfit.core.text import quoted
 from steadfit.mixture.checked import is_auto
 from steadfit.mixture.families.choice import FAMILIES
-from steadfit.mixture.families.constrained_forms import MIXED_FORMS
+from steadfit.mixture.families.constrained_forms import MIXED_TYPE_FORMS
 
 MAX_CLUSTERS = 200
 MAX_MIXED_COLUMNS = 2000
@@ -45,16 +45,18 @@ class MixedSettings:
 
 def check_mixed_settings(params: Mapping[str, Any], head: pd.DataFrame) -> MixedSettings:
     """From `get_params()`, for a table with these columns."""
-    k, asked = params["n_clusters"], params["families"] or {}
+    k, requested = params["n_clusters"], params["families"] or {}
     if not is_auto(k):
         check_count("`n_clusters=`, unless 'auto',", k, most=MAX_CLUSTERS)
     check_count("`max_clusters=`", params["max_clusters"], most=MAX_CLUSTERS)
     check_count("`max_iter=`", params["max_iter"])
     check_number("`min_cluster_size=`", params["min_cluster_size"])
-    check_choice("`covariance_type=`", params["covariance_type"], ["auto", *MIXED_FORMS, "factor"])
-    if not isinstance(asked, Mapping):
+    check_choice(
+        "`covariance_type=`", params["covariance_type"], ["auto", *MIXED_TYPE_FORMS, "factor"]
+    )
+    if not isinstance(requested, Mapping):
         raise SteadfitError("`families=` must be a dict from a column's name to its family.")
-    families = {find_column(str(name), head, "`families=`"): own for name, own in asked.items()}
+    families = {find_column(str(name), head, "`families=`"): own for name, own in requested.items()}
     for name, family in families.items():
         check_choice(f"The family of {quoted(name)}", family, [*FAMILIES, DESCRIBE])
     if {"gaussian", "student"} <= set(families.values()):

@@ -9,7 +9,7 @@ from steadfit.core.findings import Finding
 from steadfit.core.summary import Cell, Facts, Grid, Section, Summary, plain
 from steadfit.core.text import counted, listed
 from steadfit.mixture.clusters.description import describe_clusters
-from steadfit.mixture.clusters.profiles import DescribedColumn, describable
+from steadfit.mixture.clusters.profiles import DescribedColumn, describable_columns
 from steadfit.mixture.mixed_pipeline import ClusterFit
 
 _SCORES_ON_SCREEN, _CLUSTERS_IN_WORDS, _COLUMNS_NAMED = 7, 8, 12
@@ -23,7 +23,7 @@ def record_of(fit: ClusterFit, n_rows: int) -> dict[str, Any]:
         DescribedColumn(reader, column, fit.weights)
         for reader, column in zip(model.readers, fit.values.T, strict=True)
     ]
-    others = list(describable(fit.frame.drop(columns=names), fit.weights))
+    others = list(describable_columns(fit.frame.drop(columns=names), fit.weights))
     # In the user's units, the densest row of a skewed cluster is one of its smallest.
     typicality = assignment.log_density - model.encoding.log_jacobian(fit.values)
     described = describe_clusters(
@@ -54,7 +54,9 @@ def record_of(fit: ClusterFit, n_rows: int) -> dict[str, Any]:
             "n_rows": n_rows,
             "n_rows_described": len(fit.frame),
             "log_likelihood": census.log_likelihood,
-            "k_scores": [{"k": k, "score": score} for k, score in fit.found.scan.scores().items()],
+            "k_scores": [
+                {"k": k, "score": score} for k, score in fit.found.ranking.scores().items()
+            ],
             "n_outlying": census.outliers.found,
             "outlying_rows": census.outliers.rows,
             "n_iter": len(fit.run.history),
@@ -97,9 +99,9 @@ def _typical_rows(clusters: list[dict[str, Any]]) -> Grid:
         [
             one["cluster"],
             f"{one['share']:6.1%}",
-            _whole(one["rows"]),
+            _overall_moments(one["rows"]),
             None if one["stability"] is None else f"{one['stability']:.2f}",
-            *(_whole((one["typical_row"] or {}).get(name)) for name in names),
+            *(_overall_moments((one["typical_row"] or {}).get(name)) for name in names),
         ]
         for one in clusters
     ]
@@ -107,7 +109,7 @@ def _typical_rows(clusters: list[dict[str, Any]]) -> Grid:
     return Grid("Clusters, each with a typical row", headings, rows)
 
 
-def _whole(cell: Cell) -> Cell:
+def _overall_moments(cell: Cell) -> Cell:
     return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e12 else cell
 
 

@@ -22,10 +22,14 @@ from steadfit.mixture.families.covariance_forms import FORMS, SPHERICAL, Covaria
 from steadfit.mixture.families.gaussians import Frame, Gaussians
 from steadfit.mixture.search.candidates import MixtureSearch
 from steadfit.mixture.search.choose_form import choose_form
-from steadfit.mixture.search.find_clusters import FoundClusters, discover
-from steadfit.mixture.search.redundancy import Redundancy, find_redundancy, suited_form
+from steadfit.mixture.search.find_clusters import SearchResult, find_clusters
+from steadfit.mixture.search.redundancy import Redundancy, adapt_form, find_redundancy
 from steadfit.mixture.search.sample import SearchSample, draw_sample, sample_size
-from steadfit.mixture.search.starts import count_from_threshold, first_cells, with_given
+from steadfit.mixture.search.starts import (
+    apply_starting_values,
+    count_from_threshold,
+    initial_partition,
+)
 
 #: A component with fewer observations than this is empty.
 EMPTY = 0.5
@@ -47,17 +51,17 @@ class GaussianFit:
     sample: SearchSample
     redundancy: Redundancy
     census: Census
-    discovery: FoundClusters | None
+    search_result: SearchResult | None
     #: The BIC of each form that was compared, less the lowest.
     form_scores: dict[str, float]
 
     @property
     def k_scores(self) -> dict[int, float]:
         """The score of each k that was tried, less the best."""
-        if self.discovery is None:
+        if self.search_result is None:
             return {}
-        scores = self.discovery.scan.scores()
-        scores[self.mixture.k] = scores.pop(self.discovery.best.k)
+        scores = self.search_result.ranking.scores()
+        scores[self.mixture.k] = scores.pop(self.search_result.best.k)
         return dict(sorted(scores.items()))
 
 
@@ -82,14 +86,14 @@ class _FitInputs:
         settings, sample, k = self.settings, self.sample, len(moments.counts)
         if settings.prior_strength is None:
             prior = learn_prior(form, moments.blurred(form, sample.blur))[0]
-            prior = prior.for_model(len(sample.steps), sample.unit)
+            prior = prior.for_model(len(sample.resolutions), sample.unit)
         else:
             prior = Prior(np.full(k, float(settings.prior_strength)), settings.prior_strength)
         squares = sample.frame.scale**2
         roundings = 1.0 if settings.var_floor else _LEAST_ROUNDINGS
         floor = np.maximum(settings.var_floor * squares, (roundings * self.data.epsilon) ** 2)
         if not settings.textbook:
-            floor = np.maximum(floor, sample.steps**2 / 12)
+            floor = np.maximum(floor, sample.resolutions**2 / 12)
         return Safeguards(prior, settings.reg_covar * squares, floor)
 
 
@@ -111,11 +115,11 @@ def fit_mixture(
         seeding = settings.seeding if "maxmin" in settings.seeding else "maxmin"
         settings = replace(settings, k=count_from_threshold(sample, settings), seeding=seeding)
     problem = _FitInputs(FramedRows(rows, sample.frame, sample.dtype), sample, settings)
-    discovery = None
+    search_result = None
     if settings.search and not settings.given.present:
-        discovery = _discover(problem, rng)
-        problem = replace(problem, sample=discovery.search.sample)
-        starts = [discovery.search.refine(discovery.best.moments, math.inf).mixture]
+        search_result = _discover(problem, rng)
+        problem = replace(problem, sample=search_result.search.sample)
+        starts = [search_result.search.fit_em(search_result.best.moments, math.inf).mixture]
     else:
         starts = _plain_starts(problem, rng)
     form_scores: dict[str, float] = {}
@@ -126,10 +130,10 @@ def fit_mixture(
     runs = [_finish(problem, start, previous - offset, on_step) for start in starts]
     run = max(runs, key=lambda run: run.history[-1:])
     while True:
-        run = _renumbered(run) if discovery else run
+        run = _renumbered(run) if search_result else run
         mixture = redundancy.restore(run.mixture)
-        frame = Frame.around(mixture, sample.dtype)
-        census = take_census(FramedRows(rows, frame, sample.dtype), frame.enter(mixture))
+        frame = Frame.for_mixture(mixture, sample.dtype)
+        census = take_census(FramedRows(rows, frame, sample.dtype), frame.transform(mixture))
         used = (census.sizes > 0) & (run.moments.counts >= EMPTY * min(sample.unit, 1.0))
         if settings.k or used.all() or not used.any():
             break
@@ -137,7 +141,7 @@ def fit_mixture(
         run = _finish(problem, run.mixture.take(used), -math.inf, on_step)
     history = [value + offset for value in run.history]
     return GaussianFit(
-        mixture, history, run, problem.sample, redundancy, census, discovery, form_scores
+        mixture, history, run, problem.sample, redundancy, census, search_result, form_scores
     )
 
 
@@ -154,14 +158,14 @@ def _forms_on_offer(redundancy: Redundancy, sample: SearchSample) -> list[Covari
     """Those that can hold the columns that were set aside."""
     aside = redundancy.noise > 0
     return [
-        suited_form(form, sample)
+        adapt_form(form, sample)
         for form in FORMS.values()
         if (form.dense or not (aside & redundancy.dependent).any())
         and not (form is SPHERICAL and aside.any())
     ]
 
 
-def _discover(problem: _FitInputs, rng: Generator) -> FoundClusters:
+def _discover(problem: _FitInputs, rng: Generator) -> SearchResult:
     sample, settings = problem.sample, problem.settings
     if len(sample.points) < (settings.k or 1):
         where = "A sample of the table" if sample.partial else "The table"
@@ -169,26 +173,28 @@ def _discover(problem: _FitInputs, rng: Generator) -> FoundClusters:
             f"{where} has only {counted(len(sample.points), 'distinct row')}, too few for "
             f"{settings.k} clusters. Ask for `n_components={len(sample.points)}` or fewer."
         )
-    search = MixtureSearch(sample, suited_form(settings.form, sample))
+    search = MixtureSearch(sample, adapt_form(settings.form, sample))
     with task("Searching"), threads(settings.n_jobs) as workers:
-        return discover(problem.data, search, settings, rng, workers)
+        return find_clusters(problem.data, search, settings, rng, workers)
 
 
 def _plain_starts(problem: _FitInputs, rng: Generator) -> list[Gaussians]:
     """One start for each of `n_init`, or just one if the centres are given."""
     sample, settings, given = problem.sample, problem.settings, problem.settings.given
-    form, frame = suited_form(settings.form, sample), sample.frame
+    form, frame = adapt_form(settings.form, sample), sample.frame
     if given.weights is not None and given.means is not None and given.covariances is not None:
-        whole = frame.enter(Gaussians(settings.form, given.weights, given.means, given.covariances))
+        whole = frame.transform(
+            Gaussians(settings.form, given.weights, given.means, given.covariances)
+        )
         if settings.kmeans_steps == 0:
             return [replace(whole, form=form)]
     # Only the sample is free of the far outliers, which would drag a centre away.
     data = sample.data if settings.search else problem.data
     starts = []
     for child in rng.spawn(settings.n_init if given.means is None else 1):
-        cells = first_cells(data, sample, settings, settings.k or 1, form, child)
+        cells = initial_partition(data, sample, settings, settings.k or 1, form, child)
         start = maximise(form, cells, problem.guards(form, cells))
-        starts.append(with_given(start, given, frame))
+        starts.append(apply_starting_values(start, given, frame))
     return starts
 
 

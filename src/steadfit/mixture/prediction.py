@@ -21,10 +21,10 @@ ByComponent = Literal["nothing", "probabilities", "log joints"]
 
 def score_rows(mixture: Gaussians, x: Array, wanted: ByComponent, n_jobs: int | None) -> RowScores:
     """The scores of the rows (n, d), with densities in the user's units."""
-    frame = Frame.around(mixture, x.dtype.type)
+    frame = Frame.for_mixture(mixture, x.dtype.type)
     # Small probabilities are kept down to the smallest number that the floats can hold.
     smallest = float(np.finfo(x.dtype).tiny) * math.e * mixture.k
-    evaluator = RowScorer(frame.enter(mixture), frame, x.dtype.type, smallest)
+    evaluator = RowScorer(frame.transform(mixture), frame, x.dtype.type, smallest)
     scores = evaluator.room_for(len(x), wanted != "nothing")
     x, step = read_only(x), chunk_rows(mixture.d)
 

@@ -8,10 +8,10 @@ from scipy import stats
 from scipy.integrate import trapezoid
 
 from steadfit import Mixture
-from steadfit.mixture.families.constrained_forms import MIXED_FORMS
+from steadfit.mixture.families.constrained_forms import MIXED_TYPE_FORMS
 from steadfit.mixture.families.factors import CommonFactors
-from steadfit.mixture.families.scored import BoundedFamily, CountFamily, SkewedFamily
-from steadfit.mixture.families.tallied import CategoricalFamily, ZeroInflatedFamily
+from steadfit.mixture.families.independent import CategoricalFamily, ZeroInflatedFamily
+from steadfit.mixture.families.transformed import BoundedFamily, CountFamily, SkewedFamily
 
 pytestmark = pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
 
@@ -61,7 +61,7 @@ def test_zero_inflated_amounts_are_log_normal_beside_their_zeros():
 def test_the_constrained_forms_share_what_they_say(random_parameters):
     counts, _, free = random_parameters(3, 4)
     volume, shape, turn = (
-        MIXED_FORMS[f"equal_{name}"].constrain(free, counts)
+        MIXED_TYPE_FORMS[f"equal_{name}"].constrain(free, counts)
         for name in ("volume", "shape", "orientation")
     )
     assert_allclose(np.linalg.det(volume), np.linalg.det(volume[0]))

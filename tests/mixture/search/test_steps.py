@@ -8,11 +8,11 @@ from sklearn.metrics import adjusted_rand_score
 from steadfit.core.data.chunks import MemoryRows
 from steadfit.mixture.em.prior import learn_prior
 from steadfit.mixture.em.small_steps import SmallSteps
-from steadfit.mixture.families.constrained_forms import MIXED_FORMS
+from steadfit.mixture.families.constrained_forms import MIXED_TYPE_FORMS
 from steadfit.mixture.families.covariance_forms import DIAGONAL, FORMS, FULL
-from steadfit.mixture.search.find_clusters import rand_index
+from steadfit.mixture.search.find_clusters import adjusted_rand_index
 from steadfit.mixture.search.sample import draw_sample
-from steadfit.mixture.search.steps import AnySteps, steps_from
+from steadfit.mixture.search.steps import GeneralSteps, make_steps
 
 
 def started(form, d, k):
@@ -31,7 +31,7 @@ def started(form, d, k):
 def test_compiled_steps_are_the_general_ones(form, tail, d, k):
     sample, moments = started(form, d, k)
     given, prior = moments.scatter.copy(), learn_prior(form, moments)[0]
-    quick, general = (kind(sample, form, moments, tail) for kind in (steps_from, AnySteps))
+    quick, general = (kind(sample, form, moments, tail) for kind in (make_steps, GeneralSteps))
     assert isinstance(quick, SmallSteps)
     for _ in range(4):
         assert quick.step(prior) == pytest.approx(general.step(prior), rel=1e-11)
@@ -43,7 +43,7 @@ def test_compiled_steps_are_the_general_ones(form, tail, d, k):
 
 
 def test_a_form_with_constraints_takes_the_general_steps():
-    forms = [*FORMS.values(), *MIXED_FORMS.values(), FULL.sheared(np.tri(4))]
+    forms = [*FORMS.values(), *MIXED_TYPE_FORMS.values(), FULL.sheared(np.tri(4))]
     moments = started(FULL, 4, 3)[1]
     covariances = moments.scatter
     for form in forms:
@@ -75,4 +75,6 @@ def test_the_rand_index_is_scikit_learns():
             (theirs, 9 - theirs),
             (np.arange(n), ours),
         ]:
-            assert rand_index(*pair) == pytest.approx(adjusted_rand_score(*pair), abs=1e-12)
+            assert adjusted_rand_index(*pair) == pytest.approx(
+                adjusted_rand_score(*pair), abs=1e-12
+            )

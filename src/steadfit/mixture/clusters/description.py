@@ -8,7 +8,7 @@ import pandas as pd
 
 from steadfit.core.data.chunks import sample_indices
 from steadfit.core.types import Array
-from steadfit.mixture.clusters.profiles import DescribedColumn, describable, traits
+from steadfit.mixture.clusters.profiles import DescribedColumn, describable_columns, traits
 from steadfit.mixture.clusters.rules import RuleFinder
 
 # The most columns of each kind that are described. In a wider table, the most telling are.
@@ -25,8 +25,8 @@ def describe_clusters(
 ) -> list[dict[str, Any]]:
     """A cluster's typical row is its most complete one of the highest `typicality`."""
     members = labels == np.arange(count)[:, None]
-    own, own_profiles = _most_telling(clustered, members)
-    _, other_profiles = _most_telling(others, members)
+    own, own_profiles = _most_contrasting(clustered, members)
+    _, other_profiles = _most_contrasting(others, members)
     filled = np.sum([~np.isnan(column.values) for column in own], axis=0)
     best_first = np.lexsort((-typicality, -filled))
     finder, described = RuleFinder(own), []
@@ -48,7 +48,7 @@ def describe_clusters(
     return described
 
 
-def _most_telling(
+def _most_contrasting(
     columns: Sequence[DescribedColumn], members: Array
 ) -> tuple[list[DescribedColumn], list[dict[str, dict[str, Any]]]]:
     """The columns in which the clusters differ most, first, and each cluster's profiles of them."""
@@ -63,7 +63,7 @@ def _most_telling(
 def other_traits(frame: pd.DataFrame, labels_of: Callable[[Array], Array]) -> dict[int, list[str]]:
     """By cluster, what sets it apart in these columns. `labels_of` takes row positions."""
     rows = sample_indices(len(frame), _ROWS_FOR_TRAITS, 0)
-    columns = list(describable(frame.take(rows), np.ones(len(rows))))
+    columns = list(describable_columns(frame.take(rows), np.ones(len(rows))))
     labels = labels_of(rows) if columns else np.empty(0)
     found = {c: traits([one.profile(labels == c) for one in columns]) for c in np.unique(labels)}
     return {int(c): own for c, own in found.items() if own}

@@ -6,12 +6,12 @@ from scipy.optimize import linear_sum_assignment
 from steadfit.core.types import Array
 
 
-def by_size(sizes: Array) -> Array:
+def number_by_size(sizes: Array) -> Array:
     """Each cluster's number, with 0 for the largest."""
     return np.argsort(np.argsort(-sizes, kind="stable"))
 
 
-def as_before(labels: Array, count: int, earlier: Array, earlier_count: int) -> Array:
+def match_numbering(labels: Array, count: int, earlier: Array, earlier_count: int) -> Array:
     """Each of `count` clusters' number, from the rows' `labels` and those of an earlier model.
 
     A cluster takes the number of the earlier one that it shares most rows with, and no number is
@@ -23,5 +23,5 @@ def as_before(labels: Array, count: int, earlier: Array, earlier_count: int) -> 
     matched = overlaps[ours, theirs] > 0
     numbers = np.full(count, -1)
     numbers[ours[matched]] = theirs[matched]
-    numbers[numbers < 0] = earlier_count + by_size(overlaps.sum(axis=1)[numbers < 0])
+    numbers[numbers < 0] = earlier_count + number_by_size(overlaps.sum(axis=1)[numbers < 0])
     return numbers

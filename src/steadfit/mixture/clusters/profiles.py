@@ -12,7 +12,7 @@ from steadfit.core.compute.caching import cached_property
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import number
 from steadfit.core.types import Array
-from steadfit.mixture.data.mixed_columns import ColumnReader, why_unusable
+from steadfit.mixture.data.columns import ColumnReader, why_unusable
 
 # A trait has at least this contrast, which is at least this many standard errors.
 _LEAST_CONTRAST, _SIGNIFICANT = 0.3, 3.5
@@ -92,7 +92,7 @@ def _quantiles(values: Array, weights: Array, levels: list[float]) -> Array:
     return values[rows[np.searchsorted(reached, np.multiply(levels, reached[-1]))]]
 
 
-def describable(frame: pd.DataFrame, weights: Array) -> Iterator[DescribedColumn]:
+def describable_columns(frame: pd.DataFrame, weights: Array) -> Iterator[DescribedColumn]:
     """The frame's measurements and categories."""
     for name in frame.columns:
         try:

@@ -75,7 +75,7 @@ class RuleFinder:
         if not (ranks > threshold).any():
             empty = np.isnan(values)
             return _Condition(f"{name} is filled", ~empty), _Condition(f"{name} is empty", empty)
-        text = _roundest(values[ranks <= threshold].max(), values[ranks > threshold].min())
+        text = _roundest_between(values[ranks <= threshold].max(), values[ranks > threshold].min())
         return (
             _Condition(f"{name} <= {text}", values <= float(text)),
             _Condition(f"{name} > {text}", values > float(text)),
@@ -93,7 +93,7 @@ class RuleFinder:
         return 2 * hits / (n_picked + n_rows) - _CONDITION_COST * len(path), rule
 
 
-def _roundest(low: float, high: float) -> str:
+def _roundest_between(low: float, high: float) -> str:
     """A number with few digits that is at least `low` and less than `high`."""
     for digits in range(17):
         for value in ((low + high) / 2, low):

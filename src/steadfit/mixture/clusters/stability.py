@@ -9,33 +9,35 @@ from steadfit.core.compute.threads import Workers
 from steadfit.core.data.chunks import read_only
 from steadfit.core.types import Array
 from steadfit.mixture.search.candidates import MixtureSearch
-from steadfit.mixture.search.ranking import best_of
+from steadfit.mixture.search.ranking import best_candidate
 
 _RESAMPLES = 10
 
 
 def stabilities(
     search: MixtureSearch,
-    shares: Array,
+    resp: Array,
     tail: float,
-    humps: Array,
+    modes: Array,
     rng: Generator,
     workers: Workers,
 ) -> Array:
     """Each hump's mean Jaccard index with its match in a bootstrap sample: 1 if it always comes
-    back whole. `shares` (k, n) are the points' memberships in the components."""
-    sample, count = search.sample, humps.max() + 1
+    back whole. `resp` (k, n) are the points' memberships in the components."""
+    sample, count = search.sample, modes.max() + 1
     if count == 1:
         return np.ones(1)
-    labels = np.argmax((humps == np.arange(count)[:, None]) @ shares, axis=0)
+    labels = np.argmax((modes == np.arange(count)[:, None]) @ resp, axis=0)
 
     def refit(child: Generator) -> Array:
         drawn = child.poisson(sample.weights) + 1e-9
         again = replace(search, sample=replace(sample, weights=read_only(drawn)))
         # EM stays near where it starts, so a fresh start gets the chance to do better.
-        fresh = again.refine(again.start(len(shares), False, child).moments, tail)
-        found = sample.scores(best_of([again.from_shares(shares, tail), fresh]).mixture).labels
-        overlaps = np.zeros((len(shares), count))
+        fresh = again.fit_em(again.start(len(resp), False, child).moments, tail)
+        found = sample.scores(
+            best_candidate([again.fit_responsibilities(resp, tail), fresh]).mixture
+        ).labels
+        overlaps = np.zeros((len(resp), count))
         np.add.at(overlaps, (found, labels), sample.weights)
         owners = overlaps.argmax(axis=1) == np.arange(count)[:, None]
         both = (owners @ overlaps).diagonal()

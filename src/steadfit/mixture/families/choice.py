@@ -7,9 +7,10 @@ import numpy as np
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import quoted
 from steadfit.core.types import Array
-from steadfit.mixture.data.mixed_columns import MOST_LEVELS, ColumnReader
+from steadfit.mixture.data.columns import MOST_LEVELS, ColumnReader
 from steadfit.mixture.families.family import Family
-from steadfit.mixture.families.scored import (
+from steadfit.mixture.families.independent import CategoricalFamily, ZeroInflatedFamily
+from steadfit.mixture.families.transformed import (
     BoundedFamily,
     CountFamily,
     GaussianFamily,
@@ -17,7 +18,6 @@ from steadfit.mixture.families.scored import (
     SkewedFamily,
     StudentFamily,
 )
-from steadfit.mixture.families.tallied import CategoricalFamily, ZeroInflatedFamily
 
 _MEASURED: tuple[type[Family], ...] = GaussianFamily, SkewedFamily, BoundedFamily
 _OTHERS: tuple[type[Family], ...] = (
@@ -37,23 +37,23 @@ _SMALL_COUNT = 20
 _MANY_ZEROS = 0.15
 
 
-def options_for(
-    column: ColumnReader, values: Array, asked: str | None, follows: Callable[[], bool]
+def candidate_families(
+    column: ColumnReader, values: Array, requested: str | None, is_correlated: Callable[[], bool]
 ) -> Sequence[Family]:
     """The search chooses among these, starting from the first. No value is empty.
 
-    `follows` tells whether the column's amounts follow another column. The zero-inflated family
+    `is_correlated` tells whether its amounts follow another column. The zero-inflated family
     could not hold that correlation, so such a column is taken as a measurement.
     """
-    if asked is not None:
-        _check(column, values, asked)
-    kinds = _likely(column, values) if asked is None else [FAMILIES[asked]]
-    if asked is None and ZeroInflatedFamily in kinds and follows():
+    if requested is not None:
+        _check(column, values, requested)
+    kinds = _plausible_families(column, values) if requested is None else [FAMILIES[requested]]
+    if requested is None and ZeroInflatedFamily in kinds and is_correlated():
         kinds = _MEASURED
     return [option for kind in kinds for option in kind.options(values)]
 
 
-def _likely(column: ColumnReader, values: Array) -> Sequence[type[Family]]:
+def _plausible_families(column: ColumnReader, values: Array) -> Sequence[type[Family]]:
     levels = len(np.unique(values))
     if column.levels is not None:
         return [OrdinalFamily if column.ordered and levels > 2 else CategoricalFamily]
@@ -73,21 +73,21 @@ def _is_whole(values: Array) -> bool:
     return bool((values % 1 == 0).all())
 
 
-def _check(column: ColumnReader, values: Array, asked: str) -> None:
+def _check(column: ColumnReader, values: Array, requested: str) -> None:
     levels, problem = len(np.unique(values)), None
-    if column.levels is not None and asked != "categorical":
-        if not (asked == "ordinal" and column.ordered):
+    if column.levels is not None and requested != "categorical":
+        if not (requested == "ordinal" and column.ordered):
             problem = "text that is not an ordered pandas category"
-    elif asked == "categorical" and levels > MOST_LEVELS:
+    elif requested == "categorical" and levels > MOST_LEVELS:
         problem = f"more than {MOST_LEVELS} different values"
-    elif asked in ("count", "zero_inflated") and values.min() < 0:
+    elif requested in ("count", "zero_inflated") and values.min() < 0:
         problem = "negative values"
-    elif asked == "count" and not _is_whole(values):
+    elif requested == "count" and not _is_whole(values):
         problem = "fractions"
     elif levels == 1:
         problem = "only one value"
     if problem:
         raise SteadfitError(
-            f"Column {quoted(column.name)} cannot be {quoted(asked)}, as it holds {problem}. Leave "
-            "it out of `families=`."
+            f"Column {quoted(column.name)} cannot be {quoted(requested)}, as it holds {problem}. "
+            "Leave it out of `families=`."
         )

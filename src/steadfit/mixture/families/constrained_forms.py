@@ -9,29 +9,29 @@ from steadfit.mixture.families.covariance_forms import DIAGONAL, TIED, Covarianc
 _SHAPE_STEPS = 4
 
 
-class FreeFull(Full):
+class QuantisedFull(Full):
     """Full, for rows whose blur already keeps a very thin direction from deciding the clusters."""
 
     doubts_thin = False
 
 
-def _sizes(covariances: Array) -> Array:
+def _volumes(covariances: Array) -> Array:
     """The geometric mean (k, 1, 1) of each covariance's eigenvalues."""
     return np.exp(np.linalg.slogdet(covariances)[1] / covariances.shape[-1])[:, None, None]
 
 
-class EqualVolume(FreeFull):
+class EqualVolume(QuantisedFull):
     name = "equal_volume"
 
     def constrain(self, covariances: Array, counts: Array) -> Array:
-        sizes = _sizes(covariances)
+        sizes = _volumes(covariances)
         return covariances / sizes * np.average(sizes.ravel(), weights=counts)
 
     def n_parameters(self, k: int, d: int) -> int:
         return super().n_parameters(k, d) - (k - 1)
 
 
-class EqualShape(FreeFull):
+class EqualShape(QuantisedFull):
     """Multiples of one matrix."""
 
     name = "equal_shape"
@@ -47,7 +47,7 @@ class EqualShape(FreeFull):
         return super().n_parameters(1, d) + k - 1
 
 
-class EqualOrientation(FreeFull):
+class EqualOrientation(QuantisedFull):
     """Each has its own variances along the axes of the pooled covariance."""
 
     name = "equal_orientation"
@@ -61,8 +61,8 @@ class EqualOrientation(FreeFull):
         return d * (d - 1) // 2 + k * d
 
 
-FREE = FreeFull()
-MIXED_FORMS: dict[str, CovarianceForm] = {
+QUANTISED_FULL = QuantisedFull()
+MIXED_TYPE_FORMS: dict[str, CovarianceForm] = {
     form.name: form
-    for form in (FREE, EqualVolume(), EqualShape(), EqualOrientation(), TIED, DIAGONAL)
+    for form in (QUANTISED_FULL, EqualVolume(), EqualShape(), EqualOrientation(), TIED, DIAGONAL)
 }

@@ -11,14 +11,19 @@ from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.chunks import Arrays, Rows, add_fields, read_only
 from steadfit.core.types import Array
 from steadfit.mixture.families.factors import CommonFactors
-from steadfit.mixture.families.family import Family, ScoredFamily, TalliedColumns, TalliedFamily
+from steadfit.mixture.families.family import (
+    Family,
+    IndependentFamily,
+    TalliedColumns,
+    TransformedFamily,
+)
 from steadfit.mixture.families.gaussians import Frame
 
 # A wild value's score is held to this, which is safe to square.
 _FARTHEST = 1e100
 
 
-def scores_of(families: dict[int, ScoredFamily], values: Array) -> Array:
+def transform_columns(families: dict[int, TransformedFamily], values: Array) -> Array:
     scores = np.empty((len(values), len(families)))
     with np.errstate(over="ignore"):
         for position, (j, family) in enumerate(families.items()):
@@ -36,12 +41,12 @@ class ColumnEncoding:
     factors: CommonFactors | None = None
 
     @cached_property
-    def scored(self) -> dict[int, ScoredFamily]:
-        return {j: one for j, one in self.families.items() if isinstance(one, ScoredFamily)}
+    def transformed(self) -> dict[int, TransformedFamily]:
+        return {j: one for j, one in self.families.items() if isinstance(one, TransformedFamily)}
 
     @cached_property
-    def tallied(self) -> dict[int, TalliedFamily]:
-        return {j: one for j, one in self.families.items() if isinstance(one, TalliedFamily)}
+    def tallied(self) -> dict[int, IndependentFamily]:
+        return {j: one for j, one in self.families.items() if isinstance(one, IndependentFamily)}
 
     @property
     def tallied_columns(self) -> TalliedColumns:
@@ -50,19 +55,19 @@ class ColumnEncoding:
     @property
     def d(self) -> int:
         """The number of coordinates of a point."""
-        return self.factors.loadings.shape[1] if self.factors else max(len(self.scored), 1)
+        return self.factors.loadings.shape[1] if self.factors else max(len(self.transformed), 1)
 
     def scores(self, values: Array) -> Array:
         """The standardised scores (n, scored columns)."""
         with np.errstate(over="ignore"):
-            scores = self.frame.standardise(scores_of(self.scored, values))
+            scores = self.frame.standardise(transform_columns(self.transformed, values))
         return scores.clip(-_FARTHEST, _FARTHEST)
 
     def points(self, scores: Array) -> Array:
         """EM needs a coordinate, so a table of categories alone gets one that is always 0."""
         if self.factors:
             return self.factors.project(scores)
-        return scores if self.scored else np.zeros((len(scores), 1))
+        return scores if self.transformed else np.zeros((len(scores), 1))
 
     def statistics(self, values: Array) -> Array | None:
         each = [family.statistics(values[:, j]) for j, family in self.tallied.items()]
@@ -74,7 +79,7 @@ class ColumnEncoding:
 
     def log_jacobian(self, values: Array) -> Array:
         """What turns each encoded row's log density into one in the user's units."""
-        total = ~np.isnan(values[:, list(self.scored)]) @ np.log(self.frame.scale)
+        total = ~np.isnan(values[:, list(self.transformed)]) @ np.log(self.frame.scale)
         for j, family in self.families.items():
             total += np.where(np.isnan(values[:, j]), 0.0, family.log_jacobian(values[:, j]))
         if self.factors:
@@ -82,7 +87,7 @@ class ColumnEncoding:
         return total
 
 
-class ScoredRows(Rows):
+class EncodedRows(Rows):
     """Rows (values, weights) that each pass encodes anew, as the statistics of a table's categories
     would take several times its memory. The weights are divided by `unit`."""
 

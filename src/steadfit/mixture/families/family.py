@@ -38,7 +38,7 @@ class Family(ABC):
         return self.name
 
 
-class ScoredFamily(Family):
+class TransformedFamily(Family):
     #: How many of its parameters are fitted, for the ranking to charge.
     n_fitted: ClassVar[int] = 0
 
@@ -52,7 +52,7 @@ class ScoredFamily(Family):
         return float(np.sqrt(np.average(widths**2, weights=counts**2)))
 
 
-class TalliedFamily(Family):
+class IndependentFamily(Family):
     @property
     @abstractmethod
     def width(self) -> int:
@@ -74,9 +74,9 @@ class TalliedFamily(Family):
 class TalliedColumns(NamedTuple):
     """Tallied families whose statistics lie side by side."""
 
-    families: tuple[TalliedFamily, ...] = ()
+    families: tuple[IndependentFamily, ...] = ()
 
-    def spans(self) -> Iterator[tuple[TalliedFamily, slice]]:
+    def spans(self) -> Iterator[tuple[IndependentFamily, slice]]:
         end = 0
         for family in self.families:
             yield family, slice(end, end := end + family.width)

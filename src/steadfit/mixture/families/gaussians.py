@@ -118,13 +118,13 @@ class Frame:
         return cls(np.arange(d), np.zeros(d), np.ones(d))
 
     @classmethod
-    def around(cls, mixture: Gaussians, dtype: FloatType) -> Self:
+    def for_mixture(cls, mixture: Gaussians, dtype: FloatType) -> Self:
         """A frame that suits a finished model, for rows of this float type."""
         centre = mixture.means[mixture.weights.argmax()]
         spread = np.sqrt(mixture.weights @ mixture.variances)
-        return cls(np.arange(mixture.d), centre, 1 / spread).exact_in(dtype)
+        return cls(np.arange(mixture.d), centre, 1 / spread).rounded_to(dtype)
 
-    def exact_in(self, dtype: FloatType) -> Self:
+    def rounded_to(self, dtype: FloatType) -> Self:
         """Rounded to numbers of this float type, so that its kernels use the very same frame."""
         info = np.finfo(dtype)
         scale = self.scale.clip(info.tiny, info.max).astype(dtype).astype(float)
@@ -142,18 +142,18 @@ class Frame:
     def standardise(self, x: Array) -> Array:
         return (x[:, self.columns] - self.shift) * self.scale
 
-    def enter(self, mixture: Gaussians) -> Gaussians:
+    def transform(self, mixture: Gaussians) -> Gaussians:
         """A mixture of all the table's columns, as one of the frame's."""
         form = mixture.form
-        covariances = self.enter_covariances(form, mixture.covariances)
+        covariances = self.transform_covariances(form, mixture.covariances)
         return Gaussians(
             form.scaled(self.scale), mixture.weights, self.standardise(mixture.means), covariances
         )
 
-    def enter_covariances(self, form: CovarianceForm, covariances: Array) -> Array:
+    def transform_covariances(self, form: CovarianceForm, covariances: Array) -> Array:
         return form.select(covariances, self.columns) * form.outer(self.scale)
 
-    def leave(self, mixture: Gaussians) -> Gaussians:
+    def inverse_transform(self, mixture: Gaussians) -> Gaussians:
         """A mixture of the frame's columns, in the user's units."""
         form = FORMS[mixture.form.name]
         covariances = mixture.covariances / form.outer(self.scale)

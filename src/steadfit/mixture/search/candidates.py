@@ -24,10 +24,10 @@ from steadfit.mixture.families.gaussians import Frame
 from steadfit.mixture.search import split_merge
 from steadfit.mixture.search.ranking import FEWEST_ROWS, CandidateMixture
 from steadfit.mixture.search.sample import SearchSample
-from steadfit.mixture.search.steps import steps_from
+from steadfit.mixture.search.steps import make_steps
 
 # Degrees of freedom, from very heavy tails to none. Starts use the first, as it is the safest.
-TAILS = (4.0, 12.0, math.inf)
+DOF_GRID = (4.0, 12.0, math.inf)
 # EM on a candidate stops at this gain in log-likelihood for each cell, or after this many steps.
 _TOLERANCE, _MOST_STEPS = 1e-4, 60
 _STEPS_BETWEEN_PRIORS = 6  # Learning the prior costs about as much as a step or two.
@@ -46,17 +46,17 @@ class MixtureSearch:
 
     sample: SearchSample
     form: CovarianceForm
-    tails: tuple[float, ...] = TAILS
+    dof_grid: tuple[float, ...] = DOF_GRID
     fewest_rows: float = FEWEST_ROWS
 
     @cached_property
-    def _whole(self) -> Moments:
+    def _overall_moments(self) -> Moments:
         return self.sample.moments_of(np.ones((1, len(self.sample.points))), self.form)
 
-    def refine(self, moments: Moments, tail: float, tol: float = _TOLERANCE) -> CandidateMixture:
+    def fit_em(self, moments: Moments, tail: float, tol: float = _TOLERANCE) -> CandidateMixture:
         """EM from these moments, with the prior learned anew every few steps."""
         sample, previous = self.sample, -math.inf
-        steps = steps_from(sample, self.form, moments, tail)
+        steps = make_steps(sample, self.form, moments, tail)
         settled = tol * moments.total * sample.n_columns
         for step in range(_MOST_STEPS):
             stop_if_cancelled()
@@ -69,16 +69,16 @@ class MixtureSearch:
 
     @cached_property
     def one_gaussian(self) -> CandidateMixture:
-        return self.refine(self._whole, math.inf)
+        return self.fit_em(self._overall_moments, math.inf)
 
     def single(self) -> CandidateMixture:
         """The best fit with one component."""
-        if math.inf in self.tails:
-            return self.retail(self.one_gaussian)
-        return self.retail(self.refine(self._whole, self.tails[-1]))
+        if math.inf in self.dof_grid:
+            return self.select_dof(self.one_gaussian)
+        return self.select_dof(self.fit_em(self._overall_moments, self.dof_grid[-1]))
 
-    def from_cells(self, cells: Moments, tail: float | None = None) -> CandidateMixture:
-        return self.refine(cells.blurred(self.form, self.sample.blur), tail or self.tails[0])
+    def fit_partition(self, cells: Moments, tail: float | None = None) -> CandidateMixture:
+        return self.fit_em(cells.blurred(self.form, self.sample.blur), tail or self.dof_grid[0])
 
     def start(self, k: int, whitened: bool, rng: Generator) -> CandidateMixture:
         """From k-means on standardised columns or, for clusters that lie side by side like
@@ -86,22 +86,26 @@ class MixtureSearch:
         sample, data, form = self.sample, self.sample.data, self.form
         points, metric = sample.features, np.ones(sample.features.shape[1])
         if whitened and form.dense:
-            prior = learn_prior(form, self._whole)[0]
-            whole = maximise(form, self._whole, Safeguards(prior, 1e-9, 0.0, None, sample.tallied))
+            prior = learn_prior(form, self._overall_moments)[0]
+            whole = maximise(
+                form, self._overall_moments, Safeguards(prior, 1e-9, 0.0, None, sample.tallied)
+            )
             points, metric = sample.points, whole.covariances[0]
         else:
             data, form = replace(data, frame=Frame.identity(len(metric))), DIAGONAL
         rows = greedy_plus_plus(form.whiten(form.factors(metric), points), sample.weights, k, rng)
         centres = nearest_centre(points[rows], form, metric)
         if sample.statistics is None:
-            return self.from_cells(k_means(data, centres, _K_MEANS_STEPS, self.form))
+            return self.fit_partition(k_means(data, centres, _K_MEANS_STEPS, self.form))
         centres = replace(centres, means=k_means(data, centres, _K_MEANS_STEPS, form).means)
         labels = data.evaluator(centres).scores(sample.features).labels
-        return self.from_shares(labels == np.arange(k)[:, None])
+        return self.fit_responsibilities(labels == np.arange(k)[:, None])
 
-    def from_shares(self, shares: Array, tail: float | None = None) -> CandidateMixture:
+    def fit_responsibilities(self, resp: Array, tail: float | None = None) -> CandidateMixture:
         """From the points' shares (k, n) in the components, some of which may have none."""
-        return self.refine(self.sample.moments_of(shares + 1e-12, self.form), tail or self.tails[0])
+        return self.fit_em(
+            self.sample.moments_of(resp + 1e-12, self.form), tail or self.dof_grid[0]
+        )
 
     def starts(
         self, k: int, count: int, rng: Generator, workers: Workers
@@ -112,13 +116,13 @@ class MixtureSearch:
             return [self.start(*task) for task in tasks]
         return workers.map(lambda task: self.start(*task), tasks)
 
-    def retail(self, candidate: CandidateMixture) -> CandidateMixture:
+    def select_dof(self, candidate: CandidateMixture) -> CandidateMixture:
         """The same clusters with the tails that suit them best."""
-        position = self.tails.index(candidate.mixture.tail)
-        for others in (self.tails[position + 1 :], self.tails[:position][::-1]):
+        position = self.dof_grid.index(candidate.mixture.tail)
+        for others in (self.dof_grid[position + 1 :], self.dof_grid[:position][::-1]):
             best = candidate
             for tail in others:
-                rival = self.refine(best.moments, tail)
+                rival = self.fit_em(best.moments, tail)
                 if rival.evidence <= best.evidence:
                     break
                 best = rival
@@ -126,32 +130,34 @@ class MixtureSearch:
                 return best
         return candidate
 
-    def larger(self, candidate: CandidateMixture, count: int) -> Iterable[CandidateMixture]:
+    def fit_splits(self, candidate: CandidateMixture, count: int) -> Iterable[CandidateMixture]:
         for moments in split_merge.splits(self.sample, candidate.mixture, candidate.moments, count):
-            yield self.refine(moments, candidate.mixture.tail)
+            yield self.fit_em(moments, candidate.mixture.tail)
 
-    def smaller(self, candidate: CandidateMixture, count: int) -> Iterable[CandidateMixture]:
+    def fit_merges(self, candidate: CandidateMixture, count: int) -> Iterable[CandidateMixture]:
         for moments in split_merge.merges(candidate.mixture, candidate.moments, count):
-            yield self.refine(moments, candidate.mixture.tail)
+            yield self.fit_em(moments, candidate.mixture.tail)
 
-    def layered(self, candidate: CandidateMixture) -> Iterable[CandidateMixture]:
+    def fit_scale_splits(self, candidate: CandidateMixture) -> Iterable[CandidateMixture]:
         """Gaussians, with one more component in place of one component's heavy tails."""
-        for moments in split_merge.layers(self.sample, candidate.mixture, candidate.moments):
-            yield self.refine(moments, math.inf, tol=0)  # EM creeps where components overlap
+        for moments in split_merge.scale_splits(self.sample, candidate.mixture, candidate.moments):
+            yield self.fit_em(moments, math.inf, tol=0)  # EM creeps where components overlap
 
-    def improve(self, candidate: CandidateMixture) -> CandidateMixture:
+    def split_and_merge(self, candidate: CandidateMixture) -> CandidateMixture:
         """Split one component and merge two, for as long as that gains evidence."""
         margin = _LEAST_GAIN_A_COLUMN * candidate.mixture.d + _LEAST_GAIN_A_ROW * self.sample.total
-        candidate, bar = self.retail(candidate), -math.inf
+        candidate, bar = self.select_dof(candidate), -math.inf
         while candidate.k > 1:
             rivals = (
                 rival
-                for larger in self.larger(candidate, _SPLITS_TRIED)
-                for rival in self.smaller(larger, _MERGES_TRIED)
+                for larger in self.fit_splits(candidate, _SPLITS_TRIED)
+                for rival in self.fit_merges(larger, _MERGES_TRIED)
             )
             # A change of tails can lower the merit. The bar never falls, so the search must end.
-            bar = max(bar, candidate.merit) + margin
-            if (better := next((one for one in rivals if one.merit > bar), None)) is None:
+            bar = max(bar, candidate.penalised_evidence) + margin
+            if (
+                better := next((one for one in rivals if one.penalised_evidence > bar), None)
+            ) is None:
                 break
-            candidate, bar = self.retail(better), better.merit
+            candidate, bar = self.select_dof(better), better.penalised_evidence
         return candidate

@@ -25,7 +25,9 @@ def choose_form(
     """
 
     def in_form(form: CovarianceForm, start: Gaussians) -> CandidateMixture:
-        return MixtureSearch(sample, form).from_cells(sample.data.partition(start, form), math.inf)
+        return MixtureSearch(sample, form).fit_partition(
+            sample.data.partition(start, form), math.inf
+        )
 
     counts = sample.data.moments(starts[0]).counts
     supported = [form for form in forms if _has_rows_for(form, counts, starts[0].d)] or forms

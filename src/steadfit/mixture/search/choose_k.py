@@ -6,7 +6,7 @@ from numpy.random import Generator
 
 from steadfit.core.compute.threads import Workers
 from steadfit.mixture.search.candidates import MixtureSearch
-from steadfit.mixture.search.ranking import CandidateMixture, CountScan, best_of
+from steadfit.mixture.search.ranking import CandidateMixture, Ranking, best_candidate
 
 # The numbers of components that are scored on each side of the best.
 _NEIGHBOURS = 3
@@ -15,55 +15,61 @@ _LEAST_PROBE = 32
 _ROWS_A_PROBED_COMPONENT = 8
 
 
-def scan_counts(
+def select_component_count(
     search: MixtureSearch,
     most: int,
     rng: Generator,
     workers: Workers,
     least_probe: int = _LEAST_PROBE,
     known: Sequence[CandidateMixture] = (),
-) -> CountScan:
+) -> Ranking:
     """Fresh starts at k = 2, 4, 8... find the region, and splits and merges the best k in it."""
-    scan = CountScan((search.single(), *known))
+    ranking = Ranking((search.single(), *known))
     k, largest = 2, min(most, len(search.sample.points) // _ROWS_A_PROBED_COMPONENT)
-    while k <= largest and k <= max(least_probe, 2 * scan.best.k):
-        scan = scan.including(search.retail(best_of(search.starts(k, 2, rng, workers))))
+    while k <= largest and k <= max(least_probe, 2 * ranking.best.k):
+        ranking = ranking.extended(
+            search.select_dof(best_candidate(search.starts(k, 2, rng, workers)))
+        )
         k *= 2
     # Only a good fit tells whether the tails are heavy, so the cost may change once.
-    scan = _climb(search, scan.charged_for(scan.best), most)
-    revised = scan.charged_for(scan.best)
-    return scan if revised.component_cost == scan.component_cost else _climb(search, revised, most)
+    ranking = _hill_climb(search, ranking.with_tail_penalty(ranking.best), most)
+    revised = ranking.with_tail_penalty(ranking.best)
+    return (
+        ranking
+        if revised.component_cost == ranking.component_cost
+        else _hill_climb(search, revised, most)
+    )
 
 
-def _climb(search: MixtureSearch, scan: CountScan, most: int) -> CountScan:
+def _hill_climb(search: MixtureSearch, ranking: Ranking, most: int) -> Ranking:
     """Walk outward from the best candidate and improve it, until neither finds a better one."""
     walked: set[CandidateMixture] = set()
     improved: set[int] = set()
     while True:
-        best = scan.best
+        best = ranking.best
         if best not in walked:
             walked.add(best)
-            scan = scan.including(*_walk(search, best, most, scan.criterion))
+            ranking = ranking.extended(*_walk_neighbours(search, best, most, ranking.icl))
         elif best.k not in improved:
             improved.add(best.k)
-            scan = scan.including(search.improve(best))
+            ranking = ranking.extended(search.split_and_merge(best))
         else:
-            return scan
+            return ranking
 
 
-def _walk(
+def _walk_neighbours(
     search: MixtureSearch,
     origin: CandidateMixture,
     most: int,
     score: Callable[[CandidateMixture], float],
 ) -> Iterator[CandidateMixture]:
     """Candidates with fewer and then with more components, until a few in a row are no better."""
-    for step, end in ((search.smaller, 1), (search.larger, most)):
+    for step, end in ((search.fit_merges, 1), (search.fit_splits, most)):
         current, peak, misses = origin, score(origin), 0
         while misses < _NEIGHBOURS and current.k != end and (options := list(step(current, 2))):
             current = max(options, key=score)
             if misses == 0:
-                current = max(current, search.retail(current), key=score)
+                current = max(current, search.select_dof(current), key=score)
             yield current
             misses = 0 if score(current) > peak else misses + 1
             peak = max(peak, score(current))

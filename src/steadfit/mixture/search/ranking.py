@@ -78,7 +78,7 @@ class CandidateMixture:
         )
 
     @property
-    def merit(self) -> float:
+    def penalised_evidence(self) -> float:
         """What ranks candidates of one k. Evidence is inexact where clusters are not Gaussian, so
         there a close call goes to the candidate with no component inside another."""
         if self.mixture.tail == math.inf:
@@ -86,48 +86,48 @@ class CandidateMixture:
         return self.evidence - _NESTING_DOUBT * min(self.nested_rows / _DOUBTFUL_ROWS, 1)
 
 
-def best_of(candidates: Iterable[CandidateMixture]) -> CandidateMixture:
-    return max(candidates, key=lambda candidate: candidate.merit)
+def best_candidate(candidates: Iterable[CandidateMixture]) -> CandidateMixture:
+    return max(candidates, key=lambda candidate: candidate.penalised_evidence)
 
 
 @dataclass(frozen=True, eq=False)
-class CountScan:
+class Ranking:
     """Every candidate that was fitted, and what heavy tails add to the cost of each component."""
 
     candidates: tuple[CandidateMixture, ...]
-    surcharge: float = 0.0
+    tail_penalty: float = 0.0
 
     @property
     def component_cost(self) -> float:
-        return _COMPONENT_COST + self.surcharge
+        return _COMPONENT_COST + self.tail_penalty
 
-    def criterion(self, candidate: CandidateMixture) -> float:
+    def icl(self, candidate: CandidateMixture) -> float:
         charges = _ENTROPY_SHARE * candidate.moments.entropy + self.component_cost * candidate.k
         return candidate.evidence - charges - _NESTED_ROW_COST * candidate.nested_rows
 
     @property
     def best(self) -> CandidateMixture:
-        return max(self.candidates, key=self.criterion)
+        return max(self.candidates, key=self.icl)
 
     def scores(self) -> dict[int, float]:
         """The best score for each k that was tried, less the best of all."""
-        ranked = sorted(self.candidates, key=lambda one: (one.k, self.criterion(one)))
-        top = self.criterion(self.best)
-        return {one.k: self.criterion(one) - top for one in ranked}
+        ranked = sorted(self.candidates, key=lambda one: (one.k, self.icl(one)))
+        top = self.icl(self.best)
+        return {one.k: self.icl(one) - top for one in ranked}
 
     def rivals(self) -> list[CandidateMixture]:
         """The best candidate of each other k that scores almost as well as the best of all."""
-        by_k = {one.k: one for one in sorted(self.candidates, key=self.criterion)}
-        bar = self.criterion(by_k.pop(self.best.k)) - _RIVAL_SCORE
-        return [one for one in by_k.values() if self.criterion(one) > bar]
+        by_k = {one.k: one for one in sorted(self.candidates, key=self.icl)}
+        bar = self.icl(by_k.pop(self.best.k)) - _RIVAL_SCORE
+        return [one for one in by_k.values() if self.icl(one) > bar]
 
-    def charged_for(self, candidate: CandidateMixture) -> "CountScan":
+    def with_tail_penalty(self, candidate: CandidateMixture) -> "Ranking":
         """With a higher cost for components, if this candidate's heavy tails show that the clusters
         are not Gaussian. Evidence then flatters small ones, so each mean pays BIC's price again."""
         if candidate.mixture.tail == math.inf:
-            return CountScan(self.candidates)
+            return Ranking(self.candidates)
         price = _MEAN_PRICE * candidate.mixture.d * math.log(max(candidate.moments.total, 1))
-        return CountScan(self.candidates, price)
+        return Ranking(self.candidates, price)
 
-    def including(self, *candidates: CandidateMixture) -> "CountScan":
-        return CountScan(self.candidates + candidates, self.surcharge)
+    def extended(self, *candidates: CandidateMixture) -> "Ranking":
+        return Ranking(self.candidates + candidates, self.tail_penalty)

@@ -55,14 +55,14 @@ class Redundancy:
         """A mixture of the kept columns, as one of all columns in the user's units."""
         form, covariances = mixture.form, mixture.covariances
         if not self.noise.any():
-            return self.frame.leave(mixture)
+            return self.frame.inverse_transform(mixture)
         if form.dense:
             covariances = self.loadings @ covariances @ self.loadings.T
         else:
             covariances = covariances @ self.loadings.T**2
         means = mixture.means @ self.loadings.T + self.intercepts
         covariances = covariances + form.of_variances(self.noise)
-        return self.frame.leave(Gaussians(form, mixture.weights, means, covariances))
+        return self.frame.inverse_transform(Gaussians(form, mixture.weights, means, covariances))
 
 
 def find_redundancy(
@@ -76,10 +76,10 @@ def find_redundancy(
 
     `least_variance` is in the user's units.
     """
-    frame, d = sample.frame, len(sample.steps)
+    frame, d = sample.frame, len(sample.resolutions)
     constant = np.ptp(sample.points, axis=0) == 0
     precision = _ROUNDINGS * np.finfo(sample.dtype).eps * (1 + np.abs(frame.shift * frame.scale))
-    dependent = _dependent(sample.points[sample.complete], ~constant, precision)
+    dependent = _find_dependent(sample.points[sample.complete], ~constant, precision)
     aside = (constant & drop_constant & ~constant.all()) | (dependent & drop_dependent)
     loadings, intercepts = np.zeros((d, 0)), np.where(aside & constant, sample.points[0], 0.0)
     if aside.any():
@@ -96,7 +96,7 @@ def find_redundancy(
     return Redundancy(frame, constant, dependent, loadings, intercepts, noise)
 
 
-def suited_form(form: CovarianceForm, sample: SearchSample) -> CovarianceForm:
+def adapt_form(form: CovarianceForm, sample: SearchSample) -> CovarianceForm:
     """The form for this sample's columns.
 
     A column such as a rounded total is all but a function of earlier ones. The prior must not pull
@@ -113,7 +113,7 @@ def suited_form(form: CovarianceForm, sample: SearchSample) -> CovarianceForm:
     return form.sheared(np.where(shares[:, None] < _THIN, residuals, np.eye(d)))
 
 
-def _dependent(rows: Array, varying: Array, precision: Array) -> Array:
+def _find_dependent(rows: Array, varying: Array, precision: Array) -> Array:
     dependent = np.zeros(len(varying), bool)
     if len(rows) >= varying.sum() + _SPARE_ROWS and varying.any():
         centred = rows[:, varying] - rows[:, varying].mean(axis=0)

@@ -52,7 +52,7 @@ class SearchSample:
     weights: Array
     unit: float
     #: Each column's resolution (d,): the step to which it seems to be rounded, or 0.
-    steps: Array
+    resolutions: Array
     #: Each point's distance to its `DENSITY_NEIGHBOUR`.
     spacing: Array
     #: Whether each point had no empty cell.
@@ -75,7 +75,7 @@ class SearchSample:
 
     @property
     def n_columns(self) -> int:
-        return len(self.steps) + len(self.tallied.families)
+        return len(self.resolutions) + len(self.tallied.families)
 
     @cached_property
     def features(self) -> Array:
@@ -88,20 +88,20 @@ class SearchSample:
         return self.data.evaluator(mixture).scores(self.features, by_component)
 
     def moments_of(
-        self, shares: Array, form: CovarianceForm, rows: Array | slice = slice(None)
+        self, resp: Array, form: CovarianceForm, rows: Array | slice = slice(None)
     ) -> Moments:
-        """Of groups to which these rows belong by `shares` (groups, rows), with their blur."""
-        shares = shares * self.weights[rows]
-        moments = weighted_moments(self.points[rows], shares, form).blurred(form, self.blur)
+        """Of groups to which these rows belong by `resp` (groups, rows), with their blur."""
+        resp = resp * self.weights[rows]
+        moments = weighted_moments(self.points[rows], resp, form).blurred(form, self.blur)
         if self.statistics is None:
             return moments
-        return replace(moments, tallies=shares @ self.statistics[rows])
+        return replace(moments, tallies=resp @ self.statistics[rows])
 
     @cached_property
     def blur(self) -> Array:
         """The variance that rounding hides. It is twice that of an even spread over one step, at
         which splitting a cluster by a 0/1 column would gain as much as it costs."""
-        return self.steps**2 / 6
+        return self.resolutions**2 / 6
 
     @cached_property
     def data(self) -> FramedRows:
@@ -113,7 +113,7 @@ class SearchSample:
             self,
             frame=self.frame.take(positions),
             points=read_only(self.points[:, positions]),
-            steps=self.steps[positions],
+            resolutions=self.resolutions[positions],
         )
 
     def of_rows(self, rows: Array) -> "SearchSample":
@@ -152,7 +152,7 @@ def draw_sample(
         raise SteadfitError(
             "Too few rows have both a value and a weight. Keep those (`DataFrame.query`)."
         )
-    frame = robust_frame(x)
+    frame = robust_standardiser(x)
     points = fill_gaps(frame.standardise(x).clip(-1e100, 1e100))
     heavy = np.zeros(len(x), bool)
     if screen:
@@ -160,18 +160,28 @@ def draw_sample(
         if (kept := ~isolated).sum() >= k:
             x, weights, points, heavy = x[kept], weights[kept], points[kept], heavy[kept]
     filled = np.where(np.isnan(x), points / frame.scale + frame.shift, x)
-    frame = _standard_frame(filled, frame).exact_in(dtype)
+    frame = _moment_standardiser(filled, frame).rounded_to(dtype)
     points = read_only(frame.standardise(filled))
-    steps = np.array([resolution(column) for column in x.T]) * frame.scale
+    resolutions = np.array([resolution(column) for column in x.T]) * frame.scale
     neighbours = np.ones((len(points), 2))
     if screen:
         neighbours = neighbour_distances(points, points, DENSITY_NEIGHBOUR + 1)
-    counted, unit, histogram = count_observations(points, steps, weights, heavy, one_each)
+    counted, unit, histogram = count_observations(points, resolutions, weights, heavy, one_each)
     complete = np.isnan(x).sum(axis=1) == 0
     drawn, spacing = np.ones(len(x), bool), neighbours[:, -1]
     counted, partial = read_only(counted), size < rows.n_rows
     return SearchSample(
-        frame, points, counted, unit, steps, spacing, complete, drawn, partial, histogram, dtype
+        frame,
+        points,
+        counted,
+        unit,
+        resolutions,
+        spacing,
+        complete,
+        drawn,
+        partial,
+        histogram,
+        dtype,
     )
 
 
@@ -185,7 +195,7 @@ def distinct_rows(x: Array, weights: Array) -> tuple[Array, Array]:
     return np.where(np.isinf(x[firsts]), np.nan, x[firsts]), np.add.reduceat(weights, firsts)
 
 
-def robust_frame(x: Array) -> Frame:
+def robust_standardiser(x: Array) -> Frame:
     """Centres and spreads that a tenth of the rows, however wild, cannot move far."""
     shift, spread = np.zeros(x.shape[1]), np.ones(x.shape[1])
     for j, column in enumerate(x.T):
@@ -198,7 +208,7 @@ def robust_frame(x: Array) -> Frame:
     return Frame(np.arange(x.shape[1]), shift, 1 / spread)
 
 
-def _standard_frame(x: Array, robust: Frame) -> Frame:
+def _moment_standardiser(x: Array, robust: Frame) -> Frame:
     points = robust.standardise(x).clip(-1e100, 1e100)
     spread = points.std(axis=0)
     shift = robust.shift + points.mean(axis=0) / robust.scale
@@ -217,17 +227,17 @@ def find_isolated(points: Array, weights: Array) -> tuple[Array, Array]:
     return isolated & ~heavy, heavy
 
 
-def _fills_a_grid(points: Array, steps: Array) -> bool:
+def _fills_a_grid(points: Array, resolutions: Array) -> bool:
     """Whether rows fill a coarse grid, so that equal ones are a coincidence and not copies."""
     varying = np.ptp(points, axis=0) > 0
-    if not (varying.any() and steps[varying].all()):
+    if not (varying.any() and resolutions[varying].all()):
         return False
-    cells = points[:, varying] / steps[varying]
+    cells = points[:, varying] / resolutions[varying]
     return bool(np.median(neighbour_distances(cells[::8], cells, 2)[:, 1]) < 1.5)
 
 
 def count_observations(
-    points: Array, steps: Array, weights: Array, heavy: Array, one_each: bool
+    points: Array, resolutions: Array, weights: Array, heavy: Array, one_each: bool
 ) -> tuple[Array, float, bool]:
     """Weights as counts of independent observations, the weight of one, and whether the rows are a
     histogram's shares. `one_each` is whether no row of the table repeats another.
@@ -235,12 +245,12 @@ def count_observations(
     A copy of a row is no new evidence, and a component would collapse onto a row that counted
     many times. So no row counts more than once, unless rounding explains the repeats.
     """
-    if one_each and weights.min() < 1 and len(steps) and _fills_a_grid(points, steps):
+    if one_each and weights.min() < 1 and len(resolutions) and _fills_a_grid(points, resolutions):
         # Each row of a histogram was seen at least once, whatever its shares add up to.
         unit = min(max(weights.min(), weights.sum() / _MOST_READINGS), weights.mean(), 1.0)
         return weights / unit, float(unit), True
-    natural = (weights == 1).all() or len(points) < _FEW_DISTINCT or not len(steps)
-    if natural or _fills_a_grid(points, steps):
+    natural = (weights == 1).all() or len(points) < _FEW_DISTINCT or not len(resolutions)
+    if natural or _fills_a_grid(points, resolutions):
         unit = min(float(weights.mean()), 1.0)
         return weights / unit, unit, False
     unit = float(np.quantile(weights, 0.9, method="lower"))

@@ -31,20 +31,20 @@ def splits(
     for c in range(mixture.k):
         rows = np.flatnonzero(scores.labels == c)
         if len(rows) >= 2:
-            found = _cuts(sample, rows, mixture, c, math.ceil(count / mixture.k))
+            found = _best_cuts(sample, rows, mixture, c, math.ceil(count / mixture.k))
             cuts += [(gain, c, rows, side) for gain, side in found]
     for _, c, rows, side in sorted(cuts, key=lambda cut: -cut[0])[:count]:
-        yield _divided(sample, mixture, moments, c, rows, side)
+        yield _split_component(sample, mixture, moments, c, rows, side)
     if len(sample.points) > 4 * DENSITY_NEIGHBOUR:
         centre = _densest_excess(sample, scores.log_density, scores.nearest)
         c = int(scores.labels[centre])
         rows = np.flatnonzero(scores.labels == c)
         distances = np.linalg.norm(sample.points[rows] - sample.points[centre], axis=1)
         if not (side := distances <= 2 * sample.spacing[centre]).all():
-            yield _divided(sample, mixture, moments, c, rows, side)
+            yield _split_component(sample, mixture, moments, c, rows, side)
 
 
-def layers(sample: SearchSample, mixture: Gaussians, moments: Moments) -> Iterator[Moments]:
+def scale_splits(sample: SearchSample, mixture: Gaussians, moments: Moments) -> Iterator[Moments]:
     """Each component parted into a narrow one and a wide one about the same centre."""
     scores = sample.scores(mixture)
     for c in range(mixture.k):
@@ -52,7 +52,7 @@ def layers(sample: SearchSample, mixture: Gaussians, moments: Moments) -> Iterat
         if len(rows) >= 4 * _FEWEST_ROWS:
             inner = scores.log_density[rows] > np.quantile(scores.log_density[rows], 0.25)
             if inner.any():
-                yield _divided(sample, mixture, moments, c, rows, inner)
+                yield _split_component(sample, mixture, moments, c, rows, inner)
 
 
 def sharpest_cut(sample: SearchSample) -> Array:
@@ -69,17 +69,19 @@ def _densest_excess(sample: SearchSample, log_density: Array, nearest: Array) ->
     return int(np.where(nearest <= np.quantile(nearest, 0.95), excess, -np.inf).argmax())
 
 
-def _cuts(
+def _best_cuts(
     sample: SearchSample, rows: Array, mixture: Gaussians, c: int, count: int
 ) -> list[tuple[float, Array]]:
     """The best cuts of a component's rows by a plane: the gain, and which side each row is on."""
     deviations = sample.points[rows] - mixture.means[c]
     stride = 1 + len(rows) // _CUT_ROWS
-    directions, blur = _directions(deviations[::stride], mixture, c), sample.blur
+    directions, blur = _projection_directions(deviations[::stride], mixture, c), sample.blur
     if sample.statistics is not None:  # Categories join in through the widest axis of everything.
         width = sample.statistics.shape[1]
         deviations = sample.features[rows] - sample.features[rows].mean(axis=0)
-        directions = np.c_[np.pad(directions, ((0, width), (0, 0))), _widest(deviations[::stride])]
+        directions = np.c_[
+            np.pad(directions, ((0, width), (0, 0))), _principal_axis(deviations[::stride])
+        ]
         blur = np.r_[blur, np.full(width, 1 / 6)]
     gains, thresholds = _best_thresholds(deviations[::stride] @ directions, blur @ directions**2)
     weight = sample.weights[rows].sum()
@@ -91,13 +93,13 @@ def _cuts(
     return found
 
 
-def _directions(deviations: Array, mixture: Gaussians, c: int) -> Array:
+def _projection_directions(deviations: Array, mixture: Gaussians, c: int) -> Array:
     """Columns (d, m) along which the rows may fall into two groups.
 
     These are the table's own columns and the widest axis, and for a covariance matrix also the
     directions of least kurtosis (two equal groups) and of most skew (a small group to one side).
     """
-    directions = [*np.eye(mixture.d), _widest(deviations)]
+    directions = [*np.eye(mixture.d), _principal_axis(deviations)]
     if mixture.form.dense:
         factor = mixture.factors[c]
         white = deviations @ factor.T
@@ -107,7 +109,7 @@ def _directions(deviations: Array, mixture: Gaussians, c: int) -> Array:
     return np.array(directions).T
 
 
-def _widest(deviations: Array) -> Array:
+def _principal_axis(deviations: Array) -> Array:
     widest = deviations[np.argmax((deviations**2).sum(axis=1))]
     for _ in range(8):  # power iteration
         widest = deviations.T @ (deviations @ widest)
@@ -138,10 +140,12 @@ def _best_thresholds(projections: Array, blur: Array) -> tuple[Array, Array]:
 _GAUSSIAN_LOSS = math.log(2) + 0.5 * math.log(1 - 2 / math.pi)
 
 
-def _divided(
+def _split_component(
     sample: SearchSample, mixture: Gaussians, moments: Moments, c: int, rows: Array, side: Array
 ) -> Moments:
-    return _replaced(moments, [c], sample.moments_of(np.array([side, ~side]), mixture.form, rows))
+    return _replace_components(
+        moments, [c], sample.moments_of(np.array([side, ~side]), mixture.form, rows)
+    )
 
 
 def merges(mixture: Gaussians, moments: Moments, count: int) -> Iterator[Moments]:
@@ -169,10 +173,10 @@ def merges(mixture: Gaussians, moments: Moments, count: int) -> Iterator[Moments
         scatter = moments.scatter[both].sum(axis=0) + between[pair]
         tallies = None if moments.tallies is None else moments.tallies[both].sum(axis=0)[None]
         one = Moments(total[pair, None], mean[None], scatter[None], -math.inf, 0.0, tallies)
-        yield _replaced(moments, both, one)
+        yield _replace_components(moments, both, one)
 
 
-def _replaced(moments: Moments, removed: list[int], new: Moments) -> Moments:
+def _replace_components(moments: Moments, removed: list[int], new: Moments) -> Moments:
     kept = [c for c in range(len(moments.counts)) if c not in removed]
     edited: dict[str, Any] = {
         name: np.concatenate([old[kept], getattr(new, name)])

@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.types import Array
-from steadfit.mixture.checked import CheckedSettings, GivenStart
+from steadfit.mixture.checked import CheckedSettings, StartingValues
 from steadfit.mixture.em.e_step import FramedRows, Moments
 from steadfit.mixture.em.seeding import (
     SEEDINGS,
@@ -22,7 +22,7 @@ from steadfit.mixture.families.gaussians import Frame, Gaussians
 from steadfit.mixture.search.sample import SearchSample
 
 
-def first_cells(
+def initial_partition(
     data: FramedRows,
     sample: SearchSample,
     settings: CheckedSettings,
@@ -45,7 +45,7 @@ def first_cells(
 
 def _unit_lengths(sample: SearchSample, settings: CheckedSettings) -> Array:
     """The length in the frame, along each column, that k-means counts as a distance of 1."""
-    return sample.frame.scale if settings.euclidean else np.ones(len(sample.steps))
+    return sample.frame.scale if settings.euclidean else np.ones(len(sample.resolutions))
 
 
 def count_from_threshold(sample: SearchSample, settings: CheckedSettings) -> int:
@@ -59,11 +59,11 @@ def count_from_threshold(sample: SearchSample, settings: CheckedSettings) -> int
     return k
 
 
-def with_given(mixture: Gaussians, given: GivenStart, frame: Frame) -> Gaussians:
+def apply_starting_values(mixture: Gaussians, given: StartingValues, frame: Frame) -> Gaussians:
     """The mixture, with the weights and covariances that the user gave in place of its own."""
     if given.weights is not None:
         mixture = replace(mixture, weights=given.weights)
     if given.covariances is not None:
-        covariances = frame.enter_covariances(mixture.form, given.covariances)
+        covariances = frame.transform_covariances(mixture.form, given.covariances)
         mixture = replace(mixture, covariances=covariances)
     return mixture

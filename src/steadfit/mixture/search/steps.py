@@ -26,7 +26,7 @@ class Steps(Protocol):
     def moments(self) -> Moments: ...
 
 
-class AnySteps:
+class GeneralSteps:
     """For every form, family and number of columns."""
 
     mixture: Gaussians
@@ -44,8 +44,8 @@ class AnySteps:
         return self.moments.log_likelihood
 
 
-def steps_from(sample: SearchSample, form: CovarianceForm, moments: Moments, tail: float) -> Steps:
+def make_steps(sample: SearchSample, form: CovarianceForm, moments: Moments, tail: float) -> Steps:
     if not (form.is_free and sample.statistics is None and len(sample.blur) <= FEW_COLUMNS):
-        return AnySteps(sample, form, moments, tail)
+        return GeneralSteps(sample, form, moments, tail)
     rows = sample.points, sample.weights
     return SmallSteps(rows, sample.blur, SEARCH_PRECISION, _LEAST_VARIANCE, form, moments, tail)

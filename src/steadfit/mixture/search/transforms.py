@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from steadfit.core.types import Array
-from steadfit.mixture.families.family import Family, ScoredFamily
-from steadfit.mixture.search.table_sample import TableSample
+from steadfit.mixture.families.family import Family, TransformedFamily
+from steadfit.mixture.search.encoded_sample import MixedTypeSample
 
 # A cluster's variance is drawn toward the pooled one by this many rows.
 _POOLING_ROWS = 10.0
@@ -21,7 +21,7 @@ _SWEEPS, _MOST_JOINT_COLUMNS = 2, 40
 
 
 @dataclass(frozen=True, eq=False)
-class _Options:
+class _Transforms:
     """One column under each of its transforms: the rows' weighted deviations from their clusters'
     means (n, options), and each option's blur and log Jacobian."""
 
@@ -31,53 +31,58 @@ class _Options:
 
 
 def fit_transforms(
-    table: TableSample, columns: Sequence[int], labels: Array, pulls: Array | float = 1.0
+    table: MixedTypeSample,
+    columns: Sequence[int],
+    labels: Array,
+    robust_weights: Array | float = 1.0,
 ) -> dict[int, Family]:
-    """The family of each of these columns. `pulls` discount the rows in a t's tails."""
+    """The family of each of these columns. `robust_weights` discount the rows in a t's tails."""
     families = {j: table.options[j][0] for j in columns}
-    scored = [j for j, family in families.items() if isinstance(family, ScoredFamily)]
-    if not scored:
+    transformed = [j for j, family in families.items() if isinstance(family, TransformedFamily)]
+    if not transformed:
         return families
     members = (labels == np.unique(labels)[:, None]).astype(float)
     counts = members @ table.weights
-    options = [_options(table, j, members, table.weights * pulls) for j in scored]
+    options = [_options(table, j, members, table.weights * robust_weights) for j in transformed]
     chosen = [_best(own, own.deviations, members, counts) for own in options]
-    if 1 < len(scored) <= min(len(labels) / _ROWS_A_COLUMN, _MOST_JOINT_COLUMNS):
+    if 1 < len(transformed) <= min(len(labels) / _ROWS_A_COLUMN, _MOST_JOINT_COLUMNS):
         # One column cannot leave a straight line alone, so all start plain, or all as logarithms.
-        starts = [chosen, [0] * len(scored), [min(len(own.blurs) - 1, 1) for own in options]]
-        ends = [_ascend(options, list(start), members, counts) for start in starts]
+        starts = [chosen, [0] * len(transformed), [min(len(own.blurs) - 1, 1) for own in options]]
+        ends = [_coordinate_ascent(options, list(start), members, counts) for start in starts]
         chosen = max(ends, key=lambda end: _log_likelihood(options, end, counts.sum()))
-    return families | {j: table.options[j][c] for j, c in zip(scored, chosen, strict=True)}
+    return families | {j: table.options[j][c] for j, c in zip(transformed, chosen, strict=True)}
 
 
-def _options(table: TableSample, j: int, members: Array, weights: Array) -> _Options:
-    families = [family for family in table.options[j] if isinstance(family, ScoredFamily)]
+def _options(table: MixedTypeSample, j: int, members: Array, weights: Array) -> _Transforms:
+    families = [family for family in table.options[j] if isinstance(family, TransformedFamily)]
     scores = np.array([family.scores(table.filled[:, j]) for family in families]).T
     spreads = scores.std(axis=0).clip(min=1e-300)
     means = (members * weights) @ scores / (members @ weights)[:, None]
-    steps = np.array([table.step(j, family) for family in families]) / spreads
+    resolutions = np.array([table.step(j, family) for family in families]) / spreads
     log_jacobians = np.array([table.log_jacobian(j, family) for family in families])
-    return _Options(
+    return _Transforms(
         (scores - members.T @ means) / spreads * np.sqrt(weights)[:, None],
-        steps**2 / 6 + 1e-10,
+        resolutions**2 / 6 + 1e-10,
         log_jacobians - table.weights.sum() * np.log(spreads),
     )
 
 
-def _best(options: _Options, residuals: Array, members: Array, counts: Array) -> int:
+def _best(options: _Transforms, residuals: Array, members: Array, counts: Array) -> int:
     squares = members @ residuals**2
     pooled = squares.sum(axis=0) / counts.sum()
     variances = (squares + _POOLING_ROWS * pooled) / (counts[:, None] + _POOLING_ROWS)
     return int(np.argmax(options.log_jacobians - counts @ np.log(variances + options.blurs) / 2))
 
 
-def _scatter(options: list[_Options], chosen: list[int], total: float) -> tuple[Array, Array]:
+def _scatter(options: list[_Transforms], chosen: list[int], total: float) -> tuple[Array, Array]:
     pairs = list(zip(options, chosen, strict=True))
     deviations = np.array([own.deviations[:, c] for own, c in pairs])
     return deviations, deviations @ deviations.T + total * np.diag([o.blurs[c] for o, c in pairs])
 
 
-def _ascend(options: list[_Options], chosen: list[int], members: Array, counts: Array) -> list[int]:
+def _coordinate_ascent(
+    options: list[_Transforms], chosen: list[int], members: Array, counts: Array
+) -> list[int]:
     for _ in range(_SWEEPS):
         for j, own in enumerate(options):
             others = options[:j] + options[j + 1 :], chosen[:j] + chosen[j + 1 :]
@@ -87,7 +92,7 @@ def _ascend(options: list[_Options], chosen: list[int], members: Array, counts: 
     return chosen
 
 
-def _log_likelihood(options: list[_Options], chosen: list[int], total: float) -> float:
+def _log_likelihood(options: list[_Transforms], chosen: list[int], total: float) -> float:
     log_jacobian = sum(own.log_jacobians[c] for own, c in zip(options, chosen, strict=True))
     return float(
         log_jacobian - total * np.linalg.slogdet(_scatter(options, chosen, total)[1])[1] / 2

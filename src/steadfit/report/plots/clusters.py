@@ -10,7 +10,7 @@ from scipy import linalg
 
 from steadfit.core.data.chunks import sample_indices
 from steadfit.core.text import number
-from steadfit.mixture.data.mixed_columns import read_columns
+from steadfit.mixture.data.columns import read_columns
 from steadfit.report import drawing
 from steadfit.report.drawing import FULL, Plot, canvas, dots
 from steadfit.report.plots.mixture import cluster_legend, score_plot

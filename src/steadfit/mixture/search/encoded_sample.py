@@ -13,18 +13,18 @@ from steadfit.core.data.chunks import read_only
 from steadfit.core.types import Array
 from steadfit.mixture.data.neighbours import fill_gaps, neighbour_distances
 from steadfit.mixture.data.resolution import local_spread, resolution
-from steadfit.mixture.families.encoding import ColumnEncoding, scores_of
+from steadfit.mixture.families.encoding import ColumnEncoding, transform_columns
 from steadfit.mixture.families.factors import CommonFactors
-from steadfit.mixture.families.family import Family, ScoredFamily, TalliedFamily
+from steadfit.mixture.families.family import Family, IndependentFamily, TransformedFamily
 from steadfit.mixture.families.gaussians import Frame
-from steadfit.mixture.families.scored import OrdinalFamily
+from steadfit.mixture.families.transformed import OrdinalFamily
 from steadfit.mixture.search.sample import (
     DENSITY_NEIGHBOUR,
     SearchSample,
     count_observations,
     distinct_rows,
     find_isolated,
-    robust_frame,
+    robust_standardiser,
 )
 
 # No score is trusted beyond this share of its spread. A column that others all but determine would
@@ -33,7 +33,7 @@ _FINEST_STEP = 0.1
 
 
 @dataclass(frozen=True, eq=False)
-class TableView:
+class EncodedSample:
     """The sample under one encoding. `log_jacobian` makes its evidence comparable with that of
     another view of the same columns."""
 
@@ -45,15 +45,17 @@ class TableView:
     def discrete(self) -> list[slice]:
         """Where each rating and each tallied column lies among the sample's features."""
         encoding, d = self.encoding, self.encoding.d
-        scored = [] if encoding.factors or self.sample.n_columns <= 2 else encoding.scored.values()
+        transformed = (
+            [] if encoding.factors or self.sample.n_columns <= 2 else encoding.transformed.values()
+        )
         ratings = [
-            slice(j, j + 1) for j, one in enumerate(scored) if isinstance(one, OrdinalFamily)
+            slice(j, j + 1) for j, one in enumerate(transformed) if isinstance(one, OrdinalFamily)
         ]
         return ratings + [slice(d + s.start, d + s.stop) for _, s in self.sample.tallied.spans()]
 
 
 @dataclass(frozen=True, eq=False)
-class TableSample:
+class MixedTypeSample:
     """Distinct rows (n, columns), of which `filled` has no empty cell in a scored column."""
 
     values: Array
@@ -66,7 +68,7 @@ class TableSample:
     options: dict[int, Sequence[Family]]
 
     @cached_property
-    def _ties(self) -> dict[int, tuple[Array, Array, float]]:
+    def _value_counts(self) -> dict[int, tuple[Array, Array, float]]:
         ties = {}
         for j in self.options:
             column = self.values[:, j]
@@ -74,41 +76,43 @@ class TableSample:
             ties[j] = distinct, counts, resolution(column)
         return ties
 
-    def step(self, j: int, family: ScoredFamily) -> float:
+    def step(self, j: int, family: TransformedFamily) -> float:
         """The resolution of column j's scores."""
-        return family.step(*self._ties[j])
+        return family.step(*self._value_counts[j])
 
     def log_jacobian(self, j: int, family: Family) -> float:
         """Less the price of the family's fitted parameters."""
         price = getattr(family, "n_fitted", 0) * math.log(max(self.weights.sum(), 1))
         return float(self.weights @ family.log_jacobian(self.filled[:, j])) - price
 
-    def view(self, families: dict[int, Family], factored: bool) -> TableView:
-        scored = {j: one for j, one in families.items() if isinstance(one, ScoredFamily)}
-        scores = scores_of(scored, self.filled)
+    def encode(self, families: dict[int, Family], factored: bool) -> EncodedSample:
+        transformed = {j: one for j, one in families.items() if isinstance(one, TransformedFamily)}
+        scores = transform_columns(transformed, self.filled)
         spreads = scores.std(axis=0)
-        frame = Frame(np.arange(len(scored)), scores.mean(axis=0), 1 / (spreads + (spreads == 0)))
+        frame = Frame(
+            np.arange(len(transformed)), scores.mean(axis=0), 1 / (spreads + (spreads == 0))
+        )
         scores = frame.standardise(scores)
-        steps = np.array([self.step(j, one) for j, one in scored.items()]) * frame.scale
-        factors = CommonFactors.of(scores) if factored and len(scored) > 1 else None
+        resolutions = np.array([self.step(j, one) for j, one in transformed.items()]) * frame.scale
+        factors = CommonFactors.of(scores) if factored and len(transformed) > 1 else None
         encoding = ColumnEncoding(families, frame, factors)
         points = read_only(encoding.points(scores))
-        log_jacobian = sum(self.log_jacobian(j, one) for j, one in scored.items())
+        log_jacobian = sum(self.log_jacobian(j, one) for j, one in transformed.items())
         log_jacobian += self.weights.sum() * frame.log_jacobian
         if factors:
-            steps = np.sqrt(steps**2 @ factors.loadings**2) / factors.spreads
+            resolutions = np.sqrt(resolutions**2 @ factors.loadings**2) / factors.spreads
             log_jacobian += self.weights @ factors.residual_log_density(scores)
-        if scored and len(points) > 1:
-            steps = np.maximum(steps, _FINEST_STEP * local_spread(points).clip(1e-6, 1))
+        if transformed and len(points) > 1:
+            resolutions = np.maximum(resolutions, _FINEST_STEP * local_spread(points).clip(1e-6, 1))
         else:
-            steps = np.ones(encoding.d)
+            resolutions = np.ones(encoding.d)
         yes = np.ones(len(points), bool)
         sample = SearchSample(
             frame=Frame.identity(encoding.d),
             points=points,
             weights=self.weights,
             unit=self.unit,
-            steps=steps,
+            resolutions=resolutions,
             spacing=neighbour_distances(points, points, DENSITY_NEIGHBOUR + 1)[:, -1],
             complete=yes,
             drawn=yes,
@@ -118,7 +122,7 @@ class TableSample:
             tallied=encoding.tallied_columns,
             statistics=encoding.statistics(self.values),
         )
-        return TableView(encoding, sample, float(log_jacobian))
+        return EncodedSample(encoding, sample, float(log_jacobian))
 
 
 def screened(values: Array, weights: Array, measured: list[int], k: int) -> tuple[Array, Array]:
@@ -127,7 +131,7 @@ def screened(values: Array, weights: Array, measured: list[int], k: int) -> tupl
     values, weights = distinct_rows(values, weights)
     if measured and len(values) > 1:
         x = values[:, measured]
-        points = np.nan_to_num(robust_frame(x).standardise(x)).clip(-1e100, 1e100)
+        points = np.nan_to_num(robust_standardiser(x).standardise(x)).clip(-1e100, 1e100)
         kept = ~find_isolated(points, weights)[0]
         # A column that varies only in such rows would be left with nothing to fit.
         varies = np.fmax.reduce(values[kept], initial=np.nan) > np.fmin.reduce(
@@ -140,21 +144,25 @@ def screened(values: Array, weights: Array, measured: list[int], k: int) -> tupl
 
 def table_sample(
     values: Array, weights: Array, options: dict[int, Sequence[Family]], n_rows: int, rng: Generator
-) -> TableSample:
+) -> MixedTypeSample:
     """From `screened` rows, which stand for `n_rows` of the table."""
     first = {j: own[0] for j, own in options.items()}
-    scored = [j for j, one in first.items() if isinstance(one, ScoredFamily)]
-    x, filled = values[:, scored], values.copy()
-    frame = robust_frame(x)
+    transformed = [j for j, one in first.items() if isinstance(one, TransformedFamily)]
+    x, filled = values[:, transformed], values.copy()
+    frame = robust_standardiser(x)
     points = frame.standardise(x).clip(-1e100, 1e100)
     if np.isnan(x).any():
         # Categories help to find the nearest row, and chance parts rows that are equally near.
         hints = [
-            f.statistics(values[:, j]) for j, f in first.items() if isinstance(f, TalliedFamily)
+            f.statistics(values[:, j]) for j, f in first.items() if isinstance(f, IndependentFamily)
         ]
-        points = fill_gaps(np.hstack([points, *hints, rng.random((len(x), 1))]))[:, : len(scored)]
-        filled[:, scored] = np.where(np.isnan(x), points / frame.scale + frame.shift, x)
-    steps = np.array([resolution(column) for column in x.T]) * frame.scale
+        points = fill_gaps(np.hstack([points, *hints, rng.random((len(x), 1))]))[
+            :, : len(transformed)
+        ]
+        filled[:, transformed] = np.where(np.isnan(x), points / frame.scale + frame.shift, x)
+    resolutions = np.array([resolution(column) for column in x.T]) * frame.scale
     heavy = np.zeros(len(x), bool)
-    counted, unit, histogram = count_observations(points, steps, weights, heavy, len(x) == n_rows)
-    return TableSample(values, filled, read_only(counted), unit, histogram, options)
+    counted, unit, histogram = count_observations(
+        points, resolutions, weights, heavy, len(x) == n_rows
+    )
+    return MixedTypeSample(values, filled, read_only(counted), unit, histogram, options)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import boxcox, ndtri
 
 from steadfit.core.types import Array
-from steadfit.mixture.families.family import ScoredFamily
+from steadfit.mixture.families.family import TransformedFamily
 
 # Powers of a positive value, and powers of the distance from an origin just beyond the values.
 _POWERS, _SHIFTED_POWERS = (0.0, 0.5, 0.25, -0.5, -1.0, 2.0), (0.0, 1 / 3)
@@ -17,7 +17,7 @@ _MARGINS = (0.02, 0.2, 1.0)
 
 
 @dataclass(frozen=True)
-class GaussianFamily(ScoredFamily):
+class GaussianFamily(TransformedFamily):
     name = "gaussian"
 
     @classmethod
@@ -35,7 +35,7 @@ class StudentFamily(GaussianFamily):
 
 
 @dataclass(frozen=True)
-class SkewedFamily(ScoredFamily):
+class SkewedFamily(TransformedFamily):
     """Box and Cox's power of (value - origin) / unit. A negative unit is for a tail to the left.
 
     Nearer to the origin than `edge` units, the score goes on as a straight line, so that a new row
@@ -89,7 +89,7 @@ class CountFamily(SkewedFamily):
 
 
 @dataclass(frozen=True)
-class BoundedFamily(ScoredFamily):
+class BoundedFamily(TransformedFamily):
     """Values that fill a range, as percentages and days of the month do: the normal quantile of
     their place in it. Within `edge` of either end, the score goes on as a straight line."""
 
@@ -121,7 +121,7 @@ class BoundedFamily(ScoredFamily):
 
 
 @dataclass(frozen=True, eq=False)
-class OrdinalFamily(ScoredFamily):
+class OrdinalFamily(TransformedFamily):
     """A few ordered levels, each a unit's stretch of a hidden scale."""
 
     name = "ordinal"

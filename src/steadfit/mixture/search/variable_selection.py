@@ -9,10 +9,10 @@ from scipy.special import entr
 from scipy.stats import rankdata
 
 from steadfit.core.types import Array
-from steadfit.mixture.families.encoding import scores_of
-from steadfit.mixture.families.family import Family, ScoredFamily, TalliedFamily
-from steadfit.mixture.families.tallied import CategoricalFamily
-from steadfit.mixture.search.table_sample import TableSample
+from steadfit.mixture.families.encoding import transform_columns
+from steadfit.mixture.families.family import Family, IndependentFamily, TransformedFamily
+from steadfit.mixture.families.independent import CategoricalFamily
+from steadfit.mixture.search.encoded_sample import MixedTypeSample
 
 # Two measurements are copies from this rank correlation, in this many rows.
 _SAME_RANKS, _FEWEST_ROWS = 0.999, 20
@@ -24,7 +24,7 @@ _BINS, _MOST_COMPARED = 8, 100
 _ROWS_A_COLUMN = 4
 
 
-def near_copies(table: TableSample) -> dict[int, int]:
+def find_near_duplicates(table: MixedTypeSample) -> dict[int, int]:
     """Each column that repeats another, with that one.
 
     Components hold categories independent, so a pair of related ones would be fitted with a
@@ -32,17 +32,20 @@ def near_copies(table: TableSample) -> dict[int, int]:
     """
     if len(table.values) < _FEWEST_ROWS:
         return {}
-    scored = [j for j, own in table.options.items() if isinstance(own[0], ScoredFamily)]
+    transformed = [j for j, own in table.options.items() if isinstance(own[0], TransformedFamily)]
     copies: dict[int, int] = {}
-    if len(scored) > 1:
-        alike = np.abs(np.corrcoef(rankdata(table.filled[:, scored], axis=0).T)) > _SAME_RANKS
+    if len(transformed) > 1:
+        alike = np.abs(np.corrcoef(rankdata(table.filled[:, transformed], axis=0).T)) > _SAME_RANKS
         for later, earlier in np.argwhere(np.tril(alike, -1)):
-            copies.setdefault(scored[later], scored[earlier])
+            copies.setdefault(transformed[later], transformed[earlier])
     rest = [j for j in table.options if j not in copies][:_MOST_COMPARED]
     categories = [j for j in rest if isinstance(table.options[j][0], CategoricalFamily)]
-    codes = {j: _codes(table.filled[:, j], j in categories) for j in rest} if categories else {}
+    codes = (
+        {j: _discretise(table.filled[:, j], j in categories) for j in rest} if categories else {}
+    )
     held = {
-        a: {b: _information(codes[a], codes[b], table.weights) for b in rest} for a in categories
+        a: {b: _mutual_information(codes[a], codes[b], table.weights) for b in rest}
+        for a in categories
     }
     for a in reversed(categories):
         others = [b for b in rest if b != a and b not in copies]
@@ -56,7 +59,7 @@ def near_copies(table: TableSample) -> dict[int, int]:
     return copies
 
 
-def follows_another(values: Array, j: int, measured: list[int]) -> bool:
+def correlates_with_another(values: Array, j: int, measured: list[int]) -> bool:
     """Whether column j, where it is above zero, rises or falls closely with another column."""
     amounts = pd.DataFrame(values[values[:, j] > 0]).rank()
     others = amounts[[other for other in measured if other != j]]
@@ -65,14 +68,14 @@ def follows_another(values: Array, j: int, measured: list[int]) -> bool:
     return len(amounts) >= _FEWEST_ROWS and bool((ties > _FOLLOWS).any())
 
 
-def _codes(values: Array, categorical: bool) -> Array:
+def _discretise(values: Array, categorical: bool) -> Array:
     """Small whole numbers for a column's levels or quantiles, and -1 for an empty cell."""
     seen = values[~np.isnan(values)]
     edges = seen if categorical else np.quantile(seen, np.linspace(0, 1, _BINS + 1)[1:])
     return np.where(np.isnan(values), -1, np.searchsorted(np.unique(edges), values))
 
 
-def _information(a: Array, b: Array, weights: Array) -> float:
+def _mutual_information(a: Array, b: Array, weights: Array) -> float:
     """The mutual information of two columns of codes, less what chance would give."""
     both, width = (a >= 0) & (b >= 0), b.max() + 1
     joint = np.bincount(a[both] * width + b[both], weights[both], (a.max() + 1) * width)
@@ -82,35 +85,44 @@ def _information(a: Array, b: Array, weights: Array) -> float:
     return float(entr(rows).sum() + entr(columns).sum() - entr(joint).sum() - chance * (a is not b))
 
 
-def telling_columns(
-    table: TableSample, families: dict[int, Family], shares: Array, held: Collection[int]
+def informative_columns(
+    table: MixedTypeSample, families: dict[int, Family], resp: Array, held: Collection[int]
 ) -> list[int]:
     """The columns in which groups with these memberships (k, n) differ by more than chance, and
     those that are `held` in any case."""
-    shares = shares * table.weights
-    shares = shares[shares.sum(axis=1) > 1e-6]
+    resp = resp * table.weights
+    resp = resp[resp.sum(axis=1) > 1e-6]
     gains: dict[int, float] = {}
     for j, family in families.items():
-        if isinstance(family, TalliedFamily):
-            tallies = shares @ family.statistics(table.values[:, j])
+        if isinstance(family, IndependentFamily):
+            tallies = resp @ family.statistics(table.values[:, j])
             gains[j] = family.evidence(tallies) - family.evidence(tallies.sum(axis=0)[None])
-    scored = {j: family for j, family in families.items() if isinstance(family, ScoredFamily)}
-    if scored:
-        steps = [table.step(j, family) for j, family in scored.items()]
-        gains |= zip(scored, _gains(scores_of(scored, table.filled), steps, shares), strict=True)
+    transformed = {
+        j: family for j, family in families.items() if isinstance(family, TransformedFamily)
+    }
+    if transformed:
+        resolutions = [table.step(j, family) for j, family in transformed.items()]
+        gains |= zip(
+            transformed,
+            _bic_gains(transform_columns(transformed, table.filled), resolutions, resp),
+            strict=True,
+        )
     return [j for j in families if gains[j] > 0 or j in held]
 
 
-def _gains(scores: Array, steps: Sequence[float], shares: Array) -> Array:
+def _bic_gains(scores: Array, resolutions: Sequence[float], resp: Array) -> Array:
     """For each column, the log odds by BIC that the groups differ in its mean, in its mean and
     variance, or in its mean given the other columns."""
     spreads = scores.std(axis=0).clip(min=1e-300)
-    scores, blur = (scores - scores.mean(axis=0)) / spreads, (steps / spreads) ** 2 / 6 + 1e-10
-    counts, weights, (n, d) = shares.sum(axis=1), shares.sum(axis=0), scores.shape
-    total, means = counts.sum(), shares @ scores / counts[:, None]
+    scores, blur = (
+        (scores - scores.mean(axis=0)) / spreads,
+        (resolutions / spreads) ** 2 / 6 + 1e-10,
+    )
+    counts, weights, (n, d) = resp.sum(axis=1), resp.sum(axis=0), scores.shape
+    total, means = counts.sum(), resp @ scores / counts[:, None]
     price = (len(counts) - 1) * math.log(max(total, 2)) / 2
     offsets = means - counts @ means / total
-    own = (shares @ scores**2 / counts[:, None] - means**2).clip(0) + blur
+    own = (resp @ scores**2 / counts[:, None] - means**2).clip(0) + blur
     within, between = counts @ own / total, counts @ offsets**2 / total
     gain = total / 2 * np.log1p(between / within) - price
     steadied = (counts[:, None] * own + 2 * within) / (counts[:, None] + 2)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from steadfit.core.types import Array
-from steadfit.mixture.families.family import TalliedFamily
+from steadfit.mixture.families.family import IndependentFamily
 
 # A component's shares are drawn toward the table's by this many rows a level (Jeffreys' prior).
 _ROWS_A_LEVEL = 0.5
@@ -17,7 +17,7 @@ _ROWS_A_LEVEL = 0.5
 # variance are worth, and that variance.
 _MEAN_ROWS, _VARIANCE_ROWS, _VARIANCE = 1.0, 4.0, 0.5
 # Added to each squared log amount, so that no component collapses onto a round sum.
-_BLUR = 0.02
+_LOG_QUANTISATION = 0.02
 
 
 def _log_shares(tallies: Array, shares: Array) -> Array:
@@ -32,7 +32,7 @@ def _dirichlet_evidence(tallies: Array, shares: Array) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class CategoricalFamily(TalliedFamily):
+class CategoricalFamily(IndependentFamily):
     """Each component has its own shares of the levels. An unknown level counts as empty."""
 
     name = "categorical"
@@ -60,7 +60,7 @@ class CategoricalFamily(TalliedFamily):
 
 
 @dataclass(frozen=True, eq=False)
-class ZeroInflatedFamily(TalliedFamily):
+class ZeroInflatedFamily(IndependentFamily):
     """Each component has its own chance of a zero, and its own log-normal amounts otherwise.
 
     The statistics are whether a value is zero, whether it is not, and z and z², where z is the
@@ -83,7 +83,7 @@ class ZeroInflatedFamily(TalliedFamily):
     def statistics(self, values: Array) -> Array:
         some = values > 0
         z = some * (np.log(np.where(some, values, 1.0)) - self.centre) / self.spread
-        return np.c_[values <= 0, some, z, z * z + _BLUR * some]
+        return np.c_[values <= 0, some, z, z * z + _LOG_QUANTISATION * some]
 
     def log_jacobian(self, values: Array) -> Array:
         return -np.log(np.where(values > 0, values * self.spread, 1.0))

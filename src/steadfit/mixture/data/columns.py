@@ -41,9 +41,9 @@ class ColumnReader:
             return numbers(column)
         codes, texts = pd.factorize(labels(column))
         # A spreadsheet may turn True into TRUE, and a user types "north" for "North".
-        loose = {_loosely(level): position for position, level in enumerate(self.levels)}
+        loose = {_fold_level(level): position for position, level in enumerate(self.levels)}
         exact = {level: position for position, level in enumerate(self.levels)}
-        found = [exact.get(text, loose.get(_loosely(text), np.nan)) for text in texts]
+        found = [exact.get(text, loose.get(_fold_level(text), np.nan)) for text in texts]
         return np.array([*found, np.nan], float)[codes]
 
     def value(self, read: float) -> str | float | None:
@@ -58,7 +58,7 @@ def _is_category(column: pd.Series) -> bool:
     return kind_of(column) in ("text", "boolean") or is_coded(column)
 
 
-def _loosely(text: str) -> str:
+def _fold_level(text: str) -> str:
     return text.strip().casefold()
 
 
