@@ -1,7 +1,6 @@
 """Doing what a finding or a refusal advises makes it go away."""
 
 import re
-from ast import literal_eval
 from pathlib import Path
 
 import numpy as np
@@ -65,7 +64,7 @@ FINDINGS = [
     extra_column("collinear_column", TWO["a"] + TWO["b"]),
     case(
         "identifier_used",
-        "eave it out",
+        "out of `columns=`",
         TWO.assign(c=range(120)),
         2,
         {"columns": ["a", "b"]},
@@ -156,8 +155,9 @@ REFUSALS = [
 
 def followed(arguments, remedy, message):
     if remedy is AS_TOLD:
-        ((name, value),) = re.findall(r"`(\w+)=([^`]+)`", message)
-        remedy = {name: literal_eval(value)}
+        told = message.settings.items()
+        remedy = {name: value for name, value in told if value is not None and name != "families"}
+        assert len(remedy) == 1
     return fit(**arguments | remedy)
 
 
@@ -175,7 +175,9 @@ def test_a_refusals_advice_works(cause, advice, arguments, remedy):
     with pytest.raises(SteadfitError, match=cause) as refusal:
         fit(**arguments)
     assert advice in str(refusal.value)
-    assert np.isfinite(followed(arguments, remedy, str(refusal.value)).summary()["log_likelihood"])
+    assert np.isfinite(
+        followed(arguments, remedy, refusal.value.message).summary()["log_likelihood"]
+    )
 
 
 @pytest.mark.slow

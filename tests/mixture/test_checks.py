@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from steadfit import FitWarning, GaussianMixture
+from steadfit import FitWarning, GaussianMixture, read_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
 
@@ -128,7 +128,19 @@ def test_a_numeric_id_is_left_out_unless_it_is_named(blobs, codes):
     ids=["constant", "zeros", "two rows", "wide"],
 )
 def test_a_degenerate_table_gives_a_finite_model_and_a_finding(X, k, form):
-    with np.errstate(all="raise", search_with="ignore"):
+    with np.errstate(all="raise", under="ignore"):
         model = GaussianMixture(k, covariance_type=form).fit(X)
     assert np.isfinite(model.score_samples(X)).all()
     assert model.findings_
+
+
+def test_findings_carry_their_columns_rows_cell_and_settings(examples, tmp_path):
+    table = pd.read_csv(examples / "birds.csv").assign(flock=1)
+    table.loc[10, "mass_g"] = 2470
+    table.to_csv(path := tmp_path / "typo.csv", index=False)
+    found = {one.code: one for one in GaussianMixture(2).fit(read_table(path)).findings_}
+    assert found["columns_left_out"].columns == ("ring",)
+    assert found["constant_column"].columns == ("flock",)
+    assert found["constant_column"].settings == {"drop": None}
+    assert (found["outlying_rows"].rows[0], found["outlying_rows"].cell.line) == (10, 12)
+    assert found["other_k"].settings == {"n_components": "auto"}

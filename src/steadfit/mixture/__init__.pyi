@@ -1,2 +1,2 @@
-from .estimator import GaussianMixture as GaussianMixture
-from .mixed_estimator import Mixture as Mixture
+from .estimators.gaussian import GaussianMixture as GaussianMixture
+from .estimators.mixed_type import Mixture as Mixture

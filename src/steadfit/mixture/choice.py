@@ -5,8 +5,7 @@ from typing import Any
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
-from steadfit.mixture.estimator import GaussianMixture
-from steadfit.mixture.mixed_estimator import Mixture
+from steadfit.mixture import GaussianMixture, Mixture
 from steadfit.mixture.settings import GaussianSettings, MixtureSettings
 
 _GAUSSIAN_NAMES = {"n_clusters": "n_components", "max_clusters": "max_components"}
@@ -29,15 +28,10 @@ def mixture_for(
         gaussian.append(needs_gaussians)
     if start is not None:
         asking = gaussian if isinstance(start, GaussianMixture) else mixed
-        asking.append("the model of " + setting("warm_start"))
+        asking.append("the model of " + setting("start_from"))
     if gaussian and mixed:
-        raise SteadfitError(
-            "A fit cannot have both "
-            + gaussian[0]
-            + ", which is only for Gaussians, and "
-            + mixed[0]
-            + ", which is not. Leave out one of them."
-        )
+        clash = gaussian[0] + " is only for Gaussians, and " + mixed[0] + " is not for them."
+        raise SteadfitError(clash + " Leave out one of the two.")
     model: GaussianMixture | Mixture
     if gaussian:
         model = GaussianMixture("auto", covariance_type="full" if start is None else "auto")
@@ -62,20 +56,21 @@ def _requests(settings: Mapping[str, Any]) -> tuple[list[str], list[str]]:
                 gaussian.append(setting(name, value))
             elif value is not None:
                 mixed.append(setting(name))
-        elif not hasattr(MixtureSettings, name):
-            gaussian.append(setting(name, False if value is False else None))
-        elif not hasattr(GaussianSettings, own := _GAUSSIAN_NAMES.get(name, name)):
-            mixed.append(setting(name, False if value is False else None))
-        elif (takes := _accepts(GaussianSettings, own, value)) != _accepts(
-            MixtureSettings, name, value
-        ):
-            (gaussian if takes else mixed).append(setting(name, value))
+            continue
+        own = _GAUSSIAN_NAMES.get(name, name)
+        for_gaussians, for_mixed = hasattr(GaussianSettings, own), hasattr(MixtureSettings, name)
+        if in_both := for_gaussians and for_mixed:
+            for_gaussians = _allows(GaussianSettings, own, value)
+            for_mixed = _allows(MixtureSettings, name, value)
+        if for_gaussians != for_mixed:
+            mention = setting(name, value if in_both or value is False else None)
+            (gaussian if for_gaussians else mixed).append(mention)
     return gaussian, mixed
 
 
-def _accepts(kind: type, name: str, value: Any) -> bool:
+def _allows(settings: type, name: str, value: Any) -> bool:
     try:
-        kind(**{name: value})
+        settings(**{name: value})
     except SteadfitError:
         return False
     return True

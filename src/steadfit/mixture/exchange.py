@@ -17,8 +17,9 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike
 from steadfit.core.text import printable
 from steadfit.core.types import Array
-from steadfit.mixture.checked import MAX_COMPONENTS, MAX_COVARIANCE_CELLS, checked_mixture
 from steadfit.mixture.families.gaussians import Gaussians
+from steadfit.mixture.parameters import MAX_COVARIANCE_CELLS, as_gaussians
+from steadfit.mixture.settings import MAX_COMPONENTS
 
 JSON_VERSION = 1
 _FIELD, _MATRIX, _CUBE = b"ARMA_FLD_BIN", b"ARMA_MAT_BIN_", b"ARMA_CUB_BIN_"
@@ -28,6 +29,7 @@ _LONGEST_LINE = 80
 
 
 def to_json(mixture: Gaussians, columns: Sequence[str]) -> str:
+    """Return the mixture as the JSON document that docs/export-mixture.md describes."""
     document = {
         "format": "steadfit-mixture",
         "version": JSON_VERSION,
@@ -41,7 +43,7 @@ def to_json(mixture: Gaussians, columns: Sequence[str]) -> str:
 
 
 def to_armadillo(mixture: Gaussians) -> bytes:
-    """`gmm_full` for the full and tied forms, and `gmm_diag` for the others."""
+    """Return the file of a `gmm_full` for the full and tied forms, or else of a `gmm_diag`."""
     if mixture.form.dense:
         # Armadillo warns of a covariance that is not symmetric to the last bit.
         covariances = (mixture.covariances + mixture.covariances.swapaxes(1, 2)) / 2
@@ -65,18 +67,19 @@ def is_armadillo(path: PathLike) -> bool:
 
 
 def read_armadillo(path: PathLike) -> Gaussians:
+    """Return the mixture in a file that `gmm_diag` or `gmm_full` saved."""
     file = io.BytesIO(_read(path, _LARGEST_FILE))
     try:
         if file.getvalue().startswith(_FIELD):
             return _read_full(file)
         cube = _read_block(file, _CUBE)
         means, variances = cube.T
-        return checked_mixture("diag", means[:, 0], means[:, 1:], variances[:, 1:])
+        return as_gaussians("diag", means[:, 0], means[:, 1:], variances[:, 1:])
     except (ValueError, IndexError) as error:
-        cause = f" {error}" if isinstance(error, SteadfitError) else ""
+        cause = " " + error.message if isinstance(error, SteadfitError) else ""
         raise SteadfitError(
             f"'{printable(str(path))}' is not a whole model as Armadillo's gmm_diag or gmm_full "
-            f"saves it.{cause}"
+            "saves it." + cause
         ) from None
 
 
@@ -92,7 +95,7 @@ def _read_full(file: io.BytesIO) -> Gaussians:
     _, rows, columns = (file.readline(_LONGEST_LINE) for _ in range(3))
     count = min(int(rows) * int(columns), MAX_COMPONENTS + 3)
     means, weights, *covariances = (_read_block(file, _MATRIX) for _ in range(count))
-    return checked_mixture("full", weights.ravel(), means.T, covariances)
+    return as_gaussians("full", weights.ravel(), means.T, covariances)
 
 
 def _read_block(file: io.BytesIO, kind: bytes) -> Array:

@@ -1,10 +1,9 @@
-"""A finished mixture applied to rows, or drawn from."""
+"""Scoring rows under fitted Gaussians, and drawing rows from them."""
 
 import math
 from typing import Literal
 
 import numpy as np
-import pandas as pd
 from numpy.random import Generator
 
 from steadfit.core.compute.threads import threads
@@ -20,17 +19,17 @@ ByComponent = Literal["nothing", "probabilities", "log joints"]
 
 
 def score_rows(mixture: Gaussians, x: Array, wanted: ByComponent, n_jobs: int | None) -> RowScores:
-    """The scores of the rows (n, d), with densities in the user's units."""
+    """Score the rows (n, d) in chunks on threads. Densities are in the user's units."""
     frame = Frame.for_mixture(mixture, x.dtype.type)
     # Small probabilities are kept down to the smallest number that the floats can hold.
     smallest = float(np.finfo(x.dtype).tiny) * math.e * mixture.k
-    evaluator = RowScorer(frame.transform(mixture), frame, x.dtype.type, smallest)
-    scores = evaluator.room_for(len(x), wanted != "nothing")
+    scorer = RowScorer(frame.transform(mixture), frame, x.dtype.type, smallest)
+    scores = scorer.room_for(len(x), wanted != "nothing")
     x, step = read_only(x), chunk_rows(mixture.d)
 
     def score_chunk(start: int) -> None:
         part = RowScores(*(array[start : start + step] for array in scores))
-        evaluator.fill(x[start : start + step], part, normalise=wanted != "log joints")
+        scorer.fill(x[start : start + step], part, normalise=wanted != "log joints")
         part.log_density[:] += frame.log_jacobian
         if wanted == "log joints":
             part.by_component[:] += frame.log_jacobian
@@ -41,33 +40,23 @@ def score_rows(mixture: Gaussians, x: Array, wanted: ByComponent, n_jobs: int | 
 
 
 def component_log_densities(mixture: Gaussians, x: Array, n_jobs: int | None) -> Array:
-    """Each component's own log density (n, k), without its weight."""
+    """Return each component's own log density (n, k), without its weight."""
     even = Gaussians(mixture.form, np.ones(mixture.k), mixture.means, mixture.covariances)
     return score_rows(even, x, "log joints", n_jobs).by_component
 
 
 def nearest_means(mixture: Gaussians, x: Array, n_jobs: int | None) -> Array:
-    """The component whose mean is nearest to each row, by Euclidean distance."""
+    """Return the component whose mean is nearest to each row, by Euclidean distance."""
     variance = np.full(mixture.d, mixture.variances.max())
     centres = nearest_centre(mixture.means, DIAGONAL, variance)
     return score_rows(centres, x, "nothing", n_jobs).labels
 
 
 def draw_rows(mixture: Gaussians, n: int, rng: Generator) -> tuple[Array, Array]:
-    """Rows (n, d) and their components, grouped by component as scikit-learn gives them."""
+    """Draw rows (n, d) and their components, grouped by component as scikit-learn gives them."""
     sizes = rng.multinomial(n, mixture.weights / mixture.weights.sum())
     form, groups = mixture.form, []
     roots = np.linalg.cholesky(mixture.covariances) if form.dense else np.sqrt(mixture.covariances)
     for size, mean, root in zip(sizes, mixture.means, roots, strict=True):
         groups.append(mean + form.whiten(root, rng.standard_normal((size, mixture.d))))
     return np.concatenate(groups), np.repeat(np.arange(mixture.k), sizes)
-
-
-def results_table(probabilities: Array, log_density: Array, index: pd.Index) -> pd.DataFrame:
-    columns = {
-        "cluster": probabilities.argmax(axis=1),
-        "confidence": probabilities.max(axis=1),
-        **{f"probability_{c}": share for c, share in enumerate(probabilities.T)},
-        "log_density": log_density,
-    }
-    return pd.DataFrame(columns, index=index)

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
-from steadfit.core.settings import ModelSettings, check_count, declare
+from steadfit.core.settings import ModelSettings, check_choice, check_count, declare
 from steadfit.core.settings.kinds import (
     Choice,
     Column,
@@ -25,6 +25,11 @@ MAX_COMPONENTS = 10_000
 MAX_STARTS = 10_000
 
 _GAUSSIAN = "Gaussians only (each of these asks for --family gaussian)"
+_FAMILIES = setting("families")
+_FAMILY_NAMES = (
+    *("gaussian", "skewed", "bounded", "student", "count", "ordinal"),
+    *("categorical", "zero_inflated", "describe"),
+)
 _SEEDINGS = (
     "kmeans",
     "k-means++",
@@ -65,8 +70,12 @@ class Centres(Text):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _CommonSettings(ModelSettings):
+class CommonSettings(ModelSettings):
     """The settings that both mixtures have under one name."""
+
+    #: The names of the settings for the number of clusters, and for the most that may be chosen.
+    k_name: ClassVar[str]
+    max_k_name: ClassVar[str]
 
     columns: Sequence[str] | None = declare(
         None,
@@ -78,10 +87,25 @@ class _CommonSettings(ModelSettings):
     max_iter: int = declare(500, Count(0), "Most steps", "The most steps of EM.")
     warm_start: bool = False
 
+    @property
+    def k(self) -> int | None:
+        """The number of clusters, or None if the data is to decide."""
+        return None if isinstance(k := getattr(self, self.k_name), str) else int(k)
+
+    @property
+    def max_k(self) -> int:
+        return getattr(self, self.max_k_name)
+
+    def mention_k(self, value: int | str | None = None) -> str:
+        """Name the setting for the number of clusters in a message."""
+        return setting(self.k_name, value)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class MixtureSettings(_CommonSettings):
+class MixtureSettings(CommonSettings):
     """All that a `Mixture` is told, besides its rows."""
+
+    k_name, max_k_name = "n_clusters", "max_clusters"
 
     n_clusters: int | str = declare(
         "auto",
@@ -136,11 +160,24 @@ class MixtureSettings(_CommonSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count(setting("max_iter"), self.max_iter)
+        if not isinstance(families := self.families or {}, Mapping):
+            raise SteadfitError(_FAMILIES + " must be a dict from a column's name to its family.")
+        for name, family in families.items():
+            check_choice(f"The family of {quoted(name)}", family, _FAMILY_NAMES)
+        if {"gaussian", "student"} <= set(families.values()):
+            cause = "The columns share their tails, so " + _FAMILIES + " cannot have both "
+            raise SteadfitError(cause + "'gaussian' and 'student'. Keep one of them.")
+
+    def least_rows(self, total: float) -> float:
+        """Return the fewest rows that a cluster may have, in a table of this total weight."""
+        return self.min_cluster_size * (total if self.min_cluster_size < 1 else 1)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class GaussianSettings(_CommonSettings):
+class GaussianSettings(CommonSettings):
     """All that a `GaussianMixture` is told, besides its rows."""
+
+    k_name, max_k_name = "n_components", "max_components"
 
     n_components: int | str = declare(
         1, OrAuto(Count(most=MAX_COMPONENTS)), "Clusters", "The number of clusters.", flag="-k"
@@ -232,3 +269,12 @@ class GaussianSettings(_CommonSettings):
     precisions_init: Any = None
     verbose: int = 0
     verbose_interval: int = 10
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count(setting("verbose_interval"), self.verbose_interval)
+
+    @property
+    def textbook(self) -> bool:
+        """Whether to run plain EM on the columns as they are."""
+        return not self.search and self.prior_strength == 0

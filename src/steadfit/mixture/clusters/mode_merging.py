@@ -1,7 +1,7 @@
-"""Merging the components that form one hump.
+"""Mode merging: components that together form one mode become one cluster.
 
-Two groups of rows are looked at along the line that parts them best. They are two humps if they lie
-far apart on it, or if the rows thin out between them by more than chance.
+Two groups of rows are projected onto Fisher's linear discriminant. They are two modes if they lie
+far apart on it, or if a kernel density estimate has a significant dip between them.
 """
 
 import math
@@ -13,9 +13,10 @@ import numpy as np
 
 from steadfit.core.types import Array
 from steadfit.mixture.search.encoded_sample import EncodedSample
+from steadfit.mixture.search.joint_search import JointSearchResult
 
-# In standard deviations. The halves of an even spread are the first apart, so groups beyond it
-# need only a dip, and not a significant one. Beyond the second they need none.
+# The two halves of a uniform spread are 3.5 standard deviations apart. Groups that are farther
+# apart need only a dip, and not a significant one. Beyond 4.5 they need no dip.
 _APART, _FAR_APART = 3.5, 4.5
 _LEAST_DIP = 0.1  # As a share of the lower peak.
 _BANDWIDTH, _GRID = 0.35, 40  # In the groups' standard deviations, and in points.
@@ -24,10 +25,11 @@ _STATISTIC_VARIANCE = 0.02
 
 
 class Separation(NamedTuple):
-    """Between two groups: their distance in standard deviations, and the depth of the dip as a
-    share of the lower peak and in standard errors."""
+    """How well two groups are separated along a line."""
 
+    #: The distance between their means, in standard deviations.
     distance: float
+    #: The depth of the dip between them, as a share of the lower peak and in standard errors.
     depth: float
     significance: float
 
@@ -39,7 +41,7 @@ class Separation(NamedTuple):
 
 
 def measure_separation(encoded: EncodedSample, first: Array, second: Array) -> Separation:
-    """For the groups to which the points belong by these shares (n,).
+    """Return the separation, along Fisher's discriminant, of two groups' responsibilities (n,).
 
     Any category or rating parts rows perfectly, so the one that parts these best is left out.
     """
@@ -64,27 +66,44 @@ def measure_separation(encoded: EncodedSample, first: Array, second: Array) -> S
     return _separation_along(features @ line, resp, float(sample.blur @ line[:d] ** 2))
 
 
-def _separation_along(places: Array, resp: Array, blur: float) -> Separation:
-    """`blur` smooths away the dips between the steps of rounded columns."""
+def _separation_along(projected: Array, resp: Array, blur: float) -> Separation:
+    """Return the separation of two groups of projected points, by a kernel density estimate.
+
+    The quantisation variance smooths away the dips between the steps of rounded columns.
+    """
     counts = resp.sum(axis=1)
-    low, high = centres = resp @ places / counts
-    spreads = np.sqrt((resp * (places - centres[:, None]) ** 2).sum(axis=1) / counts + blur)
+    low, high = centres = resp @ projected / counts
+    spreads = np.sqrt((resp * (projected - centres[:, None]) ** 2).sum(axis=1) / counts + blur)
     if not high > low:
         return Separation(0.0, 0.0, 0.0)
     spreads = spreads.clip(min=1e-3 * (high - low))
     bandwidth = math.sqrt(_BANDWIDTH**2 * spreads.prod() + blur)
     grid = np.linspace(low - spreads[0] / 2, high + spreads[1] / 2, _GRID)
-    heights = np.exp(-0.5 * ((grid[:, None] - places) / bandwidth) ** 2) @ resp.sum(axis=0) + 1e-9
-    rims = np.minimum(np.maximum.accumulate(heights), np.maximum.accumulate(heights[::-1])[::-1])
-    floor, rim = (values[np.argmin(heights / rims)] for values in (heights, rims))
-    error = math.sqrt((rim + floor) / math.sqrt(2))  # of a difference of two Gaussian kernel sums
-    return Separation((high - low) / spreads.mean(), 1 - floor / rim, (rim - floor) / error)
+    heights = (
+        np.exp(-0.5 * ((grid[:, None] - projected) / bandwidth) ** 2) @ resp.sum(axis=0) + 1e-9
+    )
+    peaks = lower_peaks(heights)
+    floor, peak = (values[np.argmin(heights / peaks)] for values in (heights, peaks))
+    error = math.sqrt((peak + floor) / math.sqrt(2))  # of a difference of two Gaussian kernel sums
+    return Separation((high - low) / spreads.mean(), 1 - floor / peak, (peak - floor) / error)
+
+
+def lower_peaks(heights: Array) -> Array:
+    """Return, at each place, the lower of the highest values to its left and to its right."""
+    return np.minimum(np.maximum.accumulate(heights), np.maximum.accumulate(heights[::-1])[::-1])
+
+
+def rival_mode_counts(found: JointSearchResult, fewest_rows: float) -> set[int]:
+    """Return the numbers of modes of the candidates that score nearly as well as the best."""
+    rivals = (found.search.sample.responsibilities(one.mixture) for one in found.ranking.rivals())
+    return {int(merge_modes(found.encoded, resp, fewest_rows).max()) + 1 for resp in rivals}
 
 
 def merge_modes(encoded: EncodedSample, resp: Array, fewest_rows: float = 0.0) -> Array:
-    """The hump of each component, from the points' memberships (k, n).
+    """Return the number of each component's mode, from the responsibilities (k, n).
 
-    A hump with fewer than `fewest_rows` joins its nearest neighbour, whatever lies between them.
+    The nearest pair that is not bimodal is merged, until there is none. A mode with fewer than
+    `fewest_rows` then joins its nearest neighbour, whatever lies between them.
     """
 
     @cache

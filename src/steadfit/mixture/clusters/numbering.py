@@ -7,16 +7,17 @@ from steadfit.core.types import Array
 
 
 def number_by_size(sizes: Array) -> Array:
-    """Each cluster's number, with 0 for the largest."""
+    """Return each cluster's number, with 0 for the largest."""
     return np.argsort(np.argsort(-sizes, kind="stable"))
 
 
-def match_numbering(labels: Array, count: int, earlier: Array, earlier_count: int) -> Array:
-    """Each of `count` clusters' number, from the rows' `labels` and those of an earlier model.
+def match_numbering(labels: Array, count: int, probabilities: Array) -> tuple[Array, int]:
+    """Return the number of each of `count` clusters, and how many numbers are then in use.
 
-    A cluster takes the number of the earlier one that it shares most rows with, and no number is
-    taken twice. The others get numbers that the earlier model did not have.
+    Clusters are matched one to one with an earlier model's, which gave the rows `probabilities`,
+    so as to share the most rows (a linear assignment). The others get new numbers.
     """
+    earlier, earlier_count = probabilities.argmax(axis=1), probabilities.shape[1]
     overlaps = np.zeros((count, earlier_count))
     np.add.at(overlaps, (labels, earlier), 1)
     ours, theirs = linear_sum_assignment(overlaps, maximize=True)
@@ -24,4 +25,4 @@ def match_numbering(labels: Array, count: int, earlier: Array, earlier_count: in
     numbers = np.full(count, -1)
     numbers[ours[matched]] = theirs[matched]
     numbers[numbers < 0] = earlier_count + number_by_size(overlaps.sum(axis=1)[numbers < 0])
-    return numbers
+    return numbers, max(earlier_count, int(numbers.max()) + 1)

@@ -33,21 +33,21 @@ class DescribedColumn:
 
     @cached_property
     def _ranks(self) -> Array:
-        """Each row's place among the values, from 0 to 1, and 0 if it has none."""
+        """Each row's rank among the values, scaled to lie from 0 to 1. An empty cell has 0."""
         ranks = rankdata(self.values, nan_policy="omit")
         return np.nan_to_num((ranks - 0.5) / self._seen.sum())
 
     def profile(self, rows: Array) -> dict[str, Any]:
-        """These rows' median and quartiles, or their commonest level and its share, and their
-        `contrast` with the other rows.
+        """Return these rows' median and quartiles, or their commonest level and its share.
 
-        That runs from -1 to 1. For numbers it is the chance that one of the rows is the higher,
-        less the chance that it is the lower. For a level it is the difference of its shares.
+        Their `contrast` with the other rows runs from -1 to 1. For numbers it is Cliff's delta: the
+        chance that one of the rows is the higher, less the chance that it is the lower. For a level
+        it is the difference of its shares.
         """
         inside, outside = (self.weights * (side & self._seen) for side in (rows, ~rows))
         if not inside.any():
             return {"typical": None, "contrast": 0.0, "trait": None}
-        describe = self._of_numbers if self.reader.levels is None else self._of_levels
+        describe = self._profile_numbers if self.reader.levels is None else self._profile_levels
         profile = describe(inside, outside if outside.any() else inside)
         n, others = np.count_nonzero(inside), np.count_nonzero(outside) or 1
         error = np.sqrt((1 / n + 1 / others) / 3)
@@ -55,9 +55,9 @@ class DescribedColumn:
             profile["trait"] = None
         return profile
 
-    def _of_numbers(self, inside: Array, outside: Array) -> dict[str, Any]:
-        low, median, high = _quantiles(self.values, inside, [0.25, 0.5, 0.75])
-        (usual,) = _quantiles(self.values, outside, [0.5])
+    def _profile_numbers(self, inside: Array, outside: Array) -> dict[str, Any]:
+        low, median, high = _weighted_quantiles(self.values, inside, [0.25, 0.5, 0.75])
+        (usual,) = _weighted_quantiles(self.values, outside, [0.5])
         contrast = 2 * self._ranks @ (inside / inside.sum() - outside / outside.sum())
         figures = f"median {number(median)} against {number(usual)}"
         if median == usual:
@@ -66,7 +66,7 @@ class DescribedColumn:
         trait = f"{'high' if contrast > 0 else 'low'} {self.reader.name} ({figures})"
         return {"typical": median, "quartiles": [low, high], "contrast": contrast, "trait": trait}
 
-    def _of_levels(self, inside: Array, outside: Array) -> dict[str, Any]:
+    def _profile_levels(self, inside: Array, outside: Array) -> dict[str, Any]:
         codes = np.nan_to_num(self.values).astype(int)
         own, other = (np.bincount(codes, side) / side.sum() for side in (inside, outside))
         level = int((own - other + 1e-9 * own).argmax())
@@ -85,25 +85,25 @@ class DescribedColumn:
         }
 
 
-def _quantiles(values: Array, weights: Array, levels: list[float]) -> Array:
+def _weighted_quantiles(values: Array, weights: Array, levels: list[float]) -> Array:
     rows = np.flatnonzero(weights)
     rows = rows[np.argsort(values[rows])]
     reached = np.cumsum(weights[rows])
     return values[rows[np.searchsorted(reached, np.multiply(levels, reached[-1]))]]
 
 
-def describable_columns(frame: pd.DataFrame, weights: Array) -> Iterator[DescribedColumn]:
-    """The frame's measurements and categories."""
-    for name in frame.columns:
+def describable_columns(table: pd.DataFrame, weights: Array) -> Iterator[DescribedColumn]:
+    """Yield the table's columns of measurements and of categories."""
+    for name in table.columns:
         try:
-            if why_unusable(frame[name]) is None:
-                reader = ColumnReader.of(frame[name])
-                yield DescribedColumn(reader, reader.read(frame[name]), weights)
+            if why_unusable(table[name]) is None:
+                reader = ColumnReader.of(table[name])
+                yield DescribedColumn(reader, reader.read(table[name]), weights)
         except SteadfitError:
             continue  # A stray word in a column that is not clustered on must not stop the fit.
 
 
 def traits(profiles: list[dict[str, Any]]) -> list[str]:
-    """The strongest few of a cluster's traits, in words."""
+    """Return the strongest few of a cluster's traits, in words."""
     ranked = sorted(profiles, key=lambda profile: -abs(profile["contrast"]))
     return [profile["trait"] for profile in ranked if profile["trait"]][:_MOST_TRAITS]

@@ -19,7 +19,7 @@ class _Condition(NamedTuple):
 
 
 class RuleFinder:
-    """Trees see each number as its rank, since they hold values in float32."""
+    """Finds rules by decision trees, which see each number as its rank as they hold float32."""
 
     def __init__(self, columns: Sequence[DescribedColumn]) -> None:
         self._weights = columns[0].weights
@@ -38,7 +38,7 @@ class RuleFinder:
         ).astype(np.float32)
 
     def rule(self, rows: Array) -> dict[str, Any] | None:
-        """The rule for these rows, or None if no rule tells them from the others.
+        """Return the rule for these rows, or None if no rule tells them from the others.
 
         Its `accuracy` is the share of all rows that it gets right, its `precision` the share of
         those it picks that are in the cluster, and its `recall` the share of the cluster it picks.
@@ -49,7 +49,7 @@ class RuleFinder:
 
         tree = DecisionTreeClassifier(max_depth=_MOST_CONDITIONS, random_state=0)
         tree.fit(self._table, rows, self._weights / self._weights.mean())
-        scored = (self._scored(path, rows) for path in self._paths(tree.tree_, 0, []))
+        scored = (self._score_path(path, rows) for path in self._paths(tree.tree_, 0, []))
         return max(scored, key=lambda pair: pair[0], default=(0, None))[1]
 
     def _paths(self, tree: Any, node: int, path: list[_Condition]) -> Iterator[list[_Condition]]:
@@ -62,7 +62,7 @@ class RuleFinder:
             yield from self._paths(tree, child, [*path, condition])
 
     def _conditions(self, feature: int, threshold: float) -> tuple[_Condition, _Condition]:
-        """For a split's two sides. An empty cell meets neither, unless the split is on that."""
+        """Return a split's two conditions. An empty cell meets neither, unless that is the test."""
         column, level = self._features[feature]
         name, values, ranks = column.reader.name, column.values, self._table[:, feature]
         if level is not None:
@@ -81,7 +81,8 @@ class RuleFinder:
             _Condition(f"{name} > {text}", values > float(text)),
         )
 
-    def _scored(self, path: list[_Condition], rows: Array) -> tuple[float, dict[str, Any]]:
+    def _score_path(self, path: list[_Condition], rows: Array) -> tuple[float, dict[str, Any]]:
+        """Return the rule of a path, after its F1 score less the cost of its conditions."""
         picked, weights = np.logical_and.reduce([one.holds for one in path]), self._weights
         hits, n_picked, n_rows = weights @ (picked & rows), weights @ picked, weights @ rows
         rule = {
@@ -94,7 +95,7 @@ class RuleFinder:
 
 
 def _roundest_between(low: float, high: float) -> str:
-    """A number with few digits that is at least `low` and less than `high`."""
+    """Return a number with few digits that is at least `low` and less than `high`."""
     for digits in range(17):
         for value in ((low + high) / 2, low):
             if low <= (rounded := float(f"{value:.{digits}e}")) < high:

@@ -1,4 +1,4 @@
-"""How much of each cluster is found again in resampled rows (Hennig, 2007)."""
+"""Bootstrap stability: how much of each cluster is found again in resamples (Hennig, 2007)."""
 
 from dataclasses import replace
 
@@ -8,37 +8,33 @@ from numpy.random import Generator
 from steadfit.core.compute.threads import Workers
 from steadfit.core.data.chunks import read_only
 from steadfit.core.types import Array
-from steadfit.mixture.search.candidates import MixtureSearch
+from steadfit.mixture.search.find_clusters import SearchResult
 from steadfit.mixture.search.ranking import best_candidate
 
 _RESAMPLES = 10
 
 
-def stabilities(
-    search: MixtureSearch,
-    resp: Array,
-    tail: float,
-    modes: Array,
-    rng: Generator,
-    workers: Workers,
+def bootstrap_stability(
+    found: SearchResult, modes: Array, rng: Generator, workers: Workers
 ) -> Array:
-    """Each hump's mean Jaccard index with its match in a bootstrap sample: 1 if it always comes
-    back whole. `resp` (k, n) are the points' memberships in the components."""
-    sample, count = search.sample, modes.max() + 1
+    """Return each mode's mean Jaccard index with its match in a refit to a Poisson bootstrap.
+
+    It is 1 for a mode that always comes back whole. `modes` holds the mode of each component.
+    """
+    search, sample, count = found.search, found.search.sample, modes.max() + 1
     if count == 1:
         return np.ones(1)
+    resp, tail = found.resp, found.best.mixture.tail
     labels = np.argmax((modes == np.arange(count)[:, None]) @ resp, axis=0)
 
     def refit(child: Generator) -> Array:
         drawn = child.poisson(sample.weights) + 1e-9
         again = replace(search, sample=replace(sample, weights=read_only(drawn)))
         # EM stays near where it starts, so a fresh start gets the chance to do better.
-        fresh = again.fit_em(again.start(len(resp), False, child).moments, tail)
-        found = sample.scores(
-            best_candidate([again.fit_responsibilities(resp, tail), fresh]).mixture
-        ).labels
+        fresh = again.fit_em(again.fit_k_means(len(resp), False, child).moments, tail)
+        best = best_candidate([again.fit_responsibilities(resp, tail), fresh])
         overlaps = np.zeros((len(resp), count))
-        np.add.at(overlaps, (found, labels), sample.weights)
+        np.add.at(overlaps, (sample.scores(best.mixture).labels, labels), sample.weights)
         owners = overlaps.argmax(axis=1) == np.arange(count)[:, None]
         both = (owners @ overlaps).diagonal()
         return both / (overlaps.sum(axis=0) + owners @ overlaps.sum(axis=1) - both).clip(1e-9)

@@ -1,19 +1,24 @@
 """A table's columns of numbers, categories and ratings, each read as floats."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from steadfit.core.data.cells import is_coded, is_identifier, kind_of, labels, numbers
+from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import setting
+from steadfit.core.text import listed, quoted
 from steadfit.core.types import Array
 
 #: The most levels of a category. Rarer ones count as empty.
 MOST_LEVELS = 50
 #: Text is a category if no more than this share of the rows have such rare levels.
 MOST_UNKNOWN = 0.2
-_ROWS_A_LEVEL = 4
+#: Why a column is not clustered on, if the user said so.
+ONLY_DESCRIBES = "only describes"
+_ROWS_A_LEVEL, _COLUMNS_NAMED = 4, 20
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,8 @@ class ColumnReader:
     @classmethod
     def of(cls, column: pd.Series) -> "ColumnReader":
         name = str(column.name)
-        if not _is_category(column):
+        # A few codes with a word among them, such as 4, 6, 8 and "rotary", are a category too.
+        if not (kind_of(column) in ("text", "boolean") or is_coded(column)):
             return cls(name)
         if isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered:
             return cls(name, tuple(labels(pd.Series(column.dtype.categories))), ordered=True)
@@ -36,7 +42,7 @@ class ColumnReader:
         return cls(name, tuple(sorted(counts.nlargest(MOST_LEVELS).index)))
 
     def read(self, column: pd.Series) -> Array:
-        """NaN for an empty cell, and for text that is not one of the levels."""
+        """Return floats, with NaN for an empty cell and for text that is not one of the levels."""
         if self.levels is None:
             return numbers(column)
         codes, texts = pd.factorize(labels(column))
@@ -47,30 +53,54 @@ class ColumnReader:
         return np.array([*found, np.nan], float)[codes]
 
     def value(self, read: float) -> str | float | None:
-        """The inverse of `read`, for one cell."""
+        """Return the cell that `read` turned into this float."""
         if np.isnan(read):
             return None
         return float(read) if self.levels is None else self.levels[int(read)]
-
-
-def _is_category(column: pd.Series) -> bool:
-    """Text is, and so are a few codes with a word among them, such as 4, 6, 8 and "rotary"."""
-    return kind_of(column) in ("text", "boolean") or is_coded(column)
 
 
 def _fold_level(text: str) -> str:
     return text.strip().casefold()
 
 
-def read_columns(readers: Sequence[ColumnReader], frame: pd.DataFrame) -> Array:
-    values = np.empty((len(frame), len(readers)))
+def read_columns(readers: Sequence[ColumnReader], table: pd.DataFrame) -> Array:
+    values = np.empty((len(table), len(readers)))
     for position, reader in enumerate(readers):
-        values[:, position] = reader.read(frame[reader.name])
+        values[:, position] = reader.read(table[reader.name])
     return values
 
 
+def choose_readers(
+    table: pd.DataFrame, families: Mapping[str, str]
+) -> tuple[list[ColumnReader], dict[str, str]]:
+    """Return readers of the columns that may be clustered on, and why each other one may not."""
+    reasons = {}
+    for name in table.columns:
+        reason = ONLY_DESCRIBES if families.get(name) == "describe" else why_unusable(table[name])
+        if reason and (name not in families or reason in (ONLY_DESCRIBES, "date", "empty")):
+            reasons[name] = reason
+    if len(reasons) == table.shape[1]:
+        # Rows that are all alike are one group, and that is an answer.
+        reasons = {name: reason for name, reason in reasons.items() if reason != "constant"}
+    if len(reasons) == table.shape[1]:
+        raise SteadfitError(
+            "Clusters need measurements or categories, but the table has only "
+            f"{list_with_reasons(reasons)}. To use an ID as a measurement, give it a family ("
+            + (setting("families") + ")."),
+            columns=reasons,
+        )
+    return [ColumnReader.of(table[name]) for name in table.columns if name not in reasons], reasons
+
+
+def list_with_reasons(reasons: Mapping[str, str]) -> str:
+    """Return words such as "'ring' (ID) and 'day' (date)" for columns that were not used."""
+    return listed(
+        (f"{quoted(name)} ({why})" for name, why in reasons.items()), _COLUMNS_NAMED, False
+    )
+
+
 def why_unusable(column: pd.Series) -> str | None:
-    """What a column holds, if that is neither measurements nor categories."""
+    """Return what a column holds, if that is neither measurements nor categories."""
     kind = kind_of(column)
     if kind in ("date", "empty"):
         return kind

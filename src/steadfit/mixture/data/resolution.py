@@ -4,34 +4,39 @@ import numpy as np
 
 from steadfit.core.types import Array
 
-# A value is a pile if it holds this share of the rows, and this many times any other value.
-_PILE_SHARE, _PILE_RATIO = 0.25, 5
+# A value is a point mass if it holds this share of the rows, and this many times any other value.
+_MASS_SHARE, _MASS_RATIO = 0.25, 5
 _FINEST_GRID = 1e-5  # As a share of the usual gap between values. Any less is float error.
 
 
 def resolution(column: Array) -> float:
-    """The step below which a column's values say nothing about clusters."""
+    """Return the step below which a column's values say nothing about clusters."""
     values = column[~np.isnan(column)]
-    return max(rounding_step(values), _pile_width(values))
+    return max(_rounding_step(values), _point_mass_width(values))
 
 
-def _pile_width(values: Array) -> float:
-    """If many rows pile up on one value, such as 0 or a detection limit, the spread of the rest.
+def column_resolutions(x: Array) -> Array:
+    return np.array([resolution(column) for column in x.T])
 
-    A component would otherwise collapse onto the pile, whatever those rows' other columns say.
+
+def _point_mass_width(values: Array) -> float:
+    """Return the interquartile range of the other rows, if many rows share one value, or else 0.
+
+    A component would otherwise collapse onto such a value, which may be 0 or a detection limit,
+    whatever those rows' other columns say.
     """
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) < 3:
         return 0.0
     second, first = np.sort(counts)[-2:]
-    if first < max(_PILE_SHARE * len(values), _PILE_RATIO * second):
+    if first < max(_MASS_SHARE * len(values), _MASS_RATIO * second):
         return 0.0
     rest = values[values != distinct[counts.argmax()]]
     return float(np.subtract(*np.quantile(rest, [0.75, 0.25])))
 
 
-def rounding_step(values: Array) -> float:
-    """The spacing of a column's values, if they lie on a grid or are often tied."""
+def _rounding_step(values: Array) -> float:
+    """Return the spacing of values that lie on a grid or are often tied, and 0 for others."""
     gaps = np.diff(np.unique(values))
     if len(gaps) == 0:
         return 0.0
@@ -44,6 +49,6 @@ def rounding_step(values: Array) -> float:
 
 
 def local_spread(rows: Array) -> Array:
-    """About each column's spread within a cluster. Far clusters alone make columns collinear."""
+    """Estimate each column's spread within a cluster, from the gaps between its sorted values."""
     ordered, window = np.sort(rows, axis=0), max(len(rows) // 50, 1)
     return np.median(ordered[window:] - ordered[:-window], axis=0) * len(rows) / window / 3

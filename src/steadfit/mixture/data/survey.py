@@ -12,12 +12,13 @@ NO_WEIGHTS = read_only(np.empty(0))
 
 
 class ColumnSurvey(NamedTuple):
-    """Of the rows that have weight: their number and weight, how many have an empty cell, and
-    each column's least and greatest value, which are NaN for an empty column."""
+    """Counts and ranges over the rows that have weight."""
 
     n_rows: int
     weight: float
+    #: The number of rows that have an empty cell.
     incomplete: int
+    #: Each column's least and greatest value, which are NaN for an empty column.
     low: Array
     high: Array
 
@@ -33,9 +34,8 @@ def _survey_chunk(x: Array, weights: Array = NO_WEIGHTS) -> ColumnSurvey:
     low = np.fmin.reduce(by_column, axis=1, initial=np.nan).astype(float)
     high = np.fmax.reduce(by_column, axis=1, initial=np.nan).astype(float)
     incomplete = int(np.isnan(by_column).any(axis=0).sum())
-    return ColumnSurvey(
-        len(x), float(weights.sum() if len(weights) else len(x)), incomplete, low, high
-    )
+    weight = float(weights.sum() if len(weights) else len(x))
+    return ColumnSurvey(len(x), weight, incomplete, low, high)
 
 
 def _join_surveys(a: ColumnSurvey, b: ColumnSurvey) -> ColumnSurvey:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import setting
 from steadfit.core.text import quoted
 from steadfit.core.types import Array
 from steadfit.mixture.data.columns import MOST_LEVELS, ColumnReader
@@ -20,14 +21,9 @@ from steadfit.mixture.families.transformed import (
 )
 
 _MEASURED: tuple[type[Family], ...] = GaussianFamily, SkewedFamily, BoundedFamily
-_OTHERS: tuple[type[Family], ...] = (
-    StudentFamily,
-    CountFamily,
-    OrdinalFamily,
-    CategoricalFamily,
-    ZeroInflatedFamily,
-)
-FAMILIES: dict[str, type[Family]] = {family.name: family for family in (*_MEASURED, *_OTHERS)}
+_OTHERS: tuple[type[Family], ...] = StudentFamily, CountFamily, OrdinalFamily
+_INDEPENDENT: tuple[type[Family], ...] = CategoricalFamily, ZeroInflatedFamily
+FAMILIES = {family.name: family for family in (*_MEASURED, *_OTHERS, *_INDEPENDENT)}
 
 # The most levels of a rating, if its values could be counts and otherwise, and the rows for each.
 _RATING_LEVELS, _ROWS_A_LEVEL = (7, 12), 4
@@ -40,13 +36,13 @@ _MANY_ZEROS = 0.15
 def candidate_families(
     column: ColumnReader, values: Array, requested: str | None, is_correlated: Callable[[], bool]
 ) -> Sequence[Family]:
-    """The search chooses among these, starting from the first. No value is empty.
+    """Return the families that the search may choose among for these values, its start first.
 
     `is_correlated` tells whether its amounts follow another column. The zero-inflated family
     could not hold that correlation, so such a column is taken as a measurement.
     """
     if requested is not None:
-        _check(column, values, requested)
+        _check_family(column, values, requested)
     kinds = _plausible_families(column, values) if requested is None else [FAMILIES[requested]]
     if requested is None and ZeroInflatedFamily in kinds and is_correlated():
         kinds = _MEASURED
@@ -73,7 +69,7 @@ def _is_whole(values: Array) -> bool:
     return bool((values % 1 == 0).all())
 
 
-def _check(column: ColumnReader, values: Array, requested: str) -> None:
+def _check_family(column: ColumnReader, values: Array, requested: str) -> None:
     levels, problem = len(np.unique(values)), None
     if column.levels is not None and requested != "categorical":
         if not (requested == "ordinal" and column.ordered):
@@ -87,7 +83,8 @@ def _check(column: ColumnReader, values: Array, requested: str) -> None:
     elif levels == 1:
         problem = "only one value"
     if problem:
-        raise SteadfitError(
-            f"Column {quoted(column.name)} cannot be {quoted(requested)}, as it holds {problem}. "
-            "Leave it out of `families=`."
+        cause = (
+            f"Column {quoted(column.name)} cannot be {quoted(requested)}, as it holds {problem}."
         )
+        advice = " Leave it out of " + setting("families") + "."
+        raise SteadfitError(cause + advice, columns=[column.name])

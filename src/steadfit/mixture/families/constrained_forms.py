@@ -1,5 +1,4 @@
-"""`Mixture`'s forms of covariance, among them those of Celeux and Govaert (1995) in which the
-components share a volume, a shape or an orientation."""
+"""`Mixture`'s forms of covariance, among them those of Celeux and Govaert (1995)."""
 
 import numpy as np
 
@@ -10,13 +9,13 @@ _SHAPE_STEPS = 4
 
 
 class QuantisedFull(Full):
-    """Full, for rows whose blur already keeps a very thin direction from deciding the clusters."""
+    """Full covariances, whose thin directions the quantisation variance already holds open."""
 
     doubts_thin = False
 
 
 def _volumes(covariances: Array) -> Array:
-    """The geometric mean (k, 1, 1) of each covariance's eigenvalues."""
+    """Return the geometric mean (k, 1, 1) of each covariance's eigenvalues."""
     return np.exp(np.linalg.slogdet(covariances)[1] / covariances.shape[-1])[:, None, None]
 
 
@@ -24,15 +23,15 @@ class EqualVolume(QuantisedFull):
     name = "equal_volume"
 
     def constrain(self, covariances: Array, counts: Array) -> Array:
-        sizes = _volumes(covariances)
-        return covariances / sizes * np.average(sizes.ravel(), weights=counts)
+        volumes = _volumes(covariances)
+        return covariances / volumes * np.average(volumes.ravel(), weights=counts)
 
     def n_parameters(self, k: int, d: int) -> int:
         return super().n_parameters(k, d) - (k - 1)
 
 
 class EqualShape(QuantisedFull):
-    """Multiples of one matrix."""
+    """The covariances are multiples of one matrix."""
 
     name = "equal_shape"
 
@@ -48,7 +47,7 @@ class EqualShape(QuantisedFull):
 
 
 class EqualOrientation(QuantisedFull):
-    """Each has its own variances along the axes of the pooled covariance."""
+    """Each component has its own variances along the axes of the pooled covariance."""
 
     name = "equal_orientation"
 
@@ -61,8 +60,5 @@ class EqualOrientation(QuantisedFull):
         return d * (d - 1) // 2 + k * d
 
 
-QUANTISED_FULL = QuantisedFull()
-MIXED_TYPE_FORMS: dict[str, CovarianceForm] = {
-    form.name: form
-    for form in (QUANTISED_FULL, EqualVolume(), EqualShape(), EqualOrientation(), TIED, DIAGONAL)
-}
+_FORMS = QuantisedFull(), EqualVolume(), EqualShape(), EqualOrientation(), TIED, DIAGONAL
+MIXED_TYPE_FORMS: dict[str, CovarianceForm] = {form.name: form for form in _FORMS}

@@ -28,31 +28,31 @@ class CovarianceForm(ABC):
 
     @property
     def is_free(self) -> bool:
-        """Whether it neither constrains the covariances nor keeps any correlation in the prior."""
+        """Whether the form neither constrains covariances nor keeps a correlation in the prior."""
         return type(self).constrain is CovarianceForm.constrain
 
     def scaled(self, scale: Array) -> "CovarianceForm":
-        """The same form, for columns that were multiplied by `scale`."""
+        """Return this form for columns that were multiplied by `scale`."""
         return self
 
     def sheared(self, shear: Array | None) -> "CovarianceForm":
-        """The same form, for columns that `shear` (d, d) frees of near collinearity."""
+        """Return this form for columns that `shear` (d, d) frees of near collinearity."""
         return self
 
     def uncorrelated(self, covariance: Array) -> Array:
-        """With no correlation, but for that which makes columns nearly collinear."""
+        """Return the covariance with no correlation but that of nearly collinear columns."""
         return self.of_variances(self.variances(covariance))
 
     def constrain(self, covariances: Array, counts: Array) -> Array:
-        """The likeliest covariances of this form, given each component's unconstrained one."""
+        """Return the likeliest covariances of this form, given the unconstrained ones."""
         return covariances
 
     def compact(self, covariances: Array) -> Array:
-        """In scikit-learn's shape for this form."""
+        """Return the covariances in scikit-learn's shape for this form."""
         return covariances
 
     def expand(self, compact: Array, k: int, d: int) -> Array:
-        """The inverse of `compact`."""
+        """Return one covariance for each component, from scikit-learn's shape."""
         return compact
 
     def compact_shape(self, k: int, d: int) -> tuple[int, ...]:
@@ -60,49 +60,49 @@ class CovarianceForm(ABC):
 
     @abstractmethod
     def n_parameters(self, k: int, d: int) -> int:
-        """The free parameters of the covariances."""
+        """Count the free parameters of the covariances."""
 
     @abstractmethod
     def variances(self, covariances: Array) -> Array:
-        """The diagonals (..., d)."""
+        """Return the diagonals (..., d)."""
 
     @abstractmethod
     def of_variances(self, variances: Array) -> Array:
-        """Covariances with these diagonals and no correlation."""
+        """Return covariances with these diagonals and no correlation."""
 
     @abstractmethod
     def outer(self, vectors: Array) -> Array:
-        """Each vector's outer product with itself, or the diagonal of that."""
+        """Return each vector's outer product with itself, or the diagonal of that."""
 
     @abstractmethod
     def select(self, covariances: Array, columns: Array) -> Array:
-        """The covariances of some of the columns."""
+        """Return the covariances of some of the columns."""
 
     @abstractmethod
     def factors(self, covariances: Array) -> Array:
-        """The lower triangular F of each covariance, whose precision is F'F."""
+        """Return the inverse Cholesky factors: lower triangular F, where the precision is F'F."""
 
     @abstractmethod
     def precisions(self, factors: Array) -> Array: ...
 
     @abstractmethod
     def whiten(self, factors: Array, vectors: Array) -> Array:
-        """F v for vectors (..., n, d), with the factors (...) broadcast."""
+        """Return F v for vectors (..., n, d), with the factors (...) broadcast."""
 
     @abstractmethod
     def spectra(self, scatter: Array, factor: Array) -> tuple[Array, int]:
-        """Each scatter's eigenvalues, relative to the covariance that has this factor.
+        """Return each scatter's eigenvalues, relative to the covariance that has this factor.
 
         They are grouped (k, blocks, size) by the independent blocks of the form's covariance. The
         number is how many observations of a block one row supplies.
         """
 
     def log_determinants(self, factors: Array) -> Array:
-        """The log determinant of each covariance, from its factor."""
+        """Return the log determinant of each covariance, from its factor."""
         return -2 * np.log(self.variances(factors)).sum(axis=-1)
 
     def by_component(self, values: Array) -> Array:
-        """One number for each component, shaped to multiply its covariance."""
+        """Reshape one number for each component so that it multiplies its covariance."""
         return values.reshape(-1, *(1,) * (1 + self.dense))
 
 
@@ -211,7 +211,7 @@ class Diagonal(CovarianceForm):
 
 @dataclass(frozen=True, eq=False)
 class Spherical(Diagonal):
-    """Round in the user's units, where a variance of 1 is `unit` (d,) in the columns at hand."""
+    """Covariances are round in the user's units, whose variance of 1 is `unit` (d,) here."""
 
     name = "spherical"
     unit: Array | float = 1.0

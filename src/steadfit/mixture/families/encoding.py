@@ -33,6 +33,8 @@ def transform_columns(families: dict[int, TransformedFamily], values: Array) -> 
 
 @dataclass(frozen=True, eq=False)
 class ColumnEncoding:
+    """Turns the values of the clustered columns into points and sufficient statistics."""
+
     #: By the position of its column, the family of each column that is clustered on.
     families: dict[int, Family]
     #: Standardises the scores.
@@ -45,12 +47,12 @@ class ColumnEncoding:
         return {j: one for j, one in self.families.items() if isinstance(one, TransformedFamily)}
 
     @cached_property
-    def tallied(self) -> dict[int, IndependentFamily]:
+    def independent(self) -> dict[int, IndependentFamily]:
         return {j: one for j, one in self.families.items() if isinstance(one, IndependentFamily)}
 
     @property
-    def tallied_columns(self) -> TalliedColumns:
-        return TalliedColumns(tuple(self.tallied.values()))
+    def independent_columns(self) -> TalliedColumns:
+        return TalliedColumns(tuple(self.independent.values()))
 
     @property
     def d(self) -> int:
@@ -58,19 +60,19 @@ class ColumnEncoding:
         return self.factors.loadings.shape[1] if self.factors else max(len(self.transformed), 1)
 
     def scores(self, values: Array) -> Array:
-        """The standardised scores (n, scored columns)."""
+        """Return the standardised scores (n, transformed columns)."""
         with np.errstate(over="ignore"):
             scores = self.frame.standardise(transform_columns(self.transformed, values))
         return scores.clip(-_FARTHEST, _FARTHEST)
 
     def points(self, scores: Array) -> Array:
-        """EM needs a coordinate, so a table of categories alone gets one that is always 0."""
+        """Return the points (n, d). Categories alone get a dummy coordinate, as EM needs one."""
         if self.factors:
             return self.factors.project(scores)
         return scores if self.transformed else np.zeros((len(scores), 1))
 
     def statistics(self, values: Array) -> Array | None:
-        each = [family.statistics(values[:, j]) for j, family in self.tallied.items()]
+        each = [family.statistics(values[:, j]) for j, family in self.independent.items()]
         return np.hstack(each, dtype=float) if each else None
 
     def encode(self, values: Array) -> Array:
@@ -78,7 +80,7 @@ class ColumnEncoding:
         return read_only(points if statistics is None else np.hstack([points, statistics]))
 
     def log_jacobian(self, values: Array) -> Array:
-        """What turns each encoded row's log density into one in the user's units."""
+        """Return the term that puts each encoded row's log density in the user's units."""
         total = ~np.isnan(values[:, list(self.transformed)]) @ np.log(self.frame.scale)
         for j, family in self.families.items():
             total += np.where(np.isnan(values[:, j]), 0.0, family.log_jacobian(values[:, j]))
@@ -88,8 +90,10 @@ class ColumnEncoding:
 
 
 class EncodedRows(Rows):
-    """Rows (values, weights) that each pass encodes anew, as the statistics of a table's categories
-    would take several times its memory. The weights are divided by `unit`."""
+    """Rows (values, weights) that each pass encodes anew, with the weights divided by `unit`.
+
+    The statistics of a table's categories would take several times its memory.
+    """
 
     def __init__(self, rows: Rows, encoding: ColumnEncoding, unit: float) -> None:
         self._rows, self._encode = rows, partial(_encoded, encoding, unit)

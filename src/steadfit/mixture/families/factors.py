@@ -20,8 +20,7 @@ _LEAST_NOISE = 1e-4
 
 @dataclass(frozen=True, eq=False)
 class CommonFactors:
-    """Orthonormal `loadings` (columns, factors), each factor's `spreads`, and the variance of the
-    noise in the other directions."""
+    """Orthonormal `loadings` (columns, factors), their `spreads`, and the residual variance."""
 
     loadings: Array
     spreads: Array
@@ -29,7 +28,7 @@ class CommonFactors:
 
     @classmethod
     def of(cls, scores: Array) -> Self:
-        """From complete, standardised scores. It keeps the components that stand above noise."""
+        """Fit probabilistic PCA to complete scores, and keep the components above the noise."""
         n, d = scores.shape
         _, singular, axes = svd(scores, full_matrices=False)
         variances = singular**2 / n
@@ -40,7 +39,7 @@ class CommonFactors:
         return cls(axes[:q].T, np.sqrt(variances[:q].clip(_LEAST_NOISE)), float(noise))
 
     def _along(self, scores: Array) -> Array:
-        """Each row's place along the loadings, by ridge regression if it has empty cells."""
+        """Return each row's factor scores, by ridge regression if it has empty cells."""
         empty = np.isnan(scores)
         along = np.nan_to_num(scores) @ self.loadings
         if (rows := empty.any(axis=1)).any():
@@ -53,6 +52,7 @@ class CommonFactors:
         return self._along(scores) / self.spreads
 
     def residual_log_density(self, scores: Array) -> Array:
+        """Return the part of each row's log density that the factors' own density leaves out."""
         squares = np.nansum((scores - self._along(scores) @ self.loadings.T) ** 2, axis=1)
         others = ((~np.isnan(scores)).sum(axis=1) - len(self.spreads)).clip(0)
         noise = others * math.log(2 * math.pi * self.noise) + squares / self.noise

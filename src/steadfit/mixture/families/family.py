@@ -3,12 +3,12 @@
 A column's values arrive as floats: numbers as they are, and text as the number of its level. A
 family turns them into something that EM can sum, in one of two ways.
 
-A *scored* family gives one score a row. Within a component, the scores of all such columns are
+A *transformed* family gives one score a row. Within a component, the scores of all such columns are
 jointly Gaussian or Student's t, so these columns may be correlated.
 
-A *tallied* family gives a few statistics a row, such as a 1 for its category. Its log density is
-those statistics times the component's natural parameters. Within a component it is independent of
-the other columns.
+An *independent* family is an exponential family, as in latent class analysis. It gives a few
+sufficient statistics a row, such as a 1 for its category, and its log density is those times the
+component's natural parameters. Within a component it is independent of the other columns.
 """
 
 from abc import ABC, abstractmethod
@@ -28,14 +28,11 @@ class Family(ABC):
     @classmethod
     @abstractmethod
     def options(cls, values: Array) -> Sequence[Self]:
-        """The members of the family that a column with these values, none empty, might follow."""
+        """Return the members of the family that a column of these values might follow."""
 
     def log_jacobian(self, values: Array) -> Array:
-        """What turns the log density of the score or statistics into that of the values."""
+        """Return the term that turns a log density of scores or statistics into one of values."""
         return np.zeros(len(values))
-
-    def describe(self) -> str:
-        return self.name
 
 
 class TransformedFamily(Family):
@@ -44,10 +41,10 @@ class TransformedFamily(Family):
 
     @abstractmethod
     def scores(self, values: Array) -> Array:
-        """A rising function of the values, in which an empty cell stays NaN."""
+        """Return a rising function of the values, in which an empty cell stays NaN."""
 
-    def step(self, distinct: Array, counts: Array, step: float) -> float:
-        """A rounding `step` of the values as one of the scores, where the values are most tied."""
+    def resolution(self, distinct: Array, counts: Array, step: float) -> float:
+        """Return a rounding `step` of the values as one of scores, where values are most tied."""
         widths = self.scores(distinct + step / 2) - self.scores(distinct - step / 2)
         return float(np.sqrt(np.average(widths**2, weights=counts**2)))
 
@@ -60,19 +57,19 @@ class IndependentFamily(Family):
 
     @abstractmethod
     def statistics(self, values: Array) -> Array:
-        """(n, width), all zero for an empty cell."""
+        """Return the sufficient statistics (n, width), which are all zero for an empty cell."""
 
     @abstractmethod
     def naturals(self, tallies: Array) -> Array:
-        """The M-step: natural parameters (k, width) from each component's summed statistics."""
+        """Take the M-step: return natural parameters (k, width) from the summed statistics."""
 
     @abstractmethod
     def evidence(self, tallies: Array) -> float:
-        """The log probability of the tallied rows, with the parameters integrated out."""
+        """Return the log marginal likelihood of the rows that have these summed statistics."""
 
 
 class TalliedColumns(NamedTuple):
-    """Tallied families whose statistics lie side by side."""
+    """Independent families whose statistics lie side by side."""
 
     families: tuple[IndependentFamily, ...] = ()
 

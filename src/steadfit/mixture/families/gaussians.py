@@ -1,4 +1,4 @@
-"""A mixture's parameters, and the standardised frame in which they are fitted."""
+"""A mixture's parameters, and the standardised coordinates in which they are fitted."""
 
 import math
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ _LOG_ZERO = -1e37
 
 
 def log_norm(tail: float, d: Any) -> Any:
-    """The log of a standard component's density at its mean, in d columns."""
+    """Return the log density of a standard Gaussian or t at its mean, in d columns."""
     if tail == math.inf:
         return -0.5 * d * math.log(2 * math.pi)
     gammas = gammaln((tail + d) / 2) - math.lgamma(tail / 2)
@@ -29,9 +29,9 @@ class Gaussians:
     """Weights (k,), means (k, d) and one covariance for each component, in the shape of `form`.
 
     The search's components are Student's t with `tail` degrees of freedom, and see each row as
-    spread out by the variances `blur` (d,). `GaussianMixture`'s own model has neither.
+    spread out by `blur` (d,). `GaussianMixture`'s own model has neither.
 
-    `naturals` (k, width) are the parameters of any tallied columns, such as categories.
+    `naturals` (k, width) are the parameters of any independent columns.
     """
 
     form: CovarianceForm
@@ -59,10 +59,16 @@ class Gaussians:
         return self.form.variances(self.covariances)
 
     @property
-    def overall(self) -> tuple[Array, Array]:
+    def marginal_moments(self) -> tuple[Array, Array]:
         """The mean and the standard deviation of each column, over all the components."""
         centre = self.weights @ self.means
         return centre, np.sqrt(self.weights @ (self.variances + (self.means - centre) ** 2))
+
+    @property
+    def standardised_means(self) -> Array:
+        """The means (k, d) as z-scores of the whole mixture."""
+        centre, spread = self.marginal_moments
+        return (self.means - centre) / spread
 
     @cached_property
     def factors(self) -> Array:
@@ -77,14 +83,14 @@ class Gaussians:
 
     @property
     def blurs(self) -> Array:
-        """What the blur adds, on average, to a row's squared distance from each component."""
+        """The mean amount that rounding adds to a row's squared distance from each component."""
         if self.blur is None:
             return np.zeros(self.k)
         return (self.factors**2 @ self.blur).reshape(self.k, -1).sum(axis=1)
 
     @cached_property
     def separations(self) -> Array:
-        """At [a, b], how many of a's standard deviations away b's mean is. Infinite at [a, a]."""
+        """At [a, b], the Mahalanobis distance of b's mean from component a. It is inf at [a, a]."""
         rows = [
             np.linalg.norm(self.form.whiten(factor, self.means - mean), axis=-1)
             for factor, mean in zip(self.factors, self.means, strict=True)
@@ -92,7 +98,7 @@ class Gaussians:
         return np.array(rows) + np.diag(np.full(self.k, np.inf))
 
     def take(self, components: Array) -> Self:
-        """These components, in this order, with their weights as they are."""
+        """Return these components in this order, with their weights as they are."""
         return replace(
             self,
             weights=self.weights[components],
@@ -106,7 +112,7 @@ class Gaussians:
 class Frame:
     """Standardised coordinates: a row x of the table is u = (x[columns] - shift) * scale.
 
-    Everything is fitted in a frame, so that neither units nor offsets can matter.
+    Everything is fitted in such coordinates, so that neither units nor offsets can matter.
     """
 
     columns: Array
@@ -119,13 +125,13 @@ class Frame:
 
     @classmethod
     def for_mixture(cls, mixture: Gaussians, dtype: FloatType) -> Self:
-        """A frame that suits a finished model, for rows of this float type."""
+        """Return coordinates that suit a fitted model, for rows of this float type."""
         centre = mixture.means[mixture.weights.argmax()]
         spread = np.sqrt(mixture.weights @ mixture.variances)
         return cls(np.arange(mixture.d), centre, 1 / spread).rounded_to(dtype)
 
     def rounded_to(self, dtype: FloatType) -> Self:
-        """Rounded to numbers of this float type, so that its kernels use the very same frame."""
+        """Round the shifts and scales to this float type, so that kernels use the same ones."""
         info = np.finfo(dtype)
         scale = self.scale.clip(info.tiny, info.max).astype(dtype).astype(float)
         shift = self.shift.clip(-info.max, info.max).astype(dtype).astype(float)
@@ -136,28 +142,26 @@ class Frame:
 
     @property
     def log_jacobian(self) -> float:
-        """What turns a complete row's log density in the frame into one in the user's units."""
+        """The term that puts a complete row's standardised log density in the user's units."""
         return float(np.log(self.scale).sum())
 
     def standardise(self, x: Array) -> Array:
         return (x[:, self.columns] - self.shift) * self.scale
 
     def transform(self, mixture: Gaussians) -> Gaussians:
-        """A mixture of all the table's columns, as one of the frame's."""
+        """Return a mixture of all the table's columns in these coordinates."""
         form = mixture.form
         covariances = self.transform_covariances(form, mixture.covariances)
-        return Gaussians(
-            form.scaled(self.scale), mixture.weights, self.standardise(mixture.means), covariances
-        )
+        means = self.standardise(mixture.means)
+        return Gaussians(form.scaled(self.scale), mixture.weights, means, covariances)
 
     def transform_covariances(self, form: CovarianceForm, covariances: Array) -> Array:
         return form.select(covariances, self.columns) * form.outer(self.scale)
 
     def inverse_transform(self, mixture: Gaussians) -> Gaussians:
-        """A mixture of the frame's columns, in the user's units."""
+        """Return a mixture in these coordinates as one in the user's units."""
         form = FORMS[mixture.form.name]
         covariances = mixture.covariances / form.outer(self.scale)
         covariances = form.expand(form.compact(covariances), mixture.k, mixture.d)
-        return Gaussians(
-            form, mixture.weights, mixture.means / self.scale + self.shift, covariances
-        )
+        means = mixture.means / self.scale + self.shift
+        return Gaussians(form, mixture.weights, means, covariances)

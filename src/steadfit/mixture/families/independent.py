@@ -104,7 +104,7 @@ class ZeroInflatedFamily(IndependentFamily):
 
     @staticmethod
     def _posterior(tallies: Array) -> tuple[Array, Array, Array]:
-        """The mean of z, its sum of squares about that, and the rows that the sum is worth."""
+        """Return the posterior mean of z, the sum of squares about it, and the rows it is worth."""
         _, n, total, squares = tallies.T
         mean = total / (n + _MEAN_ROWS)
         return mean, _VARIANCE_ROWS * _VARIANCE + squares - mean * total, _VARIANCE_ROWS + n

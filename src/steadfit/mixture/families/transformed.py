@@ -29,14 +29,14 @@ class GaussianFamily(TransformedFamily):
 
 
 class StudentFamily(GaussianFamily):
-    """Heavy tails. The scored columns of a mixture share their degrees of freedom."""
+    """Student's t. The transformed columns of a mixture share their degrees of freedom."""
 
     name = "student"
 
 
 @dataclass(frozen=True)
 class SkewedFamily(TransformedFamily):
-    """Box and Cox's power of (value - origin) / unit. A negative unit is for a tail to the left.
+    """The Box-Cox transform of (value - origin) / unit. A negative unit suits a left tail.
 
     Nearer to the origin than `edge` units, the score goes on as a straight line, so that a new row
     may have any value.
@@ -65,21 +65,20 @@ class SkewedFamily(TransformedFamily):
 
     def scores(self, values: Array) -> Array:
         ratios = (values - self.origin) / self.unit
-        held = np.maximum(ratios, self.edge)
-        curved = boxcox(held, self.power) + (ratios - held) * self.edge ** (self.power - 1)
+        clipped = np.maximum(ratios, self.edge)
+        curved = boxcox(clipped, self.power) + (ratios - clipped) * self.edge ** (self.power - 1)
         return np.sign(self.unit) * curved
 
     def log_jacobian(self, values: Array) -> Array:
-        held = np.maximum((values - self.origin) / self.unit, self.edge)
-        return (self.power - 1) * np.log(held) - np.log(abs(self.unit))
-
-    def describe(self) -> str:
-        return f"{self.name} ({f'power {self.power:.2g}' if self.power else 'logarithm'})"
+        clipped = np.maximum((values - self.origin) / self.unit, self.edge)
+        return (self.power - 1) * np.log(clipped) - np.log(abs(self.unit))
 
 
 class CountFamily(SkewedFamily):
-    """Whole numbers from 0, under the power that steadies their variance: a square root for
-    Poisson counts, and nearer to a logarithm for those that vary more."""
+    """Whole numbers from 0, under a variance-stabilising power.
+
+    That is a square root for Poisson counts, and nearer to a logarithm for those that vary more.
+    """
 
     name = "count"
 
@@ -90,8 +89,10 @@ class CountFamily(SkewedFamily):
 
 @dataclass(frozen=True)
 class BoundedFamily(TransformedFamily):
-    """Values that fill a range, as percentages and days of the month do: the normal quantile of
-    their place in it. Within `edge` of either end, the score goes on as a straight line."""
+    """The probit of values that fill a range, as percentages and days of the month do.
+
+    Within `edge` of either end, the score goes on as a straight line.
+    """
 
     name = "bounded"
     stored = "low", "span", "edge"
@@ -108,9 +109,9 @@ class BoundedFamily(TransformedFamily):
 
     def _parts(self, values: Array) -> tuple[Array, Array, Array]:
         places = (values - self.low) / self.span
-        held = places.clip(self.edge, 1 - self.edge)
-        quantiles = ndtri(held)
-        return quantiles, places - held, np.sqrt(2 * np.pi) * np.exp(quantiles**2 / 2)
+        clipped = places.clip(self.edge, 1 - self.edge)
+        quantiles = ndtri(clipped)
+        return quantiles, places - clipped, np.sqrt(2 * np.pi) * np.exp(quantiles**2 / 2)
 
     def scores(self, values: Array) -> Array:
         quantiles, beyond, slopes = self._parts(values)
@@ -122,7 +123,7 @@ class BoundedFamily(TransformedFamily):
 
 @dataclass(frozen=True, eq=False)
 class OrdinalFamily(TransformedFamily):
-    """A few ordered levels, each a unit's stretch of a hidden scale."""
+    """A few ordered levels, each of which covers one unit of a latent scale."""
 
     name = "ordinal"
     stored = ("levels",)
@@ -135,5 +136,5 @@ class OrdinalFamily(TransformedFamily):
     def scores(self, values: Array) -> Array:
         return np.interp(values, self.levels, np.arange(len(self.levels)))
 
-    def step(self, distinct: Array, counts: Array, step: float) -> float:
+    def resolution(self, distinct: Array, counts: Array, step: float) -> float:
         return 1.0

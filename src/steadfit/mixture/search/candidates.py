@@ -22,7 +22,7 @@ from steadfit.mixture.em.seeding import greedy_plus_plus, k_means, nearest_centr
 from steadfit.mixture.families.covariance_forms import DIAGONAL, CovarianceForm
 from steadfit.mixture.families.gaussians import Frame
 from steadfit.mixture.search import split_merge
-from steadfit.mixture.search.ranking import FEWEST_ROWS, CandidateMixture
+from steadfit.mixture.search.ranking import FEWEST_ROWS, Candidate
 from steadfit.mixture.search.sample import SearchSample
 from steadfit.mixture.search.steps import make_steps
 
@@ -53,8 +53,8 @@ class MixtureSearch:
     def _overall_moments(self) -> Moments:
         return self.sample.moments_of(np.ones((1, len(self.sample.points))), self.form)
 
-    def fit_em(self, moments: Moments, tail: float, tol: float = _TOLERANCE) -> CandidateMixture:
-        """EM from these moments, with the prior learned anew every few steps."""
+    def fit_em(self, moments: Moments, tail: float, tol: float = _TOLERANCE) -> Candidate:
+        """Run EM from these moments, and learn the prior anew every few steps."""
         sample, previous = self.sample, -math.inf
         steps = make_steps(sample, self.form, moments, tail)
         settled = tol * moments.total * sample.n_columns
@@ -65,31 +65,34 @@ class MixtureSearch:
             if abs((log_likelihood := steps.step(prior)) - previous) < settled:
                 break
             previous = log_likelihood
-        return CandidateMixture.of(steps.mixture, steps.moments, sample.tallied, self.fewest_rows)
+        return Candidate.of(steps.mixture, steps.moments, sample.tallied, self.fewest_rows)
 
     @cached_property
-    def one_gaussian(self) -> CandidateMixture:
+    def one_gaussian(self) -> Candidate:
         return self.fit_em(self._overall_moments, math.inf)
 
-    def single(self) -> CandidateMixture:
-        """The best fit with one component."""
+    def fit_single(self) -> Candidate:
+        """Return the best fit that has one component."""
         if math.inf in self.dof_grid:
             return self.select_dof(self.one_gaussian)
         return self.select_dof(self.fit_em(self._overall_moments, self.dof_grid[-1]))
 
-    def fit_partition(self, cells: Moments, tail: float | None = None) -> CandidateMixture:
+    def fit_partition(self, cells: Moments, tail: float | None = None) -> Candidate:
+        """Run EM from the moments of a hard partition of the points."""
         return self.fit_em(cells.blurred(self.form, self.sample.blur), tail or self.dof_grid[0])
 
-    def start(self, k: int, whitened: bool, rng: Generator) -> CandidateMixture:
-        """From k-means on standardised columns or, for clusters that lie side by side like
-        cigars, on columns that are also decorrelated."""
+    def fit_k_means(self, k: int, whitened: bool, rng: Generator) -> Candidate:
+        """Run EM from a k-means++ start.
+
+        Distances are in standardised columns. If `whitened`, the columns are also decorrelated,
+        which finds long clusters that lie side by side.
+        """
         sample, data, form = self.sample, self.sample.data, self.form
         points, metric = sample.features, np.ones(sample.features.shape[1])
         if whitened and form.dense:
             prior = learn_prior(form, self._overall_moments)[0]
-            whole = maximise(
-                form, self._overall_moments, Safeguards(prior, 1e-9, 0.0, None, sample.tallied)
-            )
+            guards = Safeguards(prior, 1e-9, 0.0, None, sample.tallied)
+            whole = maximise(form, self._overall_moments, guards)
             points, metric = sample.points, whole.covariances[0]
         else:
             data, form = replace(data, frame=Frame.identity(len(metric))), DIAGONAL
@@ -101,23 +104,20 @@ class MixtureSearch:
         labels = data.evaluator(centres).scores(sample.features).labels
         return self.fit_responsibilities(labels == np.arange(k)[:, None])
 
-    def fit_responsibilities(self, resp: Array, tail: float | None = None) -> CandidateMixture:
-        """From the points' shares (k, n) in the components, some of which may have none."""
-        return self.fit_em(
-            self.sample.moments_of(resp + 1e-12, self.form), tail or self.dof_grid[0]
-        )
+    def fit_responsibilities(self, resp: Array, tail: float | None = None) -> Candidate:
+        """Run EM from responsibilities (k, n), under which a component may have no points."""
+        moments = self.sample.moments_of(resp + 1e-12, self.form)
+        return self.fit_em(moments, tail or self.dof_grid[0])
 
-    def starts(
-        self, k: int, count: int, rng: Generator, workers: Workers
-    ) -> list[CandidateMixture]:
-        """Every third start is whitened."""
+    def multistart(self, k: int, count: int, rng: Generator, workers: Workers) -> list[Candidate]:
+        """Return `count` fits from k-means starts, of which every third is whitened."""
         tasks = [(k, n % 3 == 1, child) for n, child in enumerate(rng.spawn(count))]
         if k * self.sample.features.size < _SHARED_WORK:
-            return [self.start(*task) for task in tasks]
-        return workers.map(lambda task: self.start(*task), tasks)
+            return [self.fit_k_means(*task) for task in tasks]
+        return workers.map(lambda task: self.fit_k_means(*task), tasks)
 
-    def select_dof(self, candidate: CandidateMixture) -> CandidateMixture:
-        """The same clusters with the tails that suit them best."""
+    def select_dof(self, candidate: Candidate) -> Candidate:
+        """Refit the candidate with the Student's t degrees of freedom that have most evidence."""
         position = self.dof_grid.index(candidate.mixture.tail)
         for others in (self.dof_grid[position + 1 :], self.dof_grid[:position][::-1]):
             best = candidate
@@ -130,21 +130,21 @@ class MixtureSearch:
                 return best
         return candidate
 
-    def fit_splits(self, candidate: CandidateMixture, count: int) -> Iterable[CandidateMixture]:
+    def fit_splits(self, candidate: Candidate, count: int) -> Iterable[Candidate]:
         for moments in split_merge.splits(self.sample, candidate.mixture, candidate.moments, count):
             yield self.fit_em(moments, candidate.mixture.tail)
 
-    def fit_merges(self, candidate: CandidateMixture, count: int) -> Iterable[CandidateMixture]:
+    def fit_merges(self, candidate: Candidate, count: int) -> Iterable[Candidate]:
         for moments in split_merge.merges(candidate.mixture, candidate.moments, count):
             yield self.fit_em(moments, candidate.mixture.tail)
 
-    def fit_scale_splits(self, candidate: CandidateMixture) -> Iterable[CandidateMixture]:
-        """Gaussians, with one more component in place of one component's heavy tails."""
+    def fit_scale_splits(self, candidate: Candidate) -> Iterable[Candidate]:
+        """Yield Gaussian fits in which a narrow and a wide component replace a heavy-tailed one."""
         for moments in split_merge.scale_splits(self.sample, candidate.mixture, candidate.moments):
             yield self.fit_em(moments, math.inf, tol=0)  # EM creeps where components overlap
 
-    def split_and_merge(self, candidate: CandidateMixture) -> CandidateMixture:
-        """Split one component and merge two, for as long as that gains evidence."""
+    def split_and_merge(self, candidate: Candidate) -> Candidate:
+        """Run split-and-merge EM: split one component and merge two, while that gains evidence."""
         margin = _LEAST_GAIN_A_COLUMN * candidate.mixture.d + _LEAST_GAIN_A_ROW * self.sample.total
         candidate, bar = self.select_dof(candidate), -math.inf
         while candidate.k > 1:
@@ -153,11 +153,10 @@ class MixtureSearch:
                 for larger in self.fit_splits(candidate, _SPLITS_TRIED)
                 for rival in self.fit_merges(larger, _MERGES_TRIED)
             )
-            # A change of tails can lower the merit. The bar never falls, so the search must end.
+            # A change of tails can lower the score. The bar never falls, so the search must end.
             bar = max(bar, candidate.penalised_evidence) + margin
-            if (
-                better := next((one for one in rivals if one.penalised_evidence > bar), None)
-            ) is None:
+            better = next((one for one in rivals if one.penalised_evidence > bar), None)
+            if better is None:
                 break
             candidate, bar = self.select_dof(better), better.penalised_evidence
         return candidate

@@ -5,26 +5,26 @@ import math
 import numpy as np
 
 from steadfit.core.types import Array
-from steadfit.mixture.checked import MAX_COVARIANCE_CELLS
 from steadfit.mixture.families.covariance_forms import CovarianceForm
 from steadfit.mixture.families.gaussians import Gaussians
+from steadfit.mixture.parameters import MAX_COVARIANCE_CELLS
 from steadfit.mixture.search.candidates import MixtureSearch
-from steadfit.mixture.search.ranking import CandidateMixture
+from steadfit.mixture.search.ranking import Candidate
 from steadfit.mixture.search.sample import SearchSample
 
 # A correlation matrix is ill-conditioned when an eigenvalue is below this.
 _LEAST_EIGENVALUE = 1e-8
 
 
-def choose_form(
+def select_form_by_bic(
     sample: SearchSample, starts: list[Gaussians], forms: list[CovarianceForm]
 ) -> tuple[list[Gaussians], dict[str, float]]:
-    """The starts in the form with the lowest BIC, and each form's BIC less that one.
+    """Return the starts refitted in the form with the lowest BIC, and each form's BIC less that.
 
     A form of matrices is passed over where they would be ill-conditioned, if another remains.
     """
 
-    def in_form(form: CovarianceForm, start: Gaussians) -> CandidateMixture:
+    def in_form(form: CovarianceForm, start: Gaussians) -> Candidate:
         return MixtureSearch(sample, form).fit_partition(
             sample.data.partition(start, form), math.inf
         )

@@ -1,4 +1,4 @@
-"""The search for a `Mixture`'s components, together with its columns and their transforms.
+"""The joint search for a `Mixture`'s components, its columns and their transforms.
 
 Each of the three depends on the others, so they are chosen in turn.
 """
@@ -6,46 +6,41 @@ Each of the three depends on the others, so they are chosen in turn.
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
-from numpy.random import Generator
 
-from steadfit.core.compute.threads import Workers
-from steadfit.core.types import Array
+from steadfit.core.text import quoted
 from steadfit.mixture.families.constrained_forms import MIXED_TYPE_FORMS
-from steadfit.mixture.families.covariance_forms import CovarianceForm
 from steadfit.mixture.families.family import Family, TransformedFamily
-from steadfit.mixture.search.candidates import MixtureSearch
-from steadfit.mixture.search.choose_k import select_component_count
+from steadfit.mixture.search.candidates import DOF_GRID, MixtureSearch
 from steadfit.mixture.search.encoded_sample import EncodedSample, MixedTypeSample
-from steadfit.mixture.search.find_clusters import improve_best_starts
-from steadfit.mixture.search.ranking import CandidateMixture, Ranking
-from steadfit.mixture.search.split_merge import sharpest_cut
+from steadfit.mixture.search.find_clusters import SearchDriver, SearchResult
+from steadfit.mixture.search.ranking import FEWEST_ROWS
+from steadfit.mixture.search.split_merge import best_axis_split
 from steadfit.mixture.search.transforms import fit_transforms
-from steadfit.mixture.search.variable_selection import informative_columns
+from steadfit.mixture.search.variable_selection import find_near_duplicates, informative_columns
+from steadfit.mixture.settings import MixtureSettings
 
-#: With more scored columns than this, clusters are sought in their common factors.
-WIDE = 40
+# With more transformed columns than this, clusters are sought in their common factors.
+_WIDE = 40
 # Clusters that look like one until most are resolved lie on a grid, which takes few columns.
 _FEW_COLUMNS, _PROBE_IN_FEW, _PROBE_IN_MANY = 3, 32, 8
 _STARTS = 6
 
 
 @dataclass(frozen=True, eq=False)
-class JointSearchResult:
+class JointSearchResult(SearchResult):
     encoded: EncodedSample
-    search: MixtureSearch
-    best: CandidateMixture
-    ranking: Ranking
+    #: The best fit's score in the user's units, which compares encodings of the same columns.
     score: float
 
     @property
-    def resp(self) -> Array:
-        """Each point's memberships (k, n)."""
-        return self.encoded.sample.scores(self.best.mixture, by_component=True).by_component.T
+    def families(self) -> dict[int, Family]:
+        return self.encoded.encoding.families
 
-    def in_best_form(self) -> "JointSearchResult":
-        """Refitted in the form of covariance that has the lowest BIC."""
+    def select_form_by_bic(self) -> Self:
+        """Return the result refitted in the form of covariance that has the lowest BIC."""
         if self.best.k == 1 or self.best.mixture.d == 1:
             return self
         resp, tail = self.resp, self.best.mixture.tail
@@ -56,73 +51,82 @@ class JointSearchResult:
 
 
 @dataclass(frozen=True, eq=False)
-class JointSearch:
+class JointSearch(SearchDriver):
+    settings: MixtureSettings
     table: MixedTypeSample
-    form: CovarianceForm
-    dof_grid: tuple[float, ...]
-    fewest_rows: float
-    #: Whether to use factors even if the table is not wide.
-    factored: bool
-    most: int
-    rng: Generator
-    workers: Workers
+    #: The fewest of the sample's observations that a cluster may have.
+    least_rows: float
 
-    def find(self, columns: list[int], k: int | None, held: Collection[int]) -> JointSearchResult:
-        """Columns that carry no groups are set aside, but for those that are `held`."""
-        plain = {j: self.table.options[j][0] for j in columns}
-        families = fit_transforms(self.table, columns, np.zeros(len(self.table.values), int))
+    def find_components(self, names: list[str]) -> tuple[JointSearchResult, dict[str, str]]:
+        """Return the best fit, and which of the columns with these names it set aside, and why."""
+        settings, offered = self.settings, self.table.options
+        requested = settings.families or {}
+        forced = [j for j in offered if names[j] in requested or not settings.select_columns]
+        copies = {j: i for j, i in find_near_duplicates(self.table).items() if j not in forced}
+        columns = [j for j in offered if j not in copies]
+        found = self._alternate(columns, forced)
+        set_aside = {names[j]: f"repeats {quoted(names[i])}" for j, i in copies.items()}
+        return found, set_aside | {
+            names[j]: "no groups" for j in columns if j not in found.families
+        }
+
+    def _alternate(self, columns: list[int], forced: Collection[int]) -> JointSearchResult:
+        """Search, refit the transforms, then drop uninformative columns that are not `forced`."""
+        table = self.table
+        plain = {j: table.options[j][0] for j in columns}
+        families = fit_transforms(table, columns, np.zeros(len(table.values), int))
+        found = self._search(families)
         # A transform that suits one group may flatten a small cluster into that group's tail.
-        rivals = [self.search_with(families, k)]
         if families != plain:
-            rivals.append(self.search_with(plain, k))
-        found = max(rivals, key=lambda one: one.score)
+            found = max(found, self._search(plain), key=lambda one: one.score)
         if found.best.k == 1:
-            return found if k else self._in_few_columns(found, held)
-        families = self._transforms(found, columns)
-        if families != found.encoded.encoding.families:
-            found = max(found, self.search_with(families, k, found), key=lambda one: one.score)
-        families = found.encoded.encoding.families
-        kept = informative_columns(self.table, families, found.resp, held)
+            return found if self.settings.k else self._search_few_columns(found, forced)
+        mixture = found.best.mixture
+        scores, tail = found.search.sample.scores(mixture), mixture.tail
+        robust_weights = (tail + mixture.d) / (tail + scores.nearest) if tail < math.inf else 1.0
+        families = fit_transforms(table, columns, scores.labels, robust_weights)
+        if families != found.families:
+            found = max(found, self._search(families, found), key=lambda one: one.score)
+        kept = informative_columns(table, found.families, found.resp, forced)
         if found.best.k == 1 or len(kept) in (0, len(columns)):
             return found
-        fewer = self.search_with({j: families[j] for j in kept}, k, found)
+        fewer = self._search({j: found.families[j] for j in kept}, found)
         return fewer if fewer.best.k > 1 else found
 
-    def search_with(
-        self, families: dict[int, Family], k: int | None, start: JointSearchResult | None = None
+    def _search(
+        self, families: dict[int, Family], start: JointSearchResult | None = None
     ) -> JointSearchResult:
-        """The best components for these columns and families, starting also from earlier ones."""
-        wide = sum(isinstance(family, TransformedFamily) for family in families.values()) > WIDE
-        encoded = self.table.encode(families, wide or self.factored)
-        search = MixtureSearch(encoded.sample, self.form, self.dof_grid, self.fewest_rows)
+        """Return the best components under these families, starting also from an earlier result."""
+        k, name = self.settings.k, self.settings.covariance_type
+        wide = sum(isinstance(family, TransformedFamily) for family in families.values()) > _WIDE
+        encoded = self.table.encode(families, wide or name == "factor")
+        requested = (self.settings.families or {}).values()
+        dof_grid = [
+            v for v in DOF_GRID if ("student" if v == math.inf else "gaussian") not in requested
+        ]
+        # Where k is free, a small component may stay, since it can join a larger one's cluster.
+        fewest_rows = max(self.least_rows if k else 0, FEWEST_ROWS)
+        form = MIXED_TYPE_FORMS.get(name, MIXED_TYPE_FORMS["full"])
+        search = MixtureSearch(encoded.sample, form, tuple(dof_grid), fewest_rows)
         known = [search.fit_responsibilities(start.resp, start.best.mixture.tail)] if start else []
-        if k is None:
-            probe = _PROBE_IN_FEW if len(families) <= _FEW_COLUMNS else _PROBE_IN_MANY
-            most = min(self.most, len(encoded.sample.points))
-            ranking = select_component_count(search, most, self.rng, self.workers, probe, known)
-            best, score = ranking.best, ranking.icl(ranking.best)
-        else:
-            starts = search.starts(k, _STARTS, self.rng, self.workers)
-            found = improve_best_starts(search, starts + [one for one in known if one.k == k])
-            best, ranking, score = found.best, found.ranking, found.best.penalised_evidence
-        return JointSearchResult(encoded, search, best, ranking, score + encoded.log_jacobian)
+        probe = _PROBE_IN_FEW if len(families) <= _FEW_COLUMNS else _PROBE_IN_MANY
+        found = self.run(search, k, _STARTS, known, probe)
+        best, ranking = found.best, found.ranking
+        score = best.penalised_evidence if k else ranking.icl(best)
+        return JointSearchResult(search, best, ranking, encoded, score + encoded.log_jacobian)
 
-    def _transforms(self, found: JointSearchResult, columns: list[int]) -> dict[int, Family]:
-        mixture = found.best.mixture
-        scores = found.encoded.sample.scores(mixture)
-        tail = mixture.tail
-        robust_weights = (tail + mixture.d) / (tail + scores.nearest) if tail < math.inf else 1.0
-        return fit_transforms(self.table, columns, scores.labels, robust_weights)
+    def _search_few_columns(
+        self, found: JointSearchResult, forced: Collection[int]
+    ) -> JointSearchResult:
+        """Search the most plainly bimodal column and those that agree with it.
 
-    def _in_few_columns(self, found: JointSearchResult, held: Collection[int]) -> JointSearchResult:
-        """Where all the columns show one group, the one that is most plainly in two parts may
-        lead to others that agree with it."""
-        families = found.encoded.encoding.families
+        Many columns of noise can hide its groups, so that all the columns together show only one.
+        """
         if len(found.encoded.encoding.transformed) < 2 or len(self.table.values) < 2:
             return found
-        side = sharpest_cut(self.table.encode(families, factored=False).sample)
-        kept = informative_columns(self.table, families, np.array([side, ~side]), held)
-        if len(kept) in (0, len(families)):
+        side = best_axis_split(self.table.encode(found.families, factored=False).sample)
+        kept = informative_columns(self.table, found.families, np.array([side, ~side]), forced)
+        if len(kept) in (0, len(found.families)):
             return found
-        fewer = self.find(kept, None, held=kept)
+        fewer = self._alternate(kept, forced=kept)
         return fewer if fewer.best.k > 1 else found

@@ -1,13 +1,13 @@
 """How candidate mixtures are compared.
 
-The *evidence* is the log probability of the rows with the parameters integrated out. It ranks
-candidates that have the same number of components.
+The *evidence* is the log marginal likelihood: the log probability of the rows with the parameters
+integrated out. It ranks candidates that have the same number of components.
 
-Across numbers, evidence alone adds components to any cluster that is not quite Gaussian.
-Subtracting the whole entropy of the memberships, as the integrated completed likelihood does
-(Biernacki, Celeux and Govaert, 2000), stops that, but joins real clusters that touch. So the
-*criterion* charges only a part of the entropy, and charges heavily for a component that lies inside
-another. `benchmarks/mixture.py rules` shows what each charge is worth.
+Across numbers, evidence alone adds components to any cluster that is not quite Gaussian. The
+integrated completed likelihood (ICL; Biernacki, Celeux and Govaert, 2000) stops that by subtracting
+the entropy of the responsibilities, but joins real clusters that touch. So this ICL subtracts only
+a part of the entropy, and has a heavy penalty for a component that lies inside another.
+`benchmarks/mixture.py rules` shows what each penalty is worth.
 """
 
 import math
@@ -35,12 +35,12 @@ _NESTED_WITHIN = (2.0, 2.8)
 _NESTING_DOUBT, _DOUBTFUL_ROWS = 25.0, 100.0
 _COMPONENT_COST = 3.0  # A further cluster needs odds of 20 to 1.
 _MEAN_PRICE = 0.5  # BIC's, in log rows for each coordinate.
-# Another k is a serious rival within this much of the best criterion, which is odds of 7 to 1.
+# Another k is a serious rival within this much of the best ICL, which is odds of 7 to 1.
 _RIVAL_SCORE = 2.0
 
 
 @dataclass(frozen=True, eq=False)
-class CandidateMixture:
+class Candidate:
     """A converged fit to the sample, with its moments and its log evidence."""
 
     mixture: Gaussians
@@ -51,6 +51,7 @@ class CandidateMixture:
     def of(
         cls, mixture: Gaussians, moments: Moments, tallied: TalliedColumns, fewest_rows: float
     ) -> Self:
+        """Return the candidate with its evidence, less a penalty for components of too few rows."""
         evidence = moments.log_likelihood + occam_factor(mixture, moments)
         if moments.tallies is not None:
             fitted = (moments.tallies * mixture.naturals).sum()
@@ -64,29 +65,31 @@ class CandidateMixture:
 
     @property
     def bic(self) -> float:
-        """What compares forms of covariance, which the evidence does not tell apart."""
+        """The Bayesian information criterion, which compares forms as the evidence does not."""
         price = math.log(max(self.moments.total, 2))
         return price * self.mixture.n_parameters - 2 * self.moments.log_likelihood
 
     @cached_property
     def nested_rows(self) -> float:
-        """The rows of the smaller component, in each pair of which one lies inside the other."""
+        """The rows of the smaller component, summed over pairs in which one lies in the other."""
         separations = self.mixture.separations
         inside = np.interp(np.minimum(separations, separations.T), _NESTED_WITHIN, (1, 0))
-        return float(
-            (np.minimum.outer(self.moments.counts, self.moments.counts) * inside).sum() / 2
-        )
+        smaller = np.minimum.outer(self.moments.counts, self.moments.counts)
+        return float((smaller * inside).sum() / 2)
 
     @property
     def penalised_evidence(self) -> float:
-        """What ranks candidates of one k. Evidence is inexact where clusters are not Gaussian, so
-        there a close call goes to the candidate with no component inside another."""
+        """The score that ranks candidates of one k.
+
+        Evidence is inexact where clusters are not Gaussian, so there a close call goes to the
+        candidate with no component inside another.
+        """
         if self.mixture.tail == math.inf:
             return self.evidence
         return self.evidence - _NESTING_DOUBT * min(self.nested_rows / _DOUBTFUL_ROWS, 1)
 
 
-def best_candidate(candidates: Iterable[CandidateMixture]) -> CandidateMixture:
+def best_candidate(candidates: Iterable[Candidate]) -> Candidate:
     return max(candidates, key=lambda candidate: candidate.penalised_evidence)
 
 
@@ -94,40 +97,44 @@ def best_candidate(candidates: Iterable[CandidateMixture]) -> CandidateMixture:
 class Ranking:
     """Every candidate that was fitted, and what heavy tails add to the cost of each component."""
 
-    candidates: tuple[CandidateMixture, ...]
+    candidates: tuple[Candidate, ...]
     tail_penalty: float = 0.0
 
     @property
     def component_cost(self) -> float:
         return _COMPONENT_COST + self.tail_penalty
 
-    def icl(self, candidate: CandidateMixture) -> float:
+    def icl(self, candidate: Candidate) -> float:
+        """Return the penalised integrated completed likelihood, which compares different k."""
         charges = _ENTROPY_SHARE * candidate.moments.entropy + self.component_cost * candidate.k
         return candidate.evidence - charges - _NESTED_ROW_COST * candidate.nested_rows
 
     @property
-    def best(self) -> CandidateMixture:
+    def best(self) -> Candidate:
         return max(self.candidates, key=self.icl)
 
     def scores(self) -> dict[int, float]:
-        """The best score for each k that was tried, less the best of all."""
+        """Return the best ICL for each k that was tried, less the best of all."""
         ranked = sorted(self.candidates, key=lambda one: (one.k, self.icl(one)))
         top = self.icl(self.best)
         return {one.k: self.icl(one) - top for one in ranked}
 
-    def rivals(self) -> list[CandidateMixture]:
-        """The best candidate of each other k that scores almost as well as the best of all."""
+    def rivals(self) -> list[Candidate]:
+        """Return the best candidate of each other k that scores almost as well as the best."""
         by_k = {one.k: one for one in sorted(self.candidates, key=self.icl)}
         bar = self.icl(by_k.pop(self.best.k)) - _RIVAL_SCORE
         return [one for one in by_k.values() if self.icl(one) > bar]
 
-    def with_tail_penalty(self, candidate: CandidateMixture) -> "Ranking":
-        """With a higher cost for components, if this candidate's heavy tails show that the clusters
-        are not Gaussian. Evidence then flatters small ones, so each mean pays BIC's price again."""
+    def with_tail_penalty(self, candidate: Candidate) -> "Ranking":
+        """Return the ranking with a higher cost for components if this candidate has heavy tails.
+
+        The clusters are then not Gaussian, and evidence flatters small ones. So each mean pays
+        BIC's penalty again.
+        """
         if candidate.mixture.tail == math.inf:
             return Ranking(self.candidates)
         price = _MEAN_PRICE * candidate.mixture.d * math.log(max(candidate.moments.total, 1))
         return Ranking(self.candidates, price)
 
-    def extended(self, *candidates: CandidateMixture) -> "Ranking":
+    def extended(self, *candidates: Candidate) -> "Ranking":
         return Ranking(self.candidates + candidates, self.tail_penalty)

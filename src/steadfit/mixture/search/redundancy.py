@@ -13,9 +13,10 @@ from scipy.linalg import qr
 from steadfit.core.types import Array
 from steadfit.mixture.data.resolution import local_spread
 from steadfit.mixture.data.survey import ColumnSurvey
-from steadfit.mixture.families.covariance_forms import CovarianceForm
+from steadfit.mixture.families.covariance_forms import FORMS, SPHERICAL, CovarianceForm
 from steadfit.mixture.families.gaussians import Frame, Gaussians
 from steadfit.mixture.search.sample import SearchSample
+from steadfit.mixture.settings import GaussianSettings
 
 # The standard deviation that a redundant column is given about its prediction, in its own spreads.
 _NOISE = 1e-3
@@ -30,8 +31,10 @@ _SPARE_ROWS = 5
 
 @dataclass(frozen=True, eq=False)
 class Redundancy:
-    """In `frame`, every column is `loadings` (d, kept) times the kept columns, plus `intercepts`
-    (d,), plus noise of the variance `noise` (d,)."""
+    """The linear regression of every standardised column on the columns that are kept.
+
+    It has `loadings` (d, kept), `intercepts` (d,) and residual variances `noise` (d,).
+    """
 
     frame: Frame
     constant: Array
@@ -46,13 +49,23 @@ class Redundancy:
 
     @property
     def log_density(self) -> float:
-        """What the columns set aside add to a row's log density, in the user's units."""
+        """The amount that the columns set aside add to a row's log density, in the user's units."""
         aside = self.noise > 0
         spreads = np.sqrt(2 * math.pi * self.noise[aside]) / self.frame.scale[aside]
         return -float(np.log(spreads).sum())
 
+    def possible_forms(self) -> list[CovarianceForm]:
+        """Return the forms of covariance that can hold the columns that were set aside."""
+        aside = self.noise > 0
+        return [
+            form
+            for form in FORMS.values()
+            if (form.dense or not (aside & self.dependent).any())
+            and not (form is SPHERICAL and aside.any())
+        ]
+
     def restore(self, mixture: Gaussians) -> Gaussians:
-        """A mixture of the kept columns, as one of all columns in the user's units."""
+        """Return a mixture of the kept columns as one of all the columns, in the user's units."""
         form, covariances = mixture.form, mixture.covariances
         if not self.noise.any():
             return self.frame.inverse_transform(mixture)
@@ -66,21 +79,17 @@ class Redundancy:
 
 
 def find_redundancy(
-    sample: SearchSample,
-    columns: ColumnSurvey,
-    drop_constant: bool,
-    drop_dependent: bool,
-    least_variance: float,
+    sample: SearchSample, columns: ColumnSurvey, settings: GaussianSettings, form: CovarianceForm
 ) -> Redundancy:
-    """Name the redundant columns, and set aside the kinds that are asked for.
-
-    `least_variance` is in the user's units.
-    """
+    """Find the constant and collinear columns, and set aside those that the form can put back."""
+    # A spherical covariance has no room for a column with a variance of its own.
+    drop = not settings.textbook and form is not SPHERICAL
+    least_variance = max(settings.var_floor, settings.reg_covar)
     frame, d = sample.frame, len(sample.resolutions)
     constant = np.ptp(sample.points, axis=0) == 0
     precision = _ROUNDINGS * np.finfo(sample.dtype).eps * (1 + np.abs(frame.shift * frame.scale))
     dependent = _find_dependent(sample.points[sample.complete], ~constant, precision)
-    aside = (constant & drop_constant & ~constant.all()) | (dependent & drop_dependent)
+    aside = (constant & drop & ~constant.all()) | (dependent & (drop and form.dense))
     loadings, intercepts = np.zeros((d, 0)), np.where(aside & constant, sample.points[0], 0.0)
     if aside.any():
         loadings = np.eye(d)[:, ~aside]
@@ -97,7 +106,7 @@ def find_redundancy(
 
 
 def adapt_form(form: CovarianceForm, sample: SearchSample) -> CovarianceForm:
-    """The form for this sample's columns.
+    """Return the form adapted to the scales and near collinearity of this sample's columns.
 
     A column such as a rounded total is all but a function of earlier ones. The prior must not pull
     such columns apart, or the pull would outweigh the clusters. It sees their residuals instead.
@@ -114,6 +123,7 @@ def adapt_form(form: CovarianceForm, sample: SearchSample) -> CovarianceForm:
 
 
 def _find_dependent(rows: Array, varying: Array, precision: Array) -> Array:
+    """Return whether each column is a linear function of earlier ones, by a QR decomposition."""
     dependent = np.zeros(len(varying), bool)
     if len(rows) >= varying.sum() + _SPARE_ROWS and varying.any():
         centred = rows[:, varying] - rows[:, varying].mean(axis=0)

@@ -1,4 +1,4 @@
-"""The ways to change a fit's number of components by one, ranked by what each should gain.
+"""Split and merge moves, which change the number of components by one, best first.
 
 A move edits the fit's moments. EM then decides whether it was a good one.
 """
@@ -25,7 +25,7 @@ _MERGE_PARTNERS = 2
 def splits(
     sample: SearchSample, mixture: Gaussians, moments: Moments, count: int
 ) -> Iterator[Moments]:
-    """The `count` most promising cuts of a component in two, then a dense core inside one."""
+    """Yield the `count` most promising splits by a plane, and then one of a dense core."""
     scores = sample.scores(mixture)
     cuts = []
     for c in range(mixture.k):
@@ -45,7 +45,7 @@ def splits(
 
 
 def scale_splits(sample: SearchSample, mixture: Gaussians, moments: Moments) -> Iterator[Moments]:
-    """Each component parted into a narrow one and a wide one about the same centre."""
+    """Yield a split of each component into a narrow one and a wide one about the same centre."""
     scores = sample.scores(mixture)
     for c in range(mixture.k):
         rows = np.flatnonzero(scores.labels == c)
@@ -55,14 +55,14 @@ def scale_splits(sample: SearchSample, mixture: Gaussians, moments: Moments) -> 
                 yield _split_component(sample, mixture, moments, c, rows, inner)
 
 
-def sharpest_cut(sample: SearchSample) -> Array:
-    """Which side each point is on, of the best cut across any one column."""
+def best_axis_split(sample: SearchSample) -> Array:
+    """Return which side each point is on, of the best split across any one column."""
     gains, thresholds = _best_thresholds(sample.points, sample.blur)
     return sample.points[:, gains.argmax()] > thresholds[gains.argmax()]
 
 
 def _densest_excess(sample: SearchSample, log_density: Array, nearest: Array) -> int:
-    """The row whose neighbours are closest, for the density that the mixture gives it."""
+    """Return the row whose nearest-neighbour density most exceeds that of the mixture."""
     d = sample.points.shape[1]
     excess = -d * np.log(sample.spacing + 1e-300) - log_density
     # In the far tails, neighbours overstate the density.
@@ -72,11 +72,11 @@ def _densest_excess(sample: SearchSample, log_density: Array, nearest: Array) ->
 def _best_cuts(
     sample: SearchSample, rows: Array, mixture: Gaussians, c: int, count: int
 ) -> list[tuple[float, Array]]:
-    """The best cuts of a component's rows by a plane: the gain, and which side each row is on."""
+    """Return the best cuts of component c's rows by a plane: the gain, and each row's side."""
     deviations = sample.points[rows] - mixture.means[c]
     stride = 1 + len(rows) // _CUT_ROWS
     directions, blur = _projection_directions(deviations[::stride], mixture, c), sample.blur
-    if sample.statistics is not None:  # Categories join in through the widest axis of everything.
+    if sample.statistics is not None:  # Categories join in through the principal axis of all.
         width = sample.statistics.shape[1]
         deviations = sample.features[rows] - sample.features[rows].mean(axis=0)
         directions = np.c_[
@@ -94,9 +94,9 @@ def _best_cuts(
 
 
 def _projection_directions(deviations: Array, mixture: Gaussians, c: int) -> Array:
-    """Columns (d, m) along which the rows may fall into two groups.
+    """Return projection-pursuit directions (d, m) along which the rows may fall into two groups.
 
-    These are the table's own columns and the widest axis, and for a covariance matrix also the
+    These are the table's own columns and the principal axis, and for a dense form also the
     directions of least kurtosis (two equal groups) and of most skew (a small group to one side).
     """
     directions = [*np.eye(mixture.d), _principal_axis(deviations)]
@@ -118,8 +118,10 @@ def _principal_axis(deviations: Array) -> Array:
 
 
 def _best_thresholds(projections: Array, blur: Array) -> tuple[Array, Array]:
-    """For each column, the cut with the best log-likelihood gain a row for two groups of one
-    variance, and where it lies."""
+    """Return each column's best split into two groups of one variance, by Otsu's method.
+
+    That is its gain in log-likelihood for each row, and its threshold.
+    """
     n = len(projections)
     ordered = np.sort(projections, axis=0)
     centred = ordered - ordered.mean(axis=0)
@@ -149,7 +151,7 @@ def _split_component(
 
 
 def merges(mixture: Gaussians, moments: Moments, count: int) -> Iterator[Moments]:
-    """The `count` joinings of two components that should lose the least likelihood."""
+    """Yield the `count` merges of two components that should lose the least likelihood."""
     form, counts = mixture.form, moments.counts
     partners = np.argsort(mixture.separations.T, axis=1)[:, : min(_MERGE_PARTNERS, mixture.k - 1)]
     pairs = {(min(a, b), max(a, b)) for a, row in enumerate(partners) for b in row}

@@ -1,14 +1,13 @@
 """A start as the user's settings describe it: seeds or given values, then k-means steps."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 from numpy.random import Generator
 
 from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import setting
 from steadfit.core.types import Array
-from steadfit.mixture.checked import CheckedSettings, StartingValues
 from steadfit.mixture.em.e_step import FramedRows, Moments
 from steadfit.mixture.em.seeding import (
     SEEDINGS,
@@ -18,52 +17,46 @@ from steadfit.mixture.em.seeding import (
     random_memberships,
 )
 from steadfit.mixture.families.covariance_forms import DIAGONAL, CovarianceForm
-from steadfit.mixture.families.gaussians import Frame, Gaussians
 from steadfit.mixture.search.sample import SearchSample
+from steadfit.mixture.settings import GaussianSettings
 
 
 def initial_partition(
     data: FramedRows,
     sample: SearchSample,
-    settings: CheckedSettings,
+    settings: GaussianSettings,
     k: int,
     form: CovarianceForm,
     rng: Generator,
+    means: Array | None = None,
 ) -> Moments:
-    """The moments of the rows of `data` around the first centres."""
-    seeding = SEEDINGS[settings.seeding][0]
+    """Return the moments of the rows of `data` about `means` or seeded centres, after k-means."""
+    seeding, usual_steps = SEEDINGS[settings.init_params]
     lengths = _unit_lengths(sample, settings)
-    if settings.given.means is not None:
-        centres = sample.frame.standardise(settings.given.means)
+    if means is not None:
+        centres, usual_steps = sample.frame.standardise(means), 0
     elif seeding is None:
         return random_memberships(sample.points, sample.weights, k, form, rng)
     else:
         centres = sample.points[seeding(sample.points / lengths, sample.weights, k, rng)]
     metric = (lengths / lengths.min()) ** 2
-    return k_means(data, nearest_centre(centres, DIAGONAL, metric), settings.kmeans_steps, form)
+    steps = usual_steps if settings.kmeans_steps is None else settings.kmeans_steps
+    return k_means(data, nearest_centre(centres, DIAGONAL, metric), steps, form)
 
 
-def _unit_lengths(sample: SearchSample, settings: CheckedSettings) -> Array:
-    """The length in the frame, along each column, that k-means counts as a distance of 1."""
-    return sample.frame.scale if settings.euclidean else np.ones(len(sample.resolutions))
+def _unit_lengths(sample: SearchSample, settings: GaussianSettings) -> Array:
+    """Return the standardised length along each column that k-means counts as a distance of 1."""
+    euclidean = settings.kmeans_distance == "euclidean"
+    return sample.frame.scale if euclidean else np.ones(len(sample.resolutions))
 
 
-def count_from_threshold(sample: SearchSample, settings: CheckedSettings) -> int:
+def count_from_threshold(sample: SearchSample, settings: GaussianSettings) -> int:
+    """Return how many max-min centres bring every row within `maxmin_threshold` of one."""
     points = sample.points / _unit_lengths(sample, settings)
     threshold, most = settings.maxmin_threshold or math.inf, settings.max_components
     if (k := count_by_threshold(points, sample.weights, threshold, most)) > most:
-        raise SteadfitError(
-            f"`maxmin_threshold=` of {threshold:g} proposes more than {most} "
-            "clusters. Raise it, or `max_components=`."
+        cause = (
+            setting("maxmin_threshold") + f" of {threshold:g} proposes more than {most} clusters."
         )
+        raise SteadfitError(cause + " Raise it, or " + setting("max_components") + ".")
     return k
-
-
-def apply_starting_values(mixture: Gaussians, given: StartingValues, frame: Frame) -> Gaussians:
-    """The mixture, with the weights and covariances that the user gave in place of its own."""
-    if given.weights is not None:
-        mixture = replace(mixture, weights=given.weights)
-    if given.covariances is not None:
-        covariances = frame.transform_covariances(mixture.form, given.covariances)
-        mixture = replace(mixture, covariances=covariances)
-    return mixture

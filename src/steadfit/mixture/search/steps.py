@@ -1,7 +1,6 @@
 """EM's steps on the search's sample, one at a time."""
 
 from dataclasses import replace
-from typing import Protocol
 
 from steadfit.mixture.em.e_step import Moments
 from steadfit.mixture.em.loop import Safeguards, maximise
@@ -15,19 +14,8 @@ from steadfit.mixture.search.sample import SEARCH_PRECISION, SearchSample
 _LEAST_VARIANCE = 1e-20
 
 
-class Steps(Protocol):
-    def step(self, prior: Prior) -> float:
-        """An M-step and an E-step. Gives the log-likelihood."""
-
-    @property
-    def mixture(self) -> Gaussians: ...
-
-    @property
-    def moments(self) -> Moments: ...
-
-
 class GeneralSteps:
-    """For every form, family and number of columns."""
+    """EM's steps for every form, family and number of columns."""
 
     mixture: Gaussians
 
@@ -37,6 +25,7 @@ class GeneralSteps:
         self._sample, self._form, self.moments, self._tail = sample, form, moments, tail
 
     def step(self, prior: Prior) -> float:
+        """Take an M-step and an E-step, and return the log-likelihood."""
         sample = self._sample
         guards = Safeguards(prior, 0.0, _LEAST_VARIANCE, tallied=sample.tallied)
         self.mixture = maximise(self._form, self.moments, guards, self._tail)
@@ -44,7 +33,10 @@ class GeneralSteps:
         return self.moments.log_likelihood
 
 
-def make_steps(sample: SearchSample, form: CovarianceForm, moments: Moments, tail: float) -> Steps:
+def make_steps(
+    sample: SearchSample, form: CovarianceForm, moments: Moments, tail: float
+) -> GeneralSteps | SmallSteps:
+    """Return the compiled steps where they apply, and otherwise the general ones."""
     if not (form.is_free and sample.statistics is None and len(sample.blur) <= FEW_COLUMNS):
         return GeneralSteps(sample, form, moments, tail)
     rows = sample.points, sample.weights

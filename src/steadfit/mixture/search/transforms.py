@@ -1,4 +1,4 @@
-"""Choosing each scored column's transform, given the rows' clusters.
+"""Choosing each column's transform, given the rows' clusters.
 
 The transforms are those under which the clusters are likeliest to be Gaussian. Each column is
 judged by what the other columns leave unexplained, so that related columns stay in a straight line.
@@ -22,11 +22,11 @@ _SWEEPS, _MOST_JOINT_COLUMNS = 2, 40
 
 @dataclass(frozen=True, eq=False)
 class _Transforms:
-    """One column under each of its transforms: the rows' weighted deviations from their clusters'
-    means (n, options), and each option's blur and log Jacobian."""
+    """One column under each of its candidate transforms."""
 
+    #: The rows' weighted deviations from their clusters' means (n, transforms).
     deviations: Array
-    blurs: Array
+    quantisation: Array
     log_jacobians: Array
 
 
@@ -36,29 +36,35 @@ def fit_transforms(
     labels: Array,
     robust_weights: Array | float = 1.0,
 ) -> dict[int, Family]:
-    """The family of each of these columns. `robust_weights` discount the rows in a t's tails."""
+    """Return the likeliest family of each column. `robust_weights` discount rows in a t's tails."""
     families = {j: table.options[j][0] for j in columns}
     transformed = [j for j, family in families.items() if isinstance(family, TransformedFamily)]
     if not transformed:
         return families
     members = (labels == np.unique(labels)[:, None]).astype(float)
     counts = members @ table.weights
-    options = [_options(table, j, members, table.weights * robust_weights) for j in transformed]
-    chosen = [_best(own, own.deviations, members, counts) for own in options]
+    options = [
+        _transforms_of(table, j, members, table.weights * robust_weights) for j in transformed
+    ]
+    chosen = [_best_transform(own, own.deviations, members, counts) for own in options]
     if 1 < len(transformed) <= min(len(labels) / _ROWS_A_COLUMN, _MOST_JOINT_COLUMNS):
         # One column cannot leave a straight line alone, so all start plain, or all as logarithms.
-        starts = [chosen, [0] * len(transformed), [min(len(own.blurs) - 1, 1) for own in options]]
+        starts = [
+            chosen,
+            [0] * len(transformed),
+            [min(len(own.quantisation) - 1, 1) for own in options],
+        ]
         ends = [_coordinate_ascent(options, list(start), members, counts) for start in starts]
         chosen = max(ends, key=lambda end: _log_likelihood(options, end, counts.sum()))
     return families | {j: table.options[j][c] for j, c in zip(transformed, chosen, strict=True)}
 
 
-def _options(table: MixedTypeSample, j: int, members: Array, weights: Array) -> _Transforms:
+def _transforms_of(table: MixedTypeSample, j: int, members: Array, weights: Array) -> _Transforms:
     families = [family for family in table.options[j] if isinstance(family, TransformedFamily)]
     scores = np.array([family.scores(table.filled[:, j]) for family in families]).T
     spreads = scores.std(axis=0).clip(min=1e-300)
     means = (members * weights) @ scores / (members @ weights)[:, None]
-    resolutions = np.array([table.step(j, family) for family in families]) / spreads
+    resolutions = np.array([table.resolution(j, family) for family in families]) / spreads
     log_jacobians = np.array([table.log_jacobian(j, family) for family in families])
     return _Transforms(
         (scores - members.T @ means) / spreads * np.sqrt(weights)[:, None],
@@ -67,28 +73,34 @@ def _options(table: MixedTypeSample, j: int, members: Array, weights: Array) -> 
     )
 
 
-def _best(options: _Transforms, residuals: Array, members: Array, counts: Array) -> int:
+def _best_transform(options: _Transforms, residuals: Array, members: Array, counts: Array) -> int:
+    """Return the transform with the highest profile likelihood, given its `residuals`."""
     squares = members @ residuals**2
     pooled = squares.sum(axis=0) / counts.sum()
     variances = (squares + _POOLING_ROWS * pooled) / (counts[:, None] + _POOLING_ROWS)
-    return int(np.argmax(options.log_jacobians - counts @ np.log(variances + options.blurs) / 2))
+    return int(
+        np.argmax(options.log_jacobians - counts @ np.log(variances + options.quantisation) / 2)
+    )
 
 
 def _scatter(options: list[_Transforms], chosen: list[int], total: float) -> tuple[Array, Array]:
     pairs = list(zip(options, chosen, strict=True))
     deviations = np.array([own.deviations[:, c] for own, c in pairs])
-    return deviations, deviations @ deviations.T + total * np.diag([o.blurs[c] for o, c in pairs])
+    return deviations, deviations @ deviations.T + total * np.diag(
+        [o.quantisation[c] for o, c in pairs]
+    )
 
 
 def _coordinate_ascent(
     options: list[_Transforms], chosen: list[int], members: Array, counts: Array
 ) -> list[int]:
+    """Choose each column's transform in turn, by its residuals from the other columns."""
     for _ in range(_SWEEPS):
         for j, own in enumerate(options):
             others = options[:j] + options[j + 1 :], chosen[:j] + chosen[j + 1 :]
             deviations, scatter = _scatter(*others, counts.sum())
             explained = deviations.T @ np.linalg.solve(scatter, deviations @ own.deviations)
-            chosen[j] = _best(own, own.deviations - explained, members, counts)
+            chosen[j] = _best_transform(own, own.deviations - explained, members, counts)
     return chosen
 
 

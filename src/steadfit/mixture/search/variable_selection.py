@@ -1,4 +1,4 @@
-"""Setting aside the columns that copy another, and those that carry no groups."""
+"""Variable selection: finding the columns that copy another, and those that carry no groups."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -19,13 +19,13 @@ _SAME_RANKS, _FEWEST_ROWS = 0.999, 20
 # Shares of a category's information that another column holds. From the first it is a copy. From
 # the second it is one too, unless some third column has a part in what the two have in common.
 _COPY, _PRIVATE_COPY, _THIRD_PART = 0.9, 0.2, 1 / 3
-_FOLLOWS = 0.7  # A rank correlation that explains half of a column.
+_CORRELATED = 0.7  # A rank correlation that explains half of a column.
 _BINS, _MOST_COMPARED = 8, 100
 _ROWS_A_COLUMN = 4
 
 
 def find_near_duplicates(table: MixedTypeSample) -> dict[int, int]:
-    """Each column that repeats another, with that one.
+    """Return each column that repeats another, with that other one.
 
     Components hold categories independent, so a pair of related ones would be fitted with a
     cluster for each of their levels, whatever the other columns say.
@@ -43,7 +43,7 @@ def find_near_duplicates(table: MixedTypeSample) -> dict[int, int]:
     codes = (
         {j: _discretise(table.filled[:, j], j in categories) for j in rest} if categories else {}
     )
-    held = {
+    shared = {
         a: {b: _mutual_information(codes[a], codes[b], table.weights) for b in rest}
         for a in categories
     }
@@ -51,32 +51,32 @@ def find_near_duplicates(table: MixedTypeSample) -> dict[int, int]:
         others = [b for b in rest if b != a and b not in copies]
         if not others:
             break
-        b = max(others, key=held[a].__getitem__)
-        third = max((held[a][c] for c in others if c != b), default=0.0)
-        private = held[a][b] > max(_PRIVATE_COPY * held[a][a], third / _THIRD_PART)
-        if held[a][b] > _COPY * held[a][a] or (private and len(others) > 1):
+        b = max(others, key=shared[a].__getitem__)
+        third = max((shared[a][c] for c in others if c != b), default=0.0)
+        private = shared[a][b] > max(_PRIVATE_COPY * shared[a][a], third / _THIRD_PART)
+        if shared[a][b] > _COPY * shared[a][a] or (private and len(others) > 1):
             copies[a] = b
     return copies
 
 
 def correlates_with_another(values: Array, j: int, measured: list[int]) -> bool:
-    """Whether column j, where it is above zero, rises or falls closely with another column."""
+    """Return whether column j, where it is above zero, has a high rank correlation with another."""
     amounts = pd.DataFrame(values[values[:, j] > 0]).rank()
     others = amounts[[other for other in measured if other != j]]
     with np.errstate(invalid="ignore", divide="ignore"):  # a constant has no correlation
-        ties = others.corrwith(amounts[j]).abs()
-    return len(amounts) >= _FEWEST_ROWS and bool((ties > _FOLLOWS).any())
+        correlations = others.corrwith(amounts[j]).abs()
+    return len(amounts) >= _FEWEST_ROWS and bool((correlations > _CORRELATED).any())
 
 
 def _discretise(values: Array, categorical: bool) -> Array:
-    """Small whole numbers for a column's levels or quantiles, and -1 for an empty cell."""
+    """Return small whole numbers for a column's levels or quantiles, and -1 for an empty cell."""
     seen = values[~np.isnan(values)]
     edges = seen if categorical else np.quantile(seen, np.linspace(0, 1, _BINS + 1)[1:])
     return np.where(np.isnan(values), -1, np.searchsorted(np.unique(edges), values))
 
 
 def _mutual_information(a: Array, b: Array, weights: Array) -> float:
-    """The mutual information of two columns of codes, less what chance would give."""
+    """Return the mutual information of two columns of codes, less its bias by chance."""
     both, width = (a >= 0) & (b >= 0), b.max() + 1
     joint = np.bincount(a[both] * width + b[both], weights[both], (a.max() + 1) * width)
     joint = joint.reshape(-1, width) / max(total := joint.sum(), 1e-300)
@@ -86,10 +86,12 @@ def _mutual_information(a: Array, b: Array, weights: Array) -> float:
 
 
 def informative_columns(
-    table: MixedTypeSample, families: dict[int, Family], resp: Array, held: Collection[int]
+    table: MixedTypeSample, families: dict[int, Family], resp: Array, forced: Collection[int]
 ) -> list[int]:
-    """The columns in which groups with these memberships (k, n) differ by more than chance, and
-    those that are `held` in any case."""
+    """Return the columns in which groups differ by more than chance, and the `forced` ones.
+
+    The groups are given by their responsibilities `resp` (k, n).
+    """
     resp = resp * table.weights
     resp = resp[resp.sum(axis=1) > 1e-6]
     gains: dict[int, float] = {}
@@ -101,18 +103,20 @@ def informative_columns(
         j: family for j, family in families.items() if isinstance(family, TransformedFamily)
     }
     if transformed:
-        resolutions = [table.step(j, family) for j, family in transformed.items()]
+        resolutions = [table.resolution(j, family) for j, family in transformed.items()]
         gains |= zip(
             transformed,
             _bic_gains(transform_columns(transformed, table.filled), resolutions, resp),
             strict=True,
         )
-    return [j for j in families if gains[j] > 0 or j in held]
+    return [j for j in families if gains[j] > 0 or j in forced]
 
 
 def _bic_gains(scores: Array, resolutions: Sequence[float], resp: Array) -> Array:
-    """For each column, the log odds by BIC that the groups differ in its mean, in its mean and
-    variance, or in its mean given the other columns."""
+    """Return each column's log Bayes factor, by BIC, for a difference between the groups.
+
+    They may differ in its mean, in its mean and variance, or in its mean given the other columns.
+    """
     spreads = scores.std(axis=0).clip(min=1e-300)
     scores, blur = (
         (scores - scores.mean(axis=0)) / spreads,

@@ -1,6 +1,6 @@
-"""The plots of a Gaussian mixture, and its least certain rows."""
+"""The plots of a Gaussian mixture, and the pieces that those of a `Mixture` share with them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from scipy import linalg, stats
@@ -17,6 +18,8 @@ from steadfit.core.data.chunks import sample_indices
 from steadfit.core.data.origin import place
 from steadfit.core.summary import Cell, Grid
 from steadfit.core.text import counted, number
+from steadfit.mixture.families.gaussians import Gaussians
+from steadfit.mixture.result import Clustering
 from steadfit.report import drawing
 from steadfit.report.drawing import FULL, HALF, Plot, canvas, dots
 from steadfit.report.style import BLUE, FAINT, INK, MUTED, colour, label
@@ -26,7 +29,7 @@ _ELLIPSE, _REACH = float(np.sqrt(stats.chi2.ppf(0.95, 2))), 7.0
 _UNCERTAIN_ROWS = 15
 # A row is in doubt if its likeliest cluster has less than this probability.
 _DOUBTFUL = 0.9
-_PROFILE_COLUMNS, _PROFILE_CLUSTERS, _TABLE_COLUMNS = 12, 40, 5
+PROFILE_COLUMNS, _PROFILE_CLUSTERS, _TABLE_COLUMNS = 12, 40, 5
 _ROWS_AT_ONCE = 50_000
 
 
@@ -35,40 +38,33 @@ class _Clusters:
     """A mixture in standard units, in which every column has mean 0 and variance 1."""
 
     names: list[str]
+    leading: list[int]  # The columns in which the clusters differ most, in the table's order.
     centre: np.ndarray
     unit: np.ndarray
     weights: np.ndarray
-    shares: list[float]  # of the rows assigned
+    shares: np.ndarray  # of the rows assigned
     means: np.ndarray  # (k, d)
     covariances: np.ndarray  # (k, d, d)
 
     @classmethod
-    def of(cls, model: Any) -> "_Clusters":
-        mixture = model.fitted
-        (centre, unit), covariances = mixture.overall, mixture.covariances
+    def of(cls, result: Clustering[Gaussians]) -> "_Clusters":
+        mixture, names = result.model, result.columns
+        (centre, unit), covariances = mixture.marginal_moments, mixture.covariances
         if not mixture.form.dense:
             covariances = covariances[:, :, None] * np.eye(mixture.d)
-        means, covariances = (mixture.means - centre) / unit, covariances / unit[:, None] / unit
-        described = model.summary()["clusters"]
-        shares = [one["weight" if one["share"] is None else "share"] for one in described]
-        return cls(model.used_columns, centre, unit, mixture.weights, shares, means, covariances)
+        means, covariances = mixture.standardised_means, covariances / unit[:, None] / unit
+        leading = sorted(map(names.index, result.ranked_columns[:PROFILE_COLUMNS]))
+        return cls(names, leading, centre, unit, mixture.weights, result.shares, means, covariances)
 
-    def telling_columns(self, most: int) -> list[int]:
-        """The columns in which the clusters' means differ most, in the table's order."""
-        return sorted(np.argsort(-self.weights @ self.means**2, kind="stable")[:most].tolist())
-
-    def separation(self, columns: list[int]) -> tuple[np.ndarray, np.ndarray]:
-        """Fisher's discriminants in these columns: their strengths and directions, best first."""
+    def discriminants(self, columns: list[int]) -> tuple[np.ndarray, np.ndarray]:
         means = self.means[:, columns]
         within = np.tensordot(self.weights, self.covariances[:, columns][:, :, columns], 1)
-        # The small term turns a direction that separates nothing to where the rows spread most.
-        between = (self.weights * means.T) @ means + 1e-6 * within @ within
-        strengths, directions = linalg.eigh(between, within + 1e-6 * np.eye(len(columns)))
-        return strengths[::-1], directions[:, ::-1]
+        return fisher_discriminants((self.weights * means.T) @ means, within, 1e-6)
 
     def best_pair(self) -> list[int]:
-        pairs = map(list, combinations(self.telling_columns(_PROFILE_COLUMNS), 2))
-        return max(pairs, key=lambda pair: np.log1p(np.abs(self.separation(pair)[0])).sum())
+        """Return the two columns that separate the clusters best."""
+        pairs = map(list, combinations(self.leading, 2))
+        return max(pairs, key=lambda pair: np.log1p(np.abs(self.discriminants(pair)[0])).sum())
 
 
 @dataclass(frozen=True)
@@ -81,19 +77,17 @@ class _Rows:
 
 
 def mixture_plots(model: Any, table: pd.DataFrame | None, y: np.ndarray | None) -> Iterator[Plot]:
-    clusters, rows = _Clusters.of(model), None
+    """Yield the plots of a `GaussianMixture`: its clusters, the scores by k, and the profiles."""
+    result: Clustering[Gaussians] = model.fitted
+    clusters, rows, k = _Clusters.of(result), None, result.model.k
     if table is not None:
-        frame = model.select_inputs(table)
-        shown = frame.take(sample_indices(len(frame), drawing.MAX_POINTS, 0))
+        shown = sample_rows(model.select_inputs(table))
         values = (matrix(shown, clusters.names) - clusters.centre) / clusters.unit
-        rows = _Rows(values, np.asarray(model.predict(shown)), len(frame))
+        rows = _Rows(values, np.asarray(model.predict(shown)), len(table))
     yield _density_plot(clusters, rows) if len(clusters.names) == 1 else _map_plot(clusters, rows)
-    summary = model.summary()
-    scores = [entry for entry in summary.get("k_scores", []) if entry["score"] is not None]
-    k = len(clusters.weights)
-    width = HALF if len(scores) > 1 and 1 < k <= 4 else FULL
-    if len(scores) > 1:
-        yield score_plot(scores, k, width)
+    width = HALF if len(result.k_scores) > 1 and 1 < k <= 4 else FULL
+    if len(result.k_scores) > 1:
+        yield score_plot(result.k_scores, k, width, "clusters")
     if k > 1:
         yield _profile_plot(clusters, width)
 
@@ -107,15 +101,11 @@ def _map_plot(clusters: _Clusters, rows: _Rows | None) -> Plot:
     to_units = np.eye(d)[:, pair] * clusters.unit[pair]
     beyond = _draw_map(grid[0], clusters, rows, to_units, clusters.centre[pair])
     grid[0].set(xlabel=label(clusters.names[pair[0]]), ylabel=label(clusters.names[pair[1]]))
-    caption = "Each ellipse should hold 95% of its cluster."
     if len(grid) > 1:
-        _draw_map(grid[1], clusters, rows, clusters.separation([*range(d)])[1][:, :2], np.zeros(2))
-        grid[1].set(xlabel="first direction", ylabel="second direction")
-        grid[0].set_title("In the two most telling columns", color=MUTED)
-        grid[1].set_title(f"In the best view of all {d} columns", color=MUTED)
-        caption += " On the right, the axes combine the columns so as to set the clusters apart."
-    if rows and len(rows.values) < rows.total:
-        caption += f" Shown is a sample of {len(rows.values):,} of {rows.total:,} rows."
+        view = clusters.discriminants([*range(d)])[1][:, :2]
+        _draw_map(grid[1], clusters, rows, view, np.zeros(2))
+    caption = "Each ellipse should hold 95% of its cluster."
+    caption += label_map(grid, d, rows.total if rows else 0)
     if beyond:
         caption += f" {counted(beyond, 'row lies', 'rows lie')} far outside the plot."
     cluster_legend(figure, clusters.shares)
@@ -143,8 +133,7 @@ def _draw_map(
         tilt = np.arccos(np.clip(spread[0, 1] / (sd[0] * sd[1]), -1, 1))
         outline = centre + _ELLIPSE * sd * np.cos(angles[:, None] + [0, tilt])
         axes.plot(*outline.T, color=colour(cluster), linewidth=1.3)
-        badge = {"boxstyle": "circle,pad=0.22", "fc": "white", "ec": colour(cluster), "alpha": 0.9}
-        axes.text(centre[0], centre[1], str(cluster), ha="center", va="center", size=8, bbox=badge)
+        draw_badge(axes, centre, cluster)
     return beyond
 
 
@@ -168,17 +157,84 @@ def _density_plot(clusters: _Clusters, rows: _Rows | None) -> Plot:
     return Plot("clusters", "The clusters", caption, figure)
 
 
-def cluster_legend(figure: Any, shares: list[float]) -> None:
+def _profile_plot(clusters: _Clusters, width: float) -> Plot:
+    columns, shown = clusters.leading, largest_clusters(clusters.weights)
+    scores = clusters.means[shown][:, columns].T
+    means = clusters.centre[columns, None] + clusters.unit[columns, None] * scores
+    texts = [[number(mean, 3) for mean in row] for row in means] if len(shown) <= 12 else []
+    figure = heat_map(scores / 3, texts, [clusters.names[j] for j in columns], shown, width)
+    caption = "Each cluster's mean: red where it is above the table's mean, and blue where below."
+    if len(columns) < len(clusters.names):
+        caption += f" These {len(columns)} of {len(clusters.names)} columns differ most."
+    return Plot("profiles", "Each cluster's profile", caption, figure)
+
+
+def sample_rows(table: pd.DataFrame) -> pd.DataFrame:
+    return table.take(sample_indices(len(table), drawing.MAX_POINTS, 0))
+
+
+def fisher_discriminants(
+    between: np.ndarray, within: np.ndarray, ridge: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the strengths and directions that separate the clusters, from the best down."""
+    # The small term turns a direction that separates nothing to where the rows spread most.
+    between = between + 1e-6 * within @ within
+    strengths, directions = linalg.eigh(between, within + ridge * np.eye(len(within)))
+    return strengths[::-1], directions[:, ::-1]
+
+
+def label_map(grid: list[Axes], n_columns: int, n_rows: int) -> str:
+    """Title a map's panels if it has two, and return what its caption says of them and the rows."""
+    caption = ""
+    if len(grid) > 1:
+        grid[0].set_title("In two telling columns", color=MUTED)
+        grid[1].set_title(f"In the best view of all {n_columns} columns", color=MUTED)
+        grid[1].set(xlabel="first direction", ylabel="second direction")
+        caption += " On the right, the axes combine the columns so as to set the clusters apart."
+    if n_rows > drawing.MAX_POINTS:
+        caption += f" Shown is a sample of {drawing.MAX_POINTS:,} of {n_rows:,} rows."
+    return caption
+
+
+def draw_badge(axes: Axes, centre: np.ndarray, cluster: int) -> None:
+    badge = {"boxstyle": "circle,pad=0.22", "fc": "white", "ec": colour(cluster), "alpha": 0.9}
+    axes.text(centre[0], centre[1], str(cluster), ha="center", va="center", size=8, bbox=badge)
+
+
+def cluster_legend(figure: Figure, shares: np.ndarray) -> None:
     if len(shares) <= 10:
         texts = [f"cluster {c} ({share:.0%})" for c, share in enumerate(shares)]
         handles = [Line2D([], [], color=colour(c), marker="o", ls="") for c in range(len(texts))]
         figure.legend(handles, texts, loc="outside upper left", ncols=5, handletextpad=0.1)
 
 
-def score_plot(
-    scores: list[Mapping[str, Any]], chosen: int, width: float, noun: str = "clusters"
-) -> Plot:
-    by_k = dict(sorted((entry["k"], entry["score"]) for entry in scores))
+def largest_clusters(shares: np.ndarray) -> np.ndarray:
+    """Return the numbers of the clusters that a heat map has room for, in order."""
+    return np.sort(np.argsort(-shares, kind="stable")[:_PROFILE_CLUSTERS])
+
+
+def heat_map(
+    shades: np.ndarray, texts: list[list[str]], names: list[str], clusters: np.ndarray, width: float
+) -> Figure:
+    """Draw `shades` (columns, clusters) from blue at -1 to red at 1, with any `texts` on them."""
+    figure, axes = canvas(width, max(2.9 if width == HALF else 1.6, 0.8 + 0.3 * len(names)))
+    edges = np.arange(len(clusters) + 1) - 0.5, np.arange(len(names) + 1) - 0.5
+    axes.pcolormesh(*edges, shades, cmap="RdBu_r", vmin=-1, vmax=1, edgecolor="white", linewidth=1)
+    for row, line in enumerate(texts):
+        for position, text in enumerate(line):
+            ink = "white" if abs(shades[row, position]) > 0.6 else INK
+            axes.text(position, row, text, ha="center", va="center", size=8, color=ink)
+    drawing.name_rows(axes, names, most=20)
+    axes.set_xticks(range(len(clusters)), list(map(str, clusters)))
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    axes.grid(False)
+    axes.set_xlabel("cluster")
+    return figure
+
+
+def score_plot(by_k: dict[int, float], chosen: int, width: float, noun: str) -> Plot:
+    """Plot the score of each number of clusters or components that was tried."""
     figure, axes = canvas(width, 2.9)
     axes.plot(list(by_k), list(by_k.values()), "o-", color=BLUE, markersize=4, linewidth=1.2)
     if chosen in by_k:
@@ -193,33 +249,10 @@ def score_plot(
     return Plot("scores", f"Score by number of {noun}", caption, figure)
 
 
-def _profile_plot(clusters: _Clusters, width: float) -> Plot:
-    columns = clusters.telling_columns(_PROFILE_COLUMNS)
-    shown = np.sort(np.argsort(-clusters.weights, kind="stable")[:_PROFILE_CLUSTERS])
-    scores = clusters.means[shown][:, columns].T
-    figure, axes = canvas(width, max(2.9 if width == HALF else 1.6, 0.8 + 0.3 * len(columns)))
-    edges = np.arange(len(shown) + 1) - 0.5, np.arange(len(columns) + 1) - 0.5
-    axes.pcolormesh(*edges, scores, cmap="RdBu_r", vmin=-3, vmax=3, edgecolor="white", linewidth=1)
-    if len(shown) <= 12:
-        for (row, position), score in np.ndenumerate(scores):
-            mean = clusters.centre[columns[row]] + clusters.unit[columns[row]] * score
-            ink = "white" if abs(score) > 1.8 else INK
-            axes.text(position, row, number(mean, 3), ha="center", va="center", size=8, color=ink)
-    drawing.name_rows(axes, [clusters.names[column] for column in columns], most=20)
-    axes.set_xticks(range(len(shown)), list(map(str, shown)))
-    axes.tick_params(length=0)
-    axes.spines[:].set_visible(False)
-    axes.grid(False)
-    axes.set_xlabel("cluster")
-    caption = "Each cluster's mean: red where it is above the table's mean, and blue where below."
-    if len(columns) < len(clusters.names):
-        caption += f" These {len(columns)} of {len(clusters.names)} columns differ most."
-    return Plot("profiles", "Each cluster's profile", caption, figure)
-
-
 def least_certain_rows(model: Any, table: pd.DataFrame) -> Iterator[Grid]:
-    clusters = model.summary()["clusters"]
-    if len(clusters) == 1:
+    """Yield a table of the rows whose cluster is most in doubt, if there are several clusters."""
+    result: Clustering[Any] = model.fitted
+    if len(result.shares) == 1:
         return
     frame = model.select_inputs(table)
     parts = (frame[start : start + _ROWS_AT_ONCE] for start in range(0, len(frame), _ROWS_AT_ONCE))
@@ -228,10 +261,7 @@ def least_certain_rows(model: Any, table: pd.DataFrame) -> Iterator[Grid]:
     n_doubtful = int((doubt > 1 - _DOUBTFUL).sum())
     rows = np.argsort(-doubt, kind="stable")[: np.clip(n_doubtful, 5, _UNCERTAIN_ROWS)]
     shares = np.asarray(model.predict_proba(frame.take(rows)))
-    if "profile" in clusters[0]:
-        telling = list(clusters[0]["profile"])[: min(_TABLE_COLUMNS, frame.shape[1])]
-    else:
-        telling = [frame.columns[j] for j in _Clusters.of(model).telling_columns(_TABLE_COLUMNS)]
+    telling = result.ranked_columns[:_TABLE_COLUMNS]
     others = [name for name in table.columns if name not in frame.columns]
     naming = [name for name in others if kind_of(table[name][:100]) == "text"][:1]
     cells = [*(table[name].take(rows) for name in naming), *(frame[n].take(rows) for n in telling)]

@@ -163,7 +163,7 @@ def test_a_warm_start_continues_where_the_fit_stopped(blobs):
 def test_the_variance_floor_clamps_the_diagonal(blobs, form):
     X = blobs()[0]
     free, held = (
-        GaussianMixture(3, covariance_type=form, var_floor=floor, **TEXTBOOK).fit(X).fitted
+        GaussianMixture(3, covariance_type=form, var_floor=floor, **TEXTBOOK).fit(X).fitted.model
         for floor in (0, 1.02)
     )
     assert_allclose(held.variances, free.variances.clip(min=1.02), atol=1e-6)

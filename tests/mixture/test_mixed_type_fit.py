@@ -45,7 +45,7 @@ def test_three_groups_are_found_beside_twenty_columns_of_noise(rng, shape):
     assert len(recovered(X, max_clusters=6).set_aside_) >= 17
 
 
-def test_components_of_one_hump_are_one_cluster_with_a_better_density(rng, codes):
+def test_components_of_one_mode_are_one_cluster_with_a_better_density(rng, codes):
     X = rng.gamma(2, size=(1000, 8)) @ (np.eye(8) + 0.4 * rng.standard_normal((8, 8)))
     model = Mixture().fit(X)
     assert model.n_components_ > model.n_clusters_ == 1

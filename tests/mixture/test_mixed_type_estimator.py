@@ -109,7 +109,7 @@ def test_each_form_finds_the_blobs_and_is_saved(blobs, form):
     ids=["constant", "two rows", "wide", "one category", "holes"],
 )
 def test_a_degenerate_table_gives_a_finite_model_and_a_finding(X):
-    with np.errstate(all="raise", search_with="ignore"):
+    with np.errstate(all="raise", under="ignore"):
         model = Mixture().fit(X)
     assert np.isfinite(model.score_samples(X)).all()
     assert model.findings_

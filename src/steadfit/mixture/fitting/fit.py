@@ -1,0 +1,44 @@
+"""What the fits of both mixtures have in common."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from steadfit.core.types import Array
+from steadfit.mixture.data.intake import Intake
+from steadfit.mixture.em.census import OutlyingRows
+from steadfit.mixture.em.loop import EmRun
+from steadfit.mixture.search.find_clusters import SearchResult
+from steadfit.mixture.search.sample import SearchSample
+from steadfit.mixture.settings import CommonSettings
+
+
+class AssignmentTotals(NamedTuple):
+    """Sums over all the rows, once each is assigned to its likeliest cluster."""
+
+    #: The weight of the rows in each cluster.
+    sizes: Array
+    log_likelihood: float
+    #: The number of rows that have an empty cell.
+    n_incomplete: int
+    outliers: OutlyingRows
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MixtureFit:
+    """A finished fit, with all that its findings and its summary are drawn from."""
+
+    intake: Intake
+    settings: CommonSettings
+    #: The columns that were clustered on, and why each of the others was not.
+    columns: list[str]
+    set_aside: dict[str, str]
+    sample: SearchSample
+    #: None if there was no search.
+    search_result: SearchResult | None
+    #: The final EM on all the rows, in the sample's standardised coordinates.
+    run: EmRun
+    totals: AssignmentTotals
+    n_rows: int
+    #: The number of clusters that these rows have, and other numbers that are about as good.
+    n_clusters: int
+    rivals: list[int]

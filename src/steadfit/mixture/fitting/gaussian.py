@@ -1,0 +1,257 @@
+"""The fit of a Gaussian mixture: sample, search, choose the form, then run EM on all the rows."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.random import Generator
+
+from steadfit.core.compute.threads import threads
+from steadfit.core.data.cells import matrix
+from steadfit.core.data.chunks import Arrays, Rows
+from steadfit.core.data.columns import has_names
+from steadfit.core.data.targets import require_weight, weights_of
+from steadfit.core.errors import SteadfitError
+from steadfit.core.progress import task
+from steadfit.core.settings import seed_of
+from steadfit.core.text import listed
+from steadfit.mixture.data.intake import (
+    Intake,
+    check_magnitudes,
+    check_row_count,
+    chunk_rows,
+    float_type,
+    select_measurements,
+)
+from steadfit.mixture.data.survey import ColumnSurvey, FloatType, survey
+from steadfit.mixture.em.census import Census, far_limit, take_census
+from steadfit.mixture.em.e_step import FramedRows, Moments
+from steadfit.mixture.em.loop import EmRun, Safeguards, maximise, run_em
+from steadfit.mixture.em.prior import Prior, learn_prior
+from steadfit.mixture.families.covariance_forms import CovarianceForm
+from steadfit.mixture.families.gaussians import Frame, Gaussians
+from steadfit.mixture.fitting.fit import AssignmentTotals, MixtureFit
+from steadfit.mixture.parameters import StartingValues, resolve_start
+from steadfit.mixture.search.candidates import MixtureSearch
+from steadfit.mixture.search.choose_form import select_form_by_bic
+from steadfit.mixture.search.find_clusters import GaussianSearch, SearchResult
+from steadfit.mixture.search.redundancy import Redundancy, adapt_form, find_redundancy
+from steadfit.mixture.search.sample import SearchSample, draw_sample, sample_size
+from steadfit.mixture.search.screening import check_distinct_rows
+from steadfit.mixture.search.starts import count_from_threshold, initial_partition
+from steadfit.mixture.settings import GaussianSettings
+
+#: A component with fewer observations than this is empty.
+EMPTY = 0.5
+# Plain EM from given centres needs its sample only to standardise the columns.
+_STANDARDISING_ROWS = 1000
+# Without a floor from the user, a standard deviation is at least this many roundings of a value.
+_LEAST_ROUNDINGS = 100.0
+
+
+class WarmStart(NamedTuple):
+    """A model to continue from, its columns if they have names, and its mean log-likelihood."""
+
+    mixture: Gaussians | None = None
+    columns: list[str] | None = None
+    log_likelihood: float = -math.inf
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GaussianFit(MixtureFit):
+    settings: GaussianSettings
+    start: StartingValues
+    #: The model, and each step's mean log-likelihood, in the user's units.
+    mixture: Gaussians
+    history: list[float]
+    #: Those of the fitted columns that look like IDs.
+    ids: list[str]
+    survey: ColumnSurvey
+    redundancy: Redundancy
+    census: Census
+    #: The BIC of each form that was compared, less the lowest.
+    form_scores: dict[str, float]
+
+    @property
+    def k_scores(self) -> dict[int, float]:
+        """The score of each k that was tried, less the best."""
+        if self.search_result is None:
+            return {}
+        scores = self.search_result.ranking.scores()
+        scores[self.mixture.k] = scores.pop(self.search_result.best.k)
+        return dict(sorted(scores.items()))
+
+
+def fit_gaussians(intake: Intake, settings: GaussianSettings, warm: WarmStart) -> GaussianFit:
+    """Fit a mixture of Gaussians to the table's columns of numbers."""
+    columns, left_out, ids = select_measurements(intake, warm.columns, _start_width(settings, warm))
+    settings, start = resolve_start(settings, columns, warm.mixture)
+    rng = np.random.default_rng(seed := seed_of(settings.random_state))
+    prepare = partial(_arrays, columns, intake.weights, float_type(intake.table.head[columns]))
+    with intake.table.rows(prepare, settings.n_jobs, chunk_rows(len(columns))) as rows:
+        ranges = _survey_columns(rows, columns, settings.k or 1)
+        from_centres = settings.textbook and start.means is not None
+        size = _STANDARDISING_ROWS if from_centres else sample_size(settings.k or 1)
+        sample = draw_sample(rows, ranges.n_rows, size, settings.k or 1, settings.search, seed)
+        redundancy = find_redundancy(sample, ranges, settings, start.form)
+        sample = sample.select_columns(redundancy.kept)
+        if settings.maxmin_threshold is not None:
+            seeding = settings.init_params if "maxmin" in settings.init_params else "maxmin"
+            k = count_from_threshold(sample, settings)
+            settings = replace(settings, n_components=k, init_params=seeding)
+        problem = _Problem(FramedRows(rows, sample.frame, sample.dtype), sample, settings, start)
+        problem, found, starts = problem.find_starts(rng)
+        form_scores: dict[str, float] = {}
+        if settings.covariance_type == "auto":
+            forms = [adapt_form(form, sample) for form in redundancy.possible_forms()]
+            starts, form_scores = select_form_by_bic(problem.sample, starts, forms)
+        offset = sample.frame.log_jacobian + redundancy.log_density
+        runs = [problem.run_final_em(one, warm.log_likelihood - offset) for one in starts]
+        best = max(runs, key=lambda run: run.history[-1:])
+        run, mixture, census = problem.assign_rows(best, redundancy, sort=found is not None)
+    rivals = {one.k for one in found.ranking.rivals()} if found and not settings.k else set()
+    totals = census.sizes, census.log_likelihood, ranges.incomplete, census.outliers
+    return GaussianFit(
+        intake=intake,
+        settings=settings,
+        columns=columns,
+        set_aside=left_out,
+        sample=problem.sample,
+        search_result=found,
+        run=run,
+        totals=AssignmentTotals(*totals),
+        n_rows=ranges.n_rows,
+        n_clusters=mixture.k,
+        rivals=sorted(rivals - {mixture.k}),
+        start=start,
+        mixture=mixture,
+        history=[value + offset for value in run.history],
+        ids=ids,
+        survey=ranges,
+        redundancy=redundancy,
+        census=census,
+        form_scores=form_scores,
+    )
+
+
+def _start_width(settings: GaussianSettings, warm: WarmStart) -> int | None:
+    """Return the number of columns of any starting values that are matched by position."""
+    if warm.mixture is not None:
+        return None if warm.columns else warm.mixture.d
+    values = settings.precisions_init if settings.means_init is None else settings.means_init
+    try:
+        return None if has_names(values) else np.shape(values)[-1]
+    except (ValueError, IndexError):  # There are none, or they are refused later.
+        return None
+
+
+def _arrays(names: list[str], weights: str | None, dtype: FloatType, part: pd.DataFrame) -> Arrays:
+    x = matrix(part if list(part.columns) == names else part[names], names, dtype)
+    return (x,) if weights is None else (x, weights_of(part[weights]))
+
+
+def _survey_columns(rows: Rows, names: list[str], k: int) -> ColumnSurvey:
+    """Return the columns' ranges, and refuse a table that k components cannot be fitted to."""
+    ranges = survey(rows)
+    require_weight(ranges.weight)
+    check_row_count(ranges.n_rows, k, ranges.weight)
+    if np.isnan(ranges.low).all():
+        raise SteadfitError(f"Every cell of {listed(names)} is empty.", columns=names)
+    check_magnitudes(names, ranges.low, ranges.high)
+    return ranges
+
+
+@dataclass(frozen=True, eq=False)
+class _Problem:
+    """All the rows and a sample of them, in the same standardised coordinates."""
+
+    data: FramedRows
+    sample: SearchSample
+    settings: GaussianSettings
+    start: StartingValues
+
+    def find_starts(
+        self, rng: Generator
+    ) -> tuple["_Problem", SearchResult | None, list[Gaussians]]:
+        """Return the problem with any rows that a search added, that search, and EM's starts."""
+        sample, settings = self.sample, self.settings
+        form = adapt_form(self.start.form, sample)
+        if self.start.counts or not settings.search:
+            return self, None, self._plain_starts(form, rng)
+        check_distinct_rows(len(sample.points), settings, sample.partial)
+        with task("Searching"), threads(settings.n_jobs) as workers:
+            driver = GaussianSearch(settings, rng, workers)
+            found = driver.find_clusters(self.data, MixtureSearch(sample, form))
+        best = found.search.fit_em(found.best.moments, math.inf).mixture
+        return replace(self, sample=found.search.sample), found, [best]
+
+    def _plain_starts(self, form: CovarianceForm, rng: Generator) -> list[Gaussians]:
+        """Return `n_init` starts that hold the given values, or one if the centres are given."""
+        sample, settings, frame = self.sample, self.settings, self.sample.frame
+        _, weights, means, covariances = self.start
+        given: dict[str, Any] = {} if weights is None else {"weights": weights}
+        if covariances is not None:
+            given["covariances"] = frame.transform_covariances(form, covariances)
+        if means is not None and len(given) == 2 and not settings.kmeans_steps:
+            return [Gaussians(form, means=frame.standardise(means), **given)]
+        # Only the sample is free of the far outliers, which would drag a centre away.
+        data = sample.data if settings.search else self.data
+        starts = []
+        for child in rng.spawn(settings.n_init if means is None else 1):
+            cells = initial_partition(data, sample, settings, settings.k or 1, form, child, means)
+            starts.append(replace(maximise(form, cells, self._safeguards(form, cells)), **given))
+        return starts
+
+    def _safeguards(self, form: CovarianceForm, moments: Moments) -> Safeguards:
+        """Return the prior and the variance floors of the final EM, from the sample's moments."""
+        settings, sample, strength = self.settings, self.sample, self.settings.prior_strength
+        if isinstance(strength, str):
+            prior = learn_prior(form, moments.blurred(form, sample.blur))[0]
+            prior = prior.for_model(len(sample.resolutions), sample.unit)
+        else:
+            prior = Prior(np.full(len(moments.counts), float(strength)), strength)
+        squares = sample.frame.scale**2
+        roundings = 1.0 if settings.var_floor else _LEAST_ROUNDINGS
+        floor = np.maximum(settings.var_floor * squares, (roundings * self.data.epsilon) ** 2)
+        if not settings.textbook:
+            floor = np.maximum(floor, sample.resolutions**2 / 12)
+        return Safeguards(prior, settings.reg_covar * squares, floor)
+
+    def run_final_em(self, start: Gaussians, previous: float = -math.inf) -> EmRun:
+        """Run EM on all the rows. `previous` is the mean log-likelihood of a run to continue."""
+        settings = self.settings
+        guards = self._safeguards(start.form, self.sample.data.moments(start))
+        limit = far_limit(start.d) if settings.search else math.inf
+        if settings.search and self.start.counts:
+            # Given values may be far from the data, and must not shut out the rows of the sample.
+            limit = max(limit, 2 * float(self.sample.scores(start).nearest.max()))
+        tol, steps = settings.tol, settings.max_iter
+        with task("Fitting"):
+            return run_em(self.data, start, guards, tol, steps, limit, previous, self._print_step)
+
+    def _print_step(self, step: int, change: float) -> None:
+        verbose = self.settings.verbose
+        if verbose and step % self.settings.verbose_interval == 0:
+            print(f"  Iteration {step}" + (f"\t ll change {change:.5f}" if verbose > 1 else ""))
+
+    def assign_rows(
+        self, run: EmRun, redundancy: Redundancy, sort: bool
+    ) -> tuple[EmRun, Gaussians, Census]:
+        """Return the last run, its model in the user's units, and how the rows fall into that.
+
+        With `sort`, components are numbered by their means. If k is free, one that the sample
+        called for but that gets none of the table's rows is dropped, and EM is run again.
+        """
+        if sort:
+            order = np.lexsort(run.mixture.means.round(6).T[::-1])
+            run = replace(run, mixture=run.mixture.take(order), moments=run.moments.take(order))
+        mixture, dtype = redundancy.restore(run.mixture), self.sample.dtype
+        frame = Frame.for_mixture(mixture, dtype)
+        census = take_census(FramedRows(self.data.rows, frame, dtype), frame.transform(mixture))
+        used = (census.sizes > 0) & (run.moments.counts >= EMPTY * min(self.sample.unit, 1.0))
+        if self.settings.k or used.all() or not used.any():
+            return run, mixture, census
+        return self.assign_rows(self.run_final_em(run.mixture.take(used)), redundancy, sort)
