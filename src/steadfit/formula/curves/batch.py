@@ -46,8 +46,8 @@ class Batch:
     context: "Batch | None" = None
     places: Array | None = None  # (n,)
     aside: Array = field(default_factory=lambda: np.empty((0, 0)))  # (k, n)
-    #: The AR(1) filter for correlated noise subtracts `carry` times the value that lies `back`
-    #: rows earlier. `y` has already been filtered.
+    #: The AR(1) filter for correlated noise subtracts a multiple of the value so many rows
+    #: earlier. `y` has already been filtered.
     back: Array | None = None
     carry: Array | None = None
     #: With several responses, this numbers the response that each row belongs to.
@@ -189,7 +189,7 @@ class Batch:
     def within(self, x: Array, owners: Array) -> "Batch":
         """Return the batch with the whole table as its `context`.
 
-        `x` has the table's columns (N, columns), and `owners` each row's group or −1. The batch's
+        `x` has the table's columns (N, columns), and `owners` each row's group or −1. The
         labels must be positions in that table. A column beyond the table's becomes `responses`.
         """
         seen = np.flatnonzero((owners >= 0) & ~np.isnan(x).any(axis=1))

@@ -49,13 +49,13 @@ def once_a_curve(function: Method) -> Method:
     """Cache a function of a curve and hashable arguments. Callers must not change its result."""
 
     @wraps(function)
-    def remembered(curve: "Curve", *arguments: Any) -> Any:
-        known, key = curve.known, (function, *arguments)
-        if key not in known:
-            known[key] = function(curve, *arguments)
-        return known[key]
+    def cached(curve: "Curve", *arguments: Any) -> Any:
+        cache, key = curve.cache, (function, *arguments)
+        if key not in cache:
+            cache[key] = function(curve, *arguments)
+        return cache[key]
 
-    return cast(Method, remembered)
+    return cast(Method, cached)
 
 
 class Curve(ABC):
@@ -100,12 +100,12 @@ class Curve(ABC):
         self.given: Array = self.among(())
 
     @cached_property
-    def known(self) -> dict[Any, Any]:
-        """Return the cache of `once_a_curve`. A copy is made to be altered, so it starts empty."""
+    def cache(self) -> dict[Any, Any]:
+        """Return the curve's cache. A copy is made to be altered, so it starts empty."""
         return {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "known"}
+        return {name: value for name, value in vars(self).items() if name != "cache"}
 
     @abstractmethod
     def values(self, params: Array, batch: Batch) -> Array:

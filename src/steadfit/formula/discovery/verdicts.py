@@ -76,7 +76,7 @@ def largest_disagreement(
 
 
 def ranking_findings(
-    target: str, best: Candidate, ranks: Sequence[int], parting: Disagreement | None, n_tried: int
+    target: str, best: Candidate, ranks: Sequence[int], gap: Disagreement | None, n_tried: int
 ) -> Iterator[Finding]:
     """Yield the notes on the choice. `ranks` are those of the best formula and its rivals."""
     if not best.complexity:
@@ -93,18 +93,18 @@ def ranking_findings(
         f"The formula was chosen among {n_tried:,} on these same rows, and its errors "
         "do not count that choice. Test it on new rows before you rely on them.",
     )
-    if parting:
-        place = ", ".join(f"{name} = {number(value, 3)}" for name, value in parting.place.items())
+    if gap:
+        place = ", ".join(f"{name} = {number(value, 3)}" for name, value in gap.place.items())
         advice = (
-            f"They differ most at {place}, where they give from {number(parting.low)} to "
-            f"{number(parting.high)}, or {number(parting.noises, 2)} times the noise: measure "
+            f"They differ most at {place}, where they give from {number(gap.low)} to "
+            f"{number(gap.high)}, or {number(gap.noises, 2)} times the noise: measure "
             "there next."
-            if parting.noises >= 1
+            if gap.noises >= 1
             else "They agree within the noise even a little beyond the data, so any will do there."
         )
         formulas = listed(ranks, quote=False)
         message = f"The data cannot tell formulas {formulas} apart. {advice}"
-        yield note("rival_formulas", message, columns=parting.place)
+        yield note("rival_formulas", message, columns=gap.place)
 
 
 def lack_of_fit_findings(x: Array, residuals: Array) -> Iterator[Finding]:

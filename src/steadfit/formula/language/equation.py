@@ -197,7 +197,8 @@ def linear_equation(target: str, columns: Sequence[str], intercept: bool) -> Equ
     """Return the model that is linear in all `columns`. The coefficient of `x` is `b_x`."""
     terms = {"intercept": parameter("intercept")} if intercept else {}
     for name in columns:
-        terms[f"{spelt(f'b_{name}')}*{spelt(name)}"] = parameter(f"b_{name}") * column(name)
+        slope = f"b_{name}"
+        terms[f"{spelt(slope)}*{spelt(name)}"] = parameter(slope) * column(name)
     if not terms:
         raise SteadfitError("There is no column of numbers to fit a linear model to.")
     text = f"{spelt(target)} = {' + '.join(terms)}"
