@@ -4,7 +4,7 @@ import pytest
 
 from steadfit import FormulaRegressor
 from steadfit.core.findings import note, quietly
-from steadfit.formula.remedies import with_remedy
+from steadfit.formula.fitting.remedies import with_remedy
 from steadfit.formula.search.samples import Samples
 
 X = np.linspace(0, 10, 150)

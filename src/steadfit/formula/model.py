@@ -20,10 +20,10 @@ from steadfit.core.model import Regressor
 from steadfit.core.settings import check_choice, check_level
 from steadfit.core.text import listed
 from steadfit.core.types import Array
-from steadfit.formula.arguments import specify
 from steadfit.formula.inference.bands import Forecast
 from steadfit.formula.inference.inversion import as_bounds, inversion_findings, invert, rises
 from steadfit.formula.inputs import FitInputs, read_inputs, with_noise
+from steadfit.formula.problem.specify import specify
 from steadfit.formula.result import USUAL_LEVEL, FormulaFit, table_of
 from steadfit.formula.solvers.settings import Solver
 from steadfit.formula.specification import Specification

@@ -117,8 +117,8 @@ class FormulaFit:
                     cells = ResponseCells(rows, len(spec.responses))
                     usual = own.quality.by_response[..., OF_RESPONSE.index("usual_weight")]
                     rows = cells.scaled(usual / cells.usual_weights)
-                here = Residuals.at(LeastSquares(spec.curve, rows, pool), spec.loss, own.params)
-                ends[groups] = Profile.of(here, own.uncertainty, spec.curve.among(())).intervals(
+                at_fit = Residuals.at(LeastSquares(spec.curve, rows, pool), spec.loss, own.params)
+                ends[groups] = Profile.of(at_fit, own.uncertainty, spec.curve.among(())).intervals(
                     level
                 )
             self._ends[level] = ends

@@ -17,15 +17,15 @@ from steadfit.core.findings import Finding
 from steadfit.core.progress import task
 from steadfit.core.text import counted, listed, number, quoted
 from steadfit.core.types import Array
-from steadfit.formula.checks.misspelling import naming_findings, refuse_misspelling
+from steadfit.formula.checks.misspelling import name_findings, refuse_misspelling
 from steadfit.formula.checks.outliers import outlier_findings
 from steadfit.formula.curves.batch import Observations
 from steadfit.formula.curves.curve import Curve, Trial, once_a_curve
+from steadfit.formula.fitting.batch import chunk_rows, fit_batch, probe_curve
+from steadfit.formula.fitting.rate_constants import is_as_good, kept_positive, sign_note
+from steadfit.formula.fitting.remedies import with_remedy
 from steadfit.formula.inference.goodness import MOST_OUTLIERS
 from steadfit.formula.inputs import FitInputs
-from steadfit.formula.pipeline import chunk_rows, fit_batch, informed
-from steadfit.formula.rate_constants import is_as_good, kept_positive, sign_note
-from steadfit.formula.remedies import with_remedy
 from steadfit.formula.result import FormulaFit, percentile_errors
 from steadfit.formula.search.samples import Samples
 from steadfit.formula.specification import Specification
@@ -46,7 +46,7 @@ def fit_table(
         if not inputs.implied:
             _require_enough_rows(spec, rows.n_rows)
         samples = _samples(spec, table, rows, seed)
-        spec = informed(spec, samples.small)
+        spec = probe_curve(spec, samples.small)
         with nullcontext() if spec.solver.descends else task("Fitting"):
             route, found = fit_batch(spec, samples, seed, pool)
             if found and (floored := kept_positive(spec, found.fits)):
@@ -61,7 +61,7 @@ def fit_table(
         *reading_findings(head, [*spec.needed_columns, *spec.noise.columns]),
         *inputs.findings,
         *noted,
-        *naming(spec, fits.uncertainty.confounded[0], inputs),
+        *misspelling_findings(spec, fits.uncertainty.confounded[0], inputs),
         *(with_remedy(flag.finding, spec, samples, fits.params, seed) for flag in found.flags),
         *outlier_findings(outliers, int(fits.quality.n_outliers[0]), head),
     ]
@@ -77,7 +77,9 @@ def fit_table(
     return fit, findings
 
 
-def naming(spec: Specification, confounded: Array, inputs: FitInputs) -> list[Finding]:
+def misspelling_findings(
+    spec: Specification, confounded: Array, inputs: FitInputs
+) -> list[Finding]:
     """Catch a column's name that was misspelt, and so became a parameter."""
     if inputs.implied or inputs.signature:
         return []
@@ -86,7 +88,7 @@ def naming(spec: Specification, confounded: Array, inputs: FitInputs) -> list[Fi
     columns = [name for name in inputs.given if name not in spec.equation.targets]
     if np.count_nonzero(confounded):
         refuse_misspelling(curve.named(undeclared & confounded), columns)
-    return list(naming_findings(spec.equation, curve.named(undeclared), columns))
+    return list(name_findings(spec.equation, curve.named(undeclared), columns))
 
 
 @once_a_curve

@@ -13,7 +13,6 @@ import pandas as pd
 
 from steadfit.core.archive import State, checked_array
 from steadfit.core.types import Array
-from steadfit.formula.arguments import specify
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.python_functions import Signature
 from steadfit.formula.inference.fits import Fits
@@ -22,6 +21,7 @@ from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.inference.uncertainty import Uncertainty
 from steadfit.formula.language.equation import linear_equation, written_equation
 from steadfit.formula.noise.choices import NoiseSettings
+from steadfit.formula.problem.specify import specify
 from steadfit.formula.result import USUAL_LEVEL, FormulaFit
 from steadfit.formula.solvers.settings import Solver
 from steadfit.formula.specification import KnownNoise, Specification

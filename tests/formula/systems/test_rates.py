@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 
 from steadfit import FitWarning, SteadfitError, load
-from steadfit.formula.arguments import specify
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.language.equation import written_equation
+from steadfit.formula.problem.specify import specify
 
 T = np.linspace(0.5, 30, 60)
 

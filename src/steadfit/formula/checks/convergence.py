@@ -7,50 +7,55 @@ import numpy as np
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import counted, number
 from steadfit.core.types import Array
-from steadfit.formula.checks.evidence import Evidence, Flag, flagged
+from steadfit.formula.checks.context import CheckContext, Flag, flag_groups
 from steadfit.formula.solvers.descent import Descent
 
-_BESIDE = 0.02  # In a parameter's own errors: how near a corner must be to have stopped the solver.
-_CORNER = 0.1  # A curve has a corner if its slope changes by this share over so short a move.
+_CORNER_DISTANCE = (
+    0.02  # In a parameter's own errors: how near a corner must be to have stopped the solver.
+)
+_CORNER_BEND = 0.1  # A curve has a corner if its slope changes by this share over so short a move.
 
 
-def convergence_flags(evidence: Evidence) -> Iterator[Flag]:
-    route, solver, short = evidence.route, evidence.spec.solver, evidence.optimum.is_short
+def check_convergence(context: CheckContext) -> Iterator[Flag]:
+    route, solver, short = context.route, context.spec.solver, context.optimum.is_short
     message = (
         "The given start did not lead straight to the best fit, so the search took over. To keep "
         "to the start's own minimum, set `search=False`."
     )
-    yield from flagged(route.start_failed, note("search_took_over", message))
+    yield from flag_groups(route.start_failed, note("search_took_over", message))
     if route.descent:
-        findings = _of_descent(route.descent, bool(short[0]))
+        findings = _descent_findings(route.descent, bool(short[0]))
         yield from (Flag(finding, np.zeros(1, np.intp)) for finding in findings)
     elif np.count_nonzero(short):
         advice = "Give a `start=` or `bounds=`, or simplify the formula"
         if solver.max_steps or not solver.search:
             advice = "Raise `max_steps=`, give another start, or allow the search"
         message = f"The fit stopped short of a minimum. {advice}."
-        explained = ~evidence.cut_off & (_at_corner(evidence) | evidence.at_edge.any(axis=1))
-        yield from flagged(short & ~explained, warning("not_converged", message))
+        explained = ~context.stopped_early & (_at_corner(context) | context.at_edge.any(axis=1))
+        yield from flag_groups(short & ~explained, warning("not_converged", message))
 
 
-def _at_corner(evidence: Evidence) -> Array:
+def _at_corner(context: CheckContext) -> Array:
     """At a corner of the curve the slope does not vanish, though no step helps."""
-    here, uncertainty = evidence.residuals, evidence.fits.uncertainty
-    curve, batch = here.problem.curve, here.problem.batch
-    steps = _BESIDE * np.sqrt(here.squares.cost / batch.sizes)[:, None] / uncertainty.scale
+    at_fit, uncertainty = context.residuals, context.fits.uncertainty
+    curve, batch = at_fit.problem.curve, at_fit.problem.batch
+    steps = (
+        _CORNER_DISTANCE * np.sqrt(at_fit.squares.cost / batch.sizes)[:, None] / uncertainty.scale
+    )
     found = np.zeros(len(batch), bool)
     for move in np.eye(len(curve.parameters))[~curve.linear]:
         tries = (
-            np.clip(here.params + side * move * steps, curve.lower, curve.upper) for side in (1, -1)
+            np.clip(at_fit.params + side * move * steps, curve.lower, curve.upper)
+            for side in (1, -1)
         )
-        above, below = (here.moved(params).trial.fitted for params in tries)
-        bend = batch.largest(np.abs(above + below - 2 * here.trial.fitted))
+        above, below = (at_fit.moved(params).trial.fitted for params in tries)
+        bend = batch.largest(np.abs(above + below - 2 * at_fit.trial.fitted))
         free = ~uncertainty.held[:, move.argmax()]
-        found |= free & (bend > _CORNER * batch.largest(np.abs(above - below)))
+        found |= free & (bend > _CORNER_BEND * batch.largest(np.abs(above - below)))
     return found
 
 
-def _of_descent(descent: Descent, is_short: bool) -> Iterator[Finding]:
+def _descent_findings(descent: Descent, is_short: bool) -> Iterator[Finding]:
     steps = counted(len(descent.history) - 1, "step")
     if descent.stop == "diverged":
         yield warning(

@@ -10,7 +10,7 @@ import numpy as np
 
 from steadfit.core.findings import warning
 from steadfit.core.types import Array
-from steadfit.formula.checks.evidence import Evidence, Flag, flagged
+from steadfit.formula.checks.context import CheckContext, Flag, flag_groups
 from steadfit.formula.curves.curve import Curve, once_a_curve
 from steadfit.formula.inference.uncertainty import Uncertainty
 from steadfit.formula.language.expression import Node
@@ -19,7 +19,7 @@ from steadfit.formula.solvers.residuals import Residuals
 _RESTRICTED = ("sqrt", "log", "log10", "log2", "log1p", "asin", "acos", "acosh", "atanh")
 
 
-def held_at_edge(residuals: Residuals, uncertainty: Uncertainty) -> Array:
+def parameters_at_domain_edge(residuals: Residuals, uncertainty: Uncertainty) -> Array:
     """The parameters (groups, p) that leave a few rows undefined within one standard error."""
     curve, batch, params = residuals.problem.curve, residuals.problem.batch, residuals.params
     found = np.zeros(params.shape, bool)
@@ -47,12 +47,12 @@ def _is_root(node: Node) -> bool:
     return node.op == "pow" and not (node.args[1].op == "constant" and node.args[1].value % 1 == 0)
 
 
-def edge_flags(evidence: Evidence) -> Iterator[Flag]:
-    if np.count_nonzero(evidence.at_edge):
+def check_domain_edge(context: CheckContext) -> Iterator[Flag]:
+    if np.count_nonzero(context.at_edge):
         message = (
-            f"A row holds {evidence.among(evidence.at_edge)} at the edge of the formula's domain: "
+            f"A row holds {context.list_parameters(context.at_edge)} at the edge of the formula's domain: "
             "a little further, a root or logarithm is not defined there. That row, not the data, "
             "sets the value, and its error is unknown. If the curve is zero beyond the edge, write "
             "max(..., 0) under the root. Otherwise leave the row out (`DataFrame.query`)."
         )
-        yield from flagged(np.any(evidence.at_edge, axis=1), warning("domain_edge", message))
+        yield from flag_groups(np.any(context.at_edge, axis=1), warning("domain_edge", message))

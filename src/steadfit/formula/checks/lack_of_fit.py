@@ -4,28 +4,30 @@ from collections.abc import Iterator
 
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import counted, number
-from steadfit.formula.checks.evidence import Evidence, Flag, improbable
+from steadfit.formula.checks.context import CheckContext, Flag, flag_significant
 
-_CHANCE = 0.005  # Below this, a miss is not put down to luck.
+_SIGNIFICANCE = 0.005  # Below this, a miss is not put down to luck.
 
 
-def lack_of_fit_flags(evidence: Evidence) -> Iterator[Flag]:
-    quality, loss = evidence.fits.quality, evidence.spec.loss
+def check_lack_of_fit(context: CheckContext) -> Iterator[Flag]:
+    quality, loss = context.fits.quality, context.spec.loss
     message = (
         "The curve misses the means of the replicates by more than they scatter. The formula may "
         "lack a term, or the replicates may share an error, as repeated readings of one sample do. "
         "Look at the residuals (`report.write_page`)."
     )
-    yield from improbable(quality.lack_of_fit.p, _CHANCE, warning("lack_of_fit", message))
-    if not evidence.spec.variance_known:
+    yield from flag_significant(
+        quality.lack_of_fit.p, _SIGNIFICANCE, warning("lack_of_fit", message)
+    )
+    if not context.spec.variance_known:
         return
-    chances, (cause, advice) = quality.p_value, loss.excess
+    p_values, (cause, advice) = quality.p_value, loss.excess
 
     def measure(group: int) -> str:
         return (
             f"The value of {loss.statistic[1]} is {number(quality.goodness[group])} on "
             f"{counted(round(quality.spare[group]), 'degree')} of freedom "
-            f"(p = {chances[group]:.2g})"
+            f"(p = {p_values[group]:.2g})"
         )
 
     def too_large(group: int) -> Finding:
@@ -42,6 +44,6 @@ def lack_of_fit_flags(evidence: Evidence) -> Iterator[Flag]:
             f"are too large. {advice} to take them from the residuals.",
         )
 
-    yield from improbable(chances, _CHANCE, too_large)
-    if evidence.spec.noise.sigma is not None:
-        yield from improbable(1 - chances, _CHANCE, too_small)
+    yield from flag_significant(p_values, _SIGNIFICANCE, too_large)
+    if context.spec.noise.sigma is not None:
+        yield from flag_significant(1 - p_values, _SIGNIFICANCE, too_small)

@@ -14,7 +14,7 @@ from steadfit.formula.language.statements import spelt
 _LONG_NAME, _CLOSE = 4, 0.8
 
 
-def _likeness(first: str, second: str) -> float:
+def _similarity(first: str, second: str) -> float:
     first, second = folded(first).casefold(), folded(second).casefold()
     transposed = len(first) >= _LONG_NAME and sorted(first) == sorted(second)
     return max(SequenceMatcher(None, first, second).ratio(), _CLOSE * transposed)
@@ -25,7 +25,7 @@ def _suggestions(names: Collection[str], columns: Sequence[str]) -> dict[str, st
     found = {name: close for name in names if (close := nearest(name, columns))}
     # A numbered name, as temp0 beside the column temp, is no slip.
     found = {name: close for name, close in found.items() if name.rstrip("_0123456789") != close}
-    return dict(sorted(found.items(), key=lambda pair: -_likeness(*pair)))
+    return dict(sorted(found.items(), key=lambda pair: -_similarity(*pair)))
 
 
 def require_a_column(equation: Equation, columns: Sequence[str]) -> None:
@@ -53,13 +53,13 @@ def refuse_misspelling(undetermined: Collection[str], columns: Sequence[str]) ->
         )
 
 
-def naming_findings(
+def name_findings(
     equation: Equation, undeclared: Collection[str], columns: Sequence[str]
 ) -> Iterator[Finding]:
     """`undeclared` are the parameters that no setting names."""
     unused = [name for name in columns if name not in equation.columns]
     for name, close in _suggestions(undeclared, unused).items():
-        if len(name) >= _LONG_NAME and _likeness(name, close) >= _CLOSE:
+        if len(name) >= _LONG_NAME and _similarity(name, close) >= _CLOSE:
             yield warning(
                 "possible_misspelling",
                 f"{quoted(name)} is not a column, so it was fitted as a parameter. Did you mean "
@@ -67,7 +67,7 @@ def naming_findings(
             )
     unused = [name for name in unused if name not in (*equation.mentioned, *equation.targets)]
     for name, close in _suggestions(equation.unmatched, unused).items():
-        if _likeness(name, close) >= _CLOSE:
+        if _similarity(name, close) >= _CLOSE:
             yield note(
                 "unfitted_column",
                 f"{quoted(name)} is not a column, so it was not fitted to {quoted(close)}. If it "

@@ -7,7 +7,7 @@ import numpy as np
 
 from steadfit.core.findings import warning
 from steadfit.core.types import Array
-from steadfit.formula.checks.evidence import Evidence, Flag, flagged
+from steadfit.formula.checks.context import CheckContext, Flag, flag_groups
 from steadfit.formula.curves.curve import Curve
 from steadfit.formula.inference.replicates import f_test
 from steadfit.formula.inference.uncertainty import lengths
@@ -17,63 +17,69 @@ from steadfit.formula.solvers.residuals import Residuals
 
 # A curve that leaves this share of the variance is doubted, unless chance is this unlikely to do
 # as well. One whose place or frequency was searched for is doubted sooner.
-_WEAK, _SURE = 0.5, 0.001
-_WEAK_AFTER_SEARCH, _SURE_AFTER_SEARCH = 0.05, 0.02
+_WEAK, _SIGNIFICANCE = 0.5, 0.001
+_WEAK_AFTER_SEARCH, _SIGNIFICANCE_AFTER_SEARCH = 0.05, 0.02
 # The different curves that a search can try for each row, by the role of a parameter.
-_TRIES_A_ROW = {"position": 3, "frequency": 20, "modulation": 20}
+_COMPARISONS_PER_ROW = {"position": 3, "frequency": 20, "modulation": 20}
 _CLEAR_LEVEL = 20  # In variances: a constant this far from zero is itself a signal.
 _REGULAR = 3  # How much the errors may grow on the way to a constant, if it is no special case.
 
 
-def signal_flags(evidence: Evidence) -> Iterator[Flag]:
-    curve, here = evidence.spec.curve, evidence.residuals
-    if curve.is_linear or not curve.columns or evidence.random.any():
+def check_signal(context: CheckContext) -> Iterator[Flag]:
+    curve, at_fit = context.spec.curve, context.residuals
+    if curve.is_linear or not curve.columns or context.random.any():
         return
-    n_rows, (cost, _, constant_cost, _) = here.problem.batch.sizes, here.tamed_squares
-    spare = n_rows - (evidence.fits.quality.n_rows - evidence.fits.quality.spare)
-    left = cost / spare / (constant_cost / (n_rows - 1))
-    weak = ((left > _WEAK_AFTER_SEARCH) & (spare > 0)) | (
-        constant_cost <= here.working.rounding_cost
+    n_rows, (cost, _, constant_cost, _) = at_fit.problem.batch.sizes, at_fit.tamed_squares
+    dof = n_rows - (context.fits.quality.n_rows - context.fits.quality.spare)
+    unexplained = cost / dof / (constant_cost / (n_rows - 1))
+    weak = ((unexplained > _WEAK_AFTER_SEARCH) & (dof > 0)) | (
+        constant_cost <= at_fit.working.rounding_cost
     )
     if not np.count_nonzero(weak):
         return
-    weak &= (n_rows > 2) & ~evidence.cut_off
-    chance = f_test(constant_cost - cost, np.maximum(n_rows - spare - 1, 1), cost, spare).p
-    tries = _tries(curve, n_rows)
-    sure = np.where(left > _WEAK, _SURE, np.where(tries > 1, _SURE_AFTER_SEARCH, np.inf))
-    weak &= ~(chance * tries < sure) | (constant_cost <= here.working.rounding_cost)
+    weak &= (n_rows > 2) & ~context.stopped_early
+    p_value = f_test(constant_cost - cost, np.maximum(n_rows - dof - 1, 1), cost, dof).p
+    comparisons = _effective_comparisons(curve, n_rows)
+    significance = np.where(
+        unexplained > _WEAK,
+        _SIGNIFICANCE,
+        np.where(comparisons > 1, _SIGNIFICANCE_AFTER_SEARCH, np.inf),
+    )
+    weak &= ~(p_value * comparisons < significance) | (
+        constant_cost <= at_fit.working.rounding_cost
+    )
     if len(groups := np.flatnonzero(weak)):
-        weak[groups] = ~_is_a_sound_constant(here.take(groups))
+        weak[groups] = ~_is_identifiable_constant(at_fit.take(groups))
     message = (
         "The curve fits hardly better than a constant, so its parameters may describe only noise. "
         "Look at the readings (`report.write_page`), and measure more rows or with less noise."
     )
-    yield from flagged(weak, warning("no_signal", message))
+    yield from flag_groups(weak, warning("no_signal", message))
 
 
-def _tries(curve: Curve, n_rows: Array) -> Array:
+def _effective_comparisons(curve: Curve, n_rows: Array) -> Array:
     structure = structure_of(curve)
     kinds = {role.name: role.kind for role in (*structure.roles, *structure.frequencies)}
-    tries = np.ones(len(n_rows))
+    comparisons = np.ones(len(n_rows))
     for name, kind in kinds.items():
-        if kind in _TRIES_A_ROW and name not in structure.periods:
-            tries *= _TRIES_A_ROW[kind] * n_rows
+        if kind in _COMPARISONS_PER_ROW and name not in structure.periods:
+            comparisons *= _COMPARISONS_PER_ROW[kind] * n_rows
         elif kind == "unknown":
-            tries *= np.sqrt(n_rows)
-    return tries
+            comparisons *= np.sqrt(n_rows)
+    return comparisons
 
 
-def _is_a_sound_constant(here: Residuals) -> Array:
+def _is_identifiable_constant(at_fit: Residuals) -> Array:
     """Whether the formula gives a constant with every parameter determined, as a·exp(0·x) does.
 
     A flat curve is then an answer like any other, and its errors hold.
     """
-    working, (cost, mean, _, _) = here.working, here.squares
-    batch, everything = working.batch, np.ones(here.params.shape, bool)
-    flat = working.on(replace(batch, y=batch.per_row(mean))).solve(here.params, curvature=True)
+    working, (cost, mean, _, _) = at_fit.working, at_fit.squares
+    batch, everything = working.batch, np.ones(at_fit.params.shape, bool)
+    flat = working.on(replace(batch, y=batch.per_row(mean))).solve(at_fit.params, curvature=True)
     (fit, _), (level, inflation) = (
         covariance_roots(curvature, everything)
-        for curvature in (here.bowl.curvature, flat.curvature)
+        for curvature in (at_fit.bowl.curvature, flat.curvature)
     )
     regular = (lengths(level) < _REGULAR * lengths(fit)).all(axis=1) & (inflation < np.inf)
     height = batch.per_group(batch.weighted(batch.per_row(mean)) ** 2)

@@ -14,8 +14,8 @@ from scipy import special
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import listed
 from steadfit.core.types import Array
-from steadfit.formula.checks.evidence import Evidence, Flag, improbable
-from steadfit.formula.checks.uneven_noise import Unevenness, uneven_flags
+from steadfit.formula.checks.context import CheckContext, Flag, flag_significant
+from steadfit.formula.checks.heteroscedasticity import NoiseGrowth, check_heteroscedasticity
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Trial
 from steadfit.formula.search.samples import kept_rows, thinned
@@ -23,7 +23,7 @@ from steadfit.formula.search.strategy import THOROUGH_GROUPS
 from steadfit.formula.solvers.least_squares import covariance_roots
 from steadfit.formula.solvers.residuals import Residuals, Signs
 
-_CHANCE = 0.002
+_SIGNIFICANCE = 0.002
 _SLIGHT = 0.005  # Of the data's spread: residuals below this matter little, whatever their shape.
 _EXACT = 1e10  # Times the cost of rounding. Smaller residuals are rounding error.
 _POOR = 0.02  # Of the data's variance. Only a poorer fit is searched for the rarer patterns.
@@ -39,41 +39,45 @@ _SCORES, _MARGIN, _COMMON, _FEW_ROWS = np.array([[1.8], [0.8], [1.5]]), 1.2, 0.0
 _MANY_COLUMNS, _ROWS_OF_MANY, _NEIGHBOUR_ROWS = 6, 1024, 4096
 
 
-def pattern_flags(evidence: Evidence) -> Iterator[Flag]:
-    here, curve = evidence.residuals, evidence.spec.curve
-    cost, _, constant_cost, _ = here.tamed_squares
-    judged = (cost > _EXACT * here.working.rounding_cost) & ~evidence.cut_off
+def check_residual_patterns(context: CheckContext) -> Iterator[Flag]:
+    at_fit, curve = context.residuals, context.spec.curve
+    cost, _, constant_cost, _ = at_fit.tamed_squares
+    judged = (cost > _EXACT * at_fit.working.rounding_cost) & ~context.stopped_early
     if not (curve.columns and np.count_nonzero(judged)):
         return
-    poor, close_ups = cost > _POOR * constant_cost, evidence.samples.close_ups()
-    suspect, growing = _suspects(here, poor)
+    poor, close_ups = cost > _POOR * constant_cost, context.samples.close_ups()
+    suspect, growing = _screen(at_fit, poor)
     (groups,) = (judged & suspect).nonzero()
     if not (len(groups) or close_ups):
         return
     # One row of chances for each column, and one for patterns that cross the columns.
-    chances = np.ones((len(curve.columns) + 1, len(cost)))
+    p_values = np.ones((len(curve.columns) + 1, len(cost)))
     gain, excess = np.zeros((2, len(cost)))
     if len(groups):
-        part, root = here.take(groups), evidence.fits.uncertainty.root[groups]
-        chances[:, groups], gain[groups], excess[groups] = _examined(
+        part, root = at_fit.take(groups), context.fits.uncertainty.root[groups]
+        p_values[:, groups], gain[groups], excess[groups] = _test_groups(
             part, root, poor[groups], growing[groups]
         )
     for position, rows in close_ups.items():
-        close = Residuals(here.problem.on(rows), here.loss, Trial(curve, rows, here.params))
-        misses = close.tamed.weighted(close.tamed.y - close.seen)
-        signs = Signs.of(rows, misses, close.trial.fitted, rows.along(position))
-        chances[position] = np.fmin(chances[position], _chance(signs, rows.sizes, poor))
-    least = np.where(judged, chances.min(axis=0), 1) * (len(chances) if len(chances) > 2 else 1)
+        close = Residuals(at_fit.problem.on(rows), at_fit.loss, Trial(curve, rows, at_fit.params))
+        residuals = close.tamed.weighted(close.tamed.y - close.seen)
+        signs = Signs.of(rows, residuals, close.trial.fitted, rows.along(position))
+        p_values[position] = np.fmin(
+            p_values[position], _serial_correlation_test(signs, rows.sizes, poor)
+        )
+    least = np.where(judged, p_values.min(axis=0), 1) * (len(p_values) if len(p_values) > 2 else 1)
     share = np.sqrt(cost / constant_cost)
-    if least.min() < _CHANCE:
-        yield from _worded(curve.columns, least, chances.argmin(axis=0), share, _is_drift(here))
+    if least.min() < _SIGNIFICANCE:
+        yield from _pattern_flags(
+            curve.columns, least, p_values.argmin(axis=0), share, _is_drift(at_fit)
+        )
     if gain.any():
-        yield from uneven_flags(np.where(least < _CHANCE, 0, gain), excess)
+        yield from check_heteroscedasticity(np.where(least < _SIGNIFICANCE, 0, gain), excess)
 
 
-def _suspects(here: Residuals, poor: Array) -> tuple[Array, Array]:
+def _screen(at_fit: Residuals, poor: Array) -> tuple[Array, Array]:
     """Which groups may have a pattern or uneven noise, and which the second."""
-    batch, signs = here.problem.batch, here.signs
+    batch, signs = at_fit.problem.batch, at_fit.signs
     unclear = (batch.sizes < _FEW_ROWS) | (len(batch.x) > 1)
     scores = np.array([signs.serial * np.sqrt(batch.sizes + 1), signs.slow, signs.growth])
     are_many = len(batch) > THOROUGH_GROUPS
@@ -85,74 +89,80 @@ def _suspects(here: Residuals, poor: Array) -> tuple[Array, Array]:
     return suspect, unclear | growing
 
 
-def _examined(
-    here: Residuals, root: Array, poor: Array, growing: Array
+def _test_groups(
+    at_fit: Residuals, root: Array, poor: Array, growing: Array
 ) -> tuple[Array, Array, Array]:
     """Each group's chances along and across the columns, and how uneven its noise is."""
-    whole, kept = here.tamed, here.loss.nearly_normal(here.trial)
+    whole, kept = at_fit.tamed, at_fit.loss.nearly_normal(at_fit.trial)
     if len(whole.x) > _MANY_COLUMNS:
         kept &= kept_rows(whole, _NEIGHBOUR_ROWS, 0)
     batch = whole.select(kept)
-    derivatives = _only(Trial(here.problem.curve, whole, here.params).derivatives, kept)
+    derivatives = _keep_rows(Trial(at_fit.problem.curve, whole, at_fit.params).derivatives, kept)
     fitted, jacobian = derivatives[0], batch.weighted(derivatives[1:])
-    misses = batch.weighted(batch.y - fitted)
-    misses /= batch.per_row(batch.largest(np.abs(misses)))
+    residuals = batch.weighted(batch.y - fitted)
+    residuals /= batch.per_row(batch.largest(np.abs(residuals)))
     root = np.nan_to_num(root / np.abs(root).max(axis=(1, 2), keepdims=True, initial=0))
     basis, noise = np.empty(jacobian.shape), np.ones(batch.n_rows)
     gain, excess = np.zeros((2, len(batch)))
-    growing &= (batch.sizes > len(jacobian) + 2) & (not here.loss.is_likelihood)
+    growing &= (batch.sizes > len(jacobian) + 2) & (not at_fit.loss.is_likelihood)
     for groups, rows in batch.by_size():
-        found = root[groups].mT @ _stacked(jacobian, rows)
+        found = root[groups].mT @ _by_group(jacobian, rows)
         found *= 1 / np.fmax(np.abs(found).max(axis=(1, 2), keepdims=True, initial=0), 1e-300)
         for whole_row, part in zip(basis, found.swapaxes(0, 1), strict=True):
             whole_row[rows] = part
         if (own := growing[groups]).any():
             groups, rows = groups[own], rows[own]
-            uneven = Unevenness.of(misses[rows], found[own], fitted[rows], root[groups])
+            uneven = NoiseGrowth.of(residuals[rows], found[own], fitted[rows], root[groups])
             noise[rows], gain[groups], excess[groups] = uneven
     if gain.any():
         kept = noise > _FAINT * batch.per_row(batch.largest(noise))
         batch = batch.select(kept)
-        misses, basis, fitted = (
-            _only(one, kept) for one in (misses / noise, basis / noise, fitted)
+        residuals, basis, fitted = (
+            _keep_rows(one, kept) for one in (residuals / noise, basis / noise, fitted)
         )
-    return _chances(batch, misses, basis, fitted, poor), gain, excess
+    return _pattern_tests(batch, residuals, basis, fitted, poor), gain, excess
 
 
-def _only(values: Array, kept: Array) -> Array:
+def _keep_rows(values: Array, kept: Array) -> Array:
     return values if kept.all() else values.compress(kept, axis=-1)
 
 
-def _stacked(values: Array, rows: Array) -> Array:
+def _by_group(values: Array, rows: Array) -> Array:
     """Values (p, all rows) of groups of one size, as (groups, p, size)."""
     is_all = rows.size == values.shape[1]
     own = values.reshape(len(values), *rows.shape) if is_all else values.take(rows, axis=1)
     return own.swapaxes(0, 1)
 
 
-def _chances(batch: Batch, misses: Array, basis: Array, fitted: Array, poor: Array) -> Array:
+def _pattern_tests(
+    batch: Batch, residuals: Array, basis: Array, fitted: Array, poor: Array
+) -> Array:
     """How likely noise is to look as orderly as this, shape (columns + 1, groups)."""
-    chances, several = np.ones((len(batch.x) + 1, len(batch))), len(batch.x) > 1
+    p_values, several = np.ones((len(batch.x) + 1, len(batch))), len(batch.x) > 1
     orders = [batch.sorting(position)[0] for position in range(len(batch.x))]
     orders += [batch.order_by(fitted)] if several else []
     enough = batch.sizes >= len(basis) + 3
     for groups, rows in batch.by_size():
         if enough[groups[0]]:
             # What a fit would leave, to first order, were its rows weighted for this noise.
-            own, left = _stacked(basis, rows), misses[rows]
+            own, left = _by_group(basis, rows), residuals[rows]
             products = own @ own.mT
             absorbed = own.mT @ covariance_roots(products, products.diagonal(0, 1, 2) > 0)[0]
-            misses[rows] = left = left - np.matvec(absorbed, np.vecmat(left, absorbed))
+            residuals[rows] = left = left - np.matvec(absorbed, np.vecmat(left, absorbed))
             for along, order in enumerate(orders):
                 ranks = np.argsort(order[rows], axis=1, kind="stable")
-                chances[along, groups] = _smooth_chance(ranks, left, absorbed)
+                p_values[along, groups] = _smooth_trend_test(ranks, left, absorbed)
     for along, order in enumerate(orders):
-        signs = Signs.of(batch, misses, fitted, order)
-        chances[along] = np.fmin(chances[along], _chance(signs, batch.sizes, poor))
-    chances[:-1][(batch.ranges[..., 0] == batch.ranges[..., 1]).T] = 1
+        signs = Signs.of(batch, residuals, fitted, order)
+        p_values[along] = np.fmin(
+            p_values[along], _serial_correlation_test(signs, batch.sizes, poor)
+        )
+    p_values[:-1][(batch.ranges[..., 0] == batch.ranges[..., 1]).T] = 1
     if several and poor.any():
-        chances[-1] = np.fmin(chances[-1], np.where(poor, _neighbour_chance(batch, misses), 1))
-    return np.where(enough, chances, 1)
+        p_values[-1] = np.fmin(
+            p_values[-1], np.where(poor, _nearest_neighbour_test(batch, residuals), 1)
+        )
+    return np.where(enough, p_values, 1)
 
 
 def _has_fast_wave(signs: Signs, n_rows: Array) -> Array:
@@ -161,7 +171,7 @@ def _has_fast_wave(signs: Signs, n_rows: Array) -> Array:
     return (unlike > _FAST_WAVE) & (unlike * np.sqrt(n_rows) > _FAST_SCORE)
 
 
-def _chance(signs: Signs, n_rows: Array, poor: Array) -> Array:
+def _serial_correlation_test(signs: Signs, n_rows: Array, poor: Array) -> Array:
     """By the likeness of neighbours, which has a correlation's short tails, and of longer runs."""
     serial = special.betainc(n_rows / 2, n_rows / 2, np.maximum(1 - signs.serial, 0) / 2)
     slow = special.ndtr(-signs.slow) * np.log(n_rows)  # It is the best of several lengths.
@@ -169,7 +179,7 @@ def _chance(signs: Signs, n_rows: Array, poor: Array) -> Array:
     return np.where(poor & _has_fast_wave(signs, n_rows), 0, found)
 
 
-def _smooth_chance(ranks: Array, misses: Array, absorbed: Array) -> Array:
+def _smooth_trend_test(ranks: Array, residuals: Array, absorbed: Array) -> Array:
     """The chance that noise would follow slow waves so well, by an F-test exact on a dozen rows.
 
     `absorbed` (groups, n, p) is orthonormal, and spans what the fit could take up.
@@ -182,18 +192,18 @@ def _smooth_chance(ranks: Array, misses: Array, absorbed: Array) -> Array:
     # The residuals have no part in what is absorbed, so only the waves' products need it taken off.
     shared = absorbed.mT @ waves
     strengths, directions = np.linalg.eigh(waves.mT @ waves - shared.mT @ shared)
-    parts = (misses[:, None] @ waves @ directions)[:, 0, -count:] ** 2 / strengths[:, -count:]
+    parts = (residuals[:, None] @ waves @ directions)[:, 0, -count:] ** 2 / strengths[:, -count:]
     explained = np.where(strengths[:, -count:] > 1e-9 * n, parts, 0).sum(axis=1)
-    share = np.minimum(explained / (misses**2).sum(axis=1), 1)
+    share = np.minimum(explained / (residuals**2).sum(axis=1), 1)
     return special.betainc((n - size - count) / 2, count / 2, 1 - share)
 
 
-def _neighbour_chance(batch: Batch, misses: Array) -> Array:
+def _nearest_neighbour_test(batch: Batch, residuals: Array) -> Array:
     """By the likeness of rows that are near each other in all the columns at once."""
     from scipy.spatial import KDTree  # slow to import, and seldom needed
 
     limit = _NEIGHBOUR_ROWS if len(batch.x) <= _MANY_COLUMNS else _ROWS_OF_MANY
-    batch = thinned(replace(batch, y=misses), limit, 0)
+    batch = thinned(replace(batch, y=residuals), limit, 0)
     low, high = batch.per_row(batch.ranges).T
     # Groups are set far apart along one more axis, so that a row's neighbours are its own.
     points = np.vstack([np.nan_to_num((batch.x - low) / (high - low)), batch.owners * 1e3]).T
@@ -207,14 +217,14 @@ def _neighbour_chance(batch: Batch, misses: Array) -> Array:
     return np.where(likeness > _CORRELATED, special.ndtr(-total / np.sqrt(squares)), 1)
 
 
-def _is_drift(here: Residuals) -> Array:
+def _is_drift(at_fit: Residuals) -> Array:
     """Whether neighbours' noise would explain the pattern: it fades as an autoregression's does."""
-    batch, signs = here.problem.batch, here.signs
-    if not here.loss.shows_scatter or here.loss.is_likelihood:
+    batch, signs = at_fit.problem.batch, at_fit.signs
+    if not at_fit.loss.shows_scatter or at_fit.loss.is_likelihood:
         return np.zeros(len(batch), bool)
-    rows, fitted = batch.along(0), here.trial.fitted
-    misses = here.weighted[rows]
-    new = misses - batch.per_row(signs.serial) * np.roll(misses, 1)
+    rows, fitted = batch.along(0), at_fit.trial.fitted
+    residuals = at_fit.weighted[rows]
+    new = residuals - batch.per_row(signs.serial) * np.roll(residuals, 1)
     new[batch.edges[:-1]] = 0
     left = Signs.of(batch, new, fitted[rows], slice(None))
     unexplained = np.maximum(np.abs(left.serial), np.abs(left.second)) * np.sqrt(batch.sizes)
@@ -223,8 +233,8 @@ def _is_drift(here: Residuals) -> Array:
     return (signs.serial > _CORRELATED) & (unexplained < _EXPLAINED) & (swings > _SWINGS)
 
 
-def _worded(
-    columns: Sequence[str], chances: Array, along: Array, share: Array, drifts: Array
+def _pattern_flags(
+    columns: Sequence[str], p_values: Array, along: Array, share: Array, drifts: Array
 ) -> Iterator[Flag]:
     def seen(group: int) -> str:
         names = columns[along[group] : along[group] + 1]
@@ -247,5 +257,5 @@ def _worded(
             f"(`report.write_page`), and add what is missing.{drift}",
         )
 
-    yield from improbable(np.where(share < _SLIGHT, chances, 1), _CHANCE, slight)
-    yield from improbable(np.where(share < _SLIGHT, 1, chances), _CHANCE, clear)
+    yield from flag_significant(np.where(share < _SLIGHT, p_values, 1), _SIGNIFICANCE, slight)
+    yield from flag_significant(np.where(share < _SLIGHT, 1, p_values), _SIGNIFICANCE, clear)

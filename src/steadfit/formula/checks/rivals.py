@@ -10,7 +10,7 @@ from steadfit.core.compute.caching import cached_property
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.text import listed, number
 from steadfit.core.types import Array
-from steadfit.formula.checks.evidence import LEVEL, Evidence, Flag, flagged
+from steadfit.formula.checks.context import LEVEL, CheckContext, Flag, flag_groups
 from steadfit.formula.search.equivalents import Equivalents, symmetries_of
 from steadfit.formula.search.roles import PLACES
 from steadfit.formula.search.structure import structure_of
@@ -22,41 +22,41 @@ _STEPS = 20  # The search has already solved each rival, on the same rows or a s
 _SAME_VALUE = 1e-3, 0.05  # Of a value and of its half-width: less is a solver's imprecision.
 
 
-def rival_flags(evidence: Evidence) -> Iterator[Flag]:
-    curve, here, others = evidence.spec.curve, evidence.residuals, evidence.route.fits.others
-    if curve.is_linear or evidence.route.descent:
+def check_rival_minima(context: CheckContext) -> Iterator[Flag]:
+    curve, at_fit, others = context.spec.curve, context.residuals, context.route.fits.others
+    if curve.is_linear or context.route.descent:
         return
     allowed = symmetries_of(curve)
     if not (others.size or allowed.twins or allowed.exchanges or allowed.shifts):
         return
-    params, cost, working = here.params, here.squares.cost, here.working
-    if evidence.samples.stream and (others.size or allowed.twins):
+    params, cost, working = at_fit.params, at_fit.squares.cost, at_fit.working
+    if context.samples.stream and (others.size or allowed.twins):
         params, cost, *_ = working.solve(params, project=False)
-    determined = ~np.any(evidence.fits.uncertainty.confounded, axis=1)
-    rivals = _Rivals(evidence, params, cost)
+    determined = ~np.any(context.fits.uncertainty.confounded, axis=1)
+    rivals = _Rivals(context, params, cost)
     leading, swapping = set[int](), np.zeros(len(params), bool)
-    if not (evidence.shared | evidence.random).any():
+    if not (context.shared | context.random).any():
         for lead, groups, moved in Equivalents.of(working).alternatives(params, cost):
             swapping[groups] |= bool(lead)
             leading.update(lead if len(groups) else ())
-            rivals.meet_equal(groups, moved)
-    for rank, groups in evidence.route.fits.ranks():
-        rivals.meet(groups[determined[groups]], others[:, rank])
+            rivals.compare_equivalent(groups, moved)
+    for rank, groups in context.route.fits.ranks():
+        rivals.compare_minimum(groups[determined[groups]], others[:, rank])
     changed = determined & rivals.has("equal")
     if (swapping & ~changed).any():
-        order = "nearest the start" if np.isfinite(evidence.spec.start).any() else "of those values"
+        order = "nearest the start" if np.isfinite(context.spec.start).any() else "of those values"
         message = (
             f"The terms with {listed(curve.parameters[i] for i in sorted(leading))} can change "
             f"places without changing the curve. They are given in the order {order}."
         )
-        yield from flagged(swapping & ~changed, note("equivalent_solutions", message))
+        yield from flag_groups(swapping & ~changed, note("equivalent_solutions", message))
     if rivals.found:
-        yield from flagged(changed, rivals.equal_fit)
-        yield from flagged(rivals.has("rival"), rivals.rival_fit)
-        yield from flagged(rivals.has("mirror") & ~rivals.has("rival"), rivals.mirror_fit)
+        yield from flag_groups(changed, rivals.equal_fit)
+        yield from flag_groups(rivals.has("rival"), rivals.rival_fit)
+        yield from flag_groups(rivals.has("mirror") & ~rivals.has("rival"), rivals.mirror_fit)
 
 
-class _Other(NamedTuple):
+class _Alternative(NamedTuple):
     """Another solution of each group, or NaN."""
 
     params: Array
@@ -68,112 +68,112 @@ class _Other(NamedTuple):
 class _Rivals:
     """Keeps one other solution of each kind for each group: "equal", "mirror" or "rival"."""
 
-    evidence: Evidence
+    context: CheckContext
     params: Array
     cost: Array
-    found: dict[str, _Other] = field(default_factory=dict)
+    found: dict[str, _Alternative] = field(default_factory=dict)
 
     def has(self, kind: str) -> Array:
         return np.any(self.found[kind].differs, axis=1) if kind in self.found else self.cost < 0
 
-    def meet(self, groups: Array, others: Array) -> None:
+    def compare_minimum(self, groups: Array, others: Array) -> None:
         """Look at one more minimum of these groups. `others` has a row for every group."""
         if len(groups) == 0:
             return
-        evidence, working = self.evidence, self.evidence.residuals.working
+        context, working = self.context, self.context.residuals.working
         solved = working.solve(others[groups], groups, project=False, max_steps=_STEPS)
-        close = (solved.cost <= (self.cost + self._allowed)[groups]) & (
+        close = (solved.cost <= (self.cost + self._tolerated_rise)[groups]) & (
             solved.status != Status.STEP_LIMIT
         )
         # Most often it is the fit itself, as the search found it again.
         moved = np.abs(solved.params - self.params[groups])
-        close &= ~(moved <= _SAME_VALUE[1] * evidence.half_widths[groups]).all(axis=1)
+        close &= ~(moved <= _SAME_VALUE[1] * context.half_widths[groups]).all(axis=1)
         if not close.any():
             return
         groups, others, costs = groups[close], self.params.copy(), np.full(len(self.cost), np.inf)
         others[groups], costs[groups] = solved.params[close], solved.cost[close]
         others = Equivalents.of(working, self.params).arranged(others, costs)
         same = working.same_cost(costs, self.cost)
-        self.meet_equal(np.flatnonzero(same), others[same])
-        distant = np.abs(others - self.params) > _DISTANT * evidence.half_widths
-        distant &= (~same & self._is_fair(others))[:, None]
+        self.compare_equivalent(np.flatnonzero(same), others[same])
+        distant = np.abs(others - self.params) > _DISTANT * context.half_widths
+        distant &= (~same & self._is_as_good_by_loss(others))[:, None]
         # People mean a rate or an exponent to be positive, unless their start says otherwise.
-        curve, start = evidence.spec.curve, evidence.spec.start
+        curve, start = context.spec.curve, context.spec.start
         sizes = ~curve.linear & ~curve.among(structure_of(curve).having(*PLACES))
         meant = sizes & ((self.params < 0) == (start < 0))
         mirrored = (meant & distant & (others * self.params < 0)).any(axis=1, keepdims=True)
         for kind, chosen in [("mirror", mirrored), ("rival", ~mirrored)]:
-            self._keep(kind, _Other(others, distant & chosen, costs / self.cost - 1))
+            self._keep(kind, _Alternative(others, distant & chosen, costs / self.cost - 1))
 
-    def meet_equal(self, groups: Array, moved: Array) -> None:
+    def compare_equivalent(self, groups: Array, moved: Array) -> None:
         """Keep an equal fit if it has a value that the fit does not, whatever its name or sign."""
-        curve, others = self.evidence.spec.curve, self.params.copy()
+        curve, others = self.context.spec.curve, self.params.copy()
         others[groups] = moved
         ours = np.abs(self.params[groups])
         relative, of_error = _SAME_VALUE
         slack = relative * ours + of_error * np.nan_to_num(
-            self.evidence.half_widths[groups], nan=np.inf
+            self.context.half_widths[groups], nan=np.inf
         )
         matched = (np.abs(np.abs(moved)[:, :, None] - ours[:, None]) <= slack[:, None]).any(axis=2)
         new = groups[(~matched & ~curve.among(structure_of(curve).periods)).any(axis=1)]
         differs = np.zeros(others.shape, bool)
         differs[new] = ~np.isclose(others[new], self.params[new], relative, 0)
-        self._keep("equal", _Other(others, differs, np.zeros(len(others))))
+        self._keep("equal", _Alternative(others, differs, np.zeros(len(others))))
 
-    def _keep(self, kind: str, other: _Other) -> None:
+    def _keep(self, kind: str, other: _Alternative) -> None:
         if len(new := np.flatnonzero(other.differs.any(axis=1) & ~self.has(kind))):
             for kept, values in zip(
-                self.found.setdefault(kind, _Other(*map(np.copy, other))), other, strict=True
+                self.found.setdefault(kind, _Alternative(*map(np.copy, other))), other, strict=True
             ):
                 kept[new] = values[new]
 
     @cached_property
-    def _allowed(self) -> Array:
+    def _tolerated_rise(self) -> Array:
         """The rise in cost that the data cannot reject. A sample sees its own share of it."""
-        fits, sizes = self.evidence.fits, self.evidence.residuals.problem.batch.sizes
+        fits, sizes = self.context.fits, self.context.residuals.problem.batch.sizes
         uncertainty = fits.uncertainty
         return uncertainty.quantile(LEVEL) ** 2 * uncertainty.variance * sizes / fits.quality.n_rows
 
-    def _is_fair(self, others: Array) -> Array:
+    def _is_as_good_by_loss(self, others: Array) -> Array:
         """Whether a rival is as good by the loss's judge, and not only by the fit's own weights."""
-        here = self.evidence.residuals
-        judge = here.loss.judge(here.trial)
-        if judge is here.loss:
+        at_fit = self.context.residuals
+        judge = at_fit.loss.judge(at_fit.trial)
+        if judge is at_fit.loss:
             return np.ones(len(others), bool)
-        ours, theirs = (total_cost(judge, here.problem.trial(p)) for p in (self.params, others))
-        return theirs <= ours + self._allowed
+        ours, theirs = (total_cost(judge, at_fit.problem.trial(p)) for p in (self.params, others))
+        return theirs <= ours + self._tolerated_rise
 
-    def _values(self, kind: str, group: int, params: Array | None = None) -> str:
-        other, names = self.found[kind], self.evidence.spec.curve.parameters
+    def _list_values(self, kind: str, group: int, params: Array | None = None) -> str:
+        other, names = self.found[kind], self.context.spec.curve.parameters
         values = (other.params if params is None else params)[group]
         chosen = np.flatnonzero(other.differs[group])
         return listed((f"{names[i]} = {number(values[i])}" for i in chosen), quote=False)
 
-    def _described(self, kind: str, group: int) -> str:
+    def _describe(self, kind: str, group: int) -> str:
         excess = self.found[kind].excess[group]
         remark = f" (its cost is {excess:.2%} higher)" if excess > 0 else ""
-        if excess < 0 and np.isfinite(self.evidence.spec.start).any():
+        if excess < 0 and np.isfinite(self.context.spec.start).any():
             remark = " (this one was kept because the start leads to it)"
-        return f"A different fit, with {self._values(kind, group)}, is about as good{remark}"
+        return f"A different fit, with {self._list_values(kind, group)}, is about as good{remark}"
 
     def equal_fit(self, group: int) -> Finding:
         return note(
             "equivalent_solutions",
             f"Two sets of values give the same curve, so the data cannot choose between them: "
-            f"{self._values('equal', group, self.params)}, as given here, or "
-            f"{self._values('equal', group)}. If the second is meant, give it in `start=`.",
+            f"{self._list_values('equal', group, self.params)}, as given here, or "
+            f"{self._list_values('equal', group)}. If the second is meant, give it in `start=`.",
         )
 
     def mirror_fit(self, group: int) -> Finding:
         return note(
             "mirror_fit",
-            f"{self._described('mirror', group)}. It needs the opposite sign, so it was set aside. "
+            f"{self._describe('mirror', group)}. It needs the opposite sign, so it was set aside. "
             "If that sign is possible, give it in `start=`.",
         )
 
     def rival_fit(self, group: int) -> Finding:
         return warning(
             "rival_fit",
-            f"{self._described('rival', group)}, and the errors do not cover it. Rule one out with "
+            f"{self._describe('rival', group)}, and the errors do not cover it. Rule one out with "
             "`bounds=`, or with more data.",
         )

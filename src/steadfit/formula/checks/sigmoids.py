@@ -12,7 +12,7 @@ import numpy as np
 from steadfit.core.findings import Finding, warning
 from steadfit.core.text import quoted
 from steadfit.core.types import Array
-from steadfit.formula.checks.evidence import Evidence, Flag, flagged
+from steadfit.formula.checks.context import CheckContext, Flag, flag_groups
 from steadfit.formula.curves.curve import Curve, once_a_curve
 from steadfit.formula.language.expression import Node, evaluate, substitute
 
@@ -27,28 +27,28 @@ class _Sigmoid:
     term: Node
 
 
-def sigmoid_flags(evidence: Evidence) -> Iterator[Flag]:
-    curve, fits = evidence.spec.curve, evidence.fits
-    for sigmoid in _sigmoids(curve):
+def check_sigmoid_coverage(context: CheckContext) -> Iterator[Flag]:
+    curve, fits = context.spec.curve, context.fits
+    for sigmoid in _find_sigmoids(curve):
         named = curve.by_name(fits.params)
         ends = dict(zip(curve.columns, fits.ranges.transpose(1, 2, 0), strict=True))
         (name,) = sigmoid.term.names("column")
         share = evaluate(sigmoid.level / (sigmoid.level + sigmoid.term), named, ends)
         least, most = share.min(axis=0), share.max(axis=0)
-        yield from flagged((least > 0.5) | (most < 0.5), _halfway(name))
+        yield from flag_groups((least > 0.5) | (most < 0.5), _halfway_warning(name))
         if ((most < _REACHED) | (least > 1 - _REACHED)).any():
             at_one, at_zero = _free_plateaus(curve.nodes[-1], sigmoid, named, ends)
             short = (at_one & (most < _REACHED)) | (at_zero & (least > 1 - _REACHED))
-            yield from flagged(short, _plateau(name))
+            yield from flag_groups(short, _plateau_warning(name))
 
 
 @once_a_curve
-def _sigmoids(curve: Curve) -> list[_Sigmoid]:
+def _find_sigmoids(curve: Curve) -> list[_Sigmoid]:
     found = []
     for node in curve.nodes:
         if node.op == "div" and node.args[1].op == "add":
             level, term = sorted(node.args[1].args, key=lambda arg: arg.varies)
-            if not level.varies and _is_steep(term) and _is_one_way(term):
+            if not level.varies and _is_steep(term) and _is_monotonic(term):
                 found.append(_Sigmoid(level, term))
     return found
 
@@ -62,7 +62,7 @@ def _is_steep(term: Node) -> bool:
     return bool(term.args[-1].parameters) or is_dose
 
 
-def _is_one_way(term: Node) -> bool:
+def _is_monotonic(term: Node) -> bool:
     """Whether the term passes one column through only operations that keep its order."""
     varying = [node for node in term.order if node.varies]
     keeping = ("column", "add", "sub", "mul", "div", "neg", "log", "log10", "log2")
@@ -85,7 +85,7 @@ def _free_plateaus(
     return np.abs(after - before) > _NEGLIGIBLE * np.abs(before[0] - before[1])
 
 
-def _halfway(name: str) -> Finding:
+def _halfway_warning(name: str) -> Finding:
     return warning(
         "ec50_outside",
         f"The curve's halfway point (EC50) lies outside the measured values of {quoted(name)}, so "
@@ -93,7 +93,7 @@ def _halfway(name: str) -> Finding:
     )
 
 
-def _plateau(name: str) -> Finding:
+def _plateau_warning(name: str) -> Finding:
     return warning(
         "plateau_not_reached",
         f"The data ends less than {_REACHED:.0%} of the way to a plateau, so that plateau and the "

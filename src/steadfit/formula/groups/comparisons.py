@@ -19,17 +19,17 @@ from steadfit.formula.specification import Specification
 _CLEAR, _SIGNIFICANT = 0.005, 0.05
 
 
-def sharing_test(
-    spec: Specification, problem: LeastSquares, apart: Array, joint: Array, n_shared: int
+def extra_sum_of_squares_test(
+    spec: Specification, problem: LeastSquares, separate_fits: Array, joint: Array, n_shared: int
 ) -> FTest:
     """Whether separate values fit better than shared ones by more than chance.
 
     With noise of known size this is the likelihood-ratio test, whose df2 is infinite.
     """
     batch, (count, size) = problem.batch, joint.shape
-    separately = Residuals.at(problem, spec.loss, apart)
+    separately = Residuals.at(problem, spec.loss, separate_fits)
     # A group's own fit must do at least as well as its part of the joint one.
-    fits = (joint, apart, nearest_minima(problem, spec.loss, joint).params)
+    fits = (joint, separate_fits, nearest_minima(problem, spec.loss, joint).params)
     costs = np.array([separately.moved(params).cost for params in fits])
     separate = costs.min(axis=0).sum()
     extra, determined = costs[0].sum() - separate, np.minimum(batch.sizes, size).sum()

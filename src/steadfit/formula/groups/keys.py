@@ -26,7 +26,7 @@ class Keys:
 
         Text is ordered as it first appears, which keeps A2 before A10. Other keys are sorted.
         """
-        (codes, values), *others = (_numbered(table[name]) for name in by)
+        (codes, values), *others = (_factorise(table[name]) for name in by)
         if not others:
             return cls(pd.DataFrame({by[0]: values})), codes
         levels = [values, *(distinct for _, distinct in others)]
@@ -87,7 +87,7 @@ class Keys:
         return keys
 
 
-def _numbered(column: pd.Series) -> tuple[Array, pd.Index]:
+def _factorise(column: pd.Series) -> tuple[Array, pd.Index]:
     if column.dtype == object:
         column = labels(column)
     if isinstance(column.dtype, np.dtype):  # Keys mostly come in runs, so look up only the first.

@@ -18,13 +18,15 @@ from steadfit.formula.solvers.records import of_groups
 _INNER_STEPS, _HALVINGS = 60, 10
 # In twice the log-likelihood: what a group's step, and the whole fit's, may still promise. The
 # last is how much may be left where no step helps, as the gradient is only nearly exact.
-_INNER_GAIN, SETTLED_GAIN, CLOSE_ENOUGH = 1e-7, 1e-5, 0.05
-_FREE = 1e-12  # What holds a group's own parameter, so that an idle one still has a solution.
-_NUDGE = 1e-4  # In standard errors: the step of the difference that gives a curvature's slope.
+_INNER_GAIN, CONVERGED_GAIN, ACCEPTABLE_GAIN = 1e-7, 1e-5, 0.05
+_FLAT_PRIOR = 1e-12  # What holds a group's own parameter, so that an idle one still has a solution.
+_DIFFERENCE_STEP = (
+    1e-4  # In standard errors: the step of the difference that gives a curvature's slope.
+)
 _MOST_GROWTH = 10  # Of a variance that is not zero, in one step.
 
 
-class Variation(NamedTuple):
+class ParameterRoles(NamedTuple):
     """Masks (p,) of the random and the shared parameters, and of those that vary by a factor."""
 
     random: Array
@@ -46,13 +48,13 @@ class Variation(NamedTuple):
         return np.where(self.logs, params, 1.0)
 
 
-class Bowls(NamedTuple):
+class Quadratics(NamedTuple):
     """Each group's sum of squares near `values`, to second order."""
 
     values: Array
     cost: Array
-    curvature: Array
-    pull: Array
+    hessian: Array
+    score: Array
 
 
 class Modes(NamedTuple):
@@ -60,24 +62,24 @@ class Modes(NamedTuple):
 
     mean: Array  # (p,)
     #: Each random parameter's variance over that of the noise, and the scale of each b.
-    ratios: Array
+    variance_ratios: Array
     scale: Array
-    bowls: Bowls
+    quadratics: Quadratics
     penalty: Array  # (groups,)
     #: R·Rᵀ is the covariance of a group's b, in units of the noise.
     root: Array
 
     @property
     def total(self) -> float:
-        return float(self.bowls.cost.sum() + self.penalty.sum())
+        return float(self.quadratics.cost.sum() + self.penalty.sum())
 
     @property
-    def volume(self) -> Array:
+    def log_determinant(self) -> Array:
         """The logarithm of the determinant in each group's integral."""
-        return _volume(self.root)
+        return _log_determinant(self.root)
 
     @property
-    def spread(self) -> Array:
+    def covariance(self) -> Array:
         """The covariance of each group's values, given the means."""
         root = self.scale[:, None] * self.root
         return root @ root.mT
@@ -85,16 +87,16 @@ class Modes(NamedTuple):
     @property
     def information(self) -> Array:
         """What each group says of the means, as a curvature."""
-        curvature = self.bowls.curvature
-        return curvature - curvature @ self.spread @ curvature
+        hessian = self.quadratics.hessian
+        return hessian - hessian @ self.covariance @ hessian
 
 
 @dataclass(frozen=True)
-class Marginal:
+class MarginalLikelihood:
     """The marginal likelihood of one least-squares problem."""
 
     problem: LeastSquares
-    variation: Variation
+    roles: ParameterRoles
     #: The scale of the groups' own parameters (p,), which only keeps the sums well conditioned.
     units: Array
     #: The rows that estimate the noise, or None if it is known, and the squares that are no noise.
@@ -108,117 +110,147 @@ class Marginal:
 
     def deviance(self, modes: Modes) -> float:
         misfit = modes.total if self.n_rows is None else self.n_rows * np.log(self.variance(modes))
-        return float(np.nan_to_num(misfit + modes.volume.sum(), nan=np.inf))
+        return float(np.nan_to_num(misfit + modes.log_determinant.sum(), nan=np.inf))
 
-    def bowls(self, values: Array, groups: Array | None = None) -> Bowls:
-        params = self.variation.params(values)
-        found, slopes = self.problem.measure(params, groups), self.variation.slopes(params)
+    def quadratics(self, values: Array, groups: Array | None = None) -> Quadratics:
+        params = self.roles.params(values)
+        found, slopes = self.problem.measure(params, groups), self.roles.slopes(params)
         sound = np.isfinite(found.cost) & np.isfinite(found.curvature).all(axis=(1, 2))
-        curvature = np.where(
+        hessian = np.where(
             sound[:, None, None], found.curvature * slopes[:, None] * slopes[..., None], 0
         )
-        pull = np.where(sound[:, None], found.pull * slopes, 0)
-        return Bowls(values, np.where(sound, found.cost, np.inf), curvature, pull)
+        score = np.where(sound[:, None], found.pull * slopes, 0)
+        return Quadratics(values, np.where(sound, found.cost, np.inf), hessian, score)
 
-    def roots(self, scale: Array, curvature: Array) -> Array:
-        penalised = curvature * scale * scale[:, None] + np.diag(self._holds)
-        return covariance_roots(penalised, np.ones(curvature.shape[:2], bool))[0]
+    def roots(self, scale: Array, hessian: Array) -> Array:
+        penalised = hessian * scale * scale[:, None] + np.diag(self._prior_precision)
+        return covariance_roots(penalised, np.ones(hessian.shape[:2], bool))[0]
 
     @property
-    def _holds(self) -> Array:
-        return np.where(self.variation.own, _FREE, 1.0)
+    def _prior_precision(self) -> Array:
+        return np.where(self.roles.own, _FLAT_PRIOR, 1.0)
 
-    def modes(self, mean: Array, ratios: Array, near: Bowls, variance: float) -> Modes:
+    def modes(
+        self, mean: Array, variance_ratios: Array, near: Quadratics, variance: float
+    ) -> Modes:
         """Begins where the bowls `near` point or, if that is worse, where they are."""
-        scale, holds = np.where(self.variation.own, self.units, np.sqrt(ratios)), self._holds
+        scale, precision = (
+            np.where(self.roles.own, self.units, np.sqrt(variance_ratios)),
+            self._prior_precision,
+        )
 
-        def stepped(bowls: Bowls, gradient: Array) -> Array:
-            root = self.roots(scale, bowls.curvature)
+        def gauss_newton_step(quadratics: Quadratics, gradient: Array) -> Array:
+            root = self.roots(scale, quadratics.hessian)
             return np.einsum("gik,gk->gi", root, np.einsum("gjk,gj->gk", root, gradient))
 
-        def totals(bowls: Bowls, b: Array) -> Array:
-            return bowls.cost + b**2 @ holds
+        def totals(quadratics: Quadratics, b: Array) -> Array:
+            return quadratics.cost + b**2 @ precision
 
-        def tried(groups: Array, new: Array) -> Array:
-            fresh = self.bowls(mean + scale * new, groups)
-            better = totals(fresh, new) < totals(bowls, b)[groups]
-            for values, others in zip((*bowls, b), (*fresh, new), strict=True):
+        def accept_if_better(groups: Array, new: Array) -> Array:
+            fresh = self.quadratics(mean + scale * new, groups)
+            better = totals(fresh, new) < totals(quadratics, b)[groups]
+            for values, others in zip((*quadratics, b), (*fresh, new), strict=True):
                 values[groups[better]] = others[better]
             return better
 
         offsets = near.values - mean
-        b = stepped(near, scale * (near.pull + np.einsum("gij,gj->gi", near.curvature, offsets)))
-        bowls = self.bowls(mean + scale * b)
+        b = gauss_newton_step(
+            near, scale * (near.score + np.einsum("gij,gj->gi", near.hessian, offsets))
+        )
+        quadratics = self.quadratics(mean + scale * b)
         active, trust = np.arange(len(b)), np.ones(len(b))
-        if len(astray := np.flatnonzero(~(bowls.cost < 2 * near.cost + variance))):
-            tried(astray, np.where(scale > 0, offsets[astray] / scale, 0))
-            tried(astray, 0 * b[astray])
+        if len(diverged := np.flatnonzero(~(quadratics.cost < 2 * near.cost + variance))):
+            accept_if_better(diverged, np.where(scale > 0, offsets[diverged] / scale, 0))
+            accept_if_better(diverged, 0 * b[diverged])
         for _ in range(_INNER_STEPS):
-            gradient = scale * bowls.pull[active] - holds * b[active]
-            step = stepped(of_groups(bowls, active), gradient)
+            gradient = scale * quadratics.score[active] - precision * b[active]
+            step = gauss_newton_step(of_groups(quadratics, active), gradient)
             going = (step * gradient).sum(axis=1) * trust[active] > _INNER_GAIN * variance
             if len(active := active[going]) == 0:
                 break
-            better = tried(active, b[active] + trust[active, None] * step[going])
+            better = accept_if_better(active, b[active] + trust[active, None] * step[going])
             trust[active] = np.where(better, np.minimum(2 * trust[active], 1), trust[active] / 4)
-        return Modes(mean, ratios, scale, bowls, b**2 @ holds, self.roots(scale, bowls.curvature))
+        return Modes(
+            mean,
+            variance_ratios,
+            scale,
+            quadratics,
+            b**2 @ precision,
+            self.roots(scale, quadratics.hessian),
+        )
 
     def _scoring_step(self, modes: Modes) -> tuple[Array, Array, float]:
         """The steps in the means and in the ratios, and what they promise."""
-        variance, information, pull = self.variance(modes), modes.information, modes.bowls.pull
+        variance, information, score = (
+            self.variance(modes),
+            modes.information,
+            modes.quadratics.score,
+        )
         # The volume changes as a group's values follow the means and the ratios.
-        slopes = self._volume_slopes(modes, variance)
-        slopes -= np.einsum("gi,gij->gj", slopes, modes.spread @ modes.bowls.curvature)
-        gradient = (slopes - 2 * pull / variance).sum(axis=0)
+        slopes = self._log_determinant_gradient(modes, variance)
+        slopes -= np.einsum("gi,gij->gj", slopes, modes.covariance @ modes.quadratics.hessian)
+        gradient = (slopes - 2 * score / variance).sum(axis=0)
         curve = self.problem.curve
-        params = self.variation.params(modes.mean)
+        params = self.roles.params(modes.mean)
         blocked = np.where(gradient > 0, params <= curve.lower, params >= curve.upper)
-        means = _newton(
-            2 * information.sum(axis=0) / variance, gradient, ~self.variation.own & ~blocked
+        means = _newton_step(
+            2 * information.sum(axis=0) / variance, gradient, ~self.roles.own & ~blocked
         )
         gain, diagonal = -means @ gradient, np.einsum("gii->i", information)
-        gradient = diagonal + (slopes * pull - pull**2 / variance).sum(axis=0)
+        gradient = diagonal + (slopes * score - score**2 / variance).sum(axis=0)
         fisher = (information**2).sum(axis=0) - np.outer(diagonal, diagonal) / (
             self.n_rows or np.inf
         )
-        ratios = _newton(
-            fisher, gradient, self.variation.random & ((modes.ratios > 0) | (gradient < 0))
+        variance_ratios = _newton_step(
+            fisher, gradient, self.roles.random & ((modes.variance_ratios > 0) | (gradient < 0))
         )
-        ratios = np.clip(
-            ratios, -modes.ratios, np.where(modes.ratios > 0, _MOST_GROWTH * modes.ratios, np.inf)
+        variance_ratios = np.clip(
+            variance_ratios,
+            -modes.variance_ratios,
+            np.where(modes.variance_ratios > 0, _MOST_GROWTH * modes.variance_ratios, np.inf),
         )
-        return means, ratios, float(gain + abs(ratios @ gradient)) / 2
+        return means, variance_ratios, float(gain + abs(variance_ratios @ gradient)) / 2
 
-    def improved(self, modes: Modes) -> tuple[Modes, float]:
+    def scoring_update(self, modes: Modes) -> tuple[Modes, float]:
         """After one step, with what it promised. They are the same modes if no step helps."""
-        curve, variation, variance = self.problem.curve, self.variation, self.variance(modes)
-        lower, upper = np.where(variation.logs, -np.inf, curve.lower), variation.values(curve.upper)
-        means, ratios, gain = self._scoring_step(modes)
-        halvings = 0 if gain < SETTLED_GAIN else 2 if gain < CLOSE_ENOUGH else _HALVINGS
+        curve, roles, variance = self.problem.curve, self.roles, self.variance(modes)
+        lower, upper = np.where(roles.logs, -np.inf, curve.lower), roles.values(curve.upper)
+        means, variance_ratios, gain = self._scoring_step(modes)
+        halvings = 0 if gain < CONVERGED_GAIN else 2 if gain < ACCEPTABLE_GAIN else _HALVINGS
         for share in 0.5 ** np.arange(halvings):
             mean = np.clip(modes.mean + share * means, lower, upper)
-            tried = self.modes(mean, modes.ratios + share * ratios, modes.bowls, variance)
-            if self.deviance(tried) < self.deviance(modes):
-                return tried, gain
+            trial = self.modes(
+                mean, modes.variance_ratios + share * variance_ratios, modes.quadratics, variance
+            )
+            if self.deviance(trial) < self.deviance(modes):
+                return trial, gain
         return modes, gain
 
-    def _volume_slopes(self, modes: Modes, variance: float) -> Array:
-        bowls, slopes, size = modes.bowls, np.zeros_like(modes.bowls.values), len(modes.mean)
+    def _log_determinant_gradient(self, modes: Modes, variance: float) -> Array:
+        quadratics, slopes, size = (
+            modes.quadratics,
+            np.zeros_like(modes.quadratics.values),
+            len(modes.mean),
+        )
         for index in range(size):
-            stiffness = bowls.curvature[:, index, index]
-            step = _NUDGE * np.sqrt(variance / (stiffness + stiffness.mean()))
-            moved = self.bowls(bowls.values + np.outer(step, np.arange(size) == index))
-            change = _volume(self.roots(modes.scale, moved.curvature)) - modes.volume
+            hessian_diagonal = quadratics.hessian[:, index, index]
+            step = _DIFFERENCE_STEP * np.sqrt(
+                variance / (hessian_diagonal + hessian_diagonal.mean())
+            )
+            moved = self.quadratics(quadratics.values + np.outer(step, np.arange(size) == index))
+            change = (
+                _log_determinant(self.roots(modes.scale, moved.hessian)) - modes.log_determinant
+            )
             slopes[:, index] = np.where(np.isfinite(moved.cost * change / step), change / step, 0)
         return slopes
 
 
-def _volume(root: Array) -> Array:
+def _log_determinant(root: Array) -> Array:
     return -2 * np.log(np.diagonal(root, axis1=1, axis2=2)).sum(axis=1)
 
 
-def _newton(curvature: Array, gradient: Array, free: Array) -> Array:
+def _newton_step(hessian: Array, gradient: Array, free: Array) -> Array:
     """The shortest of the best steps in the `free` directions."""
-    unit = np.where(free & (np.diag(curvature) > 0), np.diag(curvature) ** -0.5, 0)
-    scaled = np.nan_to_num(curvature * unit * unit[:, None])
+    unit = np.where(free & (np.diag(hessian) > 0), np.diag(hessian) ** -0.5, 0)
+    scaled = np.nan_to_num(hessian * unit * unit[:, None])
     return -unit * np.linalg.lstsq(scaled, np.nan_to_num(gradient * unit), rcond=1e-12)[0]

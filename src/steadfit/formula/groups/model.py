@@ -19,9 +19,9 @@ from steadfit.core.summary import Summary
 from steadfit.core.text import listed, quoted
 from steadfit.core.types import Array
 from steadfit.formula.groups.keys import Keys
-from steadfit.formula.groups.laplace import Variation
+from steadfit.formula.groups.laplace import ParameterRoles
 from steadfit.formula.groups.pipeline import Grouped, fit_each_group
-from steadfit.formula.groups.population import Population, variation_of
+from steadfit.formula.groups.population import Population, assign_roles
 from steadfit.formula.groups.result import GroupedFit
 from steadfit.formula.groups.summary import summarise_groups
 from steadfit.formula.inference.replicates import FTest
@@ -29,7 +29,7 @@ from steadfit.formula.inputs import model_text
 from steadfit.formula.migration import groups_from_version_1
 from steadfit.formula.model import Formula, FormulaModel
 from steadfit.formula.result import estimate_columns
-from steadfit.formula.single import naming
+from steadfit.formula.single import misspelling_findings
 from steadfit.formula.solvers.settings import Solver
 from steadfit.formula.specification import Specification, known_parameter
 from steadfit.formula.state import fit_from, specification_from
@@ -125,7 +125,7 @@ class GroupsModel(FormulaModel):
         inputs, spec = self._specified(offered, y, sample_weight, solver, kept=kept)
         if not spec.curve.parameters:
             raise SteadfitError("Every parameter is fixed, so the groups have nothing to fit.")
-        variation = self._variation(spec)
+        roles = self._variation(spec)
         used = list(dict.fromkeys([*spec.needed_columns, *spec.noise.columns]))
         frame = inputs.table.mapped(itemgetter(used)).collect()
         keyed = table if table.in_memory else table.mapped(itemgetter(by))
@@ -133,9 +133,9 @@ class GroupsModel(FormulaModel):
         if self.reference is not None:
             keys.position(self.reference, _REFERENCE)
         data, seed = Grouped(table, frame, keys, codes), seed_of(self.random_state)
-        fit, findings = fit_each_group(spec, data, variation, seed, self.n_jobs)
+        fit, findings = fit_each_group(spec, data, roles, seed, self.n_jobs)
         confounded = np.all(fit.fits.uncertainty.confounded.T | ~fit.fits.fitted, axis=1)
-        named = naming(
+        named = misspelling_findings(
             spec, confounded, replace(inputs, given=[n for n in inputs.given if n not in by])
         )
         given = [name for name in table.head.columns if name in by or name in inputs.given]
@@ -275,7 +275,7 @@ class GroupsModel(FormulaModel):
         )
         self.rss_, self.chi2_, self.aic_, self.aicc_, self.bic_ = fit.totals().values()
 
-    def _variation(self, spec: Specification) -> Variation:
+    def _variation(self, spec: Specification) -> ParameterRoles:
         names = [
             known_parameter(n, spec.equation, "`shared=`") for n in _names(self.shared, "shared")
         ]
@@ -297,7 +297,7 @@ class GroupsModel(FormulaModel):
                     "those too."
                 )
             names = [*names, *spec.ties[name].parameters]
-        return variation_of(spec, _names(self.random, "random"), spec.curve.among(names))
+        return assign_roles(spec, _names(self.random, "random"), spec.curve.among(names))
 
     def _reference(self, key: Any) -> int:
         key = self.reference if key is None else key
@@ -349,14 +349,14 @@ class GroupsModel(FormulaModel):
             code: checked_array(hit, (len(keys),), "b") for code, hit in state["warnings"].items()
         }
         test = state["f_test"] and FTest(*map(float, state["f_test"]))
-        variation, population, size = self._variation(spec), None, len(spec.start)
+        roles, population, size = self._variation(spec), None, len(spec.start)
         if saved := state.get("population"):
             arrays = {
                 name: checked_array(saved[name], (size,) * axes)
                 for name, axes in _OF_POPULATION.items()
             }
             population = Population(**arrays, deviance=float(saved["deviance"]))
-        own |= {"keys": keys, "variation": variation, "population": population}
+        own |= {"keys": keys, "roles": roles, "population": population}
         self._keep(GroupedFit(**own, warnings=warnings, test=test))
 
 

@@ -19,24 +19,24 @@ from steadfit.core.text import counted, listed, quoted
 from steadfit.core.types import Array
 from steadfit.formula.checks.outliers import outlier_findings
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.groups.comparisons import sharing_findings, sharing_test
+from steadfit.formula.fitting.batch import BatchFit, chunk_rows, examine, fit_batch, probe_curve
+from steadfit.formula.groups.comparisons import extra_sum_of_squares_test, sharing_findings
 from steadfit.formula.groups.findings import (
     excess_noise,
-    gathered,
+    merge_flags,
+    name_groups,
     noisy_flags,
     unfitted_flags,
-    worded,
 )
 from steadfit.formula.groups.keys import Keys
-from steadfit.formula.groups.laplace import Variation
-from steadfit.formula.groups.population import Population, joint_of, spread_findings
-from steadfit.formula.groups.random_effects import fit_mixed
+from steadfit.formula.groups.laplace import ParameterRoles
+from steadfit.formula.groups.mixed_effects import fit_mixed_effects
+from steadfit.formula.groups.population import Population, population_coupling, spread_findings
 from steadfit.formula.groups.result import GroupedFit
-from steadfit.formula.groups.rows import GroupedRows
-from steadfit.formula.groups.shared import fit_shared, joint_at, settled
+from steadfit.formula.groups.shared import fit_shared, minimise_jointly, shared_coupling
 from steadfit.formula.inference.fits import Fits
 from steadfit.formula.inference.replicates import FTest
-from steadfit.formula.pipeline import Examined, chunk_rows, examine, fit_batch, informed
+from steadfit.formula.problem.rows import GroupedRows
 from steadfit.formula.search.samples import SAMPLE_ROWS, Samples
 from steadfit.formula.search.strategy import THOROUGH_GROUPS, Route, find_minima
 from steadfit.formula.single import unfitted_rows
@@ -68,9 +68,9 @@ class Grouped(NamedTuple):
 
 @np.errstate(all="ignore")
 def fit_each_group(
-    spec: Specification, data: Grouped, variation: Variation, seed: int, n_jobs: int | None
+    spec: Specification, data: Grouped, roles: ParameterRoles, seed: int, n_jobs: int | None
 ) -> tuple[GroupedFit, list[Finding]]:
-    frame, keys, needed = data.frame, data.keys, max(int(variation.own.sum()), 1)
+    frame, keys, needed = data.frame, data.keys, max(int(roles.own.sum()), 1)
     frame, needed = spec.completed(frame, data.codes), max(needed - int(spec.curve.given.sum()), 1)
     rows = GroupedRows.of(spec, frame, data.codes, len(keys), needed)
     if spec.is_system or spec.fit_range:
@@ -82,18 +82,18 @@ def fit_each_group(
     _require_a_group(rows, keys, needed)
     if spec.by_group:
         rows = rows._replace(batch=replace(rows.batch, starts=_own_values(spec, keys)[rows.groups]))
-    if spec.has_own_levels and not variation.own.all():
+    if spec.has_own_levels and not roles.own.all():
         rows = rows._replace(
             batch=evened(ResponseCells(rows.batch, len(spec.responses), True), spec.loss)
         )
-    spec = informed(spec, rows.batch.take(rows.batch.sizes.argmax(axis=0, keepdims=True)))
-    shared, is_joint = variation.shared, not variation.own.all()
+    spec = probe_curve(spec, rows.batch.take(rows.batch.sizes.argmax(axis=0, keepdims=True)))
+    shared, is_joint = roles.shared, not roles.own.all()
     spec = replace(spec, loss=spec.loss.pooled()) if is_joint else spec
     plan = _Plan(spec, rows, seed, thorough=len(rows.groups) <= THOROUGH_GROUPS)
     n_jobs, test, population = n_jobs if spec.curve.thread_safe else 1, None, None
     with data.table.workers(n_jobs) as workers:
-        if variation.random.any():
-            parts, population, found = plan.mixed(variation, n_jobs)
+        if roles.random.any():
+            parts, population, found = plan.mixed(roles, n_jobs)
             findings += found
         elif shared.any():
             parts, test = plan.jointly(workers, shared, n_jobs)
@@ -110,9 +110,9 @@ def fit_each_group(
         *(flag._replace(groups=one.groups[flag.groups]) for one in parts for flag in one.flags),
         *noisy_flags(excess_noise(leftover)),
     ]
-    flags = gathered(flags, leftover.worse_than_usual())
+    flags = merge_flags(flags, leftover.worse_than_usual())
     outliers = frame.index[np.sort(np.concatenate([one.outliers for one in parts]))].tolist()
-    findings += [worded(flag, keys) for flag in flags]
+    findings += [name_groups(flag, keys) for flag in flags]
     findings += outlier_findings(outliers, int(np.nansum(fits.quality.n_outliers)), frame)
     warnings: dict[str, Array] = {}
     for finding, groups, *_ in flags:
@@ -126,7 +126,7 @@ def fit_each_group(
         outliers,
         kept,
         keys=keys,
-        variation=variation,
+        roles=roles,
         population=population,
         warnings=warnings,
         test=test,
@@ -156,14 +156,14 @@ class _Kept(NamedTuple):
 
 @dataclass(frozen=True)
 class _Plan:
-    """Each `Examined` that it gives numbers its groups among all of the table's."""
+    """Each `BatchFit` that it gives numbers its groups among all of the table's."""
 
     spec: Specification
     rows: GroupedRows
     seed: int
     thorough: bool
 
-    def apart(self, workers: Workers) -> list[Examined]:
+    def apart(self, workers: Workers) -> list[BatchFit]:
         slabs, found = self._by_slab(workers, _examined)
         parts = [
             one._replace(groups=self.rows.groups[slab[one.groups]])
@@ -176,63 +176,63 @@ class _Plan:
 
     def jointly(
         self, workers: Workers, shared: Array, n_jobs: int | None
-    ) -> tuple[list[Examined], FTest]:
+    ) -> tuple[list[BatchFit], FTest]:
         """A group with excess noise is weighted by it, so that it cannot spoil the others."""
         spec, apart = self.spec, np.concatenate(self._by_slab(workers, _minima)[1])
         with threads(n_jobs) as pool, task("Fitting shared parameters"):
-            here = Residuals.at(LeastSquares(spec.curve, self.rows.batch, pool), spec.loss, apart)
-            if len(valid := np.flatnonzero(here.cost < np.inf)) == 0:
+            at_fit = Residuals.at(LeastSquares(spec.curve, self.rows.batch, pool), spec.loss, apart)
+            if len(valid := np.flatnonzero(at_fit.cost < np.inf)) == 0:
                 raise self._refusal()
-            here, groups = here.take(valid), self.rows.groups[valid]
-            leftover, batch = Leftover.of(here), here.problem.batch
+            at_fit, groups = at_fit.take(valid), self.rows.groups[valid]
+            leftover, batch = Leftover.of(at_fit), at_fit.problem.batch
             if (excess := excess_noise(leftover)).max() > 1:
                 batch = batch.reweighted(batch.weighted(batch.per_row(excess**-0.5)))
-            problem = here.problem.on(batch)
-            fits = fit_shared(spec, problem, shared, here.params, self.seed, self.thorough)
-            apart = here.params
+            problem = at_fit.problem.on(batch)
+            fits = fit_shared(spec, problem, shared, at_fit.params, self.seed, self.thorough)
+            apart = at_fit.params
             if spec.has_own_levels:
                 problem, fits = balanced(
                     Residuals.at(problem, spec.loss, fits.params),
                     fits,
                     len(spec.responses),
-                    lambda rows, params: settled(rows, spec.loss, shared, params),
-                    lambda there: joint_at(there, shared).prior,
+                    lambda rows, params: minimise_jointly(rows, spec.loss, shared, params),
+                    lambda there: shared_coupling(there, shared).prior,
                 )
                 batch, apart = problem.batch, nearest_minima(problem, spec.loss, apart).params
-            test = sharing_test(spec, problem, apart, fits.params, int(shared.sum()))
-            joint = joint_at(Residuals.at(problem, spec.loss, fits.params), shared)
+            test = extra_sum_of_squares_test(spec, problem, apart, fits.params, int(shared.sum()))
+            joint = shared_coupling(Residuals.at(problem, spec.loss, fits.params), shared)
             found = examine(spec, Samples(batch, batch), problem, Route.to(fits), joint=joint)
         assert found is not None
         return [found._replace(groups=groups, leftover=leftover)], test
 
     def mixed(
-        self, variation: Variation, n_jobs: int | None
-    ) -> tuple[list[Examined], Population, list[Finding]]:
+        self, roles: ParameterRoles, n_jobs: int | None
+    ) -> tuple[list[BatchFit], Population, list[Finding]]:
         spec, batch = self.spec, self.rows.batch
         if len(batch) < 2:
             raise SteadfitError("A spread between groups needs at least two. Leave out `random=`.")
         spec.check_sizes(batch)
         with threads(n_jobs) as pool, task("Fitting the population"):
             problem = LeastSquares(spec.curve, batch, pool)
-            fit = fit_mixed(spec, problem, variation, self.seed)
+            fit = fit_mixed_effects(spec, problem, roles, self.seed)
             for _ in range(_MIXED_LEVELS * spec.has_own_levels):
-                prior = joint_of(fit, variation).prior
+                prior = population_coupling(fit, roles).prior
                 batch = leveled(
                     fit.residuals, ResponseCells(batch, len(spec.responses), True), prior
                 )
                 problem = problem.on(batch)
-                fit = fit_mixed(spec, problem, variation, self.seed)
+                fit = fit_mixed_effects(spec, problem, roles, self.seed)
             status = np.full(len(batch), Status.CONVERGED if fit.converged else Status.STEP_LIMIT)
             route = Route.to(Minima.of(fit.residuals.params, status))._replace(
                 residuals=fit.residuals
             )
             found = examine(
-                spec, Samples(batch, batch), problem, route, joint=joint_of(fit, variation)
+                spec, Samples(batch, batch), problem, route, joint=population_coupling(fit, roles)
             )
-            population = Population.of(spec, fit, variation)
+            population = Population.of(spec, fit, roles)
         assert found is not None
         found = found._replace(groups=self.rows.groups[found.groups])
-        return [found], population, spread_findings(spec.curve, fit, variation)
+        return [found], population, spread_findings(spec.curve, fit, roles)
 
     def _by_slab(
         self, workers: Workers, step: Callable[..., Result]
@@ -265,7 +265,7 @@ def _counted(
     return found
 
 
-def _examined(spec: Specification, seed: int, thorough: bool, batch: Batch) -> Examined | None:
+def _examined(spec: Specification, seed: int, thorough: bool, batch: Batch) -> BatchFit | None:
     if (
         len(batch) > 1
         or batch.n_rows <= SAMPLE_ROWS

@@ -18,7 +18,7 @@ from steadfit.core.types import Array
 from steadfit.formula.groups.comparisons import ratios
 from steadfit.formula.groups.findings import UNFITTED
 from steadfit.formula.groups.keys import Keys
-from steadfit.formula.groups.laplace import Variation
+from steadfit.formula.groups.laplace import ParameterRoles
 from steadfit.formula.groups.population import Population
 from steadfit.formula.groups.potency import DoseScale
 from steadfit.formula.inference.bands import Forecast
@@ -32,7 +32,7 @@ _UNKNOWN = "its group is not one of those fitted"
 @dataclass(frozen=True, kw_only=True)
 class GroupedFit(FormulaFit):
     keys: Keys
-    variation: Variation
+    roles: ParameterRoles
     #: With random parameters, what the groups were drawn from.
     population: Population | None
     #: The groups that have each warning, by its code.
@@ -42,11 +42,11 @@ class GroupedFit(FormulaFit):
 
     @property
     def shared(self) -> Array:
-        return self.variation.shared
+        return self.roles.shared
 
     @cached_property
     def curves(self) -> Fits:
-        return self.population.beside(self.fits, self.variation) if self.population else self.fits
+        return self.population.beside(self.fits, self.roles) if self.population else self.fits
 
     def totals(self) -> dict[str, float]:
         """Of all groups together. A mixed fit has a likelihood of its own, and no criteria here."""
@@ -60,13 +60,13 @@ class GroupedFit(FormulaFit):
     def of_population(self, level: float = USUAL_LEVEL) -> dict[str, Quantity]:
         if self.population is None:
             return {}
-        return self.population.quantities(self.spec.curve, self.variation, level)
+        return self.population.quantities(self.spec.curve, self.roles, level)
 
     @property
     def between(self) -> dict[str, float]:
         if self.population is None:
             return {}
-        random = self.variation.random
+        random = self.roles.random
         return dict(
             zip(
                 self.spec.curve.named(random), self.population.between[random].tolist(), strict=True
@@ -100,8 +100,8 @@ class GroupedFit(FormulaFit):
         found = zip(
             ("potency", "lower", "upper"), self.potencies(reference, level)[:, others], strict=True
         )
-        chance = np.full(len(others), self.test.p if self.test else np.nan)
-        return self.beside_keys([*found, ("parallelism_p", chance)], others)
+        p_value = np.full(len(others), self.test.p if self.test else np.nan)
+        return self.beside_keys([*found, ("parallelism_p", p_value)], others)
 
     @cached_property
     def shared_names(self) -> list[str]:

@@ -15,8 +15,8 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Curve
+from steadfit.formula.fitting.batch import Coupling
 from steadfit.formula.noise.losses import SQUARED, Loss
-from steadfit.formula.pipeline import Joint
 from steadfit.formula.search.contest import from_search
 from steadfit.formula.search.haste import short_search
 from steadfit.formula.search.rounds import THOROUGH
@@ -42,7 +42,7 @@ _CANCELLED = 1e-11  # Of a parameter's curvature. A smaller Schur complement is 
 
 
 @dataclass
-class _Limits:
+class _SharedBounds:
     """What a step needs to know of the shared parameters."""
 
     lower: Array
@@ -56,42 +56,46 @@ def fit_shared(
     spec: Specification,
     problem: LeastSquares,
     shared: Array,
-    apart: Array,
+    separate_fits: Array,
     seed: int,
     thorough: bool,
 ) -> Minima:
     """The joint fit, in which the `shared` (p,) parameters are the same in every group.
 
-    `apart` holds each group's own fit.
+    `separate_fits` holds each group's own fit.
     """
     loss, nowhere = spec.loss, np.full(len(shared), np.nan)
     tries = [
-        settled(problem, loss, shared, start)
-        for start in _starts(spec, problem, shared, apart, seed)
+        minimise_jointly(problem, loss, shared, start)
+        for start in _starts(spec, problem, shared, separate_fits, seed)
     ]
-    judge = loss.adapted(problem.trial(apart))
+    judge = loss.adapted(problem.trial(separate_fits))
     best = min(tries, key=lambda one: total_cost(judge, problem.trial(one.params)).sum())
     searching = spec.solver.search and not (spec.curve.linear | shared).all()
     for number in range(_SEARCHES if searching else 0):
-        held = _holding(problem, shared, best.params[0])
+        held = _hold_shared(problem, shared, best.params[0])
         diligence = THOROUGH if thorough else short_search(spec.curve)
-        found = from_search(sampled(held, seed), loss, seed + number, diligence, nowhere).params
+        found = from_search(
+            search_sample(held, seed), loss, seed + number, diligence, nowhere
+        ).params
         found = nearest_minima(held, loss, found).params
         better = improves(problem, loss, found, best.params)
         if not better.any():
             break
-        best = settled(problem, loss, shared, np.where(better[:, None], found, best.params))
+        best = minimise_jointly(
+            problem, loss, shared, np.where(better[:, None], found, best.params)
+        )
     if (best.status == Status.INVALID).any():
         raise SteadfitError(
             "No shared values were found for which the formula is finite in every group. Give "
             "them a `start=`, or fit without `shared=`."
         )
     return arranged(
-        spec, Residuals.at(_holding(problem, shared, best.params[0]), loss, best.params), best
+        spec, Residuals.at(_hold_shared(problem, shared, best.params[0]), loss, best.params), best
     )
 
 
-def joint_at(residuals: Residuals, shared: Array) -> Joint:
+def shared_coupling(residuals: Residuals, shared: Array) -> Coupling:
     """What the rest say of the shared parameters. It makes a group's covariance the joint one."""
     curve, params = residuals.problem.curve, residuals.params
     curvature = residuals.bowl.curvature.copy()
@@ -101,10 +105,10 @@ def joint_at(residuals: Residuals, shared: Array) -> Joint:
     )
     prior, positions = np.zeros_like(curvature), np.flatnonzero(shared)
     prior[:, positions[:, None], positions] = reduced.sum(axis=0) - reduced
-    return Joint(shared, prior, np.zeros_like(shared))
+    return Coupling(shared, prior, np.zeros_like(shared))
 
 
-def sampled(problem: LeastSquares, seed: int) -> LeastSquares:
+def search_sample(problem: LeastSquares, seed: int) -> LeastSquares:
     return problem.on(Samples.of_batch(problem.batch, problem.curve, seed).small)
 
 
@@ -119,60 +123,62 @@ def schur_complements(curvature: Array, shared: Array, free: Array) -> tuple[Arr
     scaling = unit[:, :, None] * unit[:, None, :]
     own = np.nan_to_num(curvature * scaling, posinf=0, neginf=0)
     inverse = np.linalg.pinv(own, rcond=1e-14, hermitian=True) * scaling
-    following = np.eye(len(shared))[:, shared] - inverse @ curvature[:, :, shared]
-    reduced = following.mT @ curvature @ following
+    sensitivities = np.eye(len(shared))[:, shared] - inverse @ curvature[:, :, shared]
+    reduced = sensitivities.mT @ curvature @ sensitivities
     seen = np.diagonal(reduced, axis1=1, axis2=2) > _CANCELLED * diagonal[:, shared]
-    return np.where(seen[:, :, None] & seen[:, None, :], reduced, 0), following
+    return np.where(seen[:, :, None] & seen[:, None, :], reduced, 0), sensitivities
 
 
-class _Reduced:
+class _ProfiledCost:
     """The cost as a function of the shared parameters alone. It remembers its last good fit."""
 
     def __init__(self, problem: LeastSquares, shared: Array, params: Array) -> None:
         self.problem, self.shared, whole = problem, shared, problem.curve
-        self.curve = _Limits(whole.lower[shared], whole.upper[shared], whole.linear[shared])
+        self.curve = _SharedBounds(whole.lower[shared], whole.upper[shared], whole.linear[shared])
         invalid = np.full(len(params), Status.INVALID)
         self.best = Solutions(params, np.full(len(params), np.inf), invalid, *np.empty((2, 0)))
-        self.following = np.zeros((*params.shape, shared.sum()))
+        self.sensitivities = np.zeros((*params.shape, shared.sum()))
 
     def at(self, values: Array) -> Point:
         problem, shared = self.problem, self.shared
-        solved, size = self._solved(values), len(values)
+        solved, size = self._solve_groups(values), len(values)
         cost = solved.cost.sum()
         if not np.isfinite(cost):
             return Point(self.curve, values, np.zeros((size, size)), np.zeros(size), np.inf, 0)
         inside = (solved.params > problem.curve.lower) & (solved.params < problem.curve.upper)
-        reduced, following = schur_complements(solved.curvature, shared, inside)
+        reduced, sensitivities = schur_complements(solved.curvature, shared, inside)
         seen = np.diagonal(reduced, axis1=1, axis2=2) > 0
         products = np.full((size + 1, size + 1), cost)
         products[:-1, :-1] = reduced.sum(axis=0)
-        products[-1, :-1] = np.einsum("gp,gps,gs->s", np.nan_to_num(solved.pull), following, seen)
+        products[-1, :-1] = np.einsum(
+            "gp,gps,gs->s", np.nan_to_num(solved.pull), sensitivities, seen
+        )
         if cost <= self.best.cost.sum():
-            self.best, self.following = solved, following
+            self.best, self.sensitivities = solved, sensitivities
         factor, residual = root_of_products(products)
         return Point(self.curve, values, factor, residual, cost, problem.rounding_cost.sum())
 
-    def _solved(self, values: Array) -> Solutions:
+    def _solve_groups(self, values: Array) -> Solutions:
         """Each group starts where it is expected to move to or, failing that, where it was."""
         solve = partial(self.problem.solve, held=self.shared, curvature=True)
         starts = self.best.params.copy()
-        moves = self.following @ (values - starts[0, self.shared])
+        moves = self.sensitivities @ (values - starts[0, self.shared])
         starts[:, self.shared], moves[:, self.shared] = values, 0
         solved = solve(starts + moves)
-        astray = np.flatnonzero(~(solved.cost <= 2 * self.best.cost))
-        again = solve(starts[astray], astray)
-        better = again.cost < solved.cost[astray]
+        diverged = np.flatnonzero(~(solved.cost <= 2 * self.best.cost))
+        again = solve(starts[diverged], diverged)
+        better = again.cost < solved.cost[diverged]
         for values, retried in zip(solved, again, strict=True):
-            values[astray[better]] = retried[better]
+            values[diverged[better]] = retried[better]
         solved.curvature[~np.isfinite(solved.curvature).all(axis=(1, 2))] = 0
         return solved
 
 
-def settled(problem: LeastSquares, loss: Loss, shared: Array, params: Array) -> Minima:
+def minimise_jointly(problem: LeastSquares, loss: Loss, shared: Array, params: Array) -> Minima:
     """The joint minimum nearest `params`, reweighted until the loss's weights settle."""
     for _ in range(REWEIGHTINGS):
         working = Residuals.at(problem, loss, params).working
-        reduced = _Reduced(working, shared, params)
+        reduced = _ProfiledCost(working, shared, params)
         point, finished = refine(reduced, params[0, shared], _STEPS)
         change = working.trial(reduced.best.params).misses - working.trial(params).misses
         params = reduced.best.params
@@ -184,37 +190,37 @@ def settled(problem: LeastSquares, loss: Loss, shared: Array, params: Array) -> 
 
 
 def _starts(
-    spec: Specification, problem: LeastSquares, shared: Array, apart: Array, seed: int
+    spec: Specification, problem: LeastSquares, shared: Array, separate_fits: Array, seed: int
 ) -> list[Array]:
     """The groups' own fits with the middle of their shared values, and one curve through all."""
-    batch, count = problem.batch, len(apart)
+    batch, count = problem.batch, len(separate_fits)
     usable = batch.sizes >= len(shared)
     starts = []
     if usable.any():
-        middle = np.quantile(apart[usable], 0.5, axis=0, method="lower")
-        starts.append(np.where(shared | ~usable[:, None], middle, apart))
+        middle = np.quantile(separate_fits[usable], 0.5, axis=0, method="lower")
+        starts.append(np.where(shared | ~usable[:, None], middle, separate_fits))
     if np.isfinite(spec.start[shared]).any():
-        base = starts[0] if starts else np.ones_like(apart)
+        base = starts[0] if starts else np.ones_like(separate_fits)
         starts.append(np.where(np.isnan(spec.start), base, spec.start))
     if spec.solver.search or not starts:
-        starts += [np.tile(params, (count, 1)) for params in one_curve(spec, problem, seed)]
+        starts += [np.tile(params, (count, 1)) for params in fit_pooled_curve(spec, problem, seed)]
     elif spec.is_system and starts:
         # Each experiment may show only some of the parameters, which spoils the middle values.
-        starts += [np.where(shared, own, starts[0]) for own in apart[usable][:_OWN_STARTS]]
-    return starts or [np.where(shared, np.median(apart, axis=0), apart)]
+        starts += [np.where(shared, own, starts[0]) for own in separate_fits[usable][:_OWN_STARTS]]
+    return starts or [np.where(shared, np.median(separate_fits, axis=0), separate_fits)]
 
 
-def one_curve(spec: Specification, problem: LeastSquares, seed: int) -> list[Array]:
+def fit_pooled_curve(spec: Specification, problem: LeastSquares, seed: int) -> list[Array]:
     """The parameters of one curve through all the groups' rows, if the curve can be so used."""
     if not problem.curve.pointwise:
         return []
     rows, loss = spec.loss.first_working(problem.batch), SQUARED
-    pooled = sampled(problem.on(Batch.of(rows.x, rows.y, rows.weight)), seed)
+    pooled = search_sample(problem.on(Batch.of(rows.x, rows.y, rows.weight)), seed)
     one = from_search(pooled, loss, seed, THOROUGH, spec.start)
     return [arranged(spec, Residuals.at(pooled, loss, one.params), one).params[0]]
 
 
-def _holding(problem: LeastSquares, shared: Array, params: Array) -> LeastSquares:
+def _hold_shared(problem: LeastSquares, shared: Array, params: Array) -> LeastSquares:
     """The problem with the shared parameters bounded to their values in `params` (p,)."""
     curve: Curve = copy(problem.curve)
     curve.lower = np.where(shared, params, curve.lower)

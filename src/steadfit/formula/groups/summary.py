@@ -84,7 +84,7 @@ def _common(fitted: GroupedFit) -> dict[str, Quantity]:
 
 
 def _population(fitted: GroupedFit, found: dict[str, Quantity]) -> list[Section]:
-    logs = fitted.spec.curve.named(fitted.variation.logs)
+    logs = fitted.spec.curve.named(fitted.roles.logs)
     spreads = {
         name: number(spread, 3) + " in the logarithm" * (name in logs)
         for name, spread in fitted.between.items()

@@ -11,7 +11,6 @@ import numpy as np
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import quoted
 from steadfit.core.types import Array
-from steadfit.formula.asked import Asked, as_plain, fitted_ranges
 from steadfit.formula.curves.curve import Curve, TapeCurve
 from steadfit.formula.curves.python_functions import FunctionCurve, Signature
 from steadfit.formula.inference.shape_measures import named_quantities
@@ -19,6 +18,7 @@ from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import Node, substitute
 from steadfit.formula.language.ties import UNBOUNDED, Unknowns, walled
 from steadfit.formula.noise.losses import SQUARED
+from steadfit.formula.problem.parameters import ParameterSpecification, as_plain, fitted_ranges
 from steadfit.formula.solvers.settings import Solver
 from steadfit.formula.specification import KnownNoise, Specification
 
@@ -51,7 +51,7 @@ def specify(
             "column. Give a parameter a name that no column has."
         )
     fit_range = fitted_ranges(fit_range, equation)
-    asked = Asked(equation, named_quantities(equation))
+    asked = ParameterSpecification(equation, named_quantities(equation))
     asked.read(start, bounds, fixed, constraints, signature.defaults if signature else {})
     unknowns = asked.unknowns(kept)
     box = np.array([unknowns.limits.get(name, UNBOUNDED) for name in unknowns.free])

@@ -12,16 +12,16 @@ import numpy as np
 
 from steadfit.core.compute.threads import Threads
 from steadfit.core.types import Array
-from steadfit.formula.checks.convergence import convergence_flags
-from steadfit.formula.checks.domain_edge import edge_flags, held_at_edge
-from steadfit.formula.checks.evidence import Evidence, Flag, noise_flags
-from steadfit.formula.checks.identifiability import identifiability_flags
-from steadfit.formula.checks.lack_of_fit import lack_of_fit_flags
-from steadfit.formula.checks.no_signal import signal_flags
-from steadfit.formula.checks.residual_patterns import pattern_flags
-from steadfit.formula.checks.rivals import rival_flags
-from steadfit.formula.checks.sigmoids import sigmoid_flags
-from steadfit.formula.checks.systems import system_flags
+from steadfit.formula.checks.context import CheckContext, Flag, check_noise_model
+from steadfit.formula.checks.convergence import check_convergence
+from steadfit.formula.checks.domain_edge import check_domain_edge, parameters_at_domain_edge
+from steadfit.formula.checks.identifiability import check_identifiability
+from steadfit.formula.checks.lack_of_fit import check_lack_of_fit
+from steadfit.formula.checks.no_signal import check_signal
+from steadfit.formula.checks.residual_patterns import check_residual_patterns
+from steadfit.formula.checks.rivals import check_rival_minima
+from steadfit.formula.checks.sigmoids import check_sigmoid_coverage
+from steadfit.formula.checks.systems import check_system
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.inference.covariance import Optimum, optimum_at
 from steadfit.formula.inference.fits import Fits
@@ -41,16 +41,16 @@ from steadfit.formula.solvers.streamed_lm import SummedLoss
 from steadfit.formula.specification import Specification
 
 _CHECKS = (
-    identifiability_flags,
-    edge_flags,
-    convergence_flags,
-    rival_flags,
-    signal_flags,
-    lack_of_fit_flags,
-    pattern_flags,
-    sigmoid_flags,
-    system_flags,
-    noise_flags,
+    check_identifiability,
+    check_domain_edge,
+    check_convergence,
+    check_rival_minima,
+    check_signal,
+    check_lack_of_fit,
+    check_residual_patterns,
+    check_sigmoid_coverage,
+    check_system,
+    check_noise_model,
 )
 # The streamed solver's steps: for a table or a few groups, and for each of very many.
 _FINAL_STEPS, _HASTY_STEPS = 100, 5
@@ -61,7 +61,7 @@ _ROUNDING_SHARE = (
 _CHUNK_ROWS, _CHUNK_CELLS = 65_536, 2**21
 
 
-class Joint(NamedTuple):
+class Coupling(NamedTuple):
     """How a joint fit ties its groups together. They also share one estimate of the noise."""
 
     shared: Array  # (p,)
@@ -73,7 +73,7 @@ class Joint(NamedTuple):
     spare: Array | None = None
 
 
-class Examined(NamedTuple):
+class BatchFit(NamedTuple):
     """The fits of those of a batch's groups on whose rows the formula is finite."""
 
     groups: Array
@@ -89,7 +89,7 @@ def chunk_rows(spec: Specification) -> int:
     return min(_CHUNK_ROWS, _CHUNK_CELLS // (len(spec.start) + 1))
 
 
-def informed(spec: Specification, batch: Batch) -> Specification:
+def probe_curve(spec: Specification, batch: Batch) -> Specification:
     """With what trials can tell of the curve. A plain descent from a whole start needs none."""
     if not spec.solver.search and np.isfinite(spec.start).all():
         return spec
@@ -104,7 +104,7 @@ def fit_batch(
     seed: int,
     threads: Threads | None = None,
     thorough: bool = True,
-) -> tuple[Route, Examined | None]:
+) -> tuple[Route, BatchFit | None]:
     spec.check_sizes(samples.large)
     if spec.has_own_levels:
         rows = evened(ResponseCells(samples.large, len(spec.responses)), spec.loss)
@@ -120,8 +120,8 @@ def fit_batch(
     else:
         route = find_minima(spec, large.on(samples.small), large, seed, thorough)
     if spec.has_own_levels:
-        here = route.residuals_of(large, spec.loss)
-        large, fits = balanced(here, route.fits, len(spec.responses), partial(_nearest, spec))
+        at_fit = route.residuals_of(large, spec.loss)
+        large, fits = balanced(at_fit, route.fits, len(spec.responses), partial(_nearest, spec))
         route = Route(best_of(large, spec.loss, fits), route.start_failed)
         samples = Samples(large.batch, large.batch)
     return route, examine(spec, samples, large, route, _FINAL_STEPS if thorough else _HASTY_STEPS)
@@ -137,71 +137,75 @@ def examine(
     problem: LeastSquares,
     route: Route,
     steps: int = 0,
-    joint: Joint | None = None,
-) -> Examined | None:
+    joint: Coupling | None = None,
+) -> BatchFit | None:
     """`problem` is on the large sample. The streamed solver may take `steps` more."""
-    here = route.residuals_of(problem, spec.loss)
-    (groups,) = (here.cost < np.inf).nonzero()
+    at_fit = route.residuals_of(problem, spec.loss)
+    (groups,) = (at_fit.cost < np.inf).nonzero()
     if len(groups) == 0:
         return None
-    here, route = here.take(groups), route.take(groups)
+    at_fit, route = at_fit.take(groups), route.take(groups)
     descends = spec.solver.descends
     limited = descends or spec.solver.max_steps is not None or joint is not None
     stopped = (route.fits.status == Status.STEP_LIMIT.value) & limited
     allowed = np.where(stopped, 0, 0 if descends else steps)
     if samples.stream:
-        point, route = on_every_row(spec, samples, here, route, int(allowed[0]))
+        point, route = on_every_row(spec, samples, at_fit, route, int(allowed[0]))
         if point.cost == np.inf:
             return None
         optimum = Optimum.of_point(point, problem, samples.stream.n_rows)
     else:
-        optimum = optimum_at(here, allowed, joint.prior if joint else None)
-    if optimum.params is not here.params:
+        optimum = optimum_at(at_fit, allowed, joint.prior if joint else None)
+    if optimum.params is not at_fit.params:
         # A step along a narrow valley, as of a sine against Unix time, can turn a phase very far.
-        order = Equivalents.of(here.working, spec.start)
+        order = Equivalents.of(at_fit.working, spec.start)
         optimum = optimum._replace(
             params=order.unwound(optimum.params) if steps else optimum.params
         )
-        here = here.moved(optimum.params)
-    totals = Totals.of(spec, here, samples.stream)
+        at_fit = at_fit.moved(optimum.params)
+    totals = Totals.of(spec, at_fit, samples.stream)
     shared, random = (joint.shared, joint.random) if joint else np.zeros((2, len(spec.start)), bool)
     if joint:
         optimum = optimum._replace(is_short=stopped)
-    cut_off = stopped & (optimum.is_short | descends)
-    fits, at_edge = _fits(spec, here, optimum, totals, joint, cut_off)
-    evidence = Evidence(spec, samples, route, optimum, here, fits, shared, random, at_edge, cut_off)
-    flags = [flag for check in _CHECKS for flag in check(evidence)]
-    return Examined(groups, fits, flags, totals.outliers, Leftover.of(here))
+    stopped_early = stopped & (optimum.is_short | descends)
+    fits, at_edge = _fits(spec, at_fit, optimum, totals, joint, stopped_early)
+    context = CheckContext(
+        spec, samples, route, optimum, at_fit, fits, shared, random, at_edge, stopped_early
+    )
+    flags = [flag for check in _CHECKS for flag in check(context)]
+    return BatchFit(groups, fits, flags, totals.outliers, Leftover.of(at_fit))
 
 
 def _fits(
     spec: Specification,
-    here: Residuals,
+    at_fit: Residuals,
     optimum: Optimum,
     totals: Totals,
-    joint: Joint | None,
-    cut_off: Array,
+    joint: Coupling | None,
+    stopped_early: Array,
 ) -> tuple[Fits, Array]:
     """Also gives the parameters that a row holds at the edge of the formula's domain."""
-    curve, uncertainty, batch = spec.curve, optimum.uncertainty, here.problem.batch
+    curve, uncertainty, batch = spec.curve, optimum.uncertainty, at_fit.problem.batch
     spare = totals.n_rows - optimum.rank * 1.0
     if joint and joint.spare is not None:
         spare = joint.spare
     elif joint:  # Each group pays an equal part of the shared parameters' degrees of freedom.
         spare += (joint.shared & ~np.isnan(uncertainty.stderr)).sum(axis=1) * (1 - 1 / len(batch))
     if not spec.variance_known:
-        rounding = _ROUNDING_SHARE * here.working.rounding_cost / batch.sizes
-        variance, dof = noise_variance(here.loss, totals, spare, rounding, pooled=joint is not None)
+        rounding = _ROUNDING_SHARE * at_fit.working.rounding_cost / batch.sizes
+        variance, dof = noise_variance(
+            at_fit.loss, totals, spare, rounding, pooled=joint is not None
+        )
         if joint and joint.variance:
             variance = np.full(len(batch), joint.variance)
         uncertainty = uncertainty.estimated(variance, dof)
-    if np.count_nonzero(at_edge := held_at_edge(here, uncertainty)):
+    if np.count_nonzero(at_edge := parameters_at_domain_edge(at_fit, uncertainty)):
         uncertainty = replace(uncertainty, held=uncertainty.held | at_edge)
     if joint:  # The likelihood is that of one noise level too.
         totals = totals._replace(squares=totals.n_rows * totals.squares.sum() / totals.n_rows.sum())
-    quality = Quality.of(spec, here, totals, spare, uncertainty.variance)
+    quality = Quality.of(spec, at_fit, totals, spare, uncertainty.variance)
     # Linear intervals are exact for a linear model, and nearly so for very many rows.
     exact = curve.is_linear and not spec.loss.is_likelihood
     exact = exact and bool(np.isinf([curve.lower, curve.upper]).all())
-    has_profile = ~cut_off & (totals.n_rows <= SAMPLE_ROWS) & (not (exact or joint))
+    has_profile = ~stopped_early & (totals.n_rows <= SAMPLE_ROWS) & (not (exact or joint))
     return Fits(optimum.params, batch.ranges, uncertainty, quality, has_profile), at_edge

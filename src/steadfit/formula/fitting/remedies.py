@@ -15,11 +15,11 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding
 from steadfit.core.text import quoted
 from steadfit.core.types import Array
-from steadfit.formula.arguments import specify
 from steadfit.formula.curves.curve import TapeCurve
+from steadfit.formula.fitting.batch import fit_batch
 from steadfit.formula.language.equation import written_equation
 from steadfit.formula.language.statements import spelt
-from steadfit.formula.pipeline import fit_batch
+from steadfit.formula.problem.specify import specify
 from steadfit.formula.search.rounds import Diligence, search
 from steadfit.formula.search.samples import Samples, thinned
 from steadfit.formula.solvers.least_squares import LeastSquares
@@ -29,8 +29,8 @@ from steadfit.formula.specification import Specification
 
 # These limits keep the whole attempt to about a tenth of a second.
 _MOST_PARAMETERS, _MOST_COLUMNS, _MOST_TERMS, _MOST_CHECKED, _ROWS = 24, 3, 2, 2, 512
-_GLANCE = Diligence(starts=8, draws=16, steps=30, patience=0, stubbornness=0)
-_CONVINCING = 10.0  # The fall in the BIC that an addition must bring.
+_QUICK_SEARCH = Diligence(starts=8, draws=16, steps=30, patience=0, stubbornness=0)
+_MIN_BIC_GAIN = 10.0  # The fall in the BIC that an addition must bring.
 _TOKEN = re.compile(r"`(?:[^`]|``)+`|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|\w+|\S")
 
 
@@ -54,9 +54,11 @@ def with_remedy(
         return finding
     # The columns that the finding names come first.
     columns = sorted(spec.curve.columns, key=lambda name: quoted(name) not in finding.message)
-    limit = _bic(problem.measure(params).cost[0], rows.n_rows, params.size) - _CONVINCING
-    for additions in _plain(spec, columns), _shaped(spec, columns[0]):
-        found = [_extended(spec, what, text, problem, params[0], seed) for what, text in additions]
+    limit = _bic(problem.measure(params).cost[0], rows.n_rows, params.size) - _MIN_BIC_GAIN
+    for additions in _linear_terms(spec, columns), _nonlinear_terms(spec, columns[0]):
+        found = [
+            _fit_extension(spec, what, text, problem, params[0], seed) for what, text in additions
+        ]
         better = sorted((one for one in found if one and one.bic < limit), key=lambda one: one.bic)
         for one in better[:_MOST_CHECKED]:
             if _is_healthy(one.spec, samples, seed):
@@ -73,9 +75,9 @@ def _can_extend(spec: Specification) -> bool:
     return is_text and is_free and len(spec.equation.parameters) <= _MOST_PARAMETERS
 
 
-def _plain(spec: Specification, columns: list[str]) -> Iterator[tuple[str, str]]:
+def _linear_terms(spec: Specification, columns: list[str]) -> Iterator[tuple[str, str]]:
     """Additions that are linear in their parameters, and so need no search."""
-    offset, slope, bend = (_new(spec, name) for name in ("offset", "slope", "bend"))
+    offset, slope, bend = (_new_name(spec, name) for name in ("offset", "slope", "bend"))
     yield "an offset", offset
     names = [spelt(name) for name in columns[:_MOST_COLUMNS]]
     for x in names:
@@ -87,9 +89,9 @@ def _plain(spec: Specification, columns: list[str]) -> Iterator[tuple[str, str]]
         yield "a product", f"{bend}*{x}*{z}"
 
 
-def _shaped(spec: Specification, column: str) -> Iterator[tuple[str, str]]:
+def _nonlinear_terms(spec: Specification, column: str) -> Iterator[tuple[str, str]]:
     x = spelt(column)
-    renamed = {spelt(name): spelt(_new(spec, name)) for name in spec.equation.parameters}
+    renamed = {spelt(name): spelt(_new_name(spec, name)) for name in spec.equation.parameters}
     curved = {spelt(name) for name in spec.curve.named(~spec.curve.linear)}
     shapes = {use.name for use in spec.equation.shapes} - {"polynomial"}
     kinds = {}
@@ -100,14 +102,14 @@ def _shaped(spec: Specification, column: str) -> Iterator[tuple[str, str]]:
             kinds[tuple("" if word in renamed else word for word in words)] = twin
     for twin in list(kinds.values())[:_MOST_TERMS]:
         yield "one more term of the same kind", twin
-    size, period, phase = (_new(spec, name) for name in ("amplitude", "period", "phase"))
+    size, period, phase = (_new_name(spec, name) for name in ("amplitude", "period", "phase"))
     yield "a wave", f"{size}*sin(2*pi*{x}/{period} + {phase})"
     if "gaussian" not in shapes:
-        own = ", ".join(_new(spec, name) for name in ("height", "centre", "sigma"))
+        own = ", ".join(_new_name(spec, name) for name in ("height", "centre", "sigma"))
         yield "a peak", f"gaussian({x}, {own})"
 
 
-def _new(spec: Specification, name: str) -> str:
+def _new_name(spec: Specification, name: str) -> str:
     equation = spec.equation
     return unused_name(name, [*equation.parameters, *equation.columns, equation.target])
 
@@ -126,7 +128,7 @@ def _terms(text: str) -> Iterator[str]:
     return (term.strip().lstrip("+-− ") for term in [*cuts, text[first:]])
 
 
-def _extended(
+def _fit_extension(
     spec: Specification, what: str, addition: str, problem: LeastSquares, params: Array, seed: int
 ) -> Extension | None:
     old, curve = spec.equation, spec.curve
@@ -153,7 +155,7 @@ def _extended(
     if longer.curve.linear[len(params) :].all():
         start = np.nan_to_num(start)
     else:
-        start = search(problem, seed, _GLANCE, start).params[0, 0]
+        start = search(problem, seed, _QUICK_SEARCH, start).params[0, 0]
     solved = problem.solve(start[None], max_steps=60, tolerance=1e-8)
     longer = replace(longer, start=solved.params[0], loss=spec.loss, noise=spec.noise)
     return Extension(_bic(solved.cost[0], n_rows, count), what, longer)

@@ -7,18 +7,18 @@ import numpy as np
 
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.types import Array
-from steadfit.formula.checks.evidence import Flag, improbable
+from steadfit.formula.checks.context import Flag, flag_significant
 from steadfit.formula.inference.uncertainty import lengths
 
 # Ways for noise to grow, as (floor + curve / its peak) ** power. The first is not at all.
 _GROWTHS = ((1, 0), (1e-3, 0.5), (0.3, 1), (0.05, 1), (1e-3, 1))
 _LIKELIER = 4.0  # Twice the gain in log-likelihood that it takes to prefer one of them.
-_CHANCE = 0.001
+_SIGNIFICANCE = 0.001
 _LOWEST = 2  # So many rows are taken to be no quieter than the next.
 _MATERIAL = 1.1  # An error that is too small by this factor leaves 95% intervals covering 92%.
 
 
-class Unevenness(NamedTuple):
+class NoiseGrowth(NamedTuple):
     """The likeliest growth of each group's noise."""
 
     noise: Array  # (groups, n): each row's, relative to the others'
@@ -28,16 +28,18 @@ class Unevenness(NamedTuple):
     excess: Array
 
     @classmethod
-    def of(cls, misses: Array, basis: Array, fitted: Array, root: Array) -> Self:
+    def of(cls, residuals: Array, basis: Array, fitted: Array, root: Array) -> Self:
         """For groups of n rows. `basis` (groups, p, n) is (weighted Jacobian · `root`)ᵀ."""
         sizes = np.abs(fitted) / np.fmax(np.abs(fitted).max(axis=1, keepdims=True), 1e-300)
         # One lucky row where the curve is nearly nothing must not decide, nor a reading that is
         # zero by definition, as at the time of a dose.
         least = np.partition(sizes, _LOWEST, axis=1)[:, _LOWEST, None]
-        sizes = np.where(misses == 0, sizes.mean(axis=1, keepdims=True), np.maximum(sizes, least))
+        sizes = np.where(
+            residuals == 0, sizes.mean(axis=1, keepdims=True), np.maximum(sizes, least)
+        )
         unused, size = ~basis.any(axis=2), basis.shape[1]
         rank = size - unused.sum(axis=1)
-        spare, whole = sizes.shape[1] - rank, np.concatenate([basis, misses[:, None]], axis=1)
+        dof, whole = sizes.shape[1] - rank, np.concatenate([basis, residuals[:, None]], axis=1)
         noises, room = np.empty((len(_GROWTHS), *sizes.shape)), np.empty(whole.shape)
         products = np.empty((len(_GROWTHS), len(whole), size + 1, size + 1))
         for law, (floor, power) in enumerate(_GROWTHS):
@@ -45,7 +47,7 @@ class Unevenness(NamedTuple):
             products[law] = np.multiply(whole, (1 / noise**2)[:, None], room) @ whole.mT
         products[..., range(size), range(size)] += unused
         volume, both = (np.linalg.slogdet(m)[1] for m in (products[..., :size, :size], products))
-        deviances = spare * (both - volume) + volume + 2 * np.log(noises).sum(axis=2)
+        deviances = dof * (both - volume) + volume + 2 * np.log(noises).sum(axis=2)
         gains = np.nan_to_num(deviances[0] - deviances, posinf=0)
         best = np.where(gains.max(axis=0) > _LIKELIER, gains.argmax(axis=0), 0)
         groups = np.arange(len(best))
@@ -54,25 +56,27 @@ class Unevenness(NamedTuple):
         even, uneven = products[0, :, :size, :size], basis * noise[:, None] ** 2 @ basis.mT
         even[:, range(size), range(size)] -= unused
         absorbed = rank * np.linalg.trace(uneven) / np.linalg.trace(even)
-        claimed = np.sqrt((np.vecdot(noise, noise) - absorbed) / spare)
+        claimed = np.sqrt((np.vecdot(noise, noise) - absorbed) / dof)
         unit = root / lengths(root)[..., None]
         ratios = np.sqrt(np.vecdot(unit @ uneven, unit) / np.vecdot(unit @ even, unit))
         return cls(noise, gains.max(axis=0), np.fmax.reduce(ratios, axis=1, initial=0) / claimed)
 
 
-def uneven_flags(gain: Array, excess: Array) -> Iterator[Flag]:
+def check_heteroscedasticity(gain: Array, excess: Array) -> Iterator[Flag]:
     # The best of a few fixed alternatives passes a likelihood ratio about a tenth as often as
     # Markov's bound on one of them allows.
-    chances, material = 0.1 * np.exp(-gain / 2), excess > _MATERIAL
+    p_values, material = 0.1 * np.exp(-gain / 2), excess > _MATERIAL
     advice = "Use `loss='auto'`, which finds how, or give `sigma=`."
 
-    def worded(group: int) -> Finding:
+    def make_finding(group: int) -> Finding:
         return warning(
             "uneven_noise",
             "The residuals grow with the curve, so the errors are too small, by a factor of up to "
             f"{excess[group]:.1f}. {advice}",
         )
 
-    yield from improbable(np.where(material, chances, 1), _CHANCE, worded)
+    yield from flag_significant(np.where(material, p_values, 1), _SIGNIFICANCE, make_finding)
     message = f"The residuals grow with the curve. The errors hold, but the bands do not. {advice}"
-    yield from improbable(np.where(material, 1, chances), _CHANCE, note("uneven_noise", message))
+    yield from flag_significant(
+        np.where(material, 1, p_values), _SIGNIFICANCE, note("uneven_noise", message)
+    )

@@ -21,7 +21,7 @@ LEVEL = 0.95  # Of the intervals by which a fit is judged.
 
 
 @dataclass(frozen=True)
-class Evidence:
+class CheckContext:
     """A batch of fits, with all that was seen on the way to them."""
 
     spec: Specification
@@ -37,14 +37,14 @@ class Evidence:
     #: The parameters (groups, p) that a row holds at the edge of the formula's domain.
     at_edge: Array
     #: The groups whose solver was cut off short of a minimum, and whose fit says little.
-    cut_off: Array
+    stopped_early: Array
 
     @cached_property
     def half_widths(self) -> Array:
         uncertainty = self.fits.uncertainty
         return uncertainty.quantile(LEVEL)[:, None] * uncertainty.stderr
 
-    def among(self, mask: Array) -> str:
+    def list_parameters(self, mask: Array) -> str:
         """The parameters that any group has marked in a mask (groups, p), for a message."""
         return listed(self.spec.curve.named(np.any(mask, axis=0)))
 
@@ -55,9 +55,9 @@ class Flag(NamedTuple):
     finding: Finding
     groups: Array
     #: Whether the figures in its message are those of the first of these groups.
-    is_particular: bool = False
+    has_figures: bool = False
     #: For a test that noise can trip: one group's p-value, and the one that it takes.
-    chance: float = 0.0
+    p_value: float = 0.0
     level: float = 0.0
 
 
@@ -65,25 +65,25 @@ class Flag(NamedTuple):
 Wording = Finding | Callable[[int], Finding]
 
 
-def flagged(hit: Array, wording: Wording) -> Iterator[Flag]:
+def flag_groups(hit: Array, wording: Wording) -> Iterator[Flag]:
     """The flag of the groups that are `hit`, if there are any."""
     if len(groups := hit.nonzero()[0]):
         yield _flag(groups, wording)
 
 
-def improbable(chances: Array, level: float, wording: Wording) -> Iterator[Flag]:
+def flag_significant(p_values: Array, level: float, wording: Wording) -> Iterator[Flag]:
     """A flag for each group whose p-value is below the level."""
-    for group in (chances < level).nonzero()[0][:, None]:
-        yield _flag(group, wording)._replace(chance=chances[group[0]], level=level)
+    for group in (p_values < level).nonzero()[0][:, None]:
+        yield _flag(group, wording)._replace(p_value=p_values[group[0]], level=level)
 
 
-def noise_flags(evidence: Evidence) -> Iterator[Flag]:
+def check_noise_model(context: CheckContext) -> Iterator[Flag]:
     """What the loss itself has to say."""
-    for hit, wording in evidence.residuals.loss.remarks(evidence.residuals.trial):
-        yield from flagged(hit, wording)
+    for hit, wording in context.residuals.loss.remarks(context.residuals.trial):
+        yield from flag_groups(hit, wording)
 
 
 def _flag(groups: Array, wording: Wording) -> Flag:
     if isinstance(wording, Finding):
         return Flag(wording, groups)
-    return Flag(wording(groups[0]), groups, is_particular=True)
+    return Flag(wording(groups[0]), groups, has_figures=True)

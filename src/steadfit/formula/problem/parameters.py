@@ -20,7 +20,7 @@ from steadfit.formula.specification import known_parameter
 
 
 @dataclass
-class Asked:
+class ParameterSpecification:
     """The settings, by the name of a parameter or of another `named` quantity, such as an area."""
 
     equation: Equation

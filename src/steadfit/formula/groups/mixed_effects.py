@@ -1,0 +1,174 @@
+"""A mixed fit with no start: where it begins, and how it climbs its likelihood."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from steadfit.core.errors import SteadfitError
+from steadfit.core.types import Array
+from steadfit.formula.groups.laplace import (
+    ACCEPTABLE_GAIN,
+    CONVERGED_GAIN,
+    MarginalLikelihood,
+    Modes,
+    ParameterRoles,
+    Quadratics,
+)
+from steadfit.formula.groups.shared import fit_pooled_curve, search_sample
+from steadfit.formula.search.equivalents import Equivalents
+from steadfit.formula.search.strategy import find_minima
+from steadfit.formula.solvers.least_squares import LeastSquares
+from steadfit.formula.solvers.records import of_groups, patched
+from steadfit.formula.solvers.residuals import Residuals, typical
+from steadfit.formula.specification import Specification
+
+_PILOTS, _STEPS = 16, 300
+_POOR = 4  # Times the pilots' variance: a group that fits no better may be in another minimum.
+_WELL_SET = 3  # Rows for each parameter, above which the pilots' own fits can be trusted.
+_TRIAL_STEPS = 4  # After which two ways to assign like terms are compared.
+_TIE, _DEVIANCE = 0.1, attrgetter("deviance")
+
+
+class MixedEffectsFit(NamedTuple):
+    modes: Modes
+    variance: float
+    residuals: Residuals
+    converged: bool
+
+
+class _Start(NamedTuple):
+    marginal: MarginalLikelihood
+    modes: Modes
+
+    @property
+    def deviance(self) -> float:
+        """The units of the groups' own parameters differ from try to try, and must not count."""
+        units = self.marginal.units[self.marginal.roles.own]
+        in_units = 2 * len(self.modes.penalty) * np.log(units).sum()
+        return float(self.marginal.deviance(self.modes) - in_units)
+
+    def after_trial_steps(self) -> "_Start":
+        modes = self.modes
+        for _ in range(_TRIAL_STEPS):
+            modes = self.marginal.scoring_update(modes)[0]
+        return self._replace(modes=modes)
+
+
+def fit_mixed_effects(
+    spec: Specification, problem: LeastSquares, roles: ParameterRoles, seed: int
+) -> MixedEffectsFit:
+    """Another loss than least squares is reweighted at each group's own curve."""
+    marginal, modes = _choose_start(spec, problem, roles, seed)
+    is_plain, curve, gain = spec.loss.is_plain, problem.curve, np.inf
+    for _ in range(_STEPS):
+        if not is_plain:
+            marginal, modes = _reweight(spec, problem, marginal, modes)
+        before, promised = modes, gain
+        modes, gain = marginal.scoring_update(modes)
+        is_steady = max(gain, promised) < CONVERGED_GAIN or abs(gain - promised) < 0.1 * gain
+        if modes is before and (is_plain or is_steady):
+            break
+    params = np.clip(roles.params(modes.quadratics.values), curve.lower, curve.upper)
+    variance, trial = marginal.variance(modes), problem.trial(params)
+    loss = spec.loss.in_a_population(trial, variance)[0]
+    return MixedEffectsFit(modes, variance, Residuals(problem, loss, trial), gain < ACCEPTABLE_GAIN)
+
+
+def _reweight(
+    spec: Specification, problem: LeastSquares, marginal: MarginalLikelihood, modes: Modes
+) -> tuple[MarginalLikelihood, Modes]:
+    roles, variance = marginal.roles, marginal.variance(modes)
+    trial = problem.trial(roles.params(modes.quadratics.values))
+    loss, excess, n_rows = spec.loss.in_a_population(trial, variance)
+    n_rows -= roles.own.sum() * len(problem.batch)
+    working = problem.on(loss.working(trial))
+    marginal = replace(marginal, problem=working, n_rows=marginal.n_rows and n_rows, excess=excess)
+    quadratics = marginal.quadratics(modes.quadratics.values)
+    return marginal, marginal.modes(modes.mean, modes.variance_ratios, quadratics, variance)
+
+
+def _choose_start(
+    spec: Specification, problem: LeastSquares, roles: ParameterRoles, seed: int
+) -> _Start:
+    """From the middle of a few groups' own fits or, for small groups, one curve through all.
+
+    Terms that can change places in one curve cannot here, if only one of them varies.
+    """
+    batch, size = problem.batch, len(spec.start)
+    n_rows = None if spec.variance_known else batch.n_rows - roles.own.sum() * len(batch)
+    working = problem.on(spec.loss.first_working(batch))
+    marginal = MarginalLikelihood(working, roles, np.ones(size), n_rows)
+    pilot_fits, exchanged, poor = np.empty((0, size)), list[Array](), 0.0
+    if len(large := np.flatnonzero(batch.sizes > size)):
+        chosen = large[:: len(large) // _PILOTS + 1]
+        own, pilots = problem.take(chosen), working.take(chosen)
+        pilot_fits = find_minima(spec, search_sample(own, seed), own, seed, True).fits.params
+        poor = _POOR * typical(pilots.measure(pilot_fits).cost / (pilots.batch.sizes - size))
+        exchanged = [] if spec.has_start else [*_permuted_fits(pilots, pilot_fits)]
+    means = [_median_fit(pilot_fits)] if len(pilot_fits) else []
+    if np.median(batch.sizes) <= _WELL_SET * size or poor == np.inf or not means:
+        means += fit_pooled_curve(spec, problem, seed)
+    tries = [
+        _start_at(marginal, mean, pilot_fits, poor)
+        for mean in means or [np.nan_to_num(spec.start, nan=1.0)]
+    ]
+    best = min(tries, key=_DEVIANCE)
+    if best.deviance == np.inf:
+        raise SteadfitError(
+            "No population was found for which the formula is finite in every group. Give a "
+            "`start=`, or fit without `random=`."
+        )
+    rivals = [best]
+    for others in exchanged:
+        other = _start_at(marginal, _median_fit(others), others, poor)
+        # An exchange between parameters that vary alike changes only the names.
+        if all(_TIE < abs(other.deviance - one.deviance) < np.inf for one in rivals):
+            rivals.append(other)
+    if len(rivals) == 1:
+        return best
+    best, *rivals = (one.after_trial_steps() for one in rivals)
+    return min(
+        [best, *(one for one in rivals if one.deviance < best.deviance - _TIE)], key=_DEVIANCE
+    )
+
+
+def _permuted_fits(pilots: LeastSquares, pilot_fits: Array) -> Iterator[Array]:
+    solved = pilots.solve(pilot_fits)
+    for _, groups, moved in Equivalents.of(pilots).alternatives(solved.params, solved.cost):
+        if 2 * len(groups) >= len(pilot_fits):
+            yield moved
+
+
+def _median_fit(pilot_fits: Array) -> Array:
+    return np.quantile(pilot_fits, 0.5, axis=0, method="lower")
+
+
+def _start_at(
+    marginal: MarginalLikelihood, params: Array, pilot_fits: Array, poor: float
+) -> _Start:
+    """A group whose mean square stays above `poor` is offered each pilot's values."""
+    roles, sizes = marginal.roles, marginal.problem.batch.sizes
+    mean = roles.values(params)
+    quadratics = marginal.quadratics(np.tile(mean, (len(sizes), 1)))
+    hessian_diagonal = np.einsum("gii->i", quadratics.hessian) / len(sizes) + 1e-300
+    variance = 1.0 if marginal.n_rows is None else typical(quadratics.cost / sizes)
+    marginal = replace(marginal, units=hessian_diagonal**-0.5)
+
+    def near(quadratics: Quadratics) -> Modes:
+        """With a spread that the rows can overrule, and that reaches the groups' starts."""
+        reach = np.median((quadratics.values - mean) ** 2, axis=0) / variance
+        variance_ratios = np.maximum(100 / hessian_diagonal, reach) * roles.random
+        return marginal.modes(mean, variance_ratios, quadratics, variance)
+
+    modes = near(quadratics)
+    quadratics, diverged = modes.quadratics, np.flatnonzero(~(modes.quadratics.cost < poor * sizes))
+    others = np.where(roles.shared, mean, roles.values(pilot_fits))
+    for values in others[np.isfinite(others).all(axis=1)] if len(diverged) else ():
+        proposed = marginal.quadratics(np.tile(values, (len(diverged), 1)), diverged)
+        # An offer must do clearly better, as it may be a poorly determined group's.
+        if len(better := np.flatnonzero(proposed.cost < quadratics.cost[diverged] / 2)):
+            quadratics = patched(diverged[better], quadratics, of_groups(proposed, better))
+    return _Start(marginal, modes if quadratics is modes.quadratics else near(quadratics))
