@@ -118,7 +118,7 @@ def test_a_saved_model_has_profile_intervals_at_one_level(decay, tmp_path):
         ({"fixed": {"a": np.nan}}, "finite number"),
         ({"bounds": {"a": (2, 1)}}, "in that order"),
         ({"bounds": {"a": 0}}, "lower and an upper"),
-        ({"bounds": {"a": (0, 1)}, "start": {"a": 2}}, "outside its `bounds=`"),
+        ({"bounds": {"a": (0, 1)}, "start": {"a": 2}}, "outside `bounds=`"),
         ({"loss": "l3"}, "must be one of"),
         ({"solver": "newton"}, "must be one of"),
         ({"learning_rate": 0.1}, "'gd' or 'adam'"),

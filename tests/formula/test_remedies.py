@@ -2,10 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from steadfit import FormulaRegressor
-from steadfit.core.findings import note, quietly
-from steadfit.formula.fitting.remedies import with_remedy
-from steadfit.formula.search.samples import Samples
+from steadfit import FormulaRegressor, fit_groups
+from steadfit.core.findings import quietly
 
 X = np.linspace(0, 10, 150)
 DECAY = 5 * np.exp(-0.6 * X)
@@ -24,12 +22,8 @@ def fitted(text, table, **settings):
         return FormulaRegressor(text, **settings).fit(table)
 
 
-def advice(fit, table, finding=None):
-    """The pattern's message, which the estimator may already have given its remedy."""
-    found = fit.fitted
-    finding = finding or next(one for one in fit.findings_ if one.code == "residual_pattern")
-    samples = Samples.of_batch(found.spec.prepare(table).batch(), found.spec.curve, 0)
-    return with_remedy(finding, found.spec, samples, found.fits.params, 0).message
+def advice(fit):
+    return next(one.message for one in fit.findings_ if one.code == "residual_pattern")
 
 
 @pytest.mark.parametrize(
@@ -45,7 +39,7 @@ def advice(fit, table, finding=None):
 )
 def test_the_quoted_formula_fits_with_no_start_and_clears_the_finding(text, y, what):
     table = table_of(y)
-    message = advice(fitted(text, table), table)
+    message = advice(fitted(text, table))
     assert f"With {what}, the pattern goes: {text} + " in message
     better = fitted(message.rpartition("goes: ")[2], table)
     assert [one.code for one in better.findings_ if one.severity == "warning"] == []
@@ -54,17 +48,29 @@ def test_the_quoted_formula_fits_with_no_start_and_clears_the_finding(text, y, w
 def test_a_fixed_parameter_stays_fixed_in_the_remedy():
     table = table_of(DECAY + 0.7)
     fit = fitted("y = c + a*exp(-k*x)", table, fixed={"c": 0})
-    assert advice(fit, table).endswith("goes: y = c + a*exp(-k*x) + offset")
+    assert advice(fit).endswith("goes: y = c + a*exp(-k*x) + offset")
 
 
 def test_a_pattern_that_no_addition_removes_is_given_no_formula():
     table = table_of(np.random.default_rng(1).normal(size=len(X)).cumsum())
-    assert "goes:" not in advice(fitted("y = a + b*x", table), table)
+    assert "goes:" not in advice(fitted("y = a + b*x", table))
 
 
-def test_another_finding_is_left_alone():
-    table = table_of(DECAY + 0.7)
-    assert (
-        advice(fitted("y = a*exp(-k*x)", table), table, note("slight_pattern", "As it was."))
-        == "As it was."
-    )
+def test_a_remedy_keeps_the_findings_data():
+    (finding,) = fitted("y = a*exp(-k*x)", table_of(DECAY + 0.7)).findings_
+    assert "goes:" in finding.message
+    assert finding.columns == ("x",) and "report" in finding.settings
+
+
+def test_the_first_group_with_a_pattern_gets_the_remedy_that_it_would_alone():
+    tables = {"sound": table_of(DECAY), "raised": table_of(DECAY + 0.7)}
+    with quietly():
+        groups = fit_groups("y = a*exp(-k*x)", tables, "run")
+    alone = advice(fitted("y = a*exp(-k*x)", tables["raised"]))
+    assert "goes:" in alone and advice(groups) == f"Group 'raised': {alone}"
+
+
+def test_a_pattern_that_comes_from_sharing_is_given_no_longer_formula():
+    tables = {"slow": table_of(DECAY), "fast": table_of(5 * np.exp(-0.8 * X))}
+    with quietly():
+        assert "goes:" not in advice(fit_groups("y = a*exp(-k*x)", tables, "run", shared=["k"]))

@@ -1,16 +1,50 @@
 """The scikit-learn estimators that fit a formula, to one table or to each of its groups."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from os import PathLike
+from typing import Any, Literal, Self, cast
+
+import pandas as pd
 
 from steadfit.core.estimator import RegressionEstimator
 from steadfit.core.findings import emit, quietly
-from steadfit.formula.groups.model import GroupsModel, without_descent
-from steadfit.formula.model import Formula
-from steadfit.formula.single_model import SingleModel
+from steadfit.core.settings import check_level
+from steadfit.core.types import Array
+from steadfit.formula.inference.fits import Quantity
+from steadfit.formula.model import FormulaModel
+from steadfit.formula.result import USUAL_LEVEL, FormulaFit, GroupedFit, estimate_columns
+from steadfit.formula.settings import DESCENT_SETTINGS, FormulaSettings
+
+Formula = str | PathLike[str] | Callable[..., Any] | None
 
 
-class FormulaRegressor(SingleModel, RegressionEstimator):
+@dataclass(eq=False, repr=False, kw_only=True)
+class _FormulaEstimator(FormulaModel, RegressionEstimator):
+    """The arguments that both estimators take. Each is a field of `FormulaSettings`."""
+
+    start: Mapping[str, Any] | None = None
+    bounds: Mapping[str, tuple[float | None, float | None]] | None = None
+    fixed: Mapping[str, Any] | None = None
+    constraints: Sequence[str] | None = None
+    fit_range: Mapping[str, tuple[float | None, float | None]] | None = None
+    leave_out: Sequence[Any] | None = None
+    loss: str = "squared"
+    search: bool = True
+    sigma: Any = None
+    absolute_sigma: bool = True
+    x_sigma: Any = None
+    correlation: str | None = None
+    censored: Mapping[str, str] | None = None
+    derived: Mapping[str, str] | None = None
+    intercept: bool = True
+    max_steps: int | None = None
+    random_state: Any = 0
+    n_jobs: int | None = None
+
+
+@dataclass(eq=False, repr=False)
+class FormulaRegressor(_FormulaEstimator):
     """Fits a formula to a table, with no need of starting values, and says what is wrong.
 
     Parameters
@@ -29,6 +63,9 @@ class FormulaRegressor(SingleModel, RegressionEstimator):
         Relations between parameters, such as ``["ka > CL/V"]`` or ``["area1 = 2*area2"]``.
     fit_range : dict of (float or None, float or None), optional
         The range of a column within which rows are fitted. The model still sees the others.
+    leave_out : list, optional
+        Rows that are not fitted: index labels, tests such as ``"x > 20"``, or both. A note lists
+        them. The table must be in memory.
     loss : str
         "squared"; "relative", for noise in proportion to the curve; "poisson", for counts; or,
         against outliers, "huber", "soft_l1", "cauchy" or "bisquare". With "auto", the kind of
@@ -94,6 +131,112 @@ class FormulaRegressor(SingleModel, RegressionEstimator):
     >>> fit.params_, fit.stderr_, fit.findings_
     """
 
+    formula: Formula = None
+    _: KW_ONLY
+    solver: str = "lm"
+    learning_rate: float | None = None
+    target_mape: float | None = None
+
+    archive_kind = "formula"
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, sigma: Any = None) -> Self:
+        """Fit the formula.
+
+        Parameters
+        ----------
+        X : DataFrame, array-like, PyArrow dataset or Dask table
+            The formula's columns. Without `y`, it also holds the left side's.
+        y : str or array-like of shape (n,), optional
+            The readings, or the name of their column.
+        sample_weight : str or array-like of shape (n,), optional
+            Row weights. A weight acts as a relative sigma of 1/√weight.
+        sigma : str, float or array-like of shape (n,), optional
+            Takes the place of the setting `sigma`.
+
+        Returns
+        -------
+        FormulaRegressor
+            This model, fitted.
+        """
+        settings = self._settings() if sigma is None else replace(self._settings(), sigma=sigma)
+        self._report(self._learn(settings, X, y, sample_weight))
+        return self
+
+    def intervals(
+        self, level: float = 0.95, method: Literal["profile", "linear"] = "profile"
+    ) -> dict[str, tuple[float, float]]:
+        """Return each parameter's confidence interval.
+
+        Parameters
+        ----------
+        level : float
+            The share of cases that an interval should hold.
+        method : {"profile", "linear"}
+            By the profile likelihood, or as value ± t·stderr.
+
+        Returns
+        -------
+        dict of (lower, upper)
+            An end that the data does not set is infinite.
+        """
+        found = self._parameter_ends(level, method).items()
+        return {name: (float(ends[0, 0]), float(ends[0, 1])) for name, ends in found}
+
+    def derive(self, expression: str, level: float = 0.95) -> Quantity:
+        """Return an expression of the parameters, with its error by the delta method.
+
+        Parameters
+        ----------
+        expression : str
+            Such as ``"log(2)*tau"``. It may name derived quantities, as in ``"area1/area2"``.
+        level : float
+            The level of the interval.
+
+        Returns
+        -------
+        (value, stderr, lower, upper)
+            A named tuple.
+        """
+        fit = self.fitted
+        check_level(level)
+        return fit.quantity(fit.spec.quantity(expression, fit.derived), level)
+
+    @property
+    def covariance_(self) -> Array:
+        return self.fitted.covariances[0]
+
+    @property
+    def correlation_(self) -> Array:
+        return self.fitted.covariances[1]
+
+    @property
+    def aic_(self) -> float:
+        return self._criteria()["aic"]
+
+    @property
+    def aicc_(self) -> float:
+        return self._criteria()["aicc"]
+
+    @property
+    def bic_(self) -> float:
+        return self._criteria()["bic"]
+
+    @property
+    def peaks_(self) -> pd.DataFrame:
+        return self.fitted.peak_table()
+
+    def _criteria(self) -> dict[str, float]:
+        return self.fitted.fits.quality.criteria(self._fit.spec)
+
+    def _keep(self, fit: FormulaFit) -> None:
+        super()._keep(fit)
+        names = fit.spec.equation.parameters
+        self.params_ = {name: float(fit.estimates[name].value[0]) for name in names}
+        self.stderr_ = {name: float(fit.estimates[name].stderr[0]) for name in names}
+        self.derived_ = {key: fit.quantity(node, USUAL_LEVEL) for key, node in fit.derived.items()}
+        self.rss_ = float(fit.fits.quality.rss[0])
+        self.responses_ = [one.observed for one in fit.spec.each]
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
@@ -101,7 +244,8 @@ class FormulaRegressor(SingleModel, RegressionEstimator):
         return tags
 
 
-class GroupFits(GroupsModel, RegressionEstimator):
+@dataclass(eq=False, repr=False)
+class GroupFits(_FormulaEstimator):
     """A formula fitted to each group of a table. `fit_groups` makes one.
 
     Parameters
@@ -115,11 +259,14 @@ class GroupFits(GroupsModel, RegressionEstimator):
     random : list of str, optional
         The parameters whose values in the groups are drawn from a normal population. One that is
         named as ``"log(ka)"``, or has a lower bound of zero, is normal in its logarithm.
+    parallel : bool
+        Whether to fit parallel curves, for `potency`: all parameters are shared but the one that
+        scales the dose.
     reference : key, optional
         The group that ratios compare with. By default, the first one fitted.
     start, fixed : dict, optional
         As in `FormulaRegressor`. A value may also be a dict by group.
-    bounds, constraints, fit_range, loss, search, sigma, absolute_sigma : optional
+    bounds, constraints, fit_range, leave_out, loss, search, sigma, absolute_sigma : optional
         As in `FormulaRegressor`. Each holds for every group.
     x_sigma, correlation, censored, derived, intercept, max_steps, random_state, n_jobs : optional
         Likewise.
@@ -142,6 +289,137 @@ class GroupFits(GroupsModel, RegressionEstimator):
     findings_ : list of Finding
         Each names the groups that it is about.
     """
+
+    formula: Formula
+    by: str | Sequence[str]
+    _: KW_ONLY
+    shared: Sequence[str] | None = None
+    random: Sequence[str] | None = None
+    parallel: bool = False
+    reference: Any = None
+
+    archive_kind = "groups"
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit each group. The columns that the fit uses are held in memory, wherever X lies.
+
+        Parameters
+        ----------
+        X : DataFrame, PyArrow dataset or Dask table
+            The keys and the formula's columns.
+        y, sample_weight : str or array-like, optional
+            As in `FormulaRegressor.fit`.
+
+        Returns
+        -------
+        GroupFits
+            This model, fitted.
+        """
+        # Without `by` this would be a single fit. An empty list is refused with the reason.
+        settings = replace(self._settings(), by=[] if self.by is None else self.by)
+        self._report(self._learn(settings, X, y, sample_weight))
+        return self
+
+    def intervals(
+        self, level: float = 0.95, method: Literal["profile", "linear"] = "profile"
+    ) -> pd.DataFrame:
+        """Return each group's confidence interval for each parameter.
+
+        Parameters
+        ----------
+        level : float
+            The share of cases that an interval should hold.
+        method : {"profile", "linear"}
+            By the profile likelihood, or as value ± t·stderr. A fit with shared parameters has
+            only the second.
+
+        Returns
+        -------
+        DataFrame
+            A row for each group: its key, and each ``<name>_lower`` and ``<name>_upper``.
+        """
+        columns = list[tuple[str, Array]]()
+        for name, ends in self._parameter_ends(level, method).items():
+            columns += zip(estimate_columns(name)[2:], ends.T, strict=True)
+        return self.fitted.beside_keys(columns)
+
+    def ratios(self, reference: Any = None, level: float = 0.95) -> pd.DataFrame:
+        """Return the ratios of each group's values to those of one group, with intervals.
+
+        Parameters
+        ----------
+        reference : key, optional
+            That group. By default, the setting `reference`.
+        level : float
+            The level of the intervals.
+
+        Returns
+        -------
+        DataFrame
+            A row for each group and quantity: the key, ``parameter``, ``ratio``, ``lower`` and
+            ``upper``.
+        """
+        check_level(level)
+        return self.fitted.ratio_table(self.fitted.reference(reference), level)
+
+    def potency(self, reference: Any = None, level: float = 0.95) -> pd.DataFrame:
+        """Return the relative potency: how many times as strong as the reference each group is.
+
+        The curves must be parallel. Give ``parallel=True``, or share every parameter but the one
+        that scales the dose, such as ``ec50``.
+
+        Parameters
+        ----------
+        reference : key, optional
+            By default, the setting `reference`.
+        level : float
+            The level of the intervals.
+
+        Returns
+        -------
+        DataFrame
+            A row for each other group: the key, ``potency``, ``lower``, ``upper``, and
+            ``parallelism_p``, which is small if the curves are not parallel.
+        """
+        check_level(level)
+        return self.fitted.potency_table(self.fitted.reference(reference), level)
+
+    def population_intervals(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
+        """Return the confidence interval of each value in `population`, in a mixed model.
+
+        Parameters
+        ----------
+        level : float
+            The share of cases that an interval should hold.
+
+        Returns
+        -------
+        dict of (lower, upper)
+        """
+        check_level(level)
+        return {name: (q.lower, q.upper) for name, q in self.fitted.of_population(level).items()}
+
+    @property
+    def population(self) -> dict[str, float]:
+        return {name: found.value for name, found in self.fitted.of_population().items()}
+
+    @property
+    def population_stderr(self) -> dict[str, float]:
+        return {name: found.stderr for name, found in self.fitted.of_population().items()}
+
+    @property
+    def between(self) -> dict[str, float]:
+        return self.fitted.between
+
+    @property
+    def fitted(self) -> GroupedFit:
+        return cast(GroupedFit, super().fitted)
+
+    def _keep(self, fit: FormulaFit) -> None:
+        assert isinstance(fit, GroupedFit)
+        super()._keep(fit)
+        self.table, self.f_test_ = fit.table(), fit.test
+        self.rss_, self.chi2_, self.aic_, self.aicc_, self.bic_ = fit.totals().values()
 
 
 def fit_groups(
@@ -184,7 +462,10 @@ def fit_groups(
     --------
     >>> fit_groups("rate = Vm*conc/(K+conc)", table, by="well", shared=["Vm"]).table
     """
-    model = GroupFits(formula, by, shared=shared, start=start, **without_descent(settings))
+    # The settings of a single fit may be passed on whole, unless they ask for gradient descent.
+    descent = {name: settings.pop(name, None) for name in DESCENT_SETTINGS}
+    FormulaSettings(by=by, **{name: value for name, value in descent.items() if value is not None})
+    model = GroupFits(formula, by, shared=shared, start=start, **settings)
     with quietly():
         model.fit(table, y, sample_weight)
     emit(model.findings_)

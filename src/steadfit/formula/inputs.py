@@ -1,4 +1,4 @@
-"""From what `fit` was given to a table and an equation."""
+"""From what `fit` was given to a table and a specification."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -19,109 +19,94 @@ from steadfit.core.data.sources import Table
 from steadfit.core.data.targets import NO_TARGET
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note
+from steadfit.core.messages import setting
 from steadfit.core.settings import check_number
 from steadfit.core.text import listed, quoted
 from steadfit.formula.checks.misspelling import require_a_column
 from steadfit.formula.curves.python_functions import Signature
 from steadfit.formula.language.equation import Equation, linear_equation, written_equation
 from steadfit.formula.language.statements import MAX_TEXT
-from steadfit.formula.noise.choices import NoiseSettings
-from steadfit.formula.specification import KnownNoise
+from steadfit.formula.left_out import LeftOut
+from steadfit.formula.problem.specify import specify
+from steadfit.formula.settings import FormulaSettings, name_list, ordering_column
+from steadfit.formula.specification import KnownNoise, Specification
 
 
 @dataclass(frozen=True)
 class FitInputs:
+    """A table, and the specification of what to fit to it."""
+
     #: X, with y, σ and the weights beside it where they were given as values.
     table: Table
-    equation: Equation
-    signature: Signature | None
-    #: The column of `table` that holds the target.
-    observed: str
-    noise: KnownNoise
+    spec: Specification
+    #: The columns that tell the groups apart. A single fit has none.
+    by: list[str]
     #: X's own columns, without the target.
     given: list[str]
-    #: Whether no formula was given, so that the model is linear in all columns.
-    implied: bool
     findings: Sequence[Finding]
 
 
-def read_inputs(
-    formula: Any,
-    X: Any,
-    y: Any = None,
-    *,
-    sigma: Any = None,
-    absolute_sigma: bool = True,
-    sample_weight: Any = None,
-    intercept: bool = True,
-) -> FitInputs:
-    """`y`, `sigma` and `sample_weight` may each be values, or the name of a column of X."""
-    formula = model_text(formula)
-    if isinstance(y, pd.DataFrame) and y.shape[1] > 1 and isinstance(formula, str):
-        X, y = _with_responses(open_table(as_table(X, formula)), y), None
+def read_inputs(settings: FormulaSettings, X: Any, y: Any, sample_weight: Any) -> FitInputs:
+    """Open the table, parse the formula, and resolve the settings against both.
+
+    `y` and `sample_weight` may each be values, or the name of a column of X.
+    """
+    formula = model_text(settings.formula)
     if y is None and not isinstance(formula, str):
         raise SteadfitError(f"{NO_TARGET} Give y, or a formula that names the column to predict.")
+    X = X if settings.by is None else _concatenate_tables(X, settings.by)
     table = open_table(X if formula is None else as_table(X, formula), y)
-    head, names = table.head, table.head.columns.tolist()
-    if isinstance(sigma, Mapping):
-        sigma = dict(sigma)
-        for name in sigma:
-            table, sigma[name] = _with_sigma(table, sigma[name])
-    else:
-        table, sigma = _with_sigma(table, sigma)
+    if isinstance(y, pd.DataFrame) and y.shape[1] > 1 and isinstance(formula, str):
+        for name, values in y.items():
+            table = table.with_column(str(name), values)
+        y = None
+    head, names, by = table.head, table.head.columns.tolist(), _key_columns(settings.by, table)
+    table, sigma = _add_sigma(table, settings.sigma, "sigma")
     table, weight = with_role(table, sample_weight, "sample_weight")
-    noise = KnownNoise(sigma, bool(absolute_sigma), weight)
     named = find_column(y, head, "the target") if isinstance(y, str) else None
     own_name = getattr(y, "name", None)
     taken = names if table.head is head else table.head.columns
     target = named or unused_name(own_name if isinstance(own_name, str) else "y", taken)
-    others = [name for name in names if name != named and name not in noise.columns]
-    signature, findings = None, list[Finding]()
+    reserved = [named, *KnownNoise(sigma, weight=weight).columns]
+    others = [name for name in names if name not in reserved]
+    variables = [name for name in others if name not in by]
+
+    equation, signature = None, None
     if isinstance(formula, str):
         equation = written_equation(formula, head, None if y is None else target)
         require_a_column(equation, [name for name in others if name not in equation.targets])
-        _check_responses(equation, y, sigma)
-    elif formula is None:
-        equation, findings = _linear(table, target, others, intercept)
+        _check_responses(equation, y, named, names)
     elif callable(formula):
-        as_tuple = isinstance(X, tuple) and len(X) == len(others) != len(head)
-        signature = Signature.of(formula, others, as_tuple)
+        as_tuple = isinstance(X, tuple) and len(X) == len(variables) != len(head)
+        signature = Signature.of(formula, variables, as_tuple)
         equation = signature.equation(target)
-    else:
+    elif formula is not None:
         raise SteadfitError(
             f"The formula must be text or a function, not a {type(formula).__name__}."
         )
-    if y is None:
-        named = equation.target
-    elif named is None:
-        table = table.with_column(equation.target, y)
-    elif named in equation.columns or equation.target in set(names) - {named}:
-        raise SteadfitError(
-            f"The formula {quoted(equation.text)} does not predict {quoted(named)}."
-        )
-    given = [
-        name for name in names if name != named and (y is not None or name not in equation.targets)
-    ]
+    observed = named or (equation.target if equation else target)
+    if y is not None and named is None:
+        table = table.with_column(observed, y)
+
+    findings, entries = list[Finding](), None
+    if settings.leave_out is not None:
+        left_out = LeftOut.of(settings.leave_out, table, formula, None if y is None else observed)
+        table, findings, entries = left_out.rest(table), left_out.findings(), left_out.entries
+    if equation is None:
+        equation, notes = _linear_model(table, target, variables, settings.intercept)
+        findings += notes
     if equation.processes:
-        equation = equation.anchored(table.head.rename(columns={named: equation.target}))
-    if equation.responses and sigma == 1:  # It says only that they have one noise level.
-        noise = replace(noise, absolute=False)
-    if isinstance(sigma, Mapping) and not equation.responses:
-        noise = noise.of_response(equation.target)
-    return FitInputs(
-        table,
-        equation,
-        signature,
-        named or equation.target,
-        noise,
-        given,
-        formula is None,
-        findings,
-    )
+        equation = equation.anchored(table.head.rename(columns={observed: equation.target}))
+    table, noise = _resolve_noise(settings, sigma, table, equation, observed)
+    settings = replace(settings, formula=formula, leave_out=entries, **noise)
+    predicted = equation.targets if y is None else [named]
+    given = [name for name in names if name not in predicted]
+    spec = specify(equation, observed, settings, weight, signature)
+    return FitInputs(table, spec, by, given, findings)
 
 
 def model_text(formula: Any) -> Any:
-    """The text of a model that is given as the path of its file. Any other is left as it is."""
+    """Return the file's text if the formula is a path, or else the formula as it is."""
     if not isinstance(formula, PathLike):
         return formula
     try:
@@ -132,65 +117,95 @@ def model_text(formula: Any) -> Any:
         raise SteadfitError(f"Cannot read the model file {quoted(formula)}: {reason}.") from None
 
 
-def _with_responses(table: Table, y: pd.DataFrame) -> Table:
-    for name, values in y.items():
-        table = table.with_column(str(name), values)
-    return table
+def _concatenate_tables(X: Any, by: Any) -> Any:
+    """Return a dict of tables as one table, with their keys in the column `by`, or else X."""
+    if not (
+        isinstance(X, Mapping) and X and all(isinstance(one, pd.DataFrame) for one in X.values())
+    ):
+        return X
+    name = next(iter(name_list("by", by)), "")
+    if any(name in table.columns for table in X.values()):
+        raise SteadfitError(
+            setting("by") + f" names the new column of the tables' keys, but {quoted(name)} is "
+            "taken.",
+            columns=[name],
+        )
+    return pd.concat([table.assign(**{name: key}) for key, table in X.items()], ignore_index=True)
 
 
-def _with_sigma(table: Table, sigma: Any) -> tuple[Table, Any]:
+def _key_columns(by: Any, table: Table) -> list[str]:
+    found = [find_column(name, table.head, setting("by")) for name in name_list("by", by)]
+    if by is not None and not found:
+        raise SteadfitError(setting("by") + " must name the column that tells the groups apart.")
+    return list(dict.fromkeys(found))
+
+
+def _add_sigma(table: Table, sigma: Any, role: str) -> tuple[Table, Any]:
+    """Return the table with any array of σ as a column, and σ as a name, a number or a dict."""
+    if isinstance(sigma, Mapping):
+        resolved = {}
+        for name, one in sigma.items():
+            table, resolved[name] = _add_sigma(table, one, role)
+        return table, resolved
     if not isinstance(sigma, Real):
-        return with_role(table, sigma, "sigma")
-    check_number("`sigma=`", sigma, positive=True)
+        return with_role(table, sigma, role)
+    check_number(setting(role), sigma, positive=role == "sigma")
     return table, float(sigma)
 
 
-def _check_responses(equation: Equation, y: Any, sigma: Any) -> None:
+def _check_responses(equation: Equation, y: Any, named: str | None, columns: list[str]) -> None:
+    """Refuse a `y` that is not what the formula predicts. `named` is its column, if it has one."""
     if equation.responses and y is not None:
+        cause = f"The model has the responses {listed(equation.targets)}, so leave out "
+        raise SteadfitError(cause + setting("y") + ".", columns=equation.targets)
+    if named and (named in equation.columns or equation.target in set(columns) - {named}):
         raise SteadfitError(
-            f"The model has the responses {listed(equation.targets)}, so leave out `y=`."
-        )
-    if isinstance(sigma, Mapping) and (
-        set(sigma) != set(equation.targets) or None in sigma.values()
-    ):
-        raise SteadfitError(
-            f"`sigma=` names {listed(sigma) or 'nothing'}, but must give a value for each "
-            f"response, and for nothing else: {listed(equation.targets)}."
+            f"The formula {quoted(equation.text)} does not predict {quoted(named)}.",
+            columns=[named],
         )
 
 
-def with_noise(
-    inputs: FitInputs, x_sigma: Any, correlation: str | None, censored: Any
-) -> FitInputs:
-    """With the settings that say what kind of noise it is, checked against the table."""
-    table, columns, words = inputs.table, inputs.equation.columns, checked_words(censored)
+def _resolve_noise(
+    settings: FormulaSettings, sigma: Any, table: Table, equation: Equation, observed: str
+) -> tuple[Table, dict[str, Any]]:
+    """Return the table with any arrays of `x_sigma`, and the noise's settings in canonical form.
+
+    `censored` is None unless some reading is censored, and `x_sigma` is always a dict.
+    """
+    if isinstance(sigma, Mapping) and (set(sigma) != {*equation.targets} or None in sigma.values()):
+        raise SteadfitError(
+            setting("sigma") + f" names {listed(sigma) or 'nothing'}, but must give a value for "
+            f"each response, and for nothing else: {listed(equation.targets)}."
+        )
+    columns, x_sigma, correlation = equation.columns, settings.x_sigma, settings.correlation
     if not (x_sigma is None or isinstance(x_sigma, Mapping)):
         if len(columns) != 1:
-            raise SteadfitError(f"`x_sigma=` must say which of {listed(columns)} it is for.")
+            raise SteadfitError(
+                setting("x_sigma") + f" must say which of {listed(columns)} it is for."
+            )
         x_sigma = {columns[0]: x_sigma}
-    sigmas: dict[str, Any] = {}
-    for name, sigma in (x_sigma or {}).items():
-        # The one column of a plain array is also called x.
-        name = columns[0] if name == "x" and columns == ("x1",) else name
-        if isinstance(sigma, Real):
-            check_number("`x_sigma=`", sigma)
-            sigmas[name] = float(sigma)
-        else:
-            table, sigmas[name] = with_role(table, sigma, "x_sigma")
-    observed = [one.target for one in inputs.equation.responses] or [inputs.observed]
-    is_censored = bool(words) or any(bounds_in(table.head[name], words) for name in observed)
-    if not (sigmas or is_censored) and correlation is None:
-        return inputs
-    kind = NoiseSettings(sigmas, correlation, words if is_censored else None)
-    if kind.along:
-        kind = replace(
-            kind, correlation=f"ar1({find_column(kind.along, table.head, '`correlation=`')})"
-        )
-    return replace(inputs, table=table, noise=replace(inputs.noise, kind=kind))
+    if x_sigma and columns == ("x1",):  # The one column of a plain array is also called x.
+        x_sigma = {"x1" if name == "x" else name: one for name, one in x_sigma.items()}
+    table, x_sigma = _add_sigma(table, x_sigma or {}, "x_sigma")
+    if correlation is not None and (along := ordering_column(correlation)):
+        correlation = f"ar1({find_column(along, table.head, setting('correlation'))})"
+    words = checked_words(settings.censored)
+    readings = equation.targets if equation.responses else [observed]
+    is_censored = words or any(bounds_in(table.head[name], words) for name in readings)
+    # For several responses, a σ of 1 says only that they have one noise level.
+    is_absolute = settings.absolute_sigma and not (equation.responses and sigma == 1)
+    is_one_of_many = isinstance(sigma, Mapping) and not equation.responses
+    return table, {
+        "sigma": sigma[equation.target] if is_one_of_many else sigma,
+        "absolute_sigma": bool(is_absolute),
+        "x_sigma": x_sigma,
+        "correlation": correlation,
+        "censored": words if is_censored else None,
+    }
 
 
 def as_table(X: Any, formula: Any) -> Any:
-    """A single run of numbers as a table of one column. Anything else is left as it is."""
+    """Return a flat run of numbers as a table of one column, and anything else as it is."""
     if isinstance(X, pd.Series):
         in_formula = isinstance(formula, str) and re.search(
             rf"(?<!\w){re.escape(str(X.name))}(?!\w)", formula
@@ -202,10 +217,10 @@ def as_table(X: Any, formula: Any) -> Any:
     return X
 
 
-def _linear(
+def _linear_model(
     table: Table, target: str, columns: list[str], intercept: bool
 ) -> tuple[Equation, list[Finding]]:
-    """The linear model in the columns that can add something to it."""
+    """Return the linear model in the numeric columns that vary, with notes on the others."""
     head = table.head
     numeric = [name for name in columns if kind_of(head[name]) in ("number", "boolean")]
     can_tell = intercept and table.in_memory
@@ -215,9 +230,13 @@ def _linear(
         "where every row is the same, as the intercept already covers that": set(constant),
     }
     findings = [
-        note("columns_left_out", f"The linear model leaves out {listed(sorted(names))}, {reason}.")
-        for reason, names in reasons.items()
-        if names
+        note(
+            "columns_left_out",
+            f"The linear model leaves out {listed(names)}, {why}.",
+            columns=names,
+        )
+        for why, unsorted in reasons.items()
+        if (names := sorted(unsorted))
     ]
     return linear_equation(target, [n for n in numeric if n not in constant], intercept), findings
 

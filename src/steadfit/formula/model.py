@@ -1,7 +1,8 @@
-"""What one fit of a formula and the fits of many groups do alike."""
+"""A formula as a model that predicts, inverts, summarises and saves, with no scikit-learn."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from copy import copy
+from dataclasses import fields
 from os import PathLike
 from typing import Any, Literal, Self
 
@@ -9,75 +10,102 @@ import numpy as np
 import pandas as pd
 
 from steadfit.core.archive import State
-from steadfit.core.data.censoring import censored_numbers, checked_words
+from steadfit.core.data.censoring import censored_numbers
 from steadfit.core.data.columns import as_frame, find_column, has_names
 from steadfit.core.data.inputs import by_parts
 from steadfit.core.data.targets import as_column
 from steadfit.core.errors import SteadfitError
-from steadfit.core.familiar import reason_counts
-from steadfit.core.findings import emit
+from steadfit.core.findings import Finding, emit
+from steadfit.core.messages import setting
 from steadfit.core.model import Regressor
+from steadfit.core.novelty import reason_counts
 from steadfit.core.settings import check_choice, check_level
+from steadfit.core.summary import Summary, plain
 from steadfit.core.text import listed
 from steadfit.core.types import Array
+from steadfit.formula.fit import fit_formula
 from steadfit.formula.inference.bands import Forecast
 from steadfit.formula.inference.inversion import as_bounds, inversion_findings, invert, rises
-from steadfit.formula.inputs import FitInputs, read_inputs, with_noise
-from steadfit.formula.problem.specify import specify
-from steadfit.formula.result import USUAL_LEVEL, FormulaFit, table_of
-from steadfit.formula.solvers.settings import Solver
+from steadfit.formula.inputs import as_table, read_inputs
+from steadfit.formula.result import USUAL_LEVEL, FormulaFit, GroupedFit, table_of
+from steadfit.formula.settings import DESCENT_SETTINGS, GROUP_SETTINGS, FormulaSettings, name_list
 from steadfit.formula.specification import Specification
-from steadfit.formula.state import fit_state, rows_state
+from steadfit.formula.state import fit_state, pickled_state, restore_fit
+from steadfit.formula.summary.build import summarise
 
-Formula = str | PathLike[str] | Callable[..., Any] | None
+_SETTINGS = frozenset(one.name for one in fields(FormulaSettings))
 
 
 class FormulaModel(Regressor):
-    """A subclass's constructor stores these settings, which `FormulaRegressor` describes."""
+    """A formula fitted to a table, or to each of its groups if the setting `by` is given.
+
+    It takes any keyword of `FormulaSettings`. Its subclasses `FormulaRegressor` and `GroupFits`
+    add scikit-learn's protocol, whose import takes longer than a small fit.
+    """
 
     default_level = USUAL_LEVEL
 
-    formula: Formula
-    start: Mapping[str, Any] | None
-    bounds: Mapping[str, tuple[float | None, float | None]] | None
-    fixed: Mapping[str, Any] | None
-    constraints: Sequence[str] | None
-    fit_range: Mapping[str, tuple[float | None, float | None]] | None
-    loss: str
-    sigma: Any
-    absolute_sigma: bool
-    x_sigma: Any
-    correlation: str | None
-    censored: Mapping[str, str] | None
-    derived: Mapping[str, str] | None
-    intercept: bool
-
     _fit: FormulaFit
 
-    def __new__(cls, formula: Formula = None, *args: Any, **settings: Any) -> Any:
-        if cls is not FormulaModel:
-            return super().__new__(cls)
-        from steadfit.formula.dispatch import Groups, Single
+    def __init__(self, formula: Any = None, **settings: Any) -> None:
+        checked = FormulaSettings(formula=formula, **settings)
+        checked.refuse_idle_settings()
+        vars(self).update(vars(checked))
 
-        return super().__new__(Single if settings.get("by") is None else Groups)
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the formula, as `FormulaRegressor.fit` describes."""
+        if y is None and self._settings().formula is None:
+            advice = 'Give a formula, such as "y = a*exp(-x/tau)", or ' + setting("y")
+            raise SteadfitError(advice + " for a linear model.")
+        self._report(self._learn(self._settings(), X, y, sample_weight))
+        return self
+
+    @property
+    def archive_kind(self) -> str:  # type: ignore[override]
+        return "groups" if isinstance(self.fitted, GroupedFit) else "formula"
 
     @property
     def fitted(self) -> FormulaFit:
-        """All that the fit learned. For the packages above a model."""
+        """Return all that the fit learned, for the packages above a model."""
         self._require_fit()
         return self._fit
 
     @property
     def by_response(self) -> list[Self]:
-        """This model as one of each response alone. For the packages above a model."""
+        """Return a view of this model for each response, for the packages above a model."""
         views = [copy(self) for _ in self.fitted.each]
         for view, fit in zip(views, self._fit.each, strict=True):
             view._fit = fit
         return views
 
+    def summary(self) -> Summary:
+        return summarise(self.fitted, self.findings_)
+
+    def parameter_table(self, level: float = 0.95) -> pd.DataFrame:
+        """Return the parameters as a table, with one row for each group or for a single fit.
+
+        Parameters
+        ----------
+        level : float
+            The level of the intervals. A saved model has profile intervals only at 0.95. At any
+            other level, those of its groups are linear.
+
+        Returns
+        -------
+        DataFrame
+            The keys, each parameter and derived quantity with its error and interval, the fit's
+            quality, and the codes of its warnings.
+        """
+        check_level(level)
+        if isinstance(fit := self.fitted, GroupedFit):
+            return fit.full_table(level)
+        self._require_profile(level)
+        codes = dict.fromkeys(one.code for one in self.findings_ if one.severity == "warning")
+        return table_of([*fit.columns(level), ("findings", [", ".join(codes)])])
+
     @by_parts
     def predict(self, X: Any) -> Array:
-        """The curve at each row, in the target's units.
+        """Return the curve at each row, in the target's units.
 
         Parameters
         ----------
@@ -89,9 +117,8 @@ class FormulaModel(Regressor):
         ndarray of shape (n,), or (n, responses) for a model that has several
             NaN for a row that has an empty cell, or whose group was not fitted.
         """
-        return _side_by_side(
-            [one.values() for one in self._warned_forecasts(self.select_inputs(X))]
-        )
+        forecasts = self._warned_forecasts(self.select_inputs(X))
+        return _side_by_side([one.values() for one in forecasts])
 
     @by_parts
     def predict_interval(
@@ -102,7 +129,7 @@ class FormulaModel(Regressor):
         *,
         sigma: Any = None,
     ) -> Array:
-        """A band around the curve at each row.
+        """Return a prediction or confidence band around the curve at each row.
 
         Parameters
         ----------
@@ -127,15 +154,12 @@ class FormulaModel(Regressor):
         forecasts = self._warned_forecasts(frame)
         if kind == "confidence":
             return _side_by_side([one.confidence_band(level) for one in forecasts])
-        return _side_by_side(
-            [
-                one.prediction_band(level, one.spec.noise.of_new_rows(frame, sigma))
-                for one in forecasts
-            ]
-        )
+        sigmas = (one.spec.noise.of_new_rows(frame, sigma) for one in forecasts)
+        pairs = zip(forecasts, sigmas, strict=True)
+        return _side_by_side([one.prediction_band(level, own) for one, own in pairs])
 
     def invert(self, y: Any, level: float = 0.95) -> pd.DataFrame:
-        """Read the curve backwards, as a standard curve is: the x that gives each reading.
+        """Return the x that gives each reading: inverse prediction, as from a standard curve.
 
         Parameters
         ----------
@@ -150,11 +174,11 @@ class FormulaModel(Regressor):
             The x column, `lower` and `upper`. A reading that the curve never reaches, or reaches
             twice, gets NaN and a warning.
         """
-        return self._inverted(y, level).iloc[:, :3]
+        return self._invert(y, level).iloc[:, :3]
 
     @by_parts
     def invert_table(self, X: Any, level: float | None = None) -> pd.DataFrame:
-        """As `invert`, with a column `flag` that says what is wrong with a result.
+        """Return what `invert` does, and a column `flag` that says what is wrong with a result.
 
         Parameters
         ----------
@@ -168,54 +192,47 @@ class FormulaModel(Regressor):
         DataFrame
             One row for each row of X.
         """
-        return self._inverted(X, self.default_level if level is None else level)
+        return self._invert(X, self.default_level if level is None else level)
 
     def select_inputs(self, X: Any) -> pd.DataFrame:
-        """The columns that the model uses, with the column of sigmas if X has it."""
-        frame = super().select_inputs(X)
+        """Return the columns that the model uses, with the column of sigmas if X has it."""
+        formula = self.fitted.spec.settings.formula
+        frame = super().select_inputs(X := X if formula is None else as_table(X, formula))
         for sigma in (spec.noise.sigma for spec in self._fit.spec.each):
             if isinstance(sigma, str) and has_names(X) and sigma in (whole := as_frame(X)).columns:
                 frame = frame.assign(**{sigma: whole[sigma].array})
         return frame
 
-    def _specified(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any,
-        solver: Solver,
-        sigma: Any = None,
-        kept: Sequence[str] = (),
-    ) -> tuple[FitInputs, Specification]:
-        inputs = read_inputs(
-            self.formula,
-            X,
-            y,
-            sigma=self.sigma if sigma is None else sigma,
-            absolute_sigma=self.absolute_sigma,
-            sample_weight=sample_weight,
-            intercept=self.intercept,
-        )
-        inputs = with_noise(inputs, self.x_sigma, self.correlation, self.censored)
-        spec = specify(
-            inputs.equation,
-            inputs.observed,
-            start=self.start,
-            bounds=self.bounds,
-            fixed=self.fixed,
-            loss=self.loss,
-            noise=inputs.noise,
-            solver=solver,
-            derived=self.derived,
-            signature=inputs.signature,
-            constraints=self.constraints,
-            fit_range=self.fit_range,
-            kept=kept,
-        )
-        return inputs, spec
+    def _arguments(self) -> State:
+        if type(self).__init__ is FormulaModel.__init__:  # Its signature does not list them.
+            return {name: value for name, value in vars(self).items() if name in _SETTINGS}
+        return super()._arguments()
+
+    def _settings(self) -> FormulaSettings:
+        """Return the settings for the next fit. A fitted model reads `fitted.spec.settings`."""
+        own = vars(self)
+        return FormulaSettings(**{name: own[name] for name in own if name in _SETTINGS})
+
+    def _learn(
+        self, settings: FormulaSettings, X: Any, y: Any, sample_weight: Any
+    ) -> list[Finding]:
+        """Fit, keep the result, and return the findings for `fit` to report."""
+        inputs = read_inputs(settings, X, y, sample_weight)
+        fit, findings, rows = fit_formula(inputs)
+        self._remember_columns(inputs.given, _used_columns(fit), inputs.table.named)
+        self._learn_inputs(fit.range_detector, rows)
+        self._keep(fit)
+        return findings
+
+    def _keep(self, fit: FormulaFit) -> None:
+        """Keep a fit, new or restored. The estimators also set their own attributes from it."""
+        self._fit, self.outliers_, self.cost_history_ = fit, fit.outliers, fit.history
+
+    def _reasons(self, frame: pd.DataFrame) -> Array:
+        return self._fit.novelty_reasons(frame, super()._reasons(frame))
 
     def _parameter_ends(self, level: float, method: str) -> dict[str, Array]:
-        """Each parameter's intervals, shape (groups, 2)."""
+        """Return each parameter's intervals, shape (groups, 2)."""
         fit = self.fitted
         check_level(level)
         check_choice("method=", method, ("profile", "linear"))
@@ -232,7 +249,7 @@ class FormulaModel(Regressor):
             )
 
     def _warned_forecasts(self, frame: pd.DataFrame) -> list[Forecast]:
-        """One for each response."""
+        """Return a forecast for each response, and warn of rows that it does not cover."""
         forecasts = [fit.forecast(frame) for fit in self._fit.each]
         found = (
             fit.forecast_findings(one) for fit, one in zip(self._fit.each, forecasts, strict=True)
@@ -250,7 +267,7 @@ class FormulaModel(Regressor):
             columns |= dict(zip(names, values, strict=True))
         return columns
 
-    def _inverted(self, readings: Any, level: float) -> pd.DataFrame:
+    def _invert(self, readings: Any, level: float) -> pd.DataFrame:
         fit, spec = self.fitted, self.fitted.spec
         check_level(level)
         if spec.responses:
@@ -258,10 +275,11 @@ class FormulaModel(Regressor):
         if len(columns := spec.curve.columns) != 1:
             raise SteadfitError(
                 f"Only a curve of one column can be inverted, but this formula uses "
-                f"{listed(columns) or 'none'}."
+                f"{listed(columns) or 'none'}.",
+                columns=columns,
             )
         frame, column = _readings(readings, spec)
-        y, sides = censored_numbers(column, checked_words(self.censored))
+        y, sides = censored_numbers(column, spec.settings.censored or {})
         groups, sigmas = (
             fit.groups_of(frame),
             np.broadcast_to(spec.noise.of_new_rows(frame), len(y)),
@@ -274,25 +292,45 @@ class FormulaModel(Regressor):
         return table
 
     def _saved_settings(self) -> State:
+        """Return the settings in forms that a file can hold, for the estimator that opens it."""
         settings = super()._saved_settings()
-        spec = self._fit.spec if self.__sklearn_is_fitted__() else None
-        if spec and isinstance(self.formula, PathLike):
-            settings["formula"] = spec.equation.text
-        if spec and spec.by_group:
-            settings |= {name: spec.asked[name] or None for name in ("start", "fixed")}
-        if spec and isinstance(self.sigma, Mapping):
-            settings["sigma"] = spec.noise.sigma
-        elif np.ndim(self.sigma):  # One for each training row, and of no use to new rows.
+        if np.ndim(settings["sigma"]):  # One for each training row, and of no use to new rows.
             settings["sigma"] = None
-        if self.x_sigma is not None:
-            settings["x_sigma"] = dict(self._fit.spec.noise.kind.x_sigma)
-        return settings
+        if not self.__sklearn_is_fitted__():
+            return settings
+        fit, resolved = self._fit, self._fit.spec.settings
+        if isinstance(settings["formula"], PathLike):
+            settings["formula"] = resolved.formula
+        if isinstance(settings["sigma"], Mapping):
+            settings["sigma"] = resolved.sigma
+        if fit.spec.by_group:
+            settings |= {"start": resolved.start or None, "fixed": resolved.fixed or None}
+        settings |= {"x_sigma": resolved.x_sigma or None, "leave_out": plain(resolved.leave_out)}
+        if not isinstance(fit, GroupedFit):
+            return {name: settings[name] for name in settings if name not in GROUP_SETTINGS}
+        for name in ("shared", "random"):
+            settings[name] = None if settings[name] is None else name_list(name, settings[name])
+        if resolved.reference is not None:
+            settings["reference"] = fit.keys.names([fit.reference()])[0]
+        settings["by"] = fit.keys.by
+        return {name: settings[name] for name in settings if name not in DESCENT_SETTINGS}
 
     def _fitted_state(self) -> State:
-        return fit_state(self._fit, self.formula)
+        return fit_state(self._fit)
 
     def _pickled_extras(self) -> State:
-        return {"rows": rows_state(self._fit.rows), "labels": self._fit.outliers}
+        return pickled_state(self._fit)
+
+    def _restore(self, state: State, version: int) -> None:
+        fit = restore_fit(state, version, self._settings())
+        if _used_columns(fit) != self.used_columns:
+            raise ValueError("the formula does not match its columns")
+        self._keep(fit)
+
+
+def _used_columns(fit: FormulaFit) -> list[str]:
+    by = fit.keys.by if isinstance(fit, GroupedFit) else []
+    return list(dict.fromkeys([*by, *fit.spec.curve.columns]))
 
 
 def _side_by_side(each: list[Array]) -> Array:
@@ -300,7 +338,7 @@ def _side_by_side(each: list[Array]) -> Array:
 
 
 def _readings(readings: Any, spec: Specification) -> tuple[pd.DataFrame, pd.Series]:
-    """The readings' table, which has no columns if they came alone, and their column."""
+    """Return the readings' table, which has no columns if they came alone, and their column."""
     if not has_names(readings):
         cells = [readings] if np.isscalar(readings) else readings
         values = as_column(pd.Series(cells) if isinstance(cells, list) else cells, None, "y")

@@ -1,7 +1,9 @@
 """All that a fit of a formula learned, of one table or of each of its groups."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -9,18 +11,28 @@ import pandas as pd
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.threads import threads
-from steadfit.core.data.columns import unused_name
-from steadfit.core.familiar import RangeJudge
+from steadfit.core.data.columns import select, unused_name
+from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, warning
+from steadfit.core.messages import setting
 from steadfit.core.metrics import percentile_error
-from steadfit.core.text import counted, number, quoted
+from steadfit.core.novelty import RangeDetector
+from steadfit.core.text import counted, listed, number, quoted
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Trial
+from steadfit.formula.fitting.rate_constants import bounded_specifications
+from steadfit.formula.groups.comparisons import ratios
+from steadfit.formula.groups.findings import UNFITTED
+from steadfit.formula.groups.keys import Keys
+from steadfit.formula.groups.laplace import ParameterRoles
+from steadfit.formula.groups.population import Population
+from steadfit.formula.groups.potency import DoseScale
 from steadfit.formula.inference.bands import Forecast
 from steadfit.formula.inference.fits import Estimates, Fits, Quantity
 from steadfit.formula.inference.goodness import OF_RESPONSE
 from steadfit.formula.inference.profiles import Profile
+from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.inference.shape_measures import doses, peaks_of, shape_quantities
 from steadfit.formula.language.expression import Node, parameter
 from steadfit.formula.solvers.balancing import ResponseCells
@@ -32,20 +44,25 @@ from steadfit.formula.specification import Specification
 PERCENTILES = (80, 90)
 #: The level of the intervals that a summary shows, and that a saved model keeps.
 USUAL_LEVEL = 0.95
+_UNKNOWN = "its group is not one of those fitted"
 
 
 @dataclass(frozen=True)
 class FormulaFit:
+    """The result of a fit. Its arrays run along the groups, and a single fit has one."""
+
     spec: Specification
     fits: Fits
     #: The index labels of the rows that a robust loss set aside.
     outliers: list[Any]
+    #: The rate constants (groups, p) that were bounded at zero, which a profile must respect.
+    nonnegative: Array
     #: The rows of the groups that have a profile. A saved model has only their usual intervals.
     rows: Batch | None = None
     saved_ends: Array | None = None  # (groups, p, 2)
-    #: Of a single fit: the cost at each step of a descent and, unless its rows are kept, the
-    #: `PERCENTILES` of its errors.
+    #: The cost at each step of a gradient descent.
     history: Array = field(default_factory=lambda: np.empty(0))
+    #: The `PERCENTILES` of a single fit's errors, or None to compute them from `rows` when asked.
     saved_percentiles: tuple[float, ...] | None = ()
     _ends: dict[float, Array] = field(default_factory=dict, repr=False)
 
@@ -58,7 +75,7 @@ class FormulaFit:
 
     @cached_property
     def nodes(self) -> dict[str, Node]:
-        """The formula's parameters, fixed ones too, and then the derived quantities."""
+        """Return the expression of each parameter, fixed or not, and of each derived quantity."""
         spec = self.spec
         nodes = {name: spec.resolved(parameter(name)) for name in spec.equation.parameters}
         for name, node in self.derived.items():
@@ -73,7 +90,7 @@ class FormulaFit:
 
     @cached_property
     def each(self) -> list[Self]:
-        """The fit as that of each response alone."""
+        """Return a view of the fit for each response."""
         return [
             replace(
                 self,
@@ -90,9 +107,10 @@ class FormulaFit:
             name: self.fits.estimates(self.spec.curve, node) for name, node in self.nodes.items()
         }
 
+    @cached_property
     @np.errstate(all="ignore")
     def covariances(self) -> tuple[Array, Array]:
-        """The first group's covariance and correlation, for all the formula's parameters."""
+        """Return the first group's covariance and correlation matrices, of all parameters."""
         found = [self.estimates[name] for name in self.spec.equation.parameters]
         stderr = np.array([one.stderr[0] for one in found])
         parts = np.array([one.slopes[0] for one in found]) @ self.fits.uncertainty.root[0]
@@ -105,27 +123,20 @@ class FormulaFit:
         return self.rows is not None or level == USUAL_LEVEL or not self.fits.has_profile.any()
 
     def profile_ends(self, level: float) -> Array | None:
-        """Each free parameter's interval (groups, p, 2), or NaN where there is no profile."""
+        """Return the profile-likelihood intervals (groups, p, 2), with NaN for no profile."""
         if self.rows is None:
             return self.saved_ends if level == USUAL_LEVEL else None
         if level not in self._ends:
-            spec, groups = self.spec, np.flatnonzero(self.fits.has_profile)
-            own, ends = of_groups(self.fits, groups), np.full((*self.fits.params.shape, 2), np.nan)
-            with threads(None) as pool, np.errstate(all="ignore"):
-                rows = self.rows
-                if spec.has_own_levels:
-                    cells = ResponseCells(rows, len(spec.responses))
-                    usual = own.quality.by_response[..., OF_RESPONSE.index("usual_weight")]
-                    rows = cells.scaled(usual / cells.usual_weights)
-                at_fit = Residuals.at(LeastSquares(spec.curve, rows, pool), spec.loss, own.params)
-                ends[groups] = Profile.of(at_fit, own.uncertainty, spec.curve.among(())).intervals(
-                    level
-                )
+            groups = np.flatnonzero(self.fits.has_profile)
+            ends = np.full((*self.fits.params.shape, 2), np.nan)
+            for spec, members in bounded_specifications(self.spec, self.nonnegative[groups]):
+                fits, rows = of_groups(self.fits, groups[members]), self.rows.take(members)
+                ends[groups[members]] = _profile_intervals(spec, fits, rows, level)
             self._ends[level] = ends
         return self._ends[level]
 
     def ends(self, node: Node, level: float, profiled: bool = True) -> Array:
-        """The interval of a parameter or of an expression of them, shape (groups, 2)."""
+        """Return the confidence intervals (groups, 2) of a parameter or of an expression."""
         curve, found = self.spec.curve, self.fits.estimates(self.spec.curve, node)
         is_parameter = node.op == "parameter" and node.name not in curve.named(curve.given)
         logarithmic = node in doses(self.spec) and (profiled or not is_parameter)
@@ -138,13 +149,14 @@ class FormulaFit:
     def quantity(
         self, node: Node, level: float, group: int = 0, profiled: bool = False
     ) -> Quantity:
+        """Return an expression's value, standard error and interval in one group."""
         value, stderr, _ = self.fits.estimates(self.spec.curve, node)
         return Quantity(
             *map(float, (value[group], stderr[group], *self.ends(node, level, profiled)[group]))
         )
 
     def columns(self, level: float) -> list[tuple[str, Any]]:
-        """Each quantity with its error and interval, and each fit's quality, as named columns."""
+        """Return named columns of the estimates, their intervals and the goodness of fit."""
         quality, columns = self.fits.quality, list[tuple[str, Any]]()
         for name, found in self.estimates.items():
             values = found.value, found.stderr, *self.ends(self.nodes[name], level).T
@@ -165,7 +177,7 @@ class FormulaFit:
         return columns
 
     def peak_table(self) -> pd.DataFrame:
-        """The first group's peaks, with each measure's error and interval."""
+        """Return the first group's peaks, with each measure's error and interval."""
         records = []
         for peak in peaks_of(self.spec):
             record: dict[str, str | float] = {"shape": peak.shape}
@@ -178,15 +190,15 @@ class FormulaFit:
 
     @property
     def curves(self) -> Fits:
-        """The fits by which new rows are predicted."""
+        """Return the fits by which new rows are predicted."""
         return self.fits
 
     def groups_of(self, frame: pd.DataFrame) -> Array:
-        """Each new row's group, or −1."""
+        """Return each new row's group, or −1."""
         return np.zeros(len(frame), np.intp)
 
     def lacking(self, groups: Array) -> Array:
-        """Why each of these groups has no curve, or ""."""
+        """Return why each of these groups has no curve, or ""."""
         return np.full(len(groups), "")
 
     def forecast(self, frame: pd.DataFrame) -> Forecast:
@@ -194,7 +206,7 @@ class FormulaFit:
         return Forecast(spec, self.curves, groups, spec.inputs(spec.completed(frame, groups)).T)
 
     def forecast_findings(self, forecast: Forecast) -> list[Finding]:
-        """A warning for each column that goes beyond the range that was fitted."""
+        """Return a warning for each column that goes beyond the range that was fitted."""
         findings = []
         for position, (name, rows) in enumerate(forecast.beyond_range().items()):
             if rows.any():
@@ -208,7 +220,7 @@ class FormulaFit:
                     f"{quoted(name)} is outside the range {span} in {counted(rows.sum(), 'row')}. "
                     "The prediction there holds only if the formula does."
                 )
-                findings.append(warning("extrapolation", message))
+                findings.append(warning("extrapolation", message, columns=[name]))
         if self.spec.equation.processes and (count := int(forecast.unsolved().sum())):
             cause = "the equation has no root there"
             if self.spec.equation.rates:
@@ -217,26 +229,221 @@ class FormulaFit:
             findings.append(warning("no_solution", f"{message} Predict nearer to the fitted rows."))
         return findings
 
-    def judge(self) -> RangeJudge:
+    def novelty_reasons(self, frame: pd.DataFrame, reasons: Array) -> Array:
+        """Return why each row is unfamiliar, given the detector's `reasons` for the whole table."""
+        return reasons
+
+    def range_detector(self) -> RangeDetector:
+        """Return the detector of values outside the ranges of the fitted rows."""
         low, high = self.fits.ranges.T  # NaN for a group that was not fitted.
         ends = zip(np.fmin.reduce(low, 1).tolist(), np.fmax.reduce(high, 1).tolist(), strict=True)
-        return RangeJudge(dict(zip(self.spec.curve.columns, ends, strict=True)))
+        return RangeDetector(dict(zip(self.spec.curve.columns, ends, strict=True)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupedFit(FormulaFit):
+    """The result of a fit by groups, which adds their keys and the comparisons between them."""
+
+    keys: Keys
+    roles: ParameterRoles
+    #: In a mixed model, the population that the groups were drawn from.
+    population: Population | None
+    #: The groups that have each warning, by its code.
+    warnings: Mapping[str, Array]
+    #: The F-test of the shared parameters against separate values, if any are shared.
+    test: FTest | None
+
+    @property
+    def shared(self) -> Array:
+        return self.roles.shared
+
+    @cached_property
+    def curves(self) -> Fits:
+        return (
+            self.population.with_new_group(self.fits, self.roles) if self.population else self.fits
+        )
+
+    def reference(self, key: Any = None) -> int:
+        """Return the group to compare with: `key`, or the setting's, or the first one fitted."""
+        key = self.spec.settings.reference if key is None else key
+        return (
+            int(self.fits.fitted.argmax()) if key is None else self.keys.position(key, "reference")
+        )
+
+    def totals(self) -> dict[str, float]:
+        """Return the RSS, χ² and information criteria of all groups. A mixed fit has no AIC."""
+        spec, quality = self.spec, self.fits.quality
+        criteria = quality.criteria(spec, pooled=bool(self.shared.any()))
+        goodness = quality.goodness[self.fits.fitted].sum()
+        return {"rss": float(np.nansum(quality.rss)), spec.loss.statistic[0]: float(goodness)} | (
+            dict.fromkeys(criteria, np.nan) if self.population else criteria
+        )
+
+    def of_population(self, level: float = USUAL_LEVEL) -> dict[str, Quantity]:
+        """Return the population's value of each random and shared parameter."""
+        if self.population is None:
+            return {}
+        return self.population.quantities(self.spec.curve, self.roles, level)
+
+    @property
+    def between(self) -> dict[str, float]:
+        """Return each random parameter's standard deviation between groups."""
+        if self.population is None:
+            return {}
+        random = self.roles.random
+        spreads = self.population.between[random].tolist()
+        return dict(zip(self.spec.curve.named(random), spreads, strict=True))
+
+    @cached_property
+    def dose_scale(self) -> DoseScale | None:
+        """Return the parameter that scales the dose, if the groups share all the others."""
+        own = self.spec.curve.named(~self.shared)
+        if len(own) > 1 or self.test is None:
+            return None
+        try:
+            return DoseScale.of(self.spec.equation, [*self.spec.fixed, *self.shared_names])
+        except SteadfitError:
+            return None
+
+    def potencies(self, reference: int, level: float) -> Array:
+        """Return each group's relative potency and its interval, shape (3, groups)."""
+        if self.dose_scale is None:
+            name = DoseScale.of(self.spec.equation, self.spec.fixed).name
+            raise SteadfitError(
+                f"A potency compares parallel curves, so name every parameter but {quoted(name)} "
+                "in " + setting("shared") + ", or give " + setting("parallel", True) + "."
+            )
+        return self.dose_scale.potencies(self.ratios(reference, level)[self.dose_scale.name])
+
+    def potency_table(self, reference: int, level: float) -> pd.DataFrame:
+        others = np.delete(np.arange(len(self.keys)), reference)
+        found = zip(
+            ("potency", "lower", "upper"), self.potencies(reference, level)[:, others], strict=True
+        )
+        p_value = np.full(len(others), self.test.p if self.test else np.nan)
+        return self.beside_keys([*found, ("parallelism_p", p_value)], others)
+
+    @cached_property
+    def shared_names(self) -> list[str]:
+        return self.spec.curve.named(self.shared)
+
+    @cached_property
+    def own(self) -> list[str]:
+        """Return the quantities that may differ from group to group."""
+        return [name for name, node in self.nodes.items() if node.parameters - {*self.shared_names}]
+
+    @cached_property
+    def codes(self) -> Array:
+        """Return the codes of each group's warnings, as one text."""
+        codes = np.full(len(self.keys), "", dtype=object)
+        for code, hit in self.warnings.items():
+            codes[hit] = np.where(codes[hit] == "", code, codes[hit] + f", {code}")
+        return codes
+
+    @cached_property
+    def worst_first(self) -> Array:
+        return np.lexsort([np.nan_to_num(self.fits.quality.r2, nan=-np.inf), self.codes == ""])
+
+    def table(self) -> pd.DataFrame:
+        columns = [(name, found.value) for name, found in self.estimates.items()]
+        columns += [(f"{name}_stderr", found.stderr) for name, found in self.estimates.items()]
+        return self.beside_keys([*columns, ("rss", self.fits.quality.rss), self._findings_column()])
+
+    def full_table(self, level: float) -> pd.DataFrame:
+        return self.beside_keys([*self.columns(level), self._findings_column()])
+
+    def ratios(self, reference: int, level: float) -> dict[str, Array]:
+        """Return each quantity's ratio to the reference's and its interval, shape (3, groups)."""
+        compare = partial(ratios, self.fits.uncertainty, self.shared, reference, level)
+        return {name: compare(self.estimates[name], self.is_linear(name)) for name in self.own}
+
+    def is_linear(self, name: str) -> bool:
+        """Return whether this is a parameter that the curve is linear in."""
+        return name in self.spec.curve.named(self.spec.curve.linear)
+
+    def ratio_table(self, reference: int, level: float) -> pd.DataFrame:
+        found = self.ratios(reference, level)
+        others = np.delete(np.arange(len(self.keys)), reference)
+        values = np.hstack([np.empty((3, 0)), *(ends[:, others] for ends in found.values())])
+        columns: list[tuple[str, Any]] = [("parameter", np.repeat(list(found), len(others)))]
+        columns += zip(("ratio", "lower", "upper"), values, strict=True)
+        return self.beside_keys(columns, np.tile(others, len(found)))
+
+    def groups_of(self, frame: pd.DataFrame) -> Array:
+        if frame.columns.empty:
+            raise SteadfitError(
+                f"Each group has its own curve, so give the readings as a table with the columns "
+                f"{listed([*self.keys.by, self.spec.observed])}."
+            )
+        groups = self.keys.find(select(frame, self.keys.by))
+        if self.population:
+            return np.where((groups >= 0) & self.fits.fitted[groups], groups, len(self.keys))
+        return groups
+
+    def lacking(self, groups: Array) -> Array:
+        reasons = np.full(len(self.keys) + 1, "", dtype=object)
+        reasons[-1] = "" if self.population else _UNKNOWN
+        for code in UNFITTED.keys() & self.warnings.keys():
+            reasons[:-1][self.warnings[code]] = UNFITTED[code]
+        return reasons[groups]
+
+    def forecast_findings(self, forecast: Forecast) -> list[Finding]:
+        lacking = self.lacking(forecast.groups)
+        findings = [
+            warning(
+                "no_curve",
+                f"{counted(count, 'row has', 'rows have')} no prediction, as {reason}. Fit that "
+                "group first.",
+            )
+            for reason, count in Counter(lacking[lacking != ""]).items()
+        ]
+        return findings + super().forecast_findings(forecast)
+
+    def novelty_reasons(self, frame: pd.DataFrame, reasons: Array) -> Array:
+        forecast = self.forecast(frame)
+        for name, rows in forecast.beyond_range().items():
+            reasons[rows & (reasons == "")] = f"{name} is outside the range seen in its group"
+        is_new, lacking = forecast.groups == len(self.keys), self.lacking(forecast.groups)
+        reasons[is_new] = "its group is new, and gets the population's curve"
+        return np.where(lacking == "", reasons, lacking)
+
+    def beside_keys(
+        self, columns: Sequence[tuple[str, Any]], groups: Array | None = None
+    ) -> pd.DataFrame:
+        """Return a table of the keys of these `groups`, or of all, followed by the `columns`."""
+        keys = self.keys.frame if groups is None else self.keys.frame.take(groups)
+        return table_of([*((name, column.array) for name, column in keys.items()), *columns])
+
+    def _findings_column(self) -> tuple[str, Any]:
+        return "findings", pd.array(self.codes, dtype="str")
+
+
+@np.errstate(all="ignore")
+def _profile_intervals(spec: Specification, fits: Fits, rows: Batch, level: float) -> Array:
+    if spec.has_own_levels:
+        cells = ResponseCells(rows, len(spec.responses))
+        usual = fits.quality.by_response[..., OF_RESPONSE.index("usual_weight")]
+        rows = cells.scaled(usual / cells.usual_weights)
+    with threads(None) as pool:
+        at_fit = Residuals.at(LeastSquares(spec.curve, rows, pool), spec.loss, fits.params)
+        return Profile.of(at_fit, fits.uncertainty, spec.curve.among(())).intervals(level)
 
 
 @np.errstate(all="ignore")
 def percentile_errors(spec: Specification, rows: Batch, params: Array) -> tuple[float, ...]:
+    """Return the `PERCENTILES` of the relative errors, in the target's own units."""
     fitted = Trial(spec.curve, rows, params).fitted
     observed, fitted = (spec.in_target_units(side, rows.x) for side in (rows.y, fitted))
     return tuple(percentile_error(observed, fitted, percentile) for percentile in PERCENTILES)
 
 
 def estimate_columns(name: str) -> list[str]:
-    """What a table calls a quantity's value, standard error and interval."""
+    """Return what a table calls a quantity's value, standard error and interval."""
     return [name, f"{name}_stderr", f"{name}_lower", f"{name}_upper"]
 
 
 def table_of(columns: Iterable[tuple[str, Any]]) -> pd.DataFrame:
-    """A column whose name is taken gets a suffix."""
+    """Return a table of named columns, in which a name that is taken gets a suffix."""
     table: dict[str, Any] = {}
     for name, values in columns:
         table[unused_name(name, table)] = values

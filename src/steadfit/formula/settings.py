@@ -1,7 +1,7 @@
 """The settings of a formula fit, single or by groups. `FormulaRegressor` describes their values."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,9 +63,6 @@ class NamedExpressions(Pairs):
             found |= {key: expression} if equals and "(" not in key else {text.strip(): text}
         return found
 
-    def format(self, value: Any) -> list[str]:
-        return [text if key == text else f"{key}={text}" for key, text in value.items()]
-
 
 class Sigma(ColumnOrNumber):
     """A column or a number, or one of those for each response."""
@@ -76,11 +73,6 @@ class Sigma(ColumnOrNumber):
         if "=" in text and text not in table:
             return self._BY_RESPONSE.parse_all(name, [text], table)
         return super().parse(name, text, table)
-
-    def format(self, value: Any) -> list[str]:
-        return [
-            ",".join(self._BY_RESPONSE.format(value)) if isinstance(value, dict) else str(value)
-        ]
 
     def columns(self, value: Any) -> list[str]:
         return (self._BY_RESPONSE if isinstance(value, dict) else ColumnOrNumber()).columns(value)
@@ -115,10 +107,6 @@ class RowsOrTests(Texts):
                 entries.append(number - 1)
         return entries
 
-    def format(self, value: Any) -> list[str]:
-        numbers = ",".join(str(entry + 1) for entry in value if not isinstance(entry, str))
-        return [*filter(None, [numbers]), *(entry for entry in value if isinstance(entry, str))]
-
 
 def ordering_column(correlation: str) -> str | None:
     """Return the column that orders correlated rows, if the setting `correlation` names one."""
@@ -130,9 +118,21 @@ def ordering_column(correlation: str) -> str | None:
     return match[1]
 
 
+def name_list(name: str, value: Any) -> list[str]:
+    """Return the value of the setting `name`, which may be one name, several or None, as a list."""
+    names = [value] if isinstance(value, str) else [] if value is None else value
+    if not (isinstance(names, Iterable) and all(isinstance(one, str) for one in names)):
+        raise SteadfitError(setting(name) + " must be a name or a list of names.")
+    return list(names)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FormulaSettings(ModelSettings):
-    """All that a formula fit is told, besides its rows."""
+    """All that a formula fit is told, besides its rows.
+
+    Every step of the fit reads it as `spec.settings`. There it is resolved against the table:
+    names are spelt as the table and the formula spell them, and arrays have become columns.
+    """
 
     formula: Any = None
     start: Mapping[str, Any] | None = declare(
@@ -327,6 +327,8 @@ class FormulaSettings(ModelSettings):
     def descends(self) -> bool:
         """Return whether the solver is a form of gradient descent, which never searches."""
         return self.solver != "lm"
+
+    name = property(lambda self: self.solver)
 
     def refuse_idle_settings(self) -> None:
         """Refuse a setting that would have no effect, since something else was probably meant."""

@@ -11,9 +11,10 @@ import pandas as pd
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.cells import matrix, numbers
 from steadfit.core.data.chunks import concatenated
-from steadfit.core.data.origin import place
+from steadfit.core.data.origin import cell_at, place
 from steadfit.core.data.targets import as_column, weights_of
 from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import WHERE, setting
 from steadfit.core.text import folded, listed, nearest, number, quoted
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch, Observations
@@ -31,22 +32,21 @@ from steadfit.formula.language.expression import (
 )
 from steadfit.formula.language.parsing import read_expression
 from steadfit.formula.language.processes import columns_in
-from steadfit.formula.noise.choices import NoiseSettings
 from steadfit.formula.noise.losses import Loss
+from steadfit.formula.settings import FormulaSettings
 from steadfit.formula.solvers.reweighting import STEP_LIMIT
-from steadfit.formula.solvers.settings import Solver
 
 _SMALLEST, _LARGEST = 1e-150, 1e150  # Squares must fit in a double.
 
 
 @dataclass(frozen=True)
 class KnownNoise:
-    """What is known of each row's noise. Text names a column. A dict goes by response."""
+    """The known σ and weight of each row. Text names a column, and a dict goes by response."""
 
     sigma: str | float | Mapping[str, str | float] | None = None
     absolute: bool = True
     weight: str | None = None
-    kind: NoiseSettings = field(default_factory=NoiseSettings)
+    kind: Any = None
 
     @property
     def columns(self) -> list[str]:
@@ -57,24 +57,28 @@ class KnownNoise:
         return replace(self, sigma=self.sigma[name]) if isinstance(self.sigma, Mapping) else self
 
     def sigmas(self, frame: pd.DataFrame) -> Any:
-        """Each row's σ, with NaN for an empty cell, or one σ for all."""
+        """Return each row's σ, with NaN for an empty cell, or one σ for all."""
         if not isinstance(self.sigma, str):
             return self.sigma or 1.0
         values = numbers(frame[self.sigma])
         if (bad := values <= 0).any():
+            label = frame.index[bad.argmax()]
             raise SteadfitError(
-                f"`sigma=` must be above zero, but it is {number(values[bad][0])} at "
-                f"{place(frame, frame.index[bad.argmax()])}. Correct it, or empty the cell."
+                setting("sigma") + f" must be above zero, but it is {number(values[bad][0])} at "
+                f"{place(frame, label)}. Correct it, or empty the cell.",
+                cell=cell_at(frame, label, self.sigma),
             )
         return values
 
     def of_new_rows(self, frame: pd.DataFrame, given: Any = None) -> Any:
-        """The σ of rows to be predicted: as `given`, or as in the fit. NaN where it is unknown."""
+        """Return the σ of rows to be predicted: as `given`, or as in the fit, or else NaN."""
         if given is None:
             known = self.sigma in frame.columns if isinstance(self.sigma, str) else self.sigma
             return self.sigmas(frame) if known else math.nan
         if self.sigma is None:
-            raise SteadfitError("sigma= can be given for new rows only if the fit had one.")
+            raise SteadfitError(
+                setting("sigma") + " can be given for new rows only if the fit had one."
+            )
         values = as_column(
             np.full(len(frame), given) if np.isscalar(given) else given, len(frame), "sigma"
         )
@@ -83,7 +87,10 @@ class KnownNoise:
 
 @dataclass(frozen=True)
 class Specification:
+    """The problem to be solved: the curve, its start and constraints, the loss and the settings."""
+
     equation: Equation
+    settings: FormulaSettings
     #: The right side, with the fixed parameters filled in.
     curve: Curve
     start: Array  # (p,), with NaN where none is given
@@ -91,78 +98,75 @@ class Specification:
     loss: Loss
     #: The column that holds the target, which the formula may call by another name.
     observed: str
-    noise: KnownNoise = field(default_factory=KnownNoise)
-    solver: Solver = field(default_factory=Solver)
+    noise: KnownNoise
     #: How to call the formula, if it is a Python function.
-    signature: Signature | None = None
+    signature: Signature | None
+    #: The parameters that a constraint eliminates, as expressions of the free ones.
+    eliminated: Mapping[str, Node]
+    #: The inequality constraints that are not bounds, each as a margin that must stay positive.
+    inequalities: Mapping[str, Node]
+    #: The starting or fixed values that are given for each group, by parameter and then by key.
+    by_group: Mapping[str, Mapping[Any, float]]
+    #: If there are several responses, the specification of each one alone.
+    responses: tuple["Specification", ...] = ()
     #: The user's derived quantities, as expressions of the free parameters.
     derived: Mapping[str, Node] = field(default_factory=dict)
-    #: The parameters that a constraint ties to the free ones, and what must stay positive.
-    ties: Mapping[str, Node] = field(default_factory=dict)
-    walls: Mapping[str, Node] = field(default_factory=dict)
-    #: The starting or fixed values that are given for each group, by parameter and then by key.
-    by_group: Mapping[str, Mapping[Any, float]] = field(default_factory=dict)
-    #: The range of each column outside which rows are seen, but not fitted.
-    fit_range: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    #: With several responses, the same for each one alone.
-    responses: tuple["Specification", ...] = ()
-    #: The settings that name parameters, as plain data from which `specify` makes this again.
-    asked: Mapping[str, Any] = field(default_factory=dict)
+
+    solver = property(lambda self: self.settings)
 
     def __post_init__(self) -> None:
-        others = self.noise.sigma is not None, self.equation.transformed, self.solver.descends
+        others = self.noise.sigma is not None, self.equation.transformed, self.settings.descends
         if reason := self.loss.conflict(*others):
-            raise SteadfitError(f"{self.loss.title} {reason}.")
+            raise SteadfitError(self.loss.title + " " + reason + ".")
         if self.loss.moves_rows and not self.curve.pointwise:
             raise SteadfitError(
-                f"{self.loss.title} needs a curve that can be read at any place by itself, as a "
+                self.loss.title + " needs a curve that can be read at any place by itself, as a "
                 "formula's can, and not a rate equation or a function of whole columns."
             )
-
-        if self.has_own_levels and self.solver.descends:
-            raise SteadfitError(
-                "Only `solver='lm'` finds a noise level for each response. Give `sigma=`."
-            )
+        if self.has_own_levels and self.settings.descends:
+            cause = "Only " + setting("solver", "lm") + " finds a noise level for each response."
+            raise SteadfitError(cause + " Give " + setting("sigma") + ".")
 
     @property
     def each(self) -> tuple["Specification", ...]:
+        """Return the specification of each response."""
         return self.responses or (self,)
 
     @property
     def is_system(self) -> bool:
-        """Whether its rows only make sense together, and so are held in memory."""
+        """Return whether the rows can only be evaluated together, and so are held in memory."""
         return not (self.curve.pointwise or self.signature)
 
     @property
     def has_own_levels(self) -> bool:
-        """Whether each of several responses has a noise level that the fit must find."""
+        """Return whether each of several responses has a noise level that must be estimated."""
         return bool(self.responses) and self.noise.sigma is None and not self.variance_known
 
     @property
     def variance_known(self) -> bool:
-        """Whether the size of the noise is given, so that the residuals need not estimate it."""
+        """Return whether the noise's variance is given, and not estimated from the residuals."""
         return self.loss.knows_variance(self.noise.sigma is not None and self.noise.absolute)
 
     @cached_property
     def has_start(self) -> bool:
-        """Whether the user's start gives every parameter that needs one."""
+        """Return whether the user's start gives every parameter that needs one."""
         given = np.isfinite(self.start)
         return bool(given.any() and given[~self.curve.linear].all())
 
     @property
     def max_steps(self) -> int:
-        return self.solver.max_steps or STEP_LIMIT
+        return self.settings.max_steps or STEP_LIMIT
 
     @property
     def needed_columns(self) -> list[str]:
-        """Those in which an empty cell leaves a row out."""
+        """Return the columns in which an empty cell leaves a row out."""
         if self.responses:
             return list(dict.fromkeys(n for one in self.responses for n in one.needed_columns))
         sigma = [self.noise.sigma] if isinstance(self.noise.sigma, str) else []
         return list(dict.fromkeys([self.observed, *self.curve.columns, *sigma, *self.loss.columns]))
 
     def completed(self, frame: pd.DataFrame, groups: Array) -> pd.DataFrame:
-        """With the empty cells filled that the model can do without, such as an input's."""
+        """Return the frame with those empty cells filled that a rate equation can interpolate."""
         x = matrix(frame, self.curve.columns) if self.equation.rates else np.empty(0)
         if not np.isnan(x).any():
             return frame
@@ -170,7 +174,10 @@ class Specification:
         return frame.assign(**dict(zip(self.curve.columns, filled, strict=True)))
 
     def inputs(self, frame: pd.DataFrame, needed: Collection[str] | None = None) -> Array:
-        """Shape (n, columns). An empty cell that only another response needs gets some value."""
+        """Return the formula's columns as an array (n, columns).
+
+        In a system, an empty cell outside the `needed` columns is filled, to keep its row.
+        """
         x = matrix(frame, self.curve.columns)
         if self.is_system:
             idle = ~np.isin(
@@ -180,19 +187,20 @@ class Specification:
         return x
 
     def grid(self, frame: pd.DataFrame) -> Array:
-        """The same for a curve that looks at other rows than those that are fitted."""
+        """Return the `inputs` of every row that the integration passes through, fitted or not."""
         return self.inputs(
             frame, columns_in(*(n for p in self.equation.processes for n in p.nodes))
         )
 
     def in_range(self, frame: pd.DataFrame) -> Array:
+        """Return which rows lie within the setting `fit_range`."""
         inside = np.ones(len(frame), bool)
-        for name, (low, high) in self.fit_range.items():
+        for name, (low, high) in (self.settings.fit_range or {}).items():
             inside &= ~((numbers(frame[name]) < low) | (numbers(frame[name]) > high))
         return inside
 
     def prepare(self, frame: pd.DataFrame, by_position: bool = False) -> Observations:
-        """The usable rows. Their labels are their positions, or the index if that is numbers.
+        """Return the usable rows, labelled by position, or by the index if that is numbers.
 
         Several responses' rows are stacked, with each one's number as one more column.
         """
@@ -213,7 +221,7 @@ class Specification:
             usable &= ~np.isnan(values)
         if not isinstance(weight, float):
             usable &= weight > 0
-        if self.fit_range:
+        if self.settings.fit_range:
             usable &= self.in_range(frame)
         if rates := self.equation.rates:
             early = usable & (x[:, self.curve.columns.index(rates.along)] < (rates.anchor or 0))
@@ -226,7 +234,9 @@ class Specification:
             self._refuse(frame, undefined, "the formula's left side is not defined there")
         refused, reason = self.loss.refusal(y)
         if reason:
-            self._refuse(frame, usable & refused, f"{reason} (`loss={quoted(self.loss.name)}`)")
+            self._refuse(
+                frame, usable & refused, reason + " (" + setting("loss", self.loss.name) + ")"
+            )
         if self.noise.sigma is not None and self.equation.transformed:
             with np.errstate(all="ignore"):
                 weight = weight / self.stretch(observed, x.T)
@@ -247,15 +257,16 @@ class Specification:
             name = (self.observed, *self.curve.columns)[beyond.nonzero()[0][0]]
             raise SteadfitError(
                 f"The values of {quoted(name)} are of size {number(sizes[beyond][0], 1)}, and "
-                f"the limits are {_SMALLEST:g} and {_LARGEST:g}. Give them in other units."
+                f"the limits are {_SMALLEST:g} and {_LARGEST:g}. Give them in other units.",
+                columns=[name],
             )
 
     def in_target_units(self, values: Array, x: Array) -> Array:
-        """Values on the left side's scale, as values of the target. x has shape (columns, n)."""
+        """Back-transform values from the left side's scale. `x` has shape (columns, n)."""
         return self._on_left(self.equation.inverse, values, x)
 
     def stretch(self, target: Array, x: Array) -> Array:
-        """How much the left side magnifies a small change in the target."""
+        """Return how much the left side magnifies a small change in the target."""
         return np.abs(self._slope(target, x))
 
     def _slope(self, target: Array, x: Array) -> Array:
@@ -263,13 +274,13 @@ class Specification:
         return self._on_left(slope, target, x) * np.ones_like(target)
 
     def resolved(self, node: Node) -> Node:
-        """An expression of the formula's parameters, as one of the free parameters."""
+        """Return an expression with its fixed and eliminated parameters substituted."""
         values = {parameter(name): constant(value) for name, value in self.fixed.items()}
-        values |= {parameter(name): tie for name, tie in self.ties.items()}
+        values |= {parameter(name): tie for name, tie in self.eliminated.items()}
         return substitute(node, values) if values else node
 
     def quantity(self, text: str, others: Mapping[str, Node]) -> Node:
-        """A derived quantity, such as "log(2)*tau". It may name the resolved `others`."""
+        """Parse a derived quantity, such as "log(2)*tau". It may name the resolved `others`."""
 
         def resolve(name: str, backticked: bool) -> Node:
             name = known_parameter(name, self.equation, f"The quantity {quoted(text)}", others)
@@ -289,15 +300,20 @@ class Specification:
             first = int(rows.argmax())
             raise SteadfitError(
                 f"Column {quoted(self.observed)} is {frame[self.observed].iloc[first]} at "
-                f"{place(frame, frame.index[first])}, and {reason}. Leave out such rows "
-                "(`DataFrame.query`), or fit another way."
+                f"{place(frame, frame.index[first])}, and "
+                + reason
+                + ". Leave out such rows ("
+                + WHERE
+                + "), or fit another way.",
+                rows=frame.index[rows],
+                cell=cell_at(frame, frame.index[first], self.observed),
             )
 
 
 def known_parameter(
     name: Any, equation: Equation, source: str, others: Collection[str] = ()
 ) -> str:
-    """The parameter that the setting `source` names, or else one of some other quantities."""
+    """Return the parameter, or one of the `others`, that is called `name` by `source`."""
     for known in (*equation.parameters, *others):
         if folded(str(name)) == folded(known):
             return known
@@ -307,6 +323,6 @@ def known_parameter(
         close = nearest(str(name), [*equation.parameters, *others])
         hint = f" Did you mean {quoted(close)}?" if close else ""
     raise SteadfitError(
-        f"{source} names {quoted(name)}, which is not a parameter.{hint} The parameters are "
+        source + f" names {quoted(name)}, which is not a parameter.{hint} The parameters are "
         f"{listed(equation.parameters, most=20)}."
     )

@@ -5,7 +5,6 @@ the parser did not build.
 """
 
 from dataclasses import replace
-from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -15,29 +14,35 @@ from steadfit.core.archive import State, checked_array
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.python_functions import Signature
+from steadfit.formula.groups.keys import Keys
+from steadfit.formula.groups.population import Population, assign_roles
 from steadfit.formula.inference.fits import Fits
 from steadfit.formula.inference.goodness import Quality
 from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.inference.uncertainty import Uncertainty
 from steadfit.formula.language.equation import linear_equation, written_equation
-from steadfit.formula.noise.choices import NoiseSettings
 from steadfit.formula.problem.specify import specify
-from steadfit.formula.result import USUAL_LEVEL, FormulaFit
-from steadfit.formula.solvers.settings import Solver
-from steadfit.formula.specification import KnownNoise, Specification
+from steadfit.formula.result import USUAL_LEVEL, FormulaFit, GroupedFit
+from steadfit.formula.settings import FormulaSettings
+from steadfit.formula.specification import Specification
 
+# The axes of each array after the groups', where p runs along the free parameters.
 _ERRORS = {"root": "pp", "blind": "pp", "scale": "p", "variance": "", "dof": ""}
 _QUALITY = (
     "n_rows", "spare", "rss", "r2", "mape", "deviance", "goodness", "noise", "usual_weight",
     "n_outliers",
 )  # fmt: skip
+_POPULATION = {"params": 1, "root": 2, "between": 1, "dof": 1}  # The number of axes of each.
+# The model stores every setting as it was given. These are also stored as they were resolved.
+_RESOLVED = ("formula", "start", "fixed", "bounds", "constraints", "fit_range", "loss")
+_RESOLVED_NOISE = ("x_sigma", "correlation", "censored")
 
 
-def fit_state(fit: FormulaFit, formula: Any) -> State:
-    """`formula` is the estimator's setting. The archive refuses a Python function."""
+def fit_state(fit: FormulaFit) -> State:
+    """Return what a model file holds of a fit. The archive refuses a Python function."""
     fits, quality = fit.fits, fit.fits.quality
-    return {
-        "specification": _specification_state(fit.spec, formula),
+    state = {
+        "specification": _specification_state(fit.spec),
         "params": fits.params,
         "ranges": fits.ranges,
         **{name: getattr(fits.uncertainty, name) for name in (*_ERRORS, "held")},
@@ -51,18 +56,60 @@ def fit_state(fit: FormulaFit, formula: Any) -> State:
         "history": fit.history,
         "percentiles": list(fit.percentiles),
     }
+    if not isinstance(fit, GroupedFit):
+        return state
+    population = fit.population and {
+        name: getattr(fit.population, name) for name in (*_POPULATION, "deviance")
+    }
+    return state | {
+        "keys": fit.keys.to_state(),
+        "warnings": fit.warnings,
+        "population": population,
+        "f_test": fit.test and list(fit.test),
+    }
 
 
-def rows_state(batch: Batch | None) -> State | None:
-    """The rows, which only a pickle holds."""
+def pickled_state(fit: FormulaFit) -> State:
+    """Return what only a pickle holds: the rows for profiles, and labels in their own types."""
+    state = {"rows": _rows_state(fit.rows), "nonnegative": fit.nonnegative, "labels": fit.outliers}
+    return state | ({"keys": dict(fit.keys.frame.items())} if isinstance(fit, GroupedFit) else {})
+
+
+def _rows_state(batch: Batch | None) -> State | None:
     if batch is None:
         return None
     names = ("x", "y", "weight", "edges", "labels", "places", "aside", "responses", "starts")
-    return {name: getattr(batch, name) for name in names} | {"context": rows_state(batch.context)}
+    return {name: getattr(batch, name) for name in names} | {"context": _rows_state(batch.context)}
 
 
-def fit_from(state: State, spec: Specification) -> dict[str, Any]:
-    """The fields of a `FormulaFit`, with every array checked."""
+def restore_fit(state: State, version: int, settings: FormulaSettings) -> FormulaFit:
+    """Return the fit that a state describes, with every array checked."""
+    spec = _restore_specification(state["specification"], settings)
+    if version == 1:
+        state = _upgrade_single_fit(state, spec) if settings.by is None else _upgrade_groups(state)
+    fields = _restore_fields(state, spec)
+    if settings.by is None:
+        return FormulaFit(**fields)
+    keys, population = Keys.from_state(state["keys"]), None
+    if len(fields["fits"]) != len(keys):
+        raise ValueError("the fits do not match their groups")
+    if saved := state.get("population"):
+        shapes = {name: spec.start.shape * axes for name, axes in _POPULATION.items()}
+        arrays = {name: checked_array(saved[name], shape) for name, shape in shapes.items()}
+        population = Population(**arrays, deviance=float(saved["deviance"]))
+    warned = state["warnings"]
+    return GroupedFit(
+        **fields,
+        keys=keys,
+        roles=assign_roles(spec),
+        population=population,
+        warnings={code: checked_array(hit, (len(keys),), "b") for code, hit in warned.items()},
+        test=state["f_test"] and FTest(*map(float, state["f_test"])),
+    )
+
+
+def _restore_fields(state: State, spec: Specification) -> dict[str, Any]:
+    """Return the fields that a single fit and a fit by groups both have."""
     lengths = {"p": len(spec.curve.parameters), "c": len(spec.curve.columns), "2": 2, "4": 4}
 
     def array(name: str, axes: str = "", kind: str = "f") -> Array:
@@ -88,22 +135,21 @@ def fit_from(state: State, spec: Specification) -> dict[str, Any]:
         "spec": spec,
         "fits": fits,
         "outliers": state.get("labels", list(state["outliers"])),
-        "rows": _rows_from(state.get("rows")),
+        "nonnegative": state.get("nonnegative", np.zeros(fits.params.shape, bool)),
+        "rows": _restore_rows(state.get("rows")),
         "saved_ends": None if state["intervals"] is None else array("intervals", "p2"),
         "history": checked_array(state["history"], (None,)),
         "saved_percentiles": tuple(map(float, state["percentiles"])),
     }
 
 
-def _rows_from(state: State | None) -> Batch | None:
+def _restore_rows(state: State | None) -> Batch | None:
     if state is None:
         return None
     # The solver trusts a batch, so its layout is checked and not taken on faith.
     y = checked_array(state["y"], (None,))
-    x, edges = (
-        checked_array(state["x"], (None, len(y))),
-        checked_array(state["edges"], (None,), "i"),
-    )
+    x = checked_array(state["x"], (None, len(y)))
+    edges = checked_array(state["edges"], (None,), "i")
     weight = None if state["weight"] is None else checked_array(state["weight"], (len(y),))
     if edges[0] != 0 or edges[-1] != len(y) or (np.diff(edges) <= 0).any():
         raise ValueError("the rows do not match their groups")
@@ -111,13 +157,13 @@ def _rows_from(state: State | None) -> Batch | None:
     rest = {
         name: state[name] for name in ("places", "aside", "responses", "starts") if name in state
     }
-    return replace(batch, context=_rows_from(state["context"]), **rest)
+    return replace(batch, context=_restore_rows(state["context"]), **rest)
 
 
-def _specification_state(spec: Specification, formula: Any) -> State:
-    curve, noise, solver = spec.curve, spec.noise, spec.solver
+def _specification_state(spec: Specification) -> State:
+    curve, noise = spec.curve, spec.noise
     return {
-        "formula": spec.equation.text if isinstance(formula, PathLike) else formula,
+        **{name: getattr(spec.settings, name) for name in _RESOLVED},
         "responses": [one.observed for one in spec.responses],
         "mentioned": list(spec.equation.mentioned),
         "anchors": spec.equation.anchors,
@@ -125,21 +171,13 @@ def _specification_state(spec: Specification, formula: Any) -> State:
         "columns": list(curve.columns),
         "parameters": list(spec.equation.parameters),
         "observed": spec.observed,
-        **spec.asked,
         **({"as_tuple": spec.signature.as_tuple} if spec.signature else {}),
-        "loss": spec.loss.name,
         "noise": {"sigma": noise.sigma, "absolute": noise.absolute, "weight": noise.weight},
-        "kind_of_noise": {
-            name: getattr(noise.kind, name) for name in ("x_sigma", "correlation", "censored")
-        },
-        "solver": {
-            name: getattr(solver, name)
-            for name in ("name", "search", "max_steps", "learning_rate", "target_mape")
-        },
+        "kind_of_noise": {name: getattr(spec.settings, name) for name in _RESOLVED_NOISE},
     }
 
 
-def specification_from(state: State, derived: Any) -> Specification:
+def _restore_specification(state: State, settings: FormulaSettings) -> Specification:
     formula, target, columns, signature = state["formula"], state["target"], state["columns"], None
     if formula is None:
         equation = linear_equation(target, columns, "intercept" in state["parameters"])
@@ -153,10 +191,58 @@ def specification_from(state: State, derived: Any) -> Specification:
         equation = equation.anchored(state.get("anchors", {}))
     if (list(equation.parameters), list(equation.columns)) != (state["parameters"], columns):
         raise ValueError("the formula does not match its parameters")
-    names = ("start", "bounds", "fixed", "loss", "constraints", "fit_range", "kept")
-    settings = {name: state[name] for name in names if name in state}
-    settings |= {
-        "noise": KnownNoise(**state["noise"], kind=NoiseSettings(**state.get("kind_of_noise", {}))),
-        "solver": Solver(**state["solver"]),
+    noise, resolved = state["noise"], {"x_sigma": {}} | state | state.get("kind_of_noise", {})
+    settings = replace(
+        settings,
+        sigma=noise["sigma"],
+        absolute_sigma=noise["absolute"],
+        **{name: resolved.get(name) for name in (*_RESOLVED, *_RESOLVED_NOISE)},
+    )
+    return specify(equation, state["observed"], settings, noise["weight"], signature)
+
+
+def _upgrade_single_fit(state: State, spec: Specification) -> State:
+    """Convert a single fit of version 1, which had no axis of groups."""
+    fit, ends, test = state["fit"], state["intervals"], state["lack_of_fit"]
+    errors, quality, size = fit["uncertainty"], fit["quality"], len(fit["params"])
+    counted = quality["n_rows"] - quality["dof"] + (not spec.variance_known)
+    own = {
+        "params": fit["params"],
+        "ranges": fit["ranges"],
+        **{name: errors[name] for name in ("scale", "variance", "dof")},
+        **{
+            name: np.pad(errors[name], [(0, 0), (0, size - errors[name].shape[1])])
+            for name in ("root", "blind")
+        },
+        **{name: quality[name] for name in _QUALITY if name not in ("spare", "deviance")},
+        "spare": quality["dof"],
+        "deviance": quality["aic"] - 2 * counted,
+        "lack_of_fit": [test.get(name, np.nan) for name in FTest._fields],
     }
-    return specify(equation, state["observed"], **settings, derived=derived, signature=signature)
+    return {
+        **state,
+        **{name: np.array([value], float) for name, value in own.items()},
+        "held": errors["held"][None],
+        "has_profile": np.array([ends is not None]),
+        "intervals": None if ends is None else ends[None],
+        "percentiles": [quality["percentile_80"], quality["percentile_90"]],
+    }
+
+
+def _upgrade_groups(state: State) -> State:
+    """Convert a fit by groups of version 1, which stored fewer measures."""
+    results = state["results"]
+    unknown = np.full(len(results["params"]), np.nan)
+    return {
+        **state,
+        **results,
+        **dict.fromkeys(("mape", "deviance", "n_outliers", "variance"), unknown),
+        "blind": np.zeros_like(results["root"]),
+        "scale": np.ones_like(results["params"]),
+        "held": np.isnan(results["unknown"]),
+        "lack_of_fit": np.column_stack([unknown, unknown, unknown, results["lack_of_fit"]]),
+        "has_profile": np.zeros(len(unknown), bool),
+        "intervals": None,
+        "history": np.empty(0),
+        "percentiles": [],
+    }

@@ -115,7 +115,7 @@ NO_REMEDY = {
 }
 REFUSALS = [
     ("fix some with `fixed=`", case(x=X[:1], y=FALLING[:1]), {"fixed": {"tau": 3}}),
-    ("Give another `start=`", case("y = a*sqrt(x-c)", start={"c": 5}, search=False), {"start": {"c": 0}}),
+    ("Change `start=`", case("y = a*sqrt(x-c)", start={"c": 5}, search=False), {"start": {"c": 0}}),
     ("leave out such rows", case("y = a*log(x-1)"), {"x": X[5:], "y": FALLING[5:]}),
     ("Leave out such rows", case("log(y) = a*x", FALLING - 1), {"x": X[:5], "y": FALLING[:5] - 1}),
     ("use `loss='squared'`", case(y=FALLING - 0.3, loss="relative"), {"loss": "squared"}),

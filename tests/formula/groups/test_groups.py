@@ -242,6 +242,7 @@ def test_a_saved_model_is_the_same_model(decays, grouped, tmp_path, keys):
 
 def test_a_model_with_an_altered_array_is_refused(decays, tmp_path):
     fits = fit_groups(DECAY, decays([20, 20]), "g")
+    assert fits.novelty_detector.ranges  # It is fitted on first use, from the array to be altered.
     object.__setattr__(fits.fitted.fits, "ranges", np.ones((2, 9)))
     write_archive(tmp_path / "model", fits)
     with pytest.raises(SteadfitError, match="damaged"):

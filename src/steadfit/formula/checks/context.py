@@ -17,7 +17,7 @@ from steadfit.formula.search.strategy import Route
 from steadfit.formula.solvers.residuals import Residuals
 from steadfit.formula.specification import Specification
 
-LEVEL = 0.95  # Of the intervals by which a fit is judged.
+LEVEL = 0.95  # The confidence level of the intervals by which a fit is judged.
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class CheckContext:
     samples: Samples
     route: Route
     optimum: Optimum
-    #: On the large sample.
+    #: The residuals on the large sample.
     residuals: Residuals
     fits: Fits
     #: The parameters (p,) that have one value in all groups, and those drawn from a population.
@@ -41,11 +41,12 @@ class CheckContext:
 
     @cached_property
     def half_widths(self) -> Array:
+        """Return the half-width (groups, p) of each linear confidence interval."""
         uncertainty = self.fits.uncertainty
         return uncertainty.quantile(LEVEL)[:, None] * uncertainty.stderr
 
     def list_parameters(self, mask: Array) -> str:
-        """The parameters that any group has marked in a mask (groups, p), for a message."""
+        """Return as text the parameters that any group has marked in a mask (groups, p)."""
         return listed(self.spec.curve.named(np.any(mask, axis=0)))
 
 
@@ -56,29 +57,29 @@ class Flag(NamedTuple):
     groups: Array
     #: Whether the figures in its message are those of the first of these groups.
     has_figures: bool = False
-    #: For a test that noise can trip: one group's p-value, and the one that it takes.
+    #: If it comes from a significance test, its one group's p-value and the test's level.
     p_value: float = 0.0
     level: float = 0.0
 
 
-#: A finding, or what words one for a group.
+#: A finding, or a function that makes one from a group's number.
 Wording = Finding | Callable[[int], Finding]
 
 
 def flag_groups(hit: Array, wording: Wording) -> Iterator[Flag]:
-    """The flag of the groups that are `hit`, if there are any."""
+    """Yield one flag for the groups that are `hit`, if there are any."""
     if len(groups := hit.nonzero()[0]):
         yield _flag(groups, wording)
 
 
 def flag_significant(p_values: Array, level: float, wording: Wording) -> Iterator[Flag]:
-    """A flag for each group whose p-value is below the level."""
+    """Yield a flag for each group whose p-value is below the significance level."""
     for group in (p_values < level).nonzero()[0][:, None]:
         yield _flag(group, wording)._replace(p_value=p_values[group[0]], level=level)
 
 
 def check_noise_model(context: CheckContext) -> Iterator[Flag]:
-    """What the loss itself has to say."""
+    """Yield the findings that the noise model makes about itself."""
     for hit, wording in context.residuals.loss.remarks(context.residuals.trial):
         yield from flag_groups(hit, wording)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from steadfit.core.findings import Finding, note, warning
+from steadfit.core.messages import setting
 from steadfit.core.text import counted, number
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import CheckContext, Flag, flag_groups
@@ -14,29 +15,33 @@ _CORNER_DISTANCE = (
     0.02  # In a parameter's own errors: how near a corner must be to have stopped the solver.
 )
 _CORNER_BEND = 0.1  # A curve has a corner if its slope changes by this share over so short a move.
+_RAISE_STEPS, _OR_LM = "Raise " + setting("max_steps"), ", or use " + setting("solver", "lm") + "."
 
 
 def check_convergence(context: CheckContext) -> Iterator[Flag]:
-    route, solver, short = context.route, context.spec.solver, context.optimum.is_short
+    """Flag the groups whose solver stopped short of a minimum, or whose start led elsewhere."""
+    route, settings, short = context.route, context.spec.settings, context.optimum.is_short
     message = (
         "The given start did not lead straight to the best fit, so the search took over. To keep "
-        "to the start's own minimum, set `search=False`."
+        "to the start's own minimum, set " + setting("search", False) + "."
     )
     yield from flag_groups(route.start_failed, note("search_took_over", message))
     if route.descent:
         findings = _descent_findings(route.descent, bool(short[0]))
         yield from (Flag(finding, np.zeros(1, np.intp)) for finding in findings)
     elif np.count_nonzero(short):
-        advice = "Give a `start=` or `bounds=`, or simplify the formula"
-        if solver.max_steps or not solver.search:
-            advice = "Raise `max_steps=`, give another start, or allow the search"
-        message = f"The fit stopped short of a minimum. {advice}."
+        advice = (
+            "Set " + setting("start") + " or " + setting("bounds") + ", or simplify the formula"
+        )
+        if settings.max_steps or not settings.search:
+            advice = _RAISE_STEPS + ", give another start, or allow the search"
+        message = "The fit stopped short of a minimum. " + advice + "."
         explained = ~context.stopped_early & (_at_corner(context) | context.at_edge.any(axis=1))
         yield from flag_groups(short & ~explained, warning("not_converged", message))
 
 
 def _at_corner(context: CheckContext) -> Array:
-    """At a corner of the curve the slope does not vanish, though no step helps."""
+    """Return which groups lie at a kink of the curve, where the gradient need not vanish."""
     at_fit, uncertainty = context.residuals, context.fits.uncertainty
     curve, batch = at_fit.problem.curve, at_fit.problem.batch
     steps = (
@@ -61,17 +66,18 @@ def _descent_findings(descent: Descent, is_short: bool) -> Iterator[Finding]:
         yield warning(
             "diverged",
             f"The cost rose from {number(descent.history[0])} to {number(descent.history[-1])}, so "
-            "these are only the best parameters seen. Lower `learning_rate=`, or use "
-            "`solver='lm'`.",
+            "these are only the best parameters seen. Lower " + setting("learning_rate") + _OR_LM,
         )
     elif descent.stop == "target":
         yield note(
             "target_reached",
-            f"Descent stopped at `target_mape=` after {steps}. Without it, it goes on.",
+            "Descent stopped at "
+            + setting("target_mape")
+            + f" after {steps}. Without it, it goes on.",
         )
     elif is_short:
+        advice = _RAISE_STEPS + ", change the learning rate" + _OR_LM
         yield warning(
             "not_converged",
-            f"Descent was still short of a minimum after {steps}. Raise `max_steps=`, change the "
-            "learning rate, or use `solver='lm'`.",
+            f"Descent was still short of a minimum after {steps}. " + advice,
         )

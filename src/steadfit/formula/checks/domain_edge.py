@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from steadfit.core.findings import warning
+from steadfit.core.messages import WHERE
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import CheckContext, Flag, flag_groups
 from steadfit.formula.curves.curve import Curve, once_a_curve
@@ -20,7 +21,7 @@ _RESTRICTED = ("sqrt", "log", "log10", "log2", "log1p", "asin", "acos", "acosh",
 
 
 def parameters_at_domain_edge(residuals: Residuals, uncertainty: Uncertainty) -> Array:
-    """The parameters (groups, p) that leave a few rows undefined within one standard error."""
+    """Return the parameters (groups, p) that leave a few rows undefined within a standard error."""
     curve, batch, params = residuals.problem.curve, residuals.problem.batch, residuals.params
     found = np.zeros(params.shape, bool)
     for index in _may_reach_an_edge(curve).nonzero()[0]:
@@ -35,6 +36,7 @@ def parameters_at_domain_edge(residuals: Residuals, uncertainty: Uncertainty) ->
 
 @once_a_curve
 def _may_reach_an_edge(curve: Curve) -> Array:
+    """Return the parameters (p,) that occur inside a function of restricted domain."""
     if curve.has_history:
         return curve.among(())  # A solution that ends does so for all later rows, not for a few.
     if not curve.nodes:
@@ -49,10 +51,11 @@ def _is_root(node: Node) -> bool:
 
 def check_domain_edge(context: CheckContext) -> Iterator[Flag]:
     if np.count_nonzero(context.at_edge):
+        names = context.list_parameters(context.at_edge)
         message = (
-            f"A row holds {context.list_parameters(context.at_edge)} at the edge of the formula's domain: "
-            "a little further, a root or logarithm is not defined there. That row, not the data, "
-            "sets the value, and its error is unknown. If the curve is zero beyond the edge, write "
-            "max(..., 0) under the root. Otherwise leave the row out (`DataFrame.query`)."
+            f"A row holds {names} at the edge of the formula's domain: a little further, a root or "
+            "logarithm is not defined there. That row, not the data, sets the value, and its error "
+            "is unknown. If the curve is zero beyond the edge, write max(..., 0) under the root. "
+            "Otherwise leave the row out (" + WHERE + ")."
         )
         yield from flag_groups(np.any(context.at_edge, axis=1), warning("domain_edge", message))

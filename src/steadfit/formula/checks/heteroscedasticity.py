@@ -1,4 +1,4 @@
-"""Noise that grows with the curve, though the fit took it to be even."""
+"""Heteroscedasticity: noise that grows with the curve, though the fit took it to be even."""
 
 from collections.abc import Iterator
 from typing import NamedTuple, Self
@@ -6,11 +6,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from steadfit.core.findings import Finding, note, warning
+from steadfit.core.messages import setting
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import Flag, flag_significant
 from steadfit.formula.inference.uncertainty import lengths
 
-# Ways for noise to grow, as (floor + curve / its peak) ** power. The first is not at all.
+# Variance functions, as σ = (floor + curve / its peak) ** power. The first is constant.
 _GROWTHS = ((1, 0), (1e-3, 0.5), (0.3, 1), (0.05, 1), (1e-3, 1))
 _LIKELIER = 4.0  # Twice the gain in log-likelihood that it takes to prefer one of them.
 _SIGNIFICANCE = 0.001
@@ -19,7 +20,7 @@ _MATERIAL = 1.1  # An error that is too small by this factor leaves 95% interval
 
 
 class NoiseGrowth(NamedTuple):
-    """The likeliest growth of each group's noise."""
+    """The likeliest of a few variance functions for each group's residuals."""
 
     noise: Array  # (groups, n): each row's, relative to the others'
     #: Twice its gain in restricted log-likelihood over even noise.
@@ -29,7 +30,10 @@ class NoiseGrowth(NamedTuple):
 
     @classmethod
     def of(cls, residuals: Array, basis: Array, fitted: Array, root: Array) -> Self:
-        """For groups of n rows. `basis` (groups, p, n) is (weighted Jacobian · `root`)ᵀ."""
+        """Compare the variance functions by restricted likelihood (REML), for groups of n rows.
+
+        `basis` (groups, p, n) is (weighted Jacobian · `root`)ᵀ.
+        """
         sizes = np.abs(fitted) / np.fmax(np.abs(fitted).max(axis=1, keepdims=True), 1e-300)
         # One lucky row where the curve is nearly nothing must not decide, nor a reading that is
         # zero by definition, as at the time of a dose.
@@ -63,20 +67,23 @@ class NoiseGrowth(NamedTuple):
 
 
 def check_heteroscedasticity(gain: Array, excess: Array) -> Iterator[Flag]:
+    """Flag noise that grows, with a warning if it makes a standard error materially too small."""
     # The best of a few fixed alternatives passes a likelihood ratio about a tenth as often as
     # Markov's bound on one of them allows.
     p_values, material = 0.1 * np.exp(-gain / 2), excess > _MATERIAL
-    advice = "Use `loss='auto'`, which finds how, or give `sigma=`."
+    advice = (
+        "Use " + setting("loss", "auto") + ", which finds how, or give " + setting("sigma") + "."
+    )
 
     def make_finding(group: int) -> Finding:
         return warning(
             "uneven_noise",
             "The residuals grow with the curve, so the errors are too small, by a factor of up to "
-            f"{excess[group]:.1f}. {advice}",
+            f"{excess[group]:.1f}. " + advice,
         )
 
     yield from flag_significant(np.where(material, p_values, 1), _SIGNIFICANCE, make_finding)
-    message = f"The residuals grow with the curve. The errors hold, but the bands do not. {advice}"
+    message = "The residuals grow with the curve. The errors hold, but the bands do not. " + advice
     yield from flag_significant(
         np.where(material, 1, p_values), _SIGNIFICANCE, note("uneven_noise", message)
     )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from steadfit.core.findings import Finding, note, warning
+from steadfit.core.messages import setting
 from steadfit.core.text import listed, number, quoted
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import LEVEL, CheckContext, Flag, flag_groups
@@ -22,12 +23,13 @@ _UNLIMITED_ERROR = (
 
 
 def check_identifiability(context: CheckContext) -> Iterator[Flag]:
+    """Flag parameters that are confounded, inert, at a bound, unbounded or highly correlated."""
     confounded, optimum = context.fits.uncertainty.confounded, context.optimum
     if np.count_nonzero(confounded):
-        message = (
-            f"The parameters {context.list_parameters(confounded)} cannot be told apart: a change in one "
-            "can be undone by the others, so their values are arbitrary and their errors unknown. "
-            "Merge them, or fix one with `fixed=`."
+        message: str = (
+            f"The parameters {context.list_parameters(confounded)} cannot be told apart: a change "
+            "in one can be undone by the others, so their values are arbitrary and their errors "
+            "unknown. Merge them, or fix one with " + setting("fixed") + "."
         )
         yield from flag_groups(
             np.any(confounded, axis=1), warning("confounded_parameters", message)
@@ -46,9 +48,9 @@ def check_identifiability(context: CheckContext) -> Iterator[Flag]:
     unbounded = _open_intervals(context)
     if np.count_nonzero(unbounded):
         message = (
-            f"The data sets no limit to {context.list_parameters(unbounded)}: values far from the fitted "
-            "one do about as well. Measure over a wider range, simplify the formula, or use "
-            "`fixed=`."
+            f"The data sets no limit to {context.list_parameters(unbounded)}: values far from the "
+            "fitted one do about as well. Measure over a wider range, simplify the formula, or "
+            "use " + setting("fixed") + "."
         )
         yield from flag_groups(np.any(unbounded, axis=1), warning("poorly_determined", message))
     yield from _check_correlations(context, unbounded)
@@ -65,6 +67,7 @@ def check_identifiability(context: CheckContext) -> Iterator[Flag]:
 
 
 def _check_zero_gradients(context: CheckContext) -> Iterator[Flag]:
+    """Flag the parameters with no gradient: thresholds of a jump, and those with no effect."""
     inert, at_fit = context.optimum.inert & ~context.spec.curve.given, context.residuals
     thresholds = inert & context.spec.curve.inside(SWITCHES)
     # A jump beyond the rows is none: it can be moved away for ever, and the curve stays.
@@ -75,40 +78,43 @@ def _check_zero_gradients(context: CheckContext) -> Iterator[Flag]:
                 far.trial.fitted != at_fit.trial.fitted
             )
     message = (
-        f"The curve jumps at {context.list_parameters(thresholds)}, so any value between the same two rows "
-        "fits as well, and there is no standard error. Add rows near the jump to place it better."
+        f"The curve jumps at {context.list_parameters(thresholds)}, so any value between the same "
+        "two rows fits as well, and there is no standard error. Add rows near the jump to place it "
+        "better."
     )
     yield from flag_groups(np.any(thresholds, axis=1), note("threshold", message))
     message = (
-        f"The fit does not depend on {context.list_parameters(inert & ~thresholds)}, so the value is "
-        "arbitrary and its error unknown. Take it out of the formula, or add rows where it matters."
+        f"The fit does not depend on {context.list_parameters(inert & ~thresholds)}, so the value "
+        "is arbitrary and its error unknown. Take it out of the formula, or add rows where it "
+        "matters."
     )
     yield from flag_groups(np.any(inert & ~thresholds, axis=1), warning("no_effect", message))
 
 
 def _check_bounds(context: CheckContext) -> Iterator[Flag]:
+    """Flag the parameters that lie on a bound or on an active constraint."""
     curve, optimum = context.spec.curve, context.optimum
     for side, bounds in [("lower", curve.lower), ("upper", curve.upper)]:
         hit = (optimum.params == bounds) & ~optimum.inert
         for index in np.flatnonzero(hit.any(axis=0)):
-            message = (
-                f"{quoted(curve.parameters[index])} is at its {side} bound of "
-                f"{number(bounds[index])}, so the bound and not the data sets it. Its error is "
-                "unknown, and the others' take it as fixed. Widen `bounds=`, or fix it."
-            )
-            if (
-                name := curve.parameters[index]
-            ) not in context.spec.equation.parameters and not name.isidentifier():
+            name = curve.parameters[index]
+            if name in context.spec.equation.parameters or name.isidentifier():
+                message = (
+                    f"{quoted(name)} is at its {side} bound of {number(bounds[index])}, so the "
+                    "bound and not the data sets it. Its error is unknown, and the others' take it "
+                    "as fixed. Widen " + setting("bounds") + ", or fix it."
+                )
+            else:  # It stands for a constraint, and is named by that constraint's text.
                 message = (
                     f"The fit lies on the limit of {quoted(name)}, so that and not the data sets "
                     "it. Errors that depend on it are unknown, and the others take it as exact. "
-                    "Loosen `constraints=`, or make it an equality."
+                    "Loosen " + setting("constraints") + ", or make it an equality."
                 )
             yield from flag_groups(hit[:, index], warning("at_bound", message))
 
 
 def _open_intervals(context: CheckContext) -> Array:
-    """The parameters (groups, p) whose interval has an open end."""
+    """Return the parameters (groups, p) whose profile-likelihood interval has an open end."""
     fits, shared = context.fits, context.shared
     sizes = natural_sizes(context.spec.curve, fits.params, fits.ranges)
     if not np.count_nonzero(loose := context.half_widths > _WIDE_INTERVAL * sizes):
@@ -125,6 +131,7 @@ def _open_intervals(context: CheckContext) -> Array:
 
 
 def _check_correlations(context: CheckContext, unbounded: Array) -> Iterator[Flag]:
+    """Flag the most correlated pair of parameters, unless one of them is unbounded."""
     uncertainty = context.fits.uncertainty
     # No two are so alike unless correlation has inflated a variance by at least this much.
     inflation = (uncertainty.stderr * uncertainty.scale) ** 2 / uncertainty.variance[:, None]
@@ -139,7 +146,7 @@ def _check_correlations(context: CheckContext, unbounded: Array) -> Iterator[Fla
         return note(
             "correlated_parameters",
             f"{listed(names)} are highly correlated ({correlation[group][pair]:.4f}). Their errors "
-            "allow for it, but use `derived=` for the error of anything that combines them.",
+            "allow for it, but use " + setting("derived") + " for the error of what combines them.",
         )
 
     is_high = np.any(strength > _HIGH_CORRELATION, axis=(1, 2))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from steadfit.core.findings import Finding, note, warning
+from steadfit.core.messages import REPORT
 from steadfit.core.text import counted, number
 from steadfit.formula.checks.context import CheckContext, Flag, flag_significant
 
@@ -10,11 +11,12 @@ _SIGNIFICANCE = 0.005  # Below this, a miss is not put down to luck.
 
 
 def check_lack_of_fit(context: CheckContext) -> Iterator[Flag]:
+    """Apply the lack-of-fit F-test against pure error, and the χ² test if the noise is known."""
     quality, loss = context.fits.quality, context.spec.loss
     message = (
         "The curve misses the means of the replicates by more than they scatter. The formula may "
         "lack a term, or the replicates may share an error, as repeated readings of one sample do. "
-        "Look at the residuals (`report.write_page`)."
+        "Look at the residuals (" + REPORT + ")."
     )
     yield from flag_significant(
         quality.lack_of_fit.p, _SIGNIFICANCE, warning("lack_of_fit", message)
@@ -34,14 +36,14 @@ def check_lack_of_fit(context: CheckContext) -> Iterator[Flag]:
         return warning(
             "misfit",
             f"{measure(group)}: the formula misses something, or {cause}, and the errors are too "
-            f"small. {advice} to take the noise from the residuals.",
+            "small. " + advice + " to take the noise from the residuals.",
         )
 
     def too_small(group: int) -> Finding:
         return note(
             "sigma_too_large",
             f"{measure(group)}: the rows lie closer to the curve than sigma says, so the errors "
-            f"are too large. {advice} to take them from the residuals.",
+            "are too large. " + advice + " to take them from the residuals.",
         )
 
     yield from flag_significant(p_values, _SIGNIFICANCE, too_large)

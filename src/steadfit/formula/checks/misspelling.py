@@ -3,12 +3,19 @@
 from collections.abc import Collection, Iterator, Sequence
 from difflib import SequenceMatcher
 
+import numpy as np
+
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note, warning
+from steadfit.core.messages import setting
 from steadfit.core.text import folded, listed, nearest, quoted
+from steadfit.core.types import Array
+from steadfit.formula.curves.curve import Curve, once_a_curve
+from steadfit.formula.inference.fits import Fits
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import parameter, walk
 from steadfit.formula.language.statements import spelt
+from steadfit.formula.specification import Specification
 
 # A name is taken for a misspelling, with no other evidence, only if it is this long and this near.
 _LONG_NAME, _CLOSE = 4, 0.8
@@ -21,7 +28,7 @@ def _similarity(first: str, second: str) -> float:
 
 
 def _suggestions(names: Collection[str], columns: Sequence[str]) -> dict[str, str]:
-    """Each name that is near a column, with that column, the nearest first."""
+    """Return the column that each name is near, if there is one, the nearest first."""
     found = {name: close for name in names if (close := nearest(name, columns))}
     # A numbered name, as temp0 beside the column temp, is no slip.
     found = {name: close for name, close in found.items() if name.rstrip("_0123456789") != close}
@@ -40,30 +47,53 @@ def require_a_column(equation: Equation, columns: Sequence[str]) -> None:
         )
         raise SteadfitError(
             f"No name on the right side of {quoted(equation.text)} is a column.{hint} The columns "
-            f"are {listed(columns, most=20) or 'only the one to predict'}."
+            f"are {listed(columns, most=20) or 'only the one to predict'}.",
+            columns=suggestions.values(),
         )
 
 
-def refuse_misspelling(undetermined: Collection[str], columns: Sequence[str]) -> None:
+def check_names(spec: Specification, fits: Fits, columns: Sequence[str]) -> list[Finding]:
+    """Look for one of the table's `columns` that was misspelt, and so was fitted as a parameter."""
+    if not isinstance(spec.settings.formula, str):
+        return []
+    curve, confounded = spec.curve, fits.uncertainty.confounded
+    undeclared = np.isnan(spec.start) & _unbounded(curve, spec.equation.parameters)
+    columns = [name for name in columns if name not in spec.equation.targets]
+    if np.count_nonzero(confounded):
+        everywhere = confounded[fits.fitted].all(axis=0)
+        _refuse_misspelling(curve.named(undeclared & everywhere), columns)
+    return list(_name_findings(spec.equation, curve.named(undeclared), columns))
+
+
+@once_a_curve
+def _unbounded(curve: Curve, names: tuple[str, ...]) -> Array:
+    return curve.among(names) & np.isinf(curve.lower) & np.isinf(curve.upper)
+
+
+def _refuse_misspelling(undetermined: Collection[str], columns: Sequence[str]) -> None:
     """Refuse a parameter that the data cannot determine, if it is nearly a column's name."""
     for name, close in _suggestions(undetermined, columns).items():
         raise SteadfitError(
             f"{quoted(name)} is not a column, and as a parameter it cannot be determined. Did you "
-            f"mean {quoted(spelt(close))}? If it is a parameter, name it in `start=`."
+            f"mean {quoted(spelt(close))}? If it is a parameter, name it in "
+            + setting("start")
+            + ".",
+            columns=[close],
         )
 
 
-def name_findings(
+def _name_findings(
     equation: Equation, undeclared: Collection[str], columns: Sequence[str]
 ) -> Iterator[Finding]:
-    """`undeclared` are the parameters that no setting names."""
+    """Yield findings on the `undeclared` parameters, which no setting names."""
     unused = [name for name in columns if name not in equation.columns]
     for name, close in _suggestions(undeclared, unused).items():
         if len(name) >= _LONG_NAME and _similarity(name, close) >= _CLOSE:
             yield warning(
                 "possible_misspelling",
                 f"{quoted(name)} is not a column, so it was fitted as a parameter. Did you mean "
-                f"{quoted(spelt(close))}? If not, name it in `start=`.",
+                f"{quoted(spelt(close))}? If not, name it in " + setting("start") + ".",
+                columns=[close],
             )
     unused = [name for name in unused if name not in (*equation.mentioned, *equation.targets)]
     for name, close in _suggestions(equation.unmatched, unused).items():
@@ -72,6 +102,7 @@ def name_findings(
                 "unfitted_column",
                 f"{quoted(name)} is not a column, so it was not fitted to {quoted(close)}. If it "
                 "should be, spell it as the column is.",
+                columns=[close],
             )
     nodes = walk([equation.right]) if equation.right and "e" in undeclared else []
     if any(node.op == "pow" and node.args[0] is parameter("e") for node in nodes):

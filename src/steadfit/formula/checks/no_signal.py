@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from steadfit.core.findings import warning
+from steadfit.core.messages import REPORT
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import CheckContext, Flag, flag_groups
 from steadfit.formula.curves.curve import Curve
@@ -15,8 +16,8 @@ from steadfit.formula.search.structure import structure_of
 from steadfit.formula.solvers.least_squares import covariance_roots
 from steadfit.formula.solvers.residuals import Residuals
 
-# A curve that leaves this share of the variance is doubted, unless chance is this unlikely to do
-# as well. One whose place or frequency was searched for is doubted sooner.
+# A curve that leaves this share of the variance is doubted, unless its F-test is significant at
+# this level. One whose place or frequency was searched for is doubted sooner.
 _WEAK, _SIGNIFICANCE = 0.5, 0.001
 _WEAK_AFTER_SEARCH, _SIGNIFICANCE_AFTER_SEARCH = 0.05, 0.02
 # The different curves that a search can try for each row, by the role of a parameter.
@@ -26,6 +27,7 @@ _REGULAR = 3  # How much the errors may grow on the way to a constant, if it is 
 
 
 def check_signal(context: CheckContext) -> Iterator[Flag]:
+    """Flag a curve that an F-test against a constant does not support."""
     curve, at_fit = context.spec.curve, context.residuals
     if curve.is_linear or not curve.columns or context.random.any():
         return
@@ -52,12 +54,13 @@ def check_signal(context: CheckContext) -> Iterator[Flag]:
         weak[groups] = ~_is_identifiable_constant(at_fit.take(groups))
     message = (
         "The curve fits hardly better than a constant, so its parameters may describe only noise. "
-        "Look at the readings (`report.write_page`), and measure more rows or with less noise."
+        "Look at the readings (" + REPORT + "), and measure more rows or with less noise."
     )
     yield from flag_groups(weak, warning("no_signal", message))
 
 
 def _effective_comparisons(curve: Curve, n_rows: Array) -> Array:
+    """Return about how many distinct curves the search tried, for the look-elsewhere effect."""
     structure = structure_of(curve)
     kinds = {role.name: role.kind for role in (*structure.roles, *structure.frequencies)}
     comparisons = np.ones(len(n_rows))
@@ -70,7 +73,7 @@ def _effective_comparisons(curve: Curve, n_rows: Array) -> Array:
 
 
 def _is_identifiable_constant(at_fit: Residuals) -> Array:
-    """Whether the formula gives a constant with every parameter determined, as a·exp(0·x) does.
+    """Return whether the formula gives a constant with each parameter determined, as a·exp(0·x).
 
     A flat curve is then an answer like any other, and its errors hold.
     """

@@ -14,7 +14,7 @@ _NAMED_ROWS = 8
 
 
 def outlier_findings(labels: Sequence[Any], count: int, frame: pd.DataFrame) -> list[Finding]:
-    """`labels` are the first of `count` outlying rows, by the frame's index."""
+    """Return a note on `count` outlying rows, the first of which have these index `labels`."""
     if not count:
         return []
     shown = [place(frame, label) for label in labels[:_NAMED_ROWS]]
@@ -24,4 +24,4 @@ def outlier_findings(labels: Sequence[Any], count: int, frame: pd.DataFrame) -> 
         f"from the curve, and had little say in the fit: "
         f"{listed([*shown, *more], _NAMED_ROWS + 1, quote=False)}. Check those readings."
     )
-    return [note("outliers", message)]
+    return [note("outliers", message, rows=labels)]

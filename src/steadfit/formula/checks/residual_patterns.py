@@ -1,7 +1,7 @@
-"""Whether what a fit leaves over is noise.
+"""Residual diagnostics: tests for autocorrelation and for a trend in the residuals.
 
-One quick pass clears most groups. The others are tested with care: uneven noise looks like a
-pattern, so each test is made under the likeliest kind of noise.
+One quick screen clears most groups. The others are tested with care: heteroscedasticity looks like
+a pattern, so each test is made under the likeliest variance function.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,6 +12,7 @@ from numpy.polynomial.chebyshev import chebvander
 from scipy import special
 
 from steadfit.core.findings import Finding, note, warning
+from steadfit.core.messages import REPORT, setting
 from steadfit.core.text import listed
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import CheckContext, Flag, flag_significant
@@ -24,14 +25,14 @@ from steadfit.formula.solvers.least_squares import covariance_roots
 from steadfit.formula.solvers.residuals import Residuals, Signs
 
 _SIGNIFICANCE = 0.002
-_SLIGHT = 0.005  # Of the data's spread: residuals below this matter little, whatever their shape.
-_EXACT = 1e10  # Times the cost of rounding. Smaller residuals are rounding error.
-_POOR = 0.02  # Of the data's variance. Only a poorer fit is searched for the rarer patterns.
-_FAINT = 0.02  # Of the largest noise. In a tail below this, the curve is no guide to the noise.
-_CORRELATED = 0.15  # Neighbours that are less alike than this hardly change an error.
-_FAST_WAVE, _FAST_SCORE = 0.3, 5.0  # The same for a wave of a few rows, and its normal score.
+_SLIGHT = 0.005  # Residuals below this share of the data's spread matter little.
+_EXACT = 1e10  # A cost below this multiple of the rounding cost is only rounding error.
+_POOR = 0.02  # Only a fit that leaves this share of the variance is tested for rarer patterns.
+_FAINT = 0.02  # In a tail with less than this share of the largest noise, the curve is no guide.
+_CORRELATED = 0.15  # A lag-1 autocorrelation below this hardly changes a standard error.
+_FAST_WAVE, _FAST_SCORE = 0.3, 5.0  # The least autocorrelation and z-score of a very short wave.
 _MOST_WAVES = 3
-_EXPLAINED, _SWINGS = 3.2, 6  # Drift leaves a lower normal score, and swings at least so often.
+_EXPLAINED, _SWINGS = 3.2, 6  # Drift leaves a lower z-score, and swings at least so often.
 # The serial, slow and growth scores that lead to a careful test, and the rows below which they
 # cannot tell. Among many groups, a faint finding is put down to chance unless it is common, so
 # there the scores are first tried with a margin.
@@ -40,6 +41,7 @@ _MANY_COLUMNS, _ROWS_OF_MANY, _NEIGHBOUR_ROWS = 6, 1024, 4096
 
 
 def check_residual_patterns(context: CheckContext) -> Iterator[Flag]:
+    """Flag the groups whose residuals follow a pattern, or else grow with the curve."""
     at_fit, curve = context.residuals, context.spec.curve
     cost, _, constant_cost, _ = at_fit.tamed_squares
     judged = (cost > _EXACT * at_fit.working.rounding_cost) & ~context.stopped_early
@@ -50,7 +52,7 @@ def check_residual_patterns(context: CheckContext) -> Iterator[Flag]:
     (groups,) = (judged & suspect).nonzero()
     if not (len(groups) or close_ups):
         return
-    # One row of chances for each column, and one for patterns that cross the columns.
+    # One row of p-values for each column, and one for patterns that cross the columns.
     p_values = np.ones((len(curve.columns) + 1, len(cost)))
     gain, excess = np.zeros((2, len(cost)))
     if len(groups):
@@ -69,14 +71,14 @@ def check_residual_patterns(context: CheckContext) -> Iterator[Flag]:
     share = np.sqrt(cost / constant_cost)
     if least.min() < _SIGNIFICANCE:
         yield from _pattern_flags(
-            curve.columns, least, p_values.argmin(axis=0), share, _is_drift(at_fit)
+            curve.columns, least, p_values.argmin(axis=0), share, _is_autoregressive(at_fit)
         )
     if gain.any():
         yield from check_heteroscedasticity(np.where(least < _SIGNIFICANCE, 0, gain), excess)
 
 
 def _screen(at_fit: Residuals, poor: Array) -> tuple[Array, Array]:
-    """Which groups may have a pattern or uneven noise, and which the second."""
+    """Return which groups need the careful tests, and which of them may be heteroscedastic."""
     batch, signs = at_fit.problem.batch, at_fit.signs
     unclear = (batch.sizes < _FEW_ROWS) | (len(batch.x) > 1)
     scores = np.array([signs.serial * np.sqrt(batch.sizes + 1), signs.slow, signs.growth])
@@ -92,7 +94,7 @@ def _screen(at_fit: Residuals, poor: Array) -> tuple[Array, Array]:
 def _test_groups(
     at_fit: Residuals, root: Array, poor: Array, growing: Array
 ) -> tuple[Array, Array, Array]:
-    """Each group's chances along and across the columns, and how uneven its noise is."""
+    """Return the p-values of `_pattern_tests`, and the `gain` and `excess` of `NoiseGrowth`."""
     whole, kept = at_fit.tamed, at_fit.loss.nearly_normal(at_fit.trial)
     if len(whole.x) > _MANY_COLUMNS:
         kept &= kept_rows(whole, _NEIGHBOUR_ROWS, 0)
@@ -128,7 +130,7 @@ def _keep_rows(values: Array, kept: Array) -> Array:
 
 
 def _by_group(values: Array, rows: Array) -> Array:
-    """Values (p, all rows) of groups of one size, as (groups, p, size)."""
+    """Return the values (p, all rows) of groups of one size as an array (groups, p, size)."""
     is_all = rows.size == values.shape[1]
     own = values.reshape(len(values), *rows.shape) if is_all else values.take(rows, axis=1)
     return own.swapaxes(0, 1)
@@ -137,7 +139,7 @@ def _by_group(values: Array, rows: Array) -> Array:
 def _pattern_tests(
     batch: Batch, residuals: Array, basis: Array, fitted: Array, poor: Array
 ) -> Array:
-    """How likely noise is to look as orderly as this, shape (columns + 1, groups)."""
+    """Return the p-value of a pattern along each column and across them, (columns + 1, groups)."""
     p_values, several = np.ones((len(batch.x) + 1, len(batch))), len(batch.x) > 1
     orders = [batch.sorting(position)[0] for position in range(len(batch.x))]
     orders += [batch.order_by(fitted)] if several else []
@@ -166,13 +168,13 @@ def _pattern_tests(
 
 
 def _has_fast_wave(signs: Signs, n_rows: Array) -> Array:
-    """A wave of two to four rows makes neighbours, or the next but one, unlike."""
+    """Return whether the autocorrelation at lag 1 or 2 is clearly negative, as in a short wave."""
     unlike = -np.minimum(signs.serial, signs.second)
     return (unlike > _FAST_WAVE) & (unlike * np.sqrt(n_rows) > _FAST_SCORE)
 
 
 def _serial_correlation_test(signs: Signs, n_rows: Array, poor: Array) -> Array:
-    """By the likeness of neighbours, which has a correlation's short tails, and of longer runs."""
+    """Return the least p-value of the lag-1 autocorrelation (Durbin–Watson) and of longer runs."""
     serial = special.betainc(n_rows / 2, n_rows / 2, np.maximum(1 - signs.serial, 0) / 2)
     slow = special.ndtr(-signs.slow) * np.log(n_rows)  # It is the best of several lengths.
     found = np.fmin(np.where(signs.serial > _CORRELATED, serial, 1), slow)
@@ -180,9 +182,10 @@ def _serial_correlation_test(signs: Signs, n_rows: Array, poor: Array) -> Array:
 
 
 def _smooth_trend_test(ranks: Array, residuals: Array, absorbed: Array) -> Array:
-    """The chance that noise would follow slow waves so well, by an F-test exact on a dozen rows.
+    """Return the p-value of an F-test for a smooth trend, which is exact even on a dozen rows.
 
-    `absorbed` (groups, n, p) is orthonormal, and spans what the fit could take up.
+    The residuals are regressed on the slowest cosines of their `ranks`. `absorbed` (groups, n, p)
+    is an orthonormal basis of the Jacobian, whose span the fit has already taken up.
     """
     _, n, size = absorbed.shape
     count = min(_MOST_WAVES, (n - size) // 3)
@@ -199,7 +202,7 @@ def _smooth_trend_test(ranks: Array, residuals: Array, absorbed: Array) -> Array
 
 
 def _nearest_neighbour_test(batch: Batch, residuals: Array) -> Array:
-    """By the likeness of rows that are near each other in all the columns at once."""
+    """Return the p-value of spatial autocorrelation between nearest rows, as in Moran's I."""
     from scipy.spatial import KDTree  # slow to import, and seldom needed
 
     limit = _NEIGHBOUR_ROWS if len(batch.x) <= _MANY_COLUMNS else _ROWS_OF_MANY
@@ -217,8 +220,8 @@ def _nearest_neighbour_test(batch: Batch, residuals: Array) -> Array:
     return np.where(likeness > _CORRELATED, special.ndtr(-total / np.sqrt(squares)), 1)
 
 
-def _is_drift(at_fit: Residuals) -> Array:
-    """Whether neighbours' noise would explain the pattern: it fades as an autoregression's does."""
+def _is_autoregressive(at_fit: Residuals) -> Array:
+    """Return whether AR(1) noise would explain the pattern, as its innovations show none."""
     batch, signs = at_fit.problem.batch, at_fit.signs
     if not at_fit.loss.shows_scatter or at_fit.loss.is_likelihood:
         return np.zeros(len(batch), bool)
@@ -236,9 +239,13 @@ def _is_drift(at_fit: Residuals) -> Array:
 def _pattern_flags(
     columns: Sequence[str], p_values: Array, along: Array, share: Array, drifts: Array
 ) -> Iterator[Flag]:
+    """Yield a warning for each significant pattern, or a note if the residuals are tiny."""
+
+    def named(group: int) -> Sequence[str]:
+        return columns[along[group] : along[group] + 1]
+
     def seen(group: int) -> str:
-        names = columns[along[group] : along[group] + 1]
-        way = f"along {listed(names)}" if names else f"across {listed(columns)}"
+        way = f"along {listed(named(group))}" if named(group) else f"across {listed(columns)}"
         return f"The residuals follow a pattern {way}"
 
     def slight(group: int) -> Finding:
@@ -246,15 +253,19 @@ def _pattern_flags(
             "slight_pattern",
             f"{seen(group)}, though they are only {share[group]:.2%} of the data's spread. The "
             "formula is close but not exact, so take the errors as lower limits.",
+            columns=named(group) or columns,
         )
 
     def clear(group: int) -> Finding:
-        drift = " It looks like drift, which `correlation='ar1'` allows for." * int(drifts[group])
+        drift = " It looks like drift, which " + setting("correlation", "ar1") + " allows for."
+        advice = "Look at the residuals (" + REPORT + "), and add what is missing."
         return warning(
             "residual_pattern",
             f"{seen(group)}: the formula misses part of the shape, or neighbouring rows share "
-            "their noise, and the errors are too small. Look at the residuals "
-            f"(`report.write_page`), and add what is missing.{drift}",
+            "their noise, and the errors are too small. "
+            + advice
+            + (drift if drifts[group] else ""),
+            columns=named(group) or columns,
         )
 
     yield from flag_significant(np.where(share < _SLIGHT, p_values, 1), _SIGNIFICANCE, slight)

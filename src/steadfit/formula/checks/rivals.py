@@ -8,6 +8,7 @@ import numpy as np
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.findings import Finding, note, warning
+from steadfit.core.messages import setting
 from steadfit.core.text import listed, number
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import LEVEL, CheckContext, Flag, flag_groups
@@ -19,10 +20,11 @@ from steadfit.formula.solvers.residuals import total_cost
 
 _DISTANT = 2  # A rival lies this many half-widths of an interval away, in some parameter.
 _STEPS = 20  # The search has already solved each rival, on the same rows or a sample of them.
-_SAME_VALUE = 1e-3, 0.05  # Of a value and of its half-width: less is a solver's imprecision.
+_SAME_VALUE = 1e-3, 0.05  # Less than these shares of a value or a half-width is imprecision.
 
 
 def check_rival_minima(context: CheckContext) -> Iterator[Flag]:
+    """Flag other local minima that fit about as well, and other values that give the same curve."""
     curve, at_fit, others = context.spec.curve, context.residuals, context.route.fits.others
     if curve.is_linear or context.route.descent:
         return
@@ -57,11 +59,11 @@ def check_rival_minima(context: CheckContext) -> Iterator[Flag]:
 
 
 class _Alternative(NamedTuple):
-    """Another solution of each group, or NaN."""
+    """Another solution for each group. One that `differs` in no parameter stands for none."""
 
     params: Array
     differs: Array  # (groups, p)
-    excess: Array  # Of its cost over the fit's, as a share.
+    excess: Array  # The share by which its cost is above the fit's.
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,10 @@ class _Rivals:
         return np.any(self.found[kind].differs, axis=1) if kind in self.found else self.cost < 0
 
     def compare_minimum(self, groups: Array, others: Array) -> None:
-        """Look at one more minimum of these groups. `others` has a row for every group."""
+        """Keep another minimum of these groups if it is distant and about as good.
+
+        `others` has a row for every group.
+        """
         if len(groups) == 0:
             return
         context, working = self.context, self.context.residuals.working
@@ -129,13 +134,13 @@ class _Rivals:
 
     @cached_property
     def _tolerated_rise(self) -> Array:
-        """The rise in cost that the data cannot reject. A sample sees its own share of it."""
+        """Return the rise in cost that the data cannot reject, scaled to the size of the sample."""
         fits, sizes = self.context.fits, self.context.residuals.problem.batch.sizes
         uncertainty = fits.uncertainty
         return uncertainty.quantile(LEVEL) ** 2 * uncertainty.variance * sizes / fits.quality.n_rows
 
     def _is_as_good_by_loss(self, others: Array) -> Array:
-        """Whether a rival is as good by the loss's judge, and not only by the fit's own weights."""
+        """Return whether a rival is as good by the loss itself, not only by the fit's weights."""
         at_fit = self.context.residuals
         judge = at_fit.loss.judge(at_fit.trial)
         if judge is at_fit.loss:
@@ -161,19 +166,22 @@ class _Rivals:
             "equivalent_solutions",
             f"Two sets of values give the same curve, so the data cannot choose between them: "
             f"{self._list_values('equal', group, self.params)}, as given here, or "
-            f"{self._list_values('equal', group)}. If the second is meant, give it in `start=`.",
+            f"{self._list_values('equal', group)}. If the second is meant, give it in "
+            + setting("start")
+            + ".",
         )
 
     def mirror_fit(self, group: int) -> Finding:
         return note(
             "mirror_fit",
             f"{self._describe('mirror', group)}. It needs the opposite sign, so it was set aside. "
-            "If that sign is possible, give it in `start=`.",
+            "If that sign is possible, give it in " + setting("start") + ".",
         )
 
     def rival_fit(self, group: int) -> Finding:
         return warning(
             "rival_fit",
             f"{self._describe('rival', group)}, and the errors do not cover it. Rule one out with "
-            "`bounds=`, or with more data.",
+            + setting("bounds")
+            + ", or with more data.",
         )

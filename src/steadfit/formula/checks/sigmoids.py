@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from steadfit.core.findings import Finding, warning
+from steadfit.core.messages import setting
 from steadfit.core.text import quoted
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import CheckContext, Flag, flag_groups
@@ -28,6 +29,7 @@ class _Sigmoid:
 
 
 def check_sigmoid_coverage(context: CheckContext) -> Iterator[Flag]:
+    """Flag a sigmoid whose EC50, or one of whose plateaus, lies beyond the data."""
     curve, fits = context.spec.curve, context.fits
     for sigmoid in _find_sigmoids(curve):
         named = curve.by_name(fits.params)
@@ -54,7 +56,7 @@ def _find_sigmoids(curve: Curve) -> list[_Sigmoid]:
 
 
 def _is_steep(term: Node) -> bool:
-    """Whether the term is an exponential or a power of a dose. A peak's (x − c)² is neither."""
+    """Return whether the term is an exponential or a power of a dose, unlike a peak's (x − c)²."""
     if term.op not in ("exp", "pow"):
         return False
     base = term.args[0]
@@ -63,7 +65,7 @@ def _is_steep(term: Node) -> bool:
 
 
 def _is_monotonic(term: Node) -> bool:
-    """Whether the term passes one column through only operations that keep its order."""
+    """Return whether the term passes one column through only monotonic operations."""
     varying = [node for node in term.order if node.varies]
     keeping = ("column", "add", "sub", "mul", "div", "neg", "log", "log10", "log2")
     return len(term.names("column")) == 1 and all(
@@ -74,7 +76,7 @@ def _is_monotonic(term: Node) -> bool:
 def _free_plateaus(
     root: Node, sigmoid: _Sigmoid, named: dict[str, Array], ends: dict[str, Array]
 ) -> Array:
-    """Whether the plateau where the term vanishes, and the other, move with the parameters."""
+    """Return whether each plateau, first where the term vanishes, moves with the parameters."""
     plateaus = [substitute(root, {sigmoid.term: sigmoid.level * far}) for far in (1 / _FAR, _FAR)]
     nudged = {name: values * 1.01 for name, values in named.items()}
     shape = next(iter(ends.values())).shape
@@ -90,6 +92,7 @@ def _halfway_warning(name: str) -> Finding:
         "ec50_outside",
         f"The curve's halfway point (EC50) lies outside the measured values of {quoted(name)}, so "
         "it is an extrapolation. Measure on both sides of it.",
+        columns=[name],
     )
 
 
@@ -98,5 +101,6 @@ def _plateau_warning(name: str) -> Finding:
         "plateau_not_reached",
         f"The data ends less than {_REACHED:.0%} of the way to a plateau, so that plateau and the "
         f"halfway point (EC50) are poorly known. Measure a wider range of {quoted(name)}, or give "
-        "the plateau with `fixed=`.",
+        "the plateau with " + setting("fixed") + ".",
+        columns=[name],
     )

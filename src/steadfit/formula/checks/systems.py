@@ -8,19 +8,20 @@ import numpy as np
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note, warning
+from steadfit.core.messages import WHERE, setting
 from steadfit.core.text import counted, number, quoted
 from steadfit.formula.checks.context import CheckContext, Flag, flag_groups
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.solvers.least_squares import LeastSquares
 
-_MATERIAL_SHIFT = 0.1  # Of a standard error.
-_VISIBLE_CHANGE = (
-    1e6  # Times the cost of the integrator's tolerance. Less matters only to exact readings.
-)
-_ACTIVE_MARGIN = 0.05  # In its own standard errors: a margin this small is the wall's doing.
+_MATERIAL_SHIFT = 0.1  # A parameter that moves by this share of its standard error has moved.
+_VISIBLE_CHANGE = 1e6  # Less than this multiple of the rounding cost matters only to exact data.
+_ACTIVE_MARGIN = 0.05  # A constraint is active if its margin is within this many standard errors.
+_LOOSEN = "Loosen " + setting("constraints") + " or " + setting("bounds")
 
 
 def check_system(context: CheckContext) -> Iterator[Flag]:
+    """Flag inexact integration, a blow-up, several roots and active inequality constraints."""
     spec = context.spec
     if spec.equation.rates:
         yield from _check_integration_error(context)
@@ -28,17 +29,17 @@ def check_system(context: CheckContext) -> Iterator[Flag]:
             yield from _check_blow_up(context)
     if spec.equation.processes:
         yield from _check_multiple_roots(context)
-    for name, margin in spec.walls.items():
+    for name, margin in spec.inequalities.items():
         value, error, _ = context.fits.estimates(spec.curve, margin)
         message = (
             f"The fit is held at {name}, and may not be the best one along it. Its errors do not "
-            "allow for that. Loosen `constraints=` or `bounds=`, or hold the value with `fixed=`."
+            "allow for that. " + _LOOSEN + ", or hold the value with " + setting("fixed") + "."
         )
         yield from flag_groups(value <= _ACTIVE_MARGIN * error, warning("at_constraint", message))
 
 
 def _check_integration_error(context: CheckContext) -> Iterator[Flag]:
-    """Integrate again, a hundred times as exactly. Only a curve that changes is fitted again."""
+    """Flag a fit that moves when the equations are integrated a hundred times as exactly."""
     at_fit, uncertainty = context.residuals, context.fits.uncertainty
     finer = LeastSquares(at_fit.problem.curve.finer(), at_fit.working.batch)
     change = finer.batch.per_group((finer.trial(at_fit.params).misses - at_fit.weighted) ** 2)
@@ -55,13 +56,13 @@ def _check_integration_error(context: CheckContext) -> Iterator[Flag]:
     message = (
         "The fit moves when the equations are integrated more exactly, so the solution is very "
         "sensitive, as a chaotic one is, and the errors are too small. Fit a shorter span "
-        "(`fit_range=`)."
+        "(" + setting("fit_range") + ")."
     )
     yield from flag_groups(changed & moved, warning("inexact_integration", message))
 
 
 def _check_blow_up(context: CheckContext) -> Iterator[Flag]:
-    """Follow each solution for as long again as it was measured."""
+    """Flag a solution that blows up if it is followed for as long again as it was measured."""
     curve, rates = context.spec.curve, context.spec.equation.rates
     assert rates is not None
     batch, clock = context.residuals.problem.batch, curve.columns.index(rates.along)
@@ -76,6 +77,7 @@ def _check_blow_up(context: CheckContext) -> Iterator[Flag]:
             f"The solution blows up, or stops being defined, after the last row and before "
             f"{quoted(rates.along)} is {number(x[clock, group])}. It predicts nothing beyond that. "
             "If the real system goes on, add the term that limits it.",
+            columns=[rates.along],
         )
 
     yield from flag_groups(~np.isfinite(curve.values(context.fits.params, later)), make_finding)
@@ -91,7 +93,7 @@ def _check_multiple_roots(context: CheckContext) -> Iterator[Flag]:
             f"The equation has more than one root in {counted(int(counts[group]), 'row')}. The fit "
             "took the one next to each reading, but a prediction takes the one next to the usual "
             "reading, which may be another. Write the formula for the root that is meant, or "
-            "leave out those rows (`DataFrame.query`).",
+            "leave out those rows (" + WHERE + ").",
         )
 
     yield from flag_groups(counts > 0, make_finding)

@@ -1,7 +1,7 @@
-"""The steps of every fit, for a batch of groups. A single fit is a batch of one.
+"""Minimising and examining a batch of groups. A single fit is a batch of one.
 
-`fit_batch` finds each group's best minimum. `examine` then finds its errors, measures its quality
-and runs the checks.
+`minimise` finds each group's best minimum. `examine` then finds its covariance, measures its
+goodness of fit and runs the checks.
 """
 
 from dataclasses import replace
@@ -54,69 +54,82 @@ _CHECKS = (
 )
 # The streamed solver's steps: for a table or a few groups, and for each of very many.
 _FINAL_STEPS, _HASTY_STEPS = 100, 5
-_ROUNDING_SHARE = (
-    1 / 256
-)  # Of the cost below which fits cannot be compared: that of the last digit.
-# A chunk is long, so that threads seldom wait for Python, but its Jacobian has a bounded size.
-_CHUNK_ROWS, _CHUNK_CELLS = 65_536, 2**21
+# A variance is at least this share of the rounding cost, which leaves the error of the last digit.
+_ROUNDING_SHARE = 1 / 256
 
 
 class Coupling(NamedTuple):
-    """How a joint fit ties its groups together. They also share one estimate of the noise."""
+    """How a joint fit couples its groups. They also share one estimate of the noise."""
 
     shared: Array  # (p,)
-    #: What the other groups say of the shared parameters, as a curvature (groups, p, p).
+    #: The precision matrix (groups, p, p) that the other groups contribute to each group.
     prior: Array
     random: Array  # (p,)
-    #: With random parameters: the noise's variance, and the rows that each group has to spare.
+    #: In a mixed model, the noise's variance and each group's residual degrees of freedom.
     variance: float | None = None
-    spare: Array | None = None
+    dof: Array | None = None
+
+
+class BatchMinima(NamedTuple):
+    """The minima of a batch's groups, before they are examined."""
+
+    spec: Specification
+    samples: Samples
+    #: The problem on the large sample.
+    problem: LeastSquares
+    route: Route
+    #: How many more steps the solver may take on all the rows.
+    steps: int = 0
+    coupling: Coupling | None = None
 
 
 class BatchFit(NamedTuple):
-    """The fits of those of a batch's groups on whose rows the formula is finite."""
+    """The examined fits of some groups. Its arrays and flags number them as `groups` lists them."""
 
     groups: Array
     fits: Fits
-    #: These number the groups as `fits` does.
+    leftover: Leftover
+    #: The parameters (groups, p) that were given a lower bound of zero, as rate constants.
+    nonnegative: Array
     flags: list[Flag]
     #: The labels of the rows that a robust loss set aside.
     outliers: Array
-    leftover: Leftover
 
-
-def chunk_rows(spec: Specification) -> int:
-    return min(_CHUNK_ROWS, _CHUNK_CELLS // (len(spec.start) + 1))
+    def among(self, groups: Array) -> "BatchFit":
+        """Return the fit renumbered for a larger set, in which its batch's groups are `groups`."""
+        return self._replace(groups=groups[self.groups])
 
 
 def probe_curve(spec: Specification, batch: Batch) -> Specification:
-    """With what trials can tell of the curve. A plain descent from a whole start needs none."""
-    if not spec.solver.search and np.isfinite(spec.start).all():
+    """Return the specification with what trial evaluations reveal of the curve's structure.
+
+    Only the search needs that, so a descent from a complete start goes without.
+    """
+    if not spec.settings.search and np.isfinite(spec.start).all():
         return spec
     curve = spec.curve.informed_by(batch, spec.start)
     return spec if curve is spec.curve else replace(spec, curve=curve)
 
 
-@np.errstate(all="ignore")
-def fit_batch(
+def minimise(
     spec: Specification,
     samples: Samples,
     seed: int,
     threads: Threads | None = None,
     thorough: bool = True,
-) -> tuple[Route, BatchFit | None]:
+) -> BatchMinima:
+    """Return each group's best minimum, from the search or from gradient descent."""
     spec.check_sizes(samples.large)
     if spec.has_own_levels:
         rows = evened(ResponseCells(samples.large, len(spec.responses)), spec.loss)
         samples = Samples.of_batch(rows, spec.curve, seed)
     large = LeastSquares(spec.curve, samples.large, threads)
-    if spec.solver.descends:
+    if spec.settings.descends:
         objective = SummedLoss(samples.every_row, spec.curve, spec.loss)
-        descent = descend(objective, spec.solver, spec.start, spec.in_target_units)
+        descent = descend(objective, spec.settings, spec.start, spec.in_target_units)
         status = Status.CONVERGED if descent.stop == "converged" else Status.STEP_LIMIT
-        route = Route.to(Minima.of(descent.params[None], np.array([status])))._replace(
-            descent=descent
-        )
+        route = Route.to(Minima.of(descent.params[None], np.array([status])))
+        route = route._replace(descent=descent)
     else:
         route = find_minima(spec, large.on(samples.small), large, seed, thorough)
     if spec.has_own_levels:
@@ -124,29 +137,26 @@ def fit_batch(
         large, fits = balanced(at_fit, route.fits, len(spec.responses), partial(_nearest, spec))
         route = Route(best_of(large, spec.loss, fits), route.start_failed)
         samples = Samples(large.batch, large.batch)
-    return route, examine(spec, samples, large, route, _FINAL_STEPS if thorough else _HASTY_STEPS)
+    return BatchMinima(spec, samples, large, route, _FINAL_STEPS if thorough else _HASTY_STEPS)
 
 
 def _nearest(spec: Specification, problem: LeastSquares, params: Array) -> Minima:
     return nearest_minima(problem, spec.loss, params, spec.max_steps)
 
 
-def examine(
-    spec: Specification,
-    samples: Samples,
-    problem: LeastSquares,
-    route: Route,
-    steps: int = 0,
-    joint: Coupling | None = None,
-) -> BatchFit | None:
-    """`problem` is on the large sample. The streamed solver may take `steps` more."""
+def examine(minima: BatchMinima, groups: Array | None = None) -> BatchFit | None:
+    """Return the errors, quality and findings of some `groups`, or None if there are none.
+
+    By default, they are all the groups on whose rows the formula is finite.
+    """
+    spec, samples, problem, route, steps, joint = minima
     at_fit = route.residuals_of(problem, spec.loss)
-    (groups,) = (at_fit.cost < np.inf).nonzero()
+    groups = (at_fit.cost < np.inf).nonzero()[0] if groups is None else groups
     if len(groups) == 0:
         return None
     at_fit, route = at_fit.take(groups), route.take(groups)
-    descends = spec.solver.descends
-    limited = descends or spec.solver.max_steps is not None or joint is not None
+    descends = spec.settings.descends
+    limited = descends or spec.settings.max_steps is not None or joint is not None
     stopped = (route.fits.status == Status.STEP_LIMIT.value) & limited
     allowed = np.where(stopped, 0, 0 if descends else steps)
     if samples.stream:
@@ -168,15 +178,16 @@ def examine(
     if joint:
         optimum = optimum._replace(is_short=stopped)
     stopped_early = stopped & (optimum.is_short | descends)
-    fits, at_edge = _fits(spec, at_fit, optimum, totals, joint, stopped_early)
+    fits, at_edge = _estimate(spec, at_fit, optimum, totals, joint, stopped_early)
     context = CheckContext(
         spec, samples, route, optimum, at_fit, fits, shared, random, at_edge, stopped_early
     )
     flags = [flag for check in _CHECKS for flag in check(context)]
-    return BatchFit(groups, fits, flags, totals.outliers, Leftover.of(at_fit))
+    unbounded = np.zeros(fits.params.shape, bool)
+    return BatchFit(groups, fits, Leftover.of(at_fit), unbounded, flags, totals.outliers)
 
 
-def _fits(
+def _estimate(
     spec: Specification,
     at_fit: Residuals,
     optimum: Optimum,
@@ -184,26 +195,26 @@ def _fits(
     joint: Coupling | None,
     stopped_early: Array,
 ) -> tuple[Fits, Array]:
-    """Also gives the parameters that a row holds at the edge of the formula's domain."""
+    """Return the fits, and the parameters (groups, p) that lie at the edge of the domain."""
     curve, uncertainty, batch = spec.curve, optimum.uncertainty, at_fit.problem.batch
-    spare = totals.n_rows - optimum.rank * 1.0
-    if joint and joint.spare is not None:
-        spare = joint.spare
+    dof = totals.n_rows - optimum.rank * 1.0
+    if joint and joint.dof is not None:
+        dof = joint.dof
     elif joint:  # Each group pays an equal part of the shared parameters' degrees of freedom.
-        spare += (joint.shared & ~np.isnan(uncertainty.stderr)).sum(axis=1) * (1 - 1 / len(batch))
+        dof += (joint.shared & ~np.isnan(uncertainty.stderr)).sum(axis=1) * (1 - 1 / len(batch))
     if not spec.variance_known:
         rounding = _ROUNDING_SHARE * at_fit.working.rounding_cost / batch.sizes
-        variance, dof = noise_variance(
-            at_fit.loss, totals, spare, rounding, pooled=joint is not None
+        variance, noise_dof = noise_variance(
+            at_fit.loss, totals, dof, rounding, pooled=joint is not None
         )
         if joint and joint.variance:
             variance = np.full(len(batch), joint.variance)
-        uncertainty = uncertainty.estimated(variance, dof)
+        uncertainty = uncertainty.estimated(variance, noise_dof)
     if np.count_nonzero(at_edge := parameters_at_domain_edge(at_fit, uncertainty)):
         uncertainty = replace(uncertainty, held=uncertainty.held | at_edge)
     if joint:  # The likelihood is that of one noise level too.
         totals = totals._replace(squares=totals.n_rows * totals.squares.sum() / totals.n_rows.sum())
-    quality = Quality.of(spec, at_fit, totals, spare, uncertainty.variance)
+    quality = Quality.of(spec, at_fit, totals, dof, uncertainty.variance)
     # Linear intervals are exact for a linear model, and nearly so for very many rows.
     exact = curve.is_linear and not spec.loss.is_likelihood
     exact = exact and bool(np.isinf([curve.lower, curve.upper]).all())

@@ -1,59 +1,113 @@
-"""A rate constant is not negative, unless the data insists that it is."""
+"""Keeping rate constants non-negative, unless a likelihood-ratio test rejects that.
 
+The first fit has no such bound. If a rate constant comes out negative, the fit is made again with
+a lower bound of zero, and that one is kept if it is not significantly worse.
+"""
+
+from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import replace
 
 import numpy as np
 
 from steadfit.core.findings import Finding, note
+from steadfit.core.messages import setting
 from steadfit.core.text import listed, number
 from steadfit.core.types import Array
+from steadfit.formula.checks.context import flag_groups
+from steadfit.formula.fitting.batch import BatchFit, BatchMinima, examine
 from steadfit.formula.inference.fits import Fits
 from steadfit.formula.language.derivatives import gradient
 from steadfit.formula.language.expression import walk
 from steadfit.formula.language.processes import is_hidden
 from steadfit.formula.language.symmetry import PERIODIC
+from steadfit.formula.solvers.records import of_groups
 from steadfit.formula.specification import Specification
 
-_SURELY = 6  # In standard errors: a value so far below zero is not worth another fit.
+_CLEARLY_NEGATIVE = 6  # In standard errors: a value so far below zero is not worth another fit.
 _LEVEL = 0.95
 
 
-def kept_positive(spec: Specification, fits: Fits) -> Specification | None:
-    """With its rate constants bounded at zero, if one came out negative, perhaps by chance.
+def keep_rates_positive(
+    minima: BatchMinima, free: BatchFit, refit: Callable[[Specification, Array], BatchMinima]
+) -> list[BatchFit]:
+    """Return the fits of independent groups, each bounded or not as it would be alone.
+
+    `refit` minimises some of the batch's groups again. Each group is refitted at most once.
+    """
+    if (boundable := boundable_rates(minima.spec, free.fits)) is None:
+        return [free]
+    boundable &= (boundable & (free.fits.params < 0)).any(axis=1, keepdims=True)
+    parts, rest = list[BatchFit](), free.groups
+    for spec, members in bounded_specifications(minima.spec, boundable):
+        if spec is minima.spec or not (
+            found := examine(again := refit(spec, free.groups[members]))
+        ):
+            continue
+        before = of_groups(free.fits, members[found.groups])
+        kept = is_as_good(found.fits.quality.deviance - before.quality.deviance, before)
+        if found := found if kept.all() else examine(again, found.groups[kept]):
+            found = mark_bounded(found, spec, boundable[members[0]], before.params[kept])
+            parts.append(found.among(free.groups[members]))
+            rest = np.setdiff1d(rest, parts[-1].groups)
+    return [*parts, *filter(None, [examine(minima, rest)])] if parts else [free]
+
+
+def boundable_rates(spec: Specification, fits: Fits) -> Array | None:
+    """Return the rate constants (groups, p) that could be bounded, or None if none is negative.
 
     One that a setting names is left as the user wants it.
     """
-    if not (spec.equation.rates and spec.solver.search) or spec.ties or spec.solver.descends:
+    settings, curve = spec.settings, spec.curve
+    if not (spec.equation.rates and settings.search) or spec.eliminated or settings.descends:
         return None
-    told = spec.curve.among([*spec.asked["start"], *spec.asked["bounds"]]) | (
-        spec.curve.upper < np.inf
-    )
-    values, stderr = fits.params[0], fits.uncertainty.stderr[0]
-    chosen = (
-        _rate_constants(spec) & ~told & np.isinf(spec.curve.lower) & (values > -_SURELY * stderr)
-    )
-    return _floored(spec, chosen) if (values[chosen] < 0).any() else None
+    named = curve.among([*(settings.start or ()), *(settings.bounds or ())]) | curve.given
+    unbounded = np.isinf(curve.lower) & np.isinf(curve.upper)
+    plausible = fits.params > -_CLEARLY_NEGATIVE * fits.uncertainty.stderr
+    boundable = _rate_constants(spec) & ~named & unbounded & plausible
+    return boundable if (fits.params[boundable] < 0).any() else None
 
 
-def is_as_good(floored: Fits, free: Fits) -> bool:
-    """By the likelihood ratio."""
-    rise = floored.quality.deviance[0] - free.quality.deviance[0]
-    return bool(rise <= free.uncertainty.quantile(_LEVEL)[0] ** 2)
+def is_as_good(rise: Array | float, free: Fits) -> Array:
+    """Return, for each group, whether a likelihood-ratio test accepts this rise in deviance."""
+    return rise <= free.uncertainty.quantile(_LEVEL) ** 2
 
 
-def sign_note(spec: Specification, free: Fits) -> Finding:
-    negative = np.flatnonzero(free.params[0] < spec.curve.lower)
-    values = (f"{spec.curve.parameters[i]} = {number(free.params[0, i])}" for i in negative)
-    return note(
-        "kept_positive",
-        f"Rate constants were kept at zero or above. A fit with {listed(values, quote=False)} is "
-        "not significantly better. If that sign is possible, give it in `start=`.",
-    )
+def mark_bounded(found: BatchFit, spec: Specification, rates: Array, free: Array) -> BatchFit:
+    """Return the fit with a record of its bounded `rates` (p,), and a note of the `free` values."""
+    negative = rates & (free < 0)
+
+    def make_finding(group: int) -> Finding:
+        pairs = zip(spec.curve.named(negative[group]), free[group, negative[group]], strict=True)
+        values = listed((f"{name} = {number(value)}" for name, value in pairs), quote=False)
+        return note(
+            "kept_positive",
+            f"Rate constants were kept at zero or above. A fit with {values} is not significantly "
+            "better. If that sign is possible, give it in " + setting("start") + ".",
+        )
+
+    flags = [*flag_groups(np.any(negative, axis=1), make_finding), *found.flags]
+    return found._replace(nonnegative=found.nonnegative | rates, flags=flags)
+
+
+def bounded_specifications(
+    spec: Specification, nonnegative: Array
+) -> Iterator[tuple[Specification, Array]]:
+    """Yield each distinct way in which `nonnegative` (groups, p) bounds `spec`, with its groups."""
+    for rates in np.unique(nonnegative, axis=0):
+        members = np.flatnonzero((nonnegative == rates).all(axis=1))
+        yield bound_at_zero(spec, rates) if rates.any() else spec, members
+
+
+def bound_at_zero(spec: Specification, rates: Array) -> Specification:
+    curve = copy(spec.curve)
+    curve.lower = np.where(rates, 0.0, curve.lower)
+    responses = tuple(bound_at_zero(one, rates) for one in spec.responses)
+    return replace(spec, curve=curve, responses=responses)
 
 
 def _rate_constants(spec: Specification) -> Array:
-    """The parameters that multiply a state in a rate. A level, as in T − room, may be negative."""
+    """Return which parameters multiply a state in a rate. A level, as in T − room, does not."""
     assert spec.equation.rates is not None
     rates, names, levels = spec.equation.rates.rates, spec.curve.parameters, set[str]()
     for node in walk(rates):
@@ -62,14 +116,5 @@ def _rate_constants(spec: Specification) -> Array:
         elif node.op in ("add", "sub") and node.varies:
             levels.update(*(arg.parameters for arg in node.args if not arg.varies))
     slopes = zip(*(gradient(rate, names) for rate in rates), strict=True)
-    return np.array([any(map(is_hidden, walk(own))) for own in slopes], bool) & ~spec.curve.among(
-        levels
-    )
-
-
-def _floored(spec: Specification, chosen: Array) -> Specification:
-    curve = copy(spec.curve)
-    curve.lower = np.where(chosen, 0.0, curve.lower)
-    bounds = spec.asked["bounds"] | {name: [0.0, np.inf] for name in curve.named(chosen)}
-    responses = tuple(_floored(one, chosen) for one in spec.responses)
-    return replace(spec, curve=curve, responses=responses, asked={**spec.asked, "bounds": bounds})
+    multiplies_a_state = np.array([any(map(is_hidden, walk(own))) for own in slopes], bool)
+    return multiplies_a_state & ~spec.curve.among(levels)

@@ -1,4 +1,4 @@
-"""What a pattern in the residuals calls for: a small addition to the formula that removes it."""
+"""The remedy for a pattern in the residuals: a small addition to the formula that removes it."""
 
 import math
 import re
@@ -13,18 +13,17 @@ import pandas as pd
 from steadfit.core.data.columns import unused_name
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding
-from steadfit.core.text import quoted
 from steadfit.core.types import Array
 from steadfit.formula.curves.curve import TapeCurve
-from steadfit.formula.fitting.batch import fit_batch
+from steadfit.formula.fitting.batch import examine, minimise
 from steadfit.formula.language.equation import written_equation
 from steadfit.formula.language.statements import spelt
 from steadfit.formula.problem.specify import specify
 from steadfit.formula.search.rounds import Diligence, search
 from steadfit.formula.search.samples import Samples, thinned
+from steadfit.formula.settings import FormulaSettings
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.residuals import Residuals
-from steadfit.formula.solvers.settings import Solver
 from steadfit.formula.specification import Specification
 
 # These limits keep the whole attempt to about a tenth of a second.
@@ -35,25 +34,29 @@ _TOKEN = re.compile(r"`(?:[^`]|``)+`|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|\w+|\S
 
 
 class Extension(NamedTuple):
+    """A formula with one more term. `what` names that term for the user."""
+
     bic: float
     what: str
     spec: Specification  # It starts at its fit.
 
 
-@np.errstate(all="ignore")
-def with_remedy(
-    finding: Finding, spec: Specification, samples: Samples, params: Array, seed: int
+def add_remedy(
+    finding: Finding, spec: Specification, samples: Samples, params: Array, seed: int, refit: bool
 ) -> Finding:
-    """A `residual_pattern`, with a formula that has none if one is near. Any other is unchanged."""
-    if finding.code != "residual_pattern" or not _can_extend(spec):
+    """Return a `residual_pattern` that quotes a longer formula, if one removes the pattern.
+
+    This is one step of forward selection by the BIC, on one group's rows and its `params` (1, p).
+    The parameters of a joint fit need a `refit`, or merely freeing them would pass for a remedy.
+    """
+    if not _can_extend(spec):
         return finding
-    params = np.reshape(params, (1, -1))
     rows = thinned(samples.small, _ROWS, seed)
     problem = Residuals.at(LeastSquares(spec.curve, rows), spec.loss, params).working
     if problem.batch.carry is not None:
         return finding
-    # The columns that the finding names come first.
-    columns = sorted(spec.curve.columns, key=lambda name: quoted(name) not in finding.message)
+    params = problem.solve(params).params if refit else params
+    columns = sorted(spec.curve.columns, key=lambda name: name not in finding.columns)
     limit = _bic(problem.measure(params).cost[0], rows.n_rows, params.size) - _MIN_BIC_GAIN
     for additions in _linear_terms(spec, columns), _nonlinear_terms(spec, columns[0]):
         found = [
@@ -63,20 +66,20 @@ def with_remedy(
         for one in better[:_MOST_CHECKED]:
             if _is_healthy(one.spec, samples, seed):
                 remedy = f"With {one.what}, the pattern goes: {one.spec.equation.text}"
-                return replace(finding, message=f"{finding.message} {remedy}")
+                return replace(finding, message=finding.message + " " + remedy)
     return finding
 
 
 def _can_extend(spec: Specification) -> bool:
-    """Only one line of text, with no constraints, can be made longer by adding to its end."""
+    """Return whether a term can be appended: the formula is one line, with no constraints."""
     text, curve = spec.equation.text, spec.curve
     is_text = spec.signature is None and type(curve) is TapeCurve and not re.search("[;\n]", text)
-    is_free = not (spec.ties or spec.walls or spec.by_group)
+    is_free = not (spec.eliminated or spec.inequalities or spec.by_group)
     return is_text and is_free and len(spec.equation.parameters) <= _MOST_PARAMETERS
 
 
 def _linear_terms(spec: Specification, columns: list[str]) -> Iterator[tuple[str, str]]:
-    """Additions that are linear in their parameters, and so need no search."""
+    """Yield the name and text of each addition that is linear, and so needs no search."""
     offset, slope, bend = (_new_name(spec, name) for name in ("offset", "slope", "bend"))
     yield "an offset", offset
     names = [spelt(name) for name in columns[:_MOST_COLUMNS]]
@@ -90,6 +93,7 @@ def _linear_terms(spec: Specification, columns: list[str]) -> Iterator[tuple[str
 
 
 def _nonlinear_terms(spec: Specification, column: str) -> Iterator[tuple[str, str]]:
+    """Yield the name and text of a copy of each curved term, of a wave and of a peak."""
     x = spelt(column)
     renamed = {spelt(name): spelt(_new_name(spec, name)) for name in spec.equation.parameters}
     curved = {spelt(name) for name in spec.curve.named(~spec.curve.linear)}
@@ -115,7 +119,7 @@ def _new_name(spec: Specification, name: str) -> str:
 
 
 def _terms(text: str) -> Iterator[str]:
-    """The terms of the right side's outermost sum, without their signs."""
+    """Return the terms of the right side's outermost sum, without their signs."""
     depth, first, before, cuts = 0, 0, "(", list[str]()
     for token in _TOKEN.finditer(text):
         depth += (token[0] == "(") - (token[0] == ")")
@@ -131,6 +135,7 @@ def _terms(text: str) -> Iterator[str]:
 def _fit_extension(
     spec: Specification, what: str, addition: str, problem: LeastSquares, params: Array, seed: int
 ) -> Extension | None:
+    """Fit the formula with an addition, or return None if it is invalid or has too few rows."""
     old, curve = spec.equation, spec.curve
     try:
         table = pd.DataFrame(columns=list(old.columns))
@@ -138,13 +143,12 @@ def _fit_extension(
         # A second shape renames the first one's parameters, but they keep their order.
         names = dict(zip(old.parameters, equation.parameters, strict=False))
         limits = zip(curve.parameters, curve.lower, curve.upper, strict=True)
-        longer = specify(
-            equation,
-            spec.observed,
+        settings = FormulaSettings(
             bounds={names[name]: (low, high) for name, low, high in limits},
             fixed={names[name]: value for name, value in spec.fixed.items()},
-            solver=Solver(search=False),
+            search=False,
         )
+        longer = specify(equation, spec.observed, settings)
     except SteadfitError:
         return None
     count, n_rows = len(longer.start), problem.batch.n_rows
@@ -166,8 +170,8 @@ def _bic(cost: float, n_rows: int, n_parameters: int) -> float:
 
 
 def _is_healthy(spec: Specification, samples: Samples, seed: int) -> bool:
-    """Whether a fit has no pattern left, and no warning but of its noise."""
-    _, found = fit_batch(spec, Samples(samples.small, samples.large), seed)
+    """Return whether the fit has no pattern left, and no warning but of its noise."""
+    found = examine(minimise(spec, Samples(samples.small, samples.large), seed))
     if found is None:
         return False
     findings = [flag.finding for flag in found.flags]

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from steadfit.core.findings import Finding, note, warning
+from steadfit.core.messages import setting
 from steadfit.core.text import listed
 from steadfit.core.types import Array
 from steadfit.formula.inference.fits import Estimates
@@ -22,7 +23,7 @@ _CLEAR, _SIGNIFICANT = 0.005, 0.05
 def extra_sum_of_squares_test(
     spec: Specification, problem: LeastSquares, separate_fits: Array, joint: Array, n_shared: int
 ) -> FTest:
-    """Whether separate values fit better than shared ones by more than chance.
+    """Return the extra-sum-of-squares F-test of separate values against shared ones.
 
     With noise of known size this is the likelihood-ratio test, whose df2 is infinite.
     """
@@ -46,11 +47,13 @@ def extra_sum_of_squares_test(
 def sharing_findings(test: FTest, shared: Sequence[str]) -> list[Finding]:
     better = f"Separate values of {listed(shared)} fit the groups better than shared ones"
     if test.p < _CLEAR:
-        advice = "The groups differ, so take out of `shared=` what they do not share."
-        return [warning("groups_differ", f"{better}: {test.text()}. {advice}")]
+        advice = (
+            "The groups differ, so take out of " + setting("shared") + " what they do not share."
+        )
+        return [warning("groups_differ", f"{better}: {test.text()}. " + advice)]
     if test.p < _SIGNIFICANT:
-        advice = "Fit without `shared=` to see by how much."
-        return [note("groups_may_differ", f"{better}: {test.text()}. {advice}")]
+        advice = "Fit without " + setting("shared") + " to see by how much."
+        return [note("groups_may_differ", f"{better}: {test.text()}. " + advice)]
     return []
 
 
@@ -62,7 +65,7 @@ def ratios(
     found: Estimates,
     linear: bool,
 ) -> Array:
-    """Each group's value over the reference's, with its interval, shape (3, groups).
+    """Return each group's value over the reference's, with its interval, shape (3, groups).
 
     A quantity that is `linear` in the data has normal errors, and gets Fieller's interval. For any
     other, such as an EC50, the interval is symmetric in the logarithm.
@@ -89,7 +92,7 @@ def ratios(
 def _relative_covariances(
     uncertainty: Uncertainty, found: Estimates, shared: Array, reference: int
 ) -> Array:
-    """Of each group's value with the reference's. They are tied only by the shared parameters."""
+    """Return each value's relative covariance with the reference's, from the shared parameters."""
     tying = np.nan_to_num(uncertainty.root[:, shared])
     scale = np.linalg.norm(tying[reference], axis=1)
     tying = tying[:, scale > 0] / scale[scale > 0, None]

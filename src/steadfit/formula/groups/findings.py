@@ -1,7 +1,8 @@
 """The findings of many groups: each is made once, with the groups that earn it.
 
 A group earns the findings that it would alone. But among thousands, noise trips a test now and
-then, and those groups are only named in one note.
+then. So the tests get a Bonferroni correction, and the groups that it clears are only named in
+one note.
 """
 
 from collections.abc import Iterable, Iterator
@@ -13,18 +14,18 @@ import numpy as np
 from scipy import special
 
 from steadfit.core.findings import Finding, note, warning
+from steadfit.core.messages import REPORT, setting
 from steadfit.core.text import counted, listed
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import Flag, flag_groups
 from steadfit.formula.groups.keys import Keys
+from steadfit.formula.problem.rows import FEWER_PARAMETERS
 from steadfit.formula.solvers.residuals import Leftover, typical
 
 _NAMED_GROUPS = 6
-_EXCESS_VARIANCE = (
-    50  # A group whose variance is this many times the usual does not follow the formula.
-)
-_SLIGHT = 2.5e-5  # Of the data's variance. Smaller residuals matter little.
-_FAMILYWISE_ERROR = 0.005  # Of a false alarm in the whole table.
+_EXCESS_VARIANCE = 50  # A group with this many times the usual variance does not follow the curve.
+_SLIGHT = 2.5e-5  # Residuals below this share of the data's variance matter little.
+_FAMILYWISE_ERROR = 0.005  # The probability of a false alarm in the whole table.
 #: Why a group has no curve, by the code of its finding.
 UNFITTED = {
     "too_few_rows": "its group had too few rows to be fitted",
@@ -32,61 +33,61 @@ UNFITTED = {
 }
 
 
-def unfitted_flags(too_few: Array, failed: Array, needed: int) -> Iterator[Flag]:
+def check_unfitted_groups(sizes: Array, fitted: Array, needed: int) -> Iterator[Flag]:
+    """Flag the groups that have fewer than `needed` rows, and the others that have no fit."""
     message = (
         f"A fit needs at least {counted(needed, 'usable row')}, so there is none, and predictions "
-        "are NaN. Add rows, or leave fewer parameters with `shared=` or `fixed=`."
+        "are NaN. Add rows, or "
     )
-    yield from flag_groups(too_few, warning("too_few_rows", message))
+    yield from flag_groups(sizes < needed, warning("too_few_rows", message + FEWER_PARAMETERS))
     message = (
         "The formula was not finite on every row for any parameters tried, so there is no fit, and "
         "predictions are NaN. Look for a logarithm, root or division that the rows do not allow."
     )
-    yield from flag_groups(failed, warning("not_finite", message))
+    yield from flag_groups((sizes >= needed) & ~fitted, warning("not_finite", message))
 
 
 def excess_noise(leftover: Leftover) -> Array:
-    """For a group that scatters wildly more than the others, by what factor in variance. Else 1."""
+    """Return each group's variance over the usual one if an F-test finds it extreme, or else 1."""
     dof = np.where(leftover.spare >= 1, leftover.spare, np.nan)
     cost = np.maximum(leftover.cost, leftover.rounding)
     ratio, unexplained = cost / dof / typical(cost / dof), cost / leftover.constant_cost
     # A larger curve may well be noisier, and with few rows the usual variance is itself uncertain.
-    is_noisy = (ratio > _EXCESS_VARIANCE) & (
-        unexplained > max(_SLIGHT, np.sqrt(_EXCESS_VARIANCE) * typical(unexplained))
-    )
+    least_unexplained = max(_SLIGHT, np.sqrt(_EXCESS_VARIANCE) * typical(unexplained))
+    is_noisy = (ratio > _EXCESS_VARIANCE) & (unexplained > least_unexplained)
     p_value = special.fdtrc(dof[is_noisy], np.nansum(dof) - dof[is_noisy], ratio[is_noisy] / 2)
     is_noisy[is_noisy] = p_value < _FAMILYWISE_ERROR / len(ratio)
     return np.where(is_noisy, ratio, 1.0)
 
 
-def noisy_flags(excess: Array) -> Iterator[Flag]:
-    message = (
-        f"The readings lie over {np.sqrt(_EXCESS_VARIANCE):.0f} times as far from the curve as other groups' "
-        "do. Look for a wrong reading (`report.write_page`), or use a robust `loss=`."
+def check_noisy_groups(leftover: Leftover) -> Iterator[Flag]:
+    """Flag the groups that scatter far more than the others."""
+    cause = (
+        f"The readings lie over {np.sqrt(_EXCESS_VARIANCE):.0f} times as far from the curve as "
+        "other groups' do."
     )
-    return flag_groups(excess > 1, warning("noisy_group", message))
+    advice = " Look for a wrong reading (" + REPORT + "), or make " + setting("loss") + " robust."
+    return flag_groups(excess_noise(leftover) > 1, warning("noisy_group", cause + advice))
 
 
 def merge_flags(flags: Iterable[Flag], is_odd: Array) -> list[Flag]:
-    """One flag for each finding. `is_odd` marks the groups that fit far worse than the rest."""
+    """Return one flag for each finding, after a Bonferroni correction for multiple testing.
+
+    `is_odd` marks the groups that fit far worse than the rest, which the correction never clears.
+    """
     alike: dict[Any, list[Flag]] = {}
     for flag in flags:
         finding = flag.finding
-        alike.setdefault(
-            (finding.code, finding.severity) if flag.has_figures else finding, []
-        ).append(flag)
+        key = (finding.code, finding.severity) if flag.has_figures else finding
+        alike.setdefault(key, []).append(flag)
     found, false_alarms = [], list[Flag]()
     for same in alike.values():
         count, level = len(is_odd), same[0].level
-        significant = np.array(
-            [one.p_value <= level / count or is_odd[one.groups[0]] for one in same]
-        )
-        # Too many groups for chance are evidence together.
-        significant |= special.bdtrc((~significant).sum() - 1, count, level) < _FAMILYWISE_ERROR
-        found += [_union(list(compress(same, significant)))] if significant.any() else []
-        false_alarms += [
-            one for one in compress(same, ~significant) if one.finding.severity == "warning"
-        ]
+        real = np.array([one.p_value <= level / count or is_odd[one.groups[0]] for one in same])
+        # By a binomial test, more groups than chance would flag are evidence together.
+        real |= special.bdtrc((~real).sum() - 1, count, level) < _FAMILYWISE_ERROR
+        found += [_union(list(compress(same, real)))] if real.any() else []
+        false_alarms += [one for one in compress(same, ~real) if one.finding.severity == "warning"]
     if false_alarms:
         codes = listed(dict.fromkeys(flag.finding.code for flag in false_alarms), quote=False)
         message = f"Alone they would be warned of {codes}, but among so many that is chance."
@@ -95,14 +96,24 @@ def merge_flags(flags: Iterable[Flag], is_odd: Array) -> list[Flag]:
 
 
 def _union(flags: list[Flag]) -> Flag:
-    return flags[0]._replace(groups=np.unique(np.concatenate([flag.groups for flag in flags])))
+    first = min(flags, key=lambda flag: flag.groups[0])
+    return first._replace(groups=np.unique(np.concatenate([flag.groups for flag in flags])))
+
+
+def warned_groups(flags: Iterable[Flag], count: int) -> dict[str, Array]:
+    """Return a mask (count,) of the groups that have each warning, by its code."""
+    warned: dict[str, Array] = {}
+    for finding, groups, *_ in flags:
+        if finding.severity == "warning":
+            warned.setdefault(finding.code, np.zeros(count, bool))[groups] = True
+    return warned
 
 
 def name_groups(flag: Flag, keys: Keys) -> Finding:
-    """The finding, with the first few of its groups named."""
+    """Return the flag's finding, with the first few of its groups named."""
     groups = flag.groups
     names = [*keys.names(groups[:_NAMED_GROUPS]), *groups[_NAMED_GROUPS:]]
     where = f"{'Group' if len(groups) == 1 else 'Groups'} {listed(names, _NAMED_GROUPS)}"
     if flag.has_figures and len(groups) > 1:
         where += " (figures for the first)"
-    return replace(flag.finding, message=f"{where}: {flag.finding.message}")
+    return replace(flag.finding, message=f"{where}: " + flag.finding.message)

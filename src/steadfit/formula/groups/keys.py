@@ -10,6 +10,7 @@ import pandas as pd
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.cells import as_dates, label, labels
 from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import setting
 from steadfit.core.text import listed, nearest, quoted
 from steadfit.core.types import Array
 
@@ -22,7 +23,7 @@ class Keys:
 
     @classmethod
     def of(cls, table: pd.DataFrame, by: Sequence[str]) -> tuple[Self, Array]:
-        """The groups, and each row's number among them, or −1 where a key is empty.
+        """Return the groups, and each row's number among them, or −1 where a key is empty.
 
         Text is ordered as it first appears, which keeps A2 before A10. Other keys are sorted.
         """
@@ -49,18 +50,18 @@ class Keys:
         return _as_labels(self.frame)
 
     def names(self, groups: Sequence[int] | Array) -> list[str]:
-        """The groups as they are called in a message or a plot."""
+        """Return what these groups are called in a message or a plot."""
         parts = (map(label, column.take(groups)) for _, column in self.frame.items())
         return ["/".join(key) for key in zip(*parts, strict=True)]
 
     def find(self, table: pd.DataFrame) -> Array:
-        """Each row's group, or −1 for one that is not known."""
+        """Return each row's group, or −1 for one that is not known."""
         dated = [name for name, own in self.frame.items() if own.dtype.kind == "M"]
         keys = table[self.by].assign(**{name: as_dates(table[name]) for name in dated})
         return self.labels.get_indexer(_as_labels(keys))
 
     def position(self, key: Any, source: str) -> int:
-        """The group that the setting `source` names."""
+        """Return the number of the group that the setting called `source` names by its `key`."""
         parts = key if isinstance(key, tuple | list) else [key]
         wanted = "/".join(labels(pd.Series(parts, dtype=object)).fillna(""))
         names = self.names(range(len(self)))
@@ -69,8 +70,9 @@ class Keys:
         close = nearest(wanted, names)
         hint = f" Did you mean {quoted(close)}?" if close else ""
         raise SteadfitError(
-            f"{source} names {quoted(wanted)}, which is not a group.{hint} The groups are "
-            f"{listed(names)}."
+            setting(source) + f" names {quoted(wanted)}, which is not a group.{hint} The groups "
+            f"are {listed(names)}.",
+            columns=self.by,
         )
 
     def to_state(self) -> dict[str, Array | list[str]]:
@@ -88,6 +90,7 @@ class Keys:
 
 
 def _factorise(column: pd.Series) -> tuple[Array, pd.Index]:
+    """Return each row's code, or −1 for an empty cell, and the distinct keys."""
     if column.dtype == object:
         column = labels(column)
     if isinstance(column.dtype, np.dtype):  # Keys mostly come in runs, so look up only the first.

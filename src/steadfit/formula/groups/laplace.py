@@ -1,9 +1,10 @@
-"""The likelihood of parameters that vary at random between groups, by Laplace's approximation.
+"""The marginal likelihood of a nonlinear mixed-effects model, by the Laplace approximation.
 
-A group's parameters are mean + scale·b, where b is standard normal in units of the noise. For given
-means and scales, each group's likeliest b is found by Gauss–Newton steps, and the curvature there
-gives the integral over b. The means and the variances then take a step of Fisher scoring. A shared
-parameter is one whose scale is zero, and a group's own is one that nothing holds to the mean.
+A group's parameters are mean + scale·b, where the random effects b are standard normal in units of
+the noise. For given means and scales, each group's conditional mode of b is found by Gauss–Newton
+steps, and the Hessian there gives the integral over b. The means and the variances then take a step
+of Fisher scoring. A shared parameter is one whose scale is zero, and a group's own parameter has a
+flat prior.
 """
 
 from dataclasses import dataclass
@@ -16,18 +17,16 @@ from steadfit.formula.solvers.least_squares import LeastSquares, covariance_root
 from steadfit.formula.solvers.records import of_groups
 
 _INNER_STEPS, _HALVINGS = 60, 10
-# In twice the log-likelihood: what a group's step, and the whole fit's, may still promise. The
+# The predicted falls in deviance at which a group's steps, and the whole fit's, have converged. The
 # last is how much may be left where no step helps, as the gradient is only nearly exact.
 _INNER_GAIN, CONVERGED_GAIN, ACCEPTABLE_GAIN = 1e-7, 1e-5, 0.05
-_FLAT_PRIOR = 1e-12  # What holds a group's own parameter, so that an idle one still has a solution.
-_DIFFERENCE_STEP = (
-    1e-4  # In standard errors: the step of the difference that gives a curvature's slope.
-)
-_MOST_GROWTH = 10  # Of a variance that is not zero, in one step.
+_FLAT_PRIOR = 1e-12  # This precision gives even an idle parameter of a group's own a solution.
+_DIFFERENCE_STEP = 1e-4  # The finite difference of a Hessian steps this many standard errors.
+_MOST_GROWTH = 10  # A variance that is not zero grows by at most this factor in one step.
 
 
 class ParameterRoles(NamedTuple):
-    """Masks (p,) of the random and the shared parameters, and of those that vary by a factor."""
+    """Masks (p,) of the random and the shared parameters, and of those that are log-normal."""
 
     random: Array
     shared: Array
@@ -38,27 +37,29 @@ class ParameterRoles(NamedTuple):
         return ~(self.random | self.shared)
 
     def params(self, values: Array) -> Array:
-        """From the scale on which the parameters are normal."""
+        """Return the parameters for `values` on the scale on which they are normal."""
         return np.where(self.logs, np.exp(values), values)
 
     def values(self, params: Array) -> Array:
+        """Return the parameters on the scale on which they are normal."""
         return np.where(self.logs, np.log(np.abs(params)), params)
 
     def slopes(self, params: Array) -> Array:
+        """Return the derivative of each parameter by its value on that normal scale."""
         return np.where(self.logs, params, 1.0)
 
 
 class Quadratics(NamedTuple):
-    """Each group's sum of squares near `values`, to second order."""
+    """The quadratic approximation of each group's sum of squares near `values`."""
 
     values: Array
     cost: Array
-    hessian: Array
-    score: Array
+    hessian: Array  # (groups, p, p): JᵀJ, which is Gauss–Newton's
+    score: Array  # (groups, p): Jᵀr, which is minus half the cost's gradient
 
 
 class Modes(NamedTuple):
-    """Each group's likeliest values for one choice of the means and of the variances."""
+    """Each group's conditional mode, for one choice of the means and of the variances."""
 
     mean: Array  # (p,)
     #: Each random parameter's variance over that of the noise, and the scale of each b.
@@ -71,22 +72,23 @@ class Modes(NamedTuple):
 
     @property
     def total(self) -> float:
+        """Return the penalised sum of squares of all groups."""
         return float(self.quadratics.cost.sum() + self.penalty.sum())
 
     @property
     def log_determinant(self) -> Array:
-        """The logarithm of the determinant in each group's integral."""
+        """Return the logarithm of the determinant in each group's Laplace approximation."""
         return _log_determinant(self.root)
 
     @property
     def covariance(self) -> Array:
-        """The covariance of each group's values, given the means."""
+        """Return the conditional covariance of each group's values, given the means."""
         root = self.scale[:, None] * self.root
         return root @ root.mT
 
     @property
     def information(self) -> Array:
-        """What each group says of the means, as a curvature."""
+        """Return each group's Fisher information (groups, p, p) about the means."""
         hessian = self.quadratics.hessian
         return hessian - hessian @ self.covariance @ hessian
 
@@ -99,8 +101,9 @@ class MarginalLikelihood:
     roles: ParameterRoles
     #: The scale of the groups' own parameters (p,), which only keeps the sums well conditioned.
     units: Array
-    #: The rows that estimate the noise, or None if it is known, and the squares that are no noise.
+    #: The number of rows that estimate the noise, or None if it is known.
     n_rows: float | None
+    #: The part of the sum of squares that is not noise, such as that of censored rows.
     excess: float = 0.0
 
     def variance(self, modes: Modes) -> float:
@@ -109,6 +112,7 @@ class MarginalLikelihood:
         return max(modes.total - self.excess, self.problem.rounding_cost.sum()) / self.n_rows
 
     def deviance(self, modes: Modes) -> float:
+        """Return minus twice the log-likelihood, up to a constant."""
         misfit = modes.total if self.n_rows is None else self.n_rows * np.log(self.variance(modes))
         return float(np.nan_to_num(misfit + modes.log_determinant.sum(), nan=np.inf))
 
@@ -123,6 +127,7 @@ class MarginalLikelihood:
         return Quadratics(values, np.where(sound, found.cost, np.inf), hessian, score)
 
     def roots(self, scale: Array, hessian: Array) -> Array:
+        """Return a square root of the conditional covariance of each group's random effects."""
         penalised = hessian * scale * scale[:, None] + np.diag(self._prior_precision)
         return covariance_roots(penalised, np.ones(hessian.shape[:2], bool))[0]
 
@@ -133,7 +138,10 @@ class MarginalLikelihood:
     def modes(
         self, mean: Array, variance_ratios: Array, near: Quadratics, variance: float
     ) -> Modes:
-        """Begins where the bowls `near` point or, if that is worse, where they are."""
+        """Find each group's conditional mode by penalised Gauss–Newton steps.
+
+        They begin at the minimum of the quadratics `near` or, if that is worse, at their centre.
+        """
         scale, precision = (
             np.where(self.roles.own, self.units, np.sqrt(variance_ratios)),
             self._prior_precision,
@@ -180,13 +188,13 @@ class MarginalLikelihood:
         )
 
     def _scoring_step(self, modes: Modes) -> tuple[Array, Array, float]:
-        """The steps in the means and in the ratios, and what they promise."""
+        """Return the steps in the means and variance ratios, and the predicted fall in deviance."""
         variance, information, score = (
             self.variance(modes),
             modes.information,
             modes.quadratics.score,
         )
-        # The volume changes as a group's values follow the means and the ratios.
+        # The determinant changes as a group's values follow the means and the ratios.
         slopes = self._log_determinant_gradient(modes, variance)
         slopes -= np.einsum("gi,gij->gj", slopes, modes.covariance @ modes.quadratics.hessian)
         gradient = (slopes - 2 * score / variance).sum(axis=0)
@@ -212,7 +220,10 @@ class MarginalLikelihood:
         return means, variance_ratios, float(gain + abs(variance_ratios @ gradient)) / 2
 
     def scoring_update(self, modes: Modes) -> tuple[Modes, float]:
-        """After one step, with what it promised. They are the same modes if no step helps."""
+        """Take one step of Fisher scoring, and return the modes and the predicted gain.
+
+        The step is halved until it helps. If none does, these very `modes` are returned.
+        """
         curve, roles, variance = self.problem.curve, self.roles, self.variance(modes)
         lower, upper = np.where(roles.logs, -np.inf, curve.lower), roles.values(curve.upper)
         means, variance_ratios, gain = self._scoring_step(modes)
@@ -227,6 +238,7 @@ class MarginalLikelihood:
         return modes, gain
 
     def _log_determinant_gradient(self, modes: Modes, variance: float) -> Array:
+        """Return the log-determinant's gradient (groups, p), by finite differences."""
         quadratics, slopes, size = (
             modes.quadratics,
             np.zeros_like(modes.quadratics.values),
@@ -250,7 +262,7 @@ def _log_determinant(root: Array) -> Array:
 
 
 def _newton_step(hessian: Array, gradient: Array, free: Array) -> Array:
-    """The shortest of the best steps in the `free` directions."""
+    """Return the minimum-norm Newton step in the `free` directions."""
     unit = np.where(free & (np.diag(hessian) > 0), np.diag(hessian) ** -0.5, 0)
     scaled = np.nan_to_num(hessian * unit * unit[:, None])
     return -unit * np.linalg.lstsq(scaled, np.nan_to_num(gradient * unit), rcond=1e-12)[0]

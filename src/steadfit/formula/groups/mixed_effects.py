@@ -1,4 +1,4 @@
-"""A mixed fit with no start: where it begins, and how it climbs its likelihood."""
+"""Fitting a nonlinear mixed-effects model by maximum likelihood, with no starting values."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import setting
 from steadfit.core.types import Array
 from steadfit.formula.groups.laplace import (
     ACCEPTABLE_GAIN,
@@ -26,9 +27,9 @@ from steadfit.formula.solvers.residuals import Residuals, typical
 from steadfit.formula.specification import Specification
 
 _PILOTS, _STEPS = 16, 300
-_POOR = 4  # Times the pilots' variance: a group that fits no better may be in another minimum.
-_WELL_SET = 3  # Rows for each parameter, above which the pilots' own fits can be trusted.
-_TRIAL_STEPS = 4  # After which two ways to assign like terms are compared.
+_POOR = 4  # A group with this many times the pilots' variance may be in another minimum.
+_WELL_SET = 3  # With more rows for each parameter, the pilots' own fits can be trusted.
+_TRIAL_STEPS = 4  # Two ways to assign like terms are compared after so many steps.
 _TIE, _DEVIANCE = 0.1, attrgetter("deviance")
 
 
@@ -45,7 +46,7 @@ class _Start(NamedTuple):
 
     @property
     def deviance(self) -> float:
-        """The units of the groups' own parameters differ from try to try, and must not count."""
+        """Return the deviance less the scaling of own parameters, as that differs by start."""
         units = self.marginal.units[self.marginal.roles.own]
         in_units = 2 * len(self.modes.penalty) * np.log(units).sum()
         return float(self.marginal.deviance(self.modes) - in_units)
@@ -60,7 +61,10 @@ class _Start(NamedTuple):
 def fit_mixed_effects(
     spec: Specification, problem: LeastSquares, roles: ParameterRoles, seed: int
 ) -> MixedEffectsFit:
-    """Another loss than least squares is reweighted at each group's own curve."""
+    """Maximise the Laplace approximation of the marginal likelihood by Fisher scoring.
+
+    A loss other than least squares is iteratively reweighted at each group's own curve.
+    """
     marginal, modes = _choose_start(spec, problem, roles, seed)
     is_plain, curve, gain = spec.loss.is_plain, problem.curve, np.inf
     for _ in range(_STEPS):
@@ -80,6 +84,7 @@ def fit_mixed_effects(
 def _reweight(
     spec: Specification, problem: LeastSquares, marginal: MarginalLikelihood, modes: Modes
 ) -> tuple[MarginalLikelihood, Modes]:
+    """Return the likelihood and the modes under the loss's weights at the current curves."""
     roles, variance = marginal.roles, marginal.variance(modes)
     trial = problem.trial(roles.params(modes.quadratics.values))
     loss, excess, n_rows = spec.loss.in_a_population(trial, variance)
@@ -93,9 +98,10 @@ def _reweight(
 def _choose_start(
     spec: Specification, problem: LeastSquares, roles: ParameterRoles, seed: int
 ) -> _Start:
-    """From the middle of a few groups' own fits or, for small groups, one curve through all.
+    """Return the best start: the median of a few pilot groups' own fits, or one pooled curve.
 
-    Terms that can change places in one curve cannot here, if only one of them varies.
+    Terms that can change places in one curve cannot here if only one of them varies, so each
+    permutation of them is tried too.
     """
     batch, size = problem.batch, len(spec.start)
     n_rows = None if spec.variance_known else batch.n_rows - roles.own.sum() * len(batch)
@@ -118,8 +124,11 @@ def _choose_start(
     best = min(tries, key=_DEVIANCE)
     if best.deviance == np.inf:
         raise SteadfitError(
-            "No population was found for which the formula is finite in every group. Give a "
-            "`start=`, or fit without `random=`."
+            "No population was found for which the formula is finite in every group. Set "
+            + setting("start")
+            + ", or fit without "
+            + setting("random")
+            + "."
         )
     rivals = [best]
     for others in exchanged:
@@ -136,6 +145,7 @@ def _choose_start(
 
 
 def _permuted_fits(pilots: LeastSquares, pilot_fits: Array) -> Iterator[Array]:
+    """Yield the pilots' fits with like terms exchanged, where most of them allow it."""
     solved = pilots.solve(pilot_fits)
     for _, groups, moved in Equivalents.of(pilots).alternatives(solved.params, solved.cost):
         if 2 * len(groups) >= len(pilot_fits):
@@ -149,7 +159,10 @@ def _median_fit(pilot_fits: Array) -> Array:
 def _start_at(
     marginal: MarginalLikelihood, params: Array, pilot_fits: Array, poor: float
 ) -> _Start:
-    """A group whose mean square stays above `poor` is offered each pilot's values."""
+    """Return a start whose population means are `params`.
+
+    A group whose mean square stays above `poor` also tries each pilot's values.
+    """
     roles, sizes = marginal.roles, marginal.problem.batch.sizes
     mean = roles.values(params)
     quadratics = marginal.quadratics(np.tile(mean, (len(sizes), 1)))
@@ -158,7 +171,7 @@ def _start_at(
     marginal = replace(marginal, units=hessian_diagonal**-0.5)
 
     def near(quadratics: Quadratics) -> Modes:
-        """With a spread that the rows can overrule, and that reaches the groups' starts."""
+        """Return the modes under a prior that is wide enough for the rows to overrule."""
         reach = np.median((quadratics.values - mean) ** 2, axis=0) / variance
         variance_ratios = np.maximum(100 / hessian_diagonal, reach) * roles.random
         return marginal.modes(mean, variance_ratios, quadratics, variance)
@@ -168,7 +181,7 @@ def _start_at(
     others = np.where(roles.shared, mean, roles.values(pilot_fits))
     for values in others[np.isfinite(others).all(axis=1)] if len(diverged) else ():
         proposed = marginal.quadratics(np.tile(values, (len(diverged), 1)), diverged)
-        # An offer must do clearly better, as it may be a poorly determined group's.
+        # A pilot's values must do clearly better, as they may be poorly determined.
         if len(better := np.flatnonzero(proposed.cost < quadratics.cost[diverged] / 2)):
             quadratics = patched(diverged[better], quadratics, of_groups(proposed, better))
     return _Start(marginal, modes if quadratics is modes.quadratics else near(quadratics))

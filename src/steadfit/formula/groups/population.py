@@ -1,8 +1,7 @@
-"""What a mixed fit says of the population that its groups were drawn from."""
+"""The population of a mixed-effects model: its fixed effects and its variance components."""
 
 import math
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,7 +10,8 @@ from scipy import special
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note
-from steadfit.core.text import listed
+from steadfit.core.messages import setting
+from steadfit.core.text import listed, quoted
 from steadfit.core.types import Array
 from steadfit.formula.curves.curve import Curve
 from steadfit.formula.fitting.batch import Coupling
@@ -20,45 +20,73 @@ from steadfit.formula.groups.mixed_effects import MixedEffectsFit
 from steadfit.formula.inference.fits import Fits, Quantity
 from steadfit.formula.inference.uncertainty import lengths
 from steadfit.formula.noise.losses import Likelihood
+from steadfit.formula.problem.specify import shared_names
+from steadfit.formula.settings import name_list
 from steadfit.formula.solvers.least_squares import covariance_roots
 from steadfit.formula.solvers.records import of_groups, placed
 from steadfit.formula.specification import Specification, known_parameter
 
 _LOGARITHM = re.compile(r"\s*(?:log|ln)\((.*)\)\s*")
-_MOST_INFLATION = 1e11  # Of a variance by correlation. Beyond it, the means are not determined.
-_NO_SPREAD = 1e-4  # Of the error of one group's value: a smaller spread is none.
+_MOST_INFLATION = 1e11  # Beyond this variance inflation factor, the means are not determined.
+_NO_SPREAD = 1e-4  # A spread below this share of one group's standard error is none.
 
 
-def assign_roles(spec: Specification, random: Sequence[str], shared: Array) -> ParameterRoles:
-    """A parameter varies by a factor if it is named as log(p), or has a lower bound of zero."""
-    curve, matches = spec.curve, [(name, _LOGARITHM.fullmatch(name)) for name in random]
+def assign_roles(spec: Specification) -> ParameterRoles:
+    """Return which parameters are random, shared or each group's own.
+
+    A random one is log-normal if it is named as log(p), or has a lower bound of zero.
+    """
+    curve, shared, source = spec.curve, _shared_parameters(spec), setting("random")
+    matches = [(n, _LOGARITHM.fullmatch(n)) for n in name_list("random", spec.settings.random)]
     names = {
-        known_parameter(match[1] if match else name, spec.equation, "`random=`"): match
+        known_parameter(match[1] if match else name, spec.equation, source): match
         for name, match in matches
     }
     if clash := [name for name in names if name in spec.fixed or name in curve.named(shared)]:
         raise SteadfitError(
-            f"`random=` names {listed(clash)}, which is also shared or fixed. Choose one."
+            source + f" names {listed(clash)}, which is also shared or fixed. Choose one."
         )
     if names and not spec.loss.mixes:
         raise SteadfitError(
-            f"`random=` cannot be combined with {spec.loss.title}, since a group's own values "
+            source + " cannot be combined with " + spec.loss.title + ", since a group's own values "
             "would absorb what that estimates. Leave one of them out."
         )
-    logs = curve.among([name for name, match in names.items() if match])
-    return ParameterRoles(
-        curve.among(names), shared, logs | (curve.among(names) & (curve.lower == 0))
-    )
+    random, logs = curve.among(names), curve.among([name for name in names if names[name]])
+    return ParameterRoles(random, shared, logs | (random & (curve.lower == 0)))
+
+
+def _shared_parameters(spec: Specification) -> Array:
+    """Return a mask (p,). By default, rate equations share all but their initial values."""
+    equation, settings, given = spec.equation, spec.settings, spec.curve.named(spec.curve.given)
+    names = [
+        known_parameter(n, equation, setting("shared")) for n in shared_names(equation, settings)
+    ]
+    is_default = settings.shared is None and settings.random is None and not settings.parallel
+    if is_default and (rates := equation.rates) and equation.right:
+        initial = frozenset[str]().union(*(node.parameters for node in rates.initial))
+        own = initial.difference(*(node.parameters for node in (*rates.rates, equation.right)))
+        names = [name for name in equation.parameters if name not in own and name not in given]
+    if clash := [name for name in given if name in names]:
+        raise SteadfitError(f"{listed(clash)} is both shared and fixed for each group. Choose one.")
+    for name, expression in spec.eliminated.items():
+        if name in names:  # What a constraint put in its place is shared instead.
+            if others := expression.parameters & set(equation.parameters) - set(names):
+                raise SteadfitError(
+                    f"A constraint ties {quoted(name)} to {listed(sorted(others))}, so share "
+                    "those too."
+                )
+            names += expression.parameters
+    return spec.curve.among(names)
 
 
 @dataclass(frozen=True)
 class Population:
-    """Arrays along the free parameters. Each group's own ones have their median and spread here."""
+    """The population's values (p,). A parameter of each group's own has their median and spread."""
 
     params: Array
     #: Their covariance is root·rootᵀ.
     root: Array
-    #: The standard deviation between groups: of the logarithm, for one that varies by a factor.
+    #: The standard deviation between groups: of the logarithm, for a log-normal parameter.
     between: Array
     dof: Array
     #: Minus twice the log-likelihood, or NaN under a loss that does not give it.
@@ -90,7 +118,7 @@ class Population:
         return cls(params, root, between, dof * 1.0, float(deviance) if is_whole else math.nan)
 
     def quantities(self, curve: Curve, roles: ParameterRoles, level: float) -> dict[str, Quantity]:
-        """The random and the shared parameters."""
+        """Return each random and shared parameter with its error and interval."""
         stderr = lengths(self.root)
         reach = np.outer(special.stdtrit(self.dof, (1 + level) / 2) * stderr, [-1, 1])
         value = self.params[:, None]
@@ -101,8 +129,8 @@ class Population:
             name: Quantity(*row) for name, row in zip(curve.named(~roles.own), rows, strict=True)
         }
 
-    def beside(self, fits: Fits, roles: ParameterRoles) -> Fits:
-        """The groups' fits, and after them that of a new group drawn from the population."""
+    def with_new_group(self, fits: Fits, roles: ParameterRoles) -> Fits:
+        """Return the groups' fits, followed by that of a new group drawn from the population."""
         fitted, count = np.flatnonzero(fits.fitted), len(fits)
         new = of_groups(fits, fitted[:1])
         spread = np.diag(self.between * roles.slopes(self.params))
@@ -116,7 +144,7 @@ class Population:
 
 
 def population_coupling(fit: MixedEffectsFit, roles: ParameterRoles) -> Coupling:
-    """What the other groups say of where one group's values lie, and the noise of them all."""
+    """Return the prior that the other groups and the population put on each group's values."""
     modes, batch = fit.modes, fit.residuals.problem.batch
     known = ~roles.own
     others = (modes.information.sum(axis=0) - modes.information) * known * known[:, None]
@@ -135,6 +163,7 @@ def population_coupling(fit: MixedEffectsFit, roles: ParameterRoles) -> Coupling
 
 
 def spread_findings(curve: Curve, fit: MixedEffectsFit, roles: ParameterRoles) -> list[Finding]:
+    """Return a note on random parameters whose variance is estimated as zero (a singular fit)."""
     hessian_diagonal = np.einsum("gii->gi", fit.modes.quadratics.hessian).max(axis=0)
     if not (
         names := curve.named(
@@ -144,6 +173,10 @@ def spread_findings(curve: Curve, fit: MixedEffectsFit, roles: ParameterRoles) -
         return []
     message = (
         f"The spread of {listed(names)} between groups collapses to zero: the groups differ in it "
-        "no more than their noise explains. Move it from `random=` to `shared=`."
+        "no more than their noise explains. Move it from "
+        + setting("random")
+        + " to "
+        + setting("shared")
+        + "."
     )
     return [note("no_spread", message)]

@@ -23,7 +23,10 @@ class DoseScale(NamedTuple):
 
     @classmethod
     def of(cls, equation: Equation, fixed: Collection[str] = ()) -> Self:
-        """Then x·∂f/∂x is ±p·∂f/∂p everywhere, which a few arbitrary points are enough to show."""
+        """Find the parameter, not among those `fixed`, for which x·∂f/∂x = ±p·∂f/∂p everywhere.
+
+        A few arbitrary points are enough to show that.
+        """
         names = [name for name in equation.parameters if name not in fixed]
         if equation.right is not None and len(equation.columns) == 1:
             points = np.random.default_rng(0).uniform(0.5, 1.5, (len(equation.parameters) + 1, 4))
@@ -47,5 +50,5 @@ class DoseScale(NamedTuple):
         )
 
     def potencies(self, ratios: Array) -> Array:
-        """From that parameter's ratios with their intervals, shape (3, groups)."""
+        """Return the potencies for that parameter's ratios and intervals, shape (3, groups)."""
         return ratios if self.power > 0 else 1 / ratios[[0, 2, 1]]

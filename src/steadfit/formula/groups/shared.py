@@ -1,7 +1,7 @@
-"""Fitting parameters that all groups share, at a cost that is linear in the groups.
+"""Global fitting of parameters that all groups share, at a cost that is linear in the groups.
 
 For given shared values each group's own parameters are solved for by themselves. What is left is
-a small least-squares problem in the shared ones, whose curvature is the sum of each group's Schur
+a small least-squares problem in the shared ones, whose Hessian is the sum of each group's Schur
 complement.
 """
 
@@ -12,6 +12,7 @@ from functools import partial
 import numpy as np
 
 from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import setting
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Curve
@@ -38,12 +39,12 @@ from steadfit.formula.specification import Specification
 _STEPS = 200
 _SEARCHES = 3  # Each may move a group to another minimum, which then moves the shared values.
 _OWN_STARTS = 4
-_CANCELLED = 1e-11  # Of a parameter's curvature. A smaller Schur complement is rounding error.
+_CANCELLED = 1e-11  # A Schur complement below this share of the Hessian is rounding error.
 
 
 @dataclass
 class _SharedBounds:
-    """What a step needs to know of the shared parameters."""
+    """The part of a curve that the solver reads, for the shared parameters alone."""
 
     lower: Array
     upper: Array
@@ -60,18 +61,19 @@ def fit_shared(
     seed: int,
     thorough: bool,
 ) -> Minima:
-    """The joint fit, in which the `shared` (p,) parameters are the same in every group.
+    """Return the joint minimum, at which the `shared` (p,) parameters are the same in all groups.
 
-    `separate_fits` holds each group's own fit.
+    `separate_fits` (groups, p) holds each group's own fit. The best of a few starts is kept, and
+    each group is then searched again with the shared values held.
     """
     loss, nowhere = spec.loss, np.full(len(shared), np.nan)
     tries = [
         minimise_jointly(problem, loss, shared, start)
         for start in _starts(spec, problem, shared, separate_fits, seed)
     ]
-    judge = loss.adapted(problem.trial(separate_fits))
-    best = min(tries, key=lambda one: total_cost(judge, problem.trial(one.params)).sum())
-    searching = spec.solver.search and not (spec.curve.linear | shared).all()
+    common_loss = loss.adapted(problem.trial(separate_fits))
+    best = min(tries, key=lambda one: total_cost(common_loss, problem.trial(one.params)).sum())
+    searching = spec.settings.search and not (spec.curve.linear | shared).all()
     for number in range(_SEARCHES if searching else 0):
         held = _hold_shared(problem, shared, best.params[0])
         diligence = THOROUGH if thorough else short_search(spec.curve)
@@ -87,8 +89,11 @@ def fit_shared(
         )
     if (best.status == Status.INVALID).any():
         raise SteadfitError(
-            "No shared values were found for which the formula is finite in every group. Give "
-            "them a `start=`, or fit without `shared=`."
+            "No shared values were found for which the formula is finite in every group. Set "
+            + setting("start")
+            + " for them, or fit without "
+            + setting("shared")
+            + "."
         )
     return arranged(
         spec, Residuals.at(_hold_shared(problem, shared, best.params[0]), loss, best.params), best
@@ -96,7 +101,10 @@ def fit_shared(
 
 
 def shared_coupling(residuals: Residuals, shared: Array) -> Coupling:
-    """What the rest say of the shared parameters. It makes a group's covariance the joint one."""
+    """Return the other groups' information on the shared parameters.
+
+    Added to a group's own Hessian, it makes that group's covariance the joint one.
+    """
     curve, params = residuals.problem.curve, residuals.params
     curvature = residuals.bowl.curvature.copy()
     curvature[~np.isfinite(curvature).all(axis=(1, 2))] = 0
@@ -109,14 +117,15 @@ def shared_coupling(residuals: Residuals, shared: Array) -> Coupling:
 
 
 def search_sample(problem: LeastSquares, seed: int) -> LeastSquares:
+    """Return the problem on the small sample of rows that a search uses."""
     return problem.on(Samples.of_batch(problem.batch, problem.curve, seed).small)
 
 
 def schur_complements(curvature: Array, shared: Array, free: Array) -> tuple[Array, Array]:
-    """What each group says of the shared parameters once its own `free` (groups, p) ones adapt.
+    """Return each group's Hessian of the shared parameters, with its own ones eliminated.
 
-    Gives the curvatures (groups, s, s), and how every parameter follows a change in the shared
-    ones (groups, p, s).
+    These Schur complements have shape (groups, s, s). The second array (groups, p, s) is the
+    sensitivity of each parameter to the shared ones. Only those that are `free` (groups, p) adapt.
     """
     diagonal = np.diagonal(curvature, axis1=1, axis2=2)
     unit = np.where(free & ~shared & (diagonal > np.finfo(float).tiny), diagonal**-0.5, 0)
@@ -159,7 +168,7 @@ class _ProfiledCost:
         return Point(self.curve, values, factor, residual, cost, problem.rounding_cost.sum())
 
     def _solve_groups(self, values: Array) -> Solutions:
-        """Each group starts where it is expected to move to or, failing that, where it was."""
+        """Solve for each group's own parameters, from their predicted or else their last values."""
         solve = partial(self.problem.solve, held=self.shared, curvature=True)
         starts = self.best.params.copy()
         moves = self.sensitivities @ (values - starts[0, self.shared])
@@ -175,7 +184,7 @@ class _ProfiledCost:
 
 
 def minimise_jointly(problem: LeastSquares, loss: Loss, shared: Array, params: Array) -> Minima:
-    """The joint minimum nearest `params`, reweighted until the loss's weights settle."""
+    """Return the joint minimum nearest `params`, reweighted until the loss's weights converge."""
     for _ in range(REWEIGHTINGS):
         working = Residuals.at(problem, loss, params).working
         reduced = _ProfiledCost(working, shared, params)
@@ -192,7 +201,7 @@ def minimise_jointly(problem: LeastSquares, loss: Loss, shared: Array, params: A
 def _starts(
     spec: Specification, problem: LeastSquares, shared: Array, separate_fits: Array, seed: int
 ) -> list[Array]:
-    """The groups' own fits with the middle of their shared values, and one curve through all."""
+    """Return starts from the separate fits' median, the user's start and one pooled curve."""
     batch, count = problem.batch, len(separate_fits)
     usable = batch.sizes >= len(shared)
     starts = []
@@ -202,7 +211,7 @@ def _starts(
     if np.isfinite(spec.start[shared]).any():
         base = starts[0] if starts else np.ones_like(separate_fits)
         starts.append(np.where(np.isnan(spec.start), base, spec.start))
-    if spec.solver.search or not starts:
+    if spec.settings.search or not starts:
         starts += [np.tile(params, (count, 1)) for params in fit_pooled_curve(spec, problem, seed)]
     elif spec.is_system and starts:
         # Each experiment may show only some of the parameters, which spoils the middle values.
@@ -211,7 +220,7 @@ def _starts(
 
 
 def fit_pooled_curve(spec: Specification, problem: LeastSquares, seed: int) -> list[Array]:
-    """The parameters of one curve through all the groups' rows, if the curve can be so used."""
+    """Return the parameters of one curve through all groups' rows, or none for a system."""
     if not problem.curve.pointwise:
         return []
     rows, loss = spec.loss.first_working(problem.batch), SQUARED
@@ -221,7 +230,7 @@ def fit_pooled_curve(spec: Specification, problem: LeastSquares, seed: int) -> l
 
 
 def _hold_shared(problem: LeastSquares, shared: Array, params: Array) -> LeastSquares:
-    """The problem with the shared parameters bounded to their values in `params` (p,)."""
+    """Return the problem with the shared parameters bounded to their values in `params` (p,)."""
     curve: Curve = copy(problem.curve)
     curve.lower = np.where(shared, params, curve.lower)
     curve.upper = np.where(shared, params, curve.upper)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -11,59 +10,70 @@ import pandas as pd
 
 from steadfit.core.data.columns import find_column, unused_name
 from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import setting
 from steadfit.core.text import listed, number, quoted
+from steadfit.formula.inference.shape_measures import named_quantities
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import Node, constant, parameter
 from steadfit.formula.language.parsing import read_constraint
 from steadfit.formula.language.ties import UNBOUNDED, Condition, Limits, Unknowns
+from steadfit.formula.settings import FormulaSettings
 from steadfit.formula.specification import known_parameter
 
 
-@dataclass
 class ParameterSpecification:
-    """The settings, by the name of a parameter or of another `named` quantity, such as an area."""
+    """The starts, bounds, fixed values and constraints, checked against the formula.
 
-    equation: Equation
-    named: Mapping[str, Node]
-    starts: dict[str, float] = field(default_factory=dict)
-    fixed: dict[str, float] = field(default_factory=dict)
-    limits: dict[str, Limits] = field(default_factory=dict)
-    by_group: dict[str, dict[Any, float]] = field(default_factory=dict)
-    #: The parameters that are fixed at another value in each group.
-    given: list[str] = field(default_factory=list)
-    conditions: list[Condition] = field(default_factory=list)
-    plain: dict[str, Any] = field(default_factory=dict)
+    Each goes by the name of a parameter, or of another `named` quantity such as a peak's area.
+    `defaults` are the starting values in a Python function's signature.
+    """
 
-    def read(self, start: Any, bounds: Any, fixed: Any, constraints: Any, defaults: Any) -> None:
-        starts, values = self._numbers(start, "start"), self._numbers(fixed, "fixed")
-        self.limits = {
-            name: _interval(name, pair) for name, pair in self._by_name(bounds, "bounds").items()
-        }
-        texts = [constraints] if isinstance(constraints, str) else constraints or []
-        if not isinstance(texts, list | tuple):
-            raise SteadfitError("`constraints=` must be a list of texts, such as ['ka > CL/V'].")
-        settings = {"start": starts, "fixed": values, "bounds": self.limits}
-        self.plain = {word: as_plain(one) for word, one in settings.items()} | {
-            "constraints": list(texts)
+    def __init__(
+        self, equation: Equation, settings: FormulaSettings, defaults: Mapping[str, float]
+    ) -> None:
+        self.equation, self.named = equation, named_quantities(equation)
+        self.starts: dict[str, float] = {}
+        self.fixed: dict[str, float] = {}
+        self.by_group: dict[str, dict[Any, float]] = {}
+        self.fixed_by_group: list[str] = []
+        self.conditions: list[Condition] = []
+        starts = self._numbers(settings.start, "start")
+        values = self._numbers(settings.fixed, "fixed")
+        bounds = self._by_name(settings.bounds, "bounds")
+        self.limits = {name: _interval(name, pair, "bounds") for name, pair in bounds.items()}
+        texts = settings.constraints or []
+        if not isinstance(texts := [texts] if isinstance(texts, str) else texts, list | tuple):
+            raise SteadfitError(
+                setting("constraints") + " must be a list of texts, such as ['ka > CL/V']."
+            )
+        #: These settings in canonical form, as plain data that can be stored.
+        self.resolved = {
+            "start": _as_plain(starts),
+            "fixed": _as_plain(values),
+            "bounds": _as_plain(self.limits),
+            "constraints": list(texts),
+            "fit_range": _as_plain(_fit_ranges(settings.fit_range, equation)),
         }
         for text in texts:
-            self._constrain(text)
-        for name, value in (defaults | starts | values).items():
+            self._add_constraint(text)
+        for name, value in {**defaults, **starts, **values}.items():
             each = list(value.values()) if isinstance(value, dict) else [value]
             low, high = self.limits.get(name, UNBOUNDED)
             if outside := [one for one in each if not low <= one <= high]:
                 raise SteadfitError(
-                    f"{quoted(name)} is given as {number(outside[0])}, which is outside its "
-                    f"`bounds=` of {number(low)} to {number(high)}."
+                    f"{quoted(name)} is given as {number(outside[0])}, which is outside "
+                    + setting("bounds")
+                    + f" ({number(low)} to {number(high)})."
                 )
             if isinstance(value, dict):
                 self.by_group[name], self.starts[name] = value, float(np.median(each))
-                self.given += [name] * (name in values)
+                self.fixed_by_group += [name] * (name in values)
             else:
                 (self.fixed if name in values else self.starts)[name] = value
         self.fixed |= {name: low for name, (low, high) in self.limits.items() if low == high}
 
     def unknowns(self, kept: Collection[str]) -> Unknowns:
+        """Return the free parameters. A constraint eliminates one that is `kept` only last."""
         own = self.equation.parameters
         limits = self.limits | {name: (value, value) for name, value in self.fixed.items()}
         unknowns = Unknowns(
@@ -81,8 +91,8 @@ class ParameterSpecification:
             unknowns.impose(conditions, kept, untouched=self.by_group)
         return unknowns
 
-    def _constrain(self, text: str) -> None:
-        """One that compares a parameter with a number is a bound."""
+    def _add_constraint(self, text: str) -> None:
+        """Parse a constraint. One that compares a parameter with a number becomes a bound."""
 
         def resolve(name: str, backticked: bool) -> Node:
             source = f"The constraint {quoted(text)}"
@@ -95,10 +105,8 @@ class ParameterSpecification:
             elif not left.parameters:
                 left, relation, right = right, {"<": ">", ">": "<", "=": "="}[relation], left
             node, level = (left - right, 0.0) if right.parameters else (left, right.value)
-            low, high = (
-                -math.inf if relation == "<" else level,
-                math.inf if relation == ">" else level,
-            )
+            low = -math.inf if relation == "<" else level
+            high = math.inf if relation == ">" else level
             if node.op != "parameter":
                 name = unused_name(" ".join(text.split()), [one.name for one in self.conditions])
                 self.conditions.append(Condition(name, node, (low, high)))
@@ -110,20 +118,22 @@ class ParameterSpecification:
                     f"The constraint {quoted(text)} leaves {quoted(node.name)} no value."
                 )
 
-    def _by_name(self, setting: Any, word: str) -> dict[str, Any]:
-        source = f"`{word}=`"
-        if setting is not None and not isinstance(setting, Mapping | pd.Series):
+    def _by_name(self, given: Any, word: str) -> dict[str, Any]:
+        """Return the setting `word` as a dict, with each name spelt as the formula spells it."""
+        if given is None:
+            return {}
+        source = setting(word)
+        if not isinstance(given, Mapping | pd.Series):
             raise SteadfitError(
-                f"{source} must be a dict by parameter name, with keys from "
+                source + " must be a dict by parameter name, with keys from "
                 f"{listed(self.equation.parameters)}."
             )
-        pairs = () if setting is None else setting.items()
-        return {known_parameter(n, self.equation, source, self.named): value for n, value in pairs}
+        return {known_parameter(n, self.equation, source, self.named): v for n, v in given.items()}
 
-    def _numbers(self, setting: Any, word: str) -> dict[str, Any]:
-        """Each is a number or, for a parameter, a dict of them by group."""
+    def _numbers(self, given: Any, word: str) -> dict[str, Any]:
+        """Return the setting `word` by name. A parameter may have a dict of numbers by group."""
         found: dict[str, Any] = {}
-        for name, value in self._by_name(setting, word).items():
+        for name, value in self._by_name(given, word).items():
             if isinstance(value, Mapping | pd.Series) and len(value) and name not in self.named:
                 found[name] = {key: _number(one, name, word) for key, one in value.items()}
             else:
@@ -131,41 +141,43 @@ class ParameterSpecification:
         return found
 
 
-def as_plain(value: Any) -> Any:
+def _as_plain(value: Any) -> Any:
     if isinstance(value, dict):
-        return {str(key): as_plain(one) for key, one in value.items()}
+        return {str(key): _as_plain(one) for key, one in value.items()}
     return list(value) if isinstance(value, tuple) else value
 
 
 def _number(value: Any, name: str, word: str) -> float:
     if not (isinstance(value, Real) and math.isfinite(value)):
         raise SteadfitError(
-            f"`{word}=` must give {quoted(name)} a finite number, not {quoted(value)}."
+            setting(word) + f" must give {quoted(name)} a finite number, not {quoted(value)}."
         )
     return float(value)
 
 
-def fitted_ranges(setting: Any, equation: Equation) -> dict[str, Limits]:
-    if not (setting is None or isinstance(setting, Mapping)):
-        raise SteadfitError("`fit_range=` must be a dict by column, such as {'t': (2, 40)}.")
+def _fit_ranges(given: Any, equation: Equation) -> dict[str, Limits]:
+    if not (given is None or isinstance(given, Mapping)):
+        raise SteadfitError(
+            setting("fit_range") + " must be a dict by column, such as {'t': (2, 40)}."
+        )
     return {
-        find_column(name, equation.columns, "`fit_range=`"): _interval(name, pair, "fit_range")
-        for name, pair in (setting or {}).items()
+        find_column(name, equation.columns, setting("fit_range")): _interval(
+            name, pair, "fit_range"
+        )
+        for name, pair in (given or {}).items()
     }
 
 
-def _interval(name: str, pair: Any, word: str = "bounds") -> Limits:
+def _interval(name: str, pair: Any, word: str) -> Limits:
     try:
         low, high = pair
-        low, high = (
-            -math.inf if low is None else float(low),
-            math.inf if high is None else float(high),
-        )
+        low = -math.inf if low is None else float(low)
+        high = math.inf if high is None else float(high)
     except (TypeError, ValueError):
         low = high = math.nan
     if not (low <= high and low < math.inf and high > -math.inf):
         raise SteadfitError(
-            f"`{word}=` must give {quoted(name)} a lower and an upper bound, in that "
+            setting(word) + f" must give {quoted(name)} a lower and an upper bound, in that "
             f"order and with None for no bound, not {quoted(pair)}."
         )
     return low, high

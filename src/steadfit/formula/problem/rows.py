@@ -1,69 +1,234 @@
-"""A table's usable rows, sorted into groups."""
+"""A table's usable rows, sorted into groups. A table without `by` is one group."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from steadfit.core.data.chunks import Rows
+from steadfit.core.data.sources import FrameTable, Table
+from steadfit.core.data.targets import require_weight, rows_left_out
+from steadfit.core.errors import SteadfitError
+from steadfit.core.findings import Finding
+from steadfit.core.messages import setting
+from steadfit.core.text import counted, listed, quoted
 from steadfit.core.types import Array
-from steadfit.formula.curves.batch import Batch
-from steadfit.formula.search.samples import SAMPLE_ROWS
+from steadfit.formula.curves.batch import Batch, Observations
+from steadfit.formula.groups.keys import Keys
+from steadfit.formula.inputs import FitInputs
+from steadfit.formula.search.samples import SAMPLE_ROWS, Samples, thinned
 from steadfit.formula.specification import Specification
 
+# A chunk is long, so that threads seldom wait for Python, but its Jacobian has a bounded size.
+_CHUNK_ROWS, _CHUNK_CELLS = 65_536, 2**21
+_FIXED = setting("fixed")
+#: What to do about a group that has fewer rows than parameters.
+FEWER_PARAMETERS = "leave fewer parameters with " + setting("shared") + " or " + _FIXED + "."
 
-class GroupedRows(NamedTuple):
-    """The rows of the groups that can be fitted. Their labels are their positions in the table."""
 
+@dataclass(frozen=True)
+class FitRows:
+    """The rows of the groups that can be fitted."""
+
+    #: If this is in memory, the batch's labels are positions in it.
+    table: Table
     batch: Batch
     groups: Array  # The numbers of the batch's groups among all.
     sizes: Array  # The usable rows of every group, fitted or not.
+    findings: list[Finding]
+    keys: Keys | None = None
+    #: Only a single fit has these. It may be streamed, and then `batch` is a sample of its rows.
+    samples: Samples | None = None
 
-    @classmethod
-    def of(
-        cls, spec: Specification, frame: pd.DataFrame, codes: Array, count: int, needed: int
-    ) -> "GroupedRows":
-        """`codes` gives each row's group among `count`, or −1. A group must have `needed` rows."""
-        if codes.min() < 0:
-            keyed = np.flatnonzero(codes >= 0)
-            rows = spec.prepare(frame.take(keyed), by_position=True)
-            rows = rows._replace(label=keyed[rows.label])
-        else:
-            rows = spec.prepare(frame, by_position=True)
-        is_whole = len(rows.y) == len(codes) and not spec.responses
-        owners = codes if is_whole else codes[rows.label]
-        # Rows mostly come in runs of one group.
-        runs = np.append(0, np.flatnonzero(owners[1:] != owners[:-1]) + 1)[: len(owners)]
-        sizes = np.bincount(owners[runs], np.diff(runs, append=len(owners)), count).astype(np.intp)
-        in_order = (np.diff(owners[runs]) > 0).all()
-        groups = np.flatnonzero(sizes >= needed)
-        if not in_order or sizes[groups].sum() < len(owners):
-            order = np.flatnonzero(sizes[owners] >= needed)
-            # NumPy sorts integers of up to 16 bits in linear time.
-            rows = rows.take(
-                order[owners[order].astype(np.min_scalar_type(count)).argsort(kind="stable")]
+    @property
+    def largest_group(self) -> Batch:
+        """Return the rows of the largest group, or the small sample of a single fit."""
+        if self.samples:
+            return self.samples.small
+        return self.batch.take(self.batch.sizes.argmax(axis=0, keepdims=True))
+
+    def samples_of(self, spec: Specification, group: int, seed: int) -> Samples:
+        """Return the samples of one group's rows."""
+        if self.samples:
+            return self.samples
+        own = self.batch.take(np.flatnonzero(self.groups == group))
+        return Samples.of_batch(thinned(own, SAMPLE_ROWS, seed), spec.curve, seed)
+
+    def index_labels(self, labels: Array) -> list[Any]:
+        """Return the table's index labels for some of the batch's labels."""
+        in_memory = self.table.in_memory and len(labels)
+        return (self.table.head.index[labels] if in_memory else labels).tolist()
+
+
+def chunk_rows(spec: Specification) -> int:
+    return min(_CHUNK_ROWS, _CHUNK_CELLS // (len(spec.start) + 1))
+
+
+@contextmanager
+def read_rows(inputs: FitInputs, needed: int, seed: int) -> Iterator[FitRows]:
+    """Yield the rows to fit. Each group must have `needed` rows. A stream closes with the block."""
+    spec, table = inputs.spec, inputs.table
+    if inputs.by:
+        yield _read_groups(spec, table, inputs.by, needed)
+        return
+    if spec.by_group:
+        cause = f"{listed(spec.by_group)} has a value for each group, so give "
+        raise SteadfitError(cause + setting("by") + ".")
+    if spec.is_system:
+        whole = table.collect()
+        table = FrameTable(spec.completed(whole, np.zeros(len(whole), np.intp)), table.named)
+    prepare = partial(spec.prepare, by_position=table.in_memory)
+    with table.rows(prepare, spec.settings.n_jobs, chunk_rows(spec)) as rows:
+        findings = _count_incomplete_rows(spec, table, rows)
+        if spec.settings.formula is not None and rows.n_rows < len(spec.start):
+            raise SteadfitError(
+                f"The formula has {counted(len(spec.start), 'parameter')} to fit, but the table "
+                f"has only {counted(rows.n_rows, 'usable row')}. Give more rows, or fix some with "
+                + _FIXED
+                + "."
             )
-        # The fit keeps the rows, so they must not be a view of the user's table.
-        batch = rows._replace(x=rows.x.copy("F"), y=rows.y.copy()).batch(
-            np.append(0, sizes[groups].cumsum())
+        samples, sizes = _draw_samples(spec, table, rows, seed), np.array([rows.n_rows])
+        yield FitRows(table, samples.large, np.zeros(1, np.intp), sizes, findings, samples=samples)
+
+
+def _draw_samples(spec: Specification, table: Table, rows: Rows, seed: int) -> Samples:
+    """Return samples that stream the rows, if the curve and the loss can be summed by chunks."""
+    needs_context = table.in_memory and not spec.curve.pointwise
+    if spec.loss.streams and not needs_context:
+        return Samples.of_rows(rows, spec.curve, seed)
+    batch = Observations(*rows.sample(rows.n_rows)).batch()
+    if needs_context:
+        batch = batch.within(spec.grid(table.head), np.zeros(len(table.head), np.intp))
+    return Samples.of_batch(batch, spec.curve, seed)
+
+
+def _read_groups(spec: Specification, table: Table, by: list[str], needed: int) -> FitRows:
+    """Collect the columns that the fit uses in memory, and sort their rows by group."""
+    used = list(dict.fromkeys([*by, *spec.needed_columns, *spec.noise.columns]))
+    frame = table.mapped(itemgetter(used)).collect()
+    keys, codes = Keys.of(frame, by)
+    if spec.settings.reference is not None:
+        keys.position(spec.settings.reference, "reference")
+    frame = spec.completed(frame, codes)
+    batch, groups, sizes = _sort_into_groups(spec, frame, codes, len(keys), needed)
+    if spec.is_system or spec.settings.fit_range:
+        findings = rows_left_out(len(frame), int((codes >= 0).sum()), by)
+        findings += _count_lost_readings(spec, frame, spec.prepare(frame, by_position=True).label)
+    else:
+        findings = rows_left_out(len(frame), int(sizes.sum()), used)
+    if len(groups) == 0:
+        raise SteadfitError(
+            f"The formula has {counted(needed, 'parameter')} to fit in each group, but no group of "
+            f"{listed(by)} has more than {counted(sizes.max(), 'usable row')}. Check "
+            + setting("by")
+            + ", or "
+            + FEWER_PARAMETERS,
+            columns=by,
         )
-        if not spec.curve.pointwise and len(groups):
-            numbers = np.full(count + 1, -1)
-            numbers[groups] = np.arange(len(groups))
-            batch = batch.within(spec.grid(frame), numbers[codes])
-        return cls(batch, groups, sizes)
+    if spec.by_group:
+        batch = replace(batch, starts=_values_by_group(spec, keys)[groups])
+    return FitRows(FrameTable(frame), batch, groups, sizes, findings, keys)
 
-    def take(self, chosen: Array) -> "GroupedRows":
-        return GroupedRows(self.batch.take(chosen), self.groups[chosen], self.sizes)
 
-    def slabs(self, length: int) -> list[Array]:
-        """Runs of the batch's groups, of about `length` rows at most.
+def _sort_into_groups(
+    spec: Specification, frame: pd.DataFrame, codes: Array, count: int, needed: int
+) -> tuple[Batch, Array, Array]:
+    """Return the batch of the groups that have `needed` rows, their numbers, and all the sizes.
 
-        They divide the rows by a power of two, so that most numbers of workers finish together.
-        The first and the last are halves, so that one thread is in the solver while another is in
-        Python. A group too large to be its own sample stands alone.
-        """
-        batch = self.batch
-        count = 1 << ((batch.n_rows - 1) // length).bit_length()
-        begins = np.diff((batch.edges[:-1] * count / batch.n_rows + 0.5 * (count > 2)) // 1) > 0
-        begins |= (batch.sizes[1:] > SAMPLE_ROWS) | (batch.sizes[:-1] > SAMPLE_ROWS)
-        return np.split(np.arange(len(batch)), np.flatnonzero(begins) + 1)
+    `codes` gives each row's group among `count`, or −1.
+    """
+    if codes.min() < 0:
+        keyed = np.flatnonzero(codes >= 0)
+        rows = spec.prepare(frame.take(keyed), by_position=True)
+        rows = rows._replace(label=keyed[rows.label])
+    else:
+        rows = spec.prepare(frame, by_position=True)
+    is_whole = len(rows.y) == len(codes) and not spec.responses
+    owners = codes if is_whole else codes[rows.label]
+    # Rows mostly come in runs of one group.
+    runs = np.append(0, np.flatnonzero(owners[1:] != owners[:-1]) + 1)[: len(owners)]
+    sizes = np.bincount(owners[runs], np.diff(runs, append=len(owners)), count).astype(np.intp)
+    in_order = (np.diff(owners[runs]) > 0).all()
+    groups = np.flatnonzero(sizes >= needed)
+    if not in_order or sizes[groups].sum() < len(owners):
+        order = np.flatnonzero(sizes[owners] >= needed)
+        # NumPy sorts integers of up to 16 bits in linear time.
+        rows = rows.take(
+            order[owners[order].astype(np.min_scalar_type(count)).argsort(kind="stable")]
+        )
+    # The fit keeps the rows, so they must not be a view of the user's table.
+    batch = rows._replace(x=rows.x.copy("F"), y=rows.y.copy()).batch(
+        np.append(0, sizes[groups].cumsum())
+    )
+    if not spec.curve.pointwise and len(groups):
+        numbers = np.full(count + 1, -1)
+        numbers[groups] = np.arange(len(groups))
+        batch = batch.within(spec.grid(frame), numbers[codes])
+    return batch, groups, sizes
+
+
+def _values_by_group(spec: Specification, keys: Keys) -> Array:
+    """Return each group's starting and fixed values (groups, p), with NaN where it has none."""
+    values = np.full((len(keys), len(spec.start)), np.nan)
+    for name, own in spec.by_group.items():
+        index = spec.curve.parameters.index(name)
+        source = "fixed" if spec.curve.given[index] else "start"
+        values[[keys.position(key, source) for key in own], index] = list(own.values())
+        if spec.curve.given[index] and len(lacking := np.flatnonzero(np.isnan(values[:, index]))):
+            raise SteadfitError(
+                _FIXED + f" gives {quoted(name)} no value for {listed(keys.names(lacking))}. Give "
+                "one for every group."
+            )
+    return values
+
+
+def _count_incomplete_rows(spec: Specification, table: Table, rows: Rows) -> list[Finding]:
+    """Count the rows that had an empty cell. A weight of zero is the user's own doing."""
+    if table.in_memory and (spec.is_system or spec.settings.fit_range):
+        return _count_lost_readings(spec, table.head, Observations(*rows.sample(rows.n_rows)).label)
+    if rows.n_rows == rows.n_read:
+        return []
+    columns, complete = spec.needed_columns, rows.n_rows
+    if table.in_memory:
+        empty = np.column_stack([_is_empty(table.head[name]) for name in columns])
+        columns = [name for name, cells in zip(columns, empty.T, strict=True) if cells.any()]
+        if complete := int((~empty.any(axis=1)).sum()):
+            require_weight(rows.n_rows)
+    elif spec.noise.weight:
+        columns = [*columns, spec.noise.weight]
+    return rows_left_out(rows.n_read, complete, columns)
+
+
+def _count_lost_readings(spec: Specification, frame: pd.DataFrame, fitted: Array) -> list[Finding]:
+    """Count the rows that an empty cell cost a reading, in a system or under `fit_range`.
+
+    There a row may rightly be empty: it may hold only one response, or only a dose. `fitted` holds
+    the position of each reading that is used.
+    """
+    empty = {name: _is_empty(frame[name]) for name in spec.needed_columns}
+    inside = spec.in_range(frame)
+    if not inside.any():
+        ranged = list(spec.settings.fit_range or ())
+        message = "No row lies within " + setting("fit_range") + f" for {listed(ranged)}."
+        raise SteadfitError(message, columns=ranged)
+    readings = np.array([~empty[one.observed] & inside for one in spec.each])
+    for one, own in zip(spec.each, readings, strict=True):
+        rows_left_out(len(frame), int(own.sum()), [one.observed])
+    lost = np.bincount(fitted, minlength=len(frame)) < readings.sum(axis=0)
+    if len(spec.curve.columns) == 1 or not spec.equation.processes:
+        lost |= inside & ~readings.any(axis=0)
+    columns = [name for name, cells in empty.items() if (cells & lost).any()]
+    if not columns and len(fitted):
+        return []
+    kept = len(frame) - int(lost.sum()) if len(fitted) else 0
+    return rows_left_out(len(frame), kept, columns or spec.needed_columns)
+
+
+def _is_empty(column: pd.Series) -> Array:
+    blank = column.dtype.kind == "O" and column.astype(str).str.strip().eq("").to_numpy(bool)
+    return column.isna().to_numpy() | blank

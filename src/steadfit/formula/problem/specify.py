@@ -1,72 +1,66 @@
 """From a formula and its settings to the curve that is fitted."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
 from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import setting
 from steadfit.core.text import quoted
 from steadfit.core.types import Array
 from steadfit.formula.curves.curve import Curve, TapeCurve
 from steadfit.formula.curves.python_functions import FunctionCurve, Signature
-from steadfit.formula.inference.shape_measures import named_quantities
+from steadfit.formula.groups.potency import DoseScale
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import Node, substitute
 from steadfit.formula.language.ties import UNBOUNDED, Unknowns, walled
-from steadfit.formula.noise.losses import SQUARED
-from steadfit.formula.problem.parameters import ParameterSpecification, as_plain, fitted_ranges
-from steadfit.formula.solvers.settings import Solver
+from steadfit.formula.noise.choices import choose_loss
+from steadfit.formula.problem.parameters import ParameterSpecification
+from steadfit.formula.settings import FormulaSettings, name_list
 from steadfit.formula.specification import KnownNoise, Specification
 
 
 def specify(
     equation: Equation,
     observed: str,
-    *,
-    start: Any = None,
-    bounds: Any = None,
-    fixed: Any = None,
-    loss: Any = SQUARED.name,
-    noise: KnownNoise | None = None,
-    solver: Solver | None = None,
-    derived: Any = None,
+    settings: FormulaSettings,
+    weight: str | None = None,
     signature: Signature | None = None,
-    constraints: Any = None,
-    fit_range: Any = None,
-    kept: Sequence[str] = (),
 ) -> Specification:
-    """Check the settings that name parameters. A Python function also gives its `signature`.
+    """Check the settings against the formula, and build the curve and the loss.
 
-    The `kept` parameters are those that a constraint should leave free, such as the shared ones.
+    The settings of the noise must already be resolved against the table, as `read_inputs` does.
+    `observed` and `weight` name its columns of readings and of weights.
     """
-    noise = noise or KnownNoise()
-    chosen = noise.kind.loss(loss, equation.columns, noise.sigma is not None, noise.absolute)
+    loss = choose_loss(settings, equation.columns)
     if not equation.parameters:
         raise SteadfitError(
             f"The formula {quoted(equation.text)} has no parameter to fit: each of its names is a "
-            "column. Give a parameter a name that no column has."
+            "column. Give a parameter a name that no column has.",
+            columns=equation.columns,
         )
-    fit_range = fitted_ranges(fit_range, equation)
-    asked = ParameterSpecification(equation, named_quantities(equation))
-    asked.read(start, bounds, fixed, constraints, signature.defaults if signature else {})
-    unknowns = asked.unknowns(kept)
+    parameters = ParameterSpecification(equation, settings, signature.defaults if signature else {})
+    settings = replace(settings, **parameters.resolved)
+    shared = shared_names(equation, settings)
+    random = re.findall(r"\w+", " ".join(name_list("random", settings.random)))
+    unknowns, by_group = parameters.unknowns([*shared, *random]), parameters.fixed_by_group
     box = np.array([unknowns.limits.get(name, UNBOUNDED) for name in unknowns.free])
-    first = np.array([unknowns.starts.get(name, math.nan) for name in unknowns.free], float)
-    held = {
-        key.name: node.value for key, node in unknowns.values.items() if key.name in asked.fixed
-    }
+    start = np.array([unknowns.starts.get(name, math.nan) for name in unknowns.free], float)
+    values = {key.name: node for key, node in unknowns.values.items()}
+    fixed = {name: node.value for name, node in values.items() if name in parameters.fixed}
+    eliminated = {name: node for name, node in values.items() if name not in fixed}
+    noise = KnownNoise(settings.sigma, settings.absolute_sigma, weight)
+    noise = replace(noise, kind=settings)
 
-    def of(own: Equation, responses: tuple[Specification, ...] = ()) -> Specification:
+    def specify_one(own: Equation, responses: tuple[Specification, ...] = ()) -> Specification:
         if own.right is not None:
-            curve = _curve(own, unknowns, box, asked.given, bool(equation.responses))
-        elif (
-            signature and len(held) == len(unknowns.values) and not (asked.given or unknowns.walls)
-        ):
-            curve = FunctionCurve(signature, held, box, first)
+            curve = _curve(own, unknowns, box, by_group, bool(equation.responses))
+        elif signature and not (eliminated or by_group or unknowns.walls):
+            curve = FunctionCurve(signature, fixed, box, start)
         else:
             raise SteadfitError(
                 "Constraints, and fixed values for each group, need a formula or a function that "
@@ -74,38 +68,52 @@ def specify(
             )
         return Specification(
             own,
+            settings,
             curve,
-            first,
-            held,
-            chosen,
+            start,
+            fixed,
+            loss,
             own.target if equation.responses else observed,
             noise if responses else noise.of_response(own.target),
-            solver or Solver(),
             signature,
-            ties={key.name: node for key, node in unknowns.values.items() if key.name not in held},
-            walls=unknowns.walls,
-            by_group=asked.by_group,
-            fit_range=fit_range,
-            responses=responses,
-            asked=asked.plain | {"kept": list(kept), "fit_range": as_plain(fit_range)},
+            eliminated,
+            unknowns.walls,
+            parameters.by_group,
+            responses,
         )
 
-    spec = of(equation, tuple(map(of, equation.responses)))
-    if derived is None:
+    spec = specify_one(equation, tuple(map(specify_one, equation.responses)))
+    if settings.derived is None:
         return spec
-    if not isinstance(derived, Mapping):
+    if not isinstance(settings.derived, Mapping):
         raise SteadfitError(
-            "`derived=` must be a dict of expressions by name, such as {'half_life': 'log(2)*tau'}."
+            setting("derived") + " must be a dict of expressions by name, such as "
+            "{'half_life': 'log(2)*tau'}."
         )
-    known, own = {name: spec.resolved(node) for name, node in asked.named.items()}, {}
-    for name, text in derived.items():
-        own[str(name)] = known[str(name)] = spec.quantity(text, known)
-    return replace(spec, derived=own)
+    known, derived = {name: spec.resolved(node) for name, node in parameters.named.items()}, {}
+    for name, text in settings.derived.items():
+        derived[str(name)] = known[str(name)] = spec.quantity(text, known)
+    return replace(spec, derived=derived)
+
+
+def shared_names(equation: Equation, settings: FormulaSettings) -> list[str]:
+    """Return the names that the settings share. Parallel curves share all but the dose's scale."""
+    if not settings.parallel:
+        return name_list("shared", settings.shared)
+    if settings.formula is None:
+        raise SteadfitError(
+            setting("parallel", True) + ' needs a formula, such as "value = hill(dose)".'
+        )
+    fixed = settings.fixed or {}
+    own = DoseScale.of(equation, fixed).name
+    return [name for name in equation.parameters if name != own and name not in fixed]
 
 
 def _curve(
     equation: Equation, unknowns: Unknowns, box: Array, given: Collection[str], of_several: bool
 ) -> Curve:
+    """Return the curve of the free parameters. Each group fixes those that are `given`."""
+
     def filled(node: Node) -> Node:
         return substitute(node, unknowns.values) if unknowns.values else node
 
@@ -132,5 +140,5 @@ def _curve(
 def _plain_curve(
     right: Node, free: tuple[str, ...], columns: tuple[str, ...], box: bytes, given: tuple[str, ...]
 ) -> Curve:
-    """Fits of one formula share a curve, and so all that has been worked out from it."""
+    """Return a cached curve, so that fits of one formula share its derivatives and analysis."""
     return TapeCurve(right, free, columns, np.frombuffer(box), given)

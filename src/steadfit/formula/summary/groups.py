@@ -1,37 +1,27 @@
-"""The fits of many groups as plain data and display sections."""
+"""The part of a summary that describes groups and compares them."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from steadfit.core.findings import Finding
-from steadfit.core.summary import Cell, Estimate, Facts, Grid, Section, Summary
+from steadfit.core.summary import Cell, Estimate, Facts, Grid, Section
 from steadfit.core.text import counted, listed, number, quoted
 from steadfit.core.types import Array
-from steadfit.formula.groups.result import GroupedFit
 from steadfit.formula.inference.fits import Quantity
 from steadfit.formula.noise.losses import SQUARED
-from steadfit.formula.result import USUAL_LEVEL
-from steadfit.formula.summary import estimates_grid, of_system, title_of
+from steadfit.formula.result import USUAL_LEVEL, GroupedFit
+from steadfit.formula.summary.estimates import MOST_IN_ANSWER, estimates_grid, estimates_text
 
 _SCREEN_GROUPS = 12
 _PAGE_GROUPS = 400
 _SCREEN_RATIOS = 8
 
 
-def summarise_groups(
-    fitted: GroupedFit, findings: Sequence[Finding], reference: int | None
-) -> Summary:
-    """Ratios are given if there is a `reference` group."""
+def describe_groups(fitted: GroupedFit) -> tuple[str, dict[str, Any], list[Section]]:
+    """Return the answer, the data and the sections of a fit by groups."""
     spec, quality, keys, test = fitted.spec, fitted.fits.quality, fitted.keys, fitted.test
-    common = _common(fitted)
+    common = _common_estimates(fitted)
     data: dict[str, Any] = {
-        "model": "groups",
-        "formula": spec.equation.text,
-        "target": spec.equation.target,
-        "columns": spec.equation.columns,
-        "loss": spec.loss.name,
         "by": keys.by,
         "n_groups": len(keys),
         "n_fitted": fitted.fits.fitted.sum(),
@@ -49,12 +39,10 @@ def summarise_groups(
         data["population"] = {name: one._asdict() for name, one in found.items()}
         data |= {"random": list(fitted.between), "between": fitted.between}
         data["log_likelihood"] = -fitted.population.deviance / 2
-        sections = _population(fitted, found)
+        sections = _population_sections(fitted, found)
     if len(keys) > _SCREEN_GROUPS:
-        sections.append(_spread(fitted))
-    sections += [_groups(fitted), Facts("Fit", _facts(fitted))]
-    more, shown_too = of_system(fitted)
-    data, sections = data | more, sections + shown_too
+        sections.append(_spread_grid(fitted))
+    sections += [_groups_grid(fitted), Facts("Fit", _facts(fitted), workings=True)]
     if test is not None:
         data["f_test"] = test._asdict()
         verdict = "too few rows or groups to tell" if np.isnan(test.p) else test.text()
@@ -64,17 +52,61 @@ def summarise_groups(
                 {f"F-test of separate {listed(fitted.shared_names, quote=False)}": verdict},
             )
         )
-    if reference is not None:
+    if test is not None or spec.settings.reference is not None:
+        reference = fitted.reference()
         data["reference"] = keys.frame.take([reference]).to_dict("records")[0]
         data["ratios"] = fitted.ratio_table(reference, USUAL_LEVEL).to_dict("records")
         if fitted.dose_scale:
             data["potency"] = fitted.potency_table(reference, USUAL_LEVEL).to_dict("records")
-        sections.append(_ratios(fitted, reference))
-    return Summary(f"{title_of(spec)}, by {listed(keys.by, quote=False)}", findings, data, sections)
+        sections.append(_ratios_grid(fitted, reference))
+    return _answer(fitted, common), data, sections
 
 
-def _common(fitted: GroupedFit) -> dict[str, Quantity]:
-    """The shared and fixed parameters, and what is derived from them alone."""
+def _answer(fitted: GroupedFit, common: dict[str, Quantity]) -> str:
+    """Return in words what was compared between the groups, and how it came out."""
+    count, fixed = int(fitted.fits.fitted.sum()), fitted.spec.fixed
+    groups = f"{counted(count, 'group')} of {listed(fitted.keys.by, quote=False)}"
+    if fitted.population:
+        return f"Over {groups}, the population has {estimates_text(fitted.of_population(), fixed)}."
+    own = [name for name in fitted.own if name in fitted.spec.equation.parameters]
+    spans = {name: _quantiles(fitted.estimates[name].value, [0, 1]) for name in own}
+    texts = [
+        f"{name} runs from {number(low)} to {number(high)}" for name, (low, high) in spans.items()
+    ]
+    ranges = listed(texts, MOST_IN_ANSWER, quote=False)
+    if fitted.test is None:
+        return f"Over {groups}, each fitted by itself, {ranges}."
+    p_value = fitted.test.p
+    verdict = (
+        f"{'' if p_value < 0.05 else 'do not '}fit significantly better (p = {number(p_value, 2)})"
+    )
+    if fitted.dose_scale and len(fitted.keys) > 1:
+        answer, test = _potency_text(fitted), f"Non-parallel curves {verdict}."
+    else:
+        shared = {name: common[name] for name in fitted.shared_names if name in common}
+        answer = f"The {groups} share {estimates_text(shared, fixed) or 'parameters'}."
+        answer += f" Among them, {ranges}." if own else ""
+        test = f"Separate values {verdict}."
+    return answer if np.isnan(p_value) else f"{answer} {test}"
+
+
+def _potency_text(fitted: GroupedFit) -> str:
+    reference = fitted.reference()
+    potencies, names = (
+        fitted.potencies(reference, USUAL_LEVEL),
+        fitted.keys.names(range(len(fitted.keys))),
+    )
+    texts = [
+        f"{_ratio_text(*potencies[:, group]) or 'unknown'} for {quoted(name)}"
+        for group, name in enumerate(names)
+        if group != reference
+    ]
+    each = listed(texts, MOST_IN_ANSWER, quote=False)
+    return f"Relative to {quoted(names[reference])}, the potency (95% interval) is {each}."
+
+
+def _common_estimates(fitted: GroupedFit) -> dict[str, Quantity]:
+    """Return the shared and fixed parameters, and what is derived from them alone."""
     common = {}
     for name, (value, stderr, _) in fitted.estimates.items():
         if name not in fitted.own:
@@ -83,7 +115,7 @@ def _common(fitted: GroupedFit) -> dict[str, Quantity]:
     return common
 
 
-def _population(fitted: GroupedFit, found: dict[str, Quantity]) -> list[Section]:
+def _population_sections(fitted: GroupedFit, found: dict[str, Quantity]) -> list[Section]:
     logs = fitted.spec.curve.named(fitted.roles.logs)
     spreads = {
         name: number(spread, 3) + " in the logarithm" * (name in logs)
@@ -99,19 +131,15 @@ def _population(fitted: GroupedFit, found: dict[str, Quantity]) -> list[Section]
     ]
 
 
-def _spread(fitted: GroupedFit) -> Grid:
+def _spread_grid(fitted: GroupedFit) -> Grid:
+    """Return the quantiles of each quantity over the groups that have no warning."""
     sound = fitted.codes == ""
     chosen = sound if sound.any() else fitted.fits.fitted
     rows: list[list[Cell]] = []
     for name in fitted.own:
         value, stderr, _ = fitted.estimates[name]
-        rows.append(
-            [
-                name,
-                *_quantiles(value[chosen], [0.5, 0.05, 0.95]),
-                *_quantiles(stderr[chosen], [0.5]),
-            ]
-        )
+        spread = _quantiles(value[chosen], [0.5, 0.05, 0.95])
+        rows.append([name, *spread, *_quantiles(stderr[chosen], [0.5])])
     title = f"Across {counted(int(chosen.sum()), 'group')}{' with no warning' * bool(sound.any())}"
     return Grid(title, ["name", "median", "5%", "95%", "median error"], rows)
 
@@ -121,8 +149,8 @@ def _quantiles(values: Array, shares: list[float]) -> list[float]:
     return np.quantile(finite, shares).tolist() if len(finite) else [np.nan] * len(shares)
 
 
-def _groups(fitted: GroupedFit) -> Grid:
-    """Every group if they fit the screen, or else the worst first."""
+def _groups_grid(fitted: GroupedFit) -> Grid:
+    """Return every group in order if they fit the screen, or else the worst first."""
     few, warned = len(fitted.keys) <= _SCREEN_GROUPS, bool(fitted.warnings)
     order = np.arange(len(fitted.keys)) if few else fitted.worst_first
     estimates = [fitted.estimates[name] for name in fitted.own]
@@ -162,7 +190,7 @@ def _facts(fitted: GroupedFit) -> dict[str, Cell]:
     return facts
 
 
-def _ratios(fitted: GroupedFit, reference: int) -> Grid:
+def _ratios_grid(fitted: GroupedFit, reference: int) -> Grid:
     ratios = fitted.ratios(reference, USUAL_LEVEL)
     # Levels and heights come last, where a narrow screen cuts them off.
     found = {name: ratios[name] for name in sorted(ratios, key=fitted.is_linear)}

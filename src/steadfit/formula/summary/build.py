@@ -1,4 +1,4 @@
-"""A formula fit as plain data and display sections."""
+"""The summary of a formula's fit: its answer, its plain data and its sections."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,14 +9,16 @@ import numpy as np
 
 from steadfit.core.findings import Finding
 from steadfit.core.summary import Cell, Estimate, Facts, Grid, Section, Summary
-from steadfit.core.text import number, printable
+from steadfit.core.text import counted, listed, number, printable
 from steadfit.formula.inference.fits import Quantity
 from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.inference.shape_measures import shape_quantities
 from steadfit.formula.language.statements import statement_texts
 from steadfit.formula.noise.losses import SQUARED
-from steadfit.formula.result import PERCENTILES, USUAL_LEVEL, FormulaFit
+from steadfit.formula.result import PERCENTILES, USUAL_LEVEL, FormulaFit, GroupedFit
 from steadfit.formula.specification import Specification
+from steadfit.formula.summary.estimates import estimates_grid, estimates_text
+from steadfit.formula.summary.groups import describe_groups
 
 _LONGEST_TITLE = 200
 _PEAK_TITLES = {"centre": "centre", "height": "height", "fwhm": "FWHM", "area": "area"}
@@ -24,6 +26,30 @@ _STRONG_CORRELATION = 0.5  # Weaker ones are in the data, but not in the table t
 
 
 def summarise(fit: FormulaFit, findings: Sequence[Finding]) -> Summary:
+    """Return the summary of a single fit or of a fit by groups."""
+    spec, equation, title = fit.spec, fit.spec.equation, _title(fit.spec)
+    if isinstance(fit, GroupedFit):
+        model, title = "groups", f"{title}, by {listed(fit.keys.by, quote=False)}"
+        answer, own_data, sections = describe_groups(fit)
+    else:
+        model, (answer, own_data, sections) = "formula", _describe_single_fit(fit)
+    if count := sum(finding.severity == "warning" for finding in findings):
+        answer += f" Read the {'warning' if count == 1 else 'warnings'} before you rely on this."
+    data = {
+        "model": model,
+        "formula": equation.text,
+        "target": equation.target,
+        "columns": equation.columns,
+        "loss": spec.loss.name,
+    }
+    system_data, system_sections = _describe_system(fit)
+    return Summary(
+        title, findings, data | own_data | system_data, sections + system_sections, answer
+    )
+
+
+def _describe_single_fit(fit: FormulaFit) -> tuple[str, dict[str, Any], list[Section]]:
+    """Return the answer, the data and the sections of a single fit."""
     spec, equation = fit.spec, fit.spec.equation
     varying = [name not in spec.fixed for name in equation.parameters]
     free = list(compress(equation.parameters, varying))
@@ -32,14 +58,9 @@ def summarise(fit: FormulaFit, findings: Sequence[Finding]) -> Summary:
         for name in equation.parameters
     }
     derived = {name: fit.quantity(node, USUAL_LEVEL) for name, node in fit.derived.items()}
-    correlation, measures = fit.covariances()[1][varying][:, varying], _measures(fit)
+    correlation, measures = fit.covariances[1][varying][:, varying], _measures(fit)
     data = {
-        "model": "formula",
-        "formula": equation.text,
-        "target": equation.target,
-        "columns": equation.columns,
-        "loss": spec.loss.name,
-        "solver": spec.solver.name,
+        "solver": spec.settings.solver,
         "params": {name: estimate.value for name, estimate in parameters.items()},
         "stderr": {name: estimate.stderr for name, estimate in parameters.items()},
         "intervals": {name: estimate[2:] for name, estimate in parameters.items()},
@@ -56,41 +77,50 @@ def summarise(fit: FormulaFit, findings: Sequence[Finding]) -> Summary:
     sections: list[Section] = [estimates_grid("Parameters", parameters, spec.fixed)]
     if shown:
         sections.append(estimates_grid("Derived", shown, {}))
-    sections.append(Facts("Fit", _facts(fit, measures)))
-    more, shown_too = of_system(fit)
-    data, sections = data | more, sections + shown_too
-    pairs = [(free[i], free[j], correlation[i, j]) for i, j in combinations(range(len(free)), 2)]
-    if strong := sorted(
-        (p for p in pairs if abs(p[2]) > _STRONG_CORRELATION), key=lambda p: -abs(p[2])
-    ):
-        sections.append(Grid("Correlations", ["parameter", "with", "correlation"], strong, 0))
     if peaks := fit.peak_table().to_dict("records"):
         data["peaks"] = peaks
         sections.append(_peak_grid(peaks))
+    sections += _quality_sections(fit, measures)
+    pairs = [(free[i], free[j], correlation[i, j]) for i, j in combinations(range(len(free)), 2)]
+    if strong := [pair for pair in pairs if abs(pair[2]) > _STRONG_CORRELATION]:
+        strong.sort(key=lambda pair: -abs(pair[2]))
+        sections.append(
+            Grid("Correlations", ["parameter", "with", "correlation"], strong, workings=True)
+        )
     if (test := FTest(*(float(values[0]) for values in fit.fits.quality.lack_of_fit))).p >= 0:
         data["lack_of_fit"] = test._asdict()
         sections.append(Facts("", {"Lack of fit, against the replicates": test.text()}))
-    return Summary(title_of(spec), findings, data, sections)
+    return _answer(spec, parameters, measures), data, sections
 
 
-def of_system(fit: FormulaFit) -> tuple[dict[str, Any], list[Section]]:
-    """What only some models have: several responses, initial values and constraints."""
+def _answer(spec: Specification, parameters: dict[str, Quantity], measures: dict[str, Any]) -> str:
+    """Return the parameters in words, and how closely the curve follows the readings."""
+    values, rows = estimates_text(parameters, spec.fixed), counted(measures["n_rows"], "reading")
+    answer = f"The fit gives {values}, from {rows}." if values else "Every parameter is fixed."
+    if spec.responses or spec.equation.transformed:  # The residuals are not in one column's units.
+        return answer
+    error = number(measures["rmse"], 2)
+    return f"{answer} The curve typically misses {spec.equation.target} by about {error}."
+
+
+def _describe_system(fit: FormulaFit) -> tuple[dict[str, Any], list[Section]]:
+    """Return the data and sections on several responses, initial values and constraints."""
     spec, data, facts = fit.spec, dict[str, Any](), dict[str, Cell]()
     if rates := spec.equation.rates:
         data["initial_time"] = facts[f"Initial values at {rates.along}"] = rates.anchor
-    if constraints := spec.asked.get("constraints"):
+    if constraints := spec.settings.constraints:
         data["constraints"], facts["Constraints"] = constraints, "; ".join(constraints)
     sections: list[Section] = [Facts("", facts)] if facts else []
     if spec.responses:
-        data["responses"] = {one.spec.observed: _of_response(one) for one in fit.each}
+        data["responses"] = {one.spec.observed: _response_measures(one) for one in fit.each}
         rows = [[name, *own.values()] for name, own in data["responses"].items()]
         rows = [[*row[:-1], number(row[-1], 6)] for row in rows]
         sections.insert(0, Grid("Responses", ["name", "rows", "noise", "RSS", "R²"], rows))
     return data, sections
 
 
-def _of_response(fit: FormulaFit) -> dict[str, Any]:
-    """Over all groups that have readings of it. R² is the median group's."""
+def _response_measures(fit: FormulaFit) -> dict[str, Any]:
+    """Return one response's measures over the groups that have it, with the median R²."""
     quality = fit.fits.quality
     own = quality.n_rows > 0
     noise = (quality.noise / quality.usual_weight)[own]
@@ -126,7 +156,7 @@ def _measures(fit: FormulaFit) -> dict[str, Any]:
     return measures
 
 
-def title_of(spec: Specification) -> str:
+def _title(spec: Specification) -> str:
     text = spec.equation.text
     text = printable(
         " ".join(("; ".join(statement_texts(text)) if not spec.signature else text).split())
@@ -145,60 +175,33 @@ def _peak_grid(peaks: list[dict[str, Any]]) -> Grid:
     return Grid("Peaks", ["peak", *_PEAK_TITLES.values()], rows)
 
 
-def estimates_grid(
-    title: str, estimates: Mapping[str, Quantity], fixed: Mapping[str, float]
-) -> Grid:
-    rows: list[list[Cell]] = [
-        [name, estimate.value, "fixed"]
-        if name in fixed
-        else [name, Estimate(estimate.value, estimate.stderr), _interval(estimate)]
-        for name, estimate in estimates.items()
-    ]
-    return Grid(title, ["name", "value ± error", "95% interval"], rows, screen_rows=30)
-
-
-def _interval(estimate: Quantity) -> str:
-    """Each end to the second digit of the standard error."""
-    if math.isnan(estimate.lower):
-        return "unknown"
-
-    def end(value: float) -> str:
-        if math.isinf(value):
-            return "no limit"
-        if not (0 < estimate.stderr < math.inf and value):
-            return number(value, 6)
-        digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(estimate.stderr)) + 2
-        return number(value, min(max(digits, 2), 10))
-
-    return f"{end(estimate.lower)} to {end(estimate.upper)}"
-
-
-def _facts(fit: FormulaFit, measures: Mapping[str, Any]) -> dict[str, Cell]:
+def _quality_sections(fit: FormulaFit, measures: Mapping[str, Any]) -> list[Section]:
+    """Return the few figures that say how good a single fit is, and the others as workings."""
     spec, (statistic, word) = fit.spec, fit.spec.loss.statistic
     of_left = " of the left side" if spec.equation.transformed else ""
     facts: dict[str, Cell] = {
         "rows": measures["n_rows"],
         "degrees of freedom": measures["dof"],
         f"R²{of_left}": number(measures["r2"], 6),
+    }
+    if spec.loss.name != SQUARED.name:
+        facts["loss"] = spec.loss.name
+    if statistic in measures:
+        facts[word.removeprefix("the ")] = measures[statistic]
+        facts["p-value"] = number(measures["p_value"], 2)
+    if "scale" in measures:
+        facts |= {"noise": measures["scale"], "outliers": measures["n_outliers"]}
+    workings: dict[str, Cell] = {
         f"RSS{of_left}": measures["rss"],
         f"RMSE{of_left}": measures["rmse"],
         "MAPE": _percent(measures["mape"]),
         **{f"{p}th percentile error": _percent(measures[f"percentile_{p}"]) for p in PERCENTILES},
     }
     if not math.isnan(measures["aic"]):
-        facts |= {"AIC": f"{measures['aic']:,.1f}", "BIC": f"{measures['bic']:,.1f}"}
-    if spec.loss.name != SQUARED.name:
-        facts["loss"] = spec.loss.name
-    if statistic in measures:
-        facts |= {
-            word.removeprefix("the "): measures[statistic],
-            "p-value": number(measures["p_value"], 2),
-        }
-    if "scale" in measures:
-        facts |= {"noise": measures["scale"], "outliers": measures["n_outliers"]}
+        workings |= {"AIC": f"{measures['aic']:,.1f}", "BIC": f"{measures['bic']:,.1f}"}
     if "steps" in measures:
-        facts |= {"solver": spec.solver.name, "steps": measures["steps"]}
-    return facts
+        workings |= {"solver": spec.settings.solver, "steps": measures["steps"]}
+    return [Facts("Fit", facts), Facts("Measures of error", workings, workings=True)]
 
 
 def _percent(fraction: float) -> str:

@@ -1,0 +1,148 @@
+"""Fitting each group by itself, in slabs of groups that threads or a cluster work on."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from steadfit.core.compute.threads import Threads, Workers, threads
+from steadfit.core.data.chunks import MemoryRows
+from steadfit.core.data.origin import cell_at, place
+from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import WHERE, setting
+from steadfit.core.progress import task
+from steadfit.core.text import number
+from steadfit.core.types import Array
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.curve import Trial
+from steadfit.formula.fitting.batch import BatchFit, BatchMinima, examine, minimise
+from steadfit.formula.fitting.rate_constants import keep_rates_positive
+from steadfit.formula.problem.rows import FitRows, chunk_rows
+from steadfit.formula.search.samples import SAMPLE_ROWS, Samples
+from steadfit.formula.search.strategy import THOROUGH_GROUPS, Route
+from steadfit.formula.specification import Specification
+
+# The rows of one task. Large tasks spend least on Python, and a thorough search repays small ones.
+# They do not depend on the workers, so neither does the result.
+_LEAST_ROWS, _MOST_ROWS, _FEWEST_TASKS = 2048, 200_000, 4
+_DOMAIN_ADVICE = "Look for a logarithm, root or division that the data does not allow"
+
+Result = TypeVar("Result")
+
+
+def fit_separately(
+    spec: Specification, rows: FitRows, seed: int, workers: Workers | None
+) -> tuple[list[BatchFit], Array]:
+    """Return the fits of all groups, and the cost at each step of a gradient descent.
+
+    Groups are shared out among the `workers`. A single fit shares out its rows instead.
+    """
+    history = np.empty(0)
+    if workers:
+        slabs = map_slabs(partial(_fit_slab, spec, seed), rows, workers)
+        if not (parts := [part.among(groups) for groups, found in slabs for part in found]):
+            raise no_finite_group(spec)
+        return parts, history
+    assert rows.samples is not None
+    progress = nullcontext() if spec.settings.descends else task("Fitting")
+    with threads(spec.settings.n_jobs) as pool, progress:
+        parts, route = fit_batch(spec, rows.samples, seed, pool)
+    if not parts:
+        raise _not_finite(spec, Trial(spec.curve, rows.batch, route.fits.params), rows)
+    return parts, route.descent.history if route.descent else history
+
+
+def fit_batch(
+    spec: Specification, samples: Samples, seed: int, pool: Threads | None, thorough: bool = True
+) -> tuple[list[BatchFit], Route]:
+    """Minimise and examine each group of a batch, and keep its rate constants positive."""
+
+    def refit(bounded: Specification, groups: Array) -> BatchMinima:
+        own = Samples(samples.small.take(groups), samples.large.take(groups))
+        return minimise(bounded, samples if len(samples.large) == 1 else own, seed, pool, thorough)
+
+    minima = minimise(spec, samples, seed, pool, thorough)
+    found = examine(minima)
+    return keep_rates_positive(minima, found, refit) if found else [], minima.route
+
+
+def _fit_slab(spec: Specification, seed: int, thorough: bool, batch: Batch) -> list[BatchFit]:
+    """Fit a slab. A group that is too large to be its own sample is streamed, as it is alone."""
+    is_large = len(batch) == 1 and batch.n_rows > SAMPLE_ROWS
+    if is_large and spec.curve.pointwise and spec.loss.streams:
+        rows = MemoryRows(batch.observations(), chunk_rows=chunk_rows(spec))
+        return fit_batch(spec, Samples.of_rows(rows, spec.curve, seed), seed, None)[0]
+    return fit_batch(spec, Samples.of_batch(batch, spec.curve, seed), seed, None, thorough)[0]
+
+
+def map_slabs(
+    step: Callable[[bool, Batch], Result], rows: FitRows, workers: Workers
+) -> list[tuple[Array, Result]]:
+    """Run `step(thorough, slab)` on each slab, and return each slab's groups with its result."""
+    batch, thorough = rows.batch, len(rows.groups) <= THOROUGH_GROUPS
+    length = np.clip(batch.n_rows // _FEWEST_TASKS + 1, _LEAST_ROWS, _MOST_ROWS)
+    slabs = _split_into_slabs(batch, _LEAST_ROWS if thorough else int(length))
+    with task("Fitting groups", batch.n_rows) as advance:
+        # A progress bar cannot travel to a cluster.
+        done = advance if isinstance(workers, Threads) else None
+        run = partial(_run_and_count, partial(step, thorough), done)
+        results = workers.map(run, [batch.take(slab) for slab in slabs])
+    return [(rows.groups[slab], result) for slab, result in zip(slabs, results, strict=True)]
+
+
+@np.errstate(all="ignore")
+def _run_and_count(
+    step: Callable[[Batch], Result], advance: Callable[[float], None] | None, batch: Batch
+) -> Result:
+    found = step(batch)
+    if advance:
+        advance(batch.n_rows)
+    return found
+
+
+def _split_into_slabs(batch: Batch, length: int) -> list[Array]:
+    """Return runs of the batch's groups, of about `length` rows at most.
+
+    They divide the rows by a power of two, so that most numbers of workers finish together. The
+    first and the last are halves, so that one thread is in the solver while another is in Python.
+    A group too large to be its own sample stands alone.
+    """
+    count = 1 << ((batch.n_rows - 1) // length).bit_length()
+    begins = np.diff((batch.edges[:-1] * count / batch.n_rows + 0.5 * (count > 2)) // 1) > 0
+    begins |= (batch.sizes[1:] > SAMPLE_ROWS) | (batch.sizes[:-1] > SAMPLE_ROWS)
+    return np.split(np.arange(len(batch)), np.flatnonzero(begins) + 1)
+
+
+def no_finite_group(spec: Specification) -> SteadfitError:
+    """Return the error for a formula that could be fitted in no group."""
+    when = "for any parameters tried" if spec.settings.search else "at the start"
+    cause = f"In no group is the formula finite on every row {when}."
+    return SteadfitError(f"{cause} {_DOMAIN_ADVICE}, or leave out such rows (" + WHERE + ").")
+
+
+def _not_finite(spec: Specification, trial: Trial, rows: FitRows) -> SteadfitError:
+    """Return the error for a single fit whose formula is not finite, naming such a row."""
+    batch, defined, head = trial.batch, np.isfinite(trial.fitted), rows.table.head
+    bad = np.flatnonzero(~(defined & np.isfinite(spec.loss.adapted(trial).cost(trial))))
+    fault, when, advice, cell = "is not finite", "for any parameters tried", _DOMAIN_ADVICE, None
+    if spec.settings.descends or not spec.settings.search:
+        when, advice = "at the start", "Change " + setting("start") + ", or let the search run"
+    if spec.equation.rates:
+        from steadfit.formula.curves.stages.trajectories import MAX_STEPS
+
+        fault = f"blows up, is undefined or needs over {MAX_STEPS:,} steps, and so is not finite"
+    elif spec.curve.sketch is None and spec.is_system:
+        fault = "does not have a root"
+    if len(bad) and batch.labels is not None:
+        cells = zip(spec.curve.columns, batch.x[:, bad[0]], strict=True)
+        values = "".join(f", {name} = {number(value)}" for name, value in cells)
+        (label,) = rows.index_labels(batch.labels[bad[:1]])
+        when, cell = f"{when} (first at {place(head, label)}{values})", cell_at(head, label)
+        if defined[bad[0]]:
+            fault = "does not give a finite cost under " + setting("loss", spec.loss.name)
+            advice = spec.loss.remedy
+    cause = "The formula " + fault + f" on every row {when}. "
+    message = cause + advice + ", or leave out such rows (" + WHERE + ")."
+    return SteadfitError(message, columns=spec.curve.columns, cell=cell)
