@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import join, setting
-from steadfit.formula.language.expression import SPECIAL, Node, walk
+from steadfit.formula.language.expression import NUMPY, SPECIAL, Node, walk
 
 # These are the levels of precedence. A negative number binds least, because Excel reads
 # -x^2 as (-x)^2.
@@ -91,16 +91,12 @@ def _parenthesise(fragment: tuple[str, int], level: int) -> str:
     return code if own >= level else f"({code})"
 
 
-_EVERYWHERE = ["sqrt", "exp", "log10", "sin", "cos", "tan", "sinh", "cosh", "tanh"]
-_INVERSES = ["asin", "acos", "atan", "asinh", "acosh", "atanh"]
-_LOGARITHMS = ["log", "log2", "log1p", "expm1"]
 EXCEL_LENGTH = 8000  # Excel's limit is 8,192, and this leaves room for a test around the formula.
 
 PYTHON = Language(
     "Python",
     {
-        **{op: f"np.{op}({{0}})" for op in [*_EVERYWHERE, *_LOGARITHMS, "abs", "sign"]},
-        **{op: f"np.arc{op[1:]}({{0}})" for op in _INVERSES},
+        **{op: f"np.{name}({{0}})" for op, name in NUMPY.items()},
         "atan2": "np.arctan2({0}, {1})",
         "erf": "special.erf({0})",
         "erfc": "special.erfc({0})",
@@ -121,10 +117,9 @@ PYTHON = Language(
 C = Language(
     "C",
     {
-        **{op: f"{op}({{0}})" for op in [*_EVERYWHERE, *_INVERSES, *_LOGARITHMS, "erf", "erfc"]},
+        **{op: f"{op}({{0}})" for op in [*NUMPY, "erf", "erfc", "lgamma"]},
         "abs": "fabs({0})",
         "gamma": "tgamma({0})",
-        "lgamma": "lgamma({0})",
         "sign": "({0} > 0.0 ? 1.0 : {0} < 0.0 ? -1.0 : {0})",
         "pow": "pow({0}, {1})",
         "atan2": "atan2({0}, {1})",
@@ -142,8 +137,7 @@ C = Language(
 EXCEL = Language(
     "Excel",
     {
-        **{op: f"{op.upper()}({{0}})" for op in [*_EVERYWHERE, *_INVERSES]},
-        **{op: f"{op.upper()}({{0}})" for op in ["abs", "sign", "erf", "erfc", "gamma"]},
+        **{op: f"{op.upper()}({{0}})" for op in [*NUMPY, "erf", "erfc", "gamma"]},
         "lgamma": "GAMMALN({0})",
         **{f"{k}{n}": f"BESSEL{k.upper()}({{0}},{n})" for k in "jik" for n in "01"},
         "log": "LN({0})",

@@ -107,12 +107,6 @@ class Equation:
         responses = tuple(one.anchored(anchors) for one in self.responses)
         return replace(self, processes=tuple(map(with_anchor, self.processes)), responses=responses)
 
-    @classmethod
-    def explicit(cls, text: str, target: str, right: Node) -> "Equation":
-        """Return the equation `target = right`."""
-        y = column(target)
-        return cls(text, target, y, y, right, right.names("column"), right.names("parameter"))
-
 
 def written_equation(text: str, table: pd.DataFrame, given: str | None = None) -> Equation:
     """Parse a formula, in which a name is a column if the table has it, and else a parameter.
@@ -202,4 +196,5 @@ def linear_equation(target: str, columns: Sequence[str], intercept: bool) -> Equ
     if not terms:
         raise SteadfitError("There is no column of numbers to fit a linear model to.")
     text = f"{spelt(target)} = {' + '.join(terms)}"
-    return Equation.explicit(text, target, reduce(add, terms.values()))
+    y, right = column(target), reduce(add, terms.values())
+    return Equation(text, target, y, y, right, right.names("column"), right.names("parameter"))

@@ -28,6 +28,10 @@ def _lambertw(x: Any) -> Any:
     return np.where(x >= -np.exp(-1), special.lambertw(x).real, np.nan)
 
 
+_SAME_NAMES = "abs sign sqrt exp expm1 log log10 log2 log1p sin cos tan sinh cosh tanh"
+#: The functions of one argument that NumPy computes, with its names for them.
+NUMPY = {name: name for name in _SAME_NAMES.split()}
+NUMPY |= {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
 #: The operations that SciPy computes, in compiled code too, with its names for them.
 SPECIAL = {
     "gamma": "gamma", "lgamma": "gammaln", "digamma": "psi", "erfcx": "erfcx",
@@ -42,28 +46,8 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "div": np.divide,
     "pow": np.power,
     "neg": np.negative,
-    "abs": np.abs,
-    "sign": np.sign,
-    "sqrt": np.sqrt,
-    "exp": np.exp,
-    "expm1": np.expm1,
-    "log": np.log,
-    "log10": np.log10,
-    "log2": np.log2,
-    "log1p": np.log1p,
-    "sin": np.sin,
-    "cos": np.cos,
-    "tan": np.tan,
-    "asin": np.arcsin,
-    "acos": np.arccos,
-    "atan": np.arctan,
+    **{op: getattr(np, name) for op, name in NUMPY.items()},
     "atan2": np.arctan2,
-    "sinh": np.sinh,
-    "cosh": np.cosh,
-    "tanh": np.tanh,
-    "asinh": np.arcsinh,
-    "acosh": np.arccosh,
-    "atanh": np.arctanh,
     "erf": special.erf,
     "erfc": special.erfc,
     **{op: getattr(special, name) for op, name in SPECIAL.items()},

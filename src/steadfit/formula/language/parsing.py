@@ -10,7 +10,7 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.syntax import parse
 from steadfit.core.text import counted, listed, nearest, quoted
 from steadfit.formula.language.complex_pairs import PARTS, UNIT, complex_part, lower_complex
-from steadfit.formula.language.expression import Node, apply, constant, deferred
+from steadfit.formula.language.expression import NUMPY, SPECIAL, Node, apply, constant, deferred
 
 #: A resolver returns the node for a name, and is told whether the name stood in backticks.
 Resolver = Callable[[str, bool], Node]
@@ -41,12 +41,9 @@ def _bessel(kind: str, order: Node, a: Node) -> Node:
     return apply(f"{kind}{order.value:.0f}", a)
 
 
-_UNARY = (
-    "abs sign sqrt exp expm1 log log10 log2 log1p sin cos tan asin acos atan "
-    "sinh cosh tanh asinh acosh atanh erf erfc erfcx gamma lgamma j0 j1 i0 i1 k0 k1 lambertw"
-)
+_UNARY = [*NUMPY, *(op for op in SPECIAL if op != "digamma"), "erf", "erfc", "lambertw"]
 FUNCTIONS: dict[str, Function] = {
-    **{op: Function(partial(apply, op)) for op in _UNARY.split()},
+    **{op: Function(partial(apply, op)) for op in _UNARY},
     "min": _variadic("min"),
     "max": _variadic("max"),
     "pow": Function(partial(apply, "pow"), 2, 2),
@@ -65,9 +62,8 @@ FUNCTIONS: dict[str, Function] = {
     "csch": Function(lambda a: 1 / apply("sinh", a)),
     "coth": Function(lambda a: 1 / apply("tanh", a)),
 }
-_SYNONYMS = {"ln": "log", "minimum": "min", "maximum": "max", "power": "pow"} | {
-    f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
-}
+_SYNONYMS = {"ln": "log", "minimum": "min", "maximum": "max", "power": "pow", "arctan2": "atan2"}
+_SYNONYMS |= {name: op for op, name in NUMPY.items() if name != op}
 _SYNONYMS |= {"gammaln": "lgamma", "angle": "arg", "ndtr": "normcdf", "pnorm": "normcdf"}
 _SYNONYMS |= {f"bessel{kind}{order}": f"{kind}{order}" for kind in "jik" for order in "01"}
 FUNCTIONS |= {synonym: FUNCTIONS[name] for synonym, name in _SYNONYMS.items()}

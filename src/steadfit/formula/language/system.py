@@ -24,6 +24,7 @@ from steadfit.formula.language.processes import (
     process_nodes,
 )
 from steadfit.formula.language.scope import Scope, topological_order
+from steadfit.formula.language.shapes import numbered
 from steadfit.formula.language.statements import (
     Statement,
     derivative_name,
@@ -185,7 +186,7 @@ def _rates(scope: Scope) -> Rates | None:
             values.append(_amount(initial[state], scope))
         else:
             word = state if state == rate.state else f"d{rate.state}"
-            taken.add(name := unused_name(f"{word}{'_' * word[-1].isdigit()}0", taken))
+            taken.add(name := unused_name(numbered(word, 0), taken))
             values.append(parameter(name))
     doses = [_dose(statement, scope) for statement in scope.statements if statement.kind == "dose"]
     origin = next((statement.times[0] for statement in initial.values()), None)
