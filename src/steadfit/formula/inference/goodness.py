@@ -34,7 +34,7 @@ class Totals(NamedTuple):
     variances: Array  # The sum of 1 / weight².
     log_factors: Array
     n_outliers: Array
-    of_loss: Array  # (k, groups): see `Loss.variance_sums`
+    loss_sums: Array  # (k, groups): see `Loss.variance_sums`
     spread: Array  # The sum of the readings' squares about their mean.
     mean: Array
     outliers: Array  # The labels of the outlying rows of all groups.
@@ -101,10 +101,10 @@ def noise_variance(
         return values.sum(axis=-1, keepdims=True) * np.ones(len(spare)) if pooled else values
 
     dof, n_rows = np.rint(total(spare)), total(totals.n_rows)
-    variance = loss.variance(total(totals.squares), total(totals.of_loss), n_rows, dof)
+    variance = loss.variance(total(totals.squares), total(totals.loss_sums), n_rows, dof)
     # Residuals of exactly zero show only that the noise is below rounding.
     variance = np.maximum(variance, total(rounding))
-    dof = np.where(dof > 0, loss.dof(total(totals.of_loss), dof), dof)
+    dof = np.where(dof > 0, loss.dof(total(totals.loss_sums), dof), dof)
     return np.where((dof > 0) & (variance > 0), variance, np.nan), dof
 
 

@@ -26,12 +26,7 @@ from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.descent import Descent
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.residuals import Residuals
-from steadfit.formula.solvers.reweighting import (
-    Minima,
-    compare_costs,
-    from_start,
-    nearest_minima,
-)
+from steadfit.formula.solvers.reweighting import Minima, compare_costs, from_start, nearest_minima
 from steadfit.formula.specification import Specification
 
 #: Up to a plate's worth of groups, each gets the thorough search and full accuracy.
