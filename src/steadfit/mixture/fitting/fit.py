@@ -1,4 +1,4 @@
-"""What the fits of both mixtures have in common."""
+"""The record of a finished fit, as far as it is the same for both mixtures."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
