@@ -30,8 +30,8 @@ def mixture_for(
         asking = gaussian if isinstance(start, GaussianMixture) else mixed
         asking.append("the model of " + setting("start_from"))
     if gaussian and mixed:
-        clash = gaussian[0] + " is only for Gaussians, and " + mixed[0] + " is not for them."
-        raise SteadfitError(clash + " Leave out one of the two.")
+        clash = gaussian[0] + ", which is only for Gaussians, and " + mixed[0] + ", which is not."
+        raise SteadfitError("A fit cannot have both " + clash + " Leave out one of them.")
     model: GaussianMixture | Mixture
     if gaussian:
         model = GaussianMixture("auto", covariance_type="full" if start is None else "auto")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -35,6 +35,22 @@ class FitStatistics(NamedTuple):
     n_outlying: int
     #: The positions in the table of the farthest outlying rows.
     outlying_rows: list[int]
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], k: int) -> Self:
+        """Return the stored statistics of k clusters, and raise an error if they are damaged."""
+        if len(state["sizes"]) != k:
+            raise ValueError("the clusters' sizes do not match their number")
+        return cls(
+            int(state["n_rows"]),
+            float(state["weight"]),
+            float(state["log_likelihood"]),
+            [float(size) for size in state["sizes"]],
+            {int(count): float(score) for count, score in state["k_scores"].items()},
+            {str(name): float(score) for name, score in state["form_scores"].items()},
+            int(state["n_outlying"]),
+            [int(row) for row in state["outlying_rows"]],
+        )
 
 
 def summarise_gaussians(

@@ -32,6 +32,7 @@ class ColumnReader:
 
     @classmethod
     def of(cls, column: pd.Series) -> "ColumnReader":
+        """Return a column's reader. For a category, it knows the commonest levels."""
         name = str(column.name)
         # A few codes with a word among them, such as 4, 6, 8 and "rotary", are a category too.
         if not (kind_of(column) in ("text", "boolean") or is_coded(column)):

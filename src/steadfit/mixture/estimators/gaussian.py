@@ -379,11 +379,9 @@ class GaussianMixture(MixtureEstimator):
         }
 
     def _restore(self, state: State, version: int) -> None:
-        mixture = as_gaussians(**state["parameters"])
-        statistics = FitStatistics(**state["account"]) if state["account"] else None
+        mixture, stored = as_gaussians(**state["parameters"]), state["account"]
+        statistics = FitStatistics.from_state(stored, mixture.k) if stored else None
         if mixture.d != len(self.used_columns):
             raise ValueError("the means do not match the columns")
-        if statistics and len(statistics.sizes) != mixture.k:
-            raise ValueError("the clusters' sizes do not match their number")
         history = [float(value) for value in state["history"]]
         self._adopt(mixture, statistics, history, bool(state["converged"]))

@@ -50,6 +50,7 @@ def candidate_families(
 
 
 def _plausible_families(column: ColumnReader, values: Array) -> Sequence[type[Family]]:
+    """Return the kinds of family that suit a column's levels, signs and zeros."""
     levels = len(np.unique(values))
     if column.levels is not None:
         return [OrdinalFamily if column.ordered and levels > 2 else CategoricalFamily]

@@ -19,6 +19,8 @@ _identity = lru_cache(maxsize=4)(np.eye)
 
 
 class CovarianceForm(ABC):
+    """A constraint on the components' covariances, with the linear algebra of their shape."""
+
     name: ClassVar[str]
     #: Whether covariances are matrices, and whether all components share one.
     dense: ClassVar[bool]

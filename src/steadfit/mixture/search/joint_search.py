@@ -31,6 +31,8 @@ _STARTS = 6
 
 @dataclass(frozen=True, eq=False)
 class JointSearchResult(SearchResult):
+    """A search's result, with the encoding of the columns under which it was found."""
+
     encoded: EncodedSample
     #: The best fit's score in the user's units, which compares encodings of the same columns.
     score: float

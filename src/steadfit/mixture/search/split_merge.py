@@ -110,8 +110,9 @@ def _projection_directions(deviations: Array, mixture: Gaussians, c: int) -> Arr
 
 
 def _principal_axis(deviations: Array) -> Array:
+    """Return the first principal component, by power iteration."""
     widest = deviations[np.argmax((deviations**2).sum(axis=1))]
-    for _ in range(8):  # power iteration
+    for _ in range(8):
         widest = deviations.T @ (deviations @ widest)
         widest /= math.sqrt(widest @ widest) or 1.0
     return widest
