@@ -5,7 +5,8 @@ from typing import Any
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
-from steadfit.mixture import GaussianMixture, Mixture
+from steadfit.mixture.estimators.gaussian import GaussianMixture
+from steadfit.mixture.estimators.mixed_type import Mixture
 from steadfit.mixture.settings import GaussianSettings, MixtureSettings
 
 _GAUSSIAN_NAMES = {"n_clusters": "n_components", "max_clusters": "max_components"}
