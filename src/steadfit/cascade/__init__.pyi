@@ -1,2 +1,2 @@
-from .classifier import CascadeClassifier as CascadeClassifier
-from .estimator import CascadeRegressor as CascadeRegressor
+from .estimators import CascadeClassifier as CascadeClassifier
+from .estimators import CascadeRegressor as CascadeRegressor

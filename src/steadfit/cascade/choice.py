@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from steadfit.cascade.classifier import CascadeClassifier
 from steadfit.cascade.data.classes import has_two_values, holds_classes
-from steadfit.cascade.estimator import CascadeRegressor
+from steadfit.cascade.estimators import CascadeClassifier, CascadeRegressor
 from steadfit.core.data.sources import Table
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting

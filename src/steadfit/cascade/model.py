@@ -1,17 +1,17 @@
 """What the cascade's regressor and classifier share: fitting, new rows, explaining and saving."""
 
+from collections.abc import Mapping, Sequence
 from copy import copy
+from dataclasses import KW_ONLY, dataclass, fields
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
-from sklearn.utils.validation import check_is_fitted
 
 from steadfit.cascade.budget import Budget
-from steadfit.cascade.checked import CheckedSettings
-from steadfit.cascade.data.dataset import Dataset, dense, read_dataset
+from steadfit.cascade.data.dataset import dense, read_dataset
 from steadfit.cascade.data.features import some_rows
 from steadfit.cascade.evaluation.summary import summarise
 from steadfit.cascade.pipeline import train
@@ -19,8 +19,10 @@ from steadfit.cascade.progress import with_progress
 from steadfit.cascade.serving.distillation import DistillationSet, distil
 from steadfit.cascade.serving.new_rows import column_warnings, extrapolation_warnings
 from steadfit.cascade.serving.one_row import encode_one_row, is_one_row
+from steadfit.cascade.serving.partial_dependence import PartialDependence, partial_dependence
 from steadfit.cascade.serving.prediction import EncodedRows, FittedCascade
 from steadfit.cascade.serving.shapley import shapley_values
+from steadfit.cascade.settings import CascadeSettings, as_list
 from steadfit.cascade.state import from_state, to_state
 from steadfit.core.archive import State, checked_array
 from steadfit.core.compute.threads import one_blas_thread, thread_count, threads
@@ -29,26 +31,40 @@ from steadfit.core.data.inputs import open_table
 from steadfit.core.data.origin import reading_findings
 from steadfit.core.errors import SteadfitError
 from steadfit.core.estimator import Estimator
-from steadfit.core.familiar import RangeJudge
 from steadfit.core.findings import emit
 from steadfit.core.model import Supervised
+from steadfit.core.novelty import RangeDetector
 from steadfit.core.summary import Summary
 
 _PLOTTED_ROWS = 2_000
 
 
+@dataclass(eq=False, repr=False)
 class CascadeModel(Supervised, Estimator):
-    """A subclass has the settings, and the methods that give predictions their form."""
+    """Fits, applies and stores a cascade. A subclass gives the predictions their form."""
+
+    effort: str = "good"
+    _: KW_ONLY
+    recipe: str = "default"
+    monotone: Mapping[str | int, int] | None = None
+    categorical: Sequence[str | int] | None = None
+    group: str | None = None
+    time: str | None = None
+    cv: Any = None
+    time_limit: float | None = None
+    sample: int | None = None
+    random_state: Any = 0
+    n_jobs: int | None = None
 
     default_level = 0.9
-    #: The attribute for the training rows' held-out predictions.
+    _settings_class = CascadeSettings
+    #: The name of the attribute that holds the training rows' out-of-fold predictions.
     _oof_name: ClassVar[str]
 
-    cv: Any
-    categorical: Any
-    n_jobs: int | None
-    #: What `compact` teaches from. Only a model that was fitted here, or pickled, has it.
-    _distillation: DistillationSet | None = None
+    def checked_settings(self) -> CascadeSettings:
+        """Return the settings as the frozen value that the next fit reads, or refuse them."""
+        names = {field.name for field in fields(CascadeSettings)} & vars(self).keys()
+        return self._settings_class(**{name: getattr(self, name) for name in names})
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Train the cascade, and score it on held-out rows.
@@ -70,7 +86,7 @@ class CascadeModel(Supervised, Estimator):
         CascadeRegressor or CascadeClassifier
             This model, fitted.
         """
-        settings = CheckedSettings.of(self.get_params(deep=False))
+        settings = self.checked_settings()
         budget = Budget.of(settings.time_limit)
         table = open_table(dense(X), y)
         data = read_dataset(table, y, sample_weight, groups, settings, thread_count(self.n_jobs))
@@ -81,8 +97,13 @@ class CascadeModel(Supervised, Estimator):
         wanted = {*fit.encoding.names, *fit.raw_columns}
         used = [name for name in data.frame.columns if name in wanted]
         self._remember_columns(data.frame.columns, used, data.named)
-        self._judge, self._distillation = _range_judge(fit, data), result.distillation
+        # A later time alone does not make a row unfamiliar.
+        measures = [column.name for column in fit.encoding.measures(data.time)]
+        judged = data.frame[[*measures, *fit.encoding.categories]]
+        self._learn_inputs(RangeDetector.of(judged, fit.encoding.categories), judged)
         self._labels = data.classes
+        # A model file does not hold these rows, though a pickle does.
+        self._distillation: DistillationSet | None = result.distillation
         setattr(self, self._oof_name, result.held_out)
         pairs = np.column_stack([data.y, result.held_out[data.kept]])
         self._set_fit(fit, result.record, pairs[~np.isnan(pairs[:, 1])])
@@ -90,7 +111,7 @@ class CascadeModel(Supervised, Estimator):
         return self
 
     def compact(self) -> Self:
-        """Teach one small model to answer as this cascade does.
+        """Distil this cascade into one small model that answers as it does.
 
         It predicts many times faster, and can be exported. Its summary says how much accuracy it
         gave up, on rows that neither it nor its teacher had seen.
@@ -105,7 +126,7 @@ class CascadeModel(Supervised, Estimator):
         SteadfitError
             If this model was opened from a file, which does not hold the rows to teach on.
         """
-        check_is_fitted(self)
+        self._require_fit()
         small = copy(self)
         if "compact" in self._record:
             return small
@@ -131,64 +152,64 @@ class CascadeModel(Supervised, Estimator):
         Summary
             The held-out error beside the baselines', the layers, the nodes and the importances.
         """
-        check_is_fitted(self)
-        base = self._fit.base
+        base = self.fitted.base
         return summarise(self._record, base.regressor if base else None, self.findings_)
 
     @property
     def fitted(self) -> FittedCascade:
+        """The frozen value that the model predicts from."""
+        self._require_fit()
         return self._fit
+
+    def partial_dependence(self, X: Any, output: int = 0) -> list[PartialDependence]:
+        """Return how the prediction, or one class's probability, follows each main column."""
+        frame = self.select_inputs(X)
+        return partial_dependence(self._fit, self._record["importance"], frame, output)
 
     def select_inputs(self, X: Any) -> pd.DataFrame:
         if is_one_row(X):
             X = pd.DataFrame([dict(X.items())], [X.name or 0] if isinstance(X, pd.Series) else None)
         return super().select_inputs(dense(X) if issparse(X) else X)
 
-    def _warn_of_columns(self, frame: pd.DataFrame, stacklevel: int = 7) -> None:
-        emit(column_warnings(self._fit.encoding, self._record["importance"], frame), stacklevel)
+    def _prediction_columns(self, frame: pd.DataFrame, level: float) -> dict[str, np.ndarray]:
+        emit(column_warnings(self._fit.encoding, self._record["importance"], frame), stacklevel=6)
+        return self._columns_for(self._fit.encode(frame), level)
 
-    def _predict(self, X: Any, score_quantiles: np.ndarray | None = None) -> np.ndarray:
-        """`FittedCascade.predict` for any input, with the warnings that it calls for."""
-        fit = self._checked_fit()
+    def _columns_for(self, rows: EncodedRows, level: float) -> dict[str, np.ndarray]:
+        """Return the columns of `predict_table` that hold the prediction and its uncertainty."""
+        raise NotImplementedError
+
+    def _predict(self, X: Any, scores: np.ndarray | None = None) -> np.ndarray:
+        """Return `FittedCascade.predict` for any input, and warn of columns that have changed."""
+        fit = self.fitted
         if row := encode_one_row(fit, X, self._given_columns):
-            return fit.predict_chunk(row, score_quantiles)
+            return fit.predict_chunk(row, scores)
         frame = self.select_inputs(X)
-        self._warn_of_columns(frame)
+        emit(column_warnings(fit.encoding, self._record["importance"], frame), stacklevel=6)
         if fit.base is None:  # Going beyond the data is what a base is for.
             emit(extrapolation_warnings(fit.encoding.measures(self._record["time"]), frame), 6)
-        return self._predict_frame(frame, score_quantiles)
-
-    def _checked_fit(self) -> FittedCascade:
-        if not self.__sklearn_is_fitted__():  # scikit-learn's own test is slow beside one row
-            check_is_fitted(self)
-        return self._fit
-
-    def _predict_frame(
-        self, frame: pd.DataFrame, score_quantiles: np.ndarray | None = None
-    ) -> np.ndarray:
-        with threads(self.n_jobs) as workers:
-            return self._fit.predict(self._fit.encode(frame), workers, score_quantiles)
+        return fit.predict(fit.encode(frame), self.n_jobs, scores)
 
     def _explain(self, X: Any, output: int | None) -> pd.DataFrame:
         frame = self.select_inputs(X)
         with threads(self.n_jobs) as workers:
-            baseline, shares = shapley_values(self._fit, frame, output, workers)
-        columns = {name: shares.get(name, 0.0) for name in self._given_columns}
+            baseline, values = shapley_values(self._fit, frame, output, workers)
+        columns = {name: values.get(name, 0.0) for name in self._given_columns}
         return pd.DataFrame({unused_name("baseline", columns): baseline, **columns}, frame.index)
 
     def _set_fit(self, fit: FittedCascade, record: dict[str, Any], pairs: np.ndarray) -> None:
         """`pairs` has the actual value and then the prediction, for rows that were held out."""
         self._fit, self._record = fit, record
         self._pairs = pairs[some_rows(len(pairs), _PLOTTED_ROWS)]
-        shares = record["importance"]
-        self.feature_importances_ = np.array([shares.get(c, 0.0) for c in self._given_columns])
+        importance = record["importance"]
+        self.feature_importances_ = np.array([importance.get(c, 0.0) for c in self._given_columns])
 
     def _saved_settings(self) -> State:
         settings = super()._saved_settings()
         if not isinstance(self.cv, Integral):  # Folds belong to one table, and the fit is done.
             settings["cv"] = None
         if self.categorical is not None:
-            settings["categorical"] = CheckedSettings.of(settings).categorical
+            settings["categorical"] = as_list(self.categorical)
         return settings
 
     def _fitted_state(self) -> State:
@@ -206,20 +227,10 @@ class CascadeModel(Supervised, Estimator):
             setattr(self, self._oof_name, state["oof"])
         # Pieces that do not fit together fail here, and not in the middle of the user's work.
         row = np.zeros((1, len(fit.encoding.levels)), dtype=np.float32)
-        self._try_out(EncodedRows(row, None, np.ones(1) if fit.exposure else None))
+        self._columns_for(EncodedRows(row, None, np.ones(1) if fit.exposure else None), 0.9)
         summarise(self._record, None, [])
-
-    def _try_out(self, row: EncodedRows) -> None:
-        raise NotImplementedError
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         return tags
-
-
-def _range_judge(fit: FittedCascade, data: Dataset) -> RangeJudge:
-    """Of the numbers and categories that the model uses. A later time alone is not unfamiliar."""
-    categories = fit.encoding.categories
-    measures = [column.name for column in fit.encoding.measures(data.time)]
-    return RangeJudge.of(data.frame[[*measures, *categories]], categories)

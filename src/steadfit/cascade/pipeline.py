@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from steadfit.cascade.budget import Budget
-from steadfit.cascade.checked import PAPER_NODES, CheckedSettings
 from steadfit.cascade.data.dataset import Dataset, independent_units, require_all
 from steadfit.cascade.data.encoding import Encoding, NumberColumn, learn_encoding
 from steadfit.cascade.evaluation.diagnosis import LEAST_SIGNAL, diagnose
@@ -24,16 +23,18 @@ from steadfit.cascade.objectives.regression import REGRESSION_OBJECTIVES
 from steadfit.cascade.serving.distillation import DistillationSet
 from steadfit.cascade.serving.prediction import FittedCascade
 from steadfit.cascade.serving.profiles import profile_columns, typical_rows
+from steadfit.cascade.settings import CascadeSettings
+from steadfit.cascade.training.conformal import calibrate_conformal
 from steadfit.cascade.training.cross_validation import LearningProblem
 from steadfit.cascade.training.efforts import LINEAR, PLANS, input_nodes
 from steadfit.cascade.training.input_layer import train_layers
-from steadfit.cascade.training.intervals import learn_uncertainty
 from steadfit.cascade.training.offsets import Offsets, base_offsets, find_time_axis, trend_offsets
 from steadfit.cascade.training.paper_recipe import PaperRecipe, train_paper
-from steadfit.cascade.training.records import TrainedCascade
+from steadfit.cascade.training.stacking import TrainedCascade
 from steadfit.core.compute.threads import Workers
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding
+from steadfit.core.messages import setting
 from steadfit.core.text import quoted
 
 # Shares of the time that is left.
@@ -55,7 +56,7 @@ class CascadeResult:
 
 
 def train(
-    data: Dataset, settings: CheckedSettings, workers: Workers, budget: Budget
+    data: Dataset, settings: CascadeSettings, workers: Workers, budget: Budget
 ) -> CascadeResult:
     encoding, problem, findings = _pose_problem(data, settings)
     offsets = _fit_offsets(problem, data, encoding, settings, workers, budget)
@@ -71,24 +72,17 @@ def train(
     if offsets.base and settings.recipe != "paper":
         trained = _drop_if_no_gain(problem, trained, units)
 
-    never_negative = not settings.allow_negative and bool(data.y.min() >= 0)
+    never_negative = not (settings.allow_negative or settings.classifies or data.y.min() < 0)
     weights = None if data.weights is None else data.weights / data.weights.max()
     truth = GroundTruth(problem.objective, never_negative, data.y, weights, data.exposures)
     oof = OutOfFold(
         data, encoding, truth.take(problem.held_out), problem, offsets, trained, units, naive
     )
-    intervals = learn_uncertainty(
+    intervals = calibrate_conformal(
         problem, oof.predicted, data.exposures, workers, budget.share(_INTERVAL_TIME)
     )
-    importance = permutation_importance(
-        problem,
-        trained.by_fold,
-        encoding.places,
-        offsets.trend.column if offsets.trend else None,
-        PLANS[settings.effort].shuffles,
-        workers,
-        budget.share(_IMPORTANCE_TIME),
-    )
+    shuffles = PLANS[settings.effort].shuffles
+    importance = permutation_importance(oof, shuffles, workers, budget.share(_IMPORTANCE_TIME))
     findings += diagnose(oof, importance, settings, workers, budget)
     fit = FittedCascade(
         encoding,
@@ -110,7 +104,7 @@ def train(
 
 
 def _pose_problem(
-    data: Dataset, settings: CheckedSettings
+    data: Dataset, settings: CascadeSettings
 ) -> tuple[Encoding, LearningProblem, list[Finding]]:
     """The table as a matrix and a standardised target."""
     # With a time as well, the groups are series that go on, and so worth telling apart.
@@ -141,7 +135,9 @@ def _objective_class(data: Dataset, loss: str) -> type[Objective]:
         return BinaryObjective if len(data.classes) == 2 else MulticlassObjective
     words, allowed = REGRESSION_OBJECTIVES[loss].domain
     target = data.frame.iloc[:, :0].assign(**{data.target: data.y})[data.target]
-    require_all(target, allowed(data.y), f"With `loss={loss!r}` the target is {words}")
+    require_all(
+        target, allowed(data.y), "With " + setting("loss", loss) + f" the target is {words}"
+    )
     return REGRESSION_OBJECTIVES[loss]
 
 
@@ -149,14 +145,16 @@ def _monotone_directions(data: Dataset, encoding: Encoding) -> np.ndarray | None
     if not data.monotone:
         return None
     if data.classes is not None and len(data.classes) > 2:
-        raise SteadfitError(f"`monotone=` needs two classes, but there are {len(data.classes)}.")
+        problem = f" needs two classes, but there are {len(data.classes)}."
+        raise SteadfitError(setting("monotone") + problem, columns=[data.target])
     others = [c.name for c in encoding.columns if not isinstance(c, NumberColumn)]
     directions = np.zeros(len(encoding.levels), dtype=int)
     for name, way in data.monotone.items():
         if name in (*others, data.exposure):
             raise SteadfitError(
-                f"`monotone=` is for columns of numbers, and {quoted(name)} is a category, a date "
-                "or the exposure."
+                setting("monotone") + f" is for columns of numbers, and {quoted(name)} is a "
+                "category, a date or the exposure.",
+                columns=[name],
             )
         directions[encoding.places.get(name, [])] = way  # A column that was left out has no effect.
     return directions
@@ -166,7 +164,7 @@ def _fit_offsets(
     problem: LearningProblem,
     data: Dataset,
     encoding: Encoding,
-    settings: CheckedSettings,
+    settings: CascadeSettings,
     workers: Workers,
     budget: Budget,
 ) -> Offsets:
@@ -189,7 +187,7 @@ def _seasonal_nodes(data: Dataset, encoding: Encoding, period: int) -> list[Casc
 
 def _run_recipe(
     problem: LearningProblem,
-    settings: CheckedSettings,
+    settings: CascadeSettings,
     seasonal: list[CascadeNode],
     units: np.ndarray,
     workers: Workers,
@@ -199,23 +197,17 @@ def _run_recipe(
     if problem.X.shape[1] == 0 or np.mean(problem.remainder**2) < _ROUNDING:
         return TrainedCascade(Cascade([], problem.shape), nothing)
     if settings.recipe == "paper":
-        recipe = PaperRecipe(
-            "paper",
-            n_nodes=settings.n_nodes or PAPER_NODES,
-            subspace=settings.subspace,
-            epsilon=settings.epsilon,
-            max_layers=settings.max_layers,
-            workers=workers,
-        )
-        if trained := train_paper(problem, recipe, budget):
+        names = ("n_nodes", "subspace", "epsilon", "max_layers")
+        given = {name: value for name in names if (value := getattr(settings, name)) is not None}
+        if trained := train_paper(problem, PaperRecipe("paper", workers=workers, **given), budget):
             return trained
     if settings.recipe != "default":  # A line is also what is left when the paper's time runs out.
         trained = train_layers(problem, [LINEAR], [], 0, units, workers, Budget())
         return replace(trained, timed_out=settings.recipe == "paper")
     plan = PLANS[settings.effort]
     linear, *others = input_nodes(plan, problem, settings)
-    nodes = [linear, *seasonal, *others]
-    return train_layers(problem, nodes, plan.hidden, settings.max_layers, units, workers, budget)
+    nodes, max_layers = [linear, *seasonal, *others], settings.max_layers or 0
+    return train_layers(problem, nodes, plan.hidden, max_layers, units, workers, budget)
 
 
 def _drop_if_no_gain(

@@ -1,11 +1,21 @@
-"""The settings of a cascade. `CascadeRegressor` describes their values."""
+"""The settings of a cascade, with their checks. `CascadeRegressor` describes their values."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from numbers import Integral, Real
+from typing import Any, ClassVar
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.errors import SteadfitError
-from steadfit.core.settings import ModelSettings, Settings, declare
+from steadfit.core.messages import setting
+from steadfit.core.settings import (
+    ModelSettings,
+    Settings,
+    check_choice,
+    check_count,
+    declare,
+    seed_of,
+)
 from steadfit.core.settings.kinds import (
     Choice,
     Column,
@@ -22,6 +32,7 @@ from steadfit.core.text import quoted
 MAX_NODES, MAX_DEPTH = 200, 100
 LEAST_ROWS = 10
 
+_PAPER = setting("recipe", "paper")
 _COLUMNS, _LAYERS = "What the columns mean", "Layers"
 _EFFORTS = {"fast": "Fast", "good": "Good", "best": "Best, and slow"}
 _RECIPES = {"default": "Steadfit's", "paper": "As published", "linear": "A linear baseline"}
@@ -45,7 +56,7 @@ class Direction(Text):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CascadeSettings(ModelSettings):
-    """All that a cascade is told, besides its rows."""
+    """Holds all that a cascade is told besides its rows, and refuses settings that clash."""
 
     effort: str = declare(
         "good", Choice(_EFFORTS, metavar="fast|good|best"), "Effort", "Trade time for accuracy."
@@ -144,10 +155,103 @@ class CascadeSettings(ModelSettings):
         section=_LAYERS,
     )
 
+    classifies: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_monotone()
+        for node in as_list(self.nodes):
+            _check_regressor("Each of " + setting("nodes"), node)
+        if self.base is not None:
+            _check_regressor(setting("base"), self.base)
+        self._check_combinations()
+        self._check_recipe()
+
+    @cached_property
+    def seed(self) -> int:
+        """The seed of the folds and the nodes, which is drawn once from `random_state`."""
+        from numpy.random import SeedSequence  # The command's help should not wait for NumPy.
+
+        # Made-up tables are often drawn from seed 0. Folds from that stream would follow a column.
+        return int(SeedSequence(seed_of(self.random_state)).spawn(1)[0].generate_state(1)[0] // 2)
+
+    @property
+    def directions(self) -> dict[Any, int]:
+        """The monotone constraints, without the columns that were given 0."""
+        return {name: int(way) for name, way in (self.monotone or {}).items() if way}
+
+    @property
+    def has_own_folds(self) -> bool:
+        """Whether `cv` is a splitter or a list of folds, and not their number."""
+        return not (self.cv is None or isinstance(self.cv, Integral))
+
+    def _check_monotone(self) -> None:
+        given = {} if self.monotone is None else self.monotone
+        if not isinstance(given, Mapping) or not all(
+            isinstance(way, Real) and way in (-1, 0, 1) for way in given.values()
+        ):
+            raise SteadfitError(
+                setting("monotone") + " must give each of its columns 1 (the prediction never "
+                f"falls as it rises) or -1 (it never rises), not {quoted(given)}."
+            )
+
+    def _check_combinations(self) -> None:
+        exposure, base = setting("exposure"), setting("base")
+        if self.exposure is not None and self.loss not in ("poisson", "tweedie"):
+            losses = setting("loss", "poisson") + " or " + setting("loss", "tweedie")
+            raise SteadfitError(exposure + " needs " + losses + ".")
+        if self.exposure is not None and self.base is not None:
+            advice = ", not both. A base can hold the exposure."
+            raise SteadfitError("Give " + exposure + " or " + base + advice)
+        layered = {_PAPER: self.recipe == "paper", setting("max_layers"): self.max_layers}
+        learners = {base: self.base is not None, setting("nodes"): as_list(self.nodes)}
+        for name in (name for name, given in (layered | learners).items() if given):
+            if name in layered and self.loss not in ("squared", "relative"):
+                raise SteadfitError(name + " is only for squared and relative error. Leave it out.")
+            if self.directions:
+                clash = "With " + name + ", " + setting("monotone") + " could not be kept."
+                raise SteadfitError(clash + " Leave one out.")
+
+    def _check_recipe(self) -> None:
+        if self.classifies:
+            check_choice(setting("recipe"), self.recipe, ("default", "linear"))
+        if self.recipe != "default" and as_list(self.nodes):
+            recipe = setting("recipe", self.recipe)
+            raise SteadfitError(recipe + " cannot take " + setting("nodes") + ".")
+        if self.recipe != "paper" and self.epsilon is not None:
+            advice = ". The default recipe chooses its depth by held-out error."
+            raise SteadfitError(setting("epsilon") + " sets the depth of " + _PAPER + advice)
+        for name, most in (("n_nodes", MAX_NODES), ("max_layers", MAX_DEPTH)):
+            if self.recipe == "paper" and getattr(self, name) is not None:
+                check_count(setting(name), getattr(self, name), 1, most)
+
+
+class ClassifierSettings(CascadeSettings):
+    """The settings of a cascade of classes, which leaves a regressor's own at their defaults."""
+
+    classifies = True
+
+
+def as_list(value: Any) -> list[Any]:
+    """Return the items of a setting that may be None, one item or several."""
+    if value is None:
+        return []
+    one = isinstance(value, str) or hasattr(value, "fit") or not hasattr(value, "__iter__")
+    return [value] if one else list(value)
+
+
+def _check_regressor(name: str, value: Any) -> None:
+    methods = ("fit", "predict", "get_params")
+    if isinstance(value, type) or not all(hasattr(value, method) for method in methods):
+        raise SteadfitError(
+            name + " must be a scikit-learn regressor, such as Ridge() or FormulaRegressor(text), "
+            f"not {quoted(value)}."
+        )
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CascadeChoice(Settings):
-    """The settings for which Python has a class or a method of its own."""
+    """Declares the settings for which Python has a class or a method of its own."""
 
     classify: bool | None = declare(
         None,

@@ -21,7 +21,6 @@ from steadfit.cascade.nodes.network import Perceptron
 from steadfit.cascade.nodes.season import SeasonalHistory
 from steadfit.cascade.objectives.calibration import Calibration
 from steadfit.cascade.objectives.classification import BinaryObjective, MulticlassObjective
-from steadfit.cascade.objectives.conformal import ConformalIntervals, ConformalSets
 from steadfit.cascade.objectives.links import LogitLink, LogLink, SoftmaxLink
 from steadfit.cascade.objectives.regression import (
     REGRESSION_OBJECTIVES,
@@ -31,6 +30,7 @@ from steadfit.cascade.objectives.regression import (
 from steadfit.cascade.serving.distillation import DistillationSet
 from steadfit.cascade.serving.prediction import FittedCascade
 from steadfit.cascade.serving.profiles import ColumnProfile, TypicalRows
+from steadfit.cascade.training.conformal import ConformalIntervals, ConformalSets
 from steadfit.cascade.training.offsets import Base
 from steadfit.cascade.training.paper_recipe import PaperCascade
 from steadfit.cascade.training.trend import Trend

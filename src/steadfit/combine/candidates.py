@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 
-from steadfit.cascade import CascadeClassifier, CascadeRegressor
+from steadfit.cascade.data.folds import Fold
 from steadfit.core.data.columns import find_column
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
@@ -32,15 +32,17 @@ class Kind(IntEnum):
 
 @dataclass(frozen=True)
 class Candidate:
+    """A model that was fitted to all rows, with its out-of-fold predictions."""
+
     name: str
     kind: Kind
     model: Supervised
-    #: None for trees.
+    #: This is None for trees, whose parameters cannot be counted.
     n_parameters: int | None
-    #: Each row's prediction by the model of all rows (None for trees), and by its fold's model.
-    fitted: np.ndarray | None
-    held_out: np.ndarray
-    #: The rows that have every cell that the model needs.
+    #: A formula's prediction of each row by its fit to all rows, from which its AICc is computed.
+    in_sample: np.ndarray | None
+    out_of_fold: np.ndarray
+    #: Whether each row has every cell that the model needs.
     predictable: np.ndarray
     seconds: float
 
@@ -48,45 +50,29 @@ class Candidate:
 Contestant = Candidate  # A comparison that version 0.1 pickled names the class so.
 
 
-@dataclass(frozen=True)
-class SharedFolds:
-    """The rows on which every candidate is judged. There are no folds if they are too few."""
-
-    inputs: pd.DataFrame
-    y: pd.Series
-    folds: Sequence[tuple[np.ndarray, np.ndarray]]
-
-    def formula(self, name: str, kind: Kind, model: FormulaRegressor) -> Candidate:
-        started = time.perf_counter()
-        model.fit(self.inputs, self.y)
-        held_out = np.full(len(self.y), np.nan)
-        for train, test in self.folds:
-            # The search has found the valley, so each fold need only walk down it.
+def fit_candidate(
+    name: str, kind: Kind, model: Any, inputs: pd.DataFrame, y: pd.Series, folds: Sequence[Fold]
+) -> Candidate:
+    """Fit a formula, or a cascade that was given the `folds`, and cross-validate it on them."""
+    started = time.perf_counter()
+    model.fit(inputs, y)
+    n_parameters, in_sample, predictable = None, None, np.full(len(y), True)
+    if isinstance(model, FormulaRegressor):
+        n_parameters, in_sample = len(model.params_), model.predict(inputs)
+        predictable = inputs[model.used_columns].notna().all(axis=1).to_numpy()
+        out_of_fold = np.full(len(y), np.nan)
+        for train, test in folds:
+            # The global search has found the minimum, so each fold need only refine it.
             refit = clone(model).set_params(start=model.params_)
-            refit.fit(self.inputs.iloc[train], self.y.iloc[train])
-            held_out[test] = refit.predict(self.inputs.iloc[test])
-        predictable = self.inputs[model.used_columns].notna().all(axis=1).to_numpy()
-        if not all(np.isfinite(held_out[test][predictable[test]]).all() for _, test in self.folds):
+            refit.fit(inputs.iloc[train], y.iloc[train])
+            out_of_fold[test] = refit.predict(inputs.iloc[test])
+        if not all(np.isfinite(out_of_fold[test][predictable[test]]).all() for _, test in folds):
             raise SteadfitError("It has no finite prediction for some held-out rows.")
-        fitted, seconds = model.predict(self.inputs), time.perf_counter() - started
-        return Candidate(
-            name, kind, model, len(model.params_), fitted, held_out, predictable, seconds
-        )
-
-    def cascade(
-        self, name: str, kind: Kind, model: CascadeRegressor | CascadeClassifier
-    ) -> Candidate:
-        """A cascade predicts each fold on its way to the final model, so it is fitted once."""
-        started = time.perf_counter()
-        model.fit(self.inputs, self.y)
+    else:  # A cascade predicts each fold on its way to the final model.
+        out_of_fold = model.oof_proba_ if is_classifier(model) else model.oof_prediction_
         n_parameters = len(model.used_columns) + 1 if kind <= Kind.linear else None
-        held_out = (
-            model.oof_prediction_ if isinstance(model, CascadeRegressor) else model.oof_proba_
-        )
-        seconds = time.perf_counter() - started
-        return Candidate(
-            name, kind, model, n_parameters, None, held_out, np.full(len(self.y), True), seconds
-        )
+    seconds = time.perf_counter() - started
+    return Candidate(name, kind, model, n_parameters, in_sample, out_of_fold, predictable, seconds)
 
 
 def formula_base(
@@ -105,15 +91,9 @@ def formula_base(
         return target, None, ()
     equation = written_equation(text, table, target)
     if target not in (None, equation.target) and equation.target in table:
-        raise SteadfitError(
-            setting("base")
-            + f" predicts {quoted(equation.target)}, but "
-            + setting("y")
-            + f" is {quoted(target)}. Make them agree, or leave out "
-            + setting("y")
-            + ".",
-            columns=[equation.target, str(target)],
-        )
+        clash = setting("base") + f" predicts {quoted(equation.target)}, but " + setting("y")
+        clash += f" is {quoted(target)}. Make them agree, or leave out " + setting("y") + "."
+        raise SteadfitError(clash, columns=[equation.target, str(target)])
     # The folds already share the cores.
     base = FormulaRegressor(text, random_state=settings.get("random_state", 0), n_jobs=1)
     return target or equation.target, base, equation.columns

@@ -7,15 +7,19 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from steadfit.cascade import CascadeClassifier, CascadeRegressor
-from steadfit.cascade.checked import CheckedSettings
+from steadfit.cascade import CascadeClassifier
 from steadfit.cascade.choice import cascade_for
-from steadfit.cascade.data.dataset import Dataset, independent_units, read_dataset
-from steadfit.cascade.data.folds import held_out_rows
-from steadfit.combine.candidates import Candidate, Kind, SharedFolds
-from steadfit.combine.classes import class_scores
+from steadfit.cascade.data.dataset import Dataset, read_dataset
+from steadfit.cascade.model import CascadeModel
+from steadfit.combine.candidates import Candidate, Kind, fit_candidate
 from steadfit.combine.result import Comparison
-from steadfit.combine.verdicts import Score, score_by_aicc, score_held_out, simplest
+from steadfit.combine.verdicts import (
+    Score,
+    predictable_by_all,
+    score_by_aicc,
+    score_out_of_fold,
+    simplest,
+)
 from steadfit.core.compute.threads import thread_count
 from steadfit.core.data.cells import is_identifier, kind_of, numbers
 from steadfit.core.data.columns import unused_name
@@ -24,7 +28,9 @@ from steadfit.core.data.origin import reading_findings
 from steadfit.core.data.sources import Table
 from steadfit.core.data.targets import rows_left_out
 from steadfit.core.errors import SteadfitError
-from steadfit.core.findings import Finding, emit, note, quietly, warning, warnings_first
+from steadfit.core.findings import emit, note, quietly, warning
+from steadfit.core.messages import setting
+from steadfit.core.model import Supervised
 from steadfit.core.progress import task
 from steadfit.core.text import counted, quoted
 from steadfit.formula import FormulaRegressor
@@ -92,180 +98,150 @@ def compare(
     """
     texts = list(dict.fromkeys([formulas] if isinstance(formulas, str) else formulas))
     table, target = with_role(open_table(X, y), y, "y")
-    if classify is None and target is not None and not texts:
-        classify = isinstance(cascade_for(table, target), CascadeClassifier)
-    cascade: Any = (CascadeClassifier if classify else CascadeRegressor)(
-        effort,
-        group=group,
-        time=time,
-        categorical=categorical,
-        cv=cv,
-        sample=sample,
-        random_state=random_state,
-        n_jobs=n_jobs,
-    )
-    settings = CheckedSettings.of(cascade.get_params(deep=False))
-    cascade.set_params(sample=None, random_state=settings.seed)
-    if classify:
-        if texts or target is None:
-            raise SteadfitError("`classify=` needs a target (`y=`), and takes no formula.")
-        return _of_classes(table, target, settings, cascade)
-    shared, data, findings = _contest(table, target, texts, settings, n_jobs)
-    _refuse_bad_cells(shared.inputs, [*data.categorical, data.group] if data else [])
-    field = _Field(shared, data, cascade)
+    if classify and (texts or target is None):
+        needs = " needs a target (" + setting("y") + "), and takes no formula."
+        raise SteadfitError(setting("classify") + needs)
+    if target is None and not texts:
+        advice = ", or give a formula."
+        raise SteadfitError("Name the column to predict with " + setting("y") + advice)
+    target = written_equation(texts[0], table.head).target if target is None else target
+    cascade = cascade_for(table, target, False if texts else classify)
+    cascade.set_params(effort=effort, group=group, time=time, categorical=categorical, cv=cv)
+    cascade.set_params(sample=sample, random_state=random_state, n_jobs=n_jobs)
+
+    candidates = _Candidates(table, target, cascade)
     with quietly(), task("Comparing", len(texts) + 4) as advance:
-        field.enter_all(texts, advance)
-    scores = field.scores()
-    findings = warnings_first([*findings, *field.findings(scores)])
-    emit(findings)
-    validation = None if data is None else data.validation
-    return Comparison(scores, str(shared.y.name), len(shared.y), validation, findings)
+        if isinstance(cascade, CascadeClassifier):
+            candidates.add_classifiers(advance)
+        else:
+            candidates.add_regressors(texts, advance)
+    comparison = candidates.comparison()
+    emit(comparison.findings_)
+    return comparison
 
 
-def _of_classes(
-    table: Table, target: str, settings: CheckedSettings, cascade: CascadeClassifier
-) -> Comparison:
-    data = read_dataset(table, target, None, None, settings, thread_count(cascade.n_jobs))
-    scores = class_scores(data, cascade)
-    read = reading_findings(table.head, table.head.columns)
-    findings = warnings_first([*read, *data.findings, *_findings_of(scores)])
-    emit(findings, stacklevel=4)
-    return Comparison(scores, target, len(data.y), data.validation, findings)
+class _Candidates:
+    """Holds the rows and folds that all candidates share, and the candidates fitted so far."""
 
+    def __init__(self, table: Table, target: str, cascade: CascadeModel) -> None:
+        settings = cascade.checked_settings()
+        self.fitted: list[Candidate] = []
+        #: This is None, and there are no folds, if the rows are too few.
+        self.data: Dataset | None = None
+        if not settings.classifies and (few := _rows_if_few(table, target)) is not None:
+            self.inputs, self.y, self.folds = few.drop(columns=target), few[target], []
+            message = (
+                f"With {counted(len(few), 'row')}, fewer than {ROWS_FOR_FOLDS}, no rows are held "
+                "out and no cascade is tried. AICc decides."
+            )
+            findings = rows_left_out(len(table.head), len(few), [target])
+            findings.append(note("too_few_for_folds", message))
+        else:
+            data = read_dataset(table, target, None, None, settings, thread_count(settings.n_jobs))
+            values = data.y if data.classes is None else data.classes[data.y.astype(int)]
+            self.inputs, self.y = data.frame, pd.Series(values, data.frame.index, name=target)
+            self.data, self.folds, findings = data, data.folds, data.findings
+        self.findings = [*reading_findings(table.head, table.head.columns), *findings]
+        # Plain pairs, so that a pickle of the cascade names no inner class for its folds.
+        folds = list(map(tuple, self.folds))
+        self.cascade = cascade.set_params(cv=folds, sample=None, random_state=settings.seed)
 
-def _findings_of(scores: list[Score]) -> list[Finding]:
-    findings = list(simplest(scores).candidate.model.findings_)
-    for one in (score.candidate for score in scores if score.candidate.kind is Kind.cascade):
-        findings += [f for f in one.model.findings_ if f.code in _ABOUT_THE_TABLE]
-    return findings
+    def add_classifiers(self, advance: Callable[[float], None]) -> None:
+        """Fit the classes' shares, logistic regression and a cascade."""
+        # With every column blanked, the classes' shares are all that a model can learn.
+        blank = pd.DataFrame(0.0, self.inputs.index, self.inputs.columns)
+        prior = CascadeClassifier(cv=self.cascade.cv)
+        self.fitted.append(fit_candidate("class shares", Kind.mean, prior, blank, self.y, []))
+        prior.findings_ = [one for one in prior.findings_ if one.code != "constant_column"]
+        self._add("linear", Kind.linear, self._cascade(recipe="linear"))
+        advance(2)
+        self._add("cascade", Kind.cascade, self._cascade())
+        advance(2)
 
-
-def _contest(
-    table: Table,
-    target: str | None,
-    texts: list[str],
-    settings: CheckedSettings,
-    n_jobs: int | None,
-) -> tuple[SharedFolds, Dataset | None, list[Finding]]:
-    """The rows with a target, and their folds if they are enough."""
-    if target is None:
-        if not texts:
-            raise SteadfitError("Name the column to predict with `y=`, or give a formula.")
-        target = written_equation(texts[0], table.head).target
-    read = reading_findings(table.head, table.head.columns)
-    present = ~np.isnan(numbers(table.head[target]))
-    if table.n_rows > len(table.head) or present.sum() >= ROWS_FOR_FOLDS:
-        data = read_dataset(table, target, None, None, settings, thread_count(n_jobs))
-        values = pd.Series(data.y, index=data.frame.index, name=target)
-        return SharedFolds(data.frame, values, data.folds), data, [*read, *data.findings]
-    frame = table.head[present]
-    left_out = rows_left_out(len(present), len(frame), [target])
-    if len(frame) < FEWEST_ROWS:
-        raise SteadfitError(
-            f"There are too few rows: a comparison needs at least {FEWEST_ROWS} with a target, but "
-            f"got {len(frame)}."
-        )
-    few = note(
-        "too_few_for_folds",
-        f"With {counted(len(frame), 'row')}, fewer than {ROWS_FOR_FOLDS}, no rows are held out and "
-        "no cascade is tried. AICc decides.",
-    )
-    return SharedFolds(frame.drop(columns=target), frame[target], []), None, [*read, *left_out, few]
-
-
-def _refuse_bad_cells(inputs: pd.DataFrame, labels: Sequence[str | None]) -> None:
-    """A stray word is the table's fault. Left to the candidates, it would let the mean win."""
-    for name, column in inputs.items():
-        if name not in labels and kind_of(column) == "number":
-            numbers(column)
-
-
-class _Field:
-    """The candidates that have been entered so far, and the findings of those that failed."""
-
-    def __init__(
-        self, shared: SharedFolds, data: Dataset | None, cascade: CascadeRegressor
-    ) -> None:
-        self._contest, self._data = shared, data
-        self._cascade = cascade.set_params(cv=shared.folds)
-        self._candidates: list[Candidate] = []
-        self._failures: list[Finding] = []
-
-    def enter_all(self, texts: list[str], advance: Callable[[float], None]) -> None:
-        inputs, target = self._contest.inputs, str(self._contest.y.name)
-        mean = f"{spelt(target)} = {unused_name('mean', [*inputs, target])}"
-        self._candidates.append(self._contest.formula("mean", Kind.mean, self._formula(mean)))
-        self._enter("linear", Kind.linear, self._linear)
+    def add_regressors(self, texts: list[str], advance: Callable[[float], None]) -> None:
+        """Fit the mean, a linear model, each formula, a cascade, and one on the best formula."""
+        codes = [*self.data.categorical, self.data.group] if self.data else []
+        for name, column in self.inputs.items():
+            if name not in codes and kind_of(column) == "number":
+                numbers(column)  # Refuse a stray word, which would leave only the mean to win.
+        target = str(self.y.name)
+        mean = f"{spelt(target)} = {unused_name('mean', [*self.inputs, target])}"
+        self._add("mean", Kind.mean, self._formula(mean))
+        self._try("linear", Kind.linear, self._linear_model(has_codes=any(codes)))
         advance(2)
         for text in texts:
-            self._enter(text, Kind.formula, lambda text=text: self._users_formula(text))
+            self._try(text, Kind.formula, self._formula(text))
             advance(1)
-        if self._data is None:
+        if self.data is None:
             return
-        self._enter("cascade", Kind.cascade, lambda: clone(self._cascade))
+        self._try("cascade", Kind.cascade, self._cascade())
         advance(1)
-        if own := [score for score in self.scores() if score.candidate.kind is Kind.formula]:
+        if own := [score for score in self._scores() if score.candidate.kind is Kind.formula]:
             best = min(own, key=lambda score: score.error).candidate
-            base = clone(best.model).set_params(n_jobs=1)  # the folds already share the cores
-            on_formula = clone(self._cascade).set_params(base=base)
-            self._enter(f"cascade on {best.name}", Kind.combined, lambda: on_formula)
+            base = clone(best.model).set_params(n_jobs=1)  # The folds already share the cores.
+            self._try(f"cascade on {best.name}", Kind.combined, self._cascade(base=base))
         advance(1)
 
-    def scores(self) -> list[Score]:
-        y = numbers(self._contest.y)
-        if self._data is None:
-            return score_by_aicc(self._candidates, y)
-        rows = held_out_rows(self._data.folds)
-        shared = self._shared_rows()[rows]
-        if not shared.any():
-            raise SteadfitError(
-                "No held-out row has a value in every column that the formulas use."
-            )
-        units = independent_units(self._data)[shared]
-        return score_held_out(self._candidates, y, rows[shared], units, self._cascade.random_state)
-
-    def findings(self, scores: list[Score]) -> list[Finding]:
-        findings = [*self._failures, *_findings_of(scores)]
-        if unscored := int((~self._shared_rows()).sum()):
+    def comparison(self) -> Comparison:
+        """Return the scores of the candidates, with the findings that bear on the choice."""
+        scores = self._scores()
+        findings = [*self.findings, *simplest(scores).candidate.model.findings_]
+        for one in (one for one in self.fitted if one.kind is Kind.cascade):
+            findings += [f for f in one.model.findings_ if f.code in _ABOUT_THE_TABLE]
+        if len(unscored := self.inputs.index[~predictable_by_all(self.fitted)]):
             message = (
-                f"No candidate is scored on {counted(unscored, 'row')} with an empty cell that a "
-                "formula needs, so that all face the same rows."
+                f"No candidate is scored on {counted(len(unscored), 'row')} with an empty cell "
+                "that a formula needs, so that all face the same rows."
             )
-            findings.append(note("rows_not_compared", message))
-        return findings
+            findings.append(note("rows_not_compared", message, rows=unscored))
+        validation = self.data.validation if self.data else None
+        return Comparison.of(scores, str(self.y.name), len(self.y), validation, findings)
 
-    def _enter(self, name: str, kind: Kind, build: Callable[..., Any]) -> None:
+    def _scores(self) -> list[Score]:
+        if self.data is None:
+            return score_by_aicc(self.fitted, numbers(self.y))
+        return score_out_of_fold(self.fitted, self.data, self.cascade.random_state)
+
+    def _add(self, name: str, kind: Kind, model: Supervised) -> None:
+        self.fitted.append(fit_candidate(name, kind, model, self.inputs, self.y, self.folds))
+
+    def _try(self, name: str, kind: Kind, model: Supervised) -> None:
+        """Add a candidate, or a warning if it cannot be fitted."""
         try:
-            model = build()
-            is_cascade = isinstance(model, CascadeRegressor)
-            fit = self._contest.cascade if is_cascade else self._contest.formula
-            self._candidates.append(fit(name, kind, model))
+            if kind is Kind.formula:  # fit(X, y) would take any column on its left for y's name.
+                left = written_equation(name, self.inputs, str(self.y.name)).target
+                if left in self.inputs:
+                    raise SteadfitError(f"It predicts {quoted(left)}, not {quoted(self.y.name)}.")
+            self._add(name, kind, model)
         except SteadfitError as error:
-            message = f"The candidate {quoted(name)} failed, and is not compared. {error}"
-            self._failures.append(warning("candidate_failed", message))
+            message = f"The candidate {quoted(name)} failed, and is not compared. " + error.message
+            about: Any = {"columns": error.columns, "rows": error.rows, "cell": error.cell}
+            self.findings.append(warning("candidate_failed", message, **about))
 
-    def _shared_rows(self) -> np.ndarray:
-        return np.logical_and.reduce([one.predictable for one in self._candidates])
+    def _cascade(self, **settings: Any) -> CascadeModel:
+        return clone(self.cascade).set_params(**settings)
 
     def _formula(self, text: str | None) -> FormulaRegressor:
-        seed, n_jobs = self._cascade.random_state, self._cascade.n_jobs
+        seed, n_jobs = self.cascade.random_state, self.cascade.n_jobs
         return FormulaRegressor(text, random_state=seed, n_jobs=n_jobs)
 
-    def _users_formula(self, text: str) -> FormulaRegressor:
-        # fit(X, y) would take another column on the left for a name of y.
-        inputs, target = self._contest.inputs, str(self._contest.y.name)
-        predicted = written_equation(text, inputs, target).target
-        if predicted in inputs:
-            raise SteadfitError(f"It predicts {quoted(predicted)}, not {quoted(target)}.")
-        return self._formula(text)
-
-    def _linear(self) -> FormulaRegressor | CascadeRegressor:
-        """Least squares where every column is a measurement, and else a cascade's linear node."""
-        inputs, data = self._contest.inputs, self._data
-        plain = all(
+    def _linear_model(self, has_codes: bool) -> Supervised:
+        """Return least squares if every column is a measurement, or a cascade's linear node."""
+        plain = not has_codes and all(
             kind_of(column) == "number" and column.notna().all() and not is_identifier(column)
-            for _, column in inputs.items()
+            for _, column in self.inputs.items()
         )
-        if data is None or (plain and not data.categorical and not data.group):
-            return self._formula(None)
-        return clone(self._cascade).set_params(recipe="linear")
+        return self._formula(None) if plain or not self.data else self._cascade(recipe="linear")
+
+
+def _rows_if_few(table: Table, target: str) -> pd.DataFrame | None:
+    """Return the rows that have a target, if they are too few for folds, and otherwise None."""
+    present = ~np.isnan(numbers(table.head[target]))
+    if table.n_rows > len(table.head) or present.sum() >= ROWS_FOR_FOLDS:
+        return None
+    if 0 < present.sum() < FEWEST_ROWS:
+        raise SteadfitError(
+            f"There are too few rows: a comparison needs at least {FEWEST_ROWS} with a target, but "
+            f"got {present.sum()}."
+        )
+    return table.head[present]

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
+from steadfit.cascade.evaluation.summary import error_in_words
 from steadfit.combine.verdicts import Score, simplest
+from steadfit.core.archive import State
 from steadfit.core.files import PathLike
-from steadfit.core.findings import Finding
+from steadfit.core.findings import Finding, warnings_first
 from steadfit.core.model import Regressor, Supervised
-from steadfit.core.summary import Cell, Estimate, Facts, Grid, Summary
+from steadfit.core.summary import Cell, Estimate, Grid, Summary
 
 _LONGEST_NAME = 38
 
@@ -22,21 +24,44 @@ class Comparison:
 
     Attributes
     ----------
+    models : dict
+        Every candidate that could be fitted, by name.
     findings_ : list of Finding
         Those of the table, of the recommended model, and of any candidate that failed.
     """
 
-    _scores: Sequence[Score]
-    _target: str
-    _n_rows: int
-    #: How the folds were made, or None where AICc decided.
-    _validation: str | None
+    models: dict[str, Supervised]
     findings_: list[Finding]
+    #: The summary's data, under the keys that it shows and that a pickle stores.
+    _record: dict[str, Any]
+
+    @classmethod
+    def of(
+        cls,
+        scores: Sequence[Score],
+        target: str,
+        n_rows: int,
+        validation: str | None,
+        findings: list[Finding],
+    ) -> Self:
+        """Return the comparison of scored candidates. `validation` is None where AICc decided."""
+        recommended = simplest(scores).candidate.name
+        record = {
+            "model": "comparison",
+            "target": target,
+            "n_rows": n_rows,
+            "decided_by": "folds" if validation else "aicc",
+            "validation": validation,
+            "recommended": recommended,
+            "candidates": [_row(score, recommended) for score in scores],
+        }
+        models = {score.candidate.name: score.candidate.model for score in scores}
+        return cls(models, warnings_first(findings), record)
 
     @property
     def recommended(self) -> str:
         """The name of the simplest candidate that is not clearly worse than the best."""
-        return simplest(self._scores).candidate.name
+        return str(self._record["recommended"])
 
     @property
     def model(self) -> Supervised:
@@ -44,14 +69,9 @@ class Comparison:
         return self.models[self.recommended]
 
     @property
-    def models(self) -> dict[str, Supervised]:
-        """Every candidate that could be fitted, by name."""
-        return {score.candidate.name: score.candidate.model for score in self._scores}
-
-    @property
     def table(self) -> pd.DataFrame:
-        """One row a candidate, with its error, AICc, time and verdict."""
-        return pd.DataFrame(map(self._row, self._scores))
+        """A table with one row a candidate, which gives its error, AICc, time and verdict."""
+        return pd.DataFrame(self._record["candidates"])
 
     def save(self, path: PathLike) -> None:
         """Save the recommended model.
@@ -71,19 +91,22 @@ class Comparison:
         Summary
             The candidates and the recommendation, as plain data that prints well.
         """
-        rows = [self._row(score) for score in self._scores]
-        data = {
-            "model": "comparison",
-            "target": self._target,
-            "n_rows": self._n_rows,
-            "decided_by": "folds" if self._validation else "aicc",
-            "validation": self._validation,
-            "recommended": self.recommended,
-            "candidates": rows,
-        }
-        verdict = f"{self.recommended}, the simplest that is not clearly worse than the best"
-        sections: list[Facts | Grid] = [self._grid(rows), Facts("", {"Recommended": verdict})]
-        return Summary(f"Models for {self._target}", self.findings_, data, sections)
+        title = f"Models for {self._record['target']}"
+        return Summary(title, self.findings_, self._record, [_grid(self._record)], self._answer())
+
+    def _answer(self) -> str:
+        """Return the recommendation, and how good its predictions are if any rows were held out."""
+        rows, target = self._record["candidates"], self._record["target"]
+        ours = next(row for row in rows if row["name"] == self.recommended)
+        answer = (
+            f"Recommended: {ours['name']}, the simplest that is not clearly worse than the best."
+        )
+        if ours is rows[0] or not self._record["validation"]:
+            return answer
+        if "rmse" not in ours:
+            return f"{answer} {self.model.summary().answer}"
+        rivals = {"plain mean": rows[0]["rmse"]}
+        return f"{answer} {error_in_words(target, ours['rmse'], rivals, of_logs=False)}"
 
     def __repr__(self) -> str:
         return self.summary().text()
@@ -91,38 +114,52 @@ class Comparison:
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
 
-    def _row(self, score: Score) -> dict[str, Any]:
-        one = score.candidate
-        verdict = "worse" if score.clearly_worse else "as good"
-        error, quality = (
-            ("rmse", "r2") if isinstance(one.model, Regressor) else ("log_loss", "accuracy")
-        )
-        return {
-            "name": one.name,
-            "kind": one.kind.name,
-            error: score.error,
-            f"{error}_stderr": score.stderr,
-            quality: score.quality,
-            "aicc": score.aicc,
-            "n_parameters": one.n_parameters,
-            "seconds": one.seconds,
-            "verdict": "recommended" if one.name == self.recommended else verdict,
-        }
+    def __getstate__(self) -> State:
+        findings = [finding.to_state() for finding in self.findings_]
+        return {"models": self.models, "findings": findings, "record": self._record}
 
-    def _grid(self, rows: list[dict[str, Any]]) -> Grid:
-        columns: dict[str, list[Cell]] = {"": [_shortened(row["name"]) for row in rows]}
-        if "log_loss" in rows[0]:
-            columns["log loss"] = [Estimate(r["log_loss"], r["log_loss_stderr"]) for r in rows]
-            columns["accuracy"] = [f"{row['accuracy']:.1%}" for row in rows]
-        else:
-            if self._validation:
-                columns["RMSE"] = [Estimate(row["rmse"], row["rmse_stderr"]) for row in rows]
-                columns["R²"] = [round(row["r2"], 4) for row in rows]
-            columns["AICc"] = [None if math.isnan(r["aicc"]) else round(r["aicc"], 1) for r in rows]
-        columns["seconds"] = [round(row["seconds"], 2) for row in rows]
-        columns["verdict"] = [row["verdict"] for row in rows]
-        title = f"Held-out error ({self._validation})" if self._validation else "Lower is better"
-        return Grid(title, list(columns), list(zip(*columns.values(), strict=True)), len(rows))
+    def __setstate__(self, state: State) -> None:
+        if "_scores" in state:  # Version 0.1 pickled the arguments of `of`.
+            keys = ("_scores", "_target", "_n_rows", "_validation", "findings_")
+            state = self.of(*(state[key] for key in keys)).__getstate__()
+        findings = list(map(Finding.from_state, state["findings"]))
+        vars(self).update(models=state["models"], findings_=findings, _record=state["record"])
+
+
+def _row(score: Score, recommended: str) -> dict[str, Any]:
+    one = score.candidate
+    verdict = "worse" if score.clearly_worse else "as good"
+    error, quality = (
+        ("rmse", "r2") if isinstance(one.model, Regressor) else ("log_loss", "accuracy")
+    )
+    return {
+        "name": one.name,
+        "kind": one.kind.name,
+        error: score.error,
+        f"{error}_stderr": score.stderr,
+        quality: score.quality,
+        "aicc": score.aicc,
+        "n_parameters": one.n_parameters,
+        "seconds": one.seconds,
+        "verdict": "recommended" if one.name == recommended else verdict,
+    }
+
+
+def _grid(record: dict[str, Any]) -> Grid:
+    rows, validation = record["candidates"], record["validation"]
+    columns: dict[str, list[Cell]] = {"": [_shortened(row["name"]) for row in rows]}
+    if "log_loss" in rows[0]:
+        columns["log loss"] = [Estimate(r["log_loss"], r["log_loss_stderr"]) for r in rows]
+        columns["accuracy"] = [f"{row['accuracy']:.1%}" for row in rows]
+    else:
+        if validation:
+            columns["RMSE"] = [Estimate(row["rmse"], row["rmse_stderr"]) for row in rows]
+            columns["R²"] = [round(row["r2"], 4) for row in rows]
+        columns["AICc"] = [None if math.isnan(r["aicc"]) else round(r["aicc"], 1) for r in rows]
+    columns["seconds"] = [round(row["seconds"], 2) for row in rows]
+    columns["verdict"] = [row["verdict"] for row in rows]
+    title = f"Held-out error ({validation})" if validation else "Lower is better"
+    return Grid(title, list(columns), list(zip(*columns.values(), strict=True)), len(rows))
 
 
 def _shortened(name: str) -> str:

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from steadfit.cascade.data.dataset import Dataset, independent_units
+from steadfit.cascade.data.folds import held_out_rows
 from steadfit.combine.candidates import Candidate, Kind
+from steadfit.core.errors import SteadfitError
 from steadfit.core.metrics import root_mean_square
 
 _RESAMPLES = 2000
@@ -36,39 +39,32 @@ class Score:
     clearly_worse: bool
 
 
-def score_held_out(
-    candidates: Sequence[Candidate], y: np.ndarray, rows: np.ndarray, units: np.ndarray, seed: int
-) -> list[Score]:
-    """By a paired bootstrap of the held-out `rows`. Rows that share a unit are drawn together."""
-    spread = _spread(y[rows])
-    squares = np.array([((one.held_out[rows] - y[rows]) / spread) ** 2 for one in candidates])
-    squares = np.maximum(squares, _ROUNDING**2)
-    errors = np.sqrt(squares.mean(axis=1))
-    resampled = np.sqrt(_bootstrap_means(squares, units, seed))
-    worse = _clearly_worse(errors, resampled)
-    criteria = _aicc_values(candidates, y)
+def score_out_of_fold(candidates: Sequence[Candidate], data: Dataset, seed: int) -> list[Score]:
+    """Score the candidates by RMSE or log loss, and compare them by a paired block bootstrap."""
+    rows = held_out_rows(data.folds)
+    if not (shared := predictable_by_all(candidates)[rows]).any():
+        raise SteadfitError("No held-out row has a value in every column that the formulas use.")
+    rows, units = rows[shared], independent_units(data)[shared]
+    y, predicted = data.y[rows], np.array([one.out_of_fold[rows] for one in candidates])
+    if data.classes is None:
+        scale = _spread(y)
+        squares = np.maximum(((predicted - y) / scale) ** 2, _ROUNDING**2)
+        errors, resampled = map(np.sqrt, _bootstrap_means(squares, units, seed))
+        quality = [1 - error**2 for error in errors]
+    else:
+        losses = np.array([-np.log(own[np.arange(len(y)), y.astype(int)]) for own in predicted])
+        scale, (errors, resampled) = 1.0, _bootstrap_means(losses, units, seed)
+        quality = list(np.mean(predicted.argmax(axis=2) == y, axis=1))
+    aicc, worse = _aicc_values(candidates, data.y), _clearly_worse(errors, resampled).tolist()
     return [
-        Score(one, spread * error, spread * draws.std(), 1 - error**2, criterion, bool(is_worse))
-        for one, error, draws, criterion, is_worse in zip(
-            candidates, errors, resampled, criteria, worse, strict=True
-        )
+        Score(one, scale * errors[k], scale * resampled[k].std(), quality[k], aicc[k], worse[k])
+        for k, one in enumerate(candidates)
     ]
 
 
-def score_classes(
-    candidates: Sequence[Candidate], y: np.ndarray, rows: np.ndarray, units: np.ndarray, seed: int
-) -> list[Score]:
-    """The same by log loss. `y` numbers each row's class."""
-    codes = y[rows].astype(int)
-    losses = np.array([-np.log(one.held_out[rows, codes]) for one in candidates])
-    errors, resampled = losses.mean(axis=1), _bootstrap_means(losses, units, seed)
-    right = [np.mean(one.held_out[rows].argmax(axis=1) == codes) for one in candidates]
-    return [
-        Score(one, error, draws.std(), accuracy, math.nan, bool(is_worse))
-        for one, error, draws, accuracy, is_worse in zip(
-            candidates, errors, resampled, right, _clearly_worse(errors, resampled), strict=True
-        )
-    ]
+def predictable_by_all(candidates: Sequence[Candidate]) -> np.ndarray:
+    """Return whether each row has every cell that any candidate needs."""
+    return np.logical_and.reduce([one.predictable for one in candidates])
 
 
 def _clearly_worse(errors: np.ndarray, resampled: np.ndarray) -> np.ndarray:
@@ -101,14 +97,14 @@ def simplest(scores: Sequence[Score]) -> Score:
     return min(scores, key=lambda score: (score.clearly_worse, complexity(score)))
 
 
-def _bootstrap_means(losses: np.ndarray, units: np.ndarray, seed: int) -> np.ndarray:
+def _bootstrap_means(losses: np.ndarray, units: np.ndarray, seed: int) -> list[np.ndarray]:
     """Each candidate's mean loss in each resample, shape (candidates, resamples)."""
     blocks = np.unique(units, return_inverse=True)[1] % _MOST_BLOCKS
     sizes = np.bincount(blocks)
     sums = np.array([np.bincount(blocks, weights=own) for own in losses])
     probabilities = np.full(len(sizes), 1 / len(sizes))
     counts = np.random.default_rng(seed).multinomial(len(sizes), probabilities, _RESAMPLES).T
-    return sums @ counts / (sizes @ counts)
+    return [losses.mean(axis=1), sums @ counts / (sizes @ counts)]
 
 
 def _aicc_values(candidates: Sequence[Candidate], y: np.ndarray) -> list[float]:
@@ -116,15 +112,15 @@ def _aicc_values(candidates: Sequence[Candidate], y: np.ndarray) -> list[float]:
 
     A formula's own figure would not do: that of `log(y) = ...` describes other numbers.
     """
-    rows = np.logical_and.reduce([one.predictable for one in candidates])
+    rows = predictable_by_all(candidates)
     n, least = int(rows.sum()), _ROUNDING * _spread(y[rows])
     criteria = []
     for one in candidates:
         k = (one.n_parameters or 0) + 1  # the noise is estimated too
-        if one.fitted is None or n <= k + 1:
+        if one.in_sample is None or n <= k + 1:
             criteria.append(math.nan)
             continue
-        rmse = max(root_mean_square(one.fitted[rows] - y[rows]), least)
+        rmse = max(root_mean_square(one.in_sample[rows] - y[rows]), least)
         criteria.append(2 * n * math.log(rmse) + 2 * k * n / (n - k - 1))
     return criteria
 

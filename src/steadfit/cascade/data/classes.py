@@ -9,7 +9,7 @@ from pandas.api import types
 from steadfit.core.data.cells import distinct_labels, kind_of, labels, numbers, refuse_if_ambiguous
 from steadfit.core.data.sources import Table
 from steadfit.core.errors import SteadfitError
-from steadfit.core.familiar import labels_as_seen
+from steadfit.core.novelty import labels_as_seen
 from steadfit.core.text import quoted
 
 # Boosting grows a tree for each class in every round.
@@ -50,26 +50,22 @@ def codes_among(column: pd.Series, classes: np.ndarray) -> np.ndarray:
 
 
 def class_codes(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-    """For a target without empty cells, each row's class as a number, and the classes in order."""
+    """Return each row's class as a number, and the classes in order. No cell may be empty."""
     refuse_if_ambiguous(column)
     name = quoted(column.name)
     values = pd.Series(np.asarray(column, dtype=object)).infer_objects()
-    if values.dtype.kind in "fc" and (numbers(column) % 1).any() and values.nunique() > 2:
-        raise SteadfitError(
-            f"Unknown label type: {name} is continuous, and not a set of classes. Predict it as a "
-            "number."
-        )
+    fractional = values.dtype.kind in "fc" and (numbers(column) % 1).any()
     if values.dtype.kind not in "biuf" and types.infer_dtype(values) != "string":
         values = labels(values)
     classes, codes = np.unique(values.to_numpy(), return_inverse=True)
+    if fractional and len(classes) > 2:
+        fault = f"Unknown label type: {name} is continuous, and not a set of classes"
+        raise SteadfitError(f"{fault}. Predict it as a number.", columns=[column.name])
     if len(classes) < 2:
-        raise SteadfitError(
-            f"{name} has only one class, {quoted(str(classes[0]))}, so there is nothing to tell "
-            "apart."
-        )
+        fault = f"{name} has only one class, {quoted(str(classes[0]))}"
+        raise SteadfitError(f"{fault}, so there is nothing to tell apart.", columns=[column.name])
     if len(classes) > MAX_CLASSES:
-        raise SteadfitError(
-            f"{name} has {len(classes):,} different values, and the limit is {MAX_CLASSES} "
-            "classes. Merge the rare ones, or choose another target."
-        )
+        fault = f"{name} has {len(classes):,} different values, and the limit is {MAX_CLASSES}"
+        advice = "Merge the rare ones, or choose another target."
+        raise SteadfitError(f"{fault} classes. {advice}", columns=[column.name])
     return codes.astype(float), classes

@@ -10,7 +10,6 @@ import pandas as pd
 import psutil
 from scipy.sparse import issparse
 
-from steadfit.cascade.checked import CLASSES, LEAST_ROWS, CheckedSettings
 from steadfit.cascade.data.classes import class_codes, is_labelled
 from steadfit.cascade.data.dates import days, hours, is_date, is_time_of_day, zone_of
 from steadfit.cascade.data.folds import (
@@ -21,15 +20,17 @@ from steadfit.cascade.data.folds import (
     make_folds,
     require_usable,
 )
+from steadfit.cascade.settings import LEAST_ROWS, CascadeSettings, as_list
 from steadfit.core.data.cells import MOST_CODES, is_coded, labels, numbers
 from steadfit.core.data.chunks import sample_indices
 from steadfit.core.data.columns import find_column
 from steadfit.core.data.inputs import with_role
-from steadfit.core.data.origin import place
+from steadfit.core.data.origin import cell_at, place
 from steadfit.core.data.sources import Table
 from steadfit.core.data.targets import NO_TARGET, require_weight, rows_left_out, weights_of
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note
+from steadfit.core.messages import WHERE, setting
 from steadfit.core.text import counted, listed, quoted
 
 # Measured peaks. A cell is held as it was read and encoded, and each thread copies and bins a fold.
@@ -91,13 +92,15 @@ def dense(X: Any) -> Any:
 
 
 def read_dataset(
-    table: Table, y: Any, sample_weight: Any, groups: Any, settings: CheckedSettings, n_threads: int
+    table: Table, y: Any, sample_weight: Any, groups: Any, settings: CascadeSettings, n_threads: int
 ) -> Dataset:
     """`y`, `sample_weight` and `groups` are each one value a row, or the name of a column."""
     if y is None:
         raise SteadfitError(NO_TARGET)
     if groups is not None and settings.group is not None:
-        raise SteadfitError("Give either group= or groups=, not both.")
+        raise SteadfitError(
+            "Give either " + setting("group") + " or " + setting("groups") + ", not both."
+        )
     table, target = with_role(table, y, "y")
     table, weight = with_role(table, sample_weight, "sample_weight")
     table, given_group = with_role(table, groups, "groups")
@@ -105,24 +108,25 @@ def read_dataset(
     inputs = table.head.drop(columns=list(filter(None, {target, weight, given_group})))
     if inputs.shape[1] == 0:
         raise SteadfitError(f"The table has {quoted(target)}, but no column to predict it from.")
-    group = settings.group and find_column(settings.group, inputs, "`group=`")
-    time = settings.time and find_column(settings.time, inputs, "`time=`")
-    exposure = settings.exposure and find_column(settings.exposure, inputs, "`exposure=`")
+    group = settings.group and find_column(settings.group, inputs, setting("group"))
+    time = settings.time and find_column(settings.time, inputs, setting("time"))
+    exposure = settings.exposure and find_column(settings.exposure, inputs, setting("exposure"))
     categorical = [
-        _column_by_name_or_position(name, inputs, "`categorical=`") for name in settings.categorical
+        _resolve_column(name, inputs, "categorical") for name in as_list(settings.categorical)
     ]
     monotone = {
-        _column_by_name_or_position(n, inputs, "`monotone=`"): way
-        for n, way in settings.monotone.items()
+        _resolve_column(n, inputs, "monotone"): way for n, way in settings.directions.items()
     }
     if time in categorical:
-        raise SteadfitError(f"{quoted(time)} cannot be both the time and categorical.")
+        raise SteadfitError(
+            f"{quoted(time)} cannot be both the time and categorical.", columns=[time]
+        )
 
     frame, positions, findings = _load_rows(table, settings, n_threads)
     roles = (time, group, exposure, *categorical)
     coded = [n for n in inputs if n not in roles and is_coded(frame[n])]
     findings += [_coded_note(frame[name]) for name in coded]
-    of_classes = settings.loss == CLASSES
+    of_classes = settings.classifies
     present = is_labelled(frame[target]) if of_classes else ~np.isnan(numbers(frame[target]))
     times = _times(frame[time]) if time else None
     for needed in (times, numbers(frame[exposure]) if exposure else None):
@@ -160,7 +164,7 @@ def read_dataset(
         positions[rows],
         table.n_rows,
         findings + more,
-        f"{counted(len(folds), 'fold')}, {'as given' if settings.own_folds else how}",
+        f"{counted(len(folds), 'fold')}, {'as given' if settings.has_own_folds else how}",
         classes,
         exposure,
         monotone,
@@ -171,11 +175,11 @@ def require_all(column: pd.Series, allowed: np.ndarray, rule: str) -> None:
     """Refuse the first cell that breaks a rule."""
     if not allowed.all():
         row = int(allowed.argmin())
-        raise SteadfitError(
-            f"{rule}, but {quoted(column.name)} is {column.iloc[row]} at "
-            f"{place(column, column.index[row])}. Correct it, or leave such rows out "
-            "(`DataFrame.query`)."
-        )
+        at = column.index[row]
+        fault = f", but {quoted(column.name)} is {column.iloc[row]} at {place(column, at)}."
+        message = rule + fault + " Correct it, or leave such rows out (" + WHERE + ")."
+        cell = cell_at(column, at, column.name)
+        raise SteadfitError(message, rows=column.index[~allowed], cell=cell)
 
 
 def independent_units(data: Dataset) -> np.ndarray:
@@ -187,10 +191,10 @@ def independent_units(data: Dataset) -> np.ndarray:
     return rows if data.groups is None else data.groups[rows]
 
 
-def _column_by_name_or_position(name: Any, inputs: pd.DataFrame, role: str) -> str:
+def _resolve_column(name: Any, inputs: pd.DataFrame, role: str) -> str:
     if isinstance(name, Integral) and 0 <= int(name) < inputs.shape[1]:
         return str(inputs.columns[name])
-    return find_column(name, inputs, role)
+    return find_column(name, inputs, setting(role))
 
 
 def _coded_note(column: pd.Series) -> Finding:
@@ -198,7 +202,8 @@ def _coded_note(column: pd.Series) -> Finding:
         "codes_as_category",
         f"{quoted(column.name)} mixes words and a few whole numbers "
         f"({listed(sorted(labels(column).dropna().unique()), most=MOST_CODES)}), so it was taken "
-        "as a category. If a word marks an empty cell, name it with `missing=`.",
+        "as a category. If a word marks an empty cell, name it with " + setting("missing") + ".",
+        columns=[column.name],
     )
 
 
@@ -209,35 +214,32 @@ def _times(column: pd.Series) -> np.ndarray:
 
 
 def _load_rows(
-    table: Table, settings: CheckedSettings, n_threads: int
+    table: Table, settings: CascadeSettings, n_threads: int
 ) -> tuple[pd.DataFrame, np.ndarray, list[Finding]]:
     """The rows to work on, and their positions in the table."""
     n_rows, width = table.n_rows, table.head.shape[1]
-    limit, cause = settings.sample or n_rows, "as `sample=` asks"
+    limit, cause = settings.sample or n_rows, "as " + setting("sample") + " asks"
     if settings.time_limit is not None:
         in_time = max(int(settings.time_limit * _CELLS_A_SECOND / width), _LEAST_TIMED_ROWS)
         if in_time < limit:
-            limit, cause = in_time, "as `time_limit=` leaves no time for more"
+            limit, cause = in_time, "as " + setting("time_limit") + " leaves no time for more"
     _require_memory(min(limit, n_rows), width, n_threads)
     if n_rows <= limit:
         return table.collect(), np.arange(n_rows), []
-    sampled = note("rows_sampled", f"Used {limit:,} of {n_rows:,} rows, drawn at random, {cause}.")
-    return (
-        table.sample(limit, settings.seed),
-        sample_indices(n_rows, limit, settings.seed),
-        [sampled],
-    )
+    message = f"Used {limit:,} of {n_rows:,} rows, drawn at random, " + cause + "."
+    positions = sample_indices(n_rows, limit, settings.seed)
+    return table.sample(limit, settings.seed), positions, [note("rows_sampled", message)]
 
 
 def _require_memory(n_rows: int, width: int, n_threads: int) -> None:
     per_row = _BYTES_A_ROW + width * (_BYTES_A_CELL + _BYTES_A_CELL_AND_THREAD * n_threads)
     needed, free = n_rows * per_row, psutil.virtual_memory().available
     if needed > free:
-        fitting = float(f"{0.8 * free / per_row:.2g}")
+        fitting = round(float(f"{0.8 * free / per_row:.2g}"))
         raise SteadfitError(
             f"A cascade trains in memory. {counted(n_rows, 'row')} of {counted(width, 'column')} "
             f"need about {needed / 2**30:.3g} GiB, and {free / 2**30:.3g} GiB are free. Train on "
-            f"a random sample with `sample={fitting:.0f}`."
+            "a random sample with " + setting("sample", fitting) + "."
         )
 
 
@@ -252,28 +254,29 @@ def _weighted_rows(
     if (positive := weights > 0).all():
         return rows, weights, []
     left_out = f"Left out {counted(int((~positive).sum()), 'row')} with a weight of zero."
-    return rows[positive], weights[positive], [note("zero_weights", left_out)]
+    found = note("zero_weights", left_out, columns=[column], rows=frame.index[rows[~positive]])
+    return rows[positive], weights[positive], [found]
 
 
 def _choose_folds(
-    settings: CheckedSettings,
+    settings: CascadeSettings,
     y: np.ndarray,
     groups: np.ndarray | None,
     times: np.ndarray | None,
     kept: np.ndarray,
     n_given: int,
 ) -> list[Fold]:
-    if settings.own_folds:
+    if settings.has_own_folds:
         return require_usable(given_folds(settings.cv, y, groups, kept, n_given))
     halves = settings.effort == "fast" and times is None and len(y) >= _ROWS_FOR_HALVES
     n_folds = (2 if halves else N_FOLDS) if settings.cv is None else settings.cv
-    classes = y if settings.loss == CLASSES else None
+    classes = y if settings.classifies else None
     return require_usable(
         make_folds(len(y), n_folds, groups=groups, times=times, classes=classes, seed=settings.seed)
     )
 
 
-def _trim_folds_to_time(folds: list[Fold], settings: CheckedSettings, n_cells: int) -> list[Fold]:
+def _trim_folds_to_time(folds: list[Fold], settings: CascadeSettings, n_cells: int) -> list[Fold]:
     """The folds that a time limit leaves room for. Those that were asked for are all kept."""
     if settings.time_limit is None or settings.cv is not None:
         return folds

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from steadfit.core.data.cells import as_dates, kind_of
 from steadfit.core.data.distinct import stray_cell
-from steadfit.core.data.origin import place
+from steadfit.core.data.origin import cell_at, place
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import quoted
 
@@ -90,18 +90,16 @@ def hours(column: pd.Series) -> np.ndarray:
     stray = column[(elapsed.isna() & column.notna() & (text.str.strip() != "")).to_numpy()]
     if len(stray):
         example = f"{quoted(stray.iloc[0])} at {place(column, stray.index[0])}"
-        raise SteadfitError(stray_cell(str(column.name), example, "a time of day such as 18:30"))
+        message = stray_cell(str(column.name), example, "a time of day such as 18:30")
+        raise SteadfitError(message, cell=cell_at(column, stray.index[0], column.name))
     return elapsed.dt.total_seconds().to_numpy(float, na_value=np.nan) / 3600
 
 
-def calendar(
-    elapsed: np.ndarray, parts: Sequence[str], special: Sequence[int] = ()
-) -> list[np.ndarray]:
-    """For days since 1970, the named parts of the calendar, then a 0/1 column a special day."""
-    stamps = _stamps(elapsed)
-    values = calendar_parts(stamps, parts)
-    values += [_month_and_day(stamps) == day for day in special]
-    return [np.asarray(column, dtype=float) for column in values]
+def calendar(elapsed: np.ndarray, parts: Sequence[str], special: Sequence[int] = ()) -> list[Any]:
+    """Return `calendar_parts` as columns of floats, for days since 1970."""
+    return [
+        np.asarray(own, dtype=float) for own in calendar_parts(_stamps(elapsed), parts, special)
+    ]
 
 
 def encode_one_date(
@@ -110,13 +108,16 @@ def encode_one_date(
     """`days` and `calendar` for one time that names no zone."""
     seconds = (pd.Timestamp(cell) - _EPOCH).total_seconds()
     at = pd.Timestamp(round(seconds), unit="s")
-    marks = [_month_and_day(at) == day for day in special]
-    return seconds / _DAY_SECONDS, [*calendar_parts(at, parts), *marks]
+    return seconds / _DAY_SECONDS, calendar_parts(at, parts, special)
 
 
-def calendar_parts(at: Any, parts: Sequence[str]) -> list[Any]:
-    """The named parts, for anything with the fields of a pandas time."""
-    return [_PARTS[part].value(at) for part in parts]
+def calendar_parts(at: Any, parts: Sequence[str], special: Sequence[int]) -> list[Any]:
+    """Return the named parts of the calendar, and then a 0/1 mark for each special day.
+
+    `at` is anything that has the fields of a pandas time.
+    """
+    values = [_PARTS[part].value(at) for part in parts]
+    return values + [_month_and_day(at) == day for day in special]
 
 
 def _stamps(elapsed: Any) -> pd.DatetimeIndex:

@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,8 +32,9 @@ from steadfit.core.data.cells import (
     numbers,
     refuse_if_ambiguous,
 )
-from steadfit.core.familiar import labels_as_seen
 from steadfit.core.findings import Finding, note
+from steadfit.core.messages import setting
+from steadfit.core.novelty import labels_as_seen
 from steadfit.core.text import listed
 
 # Far inside single precision, so that sums of such values are finite too.
@@ -214,7 +215,7 @@ def learn_encoding(
             columns.append(column)
             if isinstance(column, DateColumn) and types.is_string_dtype(cells.dropna()):
                 written_dates.append(name)
-    return Encoding(columns), _findings(constant, identifiers, written_dates)
+    return Encoding(columns), list(_notes(constant, identifiers, written_dates))
 
 
 def _learn_column(cells: pd.Series, y: np.ndarray, categorical: bool) -> Column | None:
@@ -261,26 +262,15 @@ def _is_row_identifier(cells: pd.Series, column: Column, alone: bool) -> bool:
     return not (alone or _AXIS_NAME.search(column.name)) and is_identifier(cells)
 
 
-def _findings(constant: list[str], identifiers: list[str], dates: list[str]) -> list[Finding]:
-    findings = []
+def _notes(constant: list[str], identifiers: list[str], dates: list[str]) -> Iterator[Finding]:
     if constant:
-        findings.append(
-            note("constant_column", f"Left out {listed(constant)}: every row is empty or alike.")
-        )
+        message = f"Left out {listed(constant)}: every row is empty or alike."
+        yield note("constant_column", message, columns=constant)
     if identifiers:
-        findings.append(
-            note(
-                "identifier_column",
-                f"Left out {listed(identifiers)}, which only names or numbers the rows. If it "
-                "measures time, give it as `time=`.",
-            )
-        )
+        cause = f"Left out {listed(identifiers)}, which only names or numbers the rows."
+        advice = " If it measures time, give it as " + setting("time") + "."
+        yield note("identifier_column", cause + advice, columns=identifiers)
     if dates:
-        findings.append(
-            note(
-                "text_as_dates",
-                f"The text in {listed(dates)} was taken as dates. To use it as labels, name it in "
-                "`categorical=`.",
-            )
-        )
-    return findings
+        cause = f"The text in {listed(dates)} was taken as dates."
+        advice = " To use it as labels, name it in " + setting("categorical") + "."
+        yield note("text_as_dates", cause + advice, columns=dates)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import setting
 from steadfit.core.settings import check_count
 
 N_FOLDS = 5
@@ -39,14 +40,16 @@ def make_folds(
     of the times, and never split a tie. There are fewer than `n_folds` where there are too few
     rows, groups or times.
     """
-    check_count("`cv=`", n_folds, least=2, most=MAX_FOLDS)
+    check_count(setting("cv"), n_folds, least=2, most=MAX_FOLDS)
     if times is not None:
         return _forward_chaining_folds(pd.factorize(pd.Series(times), sort=True)[0], n_folds)
     codes = np.arange(n_rows)
     if groups is not None:
         codes = pd.factorize(pd.Series(groups), use_na_sentinel=False)[0]
     if codes.max() == 0:
-        raise SteadfitError("`group=` needs at least two groups, to hold one of them out.")
+        raise SteadfitError(
+            setting("group") + " needs at least two groups, to hold one of them out."
+        )
     by_class = groups is None and classes is not None
     return leave_each_out(
         _deal_to_folds(classes if by_class else np.bincount(codes), n_folds, seed)[codes]
@@ -65,8 +68,8 @@ def _forward_chaining_folds(ranks: np.ndarray, n_folds: int) -> list[Fold]:
     n_times = ranks.max() + 1
     if n_times < _LEAST_TIMES:
         raise SteadfitError(
-            f"`time=` needs at least {_LEAST_TIMES} different times to validate forward, "
-            f"but there are {n_times}."
+            setting("time") + f" needs at least {_LEAST_TIMES} different times to validate "
+            f"forward, but there are {n_times}."
         )
     later = np.arange(int(_FIRST_FORECAST * n_times), n_times)
     return [
@@ -87,14 +90,14 @@ def given_folds(cv: Any, y: np.ndarray, groups: Any, kept: np.ndarray, n_given: 
         try:
             return [Fold(*pair) for pair in cv.split(y[:, None], y, groups)]
         except ValueError as error:
-            raise SteadfitError(f"`cv=` cannot split these rows: {error}") from None
+            raise SteadfitError(setting("cv") + f" cannot split these rows: {error}") from None
     position = np.full(n_given, -1)
     position[kept] = np.arange(len(kept))
     try:
         pairs = [(position[np.asarray(train)], position[np.asarray(test)]) for train, test in cv]
     except (TypeError, ValueError, IndexError):
         raise SteadfitError(
-            "`cv=` must be a number of folds, a scikit-learn splitter, or a list of "
+            setting("cv") + " must be a number of folds, a scikit-learn splitter, or a list of "
             f"(train, test) row positions below {n_given:,}."
         ) from None
     return [Fold(train[train >= 0], test[test >= 0]) for train, test in pairs]
@@ -106,10 +109,12 @@ def require_usable(folds: Sequence[Fold]) -> list[Fold]:
     if not filled or min(len(fold.train) for fold in filled) < _LEAST_TRAINING_ROWS:
         raise SteadfitError(
             f"Each fold needs rows to hold out and at least {_LEAST_TRAINING_ROWS} to learn from. "
-            "Change `cv=`, `group=` or `time=`."
+            "Change " + setting("cv") + ", " + setting("group") + " or " + setting("time") + "."
         )
     if any(np.isin(fold.test, fold.train, kind="table").any() for fold in filled):
-        raise SteadfitError("A fold of `cv=` holds out rows that it also learns from.")
+        raise SteadfitError(
+            "A fold of " + setting("cv") + " holds out rows that it also learns from."
+        )
     return filled
 
 

@@ -1,7 +1,8 @@
 """Rows that are not independent, so that holding them out at random flatters the score."""
 
 import re
-from itertools import pairwise
+from collections.abc import Iterator
+from itertools import islice, pairwise
 
 import numpy as np
 import pandas as pd
@@ -10,11 +11,14 @@ from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.encoding import DateColumn, Encoding
 from steadfit.cascade.data.features import some_rows
 from steadfit.cascade.data.folds import leave_each_out
+from steadfit.cascade.evaluation.out_of_fold import OutOfFold
 from steadfit.cascade.objectives.blending import paired_gain
 from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
-from steadfit.cascade.training.trend import PROBE, PROBE_ROWS, TimeAxis
+from steadfit.cascade.training.offsets import find_time_axis
+from steadfit.cascade.training.trend import PROBE, PROBE_ROWS
 from steadfit.core.compute.threads import Workers
 from steadfit.core.findings import Finding, note, warning
+from steadfit.core.messages import setting
 from steadfit.core.metrics import root_mean_square
 from steadfit.core.text import number, quoted
 
@@ -36,33 +40,46 @@ _LEAST_GROUPS, _FIXED_COLUMNS, _KEY_COLUMNS, _VARIED = 10, 2, 100, 0.05
 _LEAST_SCORE, _SCORE_KEPT = 0.05, 0.5
 
 
-def duplicate_findings(problem: LearningProblem, errors: np.ndarray) -> list[Finding]:
-    """Rows that were held out while a copy of them was learned from."""
+def dependence_findings(oof: OutOfFold, workers: Workers, budget: Budget) -> Iterator[Finding]:
+    """Yield findings on duplicate rows and, under random folds, on grouped or serial ones."""
+    problem = oof.problem
+    if oof.data.time or not oof.trained.steps:
+        return
+    yield from _duplicate_rows(oof)
+    scattered = all(np.ptp(fold.test) >= len(fold.test) for fold in problem.folds)
+    at_random = oof.data.groups is None and problem.partitioned and scattered
+    if at_random and len(problem.y) >= _LEAST_ROWS:
+        yield from _grouped_rows(problem, oof.encoding, workers, budget)
+        yield from islice(_serial_rows(oof, workers, budget), 1)
+
+
+def _duplicate_rows(oof: OutOfFold) -> Iterator[Finding]:
+    """Yield a finding if rows were held out while a copy of them was learned from."""
+    problem = oof.problem
     inputs = pd.util.hash_pandas_object(pd.DataFrame(problem.X, copy=False), index=False).to_numpy()
     y = problem.y if problem.y.ndim == 1 else (problem.y - problem.y.min(axis=0)).argmax(axis=1)
-    rows = pd.factorize(inputs ^ pd.util.hash_array(y))[0]
-    if _count_equal_pairs(rows) <= _COPIED_PAIRS * _count_equal_pairs(pd.factorize(inputs)[0]):
-        return []
+    codes = pd.factorize(inputs ^ pd.util.hash_array(y))[0]
+    if _count_equal_pairs(codes) <= _COPIED_PAIRS * _count_equal_pairs(pd.factorize(inputs)[0]):
+        return
     seen = np.concatenate(
-        [np.isin(rows[fold.test], rows[fold.train], kind="table") for fold in problem.folds]
+        [np.isin(codes[test], codes[train], kind="table") for train, test in problem.folds]
     )
     if seen.mean() < _LEAST_DUPLICATES:
-        return []
+        return
+    rows = oof.data.frame.index[np.unique(problem.held_out[seen])]
     cause = f"{seen.mean():.0%} of the held-out rows have a duplicate among the rows learned from"
-    advice = "Remove the duplicates, or keep them together with `group=`."
-    if (~seen).sum() < _LEAST_SINGLES:
-        return [warning("duplicate_rows", f"{cause}, so the score is flattered. {advice}")]
-    objective = problem.objective
-    reported, others = (objective.to_measure(np.mean(part**2)) for part in (errors, errors[~seen]))
-    if others <= _OPTIMISTIC * reported and seen.mean() < 0.5:
-        return [note("some_duplicates", f"{cause}, which barely changes the score. {advice}")]
-    return [
-        warning(
-            "duplicate_rows",
-            f"{cause}, so the score is flattered: the other rows' {objective.measure} is "
-            f"{number(others, 3)}, against {number(reported, 3)} in all. {advice}",
-        )
-    ]
+    advice = ". Remove the duplicates, or keep them together with " + setting("group") + "."
+    effect = "so the score is flattered"
+    if (~seen).sum() >= _LEAST_SINGLES:
+        losses, measure = oof.errors**2, oof.objective.measure
+        reported, others = (oof.objective.to_measure(own.mean()) for own in (losses, losses[~seen]))
+        if others <= _OPTIMISTIC * reported and seen.mean() < 0.5:
+            message = f"{cause}, which barely changes the score" + advice
+            yield note("some_duplicates", message, rows=rows)
+            return
+        effect += f": the other rows' {measure} is {number(others, 3)}, "
+        effect += f"against {number(reported, 3)} in all"
+    yield warning("duplicate_rows", f"{cause}, {effect}" + advice, rows=rows)
 
 
 def _count_equal_pairs(codes: np.ndarray) -> int:
@@ -70,57 +87,36 @@ def _count_equal_pairs(codes: np.ndarray) -> int:
     return int(counts @ (counts - 1))
 
 
-def serial_findings(
-    problem: LearningProblem,
-    inputs: pd.DataFrame,
-    residuals: np.ndarray,
-    date: TimeAxis | None,
-    workers: Workers,
-    budget: Budget,
-) -> list[Finding]:
-    """Neighbouring rows that resemble each other, in the table's order or in that of a date.
-
-    `residuals` are the held-out targets less their predictions.
-    """
-    if len(problem.y) < _LEAST_ROWS:
-        return []
-    orders = {"the table's order": np.arange(len(problem.y))}
-    if date:
-        by_date = np.argsort(problem.X[:, date.column], kind="stable")
-        orders = {f"the order of {quoted(date.name)}": by_date, **orders}
-    by_row = np.empty_like(residuals)
-    by_row[problem.held_out] = residuals
-    advice = "To predict later times or other groups, validate with `time=` or `group=`."
-    for name, order in orders.items():
-        of_errors = _lag_one_autocorrelation(by_row[order])
+def _serial_rows(oof: OutOfFold, workers: Workers, budget: Budget) -> Iterator[Finding]:
+    """Yield a finding for each order, by date or as given, in which rows are autocorrelated."""
+    problem, time = oof.problem, setting("time")
+    orders: list[tuple[list[str], np.ndarray]] = [([], np.arange(len(problem.y)))]
+    if date := find_time_axis(oof.encoding, None):
+        orders.insert(0, ([date.name], np.argsort(problem.X[:, date.column], kind="stable")))
+    residuals = (oof.y - oof.predicted)[np.argsort(problem.held_out)]
+    advice = "To predict later times or other groups, validate with "
+    advice += time + " or " + setting("group") + "."
+    for columns, order in orders:
+        of_errors = _lag_one_autocorrelation(residuals[order])
         if max(_lag_one_autocorrelation(problem.y[order]), of_errors) < _SERIAL:
             continue
+        name = f"the order of {quoted(*columns)}" if columns else "the table's order"
         cause = f"Rows that are neighbours in {name} are serially dependent"
         cost = _blocked_cv_penalty(problem, order, workers, budget)
-        if cost and not date and of_errors < _SERIAL and (key := _sort_key(inputs)):
+        larger = f"a quick model's error is {cost:.0%} larger"
+        if cost and not date and of_errors < _SERIAL and (key := _sort_key(oof.data.frame)):
             message = (
                 f"The rows are sorted by {quoted(key)}, and the score holds for values among them: "
-                f"across gaps in it a quick model's error is {cost:.0%} larger. If it is a time, "
-                "validate with `time=`."
+                f"across gaps in it {larger}. If it is a time, validate with " + time + "."
             )
-            return [note("sorted_rows", message)]
-        if cost:
-            return [
-                warning(
-                    "serial_rows",
-                    f"{cause}, so random folds flatter the score: a quick model's error is "
-                    f"{cost:.0%} larger when runs of rows are held out together. {advice}",
-                )
-            ]
-        if of_errors >= _SERIAL:
-            return [
-                note(
-                    "serial_errors",
-                    f"{cause}: their errors have a correlation of {of_errors:.2f}. Random folds "
-                    f"may flatter the score. {advice}",
-                )
-            ]
-    return []
+            yield note("sorted_rows", message, columns=[key])
+        elif cost:
+            cause += f", so random folds flatter the score: {larger} when runs of rows are held out"
+            yield warning("serial_rows", f"{cause} together. " + advice, columns=columns)
+        elif of_errors >= _SERIAL:
+            cause += f": their errors have a correlation of {of_errors:.2f}"
+            message = f"{cause}. Random folds may flatter the score. " + advice
+            yield note("serial_errors", message, columns=columns)
 
 
 def _sort_key(inputs: pd.DataFrame) -> str | None:
@@ -185,27 +181,24 @@ def _constant_loss(problem: LearningProblem, rows: np.ndarray) -> float:
     return float(objective.losses(y, constant).mean())
 
 
-def group_findings(
+def _grouped_rows(
     problem: LearningProblem, encoding: Encoding, workers: Workers, budget: Budget
-) -> list[Finding]:
-    """Rows that belong to one person or thing, where the score rests on recognising which."""
+) -> Iterator[Finding]:
+    """Warn if rows belong to people or things, and the score rests on recognising which."""
     rows = some_rows(len(problem.y), PROBE_ROWS, problem.seed)
-    if len(rows) < _LEAST_ROWS or not (found := _find_group_key(problem.X[rows], encoding)):
-        return []
+    if not (found := _find_group_key(problem.X[rows], encoding)):
+        return
     name, groups = found
     if not (errors := _blocked_and_random_rmse(problem, rows, groups, workers, budget)):
-        return []
+        return
     by_group, at_random = 1 - np.square(errors) / _constant_loss(problem, rows)
-    if at_random < _LEAST_SCORE or by_group > _SCORE_KEPT * at_random:
-        return []
-    return [
-        warning(
-            "grouped_rows",
+    if at_random >= _LEAST_SCORE and by_group <= _SCORE_KEPT * at_random:
+        message = (
             f"Rows that share a value of {quoted(name)} belong together, and the score holds only "
             f"for values already seen: a quick model's R² falls from {at_random:.2f} to "
-            f"{by_group:.2f} on new ones. To predict those, validate with `group={name!r}`.",
+            f"{by_group:.2f} on new ones. To predict those, validate with "
         )
-    ]
+        yield warning("grouped_rows", message + setting("group", name) + ".", columns=[name])
 
 
 def _find_group_key(X: np.ndarray, encoding: Encoding) -> tuple[str, np.ndarray] | None:

@@ -1,188 +1,114 @@
 """Reasons to doubt a cascade or its score."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from steadfit.cascade.budget import Budget
-from steadfit.cascade.checked import CheckedSettings
-from steadfit.cascade.data.features import some_rows
-from steadfit.cascade.evaluation.classes import class_leaks, rare_classes
-from steadfit.cascade.evaluation.dependent_rows import (
-    duplicate_findings,
-    group_findings,
-    serial_findings,
-)
-from steadfit.cascade.evaluation.forecasts import trend_findings
-from steadfit.cascade.evaluation.leaks import leak_findings, leak_warning
+from steadfit.cascade.evaluation.dependent_rows import dependence_findings
+from steadfit.cascade.evaluation.forecasts import forecast_findings
+from steadfit.cascade.evaluation.leaks import leak_findings
 from steadfit.cascade.evaluation.out_of_fold import OutOfFold
 from steadfit.cascade.objectives.blending import paired_gain
-from steadfit.cascade.training.offsets import find_time_axis
-from steadfit.cascade.training.trend import split_by_fold
+from steadfit.cascade.settings import CascadeSettings
 from steadfit.core.compute.threads import Workers
-from steadfit.core.data.cells import numbers
-from steadfit.core.data.origin import place
+from steadfit.core.data.origin import cell_at, place
 from steadfit.core.findings import Finding, note, warning
-from steadfit.core.metrics import root_mean_square
-from steadfit.core.text import counted, number, quoted
+from steadfit.core.messages import COLUMNS, WHERE, setting
+from steadfit.core.text import counted, listed, number, quoted
 
 #: The least share of the squared error that counts as signal, and in how many standard errors.
 LEAST_SIGNAL = (0.005, 2.0)
 _SIGNAL_ROWS = 6  # In a small table, luck alone often removes the error of nearly this many rows.
-_LEAK_ROWS = 3_000
-# A category column that leaves this little of the variance, and holds this much of the
-# importance, is the target under another name.
-_RELABELLED, _ALL_IMPORTANCE = 1e-4, 0.99
-# Ratios of RMSEs. One fold's ratio also varies by chance, by up to this over the root of its rows.
-_WORSE, _WORSE_LATELY, _SAMPLING_Z = 1.02, 1.1, 3.0
-_NO_MISS = 0.01  # of the target's standard deviation
 # Among this many rows, even heavy tails seldom put this much of the squared error in one.
-_ROWS_TO_TELL_A_WILD_ONE, _WILD_SHARE = 50, 0.7
-_WILD_ERROR = 0.1  # of the target's variance. With less, the fit is good in spite of that row.
+_OUTLIER_ROWS, _OUTLIER_SHARE = 50, 0.7
+# With a loss below this share of the target's variance, the fit is good in spite of an outlier.
+_OUTLIER_LOSS = 0.1
+# With fewer rows, a class's share of the table is itself uncertain by a third.
+_RARE_ROWS = 10
 
 
 def diagnose(
     oof: OutOfFold,
     importance: Mapping[str, float],
-    settings: CheckedSettings,
+    settings: CascadeSettings,
     workers: Workers,
     budget: Budget,
-) -> list[Finding]:
-    data = oof.data
+) -> Iterator[Finding]:
+    """Yield what the out-of-fold predictions show to be wrong with the table or the fit."""
+    data, width = oof.data, len(oof.encoding.columns)
     if np.ptp(data.y) == 0:
         value = f"{quoted(data.target)} is {number(data.y[0])} in every row"
-        return [warning("constant_target", f"{value}, so that is all the model can predict.")]
-    if data.classes is None:
-        own = [*_wild_row(oof), *_leaks(oof, importance)]
-    else:
-        own = [*rare_classes(oof), *class_leaks(oof, importance)]
-    return [
-        *_signal(oof, settings),
-        *own,
-        *_dependence(oof, workers, budget),
-        *_forecasts(oof),
-        *_shape(oof),
-        *_time_limit(oof, settings),
-    ]
+        message = f"{value}, so that is all the model can predict."
+        yield warning("constant_target", message, columns=[data.target])
+        return
+    yield from _no_signal(oof, settings.recipe)
+    yield from _dominant_outlier(oof) if data.classes is None else _rare_classes(oof)
+    yield from leak_findings(oof, importance)
+    yield from dependence_findings(oof, workers, budget)
+    yield from forecast_findings(oof)
+    if width >= len(data.y):
+        cause = f"There are {width:,} columns and only {len(data.y):,} rows"
+        advice = "Add rows, or choose fewer columns (" + COLUMNS + ")."
+        yield note("wide_table", f"{cause}, so the score and the importances are rough. " + advice)
+    if oof.trained.timed_out:
+        cause = f"The limit of {settings.time_limit:g} s cut the training short."
+        advice = "and a longer " + setting("time_limit") + " may improve it."
+        yield note("time_limit", f"{cause} The score is that of the model as it stands, " + advice)
 
 
-def _signal(oof: OutOfFold, settings: CheckedSettings) -> list[Finding]:
-    y = oof.y
-    gain = paired_gain(oof.errors(oof.mean), oof.errors(oof.predicted), oof.weights, oof.units)
-    least_share, z_score = LEAST_SIGNAL
-    if gain.is_significant(max(least_share, _SIGNAL_ROWS / len(y)), z_score):
-        return []
+def _no_signal(oof: OutOfFold, recipe: str) -> Iterator[Finding]:
+    """Warn if the model is not significantly better than the best constant."""
+    before, (least_share, least_z) = oof.objective.errors(oof.y, oof.constant), LEAST_SIGNAL
+    gain = paired_gain(before, oof.errors, oof.weights, oof.units)
+    if gain.is_significant(max(least_share, _SIGNAL_ROWS / len(oof.y)), least_z):
+        return
     advice = "It needs other columns or more rows."
-    if settings.recipe != "default":
+    if recipe != "default":
         advice = "The default recipe may find what this one does not."
-    scores = f"{oof.error_text(oof.predicted)} against {oof.error_text(oof.mean)}"
-    return [
-        warning(
-            "no_signal",
-            f"The model found no signal: it predicts {quoted(oof.data.target)} no better than "
-            f"{'the plain mean' if oof.data.classes is None else 'guessing'} does, beyond chance "
-            f"(held-out {oof.objective.measure} {scores}). {advice}",
-        )
-    ]
-
-
-def _wild_row(oof: OutOfFold) -> list[Finding]:
-    squares = oof.weights * oof.errors(oof.predicted) ** 2
-    worst = int(squares.argmax())
-    if len(squares) < _ROWS_TO_TELL_A_WILD_ONE or squares.mean() < _WILD_ERROR:
-        return []
-    if (share := squares[worst] / squares.sum()) < _WILD_SHARE:
-        return []
-    data, row = oof.data, oof.problem.held_out[worst]
-    return [
-        warning(
-            "wild_row",
-            f"One row holds {share:.0%} of the error, so it rules the score and may bend "
-            f"the model: {place(data.frame, data.frame.index[row])}, where {quoted(data.target)} "
-            f"is {number(data.y[row])}. Check it, or leave it out (`DataFrame.query`).",
-        )
-    ]
-
-
-def _leaks(oof: OutOfFold, importance: Mapping[str, float]) -> list[Finding]:
-    data = oof.data
-    rows = some_rows(len(data.y), _LEAK_ROWS)
-    columns = {
-        column.name: numbers(data.frame[column.name].iloc[rows])
-        for column in oof.encoding.measures(data.time)
-    }
-    found = leak_findings(columns, data.y[rows], data.target, oof.offsets.base is not None)
-    if found or np.mean((oof.y - oof.predicted) ** 2) > _RELABELLED:
-        return found
-    categories = oof.encoding.categories
-    return [leak_warning([c], data.target) for c in categories if importance[c] > _ALL_IMPORTANCE]
-
-
-def _dependence(oof: OutOfFold, workers: Workers, budget: Budget) -> list[Finding]:
-    problem, data, errors = oof.problem, oof.data, oof.errors(oof.predicted)
-    if data.time or not oof.trained.steps:
-        return []
-    findings = duplicate_findings(problem, errors)
-    scattered = all(np.ptp(fold.test) >= len(fold.test) for fold in problem.folds)
-    if data.groups is None and problem.partitioned and scattered:
-        findings += group_findings(problem, oof.encoding, workers, budget)
-        time_axis = find_time_axis(oof.encoding, None)
-        residuals = oof.y - oof.predicted
-        findings += serial_findings(problem, data.frame, residuals, time_axis, workers, budget)
-    return findings
-
-
-def _forecasts(oof: OutOfFold) -> list[Finding]:
-    time_axis = find_time_axis(oof.encoding, oof.data.time)
-    if time_axis is None or oof.data.classes is not None:
-        return []
-    scale = oof.objective.target.scale
-    if oof.naive is None:
-        return trend_findings(oof.offsets.forecast_errors, time_axis.name, scale)
-    findings = trend_findings(
-        split_by_fold(oof.y - oof.predicted, oof.problem.folds), time_axis.name, scale
+    ours, baseline = (number(oof.truth.error(own), 3) for own in (oof.predicted, oof.constant))
+    message = (
+        f"The model found no signal: it predicts {quoted(oof.data.target)} no better than "
+        f"{'the plain mean' if oof.data.classes is None else 'guessing'} does, beyond chance "
+        f"(held-out {oof.objective.measure} {ours} against {baseline}). {advice}"
     )
-    return findings + _behind_naive(oof, *oof.naive, time_axis.name)
+    yield warning("no_signal", message, columns=[oof.data.target])
 
 
-def _behind_naive(oof: OutOfFold, period: int, forecast: np.ndarray, time: str) -> list[Finding]:
-    """Over all folds, or by more in the last, which is the most like what comes next."""
-    latest = np.s_[-len(oof.problem.folds[-1].test) :]
-    for rows, margin, when in ((np.s_[:], _WORSE, ""), (latest, _WORSE_LATELY, " of late")):
-        errors = [oof.errors(predicted)[rows] for predicted in (oof.predicted, forecast)]
-        ours, naive = (root_mean_square(part, oof.weights[rows]) for part in errors)
-        sampling_error = _SAMPLING_Z / np.sqrt(len(errors[0])) if when else 0
-        if ours > (margin + sampling_error) * naive + _NO_MISS:
-            sizes = (number(oof.objective.to_measure(size**2), 3) for size in (naive, ours))
-            message = (
-                f"Repeating the last {counted(period, 'step')} of {quoted(time)} forecasts better "
-                f"than the model does{when} ({oof.objective.measure} {' against '.join(sizes)}). "
-                "Use that, or add the target's earlier values as columns."
-            )
-            return [warning("worse_than_naive", message)]
-    return []
-
-
-def _shape(oof: OutOfFold) -> list[Finding]:
-    n_rows, width = len(oof.data.y), len(oof.encoding.columns)
-    if width < n_rows:
-        return []
-    return [
-        note(
-            "wide_table",
-            f"There are {width:,} columns and only {n_rows:,} rows, so the score and the "
-            "importances are rough. Add rows, or choose fewer columns (`DataFrame.filter`).",
+def _dominant_outlier(oof: OutOfFold) -> Iterator[Finding]:
+    """Warn of one row that holds most of the held-out loss."""
+    data, losses = oof.data, oof.weights * oof.errors**2
+    if len(losses) < _OUTLIER_ROWS or losses.mean() < _OUTLIER_LOSS:
+        return
+    if (share := losses.max() / losses.sum()) >= _OUTLIER_SHARE:
+        row = oof.problem.held_out[losses.argmax()]
+        at = data.frame.index[row]
+        message = (
+            f"One row holds {share:.0%} of the error, so it rules the score and may bend the "
+            f"model: {place(data.frame, at)}, where {quoted(data.target)} is {number(data.y[row])}."
         )
-    ]
+        message += " Check it, or leave it out (" + WHERE + ")."
+        cell = cell_at(data.frame, at, data.target)
+        yield warning("wild_row", message, columns=[data.target], rows=[at], cell=cell)
 
 
-def _time_limit(oof: OutOfFold, settings: CheckedSettings) -> list[Finding]:
-    if not oof.trained.timed_out:
-        return []
-    return [
-        note(
-            "time_limit",
-            f"The limit of {settings.time_limit:g} s cut the training short. The score is that of "
-            "the model as it stands, and a longer `time_limit=` may improve it.",
+def _rare_classes(oof: OutOfFold) -> Iterator[Finding]:
+    """Yield findings on classes with too few rows to learn, and on those never predicted."""
+    data, codes = oof.data, oof.data.y.astype(int)
+    names = np.array([str(label) for label in np.asarray(data.classes)], dtype=object)
+    counts = np.bincount(codes)
+    if (rare := counts < _RARE_ROWS).any():
+        message = (
+            f"Fewer than {_RARE_ROWS} rows have {quoted(data.target)} of {listed(names[rare])} "
+            f"(the rarest has {counted(int(counts.min()), 'row')}), which is too few to learn "
+            "or to score a class. Add rows, merge classes, or leave them out (" + WHERE + ")."
         )
-    ]
+        rows = data.frame.index[rare[codes]]
+        yield warning("rare_class", message, columns=[data.target], rows=rows)
+    chosen = oof.truth.in_units(oof.predicted).argmax(axis=1)
+    if (never := ~rare & (np.bincount(chosen, minlength=len(counts)) == 0)).any():
+        message = (
+            f"No held-out row has {listed(names[never])} as its most likely class. To find such "
+            "rows, rank them by their probability, and do not rely on the predicted class."
+        )
+        yield note("class_never_predicted", message, columns=[data.target])

@@ -8,6 +8,7 @@ import numpy as np
 
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import by_relevance, some_rows
+from steadfit.cascade.evaluation.out_of_fold import OutOfFold
 from steadfit.cascade.nodes.ensemble import Cascade
 from steadfit.cascade.objectives.base import Objective
 from steadfit.cascade.training.cross_validation import LearningProblem
@@ -47,18 +48,17 @@ class _Shuffle:
 
 
 def permutation_importance(
-    problem: LearningProblem,
-    by_fold: Sequence[Cascade],
-    places: Mapping[str, np.ndarray],
-    trend_column: int | None,
-    n_predictions: int,
-    workers: Workers,
-    budget: Budget,
+    oof: OutOfFold, n_predictions: int, workers: Workers, budget: Budget
 ) -> dict[str, float]:
-    """Each column's share of the added loss, largest first. NaN where not measured."""
+    """Return each column's share of the held-out loss that shuffling adds, largest first.
+
+    About `n_predictions` rows are predicted in all. A column that was not measured gets NaN.
+    """
+    problem, places = oof.problem, oof.encoding.places
+    trend_column = oof.offsets.trend.column if oof.offsets.trend else None
     names = _columns_to_measure(problem, places)
     n_rows = int(np.clip(n_predictions // max(len(names), 1), _LEAST_ROWS, _MOST_ROWS))
-    parts = _held_out_parts(problem, by_fold, n_rows)
+    parts = _held_out_parts(problem, oof.trained.by_fold, n_rows)
     shuffles = [_Shuffle(np.empty(0, dtype=int))]
     shuffles += [_Shuffle(places[name], trend_column in places[name]) for name in names]
     starts = range(0, len(shuffles), _COLUMNS_IN_A_TASK)

@@ -1,12 +1,18 @@
 """Columns that restate the target, and so could not be known before it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics.cluster import contingency_matrix
+from sklearn.tree import DecisionTreeClassifier
 
-from steadfit.cascade.data.features import by_relevance
+from steadfit.cascade.data.features import by_relevance, some_rows
+from steadfit.cascade.evaluation.out_of_fold import OutOfFold
+from steadfit.cascade.nodes.forest import filled
+from steadfit.core.data.cells import numbers
 from steadfit.core.findings import Finding, warning
+from steadfit.core.messages import DROP
 from steadfit.core.text import listed, quoted
 
 # Shares of the target's variance. No measurement is as good as the first, which leaves room only
@@ -17,29 +23,72 @@ _MOST_TERMS, _MOST_PLAIN_TERMS, _MOST_COLUMNS = 4, 12, 100
 _LEAST_ROWS = 20
 # A target with fewer values may follow a column's order by chance or by design.
 _LEAST_VALUES = 20
+_NUMERIC_ROWS, _CLASS_ROWS, _SUSPECTS = 3_000, 20_000, 3
+# A category column that leaves this little of the variance, and holds this much of the
+# importance, is the target under another name.
+_RELABELLED, _ALL_IMPORTANCE = 1e-4, 0.99
+# A leak explains nearly all rows outside the commonest class, which are too many for luck.
+_LEFT_OVER, _LEAST_OTHERS, _ROWS_A_LABEL = 0.01, 15, 5
 
 
-def leak_findings(
-    columns: Mapping[str, np.ndarray], y: np.ndarray, target: str, has_law: bool
-) -> list[Finding]:
-    """`columns` are numeric, in their own units. With `has_law`, only a copy is suspect."""
-    if not columns or len(y) < _LEAST_ROWS or np.ptp(y) == 0:
+def leak_findings(oof: OutOfFold, importance: Mapping[str, float]) -> Iterator[Finding]:
+    """Warn of columns from which the target follows almost exactly."""
+    if oof.data.classes is None:
+        names = _numeric_leak(oof) or _relabelled_target(oof, importance)
+    else:
+        names = _class_leak(oof, importance)
+    if names:
+        gives, are, them = ("gives", "it is", "it")
+        if len(names) > 1:
+            gives, are, them = ("together give", "they are", "them")
+        message = (
+            f"{listed(names)} {gives} {quoted(oof.data.target)} almost exactly, so the score says "
+            f"nothing of rows where {are} not yet known. If so, leave {them} out (" + DROP + ")."
+        )
+        yield warning("leak", message, columns=names)
+
+
+def _numeric_leak(oof: OutOfFold) -> list[str]:
+    """Return the columns of which the target is a sum, a product or a monotone function.
+
+    Under a base an exact law is to be expected, so only a plain sum or mean is suspect.
+    """
+    data, names = oof.data, [column.name for column in oof.encoding.measures(oof.data.time)]
+    rows = some_rows(len(data.y), _NUMERIC_ROWS)
+    y, has_law = data.y[rows], oof.offsets.base is not None
+    if not names or len(y) < _LEAST_ROWS or np.ptp(y) == 0:
         return []
-    names, X = np.array(list(columns), dtype=object), np.column_stack(list(columns.values()))
+    X = np.column_stack([numbers(data.frame[name].iloc[rows]) for name in names])
     found = _sum_of_columns(X, y, exact=not has_law)
     if not (found or has_law):
         found = _monotone_copy(X, y) or _product_of_columns(X, y)
-    return [leak_warning(names[sorted(found)].tolist(), target)] if found else []
+    return [names[column] for column in sorted(found)]
 
 
-def leak_warning(names: Sequence[str], target: str) -> Finding:
-    one = len(names) == 1
-    return warning(
-        "leak",
-        f"{listed(names)} {'gives' if one else 'together give'} {quoted(target)} almost exactly, "
-        f"so the score says nothing of rows where {'it is' if one else 'they are'} not yet known. "
-        f"If so, leave {'it' if one else 'them'} out (`DataFrame.drop`).",
-    )
+def _relabelled_target(oof: OutOfFold, importance: Mapping[str, float]) -> list[str]:
+    """Return the category column whose labels are other names for the target's values, if any."""
+    exact = np.mean((oof.y - oof.predicted) ** 2) <= _RELABELLED
+    return [c for c in oof.encoding.categories if exact and importance[c] > _ALL_IMPORTANCE]
+
+
+def _class_leak(oof: OutOfFold, importance: Mapping[str, float]) -> list[str]:
+    """Return an important column whose labels, or whose ranges of values, each hold one class."""
+    rows = some_rows(len(oof.data.y), _CLASS_ROWS)
+    y = oof.data.y[rows].astype(int)
+    others = len(y) - np.bincount(y).max()
+    if others < _LEAST_OTHERS:
+        return []
+    for name in list(importance)[:_SUSPECTS]:
+        place = oof.encoding.places[name][0]
+        cells = filled(oof.problem.X[rows, place][:, None])[0]
+        if not oof.problem.levels[place]:  # Allow one range a class, and one for empty cells.
+            tree = DecisionTreeClassifier(max_leaf_nodes=y.max() + 2, random_state=0)
+            cells = tree.fit(cells, y).apply(cells)
+        table = contingency_matrix(cells.ravel(), y, sparse=True)
+        wrong = len(y) - table.max(axis=1).sum()
+        if wrong <= _LEFT_OVER * others and _ROWS_A_LABEL * table.shape[0] <= len(y):
+            return [name]
+    return []
 
 
 def _sum_of_columns(X: np.ndarray, y: np.ndarray, exact: bool = True) -> list[int]:

@@ -10,18 +10,14 @@ from steadfit.cascade.data.encoding import Encoding
 from steadfit.cascade.objectives.base import Objective
 from steadfit.cascade.training.cross_validation import LearningProblem
 from steadfit.cascade.training.offsets import Offsets
-from steadfit.cascade.training.records import TrainedCascade
+from steadfit.cascade.training.stacking import TrainedCascade
 from steadfit.core.compute.caching import cached_property
-from steadfit.core.text import number
 
 
-def in_units(
-    objective: Objective, never_negative: bool, predicted: np.ndarray, exposures: np.ndarray | None
-) -> np.ndarray:
-    """Standardised predictions, with rows along the first axis, as the user gets them."""
-    values = objective.in_units(predicted)
+def scale_and_clip(values: np.ndarray, exposures: np.ndarray | None, clip: bool) -> np.ndarray:
+    """Return each row of `values` times its exposure and, if `clip`, no lower than zero."""
     values = values if exposures is None else (values.T * exposures).T
-    return np.maximum(values, 0) if never_negative else values
+    return np.maximum(values, 0) if clip else values
 
 
 @dataclass(frozen=True)
@@ -40,7 +36,9 @@ class GroundTruth:
         return replace(self, **taken)
 
     def in_units(self, predicted: np.ndarray) -> np.ndarray:
-        return in_units(self.objective, self.never_negative, predicted, self.exposures)
+        return scale_and_clip(
+            self.objective.in_units(predicted), self.exposures, self.never_negative
+        )
 
     def scores(self, predicted: np.ndarray) -> dict[str, float]:
         return self.objective.scores(self.actual, self.in_units(predicted), self.weights)
@@ -79,18 +77,18 @@ class OutOfFold:
     @cached_property
     def predicted(self) -> np.ndarray:
         if not (self.trained.steps or self.offsets.values):
-            return self.mean
+            return self.constant
         return self.problem.offset + self.trained.predicted
 
     @property
-    def mean(self) -> np.ndarray:
+    def constant(self) -> np.ndarray:
+        """The predictions of the baseline that ignores every column."""
         return self.problem.fold_constants
 
-    def errors(self, predicted: np.ndarray) -> np.ndarray:
-        return self.objective.errors(self.y, predicted)
-
-    def error_text(self, predicted: np.ndarray) -> str:
-        return number(self.truth.error(predicted), 3)
+    @cached_property
+    def errors(self) -> np.ndarray:
+        """The deviance residuals of `predicted`."""
+        return self.objective.errors(self.y, self.predicted)
 
     def in_table_order(self) -> np.ndarray:
         """The held-out predictions in the table's own order and units, NaN where there is none."""

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from steadfit.cascade.checked import CheckedSettings
 from steadfit.cascade.evaluation.out_of_fold import GroundTruth, OutOfFold
+from steadfit.cascade.settings import CascadeSettings
 from steadfit.core.data.cells import label
 from steadfit.core.findings import Finding
 from steadfit.core.summary import Cell, Estimate, Facts, Grid, Section, Summary
+from steadfit.core.text import number, quoted
 
 #: Each score's key and its name, in the order in which they are shown.
 SCORES = {
@@ -28,28 +30,27 @@ SCORES = {
     "auc": "AUC",
     "brier": "Brier",
 }
+_BASELINES = {"seasonal_naive": "seasonal-naive forecast", "base": "base alone"}
 _PERCENTAGES = ("mape", "accuracy", "balanced_accuracy")
 _SHOWN_SHARE, _SHOWN_COLUMNS = 0.005, 8
 
 
 def fit_record(
-    oof: OutOfFold, importance: Mapping[str, float], settings: CheckedSettings
+    oof: OutOfFold, importance: Mapping[str, float], settings: CascadeSettings
 ) -> dict[str, Any]:
     """The part of the summary that is settled by the fit, and saved with it."""
     trained, offsets, objective, truth = oof.trained, oof.offsets, oof.objective, oof.truth
-    baselines = {"mean": truth.scores(oof.mean)}
+    baselines = {"mean": truth.scores(oof.constant)}
     if oof.naive:
         period, forecast = oof.naive
         baselines["seasonal_naive"] = {**truth.scores(forecast), "period": period}
     if offsets.base:
         baselines["base"] = truth.scores(oof.problem.offset)
     # The nodes learn rates, and count each row by its exposure.
-    exposure = (
-        1.0
-        if truth.exposures is None
-        else truth.error(oof.mean)
-        / objective.to_measure(oof.problem.loss(oof.mean - oof.problem.offset) or 1.0)
-    )
+    exposure = 1.0
+    if truth.exposures is not None:
+        loss = oof.problem.loss(oof.constant - oof.problem.offset)
+        exposure = truth.error(oof.constant) / objective.to_measure(loss or 1.0)
     nodes = [
         {
             "name": node.name,
@@ -78,22 +79,24 @@ def fit_record(
         "scores": truth.scores(oof.predicted),
         "baselines": baselines,
         "n_hidden_layers": trained.n_hidden_layers,
-        "layers": _layers(oof),
+        "layers": _layer_record(oof),
         "nodes": nodes,
         "importance": dict(importance),
-        **(_of_classes(classes, truth, oof.predicted) if classes else {}),
+        **(_confusion_record(classes, truth, oof.predicted) if classes else {}),
     }
 
 
-def _of_classes(classes: list[str], truth: GroundTruth, predicted: np.ndarray) -> dict[str, Any]:
+def _confusion_record(
+    classes: list[str], truth: GroundTruth, predicted: np.ndarray
+) -> dict[str, Any]:
     """`confusion` counts the held-out rows by their actual class, and then by the predicted."""
     confusion = np.zeros((len(classes), len(classes)), dtype=int)
     np.add.at(confusion, (truth.actual.astype(int), truth.in_units(predicted).argmax(axis=1)), 1)
     return {"classes": classes, "confusion": confusion.tolist()}
 
 
-def _layers(oof: OutOfFold) -> list[dict[str, Any]]:
-    offset, steps = oof.problem.offset, [("mean", oof.mean, True)]
+def _layer_record(oof: OutOfFold) -> list[dict[str, Any]]:
+    offset, steps = oof.problem.offset, [("mean", oof.constant, True)]
     if oof.offsets.values:
         steps.append(("base" if oof.offsets.base else "trend", offset, True))
     steps += [(s.name, offset + s.predicted, s.kept) for s in oof.trained.steps]
@@ -130,7 +133,7 @@ def compact_record(
         ),
         "nodes": [],
         "compact": {"n_trees": n_trees, "given_up": ours / theirs - 1 if theirs else math.nan},
-        **(_of_classes(classes, truth, predicted["compact"]) if classes else {}),
+        **(_confusion_record(classes, truth, predicted["compact"]) if classes else {}),
     }
 
 
@@ -141,18 +144,46 @@ def measure_of(record: Mapping[str, Any]) -> str:
 
 def summarise(record: Mapping[str, Any], base: Any, findings: Iterable[Finding]) -> Summary:
     """`base` is the fitted regressor under the cascade, if there is one."""
-    data, sections = dict(record), [_overview(record), _scores(record)]
+    data, sections = dict(record), [_overview(record), _score_section(record)]
     if base is not None:
-        data["base"], shown = _base(record, base)
+        data["base"], shown = _base_sections(record, base)
         data |= {key: data["base"][key] for key in ("params", "stderr") if key in data["base"]}
         sections += shown
     if "classes" in record:
-        sections.append(_confusion(record))
+        sections.append(_class_grid(record))
     if record["recipe"] != "linear" and "compact" not in record:
         sections += [_layer_grid(record), _node_grid(record)]
-    sections += _importance(record, base is not None)
+    sections += _importance_sections(record, base is not None)
     title = f"{_model_name(record).capitalize()} for {record['target']}"
-    return Summary(title, findings, data, sections)
+    return Summary(title, findings, data, sections, _answer(record))
+
+
+def _answer(record: Mapping[str, Any]) -> str:
+    """Return the sentence that opens the summary: how good the predictions are, in plain words."""
+    if "classes" in record:
+        shares = np.array(record["confusion"]) / np.sum(record["confusion"])
+        right, actual = shares.trace(), shares.sum(axis=1)
+        commonest = quoted(record["classes"][actual.argmax()])
+        total = 100 if right < 0.99 else 10_000  # A few mistakes must not round to none.
+        return (
+            f"Right for {right * total:,.0f} of {total:,} new rows; always saying {commonest} is "
+            f"right for {actual.max() * total:,.0f}."
+        )
+    key = "rmse" if measure_of(record) == "deviance" else measure_of(record)
+    names = {"mean": constant_name(record), **_BASELINES}
+    rivals = {names[name]: own[key] for name, own in record["baselines"].items() if name in names}
+    return error_in_words(record["target"], record["scores"][key], rivals, key == "log_rmse")
+
+
+def error_in_words(target: str, error: float, rivals: Mapping[str, float], of_logs: bool) -> str:
+    """Return a sentence that sets a model's typical error beside its rivals', to two digits."""
+
+    def rough(value: float) -> str:
+        rounded = float(f"{100 * np.expm1(value) if of_logs else value:.2g}")
+        return number(rounded, 3) + "%" * of_logs
+
+    others = ", and ".join(f"the {name} is off by {rough(own)}" for name, own in rivals.items())
+    return f"Predicts {target} to within about {rough(error)} for new rows; {others}."
 
 
 def _model_name(record: Mapping[str, Any]) -> str:
@@ -176,6 +207,8 @@ def _overview(record: Mapping[str, Any]) -> Section:
         "falls with": ", ".join(name for name, way in ways.items() if way < 0),
         "hidden layers": record["n_hidden_layers"],
         "trend": record["trend"],
+        "tested on": record["validation"],
+        **{SCORES[key]: round(record["scores"].get(key) or 0, 3) for key in ("r2", "auc")},
         "trees": compact and compact["n_trees"],
         "error above the cascade's": compact and _percent(compact["given_up"]),
     }
@@ -184,21 +217,15 @@ def _overview(record: Mapping[str, Any]) -> Section:
 
 def constant_name(record: Mapping[str, Any]) -> str:
     """What the baseline that ignores every column is called."""
-    return {"absolute": "plain median", "log": "class shares"}.get(
-        record.get("loss", ""), "plain mean"
-    )
+    names = {"absolute": "plain median", "log": "class shares"}
+    return names.get(record.get("loss", ""), "plain mean")
 
 
-def _scores(record: Mapping[str, Any]) -> Section:
-    names = {
-        "mean": constant_name(record),
-        "seasonal_naive": "seasonal naive",
-        "base": "base alone",
-        "cascade": "its cascade",
-    }
+def _score_section(record: Mapping[str, Any]) -> Section:
+    names = {"mean": constant_name(record), **_BASELINES, "cascade": "its cascade"}
     models = {_model_name(record): record["scores"]}
     models |= {names[key]: scores for key, scores in reversed(record["baselines"].items())}
-    return score_grid(f"Held-out error ({record['validation']})", models)
+    return replace(score_grid(f"Held-out error ({record['validation']})", models), workings=True)
 
 
 def score_grid(title: str, models: Mapping[str, Mapping[str, Any]]) -> Grid:
@@ -210,7 +237,7 @@ def score_grid(title: str, models: Mapping[str, Mapping[str, Any]]) -> Grid:
     return Grid(title, ["", *(SCORES[key] for key in keys)], rows)
 
 
-def _confusion(record: Mapping[str, Any]) -> Section:
+def _class_grid(record: Mapping[str, Any]) -> Section:
     table = np.array(record["confusion"])
     with np.errstate(invalid="ignore"):
         found, right = (table.diagonal() / table.sum(axis=axis) for axis in (1, 0))
@@ -221,7 +248,7 @@ def _confusion(record: Mapping[str, Any]) -> Section:
     return Grid("Classes", ["", "rows", "found (recall)", "right when predicted (precision)"], rows)
 
 
-def _base(record: Mapping[str, Any], base: Any) -> tuple[dict[str, Any], list[Section]]:
+def _base_sections(record: Mapping[str, Any], base: Any) -> tuple[dict[str, Any], list[Section]]:
     key = measure_of(record)
     alone, together = record["baselines"]["base"][key], record["scores"][key]
     data: dict[str, Any] = {
@@ -246,7 +273,7 @@ def _layer_grid(record: Mapping[str, Any]) -> Section:
         [layer["name"], layer[key], _percent(layer["gain"]), "" if layer["kept"] else "not kept"]
         for layer in record["layers"][1:]
     ]
-    return Grid("Layers", ["", SCORES[key], "error removed", ""], rows)
+    return Grid("Layers", ["", SCORES[key], "error removed", ""], rows, workings=True)
 
 
 def _node_grid(record: Mapping[str, Any]) -> Section:
@@ -255,12 +282,11 @@ def _node_grid(record: Mapping[str, Any]) -> Section:
         [node["name"], *(_none_if_nan(node[key]) for key in keys), node["status"]]
         for node in record["nodes"]
     ]
-    return Grid(
-        "Input nodes", ["", "weight", SCORES[keys[1]], "similarity", ""], rows, screen_rows=8
-    )
+    columns = ["", "weight", SCORES[keys[1]], "similarity", ""]
+    return Grid("Input nodes", columns, rows, screen_rows=8, workings=True)
 
 
-def _importance(record: Mapping[str, Any], of_remainder: bool) -> list[Section]:
+def _importance_sections(record: Mapping[str, Any], of_remainder: bool) -> list[Section]:
     title = "Columns that explain what the base leaves over" if of_remainder else "Importance"
     shares = record["importance"]
     top = {
@@ -270,7 +296,7 @@ def _importance(record: Mapping[str, Any], of_remainder: bool) -> list[Section]:
     }
     rows = [[name, _percent(share)] for name, share in shares.items()]
     whole = Grid("Importance of each column", ["column", "share"], rows, workings=True)
-    return [Facts(title, top), whole] if top else []
+    return [Facts(title, top, plotted=True), whole] if top else []
 
 
 def _none_if_nan(value: float) -> Cell:

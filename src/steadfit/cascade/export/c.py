@@ -2,11 +2,11 @@
 
 import textwrap
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
 from steadfit.cascade.export.program import require_exportable, write_model
+from steadfit.cascade.model import CascadeModel
 from steadfit.cascade.nodes.forest import Forest
 
 _FUNCTIONS = {
@@ -59,7 +59,7 @@ static int code(const char *text, const struct label *known, size_t count, int u
 """
 
 
-def c_source(model: Any) -> str:
+def c_source(model: CascadeModel) -> str:
     """Return a compact model as the text of a C file, whose first comment tells how to call it."""
     fit, summary = require_exportable(model), model.summary()
     outputs = [f"p({name})" for name in summary.get("classes", ())] or [summary["target"]]

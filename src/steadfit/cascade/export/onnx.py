@@ -8,6 +8,7 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from steadfit.cascade.export.program import require_exportable, write_model
+from steadfit.cascade.model import CascadeModel
 from steadfit.cascade.nodes.forest import Forest
 from steadfit.core.data.columns import unused_name
 
@@ -27,7 +28,7 @@ _ML = "ai.onnx.ml"
 _OPSETS, _IR_VERSION = {"": 17, _ML: 3}, 8
 
 
-def onnx_model(model: Any) -> bytes:
+def onnx_model(model: CascadeModel) -> bytes:
     """Return a compact model as the content of an ONNX file.
 
     The graph's output is `prediction`, of shape (n,), or `probabilities`, of shape (n, classes).

@@ -13,11 +13,11 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from steadfit.cascade.data.dates import calendar_parts
 from steadfit.cascade.data.encoding import CategoryColumn, Column, DateColumn
+from steadfit.cascade.model import CascadeModel
 from steadfit.cascade.nodes.forest import Forest
 from steadfit.cascade.objectives.classification import SMOOTHING, MulticlassObjective
 from steadfit.cascade.serving.distillation import student_parts
 from steadfit.cascade.serving.prediction import FittedCascade
-from steadfit.cascade.training.trend import MOST_GROWTH
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
 
@@ -53,7 +53,7 @@ class ProgramTerm(NDArrayOperatorsMixin):
         return ProgramTerm(self.writer, self.writer.apply(function, *given))
 
 
-def require_exportable(model: Any) -> FittedCascade:
+def require_exportable(model: CascadeModel) -> FittedCascade:
     """Return the fit of a model that is compact and has no base, and refuse any other."""
     if "compact" not in model.summary():
         raise SteadfitError(
@@ -84,9 +84,7 @@ def write_model(fit: FittedCascade, writer: ProgramWriter) -> list[str]:
 
     predicted: Any = link.undo(scores[0])
     if trend := fit.trend:
-        line = trend.intercept + trend.slope * X[trend.column].through("filled")
-        growth = line if trend.zero is None else trend.zero + np.exp(np.minimum(line, MOST_GROWTH))
-        predicted = predicted + growth
+        predicted = predicted + trend.at(X[trend.column].through("filled"))
     value: Any = fit.objective.in_units(predicted)
     if fit.exposure:
         value = value * ProgramTerm(writer, writer.number(fit.exposure, "the exposure"))
@@ -114,9 +112,7 @@ def _encode_column(column: Column, writer: ProgramWriter) -> list[Any]:
     value = ProgramTerm(writer, writer.number(column.name, meaning))
     terms = [(value - column.standard.centre) / column.standard.scale]
     if isinstance(column, DateColumn):
-        at = _calendar_fields(value)
-        terms += calendar_parts(at, column.parts)
-        terms += [100 * at.month + at.day == day for day in column.special]
+        terms += calendar_parts(_calendar_fields(value), column.parts, column.special)
     return [term.through("single") for term in terms]
 
 

@@ -2,14 +2,18 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Protocol
 
 import numpy as np
 
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import NodeRows
 from steadfit.cascade.objectives.base import Objective
-from steadfit.cascade.objectives.conformal import Predictor
+
+
+class Predictor(Protocol):
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        """Return predictions of shape (n,), or for many classes (n, k), in double precision."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from steadfit.cascade.data.features import NodeRows, Warp, warp_columns
 from steadfit.cascade.nodes.base import CascadeNode, NodeFit
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import quietly
+from steadfit.core.messages import setting
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class CustomNode(CascadeNode):
         warp, _ = warp_columns(train, ranked=False)
         weights = train.weights if np.ptp(train.weights) > 0 else None
         fitted = fit_clone(
-            self.regressor, _regressor_inputs(warp, train.X), train.y, weights, seed, "nodes="
+            self.regressor, _regressor_inputs(warp, train.X), train.y, weights, seed, "nodes"
         )
         return NodeFit(CustomPredictor(warp, fitted))
 
@@ -62,6 +63,6 @@ def fit_clone(
     except SteadfitError:
         raise
     except (ValueError, TypeError) as error:
-        name = type(regressor).__name__
-        raise SteadfitError(f"The {name} given in {role} could not be fitted: {error}") from error
+        name = f"The {type(regressor).__name__} given in " + setting(role)
+        raise SteadfitError(name + f" could not be fitted: {error}") from error
     return copy

@@ -1,7 +1,6 @@
 """What the rest of a cascade asks of its loss."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -10,7 +9,6 @@ import numpy as np
 from steadfit.cascade.data.encoding import Standardiser
 from steadfit.cascade.objectives.blending import nonnegative_blend
 from steadfit.cascade.objectives.calibration import Calibration
-from steadfit.cascade.objectives.conformal import ConformalIntervals, ConformalSets, ErrorSizes
 from steadfit.cascade.objectives.links import Link
 
 # The weights of a blend settle to two digits in fewer.
@@ -112,12 +110,3 @@ class Objective(ABC):
     ) -> Calibration | None:
         """What corrects held-out predictions that are too sure or too shy, if they can be."""
         return None
-
-    @abstractmethod
-    def uncertainty(
-        self,
-        y: np.ndarray,
-        predicted: np.ndarray,
-        learn_sizes: Callable[[np.ndarray], ErrorSizes | None],
-    ) -> ConformalIntervals | ConformalSets:
-        """From held-out predictions. `learn_sizes` fits a small model to a value of each row."""

@@ -1,7 +1,6 @@
 """The log loss, for a target that is one of several classes."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,7 +9,6 @@ import numpy as np
 from steadfit.cascade.data.encoding import Standardiser
 from steadfit.cascade.objectives.base import Objective
 from steadfit.cascade.objectives.calibration import Calibration
-from steadfit.cascade.objectives.conformal import ConformalSets, ErrorSizes
 from steadfit.cascade.objectives.links import LogitLink, SoftmaxLink
 
 #: Each prediction is mixed with this much of the classes' shares, so that none is ever ruled out.
@@ -88,14 +86,6 @@ class MulticlassObjective(Objective):
 
     def calibration(self, y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> Calibration:
         return Calibration.of(self.link, y, predicted, weights)
-
-    def uncertainty(
-        self,
-        y: np.ndarray,
-        predicted: np.ndarray,
-        learn_sizes: Callable[[np.ndarray], ErrorSizes | None],
-    ) -> ConformalSets:
-        return ConformalSets(np.sort(np.exp(-self.losses(y, predicted))))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ from scipy.special import xlogy
 
 from steadfit.cascade.data.encoding import Standardiser
 from steadfit.cascade.objectives.base import Objective
-from steadfit.cascade.objectives.conformal import ConformalIntervals, ErrorSizes
 from steadfit.cascade.objectives.links import IDENTITY, Link, LogLink
 from steadfit.core.metrics import root_mean_square, scores
 
@@ -33,6 +32,7 @@ class SquaredObjective(Objective):
     key = "rmse"
     measure = "RMSE"
     additive = True
+    link: ClassVar[Link | None] = None
     #: What each value of the target must be, in words and as a test.
     domain: ClassVar[tuple[str, Callable[[np.ndarray], np.ndarray]]] = ("a number", np.isfinite)
 
@@ -40,10 +40,6 @@ class SquaredObjective(Objective):
     def of(cls, y: np.ndarray, weights: np.ndarray) -> Self:
         mean = float(y[0] + np.average(y - y[0], weights=weights))
         return cls(Standardiser(mean, root_mean_square(y - mean, weights) or 1.0))
-
-    @property
-    def link(self) -> Link | None:
-        return None
 
     def standardise(self, y: np.ndarray, exactly: bool) -> np.ndarray:
         values = self.target.apply(y)
@@ -59,14 +55,6 @@ class SquaredObjective(Objective):
         self, actual: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None
     ) -> dict[str, float]:
         return scores(actual, predicted, weights)
-
-    def uncertainty(
-        self,
-        y: np.ndarray,
-        predicted: np.ndarray,
-        learn_sizes: Callable[[np.ndarray], ErrorSizes | None],
-    ) -> ConformalIntervals:
-        return ConformalIntervals.of(y - predicted, learn_sizes)
 
 
 SQUARED = SquaredObjective(IDENTITY)
@@ -113,6 +101,7 @@ class AbsoluteObjective(SquaredObjective):
     key = "mae"
     measure = "MAE"
     predicts_mean = False
+    link = IDENTITY
 
     @classmethod
     def of(cls, y: np.ndarray, weights: np.ndarray) -> Self:
@@ -124,10 +113,6 @@ class AbsoluteObjective(SquaredObjective):
                 median, float(np.median(deviations[deviations > 0])) if deviations.any() else 1.0
             )
         )
-
-    @property
-    def link(self) -> Link:
-        return IDENTITY
 
     def losses(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return np.abs(y - predicted)
@@ -162,6 +147,7 @@ class TweedieObjective(SquaredObjective):
     key = "deviance"
     measure = "deviance"
     additive = False
+    link = LogLink()
     domain = ("zero or more", lambda y: y >= 0)
     power: ClassVar[float] = 1.5
 
@@ -169,10 +155,6 @@ class TweedieObjective(SquaredObjective):
     def of(cls, y: np.ndarray, weights: np.ndarray) -> Self:
         mean = float(np.average(y, weights=weights))
         return cls(Standardiser(mean, mean or 1.0))
-
-    @property
-    def link(self) -> Link:
-        return LogLink()
 
     def in_units(self, predicted: np.ndarray) -> np.ndarray:
         return self.target.centre * _rates(predicted)

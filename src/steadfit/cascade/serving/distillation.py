@@ -15,9 +15,9 @@ from steadfit.cascade.evaluation.summary import compact_record
 from steadfit.cascade.nodes.ensemble import Cascade, Layer, NodeEnsemble, NodeModel
 from steadfit.cascade.nodes.forest import ClassForests, Forest
 from steadfit.cascade.nodes.trees import Booster
-from steadfit.cascade.objectives.conformal import ConformalIntervals
 from steadfit.cascade.objectives.links import IDENTITY, Link
 from steadfit.cascade.serving.prediction import FittedCascade
+from steadfit.cascade.training.conformal import ConformalIntervals
 from steadfit.core.compute.threads import Workers
 
 _STUDENT = Booster("compact", rate=0.15, leaves=31, leaf_rows=10, split_share=0.6)
@@ -62,7 +62,7 @@ class DistillationSet:
             oof.trained.by_fold[-1] if oof.trained.by_fold else oof.trained.cascade,
             problem.X[problem.held_out[own]],
             oof.truth.take(own),
-            *(values[own] for values in (problem.offset, oof.predicted, oof.mean)),
+            *(values[own] for values in (problem.offset, oof.predicted, oof.constant)),
         )
 
 

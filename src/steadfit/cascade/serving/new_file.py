@@ -8,10 +8,10 @@ import pandas as pd
 from steadfit.cascade.data.classes import codes_among, is_labelled
 from steadfit.cascade.data.encoding import DateColumn
 from steadfit.cascade.evaluation.summary import score_grid
-from steadfit.cascade.objectives.conformal import ConformalSets
 from steadfit.cascade.objectives.regression import SquaredObjective
 from steadfit.cascade.serving.new_rows import column_notes, column_warnings
 from steadfit.cascade.serving.prediction import FittedCascade
+from steadfit.cascade.training.conformal import ConformalSets
 from steadfit.core.data.cells import numbers
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note, warning
@@ -30,12 +30,11 @@ class FileCheck:
     """Compares a file, a part at a time, with the rows that a fitted cascade was trained on."""
 
     def __init__(self, model: Any, level: float | None) -> None:
-        fit: FittedCascade = model.fitted
-        record = model.summary()
-        self._fit, self._record, self._level = fit, record, level or model.default_level
-        # New rows are meant to be later.
-        times = [c.name for c in fit.encoding.columns if isinstance(c, DateColumn)]
-        self._profiles = [p for p in fit.profiles if p.name not in (*times, record["time"])]
+        self._fit: FittedCascade = model.fitted
+        self._record, self._level = model.summary(), level or model.default_level
+        dates = [c.name for c in self._fit.encoding.columns if isinstance(c, DateColumn)]
+        times = {*dates, self._record["time"]}  # New rows are meant to be later.
+        self._profiles = [p for p in self._fit.profiles if p.name not in times]
         self._counts = [np.zeros_like(profile.counts) for profile in self._profiles]
         self._findings: dict[Finding, None] = {}
         #: For each scored row: whether it was covered, its target, and the prediction.
@@ -44,7 +43,7 @@ class FileCheck:
     def add(self, part: pd.DataFrame, inputs: pd.DataFrame, results: pd.DataFrame) -> None:
         """`inputs` are the part's columns that the model uses, and `results` its predictions."""
         encoding, importance = self._fit.encoding, self._record["importance"]
-        found = column_warnings(encoding, importance, inputs) + column_notes(encoding, inputs)
+        found = [*column_warnings(encoding, importance, inputs), *column_notes(encoding, inputs)]
         columns = {column.name: column for column in encoding.columns}
         for profile, counts in zip(self._profiles, self._counts, strict=True):
             cells = columns[profile.name].encode(inputs[profile.name])[0]
@@ -54,7 +53,8 @@ class FileCheck:
             try:
                 self._scored.append(self._score_rows(part[name], results))
             except SteadfitError as error:  # The target is not needed to predict.
-                found.append(note("target_not_scored", f"Not every row was scored. {error}"))
+                message = "Not every row was scored. " + error.message
+                found.append(note("target_not_scored", message, columns=[name], cell=error.cell))
         self._findings |= dict.fromkeys(found)
 
     @property
@@ -76,34 +76,33 @@ class FileCheck:
         ]
 
     def added_to(self, summary: Summary) -> Summary:
+        """Return the summary with the findings, the shift and the scores of all the parts."""
         summary = summary.extended(self._findings)
         if self._profiles and self._counts[0].any():
-            summary = summary.extended(*self._shift())
-        return summary.extended(*self._score()) if self._n_scored else summary
+            summary = self._with_covariate_shift(summary)
+        return self._with_scores(summary) if self._n_scored else summary
 
-    def _shift(self) -> tuple[list[Finding], dict[str, Any], list[Section]]:
+    def _with_covariate_shift(self, summary: Summary) -> Summary:
+        """Add how far the columns' distributions have moved, weighted by their importance."""
         shifts = {p.name: p.shift(c) for p, c in zip(self._profiles, self._counts, strict=True)}
-        parts = {
-            name: own * (self._record["importance"][name] or 0) for name, own in shifts.items()
-        }
-        total = sum(parts.values())
+        parts = {c: shift * (self._record["importance"][c] or 0) for c, shift in shifts.items()}
+        total, findings = sum(parts.values()), []
         ranked = sorted(parts, key=parts.__getitem__, reverse=True)
-        cause = (
-            "The values of "
-            f"{listed([name for name in ranked if parts[name] >= _NAMED_SHIFT * total], most=3)} "
-            f"are spread otherwise than in training (a shift of {total:.0%})"
-        )
-        findings = []
+        named = [name for name in ranked if parts[name] >= _NAMED_SHIFT * total]
+        cause = f"The values of {listed(named, most=3)} are spread otherwise than in training"
+        cause += f" (a shift of {total:.0%})"
         if total >= _SHIFT:
             advice = "Check their units and meaning, or fit again on rows like these."
-            findings = [warning("columns_shifted", f"{cause}, so the score may not hold. {advice}")]
+            message = f"{cause}, so the score may not hold. {advice}"
+            findings = [warning("columns_shifted", message, columns=named)]
         elif total >= _SOME_SHIFT:
             advice = "That is to be expected if these rows were chosen by them."
-            findings = [note("some_shift", f"{cause}. {advice}")]
+            findings = [note("some_shift", f"{cause}. {advice}", columns=named)]
         facts = Facts("", {"Shift from the training rows": f"{total:.0%}"})
-        return findings, {"shift": total, "shift_by_column": shifts}, [facts]
+        return summary.extended(findings, {"shift": total, "shift_by_column": shifts}, [facts])
 
-    def _score(self) -> tuple[list[Finding], dict[str, Any], list[Section]]:
+    def _with_scores(self, summary: Summary) -> Summary:
+        """Add the error on the rows that have a target, and how often they were covered."""
         table, level, of_classes = np.vstack(self._scored), self._level, "classes" in self._record
         coverage, n = float(table[:, 0].mean()), len(table)
         what = f"{100 * level:g}% {'sets' if of_classes else 'intervals'}"
@@ -116,9 +115,9 @@ class FileCheck:
             models = {"these rows": data["scores"], "held out in training": self._record["scores"]}
             sections.insert(0, score_grid(f"Error on {counted(len(known), 'row')}", models))
         if coverage >= level - _SHORTFALL - _COVERAGE_Z * np.sqrt(level * (1 - level) / n):
-            return [], data, sections
+            return summary.extended([], data, sections)
         message = (
             f"The {what} hold the target in only {coverage:.0%} of {counted(n, 'row')}, so the "
             "model does not suit these rows. Fit again on rows like them."
         )
-        return [warning("low_coverage", message)], data, sections
+        return summary.extended([warning("low_coverage", message)], data, sections)

@@ -10,15 +10,14 @@ import pandas as pd
 
 from steadfit.cascade.data.dataset import require_all
 from steadfit.cascade.data.encoding import Encoding
-from steadfit.cascade.evaluation.out_of_fold import in_units
+from steadfit.cascade.evaluation.out_of_fold import scale_and_clip
 from steadfit.cascade.nodes.ensemble import Cascade
 from steadfit.cascade.objectives.base import Objective
-from steadfit.cascade.objectives.conformal import ConformalIntervals, ConformalSets
 from steadfit.cascade.serving.profiles import ColumnProfile, TypicalRows
-from steadfit.cascade.training.intervals import with_exposure
+from steadfit.cascade.training.conformal import ConformalIntervals, ConformalSets, with_exposure
 from steadfit.cascade.training.offsets import Base
 from steadfit.cascade.training.trend import Trend
-from steadfit.core.compute.threads import Workers
+from steadfit.core.compute.threads import threads
 from steadfit.core.data.cells import numbers
 
 _CHUNK_ROWS = 2_048
@@ -66,29 +65,30 @@ class FittedCascade:
         return EncodedRows(self.encoding.matrix(frame) if X is None else X, offset, exposures)
 
     def predict(
-        self, rows: EncodedRows, workers: Workers, score_quantiles: np.ndarray | None = None
+        self, rows: EncodedRows, n_jobs: int | None, scores: np.ndarray | None = None
     ) -> np.ndarray:
-        """`predict_chunk`, for any number of rows."""
+        """Return `predict_chunk` for any number of rows, which are shared among threads."""
         starts = range(0, max(len(rows.X), 1), _CHUNK_ROWS)
         chunks = [rows.part(np.s_[start : start + _CHUNK_ROWS]) for start in starts]
-        return np.concatenate(
-            workers.map(partial(self.predict_chunk, score_quantiles=score_quantiles), chunks)
-        )
+        with threads(n_jobs) as workers:
+            return np.concatenate(workers.map(partial(self.predict_chunk, scores=scores), chunks))
 
-    def predict_chunk(
-        self, rows: EncodedRows, score_quantiles: np.ndarray | None = None
-    ) -> np.ndarray:
-        """Return predictions (n,) or probabilities (n, k), and any bounds beside them."""
+    def predict_chunk(self, rows: EncodedRows, scores: np.ndarray | None = None) -> np.ndarray:
+        """Return predictions (n,) or probabilities (n, k), in the target's units.
+
+        Given conformal `scores`, each row has its prediction and then one bound for each score.
+        """
         X, offset, exposures = rows
         predicted = self.cascade.predict(X)
         if offset is not None:
             predicted += offset
         if self.trend:
             predicted += self.trend.predict(X)
-        if score_quantiles is None:
-            return in_units(self.objective, self.never_negative, predicted, exposures)
-        shown = with_exposure(X, exposures)
-        bounds = cast(ConformalIntervals, self.intervals).bounds(shown, predicted, score_quantiles)
+        if scores is None:
+            return scale_and_clip(
+                self.objective.in_units(predicted), exposures, self.never_negative
+            )
+        intervals = cast(ConformalIntervals, self.intervals)
+        bounds = intervals.bounds(with_exposure(X, exposures), predicted, scores)
         values = self.objective.bounds_in_units(predicted, bounds)
-        values = values if exposures is None else values * exposures[:, None]
-        return np.maximum(values, 0) if self.never_negative else values
+        return scale_and_clip(values, exposures, self.never_negative)

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from steadfit.cascade.checked import CheckedSettings
 from steadfit.cascade.nodes.base import CascadeNode
 from steadfit.cascade.nodes.custom import CustomNode
 from steadfit.cascade.nodes.kernel import KernelRidge
 from steadfit.cascade.nodes.linear import Ridge
 from steadfit.cascade.nodes.network import Network
 from steadfit.cascade.nodes.trees import Booster, ExtraTrees
+from steadfit.cascade.settings import CascadeSettings, as_list
 from steadfit.cascade.training.cross_validation import LearningProblem
 from steadfit.core.data.columns import unused_name
 
@@ -88,7 +88,7 @@ PLANS = {
 
 
 def input_nodes(
-    plan: NodePlan, problem: LearningProblem, settings: CheckedSettings
+    plan: NodePlan, problem: LearningProblem, settings: CascadeSettings
 ) -> list[CascadeNode]:
     """The plan's own nodes, then boosters on `subspace` columns each, then the user's."""
     n_rows, n_columns = problem.X.shape
@@ -99,7 +99,7 @@ def input_nodes(
     ]
     nodes = [_scale_to_rows(node, n_rows) for node in (*plan.nodes, *subspaces)]
     nodes = [node for node in nodes if node.supports_monotone or problem.directions is None]
-    for regressor in settings.nodes:
+    for regressor in as_list(settings.nodes):
         name = unused_name(type(regressor).__name__, [node.name for node in nodes])
         nodes.append(CustomNode(name, regressor=regressor))
     return nodes

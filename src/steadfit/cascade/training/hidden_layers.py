@@ -23,8 +23,12 @@ from steadfit.cascade.training.cross_validation import (
     ValidatedNode,
     cross_validate,
 )
-from steadfit.cascade.training.records import LayerRecord
-from steadfit.cascade.training.stacking import fold_cascades, stack_nodes, stacked_predictions
+from steadfit.cascade.training.stacking import (
+    LayerRecord,
+    fold_cascades,
+    stack_nodes,
+    stacked_predictions,
+)
 from steadfit.core.compute.threads import Workers
 
 # The least share of the squared error that a layer must remove, and in how many standard errors.

@@ -19,8 +19,10 @@ from steadfit.cascade.training.cross_validation import (
     run_tasks,
 )
 from steadfit.cascade.training.hidden_layers import HiddenLayers
-from steadfit.cascade.training.records import LayerRecord, NodeRecord, TrainedCascade
 from steadfit.cascade.training.stacking import (
+    LayerRecord,
+    NodeRecord,
+    TrainedCascade,
     blend_weights,
     fold_cascades,
     refit_on_all_rows,

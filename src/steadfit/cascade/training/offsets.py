@@ -17,6 +17,7 @@ from steadfit.cascade.training.trend import TimeAxis, Trend, choose_trend
 from steadfit.core.compute.threads import Workers
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note, quietly
+from steadfit.core.messages import setting
 from steadfit.core.model import Model
 from steadfit.core.text import counted
 
@@ -74,12 +75,11 @@ def trend_offsets(
 ) -> Offsets:
     zero = float(target.apply(np.zeros(1))[0])
     form, errors = choose_trend(problem, time_axis, zero, workers, budget)
-    if form is None:
-        return Offsets(forecast_errors=errors)
-    trend, values = form.offsets(problem)
-    if problem.directions is not None and trend.slope * problem.directions[time_axis.column] < 0:
-        return Offsets(forecast_errors=errors)
-    return Offsets(values, trend=trend, forecast_errors=errors)
+    if form is not None:
+        trend, values = form.offsets(problem)
+        if problem.directions is None or trend.slope * problem.directions[trend.column] >= 0:
+            return Offsets(values, trend=trend, forecast_errors=errors)
+    return Offsets(forecast_errors=errors)
 
 
 def base_offsets(
@@ -87,23 +87,20 @@ def base_offsets(
 ) -> Offsets:
     """The base is fitted inside each fold, so that no held-out row has shaped it."""
     if data.weights is not None and not has_fit_parameter(regressor, "sample_weight"):
-        raise SteadfitError(
-            f"The {type(regressor).__name__} given in base= takes no weights. Leave out "
-            "`sample_weight=`, or choose another base."
-        )
+        name = f"The {type(regressor).__name__} given in " + setting("base")
+        advice = "Leave out " + setting("sample_weight") + ", or choose another base."
+        raise SteadfitError(name + " takes no weights. " + advice)
     parts = [np.arange(len(data.y)), *(fold.train for fold in data.folds)]
     (base, whole), *by_fold = workers.map(partial(_fit_base, regressor, data, seed), parts)
     raw = [*(values for _, values in by_fold), whole]
     values = [target.apply(np.where(np.isfinite(v), v, base.fallback)) for v in raw]
     findings = list(getattr(base.regressor, "findings_", []))
-    if gaps := int((~np.isfinite(whole)).sum()):
-        findings.append(
-            note(
-                "base_gaps",
-                f"The base has no value for {counted(gaps, 'row')}, as where one of its columns "
-                "is empty. In such rows the cascade starts from the target's mean.",
-            )
+    if len(gaps := data.frame.index[~np.isfinite(whole)]):
+        message = (
+            f"The base has no value for {counted(len(gaps), 'row')}, as where one of its columns "
+            "is empty. In such rows the cascade starts from the target's mean."
         )
+        findings.append(note("base_gaps", message, rows=gaps))
     return Offsets(values, base=base, findings=findings)
 
 
@@ -113,7 +110,7 @@ def _fit_base(
     columns, as_array = list(data.frame.columns), not data.named
     inputs = _regressor_inputs(data.frame.iloc[rows], columns, as_array)
     weights = None if data.weights is None else data.weights[rows]
-    fitted = fit_clone(regressor, inputs, data.y[rows], weights, seed, "base=")
+    fitted = fit_clone(regressor, inputs, data.y[rows], weights, seed, "base")
     base = Base(fitted, columns, as_array, float(data.y.mean()))
     if isinstance(fitted, Model) and data.named:  # New tables need only the columns that it uses.
         base = replace(base, columns=fitted.used_columns or columns)

@@ -14,15 +14,19 @@ import numpy as np
 from sklearn.ensemble import GradientBoostingRegressor
 
 from steadfit.cascade.budget import Budget
-from steadfit.cascade.checked import PAPER_EPSILON, PAPER_LAYERS, PAPER_NODES
 from steadfit.cascade.data.features import NodeRows, beside
 from steadfit.cascade.nodes.base import CascadeNode, NodeFit
 from steadfit.cascade.nodes.ensemble import Cascade, Layer, NodeModel
 from steadfit.cascade.nodes.forest import Forest, filled, sklearn_tree, xgboost_forest
 from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
 from steadfit.cascade.training.input_layer import average_similarity
-from steadfit.cascade.training.records import LayerRecord, NodeRecord, TrainedCascade
-from steadfit.cascade.training.stacking import fold_cascades, refit_on_all_rows
+from steadfit.cascade.training.stacking import (
+    LayerRecord,
+    NodeRecord,
+    TrainedCascade,
+    fold_cascades,
+    refit_on_all_rows,
+)
 from steadfit.core.compute.threads import Workers, threads
 
 _XGBOOST_ROUNDS = 100  # the default of its scikit-learn interface
@@ -54,10 +58,10 @@ class PaperCascade:
 class PaperRecipe(CascadeNode):
     """The whole algorithm as one node, so that it is scored on folds like any other."""
 
-    n_nodes: int = PAPER_NODES
+    n_nodes: int = 8
     subspace: int | None = None
-    epsilon: float = PAPER_EPSILON
-    max_layers: int = PAPER_LAYERS
+    epsilon: float = 0.015
+    max_layers: int = 10
     workers: Workers = field(kw_only=True)
 
     indicators = False

@@ -1,7 +1,7 @@
 """From validated nodes to the models that a layer keeps."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -123,3 +123,36 @@ def fold_cascades(nodes: Sequence[ValidatedNode], weights: np.ndarray) -> list[C
     by_node = [[replace(v.ensemble, members=[m]) for m in v.ensemble.members] for v in nodes]
     shape = list(nodes[0].predicted.shape[1:])
     return [Cascade([Layer(list(own), weights)], shape) for own in zip(*by_node, strict=True)]
+
+
+@dataclass(frozen=True)
+class LayerRecord:
+    """A layer's held-out predictions of the remainder, with all layers before it."""
+
+    name: str
+    predicted: np.ndarray
+    kept: bool = True
+
+
+@dataclass(frozen=True)
+class NodeRecord:
+    """`loss` is a mean loss, and `similarity` the mean correlation with other nodes."""
+
+    name: str
+    status: str
+    weight: float = 0.0
+    loss: float = np.nan
+    similarity: float = np.nan
+
+
+@dataclass(frozen=True)
+class TrainedCascade:
+    """`by_fold` holds a model for each fold that never saw its rows."""
+
+    cascade: Cascade
+    predicted: np.ndarray
+    steps: list[LayerRecord] = field(default_factory=list)
+    nodes: list[NodeRecord] = field(default_factory=list)
+    by_fold: list[Cascade] = field(default_factory=list)
+    n_hidden_layers: int = 0
+    timed_out: bool = False

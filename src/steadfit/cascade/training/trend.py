@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ _PROBE_FOLDS, _LEAST_TIMES = 3, 12
 # A wrong trend does more harm the further it goes, so each bolder one must cut the error this much.
 _TREND_GAIN = 0.93
 # Growth beyond this many e-folds is no longer a forecast, and would overflow.
-MOST_GROWTH = 50.0
+_MOST_GROWTH = 50.0
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,11 @@ class Trend:
         return "linear" if self.zero is None else "exponential"
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        line = self.intercept + self.slope * np.nan_to_num(X[:, self.column]).astype(float)
-        return line if self.zero is None else self.zero + np.exp(np.minimum(line, MOST_GROWTH))
+        return self.at(np.nan_to_num(X[:, self.column]).astype(float))
+
+    def at(self, time: Any) -> Any:
+        line = self.intercept + self.slope * time
+        return line if self.zero is None else self.zero + np.exp(np.minimum(line, _MOST_GROWTH))
 
 
 class TimeAxis(NamedTuple):

@@ -1,8 +1,8 @@
 """The plots of a cascade."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,10 +10,11 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import PercentFormatter
 
+from steadfit.cascade import CascadeRegressor
 from steadfit.cascade.data.dates import hours, is_date, is_time_of_day
 from steadfit.cascade.evaluation.summary import SCORES, constant_name, measure_of
-from steadfit.core.data.cells import as_dates, kind_of, labels, numbers
-from steadfit.core.data.chunks import sample_indices
+from steadfit.cascade.serving.partial_dependence import PartialDependence
+from steadfit.core.data.cells import as_dates, labels, numbers
 from steadfit.core.text import number
 from steadfit.report import drawing
 from steadfit.report.drawing import FULL, HALF, Plot, bars, canvas, dots, legend_above
@@ -21,22 +22,11 @@ from steadfit.report.scales import Scale
 from steadfit.report.style import BLUE, GREY, MUTED, colour, label
 
 _MOST_BARS = 14
-_EFFECT_COLUMNS = 6
-# An effect is an average over this many rows, at each of this many values of the column.
-_EFFECT_ROWS, _EFFECT_VALUES = 120, 16
-_MOST_CATEGORIES = 10
-# A column with a smaller share of the importance has no effect worth a plot.
-_LEAST_SHARE = 0.002
 
 
-class Outcome(NamedTuple):
-    """What an effect is an effect on: its name, and its value for each of some rows."""
-
-    name: str
-    of: Callable[[pd.DataFrame], np.ndarray]
-
-
-def cascade_plots(model: Any, table: pd.DataFrame | None, y: np.ndarray | None) -> Iterator[Plot]:
+def cascade_plots(
+    model: CascadeRegressor, table: pd.DataFrame | None, y: np.ndarray | None
+) -> Iterator[Plot]:
     summary = model.summary()
     if y is None and table is not None and summary["target"] in table.columns:
         y = numbers(table[summary["target"]])
@@ -45,11 +35,8 @@ def cascade_plots(model: Any, table: pd.DataFrame | None, y: np.ndarray | None) 
     yield _agreement_plot(model.held_out_, summary)
     yield from training_plots(summary, of_remainder=model.base_ is not None)
     if table is not None:
-        outcome = Outcome(f"mean predicted {label(summary['target'], 28)}", model.predict)
-        base = model.base_ if getattr(model.base_, "archive_kind", None) == "formula" else None
-        yield from partial_dependence_plot(
-            model, summary, model.select_inputs(table), outcome, base
-        )
+        outcome = f"mean predicted {label(summary['target'], 28)}"
+        yield from partial_dependence_plot(model.partial_dependence(table), outcome)
     yield from _base_plot(model.base_, table, y)
 
 
@@ -79,7 +66,7 @@ def _agreement_plot(held_out: pd.DataFrame, summary: Mapping[str, Any]) -> Plot:
 
 
 def _forecast_plot(
-    model: Any, summary: Mapping[str, Any], table: pd.DataFrame, y: np.ndarray
+    model: CascadeRegressor, summary: Mapping[str, Any], table: pd.DataFrame, y: np.ndarray
 ) -> Iterator[Plot]:
     held_out = getattr(model, "oof_prediction_", ())  # a saved model has none
     if len(held_out) != len(table) or summary["time"] not in table.columns:
@@ -141,33 +128,15 @@ def _node_plot(nodes: list[dict[str, Any]]) -> Plot:
     return Plot("nodes", "Input nodes", caption, figure)
 
 
-def partial_dependence_plot(
-    model: Any,
-    summary: Mapping[str, Any],
-    frame: pd.DataFrame,
-    outcome: Outcome,
-    base: Any = None,
-) -> Iterator[Plot]:
-    """Partial dependence: the mean prediction with one column set to each of its values."""
-    important = [n for n, share in summary["importance"].items() if (share or 0) >= _LEAST_SHARE]
-    wanted = dict.fromkeys([*(base.used_columns if base else ()), *important])
-    names = [name for name in wanted if name in frame.columns and frame[name].notna().any()]
-    if not (names := names[:_EFFECT_COLUMNS]):
+def partial_dependence_plot(effects: Sequence[PartialDependence], outcome: str) -> Iterator[Plot]:
+    """Yield a plot with a panel for each column's effect on the `outcome`, if there is any."""
+    if not effects:
         return
-    if exposure := model.fitted.exposure:  # A row without one has no prediction.
-        frame = frame[numbers(frame[exposure]) > 0]
-    rows = frame.take(sample_indices(len(frame), _EFFECT_ROWS, 0))
-    figure, grid = drawing.panels(len(names), height=2.4, share_y=True)
-    for axes, name in zip(grid, names, strict=True):
-        is_category = name in model.fitted.encoding.categories
-        values = _trial_values(frame[name], is_category)
-        trials = rows.take(np.tile(np.arange(len(rows)), len(values))).reset_index(drop=True)
-        trials[name] = values.repeat(len(rows)).array
-        answers = [outcome.of(trials), *([base.predict(trials)] if base else [])]
-        means = [_means(own, len(values)) for own in answers]
-        _draw_effect(axes, name, values, means, is_category or kind_of(values) == "boolean")
-    figure.supylabel(outcome.name, size=9)
-    if base:
+    figure, grid = drawing.panels(len(effects), height=2.4, share_y=True)
+    for axes, effect in zip(grid, effects, strict=True):
+        _draw_effect(axes, effect)
+    figure.supylabel(outcome, size=9)
+    if len(effects[0].means) > 1:
         legend_above(figure, grid[0])
     caption = (
         "The mean prediction when one column is set to each value in turn, and the others are "
@@ -176,34 +145,8 @@ def partial_dependence_plot(
     yield Plot("effects", "The effect of the top columns", caption, figure)
 
 
-def _means(answers: np.ndarray, count: int) -> np.ndarray:
-    predictions = pd.DataFrame(np.reshape(answers, (count, -1)))
-    return np.asarray(predictions.mean(axis=1))
-
-
-def _trial_values(column: pd.Series, is_category: bool) -> pd.Series:
-    filled = column.dropna()
-    if is_category:
-        return pd.Series(filled.value_counts().index[:_MOST_CATEGORIES])
-    if is_date(filled):
-        first, last = as_dates(filled).agg(["min", "max"])
-        weeks = (last - first).days // (7 * _EFFECT_VALUES)
-        # Whole weeks apart, so that the day of the week does not hide the trend.
-        spacing = {"freq": f"{7 * (weeks + 1)}D"} if weeks else {"periods": _EFFECT_VALUES}
-        return pd.Series(pd.date_range(first, last, **spacing))
-    if is_time_of_day(filled):
-        distinct = filled.drop_duplicates().sort_values(key=hours)
-        return distinct.iloc[:: len(distinct) // _EFFECT_VALUES + 1]
-    if filled.nunique() <= 2 * _EFFECT_VALUES:
-        return filled.drop_duplicates().sort_values(key=numbers)
-    return pd.Series(
-        np.unique(np.quantile(numbers(filled), np.linspace(0.01, 0.99, _EFFECT_VALUES)))
-    )
-
-
-def _draw_effect(
-    axes: Axes, name: str, values: pd.Series, means: list[np.ndarray], discrete: bool
-) -> None:
+def _draw_effect(axes: Axes, effect: PartialDependence) -> None:
+    name, values, discrete, means = effect
     if discrete:
         order = np.argsort(means[0])
         x, means = np.arange(len(values)), [mean[order] for mean in means]

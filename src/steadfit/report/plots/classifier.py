@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import PercentFormatter
 
+from steadfit.cascade import CascadeClassifier
 from steadfit.report.drawing import HALF, Plot, canvas, legend_above
-from steadfit.report.plots.cascade import Outcome, partial_dependence_plot, training_plots
+from steadfit.report.plots.cascade import partial_dependence_plot, training_plots
 from steadfit.report.style import BLUE, INK, MUTED, colour, label
 
 _MOST_CLASSES, _MOST_LINES = 12, 4
@@ -16,7 +17,9 @@ _MOST_BINS, _ROWS_A_BIN = 10, 25
 _THRESHOLDS = np.linspace(0, 1, 201)[1:-1]
 
 
-def classifier_plots(model: Any, table: pd.DataFrame | None, y: Any) -> Iterator[Plot]:
+def classifier_plots(
+    model: CascadeClassifier, table: pd.DataFrame | None, y: Any
+) -> Iterator[Plot]:
     summary, held_out = model.summary(), model.held_out_
     names, confusion = summary["classes"], np.array(summary["confusion"])
     actual = held_out["actual"].to_numpy()[:, None] == model.classes_
@@ -28,11 +31,8 @@ def classifier_plots(model: Any, table: pd.DataFrame | None, y: Any) -> Iterator
     yield _threshold_plot(actual, probabilities, names, int(common[-1]))
     yield from training_plots(summary, of_remainder=False)
     if table is not None:
-        outcome = Outcome(
-            f"mean probability of {label(names[shown[0]], 20)}",
-            lambda rows: model.predict_proba(rows)[:, shown[0]],
-        )
-        yield from partial_dependence_plot(model, summary, model.select_inputs(table), outcome)
+        outcome = f"mean probability of {label(names[shown[0]], 20)}"
+        yield from partial_dependence_plot(model.partial_dependence(table, shown[0]), outcome)
 
 
 def _calibration_plot(

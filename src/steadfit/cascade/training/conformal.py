@@ -1,0 +1,132 @@
+"""Conformal prediction: intervals and quantiles of a number, and sets of classes.
+
+Intervals measure each held-out error against the size expected for its row (Lei et al., 2018), with
+each tail apart. Sets hold every class that is likely enough (Sadinle et al., 2019).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from steadfit.cascade.budget import Budget
+from steadfit.cascade.data.features import beside, some_rows
+from steadfit.cascade.data.folds import make_folds
+from steadfit.cascade.nodes.base import Predictor
+from steadfit.cascade.nodes.trees import Booster
+from steadfit.cascade.objectives.classification import MulticlassObjective
+from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
+from steadfit.core.compute.threads import Workers
+
+_SIZE_NODE = Booster("error size", rate=0.15, leaves=8, leaf_rows=30, split_share=0.8, rounds=60)
+_SIZE_FOLDS, _KNOTS = 3, 12
+# Fewer rows cannot show how the errors' size varies, and more add nothing to their quantiles.
+_LEAST_ROWS, _MOST_ROWS = 100, 20_000
+# No row is trusted to have less than this share of the typical root error.
+_LEAST_ROOT = 0.2
+
+
+@dataclass(frozen=True)
+class ConformalIntervals:
+    """`sizes` predicts the square root of a row's absolute error, which a far outlier sways little.
+
+    `scores` are held-out errors over their expected sizes, in order. With `knots`, bounds are found
+    at those predictions, and joined so that they never fall as the prediction rises.
+    """
+
+    sizes: Predictor | None
+    least_root: float
+    scores: np.ndarray
+    knots: np.ndarray | None = None
+
+    def score_quantiles(self, levels: Sequence[float]) -> np.ndarray:
+        """The scores below which a new one falls with these chances. They rise with the chance."""
+        mirrored = -self.scores[::-1]
+        return np.array(
+            [
+                _upper_quantile(self.scores, 1 - q) if q >= 0.5 else -_upper_quantile(mirrored, q)
+                for q in levels
+            ]
+        )
+
+    def interval_scores(self, level: float) -> np.ndarray:
+        """The `score_quantiles` of an interval, which always holds the prediction."""
+        lower, upper = self.score_quantiles([(1 - level) / 2, (1 + level) / 2])
+        return np.array([min(lower, 0), max(upper, 0)])
+
+    def bounds(self, X: np.ndarray, predicted: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Shape (n, len(reach))."""
+        if self.knots is None:
+            return predicted[:, None] + np.outer(self._sizes(X, predicted), scores)
+        sizes = np.array([self._sizes(X, np.full(len(X), knot)) for knot in self.knots])
+        at_knots = np.maximum.accumulate(self.knots[:, None, None] + sizes[..., None] * scores)
+        passed = np.clip((predicted - self.knots[:-1, None]) / np.diff(self.knots)[:, None], 0, 1)
+        inside = at_knots[0] + (passed[..., None] * np.diff(at_knots, axis=0)).sum(axis=0)
+        return inside + (predicted - np.clip(predicted, *self.knots[[0, -1]]))[:, None]
+
+    def _sizes(self, X: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        roots = self.sizes.predict(beside(X, predicted)) if self.sizes else np.ones(len(X))
+        return np.maximum(roots, self.least_root) ** 2
+
+
+def _upper_quantile(scores: np.ndarray, tail: float) -> float:
+    """What a new score exceeds with probability `tail`.
+
+    Further out than the scores can show, the largest is stretched as Student's t would be.
+    """
+    n = len(scores)
+    value = float(np.interp((n + 1) * (1 - tail), np.arange(1, n + 1), scores))
+    if tail >= 1 / (n + 2):
+        return value
+    far, last = stats.t.isf([tail, 1 / (n + 2)], max(n - 1, 1))
+    return float(value + abs(value) * (far / last - 1))
+
+
+@dataclass(frozen=True)
+class ConformalSets:
+    """`probabilities` are those that held-out rows got for their own classes, in order."""
+
+    probabilities: np.ndarray
+
+    def threshold(self, level: float) -> float:
+        """The probability that a new row's own class reaches with a chance of `level`."""
+        rank = int((len(self.probabilities) + 1) * (1 - level) + 1e-9)
+        return float(self.probabilities[min(rank, len(self.probabilities)) - 1]) if rank else 0.0
+
+
+def calibrate_conformal(
+    problem: LearningProblem,
+    predicted: np.ndarray,
+    exposures: np.ndarray | None,
+    workers: Workers,
+    budget: Budget,
+) -> ConformalIntervals | ConformalSets:
+    """Return intervals or sets that are calibrated on out-of-fold predictions of `problem.y`."""
+    some = some_rows(len(predicted), _MOST_ROWS, problem.seed)
+    rows, predicted = problem.held_out[some], predicted[some]
+    if isinstance(problem.objective, MulticlassObjective):
+        return ConformalSets(np.sort(np.exp(-problem.objective.losses(problem.y[rows], predicted))))
+
+    errors = problem.y[rows] - predicted
+    equally_wide = ConformalIntervals(None, 1.0, np.sort(errors))
+    if len(rows) < _LEAST_ROWS or not errors.any():
+        return equally_wide
+    X, knots, roots = problem.X[rows], None, np.sqrt(np.abs(errors))
+    if problem.directions is not None:  # Such columns move the bounds only by the prediction.
+        X = np.where(problem.directions == 0, X, 0)
+        knots = np.unique(np.quantile(predicted, np.linspace(0, 1, _KNOTS)))
+    X = beside(with_exposure(X, None if exposures is None else exposures[rows]), predicted)
+    levels = np.pad(problem.levels, (0, X.shape[1] - len(problem.levels)))
+    folds = make_folds(len(rows), _SIZE_FOLDS, groups=rows, seed=problem.seed)
+    inner = LearningProblem(X, levels, roots, np.ones(len(rows)), folds, problem.seed)
+    for sizes in cross_validate(inner, [_SIZE_NODE], workers, budget):
+        least = _LEAST_ROOT * float(roots.mean())
+        scores = errors / np.maximum(sizes.predicted[np.argsort(inner.held_out)], least) ** 2
+        return ConformalIntervals(sizes.ensemble, least, np.sort(scores), knots)
+    return equally_wide  # The time ran out.
+
+
+def with_exposure(X: np.ndarray, exposures: np.ndarray | None) -> np.ndarray:
+    """Return X with the log exposure as a last column, as a rate is surer over a long exposure."""
+    return X if exposures is None else beside(X, np.log(np.fmax(exposures, 1e-300)))
