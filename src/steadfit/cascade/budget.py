@@ -1,10 +1,10 @@
-"""The time that a fit has left."""
+"""The time that a fit has left, and the workers that share it."""
 
 import math
 import time
 from dataclasses import dataclass
 
-from steadfit.core.compute.threads import stop_if_cancelled
+from steadfit.core.compute.threads import Workers, stop_if_cancelled
 
 # The time of day, as a deadline may travel to another machine.
 clock = time.time
@@ -46,3 +46,18 @@ class Budget:
     def check(self) -> None:
         if self.expired():
             raise OutOfTime
+
+
+@dataclass(frozen=True)
+class Resources:
+    """The workers and the time that one step of a fit may use."""
+
+    workers: Workers
+    budget: Budget = Budget()
+
+    def share(self, fraction: float) -> "Resources":
+        """Return the same workers, with the first `fraction` of the time that is left."""
+        return Resources(self.workers, self.budget.share(fraction))
+
+    def without_limit(self) -> "Resources":
+        return Resources(self.workers)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
-from steadfit.cascade.budget import Budget
+from steadfit.cascade.budget import Budget, Resources
 from steadfit.cascade.data.dataset import dense, read_dataset
 from steadfit.cascade.data.features import some_rows
 from steadfit.cascade.evaluation.summary import summarise
@@ -91,7 +91,7 @@ class CascadeModel(Supervised, Estimator):
         table = open_table(dense(X), y)
         data = read_dataset(table, y, sample_weight, groups, settings, thread_count(self.n_jobs))
         with one_blas_thread(), table.workers(self.n_jobs) as pool, with_progress(pool) as workers:
-            result = train(data, settings, workers, budget)
+            result = train(data, settings, Resources(workers, budget))
 
         fit = result.fit
         wanted = {*fit.encoding.names, *fit.raw_columns}

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from steadfit.cascade.budget import Budget
+from steadfit.cascade.budget import Resources
 from steadfit.cascade.data.dataset import Dataset, independent_units, require_all
 from steadfit.cascade.data.encoding import Encoding, NumberColumn, learn_encoding
 from steadfit.cascade.evaluation.diagnosis import LEAST_SIGNAL, diagnose
@@ -17,7 +17,6 @@ from steadfit.cascade.nodes.base import CascadeNode
 from steadfit.cascade.nodes.ensemble import Cascade, CubeRoot
 from steadfit.cascade.nodes.season import SeasonalNaive
 from steadfit.cascade.objectives.base import Objective
-from steadfit.cascade.objectives.blending import paired_gain
 from steadfit.cascade.objectives.classification import BinaryObjective, MulticlassObjective
 from steadfit.cascade.objectives.regression import REGRESSION_OBJECTIVES
 from steadfit.cascade.serving.distillation import DistillationSet
@@ -31,7 +30,6 @@ from steadfit.cascade.training.input_layer import train_layers
 from steadfit.cascade.training.offsets import Offsets, base_offsets, find_time_axis, trend_offsets
 from steadfit.cascade.training.paper_recipe import PaperRecipe, train_paper
 from steadfit.cascade.training.stacking import TrainedCascade
-from steadfit.core.compute.threads import Workers
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding
 from steadfit.core.messages import setting
@@ -41,6 +39,7 @@ from steadfit.core.text import quoted
 _TREND_TIME, _RECIPE_TIME, _INTERVAL_TIME, _IMPORTANCE_TIME = 0.15, 0.85, 0.5, 0.6
 # A cascade is not made to learn the rounding errors of a base that is exact.
 _ROUNDING = 1e-20
+# These findings of a base describe what it leaves over, which the cascade then learns.
 _PATTERNS = ("residual_pattern", "slight_pattern", "lack_of_fit", "uneven_noise", "outliers")
 
 
@@ -55,35 +54,29 @@ class CascadeResult:
     distillation: DistillationSet
 
 
-def train(
-    data: Dataset, settings: CascadeSettings, workers: Workers, budget: Budget
-) -> CascadeResult:
+def train(data: Dataset, settings: CascadeSettings, resources: Resources) -> CascadeResult:
     encoding, problem, findings = _pose_problem(data, settings)
-    offsets = _fit_offsets(problem, data, encoding, settings, workers, budget)
-    plain = not offsets.values and data.classes is None
-    problem = replace(
-        problem, offsets=offsets.values, root=CubeRoot.if_skewed(problem.y) if plain else None
-    )
-    units, naive = independent_units(data), None
+    offsets = _fit_offsets(problem, data, encoding, settings, resources)
+    root = None if offsets.values or settings.classifies else CubeRoot.if_skewed(problem.y)
+    problem = replace(problem, offsets=offsets.values, root=root)
+    naive = None
     if data.times is not None and np.ptp(data.times) > 0 and data.classes is None:
         naive = seasonal_naive(problem, data.times, data.groups)
     seasonal = _seasonal_nodes(data, encoding, naive[0]) if naive else []
-    trained = _run_recipe(problem, settings, seasonal, units, workers, budget.share(_RECIPE_TIME))
+    trained = _run_recipe(problem, settings, seasonal, resources.share(_RECIPE_TIME))
     if offsets.base and settings.recipe != "paper":
-        trained = _drop_if_no_gain(problem, trained, units)
+        trained = _drop_if_no_gain(problem, trained)
 
     never_negative = not (settings.allow_negative or settings.classifies or data.y.min() < 0)
     weights = None if data.weights is None else data.weights / data.weights.max()
     truth = GroundTruth(problem.objective, never_negative, data.y, weights, data.exposures)
-    oof = OutOfFold(
-        data, encoding, truth.take(problem.held_out), problem, offsets, trained, units, naive
-    )
+    oof = OutOfFold(data, encoding, truth.take(problem.held_out), problem, offsets, trained, naive)
     intervals = calibrate_conformal(
-        problem, oof.predicted, data.exposures, workers, budget.share(_INTERVAL_TIME)
+        problem, oof.predicted, data.exposures, resources.share(_INTERVAL_TIME)
     )
     shuffles = PLANS[settings.effort].shuffles
-    importance = permutation_importance(oof, shuffles, workers, budget.share(_IMPORTANCE_TIME))
-    findings += diagnose(oof, importance, settings, workers, budget)
+    importance = permutation_importance(oof, shuffles, resources.share(_IMPORTANCE_TIME))
+    findings += diagnose(oof, importance, settings, resources)
     fit = FittedCascade(
         encoding,
         problem.objective,
@@ -126,6 +119,7 @@ def _pose_problem(
         settings.seed,
         objective=objective,
         directions=_monotone_directions(data, encoding),
+        units=independent_units(data),
     )
     return encoding, problem, findings
 
@@ -135,9 +129,8 @@ def _objective_class(data: Dataset, loss: str) -> type[Objective]:
         return BinaryObjective if len(data.classes) == 2 else MulticlassObjective
     words, allowed = REGRESSION_OBJECTIVES[loss].domain
     target = data.frame.iloc[:, :0].assign(**{data.target: data.y})[data.target]
-    require_all(
-        target, allowed(data.y), "With " + setting("loss", loss) + f" the target is {words}"
-    )
+    rule = "With " + setting("loss", loss) + f" the target is {words}"
+    require_all(target, allowed(data.y), rule)
     return REGRESSION_OBJECTIVES[loss]
 
 
@@ -145,8 +138,8 @@ def _monotone_directions(data: Dataset, encoding: Encoding) -> np.ndarray | None
     if not data.monotone:
         return None
     if data.classes is not None and len(data.classes) > 2:
-        problem = f" needs two classes, but there are {len(data.classes)}."
-        raise SteadfitError(setting("monotone") + problem, columns=[data.target])
+        fault = f" needs two classes, but there are {len(data.classes)}."
+        raise SteadfitError(setting("monotone") + fault, columns=[data.target])
     others = [c.name for c in encoding.columns if not isinstance(c, NumberColumn)]
     directions = np.zeros(len(encoding.levels), dtype=int)
     for name, way in data.monotone.items():
@@ -165,16 +158,15 @@ def _fit_offsets(
     data: Dataset,
     encoding: Encoding,
     settings: CascadeSettings,
-    workers: Workers,
-    budget: Budget,
+    resources: Resources,
 ) -> Offsets:
     target = problem.objective.target
     if settings.base is not None:
-        return base_offsets(settings.base, data, target, settings.seed, workers)
+        return base_offsets(settings.base, data, target, settings.seed, resources.workers)
     time_axis = find_time_axis(encoding, data.time)
     if time_axis is None or settings.recipe == "paper" or data.classes is not None:
         return Offsets()
-    return trend_offsets(problem, time_axis, target, workers, budget.share(_TREND_TIME))
+    return trend_offsets(problem, time_axis, target, resources.share(_TREND_TIME))
 
 
 def _seasonal_nodes(data: Dataset, encoding: Encoding, period: int) -> list[CascadeNode]:
@@ -189,9 +181,7 @@ def _run_recipe(
     problem: LearningProblem,
     settings: CascadeSettings,
     seasonal: list[CascadeNode],
-    units: np.ndarray,
-    workers: Workers,
-    budget: Budget,
+    resources: Resources,
 ) -> TrainedCascade:
     nothing = np.zeros_like(problem.remainder)
     if problem.X.shape[1] == 0 or np.mean(problem.remainder**2) < _ROUNDING:
@@ -199,24 +189,23 @@ def _run_recipe(
     if settings.recipe == "paper":
         names = ("n_nodes", "subspace", "epsilon", "max_layers")
         given = {name: value for name in names if (value := getattr(settings, name)) is not None}
-        if trained := train_paper(problem, PaperRecipe("paper", workers=workers, **given), budget):
+        recipe = PaperRecipe("paper", workers=resources.workers, **given)
+        if trained := train_paper(problem, recipe, resources.budget):
             return trained
     if settings.recipe != "default":  # A line is also what is left when the paper's time runs out.
-        trained = train_layers(problem, [LINEAR], [], 0, units, workers, Budget())
+        trained = train_layers(problem, [LINEAR], [], 0, resources.without_limit())
         return replace(trained, timed_out=settings.recipe == "paper")
     plan = PLANS[settings.effort]
     linear, *others = input_nodes(plan, problem, settings)
     nodes, max_layers = [linear, *seasonal, *others], settings.max_layers or 0
-    return train_layers(problem, nodes, plan.hidden, max_layers, units, workers, budget)
+    return train_layers(problem, nodes, plan.hidden, max_layers, resources)
 
 
-def _drop_if_no_gain(
-    problem: LearningProblem, trained: TrainedCascade, units: np.ndarray
-) -> TrainedCascade:
+def _drop_if_no_gain(problem: LearningProblem, trained: TrainedCascade) -> TrainedCascade:
     """Where the base is the whole truth, anything added to it is noise."""
-    nothing, weights = np.zeros_like(problem.remainder), problem.weights[problem.held_out]
-    errors = problem.errors(nothing), problem.errors(trained.predicted)
-    if paired_gain(*errors, weights, units).is_significant(*LEAST_SIGNAL):
+    nothing = np.zeros_like(problem.remainder)
+    gain = problem.gain(problem.errors(nothing), problem.errors(trained.predicted))
+    if gain.is_significant(*LEAST_SIGNAL):
         return trained
     return TrainedCascade(
         Cascade([]),

@@ -102,7 +102,9 @@ def from_state(state: Any) -> Any:
     if isinstance(state, list):
         return [from_state(item) for item in state]
     if isinstance(state, dict):
-        own = {_FIELD_NAMES.get(k, k): from_state(v) for k, v in state.items() if k != "piece"}
+        own: dict[Any, Any] = {
+            _FIELD_NAMES.get(k, k): from_state(v) for k, v in state.items() if k != "piece"
+        }
         if state["piece"] == "fit" and "target" in own:  # Up to version 2 there was one loss.
             own["objective"] = SquaredObjective(own.pop("target"))
         return _CLASSES[state["piece"]](**own)

@@ -9,7 +9,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.tree import DecisionTreeRegressor
 from xgboost import XGBRegressor
 
-from steadfit.cascade.budget import Budget
+from steadfit.cascade.budget import Budget, Resources
 from steadfit.cascade.data.features import NodeRows
 from steadfit.cascade.data.folds import make_folds
 from steadfit.cascade.nodes.custom import CustomNode
@@ -32,7 +32,7 @@ def trained(X, y, nodes, hidden=PLANS["good"].hidden):
     n = len(y)
     problem = LearningProblem(X, np.zeros(4, int), y, np.ones(n), make_folds(n), seed=0)
     with threads(1) as workers:
-        return train_layers(problem, nodes, hidden, 3, np.arange(n), workers, Budget())
+        return train_layers(problem, nodes, hidden, 3, Resources(workers))
 
 
 @pytest.mark.slow

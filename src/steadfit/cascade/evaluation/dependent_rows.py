@@ -7,7 +7,7 @@ from itertools import islice, pairwise
 import numpy as np
 import pandas as pd
 
-from steadfit.cascade.budget import Budget
+from steadfit.cascade.budget import Resources
 from steadfit.cascade.data.encoding import DateColumn, Encoding
 from steadfit.cascade.data.features import some_rows
 from steadfit.cascade.data.folds import leave_each_out
@@ -16,7 +16,6 @@ from steadfit.cascade.objectives.blending import paired_gain
 from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
 from steadfit.cascade.training.offsets import find_time_axis
 from steadfit.cascade.training.trend import PROBE, PROBE_ROWS
-from steadfit.core.compute.threads import Workers
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import setting
 from steadfit.core.metrics import root_mean_square
@@ -40,7 +39,7 @@ _LEAST_GROUPS, _FIXED_COLUMNS, _KEY_COLUMNS, _VARIED = 10, 2, 100, 0.05
 _LEAST_SCORE, _SCORE_KEPT = 0.05, 0.5
 
 
-def dependence_findings(oof: OutOfFold, workers: Workers, budget: Budget) -> Iterator[Finding]:
+def dependence_findings(oof: OutOfFold, resources: Resources) -> Iterator[Finding]:
     """Yield findings on duplicate rows and, under random folds, on grouped or serial ones."""
     problem = oof.problem
     if oof.data.time or not oof.trained.steps:
@@ -49,8 +48,8 @@ def dependence_findings(oof: OutOfFold, workers: Workers, budget: Budget) -> Ite
     scattered = all(np.ptp(fold.test) >= len(fold.test) for fold in problem.folds)
     at_random = oof.data.groups is None and problem.partitioned and scattered
     if at_random and len(problem.y) >= _LEAST_ROWS:
-        yield from _grouped_rows(problem, oof.encoding, workers, budget)
-        yield from islice(_serial_rows(oof, workers, budget), 1)
+        yield from _grouped_rows(problem, oof.encoding, resources)
+        yield from islice(_serial_rows(oof, resources), 1)
 
 
 def _duplicate_rows(oof: OutOfFold) -> Iterator[Finding]:
@@ -87,7 +86,7 @@ def _count_equal_pairs(codes: np.ndarray) -> int:
     return int(counts @ (counts - 1))
 
 
-def _serial_rows(oof: OutOfFold, workers: Workers, budget: Budget) -> Iterator[Finding]:
+def _serial_rows(oof: OutOfFold, resources: Resources) -> Iterator[Finding]:
     """Yield a finding for each order, by date or as given, in which rows are autocorrelated."""
     problem, time = oof.problem, setting("time")
     orders: list[tuple[list[str], np.ndarray]] = [([], np.arange(len(problem.y)))]
@@ -102,7 +101,7 @@ def _serial_rows(oof: OutOfFold, workers: Workers, budget: Budget) -> Iterator[F
             continue
         name = f"the order of {quoted(*columns)}" if columns else "the table's order"
         cause = f"Rows that are neighbours in {name} are serially dependent"
-        cost = _blocked_cv_penalty(problem, order, workers, budget)
+        cost = _blocked_cv_penalty(problem, order, resources)
         larger = f"a quick model's error is {cost:.0%} larger"
         if cost and not date and of_errors < _SERIAL and (key := _sort_key(oof.data.frame)):
             message = (
@@ -141,14 +140,12 @@ def _contiguous_blocks(y: np.ndarray) -> np.ndarray:
     return np.searchsorted(ends, np.arange(len(y)))
 
 
-def _blocked_cv_penalty(
-    problem: LearningProblem, order: np.ndarray, workers: Workers, budget: Budget
-) -> float:
+def _blocked_cv_penalty(problem: LearningProblem, order: np.ndarray, resources: Resources) -> float:
     """How much a quick learner's RMSE grows from random folds to runs of rows. 0 if not clearly."""
     rows = order[-PROBE_ROWS:]
     if not (
         errors := _blocked_and_random_rmse(
-            problem, rows, _contiguous_blocks(problem.y[rows]), workers, budget
+            problem, rows, _contiguous_blocks(problem.y[rows]), resources
         )
     ):
         return 0.0
@@ -156,13 +153,13 @@ def _blocked_cv_penalty(
 
 
 def _blocked_and_random_rmse(
-    problem: LearningProblem, rows: np.ndarray, blocks: np.ndarray, workers: Workers, budget: Budget
+    problem: LearningProblem, rows: np.ndarray, blocks: np.ndarray, resources: Resources
 ) -> tuple[float, float] | None:
     """A quick learner's RMSE with blocks held out whole and at random, if they clearly differ."""
     errors = []
     for labels in (blocks, np.random.default_rng(problem.seed).permutation(blocks)):
         trial = problem.part(rows, leave_each_out(labels % _PROBE_FOLDS))
-        if not (probes := cross_validate(trial, [PROBE], workers, budget)):
+        if not (probes := cross_validate(trial, [PROBE], resources)):
             return None
         errors.append(trial.errors(probes[0].predicted)[np.argsort(trial.held_out)])
     in_blocks, at_random = errors
@@ -182,14 +179,14 @@ def _constant_loss(problem: LearningProblem, rows: np.ndarray) -> float:
 
 
 def _grouped_rows(
-    problem: LearningProblem, encoding: Encoding, workers: Workers, budget: Budget
+    problem: LearningProblem, encoding: Encoding, resources: Resources
 ) -> Iterator[Finding]:
     """Warn if rows belong to people or things, and the score rests on recognising which."""
     rows = some_rows(len(problem.y), PROBE_ROWS, problem.seed)
     if not (found := _find_group_key(problem.X[rows], encoding)):
         return
     name, groups = found
-    if not (errors := _blocked_and_random_rmse(problem, rows, groups, workers, budget)):
+    if not (errors := _blocked_and_random_rmse(problem, rows, groups, resources)):
         return
     by_group, at_random = 1 - np.square(errors) / _constant_loss(problem, rows)
     if at_random >= _LEAST_SCORE and by_group <= _SCORE_KEPT * at_random:

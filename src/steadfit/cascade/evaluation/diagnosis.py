@@ -4,14 +4,12 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from steadfit.cascade.budget import Budget
+from steadfit.cascade.budget import Resources
 from steadfit.cascade.evaluation.dependent_rows import dependence_findings
 from steadfit.cascade.evaluation.forecasts import forecast_findings
 from steadfit.cascade.evaluation.leaks import leak_findings
 from steadfit.cascade.evaluation.out_of_fold import OutOfFold
-from steadfit.cascade.objectives.blending import paired_gain
 from steadfit.cascade.settings import CascadeSettings
-from steadfit.core.compute.threads import Workers
 from steadfit.core.data.origin import cell_at, place
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import COLUMNS, WHERE, setting
@@ -29,11 +27,7 @@ _RARE_ROWS = 10
 
 
 def diagnose(
-    oof: OutOfFold,
-    importance: Mapping[str, float],
-    settings: CascadeSettings,
-    workers: Workers,
-    budget: Budget,
+    oof: OutOfFold, importance: Mapping[str, float], settings: CascadeSettings, resources: Resources
 ) -> Iterator[Finding]:
     """Yield what the out-of-fold predictions show to be wrong with the table or the fit."""
     data, width = oof.data, len(oof.encoding.columns)
@@ -45,7 +39,7 @@ def diagnose(
     yield from _no_signal(oof, settings.recipe)
     yield from _dominant_outlier(oof) if data.classes is None else _rare_classes(oof)
     yield from leak_findings(oof, importance)
-    yield from dependence_findings(oof, workers, budget)
+    yield from dependence_findings(oof, resources)
     yield from forecast_findings(oof)
     if width >= len(data.y):
         cause = f"There are {width:,} columns and only {len(data.y):,} rows"
@@ -59,8 +53,8 @@ def diagnose(
 
 def _no_signal(oof: OutOfFold, recipe: str) -> Iterator[Finding]:
     """Warn if the model is not significantly better than the best constant."""
-    before, (least_share, least_z) = oof.objective.errors(oof.y, oof.constant), LEAST_SIGNAL
-    gain = paired_gain(before, oof.errors, oof.weights, oof.units)
+    gain = oof.problem.gain(oof.objective.errors(oof.y, oof.constant), oof.errors)
+    least_share, least_z = LEAST_SIGNAL
     if gain.is_significant(max(least_share, _SIGNAL_ROWS / len(oof.y)), least_z):
         return
     advice = "It needs other columns or more rows."
@@ -98,7 +92,7 @@ def _rare_classes(oof: OutOfFold) -> Iterator[Finding]:
     names = np.array([str(label) for label in np.asarray(data.classes)], dtype=object)
     counts = np.bincount(codes)
     if (rare := counts < _RARE_ROWS).any():
-        message = (
+        message: str = (
             f"Fewer than {_RARE_ROWS} rows have {quoted(data.target)} of {listed(names[rare])} "
             f"(the rarest has {counted(int(counts.min()), 'row')}), which is too few to learn "
             "or to score a class. Add rows, merge classes, or leave them out (" + WHERE + ")."

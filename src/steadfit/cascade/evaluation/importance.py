@@ -3,16 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from steadfit.cascade.budget import Budget
+from steadfit.cascade.budget import Budget, Resources
 from steadfit.cascade.data.features import by_relevance, some_rows
 from steadfit.cascade.evaluation.out_of_fold import OutOfFold
 from steadfit.cascade.nodes.ensemble import Cascade
 from steadfit.cascade.objectives.base import Objective
 from steadfit.cascade.training.cross_validation import LearningProblem
-from steadfit.core.compute.threads import Workers
 
 _LEAST_ROWS, _MOST_ROWS = 100, 2_000
 # Each column costs a prediction of every other, so in a very wide table only these are measured.
@@ -22,7 +22,7 @@ _COLUMNS_IN_A_TASK = 4
 
 @dataclass(frozen=True)
 class _HeldOutSample:
-    """Some of a fold's held-out rows, the model that never saw them, and a shuffle of them."""
+    """Some of a fold's held-out rows, with the model that never saw them and a random order."""
 
     objective: Objective
     cascade: Cascade
@@ -32,23 +32,19 @@ class _HeldOutSample:
     weights: np.ndarray
     order: np.ndarray
 
-    def losses(self, shuffles: Sequence["_Shuffle"]) -> np.ndarray:
+    def losses(self, shuffles: Sequence[np.ndarray], trend_column: int | None) -> np.ndarray:
+        """Return the summed loss with each set of the matrix's columns shuffled in turn."""
         copies = np.repeat(self.X[None], len(shuffles), axis=0)
-        for copy, shuffle in zip(copies, shuffles, strict=True):
-            copy[:, shuffle.columns] = self.X[np.ix_(self.order, shuffle.columns)]
+        for copy, columns in zip(copies, shuffles, strict=True):
+            copy[:, columns] = self.X[np.ix_(self.order, columns)]
         predicted = self.cascade.predict(np.concatenate(copies)).reshape(-1, *self.y.shape)
-        predicted += [self.offset[self.order] if s.offset else self.offset for s in shuffles]
+        shuffled_offset = self.offset[self.order]
+        predicted += [shuffled_offset if trend_column in own else self.offset for own in shuffles]
         return np.array([self.weights @ self.objective.losses(self.y, own) for own in predicted])
 
 
-@dataclass(frozen=True)
-class _Shuffle:
-    columns: np.ndarray
-    offset: bool = False
-
-
 def permutation_importance(
-    oof: OutOfFold, n_predictions: int, workers: Workers, budget: Budget
+    oof: OutOfFold, n_predictions: int, resources: Resources
 ) -> dict[str, float]:
     """Return each column's share of the held-out loss that shuffling adds, largest first.
 
@@ -59,24 +55,24 @@ def permutation_importance(
     names = _columns_to_measure(problem, places)
     n_rows = int(np.clip(n_predictions // max(len(names), 1), _LEAST_ROWS, _MOST_ROWS))
     parts = _held_out_parts(problem, oof.trained.by_fold, n_rows)
-    shuffles = [_Shuffle(np.empty(0, dtype=int))]
-    shuffles += [_Shuffle(places[name], trend_column in places[name]) for name in names]
+    shuffles = [np.empty(0, dtype=int), *(places[name] for name in names)]
     starts = range(0, len(shuffles), _COLUMNS_IN_A_TASK)
     tasks = [shuffles[start : start + _COLUMNS_IN_A_TASK] for start in starts]
-    plain, *shuffled = np.concatenate(workers.map(partial(_losses, parts, budget), tasks))
+    losses = resources.workers.map(partial(_losses, parts, trend_column, resources.budget), tasks)
+    plain, *shuffled = np.concatenate(losses)
     added = np.maximum(np.array(shuffled) - plain, 0)
-    added[added < 1e-9 * plain] = 0  # rounding
+    added[added < 1e-9 * plain] = 0  # So little is rounding.
     shares = added / (np.nansum(added) or 1.0)
     ranked = {names[k]: float(shares[k]) for k in np.argsort(-shares, kind="stable")}
     return ranked | {name: np.nan for name in places if name not in ranked}
 
 
 def _losses(
-    parts: Sequence[_HeldOutSample], budget: Budget, shuffles: Sequence[_Shuffle]
+    parts: Sequence[_HeldOutSample], trend_column: int | None, budget: Budget, shuffles: list[Any]
 ) -> np.ndarray:
     if budget.expired():
         return np.full(len(shuffles), np.nan)
-    return np.sum([part.losses(shuffles) for part in parts], axis=0)
+    return np.sum([part.losses(shuffles, trend_column) for part in parts], axis=0)
 
 
 def _columns_to_measure(problem: LearningProblem, places: Mapping[str, np.ndarray]) -> list[str]:

@@ -58,7 +58,6 @@ class OutOfFold:
     problem: LearningProblem
     offsets: Offsets
     trained: TrainedCascade
-    units: np.ndarray
     #: With a time, the period of the seasonal-naive forecast, and that forecast.
     naive: tuple[int, np.ndarray] | None
 

@@ -1,4 +1,4 @@
-"""Ridge regression under any link, on the columns as they are or on a broken line in each."""
+"""Ridge regression under any link, on the columns as they are or on a linear spline in each."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,12 +12,12 @@ from steadfit.cascade.data.features import NodeRows, Warp, warp_columns
 from steadfit.cascade.nodes.base import CascadeNode, NodeFit, Predictor
 from steadfit.cascade.objectives.base import Objective
 
-# For each row. With less, columns that agree only in the training rows get huge opposite slopes.
+# These ridge penalties are per row. With less, nearly collinear columns get huge opposite slopes.
 _PENALTIES = np.geomspace(1e-4, 1e3, 29)
 # So few coefficients gain nothing from more rows than make this many cells.
 _MOST_CELLS, _LEAST_ROWS = 500_000, 2_000
 _SPLINE_COLUMNS = 32
-# A bend is this much smaller than a slope, and so is penalised more.
+# A hinge is this much smaller than a slope, and so is penalised more.
 _HINGE_SCALE = 0.3
 # Plain generalised cross-validation overfits small tables (Kim and Gu, 2004).
 _GCV_INFLATION = 1.4
@@ -38,10 +38,8 @@ class LinearSpline:
     stage: int = 0
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        return (
-            _spline_basis(self.warp.apply(X), self.knotted, self.knot_at) @ self.coefficients
-            + self.intercept
-        )
+        basis = _spline_basis(self.warp.apply(X), self.knotted, self.knot_at)
+        return basis @ self.coefficients + self.intercept
 
 
 @dataclass(frozen=True)
@@ -68,10 +66,8 @@ class Ridge(CascadeNode):
         warp, rows = warp_columns(train.at_most(limit, seed), ranked=False)
         knotted, knot_at = _place_knots(rows.X[:, :_SPLINE_COLUMNS], self.n_knots)
         signs = np.zeros(rows.X.shape[1]) if rows.directions is None else rows.directions
-        knotted, knot_at = (
-            knotted[signs[knotted] == 0],
-            knot_at[signs[knotted] == 0],
-        )  # A bend might turn back.
+        free = signs[knotted] == 0  # A knot might turn a monotone column back.
+        knotted, knot_at = knotted[free], knot_at[free]
         basis, signs = _spline_basis(rows.X, knotted, knot_at), np.pad(signs, (0, len(knotted)))
         if self.objective is None:
             return NodeFit(LinearSpline(warp, knotted, knot_at, *_ridge_by_gcv(basis, rows, signs)))
@@ -86,9 +82,8 @@ class Ridge(CascadeNode):
                     return NodeFit(fits[-1])
                 continue
             stages.append(fits[-1].predict(held_out.X))
-            losses.append(
-                held_out.weights @ self.objective.losses(held_out.y, link.undo(stages[-1]))
-            )
+            by_row = self.objective.losses(held_out.y, link.undo(stages[-1]))
+            losses.append(held_out.weights @ by_row)
             if stage - np.argmin(losses) >= 2:
                 break
         return NodeFit(_RegularisationPath(fits), np.array(stages))
@@ -127,9 +122,8 @@ def _ridge_by_gcv(X: np.ndarray, rows: NodeRows, signs: np.ndarray) -> tuple[np.
     score = np.where(residual_df > 0, unexplained / np.maximum(residual_df, 1e-9) ** 2, np.inf)
     coefficients = eigenvectors @ (shrunk[score.argmin()] * projections)
     if signs.any():
-        coefficients = _solve_with_signs(
-            (eigenvectors / shrunk[score.argmin()]) @ eigenvectors.T, y @ X, signs
-        )
+        penalised = (eigenvectors / shrunk[score.argmin()]) @ eigenvectors.T
+        coefficients = _solve_with_signs(penalised, y @ X, signs)
     return coefficients, float(y_mean - x_mean @ coefficients)
 
 

@@ -10,14 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from steadfit.cascade.budget import Budget
+from steadfit.cascade.budget import Resources
 from steadfit.cascade.data.features import beside, some_rows
 from steadfit.cascade.data.folds import make_folds
 from steadfit.cascade.nodes.base import Predictor
 from steadfit.cascade.nodes.trees import Booster
 from steadfit.cascade.objectives.classification import MulticlassObjective
 from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
-from steadfit.core.compute.threads import Workers
 
 _SIZE_NODE = Booster("error size", rate=0.15, leaves=8, leaf_rows=30, split_share=0.8, rounds=60)
 _SIZE_FOLDS, _KNOTS = 3, 12
@@ -99,8 +98,7 @@ def calibrate_conformal(
     problem: LearningProblem,
     predicted: np.ndarray,
     exposures: np.ndarray | None,
-    workers: Workers,
-    budget: Budget,
+    resources: Resources,
 ) -> ConformalIntervals | ConformalSets:
     """Return intervals or sets that are calibrated on out-of-fold predictions of `problem.y`."""
     some = some_rows(len(predicted), _MOST_ROWS, problem.seed)
@@ -120,7 +118,7 @@ def calibrate_conformal(
     levels = np.pad(problem.levels, (0, X.shape[1] - len(problem.levels)))
     folds = make_folds(len(rows), _SIZE_FOLDS, groups=rows, seed=problem.seed)
     inner = LearningProblem(X, levels, roots, np.ones(len(rows)), folds, problem.seed)
-    for sizes in cross_validate(inner, [_SIZE_NODE], workers, budget):
+    for sizes in cross_validate(inner, [_SIZE_NODE], resources):
         least = _LEAST_ROOT * float(roots.mean())
         scores = errors / np.maximum(sizes.predicted[np.argsort(inner.held_out)], least) ** 2
         return ConformalIntervals(sizes.ensemble, least, np.sort(scores), knots)

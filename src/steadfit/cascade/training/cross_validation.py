@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from steadfit.cascade.budget import Budget, OutOfTime
+from steadfit.cascade.budget import Budget, OutOfTime, Resources
 from steadfit.cascade.data.encoding import Standardiser
 from steadfit.cascade.data.features import NodeRows, beside, encode_categories
 from steadfit.cascade.data.folds import (
@@ -21,11 +21,11 @@ from steadfit.cascade.data.folds import (
 from steadfit.cascade.nodes.base import CascadeNode
 from steadfit.cascade.nodes.ensemble import CubeRoot, NodeEnsemble, NodeModel
 from steadfit.cascade.objectives.base import Objective
+from steadfit.cascade.objectives.blending import Gain, paired_gain
 from steadfit.cascade.objectives.regression import SQUARED
 from steadfit.core.compute.caching import cached_property
-from steadfit.core.compute.threads import Workers
 
-#: In place of a fold's number: every row is learned from, and none is held out.
+#: A task with this fold number learns from every row, and holds none out.
 ALL_ROWS = -1
 
 
@@ -46,8 +46,10 @@ class LearningProblem:
     offsets: Sequence[np.ndarray] = ()
     root: CubeRoot | None = None
     objective: Objective = SQUARED
-    #: For each column 1, −1 or 0, if the prediction may only rise or only fall with some.
+    #: Each column's monotone constraint, which is 1, −1 or 0, or None if no column has one.
     directions: np.ndarray | None = None
+    #: A number for each held-out row. Rows whose errors are not independent share one.
+    units: np.ndarray | None = None
 
     @cached_property
     def held_out(self) -> np.ndarray:
@@ -60,9 +62,8 @@ class LearningProblem:
     @cached_property
     def remainder(self) -> np.ndarray:
         """What is left to predict in each held-out row."""
-        return np.concatenate(
-            [self.residual_target(k)[fold.test] for k, fold in enumerate(self.folds)]
-        )
+        parts = [self.residual_target(k)[fold.test] for k, fold in enumerate(self.folds)]
+        return np.concatenate(parts)
 
     @cached_property
     def offset(self) -> np.ndarray:
@@ -72,10 +73,9 @@ class LearningProblem:
     @cached_property
     def fold_constants(self) -> np.ndarray:
         """For each held-out row, the best constant for its fold's training rows."""
-        means = [
-            self.objective.best_constant(self.y[f.train], self.weights[f.train]) for f in self.folds
-        ]
-        return np.repeat(means, [len(fold.test) for fold in self.folds], axis=0)
+        constant = self.objective.best_constant
+        constants = [constant(self.y[train], self.weights[train]) for train, _ in self.folds]
+        return np.repeat(constants, [len(fold.test) for fold in self.folds], axis=0)
 
     @property
     def shape(self) -> list[int]:
@@ -91,6 +91,11 @@ class LearningProblem:
 
     def loss(self, predicted: np.ndarray) -> float:
         return float(np.average(self.errors(predicted) ** 2, weights=self.weights[self.held_out]))
+
+    def gain(self, before: np.ndarray, after: np.ndarray) -> Gain:
+        """Return how far the second set of held-out errors improves on the first."""
+        units = self.held_out if self.units is None else self.units
+        return paired_gain(before, after, self.weights[self.held_out], units)
 
     def part(self, rows: np.ndarray, folds: Sequence[Fold]) -> "LearningProblem":
         """A new problem on some of the rows, without offsets or directions."""
@@ -131,9 +136,10 @@ class ValidatedNode:
 
 
 def run_tasks(
-    problem: LearningProblem, tasks: Sequence[FoldTask], workers: Workers, budget: Budget
+    problem: LearningProblem, tasks: Sequence[FoldTask], resources: Resources
 ) -> list[FoldResult | None]:
     """The tasks share the budget evenly. One that ran out with nothing to show gives None."""
+    workers, budget = resources.workers, resources.budget
     seconds = budget.left() / max(math.ceil(len(tasks) / workers.count), 1)
     order = np.argsort([-task.node.relative_cost for task in tasks], kind="stable")
     results = workers.map(partial(_run_task, problem, budget, seconds), [tasks[k] for k in order])
@@ -155,10 +161,8 @@ def _fit_on_fold(problem: LearningProblem, task: FoldTask, budget: Budget) -> Fo
     node, number = task
     rows = np.s_[:] if number == ALL_ROWS else problem.folds[number].train
     seed = (problem.seed + number + 1) % 2**31
-    y, weights = (
-        problem.residual_target(number),
-        problem.weights[rows] / problem.weights[rows].mean(),
-    )
+    y = problem.residual_target(number)
+    weights = problem.weights[rows] / problem.weights[rows].mean()
     link = problem.objective.link if _follows_objective(problem, node) else None
     if not link and node.cube_root and problem.root:
         y = problem.root.apply(y)
@@ -170,33 +174,28 @@ def _fit_on_fold(problem: LearningProblem, task: FoldTask, budget: Budget) -> Fo
     levels = np.zeros_like(problem.levels) if node.takes_codes else problem.levels
     categories, train = encode_categories(coded, levels, seed, node.indicators)
     if number == ALL_ROWS:
-        node_fit = node.fit(train, None, seed, budget)
-        member = NodeModel(categories, node_fit.predictor, target)
-        return FoldResult(member, np.empty((0, 0)), np.empty(0), node_fit.timed_out)
+        fit = node.fit(train, None, seed, budget)
+        member = NodeModel(categories, fit.predictor, target)
+        return FoldResult(member, np.empty((0, 0)), np.empty(0), fit.timed_out)
 
     test = problem.folds[number].test
     X = categories.apply(problem.X[test])
     held_out = NodeRows(X, y[test], problem.weights[test], train.families)
-    node_fit = node.fit(train, held_out, seed, budget)
-    stages = node_fit.predictor.predict(X)[None] if node_fit.stages is None else node_fit.stages
+    fit = node.fit(train, held_out, seed, budget)
+    stages = fit.predictor.predict(X)[None] if fit.stages is None else fit.stages
     if link:
         by_stage = (problem.objective.losses(y[test], link.undo(s.astype(float))) for s in stages)
     else:
         by_stage = ((target.undo(s) - target.undo(y[test])) ** 2 for s in stages)
     losses = np.array([np.sum(held_out.weights @ part) for part in by_stage])
-    return FoldResult(
-        NodeModel(categories, node_fit.predictor, target), stages, losses, node_fit.timed_out
-    )
+    return FoldResult(NodeModel(categories, fit.predictor, target), stages, losses, fit.timed_out)
 
 
 def _follows_objective(problem: LearningProblem, node: CascadeNode) -> bool:
     """Whether the node minimises the problem's own loss. What an offset leaves is no count."""
     objective = problem.objective
-    return (
-        node.takes_objective
-        and bool(objective.link)
-        and (objective.additive or not problem.offsets)
-    )
+    applies = objective.additive or not problem.offsets  # What an offset leaves is no count.
+    return node.takes_objective and bool(objective.link) and applies
 
 
 def _target_standardiser(y: np.ndarray, weights: np.ndarray) -> Standardiser:
@@ -260,15 +259,14 @@ def _smearing_correction(
 def cross_validate(
     problem: LearningProblem,
     nodes: Sequence[CascadeNode],
-    workers: Workers,
-    budget: Budget,
+    resources: Resources,
     done: dict[tuple[str, int], FoldResult] | None = None,
 ) -> list[ValidatedNode]:
     """The nodes that finished every fold. `done` holds results by node's name and fold."""
     results: dict[tuple[str, int], FoldResult | None] = dict(done or {})
     numbers = range(len(problem.folds))
     tasks = [FoldTask(node, k) for node in nodes for k in numbers if (node.name, k) not in results]
-    for task, result in zip(tasks, run_tasks(problem, tasks, workers, budget), strict=True):
+    for task, result in zip(tasks, run_tasks(problem, tasks, resources), strict=True):
         results[task.node.name, task.fold] = result
     finished = [(node, [r for k in numbers if (r := results[node.name, k])]) for node in nodes]
     return [

@@ -19,22 +19,22 @@ _LARGE_LEAVES, _LARGE_RATE, _LARGE_LEAF_ROWS = 2, 1.5, 20
 # Half of the columns leaves a subspace node both useful and unlike the others.
 _SUBSPACE = 0.5
 
+LINEAR = Ridge("linear")
+_ADDITIVE = Ridge("additive", cube_root=True, n_knots=6)
+_SUBSPACE_NODE = Booster("subspace", rate=0.15, leaves=12, split_share=0.7, rounds=300)
+_HIDDEN = Booster("boosted trees", rate=0.1, leaves=12, leaf_rows=20, rounds=300, most_rows=100_000)
+
 
 @dataclass(frozen=True)
 class NodePlan:
     """The input `nodes`, in the order in which they get the time, and those of a `hidden` layer."""
 
     nodes: Sequence[CascadeNode]
-    hidden: Sequence[CascadeNode]
-    n_subspaces: int
+    hidden: Sequence[CascadeNode] = (_HIDDEN,)
+    n_subspaces: int = 0
     #: How many predictions may be spent on measuring the columns' importance.
-    shuffles: int
+    shuffles: int = 5_000
 
-
-LINEAR = Ridge("linear")
-_ADDITIVE = Ridge("additive", cube_root=True, n_knots=6)
-_SUBSPACE_NODE = Booster("subspace", rate=0.15, leaves=12, split_share=0.7, rounds=300)
-_HIDDEN = Booster("boosted trees", rate=0.1, leaves=12, leaf_rows=20, rounds=300, most_rows=100_000)
 
 PLANS = {
     "fast": NodePlan(
@@ -44,9 +44,6 @@ PLANS = {
             _ADDITIVE,
             ExtraTrees("extra trees", trees=8),
         ],
-        hidden=[_HIDDEN],
-        n_subspaces=0,
-        shuffles=5_000,
     ),
     "good": NodePlan(
         nodes=[
@@ -65,9 +62,6 @@ PLANS = {
                 rounds=600,
             ),
         ],
-        hidden=[_HIDDEN],
-        n_subspaces=0,
-        shuffles=5_000,
     ),
     "best": NodePlan(
         nodes=[

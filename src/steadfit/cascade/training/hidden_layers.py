@@ -6,13 +6,13 @@ would not. A layer that seems to gain is therefore built again without some fold
 nodes up, and has to gain on those too.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
 
-from steadfit.cascade.budget import Budget
+from steadfit.cascade.budget import Resources
 from steadfit.cascade.data.features import FEW_CATEGORIES
 from steadfit.cascade.data.folds import fold_numbers, leave_each_out, make_folds
 from steadfit.cascade.nodes.base import CascadeNode
@@ -29,7 +29,6 @@ from steadfit.cascade.training.stacking import (
     stack_nodes,
     stacked_predictions,
 )
-from steadfit.core.compute.threads import Workers
 
 # The least share of the squared error that a layer must remove, and in how many standard errors.
 _LEAST_GAIN, _LEAST_Z = 0.01, 3.0
@@ -42,8 +41,7 @@ _CONFIRMING_ROWS, _CONFIRMING_FOLDS = 400, 3
 class HiddenLayers:
     nodes: Sequence[CascadeNode]
     max_layers: int
-    workers: Workers
-    budget: Budget
+    resources: Resources
 
     def train(
         self,
@@ -51,25 +49,21 @@ class HiddenLayers:
         inputs: Sequence[ValidatedNode],
         weights: np.ndarray,
         predicted: np.ndarray,
-        units: np.ndarray,
     ) -> tuple[list[Layer], list[LayerRecord]]:
         """The layers that lower held-out error by more than chance, and a step for each tried."""
         layers, gains, totals = [], [], [predicted]
         for layer, total in islice(self._boost_layers(problem, inputs, predicted), self.max_layers):
-            errors = problem.remainder - totals[-1], problem.remainder - total
-            gain = paired_gain(*errors, problem.weights[problem.held_out], units)
+            gain = problem.gain(problem.remainder - totals[-1], problem.remainder - total)
             totals.append(total)
             if not (layer.nodes and gain.is_significant(_LEAST_GAIN, _LEAST_Z)):
                 break
             layers.append(layer)
             gains.append(gain)
-        depth = self._confirmed_depth(problem, inputs, weights, gains, units) if layers else 0
+        depth = self._confirmed_depth(problem, inputs, weights, gains) if layers else 0
         if depth < len(layers):  # Its gain was not real, and is not shown as if it were.
             totals[depth + 1 :] = [totals[depth]]
-        steps = [
-            LayerRecord(f"hidden layer {k}", totals[k], k <= depth) for k in range(1, len(totals))
-        ]
-        return layers[:depth], steps
+        tried = enumerate(totals[1:], start=1)
+        return layers[:depth], [LayerRecord(f"hidden layer {k}", y, k <= depth) for k, y in tried]
 
     def _boost_layers(
         self, problem: LearningProblem, before: Sequence[ValidatedNode], total: np.ndarray
@@ -77,12 +71,11 @@ class HiddenLayers:
         """Layer upon layer, each with the held-out predictions so far."""
         folds = leave_each_out(fold_numbers(problem.folds))
         while before:
-            inner = problem.stacking_problem(
-                problem.remainder - total, folds, stacked_predictions(before), total
-            )
+            outputs = stacked_predictions(before)
+            inner = problem.stacking_problem(problem.remainder - total, folds, outputs, total)
             # The mean error of a small category is nothing but the hint described above.
             inner = replace(inner, levels=np.where(inner.levels > FEW_CATEGORIES, 0, inner.levels))
-            if not (validated := cross_validate(inner, self.nodes, self.workers, self.budget)):
+            if not (validated := cross_validate(inner, self.nodes, self.resources)):
                 return
             before, weights, correction = stack_nodes(inner, validated)
             total = total + correction
@@ -94,16 +87,15 @@ class HiddenLayers:
         inputs: Sequence[ValidatedNode],
         weights: np.ndarray,
         claimed: Sequence[Gain],
-        units: np.ndarray,
     ) -> int:
         """How many layers keep their gain on rows of which nothing under them has heard."""
+        units = problem.held_out if problem.units is None else problem.units
         unit_of = units[np.argsort(problem.held_out)]
         errors: list[np.ndarray] = []
         for number, own in enumerate(fold_cascades(inputs, weights)):
             train, test = problem.folds[number]
-            layers = self._retrain_without_fold(
-                problem, number, inputs, weights, unit_of[train], len(claimed)
-            )
+            stack = self._retrain_without_fold(problem, number, inputs, weights, unit_of[train])
+            layers = [layer for layer, _ in islice(stack, len(claimed)) if layer.nodes]
             by_depth = [Cascade(own.layers + layers[:k]) for k in range(len(claimed) + 1)]
             left = problem.residual_target(number)[test]
             errors.append(np.array([left - model.predict(problem.X[test]) for model in by_depth]))
@@ -112,9 +104,8 @@ class HiddenLayers:
         joined = np.hstack(errors)
         rows = problem.held_out[: joined.shape[1]]
         for depth, claim in enumerate(claimed):
-            gain = paired_gain(
-                joined[depth], joined[depth + 1], problem.weights[rows], unit_of[rows]
-            )
+            before, after = joined[depth : depth + 2]
+            gain = paired_gain(before, after, problem.weights[rows], unit_of[rows])
             if gain.share < _CONFIRMED_SHARE * claim.share or gain.z_score < _CONFIRMED_Z:
                 return depth
         return len(claimed)
@@ -126,18 +117,15 @@ class HiddenLayers:
         inputs: Sequence[ValidatedNode],
         weights: np.ndarray,
         units: np.ndarray,
-        depth: int,
-    ) -> list[Layer]:
+    ) -> Iterable[tuple[Layer, np.ndarray]]:
         """Hidden layers built from one fold's training rows alone. None if that cannot be done."""
         rows = problem.folds[fold].train
         if np.ptp(units) == 0:
             return []
         folds = make_folds(len(rows), _CONFIRMING_FOLDS, groups=units)
-        inner = replace(
-            problem.part(rows, folds), y=problem.residual_target(fold)[rows], root=problem.root
-        )
-        validated = cross_validate(inner, [v.node for v in inputs], self.workers, self.budget)
+        y = problem.residual_target(fold)[rows]
+        inner = replace(problem.part(rows, folds), y=y, root=problem.root)
+        validated = cross_validate(inner, [v.node for v in inputs], self.resources)
         if len(validated) < len(inputs):
             return []
-        stack = self._boost_layers(inner, validated, stacked_predictions(validated) @ weights)
-        return [layer for layer, _ in islice(stack, depth) if layer.nodes]
+        return self._boost_layers(inner, validated, stacked_predictions(validated) @ weights)

@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from steadfit.cascade.budget import Budget
+from steadfit.cascade.budget import Resources
 from steadfit.cascade.nodes.base import CascadeNode
 from steadfit.cascade.nodes.ensemble import Cascade, Layer
 from steadfit.cascade.nodes.season import SeasonalNaive
-from steadfit.cascade.objectives.blending import paired_gain
 from steadfit.cascade.training.cross_validation import (
     FoldTask,
     LearningProblem,
@@ -29,7 +28,6 @@ from steadfit.cascade.training.stacking import (
     stack_nodes,
     stacked_predictions,
 )
-from steadfit.core.compute.threads import Workers
 
 # With fewer held-out rows than this, one fold cannot tell a weak node from an unlucky one.
 _ROWS_TO_SCREEN = 400
@@ -48,21 +46,17 @@ def train_layers(
     nodes: Sequence[CascadeNode],
     hidden: Sequence[CascadeNode],
     max_layers: int,
-    units: np.ndarray,
-    workers: Workers,
-    budget: Budget,
+    resources: Resources,
 ) -> TrainedCascade:
     """`units` numbers the held-out rows, with one number for those that are not independent."""
-    validated, dropped = _validate_input_nodes(problem, nodes, workers, budget.share(_INPUT_TIME))
+    validated, dropped = _validate_input_nodes(problem, nodes, resources.share(_INPUT_TIME))
     # The mean of all rows has seen the held-out ones, and would flatter the score.
     rest = 0.0 if problem.offsets else problem.fold_constants
     kept, weights, predicted = stack_nodes(problem, validated, rest)
     best = min(validated, key=lambda v: problem.loss(v.predicted))
     if isinstance(best.node, SeasonalNaive):  # The baseline is left only for a gain beyond chance.
         errors = problem.errors(best.predicted), problem.errors(predicted)
-        if not paired_gain(*errors, problem.weights[problem.held_out], units).is_significant(
-            0, _SEASON_Z
-        ):
+        if not problem.gain(*errors).is_significant(0, _SEASON_Z):
             kept, weights, predicted = [best], np.ones(1), best.predicted
     records = [*_node_records(problem, validated, kept, weights), *dropped]
     timed_out = len(validated) + len(dropped) < len(nodes) or any(v.timed_out for v in validated)
@@ -82,10 +76,10 @@ def train_layers(
     layers: list[Layer] = []
     # The errors of other kinds of fold come from unequal models, or hold a row more than once.
     if max_layers and problem.partitioned:
-        builder = HiddenLayers(hidden, max_layers, workers, budget.share(_HIDDEN_TIME))
-        layers, more = builder.train(problem, kept, weights, predicted, units)
+        builder = HiddenLayers(hidden, max_layers, resources.share(_HIDDEN_TIME))
+        layers, more = builder.train(problem, kept, weights, predicted)
         steps += more
-    first = Layer(refit_on_all_rows(problem, kept, workers, budget), weights)
+    first = Layer(refit_on_all_rows(problem, kept, resources), weights)
     return TrainedCascade(
         Cascade([first, *layers], problem.shape, calibration),
         steps[len(layers)].predicted,
@@ -98,25 +92,25 @@ def train_layers(
 
 
 def _validate_input_nodes(
-    problem: LearningProblem, nodes: Sequence[CascadeNode], workers: Workers, budget: Budget
+    problem: LearningProblem, nodes: Sequence[CascadeNode], resources: Resources
 ) -> tuple[list[ValidatedNode], list[NodeRecord]]:
     """The nodes that were trained on every fold, and those dropped after the first."""
-    if budget.limited:
+    if resources.budget.limited:
         # One at a time, so that the time goes to the first. The very first always finishes.
-        validated = cross_validate(problem, nodes[:1], workers, Budget())
+        validated = cross_validate(problem, nodes[:1], resources.without_limit())
         for node in nodes[1:]:
-            validated += cross_validate(problem, [node], workers, budget)
+            validated += cross_validate(problem, [node], resources)
         return validated, []
     if not problem.partitioned or len(problem.folds[0].test) < _ROWS_TO_SCREEN:
-        return cross_validate(problem, nodes, workers, budget), []
+        return cross_validate(problem, nodes, resources), []
 
     n_folds = len(problem.folds)
     tasks = [
         FoldTask(node, k) for node in nodes for k in range(n_folds if node.always_trained else 1)
     ]
-    results = zip(tasks, run_tasks(problem, tasks, workers, budget), strict=True)
+    results = zip(tasks, run_tasks(problem, tasks, resources), strict=True)
     done = {(task.node.name, task.fold): result for task, result in results if result}
-    pilot = replace(problem, folds=problem.folds[:1])
+    pilot = replace(problem, folds=problem.folds[:1], units=None)
     tried = [early_stop_folds(pilot, node, [done[node.name, 0]]) for node in nodes]
     dropped = _screen_nodes(pilot, tried)
     names = {record.name for record in dropped}
@@ -125,21 +119,20 @@ def _validate_input_nodes(
         for v in tried
         if v.node.name not in names
     ]
-    return cross_validate(problem, rest, workers, budget, done), dropped
+    return cross_validate(problem, rest, resources, done), dropped
 
 
 def _screen_nodes(pilot: LearningProblem, tried: Sequence[ValidatedNode]) -> list[NodeRecord]:
     """The nodes that one fold shows to be weak, or too like a better one."""
-    outputs, rows = stacked_predictions(tried), pilot.held_out
-    errors, row_weights = _error_matrix(pilot, tried), pilot.weights[rows]
-    weights = blend_weights(pilot, outputs, 0.0)
+    errors = _error_matrix(pilot, tried)
+    weights = blend_weights(pilot, stacked_predictions(tried), 0.0)
     losses = [pilot.loss(node.predicted) for node in tried]
     similarities = average_similarity(errors)
     better: list[int] = []
     dropped = []
     for k in np.argsort(losses, kind="stable"):
         gaps = np.mean((errors[:, better] - errors[:, [k]]) ** 2, axis=0)
-        behind = paired_gain(errors[:, k], errors[:, np.argmin(losses)], row_weights, rows)
+        behind = pilot.gain(errors[:, k], errors[:, np.argmin(losses)])
         weak = weights[k] == 0 and behind.share > _WEAK and behind.z_score > _WEAK_Z
         if not tried[k].node.always_trained and (weak or (gaps < _REDUNDANT * losses[k]).any()):
             status = "weak" if weak else "redundant"

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import has_fit_parameter
 
-from steadfit.cascade.budget import Budget
+from steadfit.cascade.budget import Resources
 from steadfit.cascade.data.dataset import Dataset
 from steadfit.cascade.data.encoding import DateColumn, Encoding, Standardiser
 from steadfit.cascade.nodes.custom import fit_clone
@@ -67,14 +67,10 @@ def find_time_axis(encoding: Encoding, time: str | None) -> TimeAxis | None:
 
 
 def trend_offsets(
-    problem: LearningProblem,
-    time_axis: TimeAxis,
-    target: Standardiser,
-    workers: Workers,
-    budget: Budget,
+    problem: LearningProblem, time_axis: TimeAxis, target: Standardiser, resources: Resources
 ) -> Offsets:
     zero = float(target.apply(np.zeros(1))[0])
-    form, errors = choose_trend(problem, time_axis, zero, workers, budget)
+    form, errors = choose_trend(problem, time_axis, zero, resources)
     if form is not None:
         trend, values = form.offsets(problem)
         if problem.directions is None or trend.slope * problem.directions[trend.column] >= 0:

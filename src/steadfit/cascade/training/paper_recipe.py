@@ -13,7 +13,7 @@ from typing import Any, cast
 import numpy as np
 from sklearn.ensemble import GradientBoostingRegressor
 
-from steadfit.cascade.budget import Budget
+from steadfit.cascade.budget import Budget, Resources
 from steadfit.cascade.data.features import NodeRows, beside
 from steadfit.cascade.nodes.base import CascadeNode, NodeFit
 from steadfit.cascade.nodes.ensemble import Cascade, Layer, NodeModel
@@ -140,10 +140,11 @@ def train_paper(
 ) -> TrainedCascade | None:
     """Run the algorithm on each fold, to learn its error, and on all rows. None if out of time."""
     with threads(1) as serial:  # The workers are for the nodes of a layer.
-        validated = cross_validate(problem, [recipe], serial, budget.share(_FOLDS_TIME))
+        resources = Resources(serial, budget)
+        validated = cross_validate(problem, [recipe], resources.share(_FOLDS_TIME))
         if not validated:
             return None
-        (final,) = refit_on_all_rows(problem, validated, serial, budget)
+        (final,) = refit_on_all_rows(problem, validated, resources)
     whole = cast(PaperCascade, final.members[-1].predictor)
     depth, kept = len(whole.layers) - 2, _is_kept(whole.similarities)
     nodes = [

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from steadfit.cascade.budget import Budget
+from steadfit.cascade.budget import Resources
 from steadfit.cascade.data.folds import fold_numbers, leave_each_out
 from steadfit.cascade.nodes.ensemble import Cascade, Layer, NodeEnsemble
 from steadfit.cascade.training.cross_validation import (
@@ -16,7 +16,6 @@ from steadfit.cascade.training.cross_validation import (
     ValidatedNode,
     run_tasks,
 )
-from steadfit.core.compute.threads import Workers
 
 # Beyond this a model of all rows is as good as the folds' mean, and is five times as quick to ask.
 _ROWS_TO_AVERAGE = 20_000
@@ -88,7 +87,7 @@ def _top_k_averages(
 
 
 def refit_on_all_rows(
-    problem: LearningProblem, nodes: Sequence[ValidatedNode], workers: Workers, budget: Budget
+    problem: LearningProblem, nodes: Sequence[ValidatedNode], resources: Resources
 ) -> list[NodeEnsemble]:
     """Each node fitted to all rows, or else the mean of its folds' models.
 
@@ -105,7 +104,7 @@ def refit_on_all_rows(
     tasks = [
         FoldTask(v.node.tuned_from(v.ensemble.members[-1].predictor), ALL_ROWS) for v in refitted
     ]
-    results = run_tasks(problem, tasks, workers, budget)
+    results = run_tasks(problem, tasks, resources)
     whole = {
         task.node.name: [result.member]
         for task, result in zip(tasks, results, strict=True)

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from steadfit.cascade.budget import Budget
+from steadfit.cascade.budget import Resources
 from steadfit.cascade.data.dates import YEAR
 from steadfit.cascade.data.features import some_rows
 from steadfit.cascade.data.folds import Fold, make_folds
 from steadfit.cascade.nodes.trees import Booster
 from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
-from steadfit.core.compute.threads import Workers
 
 #: A quick learner for questions about the table, such as whether a trend helps.
 PROBE = Booster("probe", rate=0.25, leaves=15, split_share=1.0, rounds=50)
@@ -80,7 +79,7 @@ class TrendForm(NamedTuple):
 
 
 def choose_trend(
-    problem: LearningProblem, time_axis: TimeAxis, zero: float, workers: Workers, budget: Budget
+    problem: LearningProblem, time_axis: TimeAxis, zero: float, resources: Resources
 ) -> tuple[TrendForm | None, list[np.ndarray]]:
     """The trend under which a quick learner forecasts best, if any, and its errors by fold.
 
@@ -99,7 +98,7 @@ def choose_trend(
     best, least, errors = None, np.inf, []
     for form in forms:
         trial = replace(plain, offsets=form.offsets(plain)[1]) if form else plain
-        for probe in cross_validate(trial, [PROBE], workers, budget):
+        for probe in cross_validate(trial, [PROBE], resources):
             if (loss := trial.loss(probe.predicted)) < _TREND_GAIN * least:
                 best, least = form, loss
                 errors = split_by_fold(trial.remainder - probe.predicted, folds)
