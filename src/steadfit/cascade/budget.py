@@ -16,7 +16,7 @@ class OutOfTime(Exception):
 
 @dataclass(frozen=True)
 class Budget:
-    """A deadline. Long loops ask it at every turn, which also lets an interrupt end them."""
+    """Holds a deadline. Long loops check it at every turn, which lets an interrupt end them."""
 
     end: float = math.inf
 
@@ -32,11 +32,11 @@ class Budget:
         return max(self.end - clock(), 0.0)
 
     def within(self, seconds: float) -> "Budget":
-        """This budget, but ending no more than `seconds` from now."""
+        """Return this budget, cut to end no more than `seconds` from now."""
         return Budget(min(self.end, clock() + seconds))
 
     def share(self, fraction: float) -> "Budget":
-        """The first `fraction` of the time that is left."""
+        """Return the first `fraction` of the time that is left."""
         return self.within(fraction * self.left())
 
     def expired(self) -> bool:

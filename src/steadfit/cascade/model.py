@@ -198,7 +198,7 @@ class CascadeModel(Supervised, Estimator):
         return pd.DataFrame({unused_name("baseline", columns): baseline, **columns}, frame.index)
 
     def _set_fit(self, fit: FittedCascade, record: dict[str, Any], pairs: np.ndarray) -> None:
-        """`pairs` has the actual value and then the prediction, for rows that were held out."""
+        """Store a fit. Each of the `pairs` is a held-out row's actual value and prediction."""
         self._fit, self._record = fit, record
         self._pairs = pairs[some_rows(len(pairs), _PLOTTED_ROWS)]
         importance = record["importance"]

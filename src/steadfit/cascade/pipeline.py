@@ -35,7 +35,7 @@ from steadfit.core.findings import Finding
 from steadfit.core.messages import setting
 from steadfit.core.text import quoted
 
-# Shares of the time that is left.
+# Each step may use this share of the time that is left.
 _TREND_TIME, _RECIPE_TIME, _INTERVAL_TIME, _IMPORTANCE_TIME = 0.15, 0.85, 0.5, 0.6
 # A cascade is not made to learn the rounding errors of a base that is exact.
 _ROUNDING = 1e-20
@@ -55,6 +55,7 @@ class CascadeResult:
 
 
 def train(data: Dataset, settings: CascadeSettings, resources: Resources) -> CascadeResult:
+    """Train a cascade on the dataset, and evaluate it on its out-of-fold predictions."""
     encoding, problem, findings = _pose_problem(data, settings)
     offsets = _fit_offsets(problem, data, encoding, settings, resources)
     root = None if offsets.values or settings.classifies else CubeRoot.if_skewed(problem.y)
@@ -99,7 +100,7 @@ def train(data: Dataset, settings: CascadeSettings, resources: Resources) -> Cas
 def _pose_problem(
     data: Dataset, settings: CascadeSettings
 ) -> tuple[Encoding, LearningProblem, list[Finding]]:
-    """The table as a matrix and a standardised target."""
+    """Return the columns' encoding, the problem on a standardised target, and any notes."""
     # With a time as well, the groups are series that go on, and so worth telling apart.
     unseen = [None if data.time else data.group, data.exposure]
     inputs = data.frame.drop(columns=list(filter(None, unseen)))
@@ -160,6 +161,7 @@ def _fit_offsets(
     settings: CascadeSettings,
     resources: Resources,
 ) -> Offsets:
+    """Return the predictions of the user's base, or of a trend, that the nodes start from."""
     target = problem.objective.target
     if settings.base is not None:
         return base_offsets(settings.base, data, target, settings.seed, resources.workers)
@@ -183,6 +185,7 @@ def _run_recipe(
     seasonal: list[CascadeNode],
     resources: Resources,
 ) -> TrainedCascade:
+    """Return the layers that the default, the published or the linear recipe trains."""
     nothing = np.zeros_like(problem.remainder)
     if problem.X.shape[1] == 0 or np.mean(problem.remainder**2) < _ROUNDING:
         return TrainedCascade(Cascade([], problem.shape), nothing)
@@ -202,7 +205,7 @@ def _run_recipe(
 
 
 def _drop_if_no_gain(problem: LearningProblem, trained: TrainedCascade) -> TrainedCascade:
-    """Where the base is the whole truth, anything added to it is noise."""
+    """Return the cascade if it significantly improves on its base, or else an empty one."""
     nothing = np.zeros_like(problem.remainder)
     gain = problem.gain(problem.errors(nothing), problem.errors(trained.predicted))
     if gain.is_significant(*LEAST_SIGNAL):
@@ -219,7 +222,7 @@ def _drop_if_no_gain(problem: LearningProblem, trained: TrainedCascade) -> Train
 def _with_reference_rows(
     fit: FittedCascade, oof: OutOfFold, importance: dict[str, float]
 ) -> FittedCascade:
-    """With what explanations and the check of new files need to know of the training rows."""
+    """Add the histograms and background rows for checking files and for Shapley values."""
     X, rows = oof.problem.X, oof.problem.held_out
     profiles, read = profile_columns(X, fit.encoding, importance), oof.data.frame[fit.raw_columns]
     typical = typical_rows(X, rows, oof.predicted, fit.encoding, profiles, importance, read)
@@ -227,6 +230,6 @@ def _with_reference_rows(
 
 
 def _base_findings(offsets: Offsets, trained: TrainedCascade) -> list[Finding]:
-    """The base's findings, less those of a pattern in its errors that the cascade has learned."""
+    """Return the base's findings, less those of a pattern that the cascade has learned."""
     mended = _PATTERNS if trained.cascade.layers else ()
     return [finding for finding in offsets.findings if finding.code not in mended]

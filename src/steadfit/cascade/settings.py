@@ -46,7 +46,7 @@ _LOSSES = {
 
 
 class Direction(Text):
-    """The direction of a monotone constraint, which is 1 or -1."""
+    """Reads the direction of a monotone constraint, which is 1 or -1."""
 
     def parse(self, name: str, text: str, table: Any) -> Any:
         if text not in ("1", "+1", "-1"):
@@ -227,7 +227,7 @@ class CascadeSettings(ModelSettings):
 
 
 class ClassifierSettings(CascadeSettings):
-    """The settings of a cascade of classes, which leaves a regressor's own at their defaults."""
+    """Holds a classifier's settings, with those of a regressor left at their defaults."""
 
     classifies = True
 

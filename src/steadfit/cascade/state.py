@@ -88,6 +88,7 @@ _FIELD_NAMES = {key: name for name, key in _FIELD_KEYS.items()}
 
 
 def to_state(value: Any) -> Any:
+    """Return the value with each known piece of a cascade as a dict that names its kind."""
     if isinstance(value, list):
         return [to_state(item) for item in value]
     if is_dataclass(value) and type(value) in _KEYS:
@@ -99,6 +100,7 @@ def to_state(value: Any) -> Any:
 
 
 def from_state(state: Any) -> Any:
+    """Rebuild the pieces of a cascade from what `to_state` returned."""
     if isinstance(state, list):
         return [from_state(item) for item in state]
     if isinstance(state, dict):

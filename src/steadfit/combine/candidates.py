@@ -21,7 +21,7 @@ from steadfit.formula.language.equation import written_equation
 
 
 class Kind(IntEnum):
-    """In order of complexity. Formulas and the linear model rank by their parameters."""
+    """Orders candidates by complexity. Formulas and the linear model rank by their parameters."""
 
     mean = 0
     formula = 1
@@ -32,7 +32,7 @@ class Kind(IntEnum):
 
 @dataclass(frozen=True)
 class Candidate:
-    """A model that was fitted to all rows, with its out-of-fold predictions."""
+    """Holds a model that was fitted to all rows, with its out-of-fold predictions."""
 
     name: str
     kind: Kind

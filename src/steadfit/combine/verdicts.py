@@ -29,7 +29,7 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Score:
-    """For a number, `error` is the RMSE and `quality` R². For classes, log loss and accuracy."""
+    """Holds a candidate's `error` and `quality`: RMSE and R², or else log loss and accuracy."""
 
     candidate: Candidate
     error: float
@@ -68,6 +68,7 @@ def predictable_by_all(candidates: Sequence[Candidate]) -> np.ndarray:
 
 
 def _clearly_worse(errors: np.ndarray, resampled: np.ndarray) -> np.ndarray:
+    """Return whether each error is grossly, or significantly, above the lowest one."""
     best = errors.argmin()
     insignificant = (resampled <= resampled[best]).mean(axis=1) >= _SIGNIFICANCE
     ratios = errors / errors[best]
@@ -75,6 +76,7 @@ def _clearly_worse(errors: np.ndarray, resampled: np.ndarray) -> np.ndarray:
 
 
 def score_by_aicc(candidates: Sequence[Candidate], y: np.ndarray) -> list[Score]:
+    """Score the candidates by AICc alone, for a table with too few rows to hold any out."""
     criteria = _aicc_values(candidates, y)
     limit = min(filter(math.isfinite, criteria), default=math.inf) + _CLEAR_AICC
     return [
@@ -84,7 +86,7 @@ def score_by_aicc(candidates: Sequence[Candidate], y: np.ndarray) -> list[Score]
 
 
 def simplest(scores: Sequence[Score]) -> Score:
-    """The simplest candidate that is not clearly worse. Of equally simple ones, the better."""
+    """Return the simplest candidate that is not clearly worse, and the better of equal ones."""
 
     def complexity(score: Score) -> tuple[float, ...]:
         one = score.candidate
@@ -98,7 +100,7 @@ def simplest(scores: Sequence[Score]) -> Score:
 
 
 def _bootstrap_means(losses: np.ndarray, units: np.ndarray, seed: int) -> list[np.ndarray]:
-    """Each candidate's mean loss in each resample, shape (candidates, resamples)."""
+    """Return each candidate's mean loss, and its means in resamples of whole `units`."""
     blocks = np.unique(units, return_inverse=True)[1] % _MOST_BLOCKS
     sizes = np.bincount(blocks)
     sums = np.array([np.bincount(blocks, weights=own) for own in losses])
@@ -108,7 +110,7 @@ def _bootstrap_means(losses: np.ndarray, units: np.ndarray, seed: int) -> list[n
 
 
 def _aicc_values(candidates: Sequence[Candidate], y: np.ndarray) -> list[float]:
-    """AICc from the errors in the target's units, on the rows that every candidate predicts.
+    """Return each formula's AICc from its errors in the target's units, on the shared rows.
 
     A formula's own figure would not do: that of `log(y) = ...` describes other numbers.
     """
@@ -116,7 +118,7 @@ def _aicc_values(candidates: Sequence[Candidate], y: np.ndarray) -> list[float]:
     n, least = int(rows.sum()), _ROUNDING * _spread(y[rows])
     criteria = []
     for one in candidates:
-        k = (one.n_parameters or 0) + 1  # the noise is estimated too
+        k = (one.n_parameters or 0) + 1  # The noise is estimated too.
         if one.in_sample is None or n <= k + 1:
             criteria.append(math.nan)
             continue

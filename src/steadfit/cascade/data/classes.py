@@ -19,7 +19,7 @@ _FIRST_LOOK = 1_000
 
 
 def holds_classes(column: pd.Series) -> bool:
-    """Whether a target can only be classified: it is text or yes and no, and no number."""
+    """Return whether a target can only be classified, as it is text that is no number."""
     if kind_of(column) not in ("text", "boolean"):
         return False
     try:
@@ -44,7 +44,7 @@ def is_labelled(column: pd.Series) -> np.ndarray:
 
 
 def codes_among(column: pd.Series, classes: np.ndarray) -> np.ndarray:
-    """Each row's place among known classes, or −1."""
+    """Return each row's position among the known classes, or −1."""
     names = labels(pd.Series(classes)).tolist()
     return np.asarray(pd.Index(names, dtype="str").get_indexer(labels_as_seen(column, names)))
 

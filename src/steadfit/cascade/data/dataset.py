@@ -33,21 +33,21 @@ from steadfit.core.findings import Finding, note
 from steadfit.core.messages import WHERE, setting
 from steadfit.core.text import counted, listed, quoted
 
-# Measured peaks. A cell is held as it was read and encoded, and each thread copies and bins a fold.
+# These peaks were measured. A cell is held as read and as encoded, and each thread copies a fold.
 _BYTES_A_CELL, _BYTES_A_CELL_AND_THREAD, _BYTES_A_ROW = 24, 10, 700
-# What one second of a time limit can bin and boost. With more, setting up would use it all.
+# One second of a time limit can bin and boost so many cells. More would leave no time to learn.
 _CELLS_A_SECOND, _LEAST_TIMED_ROWS = 500_000, 5_000
 # With more cells a second than this, the time is better spent on two folds, if they are large.
 _CELLS_A_SECOND_FOR_ALL_FOLDS, _ROWS_FOR_TWO_FOLDS = 100_000, 1_000
 # Half of so many rows teach nearly as much as all, and two folds cost a quarter as much as five.
 _ROWS_FOR_HALVES = 100_000
-# Forecast errors run in spells, so only this many stretches of time count as independent.
+# Forecast errors are autocorrelated, so only this many stretches of time count as independent.
 _TIME_BLOCKS = 30
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """`frame` has the input columns of the rows that are used, which lie at `kept` in the table."""
+    """Holds the rows that a fit uses, which lie at `kept` in the table, with roles and folds."""
 
     frame: pd.DataFrame
     named: bool
@@ -78,7 +78,7 @@ class Dataset:
 
 
 def dense(X: Any) -> Any:
-    """A sparse matrix as an array, if there is room for that. Any other table as it is."""
+    """Return a sparse matrix as an array if memory allows, and any other table as it is."""
     if not issparse(X):
         return X
     needed, free = math.prod(X.shape) * _BYTES_A_CELL, psutil.virtual_memory().available
@@ -94,7 +94,7 @@ def dense(X: Any) -> Any:
 def read_dataset(
     table: Table, y: Any, sample_weight: Any, groups: Any, settings: CascadeSettings, n_threads: int
 ) -> Dataset:
-    """`y`, `sample_weight` and `groups` are each one value a row, or the name of a column."""
+    """Return the usable rows and their folds. Each role is a column's name, or a value a row."""
     if y is None:
         raise SteadfitError(NO_TARGET)
     if groups is not None and settings.group is not None:
@@ -183,7 +183,7 @@ def require_all(column: pd.Series, allowed: np.ndarray, rule: str) -> None:
 
 
 def independent_units(data: Dataset) -> np.ndarray:
-    """A number for each held-out row. Rows whose errors go together share one."""
+    """Return a block number for each held-out row. Rows with dependent errors share one."""
     rows = held_out_rows(data.folds)
     if data.times is not None:
         rank = np.unique(data.times[rows], return_inverse=True)[1]
@@ -216,7 +216,7 @@ def _times(column: pd.Series) -> np.ndarray:
 def _load_rows(
     table: Table, settings: CascadeSettings, n_threads: int
 ) -> tuple[pd.DataFrame, np.ndarray, list[Finding]]:
-    """The rows to work on, and their positions in the table."""
+    """Return all rows or a sample of them, their positions in the table, and any note."""
     n_rows, width = table.n_rows, table.head.shape[1]
     limit, cause = settings.sample or n_rows, "as " + setting("sample") + " asks"
     if settings.time_limit is not None:
@@ -246,7 +246,7 @@ def _require_memory(n_rows: int, width: int, n_threads: int) -> None:
 def _weighted_rows(
     frame: pd.DataFrame, rows: np.ndarray, column: str | None
 ) -> tuple[np.ndarray, np.ndarray | None, list[Finding]]:
-    """Those of the rows that have any weight, and their weights."""
+    """Return those of the `rows` whose weight is above zero, their weights, and any note."""
     if column is None:
         return rows, None, []
     weights = weights_of(frame[column].iloc[rows])
@@ -277,7 +277,7 @@ def _choose_folds(
 
 
 def _trim_folds_to_time(folds: list[Fold], settings: CascadeSettings, n_cells: int) -> list[Fold]:
-    """The folds that a time limit leaves room for. Those that were asked for are all kept."""
+    """Return the folds that a time limit leaves room for. Those asked for are all kept."""
     if settings.time_limit is None or settings.cv is not None:
         return folds
     tight = n_cells > settings.time_limit * _CELLS_A_SECOND_FOR_ALL_FOLDS

@@ -58,7 +58,7 @@ def is_time_of_day(column: pd.Series) -> bool:
 
 
 def zone_of(column: pd.Series, order: str | None = None) -> str | None:
-    """The name of a date column's time zone. Text with several offsets is in UTC."""
+    """Return the name of a date column's time zone. Text with several offsets is in UTC."""
     times = as_dates(column, order)
     if times.dt.tz is None:
         return None
@@ -70,7 +70,7 @@ def zone_of(column: pd.Series, order: str | None = None) -> str | None:
 
 
 def days(column: pd.Series, zone: str | None = None, order: str | None = None) -> np.ndarray:
-    """Days since 1970 by the clock of `zone`, with NaN for an empty cell.
+    """Return days since 1970 by the clock of `zone`, with NaN for an empty cell.
 
     Where there is no `zone`, or the times name none, they are read by their own clock.
     """
@@ -84,7 +84,7 @@ def days(column: pd.Series, zone: str | None = None, order: str | None = None) -
 
 
 def hours(column: pd.Series) -> np.ndarray:
-    """Hours since midnight, with NaN for an empty cell."""
+    """Return hours since midnight, with NaN for an empty cell."""
     text = column.astype(str)
     elapsed = pd.to_timedelta(text.mask(text.str.count(":") == 1, text + ":00"), errors="coerce")
     stray = column[(elapsed.isna() & column.notna() & (text.str.strip() != "")).to_numpy()]
@@ -105,7 +105,7 @@ def calendar(elapsed: np.ndarray, parts: Sequence[str], special: Sequence[int] =
 def encode_one_date(
     cell: datetime.datetime, parts: Sequence[str], special: Sequence[int]
 ) -> tuple[float, list[float]]:
-    """`days` and `calendar` for one time that names no zone."""
+    """Return the days since 1970 and the calendar's parts for one time that names no zone."""
     seconds = (pd.Timestamp(cell) - _EPOCH).total_seconds()
     at = pd.Timestamp(round(seconds), unit="s")
     return seconds / _DAY_SECONDS, calendar_parts(at, parts, special)
@@ -129,7 +129,7 @@ def _month_and_day(stamps: pd.DatetimeIndex) -> pd.Index:
 
 
 def special_days(elapsed: np.ndarray, y: np.ndarray) -> list[int]:
-    """The dates, such as 1225, on which the target stands out from its neighbours year after year.
+    """Return the dates, such as 1225, on which the target stands out year after year.
 
     One row a year is too few for a tree to set apart, but enough for a column of its own.
     """
@@ -146,7 +146,7 @@ def special_days(elapsed: np.ndarray, y: np.ndarray) -> list[int]:
 
 
 def recurring_parts(elapsed: np.ndarray) -> list[str]:
-    """The parts of the calendar that vary among these dates, and come round again."""
+    """Return the parts of the calendar that vary among these dates, and come round again."""
     distinct = np.unique(elapsed[~np.isnan(elapsed)])
     repeated = [name for name, part in _PARTS.items() if np.ptp(distinct) >= part.least_span]
     columns = calendar(distinct, repeated)

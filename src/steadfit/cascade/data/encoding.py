@@ -50,7 +50,7 @@ _AXIS_NAME = re.compile(
 
 @dataclass(frozen=True)
 class Standardiser:
-    """Removes a column's units. Its median becomes 0, which is what an empty cell is taken for."""
+    """Centres and scales values. `of` takes the median and the mean absolute deviation."""
 
     centre: float
     scale: float
@@ -71,11 +71,13 @@ class Standardiser:
 
 @dataclass(frozen=True)
 class NumberColumn:
+    """Encodes a column of numbers, or of times of day, by standardising it."""
+
     name: str
     standard: Standardiser
     span: list[float]
     time_of_day: bool = False
-    #: Of the training rows: the share of empty cells, and the median size of values other than 0.
+    #: The training rows' share of empty cells, and the median size of their values other than 0.
     empty: float = 0.0
     size: float | None = None
 
@@ -87,7 +89,7 @@ class NumberColumn:
         return [self.standard.apply(hours(column) if self.time_of_day else numbers(column))]
 
     def encode_one(self, cell: Any) -> list[float] | None:
-        """The same for one cell. None if it needs converting, or may call for a warning."""
+        """Return one cell's encoding, or None if it needs converting or may need a warning."""
         if self.time_of_day or not isinstance(
             cell, float | int | np.floating | np.integer | np.bool_
         ):
@@ -98,7 +100,7 @@ class NumberColumn:
 
 @dataclass(frozen=True)
 class CategoryColumn:
-    """Codes count from the commonest label. An empty cell and an unseen label have the last two."""
+    """Encodes labels as codes, commonest first. The last two are for empty and unseen cells."""
 
     name: str
     seen: list[str]
@@ -129,7 +131,7 @@ class CategoryColumn:
 
 @dataclass(frozen=True)
 class DateColumn:
-    """The time that has passed, the `parts` of the calendar, and a mark for each `special` day."""
+    """Encodes a date as elapsed time, `parts` of the calendar and marks of `special` days."""
 
     name: str
     standard: Standardiser
@@ -160,6 +162,8 @@ Column = NumberColumn | CategoryColumn | DateColumn
 
 @dataclass(frozen=True)
 class Encoding:
+    """Turns a table's columns into the matrix that the nodes learn from."""
+
     columns: list[Column]
 
     @property
@@ -168,12 +172,12 @@ class Encoding:
 
     @cached_property
     def levels(self) -> np.ndarray:
-        """For each column of the matrix, how many codes it has, or 0 if it is a number."""
+        """The number of codes in each column of the matrix, which is 0 for a number."""
         return np.array([count for column in self.columns for count in column.levels], dtype=int)
 
     @cached_property
     def places(self) -> dict[str, np.ndarray]:
-        """Which columns of the matrix come from each of the table's."""
+        """The positions in the matrix of each of the table's columns."""
         ends = np.cumsum([len(column.levels) for column in self.columns])
         return {
             column.name: np.arange(end - len(column.levels), end)
@@ -185,12 +189,12 @@ class Encoding:
         return [column.name for column in self.columns if isinstance(column, CategoryColumn)]
 
     def measures(self, time: str | None) -> list[NumberColumn]:
-        """The numeric columns that tell no time."""
+        """Return the numeric columns that are neither the `time` nor a time of day."""
         numeric = [column for column in self.columns if isinstance(column, NumberColumn)]
         return [column for column in numeric if not column.time_of_day and column.name != time]
 
     def matrix(self, frame: pd.DataFrame) -> np.ndarray:
-        """Shape (n, len(levels)), in single precision, with NaN for an empty number."""
+        """Return the rows in single precision, shape (n, len(levels)), with NaN if empty."""
         X = np.empty((len(self.levels), len(frame)), dtype=np.float32)
         for column in self.columns:
             encoded = column.encode(frame[column.name])
@@ -202,7 +206,7 @@ class Encoding:
 def learn_encoding(
     frame: pd.DataFrame, y: np.ndarray, categorical: Collection[str], time: str | None
 ) -> tuple[Encoding, list[Finding]]:
-    """How to encode each column that says anything, and findings for those that do not."""
+    """Return the encoding of the informative columns, and notes on those that were left out."""
     columns: list[Column] = []
     constant, identifiers, written_dates = [], [], []
     for name, cells in frame.items():
@@ -219,7 +223,7 @@ def learn_encoding(
 
 
 def _learn_column(cells: pd.Series, y: np.ndarray, categorical: bool) -> Column | None:
-    """None for a column whose rows are all alike."""
+    """Return how to encode one column, or None if its rows are all alike."""
     name = str(cells.name)
     kind = "text" if categorical else kind_of(cells)
     if kind == "empty":

@@ -1,4 +1,4 @@
-"""Which rows are held out together: at random, by group, or forward in time."""
+"""Cross-validation folds: random and stratified, by group, or forward in time."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ _LEAST_TRAINING_ROWS = 2
 
 
 class Fold(NamedTuple):
-    """Positions of the rows to learn from, and of those to predict."""
+    """Holds the positions of the rows to learn from, and of those to predict."""
 
     train: np.ndarray
     test: np.ndarray
@@ -34,11 +34,10 @@ def make_folds(
     classes: np.ndarray | None = None,
     seed: int = 0,
 ) -> list[Fold]:
-    """Forward in `times` if they are given, or else by `groups`, or else at random.
+    """Return folds forward in `times` if given, or else by `groups`, or else at random.
 
-    Random folds share out each of the `classes` evenly. Forward folds hold out only the later half
-    of the times, and never split a tie. There are fewer than `n_folds` where there are too few
-    rows, groups or times.
+    Random folds are stratified by the `classes`. There are fewer than `n_folds` where there are too
+    few rows, groups or times.
     """
     check_count(setting("cv"), n_folds, least=2, most=MAX_FOLDS)
     if times is not None:
@@ -57,7 +56,7 @@ def make_folds(
 
 
 def _deal_to_folds(sizes: Any, n_folds: int, seed: int) -> np.ndarray:
-    """Each group's fold. They are dealt largest first, back and forth, to even out the rows."""
+    """Return each group's fold. They are dealt largest first, back and forth, for even sizes."""
     shuffled = np.random.default_rng(seed).permutation(len(sizes))
     order = shuffled[np.argsort(-sizes[shuffled], kind="stable")]
     turns = np.concatenate([np.arange(n_folds), np.arange(n_folds)[::-1]])
@@ -65,6 +64,7 @@ def _deal_to_folds(sizes: Any, n_folds: int, seed: int) -> np.ndarray:
 
 
 def _forward_chaining_folds(ranks: np.ndarray, n_folds: int) -> list[Fold]:
+    """Return rolling-origin folds over the later half of the times, which split no tie."""
     n_times = ranks.max() + 1
     if n_times < _LEAST_TIMES:
         raise SteadfitError(
@@ -82,7 +82,7 @@ def _forward_chaining_folds(ranks: np.ndarray, n_folds: int) -> list[Fold]:
 
 
 def given_folds(cv: Any, y: np.ndarray, groups: Any, kept: np.ndarray, n_given: int) -> list[Fold]:
-    """The user's folds, as positions among the `kept` rows.
+    """Return the user's folds as positions among the `kept` rows.
 
     A splitter is shown the kept rows. Pairs of indices count all `n_given` rows.
     """
@@ -104,7 +104,7 @@ def given_folds(cv: Any, y: np.ndarray, groups: Any, kept: np.ndarray, n_given: 
 
 
 def require_usable(folds: Sequence[Fold]) -> list[Fold]:
-    """The folds that hold out any row. One that would test on its training rows is refused."""
+    """Return the folds that hold out any row, and refuse one that tests on its training rows."""
     filled = [fold for fold in folds if len(fold.test)]
     if not filled or min(len(fold.train) for fold in filled) < _LEAST_TRAINING_ROWS:
         raise SteadfitError(
@@ -119,22 +119,22 @@ def require_usable(folds: Sequence[Fold]) -> list[Fold]:
 
 
 def held_out_rows(folds: Sequence[Fold]) -> np.ndarray:
-    """Each fold's test rows, end to end. Every held-out array in this package has this order."""
+    """Return each fold's test rows, end to end. Every held-out array here has this order."""
     return np.concatenate([fold.test for fold in folds])
 
 
 def fold_numbers(folds: Sequence[Fold]) -> np.ndarray:
-    """Which fold each of the `held_out_rows` belongs to."""
+    """Return the fold that each of the `held_out_rows` belongs to."""
     return np.repeat(np.arange(len(folds)), [len(fold.test) for fold in folds])
 
 
 def is_partition(folds: Sequence[Fold], n_rows: int) -> bool:
-    """Whether every row is held out exactly once."""
+    """Return whether every row is held out exactly once."""
     return bool((np.bincount(held_out_rows(folds), minlength=n_rows) == 1).all())
 
 
 def leave_each_out(labels: np.ndarray) -> list[Fold]:
-    """One fold for each distinct label."""
+    """Return one fold for each distinct label, which holds out the rows that have it."""
     return [
         Fold(np.flatnonzero(labels != label), np.flatnonzero(labels == label))
         for label in np.unique(labels)

@@ -119,7 +119,7 @@ def _serial_rows(oof: OutOfFold, resources: Resources) -> Iterator[Finding]:
 
 
 def _sort_key(inputs: pd.DataFrame) -> str | None:
-    """A measurement that is in order. Whole numbers are more often a clock or a group's code."""
+    """Return a measurement by which the rows are sorted. Whole numbers are more often codes."""
     for name, column in inputs.select_dtypes("floating").items():
         in_order = column.is_monotonic_increasing or column.is_monotonic_decreasing
         if in_order and column.nunique() > len(column) / 2 and (column % 1 != 0).any():
@@ -133,7 +133,7 @@ def _lag_one_autocorrelation(values: np.ndarray) -> float:
 
 
 def _contiguous_blocks(y: np.ndarray) -> np.ndarray:
-    """Number runs of like length. Each ends at a jump in y, where a group of rows may end too."""
+    """Return a block number for each row. A block ends at a jump in y, as a group may."""
     edges = (np.arange(_BLOCKS) + 0.5) * (len(y) - 1) // _BLOCKS
     jumps = np.abs(np.diff(y.reshape(len(y), -1), axis=0)).sum(axis=1)
     ends = [first + jumps[first:last].argmax() for first, last in pairwise(edges.astype(int))]
@@ -141,7 +141,7 @@ def _contiguous_blocks(y: np.ndarray) -> np.ndarray:
 
 
 def _blocked_cv_penalty(problem: LearningProblem, order: np.ndarray, resources: Resources) -> float:
-    """How much a quick learner's RMSE grows from random folds to runs of rows. 0 if not clearly."""
+    """Return the share by which blocked folds raise a quick learner's RMSE, or 0 if unclear."""
     rows = order[-PROBE_ROWS:]
     if not (
         errors := _blocked_and_random_rmse(
@@ -155,7 +155,7 @@ def _blocked_cv_penalty(problem: LearningProblem, order: np.ndarray, resources: 
 def _blocked_and_random_rmse(
     problem: LearningProblem, rows: np.ndarray, blocks: np.ndarray, resources: Resources
 ) -> tuple[float, float] | None:
-    """A quick learner's RMSE with blocks held out whole and at random, if they clearly differ."""
+    """Return a quick learner's RMSE under blocked and random folds, if they clearly differ."""
     errors = []
     for labels in (blocks, np.random.default_rng(problem.seed).permutation(blocks)):
         trial = problem.part(rows, leave_each_out(labels % _PROBE_FOLDS))
@@ -172,7 +172,7 @@ def _blocked_and_random_rmse(
 
 
 def _constant_loss(problem: LearningProblem, rows: np.ndarray) -> float:
-    """That of the best constant. For squared error it is the variance."""
+    """Return the loss of the best constant, which for squared error is the variance."""
     y, objective = problem.y[rows], problem.objective
     constant = np.broadcast_to(objective.best_constant(y, np.ones(len(y))), y.shape)
     return float(objective.losses(y, constant).mean())
@@ -199,7 +199,7 @@ def _grouped_rows(
 
 
 def _find_group_key(X: np.ndarray, encoding: Encoding) -> tuple[str, np.ndarray] | None:
-    """The column that most looks like the key of some entity, and its groups' numbers.
+    """Return the column that most looks like an entity's key, and each row's group number.
 
     Such a key repeats, and either its name says so, or other columns are constant within it.
     """

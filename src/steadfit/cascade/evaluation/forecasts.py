@@ -16,7 +16,7 @@ from steadfit.core.text import counted, number, quoted
 
 # Forecasts miss a trend if they err to one side by this share of their RMSE, nearly every time.
 _ONE_SIDED, _SAME_SIDE_FOLDS = 0.5, 0.8
-# In steps of time: none, and a year of quarters, a week of working days or days, and so on.
+# A season may have so many steps: one, a year of quarters, a week of working days, and so on.
 _PERIODS = (1, 4, 5, 7, 12, 24, 48, 52, 96, 168, 365)
 _AS_GOOD = 1.5  # A multiple of the true period often wins by this much, by luck.
 # These are ratios of RMSEs. One fold's also varies by up to the last over the root of its rows.
@@ -79,7 +79,7 @@ def _worse_than_naive(
 def seasonal_naive(
     problem: LearningProblem, times: np.ndarray, series: np.ndarray | None
 ) -> tuple[int, np.ndarray]:
-    """The shortest period that does well, and held-out forecasts that repeat its last season."""
+    """Return the shortest period that does well, and its seasonal-naive held-out forecasts."""
     X = np.column_stack([times, np.zeros(len(times)) if series is None else series])
     first = problem.folds[0].train
     span = max(SeasonalHistory.of(X[first], problem.y[first], 0, 1, 1).steps[-1], 1)

@@ -1,4 +1,4 @@
-"""How much held-out error grows when one column is shuffled."""
+"""Permutation importance: how much the held-out loss grows when one column is shuffled."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ _COLUMNS_IN_A_TASK = 4
 
 @dataclass(frozen=True)
 class _HeldOutSample:
-    """Some of a fold's held-out rows, with the model that never saw them and a random order."""
+    """Holds some of a fold's test rows, the model that never saw them, and a random order."""
 
     objective: Objective
     cascade: Cascade
@@ -86,7 +86,7 @@ def _columns_to_measure(problem: LearningProblem, places: Mapping[str, np.ndarra
 def _held_out_parts(
     problem: LearningProblem, by_fold: Sequence[Cascade], n_rows: int
 ) -> list[_HeldOutSample]:
-    """From the last fold backward, since a later forecast has seen more, until there are enough."""
+    """Return about `n_rows` held-out rows, from the last fold back, as it has seen the most."""
     rng, parts = np.random.default_rng(problem.seed), []
     for number, fold in reversed(list(enumerate(problem.folds))):
         rows = fold.test[some_rows(len(fold.test), n_rows, problem.seed)]

@@ -1,4 +1,4 @@
-"""Columns that restate the target, and so could not be known before it."""
+"""Target leakage: columns that restate the target, and so could not be known before it."""
 
 from collections.abc import Iterator, Mapping
 
@@ -15,8 +15,8 @@ from steadfit.core.findings import Finding, warning
 from steadfit.core.messages import DROP
 from steadfit.core.text import listed, quoted
 
-# Shares of the target's variance. No measurement is as good as the first, which leaves room only
-# for rounding. The second is enough for a plain sum or mean of columns, in the target's units.
+# These are unexplained shares of the target's variance. The first leaves room only for rounding.
+# The second is enough for a plain sum or mean of columns, in the target's units.
 _EXACT, _NEAR_COPY = 1e-6, 2e-3
 _UNIT_TOLERANCE = 0.02
 _MOST_TERMS, _MOST_PLAIN_TERMS, _MOST_COLUMNS = 4, 12, 100
@@ -92,7 +92,7 @@ def _class_leak(oof: OutOfFold, importance: Mapping[str, float]) -> list[str]:
 
 
 def _sum_of_columns(X: np.ndarray, y: np.ndarray, exact: bool = True) -> list[int]:
-    """A few columns of which the target is a weighted sum."""
+    """Return a few columns of which the target is a weighted sum, if there are any."""
     usable = np.flatnonzero((~np.isnan(X)).sum(axis=0) >= max(len(y) // 2, _LEAST_ROWS))
     X, x_sizes = _standardise(X[:, usable])
     y, y_size = _standardise(y)
@@ -120,7 +120,7 @@ def _standardise(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _least_squares(X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, float]:
-    """The slopes, and the share of the variance that they leave, over the complete rows."""
+    """Return the slopes on the complete rows, and the share of the variance that they leave."""
     complete = ~np.isnan(X).any(axis=1)
     X, y = X[complete], y[complete]
     if len(y) < _LEAST_ROWS or np.ptp(y) == 0:
@@ -138,7 +138,7 @@ def _product_of_columns(X: np.ndarray, y: np.ndarray) -> list[int]:
 
 
 def _monotone_copy(X: np.ndarray, y: np.ndarray) -> list[int]:
-    """A column that ranks the rows as the target does, such as its logarithm."""
+    """Return a column that ranks the rows as the target does, such as its logarithm."""
     if len(np.unique(y)) < _LEAST_VALUES:
         return []
     ranks, own = pd.DataFrame(X).rank().to_numpy(), pd.Series(y).rank().to_numpy()

@@ -1,4 +1,4 @@
-"""A finished fit's held-out predictions, and those of the baselines that it is judged against."""
+"""A fit's out-of-fold predictions, and those of the baselines that it is judged against."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,7 +22,7 @@ def scale_and_clip(values: np.ndarray, exposures: np.ndarray | None, clip: bool)
 
 @dataclass(frozen=True)
 class GroundTruth:
-    """Held-out rows' targets in their own units, against which standardised predictions count."""
+    """Holds held-out targets in their own units, and scores standardised predictions of them."""
 
     objective: Objective
     never_negative: bool
@@ -44,13 +44,13 @@ class GroundTruth:
         return self.objective.scores(self.actual, self.in_units(predicted), self.weights)
 
     def error(self, predicted: np.ndarray) -> float:
-        """The objective's own score."""
+        """Return the score that the objective minimises, such as the RMSE."""
         return self.scores(predicted)[self.objective.key]
 
 
 @dataclass(frozen=True)
 class OutOfFold:
-    """Each array has one standardised value for each held-out row."""
+    """Holds a fit's out-of-fold predictions. Each array is standardised, in held-out order."""
 
     data: Dataset
     encoding: Encoding
@@ -90,7 +90,7 @@ class OutOfFold:
         return self.objective.errors(self.y, self.predicted)
 
     def in_table_order(self) -> np.ndarray:
-        """The held-out predictions in the table's own order and units, NaN where there is none."""
+        """Return the predictions in the table's order and units, with NaN where there is none."""
         rows, size = self.data.kept[self.problem.held_out], self.data.n_given
         values, times_held = self.truth.in_units(self.predicted), np.bincount(rows, minlength=size)
         total = np.zeros((size, *values.shape[1:]))

@@ -38,7 +38,7 @@ _SHOWN_SHARE, _SHOWN_COLUMNS = 0.005, 8
 def fit_record(
     oof: OutOfFold, importance: Mapping[str, float], settings: CascadeSettings
 ) -> dict[str, Any]:
-    """The part of the summary that is settled by the fit, and saved with it."""
+    """Return the summary's data that the fit settles, which is saved with the model."""
     trained, offsets, objective, truth = oof.trained, oof.offsets, oof.objective, oof.truth
     baselines = {"mean": truth.scores(oof.constant)}
     if oof.naive:
@@ -89,7 +89,7 @@ def fit_record(
 def _confusion_record(
     classes: list[str], truth: GroundTruth, predicted: np.ndarray
 ) -> dict[str, Any]:
-    """`confusion` counts the held-out rows by their actual class, and then by the predicted."""
+    """Return the classes and the confusion matrix, whose rows are the actual classes."""
     confusion = np.zeros((len(classes), len(classes)), dtype=int)
     np.add.at(confusion, (truth.actual.astype(int), truth.in_units(predicted).argmax(axis=1)), 1)
     return {"classes": classes, "confusion": confusion.tolist()}
@@ -106,7 +106,7 @@ def _layer_record(oof: OutOfFold) -> list[dict[str, Any]]:
 def _error_by_layer(
     truth: GroundTruth, steps: list[tuple[str, np.ndarray, bool]]
 ) -> list[dict[str, Any]]:
-    """The error after each step, and the share of the one before that the step removed."""
+    """Return the error after each layer, and the share of the earlier error that it removed."""
     layers, before = [], 0.0
     for name, predicted, kept in steps:
         error = truth.error(predicted)
@@ -118,7 +118,7 @@ def _error_by_layer(
 def compact_record(
     record: Mapping[str, Any], truth: GroundTruth, predicted: Mapping[str, np.ndarray], n_trees: int
 ) -> dict[str, Any]:
-    """A cascade's account, rewritten for its compact model from one fold's `predicted` values."""
+    """Return a cascade's record, rewritten for its compact model from one fold's predictions."""
     key, scores = truth.objective.key, {name: truth.scores(own) for name, own in predicted.items()}
     ours, theirs = scores["compact"][key], scores["cascade"][key]
     classes = record.get("classes")
@@ -138,12 +138,12 @@ def compact_record(
 
 
 def measure_of(record: Mapping[str, Any]) -> str:
-    """The key of the score that was minimised. A model saved before there was a choice has none."""
+    """Return the key of the score that was minimised. The oldest saved models have only RMSE."""
     return str(record.get("measure", "rmse"))
 
 
 def summarise(record: Mapping[str, Any], base: Any, findings: Iterable[Finding]) -> Summary:
-    """`base` is the fitted regressor under the cascade, if there is one."""
+    """Return the summary of a fit's record. `base` is the fitted regressor under it, or None."""
     data, sections = dict(record), [_overview(record), _score_section(record)]
     if base is not None:
         data["base"], shown = _base_sections(record, base)
@@ -216,7 +216,7 @@ def _overview(record: Mapping[str, Any]) -> Section:
 
 
 def constant_name(record: Mapping[str, Any]) -> str:
-    """What the baseline that ignores every column is called."""
+    """Return what the baseline that ignores every column is called."""
     names = {"absolute": "plain median", "log": "class shares"}
     return names.get(record.get("loss", ""), "plain mean")
 
@@ -229,6 +229,7 @@ def _score_section(record: Mapping[str, Any]) -> Section:
 
 
 def score_grid(title: str, models: Mapping[str, Mapping[str, Any]]) -> Grid:
+    """Return a table with a row for each model, of the scores that all of them have."""
     keys = [key for key in SCORES if all(key in own for own in models.values())]
     rows = [
         [name, *(_percent(own[key]) if key in _PERCENTAGES else own[key] for key in keys)]
@@ -249,6 +250,7 @@ def _class_grid(record: Mapping[str, Any]) -> Section:
 
 
 def _base_sections(record: Mapping[str, Any], base: Any) -> tuple[dict[str, Any], list[Section]]:
+    """Return the data and the sections that give a base's parameters and what the trees add."""
     key = measure_of(record)
     alone, together = record["baselines"]["base"][key], record["scores"][key]
     data: dict[str, Any] = {

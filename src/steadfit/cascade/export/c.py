@@ -90,7 +90,7 @@ def c_source(model: CascadeModel) -> str:
 
 
 def _quoted(text: str) -> str:
-    """A string literal, which can also stand in a comment without ending it."""
+    """Return a C string literal, which can also stand in a comment without ending it."""
     plain = (
         chr(b) if 32 <= b < 127 and chr(b) not in '"\\?*' else f"\\{b:03o}" for b in text.encode()
     )
@@ -98,6 +98,8 @@ def _quoted(text: str) -> str:
 
 
 class _CWriter:
+    """Collects the inputs, tables and statements of a C function, as a `ProgramWriter`."""
+
     def __init__(self) -> None:
         self.numbers: list[str] = []
         self.labels: list[str] = []

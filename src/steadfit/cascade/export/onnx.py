@@ -51,6 +51,8 @@ def onnx_model(model: CascadeModel) -> bytes:
 
 
 class _OnnxWriter:
+    """Collects the inputs and nodes of an ONNX graph, as a `ProgramWriter`."""
+
     def __init__(self, columns: Sequence[str]) -> None:
         self.taken = set(columns)
         self.inputs: list[Any] = []
@@ -115,7 +117,7 @@ class _OnnxWriter:
         return self._node("Concat", *(self._node("Unsqueeze", n, axis) for n in names), axis=1)
 
     def needed(self, output: str) -> list[Any]:
-        """The nodes that lead to the output. A runtime would warn of the others."""
+        """Return the nodes that lead to the output. A runtime would warn of the others."""
         wanted, kept = {output}, []
         for node in reversed(self.nodes):
             if node.output[0] in wanted:

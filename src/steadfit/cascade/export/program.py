@@ -25,23 +25,25 @@ _DAY = 86_400
 
 
 class ProgramWriter(Protocol):
-    """Each method writes a step, and returns the name of its result."""
+    """Writes a program in some language. Each method adds a step, and returns its name."""
 
     def number(self, column: str, meaning: str) -> str:
-        """An input, which is NaN where it is empty."""
+        """Add a numeric input, which is NaN where it is empty."""
 
     def code(self, column: str, codes: dict[str, int], unseen: int) -> str:
-        """The code of an input of text."""
+        """Add an input of text, and the step that turns it into its code."""
 
     def look_up(self, table: np.ndarray, code: str) -> str: ...
 
     def apply(self, function: str, *arguments: str | float) -> str:
-        """A NumPy function by its name, or `single` (precision), or `filled` (NaN becomes 0)."""
+        """Add a NumPy function by name, a cast to `single`, or `filled`, which makes NaN 0."""
 
     def forest(self, forest: Forest, features: Sequence[str]) -> str: ...
 
 
 class ProgramTerm(NDArrayOperatorsMixin):
+    """Stands for one number of one row, and traces NumPy's arithmetic on it to a writer."""
+
     def __init__(self, writer: ProgramWriter, name: str) -> None:
         self.writer, self.name = writer, name
 
@@ -67,7 +69,7 @@ def require_exportable(model: CascadeModel) -> FittedCascade:
 
 
 def write_model(fit: FittedCascade, writer: ProgramWriter) -> list[str]:
-    """The names of the prediction, or of each class's probability."""
+    """Write a compact model's steps, and return the names of its prediction or probabilities."""
     categories, forests, link = student_parts(fit.cascade)
     X = [term for column in fit.encoding.columns for term in _encode_column(column, writer)]
     features = [term.name for term in X]
@@ -117,7 +119,7 @@ def _encode_column(column: Column, writer: ProgramWriter) -> list[Any]:
 
 
 def _calendar_fields(days: Any) -> SimpleNamespace:
-    """Those of a pandas time. Years are counted from March, so that the leap day comes last."""
+    """Return the fields of a pandas time. Years start in March, so a leap day comes last."""
 
     def whole(value: Any, step: float) -> Any:
         return np.floor(value / step)

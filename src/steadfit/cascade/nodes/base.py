@@ -18,10 +18,10 @@ class Predictor(Protocol):
 
 @dataclass(frozen=True)
 class NodeFit:
-    """What a node learned from one fold.
+    """Holds what a node learned from one fold.
 
     A node that learns in stages gives its held-out predictions after each, shape (stages, n), so
-    that all folds can stop at the same one.
+    that all folds can stop early at the same one.
     """
 
     predictor: Predictor
@@ -31,10 +31,10 @@ class NodeFit:
 
 @dataclass(frozen=True)
 class CascadeNode(ABC):
-    """A learner and its settings. Its fit is the same on any number of threads."""
+    """Describes a base learner and its settings. Its fit is the same on any thread count."""
 
     name: str
-    #: Whether it learns a power of a skewed target, in which the errors are more even.
+    #: Whether it learns the cube root of a skewed target, in which the errors are more even.
     cube_root: bool = False
     #: Whether it is nearly always useful. Its folds keep the cores busy while others are tried.
     always_trained: bool = False
@@ -55,12 +55,12 @@ class CascadeNode(ABC):
 
     @abstractmethod
     def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> NodeFit:
-        """Learn a standardised target. `held_out` serves only to stop."""
+        """Fit a standardised target. The `held_out` rows serve only for early stopping."""
 
     def truncate(self, predictor: Predictor, stage: int) -> Predictor:
-        """The predictor as it was at one of its trial's stages."""
+        """Return the predictor as it was at one of the stages of its fit."""
         return predictor
 
     def tuned_from(self, predictor: Predictor) -> "CascadeNode":
-        """This node with the settings that it found in one fit, for use in the next."""
+        """Return this node with the hyperparameters that one fit found, for use in the next."""
         return self

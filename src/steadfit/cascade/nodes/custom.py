@@ -26,7 +26,7 @@ class CustomPredictor:
 
 @dataclass(frozen=True)
 class CustomNode(CascadeNode):
-    """The regressor is shown standardised, complete columns, which any of them can take."""
+    """Fits the user's regressor to standardised, complete columns, which any one can take."""
 
     regressor: Any = None
 
@@ -40,7 +40,7 @@ class CustomNode(CascadeNode):
 
 
 def _regressor_inputs(warp: Warp, X: np.ndarray) -> np.ndarray:
-    """The warped columns, back in the table's order."""
+    """Return the transformed columns, back in the table's order."""
     order = np.argsort(np.concatenate([warp.columns, X.shape[1] + warp.gappy]))
     return warp.apply(X)[:, order].astype(float)
 
@@ -48,7 +48,7 @@ def _regressor_inputs(warp: Warp, X: np.ndarray) -> np.ndarray:
 def fit_clone(
     regressor: Any, X: Any, y: np.ndarray, weights: np.ndarray | None, seed: int, role: str
 ) -> Any:
-    """A fitted copy of the user's regressor, seeded if the user left it unseeded."""
+    """Return a fitted copy of the user's regressor, seeded if the user left it unseeded."""
     copy = clone(regressor)
     unseeded = [
         name

@@ -10,7 +10,7 @@ from steadfit.cascade.nodes.base import Predictor
 from steadfit.cascade.objectives.calibration import Calibration
 from steadfit.cascade.objectives.links import Link
 
-# Tamer than a logarithm, whose inverse blows up an error. It suits prices and counts alike.
+# A cube root is milder than a logarithm, whose inverse blows up an error.
 _POWER = 3
 _LEAST_SKEW = 0.7
 # The root starts this share of the way from the smallest value to the median below the smallest,
@@ -20,7 +20,7 @@ _ROOM_BELOW, _LEAST_ROOM = 0.25, 0.02
 
 @dataclass(frozen=True)
 class CubeRoot:
-    """The cube root of a skewed target. `gain` restores the mean, which a root pulls down."""
+    """Transforms a skewed target. `gain` restores the mean, which the root pulls down."""
 
     floor: float
     gain: float = 1.0
@@ -39,14 +39,14 @@ class CubeRoot:
         return self.floor + self.gain * np.maximum(roots, 0) ** _POWER
 
     def with_smearing(self, y: np.ndarray, roots: np.ndarray, weights: np.ndarray) -> "CubeRoot":
-        """With the gain at which held-out predictions have the target's mean."""
+        """Return the root with the smearing factor that gives predictions the target's mean."""
         predicted = weights @ np.maximum(roots, 0) ** _POWER
         return CubeRoot(self.floor, float(weights @ (y - self.floor) / predicted))
 
 
 @dataclass(frozen=True)
 class NodeModel:
-    """One fit of one node."""
+    """Holds one fit of one node, with its target encoding and its link."""
 
     categories: CategoryMeans
     predictor: Predictor
@@ -58,7 +58,7 @@ class NodeModel:
 
 @dataclass(frozen=True)
 class NodeEnsemble:
-    """A node's models, which answer with their mean."""
+    """Averages a node's models, and then undoes any cube root and applies any calibration."""
 
     members: list[NodeModel]
     root: CubeRoot | None = None
@@ -73,16 +73,18 @@ class NodeEnsemble:
 
 @dataclass(frozen=True)
 class Layer:
+    """Holds a layer's nodes, and the weight of each in its blend."""
+
     nodes: list[NodeEnsemble]
     weights: np.ndarray
 
 
 @dataclass(frozen=True)
 class Cascade:
-    """Each layer adds its blend to the total, and passes its nodes' predictions to the next."""
+    """Adds up each layer's blend. A layer sees the columns and the outputs of the one before."""
 
     layers: list[Layer]
-    #: Of one row's prediction: nothing, or the number of classes if they are many.
+    #: The shape of one row's prediction, which is empty unless there are over two classes.
     shape: Sequence[int] = ()
     calibration: Calibration | None = None
 

@@ -31,13 +31,15 @@ _TILE_CELLS = 32_768  # Kernel values computed at a time, which stay in cache.
 
 @dataclass(frozen=True)
 class Region:
+    """Holds the training rows of one region, and their dual coefficients."""
+
     X: np.ndarray
     coefficients: np.ndarray
 
 
 @dataclass(frozen=True)
 class KernelMachine:
-    """`cuts` is a binary heap of planes (normal, then offset), whose leaves are the `regions`."""
+    """Predicts by region. `cuts` is a binary heap of planes, each a normal and an offset."""
 
     warp: Warp
     metric: Metric
@@ -64,6 +66,8 @@ class KernelMachine:
 
 @dataclass(frozen=True)
 class KernelRidge(CascadeNode):
+    """Learns a kernel's length scales, and then fits kernel ridge regression in each region."""
+
     steps: int = 80
     batch: int = 256
     region_rows: int = 6_000
@@ -88,7 +92,7 @@ class KernelRidge(CascadeNode):
         return replace(self, known=(machine.warp, machine.metric))
 
     def _known_metric(self, warp: Warp) -> Metric | None:
-        """The earlier metric in the order of these columns. One that it lacks is ignored."""
+        """Return the earlier metric in these columns' order. One that it lacks is ignored."""
         if self.known is None:
             return None
         earlier, metric = self.known
@@ -109,7 +113,7 @@ def _tiles(n_rows: int, n_columns: int) -> list[slice]:
 def _split_into_regions(
     rows: NodeRows, metric: Metric, most: int
 ) -> tuple[np.ndarray, list[NodeRows]]:
-    """Halve the rows across the direction in which the kernel changes most, until they are few."""
+    """Halve the rows across the kernel's principal direction, until each region is small."""
     scales = np.sqrt(metric.sizes[:2] @ metric.scales**2)
     cuts, parts = [], [rows]
     while len(parts[-1]) > most:
@@ -128,6 +132,7 @@ def _split_into_regions(
 def _dual_coefficients(
     rows: NodeRows, metric: Metric, budget: Budget, jitter: float = JITTER
 ) -> np.ndarray:
+    """Return (K + noise)⁻¹ y, with more jitter for as long as the factorisation fails."""
     try:
         factor = _blocked_cholesky(rows, metric, metric.noise(rows.weights, jitter), budget)
     except np.linalg.LinAlgError:
@@ -139,7 +144,7 @@ def _dual_coefficients(
 def _blocked_cholesky(
     rows: NodeRows, metric: Metric, noise: np.ndarray, budget: Budget
 ) -> np.ndarray:
-    """The lower factor of the kernel plus noise, built a panel at a time.
+    """Return the lower Cholesky factor of the kernel plus noise, built a panel at a time.
 
     SciPy's own holds the interpreter's lock throughout, so folds could neither overlap nor stop.
     """
@@ -148,7 +153,7 @@ def _blocked_cholesky(
     factor = np.zeros((n, n), dtype=np.float32)
 
     def schur_complement(block: slice, own: slice) -> np.ndarray:
-        """The kernel between these rows and a panel's, less the earlier panels' share of it."""
+        """Return the kernel between these rows and a panel's, less the earlier panels' part."""
         part = factor[block, : own.start] @ factor[own, : own.start].T
         for tile in _tiles(*part.shape):
             part[tile] = metric.kernel(left[:, block][:, tile], right[:, own]) - part[tile]

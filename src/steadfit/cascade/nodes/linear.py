@@ -29,6 +29,8 @@ _NEWTON_STEPS, _LONGEST_STEP = 2, 5.0
 
 @dataclass(frozen=True)
 class LinearSpline:
+    """Predicts by a line in each column, with a hinge in each `knotted` one at `knot_at`."""
+
     warp: Warp
     knotted: np.ndarray
     knot_at: np.ndarray
@@ -44,7 +46,7 @@ class LinearSpline:
 
 @dataclass(frozen=True)
 class _RegularisationPath:
-    """One fit for each penalty. The last stands for them all until one is chosen."""
+    """Holds one fit for each penalty. The last stands for them all until one is chosen."""
 
     fits: list[LinearSpline]
 
@@ -54,6 +56,8 @@ class _RegularisationPath:
 
 @dataclass(frozen=True)
 class Ridge(CascadeNode):
+    """Fits ridge regression or a penalised GLM. With `n_knots` it is an additive model."""
+
     n_knots: int = 0
     #: Under a link, the stage for a fit that has no held-out rows to choose one.
     refit_stage: int = len(_PATH) // 2
@@ -96,7 +100,7 @@ class Ridge(CascadeNode):
 
 
 def _place_knots(X: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The column and the position of each bend: at quantiles, inside the column's range."""
+    """Return the column and the position of each knot, at quantiles inside the column's range."""
     if count == 0:
         return np.empty(0, dtype=int), np.empty(0)
     quantiles = np.quantile(X, np.linspace(0, 1, count + 2), axis=0, method="lower").T
@@ -109,7 +113,7 @@ def _spline_basis(X: np.ndarray, knotted: np.ndarray, knot_at: np.ndarray) -> np
 
 
 def _ridge_by_gcv(X: np.ndarray, rows: NodeRows, signs: np.ndarray) -> tuple[np.ndarray, float]:
-    """Coefficients and intercept, with the penalty chosen by generalised cross-validation."""
+    """Return coefficients and intercept, with the penalty by generalised cross-validation."""
     y, weights = rows.y, rows.weights
     x_mean, y_mean = weights @ X / weights.sum(), np.average(y, weights=weights)
     root = np.sqrt(weights)
@@ -130,7 +134,10 @@ def _ridge_by_gcv(X: np.ndarray, rows: NodeRows, signs: np.ndarray) -> tuple[np.
 def _irls_path(
     X: np.ndarray, rows: NodeRows, signs: np.ndarray, objective: Objective
 ) -> Iterator[tuple[np.ndarray, Any]]:
-    """Coefficients and intercept at each penalty. Many classes take their steps in turn."""
+    """Yield coefficients and intercept at each penalty, by iteratively reweighted least squares.
+
+    Many classes take their Newton steps in turn.
+    """
     link, shape = cast(Any, objective.link), rows.y.shape
     X, signs = np.column_stack([X, np.ones(len(X))]), np.append(signs, 0)
     found = np.zeros((X.shape[1], rows.y[0].size))
@@ -153,7 +160,7 @@ def _irls_path(
 
 
 def _solve_with_signs(matrix: np.ndarray, right: np.ndarray, signs: np.ndarray) -> np.ndarray:
-    """The c that minimises c'Mc − 2 c'r, and nowhere has the opposite of the `signs`."""
+    """Return the c that minimises c'Mc − 2 c'r, and nowhere has the opposite of the `signs`."""
     if not signs.any():
         return np.linalg.solve(matrix, right)
     bounds = np.where(signs > 0, 0, -np.inf), np.where(signs < 0, 0, np.inf)

@@ -30,6 +30,8 @@ _LOG_LIMIT = 9.0
 
 @dataclass(frozen=True)
 class Metric:
+    """Holds a kernel's hyperparameters: its inverse length scales and its variances."""
+
     scales: np.ndarray  # (2, d): the smooth part's, then the rough part's
     sizes: np.ndarray  # the variances of the smooth part, the rough part and the noise
 
@@ -37,14 +39,14 @@ class Metric:
         return self.sizes[2] / np.maximum(weights, 1e-12) + jitter * self.sizes[:2].sum()
 
     def sides(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Two arrays (2, n, d + 2), such that left times right gives the squared distances."""
+        """Return two arrays (2, n, d + 2), whose product gives the squared distances."""
         scaled = X * self.scales[:, None, :]
         norms = np.einsum("pij,pij->pi", scaled, scaled)[..., None]
         ones = np.ones_like(norms)
         return np.dstack([scaled, norms, ones]), np.dstack([-2 * scaled, ones, norms])
 
     def kernel(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """Between some rows' left `sides` and others' right, in single precision."""
+        """Return the kernel between some rows' left `sides` and others' right, as float32."""
         smooth, rough = distances = _distances(left, right)
         decay = np.log(self.sizes[:2], dtype=np.float32)[:, None, None] - distances
         np.exp(decay, out=decay)
@@ -60,7 +62,7 @@ def _distances(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 
 def learn_metric(rows: NodeRows, steps: int, batch: int, seed: int, budget: Budget) -> Metric:
-    """Adam on the likelihood of small batches of neighbours (after Chen et al., 2020)."""
+    """Maximise the marginal likelihood by Adam on batches of neighbours (Chen et al., 2020)."""
     rng = np.random.default_rng(seed)
     rows = rows.at_most(_ROWS_FOR_NEIGHBOURS, seed)
     count = rows.families.max() + 1
@@ -100,7 +102,7 @@ def _draw_batch(
 
 
 def likelihood_gradient(metric: Metric, rows: NodeRows) -> tuple[np.ndarray, np.ndarray]:
-    """The log marginal likelihood's derivatives by the logarithms of `scales` and of `sizes`."""
+    """Return the log marginal likelihood's gradient by the logs of `scales` and of `sizes`."""
     left, right = metric.sides(rows.X - rows.X.mean(axis=0))
     distances = _distances(left, right)
     decay = np.exp(np.log(metric.sizes[:2], dtype=np.float32)[:, None, None] - distances)

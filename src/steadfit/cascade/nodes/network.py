@@ -26,6 +26,8 @@ Layers = list[tuple[np.ndarray, np.ndarray]]
 
 @dataclass(frozen=True)
 class Perceptron:
+    """Predicts by a multilayer perceptron on the piecewise-linear encoding of the columns."""
+
     warp: Warp
     coded: np.ndarray
     pieces: np.ndarray  # (2, k): where each piece of a coded column begins and ends
@@ -33,15 +35,15 @@ class Perceptron:
     layers: Layers
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        codes = (
-            _piecewise_linear_encoding(self.warp.apply(X), self.coded, self.pieces) - self.centre
-        )
-        scores = _forward(self.layers, codes)[-1].astype(float)
+        codes = _piecewise_linear_encoding(self.warp.apply(X), self.coded, self.pieces)
+        scores = _forward(self.layers, codes - self.centre)[-1].astype(float)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
 
 @dataclass(frozen=True)
 class Network(CascadeNode):
+    """Trains a multilayer perceptron for a fixed number of epochs."""
+
     epochs: int = 40
 
     averages_folds = True
@@ -77,7 +79,7 @@ def _piecewise_linear_encoding(X: np.ndarray, coded: np.ndarray, pieces: np.ndar
 
 
 def _forward(layers: Layers, X: np.ndarray) -> list[np.ndarray]:
-    """The input, and the output of each layer."""
+    """Return the input, and the output of each layer."""
     outputs = [X]
     for depth, (weights, bias) in enumerate(layers, start=1):
         total = outputs[-1] @ weights + bias
@@ -96,7 +98,7 @@ def _backpropagate(
 
 
 def _views(flat: np.ndarray, shapes: list[tuple[int, int]]) -> Layers:
-    """Each layer's weights and bias inside one array, which the optimiser then updates at once."""
+    """Return each layer's weights and bias as views of one array, to be updated at once."""
     ends = np.cumsum([(inputs + 1) * outputs for inputs, outputs in shapes])
     parts = zip(np.split(flat, ends[:-1]), shapes, strict=True)
     return [(part[: -shape[1]].reshape(shape), part[-shape[1] :]) for part, shape in parts]
@@ -105,7 +107,7 @@ def _views(flat: np.ndarray, shapes: list[tuple[int, int]]) -> Layers:
 def _train_adamw(
     X: np.ndarray, rows: NodeRows, objective: Objective, steps: int, rng: Any, budget: Budget
 ) -> Layers:
-    """AdamW, with a rate that rises and then falls to nothing."""
+    """Return layers trained by AdamW, with a linear warm-up and decay of the learning rate."""
     shapes = list(pairwise([X.shape[1], *_HIDDEN, rows.y[0].size]))
     size = sum((inputs + 1) * outputs for inputs, outputs in shapes)
     values, gradient, mean, square = (np.zeros(size, dtype=np.float32) for _ in range(4))

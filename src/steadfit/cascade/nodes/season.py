@@ -12,7 +12,7 @@ from steadfit.cascade.nodes.base import CascadeNode, NodeFit
 
 @dataclass(frozen=True)
 class SeasonalHistory:
-    """The mean target of each series at each step of time, sorted by series, phase and step."""
+    """Holds each series' mean target at each step of time, sorted by series, phase and step."""
 
     #: The columns of the matrix that hold the time, and the series if there are several.
     time: int
@@ -43,7 +43,7 @@ class SeasonalHistory:
         return slots * (len(self.steps) + 1) + np.searchsorted(self.steps, steps, "right")
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        """The latest value of the row's series and phase, or failing that, of a nearby phase."""
+        """Return the latest value of each row's series and phase, or else of a nearby phase."""
         keys, size = self._keys(X), (len(self.steps) + 1) * self.period
         after = np.searchsorted(self.keys, keys, "right")
         before, after = np.maximum(after - 1, 0), np.minimum(after, len(self.keys) - 1)
@@ -58,7 +58,7 @@ class SeasonalHistory:
 
 @dataclass(frozen=True)
 class SeasonalNaive(CascadeNode):
-    """Trees blur the latest level of each series. This node knows nothing else."""
+    """Repeats each series' last season. It knows the latest level, which trees would blur."""
 
     time: int = 0
     series: int | None = None

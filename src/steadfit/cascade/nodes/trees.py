@@ -42,7 +42,7 @@ _ROWS_FOR_A_DEEP_TREE = 10_000
 
 @dataclass(frozen=True)
 class Booster(CascadeNode):
-    """Gradient boosted trees, by LightGBM."""
+    """Fits gradient boosted trees by LightGBM."""
 
     rate: float = 0.1
     leaves: int = 31
@@ -97,7 +97,7 @@ class Booster(CascadeNode):
     def _boost_with_early_stopping(
         self, booster: Any, held_out: NodeRows, budget: Budget
     ) -> tuple[np.ndarray, bool]:
-        """The held-out predictions at each checkpoint, and whether time was short."""
+        """Return the held-out predictions at each checkpoint, and whether time was short."""
         objective, stages = self.objective or SQUARED, []
         link = objective.link or IDENTITY
 
@@ -123,7 +123,7 @@ class Booster(CascadeNode):
         return np.array(stages), not in_time or rate > self.rate
 
     def _subspace_columns(self, train: NodeRows) -> np.ndarray:
-        """The subspace. The node's name draws it, so that it is the same in every fold."""
+        """Return the random subspace. The node's name seeds it, so all folds share it."""
         families = np.unique(train.families)
         draws = np.random.default_rng(list(self.name.encode())).random(families.max() + 1)
         count = max(round(self.subspace * len(families)), 1)
@@ -168,7 +168,7 @@ def _boost(booster: Any, n_trees: int, budget: Budget) -> bool:
 
 @dataclass(frozen=True)
 class ExtraTrees(CascadeNode):
-    """The mean of deep trees whose splits are drawn at random (Geurts et al., 2006)."""
+    """Fits extremely randomised trees, and averages them (Geurts et al., 2006)."""
 
     trees: int = 16
     #: A least size for leaves would end a branch wherever its few random splits all break it.

@@ -17,7 +17,7 @@ _BLEND_STEPS = 8
 
 @dataclass(frozen=True)
 class Objective(ABC):
-    """A loss, and the `target` that standardises what it is measured on.
+    """Defines a loss, and the `target` that standardises what it is measured on.
 
     Standardised, the best constant is zero. Such values, of shape (n,) or for many classes (n, k),
     are what nodes predict, what the blend averages, and what the methods here take.
@@ -36,65 +36,65 @@ class Objective(ABC):
     @classmethod
     @abstractmethod
     def of(cls, y: np.ndarray, weights: np.ndarray) -> Self:
-        """For a target in its own units."""
+        """Return the objective for a target that is given in its own units."""
 
     @property
     @abstractmethod
     def link(self) -> Link | None:
-        """For nodes that can minimise this loss themselves. None if least squares does that."""
+        """The link under which a node minimises this loss, or None if least squares does."""
 
     @abstractmethod
     def standardise(self, y: np.ndarray, exactly: bool) -> np.ndarray:
-        """The target as the nodes learn it. Unless `exactly`, it may be rounded."""
+        """Return the target as the nodes learn it. Unless `exactly`, it may be rounded."""
 
     def in_units(self, predicted: np.ndarray) -> np.ndarray:
         return self.target.undo(predicted)
 
     def bounds_in_units(self, predicted: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-        """The prediction, and then its bounds. Shape (n, 1 + bounds)."""
+        """Return the prediction and then its bounds in the target's units, (n, 1 + bounds)."""
         return self.in_units(np.column_stack([predicted, bounds]))
 
     @abstractmethod
     def losses(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        """Each row's loss. Shape (n,)."""
+        """Return each row's loss, shape (n,)."""
 
     def errors(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        """Deviance residuals, whose squares are the losses. They let one test serve every loss."""
+        """Return deviance residuals, whose squares are the losses, so one test serves all."""
         size = np.sqrt(np.maximum(self.losses(y, predicted), 0))
         return size if y.ndim > 1 else np.copysign(size, y - predicted)
 
     @abstractmethod
     def to_measure(self, loss: float) -> float:
-        """A mean loss as the `measure` that the user reads."""
+        """Return a mean loss as the `measure` that the user reads."""
 
     @abstractmethod
     def scores(
         self, actual: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None
     ) -> dict[str, float]:
-        """All that a summary reports, from values in the target's own units."""
+        """Return every score that a summary reports, from values in the target's units."""
 
     def best_constant(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """The best constant."""
+        """Return the constant prediction that has the least loss."""
         return np.average(y, axis=0, weights=weights)
 
     def derivatives(self, y: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The loss's gradient and curvature by the link's scores."""
+        """Return the loss's gradient and curvature with respect to the link's scores."""
         return predicted - y, np.ones_like(predicted)
 
     def irls_weights(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        """Weights under which squared error has this loss's slope at these predictions."""
+        """Return weights under which squared error has this loss's gradient here."""
         return np.ones_like(predicted)
 
     def for_booster(self, y: np.ndarray, monotone: bool) -> tuple[np.ndarray, dict[str, Any]]:
-        """LightGBM's labels and settings."""
+        """Return LightGBM's labels and parameters for this loss."""
         return y, {"objective": "regression"}
 
     def blend(
         self, gains: np.ndarray, y: np.ndarray, weights: np.ndarray, start: np.ndarray
     ) -> np.ndarray:
-        """The shares, at most 1 in all, for which `start + gains @ shares` has the least loss.
+        """Return the w ≥ 0, at most 1 in all, that minimises the loss of `start + gains @ w`.
 
-        This is Fisher scoring: each step is a blend by weighted least squares.
+        This is Fisher scoring: each step is a non-negative blend by weighted least squares.
         """
         count = gains.shape[-1]
         blend, tried = np.full(count, 1 / count), []
@@ -108,5 +108,5 @@ class Objective(ABC):
     def calibration(
         self, y: np.ndarray, predicted: np.ndarray, weights: np.ndarray
     ) -> Calibration | None:
-        """What corrects held-out predictions that are too sure or too shy, if they can be."""
+        """Return a calibration that is fitted to held-out probabilities, or None for numbers."""
         return None

@@ -1,11 +1,11 @@
-"""Weighing nodes against each other, and telling a real gain from a lucky one."""
+"""The non-negative blend of a layer's nodes, and the paired test of a gain in error."""
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
 
-# Weights are pulled toward each other as if by the errors of this many rows.
+# A ridge penalty draws the weights together, as the errors of this many rows would.
 _RIDGE_ROWS = 5.0
 # A smaller weight is not worth the node's time at prediction.
 _LEAST_WEIGHT = 0.02
@@ -14,12 +14,12 @@ _OBVIOUS_GAIN, _OBVIOUS_GAIN_ROWS = 0.25, 10
 
 
 def nonnegative_blend(outputs: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The weights of the columns of `outputs`: none negative, and at most 1 in all."""
+    """Return least-squares weights for the `outputs`, none negative and at most 1 in all."""
     return _simplex_weights(_error_products(outputs, y, weights), weights.sum())
 
 
 def _error_products(outputs: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """A last node that always says zero takes up the weight that the others do not earn."""
+    """Return the errors' Gram matrix. A last node says zero, and takes any unearned weight."""
     errors = np.column_stack([outputs - y[:, None], -y])
     return errors.T @ (errors * weights[:, None])
 
@@ -35,14 +35,14 @@ def _simplex_weights(products: np.ndarray, n_rows: float) -> np.ndarray:
 
 
 def _minimise_on_simplex(products: np.ndarray) -> np.ndarray:
-    """The w ≥ 0 with sum 1 that minimises w'Pw. It is a multiple of that for w'Pw − 2 sum(w)."""
+    """Return the w ≥ 0 with sum 1 that minimises w'Pw, by scaling that for w'Pw − 2 sum(w)."""
     lower = np.linalg.cholesky(products)
     direction = nnls(lower.T, np.linalg.solve(lower, np.ones(len(lower))))[0]
     return direction / direction.sum()
 
 
 class Gain(NamedTuple):
-    """The share of the squared error that was removed, and that share over its standard error."""
+    """Holds the share of the squared error that was removed, and its z-score."""
 
     share: float
     z_score: float
@@ -56,7 +56,7 @@ class Gain(NamedTuple):
 def paired_gain(
     before: np.ndarray, after: np.ndarray, weights: np.ndarray, units: np.ndarray
 ) -> Gain:
-    """Compare two sets of errors. Rows with one number in `units` do not count as independent."""
+    """Return the gain from one set of errors to another, with a z-score clustered by `units`."""
     removed = np.bincount(units, weights * (before**2 - after**2))[np.unique(units)]
     total, error = weights @ before**2, removed.std() * np.sqrt(len(removed))
     if total == 0 or error == 0:

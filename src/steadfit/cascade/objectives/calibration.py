@@ -1,4 +1,4 @@
-"""Probabilities corrected by held-out rows, after Platt (1999), for any number of classes."""
+"""Probability calibration by Platt scaling (Platt, 1999), for any number of classes."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -18,7 +18,7 @@ _RIDGE = np.array([2.0, 0.2, 2.0])
 
 @dataclass(frozen=True)
 class Calibration:
-    """New scores are a sum of three terms: the old scores, the probabilities, and the prior's.
+    """Rescales probabilities by a weighted sum of their scores, themselves and the prior's.
 
     The first two have no negative weight, so a higher probability of two classes stays higher.
     """
@@ -34,18 +34,14 @@ class Calibration:
         predicted: np.ndarray,
         row_weights: np.ndarray,
     ) -> Self:
-        """With the least log loss. `row_weights` are the rows' weights."""
+        """Return the calibration that has the least penalised log loss on these predictions."""
         terms, actual = _platt_features(link, predicted), y + link.centre
 
         def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
-            probabilities = np.clip(link.undo(terms @ weights) + link.centre, 1e-15, 1 - 1e-15)
-            logs = actual * np.log(probabilities)
-            logs = (
-                logs.sum(axis=1) if y.ndim > 1 else logs + (1 - actual) * np.log1p(-probabilities)
-            )
-            gradient = ((probabilities - actual).T * row_weights).T.ravel() @ terms.reshape(
-                -1, len(weights)
-            )
+            p = np.clip(link.undo(terms @ weights) + link.centre, 1e-15, 1 - 1e-15)
+            logs = actual * np.log(p)
+            logs = logs.sum(axis=1) if y.ndim > 1 else logs + (1 - actual) * np.log1p(-p)
+            gradient = ((p - actual).T * row_weights).T.ravel() @ terms.reshape(-1, len(weights))
             change = weights - _IDENTITY_WEIGHTS
             return _RIDGE @ change**2 - row_weights @ logs, 2 * _RIDGE * change + gradient
 

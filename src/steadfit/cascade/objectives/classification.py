@@ -17,7 +17,7 @@ SMOOTHING = 1e-4
 
 @dataclass(frozen=True)
 class MulticlassObjective(Objective):
-    """Standardised values are probabilities, less each class's share of the rows.
+    """Minimises the log loss. Standardised values are probabilities less the classes' priors.
 
     In the target's own units a row's class is its number, and a prediction has shape (n, k).
     """
@@ -90,7 +90,7 @@ class MulticlassObjective(Objective):
 
 @dataclass(frozen=True)
 class BinaryObjective(MulticlassObjective):
-    """One standardised value a row, that of the second class, says all."""
+    """Minimises the log loss of two classes, with one value a row: that of the second class."""
 
     @classmethod
     def of(cls, y: np.ndarray, weights: np.ndarray) -> Self:
@@ -119,7 +119,7 @@ def _true_class_probability(probabilities: np.ndarray, codes: np.ndarray) -> np.
 
 
 def _roc_auc(positive: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> float:
-    """How often a row of the class is ranked above one of another. A tie counts half."""
+    """Return how often a row of the class is ranked above one of another. A tie counts half."""
     ranks = np.unique(probabilities, return_inverse=True)[1]
     own, others = (np.bincount(ranks, weights * side) for side in (positive, ~positive))
     pairs = own.sum() * others.sum()

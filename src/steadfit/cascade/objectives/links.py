@@ -19,7 +19,7 @@ IDENTITY = Standardiser(0.0, 1.0)
 
 @dataclass(frozen=True)
 class LogLink:
-    """For a target that is measured in multiples of its mean."""
+    """Takes the logarithm of a target that is measured in multiples of its mean."""
 
     centre: float = 1.0
 
@@ -32,7 +32,7 @@ class LogLink:
 
 @dataclass(frozen=True)
 class LogitLink:
-    """For the probability of the second of two classes."""
+    """Takes the log odds of the second of two classes."""
 
     centre: float
 
@@ -45,7 +45,7 @@ class LogitLink:
 
 @dataclass(frozen=True)
 class SoftmaxLink:
-    """For the probabilities of several classes, along the last axis."""
+    """Takes the log probabilities of several classes, which lie along the last axis."""
 
     centre: np.ndarray
 

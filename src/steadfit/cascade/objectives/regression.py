@@ -13,10 +13,10 @@ from steadfit.cascade.objectives.base import Objective
 from steadfit.cascade.objectives.links import IDENTITY, Link, LogLink
 from steadfit.core.metrics import root_mean_square, scores
 
-# Steps in one unit of the standardised target. A change of units moves its last digits, which would
-# break ties between splits differently. On this grid the trees come out the same.
+# The standardised target is rounded to so many steps a unit. Otherwise a change of units would
+# move its last digits, and so break ties between splits differently.
 _GRID = 2**12
-# In standardised units: a smaller error is treated as if its loss were smooth.
+# A standardised error below these is treated as if its loss were smooth.
 _SMOOTH_ERROR, _HUBER_ERROR = 0.02, 0.2
 # No rate is predicted to be below this share of the mean, as a count would then be impossible.
 _LEAST_RATE = 1e-4
@@ -26,7 +26,7 @@ _LOWEST_LOG = -6.0
 
 @dataclass(frozen=True)
 class SquaredObjective(Objective):
-    """Predicts the mean."""
+    """Minimises the squared error, and so predicts the mean."""
 
     name = "squared"
     key = "rmse"
@@ -74,7 +74,7 @@ class LogStandardiser(Standardiser):
 
 @dataclass(frozen=True)
 class RelativeObjective(SquaredObjective):
-    """The squared error of logarithms, so that 10% off counts alike at every size."""
+    """Minimises the squared error of logarithms, so that 10% off counts alike at every size."""
 
     name = "relative"
     key = "log_rmse"
@@ -95,7 +95,7 @@ class RelativeObjective(SquaredObjective):
 
 @dataclass(frozen=True)
 class AbsoluteObjective(SquaredObjective):
-    """Predicts the median."""
+    """Minimises the absolute error, and so predicts the median."""
 
     name = "absolute"
     key = "mae"
@@ -141,7 +141,7 @@ def _median(y: np.ndarray, weights: np.ndarray) -> float:
 
 @dataclass(frozen=True)
 class TweedieObjective(SquaredObjective):
-    """Predicts the mean of a cost that is often zero. Its variance is a `power` of that mean."""
+    """Minimises the Tweedie deviance, under which the variance is a `power` of the mean."""
 
     name = "tweedie"
     key = "deviance"
@@ -160,7 +160,7 @@ class TweedieObjective(SquaredObjective):
         return self.target.centre * _rates(predicted)
 
     def bounds_in_units(self, predicted: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-        """A bound, unlike a mean, may be zero. One at the least rate is meant to be."""
+        """Return the prediction and its bounds. A bound at the least rate is given as zero."""
         rates = np.where(bounds + 1 > _LEAST_RATE, bounds + 1, 0)
         return np.column_stack([self.in_units(predicted), self.target.centre * rates])
 
@@ -198,7 +198,7 @@ def _rates(predicted: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class PoissonObjective(TweedieObjective):
-    """Predicts the mean of a count."""
+    """Minimises the Poisson deviance, and so predicts the mean of a count."""
 
     name = "poisson"
     power = 1.0

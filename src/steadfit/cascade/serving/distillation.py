@@ -1,4 +1,4 @@
-"""One small booster, taught by a cascade on many made-up rows (Buciluă et al., 2006)."""
+"""Knowledge distillation: one small booster learns a cascade's answers (Buciluă et al., 2006)."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,18 +24,18 @@ _STUDENT = Booster("compact", rate=0.15, leaves=31, leaf_rows=10, split_share=0.
 # All classes together get this many trees, but each gets at least the second figure.
 _TREES, _LEAST_ROUNDS = 700, 100
 _MOST_REAL_ROWS, _MOST_TEST_ROWS = 50_000, 20_000
-# Each real row gives this many made-up ones, as far as the numbers of rows and cells allow.
+# Each real row gives this many synthetic ones, as far as the numbers of rows and cells allow.
 _COPIES, _MOST_ROWS, _MOST_CELLS = 40, 60_000, 2_500_000
 _NEIGHBOURS, _SEARCHED_ROWS = 10, 10_000
-# The chance that a cell comes from the neighbour, and that it comes from any row at all.
+# A cell comes from the neighbour, or from any row at all, with these probabilities.
 _SWAPPED, _STRAY = 0.5, 0.1
-# In a link's scores: a chance or a rate further below its usual size is as good as none.
+# A probability or a rate whose log is this far below its usual value is as good as zero.
 _LOWEST_SCORE = 7.0
 
 
 @dataclass(frozen=True)
 class DistillationSet:
-    """Rows to teach on, and an exam: the last fold, with the cascade that never saw its rows."""
+    """Holds rows to train a student on, and the last fold with its own teacher to test it."""
 
     X: np.ndarray
     directions: np.ndarray | None
@@ -44,7 +44,7 @@ class DistillationSet:
     fold_teacher: Cascade
     test_X: np.ndarray
     truth: GroundTruth
-    #: For the test rows: the base's or trend's prediction, the whole cascade's, and the constant.
+    #: The test rows' predictions by the base or trend, by the whole cascade and by the constant.
     offset: np.ndarray
     predicted: np.ndarray
     mean: np.ndarray
@@ -69,7 +69,7 @@ class DistillationSet:
 def distil(
     fit: FittedCascade, record: dict[str, Any], distillation: DistillationSet, workers: Workers
 ) -> tuple[FittedCascade, dict[str, Any], np.ndarray]:
-    """The small model, its account, and the exam's actual values beside its predictions."""
+    """Return the student, its record, and the test rows' actual values beside its predictions."""
     # What a base or a trend leaves over is no rate.
     link = (None if fit.base or fit.trend else fit.objective.link) or IDENTITY
     train_student = partial(_train_student, fit.encoding, record["importance"], link, distillation)
@@ -80,21 +80,17 @@ def distil(
     own |= {"base": distillation.offset} if fit.base else {}
     n_trees = sum(forest.n_trees for forest in student_parts(student)[1])
     record = compact_record(record, distillation.truth, own, n_trees)
-    intervals = fit.intervals
-    if isinstance(
-        intervals, ConformalIntervals
-    ):  # One fold's errors are too few to make them afresh.
-        ours, theirs = (
-            np.abs(distillation.truth.actual - distillation.truth.in_units(values)).mean()
-            for values in (predicted, distillation.predicted)
-        )
+    truth, intervals = distillation.truth, fit.intervals
+    if isinstance(intervals, ConformalIntervals):  # One fold is too small to calibrate them anew.
+        both = predicted, distillation.predicted
+        ours, theirs = (np.abs(truth.actual - truth.in_units(own)).mean() for own in both)
         intervals = replace(intervals, scores=intervals.scores * max(ours / (theirs or np.inf), 1))
-    pairs = np.column_stack([distillation.truth.actual, distillation.truth.in_units(predicted)])
+    pairs = np.column_stack([truth.actual, truth.in_units(predicted)])
     return replace(fit, cascade=student, intervals=intervals), record, pairs
 
 
 def student_parts(student: Cascade) -> tuple[CategoryMeans, list[Forest], Link]:
-    """A compact cascade's encoding of categories, its forest for each output, and its link."""
+    """Return a compact cascade's target encoding, its forest for each output, and its link."""
     member: Any = student.layers[0].nodes[0].members[0]
     trees = member.predictor
     forests = trees.parts if isinstance(trees, ClassForests) else [trees]
@@ -108,6 +104,7 @@ def _train_student(
     distillation: DistillationSet,
     teacher_and_rows: tuple[Cascade, np.ndarray],
 ) -> Cascade:
+    """Return one booster that is fitted to the teacher's predictions for augmented rows."""
     teacher, real = teacher_and_rows
     X = _augment_by_munge(real, encoding, importance, np.random.default_rng(distillation.seed))
     soft_targets = np.concatenate([teacher.predict(part) for part in np.array_split(X, 16)])
@@ -130,7 +127,7 @@ def _train_student(
 def _augment_by_munge(
     X: np.ndarray, encoding: Encoding, importance: dict[str, float], rng: np.random.Generator
 ) -> np.ndarray:
-    """The real rows, and mixtures of each with a near neighbour, which lie where new rows will."""
+    """Return the real rows, and synthetic ones that each mix a row with a neighbour (MUNGE)."""
     count = max(min(_COPIES * len(X), _MOST_ROWS, _MOST_CELLS // X.shape[1]) - len(X), 0)
     pool = X[some_rows(len(X), _SEARCHED_ROWS)]
     owners = np.repeat(np.arange(len(encoding.columns)), list(map(len, encoding.places.values())))

@@ -18,7 +18,7 @@ from steadfit.core.findings import Finding, note, warning
 from steadfit.core.summary import Facts, Section, Summary
 from steadfit.core.text import counted, listed, matched_names
 
-# Of the rows, weighted by importance. One district's houses alone make a note, but no warning.
+# A shift of these shares of the rows gets a note or a warning. One district's houses get a note.
 _SOME_SHIFT, _SHIFT = 0.1, 0.4
 _NAMED_SHIFT = 0.1
 # Coverage may fall this far below its level, and this many standard errors more.
@@ -41,7 +41,7 @@ class FileCheck:
         self._scored: list[np.ndarray] = []
 
     def add(self, part: pd.DataFrame, inputs: pd.DataFrame, results: pd.DataFrame) -> None:
-        """`inputs` are the part's columns that the model uses, and `results` its predictions."""
+        """Count one part of the file, given the `inputs` that the model used and its `results`."""
         encoding, importance = self._fit.encoding, self._record["importance"]
         found = [*column_warnings(encoding, importance, inputs), *column_notes(encoding, inputs)]
         columns = {column.name: column for column in encoding.columns}
@@ -62,6 +62,7 @@ class FileCheck:
         return sum(map(len, self._scored))
 
     def _score_rows(self, target: pd.Series, results: pd.DataFrame) -> np.ndarray:
+        """Return whether each row with a target was covered, that target, and the prediction."""
         if classes := self._record.get("classes"):
             codes = codes_among(target, np.array(classes, dtype=object))
             probabilities = results[[f"p({name})" for name in classes]].to_numpy()

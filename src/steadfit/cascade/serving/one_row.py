@@ -10,14 +10,14 @@ from steadfit.cascade.serving.prediction import EncodedRows, FittedCascade
 
 
 def is_one_row(X: Any) -> bool:
-    """Whether X is a dict of single cells, or a Series whose index names them."""
+    """Return whether X is a dict of single cells, or a Series whose index names them."""
     if isinstance(X, pd.Series):
         return all(isinstance(name, str) for name in X.index)
     return type(X) is dict and not any(map(pd.api.types.is_list_like, X.values()))
 
 
 def encode_one_row(fit: FittedCascade, X: Any, given: Sequence[str]) -> EncodedRows | None:
-    """None unless X is one row whose every cell is ordinary, with nothing to convert or warn of."""
+    """Return X encoded if it is one row with nothing to convert or warn of, or else None."""
     if fit.raw_columns or (cells := _cells(X, given)) is None:
         return None
     values: list[float] = []

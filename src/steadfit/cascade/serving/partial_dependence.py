@@ -19,7 +19,7 @@ _LEAST_SHARE = 0.002
 
 
 class PartialDependence(NamedTuple):
-    """The mean prediction at some `values` of one column, which are `discrete` if unordered."""
+    """Holds the mean prediction at some `values` of one column, `discrete` if unordered."""
 
     name: str
     values: pd.Series

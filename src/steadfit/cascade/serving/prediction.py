@@ -24,7 +24,7 @@ _CHUNK_ROWS = 2_048
 
 
 class EncodedRows(NamedTuple):
-    """Rows as the nodes take them, with what the base predicts for each, and its exposure."""
+    """Holds rows as the nodes take them, with the base's prediction and the exposure of each."""
 
     X: np.ndarray
     offset: np.ndarray | None = None
@@ -36,7 +36,7 @@ class EncodedRows(NamedTuple):
 
 @dataclass(frozen=True)
 class FittedCascade:
-    """A base or a trend, plus a cascade of what it leaves over, on a standardised target."""
+    """Predicts a standardised target as a base or a trend, plus a cascade of what it leaves."""
 
     encoding: Encoding
     objective: Objective
@@ -55,7 +55,7 @@ class FittedCascade:
         return [*(self.base.columns if self.base else ()), *filter(None, [self.exposure])]
 
     def encode(self, frame: pd.DataFrame, X: np.ndarray | None = None) -> EncodedRows:
-        """`X` is the frame's matrix, if that is known."""
+        """Return the frame's rows, ready to be predicted. `X` is its matrix, if that is known."""
         offset = exposures = None
         if self.base:
             offset = self.objective.target.apply(self.base.predict(frame))

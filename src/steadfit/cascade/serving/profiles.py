@@ -20,7 +20,7 @@ _PAIRED_COLUMNS, _FAR = 5, 4.0
 
 @dataclass(frozen=True)
 class ColumnProfile:
-    """How many training rows fell between the `edges` of one column. Last come empty cells."""
+    """Holds a histogram of one column's training values. The last bin counts empty cells."""
 
     name: str
     edges: np.ndarray
@@ -40,7 +40,7 @@ class ColumnProfile:
         return np.bincount(bins, minlength=len(self.edges) + 2)
 
     def shift(self, counts: np.ndarray) -> float:
-        """The share of new rows that would have to move to match these, less what chance moves."""
+        """Return the total variation distance to new `counts`, less what sampling explains."""
         old, new = self.counts / self.counts.sum(), counts / counts.sum()
         variance = old * (1 - old) * (1 / self.counts.sum() + 1 / counts.sum())
         sampling_noise = np.sqrt(2 * variance / np.pi).sum() + 2 * np.sqrt(variance.sum())
@@ -50,14 +50,14 @@ class ColumnProfile:
 def profile_columns(
     X: np.ndarray, encoding: Encoding, importance: Mapping[str, float]
 ) -> list[ColumnProfile]:
-    """Of the most important columns, in that order."""
+    """Return the histograms of the most important columns, in order of importance."""
     places = {name: encoding.places[name][0] for name in list(importance)[:_PROFILED_COLUMNS]}
     return [ColumnProfile.of(name, X[:, at], encoding.levels[at]) for name, at in places.items()]
 
 
 @dataclass(frozen=True)
 class TypicalRows:
-    """Rows against which a prediction is explained. The first few are as typical as few can be.
+    """Holds the background rows for Shapley values. Any first few of them are representative.
 
     `cells` has the columns that a base or an exposure reads from the table itself.
     """
@@ -75,7 +75,7 @@ def typical_rows(
     importance: Mapping[str, float],
     read: pd.DataFrame,
 ) -> TypicalRows:
-    """By herding (Welling, 2009): each next row brings the chosen rows' moments nearest to all.
+    """Choose background rows by herding (Welling, 2009), so that their moments match all rows'.
 
     They are chosen among the rows `held_out`, for which the model has `predicted`.
     """
@@ -104,6 +104,6 @@ def _standardise(values: np.ndarray) -> np.ndarray:
 
 
 def storable_cells(column: pd.Series) -> np.ndarray:
-    """A column in a form that a model file can hold."""
+    """Return a column in a form that a model file can hold."""
     values = np.asarray(column)
     return values if values.dtype != object else labels(column).to_numpy(object, na_value=None)

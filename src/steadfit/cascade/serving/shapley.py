@@ -1,8 +1,8 @@
-"""Each column's share of a prediction: Shapley values, against typical training rows.
+"""Shapley values by permutation sampling, against a background of typical training rows.
 
 A path turns a typical row into the row in question, one column at a time, and credits each column
 with the change that it makes. Every order is also walked backward (Mitchell et al., 2022), which is
-exact where columns interact only in pairs. The changes along a path add up, so the shares do too.
+exact where columns interact only in pairs. The changes along a path add up, so the values do too.
 """
 
 from dataclasses import dataclass
@@ -24,6 +24,8 @@ _CELLS_A_TASK = 200_000
 
 @dataclass(frozen=True)
 class _PermutationPaths:
+    """Holds antithetic random orders of the columns, each with the typical row it starts from."""
+
     fit: FittedCascade
     typical: TypicalRows
     names: list[str]
@@ -47,7 +49,7 @@ class _PermutationPaths:
         return cls(fit, typical, names, owners, starts, first, steps)
 
     def attributions(self, rows: TypicalRows) -> tuple[np.ndarray, np.ndarray]:
-        """The rows' predictions (n, outputs), and their shares (n, names, outputs)."""
+        """Return the predictions (n, outputs), and their Shapley values (n, names, outputs)."""
         last, width = _predict(self.fit, rows.X, rows.cells), rows.X.shape[1]
         # A step that leaves the row as it was needs no prediction, and nor does a path's last.
         moves = np.take_along_axis(self._differences(rows), self.steps.argsort(axis=1)[None], 2)
@@ -69,7 +71,7 @@ class _PermutationPaths:
         return last, changes.mean(axis=1)
 
     def _differences(self, rows: TypicalRows) -> np.ndarray:
-        """Shape (n, paths, names): whether a row's cell is unlike that of the path's start."""
+        """Return whether each cell differs from that at a path's start, (n, paths, names)."""
         mine, theirs = rows.X[:, None], self.typical.X[self.starts]
         unlike = (mine != theirs) & ~(np.isnan(mine) & np.isnan(theirs))
         found = np.zeros((len(rows.X), *self.steps.shape), dtype=bool)
@@ -87,7 +89,7 @@ def _predict(fit: FittedCascade, X: np.ndarray, cells: list[np.ndarray]) -> np.n
 def shapley_values(
     fit: FittedCascade, frame: pd.DataFrame, output: int | None, workers: Workers
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Each row's baseline, and its shares by column, of one output or else of its largest."""
+    """Return each row's baseline and Shapley values, for one output or else for its largest."""
     if fit.typical is None:
         raise SteadfitError(
             "This model was saved by an earlier Steadfit, without the typical rows that an "

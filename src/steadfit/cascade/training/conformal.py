@@ -28,10 +28,11 @@ _LEAST_ROOT = 0.2
 
 @dataclass(frozen=True)
 class ConformalIntervals:
-    """`sizes` predicts the square root of a row's absolute error, which a far outlier sways little.
+    """Gives bounds from `scores`: the held-out errors over their expected sizes, in order.
 
-    `scores` are held-out errors over their expected sizes, in order. With `knots`, bounds are found
-    at those predictions, and joined so that they never fall as the prediction rises.
+    `sizes` predicts the square root of a row's absolute error, which a far outlier sways little.
+    With `knots`, bounds are found at those predictions, and joined so that they never fall as the
+    prediction rises.
     """
 
     sizes: Predictor | None
@@ -40,7 +41,7 @@ class ConformalIntervals:
     knots: np.ndarray | None = None
 
     def score_quantiles(self, levels: Sequence[float]) -> np.ndarray:
-        """The scores below which a new one falls with these chances. They rise with the chance."""
+        """Return the scores below which a new row's falls with these probabilities."""
         mirrored = -self.scores[::-1]
         return np.array(
             [
@@ -50,12 +51,12 @@ class ConformalIntervals:
         )
 
     def interval_scores(self, level: float) -> np.ndarray:
-        """The `score_quantiles` of an interval, which always holds the prediction."""
+        """Return the scores at both ends of an interval, which always holds the prediction."""
         lower, upper = self.score_quantiles([(1 - level) / 2, (1 + level) / 2])
         return np.array([min(lower, 0), max(upper, 0)])
 
     def bounds(self, X: np.ndarray, predicted: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """Shape (n, len(reach))."""
+        """Return each row's standardised bound at each of the scores, shape (n, len(scores))."""
         if self.knots is None:
             return predicted[:, None] + np.outer(self._sizes(X, predicted), scores)
         sizes = np.array([self._sizes(X, np.full(len(X), knot)) for knot in self.knots])
@@ -70,7 +71,7 @@ class ConformalIntervals:
 
 
 def _upper_quantile(scores: np.ndarray, tail: float) -> float:
-    """What a new score exceeds with probability `tail`.
+    """Return the value that a new score exceeds with probability `tail`.
 
     Further out than the scores can show, the largest is stretched as Student's t would be.
     """
@@ -84,12 +85,12 @@ def _upper_quantile(scores: np.ndarray, tail: float) -> float:
 
 @dataclass(frozen=True)
 class ConformalSets:
-    """`probabilities` are those that held-out rows got for their own classes, in order."""
+    """Gives sets of classes from the sorted probabilities of held-out rows' true classes."""
 
     probabilities: np.ndarray
 
     def threshold(self, level: float) -> float:
-        """The probability that a new row's own class reaches with a chance of `level`."""
+        """Return the probability that the true class reaches in a share `level` of new rows."""
         rank = int((len(self.probabilities) + 1) * (1 - level) + 1e-9)
         return float(self.probabilities[min(rank, len(self.probabilities)) - 1]) if rank else 0.0
 

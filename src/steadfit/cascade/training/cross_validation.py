@@ -31,7 +31,7 @@ ALL_ROWS = -1
 
 @dataclass(frozen=True)
 class LearningProblem:
-    """A matrix, the number of codes in each of its columns, a target and folds.
+    """Holds a matrix, the number of codes in each of its columns, a target and folds.
 
     The nodes learn what is left of `y` after `offsets`, one array for each fold and a last one for
     all rows.
@@ -61,32 +61,32 @@ class LearningProblem:
 
     @cached_property
     def remainder(self) -> np.ndarray:
-        """What is left to predict in each held-out row."""
+        """The target less the offsets, for each held-out row."""
         parts = [self.residual_target(k)[fold.test] for k, fold in enumerate(self.folds)]
         return np.concatenate(parts)
 
     @cached_property
     def offset(self) -> np.ndarray:
-        """What the offsets predict for each held-out row."""
+        """The offsets' prediction for each held-out row."""
         return self.y[self.held_out] - self.remainder
 
     @cached_property
     def fold_constants(self) -> np.ndarray:
-        """For each held-out row, the best constant for its fold's training rows."""
+        """The best constant for each held-out row, by its fold's training rows."""
         constant = self.objective.best_constant
         constants = [constant(self.y[train], self.weights[train]) for train, _ in self.folds]
         return np.repeat(constants, [len(fold.test) for fold in self.folds], axis=0)
 
     @property
     def shape(self) -> list[int]:
-        """Of one row's target."""
+        """The shape of one row's target."""
         return list(self.y.shape[1:])
 
     def residual_target(self, fold: int) -> np.ndarray:
         return self.y - self.offsets[fold] if self.offsets else self.y
 
     def errors(self, predicted: np.ndarray) -> np.ndarray:
-        """Of held-out predictions of the remainder. Their squares are the rows' losses."""
+        """Return the deviance residuals of out-of-fold predictions of the remainder."""
         return self.objective.errors(self.y[self.held_out], self.offset + predicted)
 
     def loss(self, predicted: np.ndarray) -> float:
@@ -98,14 +98,14 @@ class LearningProblem:
         return paired_gain(before, after, self.weights[self.held_out], units)
 
     def part(self, rows: np.ndarray, folds: Sequence[Fold]) -> "LearningProblem":
-        """A new problem on some of the rows, without offsets or directions."""
+        """Return a new problem on some of the rows, without offsets or monotone constraints."""
         given = self.X[rows], self.levels, self.y[rows], self.weights[rows]
         return LearningProblem(*given, folds, self.seed, objective=self.objective)
 
     def stacking_problem(
         self, y: np.ndarray, folds: Sequence[Fold], *more: np.ndarray
     ) -> "LearningProblem":
-        """A new problem on the held-out rows, with more numeric columns."""
+        """Return a new problem on the held-out rows, with `more` columns such as predictions."""
         X = beside(self.X[self.held_out], *more)
         levels = np.pad(self.levels, (0, X.shape[1] - len(self.levels)))
         return LearningProblem(X, levels, y, self.weights[self.held_out], folds, self.seed)
@@ -117,7 +117,7 @@ class FoldTask(NamedTuple):
 
 
 class FoldResult(NamedTuple):
-    """A task's model, with its held-out predictions and their summed loss by stage."""
+    """Holds a task's model, with its held-out predictions and their summed loss by stage."""
 
     member: NodeModel
     stages: np.ndarray
@@ -127,7 +127,7 @@ class FoldResult(NamedTuple):
 
 @dataclass(frozen=True)
 class ValidatedNode:
-    """A node's model of each fold, and their predictions of the held-out remainder."""
+    """Holds a node's model of each fold, and their out-of-fold predictions of the remainder."""
 
     node: CascadeNode
     ensemble: NodeEnsemble
@@ -138,7 +138,7 @@ class ValidatedNode:
 def run_tasks(
     problem: LearningProblem, tasks: Sequence[FoldTask], resources: Resources
 ) -> list[FoldResult | None]:
-    """The tasks share the budget evenly. One that ran out with nothing to show gives None."""
+    """Run the tasks on even shares of the time. One that ran out with no model gives None."""
     workers, budget = resources.workers, resources.budget
     seconds = budget.left() / max(math.ceil(len(tasks) / workers.count), 1)
     order = np.argsort([-task.node.relative_cost for task in tasks], kind="stable")
@@ -158,6 +158,7 @@ def _run_task(
 
 
 def _fit_on_fold(problem: LearningProblem, task: FoldTask, budget: Budget) -> FoldResult:
+    """Encode one fold's training rows, fit the node, and predict the fold's test rows."""
     node, number = task
     rows = np.s_[:] if number == ALL_ROWS else problem.folds[number].train
     seed = (problem.seed + number + 1) % 2**31
@@ -192,14 +193,14 @@ def _fit_on_fold(problem: LearningProblem, task: FoldTask, budget: Budget) -> Fo
 
 
 def _follows_objective(problem: LearningProblem, node: CascadeNode) -> bool:
-    """Whether the node minimises the problem's own loss. What an offset leaves is no count."""
+    """Return whether the node minimises the problem's own loss, and not squared error."""
     objective = problem.objective
     applies = objective.additive or not problem.offsets  # What an offset leaves is no count.
     return node.takes_objective and bool(objective.link) and applies
 
 
 def _target_standardiser(y: np.ndarray, weights: np.ndarray) -> Standardiser:
-    """A target that does not vary gets a scale at which the node's answer is lost in rounding."""
+    """Return the target's standardiser. A constant target gets a scale that is negligible."""
     mean: Any = np.average(y, axis=0, weights=weights)
     spread = math.sqrt(np.average((y - mean) ** 2, axis=0, weights=weights).mean())
     return Standardiser(mean, max(spread, 1e-15))
@@ -208,7 +209,7 @@ def _target_standardiser(y: np.ndarray, weights: np.ndarray) -> Standardiser:
 def early_stop_folds(
     problem: LearningProblem, node: CascadeNode, results: Sequence[FoldResult]
 ) -> ValidatedNode:
-    """Join a node's folds at the one stage that is best for them all.
+    """Stop all of a node's folds early, at the one stage that has the least summed loss.
 
     A stage for each fold would be chosen by that fold's own held-out rows, and flatter them.
     """
@@ -228,7 +229,7 @@ def early_stop_folds(
 def _correct_least_squares(
     problem: LearningProblem, node: CascadeNode, ensemble: NodeEnsemble, predicted: np.ndarray
 ) -> tuple[NodeEnsemble, np.ndarray]:
-    """Turn what least squares learned, perhaps of a root, into what the objective asks for."""
+    """Undo a least-squares node's cube root, or calibrate its probabilities."""
     objective, root = problem.objective, problem.root if node.cube_root else None
     if root and objective.predicts_mean:
         root, predicted = _smearing_correction(problem, root, predicted)
@@ -243,7 +244,7 @@ def _correct_least_squares(
 def _smearing_correction(
     problem: LearningProblem, root: CubeRoot, roots: np.ndarray
 ) -> tuple[CubeRoot, np.ndarray]:
-    """The root that undoes a node's bias, and the held-out predictions on the target's scale."""
+    """Return the root with its retransformation bias removed, and the predictions under it."""
     y, weights = problem.remainder, problem.weights[problem.held_out]
     whole = root.with_smearing(y, roots, weights)
     if problem.partitioned or len(problem.folds) == 1:
@@ -262,7 +263,7 @@ def cross_validate(
     resources: Resources,
     done: dict[tuple[str, int], FoldResult] | None = None,
 ) -> list[ValidatedNode]:
-    """The nodes that finished every fold. `done` holds results by node's name and fold."""
+    """Return out-of-fold predictions of each node that finished. `done` has results to reuse."""
     results: dict[tuple[str, int], FoldResult | None] = dict(done or {})
     numbers = range(len(problem.folds))
     tasks = [FoldTask(node, k) for node in nodes for k in numbers if (node.name, k) not in results]

@@ -27,7 +27,7 @@ _HIDDEN = Booster("boosted trees", rate=0.1, leaves=12, leaf_rows=20, rounds=300
 
 @dataclass(frozen=True)
 class NodePlan:
-    """The input `nodes`, in the order in which they get the time, and those of a `hidden` layer."""
+    """Lists the input `nodes`, in the order in which they get the time, and the `hidden` ones."""
 
     nodes: Sequence[CascadeNode]
     hidden: Sequence[CascadeNode] = (_HIDDEN,)
@@ -84,7 +84,7 @@ PLANS = {
 def input_nodes(
     plan: NodePlan, problem: LearningProblem, settings: CascadeSettings
 ) -> list[CascadeNode]:
-    """The plan's own nodes, then boosters on `subspace` columns each, then the user's."""
+    """Return the plan's nodes, then boosters on random subspaces, and then the user's nodes."""
     n_rows, n_columns = problem.X.shape
     share = _SUBSPACE if settings.subspace is None else min(settings.subspace / n_columns, 1.0)
     count = plan.n_subspaces if settings.n_nodes is None else settings.n_nodes

@@ -1,9 +1,9 @@
-"""Hidden layers, which boost what the layer before leaves over.
+"""Hidden layers, which boost the out-of-fold residuals of the layer before.
 
-A row's held-out error depends on the targets of other folds, so errors hint at each other: within
-a small category they sum to about zero. A layer can learn that, and seem to gain what new rows
-would not. A layer that seems to gain is therefore built again without some folds, from the input
-nodes up, and has to gain on those too.
+Those residuals leak: each depends on the targets of other folds, so that within a small category
+they sum to about zero. A layer can learn that, and seem to gain what new rows would not. So a layer
+that passes a paired test must also pass nested cross-validation, in which everything from the input
+nodes up is trained again without the rows that score it.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -39,6 +39,8 @@ _CONFIRMING_ROWS, _CONFIRMING_FOLDS = 400, 3
 
 @dataclass(frozen=True)
 class HiddenLayers:
+    """Adds up to `max_layers` layers of these nodes on top of an input layer."""
+
     nodes: Sequence[CascadeNode]
     max_layers: int
     resources: Resources
@@ -50,7 +52,7 @@ class HiddenLayers:
         weights: np.ndarray,
         predicted: np.ndarray,
     ) -> tuple[list[Layer], list[LayerRecord]]:
-        """The layers that lower held-out error by more than chance, and a step for each tried."""
+        """Return the layers that significantly lower the error, and a record of each tried."""
         layers, gains, totals = [], [], [predicted]
         for layer, total in islice(self._boost_layers(problem, inputs, predicted), self.max_layers):
             gain = problem.gain(problem.remainder - totals[-1], problem.remainder - total)
@@ -68,7 +70,7 @@ class HiddenLayers:
     def _boost_layers(
         self, problem: LearningProblem, before: Sequence[ValidatedNode], total: np.ndarray
     ) -> Iterator[tuple[Layer, np.ndarray]]:
-        """Layer upon layer, each with the held-out predictions so far."""
+        """Yield layer upon layer, each with the out-of-fold predictions of all so far."""
         folds = leave_each_out(fold_numbers(problem.folds))
         while before:
             outputs = stacked_predictions(before)
@@ -88,7 +90,7 @@ class HiddenLayers:
         weights: np.ndarray,
         claimed: Sequence[Gain],
     ) -> int:
-        """How many layers keep their gain on rows of which nothing under them has heard."""
+        """Return how many layers keep their `claimed` gain under nested cross-validation."""
         units = problem.held_out if problem.units is None else problem.units
         unit_of = units[np.argsort(problem.held_out)]
         errors: list[np.ndarray] = []
@@ -118,7 +120,7 @@ class HiddenLayers:
         weights: np.ndarray,
         units: np.ndarray,
     ) -> Iterable[tuple[Layer, np.ndarray]]:
-        """Hidden layers built from one fold's training rows alone. None if that cannot be done."""
+        """Return `_boost_layers` on one fold's training rows alone, or none if they cannot."""
         rows = problem.folds[fold].train
         if np.ptp(units) == 0:
             return []

@@ -37,7 +37,7 @@ _WEAK, _WEAK_Z = 0.05, 2.5
 # Two nodes that differ by this share of their squared error gain at most 0.1% from a blend.
 _REDUNDANT = 0.008
 _SEASON_Z = 2.0
-# Shares of the time that is left.
+# Each step may use this share of the time that is left.
 _INPUT_TIME, _HIDDEN_TIME = 0.7, 0.3
 
 
@@ -48,7 +48,7 @@ def train_layers(
     max_layers: int,
     resources: Resources,
 ) -> TrainedCascade:
-    """`units` numbers the held-out rows, with one number for those that are not independent."""
+    """Cross-validate and stack the input nodes, and add the hidden layers that help."""
     validated, dropped = _validate_input_nodes(problem, nodes, resources.share(_INPUT_TIME))
     # The mean of all rows has seen the held-out ones, and would flatter the score.
     rest = 0.0 if problem.offsets else problem.fold_constants
@@ -94,7 +94,7 @@ def train_layers(
 def _validate_input_nodes(
     problem: LearningProblem, nodes: Sequence[CascadeNode], resources: Resources
 ) -> tuple[list[ValidatedNode], list[NodeRecord]]:
-    """The nodes that were trained on every fold, and those dropped after the first."""
+    """Return the nodes that were trained on every fold, and those dropped after the first."""
     if resources.budget.limited:
         # One at a time, so that the time goes to the first. The very first always finishes.
         validated = cross_validate(problem, nodes[:1], resources.without_limit())
@@ -123,7 +123,7 @@ def _validate_input_nodes(
 
 
 def _screen_nodes(pilot: LearningProblem, tried: Sequence[ValidatedNode]) -> list[NodeRecord]:
-    """The nodes that one fold shows to be weak, or too like a better one."""
+    """Return the nodes that one fold shows to be weak, or too like a better one."""
     errors = _error_matrix(pilot, tried)
     weights = blend_weights(pilot, stacked_predictions(tried), 0.0)
     losses = [pilot.loss(node.predicted) for node in tried]
@@ -147,7 +147,7 @@ def _error_matrix(problem: LearningProblem, nodes: Sequence[ValidatedNode]) -> n
 
 
 def average_similarity(columns: np.ndarray) -> np.ndarray:
-    """Each column's mean correlation with the others. A constant one is like no other."""
+    """Return each column's mean correlation with the others, which is 0 for a constant one."""
     centred = columns - columns.mean(axis=0)
     size = np.linalg.norm(centred, axis=0)
     unit = centred / np.where(size > 0, size, 1)

@@ -24,7 +24,7 @@ from steadfit.core.text import counted
 
 @dataclass(frozen=True)
 class Base:
-    """The user's regressor, fitted. Where it has no answer, the target's mean stands in."""
+    """Holds the user's fitted regressor. Where it has no answer, the `fallback` is used."""
 
     regressor: Any
     columns: list[str]
@@ -47,7 +47,7 @@ def _regressor_inputs(frame: pd.DataFrame, columns: list[str], as_array: bool) -
 
 @dataclass(frozen=True)
 class Offsets:
-    """`values` holds each fold's prediction of every row, and last that of the fit to all rows."""
+    """Holds each fold's prediction of every row by a base or trend, and last the full fit's."""
 
     values: list[np.ndarray] = field(default_factory=list)
     base: Base | None = None
@@ -58,7 +58,7 @@ class Offsets:
 
 
 def find_time_axis(encoding: Encoding, time: str | None) -> TimeAxis | None:
-    """The column named as the time, or else the first that holds dates."""
+    """Return the column that is named as the time, or else the first that holds dates."""
     for column in encoding.columns:
         if column.name == time or (time is None and isinstance(column, DateColumn)):
             unit = column.standard.scale if isinstance(column, DateColumn) else None
@@ -69,6 +69,7 @@ def find_time_axis(encoding: Encoding, time: str | None) -> TimeAxis | None:
 def trend_offsets(
     problem: LearningProblem, time_axis: TimeAxis, target: Standardiser, resources: Resources
 ) -> Offsets:
+    """Return the values of the trend that forecasts best, unless it breaks a constraint."""
     zero = float(target.apply(np.zeros(1))[0])
     form, errors = choose_trend(problem, time_axis, zero, resources)
     if form is not None:
@@ -81,7 +82,7 @@ def trend_offsets(
 def base_offsets(
     regressor: Any, data: Dataset, target: Standardiser, seed: int, workers: Workers
 ) -> Offsets:
-    """The base is fitted inside each fold, so that no held-out row has shaped it."""
+    """Return the base's values. It is fitted inside each fold, so no held-out row shapes it."""
     if data.weights is not None and not has_fit_parameter(regressor, "sample_weight"):
         name = f"The {type(regressor).__name__} given in " + setting("base")
         advice = "Leave out " + setting("sample_weight") + ", or choose another base."

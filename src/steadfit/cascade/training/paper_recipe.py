@@ -29,21 +29,21 @@ from steadfit.cascade.training.stacking import (
 )
 from steadfit.core.compute.threads import Workers, threads
 
-_XGBOOST_ROUNDS = 100  # the default of its scikit-learn interface
-# Shares of the time that is left.
+_XGBOOST_ROUNDS = 100  # This is the default of its scikit-learn interface
+# Each step may use this share of the time that is left.
 _FOLDS_TIME, _LAYER_TIME = 0.8, 1 / 3
 
 
 @dataclass(frozen=True)
 class PaperCascade:
-    """The kept input nodes, each hidden layer's two nodes, and the output node."""
+    """Holds the kept input nodes, each hidden layer's two nodes, and the output node."""
 
     layers: list[list[Forest]]
-    #: Of all input nodes, whether kept or not.
+    #: The mean correlation of each input node with the others, whether it was kept or not.
     similarities: np.ndarray
 
     def by_layer(self, X: np.ndarray) -> Iterator[np.ndarray]:
-        """The mean of each layer's nodes."""
+        """Yield the mean prediction of each layer's nodes."""
         inputs = X
         for layer in self.layers:
             outputs = _outputs(layer, inputs)
@@ -56,7 +56,7 @@ class PaperCascade:
 
 @dataclass(frozen=True)
 class PaperRecipe(CascadeNode):
-    """The whole algorithm as one node, so that it is scored on folds like any other."""
+    """Runs the whole published algorithm as one node, so that it is scored like any other."""
 
     n_nodes: int = 8
     subspace: int | None = None
@@ -86,7 +86,7 @@ class PaperRecipe(CascadeNode):
     def input_layer(
         self, train: NodeRows, seed: int, budget: Budget
     ) -> tuple[list[Forest], np.ndarray]:
-        """The nodes on random subspaces that are least like the rest, and each one's similarity."""
+        """Return the random-subspace nodes least like the rest, and every node's similarity."""
         rng, width = np.random.default_rng(seed), train.X.shape[1]
         size = min(self.subspace or round(math.sqrt(width)), width)
         subspaces = [np.sort(rng.choice(width, size, replace=False)) for _ in range(self.n_nodes)]
@@ -138,7 +138,7 @@ def _fit_gbrt(train: NodeRows, budget: Budget, seed: int) -> Forest:
 def train_paper(
     problem: LearningProblem, recipe: PaperRecipe, budget: Budget
 ) -> TrainedCascade | None:
-    """Run the algorithm on each fold, to learn its error, and on all rows. None if out of time."""
+    """Run the algorithm on each fold and on all rows. Return None if the time runs out."""
     with threads(1) as serial:  # The workers are for the nodes of a layer.
         resources = Resources(serial, budget)
         validated = cross_validate(problem, [recipe], resources.share(_FOLDS_TIME))
@@ -167,7 +167,7 @@ def train_paper(
 def _layer_records(
     problem: LearningProblem, members: Sequence[NodeModel], depth: int
 ) -> list[LayerRecord]:
-    """A fold that stopped short of `depth` repeats its last hidden layer."""
+    """Return each layer's held-out predictions. A shallower fold repeats its last hidden one."""
     by_fold = []
     for member, fold in zip(members, problem.folds, strict=True):
         X = member.categories.apply(problem.X[fold.test])

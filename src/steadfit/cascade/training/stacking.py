@@ -1,4 +1,4 @@
-"""From validated nodes to the models that a layer keeps."""
+"""Stacking: a blend of nodes is fitted to their out-of-fold predictions, and they are refitted."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -30,7 +30,7 @@ def stacked_predictions(nodes: Sequence[ValidatedNode]) -> np.ndarray:
 def stack_nodes(
     problem: LearningProblem, nodes: Sequence[ValidatedNode], rest: np.ndarray | float = 0.0
 ) -> tuple[list[ValidatedNode], np.ndarray, np.ndarray]:
-    """The nodes that earn a weight, those weights, and the blend's held-out predictions.
+    """Return the nodes that earn a weight, the weights, and the blend's held-out predictions.
 
     The weight that no node earns goes to the held-out predictions `rest`.
     """
@@ -56,7 +56,7 @@ def stack_nodes(
 def blend_weights(
     problem: LearningProblem, gains: np.ndarray, rest: np.ndarray | float, rows: Any = np.s_[:]
 ) -> np.ndarray:
-    """The weights of what each node adds to `rest`, by some of the held-out rows."""
+    """Return the weights of what each node adds to `rest`, fitted to some held-out `rows`."""
     chosen, start = problem.held_out[rows], (problem.offset + rest)[rows]
     return problem.objective.blend(gains[rows], problem.y[chosen], problem.weights[chosen], start)
 
@@ -64,6 +64,7 @@ def blend_weights(
 def _prune_blend(
     problem: LearningProblem, gains: np.ndarray, rest: np.ndarray | float
 ) -> np.ndarray:
+    """Return the blend's weights after backward elimination of nodes that add next to nothing."""
     weights = blend_weights(problem, gains, rest)
     allowed = (1 + _NEGLIGIBLE_LOSS) * problem.loss(rest + gains @ weights)
     for node in np.argsort(weights)[:-1]:
@@ -77,9 +78,10 @@ def _prune_blend(
 def _top_k_averages(
     problem: LearningProblem, nodes: Sequence[ValidatedNode]
 ) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Weights and predictions for the best node, the mean of the best two, and so on.
+    """Return weights and predictions for the best node, the mean of the best two, and so on.
 
-    Forecast errors run in spells, so weights fitted to some spells may lose to these in the next.
+    Forecast errors are autocorrelated, so weights fitted to some periods may lose to these in the
+    next.
     """
     rank = np.argsort(np.argsort([problem.loss(node.predicted) for node in nodes]))
     options = [(rank < count) / count for count in range(1, len(nodes) + 1)]
@@ -89,18 +91,12 @@ def _top_k_averages(
 def refit_on_all_rows(
     problem: LearningProblem, nodes: Sequence[ValidatedNode], resources: Resources
 ) -> list[NodeEnsemble]:
-    """Each node fitted to all rows, or else the mean of its folds' models.
+    """Return each node fitted to all rows, or else the mean of its folds' models.
 
-    The mean serves where it is as good, and where there is no time for the other.
+    The mean serves where it is as good, and where there is no time for a refit.
     """
-    exchangeable = (
-        problem.partitioned and not problem.offsets and len(problem.y) <= _ROWS_TO_AVERAGE
-    )
-    refitted = [
-        node
-        for node in nodes
-        if not (node.timed_out or (exchangeable and node.node.averages_folds))
-    ]
+    may_average = problem.partitioned and not problem.offsets and len(problem.y) <= _ROWS_TO_AVERAGE
+    refitted = [v for v in nodes if not (v.timed_out or (may_average and v.node.averages_folds))]
     tasks = [
         FoldTask(v.node.tuned_from(v.ensemble.members[-1].predictor), ALL_ROWS) for v in refitted
     ]
@@ -118,7 +114,7 @@ def refit_on_all_rows(
 
 
 def fold_cascades(nodes: Sequence[ValidatedNode], weights: np.ndarray) -> list[Cascade]:
-    """The blend of each fold's own models."""
+    """Return for each fold the blend of its own models, which never saw its test rows."""
     by_node = [[replace(v.ensemble, members=[m]) for m in v.ensemble.members] for v in nodes]
     shape = list(nodes[0].predicted.shape[1:])
     return [Cascade([Layer(list(own), weights)], shape) for own in zip(*by_node, strict=True)]
@@ -126,7 +122,7 @@ def fold_cascades(nodes: Sequence[ValidatedNode], weights: np.ndarray) -> list[C
 
 @dataclass(frozen=True)
 class LayerRecord:
-    """A layer's held-out predictions of the remainder, with all layers before it."""
+    """Holds the out-of-fold predictions of the remainder by all layers up to the named one."""
 
     name: str
     predicted: np.ndarray
@@ -135,7 +131,7 @@ class LayerRecord:
 
 @dataclass(frozen=True)
 class NodeRecord:
-    """`loss` is a mean loss, and `similarity` the mean correlation with other nodes."""
+    """Holds a node's fate, its mean `loss`, and its mean correlation with the other nodes."""
 
     name: str
     status: str
@@ -146,7 +142,7 @@ class NodeRecord:
 
 @dataclass(frozen=True)
 class TrainedCascade:
-    """`by_fold` holds a model for each fold that never saw its rows."""
+    """Holds what a recipe trained. `by_fold` has a model for each fold that never saw it."""
 
     cascade: Cascade
     predicted: np.ndarray

@@ -25,7 +25,7 @@ _MOST_GROWTH = 50.0
 
 @dataclass(frozen=True)
 class Trend:
-    """A line in one column of the matrix, or with `zero`, growth at a steady rate above that."""
+    """Predicts a line in one column of the matrix or, with `zero`, exponential growth above it."""
 
     column: int
     intercept: float
@@ -45,7 +45,7 @@ class Trend:
 
 
 class TimeAxis(NamedTuple):
-    """The table's time column: its place in the matrix, and the days in one of its units."""
+    """Holds the time column's name, its place in the matrix, and the days in one of its units."""
 
     name: str
     column: int
@@ -53,6 +53,8 @@ class TimeAxis(NamedTuple):
 
 
 class TrendForm(NamedTuple):
+    """Fits a linear trend by least squares or, with `zero`, an exponential one."""
+
     time_axis: TimeAxis
     zero: float | None
 
@@ -72,7 +74,7 @@ class TrendForm(NamedTuple):
         return Trend(self.time_axis.column, float(intercept), float(slope), self.zero)
 
     def offsets(self, problem: LearningProblem) -> tuple[Trend, list[np.ndarray]]:
-        """The trend of all rows, and the values of each fold's trend and then of that one."""
+        """Return the trend of all rows, and the values of each fold's trend and then its own."""
         parts = [*(fold.train for fold in problem.folds), np.arange(len(problem.y))]
         trends = [self.fit(problem, rows) for rows in parts]
         return trends[-1], [trend.predict(problem.X) for trend in trends]
@@ -81,9 +83,10 @@ class TrendForm(NamedTuple):
 def choose_trend(
     problem: LearningProblem, time_axis: TimeAxis, zero: float, resources: Resources
 ) -> tuple[TrendForm | None, list[np.ndarray]]:
-    """The trend under which a quick learner forecasts best, if any, and its errors by fold.
+    """Return the trend under which a quick learner forecasts best, or None, and its errors.
 
-    `zero` is where the target's own zero lies on the scale of `problem.y`.
+    The errors are given by fold. `zero` is where the target's zero lies on the scale of
+    `problem.y`.
     """
     dated = np.flatnonzero(~np.isnan(problem.X[:, time_axis.column]))
     rows = dated[some_rows(len(dated), PROBE_ROWS, problem.seed)]

@@ -27,6 +27,7 @@ _MOST_BARS = 14
 def cascade_plots(
     model: CascadeRegressor, table: pd.DataFrame | None, y: np.ndarray | None
 ) -> Iterator[Plot]:
+    """Yield a regressor's plots. Those that need the rows are left out without the `table`."""
     summary = model.summary()
     if y is None and table is not None and summary["target"] in table.columns:
         y = numbers(table[summary["target"]])
@@ -41,6 +42,7 @@ def cascade_plots(
 
 
 def training_plots(summary: Mapping[str, Any], of_remainder: bool) -> Iterator[Plot]:
+    """Yield the plots of importance, layers and nodes, which a classifier has too."""
     if shares := {name: share for name, share in summary["importance"].items() if share}:
         yield _importance_plot(shares, of_remainder)
     yield _layer_plot(summary)

@@ -20,6 +20,7 @@ _THRESHOLDS = np.linspace(0, 1, 201)[1:-1]
 def classifier_plots(
     model: CascadeClassifier, table: pd.DataFrame | None, y: Any
 ) -> Iterator[Plot]:
+    """Yield a classifier's plots. Partial dependence is left out without the `table`."""
     summary, held_out = model.summary(), model.held_out_
     names, confusion = summary["classes"], np.array(summary["confusion"])
     actual = held_out["actual"].to_numpy()[:, None] == model.classes_
@@ -38,6 +39,7 @@ def classifier_plots(
 def _calibration_plot(
     actual: np.ndarray, probabilities: np.ndarray, names: Sequence[str], shown: list[int]
 ) -> Plot:
+    """Return a reliability diagram of the `shown` classes, in bins of equal size."""
     figure, axes = canvas(HALF)
     axes.plot([0, 1], [0, 1], color=MUTED, linewidth=0.9)
     count = int(np.clip(len(actual) // _ROWS_A_BIN, 2, _MOST_BINS))
@@ -86,6 +88,7 @@ def _confusion_plot(confusion: np.ndarray, names: Sequence[str], shown: np.ndarr
 def _threshold_plot(
     actual: np.ndarray, probabilities: np.ndarray, names: Sequence[str], rarest: int
 ) -> Plot:
+    """Return the precision and recall of the rarest class against the threshold."""
     figure, axes = canvas(HALF)
     flagged, own = probabilities[:, rarest] >= _THRESHOLDS[:, None], actual[:, rarest]
     hits, count = (flagged & own).sum(axis=1), flagged.sum(axis=1)

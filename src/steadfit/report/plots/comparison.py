@@ -13,6 +13,7 @@ _COLOURS = {"recommended": BLUE, "as good": INK, "worse": GREY}
 
 
 def candidates_plot(summary: Mapping[str, Any]) -> Plot:
+    """Return a plot of each candidate's error or AICc, with its verdict."""
     rows = summary["candidates"]
     figure, axes = canvas(FULL, 0.9 + 0.34 * len(rows))
     if summary["decided_by"] == "folds":
