@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import train_test_split
 
-from steadfit import CascadeRegressor, FitWarning, FormulaRegressor, compare, remember_inputs
+from steadfit import CascadeRegressor, FitWarning, FormulaRegressor, compare
 
 SEEDS = 20
 SATURATION, DECAY = "y = a*x/(b+x)", "y = c + a*exp(-x/tau)"
@@ -25,7 +25,7 @@ SATURATION, DECAY = "y = a*x/(b+x)", "y = c + a*exp(-x/tau)"
 def flags():
     warm_up = simulated("noise", 0)
     warm_up.loc[0, "x"] = np.nan  # Empty cells have kernels of their own.
-    remember_inputs(CascadeRegressor("fast").fit(warm_up, "y"), warm_up)  # compiles
+    CascadeRegressor("fast").fit(warm_up, "y").predict_table(warm_up)  # compiles
     print("set          flagged, mean and worst of 5 splits   cascade  mixture")
     for path in sorted(Path(os.environ["STEADFIT_DATA"], "uci").glob("*.csv")):
         table = pd.read_csv(path)
@@ -58,7 +58,7 @@ def pattern():
             odd[:, 1] = 0.99 * odd[:, 0] + 6 * conditional_sd * rng.choice([-1, 1], 500)
             odd = odd[((odd > train.min(axis=0)) & (odd < train.max(axis=0))).all(axis=1)]
             model = FormulaRegressor().fit(train, train.sum(axis=1) + rng.normal(size=n_rows))
-            caught += remember_inputs(model, train).predict_table(odd)["unfamiliar"].sum()
+            caught += model.predict_table(odd)["unfamiliar"].sum()
             total += len(odd)
         print(f"{n_rows:6} rows of {n_columns:2} columns: {caught} of {total} flagged")
 

@@ -61,7 +61,6 @@ FINDINGS = {
     "wild_row": (PLAIN.assign(y=PLAIN.y.mask(step == 7, 999)), LINE, "--where 'y < 999'"),
     "rare_class": (KINDS.assign(y=KINDS.y.mask(step < 2, "odd")), LINE, "--where 'y != \"odd\"'"),
     "class_never_predicted": (KINDS.assign(y=KINDS.y.mask(step % 20 == 0, "odd")), LINE, KINDS),
-    "boolean_as_number": (KINDS.assign(y=KINDS.y == "high"), LINE, "--classify"),
     "candidate_failed": (
         PLAIN[:12].assign(x=-x[:12]),
         f"{COMPARE} --formula y=a*log(x)",

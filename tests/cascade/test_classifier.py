@@ -72,6 +72,16 @@ def test_a_fault_of_the_table_is_named(classify, found, code, table, y):
     assert (model.predict_proba(table) > 0).all()
 
 
+def test_the_summary_opens_with_how_often_it_is_right(classify):
+    model = classify(X, Y, recipe="linear")
+    right = np.mean(model.classes_[model.oof_proba_.argmax(axis=1)] == Y)
+    shares = pd.Series(Y).value_counts(normalize=True)
+    assert model.summary().answer == (
+        f"Right for {100 * right:.0f} of 100 new rows; always saying '{shares.idxmax()}' is right "
+        f"for {100 * shares.max():.0f}."
+    )
+
+
 def test_none_of_them_is_named_in_the_mended_table(classify):
     assert classify(X, Y, recipe="linear").findings_ == []
 
@@ -101,7 +111,7 @@ def test_a_comparison_finds_the_bend_and_reports_it():
     assert {"candidates", "calibration", "confusion", "thresholds", "effects"} <= plots
 
 
-def test_the_command_classifies_text_and_anything_else_on_request(steadfit_command, tmp_path):
+def test_the_command_classifies_text_and_booleans(steadfit_command, tmp_path):
     X.assign(kind=Y, tall=Y == "ash").to_csv(path := tmp_path / "trees.csv", index=False)
 
     def summary(*flags):
@@ -110,10 +120,8 @@ def test_the_command_classifies_text_and_anything_else_on_request(steadfit_comma
 
     assert summary("--target", "kind", "--save", tmp_path / "m")["classes"] == ["ash", "beech"]
     assert type(load(tmp_path / "m")) is CascadeClassifier
-    as_number = summary("--target", "tall")
-    assert [finding["code"] for finding in as_number["findings"]] == ["boolean_as_number"]
-    assert "rmse" in as_number["scores"]
-    assert summary("--target", "tall", "--classify")["findings"] == []
+    assert summary("--target", "tall")["classes"] == ["False", "True"]
+    assert "rmse" in summary("--target", "tall", "--no-classify")["scores"]
     checked = json.loads(steadfit_command("predict", tmp_path / "m", path, "--json")[1])
     right = np.mean([row["prediction"] for row in checked["rows"]] == Y)
     assert checked["scores"]["accuracy"] == pytest.approx(right)

@@ -1,5 +1,6 @@
 import multiprocessing
 import pickle
+import re
 import threading
 
 import numpy as np
@@ -17,6 +18,7 @@ from steadfit import CascadeClassifier, CascadeRegressor, SteadfitError
 from steadfit.cascade import budget
 from steadfit.cascade.data import dataset
 from steadfit.cascade.data.folds import make_folds
+from steadfit.cascade.serving import distillation
 
 
 @pytest.mark.slow
@@ -226,7 +228,7 @@ def test_a_table_too_large_for_memory_is_refused_with_a_way_out(
     X, y = mixed_table(1_000)
     with pytest.raises(SteadfitError, match=r"1,000 rows .* need about .* GiB.*sample=") as error:
         fit(X, y)
-    offered = int(str(error.value).rpartition("sample=")[2].strip("`."))
+    offered = error.value.settings["sample"]
     model = fit(X, y, sample=offered)
     assert model.summary()["n_rows"] == offered
     assert "rows_sampled" in found(model)
@@ -241,7 +243,7 @@ def test_a_table_too_large_for_memory_is_refused_with_a_way_out(
         ({"recipe": "mine"}, "`recipe=`"),
         ({"epsilon": 0.1}, "recipe='paper'"),
         ({"recipe": "paper", "n_nodes": 0}, "`n_nodes=`"),
-        ({"recipe": "paper", "nodes": [SVR()]}, "cannot take nodes="),
+        ({"recipe": "paper", "nodes": [SVR()]}, "cannot take `nodes=`"),
         ({"time_limit": 0}, "`time_limit=`"),
         ({"cv": 1}, "`cv=`"),
         ({"cv": "five"}, "splitter"),
@@ -252,7 +254,7 @@ def test_a_table_too_large_for_memory_is_refused_with_a_way_out(
         ({"time": "site"}, "not a number"),
         ({"categorical": ["c"]}, "`categorical=`"),
         ({"base": "y = a*x"}, "FormulaRegressor"),
-        ({"base": LinearRegression()}, "LinearRegression given in base= could not be fitted"),
+        ({"base": LinearRegression()}, "LinearRegression given in `base=` could not be fitted"),
         ({"nodes": [SVR]}, "regressor"),
         ({"loss": "huber"}, "'absolute'"),
         ({"loss": "poisson"}, r"zero or more, but 'y' is -.* at row"),
@@ -265,5 +267,43 @@ def test_a_table_too_large_for_memory_is_refused_with_a_way_out(
     ],
 )
 def test_a_bad_setting_is_refused_by_name(fit, mixed_table, settings, message):
-    with pytest.raises(SteadfitError, match=message):
+    with pytest.raises(SteadfitError, match=message) as caught:
         fit(*mixed_table(50), **settings)
+    named = re.findall(r"`(\w+)=", str(caught.value))
+    assert set(named) <= set(caught.value.settings)
+
+
+def test_a_refused_cell_is_given_as_data(fit):
+    table = pd.DataFrame({"x": range(20), "count": [3] * 7 + [-1] * 13}, index=range(100, 120))
+    with pytest.raises(SteadfitError) as caught:
+        fit(table, "count", loss="poisson")
+    assert caught.value.cell[:2] == (107, "count")
+    assert caught.value.rows == tuple(range(107, 120))
+    assert caught.value.settings == {"loss": "poisson", "where": None}
+
+
+def test_the_summary_opens_with_the_error_and_keeps_the_workings_back(model, mixed_table, rmse):
+    summary, (_, y) = model.summary(), mixed_table()
+    error, spread = rmse(y, model.oof_prediction_), y.std()
+    assert summary.text().startswith(f"Predicts y to within about {error:.2g} for new rows; ")
+    assert summary.answer.endswith(f"the plain mean is off by {spread:.2g}.")
+    for title in ("Held-out error", "Layers", "Input nodes"):
+        assert title not in summary.text() and title in summary.text(verbose=True)
+
+
+def test_settings_that_change_after_the_fit_are_not_saved(fit, mixed_table):
+    model = fit(*mixed_table(40), recipe="linear", cv=2).set_params(cv=4, categorical=["a"])
+    saved = model.to_state()["settings"]
+    assert (saved["cv"], saved["categorical"]) == (2, None)
+
+
+@pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
+def test_a_fit_knows_which_values_go_together(fit, monkeypatch):
+    monkeypatch.setattr(distillation, "_TREES", 10)
+    rng = np.random.default_rng(0)
+    area = rng.uniform(30, 200, 200)
+    X = pd.DataFrame({"area": area, "rooms": area / 30 + rng.normal(0, 0.2, 200)})
+    model = fit(X, area + rng.normal(size=200), recipe="linear", cv=2)
+    rows = {"area": [40, 40], "rooms": [1.3, 6]}
+    for one in (model.compact(), model):
+        assert one.predict_table(rows).unfamiliar.tolist() == [False, True]

@@ -1,4 +1,6 @@
 import json
+import pickle
+import pickletools
 
 import numpy as np
 import pandas as pd
@@ -7,6 +9,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import KFold, cross_val_predict
 
 from steadfit import CascadeRegressor, FitWarning, FormulaRegressor, SteadfitError, compare, load
+from steadfit.core.findings import quietly
 
 SATURATION, POWER = "y = a*x/(b+x)", "y = a*x^p"
 
@@ -80,6 +83,28 @@ def test_folds_by_group_expose_a_model_that_only_recognises_the_group():
     assert compare(table, "y", group="patient", effort="fast").recommended == "mean"
     with pytest.warns(FitWarning):
         assert compare(table, "y", effort="fast").recommended == "cascade"
+
+
+def test_two_values_are_classes_unless_a_formula_or_the_user_says_otherwise():
+    table = table_of(saturating, n=16).drop(columns="z")
+    table["y"] = 1 * (table.x > 5)
+
+    def simplest(*formulas, **settings):
+        with quietly():
+            return next(iter(compare(table, "y", formulas, effort="fast", **settings).models))
+
+    assert simplest(cv=2) == "class shares"
+    assert simplest(POWER) == simplest(classify=False) == "mean"
+
+
+def test_a_pickle_names_no_inner_class_and_opens_with_the_recommendation():
+    comparison = compare(table_of(saturating, n=40), "y", SATURATION, effort="fast", cv=2)
+    pickled = pickle.dumps(comparison)
+    words = {str(word) for _, word, _ in pickletools.genops(pickled)}
+    modules = {word.rpartition(".")[2] for word in words if word.startswith("steadfit.")}
+    assert modules == {"result", "estimators"}
+    assert pickle.loads(pickled).summary() == comparison.summary()
+    assert repr(comparison).startswith(f"Recommended: {SATURATION}, ")
 
 
 def test_a_table_without_a_target_or_enough_rows_is_refused():

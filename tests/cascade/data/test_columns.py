@@ -126,7 +126,9 @@ def test_a_degenerate_table_gives_a_finite_model_and_a_finding(fit, found, X, y,
 def test_a_mistyped_target_is_pointed_out(fit, found, mixed_table):
     X, y = mixed_table(100)
     y[41] = 999
-    assert "row 41, where 'y' is 999" in found(fit(X, y))["wild_row"].message
+    finding = found(fit(X, y))["wild_row"]
+    assert "row 41, where 'y' is 999" in finding.message
+    assert (finding.rows, finding.cell[:2]) == ((41,), (41, "y"))
 
 
 def test_too_few_rows_are_refused(fit, mixed_table):

@@ -8,7 +8,7 @@ from steadfit import FormulaRegressor
 
 
 @pytest.mark.slow
-def test_shares_are_shapley_values_against_all_training_rows(model, mixed_table):
+def test_explanations_are_shapley_values_against_all_training_rows(model, mixed_table):
     X, new = mixed_table()[0], mixed_table(4, seed=1)[0]
     subsets = {frozenset(order[:k]) for order in permutations(X) for k in range(6)}
     exact = pd.DataFrame(0.0, new.index, X.columns)
