@@ -37,7 +37,7 @@ def flags():
             model = CascadeRegressor("fast", recipe="linear" if seed else "default")
             model.fit(train, "target")
             fitted = time.perf_counter()
-            remember_inputs(model, train)
+            model.predict_table(test[:1])  # The first call fits the mixture.
             if seed == 0:
                 seconds = fitted - started, time.perf_counter() - fitted
             shares.append(model.predict_table(test)["unfamiliar"].mean())
