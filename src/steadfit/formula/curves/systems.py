@@ -150,15 +150,15 @@ class SystemCurve(CompiledCurve):
         pulled = tuple(outputs.index(one) if one in outputs else -1 for one in self.rights)
         if max(pulled) < 0:
             return [[], spans, spans[len(spans) // 2 :], spans]
-        nudged = []
+        paths = []
         for pulls in _NUDGING_GAINS:
             stages = (replace(stage, pull=pull, pulled=pulled) for pull in pulls)
-            nudged.append(
+            paths.append(
                 [StandIn(self._with_stages([one, *self.stages[1:]]), batch) for one in stages]
             )
         # The first surrogate is nearly linear, so it can also find a parameter's sign.
-        nudged[0][0].curve.geometric = self.among(())
-        return [[], nudged[0], spans, nudged[1]]
+        paths[0][0].curve.geometric = self.among(())
+        return [[], paths[0], spans, paths[1]]
 
     def _growing_windows(self, batch: Batch, clock: int) -> Iterator[Batch]:
         ranks = np.empty(batch.n_rows)
