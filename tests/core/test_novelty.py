@@ -1,7 +1,10 @@
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset as ds
 import pytest
 from scipy.stats import multivariate_normal
 from sklearn.model_selection import train_test_split
@@ -59,7 +62,7 @@ def test_rows_in_range_but_off_the_pattern_are_all_flagged_by_name(unit, tmp_pat
     odd = odd[((odd > train.min()) & (odd < train.max())).all(axis=1)]
     model = linear_on(train)
 
-    remember_inputs(model, train).save(tmp_path / "model")
+    model.save(tmp_path / "model")
     for each in (model, load(tmp_path / "model")):
         with pytest.warns(FitWarning, match="as a whole has moved"):
             reasons = each.predict_table(odd)["unfamiliar_reason"]
@@ -74,7 +77,7 @@ def test_doses_between_those_of_a_designed_experiment_are_familiar():
     grid = pd.MultiIndex.from_product([[0.1, 1, 10, 100], [20, 30, 40], range(15)]).to_frame()
     train = pd.DataFrame({"dose": grid[0].to_numpy(), "heat": grid[1].to_numpy()})
     between = pd.DataFrame({"dose": rng.uniform(0.1, 100, 200), "heat": rng.uniform(20, 40, 200)})
-    model = remember_inputs(linear_on(train), train)
+    model = linear_on(train)
     assert not model.predict_table(between)["unfamiliar"].any()
 
 
@@ -93,7 +96,7 @@ def test_a_later_date_alone_is_familiar_but_a_new_category_or_size_is_not():
     new["day"] += pd.Timedelta(days=400)
     new.loc[301, "shop"], new.loc[302, "staff"] = "east", 25
     sales = train["staff"] + rng.normal(size=300)
-    model = remember_inputs(CascadeRegressor("fast").fit(train, sales), train)
+    model = CascadeRegressor("fast").fit(train, sales)
     with pytest.warns(FitWarning):
         reasons = model.predict_table(new)["unfamiliar_reason"].tolist()
     assert reasons[0] == ""
@@ -108,7 +111,7 @@ def test_few_held_out_rows_of_a_real_table_are_flagged(reference_data, name):
     """benchmarks/combine.py measures all six tables."""
     table = pd.read_csv(reference_data / "uci" / f"{name}.csv")
     train, test = train_test_split(table, test_size=0.3, random_state=0)
-    model = remember_inputs(CascadeRegressor("fast", recipe="linear").fit(train, "target"), train)
+    model = CascadeRegressor("fast", recipe="linear").fit(train, "target")
     assert model.predict_table(test)["unfamiliar"].mean() <= 0.03
 
 
@@ -133,3 +136,27 @@ def test_the_detector_is_fitted_once_from_a_private_copy_whoever_asks_first():
     assert len(calls) == len(set(map(id, detectors))) == 1
     from_frame = defer_detector(ranges, table, n_jobs=1).get()
     np.testing.assert_array_equal(detectors[0].limits, from_frame.limits)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
+def test_the_detector_is_the_same_whether_the_table_was_streamed_and_stores_no_row():
+    table = correlated(np.random.default_rng(6), 9000)[["c3", "c7", "c0"]]
+    streamed = ds.dataset(pa.Table.from_pandas(table).to_batches(1000))
+    ours, theirs = (FormulaRegressor("c0 = a*c3 + b*c7").fit(X) for X in (table, streamed))
+    np.testing.assert_array_equal(ours.novelty_detector.centre, theirs.novelty_detector.centre)
+    np.testing.assert_array_equal(ours.novelty_detector.limits, theirs.novelty_detector.limits)
+    assert len(pickle.dumps(ours._novelty)) < 5000
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
+def test_remember_inputs_teaches_combinations_to_a_model_that_was_stored_without_them():
+    rng = np.random.default_rng(7)
+    train, odd = correlated(rng, 500), correlated(rng, 100, off=8).clip(-1.5, 1.5)
+    odd = odd[odd[["c3", "c7"]].abs().max(axis=1) < 1.5]
+    model = linear_on(train)
+    state = model.to_state() | {"judge": model.novelty_detector.by_column}
+    older = type(model).from_state(state, 3)
+    assert not older.predict_table(odd)["unfamiliar"].any()
+    assert remember_inputs(older, train).predict_table(odd)["unfamiliar"].all()

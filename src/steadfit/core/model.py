@@ -238,12 +238,12 @@ class Supervised(Model):
     #: The level of `lower` and `upper` in `predict_table`.
     default_level: ClassVar[float] = 0.95
 
-    _judge: LazyDetector | NoveltyDetector
+    _novelty: LazyDetector
 
     @property
     def novelty_detector(self) -> NoveltyDetector:
         """The detector of rows that are unlike the training rows. It is fitted on first use."""
-        return self._judge.get() if isinstance(self._judge, LazyDetector) else self._judge
+        return self._novelty.get()
 
     judge = novelty_detector
 
@@ -257,7 +257,7 @@ class Supervised(Model):
         array (n, d) of just those. A streamed fit passes `sample(SAMPLE_ROWS)` of its rows, which
         is the sample that is taken here.
         """
-        self._judge = defer_detector(ranges, inputs, getattr(self, "n_jobs", None))
+        self._novelty = defer_detector(ranges, inputs, getattr(self, "n_jobs", None))
 
     def _prediction_columns(self, frame: pd.DataFrame, level: float) -> dict[str, np.ndarray]:
         """Return `prediction` and its uncertainty for a frame from `select_inputs`, silently."""
@@ -305,7 +305,7 @@ class Supervised(Model):
         if "fit" in state:
             if not isinstance(state["judge"], NoveltyDetector):
                 raise ValueError("the record of the training rows is missing")
-            model._judge = state["judge"]
+            model._novelty = LazyDetector(state["judge"])
         return model
 
 
