@@ -11,11 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from steadfit.core.compute.compiling import inlined, inner, kernel, spliced
+from steadfit.core.compute.compiling import inlined, inner, kernel
 from steadfit.core.types import Array
 from steadfit.mixture.em.packed import Packed, Sums
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+@inlined
+def _keep_alive(*arrays: Array) -> None:
+    """Do nothing, but be the last use of these arrays.
+
+    Numba drops a function's reference counts only if no array is released inside a branch. Being
+    atomic, they would cost as much as the arithmetic on a short row.
+    """
 
 
 @inner
@@ -36,7 +45,7 @@ def _standardise(x: Array, row: int, model: Packed, u: Array, empty: Array) -> i
     return count
 
 
-@spliced
+@inlined
 def _gauss_jordan_inverse(precisions: Array, c: int, empty: Array, m: int, out: Array) -> float:
     """Put inv(P_MM) in `out` by Gauss-Jordan sweeps, and return log det P_MM."""
     for a in range(m):
@@ -63,20 +72,19 @@ def _condition_on_observed(
 ) -> tuple[float, float]:
     """Fill in the row's deviation from component c, and the covariance of its empty cells.
 
-    Returns the log joint density and the squared distance of the observed cells.
+    Return the log joint density and the squared distance of the observed cells.
     """
-    # A slice of an array would cost an atomic reference count, so all are indexed in full.
     u, empty, deviation, covariance = scratch
-    d, factors = len(u), model.factors
+    d = len(u)
     for j in range(d):
         deviation[j] = 0.0 if np.isnan(u[j]) else u[j] - model.means[c, j]
     distance = log_det = 0.0
-    if factors.shape[1] == 1:
+    if model.factors.shape[1] == 1:
         for a in range(m):
-            covariance[a, a] = 1 / factors[c, 0, empty[a]] ** 2
+            covariance[a, a] = 1 / model.factors[c, 0, empty[a]] ** 2
             log_det -= math.log(covariance[a, a])
         for j in range(d):
-            distance += (factors[c, 0, j] * deviation[j]) ** 2
+            distance += (model.factors[c, 0, j] * deviation[j]) ** 2
     else:
         log_det = _gauss_jordan_inverse(precisions, c, empty, m, covariance)
         for a in range(m):  # The last row of `covariance` is spare, and takes P_MO d_O.
@@ -89,8 +97,9 @@ def _condition_on_observed(
         for i in range(d):
             z = 0.0
             for j in range(i + 1):
-                z += factors[c, i, j] * deviation[j]
+                z += model.factors[c, i, j] * deviation[j]
             distance += z * z
+    _keep_alive(precisions, u, empty, deviation, covariance)
     distance = distance if distance < model.largest else model.largest
     return model.constants[c] + m * _LOG_ROOT_TWO_PI - 0.5 * (log_det + distance), distance
 
