@@ -25,7 +25,7 @@ from steadfit.cascade.serving.shapley import shapley_values
 from steadfit.cascade.settings import CascadeSettings, as_list
 from steadfit.cascade.state import from_state, to_state
 from steadfit.core.archive import State, checked_array
-from steadfit.core.compute.threads import one_blas_thread, thread_count, threads
+from steadfit.core.compute.threads import one_blas_thread, threads
 from steadfit.core.data.columns import unused_name
 from steadfit.core.data.inputs import open_table
 from steadfit.core.data.origin import reading_findings
@@ -89,7 +89,7 @@ class CascadeModel(Supervised, Estimator):
         settings = self.checked_settings()
         budget = Budget.of(settings.time_limit)
         table = open_table(dense(X), y)
-        data = read_dataset(table, y, sample_weight, groups, settings, thread_count(self.n_jobs))
+        data = read_dataset(table, y, sample_weight, groups, settings)
         with one_blas_thread(), table.workers(self.n_jobs) as pool, with_progress(pool) as workers:
             result = train(data, settings, Resources(workers, budget))
 

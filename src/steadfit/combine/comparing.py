@@ -20,7 +20,6 @@ from steadfit.combine.verdicts import (
     score_out_of_fold,
     simplest,
 )
-from steadfit.core.compute.threads import thread_count
 from steadfit.core.data.cells import is_identifier, kind_of, numbers
 from steadfit.core.data.columns import unused_name
 from steadfit.core.data.inputs import open_table, with_role
@@ -137,7 +136,7 @@ class _Candidates:
             findings = rows_left_out(len(table.head), len(few), [target])
             findings.append(note("too_few_for_folds", message))
         else:
-            data = read_dataset(table, target, None, None, settings, thread_count(settings.n_jobs))
+            data = read_dataset(table, target, None, None, settings)
             values = data.y if data.classes is None else data.classes[data.y.astype(int)]
             self.inputs, self.y = data.frame, pd.Series(values, data.frame.index, name=target)
             self.data, self.folds, findings = data, data.folds, data.findings

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -21,6 +22,7 @@ from steadfit.cascade.data.folds import (
     require_usable,
 )
 from steadfit.cascade.settings import LEAST_ROWS, CascadeSettings, as_list
+from steadfit.core.compute.threads import thread_count
 from steadfit.core.data.cells import MOST_CODES, is_coded, labels, numbers
 from steadfit.core.data.chunks import sample_indices
 from steadfit.core.data.columns import find_column
@@ -92,7 +94,7 @@ def dense(X: Any) -> Any:
 
 
 def read_dataset(
-    table: Table, y: Any, sample_weight: Any, groups: Any, settings: CascadeSettings, n_threads: int
+    table: Table, y: Any, sample_weight: Any, groups: Any, settings: CascadeSettings
 ) -> Dataset:
     """Return the usable rows and their folds. Each role is a column's name, or a value a row."""
     if y is None:
@@ -108,21 +110,18 @@ def read_dataset(
     inputs = table.head.drop(columns=list(filter(None, {target, weight, given_group})))
     if inputs.shape[1] == 0:
         raise SteadfitError(f"The table has {quoted(target)}, but no column to predict it from.")
-    group = settings.group and find_column(settings.group, inputs, setting("group"))
-    time = settings.time and find_column(settings.time, inputs, setting("time"))
-    exposure = settings.exposure and find_column(settings.exposure, inputs, setting("exposure"))
-    categorical = [
-        _resolve_column(name, inputs, "categorical") for name in as_list(settings.categorical)
-    ]
-    monotone = {
-        _resolve_column(n, inputs, "monotone"): way for n, way in settings.directions.items()
-    }
+    resolve = partial(_resolve_column, inputs)
+    group = settings.group and resolve(settings.group, "group")
+    time = settings.time and resolve(settings.time, "time")
+    exposure = settings.exposure and resolve(settings.exposure, "exposure")
+    categorical = [resolve(name, "categorical") for name in as_list(settings.categorical)]
+    monotone = {resolve(name, "monotone"): way for name, way in settings.directions.items()}
     if time in categorical:
         raise SteadfitError(
             f"{quoted(time)} cannot be both the time and categorical.", columns=[time]
         )
 
-    frame, positions, findings = _load_rows(table, settings, n_threads)
+    frame, positions, findings = _load_rows(table, settings)
     roles = (time, group, exposure, *categorical)
     coded = [n for n in inputs if n not in roles and is_coded(frame[n])]
     findings += [_coded_note(frame[name]) for name in coded]
@@ -191,7 +190,8 @@ def independent_units(data: Dataset) -> np.ndarray:
     return rows if data.groups is None else data.groups[rows]
 
 
-def _resolve_column(name: Any, inputs: pd.DataFrame, role: str) -> str:
+def _resolve_column(inputs: pd.DataFrame, name: Any, role: str) -> str:
+    """Return the column that the setting `role` gives by its name or its position."""
     if isinstance(name, Integral) and 0 <= int(name) < inputs.shape[1]:
         return str(inputs.columns[name])
     return find_column(name, inputs, setting(role))
@@ -214,7 +214,7 @@ def _times(column: pd.Series) -> np.ndarray:
 
 
 def _load_rows(
-    table: Table, settings: CascadeSettings, n_threads: int
+    table: Table, settings: CascadeSettings
 ) -> tuple[pd.DataFrame, np.ndarray, list[Finding]]:
     """Return all rows or a sample of them, their positions in the table, and any note."""
     n_rows, width = table.n_rows, table.head.shape[1]
@@ -223,7 +223,7 @@ def _load_rows(
         in_time = max(int(settings.time_limit * _CELLS_A_SECOND / width), _LEAST_TIMED_ROWS)
         if in_time < limit:
             limit, cause = in_time, "as " + setting("time_limit") + " leaves no time for more"
-    _require_memory(min(limit, n_rows), width, n_threads)
+    _require_memory(min(limit, n_rows), width, thread_count(settings.n_jobs))
     if n_rows <= limit:
         return table.collect(), np.arange(n_rows), []
     message = f"Used {limit:,} of {n_rows:,} rows, drawn at random, " + cause + "."

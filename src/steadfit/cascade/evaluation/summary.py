@@ -122,15 +122,14 @@ def compact_record(
     key, scores = truth.objective.key, {name: truth.scores(own) for name, own in predicted.items()}
     ours, theirs = scores["compact"][key], scores["cascade"][key]
     classes = record.get("classes")
+    steps = [(name, predicted[name], True) for name in ("mean", "compact")]
     return {
         **record,
         "validation": f"{len(truth.actual):,} rows that neither model saw",
         "scores": scores.pop("compact"),
         "baselines": dict(reversed(scores.items())),
         "n_hidden_layers": 0,
-        "layers": _error_by_layer(
-            truth, [(name, predicted[name], True) for name in ("mean", "compact")]
-        ),
+        "layers": _error_by_layer(truth, steps),
         "nodes": [],
         "compact": {"n_trees": n_trees, "given_up": ours / theirs - 1 if theirs else math.nan},
         **(_confusion_record(classes, truth, predicted["compact"]) if classes else {}),

@@ -182,8 +182,7 @@ def _name_axis(axes: Axes, name: str, x: np.ndarray, most_ticks: int = 9) -> Non
 
 def _base_plot(base: Any, table: pd.DataFrame | None, y: np.ndarray | None) -> Iterator[Plot]:
     if getattr(base, "archive_kind", None) == "formula" and len(base.used_columns) == 1:
-        from steadfit.report.plots.formula import fit_plot
-        from steadfit.report.readings import Readings
+        from steadfit.report.plots.formula import formula_plots
 
-        plot = fit_plot(base, Readings.of(base, table, y))
+        plot = next(formula_plots(base, table, y))
         yield replace(plot, name="base", title="The formula alone")
