@@ -76,7 +76,7 @@ def test_flat_trees_agree_with_a_walk_to_the_last_digit():
         np.testing.assert_array_equal(forest.predict(new), walked)
 
 
-def test_the_likelihoods_slope_is_its_derivative():
+def test_the_likelihoods_gradient_matches_finite_differences():
     train = rows(60)
 
     def metric_of(logs):
