@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
 from os import PathLike
 from pathlib import Path
@@ -98,7 +98,7 @@ def read_inputs(settings: FormulaSettings, X: Any, y: Any, sample_weight: Any) -
     if equation.processes:
         equation = equation.anchored(table.head.rename(columns={observed: equation.target}))
     table, noise = _resolve_noise(settings, sigma, table, equation, observed)
-    settings = replace(settings, formula=formula, leave_out=entries, **noise)
+    settings = settings.resolved(formula=formula, leave_out=entries, **noise)
     predicted = equation.targets if y is None else [named]
     given = [name for name in names if name not in predicted]
     spec = specify(equation, observed, settings, weight, signature)
@@ -134,8 +134,10 @@ def _concatenate_tables(X: Any, by: Any) -> Any:
 
 
 def _key_columns(by: Any, table: Table) -> list[str]:
+    if by is None:
+        return []
     found = [find_column(name, table.head, setting("by")) for name in name_list("by", by)]
-    if by is not None and not found:
+    if not found:
         raise SteadfitError(setting("by") + " must name the column that tells the groups apart.")
     return list(dict.fromkeys(found))
 

@@ -54,10 +54,11 @@ class FormulaModel(Regressor):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the formula, as `FormulaRegressor.fit` describes."""
-        if y is None and self._settings().formula is None:
+        settings = self._settings()
+        if y is None and settings.formula is None:
             advice = 'Give a formula, such as "y = a*exp(-x/tau)", or ' + setting("y")
             raise SteadfitError(advice + " for a linear model.")
-        self._report(self._learn(self._settings(), X, y, sample_weight))
+        self._report(self._learn(settings, X, y, sample_weight))
         return self
 
     @property
@@ -205,13 +206,15 @@ class FormulaModel(Regressor):
 
     def _arguments(self) -> State:
         if type(self).__init__ is FormulaModel.__init__:  # Its signature does not list them.
-            return {name: value for name, value in vars(self).items() if name in _SETTINGS}
+            return self._given_settings()
         return super()._arguments()
 
     def _settings(self) -> FormulaSettings:
         """Return the settings for the next fit. A fitted model reads `fitted.spec.settings`."""
-        own = vars(self)
-        return FormulaSettings(**{name: own[name] for name in own if name in _SETTINGS})
+        return FormulaSettings(**self._given_settings())
+
+    def _given_settings(self) -> State:
+        return {name: value for name, value in vars(self).items() if name in _SETTINGS}
 
     def _learn(
         self, settings: FormulaSettings, X: Any, y: Any, sample_weight: Any
@@ -280,10 +283,8 @@ class FormulaModel(Regressor):
             )
         frame, column = _readings(readings, spec)
         y, sides = censored_numbers(column, spec.settings.censored or {})
-        groups, sigmas = (
-            fit.groups_of(frame),
-            np.broadcast_to(spec.noise.of_new_rows(frame), len(y)),
-        )
+        groups = fit.groups_of(frame)
+        sigmas = np.broadcast_to(spec.noise.of_new_rows(frame), len(y))
         found, flags = invert(spec, fit.curves, (groups, sigmas, y), fit.lacking(groups), level)
         found, flags = as_bounds(found, flags, sides * rises(spec, fit.curves, groups))
         names, values = [*columns, "lower", "upper", "flag"], [*found, pd.array(flags, dtype="str")]

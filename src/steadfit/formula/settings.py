@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
@@ -329,6 +329,12 @@ class FormulaSettings(ModelSettings):
         return self.solver != "lm"
 
     name = property(lambda self: self.solver)
+
+    def resolved(self, **values: Any) -> Self:
+        """Return a copy with some values in canonical form. A small fit would feel a new check."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), **values)
+        return twin
 
     def refuse_idle_settings(self) -> None:
         """Refuse a setting that would have no effect, since something else was probably meant."""

@@ -46,7 +46,6 @@ class KnownNoise:
     sigma: str | float | Mapping[str, str | float] | None = None
     absolute: bool = True
     weight: str | None = None
-    kind: Any = None
 
     @property
     def columns(self) -> list[str]:
@@ -152,6 +151,11 @@ class Specification:
         """Return whether the user's start gives every parameter that needs one."""
         given = np.isfinite(self.start)
         return bool(given.any() and given[~self.curve.linear].all())
+
+    @property
+    def n_jobs(self) -> int | None:
+        """Return the setting, or 1 for a Python function that cannot run in several threads."""
+        return self.settings.n_jobs if self.curve.thread_safe else 1
 
     @property
     def max_steps(self) -> int:
@@ -298,13 +302,10 @@ class Specification:
     def _refuse(self, frame: pd.DataFrame, rows: Array, reason: str) -> None:
         if np.count_nonzero(rows):
             first = int(rows.argmax())
+            advice = ". Leave out such rows (" + WHERE + "), or fit another way."
             raise SteadfitError(
                 f"Column {quoted(self.observed)} is {frame[self.observed].iloc[first]} at "
-                f"{place(frame, frame.index[first])}, and "
-                + reason
-                + ". Leave out such rows ("
-                + WHERE
-                + "), or fit another way.",
+                f"{place(frame, frame.index[first])}, and " + reason + advice,
                 rows=frame.index[rows],
                 cell=cell_at(frame, frame.index[first], self.observed),
             )

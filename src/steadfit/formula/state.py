@@ -192,12 +192,8 @@ def _restore_specification(state: State, settings: FormulaSettings) -> Specifica
     if (list(equation.parameters), list(equation.columns)) != (state["parameters"], columns):
         raise ValueError("the formula does not match its parameters")
     noise, resolved = state["noise"], {"x_sigma": {}} | state | state.get("kind_of_noise", {})
-    settings = replace(
-        settings,
-        sigma=noise["sigma"],
-        absolute_sigma=noise["absolute"],
-        **{name: resolved.get(name) for name in (*_RESOLVED, *_RESOLVED_NOISE)},
-    )
+    values = {name: resolved.get(name) for name in (*_RESOLVED, *_RESOLVED_NOISE)}
+    settings = replace(settings, sigma=noise["sigma"], absolute_sigma=noise["absolute"], **values)
     return specify(equation, state["observed"], settings, noise["weight"], signature)
 
 

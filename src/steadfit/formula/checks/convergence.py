@@ -16,16 +16,17 @@ _CORNER_DISTANCE = (
 )
 _CORNER_BEND = 0.1  # A curve has a corner if its slope changes by this share over so short a move.
 _RAISE_STEPS, _OR_LM = "Raise " + setting("max_steps"), ", or use " + setting("solver", "lm") + "."
+_SEARCH_TOOK_OVER = note(
+    "search_took_over",
+    "The given start did not lead straight to the best fit, so the search took over. To keep to "
+    "the start's own minimum, set " + setting("search", False) + ".",
+)
 
 
 def check_convergence(context: CheckContext) -> Iterator[Flag]:
     """Flag the groups whose solver stopped short of a minimum, or whose start led elsewhere."""
     route, settings, short = context.route, context.spec.settings, context.optimum.is_short
-    message = (
-        "The given start did not lead straight to the best fit, so the search took over. To keep "
-        "to the start's own minimum, set " + setting("search", False) + "."
-    )
-    yield from flag_groups(route.start_failed, note("search_took_over", message))
+    yield from flag_groups(route.start_failed, _SEARCH_TOOK_OVER)
     if route.descent:
         findings = _descent_findings(route.descent, bool(short[0]))
         yield from (Flag(finding, np.zeros(1, np.intp)) for finding in findings)
@@ -69,15 +70,9 @@ def _descent_findings(descent: Descent, is_short: bool) -> Iterator[Finding]:
             "these are only the best parameters seen. Lower " + setting("learning_rate") + _OR_LM,
         )
     elif descent.stop == "target":
-        yield note(
-            "target_reached",
-            "Descent stopped at "
-            + setting("target_mape")
-            + f" after {steps}. Without it, it goes on.",
-        )
+        cause = "Descent stopped at " + setting("target_mape") + f" after {steps}."
+        yield note("target_reached", cause + " Without it, it goes on.")
     elif is_short:
         advice = _RAISE_STEPS + ", change the learning rate" + _OR_LM
-        yield warning(
-            "not_converged",
-            f"Descent was still short of a minimum after {steps}. " + advice,
-        )
+        short = f"Descent was still short of a minimum after {steps}. "
+        yield warning("not_converged", short + advice)

@@ -20,6 +20,11 @@ _WIDE_INTERVAL = (
 _UNLIMITED_ERROR = (
     10  # Without a profile, an error this many times the value is taken for no limit.
 )
+_SATURATED = warning(
+    "no_degrees_of_freedom",
+    "There are no more rows than parameters, so the curve passes through every point, and nothing "
+    "shows whether the formula is right. Add rows, or use fewer parameters.",
+)
 
 
 def check_identifiability(context: CheckContext) -> Iterator[Flag]:
@@ -38,13 +43,7 @@ def check_identifiability(context: CheckContext) -> Iterator[Flag]:
         yield from _check_zero_gradients(context)
     if np.count_nonzero(optimum.at_bound):
         yield from _check_bounds(context)
-    message = (
-        "There are no more rows than parameters, so the curve passes through every point, and "
-        "nothing shows whether the formula is right. Add rows, or use fewer parameters."
-    )
-    yield from flag_groups(
-        context.fits.quality.spare <= 0, warning("no_degrees_of_freedom", message)
-    )
+    yield from flag_groups(context.fits.quality.spare <= 0, _SATURATED)
     unbounded = _open_intervals(context)
     if np.count_nonzero(unbounded):
         message = (

@@ -8,19 +8,18 @@ from steadfit.core.text import counted, number
 from steadfit.formula.checks.context import CheckContext, Flag, flag_significant
 
 _SIGNIFICANCE = 0.005  # Below this, a miss is not put down to luck.
+_LACK_OF_FIT = warning(
+    "lack_of_fit",
+    "The curve misses the means of the replicates by more than they scatter. The formula may lack "
+    "a term, or the replicates may share an error, as repeated readings of one sample do. Look at "
+    "the residuals (" + REPORT + ").",
+)
 
 
 def check_lack_of_fit(context: CheckContext) -> Iterator[Flag]:
     """Apply the lack-of-fit F-test against pure error, and the χ² test if the noise is known."""
     quality, loss = context.fits.quality, context.spec.loss
-    message = (
-        "The curve misses the means of the replicates by more than they scatter. The formula may "
-        "lack a term, or the replicates may share an error, as repeated readings of one sample do. "
-        "Look at the residuals (" + REPORT + ")."
-    )
-    yield from flag_significant(
-        quality.lack_of_fit.p, _SIGNIFICANCE, warning("lack_of_fit", message)
-    )
+    yield from flag_significant(quality.lack_of_fit.p, _SIGNIFICANCE, _LACK_OF_FIT)
     if not context.spec.variance_known:
         return
     p_values, (cause, advice) = quality.p_value, loss.excess

@@ -19,6 +19,7 @@ from steadfit.formula.specification import Specification
 
 # A name is taken for a misspelling, with no other evidence, only if it is this long and this near.
 _LONG_NAME, _CLOSE = 4, 0.8
+_NAME_IT = "name it in " + setting("start") + "."
 
 
 def _similarity(first: str, second: str) -> float:
@@ -75,9 +76,7 @@ def _refuse_misspelling(undetermined: Collection[str], columns: Sequence[str]) -
     for name, close in _suggestions(undetermined, columns).items():
         raise SteadfitError(
             f"{quoted(name)} is not a column, and as a parameter it cannot be determined. Did you "
-            f"mean {quoted(spelt(close))}? If it is a parameter, name it in "
-            + setting("start")
-            + ".",
+            f"mean {quoted(spelt(close))}? If it is a parameter, " + _NAME_IT,
             columns=[close],
         )
 
@@ -92,7 +91,7 @@ def _name_findings(
             yield warning(
                 "possible_misspelling",
                 f"{quoted(name)} is not a column, so it was fitted as a parameter. Did you mean "
-                f"{quoted(spelt(close))}? If not, name it in " + setting("start") + ".",
+                f"{quoted(spelt(close))}? If not, " + _NAME_IT,
                 columns=[close],
             )
     unused = [name for name in unused if name not in (*equation.mentioned, *equation.targets)]

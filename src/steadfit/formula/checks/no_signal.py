@@ -42,11 +42,8 @@ def check_signal(context: CheckContext) -> Iterator[Flag]:
     weak &= (n_rows > 2) & ~context.stopped_early
     p_value = f_test(constant_cost - cost, np.maximum(n_rows - dof - 1, 1), cost, dof).p
     comparisons = _effective_comparisons(curve, n_rows)
-    significance = np.where(
-        unexplained > _WEAK,
-        _SIGNIFICANCE,
-        np.where(comparisons > 1, _SIGNIFICANCE_AFTER_SEARCH, np.inf),
-    )
+    significance = np.where(comparisons > 1, _SIGNIFICANCE_AFTER_SEARCH, np.inf)
+    significance = np.where(unexplained > _WEAK, _SIGNIFICANCE, significance)
     weak &= ~(p_value * comparisons < significance) | (
         constant_cost <= at_fit.working.rounding_cost
     )

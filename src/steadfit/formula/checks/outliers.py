@@ -3,20 +3,23 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from steadfit.core.data.origin import place
 from steadfit.core.findings import Finding, note
 from steadfit.core.text import counted, listed
+from steadfit.formula.inference.fits import Fits
 from steadfit.formula.noise.robust import OUTLIER_SCALES
 
 _NAMED_ROWS = 8
 
 
-def outlier_findings(labels: Sequence[Any], count: int, frame: pd.DataFrame) -> list[Finding]:
-    """Return a note on `count` outlying rows, the first of which have these index `labels`."""
-    if not count:
+def outlier_findings(labels: Sequence[Any], fits: Fits, frame: pd.DataFrame) -> list[Finding]:
+    """Return a note on the outlying rows, the first of which have these index `labels`."""
+    if not labels:
         return []
+    count = int(np.nansum(fits.quality.n_outliers))
     shown = [place(frame, label) for label in labels[:_NAMED_ROWS]]
     more = [f"{count - len(shown):,} more"] * (count > len(shown))
     message = (

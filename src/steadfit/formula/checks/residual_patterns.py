@@ -259,12 +259,11 @@ def _pattern_flags(
     def clear(group: int) -> Finding:
         drift = " It looks like drift, which " + setting("correlation", "ar1") + " allows for."
         advice = "Look at the residuals (" + REPORT + "), and add what is missing."
+        advice += drift if drifts[group] else ""
         return warning(
             "residual_pattern",
             f"{seen(group)}: the formula misses part of the shape, or neighbouring rows share "
-            "their noise, and the errors are too small. "
-            + advice
-            + (drift if drifts[group] else ""),
+            "their noise, and the errors are too small. " + advice,
             columns=named(group) or columns,
         )
 

@@ -21,6 +21,7 @@ from steadfit.formula.solvers.residuals import total_cost
 _DISTANT = 2  # A rival lies this many half-widths of an interval away, in some parameter.
 _STEPS = 20  # The search has already solved each rival, on the same rows or a sample of them.
 _SAME_VALUE = 1e-3, 0.05  # Less than these shares of a value or a half-width is imprecision.
+_GIVE_START = "give it in " + setting("start") + "."
 
 
 def check_rival_minima(context: CheckContext) -> Iterator[Flag]:
@@ -166,22 +167,19 @@ class _Rivals:
             "equivalent_solutions",
             f"Two sets of values give the same curve, so the data cannot choose between them: "
             f"{self._list_values('equal', group, self.params)}, as given here, or "
-            f"{self._list_values('equal', group)}. If the second is meant, give it in "
-            + setting("start")
-            + ".",
+            f"{self._list_values('equal', group)}. If the second is meant, " + _GIVE_START,
         )
 
     def mirror_fit(self, group: int) -> Finding:
         return note(
             "mirror_fit",
             f"{self._describe('mirror', group)}. It needs the opposite sign, so it was set aside. "
-            "If that sign is possible, give it in " + setting("start") + ".",
+            "If that sign is possible, " + _GIVE_START,
         )
 
     def rival_fit(self, group: int) -> Finding:
         return warning(
             "rival_fit",
-            f"{self._describe('rival', group)}, and the errors do not cover it. Rule one out with "
-            + setting("bounds")
-            + ", or with more data.",
+            f"{self._describe('rival', group)}, and the errors do not cover it. Rule one out "
+            "with " + setting("bounds") + ", or with more data.",
         )

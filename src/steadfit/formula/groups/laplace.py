@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from steadfit.core.types import Array
+from steadfit.formula.curves.curve import Curve
 from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots
 from steadfit.formula.solvers.records import of_groups
 
@@ -35,6 +36,10 @@ class ParameterRoles(NamedTuple):
     @property
     def own(self) -> Array:
         return ~(self.random | self.shared)
+
+    def count_own(self, curve: Curve) -> int:
+        """Return how many parameters each group fits by itself, and at least 1."""
+        return max(int(self.own.sum() - curve.given.sum()), 1)
 
     def params(self, values: Array) -> Array:
         """Return the parameters for `values` on the scale on which they are normal."""
@@ -142,10 +147,8 @@ class MarginalLikelihood:
 
         They begin at the minimum of the quadratics `near` or, if that is worse, at their centre.
         """
-        scale, precision = (
-            np.where(self.roles.own, self.units, np.sqrt(variance_ratios)),
-            self._prior_precision,
-        )
+        scale = np.where(self.roles.own, self.units, np.sqrt(variance_ratios))
+        precision = self._prior_precision
 
         def gauss_newton_step(quadratics: Quadratics, gradient: Array) -> Array:
             root = self.roots(scale, quadratics.hessian)
@@ -162,9 +165,8 @@ class MarginalLikelihood:
             return better
 
         offsets = near.values - mean
-        b = gauss_newton_step(
-            near, scale * (near.score + np.einsum("gij,gj->gi", near.hessian, offsets))
-        )
+        score_at_mean = near.score + np.einsum("gij,gj->gi", near.hessian, offsets)
+        b = gauss_newton_step(near, scale * score_at_mean)
         quadratics = self.quadratics(mean + scale * b)
         active, trust = np.arange(len(b)), np.ones(len(b))
         if len(diverged := np.flatnonzero(~(quadratics.cost < 2 * near.cost + variance))):
@@ -178,22 +180,13 @@ class MarginalLikelihood:
                 break
             better = accept_if_better(active, b[active] + trust[active, None] * step[going])
             trust[active] = np.where(better, np.minimum(2 * trust[active], 1), trust[active] / 4)
-        return Modes(
-            mean,
-            variance_ratios,
-            scale,
-            quadratics,
-            b**2 @ precision,
-            self.roots(scale, quadratics.hessian),
-        )
+        root = self.roots(scale, quadratics.hessian)
+        return Modes(mean, variance_ratios, scale, quadratics, b**2 @ precision, root)
 
     def _scoring_step(self, modes: Modes) -> tuple[Array, Array, float]:
         """Return the steps in the means and variance ratios, and the predicted fall in deviance."""
-        variance, information, score = (
-            self.variance(modes),
-            modes.information,
-            modes.quadratics.score,
-        )
+        variance, information = self.variance(modes), modes.information
+        score, ratios = modes.quadratics.score, modes.variance_ratios
         # The determinant changes as a group's values follow the means and the ratios.
         slopes = self._log_determinant_gradient(modes, variance)
         slopes -= np.einsum("gi,gij->gj", slopes, modes.covariance @ modes.quadratics.hessian)
@@ -201,23 +194,15 @@ class MarginalLikelihood:
         curve = self.problem.curve
         params = self.roles.params(modes.mean)
         blocked = np.where(gradient > 0, params <= curve.lower, params >= curve.upper)
-        means = _newton_step(
-            2 * information.sum(axis=0) / variance, gradient, ~self.roles.own & ~blocked
-        )
-        gain, diagonal = -means @ gradient, np.einsum("gii->i", information)
+        free = ~self.roles.own & ~blocked
+        mean_step = _newton_step(2 * information.sum(axis=0) / variance, gradient, free)
+        gain, diagonal = -mean_step @ gradient, np.einsum("gii->i", information)
         gradient = diagonal + (slopes * score - score**2 / variance).sum(axis=0)
-        fisher = (information**2).sum(axis=0) - np.outer(diagonal, diagonal) / (
-            self.n_rows or np.inf
-        )
-        variance_ratios = _newton_step(
-            fisher, gradient, self.roles.random & ((modes.variance_ratios > 0) | (gradient < 0))
-        )
-        variance_ratios = np.clip(
-            variance_ratios,
-            -modes.variance_ratios,
-            np.where(modes.variance_ratios > 0, _MOST_GROWTH * modes.variance_ratios, np.inf),
-        )
-        return means, variance_ratios, float(gain + abs(variance_ratios @ gradient)) / 2
+        of_noise_variance = np.outer(diagonal, diagonal) / (self.n_rows or np.inf)
+        fisher = (information**2).sum(axis=0) - of_noise_variance
+        step = _newton_step(fisher, gradient, self.roles.random & ((ratios > 0) | (gradient < 0)))
+        ratio_step = np.clip(step, -ratios, np.where(ratios > 0, _MOST_GROWTH * ratios, np.inf))
+        return mean_step, ratio_step, float(gain + abs(ratio_step @ gradient)) / 2
 
     def scoring_update(self, modes: Modes) -> tuple[Modes, float]:
         """Take one step of Fisher scoring, and return the modes and the predicted gain.
@@ -226,33 +211,26 @@ class MarginalLikelihood:
         """
         curve, roles, variance = self.problem.curve, self.roles, self.variance(modes)
         lower, upper = np.where(roles.logs, -np.inf, curve.lower), roles.values(curve.upper)
-        means, variance_ratios, gain = self._scoring_step(modes)
+        mean_step, ratio_step, gain = self._scoring_step(modes)
         halvings = 0 if gain < CONVERGED_GAIN else 2 if gain < ACCEPTABLE_GAIN else _HALVINGS
         for share in 0.5 ** np.arange(halvings):
-            mean = np.clip(modes.mean + share * means, lower, upper)
-            trial = self.modes(
-                mean, modes.variance_ratios + share * variance_ratios, modes.quadratics, variance
-            )
+            mean = np.clip(modes.mean + share * mean_step, lower, upper)
+            ratios = modes.variance_ratios + share * ratio_step
+            trial = self.modes(mean, ratios, modes.quadratics, variance)
             if self.deviance(trial) < self.deviance(modes):
                 return trial, gain
         return modes, gain
 
     def _log_determinant_gradient(self, modes: Modes, variance: float) -> Array:
         """Return the log-determinant's gradient (groups, p), by finite differences."""
-        quadratics, slopes, size = (
-            modes.quadratics,
-            np.zeros_like(modes.quadratics.values),
-            len(modes.mean),
-        )
+        quadratics, size = modes.quadratics, len(modes.mean)
+        slopes = np.zeros_like(quadratics.values)
         for index in range(size):
-            hessian_diagonal = quadratics.hessian[:, index, index]
-            step = _DIFFERENCE_STEP * np.sqrt(
-                variance / (hessian_diagonal + hessian_diagonal.mean())
-            )
+            diagonal = quadratics.hessian[:, index, index]
+            step = _DIFFERENCE_STEP * np.sqrt(variance / (diagonal + diagonal.mean()))
             moved = self.quadratics(quadratics.values + np.outer(step, np.arange(size) == index))
-            change = (
-                _log_determinant(self.roots(modes.scale, moved.hessian)) - modes.log_determinant
-            )
+            root = self.roots(modes.scale, moved.hessian)
+            change = _log_determinant(root) - modes.log_determinant
             slopes[:, index] = np.where(np.isfinite(moved.cost * change / step), change / step, 0)
         return slopes
 

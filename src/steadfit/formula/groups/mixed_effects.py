@@ -123,13 +123,9 @@ def _choose_start(
     ]
     best = min(tries, key=_DEVIANCE)
     if best.deviance == np.inf:
-        raise SteadfitError(
-            "No population was found for which the formula is finite in every group. Set "
-            + setting("start")
-            + ", or fit without "
-            + setting("random")
-            + "."
-        )
+        cause = "No population was found for which the formula is finite in every group."
+        advice = " Set " + setting("start") + ", or fit without " + setting("random") + "."
+        raise SteadfitError(cause + advice)
     rivals = [best]
     for others in exchanged:
         other = _start_at(marginal, _median_fit(others), others, poor)

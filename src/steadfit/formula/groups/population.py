@@ -36,6 +36,8 @@ def assign_roles(spec: Specification) -> ParameterRoles:
 
     A random one is log-normal if it is named as log(p), or has a lower bound of zero.
     """
+    if not spec.curve.parameters:
+        raise SteadfitError("Every parameter is fixed, so the groups have nothing to fit.")
     curve, shared, source = spec.curve, _shared_parameters(spec), setting("random")
     matches = [(n, _LOGARITHM.fullmatch(n)) for n in name_list("random", spec.settings.random)]
     names = {
@@ -149,12 +151,8 @@ def population_coupling(fit: MixedEffectsFit, roles: ParameterRoles) -> Coupling
     known = ~roles.own
     others = (modes.information.sum(axis=0) - modes.information) * known * known[:, None]
     scale = modes.scale * roles.random
-    root = (
-        scale[:, None]
-        * covariance_roots(
-            others * scale * scale[:, None] + np.eye(len(scale)), np.ones(others.shape[:2], bool)
-        )[0]
-    )
+    penalised = others * scale * scale[:, None] + np.eye(len(scale))
+    root = scale[:, None] * covariance_roots(penalised, np.ones(others.shape[:2], bool))[0]
     prior = others - others @ root @ root.mT @ others
     slopes = roles.slopes(fit.residuals.params)
     spent = np.einsum("gij,gji->g", modes.covariance, modes.quadratics.hessian)
@@ -171,12 +169,9 @@ def spread_findings(curve: Curve, fit: MixedEffectsFit, roles: ParameterRoles) -
         )
     ):
         return []
+    advice = "Move it from " + setting("random") + " to " + setting("shared") + "."
     message = (
         f"The spread of {listed(names)} between groups collapses to zero: the groups differ in it "
-        "no more than their noise explains. Move it from "
-        + setting("random")
-        + " to "
-        + setting("shared")
-        + "."
+        "no more than their noise explains. " + advice
     )
     return [note("no_spread", message)]

@@ -30,10 +30,8 @@ class DoseScale(NamedTuple):
         names = [name for name in equation.parameters if name not in fixed]
         if equation.right is not None and len(equation.columns) == 1:
             points = np.random.default_rng(0).uniform(0.5, 1.5, (len(equation.parameters) + 1, 4))
-            dose, values = (
-                {equation.columns[0]: points[0]},
-                dict(zip(equation.parameters, points[1:], strict=True)),
-            )
+            dose = {equation.columns[0]: points[0]}
+            values = dict(zip(equation.parameters, points[1:], strict=True))
             leaves = [column(*dose), *map(parameter, names)]
             slopes = gradient(equation.right, leaves)
             along, *each = (

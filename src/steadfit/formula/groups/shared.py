@@ -88,13 +88,9 @@ def fit_shared(
             problem, loss, shared, np.where(better[:, None], found, best.params)
         )
     if (best.status == Status.INVALID).any():
-        raise SteadfitError(
-            "No shared values were found for which the formula is finite in every group. Set "
-            + setting("start")
-            + " for them, or fit without "
-            + setting("shared")
-            + "."
-        )
+        cause = "No shared values were found for which the formula is finite in every group."
+        advice = " Set " + setting("start") + " for them, or fit without " + setting("shared") + "."
+        raise SteadfitError(cause + advice)
     return arranged(
         spec, Residuals.at(_hold_shared(problem, shared, best.params[0]), loss, best.params), best
     )

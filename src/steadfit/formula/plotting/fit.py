@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 
 from steadfit.core.types import Array
-from steadfit.formula.groups.result import GroupedFit
 from steadfit.formula.model import FormulaModel
 from steadfit.formula.plotting.response import Response
-from steadfit.formula.result import USUAL_LEVEL, FormulaFit
+from steadfit.formula.result import USUAL_LEVEL, FormulaFit, GroupedFit
 
 
 class Group(NamedTuple):

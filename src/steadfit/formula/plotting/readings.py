@@ -70,11 +70,11 @@ def fitted_readings(
         return NO_READINGS, ""
     inputs, observed = model.select_inputs(table), table[spec.observed] if y is None else y
     curve = fit.forecast(inputs)
-    x_sigma: Any = spec.noise.kind.x_sigma.get(column or "", np.nan)
+    x_sigma: Any = spec.settings.x_sigma.get(column or "", np.nan)
     if isinstance(x_sigma, str):
         x_sigma = table.get(x_sigma, np.nan)
     readings = replace(
-        Readings.unfitted(inputs, pd.Series(observed), spec.noise.kind.censored or {}),
+        Readings.unfitted(inputs, pd.Series(observed), spec.settings.censored or {}),
         fitted=curve.values(),
         sigma=np.full(len(table), spec.noise.of_new_rows(inputs)),
         x_sigma=np.full(len(table), x_sigma, float),

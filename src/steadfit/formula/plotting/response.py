@@ -13,13 +13,12 @@ from steadfit.core.data.cells import numbers
 from steadfit.core.errors import SteadfitError
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.groups.result import GroupedFit
 from steadfit.formula.inference.shape_measures import peaks_of
 from steadfit.formula.language.expression import evaluate
 from steadfit.formula.language.processes import ImplicitRoot, columns_in
 from steadfit.formula.model import FormulaModel
 from steadfit.formula.plotting.readings import NO_READINGS, Readings, fitted_readings
-from steadfit.formula.result import USUAL_LEVEL
+from steadfit.formula.result import USUAL_LEVEL, GroupedFit
 
 
 class Trace(NamedTuple):

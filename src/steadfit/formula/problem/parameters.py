@@ -20,6 +20,8 @@ from steadfit.formula.language.ties import UNBOUNDED, Condition, Limits, Unknown
 from steadfit.formula.settings import FormulaSettings
 from steadfit.formula.specification import known_parameter
 
+_BOUNDS = setting("bounds")
+
 
 class ParameterSpecification:
     """The starts, bounds, fixed values and constraints, checked against the formula.
@@ -60,11 +62,8 @@ class ParameterSpecification:
             each = list(value.values()) if isinstance(value, dict) else [value]
             low, high = self.limits.get(name, UNBOUNDED)
             if outside := [one for one in each if not low <= one <= high]:
-                raise SteadfitError(
-                    f"{quoted(name)} is given as {number(outside[0])}, which is outside "
-                    + setting("bounds")
-                    + f" ({number(low)} to {number(high)})."
-                )
+                cause = f"{quoted(name)} is given as {number(outside[0])}, which is outside "
+                raise SteadfitError(cause + _BOUNDS + f" ({number(low)} to {number(high)}).")
             if isinstance(value, dict):
                 self.by_group[name], self.starts[name] = value, float(np.median(each))
                 self.fixed_by_group += [name] * (name in values)

@@ -1,7 +1,7 @@
 """A table's usable rows, sorted into groups. A table without `by` is one group."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from steadfit.core.compute.threads import Workers, threads
 from steadfit.core.data.chunks import Rows
 from steadfit.core.data.sources import FrameTable, Table
 from steadfit.core.data.targets import require_weight, rows_left_out
@@ -42,6 +43,9 @@ class FitRows:
     sizes: Array  # The usable rows of every group, fitted or not.
     findings: list[Finding]
     keys: Keys | None = None
+    #: The rows that a group needs, and what opens the threads or the cluster that fit the groups.
+    needed: int = 1
+    workers: Callable[[int | None], AbstractContextManager[Workers]] = threads
     #: Only a single fit has these. It may be streamed, and then `batch` is a sample of its rows.
     samples: Samples | None = None
 
@@ -88,9 +92,8 @@ def read_rows(inputs: FitInputs, needed: int, seed: int) -> Iterator[FitRows]:
         if spec.settings.formula is not None and rows.n_rows < len(spec.start):
             raise SteadfitError(
                 f"The formula has {counted(len(spec.start), 'parameter')} to fit, but the table "
-                f"has only {counted(rows.n_rows, 'usable row')}. Give more rows, or fix some with "
-                + _FIXED
-                + "."
+                f"has only {counted(rows.n_rows, 'usable row')}. Give more rows, or fix some "
+                "with " + _FIXED + "."
             )
         samples, sizes = _draw_samples(spec, table, rows, seed), np.array([rows.n_rows])
         yield FitRows(table, samples.large, np.zeros(1, np.intp), sizes, findings, samples=samples)
@@ -122,17 +125,15 @@ def _read_groups(spec: Specification, table: Table, by: list[str], needed: int) 
     else:
         findings = rows_left_out(len(frame), int(sizes.sum()), used)
     if len(groups) == 0:
+        advice = "Check " + setting("by") + ", or " + FEWER_PARAMETERS
         raise SteadfitError(
             f"The formula has {counted(needed, 'parameter')} to fit in each group, but no group of "
-            f"{listed(by)} has more than {counted(sizes.max(), 'usable row')}. Check "
-            + setting("by")
-            + ", or "
-            + FEWER_PARAMETERS,
+            f"{listed(by)} has more than {counted(sizes.max(), 'usable row')}. " + advice,
             columns=by,
         )
     if spec.by_group:
         batch = replace(batch, starts=_values_by_group(spec, keys)[groups])
-    return FitRows(FrameTable(frame), batch, groups, sizes, findings, keys)
+    return FitRows(FrameTable(frame), batch, groups, sizes, findings, keys, needed, table.workers)
 
 
 def _sort_into_groups(

@@ -44,17 +44,18 @@ def specify(
             columns=equation.columns,
         )
     parameters = ParameterSpecification(equation, settings, signature.defaults if signature else {})
-    settings = replace(settings, **parameters.resolved)
-    shared = shared_names(equation, settings)
-    random = re.findall(r"\w+", " ".join(name_list("random", settings.random)))
-    unknowns, by_group = parameters.unknowns([*shared, *random]), parameters.fixed_by_group
+    settings = settings.resolved(**parameters.resolved)
+    kept = []  # A constraint should leave the shared and the random parameters free.
+    if settings.by is not None:
+        random = re.findall(r"\w+", " ".join(name_list("random", settings.random)))
+        kept = [*shared_names(equation, settings), *random]
+    unknowns, by_group = parameters.unknowns(kept), parameters.fixed_by_group
     box = np.array([unknowns.limits.get(name, UNBOUNDED) for name in unknowns.free])
     start = np.array([unknowns.starts.get(name, math.nan) for name in unknowns.free], float)
     values = {key.name: node for key, node in unknowns.values.items()}
     fixed = {name: node.value for name, node in values.items() if name in parameters.fixed}
     eliminated = {name: node for name, node in values.items() if name not in fixed}
     noise = KnownNoise(settings.sigma, settings.absolute_sigma, weight)
-    noise = replace(noise, kind=settings)
 
     def specify_one(own: Equation, responses: tuple[Specification, ...] = ()) -> Specification:
         if own.right is not None:

@@ -46,12 +46,9 @@ def describe_groups(fitted: GroupedFit) -> tuple[str, dict[str, Any], list[Secti
     if test is not None:
         data["f_test"] = test._asdict()
         verdict = "too few rows or groups to tell" if np.isnan(test.p) else test.text()
-        sections.append(
-            Facts(
-                "Are the curves parallel?" if fitted.dose_scale else "Do the groups differ?",
-                {f"F-test of separate {listed(fitted.shared_names, quote=False)}": verdict},
-            )
-        )
+        question = "Are the curves parallel?" if fitted.dose_scale else "Do the groups differ?"
+        label = f"F-test of separate {listed(fitted.shared_names, quote=False)}"
+        sections.append(Facts(question, {label: verdict}))
     if test is not None or spec.settings.reference is not None:
         reference = fitted.reference()
         data["reference"] = keys.frame.take([reference]).to_dict("records")[0]
@@ -92,10 +89,8 @@ def _answer(fitted: GroupedFit, common: dict[str, Quantity]) -> str:
 
 def _potency_text(fitted: GroupedFit) -> str:
     reference = fitted.reference()
-    potencies, names = (
-        fitted.potencies(reference, USUAL_LEVEL),
-        fitted.keys.names(range(len(fitted.keys))),
-    )
+    potencies = fitted.potencies(reference, USUAL_LEVEL)
+    names = fitted.keys.names(range(len(fitted.keys)))
     texts = [
         f"{_ratio_text(*potencies[:, group]) or 'unknown'} for {quoted(name)}"
         for group, name in enumerate(names)

@@ -1,16 +1,17 @@
 """Fitting each group by itself, in slabs of groups that threads or a cluster work on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from steadfit.core.compute.threads import Threads, Workers, threads
+from steadfit.core.compute.threads import Threads, threads
 from steadfit.core.data.chunks import MemoryRows
 from steadfit.core.data.origin import cell_at, place
 from steadfit.core.errors import SteadfitError
+from steadfit.core.findings import Finding
 from steadfit.core.messages import WHERE, setting
 from steadfit.core.progress import task
 from steadfit.core.text import number
@@ -19,6 +20,8 @@ from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Trial
 from steadfit.formula.fitting.batch import BatchFit, BatchMinima, examine, minimise
 from steadfit.formula.fitting.rate_constants import keep_rates_positive
+from steadfit.formula.groups.population import Population
+from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.problem.rows import FitRows, chunk_rows
 from steadfit.formula.search.samples import SAMPLE_ROWS, Samples
 from steadfit.formula.search.strategy import THOROUGH_GROUPS, Route
@@ -32,26 +35,31 @@ _DOMAIN_ADVICE = "Look for a logarithm, root or division that the data does not 
 Result = TypeVar("Result")
 
 
-def fit_separately(
-    spec: Specification, rows: FitRows, seed: int, workers: Workers | None
-) -> tuple[list[BatchFit], Array]:
-    """Return the fits of all groups, and the cost at each step of a gradient descent.
+class Solution(NamedTuple):
+    """The fits of all groups, in parts, and what was found about them together."""
 
-    Groups are shared out among the `workers`. A single fit shares out its rows instead.
-    """
-    history = np.empty(0)
-    if workers:
-        slabs = map_slabs(partial(_fit_slab, spec, seed), rows, workers)
+    parts: list[BatchFit]
+    findings: Sequence[Finding] = ()
+    #: The cost at each step of a gradient descent.
+    history: Array = np.empty(0)
+    #: The F-test of shared parameters, or the population of a mixed model.
+    test: FTest | None = None
+    population: Population | None = None
+
+
+def fit_separately(spec: Specification, rows: FitRows, seed: int) -> Solution:
+    """Fit each group by itself. Workers share out the groups, or the rows of a single fit."""
+    if rows.samples is None:
+        slabs = map_slabs(_fit_slab, spec, rows, seed)
         if not (parts := [part.among(groups) for groups, found in slabs for part in found]):
             raise no_finite_group(spec)
-        return parts, history
-    assert rows.samples is not None
+        return Solution(parts)
     progress = nullcontext() if spec.settings.descends else task("Fitting")
     with threads(spec.settings.n_jobs) as pool, progress:
         parts, route = fit_batch(spec, rows.samples, seed, pool)
     if not parts:
         raise _not_finite(spec, Trial(spec.curve, rows.batch, route.fits.params), rows)
-    return parts, route.descent.history if route.descent else history
+    return Solution(parts, history=route.descent.history) if route.descent else Solution(parts)
 
 
 def fit_batch(
@@ -78,16 +86,16 @@ def _fit_slab(spec: Specification, seed: int, thorough: bool, batch: Batch) -> l
 
 
 def map_slabs(
-    step: Callable[[bool, Batch], Result], rows: FitRows, workers: Workers
+    step: Callable[..., Result], spec: Specification, rows: FitRows, seed: int
 ) -> list[tuple[Array, Result]]:
-    """Run `step(thorough, slab)` on each slab, and return each slab's groups with its result."""
+    """Return each slab's groups, with the result of `step(spec, seed, thorough, slab)`."""
     batch, thorough = rows.batch, len(rows.groups) <= THOROUGH_GROUPS
     length = np.clip(batch.n_rows // _FEWEST_TASKS + 1, _LEAST_ROWS, _MOST_ROWS)
     slabs = _split_into_slabs(batch, _LEAST_ROWS if thorough else int(length))
-    with task("Fitting groups", batch.n_rows) as advance:
+    with rows.workers(spec.n_jobs) as workers, task("Fitting groups", batch.n_rows) as advance:
         # A progress bar cannot travel to a cluster.
         done = advance if isinstance(workers, Threads) else None
-        run = partial(_run_and_count, partial(step, thorough), done)
+        run = partial(_run_and_count, partial(step, spec, seed, thorough), done)
         results = workers.map(run, [batch.take(slab) for slab in slabs])
     return [(rows.groups[slab], result) for slab, result in zip(slabs, results, strict=True)]
 
