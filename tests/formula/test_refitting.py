@@ -54,7 +54,7 @@ def test_the_last_step_on_a_large_table_needs_no_pass_to_check_it():
     model = FormulaRegressor(DECAY, start={"a": 2, "tau": 2, "c": 0.1}).fit(table)
     a, tau, c = model.params_.values()
     jacobian = np.c_[np.exp(-x / tau), a * x / tau**2 * np.exp(-x / tau), np.ones(len(x))]
-    misses = y - a * np.exp(-x / tau) - c
-    assert np.abs(np.linalg.lstsq(jacobian, misses)[0]).max() < 1e-9
-    errors = np.sqrt(np.diag(np.linalg.inv(jacobian.T @ jacobian)) * misses.var(ddof=3))
+    residuals = y - a * np.exp(-x / tau) - c
+    assert np.abs(np.linalg.lstsq(jacobian, residuals)[0]).max() < 1e-9
+    errors = np.sqrt(np.diag(np.linalg.inv(jacobian.T @ jacobian)) * residuals.var(ddof=3))
     np.testing.assert_allclose([*model.stderr_.values()], errors, 1e-5)

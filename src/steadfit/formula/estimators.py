@@ -179,7 +179,7 @@ class FormulaRegressor(_FormulaEstimator):
         dict of (lower, upper)
             An end that the data does not set is infinite.
         """
-        found = self._parameter_ends(level, method).items()
+        found = self._parameter_intervals(level, method).items()
         return {name: (float(ends[0, 0]), float(ends[0, 1])) for name, ends in found}
 
     def derive(self, expression: str, level: float = 0.95) -> Quantity:
@@ -339,9 +339,9 @@ class GroupFits(_FormulaEstimator):
             A row for each group: its key, and each ``<name>_lower`` and ``<name>_upper``.
         """
         columns = list[tuple[str, Array]]()
-        for name, ends in self._parameter_ends(level, method).items():
+        for name, ends in self._parameter_intervals(level, method).items():
             columns += zip(estimate_columns(name)[2:], ends.T, strict=True)
-        return self.fitted.beside_keys(columns)
+        return self.fitted.table_with_keys(columns)
 
     def ratios(self, reference: Any = None, level: float = 0.95) -> pd.DataFrame:
         """Return the ratios of each group's values to those of one group, with intervals.
@@ -397,15 +397,17 @@ class GroupFits(_FormulaEstimator):
         dict of (lower, upper)
         """
         check_level(level)
-        return {name: (q.lower, q.upper) for name, q in self.fitted.of_population(level).items()}
+        return {
+            name: (q.lower, q.upper) for name, q in self.fitted.population_estimates(level).items()
+        }
 
     @property
     def population(self) -> dict[str, float]:
-        return {name: found.value for name, found in self.fitted.of_population().items()}
+        return {name: found.value for name, found in self.fitted.population_estimates().items()}
 
     @property
     def population_stderr(self) -> dict[str, float]:
-        return {name: found.stderr for name, found in self.fitted.of_population().items()}
+        return {name: found.stderr for name, found in self.fitted.population_estimates().items()}
 
     @property
     def between(self) -> dict[str, float]:

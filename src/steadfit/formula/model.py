@@ -118,8 +118,8 @@ class FormulaModel(Regressor):
         ndarray of shape (n,), or (n, responses) for a model that has several
             NaN for a row that has an empty cell, or whose group was not fitted.
         """
-        forecasts = self._warned_forecasts(self.select_inputs(X))
-        return _side_by_side([one.values() for one in forecasts])
+        forecasts = self._forecast_and_warn(self.select_inputs(X))
+        return _stack_responses([one.values() for one in forecasts])
 
     @by_parts
     def predict_interval(
@@ -152,12 +152,12 @@ class FormulaModel(Regressor):
         frame = self.select_inputs(X)
         check_level(level)
         check_choice("kind=", kind, ("prediction", "confidence"))
-        forecasts = self._warned_forecasts(frame)
+        forecasts = self._forecast_and_warn(frame)
         if kind == "confidence":
-            return _side_by_side([one.confidence_band(level) for one in forecasts])
+            return _stack_responses([one.confidence_band(level) for one in forecasts])
         sigmas = (one.spec.noise.of_new_rows(frame, sigma) for one in forecasts)
         pairs = zip(forecasts, sigmas, strict=True)
-        return _side_by_side([one.prediction_band(level, own) for one, own in pairs])
+        return _stack_responses([one.prediction_band(level, own) for one, own in pairs])
 
     def invert(self, y: Any, level: float = 0.95) -> pd.DataFrame:
         """Return the x that gives each reading: inverse prediction, as from a standard curve.
@@ -234,7 +234,7 @@ class FormulaModel(Regressor):
     def _reasons(self, frame: pd.DataFrame) -> Array:
         return self._fit.novelty_reasons(frame, super()._reasons(frame))
 
-    def _parameter_ends(self, level: float, method: str) -> dict[str, Array]:
+    def _parameter_intervals(self, level: float, method: str) -> dict[str, Array]:
         """Return each parameter's intervals, shape (groups, 2)."""
         fit = self.fitted
         check_level(level)
@@ -251,7 +251,7 @@ class FormulaModel(Regressor):
                 f"{USUAL_LEVEL}. Use method='linear', or fit again."
             )
 
-    def _warned_forecasts(self, frame: pd.DataFrame) -> list[Forecast]:
+    def _forecast_and_warn(self, frame: pd.DataFrame) -> list[Forecast]:
         """Return a forecast for each response, and warn of rows that it does not cover."""
         forecasts = [fit.forecast(frame) for fit in self._fit.each]
         found = (
@@ -285,7 +285,9 @@ class FormulaModel(Regressor):
         y, sides = censored_numbers(column, spec.settings.censored or {})
         groups = fit.groups_of(frame)
         sigmas = np.broadcast_to(spec.noise.of_new_rows(frame), len(y))
-        found, flags = invert(spec, fit.curves, (groups, sigmas, y), fit.lacking(groups), level)
+        found, flags = invert(
+            spec, fit.curves, (groups, sigmas, y), fit.no_curve_reasons(groups), level
+        )
         found, flags = as_bounds(found, flags, sides * rises(spec, fit.curves, groups))
         names, values = [*columns, "lower", "upper", "flag"], [*found, pd.array(flags, dtype="str")]
         table = table_of(zip(names, values, strict=True)).set_axis(frame.index)
@@ -334,7 +336,7 @@ def _used_columns(fit: FormulaFit) -> list[str]:
     return list(dict.fromkeys([*by, *fit.spec.curve.columns]))
 
 
-def _side_by_side(each: list[Array]) -> Array:
+def _stack_responses(each: list[Array]) -> Array:
     return each[0] if len(each) == 1 else np.stack(each, axis=1)
 
 

@@ -24,10 +24,8 @@ from steadfit.formula.curves.curve import Trial
 from steadfit.formula.fitting.rate_constants import bounded_specifications
 from steadfit.formula.groups.comparisons import ratios
 from steadfit.formula.groups.findings import UNFITTED
-from steadfit.formula.groups.keys import Keys
 from steadfit.formula.groups.laplace import ParameterRoles
 from steadfit.formula.groups.population import Population
-from steadfit.formula.groups.potency import DoseScale
 from steadfit.formula.inference.bands import Forecast
 from steadfit.formula.inference.fits import Estimates, Fits, Quantity
 from steadfit.formula.inference.goodness import OF_RESPONSE
@@ -35,6 +33,8 @@ from steadfit.formula.inference.profiles import Profile
 from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.inference.shape_measures import doses, peaks_of, shape_quantities
 from steadfit.formula.language.expression import Node, parameter
+from steadfit.formula.problem.keys import Keys
+from steadfit.formula.problem.potency import DoseScale
 from steadfit.formula.solvers.balancing import ResponseCells
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.records import of_groups
@@ -59,12 +59,12 @@ class FormulaFit:
     nonnegative: Array
     #: The rows of the groups that have a profile. A saved model has only their usual intervals.
     rows: Batch | None = None
-    saved_ends: Array | None = None  # (groups, p, 2)
+    saved_intervals: Array | None = None  # (groups, p, 2)
     #: The cost at each step of a gradient descent.
     history: Array = field(default_factory=lambda: np.empty(0))
     #: The `PERCENTILES` of a single fit's errors, or None to compute them from `rows` when asked.
     saved_percentiles: tuple[float, ...] | None = ()
-    _ends: dict[float, Array] = field(default_factory=dict, repr=False)
+    _intervals: dict[float, Array] = field(default_factory=dict, repr=False)
 
     @cached_property
     def percentiles(self) -> tuple[float, ...]:
@@ -122,18 +122,18 @@ class FormulaFit:
     def can_profile(self, level: float) -> bool:
         return self.rows is not None or level == USUAL_LEVEL or not self.fits.has_profile.any()
 
-    def profile_ends(self, level: float) -> Array | None:
+    def profile_intervals(self, level: float) -> Array | None:
         """Return the profile-likelihood intervals (groups, p, 2), with NaN for no profile."""
         if self.rows is None:
-            return self.saved_ends if level == USUAL_LEVEL else None
-        if level not in self._ends:
+            return self.saved_intervals if level == USUAL_LEVEL else None
+        if level not in self._intervals:
             groups = np.flatnonzero(self.fits.has_profile)
             ends = np.full((*self.fits.params.shape, 2), np.nan)
             for spec, members in bounded_specifications(self.spec, self.nonnegative[groups]):
                 fits, rows = of_groups(self.fits, groups[members]), self.rows.take(members)
                 ends[groups[members]] = _profile_intervals(spec, fits, rows, level)
-            self._ends[level] = ends
-        return self._ends[level]
+            self._intervals[level] = ends
+        return self._intervals[level]
 
     def ends(self, node: Node, level: float, profiled: bool = True) -> Array:
         """Return the confidence intervals (groups, 2) of a parameter or of an expression."""
@@ -141,7 +141,7 @@ class FormulaFit:
         is_parameter = node.op == "parameter" and node.name not in curve.named(curve.given)
         logarithmic = node in doses(self.spec) and (profiled or not is_parameter)
         ends = self.fits.linear_ends(found, level, logarithmic)
-        if is_parameter and profiled and (profile := self.profile_ends(level)) is not None:
+        if is_parameter and profiled and (profile := self.profile_intervals(level)) is not None:
             own = profile[:, curve.parameters.index(node.name)]
             return np.where(self.fits.has_profile[:, None], own, ends)
         return ends
@@ -197,7 +197,7 @@ class FormulaFit:
         """Return each new row's group, or −1."""
         return np.zeros(len(frame), np.intp)
 
-    def lacking(self, groups: Array) -> Array:
+    def no_curve_reasons(self, groups: Array) -> Array:
         """Return why each of these groups has no curve, or ""."""
         return np.full(len(groups), "")
 
@@ -279,7 +279,7 @@ class GroupedFit(FormulaFit):
             dict.fromkeys(criteria, np.nan) if self.population else criteria
         )
 
-    def of_population(self, level: float = USUAL_LEVEL) -> dict[str, Quantity]:
+    def population_estimates(self, level: float = USUAL_LEVEL) -> dict[str, Quantity]:
         """Return the population's value of each random and shared parameter."""
         if self.population is None:
             return {}
@@ -321,7 +321,7 @@ class GroupedFit(FormulaFit):
             ("potency", "lower", "upper"), self.potencies(reference, level)[:, others], strict=True
         )
         p_value = np.full(len(others), self.test.p if self.test else np.nan)
-        return self.beside_keys([*found, ("parallelism_p", p_value)], others)
+        return self.table_with_keys([*found, ("parallelism_p", p_value)], others)
 
     @cached_property
     def shared_names(self) -> list[str]:
@@ -347,10 +347,12 @@ class GroupedFit(FormulaFit):
     def table(self) -> pd.DataFrame:
         columns = [(name, found.value) for name, found in self.estimates.items()]
         columns += [(f"{name}_stderr", found.stderr) for name, found in self.estimates.items()]
-        return self.beside_keys([*columns, ("rss", self.fits.quality.rss), self._findings_column()])
+        return self.table_with_keys(
+            [*columns, ("rss", self.fits.quality.rss), self._findings_column()]
+        )
 
     def full_table(self, level: float) -> pd.DataFrame:
-        return self.beside_keys([*self.columns(level), self._findings_column()])
+        return self.table_with_keys([*self.columns(level), self._findings_column()])
 
     def ratios(self, reference: int, level: float) -> dict[str, Array]:
         """Return each quantity's ratio to the reference's and its interval, shape (3, groups)."""
@@ -367,7 +369,7 @@ class GroupedFit(FormulaFit):
         values = np.hstack([np.empty((3, 0)), *(ends[:, others] for ends in found.values())])
         columns: list[tuple[str, Any]] = [("parameter", np.repeat(list(found), len(others)))]
         columns += zip(("ratio", "lower", "upper"), values, strict=True)
-        return self.beside_keys(columns, np.tile(others, len(found)))
+        return self.table_with_keys(columns, np.tile(others, len(found)))
 
     def groups_of(self, frame: pd.DataFrame) -> Array:
         if frame.columns.empty:
@@ -380,7 +382,7 @@ class GroupedFit(FormulaFit):
             return np.where((groups >= 0) & self.fits.fitted[groups], groups, len(self.keys))
         return groups
 
-    def lacking(self, groups: Array) -> Array:
+    def no_curve_reasons(self, groups: Array) -> Array:
         reasons = np.full(len(self.keys) + 1, "", dtype=object)
         reasons[-1] = "" if self.population else _UNKNOWN
         for code in UNFITTED.keys() & self.warnings.keys():
@@ -388,14 +390,14 @@ class GroupedFit(FormulaFit):
         return reasons[groups]
 
     def forecast_findings(self, forecast: Forecast) -> list[Finding]:
-        lacking = self.lacking(forecast.groups)
+        no_curve_reasons = self.no_curve_reasons(forecast.groups)
         findings = [
             warning(
                 "no_curve",
                 f"{counted(count, 'row has', 'rows have')} no prediction, as {reason}. Fit that "
                 "group first.",
             )
-            for reason, count in Counter(lacking[lacking != ""]).items()
+            for reason, count in Counter(no_curve_reasons[no_curve_reasons != ""]).items()
         ]
         return findings + super().forecast_findings(forecast)
 
@@ -403,11 +405,14 @@ class GroupedFit(FormulaFit):
         forecast = self.forecast(frame)
         for name, rows in forecast.beyond_range().items():
             reasons[rows & (reasons == "")] = f"{name} is outside the range seen in its group"
-        is_new, lacking = forecast.groups == len(self.keys), self.lacking(forecast.groups)
+        is_new, no_curve_reasons = (
+            forecast.groups == len(self.keys),
+            self.no_curve_reasons(forecast.groups),
+        )
         reasons[is_new] = "its group is new, and gets the population's curve"
-        return np.where(lacking == "", reasons, lacking)
+        return np.where(no_curve_reasons == "", reasons, no_curve_reasons)
 
-    def beside_keys(
+    def table_with_keys(
         self, columns: Sequence[tuple[str, Any]], groups: Array | None = None
     ) -> pd.DataFrame:
         """Return a table of the keys of these `groups`, or of all, followed by the `columns`."""

@@ -14,13 +14,13 @@ from steadfit.core.archive import State, checked_array
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.python_functions import Signature
-from steadfit.formula.groups.keys import Keys
 from steadfit.formula.groups.population import Population, assign_roles
 from steadfit.formula.inference.fits import Fits
 from steadfit.formula.inference.goodness import Quality
 from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.inference.uncertainty import Uncertainty
 from steadfit.formula.language.equation import linear_equation, written_equation
+from steadfit.formula.problem.keys import Keys
 from steadfit.formula.problem.specify import specify
 from steadfit.formula.result import USUAL_LEVEL, FormulaFit, GroupedFit
 from steadfit.formula.settings import FormulaSettings
@@ -51,7 +51,7 @@ def fit_state(fit: FormulaFit) -> State:
         "of_noise": quality.of_noise,
         "by_response": quality.by_response,
         "has_profile": fits.has_profile,
-        "intervals": fit.profile_ends(USUAL_LEVEL),
+        "intervals": fit.profile_intervals(USUAL_LEVEL),
         "outliers": [label if isinstance(label, int) else str(label) for label in fit.outliers],
         "history": fit.history,
         "percentiles": list(fit.percentiles),
@@ -137,7 +137,7 @@ def _restore_fields(state: State, spec: Specification) -> dict[str, Any]:
         "outliers": state.get("labels", list(state["outliers"])),
         "nonnegative": state.get("nonnegative", np.zeros(fits.params.shape, bool)),
         "rows": _restore_rows(state.get("rows")),
-        "saved_ends": None if state["intervals"] is None else array("intervals", "p2"),
+        "saved_intervals": None if state["intervals"] is None else array("intervals", "p2"),
         "history": checked_array(state["history"], (None,)),
         "saved_percentiles": tuple(map(float, state["percentiles"])),
     }

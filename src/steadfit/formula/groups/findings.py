@@ -18,7 +18,7 @@ from steadfit.core.messages import REPORT, setting
 from steadfit.core.text import counted, listed
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import Flag, flag_groups
-from steadfit.formula.groups.keys import Keys
+from steadfit.formula.problem.keys import Keys
 from steadfit.formula.problem.rows import FEWER_PARAMETERS
 from steadfit.formula.solvers.residuals import Leftover, typical
 

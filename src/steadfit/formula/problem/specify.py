@@ -14,12 +14,12 @@ from steadfit.core.text import quoted
 from steadfit.core.types import Array
 from steadfit.formula.curves.curve import Curve, TapeCurve
 from steadfit.formula.curves.python_functions import FunctionCurve, Signature
-from steadfit.formula.groups.potency import DoseScale
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import Node, substitute
 from steadfit.formula.language.ties import UNBOUNDED, Unknowns, walled
 from steadfit.formula.noise.choices import choose_loss
 from steadfit.formula.problem.parameters import ParameterSpecification
+from steadfit.formula.problem.potency import DoseScale
 from steadfit.formula.settings import FormulaSettings, name_list
 from steadfit.formula.specification import KnownNoise, Specification
 

@@ -35,7 +35,7 @@ def describe_groups(fitted: GroupedFit) -> tuple[str, dict[str, Any], list[Secti
     }
     sections: list[Section] = [estimates_grid("In all groups", common, spec.fixed)]
     if fitted.population:
-        found = fitted.of_population()
+        found = fitted.population_estimates()
         data["population"] = {name: one._asdict() for name, one in found.items()}
         data |= {"random": list(fitted.between), "between": fitted.between}
         data["log_likelihood"] = -fitted.population.deviance / 2
@@ -64,7 +64,7 @@ def _answer(fitted: GroupedFit, common: dict[str, Quantity]) -> str:
     count, fixed = int(fitted.fits.fitted.sum()), fitted.spec.fixed
     groups = f"{counted(count, 'group')} of {listed(fitted.keys.by, quote=False)}"
     if fitted.population:
-        return f"Over {groups}, the population has {estimates_text(fitted.of_population(), fixed)}."
+        return f"Over {groups}, the population has {estimates_text(fitted.population_estimates(), fixed)}."
     own = [name for name in fitted.own if name in fitted.spec.equation.parameters]
     spans = {name: _quantiles(fitted.estimates[name].value, [0, 1]) for name in own}
     texts = [
