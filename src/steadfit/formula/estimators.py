@@ -397,9 +397,8 @@ class GroupFits(_FormulaEstimator):
         dict of (lower, upper)
         """
         check_level(level)
-        return {
-            name: (q.lower, q.upper) for name, q in self.fitted.population_estimates(level).items()
-        }
+        found = self.fitted.population_estimates(level)
+        return {name: (one.lower, one.upper) for name, one in found.items()}
 
     @property
     def population(self) -> dict[str, float]:

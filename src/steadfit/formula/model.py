@@ -285,9 +285,8 @@ class FormulaModel(Regressor):
         y, sides = censored_numbers(column, spec.settings.censored or {})
         groups = fit.groups_of(frame)
         sigmas = np.broadcast_to(spec.noise.of_new_rows(frame), len(y))
-        found, flags = invert(
-            spec, fit.curves, (groups, sigmas, y), fit.no_curve_reasons(groups), level
-        )
+        no_curve = fit.no_curve_reasons(groups)
+        found, flags = invert(spec, fit.curves, (groups, sigmas, y), no_curve, level)
         found, flags = as_bounds(found, flags, sides * rises(spec, fit.curves, groups))
         names, values = [*columns, "lower", "upper", "flag"], [*found, pd.array(flags, dtype="str")]
         table = table_of(zip(names, values, strict=True)).set_axis(frame.index)

@@ -347,9 +347,8 @@ class GroupedFit(FormulaFit):
     def table(self) -> pd.DataFrame:
         columns = [(name, found.value) for name, found in self.estimates.items()]
         columns += [(f"{name}_stderr", found.stderr) for name, found in self.estimates.items()]
-        return self.table_with_keys(
-            [*columns, ("rss", self.fits.quality.rss), self._findings_column()]
-        )
+        columns += [("rss", self.fits.quality.rss), self._findings_column()]
+        return self.table_with_keys(columns)
 
     def full_table(self, level: float) -> pd.DataFrame:
         return self.table_with_keys([*self.columns(level), self._findings_column()])
@@ -390,14 +389,14 @@ class GroupedFit(FormulaFit):
         return reasons[groups]
 
     def forecast_findings(self, forecast: Forecast) -> list[Finding]:
-        no_curve_reasons = self.no_curve_reasons(forecast.groups)
+        no_curve = self.no_curve_reasons(forecast.groups)
         findings = [
             warning(
                 "no_curve",
                 f"{counted(count, 'row has', 'rows have')} no prediction, as {reason}. Fit that "
                 "group first.",
             )
-            for reason, count in Counter(no_curve_reasons[no_curve_reasons != ""]).items()
+            for reason, count in Counter(no_curve[no_curve != ""]).items()
         ]
         return findings + super().forecast_findings(forecast)
 
@@ -405,12 +404,9 @@ class GroupedFit(FormulaFit):
         forecast = self.forecast(frame)
         for name, rows in forecast.beyond_range().items():
             reasons[rows & (reasons == "")] = f"{name} is outside the range seen in its group"
-        is_new, no_curve_reasons = (
-            forecast.groups == len(self.keys),
-            self.no_curve_reasons(forecast.groups),
-        )
+        is_new, no_curve = forecast.groups == len(self.keys), self.no_curve_reasons(forecast.groups)
         reasons[is_new] = "its group is new, and gets the population's curve"
-        return np.where(no_curve_reasons == "", reasons, no_curve_reasons)
+        return np.where(no_curve == "", reasons, no_curve)
 
     def table_with_keys(
         self, columns: Sequence[tuple[str, Any]], groups: Array | None = None

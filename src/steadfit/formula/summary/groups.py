@@ -64,7 +64,8 @@ def _answer(fitted: GroupedFit, common: dict[str, Quantity]) -> str:
     count, fixed = int(fitted.fits.fitted.sum()), fitted.spec.fixed
     groups = f"{counted(count, 'group')} of {listed(fitted.keys.by, quote=False)}"
     if fitted.population:
-        return f"Over {groups}, the population has {estimates_text(fitted.population_estimates(), fixed)}."
+        values = estimates_text(fitted.population_estimates(), fixed)
+        return f"Over {groups}, the population has {values}."
     own = [name for name in fitted.own if name in fitted.spec.equation.parameters]
     spans = {name: _quantiles(fitted.estimates[name].value, [0, 1]) for name in own}
     texts = [
