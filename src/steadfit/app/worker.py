@@ -138,6 +138,9 @@ def _can_stop_at(frame: FrameType | None) -> bool:
     """Return whether this is a model's own code, as an import or a compilation must not be cut."""
     modules = [one.f_globals.get("__name__", "") for one, _ in traceback.walk_stack(frame)]
     busy = any(module.startswith(("importlib", "numba", "matplotlib")) for module in modules)
+    # An interrupt that comes while a kernel runs is handled in the kernel's wrapper.
+    if frame is not None and frame.f_code.co_qualname == "kernel.<locals>.run":
+        del modules[0]
     return not busy and modules[0].startswith(("steadfit.formula", "steadfit.mixture"))
 
 

@@ -113,18 +113,14 @@ def formula(
 
     Example: steadfit formula assay.csv "rate = Vm*conc/(K+conc)"
     """
-    from steadfit.formula.solvers.warming import solver_compiled_aside
+    from steadfit.formula.inputs import model_text
+    from steadfit.workflow.fit import fit_formula
 
-    # The other process starts first, so that it also works while this one imports the rest.
-    with solver_compiled_aside():
-        from steadfit.formula.inputs import model_text
-        from steadfit.workflow.fit import fit_formula
-
-        more, last = (rest[:-1], rest[-1]) if rest else ([], None)
-        files = [Path(last)] if last and _names_a_file(last) else []
-        text = model_text(files[0]) if files else last
-        sources = [source, *more]
-        _fit_and_report(job, lambda data, _: fit_formula(data, text, job.texts), sources, files)
+    more, last = (rest[:-1], rest[-1]) if rest else ([], None)
+    files = [Path(last)] if last and _names_a_file(last) else []
+    text = model_text(files[0]) if files else last
+    sources = [source, *more]
+    _fit_and_report(job, lambda data, _: fit_formula(data, text, job.texts), sources, files)
 
 
 def _names_a_file(argument: str) -> bool:

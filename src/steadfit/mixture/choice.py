@@ -29,7 +29,7 @@ def mixture_for(
         gaussian.append(needs_gaussians)
     if start is not None:
         asking = gaussian if isinstance(start, GaussianMixture) else mixed
-        asking.append("the model of " + setting("start_from"))
+        asking.append("the model of " + setting("warm_start"))
     if gaussian and mixed:
         clash = gaussian[0] + ", which is only for Gaussians, and " + mixed[0] + ", which is not."
         raise SteadfitError("A fit cannot have both " + clash + " Leave out one of them.")

@@ -141,6 +141,8 @@ def _concatenate(frames: dict[str, pd.DataFrame], column: str) -> pd.DataFrame:
         for key, origin in origins.items()
         for name, finding in origin.findings
     ]
-    refusals = {name: why for one in origins.values() for name, why in one.refusals.items()}
+    refusals = {
+        name: locate(key, why) for key, one in origins.items() for name, why in one.refusals.items()
+    }
     account = f"{counted(len(whole), 'row')} from {listed(frames)}"
     return Origin(listed(frames), account, findings=findings, refusals=refusals).attach(whole)
