@@ -18,7 +18,13 @@ def decay(rows, tau, end=10):
 
 
 def late_figures(model):
-    figures = model.aic_, model.aicc_, model.bic_, model.fitted.percentiles, model.judge.ranges
+    figures = (
+        model.aic_,
+        model.aicc_,
+        model.bic_,
+        model.fitted.percentiles,
+        model.novelty_detector.ranges,
+    )
     return (*figures, model.covariance_.tolist(), model.correlation_.tolist())
 
 

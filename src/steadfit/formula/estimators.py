@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from os import PathLike
 from typing import Any, Literal, Self, cast
 
+import numpy as np
 import pandas as pd
 
 from steadfit.core.estimator import RegressionEstimator
@@ -231,8 +232,12 @@ class FormulaRegressor(_FormulaEstimator):
     def _keep(self, fit: FormulaFit) -> None:
         super()._keep(fit)
         names = fit.spec.equation.parameters
-        self.params_ = {name: float(fit.estimates[name].value[0]) for name in names}
-        self.stderr_ = {name: float(fit.estimates[name].stderr[0]) for name in names}
+        values, errors = fit.fits.params[0], fit.fits.uncertainty.stderr[0]
+        if names != fit.spec.curve.parameters:  # Some are fixed, or follow from the free ones.
+            values = np.array([fit.estimates[name].value[0] for name in names])
+            errors = np.array([fit.estimates[name].stderr[0] for name in names])
+        self.params_ = dict(zip(names, values.tolist(), strict=True))
+        self.stderr_ = dict(zip(names, errors.tolist(), strict=True))
         self.derived_ = {key: fit.quantity(node, USUAL_LEVEL) for key, node in fit.derived.items()}
         self.rss_ = float(fit.fits.quality.rss[0])
         self.responses_ = [one.observed for one in fit.spec.each]

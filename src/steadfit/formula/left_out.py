@@ -73,6 +73,7 @@ class LeftOut:
         )
 
     def findings(self) -> list[Finding]:
+        """Return the note that states which rows were left out, if any were."""
         if not len(causes := self.causes):
             return []
         stated = [

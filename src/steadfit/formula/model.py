@@ -271,6 +271,7 @@ class FormulaModel(Regressor):
         return columns
 
     def _invert(self, readings: Any, level: float) -> pd.DataFrame:
+        """Return the x, interval and flag for each reading, and warn of those that are flagged."""
         fit, spec = self.fitted, self.fitted.spec
         check_level(level)
         if spec.responses:

@@ -161,6 +161,7 @@ def _restore_rows(state: State | None) -> Batch | None:
 
 
 def _specification_state(spec: Specification) -> State:
+    """Return what `_restore_specification` needs in place of the table."""
     curve, noise = spec.curve, spec.noise
     return {
         **{name: getattr(spec.settings, name) for name in _RESOLVED},
@@ -178,6 +179,7 @@ def _specification_state(spec: Specification) -> State:
 
 
 def _restore_specification(state: State, settings: FormulaSettings) -> Specification:
+    """Parse the stored formula again, and specify it with the settings as they were resolved."""
     formula, target, columns, signature = state["formula"], state["target"], state["columns"], None
     if formula is None:
         equation = linear_equation(target, columns, "intercept" in state["parameters"])

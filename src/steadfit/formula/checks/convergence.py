@@ -11,9 +11,7 @@ from steadfit.core.types import Array
 from steadfit.formula.checks.context import CheckContext, Flag, flag_groups
 from steadfit.formula.solvers.descent import Descent
 
-_CORNER_DISTANCE = (
-    0.02  # In a parameter's own errors: how near a corner must be to have stopped the solver.
-)
+_CORNER_DISTANCE = 0.02  # A corner within this share of a standard error can stop the solver.
 _CORNER_BEND = 0.1  # A curve has a corner if its slope changes by this share over so short a move.
 _RAISE_STEPS, _OR_LM = "Raise " + setting("max_steps"), ", or use " + setting("solver", "lm") + "."
 _SEARCH_TOOK_OVER = note(

@@ -22,7 +22,7 @@ _WEAK, _SIGNIFICANCE = 0.5, 0.001
 _WEAK_AFTER_SEARCH, _SIGNIFICANCE_AFTER_SEARCH = 0.05, 0.02
 # The different curves that a search can try for each row, by the role of a parameter.
 _COMPARISONS_PER_ROW = {"position": 3, "frequency": 20, "modulation": 20}
-_CLEAR_LEVEL = 20  # In variances: a constant this far from zero is itself a signal.
+_CLEAR_LEVEL = 20  # A constant whose sum of squares is this many variances is itself a signal.
 _REGULAR = 3  # How much the errors may grow on the way to a constant, if it is no special case.
 
 

@@ -84,6 +84,7 @@ def _check_blow_up(context: CheckContext) -> Iterator[Flag]:
 
 
 def _check_multiple_roots(context: CheckContext) -> Iterator[Flag]:
+    """Flag an implicit equation that has more than one root in some rows."""
     batch = context.residuals.problem.batch
     counts = batch.per_group(context.spec.curve.ambiguous(context.fits.params, batch) * 1)
 

@@ -24,7 +24,7 @@ from steadfit.formula.language.symmetry import PERIODIC
 from steadfit.formula.solvers.records import of_groups
 from steadfit.formula.specification import Specification
 
-_CLEARLY_NEGATIVE = 6  # In standard errors: a value so far below zero is not worth another fit.
+_CLEARLY_NEGATIVE = 6  # A value so many standard errors below zero is not worth another fit.
 _LEVEL = 0.95
 
 
@@ -37,18 +37,22 @@ def keep_rates_positive(
     """
     if (boundable := boundable_rates(minima.spec, free.fits)) is None:
         return [free]
+    # A group is bounded only if one of its own rate constants is negative.
     boundable &= (boundable & (free.fits.params < 0)).any(axis=1, keepdims=True)
     parts, rest = list[BatchFit](), free.groups
     for spec, members in bounded_specifications(minima.spec, boundable):
-        if spec is minima.spec or not (
-            found := examine(again := refit(spec, free.groups[members]))
-        ):
+        rates, groups = boundable[members[0]], free.groups[members]
+        if not rates.any():
+            continue
+        bounded = refit(spec, groups)
+        if (found := examine(bounded)) is None:
             continue
         before = of_groups(free.fits, members[found.groups])
         kept = is_as_good(found.fits.quality.deviance - before.quality.deviance, before)
-        if found := found if kept.all() else examine(again, found.groups[kept]):
-            found = mark_bounded(found, spec, boundable[members[0]], before.params[kept])
-            parts.append(found.among(free.groups[members]))
+        # A finding may quote one group's figures, so the groups that are kept are examined anew.
+        found = found if kept.all() else examine(bounded, found.groups[kept])
+        if found:
+            parts.append(mark_bounded(found, spec, rates, before.params[kept]).among(groups))
             rest = np.setdiff1d(rest, parts[-1].groups)
     return [*parts, *filter(None, [examine(minima, rest)])] if parts else [free]
 

@@ -45,6 +45,7 @@ def extra_sum_of_squares_test(
 
 
 def sharing_findings(test: FTest, shared: Sequence[str]) -> list[Finding]:
+    """Return a warning if the F-test clearly rejects sharing, or a note if it does so weakly."""
     better = f"Separate values of {listed(shared)} fit the groups better than shared ones"
     if test.p < _CLEAR:
         advice = (

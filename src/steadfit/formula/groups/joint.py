@@ -40,7 +40,7 @@ from steadfit.formula.solvers.residuals import Leftover, Residuals
 from steadfit.formula.solvers.reweighting import Minima, nearest_minima
 from steadfit.formula.specification import Specification
 
-_NOISE_LEVEL_REFITS = 2  # Times that a mixed fit is made again, with each response's noise level.
+_NOISE_LEVEL_REFITS = 2  # A mixed fit is repeated so often, with each response's noise level.
 
 
 def fit_jointly(spec: Specification, rows: FitRows, roles: ParameterRoles, seed: int) -> Solution:

@@ -96,6 +96,7 @@ class Population:
 
     @classmethod
     def of(cls, spec: Specification, fit: MixedEffectsFit, roles: ParameterRoles) -> Self:
+        """Return the fixed effects with their covariance, the spreads and the deviance of a fit."""
         modes, own, at_fit = fit.modes, roles.own, fit.residuals
         root, inflation = covariance_roots(modes.information.sum(axis=0)[None], ~own[None])
         params = np.where(own, np.median(at_fit.params, axis=0), roles.params(modes.mean))

@@ -145,6 +145,7 @@ class _ProfiledCost:
         self.sensitivities = np.zeros((*params.shape, shared.sum()))
 
     def at(self, values: Array) -> Point:
+        """Return the cost and its local model at these shared values, with all others optimal."""
         problem, shared = self.problem, self.shared
         solved, size = self._solve_groups(values), len(values)
         cost = solved.cost.sum()

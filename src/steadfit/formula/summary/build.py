@@ -133,6 +133,7 @@ def _response_measures(fit: FormulaFit) -> dict[str, Any]:
 
 
 def _measures(fit: FormulaFit) -> dict[str, Any]:
+    """Return a single fit's measures of quality, under the keys of the summary's data."""
     spec, quality = fit.spec, fit.fits.quality
     measures = {
         "n_rows": int(quality.n_rows[0]),
