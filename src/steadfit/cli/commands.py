@@ -113,7 +113,7 @@ def formula(
 
     Example: steadfit formula assay.csv "rate = Vm*conc/(K+conc)"
     """
-    from steadfit.formula.inputs import model_text
+    from steadfit.formula.problem.inputs import model_text
     from steadfit.workflow.fit import fit_formula
 
     more, last = (rest[:-1], rest[-1]) if rest else ([], None)

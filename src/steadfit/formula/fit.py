@@ -29,7 +29,7 @@ from steadfit.formula.groups.joint import fit_jointly
 from steadfit.formula.groups.population import assign_roles
 from steadfit.formula.groups.separate import fit_separately
 from steadfit.formula.inference.goodness import MOST_OUTLIERS
-from steadfit.formula.inputs import FitInputs
+from steadfit.formula.problem.inputs import FitInputs
 from steadfit.formula.problem.rows import FitRows, read_rows
 from steadfit.formula.result import FormulaFit, GroupedFit, percentile_errors
 from steadfit.formula.solvers.records import placed

@@ -26,7 +26,7 @@ from steadfit.core.types import Array
 from steadfit.formula.fit import fit_formula
 from steadfit.formula.inference.bands import Forecast
 from steadfit.formula.inference.inversion import as_bounds, inversion_findings, invert, rises
-from steadfit.formula.inputs import as_table, read_inputs
+from steadfit.formula.problem.inputs import as_table, read_inputs
 from steadfit.formula.result import USUAL_LEVEL, FormulaFit, GroupedFit, table_of
 from steadfit.formula.settings import DESCENT_SETTINGS, GROUP_SETTINGS, FormulaSettings, name_list
 from steadfit.formula.specification import Specification

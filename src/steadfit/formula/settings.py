@@ -328,8 +328,6 @@ class FormulaSettings(ModelSettings):
         """Return whether the solver is a form of gradient descent, which never searches."""
         return self.solver != "lm"
 
-    name = property(lambda self: self.solver)
-
     def resolved(self, **values: Any) -> Self:
         """Return a copy with some values in canonical form. A small fit would feel a new check."""
         twin = object.__new__(type(self))

@@ -111,8 +111,6 @@ class Specification:
     #: The user's derived quantities, as expressions of the free parameters.
     derived: Mapping[str, Node] = field(default_factory=dict)
 
-    solver = property(lambda self: self.settings)
-
     def __post_init__(self) -> None:
         others = self.noise.sigma is not None, self.equation.transformed, self.settings.descends
         if reason := self.loss.conflict(*others):

@@ -22,7 +22,7 @@ from steadfit.workflow.settings import ColumnChoice, Outputs
 from steadfit.workflow.tasks import CASCADE, CLUSTER, COMPARISON, DISCOVERY, FORMULA
 
 if TYPE_CHECKING:
-    from steadfit.formula.left_out import LeftOut
+    from steadfit.formula.problem.left_out import LeftOut
 
 _GAUSSIAN_OUTPUTS = ("assign", "densities", "n_samples", "draw_out")
 
@@ -44,8 +44,8 @@ class Outcome:
 def fit_formula(data: Data, formula: str | None, texts: SettingTexts) -> Outcome:
     """Fit a formula, to all rows or by groups. With no formula, fit a linear model."""
     from steadfit.formula.language.equation import written_equation
-    from steadfit.formula.left_out import LeftOut
     from steadfit.formula.model import FormulaModel
+    from steadfit.formula.problem.left_out import LeftOut
 
     data, texts = arrange_groups(data, formula, texts)
     settings = parse_settings(FORMULA, texts, data.table.head)

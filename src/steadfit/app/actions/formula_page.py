@@ -10,7 +10,7 @@ from steadfit.app.actions.sources import Upload
 from steadfit.app.controls import control_texts
 from steadfit.core.settings.fields import parse_settings
 from steadfit.formula.language.equation import Equation, spelt
-from steadfit.formula.left_out import LeftOut
+from steadfit.formula.problem.left_out import LeftOut
 from steadfit.workflow.fit import Outcome, split_arguments
 from steadfit.workflow.select import arrange_groups
 from steadfit.workflow.tasks import FORMULA

@@ -19,7 +19,6 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.interpreter.elementary import FADDEEVA_SCALE, FADDEEVA_SERIES
 from steadfit.formula.export.languages import EXCEL, PYTHON, C, export_advice
 from steadfit.formula.export.processes import RESERVED, python_lines
-from steadfit.formula.groups.result import GroupedFit
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import (
     SPECIAL,
@@ -34,6 +33,7 @@ from steadfit.formula.language.expression import (
 )
 from steadfit.formula.language.processes import process_nodes
 from steadfit.formula.model import FormulaModel
+from steadfit.formula.result import GroupedFit
 
 _MODULE_NAMES = ["np", "special", "float", "group", "PARAMETERS", "__debug__", "results"]
 _PYTHON_RESERVED = [*keyword.kwlist, *_MODULE_NAMES, *RESERVED]

@@ -20,7 +20,7 @@ from steadfit.core.messages import setting
 from steadfit.core.text import counted, listed, quoted
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch, Observations
-from steadfit.formula.inputs import FitInputs
+from steadfit.formula.problem.inputs import FitInputs
 from steadfit.formula.problem.keys import Keys
 from steadfit.formula.search.samples import SAMPLE_ROWS, Samples, thinned
 from steadfit.formula.specification import Specification

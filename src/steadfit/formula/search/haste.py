@@ -104,7 +104,7 @@ def _improve(
     after, before = compare_costs(problem, loss, found.params, own.params)
     close = before <= after * contender_ratio(problem)
     unfinished = np.flatnonzero(close & (own.status == Status.STEP_LIMIT))
-    if len(unfinished) and spec.solver.max_steps is None:
+    if len(unfinished) and spec.settings.max_steps is None:
         further = nearest_minima(problem.take(unfinished), loss, own.params[unfinished])
         own = own.with_groups(unfinished, further._replace(others=own.others[unfinished]))
     better = ~close

@@ -73,14 +73,14 @@ def find_minima(
     if curve.is_linear and loss.is_plain:
         origin = np.zeros((count, len(spec.start)))
         return Route.to(nearest_minima(large, loss, origin, _FINAL_STEPS, _FULL_ACCURACY))
-    if not spec.solver.search:
+    if not spec.settings.search:
         result = Route.to(from_start(large, loss, spec.start, spec.max_steps))
     else:
         result = (_search_thoroughly if thorough else _search_fast)(spec, small, large, seed)
-    if spec.solver.search and curve.inside(CORNERS).any():
+    if spec.settings.search and curve.inside(CORNERS).any():
         fit = result.residuals_of(large, loss)
         result = result._replace(fits=step_past_corners(fit, result.fits))
-    if jumps := structure_of(curve).jumps and (spec.solver.search or small is not large):
+    if jumps := structure_of(curve).jumps and (spec.settings.search or small is not large):
         placed = place_jumps(result.residuals_of(large, loss).working, result.fits.params)
         result = result._replace(fits=result.fits._replace(params=placed))
     is_polished = thorough or jumps
@@ -160,7 +160,7 @@ def _search_fast(spec: Specification, small: LeastSquares, large: LeastSquares, 
 
 def _polish(spec: Specification, problem: LeastSquares, result: Route) -> Route:
     """Solve to full accuracy, except where the user has limited the steps and they ran out."""
-    fits, ended = result.fits, Status.STEP_LIMIT if spec.solver.max_steps else Status.INVALID
+    fits, ended = result.fits, Status.STEP_LIMIT if spec.settings.max_steps else Status.INVALID
     (groups,) = (fits.status < ended.value).nonzero()
     if spec.loss.is_plain and len(groups) == len(fits.status):
         found = problem.solve(

@@ -15,7 +15,7 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Curve, Trial
 from steadfit.formula.noise.losses import Loss
-from steadfit.formula.solvers.settings import Solver
+from steadfit.formula.settings import FormulaSettings
 from steadfit.formula.solvers.streamed_lm import SummedLoss
 
 _STEP_LIMIT = 10_000
@@ -83,12 +83,12 @@ class _Adam(_GradientDescent):
 
 
 def descend(
-    objective: SummedLoss, settings: Solver, start: Array, in_target_units: Converter
+    objective: SummedLoss, settings: FormulaSettings, start: Array, in_target_units: Converter
 ) -> Descent:
     """Minimise the objective by full-batch gradient descent or Adam. A NaN in `start` means 1."""
     curve, rows = objective.curve, objective.rows
     to_target = in_target_units if settings.target_mape is not None else None
-    if settings.name == "adam":
+    if settings.solver == "adam":
         rule: _GradientDescent = _Adam(settings.learning_rate or _ADAM_RATE)
     else:
         rate = settings.learning_rate

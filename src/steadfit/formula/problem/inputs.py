@@ -26,7 +26,7 @@ from steadfit.formula.checks.misspelling import require_a_column
 from steadfit.formula.curves.python_functions import Signature
 from steadfit.formula.language.equation import Equation, linear_equation, written_equation
 from steadfit.formula.language.statements import MAX_TEXT
-from steadfit.formula.left_out import LeftOut
+from steadfit.formula.problem.left_out import LeftOut
 from steadfit.formula.problem.specify import specify
 from steadfit.formula.settings import FormulaSettings, name_list, ordering_column
 from steadfit.formula.specification import KnownNoise, Specification

@@ -1,3 +1,0 @@
-"""The fits of all groups."""
-
-from steadfit.formula.result import GroupedFit as GroupedFit
