@@ -12,7 +12,7 @@ from scipy.sparse import issparse
 
 from steadfit.cascade.budget import Budget, Resources
 from steadfit.cascade.data.dataset import dense, read_dataset
-from steadfit.cascade.data.features import some_rows
+from steadfit.cascade.data.features import sample_positions
 from steadfit.cascade.evaluation.summary import summarise
 from steadfit.cascade.pipeline import train
 from steadfit.cascade.progress import with_progress
@@ -200,7 +200,7 @@ class CascadeModel(Supervised, Estimator):
     def _set_fit(self, fit: FittedCascade, record: dict[str, Any], pairs: np.ndarray) -> None:
         """Store a fit. Each of the `pairs` is a held-out row's actual value and prediction."""
         self._fit, self._record = fit, record
-        self._pairs = pairs[some_rows(len(pairs), _PLOTTED_ROWS)]
+        self._pairs = pairs[sample_positions(len(pairs), _PLOTTED_ROWS)]
         importance = record["importance"]
         self.feature_importances_ = np.array([importance.get(c, 0.0) for c in self._given_columns])
 

@@ -10,7 +10,7 @@ from steadfit.cascade.data.encoding import (
     NumberColumn,
     Standardiser,
 )
-from steadfit.cascade.data.features import CategoryMeans, Warp
+from steadfit.cascade.data.features import TargetEncoding, Warp
 from steadfit.cascade.evaluation.out_of_fold import GroundTruth
 from steadfit.cascade.nodes.ensemble import Cascade, CubeRoot, Layer, NodeEnsemble, NodeModel
 from steadfit.cascade.nodes.forest import ClassForests, Forest
@@ -51,7 +51,7 @@ _CLASSES: dict[str, type] = {
     "committee": NodeEnsemble,
     "member": NodeModel,
     "root": CubeRoot,
-    "category means": CategoryMeans,
+    "category means": TargetEncoding,
     "warp": Warp,
     "forest": Forest,
     "broken lines": LinearSpline,

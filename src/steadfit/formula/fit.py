@@ -32,7 +32,7 @@ from steadfit.formula.inference.goodness import MOST_OUTLIERS
 from steadfit.formula.problem.inputs import FitInputs
 from steadfit.formula.problem.rows import FitRows, read_rows
 from steadfit.formula.result import FormulaFit, GroupedFit, percentile_errors
-from steadfit.formula.solvers.records import placed
+from steadfit.formula.solvers.records import assemble_groups
 from steadfit.formula.specification import Specification
 
 
@@ -91,10 +91,10 @@ def fit_formula(inputs: FitInputs) -> FitOutput:
 def _gather_groups(parts: list[BatchFit], rows: FitRows) -> BatchFit:
     """Return the fits of all groups as one, with NaN for the unfitted, and each finding once."""
     count = len(rows.sizes)
-    fits = placed(count, [(part.groups, part.fits) for part in parts])
+    fits = assemble_groups(count, [(part.groups, part.fits) for part in parts])
     fits = replace(fits, quality=replace(fits.quality, n_rows=rows.sizes.astype(float)))
-    leftover = placed(count, [(part.groups, part.leftover) for part in parts])
-    nonnegative = placed(count, [(part.groups, part.nonnegative) for part in parts])
+    leftover = assemble_groups(count, [(part.groups, part.leftover) for part in parts])
+    nonnegative = assemble_groups(count, [(part.groups, part.nonnegative) for part in parts])
     flags = [
         *check_unfitted_groups(rows.sizes, fits.fitted, rows.needed),
         *(flag._replace(groups=part.groups[flag.groups]) for part in parts for flag in part.flags),

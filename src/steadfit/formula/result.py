@@ -37,7 +37,7 @@ from steadfit.formula.problem.keys import Keys
 from steadfit.formula.problem.potency import DoseScale
 from steadfit.formula.solvers.balancing import ResponseCells
 from steadfit.formula.solvers.least_squares import LeastSquares
-from steadfit.formula.solvers.records import of_groups
+from steadfit.formula.solvers.records import select_groups
 from steadfit.formula.solvers.residuals import Residuals
 from steadfit.formula.specification import Specification
 
@@ -130,7 +130,7 @@ class FormulaFit:
             groups = np.flatnonzero(self.fits.has_profile)
             ends = np.full((*self.fits.params.shape, 2), np.nan)
             for spec, members in bounded_specifications(self.spec, self.nonnegative[groups]):
-                fits, rows = of_groups(self.fits, groups[members]), self.rows.take(members)
+                fits, rows = select_groups(self.fits, groups[members]), self.rows.take(members)
                 ends[groups[members]] = _profile_intervals(spec, fits, rows, level)
             self._intervals[level] = ends
         return self._intervals[level]

@@ -12,10 +12,10 @@ from sklearn.gaussian_process.kernels import Matern
 from sklearn.tree import ExtraTreeRegressor
 
 from steadfit.cascade.budget import Budget
-from steadfit.cascade.data.features import NodeRows, encode_categories
+from steadfit.cascade.data.features import NodeRows, fit_target_encoding
 from steadfit.cascade.nodes.forest import (
     Forest,
-    filled,
+    fill_missing,
     lightgbm_forest,
     sklearn_tree,
     xgboost_forest,
@@ -59,7 +59,7 @@ def test_a_forest_predicts_as_each_library_does():
     forest = xgboost_forest(other.get_booster(), shown)
     assert forest.predict(new) == pytest.approx(other.predict(new[:, shown]), abs=1e-5)
 
-    X, fill = filled(train.X)
+    X, fill = fill_missing(train.X)
     tree = ExtraTreeRegressor(random_state=0).fit(X, train.y)
     expected = tree.predict(np.where(np.isnan(new), fill, new))
     assert Forest.of([sklearn_tree(tree, fill)]).predict(new) == pytest.approx(expected, abs=1e-6)
@@ -144,7 +144,7 @@ def test_a_subspace_node_keeps_to_the_same_columns_in_every_fold():
 
 def test_no_row_finds_its_own_target_in_its_categorys_mean():
     train = replace(rows(2_000), X=np.float32(np.arange(2_000) % 1_000)[:, None])
-    _, encoded = encode_categories(train, np.array([1_002]), seed=0, indicators=False)
+    _, encoded = fit_target_encoding(train, np.array([1_002]), seed=0, indicators=False)
     assert abs(np.corrcoef(encoded.X[:, 0], train.y)[0, 1]) < 0.1
 
 

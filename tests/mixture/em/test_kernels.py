@@ -16,7 +16,7 @@ from steadfit.core.compute import simd, simd_math
 from steadfit.core.data.chunks import MemoryRows, add_fields, read_only
 from steadfit.mixture.data.neighbours import neighbour_distances
 from steadfit.mixture.em import e_step
-from steadfit.mixture.em.e_step import FramedRows
+from steadfit.mixture.em.e_step import StandardisedRows
 from steadfit.mixture.families.covariance_forms import DIAGONAL, FULL
 from steadfit.mixture.families.gaussians import Frame, Gaussians
 
@@ -147,7 +147,7 @@ def test_the_searchs_t_components_match_scipy(random_parameters, d):
         [multivariate_t(*pair, df=4).pdf(X) for pair in zip(means, covariances, strict=True)]
     )
     shares = joint / joint.sum(axis=1, keepdims=True)
-    data = FramedRows(MemoryRows((X,)), Frame.identity(d))
+    data = StandardisedRows(MemoryRows((X,)), Frame.identity(d))
     moments = data.moments(Gaussians(FULL, weights, means, covariances, tail=4.0))
     assert_allclose(moments.log_likelihood, np.log(joint.sum(axis=1)).sum())
     assert_allclose(moments.counts, shares.sum(axis=0))
@@ -161,7 +161,7 @@ def test_a_row_of_no_weight_adds_nothing_though_it_overflows(random_parameters, 
     frame, mixture = Frame(np.arange(d), np.zeros(d), np.full(d, 2.0)), random_parameters(3, d)
     mixture = Gaussians(DIAGONAL, *mixture[:2], in_form(mixture[2], "diag"))
     whole, rest = (
-        FramedRows(MemoryRows((X[rows], weights[rows])), frame).moments(mixture)
+        StandardisedRows(MemoryRows((X[rows], weights[rows])), frame).moments(mixture)
         for rows in (slice(None), weights > 0)
     )
     for name in ("counts", "means", "scatter", "log_likelihood", "entropy"):
@@ -171,8 +171,10 @@ def test_a_row_of_no_weight_adds_nothing_though_it_overflows(random_parameters, 
 def test_columns_may_be_left_out_or_reordered(random_parameters):
     X, columns = np.random.default_rng(0).standard_normal((150, 9)), np.array([0, 1, 2, 4, 8, 6, 7])
     mixture, plain = Gaussians(FULL, *random_parameters(2, 7)), Frame.identity(7)
-    chosen = FramedRows(MemoryRows((X,)), Frame(columns, plain.shift, plain.scale)).moments(mixture)
-    copied = FramedRows(MemoryRows((X[:, columns],)), plain).moments(mixture)
+    chosen = StandardisedRows(MemoryRows((X,)), Frame(columns, plain.shift, plain.scale)).moments(
+        mixture
+    )
+    copied = StandardisedRows(MemoryRows((X[:, columns],)), plain).moments(mixture)
     assert_array_equal(chosen.scatter, copied.scatter)
 
 
@@ -200,11 +202,11 @@ def test_vector_exp_and_log_are_accurate(dtype, exp, bound):
 @pytest.mark.parametrize("dense", [True, False])
 def test_sums_from_machines_with_other_vector_widths_add_up(random_parameters, monkeypatch, dense):
     X = read_only(np.random.default_rng(0).standard_normal((300, 3)))
-    rows = FramedRows(MemoryRows((X,)), Frame.identity(3))
+    rows = StandardisedRows(MemoryRows((X,)), Frame.identity(3))
     mixture = Gaussians(FULL, *random_parameters(2, 3))
-    here = rows.evaluator(mixture).sums(dense, np.inf, False, X)
+    here = rows.scorer(mixture).sums(dense, np.inf, False, X)
     monkeypatch.setattr(e_step, "VECTOR_BYTES", 2 * simd.VECTOR_BYTES)
-    wider = rows.evaluator(mixture).sums(dense, np.inf, False, X)
+    wider = rows.scorer(mixture).sums(dense, np.inf, False, X)
     for total, own in zip(add_fields(here, wider), here, strict=True):
         assert_allclose(total, 2 * own)
 
@@ -222,10 +224,10 @@ def test_t_components_with_empty_cells_and_tallies_match_scipy(random_parameters
         joint[:30, c] *= multivariate_t(mean[1:], covariance[1:, 1:], df=4).pdf(X[:30, 1:])
         joint[30:, c] *= multivariate_t(mean, covariance, df=4).pdf(X[30:])
     shares, rows = joint / joint.sum(axis=1, keepdims=True), read_only(np.c_[X, statistics])
-    data = FramedRows(MemoryRows((rows,)), Frame.identity(3))
+    data = StandardisedRows(MemoryRows((rows,)), Frame.identity(3))
     mixture = Gaussians(FULL, weights, means, covariances, tail=4.0, naturals=naturals)
     moments = data.moments(mixture)
     assert_allclose(moments.log_likelihood, np.log(joint.sum(axis=1)).sum())
     assert_allclose(moments.counts, shares.sum(axis=0))
     assert_allclose(moments.tallies, shares.T @ statistics)
-    assert_allclose(data.evaluator(mixture).scores(rows, by_component=True).by_component, shares)
+    assert_allclose(data.scorer(mixture).scores(rows, by_component=True).by_component, shares)

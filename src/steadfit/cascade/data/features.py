@@ -49,10 +49,10 @@ class NodeRows:
         return replace(self, X=self.X[rows], y=self.y[rows], weights=self.weights[rows])
 
     def at_most(self, limit: int, seed: int) -> "NodeRows":
-        return self if len(self) <= limit else self.take(some_rows(len(self), limit, seed))
+        return self if len(self) <= limit else self.take(sample_positions(len(self), limit, seed))
 
 
-def beside(X: np.ndarray, *columns: np.ndarray) -> np.ndarray:
+def append_columns(X: np.ndarray, *columns: np.ndarray) -> np.ndarray:
     """Return the matrix with more numeric columns after its own."""
     return np.column_stack([X, *(column.astype(np.float32) for column in columns)])
 
@@ -62,7 +62,7 @@ def read_only(dtype: object, ndim: int) -> object:
     return types.Array(dtype, ndim, "C", readonly=True)
 
 
-def some_rows(n_rows: int, limit: int, seed: int = 0) -> np.ndarray:
+def sample_positions(n_rows: int, limit: int, seed: int = 0) -> np.ndarray:
     """Return at most `limit` row positions, drawn at random, in order."""
     if n_rows <= limit:
         return np.arange(n_rows)
@@ -70,7 +70,7 @@ def some_rows(n_rows: int, limit: int, seed: int = 0) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class CategoryMeans:
+class TargetEncoding:
     """A target encoding: each category becomes its mean target, and common ones get indicators.
 
     Last come the `more_means`, for classes after the first, of the `more_columns`.
@@ -100,9 +100,9 @@ class CategoryMeans:
         return expanded
 
 
-def encode_categories(
+def fit_target_encoding(
     train: NodeRows, levels: np.ndarray, seed: int, indicators: bool
-) -> tuple[CategoryMeans, NodeRows]:
+) -> tuple[TargetEncoding, NodeRows]:
     """Return a target encoding for new rows, and the training rows encoded by cross-fitting."""
     rng = np.random.default_rng(seed)
     targets = train.y.reshape(len(train), -1).T
@@ -125,7 +125,7 @@ def encode_categories(
         if n_labels[column] > FEW_CATEGORIES:
             own[place] = unseen_by_own
     pairs, sources = np.array(marked, dtype=int).reshape(-1, 2), [column for column, _ in more]
-    encoding = CategoryMeans(columns, means[: len(columns)], pairs, sources, means[len(columns) :])
+    encoding = TargetEncoding(columns, means[: len(columns)], pairs, sources, means[len(columns) :])
     X = encoding.apply(train.X)
     for place, values in own.items():
         X[:, place] = values
@@ -212,7 +212,7 @@ def _interpolate(
 def warp_columns(train: NodeRows, ranked: bool) -> tuple[Warp, NodeRows]:
     """Return a `Warp` and the warped rows. `ranked` takes a column half-way to its ranks."""
     some = train.at_most(_ROWS_FOR_KNOTS, seed=0)
-    columns = by_relevance(some.X, some.y)[:_MOST_SMOOTH_COLUMNS]
+    columns = rank_by_correlation(some.X, some.y)[:_MOST_SMOOTH_COLUMNS]
     shared = (np.bincount(train.families)[train.families] > 1) & np.isin(some.X, (0, 1)).all(axis=0)
     knots = [_knots(some.X[:, column], ranked, shared[column]) for column in columns]
     gappy = columns[np.isnan(some.X[:, columns]).any(axis=0)]
@@ -225,7 +225,7 @@ def warp_columns(train: NodeRows, ranked: bool) -> tuple[Warp, NodeRows]:
     return warp, replace(train, X=warp.apply(train.X), families=families, directions=directions)
 
 
-def by_relevance(X: np.ndarray, y: np.ndarray) -> np.ndarray:
+def rank_by_correlation(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Return the columns' positions, by falling correlation with the target."""
     centred = np.nan_to_num(X).astype(float)
     centred -= centred.mean(axis=0)

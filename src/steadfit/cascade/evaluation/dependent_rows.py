@@ -9,7 +9,7 @@ import pandas as pd
 
 from steadfit.cascade.budget import Resources
 from steadfit.cascade.data.encoding import DateColumn, Encoding
-from steadfit.cascade.data.features import some_rows
+from steadfit.cascade.data.features import sample_positions
 from steadfit.cascade.data.folds import leave_each_out
 from steadfit.cascade.evaluation.out_of_fold import OutOfFold
 from steadfit.cascade.objectives.blending import paired_gain
@@ -182,7 +182,7 @@ def _grouped_rows(
     problem: LearningProblem, encoding: Encoding, resources: Resources
 ) -> Iterator[Finding]:
     """Warn if rows belong to people or things, and the score rests on recognising which."""
-    rows = some_rows(len(problem.y), PROBE_ROWS, problem.seed)
+    rows = sample_positions(len(problem.y), PROBE_ROWS, problem.seed)
     if not (found := _find_group_key(problem.X[rows], encoding)):
         return
     name, groups = found

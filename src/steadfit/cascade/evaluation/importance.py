@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from steadfit.cascade.budget import Budget, Resources
-from steadfit.cascade.data.features import by_relevance, some_rows
+from steadfit.cascade.data.features import rank_by_correlation, sample_positions
 from steadfit.cascade.evaluation.out_of_fold import OutOfFold
 from steadfit.cascade.nodes.ensemble import Cascade
 from steadfit.cascade.objectives.base import Objective
@@ -78,8 +78,8 @@ def _losses(
 def _columns_to_measure(problem: LearningProblem, places: Mapping[str, np.ndarray]) -> list[str]:
     if len(places) <= _MOST_COLUMNS:
         return list(places)
-    rows = some_rows(len(problem.y), _MOST_ROWS)
-    rank = np.argsort(by_relevance(problem.X[rows], problem.y[rows]))
+    rows = sample_positions(len(problem.y), _MOST_ROWS)
+    rank = np.argsort(rank_by_correlation(problem.X[rows], problem.y[rows]))
     return sorted(places, key=lambda name: rank[places[name]].min())[:_MOST_COLUMNS]
 
 
@@ -89,7 +89,7 @@ def _held_out_parts(
     """Return about `n_rows` held-out rows, from the last fold back, as it has seen the most."""
     rng, parts = np.random.default_rng(problem.seed), []
     for number, fold in reversed(list(enumerate(problem.folds))):
-        rows = fold.test[some_rows(len(fold.test), n_rows, problem.seed)]
+        rows = fold.test[sample_positions(len(fold.test), n_rows, problem.seed)]
         y = problem.y[rows]
         offset = y - problem.residual_target(number)[rows]
         cascade = by_fold[number] if by_fold else Cascade([], problem.shape)

@@ -7,9 +7,9 @@ import pandas as pd
 from sklearn.metrics.cluster import contingency_matrix
 from sklearn.tree import DecisionTreeClassifier
 
-from steadfit.cascade.data.features import by_relevance, some_rows
+from steadfit.cascade.data.features import rank_by_correlation, sample_positions
 from steadfit.cascade.evaluation.out_of_fold import OutOfFold
-from steadfit.cascade.nodes.forest import filled
+from steadfit.cascade.nodes.forest import fill_missing
 from steadfit.core.data.cells import numbers
 from steadfit.core.findings import Finding, warning
 from steadfit.core.messages import DROP
@@ -54,7 +54,7 @@ def _numeric_leak(oof: OutOfFold) -> list[str]:
     Under a base an exact law is to be expected, so only a plain sum or mean is suspect.
     """
     data, names = oof.data, [column.name for column in oof.encoding.measures(oof.data.time)]
-    rows = some_rows(len(data.y), _NUMERIC_ROWS)
+    rows = sample_positions(len(data.y), _NUMERIC_ROWS)
     y, has_law = data.y[rows], oof.offsets.base is not None
     if not names or len(y) < _LEAST_ROWS or np.ptp(y) == 0:
         return []
@@ -73,14 +73,14 @@ def _relabelled_target(oof: OutOfFold, importance: Mapping[str, float]) -> list[
 
 def _class_leak(oof: OutOfFold, importance: Mapping[str, float]) -> list[str]:
     """Return an important column whose labels, or whose ranges of values, each hold one class."""
-    rows = some_rows(len(oof.data.y), _CLASS_ROWS)
+    rows = sample_positions(len(oof.data.y), _CLASS_ROWS)
     y = oof.data.y[rows].astype(int)
     others = len(y) - np.bincount(y).max()
     if others < _LEAST_OTHERS:
         return []
     for name in list(importance)[:_SUSPECTS]:
         place = oof.encoding.places[name][0]
-        cells = filled(oof.problem.X[rows, place][:, None])[0]
+        cells = fill_missing(oof.problem.X[rows, place][:, None])[0]
         if not oof.problem.levels[place]:  # Allow one range a class, and one for empty cells.
             tree = DecisionTreeClassifier(max_leaf_nodes=y.max() + 2, random_state=0)
             cells = tree.fit(cells, y).apply(cells)
@@ -96,7 +96,7 @@ def _sum_of_columns(X: np.ndarray, y: np.ndarray, exact: bool = True) -> list[in
     usable = np.flatnonzero((~np.isnan(X)).sum(axis=0) >= max(len(y) // 2, _LEAST_ROWS))
     X, x_sizes = _standardise(X[:, usable])
     y, y_size = _standardise(y)
-    relevant = by_relevance(X, y)[: min(_MOST_COLUMNS, len(y) // 3)]
+    relevant = rank_by_correlation(X, y)[: min(_MOST_COLUMNS, len(y) // 3)]
     # A difference of two columns is like neither of them, and shows only when all are fitted.
     joint = np.linalg.lstsq(np.nan_to_num(X[:, relevant]), y)[0]
     for order in (relevant[:1], relevant[np.argsort(-np.abs(joint))]):
@@ -142,5 +142,5 @@ def _monotone_copy(X: np.ndarray, y: np.ndarray) -> list[int]:
     if len(np.unique(y)) < _LEAST_VALUES:
         return []
     ranks, own = pd.DataFrame(X).rank().to_numpy(), pd.Series(y).rank().to_numpy()
-    best = int(by_relevance(ranks, own - own.mean())[0])
+    best = int(rank_by_correlation(ranks, own - own.mean())[0])
     return [best] if _least_squares(ranks[:, [best]], own)[1] < _EXACT else []

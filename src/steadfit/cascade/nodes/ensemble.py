@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from steadfit.cascade.data.features import CategoryMeans, beside
+from steadfit.cascade.data.features import TargetEncoding, append_columns
 from steadfit.cascade.nodes.base import Predictor
 from steadfit.cascade.objectives.calibration import Calibration
 from steadfit.cascade.objectives.links import Link
@@ -48,7 +48,7 @@ class CubeRoot:
 class NodeModel:
     """Holds one fit of one node, with its target encoding and its link."""
 
-    categories: CategoryMeans
+    categories: TargetEncoding
     predictor: Predictor
     target: Link
 
@@ -95,5 +95,5 @@ class Cascade:
             for output, weight in zip(outputs, layer.weights, strict=True):
                 total += weight * output
             if layer is not self.layers[-1]:
-                inputs = beside(X, *outputs, total)
+                inputs = append_columns(X, *outputs, total)
         return self.calibration.apply(total) if self.calibration else total

@@ -261,7 +261,7 @@ def sklearn_tree(estimator: Any, fill: np.ndarray) -> Tree:
     return Tree(feature, value, tree.children_left, tree.children_right, fill[feature] <= value)
 
 
-def filled(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def fill_missing(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return X with empty cells set below all others, where a split finds them, and the values."""
     empty = np.isnan(X)
     fill = np.where(empty.any(axis=0), np.fmin.reduce(X, axis=0, initial=0) - 1, 0)

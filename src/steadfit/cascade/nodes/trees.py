@@ -14,7 +14,7 @@ from steadfit.cascade.nodes.forest import (
     ClassForests,
     Forest,
     Tree,
-    filled,
+    fill_missing,
     lightgbm_forest,
     sklearn_tree,
 )
@@ -186,7 +186,7 @@ class ExtraTrees(CascadeNode):
             if trees and budget.expired():
                 break
             some = train.at_most(_ROWS_FOR_A_DEEP_TREE, tree_seed)
-            X, fill = filled(some.X)
+            X, fill = fill_missing(some.X)
             tree = ExtraTreeRegressor(
                 min_samples_split=self.split_rows,
                 max_features=min(math.ceil(self.split_share * X.shape[1]), _WIDE),

@@ -9,7 +9,12 @@ from sklearn.neighbors import NearestNeighbors
 
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.encoding import Encoding
-from steadfit.cascade.data.features import CategoryMeans, NodeRows, encode_categories, some_rows
+from steadfit.cascade.data.features import (
+    NodeRows,
+    TargetEncoding,
+    fit_target_encoding,
+    sample_positions,
+)
 from steadfit.cascade.evaluation.out_of_fold import GroundTruth, OutOfFold
 from steadfit.cascade.evaluation.summary import compact_record
 from steadfit.cascade.nodes.ensemble import Cascade, Layer, NodeEnsemble, NodeModel
@@ -52,13 +57,13 @@ class DistillationSet:
     @classmethod
     def of(cls, oof: OutOfFold) -> Self:
         problem, (train, test) = oof.problem, oof.problem.folds[-1]
-        own = len(problem.held_out) - len(test) + some_rows(len(test), _MOST_TEST_ROWS)
+        own = len(problem.held_out) - len(test) + sample_positions(len(test), _MOST_TEST_ROWS)
         most = min(_MOST_REAL_ROWS, _MOST_CELLS // max(problem.X.shape[1], 1))
         return cls(
-            problem.X[some_rows(len(problem.X), most)],
+            problem.X[sample_positions(len(problem.X), most)],
             problem.directions,
             problem.seed,
-            problem.X[train[some_rows(len(train), most)]],
+            problem.X[train[sample_positions(len(train), most)]],
             oof.trained.by_fold[-1] if oof.trained.by_fold else oof.trained.cascade,
             problem.X[problem.held_out[own]],
             oof.truth.take(own),
@@ -89,7 +94,7 @@ def distil(
     return replace(fit, cascade=student, intervals=intervals), record, pairs
 
 
-def student_parts(student: Cascade) -> tuple[CategoryMeans, list[Forest], Link]:
+def student_parts(student: Cascade) -> tuple[TargetEncoding, list[Forest], Link]:
     """Return a compact cascade's target encoding, its forest for each output, and its link."""
     member: Any = student.layers[0].nodes[0].members[0]
     trees = member.predictor
@@ -112,7 +117,9 @@ def _train_student(
     y = link.apply(soft_targets) - usual
     y = y if link is IDENTITY else np.maximum(y, -_LOWEST_SCORE)
     rows = NodeRows(X, y - y.mean(axis=0), np.ones(len(y)), np.empty(0), distillation.directions)
-    categories, rows = encode_categories(rows, encoding.levels, distillation.seed, indicators=True)
+    categories, rows = fit_target_encoding(
+        rows, encoding.levels, distillation.seed, indicators=True
+    )
     # Each label gets one value, that which new rows will have: the teacher has no noise to leak.
     rows, outputs = replace(rows, X=categories.apply(X)), (y + usual).reshape(len(y), -1).T
     node = replace(_STUDENT, refit_rounds=max(_TREES // len(outputs), _LEAST_ROUNDS))
@@ -129,7 +136,7 @@ def _augment_by_munge(
 ) -> np.ndarray:
     """Return the real rows, and synthetic ones that each mix a row with a neighbour (MUNGE)."""
     count = max(min(_COPIES * len(X), _MOST_ROWS, _MOST_CELLS // X.shape[1]) - len(X), 0)
-    pool = X[some_rows(len(X), _SEARCHED_ROWS)]
+    pool = X[sample_positions(len(X), _SEARCHED_ROWS)]
     owners = np.repeat(np.arange(len(encoding.columns)), list(map(len, encoding.places.values())))
     shares = np.nan_to_num([importance[name] for name in encoding.names])[owners]
     # A category's code is no distance, but this at least sets different ones apart.

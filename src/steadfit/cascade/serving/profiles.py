@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.cascade.data.encoding import Encoding
-from steadfit.cascade.data.features import some_rows
+from steadfit.cascade.data.features import sample_positions
 from steadfit.core.data.cells import labels
 
 _BINS = 10
@@ -79,7 +79,7 @@ def typical_rows(
 
     They are chosen among the rows `held_out`, for which the model has `predicted`.
     """
-    some = some_rows(len(held_out), _POOL_ROWS)
+    some = sample_positions(len(held_out), _POOL_ROWS)
     pool, moments, main = held_out[some], [_standardise(predicted[some].reshape(len(some), -1))], []
     for profile in profiles:
         cells = X[pool, encoding.places[profile.name][0]][:, None]

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import stats
 
 from steadfit.cascade.budget import Resources
-from steadfit.cascade.data.features import beside, some_rows
+from steadfit.cascade.data.features import append_columns, sample_positions
 from steadfit.cascade.data.folds import make_folds
 from steadfit.cascade.nodes.base import Predictor
 from steadfit.cascade.nodes.trees import Booster
@@ -66,7 +66,7 @@ class ConformalIntervals:
         return inside + (predicted - np.clip(predicted, *self.knots[[0, -1]]))[:, None]
 
     def _sizes(self, X: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        roots = self.sizes.predict(beside(X, predicted)) if self.sizes else np.ones(len(X))
+        roots = self.sizes.predict(append_columns(X, predicted)) if self.sizes else np.ones(len(X))
         return np.maximum(roots, self.least_root) ** 2
 
 
@@ -102,7 +102,7 @@ def calibrate_conformal(
     resources: Resources,
 ) -> ConformalIntervals | ConformalSets:
     """Return intervals or sets that are calibrated on out-of-fold predictions of `problem.y`."""
-    some = some_rows(len(predicted), _MOST_ROWS, problem.seed)
+    some = sample_positions(len(predicted), _MOST_ROWS, problem.seed)
     rows, predicted = problem.held_out[some], predicted[some]
     if isinstance(problem.objective, MulticlassObjective):
         return ConformalSets(np.sort(np.exp(-problem.objective.losses(problem.y[rows], predicted))))
@@ -115,7 +115,7 @@ def calibrate_conformal(
     if problem.directions is not None:  # Such columns move the bounds only by the prediction.
         X = np.where(problem.directions == 0, X, 0)
         knots = np.unique(np.quantile(predicted, np.linspace(0, 1, _KNOTS)))
-    X = beside(with_exposure(X, None if exposures is None else exposures[rows]), predicted)
+    X = append_columns(with_exposure(X, None if exposures is None else exposures[rows]), predicted)
     levels = np.pad(problem.levels, (0, X.shape[1] - len(problem.levels)))
     folds = make_folds(len(rows), _SIZE_FOLDS, groups=rows, seed=problem.seed)
     inner = LearningProblem(X, levels, roots, np.ones(len(rows)), folds, problem.seed)
@@ -128,4 +128,4 @@ def calibrate_conformal(
 
 def with_exposure(X: np.ndarray, exposures: np.ndarray | None) -> np.ndarray:
     """Return X with the log exposure as a last column, as a rate is surer over a long exposure."""
-    return X if exposures is None else beside(X, np.log(np.fmax(exposures, 1e-300)))
+    return X if exposures is None else append_columns(X, np.log(np.fmax(exposures, 1e-300)))

@@ -10,7 +10,7 @@ import numpy as np
 
 from steadfit.cascade.budget import Budget, OutOfTime, Resources
 from steadfit.cascade.data.encoding import Standardiser
-from steadfit.cascade.data.features import NodeRows, beside, encode_categories
+from steadfit.cascade.data.features import NodeRows, append_columns, fit_target_encoding
 from steadfit.cascade.data.folds import (
     Fold,
     fold_numbers,
@@ -106,7 +106,7 @@ class LearningProblem:
         self, y: np.ndarray, folds: Sequence[Fold], *more: np.ndarray
     ) -> "LearningProblem":
         """Return a new problem on the held-out rows, with `more` columns such as predictions."""
-        X = beside(self.X[self.held_out], *more)
+        X = append_columns(self.X[self.held_out], *more)
         levels = np.pad(self.levels, (0, X.shape[1] - len(self.levels)))
         return LearningProblem(X, levels, y, self.weights[self.held_out], folds, self.seed)
 
@@ -173,7 +173,7 @@ def _fit_on_fold(problem: LearningProblem, task: FoldTask, budget: Budget) -> Fo
     node, y = (replace(node, objective=problem.objective), y) if link else (node, target.apply(y))
     coded = NodeRows(problem.X[rows], y[rows], weights, np.empty(0), problem.directions)
     levels = np.zeros_like(problem.levels) if node.takes_codes else problem.levels
-    categories, train = encode_categories(coded, levels, seed, node.indicators)
+    categories, train = fit_target_encoding(coded, levels, seed, node.indicators)
     if number == ALL_ROWS:
         fit = node.fit(train, None, seed, budget)
         member = NodeModel(categories, fit.predictor, target)

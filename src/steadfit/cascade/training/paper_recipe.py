@@ -14,10 +14,10 @@ import numpy as np
 from sklearn.ensemble import GradientBoostingRegressor
 
 from steadfit.cascade.budget import Budget, Resources
-from steadfit.cascade.data.features import NodeRows, beside
+from steadfit.cascade.data.features import NodeRows, append_columns
 from steadfit.cascade.nodes.base import CascadeNode, NodeFit
 from steadfit.cascade.nodes.ensemble import Cascade, Layer, NodeModel
-from steadfit.cascade.nodes.forest import Forest, filled, sklearn_tree, xgboost_forest
+from steadfit.cascade.nodes.forest import Forest, fill_missing, sklearn_tree, xgboost_forest
 from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
 from steadfit.cascade.training.input_layer import average_similarity
 from steadfit.cascade.training.stacking import (
@@ -47,7 +47,7 @@ class PaperCascade:
         inputs = X
         for layer in self.layers:
             outputs = _outputs(layer, inputs)
-            inputs = beside(X, outputs)
+            inputs = append_columns(X, outputs)
             yield outputs.mean(axis=1)
 
     def predict(self, X: np.ndarray) -> np.ndarray:
@@ -105,7 +105,7 @@ def _outputs(nodes: Sequence[Forest], X: np.ndarray) -> np.ndarray:
 
 
 def _with_columns(train: NodeRows, outputs: np.ndarray) -> NodeRows:
-    return replace(train, X=beside(train.X, outputs))
+    return replace(train, X=append_columns(train.X, outputs))
 
 
 def _learn(train: NodeRows, budget: Budget, learner: Any) -> Forest:
@@ -128,7 +128,7 @@ def _fit_xgboost(train: NodeRows, budget: Budget, columns: np.ndarray | None = N
 
 
 def _fit_gbrt(train: NodeRows, budget: Budget, seed: int) -> Forest:
-    X, fill = filled(train.X)
+    X, fill = fill_missing(train.X)
     model = GradientBoostingRegressor(init="zero", random_state=seed)
     model.fit(X, train.y, train.weights, monitor=lambda *_: budget.expired())
     trees = [sklearn_tree(tree, fill) for tree in model.estimators_[:, 0]]

@@ -8,7 +8,7 @@ import numpy as np
 
 from steadfit.cascade.budget import Resources
 from steadfit.cascade.data.dates import YEAR
-from steadfit.cascade.data.features import some_rows
+from steadfit.cascade.data.features import sample_positions
 from steadfit.cascade.data.folds import Fold, make_folds
 from steadfit.cascade.nodes.trees import Booster
 from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
@@ -89,7 +89,7 @@ def choose_trend(
     `problem.y`.
     """
     dated = np.flatnonzero(~np.isnan(problem.X[:, time_axis.column]))
-    rows = dated[some_rows(len(dated), PROBE_ROWS, problem.seed)]
+    rows = dated[sample_positions(len(dated), PROBE_ROWS, problem.seed)]
     times = problem.X[rows, time_axis.column]
     if len(np.unique(times)) < _LEAST_TIMES:
         return None, []

@@ -72,7 +72,7 @@ def delayed_value(value: Any) -> Any:
     return dask.delayed(_unwrap)(_Opaque(value))
 
 
-def each(function: Callable[[Any], Any], partitions: Iterable[Any]) -> list[Any]:
+def delay_per_partition(function: Callable[[Any], Any], partitions: Iterable[Any]) -> list[Any]:
     """Return the delayed result of `function` for each partition. The function is sent once."""
     shared = delayed_value(function)
     return [dask.delayed(_apply)(shared, partition) for partition in partitions]

@@ -10,7 +10,13 @@ import numpy as np
 import pandas as pd
 
 from steadfit.core.compute.caching import cached_property
-from steadfit.core.compute.cluster import ClusterWorkers, dask, delayed_value, distributed, each
+from steadfit.core.compute.cluster import (
+    ClusterWorkers,
+    dask,
+    delay_per_partition,
+    delayed_value,
+    distributed,
+)
 from steadfit.core.compute.threads import Workers, one_blas_thread
 from steadfit.core.data.chunks import (
     CHUNK_ROWS,
@@ -42,15 +48,17 @@ class DaskTable(Table):
     def of(cls, X: Any) -> Self:
         """Return the table of a Dask DataFrame or array."""
         if isinstance(X, dask.dataframe.DataFrame):
-            return cls(each(as_frame, X.to_delayed()), has_names(X._meta))
+            return cls(delay_per_partition(as_frame, X.to_delayed()), has_names(X._meta))
         if X.ndim != 2:
             raise SteadfitError("Expected a table of rows and columns. Reshape your data.")
-        return cls(each(as_frame, X.rechunk({1: -1}).to_delayed().ravel()), named=False)
+        return cls(
+            delay_per_partition(as_frame, X.rechunk({1: -1}).to_delayed().ravel()), named=False
+        )
 
     @classmethod
     def read_by(cls, readers: Iterable[Callable[[], pd.DataFrame]]) -> Self:
         """Return a table whose parts are each read by one function, on whichever worker runs it."""
-        return cls(each(operator.call, map(delayed_value, readers)))
+        return cls(delay_per_partition(operator.call, map(delayed_value, readers)))
 
     @classmethod
     def scattered(cls, table: Table) -> Self:
@@ -67,7 +75,7 @@ class DaskTable(Table):
 
     @cached_property
     def _lengths(self) -> list[int]:
-        return list(dask.compute(*each(len, self._partitions)))
+        return list(dask.compute(*delay_per_partition(len, self._partitions)))
 
     @cached_property
     def n_rows(self) -> int:
@@ -77,7 +85,7 @@ class DaskTable(Table):
         return (partition.compute() for partition in self._partitions)
 
     def mapped(self, function: Callable[[pd.DataFrame], pd.DataFrame]) -> Table:
-        return DaskTable(each(function, self._partitions), self.named)
+        return DaskTable(delay_per_partition(function, self._partitions), self.named)
 
     def _take(self, indices: np.ndarray) -> pd.DataFrame:
         pieces = zip(self._partitions, split_indices(indices, self._lengths), strict=True)
@@ -92,7 +100,9 @@ class DaskTable(Table):
     def rows(
         self, prepare: Prepare, n_jobs: int | None, chunk_rows: int = CHUNK_ROWS
     ) -> Iterator[Rows]:
-        prepared = each(partial(_prepare_partition, prepare, chunk_rows), self._partitions)
+        prepared = delay_per_partition(
+            partial(_prepare_partition, prepare, chunk_rows), self._partitions
+        )
         with one_blas_thread():
             yield _DaskRows(dask.persist(*prepared))
 
@@ -122,7 +132,9 @@ class _DaskRows(Rows):
     """Rows whose partitions are `MemoryRows` on the workers, rebuilt if a worker dies."""
 
     def __init__(self, partitions: Sequence[Any]) -> None:
-        sizes = dask.compute(*each(operator.attrgetter("n_rows", "n_read"), partitions))
+        sizes = dask.compute(
+            *delay_per_partition(operator.attrgetter("n_rows", "n_read"), partitions)
+        )
         self.n_rows, self.n_read = map(sum, zip(*sizes, strict=True))
         filled = [index for index, (n_rows, _) in enumerate(sizes) if n_rows] or [0]
         self._partitions = [partitions[index] for index in filled]
@@ -131,7 +143,7 @@ class _DaskRows(Rows):
     def sum(
         self, statistic: Callable[..., Total], add: Callable[[Total, Total], Total] = add_fields
     ) -> Total:
-        sums = each(operator.methodcaller("sum", statistic, add), self._partitions)
+        sums = delay_per_partition(operator.methodcaller("sum", statistic, add), self._partitions)
         return reduce(add, dask.compute(*sums))
 
     def take(self, indices: np.ndarray) -> Arrays:
@@ -144,7 +156,7 @@ def map_partitions(X: Any, function: Callable[[Any], Any]) -> Any:
     table = DaskTable.of(X)
     of_part = partial(_apply_to_partition, function, table.named)
     example = of_part(table.head.iloc[:1])
-    results = each(partial(_or_empty, of_part, example[:0]), table._partitions)
+    results = delay_per_partition(partial(_or_empty, of_part, example[:0]), table._partitions)
     if isinstance(example, pd.DataFrame):
         return dask.dataframe.from_delayed(results, meta=example[:0])
     lengths = X.chunks[0] if isinstance(X, dask.array.Array) else table._lengths

@@ -19,7 +19,7 @@ from steadfit.formula.curves.curve import (
 )
 from steadfit.formula.curves.passes import Pass
 from steadfit.formula.curves.stages.convolutions import Convolutions
-from steadfit.formula.curves.stages.jobs import in_turn
+from steadfit.formula.curves.stages.jobs import chain_stages
 from steadfit.formula.curves.stages.roots import Roots
 from steadfit.formula.curves.stages.stage import Stage
 from steadfit.formula.curves.stages.trajectories import Trajectories
@@ -60,7 +60,9 @@ class SystemCurve(CompiledCurve):
     ) -> None:
         self.rights, self._right, self._sketch = tuple(rights), stacked(rights), sketch
         stages = [_STAGES[type(one)](one, tuple(parameters), tuple(columns)) for one in processes]
-        likeness = {node: stage.likeness for stage in stages for node in stage.process.outputs}
+        likeness = {
+            node: stage.linearity_proxy for stage in stages for node in stage.process.outputs
+        }
         linear = free_linear_parameters(substitute(self._right, likeness), given)
         super().__init__(parameters, columns, bounds, linear)
         self.given = self.among(given)
@@ -112,14 +114,14 @@ class SystemCurve(CompiledCurve):
         )
         others = [batch.y if one is None else one for one in (batch.weight, batch.responses)]
         hidden = [row for _, out in filled for row in out]
-        return in_turn(filled, tape.bind([*batch.x, batch.y, *others, *hidden], summed=summed))
+        return chain_stages(filled, tape.bind([*batch.x, batch.y, *others, *hidden], summed=summed))
 
     def rough(self) -> Self:
         """Return the curve with loose tolerances, and its nonlinear parameters on a log scale.
 
         Initial values and shifts stay on a linear scale, since they may be zero.
         """
-        clone = self._with_stages([stage.rough() for stage in self.stages])
+        clone = self._with_stages([stage.loosen_tolerance() for stage in self.stages])
         sizes = set(self._right.parameters) if self.stages else set()
         for stage in self.stages:
             if isinstance(stage, Trajectories):
@@ -131,7 +133,7 @@ class SystemCurve(CompiledCurve):
 
     def finer(self) -> Self:
         return (
-            self._with_stages([stage.finer() for stage in self.stages])
+            self._with_stages([stage.tighten_tolerance() for stage in self.stages])
             if self.trajectories
             else self
         )
@@ -147,12 +149,12 @@ class SystemCurve(CompiledCurve):
             return [[]]
         spans = [StandIn(self, part) for part in self._growing_windows(batch, stage.schedule.clock)]
         outputs = stage.process.outputs
-        pulled = tuple(outputs.index(one) if one in outputs else -1 for one in self.rights)
-        if max(pulled) < 0:
+        nudged = tuple(outputs.index(one) if one in outputs else -1 for one in self.rights)
+        if max(nudged) < 0:
             return [[], spans, spans[len(spans) // 2 :], spans]
         paths = []
-        for pulls in _NUDGING_GAINS:
-            stages = (replace(stage, pull=pull, pulled=pulled) for pull in pulls)
+        for nudges in _NUDGING_GAINS:
+            stages = (replace(stage, nudge=nudge, nudged=nudged) for nudge in nudges)
             paths.append(
                 [StandIn(self._with_stages([one, *self.stages[1:]]), batch) for one in stages]
             )
@@ -187,11 +189,11 @@ class SystemCurve(CompiledCurve):
 
     def completed(self, x: Array, groups: Array) -> Array:
         for stage in self.stages:
-            x = stage.completed(x, groups)
+            x = stage.fill_inputs(x, groups)
         return x
 
     def ambiguous(self, params: Array, batch: Batch) -> Array:
-        each = (stage.ambiguous(params, batch) for stage in self.stages)
+        each = (stage.has_several_roots(params, batch) for stage in self.stages)
         return np.any([np.zeros(batch.n_rows, bool), *each], axis=0)
 
     def acts_pointwise(self, params: Array, batch: Batch) -> bool:

@@ -21,7 +21,7 @@ from steadfit.formula.language.derivatives import gradient
 from steadfit.formula.language.expression import walk
 from steadfit.formula.language.processes import is_hidden
 from steadfit.formula.language.symmetry import PERIODIC
-from steadfit.formula.solvers.records import of_groups
+from steadfit.formula.solvers.records import select_groups
 from steadfit.formula.specification import Specification
 
 _CLEARLY_NEGATIVE = 6  # A value so many standard errors below zero is not worth another fit.
@@ -47,7 +47,7 @@ def keep_rates_positive(
         bounded = refit(spec, groups)
         if (found := examine(bounded)) is None:
             continue
-        before = of_groups(free.fits, members[found.groups])
+        before = select_groups(free.fits, members[found.groups])
         kept = is_as_good(found.fits.quality.deviance - before.quality.deviance, before)
         # A finding may quote one group's figures, so the groups that are kept are examined anew.
         found = found if kept.all() else examine(bounded, found.groups[kept])

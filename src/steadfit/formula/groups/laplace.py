@@ -15,7 +15,7 @@ import numpy as np
 from steadfit.core.types import Array
 from steadfit.formula.curves.curve import Curve
 from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots
-from steadfit.formula.solvers.records import of_groups
+from steadfit.formula.solvers.records import select_groups
 
 _INNER_STEPS, _HALVINGS = 60, 10
 # The predicted falls in deviance at which a group's steps, and the whole fit's, have converged. The
@@ -174,7 +174,7 @@ class MarginalLikelihood:
             accept_if_better(diverged, 0 * b[diverged])
         for _ in range(_INNER_STEPS):
             gradient = scale * quadratics.score[active] - precision * b[active]
-            step = gauss_newton_step(of_groups(quadratics, active), gradient)
+            step = gauss_newton_step(select_groups(quadratics, active), gradient)
             going = (step * gradient).sum(axis=1) * trust[active] > _INNER_GAIN * variance
             if len(active := active[going]) == 0:
                 break

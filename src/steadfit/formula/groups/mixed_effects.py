@@ -22,7 +22,7 @@ from steadfit.formula.groups.shared import fit_pooled_curve, search_sample
 from steadfit.formula.search.equivalents import Equivalents
 from steadfit.formula.search.strategy import find_minima
 from steadfit.formula.solvers.least_squares import LeastSquares
-from steadfit.formula.solvers.records import of_groups, patched
+from steadfit.formula.solvers.records import replace_groups, select_groups
 from steadfit.formula.solvers.residuals import Residuals, typical
 from steadfit.formula.specification import Specification
 
@@ -179,5 +179,7 @@ def _start_at(
         proposed = marginal.quadratics(np.tile(values, (len(diverged), 1)), diverged)
         # A pilot's values must do clearly better, as they may be poorly determined.
         if len(better := np.flatnonzero(proposed.cost < quadratics.cost[diverged] / 2)):
-            quadratics = patched(diverged[better], quadratics, of_groups(proposed, better))
+            quadratics = replace_groups(
+                diverged[better], quadratics, select_groups(proposed, better)
+            )
     return _Start(marginal, modes if quadratics is modes.quadratics else near(quadratics))

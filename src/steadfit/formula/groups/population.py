@@ -23,7 +23,7 @@ from steadfit.formula.noise.losses import Likelihood
 from steadfit.formula.problem.specify import shared_names
 from steadfit.formula.settings import name_list
 from steadfit.formula.solvers.least_squares import covariance_roots
-from steadfit.formula.solvers.records import of_groups, placed
+from steadfit.formula.solvers.records import assemble_groups, select_groups
 from steadfit.formula.specification import Specification, known_parameter
 
 _LOGARITHM = re.compile(r"\s*(?:log|ln)\((.*)\)\s*")
@@ -135,7 +135,7 @@ class Population:
     def with_new_group(self, fits: Fits, roles: ParameterRoles) -> Fits:
         """Return the groups' fits, followed by that of a new group drawn from the population."""
         fitted, count = np.flatnonzero(fits.fitted), len(fits)
-        new = of_groups(fits, fitted[:1])
+        new = select_groups(fits, fitted[:1])
         spread = np.diag(self.between * roles.slopes(self.params))
         root = np.linalg.qr(np.hstack([np.nan_to_num(self.root), spread]).T).R.T
         ranges = np.column_stack(
@@ -143,7 +143,7 @@ class Population:
         )
         uncertainty = replace(new.uncertainty, root=root[None], dof=self.dof.min(keepdims=True))
         new = replace(new, params=self.params[None], ranges=ranges[None], uncertainty=uncertainty)
-        return placed(count + 1, [(np.arange(count), fits), (np.array([count]), new)])
+        return assemble_groups(count + 1, [(np.arange(count), fits), (np.array([count]), new)])
 
 
 def population_coupling(fit: MixedEffectsFit, roles: ParameterRoles) -> Coupling:

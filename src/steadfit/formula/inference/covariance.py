@@ -12,7 +12,7 @@ import numpy as np
 from steadfit.core.types import Array
 from steadfit.formula.inference.uncertainty import Uncertainty
 from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots
-from steadfit.formula.solvers.records import patched
+from steadfit.formula.solvers.records import replace_groups
 from steadfit.formula.solvers.residuals import Residuals
 from steadfit.formula.solvers.streamed_lm import Point, SummedLoss, refine, start_of
 
@@ -85,7 +85,7 @@ def optimum_at(residuals: Residuals, steps: Array, prior: Array | None = None) -
     if len(needs_qr) == 0:
         return optimum
     exact = (_optimum_by_qr(residuals, group, steps, prior) for group in needs_qr)
-    return patched(needs_qr, optimum, *exact)
+    return replace_groups(needs_qr, optimum, *exact)
 
 
 def _can_gain(gain: Any, cost: Any, dof: Any, rounding: Any) -> Any:

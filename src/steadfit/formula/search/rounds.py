@@ -22,7 +22,7 @@ from steadfit.formula.search.starts import Sampler
 from steadfit.formula.search.structure import distinguishing_parameters, structure_of
 from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.least_squares import LeastSquares
-from steadfit.formula.solvers.records import of_groups, patched
+from steadfit.formula.solvers.records import replace_groups, select_groups
 from steadfit.formula.solvers.residuals import Signs
 
 _KEPT = 6  # Distinct fits kept for each group, as parents and as rivals to the best.
@@ -85,10 +85,10 @@ def search(problem: LeastSquares, seed: int, budget: Diligence, hint: Array) -> 
     for number in range(1, min(budget.attempts, len(structure_of(problem.curve).roles))):
         if len(groups := np.flatnonzero(doubtful)) == 0:
             break
-        part, before = problem.take(groups), of_groups(found, groups)
+        part, before = problem.take(groups), select_groups(found, groups)
         wider = replace(budget, draws=budget.draws * _WIDER)
         fresh, still = _run_rounds(part, wider, np.nan * hints[groups], (seed, number))
-        found = patched(groups, found, _best_distinct(problem.curve, before, fresh))
+        found = replace_groups(groups, found, _best_distinct(problem.curve, before, fresh))
         # The same best fit twice over means that the pattern is the formula's own fault.
         again = np.abs(fresh.cost[:, 0] / before.cost[:, 0] - 1) < _PROGRESS
         doubtful[groups] = still & ~again
@@ -113,7 +113,7 @@ def _run_rounds(
     for number in range(_MOST_ROUNDS * difficulty):
         if len(active) == 0:
             break
-        part, before = problem.take(active), of_groups(found, active)
+        part, before = problem.take(active), select_groups(found, active)
         sampler = _make_sampler(part, residuals, explores=number + key[1] > 0)
         own_hints = None if number else hints[active]
         fresh = _run_round(sampler, before, budget, own_hints, (*key, number))
@@ -122,7 +122,7 @@ def _run_rounds(
             turns = wave.turns(solved, active.repeat(budget.starts))
             fresh.cost[turns.reshape(fresh.cost.shape) > _ALIASED] = np.inf
         after = _best_distinct(curve, before, fresh)
-        found = patched(active, found, after)
+        found = replace_groups(active, found, after)
         cost = after.cost[:, 0]
         has_progressed = cost < before.cost[:, 0] * (1 - _PROGRESS)
         stalled[active] = np.where(has_progressed, 0, stalled[active] + 1)

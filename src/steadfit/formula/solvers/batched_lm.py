@@ -39,7 +39,7 @@ class Status(IntEnum):
     INVALID = 3  # The formula is not finite at the start.
 
 
-class Orders(NamedTuple):
+class SolverOptions(NamedTuple):
     """The options that the problems of a batch share. Each array runs along the parameters."""
 
     full: tuple[int, int]  # The addresses of the pass with all columns, and of its context.
@@ -278,8 +278,8 @@ def _divide_scratch(address: int, stride: int) -> _Scratch:
 
 
 @kernel
-def solve_each(
-    given: Orders,
+def levenberg_marquardt_batch(
+    given: SolverOptions,
     scratch: Array,
     rows: Array,
     params: Array,
@@ -294,7 +294,7 @@ def solve_each(
     Jᵀr, unless they are empty.
     """
     size, order = params.shape[1], integers_at(given.order.ctypes.data)
-    options = Orders(
+    options = SolverOptions(
         given.full,
         given.linear,
         order,

@@ -62,7 +62,9 @@ def _block_mean_score(running: Any, n: int, variance: float) -> float:
 
 
 @_reassociating_kernel
-def order_sums(residuals: Array, fitted: Array, edges: Array, running: Array, out: Array) -> None:
+def serial_statistics(
+    residuals: Array, fitted: Array, edges: Array, running: Array, out: Array
+) -> None:
     """Write statistics of each group's residuals, in the order given, to `out` (5, groups).
 
     They are the autocorrelations at lags 1 (by von Neumann's ratio) and 2, `_block_mean_score`, the
@@ -95,7 +97,7 @@ def order_sums(residuals: Array, fitted: Array, edges: Array, running: Array, ou
 
 
 @kernel
-def inverse_roots(hessians: Array, free: Array, root: Array, inflation: Array) -> None:
+def inverse_hessian_factors(hessians: Array, free: Array, root: Array, inflation: Array) -> None:
     """Write to `root`, which starts as zeros, R with R·Rᵀ the inverse of each Hessian's free part.
 
     R is the inverse Cholesky factor, found by Gram–Schmidt in the Hessian's metric. `inflation`

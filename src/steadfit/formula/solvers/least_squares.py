@@ -15,8 +15,12 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Curve, Trial
 from steadfit.formula.curves.passes import CompiledPass, Pass
-from steadfit.formula.solvers.batched_lm import Orders, scratch_size, solve_each
-from steadfit.formula.solvers.kernels import inverse_roots
+from steadfit.formula.solvers.batched_lm import (
+    SolverOptions,
+    levenberg_marquardt_batch,
+    scratch_size,
+)
+from steadfit.formula.solvers.kernels import inverse_hessian_factors
 
 # The rows × parameters × steps of one task: about a millisecond, which repays a thread's wake-up.
 _TASK_WORK = 2_000_000
@@ -84,8 +88,8 @@ class LeastSquares:
                 self._pass(False) if max_steps else _UNUSED as full,
                 self._pass(True) if projected or not max_steps else _UNUSED as linear,
             ):
-                orders = Orders(full, linear, *limits, projected, max_steps, tolerance)
-                solve_each(orders, np.zeros(scratch_size(size)), rows, *outputs)
+                orders = SolverOptions(full, linear, *limits, projected, max_steps, tolerance)
+                levenberg_marquardt_batch(orders, np.zeros(scratch_size(size)), rows, *outputs)
 
         work = self.batch.n_rows // len(self.batch) * size * min(max_steps + 1, _USUAL_STEPS)
         length = max(_TASK_WORK // max(work * curve.effort, 1), 1)
@@ -148,7 +152,9 @@ def covariance_roots(curvature: Array, free: Array | None = None) -> tuple[Array
     """
     free = curvature.diagonal(0, 1, 2) > 0 if free is None else free
     root, inflation = np.zeros(curvature.shape), np.empty(len(curvature))
-    inverse_roots(np.ascontiguousarray(curvature), np.ascontiguousarray(free), root, inflation)
+    inverse_hessian_factors(
+        np.ascontiguousarray(curvature), np.ascontiguousarray(free), root, inflation
+    )
     return root, inflation
 
 

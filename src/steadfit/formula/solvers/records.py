@@ -12,23 +12,23 @@ from steadfit.core.types import Array
 Record = TypeVar("Record")
 
 
-def combined(function: Callable[..., Array], *records: Any) -> Any:
+def map_fields(function: Callable[..., Array], *records: Any) -> Any:
     """Return a record like these, in which each array is `function` of theirs. They may nest."""
     first = records[0]
     if isinstance(first, tuple):
-        return type(first)(*(combined(function, *parts) for parts in zip(*records, strict=True)))
+        return type(first)(*(map_fields(function, *parts) for parts in zip(*records, strict=True)))
     if is_dataclass(first):
         names = [one.name for one in fields(first)]
-        parts = {name: combined(function, *map(attrgetter(name), records)) for name in names}
+        parts = {name: map_fields(function, *map(attrgetter(name), records)) for name in names}
         return replace(records[0], **parts)
     return function(*records)
 
 
-def of_groups(record: Record, groups: Array) -> Record:
-    return combined(itemgetter(groups), record)
+def select_groups(record: Record, groups: Array) -> Record:
+    return map_fields(itemgetter(groups), record)
 
 
-def patched(places: Array, record: Record, *new: Record) -> Record:
+def replace_groups(places: Array, record: Record, *new: Record) -> Record:
     """Return a copy of the record that has the `new` ones, one after another, in these places."""
 
     def patch(values: Array, *parts: Array) -> Array:
@@ -36,10 +36,10 @@ def patched(places: Array, record: Record, *new: Record) -> Record:
         values[places] = np.concatenate(parts) if len(parts) > 1 else parts[0]
         return values
 
-    return combined(patch, record, *new)
+    return map_fields(patch, record, *new)
 
 
-def placed(count: int, parts: Sequence[tuple[Array, Record]]) -> Record:
+def assemble_groups(count: int, parts: Sequence[tuple[Array, Record]]) -> Record:
     """Return the record of `count` groups, from pairs of some groups' numbers and their record.
 
     A group that no part has gets NaN, or False.
@@ -55,4 +55,4 @@ def placed(count: int, parts: Sequence[tuple[Array, Record]]) -> Record:
             whole[groups] = values
         return whole
 
-    return combined(place, *(record for _, record in parts))
+    return map_fields(place, *(record for _, record in parts))

@@ -11,9 +11,9 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Trial
 from steadfit.formula.noise.losses import SQUARED, Likelihood, Loss
-from steadfit.formula.solvers.kernels import order_sums, square_sums
+from steadfit.formula.solvers.kernels import serial_statistics, square_sums
 from steadfit.formula.solvers.least_squares import LeastSquares, Solutions
-from steadfit.formula.solvers.records import patched
+from steadfit.formula.solvers.records import replace_groups
 
 _FEW_MOVED = 0.6  # If a smaller share of the groups has moved, patching beats computing afresh.
 _UNUSUAL = 5.0  # A variance so many standard deviations above the other groups' is anomalous.
@@ -56,7 +56,7 @@ class Signs(NamedTuple):
         rows = batch.along(0) if order is None else order
         residuals, fitted = residuals[rows], fitted[rows]
         out, running = np.empty((5, len(batch))), np.empty(batch.n_rows + 1)
-        order_sums(*map(read_only, (residuals, fitted, batch.edges)), running, out)
+        serial_statistics(*map(read_only, (residuals, fitted, batch.edges)), running, out)
         return cls(*out)
 
 
@@ -94,9 +94,9 @@ class Residuals:
         if self.loss.is_plain and len(groups) < _FEW_MOVED * len(params):
             part = Residuals.at(self.problem.take(groups), self.loss, params[groups])
             rows = self.problem.batch.rows_of(groups)
-            vars(fresh.trial)["fitted"] = patched(rows, self.trial.fitted, part.trial.fitted)
+            vars(fresh.trial)["fitted"] = replace_groups(rows, self.trial.fitted, part.trial.fitted)
             for name in vars(self).keys() & {"squares", "signs", "bowl"}:
-                vars(fresh)[name] = patched(groups, getattr(self, name), getattr(part, name))
+                vars(fresh)[name] = replace_groups(groups, getattr(self, name), getattr(part, name))
         return fresh
 
     def take(self, groups: Array) -> "Residuals":

@@ -42,7 +42,7 @@ def _keep_nearest(strips: Array, among: Array, nearest: Array) -> None:
                 distance = if_less(distance, held, held, distance)
 
 
-def fill_gaps(points: Array) -> Array:
+def impute_from_neighbours(points: Array) -> Array:
     """Return the points with each empty cell imputed from the nearest row that has a value.
 
     Unlike a column's mean, that puts no false cluster between the real ones. Only the search sees

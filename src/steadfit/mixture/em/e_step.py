@@ -49,7 +49,7 @@ class Moments:
     def total(self) -> float:
         return float(self.counts.sum())
 
-    def blurred(self, form: CovarianceForm, blur: Array) -> "Moments":
+    def add_quantisation_variance(self, form: CovarianceForm, blur: Array) -> "Moments":
         """Return the moments with each row's quantisation variances (d,) added to the scatter."""
         hidden = form.by_component(self.counts) * form.of_variances(blur)
         return replace(self, scatter=self.scatter + hidden)
@@ -240,7 +240,7 @@ class RowScorer:
 
 
 @dataclass(frozen=True, eq=False)
-class FramedRows:
+class StandardisedRows:
     """Holds rows, as chunks (x,) or (x, weights), with the standardisation that EM applies."""
 
     rows: Rows
@@ -249,7 +249,7 @@ class FramedRows:
     #: Smaller responsibilities are dropped from the moments. By default, those lost in rounding.
     smallest: float | None = None
 
-    def evaluator(self, mixture: Gaussians) -> RowScorer:
+    def scorer(self, mixture: Gaussians) -> RowScorer:
         return RowScorer(mixture, self.frame, self.dtype, self.smallest or self.epsilon)
 
     @property
@@ -258,11 +258,11 @@ class FramedRows:
 
     def moments(self, mixture: Gaussians, limit: float = math.inf) -> Moments:
         """Run the E-step. Rows at a squared distance of `limit` from all components are skipped."""
-        return self.moments_by(self.evaluator(mixture), mixture.form, limit, blur=mixture.blur)
+        return self.moments_by(self.scorer(mixture), mixture.form, limit, blur=mixture.blur)
 
     def partition(self, mixture: Gaussians, form: CovarianceForm) -> Moments:
         """Return the moments, in the shape of `form`, under hard assignment of the rows."""
-        return self.moments_by(self.evaluator(mixture), form, hard=True)
+        return self.moments_by(self.scorer(mixture), form, hard=True)
 
     def moments_by(
         self,

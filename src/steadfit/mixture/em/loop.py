@@ -8,7 +8,7 @@ import numpy as np
 
 from steadfit.core.compute.threads import stop_if_cancelled
 from steadfit.core.types import Array
-from steadfit.mixture.em.e_step import FramedRows, Moments
+from steadfit.mixture.em.e_step import Moments, StandardisedRows
 from steadfit.mixture.em.prior import Prior
 from steadfit.mixture.families.covariance_forms import CovarianceForm
 from steadfit.mixture.families.family import NOT_TALLIED, TalliedColumns
@@ -16,7 +16,7 @@ from steadfit.mixture.families.gaussians import Gaussians
 
 
 @dataclass(frozen=True, eq=False)
-class Safeguards:
+class Regularisation:
     """Holds the regularisation that keeps a covariance from collapsing.
 
     In standardised units, the variances `added` (d,) go on its diagonal, which is then held
@@ -41,8 +41,8 @@ class EmRun:
     converged: bool
 
 
-def maximise(
-    form: CovarianceForm, moments: Moments, regularisation: Safeguards, tail: float = math.inf
+def m_step(
+    form: CovarianceForm, moments: Moments, regularisation: Regularisation, tail: float = math.inf
 ) -> Gaussians:
     """Run the M-step: return the regularised mixture that best fits an E-step's moments."""
     covariances = regularisation.prior.covariances(form, moments)
@@ -55,9 +55,9 @@ def maximise(
 
 
 def run_em(
-    data: FramedRows,
+    data: StandardisedRows,
     mixture: Gaussians,
-    regularisation: Safeguards,
+    regularisation: Regularisation,
     tol: float,
     max_iter: int,
     limit: float = math.inf,
@@ -76,7 +76,7 @@ def run_em(
         stop_if_cancelled()
         if step > 1:
             moments = data.moments(mixture, limit)
-        mixture = maximise(mixture.form, moments, regularisation, mixture.tail)
+        mixture = m_step(mixture.form, moments, regularisation, mixture.tail)
         history.append(moments.log_likelihood / moments.total)
         change, previous = history[-1] - previous, history[-1]
         if on_step:

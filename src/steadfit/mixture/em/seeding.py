@@ -12,14 +12,14 @@ import numpy as np
 from numpy.random import Generator
 
 from steadfit.core.types import Array
-from steadfit.mixture.em.e_step import FramedRows, Moments
+from steadfit.mixture.em.e_step import Moments, StandardisedRows
 from steadfit.mixture.families.covariance_forms import DIAGONAL, CovarianceForm
 from steadfit.mixture.families.gaussians import Gaussians
 
 Seeding = Callable[[Array, Array, int, Generator], Array]
 
 
-def greedy_plus_plus(points: Array, weights: Array, k: int, rng: Generator) -> Array:
+def k_means_plus_plus(points: Array, weights: Array, k: int, rng: Generator) -> Array:
     """Seed by greedy k-means++, the best of a few draws (Arthur and Vassilvitskii, 2007)."""
     norms = np.einsum("ij,ij->i", points, points)
     nearest = np.full(len(points), np.inf)
@@ -79,8 +79,8 @@ def count_by_threshold(points: Array, weights: Array, threshold: float, most: in
 #: By `init_params`, with the k-means steps that follow unless `kmeans_steps` says otherwise.
 #: "random" draws responsibilities and no centres.
 SEEDINGS: dict[str, tuple[Seeding | None, int]] = {
-    "kmeans": (greedy_plus_plus, 10),
-    "k-means++": (greedy_plus_plus, 0),
+    "kmeans": (k_means_plus_plus, 10),
+    "k-means++": (k_means_plus_plus, 0),
     "random": (None, 0),
     "random_from_data": (random_rows, 0),
     "maxmin": (max_min, 10),
@@ -95,12 +95,14 @@ def nearest_centre(centres: Array, form: CovarianceForm, metric: Array) -> Gauss
     return Gaussians(form, np.full(k, 1 / k), centres, np.repeat(metric[None], k, axis=0))
 
 
-def k_means(data: FramedRows, centres: Gaussians, steps: int, form: CovarianceForm) -> Moments:
+def k_means(
+    data: StandardisedRows, centres: Gaussians, steps: int, form: CovarianceForm
+) -> Moments:
     """Run Lloyd's algorithm from a `nearest_centre` mixture, and return its clusters' moments.
 
     They have the shape of `form`. With no steps, their means are the centres.
     """
-    scorer = data.evaluator(centres)
+    scorer = data.scorer(centres)
     for _ in range(steps):
         means = data.moments_by(scorer, DIAGONAL, hard=True).means
         before, scorer = scorer.mixture.means, scorer.moved(means)

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from steadfit.core.types import Array
-from steadfit.mixture.families.triangles import FEW_COLUMNS, whitening_factors
+from steadfit.mixture.families.cholesky import FEW_COLUMNS, whitening_factors
 
 _identity = lru_cache(maxsize=4)(np.eye)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from steadfit.core.types import Array
 from steadfit.mixture.data.intake import Intake
-from steadfit.mixture.em.census import OutlyingRows
+from steadfit.mixture.em.assignments import OutlyingRows
 from steadfit.mixture.em.loop import EmRun
 from steadfit.mixture.search.find_clusters import SearchResult
 from steadfit.mixture.search.sample import SearchSample

@@ -27,9 +27,9 @@ from steadfit.mixture.data.intake import (
     select_measurements,
 )
 from steadfit.mixture.data.survey import ColumnSurvey, FloatType, survey
-from steadfit.mixture.em.census import Census, far_limit, take_census
-from steadfit.mixture.em.e_step import FramedRows, Moments
-from steadfit.mixture.em.loop import EmRun, Safeguards, maximise, run_em
+from steadfit.mixture.em.assignments import AssignmentStatistics, count_assignments, far_limit
+from steadfit.mixture.em.e_step import Moments, StandardisedRows
+from steadfit.mixture.em.loop import EmRun, Regularisation, m_step, run_em
 from steadfit.mixture.em.prior import Prior, learn_prior
 from steadfit.mixture.families.covariance_forms import CovarianceForm
 from steadfit.mixture.families.gaussians import Frame, Gaussians
@@ -71,7 +71,7 @@ class GaussianFit(MixtureFit):
     ids: list[str]
     survey: ColumnSurvey
     redundancy: Redundancy
-    census: Census
+    census: AssignmentStatistics
     #: The BIC of each form that was compared, less the lowest.
     form_scores: dict[str, float]
 
@@ -102,7 +102,9 @@ def fit_gaussians(intake: Intake, settings: GaussianSettings, warm: WarmStart) -
             seeding = settings.init_params if "maxmin" in settings.init_params else "maxmin"
             k = count_from_threshold(sample, settings)
             settings = replace(settings, n_components=k, init_params=seeding)
-        problem = _Problem(FramedRows(rows, sample.frame, sample.dtype), sample, settings, start)
+        problem = _Problem(
+            StandardisedRows(rows, sample.frame, sample.dtype), sample, settings, start
+        )
         problem, found, starts = problem.find_starts(rng)
         form_scores: dict[str, float] = {}
         if settings.covariance_type == "auto":
@@ -168,7 +170,7 @@ def _survey_columns(rows: Rows, names: list[str], k: int) -> ColumnSurvey:
 class _Problem:
     """All the rows and a sample of them, in the same standardised coordinates."""
 
-    data: FramedRows
+    data: StandardisedRows
     sample: SearchSample
     settings: GaussianSettings
     start: StartingValues
@@ -202,14 +204,14 @@ class _Problem:
         starts = []
         for child in rng.spawn(settings.n_init if means is None else 1):
             cells = initial_partition(data, sample, settings, settings.k or 1, form, child, means)
-            starts.append(replace(maximise(form, cells, self._safeguards(form, cells)), **given))
+            starts.append(replace(m_step(form, cells, self._safeguards(form, cells)), **given))
         return starts
 
-    def _safeguards(self, form: CovarianceForm, moments: Moments) -> Safeguards:
+    def _safeguards(self, form: CovarianceForm, moments: Moments) -> Regularisation:
         """Return the prior and the variance floors of the final EM, from the sample's moments."""
         settings, sample, strength = self.settings, self.sample, self.settings.prior_strength
         if isinstance(strength, str):
-            prior = learn_prior(form, moments.blurred(form, sample.blur))[0]
+            prior = learn_prior(form, moments.add_quantisation_variance(form, sample.blur))[0]
             prior = prior.for_model(len(sample.resolutions), sample.unit)
         else:
             prior = Prior(np.full(len(moments.counts), float(strength)), strength)
@@ -218,7 +220,7 @@ class _Problem:
         floor = np.maximum(settings.var_floor * squares, (roundings * self.data.epsilon) ** 2)
         if not settings.textbook:
             floor = np.maximum(floor, sample.resolutions**2 / 12)
-        return Safeguards(prior, settings.reg_covar * squares, floor)
+        return Regularisation(prior, settings.reg_covar * squares, floor)
 
     def run_final_em(self, start: Gaussians, previous: float = -math.inf) -> EmRun:
         """Run EM on all the rows. `previous` is the mean log-likelihood of a run to continue."""
@@ -239,7 +241,7 @@ class _Problem:
 
     def assign_rows(
         self, run: EmRun, redundancy: Redundancy, sort: bool
-    ) -> tuple[EmRun, Gaussians, Census]:
+    ) -> tuple[EmRun, Gaussians, AssignmentStatistics]:
         """Return the last run, its model in the user's units, and how the rows fall into that.
 
         With `sort`, components are numbered by their means. If k is free, one that the sample
@@ -250,7 +252,9 @@ class _Problem:
             run = replace(run, mixture=run.mixture.take(order), moments=run.moments.take(order))
         mixture, dtype = redundancy.restore(run.mixture), self.sample.dtype
         frame = Frame.for_mixture(mixture, dtype)
-        census = take_census(FramedRows(self.data.rows, frame, dtype), frame.transform(mixture))
+        census = count_assignments(
+            StandardisedRows(self.data.rows, frame, dtype), frame.transform(mixture)
+        )
         used = (census.sizes > 0) & (run.moments.counts >= EMPTY * min(self.sample.unit, 1.0))
         if self.settings.k or used.all() or not used.any():
             return run, mixture, census

@@ -23,15 +23,15 @@ from steadfit.mixture.clusters.numbering import match_numbering, number_by_size
 from steadfit.mixture.clusters.stability import bootstrap_stability
 from steadfit.mixture.data.columns import ColumnReader, choose_readers, read_columns
 from steadfit.mixture.data.intake import Intake, check_magnitudes, check_row_count
-from steadfit.mixture.em.census import (
+from steadfit.mixture.em.assignments import (
     LISTED_OUTLIERS,
     far_limit,
     join_outliers,
-    outliers_of,
     outlying_limit,
+    select_outliers,
 )
-from steadfit.mixture.em.e_step import FramedRows, RowScores
-from steadfit.mixture.em.loop import EmRun, Safeguards, run_em
+from steadfit.mixture.em.e_step import RowScores, StandardisedRows
+from steadfit.mixture.em.loop import EmRun, Regularisation, run_em
 from steadfit.mixture.em.prior import learn_prior
 from steadfit.mixture.families.choice import candidate_families
 from steadfit.mixture.families.encoding import EncodedRows
@@ -195,10 +195,10 @@ def _run_final_em(rows: Rows, found: JointSearchResult, max_iter: int) -> EmRun:
     """Run EM on all the rows, from the search's best fit."""
     sample, start = found.encoded.sample, found.best.mixture
     prior = learn_prior(start.form, found.best.moments)[0]
-    guards = Safeguards(prior, 0.0, 0.0, sample.blur, sample.tallied)
+    guards = Regularisation(prior, 0.0, 0.0, sample.blur, sample.tallied)
     # A t gives far rows almost no weight, but their squares must still be safe to add.
     limit = far_limit(start.d) if start.tail == math.inf else 1e12
-    data, start = FramedRows(rows, sample.frame), replace(start, blur=sample.blur)
+    data, start = StandardisedRows(rows, sample.frame), replace(start, blur=sample.blur)
     with task("Fitting"):
         return run_em(data, start, guards, _TOLERANCE * sample.n_columns, max_iter, limit)
 
@@ -211,7 +211,7 @@ def _chunk_totals(
         np.bincount(scores.labels, weights, model.n_clusters),
         float(weights[used] @ scores.log_density[used]),
         int(np.isnan(values[used]).any(axis=1).sum()),
-        outliers_of(scores.nearest, weights, limit, LISTED_OUTLIERS),
+        select_outliers(scores.nearest, weights, limit, LISTED_OUTLIERS),
     )
 
 

@@ -16,9 +16,9 @@ from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.threads import Workers, stop_if_cancelled
 from steadfit.core.types import Array
 from steadfit.mixture.em.e_step import Moments
-from steadfit.mixture.em.loop import Safeguards, maximise
+from steadfit.mixture.em.loop import Regularisation, m_step
 from steadfit.mixture.em.prior import learn_prior
-from steadfit.mixture.em.seeding import greedy_plus_plus, k_means, nearest_centre
+from steadfit.mixture.em.seeding import k_means, k_means_plus_plus, nearest_centre
 from steadfit.mixture.families.covariance_forms import DIAGONAL, CovarianceForm
 from steadfit.mixture.families.gaussians import Frame
 from steadfit.mixture.search import split_merge
@@ -79,7 +79,9 @@ class MixtureSearch:
 
     def fit_partition(self, cells: Moments, tail: float | None = None) -> Candidate:
         """Run EM from the moments of a hard partition of the points."""
-        return self.fit_em(cells.blurred(self.form, self.sample.blur), tail or self.dof_grid[0])
+        return self.fit_em(
+            cells.add_quantisation_variance(self.form, self.sample.blur), tail or self.dof_grid[0]
+        )
 
     def fit_k_means(self, k: int, whitened: bool, rng: Generator) -> Candidate:
         """Run EM from a k-means++ start.
@@ -91,17 +93,17 @@ class MixtureSearch:
         points, metric = sample.features, np.ones(sample.features.shape[1])
         if whitened and form.dense:
             prior = learn_prior(form, self._overall_moments)[0]
-            guards = Safeguards(prior, 1e-9, 0.0, None, sample.tallied)
-            whole = maximise(form, self._overall_moments, guards)
+            guards = Regularisation(prior, 1e-9, 0.0, None, sample.tallied)
+            whole = m_step(form, self._overall_moments, guards)
             points, metric = sample.points, whole.covariances[0]
         else:
             data, form = replace(data, frame=Frame.identity(len(metric))), DIAGONAL
-        rows = greedy_plus_plus(form.whiten(form.factors(metric), points), sample.weights, k, rng)
+        rows = k_means_plus_plus(form.whiten(form.factors(metric), points), sample.weights, k, rng)
         centres = nearest_centre(points[rows], form, metric)
         if sample.statistics is None:
             return self.fit_partition(k_means(data, centres, _K_MEANS_STEPS, self.form))
         centres = replace(centres, means=k_means(data, centres, _K_MEANS_STEPS, form).means)
-        labels = data.evaluator(centres).scores(sample.features).labels
+        labels = data.scorer(centres).scores(sample.features).labels
         return self.fit_responsibilities(labels == np.arange(k)[:, None])
 
     def fit_responsibilities(self, resp: Array, tail: float | None = None) -> Candidate:

@@ -10,8 +10,8 @@ from numpy.random import Generator
 from steadfit.core.compute.threads import Workers
 from steadfit.core.types import Array
 from steadfit.mixture.data.neighbours import neighbour_distances
-from steadfit.mixture.em.census import far_limit, find_outliers, outlying_limit
-from steadfit.mixture.em.e_step import FramedRows
+from steadfit.mixture.em.assignments import far_limit, find_outliers, outlying_limit
+from steadfit.mixture.em.e_step import StandardisedRows
 from steadfit.mixture.search.candidates import MixtureSearch
 from steadfit.mixture.search.choose_k import LEAST_PROBE, select_component_count
 from steadfit.mixture.search.ranking import Candidate, Ranking, best_candidate
@@ -149,7 +149,7 @@ class GaussianSearch(SearchDriver):
 
     settings: GaussianSettings
 
-    def find_clusters(self, data: FramedRows, search: MixtureSearch) -> SearchResult:
+    def find_clusters(self, data: StandardisedRows, search: MixtureSearch) -> SearchResult:
         """Search the sample, and again whenever the table has a cluster that the sample missed."""
         k = self.settings.k
         found = self._search(search, k)
@@ -191,7 +191,7 @@ class GaussianSearch(SearchDriver):
         return found
 
 
-def _add_missed_clusters(data: FramedRows, found: SearchResult) -> SearchSample | None:
+def _add_missed_clusters(data: StandardisedRows, found: SearchResult) -> SearchSample | None:
     """Return the sample with those of the table's outliers that clump together, if enough do."""
     sample, mixture = found.search.sample, replace(found.best.mixture, tail=math.inf)
     rows = np.sort(find_outliers(data, mixture, _MOST_OUTLIERS).rows)

@@ -13,7 +13,7 @@ from steadfit.core.types import Array
 from steadfit.mixture.data.neighbours import neighbour_distances
 from steadfit.mixture.data.resolution import column_resolutions
 from steadfit.mixture.data.survey import FloatType
-from steadfit.mixture.em.e_step import FramedRows, Moments, RowScores
+from steadfit.mixture.em.e_step import Moments, RowScores, StandardisedRows
 from steadfit.mixture.em.seeding import weighted_moments
 from steadfit.mixture.families.covariance_forms import CovarianceForm
 from steadfit.mixture.families.family import NOT_TALLIED, TalliedColumns
@@ -80,7 +80,7 @@ class SearchSample:
         return read_only(np.hstack([self.points, self.statistics]))
 
     def scores(self, mixture: Gaussians, by_component: bool = False) -> RowScores:
-        return self.data.evaluator(mixture).scores(self.features, by_component)
+        return self.data.scorer(mixture).scores(self.features, by_component)
 
     def responsibilities(self, mixture: Gaussians) -> Array:
         """Return the probability (k, n) that each point belongs to each component."""
@@ -91,7 +91,9 @@ class SearchSample:
     ) -> Moments:
         """Return the moments of groups with responsibilities `resp` (groups, rows) for the rows."""
         resp = resp * self.weights[rows]
-        moments = weighted_moments(self.points[rows], resp, form).blurred(form, self.blur)
+        moments = weighted_moments(self.points[rows], resp, form).add_quantisation_variance(
+            form, self.blur
+        )
         if self.statistics is None:
             return moments
         return replace(moments, tallies=resp @ self.statistics[rows])
@@ -106,9 +108,11 @@ class SearchSample:
         return self.resolutions**2 / 6
 
     @cached_property
-    def data(self) -> FramedRows:
+    def data(self) -> StandardisedRows:
         rows = MemoryRows((self.features, self.weights), chunk_rows=len(self.points))
-        return FramedRows(rows, Frame.identity(self.points.shape[1]), smallest=SEARCH_PRECISION)
+        return StandardisedRows(
+            rows, Frame.identity(self.points.shape[1]), smallest=SEARCH_PRECISION
+        )
 
     def select_columns(self, positions: Array) -> "SearchSample":
         return replace(

@@ -11,7 +11,7 @@ from steadfit.core.data.chunks import read_only
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import counted
 from steadfit.core.types import Array
-from steadfit.mixture.data.neighbours import fill_gaps, neighbour_distances
+from steadfit.mixture.data.neighbours import impute_from_neighbours, neighbour_distances
 from steadfit.mixture.families.gaussians import Frame
 from steadfit.mixture.settings import CommonSettings
 
@@ -70,7 +70,7 @@ def impute_nearest(x: Array, frame: Frame, *hints: Array) -> tuple[Array, Array]
     points = frame.standardise(x).clip(-FARTHEST, FARTHEST)
     if not (empty := np.isnan(x)).any():
         return points, x
-    points = fill_gaps(np.hstack([points, *hints]))[:, : x.shape[1]]
+    points = impute_from_neighbours(np.hstack([points, *hints]))[:, : x.shape[1]]
     return points, np.where(empty, points / frame.scale + frame.shift, x)
 
 

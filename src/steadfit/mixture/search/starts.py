@@ -8,7 +8,7 @@ from numpy.random import Generator
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
 from steadfit.core.types import Array
-from steadfit.mixture.em.e_step import FramedRows, Moments
+from steadfit.mixture.em.e_step import Moments, StandardisedRows
 from steadfit.mixture.em.seeding import (
     SEEDINGS,
     count_by_threshold,
@@ -22,7 +22,7 @@ from steadfit.mixture.settings import GaussianSettings
 
 
 def initial_partition(
-    data: FramedRows,
+    data: StandardisedRows,
     sample: SearchSample,
     settings: GaussianSettings,
     k: int,

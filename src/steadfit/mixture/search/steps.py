@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from steadfit.mixture.em.e_step import Moments
-from steadfit.mixture.em.loop import Safeguards, maximise
+from steadfit.mixture.em.in_place import InPlaceEm
+from steadfit.mixture.em.loop import Regularisation, m_step
 from steadfit.mixture.em.prior import Prior
-from steadfit.mixture.em.small_steps import SmallSteps
+from steadfit.mixture.families.cholesky import FEW_COLUMNS
 from steadfit.mixture.families.covariance_forms import CovarianceForm
 from steadfit.mixture.families.gaussians import Gaussians
-from steadfit.mixture.families.triangles import FEW_COLUMNS
 from steadfit.mixture.search.sample import SEARCH_PRECISION, SearchSample
 
 _LEAST_VARIANCE = 1e-20
@@ -27,17 +27,17 @@ class GeneralSteps:
     def step(self, prior: Prior) -> float:
         """Take an M-step and an E-step, and return the log-likelihood."""
         sample = self._sample
-        guards = Safeguards(prior, 0.0, _LEAST_VARIANCE, tallied=sample.tallied)
-        self.mixture = maximise(self._form, self.moments, guards, self._tail)
+        guards = Regularisation(prior, 0.0, _LEAST_VARIANCE, tallied=sample.tallied)
+        self.mixture = m_step(self._form, self.moments, guards, self._tail)
         self.moments = sample.data.moments(replace(self.mixture, blur=sample.blur))
         return self.moments.log_likelihood
 
 
 def make_steps(
     sample: SearchSample, form: CovarianceForm, moments: Moments, tail: float
-) -> GeneralSteps | SmallSteps:
+) -> GeneralSteps | InPlaceEm:
     """Return the compiled steps where they apply, and otherwise the general ones."""
     if not (form.is_free and sample.statistics is None and len(sample.blur) <= FEW_COLUMNS):
         return GeneralSteps(sample, form, moments, tail)
     rows = sample.points, sample.weights
-    return SmallSteps(rows, sample.blur, SEARCH_PRECISION, _LEAST_VARIANCE, form, moments, tail)
+    return InPlaceEm(rows, sample.blur, SEARCH_PRECISION, _LEAST_VARIANCE, form, moments, tail)

@@ -48,7 +48,7 @@ class Convolutions(Stage[Convolution]):
     search_rows: ClassVar[int] = 400
 
     @property
-    def likeness(self) -> Node:
+    def linearity_proxy(self) -> Node:
         return self.process.signal * nonlinear_in(self.process.shift.parameters)
 
     def job(self, batch: Batch, by: tuple[str, ...]) -> CompiledPass:

@@ -41,7 +41,7 @@ def run_row(program: int, row: int) -> tuple[Any, Any]:
     return doubles_at(head[2]), integers_at(head[3])
 
 
-def in_turn(stages: Sequence[tuple[CompiledPass, Array]], last: CompiledPass) -> CompiledPass:
+def chain_stages(stages: Sequence[tuple[CompiledPass, Array]], last: CompiledPass) -> CompiledPass:
     """Return the pass that runs each stage into its own matrix, and then runs `last`."""
     steps = [(*job.addresses, out.ctypes.data, out.shape[1]) for job, out in stages]
     context = np.array([len(steps), *last.addresses, *chain(*steps)], np.intp)

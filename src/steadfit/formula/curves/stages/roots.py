@@ -44,7 +44,7 @@ class Roots(Stage[ImplicitRoot]):
         usual = self.process.anchor or 1.0
         return self._job(batch, by, np.where(batch.y == 0, usual, batch.y), len(_RETRIES))
 
-    def ambiguous(self, params: Array, batch: Batch) -> Array:
+    def has_several_roots(self, params: Array, batch: Batch) -> Array:
         kept = np.arange(batch.n_rows) % (batch.n_rows // _PROBED_ROWS + 1) == 0
         kept[batch.edges[:-1]] = True
         probed, usual = batch.select(kept), self.process.anchor or 1.0

@@ -72,7 +72,7 @@ class Schedule:
         used = [self.columns.index(name) for name in columns_in(dose.amount)]
         return [c for c in used if c not in self.inputs and c != self.clock] or used
 
-    def completed(self, x: Array, groups: Array) -> Array:
+    def fill_inputs(self, x: Array, groups: Array) -> Array:
         """Return `x` with each input's empty cells interpolated, and each empty dose as zero."""
         x, time = x.copy(), x[:, self.clock]
         for position in self.inputs:

@@ -40,7 +40,7 @@ class Stage(ABC, Generic[Kind]):
         return frozenset[str]().union(*(node.parameters for node in self.process.nodes))
 
     @property
-    def likeness(self) -> Node:
+    def linearity_proxy(self) -> Node:
         """Return an expression that is linear in exactly those parameters that the outputs are."""
         return nonlinear_in(self.used)
 
@@ -49,19 +49,19 @@ class Stage(ABC, Generic[Kind]):
         """Return the outputs' relative error, or zero if they are exact to rounding."""
         return 0.0
 
-    def rough(self) -> Self:
+    def loosen_tolerance(self) -> Self:
         """Return a cheaper and less accurate stage, for the search."""
         return self
 
-    def finer(self) -> Self:
+    def tighten_tolerance(self) -> Self:
         """Return a more accurate stage, against which this one can be checked."""
         return self
 
-    def completed(self, x: Array, groups: Array) -> Array:
+    def fill_inputs(self, x: Array, groups: Array) -> Array:
         """Return the columns `x` with the empty cells that the stage can do without filled in."""
         return x
 
-    def ambiguous(self, params: Array, batch: Batch) -> Array:
+    def has_several_roots(self, params: Array, batch: Batch) -> Array:
         """Return a mask of the rows in which the outputs have more than one solution."""
         return np.zeros(batch.n_rows, bool)
 

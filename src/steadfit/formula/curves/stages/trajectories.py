@@ -37,8 +37,8 @@ class Trajectories(Stage[Rates]):
     max_steps: int = MAX_STEPS
     #: The share of the way that a state is nudged towards each of its readings, and the state
     #: that each response is a reading of, or −1.
-    pull: float = 0.0
-    pulled: tuple[int, ...] = ()
+    nudge: float = 0.0
+    nudged: tuple[int, ...] = ()
 
     @cached_property
     def schedule(self) -> Schedule:
@@ -48,14 +48,14 @@ class Trajectories(Stage[Rates]):
     def accuracy(self) -> float:
         return self.tolerance
 
-    def rough(self) -> Self:
+    def loosen_tolerance(self) -> Self:
         return replace(self, tolerance=_SEARCH_TOLERANCE, max_steps=_SEARCH_STEPS)
 
-    def finer(self) -> Self:
+    def tighten_tolerance(self) -> Self:
         return replace(self, tolerance=self.tolerance / _TIGHTENING, max_steps=10 * self.max_steps)
 
-    def completed(self, x: Array, groups: Array) -> Array:
-        return self.schedule.completed(x, groups)
+    def fill_inputs(self, x: Array, groups: Array) -> Array:
+        return self.schedule.fill_inputs(x, groups)
 
     def job(self, batch: Batch, by: tuple[str, ...]) -> CompiledPass:
         if not _has_moving_jump(self.process):
@@ -70,7 +70,7 @@ class Trajectories(Stage[Rates]):
         tapes = _tapes(self.process, self.parameters, self.columns, by)
         jacobian = _tapes(self.process, self.parameters, self.columns, ("",)).rates
         events = batch.remembered(
-            (schedule, self.pulled), partial(schedule.events, batch, self.pulled)
+            (schedule, self.nudged), partial(schedule.events, batch, self.nudged)
         )
         size = n * (1 + len(by))
         return bind_job(
@@ -100,7 +100,7 @@ class Trajectories(Stage[Rates]):
             pivots=np.zeros(n, np.intp),
             origin=schedule.origin,
             tolerance=tolerance,
-            nudge=self.pull,
+            nudge=self.nudge,
             tapes=(tapes, jacobian),
         )
 

@@ -1,6 +1,6 @@
 """EM's steps on a sample of few columns, with no NumPy between the compiled passes.
 
-On such a sample `maximise` and `pack` take many times as long as the E-step. This does their work
+On such a sample `m_step` and `pack` take many times as long as the E-step. This does their work
 in kernels and in place, for the covariance forms that constrain nothing.
 """
 
@@ -15,15 +15,15 @@ from steadfit.mixture.em.e_step import Moments, empty_sums, padded_zeros
 from steadfit.mixture.em.kernels import fused_e_step
 from steadfit.mixture.em.packed import ENTROPY, LOG_LIKELIHOOD, MAX_DISTANCE_FRACTION, Packed
 from steadfit.mixture.em.prior import LEAST_POOLED_VARIANCE, Prior
+from steadfit.mixture.families.cholesky import whitening_factors
 from steadfit.mixture.families.covariance_forms import CovarianceForm
 from steadfit.mixture.families.gaussians import Gaussians, log_norm
-from steadfit.mixture.families.triangles import whitening_factors
 
 _NO_EXTRA_LOGS, _LARGEST = np.empty((0, 0)), MAX_DISTANCE_FRACTION * float(np.finfo(float).max)
 _ROUNDING = ROUNDINGS * float(np.finfo(float).eps)
 
 
-class SmallSteps:
+class InPlaceEm:
     """Runs EM in place on complete, standardised `rows` (points, weights)."""
 
     def __init__(
@@ -92,7 +92,7 @@ def _m_step(
     weights: Array,
     covariances: Array,
 ) -> None:
-    """Write the weights and the shrunk covariances (k, 1 or d, d), as `maximise` gives them."""
+    """Write the weights and the shrunk covariances (k, 1 or d, d), as `m_step` gives them."""
     counts, _, scatter = moments
     (k, height, d), rows = scatter.shape, 0.0
     for c in range(k):

@@ -10,7 +10,7 @@ from scipy.special import chdtri, fdtri
 
 from steadfit.core.types import Array
 from steadfit.mixture.data.survey import NO_WEIGHTS
-from steadfit.mixture.em.e_step import FramedRows, RowScorer
+from steadfit.mixture.em.e_step import RowScorer, StandardisedRows
 from steadfit.mixture.families.gaussians import Gaussians
 
 # The probability that a table drawn from the mixture has any outlying row.
@@ -41,7 +41,7 @@ class OutlyingRows(NamedTuple):
     distances: Array
 
 
-def outliers_of(nearest: Array, weights: Array, limit: float, most: int) -> OutlyingRows:
+def select_outliers(nearest: Array, weights: Array, limit: float, most: int) -> OutlyingRows:
     """Return the rows of positive weight whose distance `nearest` passes `limit`, `most` listed."""
     rows = np.flatnonzero(nearest > limit)
     if len(weights):
@@ -60,20 +60,20 @@ def join_outliers(most: int, a: OutlyingRows, b: OutlyingRows) -> OutlyingRows:
     return _farthest(OutlyingRows(a.n_rows + b.n_rows, a.found + b.found, rows, distances), most)
 
 
-def find_outliers(data: FramedRows, mixture: Gaussians, most: int) -> OutlyingRows:
+def find_outliers(data: StandardisedRows, mixture: Gaussians, most: int) -> OutlyingRows:
     limit = outlying_limit(mixture.d, data.rows.n_rows)
-    statistic = partial(_outliers_in_chunk, data.evaluator(mixture), limit, most)
+    statistic = partial(_outliers_in_chunk, data.scorer(mixture), limit, most)
     return data.rows.sum(statistic, partial(join_outliers, most))
 
 
 def _outliers_in_chunk(
     scorer: RowScorer, limit: float, most: int, x: Array, weights: Array = NO_WEIGHTS
 ) -> OutlyingRows:
-    return outliers_of(scorer.scores(x).nearest, weights, limit, most)
+    return select_outliers(scorer.scores(x).nearest, weights, limit, most)
 
 
 @dataclass(frozen=True, eq=False)
-class Census:
+class AssignmentStatistics:
     """Holds the statistics of the rows' assignments to the components of a fitted mixture."""
 
     #: The weight of the rows assigned to each component (k,).
@@ -86,32 +86,32 @@ class Census:
     n_far: int
 
 
-def take_census(data: FramedRows, mixture: Gaussians) -> Census:
+def count_assignments(data: StandardisedRows, mixture: Gaussians) -> AssignmentStatistics:
     limit = outlying_limit(mixture.d, data.rows.n_rows)
-    statistic = partial(_chunk_statistics, data.evaluator(mixture), limit)
+    statistic = partial(_chunk_statistics, data.scorer(mixture), limit)
     return data.rows.sum(statistic, _join_statistics)
 
 
 def _chunk_statistics(
     scorer: RowScorer, limit: float, x: Array, weights: Array = NO_WEIGHTS
-) -> Census:
+) -> AssignmentStatistics:
     log_density, labels, nearest, resp = scorer.scores(x, by_component=True)
     if len(weights):
         resp *= np.sqrt(weights)[:, None]
     weights = weights if len(weights) else np.ones(len(x))
     counted = weights > 0
-    return Census(
+    return AssignmentStatistics(
         np.bincount(labels, weights, scorer.mixture.k),
         (resp.T @ resp).astype(float),
         float(weights[counted] @ log_density[counted])
         + float(weights.sum()) * scorer.frame.log_jacobian,
-        outliers_of(nearest, weights, limit, LISTED_OUTLIERS),
+        select_outliers(nearest, weights, limit, LISTED_OUTLIERS),
         int((nearest[counted] >= far_limit(scorer.mixture.d)).sum()),
     )
 
 
-def _join_statistics(a: Census, b: Census) -> Census:
-    return Census(
+def _join_statistics(a: AssignmentStatistics, b: AssignmentStatistics) -> AssignmentStatistics:
+    return AssignmentStatistics(
         a.sizes + b.sizes,
         a.shared + b.shared,
         a.log_likelihood + b.log_likelihood,
