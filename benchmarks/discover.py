@@ -19,7 +19,7 @@ from discover_laws import LAWS, Law
 
 from steadfit import FormulaRegressor, SteadfitError, discover
 from steadfit.core.compute.threads import thread_count
-from steadfit.formula.language.equation import written_equation
+from steadfit.formula.language.equation import parse_equation
 from steadfit.formula.language.expression import evaluate
 
 SECONDS = 10
@@ -76,7 +76,7 @@ def _with_parameters(text: str, scales: pd.Series) -> Formula:
 
 
 def predicted(formula: Formula, rows: pd.DataFrame) -> np.ndarray:
-    right = written_equation(formula[0], rows).right
+    right = parse_equation(formula[0], rows).right
     return evaluate(right, formula[1], {name: rows[name].to_numpy() for name in rows})
 
 

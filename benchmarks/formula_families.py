@@ -127,10 +127,10 @@ def costs_from_truth(formula, table, truth):
     """So many fits are beyond SciPy, so they are made by Steadfit's own solver, with no search."""
     from steadfit.formula.curves.batch import Batch
     from steadfit.formula.curves.curve import TapeCurve
-    from steadfit.formula.language.equation import written_equation
+    from steadfit.formula.language.equation import parse_equation
     from steadfit.formula.solvers.least_squares import LeastSquares
 
-    equation = written_equation(formula, table)
+    equation = parse_equation(formula, table)
     bounds = [(-np.inf, np.inf)] * len(truth)
     curve = TapeCurve(equation.right, equation.parameters, equation.columns, bounds)
     edges = np.linspace(0, len(table), table.group.max() + 2).astype(int)

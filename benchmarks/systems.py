@@ -148,18 +148,18 @@ def copasi_fit(text, table, parameters, method):
 
     statements = dict(piece.replace(" ", "").split("=") for piece in text.split(";"))
     states = [left[1:-3] for left in statements if left.endswith("/dt")]
-    spelt = partial(re.sub, r"[A-Za-z]\w*", r"Values[\g<0>]")
+    quote_name = partial(re.sub, r"[A-Za-z]\w*", r"Values[\g<0>]")
     basico.new_model(name="peer")
     definitions = [left for left in statements if left.isidentifier()]
     for name in [*parameters, *definitions, *states]:
         basico.add_parameter(name, initial_value=float(statements.get(f"{name}(0)", 1)))
     for name in definitions:
         basico.set_parameters(
-            name, exact=True, type="assignment", expression=spelt(statements[name])
+            name, exact=True, type="assignment", expression=quote_name(statements[name])
         )
     for name in states:
         basico.set_parameters(
-            name, exact=True, type="ode", expression=spelt(statements[f"d{name}/dt"])
+            name, exact=True, type="ode", expression=quote_name(statements[f"d{name}/dt"])
         )
     with tempfile.TemporaryDirectory() as folder:
         data = table.rename(columns={"t": "Time"} | {name: f"Values[{name}]" for name in states})

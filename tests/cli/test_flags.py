@@ -60,7 +60,7 @@ def test_a_name_has_one_flag_in_every_command():
 
 def test_no_message_spells_a_setting_itself(modules):
     """Only a declaration knows a flag, and only `setting` knows how Python writes a keyword."""
-    spelt = [
+    quote_name = [
         (name, text)
         for name, module in modules.items()
         if not name.startswith(("cli", "app", "core/messages")) and "settings" not in name
@@ -68,7 +68,7 @@ def test_no_message_spells_a_setting_itself(modules):
         for text in strings_in(module)
         if {*FLAG.findall(text)} & FLAGS or re.search(r"`([a-z_]+=|DataFrame\.|Mixture`)", text)
     ]
-    assert spelt == []
+    assert quote_name == []
 
 
 @pytest.mark.parametrize(

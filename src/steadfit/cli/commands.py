@@ -252,13 +252,19 @@ def shapes(*, job: Job) -> None:
 
     if Printing.parse(job.texts).json:
         listing = {
-            name: {"parameters": shape.parameters, "formula": shape.written, "about": shape.remark}
+            name: {
+                "parameters": shape.parameters,
+                "formula": shape.formula,
+                "about": shape.description,
+            }
             for name, shape in SHAPES.items()
         }
         print(json.dumps({"shapes": listing, "findings": []}, indent=2))
         return
     for name, shape in SHAPES.items():
-        print(f"{name}(x, {', '.join(shape.parameters)}) = {shape.written}\n  {shape.remark}\n")
+        print(
+            f"{name}(x, {', '.join(shape.parameters)}) = {shape.formula}\n  {shape.description}\n"
+        )
     print(_SHAPES_ADVICE)
 
 

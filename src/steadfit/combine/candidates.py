@@ -17,7 +17,7 @@ from steadfit.core.messages import setting
 from steadfit.core.model import Supervised
 from steadfit.core.text import quoted
 from steadfit.formula import FormulaRegressor
-from steadfit.formula.language.equation import written_equation
+from steadfit.formula.language.equation import parse_equation
 
 
 class Kind(IntEnum):
@@ -89,7 +89,7 @@ def formula_base(
         if target is None:
             raise SteadfitError("Name the column to predict with " + setting("y") + ".")
         return target, None, ()
-    equation = written_equation(text, table, target)
+    equation = parse_equation(text, table, target)
     if target not in (None, equation.target) and equation.target in table:
         clash = setting("base") + f" predicts {quoted(equation.target)}, but " + setting("y")
         clash += f" is {quoted(target)}. Make them agree, or leave out " + setting("y") + "."

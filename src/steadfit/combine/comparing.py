@@ -33,7 +33,7 @@ from steadfit.core.model import Supervised
 from steadfit.core.progress import task
 from steadfit.core.text import counted, quoted
 from steadfit.formula import FormulaRegressor
-from steadfit.formula.language.equation import spelt, written_equation
+from steadfit.formula.language.equation import parse_equation, quote_name
 
 # With fewer, a fold holds out three rows or less, and its error is mostly luck.
 ROWS_FOR_FOLDS = 20
@@ -103,7 +103,7 @@ def compare(
     if target is None and not texts:
         advice = ", or give a formula."
         raise SteadfitError("Name the column to predict with " + setting("y") + advice)
-    target = written_equation(texts[0], table.head).target if target is None else target
+    target = parse_equation(texts[0], table.head).target if target is None else target
     cascade = cascade_for(table, target, False if texts else classify)
     cascade.set_params(effort=effort, group=group, time=time, categorical=categorical, cv=cv)
     cascade.set_params(sample=sample, random_state=random_state, n_jobs=n_jobs)
@@ -164,7 +164,7 @@ class _Candidates:
             if name not in codes and kind_of(column) == "number":
                 numbers(column)  # Refuse a stray word, which would leave only the mean to win.
         target = str(self.y.name)
-        mean = f"{spelt(target)} = {unused_name('mean', [*self.inputs, target])}"
+        mean = f"{quote_name(target)} = {unused_name('mean', [*self.inputs, target])}"
         self._add("mean", Kind.mean, self._formula(mean))
         self._try("linear", Kind.linear, self._linear_model(has_codes=any(codes)))
         advance(2)
@@ -208,7 +208,7 @@ class _Candidates:
         """Add a candidate, or a warning if it cannot be fitted."""
         try:
             if kind is Kind.formula:  # fit(X, y) would take any column on its left for y's name.
-                left = written_equation(name, self.inputs, str(self.y.name)).target
+                left = parse_equation(name, self.inputs, str(self.y.name)).target
                 if left in self.inputs:
                     raise SteadfitError(f"It predicts {quoted(left)}, not {quoted(self.y.name)}.")
             self._add(name, kind, model)

@@ -20,7 +20,7 @@ from steadfit.core.novelty import RangeDetector
 from steadfit.core.text import counted, listed, number, quoted
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.curves.curve import Trial
+from steadfit.formula.curves.curve import Evaluation
 from steadfit.formula.fitting.rate_constants import bounded_specifications
 from steadfit.formula.groups.comparisons import ratios
 from steadfit.formula.groups.findings import UNFITTED
@@ -203,7 +203,7 @@ class FormulaFit:
 
     def forecast(self, frame: pd.DataFrame) -> Forecast:
         spec, groups = self.spec, self.groups_of(frame)
-        return Forecast(spec, self.curves, groups, spec.inputs(spec.completed(frame, groups)).T)
+        return Forecast(spec, self.curves, groups, spec.inputs(spec.fill_inputs(frame, groups)).T)
 
     def forecast_findings(self, forecast: Forecast) -> list[Finding]:
         """Return a warning for each column that goes beyond the range that was fitted."""
@@ -433,7 +433,7 @@ def _profile_intervals(spec: Specification, fits: Fits, rows: Batch, level: floa
 @np.errstate(all="ignore")
 def percentile_errors(spec: Specification, rows: Batch, params: Array) -> tuple[float, ...]:
     """Return the `PERCENTILES` of the relative errors, in the target's own units."""
-    fitted = Trial(spec.curve, rows, params).fitted
+    fitted = Evaluation(spec.curve, rows, params).fitted
     observed, fitted = (spec.in_target_units(side, rows.x) for side in (rows.y, fitted))
     return tuple(percentile_error(observed, fitted, percentile) for percentile in PERCENTILES)
 

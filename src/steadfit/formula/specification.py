@@ -20,7 +20,7 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch, Observations
 from steadfit.formula.curves.curve import Curve
 from steadfit.formula.curves.python_functions import Signature
-from steadfit.formula.language.derivatives import gradient
+from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import (
     Node,
@@ -30,7 +30,7 @@ from steadfit.formula.language.expression import (
     parameter,
     substitute,
 )
-from steadfit.formula.language.parsing import read_expression
+from steadfit.formula.language.parsing import parse_expression
 from steadfit.formula.language.processes import columns_in
 from steadfit.formula.noise.losses import Loss
 from steadfit.formula.settings import FormulaSettings
@@ -167,12 +167,12 @@ class Specification:
         sigma = [self.noise.sigma] if isinstance(self.noise.sigma, str) else []
         return list(dict.fromkeys([self.observed, *self.curve.columns, *sigma, *self.loss.columns]))
 
-    def completed(self, frame: pd.DataFrame, groups: Array) -> pd.DataFrame:
+    def fill_inputs(self, frame: pd.DataFrame, groups: Array) -> pd.DataFrame:
         """Return the frame with those empty cells filled that a rate equation can interpolate."""
         x = matrix(frame, self.curve.columns) if self.equation.rates else np.empty(0)
         if not np.isnan(x).any():
             return frame
-        filled = self.curve.completed(x, groups).T
+        filled = self.curve.fill_inputs(x, groups).T
         return frame.assign(**dict(zip(self.curve.columns, filled, strict=True)))
 
     def inputs(self, frame: pd.DataFrame, needed: Collection[str] | None = None) -> Array:
@@ -214,12 +214,12 @@ class Specification:
             )
             return Observations(*concatenated(list(stacked)))
         x = self.inputs(frame)
-        observed, aside = self.loss.read(frame, self.observed, x)
+        observed, auxiliary = self.loss.read(frame, self.observed, x)
         weight = 1 / self.noise.sigmas(frame)
         if self.noise.weight is not None:
             weight = weight * np.sqrt(weights_of(frame[self.noise.weight]))
         usable = ~np.isnan(observed)
-        for values in (*x.T, *aside.T):
+        for values in (*x.T, *auxiliary.T):
             usable &= ~np.isnan(values)
         if not isinstance(weight, float):
             usable &= weight > 0
@@ -231,7 +231,7 @@ class Specification:
             self._refuse(frame, early, f"that is before the initial values, at {origin}")
         y = self._on_left(self.equation.left, observed, x.T)
         if y is not observed:
-            aside = self.loss.turned(aside, self._slope(observed, x.T) > 0)
+            auxiliary = self.loss.turned(auxiliary, self._slope(observed, x.T) > 0)
             undefined = usable & ~np.isfinite(y)
             self._refuse(frame, undefined, "the formula's left side is not defined there")
         refused, reason = self.loss.refusal(y)
@@ -248,13 +248,13 @@ class Specification:
         labels = np.asarray(frame.index, np.int64) if numbered else np.arange(len(y))
         is_even = self.noise.sigma is None and self.noise.weight is None
         weights = np.empty((len(y), 0)) if is_even else np.full(len(y), weight)[:, None]
-        rows = Observations(x, y, weights, labels, aside)
+        rows = Observations(x, y, weights, labels, auxiliary)
         return rows if np.count_nonzero(usable) == len(y) else rows.take(usable)
 
     def check_sizes(self, batch: Batch) -> None:
         """Refuse readings or columns whose squares would overflow or vanish."""
         low, high = batch.ranges.T
-        sizes = np.concatenate([batch.largest(np.abs(batch.y))[None], np.maximum(-low, high)])
+        sizes = np.concatenate([batch.group_max(np.abs(batch.y))[None], np.maximum(-low, high)])
         if np.count_nonzero(beyond := (sizes > _LARGEST) | ((sizes < _SMALLEST) & (sizes > 0))):
             name = (self.observed, *self.curve.columns)[beyond.nonzero()[0][0]]
             raise SteadfitError(
@@ -289,7 +289,7 @@ class Specification:
             is_own = name in self.equation.parameters
             return self.resolved(parameter(name)) if is_own else others[name]
 
-        return read_expression(text, "quantity", resolve)
+        return parse_expression(text, "quantity", resolve)
 
     def _on_left(self, node: Node, target: Array, x: Array) -> Array:
         if node.op == "column" and node.name == self.equation.target:

@@ -19,7 +19,7 @@ from steadfit.formula.inference.fits import Fits
 from steadfit.formula.inference.goodness import Quality
 from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.inference.uncertainty import Uncertainty
-from steadfit.formula.language.equation import linear_equation, written_equation
+from steadfit.formula.language.equation import linear_equation, parse_equation
 from steadfit.formula.problem.keys import Keys
 from steadfit.formula.problem.specify import specify
 from steadfit.formula.result import USUAL_LEVEL, FormulaFit, GroupedFit
@@ -35,6 +35,12 @@ _QUALITY = (
 _POPULATION = {"params": 1, "root": 2, "between": 1, "dof": 1}  # The number of axes of each.
 # The model stores every setting as it was given. These are also stored as they were resolved.
 _RESOLVED = ("formula", "start", "fixed", "bounds", "constraints", "fit_range", "loss")
+_OPTIONAL_ROWS = {
+    "places": "context_rows",
+    "aside": "auxiliary",
+    "responses": "responses",
+    "starts": "starts",
+}
 _RESOLVED_NOISE = ("x_sigma", "correlation", "censored")
 
 
@@ -78,8 +84,9 @@ def pickled_state(fit: FormulaFit) -> State:
 def _rows_state(batch: Batch | None) -> State | None:
     if batch is None:
         return None
-    names = ("x", "y", "weight", "edges", "labels", "places", "aside", "responses", "starts")
-    return {name: getattr(batch, name) for name in names} | {"context": _rows_state(batch.context)}
+    fields = {name: name for name in ("x", "y", "weight", "edges", "labels")} | _OPTIONAL_ROWS
+    state = {key: getattr(batch, name) for key, name in fields.items()}
+    return state | {"context": _rows_state(batch.context)}
 
 
 def restore_fit(state: State, version: int, settings: FormulaSettings) -> FormulaFit:
@@ -154,9 +161,7 @@ def _restore_rows(state: State | None) -> Batch | None:
     if edges[0] != 0 or edges[-1] != len(y) or (np.diff(edges) <= 0).any():
         raise ValueError("the rows do not match their groups")
     batch = Batch.of(x, y, weight, edges, state["labels"])
-    rest = {
-        name: state[name] for name in ("places", "aside", "responses", "starts") if name in state
-    }
+    rest = {name: state[key] for key, name in _OPTIONAL_ROWS.items() if key in state}
     return replace(batch, context=_restore_rows(state["context"]), **rest)
 
 
@@ -189,8 +194,8 @@ def _restore_specification(state: State, settings: FormulaSettings) -> Specifica
     else:
         given = None if state.get("responses") else target
         known = [name for name in (*columns, *state.get("mentioned", ())) if name != given]
-        equation = written_equation(formula, pd.DataFrame(columns=[*dict.fromkeys(known)]), given)
-        equation = equation.anchored(state.get("anchors", {}))
+        equation = parse_equation(formula, pd.DataFrame(columns=[*dict.fromkeys(known)]), given)
+        equation = equation.with_anchors(state.get("anchors", {}))
     if (list(equation.parameters), list(equation.columns)) != (state["parameters"], columns):
         raise ValueError("the formula does not match its parameters")
     noise, resolved = state["noise"], {"x_sigma": {}} | state | state.get("kind_of_noise", {})

@@ -43,7 +43,7 @@ class Outcome:
 
 def fit_formula(data: Data, formula: str | None, texts: SettingTexts) -> Outcome:
     """Fit a formula, to all rows or by groups. With no formula, fit a linear model."""
-    from steadfit.formula.language.equation import written_equation
+    from steadfit.formula.language.equation import parse_equation
     from steadfit.formula.model import FormulaModel
     from steadfit.formula.problem.left_out import LeftOut
 
@@ -51,7 +51,7 @@ def fit_formula(data: Data, formula: str | None, texts: SettingTexts) -> Outcome
     settings = parse_settings(FORMULA, texts, data.table.head)
     needed = needed_columns(FORMULA, settings)
     if formula is not None and "y" not in settings:
-        responses = written_equation(formula, data.table.head).each
+        responses = parse_equation(formula, data.table.head).each
         needed = [*(name for one in responses for name in one.left.names("column")), *needed]
     table = select_columns(data.table, texts, keep=needed)
     left_out = LeftOut.of(settings.get("leave_out"), data.table, formula, settings.get("y"))
@@ -138,11 +138,11 @@ def _require_target(target: str | None) -> str:
 
 def _formula_columns(formulas: Iterable[str], head: pd.DataFrame) -> Iterator[str]:
     """Yield the formulas' columns, as one that was left out would be taken for a parameter."""
-    from steadfit.formula.language.equation import written_equation
+    from steadfit.formula.language.equation import parse_equation
 
     for text in formulas:
         with suppress(SteadfitError):  # The comparison reports the fault, and goes on.
-            equation = written_equation(text, head)
+            equation = parse_equation(text, head)
             yield from (equation.target, *equation.columns)
 
 

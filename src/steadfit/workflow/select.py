@@ -84,14 +84,14 @@ def _stack_samples(
 
 def _require_one_variable(formula: str, variables: list[str], columns: list[str]) -> None:
     """Refuse a formula in which a parameter called A could be read as a sample called A."""
-    from steadfit.formula.language.statements import read_statements
+    from steadfit.formula.language.statements import parse_statements
 
     if not variables:
         raise SteadfitError(
             _WIDE + " needs a formula that names the column of doses or times. The columns are "
             f"{listed(columns, most=20)}."
         )
-    backticked = {name for one in read_statements(formula, columns) for name in one.backticked}
+    backticked = {name for one in parse_statements(formula, columns) for name in one.backticked}
     plain = [name for name in variables if name not in backticked]
     if len(plain) > 1:
         raise SteadfitError(

@@ -20,7 +20,7 @@ from steadfit.formula.language.expression import (
     linear_parameters,
     parameter,
 )
-from steadfit.formula.language.parsing import read_expression
+from steadfit.formula.language.parsing import parse_expression
 from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.least_squares import LeastSquares
 
@@ -41,7 +41,7 @@ BINARY = [
 
 
 def read(text):
-    return read_expression(text, "formula", lambda n, _: (column if n in "xz" else parameter)(n))
+    return parse_expression(text, "formula", lambda n, _: (column if n in "xz" else parameter)(n))
 
 
 def curve_of(node, bounds=None):

@@ -13,7 +13,7 @@ from steadfit.formula.discovery.expressions.library import Library
 from steadfit.formula.discovery.expressions.printing import format_form, to_form
 from steadfit.formula.discovery.expressions.score_test import ScoreTest
 from steadfit.formula.discovery.expressions.variables import Variables
-from steadfit.formula.language.equation import written_equation
+from steadfit.formula.language.equation import parse_equation
 from steadfit.formula.language.expression import evaluate
 
 ROWS = pd.DataFrame(
@@ -57,7 +57,7 @@ def test_the_canonical_form_and_the_text_keep_a_forms_values():
         canonical = VARIABLES.canonicalise(form)
         np.testing.assert_allclose(VARIABLES.value(canonical), values, rtol=1e-7)
         text, params = format_form(canonical, VARIABLES, list(ROWS), list(ROWS))
-        equation = written_equation(text, ROWS, "y")
+        equation = parse_equation(text, ROWS, "y")
         assert list(equation.parameters) == list(params)
         np.testing.assert_allclose(evaluate(equation.right, params, ROWS), values, rtol=1e-7)
         checked += 1

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 from steadfit import FitWarning, SteadfitError
 from steadfit.formula.export import WRITERS, Program
-from steadfit.formula.language.equation import spelt
+from steadfit.formula.language.equation import quote_name
 from steadfit.formula.language.parsing import FUNCTIONS
 
 X = np.linspace(0, 0.9, 19)
@@ -117,7 +117,7 @@ def test_exports_reproduce_predict(single, table, tmp_path, formula):
 def test_columns_may_be_called_anything(single, rng, tmp_path):
     table = pd.DataFrame(rng.normal(size=(60, len(NAMES))), columns=NAMES)
     table["y"] = 50 + table.sum(axis=1) + rng.normal(size=60)
-    terms = (f"k{i}*exp(sin({spelt(name)}))" for i, name in enumerate(NAMES))
+    terms = (f"k{i}*exp(sin({quote_name(name)}))" for i, name in enumerate(NAMES))
     fit = single(f"y = def + {' + '.join(terms)}", table)
     rows, expected = table[NAMES].to_numpy(), fit.predict(table)
     assert_allclose(run_python(fit)(*rows.T), expected, rtol=1e-12)

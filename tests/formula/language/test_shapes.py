@@ -6,7 +6,7 @@ from scipy import integrate, optimize, stats
 from scipy.special import voigt_profile
 
 from steadfit import SteadfitError, fit_groups, load
-from steadfit.formula.language.equation import written_equation
+from steadfit.formula.language.equation import parse_equation
 from steadfit.formula.language.expression import evaluate
 from steadfit.formula.language.shapes import SHAPES
 
@@ -57,7 +57,7 @@ def test_each_shape_recovers_its_parameters(single, name):
 @pytest.mark.parametrize("name", sorted(SHAPES.keys() - {"voigt"}))
 def test_the_listed_formula_is_the_shape(name):
     values, curve = CURVES[name]
-    right = written_equation("y = " + SHAPES[name].written.removesuffix(" + ..."), TABLE).right
+    right = parse_equation("y = " + SHAPES[name].formula.removesuffix(" + ..."), TABLE).right
     named = dict(zip(SHAPES[name].parameters, values, strict=True))
     assert_allclose(evaluate(right, named, {"x": X}), curve(X, *values))
 
@@ -73,7 +73,7 @@ def test_the_listed_formula_is_the_shape(name):
     ],
 )
 def test_how_parameters_are_named(right, parameters):
-    equation = written_equation(f"y = {right}", TABLE.assign(sigma=1.0))
+    equation = parse_equation(f"y = {right}", TABLE.assign(sigma=1.0))
     assert equation.parameters == tuple(parameters.split())
 
 
@@ -89,7 +89,7 @@ def test_how_parameters_are_named(right, parameters):
 )
 def test_a_shape_that_is_miswritten_is_refused(right, words):
     with pytest.raises(SteadfitError, match=words):
-        written_equation(f"y = {right}", TABLE)
+        parse_equation(f"y = {right}", TABLE)
 
 
 @pytest.mark.parametrize("name", ["gaussian", "lorentzian", "voigt", "pseudo_voigt"])

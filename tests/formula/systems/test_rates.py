@@ -8,7 +8,7 @@ from scipy.integrate import solve_ivp
 
 from steadfit import FitWarning, SteadfitError, load
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.language.equation import written_equation
+from steadfit.formula.language.equation import parse_equation
 from steadfit.formula.problem.specify import specify
 from steadfit.formula.settings import FormulaSettings
 
@@ -66,7 +66,7 @@ def test_exact_readings_raise_no_alarm(single, chain, rates):
 )
 def test_values_and_sensitivities_match_scipys(text, rates, initial, values, times):
     table = pd.DataFrame({"t": times, "y": 0.0})
-    curve = specify(written_equation(text, table).anchored(table), "y", FormulaSettings()).curve
+    curve = specify(parse_equation(text, table).with_anchors(table), "y", FormulaSettings()).curve
     found = curve.derivatives(np.array([values]), Batch.at(times[None]))
 
     options = {"method": "DOP853"} if "where" in text else {"atol": 1e-18}

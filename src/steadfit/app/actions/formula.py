@@ -13,7 +13,7 @@ from steadfit.app.actions.outcomes import Request, outcome_actions
 from steadfit.app.actions.scripts import Script, filled_in
 from steadfit.app.actions.views import summary_view
 from steadfit.core.findings import quietly
-from steadfit.formula.language.equation import written_equation
+from steadfit.formula.language.equation import parse_equation
 from steadfit.formula.language.shapes import SHAPES
 from steadfit.formula.model import FormulaModel
 from steadfit.report.chart import Chart
@@ -44,7 +44,7 @@ def _open_page(request: Request, context: Context) -> FormulaPage:
 def _fit_once(request: Request, context: Context) -> _Fit:
     if (key := json.dumps([request["source"], request["settings"]])) not in _last:
         page = _open_page(request, context)
-        equation = written_equation(page.formula, page.data.table.head, page.target)
+        equation = parse_equation(page.formula, page.data.table.head, page.target)
         context.known |= {"parameters": equation.parameters, "responses": equation.targets}
         outcome = fit_formula(page.data, page.formula, page.texts(equation))
         _last.clear()
@@ -97,7 +97,9 @@ def parameters(request: Request, context: Context) -> dict[str, Any]:
 
 
 def shapes(request: Request, context: Context) -> dict[str, Any]:
-    return {"shapes": [{"name": name, "about": shape.remark} for name, shape in SHAPES.items()]}
+    return {
+        "shapes": [{"name": name, "about": shape.description} for name, shape in SHAPES.items()]
+    }
 
 
 def precompile() -> None:

@@ -9,7 +9,7 @@ from steadfit.app.actions.scripts import Script, call
 from steadfit.app.actions.sources import Upload
 from steadfit.app.controls import control_texts
 from steadfit.core.settings.fields import parse_settings
-from steadfit.formula.language.equation import Equation, spelt
+from steadfit.formula.language.equation import Equation, quote_name
 from steadfit.formula.problem.left_out import LeftOut
 from steadfit.workflow.fit import Outcome, split_arguments
 from steadfit.workflow.select import arrange_groups
@@ -37,7 +37,7 @@ class FormulaPage:
             self._typed["leave_out"] = state["left_out"]
         self._errors_in_x, formula = self._typed.pop("x_sigma", []), self.formula
         if self.wide and not formula:
-            formula = f"value = {spelt(state['x'])}"
+            formula = f"value = {quote_name(state['x'])}"
         # A column of errors in x is not a sample, whichever column it belongs to.
         kept = {"x_sigma": [_for_column("x", text) for text in self._errors_in_x]}
         self.data, texts = arrange_groups(upload.data(), formula, self._typed | kept)

@@ -53,9 +53,9 @@ def _at_corner(context: CheckContext) -> Array:
             for side in (1, -1)
         )
         above, below = (at_fit.moved(params).trial.fitted for params in tries)
-        bend = batch.largest(np.abs(above + below - 2 * at_fit.trial.fitted))
+        bend = batch.group_max(np.abs(above + below - 2 * at_fit.trial.fitted))
         free = ~uncertainty.held[:, move.argmax()]
-        found |= free & (bend > _CORNER_BEND * batch.largest(np.abs(above - below)))
+        found |= free & (bend > _CORNER_BEND * batch.group_max(np.abs(above - below)))
     return found
 
 

@@ -12,7 +12,7 @@ from steadfit.core.findings import warning
 from steadfit.core.messages import WHERE
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import CheckContext, Flag, flag_groups
-from steadfit.formula.curves.curve import Curve, once_a_curve
+from steadfit.formula.curves.curve import Curve, cached_per_curve
 from steadfit.formula.inference.uncertainty import Uncertainty
 from steadfit.formula.language.expression import Node
 from steadfit.formula.solvers.residuals import Residuals
@@ -29,12 +29,12 @@ def parameters_at_domain_edge(residuals: Residuals, uncertainty: Uncertainty) ->
             moved = params.copy()
             moved[:, index] += side * np.nan_to_num(uncertainty.stderr[:, index], posinf=0)
             moved = np.clip(moved, curve.lower, curve.upper)
-            undefined = batch.per_group(np.isnan(residuals.moved(moved).trial.fitted))
+            undefined = batch.group_sum(np.isnan(residuals.moved(moved).trial.fitted))
             found[:, index] |= (undefined > 0) & (undefined <= batch.sizes // 4 + 1)
     return found
 
 
-@once_a_curve
+@cached_per_curve
 def _may_reach_an_edge(curve: Curve) -> Array:
     """Return the parameters (p,) that occur inside a function of restricted domain."""
     if curve.has_history:

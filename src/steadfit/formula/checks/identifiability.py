@@ -73,7 +73,7 @@ def _check_zero_gradients(context: CheckContext) -> Iterator[Flag]:
     for index in np.flatnonzero(np.any(thresholds, axis=0)):
         for end in (-1e300, 1e300):
             far = at_fit.moved(np.where(np.arange(inert.shape[1]) == index, end, at_fit.params))
-            thresholds[:, index] &= at_fit.problem.batch.largest(
+            thresholds[:, index] &= at_fit.problem.batch.group_max(
                 far.trial.fitted != at_fit.trial.fitted
             )
     message = (

@@ -10,11 +10,11 @@ from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import setting
 from steadfit.core.text import folded, listed, nearest, quoted
 from steadfit.core.types import Array
-from steadfit.formula.curves.curve import Curve, once_a_curve
+from steadfit.formula.curves.curve import Curve, cached_per_curve
 from steadfit.formula.inference.fits import Fits
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import parameter, walk
-from steadfit.formula.language.statements import spelt
+from steadfit.formula.language.statements import quote_name
 from steadfit.formula.specification import Specification
 
 # A name is taken for a misspelling, with no other evidence, only if it is this long and this near.
@@ -43,7 +43,7 @@ def require_a_column(equation: Equation, columns: Sequence[str]) -> None:
     suggestions = _suggestions(equation.parameters, columns)
     if suggestions or len(equation.parameters) > 1:
         hint = "".join(
-            f" Did you mean {quoted(spelt(close))} for {quoted(name)}?"
+            f" Did you mean {quoted(quote_name(close))} for {quoted(name)}?"
             for name, close in list(suggestions.items())[:1]
         )
         raise SteadfitError(
@@ -66,7 +66,7 @@ def check_names(spec: Specification, fits: Fits, columns: Sequence[str]) -> list
     return list(_name_findings(spec.equation, curve.named(undeclared), columns))
 
 
-@once_a_curve
+@cached_per_curve
 def _unbounded(curve: Curve, names: tuple[str, ...]) -> Array:
     return curve.among(names) & np.isinf(curve.lower) & np.isinf(curve.upper)
 
@@ -76,7 +76,7 @@ def _refuse_misspelling(undetermined: Collection[str], columns: Sequence[str]) -
     for name, close in _suggestions(undetermined, columns).items():
         raise SteadfitError(
             f"{quoted(name)} is not a column, and as a parameter it cannot be determined. Did you "
-            f"mean {quoted(spelt(close))}? If it is a parameter, " + _NAME_IT,
+            f"mean {quoted(quote_name(close))}? If it is a parameter, " + _NAME_IT,
             columns=[close],
         )
 
@@ -91,7 +91,7 @@ def _name_findings(
             yield warning(
                 "possible_misspelling",
                 f"{quoted(name)} is not a column, so it was fitted as a parameter. Did you mean "
-                f"{quoted(spelt(close))}? If not, " + _NAME_IT,
+                f"{quoted(quote_name(close))}? If not, " + _NAME_IT,
                 columns=[close],
             )
     unused = [name for name in unused if name not in (*equation.mentioned, *equation.targets)]

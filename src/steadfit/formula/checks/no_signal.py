@@ -82,6 +82,6 @@ def _is_identifiable_constant(at_fit: Residuals) -> Array:
         for curvature in (at_fit.bowl.curvature, flat.curvature)
     )
     regular = (lengths(level) < _REGULAR * lengths(fit)).all(axis=1) & (inflation < np.inf)
-    height = batch.per_group(batch.weighted(batch.per_row(mean)) ** 2)
+    height = batch.group_sum(batch.weighted(batch.per_row(mean)) ** 2)
     reached = flat.cost <= 1e-6 * cost + working.rounding_cost
     return regular & reached & (height > _CLEAR_LEVEL * cost / batch.sizes)

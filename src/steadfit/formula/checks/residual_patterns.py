@@ -18,7 +18,7 @@ from steadfit.core.types import Array
 from steadfit.formula.checks.context import CheckContext, Flag, flag_significant
 from steadfit.formula.checks.heteroscedasticity import NoiseGrowth, check_heteroscedasticity
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.curves.curve import Trial
+from steadfit.formula.curves.curve import Evaluation
 from steadfit.formula.search.samples import kept_rows, thinned
 from steadfit.formula.search.strategy import THOROUGH_GROUPS
 from steadfit.formula.solvers.least_squares import covariance_roots
@@ -61,7 +61,9 @@ def check_residual_patterns(context: CheckContext) -> Iterator[Flag]:
             part, root, poor[groups], growing[groups]
         )
     for position, rows in close_ups.items():
-        close = Residuals(at_fit.problem.on(rows), at_fit.loss, Trial(curve, rows, at_fit.params))
+        close = Residuals(
+            at_fit.problem.on(rows), at_fit.loss, Evaluation(curve, rows, at_fit.params)
+        )
         residuals = close.tamed.weighted(close.tamed.y - close.seen)
         signs = Signs.of(rows, residuals, close.trial.fitted, rows.along(position))
         p_values[position] = np.fmin(
@@ -99,10 +101,12 @@ def _test_groups(
     if len(whole.x) > _MANY_COLUMNS:
         kept &= kept_rows(whole, _NEIGHBOUR_ROWS, 0)
     batch = whole.select(kept)
-    derivatives = _keep_rows(Trial(at_fit.problem.curve, whole, at_fit.params).derivatives, kept)
+    derivatives = _keep_rows(
+        Evaluation(at_fit.problem.curve, whole, at_fit.params).derivatives, kept
+    )
     fitted, jacobian = derivatives[0], batch.weighted(derivatives[1:])
     residuals = batch.weighted(batch.y - fitted)
-    residuals /= batch.per_row(batch.largest(np.abs(residuals)))
+    residuals /= batch.per_row(batch.group_max(np.abs(residuals)))
     root = np.nan_to_num(root / np.abs(root).max(axis=(1, 2), keepdims=True, initial=0))
     basis, noise = np.empty(jacobian.shape), np.ones(batch.n_rows)
     gain, excess = np.zeros((2, len(batch)))
@@ -117,7 +121,7 @@ def _test_groups(
             uneven = NoiseGrowth.of(residuals[rows], found[own], fitted[rows], root[groups])
             noise[rows], gain[groups], excess[groups] = uneven
     if gain.any():
-        kept = noise > _FAINT * batch.per_row(batch.largest(noise))
+        kept = noise > _FAINT * batch.per_row(batch.group_max(noise))
         batch = batch.select(kept)
         residuals, basis, fitted = (
             _keep_rows(one, kept) for one in (residuals / noise, basis / noise, fitted)
@@ -209,14 +213,14 @@ def _nearest_neighbour_test(batch: Batch, residuals: Array) -> Array:
     batch = thinned(replace(batch, y=residuals), limit, 0)
     low, high = batch.per_row(batch.ranges).T
     # Groups are set far apart along one more axis, so that a row's neighbours are its own.
-    points = np.vstack([np.nan_to_num((batch.x - low) / (high - low)), batch.owners * 1e3]).T
+    points = np.vstack([np.nan_to_num((batch.x - low) / (high - low)), batch.row_groups * 1e3]).T
     nearest = KDTree(points).query(points, k=3)[1].clip(max=batch.n_rows - 1)
     pairs = np.sort([np.arange(batch.n_rows).repeat(3), nearest.ravel()], axis=0)
     first, second = np.divmod(np.unique(pairs[0] * batch.n_rows + pairs[1]), batch.n_rows)
-    real = (first != second) & (batch.owners[first] == batch.owners[second])
-    products, owners = (batch.y[first] * batch.y[second])[real], batch.owners[first[real]]
-    count, total, squares = (np.bincount(owners, products**k, len(batch)) for k in range(3))
-    likeness = total / count / (batch.per_group(batch.y**2) / batch.sizes)
+    real = (first != second) & (batch.row_groups[first] == batch.row_groups[second])
+    products, row_groups = (batch.y[first] * batch.y[second])[real], batch.row_groups[first[real]]
+    count, total, squares = (np.bincount(row_groups, products**k, len(batch)) for k in range(3))
+    likeness = total / count / (batch.group_sum(batch.y**2) / batch.sizes)
     return np.where(likeness > _CORRELATED, special.ndtr(-total / np.sqrt(squares)), 1)
 
 

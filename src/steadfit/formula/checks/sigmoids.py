@@ -14,7 +14,7 @@ from steadfit.core.messages import setting
 from steadfit.core.text import quoted
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import CheckContext, Flag, flag_groups
-from steadfit.formula.curves.curve import Curve, once_a_curve
+from steadfit.formula.curves.curve import Curve, cached_per_curve
 from steadfit.formula.language.expression import Node, evaluate, substitute
 
 _REACHED = 0.8  # Data that ends short of this share of the way leaves the plateau to extrapolation.
@@ -44,7 +44,7 @@ def check_sigmoid_coverage(context: CheckContext) -> Iterator[Flag]:
             yield from flag_groups(short, _plateau_warning(name))
 
 
-@once_a_curve
+@cached_per_curve
 def _find_sigmoids(curve: Curve) -> list[_Sigmoid]:
     found = []
     for node in curve.nodes:

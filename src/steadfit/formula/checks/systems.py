@@ -41,8 +41,8 @@ def check_system(context: CheckContext) -> Iterator[Flag]:
 def _check_integration_error(context: CheckContext) -> Iterator[Flag]:
     """Flag a fit that moves when the equations are integrated a hundred times as exactly."""
     at_fit, uncertainty = context.residuals, context.fits.uncertainty
-    finer = LeastSquares(at_fit.problem.curve.finer(), at_fit.working.batch)
-    change = finer.batch.per_group((finer.trial(at_fit.params).misses - at_fit.weighted) ** 2)
+    finer = LeastSquares(at_fit.problem.curve.tighten_tolerance(), at_fit.working.batch)
+    change = finer.batch.group_sum((finer.trial(at_fit.params).residuals - at_fit.weighted) ** 2)
     least = np.fmax(
         _MATERIAL_SHIFT**2 * uncertainty.variance, _VISIBLE_CHANGE * at_fit.working.rounding_cost
     )
@@ -69,7 +69,7 @@ def _check_blow_up(context: CheckContext) -> Iterator[Flag]:
     x = batch.x[:, batch.edges[:-1]]
     x[clock] = 2 * batch.ranges[:, clock, 1] - (rates.anchor or 0.0)
     later = Batch.at(x, np.arange(len(batch) + 1))
-    later = replace(later, context=batch.context, places=np.zeros(len(batch), np.intp))
+    later = replace(later, context=batch.context, context_rows=np.zeros(len(batch), np.intp))
 
     def make_finding(group: int) -> Finding:
         return note(
@@ -86,7 +86,7 @@ def _check_blow_up(context: CheckContext) -> Iterator[Flag]:
 def _check_multiple_roots(context: CheckContext) -> Iterator[Flag]:
     """Flag an implicit equation that has more than one root in some rows."""
     batch = context.residuals.problem.batch
-    counts = batch.per_group(context.spec.curve.ambiguous(context.fits.params, batch) * 1)
+    counts = batch.group_sum(context.spec.curve.has_several_roots(context.fits.params, batch) * 1)
 
     def make_finding(group: int) -> Finding:
         return warning(

@@ -21,7 +21,7 @@ class Observations(NamedTuple):
     y: Array  # (n,), on the scale of the formula's left side
     weight: Array  # (n, 1): what multiplies each residual, such as 1/σ. (n, 0) stands for ones.
     label: Array  # (n,): a whole number that says which row of the table it is
-    aside: Array  # (n, k): the loss's auxiliary data, such as censoring or the sigmas of x
+    auxiliary: Array  # (n, k): the loss's auxiliary data, such as censoring or the sigmas of x
 
     def take(self, rows: Array) -> "Observations":
         return Observations(*(values[rows] for values in self))
@@ -29,7 +29,7 @@ class Observations(NamedTuple):
     def batch(self, edges: Array | None = None) -> "Batch":
         weight = self.weight[:, 0] if self.weight.shape[1] else None
         batch = Batch.of(self.x.T, self.y, weight, edges, self.label)
-        return replace(batch, aside=self.aside.T) if self.aside.size else batch
+        return replace(batch, auxiliary=self.auxiliary.T) if self.auxiliary.size else batch
 
 
 @dataclass(frozen=True)
@@ -44,12 +44,12 @@ class Batch:
     #: A curve that reads neighbouring rows gets all of each group's rows, fitted or not, and the
     #: position of each fitted row among them.
     context: "Batch | None" = None
-    places: Array | None = None  # (n,)
-    aside: Array = field(default_factory=lambda: np.empty((0, 0)))  # (k, n)
+    context_rows: Array | None = None  # (n,)
+    auxiliary: Array = field(default_factory=lambda: np.empty((0, 0)))  # (k, n)
     #: The AR(1) filter for correlated noise subtracts a multiple of the value so many rows
     #: earlier. `y` has already been filtered.
-    back: Array | None = None
-    carry: Array | None = None
+    lag: Array | None = None
+    ar_coefficient: Array | None = None
     #: With several responses, this numbers the response that each row belongs to.
     responses: Array | None = None  # (n,)
     #: Each group's own starting or fixed values, with NaN for none.
@@ -80,9 +80,9 @@ class Batch:
 
     def observations(self) -> Observations:
         labels = np.arange(self.n_rows) if self.labels is None else self.labels
-        aside = self.aside.T.reshape(self.n_rows, len(self.aside))
+        auxiliary = self.auxiliary.T.reshape(self.n_rows, len(self.auxiliary))
         weight = np.empty((self.n_rows, 0)) if self.weight is None else self.weight[:, None]
-        return Observations(self.x.T, self.y, weight, labels, aside)
+        return Observations(self.x.T, self.y, weight, labels, auxiliary)
 
     def __len__(self) -> int:
         """Return the number of groups."""
@@ -102,7 +102,7 @@ class Batch:
         return np.ascontiguousarray(np.array([self.edges[:-1], self.edges[1:]]).T)
 
     @cached_property
-    def owners(self) -> Array:
+    def row_groups(self) -> Array:
         """Return each row's group number, shape (n,)."""
         return self.per_row(np.arange(len(self)))
 
@@ -114,11 +114,11 @@ class Batch:
             return self.x[0, self.spans - [0, 1]][:, None]
         return np.array([end.reduceat(self.x, starts, 1) for end in (np.minimum, np.maximum)]).T
 
-    def per_group(self, values: Array) -> Array:
+    def group_sum(self, values: Array) -> Array:
         """Return the sum of the values over each group's rows."""
         return np.add.reduceat(values, self.edges[:-1], axis=-1)
 
-    def largest(self, values: Array) -> Array:
+    def group_max(self, values: Array) -> Array:
         """Return the greatest of the values in each group."""
         return np.maximum.reduceat(values, self.edges[:-1], axis=-1)
 
@@ -134,9 +134,9 @@ class Batch:
 
     def filtered(self, values: Array) -> Array:
         """Return the values after the AR(1) filter, which prewhitens correlated noise."""
-        if self.back is None or self.carry is None:
+        if self.lag is None or self.ar_coefficient is None:
             return values
-        return values - self.carry * values[..., np.arange(self.n_rows) - self.back]
+        return values - self.ar_coefficient * values[..., np.arange(self.n_rows) - self.lag]
 
     def shifted(self, shifts: Array, y: Array, weight: Array) -> "Batch":
         """Return the batch with `shifts` added to its columns, still sorted as it was before."""
@@ -163,14 +163,14 @@ class Batch:
         """Return the batch of the `kept` rows. A group that has none keeps its first row."""
         if kept.all():
             return self
-        kept[self.edges[:-1]] |= ~self.largest(kept)
+        kept[self.edges[:-1]] |= ~self.group_max(kept)
         return self._subset(kept, np.append(0, kept.cumsum())[self.edges], self.context)
 
     def _subset(self, rows: Array | slice, edges: Array, context: "Batch | None") -> "Batch":
-        names = ("weight", "labels", "places", "back", "carry", "responses")
+        names = ("weight", "labels", "context_rows", "lag", "ar_coefficient", "responses")
         own = {name: getattr(self, name)[rows] for name in names if getattr(self, name) is not None}
         own.setdefault("weight", None)
-        own["aside"] = self.aside[:, rows] if len(self.aside) else self.aside
+        own["auxiliary"] = self.auxiliary[:, rows] if len(self.auxiliary) else self.auxiliary
         x = np.ascontiguousarray(self.x[:, rows])
         return Batch(x, self.y[rows], edges=edges, context=context, starts=self.starts, **own)
 
@@ -180,27 +180,29 @@ class Batch:
             return start[None].repeat(len(self), axis=0)
         return np.where(np.isnan(self.starts), start, self.starts)
 
-    def remembered(self, key: Any, compute: Callable[[], Total]) -> Total:
+    def cached(self, key: Any, compute: Callable[[], Total]) -> Total:
         """Return `compute()`, cached under `key`. It must depend on the columns alone."""
         if key not in self._cache:
             self._cache[key] = compute()
         return self._cache[key]
 
-    def within(self, x: Array, owners: Array) -> "Batch":
+    def with_context(self, x: Array, row_groups: Array) -> "Batch":
         """Return the batch with the whole table as its `context`.
 
-        `x` has the table's columns (N, columns), and `owners` each row's group or −1. The
+        `x` has the table's columns (N, columns), and `row_groups` each row's group or −1. The
         labels must be positions in that table. A column beyond the table's becomes `responses`.
         """
-        seen = np.flatnonzero((owners >= 0) & ~np.isnan(x).any(axis=1))
-        seen = seen[owners[seen].argsort(kind="stable")]
-        edges = np.append(0, np.bincount(owners[seen], minlength=len(self)).cumsum())
-        places = np.zeros(len(x), np.intp)
-        places[seen] = np.arange(len(seen)) - edges[owners[seen]]
+        seen = np.flatnonzero((row_groups >= 0) & ~np.isnan(x).any(axis=1))
+        seen = seen[row_groups[seen].argsort(kind="stable")]
+        edges = np.append(0, np.bincount(row_groups[seen], minlength=len(self)).cumsum())
+        context_rows = np.zeros(len(x), np.intp)
+        context_rows[seen] = np.arange(len(seen)) - edges[row_groups[seen]]
         own, extra = self.x[: x.shape[1]], self.x[x.shape[1] :]
         context, responses = Batch.at(x[seen].T, edges), extra[0] if len(extra) else None
-        places = places[self.labels]
-        return replace(self, x=own, context=context, places=places, responses=responses, _cache={})
+        context_rows = context_rows[self.labels]
+        return replace(
+            self, x=own, context=context, context_rows=context_rows, responses=responses, _cache={}
+        )
 
     def by_size(self) -> Iterator[tuple[Array, Array]]:
         """Yield the groups of each size, with their rows' numbers as a matrix (groups, size)."""
@@ -214,8 +216,8 @@ class Batch:
         Each response's rows stay together.
         """
         if self.responses is not None:
-            keys = [*self.x[position : position + 1], self.responses, self.owners]
-            return self.remembered(position, partial(np.lexsort, keys))
+            keys = [*self.x[position : position + 1], self.responses, self.row_groups]
+            return self.cached(position, partial(np.lexsort, keys))
         if position not in self._cache:
             is_sorted = len(self.x) == 0 or self._is_sorted(self.x[position])
             self._cache[position] = slice(None) if is_sorted else self.order_by(self.x[position])
@@ -231,7 +233,7 @@ class Batch:
 
     def order_by(self, values: Array) -> Array:
         """Return the row numbers that sort each group by these values. Ties keep their order."""
-        return np.lexsort([values, self.owners] if len(self) > 1 else [values])
+        return np.lexsort([values, self.row_groups] if len(self) > 1 else [values])
 
     def _is_sorted(self, values: Array) -> bool:
         falls = values[1:] < values[:-1]

@@ -29,7 +29,7 @@ def callback_pass(
             return
         try:
             with np.errstate(all="ignore"):
-                rows = rows_of(_doubles(params, n_parameters), batch.owners[first])
+                rows = rows_of(_doubles(params, n_parameters), batch.row_groups[first])
                 rows[0] = batch.y[first:end] - rows[0]
                 rows *= 1 if batch.weight is None else batch.weight[first:end]
                 sums[: len(rows), : len(rows)] = rows @ rows.T

@@ -16,7 +16,7 @@ from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.callbacks import callback_pass
 from steadfit.formula.curves.passes import Pass, run_each
 from steadfit.formula.curves.tape import Tape, record
-from steadfit.formula.language.derivatives import gradient
+from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import (
     ONE,
     ZERO,
@@ -38,14 +38,14 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 SEARCH_ROWS = 2048  # These show a curve's shape, yet are few enough for thousands of starts.
 
 
-class StandIn(NamedTuple):
+class Surrogate(NamedTuple):
     """A surrogate problem: easier, with the same parameters and groups, and a nearby minimum."""
 
     curve: "Curve"
     batch: Batch
 
 
-def once_a_curve(function: Method) -> Method:
+def cached_per_curve(function: Method) -> Method:
     """Cache a function of a curve and hashable arguments. Callers must not change its result."""
 
     @wraps(function)
@@ -75,7 +75,7 @@ class Curve(ABC):
     #: The relative accuracy of the values: for a long formula, a few dozen roundings.
     accuracy = 64 * float(np.finfo(float).eps)
     #: The time that one row takes, relative to a row of a plain formula.
-    effort = 1
+    row_cost = 1
     #: The rows of a group that are enough for a search, or None if it must see them all.
     search_rows: int | None = SEARCH_ROWS
 
@@ -95,7 +95,7 @@ class Curve(ABC):
         #: The parameters' positions in the solver's order, linear ones first.
         self.order: Array = np.argsort(~self.linear, kind="stable")
         #: Which parameters the solver steps on a log scale, so that they keep their signs.
-        self.geometric: Array = self.among(())
+        self.log_scale: Array = self.among(())
         #: Which parameters are fixed by group, in `Batch.starts`. Their derivatives are zero.
         self.given: Array = self.among(())
 
@@ -124,7 +124,7 @@ class Curve(ABC):
         by = np.append(0, 1 + self.active_parameters(linear_only))
 
         def rows(params: Array, group: int) -> Array:
-            return Trial(self, batch.take(np.array([group])), params[None]).derivatives[by]
+            return Evaluation(self, batch.take(np.array([group])), params[None]).derivatives[by]
 
         return callback_pass(rows, batch, len(self.parameters))
 
@@ -132,27 +132,27 @@ class Curve(ABC):
         """Return the positions of the parameters that a pass differentiates by, in its order."""
         return self.order[: self.n_linear] if linear_only else self.order
 
-    def informed_by(self, batch: Batch, start: Array) -> "Curve":
+    def detect_linear_parameters(self, batch: Batch, start: Array) -> "Curve":
         """Return the curve with its linear parameters detected, if that needs trial calls."""
         return self
 
-    def rough(self) -> "Curve":
+    def loosen_tolerance(self) -> "Curve":
         """Return the curve with loose tolerances, which is faster and enough for a search."""
         return self
 
-    def finer(self) -> "Curve":
+    def tighten_tolerance(self) -> "Curve":
         """Return the curve with tighter tolerances, or itself if it has none."""
         return self
 
-    def approaches(self, batch: Batch) -> list[list[StandIn]]:
+    def continuation_paths(self, batch: Batch) -> list[list[Surrogate]]:
         """Return the continuation paths: lists of surrogates that lead a start to the real fit."""
         return [[]]
 
-    def explicit(self, batch: Batch) -> StandIn | None:
+    def explicit_surrogate(self, batch: Batch) -> Surrogate | None:
         """Return an explicit formula to draw starts from, if this curve is implicit."""
         return None
 
-    def completed(self, x: Array, groups: Array) -> Array:
+    def fill_inputs(self, x: Array, groups: Array) -> Array:
         """Return the inputs (n, columns) with those empty cells filled that can be inferred."""
         return x
 
@@ -161,12 +161,12 @@ class Curve(ABC):
         """Return whether a row's value depends on earlier rows, as in a rate equation."""
         return False
 
-    def ambiguous(self, params: Array, batch: Batch) -> Array:
+    def has_several_roots(self, params: Array, batch: Batch) -> Array:
         """Return a mask of the rows at which an implicit equation has another root too."""
         return np.zeros(batch.n_rows, bool)
 
     @property
-    def sketch(self) -> Node | None:
+    def proxy(self) -> Node | None:
         """Return a graph that shows the parameters' roles, though its values may be wrong."""
         return self.expression
 
@@ -186,7 +186,7 @@ class Curve(ABC):
     def named(self, mask: Array) -> list[str]:
         return list(compress(self.parameters, mask))
 
-    @once_a_curve
+    @cached_per_curve
     def inside(self, ops: tuple[str, ...]) -> Array:
         """Return a mask of the parameters inside one of these operations, if it varies by row."""
         found = (node.parameters for node in self.nodes if node.op in ops and node.varies)
@@ -213,7 +213,7 @@ class CompiledCurve(Curve):
     def sums(self, batch: Batch, linear_only: bool) -> Pass:
         return self._pass(batch, self._derivative_names(linear_only), summed=True)
 
-    @once_a_curve
+    @cached_per_curve
     def _derivative_names(self, linear_only: bool | None) -> tuple[str, ...]:
         """Return the names to differentiate by: in the solver's order, or for None in their own."""
         every = range(len(self.parameters))
@@ -254,19 +254,21 @@ class TapeCurve(CompiledCurve):
         inputs = [*batch.x, batch.y, *weights] if summed else list(batch.x)
         return self._tape(by, summed, bool(weights)).bind(inputs, summed=summed)
 
-    @once_a_curve  # A symbolic regression meets far more curves than the shared cache holds.
+    @cached_per_curve  # A symbolic regression meets far more curves than the shared cache holds.
     def _tape(self, by: tuple[str, ...], summed: bool, weighted: bool) -> Tape:
         return record_curve(self.expression, self.parameters, self.columns, by, summed, weighted)
 
     def filtered_sums(self, batch: Batch, linear_only: bool) -> Pass:
         """Return a compiled pass, as the filtered curve is an expression of two rows' columns."""
-        assert batch.back is not None and batch.carry is not None
+        assert batch.lag is not None and batch.ar_coefficient is not None
         names = [f"\0before {name}" for name in self.columns]
         lagged = dict(zip(map(column, self.columns), map(column, names), strict=True))
         filtered = copy(self)
         filtered.expression -= _AR_COEFFICIENT * substitute(self.expression, lagged)
         filtered.columns = (*self.columns, *names, _AR_COEFFICIENT.name)
-        x = np.vstack([batch.x, batch.x[:, np.arange(batch.n_rows) - batch.back], batch.carry])
+        x = np.vstack(
+            [batch.x, batch.x[:, np.arange(batch.n_rows) - batch.lag], batch.ar_coefficient]
+        )
         return filtered.sums(replace(batch, x=x), linear_only)
 
 
@@ -276,7 +278,7 @@ def free_linear_parameters(expression: Node, given: Collection[str]) -> tuple[st
 
 
 @dataclass(frozen=True)
-class Trial:
+class Evaluation:
     """A curve evaluated on a batch, at one row of parameters for each group."""
 
     curve: Curve
@@ -293,7 +295,7 @@ class Trial:
         return self.batch.filtered(self.curve.derivatives(self.params, self.batch))
 
     @cached_property
-    def misses(self) -> Array:
+    def residuals(self) -> Array:
         """Return the weighted residuals, shape (n,)."""
         return self.batch.weighted(self.batch.y - self.fitted)
 

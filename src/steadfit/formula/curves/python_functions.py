@@ -133,9 +133,9 @@ class _Series(NamedTuple):
     @classmethod
     def of(cls, batch: Batch, group: int) -> "_Series":
         rows = slice(*batch.spans[group])
-        if batch.context is None or batch.places is None:
+        if batch.context is None or batch.context_rows is None:
             return cls(batch.x[:, rows], slice(None))
-        return cls(batch.context.x[:, slice(*batch.context.spans[group])], batch.places[rows])
+        return cls(batch.context.x[:, slice(*batch.context.spans[group])], batch.context_rows[rows])
 
 
 class FunctionCurve(Curve):
@@ -173,7 +173,7 @@ class FunctionCurve(Curve):
 
         return callback_pass(rows, batch, len(self.parameters))
 
-    def informed_by(self, batch: Batch, start: Array) -> "FunctionCurve":
+    def detect_linear_parameters(self, batch: Batch, start: Array) -> "FunctionCurve":
         """Return the curve with its linear parameters detected, by calls on the first group."""
         series, columns = _Series.of(batch, 0), np.abs(batch.x).mean(axis=1)
         sizes = [1.0, *columns, *(1 / np.fmax(columns, 1e-300))]

@@ -12,7 +12,7 @@ from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import (
     CompiledCurve,
     Curve,
-    StandIn,
+    Surrogate,
     TapeCurve,
     free_linear_parameters,
     record_curve,
@@ -32,15 +32,15 @@ from steadfit.formula.language.expression import (
 from steadfit.formula.language.processes import (
     Convolution,
     ImplicitRoot,
+    OdeSystem,
     Process,
-    Rates,
-    stacked,
+    select_response,
 )
 
 # On each of two continuation paths, the states move these shares of the way to their readings.
 _NUDGING_GAINS = ((1.0, 0.2), (0.4, 0.1))
 _SHORTEST_WINDOW, _ROWS_PER_PARAMETER = 1 / 16, 3
-_STAGES: dict[type, Any] = {Rates: Trajectories, ImplicitRoot: Roots, Convolution: Convolutions}
+_STAGES: dict[type, Any] = {OdeSystem: Trajectories, ImplicitRoot: Roots, Convolution: Convolutions}
 
 
 class SystemCurve(CompiledCurve):
@@ -52,13 +52,13 @@ class SystemCurve(CompiledCurve):
         self,
         rights: Sequence[Node],
         processes: Sequence[Process],
-        sketch: Node | None,
+        proxy: Node | None,
         parameters: Sequence[str],
         columns: Sequence[str],
         bounds: Array,
         given: Collection[str] = (),
     ) -> None:
-        self.rights, self._right, self._sketch = tuple(rights), stacked(rights), sketch
+        self.rights, self._right, self._proxy = tuple(rights), select_response(rights), proxy
         stages = [_STAGES[type(one)](one, tuple(parameters), tuple(columns)) for one in processes]
         likeness = {
             node: stage.linearity_proxy for stage in stages for node in stage.process.outputs
@@ -66,7 +66,7 @@ class SystemCurve(CompiledCurve):
         linear = free_linear_parameters(substitute(self._right, likeness), given)
         super().__init__(parameters, columns, bounds, linear)
         self.given = self.among(given)
-        self.effort = max((stage.effort for stage in stages), default=len(rights))
+        self.row_cost = max((stage.row_cost for stage in stages), default=len(rights))
         self.search_rows = min((stage.search_rows for stage in stages), default=Curve.search_rows)
         self._set_stages(stages)
 
@@ -89,15 +89,15 @@ class SystemCurve(CompiledCurve):
         return self.trajectories is not None
 
     @property
-    def sketch(self) -> Node | None:
+    def proxy(self) -> Node | None:
         if all(isinstance(stage, Convolutions) for stage in self.stages):
-            return self._sketch or self._right
+            return self._proxy or self._right
         return None
 
     @property
-    def balances(self) -> tuple[tuple[Node, Node], ...]:
+    def scale_pairs(self) -> tuple[tuple[Node, Node], ...]:
         """Return pairs of expressions that have the same units, and so about the same size."""
-        return tuple(pair for stage in self.stages for pair in stage.process.balances)
+        return tuple(pair for stage in self.stages for pair in stage.process.scale_pairs)
 
     def _pass(self, batch: Batch, by: tuple[str, ...], summed: bool) -> Pass:
         layouts = tuple(
@@ -116,7 +116,7 @@ class SystemCurve(CompiledCurve):
         hidden = [row for _, out in filled for row in out]
         return chain_stages(filled, tape.bind([*batch.x, batch.y, *others, *hidden], summed=summed))
 
-    def rough(self) -> Self:
+    def loosen_tolerance(self) -> Self:
         """Return the curve with loose tolerances, and its nonlinear parameters on a log scale.
 
         Initial values and shifts stay on a linear scale, since they may be zero.
@@ -128,17 +128,17 @@ class SystemCurve(CompiledCurve):
                 sizes.update(*(rate.parameters for rate in stage.process.rates))
             elif isinstance(stage, Roots):
                 sizes |= stage.used
-        clone.geometric = self.among(sizes) & ~self.linear & (self.sketch is None)
+        clone.log_scale = self.among(sizes) & ~self.linear & (self.proxy is None)
         return clone
 
-    def finer(self) -> Self:
+    def tighten_tolerance(self) -> Self:
         return (
             self._with_stages([stage.tighten_tolerance() for stage in self.stages])
             if self.trajectories
             else self
         )
 
-    def approaches(self, batch: Batch) -> list[list[StandIn]]:
+    def continuation_paths(self, batch: Batch) -> list[list[Surrogate]]:
         """Return continuation paths that avoid the many local minima of a rate equation.
 
         One kind nudges the states towards their readings, which decouples the intervals between
@@ -147,7 +147,9 @@ class SystemCurve(CompiledCurve):
         stage = self.trajectories
         if stage is None:
             return [[]]
-        spans = [StandIn(self, part) for part in self._growing_windows(batch, stage.schedule.clock)]
+        spans = [
+            Surrogate(self, part) for part in self._growing_windows(batch, stage.schedule.clock)
+        ]
         outputs = stage.process.outputs
         nudged = tuple(outputs.index(one) if one in outputs else -1 for one in self.rights)
         if max(nudged) < 0:
@@ -156,10 +158,10 @@ class SystemCurve(CompiledCurve):
         for nudges in _NUDGING_GAINS:
             stages = (replace(stage, nudge=nudge, nudged=nudged) for nudge in nudges)
             paths.append(
-                [StandIn(self._with_stages([one, *self.stages[1:]]), batch) for one in stages]
+                [Surrogate(self._with_stages([one, *self.stages[1:]]), batch) for one in stages]
             )
         # The first surrogate is nearly linear, so it can also find a parameter's sign.
-        paths[0][0].curve.geometric = self.among(())
+        paths[0][0].curve.log_scale = self.among(())
         return [[], paths[0], spans, paths[1]]
 
     def _growing_windows(self, batch: Batch, clock: int) -> Iterator[Batch]:
@@ -172,7 +174,7 @@ class SystemCurve(CompiledCurve):
             yield batch.select(ranks < np.maximum(share * batch.per_row(batch.sizes), fewest))
             share *= 2
 
-    def explicit(self, batch: Batch) -> StandIn | None:
+    def explicit_surrogate(self, batch: Batch) -> Surrogate | None:
         """Return an implicit equation as a regression, with the readings for the unknown."""
         if len(self.stages) != 1 or self.rights != self.stages[0].process.outputs:
             return None
@@ -185,14 +187,14 @@ class SystemCurve(CompiledCurve):
         box, given = np.c_[self.lower, self.upper], self.named(self.given)
         rows = Batch.of(x, np.nan_to_num(y, posinf=0, neginf=0), batch.weight, batch.edges)
         curve = TapeCurve(fitted, self.parameters, columns, box, given)
-        return StandIn(curve, replace(rows, starts=batch.starts))
+        return Surrogate(curve, replace(rows, starts=batch.starts))
 
-    def completed(self, x: Array, groups: Array) -> Array:
+    def fill_inputs(self, x: Array, groups: Array) -> Array:
         for stage in self.stages:
             x = stage.fill_inputs(x, groups)
         return x
 
-    def ambiguous(self, params: Array, batch: Batch) -> Array:
+    def has_several_roots(self, params: Array, batch: Batch) -> Array:
         each = (stage.has_several_roots(params, batch) for stage in self.stages)
         return np.any([np.zeros(batch.n_rows, bool), *each], axis=0)
 

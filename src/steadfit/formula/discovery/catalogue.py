@@ -17,9 +17,9 @@ from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import TapeCurve
 from steadfit.formula.discovery.description_length import Target
 from steadfit.formula.discovery.expressions.forms import FREE_COMPLEXITY
-from steadfit.formula.language.equation import spelt
+from steadfit.formula.language.equation import quote_name
 from steadfit.formula.language.expression import Node, column, parameter
-from steadfit.formula.language.parsing import read_expression
+from steadfit.formula.language.parsing import parse_expression
 from steadfit.formula.language.shapes import shape_functions
 from steadfit.formula.search.rounds import Diligence, search
 from steadfit.formula.solvers.least_squares import LeastSquares
@@ -50,7 +50,7 @@ class NamedLaw:
     def format_formula(self, name: str, taken: Collection[str]) -> tuple[str, list[str]]:
         """Return the right side in column `name`, and parameter names that are not `taken`."""
         names = {old: unused_name(old, taken) for old in self.meanings}
-        words = names | {"x": spelt(name)}
+        words = names | {"x": quote_name(name)}
         text = re.sub(r"[A-Za-z]\w*", lambda word: words.get(word[0], word[0]), self.formula)
         return text, list(names.values())
 
@@ -79,7 +79,7 @@ def parse_right_side(text: str, parameters: Collection[str]) -> Node:
     def resolve(name: str, backticked: bool) -> Node:
         return parameter(name) if name in parameters else column(name)
 
-    return read_expression(text, "formula", resolve, shape_functions([]))
+    return parse_expression(text, "formula", resolve, shape_functions([]))
 
 
 @cache

@@ -19,8 +19,8 @@ from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import TapeCurve
 from steadfit.formula.discovery.candidates import Candidate
 from steadfit.formula.discovery.description_length import Target
-from steadfit.formula.language.equation import spelt
-from steadfit.formula.language.shapes import SHAPES, numbered
+from steadfit.formula.language.equation import quote_name
+from steadfit.formula.language.shapes import SHAPES, numbered_name
 from steadfit.formula.solvers.least_squares import LeastSquares
 
 MOST_PEAKS = 24
@@ -182,9 +182,11 @@ class PeakSearch:
         self, baseline: Baseline, values: Array, count: int, column: str, taken: Collection[str]
     ) -> Candidate:
         names = [unused_name(name, taken) for name in baseline.parameters]
-        x, background, terms = spelt(column), names.copy(), []
+        x, background, terms = quote_name(column), names.copy(), []
         for number in range(1, count + 1):
-            own = [unused_name(numbered(n, number), taken) for n in SHAPES[self.shape].parameters]
+            own = [
+                unused_name(numbered_name(n, number), taken) for n in SHAPES[self.shape].parameters
+            ]
             terms.append(f"{self.shape}({x}, {', '.join(own)})")
             names += own
         right = " + ".join(filter(None, [*terms, baseline.text.format(*background, x=x)]))

@@ -34,7 +34,7 @@ from steadfit.formula.discovery.verdicts import (
     ranking_findings,
 )
 from steadfit.formula.estimators import FormulaRegressor
-from steadfit.formula.language.equation import spelt
+from steadfit.formula.language.equation import quote_name
 
 FEWEST_ROWS, MOST_COLUMNS = 5, 8
 #: The rows that the search sees, and those on which peaks are counted and the candidates ranked.
@@ -108,22 +108,22 @@ def discover(
         target = _target_on_all_rows(search.target, candidates[0].at(inputs), readings)
         ranking = rank_candidates(candidates, inputs, target)
         best, curve = ranking[0], ranking[0].at(inputs)
-        placings = [_ranked_formula(one, best, name, inputs, target) for one in ranking]
-        ranks = [rank for rank, one in enumerate(placings, 1) if one.verdict != "worse"]
-        parting = largest_disagreement([ranking[rank - 1] for rank in ranks], inputs, target)
-        findings += ranking_findings(name, best, ranks, parting, search.n_tried)
+        entries = [_ranked_formula(one, best, name, inputs, target) for one in ranking]
+        ranks = [rank for rank, one in enumerate(entries, 1) if one.verdict != "worse"]
+        disagreement = largest_disagreement([ranking[rank - 1] for rank in ranks], inputs, target)
+        findings += ranking_findings(name, best, ranks, disagreement, search.n_tried)
         if not target.is_exact(best.cost):
             findings += lack_of_fit_findings(x[:, rows], (target.weight * (readings - curve))[rows])
         is_relative = target.floor < math.inf and _is_relative(target, curve)
     if search.timed_out:
         findings.append(_timeout_note(settings.time_limit))
-    model = _fit_best(placings[0], table, is_relative, settings)
+    model = _fit_best(entries[0], table, is_relative, settings)
     # The best formula's own count of empty cells would repeat the search's.
     own = [one for one in model.findings_ if one.code != "rows_left_out"]
     findings = warnings_first([*findings, *own])
     emit(findings)
     ranges = {column: (values.min(), values.max()) for column, values in inputs.items()}
-    found = Ranking(name, ranges, placings, parting, search.n_tried, not search.timed_out)
+    found = Ranking(name, ranges, entries, disagreement, search.n_tried, not search.timed_out)
     return Discovery(model, findings, found)
 
 
@@ -218,7 +218,7 @@ def _ranked_formula(
     rmse = math.sqrt(np.mean((target.y - one.at(inputs)) ** 2))
     bic = target.deviance(one.cost) + len(one.params) * math.log(n_rows)
     verdict = "best" if one is best else "as good" if is_as_good(one, best, target) else "worse"
-    return RankedFormula(one, f"{spelt(name)} = {one.right}", rmse, bic, verdict)
+    return RankedFormula(one, f"{quote_name(name)} = {one.right}", rmse, bic, verdict)
 
 
 def _timeout_note(time_limit: float) -> Finding:
@@ -233,7 +233,7 @@ def _fit_best(
     best: RankedFormula, table: Table, is_relative: bool, settings: DiscoverySettings
 ) -> FormulaRegressor:
     """Fit the best formula to all rows, starting from the minimum that the search found."""
-    model = FormulaRegressor(best.formula, start=dict(best.finalist.params), search=False)
+    model = FormulaRegressor(best.formula, start=dict(best.candidate.params), search=False)
     model.set_params(random_state=settings.random_state, n_jobs=settings.n_jobs)
     with quietly():
         if is_relative:

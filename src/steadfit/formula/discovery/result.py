@@ -22,7 +22,7 @@ _LONGEST_SHOWN = 54  # The characters of a formula that fit on a line beside its
 class RankedFormula(NamedTuple):
     """One line of the ranking. Its verdict is "best", "as good" or "worse"."""
 
-    finalist: Candidate
+    candidate: Candidate
     formula: str
     rmse: float
     bic: float
@@ -36,8 +36,8 @@ class Ranking:
     target: str
     #: The least and greatest value of each column that was searched.
     ranges: Mapping[str, tuple[float, float]]
-    placings: Sequence[RankedFormula]
-    parting: Disagreement | None
+    entries: Sequence[RankedFormula]
+    disagreement: Disagreement | None
     n_tried: int
     finished: bool
 
@@ -69,7 +69,7 @@ class Discovery:
     @property
     def n_peaks(self) -> int | None:
         """Return the number of peaks in the best formula, or None without `peaks=`."""
-        return self.fitted.placings[0].finalist.n_peaks
+        return self.fitted.entries[0].candidate.n_peaks
 
     @property
     def table(self) -> pd.DataFrame:
@@ -95,7 +95,7 @@ class Discovery:
             The ranking and the best fit, as plain data that prints well.
         """
         found, rows, fit = self.fitted, self._rows(), self.best.summary()
-        first = found.placings[0]
+        first = found.entries[0]
         data = {
             "model": "discovery",
             "target": found.target,
@@ -104,16 +104,16 @@ class Discovery:
             "finished": found.finished,
             "n_peaks": self.n_peaks,
             "formula": first.formula,
-            "meanings": first.finalist.meanings,
+            "meanings": first.candidate.meanings,
             "formulas": rows,
-            "measure_next": found.parting and found.parting._asdict(),
+            "measure_next": found.disagreement and found.disagreement._asdict(),
             "best": fit,
         }
-        best = {"Formula": first.formula, "Name": first.finalist.law}
+        best = {"Formula": first.formula, "Name": first.candidate.law}
         sections: list[Section] = [
             self._grid(rows),
             Facts("Best", {label: text for label, text in best.items() if text}, workings=True),
-            Facts("What the parameters mean", first.finalist.meanings),
+            Facts("What the parameters mean", first.candidate.meanings),
             *fit.sections,
         ]
         shown = [one for one in sections if not isinstance(one, Facts) or one.items]
@@ -135,9 +135,9 @@ class Discovery:
             "ranges": dict(found.ranges),
             "placings": [
                 (dict(zip(_CANDIDATE_KEYS, astuple(one), strict=True)), *rest)
-                for one, *rest in found.placings
+                for one, *rest in found.entries
             ],
-            "parting": found.parting and tuple(found.parting),
+            "parting": found.disagreement and tuple(found.disagreement),
             "n_tried": found.n_tried,
             "finished": found.finished,
         }
@@ -158,7 +158,7 @@ class Discovery:
         vars(self).update(best=state["best"], findings_=findings, fitted=ranking)
 
     def _answer(self) -> str:
-        (best, formula, rmse, *_), *others = self.fitted.placings
+        (best, formula, rmse, *_), *others = self.fitted.entries
         error = f"is off by about {number(rmse, 2)} on these rows."
         if not best.complexity:
             return f"No formula for {self.fitted.target} beats a constant, which {error}"
@@ -171,7 +171,7 @@ class Discovery:
         return f"The best formula is {formula}, which {error}{doubt}"
 
     def _rows(self) -> list[dict[str, Any]]:
-        least = self.fitted.placings[0].finalist.score
+        least = self.fitted.entries[0].candidate.score
         return [
             {
                 "formula": formula,
@@ -183,13 +183,13 @@ class Discovery:
                 "verdict": verdict,
                 "params": dict(one.params),
             }
-            for one, formula, rmse, bic, verdict in self.fitted.placings
+            for one, formula, rmse, bic, verdict in self.fitted.entries
         ]
 
     def _grid(self, rows: list[dict[str, Any]]) -> Grid:
         cells: list[list[Cell]] = [
             [rank, _label(one), len(one.params), rmse, round(rows[rank - 1]["score"], 1), verdict]
-            for rank, (one, _, rmse, _, verdict) in enumerate(self.fitted.placings, 1)
+            for rank, (one, _, rmse, _, verdict) in enumerate(self.fitted.entries, 1)
         ]
         title = f"The best of {counted(self.fitted.n_tried, 'formula')}. A lower score is better"
         columns = ["", f"{self.fitted.target} =", "parameters", "RMSE", "score", "verdict"]

@@ -43,7 +43,7 @@ def is_as_good(one: Candidate, best: Candidate, target: Target) -> bool:
     return one.score - best.score < AS_GOOD or (bool(best.complexity) and by_fit < AS_GOOD)
 
 
-def widened(values: Array) -> tuple[float, float]:
+def extended_range(values: Array) -> tuple[float, float]:
     """Return a column's range extended at both ends, but not across zero if it keeps one sign."""
     low, high = float(values.min()), float(values.max())
     lower, upper = low - BEYOND * (high - low), high + BEYOND * (high - low)
@@ -57,7 +57,7 @@ def largest_disagreement(
     used = [name for name in columns if any(name in r.expression.names("column") for r in rivals)]
     if len(rivals) < 2 or not used:
         return None
-    ends = np.array([widened(columns[name]) for name in used])
+    ends = np.array([extended_range(columns[name]) for name in used])
     shares = np.vstack([qmc.Halton(len(used), scramble=False).random(_PLACES), np.ones(len(used))])
     places = dict(zip(used, (ends[:, 0] + shares * (ends[:, 1] - ends[:, 0])).T, strict=True))
     curves, best = np.array([one.at(places) for one in rivals]), rivals[0]

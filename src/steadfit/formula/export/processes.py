@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from steadfit.core.errors import SteadfitError
 from steadfit.formula.export.languages import PYTHON
 from steadfit.formula.language.expression import Node, column
-from steadfit.formula.language.processes import ImplicitRoot, Process, Rates, columns_in
+from steadfit.formula.language.processes import ImplicitRoot, OdeSystem, Process, columns_in
 
 #: The names that these lines use for themselves.
 RESERVED = ["integrate", "optimize", "rates", "gap", "now", "states", "order", "solved", "ends"]
@@ -15,7 +15,7 @@ def python_lines(process: Process, names: Mapping[Node, str]) -> list[str]:
     """Return the lines that compute a process's outputs, into the variables that `names` gives."""
     if isinstance(process, ImplicitRoot):
         return _root(process, names)
-    if isinstance(process, Rates) and not process.doses:
+    if isinstance(process, OdeSystem) and not process.doses:
         return _rates(process, names)
     raise SteadfitError(
         "A model with doses or a convolution cannot be exported, since its value in a row "
@@ -41,7 +41,7 @@ def _root(root: ImplicitRoot, names: Mapping[Node, str]) -> list[str]:
     ]
 
 
-def _rates(rates: Rates, names: Mapping[Node, str]) -> list[str]:
+def _rates(rates: OdeSystem, names: Mapping[Node, str]) -> list[str]:
     time, origin = names[column(rates.along)], PYTHON.number(rates.anchor or 0.0)
     states = ", ".join(names[state] for state in rates.outputs)
     inputs = [column(name) for name in columns_in(*rates.nodes) if name != rates.along]

@@ -107,7 +107,7 @@ def probe_curve(spec: Specification, batch: Batch) -> Specification:
     """
     if not spec.settings.search and np.isfinite(spec.start).all():
         return spec
-    curve = spec.curve.informed_by(batch, spec.start)
+    curve = spec.curve.detect_linear_parameters(batch, spec.start)
     return spec if curve is spec.curve else replace(spec, curve=curve)
 
 

@@ -17,9 +17,9 @@ from steadfit.core.types import Array
 from steadfit.formula.checks.context import flag_groups
 from steadfit.formula.fitting.batch import BatchFit, BatchMinima, examine
 from steadfit.formula.inference.fits import Fits
-from steadfit.formula.language.derivatives import gradient
+from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import walk
-from steadfit.formula.language.processes import is_hidden
+from steadfit.formula.language.processes import is_internal
 from steadfit.formula.language.symmetry import PERIODIC
 from steadfit.formula.solvers.records import select_groups
 from steadfit.formula.specification import Specification
@@ -120,5 +120,5 @@ def _rate_constants(spec: Specification) -> Array:
         elif node.op in ("add", "sub") and node.varies:
             levels.update(*(arg.parameters for arg in node.args if not arg.varies))
     slopes = zip(*(gradient(rate, names) for rate in rates), strict=True)
-    multiplies_a_state = np.array([any(map(is_hidden, walk(own))) for own in slopes], bool)
+    multiplies_a_state = np.array([any(map(is_internal, walk(own))) for own in slopes], bool)
     return multiplies_a_state & ~spec.curve.among(levels)

@@ -16,8 +16,8 @@ from steadfit.core.findings import Finding
 from steadfit.core.types import Array
 from steadfit.formula.curves.curve import TapeCurve
 from steadfit.formula.fitting.batch import examine, minimise
-from steadfit.formula.language.equation import written_equation
-from steadfit.formula.language.statements import spelt
+from steadfit.formula.language.equation import parse_equation
+from steadfit.formula.language.statements import quote_name
 from steadfit.formula.problem.specify import specify
 from steadfit.formula.search.rounds import Diligence, search
 from steadfit.formula.search.samples import Samples, thinned
@@ -53,7 +53,7 @@ def add_remedy(
         return finding
     rows = thinned(samples.small, _ROWS, seed)
     problem = Residuals.at(LeastSquares(spec.curve, rows), spec.loss, params).working
-    if problem.batch.carry is not None:
+    if problem.batch.ar_coefficient is not None:
         return finding
     params = problem.solve(params).params if refit else params
     columns = sorted(spec.curve.columns, key=lambda name: name not in finding.columns)
@@ -82,7 +82,7 @@ def _linear_terms(spec: Specification, columns: list[str]) -> Iterator[tuple[str
     """Yield the name and text of each addition that is linear, and so needs no search."""
     offset, slope, bend = (_new_name(spec, name) for name in ("offset", "slope", "bend"))
     yield "an offset", offset
-    names = [spelt(name) for name in columns[:_MOST_COLUMNS]]
+    names = [quote_name(name) for name in columns[:_MOST_COLUMNS]]
     for x in names:
         yield "a slope", f"{slope}*{x}"
         yield "a line", f"{offset} + {slope}*{x}"
@@ -94,9 +94,11 @@ def _linear_terms(spec: Specification, columns: list[str]) -> Iterator[tuple[str
 
 def _nonlinear_terms(spec: Specification, column: str) -> Iterator[tuple[str, str]]:
     """Yield the name and text of a copy of each curved term, of a wave and of a peak."""
-    x = spelt(column)
-    renamed = {spelt(name): spelt(_new_name(spec, name)) for name in spec.equation.parameters}
-    curved = {spelt(name) for name in spec.curve.named(~spec.curve.linear)}
+    x = quote_name(column)
+    renamed = {
+        quote_name(name): quote_name(_new_name(spec, name)) for name in spec.equation.parameters
+    }
+    curved = {quote_name(name) for name in spec.curve.named(~spec.curve.linear)}
     shapes = {use.name for use in spec.equation.shapes} - {"polynomial"}
     kinds = {}
     for term in _terms(spec.equation.text):
@@ -139,7 +141,7 @@ def _fit_extension(
     old, curve = spec.equation, spec.curve
     try:
         table = pd.DataFrame(columns=list(old.columns))
-        equation = written_equation(f"{old.text.strip()} + {addition}", table, old.target)
+        equation = parse_equation(f"{old.text.strip()} + {addition}", table, old.target)
         # A second shape renames the first one's parameters, but they keep their order.
         names = dict(zip(old.parameters, equation.parameters, strict=False))
         limits = zip(curve.parameters, curve.lower, curve.upper, strict=True)

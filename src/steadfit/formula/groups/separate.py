@@ -17,7 +17,7 @@ from steadfit.core.progress import task
 from steadfit.core.text import number
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.curves.curve import Trial
+from steadfit.formula.curves.curve import Evaluation
 from steadfit.formula.fitting.batch import BatchFit, BatchMinima, examine, minimise
 from steadfit.formula.fitting.rate_constants import keep_rates_positive
 from steadfit.formula.groups.population import Population
@@ -58,7 +58,7 @@ def fit_separately(spec: Specification, rows: FitRows, seed: int) -> Solution:
     with threads(spec.settings.n_jobs) as pool, progress:
         parts, route = fit_batch(spec, rows.samples, seed, pool)
     if not parts:
-        raise _not_finite(spec, Trial(spec.curve, rows.batch, route.fits.params), rows)
+        raise _not_finite(spec, Evaluation(spec.curve, rows.batch, route.fits.params), rows)
     return Solution(parts, history=route.descent.history) if route.descent else Solution(parts)
 
 
@@ -130,7 +130,7 @@ def no_finite_group(spec: Specification) -> SteadfitError:
     return SteadfitError(f"{cause} {_DOMAIN_ADVICE}, or leave out such rows (" + WHERE + ").")
 
 
-def _not_finite(spec: Specification, trial: Trial, rows: FitRows) -> SteadfitError:
+def _not_finite(spec: Specification, trial: Evaluation, rows: FitRows) -> SteadfitError:
     """Return the error for a single fit whose formula is not finite, naming such a row."""
     batch, defined, head = trial.batch, np.isfinite(trial.fitted), rows.table.head
     bad = np.flatnonzero(~(defined & np.isfinite(spec.loss.adapted(trial).cost(trial))))
@@ -141,7 +141,7 @@ def _not_finite(spec: Specification, trial: Trial, rows: FitRows) -> SteadfitErr
         from steadfit.formula.curves.stages.trajectories import MAX_STEPS
 
         fault = f"blows up, is undefined or needs over {MAX_STEPS:,} steps, and so is not finite"
-    elif spec.curve.sketch is None and spec.is_system:
+    elif spec.curve.proxy is None and spec.is_system:
         fault = "does not have a root"
     if len(bad) and batch.labels is not None:
         cells = zip(spec.curve.columns, batch.x[:, bad[0]], strict=True)

@@ -186,7 +186,7 @@ def minimise_jointly(problem: LeastSquares, loss: Loss, shared: Array, params: A
         working = Residuals.at(problem, loss, params).working
         reduced = _ProfiledCost(working, shared, params)
         point, finished = refine(reduced, params[0, shared], _STEPS)
-        change = working.trial(reduced.best.params).misses - working.trial(params).misses
+        change = working.trial(reduced.best.params).residuals - working.trial(params).residuals
         params = reduced.best.params
         if not finished:
             break

@@ -39,8 +39,8 @@ class Forecast:
     @cached_property
     def _values(self) -> Array:
         fitted = np.full(len(self.groups), np.nan)
-        for rows, owners, batch in self._batches(len(self.groups)):
-            fitted[rows] = self.spec.curve.values(self.fits.params[owners], batch)
+        for rows, row_groups, batch in self._batches(len(self.groups)):
+            fitted[rows] = self.spec.curve.values(self.fits.params[row_groups], batch)
         return self.spec.in_target_units(self._blank_empty(fitted), self.x)
 
     @np.errstate(all="ignore")
@@ -79,10 +79,10 @@ class Forecast:
         fitted, error = np.full((2, len(self.groups)), np.nan)
         cells = (root[0].size if len(root) > 1 else len(root[0])) + 1
         length = _CELLS_AT_ONCE // cells if curve.pointwise else len(error)
-        for rows, owners, batch in self._batches(length):
-            derivatives = curve.derivatives(self.fits.params[owners], batch)
-            if len(owners) == 1:
-                parts = derivatives[1:].T @ root[owners[0]]
+        for rows, row_groups, batch in self._batches(length):
+            derivatives = curve.derivatives(self.fits.params[row_groups], batch)
+            if len(row_groups) == 1:
+                parts = derivatives[1:].T @ root[row_groups[0]]
             else:
                 parts = np.einsum("pn,npk->nk", derivatives[1:], root[self.groups[rows]])
             fitted[rows], error[rows] = derivatives[0], lengths(parts)

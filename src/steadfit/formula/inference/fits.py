@@ -10,7 +10,7 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.curve import Curve
 from steadfit.formula.inference.goodness import Quality
 from steadfit.formula.inference.uncertainty import Uncertainty
-from steadfit.formula.language.derivatives import gradient
+from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import Node, evaluate
 
 

@@ -54,10 +54,10 @@ class Totals(NamedTuple):
         if spec.equation.transformed:
             observed = spec.in_target_units(batch.y, batch.x)
             fitted = spec.in_target_units(trial.fitted, batch.x)
-            relative = batch.per_group(relative_errors(observed, fitted))
+            relative = batch.group_sum(relative_errors(observed, fitted))
             # With the stretch, likelihoods compare across left sides such as y and log(y).
             log_stretch = np.log(spec.stretch(observed, batch.x))
-            logs = logs + batch.per_group(log_stretch * loss.is_exact(batch))
+            logs = logs + batch.group_sum(log_stretch * loss.is_exact(batch))
         outlying = loss.outlier_rows(trial)
         before = outlying.searchsorted(batch.edges)
         return cls(
@@ -66,7 +66,7 @@ class Totals(NamedTuple):
             residuals.squares.cost,
             plain.cost,
             relative,
-            batch.sizes if batch.weight is None else batch.per_group(batch.weight**-2),
+            batch.sizes if batch.weight is None else batch.group_sum(batch.weight**-2),
             logs,
             before[1:] - before[:-1],
             loss.variance_sums(trial),

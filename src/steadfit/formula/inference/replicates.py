@@ -43,12 +43,12 @@ def lack_of_fit_f_test(residuals: Residuals, n_parameters: Array) -> FTest:
     order, fresh = _replicates(residuals.problem.batch)
     if np.count_nonzero(fresh) == len(fresh) or not residuals.loss.shows_scatter:
         return FTest(*np.full((4, len(batch)), np.nan))
-    distinct = batch.per_group(fresh.astype(np.intp))
+    distinct = batch.group_sum(fresh.astype(np.intp))
     ordered, sets = residuals.weighted[order], np.cumsum(fresh) - 1
     weight = np.ones(batch.n_rows) if batch.weight is None else batch.weight[order]
     means = np.bincount(sets, weight * ordered) / np.bincount(sets, weight**2)
     common = weight * means[sets]
-    between, pure = batch.per_group(common**2), batch.per_group((ordered - common) ** 2)
+    between, pure = batch.group_sum(common**2), batch.group_sum((ordered - common) ** 2)
     pure[pure <= _IDENTICAL * between] = np.nan
     return f_test(between, distinct - n_parameters, pure, batch.sizes - distinct)
 
@@ -56,7 +56,7 @@ def lack_of_fit_f_test(residuals: Residuals, n_parameters: Array) -> FTest:
 def _replicates(batch: Batch) -> tuple[Array | slice, Array]:
     """Return an order that brings replicates together, and which rows in it begin a new set."""
     keys = [*batch.x, *([] if batch.responses is None else [batch.responses])]
-    order = np.lexsort([*keys, batch.owners]) if len(batch.x) > 1 else batch.along(0)
+    order = np.lexsort([*keys, batch.row_groups]) if len(batch.x) > 1 else batch.along(0)
     fresh = np.zeros(batch.n_rows, bool)
     for values in keys:
         ordered = values[order]

@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 from steadfit.core.data.columns import unused_name
-from steadfit.formula.language.derivatives import gradient
+from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import Node, apply, parameter
-from steadfit.formula.language.shapes import Use, numbered
+from steadfit.formula.language.shapes import ShapeCall, numbered_name
 from steadfit.formula.specification import Specification
 
 _HALF_WIDTH = math.sqrt(2 * math.log(2))  # A Gaussian's half width at half height, in sigmas.
@@ -128,12 +128,12 @@ def named_quantities(equation: Equation) -> Measures:
     return dict(equation.definitions) | _quantities(_uses(equation), equation)
 
 
-def _quantities(uses: list[Use], equation: Equation) -> Measures:
+def _quantities(uses: list[ShapeCall], equation: Equation) -> Measures:
     kinds, quantities = [use.kind for use in uses], Measures()
     for count, use in enumerate(uses, 1):
         number, is_alone = kinds[:count].count(use.kind), kinds.count(use.kind) == 1
         for name, node in _MEASURES[use.name](*use.arguments).items():
-            wanted = name if is_alone else numbered(name, number)
+            wanted = name if is_alone else numbered_name(name, number)
             if name not in ("centre", "height") and node is not parameter(wanted):
                 taken = [*equation.parameters, *equation.definitions, *quantities]
                 quantities[unused_name(wanted, taken)] = node
@@ -146,15 +146,15 @@ def doses(spec: Specification) -> set[Node]:
     return {node for arguments in curves for node in (arguments[2], *_hill(*arguments).values())}
 
 
-def _measurable(spec: Specification) -> list[Use]:
+def _measurable(spec: Specification) -> list[ShapeCall]:
     """Return the shapes that have measures, in terms of the free parameters."""
     return [
-        Use(use.name, spec.resolved(use.variable), tuple(map(spec.resolved, use.arguments)))
+        ShapeCall(use.name, spec.resolved(use.variable), tuple(map(spec.resolved, use.arguments)))
         for use in _uses(spec.equation)
     ]
 
 
-def _uses(equation: Equation) -> list[Use]:
+def _uses(equation: Equation) -> list[ShapeCall]:
     """Return the shapes that have measures, which need arguments that are the same in every row."""
     right, uses = equation.right, []
     for use in equation.shapes:
@@ -163,5 +163,5 @@ def _uses(equation: Equation) -> list[Use]:
             (factor,) = gradient(right, [use.node])
             if use.kind == "peak" and not factor.varies:
                 first = factor * first
-            uses.append(Use(use.name, use.variable, (first, *rest)))
+            uses.append(ShapeCall(use.name, use.variable, (first, *rest)))
     return uses

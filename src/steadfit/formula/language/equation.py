@@ -13,13 +13,19 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import COLUMNS
 from steadfit.core.text import folded
 from steadfit.formula.language.expression import Node, column, parameter, walk
-from steadfit.formula.language.processes import Process, Rates, columns_in, process_nodes, stacked
+from steadfit.formula.language.processes import (
+    OdeSystem,
+    Process,
+    columns_in,
+    process_nodes,
+    select_response,
+)
 from steadfit.formula.language.scope import Scope
-from steadfit.formula.language.shapes import Use
-from steadfit.formula.language.statements import names_in, read_statements, spelt
+from steadfit.formula.language.shapes import ShapeCall
+from steadfit.formula.language.statements import names_in, parse_statements, quote_name
 from steadfit.formula.language.system import Response, build_system
 
-__all__ = ["Equation", "linear_equation", "names_on_each_side", "spelt", "written_equation"]
+__all__ = ["Equation", "linear_equation", "names_on_each_side", "parse_equation", "quote_name"]
 
 MAX_PARAMETERS = 500
 
@@ -42,11 +48,11 @@ class Equation:
     #: The columns that a prediction needs.
     columns: tuple[str, ...]
     parameters: tuple[str, ...]
-    shapes: tuple[Use, ...] = ()
+    shapes: tuple[ShapeCall, ...] = ()
     #: The processes that compute the internal columns in `right`.
     processes: tuple[Process, ...] = ()
     #: A real, unconvolved proxy for `right`, in which the search reads the parameters' roles.
-    sketch: Node | None = None
+    proxy: Node | None = None
     responses: tuple["Equation", ...] = ()
     #: The definitions that depend on parameters alone.
     definitions: Mapping[str, Node] = field(default_factory=dict)
@@ -75,8 +81,8 @@ class Equation:
         return [one.target for one in self.each]
 
     @property
-    def rates(self) -> Rates | None:
-        return next((one for one in self.processes if isinstance(one, Rates)), None)
+    def rates(self) -> OdeSystem | None:
+        return next((one for one in self.processes if isinstance(one, OdeSystem)), None)
 
     @property
     def own_columns(self) -> tuple[str, ...]:
@@ -90,7 +96,7 @@ class Equation:
     def anchors(self) -> dict[str, float]:
         return {one.along: one.anchor for one in self.processes if one.anchor is not None}
 
-    def anchored(self, anchors: Mapping[str, float] | pd.DataFrame) -> "Equation":
+    def with_anchors(self, anchors: Mapping[str, float] | pd.DataFrame) -> "Equation":
         """Return the equation with its processes' anchors set, from a table or as saved."""
 
         def with_anchor(process: Process) -> Process:
@@ -104,11 +110,11 @@ class Equation:
 
         if not self.processes:
             return self
-        responses = tuple(one.anchored(anchors) for one in self.responses)
+        responses = tuple(one.with_anchors(anchors) for one in self.responses)
         return replace(self, processes=tuple(map(with_anchor, self.processes)), responses=responses)
 
 
-def written_equation(text: str, table: pd.DataFrame, given: str | None = None) -> Equation:
+def parse_equation(text: str, table: pd.DataFrame, given: str | None = None) -> Equation:
     """Parse a formula, in which a name is a column if the table has it, and else a parameter.
 
     `given` is the name of a target that is passed apart from the table, as `y` is in `fit(X, y)`.
@@ -126,7 +132,7 @@ def _parse_cached(text: str, columns: tuple[str, ...], given: str | None) -> Equ
 
 
 def _parse(text: str, table: pd.DataFrame, given: str | None) -> Equation:
-    scope = Scope(read_statements(text, table.columns), table, given)
+    scope = Scope(parse_statements(text, table.columns), table, given)
     responses, processes, parameters = build_system(scope)
     found = columns_in(*process_nodes(processes), *(one.right for one in responses))
     others = [name for one in responses for name in columns_in(one.left) if name != one.target]
@@ -146,7 +152,7 @@ def _parse(text: str, table: pd.DataFrame, given: str | None) -> Equation:
             parameters,
             shapes=tuple(call for call in shapes if call.node in nodes),
             processes=tuple(process for process in processes if nodes & set(process.outputs)),
-            sketch=response.sketch,
+            proxy=response.proxy,
             definitions=definitions,
             mentioned=tuple(scope.mentioned),
             unmatched=tuple(n for n in (*scope.states, *scope.defining) if n not in targets),
@@ -159,8 +165,8 @@ def _parse(text: str, table: pd.DataFrame, given: str | None) -> Equation:
         first,
         left=column(first.target),
         inverse=column(first.target),
-        right=stacked([one.right for one in responses]),
-        sketch=stacked(list(dict.fromkeys(one.sketch or one.right for one in responses))),
+        right=select_response([one.right for one in responses]),
+        proxy=select_response(list(dict.fromkeys(one.proxy or one.right for one in responses))),
         shapes=tuple(dict.fromkeys(call for one in each for call in one.shapes)),
         processes=tuple(processes),
         responses=each,
@@ -173,7 +179,7 @@ def names_on_each_side(text: str, table: pd.DataFrame) -> tuple[tuple[str, ...],
     For several statements, the left side is that of the last equation, or else the states.
     """
     known = {folded(name): name for name in table.columns}
-    statements = read_statements(text, table.columns)
+    statements = parse_statements(text, table.columns)
     lefts = [names_in(statement.left) for statement in statements if statement.left]
     states = [statement.state for statement in statements if statement.kind == "rate"]
     right = [name for one in statements for name in (one.along, *names_in(one.right)) if name]
@@ -192,9 +198,9 @@ def linear_equation(target: str, columns: Sequence[str], intercept: bool) -> Equ
     terms = {"intercept": parameter("intercept")} if intercept else {}
     for name in columns:
         slope = f"b_{name}"
-        terms[f"{spelt(slope)}*{spelt(name)}"] = parameter(slope) * column(name)
+        terms[f"{quote_name(slope)}*{quote_name(name)}"] = parameter(slope) * column(name)
     if not terms:
         raise SteadfitError("There is no column of numbers to fit a linear model to.")
-    text = f"{spelt(target)} = {' + '.join(terms)}"
+    text = f"{quote_name(target)} = {' + '.join(terms)}"
     y, right = column(target), reduce(add, terms.values())
     return Equation(text, target, y, y, right, right.names("column"), right.names("parameter"))

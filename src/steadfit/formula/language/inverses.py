@@ -37,7 +37,7 @@ _INVERSE_FUNCTIONS = {
 }  # fmt: skip
 
 
-def undo(op: str, index: int, value: Node, other: Node) -> Node | None:
+def invert_operation(op: str, index: int, value: Node, other: Node) -> Node | None:
     """Return the argument number `index` that makes `op` give `value`, or None if no rule does.
 
     `other` is the second argument of a binary operation. An even power gives the root of the
@@ -62,7 +62,7 @@ def solve_for(node: Node, leaf: Node, value: Node, unique: bool = False) -> Node
             return _solve_ratio(node, leaf, value) if unique else None
         other = node.args[-1 - index]
         is_even_power = node.op == "pow" and index == 0 and other.value % 2 == 0
-        solved = undo(node.op, index, value, other)
+        solved = invert_operation(node.op, index, value, other)
         if solved is None or (unique and (is_even_power or other is ZERO)):
             return None
         node, value = node.args[index], solved

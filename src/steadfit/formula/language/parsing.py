@@ -80,7 +80,7 @@ _COMPARISONS: Mapping[type, Callable[[Node, Node], Node]] = {
 }
 
 
-def read_expression(
+def parse_expression(
     text: str, what: str, resolve: Resolver, shapes: Mapping[str, Function] | None = None
 ) -> Node:
     """Parse an expression that has no `=`. Messages call it a `what`, such as "quantity"."""
@@ -88,7 +88,7 @@ def read_expression(
     return Translator(what, text, parsed.backticked, resolve, shapes or {}).real(parsed.tree)
 
 
-def read_constraint(text: str, resolve: Resolver) -> list[tuple[Node, str, Node]]:
+def parse_constraint(text: str, resolve: Resolver) -> list[tuple[Node, str, Node]]:
     """Parse a text such as "0 < a < b" into (left, relation, right) for each "<", ">" or "="."""
     parsed = parse(text, "constraint")
     translator = Translator("constraint", text, parsed.backticked, resolve)

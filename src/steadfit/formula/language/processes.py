@@ -31,16 +31,16 @@ def display_name(node: Node) -> str:
     return node.name.removeprefix(_INTERNAL)
 
 
-def is_hidden(node: Node) -> bool:
+def is_internal(node: Node) -> bool:
     return node.op == "column" and node.name.startswith("\0")
 
 
 def columns_in(*roots: Node) -> tuple[str, ...]:
     """Return the table's columns that these expressions read, without the internal ones."""
-    return tuple(node.name for node in walk(roots) if node.op == "column" and not is_hidden(node))
+    return tuple(node.name for node in walk(roots) if node.op == "column" and not is_internal(node))
 
 
-def stacked(rights: Sequence[Node]) -> Node:
+def select_response(rights: Sequence[Node]) -> Node:
     """Return an expression that selects, in each row, the right side of that row's response."""
     chosen = rights[-1]
     for number in reversed(range(len(rights) - 1)):
@@ -64,7 +64,7 @@ class Dose:
 
 
 @dataclass(frozen=True)
-class Rates:
+class OdeSystem:
     """A system of first-order ordinary differential equations, whose time is column `along`."""
 
     along: str
@@ -80,13 +80,13 @@ class Rates:
         return (column(self.along), *self.rates, *self.initial, *(d.amount for d in self.doses))
 
     @property
-    def balances(self) -> list[tuple[Node, Node]]:
+    def scale_pairs(self) -> list[tuple[Node, Node]]:
         """Return pairs of expressions that have the same units, and so about the same size."""
         mean_rates = (state / column(self.along) for state in self.outputs)
         pairs = zip((*self.rates, *self.initial), (*mean_rates, *self.outputs), strict=True)
         return [*pairs, *((dose.amount, dose.state) for dose in self.doses)]
 
-    def changed(self, change: NodeMap) -> Self:
+    def map_nodes(self, change: NodeMap) -> Self:
         rates, initial = (tuple(map(change, nodes)) for nodes in (self.rates, self.initial))
         doses = tuple(replace(dose, amount=change(dose.amount)) for dose in self.doses)
         return replace(self, rates=rates, initial=initial, doses=doses)
@@ -116,10 +116,10 @@ class ImplicitRoot:
         return self.left, self.right
 
     @property
-    def balances(self) -> list[tuple[Node, Node]]:
+    def scale_pairs(self) -> list[tuple[Node, Node]]:
         return [(self.left, self.right)]
 
-    def changed(self, change: NodeMap) -> Self:
+    def map_nodes(self, change: NodeMap) -> Self:
         return replace(self, left=change(self.left), right=change(self.right))
 
     def anchor_in(self, values: Array) -> float:
@@ -142,17 +142,17 @@ class Convolution:
         return self.signal, self.response, self.shift
 
     @property
-    def balances(self) -> list[tuple[Node, Node]]:
+    def scale_pairs(self) -> list[tuple[Node, Node]]:
         return [(self.signal, self.outputs[0])]
 
-    def changed(self, change: NodeMap) -> Self:
+    def map_nodes(self, change: NodeMap) -> Self:
         return replace(self, signal=change(self.signal), shift=change(self.shift))
 
     def anchor_in(self, values: Array) -> float:
         return 0.0
 
 
-Process = Rates | ImplicitRoot | Convolution
+Process = OdeSystem | ImplicitRoot | Convolution
 
 
 def process_nodes(processes: Iterable[Process]) -> list[Node]:

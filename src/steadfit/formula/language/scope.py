@@ -15,13 +15,13 @@ from steadfit.formula.language.complex_pairs import lower_complex
 from steadfit.formula.language.expression import Node, column, parameter, walk
 from steadfit.formula.language.parsing import Resolver, Translator
 from steadfit.formula.language.processes import internal_column
-from steadfit.formula.language.shapes import Use, name_parameters, shape_functions
+from steadfit.formula.language.shapes import ShapeCall, name_parameters, shape_functions
 from steadfit.formula.language.statements import (
     Statement,
     derivative_name,
     located,
     names_in,
-    spelt,
+    quote_name,
 )
 
 MAX_STATES = 50
@@ -37,7 +37,7 @@ class Scope:
     def __init__(self, statements: Sequence[Statement], table: pd.DataFrame, given: str | None):
         self.table, self.given, self.is_single = table, given, len(statements) == 1
         self.statements = statements
-        self.shapes: list[Use] = []
+        self.shapes: list[ShapeCall] = []
         #: The table's columns that the text names.
         self.mentioned: dict[str, None] = {}
         self._columns = {folded(n): n for n in table.columns} | {n: n for n in table.columns}
@@ -168,7 +168,7 @@ class Scope:
                 raise rate.error(
                     f"{quoted(rate.text)} needs a time column {quoted(rate.along)}, which the "
                     f"table does not have. Name the column after the d, as in "
-                    f"{derivative_name(rate.state, spelt(likely))}. "
+                    f"{derivative_name(rate.state, quote_name(likely))}. "
                     f"The columns are {listed(self.table.columns, most=20)}."
                 )
         return (self.column(rates[0].along) or "") if rates else ""
@@ -190,7 +190,9 @@ def topological_order(
         ) from None
 
 
-def _translate(side: ast.expr, statement: Statement, resolve: Resolver, calls: list[Use]) -> Node:
+def _translate(
+    side: ast.expr, statement: Statement, resolve: Resolver, calls: list[ShapeCall]
+) -> Node:
     shapes = shape_functions(calls)
     with located(statement.location):
         return Translator("formula", statement.text, statement.backticked, resolve, shapes).build(

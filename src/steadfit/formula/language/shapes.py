@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 from steadfit.core.data.columns import unused_name
 from steadfit.core.errors import SteadfitError
 from steadfit.formula.language.expression import Node, apply, column, substitute
-from steadfit.formula.language.parsing import Function, read_expression
+from steadfit.formula.language.parsing import Function, parse_expression
 
 MAX_DEGREE = 20
 
@@ -24,8 +24,8 @@ class Shape(NamedTuple):
 
     kind: Literal["peak", "sigmoid", "trend"]
     parameters: tuple[str, ...]
-    written: str
-    remark: str
+    formula: str
+    description: str
 
 
 _ENTRIES = tomllib.loads(files(__package__).joinpath("shapes.toml").read_text(encoding="utf-8"))
@@ -36,7 +36,7 @@ SHAPES = {
 
 
 @dataclass(frozen=True)
-class Use:
+class ShapeCall:
     """One call of a shape in a formula."""
 
     name: str
@@ -88,16 +88,16 @@ def _expand(name: str, *args: Node) -> Node:
     if name in _BUILDERS:
         return _BUILDERS[name](*args)
     leaves = map(column, ("x", *SHAPES[name].parameters))
-    text = _ENTRIES[name].get("evaluated", SHAPES[name].written)
-    template = read_expression(text, "shape", lambda name, _: column(name))
+    text = _ENTRIES[name].get("evaluated", SHAPES[name].formula)
+    template = parse_expression(text, "shape", lambda name, _: column(name))
     return substitute(template, dict(zip(leaves, args, strict=True)))
 
 
-def shape_functions(calls: list[Use]) -> dict[str, Function]:
+def shape_functions(calls: list[ShapeCall]) -> dict[str, Function]:
     """Return the shapes as functions for the parser, which append each call to `calls`."""
 
     def expand(name: str, variable: Node, *arguments: Node) -> Node:
-        calls.append(Use(name, variable, arguments))
+        calls.append(ShapeCall(name, variable, arguments))
         return calls[-1].node
 
     counts = {name: 1 + len(shape.parameters) for name, shape in SHAPES.items()}
@@ -123,7 +123,7 @@ def name_parameters(trees: Sequence[ast.expr]) -> set[str]:
         if any(demand[name] > 1 for name in names):
             kind = SHAPES[_callee(call)].kind if _callee(call) in SHAPES else _callee(call)
             numbers[kind] += 1
-            names = tuple(numbered(name, numbers[kind]) for name in names)
+            names = tuple(numbered_name(name, numbers[kind]) for name in names)
         del call.args[1 if _callee(call) in SHAPES else 2 :]
         for name in names:
             new.add(free := unused_name(name, written | new))
@@ -131,7 +131,7 @@ def name_parameters(trees: Sequence[ast.expr]) -> set[str]:
     return new
 
 
-def numbered(name: str, number: int) -> str:
+def numbered_name(name: str, number: int) -> str:
     """Return the name with a number, as in `centre2`, or `ec50_2` if it ends in a digit."""
     return f"{name}{'_' if name[-1].isdigit() else ''}{number}"
 

@@ -58,7 +58,7 @@ class Statement:
         return SteadfitError(self.location + reason, columns=columns)
 
 
-def read_statements(text: str, columns: Collection[str]) -> list[Statement]:
+def parse_statements(text: str, columns: Collection[str]) -> list[Statement]:
     """Parse a model's statements. The `columns` tell a ratio, such as dy/dx, from a rate."""
     if len(text) > MAX_TEXT:
         raise SteadfitError(
@@ -210,6 +210,6 @@ def _unquote(name: str) -> str:
     return name[1:-1].replace("``", "`") if name.startswith("`") else name
 
 
-def spelt(name: str) -> str:
+def quote_name(name: str) -> str:
     """Return a name as a formula must write it, in backticks unless it is an identifier."""
     return name if name.isidentifier() and name != "pi" else f"`{name.replace('`', '``')}`"

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from steadfit.formula.language.derivatives import gradient
+from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import ZERO, Node, parameter, walk
 from steadfit.formula.language.inverses import solve_for
 
@@ -43,7 +43,7 @@ def differences(nodes: Iterable[Node]) -> list[Node]:
     return [node for node in uniform if all(arg.parameters for arg in node.args)]
 
 
-def exchange(difference: Node) -> dict[str, Node]:
+def swap_sides(difference: Node) -> dict[str, Node]:
     """Return new values for one parameter on each side of a difference, which swap the sides.
 
     The result is empty if a side has no parameter of its own that can be solved for.

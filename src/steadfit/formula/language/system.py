@@ -15,22 +15,22 @@ from steadfit.formula.language.processes import (
     Convolution,
     Dose,
     ImplicitRoot,
+    OdeSystem,
     Process,
-    Rates,
     columns_in,
     display_name,
     internal_column,
-    is_hidden,
+    is_internal,
     process_nodes,
 )
 from steadfit.formula.language.scope import Scope, topological_order
-from steadfit.formula.language.shapes import numbered
+from steadfit.formula.language.shapes import numbered_name
 from steadfit.formula.language.statements import (
     Statement,
     derivative_name,
     located,
     names_in,
-    spelt,
+    quote_name,
 )
 
 
@@ -43,12 +43,12 @@ class Response:
     left: Node
     right: Node
     #: A real, unconvolved proxy for the right side, if that is complex or convolved.
-    sketch: Node | None = None
+    proxy: Node | None = None
 
     @property
     def inverse(self) -> Node:
         """Return the target in terms of the left side's value, for which its column stands."""
-        y, name = column(self.target), spelt(self.target)
+        y, name = column(self.target), quote_name(self.target)
         if (solved := solve_for(self.left, y, y, unique=True)) is None:
             raise self.statement.error(
                 f"The left side of {quoted(self.statement.text)} cannot be inverted, so "
@@ -64,7 +64,7 @@ def build_system(scope: Scope) -> tuple[list[Response], list[Process], tuple[str
     responses, rates = _responses(scope), _rates(scope)
     responses, processes, values = _resolve_responses(responses)
     if rates:
-        processes.insert(0, rates := rates.changed(partial(substitute, replacements=values)))
+        processes.insert(0, rates := rates.map_nodes(partial(substitute, replacements=values)))
     written = _parameters_in_order(scope, responses, processes)
     if rates:
         processes[:1] = _drop_unused_states(rates, [response.right for response in responses])
@@ -154,7 +154,7 @@ def _real(statement: Statement, node: Node) -> Node:
     return real
 
 
-def _rates(scope: Scope) -> Rates | None:
+def _rates(scope: Scope) -> OdeSystem | None:
     """Return the rate equations as a first-order system. A missing initial value is fitted."""
     initial: dict[str, Statement] = {}
     for statement in (one for one in scope.statements if one.kind in ("initial", "dose")):
@@ -186,17 +186,17 @@ def _rates(scope: Scope) -> Rates | None:
             values.append(_amount(initial[state], scope))
         else:
             word = state if state == rate.state else f"d{rate.state}"
-            taken.add(name := unused_name(numbered(word, 0), taken))
+            taken.add(name := unused_name(numbered_name(word, 0), taken))
             values.append(parameter(name))
     doses = [_dose(statement, scope) for statement in scope.statements if statement.kind == "dose"]
     origin = next((statement.times[0] for statement in initial.values()), None)
     states = tuple(map(internal_column, scope.states))
-    return Rates(scope.time_column, states, tuple(rates), tuple(values), tuple(doses), origin)
+    return OdeSystem(scope.time_column, states, tuple(rates), tuple(values), tuple(doses), origin)
 
 
 def _amount(statement: Statement, scope: Scope) -> Node:
     node = _real(statement, scope.build_right(statement))
-    if states := [display_name(leaf) for leaf in walk([node]) if is_hidden(leaf)]:
+    if states := [display_name(leaf) for leaf in walk([node]) if is_internal(leaf)]:
         raise statement.error(
             f"{quoted(statement.text)} uses the state {listed(states)}, but may hold only "
             "parameters, columns and numbers. Give that value a name, as in 'A(0) = A0'."
@@ -235,10 +235,10 @@ def _resolve_responses(
             )
             response = Response(response.statement, target, y, internal_column(target))
         else:
-            sketch = response.sketch and substitute(response.sketch, values)
-            response = replace(response, right=right, sketch=sketch)
+            proxy = response.proxy and substitute(response.proxy, values)
+            response = replace(response, right=right, proxy=proxy)
         by_target[target] = response
-        if len(responses) > 1 or not is_hidden(response.right):
+        if len(responses) > 1 or not is_internal(response.right):
             values[y] = substitute(response.inverse, {y: response.right})
     return list(by_target.values()), processes, values
 
@@ -246,7 +246,7 @@ def _resolve_responses(
 def _extract_convolutions(response: Response, processes: list[Process]) -> Node:
     """Return the right side with each convolution moved to `processes` as an internal column."""
     outputs = {}
-    for node in walk([response.right]) if response.sketch else ():
+    for node in walk([response.right]) if response.proxy else ():
         if node.op == "convolve":
             signal, kernel, shift = node.args
             if len(signal.names("column")) != 1 or not columns_in(signal):
@@ -272,7 +272,7 @@ def _parameters_in_order(
     scope: Scope, responses: list[Response], processes: list[Process]
 ) -> list[str]:
     """Return the parameters that the text names, in the order of the text."""
-    if scope.is_single and not (processes or responses[0].sketch):
+    if scope.is_single and not (processes or responses[0].proxy):
         return list(responses[0].right.names("parameter"))
     roots = [*scope.defined.values(), *(one.right for one in responses), *process_nodes(processes)]
     found = frozenset[str]().union(*(root.parameters for root in roots)) - {UNIT.name}
@@ -280,7 +280,7 @@ def _parameters_in_order(
     return [name for side in sides for name in names_in(side) if name in found]
 
 
-def _drop_unused_states(rates: Rates, roots: Iterable[Node]) -> list[Rates]:
+def _drop_unused_states(rates: OdeSystem, roots: Iterable[Node]) -> list[OdeSystem]:
     """Return the rates of just the states that `roots` depend on, or [] if there are none."""
     rate_of, needed = dict(zip(rates.outputs, rates.rates, strict=True)), set[Node]()
     while new := {node for node in walk(roots) if node in rate_of} - needed:
@@ -296,7 +296,7 @@ def _drop_unused_states(rates: Rates, roots: Iterable[Node]) -> list[Rates]:
 
 def _check_nesting(process: Process) -> None:
     for node in walk(process.nodes):
-        if node.op == "convolve" or (is_hidden(node) and node not in process.outputs):
+        if node.op == "convolve" or (is_internal(node) and node not in process.outputs):
             raise SteadfitError(
                 "A rate, an implicit equation and a convolution cannot stand inside each "
                 f"other, as {quoted(display_name(node) or 'convolve')} does here."

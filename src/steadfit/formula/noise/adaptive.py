@@ -10,7 +10,7 @@ import numpy as np
 from steadfit.core.messages import setting
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.curves.curve import Trial
+from steadfit.formula.curves.curve import Evaluation
 from steadfit.formula.noise.losses import SQUARED, Loss
 
 _ROOT_STEPS, _ROOT_ACCURACY = 60, 1e-13
@@ -41,10 +41,10 @@ class AdaptiveLoss(Loss, ABC):
         return self.base.name
 
     @abstractmethod
-    def estimate_noise(self, trial: Trial, weighted: Batch) -> Array:
+    def estimate_noise(self, trial: Evaluation, weighted: Batch) -> Array:
         """Return the noise parameters (groups, k), given the rows with the base's weights."""
 
-    def adapted(self, trial: Trial) -> Self:
+    def adapted(self, trial: Evaluation) -> Self:
         nuisance = self.estimate_noise(trial, self.base.working(trial))
         return replace(self, adapted_at=trial.params, nuisance=nuisance)
 
@@ -61,9 +61,9 @@ class AdaptiveLoss(Loss, ABC):
     def pooled(self) -> Self:
         return replace(self, is_pooled=True)
 
-    def judge(self, *trials: Trial) -> Loss:
+    def judge(self, *trials: Evaluation) -> Loss:
         """Return the loss adapted to whichever trial is nearer each group's readings."""
-        costs = np.nan_to_num([one.batch.per_group(one.misses**2) for one in trials], nan=np.inf)
+        costs = np.nan_to_num([one.batch.group_sum(one.residuals**2) for one in trials], nan=np.inf)
         params = np.choose(costs.argmin(axis=0)[:, None], [one.params for one in trials])
         return self.adapted(replace(trials[0], params=params))
 
@@ -83,19 +83,19 @@ class AdaptiveLoss(Loss, ABC):
     def drawn(self, residuals: Array, fitted: Array) -> tuple[Array, str]:
         return self.base.drawn(residuals, fitted)
 
-    def adapted_trial(self, trial: Trial) -> Trial:
+    def adapted_trial(self, trial: Evaluation) -> Evaluation:
         """Return the trial that the loss was adapted to, on this trial's rows."""
         if self.adapted_at is None or self.adapted_at is trial.params:
             return trial
         return replace(trial, params=self.adapted_at)
 
-    def base_rows(self, trial: Trial) -> Batch:
+    def base_rows(self, trial: Evaluation) -> Batch:
         """Return the rows with the base's weights at the fit that the loss was adapted to."""
         return self.base.working(self.adapted_trial(trial))
 
     def total(self, batch: Batch, values: Array) -> Array:
         """Return for each group the sum of a value over the rows that its estimate comes from."""
-        sums = batch.per_group(values)
+        sums = batch.group_sum(values)
         return sums.sum(axis=-1, keepdims=True) + 0 * sums if self.is_pooled else sums
 
 

@@ -12,7 +12,7 @@ from steadfit.core.findings import Finding, note
 from steadfit.core.text import number
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.curves.curve import Trial
+from steadfit.formula.curves.curve import Evaluation
 from steadfit.formula.noise.adaptive import AdaptiveLoss
 from steadfit.formula.noise.losses import GroupFinding, Likelihood
 from steadfit.formula.noise.robust import huber_variance
@@ -53,15 +53,18 @@ class Automatic(AdaptiveLoss):
 
     name = "auto"
 
-    def estimate_noise(self, trial: Trial, weighted: Batch) -> Array:
+    def estimate_noise(self, trial: Evaluation, weighted: Batch) -> Array:
         """Fit every candidate model to the residuals, and take the least penalised deviance."""
-        total, peak = partial(self.total, weighted), weighted.largest(np.abs(trial.fitted)) + 1e-300
+        total, peak = (
+            partial(self.total, weighted),
+            weighted.group_max(np.abs(trial.fitted)) + 1e-300,
+        )
         peak = peak.max() + 0 * peak if self.is_pooled else peak
         sizes = np.maximum(np.abs(trial.fitted) / weighted.per_row(peak), _SMALLEST)
         # A reading that is exact by definition, as at a dose's time, says nothing of the noise.
-        noisy = trial.misses != 0
-        count, largest = total(noisy * 1.0), np.abs(np.nan_to_num(trial.misses)).max() + 1e-300
-        squares, deviances, scales = (trial.misses / largest) ** 2, [], []
+        noisy = trial.residuals != 0
+        count, largest = total(noisy * 1.0), np.abs(np.nan_to_num(trial.residuals)).max() + 1e-300
+        squares, deviances, scales = (trial.residuals / largest) ** 2, [], []
         for model in _MODELS:
             logs = model.power * np.log(model.floor**2 + sizes**2) * noisy
             own = squares * np.exp(-logs)
@@ -92,7 +95,7 @@ class Automatic(AdaptiveLoss):
         sizes = np.maximum(np.abs(fitted) / self.nuisance[:, 1], _SMALLEST)
         return np.hypot(_FLOORS[self._chosen()], sizes) ** _POWERS[self._chosen()]
 
-    def _standardise(self, trial: Trial) -> tuple[Array, Array, Array]:
+    def _standardise(self, trial: Evaluation) -> tuple[Array, Array, Array]:
         """Return each row's weight, its weighted residual r, and r² / (scale² · tails)."""
         batch, by_row = trial.batch, self.having(trial.batch.per_row(self.nuisance))
         weight = batch.weighted(1 / by_row.relative_sd(self.adapted_trial(trial).fitted))
@@ -100,22 +103,22 @@ class Automatic(AdaptiveLoss):
         ratios = np.nan_to_num((residuals / by_row.nuisance[:, 2]) ** 2 / _TAILS[by_row._chosen()])
         return weight, residuals, ratios
 
-    def cost(self, trial: Trial) -> Array:
+    def cost(self, trial: Evaluation) -> Array:
         _, residuals, ratios = self._standardise(trial)
         return residuals**2 * np.where(ratios > 0, np.log1p(ratios) / ratios, 1)
 
-    def working(self, trial: Trial) -> Batch:
+    def working(self, trial: Evaluation) -> Batch:
         weight, _, ratios = self._standardise(trial)
         return trial.batch.reweighted(weight / np.sqrt(1 + ratios))
 
     def knows_variance(self, sigma_is_given: bool) -> bool:
         return False
 
-    def variance_sums(self, trial: Trial) -> Array:
+    def variance_sums(self, trial: Evaluation) -> Array:
         _, residuals, ratios = self._standardise(trial)
         weight = 1 / (1 + ratios)
         terms = [(residuals * weight) ** 2, weight, (2 * weight - 1) * weight]
-        return trial.batch.per_group(np.array(terms))
+        return trial.batch.group_sum(np.array(terms))
 
     def variance(self, squares: Array, sums: Array, n_rows: Array, residual_dof: Array) -> Array:
         """Return Huber's variance, inflated as the weights were fitted to the same rows."""
@@ -126,11 +129,11 @@ class Automatic(AdaptiveLoss):
         is_normal = np.isinf(_TAILS[self._chosen()])
         return np.where(is_normal | np.isnan(variance), np.sqrt(variance), self.nuisance[:, 2])
 
-    def log_factors(self, trial: Trial, working: Batch) -> Array:
+    def log_factors(self, trial: Evaluation, working: Batch) -> Array:
         weight, residuals, _ = self._standardise(trial)
         scale, tails = map(trial.batch.per_row, (self.nuisance[:, 2], _TAILS[self._chosen()]))
         logs = np.log(weight / scale) - _deviance((residuals / scale) ** 2, tails) / 2
-        return trial.batch.per_group(np.where(residuals == 0, 0, logs))
+        return trial.batch.group_sum(np.where(residuals == 0, 0, logs))
 
     def deviance(self, totals: Likelihood, is_known: bool) -> Array:
         return -2 * totals.log_factors
@@ -151,7 +154,7 @@ class Automatic(AdaptiveLoss):
         chosen = self.having(nuisance)._chosen()
         return {"noise_model": np.array([_MODELS[model].kind for model in chosen])}
 
-    def remarks(self, trial: Trial) -> Iterator[GroupFinding]:
+    def remarks(self, trial: Evaluation) -> Iterator[GroupFinding]:
         kinds = self.described(self.nuisance)["noise_model"]
         for kind in np.unique(kinds):
             yield kinds == kind, self._describe_choice

@@ -18,7 +18,7 @@ from steadfit.core.messages import setting
 from steadfit.core.text import counted
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.curves.curve import Trial
+from steadfit.formula.curves.curve import Evaluation
 from steadfit.formula.noise.adaptive import AdaptiveLoss, regula_falsi
 from steadfit.formula.noise.losses import GroupFinding, Likelihood
 
@@ -64,17 +64,17 @@ class Censored(AdaptiveLoss):
         values, sides = censored_numbers(frame[observed], self.words)
         return values, sides[:, None]
 
-    def turned(self, aside: Array, rises: Array) -> Array:
-        return np.where(rises[:, None], aside, -aside)
+    def turned(self, auxiliary: Array, rises: Array) -> Array:
+        return np.where(rises[:, None], auxiliary, -auxiliary)
 
     def is_exact(self, batch: Batch) -> Array | bool:
-        return batch.aside[0] == 0
+        return batch.auxiliary[0] == 0
 
-    def estimate_noise(self, trial: Trial, weighted: Batch) -> Array:
+    def estimate_noise(self, trial: Evaluation, weighted: Batch) -> Array:
         """Return the maximum-likelihood scale, as the root of its score equation."""
         if self.is_known:
             return np.ones((len(weighted), 1))
-        sides, residuals = weighted.aside[0], weighted.weighted(weighted.y - trial.fitted)
+        sides, residuals = weighted.auxiliary[0], weighted.weighted(weighted.y - trial.fitted)
         count, squares = self.total(weighted, np.array([sides == 0, (sides == 0) * residuals**2]))
         size = np.sqrt(self.total(weighted, residuals**2) / self.total(weighted, sides**0)) + 1e-300
 
@@ -86,36 +86,38 @@ class Censored(AdaptiveLoss):
         reach = np.full(len(size), _SCALE_RANGE)
         return (size * np.exp(regula_falsi(score, -reach, reach / 4)))[:, None]
 
-    def _tails(self, trial: Trial) -> tuple[Batch, Array, Array, _NormalTails]:
+    def _tails(self, trial: Evaluation) -> tuple[Batch, Array, Array, _NormalTails]:
         """Return the weighted rows, their residuals, each row's scale, and the normal tails."""
         rows = self.base_rows(trial)
         residuals, scale = rows.weighted(rows.y - trial.fitted), rows.per_row(self.nuisance[:, 0])
-        return rows, residuals, scale, _NormalTails.at(-rows.aside[0] * residuals / scale)
+        return rows, residuals, scale, _NormalTails.at(-rows.auxiliary[0] * residuals / scale)
 
-    def cost(self, trial: Trial) -> Array:
+    def cost(self, trial: Evaluation) -> Array:
         rows, residuals, scale, tails = self._tails(trial)
-        return np.where(rows.aside[0] == 0, residuals**2, -2 * scale**2 * special.log_ndtr(tails.z))
+        return np.where(
+            rows.auxiliary[0] == 0, residuals**2, -2 * scale**2 * special.log_ndtr(tails.z)
+        )
 
-    def working(self, trial: Trial) -> Batch:
+    def working(self, trial: Evaluation) -> Batch:
         """Return rows in which a limit is the value that a Newton step would take the curve to."""
         rows, _, scale, tails = self._tails(trial)
-        sides, weight = rows.aside[0], rows.weighted(np.ones(rows.n_rows))
+        sides, weight = rows.auxiliary[0], rows.weighted(np.ones(rows.n_rows))
         y = np.where(sides == 0, rows.y, trial.fitted + sides * tails.step * scale / weight)
         irls_weight = np.where(sides == 0, 1, np.sqrt(np.maximum(tails.curvature, 1e-30)))
         return replace(rows, y=y, weight=weight * irls_weight)
 
-    def rss_rows(self, trial: Trial) -> Batch:
+    def rss_rows(self, trial: Evaluation) -> Batch:
         batch = trial.batch
-        is_satisfied = batch.aside[0] * (trial.fitted - batch.y) > 0
+        is_satisfied = batch.auxiliary[0] * (trial.fitted - batch.y) > 0
         return replace(batch, y=np.where(is_satisfied, trial.fitted, batch.y))
 
     def knows_variance(self, sigma_is_given: bool) -> bool:
         return self.is_known
 
-    def variance_sums(self, trial: Trial) -> Array:
+    def variance_sums(self, trial: Evaluation) -> Array:
         """Return the variance times the number of rows, and the number of censored rows."""
         batch = trial.batch
-        n_censored = batch.per_group(batch.aside[0] ** 2)
+        n_censored = batch.group_sum(batch.auxiliary[0] ** 2)
         return np.array([self.nuisance[:, 0] ** 2 * batch.sizes, n_censored])
 
     def variance(self, squares: Array, sums: Array, n_rows: Array, residual_dof: Array) -> Array:
@@ -124,44 +126,46 @@ class Censored(AdaptiveLoss):
     def dof(self, sums: Array, residual_dof: Array) -> Array:
         return residual_dof - sums[1]
 
-    def information_loss(self, trial: Trial) -> Array | None:
+    def information_loss(self, trial: Evaluation) -> Array | None:
         """Return the information lost to the scale, as censoring ties it to the curve."""
         if self.is_known:
             return None
         rows, residuals, scale, tails = self._tails(trial)
-        sides, tied = rows.aside[0], tails.curvature * tails.z - tails.hazard
+        sides, tied = rows.auxiliary[0], tails.curvature * tails.z - tails.hazard
         cross = np.where(sides == 0, 2 * residuals, -sides * scale * tied) / scale
         own = self.total(rows, np.where(sides == 0, 2 * (residuals / scale) ** 2, tied * tails.z))
-        shared = rows.per_group(trial.derivatives[1:] * rows.weighted(cross)).T
+        shared = rows.group_sum(trial.derivatives[1:] * rows.weighted(cross)).T
         return np.nan_to_num(shared[:, :, None] * shared[:, None] / own[:, None, None])
 
-    def log_factors(self, trial: Trial, working: Batch) -> Array:
+    def log_factors(self, trial: Evaluation, working: Batch) -> Array:
         rows, _, scale, _ = self._tails(trial)
-        density = np.log(rows.weighted(1 / scale) / math.sqrt(2 * math.pi)) * (rows.aside[0] == 0)
-        return rows.per_group(density - self.cost(trial) / scale**2 / 2)
+        density = np.log(rows.weighted(1 / scale) / math.sqrt(2 * math.pi)) * (
+            rows.auxiliary[0] == 0
+        )
+        return rows.group_sum(density - self.cost(trial) / scale**2 / 2)
 
     def deviance(self, totals: Likelihood, is_known: bool) -> Array:
         return -2 * totals.log_factors
 
-    def nearly_normal(self, trial: Trial) -> Array:
+    def nearly_normal(self, trial: Evaluation) -> Array:
         rows, _, scale, _ = self._tails(trial)
-        kept, margin = rows.aside[0] == 0, _SAFELY_INSIDE * scale / rows.weighted(1.0)
+        kept, margin = rows.auxiliary[0] == 0, _SAFELY_INSIDE * scale / rows.weighted(1.0)
         for side in (BELOW, ABOVE):
-            limit = rows.largest(np.where(rows.aside[0] == side, -side * rows.y, -np.inf))
+            limit = rows.group_max(np.where(rows.auxiliary[0] == side, -side * rows.y, -np.inf))
             kept &= -side * trial.fitted > rows.per_row(limit) + margin
         return kept
 
-    def in_a_population(self, trial: Trial, variance: float) -> tuple[Self, float, float]:
+    def in_a_population(self, trial: Evaluation, variance: float) -> tuple[Self, float, float]:
         scales = np.full((len(trial.batch), 1), variance**0.5)
         adapted = replace(self, adapted_at=trial.params, nuisance=scales)
         rows, _, scale, tails = adapted._tails(trial)
-        bounds = rows.aside[0] != 0
+        bounds = rows.auxiliary[0] != 0
         squares = (tails.hazard * tails.step * scale**2)[bounds].sum()
         return adapted, squares, (~bounds).sum() + (tails.hazard * tails.z)[bounds].sum()
 
-    def remarks(self, trial: Trial) -> Iterator[GroupFinding]:
+    def remarks(self, trial: Evaluation) -> Iterator[GroupFinding]:
         batch = trial.batch
-        bounds = batch.per_group(batch.aside[0] != 0)
+        bounds = batch.group_sum(batch.auxiliary[0] != 0)
 
         def describe(group: int) -> Finding:
             return note(

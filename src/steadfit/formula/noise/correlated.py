@@ -13,7 +13,7 @@ from steadfit.core.messages import setting
 from steadfit.core.text import listed
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.curves.curve import Trial
+from steadfit.formula.curves.curve import Evaluation
 from steadfit.formula.noise.adaptive import AdaptiveLoss, regula_falsi
 from steadfit.formula.noise.losses import GroupFinding
 
@@ -28,31 +28,31 @@ _WHOLE = 1e-6  # A step this near a whole number of usual steps is one.
 class _Lags(NamedTuple):
     """Each row's predecessor in its series."""
 
-    back: Array  # (n,): how many rows earlier it lies in the batch. It is 0 for the first.
+    lag: Array  # (n,): how many rows earlier it lies in the batch. It is 0 for the first.
     steps: Array  # (n,): how far before it is, in the group's usual steps, or inf.
     by_time: Array  # (groups,): whether the order is that of the times, or else of the rows.
 
     @classmethod
     def of(cls, batch: Batch) -> Self:
         """Order each series by time or, if times repeat, by the table's own order."""
-        times, series = batch.aside
+        times, series = batch.auxiliary
         series = series if batch.responses is None else batch.responses
         rows = np.arange(batch.n_rows)
         for _ in range(2):
-            order = np.lexsort([times, series, batch.owners])
+            order = np.lexsort([times, series, batch.row_groups])
             follows = np.append(False, np.diff(series[order]) == 0)
             follows[batch.edges[:-1]] = False
             gaps = np.where(follows, np.diff(times[order], prepend=0), np.inf)
-            if not (tied := batch.largest(gaps == 0)).any():
+            if not (tied := batch.group_max(gaps == 0)).any():
                 break
             times = np.where(batch.per_row(tied), rows, times)
-        by_time = ~batch.largest(times != batch.aside[0])
-        middle = batch.edges[:-1] + np.maximum(batch.per_group(follows) - 1, 0) // 2
-        back, steps = np.empty(batch.n_rows, np.intp), np.empty(batch.n_rows)
-        back[order] = follows * (order - np.roll(order, 1))
+        by_time = ~batch.group_max(times != batch.auxiliary[0])
+        middle = batch.edges[:-1] + np.maximum(batch.group_sum(follows) - 1, 0) // 2
+        lag, steps = np.empty(batch.n_rows, np.intp), np.empty(batch.n_rows)
+        lag[order] = follows * (order - np.roll(order, 1))
         median_gap = batch.per_row(gaps[batch.order_by(gaps)][middle])
         steps[order] = np.where(follows, gaps / median_gap, np.inf)
-        return cls(back, steps, by_time)
+        return cls(lag, steps, by_time)
 
     def coefficients(self, correlation: Array) -> Array:
         """Return each row's correlation with its predecessor, given that at the usual step."""
@@ -68,8 +68,10 @@ def _whiten_ar1(rows: Batch, correlation: Array) -> Batch:
     """
     lags, weight = _Lags.of(rows), rows.weighted(np.ones(rows.n_rows))
     phi = lags.coefficients(rows.per_row(correlation))
-    carry = phi * weight[np.arange(rows.n_rows) - lags.back] / weight
-    rows = replace(rows, weight=weight / np.sqrt(1 - phi**2), back=lags.back, carry=carry)
+    ar_coefficient = phi * weight[np.arange(rows.n_rows) - lags.lag] / weight
+    rows = replace(
+        rows, weight=weight / np.sqrt(1 - phi**2), lag=lags.lag, ar_coefficient=ar_coefficient
+    )
     return replace(rows, y=rows.filtered(rows.y))
 
 
@@ -98,9 +100,9 @@ class Correlated(AdaptiveLoss):
             times = numbers(as_dates(own) - as_dates(own).min() if dated else own)
         return numbers(frame[observed]), np.column_stack([times, np.zeros(len(x))])
 
-    def estimate_noise(self, trial: Trial, weighted: Batch) -> Array:
+    def estimate_noise(self, trial: Evaluation, weighted: Batch) -> Array:
         lags, residuals = _Lags.of(weighted), weighted.weighted(weighted.y - trial.fitted)
-        before, follows = residuals[np.arange(len(residuals)) - lags.back], np.isfinite(lags.steps)
+        before, follows = residuals[np.arange(len(residuals)) - lags.lag], np.isfinite(lags.steps)
         steps, count = np.where(follows, lags.steps, 0), self.total(weighted, follows | True)
 
         def score(fisher_z: Array) -> Array:
@@ -120,14 +122,14 @@ class Correlated(AdaptiveLoss):
         fisher_z = regula_falsi(score, np.where(uneven, 1e-9, -most), most)
         return np.nan_to_num(np.tanh(fisher_z))[:, None]
 
-    def working(self, trial: Trial) -> Batch:
+    def working(self, trial: Evaluation) -> Batch:
         return _whiten_ar1(self.base_rows(trial), self.nuisance[:, 0])
 
-    def cost(self, trial: Trial) -> Array:
+    def cost(self, trial: Evaluation) -> Array:
         rows = self.working(trial)
         return rows.weighted(rows.y - rows.filtered(trial.fitted)) ** 2
 
-    def variance_sums(self, trial: Trial) -> Array:
+    def variance_sums(self, trial: Evaluation) -> Array:
         """Return the number of the curve's parameters, which `dof` needs."""
         return np.full((1, len(trial.batch)), float(trial.params.shape[1]))
 
@@ -148,7 +150,7 @@ class Correlated(AdaptiveLoss):
     def described(self, nuisance: Array) -> dict[str, Array]:
         return {"autocorrelation": nuisance[:, 0]}
 
-    def remarks(self, trial: Trial) -> Iterator[GroupFinding]:
+    def remarks(self, trial: Evaluation) -> Iterator[GroupFinding]:
         by_time, columns = _Lags.of(trial.batch).by_time, self.columns or trial.curve.columns
 
         def describe(group: int) -> Finding:

@@ -17,7 +17,7 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.curves.curve import Trial
+from steadfit.formula.curves.curve import Evaluation
 from steadfit.formula.noise.adaptive import AdaptiveLoss, regula_falsi
 
 _STEP = 1e-3  # The half-width of the central difference for a slope, in the column's sigmas.
@@ -53,24 +53,24 @@ class ErrorsInX(AdaptiveLoss):
         return [name for name in self.sigmas if isinstance(name, str)]
 
     def read(self, frame: pd.DataFrame, observed: str, x: Array) -> tuple[Array, Array]:
-        aside = np.empty(x.shape)
+        auxiliary = np.empty(x.shape)
         for position, sigma in enumerate(self.sigmas):
-            aside[:, position] = numbers(frame[sigma]) if isinstance(sigma, str) else sigma
-            if (bad := aside[:, position] < 0).any():
+            auxiliary[:, position] = numbers(frame[sigma]) if isinstance(sigma, str) else sigma
+            if (bad := auxiliary[:, position] < 0).any():
                 label = frame.index[bad.argmax()]
                 raise SteadfitError(
                     self.title + f" is negative at {place(frame, label)}. Correct it.",
                     cell=cell_at(frame, label, sigma if isinstance(sigma, str) else None),
                 )
-        return numbers(frame[observed]), aside
+        return numbers(frame[observed]), auxiliary
 
-    def estimate_noise(self, trial: Trial, weighted: Batch) -> Array:
+    def estimate_noise(self, trial: Evaluation, weighted: Batch) -> Array:
         """Return the readings' noise: what the errors in x do not explain, to first order."""
         if self.is_known:
             return np.ones((len(weighted), 1))
         slopes = _linearise(trial, np.zeros(weighted.x.shape)).slopes
-        from_x = weighted.weighted(np.hypot.reduce(slopes * weighted.aside, axis=0)) ** 2
-        squares = trial.misses**2
+        from_x = weighted.weighted(np.hypot.reduce(slopes * weighted.auxiliary, axis=0)) ** 2
+        squares = trial.residuals**2
         share = 1 - trial.params.shape[1] / weighted.per_row(weighted.sizes)
         residual_dof = np.maximum(self.total(weighted, share), 1)
         size = np.sqrt(self.total(weighted, squares) / residual_dof) + 1e-300
@@ -82,14 +82,14 @@ class ErrorsInX(AdaptiveLoss):
         lowest = np.full(len(size), -_SCALE_RANGE)
         return (size * np.exp(regula_falsi(score, lowest, 0 * lowest)))[:, None]
 
-    def _project(self, trial: Trial) -> tuple[_Projections, Array, Array]:
+    def _project(self, trial: Evaluation) -> tuple[_Projections, Array, Array]:
         """Return the projections, the residuals from the tangents there, and their variances.
 
         All rows take Gauss–Newton steps at once, and a step is halved while it does not help.
         """
         batch = trial.batch
         own = (batch.per_row(self.nuisance[:, 0]) / batch.weighted(1.0)) ** 2
-        sigmas = np.where(batch.aside > 0, batch.aside, np.inf)
+        sigmas = np.where(batch.auxiliary > 0, batch.auxiliary, np.inf)
 
         def distance(points: _Projections) -> Array:
             in_x = ((points.shifts / sigmas) ** 2).sum(axis=0)
@@ -98,8 +98,8 @@ class ErrorsInX(AdaptiveLoss):
         points, step_size = _linearise(trial, np.zeros(batch.x.shape)), np.ones(batch.n_rows)
         for count in range(_MOST_STEPS + 1):
             residuals = batch.y - points.fitted + (points.slopes * points.shifts).sum(axis=0)
-            variances = own + ((points.slopes * batch.aside) ** 2).sum(axis=0)
-            target = batch.aside**2 * points.slopes * residuals / variances
+            variances = own + ((points.slopes * batch.auxiliary) ** 2).sum(axis=0)
+            target = batch.auxiliary**2 * points.slopes * residuals / variances
             step = step_size * (target - points.shifts)
             if count == _MOST_STEPS or not (np.abs(step / sigmas) > _TOLERANCE).any():
                 break
@@ -109,11 +109,11 @@ class ErrorsInX(AdaptiveLoss):
             step_size = np.where(better, step_size, step_size / 2)
         return points, residuals, variances
 
-    def working(self, trial: Trial) -> Batch:
+    def working(self, trial: Evaluation) -> Batch:
         points, residuals, variances = self._project(trial)
         return trial.batch.shifted(points.shifts, points.fitted + residuals, variances**-0.5)
 
-    def cost(self, trial: Trial) -> Array:
+    def cost(self, trial: Evaluation) -> Array:
         _, residuals, variances = self._project(trial)
         return residuals**2 / variances
 
@@ -121,7 +121,7 @@ class ErrorsInX(AdaptiveLoss):
         return np.sqrt(variance) * self.nuisance[:, 0]
 
 
-def _linearise(trial: Trial, shifts: Array) -> _Projections:
+def _linearise(trial: Evaluation, shifts: Array) -> _Projections:
     """Return the curve and its slope along each column, at the rows moved by `shifts`."""
     batch = trial.batch
 
@@ -129,8 +129,8 @@ def _linearise(trial: Trial, shifts: Array) -> _Projections:
         return trial.curve.values(trial.params, replace(batch, x=batch.x + shifts + more))
 
     slopes, fitted = np.zeros(shifts.shape), values(0)
-    for position in np.flatnonzero(batch.aside.any(axis=1)):
-        step = _STEP * batch.aside[position]
+    for position in np.flatnonzero(batch.auxiliary.any(axis=1)):
+        step = _STEP * batch.auxiliary[position]
         more = np.outer(np.arange(len(shifts)) == position, step)
         above, below = values(more), values(-more)
         # At the edge of the formula's domain only one side is there.

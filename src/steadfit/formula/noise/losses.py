@@ -18,7 +18,7 @@ from steadfit.core.findings import Finding
 from steadfit.core.messages import setting
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.curves.curve import Trial
+from steadfit.formula.curves.curve import Evaluation
 
 _LEAST_COUNT = 1e-10  # Keeps the weight of a bin that is expected to be empty finite.
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
@@ -82,23 +82,23 @@ class Loss:
         """Return the readings (n,), and what else the loss must know of each row (n, k)."""
         return numbers(frame[observed]), np.empty((len(frame), 0))
 
-    def turned(self, aside: Array, rises: Array) -> Array:
+    def turned(self, auxiliary: Array, rises: Array) -> Array:
         """Return the rows' auxiliary values, with limits reversed where the left side falls."""
-        return aside
+        return auxiliary
 
     def is_exact(self, batch: Batch) -> Array | bool:
         """Return which readings are values, and not just limits."""
         return True
 
-    def cost(self, trial: Trial) -> Array:
+    def cost(self, trial: Evaluation) -> Array:
         """Return each row's term of the sum that is minimised."""
-        return trial.misses**2
+        return trial.residuals**2
 
     def relative_sd(self, fitted: Array) -> Any:
         """Return the noise's standard deviation at these fitted values, up to a factor."""
         return 1.0
 
-    def working(self, trial: Trial) -> Batch:
+    def working(self, trial: Evaluation) -> Batch:
         """Return the working rows, on which a least-squares step from `trial` lowers the cost."""
         return trial.batch
 
@@ -106,7 +106,7 @@ class Loss:
         """Return working rows from the readings alone, for a search that has no curve yet."""
         return batch
 
-    def adapted(self, trial: Trial) -> Self:
+    def adapted(self, trial: Evaluation) -> Self:
         """Return the loss with its noise parameters estimated from the trial's residuals."""
         return self
 
@@ -118,7 +118,7 @@ class Loss:
         """Return the loss with one noise estimate for all groups, if it can have that."""
         return self
 
-    def in_a_population(self, trial: Trial, variance: float) -> tuple[Self, float, float]:
+    def in_a_population(self, trial: Evaluation, variance: float) -> tuple[Self, float, float]:
         """Return the loss adapted to a noise variance that was estimated over all groups.
 
         Also return the part of the working sum of squares that is not noise, and the effective
@@ -142,11 +142,11 @@ class Loss:
         """Return the noise parameters that a table of results shows, by name."""
         return {}
 
-    def remarks(self, trial: Trial) -> Iterable[GroupFinding]:
+    def remarks(self, trial: Evaluation) -> Iterable[GroupFinding]:
         """Yield what this loss has to report about a fit."""
         return ()
 
-    def judge(self, *trials: Trial) -> "Loss":
+    def judge(self, *trials: Evaluation) -> "Loss":
         """Return one loss under which the costs of these different minima compare fairly."""
         return self
 
@@ -162,7 +162,7 @@ class Loss:
         """Return a mask of the readings that this loss cannot take, and the reason."""
         return np.zeros(len(y), bool), ""
 
-    def variance_sums(self, trial: Trial) -> Array:
+    def variance_sums(self, trial: Evaluation) -> Array:
         """Return the sums that `variance` needs beside the sum of squares, shape (k, groups)."""
         return np.empty((0, len(trial.batch)))
 
@@ -174,11 +174,11 @@ class Loss:
         """Return the effective degrees of freedom of the residual variance."""
         return residual_dof
 
-    def information_loss(self, trial: Trial) -> Array | None:
+    def information_loss(self, trial: Evaluation) -> Array | None:
         """Return what estimating the noise takes from JᵀWJ, shape (groups, p, p), or None."""
         return None
 
-    def rss_rows(self, trial: Trial) -> Batch:
+    def rss_rows(self, trial: Evaluation) -> Batch:
         """Return the rows as the reported residual sum of squares should count them."""
         return trial.batch
 
@@ -187,7 +187,7 @@ class Loss:
         n_rows, cost, squares, log_factors = totals
         return (cost if is_known else n_rows * (np.log(squares / n_rows) + 1)) - 2 * log_factors
 
-    def noise_in_cost(self, trial: Trial, cost: float) -> float:
+    def noise_in_cost(self, trial: Evaluation, cost: float) -> float:
         """Return the denominator's sum of squares for an F-test between nested fits."""
         return cost
 
@@ -195,20 +195,20 @@ class Loss:
         """Return the standard deviation of a reading of weight 1, where `relative_sd` is 1."""
         return np.sqrt(variance)
 
-    def log_factors(self, trial: Trial, working: Batch) -> Array:
+    def log_factors(self, trial: Evaluation, working: Batch) -> Array:
         """Return the part of each group's log-likelihood that is not in its cost."""
-        logs = 0.0 if working.weight is None else working.per_group(np.log(working.weight))
+        logs = 0.0 if working.weight is None else working.group_sum(np.log(working.weight))
         return logs - _LOG_ROOT_TWO_PI * working.sizes
 
-    def outlier_rows(self, trial: Trial) -> Array:
+    def outlier_rows(self, trial: Evaluation) -> Array:
         """Return the positions of the rows that this loss takes for outliers."""
         return np.empty(0, np.intp)
 
-    def tamed(self, trial: Trial, working: Batch) -> Batch:
+    def tamed(self, trial: Evaluation, working: Batch) -> Batch:
         """Return the working rows, weighted so that no outlier outweighs the rest in a test."""
         return working
 
-    def nearly_normal(self, trial: Trial) -> Array:
+    def nearly_normal(self, trial: Evaluation) -> Array:
         """Return which rows have noise near enough to normal for the tests of a pattern."""
         return np.ones(trial.batch.n_rows, bool)
 
@@ -234,7 +234,7 @@ class Heteroscedastic(Loss):
 
     is_plain = False
 
-    def working(self, trial: Trial) -> Batch:
+    def working(self, trial: Evaluation) -> Batch:
         return trial.batch.reweighted(trial.batch.weighted(1 / self.relative_sd(trial.fitted)))
 
 
@@ -247,7 +247,7 @@ class Relative(Heteroscedastic):
         "reading past zero, use " + setting("loss", "squared")
     )
 
-    def cost(self, trial: Trial) -> Array:
+    def cost(self, trial: Evaluation) -> Array:
         batch = trial.batch
         excess = (batch.y - trial.fitted) / trial.fitted
         return batch.weighted(batch.weighted(2 * (excess - np.log1p(excess))))
@@ -277,7 +277,7 @@ class Poisson(Heteroscedastic):
     )
     remedy = "Counts need a curve above zero, so add a constant background"
 
-    def cost(self, trial: Trial) -> Array:
+    def cost(self, trial: Evaluation) -> Array:
         batch, fitted = trial.batch, trial.fitted
         # The absolute value holds the curve at zero where empty bins would pull it below.
         halves = np.where(batch.y == 0, np.abs(fitted), special.kl_div(batch.y, fitted))
@@ -300,12 +300,12 @@ class Poisson(Heteroscedastic):
     def refusal(self, y: Array) -> tuple[Array, str]:
         return y < 0, "a count cannot be negative"
 
-    def log_factors(self, trial: Trial, working: Batch) -> Array:
+    def log_factors(self, trial: Evaluation, working: Batch) -> Array:
         batch, y = trial.batch, trial.batch.y
         saturated = special.xlogy(y, y) - y - special.gammaln(y + 1)
-        return batch.per_group(batch.weighted(batch.weighted(saturated)))
+        return batch.group_sum(batch.weighted(batch.weighted(saturated)))
 
-    def nearly_normal(self, trial: Trial) -> Array:
+    def nearly_normal(self, trial: Evaluation) -> Array:
         """Return the rows that expect more than one count, as emptier ones are far from normal."""
         return trial.fitted > 1
 

@@ -8,7 +8,7 @@ import numpy as np
 from steadfit.core.messages import setting
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.curves.curve import Trial
+from steadfit.formula.curves.curve import Evaluation
 from steadfit.formula.noise.losses import Loss
 
 OUTLIER_SCALES = 4.0  # Normal noise goes this far once in 16,000 rows.
@@ -41,14 +41,14 @@ class Robust(Loss):
         """Return half the second derivative of the penalty."""
         raise NotImplementedError
 
-    def _standardise(self, trial: Trial) -> Array:
-        return np.abs(trial.misses) / trial.batch.per_row(self.tuning * self.scale)
+    def _standardise(self, trial: Evaluation) -> Array:
+        return np.abs(trial.residuals) / trial.batch.per_row(self.tuning * self.scale)
 
-    def cost(self, trial: Trial) -> Array:
+    def cost(self, trial: Evaluation) -> Array:
         unit = trial.batch.per_row((self.tuning * self.scale) ** 2)
         return self.penalty(self._standardise(trial)) * unit
 
-    def working(self, trial: Trial) -> Batch:
+    def working(self, trial: Evaluation) -> Batch:
         weight = np.sqrt(self.irls_weight(self._standardise(trial)))
         return trial.batch.reweighted(trial.batch.weighted(weight))
 
@@ -62,21 +62,21 @@ class Robust(Loss):
         near = np.maximum(end - 1 - np.abs(end - 1 - near), first)
         departure = np.abs(y - np.partition(y[near], 3, axis=0)[3])
         usual = _upper_medians(batch, np.abs(y[np.minimum(rows + 1, end - 1)] - y), 0)
-        usual += _LEAST_SCALE * batch.largest(np.abs(y)) + np.finfo(float).tiny
+        usual += _LEAST_SCALE * batch.group_max(np.abs(y)) + np.finfo(float).tiny
         irls_weight = 1 / (1 + (departure / batch.per_row(5 * usual)) ** 2)
         return batch.reweighted(batch.weighted(irls_weight[ranks]))
 
-    def adapted(self, trial: Trial) -> Self:
+    def adapted(self, trial: Evaluation) -> Self:
         batch = trial.batch
-        spread = _upper_medians(batch, np.abs(trial.misses), trial.params.shape[1])
-        size = batch.per_group(np.abs(batch.weighted(batch.y))) / batch.sizes
+        spread = _upper_medians(batch, np.abs(trial.residuals), trial.params.shape[1])
+        size = batch.group_sum(np.abs(batch.weighted(batch.y))) / batch.sizes
         least = _LEAST_SCALE * size + np.finfo(float).tiny
         return replace(self, scale=np.fmax(spread / _NORMAL_MAD, least))
 
     def take(self, groups: Array) -> Self:
         return replace(self, scale=self.scale[groups])
 
-    def judge(self, *trials: Trial) -> Loss:
+    def judge(self, *trials: Evaluation) -> Loss:
         """Return Cauchy's loss, as under Huber's a curve gains most by fitting one wild outlier."""
         return Cauchy(np.min([self.adapted(trial).scale for trial in trials], axis=0))
 
@@ -87,30 +87,30 @@ class Robust(Loss):
         reason = "estimates its own scale, which only " + setting("solver", "lm") + " does"
         return reason if descends else ""
 
-    def variance_sums(self, trial: Trial) -> Array:
+    def variance_sums(self, trial: Evaluation) -> Array:
         """Return the sums of ψ², of the weight ψ/r and of dψ/dr, with ψ half the loss's slope."""
         u = self._standardise(trial)
         irls_weight = self.irls_weight(u)
-        terms = [(trial.misses * irls_weight) ** 2, irls_weight, self.curvature(u)]
-        return trial.batch.per_group(np.array(terms))
+        terms = [(trial.residuals * irls_weight) ** 2, irls_weight, self.curvature(u)]
+        return trial.batch.group_sum(np.array(terms))
 
     def variance(self, squares: Array, sums: Array, n_rows: Array, residual_dof: Array) -> Array:
         return huber_variance(sums, n_rows, residual_dof)
 
-    def noise_in_cost(self, trial: Trial, cost: float) -> float:
+    def noise_in_cost(self, trial: Evaluation, cost: float) -> float:
         influence, _, curvature = self.variance_sums(trial).sum(axis=1)
         return float(influence / curvature * trial.batch.n_rows)
 
     def noise_sd(self, variance: Array) -> Array:
         return np.where(np.isnan(variance), np.nan, self.scale)
 
-    def log_factors(self, trial: Trial, working: Batch) -> Array:
+    def log_factors(self, trial: Evaluation, working: Batch) -> Array:
         return np.full(len(working), np.nan)
 
-    def outlier_rows(self, trial: Trial) -> Array:
+    def outlier_rows(self, trial: Evaluation) -> Array:
         return np.flatnonzero(self._standardise(trial) * self.tuning > OUTLIER_SCALES)
 
-    def tamed(self, trial: Trial, working: Batch) -> Batch:
+    def tamed(self, trial: Evaluation, working: Batch) -> Batch:
         excess = np.maximum(self._standardise(trial) * self.tuning / _CLIP_SCALES, 1)
         weight = np.minimum(working.weighted(1.0), trial.batch.weighted(1 / excess))
         return trial.batch.reweighted(weight)

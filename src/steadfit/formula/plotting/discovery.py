@@ -10,7 +10,7 @@ import pandas as pd
 from steadfit.core.data.cells import numbers
 from steadfit.core.types import Array
 from steadfit.formula.discovery.result import Discovery
-from steadfit.formula.discovery.verdicts import widened
+from steadfit.formula.discovery.verdicts import extended_range
 from steadfit.formula.plotting.readings import NO_READINGS, Readings
 
 
@@ -39,7 +39,7 @@ class DiscoveryView:
     @classmethod
     def of(cls, found: Discovery, table: pd.DataFrame | None, y: Array | None) -> Self:
         ranking, formulas = found.fitted, []
-        for rank, (one, _, rmse, _, verdict) in enumerate(ranking.placings, 1):
+        for rank, (one, _, rmse, _, verdict) in enumerate(ranking.entries, 1):
             used = one.expression.names("column")
             formulas.append(RankedFormula(rank, len(one.params), rmse, verdict, used, one.at))
         readings, columns = NO_READINGS, {n: np.array(ends) for n, ends in ranking.ranges.items()}
@@ -51,10 +51,10 @@ class DiscoveryView:
             readings = readings.take(np.isfinite(y) & inputs.notna().all(axis=1).to_numpy())
             columns = {name: readings.x(name) for name in columns}
             readings = replace(readings, fitted=formulas[0].predict(columns))
-        parting = ranking.parting
-        measure_next = parting.place if parting and parting.noises >= 1 else {}
+        disagreement = ranking.disagreement
+        measure_next = disagreement.place if disagreement and disagreement.noises >= 1 else {}
         return cls(ranking.target, formulas, readings, columns, measure_next)
 
     def compared_range(self, column: str) -> tuple[float, float]:
         """Return the range over which the formulas were compared, a little beyond the data."""
-        return widened(self.columns[column])
+        return extended_range(self.columns[column])

@@ -24,7 +24,7 @@ from steadfit.core.settings import check_number
 from steadfit.core.text import listed, quoted
 from steadfit.formula.checks.misspelling import require_a_column
 from steadfit.formula.curves.python_functions import Signature
-from steadfit.formula.language.equation import Equation, linear_equation, written_equation
+from steadfit.formula.language.equation import Equation, linear_equation, parse_equation
 from steadfit.formula.language.statements import MAX_TEXT
 from steadfit.formula.problem.left_out import LeftOut
 from steadfit.formula.problem.specify import specify
@@ -73,7 +73,7 @@ def read_inputs(settings: FormulaSettings, X: Any, y: Any, sample_weight: Any) -
 
     equation, signature = None, None
     if isinstance(formula, str):
-        equation = written_equation(formula, head, None if y is None else target)
+        equation = parse_equation(formula, head, None if y is None else target)
         require_a_column(equation, [name for name in others if name not in equation.targets])
         _check_responses(equation, y, named, names)
     elif callable(formula):
@@ -96,7 +96,7 @@ def read_inputs(settings: FormulaSettings, X: Any, y: Any, sample_weight: Any) -
         equation, notes = _linear_model(table, target, variables, settings.intercept)
         findings += notes
     if equation.processes:
-        equation = equation.anchored(table.head.rename(columns={observed: equation.target}))
+        equation = equation.with_anchors(table.head.rename(columns={observed: equation.target}))
     table, noise = _resolve_noise(settings, sigma, table, equation, observed)
     settings = settings.resolved(formula=formula, leave_out=entries, **noise)
     predicted = equation.targets if y is None else [named]

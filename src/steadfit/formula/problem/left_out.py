@@ -16,7 +16,7 @@ from steadfit.core.findings import Finding, note
 from steadfit.core.messages import WHERE, setting
 from steadfit.core.text import counted, listed, quoted
 from steadfit.core.types import Array
-from steadfit.formula.language.equation import written_equation
+from steadfit.formula.language.equation import parse_equation
 from steadfit.formula.language.processes import ImplicitRoot
 
 _LEAVE_OUT = setting("leave_out")
@@ -93,7 +93,7 @@ class LeftOut:
 
 def _readings_to_empty(text: str, frame: pd.DataFrame, target: str | None) -> list[str]:
     """Return the responses, if the model's curve in one row depends on other rows."""
-    equation = written_equation(text, frame, target)
+    equation = parse_equation(text, frame, target)
     if all(isinstance(process, ImplicitRoot) for process in equation.processes):
         return []
     return [target] if target else equation.targets

@@ -13,10 +13,10 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
 from steadfit.core.text import listed, number, quoted
 from steadfit.formula.inference.shape_measures import named_quantities
+from steadfit.formula.language.constraints import UNBOUNDED, Constraint, Limits, Reparameterisation
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import Node, constant, parameter
-from steadfit.formula.language.parsing import read_constraint
-from steadfit.formula.language.ties import UNBOUNDED, Condition, Limits, Unknowns
+from steadfit.formula.language.parsing import parse_constraint
 from steadfit.formula.settings import FormulaSettings
 from steadfit.formula.specification import known_parameter
 
@@ -38,7 +38,7 @@ class ParameterSpecification:
         self.fixed: dict[str, float] = {}
         self.by_group: dict[str, dict[Any, float]] = {}
         self.fixed_by_group: list[str] = []
-        self.conditions: list[Condition] = []
+        self.conditions: list[Constraint] = []
         starts = self._numbers(settings.start, "start")
         values = self._numbers(settings.fixed, "fixed")
         bounds = self._by_name(settings.bounds, "bounds")
@@ -71,18 +71,18 @@ class ParameterSpecification:
                 (self.fixed if name in values else self.starts)[name] = value
         self.fixed |= {name: low for name, (low, high) in self.limits.items() if low == high}
 
-    def unknowns(self, kept: Collection[str]) -> Unknowns:
+    def unknowns(self, kept: Collection[str]) -> Reparameterisation:
         """Return the free parameters. A constraint eliminates one that is `kept` only last."""
         own = self.equation.parameters
         limits = self.limits | {name: (value, value) for name, value in self.fixed.items()}
-        unknowns = Unknowns(
+        unknowns = Reparameterisation(
             [name for name in own if name not in self.fixed],
             {name: ends for name, ends in self.limits.items() if name in own},
             {name: value for name, value in self.starts.items() if name in own},
             {parameter(name): constant(value) for name, value in self.fixed.items() if name in own},
         )
         conditions = [
-            Condition(name, node, limits.get(name, UNBOUNDED), self.starts.get(name, math.nan))
+            Constraint(name, node, limits.get(name, UNBOUNDED), self.starts.get(name, math.nan))
             for name, node in self.named.items()
             if name in limits or name in self.starts
         ]
@@ -98,7 +98,7 @@ class ParameterSpecification:
             name = known_parameter(name, self.equation, source, self.named)
             return self.named.get(name) or parameter(name)
 
-        for left, relation, right in read_constraint(text, resolve):
+        for left, relation, right in parse_constraint(text, resolve):
             if relation == "<" and left.parameters and right.parameters:
                 left, relation, right = right, ">", left
             elif not left.parameters:
@@ -108,7 +108,7 @@ class ParameterSpecification:
             high = math.inf if relation == ">" else level
             if node.op != "parameter":
                 name = unused_name(" ".join(text.split()), [one.name for one in self.conditions])
-                self.conditions.append(Condition(name, node, (low, high)))
+                self.conditions.append(Constraint(name, node, (low, high)))
                 continue
             before = self.limits.get(node.name, UNBOUNDED)
             self.limits[node.name] = low, high = max(low, before[0]), min(high, before[1])

@@ -10,7 +10,7 @@ import numpy as np
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.types import Array
-from steadfit.formula.language.derivatives import gradient
+from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import column, evaluate, parameter
 

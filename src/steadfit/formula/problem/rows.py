@@ -85,7 +85,7 @@ def read_rows(inputs: FitInputs, needed: int, seed: int) -> Iterator[FitRows]:
         raise SteadfitError(cause + setting("by") + ".")
     if spec.is_system:
         whole = table.collect()
-        table = FrameTable(spec.completed(whole, np.zeros(len(whole), np.intp)), table.named)
+        table = FrameTable(spec.fill_inputs(whole, np.zeros(len(whole), np.intp)), table.named)
     prepare = partial(spec.prepare, by_position=table.in_memory)
     with table.rows(prepare, spec.settings.n_jobs, chunk_rows(spec)) as rows:
         findings = _count_incomplete_rows(spec, table, rows)
@@ -106,7 +106,7 @@ def _draw_samples(spec: Specification, table: Table, rows: Rows, seed: int) -> S
         return Samples.of_rows(rows, spec.curve, seed)
     batch = Observations(*rows.sample(rows.n_rows)).batch()
     if needs_context:
-        batch = batch.within(spec.grid(table.head), np.zeros(len(table.head), np.intp))
+        batch = batch.with_context(spec.grid(table.head), np.zeros(len(table.head), np.intp))
     return Samples.of_batch(batch, spec.curve, seed)
 
 
@@ -117,7 +117,7 @@ def _read_groups(spec: Specification, table: Table, by: list[str], needed: int) 
     keys, codes = Keys.of(frame, by)
     if spec.settings.reference is not None:
         keys.position(spec.settings.reference, "reference")
-    frame = spec.completed(frame, codes)
+    frame = spec.fill_inputs(frame, codes)
     batch, groups, sizes = _sort_into_groups(spec, frame, codes, len(keys), needed)
     if spec.is_system or spec.settings.fit_range:
         findings = rows_left_out(len(frame), int((codes >= 0).sum()), by)
@@ -150,17 +150,19 @@ def _sort_into_groups(
     else:
         rows = spec.prepare(frame, by_position=True)
     is_whole = len(rows.y) == len(codes) and not spec.responses
-    owners = codes if is_whole else codes[rows.label]
+    row_groups = codes if is_whole else codes[rows.label]
     # Rows mostly come in runs of one group.
-    runs = np.append(0, np.flatnonzero(owners[1:] != owners[:-1]) + 1)[: len(owners)]
-    sizes = np.bincount(owners[runs], np.diff(runs, append=len(owners)), count).astype(np.intp)
-    in_order = (np.diff(owners[runs]) > 0).all()
+    runs = np.append(0, np.flatnonzero(row_groups[1:] != row_groups[:-1]) + 1)[: len(row_groups)]
+    sizes = np.bincount(row_groups[runs], np.diff(runs, append=len(row_groups)), count).astype(
+        np.intp
+    )
+    in_order = (np.diff(row_groups[runs]) > 0).all()
     groups = np.flatnonzero(sizes >= needed)
-    if not in_order or sizes[groups].sum() < len(owners):
-        order = np.flatnonzero(sizes[owners] >= needed)
+    if not in_order or sizes[groups].sum() < len(row_groups):
+        order = np.flatnonzero(sizes[row_groups] >= needed)
         # NumPy sorts integers of up to 16 bits in linear time.
         rows = rows.take(
-            order[owners[order].astype(np.min_scalar_type(count)).argsort(kind="stable")]
+            order[row_groups[order].astype(np.min_scalar_type(count)).argsort(kind="stable")]
         )
     # The fit keeps the rows, so they must not be a view of the user's table.
     batch = rows._replace(x=rows.x.copy("F"), y=rows.y.copy()).batch(
@@ -169,7 +171,7 @@ def _sort_into_groups(
     if not spec.curve.pointwise and len(groups):
         numbers = np.full(count + 1, -1)
         numbers[groups] = np.arange(len(groups))
-        batch = batch.within(spec.grid(frame), numbers[codes])
+        batch = batch.with_context(spec.grid(frame), numbers[codes])
     return batch, groups, sizes
 
 

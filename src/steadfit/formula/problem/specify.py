@@ -14,9 +14,9 @@ from steadfit.core.text import quoted
 from steadfit.core.types import Array
 from steadfit.formula.curves.curve import Curve, TapeCurve
 from steadfit.formula.curves.python_functions import FunctionCurve, Signature
+from steadfit.formula.language.constraints import UNBOUNDED, Reparameterisation, with_barrier
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import Node, substitute
-from steadfit.formula.language.ties import UNBOUNDED, Unknowns, walled
 from steadfit.formula.noise.choices import choose_loss
 from steadfit.formula.problem.parameters import ParameterSpecification
 from steadfit.formula.problem.potency import DoseScale
@@ -60,7 +60,7 @@ def specify(
     def specify_one(own: Equation, responses: tuple[Specification, ...] = ()) -> Specification:
         if own.right is not None:
             curve = _curve(own, unknowns, box, by_group, bool(equation.responses))
-        elif signature and not (eliminated or by_group or unknowns.walls):
+        elif signature and not (eliminated or by_group or unknowns.inequalities):
             curve = FunctionCurve(signature, fixed, box, start)
         else:
             raise SteadfitError(
@@ -78,7 +78,7 @@ def specify(
             noise if responses else noise.of_response(own.target),
             signature,
             eliminated,
-            unknowns.walls,
+            unknowns.inequalities,
             parameters.by_group,
             responses,
         )
@@ -111,7 +111,11 @@ def shared_names(equation: Equation, settings: FormulaSettings) -> list[str]:
 
 
 def _curve(
-    equation: Equation, unknowns: Unknowns, box: Array, given: Collection[str], of_several: bool
+    equation: Equation,
+    unknowns: Reparameterisation,
+    box: Array,
+    given: Collection[str],
+    of_several: bool,
 ) -> Curve:
     """Return the curve of the free parameters. Each group fixes those that are `given`."""
 
@@ -119,17 +123,17 @@ def _curve(
         return substitute(node, unknowns.values) if unknowns.values else node
 
     rights = [filled(one.right) for one in equation.each if one.right]
-    sketch = filled(equation.sketch) if equation.sketch else rights[0]
-    if not (equation.processes or equation.sketch or unknowns.walls or of_several):
+    proxy = filled(equation.proxy) if equation.proxy else rights[0]
+    if not (equation.processes or equation.proxy or unknowns.inequalities or of_several):
         return _plain_curve(
             rights[0], (*unknowns.free,), equation.columns, box.tobytes(), (*given,)
         )
     from steadfit.formula.curves.systems import SystemCurve  # slow to import
 
     return SystemCurve(
-        [walled(right, unknowns.walls) for right in rights],
-        [process.changed(filled) for process in equation.processes],
-        sketch,
+        [with_barrier(right, unknowns.inequalities) for right in rights],
+        [process.map_nodes(filled) for process in equation.processes],
+        proxy,
         unknowns.free,
         equation.columns,
         box,

@@ -14,7 +14,7 @@ import numpy as np
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
-from steadfit.formula.curves.curve import StandIn
+from steadfit.formula.curves.curve import Surrogate
 from steadfit.formula.curves.systems import SystemCurve
 from steadfit.formula.language.expression import ONE, ZERO, Node, column, parameter, walk
 from steadfit.formula.search.counter_rng import CounterRng
@@ -51,13 +51,13 @@ class SystemSampler(Sampler):
         return drawn
 
     @cached_property
-    def _explicit(self) -> StandIn | None:
-        return self.curve.explicit(self.problem.batch)
+    def _explicit(self) -> Surrogate | None:
+        return self.curve.explicit_surrogate(self.problem.batch)
 
     def _draw_by_size(self, groups: Array, rng: CounterRng) -> Array:
         curve, batch, size = self.curve, self.problem.batch, len(self.curve.parameters)
         responses = tuple(column(f"\0reading {k}") for k in range(len(curve.rights)))
-        pairs = (*curve.balances, *zip(curve.rights, responses, strict=True))
+        pairs = (*curve.scale_pairs, *zip(curve.rights, responses, strict=True))
         leaves = (*map(column, curve.columns), *responses)
         laws = dimensional_analysis(pairs, curve.parameters, leaves)
         laws = laws[rng.integers(len(laws))]
@@ -67,10 +67,10 @@ class SystemSampler(Sampler):
         low, high = _SCATTER
         scatter = low * (high / low) ** rng.uniform()
         sizes = np.exp((laws * known).sum(axis=2) + scatter[:, None] * rng.normal(size))
-        has_both_signs = batch.largest(batch.y) < 3 * batch.largest(-batch.y)
+        has_both_signs = batch.group_max(batch.y) < 3 * batch.group_max(-batch.y)
         of_rates = _NEGATIVE_IN_DOUBT if self.explores else _NEGATIVE
         of_others = np.where(has_both_signs[groups, None], 0.5, _NEGATIVE_IN_DOUBT)
-        probability = np.where(curve.geometric, of_rates, of_others)
+        probability = np.where(curve.log_scale, of_rates, of_others)
         values = np.where(rng.uniforms(size) < probability, -sizes, sizes)
         for index, first in self._first_readings.items():
             taken = (rng.uniform() < _FROM_READING) & np.isfinite(first[groups])
@@ -83,10 +83,10 @@ class SystemSampler(Sampler):
         batch, schedule = self.problem.batch, self.curve.trajectories.schedule
         times = batch.x[schedule.clock] - schedule.origin
         gaps = np.diff(times[batch.order_by(times)], prepend=0.0)
-        span = batch.largest(times)
-        gap = -batch.largest(np.where(gaps > 0, -gaps, -batch.per_row(span)))
+        span = batch.group_max(times)
+        gap = -batch.group_max(np.where(gaps > 0, -gaps, -batch.per_row(span)))
         # Rows at random times leave gaps far shorter than anything that they can show.
-        first = -batch.largest(np.where(times > 0, -times, -np.inf))
+        first = -batch.group_max(np.where(times > 0, -times, -np.inf))
         gap = np.fmax(gap, np.fmin(span / batch.sizes, first))
         own = rng.uniforms(len(self.curve.parameters))
         shares = np.where((rng.uniform() < 0.4)[:, None], own[:, :1], own)
@@ -99,7 +99,7 @@ class SystemSampler(Sampler):
         which = np.zeros(batch.n_rows) if batch.responses is None else batch.responses
         readings = (batch.y * (which == k) for k in range(len(self.curve.rights)))
         values = np.abs([*batch.x, *readings])
-        sizes = batch.per_group(values) / batch.per_group(values > 0)
+        sizes = batch.group_sum(values) / batch.group_sum(values > 0)
         return np.vstack([np.log(np.where(sizes > 0, sizes, 1)), np.ones(len(batch))]).T
 
     @cached_property

@@ -16,9 +16,9 @@ import numpy as np
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.curves.curve import Curve, once_a_curve
+from steadfit.formula.curves.curve import Curve, cached_per_curve
 from steadfit.formula.language.expression import Node, evaluate
-from steadfit.formula.language.symmetry import differences, exchange
+from steadfit.formula.language.symmetry import differences, swap_sides
 from steadfit.formula.search.roles import FACTOR, PLACES, Role
 from steadfit.formula.search.structure import distinguishing_parameters, structure_of
 from steadfit.formula.solvers.least_squares import LeastSquares
@@ -78,11 +78,11 @@ def _grid_steps(batch: Batch, times: Array) -> Array:
     times = times - batch.per_row(times[first])
     gaps = np.diff(times, prepend=0.0)
     gaps[first] = 0
-    least = -batch.largest(np.where(gaps > 0, -gaps, -np.inf))
-    step = times[end - 1] / batch.per_group(np.rint(gaps / batch.per_row(least)))
+    least = -batch.group_max(np.where(gaps > 0, -gaps, -np.inf))
+    step = times[end - 1] / batch.group_sum(np.rint(gaps / batch.per_row(least)))
     steps = times / batch.per_row(step)
-    on_grid = batch.largest(np.abs(steps - np.rint(steps))) < _GRID_TOLERANCE
-    return np.where(on_grid & (batch.per_group(gaps > 0) > 1), step, np.nan)
+    on_grid = batch.group_max(np.abs(steps - np.rint(steps))) < _GRID_TOLERANCE
+    return np.where(on_grid & (batch.group_sum(gaps > 0) > 1), step, np.nan)
 
 
 class Symmetries:
@@ -104,12 +104,12 @@ class Symmetries:
         #: The frequencies of each wave that has several.
         self.plane_waves = [[index(role.name) for role in wave] for wave in structure.plane_waves]
         self.differences = differences(curve.nodes)
-        exchanges = filter(None, map(exchange, self.differences))
+        exchanges = filter(None, map(swap_sides, self.differences))
         #: Each parameter's new value, for each difference whose sides can change places.
         self.exchanges = [new for new in exchanges if not curve.linear[curve.among(new)].any()]
 
 
-@once_a_curve
+@cached_per_curve
 def symmetries_of(curve: Curve) -> Symmetries:
     return Symmetries(curve)
 

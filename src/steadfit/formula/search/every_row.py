@@ -6,7 +6,7 @@ from operator import attrgetter
 import numpy as np
 
 from steadfit.core.types import Array
-from steadfit.formula.curves.curve import Trial
+from steadfit.formula.curves.curve import Evaluation
 from steadfit.formula.search.jumps import place_jumps, rows_near_jumps
 from steadfit.formula.search.samples import Samples
 from steadfit.formula.search.strategy import Route
@@ -59,7 +59,7 @@ def _may_beat(spec: Specification, samples: Samples, fit: Residuals, cost: float
         return False
     if not (fit.loss.is_plain and samples.stream):
         return True
-    residuals = Trial(spec.curve, samples.small, spec.start[None]).misses
+    residuals = Evaluation(spec.curve, samples.small, spec.start[None]).residuals
     return not _SURE_HALF * samples.stream.n_rows * np.median(residuals**2) > cost
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch, Observations, Stream
 from steadfit.formula.curves.curve import Curve
-from steadfit.formula.language.derivatives import gradient
+from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import ZERO, Node, evaluate, substitute
 from steadfit.formula.search.structure import SWITCHES
 from steadfit.formula.solvers.least_squares import LeastSquares
@@ -105,7 +105,7 @@ def _best_step(
     curve, batch = problem.curve, problem.batch
     on_rows = partial(_on_rows, curve=curve, params=params, batch=batch)
     along = batch.per_row(direction) if len(direction) > 1 else direction
-    residuals = problem.trial(params).misses
+    residuals = problem.trial(params).residuals
     # Each row changes sides of each switch at some step, and that has a cost.
     steps, costs = np.empty((2, batch.n_rows, len(switches)))
     for k, switch in enumerate(switches):
@@ -116,10 +116,10 @@ def _best_step(
     order = events.order_by(steps.ravel())
     steps, costs = steps.ravel()[order], costs.ravel()[order]
     # Costs are shares of each group's own, so that one running sum serves groups of any size.
-    costs = np.nan_to_num(np.sign(steps) * costs / events.per_row(batch.per_group(residuals**2)))
+    costs = np.nan_to_num(np.sign(steps) * costs / events.per_row(batch.group_sum(residuals**2)))
     total = np.cumsum(np.where(np.isfinite(steps), costs.clip(-1e3, 1e3), 0))
     middles = (steps + np.roll(steps, -1)) / 2
-    in_one_group = events.owners == np.roll(events.owners, -1)
+    in_one_group = events.row_groups == np.roll(events.row_groups, -1)
     is_gap = np.isfinite(middles) & (middles > steps) & in_one_group
     best = events.order_by(np.where(is_gap, total, np.inf))[events.edges[:-1]]
     return np.where(is_gap[best], middles[best], 0)

@@ -18,7 +18,7 @@ from typing import Literal
 
 from steadfit.formula.curves.curve import OBSERVED
 from steadfit.formula.language.expression import ONE, ZERO, Node, apply, operands, parameter, walk
-from steadfit.formula.language.inverses import undo
+from steadfit.formula.language.inverses import invert_operation
 from steadfit.formula.language.symmetry import PERIODIC
 
 Kind = Literal[
@@ -145,7 +145,7 @@ def _solve(path: Path, value: Node, known: Collection[str]) -> tuple[Node | None
             other = ZERO if node.op in SUMS else ONE
         if node.op in ("exp", "pow") and index == len(node.args) - 1:
             value = apply("abs", value)
-        solved = undo(node.op, index, value, other)
+        solved = invert_operation(node.op, index, value, other)
         if solved is None:
             return None, _HOPELESS
         value = solved

@@ -79,7 +79,7 @@ def search(problem: LeastSquares, seed: int, budget: Diligence, hint: Array) -> 
 
     `hint` (p,) or (groups, p) holds starting values, with NaN for none.
     """
-    problem = replace(problem, curve=problem.curve.rough())
+    problem = replace(problem, curve=problem.curve.loosen_tolerance())
     hints = np.full((len(problem.batch), len(problem.curve.parameters)), hint)
     found, doubtful = _run_rounds(problem, budget, hints, (seed, 0))
     for number in range(1, min(budget.attempts, len(structure_of(problem.curve).roles))):
@@ -109,7 +109,7 @@ def _run_rounds(
     active = np.arange(count if structure.roles else 0)
     stalled, doubtful = np.zeros(count), np.zeros(count, bool)
     centred, waves = _centred_readings(problem.batch), waves_of(problem, hints)
-    residuals, constant_cost = centred, problem.batch.per_group(centred**2)
+    residuals, constant_cost = centred, problem.batch.group_sum(centred**2)
     for number in range(_MOST_ROUNDS * difficulty):
         if len(active) == 0:
             break
@@ -139,7 +139,7 @@ def _run_rounds(
 
 
 def _make_sampler(problem: LeastSquares, residuals: Array, explores: bool) -> Sampler:
-    if problem.curve.sketch is None:
+    if problem.curve.proxy is None:
         # These are slow to import, and a plain formula never needs them.
         from steadfit.formula.curves.systems import SystemCurve
         from steadfit.formula.search.dimensional_analysis import SystemSampler
@@ -150,7 +150,7 @@ def _make_sampler(problem: LeastSquares, residuals: Array, explores: bool) -> Sa
 
 
 def _centred_readings(batch: Batch) -> Array:
-    return batch.weighted(batch.y - batch.per_row(batch.per_group(batch.y) / batch.sizes))
+    return batch.weighted(batch.y - batch.per_row(batch.group_sum(batch.y) / batch.sizes))
 
 
 def _best_residuals(
@@ -158,7 +158,7 @@ def _best_residuals(
 ) -> tuple[Array, Array]:
     """Return the residuals of each group's best fit, or of its mean, and which are suspect."""
     batch, trial, cost = problem.batch, problem.trial(found.params[:, 0]), found.cost[:, 0]
-    suspect, residuals = cost == np.inf, trial.misses
+    suspect, residuals = cost == np.inf, trial.residuals
     if suspect.any():
         residuals = np.where(batch.per_row(suspect), _centred_readings(batch), residuals)
     for position in range(len(batch.x)):
@@ -187,10 +187,10 @@ def _run_round(
         parents, unhinted = found.params[groups, 0], np.isnan(hints)[groups]
         every = np.where(unhinted[:, ~linear].any(axis=1), 2, starts)
         chosen, perturbed = unhinted | (places % every > 0)[:, None], None
-    parents, owners = np.where(linear, 0.0, parents), groups[each]
-    drawn = sampler.redraw(parents[each], owners, chosen[each], rng.substream(0))
+    parents, row_groups = np.where(linear, 0.0, parents), groups[each]
+    drawn = sampler.redraw(parents[each], row_groups, chosen[each], rng.substream(0))
     if perturbed is not None and perturbed.any():
-        drawn = _perturb(sampler, drawn, owners, perturbed[each], rng.substream(1))
+        drawn = _perturb(sampler, drawn, row_groups, perturbed[each], rng.substream(1))
     chosen = _fit_surrogates(problem, drawn.reshape(len(groups), draws, -1), groups, places)
     solved = problem.solve(chosen, groups, max_steps=budget.steps, tolerance=_LOOSE_TOLERANCE)
     return Shortlist(*(values.reshape(count, starts, *values.shape[1:]) for values in solved[:3]))
@@ -250,7 +250,7 @@ def _fit_surrogates(problem: LeastSquares, drawn: Array, groups: Array, places: 
     The starts take turns among the curve's sequences of surrogates. For rate equations these are
     multiple shooting and a growing time span. A plain formula has none.
     """
-    sequences, (_, draws, size) = problem.curve.approaches(problem.batch), drawn.shape
+    sequences, (_, draws, size) = problem.curve.continuation_paths(problem.batch), drawn.shape
     starts = np.empty((len(groups), size))
     for number, sequence in enumerate(sequences):
         if len(own := np.flatnonzero(places % len(sequences) == number)) == 0:

@@ -69,9 +69,9 @@ class Sampler:
         """A running sum that rises by one across each group, fastest at the largest residuals."""
         batch = self.problem.batch
         squares = self.residuals**2
-        shares = np.nan_to_num(squares / batch.per_row(batch.per_group(squares)))
+        shares = np.nan_to_num(squares / batch.per_row(batch.group_sum(squares)))
         shares += batch.per_row(0.5 / batch.sizes)
-        return np.cumsum(shares / batch.per_row(batch.per_group(shares)))
+        return np.cumsum(shares / batch.per_row(batch.group_sum(shares)))
 
     def _fill(
         self, params: Array, groups: Array, role: Role, wanted: Array, rng: CounterRng

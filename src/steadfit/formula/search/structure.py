@@ -11,7 +11,7 @@ import numpy as np
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
-from steadfit.formula.curves.curve import Curve, once_a_curve
+from steadfit.formula.curves.curve import Curve, cached_per_curve
 from steadfit.formula.language.expression import Node, operands, walk
 from steadfit.formula.language.symmetry import PERIODIC, Period, periods
 from steadfit.formula.search.roles import (
@@ -64,15 +64,15 @@ class Structure:
         return list(by_name.values())
 
 
-@once_a_curve
+@cached_per_curve
 def structure_of(curve: Curve) -> Structure:
-    if curve.sketch is None:
+    if curve.proxy is None:
         return Structure(tuple(map(Role.unknown, curve.named(~curve.linear))))
-    found = _analyse(curve.sketch, tuple(curve.named(curve.linear)))
-    if curve.sketch is curve.expression:
+    found = _analyse(curve.proxy, tuple(curve.named(curve.linear)))
+    if curve.proxy is curve.expression:
         return found
     # A sketch lacks only a convolution's shift, and cannot place a jump.
-    shifts = curve.named(~curve.linear & ~curve.among(curve.sketch.parameters))
+    shifts = curve.named(~curve.linear & ~curve.among(curve.proxy.parameters))
     roles = (replace(Role.unknown(name), kind="shift", doubt=0) for name in shifts)
     return replace(found, roles=(*found.roles, *roles), jumps=False)
 
@@ -90,7 +90,7 @@ def natural_sizes(curve: Curve, params: Array, ranges: Array) -> Array:
     return sizes
 
 
-@once_a_curve
+@cached_per_curve
 def _size_exceptions(curve: Curve) -> tuple[Array, list[tuple[int, int]]]:
     """Return inf for each parameter that has no size, and each place's index with its column's."""
     structure, places = structure_of(curve), []
@@ -102,7 +102,7 @@ def _size_exceptions(curve: Curve) -> tuple[Array, list[tuple[int, int]]]:
     return np.where(unbounded, np.inf, 0.0), places
 
 
-@once_a_curve
+@cached_per_curve
 def distinguishing_parameters(curve: Curve) -> Array:
     """Return the parameters whose sizes tell one fit from another that has the same cost."""
     return ~(curve.linear | curve.among(structure_of(curve).periods))

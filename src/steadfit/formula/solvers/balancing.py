@@ -34,7 +34,7 @@ class ResponseCells:
     @cached_property
     def _numbers(self) -> Array:
         assert self.batch.responses is not None
-        groups = 0 if self.pooled else self.batch.owners
+        groups = 0 if self.pooled else self.batch.row_groups
         return self.batch.responses.astype(np.intp) + groups * self.count
 
     @cached_property
@@ -120,7 +120,7 @@ def _noise_levels(fit: Residuals, cells: ResponseCells, prior: Array | float) ->
     leverage = np.concatenate([((own @ part) * part).sum(axis=0) for own, part in blocks])
     dof, squares = cells.total(1 - leverage), cells.total(residuals**2)
     if isinstance(fit.loss, Robust):
-        squares = cells.medians(fit.trial.misses**2) * cells.sizes
+        squares = cells.medians(fit.trial.residuals**2) * cells.sizes
     least = _LEAST_NOISE**2 * cells.total(batch.weighted(batch.y) ** 2)
     logs = np.where(dof > _LEAST_DOF, np.log(np.maximum(squares, least) / dof) / 2, np.nan)
     known = np.isfinite(logs)

@@ -13,7 +13,7 @@ from steadfit.core.progress import task
 from steadfit.core.settings import check_number, seed_of
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.curves.curve import Curve, Trial
+from steadfit.formula.curves.curve import Curve, Evaluation
 from steadfit.formula.noise.losses import Loss
 from steadfit.formula.settings import FormulaSettings
 from steadfit.formula.solvers.streamed_lm import SummedLoss
@@ -128,7 +128,7 @@ def descend(
 def _chunk_gradient(
     curve: Curve, loss: Loss, to_target: Converter | None, params: Array, batch: Batch
 ) -> _Gradient:
-    trial = Trial(curve, batch, params[None])
+    trial = Evaluation(curve, batch, params[None])
     working, mape = loss.working(trial), 0.0
     fitted, *slopes = curve.derivatives(trial.params, working)
     if to_target:

@@ -13,7 +13,7 @@ from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.threads import Threads
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.curves.curve import Curve, Trial
+from steadfit.formula.curves.curve import Curve, Evaluation
 from steadfit.formula.curves.passes import CompiledPass, Pass
 from steadfit.formula.solvers.batched_lm import (
     SolverOptions,
@@ -80,7 +80,7 @@ class LeastSquares:
         shape = count * curvature, size
         found = Solutions(params, cost, status, np.empty((*shape, size)), np.empty(shape))
         held = np.zeros(size, bool) if held is None else np.ascontiguousarray(held)
-        limits = curve.order, curve.lower, curve.upper, held, curve.geometric
+        limits = curve.order, curve.lower, curve.upper, held, curve.log_scale
         projected = curve.n_linear * project
 
         def run(rows: Array, *outputs: Array) -> None:
@@ -92,7 +92,7 @@ class LeastSquares:
                 levenberg_marquardt_batch(orders, np.zeros(scratch_size(size)), rows, *outputs)
 
         work = self.batch.n_rows // len(self.batch) * size * min(max_steps + 1, _USUAL_STEPS)
-        length = max(_TASK_WORK // max(work * curve.effort, 1), 1)
+        length = max(_TASK_WORK // max(work * curve.row_cost, 1), 1)
         if count <= length:
             run(rows, *found)
             return found
@@ -111,7 +111,7 @@ class LeastSquares:
         key = linear_only, get_ident()
         if key in self._bound:
             return self._bound[key]
-        sums = self.curve.sums if self.batch.carry is None else self.curve.filtered_sums
+        sums = self.curve.sums if self.batch.ar_coefficient is None else self.curve.filtered_sums
         if isinstance(found := sums(self.batch, linear_only), CompiledPass):
             self._bound[key] = found
         return found
@@ -121,8 +121,8 @@ class LeastSquares:
         held = np.ones(params.shape[1], bool)
         return self.solve(params, groups, project=False, held=held, max_steps=1, curvature=True)
 
-    def trial(self, params: Array) -> Trial:
-        return Trial(self.curve, self.batch, params)
+    def trial(self, params: Array) -> Evaluation:
+        return Evaluation(self.curve, self.batch, params)
 
     def on(self, batch: Batch) -> "LeastSquares":
         """Return the problem of this curve on other rows, or on these with other weights."""
@@ -141,7 +141,7 @@ class LeastSquares:
     @cached_property
     def rounding_cost(self) -> Array:
         """Each group's cost from rounding alone, below which a fit counts as exact."""
-        return self.batch.per_group((self.curve.accuracy * self.batch.weighted(self.batch.y)) ** 2)
+        return self.batch.group_sum((self.curve.accuracy * self.batch.weighted(self.batch.y)) ** 2)
 
 
 def covariance_roots(curvature: Array, free: Array | None = None) -> tuple[Array, Array]:

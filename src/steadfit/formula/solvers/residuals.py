@@ -9,7 +9,7 @@ from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.chunks import read_only
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.curves.curve import Trial
+from steadfit.formula.curves.curve import Evaluation
 from steadfit.formula.noise.losses import SQUARED, Likelihood, Loss
 from steadfit.formula.solvers.kernels import serial_statistics, square_sums
 from steadfit.formula.solvers.least_squares import LeastSquares, Solutions
@@ -67,7 +67,7 @@ class Residuals:
     problem: LeastSquares
     #: The loss, adapted to the trial.
     loss: Loss
-    trial: Trial
+    trial: Evaluation
 
     @classmethod
     def at(cls, problem: LeastSquares, loss: Loss, params: Array) -> "Residuals":
@@ -166,9 +166,9 @@ class Residuals:
         return Likelihood(self.problem.batch.sizes, self.cost, self.squares.cost, logs)
 
 
-def total_cost(loss: Loss, trial: Trial) -> Array:
+def total_cost(loss: Loss, trial: Evaluation) -> Array:
     """Return each group's cost under a loss, which is inf where the curve is not defined."""
-    cost = trial.batch.per_group(loss.cost(trial) + 0 * trial.fitted)
+    cost = trial.batch.group_sum(loss.cost(trial) + 0 * trial.fitted)
     return np.where(np.isnan(cost), np.inf, cost)
 
 

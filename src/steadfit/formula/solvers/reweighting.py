@@ -142,7 +142,7 @@ def _irls_step(old: Residuals, held: Array | None, tolerance: float) -> tuple[Ar
             break
         new = old.moved(np.where(worse[:, None], (new.params + old.params) / 2, new.params))
     shifts = rows.weighted(rows.filtered(new.trial.fitted - old.trial.fitted))
-    return new.params, (rows.per_group(shifts**2) - working.rounding_cost) / solved.cost
+    return new.params, (rows.group_sum(shifts**2) - working.rounding_cost) / solved.cost
 
 
 def compare_costs(problem: LeastSquares, loss: Loss, new: Array, old: Array) -> tuple[Array, Array]:

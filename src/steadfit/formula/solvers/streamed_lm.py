@@ -13,7 +13,7 @@ import numpy as np
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch, Stream
-from steadfit.formula.curves.curve import Curve, Trial
+from steadfit.formula.curves.curve import Curve, Evaluation
 from steadfit.formula.noise.losses import Loss
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.residuals import Residuals
@@ -146,7 +146,7 @@ class SummedLoss:
 
 @np.errstate(all="ignore")
 def _chunk_factor(curve: Curve, loss: Loss, params: Array, batch: Batch) -> _Sums:
-    trial = Trial(curve, batch, params[None])
+    trial = Evaluation(curve, batch, params[None])
     working = loss.working(trial)
     fitted, *slopes = replace(trial, batch=working).derivatives
     matrix = working.weighted(np.array([*slopes, working.y - fitted]))
@@ -156,7 +156,7 @@ def _chunk_factor(curve: Curve, loss: Loss, params: Array, batch: Batch) -> _Sum
 
 @np.errstate(all="ignore")
 def _chunk_products(curve: Curve, loss: Loss, params: Array, batch: Batch) -> _Sums:
-    trial = Trial(curve, batch, params[None])
+    trial = Evaluation(curve, batch, params[None])
     working = loss.working(trial)
     found = LeastSquares(curve, working).measure(trial.params)
     weighted = working.weighted(working.y)

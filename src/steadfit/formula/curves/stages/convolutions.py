@@ -18,7 +18,7 @@ from steadfit.formula.curves.passes import CompiledPass, call, pass_function
 from steadfit.formula.curves.stages.jobs import bind_job, job_layout, run_row, set_parameters
 from steadfit.formula.curves.stages.stage import Stage, nonlinear_in, whole_table
 from steadfit.formula.curves.tape import Tape, record
-from steadfit.formula.language.derivatives import gradient
+from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import Node, column, evaluate
 from steadfit.formula.language.processes import Convolution, columns_in
 
@@ -26,7 +26,7 @@ MAX_GRID = 32_768  # The work grows with its square.
 _UNEVEN = 0.3  # Of a step. Times that were rounded for printing stay within this.
 
 _LAYOUT = job_layout(
-    "signal context shift count edges owners ranks steps response values width shifted"
+    "signal context shift count edges row_groups ranks steps response values width shifted"
 )
 
 
@@ -44,7 +44,7 @@ class _Grid(NamedTuple):
 
 @dataclass(frozen=True)
 class Convolutions(Stage[Convolution]):
-    effort: ClassVar[int] = 100
+    row_cost: ClassVar[int] = 100
     search_rows: ClassVar[int] = 400
 
     @property
@@ -52,7 +52,7 @@ class Convolutions(Stage[Convolution]):
         return self.process.signal * nonlinear_in(self.process.shift.parameters)
 
     def job(self, batch: Batch, by: tuple[str, ...]) -> CompiledPass:
-        grid = batch.remembered((self.process, self.columns), partial(self._grid, batch))
+        grid = batch.cached((self.process, self.columns), partial(self._grid, batch))
         signal, shift = _tapes(self.process, self.parameters, by)
         binding = signal.bind([grid.delays], summed=False)
         address, context = binding.addresses
@@ -63,7 +63,7 @@ class Convolutions(Stage[Convolution]):
             context=context,
             shift=shift.for_one_row(),
             count=len(by),
-            owners=batch.owners,
+            row_groups=batch.row_groups,
             **grid._asdict(),
             values=np.empty((1 + len(by), len(grid.delays))),
             width=len(grid.delays),
@@ -88,11 +88,11 @@ class Convolutions(Stage[Convolution]):
                 "For several curves, give " + setting("by") + "."
             )
         response = evaluate(instrument, {}, columns)
-        if not ((totals := table.per_group(response)) > 0).all():
+        if not ((totals := table.group_sum(response)) > 0).all():
             raise SteadfitError(
                 f"The response {listed(columns_in(instrument))} must have a positive sum."
             )
-        own = ranks[rows] - first[batch.owners]
+        own = ranks[rows] - first[batch.row_groups]
         return _Grid(delays, response / table.per_row(totals), table.edges, steps, own)
 
 
@@ -139,7 +139,7 @@ def _shift_response(response: Any, n: int, shift: float, shifted: Any) -> None:
 def _convolve(context: Any, params: Any, first: int, end: int, out: Any, stride: int) -> None:
     """Write one group's convolution, and its derivative by each parameter."""
     job = record_at(context, _LAYOUT)
-    group = integers_at(job.owners)[first]
+    group = integers_at(job.row_groups)[first]
     begin, step = integers_at(job.edges)[group], doubles_at(job.steps)[group]
     n = integers_at(job.edges)[group + 1] - begin
     call(job.signal, job.context, params, begin, begin + n, job.values, job.width)

@@ -35,7 +35,7 @@ LAYOUT = job_layout(
     # (state, other state) of each entry of the Jacobian, and the place of each other derivative.
     "nonzeros n_nonzeros forcings n_forcings "
     # The schedule.
-    "time kind row state stop inputs edges owners readings "
+    "time kind row state stop inputs edges row_groups readings "
     # Sizes, and room to work in.
     "n length n_columns clock has_inputs max_steps order point vectors peaks matrices pivots "
     # What changes on the way.
@@ -342,7 +342,7 @@ def integrate(context: Any, params: Any, first: int, end: int, out: Any, stride:
     job = record_at(context, LAYOUT)
     for program in (job.rates, job.jacobian, job.amounts):
         set_parameters(program, params)
-    group, time, now = integers_at(job.owners)[first], doubles_at(job.time), _vector(job, _NOW)
+    group, time, now = integers_at(job.row_groups)[first], doubles_at(job.time), _vector(job, _NOW)
     job.event, last = integers_at(job.edges)[group], integers_at(job.edges)[group + 1]
     for i in range(job.length):
         now[i] = 0.0

@@ -15,7 +15,7 @@ from steadfit.formula.curves.passes import CompiledPass, pass_function, run_each
 from steadfit.formula.curves.stages.jobs import bind_job, job_layout, run_row, set_parameters
 from steadfit.formula.curves.stages.stage import Stage
 from steadfit.formula.curves.tape import Tape, record
-from steadfit.formula.language.derivatives import gradient
+from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import column
 from steadfit.formula.language.processes import ImplicitRoot
 
@@ -33,7 +33,7 @@ _PROBED_ROWS = 2000
 class Roots(Stage[ImplicitRoot]):
     """Finds the root next to each row's reading, or next to the typical one if it has none."""
 
-    effort: ClassVar[int] = 100
+    row_cost: ClassVar[int] = 100
     search_rows: ClassVar[int] = 256
 
     @property

@@ -14,7 +14,7 @@ from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.stages.integrator import Event
 from steadfit.formula.curves.stages.stage import whole_table
 from steadfit.formula.language.expression import column, walk
-from steadfit.formula.language.processes import Dose, Rates, columns_in
+from steadfit.formula.language.processes import Dose, OdeSystem, columns_in
 
 MAX_DOSES = 10_000
 
@@ -37,7 +37,7 @@ class Events(NamedTuple):
 class Schedule:
     """Works out the events of a system of rate equations from a table with these columns."""
 
-    rates: Rates
+    rates: OdeSystem
     columns: tuple[str, ...]
 
     @cached_property

@@ -13,9 +13,9 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.passes import CompiledPass
 from steadfit.formula.language.expression import ZERO, Node, apply, parameter
-from steadfit.formula.language.processes import Convolution, ImplicitRoot, Rates
+from steadfit.formula.language.processes import Convolution, ImplicitRoot, OdeSystem
 
-Kind = TypeVar("Kind", Rates, ImplicitRoot, Convolution)
+Kind = TypeVar("Kind", OdeSystem, ImplicitRoot, Convolution)
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Stage(ABC, Generic[Kind]):
     """Computes a process's outputs in each row, for a curve of these parameters and columns."""
 
     #: A row's cost beside that of a plain formula, and the most rows that the search is given.
-    effort: ClassVar[int]
+    row_cost: ClassVar[int]
     search_rows: ClassVar[int] = 512
 
     process: Kind
@@ -73,6 +73,6 @@ def nonlinear_in(names: frozenset[str]) -> Node:
 
 def whole_table(batch: Batch) -> tuple[Batch, Array]:
     """Return every row of the batch's groups, fitted or not, and each fitted row's position."""
-    if batch.context is None or batch.places is None:
+    if batch.context is None or batch.context_rows is None:
         return batch, np.arange(batch.n_rows)
-    return batch.context, batch.context.edges[batch.owners] + batch.places
+    return batch.context, batch.context.edges[batch.row_groups] + batch.context_rows

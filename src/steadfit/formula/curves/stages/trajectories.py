@@ -16,9 +16,9 @@ from steadfit.formula.curves.stages.jobs import bind_job, central_differences
 from steadfit.formula.curves.stages.schedule import Schedule
 from steadfit.formula.curves.stages.stage import Stage
 from steadfit.formula.curves.tape import Tape, record
-from steadfit.formula.language.derivatives import gradient
+from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import ZERO, column, walk
-from steadfit.formula.language.processes import Rates, is_hidden
+from steadfit.formula.language.processes import OdeSystem, is_internal
 
 #: The relative error that a step may make, and the steps beyond a few for each row.
 TOLERANCE, MAX_STEPS = 1e-8, 50_000
@@ -28,10 +28,10 @@ _TIGHTENING = 100
 
 
 @dataclass(frozen=True)
-class Trajectories(Stage[Rates]):
+class Trajectories(Stage[OdeSystem]):
     """Integrates rate equations, with their sensitivities, to each row's time."""
 
-    effort: ClassVar[int] = 100
+    row_cost: ClassVar[int] = 100
 
     tolerance: float = TOLERANCE
     max_steps: int = MAX_STEPS
@@ -69,9 +69,7 @@ class Trajectories(Stage[Rates]):
         schedule, n = self.schedule, len(self.process.outputs)
         tapes = _tapes(self.process, self.parameters, self.columns, by)
         jacobian = _tapes(self.process, self.parameters, self.columns, ("",)).rates
-        events = batch.remembered(
-            (schedule, self.nudged), partial(schedule.events, batch, self.nudged)
-        )
+        events = batch.cached((schedule, self.nudged), partial(schedule.events, batch, self.nudged))
         size = n * (1 + len(by))
         return bind_job(
             integrate,
@@ -84,7 +82,7 @@ class Trajectories(Stage[Rates]):
             forcings=tapes.forcings,
             n_forcings=len(tapes.forcings),
             **events._asdict(),
-            owners=batch.owners,
+            row_groups=batch.row_groups,
             readings=batch.y,
             n=n,
             length=size,
@@ -119,7 +117,7 @@ _schedule = lru_cache(maxsize=128)(Schedule)
 
 @lru_cache(maxsize=128)
 def _tapes(
-    rates: Rates, parameters: tuple[str, ...], columns: tuple[str, ...], by: tuple[str, ...]
+    rates: OdeSystem, parameters: tuple[str, ...], columns: tuple[str, ...], by: tuple[str, ...]
 ) -> _Tapes:
     n, row = len(rates.outputs), [*map(column, columns), *rates.outputs]
     slopes = [gradient(rate, [*rates.outputs, *by]) for rate in rates.rates]
@@ -136,10 +134,10 @@ def _tapes(
 
 
 @lru_cache(maxsize=128)
-def _has_moving_jump(rates: Rates) -> bool:
+def _has_moving_jump(rates: OdeSystem) -> bool:
     """Return whether a parameter or a state decides a comparison in a rate."""
     tests = (n.args[0] if n.op == "where" else n for n in walk(rates.rates) if n.op in _JUMPS)
-    return any(test.parameters or any(map(is_hidden, walk([test]))) for test in tests)
+    return any(test.parameters or any(map(is_internal, walk([test]))) for test in tests)
 
 
 _JUMPS = ("lt", "le", "sign", "where")

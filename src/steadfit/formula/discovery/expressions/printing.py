@@ -24,7 +24,7 @@ from steadfit.formula.discovery.expressions.forms import (
     safe_power,
 )
 from steadfit.formula.discovery.expressions.variables import Variables
-from steadfit.formula.language.equation import spelt
+from steadfit.formula.language.equation import quote_name
 from steadfit.formula.language.expression import Node, evaluate
 
 
@@ -86,7 +86,7 @@ class _FormPrinter:
     """Prints a form with numbered placeholders for parameters, and signs in the text."""
 
     def __init__(self, columns: Sequence[str]) -> None:
-        self.columns = [spelt(name) for name in columns]
+        self.columns = [quote_name(name) for name in columns]
         self.parameters: list[tuple[str, float]] = []
 
     def sum(self, terms: Terms, function: str | None) -> str:

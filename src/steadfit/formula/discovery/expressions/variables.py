@@ -17,7 +17,7 @@ from steadfit.formula.discovery.expressions.forms import (
     exponent_key,
     walk_sums,
 )
-from steadfit.formula.language.derivatives import gradient
+from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import column, evaluate
 
 _LOG_OF_ZERO = -1e4  # Any exponent that matters makes zero of it, and no product is NaN.

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
 from steadfit.core.text import quoted
-from steadfit.formula.language.derivatives import gradient
+from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import (
     ZERO,
     Node,
@@ -29,7 +29,7 @@ Limits = tuple[float, float]
 UNBOUNDED = (-math.inf, math.inf)
 
 
-class Condition(NamedTuple):
+class Constraint(NamedTuple):
     """A constraint on a quantity: its limits, which are equal for an equality, and its start."""
 
     name: str
@@ -39,7 +39,7 @@ class Condition(NamedTuple):
 
 
 @dataclass
-class Unknowns:
+class Reparameterisation:
     """The solver's free parameters, and how the formula's own parameters follow from them."""
 
     free: list[str]
@@ -48,10 +48,10 @@ class Unknowns:
     #: The fixed and the eliminated parameters, in terms of the free ones.
     values: dict[Node, Node]
     #: The inequality constraints that remain, as expressions that must not be negative.
-    walls: dict[str, Node] = field(default_factory=dict)
+    inequalities: dict[str, Node] = field(default_factory=dict)
 
     def impose(
-        self, conditions: Sequence[Condition], kept: Collection[str], untouched: Collection[str]
+        self, constraints: Sequence[Constraint], kept: Collection[str], untouched: Collection[str]
     ) -> None:
         """Impose the constraints, equalities first, each by eliminating one parameter.
 
@@ -59,17 +59,17 @@ class Unknowns:
         """
         known = {parameter(name): constant(value) for name, value in self.starts.items()}
         known |= self.values
-        for condition in sorted(conditions, key=lambda one: one.limits[0] != one.limits[1]):
-            at_start = substitute(condition.node, known)
-            if math.isnan(condition.start) and not at_start.parameters:
-                condition = condition._replace(start=float(evaluate(at_start, {}, {})))
-            node = substitute(condition.node, self.values)
-            self._impose(condition._replace(node=node), kept, untouched)
+        for constraint in sorted(constraints, key=lambda one: one.limits[0] != one.limits[1]):
+            at_start = substitute(constraint.node, known)
+            if math.isnan(constraint.start) and not at_start.parameters:
+                constraint = constraint._replace(start=float(evaluate(at_start, {}, {})))
+            node = substitute(constraint.node, self.values)
+            self._impose(constraint._replace(node=node), kept, untouched)
 
     def _impose(
-        self, condition: Condition, kept: Collection[str], untouched: Collection[str]
+        self, constraint: Constraint, kept: Collection[str], untouched: Collection[str]
     ) -> None:
-        name, node, (low, high), start = condition
+        name, node, (low, high), start = constraint
         if not node.parameters:
             if not low - 1e-12 * abs(low) <= node.value <= high + 1e-12 * abs(high):
                 raise SteadfitError(
@@ -98,13 +98,15 @@ class Unknowns:
         change, at = {parameter(name): solved}, self.free.index(name)
         self.free[at : at + 1] = replacement
         self.values = {key: substitute(node, change) for key, node in self.values.items()} | change
-        self.walls = {key: substitute(node, change) for key, node in self.walls.items()}
+        self.inequalities = {
+            key: substitute(node, change) for key, node in self.inequalities.items()
+        }
         self._add_inequalities(name, solved, self.limits.pop(name, UNBOUNDED))
 
     def _add_inequalities(self, name: str, node: Node, limits: Limits) -> None:
         for side, margin in [("lower", node - limits[0]), ("upper", limits[1] - node)]:
             if math.isfinite(limits[side == "upper"]):
-                self.walls[f"the {side} limit of {quoted(name)}"] = margin
+                self.inequalities[f"the {side} limit of {quoted(name)}"] = margin
 
 
 def _isolate(node: Node, leaf: Node, value: Node) -> Node | None:
@@ -120,8 +122,8 @@ def _isolate(node: Node, leaf: Node, value: Node) -> Node | None:
     return (value - substitute(node, {leaf: ZERO})) / slope
 
 
-def walled(right: Node, walls: Mapping[str, Node]) -> Node:
+def with_barrier(right: Node, inequalities: Mapping[str, Node]) -> Node:
     """Return the expression with a barrier, so that it is NaN where an inequality is violated."""
-    for margin in walls.values():
+    for margin in inequalities.values():
         right = right + ZERO * margin**0.5
     return right
