@@ -24,8 +24,8 @@ from steadfit.core.summary import Summary, plain
 from steadfit.core.text import listed
 from steadfit.core.types import Array
 from steadfit.formula.fit import fit_formula
-from steadfit.formula.inference.bands import Forecast
-from steadfit.formula.inference.inversion import as_bounds, inversion_findings, invert, rises
+from steadfit.formula.inference.bands import Prediction
+from steadfit.formula.inference.inversion import censor_results, inversion_findings, invert, rises
 from steadfit.formula.problem.inputs import as_table, read_inputs
 from steadfit.formula.result import USUAL_LEVEL, FormulaFit, GroupedFit, table_of
 from steadfit.formula.settings import DESCENT_SETTINGS, GROUP_SETTINGS, FormulaSettings, name_list
@@ -251,7 +251,7 @@ class FormulaModel(Regressor):
                 f"{USUAL_LEVEL}. Use method='linear', or fit again."
             )
 
-    def _forecast_and_warn(self, frame: pd.DataFrame) -> list[Forecast]:
+    def _forecast_and_warn(self, frame: pd.DataFrame) -> list[Prediction]:
         """Return a forecast for each response, and warn of rows that it does not cover."""
         forecasts = [fit.forecast(frame) for fit in self._fit.each]
         found = (
@@ -288,10 +288,11 @@ class FormulaModel(Regressor):
         sigmas = np.broadcast_to(spec.noise.of_new_rows(frame), len(y))
         no_curve = fit.no_curve_reasons(groups)
         found, flags = invert(spec, fit.curves, (groups, sigmas, y), no_curve, level)
-        found, flags = as_bounds(found, flags, sides * rises(spec, fit.curves, groups))
+        found, flags = censor_results(found, flags, sides * rises(spec, fit.curves, groups))
         names, values = [*columns, "lower", "upper", "flag"], [*found, pd.array(flags, dtype="str")]
         table = table_of(zip(names, values, strict=True)).set_axis(frame.index)
-        emit(inversion_findings(reason_counts(table.iloc[:, -1]), len(y)), stacklevel=4)
+        flagged = table.iloc[:, -1]
+        emit(inversion_findings(reason_counts(flagged), len(y), flagged), stacklevel=4)
         return table
 
     def _saved_settings(self) -> State:

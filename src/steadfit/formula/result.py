@@ -26,17 +26,17 @@ from steadfit.formula.groups.comparisons import ratios
 from steadfit.formula.groups.findings import UNFITTED
 from steadfit.formula.groups.laplace import ParameterRoles
 from steadfit.formula.groups.population import Population
-from steadfit.formula.inference.bands import Forecast
+from steadfit.formula.inference.bands import Prediction
 from steadfit.formula.inference.fits import Estimates, Fits, Quantity
 from steadfit.formula.inference.goodness import OF_RESPONSE
-from steadfit.formula.inference.profiles import Profile
+from steadfit.formula.inference.profiles import ProfileLikelihood
 from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.inference.shape_measures import doses, peaks_of, shape_quantities
 from steadfit.formula.language.expression import Node, parameter
 from steadfit.formula.problem.keys import Keys
 from steadfit.formula.problem.potency import DoseScale
-from steadfit.formula.solvers.balancing import ResponseCells
 from steadfit.formula.solvers.least_squares import LeastSquares
+from steadfit.formula.solvers.noise_levels import ResponseCells
 from steadfit.formula.solvers.records import select_groups
 from steadfit.formula.solvers.residuals import Residuals
 from steadfit.formula.specification import Specification
@@ -140,7 +140,7 @@ class FormulaFit:
         curve, found = self.spec.curve, self.fits.estimates(self.spec.curve, node)
         is_parameter = node.op == "parameter" and node.name not in curve.named(curve.given)
         logarithmic = node in doses(self.spec) and (profiled or not is_parameter)
-        ends = self.fits.linear_ends(found, level, logarithmic)
+        ends = self.fits.wald_interval(found, level, logarithmic)
         if is_parameter and profiled and (profile := self.profile_intervals(level)) is not None:
             own = profile[:, curve.parameters.index(node.name)]
             return np.where(self.fits.has_profile[:, None], own, ends)
@@ -169,9 +169,9 @@ class FormulaFit:
         for one in self.each if self.spec.responses else ():
             columns.append((f"r2_{one.spec.observed}", one.fits.quality.r2))
         if self.spec.variance_known:
-            columns += [(self.spec.loss.statistic[0], quality.goodness), ("dof", quality.spare)]
+            columns += [(self.spec.loss.statistic[0], quality.chi2), ("dof", quality.residual_dof)]
             columns.append(("p_value", quality.p_value))
-        columns += self.spec.loss.described(quality.of_noise).items()
+        columns += self.spec.loss.named_estimates(quality.nuisance).items()
         if not np.isnan(quality.lack_of_fit.p).all():
             columns.append(("lack_of_fit_p", quality.lack_of_fit.p))
         return columns
@@ -201,11 +201,11 @@ class FormulaFit:
         """Return why each of these groups has no curve, or ""."""
         return np.full(len(groups), "")
 
-    def forecast(self, frame: pd.DataFrame) -> Forecast:
+    def forecast(self, frame: pd.DataFrame) -> Prediction:
         spec, groups = self.spec, self.groups_of(frame)
-        return Forecast(spec, self.curves, groups, spec.inputs(spec.fill_inputs(frame, groups)).T)
+        return Prediction(spec, self.curves, groups, spec.inputs(spec.fill_inputs(frame, groups)).T)
 
-    def forecast_findings(self, forecast: Forecast) -> list[Finding]:
+    def forecast_findings(self, forecast: Prediction) -> list[Finding]:
         """Return a warning for each column that goes beyond the range that was fitted."""
         findings = []
         for position, (name, rows) in enumerate(forecast.beyond_range().items()):
@@ -274,7 +274,7 @@ class GroupedFit(FormulaFit):
         """Return the RSS, χ² and information criteria of all groups. A mixed fit has no AIC."""
         spec, quality = self.spec, self.fits.quality
         criteria = quality.criteria(spec, pooled=bool(self.shared.any()))
-        goodness = quality.goodness[self.fits.fitted].sum()
+        goodness = quality.chi2[self.fits.fitted].sum()
         return {"rss": float(np.nansum(quality.rss)), spec.loss.statistic[0]: float(goodness)} | (
             dict.fromkeys(criteria, np.nan) if self.population else criteria
         )
@@ -388,7 +388,7 @@ class GroupedFit(FormulaFit):
             reasons[:-1][self.warnings[code]] = UNFITTED[code]
         return reasons[groups]
 
-    def forecast_findings(self, forecast: Forecast) -> list[Finding]:
+    def forecast_findings(self, forecast: Prediction) -> list[Finding]:
         no_curve = self.no_curve_reasons(forecast.groups)
         findings = [
             warning(
@@ -427,7 +427,7 @@ def _profile_intervals(spec: Specification, fits: Fits, rows: Batch, level: floa
         rows = cells.scaled(usual / cells.usual_weights)
     with threads(None) as pool:
         at_fit = Residuals.at(LeastSquares(spec.curve, rows, pool), spec.loss, fits.params)
-        return Profile.of(at_fit, fits.uncertainty, spec.curve.among(())).intervals(level)
+        return ProfileLikelihood.of(at_fit, fits.uncertainty, spec.curve.among(())).intervals(level)
 
 
 @np.errstate(all="ignore")

@@ -34,7 +34,7 @@ from steadfit.formula.language.parsing import parse_expression
 from steadfit.formula.language.processes import columns_in
 from steadfit.formula.noise.losses import Loss
 from steadfit.formula.settings import FormulaSettings
-from steadfit.formula.solvers.reweighting import STEP_LIMIT
+from steadfit.formula.solvers.irls import STEP_LIMIT
 
 _SMALLEST, _LARGEST = 1e-150, 1e150  # Squares must fit in a double.
 
@@ -115,7 +115,7 @@ class Specification:
         others = self.noise.sigma is not None, self.equation.transformed, self.settings.descends
         if reason := self.loss.conflict(*others):
             raise SteadfitError(self.loss.title + " " + reason + ".")
-        if self.loss.moves_rows and not self.curve.pointwise:
+        if self.loss.shifts_x and not self.curve.pointwise:
             raise SteadfitError(
                 self.loss.title + " needs a curve that can be read at any place by itself, as a "
                 "formula's can, and not a rate equation or a function of whole columns."
@@ -231,10 +231,10 @@ class Specification:
             self._refuse(frame, early, f"that is before the initial values, at {origin}")
         y = self._on_left(self.equation.left, observed, x.T)
         if y is not observed:
-            auxiliary = self.loss.turned(auxiliary, self._slope(observed, x.T) > 0)
+            auxiliary = self.loss.flip_sides(auxiliary, self._slope(observed, x.T) > 0)
             undefined = usable & ~np.isfinite(y)
             self._refuse(frame, undefined, "the formula's left side is not defined there")
-        refused, reason = self.loss.refusal(y)
+        refused, reason = self.loss.invalid_readings(y)
         if reason:
             self._refuse(
                 frame, usable & refused, reason + " (" + setting("loss", self.loss.name) + ")"

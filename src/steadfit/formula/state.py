@@ -32,6 +32,7 @@ _QUALITY = (
     "n_rows", "spare", "rss", "r2", "mape", "deviance", "goodness", "noise", "usual_weight",
     "n_outliers",
 )  # fmt: skip
+_FIELD_OF_KEY = {"blind": "null_space", "spare": "residual_dof", "goodness": "chi2"}
 _POPULATION = {"params": 1, "root": 2, "between": 1, "dof": 1}  # The number of axes of each.
 # The model stores every setting as it was given. These are also stored as they were resolved.
 _RESOLVED = ("formula", "start", "fixed", "bounds", "constraints", "fit_range", "loss")
@@ -51,10 +52,13 @@ def fit_state(fit: FormulaFit) -> State:
         "specification": _specification_state(fit.spec),
         "params": fits.params,
         "ranges": fits.ranges,
-        **{name: getattr(fits.uncertainty, name) for name in (*_ERRORS, "held")},
-        **{name: getattr(quality, name).astype(float) for name in _QUALITY},
+        **{
+            key: getattr(fits.uncertainty, _FIELD_OF_KEY.get(key, key))
+            for key in (*_ERRORS, "held")
+        },
+        **{key: getattr(quality, _FIELD_OF_KEY.get(key, key)).astype(float) for key in _QUALITY},
         "lack_of_fit": np.column_stack(quality.lack_of_fit).astype(float),
-        "of_noise": quality.of_noise,
+        "of_noise": quality.nuisance,
         "by_response": quality.by_response,
         "has_profile": fits.has_profile,
         "intervals": fit.profile_intervals(USUAL_LEVEL),
@@ -124,8 +128,8 @@ def _restore_fields(state: State, spec: Specification) -> dict[str, Any]:
 
     count, lengths["r"] = len(state["params"]), len(spec.responses)
     state = {"of_noise": np.empty((count, 0)), "by_response": np.empty((count, 0, 4))} | state
-    errors = {name: array(name, axes) for name, axes in _ERRORS.items()}
-    quality = {name: array(name) for name in _QUALITY}
+    errors = {_FIELD_OF_KEY.get(key, key): array(key, axes) for key, axes in _ERRORS.items()}
+    quality = {_FIELD_OF_KEY.get(key, key): array(key) for key in _QUALITY}
     fits = Fits(
         array("params", "p"),
         array("ranges", "c2"),
@@ -133,7 +137,7 @@ def _restore_fields(state: State, spec: Specification) -> dict[str, Any]:
         Quality(
             **quality,
             lack_of_fit=FTest(*array("lack_of_fit", "4").T),
-            of_noise=array("of_noise", "k"),
+            nuisance=array("of_noise", "k"),
             by_response=array("by_response", "r4"),
         ),
         array("has_profile", kind="b"),

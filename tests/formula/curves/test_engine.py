@@ -85,7 +85,9 @@ def test_the_sums_are_the_products_of_the_jacobian(size, n_rows, rng):
     for params in rng.normal(size=(2, 1, size)):  # The second call finds the constants in place.
         found, (values, *slopes) = problem.measure(params), problem.trial(params).derivatives
         np.testing.assert_allclose(found.curvature[0], np.inner(slopes, slopes), 1e-12)
-        np.testing.assert_allclose(found.pull[0], np.dot(slopes, problem.batch.y - values), 1e-11)
+        np.testing.assert_allclose(
+            found.gradient[0], np.dot(slopes, problem.batch.y - values), 1e-11
+        )
 
 
 UNARY = [

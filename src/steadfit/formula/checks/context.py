@@ -13,7 +13,7 @@ from steadfit.core.types import Array
 from steadfit.formula.inference.covariance import Optimum
 from steadfit.formula.inference.fits import Fits
 from steadfit.formula.search.samples import Samples
-from steadfit.formula.search.strategy import Route
+from steadfit.formula.search.strategy import SearchResult
 from steadfit.formula.solvers.residuals import Residuals
 from steadfit.formula.specification import Specification
 
@@ -26,7 +26,7 @@ class CheckContext:
 
     spec: Specification
     samples: Samples
-    route: Route
+    search_result: SearchResult
     optimum: Optimum
     #: The residuals on the large sample.
     residuals: Residuals
@@ -80,7 +80,7 @@ def flag_significant(p_values: Array, level: float, wording: Wording) -> Iterato
 
 def check_noise_model(context: CheckContext) -> Iterator[Flag]:
     """Yield the findings that the noise model makes about itself."""
-    for hit, wording in context.residuals.loss.remarks(context.residuals.trial):
+    for hit, wording in context.residuals.loss.findings(context.residuals.trial):
         yield from flag_groups(hit, wording)
 
 

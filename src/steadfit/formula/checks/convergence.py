@@ -23,10 +23,14 @@ _SEARCH_TOOK_OVER = note(
 
 def check_convergence(context: CheckContext) -> Iterator[Flag]:
     """Flag the groups whose solver stopped short of a minimum, or whose start led elsewhere."""
-    route, settings, short = context.route, context.spec.settings, context.optimum.is_short
-    yield from flag_groups(route.start_failed, _SEARCH_TOOK_OVER)
-    if route.descent:
-        findings = _descent_findings(route.descent, bool(short[0]))
+    search_result, settings, short = (
+        context.search_result,
+        context.spec.settings,
+        context.optimum.is_unconverged,
+    )
+    yield from flag_groups(search_result.start_failed, _SEARCH_TOOK_OVER)
+    if search_result.descent:
+        findings = _descent_findings(search_result.descent, bool(short[0]))
         yield from (Flag(finding, np.zeros(1, np.intp)) for finding in findings)
     elif np.count_nonzero(short):
         advice = (
@@ -59,7 +63,7 @@ def _at_corner(context: CheckContext) -> Array:
     return found
 
 
-def _descent_findings(descent: Descent, is_short: bool) -> Iterator[Finding]:
+def _descent_findings(descent: Descent, is_unconverged: bool) -> Iterator[Finding]:
     steps = counted(len(descent.history) - 1, "step")
     if descent.stop == "diverged":
         yield warning(
@@ -70,7 +74,7 @@ def _descent_findings(descent: Descent, is_short: bool) -> Iterator[Finding]:
     elif descent.stop == "target":
         cause = "Descent stopped at " + setting("target_mape") + f" after {steps}."
         yield note("target_reached", cause + " Without it, it goes on.")
-    elif is_short:
+    elif is_unconverged:
         advice = _RAISE_STEPS + ", change the learning rate" + _OR_LM
         short = f"Descent was still short of a minimum after {steps}. "
         yield warning("not_converged", short + advice)

@@ -9,7 +9,7 @@ from steadfit.core.messages import setting
 from steadfit.core.text import listed, number, quoted
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import LEVEL, CheckContext, Flag, flag_groups
-from steadfit.formula.inference.profiles import Profile
+from steadfit.formula.inference.profiles import ProfileLikelihood
 from steadfit.formula.inference.shape_measures import peaks_of
 from steadfit.formula.search.structure import SWITCHES, natural_sizes
 
@@ -43,7 +43,7 @@ def check_identifiability(context: CheckContext) -> Iterator[Flag]:
         yield from _check_zero_gradients(context)
     if np.count_nonzero(optimum.at_bound):
         yield from _check_bounds(context)
-    yield from flag_groups(context.fits.quality.spare <= 0, _SATURATED)
+    yield from flag_groups(context.fits.quality.residual_dof <= 0, _SATURATED)
     unbounded = _open_intervals(context)
     if np.count_nonzero(unbounded):
         message = (
@@ -122,7 +122,7 @@ def _open_intervals(context: CheckContext) -> Array:
     loose &= ~context.stopped_early[:, None] & ~context.random
     unbounded = loose & (fits.uncertainty.stderr > _UNLIMITED_ERROR * sizes)
     if context.samples.stream is None and loose.any():
-        profile = Profile.of(context.residuals, fits.uncertainty, shared | context.random)
+        profile = ProfileLikelihood.of(context.residuals, fits.uncertainty, shared | context.random)
         for index in np.flatnonzero(loose.any(axis=0) & ~shared):
             groups = np.flatnonzero(loose[:, index])
             unbounded[groups, index] = profile.is_open(int(index), groups, LEVEL)

@@ -26,8 +26,8 @@ def check_lack_of_fit(context: CheckContext) -> Iterator[Flag]:
 
     def measure(group: int) -> str:
         return (
-            f"The value of {loss.statistic[1]} is {number(quality.goodness[group])} on "
-            f"{counted(round(quality.spare[group]), 'degree')} of freedom "
+            f"The value of {loss.statistic[1]} is {number(quality.chi2[group])} on "
+            f"{counted(round(quality.residual_dof[group]), 'degree')} of freedom "
             f"(p = {p_values[group]:.2g})"
         )
 

@@ -31,8 +31,8 @@ def check_signal(context: CheckContext) -> Iterator[Flag]:
     curve, at_fit = context.spec.curve, context.residuals
     if curve.is_linear or not curve.columns or context.random.any():
         return
-    n_rows, (cost, _, constant_cost, _) = at_fit.problem.batch.sizes, at_fit.tamed_squares
-    dof = n_rows - (context.fits.quality.n_rows - context.fits.quality.spare)
+    n_rows, (cost, _, constant_cost, _) = at_fit.problem.batch.sizes, at_fit.downweighted_squares
+    dof = n_rows - (context.fits.quality.n_rows - context.fits.quality.residual_dof)
     unexplained = cost / dof / (constant_cost / (n_rows - 1))
     weak = ((unexplained > _WEAK_AFTER_SEARCH) & (dof > 0)) | (
         constant_cost <= at_fit.working.rounding_cost
@@ -79,7 +79,7 @@ def _is_identifiable_constant(at_fit: Residuals) -> Array:
     flat = working.on(replace(batch, y=batch.per_row(mean))).solve(at_fit.params, curvature=True)
     (fit, _), (level, inflation) = (
         covariance_roots(curvature, everything)
-        for curvature in (at_fit.bowl.curvature, flat.curvature)
+        for curvature in (at_fit.normal_equations.curvature, flat.curvature)
     )
     regular = (lengths(level) < _REGULAR * lengths(fit)).all(axis=1) & (inflation < np.inf)
     height = batch.group_sum(batch.weighted(batch.per_row(mean)) ** 2)

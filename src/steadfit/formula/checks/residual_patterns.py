@@ -19,10 +19,10 @@ from steadfit.formula.checks.context import CheckContext, Flag, flag_significant
 from steadfit.formula.checks.heteroscedasticity import NoiseGrowth, check_heteroscedasticity
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Evaluation
-from steadfit.formula.search.samples import kept_rows, thinned
+from steadfit.formula.search.samples import subsample, subsample_mask
 from steadfit.formula.search.strategy import THOROUGH_GROUPS
 from steadfit.formula.solvers.least_squares import covariance_roots
-from steadfit.formula.solvers.residuals import Residuals, Signs
+from steadfit.formula.solvers.residuals import Residuals, SerialStats
 
 _SIGNIFICANCE = 0.002
 _SLIGHT = 0.005  # Residuals below this share of the data's spread matter little.
@@ -43,14 +43,14 @@ _MANY_COLUMNS, _ROWS_OF_MANY, _NEIGHBOUR_ROWS = 6, 1024, 4096
 def check_residual_patterns(context: CheckContext) -> Iterator[Flag]:
     """Flag the groups whose residuals follow a pattern, or else grow with the curve."""
     at_fit, curve = context.residuals, context.spec.curve
-    cost, _, constant_cost, _ = at_fit.tamed_squares
+    cost, _, constant_cost, _ = at_fit.downweighted_squares
     judged = (cost > _EXACT * at_fit.working.rounding_cost) & ~context.stopped_early
     if not (curve.columns and np.count_nonzero(judged)):
         return
-    poor, close_ups = cost > _POOR * constant_cost, context.samples.close_ups()
+    poor, dense_windows = cost > _POOR * constant_cost, context.samples.dense_windows()
     suspect, growing = _screen(at_fit, poor)
     (groups,) = (judged & suspect).nonzero()
-    if not (len(groups) or close_ups):
+    if not (len(groups) or dense_windows):
         return
     # One row of p-values for each column, and one for patterns that cross the columns.
     p_values = np.ones((len(curve.columns) + 1, len(cost)))
@@ -60,12 +60,12 @@ def check_residual_patterns(context: CheckContext) -> Iterator[Flag]:
         p_values[:, groups], gain[groups], excess[groups] = _test_groups(
             part, root, poor[groups], growing[groups]
         )
-    for position, rows in close_ups.items():
+    for position, rows in dense_windows.items():
         close = Residuals(
             at_fit.problem.on(rows), at_fit.loss, Evaluation(curve, rows, at_fit.params)
         )
-        residuals = close.tamed.weighted(close.tamed.y - close.seen)
-        signs = Signs.of(rows, residuals, close.trial.fitted, rows.along(position))
+        residuals = close.downweighted.weighted(close.downweighted.y - close.working_fitted)
+        signs = SerialStats.of(rows, residuals, close.trial.fitted, rows.along(position))
         p_values[position] = np.fmin(
             p_values[position], _serial_correlation_test(signs, rows.sizes, poor)
         )
@@ -81,7 +81,7 @@ def check_residual_patterns(context: CheckContext) -> Iterator[Flag]:
 
 def _screen(at_fit: Residuals, poor: Array) -> tuple[Array, Array]:
     """Return which groups need the careful tests, and which of them may be heteroscedastic."""
-    batch, signs = at_fit.problem.batch, at_fit.signs
+    batch, signs = at_fit.problem.batch, at_fit.serial_stats
     unclear = (batch.sizes < _FEW_ROWS) | (len(batch.x) > 1)
     scores = np.array([signs.serial * np.sqrt(batch.sizes + 1), signs.slow, signs.growth])
     are_many = len(batch) > THOROUGH_GROUPS
@@ -97,9 +97,9 @@ def _test_groups(
     at_fit: Residuals, root: Array, poor: Array, growing: Array
 ) -> tuple[Array, Array, Array]:
     """Return the p-values of `_pattern_tests`, and the `gain` and `excess` of `NoiseGrowth`."""
-    whole, kept = at_fit.tamed, at_fit.loss.nearly_normal(at_fit.trial)
+    whole, kept = at_fit.downweighted, at_fit.loss.nearly_normal(at_fit.trial)
     if len(whole.x) > _MANY_COLUMNS:
-        kept &= kept_rows(whole, _NEIGHBOUR_ROWS, 0)
+        kept &= subsample_mask(whole, _NEIGHBOUR_ROWS, 0)
     batch = whole.select(kept)
     derivatives = _keep_rows(
         Evaluation(at_fit.problem.curve, whole, at_fit.params).derivatives, kept
@@ -159,7 +159,7 @@ def _pattern_tests(
                 ranks = np.argsort(order[rows], axis=1, kind="stable")
                 p_values[along, groups] = _smooth_trend_test(ranks, left, absorbed)
     for along, order in enumerate(orders):
-        signs = Signs.of(batch, residuals, fitted, order)
+        signs = SerialStats.of(batch, residuals, fitted, order)
         p_values[along] = np.fmin(
             p_values[along], _serial_correlation_test(signs, batch.sizes, poor)
         )
@@ -171,13 +171,13 @@ def _pattern_tests(
     return np.where(enough, p_values, 1)
 
 
-def _has_fast_wave(signs: Signs, n_rows: Array) -> Array:
+def _has_fast_wave(signs: SerialStats, n_rows: Array) -> Array:
     """Return whether the autocorrelation at lag 1 or 2 is clearly negative, as in a short wave."""
     unlike = -np.minimum(signs.serial, signs.second)
     return (unlike > _FAST_WAVE) & (unlike * np.sqrt(n_rows) > _FAST_SCORE)
 
 
-def _serial_correlation_test(signs: Signs, n_rows: Array, poor: Array) -> Array:
+def _serial_correlation_test(signs: SerialStats, n_rows: Array, poor: Array) -> Array:
     """Return the least p-value of the lag-1 autocorrelation (Durbin–Watson) and of longer runs."""
     serial = special.betainc(n_rows / 2, n_rows / 2, np.maximum(1 - signs.serial, 0) / 2)
     slow = special.ndtr(-signs.slow) * np.log(n_rows)  # It is the best of several lengths.
@@ -210,7 +210,7 @@ def _nearest_neighbour_test(batch: Batch, residuals: Array) -> Array:
     from scipy.spatial import KDTree  # slow to import, and seldom needed
 
     limit = _NEIGHBOUR_ROWS if len(batch.x) <= _MANY_COLUMNS else _ROWS_OF_MANY
-    batch = thinned(replace(batch, y=residuals), limit, 0)
+    batch = subsample(replace(batch, y=residuals), limit, 0)
     low, high = batch.per_row(batch.ranges).T
     # Groups are set far apart along one more axis, so that a row's neighbours are its own.
     points = np.vstack([np.nan_to_num((batch.x - low) / (high - low)), batch.row_groups * 1e3]).T
@@ -226,14 +226,14 @@ def _nearest_neighbour_test(batch: Batch, residuals: Array) -> Array:
 
 def _is_autoregressive(at_fit: Residuals) -> Array:
     """Return whether AR(1) noise would explain the pattern, as its innovations show none."""
-    batch, signs = at_fit.problem.batch, at_fit.signs
-    if not at_fit.loss.shows_scatter or at_fit.loss.is_likelihood:
+    batch, signs = at_fit.problem.batch, at_fit.serial_stats
+    if not at_fit.loss.keeps_scatter or at_fit.loss.is_likelihood:
         return np.zeros(len(batch), bool)
     rows, fitted = batch.along(0), at_fit.trial.fitted
     residuals = at_fit.weighted[rows]
     new = residuals - batch.per_row(signs.serial) * np.roll(residuals, 1)
     new[batch.edges[:-1]] = 0
-    left = Signs.of(batch, new, fitted[rows], slice(None))
+    left = SerialStats.of(batch, new, fitted[rows], slice(None))
     unexplained = np.maximum(np.abs(left.serial), np.abs(left.second)) * np.sqrt(batch.sizes)
     # A smooth misfit leaves neighbours all but equal, and no noise that could drift.
     swings = (1 - signs.serial) * batch.sizes

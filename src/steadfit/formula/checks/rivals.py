@@ -26,8 +26,8 @@ _GIVE_START = "give it in " + setting("start") + "."
 
 def check_rival_minima(context: CheckContext) -> Iterator[Flag]:
     """Flag other local minima that fit about as well, and other values that give the same curve."""
-    curve, at_fit, others = context.spec.curve, context.residuals, context.route.fits.others
-    if curve.is_linear or context.route.descent:
+    curve, at_fit, others = context.spec.curve, context.residuals, context.search_result.fits.others
+    if curve.is_linear or context.search_result.descent:
         return
     allowed = symmetries_of(curve)
     if not (others.size or allowed.twins or allowed.exchanges or allowed.shifts):
@@ -43,7 +43,7 @@ def check_rival_minima(context: CheckContext) -> Iterator[Flag]:
             swapping[groups] |= bool(lead)
             leading.update(lead if len(groups) else ())
             rivals.compare_equivalent(groups, moved)
-    for rank, groups in context.route.fits.ranks():
+    for rank, groups in context.search_result.fits.ranks():
         rivals.compare_minimum(groups[determined[groups]], others[:, rank])
     changed = determined & rivals.has("equal")
     if (swapping & ~changed).any():
@@ -98,7 +98,7 @@ class _Rivals:
             return
         groups, others, costs = groups[close], self.params.copy(), np.full(len(self.cost), np.inf)
         others[groups], costs[groups] = solved.params[close], solved.cost[close]
-        others = Equivalents.of(working, self.params).arranged(others, costs)
+        others = Equivalents.of(working, self.params).canonicalise(others, costs)
         same = working.same_cost(costs, self.cost)
         self.compare_equivalent(np.flatnonzero(same), others[same])
         distant = np.abs(others - self.params) > _DISTANT * context.half_widths
@@ -143,7 +143,7 @@ class _Rivals:
     def _is_as_good_by_loss(self, others: Array) -> Array:
         """Return whether a rival is as good by the loss itself, not only by the fit's weights."""
         at_fit = self.context.residuals
-        judge = at_fit.loss.judge(at_fit.trial)
+        judge = at_fit.loss.common_loss(at_fit.trial)
         if judge is at_fit.loss:
             return np.ones(len(others), bool)
         ours, theirs = (total_cost(judge, at_fit.problem.trial(p)) for p in (self.params, others))

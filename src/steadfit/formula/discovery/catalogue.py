@@ -21,12 +21,12 @@ from steadfit.formula.language.equation import quote_name
 from steadfit.formula.language.expression import Node, column, parameter
 from steadfit.formula.language.parsing import parse_expression
 from steadfit.formula.language.shapes import shape_functions
-from steadfit.formula.search.rounds import Diligence, search
+from steadfit.formula.search.multistart import SearchBudget, search
 from steadfit.formula.solvers.least_squares import LeastSquares
 
 _LAW_COMPLEXITY = 6.0  # This is less than 2 log(number of laws), since many laws are alike.
 # A law that nearly fits is also extended and mutated as a form, so a short search is enough.
-_SHORT_SEARCH = Diligence(starts=8, draws=24, steps=60, patience=0.1, stubbornness=0.3)
+_SHORT_SEARCH = SearchBudget(starts=8, draws=24, steps=60, patience=0.1, doubt_patience=0.3)
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,17 +26,17 @@ from steadfit.formula.curves.batch import Batch
 from steadfit.formula.inference.covariance import Optimum, optimum_at
 from steadfit.formula.inference.fits import Fits
 from steadfit.formula.inference.goodness import Quality, Totals, noise_variance
-from steadfit.formula.search.contest import best_of
+from steadfit.formula.search.all_rows import refine_on_all_rows
 from steadfit.formula.search.equivalents import Equivalents
-from steadfit.formula.search.every_row import on_every_row
 from steadfit.formula.search.samples import SAMPLE_ROWS, Samples
-from steadfit.formula.search.strategy import Route, find_minima
-from steadfit.formula.solvers.balancing import ResponseCells, balanced, evened
+from steadfit.formula.search.selection import best_of
+from steadfit.formula.search.strategy import SearchResult, find_minima
 from steadfit.formula.solvers.batched_lm import Status
-from steadfit.formula.solvers.descent import descend
+from steadfit.formula.solvers.descent import gradient_descent
+from steadfit.formula.solvers.irls import Minima, nearest_minima
 from steadfit.formula.solvers.least_squares import LeastSquares
-from steadfit.formula.solvers.residuals import Leftover, Residuals
-from steadfit.formula.solvers.reweighting import Minima, nearest_minima
+from steadfit.formula.solvers.noise_levels import ResponseCells, fit_noise_levels, weight_by_spread
+from steadfit.formula.solvers.residuals import Residuals, ResidualSums
 from steadfit.formula.solvers.streamed_lm import SummedLoss
 from steadfit.formula.specification import Specification
 
@@ -77,7 +77,7 @@ class BatchMinima(NamedTuple):
     samples: Samples
     #: The problem on the large sample.
     problem: LeastSquares
-    route: Route
+    search_result: SearchResult
     #: How many more steps the solver may take on all the rows.
     steps: int = 0
     coupling: Coupling | None = None
@@ -88,7 +88,7 @@ class BatchFit(NamedTuple):
 
     groups: Array
     fits: Fits
-    leftover: Leftover
+    leftover: ResidualSums
     #: The parameters (groups, p) that were given a lower bound of zero, as rate constants.
     nonnegative: Array
     flags: list[Flag]
@@ -121,23 +121,27 @@ def minimise(
     """Return each group's best minimum, from the search or from gradient descent."""
     spec.check_sizes(samples.large)
     if spec.has_own_levels:
-        rows = evened(ResponseCells(samples.large, len(spec.responses)), spec.loss)
+        rows = weight_by_spread(ResponseCells(samples.large, len(spec.responses)), spec.loss)
         samples = Samples.of_batch(rows, spec.curve, seed)
     large = LeastSquares(spec.curve, samples.large, threads)
     if spec.settings.descends:
         objective = SummedLoss(samples.every_row, spec.curve, spec.loss)
-        descent = descend(objective, spec.settings, spec.start, spec.in_target_units)
+        descent = gradient_descent(objective, spec.settings, spec.start, spec.in_target_units)
         status = Status.CONVERGED if descent.stop == "converged" else Status.STEP_LIMIT
-        route = Route.to(Minima.of(descent.params[None], np.array([status])))
-        route = route._replace(descent=descent)
+        search_result = SearchResult.of(Minima.of(descent.params[None], np.array([status])))
+        search_result = search_result._replace(descent=descent)
     else:
-        route = find_minima(spec, large.on(samples.small), large, seed, thorough)
+        search_result = find_minima(spec, large.on(samples.small), large, seed, thorough)
     if spec.has_own_levels:
-        at_fit = route.residuals_of(large, spec.loss)
-        large, fits = balanced(at_fit, route.fits, len(spec.responses), partial(_nearest, spec))
-        route = Route(best_of(large, spec.loss, fits), route.start_failed)
+        at_fit = search_result.residuals_of(large, spec.loss)
+        large, fits = fit_noise_levels(
+            at_fit, search_result.fits, len(spec.responses), partial(_nearest, spec)
+        )
+        search_result = SearchResult(best_of(large, spec.loss, fits), search_result.start_failed)
         samples = Samples(large.batch, large.batch)
-    return BatchMinima(spec, samples, large, route, _FINAL_STEPS if thorough else _HASTY_STEPS)
+    return BatchMinima(
+        spec, samples, large, search_result, _FINAL_STEPS if thorough else _HASTY_STEPS
+    )
 
 
 def _nearest(spec: Specification, problem: LeastSquares, params: Array) -> Minima:
@@ -149,18 +153,20 @@ def examine(minima: BatchMinima, groups: Array | None = None) -> BatchFit | None
 
     By default, they are all the groups on whose rows the formula is finite.
     """
-    spec, samples, problem, route, steps, joint = minima
-    at_fit = route.residuals_of(problem, spec.loss)
+    spec, samples, problem, search_result, steps, joint = minima
+    at_fit = search_result.residuals_of(problem, spec.loss)
     groups = (at_fit.cost < np.inf).nonzero()[0] if groups is None else groups
     if len(groups) == 0:
         return None
-    at_fit, route = at_fit.take(groups), route.take(groups)
+    at_fit, search_result = at_fit.take(groups), search_result.take(groups)
     descends = spec.settings.descends
     limited = descends or spec.settings.max_steps is not None or joint is not None
-    stopped = (route.fits.status == Status.STEP_LIMIT.value) & limited
+    stopped = (search_result.fits.status == Status.STEP_LIMIT.value) & limited
     allowed = np.where(stopped, 0, 0 if descends else steps)
     if samples.stream:
-        point, route = on_every_row(spec, samples, at_fit, route, int(allowed[0]))
+        point, search_result = refine_on_all_rows(
+            spec, samples, at_fit, search_result, int(allowed[0])
+        )
         if point.cost == np.inf:
             return None
         optimum = Optimum.of_point(point, problem, samples.stream.n_rows)
@@ -170,21 +176,21 @@ def examine(minima: BatchMinima, groups: Array | None = None) -> BatchFit | None
         # A step along a narrow valley, as of a sine against Unix time, can turn a phase very far.
         order = Equivalents.of(at_fit.working, spec.start)
         optimum = optimum._replace(
-            params=order.unwound(optimum.params) if steps else optimum.params
+            params=order.wrap_phases(optimum.params) if steps else optimum.params
         )
         at_fit = at_fit.moved(optimum.params)
     totals = Totals.of(spec, at_fit, samples.stream)
     shared, random = (joint.shared, joint.random) if joint else np.zeros((2, len(spec.start)), bool)
     if joint:
-        optimum = optimum._replace(is_short=stopped)
-    stopped_early = stopped & (optimum.is_short | descends)
+        optimum = optimum._replace(is_unconverged=stopped)
+    stopped_early = stopped & (optimum.is_unconverged | descends)
     fits, at_edge = _estimate(spec, at_fit, optimum, totals, joint, stopped_early)
     context = CheckContext(
-        spec, samples, route, optimum, at_fit, fits, shared, random, at_edge, stopped_early
+        spec, samples, search_result, optimum, at_fit, fits, shared, random, at_edge, stopped_early
     )
     flags = [flag for check in _CHECKS for flag in check(context)]
     unbounded = np.zeros(fits.params.shape, bool)
-    return BatchFit(groups, fits, Leftover.of(at_fit), unbounded, flags, totals.outliers)
+    return BatchFit(groups, fits, ResidualSums.of(at_fit), unbounded, flags, totals.outliers)
 
 
 def _estimate(

@@ -19,8 +19,8 @@ from steadfit.formula.fitting.batch import examine, minimise
 from steadfit.formula.language.equation import parse_equation
 from steadfit.formula.language.statements import quote_name
 from steadfit.formula.problem.specify import specify
-from steadfit.formula.search.rounds import Diligence, search
-from steadfit.formula.search.samples import Samples, thinned
+from steadfit.formula.search.multistart import SearchBudget, search
+from steadfit.formula.search.samples import Samples, subsample
 from steadfit.formula.settings import FormulaSettings
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.residuals import Residuals
@@ -28,7 +28,7 @@ from steadfit.formula.specification import Specification
 
 # These limits keep the whole attempt to about a tenth of a second.
 _MOST_PARAMETERS, _MOST_COLUMNS, _MOST_TERMS, _MOST_CHECKED, _ROWS = 24, 3, 2, 2, 512
-_QUICK_SEARCH = Diligence(starts=8, draws=16, steps=30, patience=0, stubbornness=0)
+_QUICK_SEARCH = SearchBudget(starts=8, draws=16, steps=30, patience=0, doubt_patience=0)
 _MIN_BIC_GAIN = 10.0  # The fall in the BIC that an addition must bring.
 _TOKEN = re.compile(r"`(?:[^`]|``)+`|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|\w+|\S")
 
@@ -51,7 +51,7 @@ def add_remedy(
     """
     if not _can_extend(spec):
         return finding
-    rows = thinned(samples.small, _ROWS, seed)
+    rows = subsample(samples.small, _ROWS, seed)
     problem = Residuals.at(LeastSquares(spec.curve, rows), spec.loss, params).working
     if problem.batch.ar_coefficient is not None:
         return finding

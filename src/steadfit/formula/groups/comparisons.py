@@ -12,9 +12,9 @@ from steadfit.core.types import Array
 from steadfit.formula.inference.fits import Estimates
 from steadfit.formula.inference.replicates import FTest, f_test
 from steadfit.formula.inference.uncertainty import Uncertainty
+from steadfit.formula.solvers.irls import nearest_minima
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.residuals import Residuals
-from steadfit.formula.solvers.reweighting import nearest_minima
 from steadfit.formula.specification import Specification
 
 _CLEAR, _SIGNIFICANT = 0.005, 0.05
@@ -38,7 +38,7 @@ def extra_sum_of_squares_test(
     if spec.variance_known:
         f = extra / df1 if df1 > 0 else np.nan
         return FTest(float(f), float(df1), np.inf, float(special.chdtrc(df1, f * df1)))
-    separate = separately.loss.noise_in_cost(separately.trial, separate)
+    separate = separately.loss.noise_squares(separately.trial, separate)
     return FTest(
         *map(float, f_test(extra, df1, np.maximum(separate, problem.rounding_cost.sum()), df2))
     )

@@ -20,7 +20,7 @@ from steadfit.core.types import Array
 from steadfit.formula.checks.context import Flag, flag_groups
 from steadfit.formula.problem.keys import Keys
 from steadfit.formula.problem.rows import FEWER_PARAMETERS
-from steadfit.formula.solvers.residuals import Leftover, typical
+from steadfit.formula.solvers.residuals import ResidualSums, lower_median
 
 _NAMED_GROUPS = 6
 _EXCESS_VARIANCE = 50  # A group with this many times the usual variance does not follow the curve.
@@ -47,20 +47,20 @@ def check_unfitted_groups(sizes: Array, fitted: Array, needed: int) -> Iterator[
     yield from flag_groups((sizes >= needed) & ~fitted, warning("not_finite", message))
 
 
-def excess_noise(leftover: Leftover) -> Array:
+def excess_noise(leftover: ResidualSums) -> Array:
     """Return each group's variance over the usual one if an F-test finds it extreme, or else 1."""
-    dof = np.where(leftover.spare >= 1, leftover.spare, np.nan)
+    dof = np.where(leftover.residual_dof >= 1, leftover.residual_dof, np.nan)
     cost = np.maximum(leftover.cost, leftover.rounding)
-    ratio, unexplained = cost / dof / typical(cost / dof), cost / leftover.constant_cost
+    ratio, unexplained = cost / dof / lower_median(cost / dof), cost / leftover.constant_cost
     # A larger curve may well be noisier, and with few rows the usual variance is itself uncertain.
-    least_unexplained = max(_SLIGHT, np.sqrt(_EXCESS_VARIANCE) * typical(unexplained))
+    least_unexplained = max(_SLIGHT, np.sqrt(_EXCESS_VARIANCE) * lower_median(unexplained))
     is_noisy = (ratio > _EXCESS_VARIANCE) & (unexplained > least_unexplained)
     p_value = special.fdtrc(dof[is_noisy], np.nansum(dof) - dof[is_noisy], ratio[is_noisy] / 2)
     is_noisy[is_noisy] = p_value < _FAMILYWISE_ERROR / len(ratio)
     return np.where(is_noisy, ratio, 1.0)
 
 
-def check_noisy_groups(leftover: Leftover) -> Iterator[Flag]:
+def check_noisy_groups(leftover: ResidualSums) -> Iterator[Flag]:
     """Flag the groups that scatter far more than the others."""
     cause = (
         f"The readings lie over {np.sqrt(_EXCESS_VARIANCE):.0f} times as far from the curve as "

@@ -32,12 +32,17 @@ from steadfit.formula.groups.shared import (
 )
 from steadfit.formula.problem.rows import FitRows
 from steadfit.formula.search.samples import Samples
-from steadfit.formula.search.strategy import THOROUGH_GROUPS, Route, find_minima
-from steadfit.formula.solvers.balancing import ResponseCells, balanced, evened, leveled
+from steadfit.formula.search.strategy import THOROUGH_GROUPS, SearchResult, find_minima
 from steadfit.formula.solvers.batched_lm import Status
+from steadfit.formula.solvers.irls import Minima, nearest_minima
 from steadfit.formula.solvers.least_squares import LeastSquares
-from steadfit.formula.solvers.residuals import Leftover, Residuals
-from steadfit.formula.solvers.reweighting import Minima, nearest_minima
+from steadfit.formula.solvers.noise_levels import (
+    ResponseCells,
+    fit_noise_levels,
+    weight_by_noise,
+    weight_by_spread,
+)
+from steadfit.formula.solvers.residuals import Residuals, ResidualSums
 from steadfit.formula.specification import Specification
 
 _NOISE_LEVEL_REFITS = 2  # A mixed fit is repeated so often, with each response's noise level.
@@ -50,8 +55,8 @@ def fit_jointly(spec: Specification, rows: FitRows, roles: ParameterRoles, seed:
     """
     if spec.has_own_levels:
         cells = ResponseCells(rows.batch, len(spec.responses), True)
-        rows = replace(rows, batch=evened(cells, spec.loss))
-    spec = replace(spec, loss=spec.loss.pooled())
+        rows = replace(rows, batch=weight_by_spread(cells, spec.loss))
+    spec = replace(spec, loss=spec.loss.with_pooled_noise())
     fit = _fit_random if roles.random.any() else _fit_shared
     free = fit(spec, rows, roles, seed)
     (before,) = free.parts
@@ -86,13 +91,13 @@ def _fit_shared(spec: Specification, rows: FitRows, roles: ParameterRoles, seed:
         if len(valid := np.flatnonzero(at_fit.cost < np.inf)) == 0:
             raise no_finite_group(spec)
         at_fit = at_fit.take(valid)
-        leftover, batch, separate = Leftover.of(at_fit), at_fit.problem.batch, at_fit.params
+        leftover, batch, separate = ResidualSums.of(at_fit), at_fit.problem.batch, at_fit.params
         if (excess := excess_noise(leftover)).max() > 1:
             batch = batch.reweighted(batch.weighted(batch.per_row(excess**-0.5)))
         problem = at_fit.problem.on(batch)
         fits = fit_shared(spec, problem, shared, separate, seed, thorough)
         if spec.has_own_levels:
-            problem, fits = balanced(
+            problem, fits = fit_noise_levels(
                 Residuals.at(problem, spec.loss, fits.params),
                 fits,
                 len(spec.responses),
@@ -103,7 +108,9 @@ def _fit_shared(spec: Specification, rows: FitRows, roles: ParameterRoles, seed:
         test = extra_sum_of_squares_test(spec, problem, separate, fits.params, int(shared.sum()))
         coupling = shared_coupling(Residuals.at(problem, spec.loss, fits.params), shared)
         samples = Samples(batch, batch)
-        found = examine(BatchMinima(spec, samples, problem, Route.to(fits), coupling=coupling))
+        found = examine(
+            BatchMinima(spec, samples, problem, SearchResult.of(fits), coupling=coupling)
+        )
     assert found is not None
     found = found._replace(groups=rows.groups[valid], leftover=leftover)
     return Solution([found], sharing_findings(test, spec.curve.named(shared)), test=test)
@@ -126,13 +133,17 @@ def _fit_random(spec: Specification, rows: FitRows, roles: ParameterRoles, seed:
         fit = fit_mixed_effects(spec, problem, roles, seed)
         for _ in range(_NOISE_LEVEL_REFITS * spec.has_own_levels):
             cells = ResponseCells(batch, len(spec.responses), True)
-            batch = leveled(fit.residuals, cells, population_coupling(fit, roles).prior)
+            batch = weight_by_noise(fit.residuals, cells, population_coupling(fit, roles).prior)
             problem = problem.on(batch)
             fit = fit_mixed_effects(spec, problem, roles, seed)
         status = np.full(len(batch), Status.CONVERGED if fit.converged else Status.STEP_LIMIT)
-        route = Route.to(Minima.of(fit.residuals.params, status))._replace(residuals=fit.residuals)
+        search_result = SearchResult.of(Minima.of(fit.residuals.params, status))._replace(
+            residuals=fit.residuals
+        )
         coupling = population_coupling(fit, roles)
-        found = examine(BatchMinima(spec, Samples(batch, batch), problem, route, 0, coupling))
+        found = examine(
+            BatchMinima(spec, Samples(batch, batch), problem, search_result, 0, coupling)
+        )
         population = Population.of(spec, fit, roles)
     assert found is not None
     findings = spread_findings(spec.curve, fit, roles)

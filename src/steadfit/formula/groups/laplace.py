@@ -128,7 +128,7 @@ class MarginalLikelihood:
         hessian = np.where(
             sound[:, None, None], found.curvature * slopes[:, None] * slopes[..., None], 0
         )
-        score = np.where(sound[:, None], found.pull * slopes, 0)
+        score = np.where(sound[:, None], found.gradient * slopes, 0)
         return Quadratics(values, np.where(sound, found.cost, np.inf), hessian, score)
 
     def roots(self, scale: Array, hessian: Array) -> Array:

@@ -23,7 +23,7 @@ from steadfit.formula.search.equivalents import Equivalents
 from steadfit.formula.search.strategy import find_minima
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.records import replace_groups, select_groups
-from steadfit.formula.solvers.residuals import Residuals, typical
+from steadfit.formula.solvers.residuals import Residuals, lower_median
 from steadfit.formula.specification import Specification
 
 _PILOTS, _STEPS = 16, 300
@@ -77,7 +77,7 @@ def fit_mixed_effects(
             break
     params = np.clip(roles.params(modes.quadratics.values), curve.lower, curve.upper)
     variance, trial = marginal.variance(modes), problem.trial(params)
-    loss = spec.loss.in_a_population(trial, variance)[0]
+    loss = spec.loss.adapt_to_variance(trial, variance)[0]
     return MixedEffectsFit(modes, variance, Residuals(problem, loss, trial), gain < ACCEPTABLE_GAIN)
 
 
@@ -87,7 +87,7 @@ def _reweight(
     """Return the likelihood and the modes under the loss's weights at the current curves."""
     roles, variance = marginal.roles, marginal.variance(modes)
     trial = problem.trial(roles.params(modes.quadratics.values))
-    loss, excess, n_rows = spec.loss.in_a_population(trial, variance)
+    loss, excess, n_rows = spec.loss.adapt_to_variance(trial, variance)
     n_rows -= roles.own.sum() * len(problem.batch)
     working = problem.on(loss.working(trial))
     marginal = replace(marginal, problem=working, n_rows=marginal.n_rows and n_rows, excess=excess)
@@ -105,14 +105,14 @@ def _choose_start(
     """
     batch, size = problem.batch, len(spec.start)
     n_rows = None if spec.variance_known else batch.n_rows - roles.own.sum() * len(batch)
-    working = problem.on(spec.loss.first_working(batch))
+    working = problem.on(spec.loss.initial_working(batch))
     marginal = MarginalLikelihood(working, roles, np.ones(size), n_rows)
     pilot_fits, exchanged, poor = np.empty((0, size)), list[Array](), 0.0
     if len(large := np.flatnonzero(batch.sizes > size)):
         chosen = large[:: len(large) // _PILOTS + 1]
         own, pilots = problem.take(chosen), working.take(chosen)
         pilot_fits = find_minima(spec, search_sample(own, seed), own, seed, True).fits.params
-        poor = _POOR * typical(pilots.measure(pilot_fits).cost / (pilots.batch.sizes - size))
+        poor = _POOR * lower_median(pilots.measure(pilot_fits).cost / (pilots.batch.sizes - size))
         exchanged = [] if spec.has_start else [*_permuted_fits(pilots, pilot_fits)]
     means = [_median_fit(pilot_fits)] if len(pilot_fits) else []
     if np.median(batch.sizes) <= _WELL_SET * size or poor == np.inf or not means:
@@ -163,7 +163,7 @@ def _start_at(
     mean = roles.values(params)
     quadratics = marginal.quadratics(np.tile(mean, (len(sizes), 1)))
     hessian_diagonal = np.einsum("gii->i", quadratics.hessian) / len(sizes) + 1e-300
-    variance = 1.0 if marginal.n_rows is None else typical(quadratics.cost / sizes)
+    variance = 1.0 if marginal.n_rows is None else lower_median(quadratics.cost / sizes)
     marginal = replace(marginal, units=hessian_diagonal**-0.5)
 
     def near(quadratics: Quadratics) -> Modes:

@@ -48,7 +48,7 @@ def assign_roles(spec: Specification) -> ParameterRoles:
         raise SteadfitError(
             source + f" names {listed(clash)}, which is also shared or fixed. Choose one."
         )
-    if names and not spec.loss.mixes:
+    if names and not spec.loss.allows_random_effects:
         raise SteadfitError(
             source + " cannot be combined with " + spec.loss.title + ", since a group's own values "
             "would absorb what that estimates. Leave one of them out."

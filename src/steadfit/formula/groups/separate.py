@@ -24,7 +24,7 @@ from steadfit.formula.groups.population import Population
 from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.problem.rows import FitRows, chunk_rows
 from steadfit.formula.search.samples import SAMPLE_ROWS, Samples
-from steadfit.formula.search.strategy import THOROUGH_GROUPS, Route
+from steadfit.formula.search.strategy import THOROUGH_GROUPS, SearchResult
 from steadfit.formula.specification import Specification
 
 # The rows of one task. Large tasks spend least on Python, and a thorough search repays small ones.
@@ -56,15 +56,19 @@ def fit_separately(spec: Specification, rows: FitRows, seed: int) -> Solution:
         return Solution(parts)
     progress = nullcontext() if spec.settings.descends else task("Fitting")
     with threads(spec.settings.n_jobs) as pool, progress:
-        parts, route = fit_batch(spec, rows.samples, seed, pool)
+        parts, search_result = fit_batch(spec, rows.samples, seed, pool)
     if not parts:
-        raise _not_finite(spec, Evaluation(spec.curve, rows.batch, route.fits.params), rows)
-    return Solution(parts, history=route.descent.history) if route.descent else Solution(parts)
+        raise _not_finite(spec, Evaluation(spec.curve, rows.batch, search_result.fits.params), rows)
+    return (
+        Solution(parts, history=search_result.descent.history)
+        if search_result.descent
+        else Solution(parts)
+    )
 
 
 def fit_batch(
     spec: Specification, samples: Samples, seed: int, pool: Threads | None, thorough: bool = True
-) -> tuple[list[BatchFit], Route]:
+) -> tuple[list[BatchFit], SearchResult]:
     """Minimise and examine each group of a batch, and keep its rate constants positive."""
 
     def refit(bounded: Specification, groups: Array) -> BatchMinima:
@@ -73,7 +77,7 @@ def fit_batch(
 
     minima = minimise(spec, samples, seed, pool, thorough)
     found = examine(minima)
-    return keep_rates_positive(minima, found, refit) if found else [], minima.route
+    return keep_rates_positive(minima, found, refit) if found else [], minima.search_result
 
 
 def _fit_slab(spec: Specification, seed: int, thorough: bool, batch: Batch) -> list[BatchFit]:
@@ -133,7 +137,7 @@ def no_finite_group(spec: Specification) -> SteadfitError:
 def _not_finite(spec: Specification, trial: Evaluation, rows: FitRows) -> SteadfitError:
     """Return the error for a single fit whose formula is not finite, naming such a row."""
     batch, defined, head = trial.batch, np.isfinite(trial.fitted), rows.table.head
-    bad = np.flatnonzero(~(defined & np.isfinite(spec.loss.adapted(trial).cost(trial))))
+    bad = np.flatnonzero(~(defined & np.isfinite(spec.loss.adapt(trial).cost(trial))))
     fault, when, advice, cell = "is not finite", "for any parameters tried", _DOMAIN_ADVICE, None
     if spec.settings.descends or not spec.settings.search:
         when, advice = "at the start", "Change " + setting("start") + ", or let the search run"

@@ -18,22 +18,22 @@ from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Curve
 from steadfit.formula.fitting.batch import Coupling
 from steadfit.formula.noise.losses import SQUARED, Loss
-from steadfit.formula.search.contest import from_search
-from steadfit.formula.search.haste import short_search
-from steadfit.formula.search.rounds import THOROUGH
+from steadfit.formula.search.fast_search import short_budget
+from steadfit.formula.search.multistart import THOROUGH
 from steadfit.formula.search.samples import Samples
-from steadfit.formula.search.strategy import arranged
+from steadfit.formula.search.selection import search_minima
+from steadfit.formula.search.strategy import canonicalise
 from steadfit.formula.solvers.batched_lm import Status
-from steadfit.formula.solvers.least_squares import LeastSquares, Solutions
-from steadfit.formula.solvers.residuals import Residuals, total_cost
-from steadfit.formula.solvers.reweighting import (
+from steadfit.formula.solvers.irls import (
     REWEIGHTINGS,
     SETTLED,
     Minima,
     improves,
     nearest_minima,
 )
-from steadfit.formula.solvers.streamed_lm import Point, refine, root_of_products
+from steadfit.formula.solvers.least_squares import LeastSquares, Solutions
+from steadfit.formula.solvers.residuals import Residuals, total_cost
+from steadfit.formula.solvers.streamed_lm import Point, factor_products, levenberg_marquardt
 from steadfit.formula.specification import Specification
 
 _STEPS = 200
@@ -71,13 +71,13 @@ def fit_shared(
         minimise_jointly(problem, loss, shared, start)
         for start in _starts(spec, problem, shared, separate_fits, seed)
     ]
-    common_loss = loss.adapted(problem.trial(separate_fits))
+    common_loss = loss.adapt(problem.trial(separate_fits))
     best = min(tries, key=lambda one: total_cost(common_loss, problem.trial(one.params)).sum())
     searching = spec.settings.search and not (spec.curve.linear | shared).all()
     for number in range(_SEARCHES if searching else 0):
         held = _hold_shared(problem, shared, best.params[0])
-        diligence = THOROUGH if thorough else short_search(spec.curve)
-        found = from_search(
+        diligence = THOROUGH if thorough else short_budget(spec.curve)
+        found = search_minima(
             search_sample(held, seed), loss, seed + number, diligence, nowhere
         ).params
         found = nearest_minima(held, loss, found).params
@@ -91,7 +91,7 @@ def fit_shared(
         cause = "No shared values were found for which the formula is finite in every group."
         advice = " Set " + setting("start") + " for them, or fit without " + setting("shared") + "."
         raise SteadfitError(cause + advice)
-    return arranged(
+    return canonicalise(
         spec, Residuals.at(_hold_shared(problem, shared, best.params[0]), loss, best.params), best
     )
 
@@ -102,7 +102,7 @@ def shared_coupling(residuals: Residuals, shared: Array) -> Coupling:
     Added to a group's own Hessian, it makes that group's covariance the joint one.
     """
     curve, params = residuals.problem.curve, residuals.params
-    curvature = residuals.bowl.curvature.copy()
+    curvature = residuals.normal_equations.curvature.copy()
     curvature[~np.isfinite(curvature).all(axis=(1, 2))] = 0
     reduced, _ = schur_complements(
         curvature, shared, (params > curve.lower) & (params < curve.upper)
@@ -157,11 +157,11 @@ class _ProfiledCost:
         products = np.full((size + 1, size + 1), cost)
         products[:-1, :-1] = reduced.sum(axis=0)
         products[-1, :-1] = np.einsum(
-            "gp,gps,gs->s", np.nan_to_num(solved.pull), sensitivities, seen
+            "gp,gps,gs->s", np.nan_to_num(solved.gradient), sensitivities, seen
         )
         if cost <= self.best.cost.sum():
             self.best, self.sensitivities = solved, sensitivities
-        factor, residual = root_of_products(products)
+        factor, residual = factor_products(products)
         return Point(self.curve, values, factor, residual, cost, problem.rounding_cost.sum())
 
     def _solve_groups(self, values: Array) -> Solutions:
@@ -185,7 +185,7 @@ def minimise_jointly(problem: LeastSquares, loss: Loss, shared: Array, params: A
     for _ in range(REWEIGHTINGS):
         working = Residuals.at(problem, loss, params).working
         reduced = _ProfiledCost(working, shared, params)
-        point, finished = refine(reduced, params[0, shared], _STEPS)
+        point, finished = levenberg_marquardt(reduced, params[0, shared], _STEPS)
         change = working.trial(reduced.best.params).residuals - working.trial(params).residuals
         params = reduced.best.params
         if not finished:
@@ -220,10 +220,10 @@ def fit_pooled_curve(spec: Specification, problem: LeastSquares, seed: int) -> l
     """Return the parameters of one curve through all groups' rows, or none for a system."""
     if not problem.curve.pointwise:
         return []
-    rows, loss = spec.loss.first_working(problem.batch), SQUARED
+    rows, loss = spec.loss.initial_working(problem.batch), SQUARED
     pooled = search_sample(problem.on(Batch.of(rows.x, rows.y, rows.weight)), seed)
-    one = from_search(pooled, loss, seed, THOROUGH, spec.start)
-    return [arranged(spec, Residuals.at(pooled, loss, one.params), one).params[0]]
+    one = search_minima(pooled, loss, seed, THOROUGH, spec.start)
+    return [canonicalise(spec, Residuals.at(pooled, loss, one.params), one).params[0]]
 
 
 def _hold_shared(problem: LeastSquares, shared: Array, params: Array) -> LeastSquares:

@@ -19,7 +19,7 @@ _CELLS_AT_ONCE = 2**21  # The Jacobian is built in parts of this size, which bou
 
 
 @dataclass(frozen=True)
-class Forecast:
+class Prediction:
     """The fitted curves at n new rows."""
 
     spec: Specification
@@ -60,7 +60,7 @@ class Forecast:
         if spec.equation.transformed:
             sigmas = sigmas * spec.stretch(spec.in_target_units(fitted, self.x), self.x)
         sigmas = np.where(np.isnan(sigmas), 1 / self._of_rows(quality.usual_weight), sigmas)
-        loss = spec.loss.having(self._of_rows(quality.of_noise))
+        loss = spec.loss.with_estimates(self._of_rows(quality.nuisance))
         noise = (self._of_rows(quality.noise) * sigmas) ** 2
         quantile = self._of_rows(self.fits.uncertainty.quantile(level))
         return self._in_target_units(loss.band(fitted, error**2, noise, quantile))

@@ -14,7 +14,7 @@ from steadfit.formula.inference.uncertainty import Uncertainty
 from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots
 from steadfit.formula.solvers.records import replace_groups
 from steadfit.formula.solvers.residuals import Residuals
-from steadfit.formula.solvers.streamed_lm import Point, SummedLoss, refine, start_of
+from steadfit.formula.solvers.streamed_lm import Point, SummedLoss, levenberg_marquardt, start_of
 
 _LEAST_EIGENVALUE = 1e-13  # A smaller eigenvalue of a scaled JᵀJ is rounding error.
 _MOST_INFLATION = 1e7  # Beyond this variance inflation factor, JᵀJ loses digits that matter.
@@ -34,7 +34,7 @@ class Optimum(NamedTuple):
     inert: Array  # (groups, p)
     at_bound: Array  # (groups, p)
     #: Whether one more step promises a gain that matters.
-    is_short: Array  # (groups,)
+    is_unconverged: Array  # (groups,)
 
     @classmethod
     def of_point(
@@ -45,11 +45,11 @@ class Optimum(NamedTuple):
         held, size = inert | point.at_bound, len(inert)
         _, values, directions = np.linalg.svd((point.factor / point.scale)[:, ~held])
         identified = values > point.rank_tolerance * values.max(initial=0)
-        root, blind = np.zeros((2, 1, size, size))
+        root, null_space = np.zeros((2, 1, size, size))
         root[0, ~held, : len(identified)] = directions.T * np.where(identified, 1 / values, 0)
-        blind[0, ~held, : len(identified)] = directions.T * ~identified
+        null_space[0, ~held, : len(identified)] = directions.T * ~identified
         root /= point.scale[:, None]
-        uncertainty = Uncertainty.of_unit_noise(root, blind, point.scale[None], held[None])
+        uncertainty = Uncertainty.of_unit_noise(root, null_space, point.scale[None], held[None])
         unconverged = _can_gain(point.gain, point.cost, n_rows - identified.sum(), point.rounding)
         rest = identified.sum(), inert, point.at_bound, unconverged
         return cls(point.params[None], uncertainty, *(np.array([value]) for value in rest))
@@ -62,7 +62,7 @@ def optimum_at(residuals: Residuals, steps: Array, prior: Array | None = None) -
     p) is curvature that comes from outside a group's own rows.
     """
     working, params, curve = residuals.working, residuals.params, residuals.problem.curve
-    found = residuals.bowl
+    found = residuals.normal_equations
     curvature = found.curvature if prior is None else found.curvature + prior
     if (lost := residuals.loss.information_loss(residuals.trial)) is not None:
         curvature = curvature - lost
@@ -71,7 +71,7 @@ def optimum_at(residuals: Residuals, steps: Array, prior: Array | None = None) -
     held = inert | at_bound
     root, inflation = covariance_roots(curvature, ~held)
     scale, rank = np.sqrt(np.where(inert, 1, diagonal)), (~held).sum(axis=1)
-    step = np.einsum("gp,gpk->gk", found.pull, root)
+    step = np.einsum("gp,gpk->gk", found.gradient, root)
     gain = np.einsum("gk,gk->g", step, step)
     unconverged = _can_gain(gain, found.cost, working.batch.sizes - rank, working.rounding_cost)
     uncertainty = Uncertainty.of_unit_noise(root, np.zeros(root.shape), scale, held)
@@ -97,7 +97,7 @@ def _optimum_by_qr(residuals: Residuals, group: int, steps: Array, priors: Array
     alone, prior = residuals.take(np.array([group])), None if priors is None else priors[group]
     problem, start = alone.problem, start_of(alone) if steps[group] else alone.params[0]
     objective = SummedLoss(problem.batch, problem.curve, alone.loss)
-    point, _ = refine(objective, start, steps[group])
+    point, _ = levenberg_marquardt(objective, start, steps[group])
     inert = _find_inert(point, problem)
     if prior is not None and (has_prior := np.diag(prior) > 0).any():
         scale = np.sqrt(np.where(has_prior, np.diag(prior), 1))

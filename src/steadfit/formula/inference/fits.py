@@ -63,7 +63,7 @@ class Fits:
         return Estimates(value, np.where(np.isfinite(value), stderr, np.nan), slopes)
 
     @np.errstate(all="ignore")
-    def linear_ends(self, found: Estimates, level: float, logarithmic: bool = False) -> Array:
+    def wald_interval(self, found: Estimates, level: float, logarithmic: bool = False) -> Array:
         """Return the Wald interval value ± t·stderr, (groups, 2), on a linear or a log scale."""
         half = np.where(found.stderr == 0, 0, self.uncertainty.quantile(level) * found.stderr)
         value, reach = found.value[:, None], np.outer(half, [-1, 1])

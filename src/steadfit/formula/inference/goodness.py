@@ -14,8 +14,8 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch, Stream
 from steadfit.formula.inference.replicates import FTest, lack_of_fit_f_test
 from steadfit.formula.noise.losses import Likelihood, Loss
-from steadfit.formula.solvers.balancing import ResponseCells
 from steadfit.formula.solvers.least_squares import LeastSquares
+from steadfit.formula.solvers.noise_levels import ResponseCells
 from steadfit.formula.solvers.residuals import Residuals, Squares
 from steadfit.formula.specification import Specification
 
@@ -93,14 +93,14 @@ def _merge(first: Totals, second: Totals) -> Totals:
 
 
 def noise_variance(
-    loss: Loss, totals: Totals, spare: Array, rounding: Array, pooled: bool
+    loss: Loss, totals: Totals, residual_dof: Array, rounding: Array, pooled: bool
 ) -> tuple[Array, Array]:
     """Return each group's residual variance, or the `pooled` one, and its degrees of freedom."""
 
     def total(values: Array) -> Array:
-        return values.sum(axis=-1, keepdims=True) * np.ones(len(spare)) if pooled else values
+        return values.sum(axis=-1, keepdims=True) * np.ones(len(residual_dof)) if pooled else values
 
-    dof, n_rows = np.rint(total(spare)), total(totals.n_rows)
+    dof, n_rows = np.rint(total(residual_dof)), total(totals.n_rows)
     variance = loss.variance(total(totals.squares), total(totals.loss_sums), n_rows, dof)
     # Residuals of exactly zero show only that the noise is below rounding.
     variance = np.maximum(variance, total(rounding))
@@ -114,27 +114,32 @@ class Quality:
 
     n_rows: Array
     #: The rows less the parameters that they determine.
-    spare: Array
+    residual_dof: Array
     rss: Array
     r2: Array
     mape: Array
     #: Minus twice the log-likelihood.
     deviance: Array
     #: χ², or the loss's own such statistic. It is NaN unless the noise's size is known.
-    goodness: Array
+    chi2: Array
     #: The standard deviation of a new reading of weight 1, and the weight of a usual one.
     noise: Array
     usual_weight: Array
     n_outliers: Array
     lack_of_fit: FTest
     #: The loss's other noise parameters, shape (groups, k).
-    of_noise: Array
+    nuisance: Array
     #: The `OF_RESPONSE` of each of several responses, shape (groups, responses, 4).
     by_response: Array
 
     @classmethod
     def of(
-        cls, spec: Specification, fit: Residuals, totals: Totals, spare: Array, variance: Array
+        cls,
+        spec: Specification,
+        fit: Residuals,
+        totals: Totals,
+        residual_dof: Array,
+        variance: Array,
     ) -> Self:
         """Compute the measures from `totals`, and the lack-of-fit test from `fit`."""
         n_rows, known, loss = totals.n_rows, spec.variance_known, fit.loss
@@ -146,17 +151,17 @@ class Quality:
             r2 = np.nansum(each, axis=1) / np.isfinite(each).sum(axis=1)
         return cls(
             n_rows=n_rows,
-            spare=spare,
+            residual_dof=residual_dof,
             rss=totals.rss,
             r2=r2,
             mape=totals.relative_errors / n_rows,
             deviance=loss.deviance(likelihood, known),
-            goodness=totals.cost + (0 if known else np.nan),
+            chi2=totals.cost + (0 if known else np.nan),
             noise=loss.noise_sd(variance),
             usual_weight=np.sqrt(n_rows / totals.variances),
             n_outliers=totals.n_outliers,
-            lack_of_fit=lack_of_fit_f_test(fit, n_rows - spare),
-            of_noise=loss.noise_estimates(len(n_rows)),
+            lack_of_fit=lack_of_fit_f_test(fit, n_rows - residual_dof),
+            nuisance=loss.noise_estimates(len(n_rows)),
             by_response=by_response,
         )
 
@@ -167,7 +172,7 @@ class Quality:
     @property
     def p_value(self) -> Array:
         """The p-value of the χ² test of goodness of fit."""
-        return np.where(self.spare > 0, special.chdtrc(self.spare, self.goodness), np.nan)
+        return np.where(self.residual_dof > 0, special.chdtrc(self.residual_dof, self.chi2), np.nan)
 
     def criteria(self, spec: Specification, pooled: bool = False) -> dict[str, float]:
         """Return the AIC, AICc and BIC of all groups together. Estimated variances count too."""
@@ -175,12 +180,14 @@ class Quality:
         n_rows, deviance = float(self.n_rows[fitted].sum()), float(self.deviance[fitted].sum())
         levels = len(spec.responses) if spec.has_own_levels else not spec.variance_known
         variances = levels * (1 if pooled else int(fitted.sum()))
-        counted = n_rows - float(self.spare[fitted].sum()) + variances
-        counted += spec.loss.count_noise_parameters(self.of_noise[fitted])
-        spare = n_rows - counted - 1
+        counted = n_rows - float(self.residual_dof[fitted].sum()) + variances
+        counted += spec.loss.count_noise_parameters(self.nuisance[fitted])
+        residual_dof = n_rows - counted - 1
         return {
             "aic": deviance + 2 * counted,
-            "aicc": deviance + 2 * counted * n_rows / spare if spare > 0 else math.nan,
+            "aicc": deviance + 2 * counted * n_rows / residual_dof
+            if residual_dof > 0
+            else math.nan,
             "bic": deviance + counted * math.log(n_rows),
         }
 

@@ -17,7 +17,7 @@ from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import WHERE
 from steadfit.core.text import counted
 from steadfit.core.types import Array
-from steadfit.formula.inference.bands import Forecast
+from steadfit.formula.inference.bands import Prediction
 from steadfit.formula.inference.fits import Fits
 from steadfit.formula.specification import Specification
 
@@ -65,7 +65,7 @@ def invert(
     """
 
     def band(curves: Array, sigmas: Array, x: Array) -> Array:
-        forecast = Forecast(spec, fits, curves, x[None])
+        forecast = Prediction(spec, fits, curves, x[None])
         return np.vstack([forecast.values(), forecast.prediction_band(level, sigmas).T])
 
     groups, _, y = readings
@@ -84,11 +84,11 @@ def invert(
 def rises(spec: Specification, fits: Fits, groups: Array) -> Array:
     """Return 1 for a reading whose curve rises over the standards, and −1 if it falls."""
     ends = fits.ranges[groups, 0].T
-    low, high = (Forecast(spec, fits, groups, end[None]).values() for end in ends)
+    low, high = (Prediction(spec, fits, groups, end[None]).values() for end in ends)
     return np.nan_to_num(np.sign(high - low))
 
 
-def as_bounds(found: Array, flags: Array, sides: Array) -> tuple[Array, Array]:
+def censor_results(found: Array, flags: Array, sides: Array) -> tuple[Array, Array]:
     """Return the results with only one end for a censored reading: the upper if `sides` is −1."""
     (x, lower, upper), is_bound = found, sides != 0
     ends = [np.where(sides < 0, -np.inf, lower), np.where(sides > 0, np.inf, upper)]

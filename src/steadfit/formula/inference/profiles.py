@@ -9,8 +9,8 @@ from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 from steadfit.formula.inference.uncertainty import Uncertainty
 from steadfit.formula.noise.losses import SQUARED
+from steadfit.formula.solvers.irls import Minima, reweighted_least_squares
 from steadfit.formula.solvers.residuals import Residuals
-from steadfit.formula.solvers.reweighting import Minima, reweighted_least_squares
 
 # Ends are sought in half-widths of the linear interval, each try at most this much further out.
 _GROWTH, _FARTHEST = 2.5, 1000
@@ -21,7 +21,7 @@ _TRIES = 60
 
 
 @dataclass(frozen=True)
-class Profile:
+class ProfileLikelihood:
     """The profile likelihood of a batch of fits. `shared` (p,) parameters are not moved.
 
     One parameter is held at a trial value and the others are fitted again. Its interval ends where

@@ -41,7 +41,7 @@ def lack_of_fit_f_test(residuals: Residuals, n_parameters: Array) -> FTest:
     """
     batch = residuals.working.batch
     order, fresh = _replicates(residuals.problem.batch)
-    if np.count_nonzero(fresh) == len(fresh) or not residuals.loss.shows_scatter:
+    if np.count_nonzero(fresh) == len(fresh) or not residuals.loss.keeps_scatter:
         return FTest(*np.full((4, len(batch)), np.nan))
     distinct = batch.group_sum(fresh.astype(np.intp))
     ordered, sets = residuals.weighted[order], np.cumsum(fresh) - 1

@@ -18,7 +18,7 @@ class Uncertainty:
 
     root: Array  # (groups, p, p), with a column of zeros for each other direction
     #: The null space: combinations of parameters, in units of 1 / `scale`, that change no value.
-    blind: Array  # (groups, p, p), likewise
+    null_space: Array  # (groups, p, p), likewise
     scale: Array  # (groups, p)
     #: Parameters that have no error of their own, such as those at a bound or without effect.
     held: Array  # (groups, p)
@@ -27,19 +27,19 @@ class Uncertainty:
     dof: Array
 
     @classmethod
-    def of_unit_noise(cls, root: Array, blind: Array, scale: Array, held: Array) -> Self:
-        return cls(root, blind, scale, held, np.ones(len(root)), np.full(len(root), np.inf))
+    def of_unit_noise(cls, root: Array, null_space: Array, scale: Array, held: Array) -> Self:
+        return cls(root, null_space, scale, held, np.ones(len(root)), np.full(len(root), np.inf))
 
     def estimated(self, variance: Array, dof: Array) -> Self:
         """Return the covariance scaled by a variance that was estimated from the residuals."""
         root = self.root * np.sqrt(variance)[:, None, None]
-        return type(self)(root, self.blind, self.scale, self.held, variance, dof)
+        return type(self)(root, self.null_space, self.scale, self.held, variance, dof)
 
     @cached_property
     def confounded(self) -> Array:
-        if not np.count_nonzero(self.blind):
+        if not np.count_nonzero(self.null_space):
             return np.zeros(self.held.shape, bool)
-        return lengths(self.blind) > _LEAST_LOADING
+        return lengths(self.null_space) > _LEAST_LOADING
 
     @cached_property
     def stderr(self) -> Array:
@@ -65,10 +65,10 @@ class Uncertainty:
         quantity depends on what the data does not determine.
         """
         unknown = ((slopes != 0) & self.held).any(axis=1)
-        if self.blind.any():
+        if self.null_space.any():
             scaled = slopes / self.scale
             scaled /= np.abs(scaled).max(axis=1, keepdims=True)
-            unknown |= lengths(np.einsum("gp,gpk->gk", scaled, self.blind)) > _LEAST_LOADING
+            unknown |= lengths(np.einsum("gp,gpk->gk", scaled, self.null_space)) > _LEAST_LOADING
         return np.where(unknown, np.nan, lengths(np.einsum("gp,gpk->gk", slopes, self.root)))
 
     def quantile(self, level: float) -> Array:

@@ -26,8 +26,8 @@ class AdaptiveLoss(Loss, ABC):
 
     is_plain = False
     streams = False
-    shows_scatter = False
-    mixes = False
+    keeps_scatter = False
+    allows_random_effects = False
 
     base: Loss = SQUARED
     #: Whether all groups have one estimate, as they do in a joint fit.
@@ -44,44 +44,44 @@ class AdaptiveLoss(Loss, ABC):
     def estimate_noise(self, trial: Evaluation, weighted: Batch) -> Array:
         """Return the noise parameters (groups, k), given the rows with the base's weights."""
 
-    def adapted(self, trial: Evaluation) -> Self:
+    def adapt(self, trial: Evaluation) -> Self:
         nuisance = self.estimate_noise(trial, self.base.working(trial))
         return replace(self, adapted_at=trial.params, nuisance=nuisance)
 
     def noise_estimates(self, count: int) -> Array:
         return self.nuisance
 
-    def having(self, nuisance: Array) -> Self:
+    def with_estimates(self, nuisance: Array) -> Self:
         return replace(self, nuisance=nuisance)
 
     def take(self, groups: Array) -> Self:
         adapted_at = None if self.adapted_at is None else self.adapted_at[groups]
         return replace(self, adapted_at=adapted_at, nuisance=self.nuisance[groups])
 
-    def pooled(self) -> Self:
+    def with_pooled_noise(self) -> Self:
         return replace(self, is_pooled=True)
 
-    def judge(self, *trials: Evaluation) -> Loss:
+    def common_loss(self, *trials: Evaluation) -> Loss:
         """Return the loss adapted to whichever trial is nearer each group's readings."""
         costs = np.nan_to_num([one.batch.group_sum(one.residuals**2) for one in trials], nan=np.inf)
         params = np.choose(costs.argmin(axis=0)[:, None], [one.params for one in trials])
-        return self.adapted(replace(trials[0], params=params))
+        return self.adapt(replace(trials[0], params=params))
 
     def conflict(self, has_sigma: bool, transformed: bool, descends: bool) -> str:
         reason = "is estimated with the curve, which only " + setting("solver", "lm") + " does"
         return reason if descends else ""
 
-    def first_working(self, batch: Batch) -> Batch:
-        return self.base.first_working(batch)
+    def initial_working(self, batch: Batch) -> Batch:
+        return self.base.initial_working(batch)
 
-    def refusal(self, y: Array) -> tuple[Array, str]:
-        return self.base.refusal(y)
+    def invalid_readings(self, y: Array) -> tuple[Array, str]:
+        return self.base.invalid_readings(y)
 
     def relative_sd(self, fitted: Array) -> Any:
         return self.base.relative_sd(fitted)
 
-    def drawn(self, residuals: Array, fitted: Array) -> tuple[Array, str]:
-        return self.base.drawn(residuals, fitted)
+    def scale_residuals(self, residuals: Array, fitted: Array) -> tuple[Array, str]:
+        return self.base.scale_residuals(residuals, fitted)
 
     def adapted_trial(self, trial: Evaluation) -> Evaluation:
         """Return the trial that the loss was adapted to, on this trial's rows."""

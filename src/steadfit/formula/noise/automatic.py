@@ -45,7 +45,7 @@ _MODELS = (
 _FLOORS, _POWERS, _TAILS, _N_PARAMETERS = np.array([model[1:] for model in _MODELS]).T
 
 
-class Automatic(AdaptiveLoss):
+class AutomaticNoise(AdaptiveLoss):
     """A loss that takes the likeliest of the candidate noise models for each group.
 
     Its noise parameters are the model's number, the curve's peak, and the noise's scale there.
@@ -97,7 +97,7 @@ class Automatic(AdaptiveLoss):
 
     def _standardise(self, trial: Evaluation) -> tuple[Array, Array, Array]:
         """Return each row's weight, its weighted residual r, and r² / (scale² · tails)."""
-        batch, by_row = trial.batch, self.having(trial.batch.per_row(self.nuisance))
+        batch, by_row = trial.batch, self.with_estimates(trial.batch.per_row(self.nuisance))
         weight = batch.weighted(1 / by_row.relative_sd(self.adapted_trial(trial).fitted))
         residuals = weight * (batch.y - trial.fitted)
         ratios = np.nan_to_num((residuals / by_row.nuisance[:, 2]) ** 2 / _TAILS[by_row._chosen()])
@@ -139,7 +139,7 @@ class Automatic(AdaptiveLoss):
         return -2 * totals.log_factors
 
     def count_noise_parameters(self, nuisance: Array) -> float:
-        counts = np.floor(_N_PARAMETERS[self.having(nuisance)._chosen()])
+        counts = np.floor(_N_PARAMETERS[self.with_estimates(nuisance)._chosen()])
         return float(counts[0] if self.is_pooled else counts.sum())
 
     def band(self, fitted: Array, curve_variance: Array, noise: Array, quantile: Any) -> Array:
@@ -147,15 +147,15 @@ class Automatic(AdaptiveLoss):
         widening = np.where(tails < np.inf, special.stdtrit(tails, level) / quantile, 1)
         return super().band(fitted, curve_variance, noise * widening**2, quantile)
 
-    def drawn(self, residuals: Array, fitted: Array) -> tuple[Array, str]:
+    def scale_residuals(self, residuals: Array, fitted: Array) -> tuple[Array, str]:
         return residuals / self.relative_sd(fitted) / self.nuisance[:, 2], "residual / its noise"
 
-    def described(self, nuisance: Array) -> dict[str, Array]:
-        chosen = self.having(nuisance)._chosen()
+    def named_estimates(self, nuisance: Array) -> dict[str, Array]:
+        chosen = self.with_estimates(nuisance)._chosen()
         return {"noise_model": np.array([_MODELS[model].kind for model in chosen])}
 
-    def remarks(self, trial: Evaluation) -> Iterator[GroupFinding]:
-        kinds = self.described(self.nuisance)["noise_model"]
+    def findings(self, trial: Evaluation) -> Iterator[GroupFinding]:
+        kinds = self.named_estimates(self.nuisance)["noise_model"]
         for kind in np.unique(kinds):
             yield kinds == kind, self._describe_choice
 

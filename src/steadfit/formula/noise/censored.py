@@ -45,7 +45,7 @@ class _NormalTails(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Censored(AdaptiveLoss):
+class CensoredLikelihood(AdaptiveLoss):
     """The likelihood of normal noise in which some readings are censored.
 
     A row's auxiliary value is its side: −1 if the truth is below the reading, 1 if above, and 0 if
@@ -53,7 +53,7 @@ class Censored(AdaptiveLoss):
     """
 
     is_likelihood = True
-    mixes = True
+    allows_random_effects = True
     title = "A censored reading"
 
     words: Mapping[str, str] = field(default_factory=dict)
@@ -64,7 +64,7 @@ class Censored(AdaptiveLoss):
         values, sides = censored_numbers(frame[observed], self.words)
         return values, sides[:, None]
 
-    def turned(self, auxiliary: Array, rises: Array) -> Array:
+    def flip_sides(self, auxiliary: Array, rises: Array) -> Array:
         return np.where(rises[:, None], auxiliary, -auxiliary)
 
     def is_exact(self, batch: Batch) -> Array | bool:
@@ -155,7 +155,7 @@ class Censored(AdaptiveLoss):
             kept &= -side * trial.fitted > rows.per_row(limit) + margin
         return kept
 
-    def in_a_population(self, trial: Evaluation, variance: float) -> tuple[Self, float, float]:
+    def adapt_to_variance(self, trial: Evaluation, variance: float) -> tuple[Self, float, float]:
         scales = np.full((len(trial.batch), 1), variance**0.5)
         adapted = replace(self, adapted_at=trial.params, nuisance=scales)
         rows, _, scale, tails = adapted._tails(trial)
@@ -163,7 +163,7 @@ class Censored(AdaptiveLoss):
         squares = (tails.hazard * tails.step * scale**2)[bounds].sum()
         return adapted, squares, (~bounds).sum() + (tails.hazard * tails.z)[bounds].sum()
 
-    def remarks(self, trial: Evaluation) -> Iterator[GroupFinding]:
+    def findings(self, trial: Evaluation) -> Iterator[GroupFinding]:
         batch = trial.batch
         bounds = batch.group_sum(batch.auxiliary[0] != 0)
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from steadfit.core.data.columns import find_column
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
-from steadfit.formula.noise.automatic import Automatic
-from steadfit.formula.noise.censored import Censored
-from steadfit.formula.noise.correlated import Correlated
-from steadfit.formula.noise.errors_in_x import ErrorsInX
+from steadfit.formula.noise.automatic import AutomaticNoise
+from steadfit.formula.noise.censored import CensoredLikelihood
+from steadfit.formula.noise.correlated import AR1Noise
 from steadfit.formula.noise.losses import SQUARED, Loss, Poisson, Relative
+from steadfit.formula.noise.orthogonal_distance import OrthogonalDistance
 from steadfit.formula.noise.robust import Bisquare, Cauchy, Huber, SoftL1
 from steadfit.formula.settings import FormulaSettings, ordering_column
 
@@ -23,7 +23,7 @@ LOSSES = {
         SoftL1(),
         Cauchy(),
         Bisquare(),
-        Automatic(),
+        AutomaticNoise(),
     )
 }
 # The losses whose noise is normal, so that it can be censored or correlated.
@@ -35,13 +35,15 @@ def choose_loss(settings: FormulaSettings, columns: Sequence[str]) -> Loss:
     base, has_sigma, parts = LOSSES[settings.loss], settings.sigma is not None, list[Loss]()
     if settings.censored is not None:
         is_known = has_sigma and settings.absolute_sigma
-        parts.append(Censored(base, words=settings.censored, is_known=is_known))
+        parts.append(CensoredLikelihood(base, words=settings.censored, is_known=is_known))
     if settings.correlation is not None:
-        parts.append(Correlated(base, along=ordering_column(settings.correlation)))
+        parts.append(AR1Noise(base, along=ordering_column(settings.correlation)))
     if x_sigma := settings.x_sigma:
         sigmas = {find_column(key, columns, setting("x_sigma")): x_sigma[key] for key in x_sigma}
         parts.append(
-            ErrorsInX(sigmas=tuple(sigmas.get(c, 0.0) for c in columns), is_known=has_sigma)
+            OrthogonalDistance(
+                sigmas=tuple(sigmas.get(c, 0.0) for c in columns), is_known=has_sigma
+            )
         )
     if parts and settings.loss not in (_NORMAL[:1] if x_sigma else _NORMAL):
         parts.append(base)

@@ -76,7 +76,7 @@ def _whiten_ar1(rows: Batch, correlation: Array) -> Batch:
 
 
 @dataclass(frozen=True)
-class Correlated(AdaptiveLoss):
+class AR1Noise(AdaptiveLoss):
     """AR(1) noise: rows a usual step apart have correlation ρ, and rows k steps apart ρ ** k.
 
     A row's auxiliary values are its time and its series. ρ is fitted by maximum likelihood.
@@ -147,10 +147,10 @@ class Correlated(AdaptiveLoss):
     def count_noise_parameters(self, nuisance: Array) -> float:
         return 1.0 if self.is_pooled else float(len(nuisance))
 
-    def described(self, nuisance: Array) -> dict[str, Array]:
+    def named_estimates(self, nuisance: Array) -> dict[str, Array]:
         return {"autocorrelation": nuisance[:, 0]}
 
-    def remarks(self, trial: Evaluation) -> Iterator[GroupFinding]:
+    def findings(self, trial: Evaluation) -> Iterator[GroupFinding]:
         by_time, columns = _Lags.of(trial.batch).by_time, self.columns or trial.curve.columns
 
         def describe(group: int) -> Finding:

@@ -50,14 +50,14 @@ class Loss:
     #: Whether its cost is the likelihood itself, which a profile must then follow.
     is_likelihood: ClassVar[bool] = False
     #: Whether its weights leave the scatter of replicates to be seen.
-    shows_scatter: ClassVar[bool] = True
+    keeps_scatter: ClassVar[bool] = True
     #: Whether a chunk's cost needs no other rows, so that a table can be streamed.
     streams: ClassVar[bool] = True
     #: Whether its weights can favour another minimum, so that the search is run again with them.
     needs_second_search: ClassVar[bool] = True
     #: Whether it evaluates the curve at shifted x, and whether it allows random effects.
-    moves_rows: ClassVar[bool] = False
-    mixes: ClassVar[bool] = True
+    shifts_x: ClassVar[bool] = False
+    allows_random_effects: ClassVar[bool] = True
     #: What its cost is called where the noise's size is known: in data, and in a sentence.
     statistic: ClassVar[tuple[str, str]] = ("chi2", "χ²")
     #: A cause of too large a statistic other than a poor formula, and the advice for that cause.
@@ -82,7 +82,7 @@ class Loss:
         """Return the readings (n,), and what else the loss must know of each row (n, k)."""
         return numbers(frame[observed]), np.empty((len(frame), 0))
 
-    def turned(self, auxiliary: Array, rises: Array) -> Array:
+    def flip_sides(self, auxiliary: Array, rises: Array) -> Array:
         """Return the rows' auxiliary values, with limits reversed where the left side falls."""
         return auxiliary
 
@@ -102,11 +102,11 @@ class Loss:
         """Return the working rows, on which a least-squares step from `trial` lowers the cost."""
         return trial.batch
 
-    def first_working(self, batch: Batch) -> Batch:
+    def initial_working(self, batch: Batch) -> Batch:
         """Return working rows from the readings alone, for a search that has no curve yet."""
         return batch
 
-    def adapted(self, trial: Evaluation) -> Self:
+    def adapt(self, trial: Evaluation) -> Self:
         """Return the loss with its noise parameters estimated from the trial's residuals."""
         return self
 
@@ -114,11 +114,11 @@ class Loss:
         """Return the adapted loss for only these groups."""
         return self
 
-    def pooled(self) -> Self:
+    def with_pooled_noise(self) -> Self:
         """Return the loss with one noise estimate for all groups, if it can have that."""
         return self
 
-    def in_a_population(self, trial: Evaluation, variance: float) -> tuple[Self, float, float]:
+    def adapt_to_variance(self, trial: Evaluation, variance: float) -> tuple[Self, float, float]:
         """Return the loss adapted to a noise variance that was estimated over all groups.
 
         Also return the part of the working sum of squares that is not noise, and the effective
@@ -130,7 +130,7 @@ class Loss:
         """Return the noise parameters that a fit keeps for `count` groups, shape (groups, k)."""
         return np.empty((count, 0))
 
-    def having(self, nuisance: Array) -> Self:
+    def with_estimates(self, nuisance: Array) -> Self:
         """Return the loss with these noise parameters: one set for all rows, or one for each."""
         return self
 
@@ -138,15 +138,15 @@ class Loss:
         """Return how many parameters the noise adds to an AIC, beside its variance."""
         return 0.0
 
-    def described(self, nuisance: Array) -> dict[str, Array]:
+    def named_estimates(self, nuisance: Array) -> dict[str, Array]:
         """Return the noise parameters that a table of results shows, by name."""
         return {}
 
-    def remarks(self, trial: Evaluation) -> Iterable[GroupFinding]:
+    def findings(self, trial: Evaluation) -> Iterable[GroupFinding]:
         """Yield what this loss has to report about a fit."""
         return ()
 
-    def judge(self, *trials: Evaluation) -> "Loss":
+    def common_loss(self, *trials: Evaluation) -> "Loss":
         """Return one loss under which the costs of these different minima compare fairly."""
         return self
 
@@ -158,7 +158,7 @@ class Loss:
         """Return why this loss cannot be used with these other settings, or "" if it can."""
         return ""
 
-    def refusal(self, y: Array) -> tuple[Array, str]:
+    def invalid_readings(self, y: Array) -> tuple[Array, str]:
         """Return a mask of the readings that this loss cannot take, and the reason."""
         return np.zeros(len(y), bool), ""
 
@@ -187,7 +187,7 @@ class Loss:
         n_rows, cost, squares, log_factors = totals
         return (cost if is_known else n_rows * (np.log(squares / n_rows) + 1)) - 2 * log_factors
 
-    def noise_in_cost(self, trial: Evaluation, cost: float) -> float:
+    def noise_squares(self, trial: Evaluation, cost: float) -> float:
         """Return the denominator's sum of squares for an F-test between nested fits."""
         return cost
 
@@ -204,7 +204,7 @@ class Loss:
         """Return the positions of the rows that this loss takes for outliers."""
         return np.empty(0, np.intp)
 
-    def tamed(self, trial: Evaluation, working: Batch) -> Batch:
+    def downweighted(self, trial: Evaluation, working: Batch) -> Batch:
         """Return the working rows, weighted so that no outlier outweighs the rest in a test."""
         return working
 
@@ -221,7 +221,7 @@ class Loss:
         reach = quantile * np.sqrt(curve_variance + noise * self.relative_sd(fitted) ** 2)
         return np.column_stack([fitted - reach, fitted + reach])
 
-    def drawn(self, residuals: Array, fitted: Array) -> tuple[Array, str]:
+    def scale_residuals(self, residuals: Array, fitted: Array) -> tuple[Array, str]:
         """Return the residuals scaled to have equal spread, and the label for their plot."""
         return residuals, "residual"
 
@@ -255,13 +255,13 @@ class Relative(Heteroscedastic):
     def relative_sd(self, fitted: Array) -> Array:
         return np.abs(fitted)
 
-    def first_working(self, batch: Batch) -> Batch:
+    def initial_working(self, batch: Batch) -> Batch:
         return batch.reweighted(batch.weighted(1 / np.abs(batch.y)))
 
-    def refusal(self, y: Array) -> tuple[Array, str]:
+    def invalid_readings(self, y: Array) -> tuple[Array, str]:
         return y == 0, "a relative error needs values that are not zero"
 
-    def drawn(self, residuals: Array, fitted: Array) -> tuple[Array, str]:
+    def scale_residuals(self, residuals: Array, fitted: Array) -> tuple[Array, str]:
         return 100 * residuals / np.abs(fitted), "residual, % of the curve"
 
 
@@ -286,7 +286,7 @@ class Poisson(Heteroscedastic):
     def relative_sd(self, fitted: Array) -> Array:
         return np.sqrt(np.maximum(np.abs(fitted), _LEAST_COUNT))
 
-    def first_working(self, batch: Batch) -> Batch:
+    def initial_working(self, batch: Batch) -> Batch:
         return batch.reweighted(batch.weighted(1 / np.sqrt(batch.y + 1)))
 
     def knows_variance(self, sigma_is_given: bool) -> bool:
@@ -297,7 +297,7 @@ class Poisson(Heteroscedastic):
         reason = "takes the counts as they are: " + advice + "formula's left side"
         return reason if has_sigma or transformed else ""
 
-    def refusal(self, y: Array) -> tuple[Array, str]:
+    def invalid_readings(self, y: Array) -> tuple[Array, str]:
         return y < 0, "a count cannot be negative"
 
     def log_factors(self, trial: Evaluation, working: Batch) -> Array:
@@ -318,7 +318,7 @@ class Poisson(Heteroscedastic):
         tails = special.ndtr(np.array([[-1], [1]]) * quantile)
         return nbinom.ppf(tails, mean**2 / extra, mean / (mean + extra)).T
 
-    def drawn(self, residuals: Array, fitted: Array) -> tuple[Array, str]:
+    def scale_residuals(self, residuals: Array, fitted: Array) -> tuple[Array, str]:
         return residuals / np.sqrt(fitted), "residual / √curve"
 
 

@@ -22,8 +22,8 @@ class Robust(Loss):
     """An M-estimator, whose `scale` (groups,) comes from the median absolute residual (MAD)."""
 
     is_plain = False
-    shows_scatter = False
-    mixes = False
+    keeps_scatter = False
+    allows_random_effects = False
     #: The tuning constant, in scales. Each value is 95% efficient on normal noise.
     tuning: ClassVar[float]
 
@@ -52,7 +52,7 @@ class Robust(Loss):
         weight = np.sqrt(self.irls_weight(self._standardise(trial)))
         return trial.batch.reweighted(trial.batch.weighted(weight))
 
-    def first_working(self, batch: Batch) -> Batch:
+    def initial_working(self, batch: Batch) -> Batch:
         """Return rows in which a reading far from its neighbours' median is nearly ignored."""
         order, ranks = batch.sorting(0)
         y, rows = batch.y[order], np.arange(batch.n_rows)
@@ -66,7 +66,7 @@ class Robust(Loss):
         irls_weight = 1 / (1 + (departure / batch.per_row(5 * usual)) ** 2)
         return batch.reweighted(batch.weighted(irls_weight[ranks]))
 
-    def adapted(self, trial: Evaluation) -> Self:
+    def adapt(self, trial: Evaluation) -> Self:
         batch = trial.batch
         spread = _upper_medians(batch, np.abs(trial.residuals), trial.params.shape[1])
         size = batch.group_sum(np.abs(batch.weighted(batch.y))) / batch.sizes
@@ -76,9 +76,9 @@ class Robust(Loss):
     def take(self, groups: Array) -> Self:
         return replace(self, scale=self.scale[groups])
 
-    def judge(self, *trials: Evaluation) -> Loss:
+    def common_loss(self, *trials: Evaluation) -> Loss:
         """Return Cauchy's loss, as under Huber's a curve gains most by fitting one wild outlier."""
-        return Cauchy(np.min([self.adapted(trial).scale for trial in trials], axis=0))
+        return Cauchy(np.min([self.adapt(trial).scale for trial in trials], axis=0))
 
     def knows_variance(self, sigma_is_given: bool) -> bool:
         return False
@@ -97,7 +97,7 @@ class Robust(Loss):
     def variance(self, squares: Array, sums: Array, n_rows: Array, residual_dof: Array) -> Array:
         return huber_variance(sums, n_rows, residual_dof)
 
-    def noise_in_cost(self, trial: Evaluation, cost: float) -> float:
+    def noise_squares(self, trial: Evaluation, cost: float) -> float:
         influence, _, curvature = self.variance_sums(trial).sum(axis=1)
         return float(influence / curvature * trial.batch.n_rows)
 
@@ -110,7 +110,7 @@ class Robust(Loss):
     def outlier_rows(self, trial: Evaluation) -> Array:
         return np.flatnonzero(self._standardise(trial) * self.tuning > OUTLIER_SCALES)
 
-    def tamed(self, trial: Evaluation, working: Batch) -> Batch:
+    def downweighted(self, trial: Evaluation, working: Batch) -> Batch:
         excess = np.maximum(self._standardise(trial) * self.tuning / _CLIP_SCALES, 1)
         weight = np.minimum(working.weighted(1.0), trial.batch.weighted(1 / excess))
         return trial.batch.reweighted(weight)

@@ -106,5 +106,5 @@ def _scaled_residuals(fit: FormulaFit, readings: Readings) -> tuple[Array, str]:
         lefts = [re.split("[=~]", text)[0].strip() for text in statement_texts(equation.text)]
         left = next((left for left in lefts if equation.target in left), lefts[-1])
         return observed - fitted, f"residual of {left}"
-    loss = fit.spec.loss.having(fit.curves.quality.of_noise[fit.groups_of(readings.inputs)])
-    return loss.drawn(residuals, readings.fitted)
+    loss = fit.spec.loss.with_estimates(fit.curves.quality.nuisance[fit.groups_of(readings.inputs)])
+    return loss.scale_residuals(residuals, readings.fitted)

@@ -22,7 +22,7 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch, Observations
 from steadfit.formula.problem.inputs import FitInputs
 from steadfit.formula.problem.keys import Keys
-from steadfit.formula.search.samples import SAMPLE_ROWS, Samples, thinned
+from steadfit.formula.search.samples import SAMPLE_ROWS, Samples, subsample
 from steadfit.formula.specification import Specification
 
 # A chunk is long, so that threads seldom wait for Python, but its Jacobian has a bounded size.
@@ -61,7 +61,7 @@ class FitRows:
         if self.samples:
             return self.samples
         own = self.batch.take(np.flatnonzero(self.groups == group))
-        return Samples.of_batch(thinned(own, SAMPLE_ROWS, seed), spec.curve, seed)
+        return Samples.of_batch(subsample(own, SAMPLE_ROWS, seed), spec.curve, seed)
 
     def index_labels(self, labels: Array) -> list[Any]:
         """Return the table's index labels for some of the batch's labels."""

@@ -132,7 +132,7 @@ class Equivalents:
     def of(cls, problem: LeastSquares, start: Array | float = np.nan) -> "Equivalents":
         return cls(problem, start)
 
-    def arranged(self, params: Array, cost: Array, downhill: bool = False) -> Array:
+    def canonicalise(self, params: Array, cost: Array, downhill: bool = False) -> Array:
         """Return each group's parameters in canonical form, except where its cost is inf.
 
         A fit that stopped in a long valley gains a little from any new start. With `downhill`, such
@@ -155,7 +155,7 @@ class Equivalents:
                 break
         return params
 
-    def unwound(self, params: Array) -> Array:
+    def wrap_phases(self, params: Array) -> Array:
         """Return the parameters with whole turns taken off each phase, if the cost is unchanged."""
         moved, groups = params.copy(), np.arange(len(params))
         for index in self._symmetries.periods:

@@ -29,7 +29,7 @@ class Samples:
 
     @classmethod
     def of_batch(cls, batch: Batch, curve: Curve, seed: int) -> "Samples":
-        return cls(thinned(batch, curve.search_rows, seed) if curve.search_rows else batch, batch)
+        return cls(subsample(batch, curve.search_rows, seed) if curve.search_rows else batch, batch)
 
     @classmethod
     def of_rows(cls, rows: Rows, curve: Curve, seed: int) -> "Samples":
@@ -40,13 +40,13 @@ class Samples:
         extremes = stream.gather(_extreme_rows)
         extremes = extremes.take(_extreme_rows(extremes))
         large = Observations(*concatenated([drawn, extremes])).batch()
-        return cls(thinned(large, SEARCH_ROWS, seed), large, stream)
+        return cls(subsample(large, SEARCH_ROWS, seed), large, stream)
 
     @property
     def every_row(self) -> Batch | Stream:
         return self.stream or self.large
 
-    def close_ups(self) -> dict[int, Batch]:
+    def dense_windows(self) -> dict[int, Batch]:
         """Return for each of the first columns all the rows in a few narrow ranges of it."""
         if self.stream is None:
             return {}
@@ -59,12 +59,12 @@ class Samples:
         return found
 
 
-def thinned(batch: Batch, limit: int, seed: int) -> Batch:
+def subsample(batch: Batch, limit: int, seed: int) -> Batch:
     """Return the batch with about `limit` rows of each larger group, including its extremes."""
-    return batch if batch.n_rows <= limit else batch.select(kept_rows(batch, limit, seed))
+    return batch if batch.n_rows <= limit else batch.select(subsample_mask(batch, limit, seed))
 
 
-def kept_rows(batch: Batch, limit: int, seed: int) -> Array:
+def subsample_mask(batch: Batch, limit: int, seed: int) -> Array:
     kept = np.ones(batch.n_rows, bool)
     for first, end in batch.spans[batch.sizes > limit]:
         own = kept[first:end]

@@ -9,24 +9,24 @@ import numpy as np
 
 from steadfit.core.types import Array
 from steadfit.formula.noise.losses import Loss
-from steadfit.formula.search.contest import (
+from steadfit.formula.search.equivalents import Equivalents
+from steadfit.formula.search.fast_search import fast_search
+from steadfit.formula.search.jumps import place_jumps
+from steadfit.formula.search.multistart import THOROUGH
+from steadfit.formula.search.selection import (
     best_of,
-    from_search,
     has_contender,
     prefer_nearest_start,
+    search_minima,
     should_replace,
     step_past_corners,
 )
-from steadfit.formula.search.equivalents import Equivalents
-from steadfit.formula.search.haste import fast_search
-from steadfit.formula.search.jumps import place_jumps
-from steadfit.formula.search.rounds import THOROUGH
 from steadfit.formula.search.structure import CORNERS, structure_of
 from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.descent import Descent
+from steadfit.formula.solvers.irls import Minima, compare_costs, from_start, nearest_minima
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.residuals import Residuals
-from steadfit.formula.solvers.reweighting import Minima, compare_costs, from_start, nearest_minima
 from steadfit.formula.specification import Specification
 
 #: Up to a plate's worth of groups, each gets the thorough search and full accuracy.
@@ -37,7 +37,7 @@ _FULL_ACCURACY = 1e-19  # A step that promises this share of the cost leaves nin
 _FINAL_STEPS = 100
 
 
-class Route(NamedTuple):
+class SearchResult(NamedTuple):
     """Each group's parameters, and how they were reached."""
 
     fits: Minima
@@ -48,7 +48,7 @@ class Route(NamedTuple):
     residuals: Residuals | None = None
 
     @classmethod
-    def to(cls, fits: Minima) -> "Route":
+    def of(cls, fits: Minima) -> "SearchResult":
         return cls(fits, np.zeros(len(fits.status), bool))
 
     def residuals_of(self, problem: LeastSquares, loss: Loss) -> Residuals:
@@ -56,15 +56,15 @@ class Route(NamedTuple):
             return Residuals.at(problem, loss, self.fits.params)
         return self.residuals.updated(self.fits.params)
 
-    def take(self, groups: Array) -> "Route":
+    def take(self, groups: Array) -> "SearchResult":
         if len(groups) == len(self.start_failed):
             return self
-        return Route(self.fits.take(groups), self.start_failed[groups])
+        return SearchResult(self.fits.take(groups), self.start_failed[groups])
 
 
 def find_minima(
     spec: Specification, small: LeastSquares, large: LeastSquares, seed: int, thorough: bool
-) -> Route:
+) -> SearchResult:
     """Return each group's best minimum, with its jumps placed and its parameters canonical.
 
     Without `thorough`, only a group that looks wrong after the fast search gets the thorough one.
@@ -72,9 +72,9 @@ def find_minima(
     curve, loss, count = spec.curve, spec.loss, len(large.batch)
     if curve.is_linear and loss.is_plain:
         origin = np.zeros((count, len(spec.start)))
-        return Route.to(nearest_minima(large, loss, origin, _FINAL_STEPS, _FULL_ACCURACY))
+        return SearchResult.of(nearest_minima(large, loss, origin, _FINAL_STEPS, _FULL_ACCURACY))
     if not spec.settings.search:
-        result = Route.to(from_start(large, loss, spec.start, spec.max_steps))
+        result = SearchResult.of(from_start(large, loss, spec.start, spec.max_steps))
     else:
         result = (_search_thoroughly if thorough else _search_fast)(spec, small, large, seed)
     if spec.settings.search and curve.inside(CORNERS).any():
@@ -86,23 +86,23 @@ def find_minima(
     is_polished = thorough or jumps
     result = _polish(spec, large, result) if is_polished else result
     fit = result.residuals_of(large, loss)
-    result = result._replace(fits=arranged(spec, fit, result.fits), residuals=fit)
+    result = result._replace(fits=canonicalise(spec, fit, result.fits), residuals=fit)
     # Few fits are rearranged, so polishing first lets one pass over the rows serve all the rest.
     is_moved = is_polished and np.count_nonzero(result.fits.params != fit.params)
     return _polish(spec, large, result) if is_moved else result
 
 
-def arranged(spec: Specification, fit: Residuals, fits: Minima) -> Minima:
+def canonicalise(spec: Specification, fit: Residuals, fits: Minima) -> Minima:
     """Return the minima with the values that a user expects, of all that give the same curve."""
     start = fit.problem.batch.starting_from(spec.start)
     equivalents, cost = Equivalents(fit.working, start), fit.squares.cost
-    params, others = equivalents.arranged(fits.params, cost, downhill=True), fits.others.copy()
+    params, others = equivalents.canonicalise(fits.params, cost, downhill=True), fits.others.copy()
     for rank, groups in fits.ranks():
         costs = np.full(len(params), np.inf)
         costs[groups] = fit.working.solve(others[groups, rank], groups, max_steps=0).cost
         if not (equal := fit.working.same_cost(costs, cost)).any():
             continue
-        other = equivalents.arranged(others[:, rank], np.where(equal, cost, np.inf))
+        other = equivalents.canonicalise(others[:, rank], np.where(equal, cost, np.inf))
         groups = np.flatnonzero(equal)
         ours, theirs = (equivalents.sort_key(one[groups], groups) for one in (params, other))
         swapped = groups[theirs < ours]
@@ -112,27 +112,29 @@ def arranged(spec: Specification, fit: Residuals, fits: Minima) -> Minima:
 
 def _search_thoroughly(
     spec: Specification, small: LeastSquares, large: LeastSquares, seed: int
-) -> Route:
+) -> SearchResult:
     """Search with the full budget, and keep the start's own minimum unless it is clearly worse."""
     loss = spec.loss
 
     def search_from(hint: Array) -> Minima:
-        fits = from_search(small, loss, seed, THOROUGH, hint)
+        fits = search_minima(small, loss, seed, THOROUGH, hint)
         if small is not large:
             fits = nearest_minima(large, loss, fits.params, _FINAL_STEPS).with_others_of(fits)
         return best_of(large, loss, fits)
 
     if not spec.has_start:
         found = search_from(spec.start)
-        return Route.to(prefer_nearest_start(large, loss, found, spec.start))
+        return SearchResult.of(prefer_nearest_start(large, loss, found, spec.start))
     own = from_start(large, loss, spec.start, spec.max_steps)
     found = search_from(np.where((own.status == Status.CONVERGED)[:, None], own.params, spec.start))
     after, before = compare_costs(large, loss, found.params, own.params)
     failed = should_replace(large, loss, found, own, (after, before))
-    return Route(found.choose(failed, own, tied=after == before), failed)
+    return SearchResult(found.choose(failed, own, tied=after == before), failed)
 
 
-def _search_fast(spec: Specification, small: LeastSquares, large: LeastSquares, seed: int) -> Route:
+def _search_fast(
+    spec: Specification, small: LeastSquares, large: LeastSquares, seed: int
+) -> SearchResult:
     """Run the fast search on all groups, and then the thorough one on the doubtful ones."""
     fits, failed, residuals, anomalous, doubtful = fast_search(spec, small, seed)
     if small is not large:
@@ -155,10 +157,10 @@ def _search_fast(spec: Specification, small: LeastSquares, large: LeastSquares, 
         helped = (after != earlier) | has_contender(part, spec.loss, alone.fits)
         if not helped[tried[groups]].any():
             break
-    return Route(fits, failed, residuals=residuals)
+    return SearchResult(fits, failed, residuals=residuals)
 
 
-def _polish(spec: Specification, problem: LeastSquares, result: Route) -> Route:
+def _polish(spec: Specification, problem: LeastSquares, result: SearchResult) -> SearchResult:
     """Solve to full accuracy, except where the user has limited the steps and they ran out."""
     fits, ended = result.fits, Status.STEP_LIMIT if spec.settings.max_steps else Status.INVALID
     (groups,) = (fits.status < ended.value).nonzero()

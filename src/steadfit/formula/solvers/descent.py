@@ -82,7 +82,7 @@ class _Adam(_GradientDescent):
         return -self.rate * self.mean / (1 - first**self.count) / size
 
 
-def descend(
+def gradient_descent(
     objective: SummedLoss, settings: FormulaSettings, start: Array, in_target_units: Converter
 ) -> Descent:
     """Minimise the objective by full-batch gradient descent or Adam. A NaN in `start` means 1."""

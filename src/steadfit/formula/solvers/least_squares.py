@@ -38,7 +38,7 @@ class Solutions(NamedTuple):
     status: Array  # (m,): a `batched_lm.Status`
     #: JᵀJ (m, p, p) and Jᵀr (m, p) of the weighted rows, if they were asked for.
     curvature: Array
-    pull: Array
+    gradient: Array
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ class Squares(NamedTuple):
         return cls(*out)
 
 
-class Signs(NamedTuple):
+class SerialStats(NamedTuple):
     """Statistics of how far each group's residuals, in one order, are from white noise."""
 
     #: The autocorrelation at lag 1, by von Neumann's ratio, and at lag 2.
@@ -51,7 +51,7 @@ class Signs(NamedTuple):
     @classmethod
     def of(
         cls, batch: Batch, residuals: Array, fitted: Array, order: Array | slice | None = None
-    ) -> "Signs":
+    ) -> "SerialStats":
         """Compute the statistics in `order`, which by default is that of the first column."""
         rows = batch.along(0) if order is None else order
         residuals, fitted = residuals[rows], fitted[rows]
@@ -72,13 +72,13 @@ class Residuals:
     @classmethod
     def at(cls, problem: LeastSquares, loss: Loss, params: Array) -> "Residuals":
         trial = problem.trial(params)
-        return cls(problem, loss.adapted(trial), trial)
+        return cls(problem, loss.adapt(trial), trial)
 
     @classmethod
     def solved(cls, problem: LeastSquares, found: Solutions) -> "Residuals":
         """Return the residuals of a least-squares solution, reusing the solver's last JᵀJ."""
         residuals = cls.at(problem, SQUARED, found.params)
-        vars(residuals)["bowl"] = found
+        vars(residuals)["normal_equations"] = found
         return residuals
 
     def moved(self, params: Array) -> "Residuals":
@@ -95,7 +95,7 @@ class Residuals:
             part = Residuals.at(self.problem.take(groups), self.loss, params[groups])
             rows = self.problem.batch.rows_of(groups)
             vars(fresh.trial)["fitted"] = replace_groups(rows, self.trial.fitted, part.trial.fitted)
-            for name in vars(self).keys() & {"squares", "signs", "bowl"}:
+            for name in vars(self).keys() & {"squares", "serial_stats", "normal_equations"}:
                 vars(fresh)[name] = replace_groups(groups, getattr(self, name), getattr(part, name))
         return fresh
 
@@ -115,7 +115,7 @@ class Residuals:
         return self.problem.on(self.loss.working(self.trial))
 
     @cached_property
-    def seen(self) -> Array:
+    def working_fitted(self) -> Array:
         """The curve's values on the working rows, which may be whitened or shifted in x."""
         rows = self.working.batch
         if rows is self.problem.batch:
@@ -127,31 +127,31 @@ class Residuals:
     @property
     def weighted(self) -> Array:
         """The weighted residuals of the working problem."""
-        return self.working.batch.weighted(self.working.batch.y - self.seen)
+        return self.working.batch.weighted(self.working.batch.y - self.working_fitted)
 
     @cached_property
     def squares(self) -> Squares:
-        return Squares.of(self.working.batch, self.seen)
+        return Squares.of(self.working.batch, self.working_fitted)
 
     @cached_property
-    def bowl(self) -> Solutions:
+    def normal_equations(self) -> Solutions:
         """The working problem's Gauss–Newton Hessian JᵀJ and its Jᵀr at this fit."""
         return self.working.measure(self.params)
 
     @cached_property
-    def tamed(self) -> Batch:
-        return self.loss.tamed(self.trial, self.working.batch)
+    def downweighted(self) -> Batch:
+        return self.loss.downweighted(self.trial, self.working.batch)
 
     @cached_property
-    def tamed_squares(self) -> Squares:
-        if self.tamed is self.working.batch:
+    def downweighted_squares(self) -> Squares:
+        if self.downweighted is self.working.batch:
             return self.squares
-        return Squares.of(self.tamed, self.seen)
+        return Squares.of(self.downweighted, self.working_fitted)
 
     @cached_property
-    def signs(self) -> Signs:
-        residuals = self.tamed.weighted(self.tamed.y - self.seen)
-        return Signs.of(self.problem.batch, residuals, self.trial.fitted)
+    def serial_stats(self) -> SerialStats:
+        residuals = self.downweighted.weighted(self.downweighted.y - self.working_fitted)
+        return SerialStats.of(self.problem.batch, residuals, self.trial.fitted)
 
     @cached_property
     def cost(self) -> Array:
@@ -172,19 +172,19 @@ def total_cost(loss: Loss, trial: Evaluation) -> Array:
     return np.where(np.isnan(cost), np.inf, cost)
 
 
-class Leftover(NamedTuple):
+class ResidualSums(NamedTuple):
     """The sums by which groups are compared, to find those that fit anomalously badly."""
 
     cost: Array
     constant_cost: Array
     rounding: Array
-    spare: Array  # The rows less the parameters.
+    residual_dof: Array  # The rows less the parameters.
 
     @classmethod
-    def of(cls, residuals: Residuals) -> "Leftover":
+    def of(cls, residuals: Residuals) -> "ResidualSums":
         squares, working = residuals.squares, residuals.working
-        spare = working.batch.sizes - residuals.params.shape[1] + 0.0
-        return cls(squares.cost, squares.constant_cost, working.rounding_cost, spare)
+        residual_dof = working.batch.sizes - residuals.params.shape[1] + 0.0
+        return cls(squares.cost, squares.constant_cost, working.rounding_cost, residual_dof)
 
     def worse_than_usual(self) -> Array:
         """Return which groups fit far worse than the rest, by their variance or by their R².
@@ -192,16 +192,16 @@ class Leftover(NamedTuple):
         The measure in which the groups are more alike decides. Its scatter is taken from the better
         fits, since the worse may be wrong.
         """
-        dof = np.maximum(self.spare, 1)
+        dof = np.maximum(self.residual_dof, 1)
         measures = [self.cost / dof, self.cost / self.constant_cost]
-        usual = [typical(values) for values in measures]
-        scatters = [u / typical(v[v <= u]) for u, v in zip(usual, measures, strict=True)]
+        usual = [lower_median(values) for values in measures]
+        scatters = [u / lower_median(v[v <= u]) for u, v in zip(usual, measures, strict=True)]
         best = np.argsort(scatters)[0]
         limit = np.maximum(1 + _UNUSUAL * np.sqrt(2 / dof), scatters[best] ** _UNUSUAL)
         return measures[best] > limit * usual[best]
 
 
-def typical(values: Array) -> np.float64:
+def lower_median(values: Array) -> np.float64:
     """Return the lower median of the finite values, which for two groups is the better one's."""
     finite = values[np.isfinite(values)]
     middle = (len(finite) - 1) // 2

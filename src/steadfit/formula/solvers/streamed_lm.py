@@ -41,7 +41,7 @@ class Domain(Protocol):
     precision: float
 
 
-class Landscape(Protocol):
+class Objective(Protocol):
     """A cost function that `levenberg_marquardt` can minimise."""
 
     def at(self, params: Array) -> "Point": ...
@@ -137,7 +137,7 @@ class SummedLoss:
         if not (np.isfinite(sums.matrix).all() and np.isfinite(sums.cost)):
             return Point(self.curve, params, np.zeros((size, size)), np.zeros(size), np.inf, 0)
         if self.by_products:
-            factor, residual = root_of_products(sums.matrix)
+            factor, residual = factor_products(sums.matrix)
         else:
             factor, residual = sums.matrix[:size, :size], sums.matrix[:size, size]
         rounding = (_ROUNDING * self.curve.accuracy) ** 2 * sums.size
@@ -160,7 +160,7 @@ def _chunk_products(curve: Curve, loss: Loss, params: Array, batch: Batch) -> _S
     working = loss.working(trial)
     found = LeastSquares(curve, working).measure(trial.params)
     weighted = working.weighted(working.y)
-    products = np.block([[found.curvature[0], found.pull.T], [found.pull, found.cost]])
+    products = np.block([[found.curvature[0], found.gradient.T], [found.gradient, found.cost]])
     cost = found.cost[0] if loss.is_plain else loss.cost(trial).sum()
     return _Sums(products, cost, weighted @ weighted)
 
@@ -177,7 +177,7 @@ def _stack(first: _Sums, second: _Sums) -> _Sums:
     return _Sums(triangle, first.cost + second.cost, first.size + second.size)
 
 
-def root_of_products(products: Array) -> tuple[Array, Array]:
+def factor_products(products: Array) -> tuple[Array, Array]:
     """Return a factor (p, p) and a residual (p,) that reproduce the products [J
 
     r]ᵀ[J
@@ -191,8 +191,8 @@ def root_of_products(products: Array) -> tuple[Array, Array]:
     return roots[:, None] * vectors.T * scale, (products[-1, :-1] / scale) @ vectors / roots
 
 
-def refine(
-    objective: Landscape, params: Array, max_steps: int, skip_last_pass: bool = False
+def levenberg_marquardt(
+    objective: Objective, params: Array, max_steps: int, skip_last_pass: bool = False
 ) -> tuple[Point, bool]:
     """Run Levenberg–Marquardt to full accuracy, and return the last point and whether it finished.
 
@@ -223,7 +223,7 @@ def refine(
     return point, False
 
 
-def _step_along_kink(objective: Landscape, point: Point, resolution: float) -> Point | None:
+def _step_along_kink(objective: Objective, point: Point, resolution: float) -> Point | None:
     """Return a better point, found by holding each parameter in turn, as one may sit on a kink."""
     for held in np.flatnonzero(~point.curve.linear):
         trial = objective.at(point.moved(point.step(0, int(held))))

@@ -137,7 +137,7 @@ def _measures(fit: FormulaFit) -> dict[str, Any]:
     spec, quality = fit.spec, fit.fits.quality
     measures = {
         "n_rows": int(quality.n_rows[0]),
-        "dof": int(quality.spare[0]),
+        "dof": int(quality.residual_dof[0]),
         "rss": quality.rss[0],
         "r2": quality.r2[0],
         "rmse": math.sqrt(quality.rss[0] / quality.n_rows[0]),
@@ -149,9 +149,11 @@ def _measures(fit: FormulaFit) -> dict[str, Any]:
         "outliers": fit.outliers,
     }
     if spec.variance_known:
-        measures[spec.loss.statistic[0]] = quality.goodness[0]
+        measures[spec.loss.statistic[0]] = quality.chi2[0]
     measures |= spec.loss.figures(quality.noise[0])
-    measures |= {name: values[0] for name, values in spec.loss.described(quality.of_noise).items()}
+    measures |= {
+        name: values[0] for name, values in spec.loss.named_estimates(quality.nuisance).items()
+    }
     if len(fit.history):
         measures["steps"] = len(fit.history) - 1
     return measures

@@ -26,7 +26,7 @@ def describe_groups(fitted: GroupedFit) -> tuple[str, dict[str, Any], list[Secti
         "n_groups": len(keys),
         "n_fitted": fitted.fits.fitted.sum(),
         "n_rows": int(quality.n_rows.sum()),
-        "dof": round(np.nansum(quality.spare)),
+        "dof": round(np.nansum(quality.residual_dof)),
         **fitted.totals(),
         "shared": fitted.shared_names,
         "params": {name: found.value for name, found in common.items()},
@@ -176,7 +176,7 @@ def _facts(fitted: GroupedFit) -> dict[str, Cell]:
     totals, (statistic, word) = fitted.totals(), fitted.spec.loss.statistic
     if fitted.spec.variance_known:
         facts[word.removeprefix("the ")] = totals[statistic]
-        facts["degrees of freedom"] = round(np.nansum(quality.spare))
+        facts["degrees of freedom"] = round(np.nansum(quality.residual_dof))
     if np.isfinite(totals["aic"]):
         facts["AIC"] = f"{totals['aic']:,.1f}"
     if fitted.spec.loss.name != SQUARED.name:

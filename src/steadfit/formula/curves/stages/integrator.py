@@ -373,10 +373,10 @@ def integrate(context: Any, params: Any, first: int, end: int, out: Any, stride:
         if not (has_slopes or job.is_stiff):
             _right_hand_side(job, job.t, now, _vector(job, _TABLE))
         least = 1e-14 * job.t + 1e-16 * ahead
-        is_short = job.h <= least
+        is_unconverged = job.h <= least
         error = _adaptive_step(job, out, stride, least)
         steps, has_slopes = steps - 1, not job.is_stiff
-        forced += is_short and not error <= 1
+        forced += is_unconverged and not error <= 1
         # Steps that creep towards a singularity would use up the whole limit, and never arrive.
         if steps % _PROGRESS_INTERVAL == 0:
             steps, before = steps * (job.t > before * (1 + _LEAST_PROGRESS)), job.t

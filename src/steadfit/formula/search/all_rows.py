@@ -9,10 +9,10 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.curve import Evaluation
 from steadfit.formula.search.jumps import place_jumps, rows_near_jumps
 from steadfit.formula.search.samples import Samples
-from steadfit.formula.search.strategy import Route
+from steadfit.formula.search.strategy import SearchResult
 from steadfit.formula.search.structure import structure_of
 from steadfit.formula.solvers.residuals import Residuals
-from steadfit.formula.solvers.streamed_lm import Point, SummedLoss, refine, start_of
+from steadfit.formula.solvers.streamed_lm import Point, SummedLoss, levenberg_marquardt, start_of
 from steadfit.formula.specification import Specification
 
 _CLOSE = 1.03  # A minimum that costs at most this times the best on the sample may be the best.
@@ -21,28 +21,28 @@ _JUMP_SWEEPS = 2
 _SURE_HALF = 0.4  # At least this share of all rows is above a sample's median, by nine sigmas.
 
 
-def on_every_row(
-    spec: Specification, samples: Samples, fit: Residuals, result: Route, steps: int
-) -> tuple[Point, Route]:
+def refine_on_all_rows(
+    spec: Specification, samples: Samples, fit: Residuals, result: SearchResult, steps: int
+) -> tuple[Point, SearchResult]:
     """Return the best minimum on all rows, from the sample's fit, its rivals or the start."""
     objective, params = SummedLoss(samples.every_row, spec.curve, fit.loss), fit.params[0]
     if steps == 0:
         return objective.at(params), result
 
     def solve(start: Array) -> Point:
-        return refine(objective, start, steps)[0]
+        return levenberg_marquardt(objective, start, steps)[0]
 
     is_stable = replace(objective, rows=samples.small).at(params).well_conditioned
     quick = replace(objective, by_products=is_stable)
     first = params if is_stable else start_of(fit)
-    point, _ = refine(quick, first, steps, is_stable and fit.loss.is_plain)
+    point, _ = levenberg_marquardt(quick, first, steps, is_stable and fit.loss.is_plain)
     for other in _contenders(fit, result.fits.others[0]) if not spec.has_start else ():
         point = min(point, solve(other), key=attrgetter("cost"))
         beaten = np.concatenate([result.fits.others, fit.params[None]], axis=1)
         result = result._replace(fits=result.fits._replace(others=beaten))
     # The start may know of a feature that is too narrow for any sample to show.
     if _may_beat(spec, samples, fit, point.cost) and quick.at(spec.start).cost < point.cost:
-        point, result = solve(spec.start), Route.to(result.fits)
+        point, result = solve(spec.start), SearchResult.of(result.fits)
     if samples.stream and structure_of(spec.curve).jumps:
         for _ in range(_JUMP_SWEEPS):
             at = point.params[None]

@@ -34,14 +34,14 @@ class _Projections(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ErrorsInX(AdaptiveLoss):
+class OrthogonalDistance(AdaptiveLoss):
     """The loss that sums each row's squared distance to the curve, in units of its errors.
 
     A row's auxiliary values are each column's standard deviation, which is 0 for an exact column.
     The noise parameter multiplies the readings' noise, and is 1 if sigma gives that noise.
     """
 
-    moves_rows = True
+    shifts_x = True
     title = setting("x_sigma")
 
     #: For each of the formula's columns: the name of its column of sigmas, or one number.

@@ -8,29 +8,29 @@ import numpy as np
 from steadfit.core.types import Array
 from steadfit.formula.curves.curve import Curve
 from steadfit.formula.noise.losses import Loss
-from steadfit.formula.search.contest import (
+from steadfit.formula.search.multistart import THOROUGH, SearchBudget
+from steadfit.formula.search.selection import (
     contender_ratio,
-    from_search,
     has_contender,
+    search_minima,
     should_replace,
 )
-from steadfit.formula.search.rounds import THOROUGH, Diligence
 from steadfit.formula.search.structure import CORNERS, natural_sizes
 from steadfit.formula.solvers.batched_lm import Status
-from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots
-from steadfit.formula.solvers.residuals import Leftover, Residuals
-from steadfit.formula.solvers.reweighting import (
+from steadfit.formula.solvers.irls import (
     Minima,
     compare_costs,
     from_start,
     nearest_minima,
     reweighted_least_squares,
 )
+from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots
+from steadfit.formula.solvers.residuals import Residuals, ResidualSums
 from steadfit.formula.specification import Specification
 
 #: A simple formula gets one round, and more only for a group whose residuals show a pattern.
-_SIMPLE_BUDGET = Diligence(starts=2, draws=8, steps=30, patience=0, stubbornness=2.5)
-_SHORT_BUDGET = Diligence(starts=4, draws=12, steps=30, patience=0.3, stubbornness=1.5)
+_SIMPLE_BUDGET = SearchBudget(starts=2, draws=8, steps=30, patience=0, doubt_patience=2.5)
+_SHORT_BUDGET = SearchBudget(starts=4, draws=12, steps=30, patience=0.3, doubt_patience=1.5)
 _PILOTS = 4
 _FEW_DOUBTS = 4  # For so few groups, the thorough search is as quick as a short one.
 _DISTINCT = 1e-5  # Fits whose costs are closer than this are taken for the same.
@@ -52,7 +52,7 @@ class FastSearchResult(NamedTuple):
     doubtful: Array
 
 
-def short_search(curve: Curve) -> Diligence:
+def short_budget(curve: Curve) -> SearchBudget:
     return _SIMPLE_BUDGET if _is_simple(curve) else _SHORT_BUDGET
 
 
@@ -100,7 +100,7 @@ def _improve(
     """Return the better of each group's own fit and a short search's, and whether a start lost."""
     # A whole start has been tried, and has failed these groups.
     loss, hint = spec.loss, spec.start * (np.nan if spec.has_start else 1)
-    found = from_search(problem, loss, seed, short_search(spec.curve), hint)
+    found = search_minima(problem, loss, seed, short_budget(spec.curve), hint)
     after, before = compare_costs(problem, loss, found.params, own.params)
     close = before <= after * contender_ratio(problem)
     unfinished = np.flatnonzero(close & (own.status == Status.STEP_LIMIT))
@@ -122,8 +122,8 @@ def _fit_from_pilots(problem: LeastSquares, loss: Loss, seed: int, start: Array)
     """
     count = len(problem.batch)
     pilots = problem.take(np.unique(np.linspace(0, count - 1, _PILOTS).astype(np.intp)))
-    found = from_search(pilots, loss, seed, THOROUGH, start)
-    working, starts = problem.on(loss.first_working(problem.batch)), found.params
+    found = search_minima(pilots, loss, seed, THOROUGH, start)
+    working, starts = problem.on(loss.initial_working(problem.batch)), found.params
     if has_others := bool(has_contender(pilots, loss, found, generous=True).any()):
         more = found.others.transpose(1, 0, 2).reshape(-1, len(start))
         starts = np.vstack([starts, more[~np.isnan(more).any(axis=1)][:_PILOTS]])
@@ -142,8 +142,8 @@ def _fit_from_pilots(problem: LeastSquares, loss: Loss, seed: int, start: Array)
 def _find_doubtful(residuals: Residuals, status: Array) -> tuple[Array, Array]:
     """Return which groups fit anomalously badly, and which show any sign of a better minimum."""
     sizes, (cost, _, constant_cost, _) = residuals.problem.batch.sizes, residuals.squares
-    dof, signs = np.maximum(sizes - residuals.params.shape[1], 1), residuals.signs
-    anomalous = Leftover.of(residuals).worse_than_usual() | (status == Status.INVALID)
+    dof, signs = np.maximum(sizes - residuals.params.shape[1], 1), residuals.serial_stats
+    anomalous = ResidualSums.of(residuals).worse_than_usual() | (status == Status.INVALID)
     doubtful = anomalous | (status == Status.STEP_LIMIT) | (cost > _POOR * constant_cost)
     doubtful |= signs.serial > np.minimum(_PATTERNED / np.sqrt(sizes), _CORRELATED)
     doubtful |= signs.largest > _LONE_RESIDUAL * (cost - signs.largest) / dof
@@ -154,7 +154,7 @@ def _find_doubtful(residuals: Residuals, status: Array) -> tuple[Array, Array]:
 def _is_poorly_determined(residuals: Residuals) -> Array:
     """Return which groups have a parameter so poorly determined that it may have other minima."""
     working, params = residuals.working, residuals.params
-    root, inflation = covariance_roots(residuals.bowl.curvature)
+    root, inflation = covariance_roots(residuals.normal_equations.curvature)
     variance = residuals.squares.cost / np.maximum(working.batch.sizes - params.shape[1], 1)
     errors = np.sqrt(np.einsum("gij,gij->gi", root, root) * variance[:, None])
     sizes = natural_sizes(working.curve, params, working.batch.ranges)

@@ -78,7 +78,7 @@ def from_start(problem: LeastSquares, loss: Loss, start: Array, max_steps: int) 
     Each way rescues starts from which the other fails. A NaN in `start` (p,) means 1.
     """
     starts = problem.batch.starting_from(np.where(unknown := np.isnan(start), 1.0, start))
-    working = problem.on(loss.first_working(problem.batch))
+    working = problem.on(loss.initial_working(problem.batch))
     plain = working.solve(starts, project=False, max_steps=max_steps)
     params, status = plain.params, plain.status
     if problem.curve.n_linear:
@@ -148,7 +148,7 @@ def _irls_step(old: Residuals, held: Array | None, tolerance: float) -> tuple[Ar
 def compare_costs(problem: LeastSquares, loss: Loss, new: Array, old: Array) -> tuple[Array, Array]:
     """Return each group's costs with `new` and `old` parameters, made equal within rounding."""
     trials = problem.trial(new), problem.trial(old)
-    common = loss.judge(*trials)
+    common = loss.common_loss(*trials)
     after, before = (total_cost(common, trial) for trial in trials)
     return np.where(problem.same_cost(after, before), before, after), before
 

@@ -6,18 +6,18 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.noise.losses import Loss
 from steadfit.formula.search.equivalents import distances
-from steadfit.formula.search.rounds import Diligence, search
+from steadfit.formula.search.multistart import SearchBudget, search
 from steadfit.formula.search.structure import CORNERS
 from steadfit.formula.solvers.batched_lm import Status
-from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots, t_quantiles
-from steadfit.formula.solvers.residuals import Residuals
-from steadfit.formula.solvers.reweighting import (
+from steadfit.formula.solvers.irls import (
     Minima,
     compare_costs,
     improves,
     nearest_minima,
     reweighted_least_squares,
 )
+from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots, t_quantiles
+from steadfit.formula.solvers.residuals import Residuals
 
 _MAX_INFLATION = 1e6  # A minimum with a larger variance inflation factor is a flat valley.
 _STEPS, _CHECKING_STEPS = 500, 20
@@ -31,8 +31,8 @@ _CONTENDER = 1.5
 Costs = tuple[Array, Array]
 
 
-def from_search(
-    problem: LeastSquares, loss: Loss, seed: int, budget: Diligence, hint: Array
+def search_minima(
+    problem: LeastSquares, loss: Loss, seed: int, budget: SearchBudget, hint: Array
 ) -> Minima:
     """Return the minima that a multistart finds by least squares, reweighted to the loss.
 
@@ -48,7 +48,7 @@ def from_search(
         others = np.where(kept[..., None], found.params[:, 1:], np.nan)[:, close.any(axis=0)]
         return reweighted_least_squares(problem, loss, Minima(best.params, best.status, others))
 
-    first = search_on(loss.first_working(problem.batch), hint)
+    first = search_on(loss.initial_working(problem.batch), hint)
     if loss.is_plain or not loss.needs_second_search or problem.curve.is_linear:
         return first
     second = search_on(Residuals.at(problem, loss, first.params).working.batch, first.params)
@@ -107,7 +107,7 @@ def prefer_nearest_start(problem: LeastSquares, loss: Loss, fits: Minima, start:
 
 def step_past_corners(fit: Residuals, fits: Minima) -> Minima:
     """Return the best of the minima near this one, as a corner has one between each two rows."""
-    root, _ = covariance_roots(fit.bowl.curvature)
+    root, _ = covariance_roots(fit.normal_equations.curvature)
     cornered = root[:, fit.problem.curve.inside(CORNERS) & ~fit.problem.curve.linear]
     # Each such parameter moves by one standard error, and the others follow it.
     moves = cornered / np.linalg.norm(cornered, axis=2, keepdims=True) @ root.mT

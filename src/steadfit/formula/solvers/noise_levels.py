@@ -13,9 +13,9 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.noise.losses import Loss
 from steadfit.formula.noise.robust import Robust
+from steadfit.formula.solvers.irls import Minima
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.residuals import Residuals
-from steadfit.formula.solvers.reweighting import Minima
 
 _ROUNDS, _SETTLED = 60, 1e-4
 # The least noise, as a share of a response's size. Zero would outweigh all else.
@@ -70,14 +70,14 @@ class ResponseCells:
         return self.batch.reweighted(self.batch.weighted(self.per_row(factors)))
 
 
-def evened(cells: ResponseCells, loss: Loss) -> Batch:
+def weight_by_spread(cells: ResponseCells, loss: Loss) -> Batch:
     """Return the rows with each response weighted by its readings' spread, for a first fit."""
-    weight = loss.first_working(cells.batch).weighted(np.ones(cells.batch.n_rows))
+    weight = loss.initial_working(cells.batch).weighted(np.ones(cells.batch.n_rows))
     spread, size = cells.spread(weight), cells.total((weight * cells.batch.y) ** 2)
     return cells.scaled(np.sqrt(cells.sizes / np.where(spread > _LEAST_NOISE * size, spread, size)))
 
 
-def balanced(
+def fit_noise_levels(
     fit: Residuals,
     fits: Minima,
     count: int,
@@ -100,7 +100,7 @@ def balanced(
     return fit.problem, fits
 
 
-def leveled(fit: Residuals, cells: ResponseCells, prior: Array) -> Batch:
+def weight_by_noise(fit: Residuals, cells: ResponseCells, prior: Array) -> Batch:
     """Return the rows reweighted by one estimate of each response's noise level."""
     return cells.scaled(1 / _noise_levels(fit, cells, prior))
 
@@ -112,7 +112,7 @@ def _noise_levels(fit: Residuals, cells: ResponseCells, prior: Array | float) ->
     """
     batch, residuals = fit.working.batch, fit.weighted
     slopes = np.nan_to_num(batch.weighted(fit.working.trial(fit.params).derivatives[1:]))
-    curvature = np.nan_to_num(fit.bowl.curvature + prior, posinf=0, neginf=0)
+    curvature = np.nan_to_num(fit.normal_equations.curvature + prior, posinf=0, neginf=0)
     unit = np.nan_to_num(np.diagonal(curvature, axis1=1, axis2=2) ** -0.5, posinf=0)
     scaling = unit[:, :, None] * unit[:, None]
     inverse = np.linalg.pinv(np.nan_to_num(curvature * scaling), 1e-12, hermitian=True) * scaling

@@ -23,7 +23,7 @@ from steadfit.formula.search.structure import distinguishing_parameters, structu
 from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.records import replace_groups, select_groups
-from steadfit.formula.solvers.residuals import Signs
+from steadfit.formula.solvers.residuals import SerialStats
 
 _KEPT = 6  # Distinct fits kept for each group, as parents and as rivals to the best.
 _FROM_BEST = 0.6  # The share of starts whose parent is the best fit.
@@ -43,14 +43,14 @@ _HARDEST, _MOST_ROUNDS = 12, 20  # Limits on that count of parameters, and on th
 
 
 @dataclass(frozen=True)
-class Diligence:
+class SearchBudget:
     """How much a search may spend. Patience is for each nonlinear parameter beyond the first."""
 
     starts: int  # The starts that are solved in each round.
     draws: int  # The draws that are scored for each start.
     steps: int  # The solver's steps for each start.
     patience: float  # The rounds without progress before giving up.
-    stubbornness: float  # The patience while the residuals show a pattern.
+    doubt_patience: float  # The patience while the residuals show a pattern.
     attempts: int = 1  # The most runs from scratch, while they still show one.
     #: Whether each group meets the same random numbers, and so ends as it would alone. In a short
     #: search, one unlucky draw would then fail them all.
@@ -58,8 +58,8 @@ class Diligence:
 
 
 #: This suits one table, where a tenth of a second is nothing beside a wrong answer.
-THOROUGH = Diligence(
-    starts=16, draws=24, steps=40, patience=0.8, stubbornness=2, attempts=4, as_if_alone=True
+THOROUGH = SearchBudget(
+    starts=16, draws=24, steps=40, patience=0.8, doubt_patience=2, attempts=4, as_if_alone=True
 )
 
 
@@ -74,7 +74,7 @@ class Shortlist(NamedTuple):
     status: Array  # (groups, k)
 
 
-def search(problem: LeastSquares, seed: int, budget: Diligence, hint: Array) -> Shortlist:
+def search(problem: LeastSquares, seed: int, budget: SearchBudget, hint: Array) -> Shortlist:
     """Run local fits from many random starts, and return each group's best distinct minima.
 
     `hint` (p,) or (groups, p) holds starting values, with NaN for none.
@@ -96,7 +96,7 @@ def search(problem: LeastSquares, seed: int, budget: Diligence, hint: Array) -> 
 
 
 def _run_rounds(
-    problem: LeastSquares, budget: Diligence, hints: Array, key: Key
+    problem: LeastSquares, budget: SearchBudget, hints: Array, key: Key
 ) -> tuple[Shortlist, Array]:
     """Run rounds from scratch until progress stops. Return the fits, and which remain doubtful."""
     count, curve, structure = len(hints), problem.curve, structure_of(problem.curve)
@@ -129,7 +129,7 @@ def _run_rounds(
         residuals, suspect = _best_residuals(part, after, constant_cost[active])
         inexact = cost > part.rounding_cost
         doubtful[active] = suspect = inexact & suspect
-        patience = np.where(suspect, budget.stubbornness, budget.patience)
+        patience = np.where(suspect, budget.doubt_patience, budget.patience)
         going = stalled[active] < difficulty * patience
         if number == 0 and not structure.jumps:
             going &= suspect | ((fresh.cost <= cost[:, None] * (1 + _DISTINCT)).mean(1) < _AGREED)
@@ -162,7 +162,7 @@ def _best_residuals(
     if suspect.any():
         residuals = np.where(batch.per_row(suspect), _centred_readings(batch), residuals)
     for position in range(len(batch.x)):
-        signs = Signs.of(batch, residuals, trial.fitted, batch.along(position))
+        signs = SerialStats.of(batch, residuals, trial.fitted, batch.along(position))
         suspect |= signs.serial * np.sqrt(batch.sizes + 1) > _PATTERNED
     if len(batch.x) > 1:  # A pattern across columns may not show along any one of them.
         suspect |= cost > _POOR * constant_cost
@@ -170,7 +170,7 @@ def _best_residuals(
 
 
 def _run_round(
-    sampler: Sampler, found: Shortlist, budget: Diligence, hints: Array | None, key: Key
+    sampler: Sampler, found: Shortlist, budget: SearchBudget, hints: Array | None, key: Key
 ) -> Shortlist:
     """Draw, score and solve one round of starts. `hints` is None after the first round."""
     problem, count = sampler.problem, len(found.cost)
