@@ -13,26 +13,26 @@ from steadfit.mixture.data.intake import chunk_rows
 from steadfit.mixture.em.e_step import RowScorer, RowScores
 from steadfit.mixture.em.seeding import nearest_centre
 from steadfit.mixture.families.covariance_forms import DIAGONAL
-from steadfit.mixture.families.gaussians import Frame, Gaussians
+from steadfit.mixture.families.gaussians import Gaussians, Standardiser
 
 ByComponent = Literal["nothing", "probabilities", "log joints"]
 
 
 def score_rows(mixture: Gaussians, x: Array, wanted: ByComponent, n_jobs: int | None) -> RowScores:
     """Score the rows (n, d) in chunks on threads. Densities are in the user's units."""
-    frame = Frame.for_mixture(mixture, x.dtype.type)
+    scaler = Standardiser.for_mixture(mixture, x.dtype.type)
     # Small probabilities are kept down to the smallest number that the floats can hold.
     smallest = float(np.finfo(x.dtype).tiny) * math.e * mixture.k
-    scorer = RowScorer(frame.transform(mixture), frame, x.dtype.type, smallest)
+    scorer = RowScorer(scaler.transform(mixture), scaler, x.dtype.type, smallest)
     scores = scorer.room_for(len(x), wanted != "nothing")
     x, step = read_only(x), chunk_rows(mixture.d)
 
     def score_chunk(start: int) -> None:
         part = RowScores(*(array[start : start + step] for array in scores))
         scorer.fill(x[start : start + step], part, normalise=wanted != "log joints")
-        part.log_density[:] += frame.log_jacobian
+        part.log_density[:] += scaler.log_jacobian
         if wanted == "log joints":
-            part.by_component[:] += frame.log_jacobian
+            part.by_component[:] += scaler.log_jacobian
 
     with threads(n_jobs) as workers:
         workers.map(score_chunk, range(0, len(x), step))

@@ -11,7 +11,7 @@ from steadfit.core.types import Array
 from steadfit.mixture.data.columns import ColumnReader
 from steadfit.mixture.em.e_step import RowScorer, RowScores
 from steadfit.mixture.families.encoding import ColumnEncoding
-from steadfit.mixture.families.gaussians import Frame, Gaussians
+from steadfit.mixture.families.gaussians import Gaussians, Standardiser
 
 _LEAST_PROBABILITY = 1e-300
 
@@ -30,19 +30,19 @@ class MixedTypeModel:
     def score_rows(self, values: Array) -> RowScores:
         """Score rows (n, columns) from the readers, by cluster and in the user's units."""
         parts, encoding = self.components, self.encoding
-        scorer = RowScorer(parts, Frame.identity(encoding.d), np.float64, _LEAST_PROBABILITY)
+        scorer = RowScorer(parts, Standardiser.identity(encoding.d), np.float64, _LEAST_PROBABILITY)
         scores = scorer.scores(encoding.encode(values), by_component=True)
         members = self.cluster_of[:, None] == np.arange(self.n_clusters)
         probabilities = scores.by_component @ members
         log_density = scores.log_density + encoding.log_jacobian(values)
         if not encoding.transformed:  # The dummy coordinate is no part of the density.
             log_density -= (parts.log_peaks - np.log(parts.weights)).max()
-            log_density += parts.blurs.min() / 2
+            log_density += parts.quantisation_terms.min() / 2
         return RowScores(log_density, probabilities.argmax(axis=1), scores.nearest, probabilities)
 
     def families(self) -> dict[str, str]:
         """Return each column's family, under the name that `families=` takes."""
-        heavy = self.components.tail < math.inf
+        heavy = self.components.dof < math.inf
         names = (family.name for family in self.encoding.families.values())
         return {
             reader.name: "student" if heavy and name == "gaussian" else name

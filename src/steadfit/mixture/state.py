@@ -11,7 +11,7 @@ from steadfit.mixture.families.choice import FAMILIES
 from steadfit.mixture.families.constrained_forms import MIXED_TYPE_FORMS
 from steadfit.mixture.families.encoding import ColumnEncoding
 from steadfit.mixture.families.factors import CommonFactors
-from steadfit.mixture.families.gaussians import Frame, Gaussians
+from steadfit.mixture.families.gaussians import Gaussians, Standardiser
 from steadfit.mixture.result import MixedTypeModel
 
 
@@ -29,16 +29,16 @@ def model_state(model: MixedTypeModel) -> State:
             }
             for reader, family in zip(model.readers, encoding.families.values(), strict=True)
         ],
-        "shift": encoding.frame.shift,
-        "scale": encoding.frame.scale,
+        "shift": encoding.scaler.shift,
+        "scale": encoding.scaler.scale,
         "factors": factors and [factors.loadings, factors.spreads, factors.noise],
         "form": parts.form.name,
         "weights": parts.weights,
         "means": parts.means,
         "covariances": parts.covariances,
-        "tail": parts.tail,
-        "blur": parts.blur,
-        "naturals": parts.naturals,
+        "tail": parts.dof,
+        "blur": parts.quantisation,
+        "naturals": parts.natural_params,
         "cluster_of": model.cluster_of,
         "n_clusters": model.n_clusters,
     }
@@ -50,11 +50,11 @@ def restore_model(state: State) -> MixedTypeModel:
     readers = [ColumnReader(one["name"], one["levels"], one["ordered"]) for one in columns]
     families = dict(enumerate(FAMILIES[one["family"]](*one["parameters"]) for one in columns))
     width = len(shift := _finite(state["shift"], None))
-    frame, factors = Frame(np.arange(width), shift, _finite(state["scale"], width)), None
+    scaler, factors = Standardiser(np.arange(width), shift, _finite(state["scale"], width)), None
     if state["factors"]:
         loadings, spreads, noise = state["factors"]
         factors = CommonFactors(_finite(loadings, width, len(spreads)), spreads, float(noise))
-    encoding, form = ColumnEncoding(families, frame, factors), MIXED_TYPE_FORMS[state["form"]]
+    encoding, form = ColumnEncoding(families, scaler, factors), MIXED_TYPE_FORMS[state["form"]]
     k, d = len(weights := _finite(state["weights"], None)), encoding.d
     n_statistics = sum(family.width for family in encoding.independent.values())
     components = Gaussians(

@@ -150,7 +150,7 @@ def mixed_type_record(fit: MixedTypeFit) -> dict[str, Any]:
         "n_clusters": model.n_clusters,
         "n_components": model.components.k,
         "covariance_type": "factor" if model.encoding.factors else model.components.form.name,
-        "degrees_of_freedom": model.components.tail,
+        "degrees_of_freedom": model.components.dof,
         "columns": fit.columns,
         "families": model.families(),
         "set_aside": fit.set_aside,

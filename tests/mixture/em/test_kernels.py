@@ -18,7 +18,7 @@ from steadfit.mixture.data.neighbours import neighbour_distances
 from steadfit.mixture.em import e_step
 from steadfit.mixture.em.e_step import StandardisedRows
 from steadfit.mixture.families.covariance_forms import DIAGONAL, FULL
-from steadfit.mixture.families.gaussians import Frame, Gaussians
+from steadfit.mixture.families.gaussians import Gaussians, Standardiser
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -147,8 +147,8 @@ def test_the_searchs_t_components_match_scipy(random_parameters, d):
         [multivariate_t(*pair, df=4).pdf(X) for pair in zip(means, covariances, strict=True)]
     )
     shares = joint / joint.sum(axis=1, keepdims=True)
-    data = StandardisedRows(MemoryRows((X,)), Frame.identity(d))
-    moments = data.moments(Gaussians(FULL, weights, means, covariances, tail=4.0))
+    data = StandardisedRows(MemoryRows((X,)), Standardiser.identity(d))
+    moments = data.moments(Gaussians(FULL, weights, means, covariances, dof=4.0))
     assert_allclose(moments.log_likelihood, np.log(joint.sum(axis=1)).sum())
     assert_allclose(moments.counts, shares.sum(axis=0))
     assert_allclose(moments.entropy, -(shares * np.log(shares)).sum())
@@ -158,10 +158,13 @@ def test_the_searchs_t_components_match_scipy(random_parameters, d):
 def test_a_row_of_no_weight_adds_nothing_though_it_overflows(random_parameters, d):
     X, weights = np.random.default_rng(0).standard_normal((200, d)), np.ones(200)
     X[77], weights[77] = 1e308, 0
-    frame, mixture = Frame(np.arange(d), np.zeros(d), np.full(d, 2.0)), random_parameters(3, d)
+    scaler, mixture = (
+        Standardiser(np.arange(d), np.zeros(d), np.full(d, 2.0)),
+        random_parameters(3, d),
+    )
     mixture = Gaussians(DIAGONAL, *mixture[:2], in_form(mixture[2], "diag"))
     whole, rest = (
-        StandardisedRows(MemoryRows((X[rows], weights[rows])), frame).moments(mixture)
+        StandardisedRows(MemoryRows((X[rows], weights[rows])), scaler).moments(mixture)
         for rows in (slice(None), weights > 0)
     )
     for name in ("counts", "means", "scatter", "log_likelihood", "entropy"):
@@ -170,10 +173,10 @@ def test_a_row_of_no_weight_adds_nothing_though_it_overflows(random_parameters, 
 
 def test_columns_may_be_left_out_or_reordered(random_parameters):
     X, columns = np.random.default_rng(0).standard_normal((150, 9)), np.array([0, 1, 2, 4, 8, 6, 7])
-    mixture, plain = Gaussians(FULL, *random_parameters(2, 7)), Frame.identity(7)
-    chosen = StandardisedRows(MemoryRows((X,)), Frame(columns, plain.shift, plain.scale)).moments(
-        mixture
-    )
+    mixture, plain = Gaussians(FULL, *random_parameters(2, 7)), Standardiser.identity(7)
+    chosen = StandardisedRows(
+        MemoryRows((X,)), Standardiser(columns, plain.shift, plain.scale)
+    ).moments(mixture)
     copied = StandardisedRows(MemoryRows((X[:, columns],)), plain).moments(mixture)
     assert_array_equal(chosen.scatter, copied.scatter)
 
@@ -202,7 +205,7 @@ def test_vector_exp_and_log_are_accurate(dtype, exp, bound):
 @pytest.mark.parametrize("dense", [True, False])
 def test_sums_from_machines_with_other_vector_widths_add_up(random_parameters, monkeypatch, dense):
     X = read_only(np.random.default_rng(0).standard_normal((300, 3)))
-    rows = StandardisedRows(MemoryRows((X,)), Frame.identity(3))
+    rows = StandardisedRows(MemoryRows((X,)), Standardiser.identity(3))
     mixture = Gaussians(FULL, *random_parameters(2, 3))
     here = rows.scorer(mixture).sums(dense, np.inf, False, X)
     monkeypatch.setattr(e_step, "VECTOR_BYTES", 2 * simd.VECTOR_BYTES)
@@ -213,21 +216,21 @@ def test_sums_from_machines_with_other_vector_widths_add_up(random_parameters, m
 
 def test_t_components_with_empty_cells_and_tallies_match_scipy(random_parameters):
     rng, (weights, means, covariances) = np.random.default_rng(0), random_parameters(3, 3)
-    X, statistics, naturals = (
+    X, statistics, natural_params = (
         2 * rng.standard_normal((70, 3)),
         rng.random((70, 2)),
         rng.random((3, 2)),
     )
     X[:30, 0] = np.nan
-    joint = weights * np.exp(statistics @ naturals.T)
+    joint = weights * np.exp(statistics @ natural_params.T)
     for c, (mean, covariance) in enumerate(zip(means, covariances, strict=True)):
         joint[:30, c] *= multivariate_t(mean[1:], covariance[1:, 1:], df=4).pdf(X[:30, 1:])
         joint[30:, c] *= multivariate_t(mean, covariance, df=4).pdf(X[30:])
     shares, rows = joint / joint.sum(axis=1, keepdims=True), read_only(np.c_[X, statistics])
-    data = StandardisedRows(MemoryRows((rows,)), Frame.identity(3))
-    mixture = Gaussians(FULL, weights, means, covariances, tail=4.0, naturals=naturals)
+    data = StandardisedRows(MemoryRows((rows,)), Standardiser.identity(3))
+    mixture = Gaussians(FULL, weights, means, covariances, dof=4.0, natural_params=natural_params)
     moments = data.moments(mixture)
     assert_allclose(moments.log_likelihood, np.log(joint.sum(axis=1)).sum())
     assert_allclose(moments.counts, shares.sum(axis=0))
-    assert_allclose(moments.tallies, shares.T @ statistics)
+    assert_allclose(moments.stat_sums, shares.T @ statistics)
     assert_allclose(data.scorer(mixture).scores(rows, by_component=True).by_component, shares)

@@ -50,11 +50,11 @@ def test_a_categorys_evidence_is_dirichlet_multinomial():
 def test_zero_inflated_amounts_are_log_normal_beside_their_zeros():
     values = np.r_[np.zeros(100), AMOUNTS]
     (family,) = ZeroInflatedFamily.options(values)
-    naturals = family.naturals(family.statistics(values).sum(axis=0)[None])[0]
+    natural_params = family.natural_params(family.statistics(values).sum(axis=0)[None])[0]
     x = np.array([0.0, 10, 20, 40])
     expected = np.r_[0.2, 0.8 * stats.lognorm(*stats.lognorm.fit(AMOUNTS, floc=0)).pdf(x[1:])]
     assert_allclose(
-        np.exp(family.statistics(x) @ naturals + family.log_jacobian(x)), expected, 0.02
+        np.exp(family.statistics(x) @ natural_params + family.log_jacobian(x)), expected, 0.02
     )
 
 

@@ -25,13 +25,13 @@ def started(form, d, k):
     return sample, sample.moments_of(rng.dirichlet([0.2] * k, len(sample.points)).T, form)
 
 
-@pytest.mark.parametrize("tail", [4.0, np.inf])
+@pytest.mark.parametrize("dof", [4.0, np.inf])
 @pytest.mark.parametrize("form", [FULL, DIAGONAL], ids=["full", "diag"])
 @pytest.mark.parametrize(("d", "k"), [(1, 2), (4, 3), (3, 1), (11, 5)])
-def test_compiled_steps_are_the_general_ones(form, tail, d, k):
+def test_compiled_steps_are_the_general_ones(form, dof, d, k):
     sample, moments = started(form, d, k)
     given, prior = moments.scatter.copy(), learn_prior(form, moments)[0]
-    quick, general = (kind(sample, form, moments, tail) for kind in (make_steps, GeneralSteps))
+    quick, general = (kind(sample, form, moments, dof) for kind in (make_steps, GeneralSteps))
     assert isinstance(quick, InPlaceEm)
     for _ in range(4):
         assert quick.step(prior) == pytest.approx(general.step(prior), rel=1e-11)

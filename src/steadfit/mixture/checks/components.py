@@ -77,8 +77,8 @@ def _singular_components(fit: GaussianFit) -> Array:
 
 def check_overlap(fit: GaussianFit) -> Iterator[Finding]:
     """Name the pairs of components that form one mode, share a centre or share many rows."""
-    k, shared = fit.n_clusters, np.triu(fit.census.shared, 1)
-    sizes = fit.census.shared.sum(axis=1)
+    k, shared = fit.n_clusters, np.triu(fit.assignments.shared, 1)
+    sizes = fit.assignments.shared.sum(axis=1)
     real, smaller = sizes / min(fit.sample.unit, 1.0) >= _TINY, np.minimum.outer(sizes, sizes)
     both = np.outer(real, real)
     peaks = fit.mixture.log_peaks - np.log(sizes.clip(min=1e-300))

@@ -121,8 +121,8 @@ def check_outliers(fit: MixtureFit) -> Iterator[Finding]:
     where = listed(places, quote=False)
     text = f"Found {counted(outliers.found, 'outlying row')}, far from every cluster"
     text += f": {where}." if outliers.found <= _ROWS_NAMED else f". The farthest are {where}."
-    if isinstance(fit, GaussianFit) and fit.settings.search and fit.census.n_far:
-        text += f" The fit left out {counted(fit.census.n_far, 'extreme outlier')}."
+    if isinstance(fit, GaussianFit) and fit.settings.search and fit.assignments.n_far:
+        text += f" The fit left out {counted(fit.assignments.n_far, 'extreme outlier')}."
     text += " Outliers still get the likeliest cluster, and a low log_density. Check their values."
     if outliers.found > max(_OUTLYING_SHARE * fit.n_rows, _FEW_OUTLIERS):
         text += " If they lie together, ask for " + fit.settings.mention_k(fit.n_clusters + 1) + "."

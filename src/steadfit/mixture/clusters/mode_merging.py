@@ -55,29 +55,31 @@ def measure_separation(encoded: EncodedSample, first: Array, second: Array) -> S
         ((features - mean).T * share) @ (features - mean)
         for mean, share in zip(means, resp, strict=True)
     )
-    blur = np.r_[sample.blur, np.full(features.shape[1] - d, _STATISTIC_VARIANCE)]
-    within = (within + np.diag(np.diag(within)) / resp.sum()) / resp.sum() + np.diag(blur)
-    every, offset = np.arange(len(blur)), means[1] - means[0]
+    quantisation = np.r_[sample.quantisation, np.full(features.shape[1] - d, _STATISTIC_VARIANCE)]
+    within = (within + np.diag(np.diag(within)) / resp.sum()) / resp.sum() + np.diag(quantisation)
+    every, offset = np.arange(len(quantisation)), means[1] - means[0]
     lines = []
     for kept in [np.delete(every, span) for span in encoded.discrete] or [every]:
         lines.append(np.zeros(len(every)))
         lines[-1][kept] = np.linalg.solve(within[np.ix_(kept, kept)], offset[kept])
     line = min(lines, key=lambda line: line @ offset)
-    return _separation_along(features @ line, resp, float(sample.blur @ line[:d] ** 2))
+    return _separation_along(features @ line, resp, float(sample.quantisation @ line[:d] ** 2))
 
 
-def _separation_along(projected: Array, resp: Array, blur: float) -> Separation:
+def _separation_along(projected: Array, resp: Array, quantisation: float) -> Separation:
     """Return the separation of two groups of projected points, by a kernel density estimate.
 
     The quantisation variance smooths away the dips between the steps of rounded columns.
     """
     counts = resp.sum(axis=1)
     low, high = centres = resp @ projected / counts
-    spreads = np.sqrt((resp * (projected - centres[:, None]) ** 2).sum(axis=1) / counts + blur)
+    spreads = np.sqrt(
+        (resp * (projected - centres[:, None]) ** 2).sum(axis=1) / counts + quantisation
+    )
     if not high > low:
         return Separation(0.0, 0.0, 0.0)
     spreads = spreads.clip(min=1e-3 * (high - low))
-    bandwidth = math.sqrt(_BANDWIDTH**2 * spreads.prod() + blur)
+    bandwidth = math.sqrt(_BANDWIDTH**2 * spreads.prod() + quantisation)
     grid = np.linspace(low - spreads[0] / 2, high + spreads[1] / 2, _GRID)
     heights = (
         np.exp(-0.5 * ((grid[:, None] - projected) / bandwidth) ** 2) @ resp.sum(axis=0) + 1e-9

@@ -24,15 +24,15 @@ def bootstrap_stability(
     search, sample, count = found.search, found.search.sample, modes.max() + 1
     if count == 1:
         return np.ones(1)
-    resp, tail = found.resp, found.best.mixture.tail
+    resp, dof = found.resp, found.best.mixture.dof
     labels = np.argmax((modes == np.arange(count)[:, None]) @ resp, axis=0)
 
     def refit(child: Generator) -> Array:
         drawn = child.poisson(sample.weights) + 1e-9
         again = replace(search, sample=replace(sample, weights=read_only(drawn)))
         # EM stays near where it starts, so a fresh start gets the chance to do better.
-        fresh = again.fit_em(again.fit_k_means(len(resp), False, child).moments, tail)
-        best = best_candidate([again.fit_responsibilities(resp, tail), fresh])
+        fresh = again.fit_em(again.fit_k_means(len(resp), False, child).moments, dof)
+        best = best_candidate([again.fit_responsibilities(resp, dof), fresh])
         overlaps = np.zeros((len(resp), count))
         np.add.at(overlaps, (sample.scores(best.mixture).labels, labels), sample.weights)
         owners = overlaps.argmax(axis=1) == np.arange(count)[:, None]

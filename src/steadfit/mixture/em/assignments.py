@@ -18,10 +18,10 @@ _FALSE_ALARM = 1e-3
 LISTED_OUTLIERS = 100
 
 
-def outlying_limit(d: int, n_rows: int, tail: float = math.inf) -> float:
+def outlying_limit(d: int, n_rows: int, dof: float = math.inf) -> float:
     """Return the squared Mahalanobis distance beyond which a row is reported as an outlier."""
     p_value = _FALSE_ALARM / n_rows
-    return float(chdtri(d, p_value) if tail == math.inf else d * fdtri(d, tail, 1 - p_value))
+    return float(chdtri(d, p_value) if dof == math.inf else d * fdtri(d, dof, 1 - p_value))
 
 
 def far_limit(d: int) -> float:
@@ -104,7 +104,7 @@ def _chunk_statistics(
         np.bincount(labels, weights, scorer.mixture.k),
         (resp.T @ resp).astype(float),
         float(weights[counted] @ log_density[counted])
-        + float(weights.sum()) * scorer.frame.log_jacobian,
+        + float(weights.sum()) * scorer.scaler.log_jacobian,
         select_outliers(nearest, weights, limit, LISTED_OUTLIERS),
         int((nearest[counted] >= far_limit(scorer.mixture.d)).sum()),
     )

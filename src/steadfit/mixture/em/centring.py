@@ -11,11 +11,14 @@ ROUNDINGS = 64
 
 @kernel
 def centre_moments(
-    sums: tuple[Array, Array, Array, Array], rounding: float, blur: Array, out: tuple[Array, ...]
+    sums: tuple[Array, Array, Array, Array],
+    rounding: float,
+    quantisation: Array,
+    out: tuple[Array, ...],
 ) -> None:
     """Write counts, means and scatter (k, 1 or d, d) to `out`, from the last four of the `Sums`.
 
-    The means in `out` start as the old ones. `blur` (d,) is each column's quantisation variance,
+    The means in `out` start as the old ones. `quantisation` (d,) is the variance of rounding,
     which every row adds to the scatter.
     """
     (counts, masses, first, second), (new_counts, means, scatter) = sums, out
@@ -31,7 +34,7 @@ def centre_moments(
             step, row = first[c, i] / mass, i if height > 1 else 0
             means[c, i] += step
             squares = second[c, row, i] - first[c, i] * step + rounding * second[c, row, i]
-            scatter[c, row, i] = squares * (count / mass) + count * blur[i]
+            scatter[c, row, i] = squares * (count / mass) + count * quantisation[i]
             for j in range(row):
                 product = (second[c, i, j] - first[c, j] * step) * (count / mass)
                 scatter[c, i, j] = scatter[c, j, i] = product

@@ -26,7 +26,7 @@ from steadfit.mixture.em.packed import (
     Sums,
 )
 from steadfit.mixture.families.covariance_forms import CovarianceForm
-from steadfit.mixture.families.gaussians import Frame, Gaussians, log_norm
+from steadfit.mixture.families.gaussians import Gaussians, Standardiser, log_norm
 
 # Beyond this squared distance, float32 has too few digits left to compare components.
 _FLOAT32_REACH = 1e4
@@ -43,21 +43,21 @@ class Moments:
     #: The responsibilities' entropy, which is zero if every row clearly has one component.
     entropy: float
     #: The summed statistics (k, width) of the non-Gaussian columns, if there are any.
-    tallies: Array | None = None
+    stat_sums: Array | None = None
 
     @property
     def total(self) -> float:
         return float(self.counts.sum())
 
-    def add_quantisation_variance(self, form: CovarianceForm, blur: Array) -> "Moments":
+    def add_quantisation_variance(self, form: CovarianceForm, quantisation: Array) -> "Moments":
         """Return the moments with each row's quantisation variances (d,) added to the scatter."""
-        hidden = form.by_component(self.counts) * form.of_variances(blur)
+        hidden = form.by_component(self.counts) * form.of_variances(quantisation)
         return replace(self, scatter=self.scatter + hidden)
 
     def take(self, components: Array) -> "Moments":
         parts = (self.counts[components], self.means[components], self.scatter[components])
-        tallies = None if self.tallies is None else self.tallies[components]
-        return Moments(*parts, self.log_likelihood, self.entropy, tallies)
+        stat_sums = None if self.stat_sums is None else self.stat_sums[components]
+        return Moments(*parts, self.log_likelihood, self.entropy, stat_sums)
 
 
 class RowScores(NamedTuple):
@@ -77,22 +77,22 @@ def padded_zeros(k: int, d: int, dtype: FloatType) -> Array:
     return np.zeros((k, d + -d % (VECTOR_BYTES // np.dtype(dtype).itemsize)), dtype)
 
 
-def pack(mixture: Gaussians, frame: Frame, dtype: FloatType, smallest: float) -> Packed:
+def pack(mixture: Gaussians, scaler: Standardiser, dtype: FloatType, smallest: float) -> Packed:
     """Lay a mixture out for the kernels. Odds below `smallest` against a row's best are zero."""
     k, d = mixture.means.shape
     means = padded_zeros(k, d, dtype)
     means[:, :d] = mixture.means
     offsets = -mixture.form.whiten(mixture.factors, mixture.means[:, None, :])[:, 0]
     return Packed(
-        np.array(frame.columns, np.intp),
-        np.array(frame.shift, dtype),
-        np.array(frame.scale, dtype),
+        np.array(scaler.columns, np.intp),
+        np.array(scaler.shift, dtype),
+        np.array(scaler.scale, dtype),
         means,
         np.array(mixture.factors.reshape(k, -1, d), dtype, order="C"),
         np.array(offsets, dtype, order="C"),
         np.array(mixture.log_peaks, dtype),
-        np.array(mixture.blurs, dtype),
-        float(mixture.tail),
+        np.array(mixture.quantisation_terms, dtype),
+        float(mixture.dof),
         MAX_DISTANCE_FRACTION * float(np.finfo(dtype).max),
         math.log(smallest),
     )
@@ -109,40 +109,40 @@ class RowScorer:
     """Runs the E-step of one mixture on chunks of one float type, which it standardises."""
 
     mixture: Gaussians
-    frame: Frame
+    scaler: Standardiser
     dtype: FloatType
     #: A responsibility below this share of the row's largest counts as zero.
     smallest: float
 
     @cached_property
     def packed(self) -> Packed:
-        return pack(self.mixture, self.frame, self.dtype, self.smallest)
+        return pack(self.mixture, self.scaler, self.dtype, self.smallest)
 
     def moved(self, means: Array) -> "RowScorer":
         """Return a scorer with other means, which reuses the covariances' factors."""
         mixture = replace(self.mixture, means=means)
         known = vars(self.mixture).keys() & {"factors", "log_peaks"}
         vars(mixture).update({name: getattr(self.mixture, name) for name in known})
-        return RowScorer(mixture, self.frame, self.dtype, self.smallest)
+        return RowScorer(mixture, self.scaler, self.dtype, self.smallest)
 
     @cached_property
     def _float64_parameters(self) -> tuple[tuple[Any, ...], Array]:
         """Return the packed mixture and its precisions, for the kernels that take empty cells."""
-        packed = pack(replace(self.mixture, tail=math.inf), self.frame, np.float64, self.smallest)
+        packed = pack(replace(self.mixture, dof=math.inf), self.scaler, np.float64, self.smallest)
         precisions = self.mixture.form.precisions(self.mixture.factors)
         return tuple(packed), np.array(precisions.reshape(packed.factors.shape), order="C")
 
     def _statistics(self, x: Array) -> Array:
         """Return the non-Gaussian columns' sufficient statistics, which end each row of a chunk."""
-        width = 0 if self.mixture.naturals is None else self.mixture.naturals.shape[1]
+        width = 0 if self.mixture.natural_params is None else self.mixture.natural_params.shape[1]
         return x[:, x.shape[1] - width :]
 
     def _extra_logs(self, x: Array) -> Array:
         """Return the log densities (k, n) of the non-Gaussian columns, padded for the kernels."""
-        if self.mixture.naturals is None:
+        if self.mixture.natural_params is None:
             return np.empty((0, 0), self.dtype)
         extra_logs = np.zeros((self.mixture.k, len(x) + -len(x) % BLOCK_ROWS))
-        extra_logs[:, : len(x)] = self.mixture.naturals @ self._statistics(x).T
+        extra_logs[:, : len(x)] = self.mixture.natural_params @ self._statistics(x).T
         return extra_logs
 
     def sums(
@@ -152,14 +152,14 @@ class RowScorer:
         sums, extra_logs, d = empty_sums(self.packed, dense), self._extra_logs(x), self.mixture.d
         kernels.fused_e_step(x, weights, tuple(self.packed), extra_logs, limit, hard, sums)
         if sums[0][INCOMPLETE]:
-            rows = np.flatnonzero(np.isnan(x[:, self.frame.columns]).any(axis=1))
+            rows = np.flatnonzero(np.isnan(x[:, self.scaler.columns]).any(axis=1))
             weights = weights[rows] if len(weights) else np.ones(len(rows))
             resp = self._add_incomplete(read_only(x[rows]), weights, limit, hard, sums)
             if len(extra_logs):
                 extra_logs[:, rows] = resp.T
-        tallies = extra_logs[:, : len(x)] @ self._statistics(x) if len(extra_logs) else extra_logs
+        stat_sums = extra_logs[:, : len(x)] @ self._statistics(x) if len(extra_logs) else extra_logs
         # The padding suits this machine's vectors, and another machine's may be wider.
-        return *sums[:3], sums[3][:, :d], sums[4][:, :d, :d], tallies
+        return *sums[:3], sums[3][:, :d], sums[4][:, :d, :d], stat_sums
 
     def _add_incomplete(
         self, x: Array, weights: Array, limit: float, hard: bool, sums: Sums
@@ -173,37 +173,37 @@ class RowScorer:
         weights = weights * (distances.min(axis=1) < limit)
         resp = np.where(resp > self.smallest, resp * weights[:, None], 0.0)
         sums[0][LOG_LIKELIHOOD] += weights @ (log_density - self._absent_jacobian(x))
-        t_weights, tail = np.ones_like(resp), self.mixture.tail
-        if tail < math.inf:
-            t_weights = (tail + self._count_observed(x)) / (tail + distances)
+        t_weights, dof = np.ones_like(resp), self.mixture.dof
+        if dof < math.inf:
+            t_weights = (dof + self._count_observed(x)) / (dof + distances)
             sums[1][:] += resp.sum(axis=0)
         missing_cells.add_moments(x, resp, t_weights, *self._float64_parameters, sums)
         return resp
 
     def _count_observed(self, x: Array) -> Array:
         """Return how many of the Gaussian columns' cells each row has (n, 1)."""
-        return (~np.isnan(x[:, self.frame.columns])).sum(axis=1, keepdims=True)
+        return (~np.isnan(x[:, self.scaler.columns])).sum(axis=1, keepdims=True)
 
     def _log_joints(self, x: Array) -> tuple[Array, Array]:
         """Return the log joint densities and squared distances (n, k) of the observed cells."""
         mixture = self.mixture
         joints, distances = np.empty((2, len(x), mixture.k))
         missing_cells.log_joints(x, *self._float64_parameters, joints, distances)
-        if mixture.blur is not None:
-            blurs = mixture.blurs * self._count_observed(x) / mixture.d
-            joints, distances = joints - blurs / 2, distances + blurs
-        if mixture.tail < math.inf:
+        if mixture.quantisation is not None:
+            quantisation_terms = mixture.quantisation_terms * self._count_observed(x) / mixture.d
+            joints, distances = joints - quantisation_terms / 2, distances + quantisation_terms
+        if mixture.dof < math.inf:
             observed = self._count_observed(x)
             gaussian = (distances + observed * math.log(2 * math.pi)) / 2
-            joints += gaussian + log_norm(mixture.tail, observed)
-            joints -= (mixture.tail + observed) / 2 * np.log1p(distances / mixture.tail)
-        if mixture.naturals is not None:
-            joints += self._statistics(x) @ mixture.naturals.T
+            joints += gaussian + log_norm(mixture.dof, observed)
+            joints -= (mixture.dof + observed) / 2 * np.log1p(distances / mixture.dof)
+        if mixture.natural_params is not None:
+            joints += self._statistics(x) @ mixture.natural_params.T
         return joints, distances
 
     def _absent_jacobian(self, x: Array) -> Array:
         """Return the part of the standardisation's log Jacobian that is due to empty cells."""
-        return np.isnan(x[:, self.frame.columns]) @ np.log(self.frame.scale)
+        return np.isnan(x[:, self.scaler.columns]) @ np.log(self.scaler.scale)
 
     def room_for(self, n: int, by_component: bool) -> RowScores:
         return RowScores(
@@ -244,13 +244,13 @@ class StandardisedRows:
     """Holds rows, as chunks (x,) or (x, weights), with the standardisation that EM applies."""
 
     rows: Rows
-    frame: Frame
+    scaler: Standardiser
     dtype: FloatType = np.float64
     #: Smaller responsibilities are dropped from the moments. By default, those lost in rounding.
     smallest: float | None = None
 
     def scorer(self, mixture: Gaussians) -> RowScorer:
-        return RowScorer(mixture, self.frame, self.dtype, self.smallest or self.epsilon)
+        return RowScorer(mixture, self.scaler, self.dtype, self.smallest or self.epsilon)
 
     @property
     def epsilon(self) -> float:
@@ -258,7 +258,9 @@ class StandardisedRows:
 
     def moments(self, mixture: Gaussians, limit: float = math.inf) -> Moments:
         """Run the E-step. Rows at a squared distance of `limit` from all components are skipped."""
-        return self.moments_by(self.scorer(mixture), mixture.form, limit, blur=mixture.blur)
+        return self.moments_by(
+            self.scorer(mixture), mixture.form, limit, quantisation=mixture.quantisation
+        )
 
     def partition(self, mixture: Gaussians, form: CovarianceForm) -> Moments:
         """Return the moments, in the shape of `form`, under hard assignment of the rows."""
@@ -270,21 +272,21 @@ class StandardisedRows:
         form: CovarianceForm,
         limit: float = math.inf,
         hard: bool = False,
-        blur: Array | None = None,
+        quantisation: Array | None = None,
     ) -> Moments:
         """Sum a scorer's statistics over all chunks, and centre them."""
         statistic = partial(scorer.sums, form.dense, limit, hard)
-        totals, counts, masses, first, second, tallies = self.rows.sum(statistic)
-        counts, (k, d) = masses if scorer.mixture.tail == math.inf else counts, first.shape
+        totals, counts, masses, first, second, stat_sums = self.rows.sum(statistic)
+        counts, (k, d) = masses if scorer.mixture.dof == math.inf else counts, first.shape
         sums = counts, masses, np.ascontiguousarray(first), np.ascontiguousarray(second)
         out = np.empty(k), scorer.packed.means[:, :d].astype(float), np.empty(second.shape)
-        blur = np.zeros(d) if blur is None else blur.copy()
-        centre_moments(sums, ROUNDINGS * self.epsilon, blur, out)
+        quantisation = np.zeros(d) if quantisation is None else quantisation.copy()
+        centre_moments(sums, ROUNDINGS * self.epsilon, quantisation, out)
         return Moments(
             out[0],
             out[1],
             out[2] if form.dense else out[2][:, 0],
             float(totals[LOG_LIKELIHOOD]),
             float(totals[ENTROPY]),
-            tallies if len(tallies) else None,
+            stat_sums if len(stat_sums) else None,
         )

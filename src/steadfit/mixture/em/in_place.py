@@ -29,22 +29,22 @@ class InPlaceEm:
     def __init__(
         self,
         rows: tuple[Array, Array],
-        blur: Array,
+        quantisation: Array,
         smallest: float,
         least_variance: float,
         form: CovarianceForm,
         moments: Moments,
-        tail: float,
+        dof: float,
     ) -> None:
-        (k, d), self._rows, self._form, self._blur = moments.means.shape, rows, form, blur
+        (k, d), self._rows, self._form, self._blur = moments.means.shape, rows, form, quantisation
         scatter = moments.scatter.reshape(k, -1, d)
-        self._least_variance, self._log_norm = least_variance, float(log_norm(tail, d))
+        self._least_variance, self._log_norm = least_variance, float(log_norm(dof, d))
         self._moments = moments.counts.copy(), moments.means.copy(), scatter.copy()
         self._weights, self._covariances = np.empty(k), np.empty(scatter.shape)
-        frame = np.arange(d), np.zeros(d), np.ones(d)
+        scaler = np.arange(d), np.zeros(d), np.ones(d)
         own = padded_zeros(k, d, np.float64), np.empty(scatter.shape), np.empty((k, d))
-        limits = float(tail), _LARGEST, math.log(smallest)
-        self._model = Packed(*frame, *own, np.empty(k), np.empty(k), *limits)
+        limits = float(dof), _LARGEST, math.log(smallest)
+        self._model = Packed(*scaler, *own, np.empty(k), np.empty(k), *limits)
         self._sums = empty_sums(self._model, form.dense)
 
     def step(self, prior: Prior) -> float:
@@ -60,7 +60,7 @@ class InPlaceEm:
         for sums in self._sums:
             sums.fill(0)
         fused_e_step(*self._rows, tuple(model), _NO_EXTRA_LOGS, math.inf, False, self._sums)
-        counts = masses if model.tail == math.inf else counts
+        counts = masses if model.dof == math.inf else counts
         centre_moments((counts, masses, first, second), _ROUNDING, self._blur, self._moments)
         return float(totals[LOG_LIKELIHOOD])
 
@@ -77,7 +77,7 @@ class InPlaceEm:
         """Return the mixture of the last M-step."""
         means = self._model.means[:, : len(self._blur)].copy()
         covariances = self._in_form(self._covariances)
-        return Gaussians(self._form, self._weights, means, covariances, self._model.tail)
+        return Gaussians(self._form, self._weights, means, covariances, self._model.dof)
 
     def _in_form(self, values: Array) -> Array:
         return values if self._form.dense else values[:, 0]
@@ -115,17 +115,17 @@ def _m_step(
 
 @kernel
 def _pack_in_place(
-    weights: Array, means: Array, log_norm: float, blur: Array, model: tuple[Array, ...]
+    weights: Array, means: Array, log_norm: float, quantisation: Array, model: tuple[Array, ...]
 ) -> None:
     """Write the fields of a `Packed` that follow from its factors, as `pack` gives them."""
-    own_means, factors, offsets, constants, blurs = model
+    own_means, factors, offsets, constants, quantisation_terms = model
     k, height, d = factors.shape
     for c in range(k):
-        constants[c], blurs[c] = math.log(weights[c]) + log_norm, 0.0
+        constants[c], quantisation_terms[c] = math.log(weights[c]) + log_norm, 0.0
         for i in range(d):
             row = i if height > 1 else 0
             own_means[c, i], offsets[c, i] = means[c, i], 0.0
             constants[c] += math.log(factors[c, row, i])
             for j in range(i - row, i + 1):
                 offsets[c, i] -= factors[c, row, j] * means[c, j]
-                blurs[c] += factors[c, row, j] * factors[c, row, j] * blur[j]
+                quantisation_terms[c] += factors[c, row, j] * factors[c, row, j] * quantisation[j]

@@ -83,7 +83,7 @@ def _apply_student_t_weights(
     """Count each t component's rows, then weight them by (ν + d) / (ν + squared distance)."""
     for c in range(len(odds)):
         counts[c] += lane_sum(strip(odds, c, at) * weight)
-        t_weight = (model.tail + len(model.columns)) / (model.tail + strip(distances, c, at))
+        t_weight = (model.dof + len(model.columns)) / (model.dof + strip(distances, c, at))
         store(odds, c, at, strip(odds, c, at) * if_less(0.0, t_weight, t_weight, 0.0))  # not NaN
 
 
@@ -132,7 +132,7 @@ def _responsibilities(
         store(results, _WEIGHT, at, weight)
         for c in range(len(extra_logs)):
             store(extra_logs, c, row, strip(joint, c, at) * weight)
-        if model.tail < np.inf:
+        if model.dof < np.inf:
             _apply_student_t_weights(joint, distances, at, weight, model, counts)
     if len(weights) == 0:
         add_into(totals, _LOGS, 0, fold(log(product)))
@@ -165,7 +165,7 @@ def fused_e_step(
     length = run if listed else run + lanes  # Padding keeps rows out of each other's cache sets.
     # `list_members` reads whole vectors down this, so spare rows of zeros lie beyond its end.
     by_column, joint = _aligned_zeros(padded, length, like)[:d], _aligned_zeros(k, length, like)
-    distances = _aligned_zeros(k, length, like) if model.tail < np.inf else joint
+    distances = _aligned_zeros(k, length, like) if model.dof < np.inf else joint
     results = _aligned_zeros(_POSITION + 1, length, like)
     totals = _aligned_zeros(_LOGS + 1, lanes, sums[0])
     terms = _aligned_zeros(0 if listed else k * n_terms, lanes, sums[0])

@@ -11,7 +11,7 @@ from steadfit.core.types import Array
 from steadfit.mixture.em.e_step import Moments, StandardisedRows
 from steadfit.mixture.em.prior import Prior
 from steadfit.mixture.families.covariance_forms import CovarianceForm
-from steadfit.mixture.families.family import NOT_TALLIED, TalliedColumns
+from steadfit.mixture.families.family import NO_INDEPENDENT, IndependentColumns
 from steadfit.mixture.families.gaussians import Gaussians
 
 
@@ -20,15 +20,15 @@ class Regularisation:
     """Holds the regularisation that keeps a covariance from collapsing.
 
     In standardised units, the variances `added` (d,) go on its diagonal, which is then held
-    `at_least` so high. `blur` (d,) is the quantisation variance. The non-Gaussian families in
-    `tallied` have priors of their own.
+    `at_least` so high. `quantisation` (d,) is the variance of rounding. The families in
+    `independent` have priors of their own.
     """
 
     prior: Prior
     added: Array | float
     at_least: Array | float
-    blur: Array | None = None
-    tallied: TalliedColumns = NOT_TALLIED
+    quantisation: Array | None = None
+    independent: IndependentColumns = NO_INDEPENDENT
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,16 +42,22 @@ class EmRun:
 
 
 def m_step(
-    form: CovarianceForm, moments: Moments, regularisation: Regularisation, tail: float = math.inf
+    form: CovarianceForm, moments: Moments, regularisation: Regularisation, dof: float = math.inf
 ) -> Gaussians:
     """Run the M-step: return the regularised mixture that best fits an E-step's moments."""
     covariances = regularisation.prior.covariances(form, moments)
     variances = form.variances(covariances)
     raised = np.maximum(regularisation.added, regularisation.at_least - variances)
     covariances = form.constrain(covariances + form.of_variances(raised), moments.counts)
-    naturals = None if moments.tallies is None else regularisation.tallied.naturals(moments.tallies)
+    natural_params = (
+        None
+        if moments.stat_sums is None
+        else regularisation.independent.natural_params(moments.stat_sums)
+    )
     weights = moments.counts / moments.total
-    return Gaussians(form, weights, moments.means, covariances, tail, regularisation.blur, naturals)
+    return Gaussians(
+        form, weights, moments.means, covariances, dof, regularisation.quantisation, natural_params
+    )
 
 
 def run_em(
@@ -76,7 +82,7 @@ def run_em(
         stop_if_cancelled()
         if step > 1:
             moments = data.moments(mixture, limit)
-        mixture = m_step(mixture.form, moments, regularisation, mixture.tail)
+        mixture = m_step(mixture.form, moments, regularisation, mixture.dof)
         history.append(moments.log_likelihood / moments.total)
         change, previous = history[-1] - previous, history[-1]
         if on_step:

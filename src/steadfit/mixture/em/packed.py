@@ -32,7 +32,7 @@ class Packed(NamedTuple):
     factors: Array  # (k, d, d), or (k, 1, d) for diagonals
     offsets: Array  # (k, d)
     constants: Array  # (k,): the log of the weight times the density at the mean
-    blurs: Array  # (k,): what the quantisation variance adds to every squared distance
-    tail: float  # The degrees of freedom of Student's t, or infinity for Gaussians.
+    quantisation_terms: Array  # (k,): what the quantisation variance adds to every squared distance
+    dof: float  # The degrees of freedom of Student's t, or infinity for Gaussians.
     largest: float  # Squared distances are held below this, so that they never overflow.
     log_smallest: float  # A probability whose log is below this is zero.

@@ -89,7 +89,7 @@ def learn_prior(form: CovarianceForm, moments: Moments) -> tuple[Prior, float]:
     # The pooled covariance is shrunk toward its diagonal by at least a row a column. Its thinnest
     # directions are the least certain, and would otherwise decide the clusters.
     least = _STRENGTHS[_STRENGTHS[:-1].searchsorted(moments.means.shape[1])]
-    softened = max(best, least * form.doubts_thin)
+    softened = max(best, least * form.widens_thin_axes)
     if softened > best:
         fit = partial(_pooled_log_likelihood, spectrum, repeats, rows)
         evidence += fit(softened) - fit(best)

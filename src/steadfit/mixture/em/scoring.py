@@ -66,7 +66,7 @@ def _diagonal_mahalanobis(by_column: Array, at: int, model: Packed, out: Array) 
     """Write a strip's squared Mahalanobis distances from components of diagonal covariance."""
     k, d = model.offsets.shape
     for c in range(k):
-        total = filled(strip(by_column, 0, 0), model.blurs[c])
+        total = filled(strip(by_column, 0, 0), model.quantisation_terms[c])
         for j in range(d):
             z = strip(by_column, j, at) * model.factors[c, 0, j] + model.offsets[c, j]
             total += z * z
@@ -79,7 +79,7 @@ def _full_mahalanobis(by_column: Array, at: int, model: Packed, out: Array) -> N
     k, d = model.offsets.shape
     like, factors, offsets = strip(by_column, 0, 0), model.factors, model.offsets
     for c in range(k):
-        total = filled(like, model.blurs[c])
+        total = filled(like, model.quantisation_terms[c])
         if d & 1:
             z = strip(by_column, 0, at) * factors[c, 0, 0] + offsets[c, 0]
             total += z * z
@@ -115,7 +115,7 @@ def log_joints(
     else:
         _full_mahalanobis(by_column, at, model, distances)
     nearest = filled(strip(joint, 0, 0), np.inf)
-    best, is_plain = filled(nearest, -np.inf), model.tail == np.inf and len(extra_logs) == 0
+    best, is_plain = filled(nearest, -np.inf), model.dof == np.inf and len(extra_logs) == 0
     for c in range(len(joint) if is_plain else 0):
         distance = strip(distances, c, at)
         distance = if_less(model.largest, distance, model.largest, distance)
@@ -127,8 +127,8 @@ def log_joints(
         distance = strip(distances, c, at)
         distance = if_less(model.largest, distance, model.largest, distance)
         nearest = if_less(nearest, distance, nearest, distance)
-        if model.tail < np.inf:
-            distance = (model.tail + len(model.columns)) * log(distance * (1 / model.tail) + 1.0)
+        if model.dof < np.inf:
+            distance = (model.dof + len(model.columns)) * log(distance * (1 / model.dof) + 1.0)
         value = model.constants[c] - 0.5 * distance
         if len(extra_logs):
             value += strip(extra_logs, c, row)

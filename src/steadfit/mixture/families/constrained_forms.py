@@ -11,7 +11,7 @@ _SHAPE_STEPS = 4
 class QuantisedFull(Full):
     """Full covariances, whose thin directions the quantisation variance already holds open."""
 
-    doubts_thin = False
+    widens_thin_axes = False
 
 
 def _volumes(covariances: Array) -> Array:

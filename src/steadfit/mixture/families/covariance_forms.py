@@ -26,7 +26,7 @@ class CovarianceForm(ABC):
     dense: ClassVar[bool]
     shared: ClassVar[bool] = False
     #: Whether the prior widens the directions in which the clusters are thinnest.
-    doubts_thin: ClassVar[bool] = True
+    widens_thin_axes: ClassVar[bool] = True
 
     @property
     def is_free(self) -> bool:

@@ -13,11 +13,11 @@ from steadfit.core.types import Array
 from steadfit.mixture.families.factors import CommonFactors
 from steadfit.mixture.families.family import (
     Family,
+    IndependentColumns,
     IndependentFamily,
-    TalliedColumns,
     TransformedFamily,
 )
-from steadfit.mixture.families.gaussians import Frame
+from steadfit.mixture.families.gaussians import Standardiser
 
 # A wild value's score is held to this, which is safe to square.
 _FARTHEST = 1e100
@@ -38,7 +38,7 @@ class ColumnEncoding:
     #: By the position of its column, the family of each column that is clustered on.
     families: dict[int, Family]
     #: Standardises the scores.
-    frame: Frame
+    scaler: Standardiser
     #: For a wide table, the few factors that stand for its scores.
     factors: CommonFactors | None = None
 
@@ -51,8 +51,8 @@ class ColumnEncoding:
         return {j: one for j, one in self.families.items() if isinstance(one, IndependentFamily)}
 
     @property
-    def independent_columns(self) -> TalliedColumns:
-        return TalliedColumns(tuple(self.independent.values()))
+    def independent_columns(self) -> IndependentColumns:
+        return IndependentColumns(tuple(self.independent.values()))
 
     @property
     def d(self) -> int:
@@ -62,7 +62,7 @@ class ColumnEncoding:
     def scores(self, values: Array) -> Array:
         """Return the standardised scores (n, transformed columns)."""
         with np.errstate(over="ignore"):
-            scores = self.frame.standardise(transform_columns(self.transformed, values))
+            scores = self.scaler.standardise(transform_columns(self.transformed, values))
         return scores.clip(-_FARTHEST, _FARTHEST)
 
     def points(self, scores: Array) -> Array:
@@ -81,7 +81,7 @@ class ColumnEncoding:
 
     def log_jacobian(self, values: Array) -> Array:
         """Return the term that puts each encoded row's log density in the user's units."""
-        total = ~np.isnan(values[:, list(self.transformed)]) @ np.log(self.frame.scale)
+        total = ~np.isnan(values[:, list(self.transformed)]) @ np.log(self.scaler.scale)
         for j, family in self.families.items():
             total += np.where(np.isnan(values[:, j]), 0.0, family.log_jacobian(values[:, j]))
         if self.factors:

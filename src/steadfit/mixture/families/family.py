@@ -60,15 +60,15 @@ class IndependentFamily(Family):
         """Return the sufficient statistics (n, width), which are all zero for an empty cell."""
 
     @abstractmethod
-    def naturals(self, tallies: Array) -> Array:
+    def natural_params(self, stat_sums: Array) -> Array:
         """Take the M-step: return natural parameters (k, width) from the summed statistics."""
 
     @abstractmethod
-    def evidence(self, tallies: Array) -> float:
+    def evidence(self, stat_sums: Array) -> float:
         """Return the log marginal likelihood of the rows that have these summed statistics."""
 
 
-class TalliedColumns(NamedTuple):
+class IndependentColumns(NamedTuple):
     """Independent families whose statistics lie side by side."""
 
     families: tuple[IndependentFamily, ...] = ()
@@ -78,11 +78,13 @@ class TalliedColumns(NamedTuple):
         for family in self.families:
             yield family, slice(end, end := end + family.width)
 
-    def naturals(self, tallies: Array) -> Array:
-        return np.hstack([family.naturals(tallies[:, span]) for family, span in self.spans()])
+    def natural_params(self, stat_sums: Array) -> Array:
+        return np.hstack(
+            [family.natural_params(stat_sums[:, span]) for family, span in self.spans()]
+        )
 
-    def evidence(self, tallies: Array) -> float:
-        return sum(family.evidence(tallies[:, span]) for family, span in self.spans())
+    def evidence(self, stat_sums: Array) -> float:
+        return sum(family.evidence(stat_sums[:, span]) for family, span in self.spans())
 
 
-NOT_TALLIED = TalliedColumns()
+NO_INDEPENDENT = IndependentColumns()

@@ -16,31 +16,31 @@ from steadfit.mixture.families.covariance_forms import FORMS, CovarianceForm
 _LOG_ZERO = -1e37
 
 
-def log_norm(tail: float, d: Any) -> Any:
+def log_norm(dof: float, d: Any) -> Any:
     """Return the log density of a standard Gaussian or t at its mean, in d columns."""
-    if tail == math.inf:
+    if dof == math.inf:
         return -0.5 * d * math.log(2 * math.pi)
-    gammas = gammaln((tail + d) / 2) - math.lgamma(tail / 2)
-    return gammas - 0.5 * d * math.log(tail * math.pi)
+    gammas = gammaln((dof + d) / 2) - math.lgamma(dof / 2)
+    return gammas - 0.5 * d * math.log(dof * math.pi)
 
 
 @dataclass(frozen=True, eq=False)
 class Gaussians:
     """Weights (k,), means (k, d) and one covariance for each component, in the shape of `form`.
 
-    The search's components are Student's t with `tail` degrees of freedom, and see each row as
-    spread out by `blur` (d,). `GaussianMixture`'s own model has neither.
+    The search's components are Student's t with `dof` degrees of freedom, and see each row as
+    spread out by `quantisation` (d,). `GaussianMixture`'s own model has neither.
 
-    `naturals` (k, width) are the parameters of any independent columns.
+    `natural_params` (k, width) are the parameters of any independent columns.
     """
 
     form: CovarianceForm
     weights: Array
     means: Array
     covariances: Array
-    tail: float = math.inf
-    blur: Array | None = None
-    naturals: Array | None = None
+    dof: float = math.inf
+    quantisation: Array | None = None
+    natural_params: Array | None = None
 
     @property
     def k(self) -> int:
@@ -77,16 +77,16 @@ class Gaussians:
     @cached_property
     def log_peaks(self) -> Array:
         """The log of each component's weight times its density at its mean."""
-        norm = log_norm(self.tail, self.d)
+        norm = log_norm(self.dof, self.d)
         log_weights = np.log(self.weights, where=self.weights > 0, out=np.full(self.k, _LOG_ZERO))
         return log_weights + norm - 0.5 * self.form.log_determinants(self.factors)
 
     @property
-    def blurs(self) -> Array:
+    def quantisation_terms(self) -> Array:
         """The mean amount that rounding adds to a row's squared distance from each component."""
-        if self.blur is None:
+        if self.quantisation is None:
             return np.zeros(self.k)
-        return (self.factors**2 @ self.blur).reshape(self.k, -1).sum(axis=1)
+        return (self.factors**2 @ self.quantisation).reshape(self.k, -1).sum(axis=1)
 
     @cached_property
     def separations(self) -> Array:
@@ -104,12 +104,12 @@ class Gaussians:
             weights=self.weights[components],
             means=self.means[components],
             covariances=self.covariances[components],
-            naturals=None if self.naturals is None else self.naturals[components],
+            natural_params=None if self.natural_params is None else self.natural_params[components],
         )
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
+class Standardiser:
     """Standardised coordinates: a row x of the table is u = (x[columns] - shift) * scale.
 
     Everything is fitted in such coordinates, so that neither units nor offsets can matter.

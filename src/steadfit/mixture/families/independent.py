@@ -20,15 +20,15 @@ _MEAN_ROWS, _VARIANCE_ROWS, _VARIANCE = 1.0, 4.0, 0.5
 _LOG_QUANTISATION = 0.02
 
 
-def _log_shares(tallies: Array, shares: Array) -> Array:
-    counts = tallies + _ROWS_A_LEVEL * len(shares) * shares
+def _log_shares(stat_sums: Array, shares: Array) -> Array:
+    counts = stat_sums + _ROWS_A_LEVEL * len(shares) * shares
     return np.log(counts / counts.sum(axis=1, keepdims=True))
 
 
-def _dirichlet_evidence(tallies: Array, shares: Array) -> float:
+def _dirichlet_evidence(stat_sums: Array, shares: Array) -> float:
     prior = _ROWS_A_LEVEL * len(shares) * shares
-    whole = gammaln(prior.sum()) - gammaln(prior.sum() + tallies.sum(axis=1))
-    return float(whole.sum() + (gammaln(prior + tallies) - gammaln(prior)).sum())
+    whole = gammaln(prior.sum()) - gammaln(prior.sum() + stat_sums.sum(axis=1))
+    return float(whole.sum() + (gammaln(prior + stat_sums) - gammaln(prior)).sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +52,11 @@ class CategoricalFamily(IndependentFamily):
     def statistics(self, values: Array) -> Array:
         return values[:, None] == self.levels
 
-    def naturals(self, tallies: Array) -> Array:
-        return _log_shares(tallies, self.shares)
+    def natural_params(self, stat_sums: Array) -> Array:
+        return _log_shares(stat_sums, self.shares)
 
-    def evidence(self, tallies: Array) -> float:
-        return _dirichlet_evidence(tallies, self.shares)
+    def evidence(self, stat_sums: Array) -> float:
+        return _dirichlet_evidence(stat_sums, self.shares)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,23 +88,23 @@ class ZeroInflatedFamily(IndependentFamily):
     def log_jacobian(self, values: Array) -> Array:
         return -np.log(np.where(values > 0, values * self.spread, 1.0))
 
-    def naturals(self, tallies: Array) -> Array:
-        mean, squares, rows = self._posterior(tallies)
-        variance, log_shares = squares / rows, _log_shares(tallies[:, :2], self.shares)
+    def natural_params(self, stat_sums: Array) -> Array:
+        mean, squares, rows = self._posterior(stat_sums)
+        variance, log_shares = squares / rows, _log_shares(stat_sums[:, :2], self.shares)
         log_shares[:, 1] -= 0.5 * (np.log(2 * math.pi * variance) + mean**2 / variance)
         return np.c_[log_shares, mean / variance, -0.5 / variance]
 
-    def evidence(self, tallies: Array) -> float:
-        n, (_, squares, rows) = tallies[:, 1], self._posterior(tallies)
+    def evidence(self, stat_sums: Array) -> float:
+        n, (_, squares, rows) = stat_sums[:, 1], self._posterior(stat_sums)
         before = math.lgamma(_VARIANCE_ROWS / 2)
         before -= _VARIANCE_ROWS / 2 * math.log(_VARIANCE_ROWS * _VARIANCE)
         after = gammaln(rows / 2) - rows / 2 * np.log(squares)
         amounts = after - before - 0.5 * (np.log1p(n / _MEAN_ROWS) + n * math.log(math.pi))
-        return _dirichlet_evidence(tallies[:, :2], self.shares) + float(amounts.sum())
+        return _dirichlet_evidence(stat_sums[:, :2], self.shares) + float(amounts.sum())
 
     @staticmethod
-    def _posterior(tallies: Array) -> tuple[Array, Array, Array]:
+    def _posterior(stat_sums: Array) -> tuple[Array, Array, Array]:
         """Return the posterior mean of z, the sum of squares about it, and the rows it is worth."""
-        _, n, total, squares = tallies.T
+        _, n, total, squares = stat_sums.T
         mean = total / (n + _MEAN_ROWS)
         return mean, _VARIANCE_ROWS * _VARIANCE + squares - mean * total, _VARIANCE_ROWS + n

@@ -32,7 +32,7 @@ from steadfit.mixture.em.e_step import Moments, StandardisedRows
 from steadfit.mixture.em.loop import EmRun, Regularisation, m_step, run_em
 from steadfit.mixture.em.prior import Prior, learn_prior
 from steadfit.mixture.families.covariance_forms import CovarianceForm
-from steadfit.mixture.families.gaussians import Frame, Gaussians
+from steadfit.mixture.families.gaussians import Gaussians, Standardiser
 from steadfit.mixture.fitting.fit import AssignmentTotals, MixtureFit
 from steadfit.mixture.parameters import StartingValues, resolve_start
 from steadfit.mixture.search.candidates import MixtureSearch
@@ -71,7 +71,7 @@ class GaussianFit(MixtureFit):
     ids: list[str]
     survey: ColumnSurvey
     redundancy: Redundancy
-    census: AssignmentStatistics
+    assignments: AssignmentStatistics
     #: The BIC of each form that was compared, less the lowest.
     form_scores: dict[str, float]
 
@@ -103,19 +103,19 @@ def fit_gaussians(intake: Intake, settings: GaussianSettings, warm: WarmStart) -
             k = count_from_threshold(sample, settings)
             settings = replace(settings, n_components=k, init_params=seeding)
         problem = _Problem(
-            StandardisedRows(rows, sample.frame, sample.dtype), sample, settings, start
+            StandardisedRows(rows, sample.scaler, sample.dtype), sample, settings, start
         )
         problem, found, starts = problem.find_starts(rng)
         form_scores: dict[str, float] = {}
         if settings.covariance_type == "auto":
             forms = [adapt_form(form, sample) for form in redundancy.possible_forms()]
             starts, form_scores = select_form_by_bic(problem.sample, starts, forms)
-        offset = sample.frame.log_jacobian + redundancy.log_density
+        offset = sample.scaler.log_jacobian + redundancy.log_density
         runs = [problem.run_final_em(one, warm.log_likelihood - offset) for one in starts]
         best = max(runs, key=lambda run: run.history[-1:])
-        run, mixture, census = problem.assign_rows(best, redundancy, sort=found is not None)
+        run, mixture, assignments = problem.assign_rows(best, redundancy, sort=found is not None)
     rivals = {one.k for one in found.ranking.rivals()} if found and not settings.k else set()
-    totals = census.sizes, census.log_likelihood, ranges.incomplete, census.outliers
+    totals = assignments.sizes, assignments.log_likelihood, ranges.incomplete, assignments.outliers
     return GaussianFit(
         intake=intake,
         settings=settings,
@@ -134,7 +134,7 @@ def fit_gaussians(intake: Intake, settings: GaussianSettings, warm: WarmStart) -
         ids=ids,
         survey=ranges,
         redundancy=redundancy,
-        census=census,
+        assignments=assignments,
         form_scores=form_scores,
     )
 
@@ -192,13 +192,13 @@ class _Problem:
 
     def _plain_starts(self, form: CovarianceForm, rng: Generator) -> list[Gaussians]:
         """Return `n_init` starts that hold the given values, or one if the centres are given."""
-        sample, settings, frame = self.sample, self.settings, self.sample.frame
+        sample, settings, scaler = self.sample, self.settings, self.sample.scaler
         _, weights, means, covariances = self.start
         given: dict[str, Any] = {} if weights is None else {"weights": weights}
         if covariances is not None:
-            given["covariances"] = frame.transform_covariances(form, covariances)
+            given["covariances"] = scaler.transform_covariances(form, covariances)
         if means is not None and len(given) == 2 and not settings.kmeans_steps:
-            return [Gaussians(form, means=frame.standardise(means), **given)]
+            return [Gaussians(form, means=scaler.standardise(means), **given)]
         # Only the sample is free of the far outliers, which would drag a centre away.
         data = sample.data if settings.search else self.data
         starts = []
@@ -211,11 +211,13 @@ class _Problem:
         """Return the prior and the variance floors of the final EM, from the sample's moments."""
         settings, sample, strength = self.settings, self.sample, self.settings.prior_strength
         if isinstance(strength, str):
-            prior = learn_prior(form, moments.add_quantisation_variance(form, sample.blur))[0]
+            prior = learn_prior(form, moments.add_quantisation_variance(form, sample.quantisation))[
+                0
+            ]
             prior = prior.for_model(len(sample.resolutions), sample.unit)
         else:
             prior = Prior(np.full(len(moments.counts), float(strength)), strength)
-        squares = sample.frame.scale**2
+        squares = sample.scaler.scale**2
         roundings = 1.0 if settings.var_floor else _LEAST_ROUNDINGS
         floor = np.maximum(settings.var_floor * squares, (roundings * self.data.epsilon) ** 2)
         if not settings.textbook:
@@ -251,11 +253,11 @@ class _Problem:
             order = np.lexsort(run.mixture.means.round(6).T[::-1])
             run = replace(run, mixture=run.mixture.take(order), moments=run.moments.take(order))
         mixture, dtype = redundancy.restore(run.mixture), self.sample.dtype
-        frame = Frame.for_mixture(mixture, dtype)
-        census = count_assignments(
-            StandardisedRows(self.data.rows, frame, dtype), frame.transform(mixture)
+        scaler = Standardiser.for_mixture(mixture, dtype)
+        assignments = count_assignments(
+            StandardisedRows(self.data.rows, scaler, dtype), scaler.transform(mixture)
         )
-        used = (census.sizes > 0) & (run.moments.counts >= EMPTY * min(self.sample.unit, 1.0))
+        used = (assignments.sizes > 0) & (run.moments.counts >= EMPTY * min(self.sample.unit, 1.0))
         if self.settings.k or used.all() or not used.any():
-            return run, mixture, census
+            return run, mixture, assignments
         return self.assign_rows(self.run_final_em(run.mixture.take(used)), redundancy, sort)

@@ -101,7 +101,7 @@ def fit_mixed_types(
     with table.rows(partial(_arrays, readers, intake.weights), settings.n_jobs) as rows:
         run = _run_final_em(EncodedRows(rows, encoding, sample.unit), found, settings.max_iter)
         model = MixedTypeModel(readers, encoding, run.mixture, modes, len(stabilities))
-        limit = outlying_limit(encoding.d, rows.n_rows, run.mixture.tail)
+        limit = outlying_limit(encoding.d, rows.n_rows, run.mixture.dof)
         totals = rows.sum(partial(_chunk_totals, model, limit), _add_totals)
     numbers, count = number_by_size(totals.sizes), model.n_clusters
     if earlier:
@@ -195,10 +195,13 @@ def _run_final_em(rows: Rows, found: JointSearchResult, max_iter: int) -> EmRun:
     """Run EM on all the rows, from the search's best fit."""
     sample, start = found.encoded.sample, found.best.mixture
     prior = learn_prior(start.form, found.best.moments)[0]
-    guards = Regularisation(prior, 0.0, 0.0, sample.blur, sample.tallied)
+    guards = Regularisation(prior, 0.0, 0.0, sample.quantisation, sample.independent)
     # A t gives far rows almost no weight, but their squares must still be safe to add.
-    limit = far_limit(start.d) if start.tail == math.inf else 1e12
-    data, start = StandardisedRows(rows, sample.frame), replace(start, blur=sample.blur)
+    limit = far_limit(start.d) if start.dof == math.inf else 1e12
+    data, start = (
+        StandardisedRows(rows, sample.scaler),
+        replace(start, quantisation=sample.quantisation),
+    )
     with task("Fitting"):
         return run_em(data, start, guards, _TOLERANCE * sample.n_columns, max_iter, limit)
 

@@ -20,7 +20,7 @@ from steadfit.mixture.em.loop import Regularisation, m_step
 from steadfit.mixture.em.prior import learn_prior
 from steadfit.mixture.em.seeding import k_means, k_means_plus_plus, nearest_centre
 from steadfit.mixture.families.covariance_forms import DIAGONAL, CovarianceForm
-from steadfit.mixture.families.gaussians import Frame
+from steadfit.mixture.families.gaussians import Standardiser
 from steadfit.mixture.search import split_merge
 from steadfit.mixture.search.ranking import FEWEST_ROWS, Candidate
 from steadfit.mixture.search.sample import SearchSample
@@ -53,10 +53,10 @@ class MixtureSearch:
     def _overall_moments(self) -> Moments:
         return self.sample.moments_of(np.ones((1, len(self.sample.points))), self.form)
 
-    def fit_em(self, moments: Moments, tail: float, tol: float = _TOLERANCE) -> Candidate:
+    def fit_em(self, moments: Moments, dof: float, tol: float = _TOLERANCE) -> Candidate:
         """Run EM from these moments, and learn the prior anew every few steps."""
         sample, previous = self.sample, -math.inf
-        steps = make_steps(sample, self.form, moments, tail)
+        steps = make_steps(sample, self.form, moments, dof)
         settled = tol * moments.total * sample.n_columns
         for step in range(_MOST_STEPS):
             stop_if_cancelled()
@@ -65,7 +65,7 @@ class MixtureSearch:
             if abs((log_likelihood := steps.step(prior)) - previous) < settled:
                 break
             previous = log_likelihood
-        return Candidate.of(steps.mixture, steps.moments, sample.tallied, self.fewest_rows)
+        return Candidate.of(steps.mixture, steps.moments, sample.independent, self.fewest_rows)
 
     @cached_property
     def one_gaussian(self) -> Candidate:
@@ -77,10 +77,11 @@ class MixtureSearch:
             return self.select_dof(self.one_gaussian)
         return self.select_dof(self.fit_em(self._overall_moments, self.dof_grid[-1]))
 
-    def fit_partition(self, cells: Moments, tail: float | None = None) -> Candidate:
+    def fit_partition(self, cells: Moments, dof: float | None = None) -> Candidate:
         """Run EM from the moments of a hard partition of the points."""
         return self.fit_em(
-            cells.add_quantisation_variance(self.form, self.sample.blur), tail or self.dof_grid[0]
+            cells.add_quantisation_variance(self.form, self.sample.quantisation),
+            dof or self.dof_grid[0],
         )
 
     def fit_k_means(self, k: int, whitened: bool, rng: Generator) -> Candidate:
@@ -93,11 +94,11 @@ class MixtureSearch:
         points, metric = sample.features, np.ones(sample.features.shape[1])
         if whitened and form.dense:
             prior = learn_prior(form, self._overall_moments)[0]
-            guards = Regularisation(prior, 1e-9, 0.0, None, sample.tallied)
+            guards = Regularisation(prior, 1e-9, 0.0, None, sample.independent)
             whole = m_step(form, self._overall_moments, guards)
             points, metric = sample.points, whole.covariances[0]
         else:
-            data, form = replace(data, frame=Frame.identity(len(metric))), DIAGONAL
+            data, form = replace(data, scaler=Standardiser.identity(len(metric))), DIAGONAL
         rows = k_means_plus_plus(form.whiten(form.factors(metric), points), sample.weights, k, rng)
         centres = nearest_centre(points[rows], form, metric)
         if sample.statistics is None:
@@ -106,10 +107,10 @@ class MixtureSearch:
         labels = data.scorer(centres).scores(sample.features).labels
         return self.fit_responsibilities(labels == np.arange(k)[:, None])
 
-    def fit_responsibilities(self, resp: Array, tail: float | None = None) -> Candidate:
+    def fit_responsibilities(self, resp: Array, dof: float | None = None) -> Candidate:
         """Run EM from responsibilities (k, n), under which a component may have no points."""
         moments = self.sample.moments_of(resp + 1e-12, self.form)
-        return self.fit_em(moments, tail or self.dof_grid[0])
+        return self.fit_em(moments, dof or self.dof_grid[0])
 
     def multistart(self, k: int, count: int, rng: Generator, workers: Workers) -> list[Candidate]:
         """Return `count` fits from k-means starts, of which every third is whitened."""
@@ -120,11 +121,11 @@ class MixtureSearch:
 
     def select_dof(self, candidate: Candidate) -> Candidate:
         """Refit the candidate with the Student's t degrees of freedom that have most evidence."""
-        position = self.dof_grid.index(candidate.mixture.tail)
+        position = self.dof_grid.index(candidate.mixture.dof)
         for others in (self.dof_grid[position + 1 :], self.dof_grid[:position][::-1]):
             best = candidate
-            for tail in others:
-                rival = self.fit_em(best.moments, tail)
+            for dof in others:
+                rival = self.fit_em(best.moments, dof)
                 if rival.evidence <= best.evidence:
                     break
                 best = rival
@@ -134,11 +135,11 @@ class MixtureSearch:
 
     def fit_splits(self, candidate: Candidate, count: int) -> Iterable[Candidate]:
         for moments in split_merge.splits(self.sample, candidate.mixture, candidate.moments, count):
-            yield self.fit_em(moments, candidate.mixture.tail)
+            yield self.fit_em(moments, candidate.mixture.dof)
 
     def fit_merges(self, candidate: Candidate, count: int) -> Iterable[Candidate]:
         for moments in split_merge.merges(candidate.mixture, candidate.moments, count):
-            yield self.fit_em(moments, candidate.mixture.tail)
+            yield self.fit_em(moments, candidate.mixture.dof)
 
     def fit_scale_splits(self, candidate: Candidate) -> Iterable[Candidate]:
         """Yield Gaussian fits in which a narrow and a wide component replace a heavy-tailed one."""

@@ -15,7 +15,7 @@ from steadfit.mixture.data.resolution import column_resolutions, local_spread, r
 from steadfit.mixture.families.encoding import ColumnEncoding, transform_columns
 from steadfit.mixture.families.factors import CommonFactors
 from steadfit.mixture.families.family import Family, IndependentFamily, TransformedFamily
-from steadfit.mixture.families.gaussians import Frame
+from steadfit.mixture.families.gaussians import Standardiser
 from steadfit.mixture.families.transformed import OrdinalFamily
 from steadfit.mixture.search.sample import SearchSample, neighbour_spacing
 from steadfit.mixture.search.screening import (
@@ -44,7 +44,9 @@ class EncodedSample:
         ratings = [slice(j, j + 1) for j, f in enumerate(families) if isinstance(f, OrdinalFamily)]
         if self.encoding.factors or self.sample.n_columns <= 2:
             ratings = []
-        return ratings + [slice(d + s.start, d + s.stop) for _, s in self.sample.tallied.spans()]
+        return ratings + [
+            slice(d + s.start, d + s.stop) for _, s in self.sample.independent.spans()
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,8 +79,8 @@ class MixedTypeSample:
             # Categories help to find the nearest row, and chance parts rows that are equally near.
             others = ((j, f) for j, f in first.items() if isinstance(f, IndependentFamily))
             hints = [*(f.statistics(values[:, j]) for j, f in others), rng.random((len(x), 1))]
-        points, filled[:, transformed] = impute_nearest(x, frame := robust_standardiser(x), *hints)
-        resolutions = column_resolutions(x) * frame.scale
+        points, filled[:, transformed] = impute_nearest(x, scaler := robust_standardiser(x), *hints)
+        resolutions = column_resolutions(x) * scaler.scale
         counts = count_observations(points, resolutions, weights, len(x) == n_rows)
         return cls(values, filled, *counts, options)
 
@@ -102,14 +104,14 @@ class MixedTypeSample:
         scores = transform_columns(transformed, self.filled)
         spreads = scores.std(axis=0)
         scale = 1 / (spreads + (spreads == 0))
-        frame = Frame(np.arange(len(scale)), scores.mean(axis=0), scale)
-        scores = frame.standardise(scores)
+        scaler = Standardiser(np.arange(len(scale)), scores.mean(axis=0), scale)
+        scores = scaler.standardise(scores)
         resolutions = np.array([self.resolution(j, f) for j, f in transformed.items()]) * scale
         factors = CommonFactors.of(scores) if factored and len(transformed) > 1 else None
-        encoding = ColumnEncoding(families, frame, factors)
+        encoding = ColumnEncoding(families, scaler, factors)
         points = read_only(encoding.points(scores))
         log_jacobian = sum(self.log_jacobian(j, one) for j, one in transformed.items())
-        log_jacobian += self.weights.sum() * frame.log_jacobian
+        log_jacobian += self.weights.sum() * scaler.log_jacobian
         if factors:
             resolutions = np.sqrt(resolutions**2 @ factors.loadings**2) / factors.spreads
             log_jacobian += self.weights @ factors.residual_log_density(scores)
@@ -119,7 +121,7 @@ class MixedTypeSample:
             resolutions = np.ones(encoding.d)
         everywhere = np.ones(len(points), bool)
         sample = SearchSample(
-            Frame.identity(encoding.d),
+            Standardiser.identity(encoding.d),
             points,
             self.weights,
             self.unit,
@@ -128,7 +130,7 @@ class MixedTypeSample:
             spacing=neighbour_spacing(points),
             complete=everywhere,
             drawn=everywhere,
-            tallied=encoding.independent_columns,
+            independent=encoding.independent_columns,
             statistics=encoding.statistics(self.values),
         )
         return EncodedSample(encoding, sample, float(log_jacobian))

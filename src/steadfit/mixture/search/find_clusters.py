@@ -115,7 +115,7 @@ def _improve_best_starts(search: MixtureSearch, starts: list[Candidate]) -> Sear
     best = best_candidate(ends)
     fewer = single if best.k == 2 else best_candidate(search.fit_merges(best, 1))
     as_good = fewer.penalised_evidence > best.penalised_evidence - _CLOSE
-    if as_good and fewer.mixture.tail < math.inf == search.dof_grid[-1]:
+    if as_good and fewer.mixture.dof < math.inf == search.dof_grid[-1]:
         # Heavy tails left a component with nothing to do, but the model's Gaussians have none.
         plain = search.fit_em(best.moments, math.inf)
         if (concentric := best_candidate([plain, *search.fit_scale_splits(fewer)])) is not plain:
@@ -193,9 +193,9 @@ class GaussianSearch(SearchDriver):
 
 def _add_missed_clusters(data: StandardisedRows, found: SearchResult) -> SearchSample | None:
     """Return the sample with those of the table's outliers that clump together, if enough do."""
-    sample, mixture = found.search.sample, replace(found.best.mixture, tail=math.inf)
+    sample, mixture = found.search.sample, replace(found.best.mixture, dof=math.inf)
     rows = np.sort(find_outliers(data, mixture, _MOST_OUTLIERS).rows)
-    far = sample.frame.standardise(data.rows.take(rows)[0])
+    far = sample.scaler.standardise(data.rows.take(rows)[0])
     far = far[(np.abs(far) < FARTHEST).all(axis=1)]  # This also drops rows with empty cells.
     if len(far) <= DENSITY_NEIGHBOUR:
         return None

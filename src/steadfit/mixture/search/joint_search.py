@@ -45,9 +45,9 @@ class JointSearchResult(SearchResult):
         """Return the result refitted in the form of covariance that has the lowest BIC."""
         if self.best.k == 1 or self.best.mixture.d == 1:
             return self
-        resp, tail = self.resp, self.best.mixture.tail
+        resp, dof = self.resp, self.best.mixture.dof
         searches = [replace(self.search, form=form) for form in MIXED_TYPE_FORMS.values()]
-        fits = [(search.fit_responsibilities(resp, tail), search) for search in searches]
+        fits = [(search.fit_responsibilities(resp, dof), search) for search in searches]
         best, search = min(fits, key=lambda fit: fit[0].bic)
         return replace(self, best=best, search=search)
 
@@ -84,8 +84,8 @@ class JointSearch(SearchDriver):
         if found.best.k == 1:
             return found if self.settings.k else self._search_few_columns(found, forced)
         mixture = found.best.mixture
-        scores, tail = found.search.sample.scores(mixture), mixture.tail
-        robust_weights = (tail + mixture.d) / (tail + scores.nearest) if tail < math.inf else 1.0
+        scores, dof = found.search.sample.scores(mixture), mixture.dof
+        robust_weights = (dof + mixture.d) / (dof + scores.nearest) if dof < math.inf else 1.0
         families = fit_transforms(table, columns, scores.labels, robust_weights)
         if families != found.families:
             found = max(found, self._search(families, found), key=lambda one: one.score)
@@ -110,7 +110,7 @@ class JointSearch(SearchDriver):
         fewest_rows = max(self.least_rows if k else 0, FEWEST_ROWS)
         form = MIXED_TYPE_FORMS.get(name, MIXED_TYPE_FORMS["full"])
         search = MixtureSearch(encoded.sample, form, tuple(dof_grid), fewest_rows)
-        known = [search.fit_responsibilities(start.resp, start.best.mixture.tail)] if start else []
+        known = [search.fit_responsibilities(start.resp, start.best.mixture.dof)] if start else []
         probe = _PROBE_IN_FEW if len(families) <= _FEW_COLUMNS else _PROBE_IN_MANY
         found = self.run(search, k, _STARTS, known, probe)
         best, ranking = found.best, found.ranking

@@ -20,7 +20,7 @@ import numpy as np
 from steadfit.core.compute.caching import cached_property
 from steadfit.mixture.em.e_step import Moments
 from steadfit.mixture.em.prior import occam_factor
-from steadfit.mixture.families.family import TalliedColumns
+from steadfit.mixture.families.family import IndependentColumns
 from steadfit.mixture.families.gaussians import Gaussians
 
 FEWEST_ROWS = 3.0  # A component of fewer rows is no cluster.
@@ -49,13 +49,17 @@ class Candidate:
 
     @classmethod
     def of(
-        cls, mixture: Gaussians, moments: Moments, tallied: TalliedColumns, fewest_rows: float
+        cls,
+        mixture: Gaussians,
+        moments: Moments,
+        independent: IndependentColumns,
+        fewest_rows: float,
     ) -> Self:
         """Return the candidate with its evidence, less a penalty for components of too few rows."""
         evidence = moments.log_likelihood + occam_factor(mixture, moments)
-        if moments.tallies is not None:
-            fitted = (moments.tallies * mixture.naturals).sum()
-            evidence += tallied.evidence(moments.tallies) - fitted
+        if moments.stat_sums is not None:
+            fitted = (moments.stat_sums * mixture.natural_params).sum()
+            evidence += independent.evidence(moments.stat_sums) - fitted
         evidence -= _MISSING_ROW_COST * np.maximum(fewest_rows - moments.counts, 0).sum()
         return cls(mixture, moments, evidence)
 
@@ -84,7 +88,7 @@ class Candidate:
         Evidence is inexact where clusters are not Gaussian, so there a close call goes to the
         candidate with no component inside another.
         """
-        if self.mixture.tail == math.inf:
+        if self.mixture.dof == math.inf:
             return self.evidence
         return self.evidence - _NESTING_DOUBT * min(self.nested_rows / _DOUBTFUL_ROWS, 1)
 
@@ -131,7 +135,7 @@ class Ranking:
         The clusters are then not Gaussian, and evidence flatters small ones. So each mean pays
         BIC's penalty again.
         """
-        if candidate.mixture.tail == math.inf:
+        if candidate.mixture.dof == math.inf:
             return Ranking(self.candidates)
         price = _MEAN_PRICE * candidate.mixture.d * math.log(max(candidate.moments.total, 1))
         return Ranking(self.candidates, price)

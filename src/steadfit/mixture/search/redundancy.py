@@ -14,7 +14,7 @@ from steadfit.core.types import Array
 from steadfit.mixture.data.resolution import local_spread
 from steadfit.mixture.data.survey import ColumnSurvey
 from steadfit.mixture.families.covariance_forms import FORMS, SPHERICAL, CovarianceForm
-from steadfit.mixture.families.gaussians import Frame, Gaussians
+from steadfit.mixture.families.gaussians import Gaussians, Standardiser
 from steadfit.mixture.search.sample import SearchSample
 from steadfit.mixture.settings import GaussianSettings
 
@@ -36,7 +36,7 @@ class Redundancy:
     It has `loadings` (d, kept), `intercepts` (d,) and residual variances `noise` (d,).
     """
 
-    frame: Frame
+    scaler: Standardiser
     constant: Array
     dependent: Array
     loadings: Array
@@ -51,7 +51,7 @@ class Redundancy:
     def log_density(self) -> float:
         """The amount that the columns set aside add to a row's log density, in the user's units."""
         aside = self.noise > 0
-        spreads = np.sqrt(2 * math.pi * self.noise[aside]) / self.frame.scale[aside]
+        spreads = np.sqrt(2 * math.pi * self.noise[aside]) / self.scaler.scale[aside]
         return -float(np.log(spreads).sum())
 
     def possible_forms(self) -> list[CovarianceForm]:
@@ -68,14 +68,14 @@ class Redundancy:
         """Return a mixture of the kept columns as one of all the columns, in the user's units."""
         form, covariances = mixture.form, mixture.covariances
         if not self.noise.any():
-            return self.frame.inverse_transform(mixture)
+            return self.scaler.inverse_transform(mixture)
         if form.dense:
             covariances = self.loadings @ covariances @ self.loadings.T
         else:
             covariances = covariances @ self.loadings.T**2
         means = mixture.means @ self.loadings.T + self.intercepts
         covariances = covariances + form.of_variances(self.noise)
-        return self.frame.inverse_transform(Gaussians(form, mixture.weights, means, covariances))
+        return self.scaler.inverse_transform(Gaussians(form, mixture.weights, means, covariances))
 
 
 def find_redundancy(
@@ -85,9 +85,9 @@ def find_redundancy(
     # A spherical covariance has no room for a column with a variance of its own.
     drop = not settings.textbook and form is not SPHERICAL
     least_variance = max(settings.var_floor, settings.reg_covar)
-    frame, d = sample.frame, len(sample.resolutions)
+    scaler, d = sample.scaler, len(sample.resolutions)
     constant = np.ptp(sample.points, axis=0) == 0
-    precision = _ROUNDINGS * np.finfo(sample.dtype).eps * (1 + np.abs(frame.shift * frame.scale))
+    precision = _ROUNDINGS * np.finfo(sample.dtype).eps * (1 + np.abs(scaler.shift * scaler.scale))
     dependent = _find_dependent(sample.points[sample.complete], ~constant, precision)
     aside = (constant & drop & ~constant.all()) | (dependent & (drop and form.dense))
     loadings, intercepts = np.zeros((d, 0)), np.where(aside & constant, sample.points[0], 0.0)
@@ -99,10 +99,10 @@ def find_redundancy(
         solution = np.linalg.lstsq(design, rows[:, derived])[0].T
         loadings[derived], intercepts[derived] = solution[:, :-1], solution[:, -1]
     # A column that is constant in the sample may still have a rare other value.
-    ranges = np.nan_to_num(columns.high - columns.low) * frame.scale
+    ranges = np.nan_to_num(columns.high - columns.low) * scaler.scale
     spreads = np.where(constant & (ranges > 0), ranges, 1.0)
-    noise = np.maximum((_NOISE * spreads) ** 2, least_variance * frame.scale**2) * aside
-    return Redundancy(frame, constant, dependent, loadings, intercepts, noise)
+    noise = np.maximum((_NOISE * spreads) ** 2, least_variance * scaler.scale**2) * aside
+    return Redundancy(scaler, constant, dependent, loadings, intercepts, noise)
 
 
 def adapt_form(form: CovarianceForm, sample: SearchSample) -> CovarianceForm:
@@ -111,7 +111,7 @@ def adapt_form(form: CovarianceForm, sample: SearchSample) -> CovarianceForm:
     A column such as a rounded total is all but a function of earlier ones. The prior must not pull
     such columns apart, or the pull would outweigh the clusters. It sees their residuals instead.
     """
-    form, (n, d) = form.scaled(sample.frame.scale), sample.points.shape
+    form, (n, d) = form.scaled(sample.scaler.scale), sample.points.shape
     if not form.dense or n < 2 * d + _SPARE_ROWS:
         return form
     upper = qr(sample.points - sample.points.mean(axis=0), mode="r")[0][:d]

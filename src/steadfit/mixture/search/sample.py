@@ -16,8 +16,8 @@ from steadfit.mixture.data.survey import FloatType
 from steadfit.mixture.em.e_step import Moments, RowScores, StandardisedRows
 from steadfit.mixture.em.seeding import weighted_moments
 from steadfit.mixture.families.covariance_forms import CovarianceForm
-from steadfit.mixture.families.family import NOT_TALLIED, TalliedColumns
-from steadfit.mixture.families.gaussians import Frame, Gaussians
+from steadfit.mixture.families.family import NO_INDEPENDENT, IndependentColumns
+from steadfit.mixture.families.gaussians import Gaussians, Standardiser
 from steadfit.mixture.search.screening import (
     FARTHEST,
     count_observations,
@@ -41,7 +41,7 @@ SEARCH_PRECISION = 1e-4
 class SearchSample:
     """Points (n, d) in standardised coordinates, and what the search needs to know of them."""
 
-    frame: Frame
+    scaler: Standardiser
     points: Array
     #: How many observations each point counts for, and the weight in the table of one of those.
     weights: Array
@@ -61,7 +61,7 @@ class SearchSample:
     #: The table's float type.
     dtype: FloatType = np.float64
     #: The families of any independent columns, and each point's statistics (n, width) under them.
-    tallied: TalliedColumns = NOT_TALLIED
+    independent: IndependentColumns = NO_INDEPENDENT
     statistics: Array | None = None
 
     @property
@@ -70,7 +70,7 @@ class SearchSample:
 
     @property
     def n_columns(self) -> int:
-        return len(self.resolutions) + len(self.tallied.families)
+        return len(self.resolutions) + len(self.independent.families)
 
     @cached_property
     def features(self) -> Array:
@@ -92,14 +92,14 @@ class SearchSample:
         """Return the moments of groups with responsibilities `resp` (groups, rows) for the rows."""
         resp = resp * self.weights[rows]
         moments = weighted_moments(self.points[rows], resp, form).add_quantisation_variance(
-            form, self.blur
+            form, self.quantisation
         )
         if self.statistics is None:
             return moments
-        return replace(moments, tallies=resp @ self.statistics[rows])
+        return replace(moments, stat_sums=resp @ self.statistics[rows])
 
     @cached_property
-    def blur(self) -> Array:
+    def quantisation(self) -> Array:
         """The quantisation variance (d,), which is the spread that rounding hides.
 
         It is twice that of an even spread over one step, at which splitting a cluster by a 0/1
@@ -111,13 +111,13 @@ class SearchSample:
     def data(self) -> StandardisedRows:
         rows = MemoryRows((self.features, self.weights), chunk_rows=len(self.points))
         return StandardisedRows(
-            rows, Frame.identity(self.points.shape[1]), smallest=SEARCH_PRECISION
+            rows, Standardiser.identity(self.points.shape[1]), smallest=SEARCH_PRECISION
         )
 
     def select_columns(self, positions: Array) -> "SearchSample":
         return replace(
             self,
-            frame=self.frame.take(positions),
+            scaler=self.scaler.take(positions),
             points=read_only(self.points[:, positions]),
             resolutions=self.resolutions[positions],
         )
@@ -170,11 +170,11 @@ def draw_sample(
         isolated, heavy = find_isolated(points, weights)
         if (kept := ~isolated).sum() >= k:
             x, weights, filled, heavy = x[kept], weights[kept], filled[kept], heavy[kept]
-    frame = _moment_standardiser(filled, robust).rounded_to(dtype)
-    points = read_only(frame.standardise(filled))
-    resolutions = column_resolutions(x) * frame.scale
+    scaler = _moment_standardiser(filled, robust).rounded_to(dtype)
+    points = read_only(scaler.standardise(filled))
+    resolutions = column_resolutions(x) * scaler.scale
     return SearchSample(
-        frame,
+        scaler,
         points,
         *count_observations(points, resolutions, weights, one_each, heavy),
         resolutions,
@@ -186,9 +186,9 @@ def draw_sample(
     )
 
 
-def _moment_standardiser(x: Array, robust: Frame) -> Frame:
+def _moment_standardiser(x: Array, robust: Standardiser) -> Standardiser:
     """Return the columns' means and standard deviations, by way of `robust` to avoid overflow."""
     points = robust.standardise(x).clip(-FARTHEST, FARTHEST)
     spread = points.std(axis=0)
     shift = robust.shift + points.mean(axis=0) / robust.scale
-    return Frame(robust.columns, shift, robust.scale / np.where(spread > 0, spread, 1))
+    return Standardiser(robust.columns, shift, robust.scale / np.where(spread > 0, spread, 1))

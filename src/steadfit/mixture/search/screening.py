@@ -12,7 +12,7 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.text import counted
 from steadfit.core.types import Array
 from steadfit.mixture.data.neighbours import impute_from_neighbours, neighbour_distances
-from steadfit.mixture.families.gaussians import Frame
+from steadfit.mixture.families.gaussians import Standardiser
 from steadfit.mixture.settings import CommonSettings
 
 #: A standardised value is held within this, which is safe to square.
@@ -49,7 +49,7 @@ def check_distinct_rows(count: int, settings: CommonSettings, partial: bool = Fa
         )
 
 
-def robust_standardiser(x: Array) -> Frame:
+def robust_standardiser(x: Array) -> Standardiser:
     """Return centres and spreads that a tenth of the rows, however wild, cannot move far."""
     shift, spread = np.zeros(x.shape[1]), np.ones(x.shape[1])
     for j, column in enumerate(x.T):
@@ -59,19 +59,19 @@ def robust_standardiser(x: Array) -> Frame:
             usual = np.quantile(offsets, 0.85, method="lower")
             rare = np.median(offsets[offsets > 0]) if offsets.any() else abs(shift[j]) or 1.0
             spread[j] = usual or rare
-    return Frame(np.arange(x.shape[1]), shift, 1 / spread)
+    return Standardiser(np.arange(x.shape[1]), shift, 1 / spread)
 
 
-def impute_nearest(x: Array, frame: Frame, *hints: Array) -> tuple[Array, Array]:
+def impute_nearest(x: Array, scaler: Standardiser, *hints: Array) -> tuple[Array, Array]:
     """Fill empty cells by nearest-neighbour imputation. Return the rows standardised, and as x.
 
     The `hints` are further complete columns that help to find the nearest row.
     """
-    points = frame.standardise(x).clip(-FARTHEST, FARTHEST)
+    points = scaler.standardise(x).clip(-FARTHEST, FARTHEST)
     if not (empty := np.isnan(x)).any():
         return points, x
     points = impute_from_neighbours(np.hstack([points, *hints]))[:, : x.shape[1]]
-    return points, np.where(empty, points / frame.scale + frame.shift, x)
+    return points, np.where(empty, points / scaler.scale + scaler.shift, x)
 
 
 def find_isolated(points: Array, weights: Array) -> tuple[Array, Array]:

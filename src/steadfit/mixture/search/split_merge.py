@@ -57,7 +57,7 @@ def scale_splits(sample: SearchSample, mixture: Gaussians, moments: Moments) -> 
 
 def best_axis_split(sample: SearchSample) -> Array:
     """Return which side each point is on, of the best split across any one column."""
-    gains, thresholds = _best_thresholds(sample.points, sample.blur)
+    gains, thresholds = _best_thresholds(sample.points, sample.quantisation)
     return sample.points[:, gains.argmax()] > thresholds[gains.argmax()]
 
 
@@ -75,15 +75,20 @@ def _best_cuts(
     """Return the best cuts of component c's rows by a plane: the gain, and each row's side."""
     deviations = sample.points[rows] - mixture.means[c]
     stride = 1 + len(rows) // _CUT_ROWS
-    directions, blur = _projection_directions(deviations[::stride], mixture, c), sample.blur
+    directions, quantisation = (
+        _projection_directions(deviations[::stride], mixture, c),
+        sample.quantisation,
+    )
     if sample.statistics is not None:  # Categories join in through the principal axis of all.
         width = sample.statistics.shape[1]
         deviations = sample.features[rows] - sample.features[rows].mean(axis=0)
         directions = np.c_[
             np.pad(directions, ((0, width), (0, 0))), _principal_axis(deviations[::stride])
         ]
-        blur = np.r_[blur, np.full(width, 1 / 6)]
-    gains, thresholds = _best_thresholds(deviations[::stride] @ directions, blur @ directions**2)
+        quantisation = np.r_[quantisation, np.full(width, 1 / 6)]
+    gains, thresholds = _best_thresholds(
+        deviations[::stride] @ directions, quantisation @ directions**2
+    )
     weight = sample.weights[rows].sum()
     found = []
     for best in np.argsort(-gains)[:count]:
@@ -118,7 +123,7 @@ def _principal_axis(deviations: Array) -> Array:
     return widest
 
 
-def _best_thresholds(projections: Array, blur: Array) -> tuple[Array, Array]:
+def _best_thresholds(projections: Array, quantisation: Array) -> tuple[Array, Array]:
     """Return each column's best split into two groups of one variance, by Otsu's method.
 
     That is its gain in log-likelihood for each row, and its threshold.
@@ -128,7 +133,7 @@ def _best_thresholds(projections: Array, blur: Array) -> tuple[Array, Array]:
     centred = ordered - ordered.mean(axis=0)
     share = np.arange(1, n)[:, None] / n
     between = (np.cumsum(centred, axis=0)[:-1] / n) ** 2 / (share * (1 - share))
-    explained = between / ((centred**2).mean(axis=0) + blur + 1e-300)
+    explained = between / ((centred**2).mean(axis=0) + quantisation + 1e-300)
     gains = -0.5 * np.log1p(-explained.clip(max=1 - 1e-12))
     gains += xlogy(share, share) + xlogy(1 - share, 1 - share)
     # Shaving off a Gaussian's tail costs almost nothing, but leads nowhere either.
@@ -166,16 +171,16 @@ def merges(mixture: Gaussians, moments: Moments, count: int) -> Iterator[Moments
     volumes = counts * (0.5 * form.log_determinants(mixture.factors) - np.log(counts))
     costs = total * (0.5 * form.log_determinants(form.factors(joined)) - np.log(total))
     costs -= volumes[a] + volumes[b]
-    if moments.tallies is not None and mixture.naturals is not None:
+    if moments.stat_sums is not None and mixture.natural_params is not None:
         # What each one's rows lose under the other's parameters. A blend of the two loses less.
-        fits = moments.tallies @ mixture.naturals.T
+        fits = moments.stat_sums @ mixture.natural_params.T
         costs += np.minimum(fits[a, a] - fits[a, b], fits[b, b] - fits[b, a]) / 2
     for pair in np.argsort(costs, kind="stable")[:count]:
         both = [a[pair], b[pair]]
         mean = counts[both] @ moments.means[both] / total[pair]
         scatter = moments.scatter[both].sum(axis=0) + between[pair]
-        tallies = None if moments.tallies is None else moments.tallies[both].sum(axis=0)[None]
-        one = Moments(total[pair, None], mean[None], scatter[None], -math.inf, 0.0, tallies)
+        stat_sums = None if moments.stat_sums is None else moments.stat_sums[both].sum(axis=0)[None]
+        one = Moments(total[pair, None], mean[None], scatter[None], -math.inf, 0.0, stat_sums)
         yield _replace_components(moments, both, one)
 
 
@@ -183,7 +188,7 @@ def _replace_components(moments: Moments, removed: list[int], new: Moments) -> M
     kept = [c for c in range(len(moments.counts)) if c not in removed]
     edited: dict[str, Any] = {
         name: np.concatenate([old[kept], getattr(new, name)])
-        for name in ("counts", "means", "scatter", "tallies")
+        for name in ("counts", "means", "scatter", "stat_sums")
         if (old := getattr(moments, name)) is not None
     }
     return replace(moments, **edited)

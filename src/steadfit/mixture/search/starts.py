@@ -34,7 +34,7 @@ def initial_partition(
     seeding, usual_steps = SEEDINGS[settings.init_params]
     lengths = _unit_lengths(sample, settings)
     if means is not None:
-        centres, usual_steps = sample.frame.standardise(means), 0
+        centres, usual_steps = sample.scaler.standardise(means), 0
     elif seeding is None:
         return random_memberships(sample.points, sample.weights, k, form, rng)
     else:
@@ -47,7 +47,7 @@ def initial_partition(
 def _unit_lengths(sample: SearchSample, settings: GaussianSettings) -> Array:
     """Return the standardised length along each column that k-means counts as a distance of 1."""
     euclidean = settings.kmeans_distance == "euclidean"
-    return sample.frame.scale if euclidean else np.ones(len(sample.resolutions))
+    return sample.scaler.scale if euclidean else np.ones(len(sample.resolutions))
 
 
 def count_from_threshold(sample: SearchSample, settings: GaussianSettings) -> int:

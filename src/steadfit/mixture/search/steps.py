@@ -20,24 +20,26 @@ class GeneralSteps:
     mixture: Gaussians
 
     def __init__(
-        self, sample: SearchSample, form: CovarianceForm, moments: Moments, tail: float
+        self, sample: SearchSample, form: CovarianceForm, moments: Moments, dof: float
     ) -> None:
-        self._sample, self._form, self.moments, self._tail = sample, form, moments, tail
+        self._sample, self._form, self.moments, self._tail = sample, form, moments, dof
 
     def step(self, prior: Prior) -> float:
         """Take an M-step and an E-step, and return the log-likelihood."""
         sample = self._sample
-        guards = Regularisation(prior, 0.0, _LEAST_VARIANCE, tallied=sample.tallied)
+        guards = Regularisation(prior, 0.0, _LEAST_VARIANCE, independent=sample.independent)
         self.mixture = m_step(self._form, self.moments, guards, self._tail)
-        self.moments = sample.data.moments(replace(self.mixture, blur=sample.blur))
+        self.moments = sample.data.moments(replace(self.mixture, quantisation=sample.quantisation))
         return self.moments.log_likelihood
 
 
 def make_steps(
-    sample: SearchSample, form: CovarianceForm, moments: Moments, tail: float
+    sample: SearchSample, form: CovarianceForm, moments: Moments, dof: float
 ) -> GeneralSteps | InPlaceEm:
     """Return the compiled steps where they apply, and otherwise the general ones."""
-    if not (form.is_free and sample.statistics is None and len(sample.blur) <= FEW_COLUMNS):
-        return GeneralSteps(sample, form, moments, tail)
+    if not (form.is_free and sample.statistics is None and len(sample.quantisation) <= FEW_COLUMNS):
+        return GeneralSteps(sample, form, moments, dof)
     rows = sample.points, sample.weights
-    return InPlaceEm(rows, sample.blur, SEARCH_PRECISION, _LEAST_VARIANCE, form, moments, tail)
+    return InPlaceEm(
+        rows, sample.quantisation, SEARCH_PRECISION, _LEAST_VARIANCE, form, moments, dof
+    )

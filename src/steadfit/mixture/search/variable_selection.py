@@ -97,8 +97,8 @@ def informative_columns(
     gains: dict[int, float] = {}
     for j, family in families.items():
         if isinstance(family, IndependentFamily):
-            tallies = resp @ family.statistics(table.values[:, j])
-            gains[j] = family.evidence(tallies) - family.evidence(tallies.sum(axis=0)[None])
+            stat_sums = resp @ family.statistics(table.values[:, j])
+            gains[j] = family.evidence(stat_sums) - family.evidence(stat_sums.sum(axis=0)[None])
     transformed = {
         j: family for j, family in families.items() if isinstance(family, TransformedFamily)
     }
@@ -118,7 +118,7 @@ def _bic_gains(scores: Array, resolutions: Sequence[float], resp: Array) -> Arra
     They may differ in its mean, in its mean and variance, or in its mean given the other columns.
     """
     spreads = scores.std(axis=0).clip(min=1e-300)
-    scores, blur = (
+    scores, quantisation = (
         (scores - scores.mean(axis=0)) / spreads,
         (resolutions / spreads) ** 2 / 6 + 1e-10,
     )
@@ -126,14 +126,14 @@ def _bic_gains(scores: Array, resolutions: Sequence[float], resp: Array) -> Arra
     total, means = counts.sum(), resp @ scores / counts[:, None]
     price = (len(counts) - 1) * math.log(max(total, 2)) / 2
     offsets = means - counts @ means / total
-    own = (resp @ scores**2 / counts[:, None] - means**2).clip(0) + blur
+    own = (resp @ scores**2 / counts[:, None] - means**2).clip(0) + quantisation
     within, between = counts @ own / total, counts @ offsets**2 / total
     gain = total / 2 * np.log1p(between / within) - price
     steadied = (counts[:, None] * own + 2 * within) / (counts[:, None] + 2)
     gain += (counts @ np.log(within / steadied) / 2 - price).clip(0)
     if n >= _ROWS_A_COLUMN * d:
         centred = scores - weights @ scores / total
-        whole = (centred.T * weights) @ centred / total + np.diag(blur)
+        whole = (centred.T * weights) @ centred / total + np.diag(quantisation)
         inside = whole - (offsets.T * counts) @ offsets / total
         ratios = np.linalg.inv(inside).diagonal() / np.linalg.inv(whole).diagonal()
         gain = np.maximum(gain, (total - d) / 2 * np.log(ratios) - price)
