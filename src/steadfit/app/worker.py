@@ -27,7 +27,7 @@ from steadfit.app.actions.context import Context
 from steadfit.app.actions.views import message_view
 from steadfit.app.uploads import UploadStore
 from steadfit.core.errors import FitWarning, SteadfitError
-from steadfit.core.progress import Advance, displayed_by
+from steadfit.core.progress import Advance, use_display
 
 # Seconds between attempts to interrupt a job, and between reports of progress.
 _RETRY, _REPORT = 0.002, 0.1
@@ -72,7 +72,7 @@ class Worker:
     def _answer(self, actions: dict[str, Any], job: Job) -> dict[str, Any]:
         context = Context(self._uploads, Path(job.folder))
         try:
-            with displayed_by(self._progress):
+            with use_display(self._progress):
                 result = actions[job.request["action"]](job.request, context)
         except Cancelled:
             return {"state": "cancelled"}

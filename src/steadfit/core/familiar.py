@@ -1,5 +1,5 @@
 """The name under which pickles of version 0.1 look for the range detector."""
 
-from steadfit.core.novelty import RangeDetector, outside, reason_counts, unfamiliar_findings  # noqa: F401
+from steadfit.core.novelty import RangeDetector
 
 RangeJudge = RangeDetector

@@ -245,8 +245,6 @@ class Supervised(Model):
         """The detector of rows that are unlike the training rows. It is fitted on first use."""
         return self._novelty.get()
 
-    judge = novelty_detector
-
     def _learn_inputs(
         self, ranges: RangeDetector | Callable[[], RangeDetector], inputs: np.ndarray | pd.DataFrame
     ) -> None:

@@ -24,12 +24,12 @@ def show_progress(shown: bool = True) -> Iterator[None]:
     ------
     None
     """
-    with displayed_by(_bar if shown else None):
+    with use_display(_bar if shown else None):
         yield
 
 
 @contextmanager
-def displayed_by(display: Display | None) -> Iterator[None]:
+def use_display(display: Display | None) -> Iterator[None]:
     """Send the tasks inside the block to `display`."""
     token = _display.set(display)
     try:
@@ -44,7 +44,7 @@ def task(description: str, total: float | None = None) -> Iterator[Advance]:
     if (display := _display.get()) is None:
         yield lambda amount: None
         return
-    with display(description, total) as advance, displayed_by(None):
+    with display(description, total) as advance, use_display(None):
         yield advance
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from steadfit.core.data.censoring import Bound, censored_numbers, checked_words
+from steadfit.core.data.censoring import Bound, censored_numbers, parse_limits
 from steadfit.core.data.distinct import Distinct
 from steadfit.core.data.origin import Locator, Origin, deferred_error, origin_of
 from steadfit.core.errors import Cell, SteadfitError
@@ -119,7 +119,7 @@ def plate_table(
     contents = pd.DataFrame(map(_parse_layout_cell, plan.cells), columns=["sample", "dose"])
     used = contents["sample"].notna().to_numpy()
     column = _readings(name, readings, used, options)
-    values, sides = censored_numbers(column, checked_words(censored))
+    values, sides = censored_numbers(column, parse_limits(censored))
     is_blank = contents["sample"].eq(BLANK).to_numpy()
     if sides[is_blank].any():
         well = int((is_blank & (sides != 0)).argmax())

@@ -10,10 +10,10 @@ import pandas as pd
 from steadfit.core.compute.threads import thread_count
 from steadfit.core.data.origin import reading_findings
 from steadfit.core.errors import SteadfitError
-from steadfit.core.familiar import reason_counts, unfamiliar_findings
 from steadfit.core.findings import Finding
 from steadfit.core.messages import setting
 from steadfit.core.model import Supervised
+from steadfit.core.novelty import reason_counts, unfamiliar_findings
 from steadfit.core.settings import ModelSettings
 from steadfit.core.settings.fields import SettingTexts, parse_settings
 from steadfit.core.summary import Facts, Summary

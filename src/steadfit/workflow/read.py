@@ -40,7 +40,7 @@ class Data:
             return self
         if not any(filter_rows(part, where).any() for part in self.table.parts()):
             raise SteadfitError(f"No row passes the test {quoted(where)} (" + WHERE + ").")
-        return replace(self, table=self.table.mapped(partial(_passing_rows, where)), where=where)
+        return replace(self, table=self.table.map_parts(partial(_passing_rows, where)), where=where)
 
     def rows_to_plot(self) -> pd.DataFrame:
         return self.table.head if self.table.in_memory else self.table.sample(_ROWS_FOR_PLOTS)
@@ -101,7 +101,7 @@ def _read_one(source: str, options: ReadOptions, reading: Reading) -> Iterator[D
 
             stack.enter_context(connect(reading.scheduler))
             readers = file.readers()
-            table = DaskTable.read_by(readers) if readers else DaskTable.scattered(table)
+            table = DaskTable.from_readers(readers) if readers else DaskTable.scatter(table)
         yield Data(table, file).filter(reading.where)
 
 

@@ -34,7 +34,7 @@ def select_columns(table: Table, texts: SettingTexts, keep: Iterable[str | None]
     offered = dict.fromkeys([*(choice.columns or table.head.columns), *needed])
     if not (names := [name for name in offered if name not in choice.drop]):
         raise SteadfitError(DROP + " leaves no column to fit.")
-    return table.mapped(partial(_take_columns, names))
+    return table.map_parts(partial(_take_columns, names))
 
 
 def _take_columns(names: list[str], part: pd.DataFrame) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from pandas.api import types
 from steadfit.core.data.cells import distinct_labels, kind_of, labels, numbers, refuse_if_ambiguous
 from steadfit.core.data.sources import Table
 from steadfit.core.errors import SteadfitError
-from steadfit.core.novelty import labels_as_seen
+from steadfit.core.novelty import match_labels
 from steadfit.core.text import quoted
 
 # Boosting grows a tree for each class in every round.
@@ -46,7 +46,7 @@ def is_labelled(column: pd.Series) -> np.ndarray:
 def codes_among(column: pd.Series, classes: np.ndarray) -> np.ndarray:
     """Return each row's position among the known classes, or −1."""
     names = labels(pd.Series(classes)).tolist()
-    return np.asarray(pd.Index(names, dtype="str").get_indexer(labels_as_seen(column, names)))
+    return np.asarray(pd.Index(names, dtype="str").get_indexer(match_labels(column, names)))
 
 
 def class_codes(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:

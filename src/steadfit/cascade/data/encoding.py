@@ -34,7 +34,7 @@ from steadfit.core.data.cells import (
 )
 from steadfit.core.findings import Finding, note
 from steadfit.core.messages import setting
-from steadfit.core.novelty import labels_as_seen
+from steadfit.core.novelty import match_labels
 from steadfit.core.text import listed
 
 # Far inside single precision, so that sums of such values are finite too.
@@ -113,7 +113,7 @@ class CategoryColumn:
     def encode(self, column: pd.Series) -> list[np.ndarray]:
         own, distinct = distinct_labels(column)
         if not all(text in self._codes for text in distinct):
-            distinct = labels_as_seen(column.iloc[np.unique(own, return_index=True)[1]], self.seen)
+            distinct = match_labels(column.iloc[np.unique(own, return_index=True)[1]], self.seen)
             distinct = distinct.dropna().tolist()
         codes = [self._codes.get(text, len(self.seen) + 1) for text in distinct]
         return [np.array([*codes, len(self.seen)])[own]]

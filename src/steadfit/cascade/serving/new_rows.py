@@ -18,7 +18,7 @@ from steadfit.cascade.data.encoding import (
 from steadfit.core.data.cells import labels, numbers
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import DROP, setting
-from steadfit.core.novelty import labels_as_seen, outside
+from steadfit.core.novelty import match_labels, outside
 from steadfit.core.text import counted, number, quoted
 
 # A column with less of the importance cannot put the predictions far out.
@@ -81,7 +81,7 @@ def column_notes(encoding: Encoding, frame: pd.DataFrame) -> Iterator[Finding]:
 
 def _respelt_note(column: CategoryColumn, cells: pd.Series) -> Iterator[Finding]:
     distinct = cells.dropna().drop_duplicates()
-    if not (labels(distinct) == labels_as_seen(distinct, column.seen)).all():
+    if not (labels(distinct) == match_labels(distinct, column.seen)).all():
         message = (
             f"Some labels of {quoted(column.name)} differ from those in training only in letter "
             "case, spacing or the spelling of a date, and were taken to be the same."

@@ -44,7 +44,7 @@ class Bound(NamedTuple):
         return f"{'<' if self.side == BELOW else '>'}{self.limit!r}"
 
 
-def checked_words(censored: Any) -> dict[str, str]:
+def parse_limits(censored: Any) -> dict[str, str]:
     """Check the setting that gives each word its limit, as in {"BLQ": "<0.05"}, and return it."""
     words = dict(censored) if isinstance(censored, Mapping) else None if censored else {}
     if words is None or not all(map(Bound.of, words.values())):

@@ -56,12 +56,12 @@ class DaskTable(Table):
         )
 
     @classmethod
-    def read_by(cls, readers: Iterable[Callable[[], pd.DataFrame]]) -> Self:
+    def from_readers(cls, readers: Iterable[Callable[[], pd.DataFrame]]) -> Self:
         """Return a table whose parts are each read by one function, on whichever worker runs it."""
         return cls(delay_per_partition(operator.call, map(delayed_value, readers)))
 
     @classmethod
-    def scattered(cls, table: Table) -> Self:
+    def scatter(cls, table: Table) -> Self:
         """Send a table that only this machine can read to the workers, a part at a time."""
         client = distributed.get_client()
         return cls([dask.delayed(client.scatter([part], hash=False)[0]) for part in table.parts()])
@@ -84,7 +84,7 @@ class DaskTable(Table):
     def parts(self) -> Iterator[pd.DataFrame]:
         return (partition.compute() for partition in self._partitions)
 
-    def mapped(self, function: Callable[[pd.DataFrame], pd.DataFrame]) -> Table:
+    def map_parts(self, function: Callable[[pd.DataFrame], pd.DataFrame]) -> Table:
         return DaskTable(delay_per_partition(function, self._partitions), self.named)
 
     def _take(self, indices: np.ndarray) -> pd.DataFrame:

@@ -54,7 +54,7 @@ class Table(ABC):
         """Return this table with one more column, such as the target, matched by position."""
 
     @abstractmethod
-    def mapped(self, function: Callable[[pd.DataFrame], pd.DataFrame]) -> "Table":
+    def map_parts(self, function: Callable[[pd.DataFrame], pd.DataFrame]) -> "Table":
         """Return the table that `function` makes of each part, by choosing rows or columns."""
 
     def workers(self, n_jobs: int | None) -> AbstractContextManager[Workers]:
@@ -114,7 +114,7 @@ class FrameTable(Table):
         column = as_column(values, len(self.head), role)
         return FrameTable(assign_column(self.head, name, column), self.named)
 
-    def mapped(self, function: Callable[[pd.DataFrame], pd.DataFrame]) -> Table:
+    def map_parts(self, function: Callable[[pd.DataFrame], pd.DataFrame]) -> Table:
         return FrameTable(function(self.head), self.named)
 
     def collect(self) -> pd.DataFrame:
@@ -163,7 +163,7 @@ class StreamedTable(Table):
 
         return StreamedTable(read)
 
-    def mapped(self, function: Callable[[pd.DataFrame], pd.DataFrame]) -> Table:
+    def map_parts(self, function: Callable[[pd.DataFrame], pd.DataFrame]) -> Table:
         return StreamedTable(lambda: map(function, self.parts()))
 
 

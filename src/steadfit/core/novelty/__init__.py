@@ -9,5 +9,5 @@ from steadfit.core.novelty.detector import NoveltyDetector as NoveltyDetector
 from steadfit.core.novelty.findings import reason_counts as reason_counts
 from steadfit.core.novelty.findings import unfamiliar_findings as unfamiliar_findings
 from steadfit.core.novelty.ranges import RangeDetector as RangeDetector
-from steadfit.core.novelty.ranges import labels_as_seen as labels_as_seen
+from steadfit.core.novelty.ranges import match_labels as match_labels
 from steadfit.core.novelty.ranges import outside as outside

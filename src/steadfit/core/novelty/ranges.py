@@ -32,7 +32,7 @@ def outside(
     return (values < low - below * (high - low)) | (values > high + above * (high - low))
 
 
-def labels_as_seen(column: pd.Series, seen: Sequence[str]) -> pd.Series:
+def match_labels(column: pd.Series, seen: Sequence[str]) -> pd.Series:
     """Return a column's labels, spelt as in `seen` where they match exactly one label there.
 
     Letter case, surrounding spaces and the format of a date are ignored in that match.
@@ -88,7 +88,7 @@ class RangeDetector:
             span = f"{number(low)} to {number(high)}"
             _add_reason(reasons, rows, f"{name} is outside the range seen ({span})")
         for name, seen in self.categories.items():
-            found = labels_as_seen(frame[name], seen)
+            found = match_labels(frame[name], seen)
             unseen = (found.notna() & ~found.isin(seen)).to_numpy()
             _add_reason(reasons, unseen, f"{name} has an unseen category")
         return reasons

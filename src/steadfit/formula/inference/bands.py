@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from steadfit.core.compute.caching import cached_property
-from steadfit.core.familiar import outside
+from steadfit.core.novelty import outside
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.inference.fits import Fits

@@ -12,9 +12,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from steadfit.core.familiar import outside
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import WHERE
+from steadfit.core.novelty import outside
 from steadfit.core.text import counted
 from steadfit.core.types import Array
 from steadfit.formula.inference.bands import Prediction

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.core.data.cells import kind_of, numbers
-from steadfit.core.data.censoring import bounds_in, checked_words
+from steadfit.core.data.censoring import bounds_in, parse_limits
 from steadfit.core.data.columns import find_column, unused_name
 from steadfit.core.data.inputs import open_table, with_role
 from steadfit.core.data.sources import Table
@@ -191,7 +191,7 @@ def _resolve_noise(
     table, x_sigma = _add_sigma(table, x_sigma or {}, "x_sigma")
     if correlation is not None and (along := ordering_column(correlation)):
         correlation = f"ar1({find_column(along, table.head, setting('correlation'))})"
-    words = checked_words(settings.censored)
+    words = parse_limits(settings.censored)
     readings = equation.targets if equation.responses else [observed]
     is_censored = words or any(bounds_in(table.head[name], words) for name in readings)
     # For several responses, a σ of 1 says only that they have one noise level.

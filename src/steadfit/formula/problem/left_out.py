@@ -67,8 +67,8 @@ class LeftOut:
         if not (left := self.positions >= 0).any():
             return table
         if not self.emptied:
-            return table.mapped(lambda part: part[~left])
-        return table.mapped(
+            return table.map_parts(lambda part: part[~left])
+        return table.map_parts(
             lambda part: part.assign(**{n: part[n].mask(left) for n in self.emptied})
         )
 

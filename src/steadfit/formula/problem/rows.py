@@ -113,7 +113,7 @@ def _draw_samples(spec: Specification, table: Table, rows: Rows, seed: int) -> S
 def _read_groups(spec: Specification, table: Table, by: list[str], needed: int) -> FitRows:
     """Collect the columns that the fit uses in memory, and sort their rows by group."""
     used = list(dict.fromkeys([*by, *spec.needed_columns, *spec.noise.columns]))
-    frame = table.head if table.in_memory else table.mapped(itemgetter(used)).collect()
+    frame = table.head if table.in_memory else table.map_parts(itemgetter(used)).collect()
     keys, codes = Keys.of(frame, by)
     if spec.settings.reference is not None:
         keys.position(spec.settings.reference, "reference")
