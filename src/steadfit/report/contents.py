@@ -32,7 +32,7 @@ _RECOMMENDED = "Recommended model"
 
 
 @dataclass(frozen=True)
-class Subject:
+class ReportContents:
     """What a report is about: a fitted model or a comparison, with its rows if they are at hand."""
 
     model: Any
@@ -41,7 +41,7 @@ class Subject:
     y: np.ndarray | None
 
     @classmethod
-    def of(cls, model: Any, table: Any, y: Any, summary: Summary | None = None) -> "Subject":
+    def of(cls, model: Any, table: Any, y: Any, summary: Summary | None = None) -> "ReportContents":
         fitted = model if isinstance(model, Model) else getattr(model, "model", None)
         if not isinstance(fitted, Model) or not fitted.__sklearn_is_fitted__():
             raise SteadfitError(
@@ -62,12 +62,12 @@ class Subject:
     def heading(self) -> str:
         return _KINDS[self.kind][0]
 
-    def recommended(self) -> "Subject":
+    def recommended(self) -> "ReportContents":
         """Return the report of the model that a comparison recommends."""
         y, target = self.y, self.summary["target"]
         if y is None and self.table is not None and target in self.table.columns:
             y = _target_values(self.model.model, self.table[target])
-        return Subject(self.model.model, self.model.model.summary(), self.table, y)
+        return ReportContents(self.model.model, self.model.model.summary(), self.table, y)
 
     def plots(self) -> list[Plot]:
         # Each kind is imported when it is needed, so that one model never loads another.

@@ -48,12 +48,12 @@ def prefix_titles(prefix: str, items: Iterable[Any]) -> list[Any]:
     return [replace(one, title=title.removesuffix(": ")) for one, title in titles]
 
 
-def canvas(width: float = FULL, height: float = 3.4) -> tuple[Figure, Axes]:
+def new_figure(width: float = FULL, height: float = 3.4) -> tuple[Figure, Axes]:
     figure = Figure((width, height), layout="constrained")
     return figure, figure.add_subplot()
 
 
-def panels(
+def new_panels(
     count: int, across: int = 3, height: float = 2.2, share_y: bool = False, width: float = FULL
 ) -> tuple[Figure, list[Axes]]:
     """Return a figure and its `count` panels, in rows that are `height` inches high."""
@@ -69,7 +69,7 @@ def panels(
     return figure, list(grid[:count])
 
 
-def shown_rows(*columns: np.ndarray) -> np.ndarray:
+def sample_rows(*columns: np.ndarray) -> np.ndarray:
     """Return the positions of the rows to draw: a sample that keeps each column's extremes."""
     size = len(columns[0])
     if size <= MAX_POINTS:
@@ -88,7 +88,7 @@ def sampling_note(shown: int, total: int) -> str:
     return f" Shown are {shown:,} of {counted(total, 'row')}: a sample, and the most extreme."
 
 
-def dots(axes: Axes, x: Any, y: Any, color: str = INK, crowd: int = 0, **style: Any) -> Any:
+def draw_points(axes: Axes, x: Any, y: Any, color: str = INK, crowd: int = 0, **style: Any) -> Any:
     """Draw points, smaller and fainter the larger the `crowd` of all points in the figure is."""
     crowd = max(crowd, len(x))
     size = np.interp(np.log10(crowd + 1), [1.5, 4.3], [4.5, 2.0])
@@ -97,11 +97,11 @@ def dots(axes: Axes, x: Any, y: Any, color: str = INK, crowd: int = 0, **style: 
     return axes.plot(x, y, "o", color=color, rasterized=crowd > _VECTOR_POINTS, **look)[0]
 
 
-def rings(axes: Axes, x: Any, y: Any, color: str, text: str) -> None:
+def draw_rings(axes: Axes, x: Any, y: Any, color: str, text: str) -> None:
     axes.plot(x, y, "o", color=color, markersize=8, fillstyle="none", mew=0.9, label=text)
 
 
-def legend_above(figure: Figure, axes: Axes) -> None:
+def add_legend_above(figure: Figure, axes: Axes) -> None:
     """Put the legend of these axes above the figure, with each label once."""
     entries = {text: handle for handle, text in zip(*axes.get_legend_handles_labels(), strict=True)}
     if entries:
@@ -112,29 +112,29 @@ def legend_above(figure: Figure, axes: Axes) -> None:
             handle.set_alpha(None)
 
 
-def agreement(axes: Axes, actual: np.ndarray, predicted: np.ndarray) -> None:
+def draw_agreement(axes: Axes, actual: np.ndarray, predicted: np.ndarray) -> None:
     """Draw predicted against actual values, with the line on which they are equal."""
-    dots(axes, actual, predicted, BLUE)
+    draw_points(axes, actual, predicted, BLUE)
     both = np.concatenate([actual, predicted])
     if len(both := both[np.isfinite(both)]):
         ends = [both.min(), both.max()]
         axes.plot(ends, ends, color=MUTED, linewidth=0.9)
 
 
-def bars(
+def bar_chart(
     names: Sequence[str], values: Sequence[float], texts: Sequence[str], colours: Any = BLUE
 ) -> tuple[Figure, Axes]:
     """Return a figure of horizontal bars from the top down, each with its text at its end."""
-    figure, axes = canvas(HALF, max(1.6, 0.8 + 0.25 * len(names)))
+    figure, axes = new_figure(HALF, max(1.6, 0.8 + 0.25 * len(names)))
     drawn = axes.barh(range(len(names)), values, 0.66, color=colours)
     axes.bar_label(drawn, list(texts), padding=3, fontsize=8, color=MUTED)
-    name_rows(axes, names)
+    label_rows(axes, names)
     axes.margins(x=0.22)
     axes.locator_params("x", nbins=4)
     return figure, axes
 
 
-def name_rows(axes: Axes, names: Sequence[str], most: int = 24) -> None:
+def label_rows(axes: Axes, names: Sequence[str], most: int = 24) -> None:
     """Name the positions 0, 1, 2... of the vertical axis, from the top down."""
     axes.set_yticks(range(len(names)), [label(name, most) for name in names], color=INK)
     axes.set_ylim(len(names) - 0.4, -0.6)
@@ -142,7 +142,7 @@ def name_rows(axes: Axes, names: Sequence[str], most: int = 24) -> None:
     axes.grid(False, axis="y")
 
 
-def intervals(axes: Axes, values: Any, lower: Any, upper: Any, colours: Any = BLUE) -> None:
+def draw_intervals(axes: Axes, values: Any, lower: Any, upper: Any, colours: Any = BLUE) -> None:
     """Draw each row's estimate as a point on its interval. An infinite end runs off the plot."""
     rows = np.arange(len(values))
     ends = np.concatenate([values, lower, upper])

@@ -15,7 +15,7 @@ from steadfit.core.settings import check_choice
 from steadfit.core.summary import Summary, section_html
 from steadfit.core.text import printable, quoted
 from steadfit.report import rendering
-from steadfit.report.contents import Subject
+from steadfit.report.contents import ReportContents
 from steadfit.report.sections import split_sections
 
 
@@ -36,7 +36,7 @@ def figures(model: Any, table: Any = None, *, y: Any = None) -> dict[str, Figure
     dict of str to Figure
         The figures by name, such as "fit" and "residuals". Pyplot does not know of them.
     """
-    return {plot.name: plot.figure for plot in Subject.of(model, table, y).plots()}
+    return {plot.name: plot.figure for plot in ReportContents.of(model, table, y).plots()}
 
 
 def page(model: Any, table: Any = None, summary: Summary | None = None, *, y: Any = None) -> str:
@@ -58,9 +58,9 @@ def page(model: Any, table: Any = None, summary: Summary | None = None, *, y: An
     str
         The page, with the answer and the findings first, then the results and the plots.
     """
-    subject = Subject.of(model, table, y, summary)
-    results, details, workings = split_sections(subject.summary.sections, subject.sections())
-    origin = None if subject.table is None else origin_of(subject.table)
+    contents = ReportContents.of(model, table, y, summary)
+    results, details, workings = split_sections(contents.summary.sections, contents.sections())
+    origin = None if contents.table is None else origin_of(contents.table)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("steadfit.report"),
         autoescape=True,
@@ -70,12 +70,12 @@ def page(model: Any, table: Any = None, summary: Summary | None = None, *, y: An
     )
     templates.filters.update(printable=printable, section=section_html, svg=rendering.inline_svg)
     return templates.get_template("page.html").render(
-        summary=subject.summary,
-        kind=subject.heading,
+        summary=contents.summary,
+        kind=contents.heading,
         source=origin and Path(origin.source).name,
         account=origin and origin.account,
         results=results,
-        plots=subject.plots(),
+        plots=contents.plots(),
         details=details,
         workings=workings,
         version=__version__,
@@ -133,7 +133,7 @@ def save_plots(
         The files, each named as its plot is in `figures`.
     """
     check_choice(setting("format"), format, ("svg", "pdf"))
-    plots = Subject.of(model, table, y).plots()
+    plots = ReportContents.of(model, table, y).plots()
     try:
         Path(folder).mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -141,5 +141,5 @@ def save_plots(
     paths = [Path(folder, f"{plot.name}.{format}") for plot in plots]
     for path, plot in zip(paths, plots, strict=True):
         with atomic_write(path) as draft:
-            draft.write_bytes(rendering.rendered(plot, format))
+            draft.write_bytes(rendering.render_plot(plot, format))
     return paths

@@ -20,7 +20,7 @@ _NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
 _EAST_ASIAN = re.compile("[\u2e80-\U0003ffff]")
 
 
-def rendered(plot: Plot, format: str) -> bytes:
+def render_plot(plot: Plot, format: str) -> bytes:
     """Return the content of a "png", "svg" or "pdf" file."""
     if format == "png":
         return _file_content(plot, "png", {"Software": None}, {})

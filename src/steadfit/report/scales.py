@@ -52,16 +52,16 @@ class Scale:
         near_zero = np.linspace(0, self.least, 0 if self.low else count // 8, endpoint=False)
         return np.concatenate([near_zero, np.geomspace(self.least, self.high, count)])
 
-    def apply(self, axes: Axes, which: Literal["x", "y"], most_ticks: int = 9) -> None:
+    def apply(self, axes: Axes, which: Literal["x", "y"], max_ticks: int = 9) -> None:
         """Give one of Matplotlib's axes this scale, with ticks at the powers of ten."""
         if self.least is None:
             return
         set_scale = axes.set_xscale if which == "x" else axes.set_yscale
         first, last = math.floor(math.log10(self.least)), math.ceil(math.log10(self.high))
-        step = math.ceil((last - first + 1) / most_ticks)
+        step = math.ceil((last - first + 1) / max_ticks)
         ticks = [10.0**power for power in range(first, last + 1, step)]
         between = [digit * tick for tick in ticks for digit in range(2, 10)] if step == 1 else []
-        if 2 * len(ticks) <= most_ticks:
+        if 2 * len(ticks) <= max_ticks:
             ticks = sorted(ticks + [3 * tick for tick in ticks])
         if self.low:
             set_scale("log")

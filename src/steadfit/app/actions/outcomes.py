@@ -8,9 +8,9 @@ import pandas as pd
 from steadfit.app.actions.context import Context
 from steadfit.app.actions.excerpts import rows_view
 from steadfit.app.actions.views import summary_view
-from steadfit.report.contents import Subject
+from steadfit.report.contents import ReportContents
 from steadfit.report.drawing import Plot
-from steadfit.report.paper.figure import rendered
+from steadfit.report.rendering import render_plot
 from steadfit.workflow.apply import Prediction
 from steadfit.workflow.fit import Outcome
 from steadfit.workflow.settings import Outputs
@@ -34,7 +34,7 @@ def outcome_actions(fit: Callable[[Request, Context], Outcome]) -> dict[str, Act
 
 
 def plots_of(outcome: Outcome) -> list[Plot]:
-    return Subject.of(outcome.result, outcome.data and outcome.data.table.head, None).plots()
+    return ReportContents.of(outcome.result, outcome.data and outcome.data.table.head, None).plots()
 
 
 def _report(outcome: Outcome, request: Request, context: Context) -> None:
@@ -52,7 +52,7 @@ def _model(outcome: Outcome, request: Request, context: Context) -> None:
 def _plot(outcome: Outcome, request: Request, context: Context) -> None:
     path = context.file(request["format"])
     (plot,) = (plot for plot in plots_of(outcome) if plot.name == request["name"])
-    path.write_bytes(rendered(plot, request["format"]))
+    path.write_bytes(render_plot(plot, request["format"]))
 
 
 def _apply(outcome: Outcome, request: Request, context: Context) -> dict[str, Any] | None:

@@ -10,10 +10,10 @@ from steadfit.core.files import PathLike, atomic_write
 from steadfit.core.messages import WHERE, setting
 from steadfit.core.text import quoted
 from steadfit.report.chart import MAX_SERIES, Chart
-from steadfit.report.contents import Subject
+from steadfit.report.contents import ReportContents
 from steadfit.report.drawing import Plot
 from steadfit.report.renderers.matplotlib import draw_fit, draw_residuals, legend_keys
-from steadfit.report.rendering import rendered as rendered
+from steadfit.report.rendering import render_plot
 from steadfit.report.style import LONGEST_AXIS_LABEL, label, plot_style
 
 # In inches. Its letters stay legible when it shrinks to one column of a journal.
@@ -60,18 +60,18 @@ def paper_figure(
         A Matplotlib figure, of which pyplot does not know.
     """
     format = None if path is None else figure_format(path)
-    subject = Subject.of(model, table, y)
-    if subject.kind not in ("formula", "groups"):
+    contents = ReportContents.of(model, table, y)
+    if contents.kind not in ("formula", "groups"):
         raise SteadfitError("A figure for a paper needs a fitted formula.")
     options = {"response": response, "left_out": left_out, "log_x": log_x, "log_y": log_y}
-    chart = Chart.of(model, subject.table, subject.y, **options)
+    chart = Chart.of(model, contents.table, contents.y, **options)
     _check_drawable(chart, log_x, log_y)
     with plot_style({"axes.grid": False}):
         figure = _draw_figure(chart, x_label or chart.x_name, y_label or chart.y_name)
         plot = Plot(Path(path or "").stem, "", "", figure)
     if path is not None and format:
         with atomic_write(path) as draft:
-            draft.write_bytes(rendered(plot, format))
+            draft.write_bytes(render_plot(plot, format))
     return figure
 
 
@@ -106,8 +106,8 @@ def _check_drawable(chart: Chart, log_x: bool | None, log_y: bool | None) -> Non
 def _draw_figure(chart: Chart, x_label: str, y_label: str) -> Figure:
     figure = Figure(_SIZE, layout="constrained")
     above, below = figure.subplots(2, sharex=True, height_ratios=[3, 1])
-    draw_fit(above, chart, most_ticks=7, prediction_band=False)
-    draw_residuals(below, chart, most_ticks=7, markersize=2.5)
+    draw_fit(above, chart, max_ticks=7, prediction_band=False)
+    draw_residuals(below, chart, max_ticks=7, markersize=2.5)
     above.set(xlabel="", ylabel=label(y_label, LONGEST_AXIS_LABEL))
     below.set_xlabel(label(x_label, LONGEST_AXIS_LABEL))
     below.set_ylabel(label(chart.residual_name.removesuffix(" of the curve"), 20))

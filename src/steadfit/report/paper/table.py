@@ -13,7 +13,7 @@ from steadfit.core.messages import WHERE, setting
 from steadfit.core.settings import check_choice
 from steadfit.core.summary import Cell, Estimate, Grid, cell_text
 from steadfit.core.text import folded, quoted
-from steadfit.report.contents import Subject
+from steadfit.report.contents import ReportContents
 
 _FORMATS = {".tex": "latex", ".html": "html"}
 _EXPONENT = re.compile(r"(?<=[\d)])e\+?(-?)0*(\d+)")
@@ -51,11 +51,11 @@ def paper_table(model: Any, format: str = "latex") -> str:
         One table for each table of estimates in the model's summary.
     """
     check_choice(setting("format"), format, tuple(_FORMATS.values()))
-    subject = Subject.of(model, None, None)
-    if subject.kind not in ("formula", "groups"):
+    contents = ReportContents.of(model, None, None)
+    if contents.kind not in ("formula", "groups"):
         raise SteadfitError("A table of parameters needs a fitted formula.")
     grids = [
-        one for one in subject.summary.sections if isinstance(one, Grid) and _has_estimates(one)
+        one for one in contents.summary.sections if isinstance(one, Grid) and _has_estimates(one)
     ]
     if long := next((grid for grid in grids if grid.more_rows), None):
         raise SteadfitError(

@@ -17,7 +17,15 @@ from steadfit.cascade.serving.partial_dependence import PartialDependence
 from steadfit.core.data.cells import as_dates, labels, numbers
 from steadfit.core.text import number
 from steadfit.report import drawing
-from steadfit.report.drawing import FULL, HALF, Plot, bars, canvas, dots, legend_above
+from steadfit.report.drawing import (
+    FULL,
+    HALF,
+    Plot,
+    add_legend_above,
+    bar_chart,
+    draw_points,
+    new_figure,
+)
 from steadfit.report.scales import Scale
 from steadfit.report.style import BLUE, GREY, MUTED, colour, label
 
@@ -51,13 +59,13 @@ def training_plots(summary: Mapping[str, Any], of_remainder: bool) -> Iterator[P
 
 
 def _agreement_plot(held_out: pd.DataFrame, summary: Mapping[str, Any]) -> Plot:
-    figure, axes = canvas(HALF)
+    figure, axes = new_figure(HALF)
     actual, predicted = held_out["actual"].to_numpy(), held_out["predicted"].to_numpy()
     axes.locator_params(nbins=4)
     if (scale := Scale.of(np.concatenate([actual, predicted]))).is_log:
-        scale.apply(axes, "x", most_ticks=5)
-        scale.apply(axes, "y", most_ticks=5)
-    drawing.agreement(axes, actual, predicted)
+        scale.apply(axes, "x", max_ticks=5)
+        scale.apply(axes, "y", max_ticks=5)
+    drawing.draw_agreement(axes, actual, predicted)
     target = label(summary["target"], 28)
     axes.set(xlabel=f"actual {target}", ylabel=f"predicted {target}")
     caption = (
@@ -73,18 +81,18 @@ def _forecast_plot(
     held_out = getattr(model, "oof_prediction_", ())  # a saved model has none
     if len(held_out) != len(table) or summary["time"] not in table.columns:
         return
-    rows = drawing.shown_rows(y)
+    rows = drawing.sample_rows(y)
     times = _positions(table[summary["time"]])[rows]
     rows, times = rows[order := np.argsort(times, kind="stable")], times[order]
-    figure, axes = canvas(FULL, 3.0)
-    dots(axes, times, y[rows], label="actual")
+    figure, axes = new_figure(FULL, 3.0)
+    draw_points(axes, times, y[rows], label="actual")
     if len(np.unique(times)) == len(times) <= 2000:
         axes.plot(times, held_out[rows], color=BLUE, linewidth=0.8, label="forecast")
     else:
-        dots(axes, times, held_out[rows], BLUE, label="forecast")
+        draw_points(axes, times, held_out[rows], BLUE, label="forecast")
     _name_axis(axes, summary["time"], times)
     axes.set_ylabel(label(summary["target"]))
-    legend_above(figure, axes)
+    add_legend_above(figure, axes)
     caption = "Each forecast comes from earlier rows alone, so the first rows have none."
     yield Plot("forecast", "Forecasts of the past", caption, figure)
 
@@ -92,7 +100,7 @@ def _forecast_plot(
 def _importance_plot(shares: Mapping[str, float], of_remainder: bool) -> Plot:
     names = list(shares)[:_MOST_BARS]
     values = [shares[name] for name in names]
-    figure, axes = bars(names, values, [f"{value:.1%}" for value in values])
+    figure, axes = bar_chart(names, values, [f"{value:.1%}" for value in values])
     figure.set_figheight(3.4)
     axes.set_ylim(max(len(names), 6) - 0.4, -0.6)
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -108,7 +116,7 @@ def _layer_plot(summary: Mapping[str, Any]) -> Plot:
     names = [constant_name(summary), *(layer["name"] for layer in layers[1:])]
     errors = [layer[key] or 0.0 for layer in layers]
     colours = [MUTED, *(BLUE if layer["kept"] else GREY for layer in layers[1:])]
-    figure, axes = bars(names, errors, list(map(number, errors)), colours)
+    figure, axes = bar_chart(names, errors, list(map(number, errors)), colours)
     axes.set_xlabel(f"held-out {SCORES[key]}")
     caption = "The error after each layer."
     if not all(layer["kept"] for layer in layers):
@@ -122,7 +130,7 @@ def _node_plot(nodes: list[dict[str, Any]]) -> Plot:
     values = [node[key] or 0.0 for node in shown]
     kept = [node["status"] == "kept" for node in shown]
     texts = [f"{v:.2f}" if k else n["status"] for v, k, n in zip(values, kept, shown, strict=True)]
-    figure, axes = bars([n["name"] for n in shown], values, texts, np.where(kept, BLUE, GREY))
+    figure, axes = bar_chart([n["name"] for n in shown], values, texts, np.where(kept, BLUE, GREY))
     axes.set_xlabel("weight in the blend" if stack_nodes else "average similarity")
     caption = "The input layer's models, and what each counts for."
     if not stack_nodes:
@@ -134,12 +142,12 @@ def partial_dependence_plot(effects: Sequence[PartialDependence], outcome: str) 
     """Yield a plot with a panel for each column's effect on the `outcome`, if there is any."""
     if not effects:
         return
-    figure, grid = drawing.panels(len(effects), height=2.4, share_y=True)
+    figure, grid = drawing.new_panels(len(effects), height=2.4, share_y=True)
     for axes, effect in zip(grid, effects, strict=True):
         _draw_effect(axes, effect)
     figure.supylabel(outcome, size=9)
     if len(effects[0].means) > 1:
-        legend_above(figure, grid[0])
+        add_legend_above(figure, grid[0])
     caption = (
         "The mean prediction when one column is set to each value in turn, and the others are "
         "left as they are. It shows what the model does, and not what causes what."
@@ -163,7 +171,7 @@ def _draw_effect(axes: Axes, effect: PartialDependence) -> None:
     looks = [(BLUE, "-", "formula and trees"), (colour(1), "--", "the formula alone")]
     for mean, (color, line, text) in zip(means, looks, strict=False):
         axes.plot(x, mean, "o" if discrete else f".{line}", color=color, markersize=5, label=text)
-    _name_axis(axes, name, x, most_ticks=4)
+    _name_axis(axes, name, x, max_ticks=4)
 
 
 def _positions(column: pd.Series) -> np.ndarray:
@@ -172,10 +180,10 @@ def _positions(column: pd.Series) -> np.ndarray:
     return hours(column) if is_time_of_day(column) else numbers(column)
 
 
-def _name_axis(axes: Axes, name: str, x: np.ndarray, most_ticks: int = 9) -> None:
+def _name_axis(axes: Axes, name: str, x: np.ndarray, max_ticks: int = 9) -> None:
     axes.set_xlabel(label(name, 28))
     if x.dtype.kind == "M":
-        locator = AutoDateLocator(minticks=most_ticks // 2, maxticks=most_ticks + 2)
+        locator = AutoDateLocator(minticks=max_ticks // 2, maxticks=max_ticks + 2)
         axes.xaxis.set_major_locator(locator)
         axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
 

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.ticker import PercentFormatter
 
 from steadfit.cascade import CascadeClassifier
-from steadfit.report.drawing import HALF, Plot, canvas, legend_above
+from steadfit.report.drawing import HALF, Plot, add_legend_above, new_figure
 from steadfit.report.plots.cascade import partial_dependence_plot, training_plots
 from steadfit.report.style import BLUE, INK, MUTED, colour, label
 
@@ -40,7 +40,7 @@ def _calibration_plot(
     actual: np.ndarray, probabilities: np.ndarray, names: Sequence[str], shown: list[int]
 ) -> Plot:
     """Return a reliability diagram of the `shown` classes, in bins of equal size."""
-    figure, axes = canvas(HALF)
+    figure, axes = new_figure(HALF)
     axes.plot([0, 1], [0, 1], color=MUTED, linewidth=0.9)
     count = int(np.clip(len(actual) // _ROWS_A_BIN, 2, _MOST_BINS))
     for number, k in enumerate(shown):
@@ -56,7 +56,7 @@ def _calibration_plot(
     axes.set(xlabel="predicted probability", ylabel="share that was of the class")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
-    legend_above(figure, axes)
+    add_legend_above(figure, axes)
     caption = (
         f"{len(actual):,} held-out rows, in {count} groups by their probability. On the line, a "
         "probability of 70% comes true seven times in ten."
@@ -65,7 +65,7 @@ def _calibration_plot(
 
 
 def _confusion_plot(confusion: np.ndarray, names: Sequence[str], shown: np.ndarray) -> Plot:
-    figure, axes = canvas(HALF)
+    figure, axes = new_figure(HALF)
     shares = (confusion / np.maximum(confusion.sum(axis=1, keepdims=True), 1))[np.ix_(shown, shown)]
     axes.pcolormesh(range(len(shown)), range(len(shown)), shares, cmap="Blues", vmin=0, vmax=1)
     for (row, column), share in np.ndenumerate(shares):
@@ -89,7 +89,7 @@ def _threshold_plot(
     actual: np.ndarray, probabilities: np.ndarray, names: Sequence[str], rarest: int
 ) -> Plot:
     """Return the precision and recall of the rarest class against the threshold."""
-    figure, axes = canvas(HALF)
+    figure, axes = new_figure(HALF)
     flagged, own = probabilities[:, rarest] >= _THRESHOLDS[:, None], actual[:, rarest]
     hits, count = (flagged & own).sum(axis=1), flagged.sum(axis=1)
     axes.plot(_THRESHOLDS, hits / np.where(count, count, np.nan), color=BLUE, label="precision")
@@ -99,7 +99,7 @@ def _threshold_plot(
     axes.set(xlabel=f"threshold on the probability of {name}", xlim=(0, 1), ylim=(0, 1.02))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
-    legend_above(figure, axes)
+    add_legend_above(figure, axes)
     caption = (
         f"If each row above a threshold is flagged as {name}, the rarest class: the share of the "
         "flags that are right (precision), of the class that is found (recall), and of all rows."

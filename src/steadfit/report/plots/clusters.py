@@ -11,7 +11,7 @@ from steadfit.core.text import number
 from steadfit.mixture.data.columns import read_columns
 from steadfit.mixture.result import Clustering, MixedTypeModel
 from steadfit.report import drawing
-from steadfit.report.drawing import FULL, Plot, dots
+from steadfit.report.drawing import FULL, Plot, draw_points
 from steadfit.report.plots import mixture as shared
 from steadfit.report.style import colour, label
 
@@ -41,7 +41,7 @@ def _map_plot(result: Clustering[MixedTypeModel], table: pd.DataFrame) -> Plot:
     pair = sorted(result.ranked_columns, key=lambda n: families[n] in ("categorical", "ordinal"))[
         :2
     ]
-    figure, grid = drawing.panels(2 if len(names) > 2 and k > 1 else 1, height=4.0)
+    figure, grid = drawing.new_panels(2 if len(names) > 2 and k > 1 else 1, height=4.0)
     rng = np.random.default_rng(0)
     places = [
         _axis(grid[0], side, model.readers[j], families[names[j]], values[:, j], rng)
@@ -89,7 +89,7 @@ def _draw(axes: Axes, places: np.ndarray, labels: np.ndarray) -> None:
     complete = ~np.isnan(places).any(axis=1)
     for cluster in np.unique(labels[complete]):
         own = places[complete & (labels == cluster)]
-        dots(axes, own[:, 0], own[:, 1], colour(cluster), len(places))
+        draw_points(axes, own[:, 0], own[:, 1], colour(cluster), len(places))
         shared.draw_badge(axes, np.median(own, axis=0), cluster)
 
 

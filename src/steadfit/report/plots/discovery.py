@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from steadfit.formula.plotting.discovery import DiscoveryView, RankedFormula
 from steadfit.report import drawing
-from steadfit.report.drawing import FULL, Plot, canvas, dots, legend_above
+from steadfit.report.drawing import FULL, Plot, add_legend_above, draw_points, new_figure
 from steadfit.report.plots.formula import formula_plots
 from steadfit.report.renderers.matplotlib import sample_readings
 from steadfit.report.scales import Scale
@@ -30,7 +30,7 @@ def discovery_plots(found: Any, table: pd.DataFrame | None, y: np.ndarray | None
 
 def _pareto_plot(search: DiscoveryView) -> Plot:
     """Plot each formula's error against its number of parameters, with the Pareto front."""
-    figure, axes = canvas(FULL, 3.2)
+    figure, axes = new_figure(FULL, 3.2)
     sizes = np.array([one.n_parameters for one in search.formulas])
     errors = np.array([one.rmse for one in search.formulas])
     steps = np.unique(sizes)
@@ -44,11 +44,11 @@ def _pareto_plot(search: DiscoveryView) -> Plot:
     for _, ranks in pd.Series(range(1, len(sizes) + 1)).groupby([sizes, bands]):
         place, text = (sizes[ranks.index[0]], errors[ranks.index[0]]), ", ".join(map(str, ranks))
         axes.annotate(text, place, (6, 4), textcoords="offset points", color=MUTED)
-    Scale.of(errors, log=errors.max() > 10 * errors.min() > 0).apply(axes, "y", most_ticks=7)
+    Scale.of(errors, log=errors.max() > 10 * errors.min() > 0).apply(axes, "y", max_ticks=7)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.margins(x=0.12, y=0.12)
     axes.set(xlabel="parameters", ylabel=f"RMSE of {label(search.target)}")
-    legend_above(figure, axes)
+    add_legend_above(figure, axes)
     caption = (
         "Each formula's error, numbered as in the table. Where the line levels off, more "
         "parameters would only follow the noise."
@@ -62,13 +62,13 @@ def _curves_plot(search: DiscoveryView) -> Plot:
     leading = leading[:_MAX_CURVES]
     used = [name for name in search.columns if any(name in one.columns for one in leading)]
     names = used or list(search.columns)[:1]
-    figure, grid = drawing.panels(len(names), height=4.1 if len(names) == 1 else 2.6)
+    figure, grid = drawing.new_panels(len(names), height=4.1 if len(names) == 1 else 2.6)
     for axes, name in zip(grid, names, strict=True):
         _draw_formulas(axes, search, leading, name, len(grid))
     if search.measure_next and len(names) == 1:
         grid[0].axvline(search.measure_next[names[0]], color=RED, ls=":", label="measure next")
     grid[0].set_ylabel(label(search.target))
-    legend_above(figure, grid[0])
+    add_legend_above(figure, grid[0])
     caption = "The shaded ends lie beyond the data, where formulas that fit alike may part."
     if len(names) > 1:
         caption += " The other columns are held at their medians, and the readings moved to match."
@@ -83,11 +83,11 @@ def _draw_formulas(
     x, (low, high) = search.columns[column], search.compared_range(column)
     least = Scale.of(x).least
     scale = Scale(low, high, least and least / 2)
-    scale.apply(axes, "x", most_ticks=9 if n_panels == 1 else 4)
+    scale.apply(axes, "x", max_ticks=9 if n_panels == 1 else 4)
     held = {name: np.median(values) for name, values in search.columns.items() if name != column}
     shown = sample_readings(search.readings)
     partial = formulas[0].predict({column: shown.x(column), **held}) + shown.y - shown.fitted
-    dots(axes, shown.x(column), partial, crowd=len(shown) * n_panels)
+    draw_points(axes, shown.x(column), partial, crowd=len(shown) * n_panels)
     grid = scale.grid(_CURVE_POINTS)
     curves = [one.predict({column: grid, **held}) for one in formulas]
     for one, curve in zip(formulas, curves, strict=True):

@@ -14,7 +14,7 @@ from steadfit.formula.plotting.fit import FitView, Group
 from steadfit.formula.plotting.response import Response
 from steadfit.report import drawing
 from steadfit.report.chart import Chart
-from steadfit.report.drawing import FULL, HALF, Plot, canvas, legend_above, sampling_note
+from steadfit.report.drawing import FULL, HALF, Plot, add_legend_above, new_figure, sampling_note
 from steadfit.report.plots.groups import group_panels_plot, group_parameters_plot
 from steadfit.report.renderers.matplotlib import (
     draw_fit,
@@ -71,9 +71,9 @@ def _fit_plot(fit: FitView, charts: Sequence[Chart]) -> Iterator[Plot]:
     charts = [one for one in charts if one.n_readings or any(s.trace for s in one.series)]
     if not charts:
         return
-    figure, grid = drawing.panels(len(charts), 2, 3.0 if charts[1:] else 4.1)
+    figure, grid = drawing.new_panels(len(charts), 2, 3.0 if charts[1:] else 4.1)
     for axes, chart in zip(grid, charts, strict=True):
-        draw_fit(axes, chart, most_ticks=6 if charts[1:] else 9)
+        draw_fit(axes, chart, max_ticks=6 if charts[1:] else 9)
     series = charts[0].series
     if len(series) > 1:
         figure.legend(*legend_keys(charts[0]), loc="outside right upper")
@@ -81,7 +81,7 @@ def _fit_plot(fit: FitView, charts: Sequence[Chart]) -> Iterator[Plot]:
         if errors := [one for one in grid[0].get_legend_handles_labels()[1] if "±" in one]:
             caption += f" Error bars: {errors[0]}."
     else:
-        legend_above(figure, grid[0])
+        add_legend_above(figure, grid[0])
         caption = "The curve over the range that was fitted."
         if readings := series[0].readings:
             caption = (
@@ -114,11 +114,11 @@ def _draw_peaks(axes: Axes, x: np.ndarray, baseline: np.ndarray, tops: list[np.n
 def _partial_effects_plot(response: Response) -> Plot:
     """Plot the curve along each column, with the partial residuals."""
     names, shown = response.columns, replace(response, readings=sample_readings(response.readings))
-    figure, grid = drawing.panels(min(len(names), _MAX_COLUMNS), height=2.6, share_y=True)
+    figure, grid = drawing.new_panels(min(len(names), _MAX_COLUMNS), height=2.6, share_y=True)
     crowd = len(shown.readings) * len(grid)
     for axes, name in zip(grid, names, strict=False):
         chart = Chart.of_responses([shown.partial_effect(name)], [Group()], log_y=False)
-        draw_fit(axes, chart, most_ticks=4, crowd=crowd, error_bars=False, prediction_band=False)
+        draw_fit(axes, chart, max_ticks=4, crowd=crowd, error_bars=False, prediction_band=False)
         axes.set(xlabel=label(name, 28), ylabel="")
     figure.supylabel(label(response.name), size=9)
     caption = "The curve and its 95% confidence band along each column, with the others at "
@@ -133,8 +133,8 @@ def _partial_effects_plot(response: Response) -> Plot:
 
 def _agreement_plot(chart: Chart) -> Iterator[Plot]:
     if readings := chart.series[0].readings:
-        figure, (axes,) = drawing.panels(1, height=3.2, width=HALF)
-        draw_fit(axes, chart, most_ticks=5)
+        figure, (axes,) = drawing.new_panels(1, height=3.2, width=HALF)
+        draw_fit(axes, chart, max_ticks=5)
         note = sampling_note(len(sample_readings(readings)), len(readings))
         caption = f"A perfect fit lies on the line.{note}"
         yield Plot("predicted", "Actual against fitted", caption, figure)
@@ -148,9 +148,9 @@ def _by_row(response: Response) -> Response:
 
 def _residual_plot(charts: Sequence[Chart], is_half: bool) -> Plot:
     width, height = (HALF, 3.2) if is_half else (FULL, 2.2)
-    figure, grid = drawing.panels(len(charts), 2, height, width=width)
+    figure, grid = drawing.new_panels(len(charts), 2, height, width=width)
     for axes, chart in zip(grid, charts, strict=True):
-        draw_residuals(axes, chart, most_ticks=6 if is_half or charts[1:] else 9)
+        draw_residuals(axes, chart, max_ticks=6 if is_half or charts[1:] else 9)
         if charts[1:]:
             axes.set_title(label(chart.y_name, 28))
     if len(charts[0].series) > 1:
@@ -163,9 +163,9 @@ def _residual_plot(charts: Sequence[Chart], is_half: bool) -> Plot:
 
 
 def _cost_plot(history: np.ndarray) -> Plot:
-    figure, axes = canvas(HALF, 2.6)
+    figure, axes = new_figure(HALF, 2.6)
     costs = np.where(np.abs(history) < 1e300, history, np.nan)
-    Scale.of(costs).apply(axes, "y", most_ticks=6)
+    Scale.of(costs).apply(axes, "y", max_ticks=6)
     axes.plot(costs, color=BLUE)
     axes.set(xlabel="step", ylabel="cost")
     return Plot("descent", "The descent", "The cost should level off before the last step.", figure)
@@ -181,9 +181,11 @@ def _parameter_plot(fit: FitView) -> Iterator[Plot]:
     shares = np.where(np.isnan(ends), [-np.inf, np.inf], (ends - values) / np.abs(values))
     wide = (np.abs(shares) > 1).any(axis=1)
     lower, upper = np.clip(shares, -_WIDEST_INTERVAL, _WIDEST_INTERVAL).T
-    figure, axes = canvas(FULL, 0.8 + 0.24 * len(names))
-    drawing.intervals(axes, np.zeros(len(names)), lower, upper, np.where(wide, colour(4), BLUE))
-    drawing.name_rows(axes, names)
+    figure, axes = new_figure(FULL, 0.8 + 0.24 * len(names))
+    drawing.draw_intervals(
+        axes, np.zeros(len(names)), lower, upper, np.where(wide, colour(4), BLUE)
+    )
+    drawing.label_rows(axes, names)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.set_xlabel("95% interval, relative to the value")
     caption = "A short line is a parameter that the data pins down."

@@ -24,12 +24,12 @@ def group_panels_plot(fit: FitView) -> Plot:
     """Plot each of the worst groups in a small panel of its own."""
     groups = fit.worst_groups(_MAX_PANELS)
     charts = [Chart.of_responses(fit.responses, [one], n_points=_PANEL_POINTS) for one in groups]
-    figure, grid = drawing.panels(len(groups), across=4, height=1.85 if groups[4:] else 2.3)
+    figure, grid = drawing.new_panels(len(groups), across=4, height=1.85 if groups[4:] else 2.3)
     crowd = sum(chart.n_readings for chart in charts)
     for axes, group, chart in zip(grid, groups, charts, strict=True):
         if group.warnings:
             chart = replace(chart, series=[replace(chart.series[0], curve_colour=RED)])
-        draw_fit(axes, chart, most_ticks=4, crowd=crowd)
+        draw_fit(axes, chart, max_ticks=4, crowd=crowd)
         title = f"{label(group.name, 22)}\n{label(group.warnings, 26) or f'R² {group.r2:.4f}'}"
         axes.set_title(title, color=RED if group.warnings else INK, size=8.5)
         axes.set(xlabel="", ylabel="")
@@ -49,13 +49,13 @@ def group_parameters_plot(fit: FitView) -> Iterator[Plot]:
     groups, few = fit.first_groups(_MAX_ROWS), fit.n_groups <= _MAX_ROWS
     warned = np.array([bool(group.warnings) for group in groups])
     height = 0.7 + 0.2 * len(groups) if few else 2.0
-    figure, grid = drawing.panels(len(estimates), 4, height, share_y=few)
+    figure, grid = drawing.new_panels(len(estimates), 4, height, share_y=few)
     for axes, (name, values) in zip(grid, estimates, strict=True):
         if few:
-            Scale.of(values).apply(axes, "x", most_ticks=4)
+            Scale.of(values).apply(axes, "x", max_ticks=4)
             lower, upper = _cut_off_intervals(fit.intervals(name), warned)
-            drawing.intervals(axes, values, lower, upper, np.where(warned, RED, BLUE))
-            drawing.name_rows(axes, [group.name for group in groups], most=16)
+            drawing.draw_intervals(axes, values, lower, upper, np.where(warned, RED, BLUE))
+            drawing.label_rows(axes, [group.name for group in groups], most=16)
         else:
             _draw_histogram(axes, values[np.isfinite(values)])
         axes.set_xlabel(label(name, 22))

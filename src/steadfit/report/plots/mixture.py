@@ -21,7 +21,7 @@ from steadfit.core.text import counted, number
 from steadfit.mixture.families.gaussians import Gaussians
 from steadfit.mixture.result import Clustering
 from steadfit.report import drawing
-from steadfit.report.drawing import FULL, HALF, Plot, canvas, dots
+from steadfit.report.drawing import FULL, HALF, Plot, draw_points, new_figure
 from steadfit.report.style import BLUE, FAINT, INK, MUTED, colour, label
 
 # In standard deviations: the ellipse that holds 95% of a cluster, and the edge of the plot.
@@ -94,7 +94,7 @@ def mixture_plots(model: Any, table: pd.DataFrame | None, y: np.ndarray | None) 
 
 def _map_plot(clusters: _Clusters, rows: _Rows | None) -> Plot:
     d, k = len(clusters.names), len(clusters.weights)
-    figure, grid = drawing.panels(2 if d > 2 and k > 1 else 1, height=4.0 if d > 2 else 5.0)
+    figure, grid = drawing.new_panels(2 if d > 2 and k > 1 else 1, height=4.0 if d > 2 else 5.0)
     for axes in grid:
         axes.locator_params(nbins=7)
     pair = clusters.best_pair()
@@ -127,7 +127,7 @@ def _draw_map(
         beyond = int((~near).sum())
         for cluster in range(len(centres)):
             x, y = points[near & (rows.cluster == cluster)].T
-            dots(axes, x, y, colour(cluster), len(points))
+            draw_points(axes, x, y, colour(cluster), len(points))
     angles = np.linspace(0, 2 * np.pi, 90)
     for cluster, (centre, spread, sd) in enumerate(zip(centres, spreads, deviations, strict=True)):
         tilt = np.arccos(np.clip(spread[0, 1] / (sd[0] * sd[1]), -1, 1))
@@ -138,7 +138,7 @@ def _draw_map(
 
 
 def _density_plot(clusters: _Clusters, rows: _Rows | None) -> Plot:
-    figure, axes = canvas(FULL, 3.6)
+    figure, axes = new_figure(FULL, 3.6)
     (centre,), (unit,) = clusters.centre, clusters.unit
     means = centre + unit * clusters.means[:, 0]
     deviations = unit * np.sqrt(clusters.covariances[:, 0, 0])
@@ -217,14 +217,14 @@ def heat_map(
     shades: np.ndarray, texts: list[list[str]], names: list[str], clusters: np.ndarray, width: float
 ) -> Figure:
     """Draw `shades` (columns, clusters) from blue at -1 to red at 1, with any `texts` on them."""
-    figure, axes = canvas(width, max(2.9 if width == HALF else 1.6, 0.8 + 0.3 * len(names)))
+    figure, axes = new_figure(width, max(2.9 if width == HALF else 1.6, 0.8 + 0.3 * len(names)))
     edges = np.arange(len(clusters) + 1) - 0.5, np.arange(len(names) + 1) - 0.5
     axes.pcolormesh(*edges, shades, cmap="RdBu_r", vmin=-1, vmax=1, edgecolor="white", linewidth=1)
     for row, line in enumerate(texts):
         for position, text in enumerate(line):
             ink = "white" if abs(shades[row, position]) > 0.6 else INK
             axes.text(position, row, text, ha="center", va="center", size=8, color=ink)
-    drawing.name_rows(axes, names, most=20)
+    drawing.label_rows(axes, names, most=20)
     axes.set_xticks(range(len(clusters)), list(map(str, clusters)))
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
@@ -235,10 +235,10 @@ def heat_map(
 
 def score_plot(by_k: dict[int, float], chosen: int, width: float, noun: str) -> Plot:
     """Plot the score of each number of clusters or components that was tried."""
-    figure, axes = canvas(width, 2.9)
+    figure, axes = new_figure(width, 2.9)
     axes.plot(list(by_k), list(by_k.values()), "o-", color=BLUE, markersize=4, linewidth=1.2)
     if chosen in by_k:
-        drawing.rings(axes, [chosen], [by_k[chosen]], INK, "chosen")
+        drawing.draw_rings(axes, [chosen], [by_k[chosen]], INK, "chosen")
     # The scores near the best decide, and those of far too few clusters would flatten them.
     axes.set_yscale("symlog", linthresh=10)
     axes.yaxis.set_major_formatter("{x:,.0f}")

@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from steadfit.core.data.censoring import ABOVE, BELOW
 from steadfit.formula.plotting.readings import Readings
 from steadfit.report.chart import Chart
-from steadfit.report.drawing import dots, rings, shown_rows
+from steadfit.report.drawing import draw_points, draw_rings, sample_rows
 from steadfit.report.style import BLUE, MUTED, RED, label
 
 # Error bars for more readings, or sets of replicates, than this would merge into a smear.
@@ -25,7 +25,7 @@ def draw_fit(
     axes: Axes,
     chart: Chart,
     *,
-    most_ticks: int = 9,
+    max_ticks: int = 9,
     crowd: int = 0,
     error_bars: bool = True,
     prediction_band: bool = True,
@@ -34,8 +34,8 @@ def draw_fit(
 
     `crowd` counts the points of the whole figure, where it has other panels.
     """
-    chart.x_scale.apply(axes, "x", most_ticks)
-    chart.y_scale.apply(axes, "y", most_ticks)
+    chart.x_scale.apply(axes, "x", max_ticks)
+    chart.y_scale.apply(axes, "y", max_ticks)
     crowd = max(crowd, chart.n_readings)
     for series in filter(lambda one: one.readings, chart.series):
         shown = sample_readings(series.readings)
@@ -43,7 +43,7 @@ def draw_fit(
         if error_bars and chart.column:
             _draw_with_error_bars(axes, x[exact], shown.take(exact), series.colour, crowd)
         else:
-            dots(axes, x[exact], shown.y[exact], series.colour, crowd, label="readings")
+            draw_points(axes, x[exact], shown.y[exact], series.colour, crowd, label="readings")
         _mark_censored_and_outliers(axes, x, shown.y, shown, series.colour)
     for shown in map(sample_readings, chart.left_out):
         axes.plot(shown.x(chart.column), shown.y, **_CROSS)
@@ -54,13 +54,15 @@ def draw_fit(
     axes.set(xlabel=label(chart.x_name), ylabel=label(chart.y_name))
 
 
-def draw_residuals(axes: Axes, chart: Chart, *, most_ticks: int = 9, **style: Any) -> None:
+def draw_residuals(axes: Axes, chart: Chart, *, max_ticks: int = 9, **style: Any) -> None:
     """Draw a chart's residuals about a line at zero. `style` is that of the points."""
-    chart.x_scale.apply(axes, "x", most_ticks)
+    chart.x_scale.apply(axes, "x", max_ticks)
     for series in chart.series:
         shown = sample_readings(series.readings)
         x, exact = shown.x(chart.column), shown.sides == 0
-        dots(axes, x[exact], shown.residuals[exact], series.colour, chart.n_readings, **style)
+        draw_points(
+            axes, x[exact], shown.residuals[exact], series.colour, chart.n_readings, **style
+        )
         _mark_censored_and_outliers(axes, x, shown.residuals, shown, series.colour)
     axes.axhline(0, color=BLUE if len(chart.series) == 1 else MUTED, linewidth=1, zorder=1.9)
     axes.set(xlabel=label(chart.x_name), ylabel=label(chart.residual_name))
@@ -80,7 +82,7 @@ def legend_keys(chart: Chart) -> tuple[list[Line2D], list[str]]:
 
 def sample_readings(readings: Readings) -> Readings:
     """Return as many readings as a plot can show, with the most extreme among them."""
-    return readings.take(shown_rows(readings.y, readings.residuals))
+    return readings.take(sample_rows(readings.y, readings.residuals))
 
 
 def _draw_with_error_bars(
@@ -93,13 +95,13 @@ def _draw_with_error_bars(
     sets = pd.Series(y).groupby(x).agg(["mean", "sem", "count"])
     style: dict[str, Any] = {"color": color, "fmt": "o", "markersize": 4, "elinewidth": 1}
     if len(sets) <= _MAX_BARS and 2 * (sets["count"] > 1).sum() >= len(sets) > 0:
-        dots(axes, x, y, color, crowd, alpha=0.25, markersize=3)
+        draw_points(axes, x, y, color, crowd, alpha=0.25, markersize=3)
         errors, text = sets["sem"].fillna(0), "mean ± SE of replicates"
         axes.errorbar(sets.index, sets["mean"], errors, capsize=2.5, label=text, **style)
     elif few and np.isfinite(readings.sigma).any():
         axes.errorbar(x, y, readings.sigma, label="readings ± σ", **style)
     else:
-        dots(axes, x, y, color, crowd, label="readings")
+        draw_points(axes, x, y, color, crowd, label="readings")
 
 
 def _mark_censored_and_outliers(
@@ -110,7 +112,7 @@ def _mark_censored_and_outliers(
         if (own := readings.sides == side).any():
             axes.plot(x[own], y[own], marker, color=color, fillstyle="none", ms=5, label=text)
     if 0 < readings.outlying.sum() <= _MAX_BARS:
-        rings(axes, x[readings.outlying], y[readings.outlying], RED, "outliers")
+        draw_rings(axes, x[readings.outlying], y[readings.outlying], RED, "outliers")
 
 
 def _draw_curves(axes: Axes, chart: Chart, prediction_band: bool) -> None:
