@@ -51,7 +51,7 @@ def test_a_cascade_spreads_its_nodes_and_folds(client, examples):
     spread = dd.from_pandas(houses, npartitions=3)
     with get_task_stream() as stream:
         ours = CascadeRegressor("fast").fit(spread.drop(columns="price"), spread["price"])
-    assert len({task["worker"] for task in stream.data if "called" in str(task["key"])}) == 2
+    assert len({task["worker"] for task in stream.data if "run_task" in str(task["key"])}) == 2
     expected = CascadeRegressor("fast").fit(houses, "price").predict_table(houses)
     pd.testing.assert_frame_equal(ours.predict_table(spread).compute(), expected, rtol=1e-9)
 
@@ -61,7 +61,7 @@ def test_groups_are_spread(client, sorted_table):
     arguments = {"by": "well", "start": {"top": 3, "tau": 2}}
     with get_task_stream() as stream:
         ours = fit_groups("y = top*exp(-a/tau)", dd.from_pandas(table, npartitions=4), **arguments)
-    assert len({task["worker"] for task in stream.data if "called" in str(task["key"])}) == 2
+    assert len({task["worker"] for task in stream.data if "run_task" in str(task["key"])}) == 2
     expected = fit_groups("y = top*exp(-a/tau)", table, **arguments)
     pd.testing.assert_frame_equal(ours.table, expected.table, rtol=1e-9)
 
