@@ -21,6 +21,7 @@ def test_a_repeated_heading_gives_replicates(read):
     assert [finding.code for finding in reading_findings(long, long)] == ["empty_sample"]
 
 
+@pytest.mark.filterwarnings("error::DeprecationWarning")
 def test_a_merged_heading_gives_replicates(tmp_path):
     with xlsxwriter.Workbook(tmp_path / "plate.xlsx") as book:
         sheet = book.add_worksheet()

@@ -1,3 +1,5 @@
+import zipfile
+
 import pytest
 import xlsxwriter
 
@@ -21,6 +23,20 @@ def test_sheets_by_name_and_number(tmp_path):
             numbers(read_table(path, sheet=sheet)["y"])
     with pytest.raises(SteadfitError, match="'First' and 'Second'"):
         read_table(path, sheet="Third")
+
+
+@pytest.mark.filterwarnings("error::DeprecationWarning")
+def test_an_open_document_sheet_is_read(tmp_path):
+    heading = "<table:table-cell office:value-type='string'><text:p>x</text:p></table:table-cell>"
+    values = [
+        f"<table:table-cell office:value-type='float' office:value='{n}'/>" for n in (1, 2, 4)
+    ]
+    rows = "".join(f"<table:table-row>{cell}</table:table-row>" for cell in [heading, *values])
+    with zipfile.ZipFile(tmp_path / "book.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f"<table:table table:name='Data'>{rows}</table:table>")
+    assert read_table(tmp_path / "book.ods").to_dict("list") == {"x": [1, 2, 4]}
 
 
 def test_a_cell_in_the_far_corner_is_refused_before_the_sheet_is_loaded(tmp_path):

@@ -111,13 +111,23 @@ def _open_workbook(source: Source) -> Iterator[tuple[CalamineWorkbook, list[str]
         ) from None
 
 
+def _load_sheet(book: CalamineWorkbook, name: str) -> CalamineSheet:
+    """Return a sheet, with its merged cells if the library can read those of this format."""
+    try:
+        return book.get_sheet_by_name(name, load_merged_cells=True)
+    except TypeError:  # Before version 0.12, it has no such keyword and always loads them.
+        return book.get_sheet_by_name(name)
+    except CalamineError:
+        return book.get_sheet_by_name(name, load_merged_cells=False)
+
+
 def _named_sheet(book: CalamineWorkbook, names: list[str], wanted: str | int) -> CalamineSheet:
     text = str(wanted)
     numbered = {str(number): name for number, name in enumerate(names, 1)}
     by_name = {name.strip().casefold(): name for name in names}
     found = None if isinstance(wanted, int) else by_name.get(text.strip().casefold())
     if name := found or numbered.get(text):
-        return book.get_sheet_by_name(name)
+        return _load_sheet(book, name)
     raise SteadfitError(
         f"There is no sheet {quoted(text)}. Give "
         + setting("sheet")
@@ -129,13 +139,16 @@ def _named_sheet(book: CalamineWorkbook, names: list[str], wanted: str | int) ->
 def _first_table(book: CalamineWorkbook) -> CalamineSheet:
     """Return the first visible sheet with a column of values, or else the fullest."""
     seen = []
-    for sheet in map(book.get_sheet_by_name, _visible_sheets(book)):
+    for name in _visible_sheets(book):
+        sheet = _load_sheet(book, name)
         columns = zip(*sheet.to_python(nrows=_TRIAL_ROWS), strict=True)
         counts = [sum(cell_type(_text(cell, ".")).is_value for cell in cells) for cells in columns]
         if max(counts, default=0) >= 3:
             return sheet
         seen.append(((sum(counts), sheet.height * sheet.width), sheet))
-    return max(seen, key=lambda pair: pair[0])[1] if seen else book.get_sheet_by_index(0)
+    return (
+        max(seen, key=lambda pair: pair[0])[1] if seen else _load_sheet(book, book.sheet_names[0])
+    )
 
 
 def _join_clock_times(rows: list[list[Any]]) -> None:
@@ -172,8 +185,12 @@ def _text(cell: Any, mark: str) -> str:
 
 def _with_merged_headings(layout: Layout, sheet: CalamineSheet, margin: int) -> Layout:
     """Return the layout with each merged heading repeated over the columns that it spans."""
+    try:
+        merged = sheet.merged_cell_ranges or []
+    except CalamineError:  # It is an .ods file.
+        return layout
     headings = list(layout.headings)
-    for (row, left), (_, right) in sheet.merged_cell_ranges or ():
+    for (row, left), (_, right) in merged:
         if row + 1 == layout.header_line and margin <= left < margin + len(headings):
             for position in range(left - margin, min(right - margin + 1, len(headings))):
                 headings[position] = headings[left - margin]
