@@ -33,7 +33,9 @@ def fit_gaussian_mixture(values: np.ndarray, k: int) -> Density:
     """Fit up to k full-covariance components to standardised rows (n, d), with NaN if empty."""
     empty = np.isnan(values)
     filled, gaps = np.where(empty, 0.0, values), _group_gaps(empty)
-    cells = _k_means(filled, k)
+    # In standard deviations, or a column of rare spikes would draw most of the centres to itself.
+    spread = filled.std(axis=0)
+    cells = _k_means(filled / np.where(spread > 0, spread, 1.0), k)
     start = np.zeros((len(cells), values.shape[1]))
     density = _m_step(start, np.repeat(filled[None], len(cells), axis=0), cells, [])
     previous = -np.inf
