@@ -12,7 +12,7 @@ import sklearn
 from scipy.optimize import curve_fit
 from sklearn.linear_model import LinearRegression
 
-from steadfit import CascadeRegressor, FormulaRegressor, GaussianMixture, fit_groups
+from steadfit import CascadeRegressor, FormulaRegressor, GaussianMixture, fit_groups, load
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame({"dose": RNG.uniform(1, 9, 80), "site": ["a", "b"] * 40})
@@ -68,6 +68,15 @@ def test_a_pickle_or_copy_is_the_same_model_and_names_no_inner_class(kind):
         assert twin.summary() == model.summary()
         assert kinds_of_settings(twin) == kinds_of_settings(model)
     assert reader.named == {type(model).__name__}
+
+
+def test_a_setting_changed_in_place_does_not_reach_what_is_saved(tmp_path):
+    model = FormulaRegressor(DECAY, fixed={"top": 5}).fit(TABLE)
+    model.save(tmp_path / "first")
+    for changed in (load(tmp_path / "first"), copy.deepcopy(model), model):
+        changed.fixed["top"] = 50
+        changed.save(tmp_path / "second")
+        assert load(tmp_path / "second").fixed == {"top": 5}
 
 
 def test_a_pickle_keeps_profile_intervals_at_any_level():

@@ -6,6 +6,7 @@ from sklearn import metrics
 
 from steadfit import FitWarning, mape, percentile_error, show_progress
 from steadfit.core.findings import emit, note, quietly, warning
+from steadfit.core.messages import setting
 from steadfit.core.metrics import scores
 from steadfit.core.progress import task
 from steadfit.core.summary import Facts, Grid, Summary
@@ -100,3 +101,16 @@ def test_scores_agree_with_scikit_learn_in_any_units():
         assert ours[key] == pytest.approx(peer(y, predicted, sample_weight=weights))
     assert scores(y * 1e-200, predicted * 1e-200, weights)["r2"] == pytest.approx(ours["r2"])
     assert (scores(y, y)["theil"], scores(y, -y)["theil"]) == (0, 1)
+
+
+def test_findings_of_one_text_are_listed_once_and_in_plain_types():
+    advice = "Try " + setting("bounds", [np.int64(0), np.inf])
+    summary = Summary("Fit", [note("edge", advice, rows=[row]) for row in (3, 4)], {}, [])
+    (finding,) = json.loads(json.dumps(summary, allow_nan=False))["findings"]
+    assert (finding["rows"], finding["settings"]) == ([3], {"bounds": [0, None]})
+
+
+def test_a_grid_with_no_rows_for_the_screen_is_left_out_of_the_text():
+    """Summaries that version 0.1 pickled hide their correlations so."""
+    summary = Summary("Fit", [], {}, [Grid("Correlations", ["r"], [[0.5]], screen_rows=0)])
+    assert summary.text() == "Fit\n\nNo findings."

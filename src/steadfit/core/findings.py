@@ -112,8 +112,11 @@ warning = partial(_make_finding, "warning")
 
 
 def warnings_first(findings: Iterable[Finding]) -> list[Finding]:
-    """Return the findings in the order in which they are shown, each once."""
-    return sorted(dict.fromkeys(findings), key=lambda finding: finding.severity != "warning")
+    """Return the findings in the order in which they are shown, each text once."""
+    first: dict[tuple[str, ...], Finding] = {}
+    for finding in findings:
+        first.setdefault((finding.code, finding.severity, finding.message), finding)
+    return sorted(first.values(), key=lambda finding: finding.severity != "warning")
 
 
 def emit(findings: Iterable[Finding], stacklevel: int = 3) -> None:

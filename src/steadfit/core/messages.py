@@ -42,10 +42,10 @@ class Message(str):
         return message
 
     def __add__(self, other: str) -> "Message":
-        return Message(self, other)
+        return Message(self, other) if isinstance(other, str) else NotImplemented
 
     def __radd__(self, other: str) -> "Message":
-        return Message(other, self)
+        return Message(other, self) if isinstance(other, str) else NotImplemented
 
     @property
     def settings(self) -> dict[str, Any]:

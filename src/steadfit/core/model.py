@@ -126,12 +126,16 @@ class Model:
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
 
+    def _remember_settings(self) -> None:
+        """Keep the settings of the fit, with a copy of each that could be changed in place."""
+        self.fitted_settings_ = self._arguments()
+        for name, value in self.fitted_settings_.items():
+            if isinstance(value, dict | list | np.ndarray) or hasattr(value, "set_params"):
+                self.fitted_settings_[name] = copy(value)
+
     def _report(self, findings: Iterable[Finding]) -> None:
         """Store the findings, which marks the model as fitted, and emit the warnings."""
-        self.fitted_settings_ = {
-            name: copy(value) if _can_change(value) else value
-            for name, value in self._arguments().items()
-        }
+        self._remember_settings()
         self.findings_ = warnings_first(findings)
         emit(self.findings_, stacklevel=4)
 
@@ -178,7 +182,7 @@ class Model:
         model = cls(**state["settings"])
         if "fit" in state:
             model._remember_columns(**state["columns"])
-            model.fitted_settings_ = model._arguments()
+            model._remember_settings()
             model.findings_ = [Finding.from_state(finding) for finding in state["findings"]]
             model._restore(state["fit"], version)
         return model
@@ -227,11 +231,6 @@ class Model:
         return subclassed or not ours or name.startswith(("_sklearn", "_metadata_request"))
 
 
-def _can_change(value: Any) -> bool:
-    """Return whether a setting's value can be changed in place, as `set_params` does to a base."""
-    return isinstance(value, dict | list | np.ndarray) or hasattr(value, "set_params")
-
-
 class Supervised(Model):
     """A model of one column. A subclass's `fit` also calls `_learn_inputs`."""
 
@@ -252,8 +251,7 @@ class Supervised(Model):
 
         `ranges` checks each column alone; a function that returns it is called on first use.
         `inputs` holds the training rows: a frame with the `numeric_columns` of `ranges`, or an
-        array (n, d) of just those. A streamed fit passes `sample(SAMPLE_ROWS)` of its rows, which
-        is the sample that is taken here.
+        array (n, d) of just those. Only a sample is kept, and only until the detector is fitted.
         """
         self._novelty = defer_detector(ranges, inputs, getattr(self, "n_jobs", None))
 

@@ -42,7 +42,7 @@ class Facts:
 
 @dataclass(frozen=True)
 class Grid:
-    """A table. Text shows its first `screen_rows` rows, and HTML `page_rows`."""
+    """A table. Text shows its first `screen_rows` rows, or omits it for 0, and HTML `page_rows`."""
 
     title: str
     columns: Sequence[str]
@@ -79,7 +79,7 @@ class Summary(dict[str, Any]):
         self.findings = warnings_first(findings)
         self.sections = list(sections)
         super().__init__({"answer": answer} if answer else {}, **plain(data))
-        self["findings"] = [finding.as_dict() for finding in self.findings]
+        self["findings"] = plain([finding.as_dict() for finding in self.findings])
 
     def extended(
         self,
@@ -198,7 +198,7 @@ def _section_text(section: Section, width: int) -> str:
     if isinstance(section, Facts):
         lines = _facts_lines(section, width - 2)
     else:
-        lines = _grid_lines(section, width - 2) if section.rows else []
+        lines = _grid_lines(section, width - 2) if section.rows and section.screen_rows else []
     if not lines:
         return ""
     title = [printable(section.title)] if section.title else []
