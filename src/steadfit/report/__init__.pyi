@@ -1,8 +1,8 @@
-from .paper.figure import figure_format as figure_format
-from .paper.figure import paper_figure as paper_figure
-from .paper.table import paper_table as paper_table
-from .paper.table import table_format as table_format
-from .paper.table import write_paper_table as write_paper_table
+from .paper import figure_format as figure_format
+from .paper import paper_figure as paper_figure
+from .paper import paper_table as paper_table
+from .paper import table_format as table_format
+from .paper import write_paper_table as write_paper_table
 from .publishing import figures as figures
 from .publishing import page as page
 from .publishing import save_plots as save_plots

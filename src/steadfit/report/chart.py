@@ -10,9 +10,7 @@ import pandas as pd
 from steadfit.core.data.columns import find_column
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
-from steadfit.formula.plotting.fit import FitView, Group
-from steadfit.formula.plotting.readings import Readings
-from steadfit.formula.plotting.response import Response, Trace
+from steadfit.formula.plotting import FitView, Group, Readings, Response, Trace
 from steadfit.report.scales import READINGS_RATIO, Scale
 from steadfit.report.style import BLUE, INK, colour
 
@@ -70,9 +68,8 @@ class Chart:
         named = {one.name: one for one in fit.responses}
         names = [find_column(response, named, "among the responses")] if response else named
         if not (responses := [named[name] for name in names if named[name].readings]):
-            raise SteadfitError(
-                "A figure needs the readings, in the table or as " + setting("y") + "."
-            )
+            message = "A figure needs the readings, in the table or as " + setting("y") + "."
+            raise SteadfitError(message)
         groups = sorted(fit.worst_groups(max(MAX_SERIES // len(responses), 1)))
         excluded = list(filter(None, (one.left_out_readings(left_out) for one in responses)))
         return replace(

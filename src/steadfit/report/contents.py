@@ -1,6 +1,6 @@
 """Which plots and tables a model's report has."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
@@ -21,12 +21,12 @@ from steadfit.report.style import plot_style
 _KINDS = {
     "formula": ("Formula fit", "formula", "formula_plots"),
     "groups": ("Formula fit by group", "formula", "formula_plots"),
-    "discovery": ("Search for a formula", "discovery", "discovery_plots"),
+    "discovery": ("Search for a formula", "selection", "discovery_plots"),
     "cascade": ("Cascade", "cascade", "cascade_plots"),
-    "classifier": ("Cascade of classes", "classifier", "classifier_plots"),
+    "classifier": ("Cascade of classes", "cascade", "classifier_plots"),
     "mixture": ("Clusters", "mixture", "mixture_plots"),
     "clusters": ("Clusters", "clusters", "cluster_plots"),
-    "comparison": ("Comparison of models", "comparison", "candidates_plot"),
+    "comparison": ("Comparison of models", "selection", "candidates_plot"),
 }
 _RECOMMENDED = "Recommended model"
 
@@ -50,13 +50,24 @@ class ReportContents:
         frame = None
         if table is not None:
             frame = as_frame(table) if has_names(table) else fitted.select_inputs(table)
-        if frame is not None and y is not None:
-            y = _target_values(fitted, as_column(y, len(frame), "y"))
-        return cls(model, model.summary() if summary is None else summary, frame, y)
+        contents = cls(model, model.summary() if summary is None else summary, frame, None)
+        if frame is None:
+            return contents
+        # A formula reads its own target, in which it knows the censored readings.
+        if y is None and not contents.is_formula and "target" in contents.summary:
+            y = frame.get(contents.summary["target"])
+        if y is not None:
+            column = as_column(y, len(frame), "y")
+            y = np.asarray(column) if hasattr(fitted, "classes_") else numbers(column)
+        return replace(contents, y=y)
 
     @property
     def kind(self) -> str:
         return str(self.summary["model"])
+
+    @property
+    def is_formula(self) -> bool:
+        return self.kind in ("formula", "groups")
 
     @property
     def heading(self) -> str:
@@ -64,10 +75,7 @@ class ReportContents:
 
     def recommended(self) -> "ReportContents":
         """Return the report of the model that a comparison recommends."""
-        y, target = self.y, self.summary["target"]
-        if y is None and self.table is not None and target in self.table.columns:
-            y = _target_values(self.model.model, self.table[target])
-        return ReportContents(self.model.model, self.model.model.summary(), self.table, y)
+        return replace(self, model=self.model.model, summary=self.model.model.summary())
 
     def plots(self) -> list[Plot]:
         # Each kind is imported when it is needed, so that one model never loads another.
@@ -88,7 +96,3 @@ class ReportContents:
         if self.kind == "comparison":
             return prefix_titles(_RECOMMENDED, self.recommended().summary.sections)
         return []
-
-
-def _target_values(model: Model, column: pd.Series) -> np.ndarray:
-    return np.asarray(column) if hasattr(model, "classes_") else numbers(column)

@@ -12,7 +12,7 @@ from matplotlib.text import Text
 
 from steadfit.core.data.chunks import sample_indices
 from steadfit.core.text import counted
-from steadfit.report.style import BLUE, INK, MUTED, label
+from steadfit.report.style import BLUE, INK, label
 
 # In inches. A plot is as wide as the page's text, or half of that.
 FULL, HALF = 8.6, 4.2
@@ -110,28 +110,6 @@ def add_legend_above(figure: Figure, axes: Axes) -> None:
         )
         for handle in filter(None, legend.legend_handles):
             handle.set_alpha(None)
-
-
-def draw_agreement(axes: Axes, actual: np.ndarray, predicted: np.ndarray) -> None:
-    """Draw predicted against actual values, with the line on which they are equal."""
-    draw_points(axes, actual, predicted, BLUE)
-    both = np.concatenate([actual, predicted])
-    if len(both := both[np.isfinite(both)]):
-        ends = [both.min(), both.max()]
-        axes.plot(ends, ends, color=MUTED, linewidth=0.9)
-
-
-def bar_chart(
-    names: Sequence[str], values: Sequence[float], texts: Sequence[str], colours: Any = BLUE
-) -> tuple[Figure, Axes]:
-    """Return a figure of horizontal bars from the top down, each with its text at its end."""
-    figure, axes = new_figure(HALF, max(1.6, 0.8 + 0.25 * len(names)))
-    drawn = axes.barh(range(len(names)), values, 0.66, color=colours)
-    axes.bar_label(drawn, list(texts), padding=3, fontsize=8, color=MUTED)
-    label_rows(axes, names)
-    axes.margins(x=0.22)
-    axes.locator_params("x", nbins=4)
-    return figure, axes
 
 
 def label_rows(axes: Axes, names: Sequence[str], most: int = 24) -> None:

@@ -1,10 +1,12 @@
 """The page, the figures and the files that a user asks for."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import jinja2
 from matplotlib.figure import Figure
+from rich.cells import cell_len
 
 from steadfit import __version__
 from steadfit.core.data.origin import origin_of
@@ -12,11 +14,17 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike, atomic_write
 from steadfit.core.messages import setting
 from steadfit.core.settings import check_choice
-from steadfit.core.summary import Summary, section_html
+from steadfit.core.summary import Grid, Section, Summary, cell_text, section_html
 from steadfit.core.text import printable, quoted
 from steadfit.report import rendering
 from steadfit.report.contents import ReportContents
-from steadfit.report.sections import split_sections
+
+# A longer table goes below the plots, so that they are not pushed out of sight.
+_LEADING_ROWS = 12
+# The characters that fit across a printed page, and the gap between columns.
+_PAGE_WIDTH, _GAP = 112, 3
+# A table shows fewer rows if it would have more cells than this, which keeps the page small.
+_MAX_CELLS = 20_000
 
 
 def figures(model: Any, table: Any = None, *, y: Any = None) -> dict[str, Figure]:
@@ -59,7 +67,7 @@ def page(model: Any, table: Any = None, summary: Summary | None = None, *, y: An
         The page, with the answer and the findings first, then the results and the plots.
     """
     contents = ReportContents.of(model, table, y, summary)
-    results, details, workings = split_sections(contents.summary.sections, contents.sections())
+    results, details, workings = _split_sections(contents)
     origin = None if contents.table is None else origin_of(contents.table)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("steadfit.report"),
@@ -105,12 +113,7 @@ def write_page(
 
 
 def save_plots(
-    folder: PathLike,
-    model: Any,
-    table: Any = None,
-    format: str = "svg",
-    *,
-    y: Any = None,
+    folder: PathLike, model: Any, table: Any = None, format: str = "svg", *, y: Any = None
 ) -> list[Path]:
     """Save each of the report's plots as a file.
 
@@ -143,3 +146,52 @@ def save_plots(
         with atomic_write(path) as draft:
             draft.write_bytes(rendering.render_plot(plot, format))
     return paths
+
+
+def _split_sections(contents: ReportContents) -> tuple[list[Section], list[Section], list[Section]]:
+    """Return the results above the plots, the details below them, and the workings at the end.
+
+    The tables that only a report has are never results.
+    """
+    results: list[Section] = []
+    details: list[Section] = []
+    workings: list[Section] = []
+    for section in contents.sections():
+        (workings if section.workings else details).extend(_page_blocks(section))
+    for section in contents.summary.sections:
+        blocks = _page_blocks(section)
+        lines = (len(section.rows) + 1) * len(blocks) if isinstance(section, Grid) else 0
+        place = details if lines > _LEADING_ROWS + 1 else results
+        (workings if section.workings else place).extend(blocks)
+    return results, details, workings
+
+
+def _page_blocks(section: Section) -> list[Section]:
+    """Return what the page shows of a section: nothing if it is empty or a plot repeats it."""
+    if isinstance(section, Grid):
+        return [*_split_grid(section)] if section.rows else []
+    return [section] if section.items and not section.plotted else []
+
+
+def _split_grid(grid: Grid) -> list[Grid]:
+    """Split a table into tables that each fit the page's width, and repeat the first column."""
+    shown = min(grid.page_rows, max(1, _MAX_CELLS // len(grid.columns)))
+    widths = [
+        _GAP + max(cell_len(cell_text(cell)) for cell in column)
+        for column in zip(grid.columns, *grid.rows[:shown], strict=False)
+    ]
+    blocks = [[0]]
+    for position in range(1, len(widths)):
+        if blocks[-1][1:] and sum(widths[i] for i in [*blocks[-1], position]) > _PAGE_WIDTH:
+            blocks.append([0])
+        blocks[-1].append(position)
+    return [
+        replace(
+            grid,
+            title="" if number else grid.title,
+            columns=[grid.columns[i] for i in block],
+            rows=[[row[i] for i in block] for row in grid.rows],
+            page_rows=shown,
+        )
+        for number, block in enumerate(blocks)
+    ]

@@ -1,4 +1,4 @@
-"""The plots of a cascade."""
+"""The plots of a cascade, which predicts numbers or classes."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -8,28 +8,24 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from steadfit.cascade import CascadeRegressor
+from steadfit.cascade import CascadeClassifier, CascadeRegressor
 from steadfit.cascade.data.dates import hours, is_date, is_time_of_day
 from steadfit.cascade.evaluation.summary import SCORES, constant_name, measure_of
 from steadfit.cascade.serving.partial_dependence import PartialDependence
 from steadfit.core.data.cells import as_dates, labels, numbers
 from steadfit.core.text import number
 from steadfit.report import drawing
-from steadfit.report.drawing import (
-    FULL,
-    HALF,
-    Plot,
-    add_legend_above,
-    bar_chart,
-    draw_points,
-    new_figure,
-)
+from steadfit.report.drawing import FULL, HALF, Plot, add_legend_above, draw_points, new_figure
 from steadfit.report.scales import Scale
-from steadfit.report.style import BLUE, GREY, MUTED, colour, label
+from steadfit.report.style import BLUE, GREY, INK, MUTED, colour, label
 
 _MOST_BARS = 14
+_MOST_CLASSES, _MOST_LINES = 12, 4
+_MOST_BINS, _ROWS_A_BIN = 10, 25
+_THRESHOLDS = np.linspace(0, 1, 201)[1:-1]
 
 
 def cascade_plots(
@@ -37,19 +33,22 @@ def cascade_plots(
 ) -> Iterator[Plot]:
     """Yield a regressor's plots. Those that need the rows are left out without the `table`."""
     summary = model.summary()
-    if y is None and table is not None and summary["target"] in table.columns:
-        y = numbers(table[summary["target"]])
+    base: Any = model.base_
     if summary["time"] and table is not None and y is not None:
         yield from _forecast_plot(model, summary, table, y)
     yield _agreement_plot(model.held_out_, summary)
-    yield from training_plots(summary, of_remainder=model.base_ is not None)
+    yield from _training_plots(summary, of_remainder=base is not None)
     if table is not None:
         outcome = f"mean predicted {label(summary['target'], 28)}"
-        yield from partial_dependence_plot(model.partial_dependence(table), outcome)
-    yield from _base_plot(model.base_, table, y)
+        yield from _partial_dependence_plot(model.partial_dependence(table), outcome)
+    if getattr(base, "archive_kind", None) == "formula" and len(base.used_columns) == 1:
+        from steadfit.report.plots.formula import formula_plots
+
+        plot = next(formula_plots(base, table, y))
+        yield replace(plot, name="base", title="The formula alone")
 
 
-def training_plots(summary: Mapping[str, Any], of_remainder: bool) -> Iterator[Plot]:
+def _training_plots(summary: Mapping[str, Any], of_remainder: bool) -> Iterator[Plot]:
     """Yield the plots of importance, layers and nodes, which a classifier has too."""
     if shares := {name: share for name, share in summary["importance"].items() if share}:
         yield _importance_plot(shares, of_remainder)
@@ -65,7 +64,8 @@ def _agreement_plot(held_out: pd.DataFrame, summary: Mapping[str, Any]) -> Plot:
     if (scale := Scale.of(np.concatenate([actual, predicted]))).is_log:
         scale.apply(axes, "x", max_ticks=5)
         scale.apply(axes, "y", max_ticks=5)
-    drawing.draw_agreement(axes, actual, predicted)
+    draw_points(axes, actual, predicted, BLUE)
+    axes.plot([scale.low, scale.high], [scale.low, scale.high], color=MUTED, linewidth=0.9)
     target = label(summary["target"], 28)
     axes.set(xlabel=f"actual {target}", ylabel=f"predicted {target}")
     caption = (
@@ -97,10 +97,23 @@ def _forecast_plot(
     yield Plot("forecast", "Forecasts of the past", caption, figure)
 
 
+def _bar_chart(
+    names: Sequence[str], values: Sequence[float], texts: Sequence[str], colours: Any = BLUE
+) -> tuple[Figure, Axes]:
+    """Return a figure of horizontal bars from the top down, each with its text at its end."""
+    figure, axes = new_figure(HALF, max(1.6, 0.8 + 0.25 * len(names)))
+    drawn = axes.barh(range(len(names)), values, 0.66, color=colours)
+    axes.bar_label(drawn, list(texts), padding=3, fontsize=8, color=MUTED)
+    drawing.label_rows(axes, names)
+    axes.margins(x=0.22)
+    axes.locator_params("x", nbins=4)
+    return figure, axes
+
+
 def _importance_plot(shares: Mapping[str, float], of_remainder: bool) -> Plot:
     names = list(shares)[:_MOST_BARS]
     values = [shares[name] for name in names]
-    figure, axes = bar_chart(names, values, [f"{value:.1%}" for value in values])
+    figure, axes = _bar_chart(names, values, [f"{value:.1%}" for value in values])
     figure.set_figheight(3.4)
     axes.set_ylim(max(len(names), 6) - 0.4, -0.6)
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -116,7 +129,7 @@ def _layer_plot(summary: Mapping[str, Any]) -> Plot:
     names = [constant_name(summary), *(layer["name"] for layer in layers[1:])]
     errors = [layer[key] or 0.0 for layer in layers]
     colours = [MUTED, *(BLUE if layer["kept"] else GREY for layer in layers[1:])]
-    figure, axes = bar_chart(names, errors, list(map(number, errors)), colours)
+    figure, axes = _bar_chart(names, errors, list(map(number, errors)), colours)
     axes.set_xlabel(f"held-out {SCORES[key]}")
     caption = "The error after each layer."
     if not all(layer["kept"] for layer in layers):
@@ -125,20 +138,20 @@ def _layer_plot(summary: Mapping[str, Any]) -> Plot:
 
 
 def _node_plot(nodes: list[dict[str, Any]]) -> Plot:
-    stack_nodes = any(node["weight"] is not None for node in nodes)
-    shown, key = nodes[:_MOST_BARS], "weight" if stack_nodes else "similarity"
+    is_blend = any(node["weight"] is not None for node in nodes)
+    shown, key = nodes[:_MOST_BARS], "weight" if is_blend else "similarity"
     values = [node[key] or 0.0 for node in shown]
     kept = [node["status"] == "kept" for node in shown]
     texts = [f"{v:.2f}" if k else n["status"] for v, k, n in zip(values, kept, shown, strict=True)]
-    figure, axes = bar_chart([n["name"] for n in shown], values, texts, np.where(kept, BLUE, GREY))
-    axes.set_xlabel("weight in the blend" if stack_nodes else "average similarity")
+    figure, axes = _bar_chart([n["name"] for n in shown], values, texts, np.where(kept, BLUE, GREY))
+    axes.set_xlabel("weight in the blend" if is_blend else "average similarity")
     caption = "The input layer's models, and what each counts for."
-    if not stack_nodes:
+    if not is_blend:
         caption = "The nodes that are least like the others are kept."
     return Plot("nodes", "Input nodes", caption, figure)
 
 
-def partial_dependence_plot(effects: Sequence[PartialDependence], outcome: str) -> Iterator[Plot]:
+def _partial_dependence_plot(effects: Sequence[PartialDependence], outcome: str) -> Iterator[Plot]:
     """Yield a plot with a panel for each column's effect on the `outcome`, if there is any."""
     if not effects:
         return
@@ -188,9 +201,86 @@ def _name_axis(axes: Axes, name: str, x: np.ndarray, max_ticks: int = 9) -> None
         axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
 
 
-def _base_plot(base: Any, table: pd.DataFrame | None, y: np.ndarray | None) -> Iterator[Plot]:
-    if getattr(base, "archive_kind", None) == "formula" and len(base.used_columns) == 1:
-        from steadfit.report.plots.formula import formula_plots
+def classifier_plots(
+    model: CascadeClassifier, table: pd.DataFrame | None, y: Any
+) -> Iterator[Plot]:
+    """Yield a classifier's plots. Partial dependence is left out without the `table`."""
+    summary, held_out = model.summary(), model.held_out_
+    names, confusion = summary["classes"], np.array(summary["confusion"])
+    actual = held_out["actual"].to_numpy()[:, None] == model.classes_
+    probabilities = held_out.iloc[:, 2:].to_numpy()
+    common = np.argsort(-confusion.sum(axis=1), kind="stable")
+    shown = [1] if len(names) == 2 else common[:_MOST_LINES].tolist()
+    yield _calibration_plot(actual, probabilities, names, shown)
+    yield _confusion_plot(confusion, names, np.sort(common[:_MOST_CLASSES]))
+    yield _threshold_plot(actual, probabilities, names, int(common[-1]))
+    yield from _training_plots(summary, of_remainder=False)
+    if table is not None:
+        outcome = f"mean probability of {label(names[shown[0]], 20)}"
+        yield from _partial_dependence_plot(model.partial_dependence(table, shown[0]), outcome)
 
-        plot = next(formula_plots(base, table, y))
-        yield replace(plot, name="base", title="The formula alone")
+
+def _calibration_plot(
+    actual: np.ndarray, probabilities: np.ndarray, names: Sequence[str], shown: list[int]
+) -> Plot:
+    """Return a reliability diagram of the `shown` classes, in bins of equal size."""
+    figure, axes = new_figure(HALF)
+    axes.plot([0, 1], [0, 1], color=MUTED, linewidth=0.9)
+    count = int(np.clip(len(actual) // _ROWS_A_BIN, 2, _MOST_BINS))
+    for position, k in enumerate(shown):
+        bins = list(filter(len, np.array_split(np.argsort(probabilities[:, k]), count)))
+        predicted = [probabilities[rows, k].mean() for rows in bins]
+        observed, name = [actual[rows, k].mean() for rows in bins], label(names[k], 10)
+        axes.plot(predicted, observed, "o-", color=colour(position), markersize=4, label=name)
+    axes.set(xlabel="predicted probability", ylabel="share that was of the class")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    add_legend_above(figure, axes)
+    caption = (
+        f"{len(actual):,} held-out rows, in {count} groups by their probability. On the line, a "
+        "probability of 70% comes true seven times in ten."
+    )
+    return Plot("calibration", "Calibration", caption, figure)
+
+
+def _confusion_plot(confusion: np.ndarray, names: Sequence[str], shown: np.ndarray) -> Plot:
+    figure, axes = new_figure(HALF)
+    shares = (confusion / np.maximum(confusion.sum(axis=1, keepdims=True), 1))[np.ix_(shown, shown)]
+    axes.pcolormesh(range(len(shown)), range(len(shown)), shares, cmap="Blues", vmin=0, vmax=1)
+    for (row, column), share in np.ndenumerate(shares):
+        text = f"{confusion[shown[row], shown[column]]:,}"
+        look: Any = {"color": "white" if share > 0.55 else INK, "size": 9 if len(shown) < 7 else 6}
+        axes.text(column, row, text, ha="center", va="center", **look)
+    texts = [label(names[k], 12) for k in shown]
+    slant: Any = {"rotation": 35, "ha": "right"} if sum(map(len, texts)) > 30 else {}
+    axes.set_xticks(range(len(shown)), texts, **slant)
+    axes.set_yticks(range(len(shown)), texts)
+    axes.set(xlabel="predicted", ylabel="actual")
+    axes.invert_yaxis()
+    axes.grid(False)
+    caption = "Held-out rows, shaded by their share of the actual class. The diagonal is right."
+    if len(shown) < len(names):
+        caption += f" Shown are the {len(shown)} commonest of {len(names)} classes."
+    return Plot("confusion", "Confusion matrix", caption, figure)
+
+
+def _threshold_plot(
+    actual: np.ndarray, probabilities: np.ndarray, names: Sequence[str], rarest: int
+) -> Plot:
+    """Return the precision and recall of the rarest class against the threshold."""
+    figure, axes = new_figure(HALF)
+    flagged, own = probabilities[:, rarest] >= _THRESHOLDS[:, None], actual[:, rarest]
+    hits, count = (flagged & own).sum(axis=1), flagged.sum(axis=1)
+    axes.plot(_THRESHOLDS, hits / np.where(count, count, np.nan), color=BLUE, label="precision")
+    axes.plot(_THRESHOLDS, hits / max(own.sum(), 1), color=colour(1), label="recall")
+    axes.plot(_THRESHOLDS, count / len(own), "--", color=MUTED, label="flagged")
+    name = label(names[rarest], 20)
+    axes.set(xlabel=f"threshold on the probability of {name}", xlim=(0, 1), ylim=(0, 1.02))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    add_legend_above(figure, axes)
+    caption = (
+        f"If each row above a threshold is flagged as {name}, the rarest class: the share of the "
+        "flags that are right (precision), of the class that is found (recall), and of all rows."
+    )
+    return Plot("thresholds", "The choice of a threshold", caption, figure)

@@ -38,16 +38,14 @@ def _map_plot(result: Clustering[MixedTypeModel], table: pd.DataFrame) -> Plot:
     values = read_columns(model.readers, shared.sample_rows(table))
     labels, families = model.score_rows(values).labels, model.families()
     # Measurements show the most, so categories and ratings take an axis only where those run out.
-    pair = sorted(result.ranked_columns, key=lambda n: families[n] in ("categorical", "ordinal"))[
-        :2
-    ]
+    ranked = sorted(result.ranked_columns, key=lambda n: families[n] in ("categorical", "ordinal"))
     figure, grid = drawing.new_panels(2 if len(names) > 2 and k > 1 else 1, height=4.0)
     rng = np.random.default_rng(0)
     places = [
         _axis(grid[0], side, model.readers[j], families[names[j]], values[:, j], rng)
-        for side, j in zip("xy", map(names.index, pair), strict=False)
+        for side, j in zip("xy", map(names.index, ranked), strict=False)
     ]
-    if len(pair) == 1:
+    if len(ranked) == 1:
         places.append(labels + rng.uniform(-_JITTER, _JITTER, len(labels)))
         grid[0].set(ylabel="cluster", yticks=range(k))
     _draw(grid[0], np.transpose(places), labels)

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
+from matplotlib.container import ErrorbarContainer
 from matplotlib.ticker import PercentFormatter
 
-from steadfit.formula.plotting.fit import FitView, Group
-from steadfit.formula.plotting.response import Response
+from steadfit.core.text import counted
+from steadfit.formula.plotting import FitView, Group, Response
 from steadfit.report import drawing
 from steadfit.report.chart import Chart
 from steadfit.report.drawing import FULL, HALF, Plot, add_legend_above, new_figure, sampling_note
-from steadfit.report.plots.groups import group_panels_plot, group_parameters_plot
 from steadfit.report.renderers.matplotlib import (
     draw_fit,
     draw_residuals,
@@ -23,7 +23,7 @@ from steadfit.report.renderers.matplotlib import (
     sample_readings,
 )
 from steadfit.report.scales import Scale
-from steadfit.report.style import BLUE, MUTED, colour, label
+from steadfit.report.style import BLUE, INK, MUTED, RED, colour, label
 
 # Enough for a curve with a hundred swings or a narrow peak.
 _CURVE_POINTS = 1200
@@ -31,17 +31,14 @@ _CURVE_POINTS = 1200
 _MAX_GROUPS, _MAX_RESPONSES, _MAX_COLUMNS, _MAX_PARAMETERS = 8, 12, 9, 30
 # An interval wider than this, as a share of its value, runs off the plot.
 _WIDEST_INTERVAL = 1.5
+# The most groups that get a panel each and a line each, and the most quantities that get a panel.
+_MAX_PANELS, _MAX_ROWS, _MAX_QUANTITIES = 24, 30, 6
+_PANEL_POINTS = 200
 
 
 def formula_plots(model: Any, table: pd.DataFrame | None, y: np.ndarray | None) -> Iterator[Plot]:
-    return _plots(FitView.of(model, table, y))
-
-
-def fit_plot(model: Any, fit: FitView) -> Plot:
-    return next(_plots(fit))
-
-
-def _plots(fit: FitView) -> Iterator[Plot]:
+    """Yield a formula's plots, the fit first. Without the `table` they show no readings."""
+    fit = FitView.of(model, table, y)
     first = fit.responses[0]
     if first.is_system or (first.column and fit.n_groups <= _MAX_GROUPS):
         groups = sorted(fit.worst_groups(_MAX_GROUPS))
@@ -57,13 +54,13 @@ def _plots(fit: FitView) -> Iterator[Plot]:
             yield _partial_effects_plot(first)
             yield from _agreement_plot(charts[0])
     if fit.is_grouped and not first.is_system and (first.column or first.readings):
-        yield group_panels_plot(fit)
+        yield _group_panels_plot(fit)
     if charts := [chart for chart in charts if chart.n_readings]:
         is_half = len(first.columns) > 1 and not first.is_system
         yield _residual_plot(charts, is_half)
     if len(fit.cost_history):
         yield _cost_plot(fit.cost_history)
-    yield from group_parameters_plot(fit) if fit.is_grouped else _parameter_plot(fit)
+    yield from _group_parameters_plot(fit) if fit.is_grouped else _parameter_plot(fit)
 
 
 def _fit_plot(fit: FitView, charts: Sequence[Chart]) -> Iterator[Plot]:
@@ -78,7 +75,8 @@ def _fit_plot(fit: FitView, charts: Sequence[Chart]) -> Iterator[Plot]:
     if len(series) > 1:
         figure.legend(*legend_keys(charts[0]), loc="outside right upper")
         caption = "Each group's curve, with its 95% confidence band."
-        if errors := [one for one in grid[0].get_legend_handles_labels()[1] if "±" in one]:
+        keys = zip(*grid[0].get_legend_handles_labels(), strict=True)
+        if errors := [text for handle, text in keys if isinstance(handle, ErrorbarContainer)]:
             caption += f" Error bars: {errors[0]}."
     else:
         add_legend_above(figure, grid[0])
@@ -182,9 +180,8 @@ def _parameter_plot(fit: FitView) -> Iterator[Plot]:
     wide = (np.abs(shares) > 1).any(axis=1)
     lower, upper = np.clip(shares, -_WIDEST_INTERVAL, _WIDEST_INTERVAL).T
     figure, axes = new_figure(FULL, 0.8 + 0.24 * len(names))
-    drawing.draw_intervals(
-        axes, np.zeros(len(names)), lower, upper, np.where(wide, colour(4), BLUE)
-    )
+    colours = np.where(wide, colour(4), BLUE)
+    drawing.draw_intervals(axes, np.zeros(len(names)), lower, upper, colours)
     drawing.label_rows(axes, names)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.set_xlabel("95% interval, relative to the value")
@@ -192,3 +189,65 @@ def _parameter_plot(fit: FitView) -> Iterator[Plot]:
     if wide.any():
         caption += " An orange one is uncertain by more than its own size, and may be cut off."
     yield Plot("parameters", "How well each parameter is known", caption, figure)
+
+
+def _group_panels_plot(fit: FitView) -> Plot:
+    """Plot each of the worst groups in a small panel of its own."""
+    groups = fit.worst_groups(_MAX_PANELS)
+    charts = [Chart.of_responses(fit.responses, [one], n_points=_PANEL_POINTS) for one in groups]
+    figure, grid = drawing.new_panels(len(groups), across=4, height=1.85 if groups[4:] else 2.3)
+    crowd = sum(chart.n_readings for chart in charts)
+    for axes, group, chart in zip(grid, groups, charts, strict=True):
+        if group.warnings:
+            chart = replace(chart, series=[replace(chart.series[0], curve_colour=RED)])
+        draw_fit(axes, chart, max_ticks=4, crowd=crowd)
+        title = f"{label(group.name, 22)}\n{label(group.warnings, 26) or f'R² {group.r2:.4f}'}"
+        axes.set_title(title, color=RED if group.warnings else INK, size=8.5)
+        axes.set(xlabel="", ylabel="")
+        axes.tick_params(labelsize=7.5)
+    figure.supxlabel(label(charts[0].x_name), size=9)
+    figure.supylabel(label(charts[0].y_name), size=9)
+    caption = "Groups with a warning come first, and then the rest by R²."
+    if len(groups) < fit.n_groups:
+        caption += f" These are the worst {len(groups)} of {counted(fit.n_groups, 'group')}."
+    return Plot("groups", "Each group, worst first", caption, figure)
+
+
+def _group_parameters_plot(fit: FitView) -> Iterator[Plot]:
+    """Yield each group's estimates with their intervals or, for many groups, their histograms."""
+    if not (estimates := list(fit.estimates().items())[:_MAX_QUANTITIES]):
+        return
+    groups, few = fit.first_groups(_MAX_ROWS), fit.n_groups <= _MAX_ROWS
+    warned = np.array([bool(group.warnings) for group in groups])
+    height = 0.7 + 0.2 * len(groups) if few else 2.0
+    figure, grid = drawing.new_panels(len(estimates), 4, height, share_y=few)
+    for axes, (name, values) in zip(grid, estimates, strict=True):
+        if few:
+            Scale.of(values).apply(axes, "x", max_ticks=4)
+            lower, upper = _cut_off_intervals(fit.intervals(name), warned)
+            drawing.draw_intervals(axes, values, lower, upper, np.where(warned, RED, BLUE))
+            drawing.label_rows(axes, [group.name for group in groups], most=16)
+        else:
+            _draw_histogram(axes, values[np.isfinite(values)])
+        axes.set_xlabel(label(name, 22))
+    if few:
+        caption = "Each group's value, with its 95% interval. Groups with a warning are red."
+    else:
+        figure.supylabel("groups", size=9)
+        caption = "The spread of the groups' values, without the outer 1% at each end."
+    yield Plot("parameters", "Parameters by group", caption, figure)
+
+
+def _cut_off_intervals(ends: np.ndarray, warned: np.ndarray) -> np.ndarray:
+    """Return the lower and upper ends, made infinite beyond those of the groups with no warning."""
+    if np.isfinite(healthy := ends[~warned]).any():
+        beyond = np.c_[ends[:, 0] < np.nanmin(healthy), ends[:, 1] > np.nanmax(healthy)]
+        ends = np.where(beyond, [-np.inf, np.inf], ends)
+    return ends.T
+
+
+def _draw_histogram(axes: Axes, values: np.ndarray) -> None:
+    if len(values):
+        low, high = np.quantile(values, [0.01, 0.99])
+        margin = max(0.01 * (high - low), 1e-9 * abs(high)) or 1
+        axes.hist(values, 24, range=(low - margin, high + margin), color=BLUE)

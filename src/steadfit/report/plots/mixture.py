@@ -115,7 +115,7 @@ def _map_plot(clusters: _Clusters, rows: _Rows | None) -> Plot:
 def _draw_map(
     axes: Axes, clusters: _Clusters, rows: _Rows | None, view: np.ndarray, origin: np.ndarray
 ) -> int:
-    """Draw the clusters through `view`, of shape (d, 2). Returns the rows too far out to show."""
+    """Draw the clusters through `view` (d, 2), and return how many rows lie too far out."""
     centres, spreads = clusters.means @ view + origin, view.T @ clusters.covariances @ view
     deviations = np.sqrt(np.diagonal(spreads, axis1=1, axis2=2))
     beyond = 0

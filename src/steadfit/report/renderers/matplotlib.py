@@ -9,7 +9,7 @@ from matplotlib.colors import to_rgba
 from matplotlib.lines import Line2D
 
 from steadfit.core.data.censoring import ABOVE, BELOW
-from steadfit.formula.plotting.readings import Readings
+from steadfit.formula.plotting import Readings
 from steadfit.report.chart import Chart
 from steadfit.report.drawing import draw_points, draw_rings, sample_rows
 from steadfit.report.style import BLUE, MUTED, RED, label
@@ -59,11 +59,9 @@ def draw_residuals(axes: Axes, chart: Chart, *, max_ticks: int = 9, **style: Any
     chart.x_scale.apply(axes, "x", max_ticks)
     for series in chart.series:
         shown = sample_readings(series.readings)
-        x, exact = shown.x(chart.column), shown.sides == 0
-        draw_points(
-            axes, x[exact], shown.residuals[exact], series.colour, chart.n_readings, **style
-        )
-        _mark_censored_and_outliers(axes, x, shown.residuals, shown, series.colour)
+        x, y, exact = shown.x(chart.column), shown.residuals, shown.sides == 0
+        draw_points(axes, x[exact], y[exact], series.colour, chart.n_readings, **style)
+        _mark_censored_and_outliers(axes, x, y, shown, series.colour)
     axes.axhline(0, color=BLUE if len(chart.series) == 1 else MUTED, linewidth=1, zorder=1.9)
     axes.set(xlabel=label(chart.x_name), ylabel=label(chart.residual_name))
 
@@ -73,11 +71,9 @@ def legend_keys(chart: Chart) -> tuple[list[Line2D], list[str]]:
     named = chart.series if len(chart.series) > 1 else []
     keys = [Line2D([], [], color=one.colour, marker="o") for one in named]
     names = [label(one.name, 20) for one in named]
-    return (
-        ([*keys, Line2D([], [], **_CROSS)], [*names, "left out"])
-        if chart.left_out
-        else (keys, names)
-    )
+    if chart.left_out:
+        return [*keys, Line2D([], [], **_CROSS)], [*names, "left out"]
+    return keys, names
 
 
 def sample_readings(readings: Readings) -> Readings:

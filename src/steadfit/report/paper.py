@@ -1,0 +1,251 @@
+"""One figure and one table of a formula's fit, for a paper."""
+
+import html
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from steadfit.core.errors import SteadfitError
+from steadfit.core.files import PathLike, atomic_write
+from steadfit.core.messages import WHERE, setting
+from steadfit.core.settings import check_choice
+from steadfit.core.summary import Cell, Estimate, Grid, cell_text
+from steadfit.core.text import folded, quoted
+from steadfit.formula.plotting import FitView
+from steadfit.report.chart import MAX_SERIES, Chart
+from steadfit.report.contents import ReportContents
+from steadfit.report.drawing import Plot
+from steadfit.report.renderers.matplotlib import draw_fit, draw_residuals, legend_keys
+from steadfit.report.rendering import render_plot
+from steadfit.report.style import LONGEST_AXIS_LABEL, label, plot_style
+
+# In inches. Its letters stay legible when it shrinks to one column of a journal.
+_SIZE = (4.6, 4.0)
+_FORMATS = {".tex": "latex", ".html": "html"}
+_EXPONENT = re.compile(r"(?<=[\d)])e\+?(-?)0*(\d+)")
+_LATEX = {
+    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+    **{sign: f"${sign}$" for sign in "<>|"},
+    # After the end of a row, LaTeX would take these two for its options.
+    **{sign: f"{{{sign}}}" for sign in "[*"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "±": r"$\pm$",
+    "−": "$-$",
+    "²": "$^2$",
+}
+# The Greek letters that LaTeX has commands for. The others look like Latin ones.
+_GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
+# A word processor keeps only the styles that stand on the cells themselves.
+_RULE = "1px solid black"
+
+
+def paper_figure(
+    model: Any,
+    table: Any,
+    path: PathLike | None = None,
+    *,
+    y: Any = None,
+    response: str | None = None,
+    x_label: str | None = None,
+    y_label: str | None = None,
+    log_x: bool | None = None,
+    log_y: bool | None = None,
+    left_out: Any = None,
+) -> Figure:
+    """Draw a formula's readings, curve and 95% confidence band, over its residuals.
+
+    Parameters
+    ----------
+    model : FormulaRegressor or GroupFits
+        A fitted formula, of up to 10 curves. One of several columns is drawn against its fits.
+    table : DataFrame or array-like
+        The rows that it was fitted to.
+    path : str or path-like, optional
+        A file to write, ending in .png, .svg or .pdf.
+    y : array-like, optional
+        The target, if it is not a column of `table`.
+    response : str, optional
+        The one response to draw, of a model that has several. By default, all of them.
+    x_label, y_label : str, optional
+        The axes' labels, as plain text. By default, the columns' names.
+    log_x, log_y : bool, optional
+        Whether each axis is logarithmic. By default, it is if the values span decades.
+    left_out : DataFrame, optional
+        Rows that were not fitted, to be drawn as crosses.
+
+    Returns
+    -------
+    Figure
+        A Matplotlib figure, of which pyplot does not know.
+    """
+    format = None if path is None else figure_format(path)
+    contents = ReportContents.of(model, table, y)
+    if not contents.is_formula:
+        raise SteadfitError("A figure for a paper needs a fitted formula.")
+    options = {"response": response, "left_out": left_out, "log_x": log_x, "log_y": log_y}
+    chart = Chart.of(model, contents.table, contents.y, **options)
+    _check_drawable(chart, log_x, log_y)
+    with plot_style({"axes.grid": False}):
+        figure = _draw_figure(chart, x_label or chart.x_name, y_label or chart.y_name)
+        plot = Plot(Path(path or "").stem, "", "", figure)
+    if path is not None and format:
+        with atomic_write(path) as draft:
+            draft.write_bytes(render_plot(plot, format))
+    return figure
+
+
+def figure_format(path: PathLike) -> str:
+    """Return "png", "svg" or "pdf", as a file's name asks for."""
+    if (format := Path(path).suffix.lower()[1:]) not in ("png", "svg", "pdf"):
+        raise SteadfitError(
+            f"Cannot tell what kind of figure to write to {quoted(path)}. End its name with .png, "
+            ".svg or .pdf."
+        )
+    return format
+
+
+def _check_drawable(chart: Chart, log_x: bool | None, log_y: bool | None) -> None:
+    if chart.n_series > MAX_SERIES:
+        raise SteadfitError(
+            f"A figure holds up to {MAX_SERIES} curves, but there are {chart.n_series:,}. Choose "
+            "some groups with " + WHERE + ", or one response with " + setting("response") + "."
+        )
+    axes = (chart.x_name, log_x, chart.x_scale), (chart.y_name, log_y, chart.y_scale)
+    for name, log, scale in axes:
+        if log and not scale.is_log:
+            raise SteadfitError(
+                f"The axis of {quoted(name)} cannot be logarithmic, as its values go "
+                f"down to {scale.low:.4g}. Leave it linear.",
+                columns=[name] if name in chart.series[0].readings.inputs else [],
+            )
+
+
+def _draw_figure(chart: Chart, x_label: str, y_label: str) -> Figure:
+    figure = Figure(_SIZE, layout="constrained")
+    above, below = figure.subplots(2, sharex=True, height_ratios=[3, 1])
+    draw_fit(above, chart, max_ticks=7, prediction_band=False)
+    draw_residuals(below, chart, max_ticks=7, markersize=2.5)
+    above.set(xlabel="", ylabel=label(y_label, LONGEST_AXIS_LABEL))
+    below.set_xlabel(label(x_label, LONGEST_AXIS_LABEL))
+    below.set_ylabel(label(chart.residual_name.removesuffix(" of the curve"), 20))
+    below.locator_params("y", nbins=4)
+    handles, names = legend_keys(chart)
+    if handles:
+        above.legend(handles, names, ncols=1 + (len(handles) > 5))
+    figure.align_ylabels()
+    return figure
+
+
+def paper_table(model: Any, format: str = "latex") -> str:
+    """Return a formula's parameters and derived quantities, each rounded to its standard error.
+
+    Parameters
+    ----------
+    model : FormulaRegressor or GroupFits
+        A fitted formula, of up to 400 groups.
+    format : {"latex", "html"}, default "latex"
+        LaTeX, which needs the package booktabs, or a page that a word processor opens or pastes.
+
+    Returns
+    -------
+    str
+        One table for each table of estimates in the model's summary.
+    """
+    check_choice(setting("format"), format, tuple(_FORMATS.values()))
+    contents = ReportContents.of(model, None, None)
+    if not contents.is_formula:
+        raise SteadfitError("A table of parameters needs a fitted formula.")
+    fixed = FitView.of(model, None, None).fixed
+    grids = [one for one in contents.summary.sections if isinstance(one, Grid)]
+    grids = [grid for grid in grids if _has_estimates(grid, fixed)]
+    if long := next((grid for grid in grids if grid.more_rows), None):
+        limit = f"A table for a paper holds up to {len(long.rows)} groups."
+        raise SteadfitError(f"{limit} Choose some with " + WHERE + ".")
+    if format == "latex":
+        return "\n".join(map(_latex_table, grids))
+    return '<!DOCTYPE html>\n<meta charset="utf-8">\n' + "".join(map(_html_table, grids))
+
+
+def table_format(path: PathLike) -> str:
+    """Return "latex" or "html", as a file's name asks for."""
+    if (format := _FORMATS.get(Path(path).suffix.lower())) is None:
+        raise SteadfitError(
+            f"Cannot tell what kind of table to write to {quoted(path)}. End its name with .tex, "
+            "or with .html for a word processor."
+        )
+    return format
+
+
+def write_paper_table(path: PathLike, model: Any) -> None:
+    with atomic_write(path) as draft:
+        draft.write_text(paper_table(model, table_format(path)), encoding="utf-8")
+
+
+def _has_estimates(grid: Grid, fixed: Collection[str]) -> bool:
+    """Return whether a table holds estimates, or only parameters that were `fixed`."""
+    all_fixed = bool(grid.rows) and all(row[0] in fixed for row in grid.rows)
+    return all_fixed or any(isinstance(cell, Estimate) for row in grid.rows for cell in row)
+
+
+def _typeset(row: Sequence[Cell], escape: Callable[[str], str], power: str) -> list[str]:
+    """Return a row's name, and its numbers with their signs and powers of ten set as in print."""
+    name, *values = map(cell_text, row)
+    cells = [escape(name)]
+    for value in values:
+        pieces = _EXPONENT.split(value)
+        text = escape(pieces[0].replace("-", "−"))
+        for sign, digits, rest in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
+            text += power.format(sign + digits) + escape(rest.replace("-", "−"))
+        cells.append(text)
+    return cells
+
+
+def _latex_table(grid: Grid) -> str:
+    rows = [list(map(_escape_latex, grid.columns))]
+    rows += [_typeset(row, _escape_latex, r"$\times 10^{{{}}}$") for row in grid.rows]
+    head, *body = (" & ".join(row) + r" \\" for row in rows)
+    lines = [
+        f"% {cell_text(grid.title)}",
+        r"\begin{tabular}{l" + "r" * (len(grid.columns) - 1) + "}",
+        *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _escape_latex(text: str) -> str:
+    return "".join(_LATEX.get(letter) or _greek_command(letter) for letter in cell_text(text))
+
+
+def _greek_command(letter: str) -> str:
+    if (plain := folded(letter)) not in set(_GREEK):
+        return letter
+    name = unicodedata.name(plain).split()[-1].lower().replace("lamda", "lambda")
+    return f"$\\{name.title() if plain.isupper() else name}$"
+
+
+def _html_table(grid: Grid) -> str:
+    head = [html.escape(cell_text(name)) for name in grid.columns]
+    *body, last = (_typeset(row, html.escape, " × 10<sup>{}</sup>") for row in grid.rows)
+    rows = [
+        _html_row("th", head, f"border-top:{_RULE};border-bottom:{_RULE}"),
+        *(_html_row("td", row, "") for row in body),
+        _html_row("td", last, f"border-bottom:{_RULE}"),
+    ]
+    title = html.escape(cell_text(grid.title))
+    return f'<p>{title}</p>\n<table style="border-collapse:collapse">\n{"".join(rows)}</table>\n'
+
+
+def _html_row(tag: str, cells: Sequence[str], rules: str) -> str:
+    sides = ["left"] + ["right"] * (len(cells) - 1)
+    texts = (
+        f'<{tag} style="padding:2pt 8pt;text-align:{side};{rules}">{cell}</{tag}>'
+        for side, cell in zip(sides, cells, strict=True)
+    )
+    return f"<tr>{''.join(texts)}</tr>\n"

@@ -1,1 +1,0 @@
-"""One figure and one table of a formula's fit, for a paper."""
