@@ -7,12 +7,11 @@ import pytest
 from steadfit.core.compute.threads import threads
 from steadfit.formula.discovery.catalogue import named_laws
 from steadfit.formula.discovery.description_length import Target
-from steadfit.formula.discovery.expressions.fitting import fit_forms
+from steadfit.formula.discovery.expressions.fitting import Variables, fit_forms
 from steadfit.formula.discovery.expressions.forms import FUNCTIONS, Factor, Free, Term, form_key
+from steadfit.formula.discovery.expressions.forward_selection import ScoreTest
 from steadfit.formula.discovery.expressions.library import Library
 from steadfit.formula.discovery.expressions.printing import format_form, to_form
-from steadfit.formula.discovery.expressions.score_test import ScoreTest
-from steadfit.formula.discovery.expressions.variables import Variables
 from steadfit.formula.language.equation import parse_equation
 from steadfit.formula.language.expression import evaluate
 

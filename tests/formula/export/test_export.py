@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 
 from steadfit import FitWarning, SteadfitError
 from steadfit.formula.export import WRITERS, Program
-from steadfit.formula.language.equation import quote_name
 from steadfit.formula.language.parsing import FUNCTIONS
+from steadfit.formula.language.statements import quote_name
 
 X = np.linspace(0, 0.9, 19)
 ARGUMENTS = {1: "x*0.5 + 0.3", 2: "x + 0.1, 0.5", 3: "x < 0.4, x, 2"}

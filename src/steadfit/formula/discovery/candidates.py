@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
@@ -46,7 +47,8 @@ class Candidate:
     def expression(self) -> Node:
         return parse_right_side(self.right, self.params)
 
-    def at(self, columns: Mapping[str, Array]) -> Array:
+    def at(self, columns: Mapping[str, Any]) -> Array:
+        """Return the formula's values on these columns, of which the first gives the length."""
         values = evaluate(self.expression, self.params, columns)
         return np.broadcast_to(values, np.shape(next(iter(columns.values()))))
 

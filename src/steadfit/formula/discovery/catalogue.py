@@ -17,10 +17,10 @@ from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import TapeCurve
 from steadfit.formula.discovery.description_length import Target
 from steadfit.formula.discovery.expressions.forms import FREE_COMPLEXITY
-from steadfit.formula.language.equation import quote_name
 from steadfit.formula.language.expression import Node, column, parameter
 from steadfit.formula.language.parsing import parse_expression
 from steadfit.formula.language.shapes import shape_functions
+from steadfit.formula.language.statements import quote_name
 from steadfit.formula.search.multistart import SearchBudget, search
 from steadfit.formula.solvers.least_squares import LeastSquares
 

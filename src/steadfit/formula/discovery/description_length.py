@@ -53,19 +53,15 @@ class Target:
         sizes = np.abs(curve)
         if not 0 < sizes.max() < math.inf or self.is_exact(self.cost(curve)):
             return self
-        floors = np.geomspace(
-            sizes.max(), max(sizes.min(), _SMALLEST_FLOOR * sizes.max()) / 4, _N_FLOORS
-        )
+        lowest = max(sizes.min(), _SMALLEST_FLOOR * sizes.max()) / 4
+        floors = np.geomspace(sizes.max(), lowest, _N_FLOORS)
 
         def description_length(target: Target) -> float:
-            return target.deviance(target.cost(curve)) + _NOISE_MODEL_PENALTY * (
-                target.floor < math.inf
-            )
+            penalty = _NOISE_MODEL_PENALTY if target.floor < math.inf else 0
+            return target.deviance(target.cost(curve)) + penalty
 
-        best = min(
-            (self.with_noise_floor(floor, curve) for floor in [math.inf, *floors]),
-            key=description_length,
-        )
+        models = (self.with_noise_floor(floor, curve) for floor in [math.inf, *floors])
+        best = min(models, key=description_length)
         margin = _NOISE_MODEL_PENALTY if max(best.floor, self.floor) < math.inf else 0
         return best if description_length(best) + margin < description_length(self) else self
 
@@ -115,9 +111,8 @@ class RidgeSmoother:
         distances = ((ranks[:, None] - centres) ** 2).sum(axis=2)
         self._bases = []
         for width in self._WIDTHS:
-            basis, singular_values, _ = np.linalg.svd(
-                np.exp(-distances / width**2), full_matrices=False
-            )
+            design = np.exp(-distances / width**2)
+            basis, singular_values, _ = np.linalg.svd(design, full_matrices=False)
             shares = (singular_values[:, None] / singular_values[0]) ** 2
             shrinkage = shares / (shares + np.square(self._RIDGES))
             complement = 1 - basis**2 @ shrinkage
@@ -129,8 +124,7 @@ class RidgeSmoother:
         total = float(residuals @ residuals)
         least = total
         for basis, shrinkage, complement in self._bases:
-            errors = (
-                residuals[:, None] - basis @ (shrinkage * (residuals @ basis)[:, None])
-            ) / complement
+            smoothed = basis @ (shrinkage * (residuals @ basis)[:, None])
+            errors = (residuals[:, None] - smoothed) / complement
             least = min(least, float((errors**2).sum(axis=0).min(initial=total)))
         return least / total if total > 0 else 1.0

@@ -19,8 +19,8 @@ from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import TapeCurve
 from steadfit.formula.discovery.candidates import Candidate
 from steadfit.formula.discovery.description_length import Target
-from steadfit.formula.language.equation import quote_name
 from steadfit.formula.language.shapes import SHAPES, numbered_name
+from steadfit.formula.language.statements import quote_name
 from steadfit.formula.solvers.least_squares import LeastSquares
 
 MOST_PEAKS = 24
@@ -56,6 +56,8 @@ class PeakFit(NamedTuple):
 
 
 class PeakSearch:
+    """A search for peaks along `x`. It keeps the best fit of each baseline and count."""
+
     def __init__(
         self, shape: str, x: Array, target: Target, threads: Threads, seconds: float
     ) -> None:
@@ -64,7 +66,8 @@ class PeakSearch:
         self.timed_out, self._deadline = False, math.inf
         self._order, self._span = x.argsort(kind="stable"), float(np.ptp(x))
         self._spacing = float(np.median(np.diff(np.unique(x))))
-        self._no_peaks = np.empty((0, len(SHAPES[shape].parameters)))
+        self._parameters = SHAPES[shape].parameters
+        self._no_peaks = np.empty((0, len(self._parameters)))
         # The first fit may have to compile the solver, and the clock starts after it.
         self._fit(_LEVEL, 1, np.zeros(1), [self._no_peaks])
         self._deadline = time.monotonic() + seconds
@@ -97,9 +100,8 @@ class PeakSearch:
         by_count = {len(fit.peaks): fit for fit in reversed(fits)}
         for fit in [*fits[:_SHOWN], *by_count.values(), self.fits[_LEVEL, 0]]:
             peaks = fit.peaks[fit.peaks[:, 1].argsort()]
-            yield self._candidate(
-                fit.baseline, np.append(fit.level, peaks), len(peaks), name, taken
-            )
+            values = np.append(fit.level, peaks)
+            yield self._candidate(fit.baseline, values, len(peaks), name, taken)
 
     def _out_of_time(self) -> bool:
         self.timed_out |= time.monotonic() > self._deadline
@@ -140,9 +142,8 @@ class PeakSearch:
         residuals = (fit.sign * self.target.weight * (self.target.y - fit.curve))[self._order]
         n_widths, starts = fit.peaks.shape[1] - 2, []
         for rows in np.geomspace(1, max(len(residuals) / 10, 1), _WIDTHS):
-            place = self.x[
-                self._order[gaussian_filter1d(residuals, rows, mode="constant").argmax()]
-            ]
+            smoothed = gaussian_filter1d(residuals, rows, mode="constant")
+            place = self.x[self._order[smoothed.argmax()]]
             widths = [rows * self._span / len(residuals) / n_widths] * n_widths
             starts.append(np.vstack([fit.peaks, [0, place, *widths]]))
         for i, (height, centre, *widths) in enumerate(fit.peaks):
@@ -184,14 +185,11 @@ class PeakSearch:
         names = [unused_name(name, taken) for name in baseline.parameters]
         x, background, terms = quote_name(column), names.copy(), []
         for number in range(1, count + 1):
-            own = [
-                unused_name(numbered_name(n, number), taken) for n in SHAPES[self.shape].parameters
-            ]
+            own = [unused_name(numbered_name(name, number), taken) for name in self._parameters]
             terms.append(f"{self.shape}({x}, {', '.join(own)})")
             names += own
         right = " + ".join(filter(None, [*terms, baseline.text.format(*background, x=x)]))
         law = f"{count or 'no'} peak{'s' * (count != 1)} on {baseline.name}"
         params = dict(zip(names, values.tolist(), strict=True))
-        return Candidate(
-            right, params, baseline.complexity + count * _PEAK_COMPLEXITY, law, n_peaks=count
-        )
+        complexity = baseline.complexity + count * _PEAK_COMPLEXITY
+        return Candidate(right, params, complexity, law, n_peaks=count)

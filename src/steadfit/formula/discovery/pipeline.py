@@ -34,7 +34,7 @@ from steadfit.formula.discovery.verdicts import (
     ranking_findings,
 )
 from steadfit.formula.estimators import FormulaRegressor
-from steadfit.formula.language.equation import quote_name
+from steadfit.formula.language.statements import quote_name
 
 FEWEST_ROWS, MOST_COLUMNS = 5, 8
 #: The rows that the search sees, and those on which peaks are counted and the candidates ranked.

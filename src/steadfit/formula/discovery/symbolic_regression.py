@@ -19,7 +19,7 @@ from steadfit.core.compute.threads import Threads
 from steadfit.core.types import Array
 from steadfit.formula.discovery.catalogue import FittedLaw, NamedLaw, fit_law, named_laws
 from steadfit.formula.discovery.description_length import RidgeSmoother, Target
-from steadfit.formula.discovery.expressions.fitting import FittedForm, fit_forms
+from steadfit.formula.discovery.expressions.fitting import FittedForm, Variables, fit_forms
 from steadfit.formula.discovery.expressions.forms import (
     FREE_COMPLEXITY,
     WAVES,
@@ -32,17 +32,15 @@ from steadfit.formula.discovery.expressions.forms import (
     walk_sums,
 )
 from steadfit.formula.discovery.expressions.forward_selection import ForwardSelection
-from steadfit.formula.discovery.expressions.function_recognition import recognise_functions
-from steadfit.formula.discovery.expressions.initial_population import (
+from steadfit.formula.discovery.expressions.library import (
     TRANSFORMS,
+    Library,
     power_law_envelope,
     sparse_regression,
 )
-from steadfit.formula.discovery.expressions.library import Library
 from steadfit.formula.discovery.expressions.mutation import mutate
 from steadfit.formula.discovery.expressions.printing import to_form
-from steadfit.formula.discovery.expressions.pruning import prune, simplify
-from steadfit.formula.discovery.expressions.variables import Variables
+from steadfit.formula.discovery.expressions.pruning import prune, recognise_functions, simplify
 
 _MOST_PARAMETERS, _LONGEST_SUM, _LAWS_AS_FORMS = 30, 6, 6
 _N_ELITE = 2  # So many of the best forms have offspring, beside the best of each size.
@@ -208,18 +206,17 @@ class SymbolicRegression:
                 and (law, position) not in self.laws
                 and law.penalty(self.target) < max_penalty
             ]
-            fits = [
-                None
-                if self._out_of_time()
-                else fit_law(law, self.x, position, self.target, self.seed)
-                for law in laws
-            ]
+            fits = [self._fit_law(law, position) for law in laws]
             self.laws |= {(law, position): fit for law, fit in zip(laws, fits, strict=True)}
             self.n_tried += len(laws)
             leading = sorted(filter(None, fits), key=lambda fit: fit.score)[:_LAWS_AS_FORMS]
             self._fit_and_simplify(map(self.to_form, leading))
             if laws:
                 self._reweight()
+
+    def _fit_law(self, law: NamedLaw, position: int) -> FittedLaw | None:
+        late = self._out_of_time()
+        return None if late else fit_law(law, self.x, position, self.target, self.seed)
 
     def _try_sums(self) -> None:
         affordable = int((self._max_penalty() - _MARGIN) / (self.target.parameter_penalty + 2))

@@ -70,9 +70,8 @@ def largest_disagreement(
         return None
     at = int(np.where(np.isfinite(apart), apart, -1).argmax())
     place = {name: float(values[at]) for name, values in places.items()}
-    return Disagreement(
-        place, float(curves[:, at].min()), float(curves[:, at].max()), float(apart[at])
-    )
+    low, high = float(curves[:, at].min()), float(curves[:, at].max())
+    return Disagreement(place, low, high, float(apart[at]))
 
 
 def ranking_findings(

@@ -53,9 +53,8 @@ class Language:
             elif not node.args:
                 fragments[node] = names[node], _ATOM
             else:
-                code, _ = fragments[node] = self._operation(
-                    node.op, [fragments[a] for a in node.args]
-                )
+                args = [fragments[arg] for arg in node.args]
+                code, _ = fragments[node] = self._operation(node.op, args)
                 apart = uses[node] > 1 or node in repeated or len(code) > _LONGEST_FRAGMENT
                 if self.has_variables and apart and node is not root:
                     steps[step := f"t{len(steps) + 1}"] = code

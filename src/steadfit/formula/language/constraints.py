@@ -64,11 +64,14 @@ class Reparameterisation:
             if math.isnan(constraint.start) and not at_start.parameters:
                 constraint = constraint._replace(start=float(evaluate(at_start, {}, {})))
             node = substitute(constraint.node, self.values)
-            self._impose(constraint._replace(node=node), kept, untouched)
+            order = sorted(
+                (name for name in node.names("parameter") if name not in untouched),
+                key=lambda name: (name in kept, name in self.limits, name in self.starts),
+            )
+            self._impose(constraint._replace(node=node), order)
 
-    def _impose(
-        self, constraint: Constraint, kept: Collection[str], untouched: Collection[str]
-    ) -> None:
+    def _impose(self, constraint: Constraint, order: Sequence[str]) -> None:
+        """Impose one constraint by eliminating the first parameter in `order` that allows it."""
         name, node, (low, high), start = constraint
         if not node.parameters:
             if not low - 1e-12 * abs(low) <= node.value <= high + 1e-12 * abs(high):
@@ -77,10 +80,6 @@ class Reparameterisation:
                 )
             return
         value = constant(low) if low == high else parameter(name)
-        order = sorted(
-            (one for one in node.names("parameter") if one not in untouched),
-            key=lambda one: (one in kept, one in self.limits, one in self.starts),
-        )
         for own in order:
             if (solved := _isolate(node, parameter(own), value)) is not None:
                 self._eliminate(own, solved, [name] * (low < high))

@@ -25,8 +25,6 @@ from steadfit.formula.language.shapes import ShapeCall
 from steadfit.formula.language.statements import names_in, parse_statements, quote_name
 from steadfit.formula.language.system import Response, build_system
 
-__all__ = ["Equation", "linear_equation", "names_on_each_side", "parse_equation", "quote_name"]
-
 MAX_PARAMETERS = 500
 
 

@@ -35,8 +35,8 @@ class Scope:
     """
 
     def __init__(self, statements: Sequence[Statement], table: pd.DataFrame, given: str | None):
-        self.table, self.given, self.is_single = table, given, len(statements) == 1
-        self.statements = statements
+        self.statements, self.table, self.given = statements, table, given
+        self.is_single = len(statements) == 1
         self.shapes: list[ShapeCall] = []
         #: The table's columns that the text names.
         self.mentioned: dict[str, None] = {}
@@ -194,10 +194,9 @@ def _translate(
     side: ast.expr, statement: Statement, resolve: Resolver, calls: list[ShapeCall]
 ) -> Node:
     shapes = shape_functions(calls)
+    translator = Translator("formula", statement.text, statement.backticked, resolve, shapes)
     with located(statement.location):
-        return Translator("formula", statement.text, statement.backticked, resolve, shapes).build(
-            side
-        )
+        return translator.build(side)
 
 
 def _check_size(root: Node, statement: Statement) -> None:

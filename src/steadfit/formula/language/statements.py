@@ -5,14 +5,15 @@ import math
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.syntax import parse
 from steadfit.core.text import quoted
 
 MAX_TEXT, MAX_STATEMENTS = 50_000, 500
+Kind = Literal["equation", "rate", "initial", "dose"]
 
 _QUOTED = r"`(?:[^`]|``)+`"
 _NAME = rf"(?:[^\W\d]\w*|{_QUOTED})"
@@ -39,7 +40,7 @@ class Statement:
     text: str
     #: A message about the statement begins with this, such as "Line 3: ".
     location: str
-    kind: Literal["equation", "rate", "initial", "dose"]
+    kind: Kind
     #: Only an equation has a left side, and may lack it.
     left: ast.expr | None
     right: ast.expr
@@ -72,14 +73,15 @@ def parse_statements(text: str, columns: Collection[str]) -> list[Statement]:
     if len(pieces) == 1:
         piece = pieces[0][1]
         ratio = re.match(rf"\s*{_NAME}\s*/\s*({_NAME})", piece)
-        is_rate = _RATE.match(piece.strip()) or _SECOND_RATE.match(piece.strip())
-        if not is_rate or (ratio and ratio[1] in columns):
+        if not _match_rate(piece) or (ratio and ratio[1] in columns):
             return [_equation(piece, "", piece)]
-    slopes = {}
-    for _, piece in pieces:
-        if found := _SECOND_RATE.match(piece.strip()) or _RATE.match(piece.strip()):
-            slopes[_unquote(found[1])] = _unquote(found[2])
-    return [_parse_statement(piece.strip(), location, slopes) for location, piece in pieces]
+    rates = filter(None, (_match_rate(piece) for _, piece in pieces))
+    time_columns = {_unquote(found[1]): _unquote(found[2]) for found in rates}
+    statements = []
+    for location, piece in pieces:
+        with located(location):
+            statements.append(_parse_statement(piece.strip(), location, time_columns))
+    return statements
 
 
 def statement_texts(text: str) -> list[str]:
@@ -152,56 +154,58 @@ class _Line:
     is_whole: bool = False
 
 
-def _parse_statement(text: str, location: str, slopes: dict[str, str]) -> Statement:
-    """Parse one statement of several. `slopes` maps each state to its time column."""
+def _match_rate(text: str) -> re.Match[str] | None:
+    return _SECOND_RATE.match(text.strip()) or _RATE.match(text.strip())
+
+
+def _parse_statement(text: str, location: str, time_columns: dict[str, str]) -> Statement:
+    """Parse one statement of several. `time_columns` maps each state to its time column."""
 
     def as_name(found: re.Match[str]) -> str:
         state = _unquote(found[1] or found[3] or "")
-        if state not in slopes or (found[2] and _unquote(found[2]) != slopes[state]):
+        if state not in time_columns or (found[2] and _unquote(found[2]) != time_columns[state]):
             return found[0]
-        return f"`{derivative_name(state, slopes[state]).replace('`', '``')}`"
+        return quote_name(derivative_name(state, time_columns[state]))
 
-    def about(found: re.Match[str], right: str) -> Statement:
-        with located(location):
-            parsed = parse(_DERIVATIVE.sub(as_name, right).strip(), "formula")
+    def about(state: str, kind: Kind, right: str, **fields: Any) -> Statement:
+        parsed = parse(_DERIVATIVE.sub(as_name, right).strip(), "formula")
         if isinstance(parsed.tree, ast.Compare) and isinstance(parsed.tree.ops[0], ast.Eq):
-            raise _equals_error(text, location)
-        return Statement(
-            text, location, "rate", None, parsed.tree, parsed.backticked, _unquote(found[1])
-        )
+            raise _equals_error(text)
+        sides = None, parsed.tree, parsed.backticked
+        return Statement(text, location, kind, *sides, _unquote(state), **fields)
 
-    for order, pattern in ((2, _SECOND_RATE), (1, _RATE)):
-        if found := pattern.match(text):
-            return replace(about(found, found[3]), along=_unquote(found[2]), order=order)
+    if found := _match_rate(text):
+        order = 2 if found.re is _SECOND_RATE else 1
+        return about(found[1], "rate", found[3], along=_unquote(found[2]), order=order)
     named = _DERIVATIVE.sub(as_name, text)
     if found := _INITIAL.match(named):
-        return replace(about(found, found[3]), kind="initial", times=(float(found[2]),))
+        return about(found[1], "initial", found[3], times=(float(found[2]),))
     if found := _DOSE.fullmatch(named):
         times = tuple(map(float, found[3].split(","))) if found[3] else ()
         every, until = float(found[4] or 0), float(found[5] or math.inf)
         if (found[4] and not 0 < every < math.inf) or re.search(r"\s(at|every|until)\s", found[2]):
             raise SteadfitError(
-                f"{location}The times of a dose must be numbers, as in 'A += 100 at 0, 8' or "
+                "The times of a dose must be numbers, as in 'A += 100 at 0, 8' or "
                 f"'A += 100 every 12 until 72', but it reads {quoted(text)}."
             )
-        return replace(about(found, found[2]), kind="dose", times=times, every=every, until=until)
+        return about(found[1], "dose", found[2], times=times, every=every, until=until)
     return _equation(text, location, named)
 
 
 def _equation(text: str, location: str, named: str) -> Statement:
-    with located(location):
-        parsed = parse(named, "formula")
+    """Parse an equation from `named`, which is its `text` with each derivative as one name."""
+    parsed = parse(named, "formula")
     match parsed.tree:
         case ast.Compare(left, [ast.Eq()], [right]):
             return Statement(text, location, "equation", left, right, parsed.backticked)
         case ast.Compare():
-            raise _equals_error(text, location)
+            raise _equals_error(text)
     return Statement(text, location, "equation", None, parsed.tree, parsed.backticked)
 
 
-def _equals_error(text: str, location: str) -> SteadfitError:
+def _equals_error(text: str) -> SteadfitError:
     return SteadfitError(
-        f"{location}The formula {quoted(text)} must have a single = between its two sides. Part "
+        f"The formula {quoted(text)} must have a single = between its two sides. Part "
         "statements with ; or a new line. A comparison belongs inside where(x < x0, a, b)."
     )
 

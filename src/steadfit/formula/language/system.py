@@ -61,7 +61,7 @@ class Response:
 
 def build_system(scope: Scope) -> tuple[list[Response], list[Process], tuple[str, ...]]:
     """Return a model's responses, the processes that they need, and its parameters in order."""
-    responses, rates = _responses(scope), _rates(scope)
+    responses, rates = _responses(scope), _ode_system(scope)
     responses, processes, values = _resolve_responses(responses)
     if rates:
         processes.insert(0, rates := rates.map_nodes(partial(substitute, replacements=values)))
@@ -116,9 +116,8 @@ def _response(statement: Statement, scope: Scope, left: Node, right: Node) -> Re
     )
     real = _real(statement, right)
     is_plain = real is right and not any(node.op == "convolve" for node in walk([right]))
-    return Response(
-        statement, target, _real(statement, left), real, None if is_plain else real_proxy(right)
-    )
+    proxy = None if is_plain else real_proxy(right)
+    return Response(statement, target, _real(statement, left), real, proxy)
 
 
 def _implied_response(scope: Scope) -> Response:
@@ -154,7 +153,7 @@ def _real(statement: Statement, node: Node) -> Node:
     return real
 
 
-def _rates(scope: Scope) -> OdeSystem | None:
+def _ode_system(scope: Scope) -> OdeSystem | None:
     """Return the rate equations as a first-order system. A missing initial value is fitted."""
     initial: dict[str, Statement] = {}
     for statement in (one for one in scope.statements if one.kind in ("initial", "dose")):
@@ -230,9 +229,8 @@ def _resolve_responses(
         right = substitute(_extract_convolutions(response, processes), values)
         if y in walk([right]) or response.left.parameters:
             unknown = {y: internal_column(target)}
-            processes.append(
-                ImplicitRoot(target, substitute(response.left, unknown), substitute(right, unknown))
-            )
+            sides = substitute(response.left, unknown), substitute(right, unknown)
+            processes.append(ImplicitRoot(target, *sides))
             response = Response(response.statement, target, y, internal_column(target))
         else:
             proxy = response.proxy and substitute(response.proxy, values)
@@ -257,9 +255,8 @@ def _extract_convolutions(response: Response, processes: list[Process]) -> Node:
                 fault = "shift must not depend on a column, and one cannot hold another"
             else:
                 outputs[node] = internal_column(f"convolution {len(processes) + 1}")
-                processes.append(
-                    Convolution(columns_in(signal)[0], (outputs[node],), signal, kernel, shift)
-                )
+                along = columns_in(signal)[0]
+                processes.append(Convolution(along, (outputs[node],), signal, kernel, shift))
                 continue
             raise response.statement.error(
                 f"In {quoted(response.statement.text)}, convolve's {fault}, as in "

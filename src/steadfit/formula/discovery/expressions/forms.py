@@ -41,6 +41,9 @@ class Term(NamedTuple):
     def scale(self, by: float) -> "Term":
         return Term(self.weight * by, self.powers, self.factors)
 
+    def divide(self, monomial: Powers) -> "Term":
+        return Term(self.weight, add_powers(self.powers, monomial, -1.0), self.factors)
+
     def times(self, *factors: Factor) -> "Term":
         return Term(self.weight, self.powers, (*self.factors, *factors))
 
@@ -119,9 +122,8 @@ def exponent_complexity(power: float) -> float:
 
 def power_complexity(power: float) -> float:
     """Return the complexity of a factor's exponent, which is usually 1, and as often ½ as 2."""
-    return (
-        2.0 if abs(power) == 0.5 else exponent_complexity(power) - EXPONENTS[1.0] * (power != FREE)
-    )
+    usual = 0 if power == FREE else EXPONENTS[1.0]
+    return 2.0 if abs(power) == 0.5 else exponent_complexity(power) - usual
 
 
 @lru_cache(maxsize=2**14)
@@ -159,9 +161,8 @@ def form_size(terms: Terms) -> Size:
             complexity += inside.complexity + FUNCTIONS[function].complexity
             complexity += power_complexity(FREE if is_free else power)
             if function in WAVES:
-                complexity += sum(
-                    float(wave_complexity(t.weight)) for t in inner if not t.is_constant
-                )
+                rates = (part.weight for part in inner if not part.is_constant)
+                complexity += float(sum(map(wave_complexity, rates)))
     if len(terms) > 1:
         complexity -= (len(terms) - 1) * monomial_complexity(common_powers(terms))
     return Size(weights, exponents, complexity)
@@ -185,9 +186,12 @@ def walk_sums(terms: Terms, path: Path = (), function: str | None = None) -> Ite
             yield from walk_sums(factor.inner, (*path, i, j), factor.function)
 
 
+def all_terms(terms: Terms) -> Iterable[Term]:
+    return (term for _, inner, _ in walk_sums(terms) for term in inner)
+
+
 def columns_in(terms: Terms) -> set[int]:
-    every_term = (term for _, inner, _ in walk_sums(terms) for term in inner)
-    return {i for term in every_term for i, power in enumerate(term.powers) if power}
+    return {i for term in all_terms(terms) for i, power in enumerate(term.powers) if power}
 
 
 def splice(items: tuple[Any, ...], position: int, *new: Any) -> tuple[Any, ...]:
@@ -342,7 +346,7 @@ def _factor_out_powers(
     ]
     for i, by in zip(places, zip(*moves, strict=True), strict=True):
         if any(by):
-            inner = tuple([Term(w, add_powers(p, by, -1.0), f) for w, p, f in factors[i].inner])
+            inner = tuple([term.divide(by) for term in factors[i].inner])
             powers = add_powers(powers, by, factors[i].power)
             factors[i] = factors[i]._replace(inner=inner)
     return powers, factors

@@ -1,14 +1,24 @@
-"""Forward selection: the most promising ways to add one term or one factor to a fitted form."""
+"""Forward selection: the most promising ways to add one term or one factor to a fitted form.
+
+Rao's score test ranks thousands of additions without fitting any. Adding `sensitivity × atom` to
+the curve gains, to first order, what a regression of the residuals on it would gain once the form's
+own parameters have adapted. One product of matrices gives that for a whole basis of atoms.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from steadfit.core.types import Array
 from steadfit.formula.discovery.description_length import Target
+from steadfit.formula.discovery.expressions.fitting import (
+    Variables,
+    function_derivative,
+    function_value,
+)
 from steadfit.formula.discovery.expressions.forms import (
     BRACKET,
     FREE,
@@ -16,6 +26,7 @@ from steadfit.formula.discovery.expressions.forms import (
     WAVES,
     Factor,
     Free,
+    Path,
     Term,
     Terms,
     add_powers,
@@ -26,14 +37,9 @@ from steadfit.formula.discovery.expressions.forms import (
     sum_at,
 )
 from steadfit.formula.discovery.expressions.library import Basis, Library, Modulation
-from steadfit.formula.discovery.expressions.score_test import (
-    ScoreStatistics,
-    ScoreTest,
-    SumSite,
-    TermSite,
-)
-from steadfit.formula.discovery.expressions.variables import function_value
 
+_INDEPENDENT = 1e-11  # A smaller share of a direction's squared length is only rounding.
+_WORST_RATIO = 20.0
 _KEPT = 12  # So many proposals are fitted with the exponents fixed, and so many with them free.
 _MOST_SITES, _WAVE_SITES = 5, 3
 _N_MODULATIONS = 6  # So many are proposed for each term.
@@ -43,6 +49,111 @@ _SLACK = 1.35  # A modulation's rate lies on a grid, so its power may be out by 
 _INNER_DAMPING = 0.02  # A new inner term starts so small, to stay within its function's domain.
 
 _Build = Callable[[Term, bool], list[Terms]]
+
+
+class Site(NamedTuple):
+    """A place where a form can grow: the sum at `path`, or the term at `position` in that sum."""
+
+    path: Path
+    #: The derivative of the weighted curve by the sum, or by the term's logarithm.
+    sensitivity: Array
+    position: int = 0
+
+
+class ScoreStatistics(NamedTuple):
+    """The gradient and Hessian (2, atoms) of each atom's weight, with exponents fixed and free."""
+
+    gradient: Array
+    hessian: Array
+    cost: Array  # (2, 1): the sum of squares without any atom
+
+    @property
+    def weights(self) -> Array:
+        return self.gradient / self.hessian
+
+    def remaining_cost(self, weights: Array | None = None) -> Array:
+        """Return the sum of squares that remains if each atom has this weight, or its best."""
+        weights = self.weights if weights is None else weights
+        found = self.cost - weights * (2 * self.gradient - weights * self.hessian)
+        return np.fmax(np.where(np.isfinite(found), found, self.cost), 1e-12 * self.cost)
+
+
+class ScoreTest:
+    """Rao's score test at each of a fitted form's `sums` and `terms`."""
+
+    def __init__(self, terms: Terms, variables: Variables, target: Target) -> None:
+        self.variables = variables
+        self.sums: list[Site] = []
+        self.terms: list[Site] = []
+        self._jacobian: list[Array] = []
+        self._exponent_jacobian: list[Array] = []
+        curve = self._visit(terms, (), None, target.weight)
+        self.whole = target.weight * curve
+        self.residuals = target.weight * target.y - self.whole
+        # A factor's logarithm explains the logarithm of the ratio, however large that is.
+        ratio = np.nan_to_num(target.y / curve, nan=1)
+        logs = np.log(ratio.clip(1 / _WORST_RATIO, _WORST_RATIO))
+        self.log_residuals = np.where(ratio > 0, self.whole * logs, self.residuals)
+        own = _orthonormalise(self._jacobian, np.empty((0, len(curve))))
+        self._basis, self._rank = (
+            np.vstack([own, _orthonormalise(self._exponent_jacobian, own)]),
+            len(own),
+        )
+
+    def statistics(
+        self, sensitivity: Array, basis_set: Basis[Any], residuals: Array | None = None
+    ) -> ScoreStatistics:
+        """Return the score statistics for adding each atom of a basis at one site."""
+        residuals, basis = self.residuals if residuals is None else residuals, self._basis
+        absorbed = basis @ residuals
+        left = np.array([residuals - absorbed[:k] @ basis[:k] for k in (self._rank, len(basis))])
+        products = (np.vstack([left, basis]) * sensitivity) @ basis_set.values.T
+        length, overlaps = basis_set.squares @ sensitivity**2, products[2:] ** 2
+        own = length - overlaps[: self._rank].sum(axis=0)
+        hessian = np.array([own, own - overlaps[self._rank :].sum(axis=0)])
+        hessian[~(hessian > _INDEPENDENT * length)] = np.nan
+        return ScoreStatistics(products[:2], hessian, (left**2).sum(axis=1, keepdims=True))
+
+    def _visit(self, terms: Terms, path: Path, function: str | None, sensitivity: Array) -> Array:
+        variables, total = self.variables, np.zeros(len(sensitivity))
+        self.sums.append(Site(path, sensitivity))
+        for i, term in enumerate(terms):
+            bare = variables.term_value(Term(term.weight, term.powers))
+            insides = [variables.value(factor.inner) for factor in term.factors]
+            bases = list(map(function_value, [f.function for f in term.factors], insides))
+            parts = [base ** float(f.power) for f, base in zip(term.factors, bases, strict=True)]
+            value = bare * np.prod(parts, axis=0)
+            total, own = total + value, sensitivity * value
+            self._jacobian.append(own)
+            if i or function != BRACKET or term.factors:
+                self.terms.append(Site(path, own, i))
+            for j in variables.fittable_columns(term):
+                if type(term.powers[j]) is Free:
+                    self._jacobian.append(own * variables.logs[j])
+                elif function not in WAVES:
+                    self._exponent_jacobian.append(own * variables.logs[j])
+            for j, (name, inner, power) in enumerate(term.factors):
+                others = sensitivity * bare * np.prod(parts[:j] + parts[j + 1 :], axis=0)
+                slope = power * bases[j] ** (power - 1) * function_derivative(name, insides[j])
+                self._visit(inner, (*path, i, j), name, _finite(others * slope))
+                if type(power) is Free:
+                    self._jacobian.append(own * np.log(np.abs(bases[j])))
+        return total
+
+
+def _finite(values: Array) -> Array:
+    return np.where(np.isfinite(values), values, 0.0)
+
+
+def _orthonormalise(directions: list[Array], known: Array) -> Array:
+    """Return orthonormal rows that span what these directions add to the `known` ones."""
+    if not directions:
+        return known[:0]
+    rows = _finite(np.array(directions))
+    rows = _finite(rows / np.abs(rows).max(axis=1, keepdims=True))
+    rows = _finite(rows / np.linalg.norm(rows, axis=1, keepdims=True))
+    _, singular_values, found = np.linalg.svd(rows - rows @ known.T @ known, full_matrices=False)
+    return found[singular_values**2 > _INDEPENDENT**1.5]
 
 
 class Proposal(NamedTuple):
@@ -81,13 +192,13 @@ class ForwardSelection:
             for basis in [library.features, library.waves] if with_waves else [library.features]:
                 yield from self._best(test.statistics(site.sensitivity, basis), basis, 2, multiply)
 
-    def _term_sites(self) -> list[tuple[Terms, TermSite]]:
+    def _term_sites(self) -> list[tuple[Terms, Site]]:
         """Return the terms that can gain a factor, outer ones first. A whole sum counts as one."""
         sites = [(self.terms, s) for s in sorted(self.test.terms, key=lambda s: len(s.path))]
         if len(self.terms) == 1:
             return sites
         whole = Term(1.0, self.variables.no_powers, (Factor(BRACKET, self.terms),))
-        return [((whole,), TermSite((), 0, self.test.whole)), *sites]
+        return [((whole,), Site((), self.test.whole)), *sites]
 
     def _scores(self, left: Array, complexities: Array) -> Array:
         return len(self.target.y) * np.log(left) + complexities
@@ -102,7 +213,7 @@ class ForwardSelection:
                     atom = basis.atoms[i].scale(float(weights[i]))
                     yield Proposal(own[i], freed, partial(build, atom, freed))
 
-    def _add_term(self, site: SumSite, atom: Term, freed: bool) -> list[Terms]:
+    def _add_term(self, site: Site, atom: Term, freed: bool) -> list[Terms]:
         atoms = [atom, *_with_phase(atom)]
         if not site.path:
             found = [(*self.terms, one) for one in atoms]
@@ -111,7 +222,7 @@ class ForwardSelection:
         inner = sum_at(form, site.path)
         return [replace_sum(form, site.path, (*inner, one.scale(_INNER_DAMPING))) for one in atoms]
 
-    def _multiply_term(self, form: Terms, site: TermSite, atom: Term, freed: bool) -> list[Terms]:
+    def _multiply_term(self, form: Terms, site: Site, atom: Term, freed: bool) -> list[Terms]:
         form = self.variables.free_exponents(form) if freed else form
         term, one = sum_at(form, site.path)[site.position], Term(1.0, self.variables.no_powers)
         if not atom.factors:
@@ -134,7 +245,7 @@ class ForwardSelection:
         return [replace_term(form, site.path, site.position, new) for new in found]
 
     def _modulations(
-        self, form: Terms, site: TermSite, statistics: ScoreStatistics, residuals: Array
+        self, form: Terms, site: Site, statistics: ScoreStatistics, residuals: Array
     ) -> Iterator[Proposal]:
         """Propose smooth factors, in the monomials along which the term fits worst."""
         monomials = self.library.monomials
@@ -166,7 +277,7 @@ class ForwardSelection:
             yield from islice(distinct.values(), _N_MODULATIONS)
 
     def _modulate(
-        self, form: Terms, site: TermSite, atom: Modulation, power: float, freed: bool
+        self, form: Terms, site: Site, atom: Modulation, power: float, freed: bool
     ) -> list[Terms]:
         variables, (function, powers, rate) = self.variables, atom
         form = variables.free_exponents(form) if freed else form
@@ -184,7 +295,7 @@ class ForwardSelection:
         new = term.times(Factor(function, inner, power))
         return [replace_term(form, site.path, site.position, new)]
 
-    def _compensate(self, term: Term, site: TermSite, logs: Array) -> Term:
+    def _compensate(self, term: Term, site: Site, logs: Array) -> Term:
         """Return the term with its weight and free exponents moved to offset a new factor."""
         free = [i for i, power in enumerate(term.powers) if type(power) is Free]
         design = np.vstack([np.ones(len(logs)), self.variables.logs[free]]) * site.sensitivity

@@ -1,4 +1,4 @@
-"""The library of basis functions that a form can grow by, with their values on the rows."""
+"""The library of basis functions that a form is built from, and sparse regression on them."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,19 +10,22 @@ import numpy as np
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
+from steadfit.formula.discovery.description_length import Target
+from steadfit.formula.discovery.expressions.fitting import Variables, function_value
 from steadfit.formula.discovery.expressions.forms import (
     BRACKET,
     EXPONENTS,
     FUNCTIONS,
     NEARLY_LINEAR,
     Factor,
+    Free,
     Term,
+    Terms,
     form_size,
     monomial_complexity,
     primitive_powers,
     wave_complexity,
 )
-from steadfit.formula.discovery.expressions.variables import Variables, function_value
 
 _MONOMIALS = 2000  # With four columns, this holds all whose exponents are ±1 or ±2.
 _PLACES, _WIDTHS = np.linspace(0.04, 0.96, 12), (0.025, 0.08, 0.25)
@@ -44,6 +47,10 @@ _EDGES = {"asin": 1, "tan": math.pi / 2, "sin": math.pi, "cos": math.pi / 2}
 #: The function, the monomial's exponents and the rate of a smooth factor f(rate × monomial).
 Modulation = tuple[str, tuple[float, ...], float]
 Atom = TypeVar("Atom", Term, Modulation)
+#: The powers of the target that may be a sum of monomials. Zero stands for its logarithm.
+TRANSFORMS = (1.0, -1.0, 2.0, -2.0, 0.0, 0.5, -0.5)
+_BEAM, _BRANCHES, _SUMS_KEPT = 32, 6, 2
+_FEW, _MOST_CANDIDATES = 3, 36
 
 
 class Basis(Generic[Atom]):
@@ -59,8 +66,14 @@ class Basis(Generic[Atom]):
         self.values, self.squares = values[usable], squares[usable]
         self.complexities = complexities[usable]
 
+    def combine(self: "Basis[Term]", members: Sequence[int], weights: Array) -> Terms:
+        """Return the weighted sum of the atoms at the positions `members`."""
+        return tuple(self.atoms[i].scale(w) for i, w in zip(members, weights.tolist(), strict=True))
+
 
 class Library:
+    """The bases that a search draws on, each of which is computed when it is first needed."""
+
     def __init__(self, variables: Variables) -> None:
         self.variables = variables
         self.profiles = cache(self._profiles)
@@ -110,11 +123,9 @@ class Library:
     @cached_property
     def _products(self) -> list[tuple[float, ...]]:
         """Return the exponents of the simplest products and ratios of columns."""
-        column_powers = [self.variables.column_powers(i) for i in range(len(self.variables))]
+        single = [self.variables.column_powers(i) for i in range(len(self.variables))]
         plain = [p.powers for p in self.monomials.atoms if set(p.powers) <= {-1, 0, 1}]
-        return [powers for powers in plain if any(powers) and powers not in column_powers][
-            :_PRODUCTS
-        ]
+        return [powers for powers in plain if any(powers) and powers not in single][:_PRODUCTS]
 
     def _features_along(self, position: int) -> Iterator[Factor]:
         values, x = self.variables.values[position], self.variables.column_powers(position)
@@ -174,9 +185,8 @@ class Library:
                 rates, logs = _log_modulations(function, g, sizes)
                 rows.append(logs)
                 atoms += [(function, powers, rate) for rate in rates.tolist()]
-                complexities += [
-                    FUNCTIONS[function].complexity + monomial_complexity(powers)
-                ] * len(rates)
+                complexity = FUNCTIONS[function].complexity + monomial_complexity(powers)
+                complexities += [complexity] * len(rates)
         return Basis(atoms, np.concatenate(rows), np.array(complexities))
 
 
@@ -201,3 +211,101 @@ def _log_modulations(function: str, g: Array, sizes: Array) -> tuple[Array, Arra
     logs = np.log(np.abs(values))
     usable = np.isfinite(logs).all(axis=1) & ((values > 0).all(axis=1) | (values < 0).all(axis=1))
     return rates[usable], logs[usable]
+
+
+def power_law_envelope(variables: Variables, y: Array) -> Term:
+    """Return the power law that follows the readings' magnitude, whatever their sign."""
+    columns, rows = np.flatnonzero(variables.positive), y != 0
+    design = np.vstack([np.ones(len(y)), variables.logs[columns]])
+    level, *slopes = np.linalg.lstsq(design.T[rows], np.log(np.abs(y[rows])))[0].tolist()
+    powers = dict(zip(columns.tolist(), map(Free, slopes), strict=True))
+    return Term(float(np.exp(level)), tuple(powers.get(i, 0.0) for i in range(len(variables))))
+
+
+@np.errstate(all="ignore")
+def sparse_regression(power: float, library: Library, target: Target, most: int) -> list[Terms]:
+    """Return forms in which this power of the target is a sum of up to `most` monomials."""
+    unit = float(np.median(target.y)) if power != 1 else 1.0
+    ratios = target.y / unit
+    rows = ratios > 0 if power != 1 else np.ones(len(ratios), bool)
+    if not unit or rows.mean() < 0.8:  # Noise may take a few readings past zero, but not many.
+        return []
+    ratios = np.where(rows, ratios, 1)
+    transformed = ratios**power if power else np.log(ratios)
+    weight = rows * target.weight * ratios ** (1 - power)
+    sums = list(_orthogonal_least_squares(library.monomials, transformed * weight, weight, most))
+    if len(library.variables) > 1 and most > _FEW:
+        sums += _backward_elimination(library.monomials, transformed * weight, weight, most + _FEW)
+    if power == 1:
+        return sums
+    function, outer = (BRACKET, 1 / power) if power else ("exp", 1.0)
+    no_powers = library.variables.no_powers
+    return [(Term(unit, no_powers, (Factor(function, inner, outer),)),) for inner in sums]
+
+
+def _orthogonal_least_squares(
+    features: Basis[Term], y: Array, weight: Array, most: int
+) -> Iterator[Terms]:
+    """Yield the best sums of each length, by orthogonal least squares with a beam search."""
+    rows = features.values * weight
+    norms = np.linalg.norm(rows, axis=1)
+    usable = (norms > 0) & (norms < np.inf)
+    if not (np.isfinite(y).all() and usable.any()):
+        return
+    rows = np.where(usable[:, None], rows / norms[:, None], 0)
+    chosen: list[tuple[int, ...]] = [()]
+    basis, residuals, unspanned = np.empty((1, 0, len(y))), y[None], np.ones((1, len(rows)))
+    for _ in range(most):
+        cost = (residuals**2).sum(axis=1, keepdims=True)
+        gain = np.where(unspanned > 1e-9, (residuals @ rows.T) ** 2 / unspanned, np.nan)
+        so_far = np.array([features.complexities[list(members)].sum() for members in chosen])
+        complexities = so_far[:, None] + features.complexities
+        scores = len(y) * np.log(np.maximum(cost - gain, 1e-12 * cost)) + complexities
+        branches = min(_BRANCHES if len(chosen) > 1 else _BEAM, len(rows) - 1)
+        best = np.argpartition(scores, branches, axis=1)[:, :branches]
+        options = [(scores[b, i], b, i) for b, row in enumerate(best.tolist()) for i in row]
+        steps: dict[tuple[int, ...], tuple[int, int]] = {}
+        for _, b, i in sorted(option for option in options if np.isfinite(option[0])):
+            steps.setdefault(tuple(sorted((*chosen[b], i))), (b, i))
+        if not steps:
+            return
+        chosen = list(steps)[:_BEAM]
+        parents, added = np.array([steps[c] for c in chosen]).T
+        basis, new = basis[parents], rows[added]
+        new = new - ((basis @ new[:, :, None]) * basis).sum(axis=1)
+        new /= np.linalg.norm(new, axis=1, keepdims=True)
+        basis = np.concatenate([basis, new[:, None]], axis=1)
+        residuals = residuals[parents] - new * (residuals[parents] * new).sum(axis=1, keepdims=True)
+        unspanned = unspanned[parents] - (new @ rows.T) ** 2
+        for members in map(list, chosen[:_SUMS_KEPT]):
+            weights = np.linalg.lstsq(rows[members].T, y)[0] / norms[members]
+            yield features.combine(members, weights)
+
+
+def _backward_elimination(features: Basis[Term], y: Array, weight: Array, most: int) -> list[Terms]:
+    """Return the sums that remain as a full polynomial's weakest terms go, one at a time.
+
+    This finds sums such as (x − z)², none of whose terms is of any use without the others.
+    """
+    found = []
+    for degree in (2, 3):
+        members = [
+            i
+            for i, atom in enumerate(features.atoms)
+            if set(atom.powers) <= {0, 1, 2, 3} and sum(atom.powers) <= degree
+        ]
+        if len(members) > min(_MOST_CANDIDATES, len(y) // 2):
+            break
+        rows = features.values[members] * weight
+        norms = np.linalg.norm(rows, axis=1)
+        rows = rows / norms[:, None]
+        if not (np.isfinite(rows).all() and np.isfinite(y).all()):
+            break
+        gram, moments, kept = rows @ rows.T, rows @ y, list(range(len(members)))
+        while len(kept) > _FEW:
+            inverse = np.linalg.inv(gram[np.ix_(kept, kept)] + 1e-12 * np.eye(len(kept)))
+            weights = inverse @ moments[kept]
+            if len(kept) <= most:
+                found.append(features.combine([members[i] for i in kept], weights / norms[kept]))
+            del kept[(weights**2 / inverse.diagonal()).argmin()]
+    return found

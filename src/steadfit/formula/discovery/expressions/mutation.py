@@ -5,6 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
+from steadfit.formula.discovery.expressions.fitting import Variables
 from steadfit.formula.discovery.expressions.forms import (
     BRACKET,
     WAVES,
@@ -21,7 +22,6 @@ from steadfit.formula.discovery.expressions.forms import (
     splice,
     walk_sums,
 )
-from steadfit.formula.discovery.expressions.variables import Variables
 
 _POWERS = (1.0, -1.0, 2.0, -2.0, 0.5, -0.5)
 # Functions that bend alike, each with the rate at which it bends about as much as the others.
@@ -86,9 +86,7 @@ def _mutate_factor(factor: Factor, variables: Variables) -> Iterator[Factor]:
         yield factor._replace(inner=(one.scale(0.01), *inner))
     if function in ("rise", "expm1"):  # The 1 in it becomes a weight.
         sign = -1 if function == "rise" else 1
-        growth = Term(
-            sign, variables.no_powers, (Factor("exp", tuple(t.scale(sign) for t in inner)),)
-        )
+        growth = one.scale(sign).times(Factor("exp", tuple(t.scale(sign) for t in inner)))
         yield Factor(BRACKET, (one.scale(-sign), growth), power)
 
 
@@ -102,9 +100,7 @@ def _change_power(factor: Factor, new: float, variables: Variables) -> Iterator[
         rate /= max(-float((rate * ratios).min()) / 0.95, 1.0)
     # The first term comes out of the bracket and goes back in, so that its own power is kept.
     if np.isfinite(rate) and not first.factors:
-        inner = [
-            Term(t.weight * rate, add_powers(t.powers, first.powers, -1.0), t.factors) for t in rest
-        ]
+        inner = [term.scale(rate).divide(first.powers) for term in rest]
         bent = Factor(BRACKET, (Term(first.weight, variables.no_powers), *inner), new)
         powers = add_powers(variables.no_powers, first.powers, factor.power)
         yield Factor(BRACKET, (Term(1.0, powers, (bent,)),))
@@ -122,8 +118,8 @@ def _regroup(terms: Terms, variables: Variables) -> Iterator[Terms]:
             if others and exponent_key([factor.power]) == (1,) and factor.function == BRACKET:
                 # The other factors may belong to only one of the bracket's terms.
                 for k, part in enumerate(factor.inner):
-                    column_powers = Factor(BRACKET, splice(factor.inner, k, part.times(*others)))
-                    yield splice(terms, i, term._replace(factors=(column_powers,)))
+                    bracket = Factor(BRACKET, splice(factor.inner, k, part.times(*others)))
+                    yield splice(terms, i, term._replace(factors=(bracket,)))
 
 
 def _factor_out(terms: Terms, factor: Factor, variables: Variables) -> Terms:

@@ -8,6 +8,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from steadfit.formula.discovery.expressions.fitting import Variables
 from steadfit.formula.discovery.expressions.forms import (
     BRACKET,
     FUNCTIONS,
@@ -23,9 +24,8 @@ from steadfit.formula.discovery.expressions.forms import (
     is_integer,
     safe_power,
 )
-from steadfit.formula.discovery.expressions.variables import Variables
-from steadfit.formula.language.equation import quote_name
 from steadfit.formula.language.expression import Node, evaluate
+from steadfit.formula.language.statements import quote_name
 
 
 def format_form(
@@ -62,10 +62,8 @@ def _in_table_units(terms: Terms, scales: list[float]) -> Terms:
                 inner = tuple(sorted(inner, key=lambda term: form_key((term,))))
                 below = _denominator(inner, power)
                 if any(below):  # As x/(1 + b*x), and not 1/(1 + b/x).
-                    inner = tuple(
-                        t._replace(powers=add_powers(t.powers, below, -1.0)) for t in inner
-                    )
-                    inner, powers = inner[::-1], add_powers(powers, below, power)
+                    inner = tuple(term.divide(below) for term in reversed(inner))
+                    powers = add_powers(powers, below, power)
                 size = inner[0].weight if is_integer(power) else abs(inner[0].weight)
                 inner = tuple(term.scale(1 / size) for term in inner)
                 weight *= safe_power(size, power)
@@ -92,9 +90,7 @@ class _FormPrinter:
     def sum(self, terms: Terms, function: str | None) -> str:
         common = common_powers(terms) if len(terms) > 1 and function != BRACKET else ()
         if any(common):
-            terms = tuple(
-                term._replace(powers=add_powers(term.powers, common, -1.0)) for term in terms
-            )
+            terms = tuple(term.divide(common) for term in terms)
         order = sorted(
             range(len(terms)),
             key=lambda i: (function in WAVES and terms[i].is_constant, terms[i].weight < 0),

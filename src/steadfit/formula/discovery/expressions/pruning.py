@@ -1,17 +1,16 @@
-"""Pruning: simpler forms that may fit as well, with round exponents or a part left out."""
+"""Pruning: simpler forms, with round exponents, a part left out, or a function for a series."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
 from steadfit.core.types import Array
 from steadfit.formula.discovery.description_length import Target
-from steadfit.formula.discovery.expressions.fitting import (
-    FittedForm,
-    with_parameters,
-)
+from steadfit.formula.discovery.expressions.fitting import FittedForm, with_parameters
 from steadfit.formula.discovery.expressions.forms import (
     BRACKET,
     EXPONENTS,
@@ -21,17 +20,24 @@ from steadfit.formula.discovery.expressions.forms import (
     Free,
     Term,
     Terms,
+    columns_in,
+    form_key,
+    form_size,
     replace_sum,
     replace_term,
     splice,
+    sum_at,
     walk_sums,
 )
+from steadfit.formula.discovery.expressions.forward_selection import Site
+from steadfit.formula.discovery.expressions.library import Basis, Library
 
 _ROUND, _ROUND_COMPLEXITIES = np.array(list(EXPONENTS)), np.array(list(EXPONENTS.values()))
 _BEAM, _ROUNDINGS = 8, 3
 _EXPONENT_PRIOR_SD = 2.0  # This weak prior steadies exponents that the rows hardly determine.
 _NEARLY = 0.12
 _WEAK_T_SQUARED = 16.0  # A weight whose squared t is below this may not be needed.
+_OFFERED = 3
 
 
 def simplify(fit: FittedForm, target: Target) -> Iterator[Terms]:
@@ -156,3 +162,50 @@ def _merge_into_logarithm(terms: Terms) -> Iterator[Terms]:
             inner = Term(math.exp(level), tuple((np.round(apart / step) + 0.0).tolist()))
             powers = tuple(round(2 * p) / 2 for p in first.powers)
             yield splice(splice(terms, j), i, Term(slope, powers, (Factor("log", (inner,)),)))
+
+
+def recognise_functions(form: Terms, site: Site, library: Library) -> Iterator[Terms]:
+    """Yield forms with one function of a column for the terms that differ only in that column."""
+    terms, variables = sum_at(form, site.path), library.variables
+    for position in sorted(columns_in(terms)):
+        groups: dict[Any, list[int]] = defaultdict(list)
+        for i, term in enumerate(terms):
+            groups[form_key((_without(term, position),))].append(i)
+        for members in groups.values():
+            own = tuple(terms[i] for i in members)
+            rest = _without(own[0], position)
+            if form_size(own).weights == form_size((rest,)).weights:
+                continue
+            others = tuple(term for i, term in enumerate(terms) if i not in members)
+            wanted = site.sensitivity * variables.value(own)
+            base = site.sensitivity * variables.term_value(rest)
+            for level, atom in _best_matches(library.profiles(position), wanted, base):
+                powers = splice(rest.powers, position, atom.powers[position])
+                new = Term(atom.weight, powers, (*rest.factors, *atom.factors))
+                yield replace_sum(form, site.path, (*others, rest.scale(level), new))
+
+
+def _without(term: Term, position: int) -> Term:
+    factors = tuple(f for f in term.factors if columns_in(f.inner) != {position})
+    return Term(1.0, splice(term.powers, position, 0.0), factors)
+
+
+def _best_matches(
+    features: Basis[Term], wanted: Array, base: Array
+) -> Iterator[tuple[float, Term]]:
+    """Yield the best (level, atom) for `wanted` ≈ base × (level + atom), with level 0 and free."""
+    length, along = base @ base, wanted @ base
+    gradients, overlaps = np.array([wanted * base, base * base]) @ features.values.T
+    lengths = features.squares @ base**2
+    for has_level in (False, True):
+        gradient = gradients - has_level * overlaps * along / length
+        hessian = lengths - has_level * overlaps**2 / length
+        weights = np.where(hessian > 1e-9 * lengths, gradient / hessian, 0)
+        kinds = set()
+        for i in np.argsort(-weights * gradient, kind="stable"):
+            if (kind := form_key((features.atoms[i],))) not in kinds:
+                kinds.add(kind)
+                level = has_level * (along - weights[i] * overlaps[i]) / length
+                yield float(level), features.atoms[i].scale(float(weights[i]))
+            if len(kinds) == _OFFERED:
+                break
