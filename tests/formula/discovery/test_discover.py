@@ -4,8 +4,11 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import erfc
 
 from steadfit import FitWarning, FormulaRegressor, SteadfitError, discover
+from steadfit.formula.discovery.candidates import Candidate, rank_candidates
+from steadfit.formula.discovery.description_length import Target
 
 pytestmark = pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
 
@@ -39,6 +42,26 @@ def test_pure_noise_gives_a_constant():
     assert found.table["name"][0] == "constant"
     assert codes(found)[0] == "no_formula"
     assert found.summary().answer.startswith("No formula for y beats a constant")
+
+
+@pytest.mark.slow
+def test_a_formula_whose_rounding_error_follows_the_noise_is_not_ranked():
+    # Far in its tail, a probit curve rounds to a staircase that happens to fit these rows best.
+    rng, x = np.random.default_rng(0), np.linspace(1, 10, 40)
+    rng.uniform(size=40)
+    table = pd.DataFrame({"x": x, "y": 5 * np.exp(-x / 3) + rng.normal(0, 0.1, 40)})
+    found = search(table)
+    assert (np.diff(found.best.predict(table)) < 0).all()
+    assert found.table.set_index("name").loc["exponential", "verdict"] != "worse"
+
+
+@pytest.mark.parametrize(("midpoint", "is_kept"), [(-3, True), (-190, False)])
+def test_a_sigmoid_is_ranked_unless_its_terms_cancel(midpoint, is_kept):
+    x = np.linspace(1, 10, 40)
+    curve = erfc((x - midpoint) / 35) / 2
+    y = curve / curve[0] + np.random.default_rng(0).normal(0, 0.01, 40)
+    probit = Candidate(f"top*(1 + erf(({midpoint} - x)/35))/2", {"top": 1 / curve[0]}, 6)
+    assert bool(rank_candidates([probit], {"x": x}, Target.homoscedastic(y))) == is_kept
 
 
 def test_exact_rows_give_the_law_and_no_warning():

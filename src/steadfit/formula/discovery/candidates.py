@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from operator import attrgetter
+from operator import attrgetter, mul
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,15 @@ from steadfit.formula.discovery.description_length import Target
 from steadfit.formula.discovery.expressions.printing import format_form
 from steadfit.formula.discovery.expressions.pruning import prune, simplify
 from steadfit.formula.discovery.symbolic_regression import Fit, SymbolicRegression
-from steadfit.formula.language.expression import Node, evaluate
+from steadfit.formula.language.automatic_differentiation import gradient
+from steadfit.formula.language.expression import ZERO, Node, apply, evaluate, walk
 from steadfit.formula.solvers.least_squares import LeastSquares
 
 _N_BEST, _MOST_EXAMINED = 6, 30
 _SAME = 0.003  # Formulas of one size whose deviances are this close are equal by algebra.
+# Rounding error matters beyond this share of the residuals, unless it is so small a share of the
+# readings that the fit is all but exact.
+_ROUNDING_TO_NOISE, _ROUNDING_TO_READINGS = 0.1, 1e-4
 _score = attrgetter("score")
 
 
@@ -116,7 +120,10 @@ def _best_distinct(search: SymbolicRegression, fits: list[Fit]) -> list[Fit]:
 def rank_candidates(
     candidates: Iterable[Candidate], columns: Mapping[str, Array], target: Target
 ) -> list[Candidate]:
-    """Refit each on these rows, and return the finite, distinct ones by description length."""
+    """Refit each on these rows, and return the distinct ones by description length.
+
+    One that is not finite, or whose values are spoilt by cancellation, is left out.
+    """
     batch = Batch.of(np.array(list(columns.values())), target.y, target.weight)
     found = []
     for one in candidates:
@@ -124,7 +131,8 @@ def rank_candidates(
         problem = LeastSquares(TapeCurve(one.expression, names, list(columns)), batch)
         solved = problem.solve(np.array([list(one.params.values())]), max_steps=100)
         one = replace(one, params=dict(zip(names, solved.params[0].tolist(), strict=True)))
-        if (cost := target.cost(one.at(columns))) < np.inf:
+        cost = target.cost(one.at(columns))
+        if cost < np.inf and not _suffers_cancellation(one, columns, target, cost):
             score = target.description_length(cost, len(names), one.complexity)
             found.append(replace(one, cost=cost, score=score))
 
@@ -134,3 +142,21 @@ def rank_candidates(
         for i, one in enumerate(found)
         if not any(_are_equivalent(one, better, target) for better in found[:i])
     ]
+
+
+def _suffers_cancellation(
+    one: Candidate, columns: Mapping[str, Array], target: Target, cost: float
+) -> bool:
+    """Return whether a formula's rounding error is large enough to have been fitted to the noise.
+
+    That can happen to 1e15·(1 + erf u) where erf u is nearly −1. The error is bounded to first
+    order, by the last digit of each computed term of a sum times the derivative by that term.
+    """
+    root = one.expression
+    sums = (node for node in walk([root]) if node.op in ("add", "sub"))
+    terms = [term for node in sums for term in node.args if term.args]
+    effects = map(mul, terms, gradient(root, terms))
+    bound = evaluate(sum((apply("abs", effect) for effect in effects), ZERO), one.params, columns)
+    error = np.linalg.norm(np.finfo(float).eps * bound * target.weight)
+    size = np.linalg.norm(target.weight * target.y)
+    return bool(error > max(_ROUNDING_TO_NOISE * np.sqrt(cost), _ROUNDING_TO_READINGS * size))
