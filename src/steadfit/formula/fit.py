@@ -4,35 +4,42 @@ A single fit is a batch of one group. The steps are: read the rows, probe the cu
 separately or jointly, gather their findings, and look for a remedy for a pattern in the residuals.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from steadfit.core.data.origin import reading_findings
+from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding
 from steadfit.core.settings import seed_of
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import Flag
+from steadfit.formula.checks.goodness_of_fit import outlier_findings
 from steadfit.formula.checks.misspelling import check_names
-from steadfit.formula.checks.outliers import outlier_findings
-from steadfit.formula.fitting.batch import BatchFit, probe_curve
+from steadfit.formula.fitting.batch import probe_curve
+from steadfit.formula.fitting.rate_constants import (
+    bound_at_zero,
+    boundable_rates,
+    is_as_good,
+    mark_bounded,
+)
 from steadfit.formula.fitting.remedies import add_remedy
 from steadfit.formula.groups.findings import (
-    check_noisy_groups,
-    check_unfitted_groups,
-    merge_flags,
+    gather_groups,
     name_groups,
     warned_groups,
 )
-from steadfit.formula.groups.joint import fit_jointly
-from steadfit.formula.groups.population import assign_roles
-from steadfit.formula.groups.separate import fit_separately
+from steadfit.formula.groups.mixed_effects import fit_mixed_effects
+from steadfit.formula.groups.separate import Solution, fit_separately
+from steadfit.formula.groups.shared import fit_shared
 from steadfit.formula.inference.goodness import MOST_OUTLIERS
 from steadfit.formula.problem.inputs import FitInputs
+from steadfit.formula.problem.roles import ParameterRoles, assign_roles
 from steadfit.formula.problem.rows import FitRows, read_rows
 from steadfit.formula.result import FormulaFit, GroupedFit, percentile_errors
-from steadfit.formula.solvers.records import assemble_groups
+from steadfit.formula.solvers.noise_levels import ResponseCells, weight_by_spread
 from steadfit.formula.specification import Specification
 
 
@@ -51,10 +58,10 @@ def fit_formula(inputs: FitInputs) -> FitOutput:
     with read_rows(inputs, roles.count_own(spec.curve) if roles else 1, seed) as rows:
         spec = probe_curve(spec, rows.largest_group)
         if roles and not roles.own.all():
-            solution = fit_jointly(spec, rows, roles, seed)
+            solution = _fit_jointly(spec, rows, roles, seed)
         else:
             solution = fit_separately(spec, rows, seed)
-    found = _gather_groups(solution.parts, rows) if rows.keys else solution.parts[0]
+    found = gather_groups(solution.parts, rows) if rows.keys else solution.parts[0]
     fits, is_joint = found.fits, bool(solution.test or solution.population)
     flags = [_with_remedy(flag, spec, rows, fits.params, seed, is_joint) for flag in found.flags]
     outliers = rows.index_labels(found.outliers if rows.keys else found.outliers[:MOST_OUTLIERS])
@@ -88,21 +95,34 @@ def fit_formula(inputs: FitInputs) -> FitOutput:
     return FitOutput(fit, findings, seen.x[: len(spec.curve.columns)].T)
 
 
-def _gather_groups(parts: list[BatchFit], rows: FitRows) -> BatchFit:
-    """Return the fits of all groups as one, with NaN for the unfitted, and each finding once."""
-    count = len(rows.sizes)
-    fits = assemble_groups(count, [(part.groups, part.fits) for part in parts])
-    fits = replace(fits, quality=replace(fits.quality, n_rows=rows.sizes.astype(float)))
-    leftover = assemble_groups(count, [(part.groups, part.leftover) for part in parts])
-    nonnegative = assemble_groups(count, [(part.groups, part.nonnegative) for part in parts])
-    flags = [
-        *check_unfitted_groups(rows.sizes, fits.fitted, rows.needed),
-        *(flag._replace(groups=part.groups[flag.groups]) for part in parts for flag in part.flags),
-        *check_noisy_groups(leftover),
-    ]
-    flags = merge_flags(flags, leftover.worse_than_usual())
-    outliers = np.sort(np.concatenate([part.outliers for part in parts]))
-    return BatchFit(np.arange(count), fits, leftover, nonnegative, flags, outliers)
+def _fit_jointly(spec: Specification, rows: FitRows, roles: ParameterRoles, seed: int) -> Solution:
+    """Fit all groups at once, and again with a bound if a rate constant comes out negative.
+
+    A random parameter is never bounded, as that would change its distribution.
+    """
+    if spec.has_own_levels:
+        cells = ResponseCells(rows.batch, len(spec.responses), True)
+        rows = replace(rows, batch=weight_by_spread(cells, spec.loss))
+    spec = replace(spec, loss=spec.loss.with_pooled_noise())
+    fit = fit_mixed_effects if roles.random.any() else fit_shared
+    free = fit(spec, rows, roles, seed)
+    (before,) = free.parts
+    if (boundable := boundable_rates(spec, before.fits)) is None:
+        return free
+    rates, params = boundable.all(axis=0) & ~roles.random, before.fits.params
+    if (params[:, rates] < 0).any():
+        with suppress(SteadfitError):  # The formula may not be finite within the bounds.
+            bounded = fit(bound_at_zero(spec, rates), rows, roles, seed)
+            (after,), rise = bounded.parts, _deviance(bounded) - _deviance(free)
+            if np.array_equal(after.groups, before.groups) and is_as_good(rise, before.fits).all():
+                return bounded._replace(parts=[mark_bounded(after, spec, rates, params)])
+    return free
+
+
+def _deviance(solution: Solution) -> float:
+    if solution.population:
+        return solution.population.deviance
+    return solution.parts[0].fits.quality.deviance.sum()
 
 
 def _with_remedy(

@@ -24,7 +24,6 @@ from steadfit.formula.curves.curve import Evaluation
 from steadfit.formula.fitting.rate_constants import bounded_specifications
 from steadfit.formula.groups.comparisons import ratios
 from steadfit.formula.groups.findings import UNFITTED
-from steadfit.formula.groups.laplace import ParameterRoles
 from steadfit.formula.groups.population import Population
 from steadfit.formula.inference.bands import Prediction
 from steadfit.formula.inference.fits import Estimates, Fits, Quantity
@@ -33,8 +32,8 @@ from steadfit.formula.inference.profiles import ProfileLikelihood
 from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.inference.shape_measures import doses, peaks_of, shape_quantities
 from steadfit.formula.language.expression import Node, parameter
-from steadfit.formula.problem.keys import Keys
-from steadfit.formula.problem.potency import DoseScale
+from steadfit.formula.problem.roles import DoseScale, ParameterRoles
+from steadfit.formula.problem.rows import Keys
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.noise_levels import ResponseCells
 from steadfit.formula.solvers.records import select_groups

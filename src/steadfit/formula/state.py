@@ -14,13 +14,14 @@ from steadfit.core.archive import State, checked_array
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.python_functions import Signature
-from steadfit.formula.groups.population import Population, assign_roles
+from steadfit.formula.groups.population import Population
+from steadfit.formula.inference.covariance import Uncertainty
 from steadfit.formula.inference.fits import Fits
 from steadfit.formula.inference.goodness import Quality
 from steadfit.formula.inference.replicates import FTest
-from steadfit.formula.inference.uncertainty import Uncertainty
 from steadfit.formula.language.equation import linear_equation, parse_equation
-from steadfit.formula.problem.keys import Keys
+from steadfit.formula.problem.roles import assign_roles
+from steadfit.formula.problem.rows import Keys
 from steadfit.formula.problem.specify import specify
 from steadfit.formula.result import USUAL_LEVEL, FormulaFit, GroupedFit
 from steadfit.formula.settings import FormulaSettings

@@ -1,4 +1,4 @@
-"""Residual diagnostics: tests for autocorrelation and for a trend in the residuals.
+"""Residual diagnostics: tests for autocorrelation, for a trend and for heteroscedasticity.
 
 One quick screen clears most groups. The others are tested with care: heteroscedasticity looks like
 a pattern, so each test is made under the likeliest variance function.
@@ -6,6 +6,7 @@ a pattern, so each test is made under the likeliest variance function.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebvander
@@ -16,9 +17,9 @@ from steadfit.core.messages import REPORT, setting
 from steadfit.core.text import listed
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import CheckContext, Flag, flag_significant
-from steadfit.formula.checks.heteroscedasticity import NoiseGrowth, check_heteroscedasticity
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Evaluation
+from steadfit.formula.inference.covariance import lengths
 from steadfit.formula.search.samples import subsample, subsample_mask
 from steadfit.formula.search.strategy import THOROUGH_GROUPS
 from steadfit.formula.solvers.least_squares import covariance_roots
@@ -38,6 +39,12 @@ _EXPLAINED, _SWINGS = 3.2, 6  # Drift leaves a lower z-score, and swings at leas
 # there the scores are first tried with a margin.
 _SCORES, _MARGIN, _COMMON, _FEW_ROWS = np.array([[1.8], [0.8], [1.5]]), 1.2, 0.02, 24
 _MANY_COLUMNS, _ROWS_OF_MANY, _NEIGHBOUR_ROWS = 6, 1024, 4096
+# Variance functions, as σ = (floor + curve / its peak) ** power. The first is constant.
+_GROWTHS = ((1, 0), (1e-3, 0.5), (0.3, 1), (0.05, 1), (1e-3, 1))
+_LIKELIER = 4.0  # Twice the gain in log-likelihood that it takes to prefer one of them.
+_GROWTH_LEVEL = 0.001
+_LOWEST = 2  # So many rows are taken to be no quieter than the next.
+_MATERIAL = 1.1  # An error that is too small by this factor leaves 95% intervals covering 92%.
 
 
 def check_residual_patterns(context: CheckContext) -> Iterator[Flag]:
@@ -273,3 +280,73 @@ def _pattern_flags(
 
     yield from flag_significant(np.where(share < _SLIGHT, p_values, 1), _SIGNIFICANCE, slight)
     yield from flag_significant(np.where(share < _SLIGHT, 1, p_values), _SIGNIFICANCE, clear)
+
+
+class NoiseGrowth(NamedTuple):
+    """The likeliest of a few variance functions for each group's residuals."""
+
+    noise: Array  # (groups, n): each row's, relative to the others'
+    #: Twice its gain in restricted log-likelihood over even noise.
+    gain: Array
+    #: The most that it would enlarge a standard error by.
+    excess: Array
+
+    @classmethod
+    def of(cls, residuals: Array, basis: Array, fitted: Array, root: Array) -> Self:
+        """Compare the variance functions by restricted likelihood (REML), for groups of n rows.
+
+        `basis` (groups, p, n) is (weighted Jacobian · `root`)ᵀ.
+        """
+        sizes = np.abs(fitted) / np.fmax(np.abs(fitted).max(axis=1, keepdims=True), 1e-300)
+        # One lucky row where the curve is nearly nothing must not decide, nor a reading that is
+        # zero by definition, as at the time of a dose.
+        least = np.partition(sizes, _LOWEST, axis=1)[:, _LOWEST, None]
+        sizes = np.where(
+            residuals == 0, sizes.mean(axis=1, keepdims=True), np.maximum(sizes, least)
+        )
+        unused, size = ~basis.any(axis=2), basis.shape[1]
+        rank = size - unused.sum(axis=1)
+        dof, whole = sizes.shape[1] - rank, np.concatenate([basis, residuals[:, None]], axis=1)
+        noises, room = np.empty((len(_GROWTHS), *sizes.shape)), np.empty(whole.shape)
+        products = np.empty((len(_GROWTHS), len(whole), size + 1, size + 1))
+        for law, (floor, power) in enumerate(_GROWTHS):
+            noises[law] = noise = (floor + sizes) ** power
+            products[law] = np.multiply(whole, (1 / noise**2)[:, None], room) @ whole.mT
+        products[..., range(size), range(size)] += unused
+        volume, both = (np.linalg.slogdet(m)[1] for m in (products[..., :size, :size], products))
+        deviances = dof * (both - volume) + volume + 2 * np.log(noises).sum(axis=2)
+        gains = np.nan_to_num(deviances[0] - deviances, posinf=0)
+        best = np.where(gains.max(axis=0) > _LIKELIER, gains.argmax(axis=0), 0)
+        groups = np.arange(len(best))
+        noise = noises[best, groups]
+        # The sandwich that gives the true errors, against what even noise would have claimed.
+        even, uneven = products[0, :, :size, :size], basis * noise[:, None] ** 2 @ basis.mT
+        even[:, range(size), range(size)] -= unused
+        absorbed = rank * np.linalg.trace(uneven) / np.linalg.trace(even)
+        claimed = np.sqrt((np.vecdot(noise, noise) - absorbed) / dof)
+        unit = root / lengths(root)[..., None]
+        ratios = np.sqrt(np.vecdot(unit @ uneven, unit) / np.vecdot(unit @ even, unit))
+        return cls(noise, gains.max(axis=0), np.fmax.reduce(ratios, axis=1, initial=0) / claimed)
+
+
+def check_heteroscedasticity(gain: Array, excess: Array) -> Iterator[Flag]:
+    """Flag noise that grows, with a warning if it makes a standard error materially too small."""
+    # The best of a few fixed alternatives passes a likelihood ratio about a tenth as often as
+    # Markov's bound on one of them allows.
+    p_values, material = 0.1 * np.exp(-gain / 2), excess > _MATERIAL
+    advice = (
+        "Use " + setting("loss", "auto") + ", which finds how, or give " + setting("sigma") + "."
+    )
+
+    def make_finding(group: int) -> Finding:
+        return warning(
+            "uneven_noise",
+            "The residuals grow with the curve, so the errors are too small, by a factor of up to "
+            f"{excess[group]:.1f}. " + advice,
+        )
+
+    yield from flag_significant(np.where(material, p_values, 1), _GROWTH_LEVEL, make_finding)
+    message = "The residuals grow with the curve. The errors hold, but the bands do not. " + advice
+    yield from flag_significant(
+        np.where(material, 1, p_values), _GROWTH_LEVEL, note("uneven_noise", message)
+    )

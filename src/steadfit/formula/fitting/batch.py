@@ -13,11 +13,13 @@ import numpy as np
 from steadfit.core.compute.threads import Threads
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import CheckContext, Flag, check_noise_model
-from steadfit.formula.checks.convergence import check_convergence
-from steadfit.formula.checks.domain_edge import check_domain_edge, parameters_at_domain_edge
+from steadfit.formula.checks.convergence import (
+    check_convergence,
+    check_domain_edge,
+    parameters_at_domain_edge,
+)
+from steadfit.formula.checks.goodness_of_fit import check_lack_of_fit, check_signal
 from steadfit.formula.checks.identifiability import check_identifiability
-from steadfit.formula.checks.lack_of_fit import check_lack_of_fit
-from steadfit.formula.checks.no_signal import check_signal
 from steadfit.formula.checks.residual_patterns import check_residual_patterns
 from steadfit.formula.checks.rivals import check_rival_minima
 from steadfit.formula.checks.sigmoids import check_sigmoid_coverage

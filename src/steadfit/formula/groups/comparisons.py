@@ -9,9 +9,9 @@ from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import setting
 from steadfit.core.text import listed
 from steadfit.core.types import Array
+from steadfit.formula.inference.covariance import Uncertainty
 from steadfit.formula.inference.fits import Estimates
 from steadfit.formula.inference.replicates import FTest, f_test
-from steadfit.formula.inference.uncertainty import Uncertainty
 from steadfit.formula.solvers.irls import nearest_minima
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.residuals import Residuals

@@ -18,8 +18,9 @@ from steadfit.core.messages import REPORT, setting
 from steadfit.core.text import counted, listed
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import Flag, flag_groups
-from steadfit.formula.problem.keys import Keys
-from steadfit.formula.problem.rows import FEWER_PARAMETERS
+from steadfit.formula.fitting.batch import BatchFit
+from steadfit.formula.problem.rows import FEWER_PARAMETERS, FitRows, Keys
+from steadfit.formula.solvers.records import assemble_groups
 from steadfit.formula.solvers.residuals import ResidualSums, lower_median
 
 _NAMED_GROUPS = 6
@@ -31,6 +32,23 @@ UNFITTED = {
     "too_few_rows": "its group had too few rows to be fitted",
     "not_finite": "its group could not be fitted",
 }
+
+
+def gather_groups(parts: list[BatchFit], rows: FitRows) -> BatchFit:
+    """Return the fits of all groups as one, with NaN for the unfitted, and each finding once."""
+    count = len(rows.sizes)
+    fits = assemble_groups(count, [(part.groups, part.fits) for part in parts])
+    fits = replace(fits, quality=replace(fits.quality, n_rows=rows.sizes.astype(float)))
+    leftover = assemble_groups(count, [(part.groups, part.leftover) for part in parts])
+    nonnegative = assemble_groups(count, [(part.groups, part.nonnegative) for part in parts])
+    flags = [
+        *check_unfitted_groups(rows.sizes, fits.fitted, rows.needed),
+        *(flag._replace(groups=part.groups[flag.groups]) for part in parts for flag in part.flags),
+        *check_noisy_groups(leftover),
+    ]
+    flags = merge_flags(flags, leftover.worse_than_usual())
+    outliers = np.sort(np.concatenate([part.outliers for part in parts]))
+    return BatchFit(np.arange(count), fits, leftover, nonnegative, flags, outliers)
 
 
 def check_unfitted_groups(sizes: Array, fitted: Array, needed: int) -> Iterator[Flag]:

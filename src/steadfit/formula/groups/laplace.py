@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from steadfit.core.types import Array
-from steadfit.formula.curves.curve import Curve
+from steadfit.formula.problem.roles import ParameterRoles
 from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots
 from steadfit.formula.solvers.records import select_groups
+from steadfit.formula.solvers.residuals import Residuals
 
 _INNER_STEPS, _HALVINGS = 60, 10
 # The predicted falls in deviance at which a group's steps, and the whole fit's, have converged. The
@@ -24,34 +25,6 @@ _INNER_GAIN, CONVERGED_GAIN, ACCEPTABLE_GAIN = 1e-7, 1e-5, 0.05
 _FLAT_PRIOR = 1e-12  # This precision gives even an idle parameter of a group's own a solution.
 _DIFFERENCE_STEP = 1e-4  # The finite difference of a Hessian steps this many standard errors.
 _MOST_GROWTH = 10  # A variance that is not zero grows by at most this factor in one step.
-
-
-class ParameterRoles(NamedTuple):
-    """Masks (p,) of the random and the shared parameters, and of those that are log-normal."""
-
-    random: Array
-    shared: Array
-    logs: Array
-
-    @property
-    def own(self) -> Array:
-        return ~(self.random | self.shared)
-
-    def count_own(self, curve: Curve) -> int:
-        """Return how many parameters each group fits by itself, and at least 1."""
-        return max(int(self.own.sum() - curve.given.sum()), 1)
-
-    def params(self, values: Array) -> Array:
-        """Return the parameters for `values` on the scale on which they are normal."""
-        return np.where(self.logs, np.exp(values), values)
-
-    def values(self, params: Array) -> Array:
-        """Return the parameters on the scale on which they are normal."""
-        return np.where(self.logs, np.log(np.abs(params)), params)
-
-    def slopes(self, params: Array) -> Array:
-        """Return the derivative of each parameter by its value on that normal scale."""
-        return np.where(self.logs, params, 1.0)
 
 
 class Quadratics(NamedTuple):
@@ -96,6 +69,13 @@ class Modes(NamedTuple):
         """Return each group's Fisher information (groups, p, p) about the means."""
         hessian = self.quadratics.hessian
         return hessian - hessian @ self.covariance @ hessian
+
+
+class MixedEffectsFit(NamedTuple):
+    modes: Modes
+    variance: float
+    residuals: Residuals
+    converged: bool
 
 
 @dataclass(frozen=True)

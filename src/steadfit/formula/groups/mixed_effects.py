@@ -7,21 +7,32 @@ from typing import NamedTuple
 
 import numpy as np
 
+from steadfit.core.compute.threads import threads
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
+from steadfit.core.progress import task
 from steadfit.core.types import Array
+from steadfit.formula.fitting.batch import BatchMinima, examine
 from steadfit.formula.groups.laplace import (
     ACCEPTABLE_GAIN,
     CONVERGED_GAIN,
     MarginalLikelihood,
+    MixedEffectsFit,
     Modes,
-    ParameterRoles,
     Quadratics,
 )
+from steadfit.formula.groups.population import Population, population_coupling, spread_findings
+from steadfit.formula.groups.separate import Solution
 from steadfit.formula.groups.shared import fit_pooled_curve, search_sample
+from steadfit.formula.problem.roles import ParameterRoles
+from steadfit.formula.problem.rows import FitRows
 from steadfit.formula.search.equivalents import Equivalents
-from steadfit.formula.search.strategy import find_minima
+from steadfit.formula.search.samples import Samples
+from steadfit.formula.search.strategy import SearchResult, find_minima
+from steadfit.formula.solvers.batched_lm import Status
+from steadfit.formula.solvers.irls import Minima
 from steadfit.formula.solvers.least_squares import LeastSquares
+from steadfit.formula.solvers.noise_levels import ResponseCells, weight_by_noise
 from steadfit.formula.solvers.records import replace_groups, select_groups
 from steadfit.formula.solvers.residuals import Residuals, lower_median
 from steadfit.formula.specification import Specification
@@ -31,13 +42,7 @@ _POOR = 4  # A group with this many times the pilots' variance may be in another
 _WELL_SET = 3  # With more rows for each parameter, the pilots' own fits can be trusted.
 _TRIAL_STEPS = 4  # Two ways to assign like terms are compared after so many steps.
 _TIE, _DEVIANCE = 0.1, attrgetter("deviance")
-
-
-class MixedEffectsFit(NamedTuple):
-    modes: Modes
-    variance: float
-    residuals: Residuals
-    converged: bool
+_NOISE_LEVEL_REFITS = 2  # A mixed fit is repeated so often, with each response's noise level.
 
 
 class _Start(NamedTuple):
@@ -59,6 +64,36 @@ class _Start(NamedTuple):
 
 
 def fit_mixed_effects(
+    spec: Specification, rows: FitRows, roles: ParameterRoles, seed: int
+) -> Solution:
+    """Fit a nonlinear mixed-effects model, and examine each group at its conditional mode."""
+    if len(batch := rows.batch) < 2:
+        cause = "A spread between groups needs at least two."
+        raise SteadfitError(cause + " Leave out " + setting("random") + ".")
+    spec.check_sizes(batch)
+    with threads(spec.n_jobs) as pool, task("Fitting the population"):
+        problem = LeastSquares(spec.curve, batch, pool)
+        fit = _maximise_likelihood(spec, problem, roles, seed)
+        for _ in range(_NOISE_LEVEL_REFITS * spec.has_own_levels):
+            cells = ResponseCells(batch, len(spec.responses), True)
+            batch = weight_by_noise(fit.residuals, cells, population_coupling(fit, roles).prior)
+            problem = problem.on(batch)
+            fit = _maximise_likelihood(spec, problem, roles, seed)
+        status = np.full(len(batch), Status.CONVERGED if fit.converged else Status.STEP_LIMIT)
+        search_result = SearchResult.of(Minima.of(fit.residuals.params, status))._replace(
+            residuals=fit.residuals
+        )
+        coupling = population_coupling(fit, roles)
+        found = examine(
+            BatchMinima(spec, Samples(batch, batch), problem, search_result, 0, coupling)
+        )
+        population = Population.of(spec, fit, roles)
+    assert found is not None
+    findings = spread_findings(spec.curve, fit, roles)
+    return Solution([found.among(rows.groups)], findings, population=population)
+
+
+def _maximise_likelihood(
     spec: Specification, problem: LeastSquares, roles: ParameterRoles, seed: int
 ) -> MixedEffectsFit:
     """Maximise the Laplace approximation of the marginal likelihood by Fisher scoring.

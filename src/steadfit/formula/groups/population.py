@@ -1,84 +1,29 @@
 """The population of a mixed-effects model: its fixed effects and its variance components."""
 
 import math
-import re
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy import special
 
-from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note
 from steadfit.core.messages import setting
-from steadfit.core.text import listed, quoted
+from steadfit.core.text import listed
 from steadfit.core.types import Array
 from steadfit.formula.curves.curve import Curve
 from steadfit.formula.fitting.batch import Coupling
-from steadfit.formula.groups.laplace import ParameterRoles
-from steadfit.formula.groups.mixed_effects import MixedEffectsFit
+from steadfit.formula.groups.laplace import MixedEffectsFit
+from steadfit.formula.inference.covariance import lengths
 from steadfit.formula.inference.fits import Fits, Quantity
-from steadfit.formula.inference.uncertainty import lengths
 from steadfit.formula.noise.losses import Likelihood
-from steadfit.formula.problem.specify import shared_names
-from steadfit.formula.settings import name_list
+from steadfit.formula.problem.roles import ParameterRoles
 from steadfit.formula.solvers.least_squares import covariance_roots
 from steadfit.formula.solvers.records import assemble_groups, select_groups
-from steadfit.formula.specification import Specification, known_parameter
+from steadfit.formula.specification import Specification
 
-_LOGARITHM = re.compile(r"\s*(?:log|ln)\((.*)\)\s*")
 _MOST_INFLATION = 1e11  # Beyond this variance inflation factor, the means are not determined.
 _NO_SPREAD = 1e-4  # A spread below this share of one group's standard error is none.
-
-
-def assign_roles(spec: Specification) -> ParameterRoles:
-    """Return which parameters are random, shared or each group's own.
-
-    A random one is log-normal if it is named as log(p), or has a lower bound of zero.
-    """
-    if not spec.curve.parameters:
-        raise SteadfitError("Every parameter is fixed, so the groups have nothing to fit.")
-    curve, shared, source = spec.curve, _shared_parameters(spec), setting("random")
-    matches = [(n, _LOGARITHM.fullmatch(n)) for n in name_list("random", spec.settings.random)]
-    names = {
-        known_parameter(match[1] if match else name, spec.equation, source): match
-        for name, match in matches
-    }
-    if clash := [name for name in names if name in spec.fixed or name in curve.named(shared)]:
-        raise SteadfitError(
-            source + f" names {listed(clash)}, which is also shared or fixed. Choose one."
-        )
-    if names and not spec.loss.allows_random_effects:
-        raise SteadfitError(
-            source + " cannot be combined with " + spec.loss.title + ", since a group's own values "
-            "would absorb what that estimates. Leave one of them out."
-        )
-    random, logs = curve.among(names), curve.among([name for name in names if names[name]])
-    return ParameterRoles(random, shared, logs | (random & (curve.lower == 0)))
-
-
-def _shared_parameters(spec: Specification) -> Array:
-    """Return a mask (p,). By default, rate equations share all but their initial values."""
-    equation, settings, given = spec.equation, spec.settings, spec.curve.named(spec.curve.given)
-    names = [
-        known_parameter(n, equation, setting("shared")) for n in shared_names(equation, settings)
-    ]
-    is_default = settings.shared is None and settings.random is None and not settings.parallel
-    if is_default and (rates := equation.rates) and equation.right:
-        initial = frozenset[str]().union(*(node.parameters for node in rates.initial))
-        own = initial.difference(*(node.parameters for node in (*rates.rates, equation.right)))
-        names = [name for name in equation.parameters if name not in own and name not in given]
-    if clash := [name for name in given if name in names]:
-        raise SteadfitError(f"{listed(clash)} is both shared and fixed for each group. Choose one.")
-    for name, expression in spec.eliminated.items():
-        if name in names:  # What a constraint put in its place is shared instead.
-            if others := expression.parameters & set(equation.parameters) - set(names):
-                raise SteadfitError(
-                    f"A constraint ties {quoted(name)} to {listed(sorted(others))}, so share "
-                    "those too."
-                )
-            names += expression.parameters
-    return spec.curve.among(names)
 
 
 @dataclass(frozen=True)

@@ -11,18 +11,30 @@ from functools import partial
 
 import numpy as np
 
+from steadfit.core.compute.threads import threads
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
+from steadfit.core.progress import task
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Curve
-from steadfit.formula.fitting.batch import Coupling
+from steadfit.formula.fitting.batch import BatchMinima, Coupling, examine
+from steadfit.formula.groups.comparisons import extra_sum_of_squares_test, sharing_findings
+from steadfit.formula.groups.findings import excess_noise
+from steadfit.formula.groups.separate import Solution, map_slabs, no_finite_group
 from steadfit.formula.noise.losses import SQUARED, Loss
+from steadfit.formula.problem.roles import ParameterRoles
+from steadfit.formula.problem.rows import FitRows
 from steadfit.formula.search.fast_search import short_budget
 from steadfit.formula.search.multistart import THOROUGH
 from steadfit.formula.search.samples import Samples
 from steadfit.formula.search.selection import search_minima
-from steadfit.formula.search.strategy import canonicalise
+from steadfit.formula.search.strategy import (
+    THOROUGH_GROUPS,
+    SearchResult,
+    canonicalise,
+    find_minima,
+)
 from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.irls import (
     REWEIGHTINGS,
@@ -32,7 +44,8 @@ from steadfit.formula.solvers.irls import (
     nearest_minima,
 )
 from steadfit.formula.solvers.least_squares import LeastSquares, Solutions
-from steadfit.formula.solvers.residuals import Residuals, total_cost
+from steadfit.formula.solvers.noise_levels import fit_noise_levels
+from steadfit.formula.solvers.residuals import Residuals, ResidualSums, total_cost
 from steadfit.formula.solvers.streamed_lm import Point, factor_products, levenberg_marquardt
 from steadfit.formula.specification import Specification
 
@@ -53,7 +66,51 @@ class _SharedBounds:
     precision: float = 1e-10
 
 
-def fit_shared(
+def fit_shared(spec: Specification, rows: FitRows, roles: ParameterRoles, seed: int) -> Solution:
+    """Fit shared parameters from the groups' separate fits, and test them against those.
+
+    A group with excess noise is downweighted by it, so that it cannot spoil the others.
+    """
+    shared, thorough = roles.shared, len(rows.groups) <= THOROUGH_GROUPS
+    slabs = map_slabs(_separate_minima, spec, rows, seed)
+    separate = np.concatenate([params for _, params in slabs])
+    with threads(spec.n_jobs) as pool, task("Fitting shared parameters"):
+        at_fit = Residuals.at(LeastSquares(spec.curve, rows.batch, pool), spec.loss, separate)
+        if len(valid := np.flatnonzero(at_fit.cost < np.inf)) == 0:
+            raise no_finite_group(spec)
+        at_fit = at_fit.take(valid)
+        leftover, batch, separate = ResidualSums.of(at_fit), at_fit.problem.batch, at_fit.params
+        if (excess := excess_noise(leftover)).max() > 1:
+            batch = batch.reweighted(batch.weighted(batch.per_row(excess**-0.5)))
+        problem = at_fit.problem.on(batch)
+        fits = _joint_minimum(spec, problem, shared, separate, seed, thorough)
+        if spec.has_own_levels:
+            problem, fits = fit_noise_levels(
+                Residuals.at(problem, spec.loss, fits.params),
+                fits,
+                len(spec.responses),
+                lambda weighted, params: minimise_jointly(weighted, spec.loss, shared, params),
+                lambda there: shared_coupling(there, shared).prior,
+            )
+            batch, separate = problem.batch, nearest_minima(problem, spec.loss, separate).params
+        test = extra_sum_of_squares_test(spec, problem, separate, fits.params, int(shared.sum()))
+        coupling = shared_coupling(Residuals.at(problem, spec.loss, fits.params), shared)
+        samples = Samples(batch, batch)
+        found = examine(
+            BatchMinima(spec, samples, problem, SearchResult.of(fits), coupling=coupling)
+        )
+    assert found is not None
+    found = found._replace(groups=rows.groups[valid], leftover=leftover)
+    return Solution([found], sharing_findings(test, spec.curve.named(shared)), test=test)
+
+
+def _separate_minima(spec: Specification, seed: int, thorough: bool, batch: Batch) -> Array:
+    spec.check_sizes(batch)
+    large = LeastSquares(spec.curve, batch)
+    return find_minima(spec, search_sample(large, seed), large, seed, thorough).fits.params
+
+
+def _joint_minimum(
     spec: Specification,
     problem: LeastSquares,
     shared: Array,

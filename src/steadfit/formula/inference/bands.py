@@ -11,8 +11,8 @@ from steadfit.core.compute.caching import cached_property
 from steadfit.core.novelty import outside
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
+from steadfit.formula.inference.covariance import lengths
 from steadfit.formula.inference.fits import Fits
-from steadfit.formula.inference.uncertainty import lengths
 from steadfit.formula.specification import Specification
 
 _CELLS_AT_ONCE = 2**21  # The Jacobian is built in parts of this size, which bounds the memory.

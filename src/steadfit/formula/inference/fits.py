@@ -8,8 +8,8 @@ import numpy as np
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 from steadfit.formula.curves.curve import Curve
+from steadfit.formula.inference.covariance import Uncertainty
 from steadfit.formula.inference.goodness import Quality
-from steadfit.formula.inference.uncertainty import Uncertainty
 from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import Node, evaluate
 

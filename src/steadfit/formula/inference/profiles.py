@@ -7,7 +7,7 @@ import numpy as np
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
-from steadfit.formula.inference.uncertainty import Uncertainty
+from steadfit.formula.inference.covariance import Uncertainty
 from steadfit.formula.noise.losses import SQUARED
 from steadfit.formula.solvers.irls import Minima, reweighted_least_squares
 from steadfit.formula.solvers.residuals import Residuals

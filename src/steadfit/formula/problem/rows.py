@@ -1,27 +1,28 @@
 """A table's usable rows, sorted into groups. A table without `by` is one group."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.threads import Workers, threads
+from steadfit.core.data.cells import as_dates, label, labels
 from steadfit.core.data.chunks import Rows
 from steadfit.core.data.sources import FrameTable, Table
 from steadfit.core.data.targets import require_weight, rows_left_out
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding
 from steadfit.core.messages import setting
-from steadfit.core.text import counted, listed, quoted
+from steadfit.core.text import counted, listed, nearest, quoted
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch, Observations
 from steadfit.formula.problem.inputs import FitInputs
-from steadfit.formula.problem.keys import Keys
 from steadfit.formula.search.samples import SAMPLE_ROWS, Samples, subsample
 from steadfit.formula.specification import Specification
 
@@ -30,6 +31,96 @@ _CHUNK_ROWS, _CHUNK_CELLS = 65_536, 2**21
 _FIXED = setting("fixed")
 #: What to do about a group that has fewer rows than parameters.
 FEWER_PARAMETERS = "leave fewer parameters with " + setting("shared") + " or " + _FIXED + "."
+
+
+@dataclass(frozen=True)
+class Keys:
+    """One row for each group, with its value in each of the columns that tell groups apart."""
+
+    frame: pd.DataFrame
+
+    @classmethod
+    def of(cls, table: pd.DataFrame, by: Sequence[str]) -> tuple[Self, Array]:
+        """Return the groups, and each row's number among them, or −1 where a key is empty.
+
+        Text is ordered as it first appears, which keeps A2 before A10. Other keys are sorted.
+        """
+        (codes, values), *others = (_factorise(table[name]) for name in by)
+        if not others:
+            return cls(pd.DataFrame({by[0]: values})), codes
+        levels = [values, *(distinct for _, distinct in others)]
+        each = pd.DataFrame(dict(enumerate([codes, *(numbers for numbers, _ in others)])))
+        grouped = each[(each >= 0).all(axis=1)].groupby(list(each.columns))
+        found = grouped.size().index
+        columns = {name: levels[i].take(found.get_level_values(i)) for i, name in enumerate(by)}
+        codes = grouped.ngroup().reindex(each.index, fill_value=-1).to_numpy()
+        return cls(pd.DataFrame(columns)), codes
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    @property
+    def by(self) -> list[str]:
+        return list(self.frame.columns)
+
+    @cached_property
+    def labels(self) -> pd.MultiIndex:
+        return _as_labels(self.frame)
+
+    def names(self, groups: Sequence[int] | Array) -> list[str]:
+        """Return what these groups are called in a message or a plot."""
+        parts = (map(label, column.take(groups)) for _, column in self.frame.items())
+        return ["/".join(key) for key in zip(*parts, strict=True)]
+
+    def find(self, table: pd.DataFrame) -> Array:
+        """Return each row's group, or −1 for one that is not known."""
+        dated = [name for name, own in self.frame.items() if own.dtype.kind == "M"]
+        keys = table[self.by].assign(**{name: as_dates(table[name]) for name in dated})
+        return self.labels.get_indexer(_as_labels(keys))
+
+    def position(self, key: Any, source: str) -> int:
+        """Return the number of the group that the setting called `source` names by its `key`."""
+        parts = key if isinstance(key, tuple | list) else [key]
+        wanted = "/".join(labels(pd.Series(parts, dtype=object)).fillna(""))
+        names = self.names(range(len(self)))
+        if wanted in names:
+            return names.index(wanted)
+        close = nearest(wanted, names)
+        hint = f" Did you mean {quoted(close)}?" if close else ""
+        raise SteadfitError(
+            setting(source) + f" names {quoted(wanted)}, which is not a group.{hint} The groups "
+            f"are {listed(names)}.",
+            columns=self.by,
+        )
+
+    def to_state(self) -> dict[str, Array | list[str]]:
+        return {
+            name: values if (values := column.to_numpy()).dtype != object else list(labels(column))
+            for name, column in self.frame.items()
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        keys = cls(pd.DataFrame(state))
+        if not keys.labels.is_unique:
+            raise ValueError("a group is there twice")
+        return keys
+
+
+def _factorise(column: pd.Series) -> tuple[Array, pd.Index]:
+    """Return each row's code, or −1 for an empty cell, and the distinct keys."""
+    if column.dtype == object:
+        column = labels(column)
+    if isinstance(column.dtype, np.dtype):  # Keys mostly come in runs, so look up only the first.
+        values = column.to_numpy()
+        starts = np.append(0, np.flatnonzero(values[1:] != values[:-1]) + 1)
+        codes, distinct = pd.factorize(column.take(starts), sort=True)
+        return np.repeat(codes, np.diff(starts, append=len(values))), distinct
+    return pd.factorize(column, sort=not isinstance(column.dtype, pd.StringDtype))
+
+
+def _as_labels(frame: pd.DataFrame) -> pd.MultiIndex:
+    return pd.MultiIndex.from_arrays([labels(column) for _, column in frame.items()])
 
 
 @dataclass(frozen=True)

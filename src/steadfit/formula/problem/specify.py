@@ -1,27 +1,40 @@
-"""From a formula and its settings to the curve that is fitted."""
+"""From a formula and its starts, bounds, fixed values and constraints to the curve to fit."""
 
 import math
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import lru_cache
+from numbers import Real
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from steadfit.core.data.columns import find_column, unused_name
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
-from steadfit.core.text import quoted
+from steadfit.core.text import listed, number, quoted
 from steadfit.core.types import Array
 from steadfit.formula.curves.curve import Curve, TapeCurve
 from steadfit.formula.curves.python_functions import FunctionCurve, Signature
-from steadfit.formula.language.constraints import UNBOUNDED, Reparameterisation, with_barrier
+from steadfit.formula.inference.shape_measures import named_quantities
+from steadfit.formula.language.constraints import (
+    UNBOUNDED,
+    Constraint,
+    Limits,
+    Reparameterisation,
+    with_barrier,
+)
 from steadfit.formula.language.equation import Equation
-from steadfit.formula.language.expression import Node, substitute
+from steadfit.formula.language.expression import Node, constant, parameter, substitute
+from steadfit.formula.language.parsing import parse_constraint
 from steadfit.formula.noise.choices import choose_loss
-from steadfit.formula.problem.parameters import ParameterSpecification
-from steadfit.formula.problem.potency import DoseScale
+from steadfit.formula.problem.roles import shared_names
 from steadfit.formula.settings import FormulaSettings, name_list
-from steadfit.formula.specification import KnownNoise, Specification
+from steadfit.formula.specification import KnownNoise, Specification, known_parameter
+
+_BOUNDS = setting("bounds")
 
 
 def specify(
@@ -97,19 +110,6 @@ def specify(
     return replace(spec, derived=derived)
 
 
-def shared_names(equation: Equation, settings: FormulaSettings) -> list[str]:
-    """Return the names that the settings share. Parallel curves share all but the dose's scale."""
-    if not settings.parallel:
-        return name_list("shared", settings.shared)
-    if settings.formula is None:
-        raise SteadfitError(
-            setting("parallel", True) + ' needs a formula, such as "value = hill(dose)".'
-        )
-    fixed = settings.fixed or {}
-    own = DoseScale.of(equation, fixed).name
-    return [name for name in equation.parameters if name != own and name not in fixed]
-
-
 def _curve(
     equation: Equation,
     unknowns: Reparameterisation,
@@ -147,3 +147,162 @@ def _plain_curve(
 ) -> Curve:
     """Return a cached curve, so that fits of one formula share its derivatives and analysis."""
     return TapeCurve(right, free, columns, np.frombuffer(box), given)
+
+
+class ParameterSpecification:
+    """The starts, bounds, fixed values and constraints, checked against the formula.
+
+    Each goes by the name of a parameter, or of another `named` quantity such as a peak's area.
+    `defaults` are the starting values in a Python function's signature.
+    """
+
+    def __init__(
+        self, equation: Equation, settings: FormulaSettings, defaults: Mapping[str, float]
+    ) -> None:
+        self.equation, self.named = equation, named_quantities(equation)
+        self.starts: dict[str, float] = {}
+        self.fixed: dict[str, float] = {}
+        self.by_group: dict[str, dict[Any, float]] = {}
+        self.fixed_by_group: list[str] = []
+        self.conditions: list[Constraint] = []
+        starts = self._numbers(settings.start, "start")
+        values = self._numbers(settings.fixed, "fixed")
+        bounds = self._by_name(settings.bounds, "bounds")
+        self.limits = {name: _interval(name, pair, "bounds") for name, pair in bounds.items()}
+        texts = settings.constraints or []
+        if not isinstance(texts := [texts] if isinstance(texts, str) else texts, list | tuple):
+            raise SteadfitError(
+                setting("constraints") + " must be a list of texts, such as ['ka > CL/V']."
+            )
+        #: These settings in canonical form, as plain data that can be stored.
+        self.resolved = {
+            "start": _as_plain(starts),
+            "fixed": _as_plain(values),
+            "bounds": _as_plain(self.limits),
+            "constraints": list(texts),
+            "fit_range": _as_plain(_fit_ranges(settings.fit_range, equation)),
+        }
+        for text in texts:
+            self._add_constraint(text)
+        for name, value in {**defaults, **starts, **values}.items():
+            each = list(value.values()) if isinstance(value, dict) else [value]
+            low, high = self.limits.get(name, UNBOUNDED)
+            if outside := [one for one in each if not low <= one <= high]:
+                cause = f"{quoted(name)} is given as {number(outside[0])}, which is outside "
+                raise SteadfitError(cause + _BOUNDS + f" ({number(low)} to {number(high)}).")
+            if isinstance(value, dict):
+                self.by_group[name], self.starts[name] = value, float(np.median(each))
+                self.fixed_by_group += [name] * (name in values)
+            else:
+                (self.fixed if name in values else self.starts)[name] = value
+        self.fixed |= {name: low for name, (low, high) in self.limits.items() if low == high}
+
+    def unknowns(self, kept: Collection[str]) -> Reparameterisation:
+        """Return the free parameters. A constraint eliminates one that is `kept` only last."""
+        own = self.equation.parameters
+        limits = self.limits | {name: (value, value) for name, value in self.fixed.items()}
+        unknowns = Reparameterisation(
+            [name for name in own if name not in self.fixed],
+            {name: ends for name, ends in self.limits.items() if name in own},
+            {name: value for name, value in self.starts.items() if name in own},
+            {parameter(name): constant(value) for name, value in self.fixed.items() if name in own},
+        )
+        conditions = [
+            Constraint(name, node, limits.get(name, UNBOUNDED), self.starts.get(name, math.nan))
+            for name, node in self.named.items()
+            if name in limits or name in self.starts
+        ]
+        if conditions := conditions + self.conditions:
+            unknowns.impose(conditions, kept, untouched=self.by_group)
+        return unknowns
+
+    def _add_constraint(self, text: str) -> None:
+        """Parse a constraint. One that compares a parameter with a number becomes a bound."""
+
+        def resolve(name: str, backticked: bool) -> Node:
+            source = f"The constraint {quoted(text)}"
+            name = known_parameter(name, self.equation, source, self.named)
+            return self.named.get(name) or parameter(name)
+
+        for left, relation, right in parse_constraint(text, resolve):
+            if relation == "<" and left.parameters and right.parameters:
+                left, relation, right = right, ">", left
+            elif not left.parameters:
+                left, relation, right = right, {"<": ">", ">": "<", "=": "="}[relation], left
+            node, level = (left - right, 0.0) if right.parameters else (left, right.value)
+            low = -math.inf if relation == "<" else level
+            high = math.inf if relation == ">" else level
+            if node.op != "parameter":
+                name = unused_name(" ".join(text.split()), [one.name for one in self.conditions])
+                self.conditions.append(Constraint(name, node, (low, high)))
+                continue
+            before = self.limits.get(node.name, UNBOUNDED)
+            self.limits[node.name] = low, high = max(low, before[0]), min(high, before[1])
+            if low > high:
+                raise SteadfitError(
+                    f"The constraint {quoted(text)} leaves {quoted(node.name)} no value."
+                )
+
+    def _by_name(self, given: Any, word: str) -> dict[str, Any]:
+        """Return the setting `word` as a dict, with each name spelt as the formula spells it."""
+        if given is None:
+            return {}
+        source = setting(word)
+        if not isinstance(given, Mapping | pd.Series):
+            raise SteadfitError(
+                source + " must be a dict by parameter name, with keys from "
+                f"{listed(self.equation.parameters)}."
+            )
+        return {known_parameter(n, self.equation, source, self.named): v for n, v in given.items()}
+
+    def _numbers(self, given: Any, word: str) -> dict[str, Any]:
+        """Return the setting `word` by name. A parameter may have a dict of numbers by group."""
+        found: dict[str, Any] = {}
+        for name, value in self._by_name(given, word).items():
+            if isinstance(value, Mapping | pd.Series) and len(value) and name not in self.named:
+                found[name] = {key: _number(one, name, word) for key, one in value.items()}
+            else:
+                found[name] = _number(value, name, word)
+        return found
+
+
+def _as_plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _as_plain(one) for key, one in value.items()}
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _number(value: Any, name: str, word: str) -> float:
+    if not (isinstance(value, Real) and math.isfinite(value)):
+        raise SteadfitError(
+            setting(word) + f" must give {quoted(name)} a finite number, not {quoted(value)}."
+        )
+    return float(value)
+
+
+def _fit_ranges(given: Any, equation: Equation) -> dict[str, Limits]:
+    if not (given is None or isinstance(given, Mapping)):
+        raise SteadfitError(
+            setting("fit_range") + " must be a dict by column, such as {'t': (2, 40)}."
+        )
+    return {
+        find_column(name, equation.columns, setting("fit_range")): _interval(
+            name, pair, "fit_range"
+        )
+        for name, pair in (given or {}).items()
+    }
+
+
+def _interval(name: str, pair: Any, word: str) -> Limits:
+    try:
+        low, high = pair
+        low = -math.inf if low is None else float(low)
+        high = math.inf if high is None else float(high)
+    except (TypeError, ValueError):
+        low = high = math.nan
+    if not (low <= high and low < math.inf and high > -math.inf):
+        raise SteadfitError(
+            setting(word) + f" must give {quoted(name)} a lower and an upper bound, in that "
+            f"order and with None for no bound, not {quoted(pair)}."
+        )
+    return low, high
