@@ -178,7 +178,35 @@ def test_a_summary_opens_with_the_parameters(decay):
 def test_a_summary_of_groups_opens_with_the_comparison(gain, verdict, decay):
     runs = {"first": decay, "second": decay.assign(x=decay["x"] * (1 + gain))}
     answer = fit_groups(DECAY, runs, "g", ["tau"]).summary().answer
-    assert answer.startswith("The 2 groups of g share tau = ") and verdict in answer
+    assert "between the 2 groups of g" in answer
+    assert "They share tau = " in answer and verdict in answer
+
+
+@pytest.mark.parametrize("stretch", [1, 3])
+def test_a_summary_of_separate_groups_leads_with_what_differs_most(stretch, decay):
+    slow = decay.assign(x=decay["x"] * stretch, y=decay["y"] + 0.001)
+    fits = fit_groups(DECAY, {"slow": slow, "fast": decay}, "g")
+    answer, (high, low) = fits.summary().answer, fits.table["tau"]
+    if stretch == 1:
+        assert answer.endswith("Noise could explain that.")
+    else:
+        ends = f"from {low:.3g} for 'fast' to {high:.3g} for 'slow'."
+        assert answer == f"tau differs most between the 2 groups of g, {ends}"
+
+
+def test_rows_are_left_out_of_an_array_of_errors_in_x(decay):
+    errors = np.linspace(0.01, 0.05, len(decay))
+    model = FormulaRegressor(DECAY, x_sigma=errors, leave_out=[decay.index[0]]).fit(decay)
+    without = FormulaRegressor(DECAY, x_sigma=errors[1:]).fit(decay[1:])
+    assert model.params_ == pytest.approx(without.params_)
+
+
+@pytest.mark.parametrize("by", [None, "g"])
+def test_only_empty_cells_are_counted_as_rows_left_out(by, decay):
+    table = decay.assign(g=1, w=np.r_[0, 0, np.ones(len(decay) - 2)])
+    table.loc[table.index[5], "y"] = np.nan
+    note = finding(FormulaModel(DECAY, by=by).fit(table, sample_weight="w"), "rows_left_out")
+    assert note.message.startswith("Left out 1 of") and list(note.columns) == ["y"]
 
 
 def test_an_error_points_to_its_cell(decay):

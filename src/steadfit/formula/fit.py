@@ -26,11 +26,7 @@ from steadfit.formula.fitting.rate_constants import (
     mark_bounded,
 )
 from steadfit.formula.fitting.remedies import add_remedy
-from steadfit.formula.groups.findings import (
-    gather_groups,
-    name_groups,
-    warned_groups,
-)
+from steadfit.formula.groups.findings import gather_groups, name_groups, warned_groups
 from steadfit.formula.groups.mixed_effects import fit_mixed_effects
 from steadfit.formula.groups.separate import Solution, fit_separately
 from steadfit.formula.groups.shared import fit_shared

@@ -88,6 +88,8 @@ def read_inputs(settings: FormulaSettings, X: Any, y: Any, sample_weight: Any) -
     if y is not None and named is None:
         table = table.with_column(observed, y)
 
+    # Every array must be a column before any row is left out.
+    table, x_sigma = _add_sigma(table, settings.x_sigma, "x_sigma")
     findings, entries = list[Finding](), None
     if settings.leave_out is not None:
         left_out = LeftOut.of(settings.leave_out, table, formula, None if y is None else observed)
@@ -97,7 +99,7 @@ def read_inputs(settings: FormulaSettings, X: Any, y: Any, sample_weight: Any) -
         findings += notes
     if equation.processes:
         equation = equation.with_anchors(table.head.rename(columns={observed: equation.target}))
-    table, noise = _resolve_noise(settings, sigma, table, equation, observed)
+    noise = _resolve_noise(settings, sigma, x_sigma, table, equation, observed)
     settings = settings.resolved(formula=formula, leave_out=entries, **noise)
     predicted = equation.targets if y is None else [named]
     given = [name for name in names if name not in predicted]
@@ -168,9 +170,9 @@ def _check_responses(equation: Equation, y: Any, named: str | None, columns: lis
 
 
 def _resolve_noise(
-    settings: FormulaSettings, sigma: Any, table: Table, equation: Equation, observed: str
-) -> tuple[Table, dict[str, Any]]:
-    """Return the table with any arrays of `x_sigma`, and the noise's settings in canonical form.
+    settings: FormulaSettings, sigma: Any, x_sigma: Any, table: Table, equation: Equation, y: str
+) -> dict[str, Any]:
+    """Return the noise's settings in canonical form. `y` names the column of readings.
 
     `censored` is None unless some reading is censored, and `x_sigma` is always a dict.
     """
@@ -179,7 +181,7 @@ def _resolve_noise(
             setting("sigma") + f" names {listed(sigma) or 'nothing'}, but must give a value for "
             f"each response, and for nothing else: {listed(equation.targets)}."
         )
-    columns, x_sigma, correlation = equation.columns, settings.x_sigma, settings.correlation
+    columns, correlation = equation.columns, settings.correlation
     if not (x_sigma is None or isinstance(x_sigma, Mapping)):
         if len(columns) != 1:
             raise SteadfitError(
@@ -188,19 +190,18 @@ def _resolve_noise(
         x_sigma = {columns[0]: x_sigma}
     if x_sigma and columns == ("x1",):  # The one column of a plain array is also called x.
         x_sigma = {"x1" if name == "x" else name: one for name, one in x_sigma.items()}
-    table, x_sigma = _add_sigma(table, x_sigma or {}, "x_sigma")
     if correlation is not None and (along := ordering_column(correlation)):
         correlation = f"ar1({find_column(along, table.head, setting('correlation'))})"
     words = parse_limits(settings.censored)
-    readings = equation.targets if equation.responses else [observed]
+    readings = equation.targets if equation.responses else [y]
     is_censored = words or any(bounds_in(table.head[name], words) for name in readings)
     # For several responses, a σ of 1 says only that they have one noise level.
     is_absolute = settings.absolute_sigma and not (equation.responses and sigma == 1)
     is_one_of_many = isinstance(sigma, Mapping) and not equation.responses
-    return table, {
+    return {
         "sigma": sigma[equation.target] if is_one_of_many else sigma,
         "absolute_sigma": bool(is_absolute),
-        "x_sigma": x_sigma,
+        "x_sigma": x_sigma or {},
         "correlation": correlation,
         "censored": words if is_censored else None,
     }

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from operator import itemgetter
 from typing import Any, Self
 
@@ -214,7 +215,8 @@ def _read_groups(spec: Specification, table: Table, by: list[str], needed: int) 
         findings = rows_left_out(len(frame), int((codes >= 0).sum()), by)
         findings += _count_lost_readings(spec, frame, spec.prepare(frame, by_position=True).label)
     else:
-        findings = rows_left_out(len(frame), int(sizes.sum()), used)
+        needs = list(dict.fromkeys([*by, *spec.needed_columns]))
+        findings = _count_empty_cells(frame, needs, int(sizes.sum()))
     if len(groups) == 0:
         advice = "Check " + setting("by") + ", or " + FEWER_PARAMETERS
         raise SteadfitError(
@@ -282,20 +284,23 @@ def _values_by_group(spec: Specification, keys: Keys) -> Array:
 
 
 def _count_incomplete_rows(spec: Specification, table: Table, rows: Rows) -> list[Finding]:
-    """Count the rows that had an empty cell. A weight of zero is the user's own doing."""
-    if table.in_memory and (spec.is_system or spec.settings.fit_range):
+    """Return a note on the rows of a single fit that were left out for an empty cell."""
+    if not table.in_memory:
+        columns = [*spec.needed_columns, *filter(None, [spec.noise.weight])]
+        return rows_left_out(rows.n_read, rows.n_rows, columns)
+    if spec.is_system or spec.settings.fit_range:
         return _count_lost_readings(spec, table.head, Observations(*rows.sample(rows.n_rows)).label)
-    if rows.n_rows == rows.n_read:
+    return _count_empty_cells(table.head, spec.needed_columns, rows.n_rows)
+
+
+def _count_empty_cells(frame: pd.DataFrame, columns: list[str], n_usable: int) -> list[Finding]:
+    """Count the rows that have an empty cell. A weight of zero is the user's own doing."""
+    if n_usable == len(frame):
         return []
-    columns, complete = spec.needed_columns, rows.n_rows
-    if table.in_memory:
-        empty = np.column_stack([_is_empty(table.head[name]) for name in columns])
-        columns = [name for name, cells in zip(columns, empty.T, strict=True) if cells.any()]
-        if complete := int((~empty.any(axis=1)).sum()):
-            require_weight(rows.n_rows)
-    elif spec.noise.weight:
-        columns = [*columns, spec.noise.weight]
-    return rows_left_out(rows.n_read, complete, columns)
+    empty = np.column_stack([_is_empty(frame[name]) for name in columns])
+    if complete := int((~empty.any(axis=1)).sum()):
+        require_weight(n_usable)
+    return rows_left_out(len(frame), complete, list(compress(columns, empty.any(axis=0))))
 
 
 def _count_lost_readings(spec: Specification, frame: pd.DataFrame, fitted: Array) -> list[Finding]:

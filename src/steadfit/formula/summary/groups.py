@@ -3,11 +3,12 @@
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from steadfit.core.summary import Cell, Estimate, Facts, Grid, Section
 from steadfit.core.text import counted, listed, number, quoted
 from steadfit.core.types import Array
-from steadfit.formula.inference.fits import Quantity
+from steadfit.formula.inference.fits import Estimates, Quantity
 from steadfit.formula.noise.losses import SQUARED
 from steadfit.formula.result import USUAL_LEVEL, GroupedFit
 from steadfit.formula.summary.estimates import MOST_IN_ANSWER, estimates_grid, estimates_text
@@ -15,6 +16,7 @@ from steadfit.formula.summary.estimates import MOST_IN_ANSWER, estimates_grid, e
 _SCREEN_GROUPS = 12
 _PAGE_GROUPS = 400
 _SCREEN_RATIOS = 8
+_SIGNIFICANCE = 0.05
 
 
 def describe_groups(fitted: GroupedFit) -> tuple[str, dict[str, Any], list[Section]]:
@@ -66,26 +68,53 @@ def _answer(fitted: GroupedFit, common: dict[str, Quantity]) -> str:
     if fitted.population:
         values = estimates_text(fitted.population_estimates(), fixed)
         return f"Over {groups}, the population has {values}."
-    own = [name for name in fitted.own if name in fitted.spec.equation.parameters]
-    spans = {name: _quantiles(fitted.estimates[name].value, [0, 1]) for name in own}
-    texts = [
-        f"{name} runs from {number(low)} to {number(high)}" for name, (low, high) in spans.items()
-    ]
-    ranges = listed(texts, MOST_IN_ANSWER, quote=False)
-    if fitted.test is None:
-        return f"Over {groups}, each fitted by itself, {ranges}."
-    p_value = fitted.test.p
-    verdict = (
-        f"{'' if p_value < 0.05 else 'do not '}fit significantly better (p = {number(p_value, 2)})"
-    )
+    answer, alternative = _greatest_difference(fitted, groups), "Separate values"
     if fitted.dose_scale and len(fitted.keys) > 1:
-        answer, test = _potency_text(fitted), f"Non-parallel curves {verdict}."
+        answer, alternative = _potency_text(fitted), "Non-parallel curves"
+    elif names := fitted.shared_names:
+        values = estimates_text({name: common[name] for name in names if name in common}, fixed)
+        answer += f" They share {values or 'parameters'}."
+    if fitted.test is None or np.isnan(p_value := fitted.test.p):
+        return answer
+    verdict = "fit" if p_value < _SIGNIFICANCE else "do not fit"
+    return f"{answer} {alternative} {verdict} significantly better (p = {number(p_value, 2)})."
+
+
+def _greatest_difference(fitted: GroupedFit, groups: str) -> str:
+    """Return a sentence on the parameter that differs most for its errors, by Cochran's Q.
+
+    A group with a warning may have a wild value, so it counts only if too few have none.
+    """
+    curve, parameters = fitted.spec.curve, fitted.spec.equation.parameters
+    names = [name for name in parameters if name in fitted.own]
+    names = [name for name in names if name not in curve.named(curve.given)]
+    sound = fitted.codes == ""
+    chosen = np.flatnonzero(sound if sound.sum() > 1 else fitted.fits.fitted)
+    if len(chosen) < 2 or not names:
+        return f"The formula was fitted to {groups}."
+    if len(chosen) < fitted.fits.fitted.sum():
+        groups = f"{len(chosen):,} of the {groups} (those with no warning)"
     else:
-        shared = {name: common[name] for name in fitted.shared_names if name in common}
-        answer = f"The {groups} share {estimates_text(shared, fixed) or 'parameters'}."
-        answer += f" Among them, {ranges}." if own else ""
-        test = f"Separate values {verdict}."
-    return answer if np.isnan(p_value) else f"{answer} {test}"
+        groups = f"the {groups}"
+    scores = {name: _cochrans_q(fitted.estimates[name], chosen) for name in names}
+    name = max(names, key=scores.__getitem__)
+    values = fitted.estimates[name].value[chosen]
+    low, high = (
+        f"{number(values[end], 3)} for {quoted(*fitted.keys.names([chosen[end]]))}"
+        for end in (values.argmin(), values.argmax())
+    )
+    differs = "differs most" if len(names) > 1 else "varies"
+    answer = f"{name} {differs} between {groups}, from {low} to {high}."
+    is_chance = len(names) * special.chdtrc(len(chosen) - 1, scores[name]) > _SIGNIFICANCE
+    return answer + " Noise could explain that." * bool(is_chance and scores[name] > 0)
+
+
+@np.errstate(all="ignore")
+def _cochrans_q(found: Estimates, groups: Array) -> float:
+    """Return the groups' squared distances from their weighted mean, in standard errors."""
+    known = groups[found.stderr[groups] > 0]
+    value, weight = found.value[known], found.stderr[known] ** -2
+    return float(np.nansum(weight * (value - value @ weight / weight.sum()) ** 2))
 
 
 def _potency_text(fitted: GroupedFit) -> str:
