@@ -6,7 +6,6 @@ separately or jointly, gather their findings, and look for a remedy for a patter
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -39,16 +38,12 @@ from steadfit.formula.solvers.noise_levels import ResponseCells, weight_by_sprea
 from steadfit.formula.specification import Specification
 
 
-class FitOutput(NamedTuple):
-    fit: FormulaFit
-    findings: list[Finding]
-    #: The formula's columns (n, d) in the fitted rows, or in the sample of a streamed table.
-    inputs: Array
-
-
 @np.errstate(all="ignore")
-def fit_formula(inputs: FitInputs) -> FitOutput:
-    """Fit the formula to a table, or to each of its groups."""
+def fit_formula(inputs: FitInputs) -> tuple[FormulaFit, list[Finding], Array]:
+    """Fit the formula to a table, or to each of its groups.
+
+    The last result is the formula's columns (n, d) in the fitted rows, or in a stream's sample.
+    """
     spec, seed = inputs.spec, seed_of(inputs.spec.settings.random_state)
     roles = assign_roles(spec) if inputs.by else None
     with read_rows(inputs, roles.count_own(spec.curve) if roles else 1, seed) as rows:
@@ -88,7 +83,7 @@ def fit_formula(inputs: FitInputs) -> FitOutput:
         errors = None if kept else percentile_errors(spec, rows.batch, fits.params)
         fit = FormulaFit(*common, history=solution.history, saved_percentiles=errors)
     seen = rows.batch.context or rows.batch
-    return FitOutput(fit, findings, seen.x[: len(spec.curve.columns)].T)
+    return fit, findings, seen.x[: len(spec.curve.columns)].T
 
 
 def _fit_jointly(spec: Specification, rows: FitRows, roles: ParameterRoles, seed: int) -> Solution:
@@ -98,7 +93,7 @@ def _fit_jointly(spec: Specification, rows: FitRows, roles: ParameterRoles, seed
     """
     if spec.has_own_levels:
         cells = ResponseCells(rows.batch, len(spec.responses), True)
-        rows = replace(rows, batch=weight_by_spread(cells, spec.loss))
+        rows = rows._replace(batch=weight_by_spread(cells, spec.loss))
     spec = replace(spec, loss=spec.loss.with_pooled_noise())
     fit = fit_mixed_effects if roles.random.any() else fit_shared
     free = fit(spec, rows, roles, seed)

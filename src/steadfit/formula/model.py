@@ -100,7 +100,7 @@ class FormulaModel(Regressor):
         check_level(level)
         if isinstance(fit := self.fitted, GroupedFit):
             return fit.full_table(level)
-        self._require_profile(level)
+        fit.require_profile(level)
         codes = dict.fromkeys(one.code for one in self.findings_ if one.severity == "warning")
         return table_of([*fit.columns(level), ("findings", [", ".join(codes)])])
 
@@ -240,24 +240,16 @@ class FormulaModel(Regressor):
         check_level(level)
         check_choice("method=", method, ("profile", "linear"))
         if method == "profile":
-            self._require_profile(level)
+            fit.require_profile(level)
         names = fit.spec.equation.parameters
         return {name: fit.ends(fit.nodes[name], level, method == "profile") for name in names}
-
-    def _require_profile(self, level: float) -> None:
-        if not self.fitted.can_profile(level):
-            raise SteadfitError(
-                f"A saved model holds no rows, so it has profile intervals only at level "
-                f"{USUAL_LEVEL}. Use method='linear', or fit again."
-            )
 
     def _forecast_and_warn(self, frame: pd.DataFrame) -> list[Prediction]:
         """Return a forecast for each response, and warn of rows that it does not cover."""
         forecasts = [fit.forecast(frame) for fit in self._fit.each]
-        found = (
-            fit.forecast_findings(one) for fit, one in zip(self._fit.each, forecasts, strict=True)
-        )
-        emit(dict.fromkeys(finding for own in found for finding in own), stacklevel=5)
+        pairs = zip(self._fit.each, forecasts, strict=True)
+        found = (finding for fit, one in pairs for finding in fit.forecast_findings(one))
+        emit(dict.fromkeys(found), stacklevel=5)
         return forecasts
 
     def _prediction_columns(self, frame: pd.DataFrame, level: float) -> dict[str, Array]:

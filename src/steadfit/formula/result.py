@@ -102,9 +102,8 @@ class FormulaFit:
 
     @cached_property
     def estimates(self) -> dict[str, Estimates]:
-        return {
-            name: self.fits.estimates(self.spec.curve, node) for name, node in self.nodes.items()
-        }
+        curve = self.spec.curve
+        return {name: self.fits.estimates(curve, node) for name, node in self.nodes.items()}
 
     @cached_property
     @np.errstate(all="ignore")
@@ -118,8 +117,13 @@ class FormulaFit:
         covariance = np.where(np.logical_or.outer(fixed, fixed), 0, known @ known.T)
         return covariance, np.clip(unit @ unit.T, -1, 1)
 
-    def can_profile(self, level: float) -> bool:
-        return self.rows is not None or level == USUAL_LEVEL or not self.fits.has_profile.any()
+    def require_profile(self, level: float) -> None:
+        """Refuse a level at which a saved model has no profile intervals."""
+        if self.rows is None and level != USUAL_LEVEL and self.fits.has_profile.any():
+            raise SteadfitError(
+                f"A saved model holds no rows, so it has profile intervals only at level "
+                f"{USUAL_LEVEL}. Use method='linear', or fit again."
+            )
 
     def profile_intervals(self, level: float) -> Array | None:
         """Return the profile-likelihood intervals (groups, p, 2), with NaN for no profile."""
@@ -150,9 +154,8 @@ class FormulaFit:
     ) -> Quantity:
         """Return an expression's value, standard error and interval in one group."""
         value, stderr, _ = self.fits.estimates(self.spec.curve, node)
-        return Quantity(
-            *map(float, (value[group], stderr[group], *self.ends(node, level, profiled)[group]))
-        )
+        lower, upper = self.ends(node, level, profiled)[group].tolist()
+        return Quantity(float(value[group]), float(stderr[group]), lower, upper)
 
     def columns(self, level: float) -> list[tuple[str, Any]]:
         """Return named columns of the estimates, their intervals and the goodness of fit."""
@@ -160,11 +163,8 @@ class FormulaFit:
         for name, found in self.estimates.items():
             values = found.value, found.stderr, *self.ends(self.nodes[name], level).T
             columns += zip(estimate_columns(name), values, strict=True)
-        columns += [
-            ("n_rows", quality.n_rows.astype(int)),
-            ("rss", quality.rss),
-            ("r2", quality.r2),
-        ]
+        n_rows = quality.n_rows.astype(int)
+        columns += [("n_rows", n_rows), ("rss", quality.rss), ("r2", quality.r2)]
         for one in self.each if self.spec.responses else ():
             columns.append((f"r2_{one.spec.observed}", one.fits.quality.r2))
         if self.spec.variance_known:
@@ -181,9 +181,8 @@ class FormulaFit:
         for peak in peaks_of(self.spec):
             record: dict[str, str | float] = {"shape": peak.shape}
             for name, node in peak.measures.items():
-                record |= dict(
-                    zip(estimate_columns(name), self.quantity(node, USUAL_LEVEL), strict=True)
-                )
+                found = self.quantity(node, USUAL_LEVEL)
+                record |= dict(zip(estimate_columns(name), found, strict=True))
             records.append(record)
         return pd.DataFrame(records)
 
@@ -209,12 +208,10 @@ class FormulaFit:
         findings = []
         for position, (name, rows) in enumerate(forecast.beyond_range().items()):
             if rows.any():
-                low, high = map(
-                    number, self.curves.ranges[forecast.groups[rows.argmax()], position]
-                )
-                span = (
-                    f"that was fitted ({low} to {high})" if len(self.fits) == 1 else "of its group"
-                )
+                group, span = forecast.groups[rows.argmax()], "of its group"
+                if len(self.fits) == 1:
+                    low, high = map(number, self.curves.ranges[group, position])
+                    span = f"that was fitted ({low} to {high})"
                 message = (
                     f"{quoted(name)} is outside the range {span} in {counted(rows.sum(), 'row')}. "
                     "The prediction there holds only if the formula does."
@@ -252,31 +249,24 @@ class GroupedFit(FormulaFit):
     #: The F-test of the shared parameters against separate values, if any are shared.
     test: FTest | None
 
-    @property
-    def shared(self) -> Array:
-        return self.roles.shared
-
     @cached_property
     def curves(self) -> Fits:
-        return (
-            self.population.with_new_group(self.fits, self.roles) if self.population else self.fits
-        )
+        population = self.population
+        return population.with_new_group(self.fits, self.roles) if population else self.fits
 
     def reference(self, key: Any = None) -> int:
         """Return the group to compare with: `key`, or the setting's, or the first one fitted."""
         key = self.spec.settings.reference if key is None else key
-        return (
-            int(self.fits.fitted.argmax()) if key is None else self.keys.position(key, "reference")
-        )
+        first = int(self.fits.fitted.argmax())
+        return first if key is None else self.keys.position(key, "reference")
 
     def totals(self) -> dict[str, float]:
         """Return the RSS, χ² and information criteria of all groups. A mixed fit has no AIC."""
         spec, quality = self.spec, self.fits.quality
-        criteria = quality.criteria(spec, pooled=bool(self.shared.any()))
-        goodness = quality.chi2[self.fits.fitted].sum()
-        return {"rss": float(np.nansum(quality.rss)), spec.loss.statistic[0]: float(goodness)} | (
-            dict.fromkeys(criteria, np.nan) if self.population else criteria
-        )
+        criteria = quality.criteria(spec, pooled=bool(self.roles.shared.any()))
+        chi2 = float(quality.chi2[self.fits.fitted].sum())
+        sums = {"rss": float(np.nansum(quality.rss)), spec.loss.statistic[0]: chi2}
+        return sums | (dict.fromkeys(criteria, np.nan) if self.population else criteria)
 
     def population_estimates(self, level: float = USUAL_LEVEL) -> dict[str, Quantity]:
         """Return the population's value of each random and shared parameter."""
@@ -296,7 +286,7 @@ class GroupedFit(FormulaFit):
     @cached_property
     def dose_scale(self) -> DoseScale | None:
         """Return the parameter that scales the dose, if the groups share all the others."""
-        own = self.spec.curve.named(~self.shared)
+        own = self.spec.curve.named(~self.roles.shared)
         if len(own) > 1 or self.test is None:
             return None
         try:
@@ -316,15 +306,14 @@ class GroupedFit(FormulaFit):
 
     def potency_table(self, reference: int, level: float) -> pd.DataFrame:
         others = np.delete(np.arange(len(self.keys)), reference)
-        found = zip(
-            ("potency", "lower", "upper"), self.potencies(reference, level)[:, others], strict=True
-        )
+        values = self.potencies(reference, level)[:, others]
+        found = zip(("potency", "lower", "upper"), values, strict=True)
         p_value = np.full(len(others), self.test.p if self.test else np.nan)
         return self.table_with_keys([*found, ("parallelism_p", p_value)], others)
 
     @cached_property
     def shared_names(self) -> list[str]:
-        return self.spec.curve.named(self.shared)
+        return self.spec.curve.named(self.roles.shared)
 
     @cached_property
     def own(self) -> list[str]:
@@ -346,15 +335,14 @@ class GroupedFit(FormulaFit):
     def table(self) -> pd.DataFrame:
         columns = [(name, found.value) for name, found in self.estimates.items()]
         columns += [(f"{name}_stderr", found.stderr) for name, found in self.estimates.items()]
-        columns += [("rss", self.fits.quality.rss), self._findings_column()]
-        return self.table_with_keys(columns)
+        return self._with_findings([*columns, ("rss", self.fits.quality.rss)])
 
     def full_table(self, level: float) -> pd.DataFrame:
-        return self.table_with_keys([*self.columns(level), self._findings_column()])
+        return self._with_findings(self.columns(level))
 
     def ratios(self, reference: int, level: float) -> dict[str, Array]:
         """Return each quantity's ratio to the reference's and its interval, shape (3, groups)."""
-        compare = partial(ratios, self.fits.uncertainty, self.shared, reference, level)
+        compare = partial(ratios, self.fits.uncertainty, self.roles.shared, reference, level)
         return {name: compare(self.estimates[name], self.is_linear(name)) for name in self.own}
 
     def is_linear(self, name: str) -> bool:
@@ -414,8 +402,8 @@ class GroupedFit(FormulaFit):
         keys = self.keys.frame if groups is None else self.keys.frame.take(groups)
         return table_of([*((name, column.array) for name, column in keys.items()), *columns])
 
-    def _findings_column(self) -> tuple[str, Any]:
-        return "findings", pd.array(self.codes, dtype="str")
+    def _with_findings(self, columns: Sequence[tuple[str, Any]]) -> pd.DataFrame:
+        return self.table_with_keys([*columns, ("findings", pd.array(self.codes, dtype="str"))])
 
 
 @np.errstate(all="ignore")

@@ -78,9 +78,8 @@ class KnownNoise:
             raise SteadfitError(
                 setting("sigma") + " can be given for new rows only if the fit had one."
             )
-        values = as_column(
-            np.full(len(frame), given) if np.isscalar(given) else given, len(frame), "sigma"
-        )
+        each = np.full(len(frame), given) if np.isscalar(given) else given
+        values = as_column(each, len(frame), "sigma")
         return KnownNoise("sigma").sigmas(values.to_frame("sigma"))
 
 
@@ -182,17 +181,15 @@ class Specification:
         """
         x = matrix(frame, self.curve.columns)
         if self.is_system:
-            idle = ~np.isin(
-                self.curve.columns, list(self.equation.own_columns if needed is None else needed)
-            )
+            needed = self.equation.own_columns if needed is None else needed
+            idle = ~np.isin(self.curve.columns, list(needed))
             x = np.where(np.isnan(x) & idle, np.nan_to_num(np.fmin.reduce(x, initial=np.nan)), x)
         return x
 
     def grid(self, frame: pd.DataFrame) -> Array:
         """Return the `inputs` of every row that the integration passes through, fitted or not."""
-        return self.inputs(
-            frame, columns_in(*(n for p in self.equation.processes for n in p.nodes))
-        )
+        nodes = (node for process in self.equation.processes for node in process.nodes)
+        return self.inputs(frame, columns_in(*nodes))
 
     def in_range(self, frame: pd.DataFrame) -> Array:
         """Return which rows lie within the setting `fit_range`."""
@@ -236,9 +233,8 @@ class Specification:
             self._refuse(frame, undefined, "the formula's left side is not defined there")
         refused, reason = self.loss.invalid_readings(y)
         if reason:
-            self._refuse(
-                frame, usable & refused, reason + " (" + setting("loss", self.loss.name) + ")"
-            )
+            reason += " (" + setting("loss", self.loss.name) + ")"
+            self._refuse(frame, usable & refused, reason)
         if self.noise.sigma is not None and self.equation.transformed:
             with np.errstate(all="ignore"):
                 weight = weight / self.stretch(observed, x.T)
@@ -313,6 +309,8 @@ def known_parameter(
     name: Any, equation: Equation, source: str, others: Collection[str] = ()
 ) -> str:
     """Return the parameter, or one of the `others`, that is called `name` by `source`."""
+    if name in equation.parameters:
+        return str(name)
     for known in (*equation.parameters, *others):
         if folded(str(name)) == folded(known):
             return known

@@ -33,17 +33,15 @@ _QUALITY = (
     "n_rows", "spare", "rss", "r2", "mape", "deviance", "goodness", "noise", "usual_weight",
     "n_outliers",
 )  # fmt: skip
-_FIELD_OF_KEY = {"blind": "null_space", "spare": "residual_dof", "goodness": "chi2"}
+# Stored keys never change, so some differ from the fields that they hold.
+_FIELD = {key: key for key in (*_ERRORS, *_QUALITY)}
+_FIELD |= {"blind": "null_space", "spare": "residual_dof", "goodness": "chi2"}
 _POPULATION = {"params": 1, "root": 2, "between": 1, "dof": 1}  # The number of axes of each.
 # The model stores every setting as it was given. These are also stored as they were resolved.
 _RESOLVED = ("formula", "start", "fixed", "bounds", "constraints", "fit_range", "loss")
-_OPTIONAL_ROWS = {
-    "places": "context_rows",
-    "aside": "auxiliary",
-    "responses": "responses",
-    "starts": "starts",
-}
 _RESOLVED_NOISE = ("x_sigma", "correlation", "censored")
+_OPTIONAL_ROWS = {"places": "context_rows", "aside": "auxiliary"}
+_OPTIONAL_ROWS |= {name: name for name in ("responses", "starts")}
 
 
 def fit_state(fit: FormulaFit) -> State:
@@ -53,11 +51,9 @@ def fit_state(fit: FormulaFit) -> State:
         "specification": _specification_state(fit.spec),
         "params": fits.params,
         "ranges": fits.ranges,
-        **{
-            key: getattr(fits.uncertainty, _FIELD_OF_KEY.get(key, key))
-            for key in (*_ERRORS, "held")
-        },
-        **{key: getattr(quality, _FIELD_OF_KEY.get(key, key)).astype(float) for key in _QUALITY},
+        **{key: getattr(fits.uncertainty, _FIELD[key]) for key in _ERRORS},
+        "held": fits.uncertainty.held,
+        **{key: getattr(quality, _FIELD[key]).astype(float) for key in _QUALITY},
         "lack_of_fit": np.column_stack(quality.lack_of_fit).astype(float),
         "of_noise": quality.nuisance,
         "by_response": quality.by_response,
@@ -129,8 +125,8 @@ def _restore_fields(state: State, spec: Specification) -> dict[str, Any]:
 
     count, lengths["r"] = len(state["params"]), len(spec.responses)
     state = {"of_noise": np.empty((count, 0)), "by_response": np.empty((count, 0, 4))} | state
-    errors = {_FIELD_OF_KEY.get(key, key): array(key, axes) for key, axes in _ERRORS.items()}
-    quality = {_FIELD_OF_KEY.get(key, key): array(key) for key in _QUALITY}
+    errors = {_FIELD[key]: array(key, axes) for key, axes in _ERRORS.items()}
+    quality = {_FIELD[key]: array(key) for key in _QUALITY}
     fits = Fits(
         array("params", "p"),
         array("ranges", "c2"),

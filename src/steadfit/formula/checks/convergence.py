@@ -18,6 +18,7 @@ from steadfit.formula.solvers.residuals import Residuals
 _CORNER_DISTANCE = 0.02  # A corner within this share of a standard error can stop the solver.
 _CORNER_BEND = 0.1  # A curve has a corner if its slope changes by this share over so short a move.
 _RAISE_STEPS, _OR_LM = "Raise " + setting("max_steps"), ", or use " + setting("solver", "lm") + "."
+_SET_START = "Set " + setting("start") + " or " + setting("bounds")
 _SEARCH_TOOK_OVER = note(
     "search_took_over",
     "The given start did not lead straight to the best fit, so the search took over. To keep to "
@@ -28,19 +29,14 @@ _RESTRICTED = ("sqrt", "log", "log10", "log2", "log1p", "asin", "acos", "acosh",
 
 def check_convergence(context: CheckContext) -> Iterator[Flag]:
     """Flag the groups whose solver stopped short of a minimum, or whose start led elsewhere."""
-    search_result, settings, short = (
-        context.search_result,
-        context.spec.settings,
-        context.optimum.is_unconverged,
-    )
+    search_result, settings = context.search_result, context.spec.settings
+    short = context.optimum.is_unconverged
     yield from flag_groups(search_result.start_failed, _SEARCH_TOOK_OVER)
     if search_result.descent:
         findings = _descent_findings(search_result.descent, bool(short[0]))
         yield from (Flag(finding, np.zeros(1, np.intp)) for finding in findings)
     elif np.count_nonzero(short):
-        advice = (
-            "Set " + setting("start") + " or " + setting("bounds") + ", or simplify the formula"
-        )
+        advice = _SET_START + ", or simplify the formula"
         if settings.max_steps or not settings.search:
             advice = _RAISE_STEPS + ", give another start, or allow the search"
         message = "The fit stopped short of a minimum. " + advice + "."
@@ -52,9 +48,8 @@ def _at_corner(context: CheckContext) -> Array:
     """Return which groups lie at a kink of the curve, where the gradient need not vanish."""
     at_fit, uncertainty = context.residuals, context.fits.uncertainty
     curve, batch = at_fit.problem.curve, at_fit.problem.batch
-    steps = (
-        _CORNER_DISTANCE * np.sqrt(at_fit.squares.cost / batch.sizes)[:, None] / uncertainty.scale
-    )
+    noise = np.sqrt(at_fit.squares.cost / batch.sizes)
+    steps = _CORNER_DISTANCE * noise[:, None] / uncertainty.scale
     found = np.zeros(len(batch), bool)
     for move in np.eye(len(curve.parameters))[~curve.linear]:
         tries = (

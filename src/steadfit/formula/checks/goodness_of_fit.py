@@ -82,9 +82,8 @@ def check_signal(context: CheckContext) -> Iterator[Flag]:
     n_rows, (cost, _, constant_cost, _) = at_fit.problem.batch.sizes, at_fit.downweighted_squares
     dof = n_rows - (context.fits.quality.n_rows - context.fits.quality.residual_dof)
     unexplained = cost / dof / (constant_cost / (n_rows - 1))
-    weak = ((unexplained > _WEAK_AFTER_SEARCH) & (dof > 0)) | (
-        constant_cost <= at_fit.working.rounding_cost
-    )
+    is_flat = constant_cost <= at_fit.working.rounding_cost
+    weak = ((unexplained > _WEAK_AFTER_SEARCH) & (dof > 0)) | is_flat
     if not np.count_nonzero(weak):
         return
     weak &= (n_rows > 2) & ~context.stopped_early
@@ -92,9 +91,7 @@ def check_signal(context: CheckContext) -> Iterator[Flag]:
     comparisons = _effective_comparisons(curve, n_rows)
     significance = np.where(comparisons > 1, _SIGNIFICANCE_AFTER_SEARCH, np.inf)
     significance = np.where(unexplained > _WEAK, _SIGNIFICANCE, significance)
-    weak &= ~(p_value * comparisons < significance) | (
-        constant_cost <= at_fit.working.rounding_cost
-    )
+    weak &= ~(p_value * comparisons < significance) | is_flat
     if len(groups := np.flatnonzero(weak)):
         weak[groups] = ~_is_identifiable_constant(at_fit.take(groups))
     message = (

@@ -14,12 +14,8 @@ from steadfit.formula.inference.shape_measures import peaks_of
 from steadfit.formula.search.structure import SWITCHES, natural_sizes
 
 _HIGH_CORRELATION = 0.995
-_WIDE_INTERVAL = (
-    0.2  # An interval whose half-width is this share of the value may have an open end.
-)
-_UNLIMITED_ERROR = (
-    10  # Without a profile, an error this many times the value is taken for no limit.
-)
+_WIDE_INTERVAL = 0.2  # An interval whose half-width is this share of the value may be open.
+_UNLIMITED_ERROR = 10  # Without a profile, an error this many times the value means no limit.
 _SATURATED = warning(
     "no_degrees_of_freedom",
     "There are no more rows than parameters, so the curve passes through every point, and nothing "
@@ -36,9 +32,7 @@ def check_identifiability(context: CheckContext) -> Iterator[Flag]:
             "in one can be undone by the others, so their values are arbitrary and their errors "
             "unknown. Merge them, or fix one with " + setting("fixed") + "."
         )
-        yield from flag_groups(
-            np.any(confounded, axis=1), warning("confounded_parameters", message)
-        )
+        yield from flag_groups(np.any(confounded, 1), warning("confounded_parameters", message))
     if np.count_nonzero(optimum.inert):
         yield from _check_zero_gradients(context)
     if np.count_nonzero(optimum.at_bound):
@@ -60,9 +54,8 @@ def check_identifiability(context: CheckContext) -> Iterator[Flag]:
             "be there, or cannot be told from its neighbours. Use fewer peaks, or give like peaks "
             "one width."
         )
-        yield from flag_groups(
-            2 * area.stderr > np.abs(area.value), warning("unresolved_peak", message)
-        )
+        is_unresolved = 2 * area.stderr > np.abs(area.value)
+        yield from flag_groups(is_unresolved, warning("unresolved_peak", message))
 
 
 def _check_zero_gradients(context: CheckContext) -> Iterator[Flag]:
@@ -73,9 +66,8 @@ def _check_zero_gradients(context: CheckContext) -> Iterator[Flag]:
     for index in np.flatnonzero(np.any(thresholds, axis=0)):
         for end in (-1e300, 1e300):
             far = at_fit.moved(np.where(np.arange(inert.shape[1]) == index, end, at_fit.params))
-            thresholds[:, index] &= at_fit.problem.batch.group_max(
-                far.trial.fitted != at_fit.trial.fitted
-            )
+            changed = far.trial.fitted != at_fit.trial.fitted
+            thresholds[:, index] &= at_fit.problem.batch.group_max(changed)
     message = (
         f"The curve jumps at {context.list_parameters(thresholds)}, so any value between the same "
         "two rows fits as well, and there is no standard error. Add rows near the jump to place it "

@@ -64,24 +64,19 @@ def check_residual_patterns(context: CheckContext) -> Iterator[Flag]:
     gain, excess = np.zeros((2, len(cost)))
     if len(groups):
         part, root = at_fit.take(groups), context.fits.uncertainty.root[groups]
-        p_values[:, groups], gain[groups], excess[groups] = _test_groups(
-            part, root, poor[groups], growing[groups]
-        )
+        found = _test_groups(part, root, poor[groups], growing[groups])
+        p_values[:, groups], gain[groups], excess[groups] = found
     for position, rows in dense_windows.items():
-        close = Residuals(
-            at_fit.problem.on(rows), at_fit.loss, Evaluation(curve, rows, at_fit.params)
-        )
+        trial = Evaluation(curve, rows, at_fit.params)
+        close = Residuals(at_fit.problem.on(rows), at_fit.loss, trial)
         residuals = close.downweighted.weighted(close.downweighted.y - close.working_fitted)
         signs = SerialStats.of(rows, residuals, close.trial.fitted, rows.along(position))
-        p_values[position] = np.fmin(
-            p_values[position], _serial_correlation_test(signs, rows.sizes, poor)
-        )
+        serial = _serial_correlation_test(signs, rows.sizes, poor)
+        p_values[position] = np.fmin(p_values[position], serial)
     least = np.where(judged, p_values.min(axis=0), 1) * (len(p_values) if len(p_values) > 2 else 1)
-    share = np.sqrt(cost / constant_cost)
     if least.min() < _SIGNIFICANCE:
-        yield from _pattern_flags(
-            curve.columns, least, p_values.argmin(axis=0), share, _is_autoregressive(at_fit)
-        )
+        along, share = p_values.argmin(axis=0), np.sqrt(cost / constant_cost)
+        yield from _pattern_flags(curve.columns, least, along, share, _is_autoregressive(at_fit))
     if gain.any():
         yield from check_heteroscedasticity(np.where(least < _SIGNIFICANCE, 0, gain), excess)
 
@@ -108,9 +103,8 @@ def _test_groups(
     if len(whole.x) > _MANY_COLUMNS:
         kept &= subsample_mask(whole, _NEIGHBOUR_ROWS, 0)
     batch = whole.select(kept)
-    derivatives = _keep_rows(
-        Evaluation(at_fit.problem.curve, whole, at_fit.params).derivatives, kept
-    )
+    trial = Evaluation(at_fit.problem.curve, whole, at_fit.params)
+    derivatives = _keep_rows(trial.derivatives, kept)
     fitted, jacobian = derivatives[0], batch.weighted(derivatives[1:])
     residuals = batch.weighted(batch.y - fitted)
     residuals /= batch.per_row(batch.group_max(np.abs(residuals)))
@@ -167,14 +161,12 @@ def _pattern_tests(
                 p_values[along, groups] = _smooth_trend_test(ranks, left, absorbed)
     for along, order in enumerate(orders):
         signs = SerialStats.of(batch, residuals, fitted, order)
-        p_values[along] = np.fmin(
-            p_values[along], _serial_correlation_test(signs, batch.sizes, poor)
-        )
+        serial = _serial_correlation_test(signs, batch.sizes, poor)
+        p_values[along] = np.fmin(p_values[along], serial)
     p_values[:-1][(batch.ranges[..., 0] == batch.ranges[..., 1]).T] = 1
     if several and poor.any():
-        p_values[-1] = np.fmin(
-            p_values[-1], np.where(poor, _nearest_neighbour_test(batch, residuals), 1)
-        )
+        spatial = np.where(poor, _nearest_neighbour_test(batch, residuals), 1)
+        p_values[-1] = np.fmin(p_values[-1], spatial)
     return np.where(enough, p_values, 1)
 
 
@@ -301,9 +293,8 @@ class NoiseGrowth(NamedTuple):
         # One lucky row where the curve is nearly nothing must not decide, nor a reading that is
         # zero by definition, as at the time of a dose.
         least = np.partition(sizes, _LOWEST, axis=1)[:, _LOWEST, None]
-        sizes = np.where(
-            residuals == 0, sizes.mean(axis=1, keepdims=True), np.maximum(sizes, least)
-        )
+        usual = sizes.mean(axis=1, keepdims=True)
+        sizes = np.where(residuals == 0, usual, np.maximum(sizes, least))
         unused, size = ~basis.any(axis=2), basis.shape[1]
         rank = size - unused.sum(axis=1)
         dof, whole = sizes.shape[1] - rank, np.concatenate([basis, residuals[:, None]], axis=1)
@@ -347,6 +338,5 @@ def check_heteroscedasticity(gain: Array, excess: Array) -> Iterator[Flag]:
 
     yield from flag_significant(np.where(material, p_values, 1), _GROWTH_LEVEL, make_finding)
     message = "The residuals grow with the curve. The errors hold, but the bands do not. " + advice
-    yield from flag_significant(
-        np.where(material, 1, p_values), _GROWTH_LEVEL, note("uneven_noise", message)
-    )
+    harmless = note("uneven_noise", message)
+    yield from flag_significant(np.where(material, 1, p_values), _GROWTH_LEVEL, harmless)

@@ -88,9 +88,8 @@ class _Rivals:
             return
         context, working = self.context, self.context.residuals.working
         solved = working.solve(others[groups], groups, project=False, max_steps=_STEPS)
-        close = (solved.cost <= (self.cost + self._tolerated_rise)[groups]) & (
-            solved.status != Status.STEP_LIMIT
-        )
+        close = solved.cost <= (self.cost + self._tolerated_rise)[groups]
+        close &= solved.status != Status.STEP_LIMIT
         # Most often it is the fit itself, as the search found it again.
         moved = np.abs(solved.params - self.params[groups])
         close &= ~(moved <= _SAME_VALUE[1] * context.half_widths[groups]).all(axis=1)
@@ -117,9 +116,8 @@ class _Rivals:
         others[groups] = moved
         ours = np.abs(self.params[groups])
         relative, of_error = _SAME_VALUE
-        slack = relative * ours + of_error * np.nan_to_num(
-            self.context.half_widths[groups], nan=np.inf
-        )
+        half_widths = np.nan_to_num(self.context.half_widths[groups], nan=np.inf)
+        slack = relative * ours + of_error * half_widths
         matched = (np.abs(np.abs(moved)[:, :, None] - ours[:, None]) <= slack[:, None]).any(axis=2)
         new = groups[(~matched & ~curve.among(structure_of(curve).periods)).any(axis=1)]
         differs = np.zeros(others.shape, bool)
@@ -128,9 +126,8 @@ class _Rivals:
 
     def _keep(self, kind: str, other: _Alternative) -> None:
         if len(new := np.flatnonzero(other.differs.any(axis=1) & ~self.has(kind))):
-            for kept, values in zip(
-                self.found.setdefault(kind, _Alternative(*map(np.copy, other))), other, strict=True
-            ):
+            before = self.found.setdefault(kind, _Alternative(*map(np.copy, other)))
+            for kept, values in zip(before, other, strict=True):
                 kept[new] = values[new]
 
     @cached_property

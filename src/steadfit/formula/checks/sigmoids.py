@@ -5,7 +5,6 @@ division by `level + term`, where the term runs from nothing to infinity along o
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,36 +21,31 @@ _FAR = 1e30  # How far the term is from the level on a plateau.
 _NEGLIGIBLE = 1e-9
 
 
-@dataclass(frozen=True)
-class _Sigmoid:
-    level: Node
-    term: Node
-
-
 def check_sigmoid_coverage(context: CheckContext) -> Iterator[Flag]:
     """Flag a sigmoid whose EC50, or one of whose plateaus, lies beyond the data."""
     curve, fits = context.spec.curve, context.fits
-    for sigmoid in _find_sigmoids(curve):
+    for level, term in _find_sigmoids(curve):
         named = curve.by_name(fits.params)
         ends = dict(zip(curve.columns, fits.ranges.transpose(1, 2, 0), strict=True))
-        (name,) = sigmoid.term.names("column")
-        share = evaluate(sigmoid.level / (sigmoid.level + sigmoid.term), named, ends)
+        (name,) = term.names("column")
+        share = evaluate(level / (level + term), named, ends)
         least, most = share.min(axis=0), share.max(axis=0)
         yield from flag_groups((least > 0.5) | (most < 0.5), _halfway_warning(name))
         if ((most < _REACHED) | (least > 1 - _REACHED)).any():
-            at_one, at_zero = _free_plateaus(curve.nodes[-1], sigmoid, named, ends)
+            at_one, at_zero = _free_plateaus(curve.nodes[-1], level, term, named, ends)
             short = (at_one & (most < _REACHED)) | (at_zero & (least > 1 - _REACHED))
             yield from flag_groups(short, _plateau_warning(name))
 
 
 @cached_per_curve
-def _find_sigmoids(curve: Curve) -> list[_Sigmoid]:
+def _find_sigmoids(curve: Curve) -> list[tuple[Node, Node]]:
+    """Return the level and the term of each sigmoid in the curve."""
     found = []
     for node in curve.nodes:
         if node.op == "div" and node.args[1].op == "add":
             level, term = sorted(node.args[1].args, key=lambda arg: arg.varies)
             if not level.varies and _is_steep(term) and _is_monotonic(term):
-                found.append(_Sigmoid(level, term))
+                found.append((level, term))
     return found
 
 
@@ -74,10 +68,10 @@ def _is_monotonic(term: Node) -> bool:
 
 
 def _free_plateaus(
-    root: Node, sigmoid: _Sigmoid, named: dict[str, Array], ends: dict[str, Array]
+    root: Node, level: Node, term: Node, named: dict[str, Array], ends: dict[str, Array]
 ) -> Array:
     """Return whether each plateau, first where the term vanishes, moves with the parameters."""
-    plateaus = [substitute(root, {sigmoid.term: sigmoid.level * far}) for far in (1 / _FAR, _FAR)]
+    plateaus = [substitute(root, {term: level * far}) for far in (1 / _FAR, _FAR)]
     nudged = {name: values * 1.01 for name, values in named.items()}
     shape = next(iter(ends.values())).shape
     before, after = (

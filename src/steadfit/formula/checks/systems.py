@@ -49,9 +49,8 @@ def _check_integration_error(context: CheckContext) -> Iterator[Flag]:
     if not (changed := ~(change <= least)).any():
         return
     solved = finer.solve(at_fit.params, project=False, held=context.shared, max_steps=3)
-    moved = (np.abs(solved.params - at_fit.params) > _MATERIAL_SHIFT * uncertainty.stderr).any(
-        axis=1
-    )
+    shifts = np.abs(solved.params - at_fit.params)
+    moved = (shifts > _MATERIAL_SHIFT * uncertainty.stderr).any(axis=1)
     moved |= ~(solved.cost <= at_fit.squares.cost + uncertainty.variance)
     message = (
         "The fit moves when the equations are integrated more exactly, so the solution is very "

@@ -5,7 +5,6 @@ goodness of fit and runs the checks.
 """
 
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -55,7 +54,7 @@ _CHECKS = (
     check_noise_model,
 )
 # The streamed solver's steps: for a table or a few groups, and for each of very many.
-_FINAL_STEPS, _HASTY_STEPS = 100, 5
+_FINAL_STEPS, _FAST_STEPS = 100, 5
 # A variance is at least this share of the rounding cost, which leaves the error of the last digit.
 _ROUNDING_SHARE = 1 / 256
 
@@ -137,17 +136,15 @@ def minimise(
     if spec.has_own_levels:
         at_fit = search_result.residuals_of(large, spec.loss)
         large, fits = fit_noise_levels(
-            at_fit, search_result.fits, len(spec.responses), partial(_nearest, spec)
+            at_fit,
+            search_result.fits,
+            len(spec.responses),
+            lambda problem, params: nearest_minima(problem, spec.loss, params, spec.max_steps),
         )
         search_result = SearchResult(best_of(large, spec.loss, fits), search_result.start_failed)
         samples = Samples(large.batch, large.batch)
-    return BatchMinima(
-        spec, samples, large, search_result, _FINAL_STEPS if thorough else _HASTY_STEPS
-    )
-
-
-def _nearest(spec: Specification, problem: LeastSquares, params: Array) -> Minima:
-    return nearest_minima(problem, spec.loss, params, spec.max_steps)
+    steps = _FINAL_STEPS if thorough else _FAST_STEPS
+    return BatchMinima(spec, samples, large, search_result, steps)
 
 
 def examine(minima: BatchMinima, groups: Array | None = None) -> BatchFit | None:
@@ -166,20 +163,17 @@ def examine(minima: BatchMinima, groups: Array | None = None) -> BatchFit | None
     stopped = (search_result.fits.status == Status.STEP_LIMIT.value) & limited
     allowed = np.where(stopped, 0, 0 if descends else steps)
     if samples.stream:
-        point, search_result = refine_on_all_rows(
-            spec, samples, at_fit, search_result, int(allowed[0])
-        )
+        most = int(allowed[0])
+        point, search_result = refine_on_all_rows(spec, samples, at_fit, search_result, most)
         if point.cost == np.inf:
             return None
         optimum = Optimum.of_point(point, problem, samples.stream.n_rows)
     else:
         optimum = optimum_at(at_fit, allowed, joint.prior if joint else None)
     if optimum.params is not at_fit.params:
-        # A step along a narrow valley, as of a sine against Unix time, can turn a phase very far.
-        order = Equivalents.of(at_fit.working, spec.start)
-        optimum = optimum._replace(
-            params=order.wrap_phases(optimum.params) if steps else optimum.params
-        )
+        if steps:  # A step along a narrow valley, as of a sine in Unix time, can turn a phase far.
+            params = Equivalents.of(at_fit.working, spec.start).wrap_phases(optimum.params)
+            optimum = optimum._replace(params=params)
         at_fit = at_fit.moved(optimum.params)
     totals = Totals.of(spec, at_fit, samples.stream)
     shared, random = (joint.shared, joint.random) if joint else np.zeros((2, len(spec.start)), bool)
@@ -212,9 +206,7 @@ def _estimate(
         dof += (joint.shared & ~np.isnan(uncertainty.stderr)).sum(axis=1) * (1 - 1 / len(batch))
     if not spec.variance_known:
         rounding = _ROUNDING_SHARE * at_fit.working.rounding_cost / batch.sizes
-        variance, noise_dof = noise_variance(
-            at_fit.loss, totals, dof, rounding, pooled=joint is not None
-        )
+        variance, noise_dof = noise_variance(at_fit.loss, totals, dof, rounding, pooled=bool(joint))
         if joint and joint.variance:
             variance = np.full(len(batch), joint.variance)
         uncertainty = uncertainty.estimated(variance, noise_dof)

@@ -59,9 +59,7 @@ def add_remedy(
     columns = sorted(spec.curve.columns, key=lambda name: name not in finding.columns)
     limit = _bic(problem.measure(params).cost[0], rows.n_rows, params.size) - _MIN_BIC_GAIN
     for additions in _linear_terms(spec, columns), _nonlinear_terms(spec, columns[0]):
-        found = [
-            _fit_extension(spec, what, text, problem, params[0], seed) for what, text in additions
-        ]
+        found = [_fit_extension(spec, *one, problem, params[0], seed) for one in additions]
         better = sorted((one for one in found if one and one.bic < limit), key=lambda one: one.bic)
         for one in better[:_MOST_CHECKED]:
             if _is_healthy(one.spec, samples, seed):
@@ -95,9 +93,8 @@ def _linear_terms(spec: Specification, columns: list[str]) -> Iterator[tuple[str
 def _nonlinear_terms(spec: Specification, column: str) -> Iterator[tuple[str, str]]:
     """Yield the name and text of a copy of each curved term, of a wave and of a peak."""
     x = quote_name(column)
-    renamed = {
-        quote_name(name): quote_name(_new_name(spec, name)) for name in spec.equation.parameters
-    }
+    names = spec.equation.parameters
+    renamed = {quote_name(name): quote_name(_new_name(spec, name)) for name in names}
     curved = {quote_name(name) for name in spec.curve.named(~spec.curve.linear)}
     shapes = {use.name for use in spec.equation.shapes} - {"polynomial"}
     kinds = {}

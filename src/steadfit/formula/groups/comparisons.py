@@ -39,22 +39,19 @@ def extra_sum_of_squares_test(
         f = extra / df1 if df1 > 0 else np.nan
         return FTest(float(f), float(df1), np.inf, float(special.chdtrc(df1, f * df1)))
     separate = separately.loss.noise_squares(separately.trial, separate)
-    return FTest(
-        *map(float, f_test(extra, df1, np.maximum(separate, problem.rounding_cost.sum()), df2))
-    )
+    separate = np.maximum(separate, problem.rounding_cost.sum())
+    return FTest(*map(float, f_test(extra, df1, separate, df2)))
 
 
 def sharing_findings(test: FTest, shared: Sequence[str]) -> list[Finding]:
     """Return a warning if the F-test clearly rejects sharing, or a note if it does so weakly."""
-    better = f"Separate values of {listed(shared)} fit the groups better than shared ones"
+    cause = f"Separate values of {listed(shared)} fit the groups better than shared ones"
+    cause, name = f"{cause}: {test.text()}. ", setting("shared")
     if test.p < _CLEAR:
-        advice = (
-            "The groups differ, so take out of " + setting("shared") + " what they do not share."
-        )
-        return [warning("groups_differ", f"{better}: {test.text()}. " + advice)]
+        advice = "The groups differ, so take out of " + name + " what they do not share."
+        return [warning("groups_differ", cause + advice)]
     if test.p < _SIGNIFICANT:
-        advice = "Fit without " + setting("shared") + " to see by how much."
-        return [note("groups_may_differ", f"{better}: {test.text()}. " + advice)]
+        return [note("groups_may_differ", cause + "Fit without " + name + " to see by how much.")]
     return []
 
 

@@ -105,9 +105,8 @@ class MarginalLikelihood:
         params = self.roles.params(values)
         found, slopes = self.problem.measure(params, groups), self.roles.slopes(params)
         sound = np.isfinite(found.cost) & np.isfinite(found.curvature).all(axis=(1, 2))
-        hessian = np.where(
-            sound[:, None, None], found.curvature * slopes[:, None] * slopes[..., None], 0
-        )
+        hessian = found.curvature * slopes[:, None] * slopes[..., None]
+        hessian = np.where(sound[:, None, None], hessian, 0)
         score = np.where(sound[:, None], found.gradient * slopes, 0)
         return Quadratics(values, np.where(sound, found.cost, np.inf), hessian, score)
 

@@ -80,13 +80,9 @@ def fit_mixed_effects(
             problem = problem.on(batch)
             fit = _maximise_likelihood(spec, problem, roles, seed)
         status = np.full(len(batch), Status.CONVERGED if fit.converged else Status.STEP_LIMIT)
-        search_result = SearchResult.of(Minima.of(fit.residuals.params, status))._replace(
-            residuals=fit.residuals
-        )
-        coupling = population_coupling(fit, roles)
-        found = examine(
-            BatchMinima(spec, Samples(batch, batch), problem, search_result, 0, coupling)
-        )
+        result = SearchResult.of(Minima.of(fit.residuals.params, status))
+        result, coupling = result._replace(residuals=fit.residuals), population_coupling(fit, roles)
+        found = examine(BatchMinima(spec, Samples(batch, batch), problem, result, 0, coupling))
         population = Population.of(spec, fit, roles)
     assert found is not None
     findings = spread_findings(spec.curve, fit, roles)
@@ -170,9 +166,8 @@ def _choose_start(
     if len(rivals) == 1:
         return best
     best, *rivals = (one.after_trial_steps() for one in rivals)
-    return min(
-        [best, *(one for one in rivals if one.deviance < best.deviance - _TIE)], key=_DEVIANCE
-    )
+    better = [one for one in rivals if one.deviance < best.deviance - _TIE]
+    return min(better, key=_DEVIANCE, default=best)
 
 
 def _permuted_fits(pilots: LeastSquares, pilot_fits: Array) -> Iterator[Array]:
@@ -214,7 +209,6 @@ def _start_at(
         proposed = marginal.quadratics(np.tile(values, (len(diverged), 1)), diverged)
         # A pilot's values must do clearly better, as they may be poorly determined.
         if len(better := np.flatnonzero(proposed.cost < quadratics.cost[diverged] / 2)):
-            quadratics = replace_groups(
-                diverged[better], quadratics, select_groups(proposed, better)
-            )
+            proposed = select_groups(proposed, better)
+            quadratics = replace_groups(diverged[better], quadratics, proposed)
     return _Start(marginal, modes if quadratics is modes.quadratics else near(quadratics))

@@ -46,22 +46,17 @@ class Population:
         root, inflation = covariance_roots(modes.information.sum(axis=0)[None], ~own[None])
         params = np.where(own, np.median(at_fit.params, axis=0), roles.params(modes.mean))
         root = roles.slopes(params)[:, None] * root[0] * np.sqrt(fit.variance)
-        between = np.where(
-            own, at_fit.params.std(axis=0), np.sqrt(modes.variance_ratios * fit.variance)
-        )
+        spreads = np.sqrt(modes.variance_ratios * fit.variance)
+        between = np.where(own, at_fit.params.std(axis=0), spreads)
         count, n_rows = len(at_fit.params), at_fit.problem.batch.n_rows
-        dof = np.where(
-            between > 0, count - 1, max(n_rows - count * (~roles.shared).sum(), count - 1)
-        )
+        within = max(n_rows - count * (~roles.shared).sum(), count - 1)
+        dof = np.where(between > 0, count - 1, within)
         totals = Likelihood(*(np.sum(values) for values in at_fit.likelihood))
         penalty = modes.penalty.sum()
         totals = totals._replace(cost=totals.cost + penalty, squares=totals.squares + penalty)
         deviance = at_fit.loss.deviance(totals, spec.variance_known) + modes.log_determinant.sum()
-        is_whole = not (
-            own.any()
-            or spec.equation.transformed
-            or (at_fit.loss.is_likelihood and not spec.variance_known)
-        )
+        is_quasi = at_fit.loss.is_likelihood and not spec.variance_known
+        is_whole = not (own.any() or spec.equation.transformed or is_quasi)
         root = root if inflation[0] < _MOST_INFLATION else root * np.nan
         return cls(params, root, between, dof * 1.0, float(deviance) if is_whole else math.nan)
 
@@ -73,9 +68,7 @@ class Population:
         with np.errstate(all="ignore"):
             ends = np.where(roles.logs[:, None], value * np.exp(reach / value), value + reach)
         rows = np.column_stack([self.params, stderr, ends])[~roles.own].tolist()
-        return {
-            name: Quantity(*row) for name, row in zip(curve.named(~roles.own), rows, strict=True)
-        }
+        return dict(zip(curve.named(~roles.own), map(Quantity._make, rows), strict=True))
 
     def with_new_group(self, fits: Fits, roles: ParameterRoles) -> Fits:
         """Return the groups' fits, followed by that of a new group drawn from the population."""
@@ -83,9 +76,8 @@ class Population:
         new = select_groups(fits, fitted[:1])
         spread = np.diag(self.between * roles.slopes(self.params))
         root = np.linalg.qr(np.hstack([np.nan_to_num(self.root), spread]).T).R.T
-        ranges = np.column_stack(
-            [fits.ranges[fitted, :, 0].min(0), fits.ranges[fitted, :, 1].max(0)]
-        )
+        low, high = fits.ranges[fitted].T
+        ranges = np.column_stack([low.min(axis=1), high.max(axis=1)])
         uncertainty = replace(new.uncertainty, root=root[None], dof=self.dof.min(keepdims=True))
         new = replace(new, params=self.params[None], ranges=ranges[None], uncertainty=uncertainty)
         return assemble_groups(count + 1, [(np.arange(count), fits), (np.array([count]), new)])
@@ -109,11 +101,8 @@ def population_coupling(fit: MixedEffectsFit, roles: ParameterRoles) -> Coupling
 def spread_findings(curve: Curve, fit: MixedEffectsFit, roles: ParameterRoles) -> list[Finding]:
     """Return a note on random parameters whose variance is estimated as zero (a singular fit)."""
     hessian_diagonal = np.einsum("gii->gi", fit.modes.quadratics.hessian).max(axis=0)
-    if not (
-        names := curve.named(
-            roles.random & (fit.modes.variance_ratios * hessian_diagonal < _NO_SPREAD**2)
-        )
-    ):
+    is_zero = fit.modes.variance_ratios * hessian_diagonal < _NO_SPREAD**2
+    if not (names := curve.named(roles.random & is_zero)):
         return []
     advice = "Move it from " + setting("random") + " to " + setting("shared") + "."
     message = (

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -22,7 +21,7 @@ from steadfit.formula.fitting.batch import BatchFit, BatchMinima, examine, minim
 from steadfit.formula.fitting.rate_constants import keep_rates_positive
 from steadfit.formula.groups.population import Population
 from steadfit.formula.inference.replicates import FTest
-from steadfit.formula.problem.rows import FitRows, chunk_rows
+from steadfit.formula.problem.rows import FitRows, chunk_rows, is_streamed
 from steadfit.formula.search.samples import SAMPLE_ROWS, Samples
 from steadfit.formula.search.strategy import THOROUGH_GROUPS, SearchResult
 from steadfit.formula.specification import Specification
@@ -59,11 +58,8 @@ def fit_separately(spec: Specification, rows: FitRows, seed: int) -> Solution:
         parts, search_result = fit_batch(spec, rows.samples, seed, pool)
     if not parts:
         raise _not_finite(spec, Evaluation(spec.curve, rows.batch, search_result.fits.params), rows)
-    return (
-        Solution(parts, history=search_result.descent.history)
-        if search_result.descent
-        else Solution(parts)
-    )
+    descent = search_result.descent
+    return Solution(parts, history=descent.history) if descent else Solution(parts)
 
 
 def fit_batch(
@@ -82,8 +78,7 @@ def fit_batch(
 
 def _fit_slab(spec: Specification, seed: int, thorough: bool, batch: Batch) -> list[BatchFit]:
     """Fit a slab. A group that is too large to be its own sample is streamed, as it is alone."""
-    is_large = len(batch) == 1 and batch.n_rows > SAMPLE_ROWS
-    if is_large and spec.curve.pointwise and spec.loss.streams:
+    if len(batch) == 1 and is_streamed(spec, batch.n_rows):
         rows = MemoryRows(batch.observations(), chunk_rows=chunk_rows(spec))
         return fit_batch(spec, Samples.of_rows(rows, spec.curve, seed), seed, None)[0]
     return fit_batch(spec, Samples.of_batch(batch, spec.curve, seed), seed, None, thorough)[0]
@@ -99,19 +94,16 @@ def map_slabs(
     with rows.workers(spec.n_jobs) as workers, task("Fitting groups", batch.n_rows) as advance:
         # A progress bar cannot travel to a cluster.
         done = advance if isinstance(workers, Threads) else None
-        run = partial(_run_and_count, partial(step, spec, seed, thorough), done)
+
+        def run(slab: Batch) -> Result:
+            with np.errstate(all="ignore"):
+                found = step(spec, seed, thorough, slab)
+            if done:
+                done(slab.n_rows)
+            return found
+
         results = workers.map(run, [batch.take(slab) for slab in slabs])
     return [(rows.groups[slab], result) for slab, result in zip(slabs, results, strict=True)]
-
-
-@np.errstate(all="ignore")
-def _run_and_count(
-    step: Callable[[Batch], Result], advance: Callable[[float], None] | None, batch: Batch
-) -> Result:
-    found = step(batch)
-    if advance:
-        advance(batch.n_rows)
-    return found
 
 
 def _split_into_slabs(batch: Batch, length: int) -> list[Array]:

@@ -95,10 +95,8 @@ def fit_shared(spec: Specification, rows: FitRows, roles: ParameterRoles, seed: 
             batch, separate = problem.batch, nearest_minima(problem, spec.loss, separate).params
         test = extra_sum_of_squares_test(spec, problem, separate, fits.params, int(shared.sum()))
         coupling = shared_coupling(Residuals.at(problem, spec.loss, fits.params), shared)
-        samples = Samples(batch, batch)
-        found = examine(
-            BatchMinima(spec, samples, problem, SearchResult.of(fits), coupling=coupling)
-        )
+        result = SearchResult.of(fits)
+        found = examine(BatchMinima(spec, Samples(batch, batch), problem, result, 0, coupling))
     assert found is not None
     found = found._replace(groups=rows.groups[valid], leftover=leftover)
     return Solution([found], sharing_findings(test, spec.curve.named(shared)), test=test)
@@ -131,26 +129,22 @@ def _joint_minimum(
     common_loss = loss.adapt(problem.trial(separate_fits))
     best = min(tries, key=lambda one: total_cost(common_loss, problem.trial(one.params)).sum())
     searching = spec.settings.search and not (spec.curve.linear | shared).all()
+    budget = THOROUGH if thorough else short_budget(spec.curve)
     for number in range(_SEARCHES if searching else 0):
         held = _hold_shared(problem, shared, best.params[0])
-        diligence = THOROUGH if thorough else short_budget(spec.curve)
-        found = search_minima(
-            search_sample(held, seed), loss, seed + number, diligence, nowhere
-        ).params
-        found = nearest_minima(held, loss, found).params
-        better = improves(problem, loss, found, best.params)
+        found = search_minima(search_sample(held, seed), loss, seed + number, budget, nowhere)
+        params = nearest_minima(held, loss, found.params).params
+        better = improves(problem, loss, params, best.params)
         if not better.any():
             break
-        best = minimise_jointly(
-            problem, loss, shared, np.where(better[:, None], found, best.params)
-        )
+        start = np.where(better[:, None], params, best.params)
+        best = minimise_jointly(problem, loss, shared, start)
     if (best.status == Status.INVALID).any():
         cause = "No shared values were found for which the formula is finite in every group."
         advice = " Set " + setting("start") + " for them, or fit without " + setting("shared") + "."
         raise SteadfitError(cause + advice)
-    return canonicalise(
-        spec, Residuals.at(_hold_shared(problem, shared, best.params[0]), loss, best.params), best
-    )
+    held = _hold_shared(problem, shared, best.params[0])
+    return canonicalise(spec, Residuals.at(held, loss, best.params), best)
 
 
 def shared_coupling(residuals: Residuals, shared: Array) -> Coupling:
@@ -161,9 +155,8 @@ def shared_coupling(residuals: Residuals, shared: Array) -> Coupling:
     curve, params = residuals.problem.curve, residuals.params
     curvature = residuals.normal_equations.curvature.copy()
     curvature[~np.isfinite(curvature).all(axis=(1, 2))] = 0
-    reduced, _ = schur_complements(
-        curvature, shared, (params > curve.lower) & (params < curve.upper)
-    )
+    inside = (params > curve.lower) & (params < curve.upper)
+    reduced, _ = schur_complements(curvature, shared, inside)
     prior, positions = np.zeros_like(curvature), np.flatnonzero(shared)
     prior[:, positions[:, None], positions] = reduced.sum(axis=0) - reduced
     return Coupling(shared, prior, np.zeros_like(shared))
@@ -213,9 +206,8 @@ class _ProfiledCost:
         seen = np.diagonal(reduced, axis1=1, axis2=2) > 0
         products = np.full((size + 1, size + 1), cost)
         products[:-1, :-1] = reduced.sum(axis=0)
-        products[-1, :-1] = np.einsum(
-            "gp,gps,gs->s", np.nan_to_num(solved.gradient), sensitivities, seen
-        )
+        gradient = np.nan_to_num(solved.gradient)
+        products[-1, :-1] = np.einsum("gp,gps,gs->s", gradient, sensitivities, seen)
         if cost <= self.best.cost.sum():
             self.best, self.sensitivities = solved, sensitivities
         factor, residual = factor_products(products)
@@ -267,7 +259,7 @@ def _starts(
         starts.append(np.where(np.isnan(spec.start), base, spec.start))
     if spec.settings.search or not starts:
         starts += [np.tile(params, (count, 1)) for params in fit_pooled_curve(spec, problem, seed)]
-    elif spec.is_system and starts:
+    elif spec.is_system:
         # Each experiment may show only some of the parameters, which spoils the middle values.
         starts += [np.where(shared, own, starts[0]) for own in separate_fits[usable][:_OWN_STARTS]]
     return starts or [np.where(shared, np.median(separate_fits, axis=0), separate_fits)]
@@ -277,10 +269,10 @@ def fit_pooled_curve(spec: Specification, problem: LeastSquares, seed: int) -> l
     """Return the parameters of one curve through all groups' rows, or none for a system."""
     if not problem.curve.pointwise:
         return []
-    rows, loss = spec.loss.initial_working(problem.batch), SQUARED
+    rows = spec.loss.initial_working(problem.batch)
     pooled = search_sample(problem.on(Batch.of(rows.x, rows.y, rows.weight)), seed)
-    one = search_minima(pooled, loss, seed, THOROUGH, spec.start)
-    return [canonicalise(spec, Residuals.at(pooled, loss, one.params), one).params[0]]
+    one = search_minima(pooled, SQUARED, seed, THOROUGH, spec.start)
+    return [canonicalise(spec, Residuals.at(pooled, SQUARED, one.params), one).params[0]]
 
 
 def _hold_shared(problem: LeastSquares, shared: Array, params: Array) -> LeastSquares:

@@ -57,12 +57,6 @@ class Uncertainty:
     def stderr(self) -> Array:
         return np.where(self.held | self.confounded, np.nan, lengths(self.root))
 
-    @property
-    @np.errstate(all="ignore")
-    def covariance(self) -> Array:
-        known = self.root + 0 * self.stderr[..., None]
-        return known @ known.mT
-
     @cached_property
     @np.errstate(all="ignore")
     def correlation(self) -> Array:

@@ -40,14 +40,12 @@ class Totals(NamedTuple):
     outliers: Array  # The labels of the outlying rows of all groups.
 
     @classmethod
-    def of(
-        cls, spec: Specification, residuals: Residuals, stream: Stream | None = None
-    ) -> "Totals":
-        """Sum over the rows of `residuals`, or over the `stream` that they are a sample of."""
+    def of(cls, spec: Specification, fit: Residuals, stream: Stream | None = None) -> "Totals":
+        """Sum over the rows of `fit`, or over the `stream` that they are a sample of."""
         if stream:
-            return stream.sum(partial(_sum_chunk, spec, residuals.loss, residuals.params), _merge)
-        loss, trial, batch = residuals.loss, residuals.trial, residuals.problem.batch
-        working, plain = residuals.working.batch, residuals.squares
+            return stream.sum(partial(_sum_chunk, spec, fit.loss, fit.params), _merge)
+        loss, trial, batch = fit.loss, fit.trial, fit.problem.batch
+        working, plain = fit.working.batch, fit.squares
         if working is not batch or batch.weight is not None:
             plain = Squares.of(loss.rss_rows(trial).reweighted(None), trial.fitted)
         relative, logs = plain.relative, loss.log_factors(trial, working)
@@ -62,8 +60,8 @@ class Totals(NamedTuple):
         before = outlying.searchsorted(batch.edges)
         return cls(
             batch.sizes,
-            residuals.cost,
-            residuals.squares.cost,
+            fit.cost,
+            fit.squares.cost,
             plain.cost,
             relative,
             batch.sizes if batch.weight is None else batch.group_sum(batch.weight**-2),
@@ -134,12 +132,7 @@ class Quality:
 
     @classmethod
     def of(
-        cls,
-        spec: Specification,
-        fit: Residuals,
-        totals: Totals,
-        residual_dof: Array,
-        variance: Array,
+        cls, spec: Specification, fit: Residuals, totals: Totals, dof: Array, variance: Array
     ) -> Self:
         """Compute the measures from `totals`, and the lack-of-fit test from `fit`."""
         n_rows, known, loss = totals.n_rows, spec.variance_known, fit.loss
@@ -151,7 +144,7 @@ class Quality:
             r2 = np.nansum(each, axis=1) / np.isfinite(each).sum(axis=1)
         return cls(
             n_rows=n_rows,
-            residual_dof=residual_dof,
+            residual_dof=dof,
             rss=totals.rss,
             r2=r2,
             mape=totals.relative_errors / n_rows,
@@ -160,7 +153,7 @@ class Quality:
             noise=loss.noise_sd(variance),
             usual_weight=np.sqrt(n_rows / totals.variances),
             n_outliers=totals.n_outliers,
-            lack_of_fit=lack_of_fit_f_test(fit, n_rows - residual_dof),
+            lack_of_fit=lack_of_fit_f_test(fit, n_rows - dof),
             nuisance=loss.noise_estimates(len(n_rows)),
             by_response=by_response,
         )
@@ -182,12 +175,10 @@ class Quality:
         variances = levels * (1 if pooled else int(fitted.sum()))
         counted = n_rows - float(self.residual_dof[fitted].sum()) + variances
         counted += spec.loss.count_noise_parameters(self.nuisance[fitted])
-        residual_dof = n_rows - counted - 1
+        dof = n_rows - counted - 1
         return {
             "aic": deviance + 2 * counted,
-            "aicc": deviance + 2 * counted * n_rows / residual_dof
-            if residual_dof > 0
-            else math.nan,
+            "aicc": deviance + 2 * counted * n_rows / dof if dof > 0 else math.nan,
             "bic": deviance + counted * math.log(n_rows),
         }
 

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -32,8 +31,7 @@ from steadfit.formula.settings import FormulaSettings, name_list, ordering_colum
 from steadfit.formula.specification import KnownNoise, Specification
 
 
-@dataclass(frozen=True)
-class FitInputs:
+class FitInputs(NamedTuple):
     """A table, and the specification of what to fit to it."""
 
     #: X, with y, σ and the weights beside it where they were given as values.
@@ -121,12 +119,11 @@ def model_text(formula: Any) -> Any:
 
 def _concatenate_tables(X: Any, by: Any) -> Any:
     """Return a dict of tables as one table, with their keys in the column `by`, or else X."""
-    if not (
-        isinstance(X, Mapping) and X and all(isinstance(one, pd.DataFrame) for one in X.values())
-    ):
+    tables = list(X.values()) if isinstance(X, Mapping) else []
+    if not (tables and all(isinstance(table, pd.DataFrame) for table in tables)):
         return X
     name = next(iter(name_list("by", by)), "")
-    if any(name in table.columns for table in X.values()):
+    if any(name in table.columns for table in tables):
         raise SteadfitError(
             setting("by") + f" names the new column of the tables' keys, but {quoted(name)} is "
             "taken.",
@@ -210,9 +207,8 @@ def _resolve_noise(
 def as_table(X: Any, formula: Any) -> Any:
     """Return a flat run of numbers as a table of one column, and anything else as it is."""
     if isinstance(X, pd.Series):
-        in_formula = isinstance(formula, str) and re.search(
-            rf"(?<!\w){re.escape(str(X.name))}(?!\w)", formula
-        )
+        word = rf"(?<!\w){re.escape(str(X.name))}(?!\w)"
+        in_formula = isinstance(formula, str) and re.search(word, formula)
         return X.to_frame(X.name if in_formula and isinstance(X.name, str) else 0)
     flat = isinstance(X, list | tuple | range) and all(isinstance(value, Real) for value in X)
     if flat or isinstance(X, Real) or (isinstance(X, np.ndarray) and X.ndim < 2):
@@ -227,22 +223,15 @@ def _linear_model(
     head = table.head
     numeric = [name for name in columns if kind_of(head[name]) in ("number", "boolean")]
     can_tell = intercept and table.in_memory
-    constant = [name for name in numeric if can_tell and _is_constant(numbers(head[name]))]
+    values = ((name, numbers(head[name])) for name in numeric if can_tell)
+    constant = [name for name, own in values if np.nanmin(own) == np.nanmax(own)]
     reasons = {
         "where there are no numbers. A cascade can use text and dates": set(columns) - set(numeric),
         "where every row is the same, as the intercept already covers that": set(constant),
     }
     findings = [
-        note(
-            "columns_left_out",
-            f"The linear model leaves out {listed(names)}, {why}.",
-            columns=names,
-        )
+        note("columns_left_out", f"The linear model leaves out {listed(out)}, {why}.", columns=out)
         for why, unsorted in reasons.items()
-        if (names := sorted(unsorted))
+        if (out := sorted(unsorted))
     ]
     return linear_equation(target, [n for n in numeric if n not in constant], intercept), findings
-
-
-def _is_constant(values: np.ndarray) -> bool:
-    return bool(np.nanmin(values) == np.nanmax(values))

@@ -77,9 +77,8 @@ def assign_roles(spec: Specification) -> ParameterRoles:
 def _shared_parameters(spec: Specification) -> Array:
     """Return a mask (p,). By default, rate equations share all but their initial values."""
     equation, settings, given = spec.equation, spec.settings, spec.curve.named(spec.curve.given)
-    names = [
-        known_parameter(n, equation, setting("shared")) for n in shared_names(equation, settings)
-    ]
+    source = setting("shared")
+    names = [known_parameter(name, equation, source) for name in shared_names(equation, settings)]
     is_default = settings.shared is None and settings.random is None and not settings.parallel
     if is_default and (rates := equation.rates) and equation.right:
         initial = frozenset[str]().union(*(node.parameters for node in rates.initial))

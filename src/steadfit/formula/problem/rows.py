@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
 from operator import itemgetter
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,6 @@ import pandas as pd
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.threads import Workers, threads
 from steadfit.core.data.cells import as_dates, label, labels
-from steadfit.core.data.chunks import Rows
 from steadfit.core.data.sources import FrameTable, Table
 from steadfit.core.data.targets import require_weight, rows_left_out
 from steadfit.core.errors import SteadfitError
@@ -124,8 +123,7 @@ def _as_labels(frame: pd.DataFrame) -> pd.MultiIndex:
     return pd.MultiIndex.from_arrays([labels(column) for _, column in frame.items()])
 
 
-@dataclass(frozen=True)
-class FitRows:
+class FitRows(NamedTuple):
     """The rows of the groups that can be fitted."""
 
     #: If this is in memory, the batch's labels are positions in it.
@@ -161,6 +159,11 @@ class FitRows:
         return (self.table.head.index[labels] if in_memory else labels).tolist()
 
 
+def is_streamed(spec: Specification, n_rows: int) -> bool:
+    """Return whether so many rows in memory are searched by a sample, and summed by chunks."""
+    return n_rows > SAMPLE_ROWS and spec.curve.pointwise and spec.loss.streams
+
+
 def chunk_rows(spec: Specification) -> int:
     return min(_CHUNK_ROWS, _CHUNK_CELLS // (len(spec.start) + 1))
 
@@ -178,28 +181,49 @@ def read_rows(inputs: FitInputs, needed: int, seed: int) -> Iterator[FitRows]:
     if spec.is_system:
         whole = table.collect()
         table = FrameTable(spec.fill_inputs(whole, np.zeros(len(whole), np.intp)), table.named)
+    if table.in_memory and not is_streamed(spec, len(table.head)):
+        frame, rows = table.head, spec.prepare(table.head, by_position=True)
+        findings = _count_lost_rows(spec, frame, [], len(rows.y))
+        _require_enough_rows(spec, len(rows.y))
+        batch = _copy_as_batch(rows)
+        if not spec.curve.pointwise:
+            batch = batch.with_context(spec.grid(frame), np.zeros(len(frame), np.intp))
+        yield _one_group(table, Samples.of_batch(batch, spec.curve, seed), findings)
+        return
     prepare = partial(spec.prepare, by_position=table.in_memory)
-    with table.rows(prepare, spec.settings.n_jobs, chunk_rows(spec)) as rows:
-        findings = _count_incomplete_rows(spec, table, rows)
-        if spec.settings.formula is not None and rows.n_rows < len(spec.start):
-            raise SteadfitError(
-                f"The formula has {counted(len(spec.start), 'parameter')} to fit, but the table "
-                f"has only {counted(rows.n_rows, 'usable row')}. Give more rows, or fix some "
-                "with " + _FIXED + "."
-            )
-        samples, sizes = _draw_samples(spec, table, rows, seed), np.array([rows.n_rows])
-        yield FitRows(table, samples.large, np.zeros(1, np.intp), sizes, findings, samples=samples)
+    with table.rows(prepare, spec.settings.n_jobs, chunk_rows(spec)) as stream:
+        if table.in_memory:
+            findings = _count_lost_rows(spec, table.head, [], stream.n_rows)
+        else:
+            columns = [*spec.needed_columns, *filter(None, [spec.noise.weight])]
+            findings = rows_left_out(stream.n_read, stream.n_rows, columns)
+        _require_enough_rows(spec, stream.n_rows)
+        if spec.loss.streams:
+            samples = Samples.of_rows(stream, spec.curve, seed)
+        else:
+            batch = Observations(*stream.sample(stream.n_rows)).batch()
+            samples = Samples.of_batch(batch, spec.curve, seed)
+        yield _one_group(table, samples, findings)
 
 
-def _draw_samples(spec: Specification, table: Table, rows: Rows, seed: int) -> Samples:
-    """Return samples that stream the rows, if the curve and the loss can be summed by chunks."""
-    needs_context = table.in_memory and not spec.curve.pointwise
-    if spec.loss.streams and not needs_context:
-        return Samples.of_rows(rows, spec.curve, seed)
-    batch = Observations(*rows.sample(rows.n_rows)).batch()
-    if needs_context:
-        batch = batch.with_context(spec.grid(table.head), np.zeros(len(table.head), np.intp))
-    return Samples.of_batch(batch, spec.curve, seed)
+def _one_group(table: Table, samples: Samples, findings: list[Finding]) -> FitRows:
+    groups, sizes = np.zeros(1, np.intp), np.array([samples.every_row.n_rows])
+    return FitRows(table, samples.large, groups, sizes, findings, samples=samples)
+
+
+def _require_enough_rows(spec: Specification, n_rows: int) -> None:
+    if spec.settings.formula is not None and n_rows < len(spec.start):
+        raise SteadfitError(
+            f"The formula has {counted(len(spec.start), 'parameter')} to fit, but the table has "
+            f"only {counted(n_rows, 'usable row')}. Give more rows, or fix some with "
+            + _FIXED
+            + "."
+        )
+
+
+def _copy_as_batch(rows: Observations, edges: Array | None = None) -> Batch:
+    """Return a batch that is no view of the user's table, since the fit keeps it."""
+    return rows._replace(x=rows.x.copy("F"), y=rows.y.copy()).batch(edges)
 
 
 def _read_groups(spec: Specification, table: Table, by: list[str], needed: int) -> FitRows:
@@ -211,12 +235,9 @@ def _read_groups(spec: Specification, table: Table, by: list[str], needed: int) 
         keys.position(spec.settings.reference, "reference")
     frame = spec.fill_inputs(frame, codes)
     batch, groups, sizes = _sort_into_groups(spec, frame, codes, len(keys), needed)
-    if spec.is_system or spec.settings.fit_range:
-        findings = rows_left_out(len(frame), int((codes >= 0).sum()), by)
-        findings += _count_lost_readings(spec, frame, spec.prepare(frame, by_position=True).label)
-    else:
-        needs = list(dict.fromkeys([*by, *spec.needed_columns]))
-        findings = _count_empty_cells(frame, needs, int(sizes.sum()))
+    findings = _count_lost_rows(spec, frame, by, int(sizes.sum()))
+    if (spec.is_system or spec.settings.fit_range) and codes.min() < 0:
+        findings = rows_left_out(len(frame), int((codes >= 0).sum()), by) + findings
     if len(groups) == 0:
         advice = "Check " + setting("by") + ", or " + FEWER_PARAMETERS
         raise SteadfitError(
@@ -246,21 +267,15 @@ def _sort_into_groups(
     row_groups = codes if is_whole else codes[rows.label]
     # Rows mostly come in runs of one group.
     runs = np.append(0, np.flatnonzero(row_groups[1:] != row_groups[:-1]) + 1)[: len(row_groups)]
-    sizes = np.bincount(row_groups[runs], np.diff(runs, append=len(row_groups)), count).astype(
-        np.intp
-    )
+    lengths = np.diff(runs, append=len(row_groups))
+    sizes = np.bincount(row_groups[runs], lengths, count).astype(np.intp)
     in_order = (np.diff(row_groups[runs]) > 0).all()
     groups = np.flatnonzero(sizes >= needed)
     if not in_order or sizes[groups].sum() < len(row_groups):
         order = np.flatnonzero(sizes[row_groups] >= needed)
-        # NumPy sorts integers of up to 16 bits in linear time.
-        rows = rows.take(
-            order[row_groups[order].astype(np.min_scalar_type(count)).argsort(kind="stable")]
-        )
-    # The fit keeps the rows, so they must not be a view of the user's table.
-    batch = rows._replace(x=rows.x.copy("F"), y=rows.y.copy()).batch(
-        np.append(0, sizes[groups].cumsum())
-    )
+        small = row_groups[order].astype(np.min_scalar_type(count))  # 16 bits sort in linear time.
+        rows = rows.take(order[small.argsort(kind="stable")])
+    batch = _copy_as_batch(rows, np.append(0, sizes[groups].cumsum()))
     if not spec.curve.pointwise and len(groups):
         numbers = np.full(count + 1, -1)
         numbers[groups] = np.arange(len(groups))
@@ -283,32 +298,27 @@ def _values_by_group(spec: Specification, keys: Keys) -> Array:
     return values
 
 
-def _count_incomplete_rows(spec: Specification, table: Table, rows: Rows) -> list[Finding]:
-    """Return a note on the rows of a single fit that were left out for an empty cell."""
-    if not table.in_memory:
-        columns = [*spec.needed_columns, *filter(None, [spec.noise.weight])]
-        return rows_left_out(rows.n_read, rows.n_rows, columns)
-    if spec.is_system or spec.settings.fit_range:
-        return _count_lost_readings(spec, table.head, Observations(*rows.sample(rows.n_rows)).label)
-    return _count_empty_cells(table.head, spec.needed_columns, rows.n_rows)
-
-
-def _count_empty_cells(frame: pd.DataFrame, columns: list[str], n_usable: int) -> list[Finding]:
+def _count_lost_rows(
+    spec: Specification, frame: pd.DataFrame, by: list[str], n_usable: int
+) -> list[Finding]:
     """Count the rows that have an empty cell. A weight of zero is the user's own doing."""
+    if spec.is_system or spec.settings.fit_range:
+        return _count_lost_readings(spec, frame)
     if n_usable == len(frame):
         return []
+    columns = list(dict.fromkeys([*by, *spec.needed_columns]))
     empty = np.column_stack([_is_empty(frame[name]) for name in columns])
     if complete := int((~empty.any(axis=1)).sum()):
         require_weight(n_usable)
-    return rows_left_out(len(frame), complete, list(compress(columns, empty.any(axis=0))))
+    return rows_left_out(len(frame), complete, list(compress(columns, np.any(empty, axis=0))))
 
 
-def _count_lost_readings(spec: Specification, frame: pd.DataFrame, fitted: Array) -> list[Finding]:
+def _count_lost_readings(spec: Specification, frame: pd.DataFrame) -> list[Finding]:
     """Count the rows that an empty cell cost a reading, in a system or under `fit_range`.
 
-    There a row may rightly be empty: it may hold only one response, or only a dose. `fitted` holds
-    the position of each reading that is used.
+    There a row may rightly be empty: it may hold only one response, or only a dose.
     """
+    fitted = spec.prepare(frame, by_position=True).label
     empty = {name: _is_empty(frame[name]) for name in spec.needed_columns}
     inside = spec.in_range(frame)
     if not inside.any():

@@ -34,7 +34,7 @@ from steadfit.formula.problem.roles import shared_names
 from steadfit.formula.settings import FormulaSettings, name_list
 from steadfit.formula.specification import KnownNoise, Specification, known_parameter
 
-_BOUNDS = setting("bounds")
+_START, _FIXED, _BOUNDS, _FIT_RANGE = map(setting, ["start", "fixed", "bounds", "fit_range"])
 
 
 def specify(
@@ -125,9 +125,8 @@ def _curve(
     rights = [filled(one.right) for one in equation.each if one.right]
     proxy = filled(equation.proxy) if equation.proxy else rights[0]
     if not (equation.processes or equation.proxy or unknowns.inequalities or of_several):
-        return _plain_curve(
-            rights[0], (*unknowns.free,), equation.columns, box.tobytes(), (*given,)
-        )
+        free = tuple(unknowns.free)
+        return _plain_curve(rights[0], free, equation.columns, box.tobytes(), tuple(given))
     from steadfit.formula.curves.systems import SystemCurve  # slow to import
 
     return SystemCurve(
@@ -165,10 +164,10 @@ class ParameterSpecification:
         self.by_group: dict[str, dict[Any, float]] = {}
         self.fixed_by_group: list[str] = []
         self.conditions: list[Constraint] = []
-        starts = self._numbers(settings.start, "start")
-        values = self._numbers(settings.fixed, "fixed")
-        bounds = self._by_name(settings.bounds, "bounds")
-        self.limits = {name: _interval(name, pair, "bounds") for name, pair in bounds.items()}
+        starts = self._numbers(settings.start, _START)
+        values = self._numbers(settings.fixed, _FIXED)
+        bounds = self._by_name(settings.bounds, _BOUNDS)
+        self.limits = {name: _interval(name, pair, _BOUNDS) for name, pair in bounds.items()}
         texts = settings.constraints or []
         if not isinstance(texts := [texts] if isinstance(texts, str) else texts, list | tuple):
             raise SteadfitError(
@@ -243,11 +242,10 @@ class ParameterSpecification:
                     f"The constraint {quoted(text)} leaves {quoted(node.name)} no value."
                 )
 
-    def _by_name(self, given: Any, word: str) -> dict[str, Any]:
-        """Return the setting `word` as a dict, with each name spelt as the formula spells it."""
+    def _by_name(self, given: Any, source: str) -> dict[str, Any]:
+        """Return a setting as a dict, with each name spelt as the formula spells it."""
         if given is None:
             return {}
-        source = setting(word)
         if not isinstance(given, Mapping | pd.Series):
             raise SteadfitError(
                 source + " must be a dict by parameter name, with keys from "
@@ -255,14 +253,14 @@ class ParameterSpecification:
             )
         return {known_parameter(n, self.equation, source, self.named): v for n, v in given.items()}
 
-    def _numbers(self, given: Any, word: str) -> dict[str, Any]:
-        """Return the setting `word` by name. A parameter may have a dict of numbers by group."""
+    def _numbers(self, given: Any, source: str) -> dict[str, Any]:
+        """Return a setting by name. A parameter may have a dict of numbers by group."""
         found: dict[str, Any] = {}
-        for name, value in self._by_name(given, word).items():
+        for name, value in self._by_name(given, source).items():
             if isinstance(value, Mapping | pd.Series) and len(value) and name not in self.named:
-                found[name] = {key: _number(one, name, word) for key, one in value.items()}
+                found[name] = {key: _number(one, name, source) for key, one in value.items()}
             else:
-                found[name] = _number(value, name, word)
+                found[name] = _number(value, name, source)
         return found
 
 
@@ -272,28 +270,24 @@ def _as_plain(value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
 
 
-def _number(value: Any, name: str, word: str) -> float:
+def _number(value: Any, name: str, source: str) -> float:
     if not (isinstance(value, Real) and math.isfinite(value)):
         raise SteadfitError(
-            setting(word) + f" must give {quoted(name)} a finite number, not {quoted(value)}."
+            source + f" must give {quoted(name)} a finite number, not {quoted(value)}."
         )
     return float(value)
 
 
 def _fit_ranges(given: Any, equation: Equation) -> dict[str, Limits]:
     if not (given is None or isinstance(given, Mapping)):
-        raise SteadfitError(
-            setting("fit_range") + " must be a dict by column, such as {'t': (2, 40)}."
-        )
+        raise SteadfitError(_FIT_RANGE + " must be a dict by column, such as {'t': (2, 40)}.")
     return {
-        find_column(name, equation.columns, setting("fit_range")): _interval(
-            name, pair, "fit_range"
-        )
+        find_column(name, equation.columns, _FIT_RANGE): _interval(name, pair, _FIT_RANGE)
         for name, pair in (given or {}).items()
     }
 
 
-def _interval(name: str, pair: Any, word: str) -> Limits:
+def _interval(name: str, pair: Any, source: str) -> Limits:
     try:
         low, high = pair
         low = -math.inf if low is None else float(low)
@@ -302,7 +296,7 @@ def _interval(name: str, pair: Any, word: str) -> Limits:
         low = high = math.nan
     if not (low <= high and low < math.inf and high > -math.inf):
         raise SteadfitError(
-            setting(word) + f" must give {quoted(name)} a lower and an upper bound, in that "
+            source + f" must give {quoted(name)} a lower and an upper bound, in that "
             f"order and with None for no bound, not {quoted(pair)}."
         )
     return low, high

@@ -43,9 +43,8 @@ def summarise(fit: FormulaFit, findings: Sequence[Finding]) -> Summary:
         "loss": spec.loss.name,
     }
     system_data, system_sections = _describe_system(fit)
-    return Summary(
-        title, findings, data | own_data | system_data, sections + system_sections, answer
-    )
+    data |= own_data | system_data
+    return Summary(title, findings, data, sections + system_sections, answer)
 
 
 def _describe_single_fit(fit: FormulaFit) -> tuple[str, dict[str, Any], list[Section]]:
@@ -84,9 +83,8 @@ def _describe_single_fit(fit: FormulaFit) -> tuple[str, dict[str, Any], list[Sec
     pairs = [(free[i], free[j], correlation[i, j]) for i, j in combinations(range(len(free)), 2)]
     if strong := [pair for pair in pairs if abs(pair[2]) > _STRONG_CORRELATION]:
         strong.sort(key=lambda pair: -abs(pair[2]))
-        sections.append(
-            Grid("Correlations", ["parameter", "with", "correlation"], strong, workings=True)
-        )
+        header = ["parameter", "with", "correlation"]
+        sections.append(Grid("Correlations", header, strong, workings=True))
     if (test := FTest(*(float(values[0]) for values in fit.fits.quality.lack_of_fit))).p >= 0:
         data["lack_of_fit"] = test._asdict()
         sections.append(Facts("", {"Lack of fit, against the replicates": test.text()}))
@@ -151,9 +149,8 @@ def _measures(fit: FormulaFit) -> dict[str, Any]:
     if spec.variance_known:
         measures[spec.loss.statistic[0]] = quality.chi2[0]
     measures |= spec.loss.figures(quality.noise[0])
-    measures |= {
-        name: values[0] for name, values in spec.loss.named_estimates(quality.nuisance).items()
-    }
+    nuisance = spec.loss.named_estimates(quality.nuisance)
+    measures |= {name: values[0] for name, values in nuisance.items()}
     if len(fit.history):
         measures["steps"] = len(fit.history) - 1
     return measures
@@ -161,20 +158,16 @@ def _measures(fit: FormulaFit) -> dict[str, Any]:
 
 def _title(spec: Specification) -> str:
     text = spec.equation.text
-    text = printable(
-        " ".join(("; ".join(statement_texts(text)) if not spec.signature else text).split())
-    )
+    text = text if spec.signature else "; ".join(statement_texts(text))
+    text = printable(" ".join(text.split()))
     return text if len(text) <= _LONGEST_TITLE else f"{text[:_LONGEST_TITLE]}..."
 
 
 def _peak_grid(peaks: list[dict[str, Any]]) -> Grid:
-    rows: list[list[Cell]] = [
-        [
-            f"{number} {peak['shape']}",
-            *(Estimate(peak[n], peak[f"{n}_stderr"]) for n in _PEAK_TITLES),
-        ]
-        for number, peak in enumerate(peaks, 1)
-    ]
+    rows: list[list[Cell]] = []
+    for position, peak in enumerate(peaks, 1):
+        measures = (Estimate(peak[name], peak[f"{name}_stderr"]) for name in _PEAK_TITLES)
+        rows.append([f"{position} {peak['shape']}", *measures])
     return Grid("Peaks", ["peak", *_PEAK_TITLES.values()], rows)
 
 

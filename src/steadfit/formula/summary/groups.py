@@ -148,9 +148,8 @@ def _population_sections(fitted: GroupedFit, found: dict[str, Quantity]) -> list
     }
     noise = {"noise": number(float(np.nanmax(fitted.fits.quality.noise)), 3)}
     fixed = {name: fitted.quantity(fitted.nodes[name], USUAL_LEVEL) for name in fitted.spec.fixed}
-    grid = estimates_grid("Population", found | fixed, fitted.spec.fixed)
     return [
-        grid,
+        estimates_grid("Population", found | fixed, fitted.spec.fixed),
         Facts("Standard deviation between groups", spreads),
         Facts("Within a group", noise),
     ]
@@ -188,9 +187,8 @@ def _groups_grid(fitted: GroupedFit) -> Grid:
         rows.append([name, *mark, *cells])
     title = ("Groups" if few else "Groups, worst first") + " (! has a warning)" * warned
     columns = ["/".join(fitted.keys.by), *[""] * warned, *fitted.own, "R²"]
-    return Grid(
-        title, columns, rows, _SCREEN_GROUPS if few else 5, _PAGE_GROUPS, len(order) - len(rows)
-    )
+    on_screen = _SCREEN_GROUPS if few else 5
+    return Grid(title, columns, rows, on_screen, _PAGE_GROUPS, len(order) - len(rows))
 
 
 def _facts(fitted: GroupedFit) -> dict[str, Cell]:
@@ -228,9 +226,8 @@ def _ratios_grid(fitted: GroupedFit, reference: int) -> Grid:
     ]
     title = f"Ratios to {quoted(fitted.keys.names([reference])[0])}, with 95% intervals"
     columns = ["/".join(fitted.keys.by), *found]
-    return Grid(
-        title, columns, rows if found else [], _SCREEN_RATIOS, _PAGE_GROUPS, len(others) - len(rows)
-    )
+    omitted = len(others) - len(rows)
+    return Grid(title, columns, rows if found else [], _SCREEN_RATIOS, _PAGE_GROUPS, omitted)
 
 
 def _ratio_text(ratio: float, lower: float, upper: float) -> str:
