@@ -25,7 +25,7 @@ from steadfit.core.text import listed
 from steadfit.core.types import Array
 from steadfit.formula.fit import fit_formula
 from steadfit.formula.inference.bands import Prediction
-from steadfit.formula.inference.inversion import censor_results, inversion_findings, invert, rises
+from steadfit.formula.inference.inversion import inversion_findings, invert
 from steadfit.formula.problem.inputs import as_table, read_inputs
 from steadfit.formula.result import USUAL_LEVEL, FormulaFit, GroupedFit, table_of
 from steadfit.formula.settings import DESCENT_SETTINGS, GROUP_SETTINGS, FormulaSettings, name_list
@@ -279,8 +279,7 @@ class FormulaModel(Regressor):
         groups = fit.groups_of(frame)
         sigmas = np.broadcast_to(spec.noise.of_new_rows(frame), len(y))
         no_curve = fit.no_curve_reasons(groups)
-        found, flags = invert(spec, fit.curves, (groups, sigmas, y), no_curve, level)
-        found, flags = censor_results(found, flags, sides * rises(spec, fit.curves, groups))
+        found, flags = invert(spec, fit.curves, (groups, sigmas, y), sides, no_curve, level)
         names, values = [*columns, "lower", "upper", "flag"], [*found, pd.array(flags, dtype="str")]
         table = table_of(zip(names, values, strict=True)).set_axis(frame.index)
         flagged = table.iloc[:, -1]

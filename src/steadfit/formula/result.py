@@ -22,11 +22,10 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Evaluation
 from steadfit.formula.fitting.rate_constants import bounded_specifications
-from steadfit.formula.groups.comparisons import ratios
 from steadfit.formula.groups.findings import UNFITTED
 from steadfit.formula.groups.population import Population
 from steadfit.formula.inference.bands import Prediction
-from steadfit.formula.inference.fits import Estimates, Fits, Quantity
+from steadfit.formula.inference.fits import Estimates, Fits, Quantity, ratios
 from steadfit.formula.inference.goodness import OF_RESPONSE
 from steadfit.formula.inference.profiles import ProfileLikelihood
 from steadfit.formula.inference.replicates import FTest
@@ -200,6 +199,7 @@ class FormulaFit:
         return np.full(len(groups), "")
 
     def forecast(self, frame: pd.DataFrame) -> Prediction:
+        """Return the fitted curves at new rows, from which their values and bands follow."""
         spec, groups = self.spec, self.groups_of(frame)
         return Prediction(spec, self.curves, groups, spec.inputs(spec.fill_inputs(frame, groups)).T)
 
@@ -330,6 +330,7 @@ class GroupedFit(FormulaFit):
 
     @cached_property
     def worst_first(self) -> Array:
+        """Return the groups in order: those with a warning first, and then by rising R²."""
         return np.lexsort([np.nan_to_num(self.fits.quality.r2, nan=-np.inf), self.codes == ""])
 
     def table(self) -> pd.DataFrame:

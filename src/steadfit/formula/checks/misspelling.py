@@ -30,6 +30,8 @@ def _similarity(first: str, second: str) -> float:
 
 def _suggestions(names: Collection[str], columns: Sequence[str]) -> dict[str, str]:
     """Return the column that each name is near, if there is one, the nearest first."""
+    if not columns:
+        return {}
     found = {name: close for name in names if (close := nearest(name, columns))}
     # A numbered name, as temp0 beside the column temp, is no slip.
     found = {name: close for name, close in found.items() if name.rstrip("_0123456789") != close}

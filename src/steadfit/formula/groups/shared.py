@@ -5,23 +5,27 @@ a small least-squares problem in the shared ones, whose Hessian is the sum of ea
 complement.
 """
 
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy import special
 
 from steadfit.core.compute.threads import threads
 from steadfit.core.errors import SteadfitError
+from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import setting
 from steadfit.core.progress import task
+from steadfit.core.text import listed
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Curve
 from steadfit.formula.fitting.batch import BatchMinima, Coupling, examine
-from steadfit.formula.groups.comparisons import extra_sum_of_squares_test, sharing_findings
 from steadfit.formula.groups.findings import excess_noise
 from steadfit.formula.groups.separate import Solution, map_slabs, no_finite_group
+from steadfit.formula.inference.replicates import FTest, f_test
 from steadfit.formula.noise.losses import SQUARED, Loss
 from steadfit.formula.problem.roles import ParameterRoles
 from steadfit.formula.problem.rows import FitRows
@@ -53,6 +57,7 @@ _STEPS = 200
 _SEARCHES = 3  # Each may move a group to another minimum, which then moves the shared values.
 _OWN_STARTS = 4
 _CANCELLED = 1e-11  # A Schur complement below this share of the Hessian is rounding error.
+_CLEAR, _SIGNIFICANT = 0.005, 0.05  # The p-values that earn a warning, and a note.
 
 
 @dataclass
@@ -281,3 +286,38 @@ def _hold_shared(problem: LeastSquares, shared: Array, params: Array) -> LeastSq
     curve.lower = np.where(shared, params, curve.lower)
     curve.upper = np.where(shared, params, curve.upper)
     return replace(problem, curve=curve)
+
+
+def extra_sum_of_squares_test(
+    spec: Specification, problem: LeastSquares, separate_fits: Array, joint: Array, n_shared: int
+) -> FTest:
+    """Return the extra-sum-of-squares F-test of separate values against shared ones.
+
+    With noise of known size this is the likelihood-ratio test, whose df2 is infinite.
+    """
+    batch, (count, size) = problem.batch, joint.shape
+    separately = Residuals.at(problem, spec.loss, separate_fits)
+    # A group's own fit must do at least as well as its part of the joint one.
+    fits = (joint, separate_fits, nearest_minima(problem, spec.loss, joint).params)
+    costs = np.array([separately.moved(params).cost for params in fits])
+    separate = costs.min(axis=0).sum()
+    extra, determined = costs[0].sum() - separate, np.minimum(batch.sizes, size).sum()
+    df1, df2 = determined - count * (size - n_shared) - n_shared, len(batch.y) - determined
+    if spec.variance_known:
+        f = extra / df1 if df1 > 0 else np.nan
+        return FTest(float(f), float(df1), np.inf, float(special.chdtrc(df1, f * df1)))
+    separate = separately.loss.noise_squares(separately.trial, separate)
+    separate = np.maximum(separate, problem.rounding_cost.sum())
+    return FTest(*map(float, f_test(extra, df1, separate, df2)))
+
+
+def sharing_findings(test: FTest, shared: Sequence[str]) -> list[Finding]:
+    """Return a warning if the F-test clearly rejects sharing, or a note if it does so weakly."""
+    cause = f"Separate values of {listed(shared)} fit the groups better than shared ones"
+    cause, name = f"{cause}: {test.text()}. ", setting("shared")
+    if test.p < _CLEAR:
+        advice = "The groups differ, so take out of " + name + " what they do not share."
+        return [warning("groups_differ", cause + advice)]
+    if test.p < _SIGNIFICANT:
+        return [note("groups_may_differ", cause + "Fit without " + name + " to see by how much.")]
+    return []

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
@@ -68,3 +69,48 @@ class Fits:
         half = np.where(found.stderr == 0, 0, self.uncertainty.quantile(level) * found.stderr)
         value, reach = found.value[:, None], np.outer(half, [-1, 1])
         return np.sort(value * np.exp(reach / value)) if logarithmic else value + reach
+
+
+def ratios(
+    uncertainty: Uncertainty,
+    shared: Array,
+    reference: int,
+    level: float,
+    found: Estimates,
+    linear: bool,
+) -> Array:
+    """Return each group's value over the reference's, with its interval, shape (3, groups).
+
+    A quantity that is `linear` in the data has normal errors, and gets Fieller's interval. For any
+    other, such as an EC50, the interval is symmetric in the logarithm.
+    """
+    with np.errstate(all="ignore"):
+        ratio = found.value / found.value[reference]
+        own = (found.stderr / found.value) ** 2
+        other, common = own[reference], _relative_covariances(uncertainty, found, shared, reference)
+        dof = uncertainty.dof
+        if not shared.any():  # Each group has its own noise, so this is Welch's approximation.
+            dof = (own + other) ** 2 / (own**2 / dof + other**2 / dof[reference])
+        squared = special.stdtrit(dof, (1 + level) / 2) ** 2
+        if linear:
+            lead, middle = 1 - squared * other, 1 - squared * common
+            reach = np.sqrt(middle**2 - lead * (1 - squared * own))
+            ends = ratio * np.array([middle - reach, middle + reach]) / lead
+            ends = np.where(lead <= 0, [[-np.inf], [np.inf]], ends)
+        else:
+            reach = np.sqrt(squared * np.maximum(own + other - 2 * common, 0))
+            ends = np.where(ratio > 0, ratio * np.exp([-reach, reach]), np.nan)
+    return np.vstack([ratio, np.sort(ends, axis=0)])
+
+
+def _relative_covariances(
+    uncertainty: Uncertainty, found: Estimates, shared: Array, reference: int
+) -> Array:
+    """Return each value's relative covariance with the reference's, from the shared parameters."""
+    tying = np.nan_to_num(uncertainty.root[:, shared])
+    scale = np.linalg.norm(tying[reference], axis=1)
+    tying = tying[:, scale > 0] / scale[scale > 0, None]
+    relative = np.einsum("gp,gpk->gk", found.slopes / found.value[:, None], uncertainty.root)
+    with_shared = np.einsum("gsk,gk->gs", tying, relative)
+    among_shared = tying[reference] @ tying[reference].T
+    return with_shared @ np.linalg.pinv(among_shared, hermitian=True) @ with_shared[reference]

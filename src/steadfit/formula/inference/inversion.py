@@ -57,11 +57,12 @@ _RESOLVED = 1e-3  # A root misses by more than this share of a cell's change onl
 
 
 def invert(
-    spec: Specification, fits: Fits, readings: Readings, lacking: Array, level: float
+    spec: Specification, fits: Fits, readings: Readings, sides: Array, lacking: Array, level: float
 ) -> tuple[Array, Array]:
     """Return x and the ends of its interval for each reading, shape (3, n), and a flag or "".
 
-    `lacking` says why a reading has no curve, or is "".
+    `sides` is −1 for a reading that is only an upper limit, and 1 for a lower one. Its result has
+    only one end. `lacking` says why a reading has no curve, or is "".
     """
 
     def band(curves: Array, sigmas: Array, x: Array) -> Array:
@@ -78,21 +79,11 @@ def invert(
             part = rows[first : first + _ROWS_AT_ONCE]
             ranges, own = fits.ranges[groups[part], 0], (values[part] for values in readings)
             found[:, part], flags[part] = _Scan.of(band, ranges, *own).results()
-    return found, flags
-
-
-def rises(spec: Specification, fits: Fits, groups: Array) -> Array:
-    """Return 1 for a reading whose curve rises over the standards, and −1 if it falls."""
     ends = fits.ranges[groups, 0].T
     low, high = (Prediction(spec, fits, groups, end[None]).values() for end in ends)
-    return np.nan_to_num(np.sign(high - low))
-
-
-def censor_results(found: Array, flags: Array, sides: Array) -> tuple[Array, Array]:
-    """Return the results with only one end for a censored reading: the upper if `sides` is −1."""
-    (x, lower, upper), is_bound = found, sides != 0
-    ends = [np.where(sides < 0, -np.inf, lower), np.where(sides > 0, np.inf, upper)]
-    return np.array([np.where(is_bound, np.nan, x), *ends]), np.where(is_bound, BOUND, flags)
+    sides = sides * np.nan_to_num(np.sign(high - low))  # A falling curve reverses a limit.
+    found[0, sides != 0], found[1, sides < 0], found[2, sides > 0] = np.nan, -np.inf, np.inf
+    return found, np.where(sides != 0, BOUND, flags)
 
 
 @dataclass(frozen=True)
