@@ -47,6 +47,14 @@ def test_an_axis_or_a_crowd_that_cannot_be_drawn_is_refused():
     assert list(refusal.value.settings) == ["where", "response"]
 
 
+def test_a_table_of_fixed_parameters_alone_is_kept_beside_the_groups():
+    table = pd.DataFrame({"x": np.tile([1.0, 2, 3, 4], 2), "g": np.repeat(["u", "v"], 4)})
+    table["y"] = table["x"] + np.sin(table.index)
+    latex = report.paper_table(fit_groups("y = a*x + c", table, "g", fixed={"c": 0}))
+    assert latex.count("begin{tabular}") == 2
+    assert r"c & 0 & fixed \\" in latex
+
+
 def test_the_table_is_rounded_to_the_errors_and_typeset():
     x = np.arange(1.0, 21)
     table = pd.DataFrame({"x": x, "y": -2.5e-9 * x + 3e-10 * np.sin(x * x)})
