@@ -22,7 +22,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.dataset as ds
 
-from steadfit import FitWarning, FormulaRegressor, GaussianMixture, load
+from steadfit import FitWarning, FormulaRegressor, GaussianMixture, Mixture, load
 
 # The timed fits stop after a set number of steps, and say so.
 warnings.simplefilter("ignore", FitWarning)
@@ -31,6 +31,11 @@ COLUMNS = list("abcdefgh")
 MEANS = np.random.default_rng(0).uniform(-6, 6, (4, 8))
 FORMULA = "h = top*exp(-(a - centre)^2/(2*width^2)) + slope*b"
 FILE_ROWS = 750_000
+COMMANDS = {
+    "cluster": ["cluster", "-k", 4],
+    "gaussian": ["cluster", "-k", 4, "--family", "gaussian"],
+    "formula": ["formula", FORMULA],
+}
 
 
 def write_table(folder, n_rows, law=False):
@@ -58,13 +63,13 @@ def command(*arguments):
 
 def memory(scratch, *only):
     model, out = scratch / "model", scratch / "out.parquet"
-    for name in only or ("cluster", "formula"):
+    for name in only or COMMANDS:
         small = write_table(scratch / f"{name}-small", 3_000_000, law=name == "formula")
         large = write_table(scratch / f"{name}-large", 30_000_000, law=name == "formula")
-        fit = ["-k", 4] if name == "cluster" else [FORMULA]
-        command(name, small, *fit)  # compiles
+        verb, *fit = COMMANDS[name]
+        command(verb, small, *fit)  # compiles
         for n_rows, folder in [("3M", small), ("30M", large)]:
-            result, seconds, peak = command(name, folder, *fit, "--save", model)
+            result, seconds, peak = command(verb, folder, *fit, "--save", model)
             print(f"{name} {n_rows}: {seconds:.1f} s, {peak:.0f} MiB, {accuracy(result, model)}")
             _, seconds, peak = command("predict", model, folder, "--out", out)
             print(f"  predict {n_rows}: {seconds:.1f} s, {peak:.0f} MiB", flush=True)
@@ -73,6 +78,8 @@ def memory(scratch, *only):
 def accuracy(result, path):
     if "params" in result:
         return result["params"]
+    if result["model"] == "clusters":
+        return f"shares within {np.abs(load(path).weights_ - 1 / 4).max():.4f}"
     errors = np.abs(load(path).means_[:, None] - MEANS).max(axis=2).min(axis=0)
     return f"means within {errors.max():.4f}"
 
@@ -88,7 +95,11 @@ def best_of(runs, function):
 
 
 def streaming(scratch):
-    models = {"mixture": GaussianMixture(4), "formula": FormulaRegressor(FORMULA)}
+    models = {
+        "cluster": Mixture(4),
+        "gaussian": GaussianMixture(4),
+        "formula": FormulaRegressor(FORMULA),
+    }
     for name, model in models.items():
         folder = write_table(scratch / name, 6_000_000, law=name == "formula")
         loaded = best_of(3, lambda m=model, f=folder: m.fit(pd.read_parquet(f)))

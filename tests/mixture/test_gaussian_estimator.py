@@ -18,7 +18,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from steadfit import GaussianMixture, SteadfitError, load
-from steadfit.mixture.em.seeding import SEEDINGS
+from steadfit.mixture.search.seeding import SEEDINGS
 
 pytestmark = pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
 

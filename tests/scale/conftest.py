@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from steadfit import FormulaRegressor, GaussianMixture
+from steadfit import FormulaRegressor, GaussianMixture, Mixture
 
 CENTRES = np.array([[0.0, 0.0], [5.0, 1.0], [2.0, 6.0]])
 
@@ -28,14 +28,21 @@ def parquet_folder(sorted_table, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def assert_fits_as_in_memory(sorted_table):
-    """Fits a mixture and a formula to another form of the table, and gives them back."""
+    """Fits both mixtures and a formula to another form of the table, and gives them back."""
     text = "y = top*exp(-a/tau)"
     mixture, formula = (
         GaussianMixture(3).fit(sorted_table),
         FormulaRegressor(text).fit(sorted_table),
     )
+    mixed = Mixture(3).fit(sorted_table)
 
     def check(table):
+        clusters = Mixture(3).fit(table)
+        assert clusters.families_ == mixed.families_
+        for key in ("n_rows", "log_likelihood", "outlying_rows"):
+            assert clusters.summary()[key] == pytest.approx(mixed.summary()[key], rel=1e-9)
+        np.testing.assert_allclose(clusters.weights_, [1 / 2, 1 / 3, 1 / 6], atol=0.01)
+        np.testing.assert_array_equal(clusters.predict(table), mixed.predict(sorted_table))
         other = GaussianMixture(3).fit(table)
         for name in ("weights_", "means_", "covariances_"):
             np.testing.assert_allclose(getattr(other, name), getattr(mixture, name), 1e-9, 1e-9)

@@ -9,6 +9,7 @@ from steadfit.tables import reader
 from steadfit.tables.formats import parquet
 
 FORMULA = "y = top*exp(-a/tau)"
+CLUSTER = ["cluster", "-k", 3, "--drop", "y"]
 
 pytestmark = pytest.mark.slow
 
@@ -25,7 +26,7 @@ def test_a_dataset_fits_and_predicts_as_in_memory(parquet_folder, assert_fits_as
 
 @pytest.mark.parametrize("form", ["parquet", "csv"])
 @pytest.mark.parametrize(
-    "fit", [["formula", FORMULA], ["cluster", "-k", 3, "--drop", "y"]], ids=str
+    "fit", [["formula", FORMULA], CLUSTER, [*CLUSTER, "--family", "gaussian"]], ids=str
 )
 def test_a_command_gives_the_same_files_whether_it_streams_or_not(
     steadfit_command, sorted_table, parquet_folder, tmp_path, monkeypatch, form, fit

@@ -11,7 +11,6 @@ from steadfit.core.data.chunks import read_only
 from steadfit.core.types import Array
 from steadfit.mixture.data.intake import chunk_rows
 from steadfit.mixture.em.e_step import RowScorer, RowScores
-from steadfit.mixture.em.seeding import nearest_centre
 from steadfit.mixture.families.covariance_forms import DIAGONAL
 from steadfit.mixture.families.gaussians import Gaussians, Standardiser
 
@@ -48,7 +47,7 @@ def component_log_densities(mixture: Gaussians, x: Array, n_jobs: int | None) ->
 def nearest_means(mixture: Gaussians, x: Array, n_jobs: int | None) -> Array:
     """Return the component whose mean is nearest to each row, by Euclidean distance."""
     variance = np.full(mixture.d, mixture.variances.max())
-    centres = nearest_centre(mixture.means, DIAGONAL, variance)
+    centres = Gaussians.around(mixture.means, DIAGONAL, variance)
     return score_rows(centres, x, "nothing", n_jobs).labels
 
 

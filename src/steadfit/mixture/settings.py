@@ -102,10 +102,8 @@ class CommonSettings(ModelSettings):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class MixtureSettings(CommonSettings):
-    """All that a `Mixture` is told, besides its rows."""
-
-    k_name, max_k_name = "n_clusters", "max_clusters"
+class _ClusterCount:
+    """The number of a `Mixture`'s clusters. As the fields of its last base, these lead the help."""
 
     n_clusters: int | str = declare(
         "auto",
@@ -121,6 +119,14 @@ class MixtureSettings(CommonSettings):
         "The most clusters that auto may choose.",
         flag="--max-k",
     )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MixtureSettings(CommonSettings, _ClusterCount):
+    """All that a `Mixture` is told, besides its rows."""
+
+    k_name, max_k_name = "n_clusters", "max_clusters"
+
     min_cluster_size: float = declare(
         0,
         Number(metavar="ROWS"),
@@ -130,7 +136,7 @@ class MixtureSettings(CommonSettings):
     )
     families: Mapping[str, str] | None = declare(
         None,
-        Families(Text(), metavar="gaussian|COLUMN=FAMILY"),
+        Families(Text(), metavar="COLUMN=NAME"),
         "Families",
         "By default, each column's family is chosen from the data. A column may be gaussian, "
         "student, skewed, bounded, count, ordinal, categorical or zero_inflated, or only describe "

@@ -8,10 +8,15 @@ from scipy import stats
 from scipy.integrate import trapezoid
 
 from steadfit import Mixture
-from steadfit.mixture.families.constrained_forms import MIXED_TYPE_FORMS
-from steadfit.mixture.families.factors import CommonFactors
-from steadfit.mixture.families.independent import CategoricalFamily, ZeroInflatedFamily
-from steadfit.mixture.families.transformed import BoundedFamily, CountFamily, SkewedFamily
+from steadfit.mixture.families.covariance_forms import MIXED_TYPE_FORMS
+from steadfit.mixture.families.encoding import CommonFactors
+from steadfit.mixture.families.family import (
+    BoundedFamily,
+    CategoricalFamily,
+    CountFamily,
+    SkewedFamily,
+    ZeroInflatedFamily,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
 

@@ -6,13 +6,11 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import adjusted_rand_score
 
 from steadfit.core.data.chunks import MemoryRows
-from steadfit.mixture.em.in_place import InPlaceEm
 from steadfit.mixture.em.prior import learn_prior
-from steadfit.mixture.families.constrained_forms import MIXED_TYPE_FORMS
-from steadfit.mixture.families.covariance_forms import DIAGONAL, FORMS, FULL
+from steadfit.mixture.families.covariance_forms import DIAGONAL, FORMS, FULL, MIXED_TYPE_FORMS
 from steadfit.mixture.search.find_clusters import adjusted_rand_index
 from steadfit.mixture.search.sample import draw_sample
-from steadfit.mixture.search.steps import GeneralSteps, make_steps
+from steadfit.mixture.search.steps import CompiledSteps, GeneralSteps, make_steps
 
 
 def started(form, d, k):
@@ -32,7 +30,7 @@ def test_compiled_steps_are_the_general_ones(form, dof, d, k):
     sample, moments = started(form, d, k)
     given, prior = moments.scatter.copy(), learn_prior(form, moments)[0]
     quick, general = (kind(sample, form, moments, dof) for kind in (make_steps, GeneralSteps))
-    assert isinstance(quick, InPlaceEm)
+    assert isinstance(quick, CompiledSteps)
     for _ in range(4):
         assert quick.step(prior) == pytest.approx(general.step(prior), rel=1e-11)
     for name in ("weights", "means", "covariances"):

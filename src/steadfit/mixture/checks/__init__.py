@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from steadfit.core.data.origin import reading_findings
 from steadfit.core.findings import Finding
-from steadfit.mixture.checks import clusters, components, table
+from steadfit.mixture.checks import clusters, table
 from steadfit.mixture.fitting.fit import MixtureFit
 from steadfit.mixture.fitting.gaussian import GaussianFit
 from steadfit.mixture.fitting.mixed_type import MixedTypeFit
@@ -17,8 +17,8 @@ def diagnose(fit: MixtureFit) -> Iterator[Finding]:
         yield from table.check_left_out_columns(fit)
         yield from table.check_redundant_columns(fit)
         yield from table.check_rows(fit)
-        yield from components.check_degenerate_components(fit)
-        yield from components.check_overlap(fit)
+        yield from clusters.check_degenerate_components(fit)
+        yield from clusters.check_overlap(fit)
     else:
         yield from table.check_set_aside_columns(fit)
         yield from table.check_rows(fit)

@@ -6,7 +6,7 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
-from steadfit.core.data.cells import matrix
+from steadfit.core.data.cells import kind_of, matrix
 from steadfit.core.data.origin import cell_at, place
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import DROP, MIXTURE, setting
@@ -14,7 +14,7 @@ from steadfit.core.text import counted, listed, quoted
 from steadfit.core.types import Array
 from steadfit.mixture.clusters.description import other_traits
 from steadfit.mixture.data.columns import MOST_UNKNOWN, ONLY_DESCRIBES, list_with_reasons
-from steadfit.mixture.families.independent import CategoricalFamily
+from steadfit.mixture.families.family import CategoricalFamily
 from steadfit.mixture.fitting.fit import MixtureFit
 from steadfit.mixture.fitting.gaussian import GaussianFit
 from steadfit.mixture.prediction import score_rows
@@ -50,9 +50,9 @@ def check_left_out_columns(fit: GaussianFit) -> Iterator[Finding]:
 
 def _it_out(fit: MixtureFit) -> str:
     """Return the end of the advice "Leave it out", with the setting that does so."""
-    return (
-        "it out of " + setting("columns") + "." if fit.intake.chosen else "it out (" + DROP + ")."
-    )
+    if fit.intake.chosen:
+        return "it out of " + setting("columns") + "."
+    return "it out (" + DROP + ")."
 
 
 def check_redundant_columns(fit: GaussianFit) -> Iterator[Finding]:
@@ -83,21 +83,27 @@ def _collinear_columns(fit: GaussianFit) -> Array:
 def check_set_aside_columns(fit: MixtureFit) -> Iterator[Finding]:
     """Name the columns that a `Mixture` chose not to cluster on."""
     if reasons := {name: why for name, why in fit.set_aside.items() if why != ONLY_DESCRIBES}:
-        yield note(
-            "columns_set_aside",
-            f"The clusters owe nothing to {list_with_reasons(reasons)}. To cluster on such a "
-            "column of numbers or categories, give it a family (" + setting("families") + ").",
-            columns=reasons,
-        )
+        text = f"Did not cluster on {list_with_reasons(reasons)}."
+        if usable := [name for name, why in reasons.items() if _can_be_forced(fit, name, why)]:
+            which = listed(usable) if len(usable) == 1 else f"one of {listed(usable)}"
+            text += f" To use {which} anyway, give it a family (" + setting("families") + ")."
+        yield note("columns_set_aside", text, columns=reasons)
+
+
+def _can_be_forced(fit: MixtureFit, name: str, reason: str) -> bool:
+    """Return whether a column that was set aside for this reason would be used given a family."""
+    if reason == "ID":
+        return kind_of(fit.intake.table.head[name]) != "text"
+    return reason not in ("date", "empty", "constant")
 
 
 def check_rows(fit: MixtureFit) -> Iterator[Finding]:
     """Note rows that have empty cells, and weights that are the shares of a histogram."""
     has_empty_column = isinstance(fit, GaussianFit) and np.isnan(fit.survey.low).any()
-    if fit.totals.n_incomplete and not has_empty_column:
+    if fit.n_incomplete and not has_empty_column:
         yield note(
             "empty_cells",
-            f"There are empty cells in {counted(fit.totals.n_incomplete, 'row')}. Such a row is "
+            f"There are empty cells in {counted(fit.n_incomplete, 'row')}. Such a row is "
             "fitted and assigned by the cells that it has.",
         )
     if fit.sample.histogram:
@@ -110,7 +116,7 @@ def check_rows(fit: MixtureFit) -> Iterator[Finding]:
 
 def check_outliers(fit: MixtureFit) -> Iterator[Finding]:
     """Name the rows that are far from every cluster. Many such rows are a warning."""
-    table, outliers = fit.intake.table, fit.totals.outliers
+    table, outliers = fit.intake.table, fit.assignments.outliers
     if outliers.found == 0:
         return
     places, labels, cell = [f"row {row}" for row in outliers.rows[:_ROWS_NAMED]], [], None

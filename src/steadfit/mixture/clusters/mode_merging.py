@@ -6,7 +6,7 @@ far apart on it, or if a kernel density estimate has a significant dip between t
 
 import math
 from functools import cache
-from itertools import combinations
+from itertools import combinations, compress
 from typing import NamedTuple
 
 import numpy as np
@@ -73,17 +73,14 @@ def _separation_along(projected: Array, resp: Array, quantisation: float) -> Sep
     """
     counts = resp.sum(axis=1)
     low, high = centres = resp @ projected / counts
-    spreads = np.sqrt(
-        (resp * (projected - centres[:, None]) ** 2).sum(axis=1) / counts + quantisation
-    )
+    variances = (resp * (projected - centres[:, None]) ** 2).sum(axis=1) / counts
     if not high > low:
         return Separation(0.0, 0.0, 0.0)
-    spreads = spreads.clip(min=1e-3 * (high - low))
+    spreads = np.sqrt(variances + quantisation).clip(min=1e-3 * (high - low))
     bandwidth = math.sqrt(_BANDWIDTH**2 * spreads.prod() + quantisation)
     grid = np.linspace(low - spreads[0] / 2, high + spreads[1] / 2, _GRID)
-    heights = (
-        np.exp(-0.5 * ((grid[:, None] - projected) / bandwidth) ** 2) @ resp.sum(axis=0) + 1e-9
-    )
+    kernels = np.exp(-0.5 * ((grid[:, None] - projected) / bandwidth) ** 2)
+    heights = kernels @ resp.sum(axis=0) + 1e-9
     peaks = lower_peaks(heights)
     floor, peak = (values[np.argmin(heights / peaks)] for values in (heights, peaks))
     error = math.sqrt((peak + floor) / math.sqrt(2))  # of a difference of two Gaussian kernel sums
@@ -116,9 +113,7 @@ def merge_modes(encoded: EncodedSample, resp: Array, fewest_rows: float = 0.0) -
     while True:
         labels = np.argmax([resp[list(mode)].sum(axis=0) for mode in modes], axis=0)
         sizes = np.bincount(labels, encoded.sample.weights, len(modes))
-        small = {
-            mode for mode, size in zip(modes, sizes, strict=True) if size < fewest_rows or not size
-        }
+        small = set(compress(modes, (sizes < fewest_rows) | (sizes == 0)))
         pairs = list(combinations(modes, 2))
         joinable = [pair for pair in pairs if not gap(*pair).is_bimodal(encoded.sample.n_columns)]
         joinable = joinable or [pair for pair in pairs if small.intersection(pair)]

@@ -1,4 +1,4 @@
-"""The user's table as a fit receives it, and the refusals of one that no mixture can fit."""
+"""The user's table as a fit receives it: its columns' roles, ranges and rounding, and refusals."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from steadfit.core.data.cells import is_coded, is_identifier, kind_of
+from steadfit.core.data.chunks import Rows, read_only
 from steadfit.core.data.columns import find_column
 from steadfit.core.data.inputs import open_table, with_role
 from steadfit.core.data.sources import Table
@@ -15,13 +16,17 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import MIXTURE, setting
 from steadfit.core.text import counted, listed, quoted
 from steadfit.core.types import Array
-from steadfit.mixture.data.survey import FloatType
 
 # A chunk of about this many cells makes Python's share of a pass small, and still fits in cache.
 _CHUNK_CELLS, _CHUNK_ROWS = 2**18, (2048, 32_768)
 # The square of a column's range must be a number, with room for a narrow cluster within it.
 _NARROWEST, _WIDEST = 1e-130, 1e150
 _ROWS_TO_TELL_AN_ID = 10_000
+FloatType = type[np.floating[Any]]
+NO_WEIGHTS = read_only(np.empty(0))
+# A value is a point mass if it holds this share of the rows, and this many times any other value.
+_MASS_SHARE, _MASS_RATIO = 0.25, 5
+_FINEST_GRID = 1e-5  # As a share of the usual gap between values. Any less is float error.
 
 
 class Intake(NamedTuple):
@@ -105,3 +110,85 @@ def float_type(table: pd.DataFrame) -> FloatType:
 def chunk_rows(d: int) -> int:
     """Return the number of rows in a chunk of d columns."""
     return int(np.clip(_CHUNK_CELLS >> (d - 1).bit_length(), *_CHUNK_ROWS))
+
+
+class ColumnSurvey(NamedTuple):
+    """Counts and ranges over the rows that have weight."""
+
+    n_rows: int
+    weight: float
+    #: The number of rows that have an empty cell.
+    incomplete: int
+    #: Each column's least and greatest value, which are NaN for an empty column.
+    low: Array
+    high: Array
+
+
+def survey(rows: Rows) -> ColumnSurvey:
+    return rows.sum(_survey_chunk, _join_surveys)
+
+
+def _survey_chunk(x: Array, weights: Array = NO_WEIGHTS) -> ColumnSurvey:
+    if len(weights):
+        x = x[weights > 0]
+    by_column = np.ascontiguousarray(x.T)
+    low = np.fmin.reduce(by_column, axis=1, initial=np.nan).astype(float)
+    high = np.fmax.reduce(by_column, axis=1, initial=np.nan).astype(float)
+    incomplete = int(np.isnan(by_column).any(axis=0).sum())
+    weight = float(weights.sum() if len(weights) else len(x))
+    return ColumnSurvey(len(x), weight, incomplete, low, high)
+
+
+def _join_surveys(a: ColumnSurvey, b: ColumnSurvey) -> ColumnSurvey:
+    return ColumnSurvey(
+        a.n_rows + b.n_rows,
+        a.weight + b.weight,
+        a.incomplete + b.incomplete,
+        np.fmin(a.low, b.low),
+        np.fmax(a.high, b.high),
+    )
+
+
+def resolution(column: Array) -> float:
+    """Return the step below which a column's values say nothing about clusters."""
+    values = column[~np.isnan(column)]
+    return max(_rounding_step(values), _point_mass_width(values))
+
+
+def column_resolutions(x: Array) -> Array:
+    return np.array([resolution(column) for column in x.T])
+
+
+def _point_mass_width(values: Array) -> float:
+    """Return the interquartile range of the other rows, if many rows share one value, or else 0.
+
+    A component would otherwise collapse onto such a value, which may be 0 or a detection limit,
+    whatever those rows' other columns say.
+    """
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) < 3:
+        return 0.0
+    second, first = np.sort(counts)[-2:]
+    if first < max(_MASS_SHARE * len(values), _MASS_RATIO * second):
+        return 0.0
+    rest = values[values != distinct[counts.argmax()]]
+    return float(np.subtract(*np.quantile(rest, [0.75, 0.25])))
+
+
+def _rounding_step(values: Array) -> float:
+    """Return the spacing of values that lie on a grid or are often tied, and 0 for others."""
+    gaps = np.diff(np.unique(values))
+    if len(gaps) == 0:
+        return 0.0
+    if 2 * len(gaps) < len(values):
+        return float(np.quantile(gaps, 0.25, method="lower"))
+    # On a fine grid no two values need be neighbours, but some two gaps differ by one step.
+    lengths = np.r_[gaps, np.diff(np.sort(gaps))]
+    step = lengths[lengths >= _FINEST_GRID * np.median(gaps)].min()
+    return float(step) if np.abs(gaps / step - np.round(gaps / step)).max() < 1e-2 else 0.0
+
+
+def local_spread(rows: Array) -> Array:
+    """Estimate each column's spread within a cluster, from the gaps between its sorted values."""
+    ordered, window = np.sort(rows, axis=0), max(len(rows) // 50, 1)
+    return np.median(ordered[window:] - ordered[:-window], axis=0) * len(rows) / window / 3

@@ -3,19 +3,19 @@
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import chdtri, fdtri
 
 from steadfit.core.types import Array
-from steadfit.mixture.data.survey import NO_WEIGHTS
-from steadfit.mixture.em.e_step import RowScorer, StandardisedRows
+from steadfit.mixture.data.intake import NO_WEIGHTS
+from steadfit.mixture.em.e_step import RowScorer, RowScores, StandardisedRows
 from steadfit.mixture.families.gaussians import Gaussians
 
 # The probability that a table drawn from the mixture has any outlying row.
 _FALSE_ALARM = 1e-3
-LISTED_OUTLIERS = 100
+_LISTED_OUTLIERS = 100
 
 
 def outlying_limit(d: int, n_rows: int, dof: float = math.inf) -> float:
@@ -32,51 +32,53 @@ def far_limit(d: int) -> float:
     return 4 * float(chdtri(d, 1e-9))
 
 
-class OutlyingRows(NamedTuple):
-    """Holds how many of `n_rows` are outliers, and the farthest ones' numbers and distances."""
+@dataclass(frozen=True, eq=False)
+class OutlyingRows:
+    """Holds how many of `n_rows` are outliers, and the `most` farthest ones with their distances.
+
+    Adding those of a later chunk gives the outliers of both.
+    """
 
     n_rows: int
     found: int
+    most: int
     rows: Array
     distances: Array
 
+    @classmethod
+    def among(cls, nearest: Array, weights: Array, limit: float, most: int) -> Self:
+        """Return the rows of positive weight whose distance `nearest` passes `limit`."""
+        rows = np.flatnonzero(nearest > limit)
+        if len(weights):
+            rows = rows[weights[rows] > 0]
+        return cls(len(nearest), len(rows), most, *_farthest(rows, nearest[rows], most))
 
-def select_outliers(nearest: Array, weights: Array, limit: float, most: int) -> OutlyingRows:
-    """Return the rows of positive weight whose distance `nearest` passes `limit`, `most` listed."""
-    rows = np.flatnonzero(nearest > limit)
-    if len(weights):
-        rows = rows[weights[rows] > 0]
-    return _farthest(OutlyingRows(len(nearest), len(rows), rows, nearest[rows]), most)
+    def __add__(self, later: Self) -> Self:
+        rows = np.r_[self.rows, later.rows + self.n_rows]
+        listed = _farthest(rows, np.r_[self.distances, later.distances], self.most)
+        return type(self)(self.n_rows + later.n_rows, self.found + later.found, self.most, *listed)
 
 
-def _farthest(outliers: OutlyingRows, most: int) -> OutlyingRows:
-    order = np.argsort(-outliers.distances, kind="stable")[:most]
-    return outliers._replace(rows=outliers.rows[order], distances=outliers.distances[order])
-
-
-def join_outliers(most: int, a: OutlyingRows, b: OutlyingRows) -> OutlyingRows:
-    """Return the outliers of two chunks, of which `b` follows `a`."""
-    rows, distances = np.r_[a.rows, b.rows + a.n_rows], np.r_[a.distances, b.distances]
-    return _farthest(OutlyingRows(a.n_rows + b.n_rows, a.found + b.found, rows, distances), most)
+def _farthest(rows: Array, distances: Array, most: int) -> tuple[Array, Array]:
+    order = np.argsort(-distances, kind="stable")[:most]
+    return rows[order], distances[order]
 
 
 def find_outliers(data: StandardisedRows, mixture: Gaussians, most: int) -> OutlyingRows:
     limit = outlying_limit(mixture.d, data.rows.n_rows)
-    statistic = partial(_outliers_in_chunk, data.scorer(mixture), limit, most)
-    return data.rows.sum(statistic, partial(join_outliers, most))
+    return data.rows.sum(partial(_outliers_in_chunk, data.scorer(mixture), limit, most))
 
 
 def _outliers_in_chunk(
     scorer: RowScorer, limit: float, most: int, x: Array, weights: Array = NO_WEIGHTS
 ) -> OutlyingRows:
-    return select_outliers(scorer.scores(x).nearest, weights, limit, most)
+    return OutlyingRows.among(scorer.scores(x).nearest, weights, limit, most)
 
 
-@dataclass(frozen=True, eq=False)
-class AssignmentStatistics:
-    """Holds the statistics of the rows' assignments to the components of a fitted mixture."""
+class Assignments(NamedTuple):
+    """Holds sums over the rows, once each is assigned to its likeliest cluster."""
 
-    #: The weight of the rows assigned to each component (k,).
+    #: The weight of the rows in each cluster (k,).
     sizes: Array
     #: At [a, b], the weighted sum over the rows of the product of their two probabilities.
     shared: Array
@@ -85,36 +87,32 @@ class AssignmentStatistics:
     #: How many of the outliers are beyond the `far_limit`.
     n_far: int
 
+    @classmethod
+    def of(cls, scores: RowScores, weights: Array, d: int, limit: float) -> Self:
+        """Sum a chunk's scores in d columns. Outliers lie beyond the squared distance `limit`."""
+        log_density, labels, nearest, resp = scores
+        if len(weights):
+            resp *= np.sqrt(weights)[:, None]
+        weights = weights if len(weights) else np.ones(len(labels))
+        counted = weights > 0
+        return cls(
+            np.bincount(labels, weights, resp.shape[1]),
+            (resp.T @ resp).astype(float),
+            float(weights[counted] @ log_density[counted]),
+            OutlyingRows.among(nearest, weights, limit, _LISTED_OUTLIERS),
+            int((nearest[counted] >= far_limit(d)).sum()),
+        )
 
-def count_assignments(data: StandardisedRows, mixture: Gaussians) -> AssignmentStatistics:
+
+def count_assignments(data: StandardisedRows, mixture: Gaussians) -> Assignments:
+    """Return how the rows fall into Gaussians, with the log-likelihood in the user's units."""
     limit = outlying_limit(mixture.d, data.rows.n_rows)
-    statistic = partial(_chunk_statistics, data.scorer(mixture), limit)
-    return data.rows.sum(statistic, _join_statistics)
+    return data.rows.sum(partial(_assign_chunk, data.scorer(mixture), limit))
 
 
-def _chunk_statistics(
+def _assign_chunk(
     scorer: RowScorer, limit: float, x: Array, weights: Array = NO_WEIGHTS
-) -> AssignmentStatistics:
-    log_density, labels, nearest, resp = scorer.scores(x, by_component=True)
-    if len(weights):
-        resp *= np.sqrt(weights)[:, None]
-    weights = weights if len(weights) else np.ones(len(x))
-    counted = weights > 0
-    return AssignmentStatistics(
-        np.bincount(labels, weights, scorer.mixture.k),
-        (resp.T @ resp).astype(float),
-        float(weights[counted] @ log_density[counted])
-        + float(weights.sum()) * scorer.scaler.log_jacobian,
-        select_outliers(nearest, weights, limit, LISTED_OUTLIERS),
-        int((nearest[counted] >= far_limit(scorer.mixture.d)).sum()),
-    )
-
-
-def _join_statistics(a: AssignmentStatistics, b: AssignmentStatistics) -> AssignmentStatistics:
-    return AssignmentStatistics(
-        a.sizes + b.sizes,
-        a.shared + b.shared,
-        a.log_likelihood + b.log_likelihood,
-        join_outliers(LISTED_OUTLIERS, a.outliers, b.outliers),
-        a.n_far + b.n_far,
-    )
+) -> Assignments:
+    sums = Assignments.of(scorer.scores(x, by_component=True), weights, scorer.mixture.d, limit)
+    log_jacobian = float(weights.sum() if len(weights) else len(x)) * scorer.scaler.log_jacobian
+    return sums._replace(log_likelihood=sums.log_likelihood + log_jacobian)

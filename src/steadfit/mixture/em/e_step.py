@@ -1,6 +1,7 @@
 """The E-step: one pass over the rows gives the moments for an M-step, or each row's scores."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,11 +11,10 @@ from scipy.special import logsumexp
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.simd import VECTOR_BYTES
-from steadfit.core.data.chunks import Rows, read_only
+from steadfit.core.data.chunks import Arrays, Rows, read_only
 from steadfit.core.types import Array
-from steadfit.mixture.data.survey import NO_WEIGHTS, FloatType
+from steadfit.mixture.data.intake import NO_WEIGHTS, FloatType
 from steadfit.mixture.em import kernels, missing_cells
-from steadfit.mixture.em.centring import ROUNDINGS, centre_moments
 from steadfit.mixture.em.packed import (
     BLOCK_ROWS,
     ENTROPY,
@@ -25,6 +25,7 @@ from steadfit.mixture.em.packed import (
     Packed,
     Sums,
 )
+from steadfit.mixture.em.summing import ROUNDINGS, centre_moments
 from steadfit.mixture.families.covariance_forms import CovarianceForm
 from steadfit.mixture.families.gaussians import Gaussians, Standardiser, log_norm
 
@@ -39,11 +40,21 @@ class Moments:
     counts: Array
     means: Array
     scatter: Array
-    log_likelihood: float
+    log_likelihood: float = -math.inf
     #: The responsibilities' entropy, which is zero if every row clearly has one component.
-    entropy: float
+    entropy: float = 0.0
     #: The summed statistics (k, width) of the non-Gaussian columns, if there are any.
     stat_sums: Array | None = None
+
+    @classmethod
+    def of(cls, points: Array, resp: Array, form: CovarianceForm) -> "Moments":
+        """Return the moments of the points (n, d) under the responsibilities `resp` (k, n)."""
+        counts = resp.sum(axis=1)
+        means, scatter = resp @ points / counts[:, None], []
+        for mean, share in zip(means, resp, strict=True):
+            rows = (points - mean) * np.sqrt(share)[:, None]
+            scatter.append(rows.T @ rows if form.dense else (rows * rows).sum(axis=0))
+        return cls(counts, means, np.array(scatter))
 
     @property
     def total(self) -> float:
@@ -117,13 +128,6 @@ class RowScorer:
     @cached_property
     def packed(self) -> Packed:
         return pack(self.mixture, self.scaler, self.dtype, self.smallest)
-
-    def moved(self, means: Array) -> "RowScorer":
-        """Return a scorer with other means, which reuses the covariances' factors."""
-        mixture = replace(self.mixture, means=means)
-        known = vars(self.mixture).keys() & {"factors", "log_peaks"}
-        vars(mixture).update({name: getattr(self.mixture, name) for name in known})
-        return RowScorer(mixture, self.scaler, self.dtype, self.smallest)
 
     @cached_property
     def _float64_parameters(self) -> tuple[tuple[Any, ...], Array]:
@@ -248,6 +252,8 @@ class StandardisedRows:
     dtype: FloatType = np.float64
     #: Smaller responsibilities are dropped from the moments. By default, those lost in rounding.
     smallest: float | None = None
+    #: Turns a chunk as it is held into the arrays that the E-step takes.
+    encode: Callable[..., Arrays] | None = None
 
     def scorer(self, mixture: Gaussians) -> RowScorer:
         return RowScorer(mixture, self.scaler, self.dtype, self.smallest or self.epsilon)
@@ -256,37 +262,29 @@ class StandardisedRows:
     def epsilon(self) -> float:
         return float(np.finfo(self.dtype).eps)
 
-    def moments(self, mixture: Gaussians, limit: float = math.inf) -> Moments:
-        """Run the E-step. Rows at a squared distance of `limit` from all components are skipped."""
-        return self.moments_by(
-            self.scorer(mixture), mixture.form, limit, quantisation=mixture.quantisation
-        )
-
-    def partition(self, mixture: Gaussians, form: CovarianceForm) -> Moments:
-        """Return the moments, in the shape of `form`, under hard assignment of the rows."""
-        return self.moments_by(self.scorer(mixture), form, hard=True)
-
-    def moments_by(
-        self,
-        scorer: RowScorer,
-        form: CovarianceForm,
-        limit: float = math.inf,
-        hard: bool = False,
-        quantisation: Array | None = None,
+    def moments(
+        self, mixture: Gaussians, limit: float = math.inf, partition: CovarianceForm | None = None
     ) -> Moments:
-        """Sum a scorer's statistics over all chunks, and centre them."""
+        """Run the E-step. Rows at a squared distance of `limit` from all components are skipped.
+
+        For a `partition`, each row goes wholly to one component, and the scatter has that form.
+        """
+        scorer, form, hard = self.scorer(mixture), partition or mixture.form, partition is not None
         statistic = partial(scorer.sums, form.dense, limit, hard)
+        if self.encode:
+            statistic = partial(_of_encoded, statistic, self.encode)
         totals, counts, masses, first, second, stat_sums = self.rows.sum(statistic)
-        counts, (k, d) = masses if scorer.mixture.dof == math.inf else counts, first.shape
+        counts, (k, d) = masses if mixture.dof == math.inf else counts, first.shape
         sums = counts, masses, np.ascontiguousarray(first), np.ascontiguousarray(second)
-        out = np.empty(k), scorer.packed.means[:, :d].astype(float), np.empty(second.shape)
-        quantisation = np.zeros(d) if quantisation is None else quantisation.copy()
-        centre_moments(sums, ROUNDINGS * self.epsilon, quantisation, out)
-        return Moments(
-            out[0],
-            out[1],
-            out[2] if form.dense else out[2][:, 0],
-            float(totals[LOG_LIKELIHOOD]),
-            float(totals[ENTROPY]),
-            stat_sums if len(stat_sums) else None,
-        )
+        sizes, means = np.empty(k), scorer.packed.means[:, :d].astype(float)
+        scatter, quantisation = np.empty(second.shape), np.zeros(d)
+        if mixture.quantisation is not None and not hard:
+            quantisation += mixture.quantisation
+        centre_moments(sums, ROUNDINGS * self.epsilon, quantisation, (sizes, means, scatter))
+        scatter = scatter if form.dense else scatter[:, 0]
+        scores = float(totals[LOG_LIKELIHOOD]), float(totals[ENTROPY])
+        return Moments(sizes, means, scatter, *scores, stat_sums if len(stat_sums) else None)
+
+
+def _of_encoded(statistic: Callable[..., Any], encode: Callable[..., Arrays], *chunk: Array) -> Any:
+    return statistic(*encode(*chunk))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from steadfit.core.compute.compiling import inlined, inner, kernel
+from steadfit.core.compute.compiling import inner, kernel, spliced
 from steadfit.core.compute.simd import (
     STRIP_VECTORS,
     VECTOR_BYTES,
@@ -23,29 +23,16 @@ from steadfit.core.compute.simd import (
 )
 from steadfit.core.compute.simd_math import log
 from steadfit.core.types import Array
+from steadfit.mixture.em import scoring, summing
 from steadfit.mixture.em.packed import (
     BLOCK_ROWS,
     ENTROPY,
     INCOMPLETE,
     LOG_LIKELIHOOD,
-    Outputs,
     Packed,
     Sums,
-)
-from steadfit.mixture.em.scoring import (
-    best_components,
-    hard_assign,
-    log_joints,
-    prefetch_rows,
-    soft_assign,
-    standardise_rows,
-)
-from steadfit.mixture.em.summing import (
-    add_along_rows,
-    add_listed_moments,
-    collect_terms,
-    list_members,
-    term_total,
+    borrowing,
+    inlined,
 )
 
 # With no more moments than these, for one component or for all, listing rows does not pay.
@@ -64,7 +51,7 @@ def _aligned_zeros(rows: int, columns: int, like: Array) -> Array:
     return buffer[start : start + rows * columns].reshape(rows, columns)
 
 
-@inlined
+@spliced
 def _row_weights(weights: Array, row: int, count: int, at: int, results: Array) -> Any:
     """Return a strip's row weights: 1 if none are given, and 0 beyond its `count` rows."""
     present = if_less(strip(results, _POSITION, 0), count, 1.0, 0.0)
@@ -76,7 +63,7 @@ def _row_weights(weights: Array, row: int, count: int, at: int, results: Array) 
     return strip(results, _WEIGHT, at)
 
 
-@inlined
+@spliced
 def _apply_student_t_weights(
     odds: Array, distances: Array, at: int, weight: Any, model: Packed, counts: Array
 ) -> None:
@@ -87,7 +74,7 @@ def _apply_student_t_weights(
         store(odds, c, at, strip(odds, c, at) * if_less(0.0, t_weight, t_weight, 0.0))  # not NaN
 
 
-@inner
+@borrowing
 def _responsibilities(
     x: Array,
     weights: Array,
@@ -102,18 +89,18 @@ def _responsibilities(
     extra_logs, limit, hard, skips = rules
     by_column, distances, joint, results, totals = scratch
     width = STRIP_VECTORS * lanes_in(joint)
-    standardise_rows(x, start, count, (count + width - 1) & -width, model, by_column)
+    scoring.standardise_rows(x, start, count, (count + width - 1) & -width, model, by_column)
     # Rows of equal weight need only one logarithm, of the product of their summed odds.
     product = filled(strip(joint, 0, 0), 1.0)
     every_lane = lanes_less(0.0, product)
     for at in range(0, count, width):
         row, own = start + at, width if at + width < count else count - at
-        prefetch_rows(x, row + count, width)
-        best, nearest = log_joints(by_column, at, model, extra_logs, row, distances, joint)
+        scoring.prefetch_rows(x, row + count, width)
+        best, nearest = scoring.log_joints(by_column, at, model, extra_logs, row, distances, joint)
         if hard:
-            total, odds_log_odds = hard_assign(joint, at, best)
+            total, odds_log_odds = scoring.hard_assign(joint, at, best)
         else:
-            total, odds_log_odds = soft_assign(joint, at, best, model.log_smallest, skips)
+            total, odds_log_odds = scoring.soft_assign(joint, at, best, model.log_smallest, skips)
         weight = _row_weights(weights, row, own, at, results)
         if lanes_less(nearest, limit) & lanes_less(0.0, weight) != every_lane:
             add_into(totals, INCOMPLETE, 0, fold(if_less(nearest, np.inf, 0.0, weight)))
@@ -183,21 +170,22 @@ def fused_e_step(
         count, at = run if start + run < len(x) else len(x) - start, start % BLOCK_ROWS
         _responsibilities(x, weights, start, count, model, rules, scratch, sums[1])
         if not listed:
-            add_along_rows(by_column, joint, row_weights, count, model.means, buffer, terms)
+            summing.add_along_rows(by_column, joint, row_weights, count, model.means, buffer, terms)
             continue
-        list_members(by_column, joint, row_weights, count, at, by_row, lists)
+        summing.list_members(by_column, joint, row_weights, count, at, by_row, lists)
         if at + width == BLOCK_ROWS or start + width >= len(x):
-            add_listed_moments(by_row, lists, model.means, deviations, sums)
+            summing.add_listed_moments(by_row, lists, model.means, deviations, sums)
     if not listed:
-        collect_terms(terms, d, dense, sums)
-    sums[0][LOG_LIKELIHOOD] += term_total(totals, LOG_LIKELIHOOD) + term_total(totals, _LOGS)
-    sums[0][ENTROPY] += term_total(totals, _LOGS) - term_total(totals, ENTROPY)
-    sums[0][INCOMPLETE] += term_total(totals, INCOMPLETE)
+        summing.collect_terms(terms, d, dense, sums)
+    logs = summing.term_total(totals, _LOGS)
+    sums[0][LOG_LIKELIHOOD] += summing.term_total(totals, LOG_LIKELIHOOD) + logs
+    sums[0][ENTROPY] += logs - summing.term_total(totals, ENTROPY)
+    sums[0][INCOMPLETE] += summing.term_total(totals, INCOMPLETE)
 
 
 @kernel
 def score_rows(
-    x: Array, packed: tuple[Any, ...], extra_logs: Array, normalise: bool, out: Outputs
+    x: Array, packed: tuple[Any, ...], extra_logs: Array, normalise: bool, out: tuple[Array, ...]
 ) -> None:
     """Write each row's log density, best component and least squared distance to `out`.
 
@@ -205,21 +193,36 @@ def score_rows(
     responsibilities or, unless `normalise`, the log joint densities.
     """
     model = Packed(*packed)
-    log_density, labels, nearest, by_component = out
     (k, d), like = model.offsets.shape, model.shift
     width = STRIP_VECTORS * lanes_in(like)
     by_column = _aligned_zeros(d, width, like)
     joint, results = _aligned_zeros(k, width, like), _aligned_zeros(_NEAREST + 1, width, like)
+    _score_strips(x, model, extra_logs, normalise, (by_column, joint, results), out)
+
+
+# Numba shares a compiled function only between callers that have the same options. So this is
+# apart from its kernel, and reuses what was compiled for `_responsibilities`.
+@borrowing
+def _score_strips(
+    x: Array,
+    model: Packed,
+    extra_logs: Array,
+    normalise: bool,
+    scratch: tuple[Array, Array, Array],
+    out: tuple[Array, ...],
+) -> None:
+    (by_column, joint, results), (log_density, labels, nearest, by_component) = scratch, out
+    k, width = len(joint), STRIP_VECTORS * lanes_in(joint)
     for start in range(0, len(x), width):
         count = width if start + width < len(x) else len(x) - start
-        standardise_rows(x, start, count, width, model, by_column)
-        prefetch_rows(x, start + 2 * width, width)
-        best, least = log_joints(by_column, 0, model, extra_logs, start, joint, joint)
+        scoring.standardise_rows(x, start, count, width, model, by_column)
+        scoring.prefetch_rows(x, start + 2 * width, width)
+        best, least = scoring.log_joints(by_column, 0, model, extra_logs, start, joint, joint)
         store(results, _NEAREST, 0, least)
-        store(results, _LABEL, 0, best_components(joint, 0, best))
+        store(results, _LABEL, 0, scoring.best_components(joint, 0, best))
         if len(by_component) and not normalise:
             _write_strip(joint, start, count, by_component)
-        total, _ = soft_assign(joint, 0, best, model.log_smallest, True)
+        total, _ = scoring.soft_assign(joint, 0, best, model.log_smallest, True)
         store(results, _LOG_DENSITY, 0, best + log(total))
         if len(by_component) and normalise:
             inverse = 1.0 / total

@@ -49,15 +49,11 @@ def m_step(
     variances = form.variances(covariances)
     raised = np.maximum(regularisation.added, regularisation.at_least - variances)
     covariances = form.constrain(covariances + form.of_variances(raised), moments.counts)
-    natural_params = (
-        None
-        if moments.stat_sums is None
-        else regularisation.independent.natural_params(moments.stat_sums)
-    )
-    weights = moments.counts / moments.total
-    return Gaussians(
-        form, weights, moments.means, covariances, dof, regularisation.quantisation, natural_params
-    )
+    weights, quantisation = moments.counts / moments.total, regularisation.quantisation
+    natural_params = None
+    if moments.stat_sums is not None:
+        natural_params = regularisation.independent.natural_params(moments.stat_sums)
+    return Gaussians(form, weights, moments.means, covariances, dof, quantisation, natural_params)
 
 
 def run_em(

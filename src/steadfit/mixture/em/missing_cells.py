@@ -11,20 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from steadfit.core.compute.compiling import inlined, inner, kernel
+from steadfit.core.compute.compiling import inner, kernel
 from steadfit.core.types import Array
-from steadfit.mixture.em.packed import Packed, Sums
+from steadfit.mixture.em.packed import Packed, Sums, inlined
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
-
-
-@inlined
-def _keep_alive(*arrays: Array) -> None:
-    """Do nothing, but be the last use of these arrays.
-
-    Numba drops a function's reference counts only if no array is released inside a branch. Being
-    atomic, they would cost as much as the arithmetic on a short row.
-    """
 
 
 @inner
@@ -99,7 +90,6 @@ def _condition_on_observed(
             for j in range(i + 1):
                 z += model.factors[c, i, j] * deviation[j]
             distance += z * z
-    _keep_alive(precisions, u, empty, deviation, covariance)
     distance = distance if distance < model.largest else model.largest
     return model.constants[c] + m * _LOG_ROOT_TWO_PI - 0.5 * (log_det + distance), distance
 

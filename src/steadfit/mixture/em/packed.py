@@ -1,15 +1,18 @@
-"""The arrays that the compiled passes take, and those that they fill."""
+"""The arrays that the compiled passes take and fill, and how their parts are compiled."""
 
 from typing import NamedTuple
 
+from steadfit.core.compute.compiling import inner
 from steadfit.core.types import Array
+
+#: These compile a part of a pass that only borrows its arrays. It needs no reference counts, which
+#: are slow to compile and, being atomic, cost as much as the arithmetic on a short row.
+borrowing, inlined = inner(_nrt=False), inner(_nrt=False, forceinline=True)
 
 #: Totals (3,), counts (k,), masses (k,), first moments (k, padded d), and second moments
 #: (k, 1 or d in whole tiles, padded d). A mass is a weight of rows. A t discounts its far rows in
 #: that, and so keeps counts as well.
 Sums = tuple[Array, Array, Array, Array, Array]
-#: Log densities (n,), labels (n,), least squared distances (n,), and (n or 0, k) by component.
-Outputs = tuple[Array, Array, Array, Array]
 LOG_LIKELIHOOD, ENTROPY, INCOMPLETE = range(3)  # The totals. The last is those rows' weight.
 
 BLOCK_ROWS = 256  # A block's rows and responsibilities stay in the first two levels of cache.

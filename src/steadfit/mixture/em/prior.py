@@ -106,14 +106,6 @@ def _pooled_log_likelihood(spectrum: Array, repeats: int, rows: float, strength:
     return -0.5 * float((rows * repeats * np.log(pooled) + spectrum / pooled).sum())
 
 
-def _log_likelihood(
-    form: CovarianceForm, factors: Array, rows: Array | float, scatter: Array
-) -> float:
-    """Return the log-likelihood of so many rows with this scatter, under these factors."""
-    spread = (form.precisions(factors) * scatter).sum()
-    return -0.5 * float(np.sum(rows * form.log_determinants(factors)) + spread)
-
-
 def _choose_strengths(gains: Array) -> tuple[Array, float]:
     """Return each component's strength and their evidence. All but the outlying ones share one."""
     weak = gains[:_N_WEAK]
@@ -158,7 +150,8 @@ def occam_factor(mixture: Gaussians, moments: Moments) -> float:
     broad as the whole sample.
     """
     form, counts, total = mixture.form, moments.counts, moments.total
-    fitted = _log_likelihood(form, mixture.factors, counts, moments.scatter)
+    squares = (form.precisions(mixture.factors) * moments.scatter).sum()
+    fitted = -0.5 * float(np.sum(counts * form.log_determinants(mixture.factors)) + squares)
     offsets = moments.means - counts @ moments.means / total
     whole = (form.by_component(counts / total) * (mixture.covariances + form.outer(offsets))).sum(0)
     whole += form.of_variances(1e-12 * form.variances(whole))

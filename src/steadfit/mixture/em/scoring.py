@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from steadfit.core.compute.compiling import inlined
+from steadfit.core.compute.compiling import spliced
 from steadfit.core.compute.simd import (
     VECTOR_BYTES,
     filled,
@@ -23,7 +23,7 @@ from steadfit.core.compute.simd import (
 )
 from steadfit.core.compute.simd_math import log, quick_exp
 from steadfit.core.types import Array
-from steadfit.mixture.em.packed import Packed
+from steadfit.mixture.em.packed import Packed, inlined
 
 _CACHE_LINE = 64
 
@@ -61,7 +61,7 @@ def prefetch_rows(x: Array, start: int, count: int) -> None:
         prefetch(x, start, cell)
 
 
-@inlined
+@spliced
 def _diagonal_mahalanobis(by_column: Array, at: int, model: Packed, out: Array) -> None:
     """Write a strip's squared Mahalanobis distances from components of diagonal covariance."""
     k, d = model.offsets.shape
@@ -73,7 +73,7 @@ def _diagonal_mahalanobis(by_column: Array, at: int, model: Packed, out: Array) 
         store(out, c, at, total)
 
 
-@inlined
+@spliced
 def _full_mahalanobis(by_column: Array, at: int, model: Packed, out: Array) -> None:
     """Write squared Mahalanobis distances by a triangular product, two of its rows at a time."""
     k, d = model.offsets.shape
@@ -115,15 +115,8 @@ def log_joints(
     else:
         _full_mahalanobis(by_column, at, model, distances)
     nearest = filled(strip(joint, 0, 0), np.inf)
-    best, is_plain = filled(nearest, -np.inf), model.dof == np.inf and len(extra_logs) == 0
-    for c in range(len(joint) if is_plain else 0):
-        distance = strip(distances, c, at)
-        distance = if_less(model.largest, distance, model.largest, distance)
-        value = model.constants[c] - 0.5 * distance
-        nearest = if_less(nearest, distance, nearest, distance)
-        best = if_less(best, value, value, best)
-        store(joint, c, at, value)
-    for c in range(0 if is_plain else len(joint)):
+    best = filled(nearest, -np.inf)
+    for c in range(len(joint)):
         distance = strip(distances, c, at)
         distance = if_less(model.largest, distance, model.largest, distance)
         nearest = if_less(nearest, distance, nearest, distance)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from steadfit.core.compute.compiling import inlined, inner
+from steadfit.core.compute.compiling import kernel, spliced
 from steadfit.core.compute.simd import (
     STRIP_VECTORS,
     add_into,
@@ -25,13 +25,17 @@ from steadfit.core.compute.simd import (
     vector_down,
 )
 from steadfit.core.types import Array
-from steadfit.mixture.em.packed import SCATTER_TILE, Sums
+from steadfit.mixture.em.packed import SCATTER_TILE, Sums, borrowing, inlined
 
 #: Each component's rows in the block: their positions, their responsibilities and their number.
 Lists = tuple[Array, Array, Array]
+# Keeps an empty component's mean finite, as a share of all the weight.
+_LEAST_SHARE = 1e-30
+#: A sum of squares is trusted to this many roundings. Adding as much keeps a scatter positive.
+ROUNDINGS = 64
 
 
-@inlined
+@spliced
 def _column_moments(
     values: Array, mean: float, resp: Array, rows: int, buffer: Array, i: int
 ) -> tuple[Any, Any]:
@@ -51,7 +55,7 @@ def _column_moments(
     return fold(first), fold(second)
 
 
-@inner
+@borrowing
 def add_along_rows(
     values: Array, odds: Array, weights: Array, rows: int, means: Array, buffer: Array, terms: Array
 ) -> None:
@@ -90,7 +94,7 @@ def term_total(terms: Array, term: int) -> float:
     return total
 
 
-@inner
+@borrowing
 def collect_terms(terms: Array, d: int, dense: bool, sums: Sums) -> None:
     """Add the lanes of `add_along_rows`'s terms to the `sums`."""
     _, _, masses, first, second = sums
@@ -107,7 +111,7 @@ def collect_terms(terms: Array, d: int, dense: bool, sums: Sums) -> None:
                 term += 1
 
 
-@inner
+@borrowing
 def list_members(
     by_column: Array, odds: Array, weights: Array, count: int, at: int, by_row: Array, lists: Lists
 ) -> None:
@@ -127,7 +131,7 @@ def list_members(
         sizes[c] = size
 
 
-@inlined
+@spliced
 def _add_diagonal_moments(
     by_row: Array, members: Array, resp: Array, means: Array, c: int, first: Array, second: Array
 ) -> None:
@@ -155,7 +159,7 @@ def _add_squares(
     add_into(second, 0, j, squares)
 
 
-@inlined
+@spliced
 def _add_full_moments(
     by_row: Array,
     members: Array,
@@ -199,7 +203,7 @@ def _add_full_moments(
             add_into(second, i + 7, j, s7)
 
 
-@inner
+@borrowing
 def add_listed_moments(
     by_row: Array, lists: Lists, means: Array, deviations: Array, sums: Sums
 ) -> None:
@@ -221,3 +225,34 @@ def add_listed_moments(
         else:
             _add_full_moments(by_row, rows, own_resp, means, c, first, second[c], deviations)
         sizes[c] = 0
+
+
+@kernel
+def centre_moments(
+    sums: tuple[Array, Array, Array, Array],
+    rounding: float,
+    quantisation: Array,
+    out: tuple[Array, ...],
+) -> None:
+    """Write counts, means and scatter (k, 1 or d, d) to `out`, from the last four of the `Sums`.
+
+    The means in `out` start as the old ones. `quantisation` (d,) is the variance of rounding,
+    which every row adds to the scatter.
+    """
+    (counts, masses, first, second), (new_counts, means, scatter) = sums, out
+    (k, height, d), total = scatter.shape, 0.0
+    for c in range(k):
+        total += counts[c]
+    least = _LEAST_SHARE * (total if total != 0 else 1.0)
+    for c in range(k):
+        count, mass = counts[c] + least, masses[c] + least
+        new_counts[c] = count
+        # Dividing by the mass, not the count, speeds up EM for t (Kent, Tyler and Vardi, 1994).
+        for i in range(d):
+            step, row = first[c, i] / mass, i if height > 1 else 0
+            means[c, i] += step
+            squares = second[c, row, i] - first[c, i] * step + rounding * second[c, row, i]
+            scatter[c, row, i] = squares * (count / mass) + count * quantisation[i]
+            for j in range(row):
+                product = (second[c, i, j] - first[c, j] * step) * (count / mass)
+                scatter[c, i, j] = scatter[c, j, i] = product

@@ -126,7 +126,7 @@ class GaussianMixture(MixtureEstimator):
             names = self.used_columns if self._named else None
             warm = WarmStart(self._gaussians, names, self.lower_bound_)
         fit = fit_gaussians(take_in(X, sample_weight, self.columns), settings, warm)
-        sizes, log_likelihood, _, outliers = fit.totals
+        sizes, _, log_likelihood, outliers, _ = fit.assignments
         statistics = FitStatistics(
             fit.n_rows,
             fit.survey.weight,
@@ -164,9 +164,8 @@ class GaussianMixture(MixtureEstimator):
         -------
         GaussianMixture
         """
-        return cls._from_gaussians(
-            as_gaussians(covariance_type, weights, means, covariances), columns
-        )
+        mixture = as_gaussians(covariance_type, weights, means, covariances)
+        return cls._from_gaussians(mixture, columns)
 
     @classmethod
     def from_armadillo(cls, path: PathLike, columns: Sequence[str] | None = None) -> Self:
@@ -307,9 +306,8 @@ class GaussianMixture(MixtureEstimator):
         """The result as one frozen value, for the packages above this one."""
         mixture, statistics, names = self._gaussians, self._statistics, self.used_columns
         order = np.argsort(-mixture.weights @ mixture.standardised_means**2, kind="stable")
-        shares = (
-            np.divide(statistics.sizes, sum(statistics.sizes)) if statistics else mixture.weights
-        )
+        sizes = statistics.sizes if statistics else None
+        shares = mixture.weights if sizes is None else np.divide(sizes, sum(sizes))
         k_scores = statistics.k_scores if statistics else {}
         return Clustering(mixture, names, [names[j] for j in order], shares, k_scores)
 
@@ -359,7 +357,7 @@ class GaussianMixture(MixtureEstimator):
     def _saved_settings(self) -> State:
         settings = super()._saved_settings()
         if self.__sklearn_is_fitted__():
-            settings["means_init"] = centres_in_order(self.means_init, self.used_columns)
+            settings["means_init"] = centres_in_order(settings["means_init"], self.used_columns)
         for name in ("weights_init", "means_init", "precisions_init"):
             if settings[name] is not None:  # An archive holds no DataFrame or Series.
                 settings[name] = np.asarray(settings[name], dtype=float)

@@ -20,9 +20,8 @@ from steadfit.mixture.data.intake import take_in
 from steadfit.mixture.em.e_step import RowScores
 from steadfit.mixture.estimators.base import MixtureEstimator
 from steadfit.mixture.fitting.mixed_type import MixedTypeFit, fit_mixed_types
-from steadfit.mixture.result import Clustering, MixedTypeModel
+from steadfit.mixture.result import Clustering, MixedTypeModel, model_state, restore_model
 from steadfit.mixture.settings import MixtureSettings
-from steadfit.mixture.state import model_state, restore_model
 from steadfit.mixture.summary import mixed_type_record, summarise_mixed_types
 
 

@@ -1,10 +1,11 @@
-"""The four forms of covariance, each with the algebra of its own shape.
+"""The forms of covariance, each with the algebra of its own shape.
 
 Inside the package, a mixture's covariances are always one for each component: matrices (k, d, d)
-for the full and tied forms, and diagonals (k, d) for the diagonal and spherical ones.
+for the dense forms, and diagonals (k, d) for the diagonal and spherical ones. `Mixture` also has
+the forms of equal volume, shape and orientation (Celeux and Govaert, 1995).
 """
 
-from abc import ABC, abstractmethod
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import ClassVar
@@ -12,13 +13,16 @@ from typing import ClassVar
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
+from steadfit.core.compute.compiling import kernel
 from steadfit.core.types import Array
-from steadfit.mixture.families.cholesky import FEW_COLUMNS, whitening_factors
 
 _identity = lru_cache(maxsize=4)(np.eye)
+_SHAPE_STEPS = 4
+#: With more columns than this, LAPACK is the faster.
+FEW_COLUMNS = 16
 
 
-class CovarianceForm(ABC):
+class CovarianceForm:
     """A constraint on the components' covariances, with the linear algebra of their shape."""
 
     name: ClassVar[str]
@@ -60,44 +64,52 @@ class CovarianceForm(ABC):
     def compact_shape(self, k: int, d: int) -> tuple[int, ...]:
         return self.compact(np.broadcast_to(0.0, (k, d, d)[: 2 + self.dense])).shape
 
-    @abstractmethod
     def n_parameters(self, k: int, d: int) -> int:
         """Count the free parameters of the covariances."""
+        return k * d * (d + 1) // 2 if self.dense else k * d
 
-    @abstractmethod
     def variances(self, covariances: Array) -> Array:
         """Return the diagonals (..., d)."""
+        return covariances.diagonal(axis1=-2, axis2=-1) if self.dense else covariances
 
-    @abstractmethod
     def of_variances(self, variances: Array) -> Array:
         """Return covariances with these diagonals and no correlation."""
+        return variances[..., None] * _identity(variances.shape[-1]) if self.dense else variances
 
-    @abstractmethod
     def outer(self, vectors: Array) -> Array:
         """Return each vector's outer product with itself, or the diagonal of that."""
+        return vectors[..., :, None] * vectors[..., None, :] if self.dense else vectors * vectors
 
-    @abstractmethod
     def select(self, covariances: Array, columns: Array) -> Array:
         """Return the covariances of some of the columns."""
+        return covariances[:, columns[:, None], columns] if self.dense else covariances[:, columns]
 
-    @abstractmethod
     def factors(self, covariances: Array) -> Array:
         """Return the inverse Cholesky factors: lower triangular F, where the precision is F'F."""
+        if not self.dense:
+            return 1 / np.sqrt(covariances)
+        each = np.array(covariances, float, order="C").reshape(-1, *covariances.shape[-2:])
+        found = np.empty(each.shape)
+        if each.shape[1] > FEW_COLUMNS or not whitening_factors(each, found):
+            found = np.array([dtrtri(root.T)[0].T for root in np.linalg.cholesky(each)])
+        return found.reshape(covariances.shape)
 
-    @abstractmethod
-    def precisions(self, factors: Array) -> Array: ...
+    def precisions(self, factors: Array) -> Array:
+        return factors.swapaxes(-1, -2) @ factors if self.dense else factors * factors
 
-    @abstractmethod
     def whiten(self, factors: Array, vectors: Array) -> Array:
         """Return F v for vectors (..., n, d), with the factors (...) broadcast."""
+        return vectors @ factors.swapaxes(-1, -2) if self.dense else vectors * factors[..., None, :]
 
-    @abstractmethod
     def spectra(self, scatter: Array, factor: Array) -> tuple[Array, int]:
         """Return each scatter's eigenvalues, relative to the covariance that has this factor.
 
         They are grouped (k, blocks, size) by the independent blocks of the form's covariance. The
         number is how many observations of a block one row supplies.
         """
+        if self.dense:
+            return np.maximum(np.linalg.eigvalsh(factor @ scatter @ factor.T), 0)[:, None, :], 1
+        return (scatter * factor**2)[:, :, None], 1
 
     def log_determinants(self, factors: Array) -> Array:
         """Return the log determinant of each covariance, from its factor."""
@@ -129,37 +141,6 @@ class Full(CovarianceForm):
         # Less than this would be lost to rounding on the way back.
         return back * np.maximum(variances, 1e-14 * self.variances(covariance)) @ back.T
 
-    def n_parameters(self, k: int, d: int) -> int:
-        return k * d * (d + 1) // 2
-
-    def variances(self, covariances: Array) -> Array:
-        return covariances.diagonal(axis1=-2, axis2=-1)
-
-    def of_variances(self, variances: Array) -> Array:
-        return variances[..., None] * _identity(variances.shape[-1])
-
-    def outer(self, vectors: Array) -> Array:
-        return vectors[..., :, None] * vectors[..., None, :]
-
-    def select(self, covariances: Array, columns: Array) -> Array:
-        return covariances[:, columns[:, None], columns]
-
-    def factors(self, covariances: Array) -> Array:
-        each = np.array(covariances, float, order="C").reshape(-1, *covariances.shape[-2:])
-        found = np.empty(each.shape)
-        if each.shape[1] > FEW_COLUMNS or not whitening_factors(each, found):
-            found = np.array([dtrtri(root.T)[0].T for root in np.linalg.cholesky(each)])
-        return found.reshape(covariances.shape)
-
-    def precisions(self, factors: Array) -> Array:
-        return factors.swapaxes(-1, -2) @ factors
-
-    def whiten(self, factors: Array, vectors: Array) -> Array:
-        return vectors @ factors.swapaxes(-1, -2)
-
-    def spectra(self, scatter: Array, factor: Array) -> tuple[Array, int]:
-        return np.maximum(np.linalg.eigvalsh(factor @ scatter @ factor.T), 0)[:, None, :], 1
-
 
 class Tied(Full):
     name = "tied"
@@ -182,33 +163,6 @@ class Tied(Full):
 class Diagonal(CovarianceForm):
     name = "diag"
     dense = False
-
-    def n_parameters(self, k: int, d: int) -> int:
-        return k * d
-
-    def variances(self, covariances: Array) -> Array:
-        return covariances
-
-    def of_variances(self, variances: Array) -> Array:
-        return variances
-
-    def outer(self, vectors: Array) -> Array:
-        return vectors * vectors
-
-    def select(self, covariances: Array, columns: Array) -> Array:
-        return covariances[:, columns]
-
-    def factors(self, covariances: Array) -> Array:
-        return 1 / np.sqrt(covariances)
-
-    def precisions(self, factors: Array) -> Array:
-        return factors * factors
-
-    def whiten(self, factors: Array, vectors: Array) -> Array:
-        return vectors * factors[..., None, :]
-
-    def spectra(self, scatter: Array, factor: Array) -> tuple[Array, int]:
-        return (scatter * factor**2)[:, :, None], 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -240,3 +194,90 @@ class Spherical(Diagonal):
 
 FULL, TIED, DIAGONAL, SPHERICAL = Full(), Tied(), Diagonal(), Spherical()
 FORMS: dict[str, CovarianceForm] = {form.name: form for form in (FULL, TIED, DIAGONAL, SPHERICAL)}
+
+
+class QuantisedFull(Full):
+    """Full covariances, whose thin directions the quantisation variance already holds open."""
+
+    widens_thin_axes = False
+
+
+def _volumes(covariances: Array) -> Array:
+    """Return the geometric mean (k, 1, 1) of each covariance's eigenvalues."""
+    return np.exp(np.linalg.slogdet(covariances)[1] / covariances.shape[-1])[:, None, None]
+
+
+class EqualVolume(QuantisedFull):
+    name = "equal_volume"
+
+    def constrain(self, covariances: Array, counts: Array) -> Array:
+        volumes = _volumes(covariances)
+        return covariances / volumes * np.average(volumes.ravel(), weights=counts)
+
+    def n_parameters(self, k: int, d: int) -> int:
+        return super().n_parameters(k, d) - (k - 1)
+
+
+class EqualShape(QuantisedFull):
+    """The covariances are multiples of one matrix."""
+
+    name = "equal_shape"
+
+    def constrain(self, covariances: Array, counts: Array) -> Array:
+        multiples = np.ones(len(counts))
+        for _ in range(_SHAPE_STEPS):
+            shape = np.tensordot(counts / multiples / counts.sum(), covariances, axes=1)
+            multiples = (covariances * np.linalg.inv(shape)).sum(axis=(1, 2)) / len(shape)
+        return self.by_component(multiples) * shape
+
+    def n_parameters(self, k: int, d: int) -> int:
+        return super().n_parameters(1, d) + k - 1
+
+
+class EqualOrientation(QuantisedFull):
+    """Each component has its own variances along the axes of the pooled covariance."""
+
+    name = "equal_orientation"
+
+    def constrain(self, covariances: Array, counts: Array) -> Array:
+        axes = np.linalg.eigh(np.tensordot(counts, covariances, axes=1))[1]
+        variances = self.variances(axes.T @ covariances @ axes)
+        return (axes * variances[:, None, :]) @ axes.T
+
+    def n_parameters(self, k: int, d: int) -> int:
+        return d * (d - 1) // 2 + k * d
+
+
+_FORMS = QuantisedFull(), EqualVolume(), EqualShape(), EqualOrientation(), TIED, DIAGONAL
+MIXED_TYPE_FORMS: dict[str, CovarianceForm] = {form.name: form for form in _FORMS}
+
+
+@kernel
+def whitening_factors(covariances: Array, out: Array) -> bool:
+    """Write each lower triangular F with F·C·Fᵀ = I to `out`, and return whether all exist.
+
+    On few columns, this takes less time than a call of LAPACK.
+    """
+    k, d = covariances.shape[:2]
+    for c in range(k):
+        for i in range(d):
+            # First row i of Cholesky's factor, which waits in that row's mirror image.
+            pivot = covariances[c, i, i]
+            for j in range(i):
+                entry = covariances[c, i, j]
+                for m in range(j):
+                    entry -= out[c, m, i] * out[c, m, j]
+                out[c, j, i] = entry = entry * out[c, j, j]
+                pivot -= entry * entry
+            if not pivot > 0:
+                return False
+            out[c, i, i] = 1 / math.sqrt(pivot)
+            for j in range(i):
+                entry = 0.0
+                for m in range(j, i):
+                    entry -= out[c, m, i] * out[c, m, j]
+                out[c, i, j] = entry * out[c, i, i]
+        for i in range(d):
+            for j in range(i):
+                out[c, j, i] = 0.0
+    return True

@@ -1,26 +1,75 @@
-"""From a table's values to the rows that EM works on: scores, and then statistics."""
+"""From a table's values to the rows that EM works on: scores or their factors, and statistics."""
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import Self
 
 import numpy as np
+from scipy.linalg import svd
 
 from steadfit.core.compute.caching import cached_property
-from steadfit.core.data.chunks import Arrays, Rows, add_fields, read_only
+from steadfit.core.data.chunks import read_only
 from steadfit.core.types import Array
-from steadfit.mixture.families.factors import CommonFactors
 from steadfit.mixture.families.family import (
     Family,
     IndependentColumns,
     IndependentFamily,
     TransformedFamily,
+    transformed_among,
 )
 from steadfit.mixture.families.gaussians import Standardiser
 
+_MOST_FACTORS = 12
+_LEAST_NOISE = 1e-4
 # A wild value's score is held to this, which is safe to square.
 _FARTHEST = 1e100
+
+
+@dataclass(frozen=True, eq=False)
+class CommonFactors:
+    """Holds orthonormal `loadings` (columns, factors), their `spreads`, and the residual variance.
+
+    This is the factor form, for tables with too many columns for a covariance matrix. The clusters
+    differ only along a few directions that they share, the leading principal components. Around
+    those, every row has the same round noise (Baek, McLachlan and Flack's mixture of common factor
+    analysers, with its loadings held fixed).
+    """
+
+    loadings: Array
+    spreads: Array
+    noise: float
+
+    @classmethod
+    def of(cls, scores: Array) -> Self:
+        """Fit probabilistic PCA to complete scores, and keep the components above the noise."""
+        n, d = scores.shape
+        _, singular, axes = svd(scores, full_matrices=False)
+        variances = singular**2 / n
+        # Noise alone reaches this variance (Marchenko and Pastur).
+        above = int((variances > (1 + math.sqrt(d / n)) ** 2).sum())
+        q = max(min(max(above, 2), _MOST_FACTORS, d - 1, n - 1), 1)
+        noise = max(variances[q:].sum() / max(d - q, 1), _LEAST_NOISE)
+        return cls(axes[:q].T, np.sqrt(variances[:q].clip(_LEAST_NOISE)), float(noise))
+
+    def _along(self, scores: Array) -> Array:
+        """Return each row's factor scores, by ridge regression if it has empty cells."""
+        empty = np.isnan(scores)
+        along = np.nan_to_num(scores) @ self.loadings
+        if (rows := empty.any(axis=1)).any():
+            outer = self.loadings[:, :, None] * self.loadings[:, None, :]
+            grams = np.tensordot(~empty[rows], outer, 1) + np.diag(self.noise / self.spreads**2)
+            along[rows] = np.linalg.solve(grams, along[rows, :, None])[..., 0]
+        return along
+
+    def project(self, scores: Array) -> Array:
+        return self._along(scores) / self.spreads
+
+    def residual_log_density(self, scores: Array) -> Array:
+        """Return the part of each row's log density that the factors' own density leaves out."""
+        squares = np.nansum((scores - self._along(scores) @ self.loadings.T) ** 2, axis=1)
+        others = ((~np.isnan(scores)).sum(axis=1) - len(self.spreads)).clip(0)
+        noise = others * math.log(2 * math.pi * self.noise) + squares / self.noise
+        return -0.5 * noise - np.log(self.spreads).sum()
 
 
 def transform_columns(families: dict[int, TransformedFamily], values: Array) -> Array:
@@ -44,7 +93,7 @@ class ColumnEncoding:
 
     @cached_property
     def transformed(self) -> dict[int, TransformedFamily]:
-        return {j: one for j, one in self.families.items() if isinstance(one, TransformedFamily)}
+        return transformed_among(self.families)
 
     @cached_property
     def independent(self) -> dict[int, IndependentFamily]:
@@ -87,28 +136,3 @@ class ColumnEncoding:
         if self.factors:
             total += self.factors.residual_log_density(self.scores(values))
         return total
-
-
-class EncodedRows(Rows):
-    """Rows (values, weights) that each pass encodes anew, with the weights divided by `unit`.
-
-    The statistics of a table's categories would take several times its memory.
-    """
-
-    def __init__(self, rows: Rows, encoding: ColumnEncoding, unit: float) -> None:
-        self._rows, self._encode = rows, partial(_encoded, encoding, unit)
-        self.n_rows, self.n_read = rows.n_rows, rows.n_read
-
-    def sum(self, statistic: Callable[..., Any], add: Callable[..., Any] = add_fields) -> Any:
-        return self._rows.sum(partial(_of_encoded, statistic, self._encode), add)
-
-    def take(self, indices: Array) -> Arrays:
-        return self._encode(*self._rows.take(indices))
-
-
-def _encoded(encoding: ColumnEncoding, unit: float, values: Array, weights: Array) -> Arrays:
-    return encoding.encode(values), read_only(weights / unit)
-
-
-def _of_encoded(statistic: Callable[..., Any], encode: Callable[..., Arrays], *chunk: Array) -> Any:
-    return statistic(*encode(*chunk))

@@ -9,7 +9,7 @@ from scipy.special import gammaln
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
-from steadfit.mixture.data.survey import FloatType
+from steadfit.mixture.data.intake import FloatType
 from steadfit.mixture.families.covariance_forms import FORMS, CovarianceForm
 
 # Stands for the log of a zero weight: below any real term, yet safe to add to in float32.
@@ -41,6 +41,12 @@ class Gaussians:
     dof: float = math.inf
     quantisation: Array | None = None
     natural_params: Array | None = None
+
+    @classmethod
+    def around(cls, centres: Array, form: CovarianceForm, metric: Array) -> Self:
+        """Return the mixture that gives a row to the nearest centre under a covariance `metric`."""
+        k = len(centres)
+        return cls(form, np.full(k, 1 / k), centres, np.repeat(metric[None], k, axis=0))
 
     @property
     def k(self) -> int:

@@ -1,26 +1,13 @@
 """The record of a finished fit, as far as it is the same for both mixtures."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from steadfit.core.types import Array
 from steadfit.mixture.data.intake import Intake
-from steadfit.mixture.em.assignments import OutlyingRows
+from steadfit.mixture.em.assignments import Assignments
 from steadfit.mixture.em.loop import EmRun
 from steadfit.mixture.search.find_clusters import SearchResult
 from steadfit.mixture.search.sample import SearchSample
 from steadfit.mixture.settings import CommonSettings
-
-
-class AssignmentTotals(NamedTuple):
-    """Sums over all the rows, once each is assigned to its likeliest cluster."""
-
-    #: The weight of the rows in each cluster.
-    sizes: Array
-    log_likelihood: float
-    #: The number of rows that have an empty cell.
-    n_incomplete: int
-    outliers: OutlyingRows
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -37,8 +24,10 @@ class MixtureFit:
     search_result: SearchResult | None
     #: The final EM on all the rows, in the sample's standardised coordinates.
     run: EmRun
-    totals: AssignmentTotals
+    assignments: Assignments
+    #: The number of rows, and of those that have an empty cell.
     n_rows: int
+    n_incomplete: int
     #: The number of clusters that these rows have, and other numbers that are about as good.
     n_clusters: int
     rivals: list[int]

@@ -19,29 +19,35 @@ from steadfit.core.progress import task
 from steadfit.core.settings import seed_of
 from steadfit.core.text import listed
 from steadfit.mixture.data.intake import (
+    ColumnSurvey,
+    FloatType,
     Intake,
     check_magnitudes,
     check_row_count,
     chunk_rows,
     float_type,
     select_measurements,
+    survey,
 )
-from steadfit.mixture.data.survey import ColumnSurvey, FloatType, survey
-from steadfit.mixture.em.assignments import AssignmentStatistics, count_assignments, far_limit
+from steadfit.mixture.em.assignments import Assignments, count_assignments, far_limit
 from steadfit.mixture.em.e_step import Moments, StandardisedRows
 from steadfit.mixture.em.loop import EmRun, Regularisation, m_step, run_em
 from steadfit.mixture.em.prior import Prior, learn_prior
 from steadfit.mixture.families.covariance_forms import CovarianceForm
 from steadfit.mixture.families.gaussians import Gaussians, Standardiser
-from steadfit.mixture.fitting.fit import AssignmentTotals, MixtureFit
+from steadfit.mixture.fitting.fit import MixtureFit
 from steadfit.mixture.parameters import StartingValues, resolve_start
 from steadfit.mixture.search.candidates import MixtureSearch
-from steadfit.mixture.search.choose_form import select_form_by_bic
 from steadfit.mixture.search.find_clusters import GaussianSearch, SearchResult
+from steadfit.mixture.search.model_selection import select_form_by_bic
 from steadfit.mixture.search.redundancy import Redundancy, adapt_form, find_redundancy
-from steadfit.mixture.search.sample import SearchSample, draw_sample, sample_size
-from steadfit.mixture.search.screening import check_distinct_rows
-from steadfit.mixture.search.starts import count_from_threshold, initial_partition
+from steadfit.mixture.search.sample import (
+    SearchSample,
+    check_distinct_rows,
+    draw_sample,
+    sample_size,
+)
+from steadfit.mixture.search.seeding import count_from_threshold, initial_partition
 from steadfit.mixture.settings import GaussianSettings
 
 #: A component with fewer observations than this is empty.
@@ -71,7 +77,6 @@ class GaussianFit(MixtureFit):
     ids: list[str]
     survey: ColumnSurvey
     redundancy: Redundancy
-    assignments: AssignmentStatistics
     #: The BIC of each form that was compared, less the lowest.
     form_scores: dict[str, float]
 
@@ -102,10 +107,8 @@ def fit_gaussians(intake: Intake, settings: GaussianSettings, warm: WarmStart) -
             seeding = settings.init_params if "maxmin" in settings.init_params else "maxmin"
             k = count_from_threshold(sample, settings)
             settings = replace(settings, n_components=k, init_params=seeding)
-        problem = _Problem(
-            StandardisedRows(rows, sample.scaler, sample.dtype), sample, settings, start
-        )
-        problem, found, starts = problem.find_starts(rng)
+        data = StandardisedRows(rows, sample.scaler, sample.dtype)
+        problem, found, starts = _Problem(data, sample, settings, start).find_starts(rng)
         form_scores: dict[str, float] = {}
         if settings.covariance_type == "auto":
             forms = [adapt_form(form, sample) for form in redundancy.possible_forms()]
@@ -115,7 +118,6 @@ def fit_gaussians(intake: Intake, settings: GaussianSettings, warm: WarmStart) -
         best = max(runs, key=lambda run: run.history[-1:])
         run, mixture, assignments = problem.assign_rows(best, redundancy, sort=found is not None)
     rivals = {one.k for one in found.ranking.rivals()} if found and not settings.k else set()
-    totals = assignments.sizes, assignments.log_likelihood, ranges.incomplete, assignments.outliers
     return GaussianFit(
         intake=intake,
         settings=settings,
@@ -124,7 +126,8 @@ def fit_gaussians(intake: Intake, settings: GaussianSettings, warm: WarmStart) -
         sample=problem.sample,
         search_result=found,
         run=run,
-        totals=AssignmentTotals(*totals),
+        assignments=assignments,
+        n_incomplete=ranges.incomplete,
         n_rows=ranges.n_rows,
         n_clusters=mixture.k,
         rivals=sorted(rivals - {mixture.k}),
@@ -134,7 +137,6 @@ def fit_gaussians(intake: Intake, settings: GaussianSettings, warm: WarmStart) -
         ids=ids,
         survey=ranges,
         redundancy=redundancy,
-        assignments=assignments,
         form_scores=form_scores,
     )
 
@@ -204,17 +206,15 @@ class _Problem:
         starts = []
         for child in rng.spawn(settings.n_init if means is None else 1):
             cells = initial_partition(data, sample, settings, settings.k or 1, form, child, means)
-            starts.append(replace(m_step(form, cells, self._safeguards(form, cells)), **given))
+            starts.append(replace(m_step(form, cells, self._regularisation(form, cells)), **given))
         return starts
 
-    def _safeguards(self, form: CovarianceForm, moments: Moments) -> Regularisation:
+    def _regularisation(self, form: CovarianceForm, moments: Moments) -> Regularisation:
         """Return the prior and the variance floors of the final EM, from the sample's moments."""
         settings, sample, strength = self.settings, self.sample, self.settings.prior_strength
         if isinstance(strength, str):
-            prior = learn_prior(form, moments.add_quantisation_variance(form, sample.quantisation))[
-                0
-            ]
-            prior = prior.for_model(len(sample.resolutions), sample.unit)
+            moments = moments.add_quantisation_variance(form, sample.quantisation)
+            prior = learn_prior(form, moments)[0].for_model(len(sample.resolutions), sample.unit)
         else:
             prior = Prior(np.full(len(moments.counts), float(strength)), strength)
         squares = sample.scaler.scale**2
@@ -227,14 +227,16 @@ class _Problem:
     def run_final_em(self, start: Gaussians, previous: float = -math.inf) -> EmRun:
         """Run EM on all the rows. `previous` is the mean log-likelihood of a run to continue."""
         settings = self.settings
-        guards = self._safeguards(start.form, self.sample.data.moments(start))
+        regulariser = self._regularisation(start.form, self.sample.data.moments(start))
         limit = far_limit(start.d) if settings.search else math.inf
         if settings.search and self.start.counts:
             # Given values may be far from the data, and must not shut out the rows of the sample.
             limit = max(limit, 2 * float(self.sample.scores(start).nearest.max()))
         tol, steps = settings.tol, settings.max_iter
         with task("Fitting"):
-            return run_em(self.data, start, guards, tol, steps, limit, previous, self._print_step)
+            return run_em(
+                self.data, start, regulariser, tol, steps, limit, previous, self._print_step
+            )
 
     def _print_step(self, step: int, change: float) -> None:
         verbose = self.settings.verbose
@@ -243,7 +245,7 @@ class _Problem:
 
     def assign_rows(
         self, run: EmRun, redundancy: Redundancy, sort: bool
-    ) -> tuple[EmRun, Gaussians, AssignmentStatistics]:
+    ) -> tuple[EmRun, Gaussians, Assignments]:
         """Return the last run, its model in the user's units, and how the rows fall into that.
 
         With `sort`, components are numbered by their means. If k is free, one that the sample
@@ -254,9 +256,8 @@ class _Problem:
             run = replace(run, mixture=run.mixture.take(order), moments=run.moments.take(order))
         mixture, dtype = redundancy.restore(run.mixture), self.sample.dtype
         scaler = Standardiser.for_mixture(mixture, dtype)
-        assignments = count_assignments(
-            StandardisedRows(self.data.rows, scaler, dtype), scaler.transform(mixture)
-        )
+        data = StandardisedRows(self.data.rows, scaler, dtype)
+        assignments = count_assignments(data, scaler.transform(mixture))
         used = (assignments.sizes > 0) & (run.moments.counts >= EMPTY * min(self.sample.unit, 1.0))
         if self.settings.k or used.all() or not used.any():
             return run, mixture, assignments

@@ -8,9 +8,10 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from numpy.random import Generator
+from scipy.optimize import linear_sum_assignment
 
 from steadfit.core.compute.threads import threads
-from steadfit.core.data.chunks import Arrays, Rows, sample_indices
+from steadfit.core.data.chunks import Arrays, read_only, sample_indices
 from steadfit.core.data.columns import find_column
 from steadfit.core.data.targets import require_weight, weights_of
 from steadfit.core.errors import SteadfitError
@@ -19,27 +20,21 @@ from steadfit.core.progress import task
 from steadfit.core.settings import seed_of
 from steadfit.core.types import Array
 from steadfit.mixture.clusters.mode_merging import merge_modes, rival_mode_counts
-from steadfit.mixture.clusters.numbering import match_numbering, number_by_size
 from steadfit.mixture.clusters.stability import bootstrap_stability
 from steadfit.mixture.data.columns import ColumnReader, choose_readers, read_columns
 from steadfit.mixture.data.intake import Intake, check_magnitudes, check_row_count
-from steadfit.mixture.em.assignments import (
-    LISTED_OUTLIERS,
-    far_limit,
-    join_outliers,
-    outlying_limit,
-    select_outliers,
-)
+from steadfit.mixture.em.assignments import Assignments, far_limit, outlying_limit
 from steadfit.mixture.em.e_step import RowScores, StandardisedRows
 from steadfit.mixture.em.loop import EmRun, Regularisation, run_em
 from steadfit.mixture.em.prior import learn_prior
-from steadfit.mixture.families.choice import candidate_families
-from steadfit.mixture.families.encoding import EncodedRows
-from steadfit.mixture.fitting.fit import AssignmentTotals, MixtureFit
+from steadfit.mixture.families.encoding import ColumnEncoding
+from steadfit.mixture.families.gaussians import Standardiser
+from steadfit.mixture.fitting.fit import MixtureFit
 from steadfit.mixture.result import MixedTypeModel
+from steadfit.mixture.search.choose_families import candidate_families
 from steadfit.mixture.search.encoded_sample import MixedTypeSample
 from steadfit.mixture.search.joint_search import JointSearch, JointSearchResult
-from steadfit.mixture.search.screening import check_distinct_rows, screen_measurements
+from steadfit.mixture.search.sample import check_distinct_rows, screen_measurements
 from steadfit.mixture.search.variable_selection import correlates_with_another
 from steadfit.mixture.settings import MixtureSettings
 
@@ -99,15 +94,19 @@ def fit_mixed_types(
     readers, values = [readers[j] for j in kept], values[:, kept]
     encoding = replace(found.encoded.encoding, families=dict(enumerate(found.families.values())))
     with table.rows(partial(_arrays, readers, intake.weights), settings.n_jobs) as rows:
-        run = _run_final_em(EncodedRows(rows, encoding, sample.unit), found, settings.max_iter)
+        # Each pass encodes anew, as the categories' statistics would take several times the memory.
+        encode = partial(_encode_chunk, encoding, sample.unit)
+        data = StandardisedRows(rows, Standardiser.identity(encoding.d), encode=encode)
+        run = _run_final_em(data, found, settings.max_iter)
         model = MixedTypeModel(readers, encoding, run.mixture, modes, len(stabilities))
         limit = outlying_limit(encoding.d, rows.n_rows, run.mixture.dof)
-        totals = rows.sum(partial(_chunk_totals, model, limit), _add_totals)
-    numbers, count = number_by_size(totals.sizes), model.n_clusters
+        assignments, n_incomplete = rows.sum(partial(_assign_chunk, model, limit))
+    numbers, count = number_by_size(assignments.sizes), model.n_clusters
     if earlier:
         numbers, count = match_numbering(model.score_rows(values).labels, count, earlier(described))
-    sizes, by_number = np.zeros(count), np.full(count, np.nan)
-    sizes[numbers], by_number[numbers] = totals.sizes, stabilities
+    sizes, shared, by_number = np.zeros(count), np.zeros((count, count)), np.full(count, np.nan)
+    sizes[numbers], by_number[numbers] = assignments.sizes, stabilities
+    shared[np.ix_(numbers, numbers)] = assignments.shared
     model = replace(model, cluster_of=numbers[modes], n_clusters=count)
     return MixedTypeFit(
         intake=intake,
@@ -117,7 +116,8 @@ def fit_mixed_types(
         sample=found.encoded.sample,
         search_result=found,
         run=run,
-        totals=totals._replace(sizes=sizes),
+        assignments=assignments._replace(sizes=sizes, shared=shared),
+        n_incomplete=n_incomplete,
         n_rows=table.n_rows,
         n_clusters=len(numbers),
         rivals=rivals,
@@ -191,37 +191,47 @@ def _arrays(readers: list[ColumnReader], weights: str | None, part: pd.DataFrame
     return read_columns(readers, part), _row_weights(part, weights)
 
 
-def _run_final_em(rows: Rows, found: JointSearchResult, max_iter: int) -> EmRun:
+def _encode_chunk(encoding: ColumnEncoding, unit: float, values: Array, weights: Array) -> Arrays:
+    return encoding.encode(values), read_only(weights / unit)
+
+
+def _run_final_em(data: StandardisedRows, found: JointSearchResult, max_iter: int) -> EmRun:
     """Run EM on all the rows, from the search's best fit."""
-    sample, start = found.encoded.sample, found.best.mixture
+    sample = found.encoded.sample
+    start = replace(found.best.mixture, quantisation=sample.quantisation)
     prior = learn_prior(start.form, found.best.moments)[0]
-    guards = Regularisation(prior, 0.0, 0.0, sample.quantisation, sample.independent)
+    regulariser = Regularisation(prior, 0.0, 0.0, sample.quantisation, sample.independent)
     # A t gives far rows almost no weight, but their squares must still be safe to add.
     limit = far_limit(start.d) if start.dof == math.inf else 1e12
-    data, start = (
-        StandardisedRows(rows, sample.scaler),
-        replace(start, quantisation=sample.quantisation),
-    )
     with task("Fitting"):
-        return run_em(data, start, guards, _TOLERANCE * sample.n_columns, max_iter, limit)
+        return run_em(data, start, regulariser, _TOLERANCE * sample.n_columns, max_iter, limit)
 
 
-def _chunk_totals(
+def _assign_chunk(
     model: MixedTypeModel, limit: float, values: Array, weights: Array
-) -> AssignmentTotals:
-    scores, used = model.score_rows(values), weights > 0
-    return AssignmentTotals(
-        np.bincount(scores.labels, weights, model.n_clusters),
-        float(weights[used] @ scores.log_density[used]),
-        int(np.isnan(values[used]).any(axis=1).sum()),
-        select_outliers(scores.nearest, weights, limit, LISTED_OUTLIERS),
-    )
+) -> tuple[Assignments, int]:
+    """Return a chunk's assignments, and how many of its rows have an empty cell."""
+    n_incomplete = int(np.isnan(values[weights > 0]).any(axis=1).sum())
+    return Assignments.of(model.score_rows(values), weights, model.encoding.d, limit), n_incomplete
 
 
-def _add_totals(a: AssignmentTotals, b: AssignmentTotals) -> AssignmentTotals:
-    return AssignmentTotals(
-        a.sizes + b.sizes,
-        a.log_likelihood + b.log_likelihood,
-        a.n_incomplete + b.n_incomplete,
-        join_outliers(LISTED_OUTLIERS, a.outliers, b.outliers),
-    )
+def number_by_size(sizes: Array) -> Array:
+    """Return each cluster's number, with 0 for the largest."""
+    return np.argsort(np.argsort(-sizes, kind="stable"))
+
+
+def match_numbering(labels: Array, count: int, probabilities: Array) -> tuple[Array, int]:
+    """Return the number of each of `count` clusters, and how many numbers are then in use.
+
+    Clusters are matched one to one with an earlier model's, which gave the rows `probabilities`,
+    so as to share the most rows (a linear assignment). The others get new numbers.
+    """
+    earlier, earlier_count = probabilities.argmax(axis=1), probabilities.shape[1]
+    overlaps = np.zeros((count, earlier_count))
+    np.add.at(overlaps, (labels, earlier), 1)
+    ours, theirs = linear_sum_assignment(overlaps, maximize=True)
+    matched = overlaps[ours, theirs] > 0
+    numbers = np.full(count, -1)
+    numbers[ours[matched]] = theirs[matched]
+    numbers[numbers < 0] = earlier_count + number_by_size(overlaps.sum(axis=1)[numbers < 0])
+    return numbers, max(earlier_count, int(numbers.max()) + 1)

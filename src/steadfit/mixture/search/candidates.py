@@ -17,15 +17,17 @@ from steadfit.core.compute.threads import Workers, stop_if_cancelled
 from steadfit.core.types import Array
 from steadfit.mixture.em.e_step import Moments
 from steadfit.mixture.em.loop import Regularisation, m_step
-from steadfit.mixture.em.prior import learn_prior
-from steadfit.mixture.em.seeding import k_means, k_means_plus_plus, nearest_centre
+from steadfit.mixture.em.prior import learn_prior, occam_factor
 from steadfit.mixture.families.covariance_forms import DIAGONAL, CovarianceForm
-from steadfit.mixture.families.gaussians import Standardiser
+from steadfit.mixture.families.gaussians import Gaussians, Standardiser
 from steadfit.mixture.search import split_merge
-from steadfit.mixture.search.ranking import FEWEST_ROWS, Candidate
+from steadfit.mixture.search.ranking import Candidate
 from steadfit.mixture.search.sample import SearchSample
+from steadfit.mixture.search.seeding import k_means, k_means_plus_plus
 from steadfit.mixture.search.steps import make_steps
 
+FEWEST_ROWS = 3.0  # A component of fewer rows is no cluster.
+_MISSING_ROW_COST = 10.0  # In evidence, for each row that a component has too few.
 # Degrees of freedom, from very heavy tails to none. Starts use the first, as it is the safest.
 DOF_GRID = (4.0, 12.0, math.inf)
 # EM on a candidate stops at this gain in log-likelihood for each cell, or after this many steps.
@@ -65,7 +67,16 @@ class MixtureSearch:
             if abs((log_likelihood := steps.step(prior)) - previous) < settled:
                 break
             previous = log_likelihood
-        return Candidate.of(steps.mixture, steps.moments, sample.independent, self.fewest_rows)
+        mixture, moments = steps.mixture, steps.moments
+        return Candidate(mixture, moments, self._evidence(mixture, moments))
+
+    def _evidence(self, mixture: Gaussians, moments: Moments) -> float:
+        """Return the log evidence, less a penalty for components of too few rows."""
+        evidence = moments.log_likelihood + occam_factor(mixture, moments)
+        if moments.stat_sums is not None:
+            fitted = (moments.stat_sums * mixture.natural_params).sum()
+            evidence += self.sample.independent.evidence(moments.stat_sums) - fitted
+        return evidence - _MISSING_ROW_COST * np.maximum(self.fewest_rows - moments.counts, 0).sum()
 
     @cached_property
     def one_gaussian(self) -> Candidate:
@@ -79,10 +90,8 @@ class MixtureSearch:
 
     def fit_partition(self, cells: Moments, dof: float | None = None) -> Candidate:
         """Run EM from the moments of a hard partition of the points."""
-        return self.fit_em(
-            cells.add_quantisation_variance(self.form, self.sample.quantisation),
-            dof or self.dof_grid[0],
-        )
+        moments = cells.add_quantisation_variance(self.form, self.sample.quantisation)
+        return self.fit_em(moments, dof or self.dof_grid[0])
 
     def fit_k_means(self, k: int, whitened: bool, rng: Generator) -> Candidate:
         """Run EM from a k-means++ start.
@@ -94,13 +103,13 @@ class MixtureSearch:
         points, metric = sample.features, np.ones(sample.features.shape[1])
         if whitened and form.dense:
             prior = learn_prior(form, self._overall_moments)[0]
-            guards = Regularisation(prior, 1e-9, 0.0, None, sample.independent)
-            whole = m_step(form, self._overall_moments, guards)
+            regulariser = Regularisation(prior, 1e-9, 0.0, None, sample.independent)
+            whole = m_step(form, self._overall_moments, regulariser)
             points, metric = sample.points, whole.covariances[0]
         else:
             data, form = replace(data, scaler=Standardiser.identity(len(metric))), DIAGONAL
         rows = k_means_plus_plus(form.whiten(form.factors(metric), points), sample.weights, k, rng)
-        centres = nearest_centre(points[rows], form, metric)
+        centres = Gaussians.around(points[rows], form, metric)
         if sample.statistics is None:
             return self.fit_partition(k_means(data, centres, _K_MEANS_STEPS, self.form))
         centres = replace(centres, means=k_means(data, centres, _K_MEANS_STEPS, form).means)

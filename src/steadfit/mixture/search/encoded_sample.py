@@ -11,16 +11,21 @@ from numpy.random import Generator
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.chunks import read_only
 from steadfit.core.types import Array
-from steadfit.mixture.data.resolution import column_resolutions, local_spread, resolution
-from steadfit.mixture.families.encoding import ColumnEncoding, transform_columns
-from steadfit.mixture.families.factors import CommonFactors
-from steadfit.mixture.families.family import Family, IndependentFamily, TransformedFamily
+from steadfit.mixture.data.intake import column_resolutions, local_spread, resolution
+from steadfit.mixture.families.encoding import ColumnEncoding, CommonFactors, transform_columns
+from steadfit.mixture.families.family import (
+    Family,
+    IndependentFamily,
+    OrdinalFamily,
+    TransformedFamily,
+    transformed_among,
+)
 from steadfit.mixture.families.gaussians import Standardiser
-from steadfit.mixture.families.transformed import OrdinalFamily
-from steadfit.mixture.search.sample import SearchSample, neighbour_spacing
-from steadfit.mixture.search.screening import (
+from steadfit.mixture.search.sample import (
+    SearchSample,
     count_observations,
     impute_nearest,
+    neighbour_spacing,
     robust_standardiser,
 )
 
@@ -44,9 +49,8 @@ class EncodedSample:
         ratings = [slice(j, j + 1) for j, f in enumerate(families) if isinstance(f, OrdinalFamily)]
         if self.encoding.factors or self.sample.n_columns <= 2:
             ratings = []
-        return ratings + [
-            slice(d + s.start, d + s.stop) for _, s in self.sample.independent.spans()
-        ]
+        spans = self.sample.independent.spans()
+        return ratings + [slice(d + span.start, d + span.stop) for _, span in spans]
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +77,7 @@ class MixedTypeSample:
     ) -> Self:
         """Impute and count screened rows, which stand for `n_rows` of the table."""
         first = {j: own[0] for j, own in options.items()}
-        transformed = [j for j, family in first.items() if isinstance(family, TransformedFamily)]
+        transformed = list(transformed_among(first))
         x, filled, hints = values[:, transformed], values.copy(), []
         if np.isnan(x).any():
             # Categories help to find the nearest row, and chance parts rows that are equally near.
@@ -100,7 +104,7 @@ class MixedTypeSample:
 
     def encode(self, families: dict[int, Family], factored: bool) -> EncodedSample:
         """Return the sample under these families and, if `factored`, in its common factors."""
-        transformed = {j: one for j, one in families.items() if isinstance(one, TransformedFamily)}
+        transformed = transformed_among(families)
         scores = transform_columns(transformed, self.filled)
         spreads = scores.std(axis=0)
         scale = 1 / (spreads + (spreads == 0))

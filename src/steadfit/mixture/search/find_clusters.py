@@ -13,11 +13,16 @@ from steadfit.mixture.data.neighbours import neighbour_distances
 from steadfit.mixture.em.assignments import far_limit, find_outliers, outlying_limit
 from steadfit.mixture.em.e_step import StandardisedRows
 from steadfit.mixture.search.candidates import MixtureSearch
-from steadfit.mixture.search.choose_k import LEAST_PROBE, select_component_count
+from steadfit.mixture.search.model_selection import LEAST_PROBE, select_component_count
 from steadfit.mixture.search.ranking import Candidate, Ranking, best_candidate
-from steadfit.mixture.search.sample import DENSITY_NEIGHBOUR, SearchSample, neighbour_spacing
-from steadfit.mixture.search.screening import FARTHEST, distinct_rows
-from steadfit.mixture.search.starts import initial_partition
+from steadfit.mixture.search.sample import (
+    DENSITY_NEIGHBOUR,
+    FARTHEST,
+    SearchSample,
+    distinct_rows,
+    neighbour_spacing,
+)
+from steadfit.mixture.search.seeding import initial_partition
 from steadfit.mixture.settings import CommonSettings, GaussianSettings
 
 _OWN_STARTS = 5  # Beside the user's. Moves mend a poor start more cheaply than further starts do.
@@ -66,9 +71,8 @@ class SearchResult:
         """Return the adjusted Rand index of another clustering that fits as well, or None."""
         best, sample = self.best, self.search.sample
         bar = best.penalised_evidence - _CLOSE - _CLOSE_A_ROW * sample.total
-        rivals = (
-            c for c in self.ranking.candidates if c.k == best.k and c.penalised_evidence > bar
-        )
+        same_k = (one for one in self.ranking.candidates if one.k == best.k)
+        rivals = (one for one in same_k if one.penalised_evidence > bar)
         least = min((_rand_index_between(sample, best, one) for one in rivals), default=1.0)
         return least if least < _SAME_CLUSTERS else None
 
@@ -128,9 +132,8 @@ def _rand_index_between(sample: SearchSample, first: Candidate, second: Candidat
     if first is second:
         return 1.0
     stride = math.ceil(len(sample.points) / _ROWS_COMPARED)
-    return adjusted_rand_index(
-        *(sample.scores(c.mixture).labels[::stride] for c in (first, second))
-    )
+    labels = (sample.scores(one.mixture).labels[::stride] for one in (first, second))
+    return adjusted_rand_index(*labels)
 
 
 def adjusted_rand_index(ours: Array, theirs: Array) -> float:

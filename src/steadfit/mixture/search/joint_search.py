@@ -11,14 +11,13 @@ from typing import Self
 import numpy as np
 
 from steadfit.core.text import quoted
-from steadfit.mixture.families.constrained_forms import MIXED_TYPE_FORMS
-from steadfit.mixture.families.family import Family, TransformedFamily
-from steadfit.mixture.search.candidates import DOF_GRID, MixtureSearch
+from steadfit.mixture.families.covariance_forms import MIXED_TYPE_FORMS
+from steadfit.mixture.families.family import Family, transformed_among
+from steadfit.mixture.search.candidates import DOF_GRID, FEWEST_ROWS, MixtureSearch
+from steadfit.mixture.search.choose_families import fit_transforms
 from steadfit.mixture.search.encoded_sample import EncodedSample, MixedTypeSample
 from steadfit.mixture.search.find_clusters import SearchDriver, SearchResult
-from steadfit.mixture.search.ranking import FEWEST_ROWS
 from steadfit.mixture.search.split_merge import best_axis_split
-from steadfit.mixture.search.transforms import fit_transforms
 from steadfit.mixture.search.variable_selection import find_near_duplicates, informative_columns
 from steadfit.mixture.settings import MixtureSettings
 
@@ -68,9 +67,8 @@ class JointSearch(SearchDriver):
         columns = [j for j in offered if j not in copies]
         found = self._alternate(columns, forced)
         set_aside = {names[j]: f"repeats {quoted(names[i])}" for j, i in copies.items()}
-        return found, set_aside | {
-            names[j]: "no groups" for j in columns if j not in found.families
-        }
+        set_aside |= {names[j]: "no groups" for j in columns if j not in found.families}
+        return found, set_aside
 
     def _alternate(self, columns: list[int], forced: Collection[int]) -> JointSearchResult:
         """Search, refit the transforms, then drop uninformative columns that are not `forced`."""
@@ -100,7 +98,7 @@ class JointSearch(SearchDriver):
     ) -> JointSearchResult:
         """Return the best components under these families, starting also from an earlier result."""
         k, name = self.settings.k, self.settings.covariance_type
-        wide = sum(isinstance(family, TransformedFamily) for family in families.values()) > _WIDE
+        wide = len(transformed_among(families)) > _WIDE
         encoded = self.table.encode(families, wide or name == "factor")
         requested = (self.settings.families or {}).values()
         dof_grid = [

@@ -13,18 +13,13 @@ a part of the entropy, and has a heavy penalty for a component that lies inside 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.mixture.em.e_step import Moments
-from steadfit.mixture.em.prior import occam_factor
-from steadfit.mixture.families.family import IndependentColumns
 from steadfit.mixture.families.gaussians import Gaussians
 
-FEWEST_ROWS = 3.0  # A component of fewer rows is no cluster.
-_MISSING_ROW_COST = 10.0  # In evidence, for each row that a component has too few.
 # Two equal round clusters then count as two from about 3 standard deviations apart.
 _ENTROPY_SHARE = 0.2
 # A component inside another must make each of its rows about twice as likely.
@@ -46,22 +41,6 @@ class Candidate:
     mixture: Gaussians
     moments: Moments
     evidence: float
-
-    @classmethod
-    def of(
-        cls,
-        mixture: Gaussians,
-        moments: Moments,
-        independent: IndependentColumns,
-        fewest_rows: float,
-    ) -> Self:
-        """Return the candidate with its evidence, less a penalty for components of too few rows."""
-        evidence = moments.log_likelihood + occam_factor(mixture, moments)
-        if moments.stat_sums is not None:
-            fitted = (moments.stat_sums * mixture.natural_params).sum()
-            evidence += independent.evidence(moments.stat_sums) - fitted
-        evidence -= _MISSING_ROW_COST * np.maximum(fewest_rows - moments.counts, 0).sum()
-        return cls(mixture, moments, evidence)
 
     @property
     def k(self) -> int:

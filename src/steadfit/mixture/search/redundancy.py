@@ -11,8 +11,7 @@ import numpy as np
 from scipy.linalg import qr
 
 from steadfit.core.types import Array
-from steadfit.mixture.data.resolution import local_spread
-from steadfit.mixture.data.survey import ColumnSurvey
+from steadfit.mixture.data.intake import ColumnSurvey, local_spread
 from steadfit.mixture.families.covariance_forms import FORMS, SPHERICAL, CovarianceForm
 from steadfit.mixture.families.gaussians import Gaussians, Standardiser
 from steadfit.mixture.search.sample import SearchSample

@@ -20,6 +20,8 @@ from steadfit.mixture.search.sample import DENSITY_NEIGHBOUR, SearchSample
 _CUT_ROWS, _FEWEST_ROWS = 600, 3
 # Pairs for which a merge is costed, for each component: its nearest neighbours.
 _MERGE_PARTNERS = 2
+# What a row loses when a Gaussian is cut in half: log 2 for the label, less the narrower variance.
+_GAUSSIAN_LOSS = math.log(2) + 0.5 * math.log(1 - 2 / math.pi)
 
 
 def splits(
@@ -75,20 +77,16 @@ def _best_cuts(
     """Return the best cuts of component c's rows by a plane: the gain, and each row's side."""
     deviations = sample.points[rows] - mixture.means[c]
     stride = 1 + len(rows) // _CUT_ROWS
-    directions, quantisation = (
-        _projection_directions(deviations[::stride], mixture, c),
-        sample.quantisation,
-    )
+    directions = _projection_directions(deviations[::stride], mixture, c)
+    quantisation = sample.quantisation
     if sample.statistics is not None:  # Categories join in through the principal axis of all.
         width = sample.statistics.shape[1]
         deviations = sample.features[rows] - sample.features[rows].mean(axis=0)
-        directions = np.c_[
-            np.pad(directions, ((0, width), (0, 0))), _principal_axis(deviations[::stride])
-        ]
+        axis = _principal_axis(deviations[::stride])
+        directions = np.c_[np.pad(directions, ((0, width), (0, 0))), axis]
         quantisation = np.r_[quantisation, np.full(width, 1 / 6)]
-    gains, thresholds = _best_thresholds(
-        deviations[::stride] @ directions, quantisation @ directions**2
-    )
+    projections = deviations[::stride] @ directions
+    gains, thresholds = _best_thresholds(projections, quantisation @ directions**2)
     weight = sample.weights[rows].sum()
     found = []
     for best in np.argsort(-gains)[:count]:
@@ -144,16 +142,11 @@ def _best_thresholds(projections: Array, quantisation: Array) -> tuple[Array, Ar
     return gains[best, columns], (ordered[best, columns] + ordered[best + 1, columns]) / 2
 
 
-# What a row loses when a Gaussian is cut in half: log 2 for the label, less the narrower variance.
-_GAUSSIAN_LOSS = math.log(2) + 0.5 * math.log(1 - 2 / math.pi)
-
-
 def _split_component(
     sample: SearchSample, mixture: Gaussians, moments: Moments, c: int, rows: Array, side: Array
 ) -> Moments:
-    return _replace_components(
-        moments, [c], sample.moments_of(np.array([side, ~side]), mixture.form, rows)
-    )
+    halves = sample.moments_of(np.array([side, ~side]), mixture.form, rows)
+    return _replace_components(moments, [c], halves)
 
 
 def merges(mixture: Gaussians, moments: Moments, count: int) -> Iterator[Moments]:
@@ -180,7 +173,7 @@ def merges(mixture: Gaussians, moments: Moments, count: int) -> Iterator[Moments
         mean = counts[both] @ moments.means[both] / total[pair]
         scatter = moments.scatter[both].sum(axis=0) + between[pair]
         stat_sums = None if moments.stat_sums is None else moments.stat_sums[both].sum(axis=0)[None]
-        one = Moments(total[pair, None], mean[None], scatter[None], -math.inf, 0.0, stat_sums)
+        one = Moments(total[pair, None], mean[None], scatter[None], stat_sums=stat_sums)
         yield _replace_components(moments, both, one)
 
 

@@ -10,8 +10,13 @@ from scipy.stats import rankdata
 
 from steadfit.core.types import Array
 from steadfit.mixture.families.encoding import transform_columns
-from steadfit.mixture.families.family import Family, IndependentFamily, TransformedFamily
-from steadfit.mixture.families.independent import CategoricalFamily
+from steadfit.mixture.families.family import (
+    CategoricalFamily,
+    Family,
+    IndependentFamily,
+    TransformedFamily,
+    transformed_among,
+)
 from steadfit.mixture.search.encoded_sample import MixedTypeSample
 
 # Two measurements are copies from this rank correlation, in this many rows.
@@ -40,9 +45,9 @@ def find_near_duplicates(table: MixedTypeSample) -> dict[int, int]:
             copies.setdefault(transformed[later], transformed[earlier])
     rest = [j for j in table.options if j not in copies][:_MOST_COMPARED]
     categories = [j for j in rest if isinstance(table.options[j][0], CategoricalFamily)]
-    codes = (
-        {j: _discretise(table.filled[:, j], j in categories) for j in rest} if categories else {}
-    )
+    if not categories:
+        return copies
+    codes = {j: _discretise(table.filled[:, j], j in categories) for j in rest}
     shared = {
         a: {b: _mutual_information(codes[a], codes[b], table.weights) for b in rest}
         for a in categories
@@ -99,16 +104,10 @@ def informative_columns(
         if isinstance(family, IndependentFamily):
             stat_sums = resp @ family.statistics(table.values[:, j])
             gains[j] = family.evidence(stat_sums) - family.evidence(stat_sums.sum(axis=0)[None])
-    transformed = {
-        j: family for j, family in families.items() if isinstance(family, TransformedFamily)
-    }
-    if transformed:
+    if transformed := transformed_among(families):
+        scores = transform_columns(transformed, table.filled)
         resolutions = [table.resolution(j, family) for j, family in transformed.items()]
-        gains |= zip(
-            transformed,
-            _bic_gains(transform_columns(transformed, table.filled), resolutions, resp),
-            strict=True,
-        )
+        gains |= zip(transformed, _bic_gains(scores, resolutions, resp), strict=True)
     return [j for j in families if gains[j] > 0 or j in forced]
 
 
@@ -118,10 +117,8 @@ def _bic_gains(scores: Array, resolutions: Sequence[float], resp: Array) -> Arra
     They may differ in its mean, in its mean and variance, or in its mean given the other columns.
     """
     spreads = scores.std(axis=0).clip(min=1e-300)
-    scores, quantisation = (
-        (scores - scores.mean(axis=0)) / spreads,
-        (resolutions / spreads) ** 2 / 6 + 1e-10,
-    )
+    scores = (scores - scores.mean(axis=0)) / spreads
+    quantisation = (resolutions / spreads) ** 2 / 6 + 1e-10
     counts, weights, (n, d) = resp.sum(axis=1), resp.sum(axis=0), scores.shape
     total, means = counts.sum(), resp @ scores / counts[:, None]
     price = (len(counts) - 1) * math.log(max(total, 2)) / 2

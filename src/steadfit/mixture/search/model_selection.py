@@ -1,18 +1,27 @@
-"""Model selection: choosing the number of components by ICL."""
+"""Model selection: the number of components by ICL, and the form of the covariances by BIC."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 
+import numpy as np
 from numpy.random import Generator
 
 from steadfit.core.compute.threads import Workers
+from steadfit.core.types import Array
+from steadfit.mixture.families.covariance_forms import CovarianceForm
+from steadfit.mixture.families.gaussians import Gaussians
+from steadfit.mixture.parameters import MAX_COVARIANCE_CELLS
 from steadfit.mixture.search.candidates import MixtureSearch
 from steadfit.mixture.search.ranking import Candidate, Ranking, best_candidate
+from steadfit.mixture.search.sample import SearchSample
 
 # The numbers of components that are scored on each side of the best.
 _NEIGHBOURS = 3
 #: Many clusters on a grid look like one until most are resolved, so k is doubled at least this far.
 LEAST_PROBE = 32
 _ROWS_A_PROBED_COMPONENT = 8
+# A correlation matrix is ill-conditioned when an eigenvalue is below this.
+_LEAST_EIGENVALUE = 1e-8
 
 
 def select_component_count(
@@ -57,10 +66,7 @@ def _hill_climb(search: MixtureSearch, ranking: Ranking, most: int) -> Ranking:
 
 
 def _walk_neighbours(
-    search: MixtureSearch,
-    origin: Candidate,
-    most: int,
-    score: Callable[[Candidate], float],
+    search: MixtureSearch, origin: Candidate, most: int, score: Callable[[Candidate], float]
 ) -> Iterator[Candidate]:
     """Yield fits with fewer and then with more components, until a few in a row are no better."""
     for step, end in ((search.fit_merges, 1), (search.fit_splits, most)):
@@ -74,3 +80,37 @@ def _walk_neighbours(
             peak = max(peak, score(current))
         if peak > score(origin):
             return
+
+
+def select_form_by_bic(
+    sample: SearchSample, starts: list[Gaussians], forms: list[CovarianceForm]
+) -> tuple[list[Gaussians], dict[str, float]]:
+    """Return the starts refitted in the form with the lowest BIC, and each form's BIC less that.
+
+    A form of matrices is passed over where they would be ill-conditioned, if another remains.
+    """
+
+    def in_form(form: CovarianceForm, start: Gaussians) -> Candidate:
+        cells = sample.data.moments(start, partition=form)
+        return MixtureSearch(sample, form).fit_partition(cells, math.inf)
+
+    counts = sample.data.moments(starts[0]).counts
+    supported = [form for form in forms if _has_rows_for(form, counts, starts[0].d)] or forms
+    fits = [in_form(form, starts[0]) for form in supported]
+    fits = [fit for fit in fits if _is_well_conditioned(fit.mixture)] or fits
+    bics = [fit.bic for fit in fits]
+    best = fits[int(np.argmin(bics))].mixture
+    scores = {fit.mixture.form.name: bic - min(bics) for fit, bic in zip(fits, bics, strict=True)}
+    return [best, *(in_form(best.form, start).mixture for start in starts[1:])], scores
+
+
+def _has_rows_for(form: CovarianceForm, counts: Array, d: int) -> bool:
+    rows = counts.sum() - len(counts) if form.shared else counts.min() - 1
+    return not form.dense or (rows > d and len(counts) * d * d <= MAX_COVARIANCE_CELLS)
+
+
+def _is_well_conditioned(mixture: Gaussians) -> bool:
+    if not mixture.form.dense:
+        return True
+    correlations = mixture.covariances / mixture.form.outer(np.sqrt(mixture.variances))
+    return bool(np.linalg.eigvalsh(correlations).min() > _LEAST_EIGENVALUE)

@@ -1,4 +1,4 @@
-"""The seedings that choose first centres, and the k-means steps that follow them.
+"""A start as the user's settings describe it: seeds or given values, and then k-means steps.
 
 A seeding takes points (n, d) in which distance is Euclidean, their weights, k and a generator, and
 returns the numbers of the rows that become centres.
@@ -6,15 +6,20 @@ returns the numbers of the rows that become centres.
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 from numpy.random import Generator
 
+from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import setting
 from steadfit.core.types import Array
 from steadfit.mixture.em.e_step import Moments, StandardisedRows
 from steadfit.mixture.families.covariance_forms import DIAGONAL, CovarianceForm
 from steadfit.mixture.families.gaussians import Gaussians
+from steadfit.mixture.search.sample import SearchSample
+from steadfit.mixture.settings import GaussianSettings
 
 Seeding = Callable[[Array, Array, int, Generator], Array]
 
@@ -70,12 +75,6 @@ def evenly_spaced(points: Array, weights: Array, k: int, rng: Generator) -> Arra
     return ((np.arange(k) + 0.5) * len(points) / k).astype(int)
 
 
-def count_by_threshold(points: Array, weights: Array, threshold: float, most: int) -> int:
-    """Return how many max-min centres bring every row within `threshold`, up to `most` + 1."""
-    rows = islice(_farthest_first(points, _central_row(points, weights)), most + 1)
-    return next((k for k, (_, gap) in enumerate(rows) if gap <= threshold), most + 1)
-
-
 #: By `init_params`, with the k-means steps that follow unless `kmeans_steps` says otherwise.
 #: "random" draws responsibilities and no centres.
 SEEDINGS: dict[str, tuple[Seeding | None, int]] = {
@@ -89,44 +88,58 @@ SEEDINGS: dict[str, tuple[Seeding | None, int]] = {
 }
 
 
-def nearest_centre(centres: Array, form: CovarianceForm, metric: Array) -> Gaussians:
-    """Return the mixture whose best component is the nearest centre under a covariance `metric`."""
-    k = len(centres)
-    return Gaussians(form, np.full(k, 1 / k), centres, np.repeat(metric[None], k, axis=0))
-
-
 def k_means(
     data: StandardisedRows, centres: Gaussians, steps: int, form: CovarianceForm
 ) -> Moments:
-    """Run Lloyd's algorithm from a `nearest_centre` mixture, and return its clusters' moments.
+    """Run Lloyd's algorithm from `Gaussians.around` the centres, and return its clusters' moments.
 
     They have the shape of `form`. With no steps, their means are the centres.
     """
-    scorer = data.scorer(centres)
     for _ in range(steps):
-        means = data.moments_by(scorer, DIAGONAL, hard=True).means
-        before, scorer = scorer.mixture.means, scorer.moved(means)
-        if np.abs(means - before).max() <= 100 * data.epsilon:
+        before = centres.means
+        centres = replace(centres, means=data.moments(centres, partition=DIAGONAL).means)
+        if np.abs(centres.means - before).max() <= 100 * data.epsilon:
             break
-    cells = data.moments_by(scorer, form, hard=True)
-    return Moments(cells.counts, scorer.mixture.means, cells.scatter, -math.inf, 0.0)
+    cells = data.moments(centres, partition=form)
+    return Moments(cells.counts, centres.means, cells.scatter)
 
 
-def random_memberships(
-    points: Array, weights: Array, k: int, form: CovarianceForm, rng: Generator
+def initial_partition(
+    data: StandardisedRows,
+    sample: SearchSample,
+    settings: GaussianSettings,
+    k: int,
+    form: CovarianceForm,
+    rng: Generator,
+    means: Array | None = None,
 ) -> Moments:
-    """Return the moments under random responsibilities, which is scikit-learn's "random" start."""
-    resp = rng.random((k, len(points)))
-    resp *= weights / resp.sum(axis=0)
-    return weighted_moments(points, resp, form)
+    """Return the moments of the rows of `data` about `means` or seeded centres, after k-means."""
+    seeding, usual_steps = SEEDINGS[settings.init_params]
+    lengths = _unit_lengths(sample, settings)
+    if means is not None:
+        centres, usual_steps = sample.scaler.standardise(means), 0
+    elif seeding is None:
+        resp = rng.random((k, len(sample.points)))
+        return Moments.of(sample.points, resp * (sample.weights / resp.sum(axis=0)), form)
+    else:
+        centres = sample.points[seeding(sample.points / lengths, sample.weights, k, rng)]
+    metric = (lengths / lengths.min()) ** 2
+    steps = usual_steps if settings.kmeans_steps is None else settings.kmeans_steps
+    return k_means(data, Gaussians.around(centres, DIAGONAL, metric), steps, form)
 
 
-def weighted_moments(points: Array, resp: Array, form: CovarianceForm) -> Moments:
-    """Return the moments of the points (n, d) under the responsibilities `resp` (k, n)."""
-    counts = resp.sum(axis=1)
-    means = resp @ points / counts[:, None]
-    deviations = (
-        (points - mean) * np.sqrt(r)[:, None] for mean, r in zip(means, resp, strict=True)
-    )
-    scatter = [rows.T @ rows if form.dense else (rows * rows).sum(axis=0) for rows in deviations]
-    return Moments(counts, means, np.array(scatter), -math.inf, 0.0)
+def _unit_lengths(sample: SearchSample, settings: GaussianSettings) -> Array:
+    """Return the standardised length along each column that k-means counts as a distance of 1."""
+    euclidean = settings.kmeans_distance == "euclidean"
+    return sample.scaler.scale if euclidean else np.ones(len(sample.resolutions))
+
+
+def count_from_threshold(sample: SearchSample, settings: GaussianSettings) -> int:
+    """Return how many max-min centres bring every row within `maxmin_threshold` of one."""
+    points = sample.points / _unit_lengths(sample, settings)
+    threshold, most = settings.maxmin_threshold or math.inf, settings.max_components
+    rows = islice(_farthest_first(points, _central_row(points, sample.weights)), most + 1)
+    if (k := next((k for k, (_, gap) in enumerate(rows) if gap <= threshold), None)) is None:
+        cause = f" of {threshold:g} proposes more than {most} clusters. Raise it, or "
+        raise SteadfitError(setting("maxmin_threshold") + cause + setting("max_components") + ".")
+    return k
