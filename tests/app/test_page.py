@@ -4,11 +4,13 @@ import io
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from steadfit import load
+from steadfit.app.controls import TABS
 
 pytestmark = pytest.mark.slow
 
@@ -83,12 +85,12 @@ def copied_command(page):
 
 def settled(page):
     expect(page.locator("[aria-busy=true]")).to_have_count(0)
-    expect(page.locator(".summary .grid").first).to_be_visible()
+    expect(page.locator(".summary section").first).to_be_visible()
 
 
 def assert_same_numbers(page, printed):
-    cells = page.locator(".summary .grid").first.locator("td").all_inner_texts()
-    cells += page.locator(".summary dd").all_inner_texts()
+    cells = page.locator(".summary .grid").first.locator("td").all_text_contents()
+    cells += page.locator(".summary dd").all_text_contents()
     assert len(cells) > 8
     assert [cell for cell in cells if " ".join(cell.split()) not in " ".join(printed.split())] == []
 
@@ -151,7 +153,7 @@ def test_a_formula_from_a_file_to_a_paper(page, examples, run_copied):
     settled(page)
     expect(page.locator(".plot .xy .point")).to_have_count(64)
     press(page, "Take it away")
-    assert_same_numbers(page, run_copied(copied_command(page)))
+    assert_same_numbers(page, run_copied(copied_command(page), "--verbose"))
     page.get_by_label("Label of x").fill("Substrate (µM)")
     assert "Substrate (µM)" in download(page, "assay-figure.svg").read_text()
     assert "You left out 9 rows" in download(page, "assay-report.html").read_text()
@@ -163,6 +165,30 @@ def test_a_formula_from_a_file_to_a_paper(page, examples, run_copied):
     assert half == pytest.approx(0.11)
     found = float(page.locator(".applied .stressed").first.inner_text())
     assert found == pytest.approx(100 * half / (top - 100), rel=1e-5)
+
+
+def test_each_declared_setting_has_a_control(page, examples):
+    open_table(page, examples / "assay.csv")
+    for tab, title in {"formula": "Formula", "predict": "Predict", "cluster": "Cluster"}.items():
+        page.get_by_role("navigation").get_by_role("button", name=title).click()
+        if tab == "formula":
+            type_formula(page, "rate = Vm*conc/(K + conc)")
+            settled(page)
+        names = {*TABS[tab]} - {"y"}  # The tabs call it the target, or take it from the formula.
+        found = {n: page.locator(f'aside :is([name="{n}"], [data-sets~="{n}"])') for n in names}
+        assert [name for name, control in found.items() if not control.count()] == []
+
+
+def test_a_suggested_setting_is_a_button_that_applies_it(page):
+    x = np.linspace(0, 6, 200)
+    y = 500 * np.exp(-x) * (1 + 0.08 * np.random.default_rng(0).standard_normal(200))
+    pd.DataFrame({"x": x, "y": y}).to_csv("decay.csv", index=False)
+    open_table(page, "decay.csv")
+    press(page, "Fit a formula")
+    type_formula(page, "y = a*exp(-k*x)")
+    page.locator(".warning .remedy").first.click()
+    expect(page.locator(".summary")).to_contain_text("No warnings.")
+    expect(page.get_by_label("Kind of noise")).not_to_have_value("The same everywhere")
 
 
 def test_a_late_answer_does_not_replace_a_newer_one(page, examples):
@@ -249,7 +275,9 @@ def test_predicting_from_a_file_to_priced_rows(page, examples, run_copied):
     choose(page, examples / "new_houses.csv", page.get_by_role("button", name="Choose a table…"))
     priced = pd.read_csv(download(page, "new_houses-results.csv"))
     press(page, "Take it away")
-    assert_same_numbers(page, run_copied(copied_command(page), "--save", "again.steadfit"))
+    assert_same_numbers(
+        page, run_copied(copied_command(page), "--verbose", "--save", "again.steadfit")
+    )
     again = run_copied("steadfit predict again.steadfit", examples / "new_houses.csv")
     pd.testing.assert_frame_equal(priced, pd.read_csv(io.StringIO(again)))
     assert "garden" not in load("again.steadfit").used_columns
@@ -262,5 +290,5 @@ def test_clustering_from_a_file_to_labelled_rows(page, examples, run_copied):
     settled(page)
     assert download(page, "birds-profiles.png").read_bytes().startswith(b"\x89PNG")
     press(page, "Take it away")
-    assert_same_numbers(page, run_copied(copied_command(page), "--out", "again.csv"))
+    assert_same_numbers(page, run_copied(copied_command(page), "--verbose", "--out", "again.csv"))
     assert download(page, "birds-results.csv").read_text() == Path("again.csv").read_text()

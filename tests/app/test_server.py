@@ -115,7 +115,7 @@ def test_no_path_in_a_request_is_read(server, tmp_path):
     [
         (lambda: TABLE, "damaged"),
         (lambda: zipped({"work.json": "[]"}), "damaged"),
-        (lambda: zipped({"work.json": '{"format": 2}'}), "newer Steadfit"),
+        (lambda: zipped({"work.json": '{"format": 3}'}), "newer Steadfit"),
         (lambda: zipped({"work.json": "{}", "0" * 64: bytes(MAX_UPLOAD)}), "limit of 128 MB"),
     ],
 )

@@ -153,6 +153,7 @@ def test_strict_fails_on_a_warning(steadfit_command, birds):
         ("--family auto --init maxmin", "--init, which is only for Gaussians"),
         ("--family auto --min-size -1", "--min-size must"),
         ("--family gaussian --min-size 5", "--min-size, which is not"),
+        ("--columns leg_mm --drop leg_mm", "--drop leaves no column"),
         ("--assign luck", "'distance'"),
     ],
 )

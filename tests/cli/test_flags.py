@@ -24,6 +24,7 @@ FLAGS = {
 }
 # Arguments of methods and functions that the command does not offer.
 PYTHON_ONLY = {"format", "kind", "method", "nodes", "precisions_init", "weights_init"}
+PYTHON_ONLY |= {"groups", "of", "verbose_interval"}
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +61,7 @@ def test_a_name_has_one_flag_in_every_command():
 
 def test_no_message_spells_a_setting_itself(modules):
     """Only a declaration knows a flag, and only `setting` knows how Python writes a keyword."""
-    quote_name = [
+    spelt = [
         (name, text)
         for name, module in modules.items()
         if not name.startswith(("cli", "app", "core/messages")) and "settings" not in name
@@ -68,7 +69,7 @@ def test_no_message_spells_a_setting_itself(modules):
         for text in strings_in(module)
         if {*FLAG.findall(text)} & FLAGS or re.search(r"`([a-z_]+=|DataFrame\.|Mixture`)", text)
     ]
-    assert quote_name == []
+    assert spelt == []
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from steadfit import FormulaRegressor
+from steadfit import FormulaRegressor, load
 from steadfit.workflow.flags import spell_as_flags
 
 LAW = "rate = Vm*conc/(K+conc)"
@@ -74,11 +74,24 @@ def test_a_saved_fit_predicts_what_out_wrote(assay, steadfit_command, tmp_path):
     status, out, _ = steadfit_command(
         "formula", assay, LAW, "--sigma", "err", "--save", model, "--out", first
     )
-    assert (status, out.splitlines()[0]) == (0, LAW)
+    assert status == 0 and out.startswith("The fit gives Vm = 198") and LAW in out.splitlines()
     assert steadfit_command("predict", model, assay, "--out", second)[0] == 0
     assert first.read_text() == second.read_text()
     written = pd.read_csv(first)
     np.testing.assert_allclose(written.upper - written.lower, 4 * written.err, rtol=0.05)
+
+
+def test_rows_are_left_out_by_a_test_whatever_columns_are_dropped(
+    assay, fit_json, steadfit_command, tmp_path
+):
+    table, model = pd.read_csv(assay), tmp_path / "model"
+    steadfit_command(
+        "formula", assay, LAW, "--leave-out", "conc > 1", "--drop", "err", "--save", model
+    )
+    assert load(model).leave_out == ["conc > 1"]
+    limit = table.err.median()
+    result = fit_json(assay, LAW, "--leave-out", f"err > {limit}", "--drop", "err")
+    assert result["n_rows"] == (table.err <= limit).sum() < len(table)
 
 
 def test_unknown_errors_are_null_and_fail_under_strict(assay, steadfit_command):

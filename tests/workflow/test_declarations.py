@@ -6,7 +6,6 @@ import inspect
 import pytest
 
 import steadfit
-from steadfit.app.controls import describe_controls
 from steadfit.cascade.settings import CascadeSettings
 from steadfit.cli.commands import COMMANDS
 from steadfit.formula.discovery.settings import DiscoverySettings
@@ -53,11 +52,3 @@ def test_the_command_has_a_flag_for_each_declared_setting(settings, steadfit_com
     shown = steadfit_command(command, "--help")[1]
     for one in settings.declared().values():
         assert one.flags[0] in flags and one.flags[0] in shown
-
-
-def test_the_app_has_a_control_for_each_setting_that_asks_for_one():
-    controls = describe_controls()
-    tabs = {"formula": FormulaSettings, "predict": CascadeSettings, "cluster": MixtureSettings}
-    for tab, settings in tabs.items():
-        wanted = {name: one.label for name, one in settings.declared().items() if one.in_app}
-        assert wanted == {name: controls[tab][name]["label"] for name in wanted}

@@ -146,6 +146,16 @@ def test_a_file_behind_standard_input_is_not_replaced(refused, monkeypatch):
         refused("formula", "-", "y = a*x", "--params-out", "table.csv")
 
 
+@pytest.mark.parametrize("flags", [[], ["--out", "more.csv"]], ids=["an input", "an output"])
+def test_a_file_behind_standard_output_is_an_output(refused, monkeypatch, flags):
+    with (
+        Path("more.csv" if flags else "table.csv").open("a") as stream,
+        monkeypatch.context() as patch,
+    ):
+        patch.setattr(sys, "stdout", stream)
+        refused("formula", "table.csv", "y = a*x", *flags)
+
+
 @pytest.mark.slow
 def test_outputs_that_do_not_clash_are_written_again_and_again(steadfit_command, tmp_path):
     (table := tmp_path / "table.csv").write_bytes(CONTENT)

@@ -36,6 +36,7 @@ def _describe(setting: Setting) -> dict[str, Any]:
         "repeatable": setting.kind.repeatable,
         "menu": list(setting.kind.menu().items()),
         "pattern": setting.kind.metavar,
+        "example": setting.example,
     }
 
 

@@ -97,7 +97,7 @@ class UploadStore:
 def _from_format_1(state: Any) -> Any:
     """Return older work with the choices spelt out that its empty controls stood for.
 
-    A parameter with no role was each group's own, and a box that was not ticked decided nothing.
+    A parameter with no role was each group's own, and a target of numbers was not classified.
     """
     formula = state.get("formula", {})
     if formula.get("by") or formula.get("wide"):
@@ -105,8 +105,8 @@ def _from_format_1(state: Any) -> Any:
             parameter.setdefault("role", "own")
     started = state.get("started", {}).get("predict", {})
     for settings in (state.get("predict", {}), started.get("settings", {})):
-        if settings.get("classify") is False:
-            del settings["classify"]
+        if "target" in settings:
+            settings.setdefault("classify", False)
         if settings.get("effort") == "good":
             del settings["effort"]
     return state

@@ -47,8 +47,8 @@ class Job:
 
 
 class Worker:
-    def __init__(self, worker: str, folder: Path) -> None:
-        self._name, self._uploads = worker, UploadStore(folder)
+    def __init__(self, name: str, folder: Path) -> None:
+        self._name, self._uploads = name, UploadStore(folder)
         self._jobs: SimpleQueue[Job] = SimpleQueue()
         self._current: Job | None = None
         # Whatever a library prints must not pass for a reply.
@@ -59,13 +59,13 @@ class Worker:
         signal.signal(signal.SIGINT, self._interrupt)
         threading.Thread(target=self._listen, daemon=True).start()
         warnings.simplefilter("ignore", FitWarning)  # The page shows the findings themselves.
-        worker = import_module(f"steadfit.app.actions.{self._name}")
-        if hasattr(worker, "precompile"):
-            worker.precompile()
+        actions = import_module(f"steadfit.app.actions.{self._name}")
+        if hasattr(actions, "precompile"):
+            actions.precompile()
         self._send({"state": "ready"})
         while True:
             job = self._current = self._jobs.get()
-            report = self._answer(worker.ACTIONS, job)
+            report = self._answer(actions.ACTIONS, job)
             job.finished.set()
             self._send(report)
 

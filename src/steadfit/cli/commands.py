@@ -18,6 +18,7 @@ from steadfit.cli.options import Command
 from steadfit.cli.printing import Printing, print_findings
 from steadfit.core.errors import SteadfitError
 from steadfit.core.settings import ModelSettings, Setting
+from steadfit.core.settings.fields import SettingTexts
 from steadfit.core.text import quoted
 from steadfit.tables.options import ReadOptions
 from steadfit.workflow import tasks
@@ -75,7 +76,7 @@ def command(*settings: Mapping[str, Setting]) -> Callable[[Callable[..., None]],
 
 def _fit_and_report(
     job: Job,
-    fit: "Callable[[Data, Outputs], Outcome]",
+    fit: "Callable[[Data, SettingTexts], Outcome]",
     sources: Sequence[str],
     other_inputs: Sequence[Path] = (),
 ) -> None:
@@ -83,7 +84,7 @@ def _fit_and_report(
 
     outputs = Outputs.parse(job.texts)
     with job.read(sources, other_inputs) as data:
-        summary = write_outputs(fit(data, outputs), outputs)
+        summary = write_outputs(fit(data, job.texts), outputs)
     Printing.parse(job.texts).print_summary(summary)
 
 
@@ -120,7 +121,7 @@ def formula(
     files = [Path(last)] if last and _names_a_file(last) else []
     text = model_text(files[0]) if files else last
     sources = [source, *more]
-    _fit_and_report(job, lambda data, _: fit_formula(data, text, job.texts), sources, files)
+    _fit_and_report(job, lambda data, texts: fit_formula(data, text, texts), sources, files)
 
 
 def _names_a_file(argument: str) -> bool:
@@ -143,7 +144,7 @@ def discover(source: TableArgument, *, job: Job) -> None:
     """
     from steadfit.workflow.fit import discover_formula
 
-    _fit_and_report(job, lambda data, _: discover_formula(data, job.texts), [source])
+    _fit_and_report(job, discover_formula, [source])
 
 
 @command(tasks.CASCADE, _FITTING, _LEVEL)
@@ -154,7 +155,7 @@ def cascade(source: TableArgument, *, job: Job) -> None:
     """
     from steadfit.workflow.fit import fit_cascade
 
-    _fit_and_report(job, lambda data, _: fit_cascade(data, job.texts), [source])
+    _fit_and_report(job, fit_cascade, [source])
 
 
 @command(tasks.CLUSTER, _FITTING, Outputs.only("assign", "densities", "n_samples", "draw_out"))
@@ -167,7 +168,7 @@ def cluster(source: TableArgument, *, job: Job) -> None:
     """
     from steadfit.workflow.fit import fit_mixture
 
-    _fit_and_report(job, lambda data, outputs: fit_mixture(data, job.texts, outputs), [source])
+    _fit_and_report(job, fit_mixture, [source])
 
 
 @command(tasks.COMPARISON, _FITTING, _LEVEL)
@@ -180,7 +181,7 @@ def compare(source: TableArgument, *, job: Job) -> None:
     """
     from steadfit.workflow.fit import compare_models
 
-    _fit_and_report(job, lambda data, _: compare_models(data, job.texts), [source])
+    _fit_and_report(job, compare_models, [source])
 
 
 @command(

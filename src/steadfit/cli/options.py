@@ -10,7 +10,7 @@ import typer
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.settings import Setting
-from steadfit.core.settings.kinds import Names, Switch
+from steadfit.core.settings.kinds import Names, Switch, Text
 from steadfit.workflow.job import Job
 
 # These headings come last in the help, after those of the model's own settings.
@@ -55,7 +55,8 @@ class Command:
                 texts[name] = False
             elif isinstance(setting.kind, Switch) and len(setting.flags) == 1:
                 texts |= {name: not setting.default} if value else {}
-            elif value not in (None, []):
+            # A script's empty variable gives nothing, except where any text is a value.
+            elif value not in (None, [], [""]) and (value != "" or type(setting.kind) is Text):
                 texts[name] = value
         return texts
 

@@ -84,6 +84,9 @@ class Correlation(Text):
     def columns(self, value: Any) -> list[str]:
         return [*filter(None, [ordering_column(value)])]
 
+    def menu(self) -> Mapping[str, str]:
+        return {"ar1": "From row to row", "ar1({column})": "Along {column}"}
+
 
 class RowsOrTests(Texts):
     """Index labels and tests of rows. Text counts rows from 1, so "4,9" is the labels 3 and 8."""
@@ -159,6 +162,7 @@ class FormulaSettings(ModelSettings):
         "Constraints",
         'A relation between parameters, as in "ka > CL/V".',
         flag="--constraint --constraints",
+        example="k1 > k2; a + b = 1",
     )
     derived: Mapping[str, str] | None = declare(
         None,
@@ -166,6 +170,7 @@ class FormulaSettings(ModelSettings):
         "Also report",
         'Report a quantity with its error, as in "half_life=log(2)*tau".',
         flag="--derive",
+        example="half_life = log(2)*tau",
     )
     fit_range: Mapping[str, tuple[float | None, float | None]] | None = declare(
         None,
@@ -207,7 +212,7 @@ class FormulaSettings(ModelSettings):
         True,
         Switch(),
         "σ is the noise's true size",
-        "The sigmas only compare the rows: take the noise's size from the residuals.",
+        "If the sigmas are relative, they only compare the rows, and the residuals give the size.",
         flag="--relative-sigma",
         section=_NOISE,
     )
@@ -216,6 +221,7 @@ class FormulaSettings(ModelSettings):
         Pairs(ColumnOrNumber(), metavar="X=COLUMN|NUMBER"),
         "σ of x",
         "A column's own standard deviation.",
+        example="column or number",
         section=_NOISE,
     )
     correlation: str | None = declare(
@@ -230,6 +236,7 @@ class FormulaSettings(ModelSettings):
         LimitWords(),
         "Words for limits",
         'A word for a reading beyond a limit, as in "BLQ=<0.05".',
+        example="BLQ = <0.05",
         section=_NOISE,
     )
 

@@ -87,13 +87,18 @@ def refuse_overwriting(
     given = [(one, str(texts[name])) for name, one in declared.items() if name in texts]
     read = [*map(str, inputs), *(text for one, text in given if one.kind.names_file)]
     written = [(one, Path(text)) for one, text in given if isinstance(one.kind, OutputFile)]
-    if not written:
+    streamed = [
+        p for one, p in written if isinstance(one.kind, OutputTable) and str(p) == STANDARD_STREAM
+    ]
+    printed = _stream_identity(sys.stdout)
+    if not written and printed is None:
         return
-    taken = {identity for name in read for identity in _input_identities(name)}
-    inputs_taken = frozenset(taken)
-    for one, path in written:
-        is_stream = isinstance(one.kind, OutputTable) and str(path) == STANDARD_STREAM
-        if (identity := _stream_identity(sys.stdout) if is_stream else _identity(path)) in taken:
+    inputs_taken = {identity for name in read for identity in _input_identities(name)} - {None}
+    if printed in inputs_taken or len(streamed) > 1:
+        raise _clash(Path(STANDARD_STREAM), "standard output goes to an input, or has two tables")
+    taken = inputs_taken | {printed}
+    for path in (path for _, path in written if path not in streamed):
+        if (identity := _identity(path)) in taken:
             raise _clash(path, "this command already reads or writes that file")
         taken.add(identity)
         if inputs_taken & {*map(_identity, _real(path).parents)}:
@@ -130,11 +135,11 @@ def _input_identities(name: str) -> Iterator[Hashable]:
 
 
 def _stream_identity(stream: IO[str]) -> Hashable:
-    """Return the identity of the file that the shell may have put behind a standard stream."""
+    """Return the identity of the file that the shell has put behind a stream, or None."""
     with suppress(OSError, ValueError, AttributeError):
         if stat.S_ISREG((status := os.fstat(stream.fileno())).st_mode):
             return status.st_dev, status.st_ino
-    return id(stream)
+    return None
 
 
 def _identity(path: Path) -> Hashable:

@@ -18,7 +18,7 @@ from steadfit.core.settings.kinds import parse_number
 from steadfit.core.text import quoted
 from steadfit.workflow.read import Data
 from steadfit.workflow.select import arrange_groups, select_columns
-from steadfit.workflow.settings import ColumnChoice, Outputs
+from steadfit.workflow.settings import ColumnChoice
 from steadfit.workflow.tasks import CASCADE, CLUSTER, COMPARISON, DISCOVERY, FORMULA
 
 if TYPE_CHECKING:
@@ -56,8 +56,10 @@ def fit_formula(data: Data, formula: str | None, texts: SettingTexts) -> Outcome
     table = select_columns(data.table, texts, keep=needed)
     left_out = LeftOut.of(settings.get("leave_out"), data.table, formula, settings.get("y"))
     if "leave_out" in settings and table is not data.table:
-        # A test may name a column that the model is not shown.
-        settings["leave_out"] = left_out.rows.index.tolist()
+        try:
+            LeftOut.of(settings["leave_out"], table, formula, settings.get("y"))
+        except SteadfitError:  # A test names a column that the model is not shown.
+            settings["leave_out"] = left_out.rows.index.tolist()
     own, arguments = split_arguments(settings)
     model = FormulaModel(formula, **own).fit(table, **arguments)
     return Outcome(model, model, replace(data, table=left_out.rest(data.table)), settings, left_out)
@@ -105,8 +107,8 @@ def compare_models(data: Data, texts: SettingTexts) -> Outcome:
     return Outcome(comparison, comparison.model, data)
 
 
-def fit_mixture(data: Data, texts: SettingTexts, outputs: Outputs | None = None) -> Outcome:
-    """Find clusters. Some of the `outputs` need a mixture of plain Gaussians."""
+def fit_mixture(data: Data, texts: SettingTexts) -> Outcome:
+    """Find clusters, with plain Gaussians if a setting or an output needs them."""
     from steadfit.mixture.choice import mixture_for
 
     settings = parse_settings(CLUSTER, texts, data.table.head)
@@ -115,11 +117,11 @@ def fit_mixture(data: Data, texts: SettingTexts, outputs: Outputs | None = None)
     dropping = {name: texts[name] for name in texts.keys() & {"drop"}}
     table = select_columns(data.table, dropping, keep=arguments.values())
     if "columns" in own:
-        own["columns"] = [name for name in own["columns"] if name in table.head]
+        own["columns"] = list(select_columns(data.table, texts).head.columns)
     if "means_init" in own:
         own["means_init"] = _read_centres(own["means_init"])
     start = _open_mixture(own.pop("warm_start")) if "warm_start" in own else None
-    asked = [name for name in (outputs or Outputs()).changed() if name in _GAUSSIAN_OUTPUTS]
+    asked = [name for name in _GAUSSIAN_OUTPUTS if name in texts]
     model = mixture_for(start, needs_gaussians=setting(asked[0]) if asked else None, **own)
     return Outcome(model.fit(table, **arguments), model, data, settings)
 

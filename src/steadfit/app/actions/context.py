@@ -1,4 +1,4 @@
-"""What an action is given besides its request."""
+"""An action's context: the uploaded tables, and the folder in which it may write a file."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -22,7 +22,7 @@ from steadfit.workflow.read import Data
 
 @dataclass(frozen=True)
 class Upload:
-    """An uploaded file, with the name that the user knows them by, and how to read them."""
+    """An uploaded file, with the name that the user knows it by, and how to read it."""
 
     source: Source
     options: dict[str, Any]

@@ -70,7 +70,8 @@ export function formulaPanel(settings, columns, numeric) {
     ofGroups.hidden = !(settings.wide || settings.by);
     paint(parameters, names, () => limitsTable(names, own));
     paint(roles, [names, groups, shared, settings.parallel], () => [
-      field(label("reference"), menu(settings, "reference", [none("No reference group"), ...groups])),
+      field(label("reference"), menu(settings, "reference", [none(settings.parallel ? "The first group" : "No reference group"), ...groups])),
+      !settings.parallel && h("span.label", `${label("shared")}, and random ones`),
       !settings.parallel &&
         names.map((name) =>
           h(
@@ -139,10 +140,12 @@ function leaveOutBox(settings) {
     autocomplete: "off",
   });
   box.addEventListener("change", () => {
-    const text = box.value.trim();
+    // A semicolon between quotes belongs to a name or a label.
+    const texts = box.value.match(/(?:`[^`]*`|"[^"]*"|'[^']*'|[^;])+/g) ?? [];
     box.value = "";
-    for (const entry of /^[\d\s,]*$/.test(text) ? (text.match(/\d+/g) ?? []) : [text])
-      leaveOut(settings, entry);
+    for (const text of texts)
+      for (const entry of /^[\d\s,]*$/.test(text) ? (text.match(/\d+/g) ?? []) : [text.trim()])
+        leaveOut(settings, entry);
   });
   return box;
 }

@@ -32,11 +32,12 @@ function remedy({ setting: name, value, text }, { source, settings, tab }) {
       () => (source.reading[name] = name === "missing" ? marks() : value),
     );
   }
+  if (name === "report") return "the plots";
   const setting = declared(tab, name);
   if (!setting) return h("code", { title: "A setting of the Python library" }, text);
   // A button can give a value to a control that holds just one.
   if (value === null || typeof value === "object" || !document.querySelector(`aside [name="${name}"]`))
-    return button(".link", setting.label, () => reveal(name));
+    return button(".link", `“${setting.label}”`, () => reveal(name));
   const shown = setting.menu.find(([choice]) => choice === value)?.[1] ?? value;
   const typed = value === setting.default ? undefined : setting.is_switch ? value : String(value);
   return setter(setting.label, setting.is_switch ? (value ? "on" : "off") : shown, () => (settings[name] = typed));

@@ -27,7 +27,8 @@ export function settingControls(tab, settings, columns) {
       return checkBox(setting.label, isOn, (on) => (settings[name] = on), { name });
     }
     const choices = setting.is_switch ? UNDECIDED : choicesOf(setting, columns);
-    const placeholder = setting.default ?? setting.pattern.replaceAll("|", " or ").toLowerCase();
+    const placeholder =
+      setting.example || (setting.default ?? setting.pattern.replaceAll("|", " or ").toLowerCase());
     const list = setting.pattern.includes("COLUMN") && "column-names";
     return field(
       setting.label,

@@ -33,6 +33,8 @@ class Setting:
     #: The flag, and its help, that gives an empty list, or False, in place of any text.
     none_flag: tuple[str, str] | None = None
     in_app: bool = True
+    #: What its empty box shows in the app, if not its default or its kind's pattern.
+    example: str = ""
     name: str = ""
 
     @property
@@ -94,10 +96,6 @@ class Settings:
     def parse(cls, texts: SettingTexts, table: Any = None) -> Self:
         """Return these settings as a user typed them. Texts for other settings are passed over."""
         return cls(**parse_settings(cls.declared(), texts, table))
-
-    def changed(self) -> list[str]:
-        """Return the names of the declared settings that are not at their defaults."""
-        return [name for name, one in self.declared().items() if getattr(self, name) != one.default]
 
 
 def parse_settings(

@@ -122,14 +122,15 @@ class OrAuto(Text):
 
 @dataclass(frozen=True)
 class Interval(Text):
-    """A lower and an upper end, written as 0:10. An end that is left empty is None."""
+    """A lower and an upper end, written as 0:10. An end that is empty or infinite is None."""
 
     def parse(self, name: str, text: str, table: Any) -> Any:
         if len(ends := text.split(":")) != 2:
             raise SteadfitError(
                 name + f" takes NAME=LOWER:UPPER, as in K=0:10 or K=0:, not {quoted(text)}."
             )
-        return tuple(parse_number(name, end) if end.strip() else None for end in ends)
+        low, high = (parse_number(name, end) if end.strip() else None for end in ends)
+        return None if low == -math.inf else low, None if high == math.inf else high
 
 
 @dataclass(frozen=True)
@@ -220,7 +221,9 @@ class Pairs(Text):
             key, equals, value = (part.strip(" ,`") for part in piece.partition("="))
             if not (equals and key):
                 raise SteadfitError(name + f" takes NAME=VALUE, not {quoted(piece)}.")
-            pairs[self.keys.parse(name, key, table)] = self.values.parse(name, value, table)
+            pairs[self.keys.parse(name, key, table)] = self.values.parse(
+                name + f" for {quoted(key)}", value, table
+            )
         return pairs
 
     def columns(self, value: Any) -> list[str]:
