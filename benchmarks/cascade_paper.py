@@ -20,8 +20,8 @@ from xgboost import XGBRegressor
 from steadfit import CascadeRegressor, FitWarning
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import NodeRows
-from steadfit.cascade.objectives.blending import Gain
-from steadfit.cascade.training.hidden_layers import HiddenLayers
+from steadfit.cascade.training.cross_validation import Gain
+from steadfit.cascade.training.default_recipe import HiddenLayers
 from steadfit.cascade.training.paper_recipe import PaperRecipe
 from steadfit.core.compute.threads import threads
 

@@ -1,13 +1,17 @@
-"""The time that a fit has left, and the workers that share it."""
+"""The time that a fit has left, and the workers that share it and report their progress."""
 
 import math
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from steadfit.core.compute.threads import Workers, stop_if_cancelled
+from steadfit.core.compute.threads import Item, Result, Threads, Workers, stop_if_cancelled
 
 # The time of day, as a deadline may travel to another machine.
 clock = time.time
+
+# How many tasks a fit has depends on what they find, so each fills this share of what is left.
+_STEP = 0.025
 
 
 class OutOfTime(Exception):
@@ -19,10 +23,6 @@ class Budget:
     """Holds a deadline. Long loops check it at every turn, which lets an interrupt end them."""
 
     end: float = math.inf
-
-    @classmethod
-    def of(cls, seconds: float | None) -> "Budget":
-        return cls() if seconds is None else cls(clock() + seconds)
 
     @property
     def limited(self) -> bool:
@@ -59,5 +59,28 @@ class Resources:
         """Return the same workers, with the first `fraction` of the time that is left."""
         return Resources(self.workers, self.budget.share(fraction))
 
-    def without_limit(self) -> "Resources":
-        return Resources(self.workers)
+
+@dataclass
+class CountingWorkers:
+    """Runs tasks on the `workers`, and advances a progress bar as they finish."""
+
+    workers: Workers
+    advance: Callable[[float], None]
+    count: int
+    left: float = 1.0
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        def counted(item: Item) -> Result:
+            result = function(item)
+            self._finished(1)
+            return result
+
+        if isinstance(self.workers, Threads):
+            return self.workers.map(counted, items)
+        results = self.workers.map(function, items)  # A bar cannot travel to a cluster.
+        self._finished(len(items))
+        return results
+
+    def _finished(self, n_tasks: int) -> None:
+        before, self.left = self.left, self.left * (1 - _STEP) ** n_tasks
+        self.advance(before - self.left)

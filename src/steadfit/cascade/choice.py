@@ -1,13 +1,19 @@
 """The choice between the regressor and the classifier, for a user who has named neither."""
 
+from itertools import chain
 from typing import Any
 
-from steadfit.cascade.data.classes import has_two_values, holds_classes
+import pandas as pd
+
 from steadfit.cascade.estimators import CascadeClassifier, CascadeRegressor
+from steadfit.core.data.cells import distinct_labels, kind_of, numbers
 from steadfit.core.data.sources import Table
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
 from steadfit.core.text import quoted
+
+# So many rows nearly always show a third value, which saves reading the rest.
+_FIRST_LOOK = 1_000
 
 
 def cascade_for(
@@ -39,3 +45,24 @@ def cascade_for(
                 columns=[target],
             )
     return CascadeClassifier(**{name: settings[name] for name in settings if name in shared})
+
+
+def holds_classes(column: pd.Series) -> bool:
+    """Return whether a target can only be classified, as it is text that is no number."""
+    if kind_of(column) not in ("text", "boolean"):
+        return False
+    try:
+        numbers(column)
+    except SteadfitError:
+        return True
+    return False
+
+
+def has_two_values(table: Table, name: str) -> bool:
+    """Return whether a column has just two distinct values, in the whole table."""
+    seen: set[str] = set()
+    for part in chain([table.head[:_FIRST_LOOK]], table.parts()):
+        seen.update(filter(str.strip, distinct_labels(part[name])[1]))
+        if len(seen) > 2:
+            return False
+    return len(seen) == 2

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
 
-from steadfit.cascade.data.classes import codes_among, is_labelled
+from steadfit.cascade.data.dataset import codes_among, is_labelled
 from steadfit.cascade.model import CascadeModel
 from steadfit.cascade.serving.prediction import EncodedRows, FittedCascade
 from steadfit.cascade.settings import ClassifierSettings

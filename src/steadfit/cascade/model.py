@@ -8,20 +8,25 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import issparse
 
-from steadfit.cascade.budget import Budget, Resources
+from steadfit.cascade.budget import Budget, CountingWorkers, Resources
 from steadfit.cascade.data.dataset import dense, read_dataset
 from steadfit.cascade.data.features import sample_positions
 from steadfit.cascade.evaluation.summary import summarise
 from steadfit.cascade.pipeline import train
-from steadfit.cascade.progress import with_progress
 from steadfit.cascade.serving.distillation import DistillationSet, distil
-from steadfit.cascade.serving.new_rows import column_warnings, extrapolation_warnings
-from steadfit.cascade.serving.one_row import encode_one_row, is_one_row
-from steadfit.cascade.serving.partial_dependence import PartialDependence, partial_dependence
-from steadfit.cascade.serving.prediction import EncodedRows, FittedCascade
-from steadfit.cascade.serving.shapley import shapley_values
+from steadfit.cascade.serving.new_file import column_warnings, extrapolation_warnings
+from steadfit.cascade.serving.partial_dependence import (
+    PartialDependence,
+    partial_dependence,
+    shapley_values,
+)
+from steadfit.cascade.serving.prediction import (
+    EncodedRows,
+    FittedCascade,
+    encode_one_row,
+    is_one_row,
+)
 from steadfit.cascade.settings import CascadeSettings, as_list
 from steadfit.cascade.state import from_state, to_state
 from steadfit.core.archive import State, checked_array
@@ -34,6 +39,7 @@ from steadfit.core.estimator import Estimator
 from steadfit.core.findings import emit
 from steadfit.core.model import Supervised
 from steadfit.core.novelty import RangeDetector
+from steadfit.core.progress import task
 from steadfit.core.summary import Summary
 
 _PLOTTED_ROWS = 2_000
@@ -87,11 +93,13 @@ class CascadeModel(Supervised, Estimator):
             This model, fitted.
         """
         settings = self.checked_settings()
-        budget = Budget.of(settings.time_limit)
+        budget = Budget().within(settings.time_limit or np.inf)
         table = open_table(dense(X), y)
         data = read_dataset(table, y, sample_weight, groups, settings)
-        with one_blas_thread(), table.workers(self.n_jobs) as pool, with_progress(pool) as workers:
+        with one_blas_thread(), table.workers(self.n_jobs) as pool, task("Training", 1) as advance:
+            workers = CountingWorkers(pool, advance, pool.count)
             result = train(data, settings, Resources(workers, budget))
+            advance(1.0)
 
         fit = result.fit
         wanted = {*fit.encoding.names, *fit.raw_columns}
@@ -169,7 +177,7 @@ class CascadeModel(Supervised, Estimator):
     def select_inputs(self, X: Any) -> pd.DataFrame:
         if is_one_row(X):
             X = pd.DataFrame([dict(X.items())], [X.name or 0] if isinstance(X, pd.Series) else None)
-        return super().select_inputs(dense(X) if issparse(X) else X)
+        return super().select_inputs(dense(X))
 
     def _prediction_columns(self, frame: pd.DataFrame, level: float) -> dict[str, np.ndarray]:
         emit(column_warnings(self._fit.encoding, self._record["importance"], frame), stacklevel=6)

@@ -9,25 +9,28 @@ from steadfit.cascade.budget import Resources
 from steadfit.cascade.data.dataset import Dataset, independent_units, require_all
 from steadfit.cascade.data.encoding import Encoding, NumberColumn, learn_encoding
 from steadfit.cascade.evaluation.diagnosis import LEAST_SIGNAL, diagnose
-from steadfit.cascade.evaluation.forecasts import seasonal_naive
-from steadfit.cascade.evaluation.importance import permutation_importance
 from steadfit.cascade.evaluation.out_of_fold import GroundTruth, OutOfFold
 from steadfit.cascade.evaluation.summary import fit_record
-from steadfit.cascade.nodes.base import CascadeNode
-from steadfit.cascade.nodes.ensemble import Cascade, CubeRoot
+from steadfit.cascade.nodes.base import Cascade, CascadeNode, CubeRoot
 from steadfit.cascade.nodes.season import SeasonalNaive
 from steadfit.cascade.objectives.base import Objective
 from steadfit.cascade.objectives.classification import BinaryObjective, MulticlassObjective
 from steadfit.cascade.objectives.regression import REGRESSION_OBJECTIVES
 from steadfit.cascade.serving.distillation import DistillationSet
-from steadfit.cascade.serving.prediction import FittedCascade
-from steadfit.cascade.serving.profiles import profile_columns, typical_rows
+from steadfit.cascade.serving.partial_dependence import permutation_importance
+from steadfit.cascade.serving.prediction import FittedCascade, profile_columns, typical_rows
 from steadfit.cascade.settings import CascadeSettings
 from steadfit.cascade.training.conformal import calibrate_conformal
 from steadfit.cascade.training.cross_validation import LearningProblem
+from steadfit.cascade.training.default_recipe import train_layers
 from steadfit.cascade.training.efforts import LINEAR, PLANS, input_nodes
-from steadfit.cascade.training.input_layer import train_layers
-from steadfit.cascade.training.offsets import Offsets, base_offsets, find_time_axis, trend_offsets
+from steadfit.cascade.training.offsets import (
+    Offsets,
+    base_offsets,
+    find_time_axis,
+    seasonal_naive,
+    trend_offsets,
+)
 from steadfit.cascade.training.paper_recipe import PaperRecipe, train_paper
 from steadfit.cascade.training.stacking import TrainedCascade
 from steadfit.core.errors import SteadfitError
@@ -45,6 +48,8 @@ _PATTERNS = ("residual_pattern", "slight_pattern", "lack_of_fit", "uneven_noise"
 
 @dataclass(frozen=True)
 class CascadeResult:
+    """Holds a fit, and all that its training learned about it."""
+
     fit: FittedCascade
     #: What the summary says, as plain data.
     record: dict[str, Any]
@@ -78,21 +83,18 @@ def train(data: Dataset, settings: CascadeSettings, resources: Resources) -> Cas
     shuffles = PLANS[settings.effort].shuffles
     importance = permutation_importance(oof, shuffles, resources.share(_IMPORTANCE_TIME))
     findings += diagnose(oof, importance, settings, resources)
-    fit = FittedCascade(
-        encoding,
-        problem.objective,
-        offsets.base,
-        offsets.trend,
-        trained.cascade,
-        intervals,
-        never_negative,
-        data.exposure,
-    )
+    mended = _PATTERNS if trained.cascade.layers else ()
+    findings += [finding for finding in offsets.findings if finding.code not in mended]
+
+    parts = encoding, problem.objective, offsets.base, offsets.trend, trained.cascade, intervals
+    fit = FittedCascade(*parts, never_negative, data.exposure)
+    profiles = profile_columns(problem.X, encoding, importance)
+    typical = typical_rows(oof, profiles, importance, fit.raw_columns)
     return CascadeResult(
-        _with_reference_rows(fit, oof, importance),
+        replace(fit, profiles=profiles, typical=typical),
         fit_record(oof, importance, settings),
         oof.in_table_order(),
-        [*data.findings, *findings, *_base_findings(offsets, trained)],
+        [*data.findings, *findings],
         DistillationSet.of(oof),
     )
 
@@ -162,13 +164,12 @@ def _fit_offsets(
     resources: Resources,
 ) -> Offsets:
     """Return the predictions of the user's base, or of a trend, that the nodes start from."""
-    target = problem.objective.target
     if settings.base is not None:
-        return base_offsets(settings.base, data, target, settings.seed, resources.workers)
+        return base_offsets(settings.base, data, problem, resources.workers)
     time_axis = find_time_axis(encoding, data.time)
-    if time_axis is None or settings.recipe == "paper" or data.classes is not None:
+    if time_axis is None or settings.recipe == "paper" or settings.classifies:
         return Offsets()
-    return trend_offsets(problem, time_axis, target, resources.share(_TREND_TIME))
+    return trend_offsets(problem, time_axis, resources.share(_TREND_TIME))
 
 
 def _seasonal_nodes(data: Dataset, encoding: Encoding, period: int) -> list[CascadeNode]:
@@ -196,7 +197,7 @@ def _run_recipe(
         if trained := train_paper(problem, recipe, resources.budget):
             return trained
     if settings.recipe != "default":  # A line is also what is left when the paper's time runs out.
-        trained = train_layers(problem, [LINEAR], [], 0, resources.without_limit())
+        trained = train_layers(problem, [LINEAR], [], 0, Resources(resources.workers))
         return replace(trained, timed_out=settings.recipe == "paper")
     plan = PLANS[settings.effort]
     linear, *others = input_nodes(plan, problem, settings)
@@ -217,19 +218,3 @@ def _drop_if_no_gain(problem: LearningProblem, trained: TrainedCascade) -> Train
         [replace(n, weight=0.0, status="no weight") if n.weight else n for n in trained.nodes],
         timed_out=trained.timed_out,
     )
-
-
-def _with_reference_rows(
-    fit: FittedCascade, oof: OutOfFold, importance: dict[str, float]
-) -> FittedCascade:
-    """Add the histograms and background rows for checking files and for Shapley values."""
-    X, rows = oof.problem.X, oof.problem.held_out
-    profiles, read = profile_columns(X, fit.encoding, importance), oof.data.frame[fit.raw_columns]
-    typical = typical_rows(X, rows, oof.predicted, fit.encoding, profiles, importance, read)
-    return replace(fit, profiles=profiles, typical=typical)
-
-
-def _base_findings(offsets: Offsets, trained: TrainedCascade) -> list[Finding]:
-    """Return the base's findings, less those of a pattern that the cascade has learned."""
-    mended = _PATTERNS if trained.cascade.layers else ()
-    return [finding for finding in offsets.findings if finding.code not in mended]

@@ -12,28 +12,29 @@ from steadfit.cascade.data.encoding import (
 )
 from steadfit.cascade.data.features import TargetEncoding, Warp
 from steadfit.cascade.evaluation.out_of_fold import GroundTruth
-from steadfit.cascade.nodes.ensemble import Cascade, CubeRoot, Layer, NodeEnsemble, NodeModel
+from steadfit.cascade.nodes.base import Cascade, CubeRoot, Layer, NodeEnsemble, NodeModel
 from steadfit.cascade.nodes.forest import ClassForests, Forest
 from steadfit.cascade.nodes.kernel import KernelMachine, Region
+from steadfit.cascade.nodes.kernel_sums import Metric
 from steadfit.cascade.nodes.linear import LinearSpline
-from steadfit.cascade.nodes.metric import Metric
 from steadfit.cascade.nodes.network import Perceptron
 from steadfit.cascade.nodes.season import SeasonalHistory
-from steadfit.cascade.objectives.calibration import Calibration
-from steadfit.cascade.objectives.classification import BinaryObjective, MulticlassObjective
-from steadfit.cascade.objectives.links import LogitLink, LogLink, SoftmaxLink
+from steadfit.cascade.objectives.base import LogitLink, LogLink, SoftmaxLink
+from steadfit.cascade.objectives.classification import (
+    BinaryObjective,
+    Calibration,
+    MulticlassObjective,
+)
 from steadfit.cascade.objectives.regression import (
     REGRESSION_OBJECTIVES,
     LogStandardiser,
     SquaredObjective,
 )
 from steadfit.cascade.serving.distillation import DistillationSet
-from steadfit.cascade.serving.prediction import FittedCascade
-from steadfit.cascade.serving.profiles import ColumnProfile, TypicalRows
+from steadfit.cascade.serving.prediction import ColumnProfile, FittedCascade, TypicalRows
 from steadfit.cascade.training.conformal import ConformalIntervals, ConformalSets
-from steadfit.cascade.training.offsets import Base
+from steadfit.cascade.training.offsets import Base, Trend
 from steadfit.cascade.training.paper_recipe import PaperCascade
-from steadfit.cascade.training.trend import Trend
 
 # The only classes that a file can name. These keys and the classes' fields are the file's format.
 _CLASSES: dict[str, type] = {

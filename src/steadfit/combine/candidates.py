@@ -76,12 +76,11 @@ def fit_candidate(
 
 
 def formula_base(
-    text: str | None, table: pd.DataFrame, target: str | None, **settings: Any
+    text: str | None, table: pd.DataFrame, target: str | None, random_state: Any = 0
 ) -> tuple[str, FormulaRegressor | None, tuple[str, ...]]:
     """Return a cascade's target, the formula `text` as its base, and the columns that it reads.
 
-    The target may be left to the formula's left side. Of the cascade's `settings`, the base takes
-    only the seed.
+    The target may be left to the formula's left side.
     """
     if target is not None:
         target = find_column(target, table, setting("y"))
@@ -95,5 +94,5 @@ def formula_base(
         clash += f" is {quoted(target)}. Make them agree, or leave out " + setting("y") + "."
         raise SteadfitError(clash, columns=[equation.target, str(target)])
     # The folds already share the cores.
-    base = FormulaRegressor(text, random_state=settings.get("random_state", 0), n_jobs=1)
+    base = FormulaRegressor(text, random_state=random_state, n_jobs=1)
     return target or equation.target, base, equation.columns

@@ -60,7 +60,7 @@ def compare(
 ) -> Comparison:
     """Score the mean, a linear model, each formula, a cascade, and a cascade on the best formula.
 
-    For a target of text, score the classes' shares, logistic regression and a cascade.
+    For a target of classes, score the classes' shares, logistic regression and a cascade.
 
     Parameters
     ----------

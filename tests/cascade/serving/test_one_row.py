@@ -5,7 +5,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from steadfit import CascadeRegressor, FitWarning
-from steadfit.cascade.serving.one_row import encode_one_row
+from steadfit.cascade.serving.prediction import encode_one_row
 
 
 def test_one_row_in_any_form_is_predicted_as_in_a_table(fit, mixed_table):

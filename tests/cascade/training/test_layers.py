@@ -16,8 +16,8 @@ from steadfit.cascade.nodes.custom import CustomNode
 from steadfit.cascade.nodes.linear import Ridge
 from steadfit.cascade.nodes.trees import Booster
 from steadfit.cascade.training.cross_validation import LearningProblem
+from steadfit.cascade.training.default_recipe import train_layers
 from steadfit.cascade.training.efforts import PLANS
-from steadfit.cascade.training.input_layer import train_layers
 from steadfit.cascade.training.paper_recipe import PaperRecipe
 from steadfit.core.compute.threads import threads
 

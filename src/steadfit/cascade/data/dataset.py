@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import psutil
+from pandas.api import types
 from scipy.sparse import issparse
 
-from steadfit.cascade.data.classes import class_codes, is_labelled
 from steadfit.cascade.data.dates import days, hours, is_date, is_time_of_day, zone_of
 from steadfit.cascade.data.folds import (
     N_FOLDS,
@@ -23,7 +23,7 @@ from steadfit.cascade.data.folds import (
 )
 from steadfit.cascade.settings import LEAST_ROWS, CascadeSettings, as_list
 from steadfit.core.compute.threads import thread_count
-from steadfit.core.data.cells import MOST_CODES, is_coded, labels, numbers
+from steadfit.core.data.cells import MOST_CODES, is_coded, labels, numbers, refuse_if_ambiguous
 from steadfit.core.data.chunks import sample_indices
 from steadfit.core.data.columns import find_column
 from steadfit.core.data.inputs import with_role
@@ -33,6 +33,7 @@ from steadfit.core.data.targets import NO_TARGET, require_weight, rows_left_out,
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note
 from steadfit.core.messages import WHERE, setting
+from steadfit.core.novelty import match_labels
 from steadfit.core.text import counted, listed, quoted
 
 # These peaks were measured. A cell is held as read and as encoded, and each thread copies a fold.
@@ -45,6 +46,10 @@ _CELLS_A_SECOND_FOR_ALL_FOLDS, _ROWS_FOR_TWO_FOLDS = 100_000, 1_000
 _ROWS_FOR_HALVES = 100_000
 # Forecast errors are autocorrelated, so only this many stretches of time count as independent.
 _TIME_BLOCKS = 30
+
+
+# Boosting grows a tree for each class in every round.
+MAX_CLASSES = 100
 
 
 @dataclass(frozen=True)
@@ -143,10 +148,12 @@ def read_dataset(
     values, classes = class_codes(frame[target]) if of_classes else (numbers(frame[target]), None)
     if exposure:
         require_all(frame[exposure], numbers(frame[exposure]) > 0, "An exposure is above zero")
-    key = group or given_group
+    key, kept = group or given_group, positions[rows]
     codes = pd.factorize(labels(frame[key]), use_na_sentinel=False)[0] if key else None
-    folds = _choose_folds(settings, values, codes, times, positions[rows], table.n_rows)
-    folds = _trim_folds_to_time(folds, settings, frame.size)
+    if settings.has_own_folds:
+        folds = require_usable(given_folds(settings.cv, values, codes, kept, table.n_rows))
+    else:
+        folds = _choose_folds(settings, values, codes, times, frame.size)
     how = f"forward in {time}" if time else f"by {group or 'group'}" if key else "at random"
     return Dataset(
         frame[inputs.columns],
@@ -160,7 +167,7 @@ def read_dataset(
         time,
         times,
         folds,
-        positions[rows],
+        kept,
         table.n_rows,
         findings + more,
         f"{counted(len(folds), 'fold')}, {'as given' if settings.has_own_folds else how}",
@@ -259,26 +266,47 @@ def _weighted_rows(
 
 
 def _choose_folds(
-    settings: CascadeSettings,
-    y: np.ndarray,
-    groups: np.ndarray | None,
-    times: np.ndarray | None,
-    kept: np.ndarray,
-    n_given: int,
+    settings: CascadeSettings, y: np.ndarray, groups: Any, times: Any, n_cells: int
 ) -> list[Fold]:
-    if settings.has_own_folds:
-        return require_usable(given_folds(settings.cv, y, groups, kept, n_given))
+    """Return as many folds as were asked for, or else as the rows and the time call for."""
     halves = settings.effort == "fast" and times is None and len(y) >= _ROWS_FOR_HALVES
     n_folds = (2 if halves else N_FOLDS) if settings.cv is None else settings.cv
     classes = y if settings.classifies else None
-    return require_usable(
+    folds = require_usable(
         make_folds(len(y), n_folds, groups=groups, times=times, classes=classes, seed=settings.seed)
     )
+    tight = n_cells > (settings.time_limit or math.inf) * _CELLS_A_SECOND_FOR_ALL_FOLDS
+    enough_rows = len(folds[-1].test) >= _ROWS_FOR_TWO_FOLDS
+    return folds[-2:] if settings.cv is None and tight and enough_rows else folds
 
 
-def _trim_folds_to_time(folds: list[Fold], settings: CascadeSettings, n_cells: int) -> list[Fold]:
-    """Return the folds that a time limit leaves room for. Those asked for are all kept."""
-    if settings.time_limit is None or settings.cv is not None:
-        return folds
-    tight = n_cells > settings.time_limit * _CELLS_A_SECOND_FOR_ALL_FOLDS
-    return folds[-2:] if tight and len(folds[-1].test) >= _ROWS_FOR_TWO_FOLDS else folds
+def is_labelled(column: pd.Series) -> np.ndarray:
+    return np.asarray(labels(column).str.strip().fillna("") != "")
+
+
+def codes_among(column: pd.Series, classes: np.ndarray) -> np.ndarray:
+    """Return each row's position among the known classes, or −1."""
+    names = labels(pd.Series(classes)).tolist()
+    return np.asarray(pd.Index(names, dtype="str").get_indexer(match_labels(column, names)))
+
+
+def class_codes(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's class as a number, and the classes in order. No cell may be empty."""
+    refuse_if_ambiguous(column)
+    name = quoted(column.name)
+    values = pd.Series(np.asarray(column, dtype=object)).infer_objects()
+    fractional = values.dtype.kind in "fc" and (numbers(column) % 1).any()
+    if values.dtype.kind not in "biuf" and types.infer_dtype(values) != "string":
+        values = labels(values)
+    classes, codes = np.unique(values.to_numpy(), return_inverse=True)
+    if fractional and len(classes) > 2:
+        fault = f"Unknown label type: {name} is continuous, and not a set of classes"
+        raise SteadfitError(f"{fault}. Predict it as a number.", columns=[column.name])
+    if len(classes) < 2:
+        fault = f"{name} has only one class, {quoted(str(classes[0]))}"
+        raise SteadfitError(f"{fault}, so there is nothing to tell apart.", columns=[column.name])
+    if len(classes) > MAX_CLASSES:
+        fault = f"{name} has {len(classes):,} different values, and the limit is {MAX_CLASSES}"
+        advice = "Merge the rare ones, or choose another target."
+        raise SteadfitError(f"{fault} classes. {advice}", columns=[column.name])
+    return codes.astype(float), classes

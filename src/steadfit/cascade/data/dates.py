@@ -2,7 +2,7 @@
 
 import datetime
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,23 +24,18 @@ _CELLS_TO_TELL = 200
 _STANDS_OUT, _NEIGHBOURS, _MOST_SPECIAL = 5, 15, 20
 
 
-class _CalendarPart(NamedTuple):
-    #: The days that the table must span. A cycle seen only once would just restate the time.
-    least_span: float
-    value: Callable[[Any], Any]
-
-
-# Each lies between −1 and 1.
-_PARTS = {
-    "hour": _CalendarPart(1.5, lambda at: (at.hour + at.minute / 60) / 12 - 1),
-    "weekday": _CalendarPart(10, lambda at: at.day_of_week / 3 - 1),
-    "day": _CalendarPart(90, lambda at: at.day / 16 - 1),
-    "month": _CalendarPart(1.25 * YEAR, lambda at: at.month / 6 - 1),
-    "season": _CalendarPart(1.25 * YEAR, lambda at: np.cos(2 * np.pi * at.day_of_year / YEAR)),
+# For each part of the calendar: the days that the table must span, as a cycle seen only once would
+# just restate the time, and then its value, which lies between −1 and 1.
+_PARTS: dict[str, tuple[float, Callable[[Any], Any]]] = {
+    "hour": (1.5, lambda at: (at.hour + at.minute / 60) / 12 - 1),
+    "weekday": (10, lambda at: at.day_of_week / 3 - 1),
+    "day": (90, lambda at: at.day / 16 - 1),
+    "month": (1.25 * YEAR, lambda at: at.month / 6 - 1),
+    "season": (1.25 * YEAR, lambda at: np.cos(2 * np.pi * at.day_of_year / YEAR)),
     # By month and day, so that a date keeps its value in a leap year.
-    "date in year": _CalendarPart(1.25 * YEAR, lambda at: (31 * at.month + at.day) / 202 - 1),
+    "date in year": (1.25 * YEAR, lambda at: (31 * at.month + at.day) / 202 - 1),
     # No table spans enough for this one. Saved models still ask for it.
-    "day of year": _CalendarPart(np.inf, lambda at: at.day_of_year / 183 - 1),
+    "day of year": (np.inf, lambda at: at.day_of_year / 183 - 1),
 }
 
 
@@ -95,13 +90,6 @@ def hours(column: pd.Series) -> np.ndarray:
     return elapsed.dt.total_seconds().to_numpy(float, na_value=np.nan) / 3600
 
 
-def calendar(elapsed: np.ndarray, parts: Sequence[str], special: Sequence[int] = ()) -> list[Any]:
-    """Return `calendar_parts` as columns of floats, for days since 1970."""
-    return [
-        np.asarray(own, dtype=float) for own in calendar_parts(_stamps(elapsed), parts, special)
-    ]
-
-
 def encode_one_date(
     cell: datetime.datetime, parts: Sequence[str], special: Sequence[int]
 ) -> tuple[float, list[float]]:
@@ -116,11 +104,12 @@ def calendar_parts(at: Any, parts: Sequence[str], special: Sequence[int]) -> lis
 
     `at` is anything that has the fields of a pandas time.
     """
-    values = [_PARTS[part].value(at) for part in parts]
+    values = [_PARTS[part][1](at) for part in parts]
     return values + [_month_and_day(at) == day for day in special]
 
 
-def _stamps(elapsed: Any) -> pd.DatetimeIndex:
+def timestamps(elapsed: Any) -> pd.DatetimeIndex:
+    """Return days since 1970 as times, to the nearest second."""
     return pd.to_datetime(np.round(elapsed * _DAY_SECONDS), unit="s")
 
 
@@ -136,7 +125,7 @@ def special_days(elapsed: np.ndarray, y: np.ndarray) -> list[int]:
     daily = pd.Series(y).groupby(np.floor(elapsed)).mean()
     if len(daily) <= YEAR or np.median(np.diff(daily.index)) > 1:
         return []
-    stamps = _stamps(daily.index)
+    stamps = timestamps(daily.index)
     excess = daily - daily.rolling(_NEIGHBOURS, center=True, min_periods=1).median()
     excess -= excess.groupby(stamps.day_of_week).transform("median")
     far = np.sign(excess) * (excess.abs() > _STANDS_OUT * excess.abs().mean())
@@ -148,6 +137,6 @@ def special_days(elapsed: np.ndarray, y: np.ndarray) -> list[int]:
 def recurring_parts(elapsed: np.ndarray) -> list[str]:
     """Return the parts of the calendar that vary among these dates, and come round again."""
     distinct = np.unique(elapsed[~np.isnan(elapsed)])
-    repeated = [name for name, part in _PARTS.items() if np.ptp(distinct) >= part.least_span]
-    columns = calendar(distinct, repeated)
+    repeated = [name for name, (least_span, _) in _PARTS.items() if np.ptp(distinct) >= least_span]
+    columns = map(np.asarray, calendar_parts(timestamps(distinct), repeated, ()))
     return [name for name, values in zip(repeated, columns, strict=True) if np.ptp(values) > 0]

@@ -10,17 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from steadfit.cascade.data.dates import (
-    calendar,
-    days,
-    encode_one_date,
-    hours,
-    is_date,
-    is_time_of_day,
-    recurring_parts,
-    special_days,
-    zone_of,
-)
+from steadfit.cascade.data import dates
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.cells import (
     date_order,
@@ -86,7 +76,7 @@ class NumberColumn:
         return [0]
 
     def encode(self, column: pd.Series) -> list[np.ndarray]:
-        return [self.standard.apply(hours(column) if self.time_of_day else numbers(column))]
+        return [self.standard.apply(dates.hours(column) if self.time_of_day else numbers(column))]
 
     def encode_one(self, cell: Any) -> list[float] | None:
         """Return one cell's encoding, or None if it needs converting or may need a warning."""
@@ -147,13 +137,14 @@ class DateColumn:
         return [0] * (1 + len(self.parts) + len(self.special))
 
     def encode(self, column: pd.Series) -> list[np.ndarray]:
-        elapsed = days(column, self.zone, self.order)
-        return [self.standard.apply(elapsed), *calendar(elapsed, self.parts, self.special)]
+        elapsed = dates.days(column, self.zone, self.order)
+        calendar = dates.calendar_parts(dates.timestamps(elapsed), self.parts, self.special)
+        return [self.standard.apply(elapsed), *calendar]
 
     def encode_one(self, cell: Any) -> list[float] | None:
         if not isinstance(cell, datetime.datetime) or cell is pd.NaT or cell.tzinfo:
             return None
-        elapsed, parts = encode_one_date(cell, self.parts, self.special)
+        elapsed, parts = dates.encode_one_date(cell, self.parts, self.special)
         return [(elapsed - self.standard.centre) / self.standard.scale, *parts]
 
 
@@ -231,20 +222,19 @@ def _learn_column(cells: pd.Series, y: np.ndarray, categorical: bool) -> Column 
     empty = float(cells.isna().mean())
     if not categorical:
         refuse_if_ambiguous(cells)
-    if not categorical and is_date(cells):
-        elapsed = days(cells, zone := zone_of(cells))
+    if not categorical and dates.is_date(cells):
+        elapsed = dates.days(cells, zone := dates.zone_of(cells))
         if not _varies(elapsed):
             return None
-        parts, special = recurring_parts(elapsed), special_days(elapsed, y)
-        return DateColumn(
-            name, Standardiser.of(elapsed), parts, empty, zone, date_order(cells), special
-        )
-    time_of_day = not categorical and is_time_of_day(cells)
+        parts, special = dates.recurring_parts(elapsed), dates.special_days(elapsed, y)
+        order = date_order(cells)
+        return DateColumn(name, Standardiser.of(elapsed), parts, empty, zone, order, special)
+    time_of_day = not categorical and dates.is_time_of_day(cells)
     if kind == "text" and not time_of_day:
         found = labels(cells)
         seen = found.value_counts().sort_index().sort_values(ascending=False, kind="stable").index
         return CategoryColumn(name, seen.tolist(), empty) if len(seen) + found.hasnans > 1 else None
-    values = hours(cells) if time_of_day else numbers(cells)
+    values = dates.hours(cells) if time_of_day else numbers(cells)
     if not _varies(values):
         return None
     span = [float(np.nanmin(values)), float(np.nanmax(values))]
@@ -266,7 +256,7 @@ def _is_row_identifier(cells: pd.Series, column: Column, alone: bool) -> bool:
     return not (alone or _AXIS_NAME.search(column.name)) and is_identifier(cells)
 
 
-def _notes(constant: list[str], identifiers: list[str], dates: list[str]) -> Iterator[Finding]:
+def _notes(constant: list[str], identifiers: list[str], written: list[str]) -> Iterator[Finding]:
     if constant:
         message = f"Left out {listed(constant)}: every row is empty or alike."
         yield note("constant_column", message, columns=constant)
@@ -274,7 +264,7 @@ def _notes(constant: list[str], identifiers: list[str], dates: list[str]) -> Ite
         cause = f"Left out {listed(identifiers)}, which only names or numbers the rows."
         advice = " If it measures time, give it as " + setting("time") + "."
         yield note("identifier_column", cause + advice, columns=identifiers)
-    if dates:
-        cause = f"The text in {listed(dates)} was taken as dates."
+    if written:
+        cause = f"The text in {listed(written)} was taken as dates."
         advice = " To use it as labels, name it in " + setting("categorical") + "."
-        yield note("text_as_dates", cause + advice, columns=dates)
+        yield note("text_as_dates", cause + advice, columns=written)

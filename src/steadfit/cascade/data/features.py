@@ -116,9 +116,8 @@ def fit_target_encoding(
     more = [(column, y) for column in unmarked for y in targets[1:]]
     places = [*columns, *(len(levels) + len(marked) + np.arange(len(more)))]
     means, own = [], {}
-    for place, (column, y) in zip(
-        places, [*((c, targets[0]) for c in columns), *more], strict=True
-    ):
+    wanted = [*((column, targets[0]) for column in columns), *more]
+    for place, (column, y) in zip(places, wanted, strict=True):
         codes = train.X[:, column].astype(int)
         table, unseen_by_own = _category_means(codes, y, train.weights, levels[column], rng)
         means.append(table)

@@ -50,9 +50,8 @@ def make_folds(
             setting("group") + " needs at least two groups, to hold one of them out."
         )
     by_class = groups is None and classes is not None
-    return leave_each_out(
-        _deal_to_folds(classes if by_class else np.bincount(codes), n_folds, seed)[codes]
-    )
+    sizes = classes if by_class else np.bincount(codes)
+    return leave_each_out(_deal_to_folds(sizes, n_folds, seed)[codes])
 
 
 def _deal_to_folds(sizes: Any, n_folds: int, seed: int) -> np.ndarray:
@@ -73,10 +72,7 @@ def _forward_chaining_folds(ranks: np.ndarray, n_folds: int) -> list[Fold]:
         )
     later = np.arange(int(_FIRST_FORECAST * n_times), n_times)
     return [
-        Fold(
-            np.flatnonzero(ranks < span[0]),
-            np.flatnonzero((ranks >= span[0]) & (ranks <= span[-1])),
-        )
+        Fold(np.flatnonzero(ranks < span[0]), np.flatnonzero(np.isin(ranks, span)))
         for span in np.array_split(later, min(n_folds, len(later)))
     ]
 
@@ -121,16 +117,6 @@ def require_usable(folds: Sequence[Fold]) -> list[Fold]:
 def held_out_rows(folds: Sequence[Fold]) -> np.ndarray:
     """Return each fold's test rows, end to end. Every held-out array here has this order."""
     return np.concatenate([fold.test for fold in folds])
-
-
-def fold_numbers(folds: Sequence[Fold]) -> np.ndarray:
-    """Return the fold that each of the `held_out_rows` belongs to."""
-    return np.repeat(np.arange(len(folds)), [len(fold.test) for fold in folds])
-
-
-def is_partition(folds: Sequence[Fold], n_rows: int) -> bool:
-    """Return whether every row is held out exactly once."""
-    return bool((np.bincount(held_out_rows(folds), minlength=n_rows) == 1).all())
 
 
 def leave_each_out(labels: np.ndarray) -> list[Fold]:

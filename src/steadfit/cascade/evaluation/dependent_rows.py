@@ -12,10 +12,8 @@ from steadfit.cascade.data.encoding import DateColumn, Encoding
 from steadfit.cascade.data.features import sample_positions
 from steadfit.cascade.data.folds import leave_each_out
 from steadfit.cascade.evaluation.out_of_fold import OutOfFold
-from steadfit.cascade.objectives.blending import paired_gain
-from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
-from steadfit.cascade.training.offsets import find_time_axis
-from steadfit.cascade.training.trend import PROBE, PROBE_ROWS
+from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate, paired_gain
+from steadfit.cascade.training.offsets import PROBE, PROBE_ROWS, find_time_axis
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import setting
 from steadfit.core.metrics import root_mean_square
@@ -101,7 +99,10 @@ def _serial_rows(oof: OutOfFold, resources: Resources) -> Iterator[Finding]:
             continue
         name = f"the order of {quoted(*columns)}" if columns else "the table's order"
         cause = f"Rows that are neighbours in {name} are serially dependent"
-        cost = _blocked_cv_penalty(problem, order, resources)
+        rows = order[-PROBE_ROWS:]
+        blocks = _contiguous_blocks(problem.y[rows])
+        rmse = _blocked_and_random_rmse(problem, rows, blocks, resources)
+        cost = rmse[0] / (rmse[1] or np.inf) - 1 if rmse else 0.0
         larger = f"a quick model's error is {cost:.0%} larger"
         if cost and not date and of_errors < _SERIAL and (key := _sort_key(oof.data.frame)):
             message = (
@@ -138,18 +139,6 @@ def _contiguous_blocks(y: np.ndarray) -> np.ndarray:
     jumps = np.abs(np.diff(y.reshape(len(y), -1), axis=0)).sum(axis=1)
     ends = [first + jumps[first:last].argmax() for first, last in pairwise(edges.astype(int))]
     return np.searchsorted(ends, np.arange(len(y)))
-
-
-def _blocked_cv_penalty(problem: LearningProblem, order: np.ndarray, resources: Resources) -> float:
-    """Return the share by which blocked folds raise a quick learner's RMSE, or 0 if unclear."""
-    rows = order[-PROBE_ROWS:]
-    if not (
-        errors := _blocked_and_random_rmse(
-            problem, rows, _contiguous_blocks(problem.y[rows]), resources
-        )
-    ):
-        return 0.0
-    return errors[0] / (errors[1] or np.inf) - 1
 
 
 def _blocked_and_random_rmse(

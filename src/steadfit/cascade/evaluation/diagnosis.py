@@ -1,18 +1,19 @@
 """Reasons to doubt a cascade or its score."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from steadfit.cascade.budget import Resources
 from steadfit.cascade.evaluation.dependent_rows import dependence_findings
-from steadfit.cascade.evaluation.forecasts import forecast_findings
 from steadfit.cascade.evaluation.leaks import leak_findings
 from steadfit.cascade.evaluation.out_of_fold import OutOfFold
 from steadfit.cascade.settings import CascadeSettings
+from steadfit.cascade.training.offsets import find_time_axis
 from steadfit.core.data.origin import cell_at, place
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import COLUMNS, WHERE, setting
+from steadfit.core.metrics import root_mean_square
 from steadfit.core.text import counted, listed, number, quoted
 
 #: The least share of the squared error that counts as signal, and in how many standard errors.
@@ -24,6 +25,14 @@ _OUTLIER_ROWS, _OUTLIER_SHARE = 50, 0.7
 _OUTLIER_LOSS = 0.1
 # With fewer rows, a class's share of the table is itself uncertain by a third.
 _RARE_ROWS = 10
+
+
+# Forecasts miss a trend if they err to one side by this share of their RMSE, nearly every time.
+_ONE_SIDED, _SAME_SIDE_FOLDS = 0.5, 0.8
+# These are ratios of RMSEs. One fold's also varies by up to the last over the root of its rows.
+_WORSE, _WORSE_LATELY, _SAMPLING_Z = 1.02, 1.1, 3.0
+# An error of this share of the target's standard deviation does not matter, however steady.
+_NEGLIGIBLE = 0.01
 
 
 def diagnose(
@@ -40,7 +49,7 @@ def diagnose(
     yield from _dominant_outlier(oof) if data.classes is None else _rare_classes(oof)
     yield from leak_findings(oof, importance)
     yield from dependence_findings(oof, resources)
-    yield from forecast_findings(oof)
+    yield from _forecast_findings(oof)
     if width >= len(data.y):
         cause = f"There are {width:,} columns and only {len(data.y):,} rows"
         advice = "Add rows, or choose fewer columns (" + COLUMNS + ")."
@@ -106,3 +115,54 @@ def _rare_classes(oof: OutOfFold) -> Iterator[Finding]:
             "rows, rank them by their probability, and do not rely on the predicted class."
         )
         yield note("class_never_predicted", message, columns=[data.target])
+
+
+def _forecast_findings(oof: OutOfFold) -> Iterator[Finding]:
+    """Warn of forecasts that miss a trend, or that lose to the seasonal-naive forecast."""
+    axis = find_time_axis(oof.encoding, oof.data.time)
+    if axis is None or oof.data.classes is not None:
+        return
+    errors = oof.offsets.forecast_errors
+    if oof.naive:
+        errors = oof.problem.split_by_fold(oof.y - oof.predicted)
+    if errors:
+        yield from _forecast_bias(errors, axis.name, oof.objective.target.scale)
+    if oof.naive:
+        yield from _worse_than_naive(oof, *oof.naive, axis.name)
+
+
+def _forecast_bias(errors: Sequence[np.ndarray], time: str, scale: float) -> Iterator[Finding]:
+    """Warn if forecasts, whose errors are given by fold, keep falling to one side."""
+    every = np.concatenate(errors)
+    bias, size = every.mean(), np.sqrt(np.mean(every**2))
+    agree = np.mean([part.mean() * bias > 0 for part in errors]) >= _SAME_SIDE_FOLDS
+    sampling_error = _SAMPLING_Z * every.std() / np.sqrt(len(every))
+    if agree and abs(bias) > max(_ONE_SIDED * size, sampling_error, _NEGLIGIBLE):
+        cause = (
+            f"The target moves with {quoted(time)} in a way that the model does not follow: "
+            f"forecasts within the table ran too {'low' if bias > 0 else 'high'} by "
+            f"{number(abs(bias) * scale, 3)} on average, and later ones will too. "
+        )
+        advice = "Give the trend as " + setting("base")
+        advice += ", or predict the change from one period to the next."
+        yield warning("trend_not_followed", cause + advice, columns=[time])
+
+
+def _worse_than_naive(
+    oof: OutOfFold, period: int, forecast: np.ndarray, time: str
+) -> Iterator[Finding]:
+    """Warn if the naive forecast wins over all folds, or by more in the latest one."""
+    errors = oof.errors, oof.objective.errors(oof.y, forecast)
+    n_latest = len(oof.problem.folds[-1].test)
+    lately = _WORSE_LATELY + _SAMPLING_Z / np.sqrt(n_latest)
+    for rows, margin, when in ((np.s_[:], _WORSE, ""), (np.s_[-n_latest:], lately, " of late")):
+        ours, naive = (root_mean_square(own[rows], oof.weights[rows]) for own in errors)
+        if ours > margin * naive + _NEGLIGIBLE:
+            sizes = (number(oof.objective.to_measure(size**2), 3) for size in (naive, ours))
+            message = (
+                f"Repeating the last {counted(period, 'step')} of {quoted(time)} forecasts better "
+                f"than the model does{when} ({oof.objective.measure} {' against '.join(sizes)}). "
+                "Use that, or add the target's earlier values as columns."
+            )
+            yield warning("worse_than_naive", message, columns=[time])
+            return

@@ -36,9 +36,8 @@ class GroundTruth:
         return replace(self, **taken)
 
     def in_units(self, predicted: np.ndarray) -> np.ndarray:
-        return scale_and_clip(
-            self.objective.in_units(predicted), self.exposures, self.never_negative
-        )
+        values = self.objective.in_units(predicted)
+        return scale_and_clip(values, self.exposures, self.never_negative)
 
     def scores(self, predicted: np.ndarray) -> dict[str, float]:
         return self.objective.scores(self.actual, self.in_units(predicted), self.weights)

@@ -61,6 +61,10 @@ def fit_record(
         }
         for node in sorted(trained.nodes, key=lambda n: (n.status != "kept", -n.weight, n.loss))
     ]
+    offset, steps = oof.problem.offset, [("mean", oof.constant, True)]
+    if offsets.values:
+        steps.append(("base" if offsets.base else "trend", offset, True))
+    steps += [(step.name, offset + step.predicted, step.kept) for step in trained.steps]
     classes = None if oof.data.classes is None else list(map(label, oof.data.classes))
     return {
         "model": "classifier" if classes else "cascade",
@@ -79,7 +83,7 @@ def fit_record(
         "scores": truth.scores(oof.predicted),
         "baselines": baselines,
         "n_hidden_layers": trained.n_hidden_layers,
-        "layers": _layer_record(oof),
+        "layers": _error_by_layer(truth, steps),
         "nodes": nodes,
         "importance": dict(importance),
         **(_confusion_record(classes, truth, oof.predicted) if classes else {}),
@@ -93,14 +97,6 @@ def _confusion_record(
     confusion = np.zeros((len(classes), len(classes)), dtype=int)
     np.add.at(confusion, (truth.actual.astype(int), truth.in_units(predicted).argmax(axis=1)), 1)
     return {"classes": classes, "confusion": confusion.tolist()}
-
-
-def _layer_record(oof: OutOfFold) -> list[dict[str, Any]]:
-    offset, steps = oof.problem.offset, [("mean", oof.constant, True)]
-    if oof.offsets.values:
-        steps.append(("base" if oof.offsets.base else "trend", offset, True))
-    steps += [(s.name, offset + s.predicted, s.kept) for s in oof.trained.steps]
-    return _error_by_layer(oof.truth, steps)
 
 
 def _error_by_layer(
@@ -252,18 +248,14 @@ def _base_sections(record: Mapping[str, Any], base: Any) -> tuple[dict[str, Any]
     """Return the data and the sections that give a base's parameters and what the trees add."""
     key = measure_of(record)
     alone, together = record["baselines"]["base"][key], record["scores"][key]
-    data: dict[str, Any] = {
-        "name": str(getattr(base, "formula", None) or type(base).__name__),
-        "gain": 1 - together / alone if alone else 0.0,
-    }
+    name = str(getattr(base, "fitted_settings_", {}).get("formula") or type(base).__name__)
+    data: dict[str, Any] = {"name": name, "gain": 1 - together / alone if alone else 0.0}
     added = f"{data['gain']:.1%} less error" if data["gain"] > 0 else "nothing"
-    sections: list[Section] = [Facts("Base", {"model": data["name"], "the trees add": added})]
+    sections: list[Section] = [Facts("Base", {"model": name, "the trees add": added})]
     if isinstance(params := getattr(base, "params_", None), Mapping):
         errors = getattr(base, "stderr_", {})
         data |= {"params": params, "stderr": errors}
-        rows = [
-            [name, Estimate(value, errors.get(name, math.nan))] for name, value in params.items()
-        ]
+        rows = [[p, Estimate(value, errors.get(p, math.nan))] for p, value in params.items()]
         sections.append(Grid("", ["parameter", "value"], rows))
     return data, sections
 
@@ -280,7 +272,7 @@ def _layer_grid(record: Mapping[str, Any]) -> Section:
 def _node_grid(record: Mapping[str, Any]) -> Section:
     keys = ("weight", measure_of(record), "similarity")
     rows = [
-        [node["name"], *(_none_if_nan(node[key]) for key in keys), node["status"]]
+        [node["name"], *(None if math.isnan(node[k]) else node[k] for k in keys), node["status"]]
         for node in record["nodes"]
     ]
     columns = ["", "weight", SCORES[keys[1]], "similarity", ""]
@@ -298,10 +290,6 @@ def _importance_sections(record: Mapping[str, Any], of_remainder: bool) -> list[
     rows = [[name, _percent(share)] for name, share in shares.items()]
     whole = Grid("Importance of each column", ["column", "share"], rows, workings=True)
     return [Facts(title, top, plotted=True), whole] if top else []
-
-
-def _none_if_nan(value: float) -> Cell:
-    return None if math.isnan(value) else value
 
 
 def _percent(share: float | None) -> Cell:

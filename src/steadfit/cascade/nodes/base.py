@@ -1,14 +1,23 @@
-"""What a layer asks of a node."""
+"""What a layer asks of a node, and the frozen values from which a trained cascade predicts."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
 import numpy as np
 
 from steadfit.cascade.budget import Budget
-from steadfit.cascade.data.features import NodeRows
-from steadfit.cascade.objectives.base import Objective
+from steadfit.cascade.data.features import NodeRows, TargetEncoding, append_columns
+from steadfit.cascade.objectives.base import Link, Objective
+from steadfit.cascade.objectives.classification import Calibration
+
+# A cube root is milder than a logarithm, whose inverse blows up an error.
+_POWER = 3
+_LEAST_SKEW = 0.7
+# The root starts this share of the way from the smallest value to the median below the smallest,
+# and a little further in case those are equal, so that it never depends on where zero lies.
+_ROOM_BELOW, _LEAST_ROOM = 0.25, 0.02
 
 
 class Predictor(Protocol):
@@ -64,3 +73,84 @@ class CascadeNode(ABC):
     def tuned_from(self, predictor: Predictor) -> "CascadeNode":
         """Return this node with the hyperparameters that one fit found, for use in the next."""
         return self
+
+
+@dataclass(frozen=True)
+class CubeRoot:
+    """Transforms a skewed target. `gain` restores the mean, which the root pulls down."""
+
+    floor: float
+    gain: float = 1.0
+
+    @classmethod
+    def if_skewed(cls, y: np.ndarray) -> "CubeRoot | None":
+        spread = y.std()
+        if np.mean((y - y.mean()) ** 3) <= _LEAST_SKEW * spread**3:
+            return None
+        return cls(float(y.min() - _ROOM_BELOW * (np.median(y) - y.min()) - _LEAST_ROOM * spread))
+
+    def apply(self, y: np.ndarray) -> np.ndarray:
+        return (y - self.floor) ** (1 / _POWER)
+
+    def undo(self, roots: np.ndarray) -> np.ndarray:
+        return self.floor + self.gain * np.maximum(roots, 0) ** _POWER
+
+    def with_smearing(self, y: np.ndarray, roots: np.ndarray, weights: np.ndarray) -> "CubeRoot":
+        """Return the root with the smearing factor that gives predictions the target's mean."""
+        predicted = weights @ np.maximum(roots, 0) ** _POWER
+        return CubeRoot(self.floor, float(weights @ (y - self.floor) / predicted))
+
+
+@dataclass(frozen=True)
+class NodeModel:
+    """Holds one fit of one node, with its target encoding and its link."""
+
+    categories: TargetEncoding
+    predictor: Predictor
+    target: Link
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return self.target.undo(self.predictor.predict(self.categories.apply(X)))
+
+
+@dataclass(frozen=True)
+class NodeEnsemble:
+    """Averages a node's models, and then undoes any cube root and applies any calibration."""
+
+    members: list[NodeModel]
+    root: CubeRoot | None = None
+    calibration: Calibration | None = None
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        first, *others = (member.predict(X) for member in self.members)
+        mean = sum(others, first) / len(self.members)
+        mean = self.root.undo(mean) if self.root else mean
+        return self.calibration.apply(mean) if self.calibration else mean
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Holds a layer's nodes, and the weight of each in its blend."""
+
+    nodes: list[NodeEnsemble]
+    weights: np.ndarray
+
+
+@dataclass(frozen=True)
+class Cascade:
+    """Adds up each layer's blend. A layer sees the columns and the outputs of the one before."""
+
+    layers: list[Layer]
+    #: The shape of one row's prediction, which is empty unless there are over two classes.
+    shape: Sequence[int] = ()
+    calibration: Calibration | None = None
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        total, inputs = np.zeros((len(X), *self.shape)), X
+        for layer in self.layers:
+            outputs = [node.predict(inputs) for node in layer.nodes]
+            for output, weight in zip(outputs, layer.weights, strict=True):
+                total += weight * output
+            if layer is not self.layers[-1]:
+                inputs = append_columns(X, *outputs, total)
+        return self.calibration.apply(total) if self.calibration else total

@@ -33,9 +33,8 @@ class CustomNode(CascadeNode):
     def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> NodeFit:
         warp, _ = warp_columns(train, ranked=False)
         weights = train.weights if np.ptp(train.weights) > 0 else None
-        fitted = fit_clone(
-            self.regressor, _regressor_inputs(warp, train.X), train.y, weights, seed, "nodes"
-        )
+        X = _regressor_inputs(warp, train.X)
+        fitted = fit_clone(self.regressor, X, train.y, weights, seed, "nodes")
         return NodeFit(CustomPredictor(warp, fitted))
 
 

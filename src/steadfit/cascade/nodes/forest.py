@@ -240,15 +240,10 @@ def xgboost_forest(booster: Any, columns: np.ndarray) -> Forest:
     trees, learner = [], json.loads(booster.save_raw("json"))["learner"]
     for tree in learner["gradient_booster"]["model"]["trees"]:
         left, value = np.array(tree["left_children"]), np.float32(tree["split_conditions"])
-        trees.append(
-            Tree(
-                np.where(left < 0, LEAF, columns[tree["split_indices"]]),
-                np.where(left < 0, value, np.nextafter(value, np.float32(-np.inf))),  # it tests <
-                left,
-                np.array(tree["right_children"]),
-                np.array(tree["default_left"]),
-            )
-        )
+        feature = np.where(left < 0, LEAF, columns[tree["split_indices"]])
+        value = np.where(left < 0, value, np.nextafter(value, np.float32(-np.inf)))  # It tests <.
+        right, missing_left = np.array(tree["right_children"]), np.array(tree["default_left"])
+        trees.append(Tree(feature, value, left, right, missing_left))
     return Forest.of(trees)
 
 

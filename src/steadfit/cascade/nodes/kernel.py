@@ -14,8 +14,7 @@ from scipy.linalg import solve_triangular
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import NodeRows, Warp, warp_columns
 from steadfit.cascade.nodes.base import CascadeNode, NodeFit, Predictor
-from steadfit.cascade.nodes.kernel_sums import PackedRows
-from steadfit.cascade.nodes.metric import JITTER, Metric, learn_metric
+from steadfit.cascade.nodes.kernel_sums import JITTER, Metric, PackedRows, learn_metric
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.threads import with_spare_threads
 
@@ -69,7 +68,6 @@ class KernelRidge(CascadeNode):
     """Learns a kernel's length scales, and then fits kernel ridge regression in each region."""
 
     steps: int = 80
-    batch: int = 256
     region_rows: int = 6_000
     ranked: bool = True
     #: The scales by column of the matrix, and the sizes, if an earlier fit found them.
@@ -80,7 +78,7 @@ class KernelRidge(CascadeNode):
     def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> NodeFit:
         warp, rows = warp_columns(train.at_most(_MOST_ROWS, seed), self.ranked)
         steps = self.steps * (_SHARED_STEPS if len(rows) >= _ROWS_TO_SHARE_A_METRIC else 1)
-        metric = self._known_metric(warp) or learn_metric(rows, steps, self.batch, seed, budget)
+        metric = self._known_metric(warp) or learn_metric(rows, steps, seed, budget)
         cuts, parts = _split_into_regions(rows, metric, self.region_rows)
         regions = [Region(part.X, _dual_coefficients(part, metric, budget)) for part in parts]
         return NodeFit(KernelMachine(warp, metric, cuts, regions))
@@ -103,11 +101,6 @@ class KernelRidge(CascadeNode):
 
 def _column_keys(warp: Warp) -> list[int]:
     return [*warp.columns, *(-1 - warp.gappy)]
-
-
-def _tiles(n_rows: int, n_columns: int) -> list[slice]:
-    height = max(_TILE_CELLS // n_columns, 16)
-    return [slice(start, start + height) for start in range(0, n_rows, height)]
 
 
 def _split_into_regions(
@@ -155,7 +148,8 @@ def _blocked_cholesky(
     def schur_complement(block: slice, own: slice) -> np.ndarray:
         """Return the kernel between these rows and a panel's, less the earlier panels' part."""
         part = factor[block, : own.start] @ factor[own, : own.start].T
-        for tile in _tiles(*part.shape):
+        height = max(_TILE_CELLS // part.shape[1], 16)
+        for tile in (slice(top, top + height) for top in range(0, len(part), height)):
             part[tile] = metric.kernel(left[:, block][:, tile], right[:, own]) - part[tile]
         return part
 
@@ -165,9 +159,8 @@ def _blocked_cholesky(
     for start in range(0, n, _PANEL):
         budget.check()
         own = slice(start, start + _PANEL)
-        corner = factor[own, own] = np.linalg.cholesky(
-            schur_complement(own, own) + np.diag(noise[own])
-        )
+        corner = np.linalg.cholesky(schur_complement(own, own) + np.diag(noise[own]))
+        factor[own, own] = corner
         inverse = solve_triangular(corner, np.eye(len(corner)), lower=True, check_finite=False)
         below = [slice(top, top + _BLOCK) for top in range(own.stop, n, _BLOCK)]
         with_spare_threads(partial(fill, own, inverse.astype(np.float32)), below)

@@ -9,8 +9,7 @@ import numpy as np
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import NodeRows, Warp, warp_columns
 from steadfit.cascade.nodes.base import CascadeNode, NodeFit
-from steadfit.cascade.objectives.base import Objective
-from steadfit.cascade.objectives.links import IDENTITY
+from steadfit.cascade.objectives.base import IDENTITY, Objective
 from steadfit.cascade.objectives.regression import SQUARED
 
 _HIDDEN = (128, 128, 128)

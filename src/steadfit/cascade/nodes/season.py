@@ -44,15 +44,13 @@ class SeasonalHistory:
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         """Return the latest value of each row's series and phase, or else of a nearby phase."""
-        keys, size = self._keys(X), (len(self.steps) + 1) * self.period
+        keys, slot = self._keys(X), len(self.steps) + 1
+        size = slot * self.period
         after = np.searchsorted(self.keys, keys, "right")
         before, after = np.maximum(after - 1, 0), np.minimum(after, len(self.keys) - 1)
         # A row before the first of its slot takes that first value.
-        slot = len(self.steps) + 1
-        early = (self.keys[before] // slot != keys // slot) & (
-            self.keys[after] // size == keys // size
-        )
-        found = np.where(early, after, before)
+        early = self.keys[before] // slot != keys // slot
+        found = np.where(early & (self.keys[after] // size == keys // size), after, before)
         return np.where(self.keys[found] // size == keys // size, self.values[found], 0.0)
 
 

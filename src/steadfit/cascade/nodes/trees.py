@@ -18,7 +18,7 @@ from steadfit.cascade.nodes.forest import (
     lightgbm_forest,
     sklearn_tree,
 )
-from steadfit.cascade.objectives.links import IDENTITY
+from steadfit.cascade.objectives.base import IDENTITY
 from steadfit.cascade.objectives.regression import SQUARED
 
 # The numbers of trees at which held-out error is read. More would gain little.

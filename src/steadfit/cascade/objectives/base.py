@@ -1,18 +1,76 @@
-"""What the rest of a cascade asks of its loss."""
+"""What a cascade asks of its loss: a link, the loss itself, and the blend that minimises it.
+
+A link leads from a node's free scores to the standardised target (`undo`), and back (`apply`). Its
+`centre` is what was taken off the rate or the probability to standardise it.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy.optimize import nnls
+from scipy.special import expit, logit
 
 from steadfit.cascade.data.encoding import Standardiser
-from steadfit.cascade.objectives.blending import nonnegative_blend
-from steadfit.cascade.objectives.calibration import Calibration
-from steadfit.cascade.objectives.links import Link
+
+# No rate or probability has a score beyond this, which keeps every exponential finite.
+_LARGEST_SCORE = 30.0
+_LEAST = float(np.exp(-_LARGEST_SCORE))
+
+IDENTITY = Standardiser(0.0, 1.0)
 
 # The weights of a blend settle to two digits in fewer.
 _BLEND_STEPS = 8
+
+
+# A ridge penalty draws the weights together, as the errors of this many rows would.
+_RIDGE_ROWS = 5.0
+# A smaller weight is not worth the node's time at prediction.
+_LEAST_WEIGHT = 0.02
+
+
+@dataclass(frozen=True)
+class LogLink:
+    """Takes the logarithm of a target that is measured in multiples of its mean."""
+
+    centre: float = 1.0
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        return np.log(np.maximum(values + self.centre, _LEAST))
+
+    def undo(self, scores: np.ndarray) -> np.ndarray:
+        return np.exp(np.minimum(scores, _LARGEST_SCORE)) - self.centre
+
+
+@dataclass(frozen=True)
+class LogitLink:
+    """Takes the log odds of the second of two classes."""
+
+    centre: float
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        return logit(np.clip(values + self.centre, _LEAST, 1 - _LEAST))
+
+    def undo(self, scores: np.ndarray) -> np.ndarray:
+        return expit(scores) - self.centre
+
+
+@dataclass(frozen=True)
+class SoftmaxLink:
+    """Takes the log probabilities of several classes, which lie along the last axis."""
+
+    centre: np.ndarray
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        return np.log(np.maximum(values + self.centre, _LEAST))
+
+    def undo(self, scores: np.ndarray) -> np.ndarray:
+        odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
+        return odds / odds.sum(axis=-1, keepdims=True) - self.centre
+
+
+Link = Standardiser | LogLink | LogitLink | SoftmaxLink
 
 
 @dataclass(frozen=True)
@@ -105,8 +163,23 @@ class Objective(ABC):
             tried.append((weights @ self.losses(y, start + gains @ blend), blend))
         return min(tried, key=lambda pair: pair[0])[1]
 
-    def calibration(
-        self, y: np.ndarray, predicted: np.ndarray, weights: np.ndarray
-    ) -> Calibration | None:
-        """Return a calibration that is fitted to held-out probabilities, or None for numbers."""
-        return None
+
+def nonnegative_blend(outputs: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return least-squares weights for the `outputs`, none negative and at most 1 in all."""
+    # A last node says zero, and takes any weight that the others do not earn.
+    errors = np.column_stack([outputs - y[:, None], -y])
+    products = errors.T @ (errors * weights[:, None])
+    least = max(products.diagonal().min(), 1e-12 * products.max(), 1e-200)
+    penalised = products / least + np.eye(len(products)) * _RIDGE_ROWS / weights.sum()
+    kept = _minimise_on_simplex(penalised) >= _LEAST_WEIGHT
+    kept[penalised.diagonal().argmin()] |= not kept.any()
+    blend = np.zeros(len(products))
+    blend[kept] = _minimise_on_simplex(penalised[np.ix_(kept, kept)])
+    return blend[:-1]
+
+
+def _minimise_on_simplex(products: np.ndarray) -> np.ndarray:
+    """Return the w ≥ 0 with sum 1 that minimises w'Pw, by scaling that for w'Pw − 2 sum(w)."""
+    lower = np.linalg.cholesky(products)
+    direction = nnls(lower.T, np.linalg.solve(lower, np.ones(len(lower))))[0]
+    return direction / direction.sum()

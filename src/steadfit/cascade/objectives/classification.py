@@ -1,18 +1,26 @@
-"""The log loss, for a target that is one of several classes."""
+"""The log loss of several classes, and their calibration by Platt scaling (Platt, 1999)."""
 
 import math
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy.optimize import minimize
 
 from steadfit.cascade.data.encoding import Standardiser
-from steadfit.cascade.objectives.base import Objective
-from steadfit.cascade.objectives.calibration import Calibration
-from steadfit.cascade.objectives.links import LogitLink, SoftmaxLink
+from steadfit.cascade.objectives.base import LogitLink, Objective, SoftmaxLink
 
 #: Each prediction is mixed with this much of the classes' shares, so that none is ever ruled out.
 SMOOTHING = 1e-4
+
+# Least squares may answer 0 or less, whose logarithm would rule a class out. Each probability is
+# first held to at least this much of its class's share.
+_LEAST_SHARE = 0.002
+_IDENTITY_WEIGHTS = np.array([1.0, 0.0, 1.0])
+# The penalty on leaving the identity, in rows' worth of loss. It keeps separable classes unsure.
+_RIDGE = np.array([2.0, 0.2, 2.0])
+
+ClassLink = LogitLink | SoftmaxLink
 
 
 @dataclass(frozen=True)
@@ -32,7 +40,7 @@ class MulticlassObjective(Objective):
         return cls(Standardiser(priors, 1.0))
 
     @property
-    def link(self) -> LogitLink | SoftmaxLink:
+    def link(self) -> ClassLink:
         return SoftmaxLink(np.asarray(self.target.centre))
 
     def standardise(self, y: np.ndarray, exactly: bool) -> np.ndarray:
@@ -46,9 +54,8 @@ class MulticlassObjective(Objective):
         return np.maximum(self._by_class((1 - SMOOTHING) * predicted), 0)
 
     def losses(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        return -np.log(
-            _true_class_probability(self.in_units(predicted), self._by_class(y).argmax(axis=1))
-        )
+        codes = self._by_class(y).argmax(axis=1)
+        return -np.log(self.in_units(predicted)[np.arange(len(y)), codes])
 
     def to_measure(self, loss: float) -> float:
         return loss
@@ -58,17 +65,16 @@ class MulticlassObjective(Objective):
     ) -> dict[str, float]:
         codes = actual.astype(int)
         weights = np.ones(len(codes)) if weights is None else weights
-        own, right = _true_class_probability(predicted, codes), predicted.argmax(axis=1) == codes
+        own, right = predicted[np.arange(len(codes)), codes], predicted.argmax(axis=1) == codes
         mass = np.bincount(codes, weights)
         present = np.flatnonzero(mass)
         areas = [_roc_auc(codes == k, predicted[:, k], weights) for k in present]
+        recalls = np.bincount(codes, weights * right)[present] / mass[present]
         brier = (predicted**2).sum(axis=1) - 2 * own + 1
         return {
             "log_loss": float(np.average(-np.log(own), weights=weights)),
             "accuracy": float(np.average(right, weights=weights)),
-            "balanced_accuracy": float(
-                np.mean(np.bincount(codes, weights * right)[present] / mass[present])
-            ),
+            "balanced_accuracy": float(np.mean(recalls)),
             "auc": float(np.mean(areas)),
             "brier": float(np.average(brier, weights=weights) / 2),
         }
@@ -83,9 +89,6 @@ class MulticlassObjective(Objective):
     def for_booster(self, y: np.ndarray, monotone: bool) -> tuple[np.ndarray, dict[str, Any]]:
         settings = {"objective": "multiclass", "num_class": y.shape[1]}
         return self._by_class(y).argmax(axis=1), settings
-
-    def calibration(self, y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> Calibration:
-        return Calibration.of(self.link, y, predicted, weights)
 
 
 @dataclass(frozen=True)
@@ -114,13 +117,46 @@ class BinaryObjective(MulticlassObjective):
         return self.target.undo(y).round(), {"objective": "binary"}
 
 
-def _true_class_probability(probabilities: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    return probabilities[np.arange(len(codes)), codes]
-
-
 def _roc_auc(positive: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> float:
     """Return how often a row of the class is ranked above one of another. A tie counts half."""
     ranks = np.unique(probabilities, return_inverse=True)[1]
     own, others = (np.bincount(ranks, weights * side) for side in (positive, ~positive))
     pairs = own.sum() * others.sum()
     return float(own @ (np.cumsum(others) - others / 2) / pairs) if pairs else math.nan
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Rescales probabilities by a weighted sum of their scores, themselves and the prior's.
+
+    The first two have no negative weight, so a higher probability of two classes stays higher.
+    """
+
+    link: ClassLink
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, link: ClassLink, y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> Self:
+        """Return the calibration that has the least penalised log loss on these predictions."""
+        terms, actual = _platt_features(link, predicted), y + link.centre
+
+        def loss_and_gradient(slopes: np.ndarray) -> tuple[float, np.ndarray]:
+            p = np.clip(link.undo(terms @ slopes) + link.centre, 1e-15, 1 - 1e-15)
+            logs = actual * np.log(p)
+            logs = logs.sum(axis=1) if y.ndim > 1 else logs + (1 - actual) * np.log1p(-p)
+            gradient = ((p - actual).T * weights).T.ravel() @ terms.reshape(-1, len(slopes))
+            change = slopes - _IDENTITY_WEIGHTS
+            return _RIDGE @ change**2 - weights @ logs, 2 * _RIDGE * change + gradient
+
+        bounds = [(0, None), (0, None), (None, None)]
+        found = minimize(loss_and_gradient, _IDENTITY_WEIGHTS, jac=True, bounds=bounds, tol=1e-7)
+        return cls(link, found.x)
+
+    def apply(self, predicted: np.ndarray) -> np.ndarray:
+        return self.link.undo(_platt_features(self.link, predicted) @ self.weights)
+
+
+def _platt_features(link: ClassLink, predicted: np.ndarray) -> np.ndarray:
+    prior = link.apply(np.zeros_like(predicted))
+    low, high = ((1 - _LEAST_SHARE) * room for room in (-link.centre, 1 - link.centre))
+    return np.stack([link.apply(np.clip(predicted, low, high)) - prior, predicted, prior], axis=-1)

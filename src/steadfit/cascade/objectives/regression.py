@@ -9,8 +9,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from steadfit.cascade.data.encoding import Standardiser
-from steadfit.cascade.objectives.base import Objective
-from steadfit.cascade.objectives.links import IDENTITY, Link, LogLink
+from steadfit.cascade.objectives.base import IDENTITY, Link, LogLink, Objective
 from steadfit.core.metrics import root_mean_square, scores
 
 # The standardised target is rounded to so many steps a unit. Otherwise a change of units would
@@ -108,11 +107,8 @@ class AbsoluteObjective(SquaredObjective):
         median = _median(y, weights)
         # An outlier would stretch a mean deviation, and leave the other rows a few steps of grid.
         deviations = np.abs(y - median)
-        return cls(
-            Standardiser(
-                median, float(np.median(deviations[deviations > 0])) if deviations.any() else 1.0
-            )
-        )
+        scale = float(np.median(deviations[deviations > 0])) if deviations.any() else 1.0
+        return cls(Standardiser(median, scale))
 
     def losses(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return np.abs(y - predicted)
@@ -208,12 +204,9 @@ class PoissonObjective(TweedieObjective):
 
 
 REGRESSION_OBJECTIVES = {
-    kind.name: kind
-    for kind in (
-        SquaredObjective,
-        AbsoluteObjective,
-        RelativeObjective,
-        PoissonObjective,
-        TweedieObjective,
-    )
+    "squared": SquaredObjective,
+    "absolute": AbsoluteObjective,
+    "relative": RelativeObjective,
+    "poisson": PoissonObjective,
+    "tweedie": TweedieObjective,
 }

@@ -17,10 +17,10 @@ from steadfit.cascade.data.features import (
 )
 from steadfit.cascade.evaluation.out_of_fold import GroundTruth, OutOfFold
 from steadfit.cascade.evaluation.summary import compact_record
-from steadfit.cascade.nodes.ensemble import Cascade, Layer, NodeEnsemble, NodeModel
+from steadfit.cascade.nodes.base import Cascade, Layer, NodeEnsemble, NodeModel
 from steadfit.cascade.nodes.forest import ClassForests, Forest
 from steadfit.cascade.nodes.trees import Booster
-from steadfit.cascade.objectives.links import IDENTITY, Link
+from steadfit.cascade.objectives.base import IDENTITY, Link
 from steadfit.cascade.serving.prediction import FittedCascade
 from steadfit.cascade.training.conformal import ConformalIntervals
 from steadfit.core.compute.threads import Workers

@@ -1,21 +1,123 @@
-"""Partial dependence (Friedman, 2001): the mean prediction as one column is set to each value."""
+"""How predictions depend on the columns: importance, partial dependence and Shapley values."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
+from steadfit.cascade.budget import Budget, Resources
 from steadfit.cascade.data.dates import hours, is_date, is_time_of_day
-from steadfit.cascade.serving.prediction import FittedCascade
+from steadfit.cascade.data.features import rank_by_correlation, sample_positions
+from steadfit.cascade.evaluation.out_of_fold import OutOfFold
+from steadfit.cascade.nodes.base import Cascade
+from steadfit.cascade.objectives.base import Objective
+from steadfit.cascade.serving.prediction import FittedCascade, TypicalRows, storable_cells
+from steadfit.cascade.training.cross_validation import LearningProblem
+from steadfit.core.compute.threads import Workers
 from steadfit.core.data.cells import as_dates, kind_of, numbers
 from steadfit.core.data.chunks import sample_indices
+from steadfit.core.errors import SteadfitError
 
-_MOST_COLUMNS, _MOST_CATEGORIES = 6, 10
+# The importance is measured on at least and at most this many held-out rows.
+_LEAST_ROWS, _MOST_ROWS = 100, 2_000
+# Each column costs a prediction of every other, so in a very wide table only these are measured.
+_MOST_COLUMNS = 200
+_COLUMNS_IN_A_TASK = 4
+
+
+_PLOTTED_COLUMNS, _PLOTTED_CATEGORIES = 6, 10
 # Each mean is taken over this many rows, at each of this many values of the column.
 _ROWS, _VALUES = 120, 16
 # A column with a smaller share of the importance has no effect worth showing.
 _LEAST_SHARE = 0.002
+
+# The predictions that are spent on one row, and the fewest typical rows, however wide the table.
+_STEPS_A_ROW, _LEAST_TYPICAL = 800, 8
+_CELLS_A_TASK = 200_000
+
+
+@dataclass(frozen=True)
+class _HeldOutSample:
+    """Holds some of a fold's test rows, the model that never saw them, and a random order."""
+
+    objective: Objective
+    cascade: Cascade
+    X: np.ndarray
+    y: np.ndarray
+    offset: np.ndarray
+    weights: np.ndarray
+    order: np.ndarray
+
+    def losses(self, shuffles: Sequence[np.ndarray], trend_column: int | None) -> np.ndarray:
+        """Return the summed loss with each set of the matrix's columns shuffled in turn."""
+        copies = np.repeat(self.X[None], len(shuffles), axis=0)
+        for copy, columns in zip(copies, shuffles, strict=True):
+            copy[:, columns] = self.X[np.ix_(self.order, columns)]
+        predicted = self.cascade.predict(np.concatenate(copies)).reshape(-1, *self.y.shape)
+        shuffled_offset = self.offset[self.order]
+        predicted += [shuffled_offset if trend_column in own else self.offset for own in shuffles]
+        return np.array([self.weights @ self.objective.losses(self.y, own) for own in predicted])
+
+
+def permutation_importance(
+    oof: OutOfFold, n_predictions: int, resources: Resources
+) -> dict[str, float]:
+    """Return each column's share of the held-out loss that shuffling adds, largest first.
+
+    About `n_predictions` rows are predicted in all. A column that was not measured gets NaN.
+    """
+    problem, places = oof.problem, oof.encoding.places
+    trend_column = oof.offsets.trend.column if oof.offsets.trend else None
+    names = _columns_to_measure(problem, places)
+    n_rows = int(np.clip(n_predictions // max(len(names), 1), _LEAST_ROWS, _MOST_ROWS))
+    parts = _held_out_parts(problem, oof.trained.by_fold, n_rows)
+    shuffles = [np.empty(0, dtype=int), *(places[name] for name in names)]
+    starts = range(0, len(shuffles), _COLUMNS_IN_A_TASK)
+    tasks = [shuffles[start : start + _COLUMNS_IN_A_TASK] for start in starts]
+    losses = resources.workers.map(partial(_losses, parts, trend_column, resources.budget), tasks)
+    plain, *shuffled = np.concatenate(losses)
+    added = np.maximum(np.array(shuffled) - plain, 0)
+    added[added < 1e-9 * plain] = 0  # So little is rounding.
+    shares = added / (np.nansum(added) or 1.0)
+    ranked = {names[k]: float(shares[k]) for k in np.argsort(-shares, kind="stable")}
+    return ranked | {name: np.nan for name in places if name not in ranked}
+
+
+def _losses(
+    parts: Sequence[_HeldOutSample], trend_column: int | None, budget: Budget, shuffles: list[Any]
+) -> np.ndarray:
+    if budget.expired():
+        return np.full(len(shuffles), np.nan)
+    return np.sum([part.losses(shuffles, trend_column) for part in parts], axis=0)
+
+
+def _columns_to_measure(problem: LearningProblem, places: Mapping[str, np.ndarray]) -> list[str]:
+    if len(places) <= _MOST_COLUMNS:
+        return list(places)
+    rows = sample_positions(len(problem.y), _MOST_ROWS)
+    rank = np.argsort(rank_by_correlation(problem.X[rows], problem.y[rows]))
+    return sorted(places, key=lambda name: rank[places[name]].min())[:_MOST_COLUMNS]
+
+
+def _held_out_parts(
+    problem: LearningProblem, by_fold: Sequence[Cascade], n_rows: int
+) -> list[_HeldOutSample]:
+    """Return about `n_rows` held-out rows, from the last fold back, as it has seen the most."""
+    rng, parts = np.random.default_rng(problem.seed), []
+    for number, fold in reversed(list(enumerate(problem.folds))):
+        rows = fold.test[sample_positions(len(fold.test), n_rows, problem.seed)]
+        y = problem.y[rows]
+        offset = y - problem.residual_target(number)[rows]
+        cascade = by_fold[number] if by_fold else Cascade([], problem.shape)
+        order = rng.permutation(len(rows))
+        own = problem.X[rows], y, offset, problem.weights[rows], order
+        parts.append(_HeldOutSample(problem.objective, cascade, *own))
+        if (n_rows := n_rows - len(rows)) <= 0:
+            break
+    return parts
 
 
 class PartialDependence(NamedTuple):
@@ -31,7 +133,10 @@ class PartialDependence(NamedTuple):
 def partial_dependence(
     fit: FittedCascade, importance: Mapping[str, float], frame: pd.DataFrame, output: int
 ) -> list[PartialDependence]:
-    """Return one `output`'s dependence on a formula's columns, and then on the most important."""
+    """Return the mean prediction as one column is set to each value (Friedman, 2001).
+
+    It is that of one `output`, for a formula's columns and then for the most important.
+    """
     formula = fit.base.regressor if fit.base else None
     formula = formula if getattr(formula, "archive_kind", None) == "formula" else None
     important = [name for name, share in importance.items() if (share or 0) >= _LEAST_SHARE]
@@ -40,7 +145,7 @@ def partial_dependence(
     if fit.exposure:  # A row without one has no prediction.
         frame = frame[numbers(frame[fit.exposure]) > 0]
     rows, found = frame.take(sample_indices(len(frame), _ROWS, 0)), []
-    for name in names[:_MOST_COLUMNS]:
+    for name in names[:_PLOTTED_COLUMNS]:
         is_category = name in fit.encoding.categories
         values = _grid_values(frame[name], is_category)
         trials = rows.take(np.tile(np.arange(len(rows)), len(values))).reset_index(drop=True)
@@ -56,7 +161,7 @@ def partial_dependence(
 def _grid_values(column: pd.Series, is_category: bool) -> pd.Series:
     filled = column.dropna()
     if is_category:
-        return pd.Series(filled.value_counts().index[:_MOST_CATEGORIES])
+        return pd.Series(filled.value_counts().index[:_PLOTTED_CATEGORIES])
     if is_date(filled):
         first, last = as_dates(filled).agg(["min", "max"])
         weeks = (last - first).days // (7 * _VALUES)
@@ -69,3 +174,101 @@ def _grid_values(column: pd.Series, is_category: bool) -> pd.Series:
     if filled.nunique() <= 2 * _VALUES:
         return filled.drop_duplicates().sort_values(key=numbers)
     return pd.Series(np.unique(np.quantile(numbers(filled), np.linspace(0.01, 0.99, _VALUES))))
+
+
+@dataclass(frozen=True)
+class _PermutationPaths:
+    """Holds antithetic random orders of the columns, each with the typical row it starts from.
+
+    A path turns a typical row into the row in question, one column at a time, and credits each
+    column with the change that it makes. Every order is also walked backward (Mitchell et al.,
+    2022), which is exact where columns interact only in pairs. The changes along a path add up, so
+    the Shapley values do too.
+    """
+
+    fit: FittedCascade
+    typical: TypicalRows
+    names: list[str]
+    #: For each column of the matrix, and then each that is read directly, its place in `names`.
+    owners: np.ndarray
+    #: For each path, its typical row, that row's prediction, and the step at which a name changes.
+    starts: np.ndarray
+    first: np.ndarray
+    steps: np.ndarray
+
+    @classmethod
+    def of(cls, fit: FittedCascade, typical: TypicalRows) -> Self:
+        names = list(dict.fromkeys([*fit.encoding.names, *fit.raw_columns]))
+        places = [name for name, own in fit.encoding.places.items() for _ in own]
+        owners = pd.Index(names).get_indexer([*places, *fit.raw_columns])
+        count = min(max(_STEPS_A_ROW // (2 * len(names) or 1), _LEAST_TYPICAL), len(typical.X))
+        rng = np.random.default_rng(0)
+        forward = rng.permuted(np.tile(np.arange(len(names)), (count, 1)), axis=1)
+        starts, steps = np.tile(np.arange(count), 2), np.vstack([forward, len(names) - 1 - forward])
+        first = _predict(fit, typical.X, typical.cells)[starts]
+        return cls(fit, typical, names, owners, starts, first, steps)
+
+    def attributions(self, rows: TypicalRows) -> tuple[np.ndarray, np.ndarray]:
+        """Return the predictions (n, outputs), and their Shapley values (n, names, outputs)."""
+        last, width = _predict(self.fit, rows.X, rows.cells), rows.X.shape[1]
+        # A step that leaves the row as it was needs no prediction, and nor does a path's last.
+        moves = np.take_along_axis(self._differences(rows), self.steps.argsort(axis=1)[None], 2)
+        done = moves.cumsum(axis=2)
+        row, path, step = np.nonzero(moves & (done < done[..., -1:]))
+        own, start = self.steps[:, self.owners][path] <= step[:, None], self.starts[path]
+        cells = [
+            np.where(own[:, width + k], mine[row], theirs[start])
+            for k, (mine, theirs) in enumerate(zip(rows.cells, self.typical.cells, strict=True))
+        ]
+        X = np.where(own[:, :width], rows.X[row], self.typical.X[start])
+        # What a path predicts after no move, after one, and so on.
+        after = np.empty((*moves.shape[:2], len(self.names) + 1, last.shape[1]))
+        after[:], after[:, :, 0] = last[:, None, None], self.first
+        if len(X):
+            after[row, path, done[row, path, step]] = _predict(self.fit, X, cells)
+        along = np.take_along_axis(after, np.pad(done, ((0, 0), (0, 0), (1, 0)))[..., None], 2)
+        changes = np.take_along_axis(np.diff(along, axis=2), self.steps[None, ..., None], 2)
+        return last, changes.mean(axis=1)
+
+    def _differences(self, rows: TypicalRows) -> np.ndarray:
+        """Return whether each cell differs from that at a path's start, (n, paths, names)."""
+        mine, theirs = rows.X[:, None], self.typical.X[self.starts]
+        unlike = (mine != theirs) & ~(np.isnan(mine) & np.isnan(theirs))
+        found = np.zeros((len(rows.X), *self.steps.shape), dtype=bool)
+        for place in range(unlike.shape[2]):
+            found[..., self.owners[place]] |= unlike[..., place]
+        found[..., self.owners[unlike.shape[2] :]] = True
+        return found
+
+
+def _predict(fit: FittedCascade, X: np.ndarray, cells: list[np.ndarray]) -> np.ndarray:
+    frame = pd.DataFrame(dict(zip(fit.raw_columns, cells, strict=True))) if cells else None
+    return fit.predict_chunk(fit.encode(frame, X)).reshape(len(X), -1)
+
+
+def shapley_values(
+    fit: FittedCascade, frame: pd.DataFrame, output: int | None, workers: Workers
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Return each row's baseline and Shapley values, for one output or else for its largest."""
+    if fit.typical is None:
+        raise SteadfitError(
+            "This model was saved by an earlier Steadfit, without the typical rows that an "
+            "explanation starts from. Fit it again."
+        )
+    paths, X = _PermutationPaths.of(fit, fit.typical), fit.encode(frame).X
+    cells = [storable_cells(frame[name]) for name in fit.raw_columns]
+    size = max(_CELLS_A_TASK // (paths.steps.size * X.shape[1] or 1), 1)
+    parts = [
+        TypicalRows(X[k : k + size], [own[k : k + size] for own in cells])
+        for k in range(0, len(X), size)
+    ]
+    found = workers.map(partial(_explain_chunk, paths, output), parts)
+    table = np.vstack([np.empty((0, len(paths.names) + 1)), *found])
+    return table[:, 0], dict(zip(paths.names, table[:, 1:].T, strict=True))
+
+
+def _explain_chunk(paths: _PermutationPaths, output: int | None, rows: TypicalRows) -> np.ndarray:
+    last, attributions = paths.attributions(rows)
+    chosen = last.argmax(axis=1) if output is None else np.full(len(last), output)
+    baselines = paths.first.mean(axis=0)[chosen]
+    return np.column_stack([baselines, attributions[range(len(last)), :, chosen]])

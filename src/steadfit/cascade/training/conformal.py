@@ -6,6 +6,7 @@ each tail apart. Sets hold every class that is likely enough (Sadinle et al., 20
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import stats
@@ -42,13 +43,8 @@ class ConformalIntervals:
 
     def score_quantiles(self, levels: Sequence[float]) -> np.ndarray:
         """Return the scores below which a new row's falls with these probabilities."""
-        mirrored = -self.scores[::-1]
-        return np.array(
-            [
-                _upper_quantile(self.scores, 1 - q) if q >= 0.5 else -_upper_quantile(mirrored, q)
-                for q in levels
-            ]
-        )
+        upper, lower = (partial(_upper_quantile, own) for own in (self.scores, -self.scores[::-1]))
+        return np.array([upper(1 - q) if q >= 0.5 else -lower(q) for q in levels])
 
     def interval_scores(self, level: float) -> np.ndarray:
         """Return the scores at both ends of an interval, which always holds the prediction."""

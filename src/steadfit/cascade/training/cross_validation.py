@@ -10,23 +10,44 @@ import numpy as np
 
 from steadfit.cascade.budget import Budget, OutOfTime, Resources
 from steadfit.cascade.data.encoding import Standardiser
-from steadfit.cascade.data.features import NodeRows, append_columns, fit_target_encoding
-from steadfit.cascade.data.folds import (
-    Fold,
-    fold_numbers,
-    held_out_rows,
-    is_partition,
-    leave_each_out,
-)
-from steadfit.cascade.nodes.base import CascadeNode
-from steadfit.cascade.nodes.ensemble import CubeRoot, NodeEnsemble, NodeModel
+from steadfit.cascade.data.features import NodeRows, fit_target_encoding
+from steadfit.cascade.data.folds import Fold, held_out_rows, leave_each_out
+from steadfit.cascade.nodes.base import CascadeNode, CubeRoot, NodeEnsemble, NodeModel
 from steadfit.cascade.objectives.base import Objective
-from steadfit.cascade.objectives.blending import Gain, paired_gain
+from steadfit.cascade.objectives.classification import Calibration, MulticlassObjective
 from steadfit.cascade.objectives.regression import SQUARED
 from steadfit.core.compute.caching import cached_property
 
+# A gain this large, or worth this many rows' error, is real even if a few rows hold most of it.
+_OBVIOUS_GAIN, _OBVIOUS_GAIN_ROWS = 0.25, 10
+
 #: A task with this fold number learns from every row, and holds none out.
 ALL_ROWS = -1
+#: A node, and the number of the fold that it is fitted to.
+FoldTask = tuple[CascadeNode, int]
+
+
+class Gain(NamedTuple):
+    """Holds the share of the squared error that was removed, and its z-score."""
+
+    share: float
+    z_score: float
+    units: int
+
+    def is_significant(self, least_share: float, least_z: float) -> bool:
+        obvious = self.share > max(_OBVIOUS_GAIN, _OBVIOUS_GAIN_ROWS / self.units)
+        return obvious or (self.share > least_share and self.z_score > least_z)
+
+
+def paired_gain(
+    before: np.ndarray, after: np.ndarray, weights: np.ndarray, units: np.ndarray
+) -> Gain:
+    """Return the gain from one set of errors to another, with a z-score clustered by `units`."""
+    removed = np.bincount(units, weights * (before**2 - after**2))[np.unique(units)]
+    total, error = weights @ before**2, removed.std() * np.sqrt(len(removed))
+    if total == 0 or error == 0:
+        return Gain(0.0, 0.0, len(removed))
+    return Gain(float(removed.sum() / total), float(removed.sum() / error), len(removed))
 
 
 @dataclass(frozen=True)
@@ -57,7 +78,17 @@ class LearningProblem:
 
     @cached_property
     def partitioned(self) -> bool:
-        return is_partition(self.folds, len(self.y))
+        """Whether every row is held out exactly once."""
+        return bool((np.bincount(self.held_out, minlength=len(self.y)) == 1).all())
+
+    @cached_property
+    def held_out_folds(self) -> list[Fold]:
+        """The folds as positions among the held-out rows, for learning from their predictions."""
+        sizes = [len(fold.test) for fold in self.folds]
+        return leave_each_out(np.repeat(np.arange(len(sizes)), sizes))
+
+    def split_by_fold(self, held_out: np.ndarray) -> list[np.ndarray]:
+        return [held_out[own] for _, own in self.held_out_folds]
 
     @cached_property
     def remainder(self) -> np.ndarray:
@@ -97,23 +128,18 @@ class LearningProblem:
         units = self.held_out if self.units is None else self.units
         return paired_gain(before, after, self.weights[self.held_out], units)
 
+    def calibrate(self, predicted: np.ndarray) -> tuple[Calibration | None, np.ndarray]:
+        """Return a calibration of out-of-fold probabilities, and its result. Numbers need none."""
+        if not isinstance(self.objective, MulticlassObjective):
+            return None, predicted
+        weights = self.weights[self.held_out]
+        calibration = Calibration.of(self.objective.link, self.remainder, predicted, weights)
+        return calibration, calibration.apply(predicted)
+
     def part(self, rows: np.ndarray, folds: Sequence[Fold]) -> "LearningProblem":
         """Return a new problem on some of the rows, without offsets or monotone constraints."""
         given = self.X[rows], self.levels, self.y[rows], self.weights[rows]
         return LearningProblem(*given, folds, self.seed, objective=self.objective)
-
-    def stacking_problem(
-        self, y: np.ndarray, folds: Sequence[Fold], *more: np.ndarray
-    ) -> "LearningProblem":
-        """Return a new problem on the held-out rows, with `more` columns such as predictions."""
-        X = append_columns(self.X[self.held_out], *more)
-        levels = np.pad(self.levels, (0, X.shape[1] - len(self.levels)))
-        return LearningProblem(X, levels, y, self.weights[self.held_out], folds, self.seed)
-
-
-class FoldTask(NamedTuple):
-    node: CascadeNode
-    fold: int
 
 
 class FoldResult(NamedTuple):
@@ -137,13 +163,13 @@ class ValidatedNode:
 
 def run_tasks(
     problem: LearningProblem, tasks: Sequence[FoldTask], resources: Resources
-) -> list[FoldResult | None]:
-    """Run the tasks on even shares of the time. One that ran out with no model gives None."""
+) -> dict[tuple[str, int], FoldResult]:
+    """Run the tasks on even shares of the time. Return those that finish, by node name and fold."""
     workers, budget = resources.workers, resources.budget
     seconds = budget.left() / max(math.ceil(len(tasks) / workers.count), 1)
-    order = np.argsort([-task.node.relative_cost for task in tasks], kind="stable")
-    results = workers.map(partial(_run_task, problem, budget, seconds), [tasks[k] for k in order])
-    return [results[k] for k in np.argsort(order)]
+    tasks = sorted(tasks, key=lambda task: -task[0].relative_cost)
+    results = workers.map(partial(_run_task, problem, budget, seconds), tasks)
+    return {(node.name, k): own for (node, k), own in zip(tasks, results, strict=True) if own}
 
 
 def _run_task(
@@ -152,14 +178,15 @@ def _run_task(
     budget = whole.within(seconds)
     try:
         budget.check()
-        return _fit_on_fold(problem, task, budget)
+        return _fit_on_fold(problem, *task, budget)
     except OutOfTime:
         return None
 
 
-def _fit_on_fold(problem: LearningProblem, task: FoldTask, budget: Budget) -> FoldResult:
+def _fit_on_fold(
+    problem: LearningProblem, node: CascadeNode, number: int, budget: Budget
+) -> FoldResult:
     """Encode one fold's training rows, fit the node, and predict the fold's test rows."""
-    node, number = task
     rows = np.s_[:] if number == ALL_ROWS else problem.folds[number].train
     seed = (problem.seed + number + 1) % 2**31
     y = problem.residual_target(number)
@@ -221,30 +248,21 @@ def early_stop_folds(
         members.append(replace(member, predictor=node.truncate(member.predictor, stage)))
         parts.append(member.target.undo(stages[stage].astype(float)))
     predicted, ensemble = np.concatenate(parts), NodeEnsemble(members)
-    if not _follows_objective(problem, node):
-        ensemble, predicted = _correct_least_squares(problem, node, ensemble, predicted)
+    if not _follows_objective(problem, node):  # It was fitted by least squares.
+        root = problem.root if node.cube_root else None
+        if root:
+            root, predicted = _undo_with_smearing(problem, root, predicted)
+        calibration, predicted = problem.calibrate(predicted)
+        ensemble = NodeEnsemble(members, root, calibration)
     return ValidatedNode(node, ensemble, predicted, any(result.timed_out for result in results))
 
 
-def _correct_least_squares(
-    problem: LearningProblem, node: CascadeNode, ensemble: NodeEnsemble, predicted: np.ndarray
-) -> tuple[NodeEnsemble, np.ndarray]:
-    """Undo a least-squares node's cube root, or calibrate its probabilities."""
-    objective, root = problem.objective, problem.root if node.cube_root else None
-    if root and objective.predicts_mean:
-        root, predicted = _smearing_correction(problem, root, predicted)
-    elif root:
-        predicted = root.undo(predicted)
-    weights = problem.weights[problem.held_out]
-    if calibration := objective.calibration(problem.remainder, predicted, weights):
-        predicted = calibration.apply(predicted)
-    return replace(ensemble, root=root, calibration=calibration), predicted
-
-
-def _smearing_correction(
+def _undo_with_smearing(
     problem: LearningProblem, root: CubeRoot, roots: np.ndarray
 ) -> tuple[CubeRoot, np.ndarray]:
     """Return the root with its retransformation bias removed, and the predictions under it."""
+    if not problem.objective.predicts_mean:  # A median has no such bias.
+        return root, root.undo(roots)
     y, weights = problem.remainder, problem.weights[problem.held_out]
     whole = root.with_smearing(y, roots, weights)
     if problem.partitioned or len(problem.folds) == 1:
@@ -252,7 +270,7 @@ def _smearing_correction(
     # A forecast's bias is much of its error, so a fold must not learn it from its own rows.
     parts = [
         root.with_smearing(y[others], roots[others], weights[others]).undo(roots[own])
-        for others, own in leave_each_out(fold_numbers(problem.folds))
+        for others, own in problem.held_out_folds
     ]
     return whole, np.concatenate(parts)
 
@@ -264,12 +282,11 @@ def cross_validate(
     done: dict[tuple[str, int], FoldResult] | None = None,
 ) -> list[ValidatedNode]:
     """Return out-of-fold predictions of each node that finished. `done` has results to reuse."""
-    results: dict[tuple[str, int], FoldResult | None] = dict(done or {})
-    numbers = range(len(problem.folds))
-    tasks = [FoldTask(node, k) for node in nodes for k in numbers if (node.name, k) not in results]
-    for task, result in zip(tasks, run_tasks(problem, tasks, resources), strict=True):
-        results[task.node.name, task.fold] = result
-    finished = [(node, [r for k in numbers if (r := results[node.name, k])]) for node in nodes]
+    done, numbers = done or {}, range(len(problem.folds))
+    tasks = [(node, k) for node in nodes for k in numbers if (node.name, k) not in done]
+    done = done | run_tasks(problem, tasks, resources)
     return [
-        early_stop_folds(problem, node, own) for node, own in finished if len(own) == len(numbers)
+        early_stop_folds(problem, node, [done[node.name, k] for k in numbers])
+        for node in nodes
+        if all((node.name, k) in done for k in numbers)
     ]

@@ -102,9 +102,5 @@ def input_nodes(
 def _scale_to_rows(node: CascadeNode, n_rows: int) -> CascadeNode:
     if n_rows < _LARGE_ROWS or not isinstance(node, Booster):
         return node
-    return replace(
-        node,
-        leaves=_LARGE_LEAVES * node.leaves,
-        rate=_LARGE_RATE * node.rate,
-        leaf_rows=_LARGE_LEAF_ROWS,
-    )
+    leaves, rate = _LARGE_LEAVES * node.leaves, _LARGE_RATE * node.rate
+    return replace(node, leaves=leaves, rate=rate, leaf_rows=_LARGE_LEAF_ROWS)

@@ -1,8 +1,8 @@
-"""What goes under the cascade and carries it beyond its data: the user's base, or a trend."""
+"""What a cascade starts from: the user's base, a trend, or the seasonal-naive forecast."""
 
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,16 +10,32 @@ from sklearn.utils.validation import has_fit_parameter
 
 from steadfit.cascade.budget import Resources
 from steadfit.cascade.data.dataset import Dataset
-from steadfit.cascade.data.encoding import DateColumn, Encoding, Standardiser
+from steadfit.cascade.data.dates import YEAR
+from steadfit.cascade.data.encoding import DateColumn, Encoding
+from steadfit.cascade.data.features import sample_positions
+from steadfit.cascade.data.folds import make_folds
 from steadfit.cascade.nodes.custom import fit_clone
-from steadfit.cascade.training.cross_validation import LearningProblem
-from steadfit.cascade.training.trend import TimeAxis, Trend, choose_trend
+from steadfit.cascade.nodes.season import SeasonalHistory
+from steadfit.cascade.nodes.trees import Booster
+from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
 from steadfit.core.compute.threads import Workers
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note, quietly
 from steadfit.core.messages import setting
 from steadfit.core.model import Model
 from steadfit.core.text import counted
+
+#: A quick learner for questions about the table, such as whether a trend helps.
+PROBE = Booster("probe", rate=0.25, leaves=15, split_share=1.0, rounds=50)
+PROBE_ROWS = 5_000
+_PROBE_FOLDS, _LEAST_TIMES = 3, 12
+# A wrong trend does more harm the further it goes, so each bolder one must cut the error this much.
+_TREND_GAIN = 0.93
+# Growth beyond this many e-folds is no longer a forecast, and would overflow.
+_MOST_GROWTH = 50.0
+# A season may have so many steps: one, a year of quarters, a week of working days, and so on.
+_PERIODS = (1, 4, 5, 7, 12, 24, 48, 52, 96, 168, 365)
+_AS_GOOD = 1.5  # A multiple of the true period often wins by this much, by luck.
 
 
 @dataclass(frozen=True)
@@ -32,8 +48,8 @@ class Base:
     fallback: float
 
     def raw(self, frame: pd.DataFrame) -> np.ndarray:
+        inputs = frame[self.columns].to_numpy() if self.as_array else frame[self.columns]
         with quietly():
-            inputs = _regressor_inputs(frame, self.columns, self.as_array)
             return np.ravel(np.asarray(self.regressor.predict(inputs), dtype=float))
 
     def predict(self, frame: pd.DataFrame) -> np.ndarray:
@@ -41,8 +57,33 @@ class Base:
         return np.where(np.isfinite(predicted), predicted, self.fallback)
 
 
-def _regressor_inputs(frame: pd.DataFrame, columns: list[str], as_array: bool) -> Any:
-    return frame[columns].to_numpy() if as_array else frame[columns]
+@dataclass(frozen=True)
+class Trend:
+    """Predicts a line in one column of the matrix or, with `zero`, exponential growth above it."""
+
+    column: int
+    intercept: float
+    slope: float
+    zero: float | None = None
+
+    @property
+    def name(self) -> str:
+        return "linear" if self.zero is None else "exponential"
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return self.at(np.nan_to_num(X[:, self.column]).astype(float))
+
+    def at(self, time: Any) -> Any:
+        line = self.intercept + self.slope * time
+        return line if self.zero is None else self.zero + np.exp(np.minimum(line, _MOST_GROWTH))
+
+
+class TimeAxis(NamedTuple):
+    """Holds the time column's name, its place in the matrix, and the days in one of its units."""
+
+    name: str
+    column: int
+    days: float | None
 
 
 @dataclass(frozen=True)
@@ -57,6 +98,40 @@ class Offsets:
     findings: list[Finding] = field(default_factory=list)
 
 
+def base_offsets(base: Any, data: Dataset, problem: LearningProblem, workers: Workers) -> Offsets:
+    """Return the base's values. It is fitted inside each fold, so no held-out row shapes it."""
+    if data.weights is not None and not has_fit_parameter(base, "sample_weight"):
+        name = f"The {type(base).__name__} given in " + setting("base")
+        advice = "Leave out " + setting("sample_weight") + ", or choose another base."
+        raise SteadfitError(name + " takes no weights. " + advice)
+    parts = [np.arange(len(data.y)), *(fold.train for fold in data.folds)]
+    (fitted, whole), *by_fold = workers.map(partial(_fit_base, base, data, problem.seed), parts)
+    raw, target = [*(values for _, values in by_fold), whole], problem.objective.target
+    values = [target.apply(np.where(np.isfinite(v), v, fitted.fallback)) for v in raw]
+    findings = list(getattr(fitted.regressor, "findings_", []))
+    if len(gaps := data.frame.index[~np.isfinite(whole)]):
+        message = (
+            f"The base has no value for {counted(len(gaps), 'row')}, as where one of its columns "
+            "is empty. In such rows the cascade starts from the target's mean."
+        )
+        findings.append(note("base_gaps", message, rows=gaps))
+    return Offsets(values, base=fitted, findings=findings)
+
+
+def _fit_base(
+    regressor: Any, data: Dataset, seed: int, rows: np.ndarray
+) -> tuple[Base, np.ndarray]:
+    """Return the base that is fitted to some rows, and its raw prediction of every row."""
+    inputs, columns = data.frame.iloc[rows], list(data.frame.columns)
+    inputs = inputs if data.named else inputs.to_numpy()
+    weights = None if data.weights is None else data.weights[rows]
+    fitted = fit_clone(regressor, inputs, data.y[rows], weights, seed, "base")
+    if isinstance(fitted, Model) and data.named:  # New tables need only the columns that it uses.
+        columns = fitted.used_columns or columns
+    base = Base(fitted, columns, not data.named, float(data.y.mean()))
+    return base, base.raw(data.frame)
+
+
 def find_time_axis(encoding: Encoding, time: str | None) -> TimeAxis | None:
     """Return the column that is named as the time, or else the first that holds dates."""
     for column in encoding.columns:
@@ -66,49 +141,75 @@ def find_time_axis(encoding: Encoding, time: str | None) -> TimeAxis | None:
     return None
 
 
-def trend_offsets(
-    problem: LearningProblem, time_axis: TimeAxis, target: Standardiser, resources: Resources
-) -> Offsets:
-    """Return the values of the trend that forecasts best, unless it breaks a constraint."""
-    zero = float(target.apply(np.zeros(1))[0])
-    form, errors = choose_trend(problem, time_axis, zero, resources)
-    if form is not None:
-        trend, values = form.offsets(problem)
+def trend_offsets(problem: LearningProblem, axis: TimeAxis, resources: Resources) -> Offsets:
+    """Return the values of the trend under which a quick learner forecasts best.
+
+    There are none if it forecasts best without a trend, or if the trend breaks a constraint.
+    """
+    dated = np.flatnonzero(~np.isnan(problem.X[:, axis.column]))
+    rows = dated[sample_positions(len(dated), PROBE_ROWS, problem.seed)]
+    times = problem.X[rows, axis.column]
+    if len(np.unique(times)) < _LEAST_TIMES:
+        return Offsets()
+    plain = problem.part(rows, make_folds(len(rows), _PROBE_FOLDS, times=times))
+    zero = float(problem.objective.target.apply(np.zeros(1))[0])
+    forms = [None, partial(_trend_by_fold, axis, None)]
+    if problem.y.min() > zero:
+        forms.append(partial(_trend_by_fold, axis, zero))
+    best, least, errors = None, np.inf, []
+    for form in forms:
+        trial = replace(plain, offsets=form(plain)[1]) if form else plain
+        for probe in cross_validate(trial, [PROBE], resources):
+            if (loss := trial.loss(probe.predicted)) < _TREND_GAIN * least:
+                best, least = form, loss
+                errors = trial.split_by_fold(trial.remainder - probe.predicted)
+    if best:
+        trend, values = best(problem)
         if problem.directions is None or trend.slope * problem.directions[trend.column] >= 0:
             return Offsets(values, trend=trend, forecast_errors=errors)
     return Offsets(forecast_errors=errors)
 
 
-def base_offsets(
-    regressor: Any, data: Dataset, target: Standardiser, seed: int, workers: Workers
-) -> Offsets:
-    """Return the base's values. It is fitted inside each fold, so no held-out row shapes it."""
-    if data.weights is not None and not has_fit_parameter(regressor, "sample_weight"):
-        name = f"The {type(regressor).__name__} given in " + setting("base")
-        advice = "Leave out " + setting("sample_weight") + ", or choose another base."
-        raise SteadfitError(name + " takes no weights. " + advice)
-    parts = [np.arange(len(data.y)), *(fold.train for fold in data.folds)]
-    (base, whole), *by_fold = workers.map(partial(_fit_base, regressor, data, seed), parts)
-    raw = [*(values for _, values in by_fold), whole]
-    values = [target.apply(np.where(np.isfinite(v), v, base.fallback)) for v in raw]
-    findings = list(getattr(base.regressor, "findings_", []))
-    if len(gaps := data.frame.index[~np.isfinite(whole)]):
-        message = (
-            f"The base has no value for {counted(len(gaps), 'row')}, as where one of its columns "
-            "is empty. In such rows the cascade starts from the target's mean."
-        )
-        findings.append(note("base_gaps", message, rows=gaps))
-    return Offsets(values, base=base, findings=findings)
+def _trend_by_fold(
+    axis: TimeAxis, zero: float | None, problem: LearningProblem
+) -> tuple[Trend, list[np.ndarray]]:
+    """Return the trend of all rows, and the values of each fold's trend and then its own."""
+    parts = [*(fold.train for fold in problem.folds), np.arange(len(problem.y))]
+    trends = [_fit_trend(problem, rows, axis, zero) for rows in parts]
+    return trends[-1], [trend.predict(problem.X) for trend in trends]
 
 
-def _fit_base(
-    regressor: Any, data: Dataset, seed: int, rows: np.ndarray
-) -> tuple[Base, np.ndarray]:
-    columns, as_array = list(data.frame.columns), not data.named
-    inputs = _regressor_inputs(data.frame.iloc[rows], columns, as_array)
-    weights = None if data.weights is None else data.weights[rows]
-    fitted = fit_clone(regressor, inputs, data.y[rows], weights, seed, "base")
-    base = Base(fitted, columns, as_array, float(data.y.mean()))
-    if isinstance(fitted, Model) and data.named:  # New tables need only the columns that it uses.
-        base = replace(base, columns=fitted.used_columns or columns)
-    return base, base.raw(data.frame)
+def _fit_trend(problem: LearningProblem, rows: Any, axis: TimeAxis, zero: float | None) -> Trend:
+    """Fit a linear trend by least squares or, given the target's `zero`, an exponential one."""
+    time = np.nan_to_num(problem.X[rows, axis.column]).astype(float)
+    y, weights, terms = problem.y[rows], problem.weights[rows], [np.ones_like(time), time]
+    # Unless the seasons are allowed for, they tilt the line.
+    if axis.days and np.ptp(time) * axis.days >= YEAR:
+        angle = 2 * np.pi * time * axis.days / YEAR
+        terms += [np.sin(angle), np.cos(angle)]
+    line = y if zero is None else np.log(y - zero)
+    root = np.sqrt(weights)
+    intercept, slope = np.linalg.lstsq((terms * root).T, line * root)[0][:2]
+    if zero is not None:  # A line through logarithms runs below the mean.
+        intercept = np.log(weights @ (y - zero) / (weights @ np.exp(slope * time)))
+    return Trend(axis.column, float(intercept), float(slope), zero)
+
+
+def seasonal_naive(
+    problem: LearningProblem, times: np.ndarray, series: np.ndarray | None
+) -> tuple[int, np.ndarray]:
+    """Return the shortest period that does well, and its seasonal-naive held-out forecasts."""
+    X = np.column_stack([times, np.zeros(len(times)) if series is None else series])
+    first = problem.folds[0].train
+    span = max(SeasonalHistory.of(X[first], problem.y[first], 0, 1, 1).steps[-1], 1)
+    forecasts = {}
+    for period in (period for period in _PERIODS if period <= span):
+        by_fold = [
+            SeasonalHistory.of(X[train], problem.y[train], 0, 1, period).predict(X[test])
+            for train, test in problem.folds
+        ]
+        forecasts[period] = np.concatenate(by_fold)
+    y, weights = problem.y[problem.held_out], problem.weights[problem.held_out]
+    losses = {period: weights @ (y - forecast) ** 2 for period, forecast in forecasts.items()}
+    period = min(p for p, loss in losses.items() if loss <= _AS_GOOD * min(losses.values()))
+    return period, forecasts[period]

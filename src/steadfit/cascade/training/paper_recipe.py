@@ -8,28 +8,28 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, cast
+from operator import call
+from typing import cast
 
 import numpy as np
 from sklearn.ensemble import GradientBoostingRegressor
 
 from steadfit.cascade.budget import Budget, Resources
 from steadfit.cascade.data.features import NodeRows, append_columns
-from steadfit.cascade.nodes.base import CascadeNode, NodeFit
-from steadfit.cascade.nodes.ensemble import Cascade, Layer, NodeModel
+from steadfit.cascade.nodes.base import Cascade, CascadeNode, Layer, NodeFit, NodeModel
 from steadfit.cascade.nodes.forest import Forest, fill_missing, sklearn_tree, xgboost_forest
 from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
-from steadfit.cascade.training.input_layer import average_similarity
 from steadfit.cascade.training.stacking import (
     LayerRecord,
     NodeRecord,
     TrainedCascade,
+    average_similarity,
     fold_cascades,
     refit_on_all_rows,
 )
 from steadfit.core.compute.threads import Workers, threads
 
-_XGBOOST_ROUNDS = 100  # This is the default of its scikit-learn interface
+_XGBOOST_ROUNDS = 100  # This is the default of its scikit-learn interface.
 # Each step may use this share of the time that is left.
 _FOLDS_TIME, _LAYER_TIME = 0.8, 1 / 3
 
@@ -71,15 +71,16 @@ class PaperRecipe(CascadeNode):
         layers, outputs = [nodes], _outputs(nodes, train.X)
         timed_out = False
         for depth in range(1, self.max_layers + 1):
-            inputs = _with_columns(train, outputs)
-            learners = [_fit_xgboost, partial(_fit_gbrt, seed=seed)]
-            nodes = self.workers.map(partial(_learn, inputs, budget.share(_LAYER_TIME)), learners)
+            inputs = replace(train, X=append_columns(train.X, outputs))
+            share = budget.share(_LAYER_TIME)
+            fits = [partial(_fit_xgboost, inputs, share), partial(_fit_gbrt, inputs, share, seed)]
+            nodes = self.workers.map(call, fits)
             layers.append(nodes)
             earlier, outputs = outputs, _outputs(nodes, inputs.X)
             timed_out = any(len(node.roots) < _XGBOOST_ROUNDS for node in nodes)
             if timed_out or (depth > 1 and np.abs(outputs - earlier).mean() <= self.epsilon):
                 break
-        inputs = _with_columns(train, outputs)
+        inputs = replace(train, X=append_columns(train.X, outputs))
         layers.append([_fit_xgboost(inputs, budget)])
         return NodeFit(PaperCascade(layers, similarities), timed_out=timed_out)
 
@@ -102,14 +103,6 @@ def _is_kept(similarities: np.ndarray) -> np.ndarray:
 
 def _outputs(nodes: Sequence[Forest], X: np.ndarray) -> np.ndarray:
     return np.column_stack([node.predict(X) for node in nodes])
-
-
-def _with_columns(train: NodeRows, outputs: np.ndarray) -> NodeRows:
-    return replace(train, X=append_columns(train.X, outputs))
-
-
-def _learn(train: NodeRows, budget: Budget, learner: Any) -> Forest:
-    return learner(train, budget)
 
 
 def _fit_xgboost(train: NodeRows, budget: Budget, columns: np.ndarray | None = None) -> Forest:
@@ -148,10 +141,8 @@ def train_paper(
     whole = cast(PaperCascade, final.members[-1].predictor)
     depth, kept = len(whole.layers) - 2, _is_kept(whole.similarities)
     nodes = [
-        NodeRecord(
-            f"subspace {k + 1}", "kept" if kept[k] else "redundant", np.nan, np.nan, similarity
-        )
-        for k, similarity in enumerate(whole.similarities)
+        NodeRecord(f"subspace {k + 1}", "kept" if kept[k] else "redundant", np.nan, similarity=own)
+        for k, own in enumerate(whole.similarities)
     ]
     return TrainedCascade(
         Cascade([Layer([final], np.ones(1))]),

@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 
 from steadfit.cascade.budget import Resources
-from steadfit.cascade.data.folds import fold_numbers, leave_each_out
-from steadfit.cascade.nodes.ensemble import Cascade, Layer, NodeEnsemble
+from steadfit.cascade.nodes.base import Cascade, Layer, NodeEnsemble
 from steadfit.cascade.training.cross_validation import (
     ALL_ROWS,
-    FoldTask,
     LearningProblem,
     ValidatedNode,
     run_tasks,
@@ -37,13 +35,11 @@ def stack_nodes(
     gains = stacked_predictions(nodes) - np.expand_dims(rest, -1)
     weights = _prune_blend(problem, gains, rest)
     # Each fold is blended under weights from the others, so that its error is not flattered.
-    folds = leave_each_out(fold_numbers(problem.folds))
-    predicted = rest + np.concatenate(
-        [
-            gains[own] @ (blend_weights(problem, gains, rest, others) if len(others) else weights)
-            for others, own in folds
-        ]
-    )
+    by_fold = [
+        gains[own] @ (blend_weights(problem, gains, rest, others) if len(others) else weights)
+        for others, own in problem.held_out_folds
+    ]
+    predicted = rest + np.concatenate(by_fold)
     if not problem.partitioned:
         weights, predicted = min(
             [(weights, predicted), *_top_k_averages(problem, nodes)],
@@ -97,15 +93,9 @@ def refit_on_all_rows(
     """
     may_average = problem.partitioned and not problem.offsets and len(problem.y) <= _ROWS_TO_AVERAGE
     refitted = [v for v in nodes if not (v.timed_out or (may_average and v.node.averages_folds))]
-    tasks = [
-        FoldTask(v.node.tuned_from(v.ensemble.members[-1].predictor), ALL_ROWS) for v in refitted
-    ]
-    results = run_tasks(problem, tasks, resources)
-    whole = {
-        task.node.name: [result.member]
-        for task, result in zip(tasks, results, strict=True)
-        if result and not result.timed_out
-    }
+    tasks = [(v.node.tuned_from(v.ensemble.members[-1].predictor), ALL_ROWS) for v in refitted]
+    results = run_tasks(problem, tasks, resources).items()
+    whole = {name: [result.member] for (name, _), result in results if not result.timed_out}
     fallback_folds = np.s_[:] if problem.partitioned else np.s_[-1:]
     return [
         replace(v.ensemble, members=whole.get(v.node.name, v.ensemble.members[fallback_folds]))
@@ -151,3 +141,12 @@ class TrainedCascade:
     by_fold: list[Cascade] = field(default_factory=list)
     n_hidden_layers: int = 0
     timed_out: bool = False
+
+
+def average_similarity(columns: np.ndarray) -> np.ndarray:
+    """Return each column's mean correlation with the others, which is 0 for a constant one."""
+    centred = columns - columns.mean(axis=0)
+    size = np.linalg.norm(centred, axis=0)
+    unit = centred / np.where(size > 0, size, 1)
+    correlations = unit.T @ unit
+    return (correlations.sum(axis=1) - correlations.diagonal()) / max(len(size) - 1, 1)
