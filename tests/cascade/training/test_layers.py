@@ -12,7 +12,7 @@ from xgboost import XGBRegressor
 from steadfit.cascade.budget import Budget, Resources
 from steadfit.cascade.data.features import NodeRows
 from steadfit.cascade.data.folds import make_folds
-from steadfit.cascade.nodes.custom import CustomNode
+from steadfit.cascade.nodes.foreign import ForeignNode
 from steadfit.cascade.nodes.linear import Ridge
 from steadfit.cascade.nodes.trees import Booster
 from steadfit.cascade.training.cross_validation import LearningProblem
@@ -50,7 +50,7 @@ def test_a_gain_that_comes_from_other_folds_targets_is_not_kept(rmse):
     cell = np.arange(600) % 60
     X, y = np.float32(np.tile(cell[:, None], 4)), rng.normal(size=60)[cell] + rng.normal(size=600)
     memoriser = Booster("memoriser", rate=0.5, leaves=64, leaf_rows=1, rounds=30)
-    result = trained(X, y, [CustomNode("means", regressor=DecisionTreeRegressor())], [memoriser])
+    result = trained(X, y, [ForeignNode("means", regressor=DecisionTreeRegressor())], [memoriser])
     assert result.n_hidden_layers == 0
     assert rmse(y, result.steps[-1].predicted) > 0.95
 
@@ -66,8 +66,8 @@ def test_weak_and_redundant_nodes_are_dropped_after_one_fold():
     nodes = [
         Ridge("linear"),
         Ridge("twin"),
-        CustomNode("mean", regressor=Counted()),
-        CustomNode("neighbours", regressor=KNeighborsRegressor(20)),
+        ForeignNode("mean", regressor=Counted()),
+        ForeignNode("neighbours", regressor=KNeighborsRegressor(20)),
     ]
     statuses = {node.name: node.status for node in trained(*table(2_000, 0.4), nodes).nodes}
     assert statuses == {"linear": "kept", "twin": "redundant", "mean": "weak", "neighbours": "kept"}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from steadfit.cascade.nodes.base import CascadeNode
-from steadfit.cascade.nodes.custom import CustomNode
+from steadfit.cascade.nodes.foreign import ForeignNode
 from steadfit.cascade.nodes.kernel import KernelRidge
 from steadfit.cascade.nodes.linear import Ridge
 from steadfit.cascade.nodes.network import Network
@@ -95,7 +95,7 @@ def input_nodes(
     nodes = [node for node in nodes if node.supports_monotone or problem.directions is None]
     for regressor in as_list(settings.nodes):
         name = unused_name(type(regressor).__name__, [node.name for node in nodes])
-        nodes.append(CustomNode(name, regressor=regressor))
+        nodes.append(ForeignNode(name, regressor=regressor))
     return nodes
 
 

@@ -14,7 +14,7 @@ from steadfit.cascade.data.dates import YEAR
 from steadfit.cascade.data.encoding import DateColumn, Encoding
 from steadfit.cascade.data.features import sample_positions
 from steadfit.cascade.data.folds import make_folds
-from steadfit.cascade.nodes.custom import fit_clone
+from steadfit.cascade.nodes.foreign import fit_clone
 from steadfit.cascade.nodes.season import SeasonalHistory
 from steadfit.cascade.nodes.trees import Booster
 from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate

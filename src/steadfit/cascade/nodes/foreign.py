@@ -16,7 +16,7 @@ from steadfit.core.messages import setting
 
 
 @dataclass(frozen=True)
-class CustomPredictor:
+class ForeignPredictor:
     warp: Warp
     regressor: Any
 
@@ -25,7 +25,7 @@ class CustomPredictor:
 
 
 @dataclass(frozen=True)
-class CustomNode(CascadeNode):
+class ForeignNode(CascadeNode):
     """Fits the user's regressor to standardised, complete columns, which any one can take."""
 
     regressor: Any = None
@@ -35,7 +35,7 @@ class CustomNode(CascadeNode):
         weights = train.weights if np.ptp(train.weights) > 0 else None
         X = _regressor_inputs(warp, train.X)
         fitted = fit_clone(self.regressor, X, train.y, weights, seed, "nodes")
-        return NodeFit(CustomPredictor(warp, fitted))
+        return NodeFit(ForeignPredictor(warp, fitted))
 
 
 def _regressor_inputs(warp: Warp, X: np.ndarray) -> np.ndarray:
