@@ -34,6 +34,11 @@ def test_a_third_value_counts_wherever_it_stands_in_a_stream():
     assert type(cascade_for(StreamedTable(lambda: parts), "y")) is CascadeRegressor
 
 
+def test_text_counts_in_a_stream_whose_first_part_has_no_target():
+    parts = [pd.DataFrame({"y": [np.nan] * 3}), pd.DataFrame({"y": ["a", "b", "c"]})]
+    assert type(cascade_for(StreamedTable(lambda: parts), "y")) is CascadeClassifier
+
+
 def test_a_regressors_setting_is_refused_for_text():
     with pytest.raises(SteadfitError) as caught:
         cascade_for(open_table({"y": ["a", "b"]}), "y", loss="poisson")

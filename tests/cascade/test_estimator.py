@@ -14,7 +14,7 @@ from sklearn.svm import SVR
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from xgboost import XGBRegressor
 
-from steadfit import CascadeClassifier, CascadeRegressor, SteadfitError
+from steadfit import CascadeClassifier, CascadeRegressor, FormulaRegressor, SteadfitError, load
 from steadfit.cascade import budget
 from steadfit.cascade.data import dataset
 from steadfit.cascade.data.folds import make_folds
@@ -307,3 +307,22 @@ def test_a_fit_knows_which_values_go_together(fit, monkeypatch):
     rows = {"area": [40, 40], "rooms": [1.3, 6]}
     for one in (model.compact(), model):
         assert one.predict_table(rows).unfamiliar.tolist() == [False, True]
+
+
+def test_a_fit_on_a_base_ignores_what_is_set_afterwards(tmp_path):
+    x = np.linspace(-2, 2, 80)
+    table = pd.DataFrame({"x": x, "y": 3 * x + np.sin(4 * x)})
+    model = CascadeRegressor("fast", base=FormulaRegressor("y = a*x")).fit(table, "y")
+    predicted, text = model.predict(table), model.summary().text()
+    model.set_params(base__formula="y = a*x^2", loss="absolute").base_.set_params(formula="y = b")
+    model.save(tmp_path / "model")
+    for own in (model, load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        assert (own.predict(table) == predicted).all()
+        assert own.summary().text() == text
+
+
+def test_a_pickle_names_the_users_own_node_as_version_0_1_did():
+    x = np.linspace(-2, 2, 80)[:, None]
+    model = CascadeRegressor("fast", nodes=[SVR(C=100, epsilon=1e-3)]).fit(x, np.sin(3 * x[:, 0]))
+    pickled = pickle.dumps(model, protocol=2)
+    assert b"steadfit.cascade.nodes.foreign\nForeignPredictor\n" in pickled

@@ -105,6 +105,8 @@ def test_a_pickle_names_no_inner_class_and_opens_with_the_recommendation():
     assert modules == {"result", "estimators"}
     assert pickle.loads(pickled).summary() == comparison.summary()
     assert repr(comparison).startswith(f"Recommended: {SATURATION}, ")
+    assert "AICc" not in repr(comparison)
+    assert "AICc" in comparison.summary().text(verbose=True)
 
 
 def test_a_table_without_a_target_or_enough_rows_is_refused():

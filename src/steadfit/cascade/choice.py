@@ -3,8 +3,6 @@
 from itertools import chain
 from typing import Any
 
-import pandas as pd
-
 from steadfit.cascade.estimators import CascadeClassifier, CascadeRegressor
 from steadfit.core.data.cells import distinct_labels, kind_of, numbers
 from steadfit.core.data.sources import Table
@@ -31,10 +29,8 @@ def cascade_for(
         if name not in shared and value is not None and value is not False
     }
     if classify is None:
-        names_regressor = bool(for_regressor) or settings.get("recipe") == "paper"
-        classify = holds_classes(table.head[target]) or (
-            not names_regressor and has_two_values(table, target)
-        )
+        regresses = for_regressor or settings.get("recipe") == "paper"
+        classify = _is_text(table, target) or (not regresses and _has_two_values(table, target))
     if not classify:
         return CascadeRegressor(**settings)
     defaults = CascadeRegressor().get_params()
@@ -47,8 +43,10 @@ def cascade_for(
     return CascadeClassifier(**{name: settings[name] for name in settings if name in shared})
 
 
-def holds_classes(column: pd.Series) -> bool:
-    """Return whether a target can only be classified, as it is text that is no number."""
+def _is_text(table: Table, name: str) -> bool:
+    """Return whether a column is text that is no number, in the first part that has any of it."""
+    parts = (part[name] for part in chain([table.head], table.parts()))
+    column = next((own for own in parts if own.notna().any()), table.head[name])
     if kind_of(column) not in ("text", "boolean"):
         return False
     try:
@@ -58,7 +56,7 @@ def holds_classes(column: pd.Series) -> bool:
     return False
 
 
-def has_two_values(table: Table, name: str) -> bool:
+def _has_two_values(table: Table, name: str) -> bool:
     """Return whether a column has just two distinct values, in the whole table."""
     seen: set[str] = set()
     for part in chain([table.head[:_FIRST_LOOK]], table.parts()):

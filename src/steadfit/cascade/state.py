@@ -3,78 +3,54 @@
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from steadfit.cascade.data.encoding import (
-    CategoryColumn,
-    DateColumn,
-    Encoding,
-    NumberColumn,
-    Standardiser,
-)
-from steadfit.cascade.data.features import TargetEncoding, Warp
+from steadfit.cascade.data import encoding, features
 from steadfit.cascade.evaluation.out_of_fold import GroundTruth
+from steadfit.cascade.nodes import forest, kernel, kernel_sums, linear, network, season
 from steadfit.cascade.nodes.base import Cascade, CubeRoot, Layer, NodeEnsemble, NodeModel
-from steadfit.cascade.nodes.forest import ClassForests, Forest
-from steadfit.cascade.nodes.kernel import KernelMachine, Region
-from steadfit.cascade.nodes.kernel_sums import Metric
-from steadfit.cascade.nodes.linear import LinearSpline
-from steadfit.cascade.nodes.network import Perceptron
-from steadfit.cascade.nodes.season import SeasonalHistory
+from steadfit.cascade.objectives import classification, regression
 from steadfit.cascade.objectives.base import LogitLink, LogLink, SoftmaxLink
-from steadfit.cascade.objectives.classification import (
-    BinaryObjective,
-    Calibration,
-    MulticlassObjective,
-)
-from steadfit.cascade.objectives.regression import (
-    REGRESSION_OBJECTIVES,
-    LogStandardiser,
-    SquaredObjective,
-)
-from steadfit.cascade.serving.distillation import DistillationSet
-from steadfit.cascade.serving.prediction import ColumnProfile, FittedCascade, TypicalRows
-from steadfit.cascade.training.conformal import ConformalIntervals, ConformalSets
-from steadfit.cascade.training.offsets import Base, Trend
-from steadfit.cascade.training.paper_recipe import PaperCascade
+from steadfit.cascade.serving import distillation, prediction
+from steadfit.cascade.training import conformal, offsets, paper_recipe
 
 # The only classes that a file can name. These keys and the classes' fields are the file's format.
 _CLASSES: dict[str, type] = {
-    "fit": FittedCascade,
-    "base": Base,
-    "trend": Trend,
-    "encoding": Encoding,
-    "number column": NumberColumn,
-    "category column": CategoryColumn,
-    "date column": DateColumn,
-    "standard": Standardiser,
-    "intervals": ConformalIntervals,
+    "fit": prediction.FittedCascade,
+    "base": offsets.Base,
+    "trend": offsets.Trend,
+    "encoding": encoding.Encoding,
+    "number column": encoding.NumberColumn,
+    "category column": encoding.CategoryColumn,
+    "date column": encoding.DateColumn,
+    "standard": encoding.Standardiser,
+    "intervals": conformal.ConformalIntervals,
     "cascade": Cascade,
     "layer": Layer,
     "committee": NodeEnsemble,
     "member": NodeModel,
     "root": CubeRoot,
-    "category means": TargetEncoding,
-    "warp": Warp,
-    "forest": Forest,
-    "broken lines": LinearSpline,
-    "kernel machine": KernelMachine,
-    "region": Region,
-    "metric": Metric,
-    "history": SeasonalHistory,
-    "perceptron": Perceptron,
-    "paper cascade": PaperCascade,
-    **{f"{name} loss": kind for name, kind in REGRESSION_OBJECTIVES.items()},
-    "two classes": BinaryObjective,
-    "many classes": MulticlassObjective,
-    "log standard": LogStandardiser,
+    "category means": features.TargetEncoding,
+    "warp": features.Warp,
+    "forest": forest.Forest,
+    "broken lines": linear.LinearSpline,
+    "kernel machine": kernel.KernelMachine,
+    "region": kernel.Region,
+    "metric": kernel_sums.Metric,
+    "history": season.SeasonalHistory,
+    "perceptron": network.Perceptron,
+    "paper cascade": paper_recipe.PaperCascade,
+    **{f"{name} loss": kind for name, kind in regression.REGRESSION_OBJECTIVES.items()},
+    "two classes": classification.BinaryObjective,
+    "many classes": classification.MulticlassObjective,
+    "log standard": regression.LogStandardiser,
     "log link": LogLink,
     "logit link": LogitLink,
     "softmax link": SoftmaxLink,
-    "calibration": Calibration,
-    "class sets": ConformalSets,
-    "class forests": ClassForests,
-    "profile": ColumnProfile,
-    "typical rows": TypicalRows,
-    "lesson": DistillationSet,
+    "calibration": classification.Calibration,
+    "class sets": conformal.ConformalSets,
+    "class forests": forest.ClassForests,
+    "profile": prediction.ColumnProfile,
+    "typical rows": prediction.TypicalRows,
+    "lesson": distillation.DistillationSet,
     "truth": GroundTruth,
 }
 _KEYS = {kind: key for key, kind in _CLASSES.items()}
@@ -93,10 +69,8 @@ def to_state(value: Any) -> Any:
     if isinstance(value, list):
         return [to_state(item) for item in value]
     if is_dataclass(value) and type(value) in _KEYS:
-        own = {
-            _FIELD_KEYS.get(f.name, f.name): to_state(getattr(value, f.name)) for f in fields(value)
-        }
-        return {"piece": _KEYS[type(value)], **own}
+        own = {field.name: to_state(getattr(value, field.name)) for field in fields(value)}
+        return {"piece": _KEYS[type(value)], **{_FIELD_KEYS.get(k, k): v for k, v in own.items()}}
     return value
 
 
@@ -109,6 +83,6 @@ def from_state(state: Any) -> Any:
             _FIELD_NAMES.get(k, k): from_state(v) for k, v in state.items() if k != "piece"
         }
         if state["piece"] == "fit" and "target" in own:  # Up to version 2 there was one loss.
-            own["objective"] = SquaredObjective(own.pop("target"))
+            own["objective"] = regression.SquaredObjective(own.pop("target"))
         return _CLASSES[state["piece"]](**own)
     return state

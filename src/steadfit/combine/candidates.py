@@ -76,18 +76,14 @@ def fit_candidate(
 
 
 def formula_base(
-    text: str | None, table: pd.DataFrame, target: str | None, random_state: Any = 0
-) -> tuple[str, FormulaRegressor | None, tuple[str, ...]]:
+    text: str, table: pd.DataFrame, target: str | None, random_state: Any = 0
+) -> tuple[str, FormulaRegressor, tuple[str, ...]]:
     """Return a cascade's target, the formula `text` as its base, and the columns that it reads.
 
     The target may be left to the formula's left side.
     """
     if target is not None:
         target = find_column(target, table, setting("y"))
-    if text is None:
-        if target is None:
-            raise SteadfitError("Name the column to predict with " + setting("y") + ".")
-        return target, None, ()
     equation = parse_equation(text, table, target)
     if target not in (None, equation.target) and equation.target in table:
         clash = setting("base") + f" predicts {quoted(equation.target)}, but " + setting("y")

@@ -92,7 +92,7 @@ class Comparison:
             The candidates and the recommendation, as plain data that prints well.
         """
         title = f"Models for {self._record['target']}"
-        return Summary(title, self.findings_, self._record, [_grid(self._record)], self._answer())
+        return Summary(title, self.findings_, self._record, _grids(self._record), self._answer())
 
     def _answer(self) -> str:
         """Return the recommendation, and how good its predictions are if any rows were held out."""
@@ -145,21 +145,29 @@ def _row(score: Score, recommended: str) -> dict[str, Any]:
     }
 
 
-def _grid(record: dict[str, Any]) -> Grid:
+def _grids(record: dict[str, Any]) -> list[Grid]:
+    """Return a table of the figures that decided, and one of the others among the workings."""
     rows, validation = record["candidates"], record["validation"]
-    columns: dict[str, list[Cell]] = {"": [_shortened(row["name"]) for row in rows]}
+    decisive: dict[str, list[Cell]] = {}
+    others: dict[str, list[Cell]] = {"seconds": [round(row["seconds"], 2) for row in rows]}
     if "log_loss" in rows[0]:
-        columns["log loss"] = [Estimate(r["log_loss"], r["log_loss_stderr"]) for r in rows]
-        columns["accuracy"] = [f"{row['accuracy']:.1%}" for row in rows]
+        decisive["log loss"] = [Estimate(r["log_loss"], r["log_loss_stderr"]) for r in rows]
+        decisive["accuracy"] = [f"{row['accuracy']:.1%}" for row in rows]
     else:
+        aicc: list[Cell] = [None if math.isnan(r["aicc"]) else round(r["aicc"], 1) for r in rows]
+        (others if validation else decisive)["AICc"] = aicc
         if validation:
-            columns["RMSE"] = [Estimate(row["rmse"], row["rmse_stderr"]) for row in rows]
-            columns["R²"] = [round(row["r2"], 4) for row in rows]
-        columns["AICc"] = [None if math.isnan(r["aicc"]) else round(r["aicc"], 1) for r in rows]
-    columns["seconds"] = [round(row["seconds"], 2) for row in rows]
-    columns["verdict"] = [row["verdict"] for row in rows]
+            decisive["RMSE"] = [Estimate(row["rmse"], row["rmse_stderr"]) for row in rows]
+            decisive["R²"] = [round(row["r2"], 4) for row in rows]
+    decisive["verdict"] = [row["verdict"] for row in rows]
+    names = [_shortened(row["name"]) for row in rows]
+
+    def grid(title: str, columns: dict[str, list[Cell]], workings: bool) -> Grid:
+        cells = list(zip(names, *columns.values(), strict=True))
+        return Grid(title, ["", *columns], cells, len(rows), workings=workings)
+
     title = f"Held-out error ({validation})" if validation else "Lower is better"
-    return Grid(title, list(columns), list(zip(*columns.values(), strict=True)), len(rows))
+    return [grid(title, decisive, False), grid("Other figures", others, True)]
 
 
 def _shortened(name: str) -> str:

@@ -119,9 +119,8 @@ class _CWriter:
         return self._step(f"code({name}, {table}, {len(codes)}, {unseen})", "int")
 
     def look_up(self, table: np.ndarray, code: str) -> str:
-        return self._step(
-            f"{self._table('float', (f'{v:.9g}' for v in table.astype(np.float32)))}[{code}]"
-        )
+        name = self._table("float", (f"{value:.9g}" for value in table.astype(np.float32)))
+        return self._step(f"{name}[{code}]")
 
     def apply(self, function: str, *arguments: str | float) -> str:
         given = (a if isinstance(a, str) else repr(a) for a in arguments)

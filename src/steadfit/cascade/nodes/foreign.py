@@ -17,6 +17,8 @@ from steadfit.core.messages import setting
 
 @dataclass(frozen=True)
 class ForeignPredictor:
+    """Holds the user's fitted regressor. Pickles know this class by its name and its module."""
+
     warp: Warp
     regressor: Any
 

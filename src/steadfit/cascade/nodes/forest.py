@@ -239,9 +239,9 @@ def xgboost_forest(booster: Any, columns: np.ndarray) -> Forest:
     """Convert an XGBoost regressor that started from zero and was shown only these `columns`."""
     trees, learner = [], json.loads(booster.save_raw("json"))["learner"]
     for tree in learner["gradient_booster"]["model"]["trees"]:
-        left, value = np.array(tree["left_children"]), np.float32(tree["split_conditions"])
+        left, stored = np.array(tree["left_children"]), np.float32(tree["split_conditions"])
         feature = np.where(left < 0, LEAF, columns[tree["split_indices"]])
-        value = np.where(left < 0, value, np.nextafter(value, np.float32(-np.inf)))  # It tests <.
+        value = np.where(left < 0, stored, np.nextafter(stored, np.float32(-np.inf)))  # It tests <.
         right, missing_left = np.array(tree["right_children"]), np.array(tree["default_left"])
         trees.append(Tree(feature, value, left, right, missing_left))
     return Forest.of(trees)

@@ -110,22 +110,19 @@ def _train_student(
     teacher_and_rows: tuple[Cascade, np.ndarray],
 ) -> Cascade:
     """Return one booster that is fitted to the teacher's predictions for augmented rows."""
-    teacher, real = teacher_and_rows
-    X = _augment_by_munge(real, encoding, importance, np.random.default_rng(distillation.seed))
+    (teacher, real), seed = teacher_and_rows, distillation.seed
+    X = _augment_by_munge(real, encoding, importance, np.random.default_rng(seed))
     soft_targets = np.concatenate([teacher.predict(part) for part in np.array_split(X, 16)])
     usual = link.apply(np.zeros(teacher.shape))
     y = link.apply(soft_targets) - usual
     y = y if link is IDENTITY else np.maximum(y, -_LOWEST_SCORE)
     rows = NodeRows(X, y - y.mean(axis=0), np.ones(len(y)), np.empty(0), distillation.directions)
-    categories, rows = fit_target_encoding(
-        rows, encoding.levels, distillation.seed, indicators=True
-    )
+    categories, rows = fit_target_encoding(rows, encoding.levels, seed, indicators=True)
     # Each label gets one value, that which new rows will have: the teacher has no noise to leak.
     rows, outputs = replace(rows, X=categories.apply(X)), (y + usual).reshape(len(y), -1).T
     node = replace(_STUDENT, refit_rounds=max(_TREES // len(outputs), _LEAST_ROUNDS))
     forests: list[Any] = [
-        node.fit(replace(rows, y=output), None, distillation.seed, Budget()).predictor
-        for output in outputs
+        node.fit(replace(rows, y=output), None, seed, Budget()).predictor for output in outputs
     ]
     member = NodeModel(categories, ClassForests(forests) if teacher.shape else forests[0], link)
     return Cascade([Layer([NodeEnsemble([member])], np.ones(1))], teacher.shape)

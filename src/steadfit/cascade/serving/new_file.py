@@ -182,9 +182,8 @@ class FileCheck:
         actual = numbers(target)
         covered = (results["lower"].to_numpy() <= actual) & (actual <= results["upper"].to_numpy())
         allowed = cast(SquaredObjective, self._fit.objective).domain[1](actual)
-        return np.column_stack([covered, actual, results["prediction"]])[
-            allowed & results["prediction"].notna().to_numpy()
-        ]
+        scored = allowed & results["prediction"].notna().to_numpy()
+        return np.column_stack([covered, actual, results["prediction"]])[scored]
 
     def added_to(self, summary: Summary) -> Summary:
         """Return the summary with the findings, the shift and the scores of all the parts."""

@@ -1,6 +1,6 @@
 """How predictions depend on the columns: importance, partial dependence and Shapley values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -13,7 +13,6 @@ from steadfit.cascade.data.dates import hours, is_date, is_time_of_day
 from steadfit.cascade.data.features import rank_by_correlation, sample_positions
 from steadfit.cascade.evaluation.out_of_fold import OutOfFold
 from steadfit.cascade.nodes.base import Cascade
-from steadfit.cascade.objectives.base import Objective
 from steadfit.cascade.serving.prediction import FittedCascade, TypicalRows, storable_cells
 from steadfit.cascade.training.cross_validation import LearningProblem
 from steadfit.core.compute.threads import Workers
@@ -43,23 +42,21 @@ _CELLS_A_TASK = 200_000
 class _HeldOutSample:
     """Holds some of a fold's test rows, the model that never saw them, and a random order."""
 
-    objective: Objective
+    rows: LearningProblem
     cascade: Cascade
-    X: np.ndarray
-    y: np.ndarray
     offset: np.ndarray
-    weights: np.ndarray
     order: np.ndarray
 
     def losses(self, shuffles: Sequence[np.ndarray], trend_column: int | None) -> np.ndarray:
         """Return the summed loss with each set of the matrix's columns shuffled in turn."""
-        copies = np.repeat(self.X[None], len(shuffles), axis=0)
+        X, y, weights = self.rows.X, self.rows.y, self.rows.weights
+        copies = np.repeat(X[None], len(shuffles), axis=0)
         for copy, columns in zip(copies, shuffles, strict=True):
-            copy[:, columns] = self.X[np.ix_(self.order, columns)]
-        predicted = self.cascade.predict(np.concatenate(copies)).reshape(-1, *self.y.shape)
+            copy[:, columns] = X[np.ix_(self.order, columns)]
+        predicted = self.cascade.predict(np.concatenate(copies)).reshape(-1, *y.shape)
         shuffled_offset = self.offset[self.order]
         predicted += [shuffled_offset if trend_column in own else self.offset for own in shuffles]
-        return np.array([self.weights @ self.objective.losses(self.y, own) for own in predicted])
+        return np.array([weights @ self.rows.objective.losses(y, own) for own in predicted])
 
 
 def permutation_importance(
@@ -73,7 +70,7 @@ def permutation_importance(
     trend_column = oof.offsets.trend.column if oof.offsets.trend else None
     names = _columns_to_measure(problem, places)
     n_rows = int(np.clip(n_predictions // max(len(names), 1), _LEAST_ROWS, _MOST_ROWS))
-    parts = _held_out_parts(problem, oof.trained.by_fold, n_rows)
+    parts = list(_held_out_samples(oof, n_rows))
     shuffles = [np.empty(0, dtype=int), *(places[name] for name in names)]
     starts = range(0, len(shuffles), _COLUMNS_IN_A_TASK)
     tasks = [shuffles[start : start + _COLUMNS_IN_A_TASK] for start in starts]
@@ -94,30 +91,25 @@ def _losses(
     return np.sum([part.losses(shuffles, trend_column) for part in parts], axis=0)
 
 
+def _held_out_samples(oof: OutOfFold, n_rows: int) -> Iterator[_HeldOutSample]:
+    """Yield about `n_rows` held-out rows, from the last fold back, as it has seen the most."""
+    problem, by_fold = oof.problem, oof.trained.by_fold
+    rng = np.random.default_rng(problem.seed)
+    for number, fold in reversed(list(enumerate(problem.folds))):
+        rows = fold.test[sample_positions(len(fold.test), n_rows, problem.seed)]
+        offset = problem.y[rows] - problem.residual_target(number)[rows]
+        cascade = by_fold[number] if by_fold else Cascade([], problem.shape)
+        yield _HeldOutSample(problem.part(rows, []), cascade, offset, rng.permutation(len(rows)))
+        if (n_rows := n_rows - len(rows)) <= 0:
+            return
+
+
 def _columns_to_measure(problem: LearningProblem, places: Mapping[str, np.ndarray]) -> list[str]:
     if len(places) <= _MOST_COLUMNS:
         return list(places)
     rows = sample_positions(len(problem.y), _MOST_ROWS)
     rank = np.argsort(rank_by_correlation(problem.X[rows], problem.y[rows]))
     return sorted(places, key=lambda name: rank[places[name]].min())[:_MOST_COLUMNS]
-
-
-def _held_out_parts(
-    problem: LearningProblem, by_fold: Sequence[Cascade], n_rows: int
-) -> list[_HeldOutSample]:
-    """Return about `n_rows` held-out rows, from the last fold back, as it has seen the most."""
-    rng, parts = np.random.default_rng(problem.seed), []
-    for number, fold in reversed(list(enumerate(problem.folds))):
-        rows = fold.test[sample_positions(len(fold.test), n_rows, problem.seed)]
-        y = problem.y[rows]
-        offset = y - problem.residual_target(number)[rows]
-        cascade = by_fold[number] if by_fold else Cascade([], problem.shape)
-        order = rng.permutation(len(rows))
-        own = problem.X[rows], y, offset, problem.weights[rows], order
-        parts.append(_HeldOutSample(problem.objective, cascade, *own))
-        if (n_rows := n_rows - len(rows)) <= 0:
-            break
-    return parts
 
 
 class PartialDependence(NamedTuple):

@@ -1,8 +1,9 @@
 """The default recipe: a blend of diverse nodes, then layers that boost what it leaves over."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -67,7 +68,11 @@ def train_layers(
         errors = problem.errors(best.predicted), problem.errors(predicted)
         if not problem.gain(*errors).is_significant(0, _SEASON_Z):
             kept, weights, predicted = [best], np.ones(1), best.predicted
-    records = [*_node_records(problem, validated, kept, weights), *dropped]
+    earned = {v.node.name: float(weight) for v, weight in zip(kept, weights, strict=True)}
+    records = [
+        replace(own, status="kept", weight=earned[own.name]) if own.name in earned else own
+        for own in _node_records(problem, validated)
+    ] + dropped
     timed_out = len(records) < len(nodes) or any(v.timed_out for v in validated)
     named = {record.name for record in records}
     records += [NodeRecord(node.name, "out of time") for node in nodes if node.name not in named]
@@ -123,10 +128,9 @@ def _validate_input_nodes(
 
 def _screen_nodes(pilot: LearningProblem, tried: Sequence[ValidatedNode]) -> list[NodeRecord]:
     """Return the nodes that one fold shows to be weak, or too like a better one."""
-    errors = _error_matrix(pilot, tried)
+    errors, records = _error_matrix(pilot, tried), _node_records(pilot, tried)
     weights = blend_weights(pilot, stacked_predictions(tried), 0.0)
-    losses = [pilot.loss(node.predicted) for node in tried]
-    similarities = average_similarity(errors)
+    losses = [record.loss for record in records]
     better: list[int] = []
     dropped = []
     for k in np.argsort(losses, kind="stable"):
@@ -134,8 +138,7 @@ def _screen_nodes(pilot: LearningProblem, tried: Sequence[ValidatedNode]) -> lis
         behind = pilot.gain(errors[:, k], errors[:, np.argmin(losses)])
         weak = weights[k] == 0 and behind.share > _WEAK and behind.z_score > _WEAK_Z
         if not tried[k].node.always_trained and (weak or (gaps < _REDUNDANT * losses[k]).any()):
-            status = "weak" if weak else "redundant"
-            dropped.append(NodeRecord(tried[k].node.name, status, 0.0, losses[k], similarities[k]))
+            dropped.append(replace(records[k], status="weak" if weak else "redundant"))
         else:
             better.append(k)
     return dropped
@@ -145,22 +148,11 @@ def _error_matrix(problem: LearningProblem, nodes: Sequence[ValidatedNode]) -> n
     return np.column_stack([problem.errors(node.predicted) for node in nodes])
 
 
-def _node_records(
-    problem: LearningProblem,
-    nodes: Sequence[ValidatedNode],
-    kept: Sequence[ValidatedNode],
-    weights: np.ndarray,
-) -> list[NodeRecord]:
-    by_name = {v.node.name: float(weight) for v, weight in zip(kept, weights, strict=True)}
+def _node_records(problem: LearningProblem, nodes: Sequence[ValidatedNode]) -> list[NodeRecord]:
+    """Return each node's loss and similarity, before it has earned any weight."""
     similarities = average_similarity(_error_matrix(problem, nodes))
     return [
-        NodeRecord(
-            v.node.name,
-            "kept" if v.node.name in by_name else "no weight",
-            by_name.get(v.node.name, 0.0),
-            problem.loss(v.predicted),
-            float(similarity),
-        )
+        NodeRecord(v.node.name, "no weight", 0.0, problem.loss(v.predicted), float(similarity))
         for v, similarity in zip(nodes, similarities, strict=True)
     ]
 
@@ -231,12 +223,16 @@ class HiddenLayers:
         unit_of = units[np.argsort(problem.held_out)]
         errors: list[np.ndarray] = []
         for number, own in enumerate(fold_cascades(inputs, weights)):
-            train, test = problem.folds[number]
-            stack = self._retrain_without_fold(problem, number, inputs, weights, unit_of[train])
-            layers = [layer for layer, _ in islice(stack, len(claimed)) if layer.nodes]
+            (train, test), y = problem.folds[number], problem.residual_target(number)
+            layers: list[Layer] = []
+            if np.ptp(unit_of[train]) > 0:  # Train all again on this fold's training rows alone.
+                folds = make_folds(len(train), _CONFIRMING_FOLDS, groups=unit_of[train])
+                inner = replace(problem.part(train, folds), y=y[train], root=problem.root)
+                layers = self._retrain_layers(inner, inputs, weights, len(claimed))
             by_depth = [Cascade(own.layers + layers[:k]) for k in range(len(claimed) + 1)]
-            left = problem.residual_target(number)[test]
-            errors.append(np.array([left - model.predict(problem.X[test]) for model in by_depth]))
+            errors.append(
+                np.array([y[test] - model.predict(problem.X[test]) for model in by_depth])
+            )
             if sum(part.shape[1] for part in errors) >= _CONFIRMING_ROWS:
                 break
         joined = np.hstack(errors)
@@ -248,22 +244,12 @@ class HiddenLayers:
                 return depth
         return len(claimed)
 
-    def _retrain_without_fold(
-        self,
-        problem: LearningProblem,
-        fold: int,
-        inputs: Sequence[ValidatedNode],
-        weights: np.ndarray,
-        units: np.ndarray,
-    ) -> Iterable[tuple[Layer, np.ndarray]]:
-        """Return `_boost_layers` on one fold's training rows alone, or none if they cannot."""
-        rows = problem.folds[fold].train
-        if np.ptp(units) == 0:
-            return []
-        folds = make_folds(len(rows), _CONFIRMING_FOLDS, groups=units)
-        y = problem.residual_target(fold)[rows]
-        inner = replace(problem.part(rows, folds), y=y, root=problem.root)
+    def _retrain_layers(
+        self, inner: LearningProblem, inputs: Sequence[ValidatedNode], weights: Any, depth: int
+    ) -> list[Layer]:
+        """Return up to `depth` layers on input nodes that are trained anew, if time allows."""
         validated = cross_validate(inner, [v.node for v in inputs], self.resources)
         if len(validated) < len(inputs):
             return []
-        return self._boost_layers(inner, validated, stacked_predictions(validated) @ weights)
+        stack = self._boost_layers(inner, validated, stacked_predictions(validated) @ weights)
+        return [layer for layer, _ in islice(stack, depth) if layer.nodes]
