@@ -1,9 +1,9 @@
 """Opening a saved model, through the closed table of the kinds that an archive may hold."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
-from steadfit.core.archive import Part, read_archive
+from steadfit.core.archive import read_archive
 from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike
 from steadfit.core.model import Model
@@ -11,14 +11,14 @@ from steadfit.core.model import Model
 # A file names only a key of this table. Its module is imported when a file needs it, so that
 # opening a formula does not load the boosters.
 _KINDS = {
-    "formula": ("steadfit.formula", "FormulaRegressor"),
-    "groups": ("steadfit.formula", "GroupFits"),
-    "cascade": ("steadfit.cascade", "CascadeRegressor"),
-    "classifier": ("steadfit.cascade", "CascadeClassifier"),
-    "mixture": ("steadfit.mixture", "GaussianMixture"),
-    "mixture of families": ("steadfit.mixture", "Mixture"),
-    "ranges": ("steadfit.core.novelty", "RangeDetector"),
-    "density": ("steadfit.core.novelty", "DensityDetector"),
+    "formula": "steadfit.formula:FormulaRegressor",
+    "groups": "steadfit.formula:GroupFits",
+    "cascade": "steadfit.cascade:CascadeRegressor",
+    "classifier": "steadfit.cascade:CascadeClassifier",
+    "mixture": "steadfit.mixture:GaussianMixture",
+    "mixture of families": "steadfit.mixture:Mixture",
+    "ranges": "steadfit.core.novelty:RangeDetector",
+    "density": "steadfit.core.novelty:DensityDetector",
 }
 
 
@@ -40,14 +40,7 @@ def load(path: PathLike) -> Any:
     SteadfitError
         If the file is not a model, is damaged or too large, or was saved by a newer Steadfit.
     """
-    model = read_archive(path, _class_of)
+    model = read_archive(path, lambda kind: resolve_name(_KINDS[kind]) if kind in _KINDS else None)
     if not (isinstance(model, Model) and model.__sklearn_is_fitted__()):
         raise SteadfitError(f"'{path}' is damaged: it holds no fitted model.")
     return model
-
-
-def _class_of(kind: str) -> type[Part] | None:
-    if kind not in _KINDS:
-        return None
-    module, name = _KINDS[kind]
-    return getattr(import_module(module), name)

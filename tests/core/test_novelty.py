@@ -11,9 +11,9 @@ from sklearn.model_selection import train_test_split
 
 from steadfit import CascadeRegressor, FitWarning, FormulaRegressor, load, remember_inputs
 from steadfit.core.novelty import RangeDetector
+from steadfit.core.novelty.density import negative_pmi
 from steadfit.core.novelty.detector import defer_detector
 from steadfit.core.novelty.em import Density, fit_gaussian_mixture
-from steadfit.core.novelty.mutual_information import negative_pmi
 
 CONDITIONAL_SD = np.sqrt(1 - 0.99**2)
 

@@ -18,9 +18,10 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike
 from steadfit.core.findings import Finding, emit, warnings_first
 from steadfit.core.messages import setting
-from steadfit.core.novelty import NoveltyDetector, RangeDetector, reason_counts, unfamiliar_findings
+from steadfit.core.novelty import RangeDetector, reason_counts, unfamiliar_findings
 from steadfit.core.novelty.detector import (
     LazyDetector,
+    NoveltyDetector,
     defer_detector,
     pack_detector,
     unpack_detector,
@@ -347,6 +348,7 @@ class Regressor(Supervised):
 
 
 def named_column(X: Any, name: str, role: str) -> pd.Series:
+    """Return a whole column of any table. `role` says where its name came from."""
     table = open_table(X)
     found = find_column(name, table.head, role)
     return pd.concat([part[found] for part in table.parts()])

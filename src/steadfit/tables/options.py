@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
@@ -29,6 +30,7 @@ _SPELLINGS = {
     ),
 }
 SECTION = "Reading the file"
+_declare = partial(declare, section=SECTION)
 ROWS_OR_HEADER = setting("rows") + " or " + setting("header")
 
 
@@ -36,54 +38,34 @@ ROWS_OR_HEADER = setting("rows") + " or " + setting("header")
 class ReadOptions(Settings):
     """The keywords of `read_table`, checked and put in one spelling."""
 
-    sheet: str | int | None = declare(
-        None,
-        Text(metavar="NAME"),
-        "Sheet",
-        "A workbook's sheet, by name or number.",
-        section=SECTION,
+    sheet: str | int | None = _declare(
+        None, Text(metavar="NAME"), "Sheet", "A workbook's sheet, by name or number."
     )
-    encoding: str = declare(
-        "utf-8-sig", Text(metavar="NAME"), "Encoding", "The text's encoding.", section=SECTION
+    encoding: str = _declare("utf-8-sig", Text(metavar="NAME"), "Encoding", "The text's encoding.")
+    separator: str | None = _declare(
+        None, Text(metavar="CHAR"), "Separator", 'The character between cells, or "tab" or "space".'
     )
-    separator: str | None = declare(
-        None,
-        Text(metavar="CHAR"),
-        "Separator",
-        'The character between cells, or "tab" or "space".',
-        section=SECTION,
+    decimal: str | None = _declare(
+        None, Text(metavar="CHAR"), "Decimal mark", 'The decimal mark: "." or ",".'
     )
-    decimal: str | None = declare(
-        None, Text(metavar="CHAR"), "Decimal mark", 'The decimal mark: "." or ",".', section=SECTION
-    )
-    header: int | bool | None = declare(
+    header: int | bool | None = _declare(
         None,
         Integer(metavar="LINE"),
         "Header row",
         "The line that names the columns.",
         none_flag=("--no-header", "No line does: call the columns c1, c2..."),
-        section=SECTION,
     )
-    date_order: str | None = declare(
-        None,
-        Text(metavar="dmy|mdy"),
-        "Order of dates",
-        "Whether the day or month is first.",
-        section=SECTION,
+    date_order: str | None = _declare(
+        None, Text(metavar="dmy|mdy"), "Order of dates", "Whether the day or month is first."
     )
-    missing: Markers = declare(
+    missing: Markers = _declare(  # noqa: RUF009
         (),
         Texts(metavar="MARK"),
         "Marks for an empty cell",
         "A mark for an empty cell, such as -200.",
-        section=SECTION,
     )
-    rows: str | None = declare(
-        None,
-        Text(metavar="FIRST:LAST"),
-        "Lines to read",
-        "Read only these lines of the file.",
-        section=SECTION,
+    rows: str | None = _declare(
+        None, Text(metavar="FIRST:LAST"), "Lines to read", "Read only these lines of the file."
     )
 
     def __post_init__(self) -> None:
@@ -95,9 +77,8 @@ class ReadOptions(Settings):
         header = self.header
         if not (header is None or header is False or (type(header) is int and header >= 1)):
             advice = "Give the number of the line that holds the column names, counting from 1, or "
-            raise _invalid(
-                "header", header, advice + setting("header", False) + " if there is none."
-            )
+            advice += setting("header", False) + " if there is none."
+            raise _invalid("header", header, advice)
         _line_range(self.rows)
         for name, (spellings, allowed, advice) in _SPELLINGS.items():
             if (given := getattr(self, name)) is not None:

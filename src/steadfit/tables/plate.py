@@ -46,9 +46,8 @@ class _PlateGrid(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        return [
-            f"{row}{n + 1}" for row in ascii_uppercase[: len(self.lines)] for n in range(self.width)
-        ]
+        letters = ascii_uppercase[: len(self.lines)]
+        return [f"{letter}{n + 1}" for letter in letters for n in range(self.width)]
 
     @property
     def is_layout(self) -> bool:
@@ -105,12 +104,10 @@ def plate_table(
     """Return what `read_plate` does, for settings that are already a `ReadOptions`."""
     name, found = _grids(source, options)
     layout_name, offered = _grids(layout, ReadOptions(encoding=options.encoding))
-    plan = _single_grid(
-        layout_name, [grid for grid in offered if grid.is_layout] or offered[-1:], "layout"
-    )
-    readings = _single_grid(
-        name, [grid for grid in found if grid.cells != plan.cells], "grid of readings"
-    )
+    layouts = [grid for grid in offered if grid.is_layout] or offered[-1:]
+    plan = _single_grid(layout_name, layouts, "layout")
+    others = [grid for grid in found if grid.cells != plan.cells]
+    readings = _single_grid(name, others, "grid of readings")
     if readings.width != plan.width:
         raise SteadfitError(
             f"{name} has {len(readings.cells)} wells, but the layout in {layout_name} has "
@@ -162,21 +159,15 @@ def _grids_in(records: list[Record], separator: str) -> Iterator[_PlateGrid]:
     records = [one for one in records if any(cell.strip() for cell in one.cells)]
     for position, header in enumerate(records):
         numbers = [_PADDING.sub("", cell) for cell in header.cells]
+        first = numbers.index("1") if "1" in numbers else 0
+        # Where blanks part the cells, the corner above the letters is no cell.
+        left = max(first, 1)
         for width, height in _ROWS_BY_COLUMNS.items():
-            first = numbers.index("1") if "1" in numbers else 0
-            rows = records[position + 1 : position + 1 + height]
-            if (
-                numbers[first : first + width] != [str(n + 1) for n in range(width)]
-                or len(rows) < height
-            ):
+            if numbers[first : first + width] != [str(n + 1) for n in range(width)]:
                 continue
-            # Where blanks part the cells, the corner above the letters is no cell.
-            first = max(first, 1)
-            letters = [row.cells[first - 1 : first] for row in rows]
-            if [cell.upper() for cells in letters for cell in cells] == [*ascii_uppercase[:height]]:
-                cells = [
-                    cell for row in rows for cell in [*row.cells[first:], *[""] * width][:width]
-                ]
+            rows = records[position + 1 : position + 1 + height]
+            if [row.cell(left - 1).upper() for row in rows] == [*ascii_uppercase[:height]]:
+                cells = [row.cell(left + column) for row in rows for column in range(width)]
                 yield _PlateGrid(cells, width, [row.line for row in rows], separator)
                 break
 
@@ -208,11 +199,8 @@ def _readings(name: str, grid: _PlateGrid, used: Array, options: ReadOptions) ->
     """Return the wells in use as one column, parsed as any column of numbers is."""
     cells = pa.chunked_array([np.where(used, grid.cells, "").tolist()], pa.string())
     numbers = NumberColumn(Distinct.of(cells, options.markers).drop_na_words())
-    mark = (
-        DecimalMark(options.decimal)
-        if options.decimal
-        else find_decimal_mark([numbers.numerals], grid.separator)
-    )
+    voted = find_decimal_mark([numbers.numerals], grid.separator)
+    mark = DecimalMark(options.decimal) if options.decimal else voted
     runs = [(position, grid.lines[position // grid.width]) for position in range(len(used))]
     origin = Origin(name.strip("'"), line_runs=runs)
     locator = Locator(range(len(used)), origin, [f"well {well}" for well in grid.names])

@@ -9,22 +9,14 @@ import pandas as pd
 from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike
 from steadfit.core.messages import WHERE, setting
-from steadfit.tables.conversion.converter import Block, CellGrid, Converter
-from steadfit.tables.formats.fast_csv import read_clean_csv
 from steadfit.tables.formats.source import PathOrFile, Source, as_source
 from steadfit.tables.formats.text import TextGrid
 from steadfit.tables.formats.workbook import SheetGrid
-from steadfit.tables.layout.rows import Cells, concatenate_cells, drop_footer, drop_non_data_rows
 from steadfit.tables.options import ROWS_OR_HEADER, Markers, ReadOptions
-from steadfit.tables.writing.writer import is_text_output
 
 # Beyond these sizes, loading a table and fitting it would take most of a gigabyte.
 LARGE_TEXT = 128 << 20
 LARGE_CELLS = 16_000_000
-# How much a table of numbers grows when it is unpacked.
-_GZIP_RATIO = 4
-# A smaller file is read in no time either way.
-FAST_PATH_BYTES = 1 << 22
 
 
 class TableFile(Protocol):
@@ -49,71 +41,6 @@ class TableFile(Protocol):
         """Return functions with which other machines can each read a part, if the format allows."""
 
 
-class _GridFile:
-    """A text file or a worksheet, whose cells are converted from text."""
-
-    def __init__(self, grid: CellGrid, options: ReadOptions, is_large: bool) -> None:
-        self._grid, self._options, self.is_large = grid, options, is_large
-
-    def frame(self) -> pd.DataFrame:
-        return self._whole().frame
-
-    def parts(self) -> Iterator[pd.DataFrame]:
-        return (block.frame for block in self._blocks())
-
-    def cells(self, out: PathLike) -> pd.DataFrame:
-        return self._whole().original(is_text_output(out))
-
-    def parts_with_cells(self, out: PathLike) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
-        return ((block.frame, block.original(is_text_output(out))) for block in self._blocks())
-
-    def readers(self) -> list[Callable[[], pd.DataFrame]]:
-        return []
-
-    def _whole(self) -> Block:
-        return Converter(self._grid, self._options, is_whole=True).convert(
-            concatenate_cells(list(self._data()))
-        )
-
-    def _blocks(self) -> Iterator[Block]:
-        return map(Converter(self._grid, self._options, is_whole=False).convert, self._data())
-
-    def _data(self) -> Iterator[Cells]:
-        """Yield the blocks of data, each held back until the next, as the last has any footer."""
-        held = None
-        for block in self._grid.blocks():
-            cells = drop_non_data_rows(block, self._grid.layout.headings)
-            if held is not None and len(held) and 2 * len(cells) > len(held):
-                yield held
-                held = None
-            held = cells if held is None else concatenate_cells([held, cells])
-        if held is None or not len(held):
-            raise SteadfitError(
-                f"{self._grid.name} is empty: it has a header, but no rows of data."
-            )
-        yield held if self._options.last_line else drop_footer(held)
-
-
-class _TextFile(_GridFile):
-    def __init__(self, source: Source, options: ReadOptions) -> None:
-        self._source, self._text = source, TextGrid(source, options)
-        size = source.size * (_GZIP_RATIO if source.kind == "gzip" else 1)
-        super().__init__(self._text, options, is_large=size > LARGE_TEXT)
-
-    def frame(self) -> pd.DataFrame:
-        path, options = self._source.content, self._options
-        if not (
-            isinstance(path, Path)
-            and self._source.size > FAST_PATH_BYTES
-            and (fast := read_clean_csv(path, self._text, options.encoding, options.markers))
-        ):
-            return super().frame()
-        columns, lines = fast
-        return Converter(self._grid, self._options, is_whole=True).assemble(
-            columns, Cells([], lines)
-        )[0]
-
-
 def open_file(source: PathOrFile | Source, options: ReadOptions | None = None) -> TableFile:
     """Find out what kind of table a path, "-" or a binary file holds, and how it is laid out."""
     options = options or ReadOptions()
@@ -124,19 +51,14 @@ def open_file(source: PathOrFile | Source, options: ReadOptions | None = None) -
         raise SteadfitError(setting("sheet") + f" was given, but {opened.name} is not a workbook.")
     if kind == "parquet":
         if options.rows or options.header is not None:
-            raise SteadfitError(
-                f"{opened.name} is Parquet, which has no lines for "
-                + ROWS_OR_HEADER
-                + " to name. Choose rows with "
-                + WHERE
-                + "."
-            )
+            cause = f"{opened.name} is Parquet, which has no lines for " + ROWS_OR_HEADER
+            raise SteadfitError(cause + " to name. Choose rows with " + WHERE + ".")
         from steadfit.tables.formats.parquet import ParquetFiles  # slow to import
 
         return ParquetFiles(opened, options.markers, LARGE_CELLS)
     if kind == "workbook":
-        return _GridFile(SheetGrid(opened, options), options, is_large=False)
-    return _TextFile(opened, options)
+        return SheetGrid(opened, options)
+    return TextGrid(opened, options, LARGE_TEXT)
 
 
 def read_table(

@@ -37,13 +37,13 @@ UNCLEAN = {
 @pytest.mark.parametrize("case", [*CLEAN, *UNCLEAN])
 @pytest.mark.slow
 def test_agrees_with_the_general_reader(tmp_path, monkeypatch, case, end):
-    monkeypatch.setattr(reader, "FAST_PATH_BYTES", 0)
+    monkeypatch.setattr(text, "FAST_PATH_BYTES", 0)
     monkeypatch.setattr(text, "_HEAD_SIZE", 1000)
     content = ("Title\nsite,n,x,day,y\n" + ROWS + (CLEAN | UNCLEAN)[case]).replace("\n", end)
     path = tmp_path / "t.csv"
     path.write_bytes(content.encode())
-    grid = text.TextGrid(as_source(path), ReadOptions())
-    assert (fast_csv.read_clean_csv(path, grid, "utf-8", ()) is not None) == (case in CLEAN)
+    grid = text.TextGrid(as_source(path), ReadOptions(), reader.LARGE_TEXT)
+    assert (fast_csv.read_clean_csv(path, grid, grid.regular_head()) is not None) == (case in CLEAN)
     table, general = open_file(path).frame(), read_table(io.BytesIO(content.encode()))
     pd.testing.assert_frame_equal(table, general, check_exact=True, check_dtype=False)
     assert vars(origin_of(table)) == vars(origin_of(general)) | {"source": str(path)}

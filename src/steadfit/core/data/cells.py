@@ -44,9 +44,8 @@ def kind_of(column: pd.Series) -> Kind:
     if types.is_bool_dtype(column.dtype):
         return "boolean"
     if types.is_numeric_dtype(column.dtype) or types.is_timedelta64_dtype(column.dtype):
-        return (
-            "date" if is_date_name(column.name) and _compact_dates(column) is not None else "number"
-        )
+        is_date = is_date_name(column.name) and _compact_dates(column) is not None
+        return "date" if is_date else "number"
     if isinstance(column.dtype, pd.CategoricalDtype):
         return "text"
     inferred = types.infer_dtype(column, skipna=True)
@@ -85,10 +84,9 @@ def _sample_with_digits(column: pd.Series) -> Distinct:
 
 def is_elapsed(column: pd.Series) -> bool:
     """Return whether most of a column is text such as 1:30:00."""
-    if (
-        column.dtype.kind != "O"
-        or np.isnan(elapsed_seconds(_sample_with_digits(column).texts)).all()
-    ):
+    if column.dtype.kind != "O":
+        return False
+    if np.isnan(elapsed_seconds(_sample_with_digits(column).texts)).all():
         return False
     distinct = _distinct(column)
     return distinct.share(~np.isnan(elapsed_seconds(distinct.texts))) > 0.5
@@ -144,19 +142,13 @@ def numbers(column: pd.Series, dtype: DTypeLike = np.float64) -> np.ndarray:
             columns=[str(column.name)],
         )
     if kind == "m":
-        parsed = column.dt.total_seconds()
-    else:
-        parsed = (
-            column
-            if kind == "f" or types.is_numeric_dtype(column.dtype)
-            else _parse_numbers(column)
-        )
+        column = column.dt.total_seconds()
+    is_numeric = kind == "f" or types.is_numeric_dtype(column.dtype)
+    parsed = column if is_numeric else _parse_numbers(column)
     values: np.ndarray = parsed.to_numpy(dtype=dtype, na_value=np.nan)
     if np.count_nonzero(infinite := np.isinf(values)):
-        advice = ". Correct it, or empty the cell."
-        raise Locator.of(column).error(
-            int(infinite.argmax()), column.name, "an infinite value", advice
-        )
+        row, advice = int(infinite.argmax()), ". Correct it, or empty the cell."
+        raise Locator.of(column).error(row, column.name, "an infinite value", advice)
     return values
 
 
@@ -208,11 +200,8 @@ def as_dates(column: pd.Series, order: str | None = None) -> pd.Series:
 
 def date_order(column: pd.Series) -> str | None:
     """Return 'dmy' or 'mdy' if the column's own dates or its file show the order, or else None."""
-    own = (
-        ParsedDates(_distinct(column)).own_order()
-        if without_arrow_dtype(column).dtype.kind == "O"
-        else None
-    )
+    is_text = without_arrow_dtype(column).dtype.kind == "O"
+    own = ParsedDates(_distinct(column)).own_order() if is_text else None
     origin = origin_of(column)
     return own or (origin.date_order if origin else None)
 
@@ -250,9 +239,21 @@ def distinct_labels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
 
 
 def label(value: Any) -> str:
+    """Return one cell as text, with a whole float written as an integer."""
     if isinstance(value, float | np.floating) and value.is_integer():
         return str(int(value))
     return str(value)
+
+
+def to_arrow(column: pd.Series) -> pa.Array:
+    """Return a column as an Arrow array, with NaN as null. Numbers mixed with words become text."""
+    try:
+        values = pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        values = pa.array(labels(column))
+    if values.null_count == len(values) and column.dtype == float:
+        return pa.nulls(len(values))  # an empty part says nothing of the column's type
+    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
 
 
 def is_identifier(column: pd.Series) -> bool:
@@ -271,12 +272,6 @@ def is_identifier(column: pd.Series) -> bool:
     if not types.is_numeric_dtype(column.dtype) or (column % 1 != 0).any():
         return False
     return named_so or bool((column.diff().iloc[1:] == 1).all()) or _is_shuffled_counter(column)
-
-
-def is_row_names(column: pd.Series) -> bool:
-    """Return whether a column is the index that R or pandas wrote out with a table."""
-    name = str(column.name)
-    return bool(_ROW_NAME.search(name) or name == "Unnamed: 0") and is_identifier(column)
 
 
 def _is_shuffled_counter(column: pd.Series) -> bool:

@@ -5,7 +5,7 @@ nor on whether the rows lie in memory or on disk.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar
@@ -36,13 +36,6 @@ def sample_indices(n_rows: int, limit: int, seed: int) -> np.ndarray:
     if n_rows <= limit:
         return np.arange(n_rows)
     return np.sort(np.random.default_rng(seed).choice(n_rows, limit, replace=False, shuffle=False))
-
-
-def split_indices(indices: np.ndarray, lengths: Sequence[int]) -> list[np.ndarray]:
-    """Split rising row numbers into positions within consecutive parts of these lengths."""
-    ends = np.cumsum(lengths)
-    pieces = np.split(indices, np.searchsorted(indices, ends[:-1]))
-    return [piece - start for piece, start in zip(pieces, ends - lengths, strict=True)]
 
 
 class Rows(ABC):
@@ -130,36 +123,31 @@ class SpooledRows(_LocalRows):
     ) -> None:
         """Write the parts, each of which is a count of rows read and the arrays made from them."""
         super().__init__(workers, chunk_rows)
-        self._folder = folder
-        self._row_types: list[np.dtype] = []
+        #: Each array's file, and the type of one of its rows.
+        self._files: dict[Path, np.dtype] = {}
         self.n_rows = self.n_read = 0
         for n_read, arrays in parts:
-            self._append(arrays)
+            for index, array in enumerate(arrays):
+                path = folder / str(index)
+                row_type = self._files.setdefault(path, np.dtype((array.dtype, array.shape[1:])))
+                with path.open("ab") as file:
+                    file.write(np.ascontiguousarray(array, dtype=row_type.base).data)
+            self.n_rows += len(arrays[0])
             self.n_read += n_read
-
-    def _append(self, arrays: Arrays) -> None:
-        if not self._row_types:
-            self._row_types = [np.dtype((array.dtype, array.shape[1:])) for array in arrays]
-        for index, (array, row_type) in enumerate(zip(arrays, self._row_types, strict=True)):
-            with (self._folder / str(index)).open("ab") as file:
-                file.write(np.ascontiguousarray(array, dtype=row_type.base).data)
-        self.n_rows += len(arrays[0])
 
     def _chunk(self, start: int) -> Arrays:
         # Read, not mapped: mapped pages would count as the process's memory.
         count = min(self._chunk_rows, self.n_rows - start)
         return tuple(
-            read_only(
-                np.fromfile(self._folder / str(index), row, count, offset=start * row.itemsize)
-            )
-            for index, row in enumerate(self._row_types)
+            read_only(np.fromfile(path, row_type, count, offset=start * row_type.itemsize))
+            for path, row_type in self._files.items()
         )
 
     def take(self, indices: np.ndarray) -> Arrays:
         def within(start: int) -> Arrays:
             first, last = np.searchsorted(indices, [start, start + self._chunk_rows])
             if first == last:
-                return tuple(np.empty(0, row) for row in self._row_types)
+                return tuple(np.empty(0, row_type) for row_type in self._files.values())
             return tuple(array[indices[first:last] - start] for array in self._chunk(start))
 
         return concatenated(self._each(within))

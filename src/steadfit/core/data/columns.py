@@ -140,7 +140,7 @@ def select(frame: pd.DataFrame, names: Sequence[str], others: Iterable[str] = ()
 
 
 def unused_name(wanted: str, taken: Iterable[str]) -> str:
-    """`wanted`, or else the first of `wanted_2`, `wanted_3`... that is not taken."""
+    """Return `wanted`, or else the first of `wanted_2`, `wanted_3`... that is not taken."""
     known = set(taken)
     name, suffix = wanted, 1
     while name in known:

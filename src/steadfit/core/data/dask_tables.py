@@ -26,7 +26,6 @@ from steadfit.core.data.chunks import (
     Total,
     add_fields,
     concatenated,
-    split_indices,
 )
 from steadfit.core.data.columns import as_frame, has_names, require_rows
 from steadfit.core.data.sources import Prepare, Table, assign_column
@@ -51,9 +50,8 @@ class DaskTable(Table):
             return cls(delay_per_partition(as_frame, X.to_delayed()), has_names(X._meta))
         if X.ndim != 2:
             raise SteadfitError("Expected a table of rows and columns. Reshape your data.")
-        return cls(
-            delay_per_partition(as_frame, X.rechunk({1: -1}).to_delayed().ravel()), named=False
-        )
+        blocks = X.rechunk({1: -1}).to_delayed().ravel()
+        return cls(delay_per_partition(as_frame, blocks), named=False)
 
     @classmethod
     def from_readers(cls, readers: Iterable[Callable[[], pd.DataFrame]]) -> Self:
@@ -88,10 +86,7 @@ class DaskTable(Table):
         return DaskTable(delay_per_partition(function, self._partitions), self.named)
 
     def _take(self, indices: np.ndarray) -> pd.DataFrame:
-        pieces = zip(self._partitions, split_indices(indices, self._lengths), strict=True)
-        return self._concatenate(
-            dask.compute(*(partition.take(rows) for partition, rows in pieces))
-        )
+        return self._concatenate(_take_from_partitions(self._partitions, self._lengths, indices))
 
     def collect(self) -> pd.DataFrame:
         return self._concatenate(dask.compute(*self._partitions))
@@ -100,11 +95,9 @@ class DaskTable(Table):
     def rows(
         self, prepare: Prepare, n_jobs: int | None, chunk_rows: int = CHUNK_ROWS
     ) -> Iterator[Rows]:
-        prepared = delay_per_partition(
-            partial(_prepare_partition, prepare, chunk_rows), self._partitions
-        )
+        to_rows = partial(_prepare_partition, prepare, chunk_rows)
         with one_blas_thread():
-            yield _DaskRows(dask.persist(*prepared))
+            yield _DaskRows(dask.persist(*delay_per_partition(to_rows, self._partitions)))
 
     def with_column(self, name: str, values: Any, role: str = "y") -> Table:
         if not dask.is_dask_collection(values):
@@ -132,9 +125,8 @@ class _DaskRows(Rows):
     """Rows whose partitions are `MemoryRows` on the workers, rebuilt if a worker dies."""
 
     def __init__(self, partitions: Sequence[Any]) -> None:
-        sizes = dask.compute(
-            *delay_per_partition(operator.attrgetter("n_rows", "n_read"), partitions)
-        )
+        count_rows = operator.attrgetter("n_rows", "n_read")
+        sizes = dask.compute(*delay_per_partition(count_rows, partitions))
         self.n_rows, self.n_read = map(sum, zip(*sizes, strict=True))
         filled = [index for index, (n_rows, _) in enumerate(sizes) if n_rows] or [0]
         self._partitions = [partitions[index] for index in filled]
@@ -147,8 +139,16 @@ class _DaskRows(Rows):
         return reduce(add, dask.compute(*sums))
 
     def take(self, indices: np.ndarray) -> Arrays:
-        pieces = zip(self._partitions, split_indices(indices, self._lengths), strict=True)
-        return concatenated(dask.compute(*(partition.take(rows) for partition, rows in pieces)))
+        return concatenated(_take_from_partitions(self._partitions, self._lengths, indices))
+
+
+def _take_from_partitions(partitions: list[Any], lengths: list[int], indices: np.ndarray) -> Any:
+    """Return each partition's share of the rows with these rising numbers in the whole table."""
+    starts = np.cumsum([0, *lengths[:-1]])
+    pieces = zip(
+        partitions, starts, np.split(indices, indices.searchsorted(starts[1:])), strict=True
+    )
+    return dask.compute(*(partition.take(rows - start) for partition, start, rows in pieces))
 
 
 def map_partitions(X: Any, function: Callable[[Any], Any]) -> Any:
@@ -160,12 +160,11 @@ def map_partitions(X: Any, function: Callable[[Any], Any]) -> Any:
     if isinstance(example, pd.DataFrame):
         return dask.dataframe.from_delayed(results, meta=example[:0])
     lengths = X.chunks[0] if isinstance(X, dask.array.Array) else table._lengths
-    return dask.array.concatenate(
-        [
-            dask.array.from_delayed(result, (length, *example.shape[1:]), example.dtype)
-            for result, length in zip(results, lengths, strict=True)
-        ]
-    )
+    blocks = [
+        dask.array.from_delayed(result, (length, *example.shape[1:]), example.dtype)
+        for result, length in zip(results, lengths, strict=True)
+    ]
+    return dask.array.concatenate(blocks)
 
 
 def _prepare_partition(prepare: Prepare, chunk_rows: int, part: pd.DataFrame) -> MemoryRows:

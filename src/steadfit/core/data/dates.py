@@ -41,6 +41,7 @@ _FORMATS = (
     r"(?P<year>(?:19|20)\d\d)[-/](?P<month>\d\d)",
     r"(?P<month>\d\d)/(?P<year>(?:19|20)\d\d)",
 )
+_NO_TIME = np.datetime64("NaT", "us")
 _CLOCK_FIELDS = ("hour", "minute", "second", "zone_hour", "zone_minute")
 # A year of two digits from here on is in the 1900s, as POSIX has it.
 _CENTURY_PIVOT = 69
@@ -113,7 +114,7 @@ class ParsedDates:
             in_order = f"a date in the order {order} (" + setting("date_order") + ")"
             rest = which_is_not(in_order if swappable else "a date")
             raise self.distinct.error(stray, name, locator, rest)
-        return self.distinct.decode(values, np.datetime64("NaT", "us"))
+        return self.distinct.decode(values, _NO_TIME)
 
     def _values(self, order: str) -> np.ndarray:
         """Return each text's time, or NaT for a text that is no date in this order."""
@@ -121,13 +122,8 @@ class ParsedDates:
         month, day = np.where(swap, [self._day, self._month], [self._month, self._day])
         months = ((self._year - 1970) * 12 + month - 1).astype("datetime64[M]")
         days = months.astype("datetime64[D]") + (day - 1)
-        real = (
-            self.has_date_form
-            & (month >= 1)
-            & (month <= 12)
-            & (days.astype(months.dtype) == months)
-        )
-        return np.where(real, days + self._time, np.datetime64("NaT", "us"))
+        in_calendar = (month >= 1) & (month <= 12) & (days.astype(months.dtype) == months)
+        return np.where(self.has_date_form & in_calendar, days + self._time, _NO_TIME)
 
     def _valid(self, order: str) -> np.ndarray:
         return ~np.isnat(self._values(order))

@@ -75,14 +75,12 @@ class Table(ABC):
         return self._take(sample_indices(self.n_rows, limit, seed))
 
     def _take(self, indices: np.ndarray) -> pd.DataFrame:
-        def picked() -> Iterator[pd.DataFrame]:
-            start = 0
-            for part in self.parts():
-                first, last = np.searchsorted(indices, [start, start + len(part)])
-                yield part.take(indices[first:last] - start)
-                start += len(part)
-
-        return self._concatenate(picked())
+        pieces, start = [], 0
+        for part in self.parts():
+            first, last = np.searchsorted(indices, [start, start + len(part)])
+            pieces.append(part.take(indices[first:last] - start))
+            start += len(part)
+        return self._concatenate(pieces)
 
     def _concatenate(self, parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
         whole = pd.concat(parts)

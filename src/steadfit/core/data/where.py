@@ -58,7 +58,8 @@ def filter_rows(frame: pd.DataFrame, text: str) -> np.ndarray:
 
     As in SQL, a comparison with an empty cell is neither true nor false, and keeps no row.
     """
-    tree = parse(_LONG_NUMBER.sub(_in_quotes, text), "filter", _KEYWORDS).tree
+    source = _LONG_NUMBER.sub(lambda match: match[1] or f"'{match[0]}'", text)
+    tree = parse(source, "filter", _KEYWORDS).tree
     with np.errstate(all="ignore"):
         return np.asarray(_Filter(frame, text).condition(tree).to_numpy(bool, na_value=False))
 
@@ -163,10 +164,10 @@ class _Filter:
             return labels(operand).array if form == "text" else numbers(operand)
         if not isinstance(operand, str) or form == "text":
             return operand
+        if operand.lower() in _BOOLEANS:
+            return _BOOLEANS[operand.lower()]
         try:
-            return (
-                _BOOLEANS[operand.lower()] if operand.lower() in _BOOLEANS else _number_in(operand)
-            )
+            return float(numbers(pd.Series([operand]))[0] if ":" in operand else operand)
         except ValueError:
             raise self.error(f"{quoted(operand)} stands where a number is needed") from None
 
@@ -187,10 +188,6 @@ class _Filter:
         return SteadfitError(f"Cannot use the filter {quoted(self.text)}: {reason}.")
 
 
-def _in_quotes(match: re.Match[str]) -> str:
-    return match[1] or f"'{match[0]}'"
-
-
 def _is_whole(operand: Operand) -> bool:
     if not isinstance(operand, pd.Series):
         return isinstance(operand, str) and re.fullmatch(_WHOLE, operand) is not None
@@ -206,7 +203,3 @@ def _exact_integers(operand: Any) -> Any:
     if isinstance(operand.dtype, np.dtype):
         return operand.to_numpy()
     return np.array([np.nan if pd.isna(cell) else int(cell) for cell in operand], dtype=object)
-
-
-def _number_in(text: str) -> float:
-    return float(numbers(pd.Series([text]))[0] if ":" in text else text)

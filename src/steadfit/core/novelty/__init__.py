@@ -5,9 +5,8 @@ Users are told that such a row is "unfamiliar".
 
 from steadfit.core.novelty.density import SAMPLE_ROWS as SAMPLE_ROWS
 from steadfit.core.novelty.density import DensityDetector as DensityDetector
-from steadfit.core.novelty.detector import NoveltyDetector as NoveltyDetector
-from steadfit.core.novelty.findings import reason_counts as reason_counts
-from steadfit.core.novelty.findings import unfamiliar_findings as unfamiliar_findings
+from steadfit.core.novelty.detector import reason_counts as reason_counts
+from steadfit.core.novelty.detector import unfamiliar_findings as unfamiliar_findings
 from steadfit.core.novelty.ranges import RangeDetector as RangeDetector
 from steadfit.core.novelty.ranges import match_labels as match_labels
 from steadfit.core.novelty.ranges import outside as outside

@@ -1,7 +1,7 @@
-"""A model's novelty detector, which is fitted when it is first needed."""
+"""A model's novelty detector, which is fitted on first use, and the findings that it leads to."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,15 @@ import pandas as pd
 from steadfit.core.archive import State
 from steadfit.core.data.cells import matrix
 from steadfit.core.data.chunks import sample_indices
+from steadfit.core.findings import Finding, note, warning
 from steadfit.core.novelty.density import SAMPLE_ROWS, DensityDetector, fit_density_detector
 from steadfit.core.novelty.ranges import RangeDetector
+from steadfit.core.text import counted
 
 NoveltyDetector = RangeDetector | DensityDetector
+# Of rows from the training source a few percent are flagged. Far more means that the source moved.
+_USUAL_SHARE = 0.03
+_MOVED_SHARE = 0.10
 
 
 class LazyDetector:
@@ -62,3 +67,25 @@ def unpack_detector(kind: Any, state: State, version: int) -> NoveltyDetector:
         state = state | {"by_column": unpack_detector(*state["by_column"])}
     classes = {one.archive_kind: one for one in (RangeDetector, DensityDetector)}
     return classes.get(kind, kind).from_state(state, version)
+
+
+def unfamiliar_findings(counts: Mapping[str, int], n_rows: int) -> list[Finding]:
+    """Report the share of unfamiliar rows, given how many rows had each reason."""
+    flagged = sum(counts.values())
+    if not flagged:
+        return []
+    share = (
+        f"{flagged:,} of {counted(n_rows, 'row')} ({flagged / n_rows:.1%}) "
+        f"{'is' if flagged == 1 else 'are'} unlike the training data, most often because "
+        f"{max(counts, key=counts.__getitem__)}."
+    )
+    by_chance = _USUAL_SHARE * n_rows + 3 * np.sqrt(_USUAL_SHARE * n_rows)
+    if flagged > max(_MOVED_SHARE * n_rows, by_chance):
+        advice = "The table as a whole has moved, so fit again on rows like these."
+        return [warning("table_moved", f"{share} {advice}")]
+    return [note("unfamiliar_rows", f"{share} Trust their predictions less.")]
+
+
+def reason_counts(reasons: pd.Series) -> dict[str, int]:
+    """Return how many rows have each reason for being unfamiliar."""
+    return {reason: int(count) for reason, count in reasons.value_counts().items() if reason}

@@ -26,29 +26,19 @@ def marker_findings(
 ) -> Iterator[tuple[str, Finding]]:
     """Warn of each extreme value, such as -999, that looks like a marker for a missing value."""
     for name, values in columns.items():
-        for extreme in _extremes(values):
-            if _is_marker(extreme, values):
-                text, rows = f"{extreme:.10g}", np.flatnonzero(values == extreme)
-                marker = int(text) if text.lstrip("-").isdigit() else float(text)
-                message = (
-                    f"Column {quoted(name)} has {text} in {counted(len(rows), 'row')}, far from "
-                    "its other values. If that marks a missing value, say so with "
-                    + setting("missing", marker)
-                    + "."
-                )
-                labels, cell = (
-                    (locator.labels[int(row)] for row in rows),
-                    locator.cell(rows[0], name),
-                )
-                yield (
-                    name,
-                    warning("missing_marker", message, columns=[name], rows=labels, cell=cell),
-                )
-
-
-def _extremes(values: np.ndarray) -> set[float]:
-    least, most = (np.fmin, np.fmax) if values.dtype.kind == "f" else (np.minimum, np.maximum)
-    return {float(least.reduce(values)), float(most.reduce(values))}
+        least, most = (np.fmin, np.fmax) if values.dtype.kind == "f" else (np.minimum, np.maximum)
+        for extreme in {float(least.reduce(values)), float(most.reduce(values))}:
+            if not _is_marker(extreme, values):
+                continue
+            text, rows = f"{extreme:.10g}", np.flatnonzero(values == extreme)
+            marker = int(text) if text.lstrip("-").isdigit() else float(text)
+            message = (
+                f"Column {quoted(name)} has {text} in {counted(len(rows), 'row')}, far from its "
+                "other values. If that marks a missing value, say so with "
+            )
+            message += setting("missing", marker) + "."
+            labels, cell = (locator.labels[int(row)] for row in rows), locator.cell(rows[0], name)
+            yield name, warning("missing_marker", message, columns=[name], rows=labels, cell=cell)
 
 
 def _is_marker(value: float, values: np.ndarray) -> bool:
@@ -79,10 +69,8 @@ def totals_finding(
     columns: Mapping[str, np.ndarray], locator: Locator
 ) -> Iterator[tuple[str, Finding]]:
     """Warn of a last row without a label that holds the sums of the rows above it."""
-    nonzero_last = [
-        (name, values) for name, values in columns.items() if 0 < abs(values[-1]) < np.inf
-    ]
-    sums = [name for name, values in nonzero_last if _ends_in_sum(values)]
+    nonzero_last = [name for name, values in columns.items() if 0 < abs(values[-1]) < np.inf]
+    sums = [name for name in nonzero_last if _ends_in_sum(columns[name])]
     has_gap = any(np.isnan(values[-1]) for values in columns.values())
     if sums and (has_gap or 2 * len(sums) > len(nonzero_last)):
         message = (

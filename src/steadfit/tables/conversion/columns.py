@@ -88,9 +88,8 @@ class CleanColumn(InferredColumn):
             return ParsedColumn(self.values)
         decimal = conventions.decimal
         if self.values.dtype.kind == "f" and (decimal.mark == "," or "." in decimal.ambiguous):
-            return NumberColumn(Distinct.of(self.cells, conventions.markers).drop_na_words()).read(
-                name, conventions, locator
-            )
+            distinct = Distinct.of(self.cells, conventions.markers).drop_na_words()
+            return NumberColumn(distinct).read(name, conventions, locator)
         values = _without_markers(self.values, conventions)
         return _parse_numeric_dates(name, values) or ParsedColumn(values)
 
@@ -200,11 +199,7 @@ class TextColumn(InferredColumn):
         return cls(_normalise_labels(cells, markers))
 
     def read(self, name: str, conventions: Conventions, locator: Locator) -> ParsedColumn:
-        first = self.texts[:_COMPARED_ROWS]
-        few = first.unique().drop_null() if _has_low_cardinality(first) else pa.array([])
-        similar = (
-            _similar_label_findings(name, few.to_pylist()) if len(few) <= _COMPARED_LABELS else ()
-        )
+        similar = _similar_label_findings(name, self.texts[:_COMPARED_ROWS])
         return ParsedColumn(pd.array(self.texts, dtype=TEXT), None, similar)
 
 
@@ -267,9 +262,12 @@ def _without_markers(values: np.ndarray, conventions: Conventions) -> np.ndarray
     return np.where(marked, np.nan, values) if marked.any() else values
 
 
-def _similar_label_findings(name: str, labels: list[str]) -> tuple[Finding, ...]:
+def _similar_label_findings(name: str, cells: pa.ChunkedArray) -> tuple[Finding, ...]:
+    """Note the first two labels that differ only in letter case, Unicode form or a final stop."""
+    if not _has_low_cardinality(cells) or len(few := cells.unique().drop_null()) > _COMPARED_LABELS:
+        return ()
     seen: dict[str, str] = {}
-    for label in labels:
+    for label in few.to_pylist():
         twin = seen.setdefault(folded(label).casefold().rstrip("."), label)
         if twin != label:
             message = (

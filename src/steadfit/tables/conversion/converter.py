@@ -1,18 +1,19 @@
-"""Converting blocks of text cells to DataFrames, with the file's conventions decided once."""
+"""Converting a grid of text cells to DataFrames, with the file's conventions decided once."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from steadfit.core.data.arrow import TEXT
-from steadfit.core.data.dates import find_date_order
+from steadfit.core.data.dates import ParsedDates, find_date_order
 from steadfit.core.data.origin import Locator, Origin, deferred_error
 from steadfit.core.errors import Cell, SteadfitError
+from steadfit.core.files import PathLike
 from steadfit.core.findings import Finding, note
 from steadfit.core.messages import setting
 from steadfit.core.text import counted, listed, quoted
@@ -30,8 +31,15 @@ from steadfit.tables.conversion.numbers import DecimalMark, Numerals, find_decim
 from steadfit.tables.conversion.type_inference import infer_column
 from steadfit.tables.layout.cell_types import contains, matches
 from steadfit.tables.layout.header import Layout
-from steadfit.tables.layout.rows import Cells, line_runs
+from steadfit.tables.layout.rows import (
+    Cells,
+    concatenate_cells,
+    drop_footer,
+    drop_non_data_rows,
+    line_runs,
+)
 from steadfit.tables.options import ReadOptions
+from steadfit.tables.writing.writer import is_text_output
 
 # Cells of clean columns that vote on the decimal mark, unless they leave it in doubt.
 _VOTING_CELLS = 1000
@@ -39,22 +47,57 @@ _VOTING_CELLS = 1000
 _COPIED_ROWS = 5000
 
 
-class CellGrid(Protocol):
-    """A text file or a worksheet, seen as rows and columns of text."""
+class CellGrid(ABC):
+    """A text file or a worksheet as a `TableFile`. A subclass gives its rows as cells of text."""
 
     name: str
     description: str
     line_word: str
     separator: str
+    options: ReadOptions
     layout: Layout
     #: The decimal mark, if it is known before the cells are read.
     decimal: DecimalMark | None
+    #: The line, column and text of each error cell, which the blocks give as empty.
+    errors: Sequence[tuple[int, int, str]] = ()
+    is_large = False
 
-    @property
-    def errors(self) -> Sequence[tuple[int, int, str]]:
-        """The line, column and text of each error cell, which the blocks give as empty."""
-
+    @abstractmethod
     def blocks(self) -> Iterator[Cells]: ...
+
+    def frame(self) -> pd.DataFrame:
+        return self._whole().frame
+
+    def parts(self) -> Iterator[pd.DataFrame]:
+        return (block.frame for block in self._converted_blocks())
+
+    def cells(self, out: PathLike) -> pd.DataFrame:
+        return self._whole().original(out)
+
+    def parts_with_cells(self, out: PathLike) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
+        return ((block.frame, block.original(out)) for block in self._converted_blocks())
+
+    def readers(self) -> list[Callable[[], pd.DataFrame]]:
+        return []
+
+    def _whole(self) -> "Block":
+        return Converter(self, is_whole=True).convert(concatenate_cells(list(self._data())))
+
+    def _converted_blocks(self) -> Iterator["Block"]:
+        return map(Converter(self, is_whole=False).convert, self._data())
+
+    def _data(self) -> Iterator[Cells]:
+        """Yield the blocks of data, each held back until the next, as the last has any footer."""
+        held = None
+        for block in self.blocks():
+            cells = drop_non_data_rows(block, self.layout.headings)
+            if held is not None and len(held) and 2 * len(cells) > len(held):
+                yield held
+                held = None
+            held = cells if held is None else concatenate_cells([held, cells])
+        if held is None or not len(held):
+            raise SteadfitError(f"{self.name} is empty: it has a header, but no rows of data.")
+        yield held if self.options.last_line else drop_footer(held)
 
 
 @dataclass(frozen=True)
@@ -65,9 +108,9 @@ class Block:
     cells: dict[str, pa.ChunkedArray]
     conventions: Conventions
 
-    def original(self, as_text: bool) -> pd.DataFrame:
+    def original(self, out: PathLike) -> pd.DataFrame:
         """Return the cells as the user wrote them, for a text file or for a file with types."""
-        return self._as_text() if as_text else self._as_typed()
+        return self._as_text() if is_text_output(out) else self._as_typed()
 
     def _as_typed(self) -> pd.DataFrame:
         """Return the cells with their types, except that markers and leading zeros stay."""
@@ -77,10 +120,10 @@ class Block:
         for name, cells in self.cells.items():
             if self.conventions.markers:
                 kind = TextColumn if frame[name].dtype == TEXT else None
-                frame[name] = (
-                    infer_column(cells, (), kind).read(name, unmarked, Locator(frame.index)).values
-                )
-            if frame[name].dtype.kind in "if" and _has_leading_zeros(cells):
+                column = infer_column(cells, (), kind)
+                frame[name] = column.read(name, unmarked, Locator(frame.index)).values
+            is_integer = frame[name].dtype.kind in "if" and not contains(cells, b".,")
+            if is_integer and matches(cells, r"0\d+").any():
                 frame[name] = pd.array(cells, dtype=TEXT)
         return frame
 
@@ -95,18 +138,14 @@ class Block:
         return pd.DataFrame(columns, index=self.frame.index)
 
 
-def _has_leading_zeros(cells: pa.ChunkedArray) -> bool:
-    return not contains(cells, b".,") and bool(matches(cells, r"0\d+").any())
-
-
 class Converter:
     """Converts a grid's blocks in order. The first block's types and conventions hold for all."""
 
-    def __init__(self, grid: CellGrid, options: ReadOptions, is_whole: bool) -> None:
+    def __init__(self, grid: CellGrid, is_whole: bool) -> None:
         self._grid, self._is_whole = grid, is_whole
-        self._markers = options.markers
+        self._markers = grid.options.markers
         self._decimal = grid.decimal
-        self._date_order = options.date_order
+        self._date_order = grid.options.date_order
         self._names = _column_names(grid.layout.headings)
         self._headings = dict(zip(self._names, grid.layout.headings, strict=True))
         self._kinds: dict[str, type[InferredColumn]] = {}
@@ -114,12 +153,11 @@ class Converter:
         self._rows_done = 0
 
     def convert(self, cells: Cells) -> Block:
-        kinds = (self._kinds.get(name) for name in self._names)
+        texts = dict(zip(self._names, cells.columns, strict=True))
         columns = [
-            infer_column(c, self._markers, k) for c, k in zip(cells.columns, kinds, strict=True)
+            infer_column(texts[name], self._markers, self._kinds.get(name)) for name in texts
         ]
         frame, conventions = self.assemble(columns, cells)
-        texts = dict(zip(self._names, cells.columns, strict=True))
         return Block(frame, {name: texts[name] for name in frame.columns}, conventions)
 
     def assemble(
@@ -131,7 +169,11 @@ class Converter:
         origin = Origin(self._grid.name, line_runs=runs, line_word=self._grid.line_word)
         locator = Locator(index, origin)
         columns = self._kept_columns(dict(zip(self._names, inferred, strict=True)))
-        conventions = self._decide_conventions(list(columns.values()))
+        dates = {name: one.dates for name, one in columns.items() if isinstance(one, DateColumn)}
+        if self._decimal is None or (self._decimal.ambiguous and self._grid.decimal is None):
+            self._decimal = vote_decimal_mark(list(columns.values()), self._grid.separator)
+        self._date_order = self._date_order or find_date_order(dates.values())
+        conventions = Conventions(self._decimal, self._date_order, self._markers)
         parsed = {name: column.read(name, conventions, locator) for name, column in columns.items()}
         values = {name: one.values for name, one in parsed.items()}
         frame = pd.DataFrame(values, index=index, copy=len(cells) < _COPIED_ROWS)
@@ -139,7 +181,7 @@ class Converter:
         uses = Counter(self._headings.values())
         replace(
             origin,
-            account=self._describe_reading(cells, columns, conventions),
+            account=self._describe_reading(cells, len(columns), dates.values()),
             findings=[
                 *((name, finding) for name, one in parsed.items() for finding in one.findings),
                 *self._layout_findings(cells),
@@ -148,9 +190,7 @@ class Converter:
                 *totals_finding(numeric, locator),
             ],
             refusals={n: deferred_error(one.refusal) for n, one in parsed.items() if one.refusal},
-            in_utc=[
-                name for name, c in columns.items() if isinstance(c, DateColumn) and c.dates.zoned
-            ],
+            in_utc=[name for name, one in dates.items() if one.zoned],
             replicates={n: text for n, text in self._headings.items() if text and uses[text] > 1},
             date_order=conventions.date_order,
         ).attach(frame)
@@ -172,15 +212,6 @@ class Converter:
             self._kinds.setdefault(name, _column_type(columns[name]))
         return {name: columns[name] for name in self._kept}
 
-    def _decide_conventions(self, columns: list[InferredColumn]) -> Conventions:
-        if self._decimal is None or (self._decimal.ambiguous and self._grid.decimal is None):
-            self._decimal = vote_decimal_mark(columns, self._grid.separator)
-        if self._date_order is None:
-            self._date_order = find_date_order(
-                c.dates for c in columns if isinstance(c, DateColumn)
-            )
-        return Conventions(self._decimal, self._date_order, self._markers)
-
     def _layout_findings(self, cells: Cells) -> Iterator[tuple[str | None, Finding]]:
         word = self._grid.line_word
         for line, label in sorted(cells.totals.items()):
@@ -201,26 +232,22 @@ class Converter:
 
     def _error_findings(self) -> Iterator[tuple[str, Finding]]:
         for position, name in enumerate(self._names):
-            if found := [cell for cell in self._grid.errors if cell[1] == position]:
+            if found := [error for error in self._grid.errors if error[1] == position]:
                 line, _, text = found[0]
                 message = (
                     f"Column {quoted(name)} has {counted(len(found), 'error cell')}, read as "
                     f"empty. The first is {quoted(text)} at {self._grid.line_word} {line}. Correct "
                     "the sheet, or name the error with "
-                    + setting("missing")
-                    + " if it marks an empty cell."
                 )
-                yield (
-                    name,
-                    note("error_cells", message, columns=[name], cell=Cell(None, name, line)),
-                )
+                message += setting("missing") + " if it marks an empty cell."
+                cell = Cell(None, name, line)
+                yield name, note("error_cells", message, columns=[name], cell=cell)
 
-    def _describe_reading(
-        self, cells: Cells, columns: dict[str, InferredColumn], conventions: Conventions
-    ) -> str:
+    def _describe_reading(self, cells: Cells, n_columns: int, dates: Iterable[ParsedDates]) -> str:
+        """Return the line that tells the user how the file was read."""
         layout, word = self._grid.layout, self._grid.line_word
         facts = [self._grid.description]
-        if conventions.decimal.mark == ",":
+        if self._decimal and self._decimal.mark == ",":
             facts.append("decimal commas")
         if layout.header_line is None:
             facts.append(f"no header, data from {word} {layout.data_line}")
@@ -228,19 +255,14 @@ class Converter:
             facts.append(f"header on {word} {layout.header_line}")
         if layout.units_line:
             facts.append(f"units on {word} {layout.units_line}")
-        in_doubt = (
-            c.dates.either_order.any() for c in columns.values() if isinstance(c, DateColumn)
-        )
-        if conventions.date_order and any(in_doubt):
-            facts.append(
-                "day before month" if conventions.date_order == "dmy" else "month before day"
-            )
+        if self._date_order and any(column.either_order.any() for column in dates):
+            facts.append("day before month" if self._date_order == "dmy" else "month before day")
         if self._markers:
             facts.append(f"{listed(self._markers)} as empty")
         if cells.comment_lines:
             facts.append(f"remarks on {_describe_lines(sorted(cells.comment_lines), word)} skipped")
         if self._is_whole:
-            facts.append(f"{counted(len(cells), 'row')} of {counted(len(columns), 'column')}")
+            facts.append(f"{counted(len(cells), 'row')} of {counted(n_columns, 'column')}")
         return ", ".join(facts)
 
 
@@ -281,7 +303,7 @@ def _column_names(headings: tuple[str, ...]) -> list[str]:
     return names
 
 
-def _describe_lines(lines: tuple[int, ...] | list[int], word: str) -> str:
+def _describe_lines(lines: Sequence[int], word: str) -> str:
     if len(lines) > 3:
         return f"{counted(len(lines), word)} from {word} {lines[0]} on"
     return f"{word}{'s' * (len(lines) > 1)} {listed(lines, quote=False)}"

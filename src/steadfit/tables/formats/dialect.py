@@ -16,8 +16,7 @@ from steadfit.tables.layout.header import Record
 # Two or more blanks, between which a name or a label may have single spaces.
 WIDE_GAP = "  "
 # In order of preference: a tab is seldom anything but a separator, and a comma or space often is.
-_CANDIDATES = ("\t", ";", "|", ",", " ", WIDE_GAP)
-_NAMES = {
+_CANDIDATES = {
     "\t": "tabs",
     ";": "semicolons",
     "|": "bars",
@@ -44,7 +43,7 @@ class Dialect:
             return "in aligned columns"
         if self.separator == _ONE_COLUMN:
             return "in one column"
-        return f"separated by {_NAMES.get(self.separator, repr(self.separator))}"
+        return f"separated by {_CANDIDATES.get(self.separator, repr(self.separator))}"
 
     def records(self, lines: list[str], first_line: int) -> Iterator[tuple[Record, int]]:
         """Yield each row in `lines`, with the number of lines that it takes."""
@@ -63,10 +62,9 @@ class Dialect:
 
     def is_well_quoted(self, lines: list[str]) -> bool:
         prepared = (self._prepare_line(text, starts_row=False) for text in lines)
+        reader = csv.reader(prepared, delimiter=self._delimiter, skipinitialspace=True, strict=True)
         try:
-            list(
-                csv.reader(prepared, delimiter=self._delimiter, skipinitialspace=True, strict=True)
-            )
+            list(reader)
         except csv.Error:
             return False
         return True
@@ -142,9 +140,8 @@ def _score_dialect(dialect: Dialect, lines: list[str]) -> _DialectScore | None:
     # The table fills the lower half, or comes last after a preamble that is longer than it is.
     places = (rows[len(rows) // 2 :], rows[-_LAST_LINES:])
     widths = {max(statistics.multimode(map(len, place))) for place in places if place}
-    return max(
-        filter(None, (_score_at_width(width, dialect, rows) for width in widths)), default=None
-    )
+    scores = (_score_at_width(width, dialect, rows) for width in widths)
+    return max(filter(None, scores), default=None)
 
 
 def _score_at_width(width: int, dialect: Dialect, rows: list[list[str]]) -> _DialectScore | None:

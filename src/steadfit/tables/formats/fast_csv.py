@@ -23,43 +23,36 @@ from steadfit.tables.conversion.columns import (
     NumberColumn,
     TextColumn,
 )
-from steadfit.tables.conversion.converter import vote_decimal_mark
+from steadfit.tables.conversion.converter import CellGrid, Converter, vote_decimal_mark
 from steadfit.tables.conversion.type_inference import infer_column
-from steadfit.tables.formats.text import TextGrid
 from steadfit.tables.layout.cell_types import contains, matches
-from steadfit.tables.layout.rows import is_total
+from steadfit.tables.layout.rows import Cells, is_total
 
 # Before pandas 3.1, its parser used one core and could miss a float's last digit.
 _PARSER_IS_EXACT = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
 _COUNTING_BLOCK = 1 << 20
 
 
-def read_clean_csv(
-    path: Path, grid: TextGrid, encoding: str, markers: tuple[str, ...]
-) -> tuple[list[InferredColumn], pd.Index] | None:
-    """Return the file's columns and each row's line, or None if the file is not clean."""
-    if not _PARSER_IS_EXACT or (head := grid.regular_head()) is None:
-        return None
+def read_clean_csv(path: Path, grid: CellGrid, head: list[pa.ChunkedArray]) -> pd.DataFrame | None:
+    """Return the table whose first rows have the columns `head`, or None if it is not clean."""
+    markers = grid.options.markers
     trial = [infer_column(cells, markers, None) for cells in head]
     numeric = {i: c for i, c in enumerate(trial) if isinstance(c, CleanColumn) and c.is_numeric}
-    if not numeric or len(trial) == 1 or any(isinstance(column, NumberColumn) for column in trial):
+    if not (_PARSER_IS_EXACT and numeric) or len(trial) == 1 or _has_irregular_numbers(trial):
         return None
     decimal = grid.decimal or vote_decimal_mark(trial, grid.separator)
     if decimal.mark != "." or "." in decimal.ambiguous:
         return None
-    table = _read_with_pandas(path, grid, encoding, markers, trial)
-    if table is None or not all(
-        _matches_first_rows(column, numeric.get(i)) for i, column in table.items()
-    ):
+    if (table := _read_with_pandas(path, grid, trial)) is None:
+        return None
+    if not all(_matches_first_rows(column, numeric.get(i)) for i, column in table.items()):
         return None
     gaps = pd.isna(table[len(trial) - 1].array)
-    if gaps.any():
-        table = _without_blank_rows(table, gaps)
+    if gaps.any() and len(blank := table.index[gaps][table[gaps].isna().all(axis=1)]):
+        table = table.drop(index=blank)
     texts = {i: _cells(table[i]) for i in table.columns if i not in numeric}
     with ThreadPoolExecutor(thread_count(None)) as pool:
-        inferred = {
-            i: pool.submit(infer_column, cells, markers, None) for i, cells in texts.items()
-        }
+        inferred = {i: pool.submit(infer_column, texts[i], markers, None) for i in texts}
         if _has_non_data_rows(table, texts) or (
             gaps.any() and _is_ragged(path, grid, table, texts)
         ):
@@ -70,13 +63,18 @@ def read_clean_csv(
         else CleanColumn(numeric[i].cells, np.asarray(column.array))
         for i, column in table.items()
     ]
-    if any(isinstance(column, NumberColumn) for column in columns):
+    if _has_irregular_numbers(columns):
         return None
-    return columns, table.index + grid.layout.data_line
+    lines = table.index + grid.layout.data_line
+    return Converter(grid, is_whole=True).assemble(columns, Cells([], lines))[0]
+
+
+def _has_irregular_numbers(columns: list[InferredColumn]) -> bool:
+    return any(isinstance(column, NumberColumn) for column in columns)
 
 
 def _read_with_pandas(
-    path: Path, grid: TextGrid, encoding: str, markers: tuple[str, ...], trial: list[InferredColumn]
+    path: Path, grid: CellGrid, trial: list[InferredColumn]
 ) -> pd.DataFrame | None:
     # Naming a type slows pandas down, so it is done only where pandas would choose another.
     as_text = {position: "str" for position, column in enumerate(trial) if _may_convert(column)}
@@ -88,10 +86,10 @@ def _read_with_pandas(
                 names=range(len(trial)),
                 skiprows=grid.layout.data_line - 1,
                 dtype=as_text or None,
-                na_values=MISSING_ANYWHERE + markers,
+                na_values=MISSING_ANYWHERE + grid.options.markers,
                 keep_default_na=False,
                 skip_blank_lines=False,
-                encoding=encoding,
+                encoding=grid.options.encoding,
                 compression=None,
             )
     except (ValueError, OverflowError):
@@ -114,11 +112,6 @@ def _matches_first_rows(column: pd.Series, first_rows: CleanColumn | None) -> bo
     return first_rows.values.dtype.kind == "f" or np.fmax.reduce(values) < EXACT_INTEGERS
 
 
-def _without_blank_rows(table: pd.DataFrame, gaps: np.ndarray) -> pd.DataFrame:
-    blank = table.index[gaps][table[gaps].isna().all(axis=1)]
-    return table.drop(index=blank) if len(blank) else table
-
-
 def _cells(column: pd.Series) -> pa.ChunkedArray:
     cells = pa.chunked_array(pa.array(column))
     return cells.fill_null("") if cells.null_count else cells
@@ -136,7 +129,7 @@ def _has_non_data_rows(table: pd.DataFrame, texts: dict[int, pa.ChunkedArray]) -
 
 
 def _is_ragged(
-    path: Path, grid: TextGrid, table: pd.DataFrame, texts: dict[int, pa.ChunkedArray]
+    path: Path, grid: CellGrid, table: pd.DataFrame, texts: dict[int, pa.ChunkedArray]
 ) -> bool:
     """Return whether some row is short, which pandas would have filled up silently."""
     separator, found = ord(grid.separator), 0

@@ -43,9 +43,8 @@ class _File:
             # A range is stored as its ends alone.
             if isinstance(index, dict) and index["name"] not in (None, *table.column_names):
                 steps = np.arange(first_row, first_row + len(table))
-                table = table.append_column(
-                    str(index["name"]), [index["start"] + index["step"] * steps]
-                )
+                values = index["start"] + index["step"] * steps
+                table = table.append_column(str(index["name"]), [values])
         table = table.drop_columns([n for n in table.column_names if n.startswith(_INDEX_NAMES)])
         for key, value in self.keys.items():
             if key not in table.column_names:

@@ -11,17 +11,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 from typing import TextIO
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
 from steadfit.core.errors import Cell, SteadfitError
 from steadfit.core.messages import setting
 from steadfit.core.text import counted
+from steadfit.tables.conversion.converter import CellGrid
 from steadfit.tables.conversion.numbers import DecimalMark
 from steadfit.tables.formats.dialect import WIDE_GAP, Dialect, sniff_dialect
+from steadfit.tables.formats.fast_csv import read_clean_csv
 from steadfit.tables.formats.source import Source
 from steadfit.tables.layout.cell_types import cell_type
 from steadfit.tables.layout.header import HEAD_ROWS, Layout, Record, find_layout
@@ -35,24 +39,26 @@ MAX_LINE = 1 << 22
 _HEAD_SIZE = 1 << 16
 # Lines by which a block may grow to close a quotation.
 _QUOTED_LINES = 1000
+# How much a table of numbers grows when it is unpacked.
+_GZIP_RATIO = 4
+# A smaller file is read in no time either way.
+FAST_PATH_BYTES = 1 << 22
 
 
-class TextGrid:
+class TextGrid(CellGrid):
     """A text file whose dialect and layout have been found."""
 
     line_word = "line"
-    errors = ()
 
-    def __init__(self, source: Source, options: ReadOptions) -> None:
-        self.name = source.name
-        self._source, self._options = source, options
+    def __init__(self, source: Source, options: ReadOptions, large_bytes: int) -> None:
+        self.name, self.options, self._source = source.name, options, source
         self._is_gzipped = source.kind == "gzip"
-        with _open_text(self._source, self._options.encoding) as stream:
+        self.is_large = source.size * (_GZIP_RATIO if self._is_gzipped else 1) > large_bytes
+        with _open_text(source, options.encoding) as stream:
             runs = _head(stream, options)
-        block_start, block = runs[-1]
-        below_header = block[max(0, (options.header_line or 0) - block_start) :]
-        self._dialect = sniff_dialect(below_header, options.separator)
-        with _explain_csv_errors(source.name):
+            block_start, block = runs[-1]
+            below_header = block[max(0, (options.header_line or 0) - block_start) :]
+            self._dialect = sniff_dialect(below_header, options.separator)
             records = [r for start, lines in runs for r, _ in self._dialect.records(lines, start)]
         layout = find_layout(records, options)
         if layout is None:
@@ -65,8 +71,8 @@ class TextGrid:
         self.decimal = DecimalMark(options.decimal) if options.decimal else None
 
     def blocks(self) -> Iterator[Cells]:
-        line, last = self.layout.data_line, self._options.last_line
-        with _open_text(self._source, self._options.encoding) as stream:
+        line, last = self.layout.data_line, self.options.last_line
+        with _open_text(self._source, self.options.encoding) as stream:
             deque(islice(_lines(stream), line - 1), maxlen=0)
             while (last is None or line <= last) and (text := _next_block(stream, BLOCK_SIZE)):
                 count = text.count("\n")
@@ -76,11 +82,19 @@ class TextGrid:
                 yield self._split(text, line, count)
                 line += count
 
+    def frame(self) -> pd.DataFrame:
+        path = self._source.content
+        if isinstance(path, Path) and self._source.size > FAST_PATH_BYTES:
+            head = self.regular_head()
+            if head and (frame := read_clean_csv(path, self, head)) is not None:
+                return frame
+        return super().frame()
+
     def regular_head(self) -> list[pa.ChunkedArray] | None:
         """Return the columns of the first rows, or None unless they are plain CSV."""
-        if self._is_gzipped or self._options.rows or self.separator in (" ", WIDE_GAP):
+        if self._is_gzipped or self.options.rows or self.separator in (" ", WIDE_GAP):
             return None
-        with _open_text(self._source, self._options.encoding) as stream:
+        with _open_text(self._source, self.options.encoding) as stream:
             preamble = list(islice(_lines(stream), self.layout.data_line - 1))
             text = _next_block(stream, _HEAD_SIZE)
         if any(line.count('"') % 2 for line in preamble):
@@ -92,9 +106,7 @@ class TextGrid:
         columns = _split_regular(text, self._dialect, width)
         if columns and len(columns[0]) == count:
             return Cells(columns, np.arange(first_line, first_line + count))
-        lines = text.split("\n")[:-1]
-        with _explain_csv_errors(self.name):
-            records = list(_checked_records(lines, first_line, self._dialect))
+        records = list(_checked_records(text.split("\n")[:-1], first_line, self._dialect))
         cells = from_records(records, width)
         if self._dialect in (Dialect(" "), Dialect(WIDE_GAP)):
             _refuse_short_rows(records, cells)
@@ -105,13 +117,13 @@ def text_records(source: Source, options: ReadOptions, most: int) -> tuple[list[
     """Return the first lines as cells, whether or not they form a table, and the separator."""
     with _open_text(source, options.encoding) as stream:
         lines = list(islice(_lines(stream), most))
-    dialect = sniff_dialect(lines, options.separator)
-    with _explain_csv_errors(source.name):
+        dialect = sniff_dialect(lines, options.separator)
         return [record for record, _ in dialect.records(lines, 1)], dialect.separator
 
 
 @contextmanager
 def _open_text(source: Source, encoding: str) -> Iterator[TextIO]:
+    """Open the file as text, and explain a failure to decode or to split it inside the block."""
     try:
         with source.open(unpack=source.kind == "gzip") as stream:
             yield io.TextIOWrapper(stream, encoding=encoding)
@@ -121,15 +133,9 @@ def _open_text(source: Source, encoding: str) -> Iterator[TextIO]:
             "encoding with " + setting("encoding") + ", such as cp1252, utf-16 or gb18030, "
             "or save it as UTF-8."
         ) from None
-
-
-@contextmanager
-def _explain_csv_errors(name: str) -> Iterator[None]:
-    try:
-        yield
     except csv.Error as error:
         raise SteadfitError(
-            f"{name} cannot be divided into cells ({error}). Look for a quotation mark "
+            f"{source.name} cannot be divided into cells ({error}). Look for a quotation mark "
             "that is never closed."
         ) from None
 
@@ -201,30 +207,24 @@ def _next_block(stream: TextIO, size: int) -> str:
 def _split_regular(text: str, dialect: Dialect, width: int) -> list[pa.ChunkedArray] | None:
     """Split a block into columns with Arrow, or return None unless all rows have `width` cells."""
     separator = dialect.separator
-    if (
-        dialect.starts
-        or separator == WIDE_GAP
-        or ('"' in text and not _has_plain_quotes(text, separator))
-    ):
+    if dialect.starts or separator == WIDE_GAP:
+        return None
+    if '"' in text and not _has_plain_quotes(text, separator):
         return None
     content = pa.py_buffer(text.encode())
     if separator == " ":
         content = _collapse_spaces(content)
     names = [str(position) for position in range(width)]
+    reading = pyarrow.csv.ReadOptions(
+        column_names=names, use_threads=False, block_size=content.size + 1
+    )
+    parsing = pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False)
+    types = dict.fromkeys(names, pa.string())
+    converting = pyarrow.csv.ConvertOptions(column_types=types, check_utf8=False)
     try:
-        table = pyarrow.csv.read_csv(
-            content,
-            pyarrow.csv.ReadOptions(
-                column_names=names, use_threads=False, block_size=content.size + 1
-            ),
-            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()), check_utf8=False
-            ),
-        )
+        return list(pyarrow.csv.read_csv(content, reading, parsing, converting).columns)
     except pa.ArrowInvalid:
         return None
-    return list(table.columns)
 
 
 def _has_plain_quotes(text: str, separator: str) -> bool:

@@ -24,6 +24,7 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
 from steadfit.core.text import listed, quoted
 from steadfit.tables.conversion.columns import NumberColumn
+from steadfit.tables.conversion.converter import CellGrid
 from steadfit.tables.conversion.numbers import DecimalMark, find_decimal_mark
 from steadfit.tables.conversion.type_inference import infer_column
 from steadfit.tables.formats.source import Source
@@ -37,14 +38,14 @@ from steadfit.tables.options import ReadOptions
 _TRIAL_ROWS = 200
 
 
-class SheetGrid:
+class SheetGrid(CellGrid):
     """The sheet that was asked for, or else the first that holds a table."""
 
     line_word = "row"
     separator = "\t"
 
     def __init__(self, source: Source, options: ReadOptions) -> None:
-        self.name = source.name
+        self.name, self.options = source.name, options
         with _open_workbook(source) as (book, names):
             wanted = options.sheet
             sheet = _first_table(book) if wanted is None else _named_sheet(book, names, wanted)
@@ -52,13 +53,9 @@ class SheetGrid:
         self.description = f"sheet {quoted(sheet.name)}{among}"
         rows = sheet.to_python(skip_empty_area=False, nrows=options.last_line)
         _join_clock_times(rows)
-        mark = DecimalMark(options.decimal) if options.decimal else _decimal_mark(rows)
-        self.decimal: DecimalMark | None = mark
+        self.decimal = DecimalMark(options.decimal) if options.decimal else _decimal_mark(rows)
         margin = sheet.start[1] if sheet.start else 0
-        self._records = [
-            Record(line, [_text(cell, mark.mark) for cell in row[margin:]])
-            for line, row in enumerate(rows, 1)
-        ]
+        self._records = _records(rows, margin, self.decimal.mark)
         head = max(options.first_line, options.header_line or 0) + HEAD_ROWS
         layout = find_layout(self._records[:head], options)
         if layout is None:
@@ -90,11 +87,13 @@ def sheet_records(source: Source, wanted: str | int | None, most: int) -> list[l
     """Return the first rows of the wanted sheet, or of every sheet, with decimal points."""
     with _open_workbook(source) as (book, names):
         sheets = [_named_sheet(book, names, one) for one in (names if wanted is None else [wanted])]
-        found = [sheet.to_python(skip_empty_area=False, nrows=most) for sheet in sheets]
-    return [
-        [Record(line, [_text(cell, ".") for cell in row]) for line, row in enumerate(rows, 1)]
-        for rows in found
-    ]
+    return [_records(one.to_python(skip_empty_area=False, nrows=most), 0, ".") for one in sheets]
+
+
+def _records(rows: list[list[Any]], margin: int, mark: str) -> list[Record]:
+    """Return the rows as text with this decimal mark, without their first `margin` cells."""
+    texts = ([_text(cell, mark) for cell in row[margin:]] for row in rows)
+    return [Record(line, cells) for line, cells in enumerate(texts, 1)]
 
 
 @contextmanager
@@ -128,12 +127,8 @@ def _named_sheet(book: CalamineWorkbook, names: list[str], wanted: str | int) ->
     found = None if isinstance(wanted, int) else by_name.get(text.strip().casefold())
     if name := found or numbered.get(text):
         return _load_sheet(book, name)
-    raise SteadfitError(
-        f"There is no sheet {quoted(text)}. Give "
-        + setting("sheet")
-        + f" one of {listed(names, most=20)}, "
-        "or its number, counting from 1."
-    )
+    choices = f" one of {listed(names, most=20)}, or its number, counting from 1."
+    raise SteadfitError(f"There is no sheet {quoted(text)}. Give " + setting("sheet") + choices)
 
 
 def _first_table(book: CalamineWorkbook) -> CalamineSheet:

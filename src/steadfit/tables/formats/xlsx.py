@@ -65,10 +65,8 @@ def check_size(stream: BinaryIO, name: str) -> None:
                 "Save the table as CSV or Parquet."
             )
         for part in archive.namelist():
-            if (
-                re.search(r"worksheets/[^/]*\.xml$", part)
-                and _sheet_area(archive, part) > MAX_CELLS
-            ):
+            is_sheet = re.search(r"worksheets/[^/]*\.xml$", part)
+            if is_sheet and _sheet_area(archive, part) > MAX_CELLS:
                 raise SteadfitError(
                     f"A sheet of {name} spans more than the limit of {MAX_CELLS:,} cells. Delete "
                     "stray cells far from the table, or save it as CSV or Parquet."

@@ -53,20 +53,16 @@ class Cells:
 
 def from_records(records: list[Record], width: int) -> Cells:
     """Return rows of any length as `width` columns, without blank rows and comments."""
-    comments = tuple(
-        record.line for record in records if _is_comment_or_banner(record.cells, width)
-    )
+    comments = tuple(line for line, cells in records if _is_comment_or_banner(cells, width))
     skipped = set(comments)
     rows = [record for record in records if any(record.cells) and record.line not in skipped]
     for line, cells in rows:
         if any(cells[width:]):
+            places = setting("separator") + ", " + ROWS_OR_HEADER + "."
             raise SteadfitError(
                 f"Line {line} has {len(cells)} cells, but the table has {width} columns. Put "
                 "quotes around a cell that holds the separator, or say where the table is with "
-                + setting("separator")
-                + ", "
-                + ROWS_OR_HEADER
-                + ".",
+                + places,
                 cell=Cell(line=line),
             )
     columns = list(zip_longest(*(cells for _, cells in rows), fillvalue=""))[:width]

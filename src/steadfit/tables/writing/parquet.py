@@ -6,7 +6,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from steadfit.tables.writing.columns import to_arrow
+from steadfit.core.data.cells import to_arrow
 
 
 class ParquetWriter:

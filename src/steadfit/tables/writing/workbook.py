@@ -93,9 +93,8 @@ def _cells(column: pd.Series) -> pd.Series:
         column = without_arrow_dtype(column)
     if column.dtype.kind == "m":
         filled = column.dropna()
-        if (
-            (filled.dt.days < 0) | (filled.dt.microseconds % 1000 + filled.dt.nanoseconds > 0)
-        ).any():
+        below_milliseconds = filled.dt.microseconds % 1000 + filled.dt.nanoseconds
+        if (filled.dt.days < 0).any() or below_milliseconds.any():
             return column.map(elapsed_text, na_action="ignore")
     return column
 
