@@ -125,6 +125,14 @@ def test_em_recovers_a_correlation_although_cells_are_empty_where_the_other_is_h
     np.testing.assert_allclose(density.covariances[0], truth, atol=0.04)
 
 
+def test_no_component_is_a_single_far_row():
+    values = np.random.default_rng(8).normal(size=(600, 3))
+    values[0] = 40, -35, 50
+    density = fit_gaussian_mixture(values, 6)
+    assert np.abs(density.means - values[0]).max(axis=1).min() > 1
+    assert density.weights.sum() == pytest.approx(1)
+
+
 def test_the_detector_is_fitted_once_from_a_private_copy_whoever_asks_first():
     table = correlated(np.random.default_rng(5), 600)
     ranges, values, calls = RangeDetector.of(table), table.to_numpy(copy=True), []

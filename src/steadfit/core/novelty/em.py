@@ -11,6 +11,8 @@ _MAX_EM_STEPS, _EM_TOLERANCE = 20, 1e-3
 _K_MEANS_STEPS, _SEEDING_DRAWS = 10, 3
 # In standard deviations squared. It keeps exactly collinear columns from flagging their rounding.
 _RIDGE = 1e-4
+# The mean and covariance of one or two rows would give those rows away to a model file's reader.
+_MIN_COMPONENT_ROWS = 2.5
 
 
 class Density(NamedTuple):
@@ -44,9 +46,11 @@ def fit_gaussian_mixture(values: np.ndarray, k: int) -> Density:
         if abs(log_likelihood - previous) < _EM_TOLERANCE:
             break
         previous = log_likelihood
+    kept = density.weights * len(values) > _MIN_COMPONENT_ROWS
+    weights, means, covariances = (field[kept] for field in density)
     # A value rounded to a step has a variance of step² / 12, even where a component saw one value.
     steps = np.array([_rounding_step(column) for column in values.T])
-    return density._replace(covariances=density.covariances + np.diag(steps**2 / 12))
+    return Density(weights / weights.sum(), means, covariances + np.diag(steps**2 / 12))
 
 
 def log_sum_exp(terms: np.ndarray) -> np.ndarray:
