@@ -1,4 +1,4 @@
-"""Converting Arrow's types to pandas' own, without changing a value on the way."""
+"""Working with Arrow's arrays: searching their text, and converting them exactly to pandas."""
 
 import numpy as np
 import pandas as pd
@@ -54,3 +54,24 @@ def _without_decimals(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def _is_long(numbers: pa.ChunkedArray) -> bool:
     return any(abs(end or 0) >= EXACT_INTEGERS for end in pc.min_max(numbers).as_py().values())
+
+
+def bytes_of(texts: pa.Array) -> pa.Buffer:
+    """Return the characters of an array of text, end to end."""
+    _, offsets, content = texts.buffers()
+    width = np.int64 if pa.types.is_large_string(texts.type) else np.int32
+    first, last = np.frombuffer(offsets, width)[[texts.offset, texts.offset + len(texts)]]
+    return content.slice(first, last - first) if content else pa.py_buffer(b"")
+
+
+def contains(texts: pa.Array | pa.ChunkedArray, signs: bytes) -> bool:
+    """Return whether any text holds one of these ASCII signs, far faster than a regex would."""
+    chunks = texts.chunks if isinstance(texts, pa.ChunkedArray) else [texts]
+    contents = (bytes_of(chunk).to_pybytes() for chunk in chunks if len(chunk))
+    return any(sign in content for content in contents for sign in signs)
+
+
+def matches(texts: pa.Array | pa.ChunkedArray, pattern: str) -> np.ndarray:
+    """Return which of the texts match a regular expression from end to end."""
+    found = pc.match_substring_regex(texts, f"^(?:{pattern})$").fill_null(False)
+    return np.asarray(found.to_numpy(zero_copy_only=False))

@@ -1,16 +1,22 @@
-"""Which kind of table an estimator has been handed."""
+"""Opening whatever kind of table an estimator has been handed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial, wraps
 from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from steadfit.core.data.arrow import to_frame
 from steadfit.core.data.columns import as_frame, find_column, has_names, unused_name
 from steadfit.core.data.sources import FrameTable, StreamedTable, Table
+from steadfit.core.errors import SteadfitError
+from steadfit.core.text import listed
 
 Method = TypeVar("Method", bound=Callable[..., Any])
+# A part of about 16 MB keeps the reader busy and the process small.
+_CELLS_IN_A_PART = 2_000_000
 
 
 def open_table(X: Any, y: Any = None) -> Table:
@@ -25,9 +31,7 @@ def open_table(X: Any, y: Any = None) -> Table:
 
         return DaskTable.of(X)
     if _is_dataset(X):
-        from steadfit.core.data.datasets import dataset_parts
-
-        return StreamedTable(partial(dataset_parts, X))
+        return StreamedTable(partial(_dataset_parts, X))
     n_rows = len(y) if isinstance(X, tuple) and np.ndim(y) else None
     return FrameTable(as_frame(X, n_rows), has_names(X))
 
@@ -78,3 +82,42 @@ def _is_dask(X: Any) -> bool:
 
 def _is_dataset(X: Any) -> bool:
     return hasattr(type(X), "get_fragments")
+
+
+def _dataset_parts(dataset: Any) -> Iterator[pd.DataFrame]:
+    """Yield a PyArrow dataset's rows in order. Refuse a damaged file, or one with other columns."""
+    import pyarrow.dataset as ds  # slow to import, except for a user who has a dataset
+
+    size = max(_CELLS_IN_A_PART // max(len(dataset.schema), 1), 1)
+    start = 0
+    try:
+        fragments = dataset.get_fragments()
+    except ValueError:  # a filtered dataset hides its files, and is read as one
+        fragments = [dataset]
+    for fragment in fragments:
+        options = {"batch_size": size, "batch_readahead": 1, "fragment_readahead": 1}
+        name = f"The part '{fragment.path}'" if hasattr(fragment, "path") else "The dataset"
+        if isinstance(getattr(fragment, "format", None), ds.ParquetFileFormat):
+            # By default a whole file's columns are fetched ahead of the batch that needs them.
+            options["fragment_scan_options"] = ds.ParquetFragmentScanOptions(
+                pre_buffer=False, use_buffered_stream=True, buffer_size=2**20
+            )
+        try:
+            if fragment is not dataset:
+                keys = ds.get_partition_keys(fragment.partition_expression)
+                _require_columns(name, {*fragment.physical_schema.names, *keys}, dataset.schema)
+                options["schema"] = dataset.schema
+            for batch in fragment.to_batches(**options):
+                yield to_frame(batch, start, split=True)
+                start += batch.num_rows
+        except (pa.ArrowException, OSError) as error:
+            raise SteadfitError(f"{name} cannot be read: {error}") from None
+
+
+def _require_columns(name: str, held: set[str], schema: pa.Schema) -> None:
+    # PyArrow would fill a missing column with empty cells, and drop an extra one, unasked.
+    if different := sorted(held ^ {*schema.names}):
+        raise SteadfitError(
+            f"{name} has other columns than the rest: it differs in {listed(different)}.",
+            columns=different,
+        )

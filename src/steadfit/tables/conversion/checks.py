@@ -26,8 +26,7 @@ def marker_findings(
 ) -> Iterator[tuple[str, Finding]]:
     """Warn of each extreme value, such as -999, that looks like a marker for a missing value."""
     for name, values in columns.items():
-        least, most = (np.fmin, np.fmax) if values.dtype.kind == "f" else (np.minimum, np.maximum)
-        for extreme in {float(least.reduce(values)), float(most.reduce(values))}:
+        for extreme in {float(np.fmin.reduce(values)), float(np.fmax.reduce(values))}:
             if not _is_marker(extreme, values):
                 continue
             text, rows = f"{extreme:.10g}", np.flatnonzero(values == extreme)

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from steadfit.core.compute.caching import cached_property
-from steadfit.core.data.arrow import TEXT
+from steadfit.core.data.arrow import TEXT, contains, matches
 from steadfit.core.data.dates import ParsedDates, compact_dates, is_date_name
 from steadfit.core.data.distinct import (
     MISSING_ANYWHERE,
@@ -26,7 +26,6 @@ from steadfit.core.findings import Finding, note
 from steadfit.core.messages import setting
 from steadfit.core.text import folded, quoted
 from steadfit.tables.conversion.numbers import DecimalMark, Numerals, normalise_numerals
-from steadfit.tables.layout.cell_types import contains, is_ascii, matches
 
 # A column with more labels than this holds names or notes, in which similar ones are no surprise.
 _COMPARED_LABELS = 1000
@@ -208,7 +207,7 @@ def _has_low_cardinality(cells: pa.ChunkedArray) -> bool:
 
 
 def _normalise_labels(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> pa.ChunkedArray:
-    if not is_ascii(cells):
+    if not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
         cells = _compose_accents(pc.utf8_trim(cells, PADDING))
     elif contains(cells, _ASCII_PADDING.encode()):
         cells = pc.ascii_trim(cells, _ASCII_PADDING)

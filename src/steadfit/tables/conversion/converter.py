@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from steadfit.core.data.arrow import TEXT
+from steadfit.core.data.arrow import TEXT, contains, matches
 from steadfit.core.data.dates import ParsedDates, find_date_order
 from steadfit.core.data.origin import Locator, Origin, deferred_error
 from steadfit.core.errors import Cell, SteadfitError
@@ -29,7 +29,6 @@ from steadfit.tables.conversion.columns import (
 )
 from steadfit.tables.conversion.numbers import DecimalMark, Numerals, find_decimal_mark
 from steadfit.tables.conversion.type_inference import infer_column
-from steadfit.tables.layout.cell_types import contains, matches
 from steadfit.tables.layout.header import Layout
 from steadfit.tables.layout.rows import (
     Cells,

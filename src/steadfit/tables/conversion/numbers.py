@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from steadfit.tables.layout.cell_types import UNIT, matches
+from steadfit.core.data.arrow import matches
+from steadfit.tables.layout.cell_types import UNIT
 
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
 _PATTERNS = {

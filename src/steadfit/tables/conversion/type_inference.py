@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from steadfit.core.data.arrow import contains, matches
 from steadfit.core.data.dates import MONTH_NAME, ParsedDates
 from steadfit.core.data.distinct import Distinct
 from steadfit.tables.conversion.columns import (
@@ -20,7 +21,6 @@ from steadfit.tables.conversion.columns import (
     mask_missing,
 )
 from steadfit.tables.conversion.numbers import normalise_numerals
-from steadfit.tables.layout.cell_types import contains, matches
 
 # Cells tried before a whole column is, as a conversion that fails is slow.
 _TRIAL_CELLS = 200

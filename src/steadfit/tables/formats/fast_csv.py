@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from steadfit.core.compute.threads import thread_count
-from steadfit.core.data.arrow import EXACT_INTEGERS
+from steadfit.core.data.arrow import EXACT_INTEGERS, contains, matches
 from steadfit.core.data.distinct import MISSING_ANYWHERE, PADDING
 from steadfit.tables.conversion.columns import (
     CleanColumn,
@@ -25,7 +25,6 @@ from steadfit.tables.conversion.columns import (
 )
 from steadfit.tables.conversion.converter import CellGrid, Converter, vote_decimal_mark
 from steadfit.tables.conversion.type_inference import infer_column
-from steadfit.tables.layout.cell_types import contains, matches
 from steadfit.tables.layout.rows import Cells, is_total
 
 # Before pandas 3.1, its parser used one core and could miss a float's last digit.

@@ -1,12 +1,17 @@
-"""A sheet of a workbook as cells of text, so that it is read by the same rules as a CSV file."""
+"""A sheet of a workbook as cells of text, so that it is read by the same rules as a CSV file.
+
+The workbook library tells neither an .xlsx file's size nor its error cells, so those are read here.
+"""
 
 import datetime
+import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import product
-from typing import Any
+from typing import Any, BinaryIO
+from xml.etree import ElementTree
 
 import pandas as pd
 import pyarrow as pa
@@ -28,7 +33,6 @@ from steadfit.tables.conversion.converter import CellGrid
 from steadfit.tables.conversion.numbers import DecimalMark, find_decimal_mark
 from steadfit.tables.conversion.type_inference import infer_column
 from steadfit.tables.formats.source import Source
-from steadfit.tables.formats.xlsx import check_size, error_cells
 from steadfit.tables.layout.cell_types import cell_type
 from steadfit.tables.layout.header import HEAD_ROWS, Layout, Record, find_layout
 from steadfit.tables.layout.rows import Cells, from_records
@@ -36,6 +40,13 @@ from steadfit.tables.options import ReadOptions
 
 # Rows of each sheet that are searched for a table.
 _TRIAL_ROWS = 200
+MAX_UNPACKED = 2 << 30
+# A sheet is held as a full rectangle, so one cell in a far corner can exhaust the memory.
+MAX_CELLS = 100_000_000
+_CELL = rb'<(?:\w+:)?c r="([A-Z]{1,3})(\d{1,7})"'
+_FILLED_CELL = re.compile(_CELL + rb"[^>]*(?<!/)>")
+_ERROR_CELL = re.compile(_CELL + rb'[^>]* t="e"[^>]*(?<!/)>.*?<(?:\w+:)?v>([^<]*)<', re.DOTALL)
+_DIMENSION = re.compile(rb'dimension ref="\w+:([A-Z]{1,3})(\d{1,7})"')
 
 
 class SheetGrid(CellGrid):
@@ -63,7 +74,7 @@ class SheetGrid(CellGrid):
         self.layout = _with_merged_headings(layout, sheet, margin)
         self.errors = [
             (line, position - margin, text)
-            for line, position, text in error_cells(source, sheet.name)
+            for line, position, text in _error_cells(source, sheet.name)
             if layout.data_line <= line <= (options.last_line or line)
             and text not in options.markers
         ]
@@ -100,7 +111,7 @@ def _records(rows: list[list[Any]], margin: int, mark: str) -> list[Record]:
 def _open_workbook(source: Source) -> Iterator[tuple[CalamineWorkbook, list[str]]]:
     try:
         with source.open() as stream:
-            check_size(stream, source.name)
+            _check_size(stream, source.name)
             stream.seek(0)
             book = CalamineWorkbook.from_filelike(stream)
         yield book, [s.name for s in book.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
@@ -190,3 +201,73 @@ def _with_merged_headings(layout: Layout, sheet: CalamineSheet, margin: int) -> 
             for position in range(left - margin, min(right - margin + 1, len(headings))):
                 headings[position] = headings[left - margin]
     return replace(layout, headings=tuple(headings))
+
+
+def _error_cells(source: Source, sheet: str) -> list[tuple[int, int, str]]:
+    """Return the row (from 1), the column (from 0) and the text of each cell such as #DIV/0!.
+
+    #N/A is left out, as it stands for an empty cell in any file.
+    """
+    with source.open() as stream:
+        if not zipfile.is_zipfile(stream):
+            return []
+        with zipfile.ZipFile(stream) as archive:
+            content = b"".join(map(archive.read, _sheet_members(archive, sheet)))
+    found = _ERROR_CELL.findall(content) if b't="e"' in content else []
+    return [
+        (int(row), _column_number(letters) - 1, text.decode(errors="replace"))
+        for letters, row, text in found
+        if text != b"#N/A"
+    ]
+
+
+def _sheet_members(archive: zipfile.ZipFile, sheet: str) -> list[str]:
+    """Return the zip member that holds this sheet, or none in a workbook of another format."""
+    try:
+        book, links = (
+            ElementTree.fromstring(archive.read(f"xl/{name}"))
+            for name in ("workbook.xml", "_rels/workbook.xml.rels")
+        )
+    except (KeyError, ElementTree.ParseError):
+        return []
+    entries = (entry for entry in book.iterfind(".//{*}sheet") if entry.get("name") == sheet)
+    ids = [value for entry in entries for key, value in entry.items() if key.endswith("}id")]
+    targets = tuple(link.get("Target", "").lstrip("/") for link in links if link.get("Id") in ids)
+    return [name for name in archive.namelist() if name.endswith(targets)]
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((code - 64) * 26**place for place, code in enumerate(reversed(letters)))
+
+
+def _check_size(stream: BinaryIO, name: str) -> None:
+    """Refuse a workbook that would exhaust the memory, before it is unpacked."""
+    if not zipfile.is_zipfile(stream):
+        return
+    with zipfile.ZipFile(stream) as archive:
+        if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED:
+            raise SteadfitError(
+                f"{name} unpacks to more than the limit of {MAX_UNPACKED >> 30} GiB. "
+                "Save the table as CSV or Parquet."
+            )
+        for part in archive.namelist():
+            is_sheet = re.search(r"worksheets/[^/]*\.xml$", part)
+            if is_sheet and _sheet_area(archive, part) > MAX_CELLS:
+                raise SteadfitError(
+                    f"A sheet of {name} spans more than the limit of {MAX_CELLS:,} cells. Delete "
+                    "stray cells far from the table, or save it as CSV or Parquet."
+                )
+
+
+def _sheet_area(archive: zipfile.ZipFile, part: str) -> int:
+    """Return the number of cells that a sheet declares or, if that is too many, that it spans."""
+
+    def rectangle(corners: list[tuple[bytes, bytes]]) -> int:
+        letters = max((len(column), column) for column, _ in corners)[1]
+        return _column_number(letters) * max(int(row) for _, row in corners)
+
+    with archive.open(part) as sheet:
+        declared = _DIMENSION.findall(sheet.read(4096))
+    if declared and rectangle(declared) <= MAX_CELLS:
+        return rectangle(declared)
+    return rectangle(_FILLED_CELL.findall(archive.read(part)) or [(b"A", b"1")])

@@ -7,10 +7,6 @@ import re
 from enum import Enum
 from functools import lru_cache
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from steadfit.core.data.dates import MONTH_NAME
 from steadfit.core.data.distinct import MISSING_AMONG_VALUES, MISSING_ANYWHERE
 
@@ -93,30 +89,3 @@ def is_comment(cells: list[str]) -> bool:
         return False
     alone = len(cells) > 1 and not any(cells[1:])
     return alone or cells[0].startswith(("# ", "##", "// "))
-
-
-def bytes_of(texts: pa.Array) -> pa.Buffer:
-    """Return the characters of an array of text, end to end."""
-    _, offsets, content = texts.buffers()
-    width = np.int64 if pa.types.is_large_string(texts.type) else np.int32
-    first, last = np.frombuffer(offsets, width)[[texts.offset, texts.offset + len(texts)]]
-    return content.slice(first, last - first) if content else pa.py_buffer(b"")
-
-
-def contains(texts: pa.Array | pa.ChunkedArray, signs: bytes) -> bool:
-    """Return whether any text holds one of these ASCII signs, far faster than a regex would."""
-    chunks = texts.chunks if isinstance(texts, pa.ChunkedArray) else [texts]
-    contents = (bytes_of(chunk).to_pybytes() for chunk in chunks if len(chunk))
-    return any(sign in content for content in contents for sign in signs)
-
-
-def is_ascii(texts: pa.ChunkedArray) -> bool:
-    return all(
-        np.frombuffer(bytes_of(c), np.uint8).max(initial=0) < 128 for c in texts.chunks if len(c)
-    )
-
-
-def matches(texts: pa.Array | pa.ChunkedArray, pattern: str) -> np.ndarray:
-    """Return which of the texts match a regular expression from end to end."""
-    found = pc.match_substring_regex(texts, f"^(?:{pattern})$").fill_null(False)
-    return np.asarray(found.to_numpy(zero_copy_only=False))

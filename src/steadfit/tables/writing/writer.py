@@ -10,12 +10,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from steadfit.core.data.arrow import bytes_of, contains
 from steadfit.core.data.cells import to_arrow
 from steadfit.core.data.dates import elapsed_text
 from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike, atomic_write, check_writable
 from steadfit.core.text import printable, quoted
-from steadfit.tables.layout.cell_types import bytes_of, contains
 
 STANDARD_OUTPUT = "-"
 # Higher levels take several times as long, and save a few percent.
