@@ -212,3 +212,13 @@ def test_refusals(fitted, tmp_path):
         report.page(fitted("peaks")[0], DECAY.drop(columns="x"))
     with pytest.raises(SteadfitError, match="format="):
         report.save_plots(tmp_path, *fitted("peaks"), "bmp")
+
+
+def test_a_warned_groups_interval_is_drawn_where_it_lies():
+    x, rng = np.linspace(1, 10, 30), np.random.default_rng(0)
+    curves = {"low": x + 0.4 * (x - 5) ** 2, "bent": 5 * x + 0.4 * (x - 5) ** 2, "sound": 9 * x}
+    tables = {g: pd.DataFrame({"x": x, "y": y + rng.normal(0, 0.2, 30)}) for g, y in curves.items()}
+    fits = fit_groups("y = a*x", tables, by="g")
+    assert [bool(codes) for codes in fits.table["findings"]] == [True, True, False]
+    lines = report.figures(fits)["parameters"].axes[0].collections[-1].get_segments()
+    assert lines[1][:, 0] == pytest.approx(fits.intervals().loc[1, ["a_lower", "a_upper"]].tolist())

@@ -160,7 +160,8 @@ def test_a_file_behind_standard_output_is_an_output(refused, monkeypatch, flags)
 def test_outputs_that_do_not_clash_are_written_again_and_again(steadfit_command, tmp_path):
     (table := tmp_path / "table.csv").write_bytes(CONTENT)
     outputs = ["--save", tmp_path / "fit", "--out", tmp_path / "fit.csv", "--plots", tmp_path]
+    outputs += ["--figure", tmp_path / "paper.svg"]
     for _ in range(2):
         assert steadfit_command("formula", table, "y = a*x", *outputs)[0] == 0
-    assert {"fit", "fit.csv", "fit.svg"} <= {path.name for path in tmp_path.iterdir()}
+    assert {"fit", "fit.csv", "fit.svg", "paper.svg"} <= {path.name for path in tmp_path.iterdir()}
     assert table.read_bytes() == CONTENT

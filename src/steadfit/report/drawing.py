@@ -12,6 +12,7 @@ from matplotlib.text import Text
 
 from steadfit.core.data.chunks import sample_indices
 from steadfit.core.text import counted
+from steadfit.report.names import PlotName
 from steadfit.report.style import BLUE, INK, label
 
 # In inches. A plot is as wide as the page's text, or half of that.
@@ -27,7 +28,7 @@ _EXTREME_POINTS = 50
 class Plot:
     """A figure with its title and caption. `name` is its key in `figures`, and its file's stem."""
 
-    name: str
+    name: PlotName
     title: str
     caption: str
     figure: Figure
@@ -120,10 +121,15 @@ def label_rows(axes: Axes, names: Sequence[str], most: int = 24) -> None:
     axes.grid(False, axis="y")
 
 
-def draw_intervals(axes: Axes, values: Any, lower: Any, upper: Any, colours: Any = BLUE) -> None:
-    """Draw each row's estimate as a point on its interval. An infinite end runs off the plot."""
+def draw_intervals(
+    axes: Axes, values: Any, lower: Any, upper: Any, colours: Any = BLUE, in_view: Any = ...
+) -> None:
+    """Draw each row's estimate as a point on its interval.
+
+    The axes span the estimates and the intervals of the rows `in_view`. Others may run off them.
+    """
     rows = np.arange(len(values))
-    ends = np.concatenate([values, lower, upper])
+    ends = np.concatenate([values, np.asarray(lower)[in_view], np.asarray(upper)[in_view]])
     axes.scatter(values, rows, 22, colours, zorder=3)
     if len(ends := ends[np.isfinite(ends)]):
         axes.update_datalim([(ends.min(), 0), (ends.max(), 0)])

@@ -93,7 +93,7 @@ def paper_figure(
     _check_drawable(chart, log_x, log_y)
     with plot_style({"axes.grid": False}):
         figure = _draw_figure(chart, x_label or chart.x_name, y_label or chart.y_name)
-        plot = Plot(Path(path or "").stem, "", "", figure)
+        plot = Plot("fit", "", "", figure)
     if path is not None and format:
         with atomic_write(path) as draft:
             draft.write_bytes(render_plot(plot, format))

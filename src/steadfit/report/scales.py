@@ -65,7 +65,9 @@ class Scale:
             ticks = sorted(ticks + [3 * tick for tick in ticks])
         if self.low:
             set_scale("log")
-        else:  # linear between zero and the first decade
+            # A fitted curve may fall below the least reading.
+            ticks = [10.0 ** (first - step * below) for below in range(max_ticks, 0, -1)] + ticks
+        else:  # The axis is linear between zero and the first decade.
             set_scale("symlog", linthresh=ticks[0], linscale=0.6 * step)
             ticks.insert(0, 0)
         axis = axes.xaxis if which == "x" else axes.yaxis

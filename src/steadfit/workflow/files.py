@@ -7,16 +7,16 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, get_args
 
 from steadfit import report, tables
 from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike, check_writable
-from steadfit.core.messages import setting
 from steadfit.core.settings import Setting
 from steadfit.core.settings.fields import SettingTexts
 from steadfit.core.settings.kinds import Text
 from steadfit.core.text import folded, printable
+from steadfit.report.names import PlotName
 
 #: In place of a table's name, this means standard input or output.
 STANDARD_STREAM = "-"
@@ -87,6 +87,9 @@ def refuse_overwriting(
     given = [(one, str(texts[name])) for name, one in declared.items() if name in texts]
     read = [*map(str, inputs), *(text for one, text in given if one.kind.names_file)]
     written = [(one, Path(text)) for one, text in given if isinstance(one.kind, OutputFile)]
+    for one, folder in list(written):
+        if isinstance(one.kind, OutputFolder):  # Which plots a fit will have is not known yet.
+            written += [(one, folder / f"{name}{ending}") for name in get_args(PlotName)]
     streamed = [
         p for one, p in written if isinstance(one.kind, OutputTable) and str(p) == STANDARD_STREAM
     ]
@@ -103,25 +106,10 @@ def refuse_overwriting(
         taken.add(identity)
         if inputs_taken & {*map(_identity, _real(path).parents)}:
             raise _clash(path, "it would become a part of the folder that this command reads")
-    for one, folder in written:
-        if isinstance(one.kind, OutputFolder):
-            others = [*map(Path, read), *(path for _, path in written)]
-            for path in _possible_plots(folder, ending, others):
-                if _identity(path) in taken:
-                    why = setting(one.name) + f" may replace any {ending} file in that folder"
-                    raise _clash(path, why + ", and this command reads or writes that one")
 
 
 def _clash(path: Path, why: str) -> SteadfitError:
-    return SteadfitError(
-        f"Cannot write '{printable(str(path))}': " + why + ". Choose another name."
-    )
-
-
-def _possible_plots(folder: Path, ending: str, others: list[Path]) -> list[Path]:
-    """Return the files that a plot might replace, as the plots' names depend on the fit."""
-    names = [path.name for path in (*folder.glob("*"), *map(_real, others))]
-    return [folder / name for name in names if name.casefold().endswith(ending)]
+    return SteadfitError(f"Cannot write '{printable(str(path))}': {why}. Choose another name.")
 
 
 def _input_identities(name: str) -> Iterator[Hashable]:

@@ -12,6 +12,7 @@ from steadfit.mixture.data.columns import read_columns
 from steadfit.mixture.result import Clustering, MixedTypeModel
 from steadfit.report import drawing
 from steadfit.report.drawing import FULL, Plot, draw_points
+from steadfit.report.names import PlotName
 from steadfit.report.plots import mixture as shared
 from steadfit.report.style import colour, label
 
@@ -91,7 +92,7 @@ def _draw(axes: Axes, places: np.ndarray, labels: np.ndarray) -> None:
         shared.draw_badge(axes, np.median(own, axis=0), cluster)
 
 
-def _profile_plot(name: str, title: str, result: Clustering[Any], columns: list[str]) -> Plot:
+def _profile_plot(name: PlotName, title: str, result: Clustering[Any], columns: list[str]) -> Plot:
     shown, columns = shared.largest_clusters(result.shares), columns[: shared.PROFILE_COLUMNS]
     profiles = [[result.profiles[c][column] for c in shown] for column in columns]
     contrasts = np.array([[profile["contrast"] for profile in row] for row in profiles])

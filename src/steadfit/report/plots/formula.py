@@ -224,8 +224,10 @@ def _group_parameters_plot(fit: FitView) -> Iterator[Plot]:
     for axes, (name, values) in zip(grid, estimates, strict=True):
         if few:
             Scale.of(values).apply(axes, "x", max_ticks=4)
-            lower, upper = _cut_off_intervals(fit.intervals(name), warned)
-            drawing.draw_intervals(axes, values, lower, upper, np.where(warned, RED, BLUE))
+            lower, upper = fit.intervals(name).T
+            # A warned group's interval may be so wide that it would flatten the others.
+            colours, in_view = np.where(warned, RED, BLUE), ~warned | warned.all()
+            drawing.draw_intervals(axes, values, lower, upper, colours, in_view)
             drawing.label_rows(axes, [group.name for group in groups], most=16)
         else:
             _draw_histogram(axes, values[np.isfinite(values)])
@@ -236,14 +238,6 @@ def _group_parameters_plot(fit: FitView) -> Iterator[Plot]:
         figure.supylabel("groups", size=9)
         caption = "The spread of the groups' values, without the outer 1% at each end."
     yield Plot("parameters", "Parameters by group", caption, figure)
-
-
-def _cut_off_intervals(ends: np.ndarray, warned: np.ndarray) -> np.ndarray:
-    """Return the lower and upper ends, made infinite beyond those of the groups with no warning."""
-    if np.isfinite(healthy := ends[~warned]).any():
-        beyond = np.c_[ends[:, 0] < np.nanmin(healthy), ends[:, 1] > np.nanmax(healthy)]
-        ends = np.where(beyond, [-np.inf, np.inf], ends)
-    return ends.T
 
 
 def _draw_histogram(axes: Axes, values: np.ndarray) -> None:

@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import FixedLocator, MaxNLocator
 from scipy import linalg, stats
 
 from steadfit.core.data.cells import kind_of, matrix
@@ -241,7 +241,8 @@ def score_plot(by_k: dict[int, float], chosen: int, width: float, noun: str) -> 
         drawing.draw_rings(axes, [chosen], [by_k[chosen]], INK, "chosen")
     # The scores near the best decide, and those of far too few clusters would flatten them.
     axes.set_yscale("symlog", linthresh=10)
-    axes.yaxis.set_major_formatter("{x:,.0f}")
+    ticks = [0, -5, *(-digit * 10.0**power for power in range(1, 12) for digit in (1, 3))]
+    axes.yaxis.set(major_locator=FixedLocator(ticks), major_formatter="{x:,.0f}")
     axes.set_ylim(top=3)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set(xlabel=f"number of {noun}", ylabel="score (0 is best)")

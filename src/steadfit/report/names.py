@@ -1,0 +1,28 @@
+"""The names that a plot can have, which are known before any fit and without Matplotlib."""
+
+from typing import Literal
+
+PlotName = Literal[
+    "base",
+    "calibration",
+    "candidates",
+    "clusters",
+    "confusion",
+    "descent",
+    "effects",
+    "fit",
+    "forecast",
+    "formulas",
+    "groups",
+    "importance",
+    "layers",
+    "nodes",
+    "others",
+    "parameters",
+    "predicted",
+    "profiles",
+    "residuals",
+    "scores",
+    "sizes",
+    "thresholds",
+]
