@@ -36,6 +36,19 @@ def test_each_column_gets_its_family_or_is_set_aside(segments, codes):
     assert codes(segments) == {"columns_set_aside", "empty_cells"}
 
 
+def test_a_family_is_advised_only_for_a_column_that_it_would_bring_in():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=120) + np.tile([0, 9], 60), "same": 1.0})
+    table["ring"] = [f"R{row:04}" for row in range(120)]
+
+    def note(table):
+        (found,) = (f for f in Mixture(2).fit(table).findings_ if f.code == "columns_set_aside")
+        return found.message
+
+    assert note(table) == "Did not cluster on 'same' (constant) and 'ring' (ID)."
+    assert "To use 'noise' anyway" in note(table.assign(noise=rng.normal(size=120)))
+
+
 def test_a_saved_or_pickled_model_is_the_same(segments, customers, tmp_path):
     segments.save(tmp_path / "model")
     expected = segments.predict_table(customers)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 from steadfit.core.errors import SteadfitError
@@ -25,6 +26,7 @@ MAX_COMPONENTS = 10_000
 MAX_STARTS = 10_000
 
 _GAUSSIAN = "Gaussians only (each of these asks for --family gaussian)"
+_declare_gaussian = partial(declare, section=_GAUSSIAN)
 _FAMILIES = setting("families")
 _FAMILY_NAMES = (
     *("gaussian", "skewed", "bounded", "student", "count", "ordinal"),
@@ -202,53 +204,39 @@ class GaussianSettings(CommonSettings):
         "The form of the covariances.",
         flag="--covariance",
     )
-    prior_strength: float | str = declare(
+    prior_strength: float | str = _declare_gaussian(
         "auto",
         OrAuto(Number(), metavar="ROWS|auto"),
         "Prior strength",
         "The pull toward a shared covariance.",
-        section=_GAUSSIAN,
     )
-    search: bool = declare(
+    search: bool = _declare_gaussian(
         True,
         Switch(),
         "Search",
         "Try several starts and split-and-merge moves, or run plain EM.",
         flag="--search/--no-search",
-        section=_GAUSSIAN,
     )
-    n_init: int = declare(
-        1,
-        Count(most=MAX_STARTS),
-        "Starts",
-        "The number of seeded starts.",
-        flag="--starts",
-        section=_GAUSSIAN,
+    n_init: int = _declare_gaussian(
+        1, Count(most=MAX_STARTS), "Starts", "The number of seeded starts.", flag="--starts"
     )
-    init_params: str = declare(
-        "kmeans",
-        _choice(*_SEEDINGS),
-        "Seeding",
-        f"Seeding: {', '.join(_SEEDINGS)}.",
-        flag="--init",
-        section=_GAUSSIAN,
+    init_params: str = _declare_gaussian(
+        "kmeans", _choice(*_SEEDINGS), "Seeding", f"Seeding: {', '.join(_SEEDINGS)}.", flag="--init"
     )
-    kmeans_steps: int | None = declare(
-        None, Count(0), "k-means steps", "k-means steps after the seeding.", section=_GAUSSIAN
+    kmeans_steps: int | None = _declare_gaussian(
+        None, Count(0), "k-means steps", "k-means steps after the seeding."
     )
-    kmeans_distance: str = declare(
+    kmeans_distance: str = _declare_gaussian(
         "scaled",
         _choice("scaled", "euclidean", metavar="scaled|euclidean"),
         "k-means distance",
         "The distance for seeds and k-means.",
-        section=_GAUSSIAN,
     )
-    maxmin_threshold: float | None = declare(
+    maxmin_threshold: float | None = _declare_gaussian(
         None,
         Number(positive=True, metavar="D"),
         "Max-min threshold",
         "Choose k: add centres until each row is this near one.",
-        section=_GAUSSIAN,
     )
     means_init: Any = declare(
         None,
@@ -258,19 +246,11 @@ class GaussianSettings(CommonSettings):
         flag="--centres",
         section=_GAUSSIAN,
     )
-    tol: float = declare(
-        1e-4,
-        Number(),
-        "Tolerance",
-        "Stop at this change in mean log-likelihood.",
-        section=_GAUSSIAN,
+    tol: float = _declare_gaussian(
+        1e-4, Number(), "Tolerance", "Stop at this change in mean log-likelihood."
     )
-    var_floor: float = declare(
-        0.0, Number(), "Variance floor", "The least variance.", section=_GAUSSIAN
-    )
-    reg_covar: float = declare(
-        0.0, Number(), "Added variance", "Added to each variance.", section=_GAUSSIAN
-    )
+    var_floor: float = _declare_gaussian(0.0, Number(), "Variance floor", "The least variance.")
+    reg_covar: float = _declare_gaussian(0.0, Number(), "Added variance", "Added to each variance.")
     weights_init: Any = None
     precisions_init: Any = None
     verbose: int = 0

@@ -12,6 +12,7 @@ from steadfit.core.data.chunks import Rows, read_only
 from steadfit.core.data.columns import find_column
 from steadfit.core.data.inputs import open_table, with_role
 from steadfit.core.data.sources import Table
+from steadfit.core.data.targets import require_weight
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import MIXTURE, setting
 from steadfit.core.text import counted, listed, quoted
@@ -124,8 +125,15 @@ class ColumnSurvey(NamedTuple):
     high: Array
 
 
-def survey(rows: Rows) -> ColumnSurvey:
-    return rows.sum(_survey_chunk, _join_surveys)
+def survey_columns(rows: Rows, names: list[str], k: int) -> ColumnSurvey:
+    """Return the columns' ranges, and refuse a table that k components cannot be fitted to."""
+    ranges = rows.sum(_survey_chunk, _join_surveys)
+    require_weight(ranges.weight)
+    check_row_count(ranges.n_rows, k, ranges.weight)
+    if np.isnan(ranges.low).all():
+        raise SteadfitError(f"Every cell of {listed(names)} is empty.", columns=names)
+    check_magnitudes(names, ranges.low, ranges.high)
+    return ranges
 
 
 def _survey_chunk(x: Array, weights: Array = NO_WEIGHTS) -> ColumnSurvey:

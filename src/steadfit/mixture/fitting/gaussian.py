@@ -11,23 +11,19 @@ from numpy.random import Generator
 
 from steadfit.core.compute.threads import threads
 from steadfit.core.data.cells import matrix
-from steadfit.core.data.chunks import Arrays, Rows
+from steadfit.core.data.chunks import Arrays
 from steadfit.core.data.columns import has_names
-from steadfit.core.data.targets import require_weight, weights_of
-from steadfit.core.errors import SteadfitError
+from steadfit.core.data.targets import weights_of
 from steadfit.core.progress import task
 from steadfit.core.settings import seed_of
-from steadfit.core.text import listed
 from steadfit.mixture.data.intake import (
     ColumnSurvey,
     FloatType,
     Intake,
-    check_magnitudes,
-    check_row_count,
     chunk_rows,
     float_type,
     select_measurements,
-    survey,
+    survey_columns,
 )
 from steadfit.mixture.em.assignments import Assignments, count_assignments, far_limit
 from steadfit.mixture.em.e_step import Moments, StandardisedRows
@@ -97,7 +93,7 @@ def fit_gaussians(intake: Intake, settings: GaussianSettings, warm: WarmStart) -
     rng = np.random.default_rng(seed := seed_of(settings.random_state))
     prepare = partial(_arrays, columns, intake.weights, float_type(intake.table.head[columns]))
     with intake.table.rows(prepare, settings.n_jobs, chunk_rows(len(columns))) as rows:
-        ranges = _survey_columns(rows, columns, settings.k or 1)
+        ranges = survey_columns(rows, columns, settings.k or 1)
         from_centres = settings.textbook and start.means is not None
         size = _STANDARDISING_ROWS if from_centres else sample_size(settings.k or 1)
         sample = draw_sample(rows, ranges.n_rows, size, settings.k or 1, settings.search, seed)
@@ -155,17 +151,6 @@ def _start_width(settings: GaussianSettings, warm: WarmStart) -> int | None:
 def _arrays(names: list[str], weights: str | None, dtype: FloatType, part: pd.DataFrame) -> Arrays:
     x = matrix(part if list(part.columns) == names else part[names], names, dtype)
     return (x,) if weights is None else (x, weights_of(part[weights]))
-
-
-def _survey_columns(rows: Rows, names: list[str], k: int) -> ColumnSurvey:
-    """Return the columns' ranges, and refuse a table that k components cannot be fitted to."""
-    ranges = survey(rows)
-    require_weight(ranges.weight)
-    check_row_count(ranges.n_rows, k, ranges.weight)
-    if np.isnan(ranges.low).all():
-        raise SteadfitError(f"Every cell of {listed(names)} is empty.", columns=names)
-    check_magnitudes(names, ranges.low, ranges.high)
-    return ranges
 
 
 @dataclass(frozen=True, eq=False)

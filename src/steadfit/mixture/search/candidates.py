@@ -150,11 +150,6 @@ class MixtureSearch:
         for moments in split_merge.merges(candidate.mixture, candidate.moments, count):
             yield self.fit_em(moments, candidate.mixture.dof)
 
-    def fit_scale_splits(self, candidate: Candidate) -> Iterable[Candidate]:
-        """Yield Gaussian fits in which a narrow and a wide component replace a heavy-tailed one."""
-        for moments in split_merge.scale_splits(self.sample, candidate.mixture, candidate.moments):
-            yield self.fit_em(moments, math.inf, tol=0)  # EM creeps where components overlap
-
     def split_and_merge(self, candidate: Candidate) -> Candidate:
         """Run split-and-merge EM: split one component and merge two, while that gains evidence."""
         margin = _LEAST_GAIN_A_COLUMN * candidate.mixture.d + _LEAST_GAIN_A_ROW * self.sample.total

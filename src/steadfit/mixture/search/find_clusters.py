@@ -23,6 +23,7 @@ from steadfit.mixture.search.sample import (
     neighbour_spacing,
 )
 from steadfit.mixture.search.seeding import initial_partition
+from steadfit.mixture.search.split_merge import scale_splits
 from steadfit.mixture.settings import CommonSettings, GaussianSettings
 
 _OWN_STARTS = 5  # Beside the user's. Moves mend a poor start more cheaply than further starts do.
@@ -122,7 +123,9 @@ def _improve_best_starts(search: MixtureSearch, starts: list[Candidate]) -> Sear
     if as_good and fewer.mixture.dof < math.inf == search.dof_grid[-1]:
         # Heavy tails left a component with nothing to do, but the model's Gaussians have none.
         plain = search.fit_em(best.moments, math.inf)
-        if (concentric := best_candidate([plain, *search.fit_scale_splits(fewer)])) is not plain:
+        splits = scale_splits(sample, fewer.mixture, fewer.moments)
+        nested = (search.fit_em(one, math.inf, tol=0) for one in splits)  # EM creeps on overlaps.
+        if (concentric := best_candidate([plain, *nested])) is not plain:
             best, ends = concentric, [concentric]
     ranking = Ranking((single, *ends, fewer, *search.fit_splits(best, 1)))
     return SearchResult(search, best, ranking.with_tail_penalty(best))
