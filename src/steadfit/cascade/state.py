@@ -5,8 +5,9 @@ from typing import Any
 
 from steadfit.cascade.data import encoding, features
 from steadfit.cascade.evaluation.out_of_fold import GroundTruth
-from steadfit.cascade.nodes import forest, kernel, kernel_sums, linear, network, season
+from steadfit.cascade.nodes import forest, kernel, linear, network, season
 from steadfit.cascade.nodes.base import Cascade, CubeRoot, Layer, NodeEnsemble, NodeModel
+from steadfit.cascade.nodes.kernel_sums import Metric
 from steadfit.cascade.objectives import classification, regression
 from steadfit.cascade.objectives.base import LogitLink, LogLink, SoftmaxLink
 from steadfit.cascade.serving import distillation, prediction
@@ -34,7 +35,7 @@ _CLASSES: dict[str, type] = {
     "broken lines": linear.LinearSpline,
     "kernel machine": kernel.KernelMachine,
     "region": kernel.Region,
-    "metric": kernel_sums.Metric,
+    "metric": Metric,
     "history": season.SeasonalHistory,
     "perceptron": network.Perceptron,
     "paper cascade": paper_recipe.PaperCascade,

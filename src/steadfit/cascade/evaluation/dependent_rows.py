@@ -12,6 +12,7 @@ from steadfit.cascade.data.encoding import DateColumn, Encoding
 from steadfit.cascade.data.features import sample_positions
 from steadfit.cascade.data.folds import leave_each_out
 from steadfit.cascade.evaluation.out_of_fold import OutOfFold
+from steadfit.cascade.evaluation.summary import SCORES
 from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate, paired_gain
 from steadfit.cascade.training.offsets import PROBE, PROBE_ROWS, find_time_axis
 from steadfit.core.findings import Finding, note, warning
@@ -68,7 +69,7 @@ def _duplicate_rows(oof: OutOfFold) -> Iterator[Finding]:
     advice = ". Remove the duplicates, or keep them together with " + setting("group") + "."
     effect = "so the score is flattered"
     if (~seen).sum() >= _LEAST_SINGLES:
-        losses, measure = oof.errors**2, oof.objective.measure
+        losses, measure = oof.errors**2, SCORES[oof.objective.key]
         reported, others = (oof.objective.to_measure(own.mean()) for own in (losses, losses[~seen]))
         if others <= _OPTIMISTIC * reported and seen.mean() < 0.5:
             message = f"{cause}, which barely changes the score" + advice

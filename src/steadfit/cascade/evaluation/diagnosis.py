@@ -11,6 +11,7 @@ from steadfit.cascade.budget import Resources
 from steadfit.cascade.data.features import rank_by_correlation, sample_positions
 from steadfit.cascade.evaluation.dependent_rows import dependence_findings
 from steadfit.cascade.evaluation.out_of_fold import OutOfFold
+from steadfit.cascade.evaluation.summary import SCORES
 from steadfit.cascade.nodes.forest import fill_missing
 from steadfit.cascade.settings import CascadeSettings
 from steadfit.cascade.training.offsets import find_time_axis
@@ -30,7 +31,6 @@ _OUTLIER_ROWS, _OUTLIER_SHARE = 50, 0.7
 _OUTLIER_LOSS = 0.1
 # With fewer rows, a class's share of the table is itself uncertain by a third.
 _RARE_ROWS = 10
-
 
 # Forecasts miss a trend if they err to one side by this share of their RMSE, nearly every time.
 _ONE_SIDED, _SAME_SIDE_FOLDS = 0.5, 0.8
@@ -93,7 +93,7 @@ def _no_signal(oof: OutOfFold, recipe: str) -> Iterator[Finding]:
     message = (
         f"The model found no signal: it predicts {quoted(oof.data.target)} no better than "
         f"{'the plain mean' if oof.data.classes is None else 'guessing'} does, beyond chance "
-        f"(held-out {oof.objective.measure} {ours} against {baseline}). {advice}"
+        f"(held-out {SCORES[oof.objective.key]} {ours} against {baseline}). {advice}"
     )
     yield warning("no_signal", message, columns=[oof.data.target])
 
@@ -142,13 +142,13 @@ def _forecast_findings(oof: OutOfFold) -> Iterator[Finding]:
     axis = find_time_axis(oof.encoding, oof.data.time)
     if axis is None or oof.data.classes is not None:
         return
-    errors = oof.offsets.forecast_errors
+    errors, scale = oof.offsets.forecast_errors, oof.objective.target.scale
     if oof.naive:
-        errors = oof.problem.split_by_fold(oof.y - oof.predicted)
-    if errors:
-        yield from _forecast_bias(errors, axis.name, oof.objective.target.scale)
-    if oof.naive:
+        by_fold = oof.problem.split_by_fold(oof.y - oof.predicted)
+        yield from _forecast_bias(by_fold, axis.name, scale)
         yield from _worse_than_naive(oof, *oof.naive, axis.name)
+    elif errors:
+        yield from _forecast_bias(errors, axis.name, scale)
 
 
 def _forecast_bias(errors: Sequence[np.ndarray], time: str, scale: float) -> Iterator[Finding]:
@@ -179,10 +179,11 @@ def _worse_than_naive(
         ours, naive = (root_mean_square(own[rows], oof.weights[rows]) for own in errors)
         if ours > margin * naive + _NEGLIGIBLE:
             sizes = (number(oof.objective.to_measure(size**2), 3) for size in (naive, ours))
+            scores = f"{SCORES[oof.objective.key]} {' against '.join(sizes)}"
             message = (
                 f"Repeating the last {counted(period, 'step')} of {quoted(time)} forecasts better "
-                f"than the model does{when} ({oof.objective.measure} {' against '.join(sizes)}). "
-                "Use that, or add the target's earlier values as columns."
+                f"than the model does{when} ({scores}). Use that, or add the target's earlier "
+                "values as columns."
             )
             yield warning("worse_than_naive", message, columns=[time])
             return
@@ -195,9 +196,8 @@ def _target_leakage(oof: OutOfFold, importance: Mapping[str, float]) -> Iterator
     else:
         names = _class_leak(oof, importance)
     if names:
-        gives, are, them = ("gives", "it is", "it")
-        if len(names) > 1:
-            gives, are, them = ("together give", "they are", "them")
+        several = ("together give", "they are", "them")
+        gives, are, them = several if len(names) > 1 else ("gives", "it is", "it")
         message = (
             f"{listed(names)} {gives} {quoted(oof.data.target)} almost exactly, so the score says "
             f"nothing of rows where {are} not yet known. If so, leave {them} out (" + DROP + ")."

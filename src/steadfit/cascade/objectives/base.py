@@ -83,10 +83,9 @@ class Objective(ABC):
 
     target: Standardiser
 
-    #: The value of `loss=`, the key of its own score, and that score's name.
+    #: The value of `loss=`, and the key of its own score in a summary.
     name: ClassVar[str]
     key: ClassVar[str]
-    measure: ClassVar[str]
     #: Whether the best prediction is the mean, and whether a shift of both leaves the loss alone.
     predicts_mean: ClassVar[bool] = True
     additive: ClassVar[bool] = False
@@ -123,7 +122,7 @@ class Objective(ABC):
 
     @abstractmethod
     def to_measure(self, loss: float) -> float:
-        """Return a mean loss as the `measure` that the user reads."""
+        """Return a mean loss as the score that the user reads, such as the RMSE."""
 
     @abstractmethod
     def scores(

@@ -32,7 +32,6 @@ class MulticlassObjective(Objective):
 
     name = "log"
     key = "log_loss"
-    measure = "log loss"
 
     @classmethod
     def of(cls, y: np.ndarray, weights: np.ndarray) -> Self:

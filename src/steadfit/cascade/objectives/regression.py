@@ -29,7 +29,6 @@ class SquaredObjective(Objective):
 
     name = "squared"
     key = "rmse"
-    measure = "RMSE"
     additive = True
     link: ClassVar[Link | None] = None
     #: What each value of the target must be, in words and as a test.
@@ -77,7 +76,6 @@ class RelativeObjective(SquaredObjective):
 
     name = "relative"
     key = "log_rmse"
-    measure = "RMSE of logs"
     domain = ("above zero", lambda y: y > 0)
 
     @classmethod
@@ -98,7 +96,6 @@ class AbsoluteObjective(SquaredObjective):
 
     name = "absolute"
     key = "mae"
-    measure = "MAE"
     predicts_mean = False
     link = IDENTITY
 
@@ -141,7 +138,6 @@ class TweedieObjective(SquaredObjective):
 
     name = "tweedie"
     key = "deviance"
-    measure = "deviance"
     additive = False
     link = LogLink()
     domain = ("zero or more", lambda y: y >= 0)

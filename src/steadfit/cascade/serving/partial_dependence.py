@@ -241,7 +241,7 @@ def _predict(fit: FittedCascade, X: np.ndarray, cells: list[np.ndarray]) -> np.n
 def shapley_values(
     fit: FittedCascade, frame: pd.DataFrame, output: int | None, workers: Workers
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Return each row's baseline and Shapley values, for one output or else for its largest."""
+    """Return each row's baseline and sampled Shapley values, for one output or its largest."""
     if fit.typical is None:
         raise SteadfitError(
             "This model was saved by an earlier Steadfit, without the typical rows that an "

@@ -40,6 +40,7 @@ _ROWS_TO_SCREEN = 400
 _WEAK, _WEAK_Z = 0.05, 2.5
 # Two nodes that differ by this share of their squared error gain at most 0.1% from a blend.
 _REDUNDANT = 0.008
+# A blend must beat the seasonal-naive node by this many standard errors.
 _SEASON_Z = 2.0
 # Each step may use this share of the time that is left.
 _INPUT_TIME, _HIDDEN_TIME = 0.7, 0.3
