@@ -118,7 +118,7 @@ class FormulaModel(Regressor):
         ndarray of shape (n,), or (n, responses) for a model that has several
             NaN for a row that has an empty cell, or whose group was not fitted.
         """
-        forecasts = self._forecast_and_warn(self.select_inputs(X))
+        forecasts = self._predict_and_warn(self.select_inputs(X))
         return _stack_responses([one.values() for one in forecasts])
 
     @by_parts
@@ -152,7 +152,7 @@ class FormulaModel(Regressor):
         frame = self.select_inputs(X)
         check_level(level)
         check_choice("kind=", kind, ("prediction", "confidence"))
-        forecasts = self._forecast_and_warn(frame)
+        forecasts = self._predict_and_warn(frame)
         if kind == "confidence":
             return _stack_responses([one.confidence_band(level) for one in forecasts])
         sigmas = (one.spec.noise.of_new_rows(frame, sigma) for one in forecasts)
@@ -244,11 +244,11 @@ class FormulaModel(Regressor):
         names = fit.spec.equation.parameters
         return {name: fit.ends(fit.nodes[name], level, method == "profile") for name in names}
 
-    def _forecast_and_warn(self, frame: pd.DataFrame) -> list[Prediction]:
+    def _predict_and_warn(self, frame: pd.DataFrame) -> list[Prediction]:
         """Return a forecast for each response, and warn of rows that it does not cover."""
         forecasts = [fit.forecast(frame) for fit in self._fit.each]
         pairs = zip(self._fit.each, forecasts, strict=True)
-        found = (finding for fit, one in pairs for finding in fit.forecast_findings(one))
+        found = (finding for fit, one in pairs for finding in fit.findings_for(one))
         emit(dict.fromkeys(found), stacklevel=5)
         return forecasts
 

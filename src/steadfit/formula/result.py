@@ -203,7 +203,7 @@ class FormulaFit:
         spec, groups = self.spec, self.groups_of(frame)
         return Prediction(spec, self.curves, groups, spec.inputs(spec.fill_inputs(frame, groups)).T)
 
-    def forecast_findings(self, forecast: Prediction) -> list[Finding]:
+    def findings_for(self, forecast: Prediction) -> list[Finding]:
         """Return a warning for each column that goes beyond the range that was fitted."""
         findings = []
         for position, (name, rows) in enumerate(forecast.beyond_range().items()):
@@ -376,7 +376,7 @@ class GroupedFit(FormulaFit):
             reasons[:-1][self.warnings[code]] = UNFITTED[code]
         return reasons[groups]
 
-    def forecast_findings(self, forecast: Prediction) -> list[Finding]:
+    def findings_for(self, forecast: Prediction) -> list[Finding]:
         no_curve = self.no_curve_reasons(forecast.groups)
         findings = [
             warning(
@@ -386,7 +386,7 @@ class GroupedFit(FormulaFit):
             )
             for reason, count in Counter(no_curve[no_curve != ""]).items()
         ]
-        return findings + super().forecast_findings(forecast)
+        return findings + super().findings_for(forecast)
 
     def novelty_reasons(self, frame: pd.DataFrame, reasons: Array) -> Array:
         forecast = self.forecast(frame)

@@ -70,8 +70,8 @@ def check_residual_patterns(context: CheckContext) -> Iterator[Flag]:
         trial = Evaluation(curve, rows, at_fit.params)
         close = Residuals(at_fit.problem.on(rows), at_fit.loss, trial)
         residuals = close.downweighted.weighted(close.downweighted.y - close.working_fitted)
-        signs = SerialStats.of(rows, residuals, close.trial.fitted, rows.along(position))
-        serial = _serial_correlation_test(signs, rows.sizes, poor)
+        stats = SerialStats.of(rows, residuals, close.trial.fitted, rows.along(position))
+        serial = _serial_correlation_test(stats, rows.sizes, poor)
         p_values[position] = np.fmin(p_values[position], serial)
     least = np.where(judged, p_values.min(axis=0), 1) * (len(p_values) if len(p_values) > 2 else 1)
     if least.min() < _SIGNIFICANCE:
@@ -83,15 +83,15 @@ def check_residual_patterns(context: CheckContext) -> Iterator[Flag]:
 
 def _screen(at_fit: Residuals, poor: Array) -> tuple[Array, Array]:
     """Return which groups need the careful tests, and which of them may be heteroscedastic."""
-    batch, signs = at_fit.problem.batch, at_fit.serial_stats
+    batch, stats = at_fit.problem.batch, at_fit.serial_stats
     unclear = (batch.sizes < _FEW_ROWS) | (len(batch.x) > 1)
-    scores = np.array([signs.serial * np.sqrt(batch.sizes + 1), signs.slow, signs.growth])
+    scores = np.array([stats.serial * np.sqrt(batch.sizes + 1), stats.slow, stats.growth])
     are_many = len(batch) > THOROUGH_GROUPS
     is_rare = are_many and (scores > _SCORES + _MARGIN).mean(axis=1).max() <= _COMMON
     serial, slow, growing = scores > (_SCORES + _MARGIN if is_rare else _SCORES)
     suspect = unclear | serial | slow | growing
     if np.count_nonzero(poor):
-        suspect |= poor & _has_fast_wave(signs, batch.sizes)
+        suspect |= poor & _has_fast_wave(stats, batch.sizes)
     return suspect, unclear | growing
 
 
@@ -160,8 +160,8 @@ def _pattern_tests(
                 ranks = np.argsort(order[rows], axis=1, kind="stable")
                 p_values[along, groups] = _smooth_trend_test(ranks, left, absorbed)
     for along, order in enumerate(orders):
-        signs = SerialStats.of(batch, residuals, fitted, order)
-        serial = _serial_correlation_test(signs, batch.sizes, poor)
+        stats = SerialStats.of(batch, residuals, fitted, order)
+        serial = _serial_correlation_test(stats, batch.sizes, poor)
         p_values[along] = np.fmin(p_values[along], serial)
     p_values[:-1][(batch.ranges[..., 0] == batch.ranges[..., 1]).T] = 1
     if several and poor.any():
@@ -170,18 +170,18 @@ def _pattern_tests(
     return np.where(enough, p_values, 1)
 
 
-def _has_fast_wave(signs: SerialStats, n_rows: Array) -> Array:
+def _has_fast_wave(stats: SerialStats, n_rows: Array) -> Array:
     """Return whether the autocorrelation at lag 1 or 2 is clearly negative, as in a short wave."""
-    unlike = -np.minimum(signs.serial, signs.second)
+    unlike = -np.minimum(stats.serial, stats.second)
     return (unlike > _FAST_WAVE) & (unlike * np.sqrt(n_rows) > _FAST_SCORE)
 
 
-def _serial_correlation_test(signs: SerialStats, n_rows: Array, poor: Array) -> Array:
+def _serial_correlation_test(stats: SerialStats, n_rows: Array, poor: Array) -> Array:
     """Return the least p-value of the lag-1 autocorrelation (Durbin–Watson) and of longer runs."""
-    serial = special.betainc(n_rows / 2, n_rows / 2, np.maximum(1 - signs.serial, 0) / 2)
-    slow = special.ndtr(-signs.slow) * np.log(n_rows)  # It is the best of several lengths.
-    found = np.fmin(np.where(signs.serial > _CORRELATED, serial, 1), slow)
-    return np.where(poor & _has_fast_wave(signs, n_rows), 0, found)
+    serial = special.betainc(n_rows / 2, n_rows / 2, np.maximum(1 - stats.serial, 0) / 2)
+    slow = special.ndtr(-stats.slow) * np.log(n_rows)  # It is the best of several lengths.
+    found = np.fmin(np.where(stats.serial > _CORRELATED, serial, 1), slow)
+    return np.where(poor & _has_fast_wave(stats, n_rows), 0, found)
 
 
 def _smooth_trend_test(ranks: Array, residuals: Array, absorbed: Array) -> Array:
@@ -225,18 +225,18 @@ def _nearest_neighbour_test(batch: Batch, residuals: Array) -> Array:
 
 def _is_autoregressive(at_fit: Residuals) -> Array:
     """Return whether AR(1) noise would explain the pattern, as its innovations show none."""
-    batch, signs = at_fit.problem.batch, at_fit.serial_stats
+    batch, stats = at_fit.problem.batch, at_fit.serial_stats
     if not at_fit.loss.keeps_scatter or at_fit.loss.is_likelihood:
         return np.zeros(len(batch), bool)
     rows, fitted = batch.along(0), at_fit.trial.fitted
     residuals = at_fit.weighted[rows]
-    new = residuals - batch.per_row(signs.serial) * np.roll(residuals, 1)
+    new = residuals - batch.per_row(stats.serial) * np.roll(residuals, 1)
     new[batch.edges[:-1]] = 0
     left = SerialStats.of(batch, new, fitted[rows], slice(None))
     unexplained = np.maximum(np.abs(left.serial), np.abs(left.second)) * np.sqrt(batch.sizes)
     # A smooth misfit leaves neighbours all but equal, and no noise that could drift.
-    swings = (1 - signs.serial) * batch.sizes
-    return (signs.serial > _CORRELATED) & (unexplained < _EXPLAINED) & (swings > _SWINGS)
+    swings = (1 - stats.serial) * batch.sizes
+    return (stats.serial > _CORRELATED) & (unexplained < _EXPLAINED) & (swings > _SWINGS)
 
 
 def _pattern_flags(

@@ -89,7 +89,7 @@ class BatchFit(NamedTuple):
 
     groups: Array
     fits: Fits
-    leftover: ResidualSums
+    sums: ResidualSums
     #: The parameters (groups, p) that were given a lower bound of zero, as rate constants.
     nonnegative: Array
     flags: list[Flag]

@@ -96,7 +96,7 @@ def _nonlinear_terms(spec: Specification, column: str) -> Iterator[tuple[str, st
     names = spec.equation.parameters
     renamed = {quote_name(name): quote_name(_new_name(spec, name)) for name in names}
     curved = {quote_name(name) for name in spec.curve.named(~spec.curve.linear)}
-    shapes = {use.name for use in spec.equation.shapes} - {"polynomial"}
+    shapes = {call.name for call in spec.equation.shapes} - {"polynomial"}
     kinds = {}
     for term in _terms(spec.equation.text):
         words = _TOKEN.findall(term)

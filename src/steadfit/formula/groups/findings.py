@@ -39,16 +39,16 @@ def gather_groups(parts: list[BatchFit], rows: FitRows) -> BatchFit:
     count = len(rows.sizes)
     fits = assemble_groups(count, [(part.groups, part.fits) for part in parts])
     fits = replace(fits, quality=replace(fits.quality, n_rows=rows.sizes.astype(float)))
-    leftover = assemble_groups(count, [(part.groups, part.leftover) for part in parts])
+    sums = assemble_groups(count, [(part.groups, part.sums) for part in parts])
     nonnegative = assemble_groups(count, [(part.groups, part.nonnegative) for part in parts])
     flags = [
         *check_unfitted_groups(rows.sizes, fits.fitted, rows.needed),
         *(flag._replace(groups=part.groups[flag.groups]) for part in parts for flag in part.flags),
-        *check_noisy_groups(leftover),
+        *check_noisy_groups(sums),
     ]
-    flags = merge_flags(flags, leftover.worse_than_usual())
+    flags = merge_flags(flags, sums.worse_than_usual())
     outliers = np.sort(np.concatenate([part.outliers for part in parts]))
-    return BatchFit(np.arange(count), fits, leftover, nonnegative, flags, outliers)
+    return BatchFit(np.arange(count), fits, sums, nonnegative, flags, outliers)
 
 
 def check_unfitted_groups(sizes: Array, fitted: Array, needed: int) -> Iterator[Flag]:
@@ -65,11 +65,11 @@ def check_unfitted_groups(sizes: Array, fitted: Array, needed: int) -> Iterator[
     yield from flag_groups((sizes >= needed) & ~fitted, warning("not_finite", message))
 
 
-def excess_noise(leftover: ResidualSums) -> Array:
+def excess_noise(sums: ResidualSums) -> Array:
     """Return each group's variance over the usual one if an F-test finds it extreme, or else 1."""
-    dof = np.where(leftover.residual_dof >= 1, leftover.residual_dof, np.nan)
-    cost = np.maximum(leftover.cost, leftover.rounding)
-    ratio, unexplained = cost / dof / lower_median(cost / dof), cost / leftover.constant_cost
+    dof = np.where(sums.residual_dof >= 1, sums.residual_dof, np.nan)
+    cost = np.maximum(sums.cost, sums.rounding)
+    ratio, unexplained = cost / dof / lower_median(cost / dof), cost / sums.constant_cost
     # A larger curve may well be noisier, and with few rows the usual variance is itself uncertain.
     least_unexplained = max(_SLIGHT, np.sqrt(_EXCESS_VARIANCE) * lower_median(unexplained))
     is_noisy = (ratio > _EXCESS_VARIANCE) & (unexplained > least_unexplained)
@@ -78,14 +78,14 @@ def excess_noise(leftover: ResidualSums) -> Array:
     return np.where(is_noisy, ratio, 1.0)
 
 
-def check_noisy_groups(leftover: ResidualSums) -> Iterator[Flag]:
+def check_noisy_groups(sums: ResidualSums) -> Iterator[Flag]:
     """Flag the groups that scatter far more than the others."""
     cause = (
         f"The readings lie over {np.sqrt(_EXCESS_VARIANCE):.0f} times as far from the curve as "
         "other groups' do."
     )
     advice = " Look for a wrong reading (" + REPORT + "), or make " + setting("loss") + " robust."
-    return flag_groups(excess_noise(leftover) > 1, warning("noisy_group", cause + advice))
+    return flag_groups(excess_noise(sums) > 1, warning("noisy_group", cause + advice))
 
 
 def merge_flags(flags: Iterable[Flag], is_odd: Array) -> list[Flag]:

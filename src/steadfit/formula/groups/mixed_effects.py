@@ -39,7 +39,7 @@ from steadfit.formula.specification import Specification
 
 _PILOTS, _STEPS = 16, 300
 _POOR = 4  # A group with this many times the pilots' variance may be in another minimum.
-_WELL_SET = 3  # With more rows for each parameter, the pilots' own fits can be trusted.
+_WELL_DETERMINED = 3  # With more rows for each parameter, the pilots' own fits can be trusted.
 _TRIAL_STEPS = 4  # Two ways to assign like terms are compared after so many steps.
 _TIE, _DEVIANCE = 0.1, attrgetter("deviance")
 _NOISE_LEVEL_REFITS = 2  # A mixed fit is repeated so often, with each response's noise level.
@@ -146,7 +146,7 @@ def _choose_start(
         poor = _POOR * lower_median(pilots.measure(pilot_fits).cost / (pilots.batch.sizes - size))
         exchanged = [] if spec.has_start else [*_permuted_fits(pilots, pilot_fits)]
     means = [_median_fit(pilot_fits)] if len(pilot_fits) else []
-    if np.median(batch.sizes) <= _WELL_SET * size or poor == np.inf or not means:
+    if np.median(batch.sizes) <= _WELL_DETERMINED * size or poor == np.inf or not means:
         means += fit_pooled_curve(spec, problem, seed)
     tries = [
         _start_at(marginal, mean, pilot_fits, poor)

@@ -93,9 +93,9 @@ def population_coupling(fit: MixedEffectsFit, roles: ParameterRoles) -> Coupling
     root = scale[:, None] * covariance_roots(penalised, np.ones(others.shape[:2], bool))[0]
     prior = others - others @ root @ root.mT @ others
     slopes = roles.slopes(fit.residuals.params)
-    spent = np.einsum("gij,gji->g", modes.covariance, modes.quadratics.hessian)
+    used_dof = np.einsum("gij,gji->g", modes.covariance, modes.quadratics.hessian)
     prior = prior / slopes[:, None] / slopes[..., None]
-    return Coupling(roles.shared, prior, roles.random, fit.variance, batch.sizes - spent)
+    return Coupling(roles.shared, prior, roles.random, fit.variance, batch.sizes - used_dof)
 
 
 def spread_findings(curve: Curve, fit: MixedEffectsFit, roles: ParameterRoles) -> list[Finding]:

@@ -84,8 +84,8 @@ def fit_shared(spec: Specification, rows: FitRows, roles: ParameterRoles, seed: 
         if len(valid := np.flatnonzero(at_fit.cost < np.inf)) == 0:
             raise no_finite_group(spec)
         at_fit = at_fit.take(valid)
-        leftover, batch, separate = ResidualSums.of(at_fit), at_fit.problem.batch, at_fit.params
-        if (excess := excess_noise(leftover)).max() > 1:
+        sums, batch, separate = ResidualSums.of(at_fit), at_fit.problem.batch, at_fit.params
+        if (excess := excess_noise(sums)).max() > 1:
             batch = batch.reweighted(batch.weighted(batch.per_row(excess**-0.5)))
         problem = at_fit.problem.on(batch)
         fits = _joint_minimum(spec, problem, shared, separate, seed, thorough)
@@ -103,7 +103,7 @@ def fit_shared(spec: Specification, rows: FitRows, roles: ParameterRoles, seed: 
         result = SearchResult.of(fits)
         found = examine(BatchMinima(spec, Samples(batch, batch), problem, result, 0, coupling))
     assert found is not None
-    found = found._replace(groups=rows.groups[valid], leftover=leftover)
+    found = found._replace(groups=rows.groups[valid], sums=sums)
     return Solution([found], sharing_findings(test, spec.curve.named(shared)), test=test)
 
 

@@ -107,10 +107,10 @@ def _relative_covariances(
     uncertainty: Uncertainty, found: Estimates, shared: Array, reference: int
 ) -> Array:
     """Return each value's relative covariance with the reference's, from the shared parameters."""
-    tying = np.nan_to_num(uncertainty.root[:, shared])
-    scale = np.linalg.norm(tying[reference], axis=1)
-    tying = tying[:, scale > 0] / scale[scale > 0, None]
+    of_shared = np.nan_to_num(uncertainty.root[:, shared])
+    scale = np.linalg.norm(of_shared[reference], axis=1)
+    of_shared = of_shared[:, scale > 0] / scale[scale > 0, None]
     relative = np.einsum("gp,gpk->gk", found.slopes / found.value[:, None], uncertainty.root)
-    with_shared = np.einsum("gsk,gk->gs", tying, relative)
-    among_shared = tying[reference] @ tying[reference].T
+    with_shared = np.einsum("gsk,gk->gs", of_shared, relative)
+    among_shared = of_shared[reference] @ of_shared[reference].T
     return with_shared @ np.linalg.pinv(among_shared, hermitian=True) @ with_shared[reference]

@@ -66,8 +66,8 @@ def invert(
     """
 
     def band(curves: Array, sigmas: Array, x: Array) -> Array:
-        forecast = Prediction(spec, fits, curves, x[None])
-        return np.vstack([forecast.values(), forecast.prediction_band(level, sigmas).T])
+        prediction = Prediction(spec, fits, curves, x[None])
+        return np.vstack([prediction.values(), prediction.prediction_band(level, sigmas).T])
 
     groups, _, y = readings
     found = np.full((3, len(y)), np.nan)

@@ -110,29 +110,31 @@ _MEASURES: dict[str, Callable[..., Measures]] = {
 def peaks_of(spec: Specification) -> list[Peak]:
     """Return the formula's peaks as written, each with any constant factor or sign before it."""
     peaks = []
-    for use in _measurable(spec):
-        if use.kind == "peak":
-            height, centre, *_ = use.arguments
-            measures = {"centre": centre, "height": height, **_MEASURES[use.name](*use.arguments)}
-            peaks.append(Peak(use.name, use.node, measures))
+    for call in _resolved_calls(spec):
+        if call.kind == "peak":
+            height, centre, *_ = call.arguments
+            measures = {"centre": centre, "height": height, **_MEASURES[call.name](*call.arguments)}
+            peaks.append(Peak(call.name, call.node, measures))
     return peaks
 
 
 def shape_quantities(spec: Specification, kinds: Collection[str] = ("peak", "sigmoid")) -> Measures:
     """Return each peak's FWHM and area, and each Hill curve's EC90, numbered if several."""
-    return _quantities([use for use in _measurable(spec) if use.kind in kinds], spec.equation)
+    return _quantities(
+        [call for call in _resolved_calls(spec) if call.kind in kinds], spec.equation
+    )
 
 
 def named_quantities(equation: Equation) -> Measures:
     """Return the definitions and the shapes' measures, in the formula's own parameters."""
-    return dict(equation.definitions) | _quantities(_uses(equation), equation)
+    return dict(equation.definitions) | _quantities(_measurable_calls(equation), equation)
 
 
-def _quantities(uses: list[ShapeCall], equation: Equation) -> Measures:
-    kinds, quantities = [use.kind for use in uses], Measures()
-    for count, use in enumerate(uses, 1):
-        number, is_alone = kinds[:count].count(use.kind), kinds.count(use.kind) == 1
-        for name, node in _MEASURES[use.name](*use.arguments).items():
+def _quantities(calls: list[ShapeCall], equation: Equation) -> Measures:
+    kinds, quantities = [call.kind for call in calls], Measures()
+    for count, call in enumerate(calls, 1):
+        number, is_alone = kinds[:count].count(call.kind), kinds.count(call.kind) == 1
+        for name, node in _MEASURES[call.name](*call.arguments).items():
             wanted = name if is_alone else numbered_name(name, number)
             if name not in ("centre", "height") and node is not parameter(wanted):
                 taken = [*equation.parameters, *equation.definitions, *quantities]
@@ -142,26 +144,28 @@ def _quantities(uses: list[ShapeCall], equation: Equation) -> Measures:
 
 def doses(spec: Specification) -> set[Node]:
     """Return each Hill curve's EC50 and EC90, whose errors are symmetric on a log scale."""
-    curves = (use.arguments for use in _measurable(spec) if use.name == "hill")
+    curves = (call.arguments for call in _resolved_calls(spec) if call.name == "hill")
     return {node for arguments in curves for node in (arguments[2], *_hill(*arguments).values())}
 
 
-def _measurable(spec: Specification) -> list[ShapeCall]:
+def _resolved_calls(spec: Specification) -> list[ShapeCall]:
     """Return the shapes that have measures, in terms of the free parameters."""
     return [
-        ShapeCall(use.name, spec.resolved(use.variable), tuple(map(spec.resolved, use.arguments)))
-        for use in _uses(spec.equation)
+        ShapeCall(
+            call.name, spec.resolved(call.variable), tuple(map(spec.resolved, call.arguments))
+        )
+        for call in _measurable_calls(spec.equation)
     ]
 
 
-def _uses(equation: Equation) -> list[ShapeCall]:
+def _measurable_calls(equation: Equation) -> list[ShapeCall]:
     """Return the shapes that have measures, which need arguments that are the same in every row."""
-    right, uses = equation.right, []
-    for use in equation.shapes:
-        if right and use.name in _MEASURES and not any(arg.varies for arg in use.arguments):
-            first, *rest = use.arguments
-            (factor,) = gradient(right, [use.node])
-            if use.kind == "peak" and not factor.varies:
+    right, calls = equation.right, []
+    for call in equation.shapes:
+        if right and call.name in _MEASURES and not any(arg.varies for arg in call.arguments):
+            first, *rest = call.arguments
+            (factor,) = gradient(right, [call.node])
+            if call.kind == "peak" and not factor.varies:
                 first = factor * first
-            uses.append(ShapeCall(use.name, use.variable, (first, *rest)))
-    return uses
+            calls.append(ShapeCall(call.name, call.variable, (first, *rest)))
+    return calls
