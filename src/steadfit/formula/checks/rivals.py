@@ -140,12 +140,10 @@ class _Rivals:
     def _is_as_good_by_loss(self, others: Array) -> Array:
         """Return whether a rival is as good by the loss itself, not only by the fit's weights."""
         at_fit = self.context.residuals
-        common_loss = at_fit.loss.common_loss(at_fit.trial)
-        if common_loss is at_fit.loss:
+        common = at_fit.loss.common_loss(at_fit.trial)
+        if common is at_fit.loss:
             return np.ones(len(others), bool)
-        ours, theirs = (
-            total_cost(common_loss, at_fit.problem.trial(p)) for p in (self.params, others)
-        )
+        ours, theirs = (total_cost(common, at_fit.problem.trial(p)) for p in (self.params, others))
         return theirs <= ours + self._tolerated_rise
 
     def _list_values(self, kind: str, group: int, params: Array | None = None) -> str:

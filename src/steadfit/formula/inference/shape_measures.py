@@ -120,9 +120,8 @@ def peaks_of(spec: Specification) -> list[Peak]:
 
 def shape_quantities(spec: Specification, kinds: Collection[str] = ("peak", "sigmoid")) -> Measures:
     """Return each peak's FWHM and area, and each Hill curve's EC90, numbered if several."""
-    return _quantities(
-        [call for call in _resolved_calls(spec) if call.kind in kinds], spec.equation
-    )
+    calls = [call for call in _resolved_calls(spec) if call.kind in kinds]
+    return _quantities(calls, spec.equation)
 
 
 def named_quantities(equation: Equation) -> Measures:
@@ -150,10 +149,9 @@ def doses(spec: Specification) -> set[Node]:
 
 def _resolved_calls(spec: Specification) -> list[ShapeCall]:
     """Return the shapes that have measures, in terms of the free parameters."""
+    resolved = spec.resolved
     return [
-        ShapeCall(
-            call.name, spec.resolved(call.variable), tuple(map(spec.resolved, call.arguments))
-        )
+        ShapeCall(call.name, resolved(call.variable), tuple(map(resolved, call.arguments)))
         for call in _measurable_calls(spec.equation)
     ]
 
