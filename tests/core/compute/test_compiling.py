@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 import pytest
-from numba import int64
+from numba import config, int64
 
 from steadfit.core.compute import compiling
 
@@ -18,18 +18,23 @@ from steadfit.core.compute.compiling import inner
 def factor():
     return {}
 """
+CONSTANTS = """
+from collections import namedtuple
+OFFSET, Pair = {}, namedtuple("Pair", "{}")
+"""
 OUTER = """
 import ctypes, logging, sys
 from typing import Annotated
 import numba
-from package.constants import OFFSET
+from package import limits
+from package.constants import OFFSET, Pair
 from package.part import factor
 from steadfit.core.compute.compiling import c_function, kernel
 
 logging.basicConfig(stream=sys.stdout, level=logging.INFO, format="%(message).9s")
 
 def scaled(x: Annotated[int, numba.int64]):
-    return factor() * x + OFFSET
+    return factor() * x + OFFSET + limits.MOST + Pair(0, 100).low
 
 signature = numba.int64(numba.int64)
 if sys.argv[1] == "c":
@@ -43,7 +48,8 @@ print(run(7))
 @pytest.fixture
 def package(tmp_path):
     (folder := tmp_path / "package").mkdir()
-    (folder / "constants.py").write_text("OFFSET = 0\n")
+    (folder / "constants.py").write_text(CONSTANTS.format(0, "low high"))
+    (folder / "limits.py").write_text("MOST = 0\n")
     (folder / "part.py").write_text(PART.format(2))
     (folder / "outer.py").write_text(OUTER)
     return folder
@@ -59,12 +65,16 @@ def run(package, kind="lazy", then=""):
 @pytest.mark.slow
 def test_a_kernel_is_compiled_again_only_when_what_it_uses_changes(package):
     assert run(package) == ["Compiling", "14"]
-    (package / "constants.py").write_text("OFFSET = 0\nUNUSED = 1\n")
+    (package / "constants.py").write_text(CONSTANTS.format(0, "low high") + "UNUSED = 1\n")
     assert run(package) == ["14"]
     (package / "part.py").write_text(PART.format(30))
     assert run(package) == ["Compiling", "210"]
-    (package / "constants.py").write_text("OFFSET = 1\n")
+    (package / "constants.py").write_text(CONSTANTS.format(1, "low high"))
     assert run(package) == ["Compiling", "211"]
+    (package / "constants.py").write_text(CONSTANTS.format(1, "high low"))
+    assert run(package) == ["Compiling", "311"]
+    (package / "limits.py").write_text("MOST = 1000\n")
+    assert run(package) == ["Compiling", "1311"]
 
 
 @pytest.mark.slow
@@ -88,7 +98,7 @@ def test_the_users_own_functions_are_cached_where_they_were(package, kind):
     run(package, kind, then="from package.own import own; own()")
     cache = package.parent / "cache"
     (ours,), (theirs,) = cache.rglob("outer.*.nbi"), cache.rglob("own.*.nbi")
-    assert ours.is_relative_to(cache / "steadfit") and theirs.parent.parent == cache
+    assert ours.parent.parent == theirs.parent.parent == cache
 
 
 def double(x):
@@ -97,25 +107,16 @@ def double(x):
 
 def test_a_kernel_compiles_where_no_cache_can_be_written(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
-    monkeypatch.setattr(compiling, "_cache_roots", lambda: [tmp_path / "file"])
+    monkeypatch.setattr(config, "CACHE_DIR", str(tmp_path / "file"))
+    monkeypatch.setattr(config, "CACHE_LOCATOR_CLASSES", "UserProvidedCacheLocator")
     assert compiling.kernel(double)(21) == 42
     assert compiling.c_function(double, int64(int64))()
 
 
 def test_a_kernel_compiles_without_its_source_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(compiling, "_cache_roots", lambda: [tmp_path])
+    monkeypatch.setattr(config, "CACHE_DIR", str(tmp_path))
     homeless = type(double)(double.__code__.replace(co_filename="/no/such/file.py"), globals())
     assert compiling.kernel(homeless)(21) == 42
-
-
-def test_only_the_newest_folders_of_a_module_are_kept(tmp_path, monkeypatch):
-    monkeypatch.setattr(compiling, "_cache_roots", lambda: [tmp_path])
-    folders = [tmp_path / "other-0", *(tmp_path / f"{__name__}-{age}" for age in range(6))]
-    for age, folder in enumerate(folders):
-        folder.mkdir()
-        os.utime(folder, (age, age))
-    compiling.kernel(double)
-    assert [folder.exists() for folder in folders] == [True, *[False] * 3, *[True] * 3]
 
 
 def wait_for_flag(flags):
@@ -127,7 +128,7 @@ def wait_for_flag(flags):
 
 
 def test_a_kernel_releases_the_gil(tmp_path, monkeypatch):
-    monkeypatch.setattr(compiling, "_cache_roots", lambda: [tmp_path])
+    monkeypatch.setattr(config, "CACHE_DIR", str(tmp_path))
     flags = np.zeros(2)
 
     def answer():

@@ -1,24 +1,21 @@
 """The decorators that compile with Numba, and the cache of compiled code.
 
-Numba renews a cached function only when its own file changes. So each module's kernels are cached
-in a folder that is named by a hash of all that they are compiled from. Under NUMBA_DISABLE_JIT=1
-every decorated function runs as plain Python.
+Numba renews a cached function only when its own file changes. So each kernel is compiled under a
+name that ends in a hash of all that its module is compiled from, and a change gives it a new entry
+in Numba's cache. Under NUMBA_DISABLE_JIT=1 every decorated function runs as plain Python.
 """
 
 import hashlib
 import inspect
 import logging
-import os
 import pickle
-import shutil
 import sys
-import tempfile
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from enum import EnumType
 from functools import cache, partial, wraps
 from pathlib import Path
+from types import FunctionType
 from typing import Any, NamedTuple, get_args
 
 import numba
@@ -28,10 +25,7 @@ from numba.extending import lower_builtin, register_jitable, type_callable
 
 # What Numba raises for a cache that it cannot read or write, as after a crash or on a full disk.
 _CACHE_ERRORS = (EOFError, pickle.UnpicklingError, OSError)
-_FOLDERS_KEPT = 4  # For each module, so that a few installations can share a cache.
 _source_hashes: dict[str, str] = {}
-_redirect_lock = threading.Lock()
-_this_thread = threading.local()
 
 
 def kernel(function: Any = None, *, eager: bool = False, **options: Any) -> Any:
@@ -126,90 +120,66 @@ def _hash_source(module: str) -> str:
     """
     if module not in _source_hashes:
         names = vars(sys.modules[module])
-        parts = [numba.__version__, *filter(None, map(_hashed_part, list(names.values())))]
-        with suppress(OSError):  # Numba caches nothing from a module that has no file.
-            parts.append(Path(names["__file__"]).read_bytes())
+        parts = [_hashed_part(value, module.partition(".")[0]) for value in list(names.values())]
+        parts = [_read_source(module), *filter(None, parts)]
         _source_hashes[module] = hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
     return _source_hashes[module]
 
 
-def _hashed_part(value: Any) -> Any:
+def _hashed_part(value: Any, package: str) -> Any:
     """Return what a global contributes to the compiled code that reads it."""
     if isinstance(value, int | float | tuple | np.ndarray | np.generic | np.dtype):
         return pickle.dumps(value)
     if isinstance(value, type):
         return list(value) if isinstance(value, EnumType) else getattr(value, "_fields", None)
-    home = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", "")
-    return _source_hashes.get(home)
+    if inspect.ismodule(value) and value.__name__.startswith(package):  # As in `limits.MOST`.
+        return _source_hashes.get(value.__name__) or _read_source(value.__name__)
+    return _source_hashes.get(getattr(value, "__module__", ""))
 
 
-def _cache_roots() -> Iterator[Path]:
-    """Yield the places for the cache, in the order in which Numba tries its own."""
-    if numba.config.CACHE_DIR:
-        yield Path(numba.config.CACHE_DIR, "steadfit")
-    yield Path(__file__).with_name("__pycache__") / "kernels"
-    with suppress(RuntimeError):  # The user may have no home.
-        yield Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "steadfit")
+def _read_source(module: str) -> bytes:
+    try:
+        return Path(sys.modules[module].__file__ or "").read_bytes()
+    except (OSError, AttributeError):  # Numba caches nothing from a module that has no file.
+        return b""
 
 
-def _cache_folder(module: str) -> Path | None:
-    """Return a writable folder for a module's compiled code, and delete its oldest others."""
-    for root in _cache_roots():
-        folder = root / f"{module}-{_hash_source(module)}"
-        with suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
-            others = sorted(set(root.glob(f"{module}-*")) - {folder}, key=os.path.getmtime)
-            for old in others[: 1 - _FOLDERS_KEPT]:
-                shutil.rmtree(old, ignore_errors=True)
-            return folder
-    return None
-
-
-@contextmanager
-def _redirect_cache(module: str) -> Iterator[bool]:
-    """Point Numba's CACHE_DIR at a module's folder, and yield whether there is one."""
-    with _redirect_lock:
-        folder, users = _cache_folder(module), numba.config.CACHE_DIR
-        numba.config.CACHE_DIR = ours = str(folder or users)
-        try:
-            yield folder is not None
-        finally:
-            if ours == numba.config.CACHE_DIR:  # Otherwise Numba has read a new environment.
-                numba.config.CACHE_DIR = users
+def _with_hashed_name(function: Any) -> Any:
+    """Return a copy of a function with its source's hash in the name that Numba caches it by."""
+    copy = FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    copy.__qualname__ += "_" + _hash_source(function.__module__)
+    return copy
 
 
 def _with_cache(jit: Any, function: Any) -> Any:
-    """Decorate a function with `jit`, cached in its module's folder if there is one.
-
-    Numba reads CACHE_DIR only as it decorates, so the redirect ends before a long compilation.
-    """
+    """Decorate a function with `jit`, and with a cache if Numba can use one."""
     try:
-        with ExitStack() as _this_thread.redirect:
-            has_folder = _this_thread.redirect.enter_context(_redirect_cache(function.__module__))
-            return jit(cache=has_folder)(function)
-    except (*_CACHE_ERRORS, RuntimeError):  # The last is for a function that has no source file.
+        return jit(cache=True)(_with_hashed_name(function))
+    except (*_CACHE_ERRORS, RuntimeError):  # The last means that no folder can be written.
         return _discard_cache(jit, function)
 
 
 def _discard_cache(jit: Any, function: Any) -> Any:
-    """Delete a module's cache for the next process to fill, and decorate without one."""
-    with _redirect_lock:
-        if folder := _cache_folder(function.__module__):
-            shutil.rmtree(folder, ignore_errors=True)
+    """Empty a function's cache for the next process to fill, and decorate it without one."""
+    with suppress(*_CACHE_ERRORS, RuntimeError):
+        numba.njit(cache=True)(_with_hashed_name(function)).recompile()
     return jit()(function)
 
 
 class _CompileListener(event.Listener):
-    """Announces that a kernel is being compiled, and ends this thread's `_redirect_cache`."""
+    """Announces that a kernel is being compiled."""
 
     def on_start(self, compiler_pass: Any) -> None:
         if compiler_pass.data["module"] in _source_hashes:
-            getattr(_this_thread, "redirect", ExitStack()).close()
             _announce_once()
 
     def on_end(self, compiler_pass: Any) -> None:
         pass
+
+
+event.register("numba:run_pass", _CompileListener())
 
 
 @cache
@@ -217,5 +187,10 @@ def _announce_once() -> None:
     logging.getLogger("steadfit").info("Compiling for this processor. It takes some seconds, once.")
 
 
-_hash_source(__name__)
-event.register("numba:run_pass", _CompileListener())
+@primitive(numba.types.void, lambda: None)
+def optimise_for_size(site: CallSite) -> None:
+    """Keep LLVM from unrolling and vectorising the calling function's loops.
+
+    If they are short, or already written for vectors, that would cost compile time for no gain.
+    """
+    site.builder.function.attributes.add("optsize")

@@ -80,9 +80,8 @@ def _python_add_into(array: Any, row: int, column: int, lanes: Any) -> None:
 
 
 def _python_down(array: Any, row: int, column: int) -> Any:
-    return _python_lanes(
-        [_python_load(array, row + i, column, 1)[0] for i in range(lanes_in(array))]
-    )
+    rows = range(row, row + lanes_in(array))
+    return _python_lanes([_python_load(array, one, column, 1)[0] for one in rows])
 
 
 def lanes_type(*kinds: Any) -> Any:
@@ -188,10 +187,8 @@ def load_like(site: CallSite, array: Any, row: Any, column: Any, like: Any) -> A
 def _read_down(site: CallSite, place: Sequence[Any], columns: int) -> list[Any]:
     """Return a vector for each of some adjacent columns. Plain loads beat a gather instruction."""
     builder, lanes = site.builder, _vector_type(site.signature.args[0])
-    piece, rows = (
-        ir.VectorType(site.context.get_value_type(lanes.dtype), columns),
-        range(lanes.count),
-    )
+    piece = ir.VectorType(site.context.get_value_type(lanes.dtype), columns)
+    rows = range(lanes.count)
     pieces = [builder.load(_address(site, place, piece, row), align=1) for row in rows]
     # Even rows are joined, and odd ones, so that the last shuffles stay within 128 bits.
     even, odd = (_concatenate(builder, pieces[first::2]) for first in (0, 1))
@@ -251,9 +248,8 @@ def prefetch(site: CallSite, array: Any, row: Any, column: Any) -> None:
 def lanes_less(site: CallSite, left: Any, right: Any) -> Any:
     """Return a mask with a bit for each lane, which is set where `left < right`."""
     less = site.builder.fcmp_ordered("<", *_broadcast(site, left, right))
-    return site.builder.zext(
-        site.builder.bitcast(less, ir.IntType(less.type.count)), ir.IntType(64)
-    )
+    bits = site.builder.bitcast(less, ir.IntType(less.type.count))
+    return site.builder.zext(bits, ir.IntType(64))
 
 
 @primitive(types.int64, lambda mask: (mask & -mask).bit_length() - 1)
