@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy.integrate import solve_ivp
+from scipy import special
+from scipy.integrate import quad, solve_ivp
 
-from steadfit import FitWarning, SteadfitError, load
+from steadfit import FitWarning, FormulaRegressor, SteadfitError, load
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.language.equation import parse_equation
 from steadfit.formula.problem.specify import specify
@@ -200,3 +201,20 @@ def test_a_population_of_trajectories(grouped, chain, rates, rng):
     runs = {number: chain(0.01, 0.05, start) for number, start in enumerate(starts)}
     fit = grouped(rates, runs, "run", ["k1", "k2"], random=["A0"])
     assert fit.population == pytest.approx({"k1": 0.8, "k2": 0.25, "A0": starts.mean()}, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("text", "function"),
+    [
+        ("sqrt(t)", np.sqrt),
+        ("cos(t)", np.cos),
+        ("tanh(t)", np.tanh),
+        ("atan2(t, 2)", lambda t: np.arctan2(t, 2)),
+        ("gamma(1 + t)", lambda t: special.gamma(1 + t)),
+    ],
+)
+def test_a_rate_may_hold_a_rarer_function(text, function):
+    t = np.linspace(0.1, 3, 20)
+    table = pd.DataFrame({"t": t, "y": [1 + 2 * quad(function, 0, end)[0] for end in t]})
+    model = FormulaRegressor(f"dy/dt = k*{text}; y(0) = 1").fit(table)
+    assert model.params_["k"] == pytest.approx(2, rel=1e-5)

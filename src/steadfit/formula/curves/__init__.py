@@ -1,1 +1,1 @@
-"""From a graph, or a Python function, to numbers."""
+"""This package evaluates an expression graph or a Python function, with its derivatives."""

@@ -13,8 +13,7 @@ import numpy as np
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.curves.callbacks import callback_pass
-from steadfit.formula.curves.passes import Pass, run_each
+from steadfit.formula.curves.passes import Pass, callback_pass, run_each
 from steadfit.formula.curves.tape import Tape, record
 from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import (
@@ -31,7 +30,7 @@ from steadfit.formula.language.processes import RESPONSE
 
 # The null character keeps these apart from the user's columns.
 OBSERVED, WEIGHT = column("\0y"), column("\0weight")
-_AR_COEFFICIENT = column("\0carry")
+_AR_COEFFICIENT = column("\0ar_coefficient")
 #: A stage's outputs, and the parameters by which it gives their derivatives.
 StageLayout = tuple[tuple[Node, ...], tuple[str, ...]]
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -147,10 +146,6 @@ class Curve(ABC):
     def continuation_paths(self, batch: Batch) -> list[list[Surrogate]]:
         """Return the continuation paths: lists of surrogates that lead a start to the real fit."""
         return [[]]
-
-    def explicit_surrogate(self, batch: Batch) -> Surrogate | None:
-        """Return an explicit formula to draw starts from, if this curve is implicit."""
-        return None
 
     def fill_inputs(self, x: Array, groups: Array) -> Array:
         """Return the inputs (n, columns) with those empty cells filled that can be inferred."""

@@ -7,21 +7,24 @@ in its place.
 """
 
 import ctypes
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple, NoReturn
 
+import numpy as np
 from llvmlite import ir
 from numba import config, types
 
 from steadfit.core.compute.compiling import CallSite, c_function, kernel, primitive
 from steadfit.core.compute.pointers import doubles_at, integers_at
 from steadfit.core.types import Array
+from steadfit.formula.curves.batch import Batch
 
 _DOUBLES = types.CPointer(types.float64)
 _SIGNATURE = types.void(
     types.CPointer(types.intp), _DOUBLES, types.intp, types.intp, _DOUBLES, types.intp
 )
+_C_PASS = ctypes.CFUNCTYPE(None, *[ctypes.c_ssize_t] * 6)
 # Under NUMBA_DISABLE_JIT=1 a pass stays a Python function, whose id serves as its address.
 _python_passes: dict[int, Callable[..., None]] = {}
 
@@ -58,7 +61,7 @@ def _python_call(address: int, *arguments: Any) -> None:
     if function := _python_passes.get(address):
         function(integers_at(context), doubles_at(params), first, end, doubles_at(out), stride)
     else:
-        ctypes.CFUNCTYPE(None, *[ctypes.c_ssize_t] * 6)(int(address))(*numbers)
+        _C_PASS(int(address))(*numbers)
 
 
 @primitive(types.void, _python_call)
@@ -76,3 +79,33 @@ def run_each(addresses: tuple[int, int], rows: Array, params: Array, out: Array)
     for i in range(len(params)):
         own = params[i].ctypes.data
         call(address, context, own, rows[i, 0], rows[i, 1], out.ctypes.data, out.shape[1])
+
+
+@contextmanager
+def callback_pass(
+    rows_of: Callable[[Array, int], Array], batch: Batch, n_parameters: int
+) -> Iterator[tuple[int, int]]:
+    """Yield the addresses of a pass that sums the normal equations by calling Python.
+
+    `rows_of(params, group)` returns a group's values, and then each derivative that is wanted.
+    """
+    errors: list[BaseException] = []
+
+    def run(_: int, params: int, first: int, end: int, out: int, stride: int) -> None:
+        sums = doubles_at(out).view(0, stride**2).reshape(stride, stride)
+        sums[:] = np.nan
+        if errors:
+            return
+        try:
+            with np.errstate(all="ignore"):
+                rows = rows_of(doubles_at(params).view(0, n_parameters), batch.row_groups[first])
+                rows[0] = batch.y[first:end] - rows[0]
+                rows *= 1 if batch.weight is None else batch.weight[first:end]
+                sums[: len(rows), : len(rows)] = rows @ rows.T
+        except BaseException as error:  # It cannot pass through the compiled solver.
+            errors.append(error)
+
+    callback = _C_PASS(run)
+    yield ctypes.cast(callback, ctypes.c_void_p).value or 0, 0
+    if errors:
+        raise errors[0]

@@ -17,9 +17,8 @@ import numpy as np
 from steadfit.core.errors import SteadfitError
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.curves.callbacks import callback_pass
 from steadfit.formula.curves.curve import Curve
-from steadfit.formula.curves.passes import Pass
+from steadfit.formula.curves.passes import Pass, callback_pass
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import OPERATIONS, Node, apply, column, parameter
 
@@ -239,9 +238,8 @@ class FunctionCurve(Curve):
         if not np.isfinite(f).all():
             return np.array([f, *np.zeros((len(by), len(f)))])
         with np.errstate(all="ignore"):
-            rows = np.array(
-                [f, *(self._central_difference(params, series, index, f) for index in by)]
-            )
+            slopes = [self._central_difference(params, series, index, f) for index in by]
+        rows = np.array([f, *slopes])
         return np.where(np.isfinite(rows), rows, 0.0)
 
     def _central_difference(self, params: Array, series: _Series, index: int, f: Array) -> Array:

@@ -1,6 +1,6 @@
 """The curve of a model that has several responses, or stages such as an ODE solver."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any, Self
@@ -19,16 +19,10 @@ from steadfit.formula.curves.curve import (
 )
 from steadfit.formula.curves.passes import Pass
 from steadfit.formula.curves.stages.convolutions import Convolutions
-from steadfit.formula.curves.stages.jobs import chain_stages
 from steadfit.formula.curves.stages.roots import Roots
-from steadfit.formula.curves.stages.stage import Stage
+from steadfit.formula.curves.stages.stage import Stage, chain_stages
 from steadfit.formula.curves.stages.trajectories import Trajectories
-from steadfit.formula.language.expression import (
-    ZERO,
-    Node,
-    evaluate,
-    substitute,
-)
+from steadfit.formula.language.expression import ZERO, Node, evaluate, substitute
 from steadfit.formula.language.processes import (
     Convolution,
     ImplicitRoot,
@@ -40,6 +34,7 @@ from steadfit.formula.language.processes import (
 # On each of two continuation paths, the states move these shares of the way to their readings.
 _NUDGING_GAINS = ((1.0, 0.2), (0.4, 0.1))
 _SHORTEST_WINDOW, _ROWS_PER_PARAMETER = 1 / 16, 3
+_STAGE_ROW_COST = 100  # A stage takes about so many times as long for a row as a plain formula.
 _STAGES: dict[type, Any] = {OdeSystem: Trajectories, ImplicitRoot: Roots, Convolution: Convolutions}
 
 
@@ -60,13 +55,13 @@ class SystemCurve(CompiledCurve):
     ) -> None:
         self.rights, self._right, self._proxy = tuple(rights), select_response(rights), proxy
         stages = [_STAGES[type(one)](one, tuple(parameters), tuple(columns)) for one in processes]
-        likeness = {
+        proxies = {
             node: stage.linearity_proxy for stage in stages for node in stage.process.outputs
         }
-        linear = free_linear_parameters(substitute(self._right, likeness), given)
+        linear = free_linear_parameters(substitute(self._right, proxies), given)
         super().__init__(parameters, columns, bounds, linear)
         self.given = self.among(given)
-        self.row_cost = max((stage.row_cost for stage in stages), default=len(rights))
+        self.row_cost = _STAGE_ROW_COST if stages else len(rights)
         self.search_rows = min((stage.search_rows for stage in stages), default=Curve.search_rows)
         self._set_stages(stages)
 
@@ -75,9 +70,10 @@ class SystemCurve(CompiledCurve):
         self.accuracy = max((Curve.accuracy, *(stage.accuracy for stage in stages)))
         self.precision = max(TapeCurve.precision, self.accuracy / 100)
 
-    def _with_stages(self, stages: Sequence[Stage[Any]]) -> Self:
+    def _with_trajectories(self, change: Callable[[Trajectories], Trajectories]) -> Self:
+        """Return a copy of the curve, with a change to how any rate equations are integrated."""
         clone = copy(self)
-        clone._set_stages(stages)
+        clone._set_stages([change(one) if one is self.trajectories else one for one in self.stages])
         return clone
 
     @property
@@ -93,11 +89,6 @@ class SystemCurve(CompiledCurve):
         if all(isinstance(stage, Convolutions) for stage in self.stages):
             return self._proxy or self._right
         return None
-
-    @property
-    def scale_pairs(self) -> tuple[tuple[Node, Node], ...]:
-        """Return pairs of expressions that have the same units, and so about the same size."""
-        return tuple(pair for stage in self.stages for pair in stage.process.scale_pairs)
 
     def _pass(self, batch: Batch, by: tuple[str, ...], summed: bool) -> Pass:
         layouts = tuple(
@@ -121,7 +112,7 @@ class SystemCurve(CompiledCurve):
 
         Initial values and shifts stay on a linear scale, since they may be zero.
         """
-        clone = self._with_stages([stage.loosen_tolerance() for stage in self.stages])
+        clone = self._with_trajectories(Trajectories.loosen_tolerance)
         sizes = set(self._right.parameters) if self.stages else set()
         for stage in self.stages:
             if isinstance(stage, Trajectories):
@@ -132,47 +123,47 @@ class SystemCurve(CompiledCurve):
         return clone
 
     def tighten_tolerance(self) -> Self:
-        return (
-            self._with_stages([stage.tighten_tolerance() for stage in self.stages])
-            if self.trajectories
-            else self
-        )
+        return self._with_trajectories(Trajectories.tighten_tolerance) if self.has_history else self
 
     def continuation_paths(self, batch: Batch) -> list[list[Surrogate]]:
-        """Return continuation paths that avoid the many local minima of a rate equation.
-
-        One kind nudges the states towards their readings, which decouples the intervals between
-        rows as multiple shooting does. The other kind fits a window of time that grows.
-        """
-        stage = self.trajectories
-        if stage is None:
+        """Return paths that avoid a rate equation's local minima. The starts take turns on them."""
+        if (stage := self.trajectories) is None:
             return [[]]
-        spans = [
-            Surrogate(self, part) for part in self._growing_windows(batch, stage.schedule.clock)
-        ]
+        windows = self.growing_windows(batch, stage.schedule.clock)
         outputs = stage.process.outputs
-        nudged = tuple(outputs.index(one) if one in outputs else -1 for one in self.rights)
-        if max(nudged) < 0:
-            return [[], spans, spans[len(spans) // 2 :], spans]
-        paths = []
-        for nudges in _NUDGING_GAINS:
-            stages = (replace(stage, nudge=nudge, nudged=nudged) for nudge in nudges)
-            paths.append(
-                [Surrogate(self._with_stages([one, *self.stages[1:]]), batch) for one in stages]
-            )
+        measured = tuple(outputs.index(one) if one in outputs else -1 for one in self.rights)
+        if max(measured) < 0:
+            return [[], windows, windows[len(windows) // 2 :], windows]
+        strong, weak = (
+            [Surrogate(self.multiple_shooting(measured, gain), batch) for gain in gains]
+            for gains in _NUDGING_GAINS
+        )
         # The first surrogate is nearly linear, so it can also find a parameter's sign.
-        paths[0][0].curve.log_scale = self.among(())
-        return [[], paths[0], spans, paths[1]]
+        strong[0].curve.log_scale = self.among(())
+        return [[], strong, windows, weak]
 
-    def _growing_windows(self, batch: Batch, clock: int) -> Iterator[Batch]:
-        ranks = np.empty(batch.n_rows)
+    def multiple_shooting(self, measured: tuple[int, ...], gain: float) -> Self:
+        """Return the curve with its trajectory restarted from the data at every row.
+
+        After each reading, the state that it measures moves the share `gain` of the way to it. An
+        error then grows only from one row to the next, so the cost has far fewer local minima than
+        if one trajectory were shot from the initial time. `measured` has the position of each
+        response's state, or −1 for a response that is not a state.
+        """
+        return self._with_trajectories(lambda stage: replace(stage, nudge=gain, nudged=measured))
+
+    def growing_windows(self, batch: Batch, clock: int) -> list[Surrogate]:
+        """Return the problem on its earliest rows, in windows of time that double in length."""
+        ranks, windows = np.empty(batch.n_rows), []
         ranks[batch.order_by(batch.x[clock])] = np.arange(batch.n_rows)
         ranks -= batch.per_row(batch.edges[:-1])
         fewest = _ROWS_PER_PARAMETER * len(self.parameters)
         share = max(_SHORTEST_WINDOW, fewest / batch.sizes.max())
         while share < 0.75:
-            yield batch.select(ranks < np.maximum(share * batch.per_row(batch.sizes), fewest))
+            is_early = ranks < np.maximum(share * batch.per_row(batch.sizes), fewest)
+            windows.append(Surrogate(self, batch.select(is_early)))
             share *= 2
+        return windows
 
     def explicit_surrogate(self, batch: Batch) -> Surrogate | None:
         """Return an implicit equation as a regression, with the readings for the unknown."""
@@ -190,12 +181,11 @@ class SystemCurve(CompiledCurve):
         return Surrogate(curve, replace(rows, starts=batch.starts))
 
     def fill_inputs(self, x: Array, groups: Array) -> Array:
-        for stage in self.stages:
-            x = stage.fill_inputs(x, groups)
-        return x
+        return self.trajectories.schedule.fill_inputs(x, groups) if self.trajectories else x
 
     def has_several_roots(self, params: Array, batch: Batch) -> Array:
-        each = (stage.has_several_roots(params, batch) for stage in self.stages)
+        roots = (stage for stage in self.stages if isinstance(stage, Roots))
+        each = (stage.has_several_roots(params, batch) for stage in roots)
         return np.any([np.zeros(batch.n_rows, bool), *each], axis=0)
 
     def acts_pointwise(self, params: Array, batch: Batch) -> bool:

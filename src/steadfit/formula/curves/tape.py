@@ -13,16 +13,21 @@ from numba.extending import get_cython_function_address
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
-from steadfit.formula.curves.interpreter.blocks import Slot, run_blocks
-from steadfit.formula.curves.interpreter.instructions import LAST_COMMON, REGISTER, VECTOR, Op
-from steadfit.formula.curves.interpreter.one_row import run_one_row
-from steadfit.formula.curves.interpreter.rare import run_rare
+from steadfit.formula.curves.interpreter.blocks import Slot, run_blocks, run_rare
+from steadfit.formula.curves.interpreter.instructions import (
+    LAST_COMMON,
+    LAST_ELEMENTARY,
+    REGISTER,
+    VECTOR,
+    Op,
+)
+from steadfit.formula.curves.interpreter.one_row import run_one_row, run_rare_on_row
 from steadfit.formula.curves.passes import CompiledPass
 from steadfit.formula.language.expression import ONE, SPECIAL, Node, apply, deferred, walk
 
 _LARGEST_EXPANDED_POWER = 64  # Up to here, repeated squaring is quicker and more exact than pow.
 _SECOND_PARTS = ("mul", "add", "chain")  # In each of these, the operands can change places.
-_HEADER = 6
+_HEADER = 7
 _LOG_BASES = {"log10": 10, "log2": 2}
 
 
@@ -41,9 +46,13 @@ class Tape:
     computing: int
 
     @cached_property
+    def _last_op(self) -> int:
+        return int(self.code[:, 0].max())
+
+    @cached_property
     def _slots(self) -> tuple[int, ...]:
         """Return the tape's own entries of a pass's context, from `Slot.FIRST` on."""
-        rare = run_rare() if self.code[:, 0].max() > LAST_COMMON else 0
+        rare = run_rare() if self._last_op > LAST_COMMON else 0
         lines = int((self.code[:, 0] == Op["constant"].value).sum()), self.uniform, len(self.code)
         return 0, self.code.ctypes.data, *lines, self.outputs, self.varying, rare
 
@@ -57,10 +66,11 @@ class Tape:
         return CompiledPass((run_blocks(), address), (self, context, columns))
 
     def for_one_row(self) -> Array:
-        """Return a program for `jobs.run_row`: a header of addresses and lengths, and registers."""
+        """Return a program for `stage.run_row`: addresses and lengths, and then registers."""
         program = np.zeros(_HEADER + self.registers + VECTOR, np.intp)
         addresses = run_one_row(), self.code.ctypes.data, program[_HEADER:].ctypes.data
-        program[:_HEADER] = *addresses, self.places.ctypes.data, self.uniform, self.computing
+        rare = run_rare_on_row() if self._last_op > LAST_ELEMENTARY else 0
+        program[:_HEADER] = *addresses, self.places.ctypes.data, self.uniform, self.computing, rare
         return program
 
 

@@ -13,7 +13,7 @@ import math
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from steadfit.core.compute.compiling import inlined, inner, kernel, spliced
+from steadfit.core.compute.compiling import inlined, inner, kernel, optimise_for_size, spliced
 from steadfit.core.compute.pointers import doubles_at, flags_at, integers_at
 from steadfit.core.types import Array
 from steadfit.formula.curves.passes import call
@@ -129,6 +129,7 @@ def _bounded_step(
     This is an active-set method: a parameter that would cross a bound is held on it, and the others
     are solved for again.
     """
+    optimise_for_size()
     step, active, factor, n = work.step, work.active, work.factor, work.stride
     for k in range(size):
         at, gradient = options.order[k], sums[(k + 1) * n]
@@ -164,6 +165,7 @@ def _bounded_step(
 
 @inlined
 def _apply_step(params: Any, size: int, options: Any, step: Any) -> None:
+    optimise_for_size()
     for k in range(size):
         at = options.order[k]
         moved = params[at] + step[k]
@@ -293,6 +295,7 @@ def levenberg_marquardt_batch(
     `scratch` holds `scratch_size` zeros. `hessian` and `gradient` get each problem's last JᵀJ and
     Jᵀr, unless they are empty.
     """
+    optimise_for_size()
     size, order = params.shape[1], integers_at(given.order.ctypes.data)
     options = SolverOptions(
         given.full,

@@ -27,7 +27,6 @@ _CHECK_EVERY = 50  # A check for convergence costs several steps.
 _CONVERGED = 1e-14  # Descent has converged when only this share of the cost is left to gain.
 _DIVERGED = 1e12  # No step comes back from this multiple of the first cost.
 
-
 #: Turns values of the formula's left side, given the columns, into values of the target.
 Converter = Callable[[Array, Array], Array]
 

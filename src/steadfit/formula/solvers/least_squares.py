@@ -1,5 +1,6 @@
 """A least-squares problem, and the Python interface to the compiled solver."""
 
+import math
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -10,6 +11,8 @@ import numpy as np
 from scipy import special
 
 from steadfit.core.compute.caching import cached_property
+from steadfit.core.compute.compiling import kernel, optimise_for_size
+from steadfit.core.compute.pointers import doubles_at
 from steadfit.core.compute.threads import Threads
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
@@ -20,7 +23,6 @@ from steadfit.formula.solvers.batched_lm import (
     levenberg_marquardt_batch,
     scratch_size,
 )
-from steadfit.formula.solvers.kernels import inverse_hessian_factors
 
 # The rows × parameters × steps of one task: about a millisecond, which repays a thread's wake-up.
 _TASK_WORK = 2_000_000
@@ -88,8 +90,8 @@ class LeastSquares:
                 self._pass(False) if max_steps else _UNUSED as full,
                 self._pass(True) if projected or not max_steps else _UNUSED as linear,
             ):
-                orders = SolverOptions(full, linear, *limits, projected, max_steps, tolerance)
-                levenberg_marquardt_batch(orders, np.zeros(scratch_size(size)), rows, *outputs)
+                options = SolverOptions(full, linear, *limits, projected, max_steps, tolerance)
+                levenberg_marquardt_batch(options, np.zeros(scratch_size(size)), rows, *outputs)
 
         work = self.batch.n_rows // len(self.batch) * size * min(max_steps + 1, _USUAL_STEPS)
         length = max(_TASK_WORK // max(work * curve.row_cost, 1), 1)
@@ -152,7 +154,7 @@ def covariance_roots(curvature: Array, free: Array | None = None) -> tuple[Array
     """
     free = curvature.diagonal(0, 1, 2) > 0 if free is None else free
     root, inflation = np.zeros(curvature.shape), np.empty(len(curvature))
-    inverse_hessian_factors(
+    _inverse_hessian_factors(
         np.ascontiguousarray(curvature), np.ascontiguousarray(free), root, inflation
     )
     return root, inflation
@@ -164,3 +166,43 @@ def t_quantiles(dof: Array, level: float) -> Array:
         return np.full(len(dof), _t_quantile(float(dof[0]), (1 + level) / 2))
     distinct, which = np.unique(dof, return_inverse=True)
     return special.stdtrit(distinct, (1 + level) / 2)[which]
+
+
+@kernel
+def _inverse_hessian_factors(hessians: Array, free: Array, root: Array, inflation: Array) -> None:
+    """Write to `root`, which starts as zeros, R with R·Rᵀ the inverse of each Hessian's free part.
+
+    R is the inverse Cholesky factor, found by Gram–Schmidt in the Hessian's metric. `inflation`
+    gets the largest variance inflation factor, which is inf for a singular matrix.
+    """
+    optimise_for_size()
+    size = hessians.shape[1]
+    for group in range(len(hessians)):
+        hessian = doubles_at(hessians[group].ctypes.data)
+        factor = doubles_at(root[group].ctypes.data)
+        largest = 1.0
+        for k in range(size):
+            if not free[group, k]:
+                continue
+            row = k * size
+            factor[row + k], pivot = 1.0, hessian[row + k]
+            for j in range(k):
+                overlap = 0.0
+                for i in range(j + 1):
+                    overlap += hessian[row + i] * factor[i * size + j]
+                for i in range(j + 1):
+                    factor[i * size + k] -= overlap * factor[i * size + j]
+                pivot -= overlap * overlap
+            if not pivot > 0:
+                largest = math.inf
+                break
+            shrink = 1 / math.sqrt(pivot)
+            for i in range(k + 1):
+                factor[i * size + k] *= shrink
+        for k in range(size):
+            variance = 0.0
+            for at in range(k * size + k, (k + 1) * size):
+                variance += factor[at] * factor[at]
+            ratio = variance * hessian[k * size + k]
+            largest = ratio if ratio > largest else largest
+        inflation[group] = largest

@@ -1,22 +1,28 @@
 """The residuals of each group's fit, and statistics of them that are computed on first use."""
 
+import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from steadfit.core.compute.caching import cached_property
+from steadfit.core.compute.compiling import kernel, spliced
+from steadfit.core.compute.pointers import doubles_at
 from steadfit.core.data.chunks import read_only
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Evaluation
 from steadfit.formula.noise.losses import SQUARED, Likelihood, Loss
-from steadfit.formula.solvers.kernels import serial_statistics, square_sums
 from steadfit.formula.solvers.least_squares import LeastSquares, Solutions
 from steadfit.formula.solvers.records import replace_groups
 
 _FEW_MOVED = 0.6  # If a smaller share of the groups has moved, patching beats computing afresh.
 _UNUSUAL = 5.0  # A variance so many standard deviations above the other groups' is anomalous.
+_FEWEST_BLOCKS, _SHORTEST_BLOCK = 8, 2
+_LEAST_VARIANCE_RATIO = 1.4  # Autocorrelation matters once it multiplies a variance by this.
+# Sums may be taken in any order, so that they run on vector lanes.
+_reassociating_kernel = kernel(fastmath={"reassoc"})
 
 
 class Squares(NamedTuple):
@@ -31,8 +37,26 @@ class Squares(NamedTuple):
     def of(cls, batch: Batch, fitted: Array) -> "Squares":
         out = np.empty((4, len(batch)))
         weight = np.empty(0) if batch.weight is None else batch.weight
-        square_sums(*map(read_only, (batch.y, fitted, weight, batch.edges)), out)
+        _square_sums(*map(read_only, (batch.y, fitted, weight, batch.edges)), out)
         return cls(*out)
+
+
+@_reassociating_kernel
+def _square_sums(y: Array, fitted: Array, weight: Array, edges: Array, out: Array) -> None:
+    """Write each group's `Squares` to `out` (4, groups). An empty `weight` means ones."""
+    for group in range(len(edges) - 1):
+        first, end = np.uintp(edges[group]), np.uintp(edges[group + 1])
+        cost = relative = total = weights = spread = 0.0
+        for i in range(first, end):
+            w = weight[i] if len(weight) else 1.0
+            cost += ((y[i] - fitted[i]) * w) ** 2
+            relative += abs(y[i] - fitted[i]) / (abs(y[i]) if y[i] != 0 else 1.0)
+            total += y[i] * w * w
+            weights += w * w
+        mean = total / weights
+        for i in range(first, end):
+            spread += ((y[i] - mean) * (weight[i] if len(weight) else 1.0)) ** 2
+        out[0, group], out[1, group], out[2, group], out[3, group] = cost, mean, spread, relative
 
 
 class SerialStats(NamedTuple):
@@ -56,8 +80,63 @@ class SerialStats(NamedTuple):
         rows = batch.along(0) if order is None else order
         residuals, fitted = residuals[rows], fitted[rows]
         out, running = np.empty((5, len(batch))), np.empty(batch.n_rows + 1)
-        serial_statistics(*map(read_only, (residuals, fitted, batch.edges)), running, out)
+        _serial_statistics(*map(read_only, (residuals, fitted, batch.edges)), running, out)
         return cls(*out)
+
+
+@spliced
+def _block_mean_score(running: Any, n: int, variance: float) -> float:
+    """Return how far block means of residuals vary beyond white noise, as a normal score.
+
+    `running` holds the cumulative sums of the n residuals, from zero.
+    """
+    best, blocks = -math.inf, _FEWEST_BLOCKS
+    while blocks * _SHORTEST_BLOCK <= n:
+        energy, low = 0.0, 0
+        for block in range(1, blocks + 1):
+            high = block * n // blocks
+            total = running[high] - running[low]
+            energy, low = energy + total * total / (high - low), high
+        ratio = energy / blocks / variance
+        # The Wilson–Hilferty transform makes χ² a normal score.
+        score = (ratio ** (1 / 3) - 1 + 2 / 9 / blocks) * math.sqrt(4.5 * blocks)
+        if (ratio > _LEAST_VARIANCE_RATIO or blocks == _FEWEST_BLOCKS) and score > best:
+            best = score
+        blocks *= 8
+    return best
+
+
+@_reassociating_kernel
+def _serial_statistics(
+    residuals: Array, fitted: Array, edges: Array, running: Array, out: Array
+) -> None:
+    """Write the `SerialStats` of each group's residuals, in the order given, to `out` (5, groups).
+
+    `running` has room for any group's rows, and one more.
+    """
+    for group in range(len(edges) - 1):
+        first, n = edges[group], edges[group + 1] - edges[group]
+        r = doubles_at(residuals.ctypes.data + 8 * first)
+        curve = doubles_at(fitted.ctypes.data + 8 * first)
+        sums, total, largest = doubles_at(running.ctypes.data), 0.0, 0.0
+        sums[0] = 0.0
+        for i in range(n):
+            sums[i + 1] = total = total + r[i]
+            largest = abs(r[i]) if abs(r[i]) > largest else largest
+        squares = sizes = size_squares = second = roughness = cross = np.float64(0)
+        for i in range(n):
+            squares += r[i] * r[i]
+            sizes, size_squares = sizes + abs(curve[i]), size_squares + curve[i] * curve[i]
+        steps = (r[1] - r[0]) * (r[1] - r[0]) if n > 1 else 0.0
+        for i in range(2, n):
+            step = r[i] - r[i - 1]
+            steps, second = steps + step * step, second + r[i] * r[i - 2]
+            curvature = abs(step - r[i - 1] + r[i - 2])
+            roughness, cross = roughness + curvature, cross + curvature * abs(curve[i])
+        out[0, group], out[1, group] = 1 - steps / squares * n / (n - 1) / 2, second / squares
+        out[2, group], out[3, group] = _block_mean_score(sums, n, squares / n), largest * largest
+        growth = cross / roughness - sizes / n
+        out[4, group] = growth * n / np.sqrt(size_squares - sizes * sizes / n)
 
 
 @dataclass(frozen=True)

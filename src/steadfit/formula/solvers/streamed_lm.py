@@ -178,12 +178,7 @@ def _stack(first: _Sums, second: _Sums) -> _Sums:
 
 
 def factor_products(products: Array) -> tuple[Array, Array]:
-    """Return a factor (p, p) and a residual (p,) that reproduce the products [J
-
-    r]ᵀ[J
-
-    r].
-    """
+    """Return a factor (p, p) and a residual (p,) that reproduce the Gram matrix of [J | r]."""
     scale = np.sqrt(np.diag(products)[:-1])
     scale[scale == 0] = 1
     values, vectors = np.linalg.eigh(products[:-1, :-1] / scale / scale[:, None])

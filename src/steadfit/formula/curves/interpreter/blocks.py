@@ -4,10 +4,11 @@ Each instruction is a loop of vector operations over the block, so the cost of d
 among the rows. A register that holds one value for all rows has it in its first strip.
 """
 
+import math
 from enum import IntEnum, auto
 from typing import Any
 
-from steadfit.core.compute.compiling import inlined, spliced
+from steadfit.core.compute.compiling import inlined, optimise_for_size, spliced
 from steadfit.core.compute.pointers import doubles_at, integers_at
 from steadfit.core.compute.simd import (
     filled,
@@ -15,11 +16,12 @@ from steadfit.core.compute.simd import (
     lane_sum,
     prefetch,
     rounded,
+    sqrt,
     store,
     strip,
     vector,
 )
-from steadfit.formula.curves.interpreter.elementary import exp, log, power
+from steadfit.formula.curves.interpreter.elementary import absolute, exp, faddeeva, log, power, sine
 from steadfit.formula.curves.interpreter.instructions import (
     BLOCK,
     LAST_COMMON,
@@ -29,8 +31,10 @@ from steadfit.formula.curves.interpreter.instructions import (
     WORDS,
     Op,
 )
+from steadfit.formula.curves.interpreter.one_row import call_special, scalar_function
 from steadfit.formula.curves.passes import call, pass_function
 
+_LEAST_STEP = math.ulp(0.0)
 _CACHE_LINE = 8  # In numbers.
 _TILE = 3  # Nine sums at once hide the latency of an addition, and still fit in registers.
 
@@ -47,7 +51,7 @@ class Slot(IntEnum):
     LENGTH = auto()
     OUTPUTS = auto()
     VARYING = auto()  # The registers from this one on hold one value for all rows.
-    RARE = auto()  # The address of `rare.run_rare`, if the tape needs it.
+    RARE = auto()  # The address of `run_rare`, if the tape needs it.
     COLUMNS = auto()
 
 
@@ -112,6 +116,7 @@ def _dispatch(op: int, line: Any, work: Any, varying: int, width: int) -> None:
 
 @inlined
 def _copy(source: Any, first: int, count: int, target: Any, at: int) -> None:
+    optimise_for_size()
     whole = count & -VECTOR
     for i in range(0, whole, VECTOR):
         store(target, at, i, vector(source, first, i))
@@ -188,6 +193,7 @@ def _add_products(work: Any, outputs: int, count: int, out: Any, stride: int) ->
 @pass_function
 def run_blocks(context: Any, params: Any, first: int, end: int, out: Any, stride: int) -> None:
     """Run a tape over the rows from `first` to `end`, as the `context` describes."""
+    optimise_for_size()
     work = doubles_at(context[Slot.REGISTERS.value])
     outputs, summed = context[Slot.OUTPUTS.value], context[Slot.SUMMED.value]
     for i in range(outputs * stride if summed else 0):
@@ -202,3 +208,49 @@ def run_blocks(context: Any, params: Any, first: int, end: int, out: Any, stride
         else:
             for row in range(outputs):
                 _copy(work, row * REGISTER, count, out, row * stride + start)
+
+
+@spliced
+def _selection(op: int, a: Any, b: Any, c: Any) -> Any:
+    if op == Op.where:
+        return if_less(0.0, a, b, c)
+    if op == Op.abs:
+        return absolute(a)
+    if op == Op.sign:
+        return if_less(a, 0.0, -1.0, if_less(0.0, a, 1.0, a))
+    if op == Op.lt:
+        return if_less(a, b, 1.0, 0.0)
+    if op == Op.le:
+        return if_less(a - b, _LEAST_STEP, 1.0, 0.0)
+    low, high = (a, b) if op == Op.min else (b, a)
+    return if_less(low, high, a, if_less(high, low, b, 0.5 * (a + b)))  # The mean keeps a NaN.
+
+
+@pass_function
+def run_rare(code: Any, work: Any, at: int, width: int, unused: Any, varying: int) -> None:
+    """Run the instruction at `code[at]`, whose operation few formulas have, over `width` rows."""
+    # A mask holds a uniform operand still.
+    op, target, a, b, c = code[at], code[at + 1], code[at + 2], code[at + 3], code[at + 4]
+    mask_a, mask_b, mask_c = -1 * (a < varying), -1 * (b < varying), -1 * (c < varying)
+    target, a, b = target * REGISTER, a * REGISTER, b * REGISTER
+    if op <= Op.where:
+        for i in range(0, width, STRIP):
+            left, right = strip(work, a, i & mask_a), strip(work, b, i & mask_b)
+            third = strip(work, c * REGISTER, i & mask_c)
+            store(work, target, i, _selection(op, left, right, third))
+    elif op <= Op.cos:
+        for i in range(0, width, STRIP):
+            store(work, target, i, sine(strip(work, a, i), 0.5 * (op == Op.cos)))
+    elif op == Op.sqrt:
+        for i in range(0, width, STRIP):
+            store(work, target, i, sqrt(strip(work, a, i)))
+    elif op <= Op.faddeeva_im:
+        for i in range(0, width, STRIP):
+            left, right = strip(work, a, i & mask_a), strip(work, b, i & mask_b)
+            store(work, target, i, faddeeva(left, right, op == Op.faddeeva_im))
+    elif op == Op.call:
+        for i in range(width):
+            work[target + i] = call_special(c, work[a + i])
+    else:
+        for i in range(width):
+            work[target + i] = scalar_function(op, work[a + (i & mask_a)], work[b + (i & mask_b)])

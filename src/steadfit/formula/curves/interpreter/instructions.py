@@ -17,9 +17,9 @@ Op = IntEnum(
     "Op",
     "constant parameter column copy add sub mul div neg chain "
     "mul_mul sub_mul mul_add mul_chain exp log pow "
-    "abs sign min max lt le where sin cos faddeeva_re faddeeva_im "
-    "sqrt expm1 log1p tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc "
+    "abs sign min max lt le where sin cos sqrt faddeeva_re faddeeva_im "
+    "expm1 log1p tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc "
     "lambertw call",
 )
-#: Most formulas have no later operation than this.
-LAST_COMMON = Op["pow"]
+#: Most formulas have no later operation than the first, and most rate equations than the second.
+LAST_COMMON, LAST_ELEMENTARY = Op["pow"], Op["sqrt"]

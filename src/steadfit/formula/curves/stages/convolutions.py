@@ -15,8 +15,15 @@ from steadfit.core.text import listed, quoted
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.passes import CompiledPass, call, pass_function
-from steadfit.formula.curves.stages.jobs import bind_job, job_layout, run_row, set_parameters
-from steadfit.formula.curves.stages.stage import Stage, nonlinear_in, whole_table
+from steadfit.formula.curves.stages.stage import (
+    Stage,
+    bind_job,
+    job_layout,
+    nonlinear_in,
+    run_row,
+    set_parameters,
+    whole_table,
+)
 from steadfit.formula.curves.tape import Tape, record
 from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import Node, column, evaluate
@@ -44,7 +51,8 @@ class _Grid(NamedTuple):
 
 @dataclass(frozen=True)
 class Convolutions(Stage[Convolution]):
-    row_cost: ClassVar[int] = 100
+    """Convolves a signal with the instrument response, by the trapezoid rule."""
+
     search_rows: ClassVar[int] = 400
 
     @property
@@ -85,12 +93,14 @@ class Convolutions(Stage[Convolution]):
                 f"convolve needs the whole grid: from 2 to {MAX_GRID:,} rows, evenly spaced in "
                 f"{quoted(along)}, each with a value for {listed(columns_in(instrument))}. "
                 "To fit only some of them, give " + setting("fit_range") + ". "
-                "For several curves, give " + setting("by") + "."
+                "For several curves, give " + setting("by") + ".",
+                columns=[along, *columns_in(instrument)],
             )
         response = evaluate(instrument, {}, columns)
         if not ((totals := table.group_sum(response)) > 0).all():
             raise SteadfitError(
-                f"The response {listed(columns_in(instrument))} must have a positive sum."
+                f"The response {listed(columns_in(instrument))} must have a positive sum.",
+                columns=columns_in(instrument),
             )
         own = ranks[rows] - first[batch.row_groups]
         return _Grid(delays, response / table.per_row(totals), table.edges, steps, own)

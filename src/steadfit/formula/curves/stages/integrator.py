@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from steadfit.core.compute.compiling import inner, spliced
+from steadfit.core.compute.compiling import inner, optimise_for_size, spliced
 from steadfit.core.compute.pointers import doubles_at, integers_at, record_at
 from steadfit.formula.curves.passes import pass_function
-from steadfit.formula.curves.stages.jobs import job_layout, run_row, set_parameters
+from steadfit.formula.curves.stages.stage import job_layout, run_row, set_parameters
 
 
 class Event(IntEnum):
@@ -82,6 +82,7 @@ def _set_point(job: Any, t: float, y: Any) -> None:
 
     The time is held just inside the step, so that a rate that jumps at its end is not seen.
     """
+    optimise_for_size()
     point = doubles_at(job.point)
     if job.has_inputs:
         time, inputs, after = doubles_at(job.time), doubles_at(job.inputs), job.event
@@ -97,6 +98,7 @@ def _set_point(job: Any, t: float, y: Any) -> None:
 @inner
 def _right_hand_side(job: Any, t: float, y: Any, out: Any) -> None:
     """Write the rates of the states, and of their forward sensitivities J·S + ∂f/∂p, to `out`."""
+    optimise_for_size()
     _set_point(job, t, y)
     values, places = run_row(job.rates, job.point)
     n, size = job.n, job.length
@@ -117,6 +119,7 @@ def _right_hand_side(job: Any, t: float, y: Any, out: Any) -> None:
 @inner
 def _update_jacobian(job: Any) -> None:
     """Evaluate the Jacobian, and estimate its spectral radius in a way that no unit affects."""
+    optimise_for_size()
     _set_point(job, job.t, _vector(job, _NOW))
     values, places = run_row(job.jacobian, job.point)
     n, nonzeros, jacobian = job.n, integers_at(job.nonzeros), doubles_at(job.matrices)
@@ -136,12 +139,14 @@ def _error_norm(job: Any, errors: Any) -> float:
     A state that has never moved may rise as a high power of the time, which no step follows to a
     relative accuracy. So it is left out of the first step, which is short.
     """
+    optimise_for_size()
     now, end, peaks = _vector(job, _NOW), _vector(job, _NEXT), doubles_at(job.peaks)
     total = 0.0
     for i in range(job.n):
         is_new = job.is_restart and peaks[i] == 0 and _vector(job, _TABLE)[i] == 0
         scale = max(abs(now[i]), abs(end[i])) + _ERROR_FLOOR * peaks[i] + 1e-290
-        total += end[i] * 0.0 if is_new else (errors[i] / scale) ** 2
+        ratio = errors[i] / scale
+        total += end[i] * 0.0 if is_new else ratio * ratio
     return math.sqrt(total / job.n) / job.tolerance
 
 
@@ -151,12 +156,8 @@ def _dormand_prince_step(job: Any, h: float) -> float:
 
     The table's first vector must hold the rates at the step's beginning.
     """
-    size, now, end, table = (
-        job.length,
-        _vector(job, _NOW),
-        _vector(job, _NEXT),
-        _vector(job, _TABLE),
-    )
+    now, end, table = _vector(job, _NOW), _vector(job, _NEXT), _vector(job, _TABLE)
+    size = job.length
     for stage in range(1, 7):
         for i in range(size):
             total = 0.0
@@ -174,15 +175,11 @@ def _dormand_prince_step(job: Any, h: float) -> float:
     return _error_norm(job, errors)
 
 
-@spliced
+@inner
 def _dense_output(job: Any, h: float, share: float) -> None:
     """Interpolate a `share` of the way through a Dormand–Prince step, into the trial vector."""
-    size, now, end, table = (
-        job.length,
-        _vector(job, _NOW),
-        _vector(job, _NEXT),
-        _vector(job, _TABLE),
-    )
+    now, end, table = _vector(job, _NOW), _vector(job, _NEXT), _vector(job, _TABLE)
+    size = job.length
     out, rest = _vector(job, _TRIAL), 1 - share
     for i in range(size):
         change, total = end[i] - now[i], 0.0
@@ -240,12 +237,8 @@ def _extrapolated_euler_step(job: Any, h: float) -> float:
     The step is crossed in 2, 3... linearly implicit Euler parts, and extrapolated to parts of no
     length.
     """
-    size, now, end, trial = (
-        job.length,
-        _vector(job, _NOW),
-        _vector(job, _NEXT),
-        _vector(job, _TRIAL),
-    )
+    now, end, trial = _vector(job, _NOW), _vector(job, _NEXT), _vector(job, _TRIAL)
+    size = job.length
     for level in range(job.order):
         parts, y = level + 2, _vector(job, _TABLE + 1 + level)
         _lu_factorise(job, h / parts)
@@ -269,6 +262,7 @@ def _extrapolated_euler_step(job: Any, h: float) -> float:
 
 @inner
 def _write_reading(job: Any, y: Any, out: Any, stride: int) -> None:
+    optimise_for_size()
     row = integers_at(job.row)[job.event]
     for i in range(job.length):
         out[i * stride + row] = y[i]
@@ -339,6 +333,7 @@ def _adaptive_step(job: Any, out: Any, stride: int, least: float) -> float:
 @pass_function
 def integrate(context: Any, params: Any, first: int, end: int, out: Any, stride: int) -> None:
     """Integrate one group's trajectory. Rows that it does not reach within its steps get NaN."""
+    optimise_for_size()
     job = record_at(context, LAYOUT)
     for program in (job.rates, job.jacobian, job.amounts):
         set_parameters(program, params)

@@ -12,8 +12,13 @@ from steadfit.core.compute.pointers import doubles_at, record_at
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.passes import CompiledPass, pass_function, run_each
-from steadfit.formula.curves.stages.jobs import bind_job, job_layout, run_row, set_parameters
-from steadfit.formula.curves.stages.stage import Stage
+from steadfit.formula.curves.stages.stage import (
+    Stage,
+    bind_job,
+    job_layout,
+    run_row,
+    set_parameters,
+)
 from steadfit.formula.curves.tape import Tape, record
 from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import column
@@ -33,7 +38,6 @@ _PROBED_ROWS = 2000
 class Roots(Stage[ImplicitRoot]):
     """Finds the root next to each row's reading, or next to the typical one if it has none."""
 
-    row_cost: ClassVar[int] = 100
     search_rows: ClassVar[int] = 256
 
     @property
@@ -45,6 +49,7 @@ class Roots(Stage[ImplicitRoot]):
         return self._job(batch, by, np.where(batch.y == 0, usual, batch.y), len(_RETRIES))
 
     def has_several_roots(self, params: Array, batch: Batch) -> Array:
+        """Return a mask of the probed rows in which different guesses reach different roots."""
         kept = np.arange(batch.n_rows) % (batch.n_rows // _PROBED_ROWS + 1) == 0
         kept[batch.edges[:-1]] = True
         probed, usual = batch.select(kept), self.process.anchor or 1.0

@@ -169,6 +169,7 @@ class Schedule:
                     f"{quoted(self.columns[position])} has two values where "
                     f"{quoted(self.rates.along)} is {number(x[self.clock, differs.argmax()])}, but "
                     "one trajectory can follow only one. If the rows are of several experiments, "
-                    "name their column with " + setting("by") + "."
+                    "name their column with " + setting("by") + ".",
+                    columns=[self.columns[position], self.rates.along],
                 )
         return x[:, first]

@@ -1,17 +1,24 @@
-"""The interface that every stage gives its curve."""
+"""The base class of the stages, and what their compiled passes share.
+
+A stage's pass gets its arguments as a *job*, which is one record of numbers and addresses.
+"""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import chain
 from operator import add
-from typing import ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
 from steadfit.core.compute.caching import cached_property
+from steadfit.core.compute.compiling import inner
+from steadfit.core.compute.pointers import doubles_at, integers_at
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.curves.passes import CompiledPass
+from steadfit.formula.curves.passes import CompiledPass, call, pass_function
 from steadfit.formula.language.expression import ZERO, Node, apply, parameter
 from steadfit.formula.language.processes import Convolution, ImplicitRoot, OdeSystem
 
@@ -22,8 +29,7 @@ Kind = TypeVar("Kind", OdeSystem, ImplicitRoot, Convolution)
 class Stage(ABC, Generic[Kind]):
     """Computes a process's outputs in each row, for a curve of these parameters and columns."""
 
-    #: A row's cost beside that of a plain formula, and the most rows that the search is given.
-    row_cost: ClassVar[int]
+    #: The most rows that the search is given.
     search_rows: ClassVar[int] = 512
 
     process: Kind
@@ -49,22 +55,6 @@ class Stage(ABC, Generic[Kind]):
         """Return the outputs' relative error, or zero if they are exact to rounding."""
         return 0.0
 
-    def loosen_tolerance(self) -> Self:
-        """Return a cheaper and less accurate stage, for the search."""
-        return self
-
-    def tighten_tolerance(self) -> Self:
-        """Return a more accurate stage, against which this one can be checked."""
-        return self
-
-    def fill_inputs(self, x: Array, groups: Array) -> Array:
-        """Return the columns `x` with the empty cells that the stage can do without filled in."""
-        return x
-
-    def has_several_roots(self, params: Array, batch: Batch) -> Array:
-        """Return a mask of the rows in which the outputs have more than one solution."""
-        return np.zeros(batch.n_rows, bool)
-
 
 def nonlinear_in(names: frozenset[str]) -> Node:
     """Return an expression that depends on all these parameters, and is linear in none."""
@@ -76,3 +66,46 @@ def whole_table(batch: Batch) -> tuple[Batch, Array]:
     if batch.context is None or batch.context_rows is None:
         return batch, np.arange(batch.n_rows)
     return batch.context, batch.context.edges[batch.row_groups] + batch.context_rows
+
+
+def job_layout(integers: str, floats: str = "") -> np.dtype[Any]:
+    """Return the dtype of a record with these fields. An integer may be an array's address."""
+    fields = [(name, np.intp) for name in integers.split()]
+    return np.dtype([*fields, *((name, float) for name in floats.split())])
+
+
+def bind_job(function: Callable[[], int], layout: np.dtype[Any], **fields: Any) -> CompiledPass:
+    """Bind a `pass_function` to a record of these fields. One that is left out is zero."""
+    values = (fields.get(name, 0) for name in layout.names or ())
+    record = tuple(v.ctypes.data if isinstance(v, np.ndarray) else v for v in values)
+    context = np.array([record], layout)
+    return CompiledPass((function(), context.ctypes.data), (context, fields))
+
+
+@inner
+def set_parameters(program: int, params: Any) -> None:
+    """Run the part of a `Tape.for_one_row` that is the same in every row."""
+    head = integers_at(program)
+    call(head[0], program, params, 0, head[4], head[2], 0)
+
+
+@inner
+def run_row(program: int, row: int) -> tuple[Any, Any]:
+    """Run a program on the row at this address. Output i is then registers[places[i]]."""
+    head = integers_at(program)
+    call(head[0], program, 0, head[4], head[5], head[2], row)
+    return doubles_at(head[2]), integers_at(head[3])
+
+
+def chain_stages(stages: Sequence[tuple[CompiledPass, Array]], last: CompiledPass) -> CompiledPass:
+    """Return the pass that runs each stage into its own matrix, and then runs `last`."""
+    steps = [(*job.addresses, out.ctypes.data, out.shape[1]) for job, out in stages]
+    context = np.array([len(steps), *last.addresses, *chain(*steps)], np.intp)
+    return CompiledPass((_run_chain(), context.ctypes.data), (context, stages, last))
+
+
+@pass_function
+def _run_chain(context: Any, params: Any, first: int, end: int, out: Any, stride: int) -> None:
+    for at in range(3, 3 + 4 * context[0], 4):
+        call(context[at], context[at + 1], params, first, end, context[at + 2], context[at + 3])
+    call(context[1], context[2], params, first, end, out, stride)

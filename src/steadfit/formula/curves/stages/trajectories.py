@@ -3,18 +3,18 @@
 import math
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from steadfit.core.compute.caching import cached_property
+from steadfit.core.compute.pointers import doubles_at, integers_at, record_at
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.curves.passes import CompiledPass
+from steadfit.formula.curves.passes import CompiledPass, call, pass_function
 from steadfit.formula.curves.stages.integrator import LAYOUT, MAX_ORDER, VECTORS, integrate
-from steadfit.formula.curves.stages.jobs import bind_job, central_differences
 from steadfit.formula.curves.stages.schedule import Schedule
-from steadfit.formula.curves.stages.stage import Stage
+from steadfit.formula.curves.stages.stage import Stage, bind_job, job_layout
 from steadfit.formula.curves.tape import Tape, record
 from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import ZERO, column, walk
@@ -25,13 +25,14 @@ TOLERANCE, MAX_STEPS = 1e-8, 50_000
 # A search need only rank its trials, and a trial that needs more steps than this is a wild one.
 _SEARCH_TOLERANCE, _SEARCH_STEPS = 1e-5, 1000
 _TIGHTENING = 100
+_JUMPS = ("lt", "le", "sign", "where")
+_DIFFERENCES = job_layout("stage context below moved by count outputs n_parameters")
+_RELATIVE_STEP = 1e-4  # It is far above an integrator's error, and its square is negligible.
 
 
 @dataclass(frozen=True)
 class Trajectories(Stage[OdeSystem]):
     """Integrates rate equations, with their sensitivities, to each row's time."""
-
-    row_cost: ClassVar[int] = 100
 
     tolerance: float = TOLERANCE
     max_steps: int = MAX_STEPS
@@ -54,16 +55,24 @@ class Trajectories(Stage[OdeSystem]):
     def tighten_tolerance(self) -> Self:
         return replace(self, tolerance=self.tolerance / _TIGHTENING, max_steps=10 * self.max_steps)
 
-    def fill_inputs(self, x: Array, groups: Array) -> Array:
-        return self.schedule.fill_inputs(x, groups)
-
     def job(self, batch: Batch, by: tuple[str, ...]) -> CompiledPass:
         if not _has_moving_jump(self.process):
             return self._job(batch, by, self.tolerance)
         # The moment of such a jump moves with the parameters, which no sensitivity equation sees.
-        positions = np.array([self.parameters.index(name) for name in by], np.intp)
         values, n = self._job(batch, (), self.tolerance / _TIGHTENING), len(self.process.outputs)
-        return central_differences(values, n, positions, len(self.parameters), batch.n_rows)
+        return bind_job(
+            _central_differences,
+            _DIFFERENCES,
+            stage=values.addresses[0],
+            context=values.addresses[1],
+            below=np.empty((n, batch.n_rows)),
+            moved=np.empty(len(self.parameters)),
+            by=np.array([self.parameters.index(name) for name in by], np.intp),
+            count=len(by),
+            outputs=n,
+            n_parameters=len(self.parameters),
+            values=values,
+        )
 
     def _job(self, batch: Batch, by: tuple[str, ...], tolerance: float) -> CompiledPass:
         schedule, n = self.schedule, len(self.process.outputs)
@@ -140,4 +149,23 @@ def _has_moving_jump(rates: OdeSystem) -> bool:
     return any(test.parameters or any(map(is_internal, walk([test]))) for test in tests)
 
 
-_JUMPS = ("lt", "le", "sign", "where")
+@pass_function
+def _central_differences(
+    context: Any, params: Any, first: int, end: int, out: Any, stride: int
+) -> None:
+    """Run another pass, and add its central differences by the parameters at `job.by`."""
+    job = record_at(context, _DIFFERENCES)
+    moved, below = doubles_at(job.moved), doubles_at(job.below)
+    for k in range(job.count):
+        index = integers_at(job.by)[k]
+        step = _RELATIVE_STEP * (abs(params[index]) if params[index] != 0 else _RELATIVE_STEP)
+        for i in range(job.n_parameters):
+            moved[i] = params[i]
+        moved[index] = params[index] + step
+        call(job.stage, job.context, moved, first, end, out, stride)
+        moved[index] = params[index] - step
+        call(job.stage, job.context, moved, first, end, below, stride)
+        for i in range(job.outputs):
+            for at in range(i * stride + first, i * stride + end):
+                out[(k + 1) * job.outputs * stride + at] = (out[at] - below[at]) / (2 * step)
+    call(job.stage, job.context, params, first, end, out, stride)
