@@ -55,10 +55,8 @@ class AutomaticNoise(AdaptiveLoss):
 
     def estimate_noise(self, trial: Evaluation, weighted: Batch) -> Array:
         """Fit every candidate model to the residuals, and take the least penalised deviance."""
-        total, peak = (
-            partial(self.total, weighted),
-            weighted.group_max(np.abs(trial.fitted)) + 1e-300,
-        )
+        total = partial(self.total, weighted)
+        peak = weighted.group_max(np.abs(trial.fitted)) + 1e-300
         peak = peak.max() + 0 * peak if self.is_pooled else peak
         sizes = np.maximum(np.abs(trial.fitted) / weighted.per_row(peak), _SMALLEST)
         # A reading that is exact by definition, as at a dose's time, says nothing of the noise.

@@ -94,9 +94,8 @@ class CensoredLikelihood(AdaptiveLoss):
 
     def cost(self, trial: Evaluation) -> Array:
         rows, residuals, scale, tails = self._tails(trial)
-        return np.where(
-            rows.auxiliary[0] == 0, residuals**2, -2 * scale**2 * special.log_ndtr(tails.z)
-        )
+        of_limit = -2 * scale**2 * special.log_ndtr(tails.z)
+        return np.where(self.is_exact(rows), residuals**2, of_limit)
 
     def working(self, trial: Evaluation) -> Batch:
         """Return rows in which a limit is the value that a Newton step would take the curve to."""
@@ -139,9 +138,7 @@ class CensoredLikelihood(AdaptiveLoss):
 
     def log_factors(self, trial: Evaluation, working: Batch) -> Array:
         rows, _, scale, _ = self._tails(trial)
-        density = np.log(rows.weighted(1 / scale) / math.sqrt(2 * math.pi)) * (
-            rows.auxiliary[0] == 0
-        )
+        density = np.log(rows.weighted(1 / scale) / math.sqrt(2 * math.pi)) * self.is_exact(rows)
         return rows.group_sum(density - self.cost(trial) / scale**2 / 2)
 
     def deviance(self, totals: Likelihood, is_known: bool) -> Array:
@@ -159,25 +156,25 @@ class CensoredLikelihood(AdaptiveLoss):
         scales = np.full((len(trial.batch), 1), variance**0.5)
         adapted = replace(self, adapted_at=trial.params, nuisance=scales)
         rows, _, scale, tails = adapted._tails(trial)
-        bounds = rows.auxiliary[0] != 0
-        squares = (tails.hazard * tails.step * scale**2)[bounds].sum()
-        return adapted, squares, (~bounds).sum() + (tails.hazard * tails.z)[bounds].sum()
+        censored = rows.auxiliary[0] != 0
+        squares = (tails.hazard * tails.step * scale**2)[censored].sum()
+        return adapted, squares, (~censored).sum() + (tails.hazard * tails.z)[censored].sum()
 
     def findings(self, trial: Evaluation) -> Iterator[GroupFinding]:
         batch = trial.batch
-        bounds = batch.group_sum(batch.auxiliary[0] != 0)
+        censored = batch.group_sum(batch.auxiliary[0] != 0)
 
         def describe(group: int) -> Finding:
             return note(
                 "censored_readings",
-                f"{bounds[group]:,} of {counted(batch.sizes[group], 'reading')} give only a limit, "
-                "and were fitted as such.",
+                f"{censored[group]:,} of {counted(batch.sizes[group], 'reading')} give only a "
+                "limit, and were fitted as such.",
             )
 
-        yield bounds > 0, describe
+        yield censored > 0, describe
         message = (
             "No more readings are exact than there are parameters, so the limits alone hold the "
             "curve, and the errors are unknown. Add readings within range, or use "
         )
-        too_few = (batch.sizes - bounds <= trial.params.shape[1]) & (not self.is_pooled)
-        yield (bounds > 0) & too_few, warning("mostly_censored", message + setting("fixed") + ".")
+        too_few = (batch.sizes - censored <= trial.params.shape[1]) & (not self.is_pooled)
+        yield (censored > 0) & too_few, warning("mostly_censored", message + setting("fixed") + ".")

@@ -13,19 +13,8 @@ from steadfit.formula.noise.orthogonal_distance import OrthogonalDistance
 from steadfit.formula.noise.robust import Bisquare, Cauchy, Huber, SoftL1
 from steadfit.formula.settings import FormulaSettings, ordering_column
 
-LOSSES = {
-    loss.name: loss
-    for loss in (
-        SQUARED,
-        Relative(),
-        Poisson(),
-        Huber(),
-        SoftL1(),
-        Cauchy(),
-        Bisquare(),
-        AutomaticNoise(),
-    )
-}
+_ROBUST = (Huber(), SoftL1(), Cauchy(), Bisquare())
+LOSSES = {loss.name: loss for loss in (SQUARED, Relative(), Poisson(), *_ROBUST, AutomaticNoise())}
 # The losses whose noise is normal, so that it can be censored or correlated.
 _NORMAL = ("squared", "relative")
 
@@ -40,11 +29,8 @@ def choose_loss(settings: FormulaSettings, columns: Sequence[str]) -> Loss:
         parts.append(AR1Noise(base, along=ordering_column(settings.correlation)))
     if x_sigma := settings.x_sigma:
         sigmas = {find_column(key, columns, setting("x_sigma")): x_sigma[key] for key in x_sigma}
-        parts.append(
-            OrthogonalDistance(
-                sigmas=tuple(sigmas.get(c, 0.0) for c in columns), is_known=has_sigma
-            )
-        )
+        by_column = tuple(sigmas.get(name, 0.0) for name in columns)
+        parts.append(OrthogonalDistance(sigmas=by_column, is_known=has_sigma))
     if parts and settings.loss not in (_NORMAL[:1] if x_sigma else _NORMAL):
         parts.append(base)
     if len(parts) > 1:

@@ -168,7 +168,6 @@ class AR1Noise(AdaptiveLoss):
             "be told from the curve, and the errors are unreliable. Add what the formula lacks, or "
             "measure for longer."
         )
-        dof = self.dof(
-            self.variance_sums(trial), self.total(trial.batch, np.ones(trial.batch.n_rows))
-        )
+        n_rows = self.total(trial.batch, np.ones(trial.batch.n_rows))
+        dof = self.dof(self.variance_sums(trial), n_rows)
         yield (dof < _LEAST_DOF) & (self.nuisance[:, 0] > _SLOW), warning("slow_drift", message)

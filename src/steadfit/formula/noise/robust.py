@@ -63,8 +63,8 @@ class Robust(Loss):
         departure = np.abs(y - np.partition(y[near], 3, axis=0)[3])
         usual = _upper_medians(batch, np.abs(y[np.minimum(rows + 1, end - 1)] - y), 0)
         usual += _LEAST_SCALE * batch.group_max(np.abs(y)) + np.finfo(float).tiny
-        irls_weight = 1 / (1 + (departure / batch.per_row(5 * usual)) ** 2)
-        return batch.reweighted(batch.weighted(irls_weight[ranks]))
+        weight = 1 / (1 + (departure / batch.per_row(5 * usual)) ** 2)
+        return batch.reweighted(batch.weighted(weight[ranks]))
 
     def adapt(self, trial: Evaluation) -> Self:
         batch = trial.batch
@@ -134,6 +134,8 @@ def _upper_medians(batch: Batch, values: Array, skipped: int) -> Array:
 
 
 class Huber(Robust):
+    """Huber's loss is the square of a small residual, and grows in proportion to a large one."""
+
     name = "huber"
     tuning = 1.345
 
@@ -148,6 +150,8 @@ class Huber(Robust):
 
 
 class SoftL1(Robust):
+    """The pseudo-Huber loss passes smoothly from the square to the absolute value."""
+
     name = "soft_l1"
     tuning = 1.287
 
@@ -162,6 +166,8 @@ class SoftL1(Robust):
 
 
 class Cauchy(Robust):
+    """Cauchy's loss grows as a logarithm, so that a far outlier has almost no influence."""
+
     name = "cauchy"
     tuning = 2.385
 
@@ -176,6 +182,8 @@ class Cauchy(Robust):
 
 
 class Bisquare(Robust):
+    """Tukey's bisquare (biweight) gives no weight to a residual beyond its tuning constant."""
+
     name = "bisquare"
     tuning = 4.685
 

@@ -1,1 +1,1 @@
-"""The global search for the best minimum, which needs no starting values."""
+"""The global search finds the best minimum, and needs no starting values."""

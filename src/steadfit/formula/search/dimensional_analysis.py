@@ -57,7 +57,8 @@ class SystemSampler(Sampler):
     def _draw_by_size(self, groups: Array, rng: CounterRng) -> Array:
         curve, batch, size = self.curve, self.problem.batch, len(self.curve.parameters)
         responses = tuple(column(f"\0reading {k}") for k in range(len(curve.rights)))
-        pairs = (*curve.scale_pairs, *zip(curve.rights, responses, strict=True))
+        of_stages = (pair for stage in curve.stages for pair in stage.process.scale_pairs)
+        pairs = (*of_stages, *zip(curve.rights, responses, strict=True))
         leaves = (*map(column, curve.columns), *responses)
         laws = dimensional_analysis(pairs, curve.parameters, leaves)
         laws = laws[rng.integers(len(laws))]

@@ -247,15 +247,15 @@ def _perturb(
 def _fit_surrogates(problem: LeastSquares, drawn: Array, groups: Array, places: Array) -> Array:
     """Return the best of each start's draws (starts, draws, p), fitted to easier problems first.
 
-    The starts take turns among the curve's sequences of surrogates. For rate equations these are
-    multiple shooting and a growing time span. A plain formula has none.
+    The starts take turns among the curve's continuation paths. For rate equations these are
+    multiple shooting and a growing window of time. A plain formula has none.
     """
-    sequences, (_, draws, size) = problem.curve.continuation_paths(problem.batch), drawn.shape
+    paths, (_, draws, size) = problem.curve.continuation_paths(problem.batch), drawn.shape
     starts = np.empty((len(groups), size))
-    for number, sequence in enumerate(sequences):
-        if len(own := np.flatnonzero(places % len(sequences) == number)) == 0:
+    for number, path in enumerate(paths):
+        if len(own := np.flatnonzero(places % len(paths) == number)) == 0:
             continue
-        surrogates = [LeastSquares(*surrogate, problem.threads) for surrogate in sequence]
+        surrogates = [LeastSquares(*surrogate, problem.threads) for surrogate in path]
         scorer = surrogates[0] if surrogates else problem
         scored = scorer.solve(drawn[own].reshape(-1, size), groups[own].repeat(draws), max_steps=0)
         best = scored.cost.reshape(-1, draws).argmin(axis=1) + np.arange(len(own)) * draws

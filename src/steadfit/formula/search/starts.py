@@ -155,9 +155,9 @@ class _Probe:
         distance = ((self.sizes - 1) ** np.sqrt(self.uniform())).astype(np.intp)
         start = self.first + self.rng.integers(self.sizes - distance)
         order = max(_polynomial_order(node), 1)
-        fit, there = (np.abs(self.at(node, start + d)) ** (1 / order) for d in (0, distance))
-        change = np.abs(there - fit)
-        level = np.where((self.uniform() < 0.5) & (fit > 0), fit, there)
+        here, there = (np.abs(self.at(node, start + d)) ** (1 / order) for d in (0, distance))
+        change = np.abs(there - here)
+        level = np.where((self.uniform() < 0.5) & (here > 0), here, there)
         return np.where((self.uniform() < changes) & (change > 0), change, level) ** order
 
     def solve(self, factor: Array) -> Array:

@@ -66,12 +66,13 @@ class Structure:
 
 @cached_per_curve
 def structure_of(curve: Curve) -> Structure:
+    """Return the analysis of a curve's formula. If it has none, every role is unknown."""
     if curve.proxy is None:
         return Structure(tuple(map(Role.unknown, curve.named(~curve.linear))))
     found = _analyse(curve.proxy, tuple(curve.named(curve.linear)))
     if curve.proxy is curve.expression:
         return found
-    # A sketch lacks only a convolution's shift, and cannot place a jump.
+    # A proxy lacks only a convolution's shift, and cannot place a jump.
     shifts = curve.named(~curve.linear & ~curve.among(curve.proxy.parameters))
     roles = (replace(Role.unknown(name), kind="shift", doubt=0) for name in shifts)
     return replace(found, roles=(*found.roles, *roles), jumps=False)
@@ -83,23 +84,14 @@ def natural_sizes(curve: Curve, params: Array, ranges: Array) -> Array:
     A place is judged against the extent of the data, as its own size is only an offset. A linear
     parameter or a phase has no size at which the fit would stop being nearly linear.
     """
-    unbounded, places = _size_exceptions(curve)
-    sizes = np.abs(params) + unbounded
-    for index, position in places:
-        sizes[:, index] = (ranges[:, position, 1] - ranges[:, position, 0]) / 2 + unbounded[index]
-    return sizes
-
-
-@cached_per_curve
-def _size_exceptions(curve: Curve) -> tuple[Array, list[tuple[int, int]]]:
-    """Return inf for each parameter that has no size, and each place's index with its column's."""
-    structure, places = structure_of(curve), []
+    structure, sizes = structure_of(curve), np.abs(params)
     for role in structure.roles:
         (leaf,) = operands(role.reference, ("neg",))
         if role.kind in PLACES and leaf.op == "column" and role.factor.op == "parameter":
-            places.append((curve.parameters.index(role.name), curve.columns.index(leaf.name)))
-    unbounded = curve.linear | curve.among([*structure.periods, *structure.having("shift")])
-    return np.where(unbounded, np.inf, 0.0), places
+            low, high = ranges[:, curve.columns.index(leaf.name)].T
+            sizes[:, curve.parameters.index(role.name)] = (high - low) / 2
+    sizeless = curve.linear | curve.among([*structure.periods, *structure.having("shift")])
+    return sizes + np.where(sizeless, np.inf, 0.0)
 
 
 @cached_per_curve
