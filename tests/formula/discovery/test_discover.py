@@ -134,10 +134,10 @@ def test_peaks_and_dips_are_counted_on_their_baseline(shape, sign):
 def test_rows_and_columns_that_are_left_out_are_named():
     table = table_of("2*x", n=20_000, x=(1, 5)).assign(site="a", same=1.0)
     table.loc[3, "x"] = np.nan
-    found = search(table)
+    found = search(table.assign(rownames=range(1, len(table) + 1)))
     assert found.best.formula == "y = slope*x"
     unsearched = [one.columns for one in found.findings_ if one.code == "columns_not_searched"]
-    assert unsearched == [("site",), ("same",)]
+    assert unsearched == [("site",), ("rownames",), ("same",)]
     assert codes(found).count("rows_left_out") == 1
 
 

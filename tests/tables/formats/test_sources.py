@@ -31,3 +31,9 @@ def test_sources(tmp_path, monkeypatch):
         read_table(tmp_path / "none.csv")
     with pytest.raises(SteadfitError, match="binary mode"):
         read_table(io.StringIO("x\n1\n"))
+
+
+def test_a_name_may_begin_with_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "~nobody here.csv").write_text("x,y\n1,2\n3,4\n")
+    assert read_table("~nobody here.csv")["y"].tolist() == [2, 4]

@@ -274,6 +274,12 @@ def is_identifier(column: pd.Series) -> bool:
     return named_so or bool((column.diff().iloc[1:] == 1).all()) or _is_shuffled_counter(column)
 
 
+def is_named_identifier(column: pd.Series) -> bool:
+    """Return whether a column is an ID that its name gives away, as a plain count may be a time."""
+    name = str(column.name)
+    return bool(_ROW_NAME.search(name) or _ID_NAME.search(name)) and is_identifier(column)
+
+
 def _is_shuffled_counter(column: pd.Series) -> bool:
     """Return whether distinct integers are row numbers that were shuffled or thinned out.
 

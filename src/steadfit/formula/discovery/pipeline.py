@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from steadfit.core.compute.threads import threads
-from steadfit.core.data.cells import kind_of, matrix
+from steadfit.core.data.cells import is_named_identifier, kind_of, matrix
 from steadfit.core.data.chunks import sample_indices
 from steadfit.core.data.columns import find_column
 from steadfit.core.data.inputs import open_table, with_role
@@ -134,8 +134,10 @@ def _read_columns(
     head, findings = table.head, list[Finding]()
     if wanted is None:
         others = [name for name in head.columns if name != target]
-        names = [name for name in others if kind_of(head[name]) in ("number", "boolean")]
-        findings += _unused_columns(others, names, "there are no numbers")
+        numeric = [name for name in others if kind_of(head[name]) in ("number", "boolean")]
+        names = [name for name in numeric if not is_named_identifier(head[name])]
+        findings += _unused_columns(others, numeric, "there are no numbers")
+        findings += _unused_columns(numeric, names, "the numbers only name the rows")
     else:
         given = [wanted] if isinstance(wanted, str) else wanted
         found = dict.fromkeys(find_column(name, head, setting("columns")) for name in given)

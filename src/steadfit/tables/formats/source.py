@@ -57,7 +57,7 @@ def as_source(given: PathOrFile | Source) -> Source:
     if isinstance(given, str | os.PathLike):
         if given == "-":
             return Source("standard input", sys.stdin.buffer.read())
-        path = Path(given).expanduser()
+        path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path's would raise for a name like ~a.csv)
         with _explain_read_errors(str(path)):  # A pipe gives its bytes only once, so they are kept.
             return Source(str(path), path if path.is_file() or path.is_dir() else path.read_bytes())
     content = given.read() if hasattr(given, "read") else None
