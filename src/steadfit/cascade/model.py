@@ -15,12 +15,12 @@ from steadfit.cascade.data.features import sample_positions
 from steadfit.cascade.evaluation.summary import summarise
 from steadfit.cascade.pipeline import train
 from steadfit.cascade.serving.distillation import DistillationSet, distil
-from steadfit.cascade.serving.new_file import column_warnings, extrapolation_warnings
-from steadfit.cascade.serving.partial_dependence import (
+from steadfit.cascade.serving.inspection import (
     PartialDependence,
     partial_dependence,
     shapley_values,
 )
+from steadfit.cascade.serving.new_rows import column_warnings, extrapolation_warnings
 from steadfit.cascade.serving.prediction import (
     EncodedRows,
     FittedCascade,

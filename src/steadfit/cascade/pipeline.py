@@ -17,7 +17,7 @@ from steadfit.cascade.objectives.base import Objective
 from steadfit.cascade.objectives.classification import BinaryObjective, MulticlassObjective
 from steadfit.cascade.objectives.regression import REGRESSION_OBJECTIVES
 from steadfit.cascade.serving.distillation import DistillationSet
-from steadfit.cascade.serving.partial_dependence import permutation_importance
+from steadfit.cascade.serving.inspection import permutation_importance
 from steadfit.cascade.serving.prediction import FittedCascade, profile_columns, typical_rows
 from steadfit.cascade.settings import CascadeSettings
 from steadfit.cascade.training.conformal import calibrate_conformal

@@ -7,7 +7,7 @@ from steadfit.cascade.data import encoding, features
 from steadfit.cascade.evaluation.out_of_fold import GroundTruth
 from steadfit.cascade.nodes import forest, kernel, linear, network, season
 from steadfit.cascade.nodes.base import Cascade, CubeRoot, Layer, NodeEnsemble, NodeModel
-from steadfit.cascade.nodes.kernel_sums import Metric
+from steadfit.cascade.nodes.metric import Metric
 from steadfit.cascade.objectives import classification, regression
 from steadfit.cascade.objectives.base import LogitLink, LogLink, SoftmaxLink
 from steadfit.cascade.serving import distillation, prediction

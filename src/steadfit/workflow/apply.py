@@ -46,7 +46,7 @@ class Prediction:
                 setting("level") + " is for a formula or a cascade. A mixture has no intervals."
             )
         if hasattr(model, "explain"):
-            from steadfit.cascade.serving.new_file import FileCheck
+            from steadfit.cascade.serving.new_rows import FileCheck
 
             self._check = FileCheck(model, self._level.get("level", model.default_level))
         elif self._asked.explain:

@@ -21,8 +21,8 @@ from steadfit.cascade.nodes.forest import (
     xgboost_forest,
 )
 from steadfit.cascade.nodes.kernel import KernelRidge
-from steadfit.cascade.nodes.kernel_sums import Metric, likelihood_gradient
 from steadfit.cascade.nodes.linear import Ridge
+from steadfit.cascade.nodes.metric import Metric, likelihood_gradient
 from steadfit.cascade.nodes.network import Network
 from steadfit.cascade.nodes.trees import Booster, ExtraTrees
 from steadfit.cascade.objectives.base import nonnegative_blend

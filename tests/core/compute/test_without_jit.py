@@ -17,7 +17,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import steadfit
 from steadfit.cascade.nodes.forest import Forest, sklearn_tree
-from steadfit.cascade.nodes.kernel_sums import PackedRows
+from steadfit.cascade.nodes.metric import PackedRows
 
 
 def fit_formula(text, **settings):

@@ -14,7 +14,7 @@ from scipy.linalg import solve_triangular
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import NodeRows, Warp, warp_columns
 from steadfit.cascade.nodes.base import CascadeNode, NodeFit, Predictor
-from steadfit.cascade.nodes.kernel_sums import JITTER, Metric, PackedRows, learn_metric
+from steadfit.cascade.nodes.metric import JITTER, Metric, PackedRows, learn_metric
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.threads import with_spare_threads
 

@@ -14,7 +14,7 @@ from matplotlib.ticker import PercentFormatter
 from steadfit.cascade import CascadeClassifier, CascadeRegressor
 from steadfit.cascade.data.dates import hours, is_date, is_time_of_day
 from steadfit.cascade.evaluation.summary import SCORES, constant_name, measure_of
-from steadfit.cascade.serving.partial_dependence import PartialDependence
+from steadfit.cascade.serving.inspection import PartialDependence
 from steadfit.core.data.cells import as_dates, labels, numbers
 from steadfit.core.text import number
 from steadfit.report import drawing
