@@ -114,3 +114,10 @@ def test_a_grid_with_no_rows_for_the_screen_is_left_out_of_the_text():
     """Summaries that version 0.1 pickled hide their correlations so."""
     summary = Summary("Fit", [], {}, [Grid("Correlations", ["r"], [[0.5]], screen_rows=0)])
     assert summary.text() == "Fit\n\nNo findings."
+
+
+def test_the_answer_points_to_warnings_but_not_to_notes():
+    summary = Summary("Title", [note("a", "A")], {}, [], "It is 3.")
+    assert summary.text().splitlines()[0] == "It is 3."
+    warned = summary.extended([warning("b", "B")])
+    assert warned.text().splitlines()[0] == "It is 3. Read the warning before you rely on this."

@@ -81,6 +81,14 @@ class Summary(dict[str, Any]):
         super().__init__({"answer": answer} if answer else {}, **plain(data))
         self["findings"] = plain([finding.as_dict() for finding in self.findings])
 
+    @property
+    def opening(self) -> str:
+        """Return the answer, and a pointer to the warnings if there are any."""
+        count = sum(finding.severity == "warning" for finding in self.findings)
+        if not (self.answer and count):
+            return self.answer
+        return f"{self.answer} Read the warning{'s' * (count > 1)} before you rely on this."
+
     def extended(
         self,
         findings: Iterable[Finding] = (),
@@ -111,7 +119,7 @@ class Summary(dict[str, Any]):
             for finding in self.findings
         ]
         blocks = [
-            textwrap.fill(printable(self.answer), width, break_on_hyphens=False),
+            textwrap.fill(printable(self.opening), width, break_on_hyphens=False),
             printable(self.title),
             *(_section_text(section, width) for section in sections),
             "\n".join(findings) or "No findings.",
@@ -133,7 +141,7 @@ class Summary(dict[str, Any]):
             for finding in self.findings
         )
         sections = "".join(map(section_html, self._workings_last()))
-        heading = f"<h3>{_escaped(self.title)}</h3><p>{_escaped(self.answer)}</p>"
+        heading = f"<h3>{_escaped(self.title)}</h3><p>{_escaped(self.opening)}</p>"
         return f"<div>{heading}<ul>{findings}</ul>{sections}</div>"
 
 

@@ -28,7 +28,7 @@ def finding_view(finding: Finding) -> dict[str, Any]:
 def summary_view(summary: Summary) -> dict[str, Any]:
     sections = [one for one in summary.sections if not isinstance(one, Grid) or one.rows]
     return {
-        "answer": printable(summary.answer),
+        "answer": printable(summary.opening),
         "title": summary.title,
         "findings": [*map(finding_view, summary.findings)],
         "sections": [_section_view(one) for one in sections if not one.workings],

@@ -159,10 +159,13 @@ def _answer(record: Mapping[str, Any]) -> str:
         shares = np.array(record["confusion"]) / np.sum(record["confusion"])
         right, actual = shares.trace(), shares.sum(axis=1)
         commonest = quoted(record["classes"][actual.argmax()])
-        total = 100 if right < 0.99 else 10_000  # A few mistakes must not round to none.
+        if np.count_nonzero(actual) == 1:
+            return f"It could not be tested, as every held-out row is {commonest}."
+        # A few mistakes must not round to none, and a perfect test does not promise perfection.
+        count = f"{100 * right:.0f}" if right < 0.99 else "at least 99"
         return (
-            f"Right for {right * total:,.0f} of {total:,} new rows; always saying {commonest} is "
-            f"right for {actual.max() * total:,.0f}."
+            f"Right for {count} of 100 new rows; always saying {commonest} is right for "
+            f"{100 * actual.max():.{0 if actual.max() < 0.99 else 1}f}."
         )
     key = "rmse" if measure_of(record) == "deviance" else measure_of(record)
     names = {"mean": constant_name(record), **_BASELINES}
