@@ -101,7 +101,7 @@ class RowsOrTests(Texts):
                 raise SteadfitError(
                     "The rows of several tables have no numbers. Give " + name + " a test."
                 )
-            for number in map(int, text.split(",")):
+            for number in sorted(map(int, text.split(","))):
                 if number - 1 not in table.index:
                     raise SteadfitError(
                         f"There is no row {number} to leave out. Rows are counted from 1, below "

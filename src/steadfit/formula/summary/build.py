@@ -33,8 +33,6 @@ def summarise(fit: FormulaFit, findings: Sequence[Finding]) -> Summary:
         answer, own_data, sections = describe_groups(fit)
     else:
         model, (answer, own_data, sections) = "formula", _describe_single_fit(fit)
-    if count := sum(finding.severity == "warning" for finding in findings):
-        answer += f" Read the {'warning' if count == 1 else 'warnings'} before you rely on this."
     data = {
         "model": model,
         "formula": equation.text,
