@@ -39,7 +39,7 @@ def check_rival_minima(context: CheckContext) -> Iterator[Flag]:
     rivals = _Rivals(context, params, cost)
     leading, swapping = set[int](), np.zeros(len(params), bool)
     if not (context.shared | context.random).any():
-        for lead, groups, moved in Equivalents.of(working).alternatives(params, cost):
+        for lead, groups, moved in Equivalents(working).alternatives(params, cost):
             swapping[groups] |= bool(lead)
             leading.update(lead if len(groups) else ())
             rivals.compare_equivalent(groups, moved)
@@ -97,7 +97,7 @@ class _Rivals:
             return
         groups, others, costs = groups[close], self.params.copy(), np.full(len(self.cost), np.inf)
         others[groups], costs[groups] = solved.params[close], solved.cost[close]
-        others = Equivalents.of(working, self.params).canonicalise(others, costs)
+        others = Equivalents(working, self.params).canonicalise(others, costs)
         same = working.same_cost(costs, self.cost)
         self.compare_equivalent(np.flatnonzero(same), others[same])
         distant = np.abs(others - self.params) > _DISTANT * context.half_widths

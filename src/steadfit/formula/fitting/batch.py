@@ -27,11 +27,10 @@ from steadfit.formula.curves.batch import Batch
 from steadfit.formula.inference.covariance import Optimum, optimum_at
 from steadfit.formula.inference.fits import Fits
 from steadfit.formula.inference.goodness import Quality, Totals, noise_variance
-from steadfit.formula.search.all_rows import refine_on_all_rows
 from steadfit.formula.search.equivalents import Equivalents
 from steadfit.formula.search.samples import SAMPLE_ROWS, Samples
 from steadfit.formula.search.selection import best_of
-from steadfit.formula.search.strategy import SearchResult, find_minima
+from steadfit.formula.search.strategy import SearchResult, find_minima, refine_on_all_rows
 from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.descent import gradient_descent
 from steadfit.formula.solvers.irls import Minima, nearest_minima
@@ -172,7 +171,7 @@ def examine(minima: BatchMinima, groups: Array | None = None) -> BatchFit | None
         optimum = optimum_at(at_fit, allowed, joint.prior if joint else None)
     if optimum.params is not at_fit.params:
         if steps:  # A step along a narrow valley, as of a sine in Unix time, can turn a phase far.
-            params = Equivalents.of(at_fit.working, spec.start).wrap_phases(optimum.params)
+            params = Equivalents(at_fit.working, spec.start).wrap_phases(optimum.params)
             optimum = optimum._replace(params=params)
         at_fit = at_fit.moved(optimum.params)
     totals = Totals.of(spec, at_fit, samples.stream)

@@ -173,7 +173,7 @@ def _choose_start(
 def _permuted_fits(pilots: LeastSquares, pilot_fits: Array) -> Iterator[Array]:
     """Yield the pilots' fits with like terms exchanged, where most of them allow it."""
     solved = pilots.solve(pilot_fits)
-    for _, groups, moved in Equivalents.of(pilots).alternatives(solved.params, solved.cost):
+    for _, groups, moved in Equivalents(pilots).alternatives(solved.params, solved.cost):
         if 2 * len(groups) >= len(pilot_fits):
             yield moved
 

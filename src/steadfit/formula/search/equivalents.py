@@ -128,10 +128,6 @@ class Equivalents:
         self.start = np.full((len(problem.batch), len(self.curve.parameters)), start)
         self._symmetries = symmetries_of(self.curve)
 
-    @classmethod
-    def of(cls, problem: LeastSquares, start: Array | float = np.nan) -> "Equivalents":
-        return cls(problem, start)
-
     def canonicalise(self, params: Array, cost: Array, downhill: bool = False) -> Array:
         """Return each group's parameters in canonical form, except where its cost is inf.
 
