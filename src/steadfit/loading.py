@@ -1,4 +1,4 @@
-"""Opening a saved model, through the closed table of the kinds that an archive may hold."""
+"""Opening a saved model. A file can name only the classes that are listed here."""
 
 from pkgutil import resolve_name
 from typing import Any

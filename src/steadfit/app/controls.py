@@ -1,4 +1,4 @@
-"""The page's controls, described from the settings' declarations, and what the user put in them."""
+"""The page's controls: describing them from the declared settings, and reading their values."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -16,8 +16,8 @@ MAX_JOBS = 8
 # Finished jobs that are kept, so that a reload finds its answers.
 _KEPT_JOBS = 64
 _LONGEST_REPLY = 256 << 20
-#: The seconds that each worker's process gets to drop a cancelled job, before it is ended. A fit
-#: stops at once unless it is compiling, which would be lost. Training does not stop by itself.
+#: The seconds that each worker gets to stop a cancelled job before it is killed. A formula's fit
+#: stops at once unless it is compiling, which is worth the wait. Training may not stop by itself.
 CANCEL_SECONDS = {"tables": 5.0, "formula": 20.0, "training": 0.5}
 _STOPPED = "The work stopped without an answer, perhaps for lack of memory. Try fewer rows."
 
@@ -33,7 +33,7 @@ class Job:
     key: str
     request: dict[str, Any]
     folder: Path
-    #: The place on a page that wants the answer. A newer job there cancels this one.
+    #: The part of a page that shows the answer. A newer job for the same slot cancels this job.
     slot: str
     #: "waiting", "running", and then "done", "refused", "failed" or "cancelled".
     report: dict[str, Any] = field(default_factory=lambda: {"state": "waiting"})

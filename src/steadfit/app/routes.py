@@ -45,7 +45,7 @@ def _own_files() -> dict[str, Path]:
 
 
 class Routes:
-    """The handlers. The page starts with `opening`: a table's `source`, or saved work's `state`."""
+    """The request handlers. `opening` is what the page first shows: a table, or saved work."""
 
     def __init__(self, uploads: UploadStore, opening: dict[str, Any]) -> None:
         self._uploads, self._opening = uploads, opening

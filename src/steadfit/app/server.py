@@ -22,7 +22,7 @@ from steadfit.core.text import quoted
 
 
 def serve(source: Path | None, port: int, browser: bool) -> None:
-    """Run until Ctrl-C."""
+    """Serve the app on this machine until Ctrl-C, with the table or saved work `source` open."""
     with TemporaryDirectory(prefix="steadfit-app-") as folder, _listener(port) as listener:
         uploads, token = UploadStore(Path(folder)), secrets.token_urlsafe(24)
         port = listener.getsockname()[1]

@@ -1,4 +1,4 @@
-"""The tables that the page has been given, and a piece of work as one file."""
+"""The store of uploaded tables, and the .steadwork file that saves them with the page's state."""
 
 import hashlib
 import io
@@ -15,7 +15,7 @@ from steadfit.core.files import atomic_write
 #: The command streams a larger file, which the page could not follow.
 MAX_UPLOAD = 128 << 20
 MAX_STORED = 2 << 30
-#: For a request that holds settings and no table.
+#: The most bytes in a request that holds settings and no table.
 MAX_SETTINGS = 1 << 20
 WORK_SUFFIX = ".steadwork"
 _WORK_FORMAT, _WORK_ENTRY = 2, "work.json"
@@ -95,9 +95,10 @@ class UploadStore:
 
 
 def _from_format_1(state: Any) -> Any:
-    """Return older work with the choices spelt out that its empty controls stood for.
+    """Upgrade the state of work saved in format 1, by writing out the defaults of that format.
 
-    A parameter with no role was each group's own, and a target of numbers was not classified.
+    In format 1, a parameter with no role was fitted for each group, and a numeric target was never
+    classified.
     """
     formula = state.get("formula", {})
     if formula.get("by") or formula.get("wide"):

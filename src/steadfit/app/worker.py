@@ -135,7 +135,7 @@ def _interrupt_until_finished(job: Job) -> None:
 
 
 def _can_stop_at(frame: FrameType | None) -> bool:
-    """Return whether this is a model's own code, as an import or a compilation must not be cut."""
+    """Return whether a job may stop here: in a model's code, outside any import or compilation."""
     modules = [one.f_globals.get("__name__", "") for one, _ in traceback.walk_stack(frame)]
     busy = any(module.startswith(("importlib", "numba", "matplotlib")) for module in modules)
     # An interrupt that comes while a kernel runs is handled in the kernel's wrapper.

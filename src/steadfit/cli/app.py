@@ -21,7 +21,7 @@ from steadfit.core.text import printable
 from steadfit.workflow.flags import flag_for
 
 REFUSED = 2
-# These count new objects. The libraries make half a million as they load, and none is garbage.
+# Garbage collection thresholds, in new objects. Imports make half a million, and none is garbage.
 _FIRST_COLLECTION, _LATER_COLLECTIONS = 1_000_000, 10_000
 
 
@@ -43,7 +43,7 @@ def steadfit(
 
 
 def application(asked: str = "") -> typer.Typer:
-    """Return the application, with only the command `asked` for, as each takes time to set up."""
+    """Return the Typer app. If `asked` names a command, only that one is built, to save time."""
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
     app.callback()(steadfit)
     for name in [asked] if asked in COMMANDS else COMMANDS:
@@ -72,7 +72,7 @@ def run(arguments: Sequence[str]) -> int:
     except BrokenPipeError:  # A program such as `head` has read all that it wants.
         return 1
     except OSError as error:
-        # A file's own errors are refusals already, with its name.
+        # An error in a named file is a `SteadfitError` by now, so this one is standard output's.
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO):
             raise
         return _refuse(f"Cannot write to standard output: {error.strerror}.")
@@ -85,18 +85,18 @@ def _refuse(message: str) -> int:
 
 
 def main() -> None:
-    # Ending by an exception removes a half-written draft, which the default action would leave.
+    # Exit by an exception on SIGTERM, so that any half-written temporary file is removed.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     notices = logging.getLogger("steadfit")
     notices.addHandler(logging.StreamHandler())
     notices.setLevel(logging.INFO)
-    # Collecting the libraries' objects, as they load and at exit, is a fifth of a small fit.
+    # Garbage collection during imports and at exit would take a fifth of a small fit's time.
     gc.set_threshold(_FIRST_COLLECTION)
     gc.callbacks.append(lambda phase, info: gc.set_threshold(_LATER_COLLECTIONS))
     status = run(sys.argv[1:])
     gc.freeze()
-    if status:  # Python would try again, and aloud, to write what a full disk has refused.
+    if status:  # Otherwise Python would flush again at exit, and print an error on a full disk.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     sys.exit(status)

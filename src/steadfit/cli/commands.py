@@ -63,7 +63,7 @@ variable, a shape names its own parameters. Or give them all: names, numbers or 
 
 
 def command(*settings: Mapping[str, Setting]) -> Callable[[Callable[..., None]], None]:
-    """Register a command that takes these settings. Of two with one name, the first is offered."""
+    """Return a decorator that registers a command with these settings. The first of a name wins."""
 
     def register(function: Callable[..., None]) -> None:
         offered: dict[str, Setting] = {}
@@ -125,7 +125,7 @@ def formula(
 
 
 def _names_a_file(argument: str) -> bool:
-    """Return whether the last argument is the name of a model's file, and not its text."""
+    """Return whether the last argument names a file that holds the formula."""
     looks_like_a_name = re.fullmatch(r"[^*()+]*\.[A-Za-z]+", argument)
     if "=" in argument or not (looks_like_a_name or os.path.isfile(argument)):  # noqa: PTH113
         return False

@@ -45,7 +45,7 @@ class Command:
         return call
 
     def _given(self, values: dict[str, Any]) -> dict[str, Any]:
-        """Return what the user typed for each setting. The rest are left to the model."""
+        """Return what the user typed, by setting. A setting that was not given is left out."""
         texts = {}
         for name, setting in self.settings.items():
             value = values[name]
@@ -55,7 +55,7 @@ class Command:
                 texts[name] = False
             elif isinstance(setting.kind, Switch) and len(setting.flags) == 1:
                 texts |= {name: not setting.default} if value else {}
-            # A script's empty variable gives nothing, except where any text is a value.
+            # An empty value, as from an unset shell variable, is ignored except for free text.
             elif value not in (None, [], [""]) and (value != "" or type(setting.kind) is Text):
                 texts[name] = value
         return texts

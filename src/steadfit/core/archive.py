@@ -78,7 +78,7 @@ def read_archive(path: PathLike, resolve: Resolve) -> Any:
             raise SteadfitError(f"{name} {refusal}.") from None
         except (zipfile.BadZipFile, zlib.error, EOFError):
             raise SteadfitError(f"{name} is damaged: it was cut short or altered.") from None
-        except Exception as error:  # what a part makes of altered state cannot be listed
+        except Exception as error:  # `from_state` may raise anything on altered state
             detail = printable(str(error).partition("\n")[0][:200])
             raise SteadfitError(
                 f"{name} is damaged: it holds no valid model ({detail})."
@@ -158,7 +158,7 @@ class _Reader:
         return self._part(tree["model"])
 
     def _member(self, name: str) -> bytes:
-        # Each is read once, and only to its stated size, so the limit on size holds in memory too.
+        # Each member is read once, up to its stated size, so the size limit also bounds the memory.
         size = self._unread.pop(name)
         with self._archive.open(name) as member:
             return member.read(size)

@@ -22,7 +22,7 @@ class Cell(NamedTuple):
 
 
 def row_labels(rows: Iterable[Hashable]) -> tuple[int | str, ...]:
-    """Return the first index labels as integers or text, which JSON can hold."""
+    """Return up to `MAX_LISTED_ROWS` index labels as integers or text, which JSON can hold."""
     first = islice(rows, MAX_LISTED_ROWS)
     return tuple(int(row) if isinstance(row, Integral) else str(row) for row in first)
 

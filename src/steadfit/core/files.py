@@ -13,14 +13,14 @@ PathLike = str | os.PathLike[str]
 
 
 def check_writable(path: PathLike) -> None:
-    """Refuse an output path now, before the work that would fill it."""
+    """Raise an error if `path` cannot be written, so that a job fails before it does its work."""
     with _draft(path):
         pass
 
 
 @contextmanager
 def atomic_write(path: PathLike) -> Iterator[Path]:
-    """Give a draft to write to, which takes the place of `path` if the block succeeds."""
+    """Yield a temporary file's path, and rename the file to `path` if the block succeeds."""
     with _draft(path) as (draft, target):
         yield draft
         with draft.open("rb+") as written:

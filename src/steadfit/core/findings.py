@@ -1,4 +1,4 @@
-"""What a fit has to say about itself."""
+"""Findings: the notes and warnings that a fit reports, as data."""
 
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
@@ -17,7 +17,7 @@ _quiet = ContextVar("quiet", default=False)
 
 @dataclass(frozen=True)
 class Finding:
-    """One thing that a fit has to say about itself. A model lists them in `findings_`.
+    """A note or a warning about a fit. A model lists them in `findings_`.
 
     Parameters
     ----------
@@ -27,7 +27,7 @@ class Finding:
     severity : {"note", "warning"}
         A warning means that the answer may be wrong. With a note, the fit stands.
     message : str
-        The cause, and what to do next. Its wording may change, so a program should read the rest.
+        The cause, and what to do next. Its wording may change, so programs use the other fields.
     columns : tuple of str
         The columns that it is about.
     rows : tuple
@@ -70,7 +70,7 @@ class Finding:
         }
 
     def to_state(self) -> dict[str, Any]:
-        """Return what is stored: `as_dict`, with the message's parts in place of its settings."""
+        """Return the finding as it is saved: `as_dict`, with the message's `parts` if needed."""
         state, parts = self.as_dict(), Message(self.message).parts
         if state.pop("settings"):
             state["parts"] = [list(astuple(p)) if isinstance(p, Mention) else p for p in parts]
@@ -105,14 +105,14 @@ def _make_finding(
     return Finding(code, severity, message, tuple(columns), row_labels(rows), cell)
 
 
-#: Makes a finding of something worth knowing about a fit that is sound.
+#: Makes a note: something worth knowing about a fit that is sound.
 note = partial(_make_finding, "note")
-#: Makes a finding of a reason why the answer may be wrong.
+#: Makes a warning: a reason why the answer may be wrong.
 warning = partial(_make_finding, "warning")
 
 
 def warnings_first(findings: Iterable[Finding]) -> list[Finding]:
-    """Return the findings in the order in which they are shown, each text once."""
+    """Return the findings without duplicates, with the warnings before the notes."""
     first: dict[tuple[str, ...], Finding] = {}
     for finding in findings:
         first.setdefault((finding.code, finding.severity, finding.message), finding)
@@ -131,7 +131,7 @@ def emit(findings: Iterable[Finding], stacklevel: int = 3) -> None:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Emit nothing from this thread, for a fit whose findings the caller reports itself.
+    """Suppress `emit` in this thread, for a fit whose findings the caller reports itself.
 
     `warnings.catch_warnings` would not do, as it changes state that all threads share.
     """

@@ -49,7 +49,7 @@ class Message(str):
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The settings that it names, each with the first value that it suggests or None."""
+        """The settings that the message names, each with its first suggested value or None."""
         found: dict[str, Any] = {}
         for part in self.parts:
             if isinstance(part, Mention) and found.get(part.name) is None:
@@ -64,7 +64,7 @@ class Message(str):
 
 
 def setting(name: str, value: Any = None) -> Message:
-    """Name a setting in a message. A suggested `value` must be made of JSON's types."""
+    """Return a message that names a setting, and may suggest a `value` made of JSON's types."""
     written = "" if value is None else printable(repr(value))
     return Message(Mention(name, value, f"`{name}={written}`"))
 
@@ -74,7 +74,7 @@ def join(separator: str, messages: Iterable[str]) -> Message:
     return Message(*[piece for message in messages for piece in (separator, message)][1:])
 
 
-# Python does these with a method or another class, where the command and the app have a setting.
+# Settings of the command and the app, for which a Python user calls a method or a class instead.
 WHERE = Message(Mention("where", None, "`DataFrame.query`"))
 DROP = Message(Mention("drop", None, "`DataFrame.drop`"))
 COLUMNS = Message(Mention("columns", None, "`DataFrame.filter`"))

@@ -7,7 +7,7 @@ from steadfit.core.errors import SteadfitError
 
 
 def relative_errors(y: ArrayLike, predicted: ArrayLike) -> np.ndarray:
-    """Return |y − f| / |y| for each row, dividing by 1 where y is 0."""
+    """Return |y − predicted| / |y| for each row, dividing by 1 where y is 0."""
     observed, fitted = np.asarray(y, dtype=float), np.asarray(predicted, dtype=float)
     if observed.shape != fitted.shape or observed.size == 0:
         raise SteadfitError(

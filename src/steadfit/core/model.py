@@ -39,7 +39,7 @@ class Model:
 
     findings_: list[Finding]
     n_features_in_: int
-    #: The columns given to `fit`, without the target, and those of them that the model uses.
+    #: The input columns that were given to `fit`, and the subset that the model uses.
     _given_columns: list[str]
     _used_columns: list[str]
     _named: bool
@@ -63,7 +63,7 @@ class Model:
         raise NotImplementedError
 
     def predict_table(self, X: Any) -> pd.DataFrame:
-        """Return all that the model says of each row."""
+        """Return a table of the model's results, with one row for each row of X."""
         raise NotImplementedError
 
     def _fitted_state(self) -> State:
@@ -71,7 +71,7 @@ class Model:
         raise NotImplementedError
 
     def _pickled_extras(self) -> State:
-        """Return what a pickle adds to `_fitted_state` and a file must not hold, such as rows."""
+        """Return state that a pickle keeps but a saved file must not, such as training rows."""
         return {}
 
     def _restore(self, state: State, version: int) -> None:
@@ -114,7 +114,7 @@ class Model:
         return {name: getattr(self, name) for name in self._argument_names()}
 
     def _as_fitted(self) -> Self:
-        """Return a shallow copy that has the settings of the fit, whatever was set since."""
+        """Return a shallow copy with the settings of the fit, undoing any later `set_params`."""
         duplicate = copy(self)
         vars(duplicate).update(self.fitted_settings_)
         return duplicate
@@ -128,7 +128,7 @@ class Model:
             del self.feature_names_in_
 
     def _remember_settings(self) -> None:
-        """Keep the settings of the fit, with a copy of each that could be changed in place."""
+        """Record the fit's settings in `fitted_settings_`, copying the mutable values."""
         self.fitted_settings_ = self._arguments()
         for name, value in self.fitted_settings_.items():
             if isinstance(value, dict | list | np.ndarray) or hasattr(value, "set_params"):
@@ -141,7 +141,7 @@ class Model:
         emit(self.findings_, stacklevel=4)
 
     def select_inputs(self, X: Any) -> pd.DataFrame:
-        """Return the columns that the model uses, found by name if both tables have names."""
+        """Return the columns that the model uses, by name if X has names, or else by position."""
         self._require_fit()
         frame = as_frame(X, n_columns=self.n_features_in_)
         if has_names(X) and (self._named or set(self.used_columns) <= set(frame.columns)):
@@ -162,7 +162,7 @@ class Model:
         return settings
 
     def to_state(self) -> State:
-        if not self.__sklearn_is_fitted__():  # It is a setting of another model, such as its base.
+        if not self.__sklearn_is_fitted__():  # An unfitted model may be another model's `base`.
             return {"settings": self._saved_settings()}
         model = self._as_fitted()
         return {"settings": model._saved_settings(), **model._learned_state()}
@@ -189,9 +189,9 @@ class Model:
         return model
 
     def __getstate__(self) -> State:
-        """Return the archive's state, so that a pickle outlives a change of the classes inside.
+        """Return the archive's state, so that a pickle still opens after internal classes change.
 
-        Unlike an archive, it also keeps every setting as it was given, and what others attached.
+        Unlike an archive, a pickle also keeps the current settings and any attached attributes.
         """
         learned: State = {}
         if self.__sklearn_is_fitted__():
@@ -233,7 +233,7 @@ class Model:
 
 
 class Supervised(Model):
-    """A model of one column. A subclass's `fit` also calls `_learn_inputs`."""
+    """A model that predicts a target column. A subclass's `fit` also calls `_learn_inputs`."""
 
     #: The level of `lower` and `upper` in `predict_table`.
     default_level: ClassVar[float] = 0.95
@@ -248,16 +248,16 @@ class Supervised(Model):
     def _learn_inputs(
         self, ranges: RangeDetector | Callable[[], RangeDetector], inputs: np.ndarray | pd.DataFrame
     ) -> None:
-        """Keep what the novelty detector will be fitted from, which costs the fit next to nothing.
+        """Keep a sample of the inputs, so that the novelty detector can be fitted on first use.
 
         `ranges` checks each column alone; a function that returns it is called on first use.
         `inputs` holds the training rows: a frame with the `numeric_columns` of `ranges`, or an
-        array (n, d) of just those. Only a sample is kept, and only until the detector is fitted.
+        array (n, d) of just those columns. The sample is dropped once the detector is fitted.
         """
         self._novelty = defer_detector(ranges, inputs, getattr(self, "n_jobs", None))
 
     def _prediction_columns(self, frame: pd.DataFrame, level: float) -> dict[str, np.ndarray]:
-        """Return `prediction` and its uncertainty for a frame from `select_inputs`, silently."""
+        """Return the prediction and uncertainty columns for a frame from `select_inputs`."""
         raise NotImplementedError
 
     def _reasons(self, frame: pd.DataFrame) -> np.ndarray:
@@ -307,7 +307,7 @@ class Supervised(Model):
 
 
 class Regressor(Supervised):
-    """A model of a column of numbers."""
+    """A model that predicts a numeric target."""
 
     predict: Callable[..., Any]
 
@@ -348,7 +348,7 @@ class Regressor(Supervised):
 
 
 def named_column(X: Any, name: str, role: str) -> pd.Series:
-    """Return a whole column of any table. `role` says where its name came from."""
+    """Return a whole column of any table. `role`, such as "the target", is for an error."""
     table = open_table(X)
     found = find_column(name, table.head, role)
     return pd.concat([part[found] for part in table.parts()])

@@ -30,7 +30,7 @@ def show_progress(shown: bool = True) -> Iterator[None]:
 
 @contextmanager
 def use_display(display: Display | None) -> Iterator[None]:
-    """Send the tasks inside the block to `display`."""
+    """Show the progress of every `task` inside the block on `display`, or hide it if None."""
     token = _display.set(display)
     try:
         yield
@@ -40,7 +40,7 @@ def use_display(display: Display | None) -> Iterator[None]:
 
 @contextmanager
 def task(description: str, total: float | None = None) -> Iterator[Advance]:
-    """Show a task, unless it is inside another, and yield `advance(amount)` for any thread."""
+    """Show a task's progress, unless it is nested, and yield a thread-safe `advance(amount)`."""
     if (display := _display.get()) is None:
         yield lambda amount: None
         return

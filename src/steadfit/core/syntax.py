@@ -35,9 +35,9 @@ _SPELLINGS = {
 
 @dataclass(frozen=True)
 class Parsed:
-    """A tree whose `Name.id`s are the names as typed, with `=` read as `==` and numbers as floats.
+    """A syntax tree in which names are as the user typed them, `=` is `==`, and numbers are floats.
 
-    The caller builds on the nodes that it allows, and refuses the rest.
+    The caller must refuse every kind of node that it does not support.
     """
 
     tree: ast.expr
@@ -46,7 +46,7 @@ class Parsed:
 
 
 def parse(text: str, what: str, keywords: Collection[str] = ()) -> Parsed:
-    """Parse the text of a `what` ("formula"). Any word but `keywords` ("and") is a name."""
+    """Parse a formula or a filter, as `what` calls it. Every word but the `keywords` is a name."""
     if not isinstance(text, str) or not text.strip():
         raise SteadfitError(f"The {what} must be text that is not empty.")
     if len(text) > MAX_LENGTH:
@@ -58,7 +58,7 @@ def parse(text: str, what: str, keywords: Collection[str] = ()) -> Parsed:
     try:
         _check_tokens(tokens, keywords)
         source = " ".join(_python_token(token, keywords, names) for token in tokens)
-        # R parts a formula's sides with a tilde. Before a value, it still means "not".
+        # R separates a formula's sides with a tilde. Before a value, a tilde still means "not".
         source = re.sub(r"(?<=[\d)]) ~", " ==", source) if what == "formula" else source
         tree = _parse_tree(source)
     except SyntaxError as error:
@@ -107,7 +107,7 @@ def _python_token(token: re.Match[str], keywords: Collection[str], names: dict[s
         return _SPELLINGS.get(token[0], token[0])
     if token[0].lower() in keywords:
         return token[0].lower()
-    # A stand-in lets `lambda` be a name, and stops Python from respelling `µ`.
+    # A placeholder lets `lambda` be a name, and stops Python from normalising `µ`.
     placeholder = f"_{len(names)}"
     names[placeholder] = token["name"] or token["quoted"].replace("``", "`")
     return placeholder

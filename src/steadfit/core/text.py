@@ -42,9 +42,10 @@ def folded(name: str) -> str:
 
 
 def matched_names(wanted: Iterable[str], offered: Iterable[str]) -> dict[str, str]:
-    """Return the offered name for each wanted one: the same, or else the only one spelt like it.
+    """Return a map from each wanted name to the offered name that matches it, if just one does.
 
-    Names are alike if they look the same or, failing that, differ only in letter case.
+    Exact matches come first, then names that are equal in Unicode's form NFKC, and then names that
+    differ only in letter case.
     """
     left, free, found = dict.fromkeys(wanted), dict.fromkeys(offered), {}
     for key in (str, folded, lambda name: folded(name).casefold()):
@@ -60,7 +61,7 @@ def matched_names(wanted: Iterable[str], offered: Iterable[str]) -> dict[str, st
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:
-    """Return the known name that `name` is most likely a misspelling of."""
+    """Return the known name that `name` is most likely a misspelling of, or None."""
     by_key = {folded(other).casefold(): other for other in known}
     close = by_key and difflib.get_close_matches(folded(name).casefold(), by_key, n=1, cutoff=0.7)
     return by_key[close[0]] if close else None

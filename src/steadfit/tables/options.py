@@ -14,8 +14,8 @@ from steadfit.core.settings.kinds import Integer, Text, Texts
 Markers = Iterable[str | float] | str | float
 
 _SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|"}
-#: For each setting with several spellings: the standard ones, a pattern of what is then allowed,
-#: and the advice for anything else.
+#: For each setting with several spellings: a map of its aliases, a pattern that the resolved
+#: value must match, and the advice to give if it does not.
 _SPELLINGS = {
     "separator": (
         _SEPARATOR_NAMES | dict.fromkeys(["space", "spaces", "whitespace"], " "),
@@ -36,7 +36,7 @@ ROWS_OR_HEADER = setting("rows") + " or " + setting("header")
 
 @dataclass(frozen=True)
 class ReadOptions(Settings):
-    """The keywords of `read_table`, checked and put in one spelling."""
+    """The keywords of `read_table`, checked, and with aliases such as "tab" resolved."""
 
     sheet: str | int | None = _declare(
         None, Text(metavar="NAME"), "Sheet", "A workbook's sheet, by name or number."

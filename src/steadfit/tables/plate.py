@@ -30,7 +30,7 @@ MAX_LINES = 5000
 BLANK, STANDARD = "blank", "standard"
 _ROWS_BY_COLUMNS = {24: 16, 12: 8}
 _BLANKS = (BLANK, "blk")
-_PADDING = re.compile(r"^0+|[.,]0+$")  # Of a column's number, as in 01 or 1.0.
+_PADDING = re.compile(r"^0+|[.,]0+$")  # The zeros in a column number such as 01 or 1.0.
 _SAMPLE_AND_DOSE = re.compile(
     r"(?:(?P<sample>.*?\S)\s*[:@]\s*)?(?P<dose>(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?)"
 )
@@ -51,7 +51,7 @@ class _PlateGrid(NamedTuple):
 
     @property
     def is_layout(self) -> bool:
-        """Whether it is a layout: it names a blank, or has more words than readings would."""
+        """Whether the grid labels the wells: it names a blank, or has over two distinct words."""
         words = {cell.casefold() for cell in self.cells if cell[:1].isalpha()}
         return len(words) > 2 or not words.isdisjoint(_BLANKS)
 
@@ -101,7 +101,7 @@ def read_plate(
 def plate_table(
     source: PathOrFile, layout: PathOrFile, options: ReadOptions, censored: Any
 ) -> pd.DataFrame:
-    """Return what `read_plate` does, for settings that are already a `ReadOptions`."""
+    """Read a plate as `read_plate` does, with the reading settings given as a `ReadOptions`."""
     name, found = _grids(source, options)
     layout_name, offered = _grids(layout, ReadOptions(encoding=options.encoding))
     layouts = [grid for grid in offered if grid.is_layout] or offered[-1:]
@@ -160,7 +160,7 @@ def _grids_in(records: list[Record], separator: str) -> Iterator[_PlateGrid]:
     for position, header in enumerate(records):
         numbers = [_PADDING.sub("", cell) for cell in header.cells]
         first = numbers.index("1") if "1" in numbers else 0
-        # Where blanks part the cells, the corner above the letters is no cell.
+        # In space-separated text, the header has no empty cell above the row letters.
         left = max(first, 1)
         for width, height in _ROWS_BY_COLUMNS.items():
             if numbers[first : first + width] != [str(n + 1) for n in range(width)]:

@@ -32,7 +32,7 @@ class TableFile(Protocol):
         """Yield the table in parts of bounded size."""
 
     def cells(self, out: PathLike) -> pd.DataFrame:
-        """Return the rows of `frame` as the user wrote them, in the form that suits `out`."""
+        """Return the rows as the user wrote them, as text or typed to suit the file `out`."""
 
     def parts_with_cells(self, out: PathLike) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
         """Yield each of `parts`, with its `cells`."""
@@ -42,7 +42,7 @@ class TableFile(Protocol):
 
 
 def open_file(source: PathOrFile | Source, options: ReadOptions | None = None) -> TableFile:
-    """Find out what kind of table a path, "-" or a binary file holds, and how it is laid out."""
+    """Detect the format and layout of a path, "-" or binary file, and return it ready to read."""
     options = options or ReadOptions()
     opened = as_source(source)
     is_folder = isinstance(opened.content, Path) and opened.content.is_dir()

@@ -1,4 +1,4 @@
-"""Choosing a table's rows by a test. Models also leave rows out so, and the code is in `core`."""
+"""The public name of `filter_rows`, which is defined in `core` because models use it too."""
 
 from steadfit.core.data.where import filter_rows
 

@@ -22,7 +22,7 @@ def to_long(
     """Stack the columns of numbers that are not in `keep`, one below another.
 
     `name_column` says which column a reading came from, and `value_column` holds it. Columns of
-    labels or times are kept too, and columns that shared a heading become replicates of it.
+    labels or times are kept too, and columns with the same heading are replicates of a sample.
     """
     named = [find_column(name, frame.columns, "to keep beside the readings") for name in keep]
     kinds = {name: kind_of(frame[name]) for name in frame.columns if name not in named}
@@ -53,7 +53,7 @@ def to_long(
 
 
 def _holds_readings(column: pd.Series, kind: str) -> bool:
-    """Return whether a column is numbers, even ambiguous ones, whose error must be raised."""
+    """Return whether a column is numeric. Ambiguous numbers count, so their error is raised."""
     if kind != "text":
         return kind == "number" and not is_elapsed(column)
     origin = origin_of(column)
@@ -65,7 +65,7 @@ def _stacked_origin(
     origin: Origin, labels: pd.Index, readings: list[str], value_column: str, empty: list[str]
 ) -> Origin:
     lines = np.tile([origin.line_of(label) or 0 for label in labels], len(readings))
-    # A finding keeps its line of the file. Its rows' labels are those of the wide table, and go.
+    # A finding keeps its line of the file, but loses its row labels, which were the wide table's.
     findings = [
         (
             value_column if name in readings else name,

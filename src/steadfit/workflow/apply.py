@@ -28,7 +28,7 @@ _REASONS = 3
 
 
 class Prediction:
-    """Called on each part of a table, it returns the model's results and counts what it saw."""
+    """Applies a model to each part of a table, and keeps counts for one summary of all parts."""
 
     def __init__(self, model: Any, data: Data, texts: SettingTexts) -> None:
         self._model, self._data, self._asked = model, data, Applying.parse(texts)
@@ -88,7 +88,7 @@ class Prediction:
 
 
 def _main_reasons(explained: pd.DataFrame) -> dict[str, Any]:
-    """Return the baseline, and the largest shares as text such as "area: +12,300"."""
+    """Return columns of each row's baseline and largest contributions, such as "area: +12,300"."""
     names, shares = explained.columns[1:], explained.to_numpy()[:, 1:]
     reasons: dict[str, Any] = {"baseline": explained.iloc[:, 0].to_numpy()}
     for rank, columns in enumerate(np.argsort(-np.abs(shares), axis=1).T[:_REASONS], start=1):

@@ -38,9 +38,9 @@ class Exporting(Settings):
 
 
 def export_model(model: Any, to: str, out: Path | None) -> tuple[str, list[str]]:
-    """Export a model to the file `out`, if one is named.
+    """Export a model in the format `to`, and return the exported text and remarks on its use.
 
-    Returns the exported text if there is no such file, and some remarks on how to use it.
+    If `out` names a file, the export is written there, and the returned text is empty.
     """
     _check_format(model.archive_kind, to, out)
     if to == "armadillo":

@@ -31,7 +31,7 @@ class InputFile(Text):
 
 @dataclass(frozen=True)
 class OutputFile(Text):
-    """The name of a file to write. Its check refuses at once one that cannot be written."""
+    """The name of a file to write, which is checked for being writable before the job starts."""
 
     metavar: str = field(default="FILE", kw_only=True)
 
@@ -80,8 +80,8 @@ def refuse_overwriting(
 ) -> None:
     """Refuse a job in which an output would replace an input or another output.
 
-    The files are the `inputs`, and those that the `texts` give for `declared` settings of a file's
-    kind. Plots are written with the `ending`. Files are compared by identity, as one file may have
+    It checks the `inputs`, and every file that `texts` gives for one of the `declared` settings.
+    `ending` is the extension of the plots. Files are compared by identity, as one file may have
     many names: through links, or in another letter case on Windows or a Mac.
     """
     given = [(one, str(texts[name])) for name, one in declared.items() if name in texts]
@@ -123,7 +123,7 @@ def _input_identities(name: str) -> Iterator[Hashable]:
 
 
 def _stream_identity(stream: IO[str]) -> Hashable:
-    """Return the identity of the file that the shell has put behind a stream, or None."""
+    """Return the device and inode of the file that a stream is redirected to or from, or None."""
     with suppress(OSError, ValueError, AttributeError):
         if stat.S_ISREG((status := os.fstat(stream.fileno())).st_mode):
             return status.st_dev, status.st_ino

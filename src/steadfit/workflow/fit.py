@@ -58,7 +58,7 @@ def fit_formula(data: Data, formula: str | None, texts: SettingTexts) -> Outcome
     if "leave_out" in settings and table is not data.table:
         try:
             LeftOut.of(settings["leave_out"], table, formula, settings.get("y"))
-        except SteadfitError:  # A test names a column that the model is not shown.
+        except SteadfitError:  # A `leave_out` condition names a column that was dropped.
             settings["leave_out"] = left_out.rows.index.tolist()
     own, arguments = split_arguments(settings)
     model = FormulaModel(formula, **own).fit(table, **arguments)
@@ -127,7 +127,7 @@ def fit_mixture(data: Data, texts: SettingTexts) -> Outcome:
 
 
 def split_arguments(settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the keywords of a model's constructor, and those of its `fit`."""
+    """Split the settings into keywords for a model's constructor and keywords for its `fit`."""
     arguments = {name: settings[name] for name in FitColumns.declared() if name in settings}
     return {name: settings[name] for name in settings if name not in arguments}, arguments
 
@@ -139,7 +139,7 @@ def _require_target(target: str | None) -> str:
 
 
 def _formula_columns(formulas: Iterable[str], head: pd.DataFrame) -> Iterator[str]:
-    """Yield the formulas' columns, as one that was left out would be taken for a parameter."""
+    """Yield the columns that the formulas name, as a dropped column would become a parameter."""
     from steadfit.formula.language.equation import parse_equation
 
     for text in formulas:

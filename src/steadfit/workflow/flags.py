@@ -45,7 +45,7 @@ def spell_as_flags(finding: Finding) -> Finding:
 
 
 def flag_for(mention: Mention) -> str:
-    """Return a setting and its suggested value as the shell takes them, if it has a flag."""
+    """Return a message's setting as a flag and value, such as --loss poisson, if it has a flag."""
     if mention.name not in FLAGGED:
         return mention.text
     if mention.value is None:
@@ -55,7 +55,7 @@ def flag_for(mention: Mention) -> str:
 
 
 def as_texts(value: Any) -> list[str] | bool:
-    """Return what a user would type for one of Python's values."""
+    """Return the texts that a user would type to give a setting this Python value."""
     if isinstance(value, bool):
         return value
     if isinstance(value, Mapping):

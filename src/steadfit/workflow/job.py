@@ -1,4 +1,4 @@
-"""A job on the user's own files, which cannot start until all of them have been declared."""
+"""A command's job, which opens its inputs only after checking that no output overwrites them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Job:
-    """The settings that a job could be given, and what the user typed for some of them."""
+    """The settings that a command offers, and the texts that the user typed for them."""
 
     declared: Mapping[str, Setting]
     texts: SettingTexts

@@ -28,7 +28,7 @@ class Data:
     """The rows that a job works on, with every column."""
 
     table: Table
-    #: Where the user's own cells are found. It is None for a table that has been reshaped.
+    #: The file that has the cells as the user wrote them. None for a reshaped or joined table.
     file: TableFile | None = None
     where: str | None = None
     #: If several tables were joined, the column that tells them apart.
@@ -46,7 +46,7 @@ class Data:
         return self.table.head if self.table.in_memory else self.table.sample(_ROWS_FOR_PLOTS)
 
     def parts_with_cells(self, out: Path) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
-        """Yield each part beside its rows as the user wrote them, in the form that `out` takes."""
+        """Yield each parsed part with its cells as the user wrote them, ready to write to `out`."""
         if self.file is None:
             yield from ((part, part) for part in self.table.parts())
         elif self.table.in_memory:
@@ -121,7 +121,7 @@ def _sheets(path: str) -> list[str]:
 
 
 def _concatenate(frames: dict[str, pd.DataFrame], column: str) -> pd.DataFrame:
-    """Stack tables, with their keys in `column`. Each row's label gives its line and its table."""
+    """Stack the tables, with their keys in `column`, and label each row as in "12 of plate1"."""
     origins = {key: origin_of(frame) or Origin(key) for key, frame in frames.items()}
 
     def label(key: str, row: int | str) -> str:

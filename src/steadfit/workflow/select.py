@@ -44,9 +44,9 @@ def _take_columns(names: list[str], part: pd.DataFrame) -> pd.DataFrame:
 def arrange_groups(
     data: Data, formula: str | None, texts: SettingTexts
 ) -> tuple[Data, SettingTexts]:
-    """Return the rows with one reading each, and the settings that fit them so.
+    """Return the data in long form, and the settings with `by` set to the column of groups.
 
-    Several tables are groups, and so are the samples of a wide table.
+    Each of several joined tables is a group, and so is each sample of a wide table.
     """
     if data.source_column and "by" not in texts:
         texts = {**texts, "by": [data.source_column]}
@@ -57,6 +57,7 @@ def arrange_groups(
 def _stack_samples(
     data: Data, formula: str | None, texts: SettingTexts, pool: bool
 ) -> tuple[Data, SettingTexts]:
+    """Reshape a wide table to one row a reading, and return it with the settings that fit it."""
     from steadfit.formula.language.equation import names_on_each_side
 
     if formula is None or "y" in texts:
@@ -83,7 +84,7 @@ def _stack_samples(
 
 
 def _require_one_variable(formula: str, variables: list[str], columns: list[str]) -> None:
-    """Refuse a formula in which a parameter called A could be read as a sample called A."""
+    """Refuse a formula with no variable or several, as a parameter A could be read as sample A."""
     from steadfit.formula.language.statements import parse_statements
 
     if not variables:

@@ -21,7 +21,7 @@ from steadfit.workflow.files import (
 
 OUTPUT = "Output"
 _CHOOSING, _GROUPS, _PAPER = "Choosing the data", "Groups", "For a paper"
-#: The outputs that `paper_figure` takes as they are.
+#: The settings of `Outputs` that are passed on to `paper_figure` unchanged.
 FIGURE_OPTIONS = ("response", "x_label", "y_label", "log_x", "log_y")
 
 
@@ -112,7 +112,7 @@ class WideLayout(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Outputs(Settings):
-    """All that a job can write. Each command offers those that suit it."""
+    """The files that a job can write, and their options. Each command offers a subset."""
 
     save: Path | None = declare(
         None, OutputFile(metavar="MODEL"), "Model", "Save the model.", section=OUTPUT

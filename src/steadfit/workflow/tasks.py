@@ -58,7 +58,7 @@ COMPARISON = {
     **ModelSettings.declared(),
 }
 MIXTURE = MixtureSettings.declared() | FitColumns.only("sample_weight") | WarmStart.declared()
-#: A flag that both mixtures have stands once, under the name that `Mixture` gives it.
+#: A flag that `Mixture` and `GaussianMixture` share is listed once, under the name in `Mixture`.
 CLUSTER = MIXTURE | {
     name: gaussian
     for name, gaussian in GaussianSettings.declared().items()

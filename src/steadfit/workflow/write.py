@@ -107,6 +107,6 @@ def _draw_rows(mixture: Any, count: int) -> pd.DataFrame:
 
 
 def _free_names(ours: Iterable[str], theirs: Iterable[str]) -> dict[str, str]:
-    """Return a name for each of our columns that none of the user's has."""
+    """Map each result column in `ours` to a name that no input column in `theirs` has."""
     taken = {*ours, *theirs}
     return {name: unused_name(name, taken) if name in {*theirs} else name for name in ours}

@@ -18,7 +18,7 @@ _NEIGHBOURS = 2
 
 
 def rows_view(rows: pd.DataFrame, origin_from: pd.DataFrame | None = None) -> dict[str, Any]:
-    """Return each row's cells as text, after the line of the file that it stands on."""
+    """Return the column names, each row's line in the file, and the cells as text, for the page."""
     origin = origin_of(rows if origin_from is None else origin_from)
     shown = rows.iloc[:, :MOST_COLUMNS]
     return {

@@ -31,7 +31,7 @@ class _Fit:
     known: dict[str, Any]
 
 
-# The last fit, by its request. Changing an axis or asking for a file then fits nothing.
+# The last fit, cached by its request, so that changing an axis or asking for a file does not refit.
 _last: dict[str, _Fit] = {}
 
 
@@ -103,7 +103,7 @@ def shapes(request: Request, context: Context) -> dict[str, Any]:
 
 
 def precompile() -> None:
-    """Load, and on the first run compile, what the first keystroke would wait for."""
+    """Run a small fit at start-up, so that the user's first fit waits for no import or compiler."""
     x = np.linspace(0, 5, 40)
     table = pd.DataFrame({"x": x, "y": np.exp(-x) + 0.01 * np.sin(x * x * 40)})
     with quietly():

@@ -20,7 +20,7 @@ _LEAVE_OUT = {"leave_out": FORMULA["leave_out"]}
 
 
 class FormulaPage:
-    """The tab's table with one reading a row, and the texts of its settings."""
+    """The Formula tab's state as the workflow takes it: a table in long form, and setting texts."""
 
     def __init__(self, upload: Upload, state: Mapping[str, Any]) -> None:
         self._upload, self._state = upload, state
@@ -31,14 +31,14 @@ class FormulaPage:
             self._typed.pop("by", None)
         elif "by" in self._typed:
             self._typed["by"] = [state["by"]]
-        if not (self.wide or "by" in self._typed):  # Their controls are hidden.
+        if not (self.wide or "by" in self._typed):  # With no groups, the group controls are hidden.
             self._typed = {n: text for n, text in self._typed.items() if n not in _OF_GROUPS}
         if state.get("left_out"):
             self._typed["leave_out"] = state["left_out"]
         self._errors_in_x, formula = self._typed.pop("x_sigma", []), self.formula
         if self.wide and not formula:
             formula = f"value = {quote_name(state['x'])}"
-        # A column of errors in x is not a sample, whichever column it belongs to.
+        # A column of errors in x must not be stacked as a sample. "x" is only a placeholder here.
         kept = {"x_sigma": [_for_column("x", text) for text in self._errors_in_x]}
         self.data, texts = arrange_groups(upload.data(), formula, self._typed | kept)
         self._arranged = {name: text for name, text in texts.items() if name not in kept}
@@ -57,11 +57,11 @@ class FormulaPage:
         return left_out.rest(self.data.table).head, left_out, self._state["x"], y
 
     def texts(self, equation: Equation) -> dict[str, Any]:
-        """Return the settings for a fit to `data`."""
+        """Return the texts of all the settings with which to fit `equation` to `self.data`."""
         return self._arranged | self._parameter_texts(equation)
 
     def _parameter_texts(self, equation: Equation) -> dict[str, Any]:
-        # What was set for a parameter waits, unused, while the formula does not have it.
+        # The page keeps entries for parameters that are no longer in the formula. They are ignored.
         stored = self._state["parameters"]
         own = {name: stored[name] for name in equation.parameters if name in stored}
 
@@ -109,5 +109,5 @@ class FormulaPage:
 
 
 def _for_column(column: str, text: str) -> str:
-    """Return an error in x as a pair. The page lets one that is alone stand for this column's."""
+    """Return an `x_sigma` entry as "column=error", adding `column` if the entry names none."""
     return text if "=" in text else f"{column}={text}"

@@ -24,7 +24,7 @@ Action = Callable[[Request, Context], dict[str, Any]]
 
 
 def outcome_actions(fit: Callable[[Request, Context], Outcome]) -> dict[str, Action]:
-    """Return the actions on whatever model `fit` gives for a request."""
+    """Return the actions that save, plot or apply a model. Each gets its model by calling `fit`."""
 
     def on_outcome(act: Callable[[Outcome, Request, Context], Any]) -> Action:
         return lambda request, context: act(fit(request, context), request, context) or {}

@@ -9,7 +9,7 @@ _WIDTH = 88
 
 
 def filled_in(asked: Mapping[str, Any], *names: str) -> dict[str, Any]:
-    """Return those of the named values that the user has set."""
+    """Return the entries of `asked` that have these names and are not empty."""
     return {name: asked[name] for name in names if asked.get(name) not in (None, "", [], {})}
 
 

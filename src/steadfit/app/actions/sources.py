@@ -1,4 +1,4 @@
-"""A table of the page's, read as the command would read it."""
+"""A table that was uploaded to the app, read as the command would read it."""
 
 import json
 from collections.abc import Mapping
@@ -59,7 +59,7 @@ class Upload:
         return script
 
 
-# The table that is fitted, and the one that its model is applied to.
+# Two tables are cached: the one that is fitted, and the one that its model is applied to.
 @lru_cache(maxsize=2)
 def _read(source: Source, options: str) -> tuple[TableFile, pd.DataFrame]:
     file = open_file(source, ReadOptions(**json.loads(options)))

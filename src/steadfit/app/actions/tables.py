@@ -19,7 +19,7 @@ _PAGE_ROWS, _FIRST_LINES = 100, 15
 
 
 def describe(request: Mapping[str, Any], context: Context) -> dict[str, Any]:
-    """Return the columns, with what each holds and what would keep it from being fitted."""
+    """Return an overview of the table: each column's kind and any error in it, and the findings."""
     upload = context.open(request["source"])
     context.known["kind"] = kind = upload.source.kind
     context.known["sheets"] = sheet_names(upload.source) if kind == "workbook" else []
@@ -55,7 +55,7 @@ def page_of_rows(request: Mapping[str, Any], context: Context) -> dict[str, Any]
 
 
 def original(request: Mapping[str, Any], context: Context) -> dict[str, Any]:
-    """Write the table's own bytes, as the command needs a file even for cells that were pasted."""
+    """Write the uploaded bytes for download, as a copied command needs a file for pasted cells."""
     with context.open(request["source"]).source.open() as stream:
         context.file("csv").write_bytes(stream.read())
     return {}

@@ -30,7 +30,7 @@ def _texts(request: Request, data: Data) -> dict[str, Any]:
     texts = control_texts(request["job"], {**state, "y": state.get("target")})
     declared = tasks.CASCADE if request["job"] == "predict" else tasks.CLUSTER
     if "y" in texts and texts["y"] in head and kind_of(head[texts["y"]]) != "number":
-        texts.pop("classify", None)  # The page hides this control, and the next.
+        texts.pop("classify", None)  # The page hides `classify` and `loss` for such a target.
         texts.pop("loss", None)
     if texts.get("classify"):
         texts.pop("loss", None)
@@ -40,7 +40,7 @@ def _texts(request: Request, data: Data) -> dict[str, Any]:
 
 
 def _fit_once(request: Request, context: Context) -> Outcome:
-    """Return the model. It is kept in a file, as cancelling a later job ends this process."""
+    """Return the fitted model, cached in a file, as cancelling a job may kill this process."""
     data = context.open(request["source"]).data()
     asked = json.dumps([request[name] for name in ("job", "source", "settings")])
     saved = context.uploads.folder / f"model-{hashlib.sha256(asked.encode()).hexdigest()}"

@@ -14,7 +14,7 @@ EXACT_INTEGERS = 2**53
 def to_frame(
     table: pa.Table | pa.RecordBatch, first_row: int = 0, split: bool = False
 ) -> pd.DataFrame:
-    """Return a DataFrame with rows labelled from `first_row`. With `split`, it may be read-only."""
+    """Return a DataFrame labelled from `first_row`. With `split`, its arrays may be read-only."""
     columns = list(map(_without_decimals, table.columns))
     plain = pa.table(columns, names=table.column_names)
     texts = dict.fromkeys([pa.string(), pa.large_string()], TEXT)
@@ -30,7 +30,7 @@ def to_frame(
 
 
 def without_arrow_dtype(column: pd.Series) -> pd.Series:
-    """Return a column that has one of Arrow's types in the matching type of pandas."""
+    """Return the column with any `ArrowDtype` converted to the matching ordinary pandas dtype."""
     if not isinstance(column.dtype, pd.ArrowDtype):
         return column
     converted = to_frame(pa.table({"": pa.array(column)}))[""].set_axis(column.index)
@@ -57,7 +57,7 @@ def _is_long(numbers: pa.ChunkedArray) -> bool:
 
 
 def bytes_of(texts: pa.Array) -> pa.Buffer:
-    """Return the characters of an array of text, end to end."""
+    """Return the UTF-8 bytes of all the texts in an array as one buffer, without a copy."""
     _, offsets, content = texts.buffers()
     width = np.int64 if pa.types.is_large_string(texts.type) else np.int32
     first, last = np.frombuffer(offsets, width)[[texts.offset, texts.offset + len(texts)]]
@@ -65,13 +65,13 @@ def bytes_of(texts: pa.Array) -> pa.Buffer:
 
 
 def contains(texts: pa.Array | pa.ChunkedArray, signs: bytes) -> bool:
-    """Return whether any text holds one of these ASCII signs, far faster than a regex would."""
+    """Return whether any text holds one of the ASCII characters `signs`, faster than a regex."""
     chunks = texts.chunks if isinstance(texts, pa.ChunkedArray) else [texts]
     contents = (bytes_of(chunk).to_pybytes() for chunk in chunks if len(chunk))
     return any(sign in content for content in contents for sign in signs)
 
 
 def matches(texts: pa.Array | pa.ChunkedArray, pattern: str) -> np.ndarray:
-    """Return which of the texts match a regular expression from end to end."""
+    """Return a mask of the texts that match a regular expression in full."""
     found = pc.match_substring_regex(texts, f"^(?:{pattern})$").fill_null(False)
     return np.asarray(found.to_numpy(zero_copy_only=False))

@@ -29,14 +29,15 @@ _TRIAL_CELLS = 200
 MOST_CODES = 12
 _ID_NAME = re.compile(r"(?i:(^|[\s_.-])(id|no|nr|index|key|row)$|^id[\s_.-]|^unnamed)|[a-z]I[dD]$")
 _ROW_NAME = re.compile(r"(?i)^row[\s_.-]?(name|num|number|id)s?$")
-# Where chance would give this many repeats, one measured column in a thousand has none.
+# If chance predicts `_REPEATS` repeated values, only one measured column in a thousand has none.
 _REPEATS, _GAPS_BEFORE_FIRST = 7, 7
 
 
 def kind_of(column: pd.Series) -> Kind:
-    """Return what a column holds. Text that a file's reader takes for dates is "date" here too.
+    """Return whether a column holds numbers, booleans, dates or text, or is empty.
 
-    Numbers or dates with a stray word keep their kind, so that `numbers` or `as_dates` refuses it.
+    Text that parses as dates is "date". Numbers or dates with a stray word keep their kind, so that
+    `numbers` or `as_dates` raises an error that names the word.
     """
     column = without_arrow_dtype(column)
     if not column.notna().any():
@@ -60,7 +61,7 @@ def kind_of(column: pd.Series) -> Kind:
 
 
 def is_coded(column: pd.Series) -> bool:
-    """Return whether a few repeated integers and words are categories, as in 0, 1, 2 and 'more'."""
+    """Return whether a column is categories coded as integers and words, as in 0, 1, 'more'."""
     if column.dtype.kind != "O" or kind_of(column) != "number":
         return False
     if column.nunique() > min(MOST_CODES, column.count() // 2):
@@ -83,7 +84,7 @@ def _sample_with_digits(column: pd.Series) -> Distinct:
 
 
 def is_elapsed(column: pd.Series) -> bool:
-    """Return whether most of a column is text such as 1:30:00."""
+    """Return whether most of a column is elapsed times written as text, such as 1:30:00."""
     if column.dtype.kind != "O":
         return False
     if np.isnan(elapsed_seconds(_sample_with_digits(column).texts)).all():
@@ -122,7 +123,7 @@ def _refuse_unsupported_cells(column: pd.Series) -> None:
 
 
 def refuse_if_ambiguous(column: pd.Series) -> None:
-    """Raise the error that the reader deferred for this column, if there is one."""
+    """Raise the error that the file's reader stored for this column, if it could not parse it."""
     origin = origin_of(column)
     if origin and (reason := origin.refusals.get(str(column.name))):
         raise SteadfitError(reason.message, cell=reason.cell)
@@ -257,7 +258,7 @@ def to_arrow(column: pd.Series) -> pa.Array:
 
 
 def is_identifier(column: pd.Series) -> bool:
-    """Return whether a column names or numbers its rows, and so says nothing about them."""
+    """Return whether a column is an ID or a row number, which is of no use as a predictor."""
     column = without_arrow_dtype(column)
     kind = kind_of(column)
     if kind not in ("number", "text") or column.isna().any() or not column.is_unique:
@@ -275,7 +276,7 @@ def is_identifier(column: pd.Series) -> bool:
 
 
 def is_named_identifier(column: pd.Series) -> bool:
-    """Return whether a column is an ID that its name gives away, as a plain count may be a time."""
+    """Return whether a column is an ID by its name too, since a bare 1, 2, 3... may be a time."""
     name = str(column.name)
     return bool(_ROW_NAME.search(name) or _ID_NAME.search(name)) and is_identifier(column)
 
@@ -287,7 +288,7 @@ def _is_shuffled_counter(column: pd.Series) -> bool:
     """
     values = np.sort(column.to_numpy(float))
     gaps = np.diff(values)
-    # Even steps of 5 or 10 are a designed experiment's.
+    # Even steps of 5 or 10 suggest a designed experiment, and row numbers start near zero.
     if gaps.min() != 1 or not 0 <= values[0] <= _GAPS_BEFORE_FIRST * gaps.mean():
         return False
     return bool(len(values) ** 2 / (2 * np.ptp(values)) > _REPEATS)

@@ -24,6 +24,8 @@ BELOW, ABOVE = -1, 1
 
 
 class Bound(NamedTuple):
+    """A censored reading: a `limit`, and whether the true value lies `BELOW` or `ABOVE` it."""
+
     side: int
     limit: float
 
@@ -56,7 +58,7 @@ def parse_limits(censored: Any) -> dict[str, str]:
 
 
 def bounds_in(column: pd.Series, words: Mapping[str, str]) -> dict[Any, Bound]:
-    """Return the bound that each distinct cell states, for those that state one."""
+    """Return the `Bound` of each distinct censored cell. `words` maps a word to its limit."""
     if column.dtype.kind in "biufmM":
         return {}
     limits = {word.strip().casefold(): limit for word, limit in words.items()}
@@ -83,7 +85,7 @@ def censored_numbers(column: pd.Series, words: Mapping[str, str]) -> tuple[Array
     hit = cells.isin(bounds).to_numpy()
     exact = cells.where(~hit)
     if not any(isinstance(cell, str) for cell in exact.unique()):
-        exact.attrs = {}  # The reader objected only to the bounds.
+        exact.attrs = {}  # The reader's stored error was only about the censored cells.
     values, sides = numbers(exact).copy(), np.zeros(len(column))
     sides[hit], values[hit] = np.transpose([bounds[cell] for cell in cells[hit]])
     return values, sides

@@ -18,7 +18,7 @@ from steadfit.core.compute.threads import Workers
 Arrays = tuple[np.ndarray, ...]
 Total = TypeVar("Total")
 
-# Long enough to hide the cost of a Python call, and short enough to share a small table out.
+# Enough rows to hide the cost of a Python call, and few enough to thread a small table.
 CHUNK_ROWS = 8192
 # How many results may wait, for each thread, to be added in order.
 _CHUNKS_IN_FLIGHT = 32
@@ -59,7 +59,7 @@ class Rows(ABC):
         """Return copies of the rows with these numbers, which must be in rising order."""
 
     def sample(self, limit: int, seed: int = 0) -> Arrays:
-        """Return copies of at most `limit` rows, the same however the table is stored or split."""
+        """Return a random sample of at most `limit` rows, the same however the table is stored."""
         return self.take(sample_indices(self.n_rows, limit, seed))
 
 
@@ -158,7 +158,7 @@ def concatenated(pieces: Iterable[Arrays]) -> Arrays:
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
-    """Return a read-only view in C order, as Numba compiles anew for each other kind of array."""
+    """Return a read-only view in C order, as Numba would compile again for other array flags."""
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view

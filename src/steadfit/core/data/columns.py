@@ -27,8 +27,8 @@ def _is_sparse(X: Any) -> bool:
 def as_frame(X: Any, n_rows: int | None = None, n_columns: int | None = None) -> pd.DataFrame:
     """Return the input as a DataFrame with unique text names, without copying its values.
 
-    Columns that have no names are called x1, x2 and so on. A tuple of arrays is one array a row,
-    unless only one array a column, as in SciPy's `curve_fit`, gives `n_rows` or `n_columns`.
+    Columns that have no names are called x1, x2 and so on. The arrays in a tuple are rows, unless
+    `n_rows` or `n_columns` shows that they are columns, as in SciPy's `curve_fit`.
     """
     frame = _to_pandas(X)
     if isinstance(X, tuple):
@@ -123,7 +123,7 @@ def no_such_column(name: str, columns: pd.DataFrame | Iterable[str], role: str =
 def select(frame: pd.DataFrame, names: Sequence[str], others: Iterable[str] = ()) -> pd.DataFrame:
     """Return the columns that a fitted model needs, in its order, wherever they stand in the frame.
 
-    A name may differ in letter case, unless that makes it one of the `others` that the model knows.
+    Letter case may differ, but a column that matches one of the model's `others` is not taken.
     """
     if list(frame.columns) == list(names):
         return frame

@@ -1,4 +1,4 @@
-"""A table on a Dask cluster. Partitions stay where they are, and only sums travel."""
+"""A table on a Dask cluster. A fit leaves the partitions on the workers, and fetches their sums."""
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -143,7 +143,7 @@ class _DaskRows(Rows):
 
 
 def _take_from_partitions(partitions: list[Any], lengths: list[int], indices: np.ndarray) -> Any:
-    """Return each partition's share of the rows with these rising numbers in the whole table."""
+    """Return the rows at the sorted, table-wide `indices`, as one piece for each partition."""
     starts = np.cumsum([0, *lengths[:-1]])
     pieces = zip(
         partitions, starts, np.split(indices, indices.searchsorted(starts[1:])), strict=True

@@ -62,7 +62,7 @@ class ParsedDates:
         self.distinct, count = distinct, len(distinct.texts)
         self._year, self._month, self._day = np.zeros((3, count), dtype=np.int64)
         self._time = np.zeros(count, dtype="timedelta64[us]")
-        #: Which texts are spelt so that the day and the month could change places.
+        #: A mask of the texts, such as 03/04/2020, in which the day and month could change places.
         self.either_order = np.zeros(count, dtype=bool)
         #: Whether any text names its time zone.
         self.zoned = False
@@ -83,7 +83,7 @@ class ParsedDates:
 
     @property
     def has_date_form(self) -> np.ndarray:
-        """Which texts have the form of a date, even one that no calendar has."""
+        """A mask of the texts that match a date format, even if impossible, as 2020-02-31 is."""
         return np.asarray(self._year > 0)
 
     def is_plausible(self) -> bool:
@@ -91,17 +91,17 @@ class ParsedDates:
         valid = self._valid("dmy") | self._valid("mdy")
         if not valid.any():
             return False
-        # Times of day such as 10.00.00 pass for dates in part, so nearly all must be dates.
+        # Times of day such as 10.00.00 match a date format, so nearly all matches must be valid.
         dated = self.distinct.share(valid | ~self.has_date_form)
         return self.distinct.share(valid) > 0.5 and (dated > 0.9 or (~valid).sum() == 1)
 
     def own_order(self) -> str | None:
-        """Return 'dmy' or 'mdy' if that order explains more of the dates, or else None."""
+        """Return 'dmy' or 'mdy', whichever makes more of the texts valid dates, or None if tied."""
         lead = int(self._valid("dmy").sum()) - int(self._valid("mdy").sum())
         return None if lead == 0 else "dmy" if lead > 0 else "mdy"
 
     def read(self, name: str, order: str | None, locator: Locator) -> np.ndarray:
-        """Return each cell's time, in microseconds. Refuse a stray cell or an ambiguous order."""
+        """Return each cell as a datetime64. Refuse a stray cell or an ambiguous day-month order."""
         order = order or self.own_order()
         if order is None:
             in_doubt = self._valid("dmy") & self.either_order & (self._day != self._month)

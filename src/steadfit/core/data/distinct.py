@@ -23,13 +23,13 @@ MISSING_AMONG_VALUES = (
 )
 PADDING = " \t\n\0\x1a\u00a0\u2009\u202f\u200b\u3000\ufeff"
 
-# Numbers this varied are measurements, even when most cells hold a word such as "n.d.".
+# With this many distinct numbers, a column may be numeric even if most cells hold "n.d.".
 _MEASURED_VALUES = 5
 
 
 @dataclass(frozen=True)
 class Distinct:
-    """A column as its distinct texts. `codes` indexes them, with -1 for an empty cell."""
+    """A dictionary-encoded column. `codes` gives each cell's index in `texts`, or -1 if empty."""
 
     texts: pa.Array
     codes: np.ndarray
@@ -52,7 +52,7 @@ class Distinct:
         return Distinct(self.texts.filter(keep), renumbered[self.codes])
 
     def drop_na_words(self) -> "Distinct":
-        """Return the column without words such as "none" or "-", which are empty among values."""
+        """Return the column with words such as "none" or "-" turned into empty cells."""
         return self.without(pc.is_in(pc.ascii_lower(self.texts), pa.array(MISSING_AMONG_VALUES)))
 
     def share(self, chosen: np.ndarray) -> float:
@@ -61,7 +61,7 @@ class Distinct:
         return float(counts[chosen].sum() / counts.sum())
 
     def decode(self, values: np.ndarray, empty: Any) -> np.ndarray:
-        """Return one value for each cell, given one for each distinct text and one for `empty`."""
+        """Expand `values`, one for each distinct text, to all cells. An empty cell gets `empty`."""
         return (np.append(values, empty) if (self.codes < 0).any() else values)[self.codes]
 
     def error(self, chosen: np.ndarray, name: str, locator: Locator, rest: str) -> SteadfitError:
@@ -74,12 +74,12 @@ class Distinct:
 
 
 def are_measurements(numeric: np.ndarray) -> bool:
-    """Return whether enough of a column's distinct texts are numbers, however rare each is."""
+    """Return whether enough distinct texts are numbers for the column to count as numeric."""
     return bool(numeric.sum() >= max(_MEASURED_VALUES, 2 * (~numeric).sum()))
 
 
 def which_is_not(wanted: str, remark: str = "") -> str:
-    """Return the end of the message about a cell that is unlike the others in its column."""
+    """Return ", which is not `wanted`." and some advice, to end the message about a stray cell."""
     advice = " Correct it, or name it with " + setting("missing") + " if it marks an empty cell."
     return ", which is not " + wanted + "." + remark + advice
 

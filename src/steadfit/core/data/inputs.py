@@ -52,7 +52,7 @@ def with_role(table: Table, values: Any, role: str) -> tuple[Table, str | None]:
 
 
 def by_parts(method: Method) -> Method:
-    """Let a row-by-row method such as `predict` take a table that is not in memory.
+    """Decorate a row-wise method such as `predict`, so that it takes a table a part at a time.
 
     A Dask table gives a Dask result, which is computed when it is asked for.
     """
@@ -75,7 +75,7 @@ def by_parts(method: Method) -> Method:
     return cast(Method, over_parts)
 
 
-# Both are told by their methods, so that Dask is not imported for a plain array.
+# These two tests look for a method and not a class, to spare a plain array the slow imports.
 def _is_dask(X: Any) -> bool:
     return hasattr(type(X), "__dask_graph__")
 

@@ -24,7 +24,7 @@ class Origin:
     source: str
     #: One line on how the file was read.
     account: str = ""
-    #: Sorted pairs (row label, line). The labels after one lie on the lines after it.
+    #: Sorted pairs (row label, line), each of which starts a run of rows on consecutive lines.
     line_runs: Sequence[Sequence[int]] = ()
     #: What the file calls a line: a workbook has rows.
     line_word: str = "line"
@@ -34,7 +34,7 @@ class Origin:
     refusals: Mapping[str, Finding] = field(default_factory=dict)
     #: The columns of times that named their zones in the file, and are now in UTC.
     in_utc: Sequence[str] = ()
-    #: The heading of each column that shared it with another, and so was given a name of its own.
+    #: By column name, the original heading of each column whose heading occurs more than once.
     replicates: Mapping[str, str] = field(default_factory=dict)
     #: 'dmy' or 'mdy', if the user or the file's own dates said which of day and month comes first.
     date_order: str | None = None
@@ -89,7 +89,7 @@ def deferred_error(error: SteadfitError) -> Finding:
 
 @dataclass(frozen=True)
 class Locator:
-    """Tells where the row at a position stands, both in words and as data."""
+    """Turns a row's position into its place in the user's file, as words or as a `Cell`."""
 
     labels: Sequence[Hashable] | pd.Index
     origin: Origin | None = None
@@ -113,7 +113,7 @@ class Locator:
         return f"{self.origin.line_word} {line}" if self.origin and line else f"row {row}"
 
     def error(self, position: int, column: Hashable, content: str, rest: str) -> SteadfitError:
-        """Return the error "Column 'x' has `content` at line 12", which goes on with `rest`."""
+        """Return an error that reads "Column 'x' has `content` at line 12", followed by `rest`."""
         opening = f"Column {quoted(column)} has {content} at {self.place(position)}"
         return SteadfitError(opening + rest, cell=self.cell(position, column))
 
@@ -148,7 +148,7 @@ def reading_findings(table: pd.DataFrame, used: Iterable[str]) -> list[Finding]:
 
 
 def gather_findings(head: pd.DataFrame, part: pd.DataFrame) -> None:
-    """Add to the head's origin each kind of finding that a later part is the first to have."""
+    """Copy a later part's findings to the origin of `head`, once for each column and code."""
     first, later = origin_of(head), origin_of(part)
     if first is None or later is None:
         return

@@ -36,7 +36,7 @@ class Table(ABC):
     #: The whole table if it is `in_memory`, or else its first rows.
     head: pd.DataFrame
     in_memory = False
-    #: Whether the columns' names are the user's own.
+    #: Whether the columns came with names, and were not called x1, x2 and so on by default.
     named = True
 
     @abstractmethod
@@ -47,7 +47,7 @@ class Table(ABC):
     def rows(
         self, prepare: Prepare, n_jobs: int | None, chunk_rows: int = CHUNK_ROWS
     ) -> AbstractContextManager[Rows]:
-        """Provide the table as arrays, ready for many passes. `prepare` sees each row once."""
+        """Open the table as `Rows` for many passes. `prepare` turns each part into arrays once."""
 
     @abstractmethod
     def with_column(self, name: str, values: Any, role: str = "y") -> "Table":
@@ -71,7 +71,7 @@ class Table(ABC):
         return self._concatenate(self.parts())
 
     def sample(self, limit: int, seed: int = 0) -> pd.DataFrame:
-        """Return at most `limit` rows from the whole table, in order, however it is split."""
+        """Return up to `limit` random rows, in order, the same however the table is split."""
         return self._take(sample_indices(self.n_rows, limit, seed))
 
     def _take(self, indices: np.ndarray) -> pd.DataFrame:
@@ -120,7 +120,7 @@ class FrameTable(Table):
 
 
 class StreamedTable(Table):
-    """A table that `read` gives a part at a time, from the start, whenever it is called."""
+    """A table that is read again for each pass. Each call of `read` yields all of its parts."""
 
     def __init__(self, read: Callable[[], Iterable[pd.DataFrame]]) -> None:
         self._read = read

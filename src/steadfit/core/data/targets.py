@@ -15,7 +15,7 @@ NO_TARGET = "This fit requires y to be passed, but the target y is None."
 
 
 def as_column(values: Any, n_rows: int | None, role: str) -> pd.Series:
-    """Return one value a row, such as `y`, as a Series, named `role` unless it has a name."""
+    """Return per-row values, such as `y`, as a Series, named `role` unless they have a name."""
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
     if not isinstance(values, pd.Series):

@@ -44,7 +44,7 @@ _FUNCTIONS: dict[str, np.ufunc] = {
     "log10": np.log10,
 }
 _BOOLEANS = {"true": 1.0, "false": 0.0}
-# A float cannot tell such a number from the next, so it is passed on as text.
+# An integer of 16 digits or more may not be exact as a float, so it is passed on as text.
 _LONG_NUMBER = re.compile(r"""("[^"]*"|'[^']*'|`[^`]*`)|(?<![\w.])\d{16,40}(?![\w.])""")
 _WHOLE = r"-?\d{1,40}"
 
@@ -149,7 +149,7 @@ class _Filter:
             return "whole"
         texts = [operand for operand in operands if isinstance(operand, str)]
         equality = isinstance(op, ast.Eq | ast.NotEq)
-        # Comparing with the very word that strays into a column of numbers is a way to drop it.
+        # A test such as x != "n.d." must work on numbers with that stray word, to drop its rows.
         stray = equality and any(column.dtype == object for column in columns)
         if texts and (kinds <= {"text", "empty"} or stray):
             return "text"

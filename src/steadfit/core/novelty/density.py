@@ -13,25 +13,29 @@ from steadfit.core.data.chunks import CHUNK_ROWS
 from steadfit.core.novelty.em import Density, fit_gaussian_mixture, log_sum_exp
 from steadfit.core.novelty.ranges import RangeDetector
 
-# These keep the mixture's fit to a fraction of a second, whatever the table's size.
+# These limits keep the mixture's fit to a fraction of a second, whatever the table's size.
 SAMPLE_ROWS = 4000
 _MAX_COLUMNS = 40
 _MAX_COMPONENTS = 6
 # Fewer rows say too little about which combinations occur.
 _MIN_ROWS = 30
 _ROWS_PER_COMPONENT_AND_COLUMN = 20
-# A combination must be at least 1,000 times rarer than if its columns were independent...
+# To be flagged, a combination must be 1,000 times rarer than if its columns were independent...
 _MIN_THRESHOLD = float(np.log(1000))
 # ...and rarer than all but this share of the training rows, when they are held out.
 _FALSE_ALARM_RATE = 0.005
-# In a small table that is just the highest score seen, which a heavy tail soon exceeds.
+# In a small table that quantile is just the highest score seen, so it is raised by this factor.
 _HEADROOM = 1.5
 _FOLDS = 3
 
 
 @dataclass(frozen=True)
 class DensityDetector:
-    """Flags what `by_column` flags, and a cell that the rest of its row makes unlikely."""
+    """A novelty detector for values that are each in range, but unusual in combination.
+
+    A row that passes the range checks of `by_column` is scored by `negative_pmi` under each
+    Gaussian mixture in `densities`. It is flagged if any cell's score is above its limit.
+    """
 
     archive_kind: ClassVar[str] = "density"
     archive_version: ClassVar[int] = 1
@@ -40,10 +44,10 @@ class DensityDetector:
     numeric_columns: list[str]
     centre: np.ndarray
     scale: np.ndarray
-    #: Densities of the standardised columns. One Gaussian holds a straight relation to the very
-    #: ends of the data. Where there are rows enough, a mixture also follows curves and clusters.
+    #: Densities of the standardised columns. A single Gaussian models linear relations out to the
+    #: ends of the data. If there are enough rows, a mixture is added for curves and clusters.
     densities: list[Density]
-    #: For each density and column, the negative PMI above which a row is unfamiliar.
+    #: For each density and column, the `negative_pmi` above which a row is unfamiliar.
     limits: np.ndarray
 
     def reasons(self, frame: pd.DataFrame) -> np.ndarray:
@@ -96,7 +100,7 @@ def _checked_density(d: int, weights: Any, means: Any, covariances: Any) -> Dens
 def fit_density_detector(
     ranges: RangeDetector, sample: np.ndarray, n_jobs: int | None
 ) -> DensityDetector | RangeDetector:
-    """Fit a detector to a sample (n, d) of the numeric columns of `ranges`, with NaN if empty.
+    """Fit a detector to a sample (n, d) of the numeric columns of `ranges`. NaN is an empty cell.
 
     Return `ranges` itself if fewer than two columns vary, or there are too few rows.
     """
@@ -132,7 +136,7 @@ def _select_columns(sample: np.ndarray) -> np.ndarray:
 
 
 def _component_counts(standard: np.ndarray) -> list[int]:
-    """Return the size of each density: 1, and as many components as the rows can support."""
+    """Return the numbers of components to fit: 1, and the most that the rows can support."""
     n, d = standard.shape
     distinct = len(np.unique(np.nan_to_num(standard), axis=0))
     k = min(n // (_ROWS_PER_COMPONENT_AND_COLUMN * d), distinct // 4, _MAX_COMPONENTS)
@@ -142,9 +146,10 @@ def _component_counts(standard: np.ndarray) -> list[int]:
 def _fit_and_calibrate(
     standard: np.ndarray, k: int, workers: Workers
 ) -> tuple[Density, np.ndarray]:
-    """Return a mixture of k components, and each column's threshold on the negative PMI.
+    """Fit a mixture of k components, and return it with each column's limit on `negative_pmi`.
 
-    Real columns are not Gaussian, so the thresholds are quantiles of cross-validated scores.
+    Real columns are not Gaussian, so the limits are calibrated by cross-validation. Each is a high
+    quantile of the held-out rows' scores, with some headroom and a floor.
     """
     fold = np.random.default_rng(0).permutation(len(standard)) % _FOLDS
     parts = [standard, *(standard[fold != i] for i in range(_FOLDS))]
@@ -157,8 +162,9 @@ def _fit_and_calibrate(
 def negative_pmi(density: Density, values: np.ndarray) -> np.ndarray:
     """Return log p(xⱼ) − log p(xⱼ | the row's other cells), shape (n, d), and 0 for an empty cell.
 
-    This is the negative pointwise mutual information. Unlike the row's joint density, it is not
-    diluted by other columns, is not raised by a value that is merely rare, and names the culprits.
+    This negative pointwise mutual information (PMI) is high where the rest of a row makes a cell
+    unlikely. Unlike the row's joint density, it is not diluted by other columns, does not flag a
+    value that is merely rare, and shows which columns disagree.
     """
     weights, means, covariances = density
     result = np.zeros(values.shape)
@@ -173,7 +179,7 @@ def negative_pmi(density: Density, values: np.ndarray) -> np.ndarray:
 
 
 def _rows_by_pattern(present: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Return the rows that share each pattern of filled cells, and the columns that they fill."""
+    """Group the rows by missingness pattern, and return each group's rows and filled columns."""
     if present.all():
         return [(np.arange(len(present)), np.arange(present.shape[1]))]
     pattern = np.unique(np.packbits(present, axis=1), axis=0, return_inverse=True)[1]
@@ -192,7 +198,7 @@ def _negative_pmi_of_complete_rows(density: Density, values: np.ndarray) -> np.n
         np.einsum("knd,knd->kn", deviations, gradients)[..., None]
         + np.linalg.slogdet(covariances)[1][:, None, None]
     )
-    # In a component, xⱼ given the rest has variance 1 / Pⱼⱼ and residual gradientⱼ / Pⱼⱼ.
+    # With precision P, xⱼ given the other cells has variance 1 / Pⱼⱼ and residual gradientⱼ / Pⱼⱼ.
     conditional_precisions = np.diagonal(precisions, axis1=1, axis2=2)[:, None]
     others = joint + 0.5 * (gradients**2 / conditional_precisions - np.log(conditional_precisions))
     variances = np.diagonal(covariances, axis1=1, axis2=2)[:, None]

@@ -16,13 +16,13 @@ from steadfit.core.novelty.ranges import RangeDetector
 from steadfit.core.text import counted
 
 NoveltyDetector = RangeDetector | DensityDetector
-# Of rows from the training source a few percent are flagged. Far more means that the source moved.
+# A few percent of rows like the training rows are flagged. Far more means that the data drifted.
 _USUAL_SHARE = 0.03
 _MOVED_SHARE = 0.10
 
 
 class LazyDetector:
-    """Holds a detector, or until the first `get` a function that fits one."""
+    """Holds a novelty detector, or a function that fits the detector at the first `get`."""
 
     def __init__(self, detector: NoveltyDetector | Callable[[], NoveltyDetector]) -> None:
         self._detector = detector
@@ -45,7 +45,7 @@ def defer_detector(
     inputs: np.ndarray | pd.DataFrame,
     n_jobs: int | None,
 ) -> LazyDetector:
-    """Return a detector that will be fitted to a private copy of a sample of `inputs`."""
+    """Copy a sample of `inputs`, and return a detector that is fitted to it on first use."""
     by_column = ranges if callable(ranges) else lambda: ranges
     sample = inputs.take(sample_indices(len(inputs), SAMPLE_ROWS, 0), axis=0)
     if isinstance(sample, pd.DataFrame):
@@ -70,7 +70,7 @@ def unpack_detector(kind: Any, state: State, version: int) -> NoveltyDetector:
 
 
 def unfamiliar_findings(counts: Mapping[str, int], n_rows: int) -> list[Finding]:
-    """Report the share of unfamiliar rows, given how many rows had each reason."""
+    """Return a note on the share of unfamiliar rows, or a warning if it suggests data drift."""
     flagged = sum(counts.values())
     if not flagged:
         return []

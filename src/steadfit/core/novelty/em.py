@@ -1,6 +1,6 @@
 """A small Gaussian mixture, fitted by expectation-maximisation (EM) in plain NumPy.
 
-`steadfit.mixture` has the full method. This one compiles nothing, so saving a formula stays quick.
+`steadfit.mixture` has the full method. This module needs no Numba, so a formula saves quickly.
 """
 
 from typing import NamedTuple
@@ -9,7 +9,7 @@ import numpy as np
 
 _MAX_EM_STEPS, _EM_TOLERANCE = 20, 1e-3
 _K_MEANS_STEPS, _SEEDING_DRAWS = 10, 3
-# In standard deviations squared. It keeps exactly collinear columns from flagging their rounding.
+# Added to each standardised variance, so that collinear columns are not flagged for their rounding.
 _RIDGE = 1e-4
 # The mean and covariance of one or two rows would give those rows away to a model file's reader.
 _MIN_COMPONENT_ROWS = 2.5
@@ -24,7 +24,7 @@ class Density(NamedTuple):
 
 
 class _Gaps(NamedTuple):
-    """The n rows that each have m empty cells, so that their algebra can be done in one batch."""
+    """A group of n rows that each have m empty cells, which the E-step handles as one batch."""
 
     rows: np.ndarray  # (n,)
     patterns: np.ndarray  # (p, m): each distinct set of empty columns
@@ -32,10 +32,14 @@ class _Gaps(NamedTuple):
 
 
 def fit_gaussian_mixture(values: np.ndarray, k: int) -> Density:
-    """Fit up to k full-covariance components to standardised rows (n, d), with NaN if empty."""
+    """Fit up to k full-covariance Gaussians to standardised rows (n, d). NaN is an empty cell.
+
+    EM starts from a k-means partition, and stops when the log-likelihood settles or the steps run
+    out. Tiny components are then dropped, and each column's quantisation variance is added.
+    """
     empty = np.isnan(values)
     filled, gaps = np.where(empty, 0.0, values), _group_gaps(empty)
-    # In standard deviations, or a column of rare spikes would draw most of the centres to itself.
+    # Scale by standard deviation, or else a column of rare spikes would attract most centres.
     spread = filled.std(axis=0)
     cells = _k_means(filled / np.where(spread > 0, spread, 1.0), k)
     start = np.zeros((len(cells), values.shape[1]))
@@ -75,7 +79,11 @@ def _group_gaps(empty: np.ndarray) -> list[_Gaps]:
 
 
 def _k_means(points: np.ndarray, k: int) -> np.ndarray:
-    """Return memberships (k, n) of 0 or 1, by greedy k-means++ seeding and Lloyd's steps."""
+    """Cluster the points by k-means, and return 0/1 memberships (k, n), without empty clusters.
+
+    Greedy k-means++ seeds each centre as the best of a few points drawn by squared distance.
+    Lloyd's algorithm then alternates assigning the points and moving each centre to its mean.
+    """
     rng, norms = np.random.default_rng(0), (points**2).sum(axis=1)
 
     def squared_distances(centres: np.ndarray) -> np.ndarray:
@@ -96,10 +104,11 @@ def _k_means(points: np.ndarray, k: int) -> np.ndarray:
 
 
 def _em_step(density: Density, filled: np.ndarray, gaps: list[_Gaps]) -> tuple[Density, float]:
-    """Return the next mixture, and the mean log-likelihood of this one up to a constant.
+    """Take one EM step. Return the new mixture, and the old mixture's mean log-likelihood.
 
-    Within each component, an empty cell takes its conditional mean given the rest of its row, and
-    its conditional covariance is added to the scatter (Ghahramani and Jordan, 1994).
+    The E-step finds each component's responsibility for each row, and `_m_step` refits to them.
+    Within each component, an empty cell takes its conditional mean given the rest of its row
+    (Ghahramani and Jordan, 1994). The log-likelihood omits a constant.
     """
     weights, means, covariances = density
     precisions = np.linalg.inv(covariances)
@@ -129,7 +138,11 @@ def _m_step(
     responsibilities: np.ndarray,
     conditionals: list[tuple[_Gaps, np.ndarray]],
 ) -> Density:
-    """Return the best mixture for the rows' `deviations` (k, n, d), which are overwritten."""
+    """Return the mixture refitted by responsibility-weighted means and covariances: the M-step.
+
+    `deviations` (k, n, d) are the rows less the current `means`, and are overwritten. The
+    conditional covariances of the empty cells are added, as imputing would shrink the spread.
+    """
     counts, d = responsibilities.sum(axis=1), means.shape[1]
     shares = responsibilities / counts[:, None]
     shifts = shares[:, None] @ deviations  # (k, 1, d)

@@ -17,8 +17,8 @@ from steadfit.core.types import Array
 # The next row from the same source often lies just past the extremes seen so far.
 RANGE_MARGIN = 0.05
 _MARGINS = (RANGE_MARGIN, RANGE_MARGIN)
-# In a sparse tail it may lie farther. Allowing the spread of the ten outermost values leaves a
-# tenth of the false alarms, if the tail falls off exponentially.
+# In a sparse tail it may lie farther. A margin as wide as the spread of the ten outermost values
+# cuts the false alarms to a tenth, if the tail falls off exponentially.
 _TAIL_ROWS, _WIDEST_MARGIN = 10, 0.25
 # The Good-Turing estimate: the share of labels seen once is the probability that the next is new.
 _OPEN_SHARE, _OPEN_LABELS = 0.05, 5
@@ -43,7 +43,7 @@ def match_labels(column: pd.Series, seen: Sequence[str]) -> pd.Series:
         return found
     known = pd.Series(seen, dtype="str", name=column.name)
     keys = [part.str.strip().str.casefold() for part in (known, new)]
-    if kind_of(new) == kind_of(known) == "date":  # A file's reader types them, and pandas does not.
+    if kind_of(new) == kind_of(known) == "date":  # The same date may be spelt in two formats.
         with suppress(SteadfitError):
             keys = [as_dates(part) for part in (known, new)]
     meant = keys[1].map(known.set_axis(keys[0])[~keys[0].duplicated(keep=False).to_numpy()])
@@ -64,7 +64,7 @@ class RangeDetector:
 
     @classmethod
     def of(cls, frame: pd.DataFrame, categorical: Collection[str] = ()) -> Self:
-        """Fit a detector to the frame's columns, except dates, which a forecast goes beyond."""
+        """Learn each column's range or categories. Dates are skipped, as forecasts exceed them."""
         ranges, categories, margins = {}, {}, {}
         for name, column in frame.items():
             kind = "text" if name in categorical else kind_of(column)
@@ -108,7 +108,7 @@ class RangeDetector:
 
 
 def _is_open_ended(found: pd.Series) -> bool:
-    """Return whether new labels keep coming, as in free text, so that one more is no novelty."""
+    """Return whether so many labels occur only once, as in free text, that new ones are normal."""
     return bool((found.value_counts() == 1).sum() >= max(_OPEN_SHARE * len(found), _OPEN_LABELS))
 
 

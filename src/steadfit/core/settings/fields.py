@@ -30,10 +30,10 @@ class Setting:
     #: Its flags, with spaces between them, if they are not `--its-name`. A switch is written as
     #: "--on/--off", or as the one flag that reverses its default.
     flag: str = ""
-    #: The flag, and its help, that gives an empty list, or False, in place of any text.
+    #: An extra flag such as --no-header, with its help, that sets False or an empty list.
     none_flag: tuple[str, str] | None = None
     in_app: bool = True
-    #: What its empty box shows in the app, if not its default or its kind's pattern.
+    #: The placeholder of its empty box in the app, in place of the default or the metavar.
     example: str = ""
     name: str = ""
 
@@ -48,7 +48,7 @@ class Setting:
         return self.kind.parse_all(setting(self.name), as_list(given), table)
 
     def words(self, given: str | Sequence[str] | bool) -> list[str]:
-        """Return the words of a command line that say what a user typed."""
+        """Return the command-line arguments that give this setting what a user typed."""
         if self.none_flag and not given:
             return [self.none_flag[0]]
         if not isinstance(given, bool):
@@ -64,13 +64,13 @@ def as_list(given: str | Sequence[str] | bool) -> list[str]:
 
 
 def declare(default: Any, kind: Text, label: str, help: str, **more: Any) -> Any:
-    """Declare a field as a setting. A field that is not declared so is for Python alone."""
+    """Return a dataclass field that is a setting. Other fields get no flag and no control."""
     return field(default=default, metadata={"setting": Setting(default, kind, label, help, **more)})
 
 
 @dataclass(frozen=True, eq=False)
 class Settings:
-    """A set of settings. Making one checks each value that is not its default."""
+    """A group of settings. The constructor checks each value that is not its default."""
 
     def __post_init__(self) -> None:
         for name, declared in self.declared().items():
@@ -94,19 +94,19 @@ class Settings:
 
     @classmethod
     def parse(cls, texts: SettingTexts, table: Any = None) -> Self:
-        """Return these settings as a user typed them. Texts for other settings are passed over."""
+        """Return an instance made from what a user typed, ignoring the texts of other settings."""
         return cls(**parse_settings(cls.declared(), texts, table))
 
 
 def parse_settings(
     declared: Mapping[str, Setting], texts: SettingTexts, table: Any
 ) -> dict[str, Any]:
-    """Return Python's keywords for those of the `texts` that are among the `declared` settings."""
+    """Return the parsed value, by name, of each `declared` setting that `texts` gives."""
     return {name: one.parse(texts[name], table) for name, one in declared.items() if name in texts}
 
 
 def needed_columns(declared: Mapping[str, Setting], values: Mapping[str, Any]) -> list[str]:
-    """Return the columns that a fit needs because these settings name them."""
+    """Return the columns that the settings' `values` name, and that a fit therefore needs."""
     return [
         column for name, value in values.items() for column in declared[name].kind.columns(value)
     ]

@@ -17,7 +17,7 @@ from steadfit.core.text import quoted
 
 @dataclass(frozen=True)
 class Text:
-    """Free text, which the model checks itself. The other kinds extend it."""
+    """A setting of free text, which the model checks itself. It is the base of the other kinds."""
 
     #: What stands for the value in the command's help.
     metavar: str = field(default="TEXT", kw_only=True)
@@ -30,7 +30,7 @@ class Text:
         """Refuse a value that is wrong whatever the table and the other settings are."""
 
     def parse(self, name: str, text: str, table: Any) -> Any:
-        """Return the value that one text stands for."""
+        """Return the Python value for one text that the user typed."""
         return text
 
     def parse_all(self, name: str, texts: Sequence[str], table: Any) -> Any:
@@ -42,7 +42,7 @@ class Text:
         return []
 
     def menu(self) -> Mapping[str, str]:
-        """Return the values that the app offers, with their labels, or none for a box to type in.
+        """Return the choices, with their labels, that the app offers. An empty menu is a text box.
 
         An entry with "{column}" in it is offered once for each of the table's columns.
         """
@@ -56,7 +56,7 @@ class Switch(Text):
 
 @dataclass(frozen=True)
 class Choice(Text):
-    """One of some words, each with the label that the app shows for it."""
+    """One of a fixed set of words, each with the label that the app shows for it."""
 
     labels: Mapping[str, str]
     metavar: str = field(default="NAME", kw_only=True)
@@ -94,7 +94,7 @@ class Count(Integer):
 
 @dataclass(frozen=True)
 class Number(Text):
-    """A number. As a setting's whole value it is at least zero or, if `positive`, above zero."""
+    """A number that is at least zero or, if `positive`, above zero. Inside `Pairs`, any number."""
 
     positive: bool = False
     metavar: str = field(default="X", kw_only=True)
@@ -193,7 +193,7 @@ class Names(Texts):
 
 @dataclass(frozen=True)
 class Columns(Names):
-    """A list of columns. Unless they are `needed`, the user may still leave them out of the fit."""
+    """A list of columns. If `needed`, they are kept whichever columns the user selects."""
 
     needed: bool = True
 
@@ -233,7 +233,7 @@ class Pairs(Text):
 
 @dataclass(frozen=True)
 class LimitWords(Pairs):
-    """Words with their limits, as in BLQ=<0.05. A limit may have a decimal comma."""
+    """Words that mark censored readings, each with its limit, as in BLQ=<0.05 or BLQ=<0,05."""
 
     values: Text = Text()
     metavar: str = field(default="WORD=<LIMIT", kw_only=True)

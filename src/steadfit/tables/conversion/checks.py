@@ -45,7 +45,7 @@ def _is_marker(value: float, values: np.ndarray) -> bool:
     nines = _NINES.fullmatch(text)
     if not nines and not _ROUND_NEGATIVE.fullmatch(text):
         return False
-    # A sample that has the value close to the others settles it, without a pass over the column.
+    # Test a sample first: if the value is not isolated there, the whole column need not be sorted.
     samples = (values[:: len(values) // _SAMPLE_ROWS + 1], values)
     return all(_is_isolated(value, sample, values, bool(nines)) for sample in samples)
 

@@ -48,7 +48,7 @@ class Conventions:
 
 @dataclass(frozen=True)
 class ParsedColumn:
-    """A column's values, the error that a fit raises if it uses them, and the findings."""
+    """A column's values, any error to raise if a fit uses the column, and the findings about it."""
 
     values: Any
     refusal: SteadfitError | None = None
@@ -56,7 +56,7 @@ class ParsedColumn:
 
 
 class InferredColumn(ABC):
-    """A column whose type is known. Its values are parsed once the file's conventions are."""
+    """A column of known type, which `read` parses once the file's `Conventions` are settled."""
 
     @abstractmethod
     def read(self, name: str, conventions: Conventions, locator: Locator) -> ParsedColumn: ...
@@ -116,7 +116,7 @@ class NumberColumn(InferredColumn):
         if not stray.any():
             return ParsedColumn(distinct.decode(values, np.nan), None, self._format_notes(name))
         mixed = np.where(stray, distinct.texts.to_numpy(False), values.astype(object))
-        # Core refuses a stray word too, unless so many make it take the column for labels.
+        # `cells.numbers` refuses a stray word itself, unless the column would pass for labels.
         if distinct.share(stray) >= 0.5 or self.numerals.affix:
             refusal = distinct.error(stray, name, locator, which_is_not("a number like the others"))
         return ParsedColumn(distinct.decode(mixed, np.nan), refusal)
@@ -190,7 +190,7 @@ class TextColumn(InferredColumn):
 
     @classmethod
     def of(cls, cells: pa.ChunkedArray, markers: tuple[str, ...]) -> "TextColumn":
-        # Where labels repeat, one look at each is far quicker than a pass for every check.
+        # With few distinct labels, checking just those is far quicker than checking every cell.
         if len(cells) > _COMPARED_ROWS and _has_low_cardinality(cells):
             distinct = pa.chunked_array([cells.unique()])
             if _normalise_labels(distinct, markers).equals(distinct):
@@ -262,7 +262,7 @@ def _without_markers(values: np.ndarray, conventions: Conventions) -> np.ndarray
 
 
 def _similar_label_findings(name: str, cells: pa.ChunkedArray) -> tuple[Finding, ...]:
-    """Note the first two labels that differ only in letter case, Unicode form or a final stop."""
+    """Return a note if two labels differ only in letter case, Unicode form or a final full stop."""
     if not _has_low_cardinality(cells) or len(few := cells.unique().drop_null()) > _COMPARED_LABELS:
         return ()
     seen: dict[str, str] = {}

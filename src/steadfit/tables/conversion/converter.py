@@ -40,14 +40,14 @@ from steadfit.tables.layout.rows import (
 from steadfit.tables.options import ReadOptions
 from steadfit.tables.writing.writer import is_text_output
 
-# Cells of clean columns that vote on the decimal mark, unless they leave it in doubt.
+# How many plain floats are sampled to find the decimal mark. If it stays in doubt, all are used.
 _VOTING_CELLS = 1000
 # A short table is copied into one block, as pandas warns of many loose columns when one is added.
 _COPIED_ROWS = 5000
 
 
 class CellGrid(ABC):
-    """A text file or a worksheet as a `TableFile`. A subclass gives its rows as cells of text."""
+    """The base `TableFile` for text files and worksheets. A subclass yields the cells as text."""
 
     name: str
     description: str
@@ -86,7 +86,7 @@ class CellGrid(ABC):
         return map(Converter(self, is_whole=False).convert, self._data())
 
     def _data(self) -> Iterator[Cells]:
-        """Yield the blocks of data, each held back until the next, as the last has any footer."""
+        """Yield the blocks of data rows, reading one ahead to drop the last block's footer."""
         held = None
         for block in self.blocks():
             cells = drop_non_data_rows(block, self.layout.headings)
@@ -108,11 +108,11 @@ class Block:
     conventions: Conventions
 
     def original(self, out: PathLike) -> pd.DataFrame:
-        """Return the cells as the user wrote them, for a text file or for a file with types."""
+        """Return the cells as the user wrote them: as text if `out` is a text file, or typed."""
         return self._as_text() if is_text_output(out) else self._as_typed()
 
     def _as_typed(self) -> pd.DataFrame:
-        """Return the cells with their types, except that markers and leading zeros stay."""
+        """Return the typed cells, but keep missing-value markers and leading zeros as written."""
         frame = self.frame.copy(deep=False)
         frame.attrs = {}
         unmarked = replace(self.conventions, markers=())
@@ -272,7 +272,7 @@ def _column_type(column: InferredColumn) -> type[InferredColumn]:
 
 
 def vote_decimal_mark(columns: list[InferredColumn], separator: str) -> DecimalMark:
-    """Return the file's decimal mark, from a sample of its numbers if that leaves no doubt."""
+    """Return the file's decimal mark, from a sample of its numbers or, if in doubt, from all."""
     irregular = [column.numerals for column in columns if isinstance(column, NumberColumn)]
     floats = [c.cells for c in columns if isinstance(c, CleanColumn) and c.values.dtype.kind == "f"]
 

@@ -34,7 +34,7 @@ _FULL_WIDTH = "[-+.\u2212\uff0b\uff0d\uff0e0-9\uff10-\uff19]+"
 
 @dataclass(frozen=True)
 class DecimalMark:
-    """A file's decimal mark, and the marks for which `1,234` or `1.234` is `ambiguous`."""
+    """A file's decimal mark. `ambiguous` lists the marks that could also separate thousands."""
 
     mark: str
     ambiguous: str = ""
@@ -46,7 +46,7 @@ class DecimalMark:
 
 @dataclass(frozen=True)
 class Numerals:
-    """Texts reduced to sign, digits and marks, with the unit or brackets that were removed."""
+    """Numbers as text, reduced to signs, digits and marks. `affix` is the unit that was removed."""
 
     texts: pa.Array
     affix: str = ""
@@ -117,7 +117,7 @@ def _strip_affix(texts: pa.Array) -> tuple[pa.Array, str]:
 
 
 def find_decimal_mark(columns: Iterable[Numerals], separator: str) -> DecimalMark:
-    """Return the file's decimal mark, by a vote of the numbers that only one mark explains."""
+    """Return the file's decimal mark, by a vote of the numbers that only one mark can parse."""
     points = commas = 0
     dotted = False
     for column in columns:

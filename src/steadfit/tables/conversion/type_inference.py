@@ -33,7 +33,11 @@ _MAY_BE_VALUE = rf"(?is)\PL*\pN.*|.*(?:{MONTH_NAME}).*\d.*"
 def infer_column(
     cells: pa.ChunkedArray, markers: tuple[str, ...], earlier: type[InferredColumn] | None
 ) -> InferredColumn:
-    """Infer a column's type. One that was text in an `earlier` part of the file stays text."""
+    """Infer a column's type from its cells, given its type in the `earlier` blocks of the file.
+
+    A direct cast by Arrow is tried first, then numbers, dates and booleans in looser spellings, and
+    last text. Once a block has values, later blocks cannot change the column to or from text.
+    """
     if earlier is TextColumn:
         return TextColumn.of(cells, markers)
     if clean := _cast_clean_column(cells, markers, coded=earlier is None):
@@ -78,7 +82,7 @@ def _are_codes(filled: Distinct) -> bool:
 def _cast_clean_column(
     cells: pa.ChunkedArray, markers: tuple[str, ...], coded: bool
 ) -> CleanColumn | None:
-    """Return the column if Arrow can cast it whole, unless `coded` and it may hold codes."""
+    """Return the column if Arrow can cast it. With `coded`, return None for codes such as 007."""
     trial = mask_missing(cells[:_TRIAL_CELLS], markers)
     filled = mask_missing(cells, markers) if trial.null_count or markers else cells
     if trial.null_count == len(trial):

@@ -24,7 +24,7 @@ _CANDIDATES = {
     " ": "spaces",
     WIDE_GAP: "spaces",
 }
-# No line holds this, so it leaves each line whole.
+# A separator that no line contains, so that splitting at it gives one column.
 _ONE_COLUMN = "\x1f"
 # Lines on which the candidates are compared.
 _TRIAL_LINES = 100
@@ -79,7 +79,7 @@ class Dialect:
         if self.separator == " ":
             line = line.replace("\t", " ").strip()
         if starts_row and line.startswith(("# ", "##")):
-            # The mark of a comment stays with its first word, and its quotes enclose nothing.
+            # Keep a comment's # in one cell with its first word, and drop its quotation marks.
             first, separator, rest = line.lstrip("# ").replace('"', "").partition(self._delimiter)
             line = f'"# {first}"{separator}{rest}'
         return line + "\n"
@@ -100,7 +100,11 @@ class _DialectScore:
 
 
 def sniff_dialect(lines: list[str], separator: str | None) -> Dialect:
-    """Return the dialect under which `lines` look most like a table with a header."""
+    """Return the dialect under which `lines` look most like a table with a header.
+
+    Unless a separator is given or declared, each candidate splits some trial lines and gets a
+    `_DialectScore`. Space-separated text is also tested for fixed-width columns.
+    """
     if separator is None and (declared := re.match(r'"?sep=(.)', lines[0] if lines else "")):
         separator = declared[1]
     trial = _trial_lines(lines)
@@ -120,7 +124,7 @@ def sniff_dialect(lines: list[str], separator: str | None) -> Dialect:
 
 
 def _trial_lines(lines: list[str]) -> list[str]:
-    """Return the first and last lines at hand, as the last lie beyond any long preamble."""
+    """Return a sample of the first and last lines, as the last lie beyond any long preamble."""
     filled = [line for line in lines if line.strip(PADDING) and not line.startswith("# ")]
     if len(filled) <= _TRIAL_LINES:
         return filled
@@ -183,7 +187,7 @@ def _detect_fixed_width(dialect: Dialect, lines: list[str]) -> Dialect | None:
     starts = _column_starts(table[len(table) // 2 :])
     if len(starts) < 2 or not any("  " in line.strip() for line in table):
         return None
-    # Grow the table upwards for as long as the lines respect its gutters.
+    # Extend the table upwards over the lines that keep the blank gaps between its columns.
     top = len(table) // 2
     for candidate in (0, *range(min(top, _TRIAL_LINES // 4))):
         if len(grown := _column_starts(table[candidate:])) >= len(starts):

@@ -33,7 +33,7 @@ _COUNTING_BLOCK = 1 << 20
 
 
 def read_clean_csv(path: Path, grid: CellGrid, head: list[pa.ChunkedArray]) -> pd.DataFrame | None:
-    """Return the table whose first rows have the columns `head`, or None if it is not clean."""
+    """Read the file with pandas, or return None if it is not clean. `head` is its first rows."""
     markers = grid.options.markers
     trial = [infer_column(cells, markers, None) for cells in head]
     numeric = {i: c for i, c in enumerate(trial) if isinstance(c, CleanColumn) and c.is_numeric}
@@ -117,7 +117,7 @@ def _cells(column: pd.Series) -> pa.ChunkedArray:
 
 
 def _has_non_data_rows(table: pd.DataFrame, texts: dict[int, pa.ChunkedArray]) -> bool:
-    """Return whether the text holds a row of several lines, a comment, a footnote or totals."""
+    """Return whether the table has a multi-line cell, a comment, a footnote or a row of totals."""
     last = table.iloc[-1]
     return bool(
         any(contains(cells, b"\n\r") for cells in texts.values())

@@ -34,13 +34,13 @@ _INDEX_NAMES = ("__index_level_", "__null_dask_index__")
 @dataclass(frozen=True)
 class _File:
     source: Source
-    #: The columns that the folders above it give, as in `site=north`.
+    #: The Hive partition keys that the file's folders give, as in `site=north`.
     keys: dict[str, pa.Scalar]
 
     def add_implied_columns(self, table: pa.Table, first_row: int = 0) -> pa.Table:
-        """Return the table with its partition keys and named pandas index, and no unnamed index."""
+        """Add columns for the partition keys and a named pandas index. Drop an unnamed index."""
         for index in (table.schema.pandas_metadata or {}).get("index_columns", ()):
-            # A range is stored as its ends alone.
+            # A RangeIndex is stored only as its start, stop and step.
             if isinstance(index, dict) and index["name"] not in (None, *table.column_names):
                 steps = np.arange(first_row, first_row + len(table))
                 values = index["start"] + index["step"] * steps
@@ -184,7 +184,7 @@ def _natural_order(path: Path) -> str:
 @contextmanager
 def _open_parquet(file: Source) -> Iterator[pq.ParquetFile]:
     content = pa.BufferReader(file.content) if isinstance(file.content, bytes) else file.content
-    # This makes pandas tell Arrow of its own types. Or else the period 2024-01 is read as 648.
+    # This registers pandas' extension types with Arrow. Otherwise the period 2024-01 reads as 648.
     pa.array(pd.array([], "period[M]"))
     try:
         with pq.ParquetFile(

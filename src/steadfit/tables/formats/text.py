@@ -32,7 +32,7 @@ from steadfit.tables.layout.header import HEAD_ROWS, Layout, Record, find_layout
 from steadfit.tables.layout.rows import Cells, from_records, is_total
 from steadfit.tables.options import ROWS_OR_HEADER, ReadOptions
 
-# Characters in a block: large enough to spread the cost a column, small beside a machine's memory.
+# Characters in a block: enough to amortise the overhead of each column, yet little memory.
 BLOCK_SIZE = 1 << 23
 MAX_LINE = 1 << 22
 # Characters studied to find the layout, so that a very wide file is not parsed twice.
@@ -41,7 +41,7 @@ _HEAD_SIZE = 1 << 16
 _QUOTED_LINES = 1000
 # How much a table of numbers grows when it is unpacked.
 _GZIP_RATIO = 4
-# A smaller file is read in no time either way.
+# Only a file larger than this is tried on the fast path, as a smaller one is quick anyway.
 FAST_PATH_BYTES = 1 << 22
 
 
@@ -123,7 +123,7 @@ def text_records(source: Source, options: ReadOptions, most: int) -> tuple[list[
 
 @contextmanager
 def _open_text(source: Source, encoding: str) -> Iterator[TextIO]:
-    """Open the file as text, and explain a failure to decode or to split it inside the block."""
+    """Open the file as text, and turn any decoding or CSV error into a `SteadfitError`."""
     try:
         with source.open(unpack=source.kind == "gzip") as stream:
             yield io.TextIOWrapper(stream, encoding=encoding)
@@ -176,7 +176,7 @@ def _head(stream: TextIO, options: ReadOptions) -> list[tuple[int, list[str]]]:
 
 
 def _with_unnamed_columns(layout: Layout, records: list[Record], dialect: Dialect) -> Layout:
-    """Make room for columns that every row has and the header lacks."""
+    """Return the layout with empty headings for columns that the data has and the header lacks."""
     rows = [r.cells for r in records if r.line >= layout.data_line and r.filled > 1]
     named = len(layout.headings)
     if not rows or (width := min(map(len, rows))) <= named:
@@ -243,7 +243,7 @@ def _collapse_spaces(content: pa.Buffer) -> pa.Buffer:
 
 
 def _refuse_short_rows(records: list[Record], cells: Cells) -> None:
-    """Refuse a short row among cells that spaces separate, as any cell could be the empty one."""
+    """Refuse a short row in space-separated text, where there is no telling which cell is empty."""
     short = set(cells.short_lines)
     for line, row in records:
         if line in short and cell_type(row[-1]).is_value and not is_total(row[0]):

@@ -1,6 +1,7 @@
 """A sheet of a workbook as cells of text, so that it is read by the same rules as a CSV file.
 
-The workbook library tells neither an .xlsx file's size nor its error cells, so those are read here.
+Calamine reports neither an .xlsx file's unpacked size nor its error cells, such as #DIV/0!, so this
+module reads both from the zip file itself.
 """
 
 import datetime
@@ -50,7 +51,7 @@ _DIMENSION = re.compile(rb'dimension ref="\w+:([A-Z]{1,3})(\d{1,7})"')
 
 
 class SheetGrid(CellGrid):
-    """The sheet that was asked for, or else the first that holds a table."""
+    """One worksheet as a grid of cells: the sheet asked for, or else the first with a table."""
 
     line_word = "row"
     separator = "\t"
@@ -95,7 +96,7 @@ def _visible_sheets(book: CalamineWorkbook) -> list[str]:
 
 
 def sheet_records(source: Source, wanted: str | int | None, most: int) -> list[list[Record]]:
-    """Return the first rows of the wanted sheet, or of every sheet, with decimal points."""
+    """Return up to `most` rows, as text, of the wanted sheet or else of every sheet."""
     with _open_workbook(source) as (book, names):
         sheets = [_named_sheet(book, names, one) for one in (names if wanted is None else [wanted])]
     return [_records(one.to_python(skip_empty_area=False, nrows=most), 0, ".") for one in sheets]
@@ -158,7 +159,7 @@ def _first_table(book: CalamineWorkbook) -> CalamineSheet:
 
 
 def _join_clock_times(rows: list[list[Any]]) -> None:
-    """Rewrite in place, as h:mm:ss, the times past 24 hours that come as dates in 1900."""
+    """Rewrite as h:mm:ss, in place, the times over 24 hours that a sheet gives as dates in 1900."""
     clocks = {i for row in rows for i, cell in enumerate(row) if type(cell) is datetime.time}
     for row, position in product(rows, clocks):
         cell = row[position]
@@ -260,7 +261,7 @@ def _check_size(stream: BinaryIO, name: str) -> None:
 
 
 def _sheet_area(archive: zipfile.ZipFile, part: str) -> int:
-    """Return the number of cells that a sheet declares or, if that is too many, that it spans."""
+    """Return a sheet's declared number of cells or, if too large, the area of its filled cells."""
 
     def rectangle(corners: list[tuple[bytes, bytes]]) -> int:
         letters = max((len(column), column) for column, _ in corners)[1]

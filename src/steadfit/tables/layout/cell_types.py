@@ -69,7 +69,7 @@ def is_unit(cell: str) -> bool:
 
 
 def is_rule(cells: list[str]) -> bool:
-    """Return whether a row is a line drawn under the header, or a banner."""
+    """Return whether a row is a horizontal rule, such as '-----', or a banner."""
     drawn = "".join(cells)
     only_strokes = bool(drawn) and not drawn.strip("-=_+:| ")
     return (only_strokes and all(len(cell) != 1 for cell in cells)) or is_banner(cells)

@@ -15,7 +15,7 @@ from steadfit.tables.options import ReadOptions
 
 # Rows studied to find the layout: more than any instrument writes above its data.
 HEAD_ROWS = 600
-# Rows from which the look of each column is taken.
+# Rows that are sampled to find each column's usual type.
 _PROFILE_ROWS = 50
 MAX_COLUMNS = 20_000
 _DATE_OVER_NUMBERS = (CellType.DATE, CellType.NUMBER)
@@ -62,7 +62,7 @@ class _DataProfile:
 
     @property
     def majority(self) -> int:
-        """The fewest columns that are more than half of those with values."""
+        """The smallest count that is more than half of the columns of numbers or dates."""
         return len(self.values) // 2 + 1
 
     def types(self, record: Record) -> list[CellType]:
@@ -70,11 +70,12 @@ class _DataProfile:
         return [CellType.EMPTY if cell in self.markers else cell_type(cell) for cell in cells]
 
     def labels(self, record: Record) -> int:
-        """Count the cells that are words where the data has values, or dates over numbers."""
+        """Count the cells that could be headings: words over values, or dates over numbers."""
         pairs = zip(self.types(record), self.values.values(), strict=True)
         return sum(pair[0] is CellType.LABEL or pair == _DATE_OVER_NUMBERS for pair in pairs)
 
     def is_typical(self, record: Record) -> bool:
+        """Return whether a row is as full as the data rows, and has their types of value."""
         types = self.types(record)
         pairs = zip(types, self.values.values(), strict=True)
         return (
@@ -85,7 +86,7 @@ class _DataProfile:
         )
 
     def is_wide(self, record: Record) -> bool:
-        """Return whether the row spans the table, as a title or a 'key, value' line does not."""
+        """Return whether a row spans the table's width, unlike a title or a 'key, value' line."""
         extent = record.extent
         if not record.cell(0) and record.filled == self.filled - 1:  # over a column of row names
             return True
@@ -102,9 +103,10 @@ class _DataProfile:
 
 
 def find_layout(records: list[Record], options: ReadOptions) -> Layout | None:
-    """Return the layout of the table in `records`, or None if they are all blank or comments.
+    """Detect the header, units and first data row, or return None if all is blank or comments.
 
-    Records above `options.first_line` can supply the header but no data.
+    The lower records show what a row of data looks like, and the header is a row of words above the
+    first such row. Records above `options.first_line` can supply the header but no data.
     """
     rows = [r for r in records if r.filled and not is_comment(r.cells) and not is_rule(r.cells)]
     start = max(options.first_line, (options.header_line or 0) + 1)
@@ -132,7 +134,7 @@ def find_layout(records: list[Record], options: ReadOptions) -> Layout | None:
 
 
 def _skip_metadata(block: list[Record]) -> list[Record]:
-    """Return the rows from the header on, as lines like 'Gain, 50' may outnumber the data."""
+    """Return the rows without leading metadata like 'Gain, 50', which may outnumber the data."""
 
     def is_metadata(row: Record) -> bool:
         return row.filled <= 2 and cell_type(row.cell(0)) is CellType.LABEL
@@ -147,7 +149,7 @@ def _skip_metadata(block: list[Record]) -> list[Record]:
 
 
 def _profile_data_rows(block: list[Record], markers: tuple[str, ...]) -> _DataProfile:
-    """Return the profile of the lower rows at hand, which are data whatever stands above."""
+    """Return what a data row looks like, judged from the lower half, below any preamble."""
     lower = block[len(block) // 2 :] if len(block) > 4 else block[1:] or block
     fullest = max(row.filled for row in lower)
     sample = [row for row in lower if row.filled >= min(2, fullest)][-_PROFILE_ROWS:]
@@ -223,7 +225,7 @@ def _is_next_row(lower: Record, upper: Record, rows: list[Record]) -> bool:
 
 
 def _is_names(record: Record, profile: _DataProfile) -> bool:
-    """Return whether a row has a name of its own for each column."""
+    """Return whether a row has a distinct name for each column of values, as a header would."""
     names = [cell for cell in record.cells if cell]
     complete = all(record.cell(position) for position in profile.values if position)
     return complete and len(set(names)) == len(names) and not names[0].endswith((":", "="))
@@ -256,7 +258,7 @@ def _is_units(record: Record, profile: _DataProfile) -> bool:
 
 
 def _is_subheader(lower: Record, upper: Record, profile: _DataProfile) -> bool:
-    """Return whether `lower` numbers the replicates of groups in `upper`, and names the rest."""
+    """Return whether `lower` is the real header, under a row `upper` that only names groups."""
     types = zip(profile.values, profile.types(lower), strict=True)
     named = [position for position, kind in types if kind is CellType.LABEL]
     return bool(named) and not any(map(upper.cell, named))

@@ -27,7 +27,7 @@ _FOOTER_ROWS = 20
 
 @dataclass(frozen=True)
 class Cells:
-    """Columns of text, the line of each row, and the lines that were set aside or filled up."""
+    """A block of rows as columns of text, with line numbers and a record of irregular lines."""
 
     columns: list[pa.ChunkedArray]
     lines: np.ndarray | pd.Index
@@ -91,7 +91,7 @@ def concatenate_cells(blocks: list[Cells]) -> Cells:
 
 
 def line_runs(lines: np.ndarray | pd.Index, first_label: int) -> list[list[int]]:
-    """Return the pairs (label, line) at which the lines stop counting up by one, for `Origin`."""
+    """Return (row label, line) at the start of each run of consecutive lines, for `Origin`."""
     if isinstance(lines, pd.RangeIndex) and lines.step == 1:
         return [[first_label, lines.start]]
     starts = np.flatnonzero(np.diff(lines, prepend=-1) != 1)
@@ -162,7 +162,7 @@ def _total_label(row: list[str], cells: Cells) -> str | None:
 
 
 def _is_footnote(row: list[str], index: int, cells: Cells) -> bool:
-    """Return whether a final row is prose, and cannot be data with empty or stray cells."""
+    """Return whether a row at the table's end is a footnote, and not data with empty cells."""
     filled = [position for position, cell in enumerate(row) if cell]
     if is_rule(row) and all(len(row[position]) > 2 for position in filled):
         return True

@@ -1,4 +1,4 @@
-"""A table as Parquet, whose types widen when a later part needs it."""
+"""Writing Parquet a part at a time. A column's type is promoted if a later part needs that."""
 
 from pathlib import Path
 
@@ -35,7 +35,7 @@ class ParquetWriter:
         return pq.ParquetWriter(self._path, schema, use_dictionary=repeating)
 
     def _rewrite_with(self, schema: pa.Schema) -> pq.ParquetWriter:
-        """Copy what is written to wider types, as when a column's first fraction comes late."""
+        """Rewrite the file so far with wider types, as when integers are followed by floats."""
         self.close()
         earlier = self._path.replace(self._path.with_suffix(".earlier"))
         try:

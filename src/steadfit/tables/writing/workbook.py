@@ -88,7 +88,7 @@ class SheetWriter:
 
 
 def _cells(column: pd.Series) -> pd.Series:
-    """Return a column's cells. Durations become text if a sheet could not show one of them."""
+    """Return a column to write. Durations become text if any is negative or finer than 1 ms."""
     if column.dtype.kind not in "iu" and column.dtype.type is not Decimal:
         column = without_arrow_dtype(column)
     if column.dtype.kind == "m":

@@ -51,7 +51,7 @@ def is_text_output(path: PathLike) -> bool:
 
 @contextmanager
 def open_writer(path: PathLike) -> Iterator[Writer]:
-    """Write a table in the format that the extension names. The file appears when complete.
+    """Yield a writer for the format that the extension names. The file appears when complete.
 
     "-" is CSV on standard output.
     """
