@@ -41,7 +41,7 @@ def _digamma(out: Node, a: Node) -> Partials:
     return (near + u + u**2 / 2 + u**3 / 6 - u**5 / 30 + u**7 / 42 - u**9 / 30,)
 
 
-def _half_at_zero(bessel: Node, a: Node) -> Node:
+def _bessel_over_argument(bessel: Node, a: Node) -> Node:
     return apply("where", apply("abs", a), bessel / a, 0.5)
 
 
@@ -88,9 +88,9 @@ _RULES: dict[str, Callable[..., Partials]] = {
     "lgamma": lambda out, a: (apply("digamma", a),),
     "digamma": _digamma,
     "j0": lambda out, a: (-apply("j1", a),),
-    "j1": lambda out, a: (apply("j0", a) - _half_at_zero(out, a),),
+    "j1": lambda out, a: (apply("j0", a) - _bessel_over_argument(out, a),),
     "i0": lambda out, a: (apply("i1", a),),
-    "i1": lambda out, a: (apply("i0", a) - _half_at_zero(out, a),),
+    "i1": lambda out, a: (apply("i0", a) - _bessel_over_argument(out, a),),
     "k0": lambda out, a: (-apply("k1", a),),
     "k1": lambda out, a: (-apply("k0", a) - out / a,),
     "lambertw": lambda out, a: (apply("exp", -out) / (1 + out),),
@@ -109,13 +109,13 @@ def gradient(root: Node, leaves: Sequence[str | Node], factor: Node = ONE) -> li
 
     A leaf is a node, or a parameter's name. The derivatives are expressions that share their nodes.
     """
-    adjoints = _reverse_sweep(root, factor)
+    adjoints = _reverse_mode_sweep(root, factor)
     nodes = [parameter(leaf) if isinstance(leaf, str) else leaf for leaf in leaves]
     return [_join(*adjoints[node]) if node in adjoints else ZERO for node in nodes]
 
 
 @lru_cache(maxsize=32)  # A curve's tapes differentiate it by several sets of parameters.
-def _reverse_sweep(root: Node, factor: Node) -> dict[Node, tuple[Node, Node]]:
+def _reverse_mode_sweep(root: Node, factor: Node) -> dict[Node, tuple[Node, Node]]:
     """Return each node's adjoint, as a part that is the same in all rows times a part that is not.
 
     In that form, a run of constant factors costs only one pass over the rows.

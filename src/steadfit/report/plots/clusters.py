@@ -51,7 +51,7 @@ def _map_plot(result: Clustering[MixedTypeModel], table: pd.DataFrame) -> Plot:
         grid[0].set(ylabel="cluster", yticks=range(k))
     _draw(grid[0], np.transpose(places), labels)
     if len(grid) > 1:
-        _draw(grid[1], _best_view(model.encoding.encode(values), labels), labels)
+        _draw(grid[1], _fisher_projection(model.encoding.encode(values), labels), labels)
     caption = "Rows that share a value of a category, rating or count are spread out a little."
     caption += shared.label_map(grid, len(names), len(table))
     shared.cluster_legend(figure, result.shares)
@@ -75,7 +75,7 @@ def _axis(axes: Axes, side: str, reader: Any, family: str, values: np.ndarray, r
     return values
 
 
-def _best_view(encoded: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def _fisher_projection(encoded: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Project rows onto Fisher's first two discriminants, with empty cells at a cluster's mean."""
     rows = pd.DataFrame(encoded.clip(-10, 10))
     means = rows.groupby(labels).transform("mean").fillna(0)
