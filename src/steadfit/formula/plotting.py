@@ -1,4 +1,4 @@
-"""A formula's fit as its plots see it: readings, curves, bands and groups. Nothing here draws."""
+"""The numbers that a formula's plots need: readings, curves, bands and groups. Nothing draws."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -25,7 +25,7 @@ from steadfit.formula.result import USUAL_LEVEL, FormulaFit, GroupedFit
 
 @dataclass(frozen=True)
 class Readings:
-    """The readings of one response. Each field has a row for each, with NaN where it is unknown."""
+    """The observations of one response. Each field has one entry a row, with NaN if unknown."""
 
     #: The columns that the model reads, under the table's index.
     inputs: pd.DataFrame
@@ -34,7 +34,7 @@ class Readings:
     sides: Array
     fitted: Array
     residuals: Array
-    #: The known standard deviations of each reading, and of its place along the horizontal axis.
+    #: The known standard deviations of each reading's y and x.
     sigma: Array
     x_sigma: Array
     outlying: Array
@@ -59,7 +59,7 @@ class Readings:
         return replace(self, **{name: values.take(rows) for name, values in vars(self).items()})
 
 
-#: What a model has to show when it comes without its table.
+#: The empty readings of a model that is plotted without its table.
 NO_READINGS = Readings.unfitted(pd.DataFrame(), pd.Series(dtype=float), {})
 
 
@@ -91,7 +91,7 @@ def _fitted_readings(
         if spec.noise.weight in table.columns:
             residuals = residuals * np.sqrt(numbers(table[spec.noise.weight]))
             name = f"weighted {name}"
-    # A relative sigma weighs the residuals, but is no error bar.
+    # A sigma known only up to a factor scales the residuals, but is not drawn as an error bar.
     sigma = np.where(spec.noise.absolute, readings.sigma, np.nan)
     complete = ~np.isnan(curve.x).any(axis=0) & spec.in_range(inputs)
     readings = replace(readings, residuals=residuals, sigma=sigma)
@@ -99,7 +99,7 @@ def _fitted_readings(
 
 
 def _scaled_residuals(fit: FormulaFit, readings: Readings) -> tuple[Array, str]:
-    """Return the residuals on the scale on which the fit gives them one variance, and its name."""
+    """Return the residuals scaled to equal variance under the noise model, and an axis label."""
     equation, residuals = fit.spec.equation, readings.y - readings.fitted
     if np.isfinite(readings.sigma).any():
         return residuals / readings.sigma, "residual / σ"
@@ -127,11 +127,11 @@ class Trace(NamedTuple):
 
 @dataclass(frozen=True)
 class Response:
-    """One response of a fit. Its methods take a group's number, which is 0 for a single fit."""
+    """One response of a fit, ready to plot. Methods take a group's number, 0 for a single fit."""
 
     name: str
     columns: tuple[str, ...]
-    #: The column that the curve runs along, or None if there are several and so no one curve.
+    #: The column on the horizontal axis, or None unless the curve depends on just one.
     column: str | None
     #: Whether it is one of several responses, or follows a rate equation or a convolution.
     is_system: bool
@@ -147,7 +147,7 @@ class Response:
     def of(
         cls, model: FormulaModel, table: pd.DataFrame | None, y: Array | None, has_others: bool
     ) -> Self:
-        """Return the response of one of the models in `by_response`, which may have others."""
+        """Return the plot data of a one-response model. `has_others` says it is one of several."""
         spec, equation = model.fitted.spec, model.fitted.spec.equation
         times = {one.along for one in equation.processes if not isinstance(one, ImplicitRoot)}
         axes = times or set(equation.own_columns)
@@ -172,9 +172,10 @@ class Response:
         return np.asarray(self._model.fitted.fits.ranges[group, self.columns.index(column)])
 
     def partial_effect(self, column: str) -> Self:
-        """Return a single fit along one column, with the partial residuals as its readings.
+        """Return the partial effect of one column in an ungrouped fit, with partial residuals.
 
-        The other columns are held at their medians or, without a table, at mid-range.
+        The other columns are held at their medians or, without a table, at mid-range. Each reading
+        becomes that curve's value plus the reading's residual.
         """
         readings = self.readings
         held = {
@@ -188,7 +189,7 @@ class Response:
         return replace(self, column=column, readings=readings, _table=None, _held=held)
 
     def trace(self, group: int, grid: Array) -> Trace | None:
-        """Return a group's curve along `column`, on the grid where it can be evaluated there."""
+        """Return a group's curve and bands on the grid, or on the table's rows if it needs them."""
         fit, column = self._model.fitted, self.column
         if column is None or not fit.fits.fitted[group]:
             return None
@@ -233,7 +234,7 @@ class Response:
         if not self.is_system:
             params, batch = fit.fits.params[[group]], Batch.at(numbers(rows[column])[None])
             return on_grid if fit.spec.curve.acts_pointwise(params, batch) else rows
-        # The inputs of rate equations carry on between rows, so the grid can be added to those.
+        # The inputs of rate equations are defined between rows, so grid points can join the rows.
         sides = filter(None, [equation.left, equation.right])
         if equation.rates and set(columns_in(*sides)) <= {column}:
             rows = rows.assign(**{name: numbers(rows[name]) for name in self.columns})
@@ -277,12 +278,12 @@ class FitView:
         return self._groups(range(min(most, self.n_groups)))
 
     def worst_groups(self, most: int) -> list[Group]:
-        """Return the groups that have a warning, and then those of the lowest R²."""
+        """Return up to `most` groups: first the groups with a warning, then by increasing R²."""
         order = self._fit.worst_first if isinstance(self._fit, GroupedFit) else [0]
         return self._groups(order[:most])
 
     def estimates(self) -> dict[str, Array]:
-        """Return each group's value of the free parameters, or of all that differs by group."""
+        """Return the free parameters or, for groups, each quantity that differs by group."""
         fit = self._fit
         free = [name for name in fit.spec.equation.parameters if name not in self.fixed]
         names = fit.own if isinstance(fit, GroupedFit) else free

@@ -1,4 +1,4 @@
-"""The one description of a fit's plot, which the report, the paper's figure and the app draw."""
+"""A fit's plot as plain numbers, from which the report, the paper's figure and the app all draw."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -14,9 +14,9 @@ from steadfit.formula.plotting import FitView, Group, Readings, Response, Trace
 from steadfit.report.scales import READINGS_RATIO, Scale
 from steadfit.report.style import BLUE, INK, colour
 
-#: The curves that can be told apart by their colours.
+#: The most curves that can be told apart by their colours.
 MAX_SERIES = 10
-# Enough for a narrow peak. Groups share them, down to the fewest that still look smooth.
+# The points that a chart's curves share, enough for a narrow peak, and the fewest for one curve.
 _CURVE_POINTS, _MIN_CURVE_POINTS = 600, 150
 # A longer list of groups is of no use to choose from.
 _MAX_GROUP_NAMES = 200
@@ -96,7 +96,7 @@ class Chart:
             (one, group, one.readings_of(group.number)) for one in responses for group in groups
         ]
         x_scale, y_scale = _scales([*(part[2] for part in parts), *left_out], column, log_x, log_y)
-        # A course in time may jump at each dose, which a coarse grid would blur.
+        # A time course may jump at each dose, which a coarse grid would blur.
         size = n_points if first.is_system else max(n_points // len(groups), _MIN_CURVE_POINTS)
         series = []
         for number, (response, group, readings) in enumerate(parts):

@@ -53,7 +53,7 @@ class ReportContents:
         contents = cls(model, model.summary() if summary is None else summary, frame, None)
         if frame is None:
             return contents
-        # A formula reads its own target, in which it knows the censored readings.
+        # A formula's plots read the target from the table, so as to keep its censored readings.
         if y is None and not contents.is_formula and "target" in contents.summary:
             y = frame.get(contents.summary["target"])
         if y is not None:
@@ -81,7 +81,7 @@ class ReportContents:
         # Each kind is imported when it is needed, so that one model never loads another.
         _, module, name = _KINDS[self.kind]
         draw = getattr(import_module(f"steadfit.report.plots.{module}"), name)
-        # A plot asks for predictions at the edge of the data, which must not be warned of.
+        # Plots predict at the edge of the data, which must not raise extrapolation warnings.
         with plot_style(), quietly():
             if self.kind != "comparison":
                 return list(draw(self.model, self.table, self.y))

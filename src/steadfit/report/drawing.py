@@ -44,7 +44,7 @@ class Plot:
 
 
 def prefix_titles(prefix: str, items: Iterable[Any]) -> list[Any]:
-    """Return plots or sections with titles that say whose they are, as "Best formula: the fit"."""
+    """Return plots or sections with a prefix on each title, as in "Best formula: the fit"."""
     titles = ((one, f"{prefix}: {one.title[:1].lower()}{one.title[1:]}") for one in items)
     return [replace(one, title=title.removesuffix(": ")) for one, title in titles]
 
@@ -90,7 +90,7 @@ def sampling_note(shown: int, total: int) -> str:
 
 
 def draw_points(axes: Axes, x: Any, y: Any, color: str = INK, crowd: int = 0, **style: Any) -> Any:
-    """Draw points, smaller and fainter the larger the `crowd` of all points in the figure is."""
+    """Draw points, smaller and fainter as `crowd`, the figure's number of points, grows."""
     crowd = max(crowd, len(x))
     size = np.interp(np.log10(crowd + 1), [1.5, 4.3], [4.5, 2.0])
     alpha = float(np.interp(np.log10(crowd + 1), [1.7, 4.3], [0.85, 0.3]))
@@ -126,7 +126,7 @@ def draw_intervals(
 ) -> None:
     """Draw each row's estimate as a point on its interval.
 
-    The axes span the estimates and the intervals of the rows `in_view`. Others may run off them.
+    The axis spans all estimates, and the intervals of the rows `in_view`. Other intervals are cut.
     """
     rows = np.arange(len(values))
     ends = np.concatenate([values, np.asarray(lower)[in_view], np.asarray(upper)[in_view]])

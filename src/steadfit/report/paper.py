@@ -23,14 +23,14 @@ from steadfit.report.renderers.matplotlib import draw_fit, draw_residuals, legen
 from steadfit.report.rendering import render_plot
 from steadfit.report.style import LONGEST_AXIS_LABEL, label, plot_style
 
-# In inches. Its letters stay legible when it shrinks to one column of a journal.
+# The figure's size in inches, at which its text stays legible in one column of a journal.
 _SIZE = (4.6, 4.0)
 _FORMATS = {".tex": "latex", ".html": "html"}
 _EXPONENT = re.compile(r"(?<=[\d)])e\+?(-?)0*(\d+)")
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     **{sign: f"${sign}$" for sign in "<>|"},
-    # After the end of a row, LaTeX would take these two for its options.
+    # At the start of a row, LaTeX would read [ or * as an option of the \\ before it.
     **{sign: f"{{{sign}}}" for sign in "[*"},
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -41,7 +41,7 @@ _LATEX = {
 }
 # The Greek letters that LaTeX has commands for. The others look like Latin ones.
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
-# A word processor keeps only the styles that stand on the cells themselves.
+# Rules are set inline on each cell, as a word processor keeps no other styles.
 _RULE = "1px solid black"
 
 
@@ -63,7 +63,8 @@ def paper_figure(
     Parameters
     ----------
     model : FormulaRegressor or GroupFits
-        A fitted formula, of up to 10 curves. One of several columns is drawn against its fits.
+        A fitted formula, of up to 10 curves. With several input columns, the readings are drawn
+        against the fitted values.
     table : DataFrame or array-like
         The rows that it was fitted to.
     path : str or path-like, optional
@@ -82,7 +83,7 @@ def paper_figure(
     Returns
     -------
     Figure
-        A Matplotlib figure, of which pyplot does not know.
+        A Matplotlib figure, which is not registered with pyplot.
     """
     format = None if path is None else figure_format(path)
     contents = ReportContents.of(model, table, y)
@@ -194,7 +195,7 @@ def _has_estimates(grid: Grid, fixed: Collection[str]) -> bool:
 
 
 def _typeset(row: Sequence[Cell], escape: Callable[[str], str], power: str) -> list[str]:
-    """Return a row's name, and its numbers with their signs and powers of ten set as in print."""
+    """Return a table row as escaped text, with true minus signs and 1e5 set as 1 × 10⁵."""
     name, *values = map(cell_text, row)
     cells = [escape(name)]
     for value in values:

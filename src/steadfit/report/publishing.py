@@ -42,7 +42,7 @@ def figures(model: Any, table: Any = None, *, y: Any = None) -> dict[str, Figure
     Returns
     -------
     dict of str to Figure
-        The figures by name, such as "fit" and "residuals". Pyplot does not know of them.
+        The figures by name, such as "fit" and "residuals". They are not registered with pyplot.
     """
     return {plot.name: plot.figure for plot in ReportContents.of(model, table, y).plots()}
 
@@ -151,7 +151,7 @@ def save_plots(
 def _split_sections(contents: ReportContents) -> tuple[list[Section], list[Section], list[Section]]:
     """Return the results above the plots, the details below them, and the workings at the end.
 
-    The tables that only a report has are never results.
+    Long tables, and tables that are not in the model's summary, count as details, not results.
     """
     results: list[Section] = []
     details: list[Section] = []

@@ -12,7 +12,7 @@ from steadfit.core.text import quoted
 from steadfit.report.drawing import Plot
 from steadfit.report.style import plot_style
 
-# Dots an inch for crowds of points: sharp on a fine screen, and in a journal.
+# The resolution of rasterised points: sharp on a fine screen, and in a journal.
 _PAGE_DPI, _FILE_DPI = 170, 300
 # Matplotlib's date and version are left out of each kind of file.
 _METADATA: dict[str, dict[str, Any]] = {
@@ -36,7 +36,7 @@ def svg(plot: Plot) -> bytes:
 
 
 def inline_svg(plot: Plot) -> str:
-    """Return an <svg> element for a page, with no address in it and no id that another plot has."""
+    """Return an <svg> element for a page, with no URL in it and no id that another plot has."""
     text = render_plot(plot, "svg", _PAGE_DPI).decode()
     _, tag, rest = re.split(r"(<svg[^>]*>)", text, maxsplit=1)
     view = re.findall(r'viewBox="[^"]*"', tag)[0]
@@ -44,7 +44,7 @@ def inline_svg(plot: Plot) -> str:
 
 
 def _pdf_style(plot: Plot) -> dict[str, Any]:
-    """Return the setting by which a PDF embeds its letters, and warn of any that no font has."""
+    """Return Matplotlib's setting for embedding fonts in a PDF, and warn of missing glyphs."""
     texts = plot.figure.findobj(Text)
     letters = "".join(text.get_text() for text in texts)
     missing = sorted(letter for letter in set(letters) if not letter.isascii())

@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FixedLocator, FuncFormatter, NullFormatter
 
-#: An axis is logarithmic only if its largest value is this many times its smallest. Readings need
-#: more than doses do, as a linear axis is what their noise suits.
+#: An axis is logarithmic only if its largest value is this many times its smallest. The ratio is
+#: higher for a response than for an input, as a response's noise usually suits a linear axis.
 COLUMN_RATIO, READINGS_RATIO = 100, 1000
 # Half of the values must also crowd into this share of a linear axis.
 _CROWDED = 0.12
@@ -20,7 +20,7 @@ _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 @dataclass(frozen=True)
 class Scale:
-    """The range of some values. `least` is the smallest positive one if the axis is logarithmic."""
+    """An axis's range. `least` is the smallest positive value on a log axis, and else None."""
 
     low: float
     high: float

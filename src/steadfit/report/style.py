@@ -68,7 +68,7 @@ def _fonts() -> list[str]:
 
 @contextmanager
 def plot_style(settings: dict[str, Any] | None = None) -> Iterator[None]:
-    """Draw in Steadfit's style, whatever the user's own settings are, and restore those after."""
+    """Apply Steadfit's Matplotlib style within the block, and then restore the user's settings."""
     style = {**_SETTINGS, "font.family": _fonts(), **(settings or {})}
     with matplotlib.style.context(["default", style]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")

@@ -22,8 +22,8 @@ from steadfit.formula.solvers.least_squares import LeastSquares
 
 _N_BEST, _MOST_EXAMINED = 6, 30
 _SAME = 0.003  # Formulas of one size whose deviances are this close are equal by algebra.
-# Rounding error matters beyond this share of the residuals, unless it is so small a share of the
-# readings that the fit is all but exact.
+# Rounding error spoils a formula if it exceeds both the first share of the residuals and the
+# second share of the readings. The second test spares fits that are all but exact.
 _ROUNDING_TO_NOISE, _ROUNDING_TO_READINGS = 0.1, 1e-4
 _score = attrgetter("score")
 
@@ -120,9 +120,9 @@ def _best_distinct(search: SymbolicRegression, fits: list[Fit]) -> list[Fit]:
 def rank_candidates(
     candidates: Iterable[Candidate], columns: Mapping[str, Array], target: Target
 ) -> list[Candidate]:
-    """Refit each on these rows, and return the distinct ones by description length.
+    """Refit each candidate on these rows, and return the distinct ones by description length.
 
-    One that is not finite, or whose values are spoilt by cancellation, is left out.
+    A candidate that is not finite, or whose values are spoilt by cancellation, is left out.
     """
     batch = Batch.of(np.array(list(columns.values())), target.y, target.weight)
     found = []

@@ -41,7 +41,7 @@ class NamedLaw:
 
     @cached_property
     def complexity(self) -> float:
-        """Return the complexity. A free exponent adds to it, so that a round one can win."""
+        """Return the complexity, which each fitted exponent raises so that a fixed one can win."""
         return _LAW_COMPLEXITY + FREE_COMPLEXITY * len(re.findall(r"\^[a-z]", self.formula))
 
     def penalty(self, target: Target) -> float:

@@ -1,7 +1,8 @@
 """Ranking formulas by minimum description length (MDL).
 
-A formula's score is its deviance plus a penalty: the BIC's for its parameters, and its
-*complexity*, which is the length of a code that names its structure among all that could be tried.
+A formula's score is its deviance, plus a BIC-like penalty for its parameters, plus its
+*complexity*: the length of a code that names its structure among all that could be tried. Lower is
+better. The complexity keeps an odd formula from winning just because so many were tried.
 """
 
 import math
@@ -14,7 +15,7 @@ from steadfit.core.types import Array
 
 #: Every formula but a constant pays this, so that the best of thousands does not win on noise.
 _NON_CONSTANT_PENALTY = 6.0
-_POSITION_PENALTY = 3.0  # A parameter pays this for its position, beyond the BIC's log n.
+_POSITION_PENALTY = 3.0  # Each parameter adds this to the BIC's log n, for its place in a formula.
 _ROUNDING = 1e-10  # Residuals below this share of the readings tell no two fits apart.
 _N_FLOORS, _SMALLEST_FLOOR = 16, 1e-30
 #: Another noise model must lower the deviance by this much to be chosen.
@@ -29,7 +30,7 @@ class Target:
     """
 
     y: Array
-    weight: Array  # Its geometric mean is 1, so that scores under any two floors compare.
+    weight: Array  # The geometric mean is 1, so that scores are comparable across noise models.
     floor: float = math.inf
 
     @classmethod
@@ -46,9 +47,10 @@ class Target:
         return self.with_noise_floor(_SMALLEST_FLOOR * np.abs(curve).max(), curve)
 
     def select_noise_model(self, curve: Array) -> "Target":
-        """Return the readings with the noise floor that best explains this curve's residuals.
+        """Return the target reweighted by the noise model that best explains a curve's residuals.
 
-        The result is `self`, unless another floor is clearly better.
+        Constant noise and a grid of floors are compared by penalised deviance. The result is `self`
+        unless another model is clearly better.
         """
         sizes = np.abs(curve)
         if not 0 < sizes.max() < math.inf or self.is_exact(self.cost(curve)):
@@ -86,7 +88,7 @@ class Target:
         return self.deviance(cost) + self.penalty(n_parameters, complexity)
 
     def penalty(self, n_parameters: int, complexity: float) -> float:
-        """Return the description length of a formula, with AICc's correction for few rows."""
+        """Return the penalty for parameters and structure, with AICc's correction for few rows."""
         dof = len(self.y) - n_parameters - 1
         if dof <= 0:
             return math.inf

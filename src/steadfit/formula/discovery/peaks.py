@@ -24,8 +24,8 @@ from steadfit.formula.language.statements import quote_name
 from steadfit.formula.solvers.least_squares import LeastSquares
 
 MOST_PEAKS = 24
-_PEAK_COMPLEXITY = 2.0  # A peak pays this beyond its parameters, as it could lie anywhere.
-_PATIENCE = 2  # So many peaks may be added in vain, as two may be needed before either helps.
+_PEAK_COMPLEXITY = 2.0  # Each peak adds this to the score, as it could lie anywhere.
+_PATIENCE = 2  # Stop after this many useless peaks in a row, as two may help only together.
 _WIDEST, _WIDTHS = 0.3, 7  # A peak that is wider than this share of the range is a baseline.
 _SHOWN = 6
 
@@ -56,7 +56,7 @@ class PeakFit(NamedTuple):
 
 
 class PeakSearch:
-    """A search for peaks along `x`. It keeps the best fit of each baseline and count."""
+    """A stepwise search for peaks along `x`, with the best fit for each baseline and count."""
 
     def __init__(
         self, shape: str, x: Array, target: Target, threads: Threads, seconds: float
@@ -155,7 +155,7 @@ class PeakSearch:
     def _fit(
         self, baseline: Baseline, sign: int, level: Array, starts: list[Array]
     ) -> PeakFit | None:
-        """Return and record the best fit from these starts, which have one number of peaks."""
+        """Return and record the best fit from these starts, which all have equally many peaks."""
         params = np.array([np.append(level, peaks) for peaks in starts])
         if not params.size or params.shape[1] > len(self.x) - 2:
             return None

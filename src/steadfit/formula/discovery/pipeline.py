@@ -37,10 +37,10 @@ from steadfit.formula.estimators import FormulaRegressor
 from steadfit.formula.language.statements import quote_name
 
 FEWEST_ROWS, MOST_COLUMNS = 5, 8
-#: The rows that the search sees, and those on which peaks are counted and the candidates ranked.
+#: The most rows for symbolic regression, and the most for counting peaks and ranking candidates.
 SEARCH_ROWS, RANKING_ROWS = 500, 10_000
 _SMALLEST, _LARGEST = 1e-100, 1e100
-# This share of the time, up to so many seconds, is kept back for ranking and the last fit.
+# The share of the time limit, and the most seconds, that are reserved for ranking and the last fit.
 _RESERVE, _LONGEST_RESERVE = 0.2, 1.0
 
 
@@ -67,9 +67,9 @@ def discover(
     peaks : {"gaussian", "lorentzian", "voigt"}, optional
         Look only for a sum of such peaks along one column, and choose their number and baseline.
     time_limit : float, default 10
-        The seconds that the search may take. One that ends sooner gives the same answer every time.
+        The seconds that the search may take. A search that finishes in time is reproducible.
     random_state : int, Generator, RandomState or None, default 0
-        The seed of the named laws' starts, and of the rows drawn from a large table.
+        The seed for the starting values of named laws, and for sampling a large table.
     n_jobs : int, optional
         Threads to use, by default one for each core.
 

@@ -31,7 +31,7 @@ class RankedFormula(NamedTuple):
 
 @dataclass(frozen=True)
 class Ranking:
-    """All that a search learned, as the typed result that a report reads."""
+    """The ranked formulas of a search, with the columns' ranges and how many were tried."""
 
     target: str
     #: The least and greatest value of each column that was searched.
@@ -52,9 +52,9 @@ class Discovery:
     Attributes
     ----------
     best : FormulaRegressor
-        The first formula, fitted to all rows. Its errors do not count the choice of formula.
+        The first formula, fitted to all rows. Its standard errors ignore that it was selected.
     findings_ : list of Finding
-        Those of the search, and those of `best`.
+        The warnings and notes from the search and from the fit of `best`.
     """
 
     best: FormulaRegressor

@@ -11,7 +11,7 @@ _OTHER_PEAKS = {"pseudo_voigt": "Pseudo-Voigt", "emg": "Exponentially modified G
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DiscoverySettings(ModelSettings):
-    """All that a search is told, besides its rows and columns."""
+    """The settings of a search for a formula, apart from its table and columns."""
 
     peaks: str | None = declare(
         None,

@@ -1,7 +1,8 @@
-"""Symbolic regression: an evolutionary search over expressions, started from laws and sums.
+"""Symbolic regression: an evolutionary search over formulas, seeded by laws and sparse sums.
 
-Every step's results are taken in a fixed order, so that neither the number of threads nor their
-speed changes the outcome, unless time runs out.
+Each generation selects parents among the fitted forms (trial formulas), then prunes, mutates and
+extends them, and fits the offspring. Results are taken in a fixed order, so that neither the number
+of threads nor their speed changes the outcome, unless time runs out.
 """
 
 import math
@@ -43,13 +44,14 @@ from steadfit.formula.discovery.expressions.printing import to_form
 from steadfit.formula.discovery.expressions.pruning import prune, recognise_functions, simplify
 
 _MOST_PARAMETERS, _LONGEST_SUM, _LAWS_AS_FORMS = 30, 6, 6
-_N_ELITE = 2  # So many of the best forms have offspring, beside the best of each size.
+_N_ELITE = 2  # This many of the best forms have offspring, as well as the best of each size.
 _N_SIMPLIFIED = (6, 3, 2)  # How many forms of each size are simplified, in successive passes.
 _ROUND_EXPONENT = 1.5  # A free exponent is expected to have this complexity once it is rounded.
 _MARGIN = 8.0  # A form that can come this near to the best is still worth trying.
-_CROWDING = 0.1  # A parent loses this, per row, for each earlier parent with its functions.
+_CROWDING = 0.1  # For diversity, each earlier parent of the same structure costs this per row.
 _PATTERN = 0.9  # If a smoother leaves less than this share of the residuals, they are not noise.
-# The search's patience grows by a generation for each so much of the best penalty above the least.
+# A complex best formula earns more patience: one more generation without progress for each
+# `_PENALTY_PER_ROUND` by which its penalty exceeds `_LEAST_PENALTY`.
 _PENALTY_PER_ROUND, _LEAST_PENALTY = 4.0, 22.0
 _KEPT_ON_REWEIGHTING, _MOST_REWEIGHTINGS = 12, 8
 # Plain floats raise these when a form's values overflow. Such a form has no more offspring.
@@ -59,7 +61,10 @@ Fit = FittedForm | FittedLaw
 
 
 class SymbolicRegression:
-    """A search of the columns `x` (columns, n). It keeps the best fit of each form and law."""
+    """An evolutionary search for a formula in the columns `x` (columns, n).
+
+    The population holds the best fit of each form and named law, scored by description length.
+    """
 
     def __init__(
         self, x: Array, target: Target, threads: Threads, seed: int, seconds: float
@@ -127,7 +132,7 @@ class SymbolicRegression:
         return fit_forms(canonical, self.variables, self.target, self.threads, lambda: False)
 
     def fit_new(self, forms: Iterable[Terms]) -> list[FittedForm]:
-        """Fit and keep the forms that have not been tried from about the same start."""
+        """Fit forms and add them to the population, skipping any tried from a similar start."""
         fresh = []
         for terms in map(self.variables.canonicalise, forms):
             if terms and (start := (form_key(terms), _basin_key(terms))) not in self._tried:
@@ -148,7 +153,7 @@ class SymbolicRegression:
         return self.timed_out
 
     def _initialise(self) -> None:
-        """Start from a power law and, if the readings change sign, from waves under it."""
+        """Seed the population with a power law, monomials and, if y changes sign, sinusoids."""
         variables, y = self.variables, self.target.y
         envelope = power_law_envelope(variables, y)
         self._fit_and_simplify([(envelope,), *sparse_regression(1.0, self.library, self.target, 1)])
@@ -176,7 +181,7 @@ class SymbolicRegression:
         return self.best.penalty + room + _MARGIN
 
     def _reweight(self) -> None:
-        """Adopt the noise model that the best formula shows, and refit the best forms under it."""
+        """Choose the noise model from the best formula's residuals, and refit the best forms."""
         while self._reweightings < _MOST_REWEIGHTINGS:
             target = self.target.select_noise_model(self.values_of(self.best))
             if target is self.target or self._out_of_time():
@@ -231,7 +236,11 @@ class SymbolicRegression:
             self._fit_and_simplify(chain(*self.threads.map(regress, TRANSFORMS)))
 
     def _select_parents(self) -> list[tuple[FittedForm, bool]]:
-        """Return the elite, marked True, and the best form of each smaller size."""
+        """Return this generation's parents, each with whether it is among the elite.
+
+        They are the best-scoring forms (the elite), and the best form of each size up to the size
+        of the leader. No form is a parent twice under one noise model.
+        """
         crowding, max_penalty = _CROWDING * len(self.target.y), self._max_penalty()
 
         def rank(fit: FittedForm) -> float:
@@ -293,7 +302,7 @@ def _kind(fit: FittedForm) -> tuple[Any, ...]:
 
 
 def _basin_key(form: Terms) -> tuple[int, ...]:
-    """Return, coarsely, the starting values that decide which minimum a fit will reach."""
+    """Return a key of rounded starting values, shared by fits likely to reach the same minimum."""
     found = []
     for _, terms, function in walk_sums(form):
         for term in terms:

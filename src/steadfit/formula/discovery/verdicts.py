@@ -1,4 +1,4 @@
-"""What the ranking means: which formulas the rows cannot tell apart, and whether any is enough."""
+"""What the ranking means: which formulas the data cannot tell apart, and if the best lacks fit."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,7 +18,8 @@ from steadfit.formula.discovery.description_length import RidgeSmoother, Target
 AS_GOOD = 6.0
 #: How far past the data the formulas are compared, as a share of each column's range.
 BEYOND = 0.25
-# A flexible model is clearly better if it leaves less than this share, and gains this deviance.
+# A smoother is clearly better if it leaves under this share of squared error, and gains this much
+# in deviance.
 _CLEARLY, _CLEAR_GAIN = 0.8, 16.0
 _PLACES = 1024
 
@@ -29,7 +30,7 @@ class Disagreement(NamedTuple):
     place: dict[str, float]
     low: float
     high: float
-    #: That difference, in standard deviations of one reading.
+    #: The difference `high` − `low`, in standard deviations of one reading.
     noises: float
 
 
@@ -37,7 +38,7 @@ Parting = Disagreement  # Pickles of version 0.1 use this name.
 
 
 def is_as_good(one: Candidate, best: Candidate, target: Target) -> bool:
-    """Return whether a formula scores nearly as well as the best, or would but for complexity."""
+    """Return whether a formula scores nearly as well as the best, with or without complexity."""
     extra = (len(one.params) - len(best.params)) * target.parameter_penalty
     by_fit = target.deviance(one.cost) - target.deviance(best.cost) + extra
     return one.score - best.score < AS_GOOD or (bool(best.complexity) and by_fit < AS_GOOD)
@@ -53,7 +54,10 @@ def extended_range(values: Array) -> tuple[float, float]:
 def largest_disagreement(
     rivals: Sequence[Candidate], columns: Mapping[str, Array], target: Target
 ) -> Disagreement | None:
-    """Return the point that best discriminates the `rivals`, of which the first is the best."""
+    """Return the point where the `rivals` differ most relative to the noise, to measure next.
+
+    Points of a Halton sequence are tried, to a little beyond the data. The best rival comes first.
+    """
     used = [name for name in columns if any(name in r.expression.names("column") for r in rivals)]
     if len(rivals) < 2 or not used:
         return None
@@ -77,7 +81,7 @@ def largest_disagreement(
 def ranking_findings(
     target: str, best: Candidate, ranks: Sequence[int], gap: Disagreement | None, n_tried: int
 ) -> Iterator[Finding]:
-    """Yield the notes on the choice. `ranks` are those of the best formula and its rivals."""
+    """Yield notes on the choice of formula. `ranks` numbers the best and all that are as good."""
     if not best.complexity:
         yield note(
             "no_formula",

@@ -18,13 +18,13 @@ _INFIX = {
     "mul": ("*", _PRODUCT),
     "div": ("/", _PRODUCT),
 }
-_LONGEST_FRAGMENT = 70  # A longer one gets a line of its own, where the language has variables.
+_LONGEST_FRAGMENT = 70  # Longer code goes into a temporary, if the language has variables.
 
 
 @dataclass(frozen=True)
 class Language:
     name: str
-    #: A template for each operation but the four of arithmetic.
+    #: The code template of each operation other than +, −, × and /.
     calls: Mapping[str, str]
     infinity: str
     nan: str

@@ -40,7 +40,7 @@ from steadfit.formula.language.processes import (
 from steadfit.formula.model import FormulaModel
 from steadfit.formula.result import GroupedFit
 
-# The names that the exported module uses for itself, and those that its calls of SciPy use.
+# The exported Python code uses these names, so no column or parameter may take them.
 _MODULE_NAMES = ["np", "special", "float", "group", "PARAMETERS", "__debug__", "results"]
 _SCIPY_NAMES = ["integrate", "optimize", "rates", "gap", "now", "states", "order", "solved", "ends"]
 _PYTHON_RESERVED = [*keyword.kwlist, *_MODULE_NAMES, *_SCIPY_NAMES]
@@ -141,12 +141,12 @@ def python_source(program: Program) -> str:
 
 
 def _python_results(program: Program, names: dict[Node, str]) -> list[str]:
-    """Return the lines that give the prediction, or each response's along the last axis."""
+    """Return the code that returns the prediction, with several responses on the last axis."""
     lines = ["results = []"] * bool(program.equation.responses)
     for one in program.each:
         steps, result = PYTHON.print_expression(one.prediction, names)
         lines += [f"{variable} = {code}" for variable, code in steps.items()]
-        # A comparison would hide an empty cell.
+        # A comparison with NaN gives a number, so a missing input is made to give NaN here.
         empty = " | ".join(f"np.isnan({names[column(name)]})" for name in one.equation.own_columns)
         result = f"np.where({empty}, np.nan, {result})[()]" if empty else result
         if not program.equation.responses:
@@ -279,7 +279,7 @@ static double faddeeva_re(double x, double y)
 
 
 def excel_source(program: Program) -> str:
-    """Return a formula of the cells A2, B2... or, for groups, a block of them to paste at A1."""
+    """Return an Excel formula that reads A2, B2..., or for groups a table to paste at A1."""
     program.require_explicit(EXCEL.name)
     if not program.by:
         return "\t".join(_excel_formula(one, 0) for one in program.each) + "\n"
@@ -305,7 +305,7 @@ def _excel_formula(program: Program, group: int) -> str:
     curve = substitute(program.prediction, {parameter(n): constant(v) for n, v in values})
     cells = {column(name): cell for name, cell in excel_cells(program, group).items()}
     code = EXCEL.print_expression(curve, cells)[1]
-    # Excel has no infinity, through which a Hill curve passes on the way to its value at zero.
+    # Excel has no infinity, which a Hill curve needs at x = 0, so such a value is written out.
     for leaf, cell in cells.items():
         at_zero = substitute(curve, {leaf: ZERO})
         if at_zero.op == "constant" and np.isfinite(at_zero.value):

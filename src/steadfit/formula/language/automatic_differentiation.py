@@ -2,7 +2,7 @@
 
 Where a formula has a finite value but a link of the chain is 0 × ∞, as at the zero dose of a Hill
 curve, in the tail of a logistic or in the unused branch of `where`, the derivative along that path
-is zero. The "chain" operation is a product that gives this zero in place of NaN.
+is zero. The "chain" operation is a product that gives zero wherever it would not be finite.
 """
 
 import math
@@ -28,14 +28,17 @@ def _where(out: Node, condition: Node, then: Node, otherwise: Node) -> Partials:
 
 
 def _faddeeva_partials(x: Node, y: Node) -> tuple[Partials, Partials]:
-    """Return the partials of Re w and of Im w, from w'(z) = 2i/√π − 2zw at z = x + i|y|."""
+    """Return the partial derivatives of the Faddeeva function's real and imaginary parts.
+
+    They are by x and y, and follow from w'(z) = 2i/√π − 2zw at z = x + i|y|.
+    """
     u, v, height = apply("faddeeva_re", x, y), apply("faddeeva_im", x, y), apply("abs", y)
     real, imaginary = 2 * (height * v - x * u), _TWO_BY_ROOT_PI - 2 * (x * v + height * u)
     return (real, -imaginary * _abs_derivative(y)), (imaginary, real * _abs_derivative(y))
 
 
 def _digamma(out: Node, a: Node) -> Partials:
-    """Return the trigamma function, by its recurrence and then its asymptotic series."""
+    """Return digamma's derivative (trigamma), by a recurrence and then an asymptotic series."""
     near = sum((1 / (a + step) ** 2 for step in range(12)), ZERO)
     u = 1 / (a + 12)
     return (near + u + u**2 / 2 + u**3 / 6 - u**5 / 30 + u**7 / 42 - u**9 / 30,)
@@ -116,9 +119,11 @@ def gradient(root: Node, leaves: Sequence[str | Node], factor: Node = ONE) -> li
 
 @lru_cache(maxsize=32)  # A curve's tapes differentiate it by several sets of parameters.
 def _reverse_mode_sweep(root: Node, factor: Node) -> dict[Node, tuple[Node, Node]]:
-    """Return each node's adjoint, as a part that is the same in all rows times a part that is not.
+    """Return each node's adjoint: `factor` times the derivative of `root` by that node.
 
-    In that form, a run of constant factors costs only one pass over the rows.
+    This is reverse mode differentiation (backpropagation): the chain rule is applied from the root
+    down to the leaves, so one sweep serves all parameters. An adjoint is held as two factors, one
+    constant and one that varies by row, so that all the constants cost one pass over the rows.
     """
     adjoints: dict[Node, tuple[Node, Node]] = {root: (ONE, factor)}
     for node in reversed(walk([root])):

@@ -1,4 +1,4 @@
-"""Complex arithmetic, lowered to pairs of real expressions so that nothing else need know of it."""
+"""Complex arithmetic, rewritten as real and imaginary parts so that all other code is real."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -38,9 +38,10 @@ def lower_complex(root: Node) -> Node | None:
 
 
 def real_proxy(root: Node) -> Node:
-    """Return a real expression of the same structure and about the same size as `root`.
+    """Return a real expression of the same structure and about the same magnitude as `root`.
 
-    It has 1 for j and no convolutions. Its values are wrong, but it shows the parameters' roles.
+    The imaginary unit becomes 1, and a convolution becomes its signal. The values are wrong, but
+    the search for starting values can still tell which parameter is a rate, a location and so on.
     """
     made = {UNIT: ONE}
     for node in walk([root]):

@@ -30,7 +30,7 @@ UNBOUNDED = (-math.inf, math.inf)
 
 
 class Constraint(NamedTuple):
-    """A constraint on a quantity: its limits, which are equal for an equality, and its start."""
+    """A named quantity with its limits, which are equal for an equality, and a starting value."""
 
     name: str
     node: Node
@@ -53,9 +53,9 @@ class Reparameterisation:
     def impose(
         self, constraints: Sequence[Constraint], kept: Collection[str], untouched: Collection[str]
     ) -> None:
-        """Impose the constraints, equalities first, each by eliminating one parameter.
+        """Impose the constraints, equalities first, each by eliminating one parameter if it can.
 
-        A `kept` parameter is eliminated only if no other can be, and an `untouched` one never.
+        A parameter in `kept` is eliminated only as a last resort, and one in `untouched` never.
         """
         known = {parameter(name): constant(value) for name, value in self.starts.items()}
         known |= self.values

@@ -32,9 +32,9 @@ MAX_PARAMETERS = 500
 class Equation:
     """A parsed model `left = right`.
 
-    `inverse` gives the target from the left side's value, for which the target's column stands.
-    With several `responses`, their readings are stacked, and `right` selects each row's own right
-    side.
+    `inverse` undoes the left side: for log(y) it is exp(y), where the column y stands for the left
+    side's value. With several `responses`, their rows are stacked, and `right` selects in each row
+    the right side of that row's response.
     """
 
     text: str
@@ -47,9 +47,9 @@ class Equation:
     columns: tuple[str, ...]
     parameters: tuple[str, ...]
     shapes: tuple[ShapeCall, ...] = ()
-    #: The processes that compute the internal columns in `right`.
+    #: The differential equations, roots and convolutions whose solutions `right` reads as columns.
     processes: tuple[Process, ...] = ()
-    #: A real, unconvolved proxy for `right`, in which the search reads the parameters' roles.
+    #: `right` without complex numbers or convolutions, from which starting values are guessed.
     proxy: Node | None = None
     responses: tuple["Equation", ...] = ()
     #: The definitions that depend on parameters alone.
@@ -95,7 +95,10 @@ class Equation:
         return {one.along: one.anchor for one in self.processes if one.anchor is not None}
 
     def with_anchors(self, anchors: Mapping[str, float] | pd.DataFrame) -> "Equation":
-        """Return the equation with its processes' anchors set, from a table or as saved."""
+        """Return the equation with each process's reference value, such as its initial time, set.
+
+        `anchors` is the table to take the values from, or the saved values by column name.
+        """
 
         def with_anchor(process: Process) -> Process:
             if process.anchor is not None:
@@ -174,7 +177,8 @@ def _parse(text: str, table: pd.DataFrame, given: str | None) -> Equation:
 def names_on_each_side(text: str, table: pd.DataFrame) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Return the names on a formula's left and right sides, spelt as the table spells them.
 
-    For several statements, the left side is that of the last equation, or else the states.
+    With several statements, the left names come from the last equation. They are the states of the
+    differential equations if there is no such equation, or if it only defines a helper.
     """
     known = {folded(name): name for name in table.columns}
     statements = parse_statements(text, table.columns)

@@ -2,7 +2,7 @@
 
 Equal subexpressions are one object, so derivatives grow linearly and nothing is computed twice.
 Nothing is rearranged: `(x - c)/w` is evaluated as it was written, which keeps its accuracy when x
-has a large offset, and lets the search read the role of `c` from its place.
+has a large offset, and lets the search for starting values see that `c` is a location.
 """
 
 from __future__ import annotations
@@ -64,7 +64,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
 }
 
 _NODES: WeakValueDictionary[tuple[Any, ...], Node] = WeakValueDictionary()
-_INTERNING = RLock()  # Two threads must not each make a node of their own.
+_INTERNING = RLock()  # Two threads must not make two copies of one node.
 
 
 def _binary(op: str, reflected: bool = False) -> Callable[[Node, Node | float], Node]:
@@ -138,7 +138,7 @@ ZERO, ONE = constant(0), constant(1)
 
 
 def apply(op: str, *operands: Node | float) -> Node:
-    """Return the node for an operation, with constant folding and without identity operations."""
+    """Return the node for an operation, with constants folded and x + 0 or x·1 reduced to x."""
     args = tuple(arg if isinstance(arg, Node) else constant(arg) for arg in operands)
     if all(arg.op == "constant" for arg in args):
         with np.errstate(all="ignore"):

@@ -13,7 +13,7 @@ from steadfit.formula.language.expression import (
     walk,
 )
 
-# Each takes the wanted value and the other argument, for an unknown on the left and on the right.
+# Each pair solves `unknown op b = value` and `a op unknown = value` for the unknown.
 _BINARY: dict[str, tuple[Callable[[Node, Node], Node], ...]] = {
     "add": (lambda value, b: value - b, lambda value, a: value - a),
     "sub": (lambda value, b: value + b, lambda value, a: a - value),
@@ -40,8 +40,8 @@ _INVERSE_FUNCTIONS = {
 def invert_operation(op: str, index: int, value: Node, other: Node) -> Node | None:
     """Return the argument number `index` that makes `op` give `value`, or None if no rule does.
 
-    `other` is the second argument of a binary operation. An even power gives the root of the
-    value's own sign.
+    `other` is the known argument of a binary operation. The root of an even power is given the sign
+    of `value`.
     """
     if op in _BINARY:
         return _BINARY[op][index](value, other)

@@ -103,7 +103,7 @@ def parse_constraint(text: str, resolve: Resolver) -> list[tuple[Node, str, Node
 
 @dataclass(frozen=True)
 class Translator:
-    """Translates a syntax tree into an expression. Its errors quote the `text` of the `what`."""
+    """Translates a syntax tree into an expression. Errors call `text` a `what`, as "formula"."""
 
     what: str
     text: str

@@ -1,7 +1,7 @@
 """The parts of a model that need a solver: differential equations, a root or a convolution.
 
 Such a *process* computes its `outputs`, which the rest of the model reads as internal columns. Its
-`anchor` is a reference value that it takes from the column `along`, and that is saved with the fit.
+`anchor`, such as an initial time, is taken from the column `along` and is saved with the fit.
 """
 
 import math
@@ -50,7 +50,7 @@ def select_response(rights: Sequence[Node]) -> Node:
 
 @dataclass(frozen=True)
 class Dose:
-    """A bolus that is added to a state: at its times, or else at each row that has an amount."""
+    """A bolus that is added to a state at given times, or else at each row that has an amount."""
 
     state: Node
     amount: Node
@@ -92,14 +92,14 @@ class OdeSystem:
         return replace(self, rates=rates, initial=initial, doses=doses)
 
     def anchor_in(self, values: Array) -> float:
-        """Return zero, or the first time if that is negative or far from zero, as a year is."""
+        """Return the initial time: 0, or the first time if that is negative or large, as a year."""
         first, last = values.min(), values.max()
         return 0.0 if 0 <= first <= last - first else float(first)
 
 
 @dataclass(frozen=True)
 class ImplicitRoot:
-    """An implicit equation, whose root is the response `along` for which `left = right`."""
+    """An implicit equation, solved in each row for the response `along` so that `left = right`."""
 
     along: str
     left: Node

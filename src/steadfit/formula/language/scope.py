@@ -76,7 +76,7 @@ class Scope:
         }
 
     def build_right(self, statement: Statement, own: Mapping[str, str] | None = None) -> Node:
-        """Build a right side. `own` maps the left side's name for the target to its column."""
+        """Return a right side's expression. `own` maps an alias of the target to its column."""
 
         def resolve(name: str, backticked: bool) -> Node:
             if own and name in own:
@@ -177,7 +177,7 @@ class Scope:
 def topological_order(
     uses: Mapping[str, Iterable[str]], statements: Mapping[str, Statement]
 ) -> list[str]:
-    """Return the names so that each comes after those that it uses, and refuse a cycle."""
+    """Return the names so that each follows the names that it uses. A cycle is an error."""
     graph = {name: [other for other in used if other in uses] for name, used in uses.items()}
     try:
         return list(TopologicalSorter(graph).static_order())

@@ -59,9 +59,9 @@ def _voigt(x: Node, height: Node, centre: Node, sigma: Node, gamma: Node) -> Nod
 
 
 def _emg(x: Node, area: Node, centre: Node, sigma: Node, tau: Node) -> Node:
-    """Return the exponentially modified Gaussian, which a negative tau mirrors.
+    """Return the exponentially modified Gaussian, whose tail is on the left if tau is negative.
 
-    It is computed in two forms, since each overflows on the other's side of the peak.
+    The rising side and the tail use different formulas, since each overflows on the other side.
     """
     width = apply("abs", sigma)
     u, ratio = (x - centre) / width, width / tau
@@ -106,10 +106,10 @@ def shape_functions(calls: list[ShapeCall]) -> dict[str, Function]:
 
 
 def name_parameters(trees: Sequence[ast.expr]) -> set[str]:
-    """Complete each call such as `gaussian(x)` with new parameters, in place, and return them.
+    """Add parameters to each call such as `gaussian(x)`, in place, and return their names.
 
-    They take the shape's own names, numbered from the left where several calls want the same one,
-    and never a name that the formula already has.
+    The names are those in shapes.toml, numbered from the left where several calls need the same
+    name. A name that the formula already uses is avoided.
     """
     nodes = [list(ast.walk(tree)) for tree in trees]
     found = ([node for node in own if isinstance(node, ast.Call)] for own in nodes)

@@ -45,11 +45,11 @@ class Statement:
     left: ast.expr | None
     right: ast.expr
     backticked: frozenset[str]
-    #: The state that it is about, and for a rate its time column and its order.
+    #: The state of a rate, initial value or dose. A rate also has a time column and an order.
     state: str = ""
     along: str = ""
     order: int = 1
-    #: The time of an initial value, or those of a dose, which may then repeat.
+    #: The time of an initial value, or the times of a dose, with its interval and end if repeated.
     times: tuple[float, ...] = ()
     every: float = 0.0
     until: float = math.inf
@@ -60,7 +60,7 @@ class Statement:
 
 
 def parse_statements(text: str, columns: Collection[str]) -> list[Statement]:
-    """Parse a model's statements. The `columns` tell a ratio, such as dy/dx, from a rate."""
+    """Parse a model's statements. A lone dy/dx is a ratio, not a rate, if dx is in `columns`."""
     if len(text) > MAX_TEXT:
         raise SteadfitError(
             f"The model has {len(text):,} characters, and the limit is {MAX_TEXT:,}."
@@ -115,7 +115,7 @@ def located(location: str) -> Iterator[None]:
 
 
 def _split(text: str) -> list[tuple[str, str]]:
-    """Return each statement's location and text. A line that has no `=` continues the last."""
+    """Return each statement's location and text. A line with no `=` continues the line before."""
     lines: list[_Line] = [_Line(1)]
     depth, number = 0, 1
     for token in _TOKENS.findall(text):

@@ -44,9 +44,9 @@ def differences(nodes: Iterable[Node]) -> list[Node]:
 
 
 def swap_sides(difference: Node) -> dict[str, Node]:
-    """Return new values for one parameter on each side of a difference, which swap the sides.
+    """Return new values for two parameters that exchange the sides of a difference, as ka − ke.
 
-    The result is empty if a side has no parameter of its own that can be solved for.
+    The result is empty unless each side can be solved for a parameter that the other side lacks.
     """
     found: dict[str, Node] = {}
     for side, other in (difference.args, difference.args[::-1]):

@@ -1,4 +1,4 @@
-"""Assembling a model's statements into responses, and the processes that those need."""
+"""Assembling a model's statements into responses, and the ODEs, roots and convolutions in them."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -42,12 +42,12 @@ class Response:
     target: str
     left: Node
     right: Node
-    #: A real, unconvolved proxy for the right side, if that is complex or convolved.
+    #: The right side without complex numbers or convolutions, or None if it has neither.
     proxy: Node | None = None
 
     @property
     def inverse(self) -> Node:
-        """Return the target in terms of the left side's value, for which its column stands."""
+        """Return the inverse of the left side: for log(y), exp(y) with y as that side's value."""
         y, name = column(self.target), quote_name(self.target)
         if (solved := solve_for(self.left, y, y, unique=True)) is None:
             raise self.statement.error(
@@ -96,9 +96,10 @@ def _responses(scope: Scope) -> list[Response]:
 
 
 def _response(statement: Statement, scope: Scope, left: Node, right: Node) -> Response:
-    """Return a response, whose target is the left side's likeliest column.
+    """Return the response of an equation, choosing its target among the left side's columns.
 
-    A name that the table lacks comes first, and then one that is not also an input.
+    A target passed apart from the table is preferred, then a name that the table lacks, and then a
+    column that is not on the right side or, if the left side has parameters, is repeated there.
     """
     on_left, on_right = columns_in(left), columns_in(right)
     if not on_left:
@@ -121,7 +122,10 @@ def _response(statement: Statement, scope: Scope, left: Node, right: Node) -> Re
 
 
 def _implied_response(scope: Scope) -> Response:
-    """Return the response for a separate `y`: the last definition, or else the only state."""
+    """Return the response when no statement names a column, but `y` is passed apart.
+
+    It is the last definition that no statement uses, or else the only state.
+    """
     used = {name for statement in scope.statements for name in names_in(statement.right)}
     last = [n for n, one in scope.defining.items() if one.kind == "equation" and n not in used]
     last = [name for name in last if scope.defined[name].varies]
@@ -216,9 +220,9 @@ def _dose(one: Statement, scope: Scope) -> Dose:
 def _resolve_responses(
     responses: list[Response],
 ) -> tuple[list[Response], list[Process], dict[Node, Node]]:
-    """Inline each response where another names it, and extract roots and convolutions.
+    """Inline each response where another names it, and extract implicit roots and convolutions.
 
-    Return the responses, those processes, and the expression that predicts each target.
+    Return the responses, the extracted processes, and the expression that predicts each target.
     """
     by_target = {response.target: response for response in responses}
     uses = {name: set(columns_in(one.right)) - {name} for name, one in by_target.items()}
@@ -278,7 +282,7 @@ def _parameters_in_order(
 
 
 def _drop_unused_states(rates: OdeSystem, roots: Iterable[Node]) -> list[OdeSystem]:
-    """Return the rates of just the states that `roots` depend on, or [] if there are none."""
+    """Return a list of the system with only the states that `roots` need, or [] if none is."""
     rate_of, needed = dict(zip(rates.outputs, rates.rates, strict=True)), set[Node]()
     while new := {node for node in walk(roots) if node in rate_of} - needed:
         needed |= new

@@ -31,7 +31,7 @@ _THRESHOLDS = np.linspace(0, 1, 201)[1:-1]
 def cascade_plots(
     model: CascadeRegressor, table: pd.DataFrame | None, y: np.ndarray | None
 ) -> Iterator[Plot]:
-    """Yield a regressor's plots. Those that need the rows are left out without the `table`."""
+    """Yield a regressor's plots. Without `table`, the plots that need its rows are left out."""
     summary = model.summary()
     base: Any = model.base_
     if summary["time"] and table is not None and y is not None:
@@ -49,7 +49,7 @@ def cascade_plots(
 
 
 def _training_plots(summary: Mapping[str, Any], of_remainder: bool) -> Iterator[Plot]:
-    """Yield the plots of importance, layers and nodes, which a classifier has too."""
+    """Yield the plots of importance, layers and nodes, for a regressor or a classifier."""
     if shares := {name: share for name, share in summary["importance"].items() if share}:
         yield _importance_plot(shares, of_remainder)
     yield _layer_plot(summary)
@@ -223,7 +223,10 @@ def classifier_plots(
 def _calibration_plot(
     actual: np.ndarray, probabilities: np.ndarray, names: Sequence[str], shown: list[int]
 ) -> Plot:
-    """Return a reliability diagram of the `shown` classes, in bins of equal size."""
+    """Return a reliability diagram: observed frequency against predicted probability.
+
+    Each of the `shown` classes has one line, through bins that hold equally many rows.
+    """
     figure, axes = new_figure(HALF)
     axes.plot([0, 1], [0, 1], color=MUTED, linewidth=0.9)
     count = int(np.clip(len(actual) // _ROWS_A_BIN, 2, _MOST_BINS))
@@ -267,7 +270,7 @@ def _confusion_plot(confusion: np.ndarray, names: Sequence[str], shown: np.ndarr
 def _threshold_plot(
     actual: np.ndarray, probabilities: np.ndarray, names: Sequence[str], rarest: int
 ) -> Plot:
-    """Return the precision and recall of the rarest class against the threshold."""
+    """Return a plot of the rarest class's precision and recall against the decision threshold."""
     figure, axes = new_figure(HALF)
     flagged, own = probabilities[:, rarest] >= _THRESHOLDS[:, None], actual[:, rarest]
     hits, count = (flagged & own).sum(axis=1), flagged.sum(axis=1)

@@ -17,7 +17,7 @@ from steadfit.report.plots import mixture as shared
 from steadfit.report.style import colour, label
 
 _CLUSTERS_WITH_TEXT = 8
-_LOG_AXIS_RATIO = 30  # Of a skewed column's largest value to its smallest.
+_LOG_AXIS_RATIO = 30  # A skewed column gets a log axis if its values span more than this ratio.
 _JITTER = 0.3
 
 
@@ -38,7 +38,7 @@ def _map_plot(result: Clustering[MixedTypeModel], table: pd.DataFrame) -> Plot:
     model, names, k = result.model, result.columns, len(result.shares)
     values = read_columns(model.readers, shared.sample_rows(table))
     labels, families = model.score_rows(values).labels, model.families()
-    # Measurements show the most, so categories and ratings take an axis only where those run out.
+    # Numeric columns show clusters best, so a category or rating gets an axis only if they run out.
     ranked = sorted(result.ranked_columns, key=lambda n: families[n] in ("categorical", "ordinal"))
     figure, grid = drawing.new_panels(2 if len(names) > 2 and k > 1 else 1, height=4.0)
     rng = np.random.default_rng(0)
@@ -59,7 +59,7 @@ def _map_plot(result: Clustering[MixedTypeModel], table: pd.DataFrame) -> Plot:
 
 
 def _axis(axes: Axes, side: str, reader: Any, family: str, values: np.ndarray, rng: Any) -> Any:
-    """Set up the x or y axis for a column, and return the rows' places on it."""
+    """Set up a column's axis, and return the rows' coordinates on it, jittered if discrete."""
     axes.set(**{f"{side}label": label(reader.name)})
     if reader.levels:
         ticks, texts = range(len(reader.levels)), [label(level, 12) for level in reader.levels]

@@ -27,7 +27,7 @@ from steadfit.report.style import BLUE, INK, MUTED, RED, colour, label
 
 # Enough for a curve with a hundred swings or a narrow peak.
 _CURVE_POINTS = 1200
-# The most groups that share a plot, responses and columns that get a panel, and parameters.
+# Limits on the groups in one plot, the responses and columns with a panel, and parameters shown.
 _MAX_GROUPS, _MAX_RESPONSES, _MAX_COLUMNS, _MAX_PARAMETERS = 8, 12, 9, 30
 # An interval wider than this, as a share of its value, runs off the plot.
 _WIDEST_INTERVAL = 1.5
@@ -139,7 +139,7 @@ def _agreement_plot(chart: Chart) -> Iterator[Plot]:
 
 
 def _by_row(response: Response) -> Response:
-    """Return a response whose formula has no column, along the numbers of its rows."""
+    """Return the response with the row number as its x axis, for a formula that reads no column."""
     rows = pd.DataFrame({"row": np.arange(len(response.readings)) + 1})
     return replace(response, column="row", readings=replace(response.readings, inputs=rows))
 
@@ -170,7 +170,7 @@ def _cost_plot(history: np.ndarray) -> Plot:
 
 
 def _parameter_plot(fit: FitView) -> Iterator[Plot]:
-    """Yield each interval as a share of its value, so that all units share one axis."""
+    """Yield a plot of each parameter's 95% interval relative to its value, on one shared axis."""
     estimates = {name: value for name, value in fit.estimates().items() if np.abs(value) > 0}
     if not (names := list(estimates)[:_MAX_PARAMETERS]):
         return

@@ -1,4 +1,4 @@
-"""The plots of a Gaussian mixture, and the pieces that those of a `Mixture` share with them."""
+"""The plots of a `GaussianMixture`, and helpers that the plots of a `Mixture` use too."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ class _Clusters:
     centre: np.ndarray
     unit: np.ndarray
     weights: np.ndarray
-    shares: np.ndarray  # of the rows assigned
+    shares: np.ndarray  # The share of the rows that is assigned to each cluster.
     means: np.ndarray  # (k, d)
     covariances: np.ndarray  # (k, d, d)
 
@@ -176,15 +176,19 @@ def sample_rows(table: pd.DataFrame) -> pd.DataFrame:
 def fisher_discriminants(
     between: np.ndarray, within: np.ndarray, ridge: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the strengths and directions that separate the clusters, from the best down."""
-    # The small term turns a direction that separates nothing to where the rows spread most.
+    """Return Fisher's linear discriminants, best first: their eigenvalues and directions.
+
+    Each direction maximises the ratio of the variance `between` clusters to the variance `within`
+    them, which is its eigenvalue. `ridge` keeps the within-cluster covariance invertible.
+    """
+    # This breaks ties among directions that separate nothing, in favour of the widest spread.
     between = between + 1e-6 * within @ within
     strengths, directions = linalg.eigh(between, within + ridge * np.eye(len(within)))
     return strengths[::-1], directions[:, ::-1]
 
 
 def label_map(grid: list[Axes], n_columns: int, n_rows: int) -> str:
-    """Title a map's panels if it has two, and return what its caption says of them and the rows."""
+    """Title a cluster scatter plot's panels if it has two, and return text for its caption."""
     caption = ""
     if len(grid) > 1:
         grid[0].set_title("In two telling columns", color=MUTED)
@@ -257,7 +261,7 @@ def least_certain_rows(model: Any, table: pd.DataFrame) -> Iterator[Grid]:
         return
     frame = model.select_inputs(table)
     parts = (frame[start : start + _ROWS_AT_ONCE] for start in range(0, len(frame), _ROWS_AT_ONCE))
-    # The sum of the lesser probabilities, which keeps its digits where 1 − the largest would not.
+    # Summing the smaller probabilities avoids the cancellation in 1 − the largest probability.
     doubt = np.concatenate([np.sort(model.predict_proba(part))[:, :-1].sum(1) for part in parts])
     n_doubtful = int((doubt > 1 - _DOUBTFUL).sum())
     rows = np.argsort(-doubt, kind="stable")[: np.clip(n_doubtful, 5, _UNCERTAIN_ROWS)]

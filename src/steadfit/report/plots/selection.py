@@ -24,7 +24,7 @@ _ROOM = 0.4  # A curve may stretch the axis by this share of the best one's rang
 
 
 def discovery_plots(found: Any, table: pd.DataFrame | None, y: np.ndarray | None) -> Iterator[Plot]:
-    """Yield the plots of the ranking, and then those of the best formula."""
+    """Yield the plots of a search's ranked formulas, and then the plots of the best one's fit."""
     ranking: Ranking = found.fitted
     # Without the rows, each column's least and greatest value stand in for it.
     columns, readings = {name: np.array(ends) for name, ends in ranking.ranges.items()}, np.empty(0)
@@ -94,7 +94,7 @@ def _draw_formulas(
     column: str,
     n_panels: int,
 ) -> None:
-    """Draw formulas, given by rank, along one column over the partial residuals of the first."""
+    """Draw formulas, keyed by rank, along one column, with the best formula's partial residuals."""
     x, (low, high) = columns[column], extended_range(columns[column])
     least = Scale.of(x).least
     scale = Scale(low, high, least and least / 2)

@@ -16,7 +16,7 @@ _MAX_POINTS, _CELLS = 2000, 40
 
 
 def chart_view(chart: Chart, causes: pd.Series) -> dict[str, Any]:
-    """Return a chart in JSON's types. `causes` gives an integer for each left-out row's label."""
+    """Return a chart in JSON's types. `causes` codes why each row was left out, by row label."""
     view = {
         "column": chart.column,
         "x": {"name": label(chart.x_name, LONGEST_AXIS_LABEL), **vars(chart.x_scale)},

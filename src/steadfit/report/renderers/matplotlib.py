@@ -32,7 +32,7 @@ def draw_fit(
 ) -> None:
     """Draw a chart's readings, curves and bands. Only a lone curve gets a prediction band.
 
-    `crowd` counts the points of the whole figure, where it has other panels.
+    `crowd` is the number of points in all the figure's panels, which sets the size of the markers.
     """
     chart.x_scale.apply(axes, "x", max_ticks)
     chart.y_scale.apply(axes, "y", max_ticks)
@@ -55,7 +55,7 @@ def draw_fit(
 
 
 def draw_residuals(axes: Axes, chart: Chart, *, max_ticks: int = 9, **style: Any) -> None:
-    """Draw a chart's residuals about a line at zero. `style` is that of the points."""
+    """Draw a chart's residuals about a line at zero. `style` sets the look of the points."""
     chart.x_scale.apply(axes, "x", max_ticks)
     for series in chart.series:
         shown = sample_readings(series.readings)
@@ -67,7 +67,7 @@ def draw_residuals(axes: Axes, chart: Chart, *, max_ticks: int = 9, **style: Any
 
 
 def legend_keys(chart: Chart) -> tuple[list[Line2D], list[str]]:
-    """Return the handles and labels that tell several series, and rows left out, apart."""
+    """Return the legend's handles and labels: each series if several, and the rows left out."""
     named = chart.series if len(chart.series) > 1 else []
     keys = [Line2D([], [], color=one.colour, marker="o") for one in named]
     names = [label(one.name, 20) for one in named]
@@ -112,7 +112,7 @@ def _mark_censored_and_outliers(
 
 
 def _draw_curves(axes: Axes, chart: Chart, prediction_band: bool) -> None:
-    """Draw the curves, and their bands cut off a little beyond all that the axes then hold."""
+    """Draw the curves and their bands, which are clipped a little beyond the points and curves."""
     curves = [(one.trace, one.curve_colour) for one in chart.series if one.trace]
     for trace, color in curves:
         axes.plot(trace.x, trace.y, color=color, linewidth=1.6, label="fitted curve", zorder=2.5)

@@ -1,1 +1,1 @@
-"""The steps of symbolic regression: how forms are fitted, extended, mutated and pruned."""
+"""The steps of symbolic regression: fitting, extending, mutating and pruning forms (formulas)."""

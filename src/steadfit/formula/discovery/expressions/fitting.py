@@ -1,8 +1,8 @@
-"""Evaluating forms on the rows, and fitting the constants of many forms in few compiled calls.
+"""Evaluating forms (trial formulas), and fitting the constants of many in few compiled calls.
 
-Making a tape takes far longer than solving with it, so forms that differ only in their exponents
-share one *skeleton*. Each fixed monomial is handed to the solver as a column, each fixed power as a
-parameter that is held, and each form as a group of rows.
+Compiling an expression takes far longer than fitting it, so forms that differ only in their
+exponents share one compiled curve, their *skeleton*. The solver gets each fixed monomial as a
+column, each fixed power as a parameter that is held, and each form as a group of rows.
 """
 
 import math
@@ -38,11 +38,11 @@ from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import Node, apply, column, evaluate, parameter
 from steadfit.formula.solvers.least_squares import LeastSquares
 
-_LOG_OF_ZERO = -1e4  # Any exponent that matters makes zero of it, and no product is NaN.
+_LOG_OF_ZERO = -1e4  # Stands for log 0: exp(p × it) is 0 for a usual p, and 0 × it is not NaN.
 _FIXED_INSIDE = (*WAVES, "log")
 _VALUES = {name: function.build(column("u")) for name, function in FUNCTIONS.items()}
 _DERIVATIVES = {name: gradient(node, [column("u")])[0] for name, node in _VALUES.items()}
-_STEPS, _TOLERANCE = 30, 1e-6  # This ranks the forms. The best are solved again at the end.
+_STEPS, _TOLERANCE = 30, 1e-6  # Enough to rank the forms. The best are refitted at the end.
 _FORMS_A_TASK = 16
 
 Skeleton = tuple[Any, ...]
@@ -50,7 +50,7 @@ Role = Literal["weight", "phase", "exponent", "power"]
 
 
 class Variables:
-    """The columns `x` (columns, n) divided by their geometric means. None may be all zeros."""
+    """The columns `x` (columns, n), each divided by its geometric mean. None may be all zeros."""
 
     def __init__(self, x: Array) -> None:
         self.scales = np.array([np.exp(np.log(np.abs(row[row != 0])).mean()) for row in x])
@@ -100,10 +100,10 @@ class Variables:
         return tuple([Free(p) if i in fittable else p for i, p in enumerate(term.powers)])
 
     def free_exponents(self, terms: Terms, function: str | None = None) -> Terms:
-        """Return the form with its columns' exponents set free.
+        """Return the form with the exponents of its columns marked as parameters to fit.
 
-        Those in a wave or a logarithm stay as they are. So do those of one term in each bracket,
-        which the exponents outside the bracket stand for.
+        Exponents inside a sine, cosine or logarithm stay as they are. So do the exponents of one
+        term in each bracket, since fitting them would duplicate the exponents outside the bracket.
         """
         kept = -1
         if function == BRACKET:
@@ -160,7 +160,7 @@ def fit_forms(
     threads: Threads,
     out_of_time: Callable[[], bool],
 ) -> list[FittedForm]:
-    """Fit canonical forms, starting from their own values. Leave out any that is not finite."""
+    """Fit canonical forms by least squares, from their current values. Drop non-finite fits."""
     alike: dict[tuple[Skeleton, tuple[bool, ...]], list[_Layout]] = defaultdict(list)
     for terms in forms:
         layout = _Layout(terms, variables)
@@ -209,7 +209,7 @@ class _Layout:
 
     def __init__(self, terms: Terms, variables: Variables) -> None:
         self.terms, self._variables = terms, variables
-        #: The exponents that each term has room for: all, if any is free.
+        #: The number of exponent parameters in each term: one a column if any is free, else none.
         self.width = len(variables) * any(Free in map(type, t.powers) for t in all_terms(terms))
         self.params: list[float] = []
         #: What each parameter is, or None for one that is held at its value.
@@ -224,7 +224,7 @@ class _Layout:
             weight, powers, factors = term
             role: Role = "phase" if outer in WAVES and term.is_constant else "weight"
             self.params.append(weight)
-            # A bracket's first weight is held, as the weight outside the bracket stands for it.
+            # A bracket's first weight is held, as it is redundant with the weight outside.
             self.roles.append(None if outer == BRACKET and position == 0 else role)
             if self.width:
                 self.params += [p if type(p) is Free else 0.0 for p in powers]
@@ -266,7 +266,7 @@ def _skeleton_curve(skeleton: Skeleton) -> TapeCurve:
 
 
 def with_parameters(terms: Terms, params: Array, fixed: Collection[int] = ()) -> Terms:
-    """Return the form with these values. Exponents at the positions `fixed` cease to be free."""
+    """Return the form with `params` filled in. Exponents at the positions `fixed` become fixed."""
     values = enumerate(params.tolist())
 
     def exponent(old: float) -> float:

@@ -20,7 +20,7 @@ Powers = tuple[float, ...]
 
 
 class Free(float):
-    """An exponent that is fitted. A plain float is part of the form."""
+    """An exponent that is fitted as a parameter. An exponent that is a plain float is fixed."""
 
 
 class Factor(NamedTuple):
@@ -56,7 +56,7 @@ Path = tuple[int, ...]
 class Unary(NamedTuple):
     build: Callable[[Node], Node]
     complexity: float
-    #: f(−u) is this sign times this function of u.
+    #: The sign s and the function g for which f(−u) = s·g(u), if there are any.
     reflection: tuple[float, str] | None = None
 
 
@@ -85,14 +85,14 @@ WAVES = ("sin", "cos")
 NEARLY_LINEAR = ("rise", "expm1", "tanh", "log1p", "atan", "asin", "tan", "sinh", "erf", "sin")
 
 FREE = 99.0  # Stands for a `Free` exponent in a key.
-#: The exponents that laws have, and their complexities. A free one also pays as a parameter.
+#: The exponents that are usual in scientific laws, and the complexity of each.
 EXPONENTS: dict[float, float] = {
     0.0: 0, 1.0: 1.5, -1.0: 1.75, 2.0: 2.5, -2.0: 3, 0.5: 4, -0.5: 4.25, 3.0: 4.5, -3.0: 5,
     4.0: 6, -4.0: 7, 1.5: 7, -1.5: 7, 5.0: 8, -5.0: 8, 6.0: 8.5, -6.0: 8.5,
     1 / 3: 8.5, -1 / 3: 9, 2 / 3: 9, -2 / 3: 9.5, 2.5: 9, -2.5: 9.5, 0.25: 9.5, -0.25: 10,
 }  # fmt: skip
 FREE_COMPLEXITY, _ODD_COMPLEXITY = 4.0, 12.0
-_CHOICE = 0.7  # A monomial pays this for each further column that it could have held.
+_CHOICE = 0.7  # A monomial's complexity grows by this for each column beyond the first.
 _FINEST = 12  # A fixed exponent is a whole number of twelfths.
 
 
@@ -121,7 +121,7 @@ def exponent_complexity(power: float) -> float:
 
 
 def power_complexity(power: float) -> float:
-    """Return the complexity of a factor's exponent, which is usually 1, and as often ½ as 2."""
+    """Return the complexity of a factor's exponent: 0 for the usual 1, and 2 for a square root."""
     usual = 0 if power == FREE else EXPONENTS[1.0]
     return 2.0 if abs(power) == 0.5 else exponent_complexity(power) - usual
 
@@ -132,7 +132,7 @@ def monomial_complexity(powers: Powers) -> float:
 
 
 def wave_complexity(rate: Any) -> Any:
-    """Return the complexity of a frequency. A fast wave is one of many, so it costs more."""
+    """Return the complexity of a frequency. High ones cost more, as more of them are tried."""
     return 2 * np.log1p(abs(rate))
 
 
@@ -218,7 +218,7 @@ def sum_at(terms: Terms, path: Path) -> Terms:
 
 
 def add_powers(powers: Powers, by: Powers, times: float = 1.0) -> Powers:
-    """Return the exponents of one monomial multiplied by another to the power `times`."""
+    """Return the exponents of a product of monomials, `powers` × `by` to the power `times`."""
     pairs = zip(powers, by, strict=True)
     return tuple([_plus(p, _times(q, times)) if q or type(q) is Free else p for p, q in pairs])
 
@@ -237,7 +237,7 @@ def _exponent(value: float, is_free: bool) -> float:
 
 
 def primitive_powers(powers: Powers) -> Powers:
-    """Return the exponents of the simplest monomial of which this one is a power."""
+    """Return the smallest whole exponents in proportion to these, as x/z for x²/z²."""
     twelfths = np.rint(np.multiply(powers, _FINEST)).astype(int)
     if not twelfths.any():
         return powers
@@ -255,10 +255,10 @@ def safe_power(value: float, power: float) -> float:
 
 
 def canonical_form(terms: Terms, positive: tuple[bool, ...]) -> Terms:
-    """Return the canonical form, which forms that are equal by simple algebra share.
+    """Return the canonical form, so that forms equal by simple algebra are fitted only once.
 
-    `positive` says which columns may take any exponent. It raises an `ArithmeticError` if a weight
-    overflows.
+    Like terms are merged, needless brackets are multiplied out, and terms and factors are sorted.
+    `positive` says which columns may take any exponent. An overflow raises `ArithmeticError`.
     """
     found: dict[tuple[Any, ...], Term] = {}
     for given in terms:
@@ -293,7 +293,7 @@ def _canonical_term(term: Term, positive: tuple[bool, ...]) -> Terms:
     if exponent := canonical_form(tuple(growth), positive):
         factors.append(Factor("exp", exponent))
     if len(factors) == 1 and _factor_key(factors[0])[:2] == (BRACKET, 1):
-        shared = FREE in exponent_key(powers)  # Multiplying out would give each term its own.
+        shared = FREE in exponent_key(powers)  # Multiplying out would duplicate a free exponent.
         if not shared:
             parts = factors[0].inner
             return tuple(Term(weight * w, add_powers(powers, p), f) for w, p, f in parts)
@@ -354,7 +354,11 @@ def _factor_out_powers(
 
 @lru_cache(maxsize=2**14)
 def _simplest_factoring(own: float, outer: Powers, inner: tuple[Powers, ...]) -> Powers:
-    """Return the exponent of one column to take out of each bracket, for the least complexity."""
+    """Return the power of one column to factor out of each bracket, for the least complexity.
+
+    The column has the exponent `own` outside the brackets, and the exponents `inner` in each
+    bracket's terms. `outer` holds the power to which each bracket is raised.
+    """
 
     def length(moves: Powers) -> tuple[float, float]:
         left = own + sum(p * move for p, move in zip(outer, moves, strict=True))

@@ -1,8 +1,8 @@
 """Forward selection: the most promising ways to add one term or one factor to a fitted form.
 
-Rao's score test ranks thousands of additions without fitting any. Adding `sensitivity × atom` to
-the curve gains, to first order, what a regression of the residuals on it would gain once the form's
-own parameters have adapted. One product of matrices gives that for a whole basis of atoms.
+Rao's score test ranks thousands of candidate basis functions (*atoms*) without fitting any. To
+first order, an atom lowers the sum of squares as much as a linear regression of the residuals on it
+would, with the form's parameters refitted. One matrix product gives that for a whole basis.
 """
 
 from collections.abc import Callable, Iterator
@@ -40,13 +40,13 @@ from steadfit.formula.discovery.expressions.library import Basis, Library, Modul
 
 _INDEPENDENT = 1e-11  # A smaller share of a direction's squared length is only rounding.
 _WORST_RATIO = 20.0
-_KEPT = 12  # So many proposals are fitted with the exponents fixed, and so many with them free.
+_KEPT = 12  # This many proposals are fitted with fixed exponents, and as many with free ones.
 _MOST_SITES, _WAVE_SITES = 5, 3
-_N_MODULATIONS = 6  # So many are proposed for each term.
+_N_MODULATIONS = 6  # The smooth factors proposed for a term, with exponents fixed and again free.
 _POWERS = np.array([1, -1, 2, -2, 0.5, -0.5, -1.5, FREE])
 _POWER_COMPLEXITIES = np.array([power_complexity(power) for power in _POWERS])
 _SLACK = 1.35  # A modulation's rate lies on a grid, so its power may be out by this factor.
-_INNER_DAMPING = 0.02  # A new inner term starts so small, to stay within its function's domain.
+_INNER_DAMPING = 0.02  # A new inner term is shrunk by this, to stay in its function's domain.
 
 _Build = Callable[[Term, bool], list[Terms]]
 
@@ -61,7 +61,10 @@ class Site(NamedTuple):
 
 
 class ScoreStatistics(NamedTuple):
-    """The gradient and Hessian (2, atoms) of each atom's weight, with exponents fixed and free."""
+    """The gradient and Hessian (2, atoms) of the cost by the weight of each candidate atom.
+
+    Row 0 keeps the form's fixed exponents fixed, and row 1 lets them be refitted too.
+    """
 
     gradient: Array
     hessian: Array
@@ -72,14 +75,18 @@ class ScoreStatistics(NamedTuple):
         return self.gradient / self.hessian
 
     def remaining_cost(self, weights: Array | None = None) -> Array:
-        """Return the sum of squares that remains if each atom has this weight, or its best."""
+        """Return the sum of squares after adding each atom, at `weights` or at its best weight."""
         weights = self.weights if weights is None else weights
         found = self.cost - weights * (2 * self.gradient - weights * self.hessian)
         return np.fmax(np.where(np.isfinite(found), found, self.cost), 1e-12 * self.cost)
 
 
 class ScoreTest:
-    """Rao's score test at each of a fitted form's `sums` and `terms`."""
+    """Rao's score test for adding an atom to one of a fitted form's `sums` or `terms`.
+
+    The residuals and the atom are both projected off the form's Jacobian. Their inner product then
+    predicts how far the sum of squares would fall, so no larger form has to be fitted.
+    """
 
     def __init__(self, terms: Terms, variables: Variables, target: Target) -> None:
         self.variables = variables
@@ -90,7 +97,7 @@ class ScoreTest:
         curve = self._visit(terms, (), None, target.weight)
         self.whole = target.weight * curve
         self.residuals = target.weight * target.y - self.whole
-        # A factor's logarithm explains the logarithm of the ratio, however large that is.
+        # A new factor is tested on log(y / curve), which stays linear even for a large misfit.
         ratio = np.nan_to_num(target.y / curve, nan=1)
         logs = np.log(ratio.clip(1 / _WORST_RATIO, _WORST_RATIO))
         self.log_residuals = np.where(ratio > 0, self.whole * logs, self.residuals)
@@ -146,7 +153,7 @@ def _finite(values: Array) -> Array:
 
 
 def _orthonormalise(directions: list[Array], known: Array) -> Array:
-    """Return orthonormal rows that span what these directions add to the `known` ones."""
+    """Return orthonormal rows that span the part of `directions` orthogonal to `known`."""
     if not directions:
         return known[:0]
     rows = _finite(np.array(directions))
@@ -163,13 +170,19 @@ class Proposal(NamedTuple):
 
 
 class ForwardSelection:
+    """One step of forward selection, which proposes forms with one more term or factor.
+
+    Each atom of the library is scored at each site of the form, by the deviance that the score test
+    predicts plus the atom's complexity. Only the best proposals are built into forms to fit.
+    """
+
     def __init__(self, terms: Terms, library: Library, target: Target) -> None:
         self.terms, self.library, self.target = terms, library, target
         self.variables = library.variables
         self.test = ScoreTest(terms, self.variables, target)
 
     def forms(self, waves: bool) -> list[Terms]:
-        """Return the most promising larger forms. Waves are many, so are tested only on request."""
+        """Return the most promising larger forms. Sinusoids are many, so tried only if `waves`."""
         proposals = sorted(self._proposals(waves), key=lambda one: one.score)
         kept = ([one for one in proposals if one.freed == freed][:_KEPT] for freed in (False, True))
         return [terms for group in kept for proposal in group for terms in proposal.build()]
@@ -193,7 +206,7 @@ class ForwardSelection:
                 yield from self._best(test.statistics(site.sensitivity, basis), basis, 2, multiply)
 
     def _term_sites(self) -> list[tuple[Terms, Site]]:
-        """Return the terms that can gain a factor, outer ones first. A whole sum counts as one."""
+        """Return the terms that can gain a factor: the whole form, then outer to inner terms."""
         sites = [(self.terms, s) for s in sorted(self.test.terms, key=lambda s: len(s.path))]
         if len(self.terms) == 1:
             return sites
@@ -247,7 +260,7 @@ class ForwardSelection:
     def _modulations(
         self, form: Terms, site: Site, statistics: ScoreStatistics, residuals: Array
     ) -> Iterator[Proposal]:
-        """Propose smooth factors, in the monomials along which the term fits worst."""
+        """Propose factors f(rate × m)^power, for the monomials m that best explain residuals."""
         monomials = self.library.monomials
         scores = self._scores(statistics.remaining_cost(), 2 * monomials.complexities)
         leading = [*_smallest(scores[0], 2), *_smallest(scores[1], 3)]
@@ -296,7 +309,10 @@ class ForwardSelection:
         return [replace_term(form, site.path, site.position, new)]
 
     def _compensate(self, term: Term, site: Site, logs: Array) -> Term:
-        """Return the term with its weight and free exponents moved to offset a new factor."""
+        """Return the term with its weight and free exponents adjusted to offset a new factor.
+
+        `logs` is the factor's logarithm. Offsetting it starts the new form near the old curve.
+        """
         free = [i for i, power in enumerate(term.powers) if type(power) is Free]
         design = np.vstack([np.ones(len(logs)), self.variables.logs[free]]) * site.sensitivity
         wanted = logs * site.sensitivity
@@ -308,7 +324,7 @@ class ForwardSelection:
 
 
 def _with_phase(atom: Term) -> list[Term]:
-    """Return a list of the wave with a phase to fit, or an empty one if the atom is no wave."""
+    """Return a list of the sinusoid `atom` with a phase added, or [] if it is no sinusoid."""
     if not atom.factors or atom.factors[0].function not in WAVES:
         return []
     function, inner, _ = atom.factors[0]

@@ -29,11 +29,12 @@ from steadfit.formula.discovery.expressions.forms import (
 
 _MONOMIALS = 2000  # With four columns, this holds all whose exponents are ±1 or ±2.
 _PLACES, _WIDTHS = np.linspace(0.04, 0.96, 12), (0.025, 0.08, 0.25)
-# So many frequencies, a quarter turn apart, are tried: along a column, a product, and two columns.
+# The numbers of frequencies to try, a quarter turn apart: along the only column, along each of
+# several columns, along a product of columns, and along each of two columns in one wave.
 _QUARTERS_ALONE, _QUARTERS_EACH, _QUARTERS_OF_PRODUCT, _QUARTERS_ACROSS = 1000, 120, 36, 8
 _PRODUCTS = 72
 _RATES, _SHARES = np.geomspace(0.08, 25, 12), np.array([0.1, 0.25, 0.45, 0.65, 0.8, 0.92, 0.98])
-# Each is a function, the column's exponent and sign within it, and the function's own power.
+# Each entry (f, p, sign, q) stands for the function f(sign × rate × x^p)^q of one column x.
 _PROFILES = (
     *((name, 1.0, 1, power) for name in ("sin", "cos") for power in (1.0, 2.0)),
     *((name, 1.0, 1, 1.0) for name in ("exp", "rise", "tanh", "atan", "log", "log1p")),
@@ -41,7 +42,7 @@ _PROFILES = (
     ("expm1", 1.0, 1, -1.0),
 )
 _PROFILE_RATES = np.geomspace(0.4, 24, 28)
-#: Where each function that has one meets the end of its first branch.
+#: The argument at which each function first reaches a zero, a pole or the end of its domain.
 _EDGES = {"asin": 1, "tan": math.pi / 2, "sin": math.pi, "cos": math.pi / 2}
 
 #: The function, the monomial's exponents and the rate of a smooth factor f(rate × monomial).
@@ -72,7 +73,7 @@ class Basis(Generic[Atom]):
 
 
 class Library:
-    """The bases that a search draws on, each of which is computed when it is first needed."""
+    """The sets of candidate basis functions for a search, each computed when first needed."""
 
     def __init__(self, variables: Variables) -> None:
         self.variables = variables
@@ -97,7 +98,7 @@ class Library:
 
     @cached_property
     def features(self) -> Basis[Term]:
-        """Return exponentials, bumps and steps along each column, and logarithms."""
+        """Return exponentials, Gaussian bumps and logistic steps in each column, and logarithms."""
         no_powers, positions = self.variables.no_powers, range(len(self.variables))
         atoms = [Term(1.0, no_powers, (f,)) for i in positions for f in self._features_along(i)]
         ratios = [m for m in self._products if m == primitive_powers(m)]
@@ -191,9 +192,10 @@ class Library:
 
 
 def _log_modulations(function: str, g: Array, sizes: Array) -> tuple[Array, Array]:
-    """Return rates, and log|f(rate × g)| for each. `sizes` are the sorted nonzero sizes of g.
+    """Return a grid of rates, and log|f(rate × g)| for each, where g is a monomial's values.
 
-    For a bracket, f(u) is 1 + u. A function that is nearly u for small u is divided by u.
+    `sizes` holds the nonzero |g| in order. For a bracket, f(u) is 1 + u. A function that is nearly
+    u for small u is divided by u.
     """
     usual, below, above = _RATES / sizes[len(sizes) // 2], _SHARES / sizes[-1], _SHARES * sizes[0]
     if function == BRACKET:
@@ -214,7 +216,7 @@ def _log_modulations(function: str, g: Array, sizes: Array) -> tuple[Array, Arra
 
 
 def power_law_envelope(variables: Variables, y: Array) -> Term:
-    """Return the power law that follows the readings' magnitude, whatever their sign."""
+    """Return the power law that fits |y|, by linear regression on a log–log scale."""
     columns, rows = np.flatnonzero(variables.positive), y != 0
     design = np.vstack([np.ones(len(y)), variables.logs[columns]])
     level, *slopes = np.linalg.lstsq(design.T[rows], np.log(np.abs(y[rows])))[0].tolist()
@@ -224,7 +226,12 @@ def power_law_envelope(variables: Variables, y: Array) -> Term:
 
 @np.errstate(all="ignore")
 def sparse_regression(power: float, library: Library, target: Target, most: int) -> list[Terms]:
-    """Return forms in which this power of the target is a sum of up to `most` monomials."""
+    """Return forms in which y to this `power` (log y for 0) is a sum of a few monomials.
+
+    The transformed target is linear in the weights, so terms can be chosen from thousands with no
+    nonlinear fit. Orthogonal least squares finds sums of up to `most` terms, and backward
+    elimination adds some that are slightly longer.
+    """
     unit = float(np.median(target.y)) if power != 1 else 1.0
     ratios = target.y / unit
     rows = ratios > 0 if power != 1 else np.ones(len(ratios), bool)
@@ -246,7 +253,12 @@ def sparse_regression(power: float, library: Library, target: Target, most: int)
 def _orthogonal_least_squares(
     features: Basis[Term], y: Array, weight: Array, most: int
 ) -> Iterator[Terms]:
-    """Yield the best sums of each length, by orthogonal least squares with a beam search."""
+    """Yield the best sums of each length up to `most`, by orthogonal least squares.
+
+    Each step adds the atom that most lowers the deviance plus complexity, once it is made
+    orthogonal to the atoms chosen. A beam search keeps several sums, as the greedy choice may be
+    wrong.
+    """
     rows = features.values * weight
     norms = np.linalg.norm(rows, axis=1)
     usable = (norms > 0) & (norms < np.inf)
@@ -283,9 +295,10 @@ def _orthogonal_least_squares(
 
 
 def _backward_elimination(features: Basis[Term], y: Array, weight: Array, most: int) -> list[Terms]:
-    """Return the sums that remain as a full polynomial's weakest terms go, one at a time.
+    """Return sums found by backward elimination from a full quadratic and a full cubic.
 
-    This finds sums such as (x − z)², none of whose terms is of any use without the others.
+    Each step drops the term whose loss raises the sum of squares least. This finds sums such as (x
+    − z)², none of whose terms is of any use without the others.
     """
     found = []
     for degree in (2, 3):

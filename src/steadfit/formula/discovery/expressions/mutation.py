@@ -24,17 +24,21 @@ from steadfit.formula.discovery.expressions.forms import (
 )
 
 _POWERS = (1.0, -1.0, 2.0, -2.0, 0.5, -0.5)
-# Functions that bend alike, each with the rate at which it bends about as much as the others.
+# Families of functions of similar shape, with the scale of argument at which they match best.
 _FAMILIES = (
     {"rise": 1.3, "tanh": 1.0, "atan": 1.5, "erf": 0.9, "log1p": 4.0, "sin": 0.8},
     {"expm1": 1.0, "sinh": 1.6, "tan": 0.7, "asin": 0.5},
 )
 _WRAPPERS = ("asin", "atan", "tanh", "log1p", "rise", "expm1", "sin")
-_SMALL = 3  # Only a form with so few weights is put inside a function.
+_SMALL = 3  # Only a form with at most this many weights is wrapped in a function.
 
 
 def mutate(form: Terms, variables: Variables, n_weights: int) -> Iterator[Terms]:
-    """Yield every mutation of a form that has `n_weights` weights."""
+    """Yield every mutation of a form that has `n_weights` weights.
+
+    A mutation frees exponents, adds a constant, regroups terms, changes a function or a power, or
+    wraps a small form in a function. It tries structures that adding a term cannot reach.
+    """
     yield variables.free_exponents(form)
     if not any(term.is_constant for term in form):
         yield (*variables.free_exponents(form), Term(form[0].weight, variables.no_powers))
@@ -84,7 +88,7 @@ def _mutate_factor(factor: Factor, variables: Variables) -> Iterator[Factor]:
             yield Factor(other, tuple(t.scale(rate) for t in inner), power)
     if function in WAVES and not inner[0].is_constant:
         yield factor._replace(inner=(one.scale(0.01), *inner))
-    if function in ("rise", "expm1"):  # The 1 in it becomes a weight.
+    if function in ("rise", "expm1"):  # The 1 in 1 − exp(−u) or exp(u) − 1 becomes a parameter.
         sign = -1 if function == "rise" else 1
         growth = one.scale(sign).times(Factor("exp", tuple(t.scale(sign) for t in inner)))
         yield Factor(BRACKET, (one.scale(-sign), growth), power)
@@ -98,7 +102,7 @@ def _change_power(factor: Factor, new: float, variables: Variables) -> Iterator[
     rate = float(ratios @ wanted / (ratios @ ratios))
     if not is_integer(new) or new < 0:
         rate /= max(-float((rate * ratios).min()) / 0.95, 1.0)
-    # The first term comes out of the bracket and goes back in, so that its own power is kept.
+    # The first term's monomial is factored out, so that it keeps the bracket's old power.
     if np.isfinite(rate) and not first.factors:
         inner = [term.scale(rate).divide(first.powers) for term in rest]
         bent = Factor(BRACKET, (Term(first.weight, variables.no_powers), *inner), new)
@@ -123,7 +127,7 @@ def _regroup(terms: Terms, variables: Variables) -> Iterator[Terms]:
 
 
 def _factor_out(terms: Terms, factor: Factor, variables: Variables) -> Terms:
-    """Return the sum with one term's factor taken to multiply all of its terms."""
+    """Return the sum with `factor` moved outside it, so that a·f + b becomes (a + b)·f."""
 
     def kind(one: Factor) -> object:
         return one.function, form_key(one.inner)

@@ -51,7 +51,7 @@ def format_form(
 
 
 def _in_table_units(terms: Terms, scales: list[float]) -> Terms:
-    """Return the form for unscaled columns. Each bracket leads with its simplest term, as ±1."""
+    """Return the form for unscaled columns, with each bracket's first weight scaled to ±1."""
     found = []
     for weight, powers, factors in terms:
         weight *= math.prod(scale**-power for scale, power in zip(scales, powers, strict=True))
@@ -73,7 +73,7 @@ def _in_table_units(terms: Terms, scales: list[float]) -> Terms:
 
 
 def _denominator(inner: Terms, power: float) -> tuple[float, ...]:
-    """Return the exponents of 1/m, if a bracket that divides is a constant plus c/m."""
+    """Return the exponents of 1/m if the bracket is a divisor a + c/m with m a monomial, or ()."""
     powers = inner[-1].powers
     plain = len(inner) == 2 and inner[0].is_constant and not inner[1].factors
     whole = all(is_integer(p) and p <= 0 for p in (*powers, power))
@@ -161,7 +161,7 @@ def _fraction(numerator: list[str], below: list[str]) -> str:
 def to_form(node: Node, values: Mapping[str, float], variables: Variables, position: int) -> Terms:
     """Return a fitted expression of one column as a form, or no terms if it cannot be one.
 
-    A parameter that stands in two places becomes two.
+    A parameter that appears twice in the expression becomes two independent parameters.
     """
     no_powers = variables.no_powers
 

@@ -41,7 +41,11 @@ _OFFERED = 3
 
 
 def simplify(fit: FittedForm, target: Target) -> Iterator[Terms]:
-    """Yield forms with fewer parameters, chosen by Wald tests and started by the covariance."""
+    """Yield forms with fewer parameters, where Wald tests suggest that the fit can spare some.
+
+    A phase is rounded to a quarter turn, the least significant weight is dropped, or free exponents
+    are rounded. The other parameters start at their conditional means, given that change.
+    """
     roles = np.array(fit.roles)
     exponents = (roles == "exponent") | (roles == "power")
     information = fit.hessian / target.variance(fit.cost, len(roles))
@@ -67,7 +71,7 @@ def simplify(fit: FittedForm, target: Target) -> Iterator[Terms]:
         return
     for max_loss, count in (FREE_COMPLEXITY + target.parameter_penalty, _ROUNDINGS), (math.inf, 2):
         beam, fixed = _round_exponents(fit.params, covariance, roles, max_loss)
-        # A weight moves in proportion, and so keeps its sign.
+        # A weight is updated on a log scale, so that it keeps its sign.
         moved = fit.params * np.exp(np.clip(beam / fit.params - 1, -3, 3))
         if fixed:
             for params in np.where(roles == "weight", moved, beam)[:count]:
@@ -79,10 +83,11 @@ def simplify(fit: FittedForm, target: Target) -> Iterator[Terms]:
 def _round_exponents(
     params: Array, covariance: Array, roles: Array, max_loss: float
 ) -> tuple[Array, list[int]]:
-    """Return a beam of the likeliest round exponents, and the positions that were rounded.
+    """Return the likeliest parameter vectors with round exponents, and the positions rounded.
 
-    The surest is rounded first, and the others are conditioned on it, as in Babai's nearest plane
-    algorithm. An exponent stays free if rounding it would add more than `max_loss` to the score.
+    The exponent of least variance is rounded first, and the other parameters are conditioned on it,
+    as in Babai's nearest plane algorithm, with a beam search. An exponent stays free if rounding it
+    would add more than `max_loss` to the score.
     """
     beam, losses, fixed = params[None], np.zeros(1), list[int]()
     left = np.flatnonzero((roles == "exponent") | (roles == "power")).tolist()
@@ -108,7 +113,10 @@ def _round_exponents(
 
 
 def prune(form: Terms) -> Iterator[Terms]:
-    """Yield each form that has one part fewer, whatever the covariance says."""
+    """Yield each form that has one term, factor or free exponent fewer.
+
+    Unlike `simplify`, this uses no Wald test, which can mislead for a strongly nonlinear form.
+    """
     for path, terms, _ in walk_sums(form):
         for new in _merge_into_logarithm(terms):
             yield replace_sum(form, path, new)
@@ -120,7 +128,7 @@ def prune(form: Terms) -> Iterator[Terms]:
 
 
 def _with_fewer_factors(term: Term) -> Iterator[Term]:
-    """Yield the term without a factor, with u for a function of u, or with b = 1 in 1 ± b·eᵘ."""
+    """Yield the term with a factor dropped, with f(u) replaced by u, or with b = 1 in 1 ± b·eᵘ."""
     for j, (function, inner, power) in enumerate(term.factors):
         others = term._replace(factors=splice(term.factors, j))
         yield others
@@ -138,7 +146,7 @@ def _with_fewer_factors(term: Term) -> Iterator[Term]:
 
 
 def _share_exponent(term: Term) -> Iterator[Term]:
-    """Yield the term with one free exponent, as in (x/z)^n, if all are near multiples of it."""
+    """Yield the term with its free exponents tied, as in (x/z)^n, if they are near whole ratios."""
     free = [power for power in term.powers if type(power) is Free]
     unit = min(free, key=abs, default=0.0)
     if len(free) < 2 or abs(unit) < _NEARLY:
@@ -151,7 +159,7 @@ def _share_exponent(term: Term) -> Iterator[Term]:
 
 
 def _merge_into_logarithm(terms: Terms) -> Iterator[Terms]:
-    """Yield the sum with a logarithm for two terms that nearly cancel, as (xⁿ − 1)/n does."""
+    """Yield the sum with two nearly cancelling terms merged, as (xⁿ − 1)/n tends to log x."""
     for (i, first), (j, second) in combinations(enumerate(terms), 2):
         apart = np.subtract(second.powers, first.powers)
         step = float(apart[np.abs(apart).argmax()])
@@ -165,7 +173,10 @@ def _merge_into_logarithm(terms: Terms) -> Iterator[Terms]:
 
 
 def recognise_functions(form: Terms, site: Site, library: Library) -> Iterator[Terms]:
-    """Yield forms with one function of a column for the terms that differ only in that column."""
+    """Yield forms in which a series in one column, such as x − x³/6, becomes one function.
+
+    Terms that differ only in that column are replaced by the library's closest matches, as sin x.
+    """
     terms, variables = sum_at(form, site.path), library.variables
     for position in sorted(columns_in(terms)):
         groups: dict[Any, list[int]] = defaultdict(list)
@@ -193,7 +204,7 @@ def _without(term: Term, position: int) -> Term:
 def _best_matches(
     features: Basis[Term], wanted: Array, base: Array
 ) -> Iterator[tuple[float, Term]]:
-    """Yield the best (level, atom) for `wanted` ≈ base × (level + atom), with level 0 and free."""
+    """Yield the best (level, atom) for `wanted` ≈ base × (level + atom), with level 0 or fitted."""
     length, along = base @ base, wanted @ base
     gradients, overlaps = np.array([wanted * base, base * base]) @ features.values.T
     lengths = features.squares @ base**2
