@@ -46,7 +46,7 @@ _CLASSES: dict[str, type] = {
     "log link": LogLink,
     "logit link": LogitLink,
     "softmax link": SoftmaxLink,
-    "calibration": classification.Calibration,
+    "calibration": classification.PlattScaling,
     "class sets": conformal.ConformalSets,
     "class forests": forest.ClassForests,
     "profile": prediction.ColumnProfile,

@@ -10,7 +10,7 @@ import numpy as np
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import NodeRows, TargetEncoding, append_columns
 from steadfit.cascade.objectives.base import Link, Objective
-from steadfit.cascade.objectives.classification import Calibration
+from steadfit.cascade.objectives.classification import PlattScaling
 
 # A cube root is milder than a logarithm, whose inverse blows up an error.
 _POWER = 3
@@ -119,7 +119,7 @@ class NodeEnsemble:
 
     members: list[NodeModel]
     root: CubeRoot | None = None
-    calibration: Calibration | None = None
+    calibration: PlattScaling | None = None
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         first, *others = (member.predict(X) for member in self.members)
@@ -143,7 +143,7 @@ class Cascade:
     layers: list[Layer]
     #: The shape of one row's prediction, which is empty unless there are over two classes.
     shape: Sequence[int] = ()
-    calibration: Calibration | None = None
+    calibration: PlattScaling | None = None
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         total, inputs = np.zeros((len(X), *self.shape)), X

@@ -125,7 +125,7 @@ def _roc_auc(positive: np.ndarray, probabilities: np.ndarray, weights: np.ndarra
 
 
 @dataclass(frozen=True)
-class Calibration:
+class PlattScaling:
     """Rescales probabilities by a weighted sum of their scores, themselves and the prior's.
 
     The first two have no negative weight, so a higher probability of two classes stays higher.

@@ -43,7 +43,9 @@ class ConformalIntervals:
 
     def score_quantiles(self, levels: Sequence[float]) -> np.ndarray:
         """Return the scores below which a new row's falls with these probabilities."""
-        upper, lower = (partial(_upper_quantile, own) for own in (self.scores, -self.scores[::-1]))
+        upper, lower = (
+            partial(_conformal_quantile, own) for own in (self.scores, -self.scores[::-1])
+        )
         return np.array([upper(1 - q) if q >= 0.5 else -lower(q) for q in levels])
 
     def interval_scores(self, level: float) -> np.ndarray:
@@ -66,7 +68,7 @@ class ConformalIntervals:
         return np.maximum(roots, self.least_root) ** 2
 
 
-def _upper_quantile(scores: np.ndarray, tail: float) -> float:
+def _conformal_quantile(scores: np.ndarray, tail: float) -> float:
     """Return the value that a new score exceeds with probability `tail`.
 
     Further out than the scores can show, the largest is stretched as Student's t would be.

@@ -14,7 +14,7 @@ from steadfit.cascade.data.features import NodeRows, fit_target_encoding
 from steadfit.cascade.data.folds import Fold, held_out_rows, leave_each_out
 from steadfit.cascade.nodes.base import CascadeNode, CubeRoot, NodeEnsemble, NodeModel
 from steadfit.cascade.objectives.base import Objective
-from steadfit.cascade.objectives.classification import Calibration, MulticlassObjective
+from steadfit.cascade.objectives.classification import MulticlassObjective, PlattScaling
 from steadfit.cascade.objectives.regression import SQUARED
 from steadfit.core.compute.caching import cached_property
 
@@ -128,12 +128,12 @@ class LearningProblem:
         units = self.held_out if self.units is None else self.units
         return paired_gain(before, after, self.weights[self.held_out], units)
 
-    def calibrate(self, predicted: np.ndarray) -> tuple[Calibration | None, np.ndarray]:
+    def calibrate(self, predicted: np.ndarray) -> tuple[PlattScaling | None, np.ndarray]:
         """Return a calibration of out-of-fold probabilities, and its result. Numbers need none."""
         if not isinstance(self.objective, MulticlassObjective):
             return None, predicted
         weights = self.weights[self.held_out]
-        calibration = Calibration.of(self.objective.link, self.remainder, predicted, weights)
+        calibration = PlattScaling.of(self.objective.link, self.remainder, predicted, weights)
         return calibration, calibration.apply(predicted)
 
     def part(self, rows: np.ndarray, folds: Sequence[Fold]) -> "LearningProblem":
